@@ -1,0 +1,243 @@
+"""The typing rules: what one column is, as numbers and as levels.
+
+A column knows nothing of names or lines. It raises `Fault`, and its table adds the place.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convexlearn.arrays import Array, Indices, Mask
+from convexlearn.data.labels import Label, Levels
+from convexlearn.data.numerals import BOOLEANS, MISSING, Notation, is_number, parse_all
+
+Rows: TypeAlias = Indices | slice
+Warn: TypeAlias = Callable[[str], None]
+
+_FILL = "Fill it in or remove the row."
+_CATEGORICAL = "set `categorical: true` on its feature block"
+_LEADING_ZERO = re.compile(r"0[0-9]+")
+_DATE = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d\d){1,2})([ T]\d.*)?")
+_DECORATION = " \u00a0$€£¥₹%()'=\""
+
+
+class Fault(Exception):
+    """An unusable value in `row` of the whole column, or an unusable column if `row` is None."""
+
+    def __init__(self, row: int | None, cause: str) -> None:
+        super().__init__(cause)
+        self.row = row
+
+
+class Column(Protocol):
+    """A whole column. Its type never depends on the rows asked for."""
+
+    def is_numeric(self, warn: Warn) -> bool: ...
+    def numbers(self, rows: Rows, warn: Warn) -> Array: ...
+    def levels(self, rows: Rows, warn: Warn) -> Levels: ...
+
+
+def _first(bad: Mask, rows: Rows) -> int:
+    position = int(bad.argmax())
+    return position if isinstance(rows, slice) else int(rows[position])
+
+
+class NumberColumn:
+    """Booleans, integers or floats, with an optional mask of missing rows."""
+
+    def __init__(self, values: NDArray[Any], missing: Mask | None = None) -> None:
+        self._values, self._missing = values, missing
+
+    def is_numeric(self, warn: Warn) -> bool:
+        return True
+
+    def numbers(self, rows: Rows, warn: Warn) -> Array:
+        return self._checked(rows).astype(np.float64, copy=False)
+
+    def levels(self, rows: Rows, warn: Warn) -> Levels:
+        values, codes = np.unique(self._checked(rows), return_inverse=True)
+        if values.dtype.kind == "f" and values.itemsize != 8:  # A float32 0.1 is the level 0.1.
+            values = values.astype(str).astype(np.float64)
+        return Levels(values.tolist(), codes)
+
+    def _checked(self, rows: Rows) -> NDArray[Any]:
+        if self._missing is not None and self._missing[rows].any():
+            raise Fault(_first(self._missing[rows], rows), f"the value is missing. {_FILL}")
+        values = self._values[rows]
+        finite = np.isfinite(values)
+        if not finite.all():
+            row = _first(~finite, rows)
+            if np.isnan(self._values[row]):
+                raise Fault(row, f"the value is missing (NaN). {_FILL}")
+            raise Fault(row, "the value is infinite. Correct it or remove the row.")
+        return values
+
+
+class Cells:
+    """The text of one column. A faster store overrides both methods."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self._texts = texts
+
+    def distinct(self) -> tuple[list[str], Indices]:
+        """The distinct texts, and each row's position among them."""
+        positions = {text: i for i, text in enumerate(dict.fromkeys(self._texts))}
+        return list(positions), np.fromiter(map(positions.__getitem__, self._texts), np.intp)
+
+    def floats(self, mark: str) -> Array | None:
+        """Every row's number, if all are plain numerals and there is a shortcut to them."""
+        return None
+
+
+class _Reading(NamedTuple):
+    """Row i holds `texts[codes[i]]`. The other fields have one entry for each text."""
+
+    codes: Indices
+    texts: list[str]
+    numbers: Array
+    missing: Mask
+    ambiguous: Mask
+    words: Mask
+    boolean: bool
+
+
+class TextColumn:
+    """Text that may spell numbers. Only text from a file is trimmed and retyped as levels."""
+
+    def __init__(self, cells: Cells, notation: Notation, from_file: bool) -> None:
+        self._cells, self._notation, self._from_file = cells, notation, from_file
+
+    def is_numeric(self, warn: Warn) -> bool:
+        if self._measurements is not None or not self._reading.words.any():
+            return True
+        read = self._reading
+        numeric = ~read.missing & ~read.words
+        for i in np.flatnonzero(read.words):  # $12 and 5% are meant as numbers too.
+            numeric[i] = is_number(read.texts[i].strip(_DECORATION))
+        if 2 * numeric[read.codes].sum() >= (~read.missing)[read.codes].sum():
+            raise self._fault(int(read.words[read.codes].argmax()))
+        if all(_DATE.fullmatch(read.texts[i]) for i in np.flatnonzero(read.words)):
+            warn("looks like dates, which are read as plain text: each one is a level.")
+        return False
+
+    def numbers(self, rows: Rows, warn: Warn) -> Array:
+        if self._measurements is not None:
+            return self._measurements[rows]
+        values = self._reading.numbers[self._reading.codes[rows]]
+        finite = np.isfinite(values)
+        if not finite.all():
+            raise self._fault(_first(~finite, rows))
+        if self._padded_code:
+            warn(
+                f"has leading zeros, as in {self._padded_code!r}, and is read as numbers. "
+                f"To keep the values as levels, {_CATEGORICAL}."
+            )
+        return values
+
+    def levels(self, rows: Rows, warn: Warn) -> Levels:
+        read = self._reading
+        labels = self._labels()
+        if read.words.any() or read.missing.all():
+            bad = np.array([not text.strip() for text in read.texts])
+        else:
+            bad = read.missing | np.isinf(read.numbers)
+        codes = read.codes[rows]
+        if bad[codes].any():
+            raise self._fault(_first(bad[codes], rows))
+        present = np.flatnonzero(np.bincount(codes))
+        for i in present[read.missing[present]]:
+            warn(f"has {labels[i]!r}, which is kept as a level. If it means missing, fill it in.")
+        values = sorted({labels[i] for i in present})
+        positions = {label: position for position, label in enumerate(values)}
+        recode = np.array([positions.get(label, -1) for label in labels], dtype=np.intp)
+        return Levels(values, recode[codes])
+
+    def _labels(self) -> Sequence[Label]:
+        """Each text as a level: a number or boolean where that loses nothing."""
+        read = self._reading
+        numbers = np.where(np.isfinite(read.numbers), read.numbers, 0.0)
+        as_text = read.words.any() or read.ambiguous.any() or read.missing.all()
+        if as_text or not self._from_file or self._padded_code:
+            return read.texts
+        if read.boolean:
+            return numbers.astype(bool).tolist()
+        if (numbers != np.rint(numbers)).any():
+            return numbers.tolist()
+        # Long identifiers have more digits than a float holds.
+        pairs = zip(read.texts, numbers.tolist(), strict=True)
+        return [int(t if x and t.removeprefix("-").isdecimal() else x) for t, x in pairs]
+
+    @cached_property
+    def _measurements(self) -> Array | None:
+        """A shortcut for finite numbers with fractions, which no other rule concerns."""
+        for mark in self._notation.plain_marks():
+            values = self._cells.floats(mark)
+            if values is not None:
+                usable = np.isfinite(values).all() and (values != np.rint(values)).any()
+                return values if usable else None
+        return None
+
+    @cached_property
+    def _reading(self) -> _Reading:
+        texts, codes = self._cells.distinct()
+        trimmed = [text.strip() for text in texts]
+        numbers, doubtful = parse_all(trimmed, self._notation)
+        missing, ambiguous = np.zeros((2, len(texts)), dtype=bool)
+        ambiguous[doubtful] = True
+        unread = np.flatnonzero(np.isnan(numbers))
+        missing[unread] = [trimmed[i].lower() in MISSING for i in unread]
+        words = np.isnan(numbers) & ~missing & ~ambiguous
+        boolean = bool(words.any()) and all(
+            trimmed[i].lower() in BOOLEANS for i in np.flatnonzero(~missing)
+        )
+        if boolean:
+            numbers[words] = [BOOLEANS[trimmed[i].lower()] for i in np.flatnonzero(words)]
+            words[:] = False
+        texts = trimmed if self._from_file else texts
+        return _Reading(codes, texts, numbers, missing, ambiguous, words, boolean)
+
+    @cached_property
+    def _padded_code(self) -> str | None:
+        """A value such as `010`, if the column holds one and no fractions."""
+        if (np.modf(self._reading.numbers)[0] ** 2 > 0).any():
+            return None
+        return next(filter(_LEADING_ZERO.fullmatch, self._reading.texts), None)
+
+    def _fault(self, row: int) -> Fault:
+        read = self._reading
+        code = read.codes[row]
+        text = read.texts[code]
+        shown = repr(text if len(text) <= 40 else text[:40] + "…")
+        if read.missing[code]:
+            return Fault(row, f"the value is missing{f' ({shown})' if text else ''}. {_FILL}")
+        if np.isinf(read.numbers[code]):
+            return Fault(row, f"{shown} is infinite. Correct it or remove the row.")
+        if read.ambiguous[code]:
+            remedy = 'Set data.decimal to "." or ",".' if self._from_file else "Pass numbers."
+            cause = "is ambiguous: the mark may be a decimal mark or a thousands separator."
+            return Fault(row, f"{shown} {cause} {remedy}")
+        if is_number(text) and self._from_file:
+            cause = "does not have the decimal mark in use. Correct it, or set data.decimal."
+            return Fault(row, f"{shown} {cause}")
+        remedy = f"Write a plain number or, if the column holds categories, {_CATEGORICAL}."
+        return Fault(row, f"{shown} is not a number. {remedy}")
+
+
+class CategoryColumn:
+    """A column that its data frame declares categorical, whatever its values."""
+
+    def __init__(self, values: Column) -> None:
+        self._values = values
+
+    def is_numeric(self, warn: Warn) -> bool:
+        return False
+
+    def numbers(self, rows: Rows, warn: Warn) -> Array:
+        return self._values.numbers(rows, warn)
+
+    def levels(self, rows: Rows, warn: Warn) -> Levels:
+        return self._values.levels(rows, warn)

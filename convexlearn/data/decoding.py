@@ -1,0 +1,96 @@
+"""A file's text as UTF-8 bytes whose lines all end in a line feed."""
+
+import codecs
+import re
+import zlib
+from pathlib import Path
+
+from convexlearn.errors import DataError
+
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "an Excel workbook (xlsx) or another zip archive",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook (xls)",
+    b"PAR1\x15": "a Parquet file",
+    b'{"': "a JSON file",
+    b'[{"': "a JSON file",
+}
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+
+
+def read_text(source: str, encoding: str | None, warnings: list[str]) -> bytes:
+    """Open, decompress and decode a text file."""
+    data = _read_bytes(source)
+    for signature, kind in _OTHER_FORMATS.items():
+        if data.startswith(signature):
+            raise DataError(f"{source} is {kind}, which this version does not read. Save as CSV.")
+    if encoding or not data.isascii() or b"\0" in data:
+        data = _decode(data, source, encoding, warnings).lstrip("\ufeff").encode()
+    if b"\0" in data or re.search(rb"[\x01-\x08]", data[:4096]):
+        raise DataError(
+            f"{source} is a binary file, not CSV text. If it is text, set data.encoding."
+        )
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    data = data.removesuffix(b"\x1a")  # The end-of-file mark of DOS.
+    return data if data.endswith(b"\n") else data + b"\n"
+
+
+def _read_bytes(source: str) -> bytes:
+    if re.match(r"[A-Za-z][\w+.-]+://|(https?|ftp|s3):/", source):
+        raise DataError(f"{source} is a URL, and those are never opened. Download the file first.")
+    try:
+        path = Path(source).expanduser()
+        if path.is_dir():
+            raise DataError(f"{source} is a directory, not a data file.")
+        data = path.read_bytes()
+    except FileNotFoundError:
+        raise DataError(f"{source} does not exist.") from None
+    except (OSError, ValueError, RuntimeError) as error:
+        raise DataError(f"{source} cannot be read: {error}.") from None
+    if not data.startswith(b"\x1f\x8b"):
+        return data
+    import gzip
+
+    try:
+        return gzip.decompress(data)
+    except (OSError, EOFError, zlib.error) as error:
+        raise DataError(f"{source} is a damaged gzip file: {error}.") from None
+
+
+def _decode(data: bytes, source: str, stated: str | None, warnings: list[str]) -> str:
+    encoding = stated or _evident_encoding(data)
+    try:
+        return data.decode(encoding or "utf-8")
+    except LookupError:
+        raise DataError(f"data.encoding: {stated!r} is not a known text encoding.") from None
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+    place = f"{source}, line {line}"
+    if encoding is None:
+        text = data.decode("cp1252", errors="replace")
+        if "\ufffd" not in text:
+            warnings.append(
+                f"{place}: not UTF-8; read as Windows-1252. If wrong, set data.encoding."
+            )
+            return text
+    raise DataError(
+        f"{place}: not {encoding or 'UTF-8'} text. The file is binary, or data.encoding must "
+        "name its encoding."
+    )
+
+
+def _evident_encoding(data: bytes) -> str | None:
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if data.startswith(mark):
+            return encoding
+    head = data[:4096]
+    for start, encoding in enumerate(("utf-16-be", "utf-16-le")):
+        if head[start::2].count(0) > len(head) / 4:
+            return encoding
+    return None

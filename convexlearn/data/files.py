@@ -1,0 +1,84 @@
+"""A CSV file as a table."""
+
+import os
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from convexlearn.arrays import Indices
+from convexlearn.data.columns import Cells, Column, TextColumn
+from convexlearn.data.decoding import read_text
+from convexlearn.data.layout import Layout, find_layout, records
+from convexlearn.data.numerals import infer_notation
+from convexlearn.data.table import Table
+from convexlearn.errors import DataError
+
+# Above this many bytes, importing pyarrow costs less than it saves.
+LARGE_FILE = 2_000_000
+_SAMPLE_CELLS = 2_000
+_SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "bar": "|"}
+
+
+def read_table(
+    path: str | Path,
+    *,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+) -> Table:
+    """Read a CSV file, plain or gzipped. Options that are not given are found from its content."""
+    if separator is not None:
+        separator = _SEPARATOR_NAMES.get(separator, separator)
+        if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
+            raise DataError(f'data.separator must be one character such as ";", not {separator!r}.')
+    if decimal not in (None, ".", ","):
+        raise DataError(f'data.decimal must be "." or ",", not {decimal!r}.')
+    source = os.fspath(path)
+    warnings: list[str] = []
+    data = read_text(source, encoding, warnings)
+    layout = find_layout(data, source, separator, warnings)
+    cells, lines = _split(data, layout, source)
+    sample = (cell.strip() for row in layout.sample for cell in row.cells)
+    notation = infer_notation(islice(sample, _SAMPLE_CELLS), layout.separator, decimal)
+
+    kept = []
+    for j, name in enumerate(layout.names):
+        if name and (j, name) != (0, "Unnamed: 0"):
+            kept.append(j)
+        elif any(map(str.strip, cells[j].distinct()[0])):
+            warnings.append(
+                f"{source}: column {j + 1} has no name and is left out. Name it to use it."
+            )
+
+    def load(position: int) -> Column:
+        return TextColumn(cells[kept[position]], notation, from_file=True)
+
+    table = Table(source, tuple(layout.names[j] for j in kept), len(lines), load, lines=lines)
+    table.warnings += warnings
+    return table
+
+
+def _split(data: bytes, layout: Layout, source: str) -> tuple[Sequence[Cells], Indices]:
+    """The cells below the header by column, and the line of each row."""
+    if not layout.sample:
+        raise DataError(f"{source} has a header but no rows.")
+    if len(data) > LARGE_FILE:
+        from convexlearn.data.large import split_regular
+
+        if regular := split_regular(data, layout):
+            return regular
+    width = len(layout.names)
+    rows, lines = [], []
+    for line, _, cells in records(data, layout.separator, source, layout.header.last_line):
+        if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
+            raise DataError(
+                f"{source}, line {line} has {len(cells)} cells, but the header on line "
+                f"{layout.header.line} names {width}. Correct or remove the line, quote values "
+                f"that contain {layout.separator!r}, or set data.separator."
+            )
+        rows.append(cells)
+        lines.append(line)
+    columns = islice(zip(*rows, strict=False), width)
+    return [Cells(column) for column in columns], np.array(lines, dtype=np.intp)

@@ -1,0 +1,209 @@
+"""Arrays, sparse matrices, dicts and data frames as tables."""
+
+import os
+import sys
+from collections.abc import Mapping
+from decimal import Decimal
+from functools import lru_cache
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convexlearn.arrays import SparseMatrix
+from convexlearn.data.columns import CategoryColumn, Cells, Column, Fault, NumberColumn, TextColumn
+from convexlearn.data.files import read_table
+from convexlearn.data.labels import label_text
+from convexlearn.data.numerals import Notation
+from convexlearn.data.table import Table
+from convexlearn.errors import DataError
+
+_NUMERIC_KINDS = "biuf"
+_CONVERT = "Convert the column to real numbers or text."
+
+
+def as_table(data: Any, source: str = "X") -> Table:
+    """A table from a path, an array, nested lists, a sparse matrix, a dict or a data frame."""
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, str | os.PathLike):
+        return read_table(os.fspath(data))
+    if _is_sparse(data):
+        return _from_sparse(data, source)
+    if isinstance(data, Mapping) or _is_frame(data):
+        return _from_columns(data, "the data frame" if source == "X" else source)
+    if _is_series(data):
+        return Table(source, ("x0",), len(data), lambda _: _column(data), positional=True)
+    array = _array(data, source)
+    if array.ndim not in (1, 2):
+        raise DataError(f"{source} must have one or two dimensions, not shape {array.shape}.")
+    array = array[:, None] if array.ndim == 1 else array
+    plain = array.dtype.kind in _NUMERIC_KINDS and type(array) is np.ndarray
+    names, block = _positional_names(array.shape[1]), array if plain else None
+    return Table(
+        source, names, len(array), lambda j: _column(array[:, j]), block=block, positional=True
+    )
+
+
+def as_column(values: Any, name: str) -> Table:
+    """A target, weight or offset given apart, as a table with the single column `name`."""
+    if _is_frame(values):
+        columns = [column for _, column in _frame_columns(values)]
+        if len(columns) != 1:
+            raise DataError(f"{name} must be one column, not {len(columns)}.")
+        values = columns[0]
+    elif not _is_series(values):
+        values = _array(values.toarray() if _is_sparse(values) else values, name)
+        if values.ndim == 0 or values.shape[1:] not in ((), (1,)):
+            raise DataError(f"{name} must be one column, not an array of shape {values.shape}.")
+        values = values.reshape(-1)
+    return Table(name, (name,), len(values), lambda _: _column(values))
+
+
+@lru_cache(maxsize=4)
+def _positional_names(count: int) -> tuple[str, ...]:
+    return tuple(f"x{j}" for j in range(count))
+
+
+def _is_sparse(data: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(data))
+
+
+def _is_frame(data: Any) -> bool:
+    return hasattr(type(data), "columns") or hasattr(type(data), "__narwhals_dataframe__")
+
+
+def _is_series(data: Any) -> bool:
+    if isinstance(data, np.ndarray | list | tuple):
+        return False
+    import narwhals
+
+    return isinstance(
+        narwhals.from_native(data, series_only=True, pass_through=True), narwhals.Series
+    )
+
+
+def _array(data: Any, source: str) -> NDArray[Any]:
+    if isinstance(data, np.ndarray):
+        masked = hasattr(data, "mask") and np.ma.is_masked(data)
+        return data if masked else np.asarray(data)
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        raise DataError(f"{source} has rows of different lengths.") from None
+    if array.ndim == 0:
+        raise DataError(f"{source} must be an array or a data frame, not {type(data).__name__}.")
+    # Numpy would turn the numbers and NaNs of a mixed list into text.
+    return np.asarray(data, dtype=object) if array.dtype.kind in "US" else array
+
+
+def _from_sparse(data: SparseMatrix, source: str) -> Table:
+    from scipy.sparse import csr_array
+
+    if data.ndim > 2 or data.dtype.kind not in _NUMERIC_KINDS:
+        raise DataError(f"{source} must be a real matrix, not {data.dtype} of shape {data.shape}.")
+    block = csr_array(data.reshape((-1, 1)) if data.ndim == 1 else data)
+    if not block.has_canonical_format:
+        block = block.copy()
+        block.sum_duplicates()
+
+    def load(j: int) -> Column:
+        return NumberColumn(block[:, [j]].toarray().ravel())
+
+    names = _positional_names(block.shape[1])
+    return Table(source, names, block.shape[0], load, block=block, positional=True)
+
+
+def _from_columns(data: Any, source: str) -> Table:
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(data, pandas.DataFrame):  # Wide frames are slow column by column.
+        dtypes = set(data.dtypes)
+        plain = len(dtypes) == 1 and all(
+            isinstance(dtype, np.dtype) and dtype.kind in _NUMERIC_KINDS for dtype in dtypes
+        )
+        names, block = tuple(map(str, data.columns)), data.to_numpy() if plain else None
+        return Table(source, names, len(data), lambda j: _column(data.iloc[:, j]), block=block)
+    pairs = data.items() if isinstance(data, Mapping) else _frame_columns(data)
+    names = tuple(str(name) for name, _ in pairs)
+    columns = [c if _is_series(c) else _array(c, f"Column {name!r}") for name, c in pairs]
+    for name, column in zip(names, columns, strict=True):
+        if getattr(column, "ndim", 1) != 1:
+            raise DataError(f"{source}: column {name!r} has shape {column.shape}, not one axis.")
+        if len(column) != len(columns[0]):
+            raise DataError(
+                f"{source}: column {name!r} has {len(column)} rows, "
+                f"but {names[0]!r} has {len(columns[0])}."
+            )
+    return Table(source, names, len(columns[0]) if columns else 0, lambda j: _column(columns[j]))
+
+
+def _frame_columns(frame: Any) -> list[tuple[Any, Any]]:
+    # Narwhals refuses a frame with repeated names, even if those columns are never used.
+    if hasattr(frame, "iloc"):
+        return list(frame.items())
+    if hasattr(frame, "column_names") and type(frame).__module__.startswith("pyarrow"):
+        return list(zip(frame.column_names, frame.columns, strict=True))
+    import narwhals
+
+    frame = narwhals.from_native(frame, pass_through=True)
+    if isinstance(frame, narwhals.LazyFrame):
+        frame = frame.collect()
+    if not isinstance(frame, narwhals.DataFrame):
+        raise DataError(f"A {type(frame).__name__} is not a data frame that can be read.")
+    return [(column.name, column) for column in frame.iter_columns()]
+
+
+def _column(values: Any) -> Column:
+    if not isinstance(values, np.ndarray):
+        return _series_column(values)
+    if values.dtype.kind in _NUMERIC_KINDS and type(values) is np.ndarray:
+        return NumberColumn(values)
+    if values.dtype.kind in "cmMV":
+        raise Fault(None, f"values of type {values.dtype} cannot be used. {_CONVERT}")
+    return _object_column(values.tolist())
+
+
+def _series_column(native: Any) -> Column:
+    import narwhals
+
+    series = narwhals.from_native(native, series_only=True)
+    dtype = series.dtype
+    if dtype.is_temporal() or dtype.is_nested():
+        raise Fault(None, f"values of type {dtype} cannot be used. {_CONVERT}")
+    missing = series.is_null().to_numpy()
+    if (dtype.is_numeric() or dtype == narwhals.Boolean) and not missing.any():
+        return _column(series.to_numpy())
+    values = series.to_list()
+    for row in np.flatnonzero(missing):
+        values[row] = None
+    column = _object_column(values)
+    return CategoryColumn(column) if dtype in (narwhals.Categorical, narwhals.Enum) else column
+
+
+def _object_column(values: list[Any]) -> Column:
+    """Python objects: numbers if all are, else text."""
+    if set(map(type, values)) != {str}:
+        values = [_plain(value, row) for row, value in enumerate(values)]
+        if not any(isinstance(value, str) for value in values):
+            numbers = np.array([False if value is None else value for value in values])
+            if numbers.dtype.kind in _NUMERIC_KINDS:
+                return NumberColumn(numbers, np.array([value is None for value in values]))
+        values = ["" if value is None else label_text(value) for value in values]
+    return TextColumn(Cells(values), Notation(), from_file=False)
+
+
+def _plain(value: Any, row: int) -> Any:
+    """A Python string or number, or None for a missing value."""
+    if isinstance(value, np.number | np.bool_ | np.str_) and value.dtype.kind != "m":
+        value = value.item()
+    if isinstance(value, str | int):
+        return value
+    if isinstance(value, Real | Decimal):
+        return None if value != value else float(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    raise Fault(row, f"a value of type {type(value).__name__} cannot be used. {_CONVERT}")
