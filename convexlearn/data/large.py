@@ -55,7 +55,9 @@ def split_regular(data: bytes, layout: Layout) -> tuple[list[ArrowCells], Indice
             pa.BufferReader(pa.py_buffer(data)[start:]),
             pyarrow.csv.ReadOptions(column_names=names, block_size=max(1 << 22, 2048 * width)),
             pyarrow.csv.ParseOptions(
-                layout.separator, ignore_empty_lines=False, newlines_in_values=b'"' in data
+                delimiter=layout.separator,
+                ignore_empty_lines=False,
+                newlines_in_values=b'"' in data,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
