@@ -149,9 +149,9 @@ class TextColumn:
         if bad[codes].any():
             raise self._fault(_first(bad[codes], rows))
         present = np.flatnonzero(np.bincount(codes))
-        for i in present[read.missing[present]]:
+        for i in present[read.missing[present]].tolist():
             warn(f"has {labels[i]!r}, which is kept as a level. If it means missing, fill it in.")
-        values = sorted({labels[i] for i in present})
+        values = sorted({labels[i] for i in present.tolist()})
         positions = {label: position for position, label in enumerate(values)}
         recode = np.array([positions.get(label, -1) for label in labels], dtype=np.intp)
         return Levels(values, recode[codes])

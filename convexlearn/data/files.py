@@ -1,6 +1,7 @@
 """A CSV file as a table."""
 
 import os
+import re
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
@@ -18,6 +19,8 @@ from convexlearn.errors import DataError
 # Above this many bytes, importing pyarrow costs less than it saves.
 LARGE_FILE = 2_000_000
 _SAMPLE_CELLS = 2_000
+_TAIL_BYTES = 1 << 16
+_TOTAL = re.compile(rb'[\t ",;|]*((grand )?totals?|sum)[ ":]*[\t,;|]', re.IGNORECASE)
 _SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "bar": "|"}
 
 
@@ -52,6 +55,12 @@ def read_table(
                 f"{source}: column {j + 1} has no name and is left out. Name it to use it."
             )
 
+    if total := _TOTAL.match(data[-_TAIL_BYTES:].rstrip(b"\n\t ,;|").rpartition(b"\n")[2]):
+        label = total[1].decode()
+        warnings.append(
+            f"{source}, line {lines[-1]}: {label!r} is read as a row. Remove it if it is a summary."
+        )
+
     def load(position: int) -> Column:
         return TextColumn(cells[kept[position]], notation, from_file=True)
 
@@ -74,9 +83,9 @@ def _split(data: bytes, layout: Layout, source: str) -> tuple[Sequence[Cells], I
     for line, _, cells in records(data, layout.separator, source, layout.header.last_line):
         if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
             raise DataError(
-                f"{source}, line {line} has {len(cells)} cells, but the header on line "
-                f"{layout.header.line} names {width}. Correct or remove the line, quote values "
-                f"that contain {layout.separator!r}, or set data.separator."
+                f"{source}, line {line}: the header on line {layout.header.line} has {width} "
+                f"column(s), but this row has {len(cells)}. Correct or remove the line, "
+                f"quote values that contain {layout.separator!r}, or set data.separator."
             )
         rows.append(cells)
         lines.append(line)

@@ -36,7 +36,7 @@ def match_levels(found: Sequence[Label], known: Sequence[Label]) -> Indices:
         by_value: dict[Label, int] = {}
         for position, value in enumerate(map(_value, known)):
             by_value[value] = -1 if value in by_value else position
-        positions[unmatched] = [by_value.get(_value(found[i]), -1) for i in unmatched]
+        positions[unmatched] = [by_value.get(_value(found[i]), -1) for i in unmatched.tolist()]
     return positions
 
 

@@ -85,7 +85,7 @@ def _find_separator(data: bytes, source: str) -> str:
             pass
         undivided = widths.pop(1, 0)
         divided = max(widths.values(), default=0)
-        return divided if divided > 1 or divided >= undivided else 0
+        return divided if 2 * divided >= undivided else 0
 
     scores = {separator: agreement(separator) for separator in _SEPARATORS}
     return max(scores, key=scores.__getitem__) if any(scores.values()) else ","
@@ -110,6 +110,12 @@ def _find_header(rows: list[Record]) -> int:
         filled = [cell.strip() for cell in rows[position].cells if cell.strip()]
         if extents[position - 1] > 1 or all(map(is_number, filled)):
             return next((i for i in range(position) if extents[i] > 1), position - 1)
+    # A title with commas can be as wide as the table, but a blank line sets it apart.
+    if len(rows) > position + 2:
+        title, header, first = rows[position : position + 3]
+        apart = header.line > title.last_line + 1 and first.line == header.last_line + 1
+        if apart and not _has_number(header) and _has_number(first):
+            return position + 1
     return position
 
 

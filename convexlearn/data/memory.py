@@ -29,6 +29,8 @@ def as_table(data: Any, source: str = "X") -> Table:
         return data
     if isinstance(data, str | os.PathLike):
         return read_table(os.fspath(data))
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        data = {name: data[name] for name in data.dtype.names}
     if _is_sparse(data):
         return _from_sparse(data, source)
     if isinstance(data, Mapping) or _is_frame(data):

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -83,7 +84,7 @@ class Table:
             for j, name in enumerate(names):
                 columns[j] = self.numbers(name)
             return columns.T
-        block = self._block if isinstance(self._rows, slice) else self._block[self._rows]
+        block: Any = self._block if isinstance(self._rows, slice) else self._block[self._rows]
         dense = isinstance(block, np.ndarray)
         if tuple(names) != self.names or len(self._positions) < len(self.names):
             positions = [self._positions.get(name, _REPEATED) for name in names]
