@@ -1,0 +1,121 @@
+"""Who competes. Each imports its library when first called, so a run loads only its own.
+
+convexlearn runs once, at the target tolerance, and counts only if it certifies its answer. A peer
+needs no certificate and may stop at any tolerance: only its coefficients are judged.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from solvers_bench.problems import Array, Spec
+
+OURS = "convexlearn"
+TARGET = 1e-6
+DECADES = tuple(10.0**-k for k in range(10))
+_NO_ITERATION_LIMIT = 10**8
+
+
+class UnableError(Exception):
+    """The contestant cannot express this problem."""
+
+
+class Task(NamedTuple):
+    spec: Spec
+    X: Array
+    y: Array
+    tolerance: float
+    threads: int
+
+
+class Fit(NamedTuple):
+    coef: Array
+    intercept: float
+    claim: str  # the contestant's own word for how it ended
+
+
+@dataclass(frozen=True)
+class Contestant:
+    name: str
+    call: Callable[[Task], Fit | None]  # all that is timed; None if it fits nothing
+    tolerances: tuple[float, ...] = (TARGET,)  # from loose to tight
+    required_claim: str | None = None
+
+
+def _convexlearn(task: Task) -> Fit:
+    import convexlearn as cl
+
+    model = cl.solve({**task.spec, "solve": {"tolerance": task.tolerance}}, task.X, task.y)
+    return Fit(model.coef, float(model.intercept), model.result.status)
+
+
+def _cvxpy(
+    solver: str, tolerances: list[str], threads: str | None, options: dict[str, Any], task: Task
+) -> Fit:
+    import cvxpy as cp
+
+    from solvers_bench.cvxpy_models import build
+
+    options = options | dict.fromkeys(tolerances, task.tolerance)
+    if threads:
+        options[threads] = task.threads
+    problem, coef, intercept = build(task.spec, task.X, task.y)
+    try:
+        problem.solve(solver=solver, canon_backend="SCIPY", **options)
+    except cp.SolverError as error:
+        if "cannot solve" in str(error) or "not installed" in str(error):
+            raise UnableError(str(error)) from error
+        raise
+    if coef.value is None:
+        raise RuntimeError(f"no coefficients; the status is {problem.status}")
+    return Fit(coef.value, float(intercept.value), problem.status)
+
+
+def _through_cvxpy(
+    name: str, solver: str, tolerances: list[str], threads: str | None = None, **options: Any
+) -> Contestant:
+    """`tolerances` and `threads` are the solver's own names for those options."""
+    return Contestant(name, partial(_cvxpy, solver, tolerances, threads, options), DECADES)
+
+
+_HIGHS_FEASIBILITY = ["primal_feasibility_tolerance", "dual_feasibility_tolerance"]
+
+SOLVERS = (
+    Contestant(OURS, _convexlearn, required_claim="optimal"),
+    _through_cvxpy(
+        "clarabel", "CLARABEL", ["tol_gap_abs", "tol_gap_rel", "tol_feas"], "max_threads"
+    ),
+    _through_cvxpy("ecos", "ECOS", ["abstol", "reltol", "feastol"], max_iters=1_000),
+    _through_cvxpy("scs", "SCS", ["eps_abs", "eps_rel"], max_iters=_NO_ITERATION_LIMIT),
+    _through_cvxpy("osqp", "OSQP", ["eps_abs", "eps_rel"], max_iter=_NO_ITERATION_LIMIT),
+    _through_cvxpy("highs", "HIGHS", _HIGHS_FEASIBILITY, "threads"),
+    _through_cvxpy(
+        "highs-ipm",
+        "HIGHS",
+        [*_HIGHS_FEASIBILITY, "ipm_optimality_tolerance"],
+        "threads",
+        highs_options={"solver": "ipm", "run_crossover": "choose"},
+    ),
+)
+
+
+def _convexlearn_lowering(task: Task) -> None:
+    import convexlearn as cl
+
+    cl.compile(task.spec, task.X, task.y).conic_program()
+
+
+def _cvxpy_lowering(backend: str | None, task: Task) -> None:
+    from solvers_bench.cvxpy_models import build
+
+    problem, _, _ = build(task.spec, task.X, task.y)
+    problem.get_problem_data("CLARABEL", canon_backend=backend)
+
+
+LOWERERS = (
+    Contestant(OURS, _convexlearn_lowering),
+    Contestant("cvxpy", partial(_cvxpy_lowering, None)),
+    Contestant("cvxpy-scipy", partial(_cvxpy_lowering, "SCIPY")),
+    Contestant("cvxpy-coo", partial(_cvxpy_lowering, "COO")),
+)

@@ -1,0 +1,46 @@
+"""The problems in CVXPY, each in the fastest form that we know of.
+
+Piecewise linear losses have one slack for each example, which puts X in the constraints once.
+`norm1` puts it there twice, and about doubles Clarabel's time. `pos` would give the same program
+as the slack, but with it CVXPY 1.9 refuses SCS the absolute loss and gets a wrong hinge fit from
+HiGHS.
+"""
+
+from collections.abc import Callable
+
+import cvxpy as cp
+
+from solvers_bench.problems import Array, Spec
+
+_Loss = tuple[cp.Expression, list[cp.Constraint]]
+
+
+def _two_slopes(u: cp.Expression, above: float = 1.0, below: float = 0.0) -> _Loss:
+    """Σ max(above · u, −below · u)."""
+    slack = cp.Variable(u.shape, nonneg=True)
+    total = (above + below) * cp.sum(slack)
+    return (total - below * cp.sum(u) if below else total), [slack >= u]
+
+
+LOSSES: dict[str, Callable[..., _Loss]] = {
+    "absolute": lambda z, y: _two_slopes(z - y, below=1),
+    "quantile": lambda z, y, tau: _two_slopes(y - z, above=tau, below=1 - tau),
+    "huber": lambda z, y, delta: (cp.sum(cp.huber(z - y, delta)) / 2, []),
+    "hinge": lambda z, y: _two_slopes(1 - cp.multiply(y, z)),
+    "logistic": lambda z, y: (cp.sum(cp.logistic(cp.multiply(-y, z))), []),
+}
+
+REGULARIZERS: dict[str, Callable[..., cp.Expression]] = {
+    "l1": lambda w, strength: strength * cp.norm1(w),
+    "l2": lambda w, strength: strength / 2 * cp.sum_squares(w),
+}
+
+
+def build(spec: Spec, X: Array, y: Array) -> tuple[cp.Problem, cp.Variable, cp.Variable]:
+    """The problem, with its variables for the coefficients and the intercept."""
+    coef, intercept = cp.Variable(X.shape[1]), cp.Variable()
+    loss = dict(spec["loss"])
+    total, constraints = LOSSES[loss.pop("type")](X @ coef + intercept, y, **loss)
+    for term in map(dict, spec.get("regularizer", [])):
+        total += REGULARIZERS[term.pop("type")](coef, **term)
+    return cp.Problem(cp.Minimize(total), constraints), coef, intercept

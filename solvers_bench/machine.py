@@ -1,0 +1,87 @@
+"""The machine: what it is, how to share it equally, and how much memory a process has held."""
+
+import os
+import platform
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import metadata
+from pathlib import Path
+
+from threadpoolctl import threadpool_info
+
+_LIBRARIES = (
+    "convexlearn",
+    "numpy",
+    "scipy",
+    "cvxpy",
+    "clarabel",
+    "ecos",
+    "scs",
+    "osqp",
+    "highspy",
+)
+_THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "RAYON", "NUMBA")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def children_limited_to(threads: int) -> Iterator[None]:
+    """Processes started inside get thread pools of this size and, on Linux, only as many cores."""
+    environment = dict(os.environ)
+    os.environ.update({f"{pool}_NUM_THREADS": str(threads) for pool in _THREAD_POOLS})
+    os.environ["VECLIB_MAXIMUM_THREADS"] = str(threads)
+    allowed = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    if allowed:
+        os.sched_setaffinity(0, allowed[:threads])
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(environment)
+        if allowed:
+            os.sched_setaffinity(0, allowed)
+
+
+def peak_bytes(pid: int) -> int:
+    """The peak resident memory on Linux, elsewhere the present one; 0 for a finished process.
+
+    `getrusage` will not do: a child's figure starts from its parent's.
+    """
+    if platform.system() == "Linux":
+        kilobytes = _field(f"/proc/{pid}/status", "VmHWM").removesuffix("kB")
+    else:
+        command = ["ps", "-o", "rss=", "-p", str(pid)]
+        kilobytes = subprocess.run(command, capture_output=True, text=True).stdout.strip()
+    return 1024 * int(kilobytes or 0)
+
+
+def describe() -> dict[str, str]:
+    versions = [f"Python {platform.python_version()}"]
+    for library in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions.append(f"{library} {metadata.version(library)}")
+    processor = _field("/proc/cpuinfo", "model name") or platform.machine()
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 1e9
+    blas = {
+        f"{pool['internal_api']} {pool['version']}, kernel {pool.get('architecture', 'unknown')}"
+        for pool in threadpool_info()
+        if pool["user_api"] == "blas"
+    }
+    return {
+        "Machine": f"{processor}, {cores()} cores, {memory:.0f} GB, {platform.system()}",
+        "BLAS": "; ".join(sorted(blas)) or "unknown",
+        "Versions": ", ".join(versions),
+    }
+
+
+def _field(path: str, name: str) -> str:
+    """The value on the first `name: value` line of a file, or nothing."""
+    with suppress(OSError):
+        for line in Path(path).read_text().splitlines():
+            if line.startswith(name):
+                return line.partition(":")[2].strip()
+    return ""

@@ -1,0 +1,108 @@
+"""One run, as its own process sees it.
+
+Imports, data generation, a warm-up on a tiny problem and scoring are outside the timing. Short runs
+are repeated, and everybody is given the median. Peak memory is the whole process's, data included.
+"""
+
+import os
+import statistics
+import time
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from solvers_bench import machine
+from solvers_bench.contestants import Contestant, Task, UnableError
+from solvers_bench.evaluator import objective
+from solvers_bench.problems import Problem
+
+MAX_REPEATS = 15
+REPEAT_SECONDS = 2.0
+
+Status = Literal["ok", "uncertified", "failed", "unable", "timeout", "memory", "crashed"]
+
+
+@dataclass(frozen=True)
+class Job:
+    problem: Problem
+    contestant: Contestant
+    tolerance: float
+
+    def outcome(self, status: Status, detail: str = "") -> "Run":
+        problem = self.problem
+        return Run(problem.name, problem.rows, self.contestant.name, self.tolerance, status, detail)
+
+
+@dataclass(frozen=True)
+class Run:
+    problem: str
+    rows: int
+    contestant: str
+    tolerance: float
+    status: Status
+    detail: str = ""  # the contestant's claims, or what went wrong
+    samples: tuple[float, ...] = ()  # seconds per data set, one for each repeat
+    objectives: tuple[float, ...] = ()  # one for each data set
+    peak_bytes: int = 0
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(self.samples)
+
+
+def measure(job: Job, threads: int, clock: Callable[[bool], None]) -> Run:
+    """Do the job, telling `clock` when each timed stretch starts and when the last one ends."""
+    warnings.simplefilter("ignore")
+    try:
+        _warm_up(job, threads)
+        return _time_and_score(job, threads, clock)
+    except (UnableError, ImportError) as error:
+        return job.outcome("unable", str(error))
+    except MemoryError:
+        return job.outcome("memory")
+    except Exception as error:
+        return job.outcome("failed", f"{type(error).__name__}: {error}")
+
+
+def _tasks(problem: Problem, tolerance: float, threads: int) -> list[Task]:
+    data = map(problem.generate, range(problem.copies))
+    return [Task(problem.spec, X, y, tolerance, threads) for X, y in data]
+
+
+def _warm_up(job: Job, threads: int) -> None:
+    tiny = replace(job.problem, rows=200, columns=3, copies=1)
+    with suppress(Exception):  # only a failure on the real problem is held against a contestant
+        job.contestant.call(*_tasks(tiny, job.tolerance, threads))
+
+
+def _time_and_score(job: Job, threads: int, clock: Callable[[bool], None]) -> Run:
+    tasks = _tasks(job.problem, job.tolerance, threads)
+    times: list[float] = []
+    while len(times) < MAX_REPEATS and sum(times) < REPEAT_SECONDS:
+        clock(True)
+        start = time.perf_counter()
+        fits = [job.contestant.call(task) for task in tasks]
+        times.append(time.perf_counter() - start)
+    clock(False)
+    peak = machine.peak_bytes(os.getpid())
+
+    objectives = tuple(
+        objective(task.spec, task.X, task.y, fit.coef, fit.intercept)
+        for task, fit in zip(tasks, fits, strict=True)
+        if fit
+    )
+    if not np.isfinite(objectives).all():
+        return job.outcome("failed", "the objective is not finite")
+    claims = {fit.claim for fit in fits if fit}
+    required = job.contestant.required_claim
+    status: Status = "uncertified" if required and claims != {required} else "ok"
+    return replace(
+        job.outcome(status, ", ".join(sorted(claims))),
+        samples=tuple(seconds / len(tasks) for seconds in times),
+        objectives=objectives,
+        peak_bytes=peak,
+    )

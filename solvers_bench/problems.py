@@ -1,0 +1,68 @@
+"""Named problems: a spec, shaped like the YAML, and seeded dense data for it.
+
+Features are independent standard normals. The true score has a standard deviation of 2, an
+intercept of 1, and ignores every second feature. Every fit has a free intercept.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+Spec = dict[str, Any]
+
+
+def heavy_tailed(score: Array, rng: np.random.Generator) -> Array:
+    """Real targets: the score plus Student's t noise with three degrees of freedom."""
+    return score + rng.standard_t(3, len(score))
+
+
+def noisy_labels(score: Array, rng: np.random.Generator) -> Array:
+    """Labels of −1 and +1 from the logistic model, so the classes overlap."""
+    return np.where(score + rng.logistic(size=len(score)) > 0, 1.0, -1.0)
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    spec: Spec
+    targets: Callable[[Array, np.random.Generator], Array]
+    rows: int = 20_000
+    columns: int = 50
+    copies: int = 1  # independent data sets, with seeds 0, 1, ..., fitted one after another
+
+    def generate(self, seed: int) -> tuple[Array, Array]:
+        """X and y, with no temporary larger than a column."""
+        rng = np.random.default_rng(seed)
+        truth = rng.standard_normal(self.columns)
+        truth[1::2] = 0
+        truth *= 2 / np.linalg.norm(truth)
+        X = rng.standard_normal((self.rows, self.columns))
+        return X, self.targets(X @ truth + 1, rng)
+
+    @property
+    def data_bytes(self) -> int:
+        return 8 * self.rows * (self.columns + 1)
+
+
+_L1 = {"type": "l1", "strength": 50.0}
+_L2 = {"type": "l2", "strength": 1.0}
+
+PROBLEMS = (
+    Problem("absolute", {"loss": {"type": "absolute"}}, heavy_tailed),
+    Problem(
+        "quantile+l1",
+        {"loss": {"type": "quantile", "tau": 0.9}, "regularizer": [_L1]},
+        heavy_tailed,
+    ),
+    Problem("huber", {"loss": {"type": "huber", "delta": 1.0}}, heavy_tailed),
+    Problem("hinge+l2", {"loss": {"type": "hinge"}, "regularizer": [_L2]}, noisy_labels),
+    Problem("logistic+l2", {"loss": {"type": "logistic"}, "regularizer": [_L2]}, noisy_labels),
+)
+
+MEDIAN_REGRESSIONS = Problem(
+    "median", {"loss": {"type": "absolute"}}, heavy_tailed, rows=90, columns=2, copies=2_000
+)

@@ -1,0 +1,156 @@
+"""The suites. Each chooses problems and contestants, and arranges their runs in a table."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from solvers_bench import runner
+from solvers_bench.contestants import LOWERERS, OURS, SOLVERS, TARGET, Contestant
+from solvers_bench.measure import Job, Run
+from solvers_bench.problems import MEDIAN_REGRESSIONS, PROBLEMS, Problem
+from solvers_bench.report import Report, duration, ratio, summary
+from solvers_bench.startup import PAIRS, time_pair
+from solvers_bench.sweep import error, fastest_accurate, sweep
+
+PEER_COPIES = 50
+_Named = TypeVar("_Named", Problem, Contestant)
+
+
+class UnknownNameError(ValueError):
+    """A problem or contestant was asked for that the suite does not have."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    limits: runner.Limits
+    only: Sequence[str] = ()
+    contestants: Sequence[str] = ()
+    rows: int | None = None
+    progress: Callable[[Run], None] = lambda run: None
+
+    def execute(self, job: Job) -> Run:
+        run = runner.run(job, self.limits)
+        self.progress(run)
+        return run
+
+
+def speed(settings: Settings) -> Report:
+    """Arrays in to coefficients out at 20,000 × 50, against CVXPY with each open solver."""
+    rows = settings.rows or 20_000
+    title = f"Time to a relative accuracy of {TARGET:g}, {rows:,} × 50."
+    return _compare(title, PROBLEMS, rows, SOLVERS, settings)
+
+
+def lowering(settings: Settings) -> Report:
+    """Arrays in to conic matrices out at 100,000 × 50, against each of CVXPY's backends."""
+    rows = settings.rows or 100_000
+    title = f"Time from arrays to conic matrices, {rows:,} × 50."
+    return _compare(title, PROBLEMS, rows, LOWERERS, settings)
+
+
+def small(settings: Settings) -> Report:
+    """Time per fit over 2,000 median regressions of 90 × 2; peers fit the first 50."""
+    rows = settings.rows or MEDIAN_REGRESSIONS.rows
+    title = (
+        f"Time per fit to a relative accuracy of {TARGET:g}, over {MEDIAN_REGRESSIONS.copies:,}"
+        f" median regressions of {rows:,} × 2 (the first {PEER_COPIES} for peers)."
+    )
+    return _compare(title, [MEDIAN_REGRESSIONS], rows, SOLVERS, settings)
+
+
+def scaling(settings: Settings) -> Report:
+    """Our time and peak memory at 20,000, 200,000 and 1,000,000 rows."""
+    report = Report(
+        "Time and the whole process's peak memory, 50 columns. Growth is the time ratio for ten"
+        " times the rows, by the power law through this size and the one before."
+    )
+    (ours,) = _select(SOLVERS[:1], settings.contestants)
+    for problem in _select(PROBLEMS, settings.only):
+        before = None
+        for factor in (1, 10, 50):
+            sized = replace(problem, rows=factor * (settings.rows or 20_000))
+            run = settings.execute(Job(sized, ours, TARGET))
+            row = {"problem": run.problem, "rows": f"{run.rows:,}", "time": summary(run)}
+            row["growth"] = _growth(before, run) if before else ""
+            if run.peak_bytes:
+                row["peak memory"] = f"{run.peak_bytes / 1e6:,.0f} MB"
+                row["peak / data"] = ratio(run.peak_bytes / sized.data_bytes)
+            report.table.append(row)
+            report.runs.append(run)
+            before = run
+    return report
+
+
+def startup(settings: Settings) -> Report:
+    """Whole commands from the shell, against importing NumPy and CVXPY."""
+    report = Report("Time for a whole command in a fresh process.")
+    _check(settings.only, PAIRS)
+    for name in settings.only or PAIRS:
+        ours, baseline = time_pair(name, settings.limits)
+        row = {"command": f"`{ours.contestant}`", "time": summary(ours)}
+        row |= {"baseline": f"`{baseline.contestant}`", "baseline time": summary(baseline)}
+        if ours.status == baseline.status == "ok":
+            row["ours / baseline"] = ratio(ours.seconds / baseline.seconds)
+        report.table.append(row)
+        report.runs += [ours, baseline]
+    return report
+
+
+SUITES = {suite.__name__: suite for suite in (speed, scaling, lowering, startup, small)}
+
+
+def _compare(
+    title: str,
+    problems: Sequence[Problem],
+    rows: int,
+    contestants: Sequence[Contestant],
+    settings: Settings,
+) -> Report:
+    report = Report(title)
+    entrants = _select(contestants, settings.contestants)
+    for problem in _select(problems, settings.only):
+        whole = replace(problem, rows=rows)
+        sample = replace(whole, copies=min(whole.copies, PEER_COPIES))
+        entries = [Job(whole if each.name == OURS else sample, each, TARGET) for each in entrants]
+        runs = sweep(entries, settings.execute)
+        report.table.append({"problem": problem.name, **standings(runs)})
+        report.runs += runs
+    return report
+
+
+def standings(runs: Sequence[Run]) -> dict[str, str]:
+    """Each contestant's counted time or the reason it has none, then the best peer against us."""
+    row, seconds = {}, {}
+    for name in dict.fromkeys(run.contestant for run in runs):
+        own = [run for run in runs if run.contestant == name]
+        tightest = min(own, key=lambda run: run.tolerance)
+        if counted := fastest_accurate(own, runs):
+            seconds[name] = counted.seconds
+            row[name] = duration(counted.seconds)
+        elif tightest.status == "ok":
+            row[name] = f"inaccurate ({min(error(run, runs) for run in own):.1e})"
+        else:
+            row[name] = tightest.status
+    ours = seconds.pop(OURS, None)
+    best = min(seconds, key=seconds.__getitem__, default=None)
+    row["best peer"] = best or ""
+    row["best peer / ours"] = ratio(seconds[best] / ours) if best and ours else ""
+    return row
+
+
+def _growth(before: Run, after: Run) -> str:
+    if not before.status == after.status == "ok":
+        return ""
+    return ratio((after.seconds / before.seconds) ** (1 / math.log10(after.rows / before.rows)))
+
+
+def _select(items: Sequence[_Named], names: Sequence[str]) -> list[_Named]:
+    _check(names, [item.name for item in items])
+    return [item for item in items if not names or item.name in names]
+
+
+def _check(names: Sequence[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise UnknownNameError(f"this suite has no {name!r}; it has {', '.join(known)}")
