@@ -1,0 +1,23 @@
+"""A compiler for convex learning problems: any convex model, fast, with a proof of optimality."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from convexlearn.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from convexlearn.public import *  # noqa: F403
+
+
+def __getattr__(name: str) -> Any:
+    """The public names load on first use, so that `convexlearn --help` needs none of them."""
+    if name[0].isupper() or name in ("__all__", "compile", "load", "solve", "to_cvxpy"):
+        public = import_module("convexlearn.public")
+        if name == "__all__" or name in public.__all__:
+            globals()[name] = getattr(public, name)
+            return globals()[name]
+    raise AttributeError(f"module 'convexlearn' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__getattr__("__all__"), "__version__"]

@@ -53,3 +53,8 @@ def listing(names: Sequence[object], most: int = 8) -> str:
     """Quoted names for a message, cut short after `most`."""
     shown = ", ".join(repr(name) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def dotted(key: Sequence[str | int]) -> str:
+    """A key's path as users write it: regularizer[0].strength."""
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).lstrip(".")

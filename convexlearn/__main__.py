@@ -1,0 +1,5 @@
+"""`python -m convexlearn`."""
+
+from convexlearn.cli.main import main
+
+main()

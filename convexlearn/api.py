@@ -1,0 +1,106 @@
+"""The functions that `convexlearn` exports."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from convexlearn.errors import ConvexLearnWarning
+from convexlearn.fit.driver import solve_task
+from convexlearn.fit.examples import Given
+from convexlearn.fit.task import Task, compile_task
+from convexlearn.fit.verification import Verification, verify_model
+from convexlearn.model import file
+from convexlearn.model.model import Model
+from convexlearn.spec.spec import SpecLike, as_spec, error_in
+
+if TYPE_CHECKING:
+    from convexlearn.fit.explanation import Explanation
+    from convexlearn.rewrite.lowering import ConicProgram
+
+
+class Compiled:
+    """A spec joined to its data, not yet solved."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+
+    def solve(self) -> Model:
+        return _solved(self._task)
+
+    def explain(self) -> Explanation:
+        """The objective, the rewrites, the program's class and size, and the route."""
+        from convexlearn.fit.explanation import explain_task
+
+        return explain_task(self._task)
+
+    def verify(self, model: Model) -> Verification:
+        """Recompute the model's certificate on this problem, with no solver."""
+        return verify_model(model._current(), self._task)
+
+    def conic_program(self) -> ConicProgram:
+        """Minimise objective_scale·(½x'Px + q'x + constant) subject to b − Ax in the cones."""
+        from convexlearn.rewrite.lowering import lower
+
+        if self._task.problem.needs is None:
+            raise error_in(self._task.spec, "A Python transfer has no conic form.", "loss")
+        return lower(self._task.problem)
+
+    def to_cvxpy(self) -> Any:
+        """A `cvxpy.Problem` with the same optimum. Its `var_dict` has "coef" and "intercept"."""
+        from convexlearn.fit.to_cvxpy import to_cvxpy
+
+        return to_cvxpy(self._task, self.conic_program())
+
+
+def _solved(task: Task) -> Model:
+    model = Model(solve_task(task))
+    for warning in model.result.warnings:
+        warnings.warn(warning, ConvexLearnWarning, stacklevel=3)
+    return model
+
+
+def compile(
+    spec: SpecLike,
+    data: Any = None,
+    y: Any = None,
+    *,
+    weight: Any = None,
+    offset: Any = None,
+    groups: Any = None,
+) -> Compiled:
+    """Check a spec against its data and build its problem. The arguments are those of `solve`."""
+    return Compiled(compile_task(as_spec(spec), Given(data, y, weight, offset, groups)))
+
+
+def solve(
+    spec: SpecLike,
+    data: Any = None,
+    y: Any = None,
+    *,
+    weight: Any = None,
+    offset: Any = None,
+    groups: Any = None,
+) -> Model:
+    """Fit a spec: a `Spec`, a dict shaped like the YAML, or a path.
+
+    `data` is a data frame, a dict of columns, an array, a sparse matrix or a CSV path; by default
+    the spec's `data.train`. `y`, `weight`, `offset` and `groups` are values for each row or names
+    of columns. Rows of one group stay on one side of a holdout.
+
+    An infeasible problem, or one with no minimiser, raises. A model that is not proved optimal
+    is returned with a warning.
+    """
+    return _solved(compile_task(as_spec(spec), Given(data, y, weight, offset, groups)))
+
+
+def to_cvxpy(spec: SpecLike, data: Any = None, y: Any = None, **rows: Any) -> Any:
+    """Short for `compile(...).to_cvxpy()`."""
+    return compile(spec, data, y, **rows).to_cvxpy()
+
+
+def load(path: str | os.PathLike[str], spec: SpecLike | None = None) -> Model:
+    """Read a model file. `spec` is needed only if the model's own held Python functions."""
+    return Model(file.read(Path(path), None if spec is None else as_spec(spec)))

@@ -1,0 +1,96 @@
+"""From a nearly feasible dual to a lower bound.
+
+For any α with each αⱼ in the domain of fⱼ* and Σ Aⱼ'αⱼ = 0, the optimum is at least
+Σ (αⱼ'shiftⱼ − fⱼ*(αⱼ)). A solver's duals miss both conditions slightly. They are clipped into the
+domains, and what is left of the sum is cancelled by the smallest correction, each entry weighted
+by its room. An entry pushed over a side away from zero is brought back by shrinking all of α,
+which keeps the sum at zero. If that fails there is always α = 0, since no function is negative.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn import parallel
+from convexlearn.arrays import Array, Entrywise
+from convexlearn.problem.normal import normal_equations, space_of
+from convexlearn.problem.terms import Problem, Term
+
+# Σ Aⱼ'αⱼ counts as zero when each entry is this small beside the size of its summands: α is then
+# exactly feasible for data whose columns differ from the user's by that fraction of their length.
+ROUNDING = 1e-13
+# Round by round, the share of the objective that the correction may give up to gain room.
+_SHARES = (1e-9, 1e-9, 1e-8, 1e-7, 1e-5, 1e-2, 1.0, 1e3)
+
+
+class Bound(NamedTuple):
+    value: float
+    duals: list[Array]
+    # The size of the numbers that were added up to get the value.
+    magnitude: float
+
+
+def lower_bound(problem: Problem, w: Array, duals: list[Array], objective: float) -> Bound:
+    trivial = Bound(problem.constant, problem.zero_solution().duals, 0.0)
+    try:
+        found = _feasible(problem, duals, objective)
+    except np.linalg.LinAlgError:
+        found = None
+    if found is None:
+        return trivial
+    duals, residual = found
+    parts = np.array(parallel.each(_dual_value, problem.terms, duals))
+    # What rounding leaves of the sum is charged against the bound.
+    value = problem.constant + float(parts[:, 0].sum() - abs(residual @ w))
+    return Bound(value, duals, float(parts[:, 1].sum())) if value > trivial.value else trivial
+
+
+def _dual_value(term: Term, alpha: Array) -> tuple[float, float]:
+    products, conjugate = alpha * term.shift, term.function.conjugate(alpha)
+    return products.sum() - conjugate, np.abs(products).sum() + abs(conjugate)
+
+
+def _clipped(problem: Problem, duals: list[Array]) -> list[Array]:
+    return [term.function.clip(alpha) for term, alpha in zip(problem.terms, duals, strict=True)]
+
+
+def summands(problem: Problem, duals: list[Array]) -> Array:
+    parts = [t.operator.summands(alpha) for t, alpha in zip(problem.terms, duals, strict=True)]
+    return sum(parts[1:], parts[0])
+
+
+def _feasible(
+    problem: Problem, duals: list[Array], objective: float
+) -> tuple[list[Array], Array] | None:
+    """A feasible dual near `duals`, and what is left of its sum."""
+    if not all(np.isfinite(alpha).all() for alpha in duals):
+        return None
+    duals = _clipped(problem, duals)
+    # Conjugate gradients need the well-conditioned systems that generous room gives.
+    shares = _SHARES[-2:] * 3 if space_of(problem) == "iterative" else _SHARES
+    for share in (*shares, None):
+        residual = problem.adjoint(duals)
+        if np.all(np.abs(residual) <= ROUNDING * summands(problem, duals)):
+            return duals, residual
+        if share is not None:
+            duals = _corrected(problem, duals, residual, share, objective)
+    return None
+
+
+def _corrected(
+    problem: Problem, duals: list[Array], residual: Array, share: float, objective: float
+) -> list[Array]:
+    def mobility(term: Term, alpha: Array, units: tuple[Entrywise, Entrywise]) -> Array:
+        unit, dual_unit = units
+        room = term.function.room(alpha, share, objective)
+        return np.clip(room, 0.0, np.maximum(dual_unit, np.abs(alpha))) / unit
+
+    weights = parallel.each(mobility, problem.terms, duals, problem.units)
+    step = normal_equations(problem, weights)(residual)
+    moved = parallel.each(
+        lambda term, alpha, d: alpha - d * term.operator.apply(step), problem.terms, duals, weights
+    )
+    overshoot = max(t.function.overshoot(a) for t, a in zip(problem.terms, moved, strict=True))
+    if 1 < overshoot <= 1 + 10 * share:
+        moved = [alpha / overshoot for alpha in moved]
+    return _clipped(problem, moved)

@@ -1,0 +1,61 @@
+"""Whether a minimiser exists, which a small gap does not show.
+
+None exists exactly when some direction d costs nothing in any term and strictly helps a row whose
+loss never reaches its infimum. Along such a d every product αᵢ·aᵢ'd has one sign, and they add up
+to (Σ Aⱼ'αⱼ)'d, which is rounding error. So ‖α ⊙ Ad‖ is rounding error too, and a Gram matrix
+weighted by α² that is safely positive definite rules d out.
+"""
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices
+from convexlearn.certificate.dual import ROUNDING, summands
+from convexlearn.features.operators import Operator, Selection
+from convexlearn.problem import spectrum
+from convexlearn.problem.normal import LARGEST_FACTOR
+from convexlearn.problem.terms import Problem, Term
+
+
+def free_side(term: Term) -> Array:
+    """For each entry: +1 if it can grow for ever at no cost, −1 if it can fall, else 0."""
+    lower, upper = term.function.dual_box()
+    side = np.equal(upper, 0).astype(float) - np.equal(lower, 0)
+    return np.broadcast_to(side, term.operator.shape[0])
+
+
+def movable_columns(problem: Problem) -> Indices:
+    """The coefficients that no penalty of their own keeps finite."""
+    rises, falls = np.ones((2, problem.width), bool)
+    for term in problem.penalties:
+        if isinstance(term.operator, Selection):
+            side = free_side(term)
+            rises[term.operator.columns[side <= 0]] = False
+            falls[term.operator.columns[side >= 0]] = False
+    return np.flatnonzero(rises | falls)
+
+
+def surely_attained(problem: Problem, duals: list[Array]) -> bool:
+    """True where the feasible dual `duals` proves that a minimiser exists."""
+    if problem.loss.attains_minimum:
+        return True
+    columns = movable_columns(problem)
+    if len(columns) == 0 or not any(free_side(block).any() for block in problem.blocks):
+        return True
+    largest = max(float(np.abs(alpha).max()) for alpha in duals[: len(problem.blocks)])
+    if largest == 0 or len(columns) > min(problem.n_rows, LARGEST_FACTOR):
+        return False
+    operators: list[Operator] = []
+    weights = []
+    for term, alpha, (unit, _) in zip(problem.terms, duals, problem.units, strict=True):
+        # An entry with no free side must have aᵢ'd = 0, so it may take any weight.
+        firm = largest * problem.score_unit / unit
+        operators.append(term.operator)
+        weights.append(np.where(free_side(term) == 0, firm, np.minimum(np.abs(alpha), firm)) ** 2)
+    if len(columns) == 1 or problem.width > LARGEST_FACTOR:
+        factor = spectrum.triangle(operators, weights, columns)
+        matrix = factor.T @ factor
+    else:
+        matrix = spectrum.gram(operators, weights)[np.ix_(columns, columns)]
+    eigenvalues = np.linalg.eigvalsh(matrix)
+    noise = ROUNDING * float(np.linalg.norm(summands(problem, duals)[columns]))
+    return bool(eigenvalues[0] > max(100 * noise**2, 1e-13 * eigenvalues[-1]))

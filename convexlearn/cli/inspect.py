@@ -1,0 +1,34 @@
+"""`convexlearn explain` and `convexlearn verify`, which look at a problem without solving it."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from convexlearn.cli.terminal import warn
+from convexlearn.fit.examples import Given
+from convexlearn.fit.task import compile_task
+from convexlearn.fit.verification import verify_model
+from convexlearn.model import file
+from convexlearn.model.summary import certificate_lines
+from convexlearn.spec.spec import read_spec
+from convexlearn.strict_json import dumps
+
+
+def explain(path: Path, settings: list[str], as_json: bool) -> None:
+    from convexlearn.fit.explanation import explain_task
+
+    explanation = explain_task(compile_task(read_spec(path, settings), Given()))
+    warn(explanation.warnings)
+    print(dumps(explanation.to_dict()) if as_json else explanation)
+
+
+def verify(model: Path, path: Path, settings: list[str], as_json: bool) -> int:
+    record, spec = file.read(model), read_spec(path, settings)
+    found = verify_model(record, compile_task(spec, Given()))
+    print(dumps(asdict(found)) if as_json else "\n".join(certificate_lines(found)))
+    if found.status == "optimal":
+        return 0
+    ours, theirs = record.spec.to_dict(), spec.to_dict()
+    changed = [f"`{key}`" for key in ours | theirs if ours.get(key) != theirs.get(key)]
+    hint = f" It was fitted with another {' and '.join(changed)}." if changed else ""
+    warn([f"The model is not proved optimal for this spec and its data.{hint}"])
+    return 4

@@ -1,0 +1,134 @@
+"""The commands and their options. Each imports what it needs only when it runs."""
+
+import io
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from convexlearn.errors import ConvexLearnError
+from convexlearn.printable import printable
+from convexlearn.version import __version__
+
+app = typer.Typer(
+    name="convexlearn",
+    help="Fit any convex learning problem from a spec, with a proof of optimality.",
+    epilog="Exit status: 0 optimal, 2 bad input, 3 infeasible or unbounded, 4 inaccurate or limit.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+SpecPath = Annotated[Path, typer.Argument(metavar="SPEC", help="A spec in YAML.")]
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from solve --out.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Solver = Annotated[
+    str | None,
+    typer.Option(metavar="S", help="auto, native, clarabel, ecos, scs, osqp, highs or cvxpy:NAME."),
+]
+Form = Annotated[str | None, typer.Option(metavar="F", help="auto or primal.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="Change a key, as in loss.tau=0.9. Repeatable."
+    ),
+]
+
+
+def _settings(settings: list[str] | None, solver: str | None, form: str | None) -> list[str]:
+    flags = {"solve.solver": solver, "solve.form": form}
+    return [*(settings or ()), *(f"{key}={value}" for key, value in flags.items() if value)]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"convexlearn {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def solve(
+    spec: SpecPath,
+    as_json: AsJson = False,
+    out: Annotated[Path | None, typer.Option(metavar="MODEL", help="Save the model.")] = None,
+    solver: Solver = None,
+    form: Form = None,
+    settings: Settings = None,
+) -> None:
+    """Fit a spec. Ctrl-C keeps the best model so far."""
+    from convexlearn.cli.solve import run
+
+    raise typer.Exit(run(spec, _settings(settings, solver, form), out, as_json))
+
+
+@app.command()
+def predict(
+    model: ModelPath,
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="A CSV file of new rows.")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Write here.")] = None,
+) -> None:
+    """Write a saved model's predictions as CSV."""
+    from convexlearn.cli.predict import run
+
+    run(model, data, out)
+
+
+@app.command()
+def explain(
+    spec: SpecPath,
+    as_json: AsJson = False,
+    solver: Solver = None,
+    form: Form = None,
+    settings: Settings = None,
+) -> None:
+    """Show the objective, rewrites and route, without solving."""
+    from convexlearn.cli.inspect import explain
+
+    explain(spec, _settings(settings, solver, form), as_json)
+
+
+@app.command()
+def verify(
+    model: ModelPath, spec: SpecPath, as_json: AsJson = False, settings: Settings = None
+) -> None:
+    """Recompute a saved model's certificate, with no solver."""
+    from convexlearn.cli.inspect import verify
+
+    raise typer.Exit(verify(model, spec, settings or [], as_json))
+
+
+@app.command()
+def schema() -> None:
+    """Print the spec's JSON Schema, for editors."""
+    from convexlearn.spec.schema import json_schema
+    from convexlearn.strict_json import dumps
+
+    print(dumps(json_schema()))
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="convexlearn")
+    except ConvexLearnError as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)
+    except MemoryError:
+        print(
+            "error: out of memory. Use fewer rows or features, or `solver: auto`.", file=sys.stderr
+        )
+        sys.exit(2)

@@ -1,0 +1,59 @@
+"""`convexlearn solve`."""
+
+import sys
+import time
+from pathlib import Path
+
+from convexlearn.cli.terminal import check_output, live_progress, warn
+from convexlearn.errors import InfeasibleError, UnboundedError
+from convexlearn.fit.driver import plan_for, solve_task
+from convexlearn.fit.examples import Given
+from convexlearn.fit.task import Task, compile_task
+from convexlearn.functions.conic import program_class
+from convexlearn.model.summary import summarise
+from convexlearn.printable import printable
+from convexlearn.spec.spec import path_in, read_spec
+from convexlearn.strict_json import dumps
+
+
+def run(path: Path, settings: list[str], out: Path | None, as_json: bool) -> int:
+    spec = read_spec(path, settings)
+    if out is not None:
+        files = (spec.data.train, spec.data.test)
+        check_output(out, [path, *(path_in(spec, name) for name in files if name)])
+    task = compile_task(spec, Given())
+    warn(task.warnings)
+    started = time.perf_counter()
+    try:
+        with live_progress() as listener:
+            record = solve_task(task, listener)
+    except (InfeasibleError, UnboundedError) as error:
+        print(printable(str(error)), file=sys.stderr)
+        status = "infeasible" if isinstance(error, InfeasibleError) else "unbounded"
+        if as_json:
+            print(dumps(_no_model(task, status, str(error), time.perf_counter() - started)))
+        return 3
+    warn(record.result.warnings[len(task.warnings) :])
+    if out is not None:
+        from convexlearn.model import file
+
+        file.write(record, out)
+    print(dumps(record.to_dict()) if as_json else summarise(record))
+    return 0 if record.result.status == "optimal" else 4
+
+
+def _no_model(task: Task, status: str, message: str, seconds: float) -> dict[str, object]:
+    """The usual keys, for a problem that has no solution."""
+    absent = ("objective", "lower_bound", "gap", "violation", "coefficients", "intercept")
+    return {
+        "status": status,
+        "message": message,
+        **dict.fromkeys(absent),
+        **({"classes": task.classes.labels} if task.classes else {}),
+        "solver": plan_for(task).routes[0].name,
+        "form": "primal",
+        "program": program_class(task.problem.needs),
+        "metrics": {},
+        "timings": {**task.timings, "solve": seconds, "certify": 0.0},
+        "warnings": task.warnings,
+    }

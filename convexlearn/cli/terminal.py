@@ -1,0 +1,75 @@
+"""Standard error: warnings, and live progress on long solves."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+
+from convexlearn.errors import ConvexLearnError
+from convexlearn.printable import printable
+from convexlearn.progress import Progress
+
+_QUIET_SECONDS = 1.0
+
+
+def warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        print(f"warning: {printable(message)}", file=sys.stderr)
+
+
+def check_output(path: Path, inputs: Iterable[Path | str]) -> None:
+    """Refuse, before any work is done, a path that cannot be written or that holds an input."""
+    if path.is_dir():
+        raise ConvexLearnError(f"{path} is a folder. Give --out a file name.")
+    if not os.access(path if path.exists() else path.parent, os.W_OK) or path.parent.is_file():
+        raise ConvexLearnError(
+            f"{path}: cannot write there. Check that the folder exists and is yours."
+        )
+    if path.is_file() and any(Path(other).exists() and path.samefile(other) for other in inputs):
+        raise ConvexLearnError(f"{path} is an input, and would be lost. Give --out another name.")
+
+
+@contextmanager
+def live_progress() -> Iterator[Callable[[Progress], None]]:
+    """A line that is redrawn on a terminal, and repeated now and then in a log. Meanwhile
+    anything that a solver prints is kept out of the results."""
+    latest: list[Progress] = []
+    finished, started, on_terminal = threading.Event(), time.perf_counter(), sys.stderr.isatty()
+
+    def draw() -> None:
+        wait = _QUIET_SECONDS
+        while not finished.wait(wait):
+            line = _describe(latest[0] if latest else None, time.perf_counter() - started)
+            print(
+                f"\r{line}\x1b[K" if on_terminal else f"{line}\n",
+                end="",
+                file=sys.stderr,
+                flush=True,
+            )
+            wait = 0.2 if on_terminal else min(2 * wait, 30)
+        if on_terminal and wait != _QUIET_SECONDS:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+    def listen(progress: Progress) -> None:
+        latest[:] = [progress]
+
+    drawer = threading.Thread(target=draw, daemon=True)
+    drawer.start()
+    try:
+        with redirect_stdout(sys.stderr):
+            yield listen
+    finally:
+        finished.set()
+        drawer.join()
+
+
+def _describe(progress: Progress | None, seconds: float) -> str:
+    parts = [f"{seconds:.0f} s", progress.solver if progress else "preparing"]
+    if progress and progress.iteration:
+        parts.append(f"iteration {progress.iteration}")
+    if progress and progress.gap is not None:
+        parts.append(f"gap about {progress.gap:.1e}")
+    return ", ".join(parts) + " (Ctrl-C keeps the best so far)"

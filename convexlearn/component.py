@@ -1,0 +1,216 @@
+"""The base of everything a spec is made of, and the registries that give components their names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+from convexlearn.errors import SpecError, dotted, suggest
+
+
+def invalid(message: str, *key: str | int) -> PydanticCustomError:
+    """A validation error, placed at `key` below the value being checked."""
+    return PydanticCustomError("spec", "{message}", {"message": message, "key": key})
+
+
+def spec_error(error: ValidationError) -> SpecError:
+    """The first complaint in `error`, in the spec's own words."""
+    first = error.errors()[0]
+    key = (*first["loc"], *first.get("ctx", {}).get("key", ()))
+    if first["type"] == "spec":
+        message = first["ctx"]["message"]
+    elif first["type"] == "missing":
+        message = "This key is required. Add it."
+    else:
+        message = first["msg"].replace("Input should", "The value should").split(", unable to")[0]
+        message = f"{message}, not {first['input']!r:.80}."
+        if first["type"] == "literal_error" and isinstance(first["input"], str):
+            nearest = suggest(first["input"], first["ctx"]["expected"].split("'")[1::2])
+            message += f" {nearest}" if nearest.startswith("Did") else ""
+    return SpecError(f"{dotted(key)}: {message}" if key else message, key)
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise invalid(f"The value should be a number, not {value}.")
+    return value
+
+
+def _name(value: Any) -> Any:
+    value = value.item() if hasattr(value, "item") else value
+    return str(value) if isinstance(value, int | float) else value
+
+
+def listed(value: Any) -> Any:
+    """One item may stand for a list of one."""
+    if isinstance(value, str | int | Mapping | BaseModel):
+        return [value]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def absent_at(infinity: float) -> BeforeValidator:
+    """A limit at this infinity is no limit."""
+
+    def validate(given: Any) -> Any:
+        spelt = str(given).lower().replace(".inf", "inf").lstrip("+")
+        return None if spelt == str(infinity) else given
+
+    return BeforeValidator(validate)
+
+
+Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
+Integer = Annotated[int, BeforeValidator(_not_boolean)]
+Name = Annotated[str, BeforeValidator(_name, json_schema_input_type=str | float | bool)]
+Names = Annotated[list[Name], BeforeValidator(listed, json_schema_input_type=list[Name] | Name)]
+
+
+class Section(BaseModel):
+    """An immutable mapping of validated keys. Unknown keys are errors."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    # The keys that may be given without their names in Python, in order.
+    positional: ClassVar[tuple[str, ...]] = ()
+    # Keys that are refused with a reason of their own.
+    refused_keys: ClassVar[Mapping[str, str]] = {}
+
+    def __init__(self, /, *values: Any, **keys: Any) -> None:
+        if len(values) > len(self.positional):
+            raise SpecError(f"{type(self).__name__}: give its parameters by name.")
+        try:
+            super().__init__(**dict(zip(self.positional, values, strict=False)), **keys)
+        except ValidationError as error:
+            raise spec_error(error) from None
+
+    # Nested validation must bypass this __init__, or errors would lose their place in the spec.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, given: Any) -> Any:
+        given = cls.expand(given)
+        if isinstance(given, cls):
+            return given
+        if not isinstance(given, Mapping):
+            raise invalid(f"Expected keys and values here, not {given!r:.80}.")
+        fields = cls.model_fields
+        for key in given:
+            if key not in fields:
+                unknown = f"Unknown key. {suggest(str(key), fields)}"
+                raise invalid(cls.refused_keys.get(key, unknown), str(key))
+        return given
+
+    @classmethod
+    def expand(cls, given: Any) -> Any:
+        """Turn a short spelling into the full mapping."""
+        return given
+
+
+class Component(Section):
+    """A section chosen by its `type`: a loss, a regularizer or a constraint."""
+
+    type: str
+
+    def to_dict(self) -> dict[str, Any]:
+        """As it would be written in YAML, with every parameter spelt out."""
+        return self.model_dump(exclude_none=True)
+
+    def formula(self) -> str:
+        """Its mathematics, with the parameters filled in."""
+        raise NotImplementedError
+
+
+C = TypeVar("C", bound=Component)
+
+
+class Registry(Generic[C]):
+    """The components of one kind by name, and the names that are refused with a reason."""
+
+    def __init__(self, kind: str, refused: Mapping[str, str]) -> None:
+        self.kind = kind
+        self.refused = refused
+        self.classes: dict[str, type[C]] = {}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.classes)
+
+    def register(self, *classes: type[C]) -> None:
+        self.classes.update({cls.model_fields["type"].default: cls for cls in classes})
+
+    def field(self) -> tuple[Any, ...]:
+        """The annotations of a key that holds one of these components."""
+        return (
+            PlainValidator(self.parse),
+            PlainSerializer(lambda component: component.to_dict()),
+            WithJsonSchema({"component": self.kind}),
+        )
+
+    def parse(self, given: Any) -> C:
+        """A component from a bare name, a mapping with `type`, or itself."""
+        if isinstance(given, tuple(self.classes.values())):
+            return given
+        if isinstance(given, str):
+            return self._class(given).model_validate({})
+        if isinstance(given, Mapping) and isinstance(given.get("type"), str):
+            return self._class(given["type"], "type").model_validate(given)
+        raise invalid(
+            f"A {self.kind} is a name, or a mapping with `type`, not {given!r:.80}. "
+            + suggest("", self.classes)
+        )
+
+    def _class(self, name: str, *key: str) -> type[C]:
+        if name in self.classes:
+            return self.classes[name]
+        unknown = f"Unknown {self.kind} {name!r}. {suggest(name, self.classes)}"
+        raise invalid(self.refused.get(name, unknown), *key)
+
+
+class Summand(Component):
+    """A loss or a regularizer: `+` joins them into an objective."""
+
+    def __add__(self, other: Summand | Objective) -> Objective:
+        return Objective(self) + other
+
+    def __mul__(self, factor: float) -> Summand:
+        raise SpecError(
+            "Only regularizers take a factor. Divide their strengths by it instead, "
+            "or give the loss `reduction='mean'`."
+        )
+
+    def __rmul__(self, factor: float) -> Summand:
+        return self * factor
+
+
+class Objective:
+    """A sum of one loss and any regularizers, as written in Python."""
+
+    def __init__(self, *summands: Summand) -> None:
+        self.summands = summands
+
+    def __add__(self, other: Summand | Objective) -> Objective:
+        if isinstance(other, Objective):
+            return Objective(*self.summands, *other.summands)
+        return Objective(*self.summands, other) if isinstance(other, Summand) else NotImplemented
+
+    def __mul__(self, factor: float) -> Objective:
+        return Objective(*(factor * summand for summand in self.summands))
+
+    __rmul__ = __mul__
+
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, self.summands))

@@ -1,0 +1,1 @@
+"""From typed columns to features, and the operators that solvers see them through."""

@@ -1,0 +1,102 @@
+"""The design in row blocks, centred and scaled for numerical health.
+
+Solvers work on v, with scores Av + origin; the user's coefficients are w = v/scale. Centring is
+exact algebra because the intercept, the last entry of v, is free. Scales are powers of two, so
+zeros and bounds survive the way back bit for bit.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexlearn import parallel
+from convexlearn.arrays import Array, SparseMatrix
+from convexlearn.features.operators import Dense, Explicit, Sparse
+
+# Beyond this size, sums of squares overflow.
+LARGEST_VALUE = 1e100
+# A centre need not be the exact mean, so about this many rows are enough to find one.
+_SAMPLE_ROWS = 512
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    centre: Array
+    scale: Array
+    has_intercept: bool
+    origin: float
+
+    def to_user(self, v: Array) -> tuple[Array, float]:
+        # Adding zero turns −0.0 into 0.0.
+        w = v[: len(self.scale)] / self.scale + 0.0
+        return w, float(v[-1] + (self.origin - self.centre @ w)) if self.has_intercept else 0.0
+
+    def from_user(self, w: Array, intercept: float) -> Array:
+        v = w * self.scale
+        if self.has_intercept:
+            return np.append(v, intercept - (self.origin - self.centre @ w))
+        return v
+
+
+def conditioned(
+    matrix: Array | SparseMatrix, blocks: Sequence[slice], has_intercept: bool, origin: float
+) -> tuple[list[Explicit], Coordinates]:
+    """The design's blocks. A column too large to square gets an infinite scale."""
+    build = _dense_blocks if isinstance(matrix, np.ndarray) else _sparse_blocks
+    with np.errstate(over="ignore", invalid="ignore"):
+        operators, centre, scale = build(matrix, blocks, has_intercept)
+    return operators, Coordinates(centre, scale, has_intercept, origin)
+
+
+def _power_of_two(mean_squares: Array) -> Array:
+    return np.exp2(np.round(0.5 * np.log2(np.where(mean_squares == 0, 1.0, mean_squares))))
+
+
+def _centre(sample: Array) -> Array:
+    """Measured from the first row, so that a constant column becomes exactly zero."""
+    return sample[0] + (sample - sample[0]).mean(axis=0)
+
+
+def _dense_blocks(
+    matrix: Array, blocks: Sequence[slice], has_intercept: bool
+) -> tuple[list[Explicit], Array, Array]:
+    n, p = matrix.shape
+    centre = _centre(matrix[:: max(n // _SAMPLE_ROWS, 1)]) if has_intercept else np.zeros(p)
+
+    def centred(rows: slice) -> tuple[Array, Array]:
+        source = matrix[rows]
+        # Column-major, so that scaling rows runs along memory; filled in cache-sized pieces.
+        block = np.empty((len(source), p + has_intercept), order="F")
+        for start in range(0, len(source), 512):
+            block[start : start + 512, :p] = source[start : start + 512]
+        block[:, :p] -= centre
+        block[:, p:] = 1.0
+        return block, np.einsum("ij,ij->j", block[:, :p], block[:, :p])
+
+    made = parallel.each(centred, blocks)
+    scale = _power_of_two(sum(squares for _, squares in made) / n)
+    if np.any(scale != 1):
+        for block, _ in made:
+            block[:, :p] *= 1 / scale
+    return [Dense(block) for block, _ in made], centre, scale
+
+
+def _sparse_blocks(
+    matrix: SparseMatrix, blocks: Sequence[slice], has_intercept: bool
+) -> tuple[list[Explicit], Array, Array]:
+    from scipy import sparse
+
+    n, p = matrix.shape
+    centre = np.zeros(p)
+    # Only a column that is mostly filled can lie far from zero, and centring it costs little.
+    filled = np.flatnonzero(np.bincount(matrix.indices, minlength=p) > 0.75 * n)
+    if has_intercept and len(filled):
+        centre[filled] = _centre(matrix[:: max(n // _SAMPLE_ROWS, 1)][:, filled].toarray())
+        matrix = matrix - sparse.csr_array(np.ones((n, 1))) @ sparse.csr_array(centre[None, :])
+    scale = _power_of_two(np.bincount(matrix.indices, matrix.data**2, p) / n)
+    parts = matrix.data / scale[matrix.indices], matrix.indices, matrix.indptr
+    scaled = sparse.csr_array(parts, shape=(n, p))
+    if has_intercept:
+        scaled = sparse.hstack([scaled, sparse.csr_array(np.ones((n, 1)))], format="csr")
+    return [Sparse(scaled[rows]) for rows in blocks], centre, scale

@@ -1,0 +1,243 @@
+"""Linear maps A from the coefficients: a block of the design, or the view a penalty takes."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
+
+# Rows are scaled for the Gram matrix in pieces of about this many numbers, which stay in cache.
+_CACHE_ENTRIES = 2**17
+
+
+class Operator(ABC):
+    shape: tuple[int, int]
+
+    @abstractmethod
+    def apply(self, w: Array) -> Array:
+        """Aw."""
+
+    @abstractmethod
+    def adjoint(self, alpha: Array) -> Array:
+        """A'α."""
+
+    @abstractmethod
+    def diagonal(self, d: Entrywise) -> Array:
+        """The diagonal of A'·diag(d)·A."""
+
+    @abstractmethod
+    def gram(self, d: Entrywise) -> Array:
+        """A'·diag(d)·A, for d ≥ 0."""
+
+    @abstractmethod
+    def take(self, rows: Indices, columns: Indices) -> Array:
+        """These rows and columns, dense."""
+
+    @abstractmethod
+    def to_sparse(self) -> SparseMatrix:
+        """A as a CSR array."""
+
+    @property
+    @abstractmethod
+    def row_norms(self) -> Array: ...
+
+    @property
+    @abstractmethod
+    def n_stored(self) -> int:
+        """How many numbers it holds."""
+
+    @cached_property
+    def column_norms(self) -> Array:
+        return np.sqrt(self.diagonal(1.0))
+
+    def summands(self, alpha: Array) -> Array:
+        """A bound on |A|'|α|, which the rounding error of A'α is proportional to."""
+        return self.column_norms * np.sqrt(alpha @ alpha)
+
+
+class Explicit(Operator):
+    """An operator held as a matrix."""
+
+    matrix: Array | SparseMatrix
+
+    def apply(self, w: Array) -> Array:
+        return self.matrix @ w
+
+    @abstractmethod
+    def outer(self, e: Array) -> Array:
+        """A·diag(e)·A', for e ≥ 0."""
+
+    @abstractmethod
+    def _gram(self, d: Array | None) -> Array: ...
+
+    @cached_property
+    def _plain_gram(self) -> Array:
+        return self._gram(None)
+
+    def gram(self, d: Entrywise) -> Array:
+        return self._gram(d) if isinstance(d, np.ndarray) else d * self._plain_gram
+
+
+class Dense(Explicit):
+    def __init__(self, matrix: Array) -> None:
+        self.matrix = matrix
+        self.shape = matrix.shape[0], matrix.shape[1]
+
+    def adjoint(self, alpha: Array) -> Array:
+        return alpha @ self.matrix
+
+    def diagonal(self, d: Entrywise) -> Array:
+        if isinstance(d, np.ndarray):
+            return np.einsum("ij,ij,i->j", self.matrix, self.matrix, d)
+        return d * np.einsum("ij,ij->j", self.matrix, self.matrix)
+
+    def _gram(self, d: Array | None) -> Array:
+        return self.matrix.T @ self.matrix if d is None else _scaled_gram(self.matrix, d)
+
+    def outer(self, e: Array) -> Array:
+        return _scaled_gram(self.matrix.T, e)
+
+    def take(self, rows: Indices, columns: Indices) -> Array:
+        return self.matrix[rows[:, None], columns]
+
+    def to_sparse(self) -> SparseMatrix:
+        from scipy import sparse
+
+        n, p = self.shape
+        index = np.int32 if n * p < 2**31 else np.int64
+        columns, starts = np.tile(np.arange(p, dtype=index), n), np.arange(n + 1, dtype=index) * p
+        matrix = sparse.csr_array((self.matrix.flatten(), columns, starts), shape=self.shape)
+        matrix.eliminate_zeros()
+        return matrix
+
+    @cached_property
+    def row_norms(self) -> Array:
+        return np.sqrt(np.einsum("ij,ij->i", self.matrix, self.matrix))
+
+    @property
+    def n_stored(self) -> int:
+        return self.matrix.size
+
+
+def _scaled_gram(matrix: Array, d: Array) -> Array:
+    """M'·diag(d)·M. numpy sends the product of an array with its own transpose to BLAS syrk."""
+    n, p = matrix.shape
+    step = max(_CACHE_ENTRIES // max(p, 1), 4 * p)
+    root = np.sqrt(d)[:, None]
+    buffer = np.empty_like(matrix[:step])
+    total = np.zeros((p, p))
+    for start in range(0, n, step):
+        rows = slice(start, start + step)
+        scaled = np.multiply(matrix[rows], root[rows], out=buffer[: min(step, n - start)])
+        total += scaled.T @ scaled
+    return total
+
+
+class Sparse(Explicit):
+    def __init__(self, matrix: SparseMatrix) -> None:
+        self.matrix = matrix.tocsr()
+        self.shape = matrix.shape
+        self._transpose = self.matrix.T
+
+    def adjoint(self, alpha: Array) -> Array:
+        return self._transpose @ alpha
+
+    @cached_property
+    def _squares(self) -> SparseMatrix:
+        return self.matrix.power(2)
+
+    def diagonal(self, d: Entrywise) -> Array:
+        return self._squares.T @ np.broadcast_to(d, self.shape[0])
+
+    def _gram(self, d: Array | None) -> Array:
+        scaled = self.matrix if d is None else self.matrix.multiply(d[:, None])
+        return (self._transpose @ scaled).toarray()
+
+    def outer(self, e: Array) -> Array:
+        return (self.matrix.multiply(e) @ self._transpose).toarray()
+
+    def take(self, rows: Indices, columns: Indices) -> Array:
+        return self.matrix[rows][:, columns].toarray()
+
+    def to_sparse(self) -> SparseMatrix:
+        return self.matrix
+
+    @cached_property
+    def row_norms(self) -> Array:
+        return np.sqrt(self._squares @ np.ones(self.shape[1]))
+
+    @property
+    def n_stored(self) -> int:
+        return self.matrix.nnz
+
+
+class Selection(Operator):
+    """Entry i is scale[i]·w[columns[i]], with scale > 0. Its Gram matrix is diagonal."""
+
+    def __init__(self, columns: Indices, scale: Array, width: int) -> None:
+        self.columns, self.scale = columns, scale
+        self.shape = len(columns), width
+
+    def apply(self, w: Array) -> Array:
+        return self.scale * w[self.columns]
+
+    def adjoint(self, alpha: Array) -> Array:
+        return np.bincount(self.columns, self.scale * alpha, self.shape[1]).view(np.float64)
+
+    def diagonal(self, d: Entrywise) -> Array:
+        return self.adjoint(self.scale * d)
+
+    def gram(self, d: Entrywise) -> Array:
+        return np.diag(self.diagonal(d))
+
+    def summands(self, alpha: Array) -> Array:
+        return self.adjoint(np.abs(alpha))
+
+    def take(self, rows: Indices, columns: Indices) -> Array:
+        return (self.columns[rows, None] == columns) * self.scale[rows, None]
+
+    def to_sparse(self) -> SparseMatrix:
+        from scipy import sparse
+
+        starts = np.arange(len(self.columns) + 1)
+        return sparse.csr_array((self.scale, self.columns, starts), shape=self.shape)
+
+    @property
+    def row_norms(self) -> Array:
+        return self.scale
+
+    @property
+    def n_stored(self) -> int:
+        return len(self.columns)
+
+
+def stacked(operators: Sequence[Operator]) -> Explicit:
+    """One operator with the rows of all of these."""
+    if len(operators) == 1 and isinstance(operators[0], Explicit):
+        return operators[0]
+    dense = [operator.matrix for operator in operators if isinstance(operator, Dense)]
+    if len(dense) == len(operators):
+        return Dense(np.vstack(dense))
+    from scipy import sparse
+
+    return Sparse(sparse.vstack([operator.to_sparse() for operator in operators], format="csr"))
+
+
+def relocated(operator: Operator, positions: Indices, width: int) -> Operator:
+    """The same map on `width` coefficients, with column k moved to positions[k]. A position of
+    −1 drops the column, which must be empty."""
+    if isinstance(operator, Selection):
+        return Selection(positions[operator.columns], operator.scale, width)
+    if isinstance(operator, Dense):
+        matrix = np.zeros((operator.shape[0], width), order="F")
+        matrix[:, positions[positions >= 0]] = operator.matrix[:, positions >= 0]
+        return Dense(matrix)
+    from scipy import sparse
+
+    old = operator.to_sparse()
+    parts = old.data, positions[old.indices], old.indptr
+    return Sparse(sparse.csr_array(parts, shape=(operator.shape[0], width)))

@@ -1,0 +1,149 @@
+"""Solving a compiled task: try the routes, let the certificate decide, and build the model."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from convexlearn import parallel
+from convexlearn.certificate.existence import surely_attained
+from convexlearn.certificate.gap import Certificate
+from convexlearn.errors import listing
+from convexlearn.fit.identification import unidentified
+from convexlearn.fit.infeasibility import check_feasible
+from convexlearn.fit.planner import Plan, plan
+from convexlearn.fit.search import Search
+from convexlearn.fit.separation import Undecided, check_attained
+from convexlearn.fit.task import Task
+from convexlearn.fit.verification import duals_by_origin
+from convexlearn.functions.conic import program_class
+from convexlearn.model.metrics import measure
+from convexlearn.model.record import Record
+from convexlearn.model.result import Result, Status
+from convexlearn.progress import Progress
+from convexlearn.solvers.budget import Budget
+from convexlearn.spec.spec import blaming
+
+
+def plan_for(task: Task) -> Plan:
+    options = task.spec.solve
+    with blaming(task.spec, "solve", "solver"):
+        return plan(task.problem, options.solver, options.time_limit is not None)
+
+
+def solve_task(task: Task, listener: Callable[[Progress], None] | None = None) -> Record:
+    problem, coordinates, options = task.problem, task.coordinates, task.spec.solve
+    routes = plan_for(task).routes
+    started = time.perf_counter()
+    budget = Budget(options.time_limit, listener)
+    # Iterates of an infeasible problem overflow. What comes of them is judged, not trusted.
+    with (
+        budget.catching_interrupts(),
+        parallel.threads(*task.samples["train"].matrix.shape),
+        np.errstate(all="ignore"),
+    ):
+        search = Search(
+            problem,
+            options.tolerance,
+            budget,
+            lambda v: coordinates.from_user(*coordinates.to_user(v)),
+        )
+        attained = False
+        for number, solver in enumerate(routes):
+            search.run(solver)
+            if number == 0 and not budget.spent and not (search.best and search.best.feasible):
+                check_feasible(task, budget)
+            attained = attained or _attained(task, search.best, budget)
+            if search.proved or budget.spent:
+                break
+        best = search.conclude()
+        status, warnings = _verdict(best, attained, options.tolerance, budget)
+        if status == "optimal":
+            warnings += _identification_warnings(task, best)
+    seconds = time.perf_counter() - started
+
+    coef, intercept = coordinates.to_user(best.solution.w)
+    metrics = {
+        name: measure(
+            task.spec.loss,
+            task.classes,
+            rows.matrix @ coef + intercept + rows.offset,
+            rows.y,
+            rows.weight,
+        )
+        for name, rows in task.samples.items()
+    }
+    result = Result(
+        status=status,
+        objective=best.objective,
+        lower_bound=best.lower_bound,
+        gap=best.gap,
+        violation=best.violation,
+        tolerance=options.tolerance,
+        solver=search.finder[0],
+        form="primal",
+        program=program_class(problem.needs),
+        iterations=search.finder[1],
+        metrics=metrics,
+        timings={
+            **task.timings,
+            "solve": seconds - search.certify_seconds,
+            "certify": search.certify_seconds,
+        },
+        warnings=task.warnings + warnings,
+    )
+    duals = duals_by_origin(problem, best.solution.duals)
+    has_offset = task.training.offset is not None
+    return Record(
+        task.spec, task.features, task.classes, has_offset, coef, intercept, duals, result
+    )
+
+
+def _attained(task: Task, best: Certificate | None, budget: Budget) -> bool:
+    """Whether a minimiser is known to exist. Raises if none does."""
+    duals = (best.solution if best else task.problem.zero_solution()).duals
+    if surely_attained(task.problem, duals):
+        return True
+    try:
+        check_attained(task, budget)
+    except Undecided:
+        return False
+    return True
+
+
+def _verdict(
+    best: Certificate, attained: bool, tolerance: float, budget: Budget
+) -> tuple[Status, list[str]]:
+    if best.proves(tolerance) and attained:
+        return "optimal", []
+    standing = f"The gap is {best.gap:.2g}, for a tolerance of {tolerance:g}"
+    if not best.feasible:
+        standing += f", and a constraint is broken by {best.violation:.2g} of its scale"
+    if best.inconsistent:
+        return "inaccurate", [
+            f"The lower bound {best.lower_bound!r} is above the objective {best.objective!r}. "
+            "This is a bug in convexlearn: please report it."
+        ]
+    if budget.spent:
+        cause = "Interrupted" if budget.interrupted else "Stopped at the time limit"
+        return "limit", [f"{cause}; this is the best model so far. {standing}."]
+    if best.proves(tolerance):
+        return "inaccurate", [
+            "The data are within rounding of separable, so a minimiser may not exist. "
+            "Add a regularizer."
+        ]
+    return "inaccurate", [
+        f"Not proved optimal. {standing}. Try `solver: auto`, a looser tolerance, or a regularizer."
+    ]
+
+
+def _identification_warnings(task: Task, best: Certificate) -> list[str]:
+    columns = unidentified(task.problem, best.solution)
+    if len(columns) == 0:
+        return []
+    names = task.coefficient_names
+    return [
+        f"The coefficients of {listing([names[k] for k in columns])} are not identified: they are "
+        "constant or depend on each other in these rows, so the solution is not unique. Remove "
+        "redundant columns, or add an `l2` regularizer."
+    ]

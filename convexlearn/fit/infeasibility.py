@@ -1,0 +1,87 @@
+"""Proving that constraints conflict, and saying which.
+
+Each linear constraint is replaced by its violation, and the total is minimised like any other
+problem. A certified lower bound above zero is the proof. Norm balls stay hard, since all of them
+hold at zero. Constraints are then dropped one at a time for as long as the proof stands.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from convexlearn.certificate.gap import Certificate
+from convexlearn.errors import InfeasibleError
+from convexlearn.features.operators import Dense
+from convexlearn.fit.planner import plan
+from convexlearn.fit.search import Search
+from convexlearn.fit.task import Task
+from convexlearn.functions.piecewise import Piece, Piecewise
+from convexlearn.problem.terms import Problem, Term
+from convexlearn.solvers.budget import Budget
+
+
+def check_feasible(task: Task, budget: Budget) -> None:
+    """Raises if it can prove that no coefficients meet the constraints."""
+    problem = task.problem
+    origins = list(dict.fromkeys(t.origin for t in problem.terms if t.function.is_constraint))
+    proof = _conflict(problem, origins, budget)
+    if proof is None:
+        return
+    for origin in reversed(origins.copy()):
+        others = [other for other in origins if other != origin]
+        if smaller := _conflict(problem, others, budget):
+            origins, proof = others, smaller
+    raise InfeasibleError(_explanation(task, origins, proof))
+
+
+def _softened(problem: Problem, term: Term) -> Term:
+    if not isinstance(term.function, Piecewise):
+        return term
+    pieces = (replace(p, lower=0.0 if p.sides else -1.0, upper=1.0) for p in term.function.pieces)
+    size = term.size or problem.score_unit * term.operator.row_norms
+    return replace(term, function=Piecewise(*pieces, weight=1 / size))
+
+
+def _conflict(problem: Problem, origins: list[str], budget: Budget) -> Certificate | None:
+    if not origins:
+        return None
+    blocks = (Term(Piecewise(Piece(-1.0, 1.0)), Dense(np.zeros((1, problem.width)))),)
+    elastic = replace(
+        problem,
+        blocks=tuple(_softened(problem, b) for b in problem.blocks)
+        if "loss" in origins
+        else blocks,
+        penalties=tuple(_softened(problem, t) for t in problem.penalties if t.origin in origins),
+    )
+    at_zero = elastic.value(elastic.arguments(np.zeros(problem.width)))
+    if at_zero == 0:
+        return None
+    search = Search(replace(elastic, objective_unit=at_zero), 1e-4, budget)
+    with budget.nested():
+        for solver in plan(elastic).routes[:2]:
+            if not search.proved:
+                search.run(solver)
+    found = search.conclude()
+    return found if found.lower_bound > 1e-9 and not found.inconsistent else None
+
+
+def _explanation(task: Task, origins: list[str], proof: Certificate) -> str:
+    named = [f"{o} ({task.penalties[o].formula()})" for o in origins if o != "loss"]
+    if "loss" not in origins:
+        if len(named) == 1:
+            return f"Infeasible: no coefficients satisfy {named[0]}. Loosen or remove it."
+        return f"Infeasible: {' and '.join(named)} cannot hold together. Loosen or remove one."
+    pull = np.abs(np.concatenate(proof.solution.duals[: len(task.problem.blocks)]))
+    rows = np.flatnonzero(pull > 1e-6 * pull.max())
+    table = task.training.table
+    places = [table.where(int(row)).removeprefix(f"{table.source}, ") for row in rows[:6]]
+    more = f" and {len(rows) - 6:,} more" if len(rows) > 6 else ""
+    within = f" within {' and '.join(named)}" if named else ""
+    if task.spec.loss.classifies:
+        cause, remedy = "no hyperplane separates the classes with margin one", "`hinge`"
+    else:
+        cause, remedy = "no coefficients fit every row exactly", "`squared` or `absolute`"
+    return (
+        f"Infeasible: {cause}{within}, as the {task.spec.loss.type} loss demands. The conflict is "
+        f"in {table.source}, {', '.join(places)}{more}. Use {remedy}, which allows errors."
+    )

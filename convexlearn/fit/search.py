@@ -1,0 +1,81 @@
+"""Run a solver, polish what it offers, and keep the best that the certificate has seen."""
+
+import time
+from collections.abc import Callable
+
+from convexlearn.arrays import Array
+from convexlearn.certificate.gap import Certificate, certify
+from convexlearn.problem.terms import Problem, Rewritten, Solution
+from convexlearn.rewrite.orthogonalise import orthogonalise
+from convexlearn.solvers.base import Solver
+from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.polish import candidates
+
+
+def prepare(problem: Problem) -> Rewritten:
+    """The rewrites that every solver gets."""
+    return Rewritten(problem).then(orthogonalise)
+
+
+class Search:
+    """`as_returned` rounds a point the way that handing it to the user will."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        tolerance: float,
+        budget: Budget,
+        as_returned: Callable[[Array], Array] = lambda w: w,
+    ) -> None:
+        self.problem, self.tolerance, self.budget = problem, tolerance, budget
+        self.best: Certificate | None = None
+        # The solver that found the best point, and the iterations it had taken.
+        self.finder = "", 0
+        self.certify_seconds = 0.0
+        self._as_returned = as_returned
+        self._prepared = prepare(problem)
+        self._best_bound: Certificate | None = None
+
+    @property
+    def proved(self) -> bool:
+        return self.best is not None and self.best.proves(self.tolerance)
+
+    def run(self, solver: Solver) -> None:
+        """Until the certificate is met, or the solver has nothing more to offer."""
+        self.budget.begin(solver.name)
+        rewritten = solver.rewrite(self._prepared.problem)
+        for solution in solver.solutions(rewritten.problem, self.tolerance, self.budget):
+            self._offer(rewritten.restore(solution), self.budget.spent)
+            if self.proved or self.budget.spent:
+                return
+
+    def conclude(self) -> Certificate:
+        """The best point; the constant model if no solver did better."""
+        if not self.proved:
+            self._offer(self._prepared.problem.zero_solution(), hurried=True)
+        assert self.best is not None
+        return self.best
+
+    def _offer(self, solution: Solution, hurried: bool) -> None:
+        for candidate in candidates(self._prepared.problem, solution, hurried):
+            restored = self._prepared.restore(candidate)
+            self._judge(Solution(self._as_returned(restored.w), restored.duals))
+            if self.proved:
+                return
+
+    def _judge(self, solution: Solution) -> None:
+        started = time.perf_counter()
+        found = certify(self.problem, solution)
+        if self._best_bound is None or found.lower_bound > self._best_bound.lower_bound:
+            self._best_bound = found
+        if self.best is None or found.proves(self.tolerance) or _rank(found) < _rank(self.best):
+            self.best, self.finder = found, (self.budget.solver, self.budget.iterations)
+        # The best point and the best bound may come from different candidates.
+        if not self.proved and self.best.lower_bound < self._best_bound.lower_bound:
+            joined = Solution(self.best.solution.w, self._best_bound.solution.duals)
+            self.best = self._best_bound = certify(self.problem, joined)
+        self.certify_seconds += time.perf_counter() - started
+
+
+def _rank(certificate: Certificate) -> tuple[float, float]:
+    return 0.0 if certificate.feasible else certificate.violation, certificate.objective

@@ -1,0 +1,97 @@
+"""Finding a direction along which the objective falls for ever, and naming its columns.
+
+It is the shortest direction in the l1 norm, so it uses few columns. Rows join the linear program
+only when a trial direction breaks them, and the final direction is checked against all of them.
+"""
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices
+from convexlearn.certificate.existence import free_side, movable_columns
+from convexlearn.errors import UnboundedError, listing
+from convexlearn.fit.task import Task
+from convexlearn.problem.terms import Problem
+from convexlearn.solvers.budget import Budget
+
+
+class Undecided(Exception):
+    """The check ended before it reached an answer."""
+
+
+def check_attained(task: Task, budget: Budget) -> None:
+    """Raises UnboundedError if no minimiser exists."""
+    direction = _free_direction(task.problem, task.spec.intercept, budget)
+    if direction is None:
+        return
+    slopes = np.abs(direction[: len(task.features.names)])
+    order = np.argsort(-slopes, kind="stable")
+    names = [task.features.names[k] for k in order if slopes[k] > 1e-9 * np.abs(direction).max()]
+    if not names:
+        raise UnboundedError(
+            "No minimiser exists: every target is at the edge of what the loss can predict, so "
+            "the intercept grows without bound. Check the target column."
+        )
+    cause = "the classes are separable, wholly or in part,"
+    if task.classes is None:
+        cause = (
+            "targets at the edge of their range, such as zero counts, are separable from the rest"
+        )
+    raise UnboundedError(
+        f"No minimiser exists: {cause} by {listing(names)}, so the loss keeps falling as "
+        "coefficients grow without bound. Add a regularizer, such as `regularizer: l2`, that "
+        "covers these columns."
+    )
+
+
+def _free_direction(problem: Problem, has_intercept: bool, budget: Budget) -> Array | None:
+    from scipy import sparse
+    from scipy.optimize import linprog
+
+    columns, terms = movable_columns(problem), problem.terms
+    sides = [free_side(term) for term in terms]
+    n_blocks = len(problem.blocks)
+    pairs = zip(problem.blocks, sides, strict=False)
+    gain = sum(block.operator.adjoint(side) for block, side in pairs)[columns] / problem.n_rows
+    cost = np.where(has_intercept & (columns == problem.width - 1), 1e-3, 1.0)
+    included = [np.full(len(side), j >= n_blocks) for j, side in enumerate(sides)]
+    # Rows of Gd ≤ 0, beginning with the demand that rows gain one on average.
+    limits = [sparse.csr_array(-gain[None, :])]
+
+    def include(j: int, rows: Indices) -> None:
+        operator, side = terms[j].operator, sides[j][rows]
+        taken = (
+            operator.to_sparse()[rows][:, columns]
+            if j >= n_blocks
+            else sparse.csr_array(operator.take(rows, columns))
+        )
+        taken = sparse.diags_array(1 / np.maximum(operator.row_norms[rows], 1e-300)) @ taken
+        limits.extend([-taken[side >= 0], taken[side <= 0]])
+        included[j][rows] = True
+
+    for j in range(n_blocks, len(terms)):
+        include(j, np.arange(len(sides[j])))
+    while not budget.spent:
+        matrix = sparse.vstack(limits, format="csr")
+        bound = np.append(-1.0, np.zeros(matrix.shape[0] - 1))
+        options = {"time_limit": budget.seconds_allowed, "primal_feasibility_tolerance": 1e-10}
+        result = linprog(np.tile(cost, 2), sparse.hstack([matrix, -matrix]), bound, options=options)
+        if result.status == 2:
+            return None
+        if result.status != 0:
+            break
+        direction = np.zeros(problem.width)
+        direction[columns] = result.x[: len(columns)] - result.x[len(columns) :]
+        size, grew = float(np.linalg.norm(direction)), False
+        for j, (term, side) in enumerate(zip(terms, sides, strict=True)):
+            change = term.operator.apply(direction)
+            harm = np.where(side == 0, np.abs(change), -side * change)
+            broken = np.flatnonzero(harm > 1e-11 * size * term.operator.row_norms)
+            if included[j][broken].any():
+                raise Undecided
+            if len(broken):
+                most = max(4 * len(columns), 200) // n_blocks + 1
+                include(j, broken[np.argsort(-harm[broken])[:most]])
+                grew = True
+        if not grew:
+            return direction
+    raise Undecided

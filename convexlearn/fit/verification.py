@@ -1,0 +1,77 @@
+"""Recomputing a saved model's certificate from its coefficients, its duals and the data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.certificate.existence import surely_attained
+from convexlearn.certificate.gap import certify
+from convexlearn.errors import DataError, listing
+from convexlearn.fit.task import Task
+from convexlearn.model.record import Record
+from convexlearn.model.result import Status
+from convexlearn.problem.terms import Problem, Solution
+
+
+@dataclass(frozen=True)
+class Verification:
+    status: Status
+    objective: float
+    lower_bound: float
+    gap: float
+    violation: float
+    tolerance: float
+
+
+def duals_by_origin(problem: Problem, duals: list[Array]) -> dict[str, Array]:
+    """One vector for each key of the spec, so that the cut into row blocks is not kept."""
+    parts: dict[str, list[Array]] = {}
+    for term, alpha in zip(problem.terms, duals, strict=True):
+        parts.setdefault(term.origin, []).append(alpha)
+    return {origin: np.concatenate(its_parts) for origin, its_parts in parts.items()}
+
+
+def _duals_by_term(problem: Problem, saved: dict[str, Array]) -> list[Array]:
+    """Zero where the saved duals do not fit. Any guess gives a valid bound, only a weaker one."""
+    duals = problem.zero_solution().duals
+    for origin, alpha in saved.items():
+        its_terms = [j for j, term in enumerate(problem.terms) if term.origin == origin]
+        ends = np.cumsum([len(duals[j]) for j in its_terms])
+        if its_terms and ends[-1] == len(alpha):
+            for j, part in zip(its_terms, np.split(alpha, ends[:-1]), strict=True):
+                duals[j] = part
+    return duals
+
+
+def verify_model(model: Record, task: Task) -> Verification:
+    _check_same_shape(model, task)
+    problem, tolerance = task.problem, task.spec.solve.tolerance
+    w = task.coordinates.from_user(model.coef, model.intercept)
+    with np.errstate(all="ignore"):
+        found = certify(problem, Solution(w, _duals_by_term(problem, model.duals)))
+        # Ruling separation out can take a linear program; then the model's own finding stands.
+        attained = model.result.status == "optimal" and model.spec == task.spec
+        proved = found.proves(tolerance) and (
+            attained or surely_attained(problem, found.solution.duals)
+        )
+    status: Status = "optimal" if proved else "inaccurate"
+    return Verification(
+        status, found.objective, found.lower_bound, found.gap, found.violation, tolerance
+    )
+
+
+def _check_same_shape(model: Record, task: Task) -> None:
+    ours, theirs = model.features.names, task.features.names
+    if ours != theirs:
+        difference = f"it has the features {listing(ours)}, and they give {listing(theirs)}"
+    elif model.classes != task.classes:
+        difference = "the classes differ"
+    elif model.intercept != 0 and not task.spec.intercept:
+        difference = "it has an intercept, and the spec has none"
+    else:
+        return
+    raise DataError(
+        f"The model does not belong to this spec and its data: {difference}. "
+        "Give the spec and the data that it was fitted with."
+    )

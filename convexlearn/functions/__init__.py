@@ -1,0 +1,1 @@
+"""Convex functions of a vector: what losses, regularizers and constraints are made of."""

@@ -1,0 +1,92 @@
+"""Vectors of affine expressions Mx + c, kept as triplets, for writing conic descriptions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise, Indices
+
+
+@dataclass(frozen=True)
+class Affine:
+    """Entry i is constant[i] plus values[k]·x[columns[k]] for every k with rows[k] = i."""
+
+    rows: Indices
+    columns: Indices
+    values: Array
+    constant: Array
+
+    # Makes `array * affine` call our __rmul__, not numpy's elementwise loop.
+    __array_ufunc__ = None
+
+    @staticmethod
+    def of_variables(first: int, unit: Array) -> Affine:
+        """Consecutive variables from number `first`, each multiplied by its unit."""
+        rows = np.arange(len(unit))
+        return Affine(rows, rows + first, unit, np.zeros(len(unit)))
+
+    @staticmethod
+    def of_constants(constant: Array) -> Affine:
+        none = np.zeros(0, np.intp)
+        return Affine(none, none, np.zeros(0), constant)
+
+    def __len__(self) -> int:
+        return len(self.constant)
+
+    def __add__(self, other: Affine | Entrywise) -> Affine:
+        if not isinstance(other, Affine):
+            return replace(self, constant=self.constant + other)
+        size = max(len(self), len(other))
+        left, right = self._repeated(size), other._repeated(size)
+        return Affine(
+            np.concatenate([left.rows, right.rows]),
+            np.concatenate([left.columns, right.columns]),
+            np.concatenate([left.values, right.values]),
+            left.constant + right.constant,
+        )
+
+    def __mul__(self, factor: Entrywise) -> Affine:
+        each = np.broadcast_to(factor, len(self))
+        return replace(self, values=self.values * each[self.rows], constant=self.constant * each)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Affine:
+        return self * -1.0
+
+    def __sub__(self, other: Affine | Entrywise) -> Affine:
+        return self + (-other)
+
+    def __rsub__(self, other: Entrywise) -> Affine:
+        return -self + other
+
+    def sum(self) -> Affine:
+        return replace(
+            self, rows=np.zeros_like(self.rows), constant=self.constant.sum(keepdims=True)
+        )
+
+    def placed(self, positions: Indices, size: int) -> Affine:
+        """A vector of `size` entries that holds these at `positions` and zeros elsewhere."""
+        constant = np.zeros(size)
+        constant[positions] = self.constant
+        return replace(self, rows=positions[self.rows], constant=constant)
+
+    def magnitude(self) -> Array:
+        """Each entry's largest coefficient: its size when the variables are of size one."""
+        largest = np.zeros(len(self))
+        np.maximum.at(largest, self.rows, np.abs(self.values))
+        return largest
+
+    def _repeated(self, size: int) -> Affine:
+        """A single expression broadcast to `size` entries."""
+        if len(self) == size:
+            return self
+        return Affine(
+            np.repeat(np.arange(size), len(self.rows)),
+            np.tile(self.columns, size),
+            np.tile(self.values, size),
+            np.full(size, self.constant.item()),
+        )

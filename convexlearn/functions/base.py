@@ -1,0 +1,84 @@
+"""What solvers and the certificate may ask of a convex function f of a vector z.
+
+Every function is nonnegative, so the zero dual is always feasible and any dual may be shrunk
+towards it. The certificate relies on both.
+"""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise, Mask
+from convexlearn.functions.affine import Affine
+from convexlearn.functions.conic import ConicForm, Need
+
+
+class Face(NamedTuple):
+    """How f looks near a solution: entries `held` at a kink, which lies `at` some value, and on
+    the other entries its slope and curvature. These two are None where entries are coupled."""
+
+    held: Mask
+    at: Array
+    slope: Array | None = None
+    curvature: Array | None = None
+
+
+class Function(ABC):
+    """The defaults describe a function whose conjugate lives on the box `dual_box()`."""
+
+    # What the conic description needs beyond a linear program; None where there is no description.
+    needs: frozenset[Need] | None
+    # Has `derivatives`: a sum over entries, with a continuous slope.
+    smooth: bool = False
+    # Is an indicator: zero on a set, which `excess` measures the distance from.
+    is_constraint: bool = False
+    # False where f may approach its infimum without reaching it, as the logistic loss does.
+    attains_minimum: bool = True
+
+    @abstractmethod
+    def value(self, z: Array) -> float:
+        """f(z), leaving out any constraint."""
+
+    @abstractmethod
+    def conjugate(self, alpha: Array) -> float:
+        """f*(α) = sup α'z − f(z), for α inside the domain."""
+
+    @abstractmethod
+    def dual_box(self) -> tuple[Entrywise, Entrywise]:
+        """The smallest box around the conjugate's domain. A side is 0 exactly where z can run
+        off in that direction at no cost."""
+
+    @abstractmethod
+    def describe(self, form: ConicForm, z: Affine) -> None:
+        """Write f(z) into `form`."""
+
+    @abstractmethod
+    def face(self, z: Array, alpha: Array, ratio: Entrywise) -> Face:
+        """The face that a nearly optimal pair lies on. `ratio` is the natural size of α over
+        that of z, which weighs the two sides of each complementarity condition."""
+
+    def derivatives(self, z: Array) -> tuple[Array, Array]:
+        """Each entry's slope and curvature."""
+        raise NotImplementedError(f"{type(self).__name__} is not smooth")
+
+    def excess(self, z: Array) -> Array:
+        """How far z breaks the constraint: one number for each entry, or one for all."""
+        raise NotImplementedError(f"{type(self).__name__} is not a constraint")
+
+    def clip(self, alpha: Array) -> Array:
+        """A nearby point of the conjugate's domain."""
+        lower, upper = self.dual_box()
+        return np.minimum(np.maximum(alpha, lower), upper)
+
+    def overshoot(self, alpha: Array) -> float:
+        """What α must be divided by to enter the domain, as far as dividing can help."""
+        inside = self.clip(alpha)
+        moved = (inside != alpha) & (inside != 0)
+        return float(np.max(alpha[moved] / inside[moved], initial=1.0))
+
+    def room(self, alpha: Array, share: float, objective: float) -> Array:
+        """How far each entry of α can move while the lower bound loses about `share` of the
+        objective. A side of the domain away from zero gives a little, as shrinking undoes that."""
+        lower, upper = self.dual_box()
+        return np.minimum(alpha - (1 + share) * lower, (1 + share) * upper - alpha)

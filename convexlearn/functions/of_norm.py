@@ -1,0 +1,90 @@
+"""The three uses of a norm.
+
+| function     | conjugate                  |
+|--------------|----------------------------|
+| β‖z‖         | the constraint ‖α‖* ≤ β    |
+| (β/2)‖z‖²    | ‖α‖*² / 2β                 |
+| ‖z‖ ≤ radius | radius·‖α‖*                |
+
+`scaled`, `squared` and `ball` return the piecewise form where there is one, so that solvers see it.
+"""
+
+import math
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise
+from convexlearn.functions.affine import Affine
+from convexlearn.functions.base import Face, Function
+from convexlearn.functions.conic import ConicForm
+from convexlearn.functions.norms import GroupNorm, MaxNorm, Norm, SumNorm, typical
+from convexlearn.functions.piecewise import Piece, Piecewise, at_least, at_most, equal_to
+
+
+class OfNorm(Function):
+    """g(‖z‖), where `outer` is g as a piecewise function of one nonnegative number."""
+
+    def __init__(self, norm: Norm, outer: Piecewise) -> None:
+        self.norm, self.outer = norm, outer
+        self.needs = norm.needs | (outer.needs or frozenset())
+        self.is_constraint = outer.is_constraint
+        # The radius of the conjugate's domain: β for β‖z‖, otherwise infinite.
+        self._reach = float(outer.pieces[0].upper)
+
+    def value(self, z: Array) -> float:
+        return self.outer.value(np.array([self.norm.value(z)]))
+
+    def excess(self, z: Array) -> Array:
+        return self.outer.excess(np.array([self.norm.value(z)]))
+
+    def conjugate(self, alpha: Array) -> float:
+        return self.outer.conjugate(np.array([self.norm.dual(alpha)]))
+
+    def dual_box(self) -> tuple[Entrywise, Entrywise]:
+        return -self._reach, self._reach
+
+    def clip(self, alpha: Array) -> Array:
+        return alpha / np.maximum(self.norm.dual_parts(alpha) / self._reach, 1.0)
+
+    def room(self, alpha: Array, share: float, objective: float) -> Array:
+        # Below the largest group there is free room. Raising the largest by a fraction costs
+        # that fraction of about α'z, which the objective bounds.
+        return (1 + share) * self._level(alpha) - self.norm.dual_parts(alpha)
+
+    def face(self, z: Array, alpha: Array, ratio: Entrywise) -> Face:
+        vanishing = self.norm.dual_parts(alpha + ratio * z) < self._level(alpha)
+        return Face(vanishing, np.zeros_like(z))
+
+    def _level(self, alpha: Array) -> float:
+        """The dual norm that a group must reach before its entries leave zero."""
+        return self._reach if math.isfinite(self._reach) else self.norm.dual(alpha)
+
+    def describe(self, form: ConicForm, z: Affine) -> None:
+        length = self.norm.epigraph(form, z)
+        if math.isfinite(self._reach):
+            form.add_linear(length * self._reach)
+        elif self.is_constraint:
+            self.outer.describe(form, length)
+        else:
+            t = form.variable(typical(z.magnitude()))
+            form.nonnegative(t - length)
+            self.outer.describe(form, t)
+
+
+def scaled(norm: Norm, strength: float) -> Function:
+    absolute = Piecewise(Piece(-strength, strength))
+    return absolute if isinstance(norm, SumNorm) else OfNorm(norm, absolute)
+
+
+def squared(norm: Norm, strength: float, size: int) -> Function:
+    square = Piecewise(Piece(softness=1 / strength))
+    euclidean = size == 1 or (isinstance(norm, GroupNorm) and len(norm.sizes) == 1)
+    return square if euclidean else OfNorm(norm, square)
+
+
+def ball(norm: Norm, radius: float) -> Function:
+    if radius == 0:
+        return Piecewise(equal_to(0.0))
+    if isinstance(norm, MaxNorm):
+        return Piecewise(at_most(radius), at_least(-radius))
+    return OfNorm(norm, Piecewise(at_most(radius)))

@@ -1,0 +1,182 @@
+"""Separable piecewise linear-quadratic functions, as a sum of pieces
+
+    max over lower ≤ u ≤ upper of  u·r − ½·softness·u²,      r = sign·z − kink.
+
+| piece                 | lower, upper | softness |
+|-----------------------|--------------|----------|
+| absolute value, l1    | −1, 1        | 0        |
+| hinge                 | 0, 1         | 0        |
+| Huber                 | −δ, δ        | 1        |
+| square, l2            | −∞, ∞        | 1        |
+| the constraint r ≤ 0  | 0, ∞         | 0        |
+| the constraint r = 0  | −∞, ∞        | 0        |
+
+The dual of the function is α = Σ sign·u. Where there are two pieces, one rises to the right and
+the other to the left, both with lower = 0, so that α splits between them in one way only.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise
+from convexlearn.functions.affine import Affine
+from convexlearn.functions.base import Face, Function
+from convexlearn.functions.conic import ConicForm
+
+
+def _first(values: Entrywise) -> float:
+    return values.item(0) if isinstance(values, np.ndarray) else values
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Its interval is finite, [0, ∞) or the whole line, and of one kind for every entry."""
+
+    lower: Entrywise = -math.inf
+    upper: Entrywise = math.inf
+    softness: Entrywise = 0.0
+    kink: Entrywise = 0.0
+    sign: Entrywise = 1.0
+
+    @cached_property
+    def sides(self) -> int:
+        """How many ends of the interval are finite."""
+        return math.isfinite(_first(self.lower)) + math.isfinite(_first(self.upper))
+
+    @cached_property
+    def curved(self) -> bool:
+        return _first(self.softness) > 0
+
+    @property
+    def hard(self) -> bool:
+        return self.sides < 2 and not self.curved
+
+    def times(self, weight: Entrywise) -> Piece:
+        return replace(
+            self,
+            lower=self.lower * weight if self.sides == 2 else self.lower,
+            upper=self.upper * weight if self.sides == 2 else self.upper,
+            softness=self.softness / weight if self.curved else 0.0,
+        )
+
+    def residual(self, z: Array) -> Array:
+        return self.sign * z - self.kink
+
+    def clip(self, u: Array) -> Array:
+        return np.minimum(np.maximum(u, self.lower), self.upper) if self.sides else u
+
+    def value(self, r: Array) -> float:
+        if self.curved:
+            u = self.clip(r / self.softness)
+            return float(u @ (r - 0.5 * self.softness * u))
+        return 0.0 if self.hard else float(np.maximum(self.lower * r, self.upper * r).sum())
+
+
+class Piecewise(Function):
+    def __init__(self, *pieces: Piece, weight: Entrywise | None = None) -> None:
+        self.pieces = pieces if weight is None else tuple(p.times(weight) for p in pieces)
+        self.needs = frozenset({"quadratic"} if any(p.curved for p in pieces) else ())
+        self.smooth = all(p.curved for p in pieces)
+        self.is_constraint = all(p.hard for p in pieces)
+
+    def value(self, z: Array) -> float:
+        return sum(p.value(p.residual(z)) for p in self.pieces)
+
+    def conjugate(self, alpha: Array) -> float:
+        total = 0.0
+        for p in self.pieces:
+            u = p.clip(p.sign * alpha)
+            total += float(np.sum(u * (p.kink + 0.5 * p.softness * u)))
+        return total
+
+    def dual_box(self) -> tuple[Entrywise, Entrywise]:
+        return self._box
+
+    @cached_property
+    def _box(self) -> tuple[Entrywise, Entrywise]:
+        ends = [(p.sign * p.lower, p.sign * p.upper) for p in self.pieces]
+        return sum(np.minimum(*pair) for pair in ends), sum(np.maximum(*pair) for pair in ends)
+
+    def derivatives(self, z: Array) -> tuple[Array, Array]:
+        slope, curvature = np.zeros_like(z), np.zeros_like(z)
+        for p in self.pieces:
+            free = p.residual(z) / p.softness
+            u = p.clip(free)
+            slope += p.sign * u
+            curvature += (u == free) / p.softness
+        return slope, curvature
+
+    def excess(self, z: Array) -> Array:
+        residuals = [(p, p.residual(z)) for p in self.pieces]
+        return np.max([np.maximum(r, 0) if p.sides else np.abs(r) for p, r in residuals], axis=0)
+
+    def confine(self, z: Array) -> Array:
+        """The nearest point that meets this constraint exactly."""
+        for p in self.pieces:
+            z = np.where((p.residual(z) > 0) | (p.sides == 0), p.sign * p.kink, z)
+        return z
+
+    def room(self, alpha: Array, share: float, objective: float) -> Array:
+        room = super().room(alpha, share, objective)
+        if self.smooth:
+            return np.minimum(room, np.sqrt(share * objective / self.pieces[0].softness))
+        # Between two pieces α = 0 is a corner of the conjugate, and leaving it has a cost.
+        return np.minimum(room, np.abs(alpha)) if len(self.pieces) > 1 else room
+
+    def face(self, z: Array, alpha: Array, ratio: Entrywise) -> Face:
+        held, at = np.zeros(len(z), bool), np.zeros_like(z)
+        if self.smooth:
+            return Face(held, at, *self.derivatives(z))
+        slope = np.zeros_like(z)
+        for p in self.pieces:
+            trial = p.clip(p.sign * alpha) + ratio * p.residual(z)
+            u = p.clip(trial)
+            slope += p.sign * u
+            at = np.where(u == trial, p.sign * p.kink, at)
+            held |= u == trial
+        return Face(held, at, slope, np.zeros_like(z))
+
+    def describe(self, form: ConicForm, z: Affine) -> None:
+        for p in self.pieces:
+            r = z * p.sign - p.kink
+            if p.curved and p.sides == 0:
+                form.add_squares(r, 1 / p.softness)
+                continue
+            if p.curved:
+                smoothed = form.variable(z.magnitude())
+                form.add_squares(smoothed, 1 / p.softness)
+                r = r - smoothed
+            if p.sides == 0:
+                form.zero(r)
+            elif p.sides == 1:
+                form.nonnegative(-r)
+            else:
+                # r = above − below. Naming only `above` keeps the data in one row per entry.
+                above = form.variable(z.magnitude())
+                form.nonnegative(above)
+                form.nonnegative(above - r)
+                form.add_linear(above * p.upper - (above - r) * p.lower)
+
+
+def as_quadratic(function: Function) -> Piece | None:
+    """The one piece of a function that is a weighted sum of squares."""
+    if isinstance(function, Piecewise) and function.smooth and function.pieces[0].sides == 0:
+        return function.pieces[0]
+    return None
+
+
+def at_most(bound: float) -> Piece:
+    return Piece(lower=0.0, kink=bound)
+
+
+def at_least(bound: float) -> Piece:
+    return Piece(lower=0.0, kink=-bound, sign=-1.0)
+
+
+def equal_to(value: float) -> Piece:
+    return Piece(kink=value)

@@ -1,0 +1,80 @@
+"""Weighted sums of a smooth curve over examples:  f(z) = Σ cᵢ·ℓ(zᵢ, yᵢ),  f*(α) = Σ cᵢ·ℓ*(αᵢ/cᵢ)."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise
+from convexlearn.functions.affine import Affine
+from convexlearn.functions.base import Face, Function
+from convexlearn.functions.conic import ConicForm, Need
+
+
+class Curve(ABC):
+    """A nonnegative convex function ℓ(z, y) of one score, applied entry by entry."""
+
+    needs: frozenset[Need] | None = frozenset({"exponential"})
+    attains_minimum = False
+    # That of the power cones in its description, if it has any.
+    exponent: float | None = None
+
+    @abstractmethod
+    def value(self, z: Array, y: Array) -> Array: ...
+
+    @abstractmethod
+    def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
+        """Slope and curvature in z."""
+
+    @abstractmethod
+    def conjugate(self, a: Array, y: Array) -> Array:
+        """ℓ*(a, y), finite on the whole of `slopes(y)`."""
+
+    @abstractmethod
+    def slopes(self, y: Array) -> tuple[Entrywise, Entrywise]:
+        """The interval that the slope lies in."""
+
+    @abstractmethod
+    def epigraph(self, form: ConicForm, z: Affine, y: Array) -> Affine:
+        """An expression whose least value under the cones added to `form` is ℓ(z, y)."""
+
+
+class CurveSum(Function):
+    smooth = True
+
+    def __init__(self, curve: Curve, y: Array, weight: Entrywise) -> None:
+        self.curve, self.y, self.weight = curve, y, weight
+        self.needs = curve.needs
+        self.attains_minimum = curve.attains_minimum
+
+    def value(self, z: Array) -> float:
+        with np.errstate(over="ignore"):
+            return float(np.sum(self.weight * self.curve.value(z, self.y)))
+
+    def derivatives(self, z: Array) -> tuple[Array, Array]:
+        slope, curvature = self.curve.derivatives(z, self.y)
+        return self.weight * slope, self.weight * curvature
+
+    def conjugate(self, alpha: Array) -> float:
+        # Dividing by the weight can round a point on the boundary to just outside.
+        a = np.clip(alpha / self.weight, *self.curve.slopes(self.y))
+        return float(np.sum(self.weight * self.curve.conjugate(a, self.y)))
+
+    def dual_box(self) -> tuple[Entrywise, Entrywise]:
+        lower, upper = self.curve.slopes(self.y)
+        return self.weight * lower, self.weight * upper
+
+    def face(self, z: Array, alpha: Array, ratio: Entrywise) -> Face:
+        return Face(np.zeros(len(z), bool), np.zeros_like(z), *self.derivatives(z))
+
+    def describe(self, form: ConicForm, z: Affine) -> None:
+        form.add_linear(self.curve.epigraph(form, z, self.y) * self.weight)
+
+
+def xlogx(x: Array) -> Array:
+    """x·log x, with 0·log 0 = 0."""
+    return x * np.log(np.where(x > 0, x, 1.0))
+
+
+def sigmoid(z: Array) -> Array:
+    small = np.exp(-np.abs(z))
+    return np.where(z >= 0, 1.0, small) / (1 + small)

@@ -1,0 +1,38 @@
+"""The losses. To add one, write its file and name its class in the registration below."""
+
+from convexlearn.component import Registry
+from convexlearn.losses.base import Loss
+from convexlearn.losses.exponential import Exponential
+from convexlearn.losses.hinge import HardMargin, Hinge, SquaredHinge
+from convexlearn.losses.huber import Huber
+from convexlearn.losses.log_link import Gamma, Poisson
+from convexlearn.losses.logistic import Logistic
+from convexlearn.losses.matching import Matching
+from convexlearn.losses.med import MED
+from convexlearn.losses.pinball import Absolute, EpsilonInsensitive, Quantile
+from convexlearn.losses.power import Power
+from convexlearn.losses.squared import Squared
+from convexlearn.losses.whole import Exact, Minimax, ResidualNorm
+from convexlearn.traps import NOT_CONVEX
+
+LOSSES = Registry[Loss]("loss", NOT_CONVEX)
+LOSSES.register(
+    Squared,
+    Absolute,
+    Quantile,
+    Huber,
+    EpsilonInsensitive,
+    Power,
+    Minimax,
+    ResidualNorm,
+    Exact,
+    Hinge,
+    SquaredHinge,
+    HardMargin,
+    Logistic,
+    Exponential,
+    MED,
+    Poisson,
+    Gamma,
+    Matching,
+)

@@ -1,0 +1,93 @@
+"""What a loss tells the compiler, and the two large families: residual and margin losses."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise
+from convexlearn.component import Summand, invalid
+from convexlearn.functions.base import Function
+
+
+class Loss(Summand):
+    """A convex function of the scores z, given the targets y."""
+
+    reduction: Literal["sum", "mean"] = "sum"
+
+    # Whether the target must be two classes.
+    classifies: ClassVar[bool] = False
+    # False for a loss over all examples at once, which takes no weights but zero and one.
+    sums_over_rows: ClassVar[bool] = True
+    # The transfer that this loss is the matching loss of, if any.
+    matches: ClassVar[str | None] = None
+
+    @abstractmethod
+    def function(self, y: Array, weight: Entrywise) -> Function:
+        """The weighted loss of these rows, as a function of z − anchor(y)."""
+
+    def anchor(self, y: Array) -> Entrywise:
+        """Where each score is measured from. Subtracting it once keeps large targets accurate."""
+        return 0.0
+
+    def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:
+        """A good constant score, from which solvers start."""
+        return 0.0
+
+    def unit(self, z: Array, y: Array) -> float:
+        """The size of a change in score that matters, given the starting z − anchor(y)."""
+        return 1.0
+
+    def target_range(self) -> tuple[float, float]:
+        """The closed interval that targets must lie in."""
+        return -np.inf, np.inf
+
+    def class_codes(self) -> tuple[float, float] | None:
+        """The targets that stand for the negative and positive class; None if it takes none."""
+        return -1.0, 1.0
+
+    def mean(self, z: Array) -> Array:
+        """The prediction for a real target: the transfer of the score."""
+        return z
+
+    def log_odds(self, z: Array) -> Array | None:
+        """The log odds of the positive class, for a loss that models them."""
+        return None
+
+    @classmethod
+    def expand(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping) or "transfer" not in given:
+            return given
+        if "transfer" in cls.model_fields:
+            return given
+        transfer = given["transfer"]
+        if transfer == (cls.matches or "identity"):
+            return {key: value for key, value in given.items() if key != "transfer"}
+        raise invalid(
+            f"The transfer {transfer!r} does not match the {cls.model_fields['type'].default} "
+            "loss. Such a pair is in general not convex: sigmoid with squared error can have "
+            "exponentially many local minima. The nearest convex choice is "
+            f"`loss: {{type: matching, transfer: {transfer}}}`.",
+            "transfer",
+        )
+
+
+class ResidualLoss(Loss):
+    """A function of the residual r = z − y."""
+
+    def anchor(self, y: Array) -> Entrywise:
+        return y
+
+    def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:
+        return float(np.partition(y - offset, len(y) // 2)[len(y) // 2])
+
+    def unit(self, z: Array, y: Array) -> float:
+        spread, size = float(np.abs(z).mean()), float(np.abs(y).max())
+        return spread if spread > 1e-15 * size else size or 1.0
+
+
+class MarginLoss(Loss):
+    """A function of the margin m = y·z, with y in {−1, +1}."""
+
+    classifies = True

@@ -1,0 +1,44 @@
+"""Losses on the shortfall of the margin, 1 − m = −y·z + 1."""
+
+from typing import Literal
+
+from convexlearn.arrays import Array, Entrywise
+from convexlearn.functions.base import Function
+from convexlearn.functions.piecewise import Piece, Piecewise
+from convexlearn.losses.base import MarginLoss
+
+
+class Hinge(MarginLoss):
+    """With `l2` of strength β, the support vector machine with C = 1/β."""
+
+    type: Literal["hinge"] = "hinge"
+
+    def function(self, y: Array, weight: Entrywise) -> Function:
+        return Piecewise(Piece(0.0, 1.0, kink=-1.0, sign=-y), weight=weight)
+
+    def formula(self) -> str:
+        return "max(0, 1 − m)"
+
+
+class SquaredHinge(MarginLoss):
+    """The square of the hinge loss."""
+
+    type: Literal["squared_hinge"] = "squared_hinge"
+
+    def function(self, y: Array, weight: Entrywise) -> Function:
+        return Piecewise(Piece(0.0, softness=0.5, kink=-1.0, sign=-y), weight=weight)
+
+    def formula(self) -> str:
+        return "max(0, 1 − m)²"
+
+
+class HardMargin(MarginLoss):
+    """Every margin must reach one. With no regularizer, a test of separability."""
+
+    type: Literal["hard_margin"] = "hard_margin"
+
+    def function(self, y: Array, weight: Entrywise) -> Function:
+        return Piecewise(Piece(0.0, kink=-1.0, sign=-y))
+
+    def formula(self) -> str:
+        return "m ≥ 1"

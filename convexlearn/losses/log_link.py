@@ -1,0 +1,116 @@
+"""Poisson and gamma regression, in t = z − log y, where both are multiples of e^(±t) ∓ t − 1."""
+
+from typing import Literal
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise
+from convexlearn.functions.affine import Affine
+from convexlearn.functions.base import Function
+from convexlearn.functions.conic import ConicForm
+from convexlearn.functions.smooth import Curve, CurveSum, xlogx
+from convexlearn.losses.base import Loss
+
+
+class _LogLink(Loss):
+    def anchor(self, y: Array) -> Entrywise:
+        return np.log(_size(y))
+
+    def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:
+        highest = float(np.max(offset))
+        total, exposure = float(weight @ y), float(np.sum(weight * np.exp(offset - highest)))
+        return (float(np.log(total / exposure)) if total > 0 else 0.0) - highest
+
+    def class_codes(self) -> None:
+        return None
+
+    def mean(self, z: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return np.exp(z)
+
+
+class Poisson(_LogLink):
+    """Half the Poisson deviance, for counts and rates. The prediction is exp(z)."""
+
+    type: Literal["poisson"] = "poisson"
+    matches = "exp"
+
+    def function(self, y: Array, weight: Entrywise) -> Function:
+        return CurveSum(_PoissonCurve(), y, weight)
+
+    def target_range(self) -> tuple[float, float]:
+        return 0.0, np.inf
+
+    def formula(self) -> str:
+        return "(exp(z) − y − y·z + y·log y)"
+
+
+class Gamma(_LogLink):
+    """Half the gamma deviance, for positive amounts. The prediction is exp(z)."""
+
+    type: Literal["gamma"] = "gamma"
+    matches = "exp"
+
+    def function(self, y: Array, weight: Entrywise) -> Function:
+        return CurveSum(_GammaCurve(), y, weight)
+
+    def target_range(self) -> tuple[float, float]:
+        return float(np.finfo(float).tiny), np.inf
+
+    def formula(self) -> str:
+        return "(y·exp(−z) + z − log y − 1)"
+
+
+def _size(y: Array) -> Array:
+    """What exp(z) is measured against: y, or for a zero count one."""
+    return np.where(y > 0, y, 1.0)
+
+
+class _PoissonCurve(Curve):
+    """y·(eᵗ − t − 1), or eᵗ where y = 0."""
+
+    def value(self, z: Array, y: Array) -> Array:
+        return np.where(y > 0, _size(y) * (np.expm1(z) - z), np.exp(z))
+
+    def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
+        mean = _size(y) * np.exp(z)
+        return mean - y, mean
+
+    def conjugate(self, a: Array, y: Array) -> Array:
+        return np.where(y > 0, y * _excess_entropy(a / _size(y)), xlogx(a) - a)
+
+    def slopes(self, y: Array) -> tuple[Entrywise, Entrywise]:
+        return -y, np.inf
+
+    def epigraph(self, form: ConicForm, z: Affine, y: Array) -> Affine:
+        loss = form.variable(np.ones(len(y)))
+        form.exponential(z, loss + (z + 1.0) * np.sign(y))
+        return loss * _size(y)
+
+
+class _GammaCurve(Curve):
+    """e⁻ᵗ + t − 1."""
+
+    attains_minimum = True
+
+    def value(self, z: Array, y: Array) -> Array:
+        return np.expm1(-z) + z
+
+    def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
+        return -np.expm1(-z), np.exp(-z)
+
+    def conjugate(self, a: Array, y: Array) -> Array:
+        return _excess_entropy(-a)
+
+    def slopes(self, y: Array) -> tuple[Entrywise, Entrywise]:
+        return -np.inf, 1.0
+
+    def epigraph(self, form: ConicForm, z: Affine, y: Array) -> Affine:
+        loss = form.variable(np.ones(len(y)))
+        form.exponential(-z, loss - z + 1.0)
+        return loss
+
+
+def _excess_entropy(a: Array) -> Array:
+    """(1 + a)·log(1 + a) − a, the conjugate of eᵗ − t − 1, for a ≥ −1."""
+    return (1 + a) * np.log1p(np.where(a > -1, a, 0.0)) - a

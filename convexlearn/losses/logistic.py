@@ -1,0 +1,75 @@
+"""The logistic loss log(1 + e⁻ᵐ), as the cross-entropy of a sigmoid with targets 0 and 1."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise
+from convexlearn.functions.affine import Affine
+from convexlearn.functions.base import Function
+from convexlearn.functions.conic import ConicForm
+from convexlearn.functions.smooth import Curve, CurveSum, xlogx
+from convexlearn.losses.base import MarginLoss
+
+
+class Logistic(MarginLoss):
+    """Logistic regression: the score is the log odds of the positive class."""
+
+    type: Literal["logistic"] = "logistic"
+    matches = "sigmoid"
+
+    def function(self, y: Array, weight: Entrywise) -> Function:
+        return CurveSum(CrossEntropy(), (1 + y) / 2, weight)
+
+    def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:
+        return average_log_odds((1 + y) / 2, weight) - float(np.mean(offset))
+
+    def log_odds(self, z: Array) -> Array:
+        return z
+
+    def formula(self) -> str:
+        return "log(1 + exp(−m))"
+
+
+def average_log_odds(y: Array, weight: Array) -> float:
+    positive, negative = float(weight @ y), float(weight @ (1 - y))
+    return math.log(positive / negative) if positive > 0 and negative > 0 else 0.0
+
+
+class CrossEntropy(Curve):
+    """log(1 + eᵗ) − y·t + y·log y + (1 − y)·log(1 − y), with t = gain·z and y in [0, 1]."""
+
+    def __init__(self, gain: float = 1.0, soft: bool = False) -> None:
+        self.gain = gain
+        self.soft = soft
+
+    def _entropy(self, y: Array) -> Entrywise:
+        return -xlogx(y) - xlogx(1 - y) if self.soft else 0.0
+
+    def value(self, z: Array, y: Array) -> Array:
+        t = self.gain * z
+        return np.log1p(np.exp(-np.abs(t))) + ((t > 0) - y) * t - self._entropy(y)
+
+    def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
+        # Built on the smaller of the two probabilities, so that tiny slopes keep their digits.
+        odds = np.exp(-self.gain * np.abs(z))
+        rare = odds / (1 + odds)
+        slope = (~np.signbit(z) - y) - np.copysign(rare, z)
+        return self.gain * slope, self.gain**2 * rare * (1 - rare)
+
+    def conjugate(self, a: Array, y: Array) -> Array:
+        a = a / self.gain
+        return xlogx(y + a) + xlogx(1 - y - a) + self._entropy(y)
+
+    def slopes(self, y: Array) -> tuple[Entrywise, Entrywise]:
+        return -self.gain * y, self.gain * (1 - y)
+
+    def epigraph(self, form: ConicForm, z: Affine, y: Array) -> Affine:
+        # log(1 + eˢ) ≤ b is e⁻ᵇ + eˢ⁻ᵇ ≤ 1. Take s = ±t, whichever a good fit makes negative.
+        side = np.where(y > 0.5, -1.0, 1.0)
+        s = z * (self.gain * side)
+        bound, share = form.variable(np.ones(len(y))), form.variable(np.ones(len(y)))
+        form.exponential(-bound, share)
+        form.exponential(s - bound, 1.0 - share)
+        return bound - s * np.minimum(y, 1 - y) - self._entropy(y)

@@ -1,0 +1,144 @@
+"""The matching loss of a transfer f = F′:  F(z) + F*(y) − z·y.
+
+It is the one loss that stays convex in z when the prediction is f(z). Each named transfer is
+another loss in disguise, to which the work is passed.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import PlainSerializer, PlainValidator, model_validator
+from pydantic.json_schema import SkipJsonSchema
+
+from convexlearn.arrays import Array, Entrywise
+from convexlearn.component import invalid
+from convexlearn.errors import suggest
+from convexlearn.functions.base import Function
+from convexlearn.functions.smooth import CurveSum, sigmoid
+from convexlearn.losses.base import Loss
+from convexlearn.losses.log_link import Poisson
+from convexlearn.losses.logistic import CrossEntropy, average_log_odds
+from convexlearn.losses.own_transfer import OwnTransfer
+from convexlearn.losses.squared import Squared
+
+# What stands in a saved spec for a Python function.
+PYTHON_OBJECT = "<python>"
+
+
+class _Squashing(Loss):
+    """A sigmoid stretched to rise from `low` to 1 with slope (1 − low)²/4 at zero."""
+
+    type: str = "matching"
+    low: float
+
+    def _share(self, y: Array) -> Array:
+        return (y - self.low) / (1 - self.low)
+
+    def function(self, y: Array, weight: Entrywise) -> Function:
+        return CurveSum(CrossEntropy(gain=1 - self.low, soft=True), self._share(y), weight)
+
+    def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:
+        return average_log_odds(self._share(y), weight) / (1 - self.low) - float(np.mean(offset))
+
+    def target_range(self) -> tuple[float, float]:
+        return self.low, 1.0
+
+    def class_codes(self) -> tuple[float, float]:
+        return self.low, 1.0
+
+    def mean(self, z: Array) -> Array:
+        return self.low + (1 - self.low) * sigmoid(self.log_odds(z))
+
+    def log_odds(self, z: Array) -> Array:
+        return (1 - self.low) * z
+
+
+_NAMED: dict[str, Callable[[], Loss]] = {
+    "identity": Squared,
+    "exp": Poisson,
+    "sigmoid": lambda: _Squashing(low=0.0),
+    "tanh": lambda: _Squashing(low=-1.0),
+}
+
+
+def _transfer(given: Any) -> Any:
+    if callable(given) or (isinstance(given, str) and given in _NAMED):
+        return given
+    if given == "softmax":
+        raise invalid("The softmax transfer needs several outputs, which this version lacks.")
+    if given == PYTHON_OBJECT:
+        raise invalid(
+            "This transfer was a Python function, which files do not hold. "
+            "Supply the spec again, as in `cl.load(path, spec=spec)`."
+        )
+    raise invalid(f"Unknown transfer {given!r}. {suggest(str(given), _NAMED)}")
+
+
+_SAVED = PlainSerializer(lambda given: PYTHON_OBJECT if callable(given) else given)
+Elementwise = Callable[[Array], Array]
+
+
+class Matching(Loss):
+    """The convex loss for predicting through `transfer`. Targets may be soft.
+
+    In Python, `transfer` may be any increasing function of an array, with its integral as
+    `potential`.
+    """
+
+    type: Literal["matching"] = "matching"
+    transfer: Annotated[
+        str | Elementwise,
+        PlainValidator(
+            _transfer, json_schema_input_type=Literal["identity", "exp", "sigmoid", "tanh"]
+        ),
+        _SAVED,
+    ] = "identity"
+    potential: Annotated[SkipJsonSchema[Elementwise | None], _SAVED] = None
+    positional = ("transfer", "potential")
+
+    @model_validator(mode="after")
+    def _check_potential(self) -> "Matching":
+        if callable(self.transfer) != (self.potential is not None):
+            raise invalid(
+                "A transfer of your own needs its integral as `potential`; a named one takes none.",
+                "potential",
+            )
+        if isinstance(self._equivalent, OwnTransfer):
+            self._equivalent.check()
+        return self
+
+    @cached_property
+    def _equivalent(self) -> Loss:
+        if isinstance(self.transfer, str):
+            return _NAMED[self.transfer]()
+        return OwnTransfer(transfer=self.transfer, potential=self.potential)
+
+    def function(self, y: Array, weight: Entrywise) -> Function:
+        return self._equivalent.function(y, weight)
+
+    def anchor(self, y: Array) -> Entrywise:
+        return self._equivalent.anchor(y)
+
+    def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:
+        return self._equivalent.centre(y, weight, offset)
+
+    def unit(self, z: Array, y: Array) -> float:
+        return self._equivalent.unit(z, y)
+
+    def target_range(self) -> tuple[float, float]:
+        return self._equivalent.target_range()
+
+    def class_codes(self) -> tuple[float, float] | None:
+        return self._equivalent.class_codes()
+
+    def mean(self, z: Array) -> Array:
+        return self._equivalent.mean(z)
+
+    def log_odds(self, z: Array) -> Array | None:
+        return self._equivalent.log_odds(z)
+
+    def formula(self) -> str:
+        name = self.transfer if isinstance(self.transfer, str) else "your transfer"
+        return f"(F(z) + F*(y) − z·y, with F′ = {name})"

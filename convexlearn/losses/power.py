@@ -1,0 +1,72 @@
+"""The power loss |r|ᵖ/p, whose conjugate is |a|^q/q with 1/p + 1/q = 1."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import field_validator
+
+from convexlearn.arrays import Array, Entrywise
+from convexlearn.component import Number, invalid
+from convexlearn.functions.affine import Affine
+from convexlearn.functions.base import Function
+from convexlearn.functions.conic import ConicForm
+from convexlearn.functions.smooth import Curve, CurveSum
+from convexlearn.losses.base import ResidualLoss
+from convexlearn.losses.pinball import Absolute
+from convexlearn.losses.squared import Squared
+
+
+class Power(ResidualLoss):
+    """The residual's size to the power `p`, from absolute (1) through squared (2) and beyond."""
+
+    type: Literal["power"] = "power"
+    p: Number
+    positional = ("p",)
+
+    @field_validator("p")
+    @classmethod
+    def _convex(cls, p: float) -> float:
+        if p < 1:
+            raise invalid(
+                f"|r|^p is not convex for p = {p:g}: it has a local minimum wherever the fit "
+                "passes through enough points. The nearest convex choice is p = 1, `absolute`."
+            )
+        return p
+
+    def function(self, y: Array, weight: Entrywise) -> Function:
+        if self.p in (1, 2):
+            return (Absolute() if self.p == 1 else Squared()).function(y, weight)
+        return CurveSum(_PowerCurve(self.p), y, weight)
+
+    def formula(self) -> str:
+        return f"|r|^{self.p:g} / {self.p:g}"
+
+
+class _PowerCurve(Curve):
+    needs = frozenset({"power"})
+    attains_minimum = True
+
+    def __init__(self, p: float) -> None:
+        self.p, self.exponent = p, 1 / p
+
+    def value(self, z: Array, y: Array) -> Array:
+        return np.abs(z) ** self.p / self.p
+
+    def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
+        size = np.abs(z)
+        # Below p = 2 the curvature at zero is infinite; it is taken a rounding error away.
+        near = np.maximum(size, 1e-14 * size.max() or 1.0)
+        return np.sign(z) * size ** (self.p - 1), (self.p - 1) * near ** (self.p - 2)
+
+    def conjugate(self, a: Array, y: Array) -> Array:
+        q = self.p / (self.p - 1)
+        return np.abs(a) ** q / q
+
+    def slopes(self, y: Array) -> tuple[Entrywise, Entrywise]:
+        return -np.inf, np.inf
+
+    def epigraph(self, form: ConicForm, z: Affine, y: Array) -> Affine:
+        unit = z.magnitude()
+        t = form.variable(unit)
+        form.power(t, Affine.of_constants(unit), z, 1 / self.p)
+        return t * (unit ** (self.p - 1) / self.p)

@@ -1,0 +1,21 @@
+"""Squared loss: ½r²."""
+
+from typing import Literal
+
+from convexlearn.arrays import Array, Entrywise
+from convexlearn.functions.base import Function
+from convexlearn.functions.piecewise import Piece, Piecewise
+from convexlearn.losses.base import ResidualLoss
+
+
+class Squared(ResidualLoss):
+    """Least squares."""
+
+    type: Literal["squared"] = "squared"
+    matches = "identity"
+
+    def function(self, y: Array, weight: Entrywise) -> Function:
+        return Piecewise(Piece(softness=1.0), weight=weight)
+
+    def formula(self) -> str:
+        return "½r²"

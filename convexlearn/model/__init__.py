@@ -1,0 +1,1 @@
+"""A fitted model: prediction, metrics, its summary and its file. It needs no solver."""

@@ -1,0 +1,144 @@
+"""The model file: one zip of `model.json` and `.npy` arrays. Nothing in it is ever executed."""
+
+import io
+import json
+import zipfile
+import zlib
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from convexlearn.arrays import Array
+from convexlearn.atomic import replacing
+from convexlearn.errors import ModelFileError, SpecError
+from convexlearn.features.fitted import Features
+from convexlearn.model.classes import Classes
+from convexlearn.model.record import Record
+from convexlearn.model.result import Result
+from convexlearn.spec.spec import Spec, as_spec
+from convexlearn.strict_json import dumps
+from convexlearn.version import __version__
+
+FORMAT = "convexlearn-model"
+FORMAT_VERSION = 1
+LARGEST_CONTENT = 8 * 2**30
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    KeyError,
+    TypeError,
+    ValueError,
+    EOFError,
+    RuntimeError,
+    AttributeError,
+)
+
+
+def write(record: Record, path: Path) -> None:
+    features = record.features
+    header = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "written_by": __version__,
+        "spec": record.spec.to_dict(),
+        "features": {
+            "columns": features.columns,
+            "levels": features.levels,
+            "baselines": sorted(features.baselines),
+            "array_width": features.array_width,
+        },
+        "classes": record.classes and asdict(record.classes),
+        "has_offset": record.has_offset,
+        "intercept": record.intercept,
+        "result": asdict(record.result),
+    }
+    arrays = {"coef": record.coef, "deviations": features.deviations}
+    arrays |= {f"duals/{origin}": alpha for origin, alpha in record.duals.items()}
+    try:
+        with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+            archive.writestr("model.json", dumps(header), zipfile.ZIP_DEFLATED)
+            for name, array in arrays.items():
+                if array is not None:
+                    np.save(buffer := io.BytesIO(), array, allow_pickle=False)
+                    archive.writestr(f"{name}.npy", buffer.getvalue())
+    except OSError as error:
+        raise ModelFileError(
+            f"{path}: cannot write the model: {error.strerror}. Check the path."
+        ) from None
+
+
+def read(path: Path, spec: Spec | None = None) -> Record:
+    """`spec` supplies the Python objects that a saved spec cannot hold."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > LARGEST_CONTENT:
+                raise ModelFileError(
+                    f"{path}: a model may hold at most {LARGEST_CONTENT >> 30} GiB."
+                )
+            header = json.loads(archive.read("model.json"))
+            if header["format"] != FORMAT:
+                raise ValueError("another format")
+            if header["format_version"] > FORMAT_VERSION:
+                raise ModelFileError(
+                    f"{path}: the model has format {header['format_version']}, and this "
+                    f"convexlearn reads up to {FORMAT_VERSION}. Upgrade convexlearn."
+                )
+            names = [name for name in archive.namelist() if name.endswith(".npy")]
+            arrays = {name.removesuffix(".npy"): _vector(archive.read(name)) for name in names}
+            return _record(header, arrays, spec)
+    except OSError as error:
+        raise ModelFileError(
+            f"{path}: cannot read the model: {error.strerror}. Check the path."
+        ) from None
+    except SpecError as error:
+        raise ModelFileError(f"{path}: {error}") from None
+    except _DAMAGE:
+        raise ModelFileError(
+            f"{path} is not a convexlearn model, or is damaged. "
+            "Write one with `convexlearn solve SPEC --out MODEL`."
+        ) from None
+
+
+def _vector(content: bytes) -> Array:
+    """Read without trusting the header's length, which could ask for any amount of memory."""
+    stream = io.BytesIO(content)
+    np.lib.format.read_magic(stream)
+    shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+    if dtype.kind != "f" or len(shape) != 1:
+        raise ValueError("not a vector of floats")
+    return np.frombuffer(content, dtype, offset=stream.tell()).reshape(shape).astype(np.float64)
+
+
+def _record(header: dict[str, Any], arrays: dict[str, Array], spec: Spec | None) -> Record:
+    if spec is None:
+        spec = as_spec(dict(header["spec"]))
+    elif spec.to_dict()["loss"] != header["spec"]["loss"]:
+        raise SpecError("the spec that was supplied has another loss than the model.")
+    saved = header["features"]
+    features = Features(
+        [str(column) for column in saved["columns"]],
+        saved["levels"],
+        frozenset(saved["baselines"]),
+        arrays.get("deviations"),
+        saved["array_width"],
+    )
+    coef, intercept = arrays["coef"], float(header["intercept"])
+    classes = header["classes"] and Classes(**header["classes"])
+    if len(coef) != len(features.names) or not np.isfinite(coef.sum() + intercept):
+        raise ValueError("coefficients do not match the features")
+    if classes and (len(classes.labels) != 2 or classes.positive not in (0, 1)):
+        raise ValueError("not two classes")
+    # Strict JSON has no infinity, which is what a missing certificate figure was.
+    figures = {
+        name: np.inf for name in ("objective", "gap", "violation") if header["result"][name] is None
+    }
+    result = TypeAdapter(Result).validate_python(header["result"] | figures)
+    duals = {
+        name.removeprefix("duals/"): a for name, a in arrays.items() if name.startswith("duals/")
+    }
+    return Record(
+        spec, features, classes, bool(header["has_offset"]), coef, intercept, duals, result
+    )

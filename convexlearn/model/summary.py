@@ -1,0 +1,93 @@
+"""A model in plain text."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from convexlearn.model.record import Record
+from convexlearn.printable import printable
+
+_MOST_COEFFICIENTS = 40
+
+
+class Certified(Protocol):
+    @property
+    def status(self) -> str: ...
+    @property
+    def objective(self) -> float: ...
+    @property
+    def lower_bound(self) -> float: ...
+    @property
+    def gap(self) -> float: ...
+    @property
+    def violation(self) -> float: ...
+    @property
+    def tolerance(self) -> float: ...
+
+
+def summarise(record: Record) -> str:
+    spec, result = record.spec, record.result
+    parts = [f"{spec.loss.type} loss", *(each.type for each in spec.regularizer)]
+    title = " + ".join(parts) + "".join(f", {each.type}" for each in spec.constraints)
+    if record.classes is not None:
+        negative, positive = record.classes.negative_and_positive()
+        title += f"; a positive score means {positive!r}, not {negative!r}"
+    names = list(result.metrics["train"])
+    metrics = [[name, *(_number(of[name]) for of in result.metrics.values())] for name in names]
+    route = (
+        f"{result.program or 'No conic form'}, {result.form}; {result.solver} took "
+        f"{result.iterations:,} iterations and {result.timings['solve']:.3g} s"
+    )
+    sections = [
+        [printable(title)],
+        _coefficients(record),
+        _table([["Metrics", *result.metrics], *metrics]),
+        certificate_lines(result),
+        [route],
+    ]
+    return "\n\n".join("\n".join(section) for section in sections)
+
+
+def certificate_lines(result: Certified) -> list[str]:
+    rows = [
+        ["Certificate", result.status],
+        ["objective", f"{result.objective:.12g}"],
+        ["lower bound", f"{result.lower_bound:.12g}"],
+        ["gap", f"{result.gap:.1e}"],
+        ["tolerance", f"{result.tolerance:.1e}"],
+        ["violation", f"{result.violation:.1e}"],
+    ]
+    return _table(rows)
+
+
+def _coefficients(record: Record) -> list[str]:
+    coef, standardized = record.coef, record.standardized_coef()
+    views = [coef] if standardized is None else [coef, standardized]
+    shown, notes = np.arange(len(coef)), []
+    if len(coef) > _MOST_COEFFICIENTS:
+        largest = np.argsort(-np.abs(views[-1]), kind="stable")[:_MOST_COEFFICIENTS]
+        shown = np.sort(largest[coef[largest] != 0])
+        notes = [
+            f"  The {len(shown)} largest of {len(coef):,}, of which {np.sum(coef == 0):,} are zero. "
+            "The JSON result has them all."
+        ]
+    rows = [["Coefficients", "value", "standardized"][: 1 + len(views)]]
+    if record.spec.intercept:
+        rows.append(["(intercept)", _number(record.intercept), ""][: 1 + len(views)])
+    rows += [[record.features.names[k], *(_number(view[k]) for view in views)] for k in shown]
+    return _table(rows) + notes
+
+
+def _number(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.6g}"
+
+
+def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A heading row and indented rows; names to the left, values to the right."""
+    cells = [[printable("  " * (k > 0) + row[0]), *row[1:]] for k, row in enumerate(rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        for row in cells
+    ]

@@ -1,0 +1,94 @@
+"""Running a step on every row block, on threads where that pays.
+
+BLAS threads a narrow Gram matrix poorly, so for narrow designs the blocks are shared among our own
+threads and BLAS is held to one each. The thread count is whatever BLAS was allowed, so
+OMP_NUM_THREADS and threadpoolctl govern both.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
+
+T = TypeVar("T")
+
+_BLOCK_ROWS = 16_384
+_LEAST_THREADED_ENTRIES = 200_000
+_WIDEST_THREADED = 400
+
+_team: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("team", default=None)
+# Held by the one solve that has changed the process-wide BLAS setting.
+_blas_owner = threading.Lock()
+
+
+def _threaded(n_rows: int, width: int) -> bool:
+    return n_rows * width >= _LEAST_THREADED_ENTRIES and width <= min(
+        _WIDEST_THREADED, n_rows // 16
+    )
+
+
+def row_blocks(n_rows: int, width: int) -> list[slice]:
+    """Equal blocks. They depend on the shape alone, so results do not depend on the threads."""
+    # Each block yields a width × width matrix, which should stay small beside the block.
+    count = max(n_rows // max(_BLOCK_ROWS, 16 * width), 1)
+    if _threaded(n_rows, width):
+        count += count % 2
+    ends = [n_rows * k // count for k in range(count + 1)]
+    return [slice(ends[k], ends[k + 1]) for k in range(count)]
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def threads(n_rows: int, width: int) -> Iterator[None]:
+    """Within this, `each` uses threads if a design of this shape gains from them."""
+    if not _threaded(n_rows, width) or not _blas_owner.acquire(blocking=False):
+        yield
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    try:
+        count = min((library["num_threads"] for library in _blas().info()), default=1)
+        with _blas().limit(limits=1), ThreadPoolExecutor(count) as pool:
+            token = _team.set((pool, count))
+            try:
+                yield
+            finally:
+                _team.reset(token)
+    finally:
+        _blas_owner.release()
+
+
+def each(step: Callable[..., T], *arguments: Sequence[Any]) -> list[T]:
+    """Like `map`, in order. Steps must not touch each other's state."""
+    calls = list(zip(*arguments, strict=True))
+    team = _team.get()
+    if team is None or len(calls) < 2:
+        return [step(*call) for call in calls]
+    pool, count = team
+    results: list[Any] = [None] * len(calls)
+    waiting = iter(range(len(calls)))
+
+    def work() -> None:
+        for index in waiting:
+            results[index] = step(*calls[index])
+
+    helpers = [pool.submit(copy_context().run, work) for _ in range(min(count, len(calls)) - 1)]
+    try:
+        work()
+    finally:
+        for helper in helpers:
+            helper.result()
+    return results

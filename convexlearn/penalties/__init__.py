@@ -1,0 +1,1 @@
+"""Regularizers and constraints: the terms that act on the coefficients alone."""

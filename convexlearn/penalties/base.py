@@ -1,0 +1,107 @@
+"""What regularizers and constraints tell the compiler: functions of chosen coefficients."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Protocol, Self
+
+from pydantic import Field
+
+from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
+from convexlearn.component import Component, Names, NonNegative, Summand
+from convexlearn.functions import of_norm
+from convexlearn.functions.base import Function
+from convexlearn.functions.norms import Norm
+
+FeatureNames = Annotated[Names, Field(min_length=1)]
+
+
+class Coefficients(Protocol):
+    """Finds coefficients by name."""
+
+    def select(self, names: Sequence[str] | None) -> Indices:
+        """Those of these features or source columns, in this order; all of them for None."""
+
+    def by_source(self, chosen: Indices) -> list[Indices]:
+        """The chosen ones, grouped by the column they come from."""
+
+
+@dataclass(frozen=True)
+class View:
+    """The vector matrix·(scale ⊙ w[columns]), or without a matrix just scale ⊙ w[columns]."""
+
+    columns: Indices
+    scale: Entrywise = 1.0
+    matrix: Array | SparseMatrix | None = None
+
+    def __len__(self) -> int:
+        return len(self.columns) if self.matrix is None else self.matrix.shape[0]
+
+
+@dataclass(frozen=True)
+class Part:
+    """A function of a view. `size` is what a constraint's violation is measured against."""
+
+    function: Function
+    view: View
+    size: float = 0.0
+
+
+class OnCoefficients(Component):
+    @abstractmethod
+    def parts(self, coefficients: Coefficients) -> list[Part]:
+        """The functions whose sum this is."""
+
+
+class Constraint(OnCoefficients):
+    """A convex set that the coefficients must lie in, in the columns' own units."""
+
+
+class Regularizer(OnCoefficients, Summand):
+    """A penalty on the coefficients, standardised where their block says so."""
+
+    strength: NonNegative = 1.0
+    features: FeatureNames | None = None
+    positional = ("strength",)
+
+    def covered(self) -> list[str] | None:
+        """The names that it covers; None for all."""
+        return self.features
+
+    def __mul__(self, factor: float) -> Self:
+        return type(self)(**{**dict(self), "strength": self.strength * factor})
+
+
+class NormRegularizer(Regularizer):
+    """β‖w‖, or with `squared` (β/2)‖w‖²."""
+
+    squared: bool = False
+
+    @abstractmethod
+    def norm(self, coefficients: Coefficients) -> tuple[Norm, View]:
+        """The norm, and the vector it is taken of."""
+
+    @abstractmethod
+    def symbol(self) -> str:
+        """The norm in mathematics."""
+
+    def parts(self, coefficients: Coefficients) -> list[Part]:
+        norm, view = self.norm(coefficients)
+        if self.strength == 0 or len(view) == 0:
+            return []
+        if self.squared:
+            return [Part(of_norm.squared(norm, self.strength, len(view)), view)]
+        return [Part(of_norm.scaled(norm, self.strength), view)]
+
+    def formula(self) -> str:
+        of = subscript(self.features)
+        if self.squared:
+            return f"{self.strength / 2:g}·{self.symbol()}²{of}"
+        return f"{self.strength:g}·{self.symbol()}{of}"
+
+
+def subscript(features: Sequence[str] | None) -> str:
+    """Says in a formula which features it covers."""
+    return f" on {', '.join(features)}" if features else ""

@@ -1,0 +1,124 @@
+"""Regularizers that treat each coefficient alike: l2, l1, their mixture, linf and frobenius."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field, TypeAdapter, WrapValidator
+
+from convexlearn.component import Name, NonNegative
+from convexlearn.errors import SpecError
+from convexlearn.functions.norms import MaxNorm, Norm, SumNorm, group_norm
+from convexlearn.penalties.base import (
+    Coefficients,
+    NormRegularizer,
+    Part,
+    Regularizer,
+    View,
+    subscript,
+)
+
+
+def _by_name_or_in_order(given: Any, _: Any) -> Any:
+    """Validates as the one shape that was meant, so that an error speaks of that shape alone."""
+    shape = dict[Name, NonNegative] if isinstance(given, Mapping) else list[NonNegative]
+    return TypeAdapter(shape).validate_python(given)
+
+
+class _Weighted(NormRegularizer):
+    weights: (
+        Annotated[dict[Name, NonNegative] | list[NonNegative], WrapValidator(_by_name_or_in_order)]
+        | None
+    ) = None
+
+    def _view(self, coefficients: Coefficients, power: float) -> View:
+        """The covered coefficients, times their weights to this power."""
+        columns = coefficients.select(self.features)
+        if self.weights is None:
+            return View(columns)
+        if isinstance(self.weights, dict):
+            weights = np.ones(len(columns))
+            for name, weight in self.weights.items():
+                named = np.isin(columns, coefficients.select([name]))
+                if not named.any():
+                    raise SpecError(f"`weights` names {name!r}, which `features` leaves out.")
+                weights[named] = weight
+        elif len(self.weights) == len(columns):
+            weights = np.array(self.weights)
+        else:
+            raise SpecError(
+                f"`weights` lists {len(self.weights)} numbers for {len(columns)} features. "
+                "Give one for each, or a mapping from names to numbers."
+            )
+        return View(columns[weights > 0], weights[weights > 0] ** power)
+
+    def _weighted(self, symbol: str) -> str:
+        return symbol if self.weights is None else f"(weighted {symbol})"
+
+
+class L2(_Weighted):
+    """Ridge: (β/2) Σ weightⱼ·wⱼ²."""
+
+    type: Literal["l2"] = "l2"
+    squared: bool = True
+
+    def norm(self, coefficients: Coefficients) -> tuple[Norm, View]:
+        view = self._view(coefficients, 0.5)
+        return group_norm([len(view)]), view
+
+    def symbol(self) -> str:
+        return self._weighted("‖w‖₂")
+
+
+class L1(_Weighted):
+    """Lasso: β Σ weightⱼ·|wⱼ|, which sets coefficients to zero."""
+
+    type: Literal["l1"] = "l1"
+
+    def norm(self, coefficients: Coefficients) -> tuple[Norm, View]:
+        return SumNorm(), self._view(coefficients, 1.0)
+
+    def symbol(self) -> str:
+        return self._weighted("‖w‖₁")
+
+
+class ElasticNet(Regularizer):
+    """`l1` at strength βρ plus `l2` at strength β(1 − ρ), with ρ the `l1_ratio`."""
+
+    type: Literal["elastic_net"] = "elastic_net"
+    l1_ratio: Annotated[NonNegative, Field(le=1)] = 0.5
+
+    def _halves(self) -> tuple[L1, L2]:
+        return L1(self.strength * self.l1_ratio), L2(self.strength * (1 - self.l1_ratio))
+
+    def parts(self, coefficients: Coefficients) -> list[Part]:
+        halves = (half.model_copy(update={"features": self.features}) for half in self._halves())
+        return [part for half in halves for part in half.parts(coefficients)]
+
+    def formula(self) -> str:
+        return " + ".join(half.formula() for half in self._halves()) + subscript(self.features)
+
+
+class Linf(NormRegularizer):
+    """β max|wⱼ|."""
+
+    type: Literal["linf"] = "linf"
+
+    def norm(self, coefficients: Coefficients) -> tuple[Norm, View]:
+        return MaxNorm(), View(coefficients.select(self.features))
+
+    def symbol(self) -> str:
+        return "‖w‖∞"
+
+
+class Frobenius(NormRegularizer):
+    """β‖w‖₂: the Euclidean norm itself, where `l2` is half its square."""
+
+    type: Literal["frobenius"] = "frobenius"
+
+    def norm(self, coefficients: Coefficients) -> tuple[Norm, View]:
+        columns = coefficients.select(self.features)
+        return group_norm([len(columns)]), View(columns)
+
+    def symbol(self) -> str:
+        return "‖w‖₂"

@@ -1,0 +1,55 @@
+"""The constraint ‖w‖ ≤ radius, for the norm of any regularizer."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator
+
+from convexlearn.component import NonNegative, invalid
+from convexlearn.functions import of_norm
+from convexlearn.penalties.base import (
+    Coefficients,
+    Constraint,
+    FeatureNames,
+    NormRegularizer,
+    Part,
+    subscript,
+)
+from convexlearn.penalties.regularizers import REGULARIZERS
+
+_BY_ORDER = {"1": "l1", "2": "l2", "inf": "linf", ".inf": "linf"}
+
+
+def _is_plain_norm(given: Any) -> NormRegularizer:
+    if not isinstance(given, NormRegularizer):
+        norms = [n for n, cls in REGULARIZERS.classes.items() if issubclass(cls, NormRegularizer)]
+        raise invalid(f"{given.type!r} is not a norm. Choose from {', '.join(norms)}.")
+    if given.strength != 1 or given.squared != type(given)().squared:
+        raise invalid("A ball's norm takes no `strength` or `squared`. Change the radius instead.")
+    return given
+
+
+class NormBall(Constraint):
+    """The `norm` of the coefficients is at most `radius`. Here `l2` is the Euclidean norm."""
+
+    type: Literal["norm_ball"] = "norm_ball"
+    norm: Annotated[
+        NormRegularizer,
+        *REGULARIZERS.field(),
+        BeforeValidator(lambda given: _BY_ORDER.get(str(given), given)),
+        AfterValidator(_is_plain_norm),
+    ]
+    radius: NonNegative
+    features: FeatureNames | None = None
+    positional = ("norm", "radius")
+
+    def _scoped(self) -> NormRegularizer:
+        if self.features is None:
+            return self.norm
+        return type(self.norm)(**{**dict(self.norm), "features": self.features})
+
+    def parts(self, coefficients: Coefficients) -> list[Part]:
+        norm, view = self._scoped().norm(coefficients)
+        return [Part(of_norm.ball(norm, self.radius), view, self.radius)]
+
+    def formula(self) -> str:
+        return f"{self.norm.symbol()} ≤ {self.radius:g}{subscript(self._scoped().features)}"

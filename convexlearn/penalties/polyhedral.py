@@ -1,0 +1,108 @@
+"""Linear constraints on the coefficients: bounds, one equation or inequality, the simplex."""
+
+import math
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from convexlearn.component import Name, Number, absent_at, invalid
+from convexlearn.functions.piecewise import Piece, Piecewise, at_least, at_most, equal_to
+from convexlearn.penalties.base import (
+    Coefficients,
+    Constraint,
+    FeatureNames,
+    Part,
+    View,
+    subscript,
+)
+
+Lower = Annotated[Number | None, absent_at(-math.inf)]
+Upper = Annotated[Number | None, absent_at(math.inf)]
+
+
+def _between(view: View, lower: float | None, upper: float | None) -> list[Part]:
+    sides: list[tuple[Piece, float]] = []
+    if lower is not None:
+        sides.append((equal_to(lower) if lower == upper else at_least(lower), lower))
+    if upper is not None and upper != lower:
+        sides.append((at_most(upper), upper))
+    return [Part(Piecewise(piece), view, abs(bound)) for piece, bound in sides]
+
+
+def _interval(middle: str, lower: float | None, upper: float | None) -> str:
+    if lower is None or upper is None:
+        return f"{middle} ≤ {upper:g}" if lower is None else f"{middle} ≥ {lower:g}"
+    return f"{middle} = {lower:g}" if lower == upper else f"{lower:g} ≤ {middle} ≤ {upper:g}"
+
+
+class Bounds(Constraint):
+    """Each coefficient lies between `lower` and `upper`."""
+
+    type: Literal["bounds"] = "bounds"
+    lower: Lower = None
+    upper: Upper = None
+    features: FeatureNames | None = None
+    positional = ("lower", "upper")
+
+    @model_validator(mode="after")
+    def _has_a_side(self) -> "Bounds":
+        if self.lower is None and self.upper is None:
+            raise invalid("Bounds need a finite `lower`, `upper` or both.")
+        if self.lower is not None and self.upper is not None and self.lower > self.upper:
+            raise invalid(f"`lower` is above `upper` ({self.upper:g}). Swap them.", "lower")
+        return self
+
+    def parts(self, coefficients: Coefficients) -> list[Part]:
+        return _between(View(coefficients.select(self.features)), self.lower, self.upper)
+
+    def formula(self) -> str:
+        return _interval("w", self.lower, self.upper) + subscript(self.features)
+
+
+class Linear(Constraint):
+    """The sum of each named coefficient times its number `equals` a value, or is `at_least` or
+    `at_most` one."""
+
+    type: Literal["linear"] = "linear"
+    terms: Annotated[dict[Name, Number], Field(min_length=1)]
+    equals: Number | None = None
+    at_least: Lower = None
+    at_most: Upper = None
+    positional = ("terms",)
+
+    @model_validator(mode="after")
+    def _has_one_relation(self) -> "Linear":
+        if (self.equals is None) == (self.at_least is None and self.at_most is None):
+            raise invalid("Give either `equals`, or `at_least`, `at_most` or both of those.")
+        if not any(self.terms.values()):
+            raise invalid("Every term is zero, so nothing is constrained.", "terms")
+        return self
+
+    def _sides(self) -> tuple[float | None, float | None]:
+        return (self.at_least, self.at_most) if self.equals is None else (self.equals, self.equals)
+
+    def parts(self, coefficients: Coefficients) -> list[Part]:
+        chosen = [coefficients.select([name]) for name in self.terms]
+        row = np.repeat(list(self.terms.values()), [len(columns) for columns in chosen])
+        return _between(View(np.concatenate(chosen), matrix=row[None, :]), *self._sides())
+
+    def formula(self) -> str:
+        total = " + ".join(f"{factor:g}·w[{name}]" for name, factor in self.terms.items())
+        return _interval(total.replace("+ -", "− "), *self._sides())
+
+
+class Simplex(Constraint):
+    """The coefficients are nonnegative and sum to one."""
+
+    type: Literal["simplex"] = "simplex"
+    features: FeatureNames | None = None
+    positional = ("features",)
+
+    def parts(self, coefficients: Coefficients) -> list[Part]:
+        columns = coefficients.select(self.features)
+        total = View(columns, matrix=np.ones((1, len(columns))))
+        return _between(View(columns), 0.0, None) + _between(total, 1.0, 1.0)
+
+    def formula(self) -> str:
+        return "w ≥ 0 and Σw = 1" + subscript(self.features)

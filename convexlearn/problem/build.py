@@ -1,0 +1,89 @@
+"""From a loss, its rows and the parts of the penalties to a problem."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from convexlearn import parallel
+from convexlearn.arrays import Array, Entrywise, SparseMatrix
+from convexlearn.features.design import Coordinates, conditioned
+from convexlearn.features.operators import Dense, Operator, Selection, Sparse
+from convexlearn.losses.base import Loss
+from convexlearn.penalties.base import Part, View
+from convexlearn.problem.terms import Problem, Term
+
+
+def loss_terms(
+    loss: Loss,
+    matrix: Array | SparseMatrix,
+    y: Array,
+    weight: Array,
+    offset: Entrywise,
+    has_intercept: bool,
+) -> tuple[tuple[Term, ...], Coordinates, float]:
+    """The loss in row blocks, the coordinates they are in, and the natural unit of the score."""
+    n, p = matrix.shape
+    rows = parallel.row_blocks(n, p) if loss.sums_over_rows else [slice(0, n)]
+    origin = loss.centre(y, weight, offset) if has_intercept else 0.0
+    operators, coordinates = conditioned(matrix, rows, has_intercept, origin)
+    shift = np.broadcast_to((origin - loss.anchor(y)) + offset, n)
+    unit = loss.unit(shift, y)
+    if loss.reduction == "mean":
+        weight = weight / weight.sum()
+    equal = weight.min() == weight.max()
+    size = max(unit, float(np.abs(loss.anchor(y)).max()) if np.ndim(loss.anchor(y)) else 0.0)
+    terms = (
+        Term(
+            loss.function(y[block], float(weight[0]) if equal else weight[block]),
+            operator,
+            shift[block].copy(),
+            size=size,
+        )
+        for block, operator in zip(rows, operators, strict=True)
+    )
+    return tuple(terms), coordinates, unit
+
+
+def penalty_terms(parts: Mapping[str, list[Part]], scale: Array, width: int) -> tuple[Term, ...]:
+    """Terms on v, for parts that are functions of scale ⊙ v."""
+    return tuple(
+        Term(part.function, _operator(part.view, scale, width), origin=origin, size=part.size)
+        for origin, its_parts in parts.items()
+        for part in its_parts
+    )
+
+
+def _operator(view: View, scale: Array, width: int) -> Operator:
+    selection = Selection(view.columns, view.scale * scale[view.columns], width)
+    if view.matrix is None:
+        return selection
+    if isinstance(view.matrix, np.ndarray):
+        return Dense(np.array([selection.adjoint(row) for row in view.matrix]))
+    return Sparse(view.matrix @ selection.to_sparse())
+
+
+def assemble(blocks: tuple[Term, ...], penalties: tuple[Term, ...], score_unit: float) -> Problem:
+    return Problem(blocks, penalties, score_unit, _objective_unit(blocks, penalties, score_unit))
+
+
+def constant_loss(blocks: tuple[Term, ...], score: float) -> float:
+    """The loss when `score` is added to the origin's score in every row."""
+    return sum(block.function.value(np.asarray(block.shift) + score) for block in blocks)
+
+
+def _objective_unit(blocks: tuple[Term, ...], penalties: tuple[Term, ...], unit: float) -> float:
+    """The loss at the origin. Where that is zero, the loss one score unit away; where the loss is
+    a constraint, the cheapest penalty on a coefficient that moves scores by a unit; else one."""
+    at_origin, away = constant_loss(blocks, 0.0), constant_loss(blocks, unit)
+    if at_origin > 1e-14 * away and math.isfinite(at_origin):
+        return at_origin
+    candidates = [away, sum(_cheapest(term, unit) for term in penalties), 1.0]
+    return next(value for value in candidates if 0 < value < math.inf)
+
+
+def _cheapest(term: Term, unit: float) -> float:
+    norms = term.operator.row_norms
+    z = np.zeros(len(norms))
+    z[norms.argmin()] = unit * norms.min()
+    return term.function.value(z)

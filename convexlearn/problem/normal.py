@@ -1,0 +1,132 @@
+"""The one linear system behind Newton steps and dual corrections:  (Σⱼ Aⱼ'DⱼAⱼ) x = r,  Dⱼ ≥ 0.
+
+It is factorised in whichever space is smaller, columns or rows, and past a size limit solved by
+conjugate gradients. It may be singular, as long as r is in its range.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from convexlearn import parallel
+from convexlearn.arrays import Array, Entrywise
+from convexlearn.features.operators import Explicit, Operator, Selection
+from convexlearn.problem.terms import Problem
+
+Space: TypeAlias = Literal["columns", "rows", "iterative"]
+Solve: TypeAlias = Callable[[Array], Array]
+
+# A dense factor may be this wide, or as large as the data already is.
+LARGEST_FACTOR = 4000
+# Up to this size, multiplying by the inverted factor beats loading scipy's triangular solver.
+_LARGEST_INVERTED = 160
+
+
+def space_of(problem: Problem) -> Space:
+    operators = [term.operator for term in problem.coupling_terms]
+    rows, columns = sum(operator.shape[0] for operator in operators), problem.width
+    space: Space = "columns" if columns <= max(1.5 * rows, 64) else "rows"
+    size = columns if space == "columns" else rows
+    fits = size <= LARGEST_FACTOR or size**2 <= 2 * sum(o.n_stored for o in operators)
+    return space if fits else "iterative"
+
+
+def share(space: Space, operator: Operator, d: Entrywise) -> Array:
+    """What one term contributes, computed where its rows are: a diagonal, a Gram matrix, or
+    where rows are not summed out, the weights themselves."""
+    if isinstance(operator, Selection):
+        return operator.diagonal(d)
+    return operator.gram(d) if space == "columns" else np.broadcast_to(d, operator.shape[0])
+
+
+def factorise(problem: Problem, space: Space, shares: Sequence[Array]) -> Solve:
+    diagonal, coupled = np.zeros(problem.width), []
+    for term, part in zip(problem.terms, shares, strict=True):
+        if isinstance(term.operator, Selection):
+            diagonal += part
+        else:
+            coupled.append(part)
+    if space == "columns":
+        return cholesky(sum(coupled, np.diag(diagonal)))
+    method = _through_rows if space == "rows" else _conjugate_gradients
+    return method(problem.coupling_rows, np.concatenate(coupled), diagonal)
+
+
+def normal_equations(problem: Problem, weights: Sequence[Entrywise]) -> Solve:
+    space = space_of(problem)
+    shares = parallel.each(lambda term, d: share(space, term.operator, d), problem.terms, weights)
+    return factorise(problem, space, shares)
+
+
+def cholesky(matrix: Array) -> Solve:
+    """Solves with a semidefinite matrix. A rounding error is added to its scaled diagonal, which
+    keeps steps along a null space short and does not move what a Newton iteration converges to."""
+    size = len(matrix)
+    diagonal = matrix.diagonal()
+    scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
+    scaled = matrix * scale * scale[:, None]
+    for ridge in (2e-15, 1e-13, 1e-11, 1e-8, 1e-4):
+        scaled.flat[:: size + 1] = 1 + ridge
+        try:
+            factor = np.linalg.cholesky(scaled)
+            break
+        except np.linalg.LinAlgError:
+            continue
+    else:
+        raise np.linalg.LinAlgError("the normal equations are not semidefinite")
+    if size <= _LARGEST_INVERTED:
+        inverse = np.linalg.inv(factor) * scale
+        return lambda r: inverse.T @ (inverse @ r)
+    from scipy.linalg import cho_solve
+
+    return lambda r: (cho_solve((factor.T, False), (r.T * scale).T, check_finite=False).T * scale).T
+
+
+def _through_rows(rows: Explicit, d: Array, e: Array) -> Solve:
+    """(E + B'DB)x = r by the Woodbury identity.
+
+    That divides by E, so the columns where E is weak beside B'DB (the intercept, the features
+    that l1 keeps) stay out of it and are solved for in a small Schur complement.
+    """
+    m = rows.shape[0]
+    root, coupling = np.sqrt(d), rows.diagonal(d)
+    strength = e / np.where(coupling > 0, coupling, np.nan)
+    weak = np.flatnonzero(strength < 1e-6)
+    weak = weak[np.argsort(strength[weak])[: 2 * m]]
+    floored = np.maximum(e, 1e-12 * coupling * (e == 0))
+    inverse = 1 / np.where(floored > 0, floored, np.inf)
+    inverse[weak] = 0.0
+    solve_rows = cholesky(np.eye(m) + rows.outer(inverse) * root * root[:, None])
+    border = rows.take(np.arange(m), weak) * root[:, None]
+    carried = solve_rows(border)
+    solve_weak = cholesky(np.diag(e[weak]) + border.T @ carried)
+
+    def once(r: Array) -> Array:
+        y = solve_rows(root * rows.apply(inverse * r))
+        x_weak = solve_weak(r[weak] - border.T @ y)
+        x = inverse * (r - rows.adjoint(root * (y + carried @ x_weak)))
+        x[weak] = x_weak
+        return x
+
+    def refined(r: Array) -> Array:
+        x = once(r)
+        return x + once(r - e * x - rows.adjoint(d * rows.apply(x)))
+
+    return refined
+
+
+def _conjugate_gradients(rows: Explicit, d: Array, e: Array) -> Solve:
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    diagonal = e + rows.diagonal(d)
+    scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
+
+    def product(x: Array) -> Array:
+        x = scale * x
+        return scale * (e * x + rows.adjoint(d * rows.apply(x)))
+
+    system = LinearOperator((len(e), len(e)), product, dtype=float)
+    return lambda r: scale * cg(system, scale * r, rtol=1e-9, maxiter=1000)[0]

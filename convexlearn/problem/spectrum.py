@@ -1,0 +1,72 @@
+"""Which combinations of columns the data can see, found without squaring the condition number."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from convexlearn import parallel
+from convexlearn.arrays import Array, Entrywise, Indices
+from convexlearn.features.operators import Operator
+
+# Singular values below this fraction of the largest are rounding error.
+NULL = 1e-12
+# While the eigenvalues of a Gram matrix stay above this fraction of the largest, it can be trusted.
+_HEALTHY = 1e-7
+
+
+def gram(operators: Sequence[Operator], weights: Sequence[Entrywise]) -> Array:
+    parts = parallel.each(lambda operator, d: operator.gram(d), operators, weights)
+    return sum(parts[1:], parts[0])
+
+
+def is_healthy(matrix: Array) -> bool:
+    """Whether a Gram matrix is safely positive definite."""
+    try:
+        np.linalg.cholesky(matrix - _HEALTHY * matrix.diagonal().max() * np.eye(len(matrix)))
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
+def triangle(
+    operators: Sequence[Operator],
+    weights: Sequence[Entrywise],
+    columns: Indices,
+    extra: Sequence[Entrywise] | None = None,
+) -> Array:
+    """R of the QR factorisation of √weights·[A[:, columns], extra], a few rows at a time."""
+    width = len(columns) + (extra is not None)
+    step = max(4096, 4 * width)
+
+    def reduce(operator: Operator, weight: Entrywise, last: Entrywise) -> Array:
+        n = operator.shape[0]
+        root, last = np.broadcast_to(np.sqrt(weight), n), np.broadcast_to(last, n)
+        factor = np.zeros((0, width))
+        for start in range(0, n, step):
+            rows = np.arange(start, min(start + step, n))
+            piece = np.column_stack([operator.take(rows, columns), last[rows]])[:, :width]
+            factor = np.linalg.qr(np.vstack([factor, piece * root[rows, None]]), mode="r")
+        return factor
+
+    factors = parallel.each(reduce, operators, weights, extra or [0.0] * len(operators))
+    return factors[0] if len(factors) == 1 else np.linalg.qr(np.vstack(factors), mode="r")
+
+
+def row_space(operators: Sequence[Operator], columns: Indices) -> tuple[Array, Array] | None:
+    """The nonzero singular values of A[:, columns] and their right singular vectors, as rows.
+    None where the columns are comfortably independent."""
+    if len(columns) == 0:
+        return None
+    ones = [1.0] * len(operators)
+    n, width = sum(operator.shape[0] for operator in operators), operators[0].shape[1]
+    if len(columns) == 1:
+        if any(operator.column_norms[columns[0]] for operator in operators):
+            return None
+    elif width <= min(n, 4 * len(columns) + 64):
+        if is_healthy(gram(operators, ones)[np.ix_(columns, columns)]):
+            return None
+    _, values, vectors = np.linalg.svd(triangle(operators, ones, columns), full_matrices=False)
+    if len(values) == len(columns) and values[-1] ** 2 > _HEALTHY * values[0] ** 2:
+        return None
+    seen = values > NULL * values[0]
+    return values[seen], vectors[seen]

@@ -1,0 +1,139 @@
+"""A problem is a sum of terms f(Aw + shift); a solution is w and one dual α per term.
+
+The loss is cut into row blocks, each a term of its own. Steps that visit the data map over the
+terms and add up what comes back, which is never larger than width².
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from convexlearn import parallel
+from convexlearn.arrays import Array, Entrywise, Mask
+from convexlearn.features.operators import Explicit, Operator, Selection, stacked
+from convexlearn.functions.base import Function
+from convexlearn.functions.conic import Need
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    function: Function
+    operator: Operator
+    shift: Entrywise = 0.0
+    # The spec's key that it comes from: "loss", "regularizer[0]", "constraints[1]".
+    origin: str = "loss"
+    # What a constraint's violation is measured against.
+    size: float = 0.0
+
+    def at(self, w: Array) -> Array:
+        return self.operator.apply(w) + self.shift
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    # The loss, in row blocks.
+    blocks: tuple[Term, ...]
+    # Regularizers and constraints.
+    penalties: tuple[Term, ...]
+    # Natural sizes: of a change in score (and so of an entry of w), and of the objective.
+    score_unit: float
+    objective_unit: float
+    constant: float = 0.0
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        return self.blocks + self.penalties
+
+    @property
+    def width(self) -> int:
+        return self.blocks[0].operator.shape[1]
+
+    @cached_property
+    def n_rows(self) -> int:
+        return sum(block.operator.shape[0] for block in self.blocks)
+
+    @property
+    def loss(self) -> Function:
+        """The first block's function, whose capabilities all blocks share."""
+        return self.blocks[0].function
+
+    @cached_property
+    def needs(self) -> frozenset[Need] | None:
+        """What its conic form needs beyond a linear program; None where it has no such form."""
+        each = [term.function.needs for term in self.terms]
+        return None if None in each else frozenset().union(*filter(None, each))
+
+    @cached_property
+    def free_columns(self) -> Mask:
+        """Those that only the loss sees."""
+        free = np.ones(self.width, bool)
+        for term in self.penalties:
+            free &= term.operator.column_norms == 0
+        return free
+
+    @cached_property
+    def coupling_terms(self) -> list[Term]:
+        """Those whose rows mix coefficients."""
+        return [term for term in self.terms if not isinstance(term.operator, Selection)]
+
+    @cached_property
+    def coupling_rows(self) -> Explicit:
+        return stacked([term.operator for term in self.coupling_terms])
+
+    @cached_property
+    def units(self) -> list[tuple[Entrywise, Entrywise]]:
+        """For each term, the natural sizes of its argument's entries and of its dual's."""
+        per_row = self.objective_unit / self.n_rows
+        sizes: list[tuple[Entrywise, Entrywise]] = [
+            (self.score_unit, per_row / self.score_unit) for _ in self.blocks
+        ]
+        for term in self.penalties:
+            unit = self.score_unit * term.operator.row_norms
+            sizes.append((unit, self.objective_unit / unit))
+        return sizes
+
+    def arguments(self, w: Array) -> list[Array]:
+        return parallel.each(lambda term: term.at(w), self.terms)
+
+    def value(self, arguments: list[Array]) -> float:
+        """The objective, leaving out constraints."""
+        pairs = zip(self.terms, arguments, strict=True)
+        return self.constant + sum(term.function.value(z) for term, z in pairs)
+
+    def adjoint(self, duals: list[Array]) -> Array:
+        """Σ Aⱼ'αⱼ, which is zero for a feasible dual."""
+        parts = parallel.each(lambda term, alpha: term.operator.adjoint(alpha), self.terms, duals)
+        return sum(parts[1:], parts[0])
+
+    def zero_solution(self) -> Solution:
+        return Solution(np.zeros(self.width), [np.zeros(t.operator.shape[0]) for t in self.terms])
+
+
+@dataclass(frozen=True)
+class Solution:
+    w: Array
+    duals: list[Array]
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    """An equivalent problem, the way back from its solutions, and what was done, in words."""
+
+    problem: Problem
+    restore: Callable[[Solution], Solution] = lambda solution: solution
+    steps: list[str] = field(default_factory=list)
+
+    def then(self, rule: Callable[[Problem], Rewritten | None]) -> Rewritten:
+        """Apply a rule, which returns None where it has nothing to do."""
+        further = rule(self.problem)
+        if further is None:
+            return self
+        return Rewritten(
+            further.problem,
+            lambda solution: self.restore(further.restore(solution)),
+            self.steps + further.steps,
+        )

@@ -1,0 +1,182 @@
+"""Lowering: from terms to  minimise ½x'Px + q'x  subject to  Ax + s = b,  s in K.
+
+Each function describes itself in its own variables (z, t), and z = Aⱼw + shift is substituted with
+one sparse product. The function's dual is the derivative of the Lagrangian in z, so no function
+needs a rule for its way back. x is w/score_unit followed by every t.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import get_args
+
+import numpy as np
+from scipy import sparse
+
+from convexlearn.arrays import Array, Indices, SparseMatrix
+from convexlearn.features.operators import Selection
+from convexlearn.functions.conic import ALL_NEEDS, Cone, ConicForm, Membership, Need
+from convexlearn.problem.terms import Problem, Solution, Term
+
+
+@dataclass(frozen=True)
+class Cones:
+    """K, in row order. Exponential cones are (x, y, z) with y·exp(x/y) ≤ z; power cones are
+    (x, y, z) with |z| ≤ x^exponent·y^(1 − exponent)."""
+
+    zero: int
+    nonnegative: int
+    second_order: list[int]
+    exponential: int
+    power: list[float]
+
+
+@dataclass(frozen=True)
+class ConicProgram:
+    """The problem's objective is objective_scale·(½x'Px + q'x + constant). P is diagonal.
+    Duals y lie in the dual cone and satisfy Px + q + A'y = 0."""
+
+    P: SparseMatrix
+    q: Array
+    A: SparseMatrix
+    b: Array
+    cones: Cones
+    constant: float
+    objective_scale: float
+    _problem: Problem = field(repr=False)
+    _parts: list[_Lowered] = field(repr=False)
+    # Where each row of the terms' own order went when rows were sorted by cone.
+    _places: Indices = field(repr=False)
+
+    def row_lower_bounds(self) -> Array:
+        """l such that a linear or quadratic program's constraints read l ≤ Ax ≤ b."""
+        return np.where(np.arange(len(self.b)) < self.cones.zero, self.b, -np.inf)
+
+    def solution(self, x: Array, y: Array) -> Solution:
+        problem = self._problem
+        w, y = problem.score_unit * x[: problem.width], self.objective_scale * y[self._places]
+        ends = np.cumsum([len(part.b) for part in self._parts])
+        pairs = zip(self._parts, np.split(y, ends[:-1]), strict=True)
+        return Solution(w, [part.dual(w, its_y) for part, its_y in pairs])
+
+
+def _describe(term: Term, unit: Array, available: frozenset[Need]) -> ConicForm:
+    form = ConicForm(unit, available)
+    term.function.describe(form, form.argument)
+    m = len(unit)
+    uses = sum(np.count_nonzero(c.expression.columns < m) for c in form.memberships)
+    squared = any((square.columns < m).any() for square in form.squares)
+    if isinstance(term.operator, Selection) or (uses <= m and not squared):
+        return form
+    # Name z once, rather than repeat the data or multiply it by itself.
+    form = ConicForm(unit, available)
+    named = form.variable(unit)
+    form.zero(named - form.argument)
+    term.function.describe(form, named)
+    return form
+
+
+def _rows(memberships: list[Membership], n_variables: int) -> tuple[SparseMatrix, Array]:
+    """M and c of the stacked expressions Mx + c."""
+    parts = [
+        sparse.csr_array((e.values, (e.rows, e.columns)), shape=(len(e), n_variables))
+        for e in (membership.expression for membership in memberships)
+    ]
+    matrix = sparse.vstack([sparse.csr_array((0, n_variables)), *parts], format="csr")
+    return matrix, np.concatenate([np.zeros(0), *(m.expression.constant for m in memberships)])
+
+
+class _Lowered:
+    """One term's share of the program, on w/score_unit and on its own variables t."""
+
+    def __init__(
+        self, term: Term, unit: Array, score_unit: float, available: frozenset[Need]
+    ) -> None:
+        form, m = _describe(term, unit, available), len(unit)
+        self.term, self.unit, self.memberships = term, unit, form.memberships
+        curvature, cost, self.constant = np.zeros(form.n_variables), np.zeros(form.n_variables), 0.0
+        for linear in form.linear:
+            cost += np.bincount(linear.columns, linear.values, len(cost))
+            self.constant += float(linear.constant.sum())
+        for square in form.squares:
+            curvature += np.bincount(square.columns, square.values**2, len(cost))
+            cost += np.bincount(
+                square.columns, square.values * square.constant[square.rows], len(cost)
+            )
+            self.constant += float(square.constant @ square.constant) / 2
+        matrix, constant = _rows(form.memberships, form.n_variables)
+        self.on_z, self.on_t = matrix[:, :m], matrix[:, m:]
+        self.curvature_z, self.curvature_t = curvature[:m], curvature[m:]
+        self.cost_z, self.cost_t = cost[:m], cost[m:]
+
+        # The form's first variables are z/unit = gain ⊙ A(w/score_unit) + shift.
+        gain, shift = score_unit / unit, term.shift / unit
+        self.on_w = (self.on_z @ sparse.diags_array(gain)) @ term.operator.to_sparse()
+        self.b = constant + self.on_z @ shift
+        self.curvature_w = (
+            term.operator.diagonal(self.curvature_z * gain**2)
+            if self.curvature_z.any()
+            else np.zeros(term.operator.shape[1])
+        )
+        self.cost_w = term.operator.adjoint(gain * (self.cost_z + self.curvature_z * shift))
+        self.constant += float(shift @ (self.cost_z + self.curvature_z * shift / 2))
+
+    def dual(self, w: Array, y: Array) -> Array:
+        z = self.term.at(w) / self.unit
+        return (self.curvature_z * z + self.cost_z - self.on_z.T @ y) / self.unit
+
+
+def lower(problem: Problem, available: frozenset[Need] = ALL_NEEDS) -> ConicProgram:
+    """The conic program, with anything outside `available` written in second-order cones."""
+    parts = [
+        _Lowered(term, np.broadcast_to(unit, term.operator.shape[0]), problem.score_unit, available)
+        for term, (unit, _) in zip(problem.terms, problem.units, strict=True)
+    ]
+    memberships = [membership for part in parts for membership in part.memberships]
+    order = get_args(Cone)
+    ranks = [np.full(len(m.expression), order.index(m.cone)) for m in memberships]
+    by_cone = np.argsort(np.concatenate([np.zeros(0, int), *ranks]), kind="stable")
+    on_w = sparse.vstack([part.on_w for part in parts], format="csr")
+    on_t = sparse.block_diag([part.on_t for part in parts], format="csr")
+    A = sparse.csc_matrix(sparse.hstack([on_w, on_t], format="csr")[by_cone])
+    np.negative(A.data, out=A.data)
+    A.eliminate_zeros()
+
+    # The loss of one row becomes about one.
+    scale = problem.objective_unit / problem.n_rows
+    curvature = np.concatenate([sum(p.curvature_w for p in parts), *(p.curvature_t for p in parts)])
+    cost = np.concatenate([sum(p.cost_w for p in parts), *(p.cost_t for p in parts)])
+    P = sparse.csc_matrix(sparse.diags_array(curvature / scale))
+    P.eliminate_zeros()
+    b = np.concatenate([part.b for part in parts])[by_cone]
+    constant = (problem.constant + sum(part.constant for part in parts)) / scale
+    cones, places = _cones(memberships), np.argsort(by_cone)
+    return ConicProgram(P, cost / scale, A, b, cones, constant, scale, problem, parts, places)
+
+
+def size_of(problem: Problem) -> dict[str, int]:
+    """The program's variables, constraint rows and nonlinear cones, without building it."""
+    size = Counter(variables=problem.width, constraints=0)
+    for term, (unit, _) in zip(problem.terms, problem.units, strict=True):
+        m = term.operator.shape[0]
+        form = _describe(term, np.broadcast_to(unit, m), ALL_NEEDS)
+        size["variables"] += form.n_variables - m
+        for membership in form.memberships:
+            size["constraints"] += len(membership.expression)
+            if membership.cone not in ("zero", "nonnegative"):
+                size[f"{membership.cone}_cones"] += len(membership.sizes)
+    return dict(size)
+
+
+def _cones(memberships: list[Membership]) -> Cones:
+    def sizes(cone: Cone) -> list[int]:
+        return [size for m in memberships if m.cone == cone for size in m.sizes.tolist()]
+
+    return Cones(
+        zero=len(sizes("zero")),
+        nonnegative=len(sizes("nonnegative")),
+        second_order=sizes("second_order"),
+        exponential=len(sizes("exponential")),
+        power=[m.exponent for m in memberships if m.cone == "power" for _ in m.sizes],
+    )

@@ -1,0 +1,1 @@
+"""Solvers turn a problem into candidate solutions. Each declares what it accepts."""

@@ -1,0 +1,29 @@
+"""What every solver offers. None gives a verdict: that is the certificate's job."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+from convexlearn.problem.terms import Problem, Rewritten, Solution
+from convexlearn.rewrite.compress import compress
+from convexlearn.solvers.budget import Budget
+
+
+class Solver(ABC):
+    name: str
+    # Why the planner would put it first.
+    merit = ""
+    honours_time_limit = True
+
+    @abstractmethod
+    def obstacle(self, problem: Problem) -> str | None:
+        """Why it cannot take this problem, or None if it can."""
+
+    def rewrite(self, problem: Problem) -> Rewritten:
+        """The equivalent problem that it prefers."""
+        return Rewritten(problem).then(compress)
+
+    @abstractmethod
+    def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
+        """Ever more accurate solutions of the rewritten problem, the first of them meant to be
+        well within `tolerance`. The caller stops asking once one is certified. When the budget is
+        spent, the latest iterate comes last."""

@@ -1,0 +1,87 @@
+"""What a solver may spend, and how it tells the caller where it stands."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from convexlearn.progress import Progress
+
+
+class Budget:
+    """Solvers look at `spent` between iterations and then hand over what they have."""
+
+    def __init__(
+        self, time_limit: float | None = None, listener: Callable[[Progress], None] | None = None
+    ) -> None:
+        self.time_limit = time_limit
+        self.interrupted = False
+        self.solver = ""
+        self.iterations = 0
+        self._listener = listener
+        self._start = time.perf_counter()
+        self._nested = False
+
+    @property
+    def seconds_left(self) -> float:
+        if self.time_limit is None:
+            return math.inf
+        return self.time_limit - (time.perf_counter() - self._start)
+
+    @property
+    def seconds_allowed(self) -> float:
+        """The time left as a finite positive number, which is all that some solvers accept."""
+        return min(max(self.seconds_left, 1e-3), 1e9)
+
+    def forfeit(self) -> None:
+        """Give up the time that is left, because it is too short to use."""
+        self.time_limit = 0.0
+
+    @property
+    def spent(self) -> bool:
+        return self.interrupted or self.seconds_left <= 0
+
+    def begin(self, solver: str) -> None:
+        if not self._nested:
+            self.solver, self.iterations = solver, 0
+            self.report(None, iterations=0)
+
+    def report(self, gap: float | None, iterations: int = 1) -> None:
+        """Count finished iterations."""
+        if self._nested:
+            return
+        self.iterations += iterations
+        if self._listener is not None:
+            self._listener(Progress(self.solver, self.iterations, gap))
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        """Work on a subproblem, whose iterations are not reported."""
+        outer, self._nested = self._nested, True
+        try:
+            yield
+        finally:
+            self._nested = outer
+
+    @contextmanager
+    def catching_interrupts(self) -> Iterator[None]:
+        """The first Ctrl-C spends the budget; a second raises as usual. A program that handles
+        the signal itself is left alone."""
+        in_charge = threading.current_thread() is threading.main_thread()
+        if not in_charge or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+            yield
+            return
+
+        def handle(*_: Any) -> None:
+            if self.interrupted:
+                raise KeyboardInterrupt
+            self.interrupted = True
+
+        signal.signal(signal.SIGINT, handle)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -1,0 +1,1 @@
+"""One thin adapter for each outside conic solver. Each imports its library when it runs."""

@@ -1,0 +1,102 @@
+"""What the conic adapters share: capabilities, lowering and the ladder of tolerances."""
+
+from __future__ import annotations
+
+import importlib.util
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.functions.conic import Need, as_fraction
+from convexlearn.functions.smooth import CurveSum
+from convexlearn.problem.terms import Problem, Rewritten, Solution
+from convexlearn.solvers.base import Solver
+from convexlearn.solvers.budget import Budget
+
+if TYPE_CHECKING:
+    from convexlearn.rewrite.lowering import ConicProgram
+
+_IN_WORDS: dict[Need, str] = {
+    "quadratic": "quadratic objective",
+    "second_order": "second-order cones",
+    "power": "power cones",
+    "exponential": "exponential cones",
+}
+
+
+Claim: TypeAlias = Literal["solved", "stopped", "interrupted", "infeasible", "unbounded", "failed"]
+
+
+@cache
+def _is_installed(library: str) -> bool:
+    return importlib.util.find_spec(library) is not None
+
+
+class Answer(NamedTuple):
+    """A solver's claim, with x and y in the conventions of `ConicProgram`."""
+
+    claim: Claim
+    x: Array | None = None
+    y: Array | None = None
+    iterations: int = 0
+
+
+class ConicSolver(Solver):
+    # The module that must be installed.
+    library: str
+    # What it handles beyond linear programs.
+    handles: frozenset[Need]
+    # The accuracies to ask for in turn, for a tolerance of 1e-6.
+    accuracies: tuple[float, ...]
+
+    @abstractmethod
+    def run(self, program: ConicProgram, accuracy: float, budget: Budget) -> Answer: ...
+
+    def _rewritten_needs(self, problem: Problem) -> frozenset[Need]:
+        """The needs that it lacks and that second-order cones can stand in for."""
+        lacking = (problem.needs or frozenset()) - self.handles
+        if "second_order" not in self.handles:
+            return frozenset()
+        curves = (t.function.curve for t in problem.terms if isinstance(t.function, CurveSum))
+        rational = all(as_fraction(curve.exponent) for curve in curves if curve.exponent)
+        return lacking & frozenset({"quadratic", "power"} if rational else {"quadratic"})
+
+    def obstacle(self, problem: Problem) -> str | None:
+        if problem.needs is None:
+            return "the loss is a Python function, which has no conic form"
+        if not _is_installed(self.library):
+            return f"it is not installed (pip install {self.library})"
+        lacking = problem.needs - self.handles - self._rewritten_needs(problem)
+        if lacking:
+            return "it has no " + " or ".join(_IN_WORDS[need] for need in sorted(lacking))
+        return None
+
+    def rewrite(self, problem: Problem) -> Rewritten:
+        rewritten = super().rewrite(problem)
+        steps = ["Lower to a conic program."] + [
+            f"Write the {_IN_WORDS[need]} with second-order cones, for {self.name}."
+            for need in sorted(self._rewritten_needs(problem))
+        ]
+        return replace(rewritten, steps=rewritten.steps + steps)
+
+    def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
+        from convexlearn.rewrite.lowering import lower
+
+        program = lower(problem, self.handles)
+        ladder = (max(accuracy * tolerance / 1e-6, 1e-13) for accuracy in self.accuracies)
+        for accuracy in dict.fromkeys(ladder):
+            if budget.spent:
+                return
+            answer = self.run(program, min(accuracy, 1e-4), budget)
+            budget.report(None, answer.iterations)
+            budget.interrupted |= answer.claim == "interrupted"
+            # A claim of infeasibility is not passed on: the caller looks for a proof of its own.
+            if answer.claim == "infeasible":
+                return
+            if answer.x is not None and answer.y is not None and np.isfinite(answer.x).all():
+                yield program.solution(answer.x, answer.y)

@@ -1,0 +1,139 @@
+"""The bridge to CVXPY, and through it to every solver that it knows."""
+
+from __future__ import annotations
+
+import warnings
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.errors import suggest
+from convexlearn.functions.conic import Need
+from convexlearn.problem.terms import Problem
+from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.conic.base import Answer, ConicSolver
+
+if TYPE_CHECKING:
+    from convexlearn.rewrite.lowering import ConicProgram
+
+# Options keep each solver's own names. One that is not listed runs at its default accuracy.
+_ACCURACY_OPTIONS = {
+    "CLARABEL": ("tol_gap_abs", "tol_gap_rel", "tol_feas"),
+    "ECOS": ("abstol", "reltol", "feastol"),
+    "SCS": ("eps_abs", "eps_rel"),
+    "OSQP": ("eps_abs", "eps_rel"),
+    "MOSEK": ("eps",),
+}
+_TIME_OPTIONS = {
+    "CLARABEL": "time_limit",
+    "SCS": "time_limit_secs",
+    "OSQP": "time_limit",
+    "HIGHS": "time_limit",
+    "GUROBI": "TimeLimit",
+}
+
+
+def write_in_cvxpy(program: ConicProgram, x: Any) -> tuple[Any, list[tuple[Any, Any]]]:
+    """The objective ½x'Px + q'x of the expression x, and each constraint with the rows it holds:
+    a list of rows, or for cones of one size a matrix with a column for each cone."""
+    import cvxpy as cp
+
+    k, A, curvature = program.cones, program.A.tocsr(), program.P.diagonal()
+    objective = program.q @ x
+    if len(curved := np.flatnonzero(curvature)):
+        objective += cp.sum_squares(cp.multiply(np.sqrt(curvature[curved] / 2), x[curved]))
+
+    def slack(rows: Any) -> Any:
+        return program.b[rows] - A[rows] @ x
+
+    constraints: list[tuple[Any, Any]] = []
+    equalities, inequalities = np.split(np.arange(k.zero + k.nonnegative), [k.zero])
+    if k.zero:
+        constraints.append((A[equalities] @ x == program.b[equalities], equalities))
+    if k.nonnegative:
+        constraints.append((slack(inequalities) >= 0, inequalities))
+    sizes = np.array(k.second_order + [3] * (k.exponential + len(k.power)), int)
+    starts = k.zero + k.nonnegative + np.cumsum(sizes) - sizes
+    second, exponential, power = np.split(starts, np.cumsum([len(k.second_order), k.exponential]))
+    for size in sorted(set(k.second_order)):
+        rows = second[np.array(k.second_order) == size] + np.arange(size)[:, None]
+        tails = cp.reshape(slack(rows[1:].ravel()), rows[1:].shape, order="C")
+        constraints.append((cp.SOC(slack(rows[0]), tails), rows))
+    if k.exponential:
+        rows = exponential + np.arange(3)[:, None]
+        constraints.append((cp.ExpCone(*map(slack, rows)), rows))
+    if k.power:
+        rows = power + np.arange(3)[:, None]
+        constraints.append((cp.PowCone3D(*map(slack, rows), np.array(k.power)), rows))
+    return objective, constraints
+
+
+class Bridge(ConicSolver):
+    library = "cvxpy"
+
+    def __init__(self, target: str) -> None:
+        self.target = target.upper()
+        self.name = f"cvxpy:{self.target}"
+        adjustable = self.target in _ACCURACY_OPTIONS
+        self.accuracies = (1e-8, 1e-10, 1e-12) if adjustable else (1e-8,)
+        self.honours_time_limit = self.target in _TIME_OPTIONS
+
+    @cached_property
+    def handles(self) -> frozenset[Need]:  # type: ignore[override]
+        import cvxpy as cp
+        from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
+
+        cones = getattr(SOLVER_MAP_CONIC.get(self.target), "SUPPORTED_CONSTRAINTS", ())
+        has: dict[Need, bool] = {
+            "quadratic": self.target in SOLVER_MAP_QP or cp.SOC in cones,
+            "second_order": cp.SOC in cones,
+            "exponential": cp.ExpCone in cones,
+            "power": cp.PowCone3D in cones,
+        }
+        return frozenset(need for need, present in has.items() if present)
+
+    def obstacle(self, problem: Problem) -> str | None:
+        try:
+            import cvxpy as cp
+        except ImportError:
+            return "it is not installed (pip install cvxpy)"
+        if self.target not in cp.installed_solvers():
+            return f"CVXPY has no such solver installed. {suggest(self.target, cp.installed_solvers())[:-1]}"
+        return super().obstacle(problem)
+
+    def run(self, program: ConicProgram, accuracy: float, budget: Budget) -> Answer:
+        import cvxpy as cp
+
+        x = cp.Variable(len(program.q))
+        objective, constraints = write_in_cvxpy(program, x)
+        problem = cp.Problem(cp.Minimize(objective), [constraint for constraint, _ in constraints])
+        options: dict[str, float] = dict.fromkeys(_ACCURACY_OPTIONS.get(self.target, ()), accuracy)
+        if budget.time_limit is not None:
+            options[_TIME_OPTIONS[self.target]] = budget.seconds_allowed
+        if self.target == "OSQP":
+            options |= {"max_iter": 200_000, "polishing": False}
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                problem.solve(solver=self.target, **options)
+        except cp.SolverError:
+            return Answer("failed")
+        if x.value is None:
+            return Answer("infeasible" if problem.status == cp.INFEASIBLE else "failed")
+        y = np.zeros(len(program.b))
+        for constraint, rows in constraints:
+            y[rows] = _stacked(constraint.dual_value, rows.shape)
+        claim = problem.status == cp.OPTIMAL
+        return Answer(
+            "solved" if claim else "stopped", x.value, y, problem.solver_stats.num_iters or 0
+        )
+
+
+def _stacked(dual: Any, shape: tuple[int, ...]) -> Array:
+    """A constraint's dual in the layout of its rows; zero from a solver that gives none."""
+    parts = dual if isinstance(dual, list) else [dual]
+    if any(part is None for part in parts):
+        return np.zeros(shape)
+    return np.concatenate([np.ravel(part) for part in parts]).reshape(shape)

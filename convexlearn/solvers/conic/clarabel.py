@@ -1,0 +1,54 @@
+"""Clarabel: an interior-point method for every cone."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from convexlearn.functions.conic import ALL_NEEDS
+from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.conic.base import Answer, ConicSolver
+
+if TYPE_CHECKING:
+    from convexlearn.rewrite.lowering import ConicProgram
+
+
+class Clarabel(ConicSolver):
+    name = library = "clarabel"
+    handles = ALL_NEEDS
+    accuracies = (1e-9, 1e-11, 1e-13)
+
+    def run(self, program: ConicProgram, accuracy: float, budget: Budget) -> Answer:
+        import clarabel
+
+        k = program.cones
+        cones = [
+            clarabel.ZeroConeT(k.zero),
+            clarabel.NonnegativeConeT(k.nonnegative),
+            *map(clarabel.SecondOrderConeT, k.second_order),
+            *(clarabel.ExponentialConeT() for _ in range(k.exponential)),
+            *map(clarabel.PowerConeT, k.power),
+        ]
+        settings = clarabel.DefaultSettings()
+        settings.verbose = False
+        settings.max_iter = 500
+        settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = accuracy
+        if accuracy < 1e-10 and (k.exponential or k.power):
+            # On these cones long steps are the usual reason for a first attempt to stall.
+            settings.max_step_fraction = 0.9 if accuracy > 1e-12 else 0.7
+        solver = clarabel.DefaultSolver(program.P, program.q, program.A, program.b, cones, settings)
+
+        # An exception raised in here would be lost, so Ctrl-C arrives through the budget.
+        def should_stop(info: Any) -> bool:
+            budget.report(info.gap_rel, iterations=int(info.iterations > 0))
+            return budget.spent
+
+        solver.set_termination_callback(should_stop)
+        result = solver.solve()
+        status = str(result.status)
+        if status.endswith("Infeasible"):
+            return Answer("infeasible" if "Primal" in status else "unbounded")
+        return Answer(
+            "solved" if status == "Solved" else "stopped", np.array(result.x), np.array(result.z)
+        )

@@ -1,0 +1,65 @@
+"""ECOS: an interior-point method with no quadratic objective. It is GPL, and optional."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from convexlearn.functions.conic import ALL_NEEDS
+from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.conic.base import Answer, Claim, ConicSolver
+
+if TYPE_CHECKING:
+    from convexlearn.rewrite.lowering import ConicProgram
+
+
+_MOST_ITERATIONS = 300
+
+
+class ECOS(ConicSolver):
+    name = library = "ecos"
+    handles = ALL_NEEDS - {"quadratic", "power"}
+    accuracies = (1e-9, 1e-11, 1e-13)
+
+    def run(self, program: ConicProgram, accuracy: float, budget: Budget) -> Answer:
+        if budget.time_limit is None:
+            return _run(program, accuracy, _MOST_ITERATIONS)
+        # ECOS has no time limit, so the limit becomes a number of iterations, priced by a trial.
+        before = budget.seconds_left
+        answer = _run(program, accuracy, 2)
+        affordable = 3 * budget.seconds_left / (before - budget.seconds_left)
+        if answer.claim == "stopped" and affordable > 3:
+            answer = _run(program, accuracy, int(min(affordable, _MOST_ITERATIONS)))
+        if answer.claim == "stopped" and answer.iterations + 1 > affordable:
+            budget.forfeit()
+        return answer
+
+
+def _run(program: ConicProgram, accuracy: float, iterations: int) -> Answer:
+    import ecos
+
+    k, n_rows = program.cones, len(program.b)
+    # Its exponential cone has the last two entries the other way round.
+    order = np.arange(n_rows)
+    middles = np.arange(n_rows - 3 * k.exponential + 1, n_rows, 3)
+    order[middles], order[middles + 1] = middles + 1, middles
+    inequalities = order[k.zero :]
+    result = ecos.solve(
+        program.q,
+        program.A[inequalities],
+        program.b[inequalities],
+        {"l": k.nonnegative, "q": k.second_order, "e": k.exponential},
+        *((program.A[: k.zero], program.b[: k.zero]) if k.zero else ()),
+        abstol=accuracy,
+        reltol=accuracy,
+        feastol=accuracy,
+        max_iters=iterations,
+        verbose=False,
+    )
+    flag = result["info"]["exitFlag"]
+    if flag in (1, 2, 11, 12):
+        return Answer("infeasible" if flag in (1, 11) else "unbounded")
+    y = np.concatenate([result["y"], result["z"]])[order]
+    claim: Claim = "solved" if flag == 0 else "interrupted" if flag == -4 else "stopped"
+    return Answer(claim, result["x"], y, result["info"]["iter"])

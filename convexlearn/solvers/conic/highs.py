@@ -1,0 +1,69 @@
+"""HiGHS: simplex for linear programs and an active-set method for quadratic ones."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.conic.base import Answer, Claim, ConicSolver
+
+if TYPE_CHECKING:
+    from convexlearn.rewrite.lowering import ConicProgram
+
+
+class HiGHS(ConicSolver):
+    name = "highs"
+    library = "highspy"
+    handles = frozenset({"quadratic"})
+    accuracies = (1e-8, 1e-10)
+
+    def run(self, program: ConicProgram, accuracy: float, budget: Budget) -> Answer:
+        import highspy
+
+        highs = highspy.Highs()
+        options = {
+            "output_flag": False,
+            "time_limit": budget.seconds_allowed,
+            "primal_feasibility_tolerance": max(accuracy, 1e-10),
+            "dual_feasibility_tolerance": max(accuracy, 1e-10),
+            "small_matrix_value": 1e-12,
+            # This is added to P, so it changes the answer. The default is 1e-7.
+            "qp_regularization_value": accuracy / 100,
+            "qp_iteration_limit": 100 * (len(program.b) + len(program.q)),
+        }
+        statuses = [highs.setOptionValue(name, value) for name, value in options.items()]
+        statuses.append(highs.passModel(_model(program)))
+        # After a rejected model it would go on to solve a different one, and report success.
+        if highspy.HighsStatus.kError in statuses:
+            return Answer("failed")
+
+        def should_stop(event: Any) -> None:
+            if budget.spent:
+                event.interrupt()
+
+        highs.cbSimplexInterrupt.subscribe(should_stop)
+        highs.run()
+        status, found, info = highs.getModelStatus().name, highs.getSolution(), highs.getInfo()
+        if status in ("kInfeasible", "kUnboundedOrInfeasible", "kUnbounded"):
+            return Answer("unbounded" if status == "kUnbounded" else "infeasible")
+        if not found.value_valid:
+            return Answer("failed")
+        iterations = max(info.simplex_iteration_count, info.qp_iteration_count, 0)
+        claim: Claim = "solved" if status == "kOptimal" else "stopped"
+        return Answer(claim, np.array(found.col_value), -np.array(found.row_dual), iterations)
+
+
+def _model(program: ConicProgram) -> Any:
+    import highspy
+
+    model = highspy.HighsModel()
+    lp, (n_rows, n_columns) = model.lp_, program.A.shape
+    lp.num_row_, lp.num_col_, lp.col_cost_ = n_rows, n_columns, program.q
+    lp.col_lower_, lp.col_upper_ = np.full(n_columns, -np.inf), np.full(n_columns, np.inf)
+    lp.row_lower_, lp.row_upper_ = program.row_lower_bounds(), program.b
+    for target, matrix in ((lp.a_matrix_, program.A), (model.hessian_, program.P)):
+        target.start_, target.index_, target.value_ = matrix.indptr, matrix.indices, matrix.data
+    model.hessian_.dim_ = n_columns if program.P.nnz else 0
+    return model

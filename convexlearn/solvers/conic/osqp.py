@@ -1,0 +1,43 @@
+"""OSQP: a first-order splitting method for linear and quadratic programs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.conic.base import Answer, Claim, ConicSolver
+
+if TYPE_CHECKING:
+    from convexlearn.rewrite.lowering import ConicProgram
+
+
+class OSQP(ConicSolver):
+    name = library = "osqp"
+    handles = frozenset({"quadratic"})
+    accuracies = (1e-6, 1e-8, 1e-10, 1e-12)
+
+    def run(self, program: ConicProgram, accuracy: float, budget: Budget) -> Answer:
+        import osqp
+
+        solver = osqp.OSQP()
+        # Its own polishing stays off: it prints whatever `verbose` says, and ours follows anyway.
+        solver.setup(
+            program.P,
+            program.q,
+            program.A,
+            program.row_lower_bounds(),
+            program.b,
+            eps_abs=accuracy,
+            eps_rel=accuracy,
+            eps_prim_inf=1e-9,
+            eps_dual_inf=1e-12,
+            max_iter=200_000,
+            time_limit=budget.seconds_allowed,
+            verbose=False,
+        )
+        result = solver.solve(raise_error=False)
+        status = result.info.status_val
+        if status not in (1, 2, 7, 8):
+            claims: dict[int, Claim] = {3: "infeasible", 5: "unbounded", 10: "interrupted"}
+            return Answer(claims.get(status, "failed"))
+        return Answer("solved" if status == 1 else "stopped", result.x, result.y, result.info.iter)

@@ -1,0 +1,46 @@
+"""SCS: a first-order splitting method for every cone."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from convexlearn.functions.conic import ALL_NEEDS
+from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.conic.base import Answer, Claim, ConicSolver
+
+if TYPE_CHECKING:
+    from convexlearn.rewrite.lowering import ConicProgram
+
+
+class SCS(ConicSolver):
+    name = library = "scs"
+    handles = ALL_NEEDS
+    accuracies = (1e-6, 1e-8, 1e-10, 1e-12)
+
+    def run(self, program: ConicProgram, accuracy: float, budget: Budget) -> Answer:
+        import scs
+
+        k = program.cones
+        solver = scs.SCS(
+            {"P": program.P, "A": program.A, "b": program.b, "c": program.q},
+            {
+                "z": k.zero,
+                "l": k.nonnegative,
+                "q": k.second_order,
+                "ep": k.exponential,
+                "p": k.power,
+            },
+            eps_abs=accuracy,
+            eps_rel=accuracy,
+            eps_infeas=1e-10,
+            max_iters=100_000,
+            time_limit_secs=budget.seconds_allowed,
+            verbose=False,
+        )
+        result = solver.solve()
+        status = result["info"]["status_val"]
+        if status < 0:
+            claims: dict[int, Claim] = {-2: "infeasible", -1: "unbounded", -5: "interrupted"}
+            return Answer(claims.get(status, "failed"))
+        claim: Claim = "solved" if status == 1 else "stopped"
+        return Answer(claim, result["x"], result["y"], result["info"]["iter"])

@@ -1,0 +1,1 @@
+"""Our own solvers, one file for each algorithm."""

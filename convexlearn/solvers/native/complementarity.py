@@ -1,0 +1,209 @@
+"""The interior-point method's state for one term, with its per-entry variables eliminated.
+
+A piece has residual r = sign·z − kink and dual u. Each finite end of u's interval is a side, with
+direction e (+1 for the lower end, −1 for the upper), slack T = e·(u − end) and multiplier S:
+
+    r − softness·u + Σ e·S = 0,        T·S = target,        T, S > 0.
+
+Linearising and eliminating ΔS leaves  Δu = D·(Δr + ρ),  with
+
+    1/D = softness + Σ S/T,        ρ = r − softness·u + Σ e·target/T.
+
+So the term adds A'DA to the normal equations and nothing of its own size. T and S are arrays with
+one row per side.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise
+from convexlearn.functions.piecewise import Piece, Piecewise
+from convexlearn.problem.normal import Space, share
+from convexlearn.problem.terms import Term
+
+_DIRECTIONS = np.array([[1.0], [-1.0]])
+
+
+class Move(NamedTuple):
+    """What a search direction does. A step of 1/blocking reaches the boundary, and after steps
+    a and b the products sum to Σ TS + a·by_dual + b·by_primal + ab·by_both."""
+
+    primal_blocking: float
+    dual_blocking: float
+    by_dual: float
+    by_primal: float
+    by_both: float
+
+
+def _net(per_side: Array) -> Array:
+    """Σ e·x over the sides."""
+    return per_side[0] - per_side[1] if len(per_side) == 2 else per_side[0]
+
+
+class _PieceState:
+    def __init__(self, piece: Piece, unit: Entrywise, dual_unit: Entrywise) -> None:
+        self.piece, self.unit = piece, unit
+        self.is_equality = piece.hard and piece.sides == 0
+        self.signed = isinstance(piece.sign, np.ndarray) or piece.sign != 1
+        self.directions = _DIRECTIONS[: piece.sides]
+        self.dual_unit = dual_unit
+
+    def oriented(self, x: Array) -> Array:
+        return self.piece.sign * x if self.signed else x
+
+    def pull(self, z: Array) -> tuple[Entrywise, Array]:
+        """The weight and the residual of this piece in the least-squares start."""
+        p, r = self.piece, self.piece.residual(z)
+        weight = (
+            (p.upper - p.lower) / (2 * self.unit) if p.sides == 2 else self.dual_unit / self.unit
+        )
+        if p.curved:
+            weight = np.minimum(weight, 1 / p.softness) if p.sides == 2 else 1 / p.softness
+        return weight, np.maximum(r, 0.0) if p.sides == 1 else r
+
+    def spread(self, z: Array) -> float:
+        """Σ of natural products T·S at z, from which the first target is set."""
+        p = self.piece
+        if p.sides == 2:
+            return float(np.sum(np.abs(p.residual(z)) * (p.upper - p.lower))) / 2
+        return float(np.sum(np.maximum(p.residual(z), 0.0) * self.dual_unit)) if p.sides else 0.0
+
+    def start(self, z: Array, mu: float) -> None:
+        p = self.piece
+        self.r = r = p.residual(z)
+        if p.sides == 0:
+            self.u = r / p.softness if p.curved else np.zeros_like(r)
+            self.T = self.S = np.zeros((0, len(r)))
+        elif p.sides == 1:
+            slack = np.maximum(-r, 0.0) + self.unit
+            self.u = mu / slack + (np.maximum(r, 0.0) / p.softness if p.curved else 0.0)
+            self.T = self.u[None, :].copy()
+            self.S = mu / self.T
+        else:
+            margin = 0.25 * (p.upper - p.lower)
+            self.u = np.zeros_like(r) + np.clip(0.0, p.lower + margin, p.upper - margin)
+            self.T = np.array([self.u - p.lower, p.upper - self.u])
+            self.S = np.maximum(-self.directions * (r - p.softness * self.u), 0.0) + mu / self.T
+
+    def linearise(self, rigidity: float) -> None:
+        """Set D and the predictor's ρ, whose target is zero."""
+        p = self.piece
+        self.rho = self.base = self.r - p.softness * self.u if p.curved else self.r
+        if p.sides:
+            self.inverse_T = 1 / self.T
+            ratio = self.S * self.inverse_T
+            resistance = ratio[0] + ratio[1] if p.sides == 2 else ratio[0]
+            self.D: Entrywise = 1 / (resistance + p.softness if p.curved else resistance)
+        else:
+            # An equality has no resistance at all; a proximal term on u lends it a little.
+            self.D = 1 / p.softness if p.curved else rigidity / self.unit**2
+        self.aim: Array | None = None
+
+    def follow(self, dz: Array) -> Move:
+        self.dr = self.oriented(dz)
+        self.du = self.D * (self.dr + self.rho)
+        if not self.piece.sides:
+            return Move(0.0, 0.0, 0.0, 0.0, 0.0)
+        self.dT = self.directions * self.du
+        growth = self.dT * self.inverse_T
+        # S·ΔT + T·ΔS = target − T·S, and aim = target/T.
+        if self.aim is None:
+            self.dS = self.S * (-1.0 - growth)
+            blocking = 1 + growth.max()
+        else:
+            self.dS = self.aim - self.S * (1.0 + growth)
+            blocking = -(self.dS / self.S).min()
+        products = np.vdot(self.dT, self.S), np.vdot(self.T, self.dS), np.vdot(self.dT, self.dS)
+        return Move(blocking, -growth.min(), *products)
+
+    def correct(self, target: float, second_order: float) -> None:
+        """Mehrotra's corrector: aim at the central path, less the predictor's second-order term."""
+        if self.piece.sides:
+            self.aim = (target - second_order * self.dT * self.dS) * self.inverse_T
+            self.rho = self.base + _net(self.aim)
+
+    def advance(self, primal: float, dual: float) -> None:
+        self.r = self.r + primal * self.dr
+        free = self.piece.curved and not self.piece.sides
+        self.u = self.r / self.piece.softness if free else self.u + dual * self.du
+        if self.piece.sides:
+            self.T += dual * self.dT
+            self.S += primal * self.dS
+
+
+class Standing(NamedTuple):
+    """Sums over entries that say how far from optimal an iterate is."""
+
+    value: float
+    products: float
+    equality_error: float
+
+
+class TermState:
+    """Each method is one step on this term's rows, and returns only sums."""
+
+    def __init__(self, term: Term, units: tuple[Entrywise, Entrywise], space: Space) -> None:
+        assert isinstance(term.function, Piecewise)
+        self.term, self.space = term, space
+        self.pieces = [_PieceState(piece, *units) for piece in term.function.pieces]
+        self.n_products = term.operator.shape[0] * sum(s.piece.sides for s in self.pieces)
+
+    def least_squares(self) -> tuple[Array, Array]:
+        """Its share of the system whose solution is the starting point, and of the right side."""
+        z = np.broadcast_to(self.term.shift, self.term.operator.shape[0])
+        pulls = [state.pull(z) for state in self.pieces]
+        weight = sum(weight for weight, _ in pulls)
+        force = sum(
+            s.oriented(weight * r) for s, (weight, r) in zip(self.pieces, pulls, strict=True)
+        )
+        return share(self.space, self.term.operator, weight), self.term.operator.adjoint(force)
+
+    def spread(self, w: Array) -> float:
+        self._z = self.term.at(w)
+        return sum(state.spread(self._z) for state in self.pieces)
+
+    def start(self, mu: float) -> None:
+        for state in self.pieces:
+            state.start(self._z, mu)
+        del self._z
+
+    def standing(self) -> Standing:
+        return Standing(
+            sum(s.piece.value(s.r) for s in self.pieces),
+            sum(float(np.vdot(s.T, s.S)) for s in self.pieces),
+            sum(
+                float(np.abs(s.r) @ (np.abs(s.u) + s.dual_unit))
+                for s in self.pieces
+                if s.is_equality
+            ),
+        )
+
+    def linearise(self, rigidity: float) -> tuple[Array, Array]:
+        """Its share of the normal equations, and of the predictor's right side."""
+        for state in self.pieces:
+            state.linearise(rigidity)
+        weight = sum((state.D for state in self.pieces[1:]), self.pieces[0].D)
+        return share(self.space, self.term.operator, weight), self._force()
+
+    def correct(self, target: float, second_order: float) -> Array:
+        for state in self.pieces:
+            state.correct(target, second_order)
+        return self._force()
+
+    def _force(self) -> Array:
+        forces = [s.oriented(s.u + s.D * s.rho) for s in self.pieces]
+        return self.term.operator.adjoint(sum(forces[1:], forces[0]))
+
+    def follow(self, dw: Array) -> list[Move]:
+        dz = self.term.operator.apply(dw)
+        return [state.follow(dz) for state in self.pieces]
+
+    def advance(self, primal: float, dual: float) -> Standing:
+        for state in self.pieces:
+            state.advance(primal, dual)
+        return self.standing()
+
+    def dual(self) -> Array:
+        duals = [state.oriented(state.u) for state in self.pieces]
+        return sum(duals[1:], duals[0])

@@ -1,0 +1,58 @@
+"""A direct solve where every term is a sum of squares.
+
+Tall problems arrive compressed to a triangle, which is stacked on the penalties' rows and
+factorised by QR. Wide ones go through the rows' normal equations. Both refine their answer.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.functions.piecewise import as_quadratic
+from convexlearn.problem import spectrum
+from convexlearn.problem.normal import Solve, cholesky, normal_equations, space_of
+from convexlearn.problem.terms import Problem, Solution
+from convexlearn.rewrite.compress import squares_of
+from convexlearn.solvers.base import Solver
+from convexlearn.solvers.budget import Budget
+
+
+class LeastSquares(Solver):
+    name = "least_squares"
+    merit = "every term is a sum of squares, so one factorisation solves it"
+
+    def obstacle(self, problem: Problem) -> str | None:
+        others = (term.origin for term in problem.terms if not as_quadratic(term.function))
+        return next((f"`{origin}` is not a sum of squares" for origin in others), None)
+
+    def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
+        w, solve = _first_answer(problem)
+        for _ in range(4):
+            budget.report(None)
+            yield Solution(w, slopes := _slopes(problem, w))
+            if budget.spent:
+                return
+            w = w - solve(problem.adjoint(slopes))
+
+
+def _slopes(problem: Problem, w: Array) -> list[Array]:
+    pairs = zip(problem.terms, problem.arguments(w), strict=True)
+    return [term.function.derivatives(z)[0] for term, z in pairs]
+
+
+def _first_answer(problem: Problem) -> tuple[Array, Solve]:
+    """The minimiser, and a solve with the Hessian for refining it."""
+    operators = [term.operator for term in problem.terms]
+    weights, targets = zip(*map(squares_of, problem.terms), strict=True)
+    if space_of(problem) != "columns":
+        solve = normal_equations(problem, weights)
+    else:
+        gram = spectrum.gram(operators, weights)
+        length = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
+        if not spectrum.is_healthy(gram / length / length[:, None]):
+            joint = spectrum.triangle(operators, weights, np.arange(problem.width), targets)
+            inverse = np.linalg.pinv(joint[:, :-1] / length, rcond=spectrum.NULL) / length[:, None]
+            return inverse @ joint[:, -1], lambda r: inverse @ (r @ inverse)
+        solve = cholesky(gram)
+    return -solve(problem.adjoint(_slopes(problem, np.zeros(problem.width)))), solve

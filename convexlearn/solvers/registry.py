@@ -1,0 +1,19 @@
+"""The solvers by name, each list in order of preference."""
+
+from convexlearn.solvers.base import Solver
+from convexlearn.solvers.conic.clarabel import Clarabel
+from convexlearn.solvers.conic.ecos import ECOS
+from convexlearn.solvers.conic.highs import HiGHS
+from convexlearn.solvers.conic.osqp import OSQP
+from convexlearn.solvers.conic.scs import SCS
+from convexlearn.solvers.native.interior_point import InteriorPoint
+from convexlearn.solvers.native.least_squares import LeastSquares
+from convexlearn.solvers.native.newton import Newton
+
+NATIVE: list[Solver] = [
+    LeastSquares(),
+    InteriorPoint(),
+    Newton(inner=[LeastSquares(), InteriorPoint(), Clarabel()]),
+]
+CONIC: list[Solver] = [Clarabel(), HiGHS(), ECOS(), SCS(), OSQP()]
+SOLVERS = {solver.name: solver for solver in NATIVE + CONIC}

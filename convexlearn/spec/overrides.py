@@ -1,0 +1,49 @@
+"""Changes to a spec from outside its file: `--set key.path=value`."""
+
+import re
+from typing import Any
+
+from convexlearn.errors import SpecError
+from convexlearn.spec import yaml_text
+from convexlearn.spec.yaml_text import Key, Origin
+
+_LISTS = ("features", "regularizer", "constraints")
+_COMPONENTS = ("loss", "regularizer", "constraints", "norm")
+
+
+def override(data: Any, origin: Origin, setting: str) -> Any:
+    """`data` with one setting applied. Errors in the new value will point at the setting."""
+    path, equals, text = setting.partition("=")
+    parts = [part for part in re.split(r"[.\[\]]", path.strip()) if part]
+    label = f"--set {setting}"
+    if not equals or not parts:
+        raise SpecError(f"{label}: write key.path=value, as in loss.tau=0.9.")
+    value, _ = yaml_text.parse(text, label)
+
+    def put(node: Any, at: Key, rest: list[str]) -> Any:
+        if not rest:
+            for stale in [key for key in origin.places if key[: len(at)] == at]:
+                del origin.places[stale]
+            origin.places[at] = label
+            return value
+        if rest[0].isdecimal() and not isinstance(node, list) and at[0] in _LISTS and len(at) == 1:
+            node = [] if node is None else [node]
+        if isinstance(node, list):
+            if not rest[0].isdecimal() and len(node) == 1:
+                return [put(node[0], (*at, 0), rest)]
+            if not rest[0].isdecimal() or int(rest[0]) > len(node):
+                raise SpecError(
+                    f"{label}: `{at[-1]}` is a list of {len(node)}. "
+                    f"Say which item, counting from zero, as in {at[-1]}.0."
+                )
+            index = int(rest[0])
+            item = put(node[index] if index < len(node) else None, (*at, index), rest[1:])
+            return [*node[:index], item, *node[index + 1 :]]
+        if isinstance(node, str):
+            name = next(part for part in reversed(at) if isinstance(part, str))
+            node = {"type" if name in _COMPONENTS else "columns": node}
+        mapping = node or {}
+        origin.places.setdefault((*at, rest[0]), label)
+        return {**mapping, rest[0]: put(mapping.get(rest[0]), (*at, rest[0]), rest[1:])}
+
+    return put(data, (), parts) if isinstance(data, dict) and not parts[0].isdecimal() else data

@@ -1,0 +1,45 @@
+"""The spec's JSON Schema, including its short spellings, generated from the classes."""
+
+from typing import Any
+
+from convexlearn.component import Registry
+from convexlearn.losses import LOSSES
+from convexlearn.penalties.constraints import CONSTRAINTS
+from convexlearn.penalties.regularizers import REGULARIZERS
+from convexlearn.spec.spec import Spec
+
+
+def json_schema() -> dict[str, Any]:
+    schema = Spec.model_json_schema()
+    for registry in (LOSSES, REGULARIZERS, CONSTRAINTS):
+        schema["$defs"] |= _definitions(registry)
+    properties = schema["properties"]
+    block = {"anyOf": [{"$ref": "#/$defs/Block"}, {"type": ["string", "number"]}]}
+    for key, item in (
+        ("features", block),
+        ("regularizer", {"component": "regularizer"}),
+        ("constraints", {"component": "constraint"}),
+    ):
+        absent = [None] if key == "features" else [None, "none"]
+        properties[key] = {"anyOf": [item, {"type": "array", "items": item}, {"enum": absent}]}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_linked(schema)}
+
+
+def _definitions(registry: Registry[Any]) -> dict[str, Any]:
+    definitions = {name: cls.model_json_schema() for name, cls in registry.classes.items()}
+    bare = [name for name, definition in definitions.items() if not definition.get("required")]
+    for definition in definitions.values():
+        definition["required"] = ["type", *definition.get("required", [])]
+    choices = [{"enum": bare}, *({"$ref": f"#/$defs/{name}"} for name in definitions)]
+    return definitions | {registry.kind: {"anyOf": choices}}
+
+
+def _linked(node: Any) -> Any:
+    """With each placeholder for a component turned into a reference."""
+    if isinstance(node, list):
+        return [_linked(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    if "component" in node:
+        return {"$ref": f"#/$defs/{node['component']}"}
+    return {key: _linked(value) for key, value in node.items()}

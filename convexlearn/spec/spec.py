@@ -1,0 +1,139 @@
+"""The spec as a whole."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BeforeValidator, Field, PrivateAttr, ValidationError, field_validator
+
+from convexlearn.component import Integer, Objective, Section, Summand, invalid, listed, spec_error
+from convexlearn.errors import SpecError, dotted
+from convexlearn.losses import LOSSES
+from convexlearn.losses.base import Loss
+from convexlearn.penalties.base import Constraint, Regularizer
+from convexlearn.penalties.constraints import CONSTRAINTS
+from convexlearn.penalties.regularizers import REGULARIZERS
+from convexlearn.spec import yaml_text
+from convexlearn.spec.overrides import override
+from convexlearn.spec.sections import Block, Data, Outputs, Solve
+from convexlearn.spec.yaml_text import Origin
+
+FORMAT_VERSION = 1
+
+_NONE_ONE_OR_MANY = BeforeValidator(
+    lambda given: [] if given is None or given in ("none", "None") else listed(given)
+)
+
+
+class Spec(Section):
+    """A convex learning problem: minimise the loss plus the regularizers, within the constraints."""
+
+    version: Integer = FORMAT_VERSION
+    data: Data = Field(default_factory=Data)
+    features: Annotated[list[Block] | None, BeforeValidator(listed)] = None
+    outputs: Outputs = Field(default_factory=Outputs)
+    intercept: bool = True
+    loss: Annotated[Loss, *LOSSES.field()]
+    regularizer: Annotated[
+        list[Annotated[Regularizer, *REGULARIZERS.field()]], _NONE_ONE_OR_MANY
+    ] = []
+    constraints: Annotated[
+        list[Annotated[Constraint, *CONSTRAINTS.field()]], _NONE_ONE_OR_MANY
+    ] = []
+    solve: Solve = Field(default_factory=Solve)
+    seed: Annotated[Integer, Field(ge=0)] = 0
+
+    refused_keys: ClassVar[Mapping[str, str]] = {
+        "kernel": "This version has no kernels. Remove the key to fit a linear model."
+    }
+    _origin: Origin = PrivateAttr(default_factory=Origin)
+
+    @field_validator("version")
+    @classmethod
+    def _known_version(cls, version: int) -> int:
+        if version != FORMAT_VERSION:
+            raise invalid(f"This convexlearn reads version {FORMAT_VERSION}. Upgrade it.")
+        return version
+
+    @classmethod
+    def expand(cls, given: Any) -> Any:
+        """In Python, `objective=loss + regularizers` stands for those two keys."""
+        objective = given.get("objective") if isinstance(given, Mapping) else None
+        if not isinstance(objective, Objective | Summand):
+            return given
+        summands = (Objective() + objective).summands
+        losses = [summand for summand in summands if isinstance(summand, Loss)]
+        if len(losses) != 1 or "loss" in given or "regularizer" in given:
+            raise invalid(
+                "An objective is one loss plus any regularizers, in place of those keys.",
+                "objective",
+            )
+        others = {key: value for key, value in given.items() if key != "objective"}
+        regularizers = [summand for summand in summands if not isinstance(summand, Loss)]
+        return {**others, "loss": losses[0], "regularizer": regularizers}
+
+    @classmethod
+    def from_yaml(cls, text: str) -> Spec:
+        """Read YAML text. Its paths are relative to the working folder."""
+        return _validated(*yaml_text.parse(text, "the spec"))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data shaped like the YAML, with every default spelt out."""
+        return self.model_dump(exclude_none=True)
+
+    def to_yaml(self) -> str:
+        return yaml_text.write(self.to_dict())
+
+
+SpecLike = Spec | Mapping[str, Any] | str | os.PathLike[str]
+
+
+def _validated(data: Any, origin: Origin) -> Spec:
+    if data is None:
+        raise SpecError(f"{origin.name}: the spec is empty. It needs at least a `loss`.")
+    try:
+        spec = Spec.model_validate(data)
+    except ValidationError as error:
+        raise origin.locate(spec_error(error)) from None
+    spec._origin = origin
+    return spec
+
+
+def read_spec(path: Path, settings: Sequence[str] = ()) -> Spec:
+    data, origin = yaml_text.read(path)
+    for setting in settings:
+        data = override(data, origin, setting)
+    return _validated(data, origin)
+
+
+def as_spec(given: SpecLike) -> Spec:
+    if isinstance(given, Spec):
+        return given
+    if isinstance(given, str | os.PathLike):
+        return read_spec(Path(given))
+    if not isinstance(given, Mapping):
+        raise SpecError(f"A spec is a cl.Spec, a dict or a path, not a {type(given).__name__}.")
+    return _validated(given, Origin())
+
+
+def path_in(spec: Spec, name: str) -> str:
+    """A path that the spec names, as it can be opened."""
+    return name if "://" in name else str(spec._origin.folder / Path(name).expanduser())
+
+
+def error_in(spec: Spec, message: str, *key: str | int) -> SpecError:
+    """An error about a key, found only once the data or the solver is known."""
+    return spec._origin.locate(SpecError(f"{dotted(key)}: {message}", key))
+
+
+@contextmanager
+def blaming(spec: Spec, *key: str | int) -> Iterator[None]:
+    """Spec errors raised within are about this key."""
+    try:
+        yield
+    except SpecError as error:
+        raise error_in(spec, str(error), *key) from None

@@ -1,0 +1,139 @@
+"""YAML to plain data with line numbers, and back.
+
+Every scalar but null stays text, and the key it belongs to decides what it means. So `1e-4` is a
+number under `strength`, while `no` and `010` are names under `target` and `positive`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import yaml
+
+from convexlearn.errors import SpecError
+
+Key: TypeAlias = tuple[str | int, ...]
+
+LARGEST_FILE = 4_000_000
+# Aliases can make a small file expand without bound.
+_MOST_VALUES = 500_000
+_DEEPEST = 30
+_PLAIN_TAGS = {"str", "int", "float", "bool", "null", "timestamp", "value", "seq", "map"}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a spec was written. Specs that differ only in this are equal."""
+
+    name: str = field(default="", compare=False)
+    folder: Path = field(default=Path(), compare=False)
+    # A key's line, or the words for where else it was set.
+    places: dict[Key, int | str] = field(default_factory=dict, compare=False)
+
+    def locate(self, error: SpecError) -> SpecError:
+        """The error with its file and line in front."""
+        return SpecError(f"{self.place(error.key)}: {error}", error.key) if self.name else error
+
+    def place(self, key: Sequence[str | int]) -> str:
+        # Parts that the file does not spell out, such as the index in a list of one, are skipped.
+        known: Key = ()
+        for part in key:
+            known = (*known, part) if (*known, part) in self.places else known
+        place = self.places.get(known)
+        if isinstance(place, str):
+            return place
+        return self.name if place is None else f"{self.name}, line {place}"
+
+
+def read(path: Path) -> tuple[Any, Origin]:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise SpecError(
+            f"{path}: cannot read the spec: {error.strerror}. Check the path."
+        ) from None
+    if len(raw) > LARGEST_FILE:
+        raise SpecError(f"{path}: a spec may be at most {LARGEST_FILE:,} bytes. Is this the data?")
+    try:
+        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = raw.decode("cp1252", errors="replace")
+    return parse(text, str(path), path.parent)
+
+
+def parse(text: str, name: str, folder: Path = Path()) -> tuple[Any, Origin]:
+    origin = Origin(name, folder)
+    try:
+        documents = list(yaml.compose_all(text, Loader=yaml.SafeLoader))
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, name) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise SpecError(
+            f"{name}, line {line}: YAML cannot hold this character. Remove it."
+        ) from None
+    except RecursionError:
+        raise SpecError(f"{name}: nested more than {_DEEPEST} levels deep. Flatten it.") from None
+    documents = [node for node in documents if node.value != "" or not node.tag.endswith("null")]
+    if len(documents) > 1:
+        line = documents[1].start_mark.line + 1
+        raise SpecError(f"{name}, line {line}: a second YAML document. Keep one spec in a file.")
+    return _Reader(origin).value(documents[0], ()) if documents else None, origin
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, name: str) -> SpecError:
+    mark = error.problem_mark or error.context_mark
+    place = f"{name}, line {mark.line + 1}, column {mark.column + 1}" if mark else name
+    remedy = "Check the indentation, brackets and quotes."
+    if "'\\t'" in str(error.problem):
+        remedy = "Use spaces instead of tabs."
+    elif error.context_mark and mark and error.context_mark.line != mark.line:
+        remedy = f"{remedy[:-1]}, from line {error.context_mark.line + 1} on."
+    return SpecError(f"{place}: not valid YAML: {error.problem}. {remedy}")
+
+
+class _Reader:
+    def __init__(self, origin: Origin) -> None:
+        self.origin, self.count = origin, 0
+
+    def _refuse(self, node: yaml.Node, message: str) -> SpecError:
+        return SpecError(f"{self.origin.name}, line {node.start_mark.line + 1}: {message}")
+
+    def value(self, node: yaml.Node, key: Key) -> Any:
+        self.count += 1
+        if self.count > _MOST_VALUES or len(key) > _DEEPEST:
+            limits = f"{_MOST_VALUES:,} values and {_DEEPEST} levels"
+            raise self._refuse(node, f"a spec may expand to at most {limits}. Check its aliases.")
+        tag = node.tag.removeprefix("tag:yaml.org,2002:")
+        if tag not in _PLAIN_TAGS:
+            raise self._refuse(node, f"a spec is plain data. Remove the tag {tag!r}.")
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, key)
+        if isinstance(node, yaml.SequenceNode):
+            for index, item in enumerate(node.value):
+                self.origin.places[(*key, index)] = item.start_mark.line + 1
+            return [self.value(item, (*key, index)) for index, item in enumerate(node.value)]
+        return None if tag == "null" else node.value
+
+    def _mapping(self, node: yaml.MappingNode, key: Key) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        for name_node, item in node.value:
+            if not isinstance(name_node, yaml.ScalarNode):
+                raise self._refuse(name_node, "a key must be a name, not a list or a mapping.")
+            name = name_node.value
+            if name_node.tag.endswith(":merge") and isinstance(item, yaml.MappingNode):
+                merged |= self.value(item, (*key, name))
+                continue
+            if name in own:
+                first = self.origin.places[(*key, name)]
+                raise self._refuse(name_node, f"the key {name!r} repeats line {first}. Keep one.")
+            self.origin.places[(*key, name)] = name_node.start_mark.line + 1
+            own[name] = self.value(item, (*key, name))
+        return merged | own
+
+
+def write(data: Any) -> str:
+    return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, default_flow_style=None)
