@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _BLOCK_ROWS = 16_384
-_LEAST_THREADED_ENTRIES = 200_000
+LEAST_THREADED_ENTRIES = 500_000
 _WIDEST_THREADED = 400
 
 _team: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("team", default=None)
@@ -29,7 +29,7 @@ _blas_owner = threading.Lock()
 
 
 def _threaded(n_rows: int, width: int) -> bool:
-    return n_rows * width >= _LEAST_THREADED_ENTRIES and width <= min(
+    return n_rows * width >= LEAST_THREADED_ENTRIES and width <= min(
         _WIDEST_THREADED, n_rows // 16
     )
 
@@ -61,7 +61,7 @@ def threads(n_rows: int, width: int) -> Iterator[None]:
 
     try:
         count = min((library["num_threads"] for library in _blas().info()), default=1)
-        with _blas().limit(limits=1), ThreadPoolExecutor(count) as pool:
+        with _blas().limit(limits=1), ThreadPoolExecutor(max(count - 1, 1)) as pool:
             token = _team.set((pool, count))
             try:
                 yield

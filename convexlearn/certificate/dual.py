@@ -70,7 +70,9 @@ def _feasible(
     shares = _SHARES[-2:] * 3 if space_of(problem) == "iterative" else _SHARES
     for share in (*shares, None):
         residual = problem.adjoint(duals)
-        if np.all(np.abs(residual) <= ROUNDING * summands(problem, duals)):
+        # Where the summands should all vanish, compare with the objective's natural slope.
+        size = summands(problem, duals) + objective / problem.score_unit
+        if np.all(np.abs(residual) <= ROUNDING * size):
             return duals, residual
         if share is not None:
             duals = _corrected(problem, duals, residual, share, objective)

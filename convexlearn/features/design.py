@@ -7,12 +7,13 @@ zeros and bounds survive the way back bit for bit.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, SparseMatrix
-from convexlearn.features.operators import Dense, Explicit, Sparse
+from convexlearn.features.operators import Dense, Explicit, Operator, Sparse
 
 # Beyond this size, sums of squares overflow.
 LARGEST_VALUE = 1e100
@@ -47,6 +48,16 @@ def conditioned(
     with np.errstate(over="ignore", invalid="ignore"):
         operators, centre, scale = build(matrix, blocks, has_intercept)
     return operators, Coordinates(centre, scale, has_intercept, origin)
+
+
+def shrunk_in_place(block: Operator, by: Array) -> Explicit:
+    """A block that `conditioned` made, with its columns divided. The old one is spent."""
+    assert isinstance(block, Explicit)
+    matrix: Any = block.matrix
+    if isinstance(block, Dense):
+        return Dense(np.divide(matrix, by, out=matrix))
+    matrix.data /= by[matrix.indices]
+    return Sparse(matrix)
 
 
 def _power_of_two(mean_squares: Array) -> Array:

@@ -63,6 +63,7 @@ class Explicit(Operator):
     """An operator held as a matrix."""
 
     matrix: Array | SparseMatrix
+    _latest: tuple[Array, Array] | None = None
 
     def apply(self, w: Array) -> Array:
         return self.matrix @ w
@@ -72,6 +73,9 @@ class Explicit(Operator):
         """A·diag(e)·A', for e ≥ 0."""
 
     @abstractmethod
+    def rows(self, kept: Indices) -> Explicit: ...
+
+    @abstractmethod
     def _gram(self, d: Array | None) -> Array: ...
 
     @cached_property
@@ -79,7 +83,24 @@ class Explicit(Operator):
         return self._gram(None)
 
     def gram(self, d: Entrywise) -> Array:
-        return self._gram(d) if isinstance(d, np.ndarray) else d * self._plain_gram
+        """Where few weights differ from the last call's, only their rows are visited."""
+        if not isinstance(d, np.ndarray):
+            return d * self._plain_gram
+        if self._latest is None or self.n_stored < _CACHE_ENTRIES:
+            gram = self._gram(d)
+        else:
+            gram = self._updated_gram(d, *self._latest)
+        self._latest = d, gram
+        return gram
+
+    def _updated_gram(self, d: Array, old_d: Array, old_gram: Array) -> Array:
+        if np.count_nonzero(d != old_d) > len(d) / 4:
+            return self._gram(d)
+        up, down = np.flatnonzero(d > old_d), np.flatnonzero(d < old_d)
+        removed = self.rows(down)._gram(old_d[down] - d[down])
+        gram = old_gram + self.rows(up)._gram(d[up] - old_d[up]) - removed
+        # Taking away most of a diagonal entry would leave mostly rounding error.
+        return gram if np.all(removed.diagonal() <= gram.diagonal()) else self._gram(d)
 
 
 class Dense(Explicit):
@@ -100,6 +121,9 @@ class Dense(Explicit):
 
     def outer(self, e: Array) -> Array:
         return _scaled_gram(self.matrix.T, e)
+
+    def rows(self, kept: Indices) -> Dense:
+        return Dense(self.matrix.T.take(kept, axis=1).T)
 
     def take(self, rows: Indices, columns: Indices) -> Array:
         return self.matrix[rows[:, None], columns]
@@ -140,6 +164,8 @@ def _scaled_gram(matrix: Array, d: Array) -> Array:
 class Sparse(Explicit):
     def __init__(self, matrix: SparseMatrix) -> None:
         self.matrix = matrix.tocsr()
+        # Some scipy operations sort in place, which would corrupt a matrix that shares this data.
+        self.matrix.sum_duplicates()
         self.shape = matrix.shape
         self._transpose = self.matrix.T
 
@@ -159,6 +185,9 @@ class Sparse(Explicit):
 
     def outer(self, e: Array) -> Array:
         return (self.matrix.multiply(e) @ self._transpose).toarray()
+
+    def rows(self, kept: Indices) -> Sparse:
+        return Sparse(self.matrix[kept])
 
     def take(self, rows: Indices, columns: Indices) -> Array:
         return self.matrix[rows][:, columns].toarray()

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from convexlearn import parallel
+from convexlearn.arrays import Array
 from convexlearn.certificate.existence import surely_attained
 from convexlearn.certificate.gap import Certificate
 from convexlearn.errors import listing
@@ -14,13 +15,14 @@ from convexlearn.fit.infeasibility import check_feasible
 from convexlearn.fit.planner import Plan, plan
 from convexlearn.fit.search import Search
 from convexlearn.fit.separation import Undecided, check_attained
-from convexlearn.fit.task import Task
+from convexlearn.fit.task import Sample, Task
 from convexlearn.fit.verification import duals_by_origin
 from convexlearn.functions.conic import program_class
 from convexlearn.model.metrics import measure
 from convexlearn.model.record import Record
 from convexlearn.model.result import Result, Status
 from convexlearn.progress import Progress
+from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import blaming
 
@@ -32,64 +34,51 @@ def plan_for(task: Task) -> Plan:
 
 
 def solve_task(task: Task, listener: Callable[[Progress], None] | None = None) -> Record:
-    problem, coordinates, options = task.problem, task.coordinates, task.spec.solve
     routes = plan_for(task).routes
-    started = time.perf_counter()
-    budget = Budget(options.time_limit, listener)
+    budget = Budget(task.spec.solve.time_limit, listener)
     # Iterates of an infeasible problem overflow. What comes of them is judged, not trusted.
     with (
         budget.catching_interrupts(),
         parallel.threads(*task.samples["train"].matrix.shape),
         np.errstate(all="ignore"),
     ):
-        search = Search(
-            problem,
-            options.tolerance,
-            budget,
-            lambda v: coordinates.from_user(*coordinates.to_user(v)),
-        )
-        attained = False
-        for number, solver in enumerate(routes):
-            search.run(solver)
-            if number == 0 and not budget.spent and not (search.best and search.best.feasible):
-                check_feasible(task, budget)
-            attained = attained or _attained(task, search.best, budget)
-            if search.proved or budget.spent:
-                break
-        best = search.conclude()
-        status, warnings = _verdict(best, attained, options.tolerance, budget)
-        if status == "optimal":
-            warnings += _identification_warnings(task, best)
-    seconds = time.perf_counter() - started
+        return _solve(task, routes, budget)
+
+
+def _solve(task: Task, routes: list[Solver], budget: Budget) -> Record:
+    started = time.perf_counter()
+    problem, coordinates, tolerance = task.problem, task.coordinates, task.spec.solve.tolerance
+    search = Search(
+        problem, tolerance, budget, lambda v: coordinates.from_user(*coordinates.to_user(v))
+    )
+    attained = False
+    for solver in routes:
+        search.run(solver)
+        if solver is routes[0] and not budget.spent and not (search.best and search.best.feasible):
+            check_feasible(task, budget)
+        attained = attained or _attained(task, search.best, budget)
+        if search.proved or budget.spent:
+            break
+    best = search.conclude()
+    status, warnings = _verdict(best, attained, tolerance, budget)
+    if status == "optimal":
+        warnings += _identification_warnings(task, best)
+    solving = time.perf_counter() - started - search.certify_seconds
 
     coef, intercept = coordinates.to_user(best.solution.w)
-    metrics = {
-        name: measure(
-            task.spec.loss,
-            task.classes,
-            rows.matrix @ coef + intercept + rows.offset,
-            rows.y,
-            rows.weight,
-        )
-        for name, rows in task.samples.items()
-    }
     result = Result(
         status=status,
         objective=best.objective,
         lower_bound=best.lower_bound,
         gap=best.gap,
         violation=best.violation,
-        tolerance=options.tolerance,
+        tolerance=tolerance,
         solver=search.finder[0],
         form="primal",
         program=program_class(problem.needs),
         iterations=search.finder[1],
-        metrics=metrics,
-        timings={
-            **task.timings,
-            "solve": seconds - search.certify_seconds,
-            "certify": search.certify_seconds,
-        },
+        metrics={name: _metrics(task, s, coef, intercept) for name, s in task.samples.items()},
+        timings={**task.timings, "solve": solving, "certify": search.certify_seconds},
         warnings=task.warnings + warnings,
     )
     duals = duals_by_origin(problem, best.solution.duals)
@@ -97,6 +86,11 @@ def solve_task(task: Task, listener: Callable[[Progress], None] | None = None) -
     return Record(
         task.spec, task.features, task.classes, has_offset, coef, intercept, duals, result
     )
+
+
+def _metrics(task: Task, rows: Sample, coef: Array, intercept: float) -> dict[str, float | None]:
+    scores = rows.matrix @ coef + intercept + rows.offset
+    return measure(task.spec.loss, task.classes, scores, rows.y, rows.weight)
 
 
 def _attained(task: Task, best: Certificate | None, budget: Budget) -> bool:

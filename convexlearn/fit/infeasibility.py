@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.certificate.gap import Certificate
-from convexlearn.errors import InfeasibleError
+from convexlearn.errors import InfeasibleError, dotted
 from convexlearn.features.operators import Dense
 from convexlearn.fit.planner import plan
 from convexlearn.fit.search import Search
@@ -66,7 +66,8 @@ def _conflict(problem: Problem, origins: list[str], budget: Budget) -> Certifica
 
 
 def _explanation(task: Task, origins: list[str], proof: Certificate) -> str:
-    named = [f"{o} ({task.penalties[o].formula()})" for o in origins if o != "loss"]
+    keys = {dotted(("constraints", k)): each for k, each in enumerate(task.spec.constraints)}
+    named = [f"{key} ({each.formula()})" for key, each in keys.items() if key in origins]
     if "loss" not in origins:
         if len(named) == 1:
             return f"Infeasible: no coefficients satisfy {named[0]}. Loosen or remove it."

@@ -8,8 +8,12 @@ from convexlearn.problem.terms import Problem
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.conic.base import ConicSolver
 from convexlearn.solvers.conic.bridge import Bridge
+from convexlearn.solvers.native.least_squares import LeastSquares
 from convexlearn.solvers.native.newton import Newton
 from convexlearn.solvers.registry import CONIC, NATIVE, SOLVERS
+
+# With more numbers than this in the data, a conic solver is too slow and large to fall back on.
+_LARGEST_CONIC_RESERVE = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,9 @@ def _automatic(problem: Problem, native_only: bool) -> Plan:
         obstacles = "; ".join(f"for {s.name}, {s.obstacle(problem)}" for s in NATIVE)
         raise _refusal(problem, f"No native solver takes this problem: {obstacles}.")
     conic = [] if native_only else _able(problem, CONIC)
+    # What one interior-point solver cannot certify, these three would only try for a long time.
+    slow = ("scs", "osqp", "highs" if problem.needs else "")
+    conic = conic[:1] + [solver for solver in conic[1:] if solver.name not in slow]
     newton = next((solver for solver in native if isinstance(solver, Newton)), None)
     if not native:
         return Plan(conic, "no native solver takes this problem")
@@ -64,8 +71,10 @@ def _automatic(problem: Problem, native_only: bool) -> Plan:
             return Plan(
                 conic[:1] + native + conic[1:], "a Newton step would cost as much as its solve"
             )
-        if tall and inner is NATIVE[0] and not is_quadratic:
+        if tall and isinstance(inner, LeastSquares) and not is_quadratic:
             native = [newton, *(solver for solver in native if solver is not newton)]
+    if sum(term.operator.n_stored for term in problem.terms) > _LARGEST_CONIC_RESERVE:
+        conic = []
     return Plan(native + conic, native[0].merit)
 
 
@@ -73,7 +82,7 @@ def passed_over(problem: Problem, chosen: Plan) -> dict[str, str]:
     """For every other solver, why it is not the first route."""
     return {
         name: solver.obstacle(problem)
-        or ("it is kept in reserve" if solver in chosen.routes else "the spec asks for another")
+        or ("it is kept in reserve" if solver in chosen.routes else "another route comes first")
         for name, solver in SOLVERS.items()
         if solver is not chosen.routes[0]
     }

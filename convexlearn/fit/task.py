@@ -8,14 +8,14 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, SparseMatrix
 from convexlearn.data import Table
-from convexlearn.errors import DataError, dotted
+from convexlearn.errors import DataError, SpecError, dotted
 from convexlearn.features.design import LARGEST_VALUE, Coordinates
 from convexlearn.features.fitted import Features, Source, fit_features
 from convexlearn.fit.examples import Examples, Given, load_test, load_training, split
 from convexlearn.fit.targets import encode, fit_classes, has_classes
 from convexlearn.model.classes import Classes
-from convexlearn.penalties.base import OnCoefficients, Part
-from convexlearn.problem.build import assemble, loss_terms, penalty_terms
+from convexlearn.penalties.base import Part
+from convexlearn.problem.build import assemble, loss_terms
 from convexlearn.problem.terms import Problem
 from convexlearn.spec.sections import Block
 from convexlearn.spec.spec import Spec, blaming, error_in
@@ -41,8 +41,6 @@ class Task:
     training: Examples
     # "train", and "test" where there are test rows.
     samples: dict[str, Sample]
-    # Regularizers and constraints by the origin of their terms.
-    penalties: dict[str, OnCoefficients]
     warnings: list[str]
     timings: dict[str, float]
 
@@ -75,7 +73,8 @@ def compile_task(spec: Spec, given: Given) -> Task:
     if test is not None:
         samples["test"] = sample(test, features.matrix(test.table))
     loaded = time.perf_counter()
-    problem, coordinates, penalties = _build(spec, samples["train"], features, training.table)
+    with parallel.threads(*matrix.shape):
+        problem, coordinates = _build(spec, samples["train"], features, training.table)
     tables = [t for e in (training, test) if e is not None for t in (e.table, e.target.table)]
     warnings = list(dict.fromkeys(warning for table in tables for warning in table.warnings))
     timings = {"load": loaded - started, "compile": time.perf_counter() - loaded}
@@ -87,7 +86,6 @@ def compile_task(spec: Spec, given: Given) -> Task:
         classes,
         training,
         samples,
-        penalties,
         warnings,
         timings,
     )
@@ -134,33 +132,24 @@ def _has_baseline(spec: Spec, column: str) -> bool:
 
 def _build(
     spec: Spec, rows: Sample, features: Features, table: Table
-) -> tuple[Problem, Coordinates, dict[str, OnCoefficients]]:
-    with parallel.threads(*rows.matrix.shape):
-        blocks, coordinates, unit = loss_terms(
-            spec.loss, rows.matrix, rows.y, rows.weight, rows.offset, spec.intercept
-        )
+) -> tuple[Problem, Coordinates]:
+    blocks, coordinates, unit = loss_terms(
+        spec.loss, rows.matrix, rows.y, rows.weight, rows.offset, spec.intercept
+    )
     if not np.all(usable := coordinates.scale + np.abs(coordinates.centre) < LARGEST_VALUE):
         raise DataError(
             f"{table.source}, column {features.names[int(usable.argmin())]!r}: values beyond "
             f"{LARGEST_VALUE:g} are too large to work with. Change the column's units."
         )
-    components: dict[str, OnCoefficients] = {}
+    regularizers, constraints = (_parts(spec, k, features) for k in ("regularizer", "constraints"))
+    return assemble(blocks, coordinates, unit, regularizers, constraints, features.deviations)
 
-    def parts_of(key: str) -> dict[str, list[Part]]:
-        parts = {}
-        for index, component in enumerate(getattr(spec, key)):
-            components[dotted((key, index))] = component
-            with blaming(spec, key, index):
-                parts[dotted((key, index))] = component.parts(features)
-            if key == "constraints" and not all(
-                len(p.view.columns) for p in parts[dotted((key, index))]
-            ):
-                raise error_in(spec, "There are no coefficients for it to constrain.", key, index)
-        return parts
 
-    # Regularizers see standardised coefficients; constraints see them in the columns' own units.
-    own, width = 1 / coordinates.scale, blocks[0].operator.shape[1]
-    standardised = own if features.deviations is None else own * features.deviations
-    penalties = penalty_terms(parts_of("regularizer"), standardised, width)
-    penalties += penalty_terms(parts_of("constraints"), own, width)
-    return assemble(blocks, penalties, unit), coordinates, components
+def _parts(spec: Spec, key: str, features: Features) -> dict[str, list[Part]]:
+    parts = {}
+    for index, component in enumerate(getattr(spec, key)):
+        with blaming(spec, key, index):
+            parts[dotted((key, index))] = its_parts = component.parts(features)
+            if not all(len(part.view) and len(part.view.columns) for part in its_parts):
+                raise SpecError("There are too few coefficients for it to act on. Remove it.")
+    return parts

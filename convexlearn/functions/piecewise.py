@@ -23,7 +23,7 @@ from functools import cached_property
 
 import numpy as np
 
-from convexlearn.arrays import Array, Entrywise
+from convexlearn.arrays import Array, Entrywise, Indices
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Face, Function
 from convexlearn.functions.conic import ConicForm
@@ -63,6 +63,10 @@ class Piece:
             upper=self.upper * weight if self.sides == 2 else self.upper,
             softness=self.softness / weight if self.curved else 0.0,
         )
+
+    def rows(self, kept: Indices) -> Piece:
+        parameters = self.lower, self.upper, self.softness, self.kink, self.sign
+        return Piece(*(x[kept] if isinstance(x, np.ndarray) else x for x in parameters))
 
     def residual(self, z: Array) -> Array:
         return self.sign * z - self.kink

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, SparseMatrix
-from convexlearn.features.design import Coordinates, conditioned
+from convexlearn.features.design import Coordinates, conditioned, shrunk_in_place
 from convexlearn.features.operators import Dense, Operator, Selection, Sparse
 from convexlearn.losses.base import Loss
 from convexlearn.penalties.base import Part, View
+from convexlearn.problem.balance import further_scale
 from convexlearn.problem.terms import Problem, Term
 
 
@@ -45,7 +47,33 @@ def loss_terms(
     return tuple(terms), coordinates, unit
 
 
-def penalty_terms(parts: Mapping[str, list[Part]], scale: Array, width: int) -> tuple[Term, ...]:
+def assemble(
+    blocks: tuple[Term, ...],
+    coordinates: Coordinates,
+    score_unit: float,
+    regularizers: Mapping[str, list[Part]],
+    constraints: Mapping[str, list[Part]],
+    deviations: Array | None,
+) -> tuple[Problem, Coordinates]:
+    """The problem, which takes over the blocks, and the coordinates that it ends up in."""
+    width = blocks[0].operator.shape[1]
+
+    def penalties(scale: Array) -> tuple[Term, ...]:
+        # Regularizers see standardised coefficients; constraints see the columns' own units.
+        standardised = (1.0 if deviations is None else deviations) / scale
+        return _terms(regularizers, standardised, width) + _terms(constraints, 1 / scale, width)
+
+    terms = penalties(coordinates.scale)
+    problem = Problem(blocks, terms, score_unit, _objective_unit(blocks, terms, score_unit))
+    if not terms or (further := further_scale(problem)).max() == 1:
+        return problem, coordinates
+    scale = coordinates.scale * further[: len(coordinates.scale)]
+    blocks = tuple(replace(b, operator=shrunk_in_place(b.operator, further)) for b in blocks)
+    problem = replace(problem, blocks=blocks, penalties=penalties(scale))
+    return problem, replace(coordinates, scale=scale)
+
+
+def _terms(parts: Mapping[str, list[Part]], scale: Array, width: int) -> tuple[Term, ...]:
     """Terms on v, for parts that are functions of scale ⊙ v."""
     return tuple(
         Term(part.function, _operator(part.view, scale, width), origin=origin, size=part.size)
@@ -61,10 +89,6 @@ def _operator(view: View, scale: Array, width: int) -> Operator:
     if isinstance(view.matrix, np.ndarray):
         return Dense(np.array([selection.adjoint(row) for row in view.matrix]))
     return Sparse(view.matrix @ selection.to_sparse())
-
-
-def assemble(blocks: tuple[Term, ...], penalties: tuple[Term, ...], score_unit: float) -> Problem:
-    return Problem(blocks, penalties, score_unit, _objective_unit(blocks, penalties, score_unit))
 
 
 def constant_loss(blocks: tuple[Term, ...], score: float) -> float:

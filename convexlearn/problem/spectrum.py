@@ -20,9 +20,9 @@ def gram(operators: Sequence[Operator], weights: Sequence[Entrywise]) -> Array:
 
 
 def is_healthy(matrix: Array) -> bool:
-    """Whether a Gram matrix is safely positive definite."""
+    """Whether a Gram matrix is safely positive definite, whatever its columns' lengths."""
     try:
-        np.linalg.cholesky(matrix - _HEALTHY * matrix.diagonal().max() * np.eye(len(matrix)))
+        np.linalg.cholesky(matrix - np.diag(_HEALTHY * matrix.diagonal()))
     except np.linalg.LinAlgError:
         return False
     return True

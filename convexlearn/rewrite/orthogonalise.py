@@ -12,11 +12,13 @@ from convexlearn.features.operators import Dense, relocated
 from convexlearn.problem.spectrum import row_space
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 
+_MOST_DENSIFIED = 2_000_000
+
 
 def orthogonalise(problem: Problem) -> Rewritten | None:
     operators = [block.operator for block in problem.blocks]
-    # The basis would make a sparse design dense; solvers cope with its null space themselves.
-    if not all(isinstance(operator, Dense) for operator in operators):
+    # The basis makes a sparse design dense, so with a large one solvers cope on their own.
+    if not isinstance(operators[0], Dense) and problem.n_rows * problem.width > _MOST_DENSIFIED:
         return None
     free, kept = np.flatnonzero(problem.free_columns), np.flatnonzero(~problem.free_columns)
     seen = row_space(operators, free)
@@ -29,11 +31,10 @@ def orthogonalise(problem: Problem) -> Rewritten | None:
     positions[kept] = np.arange(len(kept))
 
     def in_new_basis(block: Term) -> Term:
-        assert isinstance(block.operator, Dense)
-        old = block.operator.matrix
-        matrix = np.empty((len(old), width), order="F")
-        matrix[:, : len(kept)] = old[:, kept]
-        matrix[:, len(kept) :] = old[:, free] @ basis
+        rows = np.arange(block.operator.shape[0])
+        matrix = np.empty((len(rows), width), order="F")
+        matrix[:, : len(kept)] = block.operator.take(rows, kept)
+        matrix[:, len(kept) :] = block.operator.take(rows, free) @ basis
         return replace(block, operator=Dense(matrix))
 
     def restore(solution: Solution) -> Solution:

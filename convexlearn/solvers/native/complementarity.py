@@ -13,16 +13,21 @@ So the term adds A'DA to the normal equations and nothing of its own size. T and
 one row per side.
 """
 
+from __future__ import annotations
+
+import copy
 from typing import NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import Array, Entrywise
+from convexlearn.arrays import Array, Entrywise, Indices
 from convexlearn.functions.piecewise import Piece, Piecewise
 from convexlearn.problem.normal import Space, share
 from convexlearn.problem.terms import Term
 
 _DIRECTIONS = np.array([[1.0], [-1.0]])
+# An equality starts this much softer than a kink, and firms up only if it is slow to be met.
+_SOFTEST_EQUALITY = 1e-4
 
 
 class Move(NamedTuple):
@@ -41,13 +46,20 @@ def _net(per_side: Array) -> Array:
     return per_side[0] - per_side[1] if len(per_side) == 2 else per_side[0]
 
 
-class _PieceState:
+class PieceState:
     def __init__(self, piece: Piece, unit: Entrywise, dual_unit: Entrywise) -> None:
         self.piece, self.unit = piece, unit
         self.is_equality = piece.hard and piece.sides == 0
         self.signed = isinstance(piece.sign, np.ndarray) or piece.sign != 1
         self.directions = _DIRECTIONS[: piece.sides]
         self.dual_unit = dual_unit
+        self.firmness = _SOFTEST_EQUALITY if self.is_equality else 1.0
+
+    def rows(self, kept: Indices) -> PieceState:
+        part = PieceState(self.piece.rows(kept), self.unit, self.dual_unit)
+        part.r, part.u = self.r[kept], self.u[kept]
+        part.T, part.S = self.T.take(kept, axis=1), self.S.take(kept, axis=1)
+        return part
 
     def oriented(self, x: Array) -> Array:
         return self.piece.sign * x if self.signed else x
@@ -58,6 +70,8 @@ class _PieceState:
         weight = (
             (p.upper - p.lower) / (2 * self.unit) if p.sides == 2 else self.dual_unit / self.unit
         )
+        if p.hard and p.sides == 0:
+            weight = 1e6 * weight
         if p.curved:
             weight = np.minimum(weight, 1 / p.softness) if p.sides == 2 else 1 / p.softness
         return weight, np.maximum(r, 0.0) if p.sides == 1 else r
@@ -65,18 +79,19 @@ class _PieceState:
     def spread(self, z: Array) -> float:
         """Σ of natural products T·S at z, from which the first target is set."""
         p = self.piece
-        if p.sides == 2:
-            return float(np.sum(np.abs(p.residual(z)) * (p.upper - p.lower))) / 2
-        return float(np.sum(np.maximum(p.residual(z), 0.0) * self.dual_unit)) if p.sides else 0.0
+        r = p.residual(z)
+        if p.hard:
+            return float(np.sum(np.maximum(r, 0.0 if p.sides else -r) * self.dual_unit))
+        return p.value(r) if p.curved else float(np.sum(np.abs(r) * (p.upper - p.lower))) / 2
 
-    def start(self, z: Array, mu: float) -> None:
+    def start(self, z: Array, mu: float, reach: float) -> None:
         p = self.piece
         self.r = r = p.residual(z)
         if p.sides == 0:
             self.u = r / p.softness if p.curved else np.zeros_like(r)
             self.T = self.S = np.zeros((0, len(r)))
         elif p.sides == 1:
-            slack = np.maximum(-r, 0.0) + self.unit
+            slack = np.maximum(-r, 0.0) + self.unit * reach * max(1.0, (r / self.unit).max())
             self.u = mu / slack + (np.maximum(r, 0.0) / p.softness if p.curved else 0.0)
             self.T = self.u[None, :].copy()
             self.S = mu / self.T
@@ -90,14 +105,13 @@ class _PieceState:
         """Set D and the predictor's ρ, whose target is zero."""
         p = self.piece
         self.rho = self.base = self.r - p.softness * self.u if p.curved else self.r
+        # An equality, or an entry held at a kink, has no resistance to a change in u, and would
+        # swamp the rest of the normal equations. A proximal term on u lends it a little.
+        resistance = p.softness if p.curved else self.unit**2 / (self.firmness * rigidity)
         if p.sides:
             self.inverse_T = 1 / self.T
-            ratio = self.S * self.inverse_T
-            resistance = ratio[0] + ratio[1] if p.sides == 2 else ratio[0]
-            self.D: Entrywise = 1 / (resistance + p.softness if p.curved else resistance)
-        else:
-            # An equality has no resistance at all; a proximal term on u lends it a little.
-            self.D = 1 / p.softness if p.curved else rigidity / self.unit**2
+            resistance = sum(self.S * self.inverse_T, resistance)
+        self.D = 1 / resistance
         self.aim: Array | None = None
 
     def follow(self, dz: Array) -> Move:
@@ -117,19 +131,25 @@ class _PieceState:
         products = np.vdot(self.dT, self.S), np.vdot(self.T, self.dS), np.vdot(self.dT, self.dS)
         return Move(blocking, -growth.min(), *products)
 
-    def correct(self, target: float, second_order: float) -> None:
+    def correct(self, target: float) -> None:
         """Mehrotra's corrector: aim at the central path, less the predictor's second-order term."""
         if self.piece.sides:
-            self.aim = (target - second_order * self.dT * self.dS) * self.inverse_T
+            self.aim = (target - self.dT * self.dS) * self.inverse_T
             self.rho = self.base + _net(self.aim)
 
     def advance(self, primal: float, dual: float) -> None:
+        if self.is_equality:
+            before, after = (np.abs(r / self.unit).max() for r in (self.r, self.r + self.dr))
+            if after > max(0.1 * before, 1e-11):
+                self.firmness = min(self.firmness * (1e3 if after > 0.5 * before else 10), 1e16)
+            elif after < 1e-4 * before:
+                self.firmness = max(self.firmness / 10, _SOFTEST_EQUALITY)
         self.r = self.r + primal * self.dr
         free = self.piece.curved and not self.piece.sides
         self.u = self.r / self.piece.softness if free else self.u + dual * self.du
         if self.piece.sides:
-            self.T += dual * self.dT
-            self.S += primal * self.dS
+            self.T = self.T + dual * self.dT
+            self.S = self.S + primal * self.dS
 
 
 class Standing(NamedTuple):
@@ -146,8 +166,16 @@ class TermState:
     def __init__(self, term: Term, units: tuple[Entrywise, Entrywise], space: Space) -> None:
         assert isinstance(term.function, Piecewise)
         self.term, self.space = term, space
-        self.pieces = [_PieceState(piece, *units) for piece in term.function.pieces]
-        self.n_products = term.operator.shape[0] * sum(s.piece.sides for s in self.pieces)
+        self.pieces = [PieceState(piece, *units) for piece in term.function.pieces]
+
+    @property
+    def n_products(self) -> int:
+        return self.term.operator.shape[0] * sum(state.piece.sides for state in self.pieces)
+
+    def copy(self) -> TermState:
+        twin = copy.copy(self)
+        twin.pieces = [copy.copy(state) for state in self.pieces]
+        return twin
 
     def least_squares(self) -> tuple[Array, Array]:
         """Its share of the system whose solution is the starting point, and of the right side."""
@@ -163,9 +191,9 @@ class TermState:
         self._z = self.term.at(w)
         return sum(state.spread(self._z) for state in self.pieces)
 
-    def start(self, mu: float) -> None:
+    def start(self, mu: float, reach: float) -> None:
         for state in self.pieces:
-            state.start(self._z, mu)
+            state.start(self._z, mu, reach)
         del self._z
 
     def standing(self) -> Standing:
@@ -186,9 +214,9 @@ class TermState:
         weight = sum((state.D for state in self.pieces[1:]), self.pieces[0].D)
         return share(self.space, self.term.operator, weight), self._force()
 
-    def correct(self, target: float, second_order: float) -> Array:
+    def correct(self, target: float) -> Array:
         for state in self.pieces:
-            state.correct(target, second_order)
+            state.correct(target)
         return self._force()
 
     def _force(self) -> Array:

@@ -2,10 +2,15 @@
 
 Each term eliminates its own per-entry variables (see `complementarity`), so an iteration is one
 weighted Gram matrix, one Cholesky factorisation of size min(n, p), and four products with the data.
+On tall data, later iterations visit only the rows that are still near a kink (see `settling`).
 """
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,11 +23,19 @@ from convexlearn.rewrite.epigraph import is_of_maximum, lift_maxima
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.complementarity import Move, Standing, TermState
+from convexlearn.solvers.native.settling import Settled, settle, undecided
 
-_MOST_ITERATIONS = 300
+_MOST_ITERATIONS = 400
 # It gives up after this many iterations without a better estimate of the gap.
 _PATIENCE = 25
 _TIGHTEST = 1e-15
+# Rows are set aside when the data hold this many numbers and at most this share must be kept.
+_LEAST_TO_SETTLE = 100_000
+_MOST_KEPT = 0.3
+# How much stiffer than the objective an equality or a kink is allowed to look.
+_RIGIDITY = 1e9
+
+T = TypeVar("T")
 
 
 class InteriorPoint(Solver):
@@ -41,20 +54,32 @@ class InteriorPoint(Solver):
         return super().rewrite(problem).then(lift_maxima)
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
-        iterate = _Iterate(problem)
-        goal, least, waited = tolerance * 1e-2, np.inf, 0
+        iterate, goal = _Iterate(problem), tolerance * 1e-4
+        # Constraints can force the solution far beyond its natural size, and from a start that is
+        # too small the steps stay short.
+        may_restart = any(term.function.is_constraint for term in problem.terms)
         for _ in range(_MOST_ITERATIONS):
-            if budget.spent or waited > _PATIENCE or not iterate.step():
+            if budget.spent:
                 break
-            error = iterate.error()
-            budget.report(error / iterate.size())
-            least, waited = (error, 0) if error < 0.99 * least else (least, waited + 1)
-            if error <= goal * iterate.size():
-                goal = max(error / iterate.size(), _TIGHTEST) * 3e-2
-                if goal < _TIGHTEST:
+            if not iterate.step():
+                if iterate.wider is not None:
+                    iterate = iterate.abandoned()
+                elif may_restart and iterate.gap() > tolerance:
+                    iterate, may_restart = _Iterate(problem, reach=1e4), False
+                else:
                     break
+                continue
+            budget.report(iterate.gap())
+            if iterate.gap() > goal:
+                iterate = iterate.narrowed()
+            elif (valid := iterate.validated(goal)) is not iterate:
+                iterate = valid
+            elif iterate.gap() < 30 * _TIGHTEST:
+                break
+            else:
+                goal = iterate.gap() / 30
                 yield iterate.solution()
-        yield iterate.solution()
+        yield iterate.validated(iterate.gap()).solution()
 
 
 def _combined(moves: list[list[Move]]) -> Move:
@@ -63,71 +88,133 @@ def _combined(moves: list[list[Move]]) -> Move:
 
 
 class _Iterate:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, reach: float = 1.0) -> None:
         self.problem, self.space = problem, space_of(problem)
+        self.n_blocks = len(problem.blocks)
         pairs = zip(problem.terms, problem.units, strict=True)
         self.states = [TermState(term, units, self.space) for term, units in pairs]
-        self.n_products = max(sum(state.n_products for state in self.states), 1)
-        # In a linear program the primal and the dual may take steps of different lengths.
-        self.is_linear = not problem.needs
+        # The iterate that this one was narrowed from, the rows set aside, and their linear loss.
+        self.wider: _Iterate | None = None
+        self.settled: list[Settled] = []
+        self.slope, self.constant = np.zeros(problem.width), problem.constant
+        self.caution = 5.0
 
         shares, forces = zip(*parallel.each(TermState.least_squares, self.states), strict=True)
         self.w: Array = -factorise(problem, self.space, shares)(sum(forces))
-        spread = sum(state.spread(self.w) for state in self.states[: len(problem.blocks)])
-        for state in self.states[len(problem.blocks) :]:
-            state.spread(self.w)
-        mu = max(spread, 1e-3 * problem.objective_unit) / self.n_products
+        spreads = [state.spread(self.w) for state in self.states]
+        mu = max(sum(spreads), 1e-3 * problem.objective_unit) / self._n_products()
         for state in self.states:
-            state.start(mu)
+            state.start(mu * reach**2, reach)
         self._take_stock([state.standing() for state in self.states])
         # A step of length a removes the share a of what the linear equations still miss.
         self.infeasibility = max(self.standing.products, problem.objective_unit)
+        self._least_error, self._waited = np.inf, 0
+
+    def _n_products(self) -> int:
+        return max(sum(state.n_products for state in self.states), 1)
 
     def _take_stock(self, standings: list[Standing]) -> None:
         self.standing = Standing(*map(sum, zip(*standings, strict=True)))
 
-    def size(self) -> float:
+    def _size(self) -> float:
         """What the gap is relative to."""
-        objective = self.standing.value + self.problem.constant
+        objective = self.standing.value + self.constant + float(self.slope @ self.w)
         return max(abs(objective), 1e-7 * self.problem.objective_unit)
 
-    def error(self) -> float:
+    def _error(self) -> float:
         return self.standing.products + self.standing.equality_error + self.infeasibility
 
+    def gap(self) -> float:
+        return self._error() / self._size()
+
     def solution(self) -> Solution:
-        return Solution(self.w, [state.dual() for state in self.states])
+        duals, level = [state.dual() for state in self.states], self
+        while level.wider is not None:
+            duals[: self.n_blocks] = map(Settled.full_dual, level.settled, duals)
+            level = level.wider
+        return Solution(self.w, duals)
 
     def step(self) -> bool:
-        """One iteration. False where the arithmetic broke down, as it does when the problem is
-        infeasible, and the iterate is then unchanged."""
-        states, products = self.states, self.standing.products
-        mu = products / self.n_products
-        size = max(self.size(), 1e-3 * self.problem.objective_unit)
-        rigidity = size * min(max(1e4, size / max(products, 1e-300)), 1e8)
+        """One iteration. False where it has stalled or the arithmetic has broken down, as happens
+        when the problem is infeasible; the iterate is then unchanged."""
+        if self._waited > (_PATIENCE if self.wider is None else _PATIENCE // 5):
+            return False
+        products = self.standing.products
+        rigidity = np.float64(_RIGIDITY * max(self._size(), products))
         linearise = partial(TermState.linearise, rigidity=rigidity)
-        shares, forces = zip(*parallel.each(linearise, states), strict=True)
+        shares, forces = zip(*self._each(linearise), strict=True)
         try:
             solve = factorise(self.problem, self.space, shares)
         except np.linalg.LinAlgError:
             return False
-        dw = -solve(sum(forces))
-        move = _combined([state.follow(dw) for state in states])
+        dw = -solve(sum(forces, self.slope))
+        move = self._follow(dw)
         if products > 0:
             primal, dual = self._lengths(move, 1.0)
             left = products + dual * move.by_dual + primal * (move.by_primal + dual * move.by_both)
-            centring = min(max(left / products, 0.0), 1.0) ** 3
-            dw = -solve(sum(state.correct(centring * mu, 1.0) for state in states))
-            move = _combined([state.follow(dw) for state in states])
+            target = min(max(left / products, 0.0), 1.0) ** 3 * products / self._n_products()
+            dw = -solve(sum(self._each(partial(TermState.correct, target=target)), self.slope))
+            move = self._follow(dw)
         if not np.isfinite(dw @ dw + sum(move)):
             return False
         primal, dual = self._lengths(move, 0.9995)
         self.w = self.w + primal * dw
-        self._take_stock([state.advance(primal, dual) for state in states])
+        self._take_stock(self._each(partial(TermState.advance, primal=primal, dual=dual)))
+        improved = self.infeasibility > 1e-6 * self._size() and min(primal, dual) > 0.02
         self.infeasibility *= 1 - min(primal, dual)
+        improved = improved or self._error() < 0.99 * self._least_error
+        self._waited = 0 if improved else self._waited + 1
+        self._least_error = self._error() if improved else self._least_error
         return True
 
+    def _each(self, step: Callable[[TermState], T]) -> list[T]:
+        """Once most rows are set aside, a step is too short to be worth threads."""
+        if self.states[0].term.operator.n_stored < parallel.LEAST_THREADED_ENTRIES // 2:
+            return [step(state) for state in self.states]
+        return parallel.each(step, self.states)
+
+    def _follow(self, dw: Array) -> Move:
+        return _combined(self._each(partial(TermState.follow, dw=dw)))
+
     def _lengths(self, move: Move, fraction: float) -> tuple[float, float]:
-        """Step lengths that go this fraction of the way to the boundary."""
+        """Step lengths that go this fraction of the way to the boundary. Only in a linear program
+        may the primal's and the dual's differ."""
         primal = fraction / max(move.primal_blocking, fraction)
         dual = fraction / max(move.dual_blocking, fraction)
-        return (primal, dual) if self.is_linear else (min(primal, dual), min(primal, dual))
+        return (min(primal, dual), min(primal, dual)) if self.problem.needs else (primal, dual)
+
+    def narrowed(self) -> _Iterate:
+        """An iterate on the undecided rows alone, if they are few; else this one."""
+        blocks = self.states[: self.n_blocks]
+        n_rows = sum(state.term.operator.shape[0] for state in blocks)
+        tall = n_rows >= 40 * len(self.w) and n_rows * len(self.w) >= _LEAST_TO_SETTLE
+        if not tall or not blocks[0].n_products:
+            return self
+        masks = [undecided(state, self.caution) for state in blocks]
+        if sum(map(np.count_nonzero, masks)) > _MOST_KEPT * n_rows:
+            return self
+        narrow = copy.copy(self)
+        kept, narrow.settled = map(list, zip(*map(settle, blocks, masks), strict=True))
+        narrow.states = kept + [state.copy() for state in self.states[self.n_blocks :]]
+        slopes, constants = zip(*map(Settled.line, narrow.settled), strict=True)
+        narrow.slope, narrow.constant = sum(slopes, self.slope), sum(constants, self.constant)
+        narrow.wider, narrow.infeasibility = self, self._error()
+        narrow._least_error, narrow._waited = np.inf, 0
+        narrow._take_stock([state.standing() for state in narrow.states])
+        return narrow
+
+    def abandoned(self) -> _Iterate:
+        """The iterate that this one was narrowed from, which will now keep more rows."""
+        assert self.wider is not None
+        self.wider.caution *= 3
+        return self.wider
+
+    def validated(self, gap: float) -> _Iterate:
+        """This iterate if the rows set aside are still on their sides, to within this gap;
+        else the last one before any that are not were set aside."""
+        valid, level = self, self
+        while level.wider is not None:
+            if sum(each.shortfall(self.w) for each in level.settled) > gap * self._size():
+                valid = level.abandoned()
+            level = level.wider
+        return valid

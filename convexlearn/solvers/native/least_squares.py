@@ -50,7 +50,7 @@ def _first_answer(problem: Problem) -> tuple[Array, Solve]:
     else:
         gram = spectrum.gram(operators, weights)
         length = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
-        if not spectrum.is_healthy(gram / length / length[:, None]):
+        if not spectrum.is_healthy(gram):
             joint = spectrum.triangle(operators, weights, np.arange(problem.width), targets)
             inverse = np.linalg.pinv(joint[:, :-1] / length, rcond=spectrum.NULL) / length[:, None]
             return inverse @ joint[:, -1], lambda r: inverse @ (r @ inverse)

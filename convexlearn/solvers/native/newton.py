@@ -21,6 +21,10 @@ from convexlearn.solvers.budget import Budget
 
 _MOST_ITERATIONS = 200
 _TIGHTEST = 1e-16
+_LEAST_DAMPING = 1e-7
+# A row keeps its last curvature until that is off by this share, so that near the end the Gram
+# matrix needs only a few rows' changes.
+_STALE = 1e-3
 
 
 class Newton(Solver):
@@ -40,94 +44,143 @@ class Newton(Solver):
         return None if problem.loss.smooth else "the loss is not smooth"
 
     def rewrite(self, problem: Problem) -> Rewritten:
-        step = (
-            f"Minimise a quadratic model of the loss at each step, by {self.inner(problem).name}."
-        )
+        inner = self.inner(problem).name
+        step = f"Minimise a quadratic model of the loss at each step, by {inner}."
         return Rewritten(problem, steps=[step])
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
-        inner = self.inner(problem)
-        latest = problem.zero_solution()
-        w, arguments = latest.w, problem.arguments(latest.w)
-        feasible = violation(problem, w, arguments) == 0
-        value, damping, goal = problem.value(arguments), 1e-3, tolerance * 1e-3
+        iterate, goal = _Iterate(problem, self.inner(problem), budget), tolerance * 1e-4
+        if not iterate.become_feasible():
+            return
         for _ in range(_MOST_ITERATIONS):
-            if budget.spent:
+            promised = None if budget.spent else iterate.step(goal)
+            if promised is None:
                 break
-            size = max(value, 1e-7 * problem.objective_unit)
-            model = _model(problem, arguments, damping, size, sloped=feasible)
-            proposal = _minimise(model, inner, min(goal, 1e-8), budget)
-            if proposal is None or budget.spent:
-                break
-            proposed = problem.arguments(proposal.w)
-            if not feasible:
-                # A model with no slope leads to the nearest point that meets the constraints.
-                latest, w, arguments, feasible = proposal, proposal.w, proposed, True
-                value = problem.value(arguments)
-                if violation(problem, w, arguments) < 1e-4:
-                    continue
-                break
-            promised = value - model.value(proposed)
-            budget.report(max(promised, 0.0) / size)
-            close = promised <= goal * size
-            length, arguments, value = _search(problem, arguments, proposed, value, promised, size)
-            w = proposal.w if length == 1 else w + length * (proposal.w - w)
-            latest = Solution(w, proposal.duals)
-            damping = max(damping * (0.03 if length == 1 else 5.0), 1e-10)
-            if close:
-                goal = min(goal, max(promised / size, 0.0)) * 1e-2
-                if goal < _TIGHTEST and damping > 1e-3:
-                    break
-                yield latest
+            budget.report(max(promised, 0.0))
+            if promised <= goal:
                 if goal < _TIGHTEST:
-                    return
-            if damping > 1e6:
+                    break
+                goal *= 1e-3
+                yield iterate.solution
+        yield iterate.solution
+
+
+class _BlockState:
+    """One block's scores, and the curvatures of its latest model."""
+
+    def __init__(self, term: Term) -> None:
+        self.term = term
+        self.z = np.broadcast_to(term.shift, term.operator.shape[0])
+        self.curvature: Array | None = None
+
+    def model(self, damping: float, least: float, sloped: bool) -> tuple[Term, float]:
+        """½h(z − z₀ + g/h)², and its value at z₀."""
+        slope, curvature = self.term.function.derivatives(self.z)
+        # Levenberg's damping, row by row: no row asks to move further than 1/damping.
+        curvature = np.maximum(curvature, np.abs(slope) * damping + least)
+        if self.curvature is not None:
+            close = np.abs(curvature - self.curvature) <= _STALE * curvature
+            curvature = np.where(close, self.curvature, curvature)
+        self.curvature, softness = curvature, 1 / curvature
+        self.slope = slope if sloped else np.zeros_like(slope)
+        pull = self.slope * softness
+        square = Piecewise(Piece(softness=softness, kink=self.z - pull))
+        return replace(self.term, function=square), float(self.slope @ pull) / 2
+
+    def aim(self, w: Array) -> float:
+        """Make w the end of the step, and return the change in the model."""
+        self.dz = self.term.at(w) - self.z
+        return float(self.dz @ (self.slope + 0.5 * self.curvature * self.dz))
+
+    def value(self, length: float) -> float:
+        self.trial = self.z + length * self.dz
+        return self.term.function.value(self.trial)
+
+    def accept(self) -> None:
+        self.z = self.trial
+
+
+class _Iterate:
+    def __init__(self, problem: Problem, inner: Solver, budget: Budget) -> None:
+        self.problem, self.inner, self.budget = problem, inner, budget
+        self.states = [_BlockState(block) for block in problem.blocks]
+        self.solution = problem.zero_solution()
+        self.loss = sum(state.term.function.value(state.z) for state in self.states)
+        self.damping = _LEAST_DAMPING
+
+    def _penalty(self, w: Array) -> float:
+        return sum(term.function.value(term.at(w)) for term in self.problem.penalties)
+
+    def _violation(self, w: Array) -> float:
+        if not any(term.function.is_constraint for term in self.problem.penalties):
+            return 0.0
+        return violation(self.problem, w, self.problem.arguments(w))
+
+    def _size(self) -> float:
+        value = self.loss + self._penalty(self.solution.w)
+        return max(value, 1e-7 * self.problem.objective_unit)
+
+    def become_feasible(self) -> bool:
+        """A model with no slope leads to the nearest point that meets the constraints."""
+        if self._violation(self.solution.w) == 0:
+            return bool(np.isfinite(self.loss))
+        nearest = self._proposal(1e-6, sloped=False)
+        if nearest is None or not self._violation(nearest.w) < 1e-4:
+            return False
+        for state in self.states:
+            state.aim(nearest.w)
+        self.solution = nearest
+        self.loss = sum(state.value(1.0) for state in self.states)
+        for state in self.states:
+            state.accept()
+        return bool(np.isfinite(self.loss))
+
+    def _proposal(self, tolerance: float, sloped: bool = True) -> Solution | None:
+        """The minimiser of the quadratic model."""
+        problem, unit, size = self.problem, self.problem.score_unit, self._size()
+        size = size if sloped else problem.objective_unit
+        # Rounded to a power of two, so that it does not change every row's curvature every time.
+        floor = (1e-5 * self.damping if sloped else 1.0) * size / (problem.n_rows * unit**2)
+        least = 2.0 ** np.round(np.log2(floor))
+        made = parallel.each(lambda s: s.model(self.damping / unit, least, sloped), self.states)
+        blocks, here = zip(*made, strict=True)
+        model = replace(problem, blocks=blocks, constant=self.loss - sum(here), objective_unit=size)
+        rewritten = self.inner.rewrite(model)
+        with self.budget.nested():
+            solutions = self.inner.solutions(rewritten.problem, tolerance, self.budget)
+            found = next(solutions, None)
+        return None if found is None or self.budget.spent else rewritten.restore(found)
+
+    def step(self, goal: float) -> float | None:
+        """One step. Returns the share of the objective that the model promised to remove, or None
+        if no more can be done."""
+        proposal = self._proposal(max(100 * goal, 1e-10))
+        if proposal is None or self.damping > 1e6:
+            return None
+        w, size = self.solution.w, self._size()
+        value = self.loss + self._penalty(w)
+        change = sum(parallel.each(lambda state: state.aim(proposal.w), self.states))
+        promised = self._penalty(w) - self._penalty(proposal.w) - change
+        if not promised > -1e-8 * size:
+            # The model was too ill-conditioned for the inner solver. Damping cures that.
+            self.damping *= 100
+            return 1.0
+        # Backtrack until the objective falls by a share of what was promised.
+        length, trial = 1.0, proposal.w
+        for _ in range(60):
+            loss = sum(state.value(length) for state in self.states)
+            allowed = value - 0.1 * length * promised if promised > 0 else value - 2 * promised
+            if loss + self._penalty(trial) <= allowed + 1e-14 * size:
                 break
-        yield latest
-
-
-def _model(
-    problem: Problem, arguments: list[Array], damping: float, size: float, sloped: bool
-) -> Problem:
-    """The problem with ½h(z − z₀ + g/h)² + constant for its loss."""
-    least = 1e-12 * size / (problem.n_rows * problem.score_unit**2)
-
-    def quadratic(block: Term, z: Array) -> tuple[Term, float]:
-        slope, curvature = block.function.derivatives(z)
-        # Levenberg's damping, row by row: no row asks to move more than 1/damping score units.
-        floor = np.abs(slope) * (damping / problem.score_unit) + least
-        softness = 1 / np.maximum(curvature, floor)
-        pull = slope * softness * sloped
-        model = replace(block, function=Piecewise(Piece(softness=softness, kink=z - pull)))
-        return model, block.function.value(z) - float(slope @ pull) / 2
-
-    made = parallel.each(quadratic, problem.blocks, arguments[: len(problem.blocks)])
-    blocks, constants = zip(*made, strict=True)
-    unit = size if np.isfinite(size) else problem.objective_unit
-    return replace(problem, blocks=blocks, constant=sum(constants), objective_unit=unit)
-
-
-def _minimise(model: Problem, inner: Solver, tolerance: float, budget: Budget) -> Solution | None:
-    rewritten = inner.rewrite(model)
-    with budget.nested():
-        found = next(inner.solutions(rewritten.problem, max(tolerance, 1e-11), budget), None)
-    return None if found is None else rewritten.restore(found)
-
-
-def _search(
-    problem: Problem,
-    start: list[Array],
-    end: list[Array],
-    value: float,
-    promised: float,
-    size: float,
-) -> tuple[float, list[Array], float]:
-    """Backtrack until the objective falls by a share of what the model promised."""
-    length, trial = 1.0, end
-    for _ in range(40):
-        reached = problem.value(trial)
-        if reached <= value - 0.1 * length * promised + 1e-13 * size:
-            return length, trial, reached
-        length /= 2
-        trial = [z + length * (further - z) for z, further in zip(start, end, strict=True)]
-    return 0.0, start, value
+            length /= 2
+            trial = w + length * (proposal.w - w)
+        else:
+            return None
+        for state in self.states:
+            state.accept()
+        self.solution, self.loss = Solution(trial, proposal.duals), loss
+        if length == 1:
+            self.damping = max(self.damping / 10, _LEAST_DAMPING)
+        elif length < 0.2:
+            self.damping = min(self.damping / length, max(10 * self.damping, 1.0))
+        return promised / size
