@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, ClassVar, Generic, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, TypeVar, cast
 
 from pydantic import (
     BaseModel,
@@ -163,7 +163,7 @@ class Registry(Generic[C]):
     def parse(self, given: Any) -> C:
         """A component from a bare name, a mapping with `type`, or itself."""
         if isinstance(given, tuple(self.classes.values())):
-            return given
+            return cast(C, given)
         if isinstance(given, str):
             return self._class(given).model_validate({})
         if isinstance(given, Mapping) and isinstance(given.get("type"), str):

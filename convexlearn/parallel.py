@@ -29,9 +29,7 @@ _blas_owner = threading.Lock()
 
 
 def _threaded(n_rows: int, width: int) -> bool:
-    return n_rows * width >= LEAST_THREADED_ENTRIES and width <= min(
-        _WIDEST_THREADED, n_rows // 16
-    )
+    return n_rows * width >= LEAST_THREADED_ENTRIES and width <= min(_WIDEST_THREADED, n_rows // 16)
 
 
 def row_blocks(n_rows: int, width: int) -> list[slice]:

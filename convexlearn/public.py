@@ -46,6 +46,9 @@ from convexlearn.spec.sections import Binary, Block, Data, Outputs, Real, Solve
 from convexlearn.spec.spec import Spec
 
 __all__ = [
+    "L1",
+    "L2",
+    "MED",
     "Absolute",
     "Binary",
     "Block",
@@ -66,12 +69,9 @@ __all__ = [
     "Hinge",
     "Huber",
     "InfeasibleError",
-    "L1",
-    "L2",
     "Linear",
     "Linf",
     "Logistic",
-    "MED",
     "Matching",
     "Minimax",
     "Model",

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.arrays import Array, Entrywise
+from convexlearn.arrays import Array, Entrywise, total
 from convexlearn.problem.normal import normal_equations, space_of
 from convexlearn.problem.terms import Problem, Term
 
@@ -56,7 +56,7 @@ def _clipped(problem: Problem, duals: list[Array]) -> list[Array]:
 
 def summands(problem: Problem, duals: list[Array]) -> Array:
     parts = [t.operator.summands(alpha) for t, alpha in zip(problem.terms, duals, strict=True)]
-    return sum(parts[1:], parts[0])
+    return total(parts)
 
 
 def _feasible(

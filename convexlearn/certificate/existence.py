@@ -57,5 +57,6 @@ def surely_attained(problem: Problem, duals: list[Array]) -> bool:
     else:
         matrix = spectrum.gram(operators, weights)[np.ix_(columns, columns)]
     eigenvalues = np.linalg.eigvalsh(matrix)
-    noise = ROUNDING * float(np.linalg.norm(summands(problem, duals)[columns]))
+    left_over = np.abs(problem.adjoint(duals)) + ROUNDING * summands(problem, duals)
+    noise = float(np.linalg.norm(left_over[columns]))
     return bool(eigenvalues[0] > max(100 * noise**2, 1e-13 * eigenvalues[-1]))

@@ -1,4 +1,4 @@
-"""The certificate:  gap = (objective − lower_bound) / max(|objective|, 1e-6·s),  and the violation."""
+"""The violation, and  gap = (objective − lower_bound) / max(|objective|, 1e-6·s)."""
 
 import math
 from dataclasses import dataclass
@@ -50,7 +50,7 @@ def certify(problem: Problem, solution: Solution) -> Certificate:
     )
     rounding = 1e-12 * (objective + bound.magnitude + summands(problem, bound.duals) @ np.abs(w))
     lower, surplus = bound.value, bound.value - objective
-    inconsistent = bool(surplus > gained + rounding + 1e-12 * problem.objective_unit)
+    inconsistent = bool(surplus > gained + rounding + 1e-12 * problem.reference)
     if 0 < surplus <= rounding:
         lower = objective
     gap = (objective - lower) / denominator
@@ -78,14 +78,14 @@ def _size(problem: Problem, term: Term, w: Array) -> float:
 
 
 def _denominator(problem: Problem, objective: float) -> float:
-    # s is at most the objective's unit, so the search for it is rarely needed.
-    if objective >= FLOOR * problem.objective_unit:
+    # s is at most the reference, so the search for it is rarely needed.
+    if objective >= FLOOR * problem.reference:
         return objective
     return max(objective, FLOOR * _best_constant_loss(problem))
 
 
 def _best_constant_loss(problem: Problem) -> float:
-    """s, by golden-section search; the objective's unit where s is zero or infinite."""
+    """s, by golden-section search; the reference where s is zero or infinite."""
 
     def loss(score: float) -> float:
         return constant_loss(problem.blocks, score)
@@ -103,5 +103,5 @@ def _best_constant_loss(problem: Problem) -> float:
             best, least = trial, value
         else:
             low, high = (low, trial) if trial > best else (trial, high)
-    usable = 1e-14 * problem.objective_unit < least <= problem.objective_unit
-    return least if usable else problem.objective_unit
+    usable = 1e-14 * problem.reference < least <= problem.reference
+    return least if usable else problem.reference

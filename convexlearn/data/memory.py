@@ -168,6 +168,10 @@ def _column(values: Any) -> Column:
 
 
 def _series_column(native: Any) -> Column:
+    if isinstance(native_dtype := getattr(native, "dtype", None), np.dtype) and (
+        native_dtype.kind in _NUMERIC_KINDS
+    ):
+        return NumberColumn(native.to_numpy())
     import narwhals
 
     series = narwhals.from_native(native, series_only=True)

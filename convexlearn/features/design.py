@@ -7,7 +7,6 @@ zeros and bounds survive the way back bit for bit.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -53,7 +52,7 @@ def conditioned(
 def shrunk_in_place(block: Operator, by: Array) -> Explicit:
     """A block that `conditioned` made, with its columns divided. The old one is spent."""
     assert isinstance(block, Explicit)
-    matrix: Any = block.matrix
+    matrix = block.matrix
     if isinstance(block, Dense):
         return Dense(np.divide(matrix, by, out=matrix))
     matrix.data /= by[matrix.indices]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -62,7 +63,7 @@ class Operator(ABC):
 class Explicit(Operator):
     """An operator held as a matrix."""
 
-    matrix: Array | SparseMatrix
+    matrix: Any
     _latest: tuple[Array, Array] | None = None
 
     def apply(self, w: Array) -> Array:

@@ -7,14 +7,13 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array
-from convexlearn.certificate.existence import surely_attained
 from convexlearn.certificate.gap import Certificate
 from convexlearn.errors import listing
 from convexlearn.fit.identification import unidentified
 from convexlearn.fit.infeasibility import check_feasible
 from convexlearn.fit.planner import Plan, plan
 from convexlearn.fit.search import Search
-from convexlearn.fit.separation import Undecided, check_attained
+from convexlearn.fit.separation import is_attained
 from convexlearn.fit.task import Sample, Task
 from convexlearn.fit.verification import duals_by_origin
 from convexlearn.functions.conic import program_class
@@ -56,7 +55,8 @@ def _solve(task: Task, routes: list[Solver], budget: Budget) -> Record:
         search.run(solver)
         if solver is routes[0] and not budget.spent and not (search.best and search.best.feasible):
             check_feasible(task, budget)
-        attained = attained or _attained(task, search.best, budget)
+        latest = search.best.solution if search.best else problem.zero_solution()
+        attained = attained or is_attained(task, latest.duals, budget)
         if search.proved or budget.spent:
             break
     best = search.conclude()
@@ -91,18 +91,6 @@ def _solve(task: Task, routes: list[Solver], budget: Budget) -> Record:
 def _metrics(task: Task, rows: Sample, coef: Array, intercept: float) -> dict[str, float | None]:
     scores = rows.matrix @ coef + intercept + rows.offset
     return measure(task.spec.loss, task.classes, scores, rows.y, rows.weight)
-
-
-def _attained(task: Task, best: Certificate | None, budget: Budget) -> bool:
-    """Whether a minimiser is known to exist. Raises if none does."""
-    duals = (best.solution if best else task.problem.zero_solution()).duals
-    if surely_attained(task.problem, duals):
-        return True
-    try:
-        check_attained(task, budget)
-    except Undecided:
-        return False
-    return True
 
 
 def _verdict(

@@ -96,7 +96,7 @@ def _weights(spec: Spec, column: Role) -> Array:
     if not spec.loss.sums_over_rows and (other := (weight != 0) & (weight != 1)).any():
         raise column.fault(
             int(np.argmax(other)),
-            f"the {spec.loss.type} loss is not a sum over rows, so it takes no weights but 0 and 1.",
+            f"the {spec.loss.type} loss is no sum over rows, so it takes no weights but 0 and 1.",
         )
     return weight
 

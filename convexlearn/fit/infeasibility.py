@@ -56,7 +56,7 @@ def _conflict(problem: Problem, origins: list[str], budget: Budget) -> Certifica
     at_zero = elastic.value(elastic.arguments(np.zeros(problem.width)))
     if at_zero == 0:
         return None
-    search = Search(replace(elastic, objective_unit=at_zero), 1e-4, budget)
+    search = Search(replace(elastic, objective_unit=at_zero, reference=at_zero), 1e-4, budget)
     with budget.nested():
         for solver in plan(elastic).routes[:2]:
             if not search.proved:

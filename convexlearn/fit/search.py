@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from convexlearn.arrays import Array
 from convexlearn.certificate.gap import Certificate, certify
@@ -43,7 +44,17 @@ class Search:
     def run(self, solver: Solver) -> None:
         """Until the certificate is met, or the solver has nothing more to offer."""
         self.budget.begin(solver.name)
-        rewritten = solver.rewrite(self._prepared.problem)
+        problem = self._prepared.problem
+        self._exhaust(solver, problem)
+        if self.proved or self.budget.spent or self.best is None:
+            return
+        # Solvers scale the objective by a guess at its size. If that was far off, go again.
+        found = problem.size(self.best.objective if self.best.feasible else self.best.lower_bound)
+        if 1e2 < max(found / problem.objective_unit, problem.objective_unit / found) < 1e15:
+            self._exhaust(solver, replace(problem, objective_unit=found))
+
+    def _exhaust(self, solver: Solver, problem: Problem) -> None:
+        rewritten = solver.rewrite(problem)
         for solution in solver.solutions(rewritten.problem, self.tolerance, self.budget):
             self._offer(rewritten.restore(solution), self.budget.spent)
             if self.proved or self.budget.spent:

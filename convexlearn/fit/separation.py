@@ -6,23 +6,28 @@ only when a trial direction breaks them, and the final direction is checked agai
 
 import numpy as np
 
-from convexlearn.arrays import Array, Indices
-from convexlearn.certificate.existence import free_side, movable_columns
+from convexlearn.arrays import Array, Indices, total
+from convexlearn.certificate.existence import free_side, movable_columns, surely_attained
 from convexlearn.errors import UnboundedError, listing
 from convexlearn.fit.task import Task
 from convexlearn.problem.terms import Problem
 from convexlearn.solvers.budget import Budget
 
 
-class Undecided(Exception):
+class _Undecided(Exception):
     """The check ended before it reached an answer."""
 
 
-def check_attained(task: Task, budget: Budget) -> None:
-    """Raises UnboundedError if no minimiser exists."""
-    direction = _free_direction(task.problem, task.spec.intercept, budget)
+def is_attained(task: Task, duals: list[Array], budget: Budget) -> bool:
+    """Whether a minimiser is known to exist. Raises UnboundedError if none does."""
+    if surely_attained(task.problem, duals):
+        return True
+    try:
+        direction = _free_direction(task.problem, task.spec.intercept, budget)
+    except _Undecided:
+        return False
     if direction is None:
-        return
+        return True
     slopes = np.abs(direction[: len(task.features.names)])
     order = np.argsort(-slopes, kind="stable")
     names = [task.features.names[k] for k in order if slopes[k] > 1e-9 * np.abs(direction).max()]
@@ -51,7 +56,7 @@ def _free_direction(problem: Problem, has_intercept: bool, budget: Budget) -> Ar
     sides = [free_side(term) for term in terms]
     n_blocks = len(problem.blocks)
     pairs = zip(problem.blocks, sides, strict=False)
-    gain = sum(block.operator.adjoint(side) for block, side in pairs)[columns] / problem.n_rows
+    gain = total(block.operator.adjoint(side) for block, side in pairs)[columns] / problem.n_rows
     cost = np.where(has_intercept & (columns == problem.width - 1), 1e-3, 1.0)
     included = [np.full(len(side), j >= n_blocks) for j, side in enumerate(sides)]
     # Rows of Gd ≤ 0, beginning with the demand that rows gain one on average.
@@ -87,11 +92,11 @@ def _free_direction(problem: Problem, has_intercept: bool, budget: Budget) -> Ar
             harm = np.where(side == 0, np.abs(change), -side * change)
             broken = np.flatnonzero(harm > 1e-11 * size * term.operator.row_norms)
             if included[j][broken].any():
-                raise Undecided
+                raise _Undecided
             if len(broken):
                 most = max(4 * len(columns), 200) // n_blocks + 1
                 include(j, broken[np.argsort(-harm[broken])[:most]])
                 grew = True
         if not grew:
             return direction
-    raise Undecided
+    raise _Undecided

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.certificate.existence import surely_attained
 from convexlearn.certificate.gap import certify
-from convexlearn.errors import DataError, listing
+from convexlearn.errors import DataError, UnboundedError, listing
+from convexlearn.fit.separation import is_attained
 from convexlearn.fit.task import Task
 from convexlearn.model.record import Record
 from convexlearn.model.result import Status
 from convexlearn.problem.terms import Problem, Solution
+from convexlearn.solvers.budget import Budget
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,10 @@ def verify_model(model: Record, task: Task) -> Verification:
     w = task.coordinates.from_user(model.coef, model.intercept)
     with np.errstate(all="ignore"):
         found = certify(problem, Solution(w, _duals_by_term(problem, model.duals)))
-        # Ruling separation out can take a linear program; then the model's own finding stands.
-        attained = model.result.status == "optimal" and model.spec == task.spec
-        proved = found.proves(tolerance) and (
-            attained or surely_attained(problem, found.solution.duals)
-        )
+        try:
+            proved = found.proves(tolerance) and is_attained(task, found.solution.duals, Budget())
+        except UnboundedError:
+            proved = False
     status: Status = "optimal" if proved else "inaccurate"
     return Verification(
         status, found.objective, found.lower_bound, found.gap, found.violation, tolerance

@@ -138,7 +138,7 @@ class Piecewise(Function):
             return Face(held, at, *self.derivatives(z))
         slope = np.zeros_like(z)
         for p in self.pieces:
-            trial = p.clip(p.sign * alpha) + ratio * p.residual(z)
+            trial = p.sign * alpha + ratio * p.residual(z)
             u = p.clip(trial)
             slope += p.sign * u
             at = np.where(u == trial, p.sign * p.kink, at)

@@ -1,4 +1,4 @@
-"""Weighted sums of a smooth curve over examples:  f(z) = Σ cᵢ·ℓ(zᵢ, yᵢ),  f*(α) = Σ cᵢ·ℓ*(αᵢ/cᵢ)."""
+"""Weighted sums of a smooth curve:  f(z) = Σ cᵢ·ℓ(zᵢ, yᵢ),  f*(α) = Σ cᵢ·ℓ*(αᵢ/cᵢ)."""
 
 from abc import ABC, abstractmethod
 

@@ -113,6 +113,7 @@ class Matching(Loss):
     def _equivalent(self) -> Loss:
         if isinstance(self.transfer, str):
             return _NAMED[self.transfer]()
+        assert self.potential is not None
         return OwnTransfer(transfer=self.transfer, potential=self.potential)
 
     def function(self, y: Array, weight: Entrywise) -> Function:

@@ -26,7 +26,7 @@ class OwnTransfer(Loss):
     potential: Callable[[Array], Array]
 
     def check(self) -> None:
-        """Refuse a pair that, on a grid of scores, is not an increasing function and its integral."""
+        """Refuse a pair that, on a grid, is not an increasing function and its integral."""
         z, step = np.linspace(-8, 8, 161) + 0.0123, 1e-5
         f = self.mean(z)
         if np.shape(f) != z.shape or not np.all(np.diff(f) >= 0) or f[0] == f[-1]:
@@ -47,7 +47,7 @@ class OwnTransfer(Loss):
         return float(self.inverse(average)[0] - np.mean(offset))
 
     def target_range(self) -> tuple[float, float]:
-        reach = 2.0 ** np.arange(_DOUBLINGS + 1)
+        reach = np.logspace(0, _DOUBLINGS, _DOUBLINGS + 1, base=2, dtype=np.float64)
         return float(np.nanmin(self.mean(-reach))), float(np.nanmax(self.mean(reach)))
 
     def class_codes(self) -> None:

@@ -1,6 +1,7 @@
 """How well scores fit targets. Every metric uses the sample weights."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ def measure(
     return {name: float(value) if math.isfinite(value) else None for name, value in found.items()}
 
 
-def _regression(predicted: Array, y: Array, share: Array) -> dict[str, float]:
+def _regression(predicted: Array, y: Array, share: Array) -> dict[str, Any]:
     error = predicted - y
     mean_square = share @ error**2
     variance = share @ (y - share @ y) ** 2 if y.min() < y.max() else math.nan

@@ -41,7 +41,7 @@ class Model:
     @property
     def classes(self) -> list[Label] | None:
         """In sorted order; None for a real target."""
-        return self._record.classes and self._record.classes.labels
+        return None if self._record.classes is None else list(self._record.classes.labels)
 
     def decision_function(self, data: Any, *, offset: Any = None) -> Array:
         """The scores x·w + b + offset."""

@@ -69,7 +69,7 @@ def _coefficients(record: Record) -> list[str]:
         largest = np.argsort(-np.abs(views[-1]), kind="stable")[:_MOST_COEFFICIENTS]
         shown = np.sort(largest[coef[largest] != 0])
         notes = [
-            f"  The {len(shown)} largest of {len(coef):,}, of which {np.sum(coef == 0):,} are zero. "
+            f"  The {len(shown)} largest of {len(coef):,}; {np.sum(coef != 0):,} are nonzero. "
             "The JSON result has them all."
         ]
     rows = [["Coefficients", "value", "standardized"][: 1 + len(views)]]

@@ -15,7 +15,6 @@ from convexlearn.penalties.base import (
     Part,
     Regularizer,
     View,
-    subscript,
 )
 
 
@@ -89,14 +88,17 @@ class ElasticNet(Regularizer):
     l1_ratio: Annotated[NonNegative, Field(le=1)] = 0.5
 
     def _halves(self) -> tuple[L1, L2]:
-        return L1(self.strength * self.l1_ratio), L2(self.strength * (1 - self.l1_ratio))
+        beta, rho, features = self.strength, self.l1_ratio, self.features
+        return (
+            L1(strength=beta * rho, features=features),
+            L2(strength=beta * (1 - rho), features=features),
+        )
 
     def parts(self, coefficients: Coefficients) -> list[Part]:
-        halves = (half.model_copy(update={"features": self.features}) for half in self._halves())
-        return [part for half in halves for part in half.parts(coefficients)]
+        return [part for half in self._halves() for part in half.parts(coefficients)]
 
     def formula(self) -> str:
-        return " + ".join(half.formula() for half in self._halves()) + subscript(self.features)
+        return " + ".join(half.formula() for half in self._halves())
 
 
 class Linf(NormRegularizer):

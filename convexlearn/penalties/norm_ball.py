@@ -23,7 +23,7 @@ def _is_plain_norm(given: Any) -> NormRegularizer:
     if not isinstance(given, NormRegularizer):
         norms = [n for n, cls in REGULARIZERS.classes.items() if issubclass(cls, NormRegularizer)]
         raise invalid(f"{given.type!r} is not a norm. Choose from {', '.join(norms)}.")
-    if given.strength != 1 or given.squared != type(given)().squared:
+    if given.strength != 1 or given.squared != type(given).model_fields["squared"].default:
         raise invalid("A ball's norm takes no `strength` or `squared`. Change the radius instead.")
     return given
 

@@ -64,7 +64,7 @@ def assemble(
         return _terms(regularizers, standardised, width) + _terms(constraints, 1 / scale, width)
 
     terms = penalties(coordinates.scale)
-    problem = Problem(blocks, terms, score_unit, _objective_unit(blocks, terms, score_unit))
+    problem = Problem(blocks, terms, score_unit, *_sizes(blocks, terms, score_unit))
     if not terms or (further := further_scale(problem)).max() == 1:
         return problem, coordinates
     scale = coordinates.scale * further[: len(coordinates.scale)]
@@ -96,18 +96,22 @@ def constant_loss(blocks: tuple[Term, ...], score: float) -> float:
     return sum(block.function.value(np.asarray(block.shift) + score) for block in blocks)
 
 
-def _objective_unit(blocks: tuple[Term, ...], penalties: tuple[Term, ...], unit: float) -> float:
-    """The loss at the origin. Where that is zero, the loss one score unit away; where the loss is
-    a constraint, the cheapest penalty on a coefficient that moves scores by a unit; else one."""
+def _sizes(
+    blocks: tuple[Term, ...], penalties: tuple[Term, ...], unit: float
+) -> tuple[float, float]:
+    """The objective's natural size, and the certificate's stand-in for s.
+
+    Both are the loss at the origin, or where that is zero, one score unit away. Where the loss is
+    a constraint they are the penalties on coefficients that each move scores by a unit: on all of
+    them, and on only the cheapest, so that the stand-in errs on the strict side.
+    """
     at_origin, away = constant_loss(blocks, 0.0), constant_loss(blocks, unit)
-    if at_origin > 1e-14 * away and math.isfinite(at_origin):
-        return at_origin
-    candidates = [away, sum(_cheapest(term, unit) for term in penalties), 1.0]
-    return next(value for value in candidates if 0 < value < math.inf)
-
-
-def _cheapest(term: Term, unit: float) -> float:
-    norms = term.operator.row_norms
-    z = np.zeros(len(norms))
-    z[norms.argmin()] = unit * norms.min()
-    return term.function.value(z)
+    for loss in (at_origin if at_origin > 1e-14 * away else 0.0, away):
+        if 0 < loss < math.inf:
+            return loss, loss
+    on_all = on_cheapest = 0.0
+    for term in penalties:
+        z = unit * term.operator.row_norms
+        on_all += term.function.value(z)
+        on_cheapest += term.function.value(z * (np.arange(len(z)) == z.argmin()))
+    return (on_all, on_cheapest) if on_cheapest > 0 else (1.0, 1.0)

@@ -95,8 +95,10 @@ def _through_rows(rows: Explicit, d: Array, e: Array) -> Solve:
     root, coupling = np.sqrt(d), rows.diagonal(d)
     strength = e / np.where(coupling > 0, coupling, np.nan)
     weak = np.flatnonzero(strength < 1e-6)
-    weak = weak[np.argsort(strength[weak])[: 2 * m]]
-    floored = np.maximum(e, 1e-12 * coupling * (e == 0))
+    weak = weak[np.argsort(strength[weak])]
+    # More unpenalised columns than that cannot all be determined. They share a small ridge.
+    weak = weak[: 2 * m] if np.count_nonzero(e[weak] == 0) <= 2 * m else weak[e[weak] > 0][: 2 * m]
+    floored = np.where(e > 0, e, 1e-7 * coupling)
     inverse = 1 / np.where(floored > 0, floored, np.inf)
     inverse[weak] = 0.0
     solve_rows = cholesky(np.eye(m) + rows.outer(inverse) * root * root[:, None])

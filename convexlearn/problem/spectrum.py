@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.arrays import Array, Entrywise, Indices
+from convexlearn.arrays import Array, Entrywise, Indices, total
 from convexlearn.features.operators import Operator
 
 # Singular values below this fraction of the largest are rounding error.
@@ -16,7 +16,7 @@ _HEALTHY = 1e-7
 
 def gram(operators: Sequence[Operator], weights: Sequence[Entrywise]) -> Array:
     parts = parallel.each(lambda operator, d: operator.gram(d), operators, weights)
-    return sum(parts[1:], parts[0])
+    return total(parts)
 
 
 def is_healthy(matrix: Array) -> bool:
@@ -45,11 +45,15 @@ def triangle(
         for start in range(0, n, step):
             rows = np.arange(start, min(start + step, n))
             piece = np.column_stack([operator.take(rows, columns), last[rows]])[:, :width]
-            factor = np.linalg.qr(np.vstack([factor, piece * root[rows, None]]), mode="r")
+            factor = _reduced([factor, piece * root[rows, None]])
         return factor
 
     factors = parallel.each(reduce, operators, weights, extra or [0.0] * len(operators))
-    return factors[0] if len(factors) == 1 else np.linalg.qr(np.vstack(factors), mode="r")
+    return factors[0] if len(factors) == 1 else _reduced(factors)
+
+
+def _reduced(pieces: list[Array]) -> Array:
+    return np.asarray(np.linalg.qr(np.vstack(pieces), mode="r"))
 
 
 def row_space(operators: Sequence[Operator], columns: Indices) -> tuple[Array, Array] | None:
@@ -62,9 +66,11 @@ def row_space(operators: Sequence[Operator], columns: Indices) -> tuple[Array, A
     if len(columns) == 1:
         if any(operator.column_norms[columns[0]] for operator in operators):
             return None
-    elif width <= min(n, 4 * len(columns) + 64):
-        if is_healthy(gram(operators, ones)[np.ix_(columns, columns)]):
-            return None
+    # The whole Gram matrix is the quick way, if it is not much more than what is asked for.
+    elif width <= min(n, 4 * len(columns) + 64) and is_healthy(
+        gram(operators, ones)[np.ix_(columns, columns)]
+    ):
+        return None
     _, values, vectors = np.linalg.svd(triangle(operators, ones, columns), full_matrices=False)
     if len(values) == len(columns) and values[-1] ** 2 > _HEALTHY * values[0] ** 2:
         return None

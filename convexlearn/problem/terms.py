@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.arrays import Array, Entrywise, Mask
+from convexlearn.arrays import Array, Entrywise, Mask, total
 from convexlearn.features.operators import Explicit, Operator, Selection, stacked
 from convexlearn.functions.base import Function
 from convexlearn.functions.conic import Need
@@ -42,7 +42,13 @@ class Problem:
     # Natural sizes: of a change in score (and so of an entry of w), and of the objective.
     score_unit: float
     objective_unit: float
+    # At least s, the best constant's loss, and what stands in for s where it is zero or infinite.
+    reference: float
     constant: float = 0.0
+
+    def size(self, objective: float) -> float:
+        """What a solver measures its error against: a little stricter than the certificate."""
+        return max(abs(objective), 1e-7 * self.reference)
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
@@ -107,7 +113,7 @@ class Problem:
     def adjoint(self, duals: list[Array]) -> Array:
         """Σ Aⱼ'αⱼ, which is zero for a feasible dual."""
         parts = parallel.each(lambda term, alpha: term.operator.adjoint(alpha), self.terms, duals)
-        return sum(parts[1:], parts[0])
+        return total(parts)
 
     def zero_solution(self) -> Solution:
         return Solution(np.zeros(self.width), [np.zeros(t.operator.shape[0]) for t in self.terms])

@@ -50,7 +50,5 @@ def orthogonalise(problem: Problem) -> Rewritten | None:
             problem, blocks=tuple(map(in_new_basis, problem.blocks)), penalties=tuple(penalties)
         ),
         restore,
-        [
-            f"Replace {len(free):,} collinear unpenalised columns by {len(values):,} orthogonal ones."
-        ],
+        [f"Replace {len(free):,} collinear free columns by {len(values):,} orthogonal ones."],
     )

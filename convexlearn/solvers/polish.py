@@ -7,6 +7,7 @@ the certificate judges every candidate.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from convexlearn.problem.terms import Problem, Solution
 # The held rows are gathered into a dense matrix of at most this many numbers.
 _MOST_GATHERED = 20_000_000
 _MOST_SLIDES = 30
+_MOST_GUESSES = 3
 
 
 def faces(problem: Problem, solution: Solution) -> list[Face]:
@@ -40,22 +42,32 @@ def faces(problem: Problem, solution: Solution) -> list[Face]:
 def candidates(problem: Problem, solution: Solution, hurried: bool = False) -> Iterator[Solution]:
     """Polished points, best first, and last the solution itself. All meet their bounds exactly."""
     if not hurried and not all(term.function.smooth for term in problem.terms):
-        found = faces(problem, solution)
-        n_blocks = len(problem.blocks)
-        loose = [
-            face._replace(held=np.zeros_like(face.held), slope=None) for face in found[:n_blocks]
-        ]
-        attempts = [found]
-        if any(face.held.any() for face in found[n_blocks:]):
-            attempts.append(loose + found[n_blocks:])
-        for attempt in attempts:
-            try:
-                polished = _on_face(problem, solution, attempt)
-            except np.linalg.LinAlgError:
-                continue
-            if polished is not None:
+        with suppress(np.linalg.LinAlgError):
+            for polished in _polished(problem, solution):
                 yield Solution(_confined(problem, polished.w), polished.duals)
     yield Solution(_confined(problem, solution.w), solution.duals)
+
+
+def _polished(problem: Problem, solution: Solution) -> Iterator[Solution]:
+    first = found = faces(problem, solution)
+    latest: Solution | None = solution
+    # Each result shows which entries were guessed wrongly, as in an active-set method.
+    for _ in range(_MOST_GUESSES):
+        latest = latest and _on_face(
+            problem, latest, [f._replace(held=f.held.copy()) for f in found]
+        )
+        if latest is None:
+            break
+        yield latest
+        guessed, found = found, faces(problem, latest)
+        if all(np.array_equal(a.held, b.held) for a, b in zip(guessed, found, strict=True)):
+            break
+    # Failing that, give the coefficients their exact zeros and let the rows be.
+    n_blocks = len(problem.blocks)
+    if any(face.held.any() for face in first[n_blocks:]):
+        loose = [Face(np.zeros_like(face.held), face.at) for face in first[:n_blocks]]
+        if zeroed := _on_face(problem, solution, loose + first[n_blocks:]):
+            yield zeroed
 
 
 def _confined(problem: Problem, w: Array) -> Array:

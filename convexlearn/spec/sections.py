@@ -80,12 +80,12 @@ class Outputs(Section):
 
 def Real(target: str | None = None) -> Outputs:
     """A number to predict."""
-    return Outputs(target, type="real")
+    return Outputs(type="real", target=target)
 
 
-def Binary(target: str | None = None, positive: str | float | None = None) -> Outputs:
+def Binary(target: str | None = None, positive: Any = None) -> Outputs:
     """One of two classes to predict. The later in sorted order is positive unless named."""
-    return Outputs(target, type="binary", positive=positive)
+    return Outputs(type="binary", target=target, positive=positive)
 
 
 class Solve(Section):

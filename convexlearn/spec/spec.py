@@ -30,7 +30,7 @@ _NONE_ONE_OR_MANY = BeforeValidator(
 
 
 class Spec(Section):
-    """A convex learning problem: minimise the loss plus the regularizers, within the constraints."""
+    """Minimise the loss plus the regularizers, within the constraints."""
 
     version: Integer = FORMAT_VERSION
     data: Data = Field(default_factory=Data)
@@ -40,10 +40,10 @@ class Spec(Section):
     loss: Annotated[Loss, *LOSSES.field()]
     regularizer: Annotated[
         list[Annotated[Regularizer, *REGULARIZERS.field()]], _NONE_ONE_OR_MANY
-    ] = []
-    constraints: Annotated[
-        list[Annotated[Constraint, *CONSTRAINTS.field()]], _NONE_ONE_OR_MANY
-    ] = []
+    ] = Field(default_factory=list)
+    constraints: Annotated[list[Annotated[Constraint, *CONSTRAINTS.field()]], _NONE_ONE_OR_MANY] = (
+        Field(default_factory=list)
+    )
     solve: Solve = Field(default_factory=Solve)
     seed: Annotated[Integer, Field(ge=0)] = 0
 

@@ -46,6 +46,14 @@ class Answer(NamedTuple):
     iterations: int = 0
 
 
+class Effort(NamedTuple):
+    accuracy: float
+    # How many attempts came before, none of which was certified.
+    attempt: int = 0
+    # Where the last one ended, for a solver that can start from there.
+    previous: Answer | None = None
+
+
 class ConicSolver(Solver):
     # The module that must be installed.
     library: str
@@ -55,7 +63,7 @@ class ConicSolver(Solver):
     accuracies: tuple[float, ...]
 
     @abstractmethod
-    def run(self, program: ConicProgram, accuracy: float, budget: Budget) -> Answer: ...
+    def run(self, program: ConicProgram, effort: Effort, budget: Budget) -> Answer: ...
 
     def _rewritten_needs(self, problem: Problem) -> frozenset[Need]:
         """The needs that it lacks and that second-order cones can stand in for."""
@@ -88,15 +96,17 @@ class ConicSolver(Solver):
         from convexlearn.rewrite.lowering import lower
 
         program = lower(problem, self.handles)
-        ladder = (max(accuracy * tolerance / 1e-6, 1e-13) for accuracy in self.accuracies)
-        for accuracy in dict.fromkeys(ladder):
+        previous = None
+        for attempt, accuracy in enumerate(self.accuracies):
             if budget.spent:
                 return
-            answer = self.run(program, min(accuracy, 1e-4), budget)
+            accuracy = min(max(accuracy * tolerance / 1e-6, 1e-13), 1e-4)
+            answer = self.run(program, Effort(accuracy, attempt, previous), budget)
             budget.report(None, answer.iterations)
             budget.interrupted |= answer.claim == "interrupted"
             # A claim of infeasibility is not passed on: the caller looks for a proof of its own.
             if answer.claim == "infeasible":
                 return
             if answer.x is not None and answer.y is not None and np.isfinite(answer.x).all():
+                previous = answer
                 yield program.solution(answer.x, answer.y)

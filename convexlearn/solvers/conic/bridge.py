@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.errors import suggest
 from convexlearn.functions.conic import Need
 from convexlearn.problem.terms import Problem
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.conic.base import Answer, ConicSolver
+from convexlearn.solvers.conic.base import Answer, ConicSolver, Effort
+from convexlearn.solvers.conic.osqp import OSQP_STEPS
 
 if TYPE_CHECKING:
     from convexlearn.rewrite.lowering import ConicProgram
@@ -100,20 +100,22 @@ class Bridge(ConicSolver):
         except ImportError:
             return "it is not installed (pip install cvxpy)"
         if self.target not in cp.installed_solvers():
-            return f"CVXPY has no such solver installed. {suggest(self.target, cp.installed_solvers())[:-1]}"
+            return f"CVXPY has no such solver, only {', '.join(cp.installed_solvers())}"
         return super().obstacle(problem)
 
-    def run(self, program: ConicProgram, accuracy: float, budget: Budget) -> Answer:
+    def run(self, program: ConicProgram, effort: Effort, budget: Budget) -> Answer:
         import cvxpy as cp
 
         x = cp.Variable(len(program.q))
         objective, constraints = write_in_cvxpy(program, x)
         problem = cp.Problem(cp.Minimize(objective), [constraint for constraint, _ in constraints])
-        options: dict[str, float] = dict.fromkeys(_ACCURACY_OPTIONS.get(self.target, ()), accuracy)
+        options: dict[str, float] = dict.fromkeys(
+            _ACCURACY_OPTIONS.get(self.target, ()), effort.accuracy
+        )
         if budget.time_limit is not None:
             options[_TIME_OPTIONS[self.target]] = budget.seconds_allowed
         if self.target == "OSQP":
-            options |= {"max_iter": 200_000, "polishing": False}
+            options |= {"max_iter": 200_000, "polishing": False} | OSQP_STEPS[effort.attempt]
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")

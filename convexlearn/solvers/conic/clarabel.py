@@ -8,7 +8,7 @@ import numpy as np
 
 from convexlearn.functions.conic import ALL_NEEDS
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.conic.base import Answer, ConicSolver
+from convexlearn.solvers.conic.base import Answer, ConicSolver, Effort
 
 if TYPE_CHECKING:
     from convexlearn.rewrite.lowering import ConicProgram
@@ -19,7 +19,7 @@ class Clarabel(ConicSolver):
     handles = ALL_NEEDS
     accuracies = (1e-9, 1e-11, 1e-13)
 
-    def run(self, program: ConicProgram, accuracy: float, budget: Budget) -> Answer:
+    def run(self, program: ConicProgram, effort: Effort, budget: Budget) -> Answer:
         import clarabel
 
         k = program.cones
@@ -33,10 +33,9 @@ class Clarabel(ConicSolver):
         settings = clarabel.DefaultSettings()
         settings.verbose = False
         settings.max_iter = 500
-        settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = accuracy
-        if accuracy < 1e-10 and (k.exponential or k.power):
-            # On these cones long steps are the usual reason for a first attempt to stall.
-            settings.max_step_fraction = 0.9 if accuracy > 1e-12 else 0.7
+        settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = effort.accuracy
+        # Long steps are the usual reason for an attempt to stall.
+        settings.max_step_fraction = (0.99, 0.9, 0.7)[effort.attempt]
         solver = clarabel.DefaultSolver(program.P, program.q, program.A, program.b, cones, settings)
 
         # An exception raised in here would be lost, so Ctrl-C arrives through the budget.

@@ -8,7 +8,7 @@ import numpy as np
 
 from convexlearn.functions.conic import ALL_NEEDS
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.conic.base import Answer, Claim, ConicSolver
+from convexlearn.solvers.conic.base import Answer, Claim, ConicSolver, Effort
 
 if TYPE_CHECKING:
     from convexlearn.rewrite.lowering import ConicProgram
@@ -22,15 +22,15 @@ class ECOS(ConicSolver):
     handles = ALL_NEEDS - {"quadratic", "power"}
     accuracies = (1e-9, 1e-11, 1e-13)
 
-    def run(self, program: ConicProgram, accuracy: float, budget: Budget) -> Answer:
+    def run(self, program: ConicProgram, effort: Effort, budget: Budget) -> Answer:
         if budget.time_limit is None:
-            return _run(program, accuracy, _MOST_ITERATIONS)
+            return _run(program, effort.accuracy, _MOST_ITERATIONS)
         # ECOS has no time limit, so the limit becomes a number of iterations, priced by a trial.
         before = budget.seconds_left
-        answer = _run(program, accuracy, 2)
+        answer = _run(program, effort.accuracy, 2)
         affordable = 3 * budget.seconds_left / (before - budget.seconds_left)
         if answer.claim == "stopped" and affordable > 3:
-            answer = _run(program, accuracy, int(min(affordable, _MOST_ITERATIONS)))
+            answer = _run(program, effort.accuracy, int(min(affordable, _MOST_ITERATIONS)))
         if answer.claim == "stopped" and answer.iterations + 1 > affordable:
             budget.forfeit()
         return answer

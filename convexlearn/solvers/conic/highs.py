@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.conic.base import Answer, Claim, ConicSolver
+from convexlearn.solvers.conic.base import Answer, Claim, ConicSolver, Effort
 
 if TYPE_CHECKING:
     from convexlearn.rewrite.lowering import ConicProgram
@@ -19,18 +19,18 @@ class HiGHS(ConicSolver):
     handles = frozenset({"quadratic"})
     accuracies = (1e-8, 1e-10)
 
-    def run(self, program: ConicProgram, accuracy: float, budget: Budget) -> Answer:
+    def run(self, program: ConicProgram, effort: Effort, budget: Budget) -> Answer:
         import highspy
 
         highs = highspy.Highs()
         options = {
             "output_flag": False,
             "time_limit": budget.seconds_allowed,
-            "primal_feasibility_tolerance": max(accuracy, 1e-10),
-            "dual_feasibility_tolerance": max(accuracy, 1e-10),
+            "primal_feasibility_tolerance": max(effort.accuracy, 1e-10),
+            "dual_feasibility_tolerance": max(effort.accuracy, 1e-10),
             "small_matrix_value": 1e-12,
             # This is added to P, so it changes the answer. The default is 1e-7.
-            "qp_regularization_value": accuracy / 100,
+            "qp_regularization_value": effort.accuracy / 100,
             "qp_iteration_limit": 100 * (len(program.b) + len(program.q)),
         }
         statuses = [highs.setOptionValue(name, value) for name, value in options.items()]

@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.conic.base import Answer, Claim, ConicSolver
+from convexlearn.solvers.conic.base import Answer, Claim, ConicSolver, Effort
 
 if TYPE_CHECKING:
     from convexlearn.rewrite.lowering import ConicProgram
+
+# The default rule adapts ρ so often that on linear programs it may never settle. The program is
+# scaled so that ρ = 1 is about right, and each later attempt tries something else.
+OSQP_STEPS: tuple[dict[str, Any], ...] = (
+    {"rho": 1.0, "adaptive_rho_interval": 5000},
+    {"rho": 1.0, "adaptive_rho": False},
+    {"rho": 0.1},
+    {"rho": 10.0, "adaptive_rho": False},
+)
 
 
 class OSQP(ConicSolver):
@@ -16,7 +25,7 @@ class OSQP(ConicSolver):
     handles = frozenset({"quadratic"})
     accuracies = (1e-6, 1e-8, 1e-10, 1e-12)
 
-    def run(self, program: ConicProgram, accuracy: float, budget: Budget) -> Answer:
+    def run(self, program: ConicProgram, effort: Effort, budget: Budget) -> Answer:
         import osqp
 
         solver = osqp.OSQP()
@@ -27,14 +36,17 @@ class OSQP(ConicSolver):
             program.A,
             program.row_lower_bounds(),
             program.b,
-            eps_abs=accuracy,
-            eps_rel=accuracy,
+            eps_abs=effort.accuracy,
+            eps_rel=effort.accuracy,
             eps_prim_inf=1e-9,
             eps_dual_inf=1e-12,
             max_iter=200_000,
             time_limit=budget.seconds_allowed,
             verbose=False,
+            **OSQP_STEPS[effort.attempt],
         )
+        if effort.previous is not None:
+            solver.warm_start(effort.previous.x, effort.previous.y)
         result = solver.solve(raise_error=False)
         status = result.info.status_val
         if status not in (1, 2, 7, 8):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from convexlearn.functions.conic import ALL_NEEDS
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.conic.base import Answer, Claim, ConicSolver
+from convexlearn.solvers.conic.base import Answer, Claim, ConicSolver, Effort
 
 if TYPE_CHECKING:
     from convexlearn.rewrite.lowering import ConicProgram
@@ -17,7 +17,7 @@ class SCS(ConicSolver):
     handles = ALL_NEEDS
     accuracies = (1e-6, 1e-8, 1e-10, 1e-12)
 
-    def run(self, program: ConicProgram, accuracy: float, budget: Budget) -> Answer:
+    def run(self, program: ConicProgram, effort: Effort, budget: Budget) -> Answer:
         import scs
 
         k = program.cones
@@ -30,14 +30,18 @@ class SCS(ConicSolver):
                 "ep": k.exponential,
                 "p": k.power,
             },
-            eps_abs=accuracy,
-            eps_rel=accuracy,
+            eps_abs=effort.accuracy,
+            eps_rel=effort.accuracy,
             eps_infeas=1e-10,
             max_iters=100_000,
             time_limit_secs=budget.seconds_allowed,
             verbose=False,
         )
-        result = solver.solve()
+        start = effort.previous
+        if start is None:
+            result = solver.solve()
+        else:
+            result = solver.solve(x=start.x, y=start.y, s=program.b - program.A @ start.x)
         status = result["info"]["status_val"]
         if status < 0:
             claims: dict[int, Claim] = {-2: "infeasible", -1: "unbounded", -5: "interrupted"}

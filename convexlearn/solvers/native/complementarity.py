@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import Array, Entrywise, Indices
+from convexlearn.arrays import Array, Entrywise, Indices, total
 from convexlearn.functions.piecewise import Piece, Piecewise
 from convexlearn.problem.normal import Space, share
 from convexlearn.problem.terms import Term
@@ -182,7 +182,7 @@ class TermState:
         z = np.broadcast_to(self.term.shift, self.term.operator.shape[0])
         pulls = [state.pull(z) for state in self.pieces]
         weight = sum(weight for weight, _ in pulls)
-        force = sum(
+        force = total(
             s.oriented(weight * r) for s, (weight, r) in zip(self.pieces, pulls, strict=True)
         )
         return share(self.space, self.term.operator, weight), self.term.operator.adjoint(force)
@@ -211,7 +211,7 @@ class TermState:
         """Its share of the normal equations, and of the predictor's right side."""
         for state in self.pieces:
             state.linearise(rigidity)
-        weight = sum((state.D for state in self.pieces[1:]), self.pieces[0].D)
+        weight = total(state.D for state in self.pieces)
         return share(self.space, self.term.operator, weight), self._force()
 
     def correct(self, target: float) -> Array:
@@ -221,7 +221,7 @@ class TermState:
 
     def _force(self) -> Array:
         forces = [s.oriented(s.u + s.D * s.rho) for s in self.pieces]
-        return self.term.operator.adjoint(sum(forces[1:], forces[0]))
+        return self.term.operator.adjoint(total(forces))
 
     def follow(self, dw: Array) -> list[Move]:
         dz = self.term.operator.apply(dw)
@@ -234,4 +234,4 @@ class TermState:
 
     def dual(self) -> Array:
         duals = [state.oriented(state.u) for state in self.pieces]
-        return sum(duals[1:], duals[0])
+        return total(duals)

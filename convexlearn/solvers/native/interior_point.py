@@ -15,7 +15,7 @@ from typing import TypeVar
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.arrays import Array
+from convexlearn.arrays import Array, total
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.normal import LARGEST_FACTOR, factorise, space_of
 from convexlearn.problem.terms import Problem, Rewritten, Solution
@@ -100,7 +100,7 @@ class _Iterate:
         self.caution = 5.0
 
         shares, forces = zip(*parallel.each(TermState.least_squares, self.states), strict=True)
-        self.w: Array = -factorise(problem, self.space, shares)(sum(forces))
+        self.w: Array = -factorise(problem, self.space, shares)(total(forces))
         spreads = [state.spread(self.w) for state in self.states]
         mu = max(sum(spreads), 1e-3 * problem.objective_unit) / self._n_products()
         for state in self.states:
@@ -118,8 +118,7 @@ class _Iterate:
 
     def _size(self) -> float:
         """What the gap is relative to."""
-        objective = self.standing.value + self.constant + float(self.slope @ self.w)
-        return max(abs(objective), 1e-7 * self.problem.objective_unit)
+        return self.problem.size(self.standing.value + self.constant + float(self.slope @ self.w))
 
     def _error(self) -> float:
         return self.standing.products + self.standing.equality_error + self.infeasibility

@@ -71,17 +71,16 @@ class _BlockState:
     def __init__(self, term: Term) -> None:
         self.term = term
         self.z = np.broadcast_to(term.shift, term.operator.shape[0])
-        self.curvature: Array | None = None
+        self.curvature = np.zeros(len(self.z))
 
     def model(self, damping: float, least: float, sloped: bool) -> tuple[Term, float]:
         """½h(z − z₀ + g/h)², and its value at z₀."""
         slope, curvature = self.term.function.derivatives(self.z)
         # Levenberg's damping, row by row: no row asks to move further than 1/damping.
         curvature = np.maximum(curvature, np.abs(slope) * damping + least)
-        if self.curvature is not None:
-            close = np.abs(curvature - self.curvature) <= _STALE * curvature
-            curvature = np.where(close, self.curvature, curvature)
-        self.curvature, softness = curvature, 1 / curvature
+        close = np.abs(curvature - self.curvature) <= _STALE * curvature
+        self.curvature = np.where(close, self.curvature, curvature)
+        softness = 1 / self.curvature
         self.slope = slope if sloped else np.zeros_like(slope)
         pull = self.slope * softness
         square = Piecewise(Piece(softness=softness, kink=self.z - pull))
@@ -117,8 +116,7 @@ class _Iterate:
         return violation(self.problem, w, self.problem.arguments(w))
 
     def _size(self) -> float:
-        value = self.loss + self._penalty(self.solution.w)
-        return max(value, 1e-7 * self.problem.objective_unit)
+        return self.problem.size(self.loss + self._penalty(self.solution.w))
 
     def become_feasible(self) -> bool:
         """A model with no slope leads to the nearest point that meets the constraints."""

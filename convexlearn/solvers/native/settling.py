@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from convexlearn.arrays import Array, Indices, Mask
+from convexlearn.arrays import Array, Indices, Mask, total
 from convexlearn.features.operators import Explicit
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.solvers.native.complementarity import PieceState, TermState
@@ -53,12 +53,12 @@ class Settled:
         """How far that line is below their true loss at w; infinite if a constraint is broken."""
         term = self.whole.term
         z = term.at(w)
-        total = -float(self.dual @ z) + term.function.conjugate(self.dual)
+        gap = -float(self.dual @ z) + term.function.conjugate(self.dual)
         for state in self.whole.pieces:
             r = state.piece.residual(z)
             r[self.kept] = 0.0
-            total += np.inf if state.piece.hard and r.max() > 0 else state.piece.value(r)
-        return total
+            gap += np.inf if state.piece.hard and r.max() > 0 else state.piece.value(r)
+        return gap
 
     def full_dual(self, of_kept: Array) -> Array:
         dual = self.dual.copy()
@@ -72,7 +72,7 @@ def settle(state: TermState, keep: Mask) -> tuple[TermState, Settled]:
     keep[0] = True
     term, kept = state.term, np.flatnonzero(keep)
     assert isinstance(term.operator, Explicit)
-    dual = sum(piece.oriented(_end(piece)) for piece in state.pieces) * ~keep
+    dual = np.where(keep, 0.0, total(piece.oriented(_end(piece)) for piece in state.pieces))
     narrowed = copy.copy(state)
     narrowed.pieces = [piece.rows(kept) for piece in state.pieces]
     narrowed.term = replace(

@@ -1,0 +1,108 @@
+"""The certificate trusts nothing that it is given."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import convexlearn as cl
+from convexlearn.certificate.gap import certify
+from convexlearn.functions.piecewise import Piecewise
+from convexlearn.problem.terms import Solution
+from convexlearn.solvers.conic.base import Answer
+from convexlearn.solvers.conic.osqp import OSQP
+from convexlearn.solvers.native.interior_point import InteriorPoint
+from tests.cases import ALL_LOSSES, ALL_REGULARIZERS, data_for, fit, label
+from tests.oracle import Oracle
+
+
+@pytest.mark.parametrize("loss", ALL_LOSSES, ids=label)
+def test_a_spoilt_solution_fails(loss):
+    compiled = cl.compile({"loss": loss, "regularizer": "elastic_net"}, *data_for(loss))
+    model = compiled.solve()
+    assert compiled.verify(model).status == "optimal"
+    model.coef = model.coef + np.array([0.02, 0, 0, 0, 0]) * np.sign(model.coef[0] or 1)
+    spoilt = compiled.verify(model)
+    assert spoilt.status == "inaccurate"
+    assert spoilt.gap > 1e-6 or spoilt.violation > 1e-8
+
+
+@pytest.mark.parametrize("loss", ALL_LOSSES, ids=label)
+@settings(max_examples=4)
+@given(regularizer=st.sampled_from([None, *ALL_REGULARIZERS]), seed=st.integers(0, 10**6))
+def test_no_guess_at_the_duals_gives_a_false_bound(loss, regularizer, seed):
+    bounds = {"type": "bounds", "upper": 0.1, "features": ["x2"]}
+    spec = {"loss": loss, "regularizer": regularizer, "constraints": bounds}
+    X, y = data_for(loss)
+    optimum, task = Oracle(spec, X, y).solve(), cl.compile(spec, X, y)._task
+    model, random = fit(spec, X, y), np.random.default_rng(seed)
+    w = task.coordinates.from_user(model.coef, model.intercept)
+    terms = task.problem.terms
+    joined = np.concatenate(list(model._record.duals.values()))
+    duals = np.split(joined, np.cumsum([term.operator.shape[0] for term in terms])[:-1])
+    for noise in (1e-7, 1e-3, 1.0):
+        guess = [1.5**noise * a + noise * random.normal(size=len(a)) for a in duals]
+        with np.errstate(all="ignore"):
+            found = certify(task.problem, Solution(w, guess))
+        assert found.lower_bound <= optimum * (1 + 1e-8) + 1e-9
+        assert not found.inconsistent
+        if noise < 1e-6:
+            assert found.lower_bound >= optimum * (1 - 1e-3) - 1e-9
+
+
+def test_a_broken_constraint_is_not_optimal_however_low_the_objective():
+    X, y = data_for("squared")
+    limit = {"type": "linear", "terms": {"x0": 1}, "equals": 5}
+    found = cl.compile({"loss": "squared", "constraints": limit}, X, y).verify(
+        free := fit({"loss": "squared"}, X, y)
+    )
+    assert found.status == "inaccurate"
+    assert found.violation == pytest.approx(abs(free.coef[0] - 5) / 5)
+
+
+def test_the_gap_of_a_tiny_objective_is_relative_to_the_best_constant():
+    X = np.random.default_rng(0).normal(size=(31, 2))
+    y = X @ [1.0, 2.0]
+    compiled = cl.compile({"loss": {"type": "quantile", "tau": 0.9}}, X, y)
+    model = compiled.solve()
+    model.intercept += 1e-8
+    r = y[:, None] - y[None, :]
+    s = np.maximum(-0.9 * r, 0.1 * r).sum(axis=1).min()
+    found = compiled.verify(model)
+    assert found.gap == pytest.approx((found.objective - found.lower_bound) / (1e-6 * s), rel=1e-6)
+
+
+def test_a_solver_that_lies_is_not_believed(monkeypatch):
+    X, y = data_for("absolute")
+
+    def claims_success(self, program, effort, budget):
+        return Answer("solved", np.full(len(program.q), 9.0), np.zeros(len(program.b)))
+
+    for liar in (claims_success, lambda *_: Answer("unbounded"), lambda *_: Answer("infeasible")):
+        monkeypatch.setattr(OSQP, "run", liar)
+        spec = {"loss": "huber", "regularizer": "linf", "solve": {"solver": "osqp"}}
+        with pytest.warns(cl.ConvexLearnWarning, match="Not proved optimal"):
+            model = cl.solve({**spec, "constraints": {"type": "bounds", "upper": 20}}, X, y)
+        assert model.result.status == "inaccurate"
+
+
+def test_auto_moves_on_when_a_route_stops_short(monkeypatch):
+    monkeypatch.setattr(InteriorPoint, "solutions", lambda *_: iter(()))
+    assert fit({"loss": "absolute"}, *data_for("absolute")).result.solver == "clarabel"
+
+
+def test_a_bound_above_the_objective_is_reported_as_our_bug(monkeypatch):
+    monkeypatch.setattr(Piecewise, "conjugate", lambda self, alpha: -1.0)
+    with pytest.warns(cl.ConvexLearnWarning, match="bug in convexlearn"):
+        assert cl.solve({"loss": "absolute"}, *data_for("absolute")).result.status == "inaccurate"
+
+
+def test_verify_does_not_take_the_models_word_that_a_minimiser_exists():
+    X, y = np.arange(4.0)[:, None], np.array([0, 0, 1, 1])
+    model = fit({"loss": "logistic", "regularizer": "l2"}, X, y)
+    forged = replace(
+        model._record, spec=cl.Spec(loss="logistic"), coef=np.array([200.0]), intercept=-300.0
+    )
+    assert cl.compile({"loss": "logistic"}, X, y).verify(cl.Model(forged)).status == "inaccurate"

@@ -1,0 +1,87 @@
+"""Saving and loading."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import convexlearn as cl
+from tests.cases import ALL_LOSSES, data_for, fit, label
+from tests.conftest import SPECS
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.mark.parametrize("loss", ALL_LOSSES, ids=label)
+def test_a_model_comes_back_whole(loss, tmp_path):
+    spec, (X, y) = (
+        {"loss": loss, "regularizer": "elastic_net", "features": {"standardize": True}},
+        data_for(loss),
+    )
+    model = fit(spec, X, y)
+    model.save(tmp_path / "model")
+    loaded = cl.load(tmp_path / "model")
+    assert (loaded.to_dict(), loaded.spec) == (model.to_dict(), model.spec)
+    assert np.array_equal(loaded.predict(X), model.predict(X))
+    assert cl.compile(spec, X, y).verify(loaded).status == "optimal"
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_format_1_still_opens_predicts_and_verifies():
+    """These files were written by the first release. Never write them again."""
+    model = cl.load(FIXTURES / "format_1.zip")
+    expected = json.loads((FIXTURES / "format_1.json").read_text(encoding="utf-8"))
+    assert expected["result"].items() <= model.to_dict().items()
+    assert model.predict_proba(SPECS / "data" / "crabs.csv")[::40, 1] == pytest.approx(
+        expected["p"]
+    )
+    assert cl.compile(FIXTURES / "format_1.yaml").verify(model).status == "optimal"
+
+
+def test_python_functions_must_be_supplied_again(tmp_path):
+    spec, (X, y) = cl.Spec(loss=cl.Matching(np.sinh, np.cosh)), data_for("squared")
+    model = cl.solve(spec, X, y)
+    model.save(tmp_path / "m.zip")
+    with pytest.raises(cl.ModelFileError, match="Supply the spec again"):
+        cl.load(tmp_path / "m.zip")
+    assert np.array_equal(cl.load(tmp_path / "m.zip", spec).predict(X), model.predict(X))
+
+
+def rewritten(tmp_path, change):
+    with (
+        zipfile.ZipFile(FIXTURES / "format_1.zip") as old,
+        zipfile.ZipFile(tmp_path / "m.zip", "w") as new,
+    ):
+        for name in old.namelist():
+            new.writestr(name, change(name, old.read(name)))
+    return tmp_path / "m.zip"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda name, raw: raw.replace(b'"format_version": 1', b'"format_version": 99'), "Upgrade"),
+        (lambda name, raw: raw[:-8] if name == "coef.npy" else raw, "damaged"),
+        (lambda name, raw: raw.replace(b"'<f8'", b"'|O8'"), "damaged"),
+        (lambda name, raw: b"[]" if name == "model.json" else raw, "damaged"),
+        (lambda name, raw: raw.replace(b'"FL",', b"", 2), "damaged"),
+    ],
+)
+def test_a_damaged_or_newer_file_is_refused(tmp_path, change, message):
+    with pytest.raises(cl.ModelFileError, match=message):
+        cl.load(rewritten(tmp_path, change))
+
+
+def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
+    model = cl.load(FIXTURES / "format_1.zip")
+    (tmp_path / "m.zip").write_text("old")
+
+    def disk_full(*_, **__):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(np, "save", disk_full)
+    with pytest.raises(cl.ModelFileError, match="No space left"):
+        model.save(tmp_path / "m.zip")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
