@@ -20,8 +20,8 @@ from solvers_bench.contestants import Contestant, Task, UnableError
 from solvers_bench.evaluator import objective
 from solvers_bench.problems import Problem
 
-MAX_REPEATS = 15
-REPEAT_SECONDS = 2.0
+# A run is repeated until it has this many repeats or has taken this long, for each pair.
+REPEATS = ((3, 15.0), (15, 2.0))
 
 Status = Literal["ok", "uncertified", "failed", "unable", "timeout", "memory", "crashed"]
 
@@ -82,7 +82,7 @@ def _warm_up(job: Job, threads: int) -> None:
 def _time_and_score(job: Job, threads: int, clock: Callable[[bool], None]) -> Run:
     tasks = _tasks(job.problem, job.tolerance, threads)
     times: list[float] = []
-    while len(times) < MAX_REPEATS and sum(times) < REPEAT_SECONDS:
+    while any(len(times) < count and sum(times) < seconds for count, seconds in REPEATS):
         clock(True)
         start = time.perf_counter()
         fits = [job.contestant.call(task) for task in tasks]

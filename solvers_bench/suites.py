@@ -1,6 +1,5 @@
 """The suites. Each chooses problems and contestants, and arranges their runs in a table."""
 
-import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -60,25 +59,27 @@ def small(settings: Settings) -> Report:
 
 
 def scaling(settings: Settings) -> Report:
-    """Our time and peak memory at 20,000, 200,000 and 1,000,000 rows."""
+    """Our time and peak memory at 20,000, 100,000, 200,000 and 1,000,000 rows."""
     report = Report(
-        "Time and the whole process's peak memory, 50 columns. Growth is the time ratio for ten"
-        " times the rows, by the power law through this size and the one before."
+        "Time and the whole process's peak memory, 50 columns. Growth is the time over that for a"
+        " tenth of the rows."
     )
     (ours,) = _select(SOLVERS[:1], settings.contestants)
     for problem in _select(PROBLEMS, settings.only):
-        before = None
-        for factor in (1, 10, 50):
+        seconds: dict[float, float] = {}
+        for factor in (1, 5, 10, 50):
             sized = replace(problem, rows=factor * (settings.rows or 20_000))
             run = settings.execute(Job(sized, ours, TARGET))
             row = {"problem": run.problem, "rows": f"{run.rows:,}", "time": summary(run)}
-            row["growth"] = _growth(before, run) if before else ""
+            if run.status == "ok":
+                seconds[factor] = run.seconds
+            known = factor in seconds and factor / 10 in seconds
+            row["growth"] = ratio(run.seconds / seconds[factor / 10]) if known else ""
             if run.peak_bytes:
                 row["peak memory"] = f"{run.peak_bytes / 1e6:,.0f} MB"
                 row["peak / data"] = ratio(run.peak_bytes / sized.data_bytes)
             report.table.append(row)
             report.runs.append(run)
-            before = run
     return report
 
 
@@ -137,12 +138,6 @@ def standings(runs: Sequence[Run]) -> dict[str, str]:
     row["best peer"] = best or ""
     row["best peer / ours"] = ratio(seconds[best] / ours) if best and ours else ""
     return row
-
-
-def _growth(before: Run, after: Run) -> str:
-    if not before.status == after.status == "ok":
-        return ""
-    return ratio((after.seconds / before.seconds) ** (1 / math.log10(after.rows / before.rows)))
 
 
 def _select(items: Sequence[_Named], names: Sequence[str]) -> list[_Named]:

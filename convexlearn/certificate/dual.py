@@ -55,8 +55,7 @@ def _clipped(problem: Problem, duals: list[Array]) -> list[Array]:
 
 
 def summands(problem: Problem, duals: list[Array]) -> Array:
-    parts = [t.operator.summands(alpha) for t, alpha in zip(problem.terms, duals, strict=True)]
-    return total(parts)
+    return total(parallel.each(lambda t, alpha: t.operator.summands(alpha), problem.terms, duals))
 
 
 def _feasible(

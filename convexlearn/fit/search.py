@@ -10,7 +10,7 @@ from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.rewrite.orthogonalise import orthogonalise
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.polish import candidates
+from convexlearn.solvers.polish.candidates import candidates
 
 
 def prepare(problem: Problem) -> Rewritten:

@@ -8,9 +8,9 @@ On tall data, later iterations visit only the rows that are still near a kink (s
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -32,6 +32,7 @@ _TIGHTEST = 1e-15
 # Rows are set aside when the data hold this many numbers and at most this share must be kept.
 _LEAST_TO_SETTLE = 100_000
 _MOST_KEPT = 0.3
+_LEAST_KEPT = 0.06
 # How much stiffer than the objective an equality or a kink is allowed to look.
 _RIGIDITY = 1e9
 
@@ -101,7 +102,7 @@ class _Iterate:
 
         shares, forces = zip(*parallel.each(TermState.least_squares, self.states), strict=True)
         self.w: Array = -factorise(problem, self.space, shares)(total(forces))
-        spreads = [state.spread(self.w) for state in self.states]
+        spreads = self._each(partial(TermState.spread, w=self.w))
         mu = max(sum(spreads), 1e-3 * problem.objective_unit) / self._n_products()
         for state in self.states:
             state.start(mu * reach**2, reach)
@@ -166,11 +167,12 @@ class _Iterate:
         self._least_error = self._error() if improved else self._least_error
         return True
 
-    def _each(self, step: Callable[[TermState], T]) -> list[T]:
-        """Once most rows are set aside, a step is too short to be worth threads."""
+    def _each(self, step: Callable[..., T], *arguments: Sequence[Any]) -> list[T]:
+        """By default on the states. Once most rows are set aside, threads are not worth it."""
+        arguments = arguments or (self.states,)
         if self.states[0].term.operator.n_stored < parallel.LEAST_THREADED_ENTRIES // 2:
-            return [step(state) for state in self.states]
-        return parallel.each(step, self.states)
+            return list(map(step, *arguments))
+        return parallel.each(step, *arguments)
 
     def _follow(self, dw: Array) -> Move:
         return _combined(self._each(partial(TermState.follow, dw=dw)))
@@ -189,13 +191,18 @@ class _Iterate:
         tall = n_rows >= 40 * len(self.w) and n_rows * len(self.w) >= _LEAST_TO_SETTLE
         if not tall or not blocks[0].n_products:
             return self
-        masks = [undecided(state, self.caution) for state in blocks]
-        if sum(map(np.count_nonzero, masks)) > _MOST_KEPT * n_rows:
+        masks = self._each(partial(undecided, caution=self.caution), blocks)
+        share = sum(map(np.count_nonzero, masks)) / n_rows
+        if share > _MOST_KEPT:
             return self
+        if 0 < share < _LEAST_KEPT:
+            # Keeping fewer would save little, and a wrong guess costs a step on all the rows.
+            caution = self.caution * min(_LEAST_KEPT / share, 10)
+            masks = self._each(partial(undecided, caution=caution), blocks)
         narrow = copy.copy(self)
-        kept, narrow.settled = map(list, zip(*map(settle, blocks, masks), strict=True))
+        kept, narrow.settled = map(list, zip(*self._each(settle, blocks, masks), strict=True))
         narrow.states = kept + [state.copy() for state in self.states[self.n_blocks :]]
-        slopes, constants = zip(*map(Settled.line, narrow.settled), strict=True)
+        slopes, constants = zip(*self._each(Settled.line, narrow.settled), strict=True)
         narrow.slope, narrow.constant = sum(slopes, self.slope), sum(constants, self.constant)
         narrow.wider, narrow.infeasibility = self, self._error()
         narrow._least_error, narrow._waited = np.inf, 0
@@ -213,7 +220,8 @@ class _Iterate:
         else the last one before any that are not were set aside."""
         valid, level = self, self
         while level.wider is not None:
-            if sum(each.shortfall(self.w) for each in level.settled) > gap * self._size():
+            shortfalls = level.wider._each(partial(Settled.shortfall, w=self.w), level.settled)
+            if sum(shortfalls) > gap * self._size():
                 valid = level.abandoned()
             level = level.wider
         return valid

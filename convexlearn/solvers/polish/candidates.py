@@ -1,0 +1,78 @@
+"""Guessing the face that a solution lies on, and the points that follow from each guess."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.features.operators import Selection
+from convexlearn.functions.base import Face
+from convexlearn.functions.of_norm import OfNorm
+from convexlearn.functions.piecewise import Piecewise
+from convexlearn.problem.terms import Problem, Solution
+from convexlearn.solvers.polish.face import on_face
+
+_MOST_GUESSES = 3
+
+
+def candidates(problem: Problem, solution: Solution, hurried: bool = False) -> Iterator[Solution]:
+    """Polished points, best first, and last the solution itself. All meet their bounds exactly."""
+    if not hurried and not all(term.function.smooth for term in problem.terms):
+        with suppress(np.linalg.LinAlgError):
+            for polished in _polished(problem, solution):
+                yield Solution(_confined(problem, polished.w), polished.duals)
+    yield Solution(_confined(problem, solution.w), solution.duals)
+
+
+def _polished(problem: Problem, solution: Solution) -> Iterator[Solution]:
+    first = found = _faces(problem, solution)
+    latest: Solution | None = solution
+    # Each result shows which entries were guessed wrongly, as in an active-set method.
+    for _ in range(_MOST_GUESSES):
+        latest = latest and on_face(
+            problem, latest, [f._replace(held=f.held.copy()) for f in found]
+        )
+        if latest is None:
+            break
+        yield latest
+        guessed, found = found, _faces(problem, latest)
+        if all(np.array_equal(a.held, b.held) for a, b in zip(guessed, found, strict=True)):
+            break
+    # Failing that, give the coefficients their exact zeros and let the rows be.
+    n_blocks = len(problem.blocks)
+    if any(face.held.any() for face in first[n_blocks:]):
+        loose = [Face(np.zeros_like(face.held), face.at) for face in first[:n_blocks]]
+        if zeroed := on_face(problem, solution, loose + first[n_blocks:]):
+            yield zeroed
+
+
+def _faces(problem: Problem, solution: Solution) -> list[Face]:
+    described = zip(
+        problem.terms, problem.arguments(solution.w), solution.duals, problem.units, strict=True
+    )
+    found = []
+    for term, z, alpha, (unit, dual_unit) in described:
+        lower, upper = term.function.dual_box()
+        if np.all(np.isfinite(upper - lower)):
+            dual_unit = (upper - lower) / 2
+        found.append(term.function.face(z, alpha, dual_unit / unit))
+    return found
+
+
+def _confined(problem: Problem, w: Array) -> Array:
+    """Shrunk into any norm balls, then clipped to any bounds."""
+    w = w.copy()
+    for term in problem.penalties:
+        if isinstance(term.function, OfNorm) and term.function.is_constraint:
+            excess = term.function.excess(term.at(w)).item()
+            w[term.operator.column_norms > 0] *= term.size / (term.size + excess)
+    for term in problem.penalties:
+        function, operator = term.function, term.operator
+        if (
+            isinstance(function, Piecewise)
+            and function.is_constraint
+            and isinstance(operator, Selection)
+        ):
+            w[operator.columns] = function.confine(term.at(w)) / operator.scale
+    return w

@@ -1,0 +1,126 @@
+"""Solving exactly on one face."""
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices
+from convexlearn.features.operators import Selection
+from convexlearn.functions.base import Face
+from convexlearn.problem import spectrum
+from convexlearn.problem.normal import LARGEST_FACTOR, space_of
+from convexlearn.problem.terms import Problem, Solution
+from convexlearn.solvers.polish.vertex import slide_to_vertex
+
+# The held rows are gathered into a dense matrix of at most this many numbers.
+_MOST_GATHERED = 20_000_000
+
+
+def on_face(problem: Problem, solution: Solution, found: list[Face]) -> Solution | None:
+    """The minimiser with the held entries at their kinks. Where the terms give no model of the
+    rest, or it is too wide, just the nearest such point. None if too many rows are held."""
+    w, moving = solution.w.copy(), np.ones(problem.width, bool)
+    held: dict[int, Indices] = {}
+    for index, (term, face) in enumerate(zip(problem.terms, found, strict=True)):
+        if isinstance(term.operator, Selection):
+            columns = term.operator.columns[face.held]
+            w[columns] = (face.at / term.operator.scale)[face.held]
+            moving[columns] = False
+        elif face.held.any():
+            held[index] = np.flatnonzero(face.held)
+    columns = np.flatnonzero(moving)
+    if len(columns) == 0:
+        return Solution(w, solution.duals)
+    n_held = sum(map(len, held.values()))
+    if n_held * len(columns) > _MOST_GATHERED or min(n_held, len(columns)) > LARGEST_FACTOR:
+        return None
+
+    widest = LARGEST_FACTOR if space_of(problem) == "columns" else 2 * problem.n_rows + 64
+    narrow = len(columns) <= min(widest, LARGEST_FACTOR)
+    modelled = narrow and all(face.slope is not None for face in found)
+    rows = _HeldRows(problem, held, columns, with_null_space=modelled)
+    w[columns] += rows.step_to([(found[j].at - problem.terms[j].at(w))[k] for j, k in held.items()])
+    if not modelled:
+        return Solution(w, solution.duals)
+
+    if len(rows.null_space):
+        gradient = problem.adjoint(_slopes(problem, w - solution.w, found))[columns]
+        if problem.needs == frozenset():
+            w = slide_to_vertex(problem, w, columns, rows.null_space, found, gradient)
+        else:
+            w[columns] += _newton_step(problem, columns, rows.null_space, found, gradient)
+    guesses = zip(found, solution.duals, _slopes(problem, w - solution.w, found), strict=True)
+    duals = [np.where(face.held, alpha, slope) for face, alpha, slope in guesses]
+    # The held rows' duals take up what is left on the moving columns, the held columns' the rest.
+    changes = rows.duals_for(problem.adjoint(duals)[columns])
+    for (j, k), change in zip(held.items(), changes, strict=False):
+        duals[j][k] -= change
+    return Solution(w, _balance_held_columns(problem, duals, found))
+
+
+class _HeldRows:
+    """The held rows B on the moving columns, gathered, normalised and factorised by an SVD."""
+
+    def __init__(
+        self, problem: Problem, held: dict[int, Indices], columns: Indices, with_null_space: bool
+    ) -> None:
+        parts = [problem.terms[j].operator.take(k, columns) for j, k in held.items()]
+        rows = np.vstack([np.zeros((0, len(columns))), *parts])
+        lengths = np.linalg.norm(rows, axis=1)
+        lengths[lengths == 0] = 1.0
+        complete = with_null_space and len(rows) < len(columns)
+        left, values, right = np.linalg.svd(rows / lengths[:, None], full_matrices=complete)
+        rank = int(np.sum(values > 1e-11 * values.max(initial=0.0)))
+        self._left = left[:, :rank] / values[:rank] / lengths[:, None]
+        self._right, self.null_space = right[:rank], right[rank:]
+        self._ends = np.cumsum([len(part) for part in parts], dtype=int)
+
+    def step_to(self, misses: list[Array]) -> Array:
+        """The shortest x with Bx = misses."""
+        return np.concatenate([np.zeros(0), *misses]) @ self._left @ self._right
+
+    def duals_for(self, residual: Array) -> list[Array]:
+        """The shortest α with B'α = residual, term by term."""
+        return np.split(self._left @ (self._right @ residual), self._ends[:-1])
+
+
+def _slopes(problem: Problem, step: Array, found: list[Face]) -> list[Array]:
+    """Each entry's slope after `step`, by the model of the face."""
+    slopes = []
+    for term, face in zip(problem.terms, found, strict=True):
+        assert face.slope is not None and face.curvature is not None
+        bend = face.curvature * term.operator.apply(step) if face.curvature.any() else 0.0
+        slopes.append(np.where(face.held, 0.0, face.slope + bend))
+    return slopes
+
+
+def _newton_step(
+    problem: Problem, columns: Indices, along: Array, found: list[Face], gradient: Array
+) -> Array:
+    """The step within the rows of `along` that minimises the quadratic model."""
+    hessian = np.zeros((len(columns), len(columns)))
+    for term, face in zip(problem.terms, found, strict=True):
+        operator, curvature = term.operator, face.curvature
+        if curvature is None or not curvature.any():
+            continue
+        if isinstance(operator, Selection):
+            hessian += np.diag(operator.diagonal(curvature)[columns])
+        elif space_of(problem) == "columns":
+            hessian += operator.gram(curvature)[np.ix_(columns, columns)]
+        else:
+            factor = spectrum.triangle([operator], [curvature], columns)
+            hessian += factor.T @ factor
+    reduced = along @ hessian @ along.T
+    scale = 1 / np.sqrt(np.maximum(reduced.diagonal(), 1e-14 * hessian.diagonal().max()) + 1e-300)
+    inverse = np.linalg.pinv(reduced * scale * scale[:, None], rcond=1e-13, hermitian=True)
+    return -(scale * (inverse @ (scale * (along @ gradient)))) @ along
+
+
+def _balance_held_columns(problem: Problem, duals: list[Array], found: list[Face]) -> list[Array]:
+    residual = problem.adjoint(duals)
+    for index, (term, face) in enumerate(zip(problem.terms, found, strict=True)):
+        operator = term.operator
+        if isinstance(operator, Selection) and face.held.any():
+            wanted = duals[index] - face.held * residual[operator.columns] / operator.scale
+            taken = term.function.clip(wanted)
+            residual += operator.adjoint(taken - duals[index])
+            duals[index] = taken
+    return duals
