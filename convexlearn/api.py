@@ -56,7 +56,8 @@ class Compiled:
 
 
 def _solved(task: Task) -> Model:
-    model = Model(solve_task(task))
+    # If every Ctrl-C ended one fit quietly, a loop of quick fits could not be stopped.
+    model = Model(solve_task(task, keep_after=0.25))
     for warning in model.result.warnings:
         warnings.warn(warning, ConvexLearnWarning, stacklevel=3)
     return model

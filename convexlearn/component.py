@@ -74,7 +74,9 @@ def absent_at(infinity: float) -> BeforeValidator:
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
-Integer = Annotated[int, BeforeValidator(_not_boolean)]
+Fraction = Annotated[float, Field(gt=0, lt=1), BeforeValidator(_not_boolean)]
+Proportion = Annotated[float, Field(ge=0, le=1), BeforeValidator(_not_boolean)]
+Count = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
 Name = Annotated[str, BeforeValidator(_name, json_schema_input_type=str | float | bool)]
 Names = Annotated[list[Name], BeforeValidator(listed, json_schema_input_type=list[Name] | Name)]
 

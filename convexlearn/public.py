@@ -1,4 +1,4 @@
-"""Every name that `convexlearn` exports. Each is a promise: see docs/python.md."""
+"""Every name that `convexlearn` exports. Each is a promise to keep it working."""
 
 from convexlearn.api import Compiled, compile, load, solve, to_cvxpy
 from convexlearn.errors import (
@@ -10,90 +10,36 @@ from convexlearn.errors import (
     SpecError,
     UnboundedError,
 )
-from convexlearn.losses import (
-    MED,
-    Absolute,
-    EpsilonInsensitive,
-    Exact,
-    Exponential,
-    Gamma,
-    HardMargin,
-    Hinge,
-    Huber,
-    Logistic,
-    Matching,
-    Minimax,
-    Poisson,
-    Power,
-    Quantile,
-    ResidualNorm,
-    Squared,
-    SquaredHinge,
-)
+from convexlearn.losses import *  # noqa: F403
 from convexlearn.model.model import Model
 from convexlearn.model.result import Result
-from convexlearn.penalties.constraints import Bounds, Linear, NormBall, Simplex
-from convexlearn.penalties.regularizers import (
-    L1,
-    L2,
-    ElasticNet,
-    Frobenius,
-    GroupL2,
-    Linf,
-    TotalVariation,
-)
+from convexlearn.penalties.constraints import *  # noqa: F403
+from convexlearn.penalties.regularizers import *  # noqa: F403
 from convexlearn.spec.sections import Binary, Block, Data, Outputs, Real, Solve
-from convexlearn.spec.spec import Spec
+from convexlearn.spec.spec import REGISTRIES, Spec
 
 __all__ = [
-    "L1",
-    "L2",
-    "MED",
-    "Absolute",
     "Binary",
     "Block",
-    "Bounds",
     "Compiled",
     "ConvexLearnError",
     "ConvexLearnWarning",
     "Data",
     "DataError",
-    "ElasticNet",
-    "EpsilonInsensitive",
-    "Exact",
-    "Exponential",
-    "Frobenius",
-    "Gamma",
-    "GroupL2",
-    "HardMargin",
-    "Hinge",
-    "Huber",
     "InfeasibleError",
-    "Linear",
-    "Linf",
-    "Logistic",
-    "Matching",
-    "Minimax",
     "Model",
     "ModelFileError",
-    "NormBall",
     "Outputs",
-    "Poisson",
-    "Power",
-    "Quantile",
     "Real",
-    "ResidualNorm",
     "Result",
-    "Simplex",
     "Solve",
     "Spec",
     "SpecError",
-    "Squared",
-    "SquaredHinge",
-    "TotalVariation",
     "UnboundedError",
     "compile",
     "load",
     "solve",
     "to_cvxpy",
 ]
+# Registering a component exports its class.
+__all__ += [cls.__name__ for registry in REGISTRIES for cls in registry.classes.values()]

@@ -221,3 +221,9 @@ def test_progress_shows_the_gap(capsys, monkeypatch):
             time.sleep(0.01)
             shown += capsys.readouterr().err
     assert "newton, iteration 7, gap about 1.2e-02" in shown
+
+
+def test_ctrl_c_at_the_start_of_a_fit_raises():
+    task = cl.compile({"loss": "absolute"}, *data_for("absolute"))._task
+    with pytest.raises(KeyboardInterrupt):
+        solve_task(task, lambda _: signal.raise_signal(signal.SIGINT), keep_after=3600)

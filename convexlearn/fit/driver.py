@@ -32,12 +32,15 @@ def plan_for(task: Task) -> Plan:
         return plan(task.problem, options.solver, options.time_limit is not None)
 
 
-def solve_task(task: Task, listener: Callable[[Progress], None] | None = None) -> Record:
+def solve_task(
+    task: Task, listener: Callable[[Progress], None] | None = None, keep_after: float = 0.0
+) -> Record:
+    """Ctrl-C keeps the best model so far once the solve has run for `keep_after` seconds."""
     routes = plan_for(task).routes
     budget = Budget(task.spec.solve.time_limit, listener)
     # Iterates of an infeasible problem overflow. What comes of them is judged, not trusted.
     with (
-        budget.catching_interrupts(),
+        budget.catching_interrupts(keep_after),
         parallel.threads(*task.samples["train"].matrix.shape),
         np.errstate(all="ignore"),
     ):

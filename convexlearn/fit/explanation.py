@@ -1,5 +1,6 @@
 """What would be solved and how, without solving it."""
 
+import re
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -99,7 +100,9 @@ def _notation(task: Task) -> str:
         low, high = task.spec.loss.class_codes() or (-1, 1)
         negative, positive = task.classes.negative_and_positive()
         target = f"y = {high:g} for {positive!r} and {low:g} for {negative!r}"
-    notes = [score, "m = y·z" if task.spec.loss.classifies else "r = z − y", target]
+    derived = {"m": "m = y·z", "r": "r = z − y"}
+    symbols = re.findall("[a-z]+", task.spec.loss.formula())
+    notes = [score, *(text for symbol, text in derived.items() if symbol in symbols), target]
     if task.features.deviations is not None and task.spec.regularizer:
         notes.append("and regularizers see standardised w")
     return ", ".join(notes)

@@ -13,7 +13,7 @@ from convexlearn.losses.base import MarginLoss
 
 
 class Exponential(MarginLoss):
-    """The loss that AdaBoost minimises."""
+    """e⁻ᵐ, the loss that AdaBoost minimises."""
 
     type: Literal["exponential"] = "exponential"
 

@@ -9,7 +9,7 @@ from convexlearn.losses.base import MarginLoss
 
 
 class Hinge(MarginLoss):
-    """With `l2` of strength β, the support vector machine with C = 1/β."""
+    """max(0, 1 − m). With `l2`, the support vector machine with C = 1/β."""
 
     type: Literal["hinge"] = "hinge"
 
@@ -21,7 +21,7 @@ class Hinge(MarginLoss):
 
 
 class SquaredHinge(MarginLoss):
-    """The square of the hinge loss."""
+    """max(0, 1 − m)²."""
 
     type: Literal["squared_hinge"] = "squared_hinge"
 
@@ -33,7 +33,7 @@ class SquaredHinge(MarginLoss):
 
 
 class HardMargin(MarginLoss):
-    """Every margin must reach one. With no regularizer, a test of separability."""
+    """The constraint m ≥ 1. With no regularizer, a test of separability."""
 
     type: Literal["hard_margin"] = "hard_margin"
 

@@ -1,4 +1,4 @@
-"""Huber's loss: ½r² up to |r| = δ, then δ(|r| − δ/2)."""
+"""Huber's loss."""
 
 from typing import Literal
 
@@ -10,7 +10,7 @@ from convexlearn.losses.base import ResidualLoss
 
 
 class Huber(ResidualLoss):
-    """Squared for residuals up to `delta` and linear beyond, so outliers weigh less."""
+    """½r² up to |r| = δ, then δ(|r| − δ/2), so that outliers weigh less."""
 
     type: Literal["huber"] = "huber"
     delta: Positive = 1.0

@@ -30,7 +30,7 @@ class _LogLink(Loss):
 
 
 class Poisson(_LogLink):
-    """Half the Poisson deviance, for counts and rates. The prediction is exp(z)."""
+    """eᶻ − y − yz + y·log y, for counts and rates. The prediction is eᶻ."""
 
     type: Literal["poisson"] = "poisson"
     matches = "exp"
@@ -46,7 +46,7 @@ class Poisson(_LogLink):
 
 
 class Gamma(_LogLink):
-    """Half the gamma deviance, for positive amounts. The prediction is exp(z)."""
+    """ye⁻ᶻ + z − log y − 1, for positive amounts. The prediction is eᶻ."""
 
     type: Literal["gamma"] = "gamma"
     matches = "exp"

@@ -14,7 +14,7 @@ from convexlearn.losses.base import MarginLoss
 
 
 class Logistic(MarginLoss):
-    """Logistic regression: the score is the log odds of the positive class."""
+    """log(1 + e⁻ᵐ). The score is the log odds of the positive class."""
 
     type: Literal["logistic"] = "logistic"
     matches = "sigmoid"

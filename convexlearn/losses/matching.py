@@ -81,7 +81,8 @@ Elementwise = Callable[[Array], Array]
 
 
 class Matching(Loss):
-    """The convex loss for predicting through `transfer`. Targets may be soft.
+    """F(z) + F*(y) − zy, where F′ is `identity`, `exp`, `sigmoid` or `tanh`. The prediction is
+    F′(z), and targets may be soft.
 
     In Python, `transfer` may be any increasing function of an array, with its integral as
     `potential`.

@@ -17,7 +17,7 @@ from convexlearn.losses.base import MarginLoss
 
 
 class MED(MarginLoss):
-    """Maximum entropy discrimination, a smooth hinge that tends to `c` times the hinge."""
+    """With u = c(1 − m): u − 1 − log u if u > 1, else 0. Maximum entropy discrimination."""
 
     type: Literal["med"] = "med"
     c: Positive = 1.0

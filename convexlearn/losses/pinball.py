@@ -1,18 +1,16 @@
 """Losses made of straight lines in the residual r = z − y."""
 
-from typing import Annotated, Literal
-
-from pydantic import Field
+from typing import Literal
 
 from convexlearn.arrays import Array, Entrywise
-from convexlearn.component import NonNegative, Positive
+from convexlearn.component import Fraction, NonNegative
 from convexlearn.functions.base import Function
 from convexlearn.functions.piecewise import Piece, Piecewise
 from convexlearn.losses.base import ResidualLoss
 
 
 class Absolute(ResidualLoss):
-    """Least absolute deviations: median regression."""
+    """|r|: median regression."""
 
     type: Literal["absolute"] = "absolute"
 
@@ -24,10 +22,10 @@ class Absolute(ResidualLoss):
 
 
 class Quantile(ResidualLoss):
-    """The pinball loss, whose minimiser is the quantile `tau` of the target."""
+    """max(−τr, (1 − τ)r), whose minimiser is the quantile `tau` of the target."""
 
     type: Literal["quantile"] = "quantile"
-    tau: Annotated[Positive, Field(lt=1)] = 0.5
+    tau: Fraction = 0.5
     positional = ("tau",)
 
     def function(self, y: Array, weight: Entrywise) -> Function:
@@ -38,7 +36,7 @@ class Quantile(ResidualLoss):
 
 
 class EpsilonInsensitive(ResidualLoss):
-    """Support vector regression: residuals within `epsilon` are free."""
+    """max(0, |r| − ε): support vector regression."""
 
     type: Literal["epsilon_insensitive"] = "epsilon_insensitive"
     epsilon: NonNegative = 0.1

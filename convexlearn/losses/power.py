@@ -17,7 +17,7 @@ from convexlearn.losses.squared import Squared
 
 
 class Power(ResidualLoss):
-    """The residual's size to the power `p`, from absolute (1) through squared (2) and beyond."""
+    """|r|ᵖ/p, for p ≥ 1."""
 
     type: Literal["power"] = "power"
     p: Number

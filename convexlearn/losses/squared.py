@@ -9,7 +9,7 @@ from convexlearn.losses.base import ResidualLoss
 
 
 class Squared(ResidualLoss):
-    """Least squares."""
+    """½r²: least squares."""
 
     type: Literal["squared"] = "squared"
     matches = "identity"

@@ -11,7 +11,7 @@ from convexlearn.losses.base import ResidualLoss
 
 
 class Minimax(ResidualLoss):
-    """The largest absolute residual: Chebyshev regression."""
+    """max|rᵢ| over all rows: Chebyshev regression."""
 
     type: Literal["minimax"] = "minimax"
     sums_over_rows = False
@@ -24,7 +24,7 @@ class Minimax(ResidualLoss):
 
 
 class ResidualNorm(ResidualLoss):
-    """The Euclidean norm of the residuals. With `l1`, the square-root lasso."""
+    """‖r‖₂ over all rows. With `l1`, the square-root lasso."""
 
     type: Literal["residual_norm"] = "residual_norm"
     sums_over_rows = False
@@ -37,7 +37,7 @@ class ResidualNorm(ResidualLoss):
 
 
 class Exact(ResidualLoss):
-    """Interpolation: every residual must be zero. With `l1`, basis pursuit."""
+    """The constraint r = 0: interpolation. With `l1`, basis pursuit."""
 
     type: Literal["exact"] = "exact"
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field, TypeAdapter, WrapValidator
+from pydantic import TypeAdapter, WrapValidator
 
-from convexlearn.component import Name, NonNegative
+from convexlearn.component import Name, NonNegative, Proportion
 from convexlearn.errors import SpecError
 from convexlearn.functions.norms import MaxNorm, Norm, SumNorm, group_norm
 from convexlearn.penalties.base import (
@@ -85,7 +85,7 @@ class ElasticNet(Regularizer):
     """`l1` at strength βρ plus `l2` at strength β(1 − ρ), with ρ the `l1_ratio`."""
 
     type: Literal["elastic_net"] = "elastic_net"
-    l1_ratio: Annotated[NonNegative, Field(le=1)] = 0.5
+    l1_ratio: Proportion = 0.5
 
     def _halves(self) -> tuple[L1, L2]:
         beta, rho, features = self.strength, self.l1_ratio, self.features

@@ -21,8 +21,8 @@ Groups = Annotated[
 
 
 class GroupL2(NormRegularizer):
-    """Groups may overlap, and features in none are not penalised. By default each source column
-    is a group, so the levels of a categorical column come and go together."""
+    """β Σ‖w_g‖₂. By default each source column is a group, so the levels of a categorical column
+    come and go together. `groups` may overlap, and features in none are not penalised."""
 
     type: Literal["group_l2"] = "group_l2"
     groups: Groups | None = None

@@ -5,17 +5,16 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from convexlearn.component import Integer
 from convexlearn.functions.norms import Norm, SumNorm
 from convexlearn.penalties.base import Coefficients, NormRegularizer, View
 
 
 class TotalVariation(NormRegularizer):
-    """Order 1 makes runs of equal coefficients, order 2 straight runs. Neighbours follow the
-    order of `features`, or else that of the model."""
+    """β‖Dw‖₁, with D the differences between neighbours in the order of `features`. Order 1
+    makes runs of equal coefficients, order 2 straight runs."""
 
     type: Literal["total_variation"] = "total_variation"
-    order: Annotated[Integer, Field(ge=1, le=10)] = 1
+    order: Annotated[int, Field(ge=1, le=10)] = 1
 
     def norm(self, coefficients: Coefficients) -> tuple[Norm, View]:
         from scipy import sparse

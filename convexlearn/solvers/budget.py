@@ -67,16 +67,16 @@ class Budget:
             self._nested = outer
 
     @contextmanager
-    def catching_interrupts(self) -> Iterator[None]:
-        """The first Ctrl-C spends the budget; a second raises as usual. A program that handles
-        the signal itself is left alone."""
+    def catching_interrupts(self, after: float) -> Iterator[None]:
+        """The first Ctrl-C spends the budget. A second raises as usual, and so does one before
+        `after` seconds. A program that handles the signal itself is left alone."""
         in_charge = threading.current_thread() is threading.main_thread()
         if not in_charge or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
             yield
             return
 
         def handle(*_: Any) -> None:
-            if self.interrupted:
+            if self.interrupted or time.perf_counter() - self._start < after:
                 raise KeyboardInterrupt
             self.interrupted = True
 

@@ -16,7 +16,7 @@ def override(data: Any, origin: Origin, setting: str) -> Any:
     path, equals, text = setting.partition("=")
     parts = [part for part in re.split(r"[.\[\]]", path.strip()) if part]
     label = f"--set {setting}"
-    if not equals or not parts:
+    if not equals or not parts or parts[0].isdecimal():
         raise SpecError(f"{label}: write key.path=value, as in loss.tau=0.9.")
     value, _ = yaml_text.parse(text, label)
 
@@ -46,4 +46,4 @@ def override(data: Any, origin: Origin, setting: str) -> Any:
         origin.places.setdefault((*at, rest[0]), label)
         return {**mapping, rest[0]: put(mapping.get(rest[0]), (*at, rest[0]), rest[1:])}
 
-    return put(data, (), parts) if isinstance(data, dict) and not parts[0].isdecimal() else data
+    return put(data, (), parts) if isinstance(data, dict) else data

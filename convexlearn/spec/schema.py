@@ -3,15 +3,12 @@
 from typing import Any
 
 from convexlearn.component import Registry
-from convexlearn.losses import LOSSES
-from convexlearn.penalties.constraints import CONSTRAINTS
-from convexlearn.penalties.regularizers import REGULARIZERS
-from convexlearn.spec.spec import Spec
+from convexlearn.spec.spec import REGISTRIES, Spec
 
 
 def json_schema() -> dict[str, Any]:
     schema = Spec.model_json_schema()
-    for registry in (LOSSES, REGULARIZERS, CONSTRAINTS):
+    for registry in REGISTRIES:
         schema["$defs"] |= _definitions(registry)
     properties = schema["properties"]
     block = {"anyOf": [{"$ref": "#/$defs/Block"}, {"type": ["string", "number"]}]}

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from convexlearn.component import Name, Names, Positive, Section, absent_at, invalid
+from convexlearn.component import Fraction, Name, Names, Positive, Section, absent_at, invalid
 
 FilePath = Annotated[
     str,
@@ -21,7 +21,7 @@ class Data(Section):
 
     train: FilePath | None = None
     test: FilePath | None = None
-    holdout: Annotated[Positive, Field(lt=1)] | None = None
+    holdout: Fraction | None = None
     weight: Name | None = None
     offset: Name | None = None
     separator: str | None = None
@@ -93,7 +93,7 @@ class Solve(Section):
 
     solver: str = "auto"
     form: Literal["auto", "primal"] = "auto"
-    tolerance: Annotated[Positive, Field(lt=1)] = 1e-6
+    tolerance: Fraction = 1e-6
     time_limit: Annotated[Positive | None, absent_at(math.inf)] = None
     positional = ("solver",)
 

@@ -10,7 +10,16 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, Field, PrivateAttr, ValidationError, field_validator
 
-from convexlearn.component import Integer, Objective, Section, Summand, invalid, listed, spec_error
+from convexlearn.component import (
+    Count,
+    Objective,
+    Registry,
+    Section,
+    Summand,
+    invalid,
+    listed,
+    spec_error,
+)
 from convexlearn.errors import SpecError, dotted
 from convexlearn.losses import LOSSES
 from convexlearn.losses.base import Loss
@@ -23,6 +32,7 @@ from convexlearn.spec.sections import Block, Data, Outputs, Solve
 from convexlearn.spec.yaml_text import Origin
 
 FORMAT_VERSION = 1
+REGISTRIES: tuple[Registry[Any], ...] = (LOSSES, REGULARIZERS, CONSTRAINTS)
 
 _NONE_ONE_OR_MANY = BeforeValidator(
     lambda given: [] if given is None or given in ("none", "None") else listed(given)
@@ -32,7 +42,7 @@ _NONE_ONE_OR_MANY = BeforeValidator(
 class Spec(Section):
     """Minimise the loss plus the regularizers, within the constraints."""
 
-    version: Integer = FORMAT_VERSION
+    version: Count = FORMAT_VERSION
     data: Data = Field(default_factory=Data)
     features: Annotated[list[Block] | None, BeforeValidator(listed)] = None
     outputs: Outputs = Field(default_factory=Outputs)
@@ -45,7 +55,7 @@ class Spec(Section):
         Field(default_factory=list)
     )
     solve: Solve = Field(default_factory=Solve)
-    seed: Annotated[Integer, Field(ge=0)] = 0
+    seed: Count = 0
 
     refused_keys: ClassVar[Mapping[str, str]] = {
         "kernel": "This version has no kernels. Remove the key to fit a linear model."

@@ -136,4 +136,6 @@ class _Reader:
 
 
 def write(data: Any) -> str:
-    return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, default_flow_style=None)
+    # PyYAML writes Unicode's own line breaks in a way that it does not read back.
+    plain = all(line_break not in repr(data) for line_break in ("\\x85", "\\u2028", "\\u2029"))
+    return yaml.safe_dump(data, sort_keys=False, allow_unicode=plain, default_flow_style=None)
