@@ -11,9 +11,10 @@ from convexlearn.errors import ConvexLearnWarning
 from convexlearn.fit.driver import solve_task
 from convexlearn.fit.examples import Given
 from convexlearn.fit.task import Task, compile_task
-from convexlearn.fit.verification import Verification, verify_model
+from convexlearn.fit.verification import verify_model
 from convexlearn.model import file
 from convexlearn.model.model import Model
+from convexlearn.model.result import Verdict
 from convexlearn.spec.spec import SpecLike, as_spec, error_in
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class Compiled:
 
         return explain_task(self._task)
 
-    def verify(self, model: Model) -> Verification:
+    def verify(self, model: Model) -> Verdict:
         """Recompute the model's certificate on this problem, with no solver."""
         return verify_model(model._current(), self._task)
 

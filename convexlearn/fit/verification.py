@@ -1,7 +1,5 @@
 """Recomputing a saved model's certificate from its coefficients, its duals and the data."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from convexlearn.arrays import Array
@@ -10,19 +8,9 @@ from convexlearn.errors import DataError, UnboundedError, listing
 from convexlearn.fit.separation import is_attained
 from convexlearn.fit.task import Task
 from convexlearn.model.record import Record
-from convexlearn.model.result import Status
+from convexlearn.model.result import Status, Verdict
 from convexlearn.problem.terms import Problem, Solution
 from convexlearn.solvers.budget import Budget
-
-
-@dataclass(frozen=True)
-class Verification:
-    status: Status
-    objective: float
-    lower_bound: float
-    gap: float
-    violation: float
-    tolerance: float
 
 
 def duals_by_origin(problem: Problem, duals: list[Array]) -> dict[str, Array]:
@@ -45,7 +33,7 @@ def _duals_by_term(problem: Problem, saved: dict[str, Array]) -> list[Array]:
     return duals
 
 
-def verify_model(model: Record, task: Task) -> Verification:
+def verify_model(model: Record, task: Task) -> Verdict:
     _check_same_shape(model, task)
     problem, tolerance = task.problem, task.spec.solve.tolerance
     w = task.coordinates.from_user(model.coef, model.intercept)
@@ -56,7 +44,7 @@ def verify_model(model: Record, task: Task) -> Verification:
         except UnboundedError:
             proved = False
     status: Status = "optimal" if proved else "inaccurate"
-    return Verification(
+    return Verdict(
         status, found.objective, found.lower_bound, found.gap, found.violation, tolerance
     )
 

@@ -7,8 +7,8 @@ Status: TypeAlias = Literal["optimal", "inaccurate", "limit"]
 
 
 @dataclass(frozen=True)
-class Result:
-    """The certificate, the route that led to it, and how well the model fits."""
+class Verdict:
+    """The certificate's figures, and the status that follows from them."""
 
     status: Status
     objective: float
@@ -16,6 +16,12 @@ class Result:
     gap: float
     violation: float
     tolerance: float
+
+
+@dataclass(frozen=True)
+class Result(Verdict):
+    """With the route that led to it, and how well the model fits."""
+
     solver: str
     form: str
     program: str | None

@@ -1,29 +1,14 @@
 """A model in plain text."""
 
 from collections.abc import Sequence
-from typing import Protocol
 
 import numpy as np
 
 from convexlearn.model.record import Record
+from convexlearn.model.result import Verdict
 from convexlearn.printable import printable
 
 _MOST_COEFFICIENTS = 40
-
-
-class Certified(Protocol):
-    @property
-    def status(self) -> str: ...
-    @property
-    def objective(self) -> float: ...
-    @property
-    def lower_bound(self) -> float: ...
-    @property
-    def gap(self) -> float: ...
-    @property
-    def violation(self) -> float: ...
-    @property
-    def tolerance(self) -> float: ...
 
 
 def summarise(record: Record) -> str:
@@ -49,7 +34,7 @@ def summarise(record: Record) -> str:
     return "\n\n".join("\n".join(section) for section in sections)
 
 
-def certificate_lines(result: Certified) -> list[str]:
+def certificate_lines(result: Verdict) -> list[str]:
     rows = [
         ["Certificate", result.status],
         ["objective", f"{result.objective:.12g}"],
