@@ -37,8 +37,9 @@ class Compiled:
 
         return explain_task(self._task)
 
-    def verify(self, model: Model) -> Verdict:
-        """Recompute the model's certificate on this problem, with no solver."""
+    def verify(self, model: Model | str | os.PathLike[str]) -> Verdict:
+        """Recompute a model's or model file's certificate on this problem, with no solver."""
+        model = model if isinstance(model, Model) else load(model, self._task.spec)
         return verify_model(model._current(), self._task)
 
     def conic_program(self) -> ConicProgram:

@@ -30,7 +30,9 @@ def spec_error(error: ValidationError) -> SpecError:
     """The first complaint in `error`, in the spec's own words."""
     first = error.errors()[0]
     key = (*first["loc"], *first.get("ctx", {}).get("key", ()))
-    if first["type"] == "spec":
+    if first["type"] == "too_short":
+        message = "This cannot be empty. Fill it in, or remove the key."
+    elif first["type"] == "spec":
         message = first["ctx"]["message"]
     elif first["type"] == "missing":
         message = "This key is required. Add it."
@@ -207,6 +209,8 @@ class Objective:
     def __add__(self, other: Summand | Objective) -> Objective:
         if isinstance(other, Objective):
             return Objective(*self.summands, *other.summands)
+        if isinstance(other, Component) and not isinstance(other, Summand):
+            raise SpecError("A constraint is not a summand. Pass it as `constraints=`.")
         return Objective(*self.summands, other) if isinstance(other, Summand) else NotImplemented
 
     def __mul__(self, factor: float) -> Objective:

@@ -106,3 +106,95 @@ def test_verify_does_not_take_the_models_word_that_a_minimiser_exists():
         model._record, spec=cl.Spec(loss="logistic"), coef=np.array([200.0]), intercept=-300.0
     )
     assert cl.compile({"loss": "logistic"}, X, y).verify(cl.Model(forged)).status == "inaccurate"
+
+
+def plain_rows(seed=0):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(200, 3))
+    return X, X @ [1.5, -1, 0.5] + random.normal(size=200)
+
+
+@pytest.mark.parametrize("loss", ["squared", "absolute", "hinge", "logistic"])
+@pytest.mark.parametrize(
+    "constraints",
+    [
+        [cl.Linear({"x0": 1, "x1": 1}, at_least=1), cl.Linear({"x0": 1, "x1": 1}, at_most=0)],
+        [cl.Bounds(lower=0), cl.Bounds(upper=-1, features=["x0"])],
+        [cl.Bounds(lower=0), cl.Bounds(upper=-1e-10, features=["x0"])],
+    ],
+    ids=["linear", "bounds", "barely"],
+)
+def test_a_diverging_iterate_does_not_pass_for_feasible(loss, constraints):
+    for seed in range(3):
+        X, y = plain_rows(seed)
+        with pytest.raises(cl.InfeasibleError):
+            cl.solve({"loss": loss, "constraints": constraints}, X, np.sign(y))
+
+
+@pytest.mark.parametrize(
+    ("loss", "shift"), [("squared", 1e8), (cl.Power(4), 1e5), (cl.Power(10), 100)], ids=str
+)
+def test_a_poor_starting_point_does_not_loosen_the_gap(loss, shift):
+    X, y = plain_rows()
+    penalty = cl.L1(20, features=["x0", "x1", "x2"])
+    expected = fit({"loss": loss, "regularizer": penalty}, X, y).result.objective
+    spec = {"loss": loss, "regularizer": penalty, "intercept": False}
+    result = cl.solve(spec, np.c_[X, np.ones(200)], y + shift).result
+    assert result.lower_bound <= expected * (1 + 1e-7)
+    allowed = 2e-6 if result.status == "optimal" else 1e-5
+    assert result.objective == pytest.approx(expected, rel=allowed)
+
+
+@pytest.mark.parametrize("loss", ["gamma", "poisson", "exponential"])
+def test_wild_offsets(loss):
+    X, y = plain_rows()
+    y = np.sign(y) if loss == "exponential" else np.exp(y / 3)
+    offset = 10 * np.random.default_rng(1).normal(size=200)
+    constant = fit({"loss": loss, "features": []}, X, y, offset=offset).result.objective
+    assert fit({"loss": loss}, X, y, offset=offset).result.objective < constant
+
+
+@pytest.mark.parametrize("wild", [999999999, 1e14, 1e20])
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"loss": "hinge", "regularizer": "l2"},
+        {"loss": "logistic", "regularizer": "l2"},
+        {"loss": "logistic"},
+    ],
+    ids=["svm", "ridge", "logistic"],
+)
+def test_one_wild_value_never_gives_a_false_claim(spec, wild):
+    """The row is so far on its own side that the optimum is that of the other rows."""
+    X, y = plain_rows()
+    row, y = y.argmax(), np.sign(y)
+    optimum = fit(spec, np.delete(X, row, 0), np.delete(y, row)).result.objective
+    X[row, 0] = wild
+    with pytest.warns(cl.ConvexLearnWarning, match=f"row {row}, column 'x0'.*missing value"):
+        result = cl.solve(spec, X, y).result
+    assert result.lower_bound <= optimum * (1 + 1e-9)
+    assert result.status == "optimal" or wild > 1e9
+    assert result.status != "optimal" or result.objective == pytest.approx(optimum, rel=2e-6)
+
+
+def test_exact_fits_are_judged_by_the_spread_of_the_target():
+    X, y = plain_rows()
+    with pytest.raises(cl.InfeasibleError):
+        cl.solve({"loss": "exact"}, X, y + 1.7e9)
+    assert fit({"loss": "exact"}, X, X @ [1, 2, 3] + 1.7e9).coef == pytest.approx([1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    ("loss", "x", "y", "weight"),
+    [
+        ("squared", 1e-170, 1, 1),
+        ("squared", 1, 1e-170, 1),
+        ("squared", 1, 1, 1e308),
+        (cl.Power(80), 1, 1e-5, 1),
+    ],
+    ids=["column", "target", "weight", "power"],
+)
+def test_sizes_beyond_floating_point_are_refused(loss, x, y, weight):
+    X, target = plain_rows()
+    with pytest.raises(cl.DataError, match=r"units|between"):
+        cl.solve({"loss": loss}, X * [x, 1, 1], target * y, weight=np.full(200, weight))

@@ -105,4 +105,5 @@ def test_the_weakest_cones_are_used(loss, regularizer, expected):
 def test_the_data_appear_once_in_the_program(loss):
     X, y = data_for(loss)
     program = cl.compile({"loss": loss}, X, y).conic_program()
-    assert program.A[:, : X.shape[1]].nnz == X.size
+    # Centring on the median makes a few entries zero.
+    assert 0.7 * X.size < program.A[:, : X.shape[1]].nnz <= X.size

@@ -17,7 +17,7 @@ from convexlearn.problem.normal import normal_equations, space_of
 from convexlearn.problem.terms import Problem, Term
 
 # Σ Aⱼ'αⱼ counts as zero when each entry is this small beside the size of its summands: α is then
-# exactly feasible for data whose columns differ from the user's by that fraction of their length.
+# exactly feasible for centred data in which each value is off by at most that fraction.
 ROUNDING = 1e-13
 # Round by round, the share of the objective that the correction may give up to gain room.
 _SHARES = (1e-9, 1e-9, 1e-8, 1e-7, 1e-5, 1e-2, 1.0, 1e3)
@@ -38,11 +38,12 @@ def lower_bound(problem: Problem, w: Array, duals: list[Array], objective: float
         found = None
     if found is None:
         return trivial
-    duals, residual = found
+    duals, residual, sizes = found
     parts = np.array(parallel.each(_dual_value, problem.terms, duals))
     # What rounding leaves of the sum is charged against the bound.
     value = problem.constant + float(parts[:, 0].sum() - abs(residual @ w))
-    return Bound(value, duals, float(parts[:, 1].sum())) if value > trivial.value else trivial
+    magnitude = float(parts[:, 1].sum() + sizes @ np.abs(w))
+    return Bound(value, duals, magnitude) if value > trivial.value else trivial
 
 
 def _dual_value(term: Term, alpha: Array) -> tuple[float, float]:
@@ -60,19 +61,17 @@ def summands(problem: Problem, duals: list[Array]) -> Array:
 
 def _feasible(
     problem: Problem, duals: list[Array], objective: float
-) -> tuple[list[Array], Array] | None:
-    """A feasible dual near `duals`, and what is left of its sum."""
+) -> tuple[list[Array], Array, Array] | None:
+    """A feasible dual near `duals`, what is left of its sum, and the size of the summands."""
     if not all(np.isfinite(alpha).all() for alpha in duals):
         return None
     duals = _clipped(problem, duals)
     # Conjugate gradients need the well-conditioned systems that generous room gives.
     shares = _SHARES[-2:] * 3 if space_of(problem) == "iterative" else _SHARES
     for share in (*shares, None):
-        residual = problem.adjoint(duals)
-        # Where the summands should all vanish, compare with the objective's natural slope.
-        size = summands(problem, duals) + objective / problem.score_unit
-        if np.all(np.abs(residual) <= ROUNDING * size):
-            return duals, residual
+        residual, sizes = problem.adjoint(duals), summands(problem, duals)
+        if np.all(np.abs(residual) <= ROUNDING * sizes):
+            return duals, residual, sizes
         if share is not None:
             duals = _corrected(problem, duals, residual, share, objective)
     return None
@@ -88,9 +87,13 @@ def _corrected(
 
     weights = parallel.each(mobility, problem.terms, duals, problem.units)
     step = normal_equations(problem, weights)(residual)
-    moved = parallel.each(
-        lambda term, alpha, d: alpha - d * term.operator.apply(step), problem.terms, duals, weights
-    )
+
+    def move(term: Term, alpha: Array, d: Array) -> Array:
+        # An entry that all but cancels belongs at zero, where no rounding error would reach.
+        moved = alpha - d * term.operator.apply(step)
+        return np.where(np.abs(moved) < 1e-4 * np.abs(alpha), 0.0, moved)
+
+    moved = parallel.each(move, problem.terms, duals, weights)
     overshoot = max(t.function.overshoot(a) for t, a in zip(problem.terms, moved, strict=True))
     if 1 < overshoot <= 1 + 10 * share:
         moved = [alpha / overshoot for alpha in moved]

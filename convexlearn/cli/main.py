@@ -1,6 +1,7 @@
 """The commands and their options. Each imports what it needs only when it runs."""
 
 import io
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -123,9 +124,18 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="convexlearn")
+        try:
+            app(prog_name="convexlearn")
+        finally:
+            sys.stdout.flush()
     except ConvexLearnError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        # Python would try to flush the same output again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)
     except MemoryError:
         print(

@@ -22,7 +22,7 @@ def run(model: Path, data: Path, out: Path | None) -> None:
     record = file.read(model)
     table = open_table(record.spec, data)
     scores = record.scores(table)
-    warn(table.warnings)
+    warn(table.warnings + table.gaps())
     shown = printable if out is None and sys.stdout.isatty() else str
     predictions = record.predictions(scores).tolist()
     columns = {"prediction": predictions, "score": scores.tolist()}

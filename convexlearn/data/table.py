@@ -112,6 +112,16 @@ class Table:
         """The place of a row in the original file or array, for a message."""
         return self._place(row if isinstance(self._rows, slice) else int(self._rows[row]))
 
+    def gaps(self) -> list[str]:
+        """A warning if rows and lines of the file stop corresponding, for output by row."""
+        steps = np.diff(self._lines) if self._lines is not None else np.zeros(0)
+        if not (steps > 1).any() or steps.min() > 1:
+            return []
+        return [
+            f"{self.where(int(np.argmax(steps > 1)) + 1)} follows an empty row or a multi-line "
+            "cell. Empty rows are skipped, so output rows may not line up with the file's lines."
+        ]
+
     def _place(self, row: int) -> str:
         if self._lines is None:
             return f"{self.source}, row {row}"

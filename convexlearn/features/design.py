@@ -14,10 +14,8 @@ from convexlearn import parallel
 from convexlearn.arrays import Array, SparseMatrix
 from convexlearn.features.operators import Dense, Explicit, Operator, Sparse
 
-# Beyond this size, sums of squares overflow.
-LARGEST_VALUE = 1e100
-# A centre need not be the exact mean, so about this many rows are enough to find one.
-_SAMPLE_ROWS = 512
+# A centre need not be exact, so about this many rows are enough to find one.
+_SAMPLE_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -64,8 +62,9 @@ def _power_of_two(mean_squares: Array) -> Array:
 
 
 def _centre(sample: Array) -> Array:
-    """Measured from the first row, so that a constant column becomes exactly zero."""
-    return sample[0] + (sample - sample[0]).mean(axis=0)
+    """The median. A constant column becomes exactly zero, and one wild value cannot wash out the
+    digits of the others."""
+    return np.partition(sample, len(sample) // 2, axis=0)[len(sample) // 2]
 
 
 def _dense_blocks(

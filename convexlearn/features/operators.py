@@ -55,9 +55,9 @@ class Operator(ABC):
     def column_norms(self) -> Array:
         return np.sqrt(self.diagonal(1.0))
 
+    @abstractmethod
     def summands(self, alpha: Array) -> Array:
-        """A bound on |A|'|α|, which the rounding error of A'α is proportional to."""
-        return self.column_norms * np.sqrt(alpha @ alpha)
+        """|A|'|α|, which the rounding error of A'α is proportional to."""
 
 
 class Explicit(Operator):
@@ -111,6 +111,11 @@ class Dense(Explicit):
 
     def adjoint(self, alpha: Array) -> Array:
         return alpha @ self.matrix
+
+    def summands(self, alpha: Array) -> Array:
+        size, step = np.abs(alpha), max(_CACHE_ENTRIES // max(len(alpha), 1), 1)
+        pieces = (self.matrix[:, k : k + step] for k in range(0, self.shape[1], step))
+        return np.concatenate([size @ np.abs(piece) for piece in pieces])
 
     def diagonal(self, d: Entrywise) -> Array:
         if isinstance(d, np.ndarray):
@@ -172,6 +177,9 @@ class Sparse(Explicit):
 
     def adjoint(self, alpha: Array) -> Array:
         return self._transpose @ alpha
+
+    def summands(self, alpha: Array) -> Array:
+        return abs(self._transpose) @ np.abs(alpha)
 
     @cached_property
     def _squares(self) -> SparseMatrix:

@@ -1,5 +1,6 @@
 """Solving a compiled task: try the routes, let the certificate decide, and build the model."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -23,6 +24,7 @@ from convexlearn.model.result import Result, Status
 from convexlearn.progress import Progress
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
+from convexlearn.spec.sections import Solve
 from convexlearn.spec.spec import blaming
 
 
@@ -56,14 +58,14 @@ def _solve(task: Task, routes: list[Solver], budget: Budget) -> Record:
     attained = False
     for solver in routes:
         search.run(solver)
-        if solver is routes[0] and not budget.spent and not (search.best and search.best.feasible):
+        if solver is routes[0] and not budget.spent and not search.proved:
             check_feasible(task, budget)
         latest = search.best.solution if search.best else problem.zero_solution()
         attained = attained or is_attained(task, latest.duals, budget)
         if search.proved or budget.spent:
             break
     best = search.conclude()
-    status, warnings = _verdict(best, attained, tolerance, budget)
+    status, warnings = _verdict(best, attained, task.spec.solve, budget)
     if status == "optimal":
         warnings += _identification_warnings(task, best)
     solving = time.perf_counter() - started - search.certify_seconds
@@ -97,12 +99,15 @@ def _metrics(task: Task, rows: Sample, coef: Array, intercept: float) -> dict[st
 
 
 def _verdict(
-    best: Certificate, attained: bool, tolerance: float, budget: Budget
+    best: Certificate, attained: bool, options: Solve, budget: Budget
 ) -> tuple[Status, list[str]]:
+    tolerance = options.tolerance
     if best.proves(tolerance) and attained:
         return "optimal", []
     standing = f"The gap is {best.gap:.2g}, for a tolerance of {tolerance:g}"
-    if not best.feasible:
+    if not math.isfinite(best.objective):
+        standing = "No point with a finite objective was found"
+    elif not best.feasible:
         standing += f", and a constraint is broken by {best.violation:.2g} of its scale"
     if best.inconsistent:
         return "inaccurate", [
@@ -117,8 +122,9 @@ def _verdict(
             "The data are within rounding of separable, so a minimiser may not exist. "
             "Add a regularizer."
         ]
+    first = "standardised columns" if options.solver.lower() == "auto" else "`solver: auto`"
     return "inaccurate", [
-        f"Not proved optimal. {standing}. Try `solver: auto`, a looser tolerance, or a regularizer."
+        f"Not proved optimal. {standing}. Try {first}, a looser tolerance, or a regularizer."
     ]
 
 

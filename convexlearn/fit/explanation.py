@@ -6,7 +6,7 @@ from typing import Any
 
 from convexlearn.fit.driver import plan_for
 from convexlearn.fit.planner import passed_over
-from convexlearn.fit.search import prepare
+from convexlearn.fit.search import first_attempt, prepare
 from convexlearn.fit.task import Task
 from convexlearn.functions.conic import program_class
 from convexlearn.printable import printable
@@ -57,7 +57,7 @@ class Explanation:
 
 def explain_task(task: Task) -> Explanation:
     spec, problem, chosen = task.spec, task.problem, plan_for(task)
-    prepared = prepare(problem)
+    prepared = first_attempt(prepare(problem))
     costs = [regularizer.formula() for regularizer in spec.regularizer]
     constraints = [constraint.formula() for constraint in spec.constraints]
     if problem.loss.is_constraint:

@@ -5,13 +5,14 @@ problem. A certified lower bound above zero is the proof. Norm balls stay hard, 
 hold at zero. Constraints are then dropped one at a time for as long as the proof stands.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from convexlearn.certificate.gap import Certificate
 from convexlearn.errors import InfeasibleError, dotted
-from convexlearn.features.operators import Dense
+from convexlearn.features.operators import Dense, Selection
 from convexlearn.fit.planner import plan
 from convexlearn.fit.search import Search
 from convexlearn.fit.task import Task
@@ -42,9 +43,23 @@ def _softened(problem: Problem, term: Term) -> Term:
     return replace(term, function=Piecewise(*pieces, weight=1 / size))
 
 
+def _bounds_cross(problem: Problem, origins: list[str]) -> bool:
+    """Bounds hold exactly, so they conflict however little they overlap by."""
+    lowest, highest = np.full(problem.width, -np.inf), np.full(problem.width, np.inf)
+    for term in problem.penalties:
+        if term.is_bound and term.origin in origins:
+            assert isinstance(term.function, Piecewise) and isinstance(term.operator, Selection)
+            columns, scale = term.operator.columns, term.operator.scale
+            for end, tighten, far in ((lowest, np.maximum, -1e300), (highest, np.minimum, 1e300)):
+                tighten.at(end, columns, term.function.confine(np.full(len(scale), far)) / scale)
+    return bool((lowest > highest).any())
+
+
 def _conflict(problem: Problem, origins: list[str], budget: Budget) -> Certificate | None:
     if not origins:
         return None
+    if _bounds_cross(problem, origins):
+        return Certificate(problem.zero_solution(), math.inf, math.inf, 0.0, math.inf)
     blocks = (Term(Piecewise(Piece(-1.0, 1.0)), Dense(np.zeros((1, problem.width)))),)
     elastic = replace(
         problem,
@@ -62,7 +77,10 @@ def _conflict(problem: Problem, origins: list[str], budget: Budget) -> Certifica
             if not search.proved:
                 search.run(solver)
     found = search.conclude()
-    return found if found.lower_bound > 1e-9 and not found.inconsistent else None
+    # Each entry may be off by its tolerance, and together they must be off by more.
+    pairs = zip(elastic.terms, found.solution.duals, strict=True)
+    allowed = 1e-9 * max(sum(term.size * np.abs(alpha).sum() for term, alpha in pairs), 1.0)
+    return found if found.lower_bound > allowed and not found.inconsistent else None
 
 
 def _explanation(task: Task, origins: list[str], proof: Certificate) -> str:

@@ -8,6 +8,7 @@ from convexlearn.arrays import Array
 from convexlearn.certificate.gap import Certificate, certify
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.rewrite.orthogonalise import orthogonalise
+from convexlearn.rewrite.outliers import pull_in_outliers
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.polish.candidates import candidates
@@ -16,6 +17,11 @@ from convexlearn.solvers.polish.candidates import candidates
 def prepare(problem: Problem) -> Rewritten:
     """The rewrites that every solver gets."""
     return Rewritten(problem).then(orthogonalise)
+
+
+def first_attempt(prepared: Rewritten) -> Rewritten:
+    """With the rewrites that rest on a guess, which the certificate then checks."""
+    return prepared.then(pull_in_outliers)
 
 
 class Search:
@@ -44,32 +50,35 @@ class Search:
     def run(self, solver: Solver) -> None:
         """Until the certificate is met, or the solver has nothing more to offer."""
         self.budget.begin(solver.name)
-        problem = self._prepared.problem
-        self._exhaust(solver, problem)
+        prepared, problem = self._prepared, self._prepared.problem
+        if (guess := first_attempt(prepared)) is not prepared:
+            self._exhaust(solver, guess)
+        if not self.proved and not self.budget.spent:
+            self._exhaust(solver, prepared)
         if self.proved or self.budget.spent or self.best is None:
             return
         # Solvers scale the objective by a guess at its size. If that was far off, go again.
         found = problem.size(self.best.objective if self.best.feasible else self.best.lower_bound)
         if 1e2 < max(found / problem.objective_unit, problem.objective_unit / found) < 1e15:
-            self._exhaust(solver, replace(problem, objective_unit=found))
+            self._exhaust(solver, replace(prepared, problem=replace(problem, objective_unit=found)))
 
-    def _exhaust(self, solver: Solver, problem: Problem) -> None:
-        rewritten = solver.rewrite(problem)
+    def _exhaust(self, solver: Solver, prepared: Rewritten) -> None:
+        rewritten = solver.rewrite(prepared.problem)
         for solution in solver.solutions(rewritten.problem, self.tolerance, self.budget):
-            self._offer(rewritten.restore(solution), self.budget.spent)
+            self._offer(prepared, rewritten.restore(solution), self.budget.spent)
             if self.proved or self.budget.spent:
                 return
 
     def conclude(self) -> Certificate:
         """The best point; the constant model if no solver did better."""
         if not self.proved:
-            self._offer(self._prepared.problem.zero_solution(), hurried=True)
+            self._offer(self._prepared, self._prepared.problem.zero_solution(), hurried=True)
         assert self.best is not None
         return self.best
 
-    def _offer(self, solution: Solution, hurried: bool) -> None:
-        for candidate in candidates(self._prepared.problem, solution, hurried):
-            restored = self._prepared.restore(candidate)
+    def _offer(self, prepared: Rewritten, solution: Solution, hurried: bool) -> None:
+        for candidate in candidates(prepared.problem, solution, hurried):
+            restored = prepared.restore(candidate)
             self._judge(Solution(self._as_returned(restored.w), restored.duals))
             if self.proved:
                 return

@@ -86,11 +86,14 @@ def _free_direction(problem: Problem, has_intercept: bool, budget: Budget) -> Ar
             break
         direction = np.zeros(problem.width)
         direction[columns] = result.x[: len(columns)] - result.x[len(columns) :]
-        size, grew = float(np.linalg.norm(direction)), False
+        direction[np.abs(direction) < 1e-12 * np.abs(direction).max()] = 0.0
+        used, grew = np.flatnonzero(direction), False
         for j, (term, side) in enumerate(zip(terms, sides, strict=True)):
             change = term.operator.apply(direction)
             harm = np.where(side == 0, np.abs(change), -side * change)
-            broken = np.flatnonzero(harm > 1e-11 * size * term.operator.row_norms)
+            harmed = np.flatnonzero(harm > 0)
+            size = np.abs(term.operator.take(harmed, used)) @ np.abs(direction[used])
+            broken = harmed[harm[harmed] > 1e-9 * size]
             if included[j][broken].any():
                 raise _Undecided
             if len(broken):

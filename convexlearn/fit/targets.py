@@ -5,7 +5,7 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.data import label_text, match_levels
 from convexlearn.errors import DataError, listing, suggest
-from convexlearn.features.design import LARGEST_VALUE
+from convexlearn.fit.magnitudes import LARGEST_VALUE
 from convexlearn.model.classes import Classes
 from convexlearn.spec.spec import Spec, error_in
 from convexlearn.spec.tables import Role
@@ -65,6 +65,8 @@ def encode(spec: Spec, target: Role, classes: Classes | None) -> Array:
 
 
 def _in_range(spec: Spec, target: Role) -> Array:
+    if not target.table.is_numeric(target.name):
+        raise target.fault(0, f"the target is text, but the {spec.loss.type} loss needs numbers.")
     y = target.numbers()
     low, high = spec.loss.target_range()
     low, high = max(low, -LARGEST_VALUE), min(high, LARGEST_VALUE)

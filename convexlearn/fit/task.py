@@ -3,15 +3,14 @@
 import time
 from dataclasses import dataclass
 
-import numpy as np
-
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, SparseMatrix
 from convexlearn.data import Table
-from convexlearn.errors import DataError, SpecError, dotted
-from convexlearn.features.design import LARGEST_VALUE, Coordinates
+from convexlearn.errors import SpecError, dotted
+from convexlearn.features.design import Coordinates
 from convexlearn.features.fitted import Features, Source, fit_features
-from convexlearn.fit.examples import Examples, Given, load_test, load_training, split
+from convexlearn.fit.examples import Examples, Given, load_test, load_training, split, with_names
+from convexlearn.fit.magnitudes import check_sizes
 from convexlearn.fit.targets import encode, fit_classes, has_classes
 from convexlearn.model.classes import Classes
 from convexlearn.penalties.base import Part
@@ -52,6 +51,7 @@ class Task:
 
 def compile_task(spec: Spec, given: Given) -> Task:
     started = time.perf_counter()
+    spec, given = with_names(spec, given)
     training, test = load_training(spec, given), load_test(spec)
     classifies = has_classes(spec, training.target)
     if spec.data.holdout is not None:
@@ -77,6 +77,7 @@ def compile_task(spec: Spec, given: Given) -> Task:
         problem, coordinates = _build(spec, samples["train"], features, training.table)
     tables = [t for e in (training, test) if e is not None for t in (e.table, e.target.table)]
     warnings = list(dict.fromkeys(warning for table in tables for warning in table.warnings))
+    warnings += spec.loss.cautions()
     timings = {"load": loaded - started, "compile": time.perf_counter() - loaded}
     return Task(
         spec,
@@ -133,16 +134,10 @@ def _has_baseline(spec: Spec, column: str) -> bool:
 def _build(
     spec: Spec, rows: Sample, features: Features, table: Table
 ) -> tuple[Problem, Coordinates]:
-    blocks, coordinates, unit = loss_terms(
-        spec.loss, rows.matrix, rows.y, rows.weight, rows.offset, spec.intercept
-    )
-    if not np.all(usable := coordinates.scale + np.abs(coordinates.centre) < LARGEST_VALUE):
-        raise DataError(
-            f"{table.source}, column {features.names[int(usable.argmin())]!r}: values beyond "
-            f"{LARGEST_VALUE:g} are too large to work with. Change the column's units."
-        )
+    loss = loss_terms(spec.loss, rows.matrix, rows.y, rows.weight, rows.offset, spec.intercept)
+    check_sizes(loss, rows.matrix, features.names, table)
     regularizers, constraints = (_parts(spec, k, features) for k in ("regularizer", "constraints"))
-    return assemble(blocks, coordinates, unit, regularizers, constraints, features.deviations)
+    return assemble(loss, regularizers, constraints, features.deviations)
 
 
 def _parts(spec: Spec, key: str, features: Features) -> dict[str, list[Part]]:

@@ -75,6 +75,12 @@ def xlogx(x: Array) -> Array:
     return x * np.log(np.where(x > 0, x, 1.0))
 
 
+def log_total(weight: Array, x: Entrywise) -> float:
+    """log Σ weight·eˣ, without overflow."""
+    highest = float(np.max(x))
+    return highest + float(np.log(np.sum(weight * np.exp(x - highest))))
+
+
 def sigmoid(z: Array) -> Array:
     small = np.exp(-np.abs(z))
     return np.where(z >= 0, 1.0, small) / (1 + small)

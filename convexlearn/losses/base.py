@@ -55,6 +55,10 @@ class Loss(Summand):
         """The log odds of the positive class, for a loss that models them."""
         return None
 
+    def cautions(self) -> list[str]:
+        """Warnings about its parameters."""
+        return []
+
     @classmethod
     def expand(cls, given: Any) -> Any:
         if not isinstance(given, Mapping) or "transfer" not in given:

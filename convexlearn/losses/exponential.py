@@ -8,7 +8,7 @@ from convexlearn.arrays import Array, Entrywise
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Function
 from convexlearn.functions.conic import ConicForm
-from convexlearn.functions.smooth import Curve, CurveSum, xlogx
+from convexlearn.functions.smooth import Curve, CurveSum, log_total, xlogx
 from convexlearn.losses.base import MarginLoss
 
 
@@ -21,7 +21,9 @@ class Exponential(MarginLoss):
         return CurveSum(_ExponentialCurve(), y, weight)
 
     def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:
-        return -float(np.mean(offset))
+        offset = np.broadcast_to(offset, len(y))
+        positive, negative = (log_total(weight[y == k], -k * offset[y == k]) for k in (1, -1))
+        return (positive - negative) / 2
 
     def formula(self) -> str:
         return "exp(−m)"

@@ -8,18 +8,13 @@ from convexlearn.arrays import Array, Entrywise
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Function
 from convexlearn.functions.conic import ConicForm
-from convexlearn.functions.smooth import Curve, CurveSum, xlogx
+from convexlearn.functions.smooth import Curve, CurveSum, log_total, xlogx
 from convexlearn.losses.base import Loss
 
 
 class _LogLink(Loss):
     def anchor(self, y: Array) -> Entrywise:
         return np.log(_size(y))
-
-    def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:
-        highest = float(np.max(offset))
-        total, exposure = float(weight @ y), float(np.sum(weight * np.exp(offset - highest)))
-        return (float(np.log(total / exposure)) if total > 0 else 0.0) - highest
 
     def class_codes(self) -> None:
         return None
@@ -38,6 +33,9 @@ class Poisson(_LogLink):
     def function(self, y: Array, weight: Entrywise) -> Function:
         return CurveSum(_PoissonCurve(), y, weight)
 
+    def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:
+        return log_total(weight * y if y.any() else weight, 0.0) - log_total(weight, offset)
+
     def target_range(self) -> tuple[float, float]:
         return 0.0, np.inf
 
@@ -53,6 +51,9 @@ class Gamma(_LogLink):
 
     def function(self, y: Array, weight: Entrywise) -> Function:
         return CurveSum(_GammaCurve(), y, weight)
+
+    def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:
+        return log_total(weight * y, -offset) - log_total(weight, 0.0)
 
     def target_range(self) -> tuple[float, float]:
         return float(np.finfo(float).tiny), np.inf

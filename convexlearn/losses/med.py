@@ -17,7 +17,8 @@ from convexlearn.losses.base import MarginLoss
 
 
 class MED(MarginLoss):
-    """With u = c(1 − m): u − 1 − log u if u > 1, else 0. Maximum entropy discrimination."""
+    """With u = c(1 − m): u − 1 − log u if u > 1, else 0. Maximum entropy discrimination. It
+    learns only for c > 1."""
 
     type: Literal["med"] = "med"
     c: Positive = 1.0
@@ -25,6 +26,10 @@ class MED(MarginLoss):
 
     def function(self, y: Array, weight: Entrywise) -> Function:
         return CurveSum(_MEDCurve(self.c), y, weight)
+
+    def cautions(self) -> list[str]:
+        trivial = "so zero coefficients already have no loss. Raise `c` above 1, say to 5."
+        return [f"The med loss has c = {self.c:g}, {trivial}"] if self.c <= 1 else []
 
     def formula(self) -> str:
         return f"(u − 1 − log u, at u = max(1, {self.c:g}·(1 − m)))"

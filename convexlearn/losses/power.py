@@ -7,6 +7,7 @@ from pydantic import field_validator
 
 from convexlearn.arrays import Array, Entrywise
 from convexlearn.component import Number, invalid
+from convexlearn.errors import DataError
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Function
 from convexlearn.functions.conic import ConicForm
@@ -37,6 +38,15 @@ class Power(ResidualLoss):
         if self.p in (1, 2):
             return (Absolute() if self.p == 1 else Squared()).function(y, weight)
         return CurveSum(_PowerCurve(self.p), y, weight)
+
+    def unit(self, z: Array, y: Array) -> float:
+        unit = super().unit(z, y)
+        if abs(self.p * np.log10(unit)) > 200:
+            raise DataError(
+                f"Residuals near {unit:.2g} to the power {self.p:g} are beyond floating point. "
+                "Change the target's units, or use the loss `minimax`."
+            )
+        return unit
 
     def formula(self) -> str:
         return f"|r|^{self.p:g} / {self.p:g}"

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Protocol, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
-from convexlearn.component import Component, Names, NonNegative, Summand
+from convexlearn.component import Component, Names, NonNegative, Summand, invalid
 from convexlearn.functions import of_norm
 from convexlearn.functions.base import Function
 from convexlearn.functions.norms import Norm
@@ -65,6 +65,13 @@ class Regularizer(OnCoefficients, Summand):
     strength: NonNegative = 1.0
     features: FeatureNames | None = None
     positional = ("strength",)
+
+    @field_validator("strength")
+    @classmethod
+    def _within_floating_point(cls, strength: float) -> float:
+        if strength and not 1e-100 <= strength <= 1e100:
+            raise invalid(f"Use zero, or between 1e-100 and 1e100, not {strength:g}.")
+        return strength
 
     def covered(self) -> list[str] | None:
         """The names that it covers; None for all."""

@@ -17,6 +17,7 @@ from convexlearn.arrays import Array, Entrywise, Mask, total
 from convexlearn.features.operators import Explicit, Operator, Selection, stacked
 from convexlearn.functions.base import Function
 from convexlearn.functions.conic import Need
+from convexlearn.functions.piecewise import Piecewise
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,12 @@ class Term:
 
     def at(self, w: Array) -> Array:
         return self.operator.apply(w) + self.shift
+
+    @property
+    def is_bound(self) -> bool:
+        """Whether it confines single coefficients, which a solution must respect exactly."""
+        entrywise = isinstance(self.function, Piecewise) and isinstance(self.operator, Selection)
+        return entrywise and self.function.is_constraint
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ from convexlearn.spec import yaml_text
 from convexlearn.spec.yaml_text import Key, Origin
 
 _LISTS = ("features", "regularizer", "constraints")
+_FLAGS = {"solve.solver": "--solver", "solve.form": "--form"}
 _COMPONENTS = ("loss", "regularizer", "constraints", "norm")
 
 
@@ -15,7 +16,7 @@ def override(data: Any, origin: Origin, setting: str) -> Any:
     """`data` with one setting applied. Errors in the new value will point at the setting."""
     path, equals, text = setting.partition("=")
     parts = [part for part in re.split(r"[.\[\]]", path.strip()) if part]
-    label = f"--set {setting}"
+    label = f"{_FLAGS[path]} {text}" if path in _FLAGS else f"--set {setting}"
     if not equals or not parts or parts[0].isdecimal():
         raise SpecError(f"{label}: write key.path=value, as in loss.tau=0.9.")
     value, _ = yaml_text.parse(text, label)

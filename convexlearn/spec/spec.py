@@ -62,6 +62,11 @@ class Spec(Section):
     }
     _origin: Origin = PrivateAttr(default_factory=Origin)
 
+    @field_validator("data", "outputs", "solve", mode="before")
+    @classmethod
+    def _empty_is_default(cls, section: Any) -> Any:
+        return {} if section is None else section
+
     @field_validator("version")
     @classmethod
     def _known_version(cls, version: int) -> int:
@@ -132,7 +137,9 @@ def as_spec(given: SpecLike) -> Spec:
 
 def path_in(spec: Spec, name: str) -> str:
     """A path that the spec names, as it can be opened."""
-    return name if "://" in name else str(spec._origin.folder / Path(name).expanduser())
+    # Unlike Path's, this leaves a ~name alone where there is no such user.
+    expanded = os.path.expanduser(name)  # noqa: PTH111
+    return name if "://" in name else str(spec._origin.folder / expanded)
 
 
 def error_in(spec: Spec, message: str, *key: str | int) -> SpecError:

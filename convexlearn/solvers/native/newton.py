@@ -15,11 +15,12 @@ from convexlearn import parallel
 from convexlearn.arrays import Array
 from convexlearn.certificate.gap import violation
 from convexlearn.functions.piecewise import Piece, Piecewise
+from convexlearn.functions.smooth import CurveSum
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
 
-_MOST_ITERATIONS = 200
+_MOST_ITERATIONS = 400
 _TIGHTEST = 1e-16
 _LEAST_DAMPING = 1e-7
 # A row keeps its last curvature until that is off by this share, so that near the end the Gram
@@ -106,6 +107,11 @@ class _Iterate:
         self.solution = problem.zero_solution()
         self.loss = sum(state.term.function.value(state.z) for state in self.states)
         self.damping = _LEAST_DAMPING
+        # A high power falls far below the usual floor long before the fit stops changing.
+        self.floor = problem.size(0.0)
+        if isinstance(problem.loss, CurveSum) and problem.loss.curve.exponent:
+            exact = np.full(len(self.states[0].z), 1e-8 * problem.score_unit)
+            self.floor = min(self.floor, max(problem.loss.value(exact), 1e-200))
 
     def _penalty(self, w: Array) -> float:
         return sum(term.function.value(term.at(w)) for term in self.problem.penalties)
@@ -116,7 +122,7 @@ class _Iterate:
         return violation(self.problem, w, self.problem.arguments(w))
 
     def _size(self) -> float:
-        return self.problem.size(self.loss + self._penalty(self.solution.w))
+        return max(self.loss + self._penalty(self.solution.w), self.floor)
 
     def become_feasible(self) -> bool:
         """A model with no slope leads to the nearest point that meets the constraints."""
@@ -138,7 +144,7 @@ class _Iterate:
         problem, unit, size = self.problem, self.problem.score_unit, self._size()
         size = size if sloped else problem.objective_unit
         # Rounded to a power of two, so that it does not change every row's curvature every time.
-        floor = (1e-5 * self.damping if sloped else 1.0) * size / (problem.n_rows * unit**2)
+        floor = (self.damping**4 if sloped else 1.0) * size / (problem.n_rows * unit**2)
         least = 2.0 ** np.round(np.log2(floor))
         made = parallel.each(lambda s: s.model(self.damping / unit, least, sloped), self.states)
         blocks, here = zip(*made, strict=True)

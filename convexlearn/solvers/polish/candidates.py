@@ -69,10 +69,7 @@ def _confined(problem: Problem, w: Array) -> Array:
             w[term.operator.column_norms > 0] *= term.size / (term.size + excess)
     for term in problem.penalties:
         function, operator = term.function, term.operator
-        if (
-            isinstance(function, Piecewise)
-            and function.is_constraint
-            and isinstance(operator, Selection)
-        ):
+        if term.is_bound:
+            assert isinstance(function, Piecewise) and isinstance(operator, Selection)
             w[operator.columns] = function.confine(term.at(w)) / operator.scale
     return w

@@ -1,0 +1,44 @@
+"""Values that floating point cannot work with, and values that look like mistakes."""
+
+import numpy as np
+
+from convexlearn.arrays import Array, SparseMatrix, total
+from convexlearn.data import Table
+from convexlearn.errors import DataError
+from convexlearn.problem.build import LossTerms
+
+# Beyond these sizes, sums of squares overflow or vanish.
+LARGEST_VALUE = 1e100
+SMALLEST_VALUE = 1e-100
+# A column is lopsided when its scale is this many times the spread of most of its values.
+_LOPSIDED = 1e5
+
+
+def check_sizes(
+    loss: LossTerms, matrix: Array | SparseMatrix, names: list[str], table: Table
+) -> None:
+    """Refuse extreme columns, and warn of those that a few wild values dominate."""
+    scale, centre = loss.coordinates.scale, loss.coordinates.centre
+    usable = (scale + np.abs(centre) < LARGEST_VALUE) & (scale > SMALLEST_VALUE)
+    # Squares that underflow make a column look empty.
+    operators = [block.operator for block in loss.blocks]
+    if len(vanished := np.flatnonzero(total(a.column_norms for a in operators) == 0)):
+        usable[vanished] &= total(a.summands(np.ones(a.shape[0])) for a in operators)[vanished] == 0
+    limits = f"between {SMALLEST_VALUE:g} and {LARGEST_VALUE:g} in size"
+    if not usable.all():
+        raise DataError(
+            f"{table.source}, column {names[int(usable.argmin())]!r}: its spread must be {limits}. "
+            "Change the column's units."
+        )
+    if not SMALLEST_VALUE < loss.score_unit < LARGEST_VALUE:
+        raise DataError(f"The spread of the target must be {limits}. Change its units.")
+    if isinstance(matrix, np.ndarray) and len(matrix) >= 20:
+        sample = np.sort(matrix[:: max(len(matrix) // 100, 1)], axis=0)
+        spread = sample[-1 - len(sample) // 10] - sample[len(sample) // 10]
+        for k in np.flatnonzero((spread > 0) & (scale > _LOPSIDED * spread))[:5]:
+            row = int(np.abs(matrix[:, k] - centre[k]).argmax())
+            if abs(matrix[row, k] - np.median(sample[:, k])) > _LOPSIDED * spread[k]:
+                table.warnings.append(
+                    f"{table.where(row)}, column {names[k]!r}: {matrix[row, k]:g} is far beyond "
+                    "the column's other values. If it stands for a missing value, remove the row."
+                )

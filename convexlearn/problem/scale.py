@@ -1,0 +1,65 @@
+"""The size of a problem's objective, which makes the gap independent of units."""
+
+import math
+
+import numpy as np
+
+from convexlearn.problem.terms import Term
+
+
+def _constant_loss(blocks: tuple[Term, ...], score: float) -> float:
+    """The loss when `score` is added to the origin's score in every row."""
+    return sum(block.function.value(np.asarray(block.shift) + score) for block in blocks)
+
+
+def _usable_loss(blocks: tuple[Term, ...], score: float) -> float | None:
+    """That loss, unless it is infinite or no more than a rounding error in the score causes."""
+    loss, error = _constant_loss(blocks, score), 1e-14 * abs(score) + 1e-8 * blocks[0].size
+    nearby = max(_constant_loss(blocks, score + error), _constant_loss(blocks, score - error))
+    return loss if nearby < 2 * loss < math.inf else None
+
+
+def sizes(
+    blocks: tuple[Term, ...], penalties: tuple[Term, ...], unit: float, good_score: float
+) -> tuple[float, float]:
+    """The objective's natural size, and a bound on s that also stands in for it.
+
+    These are the loss at the origin and at a good constant score, or where that is zero, one score
+    unit away. Where the loss is a constraint they are the penalties on coefficients that each move
+    scores by a unit: on all of them, and on only the cheapest, to err on the strict side.
+    """
+    scores = dict.fromkeys((0.0, good_score))
+    usable = [loss for score in scores if (loss := _usable_loss(blocks, score))]
+    if usable:
+        return usable[0], min(usable)
+    if 0 < (away := _constant_loss(blocks, unit)) < math.inf:
+        return away, away
+    on_all = on_cheapest = 0.0
+    for term in penalties:
+        z = unit * term.operator.row_norms
+        on_all += term.function.value(z)
+        on_cheapest += term.function.value(z * (np.arange(len(z)) == z.argmin()))
+    return (on_all, on_cheapest) if on_cheapest > 0 else (1.0, 1.0)
+
+
+def best_constant_loss(blocks: tuple[Term, ...], unit: float) -> float | None:
+    """s, by golden-section search; None where it is zero or infinite."""
+
+    def loss(score: float) -> float:
+        return _constant_loss(blocks, score)
+
+    reach = unit
+    while min(loss(reach), loss(-reach)) < min(loss(reach / 2), loss(-reach / 2)) and reach < 1e150:
+        reach *= 2
+    low, high, golden = -reach, reach, (3 - math.sqrt(5)) / 2
+    best, least = 0.0, loss(0.0)
+    for _ in range(90):
+        trial = best + golden * (high - best if high - best > best - low else low - best)
+        value = loss(trial)
+        if value < least:
+            low, high = (best, high) if trial > best else (low, best)
+            best, least = trial, value
+        else:
+            low, high = (low, trial) if trial > best else (trial, high)
+    # A loss that only tends to zero is followed until it underflows.
+    return _usable_loss(blocks, best) if least > 1e-290 else None
