@@ -64,6 +64,8 @@ class Explicit(Operator):
     """An operator held as a matrix."""
 
     matrix: Any
+    # Not a cached_property, whose lock in Python 3.11 would make the blocks wait for each other.
+    _plain_gram: Array | None = None
     _latest: tuple[Array, Array] | None = None
 
     def apply(self, w: Array) -> Array:
@@ -79,13 +81,11 @@ class Explicit(Operator):
     @abstractmethod
     def _gram(self, d: Array | None) -> Array: ...
 
-    @cached_property
-    def _plain_gram(self) -> Array:
-        return self._gram(None)
-
     def gram(self, d: Entrywise) -> Array:
         """Where few weights differ from the last call's, only their rows are visited."""
         if not isinstance(d, np.ndarray):
+            if self._plain_gram is None:
+                self._plain_gram = self._gram(None)
             return d * self._plain_gram
         if self._latest is None or self.n_stored < _CACHE_ENTRIES:
             gram = self._gram(d)
