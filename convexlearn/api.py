@@ -15,7 +15,7 @@ from convexlearn.fit.verification import verify_model
 from convexlearn.model import file
 from convexlearn.model.model import Model
 from convexlearn.model.result import Verdict
-from convexlearn.spec.spec import SpecLike, as_spec, error_in
+from convexlearn.spec.spec import SpecLike, as_spec
 
 if TYPE_CHECKING:
     from convexlearn.fit.explanation import Explanation
@@ -44,17 +44,22 @@ class Compiled:
 
     def conic_program(self) -> ConicProgram:
         """Minimise objective_scale·(½x'Px + q'x + constant) subject to b − Ax in the cones."""
-        from convexlearn.rewrite.lowering import lower
+        from convexlearn.fit.conic_form import conic_form
 
-        if self._task.problem.needs is None:
-            raise error_in(self._task.spec, "A Python transfer has no conic form.", "loss")
-        return lower(self._task.problem)
+        return conic_form(self._task)[1]
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the conic program, in your units, as .mps, .cbf or .dat-s."""
+        from convexlearn.fit.export import export_task
+
+        export_task(self._task, Path(path))
 
     def to_cvxpy(self) -> Any:
         """A `cvxpy.Problem` with the same optimum. Its `var_dict` has "coef" and "intercept"."""
+        from convexlearn.fit.conic_form import conic_form
         from convexlearn.fit.to_cvxpy import to_cvxpy
 
-        return to_cvxpy(self._task, self.conic_program())
+        return to_cvxpy(*conic_form(self._task))
 
 
 def _solved(task: Task) -> Model:

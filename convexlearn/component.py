@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from typing import Annotated, Any, ClassVar, Generic, TypeVar, cast
 
 from pydantic import (
@@ -12,6 +13,7 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    TypeAdapter,
     ValidationError,
     WithJsonSchema,
     model_validator,
@@ -60,6 +62,40 @@ def listed(value: Any) -> Any:
     """One item may stand for a list of one."""
     if isinstance(value, str | int | Mapping | BaseModel):
         return [value]
+    return _plain_list(value)
+
+
+def mapping_or_list(as_mapping: Any, as_list: Any) -> Callable[[Any, Any], Any]:
+    """Validates as the one shape that was meant, so that an error speaks of that shape alone."""
+
+    def validate(given: Any, _: Any) -> Any:
+        shape = as_mapping if isinstance(given, Mapping) else as_list
+        return TypeAdapter(shape).validate_python(_plain_list(given))
+
+    return validate
+
+
+def one_or_list(item: Any) -> Callable[[Any, Any], Any]:
+    """Likewise, for one item or a list of them."""
+
+    def validate(given: Any, _: Any) -> Any:
+        given = _plain_list(given)
+        several = Annotated[list[item], Field(min_length=1)]
+        if not isinstance(given, list | tuple):
+            return _adapter(item).validate_python(given)
+        items = TypeAdapter(several).validate_python(given)
+        if len(set(items)) < len(items):
+            twice = next(each for each in items if items.count(each) > 1)
+            raise invalid(f"{twice!r} is listed twice. Keep one.")
+        return items
+
+    return validate
+
+
+_adapter = cache(TypeAdapter)
+
+
+def _plain_list(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 

@@ -15,7 +15,17 @@ from convexlearn.model.model import Model
 from convexlearn.model.result import Result
 from convexlearn.penalties.constraints import *  # noqa: F403
 from convexlearn.penalties.regularizers import *  # noqa: F403
-from convexlearn.spec.sections import Binary, Block, Data, Outputs, Real, Solve
+from convexlearn.spec.sections import (
+    Binary,
+    Block,
+    Data,
+    Matrix,
+    Multiclass,
+    Multilabel,
+    Outputs,
+    Real,
+    Solve,
+)
 from convexlearn.spec.spec import REGISTRIES, Spec
 
 __all__ = [
@@ -27,8 +37,11 @@ __all__ = [
     "Data",
     "DataError",
     "InfeasibleError",
+    "Matrix",
     "Model",
     "ModelFileError",
+    "Multiclass",
+    "Multilabel",
     "Outputs",
     "Real",
     "Result",

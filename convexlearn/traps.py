@@ -19,7 +19,7 @@ _REASONS = {
     ),
     "rank": (
         "the rank counts nonzero singular values, and minimising it is NP-hard",
-        "their sum, the `trace` norm, which for one output is the regularizer `frobenius`",
+        "their sum, the `trace` norm",
     ),
 }
 

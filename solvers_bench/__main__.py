@@ -39,7 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m solvers_bench",
-        description="\n".join(f"{name:9} {suite.__doc__}" for name, suite in SUITES.items()),
+        description="\n".join(f"{name:11} {suite.__doc__}" for name, suite in SUITES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add, limits = parser.add_argument, Limits()

@@ -30,8 +30,8 @@ class Task(NamedTuple):
 
 
 class Fit(NamedTuple):
-    coef: Array
-    intercept: float
+    coef: Any  # an array, or the two factors of a matrix
+    intercept: Any
     claim: str  # the contestant's own word for how it ended
 
 
@@ -47,7 +47,8 @@ def _convexlearn(task: Task) -> Fit:
     import convexlearn as cl
 
     model = cl.solve({**task.spec, "solve": {"tolerance": task.tolerance}}, task.X, task.y)
-    return Fit(model.coef, float(model.intercept), model.result.status)
+    coef = model.factors if "outputs" in task.spec else model.coef
+    return Fit(coef, model.intercept, model.result.status)
 
 
 def _cvxpy(
@@ -69,7 +70,7 @@ def _cvxpy(
         raise
     if coef.value is None:
         raise RuntimeError(f"no coefficients; the status is {problem.status}")
-    return Fit(coef.value, float(intercept.value), problem.status)
+    return Fit(coef.value, intercept.value, problem.status)
 
 
 def _through_cvxpy(
@@ -96,6 +97,41 @@ SOLVERS = (
         [*_HIGHS_FEASIBILITY, "ipm_optimality_tolerance"],
         "threads",
         highs_options={"solver": "ipm", "run_crossover": "choose"},
+    ),
+)
+
+
+def _only_l2(task: Task, loss: str) -> float:
+    """C, for the one loss that a specialist has."""
+    if task.spec["loss"]["type"] != loss or [r["type"] for r in task.spec["regularizer"]] != ["l2"]:
+        raise UnableError(f"it fits only {loss} with l2")
+    return 1 / task.spec["regularizer"][0]["strength"]
+
+
+def _liblinear(task: Task) -> Fit:
+    from sklearn.svm import LinearSVC
+
+    C = _only_l2(task, "multiclass_hinge")
+    if task.spec.get("intercept", True):
+        raise UnableError("it has no free intercept")
+    options = {"fit_intercept": False, "max_iter": _NO_ITERATION_LIMIT, "random_state": 0}
+    model = LinearSVC(C=C, multi_class="crammer_singer", tol=task.tolerance, **options)
+    return Fit(model.fit(task.X, task.y).coef_.T, 0.0, "finished")
+
+
+def _logistic_regression(solver: str, task: Task) -> Fit:
+    from sklearn.linear_model import LogisticRegression
+
+    options = {"tol": task.tolerance, "max_iter": _NO_ITERATION_LIMIT, "random_state": 0}
+    model = LogisticRegression(C=_only_l2(task, "softmax"), solver=solver, **options)
+    return Fit(model.fit(task.X, task.y).coef_.T, model.intercept_, "finished")
+
+
+SPECIALISTS = (
+    Contestant("liblinear", _liblinear, DECADES),
+    *(
+        Contestant(f"sklearn-{solver}", partial(_logistic_regression, solver), DECADES)
+        for solver in ("lbfgs", "newton-cg", "newton-cholesky", "saga")
     ),
 )
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import cvxpy as cp
 
+from solvers_bench.evaluator import indicators
 from solvers_bench.problems import Array, Spec
 
 _Loss = tuple[cp.Expression, list[cp.Constraint]]
@@ -22,24 +23,45 @@ def _two_slopes(u: cp.Expression, above: float = 1.0, below: float = 0.0) -> _Lo
     return (total - below * cp.sum(u) if below else total), [slack >= u]
 
 
+def _own_class(z: cp.Expression, y: Array) -> cp.Expression:
+    return cp.sum(cp.multiply(indicators(y), z))
+
+
+def _crammer_singer(z: cp.Expression, y: Array) -> _Loss:
+    """One bound for each example, which puts each row of X in the constraints once per class."""
+    highest = cp.Variable((len(y), 1))
+    return cp.sum(highest) - _own_class(z, y), [highest >= z + ~indicators(y)]
+
+
 LOSSES: dict[str, Callable[..., _Loss]] = {
     "absolute": lambda z, y: _two_slopes(z - y, below=1),
     "quantile": lambda z, y, tau: _two_slopes(y - z, above=tau, below=1 - tau),
     "huber": lambda z, y, delta: (cp.sum(cp.huber(z - y, delta)) / 2, []),
     "hinge": lambda z, y: _two_slopes(1 - cp.multiply(y, z)),
     "logistic": lambda z, y: (cp.sum(cp.logistic(cp.multiply(-y, z))), []),
+    "squared": lambda z, y: (cp.sum_squares(z - y) / 2, []),
+    "softmax": lambda z, y: (cp.sum(cp.log_sum_exp(z, axis=1)) - _own_class(z, y), []),
+    "multiclass_hinge": _crammer_singer,
 }
 
 REGULARIZERS: dict[str, Callable[..., cp.Expression]] = {
     "l1": lambda w, strength: strength * cp.norm1(w),
     "l2": lambda w, strength: strength / 2 * cp.sum_squares(w),
+    "trace": lambda w, strength: strength * cp.normNuc(w),
 }
 
 
-def build(spec: Spec, X: Array, y: Array) -> tuple[cp.Problem, cp.Variable, cp.Variable]:
+def build(spec: Spec, X: Array, y: Array) -> tuple[cp.Problem, cp.Variable, cp.Expression]:
     """The problem, with its variables for the coefficients and the intercept."""
-    coef, intercept = cp.Variable(X.shape[1]), cp.Variable()
-    loss = dict(spec["loss"])
+    loss, outputs = dict(spec["loss"]), y.shape[1:]
+    if loss["type"] in ("softmax", "multiclass_hinge"):
+        outputs = indicators(y).shape[1:]
+    coef = cp.Variable((X.shape[1], *outputs))
+    intercept = (
+        cp.Variable((1, *outputs) if outputs else ())
+        if spec.get("intercept", True)
+        else cp.Constant(0)
+    )
     total, constraints = LOSSES[loss.pop("type")](X @ coef + intercept, y, **loss)
     for term in map(dict, spec.get("regularizer", [])):
         total += REGULARIZERS[term.pop("type")](coef, **term)

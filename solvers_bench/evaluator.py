@@ -4,10 +4,17 @@ It is plain NumPy and shares no code with convexlearn or with any other contesta
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from solvers_bench.problems import Array, Spec
+
+
+def indicators(y: Array) -> NDArray[np.bool_]:
+    """A column for each class, in sorted order."""
+    return y[:, None] == np.unique(y)
 
 
 def _huber(z: Array, y: Array, delta: float) -> Array:
@@ -21,17 +28,29 @@ LOSSES: dict[str, Callable[..., Array]] = {
     "huber": _huber,
     "hinge": lambda z, y: np.maximum(0, 1 - y * z),
     "logistic": lambda z, y: np.logaddexp(0, -y * z),
+    "squared": lambda z, y: (z - y) ** 2 / 2,
+    "softmax": lambda z, y: np.logaddexp.reduce(z, axis=1) - z[indicators(y)],
+    "multiclass_hinge": lambda z, y: (z + ~indicators(y)).max(axis=1) - z[indicators(y)],
 }
 
 REGULARIZERS: dict[str, Callable[..., float]] = {
     "l1": lambda w, strength: strength * np.abs(w).sum(),
-    "l2": lambda w, strength: strength / 2 * (w @ w),
+    "l2": lambda w, strength: strength / 2 * np.sum(w * w),
+    "trace": lambda w, strength: strength * np.linalg.svdvals(w).sum(),
 }
 
 
-def objective(spec: Spec, X: Array, y: Array, coef: Array, intercept: float) -> float:
+def objective(spec: Spec, X: Array, y: Array, coef: Any, intercept: Any) -> float:
+    """For a partly observed matrix, X holds each cell's row and column, and `coef` two factors."""
+    if isinstance(coef, tuple):
+        (left, right), (rows, columns) = coef, (np.unique(x, return_inverse=True)[1] for x in X.T)
+        scores = sum(u[rows] * v[columns] for u, v in zip(left.T, right.T, strict=True))
+        # This small matrix has the singular values of the whole.
+        coef = np.linalg.qr(left, mode="r") @ np.transpose(np.linalg.qr(right, mode="r"))
+    else:
+        scores = X @ coef
     loss = dict(spec["loss"])
-    total = LOSSES[loss.pop("type")](X @ coef + intercept, y, **loss).sum()
+    total = LOSSES[loss.pop("type")](scores + intercept, y, **loss).sum()
     for term in map(dict, spec.get("regularizer", [])):
         total += REGULARIZERS[term.pop("type")](coef, **term)
     return float(total)

@@ -20,6 +20,7 @@ _LIBRARIES = (
     "scs",
     "osqp",
     "highspy",
+    "scikit-learn",
 )
 _THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "RAYON", "NUMBA")
 

@@ -1,4 +1,4 @@
-"""Named problems: a spec, shaped like the YAML, and seeded dense data for it.
+"""Named problems with one output: a spec, shaped like the YAML, and seeded dense data for it.
 
 Features are independent standard normals. The true score has a standard deviation of 2, an
 intercept of 1, and ignores every second feature. Every fit has a free intercept.
@@ -29,7 +29,7 @@ def noisy_labels(score: Array, rng: np.random.Generator) -> Array:
 class Problem:
     name: str
     spec: Spec
-    targets: Callable[[Array, np.random.Generator], Array]
+    targets: Callable[[Array, np.random.Generator], Array] = heavy_tailed
     rows: int = 20_000
     columns: int = 50
     copies: int = 1  # independent data sets, with seeds 0, 1, ..., fitted one after another

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from solvers_bench import runner
-from solvers_bench.contestants import LOWERERS, OURS, SOLVERS, TARGET, Contestant
+from solvers_bench.contestants import LOWERERS, OURS, SOLVERS, SPECIALISTS, TARGET, Contestant
+from solvers_bench.matrix_problems import COMPLETION, MATRIX_PROBLEMS
 from solvers_bench.measure import Job, Run
 from solvers_bench.problems import MEDIAN_REGRESSIONS, PROBLEMS, Problem
 from solvers_bench.report import Report, duration, ratio, summary
@@ -39,6 +40,35 @@ def speed(settings: Settings) -> Report:
     rows = settings.rows or 20_000
     title = f"Time to a relative accuracy of {TARGET:g}, {rows:,} × 50."
     return _compare(title, PROBLEMS, rows, SOLVERS, settings)
+
+
+def matrix(settings: Settings) -> Report:
+    """Many outputs, against CVXPY with each open solver."""
+    title = f"Time to a relative accuracy of {TARGET:g}, with many outputs."
+    problems = [problem for problem in MATRIX_PROBLEMS if "softmax" not in problem.name]
+    return _compare(title, problems, settings.rows, SOLVERS, settings)
+
+
+def classes(settings: Settings) -> Report:
+    """Ten classes of digits, against LIBLINEAR and each of scikit-learn's solvers."""
+    title = f"Time to a relative accuracy of {TARGET:g}, on 1,797 digits."
+    problems = [p for p in MATRIX_PROBLEMS if "digits" in p.name and "intercept" not in p.name]
+    return _compare(title, problems, settings.rows, SOLVERS[:1] + SPECIALISTS, settings)
+
+
+def completion(settings: Settings) -> Report:
+    """Our time and peak memory on a million cells of a 5,000 × 5,000 matrix."""
+    _check(settings.only, [COMPLETION.name])
+    (ours,) = _select(SOLVERS[:1], settings.contestants)
+    run = settings.execute(
+        Job(replace(COMPLETION, rows=settings.rows or COMPLETION.rows), ours, TARGET)
+    )
+    row = {
+        "cells": f"{run.rows:,}",
+        "time": summary(run),
+        "peak memory": f"{run.peak_bytes / 1e6:,.0f} MB",
+    }
+    return Report("A certified completion, with the whole process's peak memory.", [row], [run])
 
 
 def lowering(settings: Settings) -> Report:
@@ -98,20 +128,23 @@ def startup(settings: Settings) -> Report:
     return report
 
 
-SUITES = {suite.__name__: suite for suite in (speed, scaling, lowering, startup, small)}
+SUITES = {
+    suite.__name__: suite
+    for suite in (speed, scaling, lowering, startup, small, matrix, classes, completion)
+}
 
 
 def _compare(
     title: str,
     problems: Sequence[Problem],
-    rows: int,
+    rows: int | None,
     contestants: Sequence[Contestant],
     settings: Settings,
 ) -> Report:
     report = Report(title)
     entrants = _select(contestants, settings.contestants)
     for problem in _select(problems, settings.only):
-        whole = replace(problem, rows=rows)
+        whole = replace(problem, rows=rows or problem.rows)
         sample = replace(whole, copies=min(whole.copies, PEER_COPIES))
         entries = [Job(whole if each.name == OURS else sample, each, TARGET) for each in entrants]
         runs = sweep(entries, settings.execute)

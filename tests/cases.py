@@ -21,12 +21,13 @@ PARAMETERS = {
     "epsilon_insensitive": [{"epsilon": 0.3}],
     "power": [{"p": 1.5}, {"p": 3}],
     "med": [{"c": 4}],
-    "matching": [{"transfer": name} for name in ("identity", "exp", "sigmoid", "tanh")],
+    "matching": [{"transfer": name} for name in ("identity", "exp", "sigmoid", "tanh", "softmax")],
     "l1": [{}, {"squared": True}],
     "linf": [{}, {"squared": True}],
     "elastic_net": [{"l1_ratio": 0.3}],
     "group_l2": [{"groups": [["x0", "x1"], ["x1", "x2", "x3"], ["x4"]]}],
     "total_variation": [{}, {"order": 2}],
+    "schatten": [{"p": 1.5}, {"p": 3}],
     "bounds": [{"lower": -0.2, "upper": 0.3}, {"lower": 0.1, "features": ["x1", "x2"]}],
     "linear": [
         {"terms": {"x0": 1, "x2": -2}, "equals": 0.5},
@@ -42,8 +43,12 @@ def examples(registry):
     return [{"type": name, **keys} for name in registry for keys in PARAMETERS.get(name, [{}])]
 
 
-ALL_LOSSES = examples(LOSSES)
-ALL_REGULARIZERS = [{**each, "strength": 0.8} for each in examples(REGULARIZERS)]
+ALL_LOSSES = [each for each in examples(LOSSES) if LOSSES.parse(each).across_classes != "always"]
+JOINT_LOSSES = [each for each in examples(LOSSES) if LOSSES.parse(each).across_classes != "never"]
+MATRIX_REGULARIZERS = [{**each, "strength": 0.8} for each in examples(REGULARIZERS)]
+# With one output these norms are others in disguise, which one test checks.
+NEED_A_MATRIX = ("l21", "trace", "spectral", "schatten", "induced_l1", "induced_linf")
+ALL_REGULARIZERS = [each for each in MATRIX_REGULARIZERS if each["type"] not in NEED_A_MATRIX]
 ALL_CONSTRAINTS = examples(CONSTRAINTS)
 
 
@@ -51,7 +56,9 @@ def label(component):
     if not isinstance(component, dict):
         return str(component)
     shown = ("p", "transfer", "squared", "order", "norm", "equals", "upper")
-    return "-".join([component["type"], *(f"{k}={component[k]}" for k in shown if k in component)])
+    return "-".join(
+        [component["type"], *(f"{k}={label(component[k])}" for k in shown if k in component)]
+    )
 
 
 def is_hard(loss):

@@ -131,6 +131,26 @@ def constraints_of(constraint, w):
     return ([] if low is None else [v >= low]) + ([] if high is None else [v <= high])
 
 
+def optimum_of(problem):
+    """Infinity if it is infeasible."""
+    tight = {"tol_gap_abs": 1e-11, "tol_gap_rel": 1e-10, "tol_feas": 1e-10}
+    attempts = [
+        ("CLARABEL", tight),
+        ("CLARABEL", {"max_step_fraction": 0.8, **tight}),
+        ("SCS", {"eps_abs": 1e-10, "eps_rel": 1e-10, "max_iters": 50_000}),
+    ]
+    for solver, options in attempts:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            try:
+                problem.solve(solver, warm_start=False, **options)
+            except cp.SolverError:
+                continue
+        if problem.status in (cp.OPTIMAL, cp.INFEASIBLE):
+            return problem.value
+    raise RuntimeError(f"the oracle ended {problem.status}")
+
+
 class Oracle:
     def __init__(self, spec, X, y, weight=None, offset=0.0):
         weight = np.ones(len(y)) if weight is None else np.asarray(weight, float)
@@ -154,25 +174,8 @@ class Oracle:
         self.limits += [] if spec.get("intercept", True) else [self.b == 0]
 
     def solve(self):
-        """The optimum; infinity if infeasible."""
         objective = cp.Minimize(self.total / self.divisor + self.penalty)
-        problem = cp.Problem(objective, self.constraints + self.limits)
-        tight = {"tol_gap_abs": 1e-11, "tol_gap_rel": 1e-10, "tol_feas": 1e-10}
-        attempts = [
-            ("CLARABEL", tight),
-            ("CLARABEL", {"max_step_fraction": 0.8, **tight}),
-            ("SCS", {"eps_abs": 1e-10, "eps_rel": 1e-10, "max_iters": 50_000}),
-        ]
-        for solver, options in attempts:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                try:
-                    problem.solve(solver, warm_start=False, **options)
-                except cp.SolverError:
-                    continue
-            if problem.status in (cp.OPTIMAL, cp.INFEASIBLE):
-                return problem.value
-        raise RuntimeError(f"the oracle ended {problem.status}")
+        return optimum_of(cp.Problem(objective, self.constraints + self.limits))
 
     def evaluate(self, coef, intercept):
         """The objective at these coefficients, and the most that a constraint is broken by."""

@@ -18,13 +18,15 @@ ADAPTERS = [*CONIC, *map(Bridge, ("CLARABEL", "ECOS", "SCS", "OSQP", "HIGHS"))]
 every_adapter = pytest.mark.parametrize("adapter", ADAPTERS, ids=lambda adapter: adapter.name)
 
 
-def program(q, A, b, P=None, zero=0, nonnegative=0, second_order=(), exponential=0, power=()):
-    cones = Cones(zero, nonnegative, list(second_order), exponential, list(power))
+def program(q, A, b, P=None, **cones):
+    none = {"zero": 0, "nonnegative": 0, "exponential": 0}
+    cones = Cones(**none | {"second_order": [], "semidefinite": [], "power": []} | cones)
     P = sparse.csc_matrix(np.diag(np.zeros(len(q)) if P is None else np.array(P, float)))
     A = sparse.csc_matrix(np.array(A, float))
     return ConicProgram(P, np.array(q, float), A, np.array(b, float), cones, 0, 1, None, [], None)
 
 
+OUTER = np.array([1, 2 * math.sqrt(2), 4, 3 * math.sqrt(2), 6 * math.sqrt(2), 9])
 # What each needs, the program, and its x and y.
 KNOWN = {
     # min x + 2y  with  x + y = 1,  x ≤ 0.25,  x ≥ 0
@@ -59,6 +61,13 @@ KNOWN = {
     ),
     # min t  with  2 ≤ t^(1/3)·1^(2/3)
     "power": ("power", program([1], [[-1], [0], [0]], [0, 1, 2], power=[1 / 3]), [8], [1, 16, -12]),
+    # min t  with  tI − vv' semidefinite, for v = (1, 2, 3). The dual is vv'/14.
+    "semidefinite": (
+        "semidefinite",
+        program([1], [[-1], [0], [-1], [0], [0], [-1]], -OUTER, semidefinite=[3]),
+        [14],
+        OUTER / 14,
+    ),
 }
 ABLE = [
     pytest.param(adapter, *case, id=f"{adapter.name}-{name}")
@@ -118,7 +127,8 @@ def test_a_spent_time_limit_is_reported_or_refused(adapter):
         ("cvxpy:OSQP", "poisson", "exponential cones"),
         ("cvxpy:NOSUCH", "squared", "no such solver"),
         ("newton", "hinge", "not smooth"),
-        ("native", "residual_norm", "No native solver"),
+        ("proximal_gradient", "residual_norm", "not smooth"),
+        ("low_rank", "squared", "partly observed matrix"),
     ],
 )
 def test_a_refusal_names_solvers_that_can(solver, loss, lacks):

@@ -72,7 +72,7 @@ def test_many_levels_make_a_sparse_design_and_an_identifier_a_warning():
     y = random.normal(size=1500)
     with pytest.warns(cl.ConvexLearnWarning, match=r"'id'.*identifier"):
         model = fit({"loss": "squared", "regularizer": "l2"}, frame, y)
-    assert sparse.issparse(cl.compile(model.spec, frame, y)._task.samples["train"].matrix)
+    assert sparse.issparse(cl.compile(model.spec, frame, y)._task.samples["train"].inputs.matrix)
     # With an indicator of its own, each row's coefficient equals its residual.
     own = dict(zip(model.feature_names, model.coef, strict=True))
     assert [own[f"id={name}"] for name in frame.id] == pytest.approx(
@@ -126,7 +126,7 @@ def test_a_holdout_is_seeded_stratified_and_keeps_groups_whole():
 
     def held(seed=0, **rows):
         spec = {"loss": "hinge", "data": {"holdout": 0.25}, "seed": seed}
-        return cl.compile(spec, X, y, **rows)._task.samples["test"].matrix[:, 0].astype(int)
+        return cl.compile(spec, X, y, **rows)._task.samples["test"].inputs.matrix[:, 0].astype(int)
 
     assert (len(held()), y[held()].sum()) == (10, 2)
     assert list(held()) == list(held()) != list(held(seed=1))
@@ -167,7 +167,7 @@ def test_a_regression_loss_on_classes_fits_plus_and_minus_one():
         ({"loss": "gamma"}, cl.DataError, r"row \d+, column 'y'.*above 0"),
         ({"loss": cl.Matching("tanh")}, cl.DataError, "needs targets of at"),
         ({"loss": "hinge"}, cl.DataError, "60 classes"),
-        ({"loss": "hinge", "outputs": cl.Real()}, cl.SpecError, "needs two classes"),
+        ({"loss": "hinge", "outputs": cl.Real()}, cl.SpecError, "needs classes"),
         ({"data": {"holdout": 0.001}}, cl.SpecError, "none to test on"),
         ({"solve": {"solver": "clarable"}}, cl.SpecError, "Did you mean 'clarabel'"),
     ],

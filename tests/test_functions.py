@@ -1,5 +1,8 @@
 """Checks that every registered component's mathematics gets, and the lowering of each."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,19 +11,43 @@ from hypothesis import strategies as st
 import convexlearn as cl
 from convexlearn.features.fitted import Features
 from convexlearn.losses import LOSSES
+from convexlearn.penalties.constraints import CONSTRAINTS
 from convexlearn.penalties.regularizers import REGULARIZERS
-from tests.cases import ALL_CONSTRAINTS, ALL_LOSSES, ALL_REGULARIZERS, data_for, label
+from tests.cases import (
+    ALL_CONSTRAINTS,
+    ALL_LOSSES,
+    ALL_REGULARIZERS,
+    JOINT_LOSSES,
+    MATRIX_REGULARIZERS,
+    data_for,
+    label,
+)
+from tests.matrix_cases import BALLS, SQUARES, classes_for
 
 
 def functions_of(component, seed):
     """Its functions, each with the length of its argument."""
+    if component in JOINT_LOSSES and component not in ALL_LOSSES:
+        X, y, _ = classes_for(component, seed, n=6)
+        (block,) = cl.compile(
+            {"loss": component}, X, y, weight=np.linspace(0.5, 2, 6)
+        )._task.problem.blocks
+        return [(block.function, 12)]
     if component["type"] in LOSSES.classes:
         y, loss = data_for(component, seed, n=9)[1], LOSSES.parse(component)
         return [
             (loss.function(y, np.linspace(0.5, 2, len(y)) if loss.sums_over_rows else 1.0), len(y))
         ]
-    parts = REGULARIZERS.parse(component).parts(Features([f"x{j}" for j in range(5)]))
-    return [(part.function, len(part.view)) for part in parts]
+    features, k = Features([f"x{j}" for j in range(5)]), 1 + seed % 3
+    coefficients = SimpleNamespace(
+        select=features.select, by_source=features.by_source, n_outputs=k
+    )
+    parts = (
+        (REGULARIZERS if "strength" in component else CONSTRAINTS)
+        .parse(component)
+        .parts(coefficients)
+    )
+    return [(part.function, k * len(part.view)) for part in parts]
 
 
 def gradient(function, z, step=1e-6):
@@ -28,7 +55,10 @@ def gradient(function, z, step=1e-6):
     return np.array([function.value(z + e) - function.value(z - e) for e in steps]) / (2 * step)
 
 
-@pytest.mark.parametrize("component", ALL_LOSSES + ALL_REGULARIZERS, ids=label)
+COMPONENTS = ALL_LOSSES + JOINT_LOSSES + MATRIX_REGULARIZERS + SQUARES
+
+
+@pytest.mark.parametrize("component", COMPONENTS, ids=label)
 @settings(max_examples=10)
 @given(seed=st.integers(0, 10**6))
 def test_fenchel_young(component, seed):
@@ -56,6 +86,26 @@ def test_derivatives(loss, seed):
     assert slope == pytest.approx(gradient(function, z), rel=1e-5, abs=1e-6)
     change = (function.derivatives(z + 1e-7)[0] - function.derivatives(z - 1e-7)[0]) / 2e-7
     assert curvature == pytest.approx(change, rel=1e-4, abs=1e-6)
+
+
+@pytest.mark.parametrize("component", COMPONENTS + BALLS + ALL_CONSTRAINTS, ids=label)
+@settings(max_examples=6)
+@given(seed=st.integers(0, 10**6))
+def test_gradients_and_proxes_with_their_curvatures(component, seed):
+    random = np.random.default_rng(seed)
+    for function, size in functions_of(component, seed):
+        v, change = random.normal(size=(2, size))
+        near = function.local if function.has_gradient else partial(function.envelope, sigma=1.7)
+        here, above, below = near(v), near(v + 1e-7 * change), near(v - 1e-7 * change)
+        assert (above.value - below.value) / 2e-7 == pytest.approx(here.slope @ change, abs=1e-5)
+        expected = (above.slope - below.slope) / 2e-7
+        assert here.curvature().times(change) == pytest.approx(expected, rel=1e-4, abs=1e-5)
+        # Equality here says that the slope is a subgradient at the prox, which defines the prox.
+        z = v if function.has_gradient else v - here.slope / 1.7
+        total = function.value(z) + function.conjugate(here.slope)
+        assert total == pytest.approx(here.slope @ z, abs=1e-9)
+        assert function.clip(here.slope) == pytest.approx(here.slope, abs=1e-12)
+        assert not function.is_constraint or function.excess(z).max() < 1e-12
 
 
 def class_of(program):

@@ -11,7 +11,7 @@ from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = ["data", "functions", "losses", "penalties", "features", "spec", "problem", "certificate"]
-LAYERS += ["rewrite", "solvers", "model", "fit", "api", "public", "cli", "__main__"]
+LAYERS += ["rewrite", "export", "solvers", "model", "fit", "api", "public", "cli", "__main__"]
 
 
 def blocks(page, language):

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import convexlearn as cl
+from convexlearn.solvers.registry import CONIC
 from convexlearn.spec.schema import json_schema
 from convexlearn.spec.spec import read_spec
 from tests.cases import ALL_CONSTRAINTS, ALL_LOSSES, ALL_REGULARIZERS
@@ -51,7 +52,7 @@ def test_the_examples_meet_the_schema_and_solve(path):
     VALIDATOR.validate(yaml.safe_load(path.read_text(encoding="utf-8")))
     result = cl.solve(path).result
     assert (result.status, result.warnings) == ("optimal", [])
-    assert result.solver in ("interior_point", "newton")
+    assert result.solver not in [solver.name for solver in CONIC]
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, total
+from convexlearn.certificate.absorption import absorbed
 from convexlearn.problem.normal import normal_equations, space_of
 from convexlearn.problem.terms import Problem, Term
 
@@ -21,6 +22,8 @@ from convexlearn.problem.terms import Problem, Term
 ROUNDING = 1e-13
 # Round by round, the share of the objective that the correction may give up to gain room.
 _SHARES = (1e-9, 1e-9, 1e-8, 1e-7, 1e-5, 1e-2, 1.0, 1e3)
+# Up to this width the correction on all columns costs next to nothing.
+_WIDEST_CHEAP = 150
 
 
 class Bound(NamedTuple):
@@ -30,20 +33,45 @@ class Bound(NamedTuple):
     magnitude: float
 
 
-def lower_bound(problem: Problem, w: Array, duals: list[Array], objective: float) -> Bound:
+def lower_bound(
+    problem: Problem, w: Array, duals: list[Array], objective: float, enough: float
+) -> Bound:
+    """`objective` sets the scale. A cheap bound that reaches `enough` is not improved on."""
+    best = bound_at(problem, w, None)
+    if not all(np.isfinite(alpha).all() for alpha in duals):
+        return best
+    duals = _clipped(problem, duals)
+    if problem.width > _WIDEST_CHEAP:
+        quick = absorbed(problem, duals, lambda part, its: feasible_dual(part, its, objective))
+        if (best := bound_at(problem, w, quick)).value >= enough:
+            return best
+    found = _feasible(problem, duals, objective)
+    return best if found is None else max(best, bound_at(problem, w, *found), key=lambda b: b.value)
+
+
+def bound_at(
+    problem: Problem,
+    w: Array,
+    duals: list[Array] | None,
+    residual: Array | None = None,
+    sizes: Array | None = None,
+) -> Bound:
+    """The bound from a feasible dual, or the trivial one if that is better."""
     trivial = Bound(problem.constant, problem.zero_solution().duals, 0.0)
-    try:
-        found = _feasible(problem, duals, objective)
-    except np.linalg.LinAlgError:
-        found = None
-    if found is None:
+    if duals is None:
         return trivial
-    duals, residual, sizes = found
+    if residual is None or sizes is None:
+        residual, sizes = problem.adjoint(duals), summands(problem, duals)
     parts = np.array(parallel.each(_dual_value, problem.terms, duals))
     # What rounding leaves of the sum is charged against the bound.
     value = problem.constant + float(parts[:, 0].sum() - abs(residual @ w))
     magnitude = float(parts[:, 1].sum() + sizes @ np.abs(w))
     return Bound(value, duals, magnitude) if value > trivial.value else trivial
+
+
+def feasible_dual(problem: Problem, duals: list[Array], objective: float) -> list[Array] | None:
+    found = _feasible(problem, _clipped(problem, duals), objective)
+    return found and found[0]
 
 
 def _dual_value(term: Term, alpha: Array) -> tuple[float, float]:
@@ -63,17 +91,18 @@ def _feasible(
     problem: Problem, duals: list[Array], objective: float
 ) -> tuple[list[Array], Array, Array] | None:
     """A feasible dual near `duals`, what is left of its sum, and the size of the summands."""
-    if not all(np.isfinite(alpha).all() for alpha in duals):
-        return None
-    duals = _clipped(problem, duals)
     # Conjugate gradients need the well-conditioned systems that generous room gives.
     shares = _SHARES[-2:] * 3 if space_of(problem) == "iterative" else _SHARES
     for share in (*shares, None):
         residual, sizes = problem.adjoint(duals), summands(problem, duals)
         if np.all(np.abs(residual) <= ROUNDING * sizes):
             return duals, residual, sizes
-        if share is not None:
-            duals = _corrected(problem, duals, residual, share, objective)
+        try:
+            duals = (
+                duals if share is None else _corrected(problem, duals, residual, share, objective)
+            )
+        except np.linalg.LinAlgError:
+            break
     return None
 
 

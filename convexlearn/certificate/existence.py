@@ -11,6 +11,7 @@ import numpy as np
 from convexlearn.arrays import Array, Indices
 from convexlearn.certificate.dual import ROUNDING, summands
 from convexlearn.features.operators import Operator, Selection
+from convexlearn.features.per_output import Contrasts
 from convexlearn.problem import spectrum
 from convexlearn.problem.normal import LARGEST_FACTOR
 from convexlearn.problem.terms import Problem, Term
@@ -31,7 +32,11 @@ def movable_columns(problem: Problem) -> Indices:
             side = free_side(term)
             rises[term.operator.columns[side <= 0]] = False
             falls[term.operator.columns[side >= 0]] = False
-    return np.flatnonzero(rises | falls)
+    movable = rises | falls
+    if isinstance(design := problem.per_output, Contrasts):
+        # Only differences between classes count, so the first class's free coefficients can stay.
+        movable[: design.p] &= ~problem.free_columns[: design.p]
+    return np.flatnonzero(movable)
 
 
 def surely_attained(problem: Problem, duals: list[Array]) -> bool:
@@ -47,11 +52,13 @@ def surely_attained(problem: Problem, duals: list[Array]) -> bool:
     operators: list[Operator] = []
     weights = []
     for term, alpha, (unit, _) in zip(problem.terms, duals, problem.units, strict=True):
+        if term in problem.penalties and not term.operator.column_norms[columns].any():
+            continue
         # An entry with no free side must have aᵢ'd = 0, so it may take any weight.
         firm = largest * problem.score_unit / unit
         operators.append(term.operator)
         weights.append(np.where(free_side(term) == 0, firm, np.minimum(np.abs(alpha), firm)) ** 2)
-    if len(columns) == 1 or problem.width > LARGEST_FACTOR:
+    if 8 * len(columns) <= problem.width or len(columns) == 1 or problem.width > LARGEST_FACTOR:
         factor = spectrum.triangle(operators, weights, columns)
         matrix = factor.T @ factor
     else:

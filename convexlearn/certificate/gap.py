@@ -1,14 +1,13 @@
 """The violation, and  gap = (objective − lower_bound) / max(|objective|, 1e-6·s)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.certificate.dual import lower_bound
-from convexlearn.problem.scale import best_constant_loss
-from convexlearn.problem.terms import Problem, Solution, Term
+from convexlearn.certificate.dual import Bound, lower_bound
+from convexlearn.problem.terms import ORDERING, Problem, Solution, Term
 
 LARGEST_VIOLATION = 1e-8
 # Objectives below this fraction of the best constant's loss are compared with that instead.
@@ -35,33 +34,42 @@ class Certificate:
         return abs(self.gap) <= tolerance and self.feasible and not self.inconsistent
 
 
-def certify(problem: Problem, solution: Solution) -> Certificate:
-    """Judge any point and any guess at its duals. Nothing about either is trusted."""
+def certify(problem: Problem, solution: Solution, tolerance: float = 0.0) -> Certificate:
+    """Judge any point and any guess at its duals. Nothing about either is trusted. The
+    tolerance only says when a cheap bound is good enough."""
     w, arguments = solution.w, problem.arguments(solution.w)
     objective = problem.value(arguments)
     if not math.isfinite(objective):
         return Certificate(solution, math.inf, 0.0, math.inf, math.inf)
-    denominator = _denominator(problem, objective)
+    denominator = denominator_of(problem, objective)
     # Nothing is below zero, so an objective of zero needs no dual.
     guess = solution if objective > 0 else problem.zero_solution()
-    bound = lower_bound(problem, w, guess.duals, denominator)
+    bound = lower_bound(problem, w, guess.duals, denominator, objective - tolerance * denominator)
     # Breaking a constraint lowers the objective by at most the excess times its dual.
     gained = sum(
         float(np.sum(np.abs(alpha) * term.function.excess(z)))
         for term, z, alpha in zip(problem.terms, arguments, bound.duals, strict=True)
         if term.function.is_constraint
     )
+    pairs = zip(problem.terms, arguments, strict=True)
+    return replace(
+        judged(problem, w, objective, denominator, bound, gained),
+        violation=violation(problem, w, arguments),
+        within_bounds=not any(t.is_bound and t.function.excess(z).any() for t, z in pairs),
+    )
+
+
+def judged(
+    problem: Problem, w: Array, objective: float, denominator: float, bound: Bound, gained: float
+) -> Certificate:
+    """The gap between an objective and a bound, with no regard to constraints."""
     rounding = 1e-12 * (objective + bound.magnitude)
     lower, surplus = bound.value, bound.value - objective
     inconsistent = bool(surplus > gained + rounding + 1e-12 * problem.reference)
     if 0 < surplus <= min(rounding, 1e-9 * denominator):
         lower = objective
     gap = (objective - lower) / denominator
-    broken = violation(problem, w, arguments)
-    pairs = zip(problem.terms, arguments, strict=True)
-    within_bounds = not any(t.is_bound and t.function.excess(z).any() for t, z in pairs)
-    solution = Solution(w, bound.duals)
-    return Certificate(solution, objective, lower, gap, broken, inconsistent, within_bounds)
+    return Certificate(Solution(w, bound.duals), objective, lower, gap, 0.0, inconsistent)
 
 
 def violation(problem: Problem, w: Array, arguments: list[Array]) -> float:
@@ -76,7 +84,7 @@ def violation(problem: Problem, w: Array, arguments: list[Array]) -> float:
 
 def _size(problem: Problem, term: Term, w: Array) -> float:
     """A constraint's own scale: its bound, or within reason the largest term that it adds up."""
-    if term.origin == "loss":
+    if term.origin in ("loss", ORDERING):
         return term.size
     natural = problem.score_unit * float(term.operator.row_norms.min())
     if term.is_bound:
@@ -86,9 +94,9 @@ def _size(problem: Problem, term: Term, w: Array) -> float:
     return max(term.size or 1e-6 * natural, float(largest))
 
 
-def _denominator(problem: Problem, objective: float) -> float:
+def denominator_of(problem: Problem, objective: float) -> float:
     # s is at most the reference, so the search for it is rarely needed.
     if objective >= FLOOR * problem.reference:
         return objective
-    s = best_constant_loss(problem.blocks, problem.score_unit) or problem.reference
+    s = problem.best_constant() or problem.reference
     return max(objective, FLOOR * min(s, problem.reference))

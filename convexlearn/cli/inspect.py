@@ -1,15 +1,15 @@
-"""`convexlearn explain` and `convexlearn verify`, which look at a problem without solving it."""
+"""`convexlearn explain`, `export` and `verify`, which look at a problem without solving it."""
 
 from dataclasses import asdict
 from pathlib import Path
 
-from convexlearn.cli.terminal import warn
+from convexlearn.cli.terminal import check_output, warn
 from convexlearn.fit.examples import Given
 from convexlearn.fit.task import compile_task
 from convexlearn.fit.verification import verify_model
 from convexlearn.model import file
 from convexlearn.model.summary import certificate_lines
-from convexlearn.spec.spec import read_spec
+from convexlearn.spec.spec import files_of, read_spec
 from convexlearn.strict_json import dumps
 
 
@@ -19,6 +19,17 @@ def explain(path: Path, settings: list[str], as_json: bool) -> None:
     explanation = explain_task(compile_task(read_spec(path, settings), Given()))
     warn(explanation.warnings)
     print(dumps(explanation.to_dict()) if as_json else explanation)
+
+
+def export(path: Path, settings: list[str], out: Path) -> None:
+    from convexlearn.fit.export import export_task, format_of
+
+    spec = read_spec(path, settings)
+    format_of(out)
+    check_output(out, [path, *files_of(spec)])
+    task = compile_task(spec, Given())
+    warn(task.warnings)
+    export_task(task, out)
 
 
 def verify(model: Path, path: Path, settings: list[str], as_json: bool) -> int:

@@ -101,6 +101,18 @@ def explain(
 
 
 @app.command()
+def export(
+    spec: SpecPath,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Ending in .mps, .cbf or .dat-s.")],
+    settings: Settings = None,
+) -> None:
+    """Write the compiled program for another solver."""
+    from convexlearn.cli.inspect import export
+
+    export(spec, settings or [], out)
+
+
+@app.command()
 def verify(
     model: ModelPath, spec: SpecPath, as_json: AsJson = False, settings: Settings = None
 ) -> None:

@@ -3,15 +3,19 @@
 import csv
 import io
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
+import numpy as np
+
+from convexlearn.arrays import Array
 from convexlearn.atomic import replacing
 from convexlearn.cli.terminal import check_output, warn
 from convexlearn.data import label_text
 from convexlearn.errors import ConvexLearnError
 from convexlearn.model import file
+from convexlearn.model.record import Record
 from convexlearn.printable import printable, spreadsheet_text
 from convexlearn.spec.tables import open_table
 
@@ -24,16 +28,9 @@ def run(model: Path, data: Path, out: Path | None) -> None:
     scores = record.scores(table)
     warn(table.warnings + table.gaps())
     shown = printable if out is None and sys.stdout.isatty() else str
-    predictions = record.predictions(scores).tolist()
-    columns = {"prediction": predictions, "score": scores.tolist()}
-    if record.classes is not None:
-        labels = record.classes.labels
-        cells = {label: shown(spreadsheet_text(label_text(label))) for label in labels}
-        columns["prediction"] = [cells[label] for label in predictions]
-        if (probabilities := record.probabilities(scores)) is not None:
-            for label, column in zip(labels, probabilities.T, strict=True):
-                columns[f"p_{shown(label_text(label))}"] = column.tolist()
-    rows = [list(columns), *zip(*columns.values(), strict=True)]
+    columns = _columns(record, scores, shown)
+    names = [shown(spreadsheet_text(name)) for name, _ in columns]
+    rows = [names, *zip(*(values for _, values in columns), strict=True)]
     if out is None:
         _write(sys.stdout, rows)
         return
@@ -43,6 +40,30 @@ def run(model: Path, data: Path, out: Path | None) -> None:
             text.detach()
     except OSError as error:
         raise ConvexLearnError(f"{out}: cannot write: {error.strerror}. Check the path.") from None
+
+
+def _columns(
+    record: Record, scores: Array, shown: Callable[[str], str]
+) -> list[tuple[str, list[Any]]]:
+    head, predictions = record.head, record.predictions(scores)
+    if head.classes is not None and head.kind != "shares":
+        cells = {label: shown(spreadsheet_text(label_text(label))) for label in head.classes}
+        predictions = np.vectorize(cells.__getitem__, otypes=[object])(predictions)
+
+    def each(prefix: str, names: list[str], values: np.ndarray) -> list[tuple[str, list[Any]]]:
+        return [(prefix + name, line) for name, line in zip(names, values.T.tolist(), strict=True)]
+
+    if predictions.ndim == 2:
+        columns = each("", head.texts, predictions)
+    else:
+        best = scores if scores.ndim == 1 else scores.max(axis=1)
+        columns = [("prediction", predictions.tolist()), ("score", best.tolist())]
+    if scores.ndim == 2:
+        columns += each("score_", head.texts, scores)
+    if (chances := record.probabilities(scores)) is not None:
+        names = head.texts if scores.ndim == 2 else list(map(label_text, head.classes or ()))
+        columns += each("p_", names, chances)
+    return columns
 
 
 def _write(stream: TextIO, rows: Iterable[Iterable[object]]) -> None:

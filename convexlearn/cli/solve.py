@@ -12,15 +12,16 @@ from convexlearn.fit.task import Task, compile_task
 from convexlearn.functions.conic import program_class
 from convexlearn.model.summary import summarise
 from convexlearn.printable import printable
-from convexlearn.spec.spec import path_in, read_spec
+from convexlearn.problem.completion import LOW_RANK
+from convexlearn.problem.terms import Problem
+from convexlearn.spec.spec import files_of, read_spec
 from convexlearn.strict_json import dumps
 
 
 def run(path: Path, settings: list[str], out: Path | None, as_json: bool) -> int:
     spec = read_spec(path, settings)
     if out is not None:
-        files = (spec.data.train, spec.data.test)
-        check_output(out, [path, *(path_in(spec, name) for name in files if name)])
+        check_output(out, [path, *files_of(spec)])
     task = compile_task(spec, Given())
     warn(task.warnings)
     started = time.perf_counter()
@@ -49,10 +50,10 @@ def _no_model(task: Task, status: str, message: str, seconds: float) -> dict[str
         "status": status,
         "message": message,
         **dict.fromkeys(absent),
-        **({"classes": task.classes.labels} if task.classes else {}),
-        "solver": plan_for(task).routes[0].name,
+        **({"classes": task.head.classes} if task.head.classes else {}),
+        "solver": plan_for(task).routes[0].name if isinstance(task.posed, Problem) else LOW_RANK,
         "form": "primal",
-        "program": program_class(task.problem.needs),
+        "program": program_class(task.posed.needs),
         "metrics": {},
         "timings": {**task.timings, "solve": seconds, "certify": 0.0},
         "warnings": task.warnings,

@@ -2,7 +2,7 @@
 
 from convexlearn.data.files import read_table
 from convexlearn.data.labels import Label, Levels, label_text, match_levels
-from convexlearn.data.memory import as_column, as_table
+from convexlearn.data.memory import as_column, as_columns, as_table
 from convexlearn.data.table import Table
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "Levels",
     "Table",
     "as_column",
+    "as_columns",
     "as_table",
     "label_text",
     "match_levels",

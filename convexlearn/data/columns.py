@@ -39,6 +39,7 @@ class Column(Protocol):
     def is_numeric(self, warn: Warn) -> bool: ...
     def numbers(self, rows: Rows, warn: Warn) -> Array: ...
     def levels(self, rows: Rows, warn: Warn) -> Levels: ...
+    def missing(self) -> Mask: ...
 
 
 def _first(bad: Mask, rows: Rows) -> int:
@@ -63,6 +64,9 @@ class NumberColumn:
         if values.dtype.kind == "f" and values.itemsize != 8:  # A float32 0.1 is the level 0.1.
             values = values.astype(str).astype(np.float64)
         return Levels(values.tolist(), codes)
+
+    def missing(self) -> Mask:
+        return np.isnan(self._values) | (False if self._missing is None else self._missing)
 
     def _checked(self, rows: Rows) -> NDArray[Any]:
         if self._missing is not None and self._missing[rows].any():
@@ -156,6 +160,14 @@ class TextColumn:
         recode = np.array([positions.get(label, -1) for label in labels], dtype=np.intp)
         return Levels(values, recode[codes])
 
+    def missing(self) -> Mask:
+        if self._measurements is not None:
+            return np.zeros(len(self._measurements), bool)
+        read = self._reading
+        # Among words, only an empty cell is missing: NA may be a country.
+        empty = np.array([not text.strip() for text in read.texts]) if read.words.any() else None
+        return (read.missing if empty is None else empty)[read.codes]
+
     def _labels(self) -> Sequence[Label]:
         """Each text as a level: a number or boolean where that loses nothing."""
         read = self._reading
@@ -241,3 +253,6 @@ class CategoryColumn:
 
     def levels(self, rows: Rows, warn: Warn) -> Levels:
         return self._values.levels(rows, warn)
+
+    def missing(self) -> Mask:
+        return self._values.missing()

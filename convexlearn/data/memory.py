@@ -63,6 +63,18 @@ def as_column(values: Any, name: str) -> Table:
     return Table(name, (name,), len(values), lambda _: _column(values))
 
 
+def as_columns(values: Any, name: str) -> Table:
+    """Targets given apart: one column called `name`, or several, named as in a frame or else
+    after `name` and their position."""
+    if not (_is_frame(values) or isinstance(values, Mapping) or _is_series(values)):
+        values = _array(values.toarray() if _is_sparse(values) else values, name)
+        if values.ndim == 2 and values.shape[1] > 1:
+            values = {f"{name}{j}": column for j, column in enumerate(values.T)}
+    if isinstance(values, Mapping) or (_is_frame(values) and len(_frame_columns(values)) > 1):
+        return _from_columns(values, name)
+    return as_column(values, name)
+
+
 @lru_cache(maxsize=4)
 def _positional_names(count: int) -> tuple[str, ...]:
     return tuple(f"x{j}" for j in range(count))

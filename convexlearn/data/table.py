@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from convexlearn.arrays import Array, Indices, SparseMatrix
+from convexlearn.arrays import Array, Indices, Mask, SparseMatrix
 from convexlearn.data.columns import Column, Fault, Rows, Warn
 from convexlearn.data.labels import Levels
 from convexlearn.errors import DataError, suggest
@@ -76,6 +76,11 @@ class Table:
         """The column as categories."""
         with self._using(self._position(name)) as (column, warn):
             return column.levels(self._rows, warn)
+
+    def missing(self, name: str) -> Mask:
+        """The rows that have no value in the column."""
+        with self._using(self._position(name)) as (column, _):
+            return column.missing()[self._rows]
 
     def matrix(self, names: Sequence[str]) -> Array | SparseMatrix:
         """These columns as finite floats. It may be the input itself: do not write to it."""

@@ -1,40 +1,17 @@
-"""The design in row blocks, centred and scaled for numerical health.
-
-Solvers work on v, with scores Av + origin; the user's coefficients are w = v/scale. Centring is
-exact algebra because the intercept, the last entry of v, is free. Scales are powers of two, so
-zeros and bounds survive the way back bit for bit.
-"""
+"""The design in row blocks, centred and scaled for numerical health."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, SparseMatrix
+from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.operators import Dense, Explicit, Operator, Sparse
+from convexlearn.features.per_output import PerOutput
 
 # A centre need not be exact, so about this many rows are enough to find one.
 _SAMPLE_ROWS = 256
-
-
-@dataclass(frozen=True)
-class Coordinates:
-    centre: Array
-    scale: Array
-    has_intercept: bool
-    origin: float
-
-    def to_user(self, v: Array) -> tuple[Array, float]:
-        # Adding zero turns −0.0 into 0.0.
-        w = v[: len(self.scale)] / self.scale + 0.0
-        return w, float(v[-1] + (self.origin - self.centre @ w)) if self.has_intercept else 0.0
-
-    def from_user(self, w: Array, intercept: float) -> Array:
-        v = w * self.scale
-        if self.has_intercept:
-            return np.append(v, intercept - (self.origin - self.centre @ w))
-        return v
 
 
 def conditioned(
@@ -49,6 +26,8 @@ def conditioned(
 
 def shrunk_in_place(block: Operator, by: Array) -> Explicit:
     """A block that `conditioned` made, with its columns divided. The old one is spent."""
+    if isinstance(block, PerOutput):
+        return block.on(shrunk_in_place(block.base, by[: block.p]))
     assert isinstance(block, Explicit)
     matrix = block.matrix
     if isinstance(block, Dense):

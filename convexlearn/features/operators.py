@@ -51,6 +51,11 @@ class Operator(ABC):
     def n_stored(self) -> int:
         """How many numbers it holds."""
 
+    @property
+    def n_nonzero(self) -> int:
+        """About how many it would hold as a sparse matrix."""
+        return self.n_stored
+
     @cached_property
     def column_norms(self) -> Array:
         return np.sqrt(self.diagonal(1.0))
@@ -115,7 +120,7 @@ class Dense(Explicit):
     def summands(self, alpha: Array) -> Array:
         size, step = np.abs(alpha), max(_CACHE_ENTRIES // max(len(alpha), 1), 1)
         pieces = (self.matrix[:, k : k + step] for k in range(0, self.shape[1], step))
-        return np.concatenate([size @ np.abs(piece) for piece in pieces])
+        return np.concatenate([np.zeros(0), *(size @ np.abs(piece) for piece in pieces)])
 
     def diagonal(self, d: Entrywise) -> Array:
         if isinstance(d, np.ndarray):

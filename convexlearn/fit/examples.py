@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from convexlearn.arrays import Array, Entrywise, Indices
+from convexlearn.arrays import Array, Entrywise, Indices, Mask
+from convexlearn.component import listed
 from convexlearn.data import Table
+from convexlearn.errors import DataError, listing
 from convexlearn.fit.magnitudes import LARGEST_VALUE, SMALLEST_VALUE
 from convexlearn.spec.spec import Spec, error_in, path_in
-from convexlearn.spec.tables import Role, open_table, role
+from convexlearn.spec.tables import Role, open_table, role, roles
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,12 @@ class Given:
 @dataclass(frozen=True)
 class Examples:
     table: Table
-    target: Role
+    targets: list[Role]
     weight: Array
     offset: Role | None
     groups: Role | None
+    # The column that names each row's task, or its column in a matrix.
+    key: Role | None
     # The columns of `table` that have one of these roles.
     taken: frozenset[str]
 
@@ -37,20 +41,18 @@ class Examples:
         return 0.0 if self.offset is None else self.offset.numbers()
 
     def take(self, rows: Indices) -> "Examples":
-        def subset(role: Any) -> Any:
-            return role and Role(role.table.take(rows), role.name)
-
+        offset, groups, key = (r and r.take(rows) for r in (self.offset, self.groups, self.key))
+        targets = [target.take(rows) for target in self.targets]
         table, weight = self.table.take(rows), self.weight[rows]
-        return Examples(
-            table, subset(self.target), weight, subset(self.offset), subset(self.groups), self.taken
-        )
+        return Examples(table, targets, weight, offset, groups, key, self.taken)
 
 
 def with_names(spec: Spec, given: Given) -> tuple[Spec, Given]:
     """Column names that were passed in the call, moved into the spec so that the model has them."""
     keys = {"y": ("outputs", "target"), "weight": ("data", "weight"), "offset": ("data", "offset")}
     for argument, (section, key) in keys.items():
-        if isinstance(name := getattr(given, argument), str):
+        name = getattr(given, argument)
+        if isinstance(name, str):
             changed = getattr(spec, section).model_copy(update={key: name})
             spec = spec.model_copy(update={section: changed})
             given = replace(given, **{argument: None})
@@ -78,8 +80,9 @@ def load_test(spec: Spec) -> Examples | None:
 
 
 def _examples(spec: Spec, table: Table, given: Given) -> Examples:
-    target = role(table, given.y, spec.outputs.target, "y")
-    if target is None:
+    outputs = spec.outputs
+    targets = roles(table, given.y, outputs.target, "y")
+    if not targets:
         message = "Name the column to predict here, or in Python pass y."
         raise error_in(spec, message, "outputs", "target")
     weight = role(table, given.weight, spec.data.weight, "weight")
@@ -89,29 +92,56 @@ def _examples(spec: Spec, table: Table, given: Given) -> Examples:
         raise error_in(
             spec, "`groups` keeps rows together in a holdout. Set one.", "data", "holdout"
         )
-    named = (spec.outputs.target, spec.data.weight, spec.data.offset)
+    named = [*(listed(outputs.target) or ()), spec.data.weight, spec.data.offset]
     taken = {table.find(name) for name in named if name is not None and table.has(name)}
-    taken |= {r.name for r in (target, weight, offset, groups) if r and r.table is table}
+    taken |= {r.name for r in (*targets, weight, offset, groups) if r and r.table is table}
     if spec.features is None or any(block.columns is None for block in spec.features):
-        taken |= _copies_of_target(table, given.y, taken)
-    examples = Examples(table, target, np.ones(table.n_rows), offset, groups, frozenset(taken))
-    if weight is None:
-        return examples
-    examples = replace(examples, weight=_weights(spec, weight))
-    # A row of weight zero is a row that is not there, also for levels, classes and scales.
-    return examples if examples.weight.all() else examples.take(np.flatnonzero(examples.weight))
+        taken |= _copies_of_targets(table, given.y, targets, taken)
+    key = role(table, None, _key(spec, table, taken), "task")
+    if key is not None and key.name in taken:
+        message = f"The column {key.name!r} has another role already. Name a column of its own."
+        raise error_in(spec, message, "outputs", "column" if outputs.is_matrix else "task")
+    taken |= {key.name} if key else set()
+    weights = np.ones(table.n_rows) if weight is None else _weights(spec, weight)
+    examples = Examples(table, targets, weights, offset, groups, key, frozenset(taken))
+    # A row of weight zero, or with no target, is not there, also for levels, classes and scales.
+    kept = _has_a_target(targets, weights > 0)
+    return examples if kept.all() else examples.take(np.flatnonzero(kept))
 
 
-def _copies_of_target(table: Table, y: Any, taken: set[str]) -> set[str]:
+def _key(spec: Spec, table: Table, taken: set[str]) -> str | None:
+    outputs = spec.outputs
+    if not outputs.is_matrix or outputs.column is not None:
+        return outputs.task or outputs.column
+    others = [name for name in table.names if name not in taken]
+    if outputs.row is not None or len(others) != 2:
+        message = "Name the two columns that hold each cell's `row` and `column`."
+        raise error_in(spec, message, "outputs", "column")
+    return others[1]
+
+
+def _has_a_target(targets: list[Role], weighted: Mask) -> Mask:
+    missing = weighted & np.all([target.missing() for target in targets], axis=0)
+    if not missing.any():
+        return weighted
+    first = targets[0].fault(int(missing.argmax()), "the target is missing")
+    if np.array_equal(missing, weighted):
+        raise DataError(f"{first}, as in every row. Fill it in, or name another column.")
+    targets[0].table.warnings.append(f"{first}. The {missing.sum():,} such row(s) are left out.")
+    return weighted & ~missing
+
+
+def _copies_of_targets(table: Table, y: Any, targets: list[Role], taken: set[str]) -> set[str]:
     """The columns that `y` was taken from by name, as in solve(spec, frame, frame["y"])."""
-    name = getattr(y, "name", None)
-    if table.positional or not isinstance(name, str) or name not in set(table.names) - taken:
+    names = [getattr(y, "name", None)] if len(targets) == 1 else [each.name for each in targets]
+    copies = {name for name in names if isinstance(name, str) and name in table.names} - taken
+    if table.positional or not copies:
         return set()
     table.warnings.append(
-        f"{table.source}: column {name!r} has the name of y, so it is not a feature. "
-        "To use it, list it under `features`."
+        f"{table.source}: column {listing(sorted(copies))} has the name of y, so it is not a "
+        "feature. To use it, list it under `features`."
     )
-    return {name}
+    return copies
 
 
 def _weights(spec: Spec, column: Role) -> Array:
@@ -133,16 +163,16 @@ def _weights(spec: Spec, column: Role) -> Array:
     return weight
 
 
-def split(spec: Spec, examples: Examples, by_class: bool) -> tuple[Examples, Examples]:
-    """Hold out a seeded random share of the groups, or else of each class's rows."""
+def split(spec: Spec, examples: Examples, alike: Role | None) -> tuple[Examples, Examples]:
+    """Hold out a seeded random share of the groups, or else of each level of `alike`."""
     assert spec.data.holdout is not None
     n, random = examples.table.n_rows, np.random.default_rng(spec.seed)
     units, strata = np.arange(n), [np.arange(n)]
     if examples.groups is not None:
-        units = examples.groups.table.levels(examples.groups.name).codes
+        units = examples.groups.levels().codes
         strata = [np.arange(units.max() + 1)]
-    elif by_class:
-        codes = examples.target.table.levels(examples.target.name).codes
+    elif alike is not None:
+        codes = alike.levels().codes
         strata = [np.flatnonzero(codes == code) for code in range(codes.max() + 1)]
     held = [
         random.permutation(members)[

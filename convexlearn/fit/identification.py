@@ -7,13 +7,13 @@ entry that a penalty pins: by its curvature, or by holding it at a kink.
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask
-from convexlearn.features.operators import Selection, Sparse
+from convexlearn.features.operators import Operator, Selection, Sparse
 from convexlearn.functions.norms import MaxNorm
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.normal import LARGEST_FACTOR
 from convexlearn.problem.spectrum import row_space
-from convexlearn.problem.terms import Problem, Solution, Term
+from convexlearn.problem.terms import ORDERING, Problem, Solution, Term
 
 
 def _pinned(term: Term, w: Array, alpha: Array) -> Mask:
@@ -40,10 +40,24 @@ def unidentified(problem: Problem, solution: Solution) -> Indices:
         operator, pinned = term.operator, np.flatnonzero(_pinned(term, solution.w, alpha))
         if isinstance(operator, Selection):
             loose[operator.columns[pinned]] = False
+        elif problem.per_output is not None:
+            loose &= (operator.column_norms == 0) | (term.origin == ORDERING)
         elif len(pinned):
             unit_rows = operator.to_sparse()[pinned].multiply(1 / operator.row_norms[pinned, None])
             rows.append(Sparse(unit_rows))
-    columns = np.flatnonzero(loose)
+    if (design := problem.per_output) is None:
+        return _dependent(rows, np.flatnonzero(loose))
+    lines = loose.reshape(design.k, design.p)
+    if design.plus is None or design.minus is not None:
+        # Classes share their rows. That all of them may shift together is no ambiguity.
+        distinct = np.unique(lines, axis=0) if design.plus is None else [lines.all(axis=0)]
+        found = [_dependent([design.base], np.flatnonzero(line)) for line in distinct]
+    else:
+        found = [_dependent([own], np.flatnonzero(lines[c])) for c, _, own in design.by_output()]
+    return np.unique(np.concatenate(found))
+
+
+def _dependent(rows: list[Operator], columns: Indices) -> Indices:
     n_rows = sum(operator.shape[0] for operator in rows)
     if len(columns) * min(len(columns), n_rows) > LARGEST_FACTOR**2:
         # Too large to factorise; more columns than rows settles it all the same.

@@ -17,7 +17,7 @@ from convexlearn.fit.planner import plan
 from convexlearn.fit.search import Search
 from convexlearn.fit.task import Task
 from convexlearn.functions.piecewise import Piece, Piecewise
-from convexlearn.problem.terms import Problem, Term
+from convexlearn.problem.terms import ORDERING, Problem, Term
 from convexlearn.solvers.budget import Budget
 
 
@@ -25,6 +25,8 @@ def check_feasible(task: Task, budget: Budget) -> None:
     """Raises if it can prove that no coefficients meet the constraints."""
     problem = task.problem
     origins = list(dict.fromkeys(t.origin for t in problem.terms if t.function.is_constraint))
+    # Every output has the same constraints, so equal outputs meet them and are in order.
+    origins = [origin for origin in origins if origin != ORDERING]
     proof = _conflict(problem, origins, budget)
     if proof is None:
         return
@@ -92,12 +94,15 @@ def _explanation(task: Task, origins: list[str], proof: Certificate) -> str:
         return f"Infeasible: {' and '.join(named)} cannot hold together. Loosen or remove one."
     pull = np.abs(np.concatenate(proof.solution.duals[: len(task.problem.blocks)]))
     rows = np.flatnonzero(pull > 1e-6 * pull.max())
+    if design := task.problem.per_output:
+        rows = np.unique((rows if design.plus is None else design.plus[rows]) % design.n)
     table = task.training.table
     places = [table.where(int(row)).removeprefix(f"{table.source}, ") for row in rows[:6]]
     more = f" and {len(rows) - 6:,} more" if len(rows) > 6 else ""
     within = f" within {' and '.join(named)}" if named else ""
     if task.spec.loss.classifies:
-        cause, remedy = "no hyperplane separates the classes with margin one", "`hinge`"
+        cause = "no hyperplane separates the classes with margin one"
+        remedy = "`multiclass_hinge`" if task.head.kind == "classes" else "`hinge`"
     else:
         cause, remedy = "no coefficients fit every row exactly", "`squared` or `absolute`"
     return (

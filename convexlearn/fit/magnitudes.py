@@ -10,8 +10,14 @@ from convexlearn.problem.build import LossTerms
 # Beyond these sizes, sums of squares overflow or vanish.
 LARGEST_VALUE = 1e100
 SMALLEST_VALUE = 1e-100
+_LIMITS = f"between {SMALLEST_VALUE:g} and {LARGEST_VALUE:g} in size"
 # A column is lopsided when its scale is this many times the spread of most of its values.
 _LOPSIDED = 1e5
+
+
+def check_target_size(loss: LossTerms) -> None:
+    if not SMALLEST_VALUE < loss.score_unit < LARGEST_VALUE:
+        raise DataError(f"The spread of the target must be {_LIMITS}. Change its units.")
 
 
 def check_sizes(
@@ -21,17 +27,15 @@ def check_sizes(
     scale, centre = loss.coordinates.scale, loss.coordinates.centre
     usable = (scale + np.abs(centre) < LARGEST_VALUE) & (scale > SMALLEST_VALUE)
     # Squares that underflow make a column look empty.
-    operators = [block.operator for block in loss.blocks]
+    operators = [getattr(block.operator, "base", block.operator) for block in loss.blocks]
     if len(vanished := np.flatnonzero(total(a.column_norms for a in operators) == 0)):
         usable[vanished] &= total(a.summands(np.ones(a.shape[0])) for a in operators)[vanished] == 0
-    limits = f"between {SMALLEST_VALUE:g} and {LARGEST_VALUE:g} in size"
     if not usable.all():
         raise DataError(
-            f"{table.source}, column {names[int(usable.argmin())]!r}: its spread must be {limits}. "
-            "Change the column's units."
+            f"{table.source}, column {names[int(usable.argmin())]!r}: its spread must be "
+            f"{_LIMITS}. Change the column's units."
         )
-    if not SMALLEST_VALUE < loss.score_unit < LARGEST_VALUE:
-        raise DataError(f"The spread of the target must be {limits}. Change its units.")
+    check_target_size(loss)
     if isinstance(matrix, np.ndarray) and len(matrix) >= 20:
         sample = np.sort(matrix[:: max(len(matrix) // 100, 1)], axis=0)
         spread = sample[-1 - len(sample) // 10] - sample[len(sample) // 10]

@@ -4,16 +4,23 @@ from dataclasses import dataclass
 
 from convexlearn.errors import SpecError, suggest
 from convexlearn.functions.piecewise import as_quadratic
+from convexlearn.problem.completion import LOW_RANK
+from convexlearn.problem.normal import space_of
 from convexlearn.problem.terms import Problem
+from convexlearn.rewrite.footprint import dense_blocks
 from convexlearn.solvers.base import Solver
-from convexlearn.solvers.conic.base import ConicSolver
 from convexlearn.solvers.conic.bridge import Bridge
+from convexlearn.solvers.native.augmented_lagrangian import AugmentedLagrangian
+from convexlearn.solvers.native.interior_point import InteriorPoint
 from convexlearn.solvers.native.least_squares import LeastSquares
 from convexlearn.solvers.native.newton import Newton
+from convexlearn.solvers.native.proximal_gradient import ProximalGradient
 from convexlearn.solvers.registry import CONIC, NATIVE, SOLVERS
 
 # With more numbers than this in the data, a conic solver is too slow and large to fall back on.
 _LARGEST_CONIC_RESERVE = 20_000_000
+# The same goes for semidefinite cones whose dense blocks take more bytes than this.
+_LARGEST_CONE_RESERVE = 50e6
 
 
 @dataclass(frozen=True)
@@ -32,8 +39,12 @@ def plan(problem: Problem, choice: str = "auto", has_time_limit: bool = False) -
         solver: Solver = Bridge(choice.partition(":")[2])
     elif name in SOLVERS:
         solver = SOLVERS[name]
+    elif name == LOW_RANK:
+        raise _refusal(
+            problem, f"{LOW_RANK} is for a partly observed matrix, `outputs.type: matrix`."
+        )
     else:
-        valid = ["auto", "native", *SOLVERS, "cvxpy:NAME"]
+        valid = ["auto", "native", *SOLVERS, LOW_RANK, "cvxpy:NAME"]
         raise SpecError(f"Unknown solver {choice!r}. {suggest(choice, valid)}")
     obstacle = solver.obstacle(problem)
     if obstacle is None and has_time_limit and not solver.honours_time_limit:
@@ -53,36 +64,50 @@ def _refusal(problem: Problem, message: str) -> SpecError:
 
 
 def _automatic(problem: Problem, native_only: bool) -> Plan:
-    native = _able(problem, NATIVE)
-    if native_only and not native:
-        obstacles = "; ".join(f"for {s.name}, {s.obstacle(problem)}" for s in NATIVE)
-        raise _refusal(problem, f"No native solver takes this problem: {obstacles}.")
-    conic = [] if native_only else _able(problem, CONIC)
+    native, conic = _native_routes(problem), [] if native_only else _conic_routes(problem)
+    large = sum(term.operator.n_nonzero for term in problem.terms) > _LARGEST_CONIC_RESERVE
+    routes = native if large else native + conic
+    # With one output, the two methods that take nearly anything are no match for Clarabel.
+    general = [s for s in native if isinstance(s, ProximalGradient | AugmentedLagrangian)]
+    if conic and not large and not _is_matrix(problem) and space_of(problem) != "iterative":
+        routes = [s for s in native if s not in general] + conic[:1] + general + conic[1:]
+    return Plan(routes, routes[0].merit or "no native solver has an edge on this problem")
+
+
+def _conic_routes(problem: Problem) -> list[Solver]:
+    able = _able(problem, CONIC) if dense_blocks(problem) <= _LARGEST_CONE_RESERVE else []
     # What one interior-point solver cannot certify, these three would only try for a long time.
     slow = ("scs", "osqp", "highs" if problem.needs else "")
-    conic = conic[:1] + [solver for solver in conic[1:] if solver.name not in slow]
-    newton = next((solver for solver in native if isinstance(solver, Newton)), None)
-    if not native:
-        return Plan(conic, "no native solver takes this problem")
-    if newton is not None:
-        inner, is_quadratic = newton.inner(problem), as_quadratic(problem.loss) is not None
-        tall = problem.n_rows >= 4 * problem.width
-        if conic and isinstance(inner, ConicSolver) and (is_quadratic or not tall):
-            return Plan(
-                conic[:1] + native + conic[1:], "a Newton step would cost as much as its solve"
-            )
-        if tall and isinstance(inner, LeastSquares) and not is_quadratic:
-            native = [newton, *(solver for solver in native if solver is not newton)]
-    if sum(term.operator.n_stored for term in problem.terms) > _LARGEST_CONIC_RESERVE:
-        conic = []
-    return Plan(native + conic, native[0].merit)
+    return able[:1] + [solver for solver in able[1:] if solver.name not in slow]
+
+
+def _native_routes(problem: Problem) -> list[Solver]:
+    """The able ones in the registry's order, but for these exceptions."""
+    routes: dict[type, Solver] = {type(solver): solver for solver in _able(problem, NATIVE)}
+    if ProximalGradient in routes:
+        # Where Newton systems can be factorised, slow progress is soon not worth waiting for.
+        routes[ProximalGradient] = ProximalGradient(400 if problem.width <= 2000 else 4000)
+    if isinstance(newton := routes.get(Newton), Newton):
+        inner, tall = newton.inner(problem), problem.n_rows >= 4 * problem.width
+        is_quadratic = as_quadratic(problem.loss) is not None
+        if isinstance(inner, LeastSquares) and tall and not is_quadratic:
+            routes = {Newton: newton} | routes
+        has_cones = not isinstance(inner, LeastSquares | InteriorPoint)
+        if has_cones and (is_quadratic or not tall or _is_matrix(problem)):
+            del routes[Newton]
+    return list(routes.values())
+
+
+def _is_matrix(problem: Problem) -> bool:
+    return problem.per_output is not None or dense_blocks(problem) > 0
 
 
 def passed_over(problem: Problem, chosen: Plan) -> dict[str, str]:
     """For every other solver, why it is not the first route."""
+    names = [solver.name for solver in chosen.routes]
     return {
         name: solver.obstacle(problem)
-        or ("it is kept in reserve" if solver in chosen.routes else "another route comes first")
+        or ("it is kept in reserve" if name in names else "another route comes first")
         for name, solver in SOLVERS.items()
-        if solver is not chosen.routes[0]
+        if name != names[0]
     }

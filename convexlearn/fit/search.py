@@ -85,7 +85,7 @@ class Search:
 
     def _judge(self, solution: Solution) -> None:
         started = time.perf_counter()
-        found = certify(self.problem, solution)
+        found = certify(self.problem, solution, self.tolerance)
         if self._best_bound is None or found.lower_bound > self._best_bound.lower_bound:
             self._best_bound = found
         if self.best is None or found.proves(self.tolerance) or _rank(found) < _rank(self.best):
@@ -93,7 +93,7 @@ class Search:
         # The best point and the best bound may come from different candidates.
         if not self.proved and self.best.lower_bound < self._best_bound.lower_bound:
             joined = Solution(self.best.solution.w, self._best_bound.solution.duals)
-            self.best = self._best_bound = certify(self.problem, joined)
+            self.best = self._best_bound = certify(self.problem, joined, self.tolerance)
         self.certify_seconds += time.perf_counter() - started
 
 

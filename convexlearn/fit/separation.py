@@ -6,7 +6,7 @@ only when a trial direction breaks them, and the final direction is checked agai
 
 import numpy as np
 
-from convexlearn.arrays import Array, Indices, total
+from convexlearn.arrays import Array, Indices, Mask, total
 from convexlearn.certificate.existence import free_side, movable_columns, surely_attained
 from convexlearn.errors import UnboundedError, listing
 from convexlearn.fit.task import Task
@@ -18,26 +18,33 @@ class _Undecided(Exception):
     """The check ended before it reached an answer."""
 
 
-def is_attained(task: Task, duals: list[Array], budget: Budget) -> bool:
+def is_attained(
+    task: Task, duals: list[Array], budget: Budget, problem: Problem | None = None
+) -> bool:
     """Whether a minimiser is known to exist. Raises UnboundedError if none does."""
-    if surely_attained(task.problem, duals):
+    problem = problem or task.problem
+    if surely_attained(problem, duals):
         return True
+    is_intercept = task.features_of(np.arange(problem.width)) < 0
     try:
-        direction = _free_direction(task.problem, task.spec.intercept, budget)
+        direction = _free_direction(problem, is_intercept, budget)
     except _Undecided:
         return False
     if direction is None:
         return True
-    slopes = np.abs(direction[: len(task.features.names)])
+    slopes = np.abs(direction) * ~is_intercept
     order = np.argsort(-slopes, kind="stable")
-    names = [task.features.names[k] for k in order if slopes[k] > 1e-9 * np.abs(direction).max()]
+    names = task.names_of(order[slopes[order] > 1e-9 * np.abs(direction).max()])
     if not names:
+        outputs = task.head.names if len(task.head.names) == is_intercept.sum() else []
+        moving = [name for name, d in zip(outputs, direction[is_intercept], strict=False) if d]
+        of = f" of {listing(moving)}" if moving and task.head.kind != "shares" else ""
         raise UnboundedError(
-            "No minimiser exists: every target is at the edge of what the loss can predict, so "
-            "the intercept grows without bound. Check the target column."
+            f"No minimiser exists: every target{of} is at the edge of what the loss can predict, "
+            "so the intercept grows without bound. Check the target column."
         )
     cause = "the classes are separable, wholly or in part,"
-    if task.classes is None:
+    if task.head.classes is None:
         cause = (
             "targets at the edge of their range, such as zero counts, are separable from the rest"
         )
@@ -48,7 +55,7 @@ def is_attained(task: Task, duals: list[Array], budget: Budget) -> bool:
     )
 
 
-def _free_direction(problem: Problem, has_intercept: bool, budget: Budget) -> Array | None:
+def _free_direction(problem: Problem, is_intercept: Mask, budget: Budget) -> Array | None:
     from scipy import sparse
     from scipy.optimize import linprog
 
@@ -57,7 +64,7 @@ def _free_direction(problem: Problem, has_intercept: bool, budget: Budget) -> Ar
     n_blocks = len(problem.blocks)
     pairs = zip(problem.blocks, sides, strict=False)
     gain = total(block.operator.adjoint(side) for block, side in pairs)[columns] / problem.n_rows
-    cost = np.where(has_intercept & (columns == problem.width - 1), 1e-3, 1.0)
+    cost = np.where(is_intercept[columns], 1e-3, 1.0)
     included = [np.full(len(side), j >= n_blocks) for j, side in enumerate(sides)]
     # Rows of Gd ≤ 0, beginning with the demand that rows gain one on average.
     limits = [sparse.csr_array(-gain[None, :])]

@@ -1,71 +1,209 @@
-"""The target column as numbers for the loss: as it is, or two classes as their codes."""
+"""What the target columns are: the outputs that they call for, and their values as numbers."""
 
 import numpy as np
 
-from convexlearn.arrays import Array
-from convexlearn.data import label_text, match_levels
+from convexlearn.arrays import Array, Indices
+from convexlearn.data import Label, label_text, match_levels
 from convexlearn.errors import DataError, listing, suggest
+from convexlearn.fit.examples import Examples
 from convexlearn.fit.magnitudes import LARGEST_VALUE
-from convexlearn.model.classes import Classes
+from convexlearn.model.head import Classes, Head, Kind
 from convexlearn.spec.spec import Spec, error_in
 from convexlearn.spec.tables import Role
 
+MOST_CLASSES = 2000
 
-def has_classes(spec: Spec, target: Role) -> bool:
+
+def kind_of(spec: Spec, examples: Examples) -> Kind:
+    loss, outputs, target = spec.loss, spec.outputs, examples.targets[0]
+    several, joint = len(examples.targets) > 1, loss.across_classes == "always"
+    if examples.key is not None:
+        key = "type" if outputs.is_matrix else "task"
+        if several or joint or loss.variants():
+            message = "Each row has one output here. Use one target, and a loss of one score."
+            raise error_in(spec, message, "outputs", key)
+        return "matrix" if outputs.is_matrix else "tasks"
+    if joint:
+        if (
+            outputs.type == "multilabel"
+            or outputs.positive
+            or (outputs.type == "real" and not several)
+        ):
+            message = (
+                f"The {loss.type} loss picks one of a row's classes. Use `type: multiclass` with "
+                "no `positive`, or a loss of one score, such as `logistic`."
+            )
+            raise error_in(spec, message, "outputs", "type")
+        if several and loss.class_probabilities(np.zeros((1, 2))) is None:
+            message = f"The {loss.type} loss takes one column of classes. For labels try `hinge`."
+            raise error_in(spec, message, "outputs", "target")
+        return "shares" if several else "classes"
+    if outputs.type == "multiclass":
+        if several or loss.variants() or loss.class_codes() is None:
+            message = f"The {loss.type} loss cannot fit these classes. Use `softmax`."
+            raise error_in(spec, message, "outputs", "type")
+        return "classes"
+    if several or loss.variants() or outputs.type == "multilabel":
+        return "targets"
+    open_choice = outputs.type is None and outputs.positive is None
+    takes_many = not loss.classifies or loss.across_classes == "if_many"
+    if (
+        open_choice
+        and takes_many
+        and is_two_sided(spec, target)
+        and len(target.levels().values) > 2
+    ):
+        return "classes"
+    return "single"
+
+
+def is_two_sided(spec: Spec, target: Role) -> bool:
+    """Whether a score's sign is to pick between two classes."""
     loss, outputs = spec.loss, spec.outputs
     if outputs.type == "real" and loss.classifies:
-        message = f"The {loss.type} loss needs two classes. Use `binary`, or a regression loss."
+        message = f"The {loss.type} loss needs classes. Use `binary`, or a regression loss."
         raise error_in(spec, message, "outputs", "type")
-    if outputs.type == "binary" or outputs.positive is not None or loss.classifies:
+    if outputs.type in ("binary", "multilabel") or outputs.positive is not None or loss.classifies:
         if loss.class_codes() is None:
             message = f"The {loss.type} loss needs a real target. For classes try `logistic`."
             raise error_in(spec, message, "outputs", "type")
         return True
     if outputs.type == "real" or loss.class_codes() is None:
         return False
-    return not target.table.is_numeric(target.name)
+    return not target.is_numeric()
 
 
-def fit_classes(spec: Spec, target: Role) -> Classes:
-    labels, codes = target.table.levels(target.name)
+def fit_head(spec: Spec, examples: Examples, kind: Kind) -> Head:
+    targets = examples.targets
+    if kind == "classes":
+        return Head(kind, _many_classes(targets[0]))
+    if kind == "shares":
+        return Head(kind, [target.name for target in targets])
+    present = [_present(target)[1] for target in targets] if len(targets) > 1 else targets
+    classes = _two_classes(spec, present) if is_two_sided(spec, targets[0]) else None
+    if examples.key is not None:
+        return Head(kind, examples.key.levels().values, classes, examples.key.name)
+    suffixes = [f"_{name}" for name in spec.loss.variants()] or [""]
+    names: list[Label] = [target.name + suffix for target in targets for suffix in suffixes]
+    return Head(kind, names if kind == "targets" else [], classes)
+
+
+def _present(target: Role) -> tuple[Indices, Role]:
+    rows = np.flatnonzero(~target.missing())
+    if len(rows) == 0:
+        raise target.fault(
+            0, "every value is missing, from this row on. Remove it from the targets."
+        )
+    return rows, target if len(rows) == target.table.n_rows else target.take(rows)
+
+
+def _one_class(target: Role, label: Label) -> DataError:
+    return target.fault(
+        0, f"this and every other row has the class {label!r}. Add the other class."
+    )
+
+
+def _many_classes(target: Role) -> list[Label]:
+    labels = target.levels().values
     if len(labels) == 1:
-        message = f"this and every other row has the class {labels[0]!r}. Add the other class."
-        raise target.fault(0, message)
+        raise _one_class(target, labels[0])
+    if len(labels) > min(MOST_CLASSES, max(target.table.n_rows / 2, 20)):
+        raise DataError(
+            f"{target.table.source}, column {target.name!r}: {len(labels):,} different values in "
+            f"{target.table.n_rows:,} rows are too many for classes (at most {MOST_CLASSES:,}, and "
+            "half the rows). Merge them, or for a numeric target choose a regression loss."
+        )
+    return labels
+
+
+def _two_classes(spec: Spec, targets: list[Role]) -> Classes:
+    """Those of the first column that has two. Every column must keep to them."""
+    target = next((each for each in targets if len(each.levels().values) > 1), targets[0])
+    labels, codes = target.levels()
+    if len(labels) == 1:
+        raise _one_class(target, labels[0])
     if len(labels) > 2:
         rarest = int(np.bincount(codes).argmin())
         raise DataError(
             f"{target.table.source}, column {target.name!r}: there are {len(labels):,} classes "
-            f"({listing(labels)}), and this version fits two. The rarest, {labels[rarest]!r}, is "
-            f"first at {target.table.where(int(np.argmax(codes == rarest)))}. Merge or drop "
-            "classes, or for a numeric target choose a regression loss."
+            f"({listing(labels)}) where two are expected. The rarest, {labels[rarest]!r}, is "
+            f"first at {target.table.where(int(np.argmax(codes == rarest)))}. For many classes use "
+            "the loss `softmax` or `multiclass_hinge`, or `outputs.type: multiclass` to fit each "
+            "against the rest; for a numeric target, a regression loss."
         )
     if spec.outputs.positive is None:
         return Classes(labels, 1)
-    positive = int(match_levels([spec.outputs.positive], labels)[0])
-    if positive < 0:
-        advice = suggest(spec.outputs.positive, map(label_text, labels))
-        raise error_in(spec, f"There is no such class. {advice}", "outputs", "positive")
-    return Classes(labels, positive)
+    return Classes(labels, class_named(spec, spec.outputs.positive, labels, "positive"))
 
 
-def encode(spec: Spec, target: Role, classes: Classes | None) -> Array:
-    if classes is None:
-        return _in_range(spec, target)
-    labels, codes = target.table.levels(target.name)
-    known = match_levels(labels, classes.labels)[codes]
-    if known.min() < 0:
-        row = int(known.argmin())
+def class_named(spec: Spec, name: str, labels: list[Label], key: str) -> int:
+    position = int(match_levels([name], labels)[0])
+    if position < 0:
+        advice = suggest(name, map(label_text, labels))
+        raise error_in(spec, f"There is no such class as {name!r}. {advice}", "outputs", key)
+    return position
+
+
+def encode(spec: Spec, targets: list[Role], head: Head) -> Array:
+    """One number for each row, or a column for each output: a class's share, or a target, which
+    is NaN where it is missing."""
+    if head.kind == "classes":
+        return (_positions(targets[0], head.names)[:, None] == np.arange(head.n_outputs)) * 1.0
+    if head.kind == "shares":
+        return _shares(targets)
+    if head.kind != "targets":
+        return _column(spec, targets[0], head.two_classes)
+    y = np.full((len(targets), targets[0].table.n_rows), np.nan)
+    for line, target in zip(y, targets, strict=True):
+        if len(rows := np.flatnonzero(~target.missing())):
+            present = target if len(rows) == len(line) else target.take(rows)
+            line[rows] = _column(spec, present, head.two_classes)
+    return np.repeat(y, head.n_outputs // len(targets), axis=0).T
+
+
+def _positions(target: Role, known: list[Label]) -> Indices:
+    labels, codes = target.levels()
+    positions = match_levels(labels, known)[codes]
+    if positions.min() < 0:
+        row = int(positions.argmin())
         raise target.fault(
             row,
             f"the class {labels[codes[row]]!r} is not one of those trained on "
-            f"({listing(classes.labels)}). Correct or remove the row.",
+            f"({listing(known)}). Correct or remove the row.",
         )
+    return positions
+
+
+def _shares(targets: list[Role]) -> Array:
+    shares = np.column_stack([target.numbers() for target in targets])
+    if shares.min() < 0:
+        row, column = np.unravel_index(shares.argmin(), shares.shape)
+        raise targets[column].fault(int(row), "a class's share is negative. Use zero or more.")
+    sums = shares.sum(axis=1)
+    row = np.abs(sums - 1).argmax()
+    # Shares that were rounded for a file are ordinary.
+    if abs(sums[row] - 1) > 5e-3 * len(targets):
+        raise DataError(
+            f"{targets[0].table.where(int(row))}: the classes' shares add up to {sums[row]:g}. "
+            "Divide each row by its sum, or for independent labels use the loss `logistic`."
+        )
+    if abs(sums[row] - 1) > 1e-6:
+        targets[0].table.warnings.append(
+            f"{targets[0].table.where(int(row))}: the classes' shares add up to {sums[row]:g}. "
+            "Every row is divided by its sum."
+        )
+    return shares / sums[:, None]
+
+
+def _column(spec: Spec, target: Role, classes: Classes | None) -> Array:
+    if classes is None:
+        return _in_range(spec, target)
     negative, positive = spec.loss.class_codes() or (-1.0, 1.0)
-    return np.where(known == classes.positive, positive, negative)
+    return np.where(_positions(target, classes.labels) == classes.positive, positive, negative)
 
 
 def _in_range(spec: Spec, target: Role) -> Array:
-    if not target.table.is_numeric(target.name):
+    if not target.is_numeric():
         raise target.fault(0, f"the target is text, but the {spec.loss.type} loss needs numbers.")
     y = target.numbers()
     low, high = spec.loss.target_range()

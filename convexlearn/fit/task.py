@@ -3,40 +3,34 @@
 import time
 from dataclasses import dataclass
 
+import numpy as np
+
 from convexlearn import parallel
-from convexlearn.arrays import Array, Entrywise, SparseMatrix
-from convexlearn.data import Table
-from convexlearn.errors import SpecError, dotted
-from convexlearn.features.design import Coordinates
+from convexlearn.arrays import Indices
+from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.fitted import Features, Source, fit_features
 from convexlearn.fit.examples import Examples, Given, load_test, load_training, split, with_names
-from convexlearn.fit.magnitudes import check_sizes
-from convexlearn.fit.targets import encode, fit_classes, has_classes
-from convexlearn.model.classes import Classes
-from convexlearn.penalties.base import Part
-from convexlearn.problem.build import assemble, loss_terms
+from convexlearn.fit.formulation import Sample, formulate
+from convexlearn.fit.targets import encode, fit_head, is_two_sided, kind_of
+from convexlearn.model.head import Head, Kind
+from convexlearn.model.scoring import Inputs, inputs_of, outputs_of
+from convexlearn.problem.completion import Completion
 from convexlearn.problem.terms import Problem
 from convexlearn.spec.sections import Block
-from convexlearn.spec.spec import Spec, blaming, error_in
+from convexlearn.spec.spec import Spec, error_in
+from convexlearn.spec.tables import Role
 
-
-@dataclass(frozen=True)
-class Sample:
-    """Rows as numbers."""
-
-    matrix: Array | SparseMatrix
-    y: Array
-    weight: Array
-    offset: Entrywise
+MOST_COEFFICIENTS = 100_000_000
 
 
 @dataclass(frozen=True)
 class Task:
     spec: Spec
-    problem: Problem
+    # A large partly observed matrix is never formed, so it cannot have the usual shape.
+    posed: Problem | Completion
     coordinates: Coordinates
     features: Features
-    classes: Classes | None
+    head: Head
     training: Examples
     # "train", and "test" where there are test rows.
     samples: dict[str, Sample]
@@ -44,52 +38,91 @@ class Task:
     timings: dict[str, float]
 
     @property
-    def coefficient_names(self) -> list[str]:
-        """A name for each column of the problem."""
-        return self.features.names + ["(intercept)"] * self.spec.intercept
+    def problem(self) -> Problem:
+        assert isinstance(self.posed, Problem)
+        return self.posed
+
+    def features_of(self, columns: Indices) -> Indices:
+        """The feature that each of these columns of the problem belongs to; −1 for an intercept."""
+        places = self.coordinates.places()
+        features = np.full(places.size + self.head.n_outputs, -1)
+        features[places] = np.arange(len(places))[:, None]
+        return features[columns]
+
+    def names_of(self, columns: Indices) -> list[str]:
+        """Their names, each once."""
+        names = [*self.features.names, "(intercept)"]
+        return [names[j] for j in dict.fromkeys(self.features_of(columns).tolist())]
 
 
 def compile_task(spec: Spec, given: Given) -> Task:
     started = time.perf_counter()
     spec, given = with_names(spec, given)
     training, test = load_training(spec, given), load_test(spec)
-    classifies = has_classes(spec, training.target)
+    kind = kind_of(spec, training)
     if spec.data.holdout is not None:
-        training, test = split(spec, training, classifies)
-    classes = fit_classes(spec, training.target) if classifies else None
-    features, matrix = fit_features(
-        training.table, _sources(spec, training), training.weight, lambda c: _has_baseline(spec, c)
-    )
-    if not features.names and not spec.intercept:
-        raise error_in(
-            spec, "With no features and no intercept there is nothing to fit.", "features"
-        )
+        training, test = split(spec, training, _strata(spec, training, kind))
+    head = fit_head(spec, training, kind)
+    features, inputs = _fit_inputs(spec, training, head)
 
-    def sample(examples: Examples, its_matrix: Array | SparseMatrix) -> Sample:
-        y = encode(spec, examples.target, classes)
-        return Sample(its_matrix, y, examples.weight, examples.offsets())
+    def sample(examples: Examples, its_inputs: Inputs) -> Sample:
+        y = encode(spec, examples.targets, head)
+        return Sample(its_inputs, y, examples.weight, examples.offsets())
 
-    samples = {"train": sample(training, matrix)}
+    samples = {"train": sample(training, inputs)}
     if test is not None:
-        samples["test"] = sample(test, features.matrix(test.table))
+        samples["test"] = sample(test, inputs_of(features, head, test.table))
     loaded = time.perf_counter()
-    with parallel.threads(*matrix.shape):
-        problem, coordinates = _build(spec, samples["train"], features, training.table)
-    tables = [t for e in (training, test) if e is not None for t in (e.table, e.target.table)]
+    with parallel.threads(*threaded_shape(head, inputs)):
+        posed, coordinates = formulate(spec, head, samples["train"], features, training.table)
+    tables = [t for e in (training, test) if e is not None for t in (e.table, e.targets[0].table)]
     warnings = list(dict.fromkeys(warning for table in tables for warning in table.warnings))
     warnings += spec.loss.cautions()
     timings = {"load": loaded - started, "compile": time.perf_counter() - loaded}
-    return Task(
-        spec,
-        problem,
-        coordinates,
-        features,
-        classes,
-        training,
-        samples,
-        warnings,
-        timings,
+    return Task(spec, posed, coordinates, features, head, training, samples, warnings, timings)
+
+
+def threaded_shape(head: Head, inputs: Inputs) -> tuple[int, int]:
+    """The shape that our threads share. Many outputs are one block, left to those of BLAS."""
+    return inputs.matrix.shape if head.kind == "single" else (0, 0)
+
+
+def _strata(spec: Spec, examples: Examples, kind: Kind) -> Role | None:
+    """The column whose every level must keep some rows in training."""
+    if kind == "tasks":
+        return examples.key
+    target = examples.targets[0]
+    return (
+        target if kind == "classes" or (kind == "single" and is_two_sided(spec, target)) else None
     )
+
+
+def _fit_inputs(spec: Spec, examples: Examples, head: Head) -> tuple[Features, Inputs]:
+    table = examples.table
+    if head.kind == "matrix":
+        if spec.features is not None:
+            raise error_in(spec, "A matrix has only rows and columns. Remove this key.", "features")
+        others = [name for name in table.names if name not in examples.taken]
+        if spec.outputs.row is None and len(others) == 1:
+            name = others[0]
+        elif spec.outputs.row is None or (name := table.find(spec.outputs.row)) not in others:
+            message = "Name the column, with no other role, that holds each cell's row."
+            raise error_in(spec, message, "outputs", "row")
+        features = Features([name], {name: table.levels(name).values})
+        return features, inputs_of(features, head, table)
+    features, matrix = fit_features(
+        table, _sources(spec, examples), examples.weight, lambda c: _has_baseline(spec, c)
+    )
+    if not features.names and not spec.intercept:
+        message = "With no features and no intercept there is nothing to fit."
+        raise error_in(spec, message, "features")
+    if head.n_outputs > 1 and len(features.names) * head.n_outputs > MOST_COEFFICIENTS:
+        message = (
+            f"{len(features.names):,} features for each of {head.n_outputs:,} outputs are over "
+            f"{MOST_COEFFICIENTS:,} coefficients. Use fewer, or for ratings `type: matrix`."
+        )
+        raise error_in(spec, message, "outputs")
+    return features, Inputs(matrix, outputs_of(head, table))
 
 
 def _sources(spec: Spec, examples: Examples) -> dict[str, Source]:
@@ -111,7 +144,7 @@ def _sources(spec: Spec, examples: Examples) -> dict[str, Source]:
                 table.find(name)  # Raises if it is the data that holds the name twice.
                 message = f"The column {name!r} is a feature already. Name it once."
                 raise error_in(spec, message, "features", index, "columns")
-            if examples.target.table.source == table.source and name == examples.target.name:
+            if any(t.table.source == table.source and name == t.name for t in examples.targets):
                 message = f"The column {name!r} is the target, so it cannot be a feature."
                 raise error_in(spec, message, "features", index, "columns")
             sources[name] = source
@@ -129,22 +162,3 @@ def _has_baseline(spec: Spec, column: str) -> bool:
         )
 
     return spec.intercept and not any(covers(each.covered()) for each in spec.regularizer)
-
-
-def _build(
-    spec: Spec, rows: Sample, features: Features, table: Table
-) -> tuple[Problem, Coordinates]:
-    loss = loss_terms(spec.loss, rows.matrix, rows.y, rows.weight, rows.offset, spec.intercept)
-    check_sizes(loss, rows.matrix, features.names, table)
-    regularizers, constraints = (_parts(spec, k, features) for k in ("regularizer", "constraints"))
-    return assemble(loss, regularizers, constraints, features.deviations)
-
-
-def _parts(spec: Spec, key: str, features: Features) -> dict[str, list[Part]]:
-    parts = {}
-    for index, component in enumerate(getattr(spec, key)):
-        with blaming(spec, key, index):
-            parts[dotted((key, index))] = its_parts = component.parts(features)
-            if not all(len(part.view) and len(part.view.columns) for part in its_parts):
-                raise SpecError("There are too few coefficients for it to act on. Remove it.")
-    return parts

@@ -3,6 +3,7 @@
 from typing import Any
 
 import cvxpy as cp
+import numpy as np
 
 from convexlearn.fit.task import Task
 from convexlearn.rewrite.lowering import ConicProgram
@@ -10,17 +11,26 @@ from convexlearn.solvers.conic.bridge import write_in_cvxpy
 
 
 def to_cvxpy(task: Task, program: ConicProgram) -> Any:
-    coordinates, parts = task.coordinates, []
-    level = -coordinates.origin
-    if len(coordinates.scale):
-        coef = cp.Variable(len(coordinates.scale), name="coef")
-        parts.append(cp.multiply(coordinates.scale / task.problem.score_unit, coef))
-        level += coordinates.centre @ coef
-    if coordinates.has_intercept:
-        intercept = cp.Variable(name="intercept")
-        parts.append(cp.reshape((intercept + level) / task.problem.score_unit, (1,), order="C"))
+    parts = [part / task.problem.score_unit for part in _coefficients(task)]
     if n_auxiliary := len(program.q) - task.problem.width:
         parts.append(cp.Variable(n_auxiliary, name="auxiliary"))
     objective, constraints = write_in_cvxpy(program, cp.hstack(parts))
     total = program.objective_scale * (objective + program.constant)
     return cp.Problem(cp.Minimize(total), [constraint for constraint, _ in constraints])
+
+
+def _coefficients(task: Task) -> list[Any]:
+    """The problem's vector, in pieces, from variables in the user's units."""
+    coordinates, k = task.coordinates, task.head.n_outputs
+    p, single = len(coordinates.scale), task.head.kind == "single"
+    coef = cp.Variable(p if single else (p, k), name="coef") if p else None
+    intercept = cp.Variable(np.shape(coordinates.origin), name="intercept")
+    level = cp.reshape(intercept - coordinates.origin, (1, -1), order="C")
+    if task.head.kind == "matrix":
+        return [cp.vec(part, order="C") for part in [coef, level][: 1 + coordinates.has_intercept]]
+    lines = []
+    if coef is not None:
+        matrix = cp.reshape(coef, (p, k), order="C")
+        lines.append(cp.multiply(coordinates.scale[:, None], matrix))
+        level += coordinates.centre[None, :] @ matrix
+    return [cp.vec(cp.vstack(lines + [level] * coordinates.has_intercept), order="F")]

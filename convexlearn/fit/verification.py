@@ -5,10 +5,12 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.certificate.gap import certify
 from convexlearn.errors import DataError, UnboundedError, listing
+from convexlearn.fit.completion import recertify
 from convexlearn.fit.separation import is_attained
 from convexlearn.fit.task import Task
 from convexlearn.model.record import Record
 from convexlearn.model.result import Status, Verdict
+from convexlearn.problem.completion import Completion
 from convexlearn.problem.terms import Problem, Solution
 from convexlearn.solvers.budget import Budget
 
@@ -35,12 +37,16 @@ def _duals_by_term(problem: Problem, saved: dict[str, Array]) -> list[Array]:
 
 def verify_model(model: Record, task: Task) -> Verdict:
     _check_same_shape(model, task)
-    problem, tolerance = task.problem, task.spec.solve.tolerance
-    w = task.coordinates.from_user(model.coef, model.intercept)
+    posed, tolerance = task.posed, task.spec.solve.tolerance
     with np.errstate(all="ignore"):
-        found = certify(problem, Solution(w, _duals_by_term(problem, model.duals)))
+        if isinstance(posed, Completion):
+            problem, found = posed.scalar, recertify(model, task, posed).certificate
+        else:
+            problem, w = posed, task.coordinates.from_user(model.dense_coef(), model.intercept)
+            found = certify(problem, Solution(w, _duals_by_term(problem, model.duals)), tolerance)
         try:
-            proved = found.proves(tolerance) and is_attained(task, found.solution.duals, Budget())
+            duals = found.solution.duals
+            proved = found.proves(tolerance) and is_attained(task, duals, Budget(), problem)
         except UnboundedError:
             proved = False
     status: Status = "optimal" if proved else "inaccurate"
@@ -53,9 +59,9 @@ def _check_same_shape(model: Record, task: Task) -> None:
     ours, theirs = model.features.names, task.features.names
     if ours != theirs:
         difference = f"it has the features {listing(ours)}, and they give {listing(theirs)}"
-    elif model.classes != task.classes:
-        difference = "the classes differ"
-    elif model.intercept != 0 and not task.spec.intercept:
+    elif model.head != task.head:
+        difference = "the classes differ" if model.head.classes else "the outputs differ"
+    elif np.any(model.intercept) and not task.spec.intercept:
         difference = "it has an intercept, and the spec has none"
     else:
         return

@@ -68,6 +68,20 @@ class Affine:
             self, rows=np.zeros_like(self.rows), constant=self.constant.sum(keepdims=True)
         )
 
+    def summed(self, into: Indices, size: int) -> Affine:
+        """A vector of `size` entries, to whose entry into[i] entry i is added."""
+        constant = np.bincount(into, self.constant, size).view(np.float64)
+        return replace(self, rows=into[self.rows], constant=constant)
+
+    def take(self, entries: Indices) -> Affine:
+        """These entries, which may repeat."""
+        counts = np.bincount(self.rows, minlength=len(self))
+        taken = counts[entries]
+        rows = np.repeat(np.arange(len(entries)), taken)
+        jumps = np.cumsum(counts)[entries] - np.cumsum(taken)
+        source = np.argsort(self.rows, kind="stable")[np.arange(len(rows)) + jumps[rows]]
+        return Affine(rows, self.columns[source], self.values[source], self.constant[entries])
+
     def placed(self, positions: Indices, size: int) -> Affine:
         """A vector of `size` entries that holds these at `positions` and zeros elsewhere."""
         constant = np.zeros(size)
@@ -82,11 +96,4 @@ class Affine:
 
     def _repeated(self, size: int) -> Affine:
         """A single expression broadcast to `size` entries."""
-        if len(self) == size:
-            return self
-        return Affine(
-            np.repeat(np.arange(size), len(self.rows)),
-            np.tile(self.columns, size),
-            np.tile(self.values, size),
-            np.full(size, self.constant.item()),
-        )
+        return self if len(self) == size else self.take(np.zeros(size, np.intp))

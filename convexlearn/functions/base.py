@@ -5,6 +5,7 @@ towards it. The certificate relies on both.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from convexlearn.arrays import Array, Entrywise, Mask
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.conic import ConicForm, Need
+from convexlearn.functions.curvature import Diagonal, Local
 
 
 class Face(NamedTuple):
@@ -31,6 +33,12 @@ class Function(ABC):
     needs: frozenset[Need] | None
     # Has `derivatives`: a sum over entries, with a continuous slope.
     smooth: bool = False
+    # Has `local` although its entries are coupled.
+    differentiable: bool = False
+    # That of the power cones in its description, if it has any.
+    exponent: float | None = None
+    # The sides of the semidefinite cones in its description.
+    cone_sides: Sequence[int] = ()
     # Is an indicator: zero on a set, which `excess` measures the distance from.
     is_constraint: bool = False
     # False where f may approach its infimum without reaching it, as the logistic loss does.
@@ -61,6 +69,20 @@ class Function(ABC):
     def derivatives(self, z: Array) -> tuple[Array, Array]:
         """Each entry's slope and curvature."""
         raise NotImplementedError(f"{type(self).__name__} is not smooth")
+
+    @property
+    def has_gradient(self) -> bool:
+        return self.smooth or self.differentiable
+
+    def local(self, z: Array) -> Local:
+        """Value, slope and curvature, for a function that has a gradient."""
+        slope, curvature = self.derivatives(z)
+        return Local(self.value(z), slope, lambda: Diagonal(curvature))
+
+    def envelope(self, v: Array, sigma: Entrywise) -> Local:
+        """The same of the Moreau envelope, min over z of f(z) + ½σ‖z − v‖², for any other
+        function. The minimiser, or prox, is v − slope/σ. Coupled entries take one σ for all."""
+        raise NotImplementedError(f"{type(self).__name__} has no prox")
 
     def excess(self, z: Array) -> Array:
         """How far z breaks the constraint: one number for each entry, or one for all."""

@@ -7,6 +7,7 @@ solver lacks (a quadratic objective, a power cone) is rewritten with second-orde
 the way back to the function's dual comes for free.
 """
 
+import math
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
@@ -18,14 +19,17 @@ from convexlearn.arrays import Array, Entrywise, Indices
 from convexlearn.functions.affine import Affine
 
 # What a description needs beyond a linear program.
-Need: TypeAlias = Literal["quadratic", "second_order", "power", "exponential"]
-Cone: TypeAlias = Literal["zero", "nonnegative", "second_order", "exponential", "power"]
+Need: TypeAlias = Literal["quadratic", "second_order", "power", "exponential", "semidefinite"]
+Cone: TypeAlias = Literal[
+    "zero", "nonnegative", "second_order", "semidefinite", "exponential", "power"
+]
 
 PROGRAM_CLASSES: dict[Need, str] = {
     "quadratic": "QP",
     "second_order": "SOCP",
     "power": "POW",
     "exponential": "EXP",
+    "semidefinite": "SDP",
 }
 ALL_NEEDS = frozenset(PROGRAM_CLASSES)
 _LARGEST_DENOMINATOR = 2**14
@@ -41,6 +45,18 @@ def as_fraction(exponent: float) -> Fraction | None:
     """The small fraction that `exponent` is, to rounding, if there is one."""
     fraction = Fraction(exponent).limit_denominator(_LARGEST_DENOMINATOR)
     return fraction if abs(fraction - exponent) <= 1e-15 else None
+
+
+def packed(side: int) -> Indices:
+    """Where each entry of a symmetric matrix is in its packed form: 11, 12, 22, 13, 23, 33, …"""
+    row, column = np.indices((side, side))
+    larger = np.maximum(row, column)
+    return larger * (larger + 1) // 2 + np.minimum(row, column)
+
+
+def side_of(size: int) -> int:
+    """The side of a symmetric matrix whose packed form has this many entries."""
+    return math.isqrt(2 * size)
 
 
 @dataclass(frozen=True)
@@ -96,6 +112,12 @@ class ConicForm:
         tails = np.arange(len(x)) + np.repeat(groups, sizes) + 1
         total = len(t) + len(x)
         self._add("second_order", t.placed(heads, total) + x.placed(tails, total), sizes + 1)
+
+    def semidefinite(self, x: Affine) -> None:
+        """The symmetric matrix whose packed form is x has no negative eigenvalue."""
+        stretch = np.full(len(x), math.sqrt(2))
+        stretch[packed(side_of(len(x))).diagonal()] = 1.0
+        self._add("semidefinite", x * stretch, np.array([len(x)]))
 
     def exponential(self, x: Affine, bound: Affine) -> None:
         """exp(x) ≤ bound."""

@@ -14,11 +14,14 @@ import math
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise
+from convexlearn.functions import shrinkage
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Face, Function
 from convexlearn.functions.conic import ConicForm
+from convexlearn.functions.curvature import General, Local
 from convexlearn.functions.norms import GroupNorm, MaxNorm, Norm, SumNorm, typical
 from convexlearn.functions.piecewise import Piece, Piecewise, at_least, at_most, equal_to
+from convexlearn.functions.shrinkage import Shrunk
 
 
 class OfNorm(Function):
@@ -27,7 +30,8 @@ class OfNorm(Function):
     def __init__(self, norm: Norm, outer: Piecewise) -> None:
         self.norm, self.outer = norm, outer
         self.needs = norm.needs | (outer.needs or frozenset())
-        self.is_constraint = outer.is_constraint
+        self.is_constraint, self.cone_sides = outer.is_constraint, norm.cone_sides
+        self.exponent = norm.exponent
         # The radius of the conjugate's domain: β for β‖z‖, otherwise infinite.
         self._reach = float(outer.pieces[0].upper)
 
@@ -52,8 +56,46 @@ class OfNorm(Function):
         return (1 + share) * self._level(alpha) - self.norm.dual_parts(alpha)
 
     def face(self, z: Array, alpha: Array, ratio: Entrywise) -> Face:
+        pushed = alpha + float(np.min(ratio)) * z
+        if (simpler := self.norm.simplified(z, pushed, self._level(alpha))) is not None:
+            return Face(simpler != z, simpler)
         vanishing = self.norm.dual_parts(alpha + ratio * z) < self._level(alpha)
         return Face(vanishing, np.zeros_like(z))
+
+    def envelope(self, v: Array, sigma: Entrywise) -> Local:
+        gauge, magnitudes, lift = self.norm.reduce(v)
+        small = self._prox(gauge, magnitudes, float(sigma))
+        shrunk = lift(small)
+        slope = sigma * (v - shrunk.x)
+        value = (
+            self.outer.value(np.array([gauge.value(small.x)])) + float(slope @ slope / sigma) / 2
+        )
+
+        def curvature() -> General:
+            diagonal = sigma * np.maximum(1 - shrunk.diagonal, 0.0)
+            return General(lambda dz: sigma * (dz - shrunk.jacobian(dz)), diagonal)
+
+        return Local(value, slope, curvature)
+
+    def _prox(self, gauge: Norm, z: Array, sigma: float) -> Shrunk:
+        """Each use of a norm shrinks by some t. A square or a ball ties t to the result's length,
+        ‖x‖ = radius + softness·σ·t, which takes a term of rank one from the Jacobian."""
+        if math.isfinite(self._reach):
+            return gauge.shrink(z, self._reach / sigma)
+        piece = self.outer.pieces[0]
+        radius, give = float(piece.kink), float(piece.softness) * sigma
+        if gauge.value(z) <= radius:
+            return shrinkage.entrywise(z, 1.0 if radius else 0.0)
+
+        def measure(t: float) -> tuple[float, float, Shrunk]:
+            shrunk = gauge.shrink(z, t)
+            normal = (z - shrunk.x) / t
+            moved = shrunk.jacobian(normal)
+            slope = max(float(normal @ moved) + give, 1e-300)
+            excess = gauge.value(shrunk.x) - radius - give * t
+            return excess, -slope, shrunk.plus_outer(moved, -1 / slope)
+
+        return shrinkage.falling_root(measure, gauge.dual(z))
 
     def _level(self, alpha: Array) -> float:
         """The dual norm that a group must reach before its entries leave zero."""

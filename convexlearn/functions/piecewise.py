@@ -27,6 +27,7 @@ from convexlearn.arrays import Array, Entrywise, Indices
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Face, Function
 from convexlearn.functions.conic import ConicForm
+from convexlearn.functions.curvature import Local
 
 
 def _first(values: Entrywise) -> float:
@@ -114,6 +115,10 @@ class Piecewise(Function):
             slope += p.sign * u
             curvature += (u == free) / p.softness
         return slope, curvature
+
+    def envelope(self, v: Array, sigma: Entrywise) -> Local:
+        softer = (replace(p, softness=p.softness + 1 / sigma) for p in self.pieces)
+        return Piecewise(*softer).local(v)
 
     def excess(self, z: Array) -> Array:
         residuals = [(p, p.residual(z)) for p in self.pieces]

@@ -43,7 +43,7 @@ class CurveSum(Function):
 
     def __init__(self, curve: Curve, y: Array, weight: Entrywise) -> None:
         self.curve, self.y, self.weight = curve, y, weight
-        self.needs = curve.needs
+        self.needs, self.exponent = curve.needs, curve.exponent
         self.attains_minimum = curve.attains_minimum
 
     def value(self, z: Array) -> float:

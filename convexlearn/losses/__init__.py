@@ -9,6 +9,7 @@ from convexlearn.losses.log_link import Gamma, Poisson
 from convexlearn.losses.logistic import Logistic
 from convexlearn.losses.matching import Matching
 from convexlearn.losses.med import MED
+from convexlearn.losses.multiclass import MulticlassHinge, Softmax
 from convexlearn.losses.pinball import Absolute, EpsilonInsensitive, Quantile
 from convexlearn.losses.power import Power
 from convexlearn.losses.squared import Squared
@@ -35,4 +36,6 @@ LOSSES.register(
     Poisson,
     Gamma,
     Matching,
+    Softmax,
+    MulticlassHinge,
 )

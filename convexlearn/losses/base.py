@@ -1,14 +1,27 @@
 """What a loss tells the compiler, and the two large families: residual and margin losses."""
 
+from __future__ import annotations
+
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import Array, Entrywise
+from convexlearn.arrays import Array, Entrywise, Indices
 from convexlearn.component import Summand, invalid
+from convexlearn.data import Label
 from convexlearn.functions.base import Function
+
+
+class Choices(NamedTuple):
+    """Each row's classes in a column, its reference class first."""
+
+    # The share of the row's target that each one has.
+    targets: Array
+    # Which class it is, among `labels`.
+    order: Indices
+    labels: list[Label]
 
 
 class Loss(Summand):
@@ -16,7 +29,7 @@ class Loss(Summand):
 
     reduction: Literal["sum", "mean"] = "sum"
 
-    # Whether the target must be two classes.
+    # Whether the target must be classes.
     classifies: ClassVar[bool] = False
     # False for a loss over all examples at once, which takes no weights but zero and one.
     sums_over_rows: ClassVar[bool] = True
@@ -53,6 +66,35 @@ class Loss(Summand):
 
     def log_odds(self, z: Array) -> Array | None:
         """The log odds of the positive class, for a loss that models them."""
+        return None
+
+    def variants(self) -> dict[str, Loss]:
+        """By name, the losses that each fit the target with an output of their own, if any."""
+        return {}
+
+    def function_of_variants(self, y: Array, weight: Entrywise, variant: Indices) -> Function:
+        """`function`, where each entry belongs to one of the variants."""
+        return self.function(y, weight)
+
+    def ordered_variants(self) -> list[tuple[int, int]]:
+        """Pairs of variants, of which the first must not outscore the second."""
+        return []
+
+    @property
+    def across_classes(self) -> Literal["always", "if_many", "never"]:
+        """When it weighs a row's classes against each other, by the next three methods."""
+        return "never"
+
+    def joint_function(self, choices: Choices, weight: Entrywise) -> Function:
+        """The weighted loss, as a function of each other class's score less the reference's."""
+        raise NotImplementedError(f"{self.type} takes one score at a time")
+
+    def class_constants(self, totals: Array) -> list[Array]:
+        """Candidates for the best constant scores, given the weight of each class."""
+        return [np.zeros(len(totals))]
+
+    def class_probabilities(self, z: Array) -> Array | None:
+        """From a row of scores for each example, for a loss that models them."""
         return None
 
     def cautions(self) -> list[str]:

@@ -4,8 +4,8 @@ from typing import Literal
 
 from convexlearn.arrays import Array, Entrywise
 from convexlearn.functions.base import Function
-from convexlearn.functions.piecewise import Piece, Piecewise
-from convexlearn.losses.base import MarginLoss
+from convexlearn.functions.piecewise import Piece, Piecewise, at_most
+from convexlearn.losses.base import Choices, MarginLoss
 
 
 class Hinge(MarginLoss):
@@ -33,12 +33,20 @@ class SquaredHinge(MarginLoss):
 
 
 class HardMargin(MarginLoss):
-    """The constraint m ≥ 1. With no regularizer, a test of separability."""
+    """The constraint m ≥ 1. With no regularizer, a test of separability. With many classes,
+    z_y − zₖ ≥ 1 for every other class k."""
 
     type: Literal["hard_margin"] = "hard_margin"
 
     def function(self, y: Array, weight: Entrywise) -> Function:
         return Piecewise(Piece(0.0, kink=-1.0, sign=-y))
+
+    @property
+    def across_classes(self) -> Literal["if_many"]:
+        return "if_many"
+
+    def joint_function(self, choices: Choices, weight: Entrywise) -> Function:
+        return Piecewise(at_most(-1.0))
 
     def formula(self) -> str:
         return "m ≥ 1"

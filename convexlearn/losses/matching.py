@@ -17,9 +17,10 @@ from convexlearn.component import invalid
 from convexlearn.errors import suggest
 from convexlearn.functions.base import Function
 from convexlearn.functions.smooth import CurveSum, sigmoid
-from convexlearn.losses.base import Loss
+from convexlearn.losses.base import Choices, Loss
 from convexlearn.losses.log_link import Poisson
 from convexlearn.losses.logistic import CrossEntropy, average_log_odds
+from convexlearn.losses.multiclass import SoftmaxDivergence
 from convexlearn.losses.own_transfer import OwnTransfer
 from convexlearn.losses.squared import Squared
 
@@ -60,14 +61,13 @@ _NAMED: dict[str, Callable[[], Loss]] = {
     "exp": Poisson,
     "sigmoid": lambda: _Squashing(low=0.0),
     "tanh": lambda: _Squashing(low=-1.0),
+    "softmax": SoftmaxDivergence,
 }
 
 
 def _transfer(given: Any) -> Any:
     if callable(given) or (isinstance(given, str) and given in _NAMED):
         return given
-    if given == "softmax":
-        raise invalid("The softmax transfer needs several outputs, which this version lacks.")
     if given == PYTHON_OBJECT:
         raise invalid(
             "This transfer was a Python function, which files do not hold. "
@@ -81,8 +81,8 @@ Elementwise = Callable[[Array], Array]
 
 
 class Matching(Loss):
-    """F(z) + F*(y) − zy, where F′ is `identity`, `exp`, `sigmoid` or `tanh`. The prediction is
-    F′(z), and targets may be soft.
+    """F(z) + F*(y) − zy, where F′ is `identity`, `exp`, `sigmoid`, `tanh` or `softmax`. The
+    prediction is F′(z), and targets may be soft.
 
     In Python, `transfer` may be any increasing function of an array, with its integral as
     `potential`.
@@ -92,7 +92,8 @@ class Matching(Loss):
     transfer: Annotated[
         str | Elementwise,
         PlainValidator(
-            _transfer, json_schema_input_type=Literal["identity", "exp", "sigmoid", "tanh"]
+            _transfer,
+            json_schema_input_type=Literal["identity", "exp", "sigmoid", "tanh", "softmax"],
         ),
         _SAVED,
     ] = "identity"
@@ -140,6 +141,19 @@ class Matching(Loss):
 
     def log_odds(self, z: Array) -> Array | None:
         return self._equivalent.log_odds(z)
+
+    @property
+    def across_classes(self) -> Literal["always", "if_many", "never"]:
+        return self._equivalent.across_classes
+
+    def joint_function(self, choices: Choices, weight: Entrywise) -> Function:
+        return self._equivalent.joint_function(choices, weight)
+
+    def class_constants(self, totals: Array) -> list[Array]:
+        return self._equivalent.class_constants(totals)
+
+    def class_probabilities(self, z: Array) -> Array | None:
+        return self._equivalent.class_probabilities(z)
 
     def formula(self) -> str:
         name = self.transfer if isinstance(self.transfer, str) else "your transfer"

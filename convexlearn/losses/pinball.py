@@ -1,12 +1,16 @@
 """Losses made of straight lines in the residual r = z − y."""
 
-from typing import Literal
+from itertools import pairwise
+from typing import Annotated, Literal
 
-from convexlearn.arrays import Array, Entrywise
-from convexlearn.component import Fraction, NonNegative
+import numpy as np
+from pydantic import WrapValidator
+
+from convexlearn.arrays import Array, Entrywise, Indices
+from convexlearn.component import Fraction, NonNegative, one_or_list
 from convexlearn.functions.base import Function
 from convexlearn.functions.piecewise import Piece, Piecewise
-from convexlearn.losses.base import ResidualLoss
+from convexlearn.losses.base import Loss, ResidualLoss
 
 
 class Absolute(ResidualLoss):
@@ -21,17 +25,41 @@ class Absolute(ResidualLoss):
         return "|r|"
 
 
+def _pinball(tau: Entrywise, weight: Entrywise) -> Function:
+    return Piecewise(Piece(-tau, 1 - tau), weight=weight)
+
+
 class Quantile(ResidualLoss):
-    """max(−τr, (1 − τ)r), whose minimiser is the quantile `tau` of the target."""
+    """max(−τr, (1 − τ)r), whose minimiser is the quantile `tau` of the target. A list fits
+    several, which `noncrossing` keeps in order on the training rows."""
 
     type: Literal["quantile"] = "quantile"
-    tau: Fraction = 0.5
+    tau: Annotated[Fraction | list[Fraction], WrapValidator(one_or_list(Fraction))] = 0.5
+    noncrossing: bool | None = None
     positional = ("tau",)
 
     def function(self, y: Array, weight: Entrywise) -> Function:
-        return Piecewise(Piece(-self.tau, 1 - self.tau), weight=weight)
+        assert not isinstance(self.tau, list)
+        return _pinball(self.tau, weight)
+
+    def variants(self) -> dict[str, Loss]:
+        return (
+            {f"q{tau!r}": Quantile(tau=tau) for tau in self.tau}
+            if isinstance(self.tau, list)
+            else {}
+        )
+
+    def function_of_variants(self, y: Array, weight: Entrywise, variant: Indices) -> Function:
+        return _pinball(np.atleast_1d(self.tau)[variant], weight)
+
+    def ordered_variants(self) -> list[tuple[int, int]]:
+        return (
+            list(pairwise(np.argsort(np.atleast_1d(self.tau)).tolist())) if self.noncrossing else []
+        )
 
     def formula(self) -> str:
+        if isinstance(self.tau, list):
+            return f"max(−τ·r, (1 − τ)·r) at τ = {', '.join(f'{tau:g}' for tau in self.tau)}"
         return f"max(−{self.tau:g}·r, {1 - self.tau:g}·r)"
 
 

@@ -6,16 +6,17 @@ import zipfile
 import zlib
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from pydantic import TypeAdapter
 
-from convexlearn.arrays import Array
+from convexlearn.arrays import Array, Entrywise
 from convexlearn.atomic import replacing
 from convexlearn.errors import ModelFileError, SpecError
+from convexlearn.features.factors import Factors
 from convexlearn.features.fitted import Features
-from convexlearn.model.classes import Classes
+from convexlearn.model.head import Classes, Head, Kind
 from convexlearn.model.record import Record
 from convexlearn.model.result import Result
 from convexlearn.spec.spec import Spec, as_spec
@@ -38,7 +39,7 @@ _DAMAGE = (
 
 
 def write(record: Record, path: Path) -> None:
-    features = record.features
+    features, head, coef = record.features, record.head, record.coef
     header = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -50,12 +51,14 @@ def write(record: Record, path: Path) -> None:
             "baselines": sorted(features.baselines),
             "array_width": features.array_width,
         },
-        "classes": record.classes and asdict(record.classes),
+        "classes": head.two_classes and asdict(head.two_classes),
+        "outputs": {"kind": head.kind, "names": head.names, "key": head.key},
         "has_offset": record.has_offset,
-        "intercept": record.intercept,
+        "intercept": np.asarray(record.intercept).tolist(),
         "result": asdict(record.result),
     }
-    arrays = {"coef": record.coef, "deviations": features.deviations}
+    arrays: dict[str, Array | None] = {"deviations": features.deviations}
+    arrays |= coef._asdict() if isinstance(coef, Factors) else {"coef": coef}
     arrays |= {f"duals/{origin}": alpha for origin, alpha in record.duals.items()}
     try:
         with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
@@ -87,7 +90,7 @@ def read(path: Path, spec: Spec | None = None) -> Record:
                     f"convexlearn reads up to {FORMAT_VERSION}. Upgrade convexlearn."
                 )
             names = [name for name in archive.namelist() if name.endswith(".npy")]
-            arrays = {name.removesuffix(".npy"): _vector(archive.read(name)) for name in names}
+            arrays = {name.removesuffix(".npy"): _floats(archive.read(name)) for name in names}
             return _record(header, arrays, spec)
     except OSError as error:
         raise ModelFileError(
@@ -102,14 +105,39 @@ def read(path: Path, spec: Spec | None = None) -> Record:
         ) from None
 
 
-def _vector(content: bytes) -> Array:
+def _floats(content: bytes) -> Array:
     """Read without trusting the header's length, which could ask for any amount of memory."""
     stream = io.BytesIO(content)
     np.lib.format.read_magic(stream)
-    shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
-    if dtype.kind != "f" or len(shape) != 1:
-        raise ValueError("not a vector of floats")
-    return np.frombuffer(content, dtype, offset=stream.tell()).reshape(shape).astype(np.float64)
+    shape, by_columns, dtype = np.lib.format.read_array_header_1_0(stream)
+    if dtype.kind != "f" or len(shape) not in (1, 2):
+        raise ValueError("not a vector or matrix of floats")
+    values = np.frombuffer(content, dtype, offset=stream.tell())
+    return values.reshape(shape, order="F" if by_columns else "C").astype(np.float64)
+
+
+def _coefficients(
+    header: dict[str, Any], arrays: dict[str, Array], n_features: int, head: Head
+) -> tuple[Array | Factors, Entrywise]:
+    shape = (n_features,) if head.kind == "single" else (n_features, len(head.names))
+    intercept = np.array(header["intercept"], float)
+    coef: Array | Factors
+    if "coef" in arrays:
+        coef = arrays["coef"]
+    else:
+        coef = Factors(arrays["left"], arrays["right"])
+        if (
+            head.kind != "matrix"
+            or coef.left.ndim != 2
+            or coef.left.shape[1:] != coef.right.shape[1:]
+        ):
+            raise ValueError("not the factors of a matrix")
+    parts = [*(coef if isinstance(coef, Factors) else [coef]), intercept]
+    if coef.shape != shape or intercept.shape != (() if head.kind == "matrix" else shape[1:]):
+        raise ValueError("coefficients do not match the features and outputs")
+    if not all(np.isfinite(part).all() for part in parts):
+        raise ValueError("coefficients are not finite")
+    return coef, intercept if intercept.ndim else float(intercept)
 
 
 def _record(header: dict[str, Any], arrays: dict[str, Array], spec: Spec | None) -> Record:
@@ -125,10 +153,11 @@ def _record(header: dict[str, Any], arrays: dict[str, Array], spec: Spec | None)
         arrays.get("deviations"),
         saved["array_width"],
     )
-    coef, intercept = arrays["coef"], float(header["intercept"])
     classes = header["classes"] and Classes(**header["classes"])
-    if len(coef) != len(features.names) or not np.isfinite(coef.sum() + intercept):
-        raise ValueError("coefficients do not match the features")
+    head = Head(**header.get("outputs", {}), two_classes=classes)
+    if head.kind not in get_args(Kind) or (head.key is None) == (head.kind in ("tasks", "matrix")):
+        raise ValueError("unknown outputs")
+    coef, intercept = _coefficients(header, arrays, len(features.names), head)
     if classes and (len(classes.labels) != 2 or classes.positive not in (0, 1)):
         raise ValueError("not two classes")
     # Strict JSON has no infinity, which is what a missing certificate figure was.
@@ -137,8 +166,8 @@ def _record(header: dict[str, Any], arrays: dict[str, Array], spec: Spec | None)
     }
     result = TypeAdapter(Result).validate_python(header["result"] | figures)
     duals = {
-        name.removeprefix("duals/"): a for name, a in arrays.items() if name.startswith("duals/")
+        name.removeprefix("duals/"): a
+        for name, a in arrays.items()
+        if name.startswith("duals/") and a.ndim == 1
     }
-    return Record(
-        spec, features, classes, bool(header["has_offset"]), coef, intercept, duals, result
-    )
+    return Record(spec, features, head, bool(header["has_offset"]), coef, intercept, duals, result)

@@ -7,19 +7,55 @@ import numpy as np
 
 from convexlearn.arrays import Array, Mask
 from convexlearn.losses.base import Loss
-from convexlearn.model.classes import Classes
+from convexlearn.model.head import Head
 
 
 def measure(
-    loss: Loss, classes: Classes | None, scores: Array, y: Array, weight: Array
+    loss: Loss, head: Head, scores: Array, y: Array, weight: Array
 ) -> dict[str, float | None]:
-    share = weight / weight.sum()
     with np.errstate(all="ignore"):
-        if classes is None:
-            found = _regression(loss.mean(scores), y, share)
+        if head.kind in ("classes", "shares"):
+            found = _of_classes(loss, head, scores, y, weight / weight.sum())
+        elif head.kind == "targets":
+            found = _of_targets(loss, head, scores, y, weight)
         else:
-            found = _classification(scores, loss.log_odds(scores), y > 0, share)
+            found = _of_one(loss, head, scores, y, weight)
     return {name: float(value) if math.isfinite(value) else None for name, value in found.items()}
+
+
+def _of_one(loss: Loss, head: Head, scores: Array, y: Array, weight: Array) -> dict[str, Any]:
+    share = weight / weight.sum()
+    if head.two_classes is None:
+        return _regression(loss.mean(scores), y, share)
+    return _classification(scores, loss.log_odds(scores), y > 0, share)
+
+
+def _of_targets(loss: Loss, head: Head, scores: Array, y: Array, weight: Array) -> dict[str, Any]:
+    """Over all the observed targets, except that r2 and auc are the means of each output's."""
+    seen = ~np.isnan(y)
+    found = _of_one(loss, head, scores[seen], y[seen], weight[np.nonzero(seen)[0]])
+    name = "r2" if head.two_classes is None else "auc"
+    columns = [
+        (z[rows], t[rows], weight[rows]) for z, t, rows in zip(scores.T, y.T, seen.T, strict=True)
+    ]
+    each = [_of_one(loss, head, *column)[name] for column in columns if len(column[0])]
+    return found | {name: np.mean([value for value in each if math.isfinite(value)] or math.nan)}
+
+
+def _of_classes(loss: Loss, head: Head, scores: Array, y: Array, share: Array) -> dict[str, Any]:
+    """`y` holds each class's share. f1 is the mean over the classes that occur or are predicted."""
+    k, true, predicted = y.shape[1], y.argmax(axis=1), scores.argmax(axis=1)
+    hits = np.bincount(true, share * (true == predicted), k)
+    both = np.bincount(true, share, k) + np.bincount(predicted, share, k)
+    found = {"accuracy": min(hits.sum(), 1.0), "f1": np.mean(2 * hits[both > 0] / both[both > 0])}
+    if (chances := loss.class_probabilities(scores)) is not None:
+        logs = (
+            scores - scores.max(axis=1, keepdims=True) + np.log(chances.max(axis=1, keepdims=True))
+        )
+        found["log_loss"] = -share @ np.sum(y * logs, axis=1)
+        if head.kind == "shares":
+            found["rmse"] = np.sqrt(share @ np.mean((chances - y) ** 2, axis=1))
+    return found
 
 
 def _regression(predicted: Array, y: Array, share: Array) -> dict[str, Any]:

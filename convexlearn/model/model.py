@@ -13,6 +13,7 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.data import Label
 from convexlearn.errors import ConvexLearnWarning, SpecError
+from convexlearn.features.factors import Factors
 from convexlearn.model import file
 from convexlearn.model.record import Record
 from convexlearn.model.result import Result
@@ -31,8 +32,36 @@ class Model:
         self._record = record
         self.spec: Spec = record.spec
         self.result: Result = record.result
-        self.coef: Array = record.coef
-        self.intercept: float = record.intercept
+        self._coef = record.coef
+        # A number, or one for each output.
+        self.intercept: Any = record.intercept
+
+    @property
+    def coef(self) -> Array:
+        """Of shape (features,), or (features, outputs). A completed matrix that is held as
+        `factors` is formed anew each time."""
+        return self._coef.dense() if isinstance(self._coef, Factors) else self._coef
+
+    @coef.setter
+    def coef(self, value: Array) -> None:
+        self._coef = np.asarray(value, float)
+
+    @property
+    def factors(self) -> tuple[Array, Array]:
+        """U and V with coef = UV', as narrow as its rank."""
+        coef = self._coef
+        return coef if isinstance(coef, Factors) else Factors.of(coef.reshape(len(coef), -1))
+
+    @property
+    def rank(self) -> int | None:
+        """That of `coef`, under a norm that lowers it."""
+        values = self._current().singular_values()
+        return None if values is None else len(values)
+
+    @property
+    def outputs(self) -> list[Label] | None:
+        """What each column of `coef` is for: a class, target, quantile, task or matrix column."""
+        return list(self._record.head.names) or None
 
     @property
     def feature_names(self) -> list[str]:
@@ -41,7 +70,7 @@ class Model:
     @property
     def classes(self) -> list[Label] | None:
         """In sorted order; None for a real target."""
-        return None if self._record.classes is None else list(self._record.classes.labels)
+        return list(self._record.head.classes or ()) or None
 
     def decision_function(self, data: Any, *, offset: Any = None) -> Array:
         """The scores x·w + b + offset."""
@@ -56,12 +85,12 @@ class Model:
         return self._record.predictions(self.decision_function(data, offset=offset))
 
     def predict_proba(self, data: Any, *, offset: Any = None) -> Array:
-        """A column for each of `classes`, from a loss that models probabilities."""
+        """A column for each of `classes`, or for each label, from a loss that models them."""
         probabilities = self._record.probabilities(self.decision_function(data, offset=offset))
         if probabilities is None:
             raise SpecError(
-                "This model gives no class probabilities. They need two classes and the loss "
-                "`logistic`, or `matching` with a sigmoid or tanh transfer."
+                "This model gives no class probabilities. They need classes, and the loss "
+                "`softmax`, `logistic` (for two classes or many labels) or their `matching` forms."
             )
         return probabilities
 
@@ -78,13 +107,13 @@ class Model:
 
     def _current(self) -> Record:
         """The record with the coefficients as they stand, which a caller may have changed."""
-        return replace(
-            self._record, coef=np.asarray(self.coef, float), intercept=float(self.intercept)
-        )
+        many = np.ndim(self._record.intercept)
+        intercept = np.asarray(self.intercept, float) if many else float(self.intercept)
+        return replace(self._record, coef=self._coef, intercept=intercept)
 
     def __repr__(self) -> str:
         result = self.result
         return (
-            f"<convexlearn.Model: {self.spec.loss.type} loss, {len(self.coef):,} features, "
-            f"{result.status}, objective {result.objective:.8g}, gap {result.gap:.1e}>"
+            f"<convexlearn.Model: {self.spec.loss.type} loss, {len(self.feature_names):,} "
+            f"features, {result.status}, objective {result.objective:.8g}, gap {result.gap:.1e}>"
         )

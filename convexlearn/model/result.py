@@ -1,6 +1,6 @@
 """How a fit ended."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 Status: TypeAlias = Literal["optimal", "inaccurate", "limit"]
@@ -30,3 +30,5 @@ class Result(Verdict):
     metrics: dict[str, dict[str, float | None]]
     timings: dict[str, float]
     warnings: list[str]
+    # What qualifies the certificate, without being a fault.
+    notes: list[str] = field(default_factory=list)

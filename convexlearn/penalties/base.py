@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Protocol, Self
+from typing import Annotated, ClassVar, Protocol, Self
 
 from pydantic import Field, field_validator
 
@@ -19,7 +19,10 @@ FeatureNames = Annotated[Names, Field(min_length=1)]
 
 
 class Coefficients(Protocol):
-    """Finds coefficients by name."""
+    """Finds coefficients by name. Each feature has one for every output."""
+
+    @property
+    def n_outputs(self) -> int: ...
 
     def select(self, names: Sequence[str] | None) -> Indices:
         """Those of these features or source columns, in this order; all of them for None."""
@@ -30,7 +33,11 @@ class Coefficients(Protocol):
 
 @dataclass(frozen=True)
 class View:
-    """The vector matrix·(scale ⊙ w[columns]), or without a matrix just scale ⊙ w[columns]."""
+    """The vector matrix·(scale ⊙ w[columns]), or without a matrix just scale ⊙ w[columns].
+
+    With many outputs each entry stands for a row of W. A function then sees these rows one after
+    another; behind a matrix it must treat all entries alike.
+    """
 
     columns: Indices
     scale: Entrywise = 1.0
@@ -85,6 +92,8 @@ class NormRegularizer(Regularizer):
     """β‖w‖, or with `squared` (β/2)‖w‖²."""
 
     squared: bool = False
+    # Whether the rank of W is worth reporting.
+    lowers_rank: ClassVar[bool] = False
 
     @abstractmethod
     def norm(self, coefficients: Coefficients) -> tuple[Norm, View]:
@@ -99,7 +108,9 @@ class NormRegularizer(Regularizer):
         if self.strength == 0 or len(view) == 0:
             return []
         if self.squared:
-            return [Part(of_norm.squared(norm, self.strength, len(view)), view)]
+            return [
+                Part(of_norm.squared(norm, self.strength, len(view) * coefficients.n_outputs), view)
+            ]
         return [Part(of_norm.scaled(norm, self.strength), view)]
 
     def formula(self) -> str:

@@ -1,12 +1,11 @@
-"""Regularizers that treat each coefficient alike: l2, l1, their mixture, linf and frobenius."""
+"""Regularizers that treat each coefficient alike: l2, l1, their mixture, and linf."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import TypeAdapter, WrapValidator
+from pydantic import WrapValidator
 
-from convexlearn.component import Name, NonNegative, Proportion
+from convexlearn.component import Name, NonNegative, Proportion, mapping_or_list
 from convexlearn.errors import SpecError
 from convexlearn.functions.norms import MaxNorm, Norm, SumNorm, group_norm
 from convexlearn.penalties.base import (
@@ -17,17 +16,13 @@ from convexlearn.penalties.base import (
     View,
 )
 
-
-def _by_name_or_in_order(given: Any, _: Any) -> Any:
-    """Validates as the one shape that was meant, so that an error speaks of that shape alone."""
-    shape = dict[Name, NonNegative] if isinstance(given, Mapping) else list[NonNegative]
-    return TypeAdapter(shape).validate_python(given)
+_ByName = dict[Name, NonNegative]
+_InOrder = list[NonNegative]
 
 
 class _Weighted(NormRegularizer):
     weights: (
-        Annotated[dict[Name, NonNegative] | list[NonNegative], WrapValidator(_by_name_or_in_order)]
-        | None
+        Annotated[_ByName | _InOrder, WrapValidator(mapping_or_list(_ByName, _InOrder))] | None
     ) = None
 
     def _view(self, coefficients: Coefficients, power: float) -> View:
@@ -63,7 +58,7 @@ class L2(_Weighted):
 
     def norm(self, coefficients: Coefficients) -> tuple[Norm, View]:
         view = self._view(coefficients, 0.5)
-        return group_norm([len(view)]), view
+        return group_norm([len(view) * coefficients.n_outputs]), view
 
     def symbol(self) -> str:
         return self._weighted("‖w‖₂")
@@ -111,16 +106,3 @@ class Linf(NormRegularizer):
 
     def symbol(self) -> str:
         return "‖w‖∞"
-
-
-class Frobenius(NormRegularizer):
-    """β‖w‖₂: the Euclidean norm itself, where `l2` is half its square."""
-
-    type: Literal["frobenius"] = "frobenius"
-
-    def norm(self, coefficients: Coefficients) -> tuple[Norm, View]:
-        columns = coefficients.select(self.features)
-        return group_norm([len(columns)]), View(columns)
-
-    def symbol(self) -> str:
-        return "‖w‖₂"

@@ -43,7 +43,7 @@ class GroupL2(NormRegularizer):
             groups = coefficients.by_source(coefficients.select(self.features))
         groups = [group for group in groups if len(group)]
         columns = np.concatenate([np.zeros(0, np.intp), *groups])
-        return group_norm([len(group) for group in groups]), View(columns)
+        return group_norm([len(group) * coefficients.n_outputs for group in groups]), View(columns)
 
     def symbol(self) -> str:
         return "(Σ_g ‖w_g‖₂)"

@@ -1,19 +1,21 @@
 """From a loss, its rows and the parts of the penalties to a problem."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.arrays import Array, Entrywise, SparseMatrix
-from convexlearn.features.design import Coordinates, conditioned, shrunk_in_place
-from convexlearn.features.operators import Dense, Operator, Selection, Sparse
+from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
+from convexlearn.features.coordinates import CellCoordinates, Coordinates, MatrixCoordinates
+from convexlearn.features.design import conditioned, shrunk_in_place
+from convexlearn.features.operators import Dense, Explicit, Operator, Selection, Sparse, stacked
+from convexlearn.features.per_output import Contrasts, PerOutput
 from convexlearn.losses.base import Loss
 from convexlearn.penalties.base import Part, View
 from convexlearn.problem.balance import further_scale
-from convexlearn.problem.scale import sizes
+from convexlearn.problem.scale import best_constant_loss, sizes
 from convexlearn.problem.terms import Problem, Term
 
 
@@ -22,7 +24,15 @@ class LossTerms(NamedTuple):
     coordinates: Coordinates
     score_unit: float
     # A good constant score, measured from the origin.
-    good_score: float
+    good_score: Entrywise
+    best_constant: Callable[[], float | None]
+    # The constraint that keeps the outputs in order, if there is one.
+    ordering: Term | None = None
+
+
+def target_size(loss: Loss, y: Array, unit: float) -> float:
+    """A violation of 1e-8 of this must leave room for the rounding of large targets."""
+    return max(unit, 1e-6 * float(np.abs(loss.anchor(y)).max()))
 
 
 def loss_terms(
@@ -32,20 +42,19 @@ def loss_terms(
     weight: Array,
     offset: Entrywise,
     has_intercept: bool,
+    whole: bool = False,
 ) -> LossTerms:
+    """For one output; in row blocks, unless the loss or the caller needs it `whole`."""
     n, p = matrix.shape
-    rows = parallel.row_blocks(n, p) if loss.sums_over_rows else [slice(0, n)]
+    rows = parallel.row_blocks(n, p) if loss.sums_over_rows and not whole else [slice(0, n)]
     centre = loss.centre(y, weight, offset)
     origin = centre if has_intercept else 0.0
     operators, coordinates = conditioned(matrix, rows, has_intercept, origin)
     shift = np.broadcast_to((origin - loss.anchor(y)) + offset, n)
     unit = loss.unit(shift, y)
-    if loss.reduction == "mean":
-        weight = weight / weight.sum()
     equal = weight.min() == weight.max()
-    # A violation of 1e-8 of this must leave room for the rounding of large targets.
-    size = max(unit, 1e-6 * float(np.abs(loss.anchor(y)).max()))
-    terms = (
+    size = target_size(loss, y, unit)
+    terms = tuple(
         Term(
             loss.function(y[block], float(weight[0]) if equal else weight[block]),
             operator,
@@ -54,7 +63,9 @@ def loss_terms(
         )
         for block, operator in zip(rows, operators, strict=True)
     )
-    return LossTerms(tuple(terms), coordinates, unit, centre - origin)
+    return LossTerms(
+        terms, coordinates, unit, centre - origin, lambda: best_constant_loss(terms, unit)
+    )
 
 
 def assemble(
@@ -64,37 +75,55 @@ def assemble(
     deviations: Array | None,
 ) -> tuple[Problem, Coordinates]:
     """The problem, which takes over the blocks, and the coordinates that it ends up in."""
-    blocks, coordinates, score_unit, good_score = loss
-    width = blocks[0].operator.shape[1]
+    blocks, coordinates, score_unit, good_score, best_constant, ordering = loss
+    design = blocks[0].operator
 
     def penalties(scale: Array) -> tuple[Term, ...]:
         # Regularizers see standardised coefficients; constraints see the columns' own units.
         standardised = (1.0 if deviations is None else deviations) / scale
-        return _terms(regularizers, standardised, width) + _terms(constraints, 1 / scale, width)
+        return tuple(
+            Term(
+                part.function, _operator(part.view, factor, places, design), 0.0, origin, part.size
+            )
+            for parts, factor in ((regularizers, standardised), (constraints, 1 / scale))
+            for origin, its_parts in parts.items()
+            for part in its_parts
+        )
 
+    places = coordinates.places()
     terms = penalties(coordinates.scale)
-    problem = Problem(blocks, terms, score_unit, *sizes(blocks, terms, score_unit, good_score))
-    if not terms or (further := further_scale(problem)).max() == 1:
-        return problem, coordinates
-    scale = coordinates.scale * further[: len(coordinates.scale)]
-    blocks = tuple(replace(b, operator=shrunk_in_place(b.operator, further)) for b in blocks)
-    problem = replace(problem, blocks=blocks, penalties=penalties(scale))
-    return problem, replace(coordinates, scale=scale)
+    natural = sizes(blocks, terms, score_unit, good_score)
+    problem = Problem(blocks, terms, score_unit, *natural, best_constant)
+    rescalable = terms and not isinstance(coordinates, CellCoordinates)
+    if rescalable and (further := further_scale(problem)).max() > 1:
+        scale = coordinates.scale * further[: len(coordinates.scale)]
+        blocks = tuple(replace(b, operator=shrunk_in_place(b.operator, further)) for b in blocks)
+        problem = replace(problem, blocks=blocks, penalties=penalties(scale))
+        coordinates = replace(coordinates, scale=scale)
+    if isinstance(design, Contrasts) and isinstance(coordinates, MatrixCoordinates):
+        coordinates = replace(coordinates, levelled=problem.free_columns[places[:, 0]])
+    if ordering is not None:
+        assert isinstance(ordering.operator, PerOutput) and problem.per_output is not None
+        ordering = replace(ordering, operator=ordering.operator.on(problem.per_output.base))
+        problem = replace(problem, penalties=(*problem.penalties, ordering))
+    return problem, coordinates
 
 
-def _terms(parts: Mapping[str, list[Part]], scale: Array, width: int) -> tuple[Term, ...]:
-    """Terms on v, for parts that are functions of scale ⊙ v."""
-    return tuple(
-        Term(part.function, _operator(part.view, scale, width), origin=origin, size=part.size)
-        for origin, its_parts in parts.items()
-        for part in its_parts
-    )
-
-
-def _operator(view: View, scale: Array, width: int) -> Operator:
-    selection = Selection(view.columns, view.scale * scale[view.columns], width)
+def _operator(view: View, scale: Array, places: Indices, design: Operator) -> Operator:
+    """The map from v to a view of scale ⊙ v, for every output."""
+    k, width = places.shape[1], design.shape[1]
+    factors = view.scale * scale[view.columns]
     if view.matrix is None:
-        return selection
-    if isinstance(view.matrix, np.ndarray):
-        return Dense(np.array([selection.adjoint(row) for row in view.matrix]))
-    return Sparse(view.matrix @ selection.to_sparse())
+        return Selection(places[view.columns].ravel(), np.repeat(factors, k), width)
+    if isinstance(design, PerOutput):
+        return PerOutput(_mixed(view.matrix, Selection(view.columns, factors, design.p)), k)
+    parts = [
+        _mixed(view.matrix, Selection(each[view.columns], factors, width)) for each in places.T
+    ]
+    return stacked(parts)
+
+
+def _mixed(matrix: Array | SparseMatrix, selection: Selection) -> Explicit:
+    if isinstance(matrix, np.ndarray):
+        return Dense(np.array([selection.adjoint(row) for row in matrix]))
+    return Sparse(matrix @ selection.to_sparse())

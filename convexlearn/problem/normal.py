@@ -1,7 +1,8 @@
 """The one linear system behind Newton steps and dual corrections:  (Σⱼ Aⱼ'DⱼAⱼ) x = r,  Dⱼ ≥ 0.
 
-It is factorised in whichever space is smaller, columns or rows, and past a size limit solved by
-conjugate gradients. It may be singular, as long as r is in its range.
+It is factorised in whichever space is smaller, columns or rows, or output by output where nothing
+couples them, and past a size limit solved by conjugate gradients. It may be singular, as long as r
+is in its range.
 """
 
 from __future__ import annotations
@@ -12,11 +13,12 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.arrays import Array, Entrywise
+from convexlearn.arrays import Array, Entrywise, total
 from convexlearn.features.operators import Explicit, Operator, Selection
+from convexlearn.features.per_output import PerOutput
 from convexlearn.problem.terms import Problem
 
-Space: TypeAlias = Literal["columns", "rows", "iterative"]
+Space: TypeAlias = Literal["columns", "rows", "outputs", "iterative"]
 Solve: TypeAlias = Callable[[Array], Array]
 
 # A dense factor may be this wide, or as large as the data already is.
@@ -25,12 +27,21 @@ LARGEST_FACTOR = 4000
 _LARGEST_INVERTED = 160
 
 
+def keeps_outputs_apart(operator: Operator) -> bool:
+    return isinstance(operator, PerOutput) and operator.minus is None
+
+
 def space_of(problem: Problem) -> Space:
     operators = [term.operator for term in problem.coupling_terms]
     rows, columns = sum(operator.shape[0] for operator in operators), problem.width
     space: Space = "columns" if columns <= max(1.5 * rows, 64) else "rows"
     size = columns if space == "columns" else rows
-    fits = size <= LARGEST_FACTOR or size**2 <= 2 * sum(o.n_stored for o in operators)
+    room = max(LARGEST_FACTOR**2, 2 * sum(o.n_stored for o in operators))
+    fits = size**2 <= room
+    if (design := problem.per_output) and all(map(keeps_outputs_apart, operators)):
+        cheaper = design.k * design.p**3 <= size**3
+        if design.k * design.p**2 <= 2 * room and (cheaper or not fits):
+            return "outputs"
     return space if fits else "iterative"
 
 
@@ -39,11 +50,16 @@ def share(space: Space, operator: Operator, d: Entrywise) -> Array:
     where rows are not summed out, the weights themselves."""
     if isinstance(operator, Selection):
         return operator.diagonal(d)
+    if space == "outputs":
+        assert isinstance(operator, PerOutput)
+        return operator.blocks(d)
     return operator.gram(d) if space == "columns" else np.broadcast_to(d, operator.shape[0])
 
 
-def factorise(problem: Problem, space: Space, shares: Sequence[Array]) -> Solve:
-    diagonal, coupled = np.zeros(problem.width), []
+def factorise(
+    problem: Problem, space: Space, shares: Sequence[Array], ridge: Entrywise = 0.0
+) -> Solve:
+    diagonal, coupled = np.zeros(problem.width) + ridge, []
     for term, part in zip(problem.terms, shares, strict=True):
         if isinstance(term.operator, Selection):
             diagonal += part
@@ -51,14 +67,31 @@ def factorise(problem: Problem, space: Space, shares: Sequence[Array]) -> Solve:
             coupled.append(part)
     if space == "columns":
         return cholesky(sum(coupled, np.diag(diagonal)))
+    if space == "outputs":
+        return by_output(total(coupled), diagonal)
     method = _through_rows if space == "rows" else _conjugate_gradients
     return method(problem.coupling_rows, np.concatenate(coupled), diagonal)
 
 
-def normal_equations(problem: Problem, weights: Sequence[Entrywise]) -> Solve:
+def normal_equations(
+    problem: Problem, weights: Sequence[Entrywise], ridge: Entrywise = 0.0
+) -> Solve:
     space = space_of(problem)
     shares = parallel.each(lambda term, d: share(space, term.operator, d), problem.terms, weights)
-    return factorise(problem, space, shares)
+    return factorise(problem, space, shares, ridge)
+
+
+def by_output(blocks: Array, diagonal: Array) -> Solve:
+    """Solves with a block for each output, or one that all share, plus a diagonal."""
+    lines = diagonal.reshape(-1, blocks.shape[1])
+    if len(blocks) == 1 and (lines == lines[0]).all():
+        shared = cholesky(blocks[0] + np.diag(lines[0]))
+        return lambda r: shared(r.reshape(lines.shape).T).T.ravel()
+    each = np.broadcast_to(blocks, (len(lines), *blocks.shape[1:]))
+    solves = [cholesky(block + np.diag(line)) for block, line in zip(each, lines, strict=True)]
+    return lambda r: np.concatenate(
+        [f(x) for f, x in zip(solves, r.reshape(lines.shape), strict=True)]
+    )
 
 
 def cholesky(matrix: Array) -> Solve:

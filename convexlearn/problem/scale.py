@@ -4,23 +4,24 @@ import math
 
 import numpy as np
 
+from convexlearn.arrays import Entrywise
 from convexlearn.problem.terms import Term
 
 
-def _constant_loss(blocks: tuple[Term, ...], score: float) -> float:
+def _constant_loss(blocks: tuple[Term, ...], score: Entrywise) -> float:
     """The loss when `score` is added to the origin's score in every row."""
     return sum(block.function.value(np.asarray(block.shift) + score) for block in blocks)
 
 
-def _usable_loss(blocks: tuple[Term, ...], score: float) -> float | None:
+def _usable_loss(blocks: tuple[Term, ...], score: Entrywise) -> float | None:
     """That loss, unless it is infinite or no more than a rounding error in the score causes."""
-    loss, error = _constant_loss(blocks, score), 1e-14 * abs(score) + 1e-8 * blocks[0].size
+    loss, error = _constant_loss(blocks, score), 1e-14 * np.abs(score) + 1e-8 * blocks[0].size
     nearby = max(_constant_loss(blocks, score + error), _constant_loss(blocks, score - error))
     return loss if nearby < 2 * loss < math.inf else None
 
 
 def sizes(
-    blocks: tuple[Term, ...], penalties: tuple[Term, ...], unit: float, good_score: float
+    blocks: tuple[Term, ...], penalties: tuple[Term, ...], unit: float, good_score: Entrywise
 ) -> tuple[float, float]:
     """The objective's natural size, and a bound on s that also stands in for it.
 
@@ -28,7 +29,7 @@ def sizes(
     unit away. Where the loss is a constraint they are the penalties on coefficients that each move
     scores by a unit: on all of them, and on only the cheapest, to err on the strict side.
     """
-    scores = dict.fromkeys((0.0, good_score))
+    scores = [0.0, good_score] if np.any(good_score) else [0.0]
     usable = [loss for score in scores if (loss := _usable_loss(blocks, score))]
     if usable:
         return usable[0], min(usable)

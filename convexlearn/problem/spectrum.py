@@ -32,23 +32,24 @@ def triangle(
     operators: Sequence[Operator],
     weights: Sequence[Entrywise],
     columns: Indices,
-    extra: Sequence[Entrywise] | None = None,
+    extra: Sequence[Array] | None = None,
 ) -> Array:
     """R of the QR factorisation of √weights·[A[:, columns], extra], a few rows at a time."""
-    width = len(columns) + (extra is not None)
+    extra = [np.zeros((operator.shape[0], 0)) for operator in operators] if extra is None else extra
+    width = len(columns) + extra[0][0].size
     step = max(4096, 4 * width)
 
-    def reduce(operator: Operator, weight: Entrywise, last: Entrywise) -> Array:
+    def reduce(operator: Operator, weight: Entrywise, last: Array) -> Array:
         n = operator.shape[0]
-        root, last = np.broadcast_to(np.sqrt(weight), n), np.broadcast_to(last, n)
+        root = np.broadcast_to(np.sqrt(weight), n)
         factor = np.zeros((0, width))
         for start in range(0, n, step):
             rows = np.arange(start, min(start + step, n))
-            piece = np.column_stack([operator.take(rows, columns), last[rows]])[:, :width]
+            piece = np.column_stack([operator.take(rows, columns), last[rows]])
             factor = _reduced([factor, piece * root[rows, None]])
         return factor
 
-    factors = parallel.each(reduce, operators, weights, extra or [0.0] * len(operators))
+    factors = parallel.each(reduce, operators, weights, extra)
     return factors[0] if len(factors) == 1 else _reduced(factors)
 
 

@@ -15,9 +15,13 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, Mask, total
 from convexlearn.features.operators import Explicit, Operator, Selection, stacked
+from convexlearn.features.per_output import PerOutput
 from convexlearn.functions.base import Function
-from convexlearn.functions.conic import Need
+from convexlearn.functions.conic import Need, as_fraction
 from convexlearn.functions.piecewise import Piecewise
+
+# The origin of the constraint that keeps a loss's outputs in order on every row.
+ORDERING = "loss.noncrossing"
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +55,8 @@ class Problem:
     objective_unit: float
     # At least s, the best constant's loss, and what stands in for s where it is zero or infinite.
     reference: float
+    # Searches for s, which is rarely needed. None where it is zero or infinite.
+    best_constant: Callable[[], float | None]
     constant: float = 0.0
 
     def size(self, objective: float) -> float:
@@ -74,11 +80,22 @@ class Problem:
         """The first block's function, whose capabilities all blocks share."""
         return self.blocks[0].function
 
+    @property
+    def per_output(self) -> PerOutput | None:
+        """The loss's one operator, where there are many outputs on one design."""
+        operator = self.blocks[0].operator
+        return operator if isinstance(operator, PerOutput) and len(self.blocks) == 1 else None
+
     @cached_property
     def needs(self) -> frozenset[Need] | None:
         """What its conic form needs beyond a linear program; None where it has no such form."""
         each = [term.function.needs for term in self.terms]
         return None if None in each else frozenset().union(*filter(None, each))
+
+    @property
+    def has_rational_powers(self) -> bool:
+        """Whether second-order cones can stand in for its power cones."""
+        return all(as_fraction(t.function.exponent) for t in self.terms if t.function.exponent)
 
     @cached_property
     def free_columns(self) -> Mask:
@@ -106,7 +123,9 @@ class Problem:
         ]
         for term in self.penalties:
             unit = self.score_unit * term.operator.row_norms
-            sizes.append((unit, self.objective_unit / unit))
+            sizes.append(
+                sizes[0] if term.origin == ORDERING else (unit, self.objective_unit / unit)
+            )
         return sizes
 
     def arguments(self, w: Array) -> list[Array]:

@@ -6,13 +6,15 @@ R comes from the Gram matrix when that is safe, and otherwise from a QR factoris
 The loss's dual on the way back is its gradient.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.arrays import Array, Entrywise
-from convexlearn.features.operators import Dense
+from convexlearn.arrays import Array, Entrywise, total
+from convexlearn.features.operators import Dense, Explicit, Operator
+from convexlearn.features.per_output import PerOutput
 from convexlearn.functions.piecewise import Piece, Piecewise, as_quadratic
 from convexlearn.problem import spectrum
 from convexlearn.problem.normal import space_of
@@ -27,29 +29,69 @@ def squares_of(term: Term) -> tuple[Entrywise, Array]:
     return 1 / piece.softness, target
 
 
+def _triangle(
+    operators: Sequence[Operator], weights: Sequence[Entrywise], targets: Sequence[Array]
+) -> tuple[Array, Array, float]:
+    """R, t and twice the constant. b may have a line for each output, as t then has."""
+    p = operators[0].shape[1]
+    gram = spectrum.gram(operators, weights)
+    if spectrum.is_healthy(gram):
+        moments = parallel.each(lambda a, c, b: (c * b) @ a.matrix, operators, weights, targets)
+        factor: Array = np.asarray(np.linalg.cholesky(gram).T, float)
+        target: Array = np.asarray(np.linalg.solve(factor.T, total(moments).T).T, float)
+        squares = sum(float(np.sum(c * b * b)) for c, b in zip(weights, targets, strict=True))
+        return factor, target, max(squares - float(np.sum(target**2)), 0.0)
+    joint = spectrum.triangle(operators, weights, np.arange(p), [b.T for b in targets])
+    target = joint[:p, p:].T.reshape(*targets[0].shape[:-1], p)
+    return joint[:p, :p], target, float(np.sum(joint[p:, p:] ** 2))
+
+
+def _per_output(design: PerOutput, c: Entrywise, b: Array) -> tuple[Array, Array, float]:
+    """One triangle where all outputs weigh the rows alike, and otherwise one below another."""
+    if design.plus is None:
+        lines = c.reshape(design.k, -1) if isinstance(c, np.ndarray) else np.array([c])
+        if (lines == lines[0]).all():
+            return _triangle([design.base], [lines[0]], [b.reshape(design.k, -1)])
+    factors, targets, left_overs = zip(
+        *(
+            _triangle([rows], [c[entries] if isinstance(c, np.ndarray) else c], [b[entries]])
+            for _, entries, rows in design.by_output()
+        ),
+        strict=True,
+    )
+    return np.vstack(factors), np.concatenate(targets), sum(left_overs)
+
+
+def _is_tall(problem: Problem) -> bool:
+    if (design := problem.per_output) is None:
+        return problem.n_rows > problem.width + 1 and space_of(problem) == "columns"
+    fewest = design.n
+    if design.plus is not None:
+        fewest = int(np.bincount(design.plus // design.n, minlength=design.k).min())
+    return fewest > 2 * design.p and design.p**2 <= max(design.n_stored, 10_000)
+
+
 def compress(problem: Problem) -> Rewritten | None:
-    p = problem.width
-    if not as_quadratic(problem.loss) or problem.n_rows <= p + 1 or space_of(problem) != "columns":
+    p, design = problem.width, problem.per_output
+    if not as_quadratic(problem.loss) or not _is_tall(problem):
         return None
     operators = [block.operator for block in problem.blocks]
     weights, targets = zip(*map(squares_of, problem.blocks), strict=True)
-    total = sum(float(np.sum(c * b * b)) for c, b in zip(weights, targets, strict=True))
-    gram = spectrum.gram(operators, weights)
-    if spectrum.is_healthy(gram):
-        moments = parallel.each(lambda a, c, b: a.adjoint(c * b), operators, weights, targets)
-        factor = np.linalg.cholesky(gram).T
-        target = np.linalg.solve(factor.T, sum(moments))
-        left_over = max(total - float(target @ target), 0.0)
+    if design is None:
+        factor, target, left_over = _triangle(operators, weights, targets)
     else:
-        joint = spectrum.triangle(operators, weights, np.arange(p), targets)
-        factor, target, left_over = joint[:p, :p], joint[:p, p], float(joint[p, p] ** 2)
+        factor, target, left_over = _per_output(design, weights[0], targets[0])
     # Rows are brought to the size of data rows, which the problem's units assume.
     mass = sum(
         float(np.sum(np.broadcast_to(c, len(b)))) for c, b in zip(weights, targets, strict=True)
     )
     root = np.sqrt(mass / p)
     square = Piecewise(Piece(softness=1 / root**2))
-    block = Term(square, Dense(factor / root), -target / root)
+    operator: Explicit = Dense(factor / root)
+    if design is not None:
+        own = np.arange(p) // design.p * p + np.arange(p)
+        operator = PerOutput(operator, design.k, None if len(factor) == design.p else own)
+    block = Term(square, operator, -target.ravel() / root)
 
     def restore(solution: Solution) -> Solution:
         w = solution.w
@@ -59,5 +101,5 @@ def compress(problem: Problem) -> Rewritten | None:
     return Rewritten(
         replace(problem, blocks=(block,), constant=problem.constant + left_over / 2),
         restore,
-        [f"Compress the {problem.n_rows:,} rows of the least squares to a triangle of {p:,}."],
+        [f"Compress the {problem.n_rows:,} rows of the least squares to {p:,} of a triangle."],
     )

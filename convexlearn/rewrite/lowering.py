@@ -16,18 +16,20 @@ from scipy import sparse
 
 from convexlearn.arrays import Array, Indices, SparseMatrix
 from convexlearn.features.operators import Selection
-from convexlearn.functions.conic import ALL_NEEDS, Cone, ConicForm, Membership, Need
+from convexlearn.functions.conic import ALL_NEEDS, Cone, ConicForm, Membership, Need, side_of
 from convexlearn.problem.terms import Problem, Solution, Term
 
 
 @dataclass(frozen=True)
 class Cones:
     """K, in row order. Exponential cones are (x, y, z) with y·exp(x/y) ≤ z; power cones are
-    (x, y, z) with |z| ≤ x^exponent·y^(1 − exponent)."""
+    (x, y, z) with |z| ≤ x^exponent·y^(1 − exponent). A semidefinite cone is given by its side,
+    and holds the upper triangle by columns, with the entries off the diagonal times √2."""
 
     zero: int
     nonnegative: int
     second_order: list[int]
+    semidefinite: list[int]
     exponential: int
     power: list[float]
 
@@ -166,6 +168,8 @@ def size_of(problem: Problem) -> dict[str, int]:
             size["constraints"] += len(membership.expression)
             if membership.cone not in ("zero", "nonnegative"):
                 size[f"{membership.cone}_cones"] += len(membership.sizes)
+    if sides := [side for term in problem.terms for side in term.function.cone_sides]:
+        size["rows_in_the_largest_matrix"] = max(sides)
     return dict(size)
 
 
@@ -177,6 +181,7 @@ def _cones(memberships: list[Membership]) -> Cones:
         zero=len(sizes("zero")),
         nonnegative=len(sizes("nonnegative")),
         second_order=sizes("second_order"),
+        semidefinite=[side_of(size) for size in sizes("semidefinite")],
         exponential=len(sizes("exponential")),
         power=[m.exponent for m in memberships if m.cone == "power" for _ in m.sizes],
     )

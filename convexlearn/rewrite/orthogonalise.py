@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexlearn.features.operators import Dense, relocated
+from convexlearn.features.operators import Dense, Operator, relocated
 from convexlearn.problem.spectrum import row_space
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 
@@ -16,38 +16,46 @@ _MOST_DENSIFIED = 2_000_000
 
 
 def orthogonalise(problem: Problem) -> Rewritten | None:
-    operators = [block.operator for block in problem.blocks]
+    design = problem.per_output
+    operators = [block.operator for block in problem.blocks] if design is None else [design.base]
+    n, p = sum(operator.shape[0] for operator in operators), operators[0].shape[1]
     # The basis makes a sparse design dense, so with a large one solvers cope on their own.
-    if not isinstance(operators[0], Dense) and problem.n_rows * problem.width > _MOST_DENSIFIED:
+    if not isinstance(operators[0], Dense) and n * p > _MOST_DENSIFIED:
         return None
-    free, kept = np.flatnonzero(problem.free_columns), np.flatnonzero(~problem.free_columns)
+    # Every output has the same penalties, so the first stands for all.
+    is_free = problem.free_columns[:p]
+    free, kept = np.flatnonzero(is_free), np.flatnonzero(~is_free)
     seen = row_space(operators, free)
     if seen is None or len(seen[0]) + len(kept) == 0:
         return None
     values, vectors = seen
-    basis = vectors.T * (np.sqrt(problem.n_rows) / values)
+    basis = vectors.T * (np.sqrt(n) / values)
     width = len(kept) + len(values)
-    positions = np.full(problem.width, -1)
-    positions[kept] = np.arange(len(kept))
+    k = problem.width // p
+    positions = np.full((k, p), -1)
+    positions[:, kept] = np.arange(len(kept)) + width * np.arange(k)[:, None]
 
-    def in_new_basis(block: Term) -> Term:
-        rows = np.arange(block.operator.shape[0])
+    def in_new_basis(block: Term, operator: Operator) -> Term:
+        rows = np.arange(operator.shape[0])
         matrix = np.empty((len(rows), width), order="F")
-        matrix[:, : len(kept)] = block.operator.take(rows, kept)
-        matrix[:, len(kept) :] = block.operator.take(rows, free) @ basis
-        return replace(block, operator=Dense(matrix))
+        matrix[:, : len(kept)] = operator.take(rows, kept)
+        matrix[:, len(kept) :] = operator.take(rows, free) @ basis
+        return replace(block, operator=design.on(Dense(matrix)) if design else Dense(matrix))
 
     def restore(solution: Solution) -> Solution:
-        w = np.empty(problem.width)
-        w[kept], w[free] = solution.w[: len(kept)], basis @ solution.w[len(kept) :]
-        return Solution(w, solution.duals)
+        w, found = np.empty((k, p)), solution.w.reshape(k, width)
+        w[:, kept], w[:, free] = found[:, : len(kept)], found[:, len(kept) :] @ basis.T
+        return Solution(w.ravel(), solution.duals)
 
     penalties = (
-        replace(t, operator=relocated(t.operator, positions, width)) for t in problem.penalties
+        replace(t, operator=relocated(t.operator, positions.ravel(), k * width))
+        for t in problem.penalties
     )
     return Rewritten(
         replace(
-            problem, blocks=tuple(map(in_new_basis, problem.blocks)), penalties=tuple(penalties)
+            problem,
+            blocks=tuple(map(in_new_basis, problem.blocks, operators)),
+            penalties=tuple(penalties),
         ),
         restore,
         [f"Replace {len(free):,} collinear free columns by {len(values):,} orthogonal ones."],

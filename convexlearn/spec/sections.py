@@ -5,9 +5,25 @@ import os
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
 
-from convexlearn.component import Fraction, Name, Names, Positive, Section, absent_at, invalid
+from convexlearn.component import (
+    Fraction,
+    Name,
+    Names,
+    Positive,
+    Section,
+    absent_at,
+    invalid,
+    one_or_list,
+)
 
 FilePath = Annotated[
     str,
@@ -53,39 +69,79 @@ class Block(Section):
         return {"columns": given} if isinstance(given, str | int) else given
 
 
-def _one_target(given: Any) -> Any:
-    if not isinstance(given, list | tuple):
-        return given
-    if len(given) != 1:
-        raise invalid(f"This version fits one target at a time, not {len(given)}. Name one.")
-    return given[0]
+def _class_weights(given: Any, _: Any) -> Any:
+    if isinstance(given, Mapping):
+        return TypeAdapter(dict[Name, Positive]).validate_python(given)
+    if given != "balanced":
+        raise invalid(f"Write `balanced`, or a mapping from classes to weights, not {given!r:.80}.")
+    return given
+
+
+# Keys that make no sense with these types.
+_EXCLUDED = {
+    "positive": ("real", "multiclass"),
+    "class_weight": ("real",),
+    "task": ("multiclass", "multilabel", "matrix"),
+    "row": ("real", "binary", "multiclass", "multilabel"),
+    "column": ("real", "binary", "multiclass", "multilabel"),
+}
 
 
 class Outputs(Section):
     """What is predicted. The type follows from the loss and the target unless it is given."""
 
-    type: Literal["real", "binary"] | None = None
-    target: Annotated[
-        Name | None, BeforeValidator(_one_target, json_schema_input_type=Names | None)
-    ] = None
+    type: Literal["real", "binary", "multiclass", "multilabel", "matrix"] | None = None
+    target: Annotated[Name | list[Name], WrapValidator(one_or_list(Name))] | None = None
     positive: Name | None = None
+    class_weight: (
+        Annotated[Literal["balanced"] | dict[Name, Positive], WrapValidator(_class_weights)] | None
+    ) = None
+    task: Name | None = None
+    row: Name | None = None
+    column: Name | None = None
     positional = ("target",)
 
+    @field_validator("target")
+    @classmethod
+    def _one_is_no_list(cls, target: str | list[str] | None) -> str | list[str] | None:
+        return target[0] if isinstance(target, list) and len(target) == 1 else target
+
+    @property
+    def is_matrix(self) -> bool:
+        return self.type == "matrix" or self.row is not None or self.column is not None
+
     @model_validator(mode="after")
-    def _positive_needs_classes(self) -> "Outputs":
-        if self.positive is not None and self.type == "real":
-            raise invalid("A real target has no positive class. Remove one of the two.", "positive")
+    def _keys_suit_the_type(self) -> "Outputs":
+        kind = self.type or ("matrix" if self.is_matrix else None)
+        for key, types in _EXCLUDED.items():
+            if getattr(self, key) is not None and kind in types:
+                raise invalid(f"A {kind} target has no `{key}`. Remove one of the two.", key)
         return self
 
 
-def Real(target: str | None = None) -> Outputs:
-    """A number to predict."""
-    return Outputs(type="real", target=target)
+def Real(target: str | list[str] | None = None, task: str | None = None) -> Outputs:
+    """A number to predict, or several. With `task`, that column says which output a row has."""
+    return Outputs(type="real", target=target, task=task)
 
 
-def Binary(target: str | None = None, positive: Any = None) -> Outputs:
+def Binary(target: str | None = None, positive: Any = None, class_weight: Any = None) -> Outputs:
     """One of two classes to predict. The later in sorted order is positive unless named."""
-    return Outputs(type="binary", target=target, positive=positive)
+    return Outputs(type="binary", target=target, positive=positive, class_weight=class_weight)
+
+
+def Multiclass(target: str | list[str] | None = None, class_weight: Any = None) -> Outputs:
+    """One of several classes, or from several columns each class's share."""
+    return Outputs(type="multiclass", target=target, class_weight=class_weight)
+
+
+def Multilabel(target: list[str] | None = None, class_weight: Any = None) -> Outputs:
+    """Several columns that each hold one of two classes."""
+    return Outputs(type="multilabel", target=target, class_weight=class_weight)
+
+
+def Matrix(target: str | None = None, row: str | None = None, column: str | None = None) -> Outputs:
+    """The cells of a partly observed matrix, from (row, column, value) triples."""
+    return Outputs(type="matrix", target=target, row=row, column=column)
 
 
 class Solve(Section):

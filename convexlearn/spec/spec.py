@@ -142,6 +142,10 @@ def path_in(spec: Spec, name: str) -> str:
     return name if "://" in name else str(spec._origin.folder / expanded)
 
 
+def files_of(spec: Spec) -> list[str]:
+    return [path_in(spec, name) for name in (spec.data.train, spec.data.test) if name]
+
+
 def error_in(spec: Spec, message: str, *key: str | int) -> SpecError:
     """An error about a key, found only once the data or the solver is known."""
     return spec._origin.locate(SpecError(f"{dotted(key)}: {message}", key))

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from convexlearn.arrays import Array
-from convexlearn.data import Table, as_column, as_table, read_table
+from convexlearn.arrays import Array, Indices, Mask
+from convexlearn.data import Levels, Table, as_column, as_columns, as_table, read_table
 from convexlearn.errors import DataError
 from convexlearn.spec.spec import Spec
 
@@ -18,6 +18,18 @@ class Role:
 
     def numbers(self) -> Array:
         return self.table.numbers(self.name)
+
+    def levels(self) -> Levels:
+        return self.table.levels(self.name)
+
+    def is_numeric(self) -> bool:
+        return self.table.is_numeric(self.name)
+
+    def missing(self) -> Mask:
+        return self.table.missing(self.name)
+
+    def take(self, rows: Indices) -> "Role":
+        return Role(self.table.take(rows), self.name)
 
     def fault(self, row: int, message: str) -> DataError:
         return DataError(f"{self.table.where(row)}, column {self.name!r}: {message}")
@@ -36,10 +48,22 @@ def role(table: Table, given: Any, named: str | None, what: str) -> Role | None:
     if given is None or isinstance(given, str):
         name = named if given is None else given
         return None if name is None else Role(table, table.find(name))
-    apart = as_column(given, what)
+    return Role(_beside(table, as_column(given, what), what), what)
+
+
+def roles(table: Table, given: Any, named: str | list[str] | None, what: str) -> list[Role]:
+    """Likewise for any number of columns."""
+    if given is None:
+        names = [named] if isinstance(named, str) else named or []
+        return [Role(table, table.find(name)) for name in names]
+    apart = _beside(table, as_columns(given, what), what)
+    return [Role(apart, apart.find(name)) for name in apart.names]
+
+
+def _beside(table: Table, apart: Table, what: str) -> Table:
     if apart.n_rows != table.n_rows:
         raise DataError(
             f"{what} has {apart.n_rows:,} rows, but {table.source} has {table.n_rows:,}. "
             "Give one value for each row."
         )
-    return Role(apart, what)
+    return apart

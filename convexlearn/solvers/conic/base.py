@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.functions.conic import Need, as_fraction
-from convexlearn.functions.smooth import CurveSum
+from convexlearn.functions.conic import Need
 from convexlearn.problem.terms import Problem, Rewritten, Solution
+from convexlearn.rewrite.footprint import too_large
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
 
@@ -26,6 +26,7 @@ _IN_WORDS: dict[Need, str] = {
     "second_order": "second-order cones",
     "power": "power cones",
     "exponential": "exponential cones",
+    "semidefinite": "semidefinite cones",
 }
 
 
@@ -61,6 +62,8 @@ class ConicSolver(Solver):
     handles: frozenset[Need]
     # The accuracies to ask for in turn, for a tolerance of 1e-6.
     accuracies: tuple[float, ...]
+    # Whether it holds a dense matrix on the entries of each semidefinite cone.
+    factorises_cones = True
 
     @abstractmethod
     def run(self, program: ConicProgram, effort: Effort, budget: Budget) -> Answer: ...
@@ -70,8 +73,7 @@ class ConicSolver(Solver):
         lacking = (problem.needs or frozenset()) - self.handles
         if "second_order" not in self.handles:
             return frozenset()
-        curves = (t.function.curve for t in problem.terms if isinstance(t.function, CurveSum))
-        rational = all(as_fraction(curve.exponent) for curve in curves if curve.exponent)
+        rational = problem.has_rational_powers
         return lacking & frozenset({"quadratic", "power"} if rational else {"quadratic"})
 
     def obstacle(self, problem: Problem) -> str | None:
@@ -82,7 +84,7 @@ class ConicSolver(Solver):
         lacking = problem.needs - self.handles - self._rewritten_needs(problem)
         if lacking:
             return "it has no " + " or ".join(_IN_WORDS[need] for need in sorted(lacking))
-        return None
+        return too_large(problem, self.factorises_cones)
 
     def rewrite(self, problem: Problem) -> Rewritten:
         rewritten = super().rewrite(problem)

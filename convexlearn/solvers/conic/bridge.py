@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.functions.conic import Need
+from convexlearn.functions.conic import Need, packed
 from convexlearn.problem.terms import Problem
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.conic.base import Answer, ConicSolver, Effort
@@ -37,7 +37,8 @@ _TIME_OPTIONS = {
 
 def write_in_cvxpy(program: ConicProgram, x: Any) -> tuple[Any, list[tuple[Any, Any]]]:
     """The objective ½x'Px + q'x of the expression x, and each constraint with the rows it holds:
-    a list of rows, or for cones of one size a matrix with a column for each cone."""
+    a list of rows, for cones of one size a matrix with a column for each cone, or the row of each
+    entry of a semidefinite matrix."""
     import cvxpy as cp
 
     k, A, curvature = program.cones, program.A.tocsr(), program.P.diagonal()
@@ -54,9 +55,15 @@ def write_in_cvxpy(program: ConicProgram, x: Any) -> tuple[Any, list[tuple[Any, 
         constraints.append((A[equalities] @ x == program.b[equalities], equalities))
     if k.nonnegative:
         constraints.append((slack(inequalities) >= 0, inequalities))
-    sizes = np.array(k.second_order + [3] * (k.exponential + len(k.power)), int)
+    triangles = [side * (side + 1) // 2 for side in k.semidefinite]
+    sizes = np.array(k.second_order + triangles + [3] * (k.exponential + len(k.power)), int)
     starts = k.zero + k.nonnegative + np.cumsum(sizes) - sizes
-    second, exponential, power = np.split(starts, np.cumsum([len(k.second_order), k.exponential]))
+    counts = [len(k.second_order), len(triangles), k.exponential]
+    second, semidefinite, exponential, power = np.split(starts, np.cumsum(counts))
+    for start, side in zip(semidefinite, k.semidefinite, strict=True):
+        rows = start + packed(side)
+        square = cp.reshape(slack(rows.ravel()), rows.shape, order="C")
+        constraints.append((cp.multiply(1 / _stretch(side), square) >> 0, rows))
     for size in sorted(set(k.second_order)):
         rows = second[np.array(k.second_order) == size] + np.arange(size)[:, None]
         tails = cp.reshape(slack(rows[1:].ravel()), rows[1:].shape, order="C")
@@ -70,6 +77,11 @@ def write_in_cvxpy(program: ConicProgram, x: Any) -> tuple[Any, list[tuple[Any, 
     return objective, constraints
 
 
+def _stretch(side: int) -> Array:
+    """What each entry of a symmetric matrix is multiplied by in its cone."""
+    return np.where(np.eye(side), 1.0, np.sqrt(2))
+
+
 class Bridge(ConicSolver):
     library = "cvxpy"
 
@@ -78,6 +90,7 @@ class Bridge(ConicSolver):
         self.name = f"cvxpy:{self.target}"
         adjustable = self.target in _ACCURACY_OPTIONS
         self.accuracies = (1e-8, 1e-10, 1e-12) if adjustable else (1e-8,)
+        self.factorises_cones = self.target == "CLARABEL"
         self.honours_time_limit = self.target in _TIME_OPTIONS
 
     @cached_property
@@ -91,6 +104,7 @@ class Bridge(ConicSolver):
             "second_order": cp.SOC in cones,
             "exponential": cp.ExpCone in cones,
             "power": cp.PowCone3D in cones,
+            "semidefinite": any("PSD" in cone.__name__ for cone in cones),
         }
         return frozenset(need for need, present in has.items() if present)
 
@@ -127,6 +141,8 @@ class Bridge(ConicSolver):
         y = np.zeros(len(program.b))
         for constraint, rows in constraints:
             y[rows] = _stacked(constraint.dual_value, rows.shape)
+            if isinstance(constraint, cp.PSD):
+                y[rows] *= _stretch(len(rows))
         claim = problem.status == cp.OPTIMAL
         return Answer(
             "solved" if claim else "stopped", x.value, y, problem.solver_stats.num_iters or 0

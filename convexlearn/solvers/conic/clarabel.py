@@ -27,6 +27,7 @@ class Clarabel(ConicSolver):
             clarabel.ZeroConeT(k.zero),
             clarabel.NonnegativeConeT(k.nonnegative),
             *map(clarabel.SecondOrderConeT, k.second_order),
+            *map(clarabel.PSDTriangleConeT, k.semidefinite),
             *(clarabel.ExponentialConeT() for _ in range(k.exponential)),
             *map(clarabel.PowerConeT, k.power),
         ]

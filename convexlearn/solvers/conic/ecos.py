@@ -19,7 +19,7 @@ _MOST_ITERATIONS = 300
 
 class ECOS(ConicSolver):
     name = library = "ecos"
-    handles = ALL_NEEDS - {"quadratic", "power"}
+    handles = ALL_NEEDS - {"quadratic", "power", "semidefinite"}
     accuracies = (1e-9, 1e-11, 1e-13)
 
     def run(self, program: ConicProgram, effort: Effort, budget: Budget) -> Answer:

@@ -17,7 +17,7 @@ class HiGHS(ConicSolver):
     name = "highs"
     library = "highspy"
     handles = frozenset({"quadratic"})
-    accuracies = (1e-8, 1e-10)
+    accuracies = (1e-8, 1e-10, 1e-9, 1e-9)
 
     def run(self, program: ConicProgram, effort: Effort, budget: Budget) -> Answer:
         import highspy
@@ -30,7 +30,8 @@ class HiGHS(ConicSolver):
             "dual_feasibility_tolerance": max(effort.accuracy, 1e-10),
             "small_matrix_value": 1e-12,
             # This is added to P, so it changes the answer. The default is 1e-7.
-            "qp_regularization_value": effort.accuracy / 100,
+            # Its active-set method can cycle with too little, so later attempts add more.
+            "qp_regularization_value": effort.accuracy * (0.01, 0.01, 10, 1000)[effort.attempt],
             "qp_iteration_limit": 100 * (len(program.b) + len(program.q)),
         }
         statuses = [highs.setOptionValue(name, value) for name, value in options.items()]

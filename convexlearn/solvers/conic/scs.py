@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from convexlearn.functions.conic import ALL_NEEDS
+import numpy as np
+
+from convexlearn.functions.conic import ALL_NEEDS, packed
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.conic.base import Answer, Claim, ConicSolver, Effort
 
@@ -15,18 +17,27 @@ if TYPE_CHECKING:
 class SCS(ConicSolver):
     name = library = "scs"
     handles = ALL_NEEDS
+    factorises_cones = False
     accuracies = (1e-6, 1e-8, 1e-10, 1e-12)
 
     def run(self, program: ConicProgram, effort: Effort, budget: Budget) -> Answer:
         import scs
 
         k = program.cones
+        # It packs a semidefinite matrix by rows of the upper triangle, where we go by columns.
+        order, first = np.arange(len(program.b)), k.zero + k.nonnegative + sum(k.second_order)
+        for side in k.semidefinite:
+            by_rows = packed(side)[np.triu_indices(side)]
+            order[first : first + len(by_rows)] = first + by_rows
+            first += len(by_rows)
+        A, b = program.A[order] if k.semidefinite else program.A, program.b[order]
         solver = scs.SCS(
-            {"P": program.P, "A": program.A, "b": program.b, "c": program.q},
+            {"P": program.P, "A": A, "b": b, "c": program.q},
             {
                 "z": k.zero,
                 "l": k.nonnegative,
                 "q": k.second_order,
+                "s": k.semidefinite,
                 "ep": k.exponential,
                 "p": k.power,
             },
@@ -38,13 +49,13 @@ class SCS(ConicSolver):
             verbose=False,
         )
         start = effort.previous
-        if start is None:
+        if start is None or start.y is None:
             result = solver.solve()
         else:
-            result = solver.solve(x=start.x, y=start.y, s=program.b - program.A @ start.x)
+            result = solver.solve(x=start.x, y=start.y[order], s=b - A @ start.x)
         status = result["info"]["status_val"]
         if status < 0:
             claims: dict[int, Claim] = {-2: "infeasible", -1: "unbounded", -5: "interrupted"}
             return Answer(claims.get(status, "failed"))
         claim: Claim = "solved" if status == 1 else "stopped"
-        return Answer(claim, result["x"], result["y"], result["info"]["iter"])
+        return Answer(claim, result["x"], result["y"][np.argsort(order)], result["info"]["iter"])

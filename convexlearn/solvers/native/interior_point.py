@@ -10,20 +10,23 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from operator import methodcaller
 from typing import Any, TypeVar
 
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.arrays import Array, total
+from convexlearn.arrays import Array, Entrywise, total
+from convexlearn.functions.choices import Highest
 from convexlearn.functions.piecewise import Piecewise
-from convexlearn.problem.normal import LARGEST_FACTOR, factorise, space_of
-from convexlearn.problem.terms import Problem, Rewritten, Solution
+from convexlearn.problem.normal import LARGEST_FACTOR, Space, factorise, space_of
+from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.rewrite.epigraph import is_of_maximum, lift_maxima
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.complementarity import Move, Standing, TermState
 from convexlearn.solvers.native.settling import Settled, settle, undecided
+from convexlearn.solvers.native.simplex_state import SimplexState
 
 _MOST_ITERATIONS = 400
 # It gives up after this many iterations without a better estimate of the gap.
@@ -45,9 +48,13 @@ class InteriorPoint(Solver):
 
     def obstacle(self, problem: Problem) -> str | None:
         for term in problem.terms:
-            if not (isinstance(term.function, Piecewise) or is_of_maximum(term.function)):
+            if not (isinstance(term.function, Piecewise | Highest) or is_of_maximum(term.function)):
                 return f"`{term.origin}` is not piecewise linear-quadratic entry by entry"
-        if space_of(problem) == "iterative":
+        if isinstance(problem.loss, Highest) and any(
+            is_of_maximum(t.function) for t in problem.terms
+        ):
+            return "it does not join the multiclass hinge with a largest absolute value"
+        if _space(problem) == "iterative":
             return f"it would factorise a dense matrix over {LARGEST_FACTOR:,} wide"
         return None
 
@@ -83,6 +90,17 @@ class InteriorPoint(Solver):
         yield iterate.validated(iterate.gap()).solution()
 
 
+def _space(problem: Problem) -> Space:
+    if isinstance(problem.loss, Highest):
+        return "columns" if problem.width <= LARGEST_FACTOR else "iterative"
+    return space_of(problem)
+
+
+def _state(term: Term, units: tuple[Entrywise, Entrywise], space: Space) -> Any:
+    is_simplex = isinstance(term.function, Highest)
+    return SimplexState(term, units) if is_simplex else TermState(term, units, space)
+
+
 def _combined(moves: list[list[Move]]) -> Move:
     primal, dual, *products = zip(*(move for of_term in moves for move in of_term), strict=True)
     return Move(max(primal), max(dual), *map(sum, products))
@@ -90,19 +108,21 @@ def _combined(moves: list[list[Move]]) -> Move:
 
 class _Iterate:
     def __init__(self, problem: Problem, reach: float = 1.0) -> None:
-        self.problem, self.space = problem, space_of(problem)
+        self.problem, self.space = problem, _space(problem)
         self.n_blocks = len(problem.blocks)
         pairs = zip(problem.terms, problem.units, strict=True)
-        self.states = [TermState(term, units, self.space) for term, units in pairs]
+        self.states = [_state(term, units, self.space) for term, units in pairs]
         # The iterate that this one was narrowed from, the rows set aside, and their linear loss.
         self.wider: _Iterate | None = None
         self.settled: list[Settled] = []
         self.slope, self.constant = np.zeros(problem.width), problem.constant
         self.caution = 5.0
 
-        shares, forces = zip(*parallel.each(TermState.least_squares, self.states), strict=True)
+        shares, forces = zip(
+            *parallel.each(methodcaller("least_squares"), self.states), strict=True
+        )
         self.w: Array = -factorise(problem, self.space, shares)(total(forces))
-        spreads = self._each(partial(TermState.spread, w=self.w))
+        spreads = self._each(methodcaller("spread", self.w))
         mu = max(sum(spreads), 1e-3 * problem.objective_unit) / self._n_products()
         for state in self.states:
             state.start(mu * reach**2, reach)
@@ -141,7 +161,7 @@ class _Iterate:
             return False
         products = self.standing.products
         rigidity = np.float64(_RIGIDITY * max(self._size(), products))
-        linearise = partial(TermState.linearise, rigidity=rigidity)
+        linearise = methodcaller("linearise", rigidity)
         shares, forces = zip(*self._each(linearise), strict=True)
         try:
             solve = factorise(self.problem, self.space, shares)
@@ -153,13 +173,13 @@ class _Iterate:
             primal, dual = self._lengths(move, 1.0)
             left = products + dual * move.by_dual + primal * (move.by_primal + dual * move.by_both)
             target = min(max(left / products, 0.0), 1.0) ** 3 * products / self._n_products()
-            dw = -solve(sum(self._each(partial(TermState.correct, target=target)), self.slope))
+            dw = -solve(sum(self._each(methodcaller("correct", target)), self.slope))
             move = self._follow(dw)
         if not np.isfinite(dw @ dw + sum(move)):
             return False
         primal, dual = self._lengths(move, 0.9995)
         self.w = self.w + primal * dw
-        self._take_stock(self._each(partial(TermState.advance, primal=primal, dual=dual)))
+        self._take_stock(self._each(methodcaller("advance", primal, dual)))
         improved = self.infeasibility > 1e-6 * self._size() and min(primal, dual) > 0.02
         self.infeasibility *= 1 - min(primal, dual)
         improved = improved or self._error() < 0.99 * self._least_error
@@ -175,7 +195,7 @@ class _Iterate:
         return parallel.each(step, *arguments)
 
     def _follow(self, dw: Array) -> Move:
-        return _combined(self._each(partial(TermState.follow, dw=dw)))
+        return _combined(self._each(methodcaller("follow", dw)))
 
     def _lengths(self, move: Move, fraction: float) -> tuple[float, float]:
         """Step lengths that go this fraction of the way to the boundary. Only in a linear program
@@ -189,7 +209,7 @@ class _Iterate:
         blocks = self.states[: self.n_blocks]
         n_rows = sum(state.term.operator.shape[0] for state in blocks)
         tall = n_rows >= 40 * len(self.w) and n_rows * len(self.w) >= _LEAST_TO_SETTLE
-        if not tall or not blocks[0].n_products:
+        if not tall or not blocks[0].n_products or isinstance(blocks[0], SimplexState):
             return self
         masks = self._each(partial(undecided, caution=self.caution), blocks)
         share = sum(map(np.count_nonzero, masks)) / n_rows

@@ -15,7 +15,6 @@ from convexlearn import parallel
 from convexlearn.arrays import Array
 from convexlearn.certificate.gap import violation
 from convexlearn.functions.piecewise import Piece, Piecewise
-from convexlearn.functions.smooth import CurveSum
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
@@ -42,7 +41,9 @@ class Newton(Solver):
         return next(solver for solver in self._candidates if solver.obstacle(model) is None)
 
     def obstacle(self, problem: Problem) -> str | None:
-        return None if problem.loss.smooth else "the loss is not smooth"
+        if not problem.loss.smooth:
+            return "the loss is not smooth" + " entry by entry" * problem.loss.differentiable
+        return None
 
     def rewrite(self, problem: Problem) -> Rewritten:
         inner = self.inner(problem).name
@@ -109,7 +110,7 @@ class _Iterate:
         self.damping = _LEAST_DAMPING
         # A high power falls far below the usual floor long before the fit stops changing.
         self.floor = problem.size(0.0)
-        if isinstance(problem.loss, CurveSum) and problem.loss.curve.exponent:
+        if problem.loss.exponent:
             exact = np.full(len(self.states[0].z), 1e-8 * problem.score_unit)
             self.floor = min(self.floor, max(problem.loss.value(exact), 1e-200))
 

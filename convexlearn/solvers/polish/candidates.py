@@ -18,7 +18,7 @@ _MOST_GUESSES = 3
 
 def candidates(problem: Problem, solution: Solution, hurried: bool = False) -> Iterator[Solution]:
     """Polished points, best first, and last the solution itself. All meet their bounds exactly."""
-    if not hurried and not all(term.function.smooth for term in problem.terms):
+    if not hurried and not all(term.function.has_gradient for term in problem.terms):
         with suppress(np.linalg.LinAlgError):
             for polished in _polished(problem, solution):
                 yield Solution(_confined(problem, polished.w), polished.duals)

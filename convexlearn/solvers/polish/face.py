@@ -12,6 +12,7 @@ from convexlearn.solvers.polish.vertex import slide_to_vertex
 
 # The held rows are gathered into a dense matrix of at most this many numbers.
 _MOST_GATHERED = 20_000_000
+_WIDEST_FOR_MANY = 300
 
 
 def on_face(problem: Problem, solution: Solution, found: list[Face]) -> Solution | None:
@@ -34,6 +35,11 @@ def on_face(problem: Problem, solution: Solution, found: list[Face]) -> Solution
         return None
 
     widest = LARGEST_FACTOR if space_of(problem) == "columns" else 2 * problem.n_rows + 64
+    if (design := problem.per_output) is not None:
+        # Solvers take outputs one by one, so a factorisation of them all would dwarf the solve.
+        widest = max(_WIDEST_FOR_MANY, design.p)
+        if min(n_held, len(columns)) > widest:
+            return None
     narrow = len(columns) <= min(widest, LARGEST_FACTOR)
     modelled = narrow and all(face.slope is not None for face in found)
     rows = _HeldRows(problem, held, columns, with_null_space=modelled)
@@ -103,7 +109,7 @@ def _newton_step(
             continue
         if isinstance(operator, Selection):
             hessian += np.diag(operator.diagonal(curvature)[columns])
-        elif space_of(problem) == "columns":
+        elif space_of(problem) == "columns" and problem.width <= 4 * len(columns) + 512:
             hessian += operator.gram(curvature)[np.ix_(columns, columns)]
         else:
             factor = spectrum.triangle([operator], [curvature], columns)

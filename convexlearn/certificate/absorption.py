@@ -1,0 +1,64 @@
+"""A feasible dual with no large linear system.
+
+Where every coefficient is either free or under a penalty of its own whose duals can take both
+signs, only the free columns need the loss's duals corrected. What is left on the others is handed
+to those penalties, and all duals are shrunk until that fits their domains.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices
+from convexlearn.features.operators import Dense, Operator, Selection
+from convexlearn.features.per_output import PerOutput
+from convexlearn.problem.terms import Problem, Term
+
+_MOST_DENSIFIED = 20_000_000
+
+
+def _absorbs(term: Term) -> bool:
+    lower, upper = term.function.dual_box()
+    two_sided = bool(np.all(lower < 0) and np.all(upper > 0))
+    return two_sided and isinstance(term.operator, Selection)
+
+
+def _on_columns(operator: Operator, columns: Indices) -> Operator:
+    if isinstance(operator, PerOutput):
+        base = operator.base.take(np.arange(operator.n), columns[columns < operator.p])
+        return operator.on(Dense(np.asfortranarray(base)))
+    return Dense(np.asfortranarray(operator.take(np.arange(operator.shape[0]), columns)))
+
+
+def absorbed(
+    problem: Problem,
+    duals: list[Array],
+    repair: Callable[[Problem, list[Array]], list[Array] | None],
+) -> list[Array] | None:
+    """`duals` lie in their domains, and `repair` makes a small problem's feasible."""
+    n_blocks, free = len(problem.blocks), np.flatnonzero(problem.free_columns)
+    takers = [j for j in range(n_blocks, len(duals)) if _absorbs(problem.terms[j])]
+    # A square takes anything at a cost of second order, so squares go first.
+    takers.sort(key=lambda j: not problem.terms[j].function.smooth)
+    covered, k = problem.free_columns.copy(), problem.per_output.k if problem.per_output else 1
+    for j in takers:
+        covered |= problem.terms[j].operator.column_norms > 0
+    if not covered.all() or not takers or problem.n_rows * len(free) > k * k * _MOST_DENSIFIED:
+        return None
+    duals = list(duals)
+    if len(free):
+        blocks = tuple(replace(b, operator=_on_columns(b.operator, free)) for b in problem.blocks)
+        repaired = repair(replace(problem, blocks=blocks, penalties=()), duals[:n_blocks])
+        if repaired is None:
+            return None
+        duals[:n_blocks] = repaired
+    residual = problem.adjoint(duals)
+    for j in takers:
+        operator = problem.terms[j].operator
+        assert isinstance(operator, Selection)
+        copies = np.bincount(operator.columns, minlength=problem.width)[operator.columns]
+        duals[j] = duals[j] - residual[operator.columns] / (copies * operator.scale)
+        residual[operator.columns] = 0.0
+    overshoot = max(problem.terms[j].function.overshoot(duals[j]) for j in takers)
+    return [alpha / overshoot for alpha in duals]

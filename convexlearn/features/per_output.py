@@ -1,0 +1,224 @@
+"""One design for k outputs.
+
+The coefficients are a k × p matrix V, output by output, and the scores VX' are k × n. An operator
+here gives all the scores, some of them (the observed targets, or each row's own task), or
+differences between two scores of one row (a class against the true one, a quantile against the
+next). Nothing of size n·k·p is formed unless `to_sparse` is called.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
+from convexlearn.features.operators import Dense, Explicit
+
+
+class PerOutput(Explicit):
+    """Entry e is the score plus[e], less the score minus[e]. Score c·n + i is output c of row i,
+    and without `plus` there is an entry for every score."""
+
+    def __init__(
+        self, base: Explicit, k: int, plus: Indices | None = None, minus: Indices | None = None
+    ) -> None:
+        self.base, self.k, self.plus, self.minus = base, k, plus, minus
+        self.n, self.p = base.shape
+        self.shape = k * self.n if plus is None else len(plus), k * self.p
+        # With few entries for each row, computing every score would be mostly waste.
+        self._thin = 8 * self.shape[0] < k * self.n
+
+    def on(self, base: Explicit) -> PerOutput:
+        """The same entries of another design."""
+        return PerOutput(base, self.k, self.plus, self.minus)
+
+    @cached_property
+    def _entries(self) -> tuple[Indices, Indices, Indices]:
+        """Each entry's row, its output, and the output it is set against, or −1."""
+        outputs, rows = np.divmod(
+            np.arange(self.shape[0]) if self.plus is None else self.plus, self.n
+        )
+        return rows, outputs, np.full(len(rows), -1) if self.minus is None else self.minus // self.n
+
+    @cached_property
+    def _sparse(self) -> SparseMatrix:
+        return self.to_sparse()
+
+    def _scores(self, w: Array) -> Array:
+        matrix, coefficients = self.base.matrix, w.reshape(self.k, self.p)
+        if isinstance(self.base, Dense):
+            return (coefficients @ matrix.T).ravel()
+        return (matrix @ coefficients.T).T.ravel()
+
+    def apply(self, w: Array) -> Array:
+        if self._thin:
+            return self._sparse @ w
+        scores = self._scores(w)
+        if self.plus is None:
+            return scores
+        return scores[self.plus] if self.minus is None else scores[self.plus] - scores[self.minus]
+
+    def _spread(self, alpha: Entrywise, sign: float) -> Array:
+        """The entries' numbers on their scores, with `sign` on those that are subtracted."""
+        alpha = np.broadcast_to(alpha, self.shape[0])
+        if self.plus is not None:
+            on_plus = np.bincount(self.plus, alpha, self.k * self.n).view(np.float64)
+            if self.minus is not None:
+                on_plus += sign * np.bincount(self.minus, alpha, self.k * self.n)
+            alpha = on_plus
+        return alpha.reshape(self.k, self.n)
+
+    def adjoint(self, alpha: Array) -> Array:
+        if self._thin:
+            return alpha @ self._sparse
+        return (self._spread(alpha, -1.0) @ self.base.matrix).ravel()
+
+    def summands(self, alpha: Array) -> Array:
+        if self._thin:
+            return np.abs(alpha) @ abs(self._sparse)
+        return (self._spread(np.abs(alpha), 1.0) @ abs(self.base.matrix)).ravel()
+
+    def diagonal(self, d: Entrywise) -> Array:
+        if self._thin:
+            return np.broadcast_to(d, self.shape[0]) @ self._sparse.power(2)
+        return (self._spread(d, 1.0) @ self.base.matrix**2).ravel()
+
+    @cached_property
+    def _groups(self) -> list[tuple[int, int, Indices]]:
+        """The entries, grouped by the pair of outputs that they involve."""
+        _, outputs, against = self._entries
+        keys = np.maximum(outputs, against) * (self.k + 1) + np.minimum(outputs, against) + 1
+        order = np.argsort(keys, kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(order) else []
+        return [(int(outputs[g[0]]), int(against[g[0]]), g) for g in groups]
+
+    def by_output(self) -> Iterator[tuple[int, Indices, Explicit]]:
+        """Where no entry is a difference: each output, its entries, and their rows."""
+        for output, _, entries in self._groups:
+            whole = self.plus is None
+            yield output, entries, self.base if whole else self.base.rows(self._entries[0][entries])
+
+    def blocks(self, d: Entrywise) -> Array:
+        """The k diagonal blocks of the Gram matrix; just one where they are all the same."""
+        if self._thin and self.minus is None:
+            d, blocks = np.broadcast_to(d, self.shape[0]), np.zeros((self.k, self.p, self.p))
+            for output, entries, rows in self.by_output():
+                blocks[output] = rows.gram(d[entries])
+            return blocks
+        return self.blocks_on_scores(self._spread(d, 1.0))
+
+    def blocks_on_scores(self, weights: Array) -> Array:
+        if (weights == weights[0]).all():
+            uniform = weights[0].min() == weights[0].max()
+            return self.base.gram(float(weights[0, 0]) if uniform else weights[0].copy())[None]
+        return np.array([self._gram_of_rows(line) for line in weights])
+
+    def _gram_of_rows(self, weights: Array) -> Array:
+        rows = np.flatnonzero(weights > 0)
+        if 2 * len(rows) > self.n:
+            return self.base._gram(weights)
+        return self.base.rows(rows)._gram(weights[rows]) if len(rows) else np.zeros((self.p,) * 2)
+
+    def _assembled(self, parts: Iterator[tuple[int, int, Array]]) -> Array:
+        """Σ (eₐ − e_b)(eₐ − e_b)' ⊗ part, with no e_b where b is −1."""
+        gram = np.zeros((self.k, self.p, self.k, self.p))
+        for a, b, part in parts:
+            gram[a, :, a] += part
+            if b >= 0:
+                gram[b, :, b] += part
+                gram[a, :, b] = gram[b, :, a] = -part
+        return gram.reshape(self.shape[1], self.shape[1])
+
+    def _gram(self, d: Array | None) -> Array:
+        rows, weights = self._entries[0], np.ones(self.shape[0]) if d is None else d
+        return self._assembled(
+            (a, b, self._gram_of_rows(np.bincount(rows[g], weights[g], self.n).view(np.float64)))
+            for a, b, g in self._groups
+        )
+
+    def _signs(self, entries: Indices | slice, outputs: Indices) -> Array:
+        _, plus, minus = self._entries
+        return (plus[entries, None] == outputs) * 1.0 - (minus[entries, None] == outputs)
+
+    def outer(self, e: Array) -> Array:
+        outer = np.zeros((self.shape[0],) * 2)
+        for output, line in enumerate(e.reshape(self.k, self.p)):
+            signs = self._signs(slice(None), np.array([output]))[:, 0]
+            entries = np.flatnonzero(signs)
+            rows, places = np.unique(self._entries[0][entries], return_inverse=True)
+            if len(rows):
+                part = self.base.rows(rows).outer(line)[np.ix_(places, places)]
+                outer[np.ix_(entries, entries)] += part * signs[entries] * signs[entries, None]
+        return outer
+
+    def rows(self, kept: Indices) -> PerOutput:
+        plus = kept if self.plus is None else self.plus[kept]
+        return PerOutput(self.base, self.k, plus, None if self.minus is None else self.minus[kept])
+
+    def take(self, rows: Indices, columns: Indices) -> Array:
+        outputs, features = np.divmod(columns, self.p)
+        return self.base.take(self._entries[0][rows], features) * self._signs(rows, outputs)
+
+    def to_sparse(self) -> SparseMatrix:
+        from scipy import sparse
+
+        rows, plus, minus = self._entries
+        taken = self.base.to_sparse()[rows]
+
+        def moved(outputs: Indices) -> SparseMatrix:
+            columns = taken.indices + np.repeat(outputs * self.p, np.diff(taken.indptr))
+            return sparse.csr_array((taken.data, columns, taken.indptr), shape=self.shape)
+
+        return moved(plus) if self.minus is None else moved(plus) - moved(minus)
+
+    @cached_property
+    def row_norms(self) -> Array:
+        return self.base.row_norms[self._entries[0]] * (1.0 if self.minus is None else np.sqrt(2))
+
+    @property
+    def n_stored(self) -> int:
+        return self.base.n_stored
+
+    @property
+    def n_nonzero(self) -> int:
+        return self.base.n_nonzero * self.shape[0] // self.n * (1 if self.minus is None else 2)
+
+
+class Contrasts(PerOutput):
+    """How far each other class outscores a row's reference class. Adding the same coefficients to
+    every class changes nothing. `choices` lists each row's classes in a column, reference first."""
+
+    def __init__(self, base: Explicit, choices: Indices) -> None:
+        k, n = choices.shape
+        self.choices, self._places = choices, choices * n + np.arange(n)
+        super().__init__(base, k, self._places[1:].ravel(), np.tile(self._places[0], k - 1))
+        self._sources = np.empty(k * n, np.intp)
+        self._sources[self._places.ravel()] = np.arange(k * n)
+
+    def on(self, base: Explicit) -> Contrasts:
+        return Contrasts(base, self.choices)
+
+    def apply(self, w: Array) -> Array:
+        scores = self._scores(w).take(self._places)
+        return (scores[1:] - scores[0]).ravel()
+
+    def by_class(self, by_choice: Array) -> Array:
+        """Numbers in the order of each row's choices, put in the order of the classes."""
+        return by_choice.take(self._sources).reshape(self.k, self.n)
+
+    def _spread(self, alpha: Entrywise, sign: float) -> Array:
+        whole = np.empty((self.k, self.n))
+        whole[1:].reshape(-1)[:] = alpha
+        whole[0] = sign * whole[1:].sum(axis=0)
+        return self.by_class(whole)
+
+    def coupled_gram(self, q: Array) -> Array:
+        """The Gram matrix for the weights diag(q) − qq'/Σq on each row's choices. That is a sum
+        over pairs of classes, each of weight qₐq_b/Σq, in which nothing cancels."""
+        q = self.by_class(q)
+        shares = q / (q.sum(axis=0) + 1e-300)
+        return self._assembled(
+            (a, b, self._gram_of_rows(q[a] * shares[b])) for a in range(self.k) for b in range(a)
+        )

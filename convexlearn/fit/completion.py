@@ -1,0 +1,61 @@
+"""Solving and verifying a matrix completion that is held as factors."""
+
+import time
+
+import numpy as np
+
+from convexlearn.certificate.completion import CompletionCertificate, certify_completion
+from convexlearn.certificate.spectral_bound import FAILURE
+from convexlearn.features.factors import Factors
+from convexlearn.fit.outcome import Outcome
+from convexlearn.fit.separation import is_attained
+from convexlearn.fit.task import Task
+from convexlearn.model.record import Record
+from convexlearn.problem.completion import LOW_RANK, Completion, LowRankSolution
+from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.native import low_rank
+
+_NOTE = (
+    "The lower bound rests on a randomised bound of a spectral norm, which fails with a chance of "
+    f"at most {FAILURE:g}."
+)
+
+
+def complete(task: Task, problem: Completion, budget: Budget) -> Outcome:
+    tolerance, seconds, best = task.spec.solve.tolerance, 0.0, None
+    # The trace norm keeps W finite, so only the intercept could run off.
+    attained = is_attained(task, problem.scalar.zero_solution().duals, budget, problem.scalar)
+    budget.begin(LOW_RANK)
+    for solution in low_rank.solutions(problem, tolerance, budget, task.spec.seed):
+        started = time.perf_counter()
+        found = certify_completion(problem, _as_returned(task, solution))
+        seconds += time.perf_counter() - started
+        if best is None or found.certificate.gap < best.certificate.gap:
+            best = found
+        if best.certificate.proves(tolerance) or budget.spent:
+            break
+    assert best is not None
+    solution_found = best.certificate.solution
+    return Outcome(
+        best.certificate,
+        attained,
+        best.factors,
+        task.coordinates.to_user(solution_found.w)[1],
+        {"loss": solution_found.duals[0]},
+        (LOW_RANK, budget.iterations),
+        seconds,
+        notes=[_NOTE] * best.probabilistic,
+    )
+
+
+def _as_returned(task: Task, solution: LowRankSolution) -> LowRankSolution:
+    return solution._replace(w=task.coordinates.from_user(*task.coordinates.to_user(solution.w)))
+
+
+def recertify(model: Record, task: Task, problem: Completion) -> CompletionCertificate:
+    factors = model.coef if isinstance(model.coef, Factors) else Factors.of(model.coef)
+    dual = model.duals.get("loss", np.zeros(0))
+    if len(dual) != len(problem.rows):
+        dual = np.zeros(len(problem.rows))
+    w = task.coordinates.from_user(np.zeros(0), model.intercept)
+    return certify_completion(problem, LowRankSolution(factors, w, dual))

@@ -1,0 +1,143 @@
+"""From a spec and its rows as numbers to the problem that solvers get."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise, Indices
+from convexlearn.data import Table
+from convexlearn.errors import SpecError, dotted
+from convexlearn.features.coordinates import Coordinates
+from convexlearn.features.fitted import Features
+from convexlearn.fit.magnitudes import check_sizes, check_target_size
+from convexlearn.fit.weights import loss_weights
+from convexlearn.model.head import Head
+from convexlearn.model.scoring import Inputs
+from convexlearn.penalties.base import Part
+from convexlearn.penalties.matrix import Trace
+from convexlearn.problem import many_outputs
+from convexlearn.problem.build import LossTerms, assemble, loss_terms
+from convexlearn.problem.completion import LOW_RANK, Completion
+from convexlearn.problem.many_outputs import Observed
+from convexlearn.problem.terms import Problem
+from convexlearn.spec.spec import Spec, blaming, error_in
+
+# A partly observed matrix is kept as factors from this many cells on, where its spec allows.
+_LEAST_FACTORED_CELLS = 2_500
+MOST_DENSE_CELLS = 4_000_000
+
+
+class Sample(NamedTuple):
+    """Rows as numbers."""
+
+    inputs: Inputs
+    y: Array
+    weight: Array
+    offset: Entrywise
+
+
+@dataclass(frozen=True)
+class _Coefficients:
+    features: Features
+    n_outputs: int
+
+    def select(self, names: Sequence[str] | None) -> Indices:
+        return self.features.select(names)
+
+    def by_source(self, chosen: Indices) -> list[Indices]:
+        return self.features.by_source(chosen)
+
+
+def formulate(
+    spec: Spec, head: Head, rows: Sample, features: Features, table: Table, dense: bool = False
+) -> tuple[Problem | Completion, Coordinates]:
+    """`dense` asks for a coefficient in every cell of a matrix, whatever the solver."""
+    weight = loss_weights(spec, head, rows.y, rows.weight)
+    if head.kind == "matrix":
+        return _matrix(
+            spec, head, rows, weight, features, "" if dense else spec.solve.solver.lower()
+        )
+    loss = _loss_terms(spec, head, rows, weight)
+    check_sizes(loss, rows.inputs.matrix, features.names, table)
+    return _with_penalties(spec, loss, _Coefficients(features, head.n_outputs))
+
+
+def _loss_terms(spec: Spec, head: Head, rows: Sample, weight: Array) -> LossTerms:
+    loss, (matrix, task), y = spec.loss, rows.inputs, rows.y
+    if head.kind == "single":
+        return loss_terms(loss, matrix, y, weight, rows.offset, spec.intercept)
+    if head.kind in ("classes", "shares"):
+        if loss.across_classes != "never":
+            if np.ndim(rows.offset):
+                message = "An offset on every class's score would change nothing. Remove it."
+                raise error_in(spec, message, "data", "offset")
+            with blaming(spec, "loss"):
+                return many_outputs.competing_classes(
+                    loss, matrix, y, head.names, weight, spec.intercept
+                )
+        negative, positive = loss.class_codes() or (-1.0, 1.0)
+        y = np.where(y > 0, positive, negative)
+    if task is not None:
+        groups = np.split(np.argsort(task, kind="stable"), np.cumsum(np.bincount(task))[:-1])
+        outputs = [Observed(group, y[group], weight[group]) for group in groups]
+    else:
+        present = [np.flatnonzero(~np.isnan(column)) for column in y.T]
+        weights = np.broadcast_to(weight.T, y.T.shape)
+        outputs = [Observed(i, y[i, c], weights[c, i]) for c, i in enumerate(present)]
+    return many_outputs.separate_outputs(loss, matrix, outputs, rows.offset, spec.intercept)
+
+
+def _with_penalties(
+    spec: Spec, loss: LossTerms, coefficients: _Coefficients
+) -> tuple[Problem, Coordinates]:
+    def parts(key: str) -> dict[str, list[Part]]:
+        found = {}
+        for index, component in enumerate(getattr(spec, key)):
+            with blaming(spec, key, index):
+                found[dotted((key, index))] = its_parts = component.parts(coefficients)
+                if not all(len(part.view) and len(part.view.columns) for part in its_parts):
+                    raise SpecError("There are too few coefficients for it to act on. Remove it.")
+        return found
+
+    deviations = coefficients.features.deviations
+    return assemble(loss, parts("regularizer"), parts("constraints"), deviations)
+
+
+def _matrix(
+    spec: Spec, head: Head, sample: Sample, weight: Array, features: Features, solver: str
+) -> tuple[Problem | Completion, Coordinates]:
+    (rows, columns), shape = sample.inputs, (len(features.names), head.n_outputs)
+    assert columns is not None
+    nothing = np.zeros((len(rows), 0))
+    loss = loss_terms(spec.loss, nothing, sample.y, weight, sample.offset, spec.intercept, True)
+    check_target_size(loss)
+    scalar, coordinates = assemble(loss, {}, {}, None)
+    cells = shape[0] * shape[1]
+    obstacle = _obstacle_to_factors(spec, scalar, shape)
+    wanted = solver == LOW_RANK or (solver in ("auto", "native") and cells >= _LEAST_FACTORED_CELLS)
+    if wanted and obstacle is None:
+        return Completion(scalar, rows, columns, shape, spec.regularizer[0].strength), coordinates
+    if solver == LOW_RANK:
+        message = f"{LOW_RANK} cannot solve this problem: it needs {obstacle}. Use `auto`."
+        raise error_in(spec, message, "solve", "solver")
+    if cells > MOST_DENSE_CELLS:
+        raise error_in(
+            spec,
+            f"The matrix has {shape[0]:,} × {shape[1]:,} cells, {8 * cells / 1e9:,.2g} GB for each "
+            f"copy, and at most {MOST_DENSE_CELLS:,} are held one by one. The solver {LOW_RANK} "
+            f"has no such limit, but needs {obstacle or '`solver: auto`'}.",
+            *(("outputs",) if obstacle else ("solve", "solver")),
+        )
+    dense = many_outputs.cells(scalar, loss, rows, columns, shape)
+    return _with_penalties(spec, dense, _Coefficients(features, shape[1]))
+
+
+def _obstacle_to_factors(spec: Spec, scalar: Problem, shape: tuple[int, int]) -> str | None:
+    if not scalar.loss.smooth:
+        return "a smooth loss, such as `squared`, `huber` or `logistic`"
+    norm = spec.regularizer[0] if len(spec.regularizer) == 1 and not spec.constraints else None
+    if not isinstance(norm, Trace) or norm.squared or norm.features or norm.strength == 0:
+        return "the plain `trace` regularizer, and no other or constraint"
+    return "at least two rows and columns" if min(shape) < 2 else None

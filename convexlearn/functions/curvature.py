@@ -1,0 +1,55 @@
+"""Second derivatives of a function of a vector, in the shapes that linear algebra can exploit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+from convexlearn.arrays import Array, Entrywise
+
+# A symmetric matrix, as its product with each vector along the last axis.
+Product: TypeAlias = Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class Diagonal:
+    diagonal: Entrywise
+
+    def times(self, dz: Array) -> Array:
+        return self.diagonal * dz
+
+
+@dataclass(frozen=True)
+class AmongChoices:
+    """diag(q) − qq'/Σq in each row of the data, without its first choice, whose entry is fixed.
+
+    q has a line for each choice and a column for each row.
+    """
+
+    q: Array
+
+    @cached_property
+    def shares(self) -> Array:
+        return self.q / (self.q.sum(axis=0) + 1e-300)
+
+    def times(self, dz: Array) -> Array:
+        change = dz.reshape(len(self.q) - 1, -1)
+        return (self.q[1:] * (change - (self.shares[1:] * change).sum(axis=0))).ravel()
+
+
+@dataclass(frozen=True)
+class General:
+    times: Product
+    # Not the exact diagonal: only a stand-in for the matrix, to precondition with.
+    diagonal: Entrywise
+
+
+Curvature: TypeAlias = Diagonal | AmongChoices | General
+
+
+class Local(NamedTuple):
+    """A differentiable function at one point. The curvature is computed only if it is asked for."""
+
+    value: float
+    slope: Array
+    curvature: Callable[[], Curvature]

@@ -1,0 +1,67 @@
+"""From a table's rows to their scores."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise, Indices
+from convexlearn.data import Label, Table, match_levels
+from convexlearn.errors import listing
+from convexlearn.features.factors import Factors
+from convexlearn.features.fitted import Features
+from convexlearn.model.head import Head
+
+
+class Inputs(NamedTuple):
+    """Rows as numbers. A position of −1 is a level that training did not have."""
+
+    # Their features, dense or sparse; for the cells of a matrix, the positions of their rows.
+    matrix: Any
+    # Where each row has one of many outputs, which.
+    output: Indices | None = None
+
+
+def inputs_of(features: Features, head: Head, table: Table) -> Inputs:
+    if head.kind == "matrix":
+        name = features.columns[0]
+        rows = _positions(table, name, features.levels[name], "the intercept alone")
+        return Inputs(rows, outputs_of(head, table))
+    return Inputs(features.matrix(table), outputs_of(head, table))
+
+
+def outputs_of(head: Head, table: Table) -> Indices | None:
+    instead = "the mean of all tasks" if head.kind == "tasks" else "the intercept alone"
+    return None if head.key is None else _positions(table, head.key, head.names, instead)
+
+
+def _positions(table: Table, column: str, known: list[Label], instead: str) -> Indices:
+    found = table.levels(column)
+    positions = match_levels(found.values, known)
+    if unseen := [found.values[i] for i in np.flatnonzero(positions < 0)]:
+        table.warnings.append(
+            f"{table.source}: column {column!r} has values not seen in training "
+            f"({listing(unseen)}). They are predicted by {instead}."
+        )
+    return positions[found.codes]
+
+
+def scores_of(
+    head: Head, inputs: Inputs, coef: Array | Factors, intercept: Entrywise, offset: Entrywise
+) -> Array:
+    """One for each row, or a row of them where every row has every output."""
+    matrix, output = inputs
+    if head.kind == "matrix":
+        assert output is not None
+        found = coef.at(matrix, output) if isinstance(coef, Factors) else coef[matrix, output]
+        return np.where((matrix < 0) | (output < 0), 0.0, found) + intercept + offset
+    if output is None:
+        return ((matrix @ coef + intercept).T + offset).T
+    assert isinstance(coef, np.ndarray)
+    # Position −1 picks the mean, which goes last.
+    lines = np.vstack([coef.T, coef.mean(axis=1)])
+    if isinstance(matrix, np.ndarray):
+        products = np.einsum("ij,ij->i", matrix, lines[output])
+    else:
+        rows = np.repeat(np.arange(len(output)), np.diff(matrix.indptr))
+        products = np.bincount(rows, matrix.data * lines[output[rows], matrix.indices], len(output))
+    return products + np.append(intercept, np.mean(intercept))[output] + offset

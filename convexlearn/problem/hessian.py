@@ -1,0 +1,195 @@
+"""Newton systems  (Σⱼ Aⱼ'HⱼAⱼ + ridge) x = r  for any curvatures Hⱼ.
+
+Conjugate gradients need only products with the data. They run, preconditioned by the diagonal or by
+a block for each output, until they have cost as much as a factorisation would. Then the system is
+factorised, if it is small enough, and that factor preconditions the next ones. Costs come from
+counting operations, not from a clock, so results repeat.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise, total
+from convexlearn.features.operators import Dense, Operator, Selection
+from convexlearn.features.per_output import Contrasts, PerOutput
+from convexlearn.functions.curvature import AmongChoices, Curvature, Diagonal
+from convexlearn.problem.normal import (
+    LARGEST_FACTOR,
+    Solve,
+    by_output,
+    cholesky,
+    normal_equations,
+    space_of,
+)
+from convexlearn.problem.terms import Problem
+
+_MOST_PRODUCTS = 1000
+# A coupled curvature is applied to a dense copy of its operator, of at most this many numbers.
+_MOST_DENSIFIED = 20_000_000
+_WIDEST_BLOCK = 400
+# In floating-point operations of a matrix product: a call's overhead, and a visit to one number.
+_CALL, _VISIT = 1e6, 40.0
+
+
+def _diagonal(curvature: Curvature) -> Entrywise:
+    if isinstance(curvature, AmongChoices):
+        return (curvature.q[1:] * (1 - curvature.shares[1:])).ravel()
+    return curvature.diagonal
+
+
+def gram_of(operator: Operator, curvature: Curvature) -> Array:
+    """A'HA."""
+    if isinstance(curvature, Diagonal):
+        return operator.gram(curvature.diagonal)
+    if isinstance(curvature, AmongChoices):
+        assert isinstance(operator, Contrasts)
+        return operator.coupled_gram(curvature.q)
+    columns = operator.to_sparse().T
+    return np.asarray(columns @ curvature.times(columns.toarray()).T)
+
+
+class NewtonSystems:
+    """Solves one problem's systems in turn, each with what it has learnt from the last."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self._factor: Solve | None = None
+        # How many more systems to factorise without trying an old factor, and how many next time.
+        self._direct_steps, self._backoff = 0, 1
+
+    def solve(
+        self, curvatures: Sequence[Curvature], ridge: float, r: Array, accuracy: float
+    ) -> Array:
+        """x, with a residual within `accuracy` of r in the preconditioner's norm."""
+        worth = self._products_per_factorisation(curvatures)
+        if worth > 12 and self._direct_steps == 0:
+            precondition = self._factor or self._preconditioner(curvatures, ridge)
+            most = int(min(worth, _MOST_PRODUCTS))
+            x, converged = self._conjugate_gradients(
+                curvatures, ridge, r, accuracy, precondition, most
+            )
+            if converged or worth > _MOST_PRODUCTS:
+                self._backoff = 1
+                return x
+            self._direct_steps, self._backoff = self._backoff, 2 * self._backoff
+        self._direct_steps = max(self._direct_steps - 1, 0)
+        self._factor = self._factorised(curvatures, ridge)
+        return self._factor(r)
+
+    def _products_per_factorisation(self, curvatures: Sequence[Curvature]) -> float:
+        problem, design = self.problem, self.problem.per_output
+        k, width = (design.k if design else 1), problem.width
+        base = design.base if design else problem.blocks[0].operator
+        stored = sum(block.operator.n_stored for block in problem.blocks)
+        # Products with few outputs are bound by memory, and sparse ones more so.
+        per_number = 4 * k + 16 if isinstance(base, Dense) else _VISIT * k
+        entries = sum(term.operator.shape[0] for term in problem.terms)
+        product = _CALL * (2 + len(problem.terms)) + stored * per_number + 4 * _VISIT * entries
+        per_row = stored / base.shape[0] / len(problem.blocks)
+        gram = stored * per_row * (1 if isinstance(base, Dense) else _VISIT) + 2 * _CALL
+        space = space_of(problem)
+        if all(isinstance(curvature, Diagonal) for curvature in curvatures) and space != "columns":
+            if space == "outputs":
+                return k * (gram + (width / k) ** 3 + 4 * _CALL) / product
+            rows = problem.coupling_rows.shape[0] if space == "rows" else np.inf
+            return (k * stored * base.shape[0] + rows**3 / 3 + 8 * _VISIT * rows**2) / product
+        cost = (
+            width**3 / 3
+            + 8 * _VISIT * width**2
+            + gram * (k * k / 4 if isinstance(design, Contrasts) else k)
+        )
+        for term, curvature in zip(problem.terms, curvatures, strict=True):
+            if not isinstance(curvature, Diagonal | AmongChoices):
+                size = term.operator.shape[0] * width
+                cost += 20 * _VISIT * size if size <= _MOST_DENSIFIED else np.inf
+        return cost / product if width <= LARGEST_FACTOR else np.inf
+
+    def _factorised(self, curvatures: Sequence[Curvature], ridge: float) -> Solve:
+        problem = self.problem
+        if all(isinstance(curvature, Diagonal) for curvature in curvatures):
+            return normal_equations(problem, list(map(_diagonal, curvatures)), ridge)
+        matrix, diagonal = np.zeros((problem.width,) * 2), np.full(problem.width, ridge)
+        for term, curvature in zip(problem.terms, curvatures, strict=True):
+            if isinstance(term.operator, Selection) and isinstance(curvature, Diagonal):
+                diagonal += term.operator.diagonal(curvature.diagonal)
+            else:
+                matrix += gram_of(term.operator, curvature)
+        matrix.flat[:: problem.width + 1] += diagonal
+        return cholesky(matrix)
+
+    def _preconditioner(self, curvatures: Sequence[Curvature], ridge: float) -> Solve:
+        problem, design = self.problem, self.problem.per_output
+        pairs = list(zip(problem.terms, curvatures, strict=True))
+        n_blocks = len(problem.blocks)
+        own = sum(
+            (t.operator.diagonal(_diagonal(c)) for t, c in pairs[n_blocks:]),
+            np.full(problem.width, ridge),
+        )
+        if design is None:
+            diagonal = own + total(t.operator.diagonal(_diagonal(c)) for t, c in pairs[:n_blocks])
+            return lambda r: r / diagonal
+        solve = _for_each_output(design, curvatures[0], own)
+        if not isinstance(design, Contrasts):
+            return solve
+        # The loss does not see what all classes share, so only the penalties resist it.
+        shared = own.reshape(design.k, -1).mean(axis=0)
+
+        def split(r: Array) -> Array:
+            lines = r.reshape(design.k, -1)
+            mean = lines.mean(axis=0)
+            x = solve((lines - mean).ravel()).reshape(lines.shape)
+            return (x + (mean / shared - x.mean(axis=0))).ravel()
+
+        return split
+
+    def _conjugate_gradients(
+        self,
+        curvatures: Sequence[Curvature],
+        ridge: float,
+        r: Array,
+        accuracy: float,
+        precondition: Solve,
+        most: int,
+    ) -> tuple[Array, bool]:
+        pairs = [(t.operator, c) for t, c in zip(self.problem.terms, curvatures, strict=True)]
+        x, direction = np.zeros_like(r), precondition(r)
+        length = float(r @ direction)
+        goal = accuracy**2 * length
+        for _ in range(most):
+            image = sum(
+                (a.adjoint(c.times(a.apply(direction))) for a, c in pairs), ridge * direction
+            )
+            bend = float(direction @ image)
+            if not bend > 0:
+                break
+            x += length / bend * direction
+            r = r - length / bend * image
+            smoothed = precondition(r)
+            earlier, length = length, float(r @ smoothed)
+            if length <= goal:
+                return x, True
+            direction = smoothed + length / earlier * direction
+        return x, False
+
+
+def _for_each_output(design: PerOutput, curvature: Curvature, own: Array) -> Solve:
+    """The inverse of each output's own block, or of its diagonal where the blocks are large."""
+    weights = None
+    if isinstance(curvature, AmongChoices):
+        assert isinstance(design, Contrasts)
+        weights = design.by_class(curvature.q * (1 - curvature.shares))
+    if design.p <= min(_WIDEST_BLOCK, design.n) and (
+        isinstance(design.base, Dense) or design.p < 64
+    ):
+        blocks = (
+            design.blocks(_diagonal(curvature))
+            if weights is None
+            else design.blocks_on_scores(weights)
+        )
+        return by_output(blocks, own)
+    if weights is None:
+        diagonal = own + design.diagonal(_diagonal(curvature))
+    else:
+        diagonal = own + np.concatenate([design.base.diagonal(line) for line in weights])
+    return lambda r: r / diagonal

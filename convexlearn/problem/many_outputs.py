@@ -1,0 +1,138 @@
+"""The loss's terms for many outputs: separate ones, classes, or the cells of a matrix.
+
+Each is one block, so that its products are matrix products, which BLAS threads well.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
+from convexlearn.data import Label
+from convexlearn.features.coordinates import CellCoordinates, MatrixCoordinates
+from convexlearn.features.design import conditioned
+from convexlearn.features.operators import Dense, Explicit, Sparse
+from convexlearn.features.per_output import Contrasts, PerOutput
+from convexlearn.functions.piecewise import Piecewise, at_most
+from convexlearn.losses.base import Choices, Loss
+from convexlearn.problem.build import LossTerms, target_size
+from convexlearn.problem.scale import best_constant_loss
+from convexlearn.problem.terms import ORDERING, Problem, Term
+
+
+class Observed(NamedTuple):
+    """The targets of one output: their rows, values and weights."""
+
+    rows: Indices
+    y: Array
+    weight: Array
+
+
+def _design(
+    matrix: Array | SparseMatrix, has_intercept: bool, origins: Array
+) -> tuple[Explicit, MatrixCoordinates]:
+    (base,), plain = conditioned(matrix, [slice(0, matrix.shape[0])], has_intercept, 0.0)
+    return base, MatrixCoordinates(plain.centre, plain.scale, has_intercept, origins)
+
+
+def _uniform(weight: Array) -> Entrywise:
+    return float(weight[0]) if weight.min() == weight.max() else weight
+
+
+def separate_outputs(
+    loss: Loss,
+    matrix: Array | SparseMatrix,
+    outputs: Sequence[Observed],
+    offset: Entrywise,
+    has_intercept: bool,
+) -> LossTerms:
+    """A scalar loss, summed over outputs. Its variants, such as quantiles, take turns."""
+    n, k, variants = matrix.shape[0], len(outputs), list(loss.variants().values()) or [loss]
+    offsets = [offset[each.rows] if isinstance(offset, np.ndarray) else 0.0 for each in outputs]
+    centres = np.array(
+        [loss.centre(each.y, each.weight, o) for each, o in zip(outputs, offsets, strict=True)]
+    )
+    origins = centres * has_intercept
+    base, coordinates = _design(matrix, has_intercept, origins)
+    rows, y, weight = map(np.concatenate, zip(*outputs, strict=True))
+    output = np.repeat(np.arange(k), [len(each.rows) for each in outputs])
+    shift = (origins[output] - loss.anchor(y)) + np.broadcast_to(offset, n)[rows]
+    unit = loss.unit(shift, y)
+    operator = PerOutput(base, k, None if len(rows) == n * k else output * n + rows)
+    function = loss.function_of_variants(y, _uniform(weight), output % len(variants))
+    size = target_size(loss, y, unit)
+    block = Term(function, operator, shift, size=size)
+
+    def best_constant() -> float | None:
+        if not loss.sums_over_rows:
+            # Its outputs are coupled, so they are moved together from their own centres.
+            centred = Term(function, operator, shift + (centres - origins)[output], size=size)
+            return best_constant_loss((centred,), unit)
+        alone = (
+            Term(variants[c % len(variants)].function(o.y, o.weight), operator, shift[output == c])
+            for c, o in enumerate(outputs)
+        )
+        return sum(best_constant_loss((term,), unit) or 0.0 for term in alone) or None
+
+    ordering = None
+    if pairs := loss.ordered_variants():
+        lower, upper = (
+            np.arange(0, k, len(variants))[:, None] + side for side in np.transpose(pairs)
+        )
+        plus, minus = ((side.reshape(-1, 1) * n + np.arange(n)).ravel() for side in (lower, upper))
+        gaps = np.repeat(origins[lower] - origins[upper], n)
+        ordering = Term(
+            Piecewise(at_most(0.0)), PerOutput(base, k, plus, minus), gaps, ORDERING, size
+        )
+    return LossTerms(
+        (block,), coordinates, unit, (centres - origins)[output], best_constant, ordering
+    )
+
+
+def competing_classes(
+    loss: Loss,
+    matrix: Array | SparseMatrix,
+    shares: Array,
+    labels: list[Label],
+    weight: Array,
+    has_intercept: bool,
+) -> LossTerms:
+    """A loss on each row's classes together. `shares` has a column for each class."""
+    n, k = shares.shape
+    reference, others = shares.argmax(axis=1), np.arange(k - 1)[:, None]
+    order = np.vstack([reference, others + (others >= reference)])
+    function = loss.joint_function(
+        Choices(shares[np.arange(n), order], order, labels), _uniform(weight)
+    )
+
+    def contrasts(constants: Array) -> Array:
+        return (constants[order[1:]] - constants[reference]).ravel()
+
+    best = min(loss.class_constants(weight @ shares), key=lambda c: function.value(contrasts(c)))
+    # A class with no share at all would start the solvers at minus infinity.
+    best = np.maximum(best, best.max() - 30)
+    base, coordinates = _design(matrix, has_intercept, best * has_intercept)
+    block = Term(function, Contrasts(base, order), contrasts(best * has_intercept), size=1.0)
+    good_scores = contrasts(best * (not has_intercept))
+    return LossTerms(
+        (block,), coordinates, 1.0, good_scores, lambda: function.value(contrasts(best)) or None
+    )
+
+
+def cells(
+    scalar: Problem, loss: LossTerms, rows: Indices, columns: Indices, shape: tuple[int, int]
+) -> LossTerms:
+    """`scalar`, a problem in the intercept alone, with a coefficient for every cell."""
+    from scipy import sparse
+
+    (block,), n, size = scalar.blocks, len(rows), shape[0] * shape[1]
+    matrix = sparse.csr_array((np.ones(n), rows * shape[1] + columns, np.arange(n + 1)), (n, size))
+    assert isinstance(block.operator, Dense)
+    operator = Sparse(sparse.hstack([matrix, sparse.csr_array(block.operator.matrix)]))
+    has_intercept = scalar.width == 1
+    coordinates = CellCoordinates(
+        np.zeros(shape[0]), np.ones(shape[0]), has_intercept, loss.coordinates.origin, shape[1]
+    )
+    term = Term(block.function, operator, block.shift, size=block.size)
+    return loss._replace(blocks=(term,), coordinates=coordinates)

@@ -1,0 +1,51 @@
+"""Newton's method with conjugate gradients, where every term has a gradient.
+
+It never forms the Hessian unless that is cheap, so it suits the softmax, whose Hessian couples all
+the classes.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from convexlearn.problem.hessian import NewtonSystems
+from convexlearn.problem.terms import Problem, Solution
+from convexlearn.solvers.base import Solver
+from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.native.second_order import Smoothed
+
+_MOST_ITERATIONS = 300
+
+
+class NewtonCG(Solver):
+    name = "newton_cg"
+    merit = "every term is smooth, so Newton steps need only products with the data"
+
+    def obstacle(self, problem: Problem) -> str | None:
+        rough = (term.origin for term in problem.terms if not term.function.has_gradient)
+        return next((f"`{origin}` is not smooth" for origin in rough), None)
+
+    def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
+        start, systems = np.zeros(problem.width), NewtonSystems(problem)
+        objective = Smoothed(problem, [term.function.local for term in problem.terms], start, 0.0)
+        point, goal, gain = objective.at(start), tolerance, 1.0
+        for _ in range(_MOST_ITERATIONS):
+            value, gradient = objective.value(point), objective.gradient(point)
+            size = problem.size(value + problem.constant)
+            # Levenberg's damping, which fades with the gradient, keeps flat directions in check.
+            ridge = 1e-4 * float(np.linalg.norm(gradient)) / problem.score_unit
+            ridge += 1e-13 * size / problem.score_unit**2
+            accuracy = min(max(gain**0.25, 0.02), 0.3)
+            found = (
+                None if budget.spent else objective.step(point, gradient, systems, accuracy, ridge)
+            )
+            if found is None:
+                break
+            point, gain = found, abs(value - objective.value(found)) / size
+            budget.report(gain)
+            if gain <= goal:
+                if goal < 1e-17:
+                    break
+                goal = min(gain, goal) * 1e-2
+                yield Solution(point.w, point.slopes)
+        yield Solution(point.w, point.slopes)

@@ -1,0 +1,143 @@
+"""Accelerated proximal gradients (Beck and Teboulle 2009), with backtracking and the restarts of
+O'Donoghue and Candès (2015), for a smooth loss with penalties that each have a prox.
+
+An iteration is two products with the data and one prox. Steps are scaled column by column, except
+that all the columns under one norm must share a step.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise, total
+from convexlearn.features.operators import Selection
+from convexlearn.functions.piecewise import Piecewise
+from convexlearn.problem.terms import Problem, Solution, Term
+from convexlearn.solvers.base import Solver
+from convexlearn.solvers.budget import Budget
+
+# Progress is judged over this many iterations.
+_WINDOW = 50
+
+
+class ProximalGradient(Solver):
+    name = "proximal_gradient"
+    merit = "the loss is smooth and the penalties have a prox, so steps are cheap"
+
+    def __init__(self, patience: int | None = None) -> None:
+        """With `patience`, it gives way once it would need more iterations than that."""
+        self.patience = patience
+
+    def obstacle(self, problem: Problem) -> str | None:
+        if not problem.loss.has_gradient:
+            return "the loss is not smooth"
+        uses = np.zeros(problem.width, int)
+        for term in problem.penalties:
+            if term.function.has_gradient:
+                continue
+            if not isinstance(term.operator, Selection):
+                return f"`{term.origin}` mixes coefficients, which leaves it no simple prox"
+            uses += np.bincount(term.operator.columns, minlength=problem.width)
+            if uses.max() > 1:
+                return f"`{term.origin}` overlaps a penalty, which leaves no simple prox"
+        return None
+
+    def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
+        iterate, goal = _Iterate(problem), 0.1 * tolerance
+        least = earlier = np.inf
+        for iteration in range(1, 100_000):
+            gap = None if budget.spent else iterate.step()
+            if gap is None:
+                break
+            budget.report(gap)
+            least = min(least, gap)
+            if gap <= goal:
+                if gap < 1e-15:
+                    break
+                goal = gap / 10
+                yield iterate.solution()
+            if self.patience and iteration % _WINDOW == 0:
+                windows = np.log(least / goal) / max(np.log(earlier / least), 1e-9)
+                if iteration + _WINDOW * windows > self.patience and iteration >= 3 * _WINDOW:
+                    return
+                earlier = least
+        yield iterate.solution()
+
+
+class _Iterate:
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.smooth = [term for term in problem.terms if term.function.has_gradient]
+        self.rough = [term for term in problem.terms if not term.function.has_gradient]
+        self.w = np.zeros(problem.width)
+        self.z = [term.at(self.w) for term in self.smooth]
+        self.ahead, self.z_ahead, self.momentum = self.w, self.z, 1.0
+        self.duals = {term: np.zeros(term.operator.shape[0]) for term in self.rough}
+        bend = problem.objective_unit / problem.n_rows / problem.score_unit**2
+        self.metric = bend * total(block.operator.diagonal(1.0) for block in problem.blocks)
+        for term, z in zip(self.smooth, self.z, strict=True):
+            if term in problem.penalties:
+                self.metric += term.operator.diagonal(term.function.derivatives(z)[1])
+        self.metric = np.maximum(self.metric, 1e-6 * self.metric.max() + 1e-300)
+        self.sigmas = [self._sigma(term) for term in self.rough]
+        self.lipschitz = 1.0
+
+    def _sigma(self, term: Term) -> Entrywise:
+        assert isinstance(term.operator, Selection)
+        columns, squares = term.operator.columns, term.operator.scale**2
+        if isinstance(term.function, Piecewise):
+            return self.metric[columns] / squares
+        sigma = float(np.mean(self.metric[columns] / squares))
+        self.metric[columns] = sigma * squares
+        return sigma
+
+    def _prox(self, w: Array) -> tuple[Array, float]:
+        """It overwrites w. Also returns Σ α'z, which is about the penalties' value."""
+        penalty = 0.0
+        for term, sigma in zip(self.rough, self.sigmas, strict=True):
+            assert isinstance(term.operator, Selection)
+            v, stiff = term.at(w), self.lipschitz * sigma
+            self.duals[term] = alpha = term.function.envelope(v, stiff).slope
+            w[term.operator.columns] = (z := v - alpha / stiff) / term.operator.scale
+            penalty += 0.0 if term.function.is_constraint else float(alpha @ z)
+        return w, penalty
+
+    def step(self) -> float | None:
+        """One iteration. Returns an estimate of the gap, or None if no step lowers the loss."""
+        here = [t.function.local(z) for t, z in zip(self.smooth, self.z_ahead, strict=True)]
+        value = sum(local.value for local in here)
+        gradient = total(
+            t.operator.adjoint(g.slope) for t, g in zip(self.smooth, here, strict=True)
+        )
+        if not np.isfinite(gradient).all():
+            return None
+        for _ in range(200):
+            w, penalty = self._prox(self.ahead - gradient / (self.lipschitz * self.metric))
+            step, z = w - self.ahead, [term.at(w) for term in self.smooth]
+            pull = self.lipschitz * self.metric * step
+            loss = sum(t.function.value(x) for t, x in zip(self.smooth, z, strict=True))
+            bound, bend = float(pull @ step) / 2, loss - value - float(gradient @ step)
+            if bound < 1e-11 * value:
+                # Values have lost their digits, and slopes have not.
+                pairs = zip(self.smooth, z, self.z_ahead, here, strict=True)
+                turns = ((t.function.local(x).slope - g.slope) @ (x - y) for t, x, y, g in pairs)
+                bend = float(sum(turns)) / 2
+            if bend <= bound:
+                break
+            self.lipschitz *= 2
+        else:
+            return None
+        self.lipschitz *= 0.8 if bend < 0.4 * bound else 1.0
+        earlier = 1.0 if pull @ (w - self.w) < 0 else self.momentum
+        self.momentum = (1 + np.sqrt(1 + 4 * earlier**2)) / 2
+        carry = (earlier - 1) / self.momentum
+        self.ahead = w + carry * (w - self.w)
+        self.z_ahead = [new + carry * (new - old) for new, old in zip(z, self.z, strict=True)]
+        self.w, self.z = w, z
+        reach = max(float(np.linalg.norm(w)), self.problem.score_unit)
+        size = self.problem.size(loss + penalty + self.problem.constant)
+        return float(np.linalg.norm(pull)) * reach / size
+
+    def solution(self) -> Solution:
+        slopes = {t: t.function.local(z).slope for t, z in zip(self.smooth, self.z, strict=True)}
+        return Solution(self.w, [(slopes | self.duals)[term] for term in self.problem.terms])
