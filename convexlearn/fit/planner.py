@@ -11,6 +11,7 @@ from convexlearn.rewrite.footprint import dense_blocks
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.conic.bridge import Bridge
 from convexlearn.solvers.native.augmented_lagrangian import AugmentedLagrangian
+from convexlearn.solvers.native.dual_block import DualBlock
 from convexlearn.solvers.native.interior_point import InteriorPoint
 from convexlearn.solvers.native.least_squares import LeastSquares
 from convexlearn.solvers.native.newton import Newton
@@ -21,6 +22,8 @@ from convexlearn.solvers.registry import CONIC, NATIVE, SOLVERS
 _LARGEST_CONIC_RESERVE = 20_000_000
 # The same goes for semidefinite cones whose dense blocks take more bytes than this.
 _LARGEST_CONE_RESERVE = 50e6
+# Below this size of n·k·(p·k)² the interior-point method is done before numba would have loaded.
+_QUICK = 5e8
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,12 @@ def _native_routes(problem: Problem) -> list[Solver]:
     if ProximalGradient in routes:
         # Where Newton systems can be factorised, slow progress is soon not worth waiting for.
         routes[ProximalGradient] = ProximalGradient(400 if problem.width <= 2000 else 4000)
+    if (
+        DualBlock in routes
+        and InteriorPoint in routes
+        and problem.n_rows * problem.width**2 < _QUICK
+    ):
+        routes = {InteriorPoint: routes[InteriorPoint]} | routes
     if isinstance(newton := routes.get(Newton), Newton):
         inner, tall = newton.inner(problem), problem.n_rows >= 4 * problem.width
         is_quadratic = as_quadratic(problem.loss) is not None

@@ -16,6 +16,8 @@ from convexlearn.functions.conic import ConicForm
 from convexlearn.functions.curvature import AmongChoices, Local
 from convexlearn.functions.smooth import xlogx
 
+_IMMOVABLE = 1e30
+
 
 class _OfChoices(Function):
     def __init__(self, targets: Array, weight: Entrywise) -> None:
@@ -109,20 +111,23 @@ class Highest(_OfChoices):
         return -float(np.vdot(alpha, self.costs[1:]))
 
     def envelope(self, v: Array, sigma: Entrywise) -> Local:
-        # The slope is the projection of σ(v + cost) on the simplex of size c.
-        r = self.with_reference(v) + self.costs
-        size = self.weight / sigma
-        highest = r.max(axis=0)
-        below = r - highest
-        level = np.broadcast_to(-size, len(highest))
-        for _ in range(len(r)):
-            active = below > level
-            earlier, level = level, ((below * active).sum(axis=0) - size) / active.sum(axis=0)
-            if np.array_equal(earlier, level):
+        # The slope is σ·max(r − level, 0), at the least level ≥ 0 that keeps its sum within c.
+        r, size = v.reshape(self.shape) + self.costs[1:], self.weight / sigma
+        level = np.maximum(r.max(axis=0) - size, 0.0)
+        for _ in range(len(r) + 1):
+            active = r > level
+            balanced = ((r * active).sum(axis=0) - size) / np.maximum(active.sum(axis=0), 1)
+            if (balanced <= level).all():
                 break
-        u = np.maximum(below - level, 0.0) * sigma
-        value = float(np.sum(self.weight * (highest + level)) + np.vdot(u, u / sigma) / 2)
-        return Local(value, u[1:].ravel(), lambda: AmongChoices(active * sigma))
+            level = np.maximum(balanced, level)
+        u = np.maximum(r - level, 0.0) * sigma
+        value = float(np.sum(self.weight * level) + np.vdot(u, u / sigma) / 2)
+
+        def curvature() -> AmongChoices:
+            # While the sum is below c, the reference takes up any change in it.
+            return AmongChoices(np.vstack([(level == 0) * _IMMOVABLE, active]) * sigma)
+
+        return Local(value, u.ravel(), curvature)
 
     def describe(self, form: ConicForm, z: Affine) -> None:
         slack = form.variable(z.magnitude()[: self.shape[1]])

@@ -32,6 +32,12 @@ class AmongChoices:
     def shares(self) -> Array:
         return self.q / (self.q.sum(axis=0) + 1e-300)
 
+    def own(self) -> Array:
+        """The diagonal, with the first choice."""
+        own = self.q * (1 - self.shares)
+        own[0] = self.shares[0] * self.q[1:].sum(axis=0)
+        return own
+
     def times(self, dz: Array) -> Array:
         change = dz.reshape(len(self.q) - 1, -1)
         return (self.q[1:] * (change - (self.shares[1:] * change).sum(axis=0))).ravel()

@@ -34,7 +34,7 @@ _CALL, _VISIT = 1e6, 40.0
 
 def _diagonal(curvature: Curvature) -> Entrywise:
     if isinstance(curvature, AmongChoices):
-        return (curvature.q[1:] * (1 - curvature.shares[1:])).ravel()
+        return curvature.own()[1:].ravel()
     return curvature.diagonal
 
 
@@ -178,7 +178,7 @@ def _for_each_output(design: PerOutput, curvature: Curvature, own: Array) -> Sol
     weights = None
     if isinstance(curvature, AmongChoices):
         assert isinstance(design, Contrasts)
-        weights = design.by_class(curvature.q * (1 - curvature.shares))
+        weights = design.by_class(curvature.own())
     if design.p <= min(_WIDEST_BLOCK, design.n) and (
         isinstance(design.base, Dense) or design.p < 64
     ):

@@ -7,6 +7,7 @@ from convexlearn.solvers.conic.highs import HiGHS
 from convexlearn.solvers.conic.osqp import OSQP
 from convexlearn.solvers.conic.scs import SCS
 from convexlearn.solvers.native.augmented_lagrangian import AugmentedLagrangian
+from convexlearn.solvers.native.dual_block import DualBlock
 from convexlearn.solvers.native.interior_point import InteriorPoint
 from convexlearn.solvers.native.least_squares import LeastSquares
 from convexlearn.solvers.native.newton import Newton
@@ -15,6 +16,7 @@ from convexlearn.solvers.native.proximal_gradient import ProximalGradient
 
 NATIVE: list[Solver] = [
     LeastSquares(),
+    DualBlock(),
     InteriorPoint(),
     Newton(inner=[LeastSquares(), InteriorPoint(), Clarabel(), AugmentedLagrangian()]),
     NewtonCG(),

@@ -36,23 +36,17 @@ class AugmentedLagrangian(Solver):
         return None
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
-        return refine(problem, problem.zero_solution(), tolerance, budget)
-
-
-def refine(
-    problem: Problem, start: Solution, tolerance: float, budget: Budget, stiffness: float = 1.0
-) -> Iterator[Solution]:
-    iterate, goal = _Iterate(problem, start, stiffness), 0.05 * tolerance
-    least, waited = np.inf, 0
-    for _ in range(_MOST_ROUNDS):
-        gap = iterate.round(goal, budget)
-        least, waited = (gap, 0) if gap < 0.9 * least else (least, waited + 1)
-        if budget.spent or waited > _PATIENCE or not 1e-15 < gap < np.inf:
-            break
-        if gap <= goal:
-            goal = gap / 10
-            yield iterate.solution
-    yield iterate.solution
+        iterate, goal = _Iterate(problem), 0.05 * tolerance
+        least, waited = np.inf, 0
+        for _ in range(_MOST_ROUNDS):
+            gap = iterate.round(goal, budget)
+            least, waited = (gap, 0) if gap < 0.9 * least else (least, waited + 1)
+            if budget.spent or waited > _PATIENCE or not 1e-15 < gap < np.inf:
+                break
+            if gap <= goal:
+                goal = gap / 10
+                yield iterate.solution
+        yield iterate.solution
 
 
 def _natural_sigma(term: Term, unit: Entrywise, dual_unit: Entrywise) -> Entrywise:
@@ -63,8 +57,8 @@ def _natural_sigma(term: Term, unit: Entrywise, dual_unit: Entrywise) -> Entrywi
 
 
 class _Iterate:
-    def __init__(self, problem: Problem, start: Solution, stiffness: float) -> None:
-        self.problem, self.solution, self.stiffness = problem, start, stiffness
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.solution, self.stiffness = problem, problem.zero_solution(), 1.0
         self.systems = NewtonSystems(problem)
         pairs = zip(problem.terms, problem.units, strict=True)
         self.sigmas = [_natural_sigma(term, *units) for term, units in pairs]
