@@ -214,6 +214,14 @@ class Contrasts(PerOutput):
         whole[0] = sign * whole[1:].sum(axis=0)
         return self.by_class(whole)
 
+    def pairs(self, q: Array) -> tuple[PerOutput, Array]:
+        """The pairs of classes that count in `coupled_gram`, as an operator, and their weights."""
+        first, second = np.triu_indices(self.k, 1)
+        weights = (q[first] / (q.sum(axis=0) + 1e-300) * q[second]).ravel()
+        kept = np.flatnonzero(weights > 1e-12 * weights.max())
+        plus, minus = (self._places[side].ravel()[kept] for side in (first, second))
+        return PerOutput(self.base, self.k, plus, minus), weights[kept]
+
     def coupled_gram(self, q: Array) -> Array:
         """The Gram matrix for the weights diag(q) − qq'/Σq on each row's choices. That is a sum
         over pairs of classes, each of weight qₐq_b/Σq, in which nothing cancels."""

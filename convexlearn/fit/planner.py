@@ -22,8 +22,11 @@ from convexlearn.solvers.registry import CONIC, NATIVE, SOLVERS
 _LARGEST_CONIC_RESERVE = 20_000_000
 # The same goes for semidefinite cones whose dense blocks take more bytes than this.
 _LARGEST_CONE_RESERVE = 50e6
+_SMALL = 300_000
 # Below this size of n·k·(p·k)² the interior-point method is done before numba would have loaded.
 _QUICK = 5e8
+# Up to this width its iterations are cheap at any height.
+_NARROW = 200
 
 
 @dataclass(frozen=True)
@@ -68,11 +71,15 @@ def _refusal(problem: Problem, message: str) -> SpecError:
 
 def _automatic(problem: Problem, native_only: bool) -> Plan:
     native, conic = _native_routes(problem), [] if native_only else _conic_routes(problem)
-    large = sum(term.operator.n_nonzero for term in problem.terms) > _LARGEST_CONIC_RESERVE
-    routes = native if large else native + conic
-    # With one output, the two methods that take nearly anything are no match for Clarabel.
+    nonzeros = sum(term.operator.n_nonzero for term in problem.terms)
+    conic = conic if nonzeros <= _LARGEST_CONIC_RESERVE else []
+    routes = native + conic
+    # The two methods that take nearly anything are no match for Clarabel with one output, or on a
+    # small LP or QP with a loss that has kinks.
+    polyhedral = problem.needs in (frozenset(), {"quadratic"}) and not problem.loss.has_gradient
+    easy = not _is_matrix(problem) or (polyhedral and nonzeros <= _SMALL)
     general = [s for s in native if isinstance(s, ProximalGradient | AugmentedLagrangian)]
-    if conic and not large and not _is_matrix(problem) and space_of(problem) != "iterative":
+    if conic and easy and space_of(problem) != "iterative":
         routes = [s for s in native if s not in general] + conic[:1] + general + conic[1:]
     return Plan(routes, routes[0].merit or "no native solver has an edge on this problem")
 
@@ -90,11 +97,8 @@ def _native_routes(problem: Problem) -> list[Solver]:
     if ProximalGradient in routes:
         # Where Newton systems can be factorised, slow progress is soon not worth waiting for.
         routes[ProximalGradient] = ProximalGradient(400 if problem.width <= 2000 else 4000)
-    if (
-        DualBlock in routes
-        and InteriorPoint in routes
-        and problem.n_rows * problem.width**2 < _QUICK
-    ):
+    narrow = problem.width <= _NARROW or problem.n_rows * problem.width**2 < _QUICK
+    if DualBlock in routes and InteriorPoint in routes and narrow:
         routes = {InteriorPoint: routes[InteriorPoint]} | routes
     if isinstance(newton := routes.get(Newton), Newton):
         inner, tall = newton.inner(problem), problem.n_rows >= 4 * problem.width

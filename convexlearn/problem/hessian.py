@@ -1,9 +1,9 @@
 """Newton systems  (Σⱼ Aⱼ'HⱼAⱼ + ridge) x = r  for any curvatures Hⱼ.
 
-Conjugate gradients need only products with the data. They run, preconditioned by the diagonal or by
-a block for each output, until they have cost as much as a factorisation would. Then the system is
-factorised, if it is small enough, and that factor preconditions the next ones. Costs come from
-counting operations, not from a clock, so results repeat.
+Conjugate gradients need only products with the data. They run, preconditioned by the diagonal, a
+block for each output or the few rows of wide data, until they have cost as much as a factorisation
+would. Then the system is factorised, if it is small enough, and that factor preconditions the next
+ones. Costs come from counting operations, not from a clock, so results repeat.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, total
-from convexlearn.features.operators import Dense, Operator, Selection
+from convexlearn.features.operators import Dense, Explicit, Operator, Selection
 from convexlearn.features.per_output import Contrasts, PerOutput
 from convexlearn.functions.curvature import AmongChoices, Curvature, Diagonal
 from convexlearn.problem.normal import (
@@ -21,6 +21,7 @@ from convexlearn.problem.normal import (
     cholesky,
     normal_equations,
     space_of,
+    through_rows,
 )
 from convexlearn.problem.terms import Problem
 
@@ -28,6 +29,7 @@ _MOST_PRODUCTS = 1000
 # A coupled curvature is applied to a dense copy of its operator, of at most this many numbers.
 _MOST_DENSIFIED = 20_000_000
 _WIDEST_BLOCK = 400
+_MOST_ROWS = 1000
 # In floating-point operations of a matrix product: a call's overhead, and a visit to one number.
 _CALL, _VISIT = 1e6, 40.0
 
@@ -126,6 +128,8 @@ class NewtonSystems:
             (t.operator.diagonal(_diagonal(c)) for t, c in pairs[n_blocks:]),
             np.full(problem.width, ridge),
         )
+        if (wide := self._few_rows(curvatures[0])) is not None:
+            return through_rows(*wide, own)
         if design is None:
             diagonal = own + total(t.operator.diagonal(_diagonal(c)) for t, c in pairs[:n_blocks])
             return lambda r: r / diagonal
@@ -142,6 +146,22 @@ class NewtonSystems:
             return (x + (mean / shared - x.mean(axis=0))).ravel()
 
         return split
+
+    def _few_rows(self, curvature: Curvature) -> tuple[Explicit, Array] | None:
+        """The rows in which the loss bends and their weights, if they are few beside the width."""
+        problem, operator = self.problem, self.problem.blocks[0].operator
+        design = problem.per_output
+        n_examples = design.n if design else problem.n_rows
+        most = min(problem.width // 2, _MOST_ROWS)
+        if n_examples > most or len(problem.blocks) > 1 or not isinstance(operator, Explicit):
+            return None
+        if isinstance(curvature, AmongChoices):
+            assert isinstance(operator, Contrasts)
+            rows, weights = operator.pairs(curvature.q)
+            return (rows, weights) if 0 < len(weights) <= most else None
+        weights = np.broadcast_to(curvature.diagonal, problem.n_rows)
+        kept = np.flatnonzero(weights > 0)
+        return (operator.rows(kept), weights[kept]) if 0 < len(kept) <= most else None
 
     def _conjugate_gradients(
         self,

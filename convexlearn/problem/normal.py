@@ -69,7 +69,7 @@ def factorise(
         return cholesky(sum(coupled, np.diag(diagonal)))
     if space == "outputs":
         return by_output(total(coupled), diagonal)
-    method = _through_rows if space == "rows" else _conjugate_gradients
+    method = through_rows if space == "rows" else _conjugate_gradients
     return method(problem.coupling_rows, np.concatenate(coupled), diagonal)
 
 
@@ -118,7 +118,7 @@ def cholesky(matrix: Array) -> Solve:
     return lambda r: (cho_solve((factor.T, False), (r.T * scale).T, check_finite=False).T * scale).T
 
 
-def _through_rows(rows: Explicit, d: Array, e: Array) -> Solve:
+def through_rows(rows: Explicit, d: Array, e: Array) -> Solve:
     """(E + B'DB)x = r by the Woodbury identity.
 
     That divides by E, so the columns where E is weak beside B'DB (the intercept, the features

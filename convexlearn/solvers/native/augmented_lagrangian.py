@@ -3,11 +3,11 @@ Toh 2018). It takes any terms that have a gradient or a prox.
 
 Each round replaces every other term f by the envelope of f at z + α/σ, which is smooth, minimises
 the sum, and takes the envelopes' slopes as the new duals α. They stay inside the conjugates'
-domains throughout. The larger σ, the more a round gains and the harder it is, so σ follows how many
-Newton steps the last round took.
+domains throughout. The larger σ, the more a round gains and the harder it is, so σ grows only for
+the terms that hold up progress, and by less the more Newton steps the last round took.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -19,13 +19,15 @@ from convexlearn.problem.hessian import NewtonSystems
 from convexlearn.problem.terms import Problem, Solution, Term
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.native.second_order import Point, Smoothed
+from convexlearn.solvers.native.second_order import Smoothed
 
 _MOST_ROUNDS = 200
 _MOST_STEPS = 40
 # It gives up after this many rounds without a better estimate of the gap.
 _PATIENCE = 12
-_STIFFEST = 1e7
+_STIFFEST = 1e12
+# σ magnifies the rounding of z in the duals, so σ·z may be only this many times their size.
+_MOST_MAGNIFIED = 1e6
 
 
 class AugmentedLagrangian(Solver):
@@ -46,74 +48,97 @@ class AugmentedLagrangian(Solver):
             if gap <= goal:
                 goal = gap / 10
                 yield iterate.solution
+            elif waited % 3 == 1 and gap < 1e3 * goal:
+                # The estimate errs on the safe side, and may have met its own rounding error.
+                yield iterate.solution
         yield iterate.solution
 
 
-def _natural_sigma(term: Term, unit: Entrywise, dual_unit: Entrywise) -> Entrywise:
-    """The size of the term's duals over that of its argument."""
-    lower, upper = term.function.dual_box()
-    sigma = np.minimum(dual_unit, upper - lower) / unit
-    return sigma if isinstance(term.function, Piecewise) else typical(np.atleast_1d(sigma)).item()
+class _TermState:
+    """One term's σ. A term that is smooth enough stands for itself, and needs none."""
+
+    def __init__(self, term: Term, unit: Entrywise, dual_unit: Entrywise) -> None:
+        self.function = function = term.function
+        lower, upper = function.dual_box()
+        # The size of its duals over that of its argument.
+        self.natural: Entrywise = np.minimum(dual_unit, upper - lower) / unit
+        self.exact = function.has_gradient
+        if not isinstance(function, Piecewise):
+            self.natural = typical(np.atleast_1d(self.natural)).item()
+        elif self.exact and function.pieces[0].sides:
+            # A Huber loss with a small δ has all but a kink.
+            self.exact = bool(np.all(function.pieces[0].softness * self.natural > 0.03))
+
+    def begin(self, z: Array, alpha: Array, stiffness: float) -> None:
+        sizes = float(np.abs(alpha).max()), float(np.abs(self.natural * z).max())
+        most = _MOST_MAGNIFIED * (sizes[0] / sizes[1] if all(sizes) else 1.0)
+        self.alpha, self.sigma = alpha, min(stiffness, max(most, 1e-3)) * self.natural
+        self.push = alpha / self.sigma
+
+    def local(self, z: Array) -> Local:
+        if self.exact:
+            return self.function.local(z)
+        return self.function.envelope(z + self.push, self.sigma)
+
+    def standing(self, z: Array, local: Local) -> tuple[float, float]:
+        """Its value, and about how much of that is due to z being off its prox."""
+        if self.exact:
+            return local.value, 0.0
+        value, alpha = self.function.value(z), local.slope
+        error = float(np.abs((alpha - self.alpha) / self.sigma) @ np.abs(alpha))
+        if not self.function.is_constraint:
+            error += abs(value + self.function.conjugate(alpha) - float(alpha @ z))
+        return value, error
 
 
 class _Iterate:
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.solution, self.stiffness = problem, problem.zero_solution(), 1.0
+        self.problem, self.solution = problem, problem.zero_solution()
         self.systems = NewtonSystems(problem)
         pairs = zip(problem.terms, problem.units, strict=True)
-        self.sigmas = [_natural_sigma(term, *units) for term, units in pairs]
-
-    def _part(self, term: Term, alpha: Array, sigma: Entrywise) -> Callable[[Array], Local]:
-        if term.function.has_gradient:
-            return term.function.local
-        push = alpha / sigma
-        return lambda z: term.function.envelope(z + push, sigma)
-
-    def _errors(self, point: Point, sigmas: list[Entrywise]) -> tuple[float, float]:
-        """The objective, and about how much of it is due to arguments that are off their prox."""
-        objective, error = self.problem.constant, 0.0
-        described = zip(self.problem.terms, point.arguments, point.locals, strict=True)
-        for j, (term, z, local) in enumerate(described):
-            if term.function.has_gradient:
-                objective += local.value
-                continue
-            value = term.function.value(z)
-            objective += value
-            off = (local.slope - self.solution.duals[j]) / sigmas[j]
-            error += float(np.abs(off) @ np.abs(local.slope))
-            if not term.function.is_constraint:
-                error += abs(value + term.function.conjugate(local.slope) - float(local.slope @ z))
-        return objective, error
+        self.states = [_TermState(term, *units) for term, units in pairs]
+        # Each term's σ over its natural size, and last how loosely w is tied to where it was.
+        self.stiffness = np.ones(len(self.states) + 1)
 
     def round(self, goal: float, budget: Budget) -> float:
         """One update of the duals. Returns an estimate of the gap."""
-        problem, (w, duals) = self.problem, (self.solution.w, self.solution.duals)
-        sigmas = [self.stiffness * sigma for sigma in self.sigmas]
-        parts = list(map(self._part, problem.terms, duals, sigmas))
-        pull = 1e-3 * problem.objective_unit / problem.n_rows / problem.score_unit**2
-        objective = Smoothed(problem, parts, w, pull / self.stiffness)
-        point, steps = objective.at(w), 0
+        problem, w, arguments = (
+            self.problem,
+            self.solution.w,
+            self.problem.arguments(self.solution.w),
+        )
+        for state, *its in zip(
+            self.states, arguments, self.solution.duals, self.stiffness, strict=False
+        ):
+            state.begin(*its)
+        pull = 1e-4 * problem.objective_unit / problem.n_rows / problem.score_unit**2
+        objective = Smoothed(problem, [s.local for s in self.states], w, pull / self.stiffness[-1])
+        point, steps = objective.at(w, arguments), 0
         while True:
             gradient = objective.gradient(point)
-            value, error = self._errors(point, sigmas)
-            size, reach = (
-                problem.size(value),
-                max(float(np.linalg.norm(point.w)), problem.score_unit),
+            values, errors = zip(
+                *map(_TermState.standing, self.states, point.arguments, point.locals), strict=True
             )
-            drift = objective.pull * (point.w - w)
-            error += float(np.linalg.norm(drift)) * reach
+            size = problem.size(sum(values) + problem.constant)
+            reach = max(float(np.linalg.norm(point.w)), problem.score_unit)
+            errors += (objective.pull * float(np.linalg.norm(point.w - w)) * reach,)
             unsolved = float(np.linalg.norm(gradient)) * reach
-            gap = (error + unsolved) / size
+            gap = (sum(errors) + unsolved) / size
             if steps:
                 budget.report(gap)
-            enough = unsolved <= max(min(error, size), 0.5 * goal * size) and (steps or gap <= goal)
+            allowed = max(min(sum(errors), size), 0.5 * goal * size)
+            enough = unsolved <= allowed and (steps > 0 or gap <= goal)
             if enough or steps == _MOST_STEPS or budget.spent:
                 break
             steps += 1
             if (found := objective.step(point, gradient, self.systems, 0.05)) is None:
                 break
             point = found
+        if enough:
+            growth = 8 if steps <= 3 else 4 if steps <= 8 else 2 if steps <= 20 else 1.2
+            self.stiffness[np.array(errors) >= 0.1 * max(errors)] *= growth
+        else:
+            self.stiffness *= 0.3
+        self.stiffness = np.minimum(self.stiffness, _STIFFEST)
         self.solution = Solution(point.w, point.slopes)
-        growth = 8 if steps <= 3 else 4 if steps <= 8 else 2 if steps <= 20 else 1
-        self.stiffness = min(self.stiffness * (growth if enough else 0.3), _STIFFEST)
         return gap

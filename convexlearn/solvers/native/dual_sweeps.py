@@ -82,7 +82,7 @@ def sweep(
     visits: int,
     seed: int,
 ) -> None:
-    """Passes over the rows in random order, until their gap is below `goal` or there have been so many visits.
+    """Passes over the rows in random order, until their gap is below `goal` or `visits` run out.
 
     A row may use the classes that are `in_play`. One that it does not use and that is far
     from tempting it is dropped, and so is a row with one class left. Between passes u and W carry
