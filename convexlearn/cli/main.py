@@ -28,7 +28,10 @@ ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from so
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Solver = Annotated[
     str | None,
-    typer.Option(metavar="S", help="auto, native, clarabel, ecos, scs, osqp, highs or cvxpy:NAME."),
+    typer.Option(
+        metavar="S",
+        help="auto, native, clarabel, ecos, scs, osqp, highs, cvxpy:NAME, or a native one.",
+    ),
 ]
 Form = Annotated[str | None, typer.Option(metavar="F", help="auto or primal.")]
 Settings = Annotated[

@@ -107,10 +107,8 @@ class _Iterate:
             self.solution.w,
             self.problem.arguments(self.solution.w),
         )
-        for state, *its in zip(
-            self.states, arguments, self.solution.duals, self.stiffness, strict=False
-        ):
-            state.begin(*its)
+        for j, state in enumerate(self.states):
+            state.begin(arguments[j], self.solution.duals[j], float(self.stiffness[j]))
         pull = 1e-4 * problem.objective_unit / problem.n_rows / problem.score_unit**2
         objective = Smoothed(problem, [s.local for s in self.states], w, pull / self.stiffness[-1])
         point, steps = objective.at(w, arguments), 0
