@@ -4,15 +4,28 @@ import json
 import multiprocessing
 import os
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+import convexlearn as cl
 from solvers_bench import cvxpy_models, runner
 from solvers_bench.__main__ import main
-from solvers_bench.contestants import DECADES, OURS, SOLVERS, TARGET, Contestant, Fit
+from solvers_bench.contestants import (
+    DECADES,
+    OURS,
+    SOLVERS,
+    SPECIALISTS,
+    TARGET,
+    Contestant,
+    Fit,
+    Task,
+    UnableError,
+)
 from solvers_bench.evaluator import objective
+from solvers_bench.matrix_problems import COMPLETION, MATRIX_PROBLEMS
 from solvers_bench.measure import Job, Run, measure
 from solvers_bench.problems import PROBLEMS
 from solvers_bench.suites import standings
@@ -147,3 +160,15 @@ def test_an_unknown_name_is_refused(capsys):
     with pytest.raises(SystemExit):
         main(["speed", "--contestants", "clarabell"])
     assert "it has convexlearn, clarabel" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("problem", [*MATRIX_PROBLEMS[1:], COMPLETION], ids=lambda p: p.name)
+def test_everybody_is_given_the_same_problem_with_many_outputs(problem):
+    X, y = replace(problem, rows=120, columns=6).generate(0)
+    spec = {**problem.spec, "regularizer": [{**problem.spec["regularizer"][0], "strength": 2.0}]}
+    proved = cl.solve(spec, X, y).result.objective
+    entrants = [SOLVERS[0], *([PEERS["clarabel"], *SPECIALISTS] if "outputs" not in spec else [])]
+    for contestant in entrants:
+        with suppress(UnableError):
+            found = contestant.call(Task(spec, X, y, 1e-8, 1))
+            assert objective(spec, X, y, *found[:2]) == pytest.approx(proved, rel=1e-6)

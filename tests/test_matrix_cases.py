@@ -148,6 +148,18 @@ def test_an_sdp_that_would_not_fit_is_refused_before_it_is_built(monkeypatch):
     assert fit(spec, X, Y).rank == 3
 
 
+def test_partial_svds_reach_the_optimum_of_full_ones():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(300, 90))
+    Y = X[:, :4] @ random.normal(size=(4, 80)) + random.normal(size=(300, 80))
+    spec = {"loss": "huber", "regularizer": cl.Trace(215)}
+    partial, full = (
+        fit(spec, X, Y, solver=s) for s in ("proximal_gradient", "augmented_lagrangian")
+    )
+    assert partial.result.objective == pytest.approx(full.result.objective, rel=1e-6)
+    assert 4 <= partial.rank == full.rank < 18
+
+
 def planted(shape, rank, n_cells, seed=0):
     random = np.random.default_rng(seed)
     left, right = random.normal(size=(shape[0], rank)), random.normal(size=(shape[1], rank))

@@ -68,7 +68,7 @@ def _is_tall(problem: Problem) -> bool:
     fewest = design.n
     if design.plus is not None:
         fewest = int(np.bincount(design.plus // design.n, minlength=design.k).min())
-    return fewest > 2 * design.p and design.p**2 <= max(design.n_stored, 10_000)
+    return fewest > 1.5 * design.p + 1 and design.p**2 <= max(design.n_stored, 10_000)
 
 
 def compress(problem: Problem) -> Rewritten | None:

@@ -17,8 +17,8 @@ _PREAMBLE = """# Losses, regularizers and constraints
 
 Any loss goes with any regularizers and constraints. Here z is the score, y the target, r = z − y,
 and m = y·z with y in {−1, +1}; w is the coefficients, W their matrix with a column for each of
-[many outputs](outputs.md), and β the `strength`. Parameters are shown with their defaults, and those
-in bold are required. [The spec](spec.md) describes the shared ones.
+[many outputs](outputs.md), and β the `strength`. Parameters are shown with their defaults, and
+those in bold are required. [The spec](spec.md) describes the shared ones.
 """
 
 

@@ -99,12 +99,12 @@ class _Iterate:
 
     def round(self, number: int, goal: float) -> float:
         """Sweeps over a working set. Returns the gap."""
-        from convexlearn.solvers.native.dual_sweeps import sweep
+        from convexlearn.solvers.native.dual_sweeps import Rows, sweep
 
         in_play = self.r >= self.lowest_used - min(self.worst, 0.1 * self.costs.max())
         aim = max(0.1 * self.shortfall, 0.3 * goal * self.size)
-        arrays = self.squares, self.costs, self.u, self.W, in_play
-        sweep(*self.stored, *arrays, aim, _PASSES * self.design.n, number)
+        data = Rows(*self.stored, self.squares, self.costs)
+        sweep(data, self.u, self.W, in_play.T, aim, _PASSES * self.design.n, number)
         self._take_stock()
         # This is what the free columns' dual constraints are missed by.
         drift = self.W[:, self.free] - self.anchor

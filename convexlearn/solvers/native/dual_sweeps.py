@@ -1,47 +1,68 @@
 """The compiled inner loop of `dual_block`. Importing this loads numba."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask
 
+# What starting a pass costs.
+_VISITS_PER_PASS = 50
+
 
 def _compiled(function: Callable[..., Any]) -> Any:
-    options: dict[str, Any] = {
-        "fastmath": {"reassoc", "contract"},
-        "nogil": True,
-        "error_model": "numpy",
-    }
+    options: dict[str, Any] = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
     try:
-        return numba.njit(cache=True, **options)(function)
+        return numba.njit(cache=True, nogil=True, **options)(function)
     except RuntimeError:  # No folder can be written to.
-        return numba.njit(**options)(function)
+        return numba.njit(nogil=True, **options)(function)
 
 
-@_compiled
-def _dot(x: Array, columns: Indices, W: Array, c: int) -> float:
-    """A dense row has no `columns`."""
-    total = 0.0
-    if len(columns):
-        for j in range(len(x)):
-            total += x[j] * W[c, columns[j]]
-    else:
-        for j in range(len(x)):
-            total += x[j] * W[c, j]
-    return total
+class Rows(NamedTuple):
+    """The data, row by row as in CSR. Dense rows have no `columns`."""
+
+    values: Array
+    columns: Indices
+    starts: Indices
+    # Each row's squared length, and what each of its classes scores at W = 0.
+    squares: Array
+    costs: Array
 
 
-@_compiled
-def _add(x: Array, columns: Indices, factor: float, W: Array, c: int) -> None:
-    if len(columns):
-        for j in range(len(x)):
-            W[c, columns[j]] += factor * x[j]
-    else:
-        for j in range(len(x)):
-            W[c, j] += factor * x[j]
+def sweep(
+    data: Rows, u: Array, W: Array, in_play: Mask, goal: float, visits: int, seed: int
+) -> None:
+    """Passes over the rows in random order, until their gap is below `goal` or `visits` run out.
+
+    A row may use the classes that are `in_play`. One that it does not use and that is far from
+    tempting it is dropped, and so is a row with one class left. Between passes u and W carry on in
+    the direction of the last one, with Nesterov's weights, until a pass turns against it.
+    """
+    counts, classes = in_play.sum(axis=1), np.zeros(u.shape, np.intp)
+    classes[np.arange(len(W)) < counts[:, None]] = np.nonzero(in_play)[1]
+    rows, random = np.flatnonzero(counts > 1), np.random.default_rng(seed)
+    last_u, last_W, scratch = u.copy(), W.copy(), np.empty((2, len(W)))
+    margin, age = np.inf, 0
+    while visits > 0 and len(rows):
+        random.shuffle(rows)
+        visits -= len(rows) + _VISITS_PER_PASS + W.size * len(u) // (8 * len(data.values) + 1)
+        if age:
+            _carry_on(
+                u,
+                last_u,
+                W.ravel(),
+                last_W.ravel(),
+                classes,
+                counts,
+                rows,
+                max(age - 2, 0) / (age + 1),
+            )
+        gap, margin, turn = _visit(*data, u, last_u, W, classes, counts, rows, margin, scratch)
+        if gap <= goal:
+            return
+        rows, age = rows[counts[rows] > 1], 1 if turn < 0 else age + 1
 
 
 @_compiled
@@ -60,90 +81,73 @@ def _simplex_level(values: Array, count: int, size: float) -> float:
 
 
 @_compiled
-def _shuffle(rows: Indices, state: np.uint64) -> np.uint64:
-    for position in range(len(rows) - 1, 0, -1):
-        state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-        other = ((state >> np.uint64(32)) * np.uint64(position + 1)) >> np.uint64(32)
-        rows[position], rows[other] = rows[other], rows[position]
-    return state
-
-
-@_compiled
-def sweep(
+def _visit(
     values: Array,
     columns: Indices,
     starts: Indices,
     squares: Array,
     costs: Array,
     u: Array,
+    last_u: Array,
     W: Array,
-    in_play: Mask,
-    goal: float,
-    visits: int,
-    seed: int,
-) -> None:
-    """Passes over the rows in random order, until their gap is below `goal` or `visits` run out.
+    classes: Indices,
+    counts: Indices,
+    rows: Indices,
+    margin: float,
+    scratch: Array,
+) -> tuple[float, float, float]:
+    """One pass. Returns the gap that it met, the worst shortfall of a class in use, and how much
+    its steps agreed with the momentum."""
+    r, moved = scratch[0], scratch[1]
+    gap, worst, turn = 0.0, 0.0, 0.0
+    for i in rows:
+        x, places = values[starts[i] : starts[i + 1]], columns[starts[i] : starts[i + 1]]
+        own, count, highest, lowest_used = classes[i], counts[i], -np.inf, np.inf
+        for c in range(count):
+            w, score = W[own[c]], costs[i, own[c]]
+            for j in range(len(places)):
+                score += x[j] * w[places[j]]
+            for j in range(len(x) - len(places)):
+                score += x[j] * w[j]
+            r[c], highest = score, max(highest, score)
+            if u[i, own[c]] != 0:
+                lowest_used = min(lowest_used, score)
+        size = 0.0
+        for c in range(count - 1, -1, -1):
+            size += u[i, own[c]]
+            gap += abs(u[i, own[c]]) * (highest - r[c])
+            if u[i, own[c]] == 0 and last_u[i, own[c]] == 0 and r[c] < lowest_used - margin:
+                count -= 1
+                own[c], r[c] = own[count], r[count]
+        counts[i], worst = count, max(worst, highest - lowest_used)
+        for c in range(count):
+            moved[c] = u[i, own[c]] + (r[c] - highest) / squares[i]
+        level = _simplex_level(moved, count, size)
+        for c in range(count):
+            w, new = W[own[c]], max(moved[c] - level, 0.0)
+            step, u[i, own[c]] = new - u[i, own[c]], new
+            turn += squares[i] * step * (new - last_u[i, own[c]])
+            if step != 0:
+                for j in range(len(places)):
+                    w[places[j]] -= step * x[j]
+                for j in range(len(x) - len(places)):
+                    w[j] -= step * x[j]
+    return gap, worst, turn
 
-    A row may use the classes that are `in_play`. One that it does not use and that is far
-    from tempting it is dropped, and so is a row with one class left. Between passes u and W carry
-    on in the direction of the last one, with Nesterov's weights, until a pass turns against it.
-    """
-    classes, counts = np.empty(u.shape, np.intp), np.zeros(len(u), np.intp)
-    for i in range(len(u)):
-        for c in range(len(W)):
-            classes[i, counts[i]] = c
-            counts[i] += in_play[c, i]
-    rows = np.flatnonzero(counts > 1)
-    left, margin, state, age = len(rows), np.inf, np.uint64(2 * seed + 1), 0
-    r, moved = np.empty(len(W)), np.empty(len(W))
-    last_u, last_W, ahead = u.copy(), W.copy(), u.copy()
-    while True:
-        state = _shuffle(rows[:left], state)
-        gap, worst, turn = 0.0, 0.0, 0.0
-        visits -= left + W.size * len(u) // (8 * len(values) + 1)
-        for i in rows[:left]:
-            x, its_columns = values[starts[i] : starts[i + 1]], columns[starts[i] : starts[i + 1]]
-            own, count, highest, lowest_used = classes[i], counts[i], -np.inf, np.inf
-            for c in range(count):
-                r[c] = costs[i, own[c]] + _dot(x, its_columns, W, own[c])
-                highest = max(highest, r[c])
-                if u[i, own[c]] != 0:
-                    lowest_used = min(lowest_used, r[c])
-            size = 0.0
-            for c in range(count - 1, -1, -1):
-                size += u[i, own[c]]
-                gap += abs(u[i, own[c]]) * (highest - r[c])
-                if u[i, own[c]] == 0 and last_u[i, own[c]] == 0 and r[c] < lowest_used - margin:
-                    count -= 1
-                    own[c], own[count], r[c] = own[count], own[c], r[count]
-            counts[i], worst = count, max(worst, highest - lowest_used)
-            for c in range(count):
-                moved[c] = u[i, own[c]] + (r[c] - highest) / squares[i]
-            level = _simplex_level(moved, count, size)
-            for c in range(count):
-                new = max(moved[c] - level, 0.0)
-                if new != u[i, own[c]]:
-                    _add(x, its_columns, u[i, own[c]] - new, W, own[c])
-                    u[i, own[c]] = new
-        margin, kept = worst, 0
-        for i in rows[:left]:
-            if counts[i] > 1:
-                rows[kept] = i
-                kept += 1
-                for c in classes[i, : counts[i]]:
-                    turn += squares[i] * (u[i, c] - ahead[i, c]) * (u[i, c] - last_u[i, c])
-        left = kept
-        if gap <= goal or visits <= 0 or left == 0:
-            return
-        age = 0 if turn < 0 else age + 1
-        carry = max(age - 1, 0) / (age + 2)
-        for i in rows[:left]:
-            for c in classes[i, : counts[i]]:
-                now = u[i, c]
-                ahead[i, c] = u[i, c] = now + carry * (now - last_u[i, c])
-                last_u[i, c] = now
-        flat, last = W.ravel(), last_W.ravel()
-        for j in range(len(flat)):
-            now = flat[j]
-            flat[j] = now + carry * (now - last[j])
-            last[j] = now
+
+@_compiled
+def _carry_on(
+    u: Array,
+    last_u: Array,
+    w: Array,
+    last_w: Array,
+    classes: Indices,
+    counts: Indices,
+    rows: Indices,
+    carry: float,
+) -> None:
+    for i in rows:
+        for c in classes[i, : counts[i]]:
+            u[i, c], last_u[i, c] = u[i, c] + carry * (u[i, c] - last_u[i, c]), u[i, c]
+    for j in range(len(w)):
+        w[j], last_w[j] = w[j] + carry * (w[j] - last_w[j]), w[j]

@@ -15,6 +15,7 @@ from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.terms import Problem, Solution, Term
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.native.partial_svd import PartialProx
 
 # Progress is judged over this many iterations.
 _WINDOW = 50
@@ -80,6 +81,7 @@ class _Iterate:
                 self.metric += term.operator.diagonal(term.function.derivatives(z)[1])
         self.metric = np.maximum(self.metric, 1e-6 * self.metric.max() + 1e-300)
         self.sigmas = [self._sigma(term) for term in self.rough]
+        self.partials = [PartialProx.suiting(term.function) for term in self.rough]
         self.lipschitz = 1.0
 
     def _sigma(self, term: Term) -> Entrywise:
@@ -94,10 +96,13 @@ class _Iterate:
     def _prox(self, w: Array) -> tuple[Array, float]:
         """It overwrites w. Also returns Σ α'z, which is about the penalties' value."""
         penalty = 0.0
-        for term, sigma in zip(self.rough, self.sigmas, strict=True):
+        for term, sigma, partial in zip(self.rough, self.sigmas, self.partials, strict=True):
             assert isinstance(term.operator, Selection)
             v, stiff = term.at(w), self.lipschitz * sigma
-            self.duals[term] = alpha = term.function.envelope(v, stiff).slope
+            if partial is None:
+                self.duals[term] = alpha = term.function.envelope(v, stiff).slope
+            else:
+                self.duals[term] = alpha = stiff * (v - partial(v, float(stiff)))
             w[term.operator.columns] = (z := v - alpha / stiff) / term.operator.scale
             penalty += 0.0 if term.function.is_constraint else float(alpha @ z)
         return w, penalty

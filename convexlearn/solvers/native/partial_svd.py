@@ -1,0 +1,48 @@
+"""The trace norm's prox on a sequence of large matrices that change little.
+
+Only singular values above the threshold survive, so only those are computed, by power iterations
+on the last matrix's leading subspace. The result is exact in the limit, as the sequence settles.
+"""
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.functions.base import Function
+from convexlearn.functions.of_norm import OfNorm
+from convexlearn.functions.spectral import Schatten
+
+# Below this many rows or columns a full SVD is as quick.
+_SMALLEST = 64
+# Vectors carried beyond the rank, so that new directions can be seen coming.
+_SPARE = 8
+
+
+class PartialProx:
+    def __init__(self, shape: tuple[int, int], strength: float) -> None:
+        self.shape, self.strength = shape, strength
+        self.basis: Array | None = None
+
+    @staticmethod
+    def suiting(function: Function) -> "PartialProx | None":
+        if not isinstance(function, OfNorm) or not isinstance(norm := function.norm, Schatten):
+            return None
+        strength = float(function.dual_box()[1])
+        suits = norm.p == 1 and np.isfinite(strength) and min(norm.shape) >= _SMALLEST
+        return PartialProx(norm.shape, strength) if suits else None
+
+    def __call__(self, v: Array, sigma: float) -> Array:
+        matrix, threshold = v.reshape(self.shape), self.strength / sigma
+        found = None if self.basis is None else _leading(matrix, self.basis)
+        if found is None or found[1][-1] > threshold:
+            found = np.linalg.svd(matrix, full_matrices=False)
+        left, values, right = found
+        rank = int(np.count_nonzero(values > threshold))
+        pays = 3 * (rank + _SPARE) <= min(self.shape) and rank + _SPARE // 2 <= len(values)
+        self.basis = right[: rank + _SPARE].T if pays else None
+        return (left[:, :rank] * (values[:rank] - threshold) @ right[:rank]).ravel()
+
+
+def _leading(matrix: Array, basis: Array) -> tuple[Array, Array, Array]:
+    left = np.linalg.qr(matrix @ np.linalg.qr(matrix.T @ (matrix @ basis))[0])[0]
+    turn, values, right = np.linalg.svd(left.T @ matrix, full_matrices=False)
+    return left @ turn, values, right
