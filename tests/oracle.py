@@ -137,6 +137,7 @@ def optimum_of(problem):
     attempts = [
         ("CLARABEL", tight),
         ("CLARABEL", {"max_step_fraction": 0.8, **tight}),
+        ("CLARABEL", {"tol_gap_abs": 1e-9, "tol_gap_rel": 1e-8, "tol_feas": 1e-9}),
         ("SCS", {"eps_abs": 1e-10, "eps_rel": 1e-10, "max_iters": 50_000}),
     ]
     for solver, options in attempts:

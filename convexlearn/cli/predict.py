@@ -29,7 +29,7 @@ def run(model: Path, data: Path, out: Path | None) -> None:
     warn(table.warnings + table.gaps())
     shown = printable if out is None and sys.stdout.isatty() else str
     columns = _columns(record, scores, shown)
-    names = [shown(spreadsheet_text(name)) for name, _ in columns]
+    names = [shown(spreadsheet_text(name)) for name in _distinct([name for name, _ in columns])]
     rows = [names, *zip(*(values for _, values in columns), strict=True)]
     if out is None:
         _write(sys.stdout, rows)
@@ -64,6 +64,19 @@ def _columns(
         names = head.texts if scores.ndim == 2 else list(map(label_text, head.classes or ()))
         columns += each("p_", names, chances)
     return columns
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """A target called score_a would otherwise share its heading with the score of a."""
+    taken: dict[str, None] = {}
+    for name in names:
+        unique = name
+        while unique in taken or (unique != name and unique in names):
+            unique += "_"
+        if unique != name:
+            warn([f"Two columns would be called {name!r}, so the later one is {unique!r}."])
+        taken[unique] = None
+    return list(taken)
 
 
 def _write(stream: TextIO, rows: Iterable[Iterable[object]]) -> None:

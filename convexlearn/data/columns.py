@@ -38,7 +38,7 @@ class Column(Protocol):
 
     def is_numeric(self, warn: Warn) -> bool: ...
     def numbers(self, rows: Rows, warn: Warn) -> Array: ...
-    def levels(self, rows: Rows, warn: Warn) -> Levels: ...
+    def levels(self, rows: Rows, warn: Warn, as_written: bool) -> Levels: ...
     def missing(self) -> Mask: ...
 
 
@@ -59,7 +59,7 @@ class NumberColumn:
     def numbers(self, rows: Rows, warn: Warn) -> Array:
         return self._checked(rows).astype(np.float64, copy=False)
 
-    def levels(self, rows: Rows, warn: Warn) -> Levels:
+    def levels(self, rows: Rows, warn: Warn, as_written: bool) -> Levels:
         values, codes = np.unique(self._checked(rows), return_inverse=True)
         if values.dtype.kind == "f" and values.itemsize != 8:  # A float32 0.1 is the level 0.1.
             values = values.astype(str).astype(np.float64)
@@ -142,10 +142,10 @@ class TextColumn:
             )
         return values
 
-    def levels(self, rows: Rows, warn: Warn) -> Levels:
+    def levels(self, rows: Rows, warn: Warn, as_written: bool) -> Levels:
         read = self._reading
-        labels = self._labels()
-        if read.words.any() or read.missing.all():
+        labels = read.texts if as_written else self._labels()
+        if as_written or read.words.any() or read.missing.all():
             bad = np.array([not text.strip() for text in read.texts])
         else:
             bad = read.missing | np.isinf(read.numbers)
@@ -155,7 +155,16 @@ class TextColumn:
         present = np.flatnonzero(np.bincount(codes))
         for i in present[read.missing[present]].tolist():
             warn(f"has {labels[i]!r}, which is kept as a level. If it means missing, fill it in.")
-        values = sorted({labels[i] for i in present.tolist()})
+        spellings = {labels[i]: read.texts[i] for i in present.tolist()}
+        for i in present.tolist():
+            # 1 and 1.0 are one number spelt twice, but 1.1 and 1.10 may be two codes.
+            if (other := spellings[labels[i]]) != read.texts[i] and read.numbers[i] % 1:
+                warn(
+                    f"has {read.texts[i]!r} and {other!r}, which are one number and so one "
+                    "level. To keep them apart, put a letter before each value."
+                )
+                break
+        values = sorted(spellings)
         positions = {label: position for position, label in enumerate(values)}
         recode = np.array([positions.get(label, -1) for label in labels], dtype=np.intp)
         return Levels(values, recode[codes])
@@ -251,8 +260,8 @@ class CategoryColumn:
     def numbers(self, rows: Rows, warn: Warn) -> Array:
         return self._values.numbers(rows, warn)
 
-    def levels(self, rows: Rows, warn: Warn) -> Levels:
-        return self._values.levels(rows, warn)
+    def levels(self, rows: Rows, warn: Warn, as_written: bool) -> Levels:
+        return self._values.levels(rows, warn, as_written)
 
     def missing(self) -> Mask:
         return self._values.missing()

@@ -12,7 +12,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask, SparseMatrix
 from convexlearn.data.columns import Column, Fault, Rows, Warn
-from convexlearn.data.labels import Levels
+from convexlearn.data.labels import Label, Levels, match_levels
 from convexlearn.errors import DataError, suggest
 
 _REPEATED = -1
@@ -72,10 +72,16 @@ class Table:
         with self._using(self._position(name)) as (column, warn):
             return column.numbers(self._rows, warn)
 
-    def levels(self, name: str) -> Levels:
-        """The column as categories."""
+    def levels(self, name: str, as_written: bool = False) -> Levels:
+        """The column as categories. Text that spells numbers is retyped unless `as_written`."""
         with self._using(self._position(name)) as (column, warn):
-            return column.levels(self._rows, warn)
+            return column.levels(self._rows, warn, as_written)
+
+    def match(self, name: str, known: Sequence[Label]) -> tuple[Indices, list[Label]]:
+        """Each row's position among `known`, or −1, and the levels that are not among them."""
+        found = self.levels(name, as_written=all(isinstance(label, str) for label in known))
+        positions = match_levels(found.values, known)
+        return positions[found.codes], [found.values[i] for i in np.flatnonzero(positions < 0)]
 
     def missing(self, name: str) -> Mask:
         """The rows that have no value in the column."""
@@ -112,6 +118,14 @@ class Table:
         chosen = own[rows]
         subset._rows, subset.n_rows = chosen, len(chosen)
         return subset
+
+    def renamed(self, names: Sequence[str]) -> "Table":
+        """The same columns, and the same list of warnings, under other names."""
+        other = copy.copy(self)
+        other.names, other.positional = tuple(names), False
+        other._positions = _positions(other.names)
+        vars(other).pop("_by_folded_name", None)
+        return other
 
     def where(self, row: int) -> str:
         """The place of a row in the original file or array, for a message."""

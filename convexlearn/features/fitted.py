@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, SparseMatrix
-from convexlearn.data import Label, Table, label_text, match_levels
+from convexlearn.data import Label, Table, label_text
 from convexlearn.errors import DataError, SpecError, listing, suggest
 
 # Indicators make the matrix sparse once it would be both this large and mostly zeros.
@@ -136,15 +136,14 @@ class Features:
         for k, column in enumerate(self.columns):
             if column not in self.levels:
                 continue
-            found = table.levels(names[k])
-            known = match_levels(found.values, self.levels[column])
-            if unseen := [found.values[i] for i in np.flatnonzero(known < 0)]:
+            known, unseen = table.match(names[k], self.levels[column])
+            if unseen:
                 treated = "its baseline level" if column in self.baselines else "no level at all"
                 table.warnings.append(
                     f"{table.source}: column {column!r} has levels not seen in training "
                     f"({listing(unseen)}). They count as {treated}."
                 )
-            level = known[found.codes] - (column in self.baselines)
+            level = known - (column in self.baselines)
             rows.append(np.flatnonzero(level >= 0))
             places.append(self._starts[k] + level[level >= 0])
         return np.concatenate(rows), np.concatenate(places)

@@ -1,5 +1,6 @@
 """The rows that a spec names: training and test tables, targets, weights and offsets."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices, Mask
 from convexlearn.component import listed
-from convexlearn.data import Table
+from convexlearn.data import Table, as_table
 from convexlearn.errors import DataError, listing
 from convexlearn.fit.magnitudes import LARGEST_VALUE, SMALLEST_VALUE
 from convexlearn.spec.spec import Spec, error_in, path_in
@@ -52,11 +53,24 @@ def with_names(spec: Spec, given: Given) -> tuple[Spec, Given]:
     keys = {"y": ("outputs", "target"), "weight": ("data", "weight"), "offset": ("data", "offset")}
     for argument, (section, key) in keys.items():
         name = getattr(given, argument)
-        if isinstance(name, str):
-            changed = getattr(spec, section).model_copy(update={key: name})
-            spec = spec.model_copy(update={section: changed})
-            given = replace(given, **{argument: None})
+        if argument == "y" and _is_list_of_columns(name, given.data):
+            name = list(name) if len(name) > 1 else name[0]
+        elif not isinstance(name, str):
+            continue
+        changed = getattr(spec, section).model_copy(update={key: name})
+        spec = spec.model_copy(update={section: changed})
+        given = replace(given, **{argument: None})
     return spec, given
+
+
+def _is_list_of_columns(y: Any, data: Any) -> bool:
+    """As opposed to a list of classes, one for each row."""
+    if not isinstance(y, list | tuple) or not y or not all(isinstance(name, str) for name in y):
+        return False
+    if len(set(y)) < len(y) or data is None:
+        return len(set(y)) == len(y)
+    table = as_table(data)
+    return len(y) != table.n_rows and all(map(table.has, y))
 
 
 def load_training(spec: Spec, given: Given) -> Examples:
@@ -85,6 +99,10 @@ def _examples(spec: Spec, table: Table, given: Given) -> Examples:
     if not targets:
         message = "Name the column to predict here, or in Python pass y."
         raise error_in(spec, message, "outputs", "target")
+    if given.y is not None and isinstance(outputs.target, list):
+        targets = _as_the_spec_lists(spec, outputs.target, targets, given.y)
+    if len(targets) > 1 and spec.loss.class_codes() is not None:
+        targets = [replace(target, is_label=True) for target in targets]
     weight = role(table, given.weight, spec.data.weight, "weight")
     offset = role(table, given.offset, spec.data.offset, "offset")
     groups = role(table, given.groups, None, "groups")
@@ -107,6 +125,16 @@ def _examples(spec: Spec, table: Table, given: Given) -> Examples:
     # A row of weight zero, or with no target, is not there, also for levels, classes and scales.
     kept = _has_a_target(targets, weights > 0)
     return examples if kept.all() else examples.take(np.flatnonzero(kept))
+
+
+def _as_the_spec_lists(spec: Spec, names: list[str], targets: list[Role], y: Any) -> list[Role]:
+    apart = targets[0].table
+    if all(map(apart.has, names)):
+        return [Role(apart, apart.find(name)) for name in names]
+    if len(names) != len(targets) or hasattr(y, "columns") or isinstance(y, Mapping):
+        message = f"y has the columns {listing(apart.names)}. List those here, or remove the key."
+        raise error_in(spec, message, "outputs", "target")
+    return [Role(apart.renamed(names), name) for name in names]
 
 
 def _key(spec: Spec, table: Table, taken: set[str]) -> str | None:
@@ -163,16 +191,17 @@ def _weights(spec: Spec, column: Role) -> Array:
     return weight
 
 
-def split(spec: Spec, examples: Examples, alike: Role | None) -> tuple[Examples, Examples]:
-    """Hold out a seeded random share of the groups, or else of each level of `alike`."""
+def split(spec: Spec, examples: Examples, alike: list[Role]) -> tuple[Examples, Examples]:
+    """Hold out a seeded random share of the groups, or else of each level of one column `alike`.
+    Of several, every level keeps a row in training."""
     assert spec.data.holdout is not None
     n, random = examples.table.n_rows, np.random.default_rng(spec.seed)
     units, strata = np.arange(n), [np.arange(n)]
     if examples.groups is not None:
         units = examples.groups.levels().codes
         strata = [np.arange(units.max() + 1)]
-    elif alike is not None:
-        codes = alike.levels().codes
+    elif len(alike) == 1:
+        codes = alike[0].levels().codes
         strata = [np.flatnonzero(codes == code) for code in range(codes.max() + 1)]
     held = [
         random.permutation(members)[
@@ -181,6 +210,11 @@ def split(spec: Spec, examples: Examples, alike: Role | None) -> tuple[Examples,
         for members in strata
     ]
     is_test = np.isin(units, np.concatenate(held))
+    for column in alike if len(alike) > 1 else ():
+        rows = np.flatnonzero(~column.missing())
+        codes = column.take(rows).levels().codes if len(rows) else rows
+        for code in np.setdiff1d(codes, codes[~is_test[rows]]):
+            is_test[units == units[rows[np.argmax(codes == code)]]] = False
     if not is_test.any():
         what = f"{n:,} rows" if examples.groups is None else f"{len(strata[0]):,} group(s)"
         message = f"This share of {what} leaves none to test on. Raise it, or remove it."

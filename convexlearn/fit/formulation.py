@@ -123,12 +123,13 @@ def _matrix(
         message = f"{LOW_RANK} cannot solve this problem: it needs {obstacle}. Use `auto`."
         raise error_in(spec, message, "solve", "solver")
     if cells > MOST_DENSE_CELLS:
+        way = f"needs {obstacle or '`solver: auto`'}" if solver else "has no program to write out"
         raise error_in(
             spec,
             f"The matrix has {shape[0]:,} × {shape[1]:,} cells, {8 * cells / 1e9:,.2g} GB for each "
             f"copy, and at most {MOST_DENSE_CELLS:,} are held one by one. The solver {LOW_RANK} "
-            f"has no such limit, but needs {obstacle or '`solver: auto`'}.",
-            *(("outputs",) if obstacle else ("solve", "solver")),
+            f"has no such limit, but {way}.",
+            *(("outputs",) if obstacle or not solver else ("solve", "solver")),
         )
     dense = many_outputs.cells(scalar, loss, rows, columns, shape)
     return _with_penalties(spec, dense, _Coefficients(features, shape[1]))

@@ -24,16 +24,19 @@ def kind_of(spec: Spec, examples: Examples) -> Kind:
             raise error_in(spec, message, "outputs", key)
         return "matrix" if outputs.is_matrix else "tasks"
     if joint:
-        if (
-            outputs.type == "multilabel"
-            or outputs.positive
-            or (outputs.type == "real" and not several)
-        ):
+        mistyped = outputs.type == "multilabel" or (outputs.type == "real" and not several)
+        if mistyped or outputs.positive:
             message = (
                 f"The {loss.type} loss picks one of a row's classes. Use `type: multiclass` with "
                 "no `positive`, or a loss of one score, such as `logistic`."
             )
-            raise error_in(spec, message, "outputs", "type")
+            raise error_in(spec, message, "outputs", "type" if mistyped else "positive")
+        if several and not all(each.is_numeric() for each in examples.targets):
+            message = (
+                f"For the {loss.type} loss, several columns hold each class's share, as numbers. "
+                "Name one column of classes, or for yes-or-no labels use `logistic` or `hinge`."
+            )
+            raise error_in(spec, message, "outputs", "target")
         if several and loss.class_probabilities(np.zeros((1, 2))) is None:
             message = f"The {loss.type} loss takes one column of classes. For labels try `hinge`."
             raise error_in(spec, message, "outputs", "target")
@@ -148,7 +151,14 @@ def encode(spec: Spec, targets: list[Role], head: Head) -> Array:
     """One number for each row, or a column for each output: a class's share, or a target, which
     is NaN where it is missing."""
     if head.kind == "classes":
-        return (_positions(targets[0], head.names)[:, None] == np.arange(head.n_outputs)) * 1.0
+        target = targets[0]
+        positions, unseen = target.table.match(target.name, head.names)
+        if unseen:
+            target.table.warnings.append(
+                f"{target.table.source}: column {target.name!r} has classes not seen in training "
+                f"({listing(unseen)}). Their rows count as mistakes."
+            )
+        return (positions[:, None] == np.arange(head.n_outputs)) * 1.0
     if head.kind == "shares":
         return _shares(targets)
     if head.kind != "targets":
@@ -162,14 +172,14 @@ def encode(spec: Spec, targets: list[Role], head: Head) -> Array:
 
 
 def _positions(target: Role, known: list[Label]) -> Indices:
-    labels, codes = target.levels()
-    positions = match_levels(labels, known)[codes]
-    if positions.min() < 0:
-        row = int(positions.argmin())
+    positions, unseen = target.table.match(target.name, known)
+    if unseen:
+        (labels, codes), row = target.levels(), int(positions.argmin())
+        remedy = "Write every label with the same two values."
         raise target.fault(
             row,
-            f"the class {labels[codes[row]]!r} is not one of those trained on "
-            f"({listing(known)}). Correct or remove the row.",
+            f"the class {labels[codes[row]]!r} is not one of those trained on ({listing(known)}). "
+            + (remedy if target.is_label else "Correct or remove the row."),
         )
     return positions
 

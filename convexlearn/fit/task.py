@@ -1,7 +1,7 @@
 """Compiling: a spec and its data become a problem, with all that is needed to read its answer."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -64,6 +64,9 @@ def compile_task(spec: Spec, given: Given) -> Task:
         training, test = split(spec, training, _strata(spec, training, kind))
     head = fit_head(spec, training, kind)
     features, inputs = _fit_inputs(spec, training, head)
+    if head.key is not None:
+        table, used = training.table, {head.key, *features.columns}
+        head = replace(head, layout=[n for n in table.names if table.positional or n in used])
 
     def sample(examples: Examples, its_inputs: Inputs) -> Sample:
         y = encode(spec, examples.targets, head)
@@ -87,14 +90,12 @@ def threaded_shape(head: Head, inputs: Inputs) -> tuple[int, int]:
     return inputs.matrix.shape if head.kind == "single" else (0, 0)
 
 
-def _strata(spec: Spec, examples: Examples, kind: Kind) -> Role | None:
-    """The column whose every level must keep some rows in training."""
-    if kind == "tasks":
-        return examples.key
-    target = examples.targets[0]
-    return (
-        target if kind == "classes" or (kind == "single" and is_two_sided(spec, target)) else None
-    )
+def _strata(spec: Spec, examples: Examples, kind: Kind) -> list[Role]:
+    """The columns whose every level must keep some rows in training."""
+    if kind == "tasks" and examples.key is not None:
+        return [examples.key]
+    two_sided = kind in ("single", "targets") and is_two_sided(spec, examples.targets[0])
+    return examples.targets if kind == "classes" or two_sided else []
 
 
 def _fit_inputs(spec: Spec, examples: Examples, head: Head) -> tuple[Features, Inputs]:
@@ -108,7 +109,8 @@ def _fit_inputs(spec: Spec, examples: Examples, head: Head) -> tuple[Features, I
         elif spec.outputs.row is None or (name := table.find(spec.outputs.row)) not in others:
             message = "Name the column, with no other role, that holds each cell's row."
             raise error_in(spec, message, "outputs", "row")
-        features = Features([name], {name: table.levels(name).values})
+        width = len(table.names) if table.positional else None
+        features = Features([name], {name: table.levels(name).values}, array_width=width)
         return features, inputs_of(features, head, table)
     features, matrix = fit_features(
         table, _sources(spec, examples), examples.weight, lambda c: _has_baseline(spec, c)

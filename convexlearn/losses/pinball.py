@@ -44,7 +44,7 @@ class Quantile(ResidualLoss):
 
     def variants(self) -> dict[str, Loss]:
         return (
-            {f"q{tau!r}": Quantile(tau=tau) for tau in self.tau}
+            {f"q{tau:.12g}": Quantile(tau=tau) for tau in self.tau}
             if isinstance(self.tau, list)
             else {}
         )

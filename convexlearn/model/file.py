@@ -6,17 +6,18 @@ import zipfile
 import zlib
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter
 
 from convexlearn.arrays import Array, Entrywise
 from convexlearn.atomic import replacing
+from convexlearn.data import Label
 from convexlearn.errors import ModelFileError, SpecError
 from convexlearn.features.factors import Factors
 from convexlearn.features.fitted import Features
-from convexlearn.model.head import Classes, Head, Kind
+from convexlearn.model.head import Head
 from convexlearn.model.record import Record
 from convexlearn.model.result import Result
 from convexlearn.spec.spec import Spec, as_spec
@@ -52,7 +53,7 @@ def write(record: Record, path: Path) -> None:
             "array_width": features.array_width,
         },
         "classes": head.two_classes and asdict(head.two_classes),
-        "outputs": {"kind": head.kind, "names": head.names, "key": head.key},
+        "outputs": {"kind": head.kind, "names": head.names, "key": head.key, "layout": head.layout},
         "has_offset": record.has_offset,
         "intercept": np.asarray(record.intercept).tolist(),
         "result": asdict(record.result),
@@ -116,6 +117,10 @@ def _floats(content: bytes) -> Array:
     return values.reshape(shape, order="F" if by_columns else "C").astype(np.float64)
 
 
+def _checked(shape: Any, saved: Any) -> Any:
+    return TypeAdapter(shape).validate_python(saved)
+
+
 def _coefficients(
     header: dict[str, Any], arrays: dict[str, Array], n_features: int, head: Head
 ) -> tuple[Array | Factors, Entrywise]:
@@ -147,15 +152,15 @@ def _record(header: dict[str, Any], arrays: dict[str, Array], spec: Spec | None)
         raise SpecError("the spec that was supplied has another loss than the model.")
     saved = header["features"]
     features = Features(
-        [str(column) for column in saved["columns"]],
-        saved["levels"],
-        frozenset(saved["baselines"]),
+        _checked(list[str], saved["columns"]),
+        _checked(dict[str, list[Label]], saved["levels"]),
+        _checked(frozenset[str], saved["baselines"]),
         arrays.get("deviations"),
-        saved["array_width"],
+        _checked(int | None, saved["array_width"]),
     )
-    classes = header["classes"] and Classes(**header["classes"])
-    head = Head(**header.get("outputs", {}), two_classes=classes)
-    if head.kind not in get_args(Kind) or (head.key is None) == (head.kind in ("tasks", "matrix")):
+    head = _checked(Head, {**header.get("outputs", {}), "two_classes": header["classes"]})
+    classes = head.two_classes
+    if (head.key is None) == (head.kind in ("tasks", "matrix")):
         raise ValueError("unknown outputs")
     coef, intercept = _coefficients(header, arrays, len(features.names), head)
     if classes and (len(classes.labels) != 2 or classes.positive not in (0, 1)):
@@ -164,7 +169,7 @@ def _record(header: dict[str, Any], arrays: dict[str, Array], spec: Spec | None)
     figures = {
         name: np.inf for name in ("objective", "gap", "violation") if header["result"][name] is None
     }
-    result = TypeAdapter(Result).validate_python(header["result"] | figures)
+    result = _checked(Result, header["result"] | figures)
     duals = {
         name.removeprefix("duals/"): a
         for name, a in arrays.items()

@@ -35,6 +35,8 @@ class Head:
     two_classes: Classes | None = None
     # The column that names a row's task, or its column in the matrix.
     key: str | None = None
+    # With a key: it and the other input columns in training's order, for rows without names.
+    layout: list[str] = field(default_factory=list, compare=False)
 
     @property
     def n_outputs(self) -> int:

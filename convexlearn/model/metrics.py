@@ -1,6 +1,7 @@
 """How well scores fit targets. Every metric uses the sample weights."""
 
 import math
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -39,20 +40,27 @@ def _of_targets(loss: Loss, head: Head, scores: Array, y: Array, weight: Array) 
         (z[rows], t[rows], weight[rows]) for z, t, rows in zip(scores.T, y.T, seen.T, strict=True)
     ]
     each = [_of_one(loss, head, *column)[name] for column in columns if len(column[0])]
+    if variants := list(loss.variants().values()):
+        # Each quantile is meant to miss the target, so only its own loss judges it.
+        pairs = zip(cycle(variants), columns)
+        total = sum(own.function(t, w).value(z - t) for own, (z, t, w) in pairs if len(z))
+        found["pinball"] = total / sum(w.sum() for _, _, w in columns)
     return found | {name: np.mean([value for value in each if math.isfinite(value)] or math.nan)}
 
 
 def _of_classes(loss: Loss, head: Head, scores: Array, y: Array, share: Array) -> dict[str, Any]:
     """`y` holds each class's share. f1 is the mean over the classes that occur or are predicted."""
     k, true, predicted = y.shape[1], y.argmax(axis=1), scores.argmax(axis=1)
-    hits = np.bincount(true, share * (true == predicted), k)
-    both = np.bincount(true, share, k) + np.bincount(predicted, share, k)
+    # A class that training did not have counts as one more.
+    true[unseen := ~y.any(axis=1)] = k
+    hits = np.bincount(true, share * (true == predicted), k + 1)
+    both = np.bincount(true, share, k + 1) + np.bincount(predicted, share, k + 1)
     found = {"accuracy": min(hits.sum(), 1.0), "f1": np.mean(2 * hits[both > 0] / both[both > 0])}
     if (chances := loss.class_probabilities(scores)) is not None:
         logs = (
             scores - scores.max(axis=1, keepdims=True) + np.log(chances.max(axis=1, keepdims=True))
         )
-        found["log_loss"] = -share @ np.sum(y * logs, axis=1)
+        found["log_loss"] = math.inf if unseen.any() else -share @ np.sum(y * logs, axis=1)
         if head.kind == "shares":
             found["rmse"] = np.sqrt(share @ np.mean((chances - y) ** 2, axis=1))
     return found

@@ -90,7 +90,7 @@ class Model:
         if probabilities is None:
             raise SpecError(
                 "This model gives no class probabilities. They need classes, and the loss "
-                "`softmax`, `logistic` (for two classes or many labels) or their `matching` forms."
+                "`softmax`, `logistic` or their `matching` forms."
             )
         return probabilities
 

@@ -11,6 +11,7 @@ from convexlearn.errors import DataError
 from convexlearn.features.factors import Factors
 from convexlearn.features.fitted import Features
 from convexlearn.functions.smooth import sigmoid
+from convexlearn.losses.multiclass import Softmax
 from convexlearn.model.head import Head
 from convexlearn.model.result import Result
 from convexlearn.model.scoring import inputs_of, scores_of
@@ -56,9 +57,13 @@ class Record:
     def probabilities(self, scores: Array) -> Array | None:
         """A column for each class, or for many labels that of each one's positive class."""
         head, loss = self.head, self.spec.loss
-        if head.kind in ("classes", "shares"):
-            return loss.class_probabilities(scores)
         log_odds = loss.log_odds(scores)
+        if head.kind in ("classes", "shares"):
+            if loss.across_classes != "never" or log_odds is None:
+                return loss.class_probabilities(scores)
+            # Each class against the rest: its sigmoid, over the sum of all.
+            logs = -np.logaddexp(0.0, -log_odds)
+            return Softmax().class_probabilities(logs)
         if head.two_classes is None or log_odds is None:
             return None
         if head.kind == "targets":

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices
-from convexlearn.data import Label, Table, match_levels
-from convexlearn.errors import listing
+from convexlearn.data import Label, Table
+from convexlearn.errors import DataError, listing
 from convexlearn.features.factors import Factors
 from convexlearn.features.fitted import Features
 from convexlearn.model.head import Head
@@ -22,11 +22,27 @@ class Inputs(NamedTuple):
 
 
 def inputs_of(features: Features, head: Head, table: Table) -> Inputs:
+    table = _with_key(features, head, table)
     if head.kind == "matrix":
         name = features.columns[0]
         rows = _positions(table, name, features.levels[name], "the intercept alone")
         return Inputs(rows, outputs_of(head, table))
     return Inputs(features.matrix(table), outputs_of(head, table))
+
+
+def _with_key(features: Features, head: Head, table: Table) -> Table:
+    """Where the model or the rows have no column names, order decides, as it does for features."""
+    layout = head.layout
+    if not layout or not (table.positional or features.array_width):
+        return table
+    if all(map(table.has, [*features.columns, head.key or ""])) and not table.positional:
+        return table
+    if len(table.names) != len(layout):
+        raise DataError(
+            f"{table.source} has {len(table.names)} columns, but the model takes {len(layout)}: "
+            f"{listing(layout)}. Give the same columns, in the same order."
+        )
+    return table.renamed(layout)
 
 
 def outputs_of(head: Head, table: Table) -> Indices | None:
@@ -35,14 +51,13 @@ def outputs_of(head: Head, table: Table) -> Indices | None:
 
 
 def _positions(table: Table, column: str, known: list[Label], instead: str) -> Indices:
-    found = table.levels(column)
-    positions = match_levels(found.values, known)
-    if unseen := [found.values[i] for i in np.flatnonzero(positions < 0)]:
+    positions, unseen = table.match(column, known)
+    if unseen:
         table.warnings.append(
             f"{table.source}: column {column!r} has values not seen in training "
             f"({listing(unseen)}). They are predicted by {instead}."
         )
-    return positions[found.codes]
+    return positions
 
 
 def scores_of(

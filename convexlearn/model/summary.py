@@ -72,6 +72,8 @@ def _matrix(record: Record) -> list[str]:
     head, names = record.head, record.features.names
     if head.kind == "matrix":
         lines = [f"A matrix of {len(names):,} × {head.n_outputs:,}, plus {record.intercept:.6g}"]
+        if len(selected := record.selected()) < len(names):
+            lines.append(f"  Selected rows, {len(selected):,} of {len(names):,}.")
     else:
         coef, seen = record.dense_coef(), record.standardized_coef()
         sizes = np.linalg.norm(coef if seen is None else seen, axis=1)

@@ -9,7 +9,9 @@ from convexlearn.spec.yaml_text import Key, Origin
 
 _LISTS = ("features", "regularizer", "constraints")
 _FLAGS = {"solve.solver": "--solver", "solve.form": "--form"}
-_COMPONENTS = ("loss", "regularizer", "constraints", "norm")
+# The key that a bare word stands for.
+_SHORT_FOR = dict.fromkeys(("loss", "regularizer", "constraints", "norm"), "type")
+_SHORT_FOR["features"] = "columns"
 
 
 def override(data: Any, origin: Origin, setting: str) -> Any:
@@ -42,7 +44,7 @@ def override(data: Any, origin: Origin, setting: str) -> Any:
             return [*node[:index], item, *node[index + 1 :]]
         if isinstance(node, str):
             name = next(part for part in reversed(at) if isinstance(part, str))
-            node = {"type" if name in _COMPONENTS else "columns": node}
+            node = {_SHORT_FOR[name]: node} if name in _SHORT_FOR else {}
         mapping = node or {}
         origin.places.setdefault((*at, rest[0]), label)
         return {**mapping, rest[0]: put(mapping.get(rest[0]), (*at, rest[0]), rest[1:])}

@@ -1,10 +1,13 @@
 """Opening a table the way a spec says, and finding the columns that it gives a role."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.data import Levels, Table, as_column, as_columns, as_table, read_table
+from convexlearn.data.numerals import MISSING
 from convexlearn.errors import DataError
 from convexlearn.spec.spec import Spec
 
@@ -15,6 +18,8 @@ class Role:
 
     table: Table
     name: str
+    # One of several columns that may each hold yes or no.
+    is_label: bool = False
 
     def numbers(self) -> Array:
         return self.table.numbers(self.name)
@@ -26,10 +31,21 @@ class Role:
         return self.table.is_numeric(self.name)
 
     def missing(self) -> Mask:
-        return self.table.missing(self.name)
+        missing = self.table.missing(self.name)
+        if self.is_label and not missing.all() and not self.is_numeric():
+            # Among other words NA may be a country, but not beside a label's two classes.
+            rows = np.flatnonzero(~missing)
+            probe = self.table.take(rows)
+            probe.warnings = []
+            labels, codes = probe.levels(self.name)
+            marks = np.array([str(label).strip().lower() in MISSING for label in labels])
+            if np.count_nonzero(~marks) <= 2:
+                missing = missing.copy()
+                missing[rows] = marks[codes]
+        return missing
 
     def take(self, rows: Indices) -> "Role":
-        return Role(self.table.take(rows), self.name)
+        return replace(self, table=self.table.take(rows))
 
     def fault(self, row: int, message: str) -> DataError:
         return DataError(f"{self.table.where(row)}, column {self.name!r}: {message}")
