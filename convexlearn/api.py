@@ -11,7 +11,6 @@ from convexlearn.errors import ConvexLearnWarning
 from convexlearn.fit.driver import solve_task
 from convexlearn.fit.examples import Given
 from convexlearn.fit.task import Task, compile_task
-from convexlearn.fit.verification import verify_model
 from convexlearn.model import file
 from convexlearn.model.model import Model
 from convexlearn.model.result import Verdict
@@ -39,6 +38,8 @@ class Compiled:
 
     def verify(self, model: Model | str | os.PathLike[str]) -> Verdict:
         """Recompute a model's or model file's certificate on this problem, with no solver."""
+        from convexlearn.fit.verification import verify_model
+
         model = model if isinstance(model, Model) else load(model, self._task.spec)
         return verify_model(model._current(), self._task)
 

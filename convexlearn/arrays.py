@@ -1,7 +1,7 @@
 """The array types used throughout."""
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any, TypeAlias
 
@@ -16,7 +16,32 @@ Entrywise: TypeAlias = float | Array
 # A scipy.sparse array. Importing scipy costs more than a small solve, so it is not named here.
 SparseMatrix: TypeAlias = Any
 
+# Features are held sparse once their matrix would be both this large and mostly zeros.
+LEAST_SPARSE_ENTRIES = 2_000_000
+MOST_SPARSE_DENSITY = 0.1
+
 
 def total(parts: Iterable[Any]) -> Array:
     """The sum of one or more arrays, with no copy of a single one."""
     return reduce(operator.add, parts)
+
+
+def dense(matrix: Any) -> Array:
+    return matrix.toarray() if hasattr(matrix, "toarray") else np.asarray(matrix)
+
+
+def row_squares(matrix: Array | SparseMatrix) -> Array:
+    if isinstance(matrix, np.ndarray):
+        return np.einsum("ij,ij->i", matrix, matrix)
+    return matrix.power(2) @ np.ones(matrix.shape[1])
+
+
+def side_by_side(blocks: Sequence[Array | SparseMatrix]) -> Array | SparseMatrix:
+    """One matrix of these columns: sparse if some are, and it is large and mostly zeros."""
+    entries = sum(block.shape[0] * block.shape[1] for block in blocks)
+    stored = sum(block.size for block in blocks)
+    if entries <= LEAST_SPARSE_ENTRIES or stored >= MOST_SPARSE_DENSITY * entries:
+        return dense(blocks[0]) if len(blocks) == 1 else np.hstack(list(map(dense, blocks)))
+    from scipy import sparse
+
+    return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")

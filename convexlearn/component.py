@@ -118,6 +118,25 @@ Count = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
 Name = Annotated[str, BeforeValidator(_name, json_schema_input_type=str | float | bool)]
 Names = Annotated[list[Name], BeforeValidator(listed, json_schema_input_type=list[Name] | Name)]
 
+# What stands in a saved spec for a Python function.
+PYTHON_OBJECT = "<python>"
+
+
+def python_function(given: Any) -> Any:
+    if callable(given):
+        return given
+    if given == PYTHON_OBJECT:
+        raise invalid(
+            "This was a Python function, which files do not hold. "
+            "Supply the spec again, as in `cl.load(path, spec=spec)`."
+        )
+    raise invalid(f"This must be a function, given in Python, not {given!r:.80}.")
+
+
+AS_SAVED = PlainSerializer(lambda given: PYTHON_OBJECT if callable(given) else given)
+# The annotations of a key that holds such a function.
+PYTHON_FUNCTION = (PlainValidator(python_function), AS_SAVED, WithJsonSchema({"not": {}}))
+
 
 class Section(BaseModel):
     """An immutable mapping of validated keys. Unknown keys are errors."""
@@ -143,7 +162,7 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, given: Any) -> Any:
-        given = cls.expand(given)
+        given = cls.spell_out(given)
         if isinstance(given, cls):
             return given
         if not isinstance(given, Mapping):
@@ -156,7 +175,7 @@ class Section(BaseModel):
         return given
 
     @classmethod
-    def expand(cls, given: Any) -> Any:
+    def spell_out(cls, given: Any) -> Any:
         """Turn a short spelling into the full mapping."""
         return given
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -49,10 +49,15 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+def threads(n_rows: int, width: int) -> AbstractContextManager[None]:
+    """A team, if a design of this shape gains from one."""
+    return team(_threaded(n_rows, width))
+
+
 @contextmanager
-def threads(n_rows: int, width: int) -> Iterator[None]:
-    """Within this, `each` uses threads if a design of this shape gains from them."""
-    if not _threaded(n_rows, width) or not _blas_owner.acquire(blocking=False):
+def team(wanted: bool = True) -> Iterator[None]:
+    """Within this, `each` uses threads."""
+    if not wanted or not _blas_owner.acquire(blocking=False):
         yield
         return
     from concurrent.futures import ThreadPoolExecutor
@@ -72,16 +77,21 @@ def threads(n_rows: int, width: int) -> Iterator[None]:
 def each(step: Callable[..., T], *arguments: Sequence[Any]) -> list[T]:
     """Like `map`, in order. Steps must not touch each other's state."""
     calls = list(zip(*arguments, strict=True))
-    team = _team.get()
-    if team is None or len(calls) < 2:
+    members = _team.get()
+    if members is None or len(calls) < 2:
         return [step(*call) for call in calls]
-    pool, count = team
+    pool, count = members
     results: list[Any] = [None] * len(calls)
     waiting = iter(range(len(calls)))
 
     def work() -> None:
-        for index in waiting:
-            results[index] = step(*calls[index])
+        # A step that calls `each` must not wait for threads that are busy with its siblings.
+        token = _team.set(None)
+        try:
+            for index in waiting:
+                results[index] = step(*calls[index])
+        finally:
+            _team.reset(token)
 
     helpers = [pool.submit(copy_context().run, work) for _ in range(min(count, len(calls)) - 1)]
     try:

@@ -10,6 +10,8 @@ from convexlearn.errors import (
     SpecError,
     UnboundedError,
 )
+from convexlearn.expansions import *  # noqa: F403
+from convexlearn.kernels import *  # noqa: F403
 from convexlearn.losses import *  # noqa: F403
 from convexlearn.model.model import Model
 from convexlearn.model.result import Result

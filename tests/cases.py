@@ -33,6 +33,7 @@ PARAMETERS = {
         {"terms": {"x0": 1, "x2": -2}, "equals": 0.5},
         {"terms": {"x0": 1, "x1": 1, "x3": 3}, "at_least": 2},
     ],
+    "monotone": [{"column": "x2", "direction": "decreasing"}],
     "norm_ball": [
         {"norm": norm, "radius": 0.5} for norm in ("l1", "l2", "linf", "total_variation")
     ],
@@ -55,7 +56,7 @@ ALL_CONSTRAINTS = examples(CONSTRAINTS)
 def label(component):
     if not isinstance(component, dict):
         return str(component)
-    shown = ("p", "transfer", "squared", "order", "norm", "equals", "upper")
+    shown = ("p", "transfer", "squared", "order", "norm", "equals", "upper", "direction")
     return "-".join(
         [component["type"], *(f"{k}={label(component[k])}" for k in shown if k in component)]
     )
@@ -89,9 +90,10 @@ def data_for(loss, seed=0, n=40, p=5):
     return X, np.exp(noisy / 2) if low > 0 else noisy + 3
 
 
-def fit(spec, *data, solver="auto", **rows):
+def fit(spec, *data, solver="auto", form="auto", **rows):
     """A model that must be certified."""
-    model = cl.solve({**spec, "solve": {"solver": solver}}, *data, **rows)
+    options = {"solver": solver, "form": form, **spec.get("solve", {})}
+    model = cl.solve({**spec, "solve": options}, *data, **rows)
     assert model.result.status == "optimal", model.result
     return model
 

@@ -70,6 +70,9 @@ def constraints_of(constraint, W):
     match constraint["type"]:
         case "simplex":
             return [V >= 0, cp.sum(V, axis=0) == 1]
+        case "monotone":
+            falls = constraint.get("direction") == "decreasing"
+            return [chosen(W, [constraint["column"]]) * (-1 if falls else 1) >= 0]
         case "norm_ball":
             norm, defining = norm_of(mapping(constraint["norm"]), V)
             return [norm <= constraint["radius"], *defining]

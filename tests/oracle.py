@@ -117,6 +117,9 @@ def constraints_of(constraint, w):
     match constraint["type"]:
         case "simplex":
             return [v >= 0, cp.sum(v) == 1]
+        case "monotone":
+            falls = constraint.get("direction") == "decreasing"
+            return [chosen(w, [constraint["column"]]) * (-1 if falls else 1) >= 0]
         case "norm_ball":
             return [norm_of(mapping(constraint["norm"]), v) <= constraint["radius"]]
         case "bounds":

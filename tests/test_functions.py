@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 
 import convexlearn as cl
+from convexlearn.features.columns import Columns
 from convexlearn.features.fitted import Features
 from convexlearn.losses import LOSSES
 from convexlearn.penalties.constraints import CONSTRAINTS
@@ -38,9 +40,12 @@ def functions_of(component, seed):
         return [
             (loss.function(y, np.linspace(0.5, 2, len(y)) if loss.sums_over_rows else 1.0), len(y))
         ]
-    features, k = Features([f"x{j}" for j in range(5)]), 1 + seed % 3
+    features, k = Features([Columns([f"x{j}" for j in range(5)])]), 1 + seed % 3
     coefficients = SimpleNamespace(
-        select=features.select, by_source=features.by_source, n_outputs=k
+        select=features.select,
+        by_source=features.by_source,
+        n_outputs=k,
+        rises=lambda name: sparse.eye_array(5, format="csr")[features.select([name])],
     )
     parts = (
         (REGULARIZERS if "strength" in component else CONSTRAINTS)

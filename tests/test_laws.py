@@ -121,7 +121,8 @@ def test_primal_dual_and_linear_kernel_forms_agree(loss, seed):
     spec, (X, y) = {"loss": loss, "regularizer": RIDGE}, data_for(loss, seed, n=12)
     primal = fit(spec, X, y)
     for form in get_args(cl.Solve.model_fields["form"].annotation):
-        assert_same(primal, cl.solve({**spec, "solve": {"form": form}}, X, y))
+        assert_same(primal, fit(spec, X, y, form=form))
+    assert_same(primal, fit({**spec, "kernel": "linear"}, X, y))
     # The kernel form sees the rows only through K = XX', as does a fit on its square root.
     values, vectors = np.linalg.eigh(X @ X.T)
     kernel = fit(spec, vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T, y)

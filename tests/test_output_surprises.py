@@ -112,7 +112,7 @@ def test_quantiles_are_named_plainly_and_judged_by_their_loss(frame):
     ("section", "key", "value"),
     [
         ("outputs", "key", []),
-        ("features", "levels", "x"),
+        ("features", "parts", "x"),
         ("outputs", "names", 3),
         (None, "classes", []),
     ],

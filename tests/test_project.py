@@ -10,7 +10,8 @@ from convexlearn.spec.reference import markdown
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LAYERS = ["data", "functions", "losses", "penalties", "features", "spec", "problem", "certificate"]
+LAYERS = ["data", "functions", "losses", "penalties", "kernels", "expansions", "features", "spec"]
+LAYERS += ["problem", "certificate"]
 LAYERS += ["rewrite", "export", "solvers", "model", "fit", "api", "public", "cli", "__main__"]
 
 

@@ -45,17 +45,21 @@ def certify(problem: Problem, solution: Solution, tolerance: float = 0.0) -> Cer
     # Nothing is below zero, so an objective of zero needs no dual.
     guess = solution if objective > 0 else problem.zero_solution()
     bound = lower_bound(problem, w, guess.duals, denominator, objective - tolerance * denominator)
-    # Breaking a constraint lowers the objective by at most the excess times its dual.
-    gained = sum(
-        float(np.sum(np.abs(alpha) * term.function.excess(z)))
-        for term, z, alpha in zip(problem.terms, arguments, bound.duals, strict=True)
-        if term.function.is_constraint
-    )
+    gained = gain_of_breaking(problem, arguments, bound.duals)
     pairs = zip(problem.terms, arguments, strict=True)
     return replace(
         judged(problem, w, objective, denominator, bound, gained),
         violation=violation(problem, w, arguments),
         within_bounds=not any(t.is_bound and t.function.excess(z).any() for t, z in pairs),
+    )
+
+
+def gain_of_breaking(problem: Problem, arguments: list[Array], duals: list[Array]) -> float:
+    """Breaking a constraint lowers the objective by at most the excess times its dual."""
+    return sum(
+        float(np.sum(np.abs(alpha) * term.function.excess(z)))
+        for term, z, alpha in zip(problem.terms, arguments, duals, strict=True)
+        if term.function.is_constraint
     )
 
 

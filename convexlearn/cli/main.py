@@ -33,7 +33,7 @@ Solver = Annotated[
         help="auto, native, clarabel, ecos, scs, osqp, highs, cvxpy:NAME, or a native one.",
     ),
 ]
-Form = Annotated[str | None, typer.Option(metavar="F", help="auto or primal.")]
+Form = Annotated[str | None, typer.Option(metavar="F", help="auto, primal, kernel or dual.")]
 Settings = Annotated[
     list[str] | None,
     typer.Option(
@@ -107,12 +107,13 @@ def explain(
 def export(
     spec: SpecPath,
     out: Annotated[Path, typer.Option(metavar="FILE", help="Ending in .mps, .cbf or .dat-s.")],
+    form: Form = None,
     settings: Settings = None,
 ) -> None:
     """Write the compiled program for another solver."""
     from convexlearn.cli.inspect import export
 
-    export(spec, settings or [], out)
+    export(spec, _settings(settings, None, form), out)
 
 
 @app.command()

@@ -15,6 +15,7 @@ from convexlearn.cli.terminal import check_output, warn
 from convexlearn.data import label_text
 from convexlearn.errors import ConvexLearnError
 from convexlearn.model import file
+from convexlearn.model.posterior import score_deviations
 from convexlearn.model.record import Record
 from convexlearn.printable import printable, spreadsheet_text
 from convexlearn.spec.tables import open_table
@@ -29,6 +30,8 @@ def run(model: Path, data: Path, out: Path | None) -> None:
     warn(table.warnings + table.gaps())
     shown = printable if out is None and sys.stdout.isatty() else str
     columns = _columns(record, scores, shown)
+    if (deviations := score_deviations(record, table)) is not None:
+        columns.append(("std", deviations.tolist()))
     names = [shown(spreadsheet_text(name)) for name in _distinct([name for name, _ in columns])]
     rows = [names, *zip(*(values for _, values in columns), strict=True)]
     if out is None:

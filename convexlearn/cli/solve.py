@@ -6,19 +6,18 @@ from pathlib import Path
 
 from convexlearn.cli.terminal import check_output, live_progress, warn
 from convexlearn.errors import InfeasibleError, UnboundedError
-from convexlearn.fit.driver import plan_for, solve_task
+from convexlearn.fit.driver import solve_task
 from convexlearn.fit.examples import Given
 from convexlearn.fit.task import Task, compile_task
 from convexlearn.functions.conic import program_class
+from convexlearn.model.as_json import as_json
 from convexlearn.model.summary import summarise
 from convexlearn.printable import printable
-from convexlearn.problem.completion import LOW_RANK
-from convexlearn.problem.terms import Problem
 from convexlearn.spec.spec import files_of, read_spec
 from convexlearn.strict_json import dumps
 
 
-def run(path: Path, settings: list[str], out: Path | None, as_json: bool) -> int:
+def run(path: Path, settings: list[str], out: Path | None, wants_json: bool) -> int:
     spec = read_spec(path, settings)
     if out is not None:
         check_output(out, [path, *files_of(spec)])
@@ -31,7 +30,7 @@ def run(path: Path, settings: list[str], out: Path | None, as_json: bool) -> int
     except (InfeasibleError, UnboundedError) as error:
         print(printable(str(error)), file=sys.stderr)
         status = "infeasible" if isinstance(error, InfeasibleError) else "unbounded"
-        if as_json:
+        if wants_json:
             print(dumps(_no_model(task, status, str(error), time.perf_counter() - started)))
         return 3
     warn(record.result.warnings[len(task.warnings) :])
@@ -39,20 +38,23 @@ def run(path: Path, settings: list[str], out: Path | None, as_json: bool) -> int
         from convexlearn.model import file
 
         file.write(record, out)
-    print(dumps(record.to_dict()) if as_json else summarise(record))
+    print(dumps(as_json(record)) if wants_json else summarise(record))
     return 0 if record.result.status == "optimal" else 4
 
 
 def _no_model(task: Task, status: str, message: str, seconds: float) -> dict[str, object]:
     """The usual keys, for a problem that has no solution."""
+    from convexlearn.fit.routes import first_route
+
+    route = first_route(task)
     absent = ("objective", "lower_bound", "gap", "violation", "coefficients", "intercept")
     return {
         "status": status,
         "message": message,
         **dict.fromkeys(absent),
         **({"classes": task.head.classes} if task.head.classes else {}),
-        "solver": plan_for(task).routes[0].name if isinstance(task.posed, Problem) else LOW_RANK,
-        "form": "primal",
+        "solver": route.solver,
+        "form": route.form,
         "program": program_class(task.posed.needs),
         "metrics": {},
         "timings": {**task.timings, "solve": seconds, "certify": 0.0},

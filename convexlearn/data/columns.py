@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexlearn.arrays import Array, Indices, Mask
-from convexlearn.data.labels import Label, Levels
+from convexlearn.data.labels import Label, Levels, label_text
 from convexlearn.data.numerals import BOOLEANS, MISSING, Notation, is_number, parse_all
 
 Rows: TypeAlias = Indices | slice
@@ -39,6 +39,7 @@ class Column(Protocol):
     def is_numeric(self, warn: Warn) -> bool: ...
     def numbers(self, rows: Rows, warn: Warn) -> Array: ...
     def levels(self, rows: Rows, warn: Warn, as_written: bool) -> Levels: ...
+    def texts(self, rows: Rows) -> list[str]: ...
     def missing(self) -> Mask: ...
 
 
@@ -64,6 +65,10 @@ class NumberColumn:
         if values.dtype.kind == "f" and values.itemsize != 8:  # A float32 0.1 is the level 0.1.
             values = values.astype(str).astype(np.float64)
         return Levels(values.tolist(), codes)
+
+    def texts(self, rows: Rows) -> list[str]:
+        pairs = zip(self._values[rows].tolist(), self.missing()[rows].tolist(), strict=True)
+        return ["" if missing else label_text(value) for value, missing in pairs]
 
     def missing(self) -> Mask:
         return np.isnan(self._values) | (False if self._missing is None else self._missing)
@@ -169,6 +174,10 @@ class TextColumn:
         recode = np.array([positions.get(label, -1) for label in labels], dtype=np.intp)
         return Levels(values, recode[codes])
 
+    def texts(self, rows: Rows) -> list[str]:
+        read = self._reading
+        return [read.texts[code] for code in read.codes[rows].tolist()]
+
     def missing(self) -> Mask:
         if self._measurements is not None:
             return np.zeros(len(self._measurements), bool)
@@ -262,6 +271,9 @@ class CategoryColumn:
 
     def levels(self, rows: Rows, warn: Warn, as_written: bool) -> Levels:
         return self._values.levels(rows, warn, as_written)
+
+    def texts(self, rows: Rows) -> list[str]:
+        return self._values.texts(rows)
 
     def missing(self) -> Mask:
         return self._values.missing()

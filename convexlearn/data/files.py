@@ -11,6 +11,7 @@ import numpy as np
 from convexlearn.arrays import Indices
 from convexlearn.data.columns import Cells, Column, TextColumn
 from convexlearn.data.decoding import read_text
+from convexlearn.data.graph_folder import is_graph_folder, read_graph_folder
 from convexlearn.data.layout import Layout, find_layout, records
 from convexlearn.data.numerals import infer_notation
 from convexlearn.data.table import Table
@@ -39,6 +40,8 @@ def read_table(
     if decimal not in (None, ".", ","):
         raise DataError(f'data.decimal must be "." or ",", not {decimal!r}.')
     source = os.fspath(path)
+    if is_graph_folder(source):
+        return read_graph_folder(source)
     warnings: list[str] = []
     data = read_text(source, encoding, warnings)
     layout = find_layout(data, source, separator, warnings)

@@ -44,6 +44,8 @@ class Table:
         self._columns: dict[int, Column] = {}
         self._positions = _positions(names)
         self._rows: Rows = slice(None)
+        # Before any were left out.
+        self.n_all_rows = n_rows
 
     def has(self, name: str) -> bool:
         """Whether `name` denotes a column."""
@@ -76,6 +78,11 @@ class Table:
         """The column as categories. Text that spells numbers is retyped unless `as_written`."""
         with self._using(self._position(name)) as (column, warn):
             return column.levels(self._rows, warn, as_written)
+
+    def texts(self, name: str) -> list[str]:
+        """The column as free text, in which an empty cell is an empty text."""
+        with self._using(self._position(name)) as (column, _):
+            return column.texts(self._rows)
 
     def match(self, name: str, known: Sequence[Label]) -> tuple[Indices, list[Label]]:
         """Each row's position among `known`, or −1, and the levels that are not among them."""
@@ -114,10 +121,13 @@ class Table:
     def take(self, rows: Indices) -> "Table":
         """These rows, with the types, warnings and line numbers of the whole table."""
         subset = copy.copy(self)
-        own = np.arange(self.n_rows) if isinstance(self._rows, slice) else self._rows
-        chosen = own[rows]
+        chosen = self.positions()[rows]
         subset._rows, subset.n_rows = chosen, len(chosen)
         return subset
+
+    def positions(self) -> Indices:
+        """Of its rows in the original file or array."""
+        return np.arange(self.n_rows) if isinstance(self._rows, slice) else self._rows
 
     def renamed(self, names: Sequence[str]) -> "Table":
         """The same columns, and the same list of warnings, under other names."""

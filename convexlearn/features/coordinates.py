@@ -50,7 +50,7 @@ class MatrixCoordinates(Coordinates):
         return super().places() + stride * np.arange(np.size(self.origin))
 
     def to_user(self, v: Array) -> tuple[Array, Array]:
-        lines = v.reshape(np.size(self.origin), -1)
+        lines = v.reshape(np.size(self.origin), len(self.scale) + self.has_intercept)
         w = (lines[:, : len(self.scale)] / self.scale).T + 0.0
         intercept = np.zeros(len(lines))
         if self.has_intercept:

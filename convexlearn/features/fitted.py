@@ -1,203 +1,213 @@
-"""Features fitted on the training rows: their names, levels and standard deviations."""
+"""All of a model's features: their names, how to find them, and their values on any rows."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from convexlearn.arrays import Array, Indices, SparseMatrix
-from convexlearn.data import Label, Table, label_text
+from convexlearn.arrays import Array, Indices, SparseMatrix, side_by_side, total
+from convexlearn.data import Table, label_text
 from convexlearn.errors import DataError, SpecError, listing, suggest
+from convexlearn.expansions.base import Generator, State
+from convexlearn.features.columns import Columns, standardised
+from convexlearn.features.expanded import Expanded, read_texts
+from convexlearn.kernels.base import Kernel, Points
 
-# Indicators make the matrix sparse once it would be both this large and mostly zeros.
-_LEAST_SPARSE_ENTRIES = 2_000_000
-_MOST_SPARSE_DENSITY = 0.1
+Part: TypeAlias = Columns | Expanded
 
 
-@dataclass(frozen=True)
-class Source:
-    """How a block asks for a column to be treated."""
+class ChangeOfUnits(NamedTuple):
+    """Coefficients w become matrix·w, and the intercept grows by constant·w."""
 
-    standardize: bool = False
-    categorical: bool = False
+    matrix: SparseMatrix
+    constant: Array
 
 
 @dataclass(frozen=True)
 class Features:
-    """A numeric column is one feature; a categorical one is an indicator for each level."""
-
-    columns: list[str]
-    levels: dict[str, list[Label]] = field(default_factory=dict)
-    # Categorical columns whose first level is the baseline and has no feature.
-    baselines: frozenset[str] = frozenset()
-    # What each feature is divided by in the regularizers' eyes; None where none is standardised.
-    deviations: Array | None = None
+    parts: list[Part]
+    # The columns that a kernel reads as text.
+    texts: list[str] = field(default_factory=list)
     # How many columns the training data had, if it was an array and they had no names.
     array_width: int | None = None
 
-    def _kept(self, column: str) -> list[Label]:
-        return self.levels[column][column in self.baselines :]
-
     @cached_property
-    def _starts(self) -> Indices:
-        """Where each column's features begin, and at the end how many there are."""
-        widths = [len(self._kept(c)) if c in self.levels else 1 for c in self.columns]
-        return np.cumsum([0, *widths])
+    def columns(self) -> list[str]:
+        named = (column for part in self.parts for column in part.columns)
+        return list(dict.fromkeys([*named, *self.texts]))
 
     @cached_property
     def names(self) -> list[str]:
-        names = []
-        for column in self.columns:
-            if column in self.levels:
-                names += [f"{column}={label_text(level)}" for level in self._kept(column)]
-            else:
-                names.append(column)
-        return names
+        return [name for part in self.parts for name in part.names]
 
     @cached_property
-    def _by_name(self) -> dict[str, range]:
-        starts = self._starts.tolist()
-        spans = {name: range(starts[k], starts[k + 1]) for k, name in enumerate(self.columns)}
-        return spans | {name: range(k, k + 1) for k, name in enumerate(self.names)}
+    def spans(self) -> list[slice]:
+        """Where each part's features are."""
+        ends = np.cumsum([0, *(len(part.names) for part in self.parts)]).tolist()
+        return list(map(slice, ends, ends[1:]))
 
-    def _find(self, name: str) -> range:
-        known = self._by_name
+    @cached_property
+    def sources(self) -> list[tuple[str, ...]]:
+        return [each.sources for part in self.parts for each in part.features]
+
+    def _per_feature(self, key: str, default: float) -> Array | None:
+        encoders = [part if isinstance(part, Columns) else part.inputs for part in self.parts]
+        if all(getattr(encoder, key) is None for encoder in encoders):
+            return None
+        own = (getattr(part, key, None) for part in self.parts)
+        pairs = zip(self.parts, own, strict=True)
+        return np.concatenate(
+            [np.full(len(p.names), default) if v is None else v for p, v in pairs]
+        )
+
+    @cached_property
+    def deviations(self) -> Array | None:
+        """What each feature is divided by in the regularizers' eyes; None where no block is
+        standardised. An expansion's inputs are standardised before it, so it has ones."""
+        return self._per_feature("deviations", 1.0)
+
+    @cached_property
+    def means(self) -> Array | None:
+        return self._per_feature("means", 0.0)
+
+    def change_of_units(self, back: bool = False) -> ChangeOfUnits | None:
+        """From the coefficients that are fitted to those in the columns' own units. The two differ
+        only for a polynomial of standardised columns."""
+        found = [p.change_of_units(back) if isinstance(p, Expanded) else None for p in self.parts]
+        if not any(found):
+            return None
+        from scipy import sparse
+
+        widths = (len(part.names) for part in self.parts)
+        each = [f or (sparse.eye_array(p), np.zeros(p)) for f, p in zip(found, widths, strict=True)]
+        matrices, constants = zip(*each, strict=True)
+        return ChangeOfUnits(sparse.block_diag(matrices, format="csr"), np.concatenate(constants))
+
+    @cached_property
+    def _by_column(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {c: [] for part in self.parts for c in part.columns}
+        for position, sources in enumerate(self.sources):
+            for source in sources:
+                found[source].append(position)
+        return found
+
+    @cached_property
+    def _by_name(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.names)}
+
+    def spelling(self, name: str) -> str:
+        """The column or feature that the user means."""
         for spelling in (name, f"x{name}"):
-            if spelling in known:
-                return known[spelling]
+            if spelling in self._by_column or spelling in self._by_name:
+                return spelling
+        known = [*(self._by_column | self._by_name)]
         alike = [other for other in known if other.casefold() == name.strip().casefold()]
         if len(alike) == 1:
-            return known[alike[0]]
-        if any(name == f"{c}={label_text(self.levels[c][0])}" for c in self.baselines):
+            return alike[0]
+        plain = [part for part in self.parts if isinstance(part, Columns)]
+        if any(name == f"{c}={label_text(p.levels[c][0])}" for p in plain for c in p.baselines):
             raise SpecError(
                 f"{name!r} is the baseline level, which has no coefficient: the others are "
                 "measured from it. Name another level, or put a regularizer on the column."
             )
         raise SpecError(f"There is no feature {name!r}. {suggest(name, known)}")
 
-    def select(self, names: Sequence[str] | None) -> Indices:
+    def _find(self, name: str, narrow: bool) -> list[int]:
+        if name.endswith("^1") and name not in self._by_name and name not in self._by_column:
+            name, narrow = name.removesuffix("^1"), True
+        name = self.spelling(name)
+        if name in self._by_column and not (narrow and name in self._by_name):
+            return self._by_column[name]
+        return [self._by_name[name]]
+
+    def select(self, names: Sequence[str] | None, narrow: bool = False) -> Indices:
+        """A column's name stands for all that is made from it, or if `narrow` for the one feature
+        of that name where there is one."""
         if names is None:
             return np.arange(len(self.names))
-        chosen = dict.fromkeys(index for name in names for index in self._find(name))
+        chosen = dict.fromkeys(index for name in names for index in self._find(name, narrow))
         return np.fromiter(chosen, np.intp)
 
     def by_source(self, chosen: Indices) -> list[Indices]:
-        chosen = np.sort(chosen)
-        source = np.searchsorted(self._starts, chosen, side="right")
-        return np.split(chosen, np.flatnonzero(np.diff(source)) + 1)
+        groups: dict[tuple[str, ...], list[int]] = {}
+        for position in np.sort(chosen).tolist():
+            groups.setdefault(self.sources[position], []).append(position)
+        return list(map(np.array, groups.values()))
 
-    def _found_in(self, table: Table) -> list[str]:
-        """The table's names for our columns. Where either side has no names, order decides."""
-        if self.array_width is None and not table.positional:
-            return self.columns
+    def aligned(self, table: Table) -> Table:
+        """The table under our names for its columns. Where either side has none, order decides."""
+        if not self.columns or (
+            not table.positional and (self.array_width is None or all(map(table.has, self.columns)))
+        ):
+            return table
         expected = self.array_width or len(self.columns)
-        if not table.positional and all(map(table.has, self.columns)):
-            return self.columns
         if len(table.names) != expected:
             raise DataError(
                 f"{table.source} has {len(table.names)} columns, but the model takes {expected}, "
                 f"and uses {listing(self.columns)}. Give the same columns, in the same order."
             )
         if self.array_width is None:
-            return list(table.names)
-        return self.columns if table.positional else [table.names[int(c[1:])] for c in self.columns]
+            return table.renamed(self.columns)
+        return table if table.positional else table.renamed([f"x{j}" for j in range(expected)])
 
     def matrix(self, table: Table) -> Array | SparseMatrix:
-        """The features of these rows, in the columns' own units."""
-        if not self.columns:
-            return np.zeros((table.n_rows, 0))
-        found = self._found_in(table)
-        if not self.levels:
-            return table.matrix(found)
-        numeric = [k for k, column in enumerate(self.columns) if column not in self.levels]
-        n, p = table.n_rows, len(self.names)
-        numbers = table.matrix([found[k] for k in numeric]) if numeric else np.zeros((n, 0))
-        rows, places = self._indicators(table, found)
-        thin = n * p > _LEAST_SPARSE_ENTRIES and len(self.columns) < _MOST_SPARSE_DENSITY * p
-        if isinstance(numbers, np.ndarray) and not thin:
-            matrix = np.zeros((n, p))
-            matrix[:, self._starts[numeric]] = numbers
-            matrix[rows, places] = 1.0
-            return matrix
-        from scipy import sparse
+        """The features of these rows."""
+        table = self.aligned(table)
+        return joined([part.matrix(table) for part in self.parts], table.n_rows)
 
-        stored = sparse.coo_array(numbers)
-        values = np.concatenate([stored.data, np.ones(len(rows))])
-        rows = np.concatenate([stored.row, rows])
-        places = np.concatenate([self._starts[numeric][stored.col], places])
-        return sparse.csr_array((values, (rows, places)), shape=(n, p))
+    def read(self, table: Table) -> Unexpanded | Array | SparseMatrix:
+        """That matrix, or where it could be large something that multiplies like it."""
+        if not any(isinstance(part, Expanded) for part in self.parts):
+            return self.matrix(table)
+        return Unexpanded(self, [part.read(self.aligned(table)) for part in self.parts])
 
-    def _indicators(self, table: Table, names: list[str]) -> tuple[Indices, Indices]:
-        """The row and the feature of every one."""
-        rows, places = [], []
-        for k, column in enumerate(self.columns):
-            if column not in self.levels:
-                continue
-            known, unseen = table.match(names[k], self.levels[column])
-            if unseen:
-                treated = "its baseline level" if column in self.baselines else "no level at all"
-                table.warnings.append(
-                    f"{table.source}: column {column!r} has levels not seen in training "
-                    f"({listing(unseen)}). They count as {treated}."
-                )
-            level = known - (column in self.baselines)
-            rows.append(np.flatnonzero(level >= 0))
-            places.append(self._starts[k] + level[level >= 0])
-        return np.concatenate(rows), np.concatenate(places)
+    @cached_property
+    def generated(self) -> int | None:
+        """The part that ends in an expansion for boosting."""
+        parts = ((j, part) for j, part in enumerate(self.parts) if isinstance(part, Expanded))
+        return next((j for j, part in parts if isinstance(part.steps[-1], Generator)), None)
 
+    def generated_state(self) -> State:
+        part = self.parts[self.generated or 0]
+        assert isinstance(part, Expanded)
+        return part.states[-1]
 
-def fit_features(
-    table: Table, sources: Mapping[str, Source], weight: Array, has_baseline: Callable[[str], bool]
-) -> tuple[Features, Array | SparseMatrix]:
-    """The fitted features, and their matrix on the training rows."""
-    levels = {
-        column: table.levels(column).values
-        for column, source in sources.items()
-        if source.categorical or not table.is_numeric(column)
-    }
-    for column, values in levels.items():
-        if len(values) > max(0.9 * table.n_rows, 10):
-            table.warnings.append(
-                f"{table.source}: column {column!r} has {len(values):,} different values in "
-                f"{table.n_rows:,} rows, like an identifier, and each becomes a feature. "
-                f"To leave it out, write `features: {{exclude: [{column}]}}`."
-            )
-    width = len(table.names) if table.positional else None
-    baselines = frozenset(filter(has_baseline, levels))
-    features = Features(list(sources), levels, baselines, array_width=width)
-    if levels and len(set(features.names)) < len(features.names):
-        twice = next(name for name in features.names if features.names.count(name) > 1)
-        raise DataError(f"{table.source}: two features would be named {twice!r}. Rename a column.")
-    matrix = features.matrix(table)
-    scaled = [c for c, source in sources.items() if source.standardize and c not in levels]
-    if scaled:
-        deviations, chosen = np.ones(len(features.names)), features.select(scaled)
-        deviations[chosen] = _deviations(matrix, weight / weight.sum())[chosen]
-        features = replace(features, deviations=deviations)
-    return features, matrix
+    def with_generated(self, state: State) -> tuple[Features, int]:
+        """With the features that boosting has found, and where the first of them is."""
+        parts, j = self.parts.copy(), self.generated
+        assert j is not None
+        part = parts[j]
+        assert isinstance(part, Expanded)
+        parts[j] = replace(part, states=[*part.states[:-1], state])
+        return replace(self, parts=parts), self.spans[j].start
+
+    def points(self, table: Table, kernel: Kernel, matrix: Array | None = None) -> Points:
+        """These rows as the kernel sees them. `matrix` is their features, if they are at hand."""
+        matrix = self.matrix(table) if matrix is None else matrix
+        table, leaves = self.aligned(table), [leaf for leaf in kernel.leaves() if leaf.takes_text]
+        texts = {
+            c: read_texts(table, c, *(leaf.check for leaf in leaves if c in (leaf.columns or ())))
+            for c in self.texts
+        }
+        matrix = standardised(matrix, self.means, self.deviations)
+        return Points(matrix, texts, table.positions(), self.select)
 
 
-def _deviations(matrix: Array | SparseMatrix, share: Array) -> Array:
-    """Weighted population standard deviations; one for a constant column."""
-    n, p = matrix.shape
-    mean = share @ matrix
-    with np.errstate(over="ignore", invalid="ignore"):
-        if isinstance(matrix, np.ndarray):
-            moments, step = np.zeros((2, p)), max(2**17 // p, 1)
-            for start in range(0, n, step):
-                centred, part = matrix[start : start + step] - mean, share[start : start + step]
-                moments += [part @ centred, part @ centred**2]
-        else:
-            part, column = np.repeat(share, np.diff(matrix.indptr)), matrix.indices
-            centred = matrix.data - mean[column]
-            has_zeros = np.bincount(column, minlength=p) < n
-            absent = has_zeros * (1 - np.bincount(column, part, p))
-            moments = np.array(
-                [np.bincount(column, part * centred**k, p) + absent * (-mean) ** k for k in (1, 2)]
-            )
-        # The first moment is the rounding error of the mean.
-        deviation = np.sqrt(np.maximum(moments[1] - moments[0] ** 2, 0.0))
-    return np.where(deviation > 1e-17 * np.abs(mean), deviation, 1.0)
+@dataclass(frozen=True)
+class Unexpanded:
+    """Some rows' inputs to each part, which are expanded a few at a time for a product."""
+
+    features: Features
+    inputs: list[Any]
+
+    def __matmul__(self, coef: Array) -> Array:
+        each = zip(self.features.parts, self.inputs, self.features.spans, strict=True)
+        return total(part.times(X, coef[span]) for part, X, span in each)
+
+
+def joined(matrices: list[Array | SparseMatrix], n_rows: int) -> Array | SparseMatrix:
+    return matrices[0] if len(matrices) == 1 else side_by_side(matrices or [np.zeros((n_rows, 0))])

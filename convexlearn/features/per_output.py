@@ -55,7 +55,9 @@ class PerOutput(Explicit):
     def apply(self, w: Array) -> Array:
         if self._thin:
             return self._sparse @ w
-        scores = self._scores(w)
+        return self.of_scores(self._scores(w))
+
+    def of_scores(self, scores: Array) -> Array:
         if self.plus is None:
             return scores
         return scores[self.plus] if self.minus is None else scores[self.plus] - scores[self.minus]
@@ -69,6 +71,10 @@ class PerOutput(Explicit):
                 on_plus += sign * np.bincount(self.minus, alpha, self.k * self.n)
             alpha = on_plus
         return alpha.reshape(self.k, self.n)
+
+    def on_scores(self, alpha: Array) -> Array:
+        """The adjoint of `of_scores`, with a line for each output."""
+        return self._spread(alpha, -1.0)
 
     def adjoint(self, alpha: Array) -> Array:
         if self._thin:

@@ -8,6 +8,7 @@ from convexlearn.certificate.completion import CompletionCertificate, certify_co
 from convexlearn.certificate.spectral_bound import FAILURE
 from convexlearn.features.factors import Factors
 from convexlearn.fit.outcome import Outcome
+from convexlearn.fit.search import Finder
 from convexlearn.fit.separation import is_attained
 from convexlearn.fit.task import Task
 from convexlearn.model.record import Record
@@ -42,7 +43,7 @@ def complete(task: Task, problem: Completion, budget: Budget) -> Outcome:
         best.factors,
         task.coordinates.to_user(solution_found.w)[1],
         {"loss": solution_found.duals[0]},
-        (LOW_RANK, budget.iterations),
+        Finder(LOW_RANK, budget.iterations, "primal"),
         seconds,
         notes=[_NOTE] * best.probabilistic,
     )

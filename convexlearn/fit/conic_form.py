@@ -2,20 +2,38 @@
 
 from dataclasses import replace
 
+import numpy as np
+
+from convexlearn.fit.factored import required_factors
 from convexlearn.fit.formulation import formulate
 from convexlearn.fit.task import Task
 from convexlearn.functions.conic import ALL_NEEDS, Need
-from convexlearn.problem.completion import Completion
+from convexlearn.problem.boosting import Boosting
+from convexlearn.problem.kernel import KernelProblem
+from convexlearn.problem.terms import Problem
 from convexlearn.rewrite.footprint import too_large
 from convexlearn.rewrite.lowering import ConicProgram, lower
 from convexlearn.spec.spec import error_in
 
 
 def written_out(task: Task) -> Task:
-    """The task with a coefficient for every cell, if it held a matrix as factors."""
-    if not isinstance(task.posed, Completion):
-        return task
+    """The task with all its coefficients: a matrix's cells, a kernel's factor, or every stump."""
     rows, table = task.samples["train"], task.training.table
+    if isinstance(task.posed, Problem):
+        return task
+    if isinstance(task.posed, KernelProblem):
+        return required_factors(task, task.posed).task
+    if isinstance(task.posed, Boosting):
+        learner, n = task.posed.learner, table.n_rows
+        if not learner.is_exact or 32.0 * n * learner.count > task.posed.room:
+            remedy = "Raise `solve.memory`." if learner.is_exact else "Use `stumps`."
+            raise error_in(
+                task.spec, f"Its features are too many to write out. {remedy}", "features"
+            )
+        task = replace(
+            task, features=task.features.with_generated(learner.state(np.arange(learner.count)))[0]
+        )
+        rows = rows._replace(inputs=rows.inputs._replace(matrix=task.features.matrix(table)))
     posed, coordinates = formulate(task.spec, task.head, rows, task.features, table, dense=True)
     return replace(task, posed=posed, coordinates=coordinates)
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,28 +10,21 @@ from convexlearn import parallel
 from convexlearn.certificate.gap import Certificate
 from convexlearn.errors import listing
 from convexlearn.fit.identification import unidentified
-from convexlearn.fit.infeasibility import check_feasible
-from convexlearn.fit.outcome import Outcome, verdict
-from convexlearn.fit.planner import Plan, plan
-from convexlearn.fit.search import Search
+from convexlearn.fit.linear import run_routes, search_for
+from convexlearn.fit.linear_kernel import linear_kernel, solve_through_kernel
+from convexlearn.fit.outcome import Outcome, duals_by_origin, verdict
 from convexlearn.fit.separation import is_attained
 from convexlearn.fit.task import Task, threaded_shape
-from convexlearn.fit.verification import duals_by_origin
 from convexlearn.functions.conic import program_class
 from convexlearn.model.metrics import measure
 from convexlearn.model.record import Record
 from convexlearn.model.result import Result
-from convexlearn.model.scoring import scores_of
+from convexlearn.model.scoring import from_products
+from convexlearn.problem.boosting import Boosting
 from convexlearn.problem.completion import Completion
+from convexlearn.problem.kernel import KernelProblem
 from convexlearn.progress import Progress
 from convexlearn.solvers.budget import Budget
-from convexlearn.spec.spec import blaming
-
-
-def plan_for(task: Task) -> Plan:
-    options = task.spec.solve
-    with blaming(task.spec, "solve", "solver"):
-        return plan(task.problem, options.solver, options.time_limit is not None)
 
 
 def solve_task(
@@ -44,36 +38,40 @@ def solve_task(
         parallel.threads(*threaded_shape(task.head, task.samples["train"].inputs)),
         np.errstate(all="ignore"),
     ):
-        if isinstance(task.posed, Completion):
-            from convexlearn.fit.completion import complete
-
-            outcome = complete(task, task.posed, budget)
-        else:
-            outcome = _search(task, budget)
+        outcome = _outcome(task, budget)
         return _record(task, outcome, budget, time.perf_counter() - started)
 
 
-def _search(task: Task, budget: Budget) -> Outcome:
-    problem, coordinates, tolerance = task.problem, task.coordinates, task.spec.solve.tolerance
-    routes = plan_for(task).routes
-    search = Search(
-        problem, tolerance, budget, lambda v: coordinates.from_user(*coordinates.to_user(v))
-    )
-    attained = False
-    for solver in routes:
-        search.run(solver)
-        if solver is routes[0] and not budget.spent and not search.proved:
-            check_feasible(task, budget)
-        latest = search.best.solution if search.best else problem.zero_solution()
-        attained = attained or is_attained(task, latest.duals, budget)
-        if search.proved or budget.spent:
-            break
+def _outcome(task: Task, budget: Budget) -> Outcome:
+    if isinstance(task.posed, Completion):
+        from convexlearn.fit.completion import complete
+
+        return complete(task, task.posed, budget)
+    if isinstance(task.posed, KernelProblem):
+        from convexlearn.fit.kernel_fit import solve_kernel
+
+        return solve_kernel(task, task.posed, budget)
+    if isinstance(task.posed, Boosting):
+        from convexlearn.fit.boosting import boost
+
+        return boost(task, task.posed, budget)
+    return _linear(task, budget)
+
+
+def _linear(task: Task, budget: Budget) -> Outcome:
+    search, form = search_for(task, task.spec.solve.tolerance, budget), linear_kernel(task)
+    if form is not None:
+        solve_through_kernel(task, form, search)
+    if form is not None and (form.is_required or search.proved or budget.spent):
+        attained = is_attained(task, search.conclude().solution.duals, budget)
+    else:
+        attained = run_routes(task, search)
     best = search.conclude()
     return Outcome(
         best,
         attained,
-        *coordinates.to_user(best.solution.w),
-        duals_by_origin(problem, best.solution.duals),
+        *task.coordinates.to_user(best.solution.w),
+        duals_by_origin(task.problem, best.solution.duals),
         search.finder,
         search.certify_seconds,
         _identification_warnings(task, best) if search.proved and attained else [],
@@ -81,12 +79,8 @@ def _search(task: Task, budget: Budget) -> Outcome:
 
 
 def _record(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> Record:
-    spec, best, coef, intercept = task.spec, outcome.certificate, outcome.coef, outcome.intercept
+    spec, best, asked = task.spec, outcome.certificate, task.spec.solve.form
     status, warnings = verdict(outcome, spec.solve, budget)
-    metrics = {}
-    for name, rows in task.samples.items():
-        scores = scores_of(task.head, rows.inputs, coef, intercept, rows.offset)
-        metrics[name] = measure(spec.loss, task.head, scores, rows.y, rows.weight)
     timings = {"solve": seconds - outcome.certify_seconds, "certify": outcome.certify_seconds}
     result = Result(
         status=status,
@@ -95,19 +89,35 @@ def _record(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> Rec
         gap=best.gap,
         violation=best.violation,
         tolerance=spec.solve.tolerance,
-        solver=outcome.finder[0],
-        form="primal",
+        solver=outcome.finder.solver,
+        form=outcome.finder.form if asked == "auto" else asked,
         program=program_class(task.posed.needs),
-        iterations=outcome.finder[1],
-        metrics=metrics,
+        iterations=outcome.finder.iterations,
+        metrics={},
         timings=task.timings | timings,
         warnings=task.warnings + warnings,
         notes=outcome.notes,
     )
-    has_offset = task.training.offset is not None
-    return Record(
-        spec, task.features, task.head, has_offset, coef, intercept, outcome.duals, result
+    record = Record(
+        spec,
+        outcome.features or task.features,
+        task.head,
+        task.training.offset is not None,
+        outcome.coef,
+        outcome.intercept,
+        outcome.duals,
+        result,
+        outcome.machine,
     )
+    metrics = {}
+    for name, rows in task.samples.items():
+        if name == "train" and outcome.products is not None:
+            products = outcome.products[:, 0] if task.head.kind == "single" else outcome.products
+            scores = from_products(products, rows.inputs.output, outcome.intercept, rows.offset)
+        else:
+            scores = record.scores_at(rows.inputs, rows.offset)
+        metrics[name] = measure(spec.loss, task.head, scores, rows.y, rows.weight)
+    return replace(record, result=replace(result, metrics=metrics))
 
 
 def _identification_warnings(task: Task, best: Certificate) -> list[str]:

@@ -2,19 +2,15 @@
 
 import re
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-from convexlearn.features.per_output import Contrasts
-from convexlearn.fit.driver import plan_for
-from convexlearn.fit.planner import passed_over
-from convexlearn.fit.search import first_attempt, prepare
+from convexlearn.errors import listing
+from convexlearn.features.expanded import Expanded
+from convexlearn.fit.routes import first_route
 from convexlearn.fit.task import Task
 from convexlearn.functions.conic import program_class
+from convexlearn.kernels.combined import MultipleKernel
 from convexlearn.printable import printable
-from convexlearn.problem.completion import LOW_RANK, Completion
-from convexlearn.rewrite.lowering import size_of
-from convexlearn.solvers.native import low_rank
-from convexlearn.solvers.registry import SOLVERS
 
 
 @dataclass(frozen=True)
@@ -61,25 +57,20 @@ class Explanation:
         return "\n".join(map(printable, lines))
 
 
-class _Route(NamedTuple):
-    rewrites: list[str]
-    size: dict[str, int] | None
-    solver: str
-    reason: str
-    passed_over: dict[str, str]
-
-
 def explain_task(task: Task) -> Explanation:
     spec, posed = task.spec, task.posed
     costs = [regularizer.formula() for regularizer in spec.regularizer]
     constraints = [constraint.formula() for constraint in spec.constraints]
     if spec.loss.ordered_variants():
         constraints.insert(0, "z rises with τ in every row")
-    if isinstance(posed, Completion) or not posed.loss.is_constraint:
+    if isinstance(spec.kernel, MultipleKernel):
+        price = spec.kernel.selection
+        costs += [f"{price:g}·Σμ"] if price else []
+        constraints.append("μ ≥ 0 and Σμ = 1" if price is None else "0 ≤ μ ≤ 1")
+    if not spec.loss.is_constraint:
         costs.insert(0, _loss_formula(task))
     else:
         constraints.insert(0, f"{spec.loss.formula()} in every row")
-    route = _on_factors(posed) if isinstance(posed, Completion) else _route(task)
     return Explanation(
         objective=" + ".join(costs) or "0",
         constraints=constraints,
@@ -88,34 +79,9 @@ def explain_task(task: Task) -> Explanation:
         features=len(task.features.names),
         outputs=task.head.n_outputs,
         program=program_class(posed.needs),
-        form="primal",
         warnings=task.warnings,
-        **route._asdict(),
+        **first_route(task)._asdict(),
     )
-
-
-def _route(task: Task) -> _Route:
-    problem, chosen = task.problem, plan_for(task)
-    prepared = first_attempt(prepare(problem))
-    conditioning = "Centre and scale the columns" if task.spec.intercept else "Scale the columns"
-    steps = [f"{conditioning} for numerical health; the answer is in the original units."]
-    if isinstance(problem.per_output, Contrasts):
-        steps.append("Measure each class's score from that of the row's own class.")
-    steps += prepared.steps + chosen.routes[0].rewrite(prepared.problem).steps
-    size = None if problem.needs is None else size_of(problem)
-    return _Route(steps, size, chosen.routes[0].name, chosen.reason, passed_over(problem, chosen))
-
-
-def _on_factors(problem: Completion) -> _Route:
-    size, side = None, sum(problem.shape)
-    if problem.needs is not None:
-        size, entries = size_of(problem.scalar), side * (side + 1) // 2
-        size["variables"] += entries
-        size["constraints"] += entries
-        size |= {"semidefinite_cones": 1, "rows_in_the_largest_matrix": side}
-    steps = ["Write W as UV′, and its trace norm as the least (‖U‖² + ‖V‖²)/2."]
-    others = dict.fromkeys(SOLVERS, "it would hold every cell of the matrix")
-    return _Route(steps, size, LOW_RANK, low_rank.MERIT, others)
 
 
 def _loss_formula(task: Task) -> str:
@@ -150,6 +116,12 @@ def _notation(task: Task) -> str:
         derived["m"] = "m = z_y − zₖ for each other class k"
     symbols = re.findall("[a-z]+", loss.formula())
     notes = [score, *(text for symbol, text in derived.items() if symbol in symbols), target]
+    if kernel := task.kernel or task.spec.kernel:
+        notes.append(f"x is mapped so that inner products are {kernel.formula()}")
+    for part in task.features.parts:
+        if isinstance(part, Expanded):
+            steps = " then ".join(step.type for step in part.steps)
+            notes.append(f"{listing(part.columns, most=4)} expanded by {steps}")
     if task.features.deviations is not None and task.spec.regularizer:
         notes.append("and regularizers see standardised w")
     return ", ".join(notes)

@@ -17,6 +17,7 @@ from convexlearn.export.program import Program
 from convexlearn.fit.conic_form import conic_form, written_out
 from convexlearn.fit.task import Task
 from convexlearn.functions.conic import ALL_NEEDS, Need, program_class
+from convexlearn.rewrite.dual import dual_of
 from convexlearn.rewrite.lowering import ConicProgram
 from convexlearn.version import __version__
 
@@ -52,7 +53,8 @@ def export_task(task: Task, path: Path) -> None:
             f"{path}: this program is of class {program_class(lacking)}, which that format cannot "
             "hold. A .cbf file holds every class."
         )
-    program = _in_user_units(*conic_form(task, holds))
+    task, lowered = conic_form(task, holds)
+    program = _dual(lowered) if task.spec.solve.form == "dual" else _in_user_units(task, lowered)
     try:
         with replacing(path) as raw:
             text = io.TextIOWrapper(raw, "ascii", newline="\n")
@@ -94,6 +96,25 @@ def _in_user_units(task: Task, program: ConicProgram) -> Program:
     h = program.b - program.A @ start
     return Program(
         curvature, scale * (program.q @ matrix), constant, G, h, program.cones, names, comments
+    )
+
+
+def _dual(primal: ConicProgram) -> Program:
+    dual, scale = dual_of(primal), primal.objective_scale
+    comments = [
+        f"Written by convexlearn {__version__}. This is the dual program, whose",
+        "optimum is minus the spec's objective.",
+    ]
+    curvature, constant = scale * dual.P.diagonal(), float(scale * dual.constant)
+    return Program(
+        curvature,
+        scale * dual.q,
+        constant,
+        sparse.csr_array(-dual.A),
+        dual.b,
+        dual.cones,
+        [],
+        comments,
     )
 
 

@@ -1,26 +1,30 @@
 """From a spec and its rows as numbers to the problem that solvers get."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import Array, Entrywise, Indices
+from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
 from convexlearn.data import Table
 from convexlearn.errors import SpecError, dotted
+from convexlearn.features.columns import Columns
 from convexlearn.features.coordinates import Coordinates
+from convexlearn.features.curves import rises
 from convexlearn.features.fitted import Features
+from convexlearn.fit.forms import selection_of
 from convexlearn.fit.magnitudes import check_sizes, check_target_size
 from convexlearn.fit.weights import loss_weights
 from convexlearn.model.head import Head
 from convexlearn.model.scoring import Inputs
-from convexlearn.penalties.base import Part
+from convexlearn.penalties.base import Part, View
 from convexlearn.penalties.matrix import Trace
 from convexlearn.problem import many_outputs
 from convexlearn.problem.build import LossTerms, assemble, loss_terms
 from convexlearn.problem.completion import LOW_RANK, Completion
 from convexlearn.problem.many_outputs import Observed
+from convexlearn.problem.skeleton import Skeleton
 from convexlearn.problem.terms import Problem
 from convexlearn.spec.spec import Spec, blaming, error_in
 
@@ -42,9 +46,15 @@ class Sample(NamedTuple):
 class _Coefficients:
     features: Features
     n_outputs: int
+    table: Table | None = None
 
-    def select(self, names: Sequence[str] | None) -> Indices:
-        return self.features.select(names)
+    def select(self, names: Sequence[str] | None, narrow: bool = False) -> Indices:
+        return self.features.select(names, narrow)
+
+    def rises(self, column: str) -> SparseMatrix:
+        if self.table is None:
+            raise SpecError("A matrix has no curves. Remove this constraint.")
+        return rises(self.features, column, self.table)
 
     def by_source(self, chosen: Indices) -> list[Indices]:
         return self.features.by_source(chosen)
@@ -61,13 +71,44 @@ def formulate(
         )
     loss = _loss_terms(spec, head, rows, weight)
     check_sizes(loss, rows.inputs.matrix, features.names, table)
-    return _with_penalties(spec, loss, _Coefficients(features, head.n_outputs))
+    widths = [1] * len(features.names) if selection_of(spec) else None
+    return _with_penalties(spec, loss, _Coefficients(features, head.n_outputs, table), widths)
 
 
-def _loss_terms(spec: Spec, head: Head, rows: Sample, weight: Array) -> LossTerms:
+def formulate_on(
+    spec: Spec, head: Head, rows: Sample, matrix: Array | SparseMatrix, widths: list[int] | None
+) -> tuple[Problem, Coordinates]:
+    """On features that the spec does not name. `widths` are those of kernels to select from."""
+    rows = rows._replace(inputs=rows.inputs._replace(matrix=matrix))
+    loss = _loss_terms(spec, head, rows, loss_weights(spec, head, rows.y, rows.weight))
+    return _with_penalties(spec, loss, _nameless(matrix.shape[1], head.n_outputs), widths)
+
+
+def skeleton_of(spec: Spec, head: Head, rows: Sample) -> Skeleton:
+    nothing = rows._replace(inputs=rows.inputs._replace(matrix=np.zeros((len(rows.y), 0))))
+    loss = _loss_terms(
+        spec, head, nothing, loss_weights(spec, head, rows.y, rows.weight), whole=True
+    )
+    check_target_size(loss)
+    return Skeleton(*assemble(loss, {}, {}, None), (len(rows.y), head.n_outputs))
+
+
+def penalties_on_spectrum(spec: Spec, k: int) -> list[Part]:
+    """The regularizers and constraints, on a k × k matrix."""
+    components = [*spec.regularizer, *spec.constraints]
+    return [part for component in components for part in component.parts(_nameless(k, k))]
+
+
+def _nameless(width: int, n_outputs: int) -> _Coefficients:
+    return _Coefficients(Features([Columns(list(map(str, range(width))))]), n_outputs)
+
+
+def _loss_terms(
+    spec: Spec, head: Head, rows: Sample, weight: Array, whole: bool = False
+) -> LossTerms:
     loss, (matrix, task), y = spec.loss, rows.inputs, rows.y
     if head.kind == "single":
-        return loss_terms(loss, matrix, y, weight, rows.offset, spec.intercept)
+        return loss_terms(loss, matrix, y, weight, rows.offset, spec.intercept, whole)
     if head.kind in ("classes", "shares"):
         if loss.across_classes != "never":
             if np.ndim(rows.offset):
@@ -90,8 +131,15 @@ def _loss_terms(spec: Spec, head: Head, rows: Sample, weight: Array) -> LossTerm
 
 
 def _with_penalties(
-    spec: Spec, loss: LossTerms, coefficients: _Coefficients
+    spec: Spec, loss: LossTerms, coefficients: _Coefficients, widths: list[int] | None = None
 ) -> tuple[Problem, Coordinates]:
+    deviations, change = coefficients.features.deviations, coefficients.features.change_of_units()
+    if not len(coefficients.features.names) and (spec.kernel or coefficients.table is None):
+        return assemble(loss, {}, {}, None)
+    if widths is not None and (selection := selection_of(spec)):
+        selecting = selection.parts([width for width in widths if width], coefficients.n_outputs)
+        return assemble(loss, {"kernel": selecting}, {}, deviations)
+
     def parts(key: str) -> dict[str, list[Part]]:
         found = {}
         for index, component in enumerate(getattr(spec, key)):
@@ -99,10 +147,24 @@ def _with_penalties(
                 found[dotted((key, index))] = its_parts = component.parts(coefficients)
                 if not all(len(part.view) and len(part.view.columns) for part in its_parts):
                     raise SpecError("There are too few coefficients for it to act on. Remove it.")
+            if change is not None and getattr(component, "in_own_units", False):
+                its_parts[:] = [_behind(part, change.matrix) for part in its_parts]
         return found
 
-    deviations = coefficients.features.deviations
     return assemble(loss, parts("regularizer"), parts("constraints"), deviations)
+
+
+def _behind(part: Part, change: SparseMatrix) -> Part:
+    """The part, on the coefficients that `change` maps to those that it sees."""
+    from scipy import sparse
+
+    view = part.view
+    seen = sparse.diags_array(np.ones(len(view.columns)) * view.scale) @ change[view.columns]
+    if view.matrix is None and seen.nnz == len(view.columns):
+        return replace(part, view=View(view.columns, seen.data))
+    seen = sparse.csr_array(seen if view.matrix is None else view.matrix @ seen)
+    used = np.unique(seen.indices)
+    return replace(part, view=View(used, matrix=seen[:, used]))
 
 
 def _matrix(
@@ -115,7 +177,11 @@ def _matrix(
     check_target_size(loss)
     scalar, coordinates = assemble(loss, {}, {}, None)
     cells = shape[0] * shape[1]
-    obstacle = _obstacle_to_factors(spec, scalar, shape)
+    obstacle = (
+        "the primal form"
+        if spec.solve.form == "dual"
+        else _obstacle_to_factors(spec, scalar, shape)
+    )
     wanted = solver == LOW_RANK or (solver in ("auto", "native") and cells >= _LEAST_FACTORED_CELLS)
     if wanted and obstacle is None:
         return Completion(scalar, rows, columns, shape, spec.regularizer[0].strength), coordinates

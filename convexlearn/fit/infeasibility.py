@@ -37,12 +37,13 @@ def check_feasible(task: Task, budget: Budget) -> None:
     raise InfeasibleError(_explanation(task, origins, proof))
 
 
-def _softened(problem: Problem, term: Term) -> Term:
+def softened(problem: Problem, term: Term, price: float = 1.0) -> Term:
+    """A linear constraint as its violation, at this price for each unit of its own size."""
     if not isinstance(term.function, Piecewise):
         return term
     pieces = (replace(p, lower=0.0 if p.sides else -1.0, upper=1.0) for p in term.function.pieces)
     size = term.size or problem.score_unit * term.operator.row_norms
-    return replace(term, function=Piecewise(*pieces, weight=1 / size))
+    return replace(term, function=Piecewise(*pieces, weight=price / size))
 
 
 def _bounds_cross(problem: Problem, origins: list[str]) -> bool:
@@ -65,10 +66,8 @@ def _conflict(problem: Problem, origins: list[str], budget: Budget) -> Certifica
     blocks = (Term(Piecewise(Piece(-1.0, 1.0)), Dense(np.zeros((1, problem.width)))),)
     elastic = replace(
         problem,
-        blocks=tuple(_softened(problem, b) for b in problem.blocks)
-        if "loss" in origins
-        else blocks,
-        penalties=tuple(_softened(problem, t) for t in problem.penalties if t.origin in origins),
+        blocks=tuple(softened(problem, b) for b in problem.blocks) if "loss" in origins else blocks,
+        penalties=tuple(softened(problem, t) for t in problem.penalties if t.origin in origins),
     )
     at_zero = elastic.value(elastic.arguments(np.zeros(problem.width)))
     if at_zero == 0:
@@ -105,6 +104,7 @@ def _explanation(task: Task, origins: list[str], proof: Certificate) -> str:
         remedy = "`multiclass_hinge`" if task.head.kind == "classes" else "`hinge`"
     else:
         cause, remedy = "no coefficients fit every row exactly", "`squared` or `absolute`"
+    within += " to within the rounding of the kernel's values" * (task.kernel is not None)
     return (
         f"Infeasible: {cause}{within}, as the {task.spec.loss.type} loss demands. The conflict is "
         f"in {table.source}, {', '.join(places)}{more}. Use {remedy}, which allows errors."

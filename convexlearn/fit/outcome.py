@@ -3,10 +3,16 @@
 import math
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from convexlearn.arrays import Array, Entrywise
 from convexlearn.certificate.gap import Certificate
 from convexlearn.features.factors import Factors
+from convexlearn.features.fitted import Features
+from convexlearn.fit.search import Finder
+from convexlearn.model.machine import Machine
 from convexlearn.model.result import Status
+from convexlearn.problem.terms import Problem
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.sections import Solve
 
@@ -19,12 +25,40 @@ class Outcome:
     coef: Array | Factors
     intercept: Entrywise
     duals: dict[str, Array]
-    # The solver that found it, and the iterations it had taken.
-    finder: tuple[str, int]
+    finder: Finder
     certify_seconds: float
     # Warnings that apply only if it is optimal.
     caveats: list[str] = field(default_factory=list)
+    # Those that apply only if it is not.
+    doubts: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # What stopped the search early, other than the time limit.
+    limit: str = ""
+    # The training rows' features times the coefficients, where they are known already.
+    products: Array | None = None
+    machine: Machine | None = None
+    # The task's, with those that boosting has found.
+    features: Features | None = None
+
+
+def duals_by_origin(problem: Problem, duals: list[Array]) -> dict[str, Array]:
+    """One vector for each key of the spec, so that the cut into row blocks is not kept."""
+    parts: dict[str, list[Array]] = {}
+    for term, alpha in zip(problem.terms, duals, strict=True):
+        parts.setdefault(term.origin, []).append(alpha)
+    return {origin: np.concatenate(its_parts) for origin, its_parts in parts.items()}
+
+
+def duals_by_term(problem: Problem, saved: dict[str, Array]) -> list[Array]:
+    """Zero where the saved duals do not fit. Any guess gives a valid bound, only a weaker one."""
+    duals = problem.zero_solution().duals
+    for origin, alpha in saved.items():
+        its_terms = [j for j, term in enumerate(problem.terms) if term.origin == origin]
+        ends = np.cumsum([len(duals[j]) for j in its_terms])
+        if its_terms and ends[-1] == len(alpha):
+            for j, part in zip(its_terms, np.split(alpha, ends[:-1]), strict=True):
+                duals[j] = part
+    return duals
 
 
 def verdict(outcome: Outcome, options: Solve, budget: Budget) -> tuple[Status, list[str]]:
@@ -41,8 +75,9 @@ def verdict(outcome: Outcome, options: Solve, budget: Budget) -> tuple[Status, l
             f"The lower bound {best.lower_bound!r} is above the objective {best.objective!r}. "
             "This is a bug in convexlearn: please report it."
         ]
-    if budget.spent:
+    if budget.spent or outcome.limit:
         cause = "Interrupted" if budget.interrupted else "Stopped at the time limit"
+        cause = cause if budget.spent else outcome.limit
         return "limit", [f"{cause}; this is the best model so far. {standing}."]
     if best.proves(tolerance):
         return "inaccurate", [
@@ -51,5 +86,6 @@ def verdict(outcome: Outcome, options: Solve, budget: Budget) -> tuple[Status, l
         ]
     first = "standardised columns" if options.solver.lower() == "auto" else "`solver: auto`"
     return "inaccurate", [
-        f"Not proved optimal. {standing}. Try {first}, a looser tolerance, or a regularizer."
+        f"Not proved optimal. {standing}. Try {first}, a looser tolerance, or a regularizer.",
+        *outcome.doubts,
     ]

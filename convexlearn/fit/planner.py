@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from convexlearn.errors import SpecError, suggest
 from convexlearn.functions.piecewise import as_quadratic
-from convexlearn.problem.completion import LOW_RANK
 from convexlearn.problem.normal import space_of
 from convexlearn.problem.terms import Problem
 from convexlearn.rewrite.footprint import dense_blocks
@@ -16,7 +15,7 @@ from convexlearn.solvers.native.interior_point import InteriorPoint
 from convexlearn.solvers.native.least_squares import LeastSquares
 from convexlearn.solvers.native.newton import Newton
 from convexlearn.solvers.native.proximal_gradient import ProximalGradient
-from convexlearn.solvers.registry import CONIC, NATIVE, SOLVERS
+from convexlearn.solvers.registry import CONIC, NATIVE, SOLVERS, SPECIALISED
 
 # With more numbers than this in the data, a conic solver is too slow and large to fall back on.
 _LARGEST_CONIC_RESERVE = 20_000_000
@@ -37,39 +36,40 @@ class Plan:
     reason: str
 
 
-def plan(problem: Problem, choice: str = "auto", has_time_limit: bool = False) -> Plan:
+def plan(
+    problem: Problem, choice: str = "auto", has_time_limit: bool = False, form: str = "auto"
+) -> Plan:
     name = choice.lower()
     if name in ("auto", "native"):
-        return _automatic(problem, native_only=name == "native")
+        return _automatic(problem, name == "native", form)
     if name.startswith("cvxpy:"):
         solver: Solver = Bridge(choice.partition(":")[2])
     elif name in SOLVERS:
         solver = SOLVERS[name]
-    elif name == LOW_RANK:
-        raise _refusal(
-            problem, f"{LOW_RANK} is for a partly observed matrix, `outputs.type: matrix`."
-        )
+    elif name in SPECIALISED:
+        raise _refusal(problem, f"{name} is for {SPECIALISED[name]}.", form)
     else:
-        valid = ["auto", "native", *SOLVERS, LOW_RANK, "cvxpy:NAME"]
+        valid = ["auto", "native", *SOLVERS, *SPECIALISED, "cvxpy:NAME"]
         raise SpecError(f"Unknown solver {choice!r}. {suggest(choice, valid)}")
     obstacle = solver.obstacle(problem)
     if obstacle is None and has_time_limit and not solver.honours_time_limit:
         obstacle = "there is no known way to give it the `time_limit`"
-    if obstacle is not None:
-        raise _refusal(problem, f"{solver.name} cannot solve this problem: {obstacle}.")
-    return Plan([solver], "the spec names it")
+    if obstacle is None and (able := solver.in_form(form)) is not None:
+        return Plan([able], "the spec names it")
+    obstacle = obstacle or f"it has no {form} form"
+    raise _refusal(problem, f"{solver.name} cannot solve this problem: {obstacle}.", form)
 
 
 def _able(problem: Problem, solvers: list[Solver]) -> list[Solver]:
     return [solver for solver in solvers if solver.obstacle(problem) is None]
 
 
-def _refusal(problem: Problem, message: str) -> SpecError:
-    able = [solver.name for solver in _able(problem, list(SOLVERS.values()))]
+def _refusal(problem: Problem, message: str, form: str) -> SpecError:
+    able = [each.name for each in _able(problem, list(SOLVERS.values())) if each.in_form(form)]
     return SpecError(f"{message} These can: {', '.join(able)}. Or leave it to `auto`.")
 
 
-def _automatic(problem: Problem, native_only: bool) -> Plan:
+def _automatic(problem: Problem, native_only: bool, form: str) -> Plan:
     native, conic = _native_routes(problem), [] if native_only else _conic_routes(problem)
     nonzeros = sum(term.operator.n_nonzero for term in problem.terms)
     conic = conic if nonzeros <= _LARGEST_CONIC_RESERVE else []
@@ -81,6 +81,19 @@ def _automatic(problem: Problem, native_only: bool) -> Plan:
     general = [s for s in native if isinstance(s, ProximalGradient | AugmentedLagrangian)]
     if conic and easy and space_of(problem) != "iterative":
         routes = [s for s in native if s not in general] + conic[:1] + general + conic[1:]
+    if form == "dual":
+        # Smooth terms have no multipliers for the augmented Lagrangian to move.
+        rough = not all(term.function.has_gradient for term in problem.terms)
+        last = [s for s in routes if isinstance(s, AugmentedLagrangian)]
+        routes = (
+            [s for s in routes if s not in last] + last * rough if easy or not rough else routes
+        )
+    routes = [able for solver in routes if (able := solver.in_form(form))]
+    if not routes:
+        raise SpecError(
+            f"No {'native ' * native_only}solver takes this problem in its {form} form. Use "
+            f"`form: auto`{', or `solver: auto`' * native_only}."
+        )
     return Plan(routes, routes[0].merit or "no native solver has an edge on this problem")
 
 

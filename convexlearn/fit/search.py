@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
 
 from convexlearn.arrays import Array
 from convexlearn.certificate.gap import Certificate, certify
@@ -24,6 +26,14 @@ def first_attempt(prepared: Rewritten) -> Rewritten:
     return prepared.then(pull_in_outliers)
 
 
+class Finder(NamedTuple):
+    """The solver that found a point, the iterations it had taken, and the form it solved."""
+
+    solver: str
+    iterations: int
+    form: str
+
+
 class Search:
     """`as_returned` rounds a point the way that handing it to the user will."""
 
@@ -36,12 +46,14 @@ class Search:
     ) -> None:
         self.problem, self.tolerance, self.budget = problem, tolerance, budget
         self.best: Certificate | None = None
-        # The solver that found the best point, and the iterations it had taken.
-        self.finder = "", 0
+        self.finder, self._form = Finder("", 0, "primal"), "primal"
         self.certify_seconds = 0.0
         self._as_returned = as_returned
-        self._prepared = prepare(problem)
         self._best_bound: Certificate | None = None
+
+    @cached_property
+    def _prepared(self) -> Rewritten:
+        return prepare(self.problem)
 
     @property
     def proved(self) -> bool:
@@ -50,6 +62,7 @@ class Search:
     def run(self, solver: Solver) -> None:
         """Until the certificate is met, or the solver has nothing more to offer."""
         self.budget.begin(solver.name)
+        self._form = solver.forms[0]
         prepared, problem = self._prepared, self._prepared.problem
         if (guess := first_attempt(prepared)) is not prepared:
             self._exhaust(solver, guess)
@@ -68,6 +81,12 @@ class Search:
             self._offer(prepared, rewritten.restore(solution), self.budget.spent)
             if self.proved or self.budget.spent:
                 return
+
+    def adopt(self, solution: Solution, finder: Finder) -> None:
+        """Judge what was found on another form of the problem."""
+        self.budget.credit(finder.solver, finder.iterations)
+        self._form = finder.form
+        self._offer(Rewritten(self.problem), solution, hurried=True)
 
     def conclude(self) -> Certificate:
         """The best point; the constant model if no solver did better."""
@@ -88,8 +107,9 @@ class Search:
         found = certify(self.problem, solution, self.tolerance)
         if self._best_bound is None or found.lower_bound > self._best_bound.lower_bound:
             self._best_bound = found
-        if self.best is None or found.proves(self.tolerance) or _rank(found) < _rank(self.best):
-            self.best, self.finder = found, (self.budget.solver, self.budget.iterations)
+        if self.best is None or found.proves(self.tolerance) or rank(found) < rank(self.best):
+            self.best = found
+            self.finder = Finder(self.budget.solver, self.budget.iterations, self._form)
         # The best point and the best bound may come from different candidates.
         if not self.proved and self.best.lower_bound < self._best_bound.lower_bound:
             joined = Solution(self.best.solution.w, self._best_bound.solution.duals)
@@ -97,5 +117,5 @@ class Search:
         self.certify_seconds += time.perf_counter() - started
 
 
-def _rank(certificate: Certificate) -> tuple[float, float]:
+def rank(certificate: Certificate) -> tuple[float, float]:
     return 0.0 if certificate.feasible else certificate.violation, certificate.objective

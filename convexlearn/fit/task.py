@@ -6,18 +6,25 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.arrays import Indices
+from convexlearn.arrays import Array, Indices
+from convexlearn.features.columns import Columns, standardised
 from convexlearn.features.coordinates import Coordinates
-from convexlearn.features.fitted import Features, Source, fit_features
+from convexlearn.features.expanded import Expanded
+from convexlearn.features.fitted import Features
 from convexlearn.fit.examples import Examples, Given, load_test, load_training, split, with_names
-from convexlearn.fit.formulation import Sample, formulate
+from convexlearn.fit.featuring import Featured, fit_features
+from convexlearn.fit.forms import boosting_strengths, require_representer, selection_of
+from convexlearn.fit.formulation import Sample, formulate, skeleton_of
 from convexlearn.fit.targets import encode, fit_head, is_two_sided, kind_of
+from convexlearn.kernels.base import Kernel
 from convexlearn.model.head import Head, Kind
 from convexlearn.model.scoring import Inputs, inputs_of, outputs_of
+from convexlearn.problem.boosting import Boosting
 from convexlearn.problem.completion import Completion
+from convexlearn.problem.kernel import KernelProblem
 from convexlearn.problem.terms import Problem
-from convexlearn.spec.sections import Block
-from convexlearn.spec.spec import Spec, error_in
+from convexlearn.solvers.registry import KERNEL_SOLVERS
+from convexlearn.spec.spec import Spec, blaming, error_in
 from convexlearn.spec.tables import Role
 
 MOST_COEFFICIENTS = 100_000_000
@@ -26,8 +33,8 @@ MOST_COEFFICIENTS = 100_000_000
 @dataclass(frozen=True)
 class Task:
     spec: Spec
-    # A large partly observed matrix is never formed, so it cannot have the usual shape.
-    posed: Problem | Completion
+    # The last three never write out all their coefficients, so they cannot have the usual shape.
+    posed: Problem | Completion | KernelProblem | Boosting
     coordinates: Coordinates
     features: Features
     head: Head
@@ -36,6 +43,10 @@ class Task:
     samples: dict[str, Sample]
     warnings: list[str]
     timings: dict[str, float]
+    # A nonlinear one, with its defaults filled in.
+    kernel: Kernel | None = None
+    # Where its negative eigenvalues were set to zero, the eigenvectors that are left.
+    kept_space: Array | None = None
 
     @property
     def problem(self) -> Problem:
@@ -58,12 +69,14 @@ class Task:
 def compile_task(spec: Spec, given: Given) -> Task:
     started = time.perf_counter()
     spec, given = with_names(spec, given)
+    _check_form(spec)
     training, test = load_training(spec, given), load_test(spec)
     kind = kind_of(spec, training)
     if spec.data.holdout is not None:
         training, test = split(spec, training, _strata(spec, training, kind))
     head = fit_head(spec, training, kind)
-    features, inputs = _fit_inputs(spec, training, head)
+    featured, inputs = _fit_inputs(spec, training, head)
+    features, kernel, kept_space = featured.features, featured.kernel, None
     if head.key is not None:
         table, used = training.table, {head.key, *features.columns}
         head = replace(head, layout=[n for n in table.names if table.positional or n in used])
@@ -74,20 +87,44 @@ def compile_task(spec: Spec, given: Given) -> Task:
 
     samples = {"train": sample(training, inputs)}
     if test is not None:
-        samples["test"] = sample(test, inputs_of(features, head, test.table))
+        samples["test"] = sample(test, inputs_of(features, head, test.table, kernel))
     loaded = time.perf_counter()
-    with parallel.threads(*threaded_shape(head, inputs)):
-        posed, coordinates = formulate(spec, head, samples["train"], features, training.table)
+    posed: Problem | Completion | KernelProblem | Boosting
+    if kernel is not None:
+        from convexlearn.fit.kernel_posing import pose_kernel
+
+        posed, kernel, kept_space = pose_kernel(
+            spec, kernel, head, samples["train"], training.table
+        )
+        coordinates = posed.skeleton.coordinates
+    elif featured.learner is not None:
+        posed = _pose_boosting(spec, head, samples["train"], featured)
+        coordinates = posed.skeleton.coordinates
+    else:
+        with parallel.threads(*threaded_shape(head, inputs)):
+            posed, coordinates = formulate(spec, head, samples["train"], features, training.table)
     tables = [t for e in (training, test) if e is not None for t in (e.table, e.targets[0].table)]
     warnings = list(dict.fromkeys(warning for table in tables for warning in table.warnings))
     warnings += spec.loss.cautions()
     timings = {"load": loaded - started, "compile": time.perf_counter() - loaded}
-    return Task(spec, posed, coordinates, features, head, training, samples, warnings, timings)
+    return Task(
+        spec,
+        posed,
+        coordinates,
+        features,
+        head,
+        training,
+        samples,
+        warnings,
+        timings,
+        kernel,
+        kept_space,
+    )
 
 
 def threaded_shape(head: Head, inputs: Inputs) -> tuple[int, int]:
     """The shape that our threads share. Many outputs are one block, left to those of BLAS."""
-    return inputs.matrix.shape if head.kind == "single" else (0, 0)
+    return getattr(inputs.matrix, "shape", (0, 0)) if head.kind == "single" else (0, 0)
 
 
 def _strata(spec: Spec, examples: Examples, kind: Kind) -> list[Role]:
@@ -98,24 +135,41 @@ def _strata(spec: Spec, examples: Examples, kind: Kind) -> list[Role]:
     return examples.targets if kind == "classes" or two_sided else []
 
 
-def _fit_inputs(spec: Spec, examples: Examples, head: Head) -> tuple[Features, Inputs]:
+def _check_form(spec: Spec) -> None:
+    if spec.kernel is not None:
+        require_representer(spec, "kernel")
+    elif spec.solve.form == "kernel" or spec.solve.solver.lower() in KERNEL_SOLVERS:
+        require_representer(spec, "kernel form")
+    selection_of(spec)
+
+
+def _rows_of_matrix(spec: Spec, examples: Examples) -> Features:
+    table = examples.table
+    if spec.features is not None:
+        raise error_in(spec, "A matrix has only rows and columns. Remove this key.", "features")
+    others = [name for name in table.names if name not in examples.taken]
+    if spec.outputs.row is None and len(others) == 1:
+        name = others[0]
+    elif spec.outputs.row is None or (name := table.find(spec.outputs.row)) not in others:
+        message = "Name the column, with no other role, that holds each cell's row."
+        raise error_in(spec, message, "outputs", "row")
+    width = len(table.names) if table.positional else None
+    return Features([Columns([name], {name: table.levels(name).values})], array_width=width)
+
+
+def _fit_inputs(spec: Spec, examples: Examples, head: Head) -> tuple[Featured, Inputs]:
+    """The kernel that it returns is None unless the model is nonlinear in the features."""
     table = examples.table
     if head.kind == "matrix":
-        if spec.features is not None:
-            raise error_in(spec, "A matrix has only rows and columns. Remove this key.", "features")
-        others = [name for name in table.names if name not in examples.taken]
-        if spec.outputs.row is None and len(others) == 1:
-            name = others[0]
-        elif spec.outputs.row is None or (name := table.find(spec.outputs.row)) not in others:
-            message = "Name the column, with no other role, that holds each cell's row."
-            raise error_in(spec, message, "outputs", "row")
-        width = len(table.names) if table.positional else None
-        features = Features([name], {name: table.levels(name).values}, array_width=width)
-        return features, inputs_of(features, head, table)
-    features, matrix = fit_features(
-        table, _sources(spec, examples), examples.weight, lambda c: _has_baseline(spec, c)
-    )
-    if not features.names and not spec.intercept:
+        features = _rows_of_matrix(spec, examples)
+        return Featured(features, None, None, None), inputs_of(features, head, table)
+    features, matrix, kernel, learner = featured = fit_features(spec, examples)
+    with blaming(spec, "kernel"):
+        if kernel is not None and kernel.is_linear(features.select):
+            featured = featured._replace(kernel=(kernel := None))
+    if kernel is not None:
+        return featured, Inputs(features.points(table, kernel, matrix), outputs_of(head, table))
+    if not features.names and learner is None and not spec.intercept:
         message = "With no features and no intercept there is nothing to fit."
         raise error_in(spec, message, "features")
     if head.n_outputs > 1 and len(features.names) * head.n_outputs > MOST_COEFFICIENTS:
@@ -124,43 +178,18 @@ def _fit_inputs(spec: Spec, examples: Examples, head: Head) -> tuple[Features, I
             f"{MOST_COEFFICIENTS:,} coefficients. Use fewer, or for ratings `type: matrix`."
         )
         raise error_in(spec, message, "outputs")
-    return features, Inputs(matrix, outputs_of(head, table))
+    return featured, Inputs(matrix, outputs_of(head, table))
 
 
-def _sources(spec: Spec, examples: Examples) -> dict[str, Source]:
-    """Each feature column, in the order of the blocks, with its block's choices."""
-    table, blocks = examples.table, [Block()] if spec.features is None else spec.features
-    named = [[table.find(name) for name in block.columns or ()] for block in blocks]
-    excluded = [{table.find(name) for name in block.exclude or ()} for block in blocks]
-    spoken_for = examples.taken.union(*named)
-    sources: dict[str, Source] = {}
-    for index, block in enumerate(blocks):
-        columns = named[index]
-        if block.columns is None:
-            columns = [name for name in table.names if name not in spoken_for]
-        source = Source(block.standardize, block.categorical)
-        for name in columns:
-            if name in excluded[index]:
-                continue
-            if name in sources:
-                table.find(name)  # Raises if it is the data that holds the name twice.
-                message = f"The column {name!r} is a feature already. Name it once."
-                raise error_in(spec, message, "features", index, "columns")
-            if any(t.table.source == table.source and name == t.name for t in examples.targets):
-                message = f"The column {name!r} is the target, so it cannot be a feature."
-                raise error_in(spec, message, "features", index, "columns")
-            sources[name] = source
-    return sources
-
-
-def _has_baseline(spec: Spec, column: str) -> bool:
-    """Without a regularizer, all the levels of a column would duplicate the intercept."""
-
-    def covers(names: list[str] | None) -> bool:
-        spellings = (column.casefold(), column.casefold().removeprefix("x"))
-        return names is None or any(
-            name.casefold() in spellings or name.casefold().startswith(f"{spellings[0]}=")
-            for name in names
-        )
-
-    return spec.intercept and not any(covers(each.covered()) for each in spec.regularizer)
+def _pose_boosting(spec: Spec, head: Head, rows: Sample, featured: Featured) -> Boosting:
+    features, matrix, _, learner = featured
+    strengths, part = boosting_strengths(spec), features.parts[features.generated or 0]
+    assert strengths is not None and learner is not None and isinstance(part, Expanded)
+    written, rounds = (
+        standardised(matrix, None, features.deviations),
+        vars(part.steps[-1])["rounds"],
+    )
+    skeleton = skeleton_of(spec, head, rows)
+    unit = skeleton.problem.score_unit
+    skeleton = skeleton.sized((strengths[0] + strengths[1] * unit / 2) * unit)
+    return Boosting(skeleton, written, learner, *strengths, rounds, spec.solve.memory * 1e9)

@@ -3,62 +3,82 @@
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.certificate.gap import certify
+from convexlearn.certificate.gap import Certificate, certify
 from convexlearn.errors import DataError, UnboundedError, listing
+from convexlearn.features.expanded import Expanded
+from convexlearn.features.fitted import Features
+from convexlearn.fit.boosting import recertify_boosting
 from convexlearn.fit.completion import recertify
+from convexlearn.fit.kernel_fit import recertify_kernel
+from convexlearn.fit.outcome import duals_by_term
 from convexlearn.fit.separation import is_attained
 from convexlearn.fit.task import Task
 from convexlearn.model.record import Record
 from convexlearn.model.result import Status, Verdict
+from convexlearn.problem.boosting import Boosting
 from convexlearn.problem.completion import Completion
-from convexlearn.problem.terms import Problem, Solution
+from convexlearn.problem.kernel import KernelProblem
+from convexlearn.problem.terms import Solution
 from convexlearn.solvers.budget import Budget
-
-
-def duals_by_origin(problem: Problem, duals: list[Array]) -> dict[str, Array]:
-    """One vector for each key of the spec, so that the cut into row blocks is not kept."""
-    parts: dict[str, list[Array]] = {}
-    for term, alpha in zip(problem.terms, duals, strict=True):
-        parts.setdefault(term.origin, []).append(alpha)
-    return {origin: np.concatenate(its_parts) for origin, its_parts in parts.items()}
-
-
-def _duals_by_term(problem: Problem, saved: dict[str, Array]) -> list[Array]:
-    """Zero where the saved duals do not fit. Any guess gives a valid bound, only a weaker one."""
-    duals = problem.zero_solution().duals
-    for origin, alpha in saved.items():
-        its_terms = [j for j, term in enumerate(problem.terms) if term.origin == origin]
-        ends = np.cumsum([len(duals[j]) for j in its_terms])
-        if its_terms and ends[-1] == len(alpha):
-            for j, part in zip(its_terms, np.split(alpha, ends[:-1]), strict=True):
-                duals[j] = part
-    return duals
 
 
 def verify_model(model: Record, task: Task) -> Verdict:
     _check_same_shape(model, task)
-    posed, tolerance = task.posed, task.spec.solve.tolerance
+    tolerance = task.spec.solve.tolerance
     with np.errstate(all="ignore"):
-        if isinstance(posed, Completion):
-            problem, found = posed.scalar, recertify(model, task, posed).certificate
-        else:
-            problem, w = posed, task.coordinates.from_user(model.dense_coef(), model.intercept)
-            found = certify(problem, Solution(w, _duals_by_term(problem, model.duals)), tolerance)
-        try:
-            duals = found.solution.duals
-            proved = found.proves(tolerance) and is_attained(task, duals, Budget(), problem)
-        except UnboundedError:
-            proved = False
-    status: Status = "optimal" if proved else "inaccurate"
+        found, attained = _recertify(model, task)
+    status: Status = "optimal" if found.proves(tolerance) and attained else "inaccurate"
     return Verdict(
         status, found.objective, found.lower_bound, found.gap, found.violation, tolerance
     )
 
 
+def _recertify(model: Record, task: Task) -> tuple[Certificate, bool]:
+    """Also whether a minimiser is known to exist."""
+    posed, tolerance = task.posed, task.spec.solve.tolerance
+    if isinstance(posed, KernelProblem):
+        (_, found, products, _), attained = recertify_kernel(model, task, posed)
+        return found, attained and _predicts(model, task, products)
+    if isinstance(posed, Boosting):
+        return recertify_boosting(model, task, posed)
+    if isinstance(posed, Completion):
+        problem, found = posed.scalar, recertify(model, task, posed).certificate
+    else:
+        problem, w = posed, task.coordinates.from_user(model.dense_coef(), model.intercept)
+        found = certify(problem, Solution(w, duals_by_term(problem, model.duals)), tolerance)
+        expands = any(isinstance(part, Expanded) for part in model.features.parts)
+        if expands and not _predicts(model, task, task.samples["train"].inputs.matrix @ model.coef):
+            return found, False
+    try:
+        duals = found.solution.duals
+        return found, found.proves(tolerance) and is_attained(task, duals, Budget(), problem)
+    except UnboundedError:
+        return found, False
+
+
+def _predicts(model: Record, task: Task, products: Array) -> bool:
+    """Whether the model's own features and kernel give the scores that were certified."""
+    own = model.design(model.inputs(task.training.table).matrix) @ model.dense_coef()
+    return bool(
+        np.abs(own.reshape(products.shape) - products).max() <= 1e-5 * np.abs(products).max()
+    )
+
+
+def _written_names(features: Features, task: Task) -> list[str]:
+    generated = features.generated if isinstance(task.posed, Boosting) else None
+    return [name for j, part in enumerate(features.parts) if j != generated for name in part.names]
+
+
 def _check_same_shape(model: Record, task: Task) -> None:
-    ours, theirs = model.features.names, task.features.names
+    ours, theirs = (_written_names(each.features, task) for each in (model, task))
+    kinds = [
+        [type(p.steps[-1]) for p in e.features.parts if isinstance(p, Expanded)]
+        for e in (model, task)
+    ]
     if ours != theirs:
         difference = f"it has the features {listing(ours)}, and they give {listing(theirs)}"
+    elif kinds[0] != kinds[1] or (model.machine is None) != (task.kernel is None):
+        difference = "the expansions or the kernel differ"
     elif model.head != task.head:
         difference = "the classes differ" if model.head.classes else "the outputs differ"
     elif np.any(model.intercept) and not task.spec.intercept:

@@ -26,6 +26,18 @@ class Face(NamedTuple):
     curvature: Array | None = None
 
 
+class SeparableConjugate(NamedTuple):
+    """f*(α) = Σ slope·α + ½·softness·α² − barrier·log(1 − |α|/(upper − lower)) on a box, where the
+    slope is `below` for α < 0 and `above` for α > 0."""
+
+    lower: Entrywise
+    upper: Entrywise
+    below: Entrywise
+    above: Entrywise
+    softness: Entrywise = 0.0
+    barrier: Entrywise = 0.0
+
+
 class Function(ABC):
     """The defaults describe a function whose conjugate lives on the box `dual_box()`."""
 
@@ -65,6 +77,10 @@ class Function(ABC):
     def face(self, z: Array, alpha: Array, ratio: Entrywise) -> Face:
         """The face that a nearly optimal pair lies on. `ratio` is the natural size of α over
         that of z, which weighs the two sides of each complementarity condition."""
+
+    def separable_conjugate(self) -> SeparableConjugate | None:
+        """The conjugate, if it has this shape."""
+        return None
 
     def derivatives(self, z: Array) -> tuple[Array, Array]:
         """Each entry's slope and curvature."""

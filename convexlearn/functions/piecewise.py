@@ -25,7 +25,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices
 from convexlearn.functions.affine import Affine
-from convexlearn.functions.base import Face, Function
+from convexlearn.functions.base import Face, Function, SeparableConjugate
 from convexlearn.functions.conic import ConicForm
 from convexlearn.functions.curvature import Local
 
@@ -101,6 +101,11 @@ class Piecewise(Function):
 
     def dual_box(self) -> tuple[Entrywise, Entrywise]:
         return self._box
+
+    def separable_conjugate(self) -> SeparableConjugate:
+        ordered = sorted(self.pieces, key=lambda p: _first(p.sign))
+        below, above = (p.sign * p.kink for p in (ordered[0], ordered[-1]))
+        return SeparableConjugate(*self._box, below, above, ordered[0].softness)
 
     @cached_property
     def _box(self) -> tuple[Entrywise, Entrywise]:

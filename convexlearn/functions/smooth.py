@@ -6,7 +6,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise
 from convexlearn.functions.affine import Affine
-from convexlearn.functions.base import Face, Function
+from convexlearn.functions.base import Face, Function, SeparableConjugate
 from convexlearn.functions.conic import ConicForm, Need
 
 
@@ -37,6 +37,10 @@ class Curve(ABC):
     def epigraph(self, form: ConicForm, z: Affine, y: Array) -> Affine:
         """An expression whose least value under the cones added to `form` is ℓ(z, y)."""
 
+    def separable_conjugate(self, y: Array) -> SeparableConjugate | None:
+        """For a weight of one, if it has this shape."""
+        return None
+
 
 class CurveSum(Function):
     smooth = True
@@ -62,6 +66,12 @@ class CurveSum(Function):
     def dual_box(self) -> tuple[Entrywise, Entrywise]:
         lower, upper = self.curve.slopes(self.y)
         return self.weight * lower, self.weight * upper
+
+    def separable_conjugate(self) -> SeparableConjugate | None:
+        if (plain := self.curve.separable_conjugate(self.y)) is None:
+            return None
+        (lower, upper), c = self.dual_box(), self.weight
+        return SeparableConjugate(lower, upper, *plain[2:4], plain.softness / c, plain.barrier * c)
 
     def face(self, z: Array, alpha: Array, ratio: Entrywise) -> Face:
         return Face(np.zeros(len(z), bool), np.zeros_like(z), *self.derivatives(z))

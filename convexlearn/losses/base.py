@@ -33,6 +33,8 @@ class Loss(Summand):
     classifies: ClassVar[bool] = False
     # False for a loss over all examples at once, which takes no weights but zero and one.
     sums_over_rows: ClassVar[bool] = True
+    # Whether with `l2` the fit is the mean of a posterior N(w, I/β) over the weights.
+    has_posterior: ClassVar[bool] = False
     # The transfer that this loss is the matching loss of, if any.
     matches: ClassVar[str | None] = None
 
@@ -97,12 +99,20 @@ class Loss(Summand):
         """From a row of scores for each example, for a loss that models them."""
         return None
 
+    @property
+    def is_constraint(self) -> bool:
+        return (
+            self.across_classes != "always"
+            and not self.variants()
+            and self.function(np.ones(1), 1.0).is_constraint
+        )
+
     def cautions(self) -> list[str]:
         """Warnings about its parameters."""
         return []
 
     @classmethod
-    def expand(cls, given: Any) -> Any:
+    def spell_out(cls, given: Any) -> Any:
         if not isinstance(given, Mapping) or "transfer" not in given:
             return given
         if "transfer" in cls.model_fields:

@@ -9,11 +9,11 @@ from functools import cached_property
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import PlainSerializer, PlainValidator, model_validator
+from pydantic import PlainValidator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from convexlearn.arrays import Array, Entrywise
-from convexlearn.component import invalid
+from convexlearn.component import AS_SAVED, PYTHON_OBJECT, invalid, python_function
 from convexlearn.errors import suggest
 from convexlearn.functions.base import Function
 from convexlearn.functions.smooth import CurveSum, sigmoid
@@ -23,9 +23,6 @@ from convexlearn.losses.logistic import CrossEntropy, average_log_odds
 from convexlearn.losses.multiclass import SoftmaxDivergence
 from convexlearn.losses.own_transfer import OwnTransfer
 from convexlearn.losses.squared import Squared
-
-# What stands in a saved spec for a Python function.
-PYTHON_OBJECT = "<python>"
 
 
 class _Squashing(Loss):
@@ -69,14 +66,10 @@ def _transfer(given: Any) -> Any:
     if callable(given) or (isinstance(given, str) and given in _NAMED):
         return given
     if given == PYTHON_OBJECT:
-        raise invalid(
-            "This transfer was a Python function, which files do not hold. "
-            "Supply the spec again, as in `cl.load(path, spec=spec)`."
-        )
+        return python_function(given)
     raise invalid(f"Unknown transfer {given!r}. {suggest(str(given), _NAMED)}")
 
 
-_SAVED = PlainSerializer(lambda given: PYTHON_OBJECT if callable(given) else given)
 Elementwise = Callable[[Array], Array]
 
 
@@ -95,9 +88,9 @@ class Matching(Loss):
             _transfer,
             json_schema_input_type=Literal["identity", "exp", "sigmoid", "tanh", "softmax"],
         ),
-        _SAVED,
+        AS_SAVED,
     ] = "identity"
-    potential: Annotated[SkipJsonSchema[Elementwise | None], _SAVED] = None
+    potential: Annotated[SkipJsonSchema[Elementwise | None], AS_SAVED] = None
     positional = ("transfer", "potential")
 
     @model_validator(mode="after")

@@ -10,7 +10,7 @@ import numpy as np
 from convexlearn.arrays import Array, Entrywise
 from convexlearn.component import Positive
 from convexlearn.functions.affine import Affine
-from convexlearn.functions.base import Function
+from convexlearn.functions.base import Function, SeparableConjugate
 from convexlearn.functions.conic import ConicForm
 from convexlearn.functions.smooth import Curve, CurveSum
 from convexlearn.losses.base import MarginLoss
@@ -18,11 +18,12 @@ from convexlearn.losses.base import MarginLoss
 
 class MED(MarginLoss):
     """With u = c(1 − m): u − 1 − log u if u > 1, else 0. Maximum entropy discrimination. It
-    learns only for c > 1."""
+    learns only for c > 1. With `l2` it has a posterior over the weights."""
 
     type: Literal["med"] = "med"
     c: Positive = 1.0
     positional = ("c",)
+    has_posterior = True
 
     def function(self, y: Array, weight: Entrywise) -> Function:
         return CurveSum(_MEDCurve(self.c), y, weight)
@@ -60,6 +61,9 @@ class _MEDCurve(Curve):
         # The domain is open at c; stop a rounding error short of it.
         far = -y * self.c * (1 - 1e-15)
         return np.minimum(far, 0.0), np.maximum(far, 0.0)
+
+    def separable_conjugate(self, y: Array) -> SeparableConjugate:
+        return SeparableConjugate(*self.slopes(y), below=y, above=y, barrier=1.0)
 
     def epigraph(self, form: ConicForm, z: Affine, y: Array) -> Affine:
         # The loss is the least v − 1 − log v over v ≥ u.

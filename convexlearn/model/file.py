@@ -9,15 +9,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter
 
 from convexlearn.arrays import Array, Entrywise
 from convexlearn.atomic import replacing
-from convexlearn.data import Label
 from convexlearn.errors import ModelFileError, SpecError
 from convexlearn.features.factors import Factors
-from convexlearn.features.fitted import Features
 from convexlearn.model.head import Head
+from convexlearn.model.packing import (
+    checked,
+    features_as_data,
+    features_from,
+    machine_as_data,
+    machine_from,
+    packed,
+    unpacked,
+)
 from convexlearn.model.record import Record
 from convexlearn.model.result import Result
 from convexlearn.spec.spec import Spec, as_spec
@@ -30,7 +36,9 @@ LARGEST_CONTENT = 8 * 2**30
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
-    KeyError,
+    LookupError,
+    AssertionError,
+    ArithmeticError,
     TypeError,
     ValueError,
     EOFError,
@@ -40,34 +48,28 @@ _DAMAGE = (
 
 
 def write(record: Record, path: Path) -> None:
-    features, head, coef = record.features, record.head, record.coef
+    head, coef, arrays = record.head, record.coef, dict[str, Array]()
     header = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "written_by": __version__,
         "spec": record.spec.to_dict(),
-        "features": {
-            "columns": features.columns,
-            "levels": features.levels,
-            "baselines": sorted(features.baselines),
-            "array_width": features.array_width,
-        },
+        "features": packed(features_as_data(record.features), arrays),
+        "machine": record.machine and packed(machine_as_data(record.machine), arrays),
         "classes": head.two_classes and asdict(head.two_classes),
         "outputs": {"kind": head.kind, "names": head.names, "key": head.key, "layout": head.layout},
         "has_offset": record.has_offset,
         "intercept": np.asarray(record.intercept).tolist(),
         "result": asdict(record.result),
     }
-    arrays: dict[str, Array | None] = {"deviations": features.deviations}
     arrays |= coef._asdict() if isinstance(coef, Factors) else {"coef": coef}
     arrays |= {f"duals/{origin}": alpha for origin, alpha in record.duals.items()}
     try:
         with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
             archive.writestr("model.json", dumps(header), zipfile.ZIP_DEFLATED)
             for name, array in arrays.items():
-                if array is not None:
-                    np.save(buffer := io.BytesIO(), array, allow_pickle=False)
-                    archive.writestr(f"{name}.npy", buffer.getvalue())
+                np.save(buffer := io.BytesIO(), array, allow_pickle=False)
+                archive.writestr(f"{name}.npy", buffer.getvalue())
     except OSError as error:
         raise ModelFileError(
             f"{path}: cannot write the model: {error.strerror}. Check the path."
@@ -117,10 +119,6 @@ def _floats(content: bytes) -> Array:
     return values.reshape(shape, order="F" if by_columns else "C").astype(np.float64)
 
 
-def _checked(shape: Any, saved: Any) -> Any:
-    return TypeAdapter(shape).validate_python(saved)
-
-
 def _coefficients(
     header: dict[str, Any], arrays: dict[str, Array], n_features: int, head: Head
 ) -> tuple[Array | Factors, Entrywise]:
@@ -146,33 +144,35 @@ def _coefficients(
 
 
 def _record(header: dict[str, Any], arrays: dict[str, Array], spec: Spec | None) -> Record:
-    if spec is None:
-        spec = as_spec(dict(header["spec"]))
-    elif spec.to_dict()["loss"] != header["spec"]["loss"]:
-        raise SpecError("the spec that was supplied has another loss than the model.")
-    saved = header["features"]
-    features = Features(
-        _checked(list[str], saved["columns"]),
-        _checked(dict[str, list[Label]], saved["levels"]),
-        _checked(frozenset[str], saved["baselines"]),
-        arrays.get("deviations"),
-        _checked(int | None, saved["array_width"]),
-    )
-    head = _checked(Head, {**header.get("outputs", {}), "two_classes": header["classes"]})
+    supplied, spec = spec is not None, spec or as_spec(dict(header["spec"]))
+    for key in ("loss", "kernel", "features") if supplied else ():
+        ours, theirs = header["spec"].get(key), spec.to_dict().get(key)
+        if ours != theirs and (key != "features" or '"expand"' in dumps([ours, theirs])):
+            raise SpecError(f"the spec that was supplied has another {key} than the model.")
+    saved = {"deviations": arrays.get("deviations")} | unpacked(header["features"], arrays)
+    features, machine = features_from(saved, spec), None
+    if header.get("machine") is not None or (
+        spec.kernel and not spec.kernel.is_linear(features.select)
+    ):
+        machine = machine_from(unpacked(header["machine"], arrays), spec, features)
+    head = checked(Head, {**header.get("outputs", {}), "two_classes": header["classes"]})
     classes = head.two_classes
     if (head.key is None) == (head.kind in ("tasks", "matrix")):
         raise ValueError("unknown outputs")
-    coef, intercept = _coefficients(header, arrays, len(features.names), head)
+    n_rows = len(features.names) if machine is None else len(machine.support)
+    coef, intercept = _coefficients(header, arrays, n_rows, head)
     if classes and (len(classes.labels) != 2 or classes.positive not in (0, 1)):
         raise ValueError("not two classes")
     # Strict JSON has no infinity, which is what a missing certificate figure was.
     figures = {
         name: np.inf for name in ("objective", "gap", "violation") if header["result"][name] is None
     }
-    result = _checked(Result, header["result"] | figures)
+    result = checked(Result, header["result"] | figures)
     duals = {
         name.removeprefix("duals/"): a
         for name, a in arrays.items()
         if name.startswith("duals/") and a.ndim == 1
     }
-    return Record(spec, features, head, bool(header["has_offset"]), coef, intercept, duals, result)
+    return Record(
+        spec, features, head, bool(header["has_offset"]), coef, intercept, duals, result, machine
+    )

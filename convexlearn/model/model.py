@@ -10,11 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from convexlearn.arrays import Array
+from convexlearn.arrays import Array, Indices
 from convexlearn.data import Label
 from convexlearn.errors import ConvexLearnWarning, SpecError
 from convexlearn.features.factors import Factors
+from convexlearn.kernels.base import Kernel
 from convexlearn.model import file
+from convexlearn.model.as_json import as_json
+from convexlearn.model.posterior import coefficient_deviations, score_deviations
 from convexlearn.model.record import Record
 from convexlearn.model.result import Result
 from convexlearn.model.summary import summarise
@@ -32,23 +35,58 @@ class Model:
         self._record = record
         self.spec: Spec = record.spec
         self.result: Result = record.result
-        self._coef = record.coef
-        # A number, or one for each output.
-        self.intercept: Any = record.intercept
+        self._change = None if record.machine else record.features.change_of_units(back=True)
+        # The intercept is a number, or one for each output.
+        self.intercept: Any
+        self._coef: Array | Factors
+        self._coef, self.intercept = (
+            record.in_own_units() if self._change else (record.coef, record.intercept)
+        )
 
     @property
-    def coef(self) -> Array:
-        """Of shape (features,), or (features, outputs). A completed matrix that is held as
-        `factors` is formed anew each time."""
+    def coef(self) -> Any:
+        """An array of shape (features,), or (features, outputs); None with a nonlinear kernel. A
+        completed matrix that is held as `factors` is formed anew each time."""
+        if self._record.machine is not None:
+            return None
         return self._coef.dense() if isinstance(self._coef, Factors) else self._coef
 
     @coef.setter
     def coef(self, value: Array) -> None:
+        if self._record.machine is not None:
+            raise SpecError("A model with a nonlinear kernel has no `coef`. See `dual_coef`.")
         self._coef = np.asarray(value, float)
+
+    @property
+    def support(self) -> Indices | None:
+        """With a nonlinear kernel, the positions in the data of the rows that the model keeps."""
+        return self._record.machine.support.rows if self._record.machine else None
+
+    @property
+    def dual_coef(self) -> Any:
+        """Their coefficients a, in the score Σ aᵢ·k(x, xᵢ) + b."""
+        return self._coef if self._record.machine else None
+
+    @property
+    def kernel(self) -> Kernel | None:
+        """The spec's, with the defaults filled in that depend on the data."""
+        return self._record.machine.kernel if self._record.machine else self.spec.kernel
+
+    @property
+    def kernel_weights(self) -> Array | None:
+        """Those of a kernel selection, in the order of its kernels or features."""
+        return self._current().kernel_weights()
+
+    @property
+    def coef_std(self) -> Array | None:
+        """Each feature's posterior standard deviation, for a linear `med` model with `l2`."""
+        return coefficient_deviations(self._record)
 
     @property
     def factors(self) -> tuple[Array, Array]:
         """U and V with coef = UV', as narrow as its rank."""
+        if self._record.machine is not None:
+            raise SpecError("A model with a nonlinear kernel has no `factors`. See `dual_coef`.")
         coef = self._coef
         return coef if isinstance(coef, Factors) else Factors.of(coef.reshape(len(coef), -1))
 
@@ -94,13 +132,22 @@ class Model:
             )
         return probabilities
 
+    def predict_std(self, data: Any) -> Array:
+        """The posterior standard deviation of each row's score."""
+        deviations = score_deviations(self._record, open_table(self.spec, data))
+        if deviations is None:
+            raise SpecError(
+                "This model has no posterior. That needs the loss `med` with `l2` alone."
+            )
+        return deviations
+
     def summary(self) -> str:
         """Coefficients, metrics and certificate, to read."""
         return summarise(self._current())
 
     def to_dict(self) -> dict[str, Any]:
         """What `convexlearn solve --json` prints."""
-        return self._current().to_dict()
+        return as_json(self._current())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         file.write(self._current(), Path(path))
@@ -109,7 +156,15 @@ class Model:
         """The record with the coefficients as they stand, which a caller may have changed."""
         many = np.ndim(self._record.intercept)
         intercept = np.asarray(self.intercept, float) if many else float(self.intercept)
-        return replace(self._record, coef=self._coef, intercept=intercept)
+        if self._change is None:
+            return replace(self._record, coef=self._coef, intercept=intercept)
+        # Only the difference goes the way back, which would cost the whole many digits.
+        fitted, (coef, level) = self._record, self._record.in_own_units()
+        moved = self.coef - coef
+        intercept = fitted.intercept + (intercept - level) + self._change.constant @ moved
+        return replace(
+            fitted, coef=fitted.dense_coef() + self._change.matrix @ moved, intercept=intercept
+        )
 
     def __repr__(self) -> str:
         result = self.result

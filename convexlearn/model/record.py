@@ -1,6 +1,6 @@
 """Everything that a fit leaves behind, and what follows from it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,17 +9,18 @@ from convexlearn.arrays import Array, Entrywise
 from convexlearn.data import Table
 from convexlearn.errors import DataError
 from convexlearn.features.factors import Factors
-from convexlearn.features.fitted import Features
+from convexlearn.features.fitted import Features, Unexpanded
 from convexlearn.functions.smooth import sigmoid
+from convexlearn.kernels.combined import MultipleKernel
 from convexlearn.losses.multiclass import Softmax
 from convexlearn.model.head import Head
+from convexlearn.model.machine import Machine
 from convexlearn.model.result import Result
-from convexlearn.model.scoring import inputs_of, scores_of
+from convexlearn.model.scoring import Inputs, inputs_of, scores_of
+from convexlearn.penalties.selection import KernelSelection
 from convexlearn.spec.spec import Spec
 from convexlearn.spec.tables import role
 
-# A completed matrix with more cells than this is not listed.
-MOST_LISTED_CELLS = 100_000
 # Singular values below this fraction of the largest do not count towards the rank.
 _NEGLIGIBLE = 1e-7
 
@@ -36,14 +37,30 @@ class Record:
     # The dual point behind the lower bound, by the spec's keys.
     duals: dict[str, Array]
     result: Result
+    # With a nonlinear kernel, `coef` has a row for each of its support vectors instead.
+    machine: Machine | None = None
+
+    def inputs(self, table: Table) -> Inputs:
+        return inputs_of(
+            self.features, self.head, table, self.machine.kernel if self.machine else None
+        )
+
+    def design(self, rows: Any) -> Any:
+        """What `coef` is multiplied by, for the matrix of some inputs."""
+        if isinstance(rows, Unexpanded):
+            return Unexpanded(self.features, rows.inputs)
+        return rows if self.machine is None else self.machine.pairs(rows)
+
+    def scores_at(self, inputs: Inputs, offset: Entrywise) -> Array:
+        inputs = inputs._replace(matrix=self.design(inputs.matrix))
+        return scores_of(self.head, inputs, self.coef, self.intercept, offset)
 
     def scores(self, table: Table, offset: Any = None) -> Array:
-        inputs = inputs_of(self.features, self.head, table)
+        inputs = self.inputs(table)
         column = role(table, offset, self.spec.data.offset, "offset")
         if column is None and self.has_offset:
             raise DataError("The model was fitted with an offset. Pass `offset=` for these rows.")
-        offsets = 0.0 if column is None else column.numbers()
-        return scores_of(self.head, inputs, self.coef, self.intercept, offsets)
+        return self.scores_at(inputs, 0.0 if column is None else column.numbers())
 
     def predictions(self, scores: Array) -> np.ndarray:
         head, loss = self.head, self.spec.loss
@@ -76,7 +93,22 @@ class Record:
 
     def standardized_coef(self) -> Array | None:
         deviations = self.features.deviations
-        return None if deviations is None else (self.dense_coef().T * deviations).T
+        return None if deviations is None or self.machine else (self.dense_coef().T * deviations).T
+
+    def in_own_units(self) -> tuple[Array, Entrywise]:
+        """The coefficients and the intercept as they are reported."""
+        change, coef = self.features.change_of_units(), self.dense_coef()
+        if change is None or self.machine:
+            return coef, self.intercept
+        return change.matrix @ coef, self.intercept + change.constant @ coef
+
+    def kernel_weights(self) -> Array | None:
+        kernel, seen = self.spec.kernel, self.standardized_coef()
+        if self.machine is not None or not isinstance(kernel, MultipleKernel):
+            return self.machine.weights if self.machine else None
+        strength = sum((each.entrywise() or (0, 0))[1] for each in self.spec.regularizer)
+        lines = (self.dense_coef() if seen is None else seen).reshape(len(self.features.names), -1)
+        return KernelSelection(strength, kernel.selection).weights(np.linalg.norm(lines, axis=1))
 
     def singular_values(self) -> Array | None:
         """Those of W that count, as the regularizers see it; None if no norm lowers its rank."""
@@ -86,6 +118,8 @@ class Record:
             return None
         if isinstance(self.coef, Factors):
             values = self.coef.svd()[1]
+        elif self.machine is not None:
+            values = self.machine.spectrum
         else:
             seen = self.standardized_coef()
             values = np.asarray(np.linalg.svdvals(self.coef if seen is None else seen), float)
@@ -95,27 +129,3 @@ class Record:
         """The features that some output uses."""
         rows = self.coef.left if isinstance(self.coef, Factors) else self.coef
         return [self.features.names[j] for j in np.flatnonzero(rows.any(axis=1))]
-
-    def to_dict(self) -> dict[str, Any]:
-        def named(values: Array | None) -> dict[str, Any] | None:
-            names = self.features.names
-            return None if values is None else dict(zip(names, values.tolist(), strict=True))
-
-        head = self.head
-        listed = head.kind != "matrix" or np.prod(self.coef.shape) <= MOST_LISTED_CELLS
-        found = asdict(self.result) | {
-            "coefficients": named(self.dense_coef() if listed else None),
-            "standardized_coefficients": named(self.standardized_coef()),
-            "intercept": np.asarray(self.intercept).tolist(),
-        }
-        if head.classes is not None:
-            found["classes"] = head.classes
-        if head.two_classes is not None:
-            found["positive"] = head.two_classes.negative_and_positive()[1]
-        if head.kind != "single":
-            found["outputs"] = head.names
-        if head.kind not in ("single", "matrix"):
-            found["selected"] = self.selected()
-        if (values := self.singular_values()) is not None:
-            found |= {"rank": len(values), "singular_values": values.tolist()}
-        return found

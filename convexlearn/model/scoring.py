@@ -9,25 +9,29 @@ from convexlearn.data import Label, Table
 from convexlearn.errors import DataError, listing
 from convexlearn.features.factors import Factors
 from convexlearn.features.fitted import Features
+from convexlearn.kernels.base import Kernel
 from convexlearn.model.head import Head
 
 
 class Inputs(NamedTuple):
     """Rows as numbers. A position of −1 is a level that training did not have."""
 
-    # Their features, dense or sparse; for the cells of a matrix, the positions of their rows.
+    # Their features, or what multiplies like them; a kernel's points; or for the cells of a matrix,
+    # the positions of their rows.
     matrix: Any
     # Where each row has one of many outputs, which.
     output: Indices | None = None
 
 
-def inputs_of(features: Features, head: Head, table: Table) -> Inputs:
+def inputs_of(features: Features, head: Head, table: Table, kernel: Kernel | None = None) -> Inputs:
     table = _with_key(features, head, table)
     if head.kind == "matrix":
-        name = features.columns[0]
-        rows = _positions(table, name, features.levels[name], "the intercept alone")
-        return Inputs(rows, outputs_of(head, table))
-    return Inputs(features.matrix(table), outputs_of(head, table))
+        ((name, levels),) = vars(features.parts[0])["levels"].items()
+        return Inputs(
+            _positions(table, name, levels, "the intercept alone"), outputs_of(head, table)
+        )
+    matrix = features.read(table) if kernel is None else features.points(table, kernel)
+    return Inputs(matrix, outputs_of(head, table))
 
 
 def _with_key(features: Features, head: Head, table: Table) -> Table:
@@ -60,6 +64,16 @@ def _positions(table: Table, column: str, known: list[Label], instead: str) -> I
     return positions
 
 
+def from_products(
+    products: Array, output: Indices | None, intercept: Entrywise, offset: Entrywise
+) -> Array:
+    """The scores, from the features times the coefficients of every output."""
+    scores = products + intercept
+    if output is not None:
+        scores = np.column_stack([scores, scores.mean(axis=1)])[np.arange(len(output)), output]
+    return (scores.T + offset).T
+
+
 def scores_of(
     head: Head, inputs: Inputs, coef: Array | Factors, intercept: Entrywise, offset: Entrywise
 ) -> Array:
@@ -69,8 +83,8 @@ def scores_of(
         assert output is not None
         found = coef.at(matrix, output) if isinstance(coef, Factors) else coef[matrix, output]
         return np.where((matrix < 0) | (output < 0), 0.0, found) + intercept + offset
-    if output is None:
-        return ((matrix @ coef + intercept).T + offset).T
+    if output is None or not hasattr(matrix, "size"):
+        return from_products(matrix @ coef, output, intercept, offset)
     assert isinstance(coef, np.ndarray)
     # Position −1 picks the mean, which goes last.
     lines = np.vstack([coef.T, coef.mean(axis=1)])

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from convexlearn.errors import listing
+from convexlearn.model.posterior import coefficient_deviations
 from convexlearn.model.record import Record
 from convexlearn.model.result import Verdict
 from convexlearn.printable import printable
@@ -29,12 +30,17 @@ def summarise(record: Record) -> str:
     )
     sections = [
         [printable(title)],
-        _coefficients(record) if record.head.kind == "single" else _matrix(record),
+        _support(record)
+        if record.machine
+        else _coefficients(record)
+        if record.head.kind == "single"
+        else _matrix(record),
+        _kernel_weights(record),
         _table([["Metrics", *result.metrics], *metrics]),
         certificate_lines(result),
         [route, *result.notes],
     ]
-    return "\n\n".join("\n".join(section) for section in sections)
+    return "\n\n".join("\n".join(section) for section in sections if section)
 
 
 def certificate_lines(result: Verdict) -> list[str]:
@@ -50,20 +56,29 @@ def certificate_lines(result: Verdict) -> list[str]:
 
 
 def _coefficients(record: Record) -> list[str]:
-    coef, standardized = record.dense_coef(), record.standardized_coef()
-    views = [coef] if standardized is None else [coef, standardized]
+    (coef, intercept), standardized = record.in_own_units(), record.standardized_coef()
+    found = {
+        "value": coef,
+        "standardized": standardized,
+        "posterior std": coefficient_deviations(record),
+    }
+    views = {name: view for name, view in found.items() if view is not None}
     shown, notes = np.arange(len(coef)), []
     if len(coef) > _MOST_COEFFICIENTS:
-        largest = np.argsort(-np.abs(views[-1]), kind="stable")[:_MOST_COEFFICIENTS]
+        largest = np.argsort(-np.abs(views.get("standardized", coef)), kind="stable")[
+            :_MOST_COEFFICIENTS
+        ]
         shown = np.sort(largest[coef[largest] != 0])
         notes = [
             f"  The {len(shown)} largest of {len(coef):,}; {np.sum(coef != 0):,} are nonzero. "
             "The JSON result has them all."
         ]
-    rows = [["Coefficients", "value", "standardized"][: 1 + len(views)]]
+    rows = [["Coefficients", *views]]
     if record.spec.intercept:
-        rows.append(["(intercept)", _number(float(record.intercept)), ""][: 1 + len(views)])
-    rows += [[record.features.names[k], *(_number(view[k]) for view in views)] for k in shown]
+        rows.append(["(intercept)", _number(float(intercept)), *[""] * (len(views) - 1)])
+    rows += [
+        [record.features.names[k], *(_number(view[k]) for view in views.values())] for k in shown
+    ]
     return _table(rows) + notes
 
 
@@ -75,11 +90,11 @@ def _matrix(record: Record) -> list[str]:
         if len(selected := record.selected()) < len(names):
             lines.append(f"  Selected rows, {len(selected):,} of {len(names):,}.")
     else:
-        coef, seen = record.dense_coef(), record.standardized_coef()
+        (coef, intercept), seen = record.in_own_units(), record.standardized_coef()
         sizes = np.linalg.norm(coef if seen is None else seen, axis=1)
         shown = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_ROWS])
         shown = shown if len(names) <= _MOST_ROWS else shown[sizes[shown] > 0]
-        rows = [("(intercept)", np.asarray(record.intercept))] * record.spec.intercept
+        rows = [("(intercept)", np.asarray(intercept))] * record.spec.intercept
         rows += [(names[j], coef[j]) for j in shown]
         cells = [[name, *map(_number, values[:_MOST_OUTPUTS])] for name, values in rows]
         lines = _table([["Coefficients", *map(printable, head.texts[:_MOST_OUTPUTS])], *cells])
@@ -92,10 +107,39 @@ def _matrix(record: Record) -> list[str]:
         selected = record.selected()
         which = f": {printable(listing(selected))}" if 0 < len(selected) < len(names) else "."
         lines.append(f"  Selected rows, {len(selected):,} of {len(names):,}{which}")
-    if (values := record.singular_values()) is not None:
-        leading = ", ".join(f"{value:.4g}" for value in values[:8]) + ", …" * (len(values) > 8)
-        lines.append(f"  Rank {len(values)}" + f", with singular values {leading}" * bool(leading))
-    return lines
+    return lines + _rank(record)
+
+
+def _rank(record: Record) -> list[str]:
+    if (values := record.singular_values()) is None:
+        return []
+    leading = ", ".join(f"{value:.4g}" for value in values[:8]) + ", …" * (len(values) > 8)
+    return [f"  Rank {len(values)}" + f", with singular values {leading}" * bool(leading)]
+
+
+def _support(record: Record) -> list[str]:
+    assert record.machine is not None
+    levels = np.atleast_1d(record.intercept)
+    shown = ", ".join(map(_number, levels[:_MOST_OUTPUTS])) + ", …" * (len(levels) > _MOST_OUTPUTS)
+    return [
+        printable(f"Kernel  {record.machine.kernel.formula()}"),
+        f"  {len(record.machine.support):,} support vectors"
+        + f"; intercept {shown}" * record.spec.intercept,
+        *_rank(record),
+    ]
+
+
+def _kernel_weights(record: Record) -> list[str]:
+    if (weights := record.kernel_weights()) is None:
+        return []
+    names = [f"μ{j + 1}" for j in range(len(weights))] if record.machine else record.features.names
+    shown = np.sort(np.argsort(-weights, kind="stable")[:_MOST_COEFFICIENTS])
+    rows = [
+        [names[j], _number(weights[j])] for j in shown if weights[j] or len(shown) == len(names)
+    ]
+    return _table(
+        [["Kernel weights", f"{np.count_nonzero(weights):,} of {len(weights):,} used"], *rows]
+    )
 
 
 def _number(value: float | None) -> str:

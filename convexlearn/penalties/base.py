@@ -24,8 +24,12 @@ class Coefficients(Protocol):
     @property
     def n_outputs(self) -> int: ...
 
-    def select(self, names: Sequence[str] | None) -> Indices:
-        """Those of these features or source columns, in this order; all of them for None."""
+    def select(self, names: Sequence[str] | None, narrow: bool = False) -> Indices:
+        """Those of these features or source columns, in this order; all of them for None. Where a
+        column and one of its features share a name, `narrow` means the feature."""
+
+    def rises(self, column: str) -> SparseMatrix:
+        """Rows R, such that the column's fitted curve rises where Rw ≥ 0."""
 
     def by_source(self, chosen: Indices) -> list[Indices]:
         """The chosen ones, grouped by the column they come from."""
@@ -36,7 +40,7 @@ class View:
     """The vector matrix·(scale ⊙ w[columns]), or without a matrix just scale ⊙ w[columns].
 
     With many outputs each entry stands for a row of W. A function then sees these rows one after
-    another; behind a matrix it must treat all entries alike.
+    another, except that behind a matrix one that treats all entries alike may see any order.
     """
 
     columns: Indices
@@ -61,9 +65,16 @@ class OnCoefficients(Component):
     def parts(self, coefficients: Coefficients) -> list[Part]:
         """The functions whose sum this is."""
 
+    def obstacle_to_kernel(self) -> str | None:
+        """Why it is no nondecreasing function of W′W, or None if it is one."""
+        return f"`{self.type}` singles out coefficients, and changes when the features are rotated"
+
 
 class Constraint(OnCoefficients):
     """A convex set that the coefficients must lie in, in the columns' own units."""
+
+    # False where its views are of the coefficients as they are fitted.
+    in_own_units: ClassVar[bool] = True
 
 
 class Regularizer(OnCoefficients, Summand):
@@ -83,6 +94,21 @@ class Regularizer(OnCoefficients, Summand):
     def covered(self) -> list[str] | None:
         """The names that it covers; None for all."""
         return self.features
+
+    def entrywise(self) -> tuple[float, float] | None:
+        """β₁ and β₂, if it is Σ β₁|w| + ½β₂w² over all the coefficients."""
+        return (0.0, 0.0) if self.strength == 0 else None
+
+    @property
+    def is_rotation_invariant(self) -> bool:
+        return False
+
+    def obstacle_to_kernel(self) -> str | None:
+        if self.strength == 0 or (self.is_rotation_invariant and self.features is None):
+            return None
+        if self.is_rotation_invariant:
+            return f"`{self.type}` covers only some `features`"
+        return super().obstacle_to_kernel()
 
     def __mul__(self, factor: float) -> Self:
         return type(self)(**{**dict(self), "strength": self.strength * factor})

@@ -33,7 +33,7 @@ class _Weighted(NormRegularizer):
         if isinstance(self.weights, dict):
             weights = np.ones(len(columns))
             for name, weight in self.weights.items():
-                named = np.isin(columns, coefficients.select([name]))
+                named = np.isin(columns, coefficients.select([name], narrow=True))
                 if not named.any():
                     raise SpecError(f"`weights` names {name!r}, which `features` leaves out.")
                 weights[named] = weight
@@ -45,6 +45,10 @@ class _Weighted(NormRegularizer):
                 "Give one for each, or a mapping from names to numbers."
             )
         return View(columns[weights > 0], weights[weights > 0] ** power)
+
+    @property
+    def _is_plain(self) -> bool:
+        return self.weights is None and self.features is None
 
     def _weighted(self, symbol: str) -> str:
         return symbol if self.weights is None else f"(weighted {symbol})"
@@ -60,6 +64,19 @@ class L2(_Weighted):
         view = self._view(coefficients, 0.5)
         return group_norm([len(view) * coefficients.n_outputs]), view
 
+    def entrywise(self) -> tuple[float, float] | None:
+        return (0.0, self.strength) if self._is_plain and self.squared else super().entrywise()
+
+    @property
+    def is_rotation_invariant(self) -> bool:
+        return True
+
+    def obstacle_to_kernel(self) -> str | None:
+        weighted = self.weights is not None and self.strength > 0
+        return (
+            "`l2` has `weights` for single features" if weighted else super().obstacle_to_kernel()
+        )
+
     def symbol(self) -> str:
         return self._weighted("‖w‖₂")
 
@@ -71,6 +88,9 @@ class L1(_Weighted):
 
     def norm(self, coefficients: Coefficients) -> tuple[Norm, View]:
         return SumNorm(), self._view(coefficients, 1.0)
+
+    def entrywise(self) -> tuple[float, float] | None:
+        return (self.strength, 0.0) if self._is_plain and not self.squared else super().entrywise()
 
     def symbol(self) -> str:
         return self._weighted("‖w‖₁")
@@ -91,6 +111,14 @@ class ElasticNet(Regularizer):
 
     def parts(self, coefficients: Coefficients) -> list[Part]:
         return [part for half in self._halves() for part in half.parts(coefficients)]
+
+    def entrywise(self) -> tuple[float, float] | None:
+        l1, l2 = self._halves()
+        return (l1.strength, l2.strength) if self.features is None else super().entrywise()
+
+    @property
+    def is_rotation_invariant(self) -> bool:
+        return self.l1_ratio == 0
 
     def formula(self) -> str:
         return " + ".join(half.formula() for half in self._halves())

@@ -21,7 +21,13 @@ class _MatrixNorm(NormRegularizer):
         return self.of_shape((len(columns), coefficients.n_outputs)), View(columns)
 
 
-class Frobenius(_MatrixNorm):
+class _OfSingularValues(_MatrixNorm):
+    @property
+    def is_rotation_invariant(self) -> bool:
+        return True
+
+
+class Frobenius(_OfSingularValues):
     """β‖W‖₂ over all entries: the Euclidean norm itself, where `l2` is half its square."""
 
     type: Literal["frobenius"] = "frobenius"
@@ -45,7 +51,7 @@ class L21(_MatrixNorm):
         return "‖W‖₂,₁"
 
 
-class Trace(_MatrixNorm):
+class Trace(_OfSingularValues):
     """β times the sum of the singular values, which makes W of low rank."""
 
     type: Literal["trace"] = "trace"
@@ -58,7 +64,7 @@ class Trace(_MatrixNorm):
         return "‖W‖_trace"
 
 
-class Spectral(_MatrixNorm):
+class Spectral(_OfSingularValues):
     """β times the largest singular value."""
 
     type: Literal["spectral"] = "spectral"
@@ -70,7 +76,7 @@ class Spectral(_MatrixNorm):
         return "‖W‖_spectral"
 
 
-class Schatten(_MatrixNorm):
+class Schatten(_OfSingularValues):
     """β times the p-norm of the singular values, for p ≥ 1."""
 
     type: Literal["schatten"] = "schatten"

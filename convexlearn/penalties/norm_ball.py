@@ -51,5 +51,8 @@ class NormBall(Constraint):
         norm, view = self._scoped().norm(coefficients)
         return [Part(of_norm.ball(norm, self.radius), view, self.radius)]
 
+    def obstacle_to_kernel(self) -> str | None:
+        return self._scoped().obstacle_to_kernel()
+
     def formula(self) -> str:
         return f"{self.norm.symbol()} ≤ {self.radius:g}{subscript(self._scoped().features)}"

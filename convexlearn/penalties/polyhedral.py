@@ -83,7 +83,7 @@ class Linear(Constraint):
         return (self.at_least, self.at_most) if self.equals is None else (self.equals, self.equals)
 
     def parts(self, coefficients: Coefficients) -> list[Part]:
-        chosen = [coefficients.select([name]) for name in self.terms]
+        chosen = [coefficients.select([name], narrow=True) for name in self.terms]
         row = np.repeat(list(self.terms.values()), [len(columns) for columns in chosen])
         return _between(View(np.concatenate(chosen), matrix=row[None, :]), *self._sides())
 

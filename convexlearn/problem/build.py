@@ -12,8 +12,9 @@ from convexlearn.features.coordinates import CellCoordinates, Coordinates, Matri
 from convexlearn.features.design import conditioned, shrunk_in_place
 from convexlearn.features.operators import Dense, Explicit, Operator, Selection, Sparse, stacked
 from convexlearn.features.per_output import Contrasts, PerOutput
+from convexlearn.functions.norms import SumNorm
 from convexlearn.losses.base import Loss
-from convexlearn.penalties.base import Part, View
+from convexlearn.penalties.base import Part
 from convexlearn.problem.balance import further_scale
 from convexlearn.problem.scale import best_constant_loss, sizes
 from convexlearn.problem.terms import Problem, Term
@@ -82,9 +83,7 @@ def assemble(
         # Regularizers see standardised coefficients; constraints see the columns' own units.
         standardised = (1.0 if deviations is None else deviations) / scale
         return tuple(
-            Term(
-                part.function, _operator(part.view, factor, places, design), 0.0, origin, part.size
-            )
+            Term(part.function, _operator(part, factor, places, design), 0.0, origin, part.size)
             for parts, factor in ((regularizers, standardised), (constraints, 1 / scale))
             for origin, its_parts in parts.items()
             for part in its_parts
@@ -109,14 +108,17 @@ def assemble(
     return problem, coordinates
 
 
-def _operator(view: View, scale: Array, places: Indices, design: Operator) -> Operator:
+def _operator(part: Part, scale: Array, places: Indices, design: Operator) -> Operator:
     """The map from v to a view of scale ⊙ v, for every output."""
-    k, width = places.shape[1], design.shape[1]
+    view, k, width = part.view, places.shape[1], design.shape[1]
     factors = view.scale * scale[view.columns]
     if view.matrix is None:
         return Selection(places[view.columns].ravel(), np.repeat(factors, k), width)
     if isinstance(design, PerOutput):
-        return PerOutput(_mixed(view.matrix, Selection(view.columns, factors, design.p)), k)
+        base = _mixed(view.matrix, Selection(view.columns, factors, design.p))
+        by_row = np.arange(k * len(view)).reshape(k, -1).T.ravel()
+        alike = isinstance(getattr(part.function, "norm", None), SumNorm | None)
+        return PerOutput(base, k, None if alike else by_row)
     parts = [
         _mixed(view.matrix, Selection(each[view.columns], factors, width)) for each in places.T
     ]

@@ -8,6 +8,7 @@ needs a rule for its way back. x is w/score_unit followed by every t.
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import get_args
 
@@ -50,6 +51,10 @@ class ConicProgram:
     _parts: list[_Lowered] = field(repr=False)
     # Where each row of the terms' own order went when rows were sorted by cone.
     _places: Indices = field(repr=False)
+    # From its x and y to those of the program that it is the dual of, if it is one.
+    _as_primal: Callable[[Array, Array], tuple[Array, Array]] | None = field(
+        default=None, repr=False
+    )
 
     def row_lower_bounds(self) -> Array:
         """l such that a linear or quadratic program's constraints read l ≤ Ax ≤ b."""
@@ -57,6 +62,7 @@ class ConicProgram:
 
     def solution(self, x: Array, y: Array) -> Solution:
         problem = self._problem
+        x, y = self._as_primal(x, y) if self._as_primal else (x, y)
         w, y = problem.score_unit * x[: problem.width], self.objective_scale * y[self._places]
         ends = np.cumsum([len(part.b) for part in self._parts])
         pairs = zip(self._parts, np.split(y, ends[:-1]), strict=True)

@@ -1,5 +1,6 @@
 """What every solver offers. None gives a verdict: that is the certificate's job."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
@@ -13,6 +14,18 @@ class Solver(ABC):
     # Why the planner would put it first.
     merit = ""
     honours_time_limit = True
+    # Whether it is upset by columns whose sizes fall away over many orders, as a factor's do.
+    needs_even_columns = False
+    # The forms that it solves. The first is reported, unless the spec names another.
+    forms: tuple[str, ...] = ("primal",)
+
+    def in_form(self, form: str) -> "Solver | None":
+        """Itself, set to solve this form, or None if it cannot."""
+        if form not in self.forms:
+            return None if form in ("primal", "dual") else self
+        twin = copy.copy(self)
+        twin.forms = (form,)
+        return twin
 
     @abstractmethod
     def obstacle(self, problem: Problem) -> str | None:

@@ -49,6 +49,11 @@ class Budget:
             self.solver, self.iterations = solver, 0
             self.report(None, iterations=0)
 
+    def credit(self, solver: str, iterations: int) -> None:
+        """Name the solver whose answer is about to be judged, where others have run since."""
+        if not self._nested:
+            self.solver, self.iterations = solver, iterations
+
     def report(self, gap: float | None, iterations: int = 1) -> None:
         """Count finished iterations."""
         if self._nested:

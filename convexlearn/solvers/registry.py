@@ -1,11 +1,16 @@
 """The solvers by name, each list in order of preference."""
 
+from convexlearn.problem.completion import LOW_RANK
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.conic.clarabel import Clarabel
 from convexlearn.solvers.conic.ecos import ECOS
 from convexlearn.solvers.conic.highs import HiGHS
 from convexlearn.solvers.conic.osqp import OSQP
 from convexlearn.solvers.conic.scs import SCS
+from convexlearn.solvers.kernel import greedy
+from convexlearn.solvers.kernel.base import KernelSolver
+from convexlearn.solvers.kernel.newton import KernelNewton
+from convexlearn.solvers.kernel.smo import SMO
 from convexlearn.solvers.native.augmented_lagrangian import AugmentedLagrangian
 from convexlearn.solvers.native.dual_block import DualBlock
 from convexlearn.solvers.native.interior_point import InteriorPoint
@@ -25,3 +30,15 @@ NATIVE: list[Solver] = [
 ]
 CONIC: list[Solver] = [Clarabel(), HiGHS(), ECOS(), SCS(), OSQP()]
 SOLVERS = {solver.name: solver for solver in NATIVE + CONIC}
+KERNEL_SOLVERS: dict[str, KernelSolver] = {each.name: each for each in (SMO(), KernelNewton())}
+
+GREEDY, COLUMN_GENERATION, LEVEL_METHOD = greedy.NAME, "column_generation", "level_method"
+_BOOSTING = "boosting: one block of `stumps` or `trees`, under `l1` or `l2` with no constraint"
+# The solvers of problems of other shapes, and what each is for.
+SPECIALISED = {
+    **dict.fromkeys(KERNEL_SOLVERS, "a single kernel, or a linear model that has a kernel form"),
+    LEVEL_METHOD: "a selection among listed kernels, `kernel.type: multiple`",
+    GREEDY: _BOOSTING,
+    COLUMN_GENERATION: _BOOSTING,
+    LOW_RANK: "a partly observed matrix, `outputs.type: matrix`",
+}

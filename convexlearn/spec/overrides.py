@@ -10,7 +10,9 @@ from convexlearn.spec.yaml_text import Key, Origin
 _LISTS = ("features", "regularizer", "constraints")
 _FLAGS = {"solve.solver": "--solver", "solve.form": "--form"}
 # The key that a bare word stands for.
-_SHORT_FOR = dict.fromkeys(("loss", "regularizer", "constraints", "norm"), "type")
+_SHORT_FOR = dict.fromkeys(
+    ("loss", "regularizer", "constraints", "norm", "kernel", "kernels", "expand"), "type"
+)
 _SHORT_FOR["features"] = "columns"
 
 

@@ -19,6 +19,10 @@ def json_schema() -> dict[str, Any]:
     ):
         absent = [None] if key == "features" else [None, "none"]
         properties[key] = {"anyOf": [item, {"type": "array", "items": item}, {"enum": absent}]}
+    step = {"component": "expansion"}
+    schema["$defs"]["Block"]["properties"]["expand"] = {
+        "anyOf": [step, {"type": "array", "items": step}, {"type": "null"}]
+    }
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_linked(schema)}
 
 
@@ -27,6 +31,8 @@ def _definitions(registry: Registry[Any]) -> dict[str, Any]:
     bare = [name for name, definition in definitions.items() if not definition.get("required")]
     for definition in definitions.values():
         definition["required"] = ["type", *definition.get("required", [])]
+    # Components of different kinds may share a name.
+    definitions = {f"{registry.kind}.{name}": each for name, each in definitions.items()}
     choices = [{"enum": bare}, *({"$ref": f"#/$defs/{name}"} for name in definitions)]
     return definitions | {registry.kind: {"anyOf": choices}}
 

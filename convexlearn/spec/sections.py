@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     BeforeValidator,
@@ -22,8 +22,12 @@ from convexlearn.component import (
     Section,
     absent_at,
     invalid,
+    listed,
     one_or_list,
 )
+from convexlearn.expansions import EXPANSIONS
+from convexlearn.expansions.base import Expansion, Generator
+from convexlearn.expansions.text import OneHot
 
 FilePath = Annotated[
     str,
@@ -59,13 +63,35 @@ class Block(Section):
     exclude: Names | None = None
     standardize: bool = False
     categorical: bool = False
-    positional = ("columns",)
-    refused_keys: ClassVar[Mapping[str, str]] = {
-        "expand": "This version has no feature expansions. Add the columns to the data instead."
-    }
+    expand: (
+        Annotated[list[Annotated[Expansion, *EXPANSIONS.field()]], BeforeValidator(listed)] | None
+    ) = None
+    positional = ("columns", "expand")
+
+    @model_validator(mode="after")
+    def _steps_are_in_order(self) -> "Block":
+        steps = self.expand or []
+        for index, step in enumerate(steps):
+            if index and (step.takes_text or isinstance(step, OneHot)):
+                raise invalid(
+                    f"This `{step.type}` reads the columns themselves. Put it first.",
+                    "expand",
+                    index,
+                )
+            if index < len(steps) - 1 and isinstance(step, Generator):
+                raise invalid(f"Nothing can follow `{step.type}`. Put it last.", "expand", index)
+        return self
+
+    @property
+    def is_categorical(self) -> bool:
+        return self.categorical or any(isinstance(step, OneHot) for step in self.expand or ())
+
+    def steps(self) -> list[Expansion]:
+        """The expansions that follow any indicators."""
+        return [step for step in self.expand or () if not isinstance(step, OneHot)]
 
     @classmethod
-    def expand(cls, given: Any) -> Any:
+    def spell_out(cls, given: Any) -> Any:
         return {"columns": given} if isinstance(given, str | int) else given
 
 
@@ -145,17 +171,12 @@ def Matrix(target: str | None = None, row: str | None = None, column: str | None
 
 
 class Solve(Section):
-    """How to solve. `tolerance` is the certified relative gap; `time_limit` is in seconds."""
+    """How to solve. `tolerance` is the certified relative gap; `time_limit` is in seconds, and
+    `memory` the gigabytes for a kernel's values or an expansion's features."""
 
     solver: str = "auto"
-    form: Literal["auto", "primal"] = "auto"
+    form: Literal["auto", "primal", "kernel", "dual"] = "auto"
     tolerance: Fraction = 1e-6
     time_limit: Annotated[Positive | None, absent_at(math.inf)] = None
+    memory: Positive = 2.0
     positional = ("solver",)
-
-    @field_validator("form", mode="before")
-    @classmethod
-    def _known_form(cls, form: Any) -> Any:
-        if form in ("kernel", "dual"):
-            raise invalid(f"This version has no {form} form. Use `auto` or `primal`.")
-        return form

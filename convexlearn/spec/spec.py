@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PrivateAttr, ValidationError, field_validator
 
@@ -21,6 +21,9 @@ from convexlearn.component import (
     spec_error,
 )
 from convexlearn.errors import SpecError, dotted
+from convexlearn.expansions import EXPANSIONS
+from convexlearn.kernels import KERNELS
+from convexlearn.kernels.base import AnyKernel
 from convexlearn.losses import LOSSES
 from convexlearn.losses.base import Loss
 from convexlearn.penalties.base import Constraint, Regularizer
@@ -32,7 +35,7 @@ from convexlearn.spec.sections import Block, Data, Outputs, Solve
 from convexlearn.spec.yaml_text import Origin
 
 FORMAT_VERSION = 1
-REGISTRIES: tuple[Registry[Any], ...] = (LOSSES, REGULARIZERS, CONSTRAINTS)
+REGISTRIES: tuple[Registry[Any], ...] = (LOSSES, REGULARIZERS, CONSTRAINTS, EXPANSIONS, KERNELS)
 
 _NONE_ONE_OR_MANY = BeforeValidator(
     lambda given: [] if given is None or given in ("none", "None") else listed(given)
@@ -45,6 +48,7 @@ class Spec(Section):
     version: Count = FORMAT_VERSION
     data: Data = Field(default_factory=Data)
     features: Annotated[list[Block] | None, BeforeValidator(listed)] = None
+    kernel: AnyKernel | None = None
     outputs: Outputs = Field(default_factory=Outputs)
     intercept: bool = True
     loss: Annotated[Loss, *LOSSES.field()]
@@ -57,9 +61,6 @@ class Spec(Section):
     solve: Solve = Field(default_factory=Solve)
     seed: Count = 0
 
-    refused_keys: ClassVar[Mapping[str, str]] = {
-        "kernel": "This version has no kernels. Remove the key to fit a linear model."
-    }
     _origin: Origin = PrivateAttr(default_factory=Origin)
 
     @field_validator("data", "outputs", "solve", mode="before")
@@ -75,7 +76,7 @@ class Spec(Section):
         return version
 
     @classmethod
-    def expand(cls, given: Any) -> Any:
+    def spell_out(cls, given: Any) -> Any:
         """In Python, `objective=loss + regularizers` stands for those two keys."""
         objective = given.get("objective") if isinstance(given, Mapping) else None
         if not isinstance(objective, Objective | Summand):

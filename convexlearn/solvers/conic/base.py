@@ -64,9 +64,14 @@ class ConicSolver(Solver):
     accuracies: tuple[float, ...]
     # Whether it holds a dense matrix on the entries of each semidefinite cone.
     factorises_cones = True
+    forms = ("primal", "dual")
 
     @abstractmethod
     def run(self, program: ConicProgram, effort: Effort, budget: Budget) -> Answer: ...
+
+    @property
+    def _on_dual(self) -> bool:
+        return self.forms[0] == "dual"
 
     def _rewritten_needs(self, problem: Problem) -> frozenset[Need]:
         """The needs that it lacks and that second-order cones can stand in for."""
@@ -88,16 +93,22 @@ class ConicSolver(Solver):
 
     def rewrite(self, problem: Problem) -> Rewritten:
         rewritten = super().rewrite(problem)
-        steps = ["Lower to a conic program."] + [
+        steps = ["Lower to a conic program."]
+        steps += [
+            "Take its dual, in which each function gives way to its conjugate."
+        ] * self._on_dual
+        steps += [
             f"Write the {_IN_WORDS[need]} with second-order cones, for {self.name}."
             for need in sorted(self._rewritten_needs(problem))
         ]
         return replace(rewritten, steps=rewritten.steps + steps)
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
+        from convexlearn.rewrite.dual import dual_of
         from convexlearn.rewrite.lowering import lower
 
         program = lower(problem, self.handles)
+        program = dual_of(program) if self._on_dual else program
         previous = None
         for attempt, accuracy in enumerate(self.accuracies):
             if budget.spent:
@@ -107,7 +118,7 @@ class ConicSolver(Solver):
             budget.report(None, answer.iterations)
             budget.interrupted |= answer.claim == "interrupted"
             # A claim of infeasibility is not passed on: the caller looks for a proof of its own.
-            if answer.claim == "infeasible":
+            if answer.claim == ("unbounded" if self._on_dual else "infeasible"):
                 return
             if answer.x is not None and answer.y is not None and np.isfinite(answer.x).all():
                 previous = answer

@@ -17,9 +17,24 @@ class HiGHS(ConicSolver):
     name = "highs"
     library = "highspy"
     handles = frozenset({"quadratic"})
-    accuracies = (1e-8, 1e-10, 1e-9, 1e-9)
+    accuracies = (1e-8, 1e-8, 1e-10, 1e-10, 1e-9, 1e-9, 1e-9, 1e-9)
+    needs_even_columns = True
 
     def run(self, program: ConicProgram, effort: Effort, budget: Budget) -> Answer:
+        """Its active-set method often fails on only one of a program and its dual, so every second
+        attempt is on the dual."""
+        from convexlearn.rewrite.dual import dual_of
+
+        if effort.attempt % 2 == 0:
+            return self._run(program, effort, budget)
+        if not program.P.nnz:
+            return Answer("failed")
+        found = self._run(dual_of(program), effort, budget)
+        if found.x is None or found.y is None:
+            return Answer("failed")
+        return found._replace(x=-found.y[: len(program.q)], y=found.x[: len(program.b)])
+
+    def _run(self, program: ConicProgram, effort: Effort, budget: Budget) -> Answer:
         import highspy
 
         highs = highspy.Highs()
@@ -31,8 +46,10 @@ class HiGHS(ConicSolver):
             "small_matrix_value": 1e-12,
             # This is added to P, so it changes the answer. The default is 1e-7.
             # Its active-set method can cycle with too little, so later attempts add more.
-            "qp_regularization_value": effort.accuracy * (0.01, 0.01, 10, 1000)[effort.attempt],
-            "qp_iteration_limit": 100 * (len(program.b) + len(program.q)),
+            "qp_regularization_value": effort.accuracy
+            * (0.01, 0.01, 10, 1000)[effort.attempt // 2],
+            "qp_iteration_limit": (2 + 3 * effort.attempt) * (len(program.b) + len(program.q))
+            + 1000,
         }
         statuses = [highs.setOptionValue(name, value) for name, value in options.items()]
         statuses.append(highs.passModel(_model(program)))

@@ -32,6 +32,8 @@ _MOST_MAGNIFIED = 1e6
 
 class AugmentedLagrangian(Solver):
     name = "augmented_lagrangian"
+    # The method of multipliers is the proximal point method on the dual.
+    forms = ("primal", "dual")
     merit = "every term has a prox, so Newton steps on their envelopes need no cones"
 
     def obstacle(self, problem: Problem) -> str | None:

@@ -31,6 +31,7 @@ _PATIENCE = 12
 
 class DualBlock(Solver):
     name = "dual_block"
+    forms = ("dual",)
     merit = "the dual splits into one small simplex for each row, and few rows stay in play"
 
     def obstacle(self, problem: Problem) -> str | None:

@@ -1,23 +1,14 @@
 """The compiled inner loop of `dual_block`. Importing this loads numba."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask
+from convexlearn.compiled import compiled
 
 # What starting a pass costs.
 _VISITS_PER_PASS = 50
-
-
-def _compiled(function: Callable[..., Any]) -> Any:
-    options: dict[str, Any] = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
-    try:
-        return numba.njit(cache=True, nogil=True, **options)(function)
-    except RuntimeError:  # No folder can be written to.
-        return numba.njit(nogil=True, **options)(function)
 
 
 class Rows(NamedTuple):
@@ -65,7 +56,7 @@ def sweep(
         rows, age = rows[counts[rows] > 1], 1 if turn < 0 else age + 1
 
 
-@_compiled
+@compiled
 def _simplex_level(values: Array, count: int, size: float) -> float:
     """The level above which the first `count` values add up to `size` (Michelot's method)."""
     level, kept = -np.inf, count + 1
@@ -80,7 +71,7 @@ def _simplex_level(values: Array, count: int, size: float) -> float:
         level, kept = (total - size) / above, above
 
 
-@_compiled
+@compiled
 def _visit(
     values: Array,
     columns: Indices,
@@ -135,7 +126,7 @@ def _visit(
     return gap, worst, turn
 
 
-@_compiled
+@compiled
 def _carry_on(
     u: Array,
     last_u: Array,

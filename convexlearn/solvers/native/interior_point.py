@@ -44,6 +44,8 @@ T = TypeVar("T")
 
 class InteriorPoint(Solver):
     name = "interior_point"
+    # It iterates on both at once.
+    forms = ("primal", "dual")
     merit = "every term is piecewise linear-quadratic, so the per-example variables drop out"
 
     def obstacle(self, problem: Problem) -> str | None:

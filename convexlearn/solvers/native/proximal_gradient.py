@@ -11,6 +11,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, total
 from convexlearn.features.operators import Selection
+from convexlearn.functions.curvature import AmongChoices
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.terms import Problem, Solution, Term
 from convexlearn.solvers.base import Solver
@@ -78,7 +79,9 @@ class _Iterate:
         self.metric = bend * total(block.operator.diagonal(1.0) for block in problem.blocks)
         for term, z in zip(self.smooth, self.z, strict=True):
             if term in problem.penalties:
-                self.metric += term.operator.diagonal(term.function.derivatives(z)[1])
+                curvature = term.function.local(z).curvature()
+                assert not isinstance(curvature, AmongChoices)
+                self.metric += term.operator.diagonal(curvature.diagonal)
         self.metric = np.maximum(self.metric, 1e-6 * self.metric.max() + 1e-300)
         self.sigmas = [self._sigma(term) for term in self.rough]
         self.partials = [PartialProx.suiting(term.function) for term in self.rough]

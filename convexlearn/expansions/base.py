@@ -1,0 +1,165 @@
+"""What an expansion is given, and what it tells the compiler.
+
+Fitting gives a state, of plain data and arrays, which the model file keeps.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+from pydantic import Field
+
+from convexlearn.arrays import Array, Indices, SparseMatrix
+from convexlearn.component import Component, Count
+from convexlearn.errors import SpecError
+from convexlearn.kernels.pairs import Pairs
+
+State: TypeAlias = dict[str, Any]
+MOST_FEATURES = 5_000_000
+Width = Annotated[Count, Field(ge=1, le=MOST_FEATURES)]
+
+
+class Feature(NamedTuple):
+    name: str
+    # The columns of the data that it depends on.
+    sources: tuple[str, ...]
+    # Whether it is one level of a categorical column.
+    is_level: bool = False
+
+
+@dataclass(frozen=True)
+class Setting:
+    """All that fitting needs beside the training rows."""
+
+    inputs: list[Feature]
+    weight: Array
+    random: np.random.Generator
+    # Whether a feature that only duplicates the intercept is to be left out.
+    has_baseline: bool
+    # The memory budget, in bytes.
+    room: float
+
+    def reserve(self, width: float, filled: float = 1.0) -> None:
+        """Refuse this many features, with this share of nonzeros, if they would not fit."""
+        needed = 8.0 * len(self.weight) * width * filled
+        if width > MOST_FEATURES:
+            raise SpecError(f"It gives {width:,.0f} features, over {MOST_FEATURES:,}. Use fewer.")
+        if needed > self.room:
+            raise SpecError(
+                f"Its {width:,.0f} features would take {needed / 1e9:,.2g} GB on "
+                f"{len(self.weight):,} rows, and `solve.memory` allows {self.room / 1e9:g} GB. "
+                "Raise that, or use fewer features or a `kernel`."
+            )
+
+
+class Pieces(NamedTuple):
+    """Functions of one input that are polynomials of this degree between these points."""
+
+    breaks: Array
+    degree: int
+
+
+class Expansion(Component):
+    """X is a matrix of inputs, dense or sparse, or for one that `takes_text` a list of columns."""
+
+    takes_text: ClassVar[bool] = False
+    # Whether indicators among its inputs are among its features too.
+    keeps_levels: ClassVar[bool] = False
+
+    @abstractmethod
+    def fit(self, X: Any, setting: Setting) -> State: ...
+
+    @abstractmethod
+    def features(self, inputs: list[Feature], state: State) -> list[Feature]: ...
+
+    @abstractmethod
+    def apply(self, X: Any, state: State) -> Array | SparseMatrix: ...
+
+    def times(self, X: Any, state: State, coef: Array) -> Array:
+        """Its features times `coef`, a few rows at a time."""
+        if self.takes_text:
+            return self.apply(X, state) @ coef
+        step = max(2**22 // max(len(coef), 1), 1)
+        parts = [self.apply(X[i : i + step], state) @ coef for i in range(0, X.shape[0], step)]
+        return np.concatenate(parts)
+
+    def some_input(self, width: int, state: State) -> Any:
+        """One row that it can take."""
+        return [[""]] * width if self.takes_text else np.zeros((1, width))
+
+    def check(self, text: str) -> None:
+        """Raises ValueError, with cause and remedy, if it cannot take this text."""
+
+    def pieces(self, state: State, index: int) -> Pieces | None:
+        """How its features depend on this input, if that is known. Degree zero means steps."""
+        return None
+
+
+class Learner(ABC):
+    """A supply of features for boosting, numbered from zero, on the training rows. The edge of a
+    feature h against a matrix G, which has a column for each output, is h′G."""
+
+    # Whether it knows all its features from the start.
+    is_exact = False
+
+    @property
+    @abstractmethod
+    def count(self) -> int:
+        """How many features it knows."""
+
+    @abstractmethod
+    def edges(self, G: Array) -> Array:
+        """Those of all the features that it knows."""
+
+    @abstractmethod
+    def columns(self, chosen: Indices) -> Array: ...
+
+    @abstractmethod
+    def state(self, chosen: Indices) -> State:
+        """That of the expansion with only these features."""
+
+    def search(self, G: Array) -> None:  # noqa: B027
+        """Look for new features with large edges."""
+
+    def adopt(self, state: State) -> None:  # noqa: B027
+        """Know the features of this state too."""
+
+    def promising(self, sizes: Array) -> Array:
+        """These sizes of edges, with zero for a feature that a better one much resembles."""
+        return sizes
+
+    def pairs(self) -> Pairs:
+        """For an exact one, the inner products between rows over all its features."""
+        raise NotImplementedError
+
+
+class Generator(Expansion):
+    """Features that are too many to write out, so that boosting finds those that help."""
+
+    rounds: Width | None = None
+
+    @abstractmethod
+    def learner(self, X: Any, setting: Setting) -> Learner: ...
+
+
+def all_sources(inputs: Sequence[Feature]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(source for each in inputs for source in each.sources))
+
+
+def numbered(stem: str, count: int, inputs: Sequence[Feature]) -> list[Feature]:
+    """Features that each depend on all the inputs, named like rbf3(a, b)."""
+    sources = all_sources(inputs)
+    shown = ", ".join(sources) if len(sources) <= 3 else f"{sources[0]}, …, {sources[-1]}"
+    return [Feature(f"{stem}{j + 1}({shown})", sources) for j in range(count)]
+
+
+def short_numbers(values: Sequence[float]) -> list[str]:
+    """With as few digits, from six on, as tell them apart."""
+    for digits in (6, 9, 12):
+        if len(set(texts := [f"{value:.{digits}g}" for value in values])) == len(texts):
+            return texts
+    return list(map(repr, values))

@@ -1,0 +1,167 @@
+"""Weak learners that search for a good feature, with no promise of finding the best."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from convexlearn.arrays import Array, Indices, Mask, dense
+from convexlearn.component import PYTHON_FUNCTION, Count
+from convexlearn.errors import SpecError
+from convexlearn.expansions.base import (
+    Feature,
+    Generator,
+    Learner,
+    Setting,
+    State,
+    Width,
+    all_sources,
+    numbered,
+)
+from convexlearn.expansions.stumps import midpoints
+
+
+class _Searching(Generator):
+    """Its state is a list of rules, each of which is one feature."""
+
+    rounds: Width = 100
+
+    @abstractmethod
+    def searcher(self, X: Any) -> Callable[[Array], Any]:
+        """From a number for each row to a rule whose values follow them."""
+
+    @abstractmethod
+    def values(self, rule: Any, X: Any) -> Array: ...
+
+    def fit(self, X: Any, setting: Setting) -> State:
+        raise SpecError(
+            f"`{self.type}` is found by boosting, which takes one such block, `l1`, `l2` or "
+            "`elastic_net` on all features, and no kernel or constraint. Use `stumps` otherwise."
+        )
+
+    def learner(self, X: Any, setting: Setting) -> Learner:
+        setting.reserve(self.rounds + 3 * X.shape[1])
+        return _Found(self, dense(X))
+
+    def apply(self, X: Any, state: State) -> Array:
+        X = dense(X)
+        return np.column_stack([X[:, :0], *(self.values(rule, X) for rule in state["rules"])])
+
+
+class _Found(Learner):
+    def __init__(self, expansion: _Searching, X: Array) -> None:
+        self._expansion, self._X, self._find = expansion, X, expansion.searcher(X)
+        self._rules: list[Any] = []
+        self._lines = np.zeros((0, len(X)))
+
+    def search(self, G: Array) -> None:
+        for g in G.T:
+            self.adopt({"rules": [self._find(-g)]})
+
+    def adopt(self, state: State) -> None:
+        for rule in state["rules"]:
+            line = self._expansion.values(rule, self._X)
+            if not any((self._lines == sign * line).all(axis=1).any() for sign in (1, -1)):
+                self._rules.append(rule)
+                self._lines = np.vstack([self._lines, line])
+
+    @property
+    def count(self) -> int:
+        return len(self._rules)
+
+    def edges(self, G: Array) -> Array:
+        return self._lines @ G
+
+    def columns(self, chosen: Indices) -> Array:
+        return self._lines[chosen].T
+
+    def state(self, chosen: Indices) -> State:
+        return {"rules": [self._rules[j] for j in chosen]}
+
+
+class Trees(_Searching):
+    """Decision trees of this `depth` with leaves of ±1, grown greedily, one for each output in
+    each of at most `rounds`."""
+
+    type: Literal["trees"] = "trees"
+    depth: Annotated[Count, Field(ge=1, le=8)] = 2
+    positional = ("depth", "rounds")
+
+    def searcher(self, X: Any) -> Callable[[Array], Any]:
+        order = np.argsort(X.T, axis=1, kind="stable")
+
+        def grow(g: Array, inside: Mask, depth: int) -> Any:
+            """A leaf's value, or [input, threshold, the tree below it, the tree above it]."""
+            leaf, size = 1.0 if g[inside].sum() >= 0 else -1.0, np.count_nonzero(inside)
+            if depth == 0 or size < 2 or not len(order):
+                return leaf
+            rows = order[inside[order]].reshape(-1, size)
+            x, sums = np.take_along_axis(X.T, rows, axis=1), np.cumsum(g[rows], axis=1)
+            below, above, counts = sums[:, :-1], sums[:, -1:] - sums[:, :-1], np.arange(1, size)
+            # The last split is chosen for the edge itself, and earlier ones as in regression.
+            gain = (
+                below**2 / counts + above**2 / counts[::-1] if depth > 1 else np.abs(above - below)
+            )
+            gain = np.where(np.diff(x, axis=1) > 0, gain, -1.0)
+            j, last = np.unravel_index(gain.argmax(), gain.shape)
+            if gain[j, last] < 0:
+                return leaf
+            threshold = float(midpoints(x[j, last], x[j, last + 1]))
+            sides = [grow(g, inside & ((X[:, j] > threshold) == s), depth - 1) for s in (0, 1)]
+            return sides[0] if sides[0] == sides[1] else [int(j), threshold, *sides]
+
+        return lambda g: grow(g, np.ones(len(g), bool), self.depth)
+
+    def values(self, rule: Any, X: Any) -> Array:
+        if not isinstance(rule, list):
+            return np.full(len(X), float(rule))
+        j, threshold, below, above = rule
+        return np.where(X[:, j] > threshold, self.values(above, X), self.values(below, X))
+
+    def features(self, inputs: list[Feature], state: State) -> list[Feature]:
+        def spelt(rule: Any, used: list[Feature]) -> str:
+            if not isinstance(rule, list):
+                return f"{rule:g}"
+            j, threshold, below, above = rule
+            used.append(inputs[j])
+            return (
+                f"({inputs[j].name}>{threshold:.6g} ? {spelt(above, used)} : {spelt(below, used)})"
+            )
+
+        found = []
+        for number, rule in enumerate(state["rules"], 1):
+            used: list[Feature] = []
+            found.append(Feature(f"tree{number} {spelt(rule, used)}", all_sources(used)))
+        return found
+
+
+class WeakLearner(_Searching):
+    """Your own, in Python. `find(X, g)` returns a rule whose values on the rows X follow the
+    numbers g, and `evaluate(rule, X)` gives those values. Without `evaluate`, the rule is itself a
+    function of X; a model file holds only rules that are plain data."""
+
+    type: Literal["weak_learner"] = "weak_learner"
+    find: Annotated[Callable[[Array, Array], Any], *PYTHON_FUNCTION]
+    evaluate: Annotated[Callable[[Any, Array], Any], *PYTHON_FUNCTION] | None = None
+    positional = ("find", "evaluate")
+
+    def searcher(self, X: Any) -> Callable[[Array], Any]:
+        return lambda g: self.find(X.copy(), g)
+
+    def values(self, rule: Any, X: Any) -> Array:
+        if self.evaluate is None and not callable(rule):
+            raise SpecError("The weak learner's rule is not a function. Give `evaluate` too.")
+        X = X.view()
+        X.flags.writeable = False
+        values = np.array(self.evaluate(rule, X) if self.evaluate else rule(X), float)
+        if values.shape != (len(X),) or not np.isfinite(values).all():
+            raise SpecError(
+                f"A weak learner's rule must give a finite number for each of the {len(X):,} "
+                f"rows. It gave an array of shape {values.shape}."
+            )
+        return values
+
+    def features(self, inputs: list[Feature], state: State) -> list[Feature]:
+        return numbered("rule", len(state["rules"]), inputs)

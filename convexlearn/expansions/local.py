@@ -1,0 +1,192 @@
+"""Features that compare a row with chosen training rows.
+
+Choices are made among the sorted distinct rows, so neither order nor repetition changes them.
+"""
+
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import TypeAdapter, WrapValidator, model_validator
+
+from convexlearn.arrays import Array, Indices, SparseMatrix, dense, row_squares
+from convexlearn.component import Positive, invalid
+from convexlearn.errors import SpecError
+from convexlearn.expansions.base import Expansion, Feature, Setting, State, Width, numbered
+from convexlearn.kernels import KERNELS
+from convexlearn.kernels.base import AnyKernel, Kernel, Points
+from convexlearn.kernels.distances import gaussian, spread
+from convexlearn.kernels.numeric import RBFKernel
+
+_LLOYD_STEPS = 10
+
+
+def _dense_inputs(X: Any, setting: Setting) -> Array:
+    setting.reserve(X.shape[1])
+    return dense(X)
+
+
+def _distinct(X: Any, weight: Array) -> tuple[Indices, Array]:
+    """One of each set of equal rows, in an order that depends on their values, and its weight."""
+    if isinstance(X, np.ndarray):
+        _, first, codes = np.unique(X, axis=0, return_index=True, return_inverse=True)
+    else:
+        keys = np.random.default_rng(0).random(X.shape[1])
+        _, first, codes = np.unique(X @ keys, return_index=True, return_inverse=True)
+    return first, np.bincount(codes.ravel(), weight).view(np.float64)
+
+
+def _k_means(X: Array, weight: Array, count: int, random: np.random.Generator) -> Array:
+    """Seeded as by Arthur and Vassilvitskii (2007), and improved by a few steps of Lloyd's."""
+    from scipy.cluster.vq import vq
+
+    mean = weight @ X / weight.sum()
+    X, odds, nearest = X - mean, weight, np.full(len(X), np.inf)
+    centres = np.empty((count, X.shape[1]))
+    for j in range(count):
+        centres[j] = X[random.choice(len(X), p=odds / odds.sum())]
+        nearest = np.minimum(nearest, row_squares(X - centres[j]))
+        odds = weight * nearest + 1e-300
+    for _ in range(_LLOYD_STEPS):
+        owner = vq(X, centres, check_finite=False)[0]
+        mass = np.bincount(owner, weight, count)
+        sums = np.column_stack([np.bincount(owner, weight * column, count) for column in X.T])
+        np.divide(sums, mass[:, None], out=centres, where=mass[:, None] > 0)
+    return centres + mean
+
+
+def _count_or_all(given: Any, _: Any) -> Any:
+    if isinstance(given, str) and given != "all" and not given.isdecimal():
+        raise invalid(f"Write a number of centres, or `all`, not {given!r:.80}.")
+    return given if given == "all" else TypeAdapter(Width).validate_python(given)
+
+
+class RBF(Expansion):
+    """exp(−γ‖x − c‖²) for each of `centers` found by k-means, or at `all` the training rows. γ has
+    the default of the `rbf` kernel."""
+
+    type: Literal["rbf"] = "rbf"
+    centers: Annotated[Width | Literal["all"], WrapValidator(_count_or_all)] = 20
+    gamma: Positive | None = None
+    positional = ("centers", "gamma")
+
+    def fit(self, X: Any, setting: Setting) -> State:
+        if self.centers == "all":
+            setting.reserve(X.shape[0])
+            centres = X.copy()
+        else:
+            first, weight = _distinct(X, setting.weight)
+            setting.reserve(min(self.centers, len(first)))
+            centres = _dense_inputs(X[first], setting)
+            if self.centers < len(first):
+                centres = _k_means(centres, weight, self.centers, setting.random)
+        return {"centres": centres, "gamma": self.gamma or 1 / spread(X, setting.weight)}
+
+    def features(self, inputs: list[Feature], state: State) -> list[Feature]:
+        return numbered("rbf", state["centres"].shape[0], inputs)
+
+    def apply(self, X: Any, state: State) -> Array:
+        values = gaussian(X, state["centres"], state["gamma"]).matrix()
+        return np.multiply(values, values > 1e-30, out=values)
+
+
+class KNN(Expansion):
+    """For each training row, one if it is among the `k` nearest, and otherwise zero."""
+
+    type: Literal["knn"] = "knn"
+    k: Width = 5
+    positional = ("k",)
+
+    def fit(self, X: Any, setting: Setting) -> State:
+        if self.k > X.shape[0]:
+            raise SpecError(f"`k` is {self.k:,}, but there are {X.shape[0]:,} rows. Lower it.")
+        setting.reserve(X.shape[0], min(10 * self.k / X.shape[0], 1.0))
+        return {"rows": _dense_inputs(X, setting).copy()}
+
+    def features(self, inputs: list[Feature], state: State) -> list[Feature]:
+        return numbered("near", len(state["rows"]), inputs)
+
+    def apply(self, X: Any, state: State) -> SparseMatrix:
+        from scipy import sparse
+        from scipy.spatial import KDTree
+
+        nearest = np.sort(KDTree(state["rows"]).query(dense(X), self.k)[1].reshape(-1, self.k))
+        parts = np.ones(nearest.size), nearest.ravel(), self.k * np.arange(len(nearest) + 1)
+        return sparse.csr_array(parts, shape=(len(nearest), len(state["rows"])))
+
+    def times(self, X: Any, state: State, coef: Array) -> Array:
+        return self.apply(X, state) @ coef
+
+
+class Nystroem(Expansion):
+    """Features whose inner products approximate a `kernel`, by default `rbf` with this `gamma`,
+    through `components` training rows drawn at random."""
+
+    type: Literal["nystroem"] = "nystroem"
+    components: Width = 100
+    kernel: AnyKernel | None = None
+    gamma: Positive | None = None
+    positional = ("components", "kernel")
+
+    @model_validator(mode="after")
+    def _has_a_plain_kernel(self) -> Self:
+        if self.kernel is None:
+            return self
+        if self.gamma is not None:
+            raise invalid("Put `gamma` in the `kernel`.", "gamma")
+        leaves = self.kernel.leaves()
+        mixed = len({leaf.takes_text for leaf in leaves}) != 1 or self.kernel.type == "multiple"
+        if mixed or any(leaf.columns or not leaf.is_trusted for leaf in leaves):
+            raise invalid(
+                "This takes a built-in kernel on all of the block, all numbers or all text, with "
+                "no `columns` or `multiple`. Use a block for each kernel.",
+                "kernel",
+            )
+        return self
+
+    @property
+    def takes_text(self) -> bool:  # type: ignore[override]
+        return self.kernel is not None and self.kernel.leaves()[0].takes_text
+
+    def check(self, text: str) -> None:
+        for leaf in self.kernel.leaves() if self.kernel else ():
+            leaf.check(text)
+
+    def some_input(self, width: int, state: State) -> Any:
+        return [c[:1] for c in state["landmarks"]] if self.takes_text else np.zeros((1, width))
+
+    def _points(self, X: Any) -> Points:
+        texts = {str(j): column for j, column in enumerate(X)} if self.takes_text else {}
+        matrix = np.zeros((len(X[0]), 0)) if texts else X
+        return Points(matrix, texts, np.arange(matrix.shape[0]), lambda _: np.zeros(0, np.intp))
+
+    def fit(self, X: Any, setting: Setting) -> State:
+        points, kernel = self._points(X), self.kernel or RBFKernel(gamma=self.gamma)
+        kernel = kernel.with_leaves(lambda leaf: leaf.fitted(points, setting.weight))
+        codes = [
+            np.unique(np.array(c, object), return_inverse=True)[1] for c in points.texts.values()
+        ]
+        first, weight = _distinct(np.column_stack(codes) if codes else X, setting.weight)
+        count = min(self.components, len(first))
+        setting.reserve(2 * count)
+        drawn = setting.random.choice(len(first), count, replace=False, p=weight / weight.sum())
+        landmarks = points.take(first[np.sort(drawn)])
+        values, vectors = np.linalg.eigh(kernel.pairs(landmarks, landmarks).matrix())
+        kept = np.flatnonzero(values > 1e-12 * values[-1])[::-1]
+        # The sign of an eigenvector is arbitrary, so it is fixed here.
+        signs = np.where(np.cos(np.arange(count)) @ vectors[:, kept] < 0, -1.0, 1.0)
+        return {
+            "kernel": kernel.to_dict(),
+            "landmarks": list(landmarks.texts.values()) or landmarks.matrix,
+            "mixing": vectors[:, kept] * (signs / np.sqrt(values[kept])),
+        }
+
+    def features(self, inputs: list[Feature], state: State) -> list[Feature]:
+        return numbered("nystroem", state["mixing"].shape[1], inputs)
+
+    def apply(self, X: Any, state: State) -> Array:
+        return self.times(X, state, None)
+
+    def times(self, X: Any, state: State, coef: Array | None) -> Array:
+        kernel: Kernel = KERNELS.parse(state["kernel"])
+        pairs = kernel.pairs(self._points(X), self._points(state["landmarks"]))
+        return pairs @ (state["mixing"] if coef is None else state["mixing"] @ coef)

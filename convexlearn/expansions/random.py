@@ -1,0 +1,62 @@
+"""Functions of random projections, drawn with the spec's seed."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.component import Positive
+from convexlearn.expansions.base import Expansion, Feature, Setting, State, Width, numbered
+from convexlearn.kernels.distances import spread
+
+
+def _projections(X: Any, setting: Setting, shifts: Array, deviation: float) -> State:
+    """Normal directions through the mean of the rows, which are then shifted."""
+    setting.reserve(len(shifts) * max(X.shape[1] / X.shape[0], 1))
+    directions = setting.random.normal(scale=deviation, size=(X.shape[1], len(shifts)))
+    mean = setting.weight @ X / setting.weight.sum()
+    return {"directions": directions, "shifts": shifts - mean @ directions}
+
+
+class RandomLayer(Expansion):
+    """The `activation` of u·(x − mean)/s + b for each of `units`, with u and b standard normal and
+    s² the sum of the inputs' variances."""
+
+    type: Literal["random_layer"] = "random_layer"
+    units: Width = 100
+    activation: Literal["sign", "tanh", "relu"] = "relu"
+    positional = ("units", "activation")
+
+    def fit(self, X: Any, setting: Setting) -> State:
+        shifts = setting.random.normal(size=self.units)
+        return _projections(X, setting, shifts, spread(X, setting.weight) ** -0.5)
+
+    def features(self, inputs: list[Feature], state: State) -> list[Feature]:
+        return numbered(self.activation, len(state["shifts"]), inputs)
+
+    def apply(self, X: Any, state: State) -> Array:
+        z = X @ state["directions"] + state["shifts"]
+        if self.activation == "relu":
+            return np.maximum(z, 0.0)
+        return np.tanh(z) if self.activation == "tanh" else np.where(z > 0, 1.0, -1.0)
+
+
+class RandomFourier(Expansion):
+    """√(2/components)·cos(u·x + b), whose inner products approximate the `rbf` kernel with this
+    `gamma` (Rahimi and Recht 2007)."""
+
+    type: Literal["random_fourier"] = "random_fourier"
+    components: Width = 100
+    gamma: Positive | None = None
+    positional = ("components", "gamma")
+
+    def fit(self, X: Any, setting: Setting) -> State:
+        gamma = self.gamma or 1 / spread(X, setting.weight)
+        phases = setting.random.uniform(0, 2 * np.pi, self.components)
+        return _projections(X, setting, phases, np.sqrt(2 * gamma))
+
+    def features(self, inputs: list[Feature], state: State) -> list[Feature]:
+        return numbered("fourier", len(state["shifts"]), inputs)
+
+    def apply(self, X: Any, state: State) -> Array:
+        return np.sqrt(2 / self.components) * np.cos(X @ state["directions"] + state["shifts"])

@@ -1,0 +1,105 @@
+"""Features of categories and of free text."""
+
+import re
+import unicodedata
+from functools import cache
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field, TypeAdapter, WrapValidator
+
+from convexlearn.arrays import Array, SparseMatrix, row_squares, side_by_side
+from convexlearn.component import Count, invalid
+from convexlearn.errors import SpecError
+from convexlearn.expansions.base import Expansion, Feature, Setting, State
+from convexlearn.kernels.base import count_matrix
+
+_Length = Annotated[Count, Field(ge=1, le=20)]
+
+
+class OneHot(Expansion):
+    """An indicator for each value, as with `categorical: true`."""
+
+    type: Literal["one_hot"] = "one_hot"
+
+    # Its inputs arrive as indicators already.
+    def fit(self, X: Any, setting: Setting) -> State:
+        return {}
+
+    def features(self, inputs: list[Feature], state: State) -> list[Feature]:
+        return inputs
+
+    def apply(self, X: Any, state: State) -> Array | SparseMatrix:
+        return X
+
+
+def _lengths(given: Any, _: Any) -> Any:
+    if not isinstance(given, list | tuple):
+        return TypeAdapter(_Length).validate_python(given)
+    ends = TypeAdapter(list[_Length]).validate_python(given)
+    if len(ends) != 2 or ends[0] > ends[1]:
+        raise invalid("Write the longest length, or the shortest and the longest, as in [2, 4].")
+    return ends
+
+
+@cache
+def _word() -> re.Pattern[str]:
+    """Python's \\w leaves out combining marks, which would cut up words in many scripts."""
+    marks = "".join(c for c in map(chr, range(0x300, 0x3100)) if unicodedata.category(c)[0] == "M")
+    return re.compile(rf"[\w{marks}]+")
+
+
+class Text(Expansion):
+    """Runs of up to `ngrams` words or characters, or with a pair of lengths those between them,
+    that are in at least `min_rows` training rows. `tfidf` multiplies counts by
+    1 + log((1 + rows)/(1 + rows with the run)), and scales each row to length one."""
+
+    type: Literal["text"] = "text"
+    ngrams: Annotated[_Length | list[_Length], WrapValidator(_lengths)] = 1
+    unit: Literal["words", "characters"] = "words"
+    weighting: Literal["counts", "tfidf"] = "tfidf"
+    lowercase: bool = True
+    min_rows: Annotated[Count, Field(ge=1)] = 1
+    positional = ("ngrams", "unit", "weighting")
+    takes_text = True
+
+    def _terms(self, text: str) -> list[str]:
+        low, high = self.ngrams if isinstance(self.ngrams, list) else (1, self.ngrams)
+        text = unicodedata.normalize("NFC", text.lower() if self.lowercase else text)
+        if self.unit == "characters":
+            text = " ".join(text.split())
+            return [text[i : i + k] for k in range(low, high + 1) for i in range(len(text) - k + 1)]
+        words = _word().findall(text)
+        runs = (words[i : i + k] for k in range(low, high + 1) for i in range(len(words) - k + 1))
+        return list(map(" ".join, runs))
+
+    def fit(self, X: Any, setting: Setting) -> State:
+        fitted, weight = [], setting.weight
+        for texts, each in zip(X, setting.inputs, strict=True):
+            places: dict[str, int] = {}
+            present = count_matrix(map(self._terms, texts), places, grow=True).sign()
+            common = (present.sum(axis=0) >= self.min_rows).tolist()
+            terms = sorted(term for term, j in places.items() if common[j])
+            if not terms:
+                raise SpecError(
+                    f"The column {each.name!r} gives no terms. Lower `ngrams` or `min_rows`."
+                )
+            setting.reserve(len(terms), filled=0.0)
+            rows = (weight @ present)[[places[term] for term in terms]]
+            fitted.append({"terms": terms, "idf": 1 + np.log((1 + weight.sum()) / (1 + rows))})
+        return {"inputs": fitted}
+
+    def features(self, inputs: list[Feature], state: State) -> list[Feature]:
+        pairs = zip(inputs, state["inputs"], strict=True)
+        return [Feature(f"{c.name}:{term}", c.sources) for c, its in pairs for term in its["terms"]]
+
+    def apply(self, X: Any, state: State) -> Array | SparseMatrix:
+        blocks = []
+        for texts, fitted in zip(X, state["inputs"], strict=True):
+            places = {term: j for j, term in enumerate(fitted["terms"])}
+            counts = count_matrix(map(self._terms, texts), places, grow=False)
+            if self.weighting == "tfidf":
+                counts.data *= fitted["idf"][counts.indices]
+                counts.data /= np.repeat(np.sqrt(row_squares(counts)), np.diff(counts.indptr))
+            blocks.append(counts)
+        return side_by_side(blocks)

@@ -1,0 +1,109 @@
+"""Linear conditions under which a column's fitted curve rises over its training range.
+
+A polynomial rises on an interval if its Bernstein coefficients there do. That asks a little more
+than is necessary, by an amount that falls with the square of the interval's length, so each
+polynomial piece is cut up first. Other curves are compared at many points.
+"""
+
+import math
+
+import numpy as np
+
+from convexlearn.arrays import Array, SparseMatrix, dense
+from convexlearn.data import Table, as_table
+from convexlearn.errors import SpecError
+from convexlearn.expansions.base import Pieces
+from convexlearn.features.columns import Columns
+from convexlearn.features.fitted import Features, Part
+
+_LEAST_CELLS = 64
+_LEAST_CUTS = 4
+_GRID_POINTS = 1000
+_MOST_VALUES = 250
+
+
+def rises(features: Features, column: str, table: Table) -> SparseMatrix:
+    """Rows R of length one, such that the curve rises where Rw ≥ 0."""
+    from scipy import sparse
+
+    column = features.spelling(column)
+    if column not in features.columns:
+        raise SpecError(f"{column!r} is a feature. Name the column that it is made from.")
+    chosen = features.select([column])
+    if mixed := [features.names[j] for j in chosen if len(features.sources[j]) > 1]:
+        raise SpecError(
+            f"The curve of {column!r} depends on other columns, through {mixed[0]!r}. Give the "
+            "column a block of its own, or a polynomial `interactions: false`."
+        )
+    if not table.is_numeric(column):
+        raise SpecError(f"{column!r} is text, which has no order. Use `linear` on its levels.")
+    values = np.unique(table.numbers(column))
+    parts = [part for part in features.parts if column in part.columns]
+    points, degree = _points(values, [_pieces(part, column) for part in parts])
+    curve = sparse.hstack([_curve(part, column, points) for part in parts], format="csr")
+    if degree == 1:
+        rows = curve[1:] - curve[:-1]
+    else:
+        t, k = np.linspace(0, 1, degree + 1)[:, None], np.arange(degree + 1)
+        bernstein = [math.comb(degree, i) for i in k] * t**k * (1 - t) ** (degree - k)
+        steps = np.diff(np.linalg.inv(bernstein), axis=0)
+        rows = sparse.kron(sparse.eye_array(len(points) // (degree + 1)), steps) @ curve
+    # What is left of a difference between equal values is rounding error.
+    floor = 1e-13 * dense(abs(curve).max(axis=0)).ravel()
+    rows = sparse.csr_array(rows)
+    rows.data *= np.abs(rows.data) > floor[rows.indices]
+    rows.eliminate_zeros()
+    rows = rows[np.diff(rows.indptr) > 0]
+    rows = sparse.diags_array(1 / np.sqrt(rows.power(2).sum(axis=1))) @ rows
+    # Neighbouring cells share the slope at their common end.
+    new = np.append(True, (rows[1:] - rows[:-1]).power(2).sum(axis=1) > 1e-18)[: rows.shape[0]]
+    return rows[new] @ sparse.eye_array(len(features.names), format="csr")[chosen]
+
+
+def _encoder(part: Part) -> Columns:
+    return part if isinstance(part, Columns) else part.inputs
+
+
+def _pieces(part: Part, column: str) -> Pieces | None:
+    """In the column's own units."""
+    encoder = _encoder(part)
+    if column in encoder.levels:
+        return Pieces(np.zeros(0), 0)
+    if isinstance(part, Columns):
+        return Pieces(np.zeros(0), 1)
+    index = encoder.names.index(column)
+    found = part.steps[0].pieces(part.states[0], index) if len(part.steps) == 1 else None
+    if found is None or encoder.deviations is None:
+        return found
+    mean = 0.0 if encoder.means is None else encoder.means[index]
+    return found._replace(breaks=found.breaks[1:-1] * encoder.deviations[index] + mean)
+
+
+def _points(values: Array, pieces: list[Pieces | None]) -> tuple[Array, int]:
+    """Where to look at the curve: in runs of degree + 1 on each cell, or at degree one in order."""
+    known = [each for each in pieces if each is not None]
+    if any(each.degree == 0 for each in known):
+        return values, 1
+    if len(known) < len(pieces):
+        spaced = values[np.linspace(0, len(values) - 1, _MOST_VALUES).astype(int)]
+        grid = np.union1d(spaced, np.linspace(values[0], values[-1], _GRID_POINTS))
+        return grid[np.append(True, np.diff(grid) > 1e-6 * np.ptp(grid))], 1
+    ends = np.unique(np.concatenate([values[[0, -1]], *(each.breaks for each in known)]))
+    degree = max(each.degree for each in known)
+    if degree == 1 or len(ends) == 1:
+        return ends, 1
+    # A quadratic's slope is straight, so its ends settle the matter.
+    cuts = 1 if degree == 2 else max(_LEAST_CELLS // (len(ends) - 1), _LEAST_CUTS)
+    ends = np.append(np.linspace(ends[:-1], ends[1:], cuts, endpoint=False).T, ends[-1])
+    return np.linspace(ends[:-1], ends[1:], degree + 1).T.ravel(), degree
+
+
+def _curve(part: Part, column: str, points: Array) -> SparseMatrix:
+    """The part's features of this column at these values of it."""
+    from scipy import sparse
+
+    encoder = _encoder(part)
+    filler = {c: [encoder.levels.get(c, [0.0])[0]] * len(points) for c in encoder.columns}
+    matrix = part.matrix(as_table(filler | {column: points}))
+    own = [j for j, each in enumerate(part.features) if column in each.sources]
+    return sparse.csr_array(matrix[:, own])

@@ -1,0 +1,114 @@
+"""A block of columns that is standardised and then goes through its expansions in turn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from convexlearn.arrays import Array, SparseMatrix
+from convexlearn.data import Table
+from convexlearn.errors import DataError, SpecError
+from convexlearn.expansions.base import Expansion, Feature, Setting, State
+from convexlearn.expansions.polynomial import Polynomial, substitution
+from convexlearn.features.columns import Columns
+
+
+@dataclass(frozen=True)
+class Expanded:
+    inputs: Columns
+    # Its position among the spec's blocks, and that one's expansions.
+    block: int
+    steps: list[Expansion]
+    # One for each step that has been fitted.
+    states: list[State]
+
+    @property
+    def columns(self) -> list[str]:
+        return self.inputs.columns
+
+    @property
+    def is_polynomial(self) -> bool:
+        """Whether it can be written in the columns' own units, however they are standardised."""
+        return len(self.steps) == 1 and isinstance(self.steps[0], Polynomial)
+
+    @cached_property
+    def features(self) -> list[Feature]:
+        found = self.inputs.features
+        if self.inputs.deviations is not None and not self.is_polynomial:
+            found = [f if f.is_level else f._replace(name=f"std({f.name})") for f in found]
+        for step, state in zip(self.steps, self.states, strict=False):
+            found = step.features(found, state)
+        return found
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [each.name for each in self.features]
+
+    def read(self, table: Table) -> Any:
+        """What the first step takes."""
+        if self.steps[0].takes_text:
+            return [read_texts(table, column, self.steps[0].check) for column in self.columns]
+        return self.inputs.standardised(self.inputs.matrix(table))
+
+    def through(self, X: Any, count: int | None = None) -> Any:
+        """After the first `count` steps; by default all that are fitted."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            for step, state in zip(self.steps[:count], self.states, strict=False):
+                X = step.apply(X, state)
+        return X
+
+    def matrix(self, table: Table) -> Array | SparseMatrix:
+        return self.through(self.read(table))
+
+    def times(self, X: Any, coef: Array) -> Array:
+        """The features of what was read, times `coef`."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self.steps[-1].times(self.through(X, -1), self.states[-1], coef)
+
+    def with_state(self, state: State) -> Expanded:
+        return replace(self, states=[*self.states, state])
+
+    def fitted(self, X: Any, setting: Setting, count: int) -> tuple[Expanded, Any]:
+        """With its first `count` steps fitted, and what they make of the training rows. X is
+        what the steps that are fitted already make of them."""
+        block = self
+        for step in self.steps[len(self.states) : count]:
+            last = len(block.states) == len(self.steps) - 1
+            its = replace(
+                setting, inputs=block.features, has_baseline=setting.has_baseline and last
+            )
+            if not block.features:
+                raise SpecError("There is nothing to expand. Name columns that vary.")
+            with np.errstate(over="ignore", invalid="ignore"):
+                block = block.with_state(step.fit(X, its))
+                X = step.apply(X, block.states[-1])
+            if not np.isfinite(X if isinstance(X, np.ndarray) else X.data).all():
+                raise SpecError("Its features overflow. Set `standardize: true` on the block.")
+        return block, X
+
+    def change_of_units(self, back: bool) -> tuple[SparseMatrix, Array] | None:
+        """For a polynomial of standardised columns, M and m that give the coefficients Mw in their
+        own units, and add m·w to the intercept; or those of the way `back`."""
+        deviations = self.inputs.deviations
+        if deviations is None or not self.is_polynomial:
+            return None
+        means = 0 * deviations if self.inputs.means is None else self.inputs.means
+        gain, shift = (deviations, means) if back else (1 / deviations, -means / deviations)
+        return substitution(self.states[0], gain, shift)
+
+
+def read_texts(table: Table, column: str, *checks: Callable[[str], None]) -> list[str]:
+    texts: Sequence[str] = table.texts(column)
+    for text in dict.fromkeys(texts):
+        for check in checks:
+            try:
+                check(text)
+            except ValueError as error:
+                raise DataError(
+                    f"{table.where(texts.index(text))}, column {column!r}: {error}"
+                ) from None
+    return list(texts)

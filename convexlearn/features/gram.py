@@ -1,0 +1,166 @@
+"""A kernel's matrix on the training rows, with as many of its rows kept as a budget allows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn import parallel
+from convexlearn.arrays import Array, Indices, total
+from convexlearn.kernels.pairs import ALL, Pairs, Rows
+
+# Rows that are not kept are computed in batches of about this many values.
+_BATCH = 2**22
+
+
+class Gram(Pairs):
+    """Where the store is full, the rows used longest ago give way."""
+
+    def __init__(self, pairs: Pairs, diagonal: Array, room: float) -> None:
+        self.pairs, self.own, self.room = pairs, diagonal, room
+        self.shape, self.is_explicit, n = pairs.shape, pairs.is_explicit, len(diagonal)
+        self.capacity = 0 if pairs.is_explicit else min(n, int(room // (8 * n)))
+        # A better way to a factor than from the values, where there is one.
+        self.factor: Callable[[], Factor] | None = None
+        self._store: Array | None = None
+        self._slot = np.full(n, -1)
+        # For each slot, its row and when that was last used.
+        self._holder, self._used = np.full(self.capacity, -1), np.zeros(self.capacity, np.intp)
+        self._filled = self._clock = 0
+
+    def release(self) -> None:
+        """Give back the store's memory."""
+        self._store, self._filled = None, 0
+        self._slot[:] = self._holder[:] = -1
+
+    def keep(self, rows: Indices) -> None:
+        """Have these rows in the store, as far as they fit."""
+        self._clock += 1
+        slots = self._slot[rows]
+        self._used[slots[slots >= 0]] = self._clock
+        missing = rows[slots < 0]
+        if not len(missing) or not self.capacity:
+            return
+        if self._store is None:
+            self._store = np.empty((self.capacity, self.shape[0]))
+        fresh = np.arange(self._filled, min(self._filled + len(missing), self.capacity))
+        stale = np.flatnonzero(self._used[: self._filled] < self._clock)
+        stale = stale[np.argsort(self._used[stale], kind="stable")[: len(missing) - len(fresh)]]
+        self._slot[self._holder[stale]] = -1
+        slots, store = np.concatenate([fresh, stale]), self._store
+        missing = missing[: len(slots)]
+
+        def put(i: slice, j: slice, tile: Array) -> None:
+            store[slots[i], j] = tile
+
+        self.pairs.tiles(missing, ALL, put)
+        self._slot[missing], self._holder[slots], self._used[slots] = slots, missing, self._clock
+        self._filled += len(fresh)
+
+    def block(self, i: Rows, j: Rows) -> Array:
+        slots = self._slot[i]
+        if self._store is None or (slots < 0).any():
+            return self.pairs.block(i, j)
+        if isinstance(j, slice):
+            return self._store[slots, j]
+        return self._store.take(slots[:, None] * self.shape[0] + j)
+
+    def __matmul__(self, coef: Array) -> Array:
+        if not self.capacity:
+            return self.pairs @ coef
+        lines = coef.reshape(len(coef), -1)
+        used = np.flatnonzero(lines.any(axis=1))
+        self.keep(used)
+        kept, rest = used[self._slot[used] >= 0], lines.copy()
+        rest[kept] = 0.0
+        product = self._of_kept(self._slot[kept], lines[kept])
+        return (product + self.pairs @ rest if len(kept) < len(used) else product).reshape(
+            coef.shape
+        )
+
+    def _of_kept(self, slots: Indices, lines: Array) -> Array:
+        if self._store is None or not len(slots):
+            return np.zeros((self.shape[0], lines.shape[1]))
+        store, weights = self._store[: self._filled], np.zeros((lines.shape[1], self._filled))
+        weights[:, slots] = lines.T
+        if 2 * np.count_nonzero(weights) >= self._filled:
+            return (weights @ store).T
+        from scipy import sparse
+
+        # A sparse product reads just the rows in use, and copies none.
+        halves = np.array_split(np.arange(self._filled), 2)
+        spans = [slice(half[0], half[-1] + 1) for half in halves if len(half)]
+        return total(parallel.each(lambda s: sparse.csr_array(weights[:, s]) @ store[s], spans)).T
+
+
+def singular_values(A: Array, KA: Array) -> Array:
+    """Those of Φ′A, largest first. Turning A first keeps a zero from becoming the root of a
+    rounding error."""
+    if A.shape[1] > 1 and np.isfinite(KA).all():
+        turn = np.linalg.eigh(A.T @ KA + KA.T @ A)[1]
+        A, KA = A @ turn, KA @ turn
+    return np.sort(np.sqrt(np.maximum(np.einsum("ij,ij->j", A, KA), 0.0)))[::-1]
+
+
+class Factor(NamedTuple):
+    """K ≈ LL′."""
+
+    matrix: Array
+    # From V to some A with L′A = V.
+    preimage: Callable[[Array], Array]
+    # Whether what it leaves of K is only rounding error.
+    is_whole: bool
+
+
+def pivoted_cholesky(gram: Gram, most: int) -> Factor:
+    """Of rank at most `most`. Candidates for pivots are taken a batch at a time, drawn in
+    proportion to what is left of the diagonal (Chen, Epperly, Tropp and Webber 2022)."""
+    from scipy.linalg import lapack, solve_triangular
+
+    n, random = gram.shape[0], np.random.default_rng(0)
+    # On a unit diagonal, rounding error has one size in every row.
+    root = np.sqrt(np.maximum(gram.own, 0.0))
+    shrink = 1 / np.where(root > 0, root, np.inf)
+    floor, most = 2e-15 * max(np.sqrt(n), 10), min(most, n)
+    lines, left, pivots = np.empty((most, n)), (root > 0) * 1.0, np.zeros(0, np.intp)
+    while len(pivots) < most and len(open_rows := np.flatnonzero(left > floor)):
+        rank = len(pivots)
+        size = n if n <= 600 else min(max(rank, 64), max(_BATCH // n, 32), 512)
+        # Small pivots beside large remainders would let errors grow.
+        open_rows = open_rows[left[open_rows] >= (left.max() / 20 if size < n else 0.0)]
+        order = np.argsort(random.exponential(size=len(open_rows)) / left[open_rows])
+        batch = np.sort(open_rows[order[:size]])
+        corner = gram.matrix(batch, batch) * shrink[batch, None] * shrink[batch]
+        corner -= lines[:rank, batch].T @ lines[:rank, batch]
+        least = floor if size == n else max(floor, left.max() / 100)
+        if corner.diagonal().max() <= least:
+            left[batch] = np.minimum(corner.diagonal(), left[batch] / 2)
+            continue
+        triangle, places, found, _ = lapack.dpstrf(corner, least, lower=True)
+        found = min(found, most - rank)
+        batch = batch[places[:found] - 1]
+        rows = gram.matrix(batch) * shrink[batch, None] * shrink
+        rows -= lines[:rank, batch].T @ lines[:rank]
+        new = solve_triangular(triangle[:found, :found], rows, lower=True, check_finite=False)
+        new[:, pivots], new[:, batch] = 0.0, np.tril(triangle[:found, :found]).T
+        lines[rank : rank + found], pivots = new, np.append(pivots, batch)
+        left -= np.einsum("ij,ij->j", new, new)
+        left[pivots] = 0.0
+    lines = lines[: len(pivots)]
+    lines *= root
+
+    def preimage(V: Array) -> Array:
+        A = np.zeros((n, V.shape[1]))
+        A[pivots] = solve_triangular(lines[:, pivots], V, check_finite=False)
+        return A
+
+    return Factor(lines.T, preimage, not (left > floor).any())
+
+
+def singular_factor(X: Array) -> Factor:
+    """Of XX′, without squaring the condition number."""
+    left, values, _ = np.linalg.svd(X, full_matrices=False)
+    kept = values > 1e-14 * values.max(initial=0.0)
+    return Factor(left[:, kept] * values[kept], lambda V: left[:, kept] / values[kept] @ V, True)

@@ -1,0 +1,237 @@
+"""Boosting: column generation, greedy steps, or under `l2` the kernel of all the stumps."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices, row_squares
+from convexlearn.certificate.boosting import certify_boosting
+from convexlearn.certificate.gap import Certificate
+from convexlearn.features.gram import Gram
+from convexlearn.fit.infeasibility import softened
+from convexlearn.fit.kernel_fit import intercept_is_finite
+from convexlearn.fit.kernel_posing import STORE_SHARE, kernel_problem
+from convexlearn.fit.kernel_search import KernelSearch
+from convexlearn.fit.linear import on_design, run_routes, search_for
+from convexlearn.fit.outcome import Outcome, duals_by_origin, duals_by_term
+from convexlearn.fit.search import Finder, rank
+from convexlearn.fit.task import Task
+from convexlearn.kernels.pairs import Inner, Sum
+from convexlearn.model.record import Record
+from convexlearn.problem.boosting import Boosting, Ensemble
+from convexlearn.problem.kernel import KernelProblem
+from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.kernel import greedy
+from convexlearn.solvers.registry import COLUMN_GENERATION, GREEDY, KERNEL_SOLVERS
+from convexlearn.spec.spec import error_in
+
+_MOST_ROUNDS = 10_000
+_LEAST_BATCH = 30
+# A loss that is a constraint is priced at first at this multiple of the penalty, then ever higher.
+_PRICES = (1e2, 1e4, 1e6, 1e8)
+FOUND_ONLY = (
+    "The weak learner is approximate, so the certificate is for the columns that it found, and not "
+    "for all that it might give."
+)
+
+
+def method_for(task: Task, problem: Boosting) -> str:
+    """GREEDY, COLUMN_GENERATION, or "kernel"."""
+    options, smooth = task.spec.solve, problem.skeleton.loss.function.has_gradient
+    name, is_kernel = (
+        options.solver.lower(),
+        problem.learner.is_exact and problem.l2 and not problem.l1,
+    )
+    if name == GREEDY and (not smooth or options.form in ("kernel", "dual")):
+        message = f"{GREEDY} needs a smooth loss and the primal form. Use `solver: auto`."
+        raise error_in(task.spec, message, "solve", "solver")
+    if options.form == "kernel" or name in KERNEL_SOLVERS:
+        if not is_kernel or problem.rounds:
+            message = "Boosting has a kernel form only for all the `stumps` under `l2`. Use `auto`."
+            raise error_in(
+                task.spec, message, "solve", "form" if options.form == "kernel" else "solver"
+            )
+        return "kernel"
+    if name not in ("auto", "native"):
+        return GREEDY if name == GREEDY else COLUMN_GENERATION
+    if is_kernel and not problem.rounds and options.form != "primal":
+        return "kernel"
+    plain = smooth and not problem.l1 and not problem.l2 and options.form != "dual"
+    return GREEDY if plain else COLUMN_GENERATION
+
+
+def as_kernel(task: Task, problem: Boosting) -> KernelProblem:
+    n, written = problem.skeleton.shape[0], problem.written
+    pairs = Sum([problem.learner.pairs(), Inner(written, written)], (n, n))
+    diagonal = row_squares(written) + problem.learner.count
+    gram = Gram(pairs, diagonal, STORE_SHARE * problem.room)
+    return kernel_problem(task.spec, task.head, task.samples["train"], [gram])
+
+
+class _Booster:
+    def __init__(self, task: Task, problem: Boosting, budget: Budget) -> None:
+        self.task, self.problem, self.budget = task, problem, budget
+        self.tolerance, self.finder = task.spec.solve.tolerance, Finder("", 0, "primal")
+        self.attained, self.seconds = bool(problem.l1 or problem.l2), 0.0
+        # What ended the search early, if anything did.
+        self.limit = ""
+
+    def judged(
+        self, ensemble: Ensemble, scores: Array | None = None
+    ) -> tuple[Ensemble, Array, Certificate]:
+        started = time.perf_counter()
+        scores = self.problem.design(ensemble.chosen) @ ensemble.coef if scores is None else scores
+        found = certify_boosting(self.problem, ensemble, scores)
+        self.seconds += time.perf_counter() - started
+        return ensemble, scores, found
+
+    def by_kernel(self) -> Iterator[tuple[Ensemble, Array, Certificate]]:
+        search = KernelSearch(
+            self.task, as_kernel(self.task, self.problem), self.tolerance / 2, self.budget
+        )
+        search.run()
+        (A, w, duals, *_), _, scores, _ = search.conclude()
+        coef, self.finder = self.problem.edges(A), search.finder
+        yield self.judged(
+            Ensemble(np.arange(len(coef) - self.problem.written.shape[1]), coef, w, duals), scores
+        )
+
+    def greedily(self) -> Iterator[tuple[Ensemble, Array, Certificate]]:
+        self.budget.begin(GREEDY)
+        for ensemble in greedy.solutions(self.problem, self.budget):
+            self.finder = Finder(GREEDY, self.budget.iterations, "primal")
+            yield self.judged(ensemble)
+        self.limit = f"Stopped after {self.budget.iterations:,} rounds"
+
+    def correctively(self) -> Iterator[tuple[Ensemble, Array, Certificate]]:
+        problem, budget, skeleton = self.problem, self.budget, self.problem.skeleton
+        learner, written, name = (
+            problem.learner,
+            problem.written.shape[1],
+            self.task.spec.solve.solver,
+        )
+        prices = list(_PRICES) if skeleton.loss.function.is_constraint else []
+        chosen, lowest, gap = np.zeros(0, np.intp), np.inf, 1.0
+        budget.begin(COLUMN_GENERATION if name.lower() in ("auto", "native") else name.lower())
+        for number in range(_MOST_ROUNDS):
+            ensemble, objective = self._restricted(chosen, prices[0] if prices else None)
+            G, last = skeleton.on_scores(ensemble.duals), number == problem.rounds
+            if not last:
+                learner.search(G)
+            self.finder = Finder(budget.solver, number, "primal")
+            yield (found := self.judged(ensemble))
+            budget.report(gap := found[2].gap)
+            sizes = np.abs(learner.edges(G)).max(axis=1, initial=0.0)
+            excess = np.maximum(
+                sizes - problem.l1 * (1 + self.tolerance / 10) - 1e-13 * np.abs(G).sum(), 0.0
+            )
+            excess[chosen] = 0.0
+            # Under `l2` every feature with an edge will be needed, however like its neighbours.
+            excess = excess if problem.l2 and gap < 0.1 else learner.promising(excess)
+            count = (
+                1 if problem.rounds and learner.is_exact else max(_LEAST_BATCH, len(chosen) // 2)
+            )
+            new = np.argsort(-excess)[: min(count, np.count_nonzero(excess))]
+            if len(new) and objective < lowest and learner.is_exact:
+                idle = ~ensemble.coef[written:].any(axis=1) & (sizes[chosen] < 0.9 * problem.l1)
+                chosen, lowest = chosen[~idle], objective * (1 - 1e-9)
+            if not len(new) and prices:
+                prices, lowest = prices[1:], np.inf
+            elif not len(new):
+                return
+            if last:
+                self.limit = f"Stopped after {number:,} rounds"
+            elif 32.0 * skeleton.shape[0] * (len(chosen) + len(new)) > problem.room:
+                self.limit = (
+                    f"Stopped at {len(chosen):,} columns, which is all that `solve.memory` allows"
+                )
+            if self.limit:
+                return
+            chosen = np.union1d(chosen, new)
+
+    def _restricted(self, chosen: Indices, price: float | None) -> tuple[Ensemble, float]:
+        """The optimum over these columns. With too few, a constraint could not be met, so breaking
+        it has a price instead."""
+        problem, skeleton, written = (
+            self.problem,
+            self.problem.skeleton,
+            self.problem.written.shape[1],
+        )
+        names = self.task.features.names
+        task = on_design(
+            self.task,
+            problem.design(chosen),
+            lambda j: names[j] if j < written else f"boosted feature {j - written + 1}",
+            (COLUMN_GENERATION,),
+        )
+        if price is not None:
+            unit = skeleton.problem.score_unit
+            cost = price * ((problem.l1 + problem.l2 * unit) * unit or 1.0)
+            blocks = tuple(softened(task.problem, block, cost) for block in task.problem.blocks)
+            task = replace(task, posed=replace(task.problem, blocks=blocks))
+        search = search_for(task, self.tolerance / 10, self.budget)
+        with self.budget.nested():
+            self.attained = run_routes(task, search, bool(problem.l1 or problem.l2))
+        best = search.conclude()
+        coef, intercept = task.coordinates.to_user(best.solution.w)
+        duals = duals_by_term(skeleton.problem, duals_by_origin(task.problem, best.solution.duals))
+        coef = coef.reshape(written + len(chosen), skeleton.shape[1])
+        return Ensemble(chosen, coef, skeleton.w_of(intercept), duals), best.objective
+
+
+def boost(task: Task, problem: Boosting, budget: Budget) -> Outcome:
+    finite, booster = (
+        intercept_is_finite(task, problem.skeleton, budget),
+        _Booster(task, problem, budget),
+    )
+    methods = {
+        "kernel": booster.by_kernel,
+        GREEDY: booster.greedily,
+        COLUMN_GENERATION: booster.correctively,
+    }
+    best = None
+    for found in methods[method_for(task, problem)]():
+        # An earlier bound may be for fewer columns than are known by now.
+        if best is None or rank(found[2]) <= rank(best[2]) or found[2].proves(booster.tolerance):
+            best = found
+        if found[2].proves(booster.tolerance) or budget.spent:
+            break
+    assert best is not None
+    ensemble, scores, certificate = best if best is found else booster.judged(*best[:2])
+    written, attains = problem.written.shape[1], problem.skeleton.loss.function.attains_minimum
+    used = np.flatnonzero(ensemble.coef[written:].any(axis=1))
+    features, place = task.features.with_generated(problem.learner.state(ensemble.chosen[used]))
+    coef = np.insert(
+        ensemble.coef[:written], [place] * len(used), ensemble.coef[written + used], axis=0
+    )
+    coef = coef if features.deviations is None else coef / features.deviations[:, None]
+    return Outcome(
+        certificate,
+        finite and (booster.attained or attains),
+        coef[:, 0] if task.head.kind == "single" else coef,
+        problem.skeleton.intercept(ensemble.w),
+        duals_by_origin(problem.skeleton.problem, certificate.solution.duals),
+        booster.finder,
+        booster.seconds,
+        notes=[] if problem.learner.is_exact else [FOUND_ONLY],
+        limit=booster.limit,
+        products=scores,
+        features=features,
+    )
+
+
+def recertify_boosting(model: Record, task: Task, problem: Boosting) -> tuple[Certificate, bool]:
+    """Also whether a minimiser is known to exist."""
+    skeleton, seen = problem.skeleton, model.standardized_coef()
+    problem.learner.adopt(model.features.generated_state())
+    scores = (model.features.read(task.training.table) @ model.dense_coef()).reshape(skeleton.shape)
+    w, duals = skeleton.w_of(model.intercept), duals_by_term(skeleton.problem, model.duals)
+    ensemble = Ensemble(
+        np.zeros(0, np.intp), model.dense_coef() if seen is None else seen, w, duals
+    )
+    held = bool(problem.l1 or problem.l2) or skeleton.loss.function.attains_minimum
+    return certify_boosting(problem, ensemble, scores), held and intercept_is_finite(
+        task, skeleton, Budget()
+    )

@@ -1,0 +1,73 @@
+"""Which other forms a spec allows, from the spec alone."""
+
+from convexlearn.expansions.base import Generator, Learner
+from convexlearn.kernels.combined import MultipleKernel
+from convexlearn.penalties.selection import KernelSelection
+from convexlearn.solvers.registry import COLUMN_GENERATION, GREEDY
+from convexlearn.spec.spec import Spec, error_in
+
+_ROTATION_INVARIANT = "`l2`, `frobenius`, `trace`, `spectral` or `schatten`"
+
+
+def obstacle_to_representer(spec: Spec) -> tuple[str, tuple[str | int, ...]] | None:
+    """Why the weights need not be a combination of the examples, and the key at fault."""
+    if spec.outputs.is_matrix:
+        return "a partly observed matrix has no features", ("outputs",)
+    for key in ("regularizer", "constraints"):
+        for index, component in enumerate(getattr(spec, key)):
+            if (reason := component.obstacle_to_kernel()) is not None:
+                return reason, (key, index)
+    return None
+
+
+def require_representer(spec: Spec, what: str) -> None:
+    if (obstacle := obstacle_to_representer(spec)) is not None:
+        reason, key = obstacle
+        raise error_in(
+            spec,
+            f"No {what}: {reason}, so the representer theorem does not hold. Use "
+            f"{_ROTATION_INVARIANT} on all features, or else explicit features, such as "
+            "`expand: nystroem`.",
+            *key,
+        )
+
+
+def _entrywise(spec: Spec) -> tuple[float, float] | None:
+    """β₁ and β₂, if all that acts on the coefficients is Σ β₁|w| + ½β₂w²."""
+    each = [regularizer.entrywise() for regularizer in spec.regularizer]
+    if spec.constraints or None in each:
+        return None
+    return sum(pair[0] for pair in each if pair), sum(pair[1] for pair in each if pair)
+
+
+def selection_of(spec: Spec) -> KernelSelection | None:
+    if not isinstance(spec.kernel, MultipleKernel):
+        return None
+    l1, l2 = _entrywise(spec) or (0.0, 0.0)
+    if l1 or not l2:
+        message = (
+            "Kernel selection is jointly convex under `l2` on all features, with no other "
+            "regularizer or constraint. Write `regularizer: l2`."
+        )
+        raise error_in(spec, message, "kernel")
+    return KernelSelection(l2, spec.kernel.selection)
+
+
+def boosting_strengths(spec: Spec) -> tuple[float, float] | None:
+    """β₁ and β₂, where features can be generated on demand."""
+    last_steps = [step for block in spec.features or () for step in block.steps()[-1:]]
+    alone = sum(isinstance(step, Generator) for step in last_steps) == 1
+    return _entrywise(spec) if alone and spec.kernel is None else None
+
+
+def prefers_written_stumps(spec: Spec, generator: Generator, learner: Learner, n_rows: int) -> bool:
+    """Only with all its columns can a problem be shown infeasible, or without a minimiser."""
+    l1, l2 = boosting_strengths(spec) or (0.0, 0.0)
+    if (
+        not learner.is_exact
+        or generator.rounds
+        or spec.solve.solver.lower() in (GREEDY, COLUMN_GENERATION)
+    ):
+        return False
+    doubtful = spec.loss.is_constraint if l1 else not l2
+    return doubtful and 32.0 * n_rows * learner.count <= spec.solve.memory * 1e9

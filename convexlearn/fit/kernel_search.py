@@ -1,0 +1,122 @@
+"""Run the routes of a kernel problem, and keep the best that its certificate has seen."""
+
+import time
+
+import numpy as np
+
+from convexlearn.arrays import row_squares
+from convexlearn.certificate.kernel import KernelCertificate, certify_kernel
+from convexlearn.fit.factored import Factored, factored, largest_rank, required_factors
+from convexlearn.fit.kernel_planner import Route, kernel_routes
+from convexlearn.fit.linear import run_routes, search_for
+from convexlearn.fit.search import Finder, Search, rank
+from convexlearn.fit.task import Task
+from convexlearn.problem.kernel import KernelProblem, KernelSolution
+from convexlearn.problem.normal import LARGEST_FACTOR
+from convexlearn.solvers.budget import Budget
+from convexlearn.spec.spec import blaming
+
+
+def routes_for(task: Task, problem: KernelProblem) -> list[Route]:
+    with blaming(task.spec, "solve", "solver"):
+        return kernel_routes(problem, task.spec.solve)
+
+
+class KernelSearch:
+    def __init__(
+        self, task: Task, problem: KernelProblem, tolerance: float, budget: Budget
+    ) -> None:
+        self.task, self.problem, self.tolerance, self.budget = task, problem, tolerance, budget
+        self.best: KernelCertificate | None = None
+        self.finder = Finder("", 0, "kernel")
+        self.certify_seconds = 0.0
+        # Whether a minimiser exists. The caller sets it where that is settled by other means.
+        self.attained = bool(problem.penalties)
+        self.form = "kernel"
+        self._best_bound: KernelCertificate | None = None
+
+    @property
+    def proved(self) -> bool:
+        return self.best is not None and self.best.certificate.proves(self.tolerance)
+
+    @property
+    def over(self) -> bool:
+        return self.proved or self.budget.spent
+
+    def run(self, start: KernelSolution | None = None) -> None:
+        routes = routes_for(self.task, self.problem)
+        for route in routes:
+            if self.over and route is not routes[0]:
+                return
+            if route is None:
+                self._through_factor(only=len(routes) == 1)
+                continue
+            self.budget.begin(route.name)
+            self.form = route.form
+            begin = self.best.solution if self.best and route is not routes[0] else start
+            for solution in route.solutions(
+                self.problem, self.tolerance, self.budget, begin or self.problem.zero_solution()
+            ):
+                self.offer(solution)
+                if self.over:
+                    return
+
+    def _through_factor(self, only: bool) -> None:
+        most = min(largest_rank(self.problem), LARGEST_FACTOR // self.problem.skeleton.shape[1])
+        found = (
+            required_factors(self.task, self.problem)
+            if only
+            else factored(self.task, self.problem, most)
+        )
+        if found is None:
+            return
+        self.form = "kernel"
+        for share in (0.1, 1e-4):
+            search = self.solve_factored(found, share * self.tolerance)
+            for solution in found.lifted(search.conclude().solution):
+                self.offer(solution)
+                if self.proved:
+                    return
+            if self.budget.spent or not search.proved:
+                return
+
+    def solve_factored(self, found: Factored, tolerance: float) -> Search:
+        search = search_for(found.task, tolerance, self.budget)
+        self.attained = run_routes(found.task, search, self.attained)
+        search.conclude()
+        if search.finder.solver:
+            self.budget.credit(search.finder.solver, search.finder.iterations)
+        return search
+
+    def offer(self, solution: KernelSolution) -> None:
+        """Coefficients that are only rounding error are dropped first."""
+        sizes = row_squares(solution.coef)
+        faint = (sizes > 0) & (sizes < 1e-24 * sizes.max())
+        if faint.any():
+            self.judge(solution._replace(coef=solution.coef * ~faint[:, None]))
+        if not faint.any() or not self.proved:
+            self.judge(solution)
+
+    def judge(self, solution: KernelSolution) -> None:
+        started = time.perf_counter()
+        found = certify_kernel(self.problem, solution)
+        new, best, bound = found.certificate, self.best, self._best_bound
+        if bound is None or new.lower_bound > bound.certificate.lower_bound:
+            bound = self._best_bound = found
+        if best is None or new.proves(self.tolerance) or rank(new) < rank(best.certificate):
+            best, self.finder = found, Finder(self.budget.solver, self.budget.iterations, self.form)
+        self.best = best
+        # The best point and the best bound may come from different candidates.
+        if not self.proved and best.certificate.lower_bound < bound.certificate.lower_bound:
+            joined = best.solution._replace(
+                duals=bound.solution.duals, shares=bound.solution.shares
+            )
+            self.best = certify_kernel(self.problem, joined)
+        self.certify_seconds += time.perf_counter() - started
+
+    def conclude(self) -> KernelCertificate:
+        """The best point; the constant model if no solver did better."""
+        if self.best is None or not (self.proved or np.isfinite(self.best.certificate.objective)):
+            self.judge(self.problem.zero_solution())
+        assert self.best is not None
+        return self.best

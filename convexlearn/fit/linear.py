@@ -1,0 +1,60 @@
+"""Solving a problem whose coefficients are written out: its routes in turn, until one is proved."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from convexlearn.arrays import Array, SparseMatrix
+from convexlearn.features.columns import Columns
+from convexlearn.features.fitted import Features
+from convexlearn.fit.formulation import formulate_on
+from convexlearn.fit.infeasibility import check_feasible
+from convexlearn.fit.planner import Plan, plan
+from convexlearn.fit.search import Search
+from convexlearn.fit.separation import is_attained
+from convexlearn.fit.task import Task
+from convexlearn.solvers.budget import Budget
+from convexlearn.spec.spec import blaming
+
+
+def plan_for(task: Task) -> Plan:
+    options = task.spec.solve
+    with blaming(task.spec, "solve", "solver"):
+        return plan(task.problem, options.solver, options.time_limit is not None, options.form)
+
+
+def search_for(task: Task, tolerance: float, budget: Budget) -> Search:
+    coordinates = task.coordinates
+    return Search(
+        task.problem, tolerance, budget, lambda v: coordinates.from_user(*coordinates.to_user(v))
+    )
+
+
+def run_routes(task: Task, search: Search, attained: bool = False) -> bool:
+    """Returns whether a minimiser is known to exist. Raises if none does, or none is feasible."""
+    routes, budget = plan_for(task).routes, search.budget
+    for solver in routes:
+        search.run(solver)
+        if solver is routes[0] and not budget.spent and not search.proved:
+            check_feasible(task, budget)
+        latest = search.best.solution if search.best else task.problem.zero_solution()
+        attained = attained or is_attained(task, latest.duals, budget)
+        if search.proved or budget.spent:
+            break
+    return attained
+
+
+def on_design(
+    task: Task,
+    matrix: Array | SparseMatrix,
+    name: Callable[[int], str],
+    own_solvers: tuple[str, ...],
+    widths: list[int] | None = None,
+) -> Task:
+    """The task's loss and penalties on other features. A solver among `own_solvers` is the one that
+    set this up, and leaves the choice to `auto`. `widths` are those of kernels to select from."""
+    spec = task.spec
+    if spec.solve.solver.lower() in own_solvers:
+        spec = spec.model_copy(update={"solve": spec.solve.model_copy(update={"solver": "auto"})})
+    features = Features([Columns(list(map(name, range(matrix.shape[1]))))])
+    posed, coordinates = formulate_on(spec, task.head, task.samples["train"], matrix, widths)
+    return replace(task, spec=spec, posed=posed, coordinates=coordinates, features=features)

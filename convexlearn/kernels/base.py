@@ -1,0 +1,192 @@
+"""What a kernel is given, and what it tells the compiler."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from convexlearn.arrays import Array, Indices, SparseMatrix, row_squares, total
+from convexlearn.component import Component, Names, Positive, Registry
+from convexlearn.errors import SpecError
+from convexlearn.kernels.pairs import Inner, Pairs, Scaled, Sum
+
+
+@dataclass(frozen=True)
+class Points:
+    """Rows as kernels see them."""
+
+    # Their features, standardised where the spec says so.
+    matrix: Array | SparseMatrix
+    # The columns that hold strings, trees or graphs.
+    texts: dict[str, list[str]]
+    # Their positions in the data that they came from.
+    rows: Indices
+    # From names to columns of `matrix`.
+    select: Callable[[Sequence[str]], Indices]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def numbers(self, columns: Sequence[str] | None) -> Array | SparseMatrix:
+        return self.matrix if columns is None else self.matrix[:, self.select(columns)]
+
+    def take(self, kept: Indices) -> Points:
+        texts = {name: [its[i] for i in kept.tolist()] for name, its in self.texts.items()}
+        return replace(self, matrix=self.matrix[kept], texts=texts, rows=self.rows[kept])
+
+
+class Kernel(Component):
+    """A positive semidefinite function k(x, x′), times `scale` after any normalising."""
+
+    columns: Annotated[Names, Field(min_length=1)] | None = None
+    normalize: bool = False
+    scale: Positive = 1.0
+
+    # Whether it reads its columns as text. Otherwise it takes features.
+    takes_text: ClassVar[bool] = False
+    # False where nothing but a check of its matrix shows that it is positive semidefinite.
+    is_trusted: ClassVar[bool] = True
+
+    @abstractmethod
+    def plain_pairs(self, left: Points, right: Points) -> Pairs:
+        """Before normalising and scaling. The right rows are from the training data."""
+
+    @abstractmethod
+    def plain_diagonal(self, points: Points) -> Array:
+        """Likewise, k(x, x) for each row."""
+
+    @abstractmethod
+    def plain_formula(self) -> str: ...
+
+    def pairs(self, left: Points, right: Points) -> Pairs:
+        pairs = self.plain_pairs(left, right)
+        if not self.normalize:
+            return pairs if self.scale == 1 else Scaled(pairs, self.scale)
+        shrink = _inverse_root(self.plain_diagonal(left))
+        other = shrink if right is left else _inverse_root(self.plain_diagonal(right))
+        return Scaled(pairs, self.scale * shrink, other)
+
+    def diagonal(self, points: Points) -> Array:
+        plain = self.plain_diagonal(points)
+        return self.scale * (np.sign(plain) if self.normalize else plain)
+
+    def formula(self) -> str:
+        text = self.plain_formula() + (f" on {', '.join(self.columns)}" if self.columns else "")
+        text = f"normalised ({text})" if self.normalize else text
+        return text if self.scale == 1 else f"{self.scale:g}·{text}"
+
+    def is_linear(self, select: Callable[[Sequence[str] | None], Indices]) -> bool:
+        """Whether it gives the linear model on all the features, which `select` finds by name."""
+        return False
+
+    def leaves(self) -> list[Kernel]:
+        """The kernels that it is made of, which are not made of others."""
+        return [self]
+
+    def with_leaves(self, change: Callable[[Kernel], Kernel]) -> Kernel:
+        return change(self)
+
+    def fitted(self, points: Points, weight: Array) -> Self:
+        """A leaf, with the parameters filled in that default to something about the data."""
+        return self
+
+    def check(self, text: str) -> None:
+        """Raises ValueError, with cause and remedy, if this is no input of a kernel on text."""
+
+    def _joined(self, kind: str, other: Any) -> Kernel:
+        if not isinstance(other, Kernel):
+            raise SpecError("A kernel is no part of the objective. Pass it as `kernel=`.")
+        return KERNELS.classes[kind](**dict[str, Any](kernels=[self, other]))
+
+    def __add__(self, other: Kernel) -> Kernel:
+        return self._joined("sum", other)
+
+    def __mul__(self, other: Kernel | float) -> Kernel:
+        if isinstance(other, Component):
+            return self._joined("product", other)
+        return type(self)(**{**dict(self), "scale": self.scale * other})
+
+    __rmul__ = __mul__
+
+
+KERNELS = Registry[Kernel](
+    "kernel",
+    {
+        "sigmoid": "tanh(γ·x·x′ + c) is not positive semidefinite, so the problem would not be "
+        "convex. Use `rbf`, or the expansion `random_layer` with `activation: tanh`.",
+        "gaussian": "This kernel is called `rbf` here.",
+    },
+)
+AnyKernel = Annotated[
+    Kernel,
+    *KERNELS.field(),
+    BeforeValidator(lambda k: {"type": "custom", "function": k} if callable(k) else k),
+]
+
+
+def _inverse_root(squares: Array) -> Array:
+    return 1 / np.sqrt(np.where(squares > 0, squares, np.inf))
+
+
+class TextKernel(Kernel):
+    """A kernel on the cells of text columns. Several columns are summed over."""
+
+    takes_text = True
+
+    @abstractmethod
+    def text_pairs(self, left: list[str], right: list[str]) -> Pairs: ...
+
+    @abstractmethod
+    def text_diagonal(self, texts: list[str]) -> Array: ...
+
+    def plain_pairs(self, left: Points, right: Points) -> Pairs:
+        parts = [self.text_pairs(left.texts[c], right.texts[c]) for c in self.columns or left.texts]
+        return parts[0] if len(parts) == 1 else Sum(parts, parts[0].shape)
+
+    def plain_diagonal(self, points: Points) -> Array:
+        return total(self.text_diagonal(points.texts[c]) for c in self.columns or points.texts)
+
+
+class CountingKernel(TextKernel):
+    """The number of pairs of equal parts, one from each input."""
+
+    @abstractmethod
+    def parts(self, text: str, codes: dict[Hashable, int]) -> Iterable[Hashable]:
+        """`codes` is shared by all the inputs, to give large parts short names."""
+
+    def _counts(self, texts: list[str]) -> SparseMatrix:
+        codes: dict[Hashable, int] = {}
+        return count_matrix([self.parts(text, codes) for text in texts], {}, grow=True)
+
+    def text_pairs(self, left: list[str], right: list[str]) -> Pairs:
+        counts = self._counts(left if left is right else left + right)
+        if counts.nnz > 0.1 * np.prod(counts.shape, dtype=float):
+            counts = counts.toarray()
+        return Inner(counts[: len(left)], counts[counts.shape[0] - len(right) :])
+
+    def text_diagonal(self, texts: list[str]) -> Array:
+        return row_squares(self._counts(texts))
+
+
+def count_matrix(
+    rows: Iterable[Iterable[Hashable]], places: dict[Any, int], grow: bool
+) -> SparseMatrix:
+    """How often each row holds each item. A new item is given a place, or else is ignored."""
+    from scipy import sparse
+
+    columns: list[int] = []
+    values: list[int] = []
+    ends = [0]
+    for row in rows:
+        counted = Counter(row if grow else filter(places.__contains__, row))
+        columns += [places.setdefault(item, len(places)) for item in counted]
+        values += counted.values()
+        ends.append(len(columns))
+    parts = np.array(values, float), np.array(columns, np.intp), np.array(ends)
+    return sparse.csr_array(parts, shape=(len(ends) - 1, len(places))).sorted_indices()

@@ -1,0 +1,165 @@
+"""Kernels on features. d is the distance between two rows, and s² the sum of the variances of the
+columns in the training rows, which is their number once they are standardised."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from convexlearn.arrays import Array, Indices, dense, row_squares
+from convexlearn.component import Count, NonNegative, Positive
+from convexlearn.kernels.base import Kernel, Points
+from convexlearn.kernels.distances import alike, exact_distances, gaussian, spread
+from convexlearn.kernels.pairs import Inner, Pairs, mapped
+
+
+class LinearKernel(Kernel):
+    """x·x′."""
+
+    type: Literal["linear"] = "linear"
+
+    def is_linear(self, select: Callable[[Sequence[str] | None], Indices]) -> bool:
+        return (
+            self.scale == 1
+            and not self.normalize
+            and len(select(self.columns)) == len(select(None))
+        )
+
+    def plain_pairs(self, left: Points, right: Points) -> Pairs:
+        return Inner(*alike(left.numbers(self.columns), right.numbers(self.columns)))
+
+    def plain_diagonal(self, points: Points) -> Array:
+        return row_squares(points.numbers(self.columns))
+
+    def plain_formula(self) -> str:
+        return "x·x′"
+
+
+class PolynomialKernel(Kernel):
+    """(γ·x·x′ + coef0)^degree."""
+
+    type: Literal["polynomial"] = "polynomial"
+    degree: Annotated[Count, Field(ge=1, le=100)] = 3
+    gamma: Positive = 1.0
+    coef0: NonNegative = 1.0
+    positional = ("degree",)
+
+    def _of(self, products: Array) -> Array:
+        base = self.gamma * products + self.coef0
+        power = base.copy()
+        # Many times faster than numpy's general power.
+        for _ in range(self.degree - 1):
+            power *= base
+        return power
+
+    def plain_pairs(self, left: Points, right: Points) -> Pairs:
+        return mapped(LinearKernel(columns=self.columns).plain_pairs(left, right), self._of)
+
+    def plain_diagonal(self, points: Points) -> Array:
+        return self._of(row_squares(points.numbers(self.columns)))
+
+    def plain_formula(self) -> str:
+        return f"({self.gamma:g}·x·x′ + {self.coef0:g})^{self.degree}"
+
+
+class _Stationary(Kernel):
+    def plain_diagonal(self, points: Points) -> Array:
+        return np.ones(len(points))
+
+    def _default(self, key: str, value: float) -> Self:
+        return self if getattr(self, key) is not None else self.model_copy(update={key: value})
+
+
+class RBFKernel(_Stationary):
+    """exp(−γ‖x − x′‖²). By default γ is 1/s²."""
+
+    type: Literal["rbf"] = "rbf"
+    gamma: Positive | None = None
+    positional = ("gamma",)
+
+    def fitted(self, points: Points, weight: Array) -> Self:
+        return self._default(
+            "gamma", self.gamma or 1 / spread(points.numbers(self.columns), weight)
+        )
+
+    def plain_pairs(self, left: Points, right: Points) -> Pairs:
+        assert self.gamma is not None
+        return gaussian(left.numbers(self.columns), right.numbers(self.columns), self.gamma)
+
+    def plain_formula(self) -> str:
+        return f"exp(−{self.gamma:g}·‖x − x′‖²)"
+
+
+class LaplacianKernel(_Stationary):
+    """exp(−γ‖x − x′‖₁). By default γ is 1/(s√p), for p columns."""
+
+    type: Literal["laplacian"] = "laplacian"
+    gamma: Positive | None = None
+    positional = ("gamma",)
+
+    def fitted(self, points: Points, weight: Array) -> Self:
+        matrix = points.numbers(self.columns)
+        return self._default("gamma", (spread(matrix, weight) * matrix.shape[1]) ** -0.5)
+
+    def plain_pairs(self, left: Points, right: Points) -> Pairs:
+        gamma = self.gamma
+        assert gamma is not None
+        apart = exact_distances(
+            left.numbers(self.columns), right.numbers(self.columns), "cityblock"
+        )
+        return mapped(apart, lambda d: np.exp(-gamma * d))
+
+    def plain_formula(self) -> str:
+        return f"exp(−{self.gamma:g}·‖x − x′‖₁)"
+
+
+class MaternKernel(_Stationary):
+    """2^(1−ν)/Γ(ν)·t^ν·K_ν(t) at t = √(2ν)·‖x − x′‖/length_scale. A larger `nu` is smoother, and
+    0.5, 1.5 and 2.5 are the fast ones. By default the length scale is s."""
+
+    type: Literal["matern"] = "matern"
+    nu: Annotated[Positive, Field(le=30)] = 1.5
+    length_scale: Positive | None = None
+    positional = ("nu", "length_scale")
+
+    def fitted(self, points: Points, weight: Array) -> Self:
+        return self._default("length_scale", spread(points.numbers(self.columns), weight) ** 0.5)
+
+    def _of(self, distances: Array) -> Array:
+        assert self.length_scale is not None
+        nu, t = self.nu, distances * (math.sqrt(2 * self.nu) / self.length_scale)
+        if nu in (0.5, 1.5, 2.5):
+            return (1 + t * (nu > 1) + t * t * (nu > 2) / 3) * np.exp(-t)
+        from scipy.special import kv
+
+        with np.errstate(all="ignore"):
+            values = 2 ** (1 - nu) / math.gamma(nu) * t**nu * kv(nu, t)
+        return np.where(np.isfinite(values) & (values > 0), values, t < 1)
+
+    def plain_pairs(self, left: Points, right: Points) -> Pairs:
+        a, b = left.numbers(self.columns), right.numbers(self.columns)
+        return mapped(exact_distances(a, b, "euclidean"), self._of)
+
+    def plain_formula(self) -> str:
+        return f"Matérn(ν = {self.nu:g}) of ‖x − x′‖/{self.length_scale:g}"
+
+
+class PeriodicKernel(_Stationary):
+    """exp(−2·Σⱼ sin²(π(xⱼ − x′ⱼ)/period)/length_scale²)."""
+
+    type: Literal["periodic"] = "periodic"
+    period: Positive
+    length_scale: Positive = 1.0
+    positional = ("period", "length_scale")
+
+    def plain_pairs(self, left: Points, right: Points) -> Pairs:
+        def on_circles(points: Points) -> Array:
+            angles = dense(points.numbers(self.columns)) % self.period * (2 * np.pi / self.period)
+            return np.hstack([np.cos(angles), np.sin(angles)])
+
+        return gaussian(on_circles(left), on_circles(right), 0.5 / self.length_scale**2)
+
+    def plain_formula(self) -> str:
+        return f"exp(−2·sin²(π(x − x′)/{self.period:g})/{self.length_scale:g}²)"

@@ -1,0 +1,150 @@
+"""The matrix of a kernel's values between two sets of rows, computed in blocks on demand."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from convexlearn import parallel
+from convexlearn.arrays import Array, Entrywise, Indices, dense, total
+
+Rows: TypeAlias = Indices | slice
+ALL = slice(None)
+
+# A tile of this many values stays in the processor's cache from the product to the exponential.
+_TILE = 2**16
+_TILE_WIDTH = 1024
+_LEAST_THREADED = 200_000
+
+
+def count(rows: Rows, size: int) -> int:
+    return len(range(size)[rows]) if isinstance(rows, slice) else len(rows)
+
+
+def within(rows: Rows, piece: slice, size: int) -> Rows:
+    if not isinstance(rows, slice):
+        return rows[piece]
+    part = range(size)[rows][piece]
+    return slice(part.start, part.stop)
+
+
+class Pairs(ABC):
+    shape: tuple[int, int]
+    # Whether a product with it costs much less than its values would.
+    is_explicit = False
+
+    @abstractmethod
+    def block(self, i: Rows, j: Rows) -> Array:
+        """A new array of the values between these left rows and these right rows."""
+
+    def tiles(self, i: Rows, j: Rows, visit: Callable[[slice, slice, Array], None]) -> None:
+        """Hand over block(i, j) piece by piece. Pieces of the same rows come from one thread."""
+        height, width = count(i, self.shape[0]), count(j, self.shape[1])
+        across = -(-width // max(-(-width // _TILE_WIDTH), 1)) or 1
+        down = max(min(_TILE // across, -(-height // 2)), 1)
+
+        def strip(start: int) -> None:
+            rows = slice(start, start + down)
+            left = within(i, rows, self.shape[0])
+            for first in range(0, width, across):
+                columns = slice(first, first + across)
+                visit(rows, columns, self.block(left, within(j, columns, self.shape[1])))
+
+        with parallel.team(height * width >= _LEAST_THREADED):
+            parallel.each(strip, range(0, height, down))
+
+    def matrix(self, i: Rows = ALL, j: Rows = ALL, out: Array | None = None) -> Array:
+        """The same as `block`, for a large one."""
+        shape = count(i, self.shape[0]), count(j, self.shape[1])
+        whole = np.empty(shape) if out is None else out
+        self.tiles(i, j, lambda rows, columns, tile: whole.__setitem__((rows, columns), tile))
+        return whole
+
+    def diagonal(self, step: int = 1) -> Array:
+        """Where both sides are the same rows: from blocks of this size along the diagonal."""
+        pieces = [slice(first, first + step) for first in range(0, self.shape[0], step)]
+        return np.concatenate([np.zeros(0), *(self.block(i, i).diagonal() for i in pieces)])
+
+    def __matmul__(self, coef: Array) -> Array:
+        used = np.flatnonzero(coef.reshape(len(coef), -1).any(axis=1)) if coef.size else ALL
+        j: Rows = ALL if count(used, len(coef)) == len(coef) else used
+        product, factors = np.zeros((self.shape[0], *coef.shape[1:])), coef[j]
+
+        def add(rows: slice, columns: slice, tile: Array) -> None:
+            product[rows] += tile @ factors[columns]
+
+        self.tiles(ALL, j, add)
+        return product
+
+
+class Inner(Pairs):
+    """Inner products of explicit features, dense or sparse."""
+
+    is_explicit = True
+
+    def __init__(self, left: Any, right: Any) -> None:
+        self.left, self.right = left, right
+        self.shape = left.shape[0], right.shape[0]
+
+    def block(self, i: Rows, j: Rows) -> Array:
+        return dense(self.left[i] @ self.right[j].T)
+
+    def __matmul__(self, coef: Array) -> Array:
+        return self.left @ (self.right.T @ coef)
+
+
+class Computed(Pairs):
+    """Any function from two sets of rows to their block."""
+
+    def __init__(self, shape: tuple[int, int], function: Callable[[Rows, Rows], Array]) -> None:
+        self.shape, self._function = shape, function
+
+    def block(self, i: Rows, j: Rows) -> Array:
+        return self._function(i, j)
+
+
+def mapped(pairs: Pairs, function: Callable[[Array], Array]) -> Pairs:
+    """The function of each value. It may overwrite its argument."""
+    return Computed(pairs.shape, lambda i, j: function(pairs.block(i, j)))
+
+
+def product(parts: Sequence[Pairs]) -> Pairs:
+    return Computed(
+        parts[0].shape, lambda i, j: reduce(np.multiply, (part.block(i, j) for part in parts))
+    )
+
+
+class Scaled(Pairs):
+    """diag(left)·K·diag(right)."""
+
+    def __init__(self, pairs: Pairs, left: Entrywise, right: Entrywise = 1.0) -> None:
+        self.pairs, self.shape, self.is_explicit = pairs, pairs.shape, pairs.is_explicit
+        self.left, self.right = map(np.broadcast_to, (left, right), pairs.shape)
+
+    def block(self, i: Rows, j: Rows) -> Array:
+        values = self.pairs.block(i, j)
+        values *= self.left[i, None]
+        values *= self.right[j]
+        return values
+
+    def __matmul__(self, coef: Array) -> Array:
+        return ((self.pairs @ (coef.T * self.right).T).T * self.left).T
+
+
+class Sum(Pairs):
+    def __init__(self, parts: Sequence[Pairs], shape: tuple[int, int]) -> None:
+        self.parts, self.shape = parts, shape
+        self.is_explicit = all(part.is_explicit for part in parts)
+
+    def block(self, i: Rows, j: Rows) -> Array:
+        if not self.parts:
+            return np.zeros((count(i, self.shape[0]), count(j, self.shape[1])))
+        return total(part.block(i, j) for part in self.parts)
+
+    def __matmul__(self, coef: Array) -> Array:
+        zero = np.zeros((self.shape[0], *coef.shape[1:]))
+        return sum((part @ coef for part in self.parts), zero)

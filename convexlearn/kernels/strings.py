@@ -1,0 +1,89 @@
+"""Kernels on strings (Leslie, Eskin and Noble 2002; Lodhi and others 2002)."""
+
+from collections.abc import Hashable, Iterable
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from convexlearn.arrays import Array, Indices, row_squares
+from convexlearn.component import Count, Positive
+from convexlearn.kernels.base import CountingKernel, TextKernel
+from convexlearn.kernels.pairs import Computed, Inner, Pairs, Rows
+
+Length = Annotated[Count, Field(ge=1, le=100)]
+Decay = Annotated[Positive, Field(le=1)]
+# Up to this many, all the subsequences of an alphabet are counted one by one.
+_MOST_LISTED = 5000
+
+
+class SpectrumKernel(CountingKernel):
+    """The number of pairs of equal substrings of this `length`, one from each string. With
+    `aligned`, they must also start at the same position."""
+
+    type: Literal["spectrum"] = "spectrum"
+    length: Length = 3
+    aligned: bool = False
+    positional = ("length",)
+
+    def parts(self, text: str, codes: dict[Hashable, int]) -> Iterable[Hashable]:
+        pieces = [text[i : i + self.length] for i in range(len(text) - self.length + 1)]
+        return enumerate(pieces) if self.aligned else pieces
+
+    def plain_formula(self) -> str:
+        return f"the {'aligned ' * self.aligned}substrings of length {self.length} in common"
+
+
+class SubsequenceKernel(TextKernel):
+    """Pairs of equal subsequences of this `length`, which may have gaps. Each pair counts `decay`
+    to the power of the characters that the two span."""
+
+    type: Literal["subsequence"] = "subsequence"
+    length: Length = 3
+    decay: Decay = 0.5
+    positional = ("length", "decay")
+
+    def _listed(self, codes: Indices, ends: Indices) -> Array | None:
+        """The weight of every possible subsequence in each string, where there are few."""
+        n, letters = len(ends) - 1, int(codes.max(initial=0)) + 1
+        if letters**self.length > min(_MOST_LISTED, 5e7 / max(n, 1)):
+            return None
+        # Level j holds the subsequences of j letters, decayed up to the current position.
+        levels = [np.ones((n, 1)), *(np.zeros((n, letters**j)) for j in range(1, self.length + 1))]
+        lengths = np.diff(ends)
+        for position in range(int(lengths.max(initial=0))):
+            live = np.flatnonzero(lengths > position)
+            letter = codes[ends[live] + position]
+            for j in range(self.length, 0, -1):
+                if j < self.length:
+                    levels[j][live] *= self.decay
+                levels[j].reshape(n, letters, -1)[live, letter] += self.decay * levels[j - 1][live]
+        return levels[-1]
+
+    def text_pairs(self, left: list[str], right: list[str]) -> Pairs:
+        codes, ends = _encoded(left if left is right else left + right)
+        first = len(ends) - 1 - len(right)
+        if (listed := self._listed(codes, ends)) is not None:
+            return Inner(listed[: len(left)], listed[first:])
+        from convexlearn.kernels.recursions import subsequences
+
+        places = np.arange(len(left)), first + np.arange(len(right))
+
+        def block(i: Rows, j: Rows) -> Array:
+            return subsequences(codes, ends, places[0][i], places[1][j], self.length, self.decay)
+
+        return Computed((len(left), len(right)), block)
+
+    def text_diagonal(self, texts: list[str]) -> Array:
+        if (listed := self._listed(*_encoded(texts))) is not None:
+            return row_squares(listed)
+        return self.text_pairs(texts, texts).diagonal()
+
+    def plain_formula(self) -> str:
+        return f"the subsequences of length {self.length} in common, with decay {self.decay:g}"
+
+
+def _encoded(texts: list[str]) -> tuple[Indices, Indices]:
+    """All the characters, numbered from zero, and where each text starts and the last ends."""
+    points = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), np.uint32)
+    return np.unique(points, return_inverse=True)[1], np.cumsum([0, *map(len, texts)])

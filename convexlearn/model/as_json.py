@@ -1,0 +1,47 @@
+"""A model as the object that `solve --json` prints."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.model.posterior import coefficient_deviations
+from convexlearn.model.record import Record
+
+# A completed matrix with more cells than this is not listed.
+MOST_LISTED_CELLS = 100_000
+
+
+def as_json(record: Record) -> dict[str, Any]:
+    def named(values: Array | None) -> dict[str, Any] | None:
+        names = record.features.names
+        return None if values is None else dict(zip(names, values.tolist(), strict=True))
+
+    head = record.head
+    too_large = head.kind == "matrix" and np.prod(record.coef.shape) > MOST_LISTED_CELLS
+    coef, intercept = (
+        (None, record.intercept) if too_large or record.machine else record.in_own_units()
+    )
+    found = asdict(record.result) | {
+        "coefficients": named(coef),
+        "standardized_coefficients": named(record.standardized_coef()),
+        "intercept": np.asarray(intercept).tolist(),
+    }
+    if record.machine is not None:
+        found |= {"kernel": record.machine.kernel.to_dict(), "support_vectors": len(record.coef)}
+    if (weights := record.kernel_weights()) is not None:
+        found["kernel_weights"] = weights.tolist()
+    if (deviations := coefficient_deviations(record)) is not None:
+        found["coefficient_std"] = named(deviations)
+    if head.classes is not None:
+        found["classes"] = head.classes
+    if head.two_classes is not None:
+        found["positive"] = head.two_classes.negative_and_positive()[1]
+    if head.kind != "single":
+        found["outputs"] = head.names
+    if head.kind not in ("single", "matrix") and record.machine is None:
+        found["selected"] = record.selected()
+    if (values := record.singular_values()) is not None:
+        found |= {"rank": len(values), "singular_values": values.tolist()}
+    return found

@@ -1,0 +1,33 @@
+"""The constraint that a column's fitted curve only rises, or only falls."""
+
+from typing import Literal
+
+import numpy as np
+
+from convexlearn.component import Name
+from convexlearn.functions.piecewise import Piecewise, at_least, at_most
+from convexlearn.penalties.base import Coefficients, Constraint, Part, View
+
+
+class Monotone(Constraint):
+    """The sum of all the features made from `column` is `increasing` or `decreasing` in it, over
+    its training range."""
+
+    type: Literal["monotone"] = "monotone"
+    column: Name
+    direction: Literal["increasing", "decreasing"] = "increasing"
+    positional = ("column", "direction")
+    in_own_units = False
+
+    def parts(self, coefficients: Coefficients) -> list[Part]:
+        rises = coefficients.rises(self.column)
+        used, side = (
+            np.unique(rises.indices),
+            at_least if self.direction == "increasing" else at_most,
+        )
+        if len(used) == rises.nnz == rises.shape[0] and (rises.data > 0).all():
+            return [Part(Piecewise(side(0.0)), View(used))] if len(used) else []
+        return [Part(Piecewise(side(0.0)), View(used, matrix=rises[:, used]))]
+
+    def formula(self) -> str:
+        return f"the curve of {self.column} is {self.direction}"

@@ -1,0 +1,68 @@
+"""The loss alone, as a function of all the scores and the intercept.
+
+The problems of kernels and of boosting, whose coefficients are never written out, are built on it.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise, total
+from convexlearn.features.coordinates import Coordinates
+from convexlearn.features.per_output import PerOutput
+from convexlearn.problem.terms import Problem, Term
+
+
+@dataclass(frozen=True, eq=False)
+class Skeleton:
+    """Scores are a matrix with a column for each output. w holds the intercepts, if there are any,
+    measured from their origin."""
+
+    # On no features, in one block. Its only penalty, if any, keeps the outputs in order.
+    problem: Problem
+    coordinates: Coordinates
+    shape: tuple[int, int]
+
+    @property
+    def loss(self) -> Term:
+        return self.problem.blocks[0]
+
+    @property
+    def has_intercept(self) -> bool:
+        return self.problem.width > 0
+
+    def sized(self, cheapest: float) -> "Skeleton":
+        """A loss that is a constraint has no size. The objective's is then the penalty on the
+        cheapest weights that move a score by a unit."""
+        if not self.loss.function.is_constraint or not cheapest:
+            return self
+        return replace(
+            self, problem=replace(self.problem, objective_unit=cheapest, reference=cheapest)
+        )
+
+    def given(self, scores: Array) -> Problem:
+        """The problem in the intercept alone, at these scores."""
+
+        def moved(term: Term) -> Term:
+            flat, operator = scores.T.ravel(), term.operator
+            entries = operator.of_scores(flat) if isinstance(operator, PerOutput) else flat
+            return replace(term, shift=term.shift + entries)
+
+        loss, *others = map(moved, self.problem.terms)
+        return replace(self.problem, blocks=(loss,), penalties=tuple(others))
+
+    def on_scores(self, duals: list[Array]) -> Array:
+        """The derivative of Σ α·z in the scores."""
+        pairs = zip((term.operator for term in self.problem.terms), duals, strict=False)
+        return total(a.on_scores(x).T if isinstance(a, PerOutput) else x[:, None] for a, x in pairs)
+
+    def dual_of(self, on_scores: Array) -> Array:
+        """The loss's dual that gives this."""
+        design, flat = self.problem.per_output, on_scores.T.ravel()
+        return flat if design is None or design.plus is None else flat[design.plus]
+
+    def intercept(self, w: Array) -> Entrywise:
+        return self.coordinates.to_user(w)[1]
+
+    def w_of(self, intercept: Entrywise) -> Array:
+        return np.atleast_1d(intercept - self.coordinates.origin)[: self.problem.width]

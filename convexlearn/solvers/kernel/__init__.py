@@ -1,0 +1,1 @@
+"""Solvers whose unknowns are a coefficient for each example, and those of boosting."""

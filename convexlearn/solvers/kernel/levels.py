@@ -1,0 +1,82 @@
+"""The level method for the kernels' weights μ (Xu, Jin, King and Lyu 2008).
+
+Every dual of a single-kernel fit gives a cut: a linear function of μ below the joint objective. The
+next μ is the nearest to the best one at which no cut is above a level between the two bounds.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array
+
+MERIT = "each step is a warm-started fit with one kernel, and few steps are needed"
+# Where the level lies, from the lower bound to the upper.
+_LEVEL = 0.5
+
+
+class Proposal(NamedTuple):
+    # The weights to try next; None where the cuts allow no progress.
+    mix: Array | None
+    # How to average the cuts' duals for the best bound.
+    shares: Array
+
+
+class Cuts:
+    def __init__(self, on_simplex: bool) -> None:
+        self.on_simplex = on_simplex
+        self._constants: list[float] = []
+        self._slopes: list[Array] = []
+
+    def add(self, mix: Array, value: float, slope: Array) -> None:
+        self._constants.append(value - float(slope @ mix))
+        self._slopes.append(slope)
+
+    def propose(self, centre: Array, upper: float, gap: float) -> Proposal:
+        """Around the best weights so far and their objective, which is about `gap` too high."""
+        from scipy.optimize import linprog
+
+        slopes, m = np.array(self._slopes), len(centre)
+        # In the step from the centre, and in units of the gap.
+        heights = (np.array(self._constants) + slopes @ centre - upper) / gap
+        slopes = (slopes - slopes[:, [centre.argmax()]] * self.on_simplex) / gap
+        lowest = linprog(
+            np.eye(1, m + 1, m)[0],
+            np.column_stack([slopes, -np.ones(len(slopes))]),
+            -heights,
+            *((np.append(np.ones(m), 0.0)[None], [0.0]) if self.on_simplex else (None, None)),
+            bounds=[*zip(-centre, 1 - centre, strict=True), (None, None)],
+        )
+        if lowest.status != 0:
+            return Proposal(None, np.eye(len(slopes))[-1])
+        shares = np.maximum(-lowest.ineqlin.marginals, 0.0)
+        rows = np.vstack(
+            [slopes, -np.eye(m), np.eye(m), *([np.ones(m), -np.ones(m)] * self.on_simplex)]
+        )
+        limits = [
+            (1 - _LEVEL) * lowest.fun - heights,
+            centre,
+            1 - centre,
+            np.zeros(2 * self.on_simplex),
+        ]
+        step = _shortest(rows, np.concatenate(limits), float(np.linalg.norm(lowest.x[:m])))
+        mix = np.minimum(centre + (lowest.x[:m] / 2 if step is None else step), 1.0)
+        mix[mix < 1e-12] = 0.0
+        mix = mix / mix.sum() if self.on_simplex else mix
+        return Proposal(mix if lowest.fun < 0 else None, shares / shares.sum())
+
+
+def _shortest(rows: Array, limits: Array, reach: float) -> Array | None:
+    """The shortest x with rows·x ≤ limits, by Lawson and Hanson's reduction to nonnegative least
+    squares. `reach` is at least its length."""
+    from scipy.optimize import nnls
+
+    lengths = np.linalg.norm(rows, axis=1) + 1e-300
+    stacked = -np.vstack([rows.T, limits / (reach or 1.0)]) / lengths
+    stacked = stacked[:, stacked[-1] > -2]
+    target = np.eye(1, len(stacked), len(stacked) - 1)[0]
+    try:
+        residual = stacked @ nnls(stacked, target, maxiter=50 * stacked.shape[1])[0] - target
+    except (RuntimeError, ValueError):
+        return None
+    return -reach * residual[:-1] / residual[-1] if residual[-1] < -0.1 else None
