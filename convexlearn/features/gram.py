@@ -13,6 +13,10 @@ from convexlearn.kernels.pairs import ALL, Pairs, Rows
 
 # Rows that are not kept are computed in batches of about this many values.
 _BATCH = 2**22
+# Most support vectors reach their bound at once and stay there, so a long row that is quick to
+# compute is kept only when it has been needed this often.
+_TIMES_ASKED = 4
+_LONG_ROW = 10_000
 
 
 class Gram(Pairs):
@@ -29,6 +33,7 @@ class Gram(Pairs):
         # For each slot, its row and when that was last used.
         self._holder, self._used = np.full(self.capacity, -1), np.zeros(self.capacity, np.intp)
         self._filled = self._clock = 0
+        self._asked = np.zeros(n, np.intp)
 
     def release(self) -> None:
         """Give back the store's memory."""
@@ -72,7 +77,9 @@ class Gram(Pairs):
             return self.pairs @ coef
         lines = coef.reshape(len(coef), -1)
         used = np.flatnonzero(lines.any(axis=1))
-        self.keep(used)
+        self._asked[used] += 1
+        waits = self.pairs.is_quick and len(coef) >= _LONG_ROW and len(used) < len(coef)
+        self.keep(used[self._asked[used] >= _TIMES_ASKED] if waits else used)
         kept, rest = used[self._slot[used] >= 0], lines.copy()
         rest[kept] = 0.0
         product = self._of_kept(self._slot[kept], lines[kept])

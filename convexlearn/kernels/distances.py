@@ -11,6 +11,8 @@ from convexlearn.kernels.pairs import Computed, Inner, Pairs, Rows
 _LARGEST_TERM = 2e4
 # A sparse matrix is made dense for BLAS while that takes at most this many times the room.
 _MOST_GROWTH = 30
+# Up to this many columns, the product takes no longer than the exponential.
+_NARROW = 100
 
 
 def alike(left: Any, right: Any) -> tuple[Any, Any]:
@@ -79,4 +81,4 @@ def gaussian(left: Any, right: Any, gamma: float) -> Pairs:
         # Below this the exponential is slow to say that it is nothing.
         return np.exp(np.maximum(exponent, -300.0, out=exponent), out=exponent)
 
-    return Computed(inner.shape, block)
+    return Computed(inner.shape, block, is_quick=is_dense and b.shape[1] <= _NARROW)

@@ -36,6 +36,8 @@ class Pairs(ABC):
     shape: tuple[int, int]
     # Whether a product with it costs much less than its values would.
     is_explicit = False
+    # Whether computing a value takes less time than writing it to memory that was never used.
+    is_quick = False
 
     @abstractmethod
     def block(self, i: Rows, j: Rows) -> Array:
@@ -100,8 +102,13 @@ class Inner(Pairs):
 class Computed(Pairs):
     """Any function from two sets of rows to their block."""
 
-    def __init__(self, shape: tuple[int, int], function: Callable[[Rows, Rows], Array]) -> None:
-        self.shape, self._function = shape, function
+    def __init__(
+        self,
+        shape: tuple[int, int],
+        function: Callable[[Rows, Rows], Array],
+        is_quick: bool = False,
+    ) -> None:
+        self.shape, self._function, self.is_quick = shape, function, is_quick
 
     def block(self, i: Rows, j: Rows) -> Array:
         return self._function(i, j)

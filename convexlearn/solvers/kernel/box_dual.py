@@ -87,6 +87,8 @@ class BoxDual:
 
     def round(self, goal: float) -> None:
         """`goal` is the slope that is expected to be flat enough in the end."""
+        if self.steepest == 0:
+            return
         chosen = self._working_set()
         K = self._last[1] if np.array_equal(chosen, self._last[0]) else None
         if K is None:

@@ -173,13 +173,10 @@ class _Systems:
                 self.gram.is_explicit and sizes.max() > 600
             )
             exact = fits and (np.sum(sizes**3) / 3 <= _CHEAP or 3 * self._rank > sizes.max())
-            solves = [(self._exact if exact else self._nystroem)(line, rho) for line in lines]
-
-            def solve(r: Array) -> Array:
-                if len(solves) == 1:
-                    return solves[0](r)
-                return np.hstack([each(r[:, [c]]) for c, each in enumerate(solves)])
-
+            if exact:
+                solve = _by_column([self._exact(line, rho) for line in lines])
+            else:
+                solve = self._nystroem(lines.T, rho)
             self._kept = D, rho, solve
         return self._kept[2]
 
@@ -203,16 +200,20 @@ class _Systems:
 
         return solve
 
-    def _nystroem(self, d: Array, rho: float) -> Solve:
+    def _nystroem(self, D: Array, rho: float) -> Solve:
         """By the Woodbury identity, with what the factor misses of K's diagonal."""
         if self._factor is None:
             self._factor = pivoted_cholesky(self.gram, self._rank).matrix
         L = self._factor
-        inverse = 1 / (self.beta + d * np.maximum(self.gram.own - row_squares(L), 0.0))[:, None]
-        root, constant = np.sqrt(d)[:, None], np.sqrt(rho)
-        scaled = np.column_stack([L, np.full(len(L), constant)])
-        scaled *= root * np.sqrt(inverse)
-        small = cholesky(np.eye(scaled.shape[1]) + scaled.T @ scaled)
+        inverse = 1 / (self.beta + D * np.maximum(self.gram.own - row_squares(L), 0.0)[:, None])
+        root, constant = np.sqrt(D), np.sqrt(rho)
+
+        def factorised(weights: Array) -> Solve:
+            scaled = np.column_stack([L, np.full(len(L), constant)])
+            scaled *= weights[:, None]
+            return cholesky(np.eye(scaled.shape[1]) + scaled.T @ scaled)
+
+        small = _by_column([factorised(weights) for weights in (root * np.sqrt(inverse)).T])
 
         def solve(r: Array) -> Array:
             weighted = root * inverse * r
@@ -220,6 +221,13 @@ class _Systems:
             return inverse * (r - root * (L @ x[:-1] + constant * x[-1]))
 
         return solve
+
+
+def _by_column(solves: list[Solve]) -> Solve:
+    """One for each column, or one for all."""
+    if len(solves) == 1:
+        return solves[0]
+    return lambda r: np.hstack([each(r[:, [c]]) for c, each in enumerate(solves)])
 
 
 def _conjugate_gradients(

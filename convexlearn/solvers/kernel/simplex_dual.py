@@ -69,8 +69,10 @@ class SimplexDual:
             chosen = self._last[0]
         else:
             whole = doubtful.sum() <= min(1.2 * free.sum() + _USUAL_SET, largest)
-            size = int(doubtful.sum()) if whole else min(_USUAL_SET, largest)
-            chosen = np.sort(np.argsort(-self.wanting - 1e-300 * free)[:size])
+            # A set with the rows that are nearly in doubt lasts for many rounds.
+            size = min(int(1.15 * doubtful.sum()) + 32 if whole else _USUAL_SET, largest)
+            second, first = np.partition(self.r, -2, axis=0)[-2:]
+            chosen = np.sort(np.argsort(np.where(doubtful, -self.wanting, first - second))[:size])
         if not np.array_equal(chosen, self._last[0]):
             K = self.problem.gram.matrix(chosen, chosen)
             K -= self.m[chosen, None] - self.constant

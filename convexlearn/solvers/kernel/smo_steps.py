@@ -158,5 +158,5 @@ def trade(K: Array, u: Array, r: Array, goal: float, most: int) -> int:
                 steps += 1
         if steepest <= goal:
             break
-        level, steps = steepest / 4, steps + 1
+        level, steps = max(steepest / 4, goal), steps + 1
     return steps
