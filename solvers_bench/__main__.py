@@ -20,9 +20,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
             parser.error(f"--{name.replace('_', '-')} must be positive")
     if options.json and not options.json.parent.is_dir():
         parser.error(f"there is no folder {options.json.parent}")
+    if options.data and not options.data.is_dir():
+        parser.error(f"there is no folder {options.data}")
 
     limits = Limits(options.threads, options.time_limit, options.memory_limit)
-    settings = Settings(limits, options.only, options.contestants, options.rows, _print_progress)
+    settings = Settings(
+        limits, options.only, options.contestants, options.rows, _print_progress, options.data
+    )
     try:
         report = SUITES[options.suite](settings)
     except UnknownNameError as error:
@@ -59,6 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--only", type=_names, default=(), metavar="NAME", help="these problems, comma-separated")
     add("--contestants", type=_names, default=(), metavar="A,B", help="these contestants")
     add("--rows", type=int, metavar="N", help="rows of data; for scaling, the smallest size")
+    add("--data", type=Path, metavar="FOLDER", help="data sets that are not distributed with us")
     return parser
 
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from solvers_bench.problems import Array, Spec
 
 OURS = "convexlearn"
@@ -33,6 +35,7 @@ class Fit(NamedTuple):
     coef: Any  # an array, or the two factors of a matrix
     intercept: Any
     claim: str  # the contestant's own word for how it ended
+    predict: Callable[[Array], Any] | None = None  # where prediction is timed too
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,19 @@ class Contestant:
     required_claim: str | None = None
 
 
+def _by_row(task: Task, support: Any, values: Array) -> Array:
+    coef = np.zeros(len(task.y))
+    coef[support] = values
+    return coef
+
+
 def _convexlearn(task: Task) -> Fit:
     import convexlearn as cl
 
     model = cl.solve({**task.spec, "solve": {"tolerance": task.tolerance}}, task.X, task.y)
+    if "kernel" in task.spec:
+        by_row = _by_row(task, model.support, model.dual_coef)
+        return Fit(by_row, model.intercept, model.result.status, model.predict)
     coef = model.factors if "outputs" in task.spec else model.coef
     return Fit(coef, model.intercept, model.result.status)
 
@@ -134,6 +146,20 @@ SPECIALISTS = (
         for solver in ("lbfgs", "newton-cg", "newton-cholesky", "saga")
     ),
 )
+
+
+def _libsvm(task: Task) -> Fit:
+    """Its cache is as large as our default memory budget."""
+    from sklearn.svm import SVC
+
+    C, gamma = _only_l2(task, "hinge"), task.spec["kernel"]["gamma"]
+    model = SVC(C=C, gamma=gamma, tol=task.tolerance, cache_size=2000).fit(task.X, task.y)
+    coef = _by_row(task, model.support_, model.dual_coef_[0])
+    return Fit(coef, model.intercept_[0], "finished", model.predict)
+
+
+# Looser than its default of 1e-3, it is nowhere near.
+LIBSVM = Contestant("sklearn-svc", _libsvm, DECADES[3:])
 
 
 def _convexlearn_lowering(task: Task) -> None:

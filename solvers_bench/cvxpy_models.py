@@ -7,10 +7,11 @@ HiGHS.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import cvxpy as cp
 
-from solvers_bench.evaluator import indicators
+from solvers_bench.evaluator import indicators, rbf
 from solvers_bench.problems import Array, Spec
 
 _Loss = tuple[cp.Expression, list[cp.Constraint]]
@@ -51,8 +52,20 @@ REGULARIZERS: dict[str, Callable[..., cp.Expression]] = {
 }
 
 
-def build(spec: Spec, X: Array, y: Array) -> tuple[cp.Problem, cp.Variable, cp.Expression]:
+def _kernel_quantile(spec: Spec, X: Array, y: Array) -> tuple[cp.Problem, cp.Expression, Any]:
+    """The dual, which has K once and no other matrix. The intercept is a multiplier."""
+    tau, strength = spec["loss"]["tau"], spec["regularizer"][0]["strength"]
+    K, alpha = cp.psd_wrap(rbf(X, X, spec["kernel"]["gamma"])), cp.Variable(len(y))
+    balance = cp.sum(alpha) == 0
+    cost = cp.quad_form(alpha, K) / (2 * strength) - y @ alpha
+    problem = cp.Problem(cp.Minimize(cost), [balance, alpha >= tau - 1, alpha <= tau])
+    return problem, alpha / strength, balance.dual_variables[0]
+
+
+def build(spec: Spec, X: Array, y: Array) -> tuple[cp.Problem, cp.Expression, cp.Expression]:
     """The problem, with its variables for the coefficients and the intercept."""
+    if "kernel" in spec:
+        return _kernel_quantile(spec, X, y)
     loss, outputs = dict(spec["loss"]), y.shape[1:]
     if loss["type"] in ("softmax", "multiclass_hinge"):
         outputs = indicators(y).shape[1:]

@@ -17,6 +17,11 @@ def indicators(y: Array) -> NDArray[np.bool_]:
     return y[:, None] == np.unique(y)
 
 
+def rbf(left: Array, right: Array, gamma: float) -> Array:
+    squares = np.sum(left**2, axis=1)[:, None] + np.sum(right**2, axis=1) - 2 * left @ right.T
+    return np.exp(-gamma * np.maximum(squares, 0))
+
+
 def _huber(z: Array, y: Array, delta: float) -> Array:
     size = np.abs(z - y)
     return np.where(size <= delta, size**2 / 2, delta * (size - delta / 2))
@@ -41,8 +46,15 @@ REGULARIZERS: dict[str, Callable[..., float]] = {
 
 
 def objective(spec: Spec, X: Array, y: Array, coef: Any, intercept: Any) -> float:
-    """For a partly observed matrix, X holds each cell's row and column, and `coef` two factors."""
-    if isinstance(coef, tuple):
+    """For a partly observed matrix, X holds each cell's row and column, and `coef` two factors.
+    With a kernel, `coef` has an entry for each row."""
+    scores: Any
+    if "kernel" in spec:
+        used, gamma = np.flatnonzero(coef), spec["kernel"]["gamma"]
+        blocks = np.array_split(X, len(X) // 500 + 1)
+        scores = np.concatenate([rbf(rows, X[used], gamma) @ coef[used] for rows in blocks])
+        coef = np.sqrt([coef @ scores])
+    elif isinstance(coef, tuple):
         (left, right), (rows, columns) = coef, (np.unique(x, return_inverse=True)[1] for x in X.T)
         scores = sum(u[rows] * v[columns] for u, v in zip(left.T, right.T, strict=True))
         # This small matrix has the singular values of the whole.

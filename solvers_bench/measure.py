@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from solvers_bench.problems import Problem
 # A run is repeated until it has this many repeats or has taken this long, for each pair.
 REPEATS = ((3, 15.0), (15, 2.0))
 
+T = TypeVar("T")
 Status = Literal["ok", "uncertified", "failed", "unable", "timeout", "memory", "crashed"]
 
 
@@ -48,6 +49,7 @@ class Run:
     samples: tuple[float, ...] = ()  # seconds per data set, one for each repeat
     objectives: tuple[float, ...] = ()  # one for each data set
     peak_bytes: int = 0
+    prediction: float | None = None  # seconds to predict the training rows
 
     @property
     def seconds(self) -> float:
@@ -79,16 +81,23 @@ def _warm_up(job: Job, threads: int) -> None:
         job.contestant.call(*_tasks(tiny, job.tolerance, threads))
 
 
-def _time_and_score(job: Job, threads: int, clock: Callable[[bool], None]) -> Run:
-    tasks = _tasks(job.problem, job.tolerance, threads)
+def _repeated(work: Callable[[], T], clock: Callable[[bool], None]) -> tuple[T, list[float]]:
     times: list[float] = []
     while any(len(times) < count and sum(times) < seconds for count, seconds in REPEATS):
         clock(True)
         start = time.perf_counter()
-        fits = [job.contestant.call(task) for task in tasks]
+        done = work()
         times.append(time.perf_counter() - start)
     clock(False)
-    peak = machine.peak_bytes(os.getpid())
+    return done, times
+
+
+def _time_and_score(job: Job, threads: int, clock: Callable[[bool], None]) -> Run:
+    tasks = _tasks(job.problem, job.tolerance, threads)
+    fits, times = _repeated(lambda: [job.contestant.call(task) for task in tasks], clock)
+    peak, prediction = machine.peak_bytes(os.getpid()), None
+    if predict := fits[0] and fits[0].predict:
+        prediction = statistics.median(_repeated(lambda: predict(tasks[0].X), clock)[1])
 
     objectives = tuple(
         objective(task.spec, task.X, task.y, fit.coef, fit.intercept)
@@ -105,4 +114,5 @@ def _time_and_score(job: Job, threads: int, clock: Callable[[bool], None]) -> Ru
         samples=tuple(seconds / len(tasks) for seconds in times),
         objectives=objectives,
         peak_bytes=peak,
+        prediction=prediction,
     )

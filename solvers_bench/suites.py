@@ -2,10 +2,21 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TypeVar
 
 from solvers_bench import runner
-from solvers_bench.contestants import LOWERERS, OURS, SOLVERS, SPECIALISTS, TARGET, Contestant
+from solvers_bench.accuracy import CASES, fitted
+from solvers_bench.contestants import (
+    LIBSVM,
+    LOWERERS,
+    OURS,
+    SOLVERS,
+    SPECIALISTS,
+    TARGET,
+    Contestant,
+)
+from solvers_bench.kernel_problems import KERNEL_QUANTILE, svm_problems
 from solvers_bench.matrix_problems import COMPLETION, MATRIX_PROBLEMS
 from solvers_bench.measure import Job, Run
 from solvers_bench.problems import MEDIAN_REGRESSIONS, PROBLEMS, Problem
@@ -28,6 +39,8 @@ class Settings:
     contestants: Sequence[str] = ()
     rows: int | None = None
     progress: Callable[[Run], None] = lambda run: None
+    # The folder of the data sets that cannot be distributed with the project.
+    data: Path | None = None
 
     def execute(self, job: Job) -> Run:
         run = runner.run(job, self.limits)
@@ -69,6 +82,27 @@ def completion(settings: Settings) -> Report:
         "peak memory": f"{run.peak_bytes / 1e6:,.0f} MB",
     }
     return Report("A certified completion, with the whole process's peak memory.", [row], [run])
+
+
+def svm(settings: Settings) -> Report:
+    """The RBF SVM and its predictions, against scikit-learn's SVC; with --data, also on spam."""
+    title = f"Time to a relative accuracy of {TARGET:g}, and to predict the training rows."
+    problems = svm_problems(settings.data)
+    return _compare(title, problems, settings.rows, [SOLVERS[0], LIBSVM], settings)
+
+
+def quantile(settings: Settings) -> Report:
+    """Kernel quantile regression on 2,000 rows, against CVXPY with each open solver."""
+    title = f"Time to a relative accuracy of {TARGET:g}, with the RBF kernel."
+    return _compare(title, [KERNEL_QUANTILE], settings.rows, SOLVERS[:-1], settings)
+
+
+def accuracy(settings: Settings) -> Report:
+    """Test accuracy on real data, most of it from --data."""
+    _check(settings.only, dict.fromkeys(case.data for case in CASES))
+    cases = [case for case in CASES if not settings.only or case.data in settings.only]
+    table = [fitted(case, settings.data, settings.limits.seconds) for case in cases]
+    return Report("One run of each, from the file to the certified model.", table)
 
 
 def lowering(settings: Settings) -> Report:
@@ -130,7 +164,10 @@ def startup(settings: Settings) -> Report:
 
 SUITES = {
     suite.__name__: suite
-    for suite in (speed, scaling, lowering, startup, small, matrix, classes, completion)
+    for suite in (
+        *(speed, scaling, lowering, startup, small),
+        *(matrix, classes, completion, svm, quantile, accuracy),
+    )
 }
 
 
@@ -155,13 +192,15 @@ def _compare(
 
 def standings(runs: Sequence[Run]) -> dict[str, str]:
     """Each contestant's counted time or the reason it has none, then the best peer against us."""
-    row, seconds = {}, {}
+    row, seconds, predictions = {}, {}, {}
     for name in dict.fromkeys(run.contestant for run in runs):
         own = [run for run in runs if run.contestant == name]
         tightest = min(own, key=lambda run: run.tolerance)
         if counted := fastest_accurate(own, runs):
             seconds[name] = counted.seconds
             row[name] = duration(counted.seconds)
+            if counted.prediction:
+                predictions[name] = counted.prediction
         elif tightest.status == "ok":
             row[name] = f"inaccurate ({min(error(run, runs) for run in own):.1e})"
         else:
@@ -170,6 +209,9 @@ def standings(runs: Sequence[Run]) -> dict[str, str]:
     best = min(seconds, key=seconds.__getitem__, default=None)
     row["best peer"] = best or ""
     row["best peer / ours"] = ratio(seconds[best] / ours) if best and ours else ""
+    if best in predictions and OURS in predictions:
+        row["our prediction"] = duration(predictions[OURS])
+        row["its prediction / ours"] = ratio(predictions[best] / predictions[OURS])
     return row
 
 

@@ -15,6 +15,7 @@ from solvers_bench import cvxpy_models, runner
 from solvers_bench.__main__ import main
 from solvers_bench.contestants import (
     DECADES,
+    LIBSVM,
     OURS,
     SOLVERS,
     SPECIALISTS,
@@ -25,6 +26,7 @@ from solvers_bench.contestants import (
     UnableError,
 )
 from solvers_bench.evaluator import objective
+from solvers_bench.kernel_problems import KERNEL_QUANTILE, svm_problems
 from solvers_bench.matrix_problems import COMPLETION, MATRIX_PROBLEMS
 from solvers_bench.measure import Job, Run, measure
 from solvers_bench.problems import PROBLEMS
@@ -172,3 +174,26 @@ def test_everybody_is_given_the_same_problem_with_many_outputs(problem):
         with suppress(UnableError):
             found = contestant.call(Task(spec, X, y, 1e-8, 1))
             assert objective(spec, X, y, *found[:2]) == pytest.approx(proved, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("problem", "peer"), [(svm_problems(None)[0], LIBSVM), (KERNEL_QUANTILE, PEERS["clarabel"])]
+)
+def test_everybody_is_given_the_same_kernel_problem(problem, peer):
+    X, y = replace(problem, rows=120).generate(0)
+    proved = cl.solve(problem.spec, X, y).result.objective
+    for contestant in (SOLVERS[0], peer):
+        found = contestant.call(Task(problem.spec, X, y, 1e-8, 1))
+        assert objective(problem.spec, X, y, *found[:2]) == pytest.approx(proved, rel=2e-6)
+
+
+def test_predictions_are_compared_for_the_runs_that_count():
+    ours, peer = made_up(OURS, 1e-6, 1.0, 5.0), made_up("a", 1e-3, 2.0, 5.0)
+    row = standings([replace(ours, prediction=0.1), replace(peer, prediction=0.7)])
+    assert row["its prediction / ours"] == "7.00×"
+
+
+def test_accuracy_says_which_data_it_lacks(capsys):
+    main(["accuracy", "--only", "crabs,sms"])
+    table = capsys.readouterr().out
+    assert (table.count("| optimal |"), table.count("needs sms_spam.csv.gz")) == (4, 2)

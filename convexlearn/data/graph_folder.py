@@ -1,6 +1,6 @@
 """A folder of graphs in the format of the TU Dortmund collection, as a table with a row for each.
 
-Its columns are `graph`, as graph kernels read it, and `label` or `target` where the folder has them.
+Its columns are `graph`, as graph kernels read it, and `label` or `target` if the folder has them.
 """
 
 import re

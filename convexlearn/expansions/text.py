@@ -99,7 +99,7 @@ class Text(Expansion):
             places = {term: j for j, term in enumerate(fitted["terms"])}
             counts = count_matrix(map(self._terms, texts), places, grow=False)
             if self.weighting == "tfidf":
-                counts.data *= fitted["idf"][counts.indices]
+                counts.data *= fitted["idf"].reshape(len(places))[counts.indices]
                 counts.data /= np.repeat(np.sqrt(row_squares(counts)), np.diff(counts.indptr))
             blocks.append(counts)
         return side_by_side(blocks)

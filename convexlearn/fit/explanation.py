@@ -11,6 +11,7 @@ from convexlearn.fit.task import Task
 from convexlearn.functions.conic import program_class
 from convexlearn.kernels.combined import MultipleKernel
 from convexlearn.printable import printable
+from convexlearn.problem.boosting import Boosting
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Explanation:
 
 def explain_task(task: Task) -> Explanation:
     spec, posed = task.spec, task.posed
+    generated = posed.learner.count if isinstance(posed, Boosting) else 0
     costs = [regularizer.formula() for regularizer in spec.regularizer]
     constraints = [constraint.formula() for constraint in spec.constraints]
     if spec.loss.ordered_variants():
@@ -76,7 +78,7 @@ def explain_task(task: Task) -> Explanation:
         constraints=constraints,
         notation=_notation(task),
         rows=task.training.table.n_rows,
-        features=len(task.features.names),
+        features=len(task.features.names) + generated,
         outputs=task.head.n_outputs,
         program=program_class(posed.needs),
         warnings=task.warnings,

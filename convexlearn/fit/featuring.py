@@ -80,11 +80,15 @@ def _columns(spec: Spec, examples: Examples, blocks: list[Block]) -> list[list[s
                 table.find(name)  # Raises if it is the data that holds the name twice.
                 message = f"The column {name!r} is a feature already. Name it once."
                 raise error_in(spec, message, "features", index, "columns")
-            if any(t.table.source == table.source and name == t.name for t in examples.targets):
+            if _is_target(examples, name):
                 message = f"The column {name!r} is the target, so it cannot be a feature."
                 raise error_in(spec, message, "features", index, "columns")
             seen.add(name)
     return named
+
+
+def _is_target(examples: Examples, name: str) -> bool:
+    return any(t.table.source == examples.table.source and name == t.name for t in examples.targets)
 
 
 def _share_with_kernel(
@@ -111,8 +115,9 @@ def _share_with_kernel(
             found = f"{listing(names)} are all text" if names else "no feature is text"
             message = f"The {leaf.type} kernel reads text, and {found}. Name its `columns`."
             raise error_in(spec, message, "kernel")
-        if taken := examples.taken.intersection(names := list(map(table.find, names))):
-            message = f"The column {min(taken)!r} has another role. Name another."
+        names = list(map(table.find, names))
+        if taken := [name for name in names if _is_target(examples, name)]:
+            message = f"The column {taken[0]!r} is the target. Name another."
             raise error_in(spec, message, "kernel", "columns")
         return leaf.model_copy(update={"columns": names})
 
