@@ -228,7 +228,7 @@ class Registry(Generic[C]):
         if isinstance(given, Mapping) and isinstance(given.get("type"), str):
             return self._class(given["type"], "type").model_validate(given)
         raise invalid(
-            f"A {self.kind} is a name, or a mapping with `type`, not {given!r:.80}. "
+            f"Each {self.kind} is a name, or a mapping with `type`, not {given!r:.80}. "
             + suggest("", self.classes)
         )
 

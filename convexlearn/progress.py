@@ -1,5 +1,7 @@
 """What a running solver says of itself."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 
@@ -9,3 +11,16 @@ class Progress:
     iteration: int
     # The solver's own estimate, not the certificate's.
     gap: float | None
+
+
+class AbandonedError(Exception):
+    """A long step was given up, because the time is spent."""
+
+
+# Set while the step that is running may be given up.
+is_spent: ContextVar[Callable[[], bool]] = ContextVar("is_spent", default=lambda: False)
+
+
+def checkpoint() -> None:
+    if is_spent.get()():
+        raise AbandonedError

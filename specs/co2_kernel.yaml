@@ -4,10 +4,10 @@ outputs: {target: co2}
 kernel:
   type: sum
   kernels:
-    - {type: rbf, gamma: 2e-4, scale: 2500}
+    - {type: rbf, gamma: 0.0002, scale: 2500}
     - type: product
       scale: 6
-      kernels: [{type: periodic, period: 1, length_scale: 1.3}, {type: rbf, gamma: 6e-5}]
+      kernels: [{type: periodic, period: 1, length_scale: 1.3}, {type: rbf, gamma: 0.00006}]
     - {type: matern, nu: 1.5, length_scale: 1.2, scale: 0.4}
 loss: squared
 regularizer: {type: l2, strength: 0.1}

@@ -1,4 +1,4 @@
-# Which molecules are mutagenic, from their graphs of atoms and bonds.
+# Molecules, classed by the neighbourhoods of their atoms.
 data: {train: data/mutag, holdout: 0.25}
 outputs: {target: label}
 kernel: {type: weisfeiler_lehman, iterations: 2}

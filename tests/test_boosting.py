@@ -136,6 +136,6 @@ def test_a_weak_learner_of_ones_own(tmp_path):
     tree = cl.WeakLearner(
         lambda rows, g: DecisionTreeRegressor(max_depth=2).fit(rows, g).predict, rounds=3
     )
-    with pytest.raises(cl.ModelFileError, match="plain data"):
+    with pytest.raises(cl.ModelFileError, match="cannot hold a method"):
         fit({**spec, "features": {"expand": tree}}, X, y).save(tmp_path / "other.zip")
     assert not (tmp_path / "other.zip").exists()

@@ -270,7 +270,7 @@ def test_monotone_asks_little_more_than_it_must():
         ({"features": {"expand": cl.KNN(51)}}, "there are 50 rows"),
         (
             {"features": {"expand": cl.RandomLayer(10**6)}, "solve": {"memory": 0.1}},
-            r"0\.4 GB.*solve\.memory",
+            r"1\.2 GB.*solve\.memory",
         ),
         ({"features": {"expand": ["stumps", "spline"]}}, "Put it last"),
         ({"features": {"expand": ["spline", "text"]}}, "Put it first"),

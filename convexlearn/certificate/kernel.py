@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,8 @@ from convexlearn.problem.kernel import KernelProblem, KernelSolution
 from convexlearn.problem.terms import Solution
 
 _EPSILON = float(np.finfo(float).eps)
-# With no penalty Kα must vanish. It counts as zero when it is this small beside its summands.
+# With no penalty Kα must vanish. It counts as zero when it is this small beside its summands,
+# unless rounding hides part of the kernel's rank.
 _VANISHING = 1e-12
 
 
@@ -39,6 +41,11 @@ def _size(gram: Gram, A: Array) -> float:
     return math.sqrt(float(reach.sum() * np.linalg.norm(reach)))
 
 
+def _lost(gram: Gram, G: Array) -> float:
+    """What rounding may take from G′KG."""
+    return _EPSILON * _size(gram, G) ** 2
+
+
 def certify_kernel(problem: KernelProblem, solution: KernelSolution) -> KernelCertificate:
     A, mix, selection = solution.coef, solution.mix, problem.selection
     gram = problem.gram if mix is None else problem.mixed(mix).gram
@@ -54,21 +61,33 @@ def certify_kernel(problem: KernelProblem, solution: KernelSolution) -> KernelCe
         excess = max((p.function.excess(z).max() / (p.size or 1.0) for p in balls), default=0.0)
 
     def price(G: Array, objective: float) -> Price:
+        # The cost is found without and with what rounding may have taken.
+        lost = np.array([_lost(K, G) for K in problem.grams])
         if selection is not None:
-            found = Price(selection.conjugate(np.array([np.vdot(G, K @ G) for K in problem.grams])))
+            squares = np.array([np.vdot(G, K @ G) for K in problem.grams])
+            plain, found = (Price(selection.conjugate(squares + e)) for e in (0.0, lost))
         elif beta is not None:
-            found = Price(
-                _square_near(gram, G, -beta * A, -beta * scores, beta * objective) / (2 * beta)
-            )
+            square = _square_near(gram, G, -beta * A, -beta * scores, beta * objective)
+            plain, found = (Price((square + e) / (2 * beta)) for e in (0.0, float(lost[0])))
         elif problem.penalties:
-            found = _shared(problem, singular_values(G, gram @ G), solution.shares, objective)
+            KG = gram @ G
+            plain, found = (
+                _shared(problem, values, solution.shares, objective)
+                for values in (singular_values(G, KG), singular_values(G, KG, partial(_lost, gram)))
+            )
             found = found._replace(gained=2 * excess * found.cost)
-        else:
+        elif problem.unresolved() is None:
             KG, floor = gram @ G, _VANISHING * np.sqrt(gram.own) * _reach(gram, G).sum()
             vanishes = (np.abs(KG) <= floor[:, None]).all()
-            found = Price(abs(float(np.vdot(KG, A))) if vanishes else math.inf)
-        charged[0] = _EPSILON * _size(gram, G) * _size(gram, A)
-        return found._replace(cost=found.cost + charged[0])
+            plain = found = Price(abs(float(np.vdot(KG, A))) if vanishes else math.inf)
+        else:
+            charged[0] = objective
+            return Price(math.inf)
+        on_scores = _EPSILON * _size(gram, G) * _size(gram, A)
+        charged[0] = (
+            on_scores + found.cost - plain.cost + (1 - plain.shrink / found.shrink) * objective
+        )
+        return found._replace(cost=found.cost + on_scores)
 
     found = certify_implicit(
         problem.skeleton, scores, penalty, Solution(solution.w, solution.duals), price

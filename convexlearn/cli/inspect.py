@@ -9,6 +9,7 @@ from convexlearn.fit.task import compile_task
 from convexlearn.fit.verification import verify_model
 from convexlearn.model import file
 from convexlearn.model.summary import certificate_lines
+from convexlearn.printable import printable
 from convexlearn.spec.spec import files_of, read_spec
 from convexlearn.strict_json import dumps
 
@@ -35,7 +36,11 @@ def export(path: Path, settings: list[str], out: Path) -> None:
 def verify(model: Path, path: Path, settings: list[str], as_json: bool) -> int:
     record, spec = file.read(model), read_spec(path, settings)
     found = verify_model(record, compile_task(spec, Given()))
-    print(dumps(asdict(found)) if as_json else "\n".join(certificate_lines(found)))
+    print(
+        dumps(asdict(found))
+        if as_json
+        else "\n".join(certificate_lines(found) + list(map(printable, found.notes)))
+    )
     if found.status == "optimal":
         return 0
     ours, theirs = record.spec.to_dict(), spec.to_dict()

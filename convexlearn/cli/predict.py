@@ -18,14 +18,13 @@ from convexlearn.model import file
 from convexlearn.model.posterior import score_deviations
 from convexlearn.model.record import Record
 from convexlearn.printable import printable, spreadsheet_text
-from convexlearn.spec.tables import open_table
 
 
 def run(model: Path, data: Path, out: Path | None) -> None:
     if out is not None:
         check_output(out, [model, data])
     record = file.read(model)
-    table = open_table(record.spec, data)
+    table = record.open(data)
     scores = record.scores(table)
     warn(table.warnings + table.gaps())
     shown = printable if out is None and sys.stdout.isatty() else str

@@ -31,6 +31,7 @@ def read_table(
     separator: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
+    expected: Sequence[str] = (),
 ) -> Table:
     """Read a CSV file, plain or gzipped. Options that are not given are found from its content."""
     if separator is not None:
@@ -44,6 +45,10 @@ def read_table(
         return read_graph_folder(source)
     warnings: list[str] = []
     data = read_text(source, encoding, warnings)
+    first_line = data[: data.index(b"\n")].decode().strip(' "')
+    if [name.casefold() for name in expected] == [first_line.casefold()]:
+        # It is the one column, and no title, whatever marks its cells hold.
+        separator = separator or ","
     layout = find_layout(data, source, separator, warnings)
     cells, lines = _split(data, layout, source)
     sample = (cell.strip() for row in layout.sample for cell in row.cells)

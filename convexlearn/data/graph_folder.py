@@ -12,19 +12,25 @@ from convexlearn.data.numerals import Notation
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError
 
-_INDICATOR = "_graph_indicator.txt"
+_NEEDED = ("_graph_indicator.txt", "_A.txt")
 _NUMBER = re.compile(r"[0-9]{1,9}")
+
+
+def _stems(source: str) -> list[str]:
+    """Hidden files, such as macOS leaves beside each one, do not count."""
+    paths = [path for ending in _NEEDED for path in Path(source).glob(f"[!.]*{ending}")]
+    return list({re.sub(f"({'|'.join(_NEEDED)})$", "", str(path)) for path in paths})
 
 
 def is_graph_folder(source: str) -> bool:
     try:
-        return Path(source).is_dir() and len(list(Path(source).glob(f"*{_INDICATOR}"))) == 1
+        return Path(source).is_dir() and len(_stems(source)) == 1
     except OSError:
         return False
 
 
 def read_graph_folder(source: str) -> Table:
-    stem = str(next(Path(source).glob(f"*{_INDICATOR}"))).removesuffix(_INDICATOR)
+    stem = _stems(source)[0]
     warnings: list[str] = []
 
     def lines(name: str, count: int | None = None) -> list[str]:
@@ -52,6 +58,10 @@ def read_graph_folder(source: str) -> Table:
     owners = [owner for (owner,) in numbers("graph_indicator", 1, None)]
     labelled = Path(f"{stem}_node_labels.txt").exists()
     labels = lines("node_labels", len(owners)) if labelled else ["0"] * len(owners)
+    if "" in labels:
+        raise DataError(
+            f"{stem}_node_labels.txt, line {labels.index('') + 1} is empty. Fill it in."
+        )
     nodes: list[list[str]] = [[] for _ in range(max(owners) + 1)]
     places, edges = [], [set[tuple[int, int]]() for _ in nodes]
     for owner, label in zip(owners, labels, strict=True):

@@ -144,7 +144,7 @@ class Table:
     def gaps(self) -> list[str]:
         """A warning if rows and lines of the file stop corresponding, for output by row."""
         steps = np.diff(self._lines) if self._lines is not None else np.zeros(0)
-        if not (steps > 1).any() or steps.min() > 1:
+        if not (steps > 1).any() or (steps.min() > 1 and len(steps) > 1):
             return []
         return [
             f"{self.where(int(np.argmax(steps > 1)) + 1)} follows an empty row or a multi-line "

@@ -20,6 +20,8 @@ from convexlearn.kernels.pairs import Pairs
 
 State: TypeAlias = dict[str, Any]
 MOST_FEATURES = 5_000_000
+# A fit holds its features about this many times over.
+_COPIES = 3
 Width = Annotated[Count, Field(ge=1, le=MOST_FEATURES)]
 
 
@@ -45,12 +47,12 @@ class Setting:
 
     def reserve(self, width: float, filled: float = 1.0) -> None:
         """Refuse this many features, with this share of nonzeros, if they would not fit."""
-        needed = 8.0 * len(self.weight) * width * filled
+        needed = 8.0 * _COPIES * len(self.weight) * width * filled
         if width > MOST_FEATURES:
             raise SpecError(f"It gives {width:,.0f} features, over {MOST_FEATURES:,}. Use fewer.")
         if needed > self.room:
             raise SpecError(
-                f"Its {width:,.0f} features would take {needed / 1e9:,.2g} GB on "
+                f"Its {width:,.0f} features would take {needed / 1e9:,.2g} GB to fit on "
                 f"{len(self.weight):,} rows, and `solve.memory` allows {self.room / 1e9:g} GB. "
                 "Raise that, or use fewer features or a `kernel`."
             )

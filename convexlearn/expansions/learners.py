@@ -29,7 +29,7 @@ class _Searching(Generator):
     rounds: Width = 100
 
     @abstractmethod
-    def searcher(self, X: Any) -> Callable[[Array], Any]:
+    def searcher(self, X: Any, weight: Array) -> Callable[[Array], Any]:
         """From a number for each row to a rule whose values follow them."""
 
     @abstractmethod
@@ -43,7 +43,7 @@ class _Searching(Generator):
 
     def learner(self, X: Any, setting: Setting) -> Learner:
         setting.reserve(self.rounds + 3 * X.shape[1])
-        return _Found(self, dense(X))
+        return _Found(self, dense(X), setting.weight)
 
     def apply(self, X: Any, state: State) -> Array:
         X = dense(X)
@@ -51,8 +51,8 @@ class _Searching(Generator):
 
 
 class _Found(Learner):
-    def __init__(self, expansion: _Searching, X: Array) -> None:
-        self._expansion, self._X, self._find = expansion, X, expansion.searcher(X)
+    def __init__(self, expansion: _Searching, X: Array, weight: Array) -> None:
+        self._expansion, self._X, self._find = expansion, X, expansion.searcher(X, weight)
         self._rules: list[Any] = []
         self._lines = np.zeros((0, len(X)))
 
@@ -89,7 +89,7 @@ class Trees(_Searching):
     depth: Annotated[Count, Field(ge=1, le=8)] = 2
     positional = ("depth", "rounds")
 
-    def searcher(self, X: Any) -> Callable[[Array], Any]:
+    def searcher(self, X: Any, weight: Array) -> Callable[[Array], Any]:
         order = np.argsort(X.T, axis=1, kind="stable")
 
         def grow(g: Array, inside: Mask, depth: int) -> Any:
@@ -99,11 +99,12 @@ class Trees(_Searching):
                 return leaf
             rows = order[inside[order]].reshape(-1, size)
             x, sums = np.take_along_axis(X.T, rows, axis=1), np.cumsum(g[rows], axis=1)
-            below, above, counts = sums[:, :-1], sums[:, -1:] - sums[:, :-1], np.arange(1, size)
+            below, above = sums[:, :-1], sums[:, -1:] - sums[:, :-1]
             # The last split is chosen for the edge itself, and earlier ones as in regression.
-            gain = (
-                below**2 / counts + above**2 / counts[::-1] if depth > 1 else np.abs(above - below)
-            )
+            gain = np.abs(above - below)
+            if depth > 1:
+                left, right = (np.cumsum(weight[rows][:, ::s], axis=1)[:, :-1] for s in (1, -1))
+                gain = below**2 / left + above**2 / right[:, ::-1]
             gain = np.where(np.diff(x, axis=1) > 0, gain, -1.0)
             j, last = np.unravel_index(gain.argmax(), gain.shape)
             if gain[j, last] < 0:
@@ -147,7 +148,7 @@ class WeakLearner(_Searching):
     evaluate: Annotated[Callable[[Any, Array], Any], *PYTHON_FUNCTION] | None = None
     positional = ("find", "evaluate")
 
-    def searcher(self, X: Any) -> Callable[[Array], Any]:
+    def searcher(self, X: Any, weight: Array) -> Callable[[Array], Any]:
         return lambda g: self.find(X.copy(), g)
 
     def values(self, rule: Any, X: Any) -> Array:
@@ -157,9 +158,10 @@ class WeakLearner(_Searching):
         X.flags.writeable = False
         values = np.array(self.evaluate(rule, X) if self.evaluate else rule(X), float)
         if values.shape != (len(X),) or not np.isfinite(values).all():
+            gave = f"shape {values.shape}" if values.shape != (len(X),) else "NaN or infinity"
             raise SpecError(
                 f"A weak learner's rule must give a finite number for each of the {len(X):,} "
-                f"rows. It gave an array of shape {values.shape}."
+                f"rows. It gave an array with {gave}."
             )
         return values
 

@@ -189,4 +189,5 @@ class Nystroem(Expansion):
     def times(self, X: Any, state: State, coef: Array | None) -> Array:
         kernel: Kernel = KERNELS.parse(state["kernel"])
         pairs = kernel.pairs(self._points(X), self._points(state["landmarks"]))
-        return pairs @ (state["mixing"] if coef is None else state["mixing"] @ coef)
+        mixing = state["mixing"].reshape(pairs.shape[1], state["mixing"].shape[1])
+        return pairs @ (mixing if coef is None else mixing @ coef)

@@ -60,6 +60,20 @@ def rises(features: Features, column: str, table: Table) -> SparseMatrix:
     return rows[new] @ sparse.eye_array(len(features.names), format="csr")[chosen]
 
 
+def caveat(features: Features, column: str) -> str | None:
+    """How those conditions differ from rising, if they do."""
+    column = features.spelling(column)
+    pieces = [_pieces(part, column) for part in features.parts if column in part.columns]
+    degrees = [np.inf if each is None else each.degree for each in pieces]
+    if max(degrees) <= (1 if 0 in degrees else 2):
+        return None
+    if 0 in degrees or np.inf in degrees:
+        how = "at many points, and not between them"
+    else:
+        how = "by its Bernstein coefficients, which asks slightly more than it must"
+    return f"The curve of {column!r} is kept monotone {how}. The certificate is for that problem."
+
+
 def _encoder(part: Part) -> Columns:
     return part if isinstance(part, Columns) else part.inputs
 
@@ -82,8 +96,12 @@ def _pieces(part: Part, column: str) -> Pieces | None:
 def _points(values: Array, pieces: list[Pieces | None]) -> tuple[Array, int]:
     """Where to look at the curve: in runs of degree + 1 on each cell, or at degree one in order."""
     known = [each for each in pieces if each is not None]
-    if any(each.degree == 0 for each in known):
+    if len(known) == len(pieces) and all(each.degree == 0 for each in known):
         return values, 1
+    if any(each.degree == 0 for each in known):
+        # Steps lie midway between values, and the rest of the curve must rise up to each.
+        middles, sliver = (values[:-1] + values[1:]) / 2, 1e-9 * np.diff(values)
+        return np.sort(np.concatenate([values, middles - sliver, middles + sliver])), 1
     if len(known) < len(pieces):
         spaced = values[np.linspace(0, len(values) - 1, _MOST_VALUES).astype(int)]
         grid = np.union1d(spaced, np.linspace(values[0], values[-1], _GRID_POINTS))

@@ -102,13 +102,14 @@ class Gram(Pairs):
         return total(parallel.each(lambda s: sparse.csr_array(weights[:, s]) @ store[s], spans)).T
 
 
-def singular_values(A: Array, KA: Array) -> Array:
+def singular_values(A: Array, KA: Array, doubt: Callable[[Array], float] = lambda a: 0.0) -> Array:
     """Those of Φ′A, largest first. Turning A first keeps a zero from becoming the root of a
-    rounding error."""
+    rounding error. The `doubt` about each column a is added to a′Ka."""
     if A.shape[1] > 1 and np.isfinite(KA).all():
         turn = np.linalg.eigh(A.T @ KA + KA.T @ A)[1]
         A, KA = A @ turn, KA @ turn
-    return np.sort(np.sqrt(np.maximum(np.einsum("ij,ij->j", A, KA), 0.0)))[::-1]
+    squares = np.maximum(np.einsum("ij,ij->j", A, KA), 0.0) + [doubt(a[:, None]) for a in A.T]
+    return np.sort(np.sqrt(squares))[::-1]
 
 
 class Factor(NamedTuple):

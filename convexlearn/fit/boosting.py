@@ -97,6 +97,9 @@ class _Booster:
         yield self.judged(
             Ensemble(np.arange(len(coef) - self.problem.written.shape[1]), coef, w, duals), scores
         )
+        options = self.task.spec.solve
+        if options.form == "auto" and options.solver.lower() in ("auto", "native"):
+            yield from self.correctively()
 
     def greedily(self) -> Iterator[tuple[Ensemble, Array, Certificate]]:
         self.budget.begin(GREEDY)
@@ -159,10 +162,11 @@ class _Booster:
             self.problem.skeleton,
             self.problem.written.shape[1],
         )
-        names = self.task.features.names
+        names, design = self.task.features.names, problem.design(chosen)
         task = on_design(
             self.task,
-            problem.design(chosen),
+            # Solvers need a column, and one of zeros changes nothing.
+            design if design.shape[1] or skeleton.has_intercept else np.zeros((design.shape[0], 1)),
             lambda j: names[j] if j < written else f"boosted feature {j - written + 1}",
             (COLUMN_GENERATION,),
         )
@@ -177,7 +181,7 @@ class _Booster:
         best = search.conclude()
         coef, intercept = task.coordinates.to_user(best.solution.w)
         duals = duals_by_term(skeleton.problem, duals_by_origin(task.problem, best.solution.duals))
-        coef = coef.reshape(written + len(chosen), skeleton.shape[1])
+        coef = coef.reshape(-1, skeleton.shape[1])[: written + len(chosen)]
         return Ensemble(chosen, coef, skeleton.w_of(intercept), duals), best.objective
 
 
@@ -222,16 +226,18 @@ def boost(task: Task, problem: Boosting, budget: Budget) -> Outcome:
     )
 
 
-def recertify_boosting(model: Record, task: Task, problem: Boosting) -> tuple[Certificate, bool]:
-    """Also whether a minimiser is known to exist."""
-    skeleton, seen = problem.skeleton, model.standardized_coef()
-    problem.learner.adopt(model.features.generated_state())
-    scores = (model.features.read(task.training.table) @ model.dense_coef()).reshape(skeleton.shape)
+def recertify_boosting(
+    model: Record, task: Task, problem: Boosting
+) -> tuple[Certificate, bool, Array]:
+    """Also whether a minimiser is known to exist, and the scores that were certified."""
+    skeleton, coef = problem.skeleton, model.dense_coef()
+    problem.learner.adopt(state := model.features.generated_state())
+    # The spec's own features, and of the model's only those that boosting found.
+    features = task.features.with_generated(state)[0]
+    scores = (features.read(task.training.table) @ coef).reshape(skeleton.shape)
     w, duals = skeleton.w_of(model.intercept), duals_by_term(skeleton.problem, model.duals)
-    ensemble = Ensemble(
-        np.zeros(0, np.intp), model.dense_coef() if seen is None else seen, w, duals
-    )
+    seen = coef if features.deviations is None else (coef.T * features.deviations).T
+    ensemble = Ensemble(np.zeros(0, np.intp), seen, w, duals)
     held = bool(problem.l1 or problem.l2) or skeleton.loss.function.attains_minimum
-    return certify_boosting(problem, ensemble, scores), held and intercept_is_finite(
-        task, skeleton, Budget()
-    )
+    attained = held and intercept_is_finite(task, skeleton, Budget())
+    return certify_boosting(problem, ensemble, scores), attained, scores

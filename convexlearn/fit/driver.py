@@ -9,6 +9,7 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.certificate.gap import Certificate
 from convexlearn.errors import listing
+from convexlearn.features.curves import caveat
 from convexlearn.fit.identification import unidentified
 from convexlearn.fit.linear import run_routes, search_for
 from convexlearn.fit.linear_kernel import linear_kernel, solve_through_kernel
@@ -20,6 +21,7 @@ from convexlearn.model.metrics import measure
 from convexlearn.model.record import Record
 from convexlearn.model.result import Result
 from convexlearn.model.scoring import from_products
+from convexlearn.penalties.monotone import Monotone
 from convexlearn.problem.boosting import Boosting
 from convexlearn.problem.completion import Completion
 from convexlearn.problem.kernel import KernelProblem
@@ -82,6 +84,7 @@ def _record(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> Rec
     spec, best, asked = task.spec, outcome.certificate, task.spec.solve.form
     status, warnings = verdict(outcome, spec.solve, budget)
     timings = {"solve": seconds - outcome.certify_seconds, "certify": outcome.certify_seconds}
+    curves = (caveat(task.features, c.column) for c in spec.constraints if isinstance(c, Monotone))
     result = Result(
         status=status,
         objective=best.objective,
@@ -96,7 +99,7 @@ def _record(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> Rec
         metrics={},
         timings=task.timings | timings,
         warnings=task.warnings + warnings,
-        notes=outcome.notes,
+        notes=outcome.notes + [note for note in curves if note],
     )
     record = Record(
         spec,

@@ -115,7 +115,7 @@ def required_factors(task: Task, problem: KernelProblem) -> Factored:
         task.spec,
         f"This route needs a factor of the kernel's {n:,} × {n:,} matrix, and its rank is over the "
         f"{most:,} that fit in {problem.room / 1e9:g} GB. It may need up to "
-        f"{8 * _COPIES * n * n * len(problem.grams) / 1e9:,.2g} GB. Raise `solve.memory`; or use "
+        f"{8 * _COPIES * n * n * len(problem.grams) / 1e9:,.3g} GB. Raise `solve.memory`; or use "
         "`solver: auto` with `l2`, which needs no factor for most losses; or approximate the "
         "kernel by `expand: nystroem`.",
         "solve",

@@ -58,8 +58,8 @@ def fit_features(spec: Spec, examples: Examples) -> Featured:
     if len(set(features.names)) < len(features.names):
         ((twice, _),) = Counter(features.names).most_common(1)
         raise DataError(
-            f"{table.source}: two features would be named {twice!r}. Rename a column, or leave it "
-            "out of one of the blocks that give this feature."
+            f"{table.source}: two features would be named {twice!r}. Leave its column out of one "
+            "of the blocks that give this feature, or rename a column that has this name."
         )
     return Featured(features, joined(matrices, table.n_rows), kernel, learner)
 

@@ -47,7 +47,7 @@ def solve_kernel(task: Task, problem: KernelProblem, budget: Budget) -> Outcome:
         {} if shares is None else {_SHARES: shares.ravel()}
     )
     doubts = []
-    if rounding > 0.01 * tolerance * certificate.objective:
+    if rounding > 0.01 * tolerance * certificate.objective or not certificate.feasible:
         largest = max(gram.own.max() for gram in problem.grams)
         doubts.append(
             f"The kernel's values reach {largest:.2g} and its coefficients {np.abs(A).max():.2g}, "

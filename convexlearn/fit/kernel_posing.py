@@ -1,13 +1,16 @@
 """From a spec's kernel and the training rows to the kernel problem."""
 
+from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import Array, dense
+from convexlearn.arrays import Array, Indices, dense
 from convexlearn.data import Table
 from convexlearn.errors import DataError
-from convexlearn.features.gram import Gram
+from convexlearn.features.gram import Gram, pivoted_cholesky
+from convexlearn.fit.factored import largest_rank
 from convexlearn.fit.forms import selection_of
 from convexlearn.fit.formulation import Sample, penalties_on_spectrum, skeleton_of
 from convexlearn.fit.magnitudes import LARGEST_VALUE, SMALLEST_VALUE
@@ -51,7 +54,22 @@ def pose_kernel(spec: Spec, kernel: Kernel, head: Head, rows: Sample, table: Tab
             pairs, kept_space = _semidefinite(spec, part, pairs, room / len(parts), table)
             diagonal = np.maximum(pairs.diagonal(step=32), 0.0)
         grams.append(Gram(pairs, diagonal, STORE_SHARE * room / len(parts)))
-    return Posed(kernel_problem(spec, head, rows, grams), kernel, kept_space)
+    problem = kernel_problem(spec, head, rows, grams)
+    if len(grams) == 1:
+        problem = replace(problem, unresolved=cache(partial(_unresolved, kernel, points, problem)))
+    return Posed(problem, kernel, kept_space)
+
+
+def _unresolved(kernel: Kernel, points: Points, problem: KernelProblem) -> Indices | None:
+    """Counts, and values that the user supplies, are taken to be the kernel itself."""
+    if all(leaf.takes_text or not leaf.is_trusted for leaf in kernel.leaves()):
+        return None
+    numeric = [leaf for leaf in kernel.leaves() if not leaf.takes_text]
+    columns = [dense(points.numbers(leaf.columns)) for leaf in numeric]
+    columns += [dense(np.unique(texts, return_inverse=True)[1]) for texts in points.texts.values()]
+    twins = np.unique(np.column_stack(columns), axis=0, return_inverse=True)[1].ravel()
+    rank = pivoted_cholesky(problem.gram, largest_rank(problem)).matrix.shape[1]
+    return twins if rank < min(int(twins.max()) + 1, kernel.dimension(points)) else None
 
 
 def kernel_problem(spec: Spec, head: Head, rows: Sample, grams: list[Gram]) -> KernelProblem:
@@ -77,7 +95,11 @@ def _check_leaf(spec: Spec, leaf: Kernel, points: Points, table: Table) -> None:
 
 
 def _check_size(spec: Spec, diagonal: Array, table: Table) -> None:
-    largest = np.abs(diagonal).max()
+    if not (largest := np.abs(diagonal).max()):
+        table.warnings.append(
+            "A kernel is zero on every row, so it learns nothing. Check its columns, or for "
+            "strings lower its `length`."
+        )
     if largest and not SMALLEST_VALUE < largest < LARGEST_VALUE:
         place = table.where(int(np.nan_to_num(np.abs(diagonal), nan=np.inf).argmax()))
         message = (

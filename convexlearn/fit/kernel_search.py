@@ -6,9 +6,11 @@ import numpy as np
 
 from convexlearn.arrays import row_squares
 from convexlearn.certificate.kernel import KernelCertificate, certify_kernel
+from convexlearn.errors import InfeasibleError
 from convexlearn.fit.factored import Factored, factored, largest_rank, required_factors
+from convexlearn.fit.infeasibility import check_feasible
 from convexlearn.fit.kernel_planner import Route, kernel_routes
-from convexlearn.fit.linear import run_routes, search_for
+from convexlearn.fit.linear import on_design, run_routes, search_for
 from convexlearn.fit.search import Finder, Search, rank
 from convexlearn.fit.task import Task
 from convexlearn.problem.kernel import KernelProblem, KernelSolution
@@ -63,22 +65,39 @@ class KernelSearch:
 
     def _through_factor(self, only: bool) -> None:
         most = min(largest_rank(self.problem), LARGEST_FACTOR // self.problem.skeleton.shape[1])
-        found = (
-            required_factors(self.task, self.problem)
-            if only
-            else factored(self.task, self.problem, most)
-        )
+        found = None
+        with self.budget.abandoning():
+            task, problem = self.task, self.problem
+            found = required_factors(task, problem) if only else factored(task, problem, most)
         if found is None:
             return
         self.form = "kernel"
         for share in (0.1, 1e-4):
-            search = self.solve_factored(found, share * self.tolerance)
+            try:
+                search = self.solve_factored(found, share * self.tolerance)
+            except InfeasibleError:
+                if self._may_be_feasible():
+                    return
+                raise
             for solution in found.lifted(search.conclude().solution):
                 self.offer(solution)
                 if self.proved:
                     return
             if self.budget.spent or not search.proved:
                 return
+
+    def _may_be_feasible(self) -> bool:
+        """What the factor cannot fit, directions that rounding hides from it might."""
+        problem = self.problem
+        if any(part.function.is_constraint for part in problem.penalties):
+            return False
+        if (twins := problem.unresolved()) is None:
+            return False
+        from scipy import sparse
+
+        each_alone = sparse.eye_array(twins.max() + 1, format="csr")[twins]
+        check_feasible(on_design(self.task, each_alone, str, ()), self.budget)
+        return True
 
     def solve_factored(self, found: Factored, tolerance: float) -> Search:
         search = search_for(found.task, tolerance, self.budget)

@@ -21,8 +21,11 @@ _WIDEST_RESERVE = 2000
 def select_kernels(search: KernelSearch) -> None:
     task, problem = search.task, search.problem
     assert problem.selection is not None
-    for gram in problem.grams:
-        gram.keep(np.arange(gram.shape[0] * (gram.capacity == gram.shape[0])))
+    with search.budget.abandoning():
+        for gram in problem.grams:
+            gram.keep(np.arange(gram.shape[0] * (gram.capacity == gram.shape[0])))
+    if search.budget.spent:
+        return
     if selects_by_levels(problem, task.spec.solve):
         _by_levels(search)
         if search.over or task.spec.solve.solver.lower() not in ("auto", "native"):

@@ -39,7 +39,9 @@ def check_sizes(
     if isinstance(matrix, np.ndarray) and len(matrix) >= 20:
         sample = np.sort(matrix[:: max(len(matrix) // 100, 1)], axis=0)
         spread = sample[-1 - len(sample) // 10] - sample[len(sample) // 10]
-        for k in np.flatnonzero((spread > 0) & (scale > _LOPSIDED * spread))[:5]:
+        # An expansion's features may well be lopsided.
+        lopsided = np.flatnonzero((spread > 0) & (scale > _LOPSIDED * spread))
+        for k in [k for k in lopsided if table.has(names[k])][:5]:
             row = int(np.abs(matrix[:, k] - centre[k]).argmax())
             if abs(matrix[row, k] - np.median(sample[:, k])) > _LOPSIDED * spread[k]:
                 table.warnings.append(

@@ -61,7 +61,7 @@ def first_route(task: Task) -> Route:
         why = (
             f"there is no kernel form, as {obstacle[0]}"
             if obstacle
-            else "another route comes first"
+            else "the kernel form pays only with more features than rows"
         )
         route.passed_over.update(dict.fromkeys(KERNEL_SOLVERS, why))
     return route if asked == "auto" else route._replace(form=asked)
@@ -124,12 +124,14 @@ def _kernel(task: Task, problem: KernelProblem) -> Route:
 def _boosting(task: Task, problem: Boosting) -> Route:
     method, name = method_for(task, problem), task.spec.solve.solver.lower()
     if method == "kernel":
-        return _kernel(task, as_kernel(task, problem))
+        route = _kernel(task, as_kernel(task, problem))
+        step = f"Sum the products of all {problem.learner.count:,} stumps into one kernel."
+        return route._replace(rewrites=[step, *route.rewrites])
     learner, k = problem.learner, problem.skeleton.shape[1]
     supply = f"the {learner.count:,} stumps" if learner.is_exact else "the weak learner"
     steps = [f"Take features from {supply} as their edges call for them."]
     size = _size(problem.skeleton.problem, k * (problem.written.shape[1] + learner.count))
-    others = dict.fromkeys(SOLVERS, "it may solve the problems on the columns found")
+    others = dict.fromkeys(SOLVERS, "it would need every feature written out")
     if method == GREEDY:
         return Route(
             steps,

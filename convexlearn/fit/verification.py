@@ -5,6 +5,7 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.certificate.gap import Certificate, certify
 from convexlearn.errors import DataError, UnboundedError, listing
+from convexlearn.expansions.base import Expansion, Generator
 from convexlearn.features.expanded import Expanded
 from convexlearn.features.fitted import Features
 from convexlearn.fit.boosting import recertify_boosting
@@ -28,9 +29,8 @@ def verify_model(model: Record, task: Task) -> Verdict:
     with np.errstate(all="ignore"):
         found, attained = _recertify(model, task)
     status: Status = "optimal" if found.proves(tolerance) and attained else "inaccurate"
-    return Verdict(
-        status, found.objective, found.lower_bound, found.gap, found.violation, tolerance
-    )
+    figures = found.objective, found.lower_bound, found.gap, found.violation
+    return Verdict(status, *figures, tolerance, notes=model.result.notes)
 
 
 def _recertify(model: Record, task: Task) -> tuple[Certificate, bool]:
@@ -40,7 +40,8 @@ def _recertify(model: Record, task: Task) -> tuple[Certificate, bool]:
         (_, found, products, _), attained = recertify_kernel(model, task, posed)
         return found, attained and _predicts(model, task, products)
     if isinstance(posed, Boosting):
-        return recertify_boosting(model, task, posed)
+        found, attained, products = recertify_boosting(model, task, posed)
+        return found, attained and _predicts(model, task, products)
     if isinstance(posed, Completion):
         problem, found = posed.scalar, recertify(model, task, posed).certificate
     else:
@@ -69,14 +70,21 @@ def _written_names(features: Features, task: Task) -> list[str]:
     return [name for j, part in enumerate(features.parts) if j != generated for name in part.names]
 
 
+def _kind(step: Expansion) -> object:
+    """A search for features proves nothing about another search."""
+    return step.to_dict() if isinstance(step, Generator) else step.type
+
+
 def _check_same_shape(model: Record, task: Task) -> None:
     ours, theirs = (_written_names(each.features, task) for each in (model, task))
     kinds = [
-        [type(p.steps[-1]) for p in e.features.parts if isinstance(p, Expanded)]
+        [_kind(p.steps[-1]) for p in e.features.parts if isinstance(p, Expanded)]
         for e in (model, task)
     ]
     if ours != theirs:
-        difference = f"it has the features {listing(ours)}, and they give {listing(theirs)}"
+        difference = (
+            f"its features are {listing(ours) or 'none'}, and theirs {listing(theirs) or 'none'}"
+        )
     elif kinds[0] != kinds[1] or (model.machine is None) != (task.kernel is None):
         difference = "the expansions or the kernel differ"
     elif model.head != task.head:

@@ -85,6 +85,10 @@ class Kernel(Component):
         """Whether it gives the linear model on all the features, which `select` finds by name."""
         return False
 
+    def dimension(self, points: Points) -> float:
+        """At least that of its feature space."""
+        return np.inf
+
     def leaves(self) -> list[Kernel]:
         """The kernels that it is made of, which are not made of others."""
         return [self]
@@ -106,6 +110,10 @@ class Kernel(Component):
 
     def __add__(self, other: Kernel) -> Kernel:
         return self._joined("sum", other)
+
+    def __radd__(self, other: Any) -> Kernel:
+        """So that `sum` works."""
+        return self if other == 0 else self + other
 
     def __mul__(self, other: Kernel | float) -> Kernel:
         if isinstance(other, Component):

@@ -55,6 +55,9 @@ class SumKernel(_Combination):
     def plain_diagonal(self, points: Points) -> Array:
         return sum((part.diagonal(points) for part in self.parts()), np.zeros(len(points)))
 
+    def dimension(self, points: Points) -> float:
+        return sum(part.dimension(points) for part in self.parts())
+
     def plain_formula(self) -> str:
         return f"({' + '.join(part.formula() for part in self.parts())})"
 

@@ -33,6 +33,9 @@ class LinearKernel(Kernel):
     def plain_diagonal(self, points: Points) -> Array:
         return row_squares(points.numbers(self.columns))
 
+    def dimension(self, points: Points) -> float:
+        return points.numbers(self.columns).shape[1]
+
     def plain_formula(self) -> str:
         return "x·x′"
 
@@ -59,6 +62,10 @@ class PolynomialKernel(Kernel):
 
     def plain_diagonal(self, points: Points) -> Array:
         return self._of(row_squares(points.numbers(self.columns)))
+
+    def dimension(self, points: Points) -> float:
+        inputs = points.numbers(self.columns).shape[1] + (self.coef0 > 0)
+        return math.comb(inputs + self.degree - 1, self.degree)
 
     def plain_formula(self) -> str:
         return f"({self.gamma:g}·x·x′ + {self.coef0:g})^{self.degree}"

@@ -11,6 +11,7 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, Indices, dense, total
+from convexlearn.progress import checkpoint
 
 Rows: TypeAlias = Indices | slice
 ALL = slice(None)
@@ -53,6 +54,7 @@ class Pairs(ABC):
             rows = slice(start, start + down)
             left = within(i, rows, self.shape[0])
             for first in range(0, width, across):
+                checkpoint()
                 columns = slice(first, first + across)
                 visit(rows, columns, self.block(left, within(j, columns, self.shape[1])))
 

@@ -22,7 +22,6 @@ from convexlearn.model.record import Record
 from convexlearn.model.result import Result
 from convexlearn.model.summary import summarise
 from convexlearn.spec.spec import Spec
-from convexlearn.spec.tables import open_table
 
 
 class Model:
@@ -112,7 +111,7 @@ class Model:
 
     def decision_function(self, data: Any, *, offset: Any = None) -> Array:
         """The scores x·w + b + offset."""
-        table = open_table(self.spec, data)
+        table = self._record.open(data)
         scores = self._current().scores(table, offset)
         for warning in table.warnings:
             warnings.warn(warning, ConvexLearnWarning, stacklevel=2)
@@ -134,7 +133,7 @@ class Model:
 
     def predict_std(self, data: Any) -> Array:
         """The posterior standard deviation of each row's score."""
-        deviations = score_deviations(self._record, open_table(self.spec, data))
+        deviations = score_deviations(self._record, self._record.open(data))
         if deviations is None:
             raise SpecError(
                 "This model has no posterior. That needs the loss `med` with `l2` alone."

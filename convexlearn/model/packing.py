@@ -15,6 +15,7 @@ from convexlearn.features.expanded import Expanded
 from convexlearn.features.fitted import Features, Part
 from convexlearn.kernels import KERNELS
 from convexlearn.kernels.base import Kernel, Points
+from convexlearn.kernels.combined import MultipleKernel
 from convexlearn.model.machine import Machine
 from convexlearn.spec.spec import Spec
 
@@ -46,7 +47,7 @@ def packed(value: Any, arrays: dict[str, Array]) -> Any:
         return value
     raise ModelFileError(
         f"A model file cannot hold a {type(value).__name__}. Have the weak learner's `find` return "
-        "plain data, and give it `evaluate`."
+        "numbers, text, arrays, lists or dicts with text keys, and give it `evaluate`."
     )
 
 
@@ -145,6 +146,9 @@ def machine_from(saved: dict[str, Any], spec: Spec, features: Features) -> Machi
     texts = checked(dict[str, list[str]], own["texts"])
     support = Points(own["matrix"], texts, own["rows"].astype(np.intp).ravel(), features.select)
     machine = Machine(kernel, support, saved["weights"], saved["spectrum"].ravel())
+    selected = (len(kernel.parts()),) if isinstance(kernel, MultipleKernel) else None
+    if (None if machine.weights is None else machine.weights.shape) != selected:
+        raise ValueError("the weights do not match the kernels")
     lengths = {len(support), support.matrix.shape[0], *map(len, texts.values())}
     if len(lengths) > 1 or support.rows.min(initial=0) < 0 or list(texts) != features.texts:
         raise ValueError("the support vectors do not match")

@@ -19,7 +19,7 @@ from convexlearn.model.result import Result
 from convexlearn.model.scoring import Inputs, inputs_of, scores_of
 from convexlearn.penalties.selection import KernelSelection
 from convexlearn.spec.spec import Spec
-from convexlearn.spec.tables import role
+from convexlearn.spec.tables import open_table, role
 
 # Singular values below this fraction of the largest do not count towards the rank.
 _NEGLIGIBLE = 1e-7
@@ -60,7 +60,18 @@ class Record:
         column = role(table, offset, self.spec.data.offset, "offset")
         if column is None and self.has_offset:
             raise DataError("The model was fitted with an offset. Pass `offset=` for these rows.")
-        return self.scores_at(inputs, 0.0 if column is None else column.numbers())
+        with np.errstate(over="ignore", invalid="ignore"):
+            scores = self.scores_at(inputs, 0.0 if column is None else column.numbers())
+        if len(lost := np.nonzero(np.isnan(scores))[0]):
+            raise DataError(
+                f"{table.where(int(lost[0]))}: its values are so large that the score overflows. "
+                "Correct or remove the row."
+            )
+        return scores
+
+    def open(self, data: Any) -> Table:
+        """Rows to predict."""
+        return open_table(self.spec, data, expected=self.features.columns)
 
     def predictions(self, scores: Array) -> np.ndarray:
         head, loss = self.head, self.spec.loss

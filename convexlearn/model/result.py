@@ -16,6 +16,8 @@ class Verdict:
     gap: float
     violation: float
     tolerance: float
+    # What qualifies the certificate, without being a fault.
+    notes: list[str] = field(default_factory=list, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -30,5 +32,3 @@ class Result(Verdict):
     metrics: dict[str, dict[str, float | None]]
     timings: dict[str, float]
     warnings: list[str]
-    # What qualifies the certificate, without being a fault.
-    notes: list[str] = field(default_factory=list)

@@ -6,13 +6,14 @@ eigenvalues of A′KA, so each regularizer is evaluated on a k × k diagonal mat
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import Array
+from convexlearn.arrays import Array, Indices
 from convexlearn.features.gram import Gram
 from convexlearn.functions.conic import Need
 from convexlearn.functions.piecewise import as_quadratic
@@ -42,6 +43,9 @@ class KernelProblem:
     # The memory budget, in bytes.
     room: float
     selection: KernelSelection | None = None
+    # None where the kernel's whole rank shows above rounding. Otherwise a number for each row,
+    # which is the same for equal rows.
+    unresolved: Callable[[], Indices | None] = lambda: None
 
     @property
     def gram(self) -> Gram:

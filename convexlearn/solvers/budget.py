@@ -5,10 +5,10 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from convexlearn.progress import Progress
+from convexlearn.progress import AbandonedError, Progress, is_spent
 
 
 class Budget:
@@ -70,6 +70,16 @@ class Budget:
             yield
         finally:
             self._nested = outer
+
+    @contextmanager
+    def abandoning(self) -> Iterator[None]:
+        """Once the budget is spent, the work within is dropped at its next checkpoint."""
+        token = is_spent.set(lambda: self.spent)
+        try:
+            with suppress(AbandonedError):
+                yield
+        finally:
+            is_spent.reset(token)
 
     @contextmanager
     def catching_interrupts(self, after: float) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """Opening a table the way a spec says, and finding the columns that it gives a role."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -51,12 +52,19 @@ class Role:
         return DataError(f"{self.table.where(row)}, column {self.name!r}: {message}")
 
 
-def open_table(spec: Spec, data: Any, source: str = "X") -> Table:
-    """A table from a path, read as the spec says, or from anything in memory."""
+def open_table(spec: Spec, data: Any, expected: Sequence[str] = ()) -> Table:
+    """A table from a path, read as the spec says, or from anything in memory. `expected` are the
+    columns that it must have."""
     if isinstance(data, str) or hasattr(data, "__fspath__"):
         how = spec.data
-        return read_table(data, separator=how.separator, decimal=how.decimal, encoding=how.encoding)
-    return as_table(data, source)
+        return read_table(
+            data,
+            separator=how.separator,
+            decimal=how.decimal,
+            encoding=how.encoding,
+            expected=expected,
+        )
+    return as_table(data, "X")
 
 
 def role(table: Table, given: Any, named: str | None, what: str) -> Role | None:

@@ -46,7 +46,8 @@ class KernelNewton(KernelSolver):
         iterate, goal = _Iterate(problem, start, budget), 10 * tolerance
         quadratic, gain, idle = as_quadratic(problem.skeleton.loss.function) is not None, 1.0, 0
         for _ in range(_MOST_ITERATIONS):
-            gain = iterate.step(1e-5 if quadratic else min(max(gain, 1e-4), 1e-2))
+            with budget.abandoning():
+                gain = iterate.step(1e-5 if quadratic else min(max(gain, 1e-4), 1e-2))
             budget.report(gain)
             idle += gain < 1e-15
             if budget.spent or idle > 2:

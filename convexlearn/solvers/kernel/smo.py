@@ -38,10 +38,14 @@ class SMO(KernelSolver):
         rounds = _of_classes if many else _of_outputs
         goal, slope = 0.5 * tolerance, [tolerance * problem.skeleton.problem.score_unit]
         most, best, waited = self.steps_per_row * len(start.duals[0]), np.inf, 0
-        running = rounds(problem, start, slope, budget)
+        running, solution = rounds(problem, start, slope, budget), start
         while True:
-            with parallel.team(len(start.coef) > 1000):
-                solution, scores, steepest, missed, steps = next(running)
+            latest = None
+            with budget.abandoning(), parallel.team(len(start.coef) > 1000):
+                latest = next(running)
+            if latest is None:
+                break
+            solution, scores, steepest, missed, steps = latest
             gap = _gap(problem, solution, scores, steepest, missed)
             budget.report(gap, steps)
             best, waited, most = (
