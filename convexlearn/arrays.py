@@ -30,6 +30,19 @@ def dense(matrix: Any) -> Array:
     return matrix.toarray() if hasattr(matrix, "toarray") else np.asarray(matrix)
 
 
+def ends_of(lengths: Any) -> Indices:
+    """Where each of some consecutive runs begins, and where the last one ends."""
+    return np.append(0, np.cumsum(lengths, dtype=np.intp))
+
+
+def runs(ends: Indices, chosen: Indices) -> tuple[Indices, Indices]:
+    """The positions in these runs, one run after another, and where each of them is in that
+    list."""
+    lengths = ends[chosen + 1] - ends[chosen]
+    new = ends_of(lengths)
+    return np.arange(new[-1]) + np.repeat(ends[chosen] - new[:-1], lengths), new
+
+
 def row_squares(matrix: Array | SparseMatrix) -> Array:
     if isinstance(matrix, np.ndarray):
         return np.einsum("ij,ij->i", matrix, matrix)

@@ -74,6 +74,13 @@ def team(wanted: bool = True) -> Iterator[None]:
         _blas_owner.release()
 
 
+def shares(items: Any, work: float) -> list[Any]:
+    """An array in consecutive pieces, several if this many operations are worth threads. They do
+    not depend on the threads, and so neither do results."""
+    count = min(len(items), 1 if work < 1e6 else 2 if work < 2e7 else 8)
+    return [items[len(items) * k // count : len(items) * (k + 1) // count] for k in range(count)]
+
+
 def each(step: Callable[..., T], *arguments: Sequence[Any]) -> list[T]:
     """Like `map`, in order. Steps must not touch each other's state."""
     calls = list(zip(*arguments, strict=True))

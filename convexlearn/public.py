@@ -26,7 +26,9 @@ from convexlearn.spec.sections import (
     Multilabel,
     Outputs,
     Real,
+    Sequence,
     Solve,
+    Structure,
 )
 from convexlearn.spec.spec import REGISTRIES, Spec
 
@@ -47,9 +49,11 @@ __all__ = [
     "Outputs",
     "Real",
     "Result",
+    "Sequence",
     "Solve",
     "Spec",
     "SpecError",
+    "Structure",
     "UnboundedError",
     "compile",
     "load",

@@ -1,12 +1,14 @@
 """The suites. Each chooses problems and contestants, and arranges their runs in a table."""
 
+import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
 from solvers_bench import runner
-from solvers_bench.accuracy import CASES, fitted
+from solvers_bench.accuracy import Case, fitted
+from solvers_bench.cases import NONLINEAR, OCR, STRUCTURED
 from solvers_bench.contestants import (
     LIBSVM,
     LOWERERS,
@@ -98,11 +100,27 @@ def quantile(settings: Settings) -> Report:
 
 
 def accuracy(settings: Settings) -> Report:
-    """Test accuracy on real data, most of it from --data."""
-    _check(settings.only, dict.fromkeys(case.data for case in CASES))
-    cases = [case for case in CASES if not settings.only or case.data in settings.only]
-    table = [fitted(case, settings.data, settings.limits.seconds) for case in cases]
-    return Report("One run of each, from the file to the certified model.", table)
+    """Test accuracy of nonlinear models on real data, most of it from --data."""
+    return _accuracies(NONLINEAR, settings)
+
+
+def ocr(settings: Settings) -> Report:
+    """Handwritten words from --data, trained on one fold and tested on nine."""
+    return _accuracies(OCR, settings)
+
+
+def structures(settings: Settings) -> Report:
+    """Test accuracy of each structure on real data from --data, beside a model without it."""
+    return _accuracies(STRUCTURED, settings)
+
+
+def _accuracies(cases: Sequence[Case], settings: Settings) -> Report:
+    _check(settings.only, dict.fromkeys(case.data for case in cases))
+    report = Report("One run of each, from the files to the certified model and its test metrics.")
+    for case in [case for case in cases if not settings.only or case.data in settings.only]:
+        report.table.append(fitted(case, settings.data, settings.limits.seconds))
+        print(*report.table[-1].values(), sep=", ", file=sys.stderr)
+    return report
 
 
 def lowering(settings: Settings) -> Report:
@@ -167,6 +185,7 @@ SUITES = {
     for suite in (
         *(speed, scaling, lowering, startup, small),
         *(matrix, classes, completion, svm, quantile, accuracy),
+        *(ocr, structures),
     )
 }
 

@@ -27,6 +27,7 @@ PARAMETERS = {
     "elastic_net": [{"l1_ratio": 0.3}],
     "group_l2": [{"groups": [["x0", "x1"], ["x1", "x2", "x3"], ["x4"]]}],
     "total_variation": [{}, {"order": 2}],
+    "relative_entropy": [{"prior": "laplace"}],
     "schatten": [{"p": 1.5}, {"p": 3}],
     "bounds": [{"lower": -0.2, "upper": 0.3}, {"lower": 0.1, "features": ["x1", "x2"]}],
     "linear": [
@@ -44,8 +45,9 @@ def examples(registry):
     return [{"type": name, **keys} for name in registry for keys in PARAMETERS.get(name, [{}])]
 
 
-ALL_LOSSES = [each for each in examples(LOSSES) if LOSSES.parse(each).across_classes != "always"]
-JOINT_LOSSES = [each for each in examples(LOSSES) if LOSSES.parse(each).across_classes != "never"]
+_OF_SCORES = [each for each in examples(LOSSES) if not LOSSES.parse(each).is_structured]
+ALL_LOSSES = [each for each in _OF_SCORES if LOSSES.parse(each).across_classes != "always"]
+JOINT_LOSSES = [each for each in _OF_SCORES if LOSSES.parse(each).across_classes != "never"]
 MATRIX_REGULARIZERS = [{**each, "strength": 0.8} for each in examples(REGULARIZERS)]
 # With one output these norms are others in disguise, which one test checks.
 NEED_A_MATRIX = ("l21", "trace", "spectral", "schatten", "induced_l1", "induced_linf")

@@ -10,7 +10,17 @@ from convexlearn.spec.reference import markdown
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LAYERS = ["data", "functions", "losses", "penalties", "kernels", "expansions", "features", "spec"]
+LAYERS = [
+    "data",
+    "functions",
+    "structures",
+    "losses",
+    "penalties",
+    "kernels",
+    "expansions",
+    "features",
+    "spec",
+]
 LAYERS += ["problem", "certificate"]
 LAYERS += ["rewrite", "export", "solvers", "model", "fit", "api", "public", "cli", "__main__"]
 

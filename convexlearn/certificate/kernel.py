@@ -41,7 +41,7 @@ def _size(gram: Gram, A: Array) -> float:
     return math.sqrt(float(reach.sum() * np.linalg.norm(reach)))
 
 
-def _lost(gram: Gram, G: Array) -> float:
+def lost_to_rounding(gram: Gram, G: Array) -> float:
     """What rounding may take from G′KG."""
     return _EPSILON * _size(gram, G) ** 2
 
@@ -62,7 +62,7 @@ def certify_kernel(problem: KernelProblem, solution: KernelSolution) -> KernelCe
 
     def price(G: Array, objective: float) -> Price:
         # The cost is found without and with what rounding may have taken.
-        lost = np.array([_lost(K, G) for K in problem.grams])
+        lost = np.array([lost_to_rounding(K, G) for K in problem.grams])
         if selection is not None:
             squares = np.array([np.vdot(G, K @ G) for K in problem.grams])
             plain, found = (Price(selection.conjugate(squares + e)) for e in (0.0, lost))
@@ -73,7 +73,10 @@ def certify_kernel(problem: KernelProblem, solution: KernelSolution) -> KernelCe
             KG = gram @ G
             plain, found = (
                 _shared(problem, values, solution.shares, objective)
-                for values in (singular_values(G, KG), singular_values(G, KG, partial(_lost, gram)))
+                for values in (
+                    singular_values(G, KG),
+                    singular_values(G, KG, partial(lost_to_rounding, gram)),
+                )
             )
             found = found._replace(gained=2 * excess * found.cost)
         elif problem.unresolved() is None:

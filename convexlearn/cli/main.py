@@ -1,5 +1,6 @@
 """The commands and their options. Each imports what it needs only when it runs."""
 
+import gc
 import io
 import os
 import sys
@@ -136,6 +137,8 @@ def schema() -> None:
 
 
 def main() -> None:
+    # Imports make many objects and no garbage.
+    gc.set_threshold(100_000)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -15,6 +15,7 @@ from convexlearn.cli.terminal import check_output, warn
 from convexlearn.data import label_text
 from convexlearn.errors import ConvexLearnError
 from convexlearn.model import file
+from convexlearn.model.layouts.base import Decoded
 from convexlearn.model.posterior import score_deviations
 from convexlearn.model.record import Record
 from convexlearn.printable import printable, spreadsheet_text
@@ -26,11 +27,16 @@ def run(model: Path, data: Path, out: Path | None) -> None:
     record = file.read(model)
     table = record.open(data)
     scores = record.scores(table)
-    warn(table.warnings + table.gaps())
+    found = record.decode(table, scores)
+    # Empty lines part the examples of a structure.
+    warn(table.warnings + ([] if table.places else table.gaps()))
     shown = printable if out is None and sys.stdout.isatty() else str
-    columns = _columns(record, scores, shown)
+    columns = _columns(record, scores, found, shown)
     if (deviations := score_deviations(record, table)) is not None:
-        columns.append(("std", deviations.tolist()))
+        headings = (
+            [f"std_{name}" for name in record.head.texts] if deviations.ndim == 2 else ["std"]
+        )
+        columns += zip(headings, deviations.reshape(table.n_rows, -1).T.tolist(), strict=True)
     names = [shown(spreadsheet_text(name)) for name in _distinct([name for name, _ in columns])]
     rows = [names, *zip(*(values for _, values in columns), strict=True)]
     if out is None:
@@ -45,9 +51,11 @@ def run(model: Path, data: Path, out: Path | None) -> None:
 
 
 def _columns(
-    record: Record, scores: Array, shown: Callable[[str], str]
+    record: Record, scores: Array, found: Decoded, shown: Callable[[str], str]
 ) -> list[tuple[str, list[Any]]]:
-    head, predictions = record.head, record.predictions(scores)
+    head, (predictions, chances) = record.head, found
+    if record.spec.structure == "parse":
+        return [("prediction", list(map(shown, predictions.tolist())))]
     if head.classes is not None and head.kind != "shares":
         cells = {label: shown(spreadsheet_text(label_text(label))) for label in head.classes}
         predictions = np.vectorize(cells.__getitem__, otypes=[object])(predictions)
@@ -59,10 +67,12 @@ def _columns(
         columns = each("", head.texts, predictions)
     else:
         best = scores if scores.ndim == 1 else scores.max(axis=1)
+        if record.structured and scores.ndim == 2:
+            best = scores[found.predictions[:, None] == np.array(head.names)]
         columns = [("prediction", predictions.tolist()), ("score", best.tolist())]
     if scores.ndim == 2:
         columns += each("score_", head.texts, scores)
-    if (chances := record.probabilities(scores)) is not None:
+    if chances is not None:
         names = head.texts if scores.ndim == 2 else list(map(label_text, head.classes or ()))
         columns += each("p_", names, chances)
     return columns

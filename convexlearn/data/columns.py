@@ -277,3 +277,36 @@ class CategoryColumn:
 
     def missing(self) -> Mask:
         return self._values.missing()
+
+
+class TagColumn:
+    """Words or tags, of which none is a number and none is missing."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self._texts, self._codes = Cells(texts).distinct()
+
+    def is_numeric(self, warn: Warn) -> bool:
+        return False
+
+    def numbers(self, rows: Rows, warn: Warn) -> Array:
+        raise Fault(None, "it holds words or tags, where numbers are needed. Name another.")
+
+    def levels(self, rows: Rows, warn: Warn, as_written: bool) -> Levels:
+        present = sorted(np.unique(self._codes[rows]).tolist(), key=self._texts.__getitem__)
+        recode = np.zeros(len(self._texts), np.intp)
+        recode[present] = np.arange(len(present))
+        return Levels([self._texts[i] for i in present], recode[self._codes[rows]])
+
+    def texts(self, rows: Rows) -> list[str]:
+        return [self._texts[code] for code in self._codes[rows].tolist()]
+
+    def missing(self) -> Mask:
+        return np.zeros(len(self._codes), bool)
+
+
+class ObjectColumn(TagColumn):
+    """Python objects, which only the user's own functions look into."""
+
+    def __init__(self, values: Sequence[Any]) -> None:
+        super().__init__([""] * len(values))
+        self.values = values

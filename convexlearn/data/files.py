@@ -10,6 +10,7 @@ import numpy as np
 
 from convexlearn.arrays import Indices
 from convexlearn.data.columns import Cells, Column, TextColumn
+from convexlearn.data.corpora import Format, format_of, read_corpus
 from convexlearn.data.decoding import read_text
 from convexlearn.data.graph_folder import is_graph_folder, read_graph_folder
 from convexlearn.data.layout import Layout, find_layout, records
@@ -32,8 +33,11 @@ def read_table(
     decimal: str | None = None,
     encoding: str | None = None,
     expected: Sequence[str] = (),
+    kind: Format | None = "csv",
+    columns: Sequence[str] | None = None,
 ) -> Table:
-    """Read a CSV file, plain or gzipped. Options that are not given are found from its content."""
+    """Read a CSV file, plain or gzipped. Options that are not given are found from its content.
+    With no `kind`, it may be annotated text instead."""
     if separator is not None:
         separator = _SEPARATOR_NAMES.get(separator, separator)
         if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
@@ -45,6 +49,10 @@ def read_table(
         return read_graph_folder(source)
     warnings: list[str] = []
     data = read_text(source, encoding, warnings)
+    if (kind := kind or format_of(source, data, expected)) != "csv":
+        table = read_corpus(source, data, kind, columns)
+        table.warnings += warnings
+        return table
     first_line = data[: data.index(b"\n")].decode().strip(' "')
     if [name.casefold() for name in expected] == [first_line.casefold()]:
         # It is the one column, and no title, whatever marks its cells hold.

@@ -12,7 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexlearn.arrays import SparseMatrix
-from convexlearn.data.columns import CategoryColumn, Cells, Column, Fault, NumberColumn, TextColumn
+from convexlearn.data.columns import (
+    CategoryColumn,
+    Cells,
+    Column,
+    Fault,
+    NumberColumn,
+    ObjectColumn,
+    TextColumn,
+)
 from convexlearn.data.files import read_table
 from convexlearn.data.labels import label_text
 from convexlearn.data.numerals import Notation
@@ -225,3 +233,15 @@ def _plain(value: Any, row: int) -> Any:
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return None
     raise Fault(row, f"a value of type {type(value).__name__} cannot be used. {_CONVERT}")
+
+
+def objects_table(given: Any, source: str) -> Table:
+    """A table of one column, which holds whatever was given."""
+    if (
+        isinstance(given, str | Mapping)
+        or not hasattr(given, "__iter__")
+        or hasattr(given, "columns")
+    ):
+        raise DataError(f"{source} must be a list with an entry for each example of the structure.")
+    column = ObjectColumn(list(given))
+    return Table(source, (source,), len(column.values), lambda j: column)

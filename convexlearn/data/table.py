@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask, SparseMatrix
-from convexlearn.data.columns import Column, Fault, Rows, Warn
+from convexlearn.data.columns import Column, Fault, ObjectColumn, Rows, Warn
 from convexlearn.data.labels import Label, Levels, match_levels
+from convexlearn.data.places import Places
 from convexlearn.errors import DataError, suggest
 
 _REPEATED = -1
@@ -46,6 +47,8 @@ class Table:
         self._rows: Rows = slice(None)
         # Before any were left out.
         self.n_all_rows = n_rows
+        # Where its rows are items of larger examples.
+        self.places: Places | None = None
 
     def has(self, name: str) -> bool:
         """Whether `name` denotes a column."""
@@ -83,6 +86,12 @@ class Table:
         """The column as free text, in which an empty cell is an empty text."""
         with self._using(self._position(name)) as (column, _):
             return column.texts(self._rows)
+
+    def objects(self) -> list[Any]:
+        """The values of a table whose one column holds Python objects."""
+        with self._using(0) as (column, _):
+            assert isinstance(column, ObjectColumn)
+            return [column.values[row] for row in self.positions().tolist()]
 
     def match(self, name: str, known: Sequence[Label]) -> tuple[Indices, list[Label]]:
         """Each row's position among `known`, or −1, and the levels that are not among them."""
@@ -122,7 +131,7 @@ class Table:
         """These rows, with the types, warnings and line numbers of the whole table."""
         subset = copy.copy(self)
         chosen = self.positions()[rows]
-        subset._rows, subset.n_rows = chosen, len(chosen)
+        subset._rows, subset.n_rows, subset.places = chosen, len(chosen), None
         return subset
 
     def positions(self) -> Indices:

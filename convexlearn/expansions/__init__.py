@@ -2,6 +2,7 @@
 
 from convexlearn.component import Registry
 from convexlearn.expansions.base import Expansion
+from convexlearn.expansions.items import Token, Window
 from convexlearn.expansions.learners import Trees, WeakLearner
 from convexlearn.expansions.local import KNN, RBF, Nystroem
 from convexlearn.expansions.polynomial import Polynomial
@@ -10,8 +11,6 @@ from convexlearn.expansions.stumps import Stumps
 from convexlearn.expansions.text import OneHot, Text
 from convexlearn.expansions.univariate import Spline, Trigonometric
 
-_NO_SEQUENCES = "This expansion is for sequences, which this version does not have."
-
-EXPANSIONS = Registry[Expansion]("expansion", dict.fromkeys(("window", "token"), _NO_SEQUENCES))
+EXPANSIONS = Registry[Expansion]("expansion", {})
 EXPANSIONS.register(Polynomial, Trigonometric, Spline, RBF, KNN, RandomLayer, RandomFourier)
-EXPANSIONS.register(Nystroem, OneHot, Text, Stumps, Trees, WeakLearner)
+EXPANSIONS.register(Nystroem, OneHot, Text, Token, Window, Stumps, Trees, WeakLearner)

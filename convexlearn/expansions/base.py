@@ -15,6 +15,7 @@ from pydantic import Field
 
 from convexlearn.arrays import Array, Indices, SparseMatrix
 from convexlearn.component import Component, Count
+from convexlearn.data.places import Places
 from convexlearn.errors import SpecError
 from convexlearn.kernels.pairs import Pairs
 
@@ -44,6 +45,7 @@ class Setting:
     has_baseline: bool
     # The memory budget, in bytes.
     room: float
+    places: Places | None = None
 
     def reserve(self, width: float, filled: float = 1.0) -> None:
         """Refuse this many features, with this share of nonzeros, if they would not fit."""
@@ -80,6 +82,10 @@ class Expansion(Component):
 
     @abstractmethod
     def apply(self, X: Any, state: State) -> Array | SparseMatrix: ...
+
+    def apply_at(self, X: Any, state: State, places: Places | None) -> Array | SparseMatrix:
+        """The same, for an expansion that looks at a row's neighbours too."""
+        return self.apply(X, state)
 
     def times(self, X: Any, state: State, coef: Array) -> Array:
         """Its features times `coef`, a few rows at a time."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, SparseMatrix
 from convexlearn.data import Table
+from convexlearn.data.places import Places
 from convexlearn.errors import DataError, SpecError
 from convexlearn.expansions.base import Expansion, Feature, Setting, State
 from convexlearn.expansions.polynomial import Polynomial, substitution
@@ -54,15 +55,15 @@ class Expanded:
             return [read_texts(table, column, self.steps[0].check) for column in self.columns]
         return self.inputs.standardised(self.inputs.matrix(table))
 
-    def through(self, X: Any, count: int | None = None) -> Any:
+    def through(self, X: Any, count: int | None = None, places: Places | None = None) -> Any:
         """After the first `count` steps; by default all that are fitted."""
         with np.errstate(over="ignore", invalid="ignore"):
             for step, state in zip(self.steps[:count], self.states, strict=False):
-                X = step.apply(X, state)
+                X = step.apply_at(X, state, places)
         return X
 
     def matrix(self, table: Table) -> Array | SparseMatrix:
-        return self.through(self.read(table))
+        return self.through(self.read(table), places=table.places)
 
     def times(self, X: Any, coef: Array) -> Array:
         """The features of what was read, times `coef`."""
@@ -85,7 +86,7 @@ class Expanded:
                 raise SpecError("There is nothing to expand. Name columns that vary.")
             with np.errstate(over="ignore", invalid="ignore"):
                 block = block.with_state(step.fit(X, its))
-                X = step.apply(X, block.states[-1])
+                X = step.apply_at(X, block.states[-1], setting.places)
             if not np.isfinite(X if isinstance(X, np.ndarray) else X.data).all():
                 raise SpecError("Its features overflow. Set `standardize: true` on the block.")
         return block, X

@@ -161,7 +161,7 @@ class Features:
 
     def read(self, table: Table) -> Unexpanded | Array | SparseMatrix:
         """That matrix, or where it could be large something that multiplies like it."""
-        if not any(isinstance(part, Expanded) for part in self.parts):
+        if table.places or not any(isinstance(part, Expanded) for part in self.parts):
             return self.matrix(table)
         return Unexpanded(self, [part.read(self.aligned(table)) for part in self.parts])
 

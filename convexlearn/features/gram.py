@@ -14,7 +14,7 @@ from convexlearn.kernels.pairs import ALL, Pairs, Rows
 # Rows that are not kept are computed in batches of about this many values.
 _BATCH = 2**22
 # Most support vectors reach their bound at once and stay there, so a long row that is quick to
-# compute is kept only when it has been needed this often.
+# compute is kept only when it has been needed this often. Nor are all kept for one product.
 _TIMES_ASKED = 4
 _LONG_ROW = 10_000
 
@@ -78,8 +78,8 @@ class Gram(Pairs):
         lines = coef.reshape(len(coef), -1)
         used = np.flatnonzero(lines.any(axis=1))
         self._asked[used] += 1
-        waits = self.pairs.is_quick and len(coef) >= _LONG_ROW and len(used) < len(coef)
-        self.keep(used[self._asked[used] >= _TIMES_ASKED] if waits else used)
+        times = 2 if len(used) == len(coef) else _TIMES_ASKED if len(coef) >= _LONG_ROW else 1
+        self.keep(used[self._asked[used] >= times] if self.pairs.is_quick else used)
         kept, rest = used[self._slot[used] >= 0], lines.copy()
         rest[kept] = 0.0
         product = self._of_kept(self._slot[kept], lines[kept])

@@ -4,13 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from convexlearn.features.columns import Columns
+from convexlearn.features.fitted import Features
 from convexlearn.fit.factored import required_factors
 from convexlearn.fit.formulation import formulate
+from convexlearn.fit.structured.factored import on_factor
 from convexlearn.fit.task import Task
 from convexlearn.functions.conic import ALL_NEEDS, Need
 from convexlearn.problem.boosting import Boosting
 from convexlearn.problem.kernel import KernelProblem
+from convexlearn.problem.structured import StructuredProblem
 from convexlearn.problem.terms import Problem
+from convexlearn.rewrite.compact import compact, obstacle_to_program
 from convexlearn.rewrite.footprint import too_large
 from convexlearn.rewrite.lowering import ConicProgram, lower
 from convexlearn.spec.spec import error_in
@@ -21,6 +26,8 @@ def written_out(task: Task) -> Task:
     rows, table = task.samples["train"], task.training.table
     if isinstance(task.posed, Problem):
         return task
+    if isinstance(task.posed, StructuredProblem):
+        return _with_messages(task, task.posed)
     if isinstance(task.posed, KernelProblem):
         return required_factors(task, task.posed).task
     if isinstance(task.posed, Boosting):
@@ -38,10 +45,24 @@ def written_out(task: Task) -> Task:
     return replace(task, posed=posed, coordinates=coordinates)
 
 
+def _with_messages(task: Task, problem: StructuredProblem) -> Task:
+    if reason := obstacle_to_program(problem):
+        raise error_in(task.spec, f"This problem cannot be written out: {reason}.", "loss")
+    if problem.gram is not None:
+        problem = on_factor(task.spec, problem)[0]
+        rank = problem.design.shape[1] - task.spec.intercept
+        features = Features([Columns([f"kernel feature {j + 1}" for j in range(rank)])])
+        coordinates = replace(task.coordinates, centre=np.zeros(rank), scale=np.ones(rank))
+        task = replace(task, features=features, coordinates=coordinates)
+    return replace(task, posed=compact(problem).problem)
+
+
 def conic_form(task: Task, available: frozenset[Need] = ALL_NEEDS) -> tuple[Task, ConicProgram]:
     """The program, and the task whose coordinates it is in."""
     if task.posed.needs is None:
-        raise error_in(task.spec, "A Python transfer has no conic form.", "loss")
+        raise error_in(
+            task.spec, "A loss that is given by Python functions has no conic form.", "loss"
+        )
     task = written_out(task)
     if reason := too_large(task.problem):
         message = (

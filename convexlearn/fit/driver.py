@@ -17,7 +17,8 @@ from convexlearn.fit.outcome import Outcome, duals_by_origin, verdict
 from convexlearn.fit.separation import is_attained
 from convexlearn.fit.task import Task, threaded_shape
 from convexlearn.functions.conic import program_class
-from convexlearn.model.metrics import measure
+from convexlearn.model.layouts.base import Truth
+from convexlearn.model.metrics import defined, measure
 from convexlearn.model.record import Record
 from convexlearn.model.result import Result
 from convexlearn.model.scoring import from_products
@@ -25,6 +26,7 @@ from convexlearn.penalties.monotone import Monotone
 from convexlearn.problem.boosting import Boosting
 from convexlearn.problem.completion import Completion
 from convexlearn.problem.kernel import KernelProblem
+from convexlearn.problem.structured import StructuredProblem
 from convexlearn.progress import Progress
 from convexlearn.solvers.budget import Budget
 
@@ -57,6 +59,10 @@ def _outcome(task: Task, budget: Budget) -> Outcome:
         from convexlearn.fit.boosting import boost
 
         return boost(task, task.posed, budget)
+    if isinstance(task.posed, StructuredProblem):
+        from convexlearn.fit.structured.solving import solve_structured
+
+        return solve_structured(task, task.posed, budget)
     return _linear(task, budget)
 
 
@@ -88,8 +94,8 @@ def _record(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> Rec
     result = Result(
         status=status,
         objective=best.objective,
-        lower_bound=best.lower_bound,
-        gap=best.gap,
+        lower_bound=best.lower_bound if outcome.has_bound else None,
+        gap=best.gap if outcome.has_bound else None,
         violation=best.violation,
         tolerance=spec.solve.tolerance,
         solver=outcome.finder.solver,
@@ -111,6 +117,7 @@ def _record(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> Rec
         outcome.duals,
         result,
         outcome.machine,
+        outcome.structured,
     )
     metrics = {}
     for name, rows in task.samples.items():
@@ -119,7 +126,17 @@ def _record(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> Rec
             scores = from_products(products, rows.inputs.output, outcome.intercept, rows.offset)
         else:
             scores = record.scores_at(rows.inputs, rows.offset)
-        metrics[name] = measure(spec.loss, task.head, scores, rows.y, rows.weight)
+        if record.structured is None:
+            metrics[name] = measure(spec.loss, task.head, scores, rows.y, rows.weight)
+        else:
+            examples = task.test if name == "test" and task.test else task.training
+            table, truth = examples.table, Truth(examples.targets, rows.y)
+            with parallel.team():
+                found = record.structured.decode(table, scores)
+            metrics[name] = defined(
+                record.structured.layout.measure(table, truth, found, rows.weight)
+            )
+            result.warnings.extend(each for each in table.warnings if each not in result.warnings)
     return replace(record, result=replace(result, metrics=metrics))
 
 

@@ -11,6 +11,8 @@ from convexlearn.component import listed
 from convexlearn.data import Table, as_table
 from convexlearn.errors import DataError, listing
 from convexlearn.fit.magnitudes import LARGEST_VALUE, SMALLEST_VALUE
+from convexlearn.fit.structured.examples import whole_examples
+from convexlearn.model.layouts.arrangement import groups_in, placing_columns
 from convexlearn.spec.spec import Spec, error_in, path_in
 from convexlearn.spec.tables import Role, open_table, role, roles
 
@@ -51,9 +53,11 @@ class Examples:
 def with_names(spec: Spec, given: Given) -> tuple[Spec, Given]:
     """Column names that were passed in the call, moved into the spec so that the model has them."""
     keys = {"y": ("outputs", "target"), "weight": ("data", "weight"), "offset": ("data", "offset")}
+    if spec.structure not in (None, "multilabel", "custom"):
+        keys["groups"] = "outputs", "group"
     for argument, (section, key) in keys.items():
         name = getattr(given, argument)
-        if argument == "y" and _is_list_of_columns(name, given.data):
+        if argument == "y" and spec.structure != "custom" and _is_list_of_columns(name, given.data):
             name = list(name) if len(name) > 1 else name[0]
         elif not isinstance(name, str):
             continue
@@ -95,7 +99,7 @@ def load_test(spec: Spec) -> Examples | None:
 
 def _examples(spec: Spec, table: Table, given: Given) -> Examples:
     outputs = spec.outputs
-    targets = roles(table, given.y, outputs.target, "y")
+    targets = roles(table, given.y, outputs.target, "y", as_objects=spec.structure == "custom")
     if not targets:
         message = "Name the column to predict here, or in Python pass y."
         raise error_in(spec, message, "outputs", "target")
@@ -105,12 +109,14 @@ def _examples(spec: Spec, table: Table, given: Given) -> Examples:
         targets = [replace(target, is_label=True) for target in targets]
     weight = role(table, given.weight, spec.data.weight, "weight")
     offset = role(table, given.offset, spec.data.offset, "offset")
-    groups = role(table, given.groups, None, "groups")
-    if groups is not None and spec.data.holdout is None:
+    own_groups = groups_in(spec, table, given.groups)
+    groups = own_groups or role(table, given.groups, None, "groups")
+    if groups is not own_groups and spec.data.holdout is None:
         raise error_in(
             spec, "`groups` keeps rows together in a holdout. Set one.", "data", "holdout"
         )
     named = [*(listed(outputs.target) or ()), spec.data.weight, spec.data.offset]
+    named += [*placing_columns(spec).values(), *["X"] * (spec.structure == "custom")]
     taken = {table.find(name) for name in named if name is not None and table.has(name)}
     taken |= {r.name for r in (*targets, weight, offset, groups) if r and r.table is table}
     if spec.features is None or any(block.columns is None for block in spec.features):
@@ -123,7 +129,10 @@ def _examples(spec: Spec, table: Table, given: Given) -> Examples:
     weights = np.ones(table.n_rows) if weight is None else _weights(spec, weight)
     examples = Examples(table, targets, weights, offset, groups, key, frozenset(taken))
     # A row of weight zero, or with no target, is not there, also for levels, classes and scales.
-    kept = _has_a_target(targets, weights > 0)
+    if spec.structure is None:
+        kept = _has_a_target(targets, weights > 0)
+    else:
+        kept = whole_examples(spec, targets, own_groups, weight)
     return examples if kept.all() else examples.take(np.flatnonzero(kept))
 
 
@@ -139,6 +148,8 @@ def _as_the_spec_lists(spec: Spec, names: list[str], targets: list[Role], y: Any
 
 def _key(spec: Spec, table: Table, taken: set[str]) -> str | None:
     outputs = spec.outputs
+    if spec.structure is not None:
+        return None
     if not outputs.is_matrix or outputs.column is not None:
         return outputs.task or outputs.column
     others = [name for name in table.names if name not in taken]

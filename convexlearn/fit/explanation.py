@@ -12,6 +12,7 @@ from convexlearn.functions.conic import program_class
 from convexlearn.kernels.combined import MultipleKernel
 from convexlearn.printable import printable
 from convexlearn.problem.boosting import Boosting
+from convexlearn.problem.structured import StructuredProblem
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,8 @@ def explain_task(task: Task) -> Explanation:
         constraints.append("μ ≥ 0 and Σμ = 1" if price is None else "0 ≤ μ ≤ 1")
     if not spec.loss.is_constraint:
         costs.insert(0, _loss_formula(task))
+    elif spec.structure:
+        constraints.insert(0, "s(y) − s(ŷ) ≥ Δ(y, ŷ) for every example and output ŷ")
     else:
         constraints.insert(0, f"{spec.loss.formula()} in every row")
     return Explanation(
@@ -92,9 +95,12 @@ def _loss_formula(task: Task) -> str:
     by_output = head.kind == "targets" or (
         head.kind == "classes" and loss.across_classes == "never"
     )
+    by_output = by_output and not task.spec.structure
     total = f"Σᵢ{'ₖ' * by_output} {'weightᵢ·' * weighted}{loss.formula()}"
     total = total if loss.sums_over_rows else loss.formula()
-    divisor = "Σ weight" if task.spec.outputs.class_weight else f"{weight.sum():g}"
+    divisor = (
+        "Σ weight" if task.spec.outputs.class_weight or task.spec.structure else f"{weight.sum():g}"
+    )
     return f"(1/{divisor})·{total}" if loss.reduction == "mean" else total
 
 
@@ -118,6 +124,16 @@ def _notation(task: Task) -> str:
         derived["m"] = "m = z_y − zₖ for each other class k"
     symbols = re.findall("[a-z]+", loss.formula())
     notes = [score, *(text for symbol, text in derived.items() if symbol in symbols), target]
+    if isinstance(task.posed, StructuredProblem) and (kind := task.spec.structure):
+        shared, count = task.posed.structure.n_shared, task.posed.structure.n_examples
+        cells = f"the entries of {score} that the output picks"
+        parts = [cells] * (kind != "custom") + [f"its use of {shared:,} more weights"] * bool(
+            shared
+        )
+        notes = [
+            f"i runs over {count:,} examples of type {kind}",
+            f"s adds up {' and '.join(parts)}",
+        ]
     if kernel := task.kernel or task.spec.kernel:
         notes.append(f"x is mapped so that inner products are {kernel.formula()}")
     for part in task.features.parts:

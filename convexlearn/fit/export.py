@@ -69,8 +69,9 @@ def _substitution(task: Task, n_variables: int) -> tuple[SparseMatrix, Array]:
     and then the auxiliary variables."""
     coordinates, width, unit = task.coordinates, task.problem.width, task.problem.score_unit
     places = coordinates.places()
-    levels = np.setdiff1d(np.arange(width), places)
-    order = np.concatenate([places.ravel(), levels, np.arange(width, n_variables)])
+    others = np.setdiff1d(np.arange(n_variables), places)
+    order = np.append(places, others)
+    levels = others[others < width][: places.shape[1] * coordinates.has_intercept]
     factors = np.ones(n_variables)
     factors[: places.size] = np.repeat(coordinates.scale, places.shape[1])
     factors[:width] /= unit
@@ -129,6 +130,7 @@ def _legend(task: Task) -> tuple[list[str], list[str]]:
         f"Written by convexlearn {__version__}. The optimum is the spec's objective.",
         "The first variables are the coefficients, feature by feature and within",
         "a feature output by output, and then any intercepts.",
+        *["The weights of the structure's pairs or rules come next."] * bool(task.layout),
     ]
     for what, labels in (("feature", features), ("output", head.texts)):
         comments += [

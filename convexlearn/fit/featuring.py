@@ -158,7 +158,10 @@ def _fit_block(
         part, X = Expanded(inputs, index, steps, []), inputs.standardised(X)
     random, room = np.random.default_rng([spec.seed, index]), spec.solve.memory * 1e9
     baseline = all(_has_baseline(spec, name) for name in names)
-    setting, last = Setting([], examples.weight, random, baseline, room), steps[-1]
+    setting, last = (
+        Setting([], examples.weight, random, baseline, room, examples.table.places),
+        steps[-1],
+    )
     part, X = part.fitted(X, setting, len(steps) - 1)
     if isinstance(last, Generator) and boosting_strengths(spec) is not None:
         learner = last.learner(X, replace(setting, inputs=part.features))

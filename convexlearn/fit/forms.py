@@ -57,7 +57,7 @@ def boosting_strengths(spec: Spec) -> tuple[float, float] | None:
     """β₁ and β₂, where features can be generated on demand."""
     last_steps = [step for block in spec.features or () for step in block.steps()[-1:]]
     alone = sum(isinstance(step, Generator) for step in last_steps) == 1
-    return _entrywise(spec) if alone and spec.kernel is None else None
+    return _entrywise(spec) if alone and spec.kernel is None and not spec.has_oracle else None
 
 
 def prefers_written_stumps(spec: Spec, generator: Generator, learner: Learner, n_rows: int) -> bool:

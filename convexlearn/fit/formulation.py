@@ -43,7 +43,7 @@ class Sample(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Coefficients:
+class Coefficients:
     features: Features
     n_outputs: int
     table: Table | None = None
@@ -72,7 +72,7 @@ def formulate(
     loss = _loss_terms(spec, head, rows, weight)
     check_sizes(loss, rows.inputs.matrix, features.names, table)
     widths = [1] * len(features.names) if selection_of(spec) else None
-    return _with_penalties(spec, loss, _Coefficients(features, head.n_outputs, table), widths)
+    return _with_penalties(spec, loss, Coefficients(features, head.n_outputs, table), widths)
 
 
 def formulate_on(
@@ -99,8 +99,8 @@ def penalties_on_spectrum(spec: Spec, k: int) -> list[Part]:
     return [part for component in components for part in component.parts(_nameless(k, k))]
 
 
-def _nameless(width: int, n_outputs: int) -> _Coefficients:
-    return _Coefficients(Features([Columns(list(map(str, range(width))))]), n_outputs)
+def _nameless(width: int, n_outputs: int) -> Coefficients:
+    return Coefficients(Features([Columns(list(map(str, range(width))))]), n_outputs)
 
 
 def _loss_terms(
@@ -131,9 +131,9 @@ def _loss_terms(
 
 
 def _with_penalties(
-    spec: Spec, loss: LossTerms, coefficients: _Coefficients, widths: list[int] | None = None
+    spec: Spec, loss: LossTerms, coefficients: Coefficients, widths: list[int] | None = None
 ) -> tuple[Problem, Coordinates]:
-    deviations, change = coefficients.features.deviations, coefficients.features.change_of_units()
+    deviations = coefficients.features.deviations
     if not len(coefficients.features.names) and (spec.kernel or coefficients.table is None):
         return assemble(loss, {}, {}, None)
     if widths is not None and (selection := selection_of(spec)):
@@ -141,17 +141,22 @@ def _with_penalties(
         return assemble(loss, {"kernel": selecting}, {}, deviations)
 
     def parts(key: str) -> dict[str, list[Part]]:
-        found = {}
-        for index, component in enumerate(getattr(spec, key)):
-            with blaming(spec, key, index):
-                found[dotted((key, index))] = its_parts = component.parts(coefficients)
-                if not all(len(part.view) and len(part.view.columns) for part in its_parts):
-                    raise SpecError("There are too few coefficients for it to act on. Remove it.")
-            if change is not None and getattr(component, "in_own_units", False):
-                its_parts[:] = [_behind(part, change.matrix) for part in its_parts]
-        return found
+        indices = range(len(getattr(spec, key)))
+        return {dotted((key, j)): penalty_parts(spec, key, j, coefficients) for j in indices}
 
     return assemble(loss, parts("regularizer"), parts("constraints"), deviations)
+
+
+def penalty_parts(spec: Spec, key: str, index: int, coefficients: Coefficients) -> list[Part]:
+    """Those of one regularizer or constraint."""
+    component, change = getattr(spec, key)[index], coefficients.features.change_of_units()
+    with blaming(spec, key, index):
+        parts: list[Part] = component.parts(coefficients)
+        if not all(len(part.view) and len(part.view.columns) for part in parts):
+            raise SpecError("There are too few coefficients for it to act on. Remove it.")
+    if change is not None and getattr(component, "in_own_units", False):
+        return [_behind(part, change.matrix) for part in parts]
+    return parts
 
 
 def _behind(part: Part, change: SparseMatrix) -> Part:
@@ -198,7 +203,7 @@ def _matrix(
             *(("outputs",) if obstacle or not solver else ("solve", "solver")),
         )
     dense = many_outputs.cells(scalar, loss, rows, columns, shape)
-    return _with_penalties(spec, dense, _Coefficients(features, shape[1]))
+    return _with_penalties(spec, dense, Coefficients(features, shape[1]))
 
 
 def _obstacle_to_factors(spec: Spec, scalar: Problem, shape: tuple[int, int]) -> str | None:

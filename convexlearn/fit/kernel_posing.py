@@ -39,6 +39,18 @@ class Posed(NamedTuple):
 
 
 def pose_kernel(spec: Spec, kernel: Kernel, head: Head, rows: Sample, table: Table) -> Posed:
+    grams, kernel, kept_space = grams_of(spec, kernel, rows, table)
+    problem = kernel_problem(spec, head, rows, grams)
+    if len(grams) == 1:
+        unresolved = partial(_unresolved, kernel, rows.inputs.matrix, problem)
+        problem = replace(problem, unresolved=cache(unresolved))
+    return Posed(problem, kernel, kept_space)
+
+
+def grams_of(
+    spec: Spec, kernel: Kernel, rows: Sample, table: Table
+) -> tuple[list[Gram], Kernel, Array | None]:
+    """With the rest of what `Posed` has."""
     points, room = rows.inputs.matrix, spec.solve.memory * 1e9
     with blaming(spec, "kernel"):
         kernel = kernel.with_leaves(lambda leaf: leaf.fitted(points, rows.weight))
@@ -54,10 +66,7 @@ def pose_kernel(spec: Spec, kernel: Kernel, head: Head, rows: Sample, table: Tab
             pairs, kept_space = _semidefinite(spec, part, pairs, room / len(parts), table)
             diagonal = np.maximum(pairs.diagonal(step=32), 0.0)
         grams.append(Gram(pairs, diagonal, STORE_SHARE * room / len(parts)))
-    problem = kernel_problem(spec, head, rows, grams)
-    if len(grams) == 1:
-        problem = replace(problem, unresolved=cache(partial(_unresolved, kernel, points, problem)))
-    return Posed(problem, kernel, kept_space)
+    return grams, kernel, kept_space
 
 
 def _unresolved(kernel: Kernel, points: Points, problem: KernelProblem) -> Indices | None:

@@ -11,6 +11,7 @@ from convexlearn.features.factors import Factors
 from convexlearn.features.fitted import Features
 from convexlearn.fit.search import Finder
 from convexlearn.model.machine import Machine
+from convexlearn.model.record import Structured
 from convexlearn.model.result import Status
 from convexlearn.problem.terms import Problem
 from convexlearn.solvers.budget import Budget
@@ -39,6 +40,9 @@ class Outcome:
     machine: Machine | None = None
     # The task's, with those that boosting has found.
     features: Features | None = None
+    structured: Structured | None = None
+    # False where the oracle is approximate.
+    has_bound: bool = True
 
 
 def duals_by_origin(problem: Problem, duals: list[Array]) -> dict[str, Array]:
@@ -63,6 +67,11 @@ def duals_by_term(problem: Problem, saved: dict[str, Array]) -> list[Array]:
 
 def verdict(outcome: Outcome, options: Solve, budget: Budget) -> tuple[Status, list[str]]:
     best, tolerance = outcome.certificate, options.tolerance
+    if not outcome.has_bound:
+        return "limit" if budget.spent else "inaccurate", [
+            "The oracle is not `exact`, so nothing is proved, and the objective may be higher "
+            "than it says."
+        ]
     if best.proves(tolerance) and outcome.attained:
         return "optimal", outcome.caveats
     standing = f"The gap is {best.gap:.2g}, for a tolerance of {tolerance:g}"

@@ -18,6 +18,7 @@ from convexlearn.fit.task import Task
 from convexlearn.problem.boosting import Boosting
 from convexlearn.problem.completion import LOW_RANK, Completion
 from convexlearn.problem.kernel import KernelProblem
+from convexlearn.problem.structured import StructuredProblem
 from convexlearn.problem.terms import Problem
 from convexlearn.rewrite.lowering import size_of
 from convexlearn.solvers.kernel import greedy, levels
@@ -49,6 +50,10 @@ def first_route(task: Task) -> Route:
     posed, asked = task.posed, task.spec.solve.form
     if isinstance(posed, Completion):
         route = _on_factors(posed)
+    elif isinstance(posed, StructuredProblem):
+        from convexlearn.fit.structured.explaining import structured_route
+
+        route = structured_route(task, posed)
     elif isinstance(posed, Boosting):
         route = _boosting(task, posed)
     elif isinstance(posed, KernelProblem):

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -18,23 +19,26 @@ from convexlearn.fit.formulation import Sample, formulate, skeleton_of
 from convexlearn.fit.targets import encode, fit_head, is_two_sided, kind_of
 from convexlearn.kernels.base import Kernel
 from convexlearn.model.head import Head, Kind
+from convexlearn.model.layouts.base import Layout
 from convexlearn.model.scoring import Inputs, inputs_of, outputs_of
 from convexlearn.problem.boosting import Boosting
 from convexlearn.problem.completion import Completion
 from convexlearn.problem.kernel import KernelProblem
+from convexlearn.problem.structured import StructuredProblem
 from convexlearn.problem.terms import Problem
 from convexlearn.solvers.registry import KERNEL_SOLVERS
 from convexlearn.spec.spec import Spec, blaming, error_in
 from convexlearn.spec.tables import Role
 
 MOST_COEFFICIENTS = 100_000_000
+# All but the first leave some of their coefficients or constraints unwritten.
+Posed: TypeAlias = Problem | Completion | KernelProblem | Boosting | StructuredProblem
 
 
 @dataclass(frozen=True)
 class Task:
     spec: Spec
-    # The last three never write out all their coefficients, so they cannot have the usual shape.
-    posed: Problem | Completion | KernelProblem | Boosting
+    posed: Posed
     coordinates: Coordinates
     features: Features
     head: Head
@@ -47,6 +51,8 @@ class Task:
     kernel: Kernel | None = None
     # Where its negative eigenvalues were set to zero, the eigenvectors that are left.
     kept_space: Array | None = None
+    layout: Layout | None = None
+    test: Examples | None = None
 
     @property
     def problem(self) -> Problem:
@@ -71,10 +77,16 @@ def compile_task(spec: Spec, given: Given) -> Task:
     spec, given = with_names(spec, given)
     _check_form(spec)
     training, test = load_training(spec, given), load_test(spec)
-    kind = kind_of(spec, training)
+    kind, layout = None if spec.structure else kind_of(spec, training), None
     if spec.data.holdout is not None:
-        training, test = split(spec, training, _strata(spec, training, kind))
-    head = fit_head(spec, training, kind)
+        training, test = split(spec, training, _strata(spec, training, kind) if kind else [])
+    if kind is None:
+        from convexlearn.fit.structured.compiling import fit_layout, in_order
+
+        training, test = in_order(spec, training), test and in_order(spec, test)
+        head = (layout := fit_layout(spec, training)).head
+    else:
+        head = fit_head(spec, training, kind)
     featured, inputs = _fit_inputs(spec, training, head)
     features, kernel, kept_space = featured.features, featured.kernel, None
     if head.key is not None:
@@ -82,15 +94,28 @@ def compile_task(spec: Spec, given: Given) -> Task:
         head = replace(head, layout=[n for n in table.names if table.positional or n in used])
 
     def sample(examples: Examples, its_inputs: Inputs) -> Sample:
-        y = encode(spec, examples.targets, head)
+        is_whole = spec.structure in ("parse", "custom")
+        y = np.zeros(0) if is_whole else encode(spec, examples.targets, head)
         return Sample(its_inputs, y, examples.weight, examples.offsets())
 
     samples = {"train": sample(training, inputs)}
     if test is not None:
         samples["test"] = sample(test, inputs_of(features, head, test.table, kernel))
     loaded = time.perf_counter()
-    posed: Problem | Completion | KernelProblem | Boosting
-    if kernel is not None:
+    posed: Posed
+    coordinates: Coordinates
+    if spec.has_oracle:
+        from convexlearn.fit.kernel_posing import grams_of
+        from convexlearn.fit.structured.posing import pose, structure_of
+
+        gram, rows = None, samples["train"]
+        if kernel is not None:
+            (gram,), kernel, kept_space = grams_of(spec, kernel, rows, training.table)
+        structure = structure_of(layout, training, rows)
+        posed, coordinates = pose(
+            spec, structure, training, rows, features, head.kind == "single", gram
+        )
+    elif kernel is not None:
         from convexlearn.fit.kernel_posing import pose_kernel
 
         posed, kernel, kept_space = pose_kernel(
@@ -119,6 +144,8 @@ def compile_task(spec: Spec, given: Given) -> Task:
         timings,
         kernel,
         kept_space,
+        layout,
+        test,
     )
 
 
@@ -140,7 +167,8 @@ def _check_form(spec: Spec) -> None:
         require_representer(spec, "kernel")
     elif spec.solve.form == "kernel" or spec.solve.solver.lower() in KERNEL_SOLVERS:
         require_representer(spec, "kernel form")
-    selection_of(spec)
+    if selection_of(spec) and spec.has_oracle:
+        raise error_in(spec, "A structured loss takes fixed kernels. Use `type: sum`.", "kernel")
 
 
 def _rows_of_matrix(spec: Spec, examples: Examples) -> Features:
@@ -169,7 +197,7 @@ def _fit_inputs(spec: Spec, examples: Examples, head: Head) -> tuple[Featured, I
             featured = featured._replace(kernel=(kernel := None))
     if kernel is not None:
         return featured, Inputs(features.points(table, kernel, matrix), outputs_of(head, table))
-    if not features.names and learner is None and not spec.intercept:
+    if not features.names and learner is None and not (spec.intercept or spec.structure):
         message = "With no features and no intercept there is nothing to fit."
         raise error_in(spec, message, "features")
     if head.n_outputs > 1 and len(features.names) * head.n_outputs > MOST_COEFFICIENTS:

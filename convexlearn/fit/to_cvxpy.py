@@ -5,6 +5,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from convexlearn.fit.structured.posing import LineCoordinates
 from convexlearn.fit.task import Task
 from convexlearn.rewrite.lowering import ConicProgram
 from convexlearn.solvers.conic.bridge import write_in_cvxpy
@@ -28,9 +29,23 @@ def _coefficients(task: Task) -> list[Any]:
     level = cp.reshape(intercept - coordinates.origin, (1, -1), order="C")
     if task.head.kind == "matrix":
         return [cp.vec(part, order="C") for part in [coef, level][: 1 + coordinates.has_intercept]]
+    if isinstance(coordinates, LineCoordinates):
+        return _line_by_line(coordinates, coef, k)
     lines = []
     if coef is not None:
         matrix = cp.reshape(coef, (p, k), order="C")
         lines.append(cp.multiply(coordinates.scale[:, None], matrix))
         level += coordinates.centre[None, :] @ matrix
     return [cp.vec(cp.vstack(lines + [level] * coordinates.has_intercept), order="F")]
+
+
+def _line_by_line(coordinates: LineCoordinates, coef: Any, k: int) -> list[Any]:
+    pieces, level = [], cp.Variable(() if coordinates.is_single else k, name="intercept")
+    if coef is not None:
+        matrix = cp.reshape(coef, (-1, k), order="C")
+        pieces.append(cp.vec(cp.multiply(coordinates.scale[:, None], matrix), order="C"))
+        level = level + coordinates.centre @ matrix
+    pieces += [cp.vec(level, order="C")] * coordinates.has_intercept
+    if n := coordinates.n_shared:
+        pieces += [cp.Variable(n, name="structure_weights"), *[np.zeros(-n % k)] * bool(n % k)]
+    return pieces

@@ -19,6 +19,7 @@ from convexlearn.model.result import Status, Verdict
 from convexlearn.problem.boosting import Boosting
 from convexlearn.problem.completion import Completion
 from convexlearn.problem.kernel import KernelProblem
+from convexlearn.problem.structured import StructuredProblem
 from convexlearn.problem.terms import Solution
 from convexlearn.solvers.budget import Budget
 
@@ -29,7 +30,9 @@ def verify_model(model: Record, task: Task) -> Verdict:
     with np.errstate(all="ignore"):
         found, attained = _recertify(model, task)
     status: Status = "optimal" if found.proves(tolerance) and attained else "inaccurate"
-    figures = found.objective, found.lower_bound, found.gap, found.violation
+    has_bound = not isinstance(task.posed, StructuredProblem) or task.posed.structure.is_exact
+    lower_bound, gap = (found.lower_bound, found.gap) if has_bound else (None, None)
+    figures = found.objective, lower_bound, gap, found.violation
     return Verdict(status, *figures, tolerance, notes=model.result.notes)
 
 
@@ -38,6 +41,11 @@ def _recertify(model: Record, task: Task) -> tuple[Certificate, bool]:
     posed, tolerance = task.posed, task.spec.solve.tolerance
     if isinstance(posed, KernelProblem):
         (_, found, products, _), attained = recertify_kernel(model, task, posed)
+        return found, attained and _predicts(model, task, products)
+    if isinstance(posed, StructuredProblem):
+        from convexlearn.fit.structured.solving import recertify_structured
+
+        found, attained, products = recertify_structured(model, task, posed)
         return found, attained and _predicts(model, task, products)
     if isinstance(posed, Boosting):
         found, attained, products = recertify_boosting(model, task, posed)
@@ -87,7 +95,7 @@ def _check_same_shape(model: Record, task: Task) -> None:
         )
     elif kinds[0] != kinds[1] or (model.machine is None) != (task.kernel is None):
         difference = "the expansions or the kernel differ"
-    elif model.head != task.head:
+    elif model.head != task.head or model.spec.structure != task.spec.structure:
         difference = "the classes differ" if model.head.classes else "the outputs differ"
     elif np.any(model.intercept) and not task.spec.intercept:
         difference = "it has an intercept, and the spec has none"

@@ -13,6 +13,7 @@ from convexlearn.losses.multiclass import MulticlassHinge, Softmax
 from convexlearn.losses.pinball import Absolute, EpsilonInsensitive, Quantile
 from convexlearn.losses.power import Power
 from convexlearn.losses.squared import Squared
+from convexlearn.losses.structured import CRF, FMeasure, StructuredHinge
 from convexlearn.losses.whole import Exact, Minimax, ResidualNorm
 from convexlearn.traps import NOT_CONVEX
 
@@ -38,4 +39,7 @@ LOSSES.register(
     Matching,
     Softmax,
     MulticlassHinge,
+    StructuredHinge,
+    CRF,
+    FMeasure,
 )

@@ -35,6 +35,8 @@ class Loss(Summand):
     sums_over_rows: ClassVar[bool] = True
     # Whether with `l2` the fit is the mean of a posterior N(w, I/β) over the weights.
     has_posterior: ClassVar[bool] = False
+    # Whether it is a function of whole outputs, known through a structure's inference.
+    is_structured: ClassVar[bool] = False
     # The transfer that this loss is the matching loss of, if any.
     matches: ClassVar[str | None] = None
 

@@ -56,6 +56,7 @@ class SoftmaxDivergence(Softmax):
 
 _ByName = dict[Name, dict[Name, NonNegative]]
 _InOrder = list[list[NonNegative]]
+Costs = Annotated[_ByName | _InOrder, WrapValidator(mapping_or_list(_ByName, _InOrder))]
 
 
 class MulticlassHinge(_Joint):
@@ -63,38 +64,39 @@ class MulticlassHinge(_Joint):
     says otherwise."""
 
     type: Literal["multiclass_hinge"] = "multiclass_hinge"
-    costs: (
-        Annotated[_ByName | _InOrder, WrapValidator(mapping_or_list(_ByName, _InOrder))] | None
-    ) = None
+    costs: Costs | None = None
     positional = ("costs",)
 
     def joint_function(self, choices: Choices, weight: Entrywise) -> Function:
-        return Highest(self._cost_matrix(choices.labels)[choices.order[0], choices.order], weight)
+        return Highest(
+            cost_matrix(self.costs, choices.labels)[choices.order[0], choices.order], weight
+        )
 
     def class_constants(self, totals: Array) -> list[Array]:
         return [np.zeros(len(totals)), 1.0 * (np.arange(len(totals)) == totals.argmax())]
 
-    def _cost_matrix(self, labels: list[Label]) -> Array:
-        k = len(labels)
-        matrix = 1 - np.eye(k)
-        if isinstance(self.costs, Mapping):
-            for true, row in self.costs.items():
-                for predicted, cost in row.items():
-                    matrix[_position(true, labels), _position(predicted, labels)] = cost
-        elif self.costs is not None:
-            if [len(row) for row in self.costs] != [k] * k:
-                raise SpecError(
-                    f"`costs` needs {k} lists of {k} numbers: a list for each true class, in "
-                    "sorted order. Or write a mapping, {true class: {predicted class: cost}}."
-                )
-            matrix = np.array(self.costs)
-        if matrix.diagonal().any():
-            label = labels[int(matrix.diagonal().argmax())]
-            raise SpecError(f"`costs` charges for getting {label!r} right. Make that cost zero.")
-        return matrix
-
     def formula(self) -> str:
         return "maxₖ (Δ(y, k) + zₖ − z_y)"
+
+
+def cost_matrix(costs: Costs | None, labels: list[Label]) -> Array:
+    k = len(labels)
+    matrix = 1 - np.eye(k)
+    if isinstance(costs, Mapping):
+        for true, row in costs.items():
+            for predicted, cost in row.items():
+                matrix[_position(true, labels), _position(predicted, labels)] = cost
+    elif costs is not None:
+        if [len(row) for row in costs] != [k] * k:
+            raise SpecError(
+                f"`costs` needs {k} lists of {k} numbers: a list for each true class, in "
+                "sorted order. Or write a mapping, {true class: {predicted class: cost}}."
+            )
+        matrix = np.array(costs)
+    if matrix.diagonal().any():
+        label = labels[int(matrix.diagonal().argmax())]
+        raise SpecError(f"`costs` charges for getting {label!r} right. Make that cost zero.")
+    return matrix
 
 
 def _position(name: Any, labels: list[Label]) -> int:

@@ -34,6 +34,9 @@ def as_json(record: Record) -> dict[str, Any]:
         found["kernel_weights"] = weights.tolist()
     if (deviations := coefficient_deviations(record)) is not None:
         found["coefficient_std"] = named(deviations)
+    if record.structured is not None:
+        weights_of = record.structured.named().items()
+        found["structure_weights"] = {name: np.asarray(w).tolist() for name, w in weights_of}
     if head.classes is not None:
         found["classes"] = head.classes
     if head.two_classes is not None:

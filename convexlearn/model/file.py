@@ -24,7 +24,7 @@ from convexlearn.model.packing import (
     packed,
     unpacked,
 )
-from convexlearn.model.record import Record
+from convexlearn.model.record import Record, Structured
 from convexlearn.model.result import Result
 from convexlearn.spec.spec import Spec, as_spec
 from convexlearn.strict_json import dumps
@@ -32,6 +32,7 @@ from convexlearn.version import __version__
 
 FORMAT = "convexlearn-model"
 FORMAT_VERSION = 1
+_VALUES = "$values"
 LARGEST_CONTENT = 8 * 2**30
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -56,6 +57,7 @@ def write(record: Record, path: Path) -> None:
         "spec": record.spec.to_dict(),
         "features": packed(features_as_data(record.features), arrays),
         "machine": record.machine and packed(machine_as_data(record.machine), arrays),
+        "structure": record.structured and _structure_as_data(record.structured, arrays),
         "classes": head.two_classes and asdict(head.two_classes),
         "outputs": {"kind": head.kind, "names": head.names, "key": head.key, "layout": head.layout},
         "has_offset": record.has_offset,
@@ -74,6 +76,34 @@ def write(record: Record, path: Path) -> None:
         raise ModelFileError(
             f"{path}: cannot write the model: {error.strerror}. Check the path."
         ) from None
+
+
+def _structure_as_data(structured: Structured, arrays: dict[str, Array]) -> dict[str, Any]:
+    saved = packed({"state": structured.layout.state(), "shared": structured.shared}, arrays)
+    try:
+        # As text, since there may be thousands of small arrays.
+        seen = json.dumps(structured.seen, allow_nan=False, default=_tagged)
+    except (TypeError, ValueError):  # Prediction does not need them, only `verify`.
+        seen = "null"
+    return {**saved, "seen": seen}
+
+
+def _tagged(value: Any) -> Any:
+    if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind not in "biufU":
+        raise TypeError("not plain data")
+    return {_VALUES: value.tolist()} if value.ndim else value.item()
+
+
+def _structure_from(saved: dict[str, Any], spec: Spec, head: Head) -> Structured:
+    from convexlearn.model.layouts.choice import layout_from
+
+    layout, shared = layout_from(spec, head, saved["state"]), saved["shared"]
+    if shared.shape != (layout.n_shared,) or layout.head != head:
+        raise ValueError("the weights do not match the structure")
+    seen = json.loads(
+        saved["seen"], object_hook=lambda d: np.array(d[_VALUES]) if _VALUES in d else d
+    )
+    return Structured(layout, shared, seen)
 
 
 def read(path: Path, spec: Spec | None = None) -> Record:
@@ -167,12 +197,18 @@ def _record(header: dict[str, Any], arrays: dict[str, Array], spec: Spec | None)
     figures = {
         name: np.inf for name in ("objective", "gap", "violation") if header["result"][name] is None
     }
+    if spec.outputs.structure is not None and not spec.outputs.structure.exact:
+        del figures["gap"]
     result = checked(Result, header["result"] | figures)
     duals = {
         name.removeprefix("duals/"): a
         for name, a in arrays.items()
         if name.startswith("duals/") and a.ndim == 1
     }
+    structured = None
+    if spec.structure is not None or header.get("structure") is not None:
+        structured = _structure_from(unpacked(header["structure"], arrays), spec, head)
+    has_offset = bool(header["has_offset"])
     return Record(
-        spec, features, head, bool(header["has_offset"]), coef, intercept, duals, result, machine
+        spec, features, head, has_offset, coef, intercept, duals, result, machine, structured
     )

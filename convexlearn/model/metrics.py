@@ -21,6 +21,10 @@ def measure(
             found = _of_targets(loss, head, scores, y, weight)
         else:
             found = _of_one(loss, head, scores, y, weight)
+    return defined(found)
+
+
+def defined(found: dict[str, Any]) -> dict[str, float | None]:
     return {name: float(value) if math.isfinite(value) else None for name, value in found.items()}
 
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
-from convexlearn.data import Label
+from convexlearn.data import Label, Table
 from convexlearn.errors import ConvexLearnWarning, SpecError
 from convexlearn.features.factors import Factors
 from convexlearn.kernels.base import Kernel
@@ -20,8 +21,10 @@ from convexlearn.model.as_json import as_json
 from convexlearn.model.posterior import coefficient_deviations, score_deviations
 from convexlearn.model.record import Record
 from convexlearn.model.result import Result
-from convexlearn.model.summary import summarise
+from convexlearn.model.summary import figure, summarise
 from convexlearn.spec.spec import Spec
+
+T = TypeVar("T")
 
 
 class Model:
@@ -48,13 +51,18 @@ class Model:
         completed matrix that is held as `factors` is formed anew each time."""
         if self._record.machine is not None:
             return None
+        if self.spec.structure == "custom" and self._record.structured:
+            return self._record.structured.shared
         return self._coef.dense() if isinstance(self._coef, Factors) else self._coef
 
     @coef.setter
     def coef(self, value: Array) -> None:
         if self._record.machine is not None:
             raise SpecError("A model with a nonlinear kernel has no `coef`. See `dual_coef`.")
-        self._coef = np.asarray(value, float)
+        if self.spec.structure == "custom":
+            self.coef[:] = value
+        else:
+            self._coef = np.asarray(value, float)
 
     @property
     def support(self) -> Indices | None:
@@ -78,7 +86,7 @@ class Model:
 
     @property
     def coef_std(self) -> Array | None:
-        """Each feature's posterior standard deviation, for a linear `med` model with `l2`."""
+        """Each feature's posterior standard deviation, for a linear model that has a posterior."""
         return coefficient_deviations(self._record)
 
     @property
@@ -109,34 +117,49 @@ class Model:
         """In sorted order; None for a real target."""
         return list(self._record.head.classes or ()) or None
 
-    def decision_function(self, data: Any, *, offset: Any = None) -> Array:
-        """The scores x·w + b + offset."""
-        table = self._record.open(data)
-        scores = self._current().scores(table, offset)
+    @property
+    def structure_weights(self) -> dict[str, Any] | None:
+        """By name, a structure's weights on pairs of labels or on rules."""
+        return self._record.structured.named() if self._record.structured else None
+
+    def _from_scores(
+        self, use: Callable[[Table, Array], T], data: Any, offset: Any, groups: Any
+    ) -> T:
+        table = self._record.open(data, groups)
+        found = use(table, self._current().scores(table, offset))
         for warning in table.warnings:
-            warnings.warn(warning, ConvexLearnWarning, stacklevel=2)
-        return scores
+            warnings.warn(warning, ConvexLearnWarning, stacklevel=3)
+        return found
 
-    def predict(self, data: Any, *, offset: Any = None) -> np.ndarray:
-        """The class, or the value after the loss's transfer."""
-        return self._record.predictions(self.decision_function(data, offset=offset))
+    def decision_function(self, data: Any, *, offset: Any = None, groups: Any = None) -> Array:
+        """The scores x·w + b + offset."""
+        return self._from_scores(lambda _, scores: scores, data, offset, groups)
 
-    def predict_proba(self, data: Any, *, offset: Any = None) -> Array:
+    def predict(self, data: Any, *, offset: Any = None, groups: Any = None) -> np.ndarray:
+        """The class, or the value after the loss's transfer; in a structure, each row's part of the
+        best output. `groups` then says which rows are one example, unless a column does."""
+        if self._record.structured is None:
+            return self._from_scores(lambda _, z: self._record.predictions(z), data, offset, groups)
+        return self._from_scores(self._record.decode, data, offset, groups).predictions
+
+    def predict_proba(self, data: Any, *, offset: Any = None, groups: Any = None) -> Array:
         """A column for each of `classes`, or for each label, from a loss that models them."""
-        probabilities = self._record.probabilities(self.decision_function(data, offset=offset))
+        probabilities = self._from_scores(self._record.decode, data, offset, groups).chances
         if probabilities is None:
             raise SpecError(
                 "This model gives no class probabilities. They need classes, and the loss "
-                "`softmax`, `logistic` or their `matching` forms."
+                "`softmax`, `logistic`, their `matching` forms, or `crf` on labels with exact "
+                "inference."
             )
         return probabilities
 
-    def predict_std(self, data: Any) -> Array:
+    def predict_std(self, data: Any, *, groups: Any = None) -> Array:
         """The posterior standard deviation of each row's score."""
-        deviations = score_deviations(self._record, self._record.open(data))
+        deviations = score_deviations(self._record, self._record.open(data, groups))
         if deviations is None:
             raise SpecError(
-                "This model has no posterior. That needs the loss `med` with `l2` alone."
+                "This model has no posterior. That needs the loss `med` with `l2` alone, or the "
+                "regularizer `relative_entropy` alone."
             )
         return deviations
 
@@ -169,5 +192,6 @@ class Model:
         result = self.result
         return (
             f"<convexlearn.Model: {self.spec.loss.type} loss, {len(self.feature_names):,} "
-            f"features, {result.status}, objective {result.objective:.8g}, gap {result.gap:.1e}>"
+            f"features, {result.status}, objective {result.objective:.8g}, gap "
+            f"{figure(result.gap, '.1e')}>"
         )

@@ -1,49 +1,59 @@
-"""The posterior of maximum entropy discrimination. Under `l2` the weights, as the regularizer sees
-them, are N(w, I/β), so a score has variance k(x, x)/β. The intercept is a fixed number."""
+"""The posterior of maximum entropy discrimination. The weights, as the regularizer sees them, are
+independent. Under `l2` they are N(w, I/β), so a score has variance k(x, x)/β. The intercept is a
+fixed number."""
 
 import numpy as np
 
-from convexlearn.arrays import Array, row_squares
+from convexlearn.arrays import Array, Entrywise, row_squares
 from convexlearn.data import Table
 from convexlearn.features.columns import standardised
 from convexlearn.kernels.combined import MultipleKernel
 from convexlearn.kernels.given import PrecomputedKernel
 from convexlearn.model.record import Record
+from convexlearn.penalties.entropy import RelativeEntropy
 
 
-def _precision(record: Record) -> float | None:
-    """β, if the model has a posterior whose variances can be computed."""
+def _variances(record: Record) -> Entrywise | None:
+    """Those of the weights, if the model has a posterior for which they can be computed."""
     spec, each = record.spec, [regularizer.entrywise() for regularizer in record.spec.regularizer]
-    if not spec.loss.has_posterior or spec.constraints or any(e is None or e[0] for e in each):
-        return None
     leaves = spec.kernel.leaves() if spec.kernel else []
     if isinstance(spec.kernel, MultipleKernel) or any(
         isinstance(k, PrecomputedKernel) for k in leaves
     ):
         return None
-    if record.features.generated is not None or record.head.kind == "matrix":
+    if spec.constraints or record.head.kind in ("matrix", "tasks") or not each:
         return None
-    return sum(pair[1] for pair in each if pair) or None
+    prior = spec.regularizer[0]
+    if record.features.generated is not None and not spec.has_oracle:
+        return None
+    if (
+        isinstance(prior, RelativeEntropy)
+        and len(each) == 1
+        and prior.strength
+        and not prior.features
+    ):
+        seen = record.standardized_coef()
+        return prior.variances(record.dense_coef() if seen is None else seen)
+    if not spec.loss.has_posterior or any(e is None or e[0] for e in each):
+        return None
+    return 1 / beta if (beta := sum(pair[1] for pair in each if pair)) else None
 
 
 def coefficient_deviations(record: Record) -> Array | None:
-    """In the columns' own units; the same for every output."""
-    if (beta := _precision(record)) is None or record.machine is not None:
+    """In the columns' own units. Under a Gaussian prior they are the same for every output."""
+    if (seen := _variances(record)) is None or record.machine is not None:
         return None
     features, change = record.features, record.features.change_of_units()
-    variances = (
-        np.ones(len(features.names)) if features.deviations is None else features.deviations**-2
-    )
-    return np.sqrt((variances if change is None else change.matrix.power(2) @ variances) / beta)
+    scales = np.ones(len(features.names)) if features.deviations is None else features.deviations
+    variances = (np.transpose(seen) / scales**2).T
+    return np.sqrt(variances if change is None else change.matrix.power(2) @ variances)
 
 
 def score_deviations(record: Record, table: Table) -> Array | None:
-    if (beta := _precision(record)) is None:
+    if (seen := _variances(record)) is None:
         return None
     features = record.features
     if record.machine is not None:
-        return np.sqrt(record.machine.kernel.diagonal(record.inputs(table).matrix) / beta)
-    return np.sqrt(
-        row_squares(standardised(features.matrix(table), features.means, features.deviations))
-        / beta
-    )
+        return np.sqrt(record.machine.kernel.diagonal(record.inputs(table).matrix) * seen)
+    X = standardised(features.matrix(table), features.means, features.deviations)
+    return np.sqrt((X * X) @ seen if np.ndim(seen) else row_squares(X) * seen)

@@ -1,10 +1,11 @@
 """Everything that a fit leaves behind, and what follows from it."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise
 from convexlearn.data import Table
 from convexlearn.errors import DataError
@@ -14,6 +15,8 @@ from convexlearn.functions.smooth import sigmoid
 from convexlearn.kernels.combined import MultipleKernel
 from convexlearn.losses.multiclass import Softmax
 from convexlearn.model.head import Head
+from convexlearn.model.layouts.arrangement import arranged, groups_in
+from convexlearn.model.layouts.base import Decoded, Layout
 from convexlearn.model.machine import Machine
 from convexlearn.model.result import Result
 from convexlearn.model.scoring import Inputs, inputs_of, scores_of
@@ -23,6 +26,21 @@ from convexlearn.spec.tables import open_table, role
 
 # Singular values below this fraction of the largest do not count towards the rank.
 _NEGLIGIBLE = 1e-7
+
+
+class Structured(NamedTuple):
+    """What turns the rows' scores into whole outputs."""
+
+    layout: Layout
+    shared: Array
+    # For a user's own structure, the outputs of the dual point.
+    seen: list[Any] | None = None
+
+    def decode(self, table: Table, scores: Array) -> Decoded:
+        return self.layout.decode(table, scores, self.shared)
+
+    def named(self) -> dict[str, Any]:
+        return self.layout.named(self.shared)
 
 
 @dataclass(frozen=True)
@@ -39,6 +57,7 @@ class Record:
     result: Result
     # With a nonlinear kernel, `coef` has a row for each of its support vectors instead.
     machine: Machine | None = None
+    structured: Structured | None = None
 
     def inputs(self, table: Table) -> Inputs:
         return inputs_of(
@@ -69,9 +88,17 @@ class Record:
             )
         return scores
 
-    def open(self, data: Any) -> Table:
+    def open(self, data: Any, groups: Any = None) -> Table:
         """Rows to predict."""
-        return open_table(self.spec, data, expected=self.features.columns)
+        table = open_table(self.spec, data, expected=self.features.columns)
+        return arranged(self.spec, table, groups_in(self.spec, table, groups))
+
+    def decode(self, table: Table, scores: Array) -> Decoded:
+        """The predictions, and any probabilities."""
+        if self.structured is None:
+            return Decoded(self.predictions(scores), self.probabilities(scores))
+        with parallel.team():
+            return self.structured.decode(table, scores)
 
     def predictions(self, scores: Array) -> np.ndarray:
         head, loss = self.head, self.spec.loss

@@ -12,8 +12,9 @@ class Verdict:
 
     status: Status
     objective: float
-    lower_bound: float
-    gap: float
+    # These two are None where an oracle is approximate.
+    lower_bound: float | None
+    gap: float | None
     violation: float
     tolerance: float
     # What qualifies the certificate, without being a fault.

@@ -19,23 +19,21 @@ def summarise(record: Record) -> str:
     spec, result = record.spec, record.result
     parts = [f"{spec.loss.type} loss", *(each.type for each in spec.regularizer)]
     title = " + ".join(parts) + "".join(f", {each.type}" for each in spec.constraints)
+    title += f", on outputs of type {spec.structure}" * bool(spec.structure)
     if (classes := record.head.two_classes) is not None:
         negative, positive = classes.negative_and_positive()
         title += f"; a positive score means {positive!r}, not {negative!r}"
     names = list(result.metrics["train"])
-    metrics = [[name, *(_number(of[name]) for of in result.metrics.values())] for name in names]
+    metrics = [[name, *(figure(of[name]) for of in result.metrics.values())] for name in names]
     route = (
         f"{result.program or 'No conic form'}, {result.form}; {result.solver} took "
         f"{result.iterations:,} iterations and {result.timings['solve']:.3g} s"
     )
     sections = [
         [printable(title)],
-        _support(record)
-        if record.machine
-        else _coefficients(record)
-        if record.head.kind == "single"
-        else _matrix(record),
+        _weights(record),
         _kernel_weights(record),
+        _structure(record),
         _table([["Metrics", *result.metrics], *metrics]),
         certificate_lines(result),
         [route, *result.notes],
@@ -43,12 +41,20 @@ def summarise(record: Record) -> str:
     return "\n\n".join("\n".join(section) for section in sections if section)
 
 
+def _weights(record: Record) -> list[str]:
+    if record.machine:
+        return _support(record)
+    if not record.features.names and not record.spec.intercept:
+        return []
+    return _coefficients(record) if record.head.kind == "single" else _matrix(record)
+
+
 def certificate_lines(result: Verdict) -> list[str]:
     rows = [
         ["Certificate", result.status],
         ["objective", f"{result.objective:.12g}"],
-        ["lower bound", f"{result.lower_bound:.12g}"],
-        ["gap", f"{result.gap:.1e}"],
+        ["lower bound", figure(result.lower_bound, ".12g")],
+        ["gap", figure(result.gap, ".1e")],
         ["tolerance", f"{result.tolerance:.1e}"],
         ["violation", f"{result.violation:.1e}"],
     ]
@@ -75,9 +81,9 @@ def _coefficients(record: Record) -> list[str]:
         ]
     rows = [["Coefficients", *views]]
     if record.spec.intercept:
-        rows.append(["(intercept)", _number(float(intercept)), *[""] * (len(views) - 1)])
+        rows.append(["(intercept)", figure(float(intercept)), *[""] * (len(views) - 1)])
     rows += [
-        [record.features.names[k], *(_number(view[k]) for view in views.values())] for k in shown
+        [record.features.names[k], *(figure(view[k]) for view in views.values())] for k in shown
     ]
     return _table(rows) + notes
 
@@ -96,7 +102,7 @@ def _matrix(record: Record) -> list[str]:
         shown = shown if len(names) <= _MOST_ROWS else shown[sizes[shown] > 0]
         rows = [("(intercept)", np.asarray(intercept))] * record.spec.intercept
         rows += [(names[j], coef[j]) for j in shown]
-        cells = [[name, *map(_number, values[:_MOST_OUTPUTS])] for name, values in rows]
+        cells = [[name, *map(figure, values[:_MOST_OUTPUTS])] for name, values in rows]
         lines = _table([["Coefficients", *map(printable, head.texts[:_MOST_OUTPUTS])], *cells])
         if len(shown) < len(names) or head.n_outputs > _MOST_OUTPUTS:
             lines.append(
@@ -120,7 +126,7 @@ def _rank(record: Record) -> list[str]:
 def _support(record: Record) -> list[str]:
     assert record.machine is not None
     levels = np.atleast_1d(record.intercept)
-    shown = ", ".join(map(_number, levels[:_MOST_OUTPUTS])) + ", …" * (len(levels) > _MOST_OUTPUTS)
+    shown = ", ".join(map(figure, levels[:_MOST_OUTPUTS])) + ", …" * (len(levels) > _MOST_OUTPUTS)
     return [
         printable(f"Kernel  {record.machine.kernel.formula()}"),
         f"  {len(record.machine.support):,} support vectors"
@@ -134,16 +140,28 @@ def _kernel_weights(record: Record) -> list[str]:
         return []
     names = [f"μ{j + 1}" for j in range(len(weights))] if record.machine else record.features.names
     shown = np.sort(np.argsort(-weights, kind="stable")[:_MOST_COEFFICIENTS])
-    rows = [
-        [names[j], _number(weights[j])] for j in shown if weights[j] or len(shown) == len(names)
-    ]
+    rows = [[names[j], figure(weights[j])] for j in shown if weights[j] or len(shown) == len(names)]
     return _table(
         [["Kernel weights", f"{np.count_nonzero(weights):,} of {len(weights):,} used"], *rows]
     )
 
 
-def _number(value: float | None) -> str:
-    return "n/a" if value is None else f"{value:.6g}"
+def _structure(record: Record) -> list[str]:
+    """The largest of its weights on pairs or rules."""
+    if record.structured is None or not len(shared := record.structured.shared):
+        return []
+    named, labels = record.structured.named(), record.head.texts
+    names, shape = list(named), np.shape(next(iter(named.values())))
+    rows = [["Structure weights", f"{np.count_nonzero(shared):,} of {len(shared):,} nonzero"]]
+    for j in np.argsort(-np.abs(shared), kind="stable")[:_MOST_ROWS].tolist():
+        name, *places = np.unravel_index(j, (len(names), *shape))
+        pair = " → ".join(labels[place] for place in places)
+        rows += [[f"{names[name]} {pair}", figure(shared[j])]] * bool(shared[j])
+    return _table(rows)
+
+
+def figure(value: float | None, how: str = ".6g") -> str:
+    return "n/a" if value is None else format(value, how)
 
 
 def _table(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from convexlearn.component import Registry
 from convexlearn.penalties.base import Regularizer
+from convexlearn.penalties.entropy import RelativeEntropy
 from convexlearn.penalties.entrywise import L1, L2, ElasticNet, Linf
 from convexlearn.penalties.group import GroupL2
 from convexlearn.penalties.matrix import (
@@ -18,4 +19,4 @@ from convexlearn.traps import NOT_CONVEX
 
 REGULARIZERS = Registry[Regularizer]("regularizer", NOT_CONVEX)
 REGULARIZERS.register(L2, L1, Linf, ElasticNet, GroupL2, TotalVariation, Frobenius)
-REGULARIZERS.register(L21, Trace, Spectral, Schatten, InducedL1, InducedLinf)
+REGULARIZERS.register(L21, Trace, Spectral, Schatten, InducedL1, InducedLinf, RelativeEntropy)

@@ -26,6 +26,7 @@ from convexlearn.problem.normal import (
 from convexlearn.problem.terms import Problem
 
 _MOST_PRODUCTS = 1000
+_FEW_PRODUCTS = 8
 # A coupled curvature is applied to a dense copy of its operator, of at most this many numbers.
 _MOST_DENSIFIED = 20_000_000
 _WIDEST_BLOCK = 400
@@ -54,8 +55,10 @@ def gram_of(operator: Operator, curvature: Curvature) -> Array:
 class NewtonSystems:
     """Solves one problem's systems in turn, each with what it has learnt from the last."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+    def __init__(self, problem: Problem, steady: bool = False) -> None:
+        """If the curvature is `steady`, a preconditioner is kept for as long as it serves well."""
+        self.problem, self._steady = problem, steady
+        self._kept: Solve | None = None
         self._factor: Solve | None = None
         # How many more systems to factorise without trying an old factor, and how many next time.
         self._direct_steps, self._backoff = 0, 1
@@ -66,12 +69,13 @@ class NewtonSystems:
         """x, with a residual within `accuracy` of r in the preconditioner's norm."""
         worth = self._products_per_factorisation(curvatures)
         if worth > 12 and self._direct_steps == 0:
-            precondition = self._factor or self._preconditioner(curvatures, ridge)
+            precondition = self._factor or self._kept or self._preconditioner(curvatures, ridge)
             most = int(min(worth, _MOST_PRODUCTS))
-            x, converged = self._conjugate_gradients(
+            x, products = self._conjugate_gradients(
                 curvatures, ridge, r, accuracy, precondition, most
             )
-            if converged or worth > _MOST_PRODUCTS:
+            self._kept = precondition if self._steady and products <= _FEW_PRODUCTS else None
+            if products <= most or worth > _MOST_PRODUCTS:
                 self._backoff = 1
                 return x
             self._direct_steps, self._backoff = self._backoff, 2 * self._backoff
@@ -171,12 +175,13 @@ class NewtonSystems:
         accuracy: float,
         precondition: Solve,
         most: int,
-    ) -> tuple[Array, bool]:
+    ) -> tuple[Array, float]:
+        """Also the products that it took, or infinity if it did not converge."""
         pairs = [(t.operator, c) for t, c in zip(self.problem.terms, curvatures, strict=True)]
         x, direction = np.zeros_like(r), precondition(r)
         length = float(r @ direction)
         goal = accuracy**2 * length
-        for _ in range(most):
+        for count in range(1, most + 1):
             image = sum(
                 (a.adjoint(c.times(a.apply(direction))) for a, c in pairs), ridge * direction
             )
@@ -188,9 +193,9 @@ class NewtonSystems:
             smoothed = precondition(r)
             earlier, length = length, float(r @ smoothed)
             if length <= goal:
-                return x, True
+                return x, count
             direction = smoothed + length / earlier * direction
-        return x, False
+        return x, np.inf
 
 
 def _for_each_output(design: PerOutput, curvature: Curvature, own: Array) -> Solve:

@@ -40,5 +40,6 @@ SPECIALISED = {
     LEVEL_METHOD: "a selection among listed kernels, `kernel.type: multiple`",
     GREEDY: _BOOSTING,
     COLUMN_GENERATION: _BOOSTING,
+    **dict.fromkeys(("frank_wolfe", "cutting_planes", "lbfgs"), "a structured loss"),
     LOW_RANK: "a partly observed matrix, `outputs.type: matrix`",
 }

@@ -19,6 +19,8 @@ def json_schema() -> dict[str, Any]:
     ):
         absent = [None] if key == "features" else [None, "none"]
         properties[key] = {"anyOf": [item, {"type": "array", "items": item}, {"enum": absent}]}
+    on_edges = schema["$defs"]["Outputs"]["properties"]
+    on_edges["edge_features"] = properties["features"]
     step = {"component": "expansion"}
     schema["$defs"]["Block"]["properties"]["expand"] = {
         "anyOf": [step, {"type": "array", "items": step}, {"type": "null"}]

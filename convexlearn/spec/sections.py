@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -15,6 +15,8 @@ from pydantic import (
 )
 
 from convexlearn.component import (
+    PYTHON_FUNCTION,
+    Count,
     Fraction,
     Name,
     Names,
@@ -47,6 +49,9 @@ class Data(Section):
     separator: str | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
+    format: Literal["csv", "conll", "conllu", "trees"] | None = None
+    columns: Names | None = None
+    longest: Annotated[Count, Field(ge=1)] | None = None
     positional = ("train",)
 
     @model_validator(mode="after")
@@ -113,10 +118,54 @@ _EXCLUDED = {
 }
 
 
+STRUCTURES = ("sequence", "tree", "graph", "grid", "matching", "parse", "custom")
+_Pair = Annotated[list[Name], Field(min_length=2, max_length=2)]
+_Function = Annotated[Callable[..., Any], *PYTHON_FUNCTION]
+
+
+class Forbidden(Section):
+    """Labels that may not start a sequence, and pairs of a label and one that may not follow it."""
+
+    starts: Names = Field(default_factory=list)
+    transitions: list[_Pair] = Field(default_factory=list)
+
+
+def _forbidden(given: Any, _: Any) -> Any:
+    if isinstance(given, str) and given != "bio":
+        raise invalid(f"Write `bio`, or `starts` and `transitions`, not {given!r:.80}.")
+    return given if isinstance(given, str) else Forbidden.model_validate(given)
+
+
+class OwnStructure(Section):
+    """A structure given by Python functions."""
+
+    feature_map: _Function
+    oracle: _Function
+    cost: _Function
+    marginals: _Function | None = None
+    exact: bool = True
+
+
 class Outputs(Section):
     """What is predicted. The type follows from the loss and the target unless it is given."""
 
-    type: Literal["real", "binary", "multiclass", "multilabel", "matrix"] | None = None
+    type: (
+        Literal[
+            "real",
+            "binary",
+            "multiclass",
+            "multilabel",
+            "matrix",
+            "sequence",
+            "tree",
+            "graph",
+            "grid",
+            "matching",
+            "parse",
+            "custom",
+        ]
+        | None
+    ) = None
     target: Annotated[Name | list[Name], WrapValidator(one_or_list(Name))] | None = None
     positive: Name | None = None
     class_weight: (
@@ -125,6 +174,17 @@ class Outputs(Section):
     task: Name | None = None
     row: Name | None = None
     column: Name | None = None
+    group: Name | None = None
+    order: Name | None = None
+    id: Name | None = None
+    parent: Name | None = None
+    neighbours: Name | None = None
+    pairs: Literal["full", "associative", "cut", "none"] | None = None
+    edges: list[_Pair] | None = None
+    edge_features: Annotated[list[Block] | None, BeforeValidator(listed)] = None
+    edge_values: Literal["second", "both", "distance", "similarity"] | None = None
+    forbid: Annotated[Literal["bio"] | Forbidden, WrapValidator(_forbidden)] | None = None
+    structure: OwnStructure | None = None
     positional = ("target",)
 
     @field_validator("target")
@@ -134,7 +194,8 @@ class Outputs(Section):
 
     @property
     def is_matrix(self) -> bool:
-        return self.type == "matrix" or self.row is not None or self.column is not None
+        placed = self.row is not None or self.column is not None
+        return self.type == "matrix" or (placed and self.type not in STRUCTURES)
 
     @model_validator(mode="after")
     def _keys_suit_the_type(self) -> "Outputs":
@@ -168,6 +229,31 @@ def Multilabel(target: list[str] | None = None, class_weight: Any = None) -> Out
 def Matrix(target: str | None = None, row: str | None = None, column: str | None = None) -> Outputs:
     """The cells of a partly observed matrix, from (row, column, value) triples."""
     return Outputs(type="matrix", target=target, row=row, column=column)
+
+
+def Sequence(target: str | None = None, group: str | None = None, **keys: Any) -> Outputs:
+    """A label for each item of a sequence. Rows that share `group` are one example."""
+    return Outputs(type="sequence", target=target, group=group, **keys)
+
+
+def Structure(
+    feature_map: Callable[[Any, Any], Any],
+    oracle: Callable[[Any, Any, Any], Any],
+    cost: Callable[[Any, Any], float],
+    *,
+    marginals: Callable[[Any, Any], tuple[float, Any]] | None = None,
+    exact: bool = True,
+) -> Outputs:
+    """Your own structure, with the score w·feature_map(x, y) and Δ = cost(true, y).
+
+    `oracle(x, w, true)` returns the y of the highest score plus Δ, or if `true` is None of the
+    highest score. For `crf`, `marginals(x, w)` returns log Σ exp(score) and the mean of the feature
+    map. An oracle that may miss the best is not `exact`, and gives no certificate.
+    """
+    own = OwnStructure(
+        feature_map=feature_map, oracle=oracle, cost=cost, marginals=marginals, exact=exact
+    )
+    return Outputs(type="custom", structure=own)
 
 
 class Solve(Section):

@@ -8,7 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, PrivateAttr, ValidationError, field_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from convexlearn.component import (
     Count,
@@ -32,11 +39,14 @@ from convexlearn.penalties.regularizers import REGULARIZERS
 from convexlearn.spec import yaml_text
 from convexlearn.spec.overrides import override
 from convexlearn.spec.sections import Block, Data, Outputs, Solve
+from convexlearn.spec.structured import check_structure, structure_of
 from convexlearn.spec.yaml_text import Origin
 
 FORMAT_VERSION = 1
 REGISTRIES: tuple[Registry[Any], ...] = (LOSSES, REGULARIZERS, CONSTRAINTS, EXPANSIONS, KERNELS)
 
+# On a structure, the routes whose tolerance is looser by default.
+_LOOSE = ("auto", "native", "frank_wolfe", "cutting_planes", "lbfgs", "proximal_gradient")
 _NONE_ONE_OR_MANY = BeforeValidator(
     lambda given: [] if given is None or given in ("none", "None") else listed(given)
 )
@@ -74,6 +84,32 @@ class Spec(Section):
         if version != FORMAT_VERSION:
             raise invalid(f"This convexlearn reads version {FORMAT_VERSION}. Upgrade it.")
         return version
+
+    @model_validator(mode="after")
+    def _suits_its_structure(self) -> Spec:
+        """A structure has other defaults."""
+        check_structure(self.loss, self.outputs)
+        if self.data.longest is not None and self.structure in (None, "multilabel", "custom"):
+            raise invalid("This is for examples of several rows. Remove it.", "data", "longest")
+        if self.structure is not None:
+            if "intercept" not in self.model_fields_set:
+                vars(self)["intercept"] = False
+            if (
+                "tolerance" not in self.solve.model_fields_set
+                and self.solve.solver.lower() in _LOOSE
+            ):
+                vars(self)["solve"] = self.solve.model_copy(update={"tolerance": 1e-3})
+        return self
+
+    @property
+    def structure(self) -> str | None:
+        """The type of its structured outputs, if it has them."""
+        return structure_of(self.loss, self.outputs)
+
+    @property
+    def has_oracle(self) -> bool:
+        """Whether its loss is known through inference."""
+        return self.loss.is_structured or self.structure is not None
 
     @classmethod
     def spell_out(cls, given: Any) -> Any:

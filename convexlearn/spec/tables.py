@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask
+from convexlearn.component import listed
 from convexlearn.data import Levels, Table, as_column, as_columns, as_table, read_table
+from convexlearn.data.corpora import SENTENCE
+from convexlearn.data.memory import objects_table
 from convexlearn.data.numerals import MISSING
 from convexlearn.errors import DataError
 from convexlearn.spec.spec import Spec
@@ -55,14 +58,23 @@ class Role:
 def open_table(spec: Spec, data: Any, expected: Sequence[str] = ()) -> Table:
     """A table from a path, read as the spec says, or from anything in memory. `expected` are the
     columns that it must have."""
+    if spec.structure == "custom":
+        return objects_table(data, "X")
     if isinstance(data, str) or hasattr(data, "__fspath__"):
-        how = spec.data
+        how, outputs, kind = spec.data, spec.outputs, spec.data.format
+        if spec.structure in ("sequence", "tree", "parse"):
+            expected = [*expected, outputs.group or SENTENCE, *(listed(outputs.target) or ())]
+            expected += [name for block in spec.features or () for name in block.columns or ()]
+        else:
+            kind = kind or "csv"
         return read_table(
             data,
             separator=how.separator,
             decimal=how.decimal,
             encoding=how.encoding,
             expected=expected,
+            kind=kind or ("conll" if how.columns else None),
+            columns=how.columns,
         )
     return as_table(data, "X")
 
@@ -75,12 +87,14 @@ def role(table: Table, given: Any, named: str | None, what: str) -> Role | None:
     return Role(_beside(table, as_column(given, what), what), what)
 
 
-def roles(table: Table, given: Any, named: str | list[str] | None, what: str) -> list[Role]:
-    """Likewise for any number of columns."""
+def roles(
+    table: Table, given: Any, named: str | list[str] | None, what: str, as_objects: bool = False
+) -> list[Role]:
+    """Likewise for any number of columns, or for one of Python objects."""
     if given is None:
         names = [named] if isinstance(named, str) else named or []
         return [Role(table, table.find(name)) for name in names]
-    apart = _beside(table, as_columns(given, what), what)
+    apart = _beside(table, (objects_table if as_objects else as_columns)(given, what), what)
     return [Role(apart, apart.find(name)) for name in apart.names]
 
 

@@ -63,7 +63,7 @@ class BoxDual:
 
     def _working_set(self) -> Indices:
         n, free = len(self.rows), np.flatnonzero(self.free)
-        if n <= min(2 * _USUAL_SET, self.largest):
+        if n <= min(3 * _USUAL_SET, self.largest):
             return np.arange(n)
         wanting = np.maximum(self.level - self.rise, self.fall - self.level)
         eager = int(np.count_nonzero((wanting > 0) & ~self.free))
@@ -113,7 +113,7 @@ class BoxDual:
                     _newton_on_face(K, shape, alpha, f, self.paired)
         change = np.zeros(len(self.rows))
         change[chosen], self.alpha[chosen] = alpha - self.alpha[chosen], alpha
-        self.f += self._product(change)
+        self.f = f if len(chosen) == len(self.f) else self.f + self._product(change)
         self._take_stock()
 
 

@@ -1,0 +1,149 @@
+"""Annotated text as a table with a row for each word: CoNLL columns, CoNLL-U, and bracketed trees.
+
+Each has the column `sentence`, counted from one.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from convexlearn.data.columns import Cells, Column, TagColumn, TextColumn
+from convexlearn.data.numerals import Notation, is_number
+from convexlearn.data.table import Table
+from convexlearn.errors import DataError
+
+Format: TypeAlias = Literal["csv", "conll", "conllu", "trees"]
+SENTENCE = "sentence"
+_CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+_ENDINGS: dict[str, Format] = {"csv": "csv", "conllu": "conllu", "conll": "conll"}
+_TREE_TOKEN = re.compile(r"[()]|[^\s()]+")
+_BLANKS = re.compile("[ \t]+")
+
+# A row's line, whether it starts a sentence, and its cells.
+_Rows: TypeAlias = Iterator[tuple[int, bool, list[str]]]
+
+
+def format_of(source: str, data: bytes, names: Sequence[str]) -> Format:
+    """`names` are columns that a table's header would have."""
+    if (ending := source.lower().removesuffix(".gz").rpartition(".")[2]) in _ENDINGS:
+        return _ENDINGS[ending]
+    lines = data[:20_000].decode(errors="ignore").split("\n")
+    lines = [line.strip() for line in lines if line.strip() and not line.startswith("#")][:50]
+    if not lines or re.match(r"1(-\d+)?(\t[^\t]+){9}$", lines[0]):
+        return "conllu" if lines else "csv"
+    if re.match(r"\(\s*\(|\([^\s()]+\s*(\(|$)", lines[0]):
+        return "trees"
+    cells = {
+        cell.strip(' "').casefold() for line in lines[:3] for cell in re.split("[,;|\t]", line)
+    }
+    has_header = len(cells & {name.casefold() for name in names}) >= min(len(set(names)), 2)
+    return "csv" if has_header else "conll"
+
+
+def read_corpus(source: str, data: bytes, kind: Format, columns: Sequence[str] | None) -> Table:
+    lines = data.decode().split("\n")
+    reader = {"conll": _conll, "conllu": _conllu, "trees": _trees}[kind]
+    if not (found := list(reader(source, lines))):
+        raise DataError(f"{source} has no words.")
+    numbers, starts, rows = zip(*found, strict=True)
+    width = len(rows[0])
+    usual = {"conllu": _CONLLU, "trees": ("word", "tag", "tree")}.get(kind)
+    names = columns or usual or ["word", *(f"column{j + 1}" for j in range(1, width))]
+    for number, row in zip(numbers, rows, strict=True):
+        if len(row) != width or width > len(names):
+            like = (
+                f"line {numbers[0]} has {width}"
+                if len(row) != width
+                else f"`data.columns` names {len(names)}"
+            )
+            raise DataError(
+                f"{source}, line {number}: this word has {len(row)} column(s), but {like}. Correct "
+                "that, or if it is a table with a header, set `data.format: csv`."
+            )
+    cells = [list(map(str, np.cumsum(starts).tolist())), *zip(*rows, strict=True)]
+
+    def load(j: int) -> Column:
+        is_numeric = j != 1 + (kind == "conllu") and all(map(is_number, set(cells[j])))
+        return TextColumn(Cells(cells[j]), Notation(), True) if is_numeric else TagColumn(cells[j])
+
+    return Table(source, (SENTENCE, *names[:width]), len(rows), load, lines=np.array(numbers))
+
+
+def _conll(source: str, lines: list[str]) -> _Rows:
+    starts = True
+    for number, line in enumerate(lines, 1):
+        line = line.strip(" \t")
+        # A word may be #, but then it has its columns and no equals sign.
+        if (
+            not line
+            or line.startswith("-DOCSTART-")
+            or (starts and re.match(r"# \S+ = |#begin |#end ", line))
+        ):
+            starts = True
+        else:
+            yield (
+                number,
+                starts,
+                re.split(" *\t[ \t]*", line) if "\t" in line else _BLANKS.split(line),
+            )
+            starts = False
+
+
+def _conllu(source: str, lines: list[str]) -> _Rows:
+    """Ranges such as 1-2 and empty nodes such as 1.1 are no words."""
+    starts = True
+    for number, line in enumerate(lines, 1):
+        cells = line.rstrip(" \t").split("\t")
+        if not line.strip() or line.startswith("#"):
+            starts |= not line.strip()
+        elif len(cells) != len(_CONLLU) or not re.fullmatch(r"[0-9]+([-.][0-9]+)?", cells[0]):
+            raise DataError(
+                f"{source}, line {number}: CoNLL-U has a number and nine more columns, with tabs "
+                "between them. Correct the line, or set `data.format`."
+            )
+        elif cells[0].isdecimal():
+            yield number, starts, cells
+            starts = False
+
+
+def _trees(source: str, lines: list[str]) -> _Rows:
+    """Each word's `tree` is the brackets around it, as in `(S(NP*` and `*))`. Empty elements go,
+    and so do function tags and indices: NP-SBJ-1 is NP."""
+    words: list[tuple[int, list[str]]] = []
+    # For each open bracket: its label, its first word, and its own word if it is a tag's.
+    stack: list[tuple[str, int, str | None]] = []
+    previous, opened = "", 0
+    for number, line in enumerate(lines, 1):
+        for token in _TREE_TOKEN.findall(line):
+            label, first, word = stack[-1] if stack else ("", 0, None)
+            is_word = token not in "()" and previous != "("
+            if (
+                (not stack and token != "(")
+                or (word and token != ")")
+                or (is_word and previous == ")")
+            ):
+                raise DataError(
+                    f"{source}, line {number}: {token[:40]!r} is out of place. Give every word a "
+                    "tag, and close each tree once, as in (S (NP (NNS dogs)) (VP (VBP bark)))."
+                )
+            if token == "(":
+                opened = opened if stack else number
+                stack.append(("", len(words), None))
+            elif token != ")":
+                stack[-1] = (label, first, token) if is_word else (token, first, None)
+            elif stack.pop()[2] is not None:
+                words += [(number, [word or "", label, "*"])] * (label != "-NONE-")
+            elif label and len(words) > first:
+                bare = re.sub(r"(?<=.)[-=].*", "", label.replace("*", ""))
+                words[first][1][2] = f"({bare}{words[first][1][2]}"
+                words[-1][1][2] += ")"
+            if not stack:
+                yield from ((at, k == 0, cells) for k, (at, cells) in enumerate(words))
+                words = []
+            previous = token
+    if stack:
+        raise DataError(
+            f"{source}, line {opened}: a bracket of this tree is never closed. Close it."
+        )

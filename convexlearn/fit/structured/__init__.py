@@ -1,0 +1,1 @@
+"""The way through for a structured loss."""

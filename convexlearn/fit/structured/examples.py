@@ -1,0 +1,35 @@
+"""Rows as items of whole examples, which are kept or left out together."""
+
+import numpy as np
+
+from convexlearn.arrays import Mask
+from convexlearn.errors import DataError
+from convexlearn.spec.spec import Spec
+from convexlearn.spec.tables import Role
+
+
+def whole_examples(
+    spec: Spec, targets: list[Role], groups: Role | None, weight: Role | None
+) -> Mask:
+    """The rows of the examples that count."""
+    kept = np.ones(targets[0].table.n_rows, bool) if weight is None else weight.numbers() > 0
+    if groups is not None:
+        _, firsts, codes, sizes = np.unique(groups.levels().codes, True, True, True)
+        if (
+            weight is not None
+            and (other := weight.numbers() != weight.numbers()[firsts][codes]).any()
+        ):
+            message = f"a weight is that of a whole {spec.structure}. Give all its rows the same."
+            raise weight.fault(int(other.argmax()), message)
+        if not (kept := kept & (sizes[codes] <= (spec.data.longest or np.inf))).any():
+            raise DataError(
+                f"{groups.table.source}: every example is longer than `data.longest`. Raise it."
+            )
+    for target in targets:
+        if (missing := target.missing() & kept).any():
+            message = (
+                "the target is missing, and a structure needs all its items. Fill it in, or "
+                "remove the example."
+            )
+            raise target.fault(int(missing.argmax()), message)
+    return kept

@@ -1,0 +1,41 @@
+"""A structured problem with a kernel, as a linear one on a factor of that kernel."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from convexlearn.features.gram import pivoted_cholesky
+from convexlearn.fit.structured.posing import with_ones, with_square
+from convexlearn.problem.structured import StructuredProblem, StructuredSolution
+from convexlearn.spec.spec import Spec, error_in
+
+# Solvers hold the factor about this many times over.
+_COPIES = 4
+
+
+def on_factor(
+    spec: Spec, problem: StructuredProblem
+) -> tuple[StructuredProblem, Callable[[StructuredSolution], StructuredSolution]]:
+    """Also the way back."""
+    gram, k = problem.gram, problem.k
+    assert gram is not None
+    gram.release()
+    n = gram.shape[0]
+    L, preimage, is_whole = pivoted_cholesky(gram, int(problem.room / (8 * _COPIES * n)))
+    if not is_whole:
+        message = (
+            f"This route needs a factor of the kernel's {n:,} × {n:,} matrix, of up to "
+            f"{8e-9 * _COPIES * n * n:,.3g} GB. Raise this; or use `structured_hinge` with "
+            "`solver: auto`, which needs none; or approximate the kernel by `expand: nystroem`."
+        )
+        raise error_in(spec, message, "solve", "memory")
+    written = L.shape[1] * k
+    linear = replace(problem, design=with_ones(np.ascontiguousarray(L), spec.intercept), gram=None)
+    linear = replace(with_square(linear, linear.first_shared, written), strength=0.0)
+
+    def restore(solution: StructuredSolution) -> StructuredSolution:
+        A = preimage(solution.w[:written].reshape(-1, k))
+        return solution._replace(w=np.append(A, solution.w[written:]), duals=None)
+
+    return linear, restore

@@ -1,0 +1,244 @@
+"""From a spec and its examples to the structured problem, and between its w and a model's
+weights."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix, dense
+from convexlearn.errors import DataError, dotted
+from convexlearn.features.columns import Columns
+from convexlearn.features.coordinates import Coordinates
+from convexlearn.features.fitted import Features
+from convexlearn.features.gram import Gram
+from convexlearn.features.operators import Selection, Sparse
+from convexlearn.fit.examples import Examples
+from convexlearn.fit.formulation import Coefficients, Sample, penalty_parts
+from convexlearn.fit.magnitudes import LARGEST_VALUE, SMALLEST_VALUE
+from convexlearn.functions.over_parts import Kind
+from convexlearn.functions.piecewise import Piece, Piecewise, at_least
+from convexlearn.model.layouts.base import Layout, Truth
+from convexlearn.penalties.base import Part
+from convexlearn.problem.structured import StructuredProblem
+from convexlearn.problem.terms import Term
+from convexlearn.spec.spec import Spec, error_in
+from convexlearn.structures.base import Structure
+from convexlearn.structures.f_measure import Signs
+
+# What regularizers call the shared weights.
+SHARED = "(pairs)"
+_KINDS: dict[str, Kind] = {"crf": "crf", "hard_margin": "hard"}
+
+
+@dataclass(frozen=True)
+class LineCoordinates(Coordinates):
+    """w is the scaled coefficients line by line, any intercepts, and then the shared weights."""
+
+    k: int
+    n_shared: int
+    is_single: bool
+    # Whether a common shift of the intercepts changes nothing.
+    is_levelled: bool
+
+    def places(self) -> Indices:
+        return np.arange(len(self.scale) * self.k).reshape(-1, self.k)
+
+    def to_user(self, v: Array) -> tuple[Array, Entrywise]:
+        lines, p = v.reshape(-1, self.k), len(self.scale)
+        W = lines[:p] / self.scale[:, None] + 0.0
+        intercept = lines[p] - self.centre @ W if self.has_intercept else np.zeros(self.k)
+        intercept = intercept - self.is_levelled * intercept.mean()
+        return (W[:, 0], float(intercept[0])) if self.is_single else (W, intercept)
+
+    def shared(self, v: Array) -> Array:
+        return v[(len(self.scale) + self.has_intercept) * self.k :][: self.n_shared] + 0.0
+
+    def joined(self, w: Array, intercept: Entrywise, shared: Array) -> Array:
+        W = w.reshape(len(self.scale), self.k)
+        level = (intercept + self.centre @ W)[: self.k * self.has_intercept]
+        return np.concatenate(
+            [(W * self.scale[:, None]).ravel(), level, shared, np.zeros(-len(shared) % self.k)]
+        )
+
+
+def structure_of(layout: Layout | None, examples: Examples, rows: Sample) -> Structure:
+    if layout is None:
+        return Signs(rows.y > 0)
+    return layout.structure(examples.table, Truth(examples.targets, rows.y))
+
+
+def pose(
+    spec: Spec,
+    structure: Structure,
+    examples: Examples,
+    rows: Sample,
+    features: Features,
+    is_single: bool,
+    gram: Gram | None = None,
+) -> tuple[StructuredProblem, LineCoordinates]:
+    """With a kernel, `features` is not used."""
+    from scipy import sparse
+
+    (n, k), places = structure.shape, examples.table.places
+    if np.ndim(rows.offset) and (k > 1 or not n):
+        raise error_in(spec, f"A {spec.structure} takes no offset. Remove it.", "data", "offset")
+    if not n and spec.intercept:
+        raise error_in(
+            spec, "Your structure has none. Put a constant in its feature map.", "intercept"
+        )
+    matrix = sparse.eye_array(n, format="csr") if gram else rows.inputs.matrix[:n]
+    design, centre, scale = _conditioned(
+        matrix, spec.intercept, features.names, examples.table.source
+    )
+    levelled = spec.structure in ("sequence", "tree", "graph", "grid")
+    coordinates = LineCoordinates(
+        centre, scale, spec.intercept, 0.0, k, structure.n_shared, is_single, levelled
+    )
+    weight = rows.weight if places is None else rows.weight[places.rows[places.ends[:-1]]]
+    weight = weight[: structure.n_examples]
+    problem = StructuredProblem(
+        structure,
+        _KINDS.get(spec.loss.type, "hinge"),
+        design,
+        np.asarray(rows.offset) if np.ndim(rows.offset) else None,
+        weight / weight.sum() if spec.loss.reduction == "mean" else weight,
+        (),
+        spec.solve.memory * 1e9,
+    )
+    if not problem.width:
+        raise error_in(
+            spec, "With no features, pairs or intercept there is nothing to fit.", "features"
+        )
+    if gram is not None:
+        problem = replace(problem, gram=gram, strength=_strength(spec))
+        return with_square(problem, problem.first_shared), coordinates
+    terms = _penalties(spec, problem, coordinates, features, examples)
+    return replace(problem, penalties=terms + _signs(problem)), coordinates
+
+
+def _strength(spec: Spec) -> float:
+    each = [regularizer.entrywise() for regularizer in spec.regularizer]
+    if (
+        spec.constraints
+        or not all(pair and not pair[0] for pair in each)
+        or not any(p and p[1] for p in each)
+    ):
+        message = (
+            "With a structured loss, a kernel takes `l2` and no other regularizer or constraint."
+        )
+        raise error_in(spec, f"{message} Or use `expand: nystroem`.", "kernel")
+    return sum(pair[1] for pair in each if pair)
+
+
+def _selection(problem: StructuredProblem, columns: Indices) -> Selection:
+    return Selection(columns, np.ones(len(columns)), problem.width)
+
+
+def _signs(problem: StructuredProblem) -> tuple[Term, ...]:
+    if not problem.structure.is_associative:
+        return ()
+    shared = _selection(problem, np.arange(problem.first_shared, problem.width))
+    return (Term(Piecewise(at_least(0.0)), shared, origin="outputs.pairs"),)
+
+
+def with_square(
+    problem: StructuredProblem, first_shared: int, n_written: int = 0
+) -> StructuredProblem:
+    """A kernel's `l2` on the shared weights, and on this many that a factor has written out."""
+    columns = np.append(np.arange(n_written), np.arange(first_shared, problem.width))
+    square = Term(
+        Piecewise(Piece(softness=1 / problem.strength)),
+        _selection(problem, columns),
+        origin="regularizer",
+    )
+    return replace(problem, penalties=(square,) * bool(len(columns)) + _signs(problem))
+
+
+def with_ones(matrix: Array | SparseMatrix, has_intercept: bool) -> Array | SparseMatrix:
+    from scipy import sparse
+
+    if not has_intercept:
+        return matrix
+    ones = np.ones((matrix.shape[0], 1))
+    return (
+        np.hstack([matrix, ones])
+        if isinstance(matrix, np.ndarray)
+        else sparse.hstack([matrix, ones], format="csr")
+    )
+
+
+def _conditioned(
+    matrix: Array | SparseMatrix, has_intercept: bool, names: list[str], source: str
+) -> tuple[Array | SparseMatrix, Array, Array]:
+    """Columns whose largest value is about one, so that indicators stay as they are."""
+    from scipy import sparse
+
+    centre = np.zeros(matrix.shape[1])
+    if has_intercept and isinstance(matrix, np.ndarray):
+        matrix = matrix - (centre := np.median(matrix, axis=0))
+    largest = dense(abs(matrix).max(axis=0)).ravel() if all(matrix.shape) else centre
+    if len(
+        wild := np.flatnonzero(
+            (largest > LARGEST_VALUE) | ((largest > 0) & (largest < SMALLEST_VALUE))
+        )
+    ):
+        limits = f"between {SMALLEST_VALUE:g} and {LARGEST_VALUE:g}"
+        raise DataError(
+            f"{source}, column {names[wild[0]]!r}: its spread must be {limits}. Change its units."
+        )
+    scale = np.exp2(np.round(np.log2(np.where(largest > 0, largest, 1.0))))
+    if isinstance(matrix, np.ndarray):
+        return with_ones(np.ascontiguousarray(matrix / scale), has_intercept), centre, scale
+    matrix = sparse.csr_array(
+        (matrix.data / scale[matrix.indices], matrix.indices, matrix.indptr), matrix.shape
+    )
+    return with_ones(matrix, has_intercept), centre, scale
+
+
+def _penalties(
+    spec: Spec,
+    problem: StructuredProblem,
+    coordinates: LineCoordinates,
+    features: Features,
+    examples: Examples,
+) -> tuple[Term, ...]:
+    """The shared weights count as more lines of W, for regularizers and balls."""
+    from scipy import sparse
+
+    k, p, n_lines = (
+        problem.k,
+        len(coordinates.scale),
+        (problem.width - problem.first_shared) // problem.k,
+    )
+    numbered = Columns([f"w{j}" for j in range(n_lines)])
+    shared = (
+        numbered
+        if spec.structure == "custom"
+        else Columns([SHARED], {SHARED: list(range(n_lines))})
+    )
+    everything = replace(features, parts=[*features.parts, *[shared] * bool(n_lines)])
+    lines = np.append(np.arange(p), p + spec.intercept + np.arange(n_lines))
+    own_units = np.append(1 / coordinates.scale, np.ones(n_lines))
+    standardised = own_units * (1.0 if everything.deviations is None else everything.deviations)
+
+    def term(part: Part, factors: Array, origin: str) -> Term:
+        view = part.view
+        columns = (lines[view.columns, None] * k + np.arange(k)).ravel()
+        chosen = Selection(columns, np.repeat(view.scale * factors[view.columns], k), problem.width)
+        if view.matrix is None:
+            return Term(part.function, chosen, 0.0, origin, part.size)
+        mixing = sparse.kron(sparse.csr_array(view.matrix), sparse.eye_array(k))
+        return Term(part.function, Sparse(mixing @ chosen.to_sparse()), 0.0, origin, part.size)
+
+    terms = []
+    for key, factors in (("regularizer", standardised), ("constraints", own_units)):
+        for index, component in enumerate(getattr(spec, key)):
+            on_all = (
+                key == "regularizer" or component.type == "norm_ball" or spec.structure == "custom"
+            )
+            seen = Coefficients(everything if on_all else features, k, examples.table)
+            terms += [
+                term(part, factors, dotted((key, index)))
+                for part in penalty_parts(spec, key, index, seen)
+            ]
+    return tuple(terms)

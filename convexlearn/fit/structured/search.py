@@ -1,0 +1,100 @@
+"""Run the routes of a structured problem, and keep the best that its certificate has seen."""
+
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.certificate.structured import StructuredCertificate, certify_structured
+from convexlearn.features.operators import Selection
+from convexlearn.fit.search import Finder, rank
+from convexlearn.fit.structured.factored import on_factor
+from convexlearn.functions.piecewise import Piecewise
+from convexlearn.problem.structured import StructuredProblem, StructuredSolution
+from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.structured.base import StructuredSolver
+from convexlearn.spec.spec import Spec
+
+
+class StructuredSearch:
+    def __init__(
+        self, spec: Spec, problem: StructuredProblem, tolerance: float, budget: Budget
+    ) -> None:
+        self.spec, self.problem, self.tolerance, self.budget = spec, problem, tolerance, budget
+        self.best: StructuredCertificate | None = None
+        self.finder, self.certify_seconds = Finder("", 0, "primal"), 0.0
+        self._best_bound: StructuredCertificate | None = None
+
+    @property
+    def proved(self) -> bool:
+        return self.best is not None and self.best.certificate.proves(self.tolerance)
+
+    @property
+    def over(self) -> bool:
+        return self.proved or self.budget.spent
+
+    def run(self, route: StructuredSolver) -> None:
+        self.budget.begin(route.name)
+        factored = self.problem.gram is not None and not route.takes_kernel(self.problem)
+        for solution in (
+            self._on_factor(route)
+            if factored
+            else route.solutions(self.problem, self.tolerance, self.budget)
+        ):
+            for w in self._candidates(solution):
+                self._judge(solution._replace(w=w), "kernel" if factored else route.forms[0])
+                if self.proved:
+                    return
+            if self.budget.spent:
+                return
+
+    def _on_factor(self, route: StructuredSolver) -> Iterator[StructuredSolution]:
+        found = None
+        with self.budget.abandoning():
+            found = on_factor(self.spec, self.problem)
+        if found is not None:
+            yield from map(found[1], route.solutions(found[0], self.tolerance, self.budget))
+
+    def _candidates(self, solution: StructuredSolution) -> Iterator[Array]:
+        """Within the bounds, and first with what is only a solver's residue set to zero."""
+        w = solution.w
+        faint = (np.abs(w) < 1e-7 * max(np.abs(w).max(), 1.0)) & (w != 0)
+        if solution.duals is not None and faint.any():
+            yield self._confined(w * ~faint)
+        yield self._confined(w.copy())
+
+    def _confined(self, w: Array) -> Array:
+        for term in self.problem.penalties:
+            if term.is_bound:
+                assert isinstance(term.function, Piecewise) and isinstance(term.operator, Selection)
+                w[term.operator.columns] = term.function.confine(term.at(w)) / term.operator.scale
+        return w
+
+    def _certified(self, solution: StructuredSolution) -> StructuredCertificate:
+        started = time.perf_counter()
+        found = certify_structured(self.problem, solution, self.tolerance)
+        self.certify_seconds += time.perf_counter() - started
+        return found
+
+    def _judge(self, solution: StructuredSolution, form: str) -> None:
+        found = self._certified(solution)
+        new, best, bound = found.certificate, self.best, self._best_bound
+        if bound is None or new.lower_bound > bound.certificate.lower_bound:
+            bound = self._best_bound = found
+        if best is None or new.proves(self.tolerance) or rank(new) < rank(best.certificate):
+            best, self.finder = found, Finder(self.budget.solver, self.budget.iterations, form)
+        self.best = best
+        # The best point and the best bound may come from different candidates.
+        behind = best.certificate.lower_bound < bound.certificate.lower_bound
+        if not self.proved and behind and bound.solution.outputs is not None:
+            self.best = self._certified(bound.solution._replace(w=best.solution.w))
+
+    def conclude(self) -> StructuredCertificate:
+        """The best point; zero weights if no solver did better."""
+        if self.best is None or not (
+            self.proved or self.best.certificate.objective <= self.problem.reference
+        ):
+            self._judge(StructuredSolution(self._confined(np.zeros(self.problem.width))), "primal")
+        assert self.best is not None
+        return self.best

@@ -1,0 +1,149 @@
+"""Solving and verifying a model with a structured loss."""
+
+from typing import Any
+
+import numpy as np
+
+from convexlearn import parallel
+from convexlearn.arrays import Array
+from convexlearn.certificate.gap import Certificate
+from convexlearn.certificate.structured import certify_structured
+from convexlearn.errors import DataError, UnboundedError
+from convexlearn.features.gram import singular_values
+from convexlearn.fit.outcome import Outcome, duals_by_origin, duals_by_term
+from convexlearn.fit.structured.diagnosis import check_constraints, check_margins, has_minimiser
+from convexlearn.fit.structured.planner import routes_for
+from convexlearn.fit.structured.posing import LineCoordinates
+from convexlearn.fit.structured.search import StructuredSearch
+from convexlearn.fit.task import Task
+from convexlearn.model.machine import Machine
+from convexlearn.model.record import Record, Structured
+from convexlearn.problem.structured import StructuredProblem, StructuredSolution
+from convexlearn.solvers.budget import Budget
+from convexlearn.spec.spec import blaming
+from convexlearn.structures.base import Outputs
+from convexlearn.structures.custom import Custom
+
+# The keys under which a model keeps the outputs of its dual point.
+_OUTPUTS = [f"loss/{field}" for field in Outputs._fields]
+
+
+def solve_structured(task: Task, problem: StructuredProblem, budget: Budget) -> Outcome:
+    with blaming(task.spec, "solve", "solver"):
+        routes = routes_for(problem, task.spec.solve)
+    search = StructuredSearch(task.spec, problem, task.spec.solve.tolerance, budget)
+    with parallel.team():
+        check_constraints(task, problem, budget)
+        attained = has_minimiser(task, problem, budget)
+        for route in routes:
+            search.run(route)
+            if search.over:
+                break
+            if route is routes[0] and problem.kind == "hard":
+                check_margins(task, problem, budget)
+        solution, certificate, image = search.conclude()
+    structure, coordinates = problem.structure, task.coordinates
+    assert isinstance(coordinates, LineCoordinates)
+    (coef, intercept), machine = coordinates.to_user(solution.w), None
+    cells = structure.split(problem.scores(image))[0]
+    if task.kernel is not None:
+        A, KA = (each[: problem.n_coupled].reshape(-1, problem.k) for each in (solution.w, image))
+        A = A if task.kept_space is None else task.kept_space @ (task.kept_space.T @ A)
+        support, points = np.flatnonzero(A.any(axis=1)), task.samples["train"].inputs.matrix
+        machine = Machine.of(task.kernel, points, support, None, singular_values(A, KA))
+        coef, cells = A[support, 0] if coordinates.is_single else A[support], KA
+    seen = None
+    if isinstance(structure, Custom) and solution.outputs is not None:
+        seen = [structure.seen[part].output for part in solution.outputs.parts.tolist()]
+    return Outcome(
+        certificate,
+        attained,
+        coef,
+        intercept,
+        _saved(problem, solution),
+        search.finder,
+        search.certify_seconds,
+        notes=[structure.caveat] if structure.caveat and structure.is_exact else [],
+        products=cells if machine else None,
+        machine=machine,
+        structured=Structured(task.layout, coordinates.shared(solution.w), seen)
+        if task.layout
+        else None,
+        has_bound=structure.is_exact,
+    )
+
+
+def _saved(problem: StructuredProblem, solution: StructuredSolution) -> dict[str, Array]:
+    saved: dict[str, Any] = {}
+    if solution.duals is not None:
+        saved = duals_by_origin(
+            problem.on_cut(solution.w, 0.0, 1.0), [np.zeros(0), *solution.duals]
+        )
+    if solution.outputs is not None:
+        saved |= dict(zip(_OUTPUTS, solution.outputs, strict=True)) | {"loss": solution.masses}
+    return {key: np.asarray(values, float) for key, values in saved.items()}
+
+
+def _outputs(model: Record, problem: StructuredProblem) -> Outputs | None:
+    """Those that the model keeps, if they have the right shape."""
+    if not all(key in model.duals for key in ("loss", *_OUTPUTS)):
+        return None
+    *numbers, shares = (model.duals[key] for key in _OUTPUTS)
+    examples, ends, parts = (
+        np.clip(np.nan_to_num(each), -1, 2**53).astype(np.intp) for each in numbers
+    )
+    if {len(examples), len(ends) - 1} != {len(model.duals["loss"])} or (np.diff(ends) < 0).any():
+        return None
+    if ends[0] != 0 or {ends[-1], len(parts)} != {len(shares)}:
+        return None
+    structure, seen = problem.structure, model.structured and model.structured.seen
+    if isinstance(structure, Custom):
+        if (
+            not seen
+            or len(seen) != len(examples)
+            or not np.isin(examples, structure.truth.examples).all()
+        ):
+            return None
+        parts = np.array(list(map(structure.number, examples.tolist(), seen)))
+    return Outputs(examples, ends, parts, shares)
+
+
+def recertify_structured(
+    model: Record, task: Task, problem: StructuredProblem
+) -> tuple[Certificate, bool, Array]:
+    """Also whether a minimiser is known to exist, and the products that were certified."""
+    coordinates, coef = task.coordinates, model.dense_coef()
+    assert isinstance(coordinates, LineCoordinates)
+    shared = model.structured.shared if model.structured else np.zeros(0)
+    rows = task.samples["train"].inputs.matrix
+    named = (
+        [
+            each and list(each.named(shared))
+            for each in (task.layout, model.structured and model.structured.layout)
+        ]
+        if len(shared) == coordinates.n_shared
+        else [0, 1]
+    )
+    if named[0] != named[1] or (
+        model.machine and not np.isin(model.machine.support.rows, rows.rows).all()
+    ):
+        raise DataError(
+            "The model does not belong to this spec and its data: its pairs, rules or support "
+            "vectors are not theirs. Give the spec and the data that it was fitted with."
+        )
+    if model.machine is not None:
+        coef = np.zeros((len(rows), problem.k))
+        coef[np.searchsorted(rows.rows, model.machine.support.rows)] = model.dense_coef().reshape(
+            -1, problem.k
+        )
+    w = coordinates.joined(coef, model.intercept, shared)
+    duals = duals_by_term(problem.on_cut(w, 0.0, 1.0), model.duals)[1:]
+    solution = StructuredSolution(w, _outputs(model, problem), model.duals.get("loss"), duals)
+    with parallel.team():
+        _, found, image = certify_structured(problem, solution, task.spec.solve.tolerance)
+        try:
+            attained = problem.structure.is_exact and has_minimiser(task, problem, Budget())
+        except UnboundedError:
+            attained = False
+    products = image[: problem.n_coupled] if model.machine else rows @ coef
+    return found, attained, products

@@ -1,0 +1,78 @@
+"""A structured loss as a function of its parts' scores z, for lowering to cones.
+
+By linear-programming duality, the highest score over the polytope {u ≥ 0, B′u = s} is the least s·m
+over *messages* m with Bm ≥ z + Δ. On a chain these are the inequalities of Viterbi's recursion.
+With log Σ exp in place of each maximum they give the log total instead.
+"""
+
+from typing import Literal, NamedTuple, NoReturn, TypeAlias
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise, SparseMatrix
+from convexlearn.functions.affine import Affine
+from convexlearn.functions.base import Function
+from convexlearn.functions.conic import ConicForm
+
+# The highest score, that as a constraint, or the log total.
+Kind: TypeAlias = Literal["hinge", "hard", "crf"]
+
+
+class Polytope(NamedTuple):
+    # B, with a row for each part.
+    balance: SparseMatrix
+    # With a row for each example: its s, and its true parts.
+    supply: SparseMatrix
+    truth: SparseMatrix
+    cost: Array
+
+
+class ThroughOracle(Function):
+    """A structured loss for a solver that needs only one side of it. Its value and its conjugate
+    are the structure's business."""
+
+    def _elsewhere(self) -> NoReturn:
+        raise NotImplementedError(f"{type(self).__name__} leaves this to the structure")
+
+    def value(self, z: Array) -> float:
+        self._elsewhere()
+
+    def conjugate(self, alpha: Array) -> float:
+        self._elsewhere()
+
+    def dual_box(self) -> NoReturn:
+        self._elsewhere()
+
+    def describe(self, form: ConicForm, z: Affine) -> None:
+        self._elsewhere()
+
+    def face(self, z: Array, alpha: Array, ratio: Entrywise) -> NoReturn:
+        self._elsewhere()
+
+
+class OverParts(ThroughOracle):
+    """Its dual is each example's weight times the shares of its parts, less the true ones."""
+
+    def __init__(self, polytope: Polytope, weight: Array, kind: Kind) -> None:
+        self.polytope, self.weight, self.kind = polytope, weight, kind
+        self.needs = frozenset({"exponential"} if kind == "crf" else ())
+
+    def describe(self, form: ConicForm, z: Affine) -> None:
+        balance, supply, truth, cost = self.polytope
+        messages = form.variable(np.ones(balance.shape[1]))
+        above, losses = z - _times(balance, messages), _times(supply, messages) - _times(truth, z)
+        if self.kind == "crf":
+            shares, heads = form.variable(np.ones(len(z))), balance.indices[balance.data > 0]
+            form.exponential(above, shares)
+            form.nonnegative(1.0 - shares.summed(heads, balance.shape[1]))
+        else:
+            form.nonnegative(-(above + cost))
+        if self.kind == "hard":
+            form.nonnegative(-losses)
+        else:
+            form.add_linear(losses * self.weight)
+
+
+def _times(matrix: SparseMatrix, x: Affine) -> Affine:
+    stored = matrix.tocoo()
+    return (x.take(stored.col) * stored.data).summed(stored.row, matrix.shape[0])

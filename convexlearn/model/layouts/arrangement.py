@@ -1,0 +1,76 @@
+"""Gathering rows into examples, and putting them in order."""
+
+import copy
+
+import numpy as np
+
+from convexlearn.arrays import Indices, ends_of
+from convexlearn.data import Table
+from convexlearn.data.corpora import SENTENCE
+from convexlearn.data.places import Places
+from convexlearn.errors import DataError
+from convexlearn.spec.spec import Spec
+from convexlearn.spec.tables import Role, role
+
+_FARTHEST = 10**6
+
+
+def placing_columns(spec: Spec) -> dict[str, str]:
+    """By their keys, the columns other than the group that say where an item is."""
+    keys = ("order", "id", "parent", "neighbours", "row", "column")
+    usual = {"id": "id", "parent": "head"} if spec.structure == "tree" else {}
+    named = {key: getattr(spec.outputs, key) for key in keys} if spec.structure else {}
+    return usual | {key: name for key, name in named.items() if name is not None}
+
+
+def groups_in(spec: Spec, table: Table, given: object) -> Role | None:
+    """The column whose equal values make one example, where the structure has several rows."""
+    if spec.structure in (None, "multilabel", "custom"):
+        return None
+    found = role(
+        table, given, spec.outputs.group or (SENTENCE if table.has(SENTENCE) else None), "groups"
+    )
+    if found is None:
+        raise DataError(
+            f"{table.source}: nothing says which rows make one {spec.structure}. Name that column "
+            "as `outputs.group`, or in Python pass `groups=`."
+        )
+    return found
+
+
+def arranged(spec: Spec, table: Table, groups: Role | None) -> Table:
+    """The table with its `places`, if it has groups."""
+    if groups is None or spec.structure in (None, "multilabel", "custom"):
+        return table
+    examples, placing = groups.levels().codes, placing_columns(spec)
+    keys = [placing[key] for key in ("row", "column", "order") if key in placing]
+    read = _whole_numbers if spec.structure == "grid" else _ranks
+    columns = [read(Role(table, table.find(name))) for name in keys]
+    rows, ends = np.lexsort([*columns[::-1], examples]), ends_of(np.bincount(examples))
+    if keys and len(
+        twice := np.flatnonzero(~np.diff([c[rows] for c in (examples, *columns)]).any(axis=0))
+    ):
+        first, second = rows[twice[0] : twice[0] + 2]
+        raise DataError(
+            f"{table.where(second)} has the same {groups.name!r} and "
+            f"{' and '.join(map(repr, keys))} as {table.where(first)}. Give each row its own "
+            "place, or remove one."
+        )
+    if len(columns) < 2:
+        columns = [np.argsort(rows) - ends[examples]]
+    table = copy.copy(table)
+    table.places = Places(rows, ends, np.column_stack(columns))
+    return table
+
+
+def _ranks(column: Role) -> Indices:
+    return column.levels().codes
+
+
+def _whole_numbers(column: Role) -> Indices:
+    values = column.numbers()
+    values = values - values.min()
+    if len(bad := np.flatnonzero((values % 1 != 0) | (values > _FARTHEST))):
+        message = f"a grid's places are whole numbers, at most {_FARTHEST:,} apart. Correct it."
+        raise column.fault(int(bad[0]), message)
+    return values.astype(np.intp)

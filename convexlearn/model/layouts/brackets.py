@@ -1,0 +1,74 @@
+"""Trees as a column of the brackets around each word, `(S(NP*` and `*))`, and as binary trees.
+
+A symbol is the labels of the phrases on one span, outermost first, so a bare word's is empty. The
+rest of a long phrase after its first child is a symbol too, which starts with the empty label.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple, TypeAlias
+
+from convexlearn.spec.tables import Role
+
+Symbol: TypeAlias = tuple[str, ...]
+_BRACKETS = re.compile(r"((?:\([^\s()*]+)*)\*(\)*)")
+_REMEDY = (
+    "Write the brackets that open before each word, *, and those that close, as in (S(NP* and *))."
+)
+
+
+class Node(NamedTuple):
+    # Counted within its sentence.
+    first: int
+    length: int
+    symbol: Symbol
+    children: tuple["Node", ...] = ()
+
+    def nodes(self) -> Iterator["Node"]:
+        waiting = [self]
+        while waiting:
+            yield (node := waiting.pop())
+            waiting += node.children
+
+
+def name_of(symbol: Symbol) -> str:
+    return "(word)" if not symbol else f"…{symbol[1]}" if not symbol[0] else "+".join(symbol)
+
+
+def labels_of(symbol: Symbol) -> Symbol:
+    return symbol if symbol and symbol[0] else ()
+
+
+def tree_of(target: Role, texts: list[str], rows: list[int]) -> Node:
+    """The binary tree of the sentence on these rows."""
+    stack: list[tuple[str, list[Node]]] = [("", [])]
+    for position, row in enumerate(rows):
+        if not (found := _BRACKETS.fullmatch(texts[row].replace(" ", ""))):
+            raise target.fault(row, f"{texts[row][:40]!r} is no part of a tree. {_REMEDY}")
+        stack += [(label, []) for label in found[1].split("(")[1:]]
+        stack[-1][1].append(Node(position, 1, ()))
+        if len(found[2]) >= len(stack):
+            raise target.fault(row, f"a bracket closes that was never opened. {_REMEDY}")
+        for _ in found[2]:
+            label, children = stack.pop()
+            stack[-1][1].append(_phrase(label, children))
+    if len(stack) > 1 or len(stack[0][1]) > 1:
+        cause = "a bracket is left open" if len(stack) > 1 else "no bracket spans the whole"
+        raise target.fault(rows[-1], f"the sentence ends here, and {cause}. {_REMEDY}")
+    return stack[0][1][0]
+
+
+def _phrase(label: str, children: list[Node]) -> Node:
+    node = children[-1]
+    for child in children[-2::-1]:
+        node = Node(child.first, child.length + node.length, ("", label), (child, node))
+    return node._replace(symbol=(label, *labels_of(node.symbol)))
+
+
+def written(phrases: list[tuple[int, int, Symbol]], size: int) -> list[str]:
+    """Each word's brackets, from (first word, length, symbol) with the outer phrases first."""
+    opening, closing = [""] * size, [""] * size
+    for first, length, symbol in phrases:
+        opening[first] += "".join(f"({label}" for label in labels_of(symbol))
+        closing[first + length - 1] += ")" * len(labels_of(symbol))
+    return [f"{before}*{after}" for before, after in zip(opening, closing, strict=True)]

@@ -1,0 +1,1 @@
+"""Solvers for structured losses, which know the loss through inference."""

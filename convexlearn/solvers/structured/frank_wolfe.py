@@ -1,0 +1,97 @@
+"""Block-coordinate pairwise Frank-Wolfe on the dual, with cached oracles and gap sampling (Osokin,
+Alayrac, Lukasewitz, Dokania and Lacoste-Julien 2016).
+
+A round asks the oracle about a shard's examples, or about a sample of them by their gaps, and then
+takes pairwise steps among the cached outputs until those have little more to give.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from convexlearn.problem.separable import separable
+from convexlearn.problem.structured import StructuredProblem, StructuredSolution
+from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.structured.base import StructuredSolver
+
+# It stops after this many rounds without a better gap.
+_PATIENCE = 100
+_SHARE = 0.15
+_TURNS = 30
+# In this many rounds each shard sees what the one before has learnt.
+_ONLINE_ROUNDS = 2
+# From this width on, the mean takes in the weights once in a pass, and not after every shard.
+_WIDE = 200_000
+
+
+class FrankWolfe(StructuredSolver):
+    name = "frank_wolfe"
+    merit = "the dual splits by example, and needs only the outputs that the oracle finds"
+    forms = ("dual", "kernel", "primal")
+
+    def __init__(self, thorough: bool = False) -> None:
+        """If `thorough`, every round asks about every example, and solves over the cuts."""
+        self.thorough = thorough
+
+    def obstacle(self, problem: StructuredProblem) -> str | None:
+        if problem.kind != "hinge":
+            return "the loss is not a hinge"
+        penalty = separable(problem)
+        if penalty is None or (
+            penalty.rate.any() and not (penalty.is_smooth and not (penalty.rate * penalty.l2).any())
+        ):
+            return "it needs `l2`, `l1`, `elastic_net` and bounds, or `relative_entropy` alone"
+        return None
+
+    def takes_kernel(self, problem: StructuredProblem) -> bool:
+        return True
+
+    def steps(self, problem: StructuredProblem) -> list[str]:
+        return [
+            "Take the dual, in which each example spreads its weight over a few of its outputs."
+        ]
+
+    def solutions(
+        self, problem: StructuredProblem, tolerance: float, budget: Budget
+    ) -> Iterator[StructuredSolution]:
+        from convexlearn.solvers.structured.blocks import Blocks, by_gap
+
+        penalty, random = separable(problem), np.random.default_rng(0)
+        assert penalty is not None
+        blocks, goal, best, waited, gap = Blocks(problem, penalty), 0.8 * tolerance, np.inf, 0, 1.0
+        shards, patient = blocks.shards, self.thorough or problem.structure.is_costly
+        # Changing shards takes a product with the kernel.
+        repeats = 5 if problem.gram is not None else 1
+        for number in range(10**9):
+            whole = self.thorough or number % 2 == 0 or number < 4 or gap <= 2 * goal
+            with budget.abandoning():
+                for shard in shards:
+                    chosen = np.arange(len(shard.gaps)) if whole else by_gap(shard.gaps, random)
+                    with shard.entered() as space:
+                        shard.consult(chosen, space)
+                        if number < _ONLINE_ROUNDS:
+                            shard.sweep(space, random, everywhere=True)
+                    if number < _ONLINE_ROUNDS:
+                        blocks.settle()
+            missing, gap = blocks.gap()
+            budget.report(min(gap, 1.0))
+            best, waited = min(best, gap), 0 if gap < 0.98 * best else waited + 1
+            if budget.spent or waited > _PATIENCE:
+                break
+            if whole and gap <= goal:
+                yield blocks.solution()
+                goal = max(0.8 * gap, 1e-3 * goal)
+            blocks.follow()
+            for turn in range((300 if patient else _TURNS) // repeats):
+                left = 0.0
+                for shard in shards:
+                    with shard.entered() as space:
+                        for again in range(repeats):
+                            own = shard.sweep(space, random, (turn * repeats + again) % 5 == 0)
+                    left += own
+                    if shard is shards[-1] or problem.width < _WIDE:
+                        blocks.note(turn + 1)
+                if left <= (0.05 if patient else _SHARE) * missing or budget.spent:
+                    break
+            blocks.settle()
+        yield blocks.solution()

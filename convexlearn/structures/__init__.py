@@ -1,0 +1,1 @@
+"""Sets of structured outputs, each with its inference and its conic description."""
