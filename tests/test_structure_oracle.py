@@ -164,7 +164,7 @@ def test_a_hard_margin(solver):
         few,
         written_out(few.examples, "hard_margin", "l2")[0],
     )
-    assert written_out(case.examples, "hard_margin", "l2")[0] == np.inf
+    assert written_out(case.examples, "hinge", None)[0] > 0.1
     with pytest.raises(cl.InfeasibleError, match="margin of Δ"):
         cl.solve(spec_for(case, "hard_margin", solver=solver), case.frame)
 

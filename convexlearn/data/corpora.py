@@ -19,7 +19,7 @@ SENTENCE = "sentence"
 _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _ENDINGS: dict[str, Format] = {"csv": "csv", "conllu": "conllu", "conll": "conll"}
 _TREE_TOKEN = re.compile(r"[()]|[^\s()]+")
-_BLANKS = re.compile("[ \t]+")
+_TABS = re.compile(" *\t[ \t]*")
 
 # A row's line, whether it starts a sentence, and its cells.
 _Rows: TypeAlias = Iterator[tuple[int, bool, list[str]]]
@@ -86,7 +86,7 @@ def _conll(source: str, lines: list[str]) -> _Rows:
             yield (
                 number,
                 starts,
-                re.split(" *\t[ \t]*", line) if "\t" in line else _BLANKS.split(line),
+                _TABS.split(line) if "\t" in line else list(filter(None, line.split(" "))),
             )
             starts = False
 
@@ -121,7 +121,7 @@ def _trees(source: str, lines: list[str]) -> _Rows:
             is_word = token not in "()" and previous != "("
             if (
                 (not stack and token != "(")
-                or (word and token != ")")
+                or (word and token == "(")
                 or (is_word and previous == ")")
             ):
                 raise DataError(
@@ -132,7 +132,11 @@ def _trees(source: str, lines: list[str]) -> _Rows:
                 opened = opened if stack else number
                 stack.append(("", len(words), None))
             elif token != ")":
-                stack[-1] = (label, first, token) if is_word else (token, first, None)
+                stack[-1] = (
+                    (label, first, f"{word} {token}" if word else token)
+                    if is_word
+                    else (token, first, None)
+                )
             elif stack.pop()[2] is not None:
                 words += [(number, [word or "", label, "*"])] * (label != "-NONE-")
             elif label and len(words) > first:

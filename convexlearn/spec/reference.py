@@ -21,7 +21,7 @@ and m = y·z with y in {−1, +1}; w is the coefficients, W their matrix with a 
 [many outputs](outputs.md), and β the `strength`. Parameters are shown with their defaults, and
 those in bold are required. [The spec](spec.md) describes the shared ones. Every kernel also
 takes `columns`, `normalize` and `scale`; its s² is the sum of its columns' training variances. See
-[Nonlinear models](nonlinear.md).
+[Nonlinear models](nonlinear.md), and for s(y) and Δ [Structured outputs](structures.md).
 """
 
 

@@ -150,9 +150,13 @@ def _sum_product(
 
 
 @compiled
-def log_sum(logs: Array) -> float:
-    top = logs.max()
-    return top if top == -np.inf else top + np.log(np.exp(logs - top).sum())
+def _log_sum(logs: Array) -> float:
+    top, total = logs.max(), 0.0
+    for x in logs:
+        # Anything lower would not change the sum.
+        if x > top - 38:
+            total += np.exp(x - top)
+    return top + np.log(total)
 
 
 @compiled
@@ -169,22 +173,25 @@ def _sum_product_of_logs(
     total."""
     (n, k), m = beliefs.shape, len(first)
     messages, is_root, logs = np.empty((m, k)), np.ones(n, np.bool_), np.zeros(n)
+    pair = np.empty((k, k))
     for e in range(m - 1, -1, -1):
         is_root[second[e]] = False
         for j in range(k):
-            messages[e, j] = log_sum(tables[kinds[e], j] + beliefs[second[e]])
+            for c in range(k):
+                pair[j, c] = tables[kinds[e], j, c] + beliefs[second[e], c]
+            messages[e, j] = _log_sum(pair[j])
             beliefs[first[e], j] += messages[e, j]
     for t in range(n):
         if is_root[t]:
-            logs[t] = log_sum(beliefs[t])
+            logs[t] = _log_sum(beliefs[t])
             beliefs[t] -= logs[t]
-    pair = np.empty((k, k))
     for e in range(m):
         for j in range(k):
             above = beliefs[first[e], j] - messages[e, j] if messages[e, j] > -np.inf else -np.inf
             for c in range(k):
                 pair[c, j] = above + tables[kinds[e], j, c] + beliefs[second[e], c]
-                counts[kinds[e], j, c] += weights[e] * np.exp(pair[c, j])
+                if pair[c, j] > -700:
+                    counts[kinds[e], j, c] += weights[e] * np.exp(pair[c, j])
         for c in range(k):
-            beliefs[second[e], c] = log_sum(pair[c])
+            beliefs[second[e], c] = _log_sum(pair[c])
     return logs

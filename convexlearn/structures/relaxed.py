@@ -1,15 +1,26 @@
-"""Any graph, through the linear program over its local polytope, whose vertices may be
-fractional."""
+"""Any graph, through the linear program over its local polytope, whose vertices may be fractional.
 
-from functools import cached_property
-from typing import Any
+Messages are passed first (Globerson and Jaakkola 2007). They change no output's score, and often
+show that one labelling is best in every item and edge. Otherwise the simplex method starts from
+them.
+"""
 
 import numpy as np
 
-from convexlearn.arrays import Array, Indices, SparseMatrix
+from convexlearn.arrays import Array, Indices
+from convexlearn.compiled import compiled
 from convexlearn.progress import checkpoint
 from convexlearn.structures.base import Best, Outputs
 from convexlearn.structures.pairwise import Batch, Pairwise
+
+_PASSES = 200
+_OPTIONS = {
+    "output_flag": False,
+    "presolve": "off",
+    "dual_feasibility_tolerance": 1e-10,
+    "simplex_scale_strategy": 0,
+    "simplex_dual_edge_weight_strategy": 1,
+}
 
 
 class Relaxed(Pairwise):
@@ -17,70 +28,92 @@ class Relaxed(Pairwise):
     is_costly = True
     caveat = (
         "The graphs have loops, so the best labelling is replaced by its LP relaxation. The "
-        "objective and the certificate are the relaxed program's, whose loss is at least the true "
-        "one."
+        "objective and the certificate are the relaxed program's, whose loss is at least the "
+        "true one."
     )
 
-    @cached_property
-    def _programs(self) -> dict[int, "_Program"]:
-        return {}
-
     def _best(self, batch: Batch) -> Best:
-        k, values = self.k, np.empty(len(batch.examples))
-        owners, parts, shares = [], [], []
-        for i, example in enumerate(batch.examples.tolist()):
+        k, values, found = self.k, np.empty(len(batch.examples)), []
+        for i in range(len(values)):
             checkpoint()
             items, edges = (slice(*ends[i : i + 2]) for ends in (batch.item_ends, batch.edge_ends))
-            if example not in self._programs:
-                self._programs[example] = self._program(batch.items[items], batch.edges[edges])
-            program = self._programs[example]
-            scores = np.append(batch.unary[items], batch.tables[batch.kinds[edges]])
-            u, prices = program.solve(scores)
-            # Any prices give a bound, since each item's and each edge's shares add up to one.
-            left = np.split(scores - program.matrix.T @ prices, [batch.unary[items].size])
-            highest = left[0].reshape(-1, k).max(axis=1), left[1].reshape(-1, k * k).max(axis=1)
-            values[i] = program.supply @ prices + sum(each.sum() for each in highest)
-            used = np.flatnonzero(u > 1e-13)
-            owners.append(np.full(len(used), i))
-            parts.append(program.parts[used])
-            shares.append(u[used])
-        return Best(
-            Outputs.of(batch.examples, *map(np.concatenate, (owners, parts, shares))), values
-        )
+            first, second = batch.first[edges] - items.start, batch.second[edges] - items.start
+            unary, tables = batch.unary[items], batch.tables[batch.kinds[edges]]
+            _pass_messages(first, second, unary, tables, _PASSES)
+            y, (values[i], left) = (
+                unary.argmax(axis=1),
+                _lowered(np.append(unary, tables), len(unary), k),
+            )
+            pairs = unary.size + (np.arange(len(first)) * k + y[first]) * k + y[second]
+            used, start = np.append(np.arange(len(y)) * k + y, pairs), batch.edges[edges][:1].sum()
+            parts = np.append(
+                batch.items[items.start] * k + np.arange(unary.size),
+                self.n_item_parts + start * k * k + np.arange(tables.size),
+            )
+            shares = np.ones(len(used))
+            if left[used].sum() < 1e-13 * left.min():
+                used, shares, below = self._vertex(parts, left, len(unary))
+                values[i] += below
+            found.append((np.full(len(used), i), parts[used], shares))
+        owners, parts, shares = map(np.concatenate, zip(*found, strict=True))
+        return Best(Outputs.of(batch.examples, owners, parts, shares), values)
 
-    def _program(self, items: Indices, edges: Indices) -> "_Program":
-        k = self.k
-        pairs = self.n_item_parts + edges[:, None] * k * k + np.arange(k * k)
-        parts = np.append(items[:, None] * k + np.arange(k), pairs)
-        balance = self.balance(parts)
-        used, columns = np.unique(balance.columns, return_inverse=True)
-        matrix = balance._replace(columns=columns).matrix(len(parts), len(used)).T
-        return _Program(parts, matrix, np.where(used < self.graphs.n_items, 1.0, 0.0))
-
-
-class _Program:
-    """Maximise scores·u with matrix·u = supply and u ≥ 0, from the basis that it last ended on."""
-
-    def __init__(self, parts: Indices, matrix: SparseMatrix, supply: Array) -> None:
-        self.parts, self.matrix, self.supply = parts, matrix, supply
-        self._basis: Any = None
-
-    def solve(self, scores: Array) -> tuple[Array, Array]:
-        """A vertex, and the prices of the balances."""
+    def _vertex(self, parts: Indices, scores: Array, n_items: int) -> tuple[Indices, Array, float]:
+        """The positions and shares of the best one's parts, and a bound on its score."""
         import highspy
 
-        highs, matrix, allowed = highspy.Highs(), self.matrix, np.isfinite(scores)
-        options = {"output_flag": False, "presolve": "off", "dual_feasibility_tolerance": 1e-10}
-        for name, value in options.items():
-            highs.setOptionValue(name, value)
-        unit, (m, n) = float(np.abs(scores[allowed]).max()) or 1.0, matrix.shape
-        costs, upper = np.where(allowed, -scores / unit, 0.0), 1.0 * allowed
-        highs.addRows(m, self.supply, self.supply, 0, np.zeros(m, np.int32), [], [])
-        highs.addCols(
-            n, costs, 0 * upper, upper, matrix.nnz, matrix.indptr, matrix.indices, matrix.data
+        balance, highs, unit = self.balance(parts), highspy.Highs(), -float(scores.min())
+        rows, columns = np.unique(balance.columns, return_inverse=True)
+        matrix = balance._replace(columns=columns).matrix(n := len(parts), len(rows))
+        supply, stored = (
+            np.where(rows < self.graphs.n_items, 1.0, 0.0),
+            (matrix.indptr, matrix.indices, matrix.data),
         )
-        if self._basis is not None:
-            highs.setBasis(self._basis)
+        for name, value in _OPTIONS.items():
+            highs.setOptionValue(name, value)
+        highs.addRows(len(rows), supply, supply, 0, np.zeros(len(rows), np.int32), [], [])
+        highs.addCols(n, -scores / unit, np.zeros(n), np.ones(n), matrix.nnz, *stored)
         highs.run()
-        self._basis, found = highs.getBasis(), highs.getSolution()
-        return np.array(found.col_value), -unit * np.array(found.row_dual)
+        found = highs.getSolution()
+        u, prices = np.array(found.col_value), -unit * np.array(found.row_dual)
+        used = np.flatnonzero(u > 1e-13)
+        # Any prices give a bound, since each item's and each edge's shares add up to one.
+        return (
+            used,
+            u[used],
+            supply @ prices + _lowered(scores - matrix @ prices, n_items, self.k)[0],
+        )
+
+
+def _lowered(scores: Array, n_items: int, k: int) -> tuple[float, Array]:
+    """The sum of each item's and each edge's highest score, and the scores less those."""
+    tables = scores[: n_items * k].reshape(-1, k), scores[n_items * k :].reshape(-1, k * k)
+    tops = np.concatenate([table.max(axis=1) for table in tables])
+    return float(tops.sum()), scores - np.repeat(
+        tops, np.where(np.arange(len(tops)) < n_items, k, k * k)
+    )
+
+
+@compiled
+def _pass_messages(
+    first: Indices, second: Indices, unary: Array, tables: Array, passes: int
+) -> None:
+    """Each edge in turn gathers its items' scores, and gives each of them half of its maxima."""
+    k = unary.shape[1]
+    rows, columns = np.empty(k), np.empty(k)
+    for _ in range(passes):
+        moved = 0.0
+        for e in range(len(first)):
+            a, b, table = unary[first[e]], unary[second[e]], tables[e]
+            rows[:], columns[:] = -np.inf, -np.inf
+            for j in range(k):
+                for c in range(k):
+                    x = table[j, c] = table[j, c] + a[j] + b[c]
+                    rows[j], columns[c] = max(rows[j], x / 2), max(columns[c], x / 2)
+            moved += a.max() + b.max() - 2 * rows.max()
+            for j in range(k):
+                a[j], b[j] = rows[j], columns[j]
+                for c in range(k):
+                    table[j, c] -= rows[j] + columns[c]
+        if abs(moved) < 1e-14 * np.abs(unary).max():
+            return

@@ -119,9 +119,10 @@ class Blocks:
     def solution(self) -> StructuredSolution:
         outputs, masses = zip(*(shard.in_use() for shard in self.shards), strict=True)
         image, A = np.split(self.mean, [self.problem.width])
-        return StructuredSolution(
-            np.append(A, image[len(A) :]), Outputs.joined(outputs), np.concatenate(masses)
-        )
+        w = np.append(A, image[len(A) :])
+        # Steps that cancel leave rounding errors behind.
+        w[np.abs(w) < 1e-15 * np.abs(w).max()] = 0.0
+        return StructuredSolution(w, Outputs.joined(outputs), np.concatenate(masses))
 
 
 class Shard:
@@ -174,9 +175,9 @@ class Shard:
             self._kernel = np.zeros((0, 0))
         whole.pull[places], whole.w[places] = own.pull, own.w
 
-    def consult(self, chosen: Indices, space: Space) -> None:
-        """Ask the oracle about the examples at these positions, and keep the outputs that are
-        new."""
+    def consult(self, space: Space, random: np.random.Generator | None) -> None:
+        """Ask the oracle about all the examples or a sample, and keep the outputs that are new."""
+        chosen = np.arange(len(self.gaps)) if random is None else _by_gap(self.gaps, random)
         problem, cache, weight = (
             self.blocks.problem,
             self._cache,
@@ -235,7 +236,7 @@ class Shard:
 
     def sweep(self, space: Space, random: np.random.Generator, everywhere: bool) -> float:
         """One pass, over all examples or a sample by their gaps. Returns the gap over the cuts."""
-        chosen = np.arange(len(self.examples)) if everywhere else by_gap(self.cached_gaps, random)
+        chosen = np.arange(len(self.examples)) if everywhere else _by_gap(self.cached_gaps, random)
         least = 0.0 if everywhere else 0.02 * float(self.cached_gaps.mean())
         sweeps.sweep(
             self._cache,
@@ -252,7 +253,7 @@ class Shard:
         return self._outputs.take(used), self._cache.masses[used]
 
 
-def by_gap(gaps: Array, random: np.random.Generator) -> Indices:
+def _by_gap(gaps: Array, random: np.random.Generator) -> Indices:
     """A sample in which an example's chance grows with its gap. No gap is trusted to be zero."""
     chances = 0.1 + gaps / (gaps.mean() + 1e-300)
     return np.flatnonzero((random.random(len(gaps)) < chances) | (gaps == gaps.max()))

@@ -5,7 +5,11 @@ A round asks the oracle about a shard's examples, or about a sample of them by t
 takes pairwise steps among the cached outputs until those have little more to give.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
+from itertools import count
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,10 +18,11 @@ from convexlearn.problem.structured import StructuredProblem, StructuredSolution
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.structured.base import StructuredSolver
 
+if TYPE_CHECKING:
+    from convexlearn.solvers.structured.blocks import Blocks
+
 # It stops after this many rounds without a better gap.
 _PATIENCE = 100
-_SHARE = 0.15
-_TURNS = 30
 # In this many rounds each shard sees what the one before has learnt.
 _ONLINE_ROUNDS = 2
 # From this width on, the mean takes in the weights once in a pass, and not after every shard.
@@ -54,25 +59,16 @@ class FrankWolfe(StructuredSolver):
     def solutions(
         self, problem: StructuredProblem, tolerance: float, budget: Budget
     ) -> Iterator[StructuredSolution]:
-        from convexlearn.solvers.structured.blocks import Blocks, by_gap
+        from convexlearn.solvers.structured.blocks import Blocks
 
         penalty, random = separable(problem), np.random.default_rng(0)
         assert penalty is not None
         blocks, goal, best, waited, gap = Blocks(problem, penalty), 0.8 * tolerance, np.inf, 0, 1.0
-        shards, patient = blocks.shards, self.thorough or problem.structure.is_costly
-        # Changing shards takes a product with the kernel.
-        repeats = 5 if problem.gram is not None else 1
-        for number in range(10**9):
+        turns, share = (300, 0.05) if self.thorough or problem.structure.is_costly else (30, 0.15)
+        for number in count():
             whole = self.thorough or number % 2 == 0 or number < 4 or gap <= 2 * goal
             with budget.abandoning():
-                for shard in shards:
-                    chosen = np.arange(len(shard.gaps)) if whole else by_gap(shard.gaps, random)
-                    with shard.entered() as space:
-                        shard.consult(chosen, space)
-                        if number < _ONLINE_ROUNDS:
-                            shard.sweep(space, random, everywhere=True)
-                    if number < _ONLINE_ROUNDS:
-                        blocks.settle()
+                _consult(blocks, random, whole, online=number < _ONLINE_ROUNDS)
             missing, gap = blocks.gap()
             budget.report(min(gap, 1.0))
             best, waited = min(best, gap), 0 if gap < 0.98 * best else waited + 1
@@ -82,16 +78,35 @@ class FrankWolfe(StructuredSolver):
                 yield blocks.solution()
                 goal = max(0.8 * gap, 1e-3 * goal)
             blocks.follow()
-            for turn in range((300 if patient else _TURNS) // repeats):
-                left = 0.0
-                for shard in shards:
-                    with shard.entered() as space:
-                        for again in range(repeats):
-                            own = shard.sweep(space, random, (turn * repeats + again) % 5 == 0)
-                    left += own
-                    if shard is shards[-1] or problem.width < _WIDE:
-                        blocks.note(turn + 1)
-                if left <= (0.05 if patient else _SHARE) * missing or budget.spent:
-                    break
-            blocks.settle()
+            _improve(blocks, random, turns, share * missing, budget)
         yield blocks.solution()
+
+
+def _consult(blocks: Blocks, random: np.random.Generator, whole: bool, online: bool) -> None:
+    for shard in blocks.shards:
+        with shard.entered() as space:
+            shard.consult(space, None if whole else random)
+            if online:
+                shard.sweep(space, random, everywhere=True)
+        if online:
+            blocks.settle()
+
+
+def _improve(
+    blocks: Blocks, random: np.random.Generator, turns: int, enough: float, budget: Budget
+) -> None:
+    """Passes over the cached outputs, until the gap over them is down to `enough`."""
+    # Changing shards takes a product with the kernel.
+    repeats = 5 if blocks.problem.gram is not None else 1
+    for turn in range(turns // repeats):
+        left = 0.0
+        for shard in blocks.shards:
+            with shard.entered() as space:
+                for again in range(repeats):
+                    own = shard.sweep(space, random, (turn * repeats + again) % 5 == 0)
+            left += own
+            if shard is blocks.shards[-1] or blocks.problem.width < _WIDE:
+                blocks.note(turn + 1)
+        if left <= enough or budget.spent:
+            break
+    blocks.settle()

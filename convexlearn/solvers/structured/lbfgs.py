@@ -22,6 +22,8 @@ _MOST_WHITENED = 1000
 # The guess at a score's curvature, as a share of the use that the true outputs make of it.
 
 _BEND = 0.05
+# Frequent features that are not whitened stand in for each other, which only the penalty resists.
+_WIDE_BEND = 0.002
 
 
 class LBFGS(StructuredSolver):
@@ -71,26 +73,24 @@ class _Metric:
         bend = np.zeros(problem.width)
         bend[: p * k] = ((design * design).T @ cells).ravel()
         bend[p * k :][: len(shared)] = 0.5 * shared + 0.5 * shared.mean() if len(shared) else 0.0
-        self.bend = _BEND * bend.reshape(-1, k) + own
+        is_wide = penalty.is_smooth and p > _MOST_WHITENED
+        self.bend = (_WIDE_BEND if is_wide else _BEND) * bend.reshape(-1, k) + own
         self.bend[self.bend == 0] = 1.0
-        self.scale, self._mixing = self.bend**-0.5, None
+        self.scale, self._mixing = self.bend**-0.5, np.zeros((0, 0))
         if penalty.is_smooth and 0 < p <= _MOST_WHITENED:
-            values, vectors = np.linalg.eigh(
-                dense(design.T @ design) * _BEND * cells.mean() + np.diag(own[:p, 0])
-            )
+            gram = dense(design.T @ design) * _BEND * cells.mean() + np.diag(own[:p, 0])
+            values, vectors = np.linalg.eigh(gram)
             self._mixing = vectors / np.sqrt(np.maximum(values, 1e-12 * values.max() + 1e-300))
             self.scale[:p] = 1.0
 
     def times(self, x: Array) -> Array:
         W = self.scale * x.reshape(self.scale.shape)
-        if self._mixing is not None:
-            W[: len(self._mixing)] = self._mixing @ W[: len(self._mixing)]
+        W[: len(self._mixing)] = self._mixing @ W[: len(self._mixing)]
         return W
 
     def adjoint(self, G: Array) -> Array:
         x = self.scale * G
-        if self._mixing is not None:
-            x[: len(self._mixing)] = self._mixing.T @ x[: len(self._mixing)]
+        x[: len(self._mixing)] = self._mixing.T @ x[: len(self._mixing)]
         return x.ravel()
 
 
@@ -101,13 +101,13 @@ class _History:
     def __init__(self, width: int, room: float) -> None:
         self.size = int(min(max(room / (16 * width), 3), 10 if width > 100_000 else 30))
         self._lines = np.zeros((2 * self.size, width), np.float32)
-        self._products, self._order = np.zeros((2 * self.size,) * 2), list[int]()
+        self._products, self.order = np.zeros((2 * self.size,) * 2), list[int]()
         pieces = parallel.shares(np.arange(width), min(self._lines.size / 4, 1e7))
         self._spans = [slice(piece[0], piece[-1] + 1) for piece in pieces]
 
     def forget(self) -> bool:
         """Whether there was anything to."""
-        had, self._order = bool(self._order), []
+        had, self.order = bool(self.order), []
         return had
 
     def direction(self, g: Array, s: Array | None, y: Array | None) -> Array:
@@ -115,8 +115,8 @@ class _History:
         m, lines, unit = self.size, self._lines, float(np.linalg.norm(g)) or 1.0
         asked = [(g / unit).astype(np.float32)]
         if s is not None and y is not None and (bend := float(s @ y)) > 1e-300:
-            slot = self._order.pop(0) if len(self._order) == m else len(self._order)
-            self._order.append(slot)
+            slot = self.order.pop(0) if len(self.order) == m else len(self.order)
+            self.order.append(slot)
             lines[slot], lines[m + slot] = s * bend**-0.5, y * bend**-0.5
             asked.append(lines[m + slot])
         some = np.array(asked)
@@ -125,16 +125,16 @@ class _History:
         ).astype(float)
         if len(found) > 1:
             self._products[m + slot] = self._products[:, m + slot] = found[1]
-        if not self._order:
+        if not self.order:
             return -g
         on_g, mix, alphas = found[0], np.zeros(2 * m), np.zeros(m)
         # Only the products of a step with later changes count, and s·y is one.
-        for i in reversed(self._order):
+        for i in reversed(self.order):
             alphas[i] = on_g[i] + self._products[i, m:] @ mix[m:]
             mix[m + i] = -alphas[i]
-        gamma = 1 / self._products[m + self._order[-1], m + self._order[-1]]
+        gamma = 1 / self._products[m + self.order[-1], m + self.order[-1]]
         mix *= gamma
-        for i in self._order:
+        for i in self.order:
             mix[i] = alphas[i] - gamma * on_g[m + i] - self._products[m + i] @ mix
         weights = mix.astype(np.float32)
         return -gamma * g - unit * np.concatenate(
@@ -184,7 +184,13 @@ class _Iterate:
         """False if no step lowers the objective."""
         g = self._g if self.is_smooth else self.metric.adjoint(self.steepest)
         x, self._pair = self.history.direction(g, *self._pair), (None, None)
-        D, length = self.metric.times(x), 1.0
+        D = self.metric.times(x)
+        # Correlated features add up, so a step that has no history behind it can be far too long.
+        length = (
+            1.0
+            if self.history.order
+            else 3 / max(np.abs(self.problem.scores(D.ravel())).max(), 3.0)
+        )
         if not self.is_smooth:
             held = self.W == 0 if self.penalty.l1.any() else np.zeros(D.shape, bool)
             held |= (self.penalty.lower == self.W) | (self.penalty.upper == self.W)
