@@ -29,6 +29,7 @@ class Task(NamedTuple):
     y: Array
     tolerance: float
     threads: int
+    prepared: Any = None  # what the contestant's `prepare` made of the data
 
 
 class Fit(NamedTuple):
@@ -44,6 +45,9 @@ class Contestant:
     call: Callable[[Task], Fit | None]  # all that is timed; None if it fits nothing
     tolerances: tuple[float, ...] = (TARGET,)  # from loose to tight
     required_claim: str | None = None
+    # Neither is timed: putting the data into its own form, and reading the coefficients out of it.
+    prepare: Callable[[Task], Any] = lambda task: None
+    read: Callable[[Any], Any] = lambda coef: coef
 
 
 def _by_row(task: Task, support: Any, values: Array) -> Array:

@@ -45,9 +45,48 @@ REGULARIZERS: dict[str, Callable[..., float]] = {
 }
 
 
+def _by_length(ends: Any) -> list[Any]:
+    """For each length, the rows of the sequences that have it."""
+    lengths = np.diff(ends)
+    return [ends[:-1][lengths == n, None] + np.arange(n) for n in np.unique(lengths)]
+
+
+def chain_objective(spec: Spec, data: Any, y: Any, coef: Any) -> float:
+    """`data` is the items' features and where the sequences end, and `coef` is W and T."""
+    (X, ends), (W, T), smooth = data, coef, spec["loss"]["type"] == "crf"
+    scores, total = X @ W, spec["regularizer"][0]["strength"] * (np.sum(W * W) + np.sum(T * T)) / 2
+    total -= scores[np.arange(len(y)), y].sum()
+    scores, add = (
+        (scores, np.logaddexp)
+        if smooth
+        else (scores + (y[:, None] != np.arange(len(T))), np.maximum)
+    )
+    for rows in _by_length(ends):
+        running = scores[rows[:, 0]]
+        for items in rows.T[1:]:
+            running = add.reduce(running[:, :, None] + T, axis=1) + scores[items]
+        total += add.reduce(running, axis=1).sum() - T[y[rows[:, :-1]], y[rows[:, 1:]]].sum()
+    return float(total)
+
+
+def chain_accuracy(data: Any, y: Any, coef: Any) -> float:
+    (X, ends), (W, T), right = data, coef, 0
+    best = X @ W
+    for rows in _by_length(ends):
+        for before, items in zip(rows.T, rows.T[1:], strict=False):
+            best[items] += np.max(best[before][:, :, None] + T, axis=1)
+        ahead: Any = 0.0
+        for items in rows.T[::-1]:
+            labels = np.argmax(best[items] + ahead, axis=1)
+            right, ahead = right + np.sum(labels == y[items]), T.T[labels]
+    return float(right / len(y))
+
+
 def objective(spec: Spec, X: Array, y: Array, coef: Any, intercept: Any) -> float:
     """For a partly observed matrix, X holds each cell's row and column, and `coef` two factors.
     With a kernel, `coef` has an entry for each row."""
+    if spec.get("outputs", {}).get("type") == "sequence":
+        return chain_objective(spec, X, y, coef)
     scores: Any
     if "kernel" in spec:
         used, gamma = np.flatnonzero(coef), spec["kernel"]["gamma"]

@@ -16,7 +16,7 @@ from typing import Literal, TypeVar
 import numpy as np
 
 from solvers_bench import machine
-from solvers_bench.contestants import Contestant, Task, UnableError
+from solvers_bench.contestants import TARGET, Contestant, Task, UnableError
 from solvers_bench.evaluator import objective
 from solvers_bench.problems import Problem
 
@@ -35,7 +35,8 @@ class Job:
 
     def outcome(self, status: Status, detail: str = "") -> "Run":
         problem = self.problem
-        return Run(problem.name, problem.rows, self.contestant.name, self.tolerance, status, detail)
+        names = problem.name, problem.rows, self.contestant.name
+        return Run(*names, self.tolerance, status, detail, target=problem.target)
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class Run:
     objectives: tuple[float, ...] = ()  # one for each data set
     peak_bytes: int = 0
     prediction: float | None = None  # seconds to predict the training rows
+    target: float = TARGET
+    accuracy: float | None = None  # on test data
 
     @property
     def seconds(self) -> float:
@@ -70,15 +73,16 @@ def measure(job: Job, threads: int, clock: Callable[[bool], None]) -> Run:
         return job.outcome("failed", f"{type(error).__name__}: {error}")
 
 
-def _tasks(problem: Problem, tolerance: float, threads: int) -> list[Task]:
+def _tasks(problem: Problem, job: Job, threads: int) -> list[Task]:
     data = map(problem.generate, range(problem.copies))
-    return [Task(problem.spec, X, y, tolerance, threads) for X, y in data]
+    tasks = [Task(problem.spec, X, y, job.tolerance, threads) for X, y in data]
+    return [task._replace(prepared=job.contestant.prepare(task)) for task in tasks]
 
 
 def _warm_up(job: Job, threads: int) -> None:
     tiny = replace(job.problem, rows=200, columns=3, copies=1)
     with suppress(Exception):  # only a failure on the real problem is held against a contestant
-        job.contestant.call(*_tasks(tiny, job.tolerance, threads))
+        job.contestant.call(*_tasks(tiny, job, threads))
 
 
 def _repeated(work: Callable[[], T], clock: Callable[[bool], None]) -> tuple[T, list[float]]:
@@ -93,12 +97,13 @@ def _repeated(work: Callable[[], T], clock: Callable[[bool], None]) -> tuple[T, 
 
 
 def _time_and_score(job: Job, threads: int, clock: Callable[[bool], None]) -> Run:
-    tasks = _tasks(job.problem, job.tolerance, threads)
+    tasks = _tasks(job.problem, job, threads)
     fits, times = _repeated(lambda: [job.contestant.call(task) for task in tasks], clock)
     peak, prediction = machine.peak_bytes(os.getpid()), None
     if predict := fits[0] and fits[0].predict:
         prediction = statistics.median(_repeated(lambda: predict(tasks[0].X), clock)[1])
 
+    fits = [fit and fit._replace(coef=job.contestant.read(fit.coef)) for fit in fits]
     objectives = tuple(
         objective(task.spec, task.X, task.y, fit.coef, fit.intercept)
         for task, fit in zip(tasks, fits, strict=True)
@@ -115,4 +120,5 @@ def _time_and_score(job: Job, threads: int, clock: Callable[[bool], None]) -> Ru
         objectives=objectives,
         peak_bytes=peak,
         prediction=prediction,
+        accuracy=job.problem.accuracy(fits[0].coef) if fits[0] else None,
     )

@@ -33,6 +33,7 @@ class Problem:
     rows: int = 20_000
     columns: int = 50
     copies: int = 1  # independent data sets, with seeds 0, 1, ..., fitted one after another
+    target: float = 1e-6  # the relative accuracy that counts
 
     def generate(self, seed: int) -> tuple[Array, Array]:
         """X and y, with no temporary larger than a column."""
@@ -42,6 +43,10 @@ class Problem:
         truth *= 2 / np.linalg.norm(truth)
         X = rng.standard_normal((self.rows, self.columns))
         return X, self.targets(X @ truth + 1, rng)
+
+    def accuracy(self, coef: Any) -> float | None:
+        """On test data, where it has any."""
+        return None
 
     @property
     def data_bytes(self) -> int:

@@ -9,6 +9,7 @@ from typing import TypeVar
 from solvers_bench import runner
 from solvers_bench.accuracy import Case, fitted
 from solvers_bench.cases import NONLINEAR, OCR, STRUCTURED
+from solvers_bench.chains import entries
 from solvers_bench.contestants import (
     LIBSVM,
     LOWERERS,
@@ -114,6 +115,31 @@ def structures(settings: Settings) -> Report:
     return _accuracies(STRUCTURED, settings)
 
 
+def chains(settings: Settings) -> Report:
+    """The CRF against CRFsuite, and the max-margin network against its QP, on data from --data."""
+    if settings.data is None:
+        raise UnknownNameError("this suite needs --data")
+    report = Report(
+        "Time to a relative accuracy of 1e-3, unless the problem's name says otherwise."
+    )
+    listed = {problem.name: (problem, entrants) for problem, entrants in entries(settings.data)}
+    _check(settings.only, listed)
+    for problem, entrants in (listed[name] for name in settings.only or listed):
+        sized = replace(problem, rows=min(settings.rows or problem.rows, problem.rows))
+        chosen = [each for each in entrants if each.name in (settings.contestants or [each.name])]
+        runs = sweep([Job(sized, each, problem.target) for each in chosen], settings.execute)
+        for each in chosen:
+            own = [run for run in runs if run.contestant == each.name]
+            run = fastest_accurate(own, runs) or own[-1]
+            row = {"problem": problem.name, "contestant": each.name, "time": summary(run)}
+            row["error"] = f"{error(run, runs):.0e}"
+            report.table.append(
+                row | {"test accuracy": f"{run.accuracy:.1%}" if run.accuracy else ""}
+            )
+        report.runs += runs
+    return report
+
+
 def _accuracies(cases: Sequence[Case], settings: Settings) -> Report:
     _check(settings.only, dict.fromkeys(case.data for case in cases))
     report = Report("One run of each, from the files to the certified model and its test metrics.")
@@ -185,7 +211,7 @@ SUITES = {
     for suite in (
         *(speed, scaling, lowering, startup, small),
         *(matrix, classes, completion, svm, quantile, accuracy),
-        *(ocr, structures),
+        *(ocr, structures, chains),
     )
 }
 

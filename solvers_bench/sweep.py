@@ -1,7 +1,8 @@
 """The tolerance sweep, and the choice of the run that counts.
 
 A run's error is (objective − best) / |best|, where best is the lowest objective that anybody
-reached; over several data sets it is the largest such error. A run is accurate at 1e-6 or less.
+reached; over several data sets it is the largest such error. A run is accurate at its problem's
+target.
 
 Contestants take turns to tighten their tolerance tenfold, until they are accurate or hit a cap. One
 that is alone in being accurate goes on, since it has only been compared with itself. Each then
@@ -12,7 +13,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from solvers_bench.contestants import TARGET
 from solvers_bench.measure import Job, Run
 
 _FINAL = ("unable", "timeout", "memory", "crashed")
@@ -27,7 +27,7 @@ def error(run: Run, runs: Sequence[Run]) -> float:
 
 
 def accurate(run: Run, runs: Sequence[Run]) -> bool:
-    return run.status == "ok" and error(run, runs) <= TARGET
+    return run.status == "ok" and error(run, runs) <= run.target
 
 
 def fastest_accurate(candidates: Sequence[Run], runs: Sequence[Run]) -> Run | None:

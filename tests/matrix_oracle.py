@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 from scipy.special import xlogy
 
-from tests.oracle import chosen, listed, loss_of, mapping, optimum_of
+from tests.oracle import chosen, laplace_prior, listed, loss_of, mapping, optimum_of
 
 
 def joint_loss(loss, Z, Y, weight):
@@ -56,6 +56,8 @@ def norm_of(norm, W):
 
 def regularizer_of(regularizer, W):
     strength = regularizer.get("strength", 1)
+    if regularizer["type"] == "relative_entropy":
+        return laplace_prior(W, strength), []
     if regularizer["type"] == "elastic_net":
         ratio = regularizer.get("l1_ratio", 0.5)
         return strength * (ratio * cp.sum(cp.abs(W)) + (1 - ratio) / 2 * cp.sum_squares(W)), []

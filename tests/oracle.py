@@ -101,7 +101,15 @@ def norm_of(norm, w):
     raise NotImplementedError(f"add the regularizer {norm['type']!r} to the oracle")
 
 
+def laplace_prior(w, strength):
+    """Its conjugate is −log(1 − a/√β) − log(1 + a/√β), so it is an infimal convolution."""
+    low = cp.Variable(w.shape)
+    return cp.sum(cp.kl_div(1, low) + cp.kl_div(1, low + np.sqrt(strength) * w))
+
+
 def regularizer_of(regularizer, w):
+    if regularizer["type"] == "relative_entropy":
+        return laplace_prior(w, regularizer["strength"])
     strength, v = regularizer.get("strength", 1), chosen(w, regularizer.get("features"))
     if regularizer["type"] == "elastic_net":
         ratio = regularizer.get("l1_ratio", 0.5)

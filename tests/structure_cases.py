@@ -13,6 +13,8 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 
+from tests.oracle import laplace_prior
+
 
 class Case(NamedTuple):
     spec: dict
@@ -288,7 +290,7 @@ PENALTIES = {
     "l1": lambda w: 0.7 * cp.norm1(w),
     "elastic_net": lambda w: 0.35 * cp.norm1(w) + 0.35 * cp.sum_squares(w) / 2,
     "frobenius": lambda w: 0.7 * cp.norm2(w),
-    "linf": lambda w: 0.7 * cp.norm_inf(w),
+    "laplace": lambda w: laplace_prior(w, 0.7),
 }
 
 
@@ -313,4 +315,6 @@ def written_out(examples, loss, regularizer, signed=slice(0), weights=None, free
 def spec_for(case, loss="structured_hinge", regularizer="l2", **solve):
     keys = {"type": loss} | (case.loss if loss == "structured_hinge" else {})
     penalty = regularizer and {"type": regularizer, "strength": 0.7}
+    if regularizer == "laplace":
+        penalty |= {"type": "relative_entropy", "prior": "laplace"}
     return case.spec | {"loss": keys, "regularizer": penalty, "solve": {"tolerance": 1e-6, **solve}}

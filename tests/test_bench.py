@@ -6,6 +6,7 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ import pytest
 import convexlearn as cl
 from solvers_bench import cvxpy_models, runner
 from solvers_bench.__main__ import main
+from solvers_bench.chains import entries
 from solvers_bench.contestants import (
     DECADES,
     LIBSVM,
@@ -25,7 +27,7 @@ from solvers_bench.contestants import (
     Task,
     UnableError,
 )
-from solvers_bench.evaluator import objective
+from solvers_bench.evaluator import chain_accuracy, objective
 from solvers_bench.kernel_problems import KERNEL_QUANTILE, svm_problems
 from solvers_bench.matrix_problems import COMPLETION, MATRIX_PROBLEMS
 from solvers_bench.measure import Job, Run, measure
@@ -197,3 +199,21 @@ def test_accuracy_says_which_data_it_lacks(capsys):
     main(["accuracy", "--only", "crabs,sms"])
     table = capsys.readouterr().out
     assert (table.count("| optimal |"), table.count("needs sms_spam.csv.gz")) == (4, 2)
+
+
+@pytest.mark.parametrize("loss", ["crf", "structured_hinge"])
+def test_everybody_is_given_the_same_chains(loss):
+    random, ends = np.random.default_rng(0), np.array([0, 3, 4, 9, 12, 20])
+    X, y = np.column_stack([random.random((20, 5)) < 0.5, np.ones(20)]), np.arange(20) ** 2 % 7 % 3
+    problem, (ours, peer, _) = entries(Path())[0]
+    spec, groups = problem.spec | {"loss": {"type": loss}}, np.repeat(range(5), np.diff(ends))
+    model = cl.solve(spec | {"solve": {"tolerance": 1e-7}}, X, y, groups=groups)
+    for contestant in [ours, peer][: 1 + (loss == "crf")]:
+        task = Task(spec, (X, ends), y, 1e-7, 1)
+        coef = contestant.read(
+            contestant.call(task._replace(prepared=contestant.prepare(task))).coef
+        )
+        assert objective(spec, (X, ends), y, coef, 0) == pytest.approx(model.result.objective, 1e-6)
+    if loss == "crf":
+        accuracy = model.result.metrics["train"]["accuracy"]
+        assert chain_accuracy((X, ends), y, coef) == pytest.approx(accuracy)

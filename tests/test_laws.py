@@ -64,6 +64,8 @@ def test_units_of_standardised_features_do_not_matter(loss, regularizer, seed, d
 @few
 @drawn
 def test_units_of_the_target_do_not_matter(loss, regularizer, seed, data):
+    if regularizer["type"] == "relative_entropy":  # No strength makes up for the loss's units.
+        regularizer = RIDGE
     spec, X, y, solver = case(loss, regularizer, seed, data)
     unit = data.draw(st.sampled_from([1e-6, 1e5]))
     converted = {k: v * unit if k in ("delta", "epsilon") else v for k, v in loss.items()}

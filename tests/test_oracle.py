@@ -32,7 +32,9 @@ def check(spec, X, y, solvers, given=None, **rows):
         assert result.objective == pytest.approx(optimum, rel=1e-6, abs=1e-9), solver
         assert result.lower_bound <= optimum * (1 + ORACLE_ACCURACY) + 1e-9, solver
         value, broken = oracle.evaluate(model.coef, model.intercept)
-        assert result.objective == pytest.approx(value, rel=1e-10, abs=1e-10), solver
+        # The oracle has to solve for the value of the Laplace prior.
+        exactness = 1e-8 if "relative_entropy" in str(spec) else 1e-10
+        assert result.objective == pytest.approx(value, rel=exactness, abs=exactness), solver
         assert broken <= 1e-7, solver
 
 

@@ -1,6 +1,7 @@
 """Every structure, on every route, against the program with all its outputs written out."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -164,9 +165,10 @@ def test_a_hard_margin(solver):
         few,
         written_out(few.examples, "hard_margin", "l2")[0],
     )
-    assert written_out(case.examples, "hinge", None)[0] > 0.1
+    # The same items with other labels.
+    twins = pd.concat([few.frame, few.frame.assign(g=few.frame.g + 2, y=(few.frame.y + 1) % 3)])
     with pytest.raises(cl.InfeasibleError, match="margin of Δ"):
-        cl.solve(spec_for(case, "hard_margin", solver=solver), case.frame)
+        cl.solve(spec_for(case, "hard_margin", solver=solver), twins)
 
 
 @pytest.mark.parametrize("loss", ["structured_hinge", "crf"])
@@ -252,3 +254,30 @@ def test_an_approximate_oracle_proves_nothing(tmp_path):
     ):
         assert (result.status, result.lower_bound, result.gap) == ("inaccurate", None, None)
     assert "n/a" in model.summary()
+
+
+@pytest.mark.parametrize(
+    ("loss", "solver"),
+    [("structured_hinge", "frank_wolfe"), ("structured_hinge", "clarabel"), ("crf", "lbfgs")],
+)
+def test_the_laplace_prior_has_zhu_and_xings_objective_and_posterior(loss, solver):
+    case = CASES["sequence"]()
+    spec = spec_for(case, loss, "laplace", solver=solver)
+    model = agrees(spec, case, written_out(case.examples, loss, "laplace")[0])
+    # Their posterior is the prior tilted by exp(ηw), whose mean is 2η/(β − η²).
+    mean, grid = model.coef[0, 0], np.linspace(-400, 400, 400_001)
+    tilt = (np.sqrt(1 + 0.7 * mean**2) - 1) / mean
+    density = np.exp(tilt * grid - np.sqrt(0.7) * np.abs(grid))
+    assert np.average(grid, weights=density) == pytest.approx(mean, 1e-5)
+    variance = np.average((grid - mean) ** 2, weights=density)
+    assert model.coef_std[0, 0] ** 2 == pytest.approx(variance, 1e-5)
+
+
+def test_the_gaussian_prior_is_the_network_with_a_posterior():
+    case = CASES["sequence"]()
+    plain, model = (
+        fit(spec_for(case, regularizer=r), case.frame) for r in ("l2", "relative_entropy")
+    )
+    assert (plain.coef_std, np.array_equal(plain.coef, model.coef)) == (None, True)
+    expected = np.hypot(case.frame.u, case.frame.v) / np.sqrt(0.7)
+    assert model.predict_std(case.frame) == pytest.approx(expected.to_numpy())

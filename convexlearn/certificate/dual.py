@@ -97,6 +97,12 @@ def _feasible(
         residual, sizes = problem.adjoint(duals), summands(problem, duals)
         if np.all(np.abs(residual) <= ROUNDING * sizes):
             return duals, residual, sizes
+        if np.abs(residual).max() <= ROUNDING * sizes.max():
+            # A column whose summands are all rounding errors passes once they are zeros.
+            flushed = [alpha * (np.abs(alpha) > 1e-14 * np.abs(alpha).max()) for alpha in duals]
+            left, its_sizes = problem.adjoint(flushed), summands(problem, flushed)
+            if np.all(np.abs(left) <= ROUNDING * its_sizes):
+                return flushed, left, its_sizes
         try:
             duals = (
                 duals if share is None else _corrected(problem, duals, residual, share, objective)

@@ -280,9 +280,10 @@ class CategoryColumn:
 
 
 class TagColumn:
-    """Words or tags, of which none is a number and none is missing."""
+    """Words or tags, of which none is a number, and only `absent` says that there is none."""
 
-    def __init__(self, texts: Sequence[str]) -> None:
+    def __init__(self, texts: Sequence[str], absent: str | None = None) -> None:
+        self._absent = absent
         self._texts, self._codes = Cells(texts).distinct()
 
     def is_numeric(self, warn: Warn) -> bool:
@@ -301,7 +302,7 @@ class TagColumn:
         return [self._texts[code] for code in self._codes[rows].tolist()]
 
     def missing(self) -> Mask:
-        return np.zeros(len(self._codes), bool)
+        return np.array([text == self._absent for text in self._texts])[self._codes]
 
 
 class ObjectColumn(TagColumn):

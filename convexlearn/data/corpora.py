@@ -17,7 +17,10 @@ from convexlearn.errors import DataError
 Format: TypeAlias = Literal["csv", "conll", "conllu", "trees"]
 SENTENCE = "sentence"
 _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
-_ENDINGS: dict[str, Format] = {"csv": "csv", "conllu": "conllu", "conll": "conll"}
+# The Penn Treebank's files may start with lines of this.
+_BANNER = "*x*"
+# In these, _ says that the word was not annotated.
+_ALWAYS_GIVEN = ("upos", "xpos", "head", "deprel")
 _TREE_TOKEN = re.compile(r"[()]|[^\s()]+")
 _TABS = re.compile(" *\t[ \t]*")
 
@@ -27,10 +30,10 @@ _Rows: TypeAlias = Iterator[tuple[int, bool, list[str]]]
 
 def format_of(source: str, data: bytes, names: Sequence[str]) -> Format:
     """`names` are columns that a table's header would have."""
-    if (ending := source.lower().removesuffix(".gz").rpartition(".")[2]) in _ENDINGS:
-        return _ENDINGS[ending]
+    if (ending := source.lower().removesuffix(".gz").rpartition(".")[2]) in ("csv", "conllu"):
+        return "csv" if ending == "csv" else "conllu"
     lines = data[:20_000].decode(errors="ignore").split("\n")
-    lines = [line.strip() for line in lines if line.strip() and not line.startswith("#")][:50]
+    lines = [line.strip() for line in lines if line.strip() and not line.startswith(("#", _BANNER))]
     if not lines or re.match(r"1(-\d+)?(\t[^\t]+){9}$", lines[0]):
         return "conllu" if lines else "csv"
     if re.match(r"\(\s*\(|\([^\s()]+\s*(\(|$)", lines[0]):
@@ -39,7 +42,7 @@ def format_of(source: str, data: bytes, names: Sequence[str]) -> Format:
         cell.strip(' "').casefold() for line in lines[:3] for cell in re.split("[,;|\t]", line)
     }
     has_header = len(cells & {name.casefold() for name in names}) >= min(len(set(names)), 2)
-    return "csv" if has_header else "conll"
+    return "csv" if has_header and ending != "conll" else "conll"
 
 
 def read_corpus(source: str, data: bytes, kind: Format, columns: Sequence[str] | None) -> Table:
@@ -50,7 +53,7 @@ def read_corpus(source: str, data: bytes, kind: Format, columns: Sequence[str] |
     numbers, starts, rows = zip(*found, strict=True)
     width = len(rows[0])
     usual = {"conllu": _CONLLU, "trees": ("word", "tag", "tree")}.get(kind)
-    names = columns or usual or ["word", *(f"column{j + 1}" for j in range(1, width))]
+    names = usual or columns or ["word", *(f"column{j + 1}" for j in range(1, width))]
     for number, row in zip(numbers, rows, strict=True):
         if len(row) != width or width > len(names):
             like = (
@@ -62,32 +65,33 @@ def read_corpus(source: str, data: bytes, kind: Format, columns: Sequence[str] |
                 f"{source}, line {number}: this word has {len(row)} column(s), but {like}. Correct "
                 "that, or if it is a table with a header, set `data.format: csv`."
             )
-    cells = [list(map(str, np.cumsum(starts).tolist())), *zip(*rows, strict=True)]
+    cells: dict[str, Sequence[str]] = {SENTENCE: list(map(str, np.cumsum(starts).tolist()))}
+    cells |= zip(names, zip(*rows, strict=True), strict=False)
 
     def load(j: int) -> Column:
-        is_numeric = j != 1 + (kind == "conllu") and all(map(is_number, set(cells[j])))
-        return TextColumn(Cells(cells[j]), Notation(), True) if is_numeric else TagColumn(cells[j])
+        name, texts = list(cells.items())[j]
+        if name not in ("word", "form") and all(map(is_number, set(texts))):
+            return TextColumn(Cells(texts), Notation(), True)
+        return TagColumn(texts, "_" if kind == "conllu" and name in _ALWAYS_GIVEN else None)
 
-    return Table(source, (SENTENCE, *names[:width]), len(rows), load, lines=np.array(numbers))
+    return Table(source, tuple(cells), len(rows), load, lines=np.array(numbers))
 
 
 def _conll(source: str, lines: list[str]) -> _Rows:
-    starts = True
-    for number, line in enumerate(lines, 1):
+    def split(line: str) -> list[str]:
         line = line.strip(" \t")
-        # A word may be #, but then it has its columns and no equals sign.
-        if (
-            not line
-            or line.startswith("-DOCSTART-")
-            or (starts and re.match(r"# \S+ = |#begin |#end ", line))
-        ):
+        return _TABS.split(line) if "\t" in line else [cell for cell in line.split(" ") if cell]
+
+    words = (cells for cells in map(split, lines) if cells and cells[0][:1] not in "#-")
+    starts, width = True, len(next(words, []))
+    for number, line in enumerate(lines, 1):
+        cells = split(line)
+        # A word may start with #, but then it has the usual columns, and no equals sign.
+        is_comment = starts and line[:1] == "#" and (len(cells) != width or "=" in line)
+        if not any(cells) or cells[0] == "-DOCSTART-" or is_comment:
             starts = True
         else:
-            yield (
-                number,
-                starts,
-                _TABS.split(line) if "\t" in line else list(filter(None, line.split(" "))),
-            )
+            yield number, starts, cells
             starts = False
 
 
@@ -116,7 +120,7 @@ def _trees(source: str, lines: list[str]) -> _Rows:
     stack: list[tuple[str, int, str | None]] = []
     previous, opened = "", 0
     for number, line in enumerate(lines, 1):
-        for token in _TREE_TOKEN.findall(line):
+        for token in () if line.startswith(_BANNER) else _TREE_TOKEN.findall(line):
             label, first, word = stack[-1] if stack else ("", 0, None)
             is_word = token not in "()" and previous != "("
             if (

@@ -73,7 +73,7 @@ def open_table(spec: Spec, data: Any, expected: Sequence[str] = ()) -> Table:
             decimal=how.decimal,
             encoding=how.encoding,
             expected=expected,
-            kind=kind or ("conll" if how.columns else None),
+            kind=kind,
             columns=how.columns,
         )
     return as_table(data, "X")

@@ -2,6 +2,7 @@
 weights."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,8 @@ from convexlearn.structures.f_measure import Signs
 
 # What regularizers call the shared weights.
 SHARED = "(pairs)"
+_LABELLED = ("sequence", "tree", "graph", "grid")
+_OF_MATRICES = ("l21", "trace", "spectral", "schatten", "induced_l1", "induced_linf")
 _KINDS: dict[str, Kind] = {"crf": "crf", "hard_margin": "hard"}
 
 
@@ -90,7 +93,7 @@ def pose(
     design, centre, scale = _conditioned(
         matrix, spec.intercept, features.names, examples.table.source
     )
-    levelled = spec.structure in ("sequence", "tree", "graph", "grid")
+    levelled = spec.structure in _LABELLED
     coordinates = LineCoordinates(
         centre, scale, spec.intercept, 0.0, k, structure.n_shared, is_single, levelled
     )
@@ -237,8 +240,26 @@ def _penalties(
                 key == "regularizer" or component.type == "norm_ball" or spec.structure == "custom"
             )
             seen = Coefficients(everything if on_all else features, k, examples.table)
-            terms += [
-                term(part, factors, dotted((key, index)))
-                for part in penalty_parts(spec, key, index, seen)
-            ]
+            parts = penalty_parts(spec, key, index, seen)
+            if any(part.view.columns.max() >= p for part in parts):
+                _check_rows(
+                    spec,
+                    getattr(component, "norm", None) if key == "constraints" else component,
+                    key,
+                    index,
+                )
+            terms += [term(part, factors, dotted((key, index))) for part in parts]
     return tuple(terms)
+
+
+def _check_rows(spec: Spec, norm: Any, key: str, index: int) -> None:
+    """A norm that goes by rows and columns needs shared weights that have a column for each
+    label."""
+    by_label = spec.structure in _LABELLED and spec.outputs.pairs != "cut"
+    by_place = getattr(norm, "type", None) in (_OF_MATRICES * (not by_label) + ("total_variation",))
+    if by_place and spec.structure != "custom":
+        message = (
+            f"For `{norm.type}`, this structure's own weights are no rows of W. List the "
+            f"`features` that it covers, and add `{{type: l2, features: {SHARED}}}`."
+        )
+        raise error_in(spec, message, key, index)

@@ -69,6 +69,8 @@ class StructuredSearch:
             if term.is_bound:
                 assert isinstance(term.function, Piecewise) and isinstance(term.operator, Selection)
                 w[term.operator.columns] = term.function.confine(term.at(w)) / term.operator.scale
+        # What only fills up the last line is no weight of the model.
+        w[self.problem.first_shared + self.problem.structure.n_shared :] = 0.0
         return w
 
     def _certified(self, solution: StructuredSolution) -> StructuredCertificate:

@@ -7,6 +7,7 @@ import numpy as np
 from convexlearn.arrays import Indices, ends_of
 from convexlearn.data import Table
 from convexlearn.data.corpora import SENTENCE
+from convexlearn.data.numerals import is_number
 from convexlearn.data.places import Places
 from convexlearn.errors import DataError
 from convexlearn.spec.spec import Spec
@@ -64,7 +65,11 @@ def arranged(spec: Spec, table: Table, groups: Role | None) -> Table:
 
 
 def _ranks(column: Role) -> Indices:
-    return column.levels().codes
+    """Numbers go by value, also where they are held as text."""
+    labels, codes = column.levels()
+    if not all(isinstance(label, str) and is_number(label.strip()) for label in labels):
+        return codes
+    return np.unique(column.numbers(), return_inverse=True)[1]
 
 
 def _whole_numbers(column: Role) -> Indices:

@@ -16,7 +16,7 @@ from convexlearn.spec.tables import Role
 
 _DIRECTIONS = {"right": (0, 1), "down": (1, 0)}
 # What a parent column may hold for a root, unless an item has that name.
-_NOBODY = MISSING | {"", "0", "-1", "_", "root"}
+_NOBODY = MISSING | {"", "0", "-1", "root"}
 
 
 class Edges(NamedTuple):

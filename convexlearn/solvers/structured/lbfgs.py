@@ -17,6 +17,8 @@ from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.structured.base import StructuredSolver
 
 _MOST_ITERATIONS = 20_000
+# It stops when this many iterations have gained next to nothing.
+_PATIENCE = 100
 # Up to this many features their correlations are taken out too.
 _MOST_WHITENED = 1000
 # The guess at a score's curvature, as a share of the use that the true outputs make of it.
@@ -46,9 +48,14 @@ class LBFGS(StructuredSolver):
         penalty = separable(problem)
         assert penalty is not None
         iterate, goal = _Iterate(problem, penalty), 0.95 * tolerance
-        for _ in range(_MOST_ITERATIONS):
+        earlier = np.inf
+        for number in range(_MOST_ITERATIONS):
             if budget.spent or not iterate.step():
                 break
+            if number % _PATIENCE == 0:
+                if earlier - iterate.value <= 1e-6 * tolerance * iterate.value:
+                    break
+                earlier = iterate.value
             budget.report(min(gap := iterate.gap(), 1.0))
             if gap <= goal:
                 yield StructuredSolution(iterate.W.ravel())
