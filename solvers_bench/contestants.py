@@ -39,6 +39,10 @@ class Fit(NamedTuple):
     predict: Callable[[Array], Any] | None = None  # where prediction is timed too
 
 
+def _as_it_is(given: Any) -> Any:
+    return given
+
+
 @dataclass(frozen=True)
 class Contestant:
     name: str
@@ -46,8 +50,8 @@ class Contestant:
     tolerances: tuple[float, ...] = (TARGET,)  # from loose to tight
     required_claim: str | None = None
     # Neither is timed: putting the data into its own form, and reading the coefficients out of it.
-    prepare: Callable[[Task], Any] = lambda task: None
-    read: Callable[[Any], Any] = lambda coef: coef
+    prepare: Callable[[Task], Any] = _as_it_is
+    read: Callable[[Any], Any] = _as_it_is
 
 
 def _by_row(task: Task, support: Any, values: Array) -> Array:
