@@ -22,6 +22,7 @@ class Chains(Problem):
 
     folder: Path = Path()
     target: float = 1e-3
+    few_rows: int = 2
 
     def read(self) -> list[tuple[Any, Any, Any]]:
         """For training and then for testing: the features, the labels, and where sequences end."""

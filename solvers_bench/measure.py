@@ -80,7 +80,7 @@ def _tasks(problem: Problem, job: Job, threads: int) -> list[Task]:
 
 
 def _warm_up(job: Job, threads: int) -> None:
-    tiny = replace(job.problem, rows=200, columns=3, copies=1)
+    tiny = replace(job.problem, rows=job.problem.few_rows, columns=3, copies=1)
     with suppress(Exception):  # only a failure on the real problem is held against a contestant
         job.contestant.call(*_tasks(tiny, job, threads))
 

@@ -34,6 +34,7 @@ class Problem:
     columns: int = 50
     copies: int = 1  # independent data sets, with seeds 0, 1, ..., fitted one after another
     target: float = 1e-6  # the relative accuracy that counts
+    few_rows: int = 200  # for the warm-up
 
     def generate(self, seed: int) -> tuple[Array, Array]:
         """X and y, with no temporary larger than a column."""

@@ -1,5 +1,6 @@
 """Times whole commands in fresh processes, taking turns so that all meet the same machine load."""
 
+import compileall
 import subprocess
 import sys
 import sysconfig
@@ -31,6 +32,8 @@ PAIRS = {
 def time_pair(name: str, limits: Limits) -> list[Run]:
     """A run for each command. The first round fills caches and is left out."""
     commands = PAIRS[name]
+    # An installed package, as the baselines are, has its bytecode.
+    compileall.compile_dir(_CHECKOUT / "convexlearn", quiet=2)
     runs = [Run(name, 0, subprocess.list2cmdline(command), 0.0, "ok") for command in commands]
     with machine.children_limited_to(limits.threads):
         for _ in range(1 + REPEATS):
