@@ -131,8 +131,7 @@ def _record(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> Rec
         else:
             examples = task.test if name == "test" and task.test else task.training
             table, truth = examples.table, Truth(examples.targets, rows.y)
-            with parallel.team():
-                found = record.structured.decode(table, scores)
+            found = record.decode(table, scores)
             metrics[name] = defined(
                 record.structured.layout.measure(table, truth, found, rows.weight)
             )

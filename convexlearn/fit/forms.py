@@ -32,7 +32,7 @@ def require_representer(spec: Spec, what: str) -> None:
         )
 
 
-def _entrywise(spec: Spec) -> tuple[float, float] | None:
+def entrywise_strengths(spec: Spec) -> tuple[float, float] | None:
     """β₁ and β₂, if all that acts on the coefficients is Σ β₁|w| + ½β₂w²."""
     each = [regularizer.entrywise() for regularizer in spec.regularizer]
     if spec.constraints or None in each:
@@ -43,7 +43,7 @@ def _entrywise(spec: Spec) -> tuple[float, float] | None:
 def selection_of(spec: Spec) -> KernelSelection | None:
     if not isinstance(spec.kernel, MultipleKernel):
         return None
-    l1, l2 = _entrywise(spec) or (0.0, 0.0)
+    l1, l2 = entrywise_strengths(spec) or (0.0, 0.0)
     if l1 or not l2:
         message = (
             "Kernel selection is jointly convex under `l2` on all features, with no other "
@@ -57,7 +57,9 @@ def boosting_strengths(spec: Spec) -> tuple[float, float] | None:
     """β₁ and β₂, where features can be generated on demand."""
     last_steps = [step for block in spec.features or () for step in block.steps()[-1:]]
     alone = sum(isinstance(step, Generator) for step in last_steps) == 1
-    return _entrywise(spec) if alone and spec.kernel is None and not spec.has_oracle else None
+    return (
+        entrywise_strengths(spec) if alone and spec.kernel is None and not spec.has_oracle else None
+    )
 
 
 def prefers_written_stumps(spec: Spec, generator: Generator, learner: Learner, n_rows: int) -> bool:

@@ -1,17 +1,16 @@
 """Run the routes of a kernel problem, and keep the best that its certificate has seen."""
 
-import time
-
 import numpy as np
 
 from convexlearn.arrays import row_squares
 from convexlearn.certificate.kernel import KernelCertificate, certify_kernel
 from convexlearn.errors import InfeasibleError
+from convexlearn.fit.best_seen import BestSeen
 from convexlearn.fit.factored import Factored, factored, largest_rank, required_factors
 from convexlearn.fit.infeasibility import check_feasible
 from convexlearn.fit.kernel_planner import Route, kernel_routes
 from convexlearn.fit.linear import on_design, run_routes, search_for
-from convexlearn.fit.search import Finder, Search, rank
+from convexlearn.fit.search import Search
 from convexlearn.fit.task import Task
 from convexlearn.problem.kernel import KernelProblem, KernelSolution
 from convexlearn.problem.normal import LARGEST_FACTOR
@@ -24,26 +23,14 @@ def routes_for(task: Task, problem: KernelProblem) -> list[Route]:
         return kernel_routes(problem, task.spec.solve)
 
 
-class KernelSearch:
+class KernelSearch(BestSeen[KernelSolution, KernelCertificate]):
     def __init__(
         self, task: Task, problem: KernelProblem, tolerance: float, budget: Budget
     ) -> None:
-        self.task, self.problem, self.tolerance, self.budget = task, problem, tolerance, budget
-        self.best: KernelCertificate | None = None
-        self.finder = Finder("", 0, "kernel")
-        self.certify_seconds = 0.0
+        super().__init__(tolerance, budget, "kernel")
+        self.task, self.problem = task, problem
         # Whether a minimiser exists. The caller sets it where that is settled by other means.
         self.attained = bool(problem.penalties)
-        self.form = "kernel"
-        self._best_bound: KernelCertificate | None = None
-
-    @property
-    def proved(self) -> bool:
-        return self.best is not None and self.best.certificate.proves(self.tolerance)
-
-    @property
-    def over(self) -> bool:
-        return self.proved or self.budget.spent
 
     def run(self, start: KernelSolution | None = None) -> None:
         routes = routes_for(self.task, self.problem)
@@ -116,22 +103,11 @@ class KernelSearch:
         if not faint.any() or not self.proved:
             self.judge(solution)
 
-    def judge(self, solution: KernelSolution) -> None:
-        started = time.perf_counter()
-        found = certify_kernel(self.problem, solution)
-        new, best, bound = found.certificate, self.best, self._best_bound
-        if bound is None or new.lower_bound > bound.certificate.lower_bound:
-            bound = self._best_bound = found
-        if best is None or new.proves(self.tolerance) or rank(new) < rank(best.certificate):
-            best, self.finder = found, Finder(self.budget.solver, self.budget.iterations, self.form)
-        self.best = best
-        # The best point and the best bound may come from different candidates.
-        if not self.proved and best.certificate.lower_bound < bound.certificate.lower_bound:
-            joined = best.solution._replace(
-                duals=bound.solution.duals, shares=bound.solution.shares
-            )
-            self.best = certify_kernel(self.problem, joined)
-        self.certify_seconds += time.perf_counter() - started
+    def _certify(self, solution: KernelSolution) -> KernelCertificate:
+        return certify_kernel(self.problem, solution)
+
+    def _joined(self, best: KernelCertificate, bound: KernelCertificate) -> KernelSolution:
+        return best.solution._replace(duals=bound.solution.duals, shares=bound.solution.shares)
 
     def conclude(self) -> KernelCertificate:
         """The best point; the constant model if no solver did better."""

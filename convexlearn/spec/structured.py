@@ -4,18 +4,18 @@ from convexlearn.component import invalid
 from convexlearn.losses.base import Loss
 from convexlearn.spec.sections import STRUCTURES, Outputs
 
-_LABELLED = ("sequence", "tree", "graph", "grid")
+LABELLED = ("sequence", "tree", "graph", "grid")
 # The structures that take each key.
 _KEYS = {
-    "group": (*_LABELLED, "matching", "parse"),
+    "group": (*LABELLED, "matching", "parse"),
     "order": ("sequence", "tree", "graph", "parse"),
     "id": ("tree", "graph"),
     "parent": ("tree",),
     "neighbours": ("graph",),
-    "pairs": (*_LABELLED, "multilabel"),
+    "pairs": (*LABELLED, "multilabel"),
     "edges": ("multilabel",),
-    "edge_features": _LABELLED,
-    "edge_values": _LABELLED,
+    "edge_features": LABELLED,
+    "edge_values": LABELLED,
     "forbid": ("sequence",),
     "structure": ("custom",),
 }
@@ -87,7 +87,7 @@ def _check_loss(loss: Loss, kind: str | None) -> None:
             "The sum over all matchings is intractable (#P-hard). Use `structured_hinge`.", "loss"
         )
     own = vars(loss)
-    if kind in (*_LABELLED, "multilabel"):
+    if kind in (*LABELLED, "multilabel"):
         if own.get("costs") is not None and own["mistakes"] == "pairs":
             raise invalid("These are the costs of items. Use `mistakes: both`.", "loss", "costs")
         return

@@ -54,8 +54,6 @@ def has_minimiser(task: Task, problem: StructuredProblem, budget: Budget) -> boo
     A log total falls for ever along a direction in which no output outscores a true one, and some
     are outscored. A linear program looks for one, with its constraints from the oracle.
     """
-    from scipy.optimize import linprog
-
     if problem.kind != "crf":
         return True
     held = np.zeros(problem.width, bool)
@@ -66,6 +64,8 @@ def has_minimiser(task: Task, problem: StructuredProblem, budget: Budget) -> boo
     held[: problem.n_coupled] = held[problem.first_shared + problem.structure.n_shared :] = True
     if not len(loose := np.flatnonzero(~held)) or len(loose) > MOST_FREE:
         return not len(loose)
+    from scipy.optimize import linprog
+
     structure, plain = problem.structure, replace(problem, offset=None, kind="hinge")
     falling, direction = problem.tangent(np.zeros(problem.width))[1][loose], np.zeros(problem.width)
     rows, examples = np.zeros((0, len(loose))), np.arange(structure.n_examples)

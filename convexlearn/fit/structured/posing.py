@@ -14,6 +14,7 @@ from convexlearn.features.fitted import Features
 from convexlearn.features.gram import Gram
 from convexlearn.features.operators import Selection, Sparse
 from convexlearn.fit.examples import Examples
+from convexlearn.fit.forms import entrywise_strengths
 from convexlearn.fit.formulation import Coefficients, Sample, penalty_parts
 from convexlearn.fit.magnitudes import LARGEST_VALUE, SMALLEST_VALUE
 from convexlearn.functions.over_parts import Kind
@@ -23,12 +24,12 @@ from convexlearn.penalties.base import Part
 from convexlearn.problem.structured import StructuredProblem
 from convexlearn.problem.terms import Term
 from convexlearn.spec.spec import Spec, error_in
+from convexlearn.spec.structured import LABELLED
 from convexlearn.structures.base import Structure
 from convexlearn.structures.f_measure import Signs
 
 # What regularizers call the shared weights.
 SHARED = "(pairs)"
-_LABELLED = ("sequence", "tree", "graph", "grid")
 _OF_MATRICES = ("l21", "trace", "spectral", "schatten", "induced_l1", "induced_linf")
 _KINDS: dict[str, Kind] = {"crf": "crf", "hard_margin": "hard"}
 
@@ -93,7 +94,7 @@ def pose(
     design, centre, scale = _conditioned(
         matrix, spec.intercept, features.names, examples.table.source
     )
-    levelled = spec.structure in _LABELLED
+    levelled = spec.structure in LABELLED
     coordinates = LineCoordinates(
         centre, scale, spec.intercept, 0.0, k, structure.n_shared, is_single, levelled
     )
@@ -120,17 +121,13 @@ def pose(
 
 
 def _strength(spec: Spec) -> float:
-    each = [regularizer.entrywise() for regularizer in spec.regularizer]
-    if (
-        spec.constraints
-        or not all(pair and not pair[0] for pair in each)
-        or not any(p and p[1] for p in each)
-    ):
+    l1, l2 = entrywise_strengths(spec) or (0.0, 0.0)
+    if l1 or not l2:
         message = (
             "With a structured loss, a kernel takes `l2` and no other regularizer or constraint."
         )
         raise error_in(spec, f"{message} Or use `expand: nystroem`.", "kernel")
-    return sum(pair[1] for pair in each if pair)
+    return l2
 
 
 def _selection(problem: StructuredProblem, columns: Indices) -> Selection:
@@ -255,7 +252,7 @@ def _penalties(
 def _check_rows(spec: Spec, norm: Any, key: str, index: int) -> None:
     """A norm that goes by rows and columns needs shared weights that have a column for each
     label."""
-    by_label = spec.structure in _LABELLED and spec.outputs.pairs != "cut"
+    by_label = spec.structure in LABELLED and spec.outputs.pairs != "cut"
     by_place = getattr(norm, "type", None) in (_OF_MATRICES * (not by_label) + ("total_variation",))
     if by_place and spec.structure != "custom":
         message = (

@@ -1,6 +1,5 @@
 """Run the routes of a structured problem, and keep the best that its certificate has seen."""
 
-import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.certificate.structured import StructuredCertificate, certify_structured
 from convexlearn.features.operators import Selection
-from convexlearn.fit.search import Finder, rank
+from convexlearn.fit.best_seen import BestSeen
 from convexlearn.fit.structured.factored import on_factor
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.structured import StructuredProblem, StructuredSolution
@@ -17,33 +16,24 @@ from convexlearn.solvers.structured.base import StructuredSolver
 from convexlearn.spec.spec import Spec
 
 
-class StructuredSearch:
+class StructuredSearch(BestSeen[StructuredSolution, StructuredCertificate]):
     def __init__(
         self, spec: Spec, problem: StructuredProblem, tolerance: float, budget: Budget
     ) -> None:
-        self.spec, self.problem, self.tolerance, self.budget = spec, problem, tolerance, budget
-        self.best: StructuredCertificate | None = None
-        self.finder, self.certify_seconds = Finder("", 0, "primal"), 0.0
-        self._best_bound: StructuredCertificate | None = None
-
-    @property
-    def proved(self) -> bool:
-        return self.best is not None and self.best.certificate.proves(self.tolerance)
-
-    @property
-    def over(self) -> bool:
-        return self.proved or self.budget.spent
+        super().__init__(tolerance, budget, "primal")
+        self.spec, self.problem = spec, problem
 
     def run(self, route: StructuredSolver) -> None:
         self.budget.begin(route.name)
         factored = self.problem.gram is not None and not route.takes_kernel(self.problem)
+        self.form = "kernel" if factored else route.forms[0]
         for solution in (
             self._on_factor(route)
             if factored
             else route.solutions(self.problem, self.tolerance, self.budget)
         ):
             for w in self._candidates(solution):
-                self._judge(solution._replace(w=w), "kernel" if factored else route.forms[0])
+                self.judge(solution._replace(w=w))
                 if self.proved:
                     return
             if self.budget.spent:
@@ -73,30 +63,22 @@ class StructuredSearch:
         w[self.problem.first_shared + self.problem.structure.n_shared :] = 0.0
         return w
 
-    def _certified(self, solution: StructuredSolution) -> StructuredCertificate:
-        started = time.perf_counter()
-        found = certify_structured(self.problem, solution, self.tolerance)
-        self.certify_seconds += time.perf_counter() - started
-        return found
+    def _certify(self, solution: StructuredSolution) -> StructuredCertificate:
+        return certify_structured(self.problem, solution, self.tolerance)
 
-    def _judge(self, solution: StructuredSolution, form: str) -> None:
-        found = self._certified(solution)
-        new, best, bound = found.certificate, self.best, self._best_bound
-        if bound is None or new.lower_bound > bound.certificate.lower_bound:
-            bound = self._best_bound = found
-        if best is None or new.proves(self.tolerance) or rank(new) < rank(best.certificate):
-            best, self.finder = found, Finder(self.budget.solver, self.budget.iterations, form)
-        self.best = best
-        # The best point and the best bound may come from different candidates.
-        behind = best.certificate.lower_bound < bound.certificate.lower_bound
-        if not self.proved and behind and bound.solution.outputs is not None:
-            self.best = self._certified(bound.solution._replace(w=best.solution.w))
+    def _joined(
+        self, best: StructuredCertificate, bound: StructuredCertificate
+    ) -> StructuredSolution | None:
+        if bound.solution.outputs is None:
+            return None
+        return bound.solution._replace(w=best.solution.w)
 
     def conclude(self) -> StructuredCertificate:
         """The best point; zero weights if no solver did better."""
         if self.best is None or not (
             self.proved or self.best.certificate.objective <= self.problem.reference
         ):
-            self._judge(StructuredSolution(self._confined(np.zeros(self.problem.width))), "primal")
+            self.form = "primal"
+            self.judge(StructuredSolution(self._confined(np.zeros(self.problem.width))))
         assert self.best is not None
         return self.best

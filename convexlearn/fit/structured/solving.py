@@ -44,14 +44,13 @@ def solve_structured(task: Task, problem: StructuredProblem, budget: Budget) -> 
         solution, certificate, image = search.conclude()
     structure, coordinates = problem.structure, task.coordinates
     assert isinstance(coordinates, LineCoordinates)
-    (coef, intercept), machine = coordinates.to_user(solution.w), None
-    cells = structure.split(problem.scores(image))[0]
+    (coef, intercept), machine, KA = coordinates.to_user(solution.w), None, None
     if task.kernel is not None:
         A, KA = (each[: problem.n_coupled].reshape(-1, problem.k) for each in (solution.w, image))
         A = A if task.kept_space is None else task.kept_space @ (task.kept_space.T @ A)
         support, points = np.flatnonzero(A.any(axis=1)), task.samples["train"].inputs.matrix
         machine = Machine.of(task.kernel, points, support, None, singular_values(A, KA))
-        coef, cells = A[support, 0] if coordinates.is_single else A[support], KA
+        coef = A[support, 0] if coordinates.is_single else A[support]
     seen = None
     if isinstance(structure, Custom) and solution.outputs is not None:
         seen = [structure.seen[part].output for part in solution.outputs.parts.tolist()]
@@ -64,7 +63,7 @@ def solve_structured(task: Task, problem: StructuredProblem, budget: Budget) -> 
         search.finder,
         search.certify_seconds,
         notes=[structure.caveat] if structure.caveat and structure.is_exact else [],
-        products=cells if machine else None,
+        products=KA,
         machine=machine,
         structured=Structured(task.layout, coordinates.shared(solution.w), seen)
         if task.layout

@@ -52,9 +52,9 @@ class Blocks:
     def _give_of_anchors(self, give: Array) -> float:
         """About as much as all the other weights give to one row's score."""
         problem, design = self.problem, self.problem.design
-        squares = np.ones(design.shape[0]) @ (design * design) / max(design.shape[0], 1)
         if problem.gram is not None:
             return float(problem.gram.own.mean()) / problem.strength / 2 or 1.0
+        squares = np.ones(design.shape[0]) @ (design * design) / max(design.shape[0], 1)
         loose = squares[self._loose[self._loose < len(squares)]].sum()
         return (float(squares @ give[: len(squares)]) or 1 / problem.weight.mean()) / (1 + loose)
 
