@@ -35,7 +35,8 @@ class Finder(NamedTuple):
 
 
 class Search:
-    """`as_returned` rounds a point the way that handing it to the user will."""
+    """`as_returned` rounds a point the way that handing it to the user will. The first solver
+    begins at `start`; if that fails, it may be the start's fault, so others do not."""
 
     def __init__(
         self,
@@ -43,12 +44,13 @@ class Search:
         tolerance: float,
         budget: Budget,
         as_returned: Callable[[Array], Array] = lambda w: w,
+        start: Solution | None = None,
     ) -> None:
         self.problem, self.tolerance, self.budget = problem, tolerance, budget
         self.best: Certificate | None = None
         self.finder, self._form = Finder("", 0, "primal"), "primal"
         self.certify_seconds = 0.0
-        self._as_returned = as_returned
+        self._as_returned, self._start = as_returned, start
         self._best_bound: Certificate | None = None
 
     @cached_property
@@ -77,6 +79,8 @@ class Search:
 
     def _exhaust(self, solver: Solver, prepared: Rewritten) -> None:
         rewritten = solver.rewrite(prepared.problem)
+        if self._start is not None:
+            solver, self._start = solver.warmed(rewritten.carry(prepared.carry(self._start))), None
         for solution in solver.solutions(rewritten.problem, self.tolerance, self.budget):
             self._offer(prepared, rewritten.restore(solution), self.budget.spent)
             if self.proved or self.budget.spent:

@@ -158,6 +158,8 @@ class Rewritten:
     problem: Problem
     restore: Callable[[Solution], Solution] = lambda solution: solution
     steps: list[str] = field(default_factory=list)
+    # The way there, for a point to start from.
+    carry: Callable[[Solution], Solution] = lambda solution: solution
 
     def then(self, rule: Callable[[Problem], Rewritten | None]) -> Rewritten:
         """Apply a rule, which returns None where it has nothing to do."""
@@ -168,4 +170,5 @@ class Rewritten:
             further.problem,
             lambda solution: self.restore(further.restore(solution)),
             self.steps + further.steps,
+            lambda solution: further.carry(self.carry(solution)),
         )

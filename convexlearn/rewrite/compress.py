@@ -98,8 +98,13 @@ def compress(problem: Problem) -> Rewritten | None:
         slopes = parallel.each(lambda a, c, b: c * (a.apply(w) - b), operators, weights, targets)
         return Solution(w, slopes + solution.duals[1:])
 
+    def carry(solution: Solution) -> Solution:
+        slope = square.derivatives(block.at(solution.w))[0]
+        return Solution(solution.w, [slope, *solution.duals[len(operators) :]])
+
     return Rewritten(
         replace(problem, blocks=(block,), constant=problem.constant + left_over / 2),
         restore,
         [f"Compress the {problem.n_rows:,} rows of the least squares to {p:,} of a triangle."],
+        carry,
     )

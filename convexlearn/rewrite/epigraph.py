@@ -51,11 +51,24 @@ def lift_maxima(problem: Problem) -> Rewritten | None:
             duals[source] += alpha
         return Solution(solution.w[: problem.width], duals)
 
+    def carry(solution: Solution) -> Solution:
+        w, duals = solution.w, solution.duals
+        lifted = [j for j, term in enumerate(problem.terms) if is_of_maximum(term.function)]
+        maxima = [np.abs(problem.terms[j].at(w)).max() for j in lifted]
+        units = [term.operator.row_norms.item() for term in outer_terms]
+        own = [
+            term.function.clip(duals[j]) if j in lifted else duals[j]
+            for term, j in zip(terms, sources, strict=True)
+        ]
+        outer = [np.abs(duals[j]).sum(keepdims=True) for j in lifted]
+        return Solution(np.append(w, np.divide(maxima, units)), own + outer)
+
     blocks, penalties = tuple(terms[:n_blocks]), (*terms[n_blocks:], *outer_terms)
     return Rewritten(
         replace(problem, blocks=blocks, penalties=penalties),
         restore,
         ["Replace each largest absolute value by a new variable that bounds all the entries."],
+        carry,
     )
 
 

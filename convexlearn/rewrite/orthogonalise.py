@@ -47,6 +47,11 @@ def orthogonalise(problem: Problem) -> Rewritten | None:
         w[:, kept], w[:, free] = found[:, : len(kept)], found[:, len(kept) :] @ basis.T
         return Solution(w.ravel(), solution.duals)
 
+    def carry(solution: Solution) -> Solution:
+        w = solution.w.reshape(k, p)
+        found = np.hstack([w[:, kept], w[:, free] @ vectors.T * (values / np.sqrt(n))])
+        return Solution(found.ravel(), solution.duals)
+
     penalties = (
         replace(t, operator=relocated(t.operator, positions.ravel(), k * width))
         for t in problem.penalties
@@ -59,4 +64,5 @@ def orthogonalise(problem: Problem) -> Rewritten | None:
         ),
         restore,
         [f"Replace {len(free):,} collinear free columns by {len(values):,} orthogonal ones."],
+        carry,
     )

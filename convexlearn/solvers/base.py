@@ -3,6 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import Self
 
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.rewrite.compress import compress
@@ -18,6 +19,13 @@ class Solver(ABC):
     needs_even_columns = False
     # The forms that it solves. The first is reported, unless the spec names another.
     forms: tuple[str, ...] = ("primal",)
+    # A point and duals near the solution of the rewritten problem, as from another strength.
+    start: Solution | None = None
+
+    def warmed(self, start: Solution | None) -> Self:
+        twin = copy.copy(self)
+        twin.start = start
+        return twin
 
     def in_form(self, form: str) -> "Solver | None":
         """Itself, set to solve this form, or None if it cannot."""
