@@ -63,9 +63,10 @@ def linear_kernel(task: Task) -> LinearKernel | None:
     return None
 
 
-def solve_through_kernel(task: Task, form: LinearKernel, search: Search) -> None:
-    """Offer `search` what the kernel form finds."""
-    start = None
+def solve_through_kernel(
+    task: Task, form: LinearKernel, search: Search, start: KernelSolution | None = None
+) -> KernelSolution | None:
+    """Offer `search` what the kernel form finds, and return that."""
     for share in (0.5, 1e-3):
         inner = KernelSearch(task, form.problem, share * search.tolerance, search.budget)
         # The caller settles this on the features themselves, which have names.
@@ -74,7 +75,8 @@ def solve_through_kernel(task: Task, form: LinearKernel, search: Search) -> None
         start = inner.conclude().solution
         search.adopt(_as_linear(task, form, start), inner.finder)
         if search.proved or search.budget.spent or not inner.proved:
-            return
+            break
+    return start
 
 
 def _as_linear(task: Task, form: LinearKernel, solution: KernelSolution) -> Solution:

@@ -45,17 +45,18 @@ class Search:
         budget: Budget,
         as_returned: Callable[[Array], Array] = lambda w: w,
         start: Solution | None = None,
+        preparing: Callable[[Problem], Rewritten] = prepare,
     ) -> None:
         self.problem, self.tolerance, self.budget = problem, tolerance, budget
         self.best: Certificate | None = None
         self.finder, self._form = Finder("", 0, "primal"), "primal"
         self.certify_seconds = 0.0
-        self._as_returned, self._start = as_returned, start
+        self._as_returned, self._start, self._preparing = as_returned, start, preparing
         self._best_bound: Certificate | None = None
 
     @cached_property
     def _prepared(self) -> Rewritten:
-        return prepare(self.problem)
+        return self._preparing(self.problem)
 
     @property
     def proved(self) -> bool:
@@ -82,7 +83,8 @@ class Search:
         if self._start is not None:
             solver, self._start = solver.warmed(rewritten.carry(prepared.carry(self._start))), None
         for solution in solver.solutions(rewritten.problem, self.tolerance, self.budget):
-            self._offer(prepared, rewritten.restore(solution), self.budget.spent)
+            as_it_is = self.budget.spent or not solver.needs_polish
+            self._offer(prepared, rewritten.restore(solution), as_it_is)
             if self.proved or self.budget.spent:
                 return
 
