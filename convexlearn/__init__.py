@@ -11,7 +11,14 @@ if TYPE_CHECKING:
 
 def __getattr__(name: str) -> Any:
     """The public names load on first use, so that `convexlearn --help` needs none of them."""
-    if name[0].isupper() or name in ("__all__", "compile", "load", "solve", "to_cvxpy"):
+    if name[0].isupper() or name in (
+        "__all__",
+        "compile",
+        "load",
+        "solve",
+        "solve_path",
+        "to_cvxpy",
+    ):
         public = import_module("convexlearn.public")
         if name == "__all__" or name in public.__all__:
             globals()[name] = getattr(public, name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +14,13 @@ from convexlearn.fit.examples import Given
 from convexlearn.fit.task import Task, compile_task
 from convexlearn.model import file
 from convexlearn.model.model import Model
+from convexlearn.model.path import RegularizationPath
 from convexlearn.model.result import Verdict
 from convexlearn.spec.spec import SpecLike, as_spec
 
 if TYPE_CHECKING:
     from convexlearn.fit.explanation import Explanation
+    from convexlearn.fit.strengths import Grid
     from convexlearn.rewrite.lowering import ConicProgram
 
 
@@ -29,6 +32,19 @@ class Compiled:
 
     def solve(self) -> Model:
         return _solved(self._task)
+
+    def path(
+        self,
+        *,
+        strengths: Iterable[float] | None = None,
+        count: int = 100,
+        ratio: float | None = None,
+        regularizer: int = 0,
+    ) -> RegularizationPath:
+        """See `solve_path`."""
+        from convexlearn.fit.strengths import grid_of
+
+        return _traced(self._task, grid_of(strengths, count, ratio, regularizer))
 
     def explain(self) -> Explanation:
         """The objective, the rewrites, the program's class and size, and the route."""
@@ -71,6 +87,15 @@ def _solved(task: Task) -> Model:
     return model
 
 
+def _traced(task: Task, grid: Grid) -> RegularizationPath:
+    from convexlearn.fit.path import trace
+
+    traced = trace(task, grid, keep_after=0.25)
+    for warning in traced.warnings:
+        warnings.warn(warning, ConvexLearnWarning, stacklevel=3)
+    return RegularizationPath(traced.strengths, traced.records)
+
+
 def compile(
     spec: SpecLike,
     data: Any = None,
@@ -103,6 +128,37 @@ def solve(
     is returned with a warning.
     """
     return _solved(compile_task(as_spec(spec), Given(data, y, weight, offset, groups)))
+
+
+def solve_path(
+    spec: SpecLike,
+    data: Any = None,
+    y: Any = None,
+    *,
+    strengths: Iterable[float] | None = None,
+    count: int = 100,
+    ratio: float | None = None,
+    regularizer: int = 0,
+    weight: Any = None,
+    offset: Any = None,
+    groups: Any = None,
+) -> RegularizationPath:
+    """Fit a spec at many strengths of one regularizer, each fit starting from the one before.
+
+    Without `strengths`, `count` of them fall evenly on a log scale, from the largest that is useful
+    to `ratio` times that. `regularizer` is a position in the spec's list. The other arguments are
+    those of `solve`.
+
+    The spec's time limit is for the whole path. It and Ctrl-C keep the points so far, and warn.
+    """
+    from convexlearn.fit.path import compile_for_path
+    from convexlearn.fit.strengths import grid_of
+
+    grid, given = (
+        grid_of(strengths, count, ratio, regularizer),
+        Given(data, y, weight, offset, groups),
+    )
+    return _traced(compile_for_path(as_spec(spec), given, grid), grid)
 
 
 def to_cvxpy(spec: SpecLike, data: Any = None, y: Any = None, **rows: Any) -> Any:

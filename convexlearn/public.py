@@ -1,6 +1,6 @@
 """Every name that `convexlearn` exports. Each is a promise to keep it working."""
 
-from convexlearn.api import Compiled, compile, load, solve, to_cvxpy
+from convexlearn.api import Compiled, compile, load, solve, solve_path, to_cvxpy
 from convexlearn.errors import (
     ConvexLearnError,
     ConvexLearnWarning,
@@ -14,6 +14,7 @@ from convexlearn.expansions import *  # noqa: F403
 from convexlearn.kernels import *  # noqa: F403
 from convexlearn.losses import *  # noqa: F403
 from convexlearn.model.model import Model
+from convexlearn.model.path import RegularizationPath
 from convexlearn.model.result import Result
 from convexlearn.penalties.constraints import *  # noqa: F403
 from convexlearn.penalties.regularizers import *  # noqa: F403
@@ -48,6 +49,7 @@ __all__ = [
     "Multilabel",
     "Outputs",
     "Real",
+    "RegularizationPath",
     "Result",
     "Sequence",
     "Solve",
@@ -58,6 +60,7 @@ __all__ = [
     "compile",
     "load",
     "solve",
+    "solve_path",
     "to_cvxpy",
 ]
 # Registering a component exports its class.

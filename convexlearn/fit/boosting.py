@@ -185,7 +185,7 @@ class _Booster:
         return Ensemble(chosen, coef, skeleton.w_of(intercept), duals), best.objective
 
 
-def boost(task: Task, problem: Boosting, budget: Budget) -> Outcome:
+def boost(task: Task, problem: Boosting, budget: Budget, start: Ensemble | None) -> Outcome:
     finite, booster = (
         intercept_is_finite(task, problem.skeleton, budget),
         _Booster(task, problem, budget),

@@ -22,12 +22,14 @@ _NOTE = (
 )
 
 
-def complete(task: Task, problem: Completion, budget: Budget) -> Outcome:
+def complete(
+    task: Task, problem: Completion, budget: Budget, start: LowRankSolution | None
+) -> Outcome:
     tolerance, seconds, best = task.spec.solve.tolerance, 0.0, None
     # The trace norm keeps W finite, so only the intercept could run off.
     attained = is_attained(task, problem.scalar.zero_solution().duals, budget, problem.scalar)
     budget.begin(LOW_RANK)
-    for solution in low_rank.solutions(problem, tolerance, budget, task.spec.seed):
+    for solution in low_rank.solutions(problem, tolerance, budget, task.spec.seed, start):
         started = time.perf_counter()
         found = certify_completion(problem, _as_returned(task, solution))
         seconds += time.perf_counter() - started
@@ -46,6 +48,7 @@ def complete(task: Task, problem: Completion, budget: Budget) -> Outcome:
         Finder(LOW_RANK, budget.iterations, "primal"),
         seconds,
         notes=[_NOTE] * best.probabilistic,
+        state=LowRankSolution(best.factors, solution_found.w, solution_found.duals[0]),
     )
 
 

@@ -1,20 +1,18 @@
 """Solving a compiled task: try the routes, let the certificate decide, and build the model."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.certificate.gap import Certificate
-from convexlearn.errors import listing
+from convexlearn.arrays import Array
 from convexlearn.features.curves import caveat
-from convexlearn.fit.identification import unidentified
-from convexlearn.fit.linear import run_routes, search_for
-from convexlearn.fit.linear_kernel import linear_kernel, solve_through_kernel
-from convexlearn.fit.outcome import Outcome, duals_by_origin, verdict
-from convexlearn.fit.separation import is_attained
+from convexlearn.fit.linear_fit import LinearFit, with_identification
+from convexlearn.fit.outcome import Outcome, verdict
 from convexlearn.fit.task import Task, threaded_shape
 from convexlearn.functions.conic import program_class
 from convexlearn.model.layouts.base import Truth
@@ -36,57 +34,56 @@ def solve_task(
 ) -> Record:
     """Ctrl-C keeps the best model so far once the solve has run for `keep_after` seconds."""
     budget, started = Budget(task.spec.solve.time_limit, listener), time.perf_counter()
+    with solving(task, budget, keep_after):
+        outcome = with_identification(task, Fitter(budget).outcome(task))
+        record = record_of(task, outcome, budget, time.perf_counter() - started)
+        return measured(task, record, {"train": outcome.products})
+
+
+@contextmanager
+def solving(task: Task, budget: Budget, keep_after: float) -> Iterator[None]:
+    """The threads, the handling of Ctrl-C and the floating-point rules that solvers run under."""
     # Iterates of an infeasible problem overflow. What comes of them is judged, not trusted.
     with (
         budget.catching_interrupts(keep_after),
         parallel.threads(*threaded_shape(task.head, task.samples["train"].inputs)),
         np.errstate(all="ignore"),
     ):
-        outcome = _outcome(task, budget)
-        return _record(task, outcome, budget, time.perf_counter() - started)
+        yield
 
 
-def _outcome(task: Task, budget: Budget) -> Outcome:
-    if isinstance(task.posed, Completion):
-        from convexlearn.fit.completion import complete
+class Fitter:
+    """Solves a task, or if `warm` a row of them that differ in a positive strength alone."""
 
-        return complete(task, task.posed, budget)
-    if isinstance(task.posed, KernelProblem):
-        from convexlearn.fit.kernel_fit import solve_kernel
+    def __init__(self, budget: Budget, warm: bool = False) -> None:
+        self.budget, self.warm = budget, warm
+        self._linear: LinearFit | None = None
 
-        return solve_kernel(task, task.posed, budget)
-    if isinstance(task.posed, Boosting):
-        from convexlearn.fit.boosting import boost
+    def outcome(self, task: Task, start: Any = None) -> Outcome:
+        """`start` is the state of an earlier outcome."""
+        posed, budget = task.posed, self.budget
+        if isinstance(posed, Completion):
+            from convexlearn.fit.completion import complete
 
-        return boost(task, task.posed, budget)
-    if isinstance(task.posed, StructuredProblem):
-        from convexlearn.fit.structured.solving import solve_structured
+            return complete(task, posed, budget, start)
+        if isinstance(posed, KernelProblem):
+            from convexlearn.fit.kernel_fit import solve_kernel
 
-        return solve_structured(task, task.posed, budget)
-    return _linear(task, budget)
+            return solve_kernel(task, posed, budget, start)
+        if isinstance(posed, Boosting):
+            from convexlearn.fit.boosting import boost
 
+            return boost(task, posed, budget, start)
+        if isinstance(posed, StructuredProblem):
+            from convexlearn.fit.structured.solving import solve_structured
 
-def _linear(task: Task, budget: Budget) -> Outcome:
-    search, form = search_for(task, task.spec.solve.tolerance, budget), linear_kernel(task)
-    if form is not None:
-        solve_through_kernel(task, form, search)
-    if form is not None and (form.is_required or search.proved or budget.spent):
-        attained = is_attained(task, search.conclude().solution.duals, budget)
-    else:
-        attained = run_routes(task, search)
-    best = search.conclude()
-    return Outcome(
-        best,
-        attained,
-        *task.coordinates.to_user(best.solution.w),
-        duals_by_origin(task.problem, best.solution.duals),
-        search.finder,
-        search.certify_seconds,
-        _identification_warnings(task, best) if search.proved and attained else [],
-    )
+            return solve_structured(task, posed, budget, start)
+        self._linear = self._linear or LinearFit(task, self.warm)
+        return self._linear.outcome(task, budget, start)
 
 
-def _record(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> Record:
+def record_of(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> Record:
+    """With no metrics yet."""
     spec, best, asked = task.spec, outcome.certificate, task.spec.solve.form
     status, warnings = verdict(outcome, spec.solve, budget)
     timings = {"solve": seconds - outcome.certify_seconds, "certify": outcome.certify_seconds}
@@ -107,7 +104,7 @@ def _record(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> Rec
         warnings=task.warnings + warnings,
         notes=outcome.notes + [note for note in curves if note],
     )
-    record = Record(
+    return Record(
         spec,
         outcome.features or task.features,
         task.head,
@@ -119,11 +116,15 @@ def _record(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> Rec
         outcome.machine,
         outcome.structured,
     )
-    metrics = {}
+
+
+def measured(task: Task, record: Record, known: Mapping[str, Array | None]) -> Record:
+    """`known` has, for some samples, their features times the coefficients."""
+    spec, result, metrics = task.spec, record.result, {}
     for name, rows in task.samples.items():
-        if name == "train" and outcome.products is not None:
-            products = outcome.products[:, 0] if task.head.kind == "single" else outcome.products
-            scores = from_products(products, rows.inputs.output, outcome.intercept, rows.offset)
+        if (products := known.get(name)) is not None:
+            products = products[:, 0] if task.head.kind == "single" else products
+            scores = from_products(products, rows.inputs.output, record.intercept, rows.offset)
         else:
             scores = record.scores_at(rows.inputs, rows.offset)
         if record.structured is None:
@@ -137,15 +138,3 @@ def _record(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> Rec
             )
             result.warnings.extend(each for each in table.warnings if each not in result.warnings)
     return replace(record, result=replace(result, metrics=metrics))
-
-
-def _identification_warnings(task: Task, best: Certificate) -> list[str]:
-    # Cells that nobody observed are what a completion is for.
-    if task.head.kind == "matrix" or not len(columns := unidentified(task.problem, best.solution)):
-        return []
-    rows = "some task's rows" if task.head.kind == "tasks" else "these rows"
-    return [
-        f"The coefficients of {listing(task.names_of(columns))} are not identified: they are "
-        f"constant or depend on each other in {rows}, so the solution is not unique. Remove "
-        "redundant columns, or add an `l2` regularizer."
-    ]

@@ -26,16 +26,19 @@ def intercept_is_finite(task: Task, skeleton: Skeleton, budget: Budget) -> bool:
     return is_attained(task, skeleton.problem.zero_solution().duals, budget, skeleton.problem)
 
 
-def solve_kernel(task: Task, problem: KernelProblem, budget: Budget) -> Outcome:
+def solve_kernel(
+    task: Task, problem: KernelProblem, budget: Budget, start: KernelSolution | None
+) -> Outcome:
     assert task.kernel is not None
     skeleton, tolerance = problem.skeleton, task.spec.solve.tolerance
     finite = intercept_is_finite(task, skeleton, budget)
     search = KernelSearch(task, problem, tolerance, budget)
     if problem.selection is None:
-        search.run()
+        search.run(start)
     else:
-        select_kernels(search)
-    (A, w, duals, shares, mix), certificate, scores, rounding = search.conclude()
+        select_kernels(search, start)
+    solution, certificate, scores, rounding = search.conclude()
+    A, w, duals, shares, mix = solution
     if task.kept_space is not None:
         # On these coefficients the kernel as given agrees with the repaired one, also on new rows.
         A = task.kept_space @ (task.kept_space.T @ A)
@@ -65,6 +68,7 @@ def solve_kernel(task: Task, problem: KernelProblem, budget: Budget) -> Outcome:
         doubts=doubts,
         products=scores,
         machine=machine,
+        state=solution,
     )
 
 

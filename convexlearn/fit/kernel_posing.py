@@ -82,12 +82,17 @@ def _unresolved(kernel: Kernel, points: Points, problem: KernelProblem) -> Indic
 
 
 def kernel_problem(spec: Spec, head: Head, rows: Sample, grams: list[Gram]) -> KernelProblem:
-    skeleton, k = skeleton_of(spec, head, rows), head.n_outputs
+    bare = KernelProblem(skeleton_of(spec, head, rows), grams, [], spec.solve.memory * 1e9)
+    return with_spec_penalties(bare, spec)
+
+
+def with_spec_penalties(problem: KernelProblem, spec: Spec) -> KernelProblem:
+    skeleton, k = problem.skeleton, problem.skeleton.shape[1]
     penalties = penalties_on_spectrum(spec, k)
-    longest = np.sqrt(max(gram.own.max() for gram in grams)) or 1.0
+    longest = np.sqrt(max(gram.own.max() for gram in problem.grams)) or 1.0
     z = np.eye(1, k * k)[0] * skeleton.problem.score_unit / longest
     skeleton = skeleton.sized(sum(part.function.value(z) for part in penalties))
-    return KernelProblem(skeleton, grams, penalties, spec.solve.memory * 1e9, selection_of(spec))
+    return replace(problem, skeleton=skeleton, penalties=penalties, selection=selection_of(spec))
 
 
 def _check_leaf(spec: Spec, leaf: Kernel, points: Points, table: Table) -> None:

@@ -18,7 +18,7 @@ _PATIENCE = 60
 _WIDEST_RESERVE = 2000
 
 
-def select_kernels(search: KernelSearch) -> None:
+def select_kernels(search: KernelSearch, start: KernelSolution | None) -> None:
     task, problem = search.task, search.problem
     assert problem.selection is not None
     with search.budget.abandoning():
@@ -27,7 +27,7 @@ def select_kernels(search: KernelSearch) -> None:
     if search.budget.spent:
         return
     if selects_by_levels(problem, task.spec.solve):
-        _by_levels(search)
+        _by_levels(search, start)
         if search.over or task.spec.solve.solver.lower() not in ("auto", "native"):
             return
         found = factored(task, problem, min(largest_rank(problem), _WIDEST_RESERVE))
@@ -54,12 +54,13 @@ def _fit_at(
     return inner.conclude()
 
 
-def _by_levels(search: KernelSearch) -> None:
+def _by_levels(search: KernelSearch, start: KernelSolution | None) -> None:
     problem, budget, selection = search.problem, search.budget, search.problem.selection
     assert selection is not None
     cuts, price, duals = Cuts(selection.price is None), selection.price or 0.0, []
     mix: Array | None = selection.weights(np.full(len(problem.grams), 1e100))
-    start, gap, mark, marked = None, 1.0, np.inf, 0
+    mix = mix if start is None or start.mix is None else start.mix
+    gap, mark, marked = 1.0, np.inf, 0
     budget.begin(LEVEL_METHOD)
     for step in range(_MOST_STEPS):
         if mix is None or step > marked + _PATIENCE:

@@ -9,29 +9,39 @@ from convexlearn.features.fitted import Features
 from convexlearn.fit.formulation import formulate_on
 from convexlearn.fit.infeasibility import check_feasible
 from convexlearn.fit.planner import Plan, plan
-from convexlearn.fit.search import Search
+from convexlearn.fit.search import Search, prepare
 from convexlearn.fit.separation import is_attained
 from convexlearn.fit.task import Task
+from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import blaming
 
 
-def plan_for(task: Task) -> Plan:
+def plan_for(task: Task, warm: bool = False) -> Plan:
+    """`warm` says that most solves will have a point to start from."""
     options = task.spec.solve
     with blaming(task.spec, "solve", "solver"):
         return plan(task.problem, options.solver, options.time_limit is not None, options.form)
 
 
-def search_for(task: Task, tolerance: float, budget: Budget) -> Search:
-    coordinates = task.coordinates
-    return Search(
-        task.problem, tolerance, budget, lambda v: coordinates.from_user(*coordinates.to_user(v))
-    )
+def search_for(
+    task: Task,
+    tolerance: float,
+    budget: Budget,
+    start: Solution | None = None,
+    preparing: Callable[[Problem], Rewritten] = prepare,
+) -> Search:
+    def as_returned(v: Array) -> Array:
+        return task.coordinates.from_user(*task.coordinates.to_user(v))
+
+    return Search(task.problem, tolerance, budget, as_returned, start, preparing)
 
 
-def run_routes(task: Task, search: Search, attained: bool = False) -> bool:
+def run_routes(
+    task: Task, search: Search, attained: bool = False, planned: Plan | None = None
+) -> bool:
     """Returns whether a minimiser is known to exist. Raises if none does, or none is feasible."""
-    routes, budget = plan_for(task).routes, search.budget
+    routes, budget = (planned or plan_for(task)).routes, search.budget
     for solver in routes:
         search.run(solver)
         if solver is routes[0] and not budget.spent and not search.proved:

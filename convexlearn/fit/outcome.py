@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +44,8 @@ class Outcome:
     structured: Structured | None = None
     # False where the oracle is approximate.
     has_bound: bool = True
+    # The solution as its solvers hold it, which another strength may start from.
+    state: Any = None
 
 
 def duals_by_origin(problem: Problem, duals: list[Array]) -> dict[str, Array]:

@@ -217,7 +217,5 @@ def _pose_boosting(spec: Spec, head: Head, rows: Sample, featured: Featured) -> 
         standardised(matrix, None, features.deviations),
         vars(part.steps[-1])["rounds"],
     )
-    skeleton = skeleton_of(spec, head, rows)
-    unit = skeleton.problem.score_unit
-    skeleton = skeleton.sized((strengths[0] + strengths[1] * unit / 2) * unit)
-    return Boosting(skeleton, written, learner, *strengths, rounds, spec.solve.memory * 1e9)
+    skeleton, room = skeleton_of(spec, head, rows), spec.solve.memory * 1e9
+    return Boosting(skeleton, written, learner, 0.0, 0.0, rounds, room).at_strengths(*strengths)

@@ -3,7 +3,7 @@
 F is the features that are written out, and H those that a learner supplies on demand.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +39,11 @@ class Boosting:
     def needs(self) -> frozenset[Need] | None:
         needs = self.skeleton.problem.needs
         return needs | {"quadratic"} if needs is not None and self.l2 else needs
+
+    def at_strengths(self, l1: float, l2: float) -> "Boosting":
+        unit = self.skeleton.problem.score_unit
+        skeleton = self.skeleton.sized((l1 + l2 * unit / 2) * unit)
+        return replace(self, skeleton=skeleton, l1=l1, l2=l2)
 
     def design(self, chosen: Indices) -> Array | SparseMatrix:
         return side_by_side([self.written, self.learner.columns(chosen)])

@@ -113,11 +113,21 @@ def pose(
         raise error_in(
             spec, "With no features, pairs or intercept there is nothing to fit.", "features"
         )
-    if gram is not None:
-        problem = replace(problem, gram=gram, strength=_strength(spec))
-        return with_square(problem, problem.first_shared), coordinates
+    problem = replace(problem, gram=gram)
+    return with_spec_penalties(spec, problem, coordinates, features, examples), coordinates
+
+
+def with_spec_penalties(
+    spec: Spec,
+    problem: StructuredProblem,
+    coordinates: LineCoordinates,
+    features: Features,
+    examples: Examples,
+) -> StructuredProblem:
+    if problem.gram is not None:
+        return with_square(replace(problem, strength=_strength(spec)), problem.first_shared)
     terms = _penalties(spec, problem, coordinates, features, examples)
-    return replace(problem, penalties=terms + _signs(problem)), coordinates
+    return replace(problem, penalties=terms + _signs(problem))
 
 
 def _strength(spec: Spec) -> float:

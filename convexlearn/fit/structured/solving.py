@@ -28,7 +28,9 @@ from convexlearn.structures.custom import Custom
 _OUTPUTS = [f"loss/{field}" for field in Outputs._fields]
 
 
-def solve_structured(task: Task, problem: StructuredProblem, budget: Budget) -> Outcome:
+def solve_structured(
+    task: Task, problem: StructuredProblem, budget: Budget, start: StructuredSolution | None
+) -> Outcome:
     with blaming(task.spec, "solve", "solver"):
         routes = routes_for(problem, task.spec.solve)
     search = StructuredSearch(task.spec, problem, task.spec.solve.tolerance, budget)

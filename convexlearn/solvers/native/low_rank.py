@@ -36,10 +36,16 @@ class _Point(NamedTuple):
 
 
 def solutions(
-    problem: Completion, tolerance: float, budget: Budget, seed: int
+    problem: Completion,
+    tolerance: float,
+    budget: Budget,
+    seed: int,
+    start: LowRankSolution | None = None,
 ) -> Iterator[LowRankSolution]:
     iterate, goal = _Iterate(problem, budget, seed), 0.3 * tolerance
     accuracy = 1e-2
+    if start is not None:
+        iterate.begin_at(start)
     for _ in range(_MOST_ROUNDS):
         error = iterate.descend(accuracy)
         if budget.spent:
@@ -64,6 +70,11 @@ class _Iterate:
         # Directions beyond V that the last partial SVD found.
         self.spare = np.zeros((problem.shape[1], 0))
         self.point = self._at(np.zeros(problem.scalar.width))
+
+    def begin_at(self, start: LowRankSolution) -> None:
+        left, right = start.factors.balanced()
+        self.rank = left.shape[1]
+        self.point = self._at(np.concatenate([left.ravel(), right.ravel(), start.w]))
 
     def _parts(self, x: Array) -> tuple[Factors, Array]:
         (m, n), r = self.problem.shape, self.rank

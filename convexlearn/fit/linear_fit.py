@@ -1,0 +1,107 @@
+"""Fitting written-out coefficients, in the primal or the kernel form, at one strength or many."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from convexlearn.certificate.gap import Certificate
+from convexlearn.errors import listing
+from convexlearn.features.coordinates import Coordinates
+from convexlearn.fit.identification import unidentified
+from convexlearn.fit.kernel_posing import with_spec_penalties
+from convexlearn.fit.linear import plan_for, run_routes, search_for
+from convexlearn.fit.linear_kernel import LinearKernel, linear_kernel, solve_through_kernel
+from convexlearn.fit.outcome import Outcome, duals_by_origin
+from convexlearn.fit.planner import Plan
+from convexlearn.fit.restating import with_penalties
+from convexlearn.fit.search import Finder, prepare
+from convexlearn.fit.separation import is_attained
+from convexlearn.fit.task import Task
+from convexlearn.problem.kernel import KernelSolution
+from convexlearn.problem.terms import Problem, Rewritten, Solution
+from convexlearn.solvers.budget import Budget
+
+
+class LinearState(NamedTuple):
+    solution: Solution
+    coordinates: Coordinates
+    in_kernel_form: KernelSolution | None = None
+    # Where it may be optimal as it stands, what found it.
+    finder: Finder | None = None
+
+    def seen_in(self, coordinates: Coordinates) -> Solution:
+        if coordinates is self.coordinates:
+            return self.solution
+        w = coordinates.from_user(*self.coordinates.to_user(self.solution.w))
+        return Solution(w, self.solution.duals)
+
+
+class LinearFit:
+    """Takes tasks that differ from the first in a positive strength alone. The form, the plan, the
+    rewrites and whether a minimiser exists are settled once."""
+
+    def __init__(self, task: Task, warm: bool) -> None:
+        self._first, self._warm, self._form = task.spec, warm, linear_kernel(task)
+        self._plan: Plan | None = None
+        self._prepared: tuple[Problem, Rewritten] | None = None
+        self._attained = False
+
+    def outcome(self, task: Task, budget: Budget, start: LinearState | None) -> Outcome:
+        begin, in_kernel_form = start and start.seen_in(task.coordinates), None
+        search = search_for(task, task.spec.solve.tolerance, budget, begin, self._prepare)
+        if start and begin and start.finder:
+            search.adopt(begin, start.finder)
+        if (form := self._form_for(task)) is not None and not search.proved:
+            earlier = start.in_kernel_form if start else None
+            in_kernel_form = solve_through_kernel(task, form, search, earlier)
+        if search.proved or (form is not None and (form.is_required or budget.spent)):
+            duals = search.conclude().solution.duals
+            self._attained = self._attained or is_attained(task, duals, budget)
+        else:
+            self._plan = self._plan or plan_for(task, self._warm)
+            self._attained = run_routes(task, search, self._attained, self._plan)
+        best = search.conclude()
+        return Outcome(
+            best,
+            self._attained,
+            *task.coordinates.to_user(best.solution.w),
+            duals_by_origin(task.problem, best.solution.duals),
+            search.finder,
+            search.certify_seconds,
+            state=LinearState(best.solution, task.coordinates, in_kernel_form),
+        )
+
+    def _form_for(self, task: Task) -> LinearKernel | None:
+        if self._form is None or task.spec is self._first:
+            return self._form
+        return replace(self._form, problem=with_spec_penalties(self._form.problem, task.spec))
+
+    def _prepare(self, problem: Problem) -> Rewritten:
+        if self._prepared is None or self._prepared[0].blocks is not problem.blocks:
+            self._prepared = problem, prepare(problem)
+            return self._prepared[1]
+        earlier, rewritten = self._prepared
+        if rewritten.problem is earlier:
+            return Rewritten(problem)
+        pairs = zip(rewritten.problem.penalties, problem.penalties, strict=True)
+        penalties = tuple(replace(old, function=new.function) for old, new in pairs)
+        return replace(rewritten, problem=with_penalties(rewritten.problem, penalties))
+
+
+def with_identification(task: Task, outcome: Outcome) -> Outcome:
+    """With a warning, if the solution of a linear problem is proved and not unique."""
+    proved = outcome.attained and outcome.certificate.proves(task.spec.solve.tolerance)
+    if not proved or not isinstance(task.posed, Problem):
+        return outcome
+    return replace(outcome, caveats=_identification_warnings(task, outcome.certificate))
+
+
+def _identification_warnings(task: Task, best: Certificate) -> list[str]:
+    # Cells that nobody observed are what a completion is for.
+    if task.head.kind == "matrix" or not len(columns := unidentified(task.problem, best.solution)):
+        return []
+    rows = "some task's rows" if task.head.kind == "tasks" else "these rows"
+    return [
+        f"The coefficients of {listing(task.names_of(columns))} are not identified: they are "
+        f"constant or depend on each other in {rows}, so the solution is not unique. Remove "
+        "redundant columns, or add an `l2` regularizer."
+    ]

@@ -1,0 +1,119 @@
+"""The null fit of a linear problem: its optimum with one regularizer's argument held at zero.
+
+Where that holds single coefficients at zero, and the other penalties can do without them, their
+columns are left out, so it costs no more than the columns that remain.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Indices, Mask
+from convexlearn.errors import InfeasibleError
+from convexlearn.features.operators import Dense, Explicit, Operator, Selection, Sparse, relocated
+from convexlearn.features.per_output import PerOutput
+from convexlearn.fit.infeasibility import check_feasible
+from convexlearn.fit.planner import plan
+from convexlearn.fit.search import Finder, Search
+from convexlearn.fit.separation import is_attained
+from convexlearn.fit.task import Task
+from convexlearn.functions.piecewise import Piecewise, equal_to
+from convexlearn.problem.terms import Problem, Solution, Term
+from convexlearn.solvers.budget import Budget
+
+# The gradient is known only to about the root of the gap.
+_TOLERANCE = 1e-11
+# A fit within this is not handed on to further routes.
+_BEARABLE = 1e-7
+
+
+class NullFit(NamedTuple):
+    # Of the whole problem. Only the duals of the loss and of terms that were kept mean anything.
+    solution: Solution
+    objective: float
+    finder: Finder
+
+
+def null_fit(task: Task, origin: str, budget: Budget) -> NullFit | None:
+    """None if the constraints admit none."""
+    problem = task.problem
+    own = [term for term in problem.penalties if term.origin == origin]
+    whole = replace(
+        problem,
+        penalties=tuple(
+            replace(term, function=Piecewise(equal_to(0.0))) if term in own else term
+            for term in problem.penalties
+        ),
+    )
+    kept = np.all([term.operator.column_norms == 0 for term in own], axis=0)
+    simple = all(isinstance(term.operator, Selection) for term in own)
+    narrow, places = (_without_columns(problem, kept) if simple else None) or (whole, None)
+    search, zero = Search(narrow, _TOLERANCE, budget), problem.zero_solution()
+    for number, solver in enumerate(plan(narrow).routes):
+        search.run(solver)
+        if budget.spent or search.conclude().proves(_BEARABLE):
+            break
+        if number == 0:
+            is_attained(task, zero.duals, budget)
+            try:
+                check_feasible(replace(task, posed=whole), budget)
+            except InfeasibleError:
+                return None
+    best = search.conclude()
+    solution = best.solution
+    if places is not None:
+        zero.w[kept] = solution.w[: np.count_nonzero(kept)]
+        for (j, rows), alpha in zip(places, solution.duals, strict=True):
+            zero.duals[j][rows] = alpha
+        solution = zero
+    arguments = problem.arguments(solution.w)
+    pairs = zip(problem.terms, arguments, strict=True)
+    broken = (
+        t.function.excess(z).any() for t, z in pairs if t.function.is_constraint and not z.any()
+    )
+    if not best.feasible or any(broken):
+        return None
+    return NullFit(solution, problem.value(arguments), search.finder)
+
+
+def _without_columns(
+    problem: Problem, kept: Mask
+) -> tuple[Problem, list[tuple[int, Indices | slice]]] | None:
+    """With the term and the rows that each of its terms comes from."""
+    design, columns = problem.per_output, np.flatnonzero(kept)
+    if design is None and any(not isinstance(b.operator, Dense | Sparse) for b in problem.blocks):
+        return None
+    blocks = tuple(replace(b, operator=_on_columns(b.operator, columns)) for b in problem.blocks)
+    width, positions = blocks[0].operator.shape[1], np.where(kept, np.cumsum(kept) - 1, -1)
+    places: list[tuple[int, Indices | slice]] = [(j, slice(None)) for j in range(len(blocks))]
+    penalties: list[Term] = []
+    for j, term in enumerate(problem.penalties, len(blocks)):
+        operator, function, seen = term.operator, term.function, term.operator.column_norms > 0
+        if not (seen & kept).any():
+            continue
+        if isinstance(operator, Selection) and isinstance(function, Piecewise):
+            rows = np.flatnonzero(kept[operator.columns])
+            function = Piecewise(*(piece.rows(rows) for piece in function.pieces))
+            operator = Selection(operator.columns[rows], operator.scale[rows], problem.width)
+            places.append((j, rows))
+        elif (seen & ~kept).any():
+            return None
+        else:
+            places.append((j, slice(None)))
+        moved = relocated(operator, positions, width)
+        penalties.append(replace(term, function=function, operator=moved))
+    return replace(problem, blocks=blocks, penalties=tuple(penalties)), places
+
+
+def _on_columns(operator: Operator, columns: Indices) -> Explicit:
+    if isinstance(operator, PerOutput):
+        return operator.on(_on_columns(operator.base, columns[columns < operator.p]))
+    assert isinstance(operator, Explicit)
+    if not len(columns):
+        # Solvers need a column, and one of zeros changes nothing.
+        return Dense(np.zeros((operator.shape[0], 1)))
+    matrix = operator.matrix[:, columns]
+    if isinstance(operator, Sparse) and 2 * matrix.nnz < matrix.shape[0] * matrix.shape[1]:
+        return Sparse(matrix)
+    return Dense(np.asfortranarray(matrix.toarray() if isinstance(operator, Sparse) else matrix))

@@ -1,0 +1,151 @@
+"""A regularization path: one task at falling strengths, each fit starting from the one before."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.fit.driver import Fitter, measured, record_of, solving
+from convexlearn.fit.examples import Given
+from convexlearn.fit.largest_strength import Largest, largest_strength
+from convexlearn.fit.linear_fit import with_identification
+from convexlearn.fit.outcome import Outcome
+from convexlearn.fit.restating import Restater, with_strength
+from convexlearn.fit.strengths import Grid
+from convexlearn.fit.task import Task, compile_task
+from convexlearn.model.record import Record
+from convexlearn.problem.terms import Problem
+from convexlearn.progress import Progress
+from convexlearn.solvers.budget import Budget
+from convexlearn.spec.spec import Spec, error_in
+
+# Metrics take one matrix product for as many points as have about this many scores in all.
+_SCORES_AT_ONCE = 4_000_000
+
+
+class Point(NamedTuple):
+    # At this point's strength.
+    task: Task
+    outcome: Outcome
+    seconds: float
+
+
+def points(
+    task: Task, index: int, strengths: Sequence[float], budget: Budget, start: Any = None
+) -> Iterator[Point]:
+    """The fits at these positive strengths of one regularizer, until the budget is spent. Use it
+    within `solving`. `start` is the state that the first begins at."""
+    restater, fitter = Restater(task, index), Fitter(budget, warm=len(strengths) > 1)
+    for strength in strengths:
+        started = time.perf_counter()
+        restated = restater.at(strength)
+        outcome = fitter.outcome(restated, start)
+        start = outcome.state if math.isfinite(outcome.certificate.objective) else None
+        yield Point(restated, outcome, time.perf_counter() - started)
+        if budget.spent:
+            return
+
+
+def compile_for_path(spec: Spec, given: Given, grid: Grid) -> Task:
+    """At a strength that is positive, and on the path if that is known."""
+    grid.check(spec)
+    own = spec.regularizer[grid.index].strength or 1.0
+    first = own if grid.strengths is None else grid.strengths[0]
+    return compile_task(with_strength(spec, grid.index, first), given)
+
+
+class Traced(NamedTuple):
+    strengths: list[float]
+    records: list[Record]
+    # Each once, for the whole path.
+    warnings: list[str]
+    # Whether it reached its last strength.
+    is_whole: bool
+
+
+def trace(
+    task: Task,
+    grid: Grid,
+    listener: Callable[[Progress], None] | None = None,
+    keep_after: float = 0.0,
+    on_point: Callable[[int, int], None] | None = None,
+) -> Traced:
+    """`on_point` hears how many points are done, and of how many."""
+    grid.check(task.spec)
+    if not task.spec.regularizer[grid.index].strength:
+        message = "It was compiled at strength zero, which leaves it out. Give it any other."
+        raise error_in(task.spec, message, "regularizer", grid.index)
+    budget, records, products = Budget(task.spec.solve.time_limit, listener), [], []
+    with solving(task, budget, keep_after):
+        strengths, start = grid.strengths, None
+        if strengths is None:
+            largest = largest_strength(task, grid.index, budget)
+            strengths, start = grid.below(largest.strength, _ratio(task, largest)), largest.start
+        for its_task, outcome, seconds in points(task, grid.index, strengths, budget, start):
+            # The weakest penalty leaves the most undetermined, and the check is not cheap.
+            if len(records) + 1 == len(strengths):
+                outcome = with_identification(its_task, outcome)
+            records.append(record_of(its_task, outcome, budget, seconds))
+            products.append(outcome.products)
+            if on_point is not None:
+                on_point(len(records), len(strengths))
+        records = list(_measured(task, records, products))
+    is_whole, cause = len(records) == len(strengths), []
+    if not is_whole:
+        stop = "Interrupted" if budget.interrupted else "Stopped at the time limit"
+        cause = [f"{stop}: the path has {len(records):,} of its {len(strengths):,} points."]
+    strengths = strengths[: len(records)]
+    return Traced(strengths, records, _warnings(strengths, records) + cause, is_whole)
+
+
+def _ratio(task: Task, largest: Largest) -> float:
+    """The default for the last strength over the first."""
+    if not largest.vanishes:
+        return 1e-7
+    is_tall = isinstance(task.posed, Problem) and task.posed.n_rows >= task.posed.width
+    return 1e-4 if is_tall else 1e-2
+
+
+def _measured(task: Task, records: list[Record], products: list[Array | None]) -> Iterator[Record]:
+    if not isinstance(task.posed, Problem) or task.head.kind == "matrix":
+        for record, known in zip(records, products, strict=True):
+            yield measured(task, record, {"train": known})
+        return
+    matrices = {name: rows.inputs.matrix for name, rows in task.samples.items()}
+    k, n = task.head.n_outputs, sum(len(rows.y) for rows in task.samples.values())
+    step = max(_SCORES_AT_ONCE // (max(n, len(task.features.names)) * k), 1)
+    for first in range(0, len(records), step):
+        some = records[first : first + step]
+        lines = np.vstack([record.dense_coef().T for record in some])
+        found = {name: _times(matrix, lines) for name, matrix in matrices.items()}
+        for j, record in enumerate(some):
+            own = {name: each[:, j * k : (j + 1) * k] for name, each in found.items()}
+            yield measured(task, record, own)
+
+
+def _times(matrix: Any, lines: Array) -> Array:
+    """matrix·lines′, over the columns in use where those are few."""
+    used = np.flatnonzero(lines.any(axis=0))
+    if hasattr(matrix, "shape") and 3 * len(used) < lines.shape[1]:
+        matrix, lines = matrix[:, used], lines[:, used]
+    return np.asfortranarray(matrix @ lines.T)
+
+
+def _warnings(strengths: list[float], records: list[Record]) -> list[str]:
+    """Those that all points share, and then those of the first point of each status that has
+    more to say. They differ from point to point only in their figures."""
+    results = [record.result for record in records]
+    common = [each for each in results[0].warnings if all(each in r.warnings for r in results)]
+    found = list(common)
+    for status in ("optimal", "inaccurate", "limit"):
+        pairs = zip(strengths, results, strict=True)
+        alike = [(s, r) for s, r in pairs if r.status == status and len(r.warnings) > len(common)]
+        if alike:
+            strength, result = alike[0]
+            more = f" and {len(alike) - 1:,} more" * (len(alike) > 1)
+            own = (each for each in result.warnings if each not in common)
+            found += [f"At strength {strength:.4g}{more}: {each}" for each in own]
+    return found
