@@ -199,7 +199,8 @@ class _Iterate:
             y = pull @ x
             return y - u @ (u.T @ y)
 
-        for _ in range(min(6, room // max(count, 1))):
+        for taken in range(0, min(6 * count, room), max(count, 1)):
+            block = block[:, : room - taken]
             for _ in range(2):
                 for earlier in blocks:
                     block = block - earlier @ (earlier.T @ block)
