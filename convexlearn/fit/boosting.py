@@ -21,7 +21,8 @@ from convexlearn.fit.task import Task
 from convexlearn.kernels.pairs import Inner, Sum
 from convexlearn.model.record import Record
 from convexlearn.problem.boosting import Boosting, Ensemble
-from convexlearn.problem.kernel import KernelProblem
+from convexlearn.problem.kernel import KernelProblem, KernelSolution
+from convexlearn.problem.terms import Solution
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.kernel import greedy
 from convexlearn.solvers.registry import COLUMN_GENERATION, GREEDY, KERNEL_SOLVERS
@@ -63,16 +64,21 @@ def method_for(task: Task, problem: Boosting) -> str:
 
 
 def as_kernel(task: Task, problem: Boosting) -> KernelProblem:
-    n, written = problem.skeleton.shape[0], problem.written
-    pairs = Sum([problem.learner.pairs(), Inner(written, written)], (n, n))
-    diagonal = row_squares(written) + problem.learner.count
-    gram = Gram(pairs, diagonal, STORE_SHARE * problem.room)
-    return kernel_problem(task.spec, task.head, task.samples["train"], [gram])
+    if not problem.grams:
+        n, written = problem.skeleton.shape[0], problem.written
+        pairs = Sum([problem.learner.pairs(), Inner(written, written)], (n, n))
+        diagonal = row_squares(written) + problem.learner.count
+        problem.grams.append(Gram(pairs, diagonal, STORE_SHARE * problem.room))
+    return kernel_problem(task.spec, task.head, task.samples["train"], problem.grams)
 
 
 class _Booster:
-    def __init__(self, task: Task, problem: Boosting, budget: Budget) -> None:
+    def __init__(
+        self, task: Task, problem: Boosting, budget: Budget, start: Ensemble | None
+    ) -> None:
         self.task, self.problem, self.budget = task, problem, budget
+        # A number of `rounds` is part of the model, so those count from nothing.
+        self.start = None if problem.rounds else start
         self.tolerance, self.finder = task.spec.solve.tolerance, Finder("", 0, "primal")
         self.attained, self.seconds = bool(problem.l1 or problem.l2), 0.0
         # What ended the search early, if anything did.
@@ -91,19 +97,22 @@ class _Booster:
         search = KernelSearch(
             self.task, as_kernel(self.task, self.problem), self.tolerance / 2, self.budget
         )
-        search.run()
+        start = self.start
+        if start is None or start.per_example is None:
+            search.run()
+        else:
+            search.run(KernelSolution(start.per_example, start.w, start.duals))
         (A, w, duals, *_), _, scores, _ = search.conclude()
         coef, self.finder = self.problem.edges(A), search.finder
-        yield self.judged(
-            Ensemble(np.arange(len(coef) - self.problem.written.shape[1]), coef, w, duals), scores
-        )
+        every = np.arange(len(coef) - self.problem.written.shape[1])
+        yield self.judged(Ensemble(every, coef, w, duals, A), scores)
         options = self.task.spec.solve
         if options.form == "auto" and options.solver.lower() in ("auto", "native"):
             yield from self.correctively()
 
     def greedily(self) -> Iterator[tuple[Ensemble, Array, Certificate]]:
         self.budget.begin(GREEDY)
-        for ensemble in greedy.solutions(self.problem, self.budget):
+        for ensemble in greedy.solutions(self.problem, self.budget, self.start):
             self.finder = Finder(GREEDY, self.budget.iterations, "primal")
             yield self.judged(ensemble)
         self.limit = f"Stopped after {self.budget.iterations:,} rounds"
@@ -116,10 +125,12 @@ class _Booster:
             self.task.spec.solve.solver,
         )
         prices = list(_PRICES) if skeleton.loss.function.is_constraint else []
-        chosen, lowest, gap = np.zeros(0, np.intp), np.inf, 1.0
+        ensemble = self.start if self.start and self.start.per_example is None else None
+        chosen, lowest, gap = ensemble.chosen if ensemble else np.zeros(0, np.intp), np.inf, 1.0
         budget.begin(COLUMN_GENERATION if name.lower() in ("auto", "native") else name.lower())
         for number in range(_MOST_ROUNDS):
-            ensemble, objective = self._restricted(chosen, prices[0] if prices else None)
+            price, earlier = prices[0] if prices else None, self.start and ensemble
+            ensemble, objective = self._restricted(chosen, price, earlier)
             G, last = skeleton.on_scores(ensemble.duals), number == problem.rounds
             if not last:
                 learner.search(G)
@@ -154,7 +165,9 @@ class _Booster:
                 return
             chosen = np.union1d(chosen, new)
 
-    def _restricted(self, chosen: Indices, price: float | None) -> tuple[Ensemble, float]:
+    def _restricted(
+        self, chosen: Indices, price: float | None, earlier: Ensemble | None
+    ) -> tuple[Ensemble, float]:
         """The optimum over these columns. With too few, a constraint could not be met, so breaking
         it has a price instead."""
         problem, skeleton, written = (
@@ -175,7 +188,8 @@ class _Booster:
             cost = price * ((problem.l1 + problem.l2 * unit) * unit or 1.0)
             blocks = tuple(softened(task.problem, block, cost) for block in task.problem.blocks)
             task = replace(task, posed=replace(task.problem, blocks=blocks))
-        search = search_for(task, self.tolerance / 10, self.budget)
+        start = _carried(task, problem, earlier, chosen) if earlier and design.shape[1] else None
+        search = search_for(task, self.tolerance / 10, self.budget, start)
         with self.budget.nested():
             self.attained = run_routes(task, search, bool(problem.l1 or problem.l2))
         best = search.conclude()
@@ -185,10 +199,21 @@ class _Booster:
         return Ensemble(chosen, coef, skeleton.w_of(intercept), duals), best.objective
 
 
+def _carried(task: Task, problem: Boosting, earlier: Ensemble, chosen: Indices) -> Solution:
+    """An ensemble as a point of the task on these columns."""
+    skeleton, written = problem.skeleton, problem.written.shape[1]
+    _, here, there = np.intersect1d(chosen, earlier.chosen, return_indices=True)
+    coef = np.zeros((written + len(chosen), skeleton.shape[1]))
+    coef[:written], coef[written + here] = earlier.coef[:written], earlier.coef[written + there]
+    coef = coef[:, 0] if task.head.kind == "single" else coef
+    duals = duals_by_term(task.problem, duals_by_origin(skeleton.problem, earlier.duals))
+    return Solution(task.coordinates.from_user(coef, skeleton.intercept(earlier.w)), duals)
+
+
 def boost(task: Task, problem: Boosting, budget: Budget, start: Ensemble | None) -> Outcome:
     finite, booster = (
         intercept_is_finite(task, problem.skeleton, budget),
-        _Booster(task, problem, budget),
+        _Booster(task, problem, budget, start),
     )
     methods = {
         "kernel": booster.by_kernel,
@@ -223,6 +248,7 @@ def boost(task: Task, problem: Boosting, budget: Budget, start: Ensemble | None)
         limit=booster.limit,
         products=scores,
         features=features,
+        state=ensemble,
     )
 
 

@@ -1,7 +1,7 @@
 """The kernel form for any solver. With K = LL′ and V = L′A it is a linear model on the rows of L,
 whose regularizers see the same singular values."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.features.gram import Factor, pivoted_cholesky
 from convexlearn.fit.linear import on_design
+from convexlearn.fit.outcome import duals_by_origin, duals_by_term
 from convexlearn.fit.task import Task
 from convexlearn.problem.kernel import KernelProblem, KernelSolution
 from convexlearn.problem.terms import ORDERING, Solution
@@ -36,6 +37,16 @@ class Factored:
         pairs = list(zip(self.task.problem.terms, solution.duals, strict=True))
         by_origin = ([a for term, a in pairs if term.origin == key] for key in ("loss", ORDERING))
         return [np.concatenate(parts) for parts in by_origin if parts]
+
+    def lowered(self, solution: KernelSolution) -> Solution:
+        """The weights that these coefficients per example give, to start from."""
+        skeleton, ((L, *_),), task = self.problem.skeleton, self.factors, self.task
+        duals = duals_by_term(task.problem, duals_by_origin(skeleton.problem, solution.duals))
+        if len(self.problem.penalties) == 1 and L.shape[1]:
+            duals[len(task.problem.blocks)] = -(L.T @ skeleton.on_scores(solution.duals)).ravel()
+        V = L.T @ solution.coef
+        V = V[:, 0] if task.head.kind == "single" else V
+        return Solution(task.coordinates.from_user(V, skeleton.intercept(solution.w)), duals)
 
     def lifted(self, solution: Solution) -> Iterator[KernelSolution]:
         """Coefficients per example that give these weights, the sparsest first."""
@@ -75,12 +86,17 @@ class Factored:
         return shares
 
 
+def constantly(factor: Factor) -> Callable[[], Factor]:
+    return lambda: factor
+
+
 def largest_rank(problem: KernelProblem) -> int:
     return int(problem.room / (8 * _COPIES * problem.skeleton.shape[0]))
 
 
-def factored(task: Task, problem: KernelProblem, most: int) -> Factored | None:
-    """None if the kernels' ranks add up to more than `most`."""
+def factored(task: Task, problem: KernelProblem, most: int, keep: bool = False) -> Factored | None:
+    """None if the kernels' ranks add up to more than `most`. With `keep`, each kernel keeps its
+    factor for the next time."""
     factors = []
     for gram in problem.grams:
         gram.release()
@@ -88,6 +104,8 @@ def factored(task: Task, problem: KernelProblem, most: int) -> Factored | None:
         most -= factors[-1].matrix.shape[1]
         if not factors[-1].is_whole or most < 0:
             return None
+        if keep:
+            gram.factor = constantly(factors[-1])
     if (named := SOLVERS.get(task.spec.solve.solver.lower())) and named.needs_even_columns:
         factors = list(map(_turned, factors))
     matrices = [factor.matrix for factor in factors]
@@ -106,8 +124,8 @@ def _turned(factor: Factor) -> Factor:
     return Factor(factor.matrix @ turn, lambda V: factor.preimage(turn @ V), factor.is_whole)
 
 
-def required_factors(task: Task, problem: KernelProblem) -> Factored:
-    found = factored(task, problem, most := largest_rank(problem))
+def required_factors(task: Task, problem: KernelProblem, keep: bool = False) -> Factored:
+    found = factored(task, problem, most := largest_rank(problem), keep)
     if found is not None:
         return found
     n = problem.skeleton.shape[0]

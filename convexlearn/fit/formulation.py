@@ -81,7 +81,7 @@ def formulate_on(
     """On features that the spec does not name. `widths` are those of kernels to select from."""
     rows = rows._replace(inputs=rows.inputs._replace(matrix=matrix))
     loss = _loss_terms(spec, head, rows, loss_weights(spec, head, rows.y, rows.weight))
-    return _with_penalties(spec, loss, _nameless(matrix.shape[1], head.n_outputs), widths)
+    return _with_penalties(spec, loss, nameless(matrix.shape[1], head.n_outputs), widths)
 
 
 def skeleton_of(spec: Spec, head: Head, rows: Sample) -> Skeleton:
@@ -96,10 +96,10 @@ def skeleton_of(spec: Spec, head: Head, rows: Sample) -> Skeleton:
 def penalties_on_spectrum(spec: Spec, k: int) -> list[Part]:
     """The regularizers and constraints, on a k × k matrix."""
     components = [*spec.regularizer, *spec.constraints]
-    return [part for component in components for part in component.parts(_nameless(k, k))]
+    return [part for component in components for part in component.parts(nameless(k, k))]
 
 
-def _nameless(width: int, n_outputs: int) -> Coefficients:
+def nameless(width: int, n_outputs: int) -> Coefficients:
     return Coefficients(Features([Columns(list(map(str, range(width))))]), n_outputs)
 
 

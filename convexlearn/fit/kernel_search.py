@@ -14,6 +14,7 @@ from convexlearn.fit.search import Search
 from convexlearn.fit.task import Task
 from convexlearn.problem.kernel import KernelProblem, KernelSolution
 from convexlearn.problem.normal import LARGEST_FACTOR
+from convexlearn.problem.terms import Solution
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import blaming
 
@@ -38,7 +39,7 @@ class KernelSearch(BestSeen[KernelSolution, KernelCertificate]):
             if self.over and route is not routes[0]:
                 return
             if route is None:
-                self._through_factor(only=len(routes) == 1)
+                self._through_factor(len(routes) == 1, start)
                 continue
             self.budget.begin(route.name)
             self.form = route.form
@@ -50,18 +51,23 @@ class KernelSearch(BestSeen[KernelSolution, KernelCertificate]):
                 if self.over:
                     return
 
-    def _through_factor(self, only: bool) -> None:
+    def _through_factor(self, only: bool, start: KernelSolution | None) -> None:
+        """Where there is a start there will be more solves, so the factor is kept."""
         most = min(largest_rank(self.problem), LARGEST_FACTOR // self.problem.skeleton.shape[1])
         found = None
         with self.budget.abandoning():
-            task, problem = self.task, self.problem
-            found = required_factors(task, problem) if only else factored(task, problem, most)
+            task, problem, keep = self.task, self.problem, start is not None
+            found = (
+                required_factors(task, problem, keep)
+                if only
+                else factored(task, problem, most, keep)
+            )
         if found is None:
             return
-        self.form = "kernel"
+        self.form, begin = "kernel", start and found.lowered(start)
         for share in (0.1, 1e-4):
             try:
-                search = self.solve_factored(found, share * self.tolerance)
+                search = self.solve_factored(found, share * self.tolerance, begin)
             except InfeasibleError:
                 if self._may_be_feasible():
                     return
@@ -86,8 +92,10 @@ class KernelSearch(BestSeen[KernelSolution, KernelCertificate]):
         check_feasible(on_design(self.task, each_alone, str, ()), self.budget)
         return True
 
-    def solve_factored(self, found: Factored, tolerance: float) -> Search:
-        search = search_for(found.task, tolerance, self.budget)
+    def solve_factored(
+        self, found: Factored, tolerance: float, start: Solution | None = None
+    ) -> Search:
+        search = search_for(found.task, tolerance, self.budget, start)
         self.attained = run_routes(found.task, search, self.attained)
         search.conclude()
         if search.finder.solver:

@@ -19,6 +19,7 @@ from convexlearn.fit.task import Task
 from convexlearn.problem.kernel import KernelSolution
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.conic.base import ConicSolver
 
 
 class LinearState(NamedTuple):
@@ -57,7 +58,7 @@ class LinearFit:
             duals = search.conclude().solution.duals
             self._attained = self._attained or is_attained(task, duals, budget)
         else:
-            self._plan = self._plan or plan_for(task, self._warm)
+            self._plan = self._plan or self._planned(task)
             self._attained = run_routes(task, search, self._attained, self._plan)
         best = search.conclude()
         return Outcome(
@@ -69,6 +70,11 @@ class LinearFit:
             search.certify_seconds,
             state=LinearState(best.solution, task.coordinates, in_kernel_form),
         )
+
+    def _planned(self, task: Task) -> Plan:
+        found = plan_for(task, self._warm)
+        routes = [s.remembering() if isinstance(s, ConicSolver) else s for s in found.routes]
+        return replace(found, routes=routes) if self._warm else found
 
     def _form_for(self, task: Task) -> LinearKernel | None:
         if self._form is None or task.spec is self._first:

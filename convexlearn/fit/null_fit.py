@@ -4,12 +4,14 @@ Where that holds single coefficients at zero, and the other penalties can do wit
 columns are left out, so it costs no more than the columns that remain.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from convexlearn.arrays import Indices, Mask
+from convexlearn.certificate.gap import LARGEST_VIOLATION, violation
 from convexlearn.errors import InfeasibleError
 from convexlearn.features.operators import Dense, Explicit, Operator, Selection, Sparse, relocated
 from convexlearn.features.per_output import PerOutput
@@ -48,42 +50,60 @@ def null_fit(task: Task, origin: str, budget: Budget) -> NullFit | None:
     )
     kept = np.all([term.operator.column_norms == 0 for term in own], axis=0)
     simple = all(isinstance(term.operator, Selection) for term in own)
-    narrow, places = (_without_columns(problem, kept) if simple else None) or (whole, None)
-    search, zero = Search(narrow, _TOLERANCE, budget), problem.zero_solution()
-    for number, solver in enumerate(plan(narrow).routes):
+    narrow = (_without_columns(problem, kept) if simple else None) or _Narrow(whole)
+
+    def diagnose() -> None:
+        is_attained(task, problem.zero_solution().duals, budget)
+        check_feasible(replace(task, posed=narrow.problem), budget)
+
+    try:
+        solution, finder = _solved(problem, narrow, budget, diagnose)
+    except InfeasibleError:
+        return None
+    arguments = problem.arguments(solution.w)
+    if violation(problem, solution.w, arguments) > LARGEST_VIOLATION:
+        return None
+    return NullFit(solution, problem.value(arguments), finder)
+
+
+def constant_fit(task: Task, problem: Problem, budget: Budget) -> NullFit:
+    """That of a problem in the intercepts alone, whose loss is no constraint."""
+    is_attained(task, problem.zero_solution().duals, budget, problem)
+    narrow = None if problem.width else _without_columns(problem, np.zeros(0, bool))
+    solution, finder = _solved(problem, narrow or _Narrow(problem), budget, lambda: None)
+    return NullFit(solution, problem.value(problem.arguments(solution.w)), finder)
+
+
+class _Narrow(NamedTuple):
+    problem: Problem
+    # If it has only some columns: which, and the term and rows that each of its terms comes from.
+    columns: Indices | None = None
+    places: Sequence[tuple[int, Indices | slice]] = ()
+
+
+def _solved(
+    problem: Problem, narrow: _Narrow, budget: Budget, diagnose: Callable[[], None]
+) -> tuple[Solution, Finder]:
+    search = Search(narrow.problem, _TOLERANCE, budget)
+    for number, solver in enumerate(plan(narrow.problem).routes):
         search.run(solver)
         if budget.spent or search.conclude().proves(_BEARABLE):
             break
         if number == 0:
-            is_attained(task, zero.duals, budget)
-            try:
-                check_feasible(replace(task, posed=whole), budget)
-            except InfeasibleError:
-                return None
-    best = search.conclude()
-    solution = best.solution
-    if places is not None:
-        zero.w[kept] = solution.w[: np.count_nonzero(kept)]
-        for (j, rows), alpha in zip(places, solution.duals, strict=True):
-            zero.duals[j][rows] = alpha
-        solution = zero
-    arguments = problem.arguments(solution.w)
-    pairs = zip(problem.terms, arguments, strict=True)
-    broken = (
-        t.function.excess(z).any() for t, z in pairs if t.function.is_constraint and not z.any()
-    )
-    if not best.feasible or any(broken):
-        return None
-    return NullFit(solution, problem.value(arguments), search.finder)
+            diagnose()
+    found = search.conclude().solution
+    if narrow.columns is None:
+        return found, search.finder
+    wide = problem.zero_solution()
+    wide.w[narrow.columns] = found.w[: len(narrow.columns)]
+    for (j, rows), alpha in zip(narrow.places, found.duals, strict=True):
+        wide.duals[j][rows] = alpha
+    return wide, search.finder
 
 
-def _without_columns(
-    problem: Problem, kept: Mask
-) -> tuple[Problem, list[tuple[int, Indices | slice]]] | None:
-    """With the term and the rows that each of its terms comes from."""
-    design, columns = problem.per_output, np.flatnonzero(kept)
-    if design is None and any(not isinstance(b.operator, Dense | Sparse) for b in problem.blocks):
-        return None
+def _without_columns(problem: Problem, kept: Mask) -> _Narrow | None:
+    """None if some term cannot do without the others."""
+    columns = np.flatnonzero(kept)
     blocks = tuple(replace(b, operator=_on_columns(b.operator, columns)) for b in problem.blocks)
     width, positions = blocks[0].operator.shape[1], np.where(kept, np.cumsum(kept) - 1, -1)
     places: list[tuple[int, Indices | slice]] = [(j, slice(None)) for j in range(len(blocks))]
@@ -103,7 +123,7 @@ def _without_columns(
             places.append((j, slice(None)))
         moved = relocated(operator, positions, width)
         penalties.append(replace(term, function=function, operator=moved))
-    return replace(problem, blocks=blocks, penalties=tuple(penalties)), places
+    return _Narrow(replace(problem, blocks=blocks, penalties=tuple(penalties)), columns, places)
 
 
 def _on_columns(operator: Operator, columns: Indices) -> Explicit:

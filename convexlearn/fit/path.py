@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import Array
+from convexlearn.arrays import Array, Indices
 from convexlearn.fit.driver import Fitter, measured, record_of, solving
 from convexlearn.fit.examples import Given
 from convexlearn.fit.largest_strength import Largest, largest_strength
@@ -17,6 +17,7 @@ from convexlearn.fit.restating import Restater, with_strength
 from convexlearn.fit.strengths import Grid
 from convexlearn.fit.task import Task, compile_task
 from convexlearn.model.record import Record
+from convexlearn.model.result import Status
 from convexlearn.problem.terms import Problem
 from convexlearn.progress import Progress
 from convexlearn.solvers.budget import Budget
@@ -62,8 +63,8 @@ class Traced(NamedTuple):
     records: list[Record]
     # Each once, for the whole path.
     warnings: list[str]
-    # Whether it reached its last strength.
-    is_whole: bool
+    # The worst of its points', and "limit" if some are missing.
+    status: Status
 
 
 def trace(
@@ -78,7 +79,8 @@ def trace(
     if not task.spec.regularizer[grid.index].strength:
         message = "It was compiled at strength zero, which leaves it out. Give it any other."
         raise error_in(task.spec, message, "regularizer", grid.index)
-    budget, records, products = Budget(task.spec.solve.time_limit, listener), [], []
+    budget, records = Budget(task.spec.solve.time_limit, listener), list[Record]()
+    products: list[Array | None] = []
     with solving(task, budget, keep_after):
         strengths, start = grid.strengths, None
         if strengths is None:
@@ -93,18 +95,21 @@ def trace(
             if on_point is not None:
                 on_point(len(records), len(strengths))
         records = list(_measured(task, records, products))
-    is_whole, cause = len(records) == len(strengths), []
-    if not is_whole:
+    cause = []
+    if len(records) < len(strengths):
         stop = "Interrupted" if budget.interrupted else "Stopped at the time limit"
         cause = [f"{stop}: the path has {len(records):,} of its {len(strengths):,} points."]
+    seen = {record.result.status for record in records}
+    status: Status = "inaccurate" if "inaccurate" in seen else "optimal"
+    status = "limit" if cause or "limit" in seen else status
     strengths = strengths[: len(records)]
-    return Traced(strengths, records, _warnings(strengths, records) + cause, is_whole)
+    return Traced(strengths, records, _warnings(strengths, records) + cause, status)
 
 
 def _ratio(task: Task, largest: Largest) -> float:
     """The default for the last strength over the first."""
     if not largest.vanishes:
-        return 1e-7
+        return 1e-8
     is_tall = isinstance(task.posed, Problem) and task.posed.n_rows >= task.posed.width
     return 1e-4 if is_tall else 1e-2
 
@@ -114,24 +119,23 @@ def _measured(task: Task, records: list[Record], products: list[Array | None]) -
         for record, known in zip(records, products, strict=True):
             yield measured(task, record, {"train": known})
         return
+    k, used = task.head.n_outputs, np.zeros(len(task.features.names), bool)
+    coefs = [record.dense_coef().reshape(len(used), k) for record in records]
+    for coef in coefs:
+        used |= coef[:, 0] != 0 if k == 1 else coef.any(axis=1)
     matrices = {name: rows.inputs.matrix for name, rows in task.samples.items()}
-    k, n = task.head.n_outputs, sum(len(rows.y) for rows in task.samples.values())
-    step = max(_SCORES_AT_ONCE // (max(n, len(task.features.names)) * k), 1)
+    columns: Indices | slice = slice(None)
+    if 3 * used.sum() < len(used) and all(hasattr(each, "shape") for each in matrices.values()):
+        columns = np.flatnonzero(used)
+        matrices = {name: matrix[:, columns] for name, matrix in matrices.items()}
+    n = sum(len(rows.y) for rows in task.samples.values())
+    step = max(_SCORES_AT_ONCE // (max(n, len(coefs[0][columns])) * k), 1)
     for first in range(0, len(records), step):
-        some = records[first : first + step]
-        lines = np.vstack([record.dense_coef().T for record in some])
-        found = {name: _times(matrix, lines) for name, matrix in matrices.items()}
-        for j, record in enumerate(some):
+        lines = np.vstack([coef[columns].T for coef in coefs[first : first + step]])
+        found = {name: np.asfortranarray(matrix @ lines.T) for name, matrix in matrices.items()}
+        for j, record in enumerate(records[first : first + step]):
             own = {name: each[:, j * k : (j + 1) * k] for name, each in found.items()}
             yield measured(task, record, own)
-
-
-def _times(matrix: Any, lines: Array) -> Array:
-    """matrix·lines′, over the columns in use where those are few."""
-    used = np.flatnonzero(lines.any(axis=0))
-    if hasattr(matrix, "shape") and 3 * len(used) < lines.shape[1]:
-        matrix, lines = matrix[:, used], lines[:, used]
-    return np.asfortranarray(matrix @ lines.T)
 
 
 def _warnings(strengths: list[float], records: list[Record]) -> list[str]:

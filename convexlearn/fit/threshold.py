@@ -9,6 +9,7 @@ a small share of the objective.
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from convexlearn.functions import of_norm
 from convexlearn.functions.base import Function
 from convexlearn.functions.norms import Norm, SumNorm, typical
 from convexlearn.functions.piecewise import Piece, Piecewise
-from convexlearn.problem.terms import Problem, Term
+from convexlearn.problem.terms import Problem, Solution, Term
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.conic.clarabel import Clarabel
 
@@ -28,43 +29,59 @@ NEGLIGIBLE = 1e-3
 _STEP = 1e-3
 
 
-def vanishes(function: Function) -> bool:
+def _vanishes(function: Function) -> bool:
     """Whether it has a kink at zero, so that it can hold its argument there."""
     return not function.has_gradient and bool(np.all(np.isfinite(function.dual_box()[1])))
 
 
-def leading(functions: Sequence[Function]) -> int:
-    """Which part of a regularizer decides: one that vanishes, if any does."""
-    return int(np.argmax([vanishes(function) for function in functions]))
+class Threshold(NamedTuple):
+    # What the regularizer's strength must be multiplied by.
+    factor: float
+    vanishes: bool
+    # One for each penalty.
+    duals: list[Array]
 
 
-def factor_for(function: Function, alpha: Array, objective: float) -> float:
-    """What the function's strength must be multiplied by."""
-    if vanishes(function):
+def threshold(
+    penalties: Sequence[Term],
+    origin: str,
+    null: Solution,
+    g: Array,
+    objective: float,
+    unit: float,
+    budget: Budget,
+) -> Threshold:
+    """At the null fit the loss has the gradient g, and the whole this objective. Its duals are the
+    penalties', and zero where they are not known. `unit` is the natural size of an entry of w."""
+    places = [j for j, term in enumerate(penalties) if term.origin == origin]
+    # Beside a part that vanishes, a square has no slope at zero and no say.
+    own = max(places, key=lambda j: _vanishes(penalties[j].function))
+    duals, function = _least_duals(penalties, own, null, g, unit, budget), penalties[own].function
+    return Threshold(_factor(function, duals[own], objective), _vanishes(function), duals)
+
+
+def under_square(square: float, objective: float) -> float:
+    """The β of (β/2)‖w‖², for a dual of this squared length."""
+    return square / (2 * NEGLIGIBLE * objective) if objective > 0 else 0.0
+
+
+def _factor(function: Function, alpha: Array, objective: float) -> float:
+    if _vanishes(function):
         return _norm_of(function).dual(alpha) / float(np.max(function.dual_box()[1]))
     # Near zero every such conjugate is a square, inversely proportional to the strength.
     shrink = 1e3 * function.overshoot(alpha)
-    gain = function.conjugate(alpha / shrink) * shrink**2
-    return gain / (NEGLIGIBLE * objective) if objective > 0 else 0.0
+    return under_square(2 * function.conjugate(alpha / shrink) * shrink**2, objective)
 
 
 def _norm_of(function: Function) -> Norm:
     return function.norm if isinstance(function, of_norm.OfNorm) else SumNorm()
 
 
-def least_duals(
-    penalties: Sequence[Term],
-    own: int,
-    w: Array,
-    g: Array,
-    guess: Sequence[Array],
-    unit: float,
-    budget: Budget,
+def _least_duals(
+    penalties: Sequence[Term], own: int, null: Solution, g: Array, unit: float, budget: Budget
 ) -> list[Array]:
-    """A dual for each penalty at the null fit w, where the loss has the gradient g, such that
-    number `own` has the least. `guess` is zero where nothing is known, and `unit` is the natural
-    size of an entry of w."""
-    term, duals = penalties[own], list(guess)
+    """A dual for each penalty, such that number `own` has the least."""
+    term, w, duals = penalties[own], null.w, list(null.duals)
     covered, rough = term.operator.column_norms > 0, []
     for j, other in enumerate(penalties):
         if other.function.has_gradient and j != own:
@@ -76,7 +93,7 @@ def least_duals(
     duals[own] = duals[own] + _cancelling(term, left)
     overlaps = isinstance(term.operator, Selection) and term.operator.shape[0] > covered.sum()
     helped = any(penalties[j].operator.column_norms[covered].any() for j in rough)
-    if vanishes(term.function) and (overlaps or helped) and duals[own].any():
+    if _vanishes(term.function) and (overlaps or helped) and duals[own].any():
         found = _steepest(term, [penalties[j] for j in rough], w, g, duals[own], unit, budget)
         for j, alpha in zip((own, *rough), found, strict=False):
             duals[j] = alpha

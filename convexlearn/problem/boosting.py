@@ -3,13 +3,14 @@
 F is the features that are written out, and H those that a learner supplies on demand.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, SparseMatrix, side_by_side
 from convexlearn.expansions.base import Learner
+from convexlearn.features.gram import Gram
 from convexlearn.functions.conic import Need
 from convexlearn.problem.skeleton import Skeleton
 
@@ -21,6 +22,8 @@ class Ensemble(NamedTuple):
     coef: Array
     w: Array
     duals: list[Array]
+    # Where it was found in the kernel form, the coefficients per example.
+    per_example: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +37,8 @@ class Boosting:
     rounds: int | None
     # The memory budget, in bytes.
     room: float
+    # The kernel of all the features, once it has been made. It serves every strength.
+    grams: list[Gram] = field(default_factory=list)
 
     @property
     def needs(self) -> frozenset[Need] | None:

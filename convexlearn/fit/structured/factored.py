@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,15 +15,22 @@ from convexlearn.spec.spec import Spec, error_in
 _COPIES = 4
 
 
+class OnFactor(NamedTuple):
+    problem: StructuredProblem
+    restore: Callable[[StructuredSolution], StructuredSolution]
+    start: StructuredSolution | None
+
+
 def on_factor(
-    spec: Spec, problem: StructuredProblem
-) -> tuple[StructuredProblem, Callable[[StructuredSolution], StructuredSolution]]:
-    """Also the way back."""
+    spec: Spec, problem: StructuredProblem, start: StructuredSolution | None = None
+) -> OnFactor:
+    """Where there is a start there will be more solves, so the factor is kept."""
     gram, k = problem.gram, problem.k
     assert gram is not None
     gram.release()
     n = gram.shape[0]
-    L, preimage, is_whole = pivoted_cholesky(gram, int(problem.room / (8 * _COPIES * n)))
+    most = int(problem.room / (8 * _COPIES * n))
+    L, preimage, is_whole = factor = gram.factor() if gram.factor else pivoted_cholesky(gram, most)
     if not is_whole:
         message = (
             f"This route needs a factor of the kernel's {n:,} × {n:,} matrix, of up to "
@@ -38,4 +46,7 @@ def on_factor(
         A = preimage(solution.w[:written].reshape(-1, k))
         return solution._replace(w=np.append(A, solution.w[written:]), duals=None)
 
-    return linear, restore
+    if start is not None:
+        gram.factor, (A, rest) = lambda: factor, np.split(start.w, [problem.n_coupled])
+        start = start._replace(w=np.append(L.T @ A.reshape(-1, k), rest), duals=None)
+    return OnFactor(linear, restore, start)

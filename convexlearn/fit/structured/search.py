@@ -42,9 +42,12 @@ class StructuredSearch(BestSeen[StructuredSolution, StructuredCertificate]):
     def _on_factor(self, route: StructuredSolver) -> Iterator[StructuredSolution]:
         found = None
         with self.budget.abandoning():
-            found = on_factor(self.spec, self.problem)
+            found = on_factor(self.spec, self.problem, route.start)
         if found is not None:
-            yield from map(found[1], route.solutions(found[0], self.tolerance, self.budget))
+            warmed = route.warmed(found.start)
+            yield from map(
+                found.restore, warmed.solutions(found.problem, self.tolerance, self.budget)
+            )
 
     def _candidates(self, solution: StructuredSolution) -> Iterator[Array]:
         """Within the bounds, and first with what is only a solver's residue set to zero."""

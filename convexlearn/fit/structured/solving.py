@@ -1,6 +1,6 @@
 """Solving and verifying a model with a structured loss."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from convexlearn.model.machine import Machine
 from convexlearn.model.record import Record, Structured
 from convexlearn.problem.structured import StructuredProblem, StructuredSolution
 from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.structured.base import StructuredSolver
 from convexlearn.spec.spec import blaming
 from convexlearn.structures.base import Outputs
 from convexlearn.structures.custom import Custom
@@ -28,17 +29,26 @@ from convexlearn.structures.custom import Custom
 _OUTPUTS = [f"loss/{field}" for field in Outputs._fields]
 
 
+class StructuredState(NamedTuple):
+    """With what holds at every positive strength."""
+
+    solution: StructuredSolution
+    routes: list[StructuredSolver]
+    attained: bool
+
+
 def solve_structured(
-    task: Task, problem: StructuredProblem, budget: Budget, start: StructuredSolution | None
+    task: Task, problem: StructuredProblem, budget: Budget, start: StructuredState | None
 ) -> Outcome:
     with blaming(task.spec, "solve", "solver"):
-        routes = routes_for(problem, task.spec.solve)
+        routes = start.routes if start else routes_for(problem, task.spec.solve)
     search = StructuredSearch(task.spec, problem, task.spec.solve.tolerance, budget)
     with parallel.team():
-        check_constraints(task, problem, budget)
-        attained = has_minimiser(task, problem, budget)
+        if start is None:
+            check_constraints(task, problem, budget)
+        attained = (start is not None and start.attained) or has_minimiser(task, problem, budget)
         for route in routes:
-            search.run(route)
+            search.run(route.warmed(start.solution) if start and route is routes[0] else route)
             if search.over:
                 break
             if route is routes[0] and problem.kind == "hard":
@@ -71,6 +81,7 @@ def solve_structured(
         if task.layout
         else None,
         has_bound=structure.is_exact,
+        state=StructuredState(solution, routes, attained),
     )
 
 

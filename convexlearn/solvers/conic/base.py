@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import importlib.util
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -45,6 +46,8 @@ class Answer(NamedTuple):
     x: Array | None = None
     y: Array | None = None
     iterations: int = 0
+    # That of a simplex method, in the solver's own terms.
+    basis: Any = None
 
 
 class Effort(NamedTuple):
@@ -65,6 +68,21 @@ class ConicSolver(Solver):
     # Whether it holds a dense matrix on the entries of each semidefinite cone.
     factorises_cones = True
     forms = ("primal", "dual")
+    # Its last answer, if it keeps one. A `start` lacks the program's own variables, so a solver
+    # that is given one begins there instead.
+    _kept: list[Answer] | None = None
+
+    def remembering(self) -> Self:
+        """A twin for a row of problems that differ in a strength alone."""
+        twin = copy.copy(self)
+        twin._kept = []
+        return twin
+
+    def _earlier(self, program: ConicProgram) -> Answer | None:
+        last = self._kept[0] if self._kept and self.start is not None else None
+        if last is None or last.x is None or last.y is None:
+            return None
+        return last if (len(last.y), len(last.x)) == program.A.shape else None
 
     @abstractmethod
     def run(self, program: ConicProgram, effort: Effort, budget: Budget) -> Answer: ...
@@ -109,7 +127,7 @@ class ConicSolver(Solver):
 
         program = lower(problem, self.handles)
         program = dual_of(program) if self._on_dual else program
-        previous = None
+        previous = self._earlier(program)
         for attempt, accuracy in enumerate(self.accuracies):
             if budget.spent:
                 return
@@ -122,4 +140,6 @@ class ConicSolver(Solver):
                 return
             if answer.x is not None and answer.y is not None and np.isfinite(answer.x).all():
                 previous = answer
+                if self._kept is not None:
+                    self._kept[:] = [answer]
                 yield program.solution(answer.x, answer.y)

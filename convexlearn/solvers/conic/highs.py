@@ -57,6 +57,9 @@ class HiGHS(ConicSolver):
         if highspy.HighsStatus.kError in statuses:
             return Answer("failed")
 
+        if effort.attempt == 0 and effort.previous and effort.previous.basis is not None:
+            highs.setBasis(effort.previous.basis)
+
         def should_stop(event: Any) -> None:
             if budget.spent:
                 event.interrupt()
@@ -70,7 +73,9 @@ class HiGHS(ConicSolver):
             return Answer("failed")
         iterations = max(info.simplex_iteration_count, info.qp_iteration_count, 0)
         claim: Claim = "solved" if status == "kOptimal" else "stopped"
-        return Answer(claim, np.array(found.col_value), -np.array(found.row_dual), iterations)
+        basis = None if program.P.nnz else highs.getBasis()
+        x, y = np.array(found.col_value), -np.array(found.row_dual)
+        return Answer(claim, x, y, iterations, basis)
 
 
 def _model(program: ConicProgram) -> Any:

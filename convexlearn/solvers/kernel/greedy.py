@@ -14,10 +14,16 @@ MERIT = "the loss is smooth, so each round is one search and one exact step"
 USUAL_ROUNDS = 1000
 
 
-def solutions(problem: Boosting, budget: Budget) -> Iterator[Ensemble]:
+def solutions(
+    problem: Boosting, budget: Budget, start: Ensemble | None = None
+) -> Iterator[Ensemble]:
     """After ever longer runs of rounds."""
     skeleton, (n, k), written = problem.skeleton, problem.skeleton.shape, problem.written.shape[1]
     coef, scores, w = np.zeros((0, k)), np.zeros((n, k)), np.zeros(skeleton.problem.width)
+    if start is not None:
+        coef, w = np.zeros((written + problem.learner.count, k)), start.w.copy()
+        coef[np.append(np.arange(written), written + start.chosen)] = start.coef
+        scores = problem.design(start.chosen) @ start.coef + (w if len(w) else 0.0)
     rounds, next_check = problem.rounds or USUAL_ROUNDS, 1
     for number in range(rounds + 1):
         for c in range(len(w)):

@@ -26,6 +26,8 @@ _MOST_STEPS = 40
 # It gives up after this many rounds without a better estimate of the gap.
 _PATIENCE = 12
 _STIFFEST = 1e12
+# Near the solution rounds are easy, so a start from elsewhere than zero skips the softest.
+_WARM_STIFFNESS = 30.0
 # σ magnifies the rounding of z in the duals, so σ·z may be only this many times their size.
 _MOST_MAGNIFIED = 1e6
 
@@ -40,7 +42,7 @@ class AugmentedLagrangian(Solver):
         return None
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
-        iterate, goal = _Iterate(problem), 0.05 * tolerance
+        iterate, goal = _Iterate(problem, self.start or problem.zero_solution()), 0.05 * tolerance
         least, waited = np.inf, 0
         for _ in range(_MOST_ROUNDS):
             gap = iterate.round(goal, budget)
@@ -94,13 +96,13 @@ class _TermState:
 
 
 class _Iterate:
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.solution = problem, problem.zero_solution()
+    def __init__(self, problem: Problem, start: Solution) -> None:
+        self.problem, self.solution = problem, start
         self.systems = NewtonSystems(problem)
         pairs = zip(problem.terms, problem.units, strict=True)
         self.states = [_TermState(term, *units) for term, units in pairs]
         # Each term's σ over its natural size, and last how loosely w is tied to where it was.
-        self.stiffness = np.ones(len(self.states) + 1)
+        self.stiffness = np.full(len(self.states) + 1, _WARM_STIFFNESS if start.w.any() else 1.0)
 
     def round(self, goal: float, budget: Budget) -> float:
         """One update of the duals. Returns an estimate of the gap."""

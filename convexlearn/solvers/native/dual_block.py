@@ -43,7 +43,7 @@ class DualBlock(Solver):
         return None if problem.penalties else "it needs an `l2` regularizer"
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
-        iterate, goal = _Iterate(problem), 0.3 * tolerance
+        iterate, goal = _Iterate(problem, self.start), 0.3 * tolerance
         mark, marked = np.inf, 0
         for number in range(_MOST_ROUNDS):
             gap = iterate.round(number, goal)
@@ -58,7 +58,7 @@ class DualBlock(Solver):
 
 
 class _Iterate:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, start: Solution | None) -> None:
         design, loss = problem.per_output, problem.loss
         assert isinstance(design, Contrasts) and isinstance(loss, Highest)
         self.problem, self.design = problem, design
@@ -86,6 +86,12 @@ class _Iterate:
         self.truth = np.ascontiguousarray(design.by_class(loss.targets * loss.weight).T)
         self.u, self.W = self.truth.copy(), np.zeros((design.k, design.p))
         self.anchor = self.W[:, self.free]
+        if start is not None:
+            moved = design.on_scores(loss.clip(start.duals[0])).T
+            self.u = np.maximum(self.truth + moved, 0.0, order="C")
+            self.W = np.ascontiguousarray((self.X.T @ (self.truth - self.u)).T)
+            self.anchor = (start.w.reshape(design.k, -1) / self.scale)[:, self.free]
+            self.W[:, self.free] += self.anchor
         self._take_stock()
 
     def _take_stock(self) -> None:

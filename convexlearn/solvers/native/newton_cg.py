@@ -26,7 +26,8 @@ class NewtonCG(Solver):
         return next((f"`{origin}` is not smooth" for origin in rough), None)
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
-        start, systems = np.zeros(problem.width), NewtonSystems(problem, steady=True)
+        start = np.zeros(problem.width) if self.start is None else self.start.w
+        systems = NewtonSystems(problem, steady=True)
         objective = Smoothed(problem, [term.function.local for term in problem.terms], start, 0.0)
         point, goal, gain = objective.at(start), tolerance, 1.0
         for _ in range(_MOST_ITERATIONS):

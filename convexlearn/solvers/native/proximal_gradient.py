@@ -45,7 +45,8 @@ class ProximalGradient(Solver):
         return None
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
-        iterate, goal = _Iterate(problem), 0.1 * tolerance
+        w = np.zeros(problem.width) if self.start is None else self.start.w
+        iterate, goal = _Iterate(problem, w), 0.1 * tolerance
         least = earlier = np.inf
         for iteration in range(1, 100_000):
             gap = None if budget.spent else iterate.step()
@@ -67,11 +68,11 @@ class ProximalGradient(Solver):
 
 
 class _Iterate:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, w: Array) -> None:
         self.problem = problem
         self.smooth = [term for term in problem.terms if term.function.has_gradient]
         self.rough = [term for term in problem.terms if not term.function.has_gradient]
-        self.w = np.zeros(problem.width)
+        self.w = w
         self.z = [term.at(self.w) for term in self.smooth]
         self.ahead, self.z_ahead, self.momentum = self.w, self.z, 1.0
         self.duals = {term: np.zeros(term.operator.shape[0]) for term in self.rough}

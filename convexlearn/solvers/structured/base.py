@@ -1,7 +1,9 @@
 """What a solver of a structured problem offers. The verdict is again the certificate's."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import Self
 
 from convexlearn.problem.structured import StructuredProblem, StructuredSolution
 from convexlearn.solvers.budget import Budget
@@ -12,6 +14,13 @@ class StructuredSolver(ABC):
     merit: str
     # The forms that it solves. The first is reported, unless the spec names another.
     forms: tuple[str, ...] = ("primal",)
+    # A solution near the problem's, as from another strength.
+    start: StructuredSolution | None = None
+
+    def warmed(self, start: StructuredSolution | None) -> Self:
+        twin = copy.copy(self)
+        twin.start = start
+        return twin
 
     @abstractmethod
     def obstacle(self, problem: StructuredProblem) -> str | None: ...

@@ -15,7 +15,7 @@ from convexlearn.arrays import Array, Indices, ends_of, runs
 from convexlearn.problem.separable import Separable
 from convexlearn.problem.structured import StructuredProblem, StructuredSolution
 from convexlearn.solvers.structured import sweeps
-from convexlearn.solvers.structured.sweeps import GIVE, Cache, Space
+from convexlearn.solvers.structured.sweeps import GIVE, RATE, Cache, Space
 from convexlearn.structures.base import Outputs
 
 _USUAL_SHARD = 350
@@ -66,6 +66,30 @@ class Blocks:
         return [
             np.sort(each) for each in np.array_split(np.random.default_rng(0).permutation(n), count)
         ]
+
+    def resume(self, start: StructuredSolution) -> None:
+        """Begin at these outputs and masses, with the anchors at its weights."""
+        problem, (pull, w), lines = self.problem, self.space[:2], self.space.lines
+        if start.outputs is not None and start.masses is not None:
+            used = np.flatnonzero(start.masses > 1e-9 * problem.weight[start.outputs.examples])
+            outputs, masses = start.outputs.take(used), start.masses[used]
+            totals = np.bincount(outputs.examples, masses, len(problem.weight))
+            masses = masses / np.maximum(totals / problem.weight, 1.0)[outputs.examples]
+            pull[:] = -(masses @ problem.cuts(outputs).slopes)
+            # A barrier's pull must stay short of its rate, which has fallen.
+            barred = lines[:, RATE] > 0
+            over = np.abs(pull.reshape(len(lines), -1)[barred]) / lines[barred, RATE, None]
+            shrink = max(over.max(initial=0.0) / 0.95, 1.0)
+            pull /= shrink
+            for shard in self.shards:
+                with shard.entered() as space:
+                    shard.resume(outputs, masses / shrink, space)
+            if problem.gram is not None:
+                w[: problem.n_coupled] = problem.image(pull)[: problem.n_coupled] / problem.strength
+        self._anchor = start.w.reshape(len(lines), -1)[self._loose]
+        pull.reshape(len(lines), -1)[self._loose] += self._anchor / lines[self._loose, GIVE, None]
+        sweeps.refresh(self.space, problem.n_coupled)
+        self.mean = self._state()
 
     def follow(self) -> None:
         """Move the anchors."""
@@ -174,6 +198,18 @@ class Shard:
             whole.w[: len(before)] += problem.image(change)[: len(before)] / problem.strength
             self._kernel = np.zeros((0, 0))
         whole.pull[places], whole.w[places] = own.pull, own.w
+
+    def resume(self, outputs: Outputs, masses: Array, space: Space) -> None:
+        """Take in those of its own examples, one for each example at a time."""
+        left = np.flatnonzero(np.isin(outputs.examples, self.examples))
+        while len(left):
+            examples, firsts = np.unique(outputs.examples[left], return_index=True)
+            positions, layer = np.searchsorted(self.examples, examples), left[firsts]
+            self._renew(outputs.take(layer), positions, space)
+            own, ends = self._cache.masses, self._cache.ends
+            own[ends[positions + 1] - 1] = masses[layer]
+            own[ends[positions]] = np.maximum(own[ends[positions]] - masses[layer], 0.0)
+            left = np.delete(left, firsts)
 
     def consult(self, space: Space, random: np.random.Generator | None) -> None:
         """Ask the oracle about all the examples or a sample, and keep the outputs that are new."""

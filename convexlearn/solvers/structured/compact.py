@@ -12,6 +12,7 @@ from convexlearn.problem.terms import Problem, Term
 from convexlearn.rewrite.compact import compact, obstacle_to_program
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.conic.base import ConicSolver
 from convexlearn.solvers.structured.base import StructuredSolver
 
 
@@ -27,7 +28,8 @@ class Compact(StructuredSolver):
     merit = "the program with message variables is small"
 
     def __init__(self, solver: Solver) -> None:
-        self.solver, self.name, self.forms = solver, solver.name, (*solver.forms, "kernel")
+        self.solver = solver.remembering() if isinstance(solver, ConicSolver) else solver
+        self.name, self.forms = solver.name, (*solver.forms, "kernel")
 
     def obstacle(self, problem: StructuredProblem) -> str | None:
         return obstacle_to_program(problem) or self.solver.obstacle(_stand_in(problem))
@@ -45,5 +47,7 @@ class Compact(StructuredSolver):
             scaled = replace(
                 program.problem, objective_unit=factor * program.problem.objective_unit
             )
-            for solution in self.solver.solutions(scaled, tolerance, budget):
+            # A conic solver takes any start as a sign to begin at its last answer.
+            start = scaled.zero_solution() if self.start and factor == 1 else None
+            for solution in self.solver.warmed(start).solutions(scaled, tolerance, budget):
                 yield program.restore(solution)

@@ -53,14 +53,19 @@ class CuttingPlanes(StructuredSolver):
         self, problem: StructuredProblem, tolerance: float, budget: Budget
     ) -> Iterator[StructuredSolution]:
         if _has_squares(problem):
-            yield from FrankWolfe(thorough=True).solutions(problem, tolerance, budget)
+            yield from (
+                FrankWolfe(thorough=True).warmed(self.start).solutions(problem, tolerance, budget)
+            )
             return
         examples = np.arange(problem.structure.n_examples)
         solution, outputs = (
             StructuredSolution(np.zeros(problem.width)),
             problem.structure.truth.take(examples[:0]),
         )
-        idle, known = np.zeros(0, np.intp), np.zeros(len(examples))
+        if (start := self.start) and start.outputs is not None and start.masses is not None:
+            used = np.flatnonzero(start.masses > 1e-7 * start.masses.max(initial=0.0))
+            solution, outputs = StructuredSolution(start.w), start.outputs.take(used)
+        idle, known = np.zeros(len(outputs.examples), np.intp), np.zeros(len(examples))
         for number in range(_MOST_ROUNDS):
             found, losses = problem.most_violated(problem.scores(solution.w), examples)
             penalty = sum(term.function.value(term.at(solution.w)) for term in problem.penalties)

@@ -64,11 +64,13 @@ class FrankWolfe(StructuredSolver):
         penalty, random = separable(problem), np.random.default_rng(0)
         assert penalty is not None
         blocks, goal, best, waited, gap = Blocks(problem, penalty), 0.8 * tolerance, np.inf, 0, 1.0
+        if self.start is not None:
+            blocks.resume(self.start)
         turns, share = (300, 0.05) if self.thorough or problem.structure.is_costly else (30, 0.15)
         for number in count():
             whole = self.thorough or number % 2 == 0 or number < 4 or gap <= 2 * goal
             with budget.abandoning():
-                _consult(blocks, random, whole, online=number < _ONLINE_ROUNDS)
+                _consult(blocks, random, whole, online=number < _ONLINE_ROUNDS and not self.start)
             missing, gap = blocks.gap()
             budget.report(min(gap, 1.0))
             best, waited = min(best, gap), 0 if gap < 0.98 * best else waited + 1

@@ -47,7 +47,8 @@ class LBFGS(StructuredSolver):
     ) -> Iterator[StructuredSolution]:
         penalty = separable(problem)
         assert penalty is not None
-        iterate, goal = _Iterate(problem, penalty), 0.95 * tolerance
+        w = np.zeros(problem.width) if self.start is None else self.start.w
+        iterate, goal = _Iterate(problem, penalty, w), 0.95 * tolerance
         earlier = np.inf
         for number in range(_MOST_ITERATIONS):
             if budget.spent or not iterate.step():
@@ -150,10 +151,10 @@ class _History:
 
 
 class _Iterate:
-    def __init__(self, problem: StructuredProblem, penalty: Separable) -> None:
+    def __init__(self, problem: StructuredProblem, penalty: Separable, w: Array) -> None:
         self.problem, self.penalty, self.is_smooth = problem, penalty, penalty.is_smooth
         self.metric, self.history = _Metric(problem, penalty), _History(problem.width, problem.room)
-        self.W = np.clip(np.zeros(self.metric.scale.shape), penalty.lower, penalty.upper)
+        self.W = np.clip(w.reshape(self.metric.scale.shape), penalty.lower, penalty.upper)
         self.value, self.G = self._at(self.W)
         self.steepest, self._g = self._steepest(), self.metric.adjoint(self.G)
         self._pair: tuple[Array | None, Array | None] = None, None

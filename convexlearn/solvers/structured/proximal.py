@@ -1,6 +1,7 @@
 """Accelerated proximal gradients, for a smooth structured loss with norms that have a prox."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -50,5 +51,6 @@ class Proximal(StructuredSolver):
         self, problem: StructuredProblem, tolerance: float, budget: Budget
     ) -> Iterator[StructuredSolution]:
         usual = _as_usual(problem, problem.reference)
-        for solution in ProximalGradient().solutions(usual, 10 * tolerance, budget):
+        start = self.start and replace(usual.zero_solution(), w=self.start.w)
+        for solution in ProximalGradient().warmed(start).solutions(usual, 10 * tolerance, budget):
             yield StructuredSolution(solution.w, duals=solution.duals[1:])
