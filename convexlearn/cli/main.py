@@ -79,6 +79,34 @@ def solve(
 
 
 @app.command()
+def path(
+    spec: SpecPath,
+    count: Annotated[int, typer.Option(metavar="N", help="How many strengths.")] = 100,
+    ratio: Annotated[
+        float | None, typer.Option(metavar="R", help="The last strength over the first.")
+    ] = None,
+    strengths: Annotated[
+        str | None, typer.Option(metavar="A,B,C", help="These, in place of a computed grid.")
+    ] = None,
+    regularizer: Annotated[
+        int, typer.Option(metavar="I", help="Which one to vary, counting from 0.")
+    ] = 0,
+    as_json: AsJson = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="Write the coefficients.")
+    ] = None,
+    solver: Solver = None,
+    form: Form = None,
+    settings: Settings = None,
+) -> None:
+    """Fit a spec at many strengths of a regularizer."""
+    from convexlearn.cli.path import grid_from, run
+
+    grid = grid_from(strengths, count, ratio, regularizer)
+    raise typer.Exit(run(spec, _settings(settings, solver, form), grid, out, as_json))
+
+
+@app.command()
 def predict(
     model: ModelPath,
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A CSV file of new rows.")],

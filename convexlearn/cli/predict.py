@@ -1,19 +1,16 @@
 """`convexlearn predict`."""
 
-import csv
-import io
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.atomic import replacing
+from convexlearn.cli.csv_output import write_csv
 from convexlearn.cli.terminal import check_output, warn
 from convexlearn.data import label_text
-from convexlearn.errors import ConvexLearnError
 from convexlearn.model import file
 from convexlearn.model.layouts.base import Decoded
 from convexlearn.model.posterior import score_deviations
@@ -37,17 +34,8 @@ def run(model: Path, data: Path, out: Path | None) -> None:
             [f"std_{name}" for name in record.head.texts] if deviations.ndim == 2 else ["std"]
         )
         columns += zip(headings, deviations.reshape(table.n_rows, -1).T.tolist(), strict=True)
-    names = [shown(spreadsheet_text(name)) for name in _distinct([name for name, _ in columns])]
-    rows = [names, *zip(*(values for _, values in columns), strict=True)]
-    if out is None:
-        _write(sys.stdout, rows)
-        return
-    try:
-        with replacing(out) as raw:
-            _write(text := io.TextIOWrapper(raw, "utf-8", newline=""), rows)
-            text.detach()
-    except OSError as error:
-        raise ConvexLearnError(f"{out}: cannot write: {error.strerror}. Check the path.") from None
+    rows = zip(*(values for _, values in columns), strict=True)
+    write_csv(out, [name for name, _ in columns], rows, shown)
 
 
 def _columns(
@@ -76,20 +64,3 @@ def _columns(
         names = head.texts if scores.ndim == 2 else list(map(label_text, head.classes or ()))
         columns += each("p_", names, chances)
     return columns
-
-
-def _distinct(names: list[str]) -> list[str]:
-    """A target called score_a would otherwise share its heading with the score of a."""
-    taken: dict[str, None] = {}
-    for name in names:
-        unique = name
-        while unique in taken or (unique != name and unique in names):
-            unique += "_"
-        if unique != name:
-            warn([f"Two columns would be called {name!r}, so the later one is {unique!r}."])
-        taken[unique] = None
-    return list(taken)
-
-
-def _write(stream: TextIO, rows: Iterable[Iterable[object]]) -> None:
-    csv.writer(stream, lineterminator="\n").writerows(rows)

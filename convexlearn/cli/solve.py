@@ -28,8 +28,7 @@ def run(path: Path, settings: list[str], out: Path | None, wants_json: bool) -> 
         with live_progress() as listener:
             record = solve_task(task, listener)
     except (InfeasibleError, UnboundedError) as error:
-        print(printable(str(error)), file=sys.stderr)
-        status = "infeasible" if isinstance(error, InfeasibleError) else "unbounded"
+        status = told(error)
         if wants_json:
             print(dumps(_no_model(task, status, str(error), time.perf_counter() - started)))
         return 3
@@ -40,6 +39,12 @@ def run(path: Path, settings: list[str], out: Path | None, wants_json: bool) -> 
         file.write(record, out)
     print(dumps(as_json(record)) if wants_json else summarise(record))
     return 0 if record.result.status == "optimal" else 4
+
+
+def told(error: InfeasibleError | UnboundedError) -> str:
+    """Say why there is no solution, and return the status."""
+    print(printable(str(error)), file=sys.stderr)
+    return "infeasible" if isinstance(error, InfeasibleError) else "unbounded"
 
 
 def _no_model(task: Task, status: str, message: str, seconds: float) -> dict[str, object]:

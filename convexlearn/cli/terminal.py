@@ -33,16 +33,17 @@ def check_output(path: Path, inputs: Iterable[Path | str]) -> None:
 
 
 @contextmanager
-def live_progress() -> Iterator[Callable[[Progress], None]]:
+def live_progress(stage: Callable[[], str] = str) -> Iterator[Callable[[Progress], None]]:
     """A line that is redrawn on a terminal, and repeated now and then in a log. Meanwhile
-    anything that a solver prints is kept out of the results."""
+    anything that a solver prints is kept out of the results. `stage` says how far a longer
+    job is."""
     latest: list[Progress] = []
     finished, started, on_terminal = threading.Event(), time.perf_counter(), sys.stderr.isatty()
 
     def draw() -> None:
         wait = _QUIET_SECONDS
         while not finished.wait(wait):
-            line = _describe(latest[0] if latest else None, time.perf_counter() - started)
+            line = _describe(latest[0] if latest else None, time.perf_counter() - started, stage())
             print(
                 f"\r{line}\x1b[K" if on_terminal else f"{line}\n",
                 end="",
@@ -66,8 +67,12 @@ def live_progress() -> Iterator[Callable[[Progress], None]]:
         drawer.join()
 
 
-def _describe(progress: Progress | None, seconds: float) -> str:
-    parts = [f"{seconds:.0f} s", progress.solver if progress else "preparing"]
+def _describe(progress: Progress | None, seconds: float, stage: str) -> str:
+    parts = [
+        f"{seconds:.0f} s",
+        *[stage] * bool(stage),
+        progress.solver if progress else "preparing",
+    ]
     if progress and progress.iteration:
         parts.append(f"iteration {progress.iteration}")
     if progress and progress.gap is not None:
