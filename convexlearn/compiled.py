@@ -4,11 +4,44 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+_OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def compiled(function: Callable[..., Any]) -> Any:
-    options: dict[str, Any] = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
     try:
-        return numba.njit(cache=True, nogil=True, **options)(function)
+        return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
     except RuntimeError:  # No folder can be written to.
-        return numba.njit(nogil=True, **options)(function)
+        return numba.njit(nogil=True, **_OPTIONS)(function)
+
+
+def step(function: Callable[..., Any]) -> Any:
+    """For a function that only compiled code calls, and that allocates nothing. Counting references
+    to its arrays would cost more than its work."""
+    return numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def unsigned(indices: NDArray[Any]) -> NDArray[Any]:
+    """The same indices, in a type that spares numba the test for negative ones."""
+    return indices.view(np.uint32 if indices.dtype == np.int32 else np.uint64)
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, place: Any) -> Any:
+    """Start loading the cache line of an array's entry, counted as if it were flat. The entry need
+    not exist."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        word, pointer = ir.IntType(32), ir.IntType(8).as_pointer()
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), pointer)
+        shape = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [pointer], shape)
+        builder.call(hint, [address, word(0), word(3), word(1)])
+        return context.get_dummy_value()
+
+    return numba.void(array, numba.intp), generate

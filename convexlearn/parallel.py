@@ -74,6 +74,28 @@ def team(wanted: bool = True) -> Iterator[None]:
         _blas_owner.release()
 
 
+@cache
+def _with_scipy() -> Any:
+    import scipy.linalg  # noqa: F401
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For calls to scipy's LAPACK between numpy's products. Each brings its own threads, which
+    would spend their time waiting for each other's cores."""
+    if not _blas_owner.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _with_scipy().limit(limits=1):
+            yield
+    finally:
+        _blas_owner.release()
+
+
 def shares(items: Any, work: float) -> list[Any]:
     """An array in consecutive pieces, several if this many operations are worth threads. They do
     not depend on the threads, and so neither do results."""

@@ -10,7 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexlearn.arrays import Array, Indices
+from convexlearn import parallel
+from convexlearn.arrays import Array, Indices, total
 from convexlearn.features.operators import Dense, Operator, Selection
 from convexlearn.features.per_output import PerOutput
 from convexlearn.problem.terms import Problem, Term
@@ -35,8 +36,9 @@ def absorbed(
     problem: Problem,
     duals: list[Array],
     repair: Callable[[Problem, list[Array]], list[Array] | None],
-) -> list[Array] | None:
-    """`duals` lie in their domains, and `repair` makes a small problem's feasible."""
+) -> tuple[list[Array], Array] | None:
+    """`duals` lie in their domains, and `repair` makes a small problem's feasible. Returns the new
+    duals, and what rounding leaves of Σ Aⱼ'αⱼ."""
     n_blocks, free = len(problem.blocks), np.flatnonzero(problem.free_columns)
     takers = [j for j in range(n_blocks, len(duals)) if _absorbs(problem.terms[j])]
     # A square takes anything at a cost of second order, so squares go first.
@@ -53,7 +55,15 @@ def absorbed(
         if repaired is None:
             return None
         duals[:n_blocks] = repaired
-    residual = problem.adjoint(duals)
+    of_loss = total(
+        parallel.each(lambda b, a: b.operator.adjoint(a), problem.blocks, duals[:n_blocks])
+    )
+
+    def left_over() -> Array:
+        own = zip(problem.penalties, duals[n_blocks:], strict=True)
+        return sum((term.operator.adjoint(alpha) for term, alpha in own), of_loss)
+
+    residual = left_over()
     for j in takers:
         operator = problem.terms[j].operator
         assert isinstance(operator, Selection)
@@ -61,4 +71,4 @@ def absorbed(
         duals[j] = duals[j] - residual[operator.columns] / (copies * operator.scale)
         residual[operator.columns] = 0.0
     overshoot = max(problem.terms[j].function.overshoot(duals[j]) for j in takers)
-    return [alpha / overshoot for alpha in duals]
+    return [alpha / overshoot for alpha in duals], left_over() / overshoot

@@ -7,12 +7,13 @@ by its room. An entry pushed over a side away from zero is brought back by shrin
 which keeps the sum at zero. If that fails there is always α = 0, since no function is negative.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.arrays import Array, Entrywise, total
+from convexlearn.arrays import Array, Entrywise, Indices, total
 from convexlearn.certificate.absorption import absorbed
 from convexlearn.problem.normal import normal_equations, space_of
 from convexlearn.problem.terms import Problem, Term
@@ -22,8 +23,8 @@ from convexlearn.problem.terms import Problem, Term
 ROUNDING = 1e-13
 # Round by round, the share of the objective that the correction may give up to gain room.
 _SHARES = (1e-9, 1e-9, 1e-8, 1e-7, 1e-5, 1e-2, 1.0, 1e3)
-# Up to this width the correction on all columns costs next to nothing.
-_WIDEST_CHEAP = 150
+# Up to this width, and this size of n·p², the correction on all columns costs next to nothing.
+_WIDEST_CHEAP, _MOST_CHEAP = 150, 2e7
 
 
 class Bound(NamedTuple):
@@ -41,9 +42,14 @@ def lower_bound(
     if not all(np.isfinite(alpha).all() for alpha in duals):
         return best
     duals = _clipped(problem, duals)
-    if problem.width > _WIDEST_CHEAP:
+    if len(problem.blocks) > 1 and space_of(problem) == "columns":
+        found = _on_first_block(problem, duals, objective)
+        if found is not None and (best := bound_at(problem, w, *found)).value >= enough:
+            return best
+    if problem.width > _WIDEST_CHEAP or problem.n_rows * problem.width**2 > _MOST_CHEAP:
         quick = absorbed(problem, duals, lambda part, its: feasible_dual(part, its, objective))
-        if (best := bound_at(problem, w, quick)).value >= enough:
+        best = max(best, bound_at(problem, w, *quick or (None,)), key=lambda b: b.value)
+        if best.value >= enough:
             return best
     found = _feasible(problem, duals, objective)
     return best if found is None else max(best, bound_at(problem, w, *found), key=lambda b: b.value)
@@ -61,7 +67,10 @@ def bound_at(
     if duals is None:
         return trivial
     if residual is None or sizes is None:
-        residual, sizes = problem.adjoint(duals), summands(problem, duals)
+        # Both count only where w is not zero.
+        used = np.flatnonzero(w != 0)
+        residual = problem.adjoint(duals) if residual is None else residual
+        w, residual, sizes = w[used], residual[used], summands(problem, duals, used)
     parts = np.array(parallel.each(_dual_value, problem.terms, duals))
     # What rounding leaves of the sum is charged against the bound.
     value = problem.constant + float(parts[:, 0].sum() - abs(residual @ w))
@@ -83,21 +92,37 @@ def _clipped(problem: Problem, duals: list[Array]) -> list[Array]:
     return [term.function.clip(alpha) for term, alpha in zip(problem.terms, duals, strict=True)]
 
 
-def summands(problem: Problem, duals: list[Array]) -> Array:
-    return total(parallel.each(lambda t, alpha: t.operator.summands(alpha), problem.terms, duals))
+def summands(problem: Problem, duals: list[Array], columns: Indices | None = None) -> Array:
+    each = parallel.each(lambda t, alpha: t.operator.summands(alpha, columns), problem.terms, duals)
+    return total(each)
+
+
+def _on_first_block(
+    problem: Problem, duals: list[Array], objective: float
+) -> tuple[list[Array], Array, Array] | None:
+    """The same as `_feasible`, with the other blocks' duals left as they are."""
+    n = len(problem.blocks)
+    rest = total(parallel.each(lambda b, a: b.operator.adjoint(a), problem.blocks[1:], duals[1:n]))
+    part, own = replace(problem, blocks=problem.blocks[:1]), [duals[0], *duals[n:]]
+    if (found := _feasible(part, own, objective, rest)) is None:
+        return None
+    # Sizes serve only to tell rounding from a fault, so an estimate will do.
+    return [found[0][0], *duals[1:n], *found[0][1:]], found[1], n * found[2]
 
 
 def _feasible(
-    problem: Problem, duals: list[Array], objective: float
+    problem: Problem, duals: list[Array], objective: float, rest: Array | None = None
 ) -> tuple[list[Array], Array, Array] | None:
-    """A feasible dual near `duals`, what is left of its sum, and the size of the summands."""
+    """A feasible dual near `duals`, what is left of its sum, and the size of the summands. `rest`
+    is a further part of that sum, and asks for a quick try."""
     # Conjugate gradients need the well-conditioned systems that generous room gives.
     shares = _SHARES[-2:] * 3 if space_of(problem) == "iterative" else _SHARES
-    for share in (*shares, None):
+    for share in (*shares[: None if rest is None else 1], None):
         residual, sizes = problem.adjoint(duals), summands(problem, duals)
+        residual = residual if rest is None else residual + rest
         if np.all(np.abs(residual) <= ROUNDING * sizes):
             return duals, residual, sizes
-        if np.abs(residual).max() <= ROUNDING * sizes.max():
+        if rest is None and np.abs(residual).max() <= ROUNDING * sizes.max():
             # A column whose summands are all rounding errors passes once they are zeros.
             flushed = [alpha * (np.abs(alpha) > 1e-14 * np.abs(alpha).max()) for alpha in duals]
             left, its_sizes = problem.adjoint(flushed), summands(problem, flushed)

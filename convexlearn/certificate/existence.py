@@ -8,8 +8,8 @@ weighted by α² that is safely positive definite rules d out.
 
 import numpy as np
 
-from convexlearn.arrays import Array, Indices
-from convexlearn.certificate.dual import ROUNDING, summands
+from convexlearn.arrays import Array, Indices, total
+from convexlearn.certificate.dual import ROUNDING
 from convexlearn.features.operators import Operator, Selection
 from convexlearn.features.per_output import Contrasts
 from convexlearn.problem import spectrum
@@ -49,6 +49,11 @@ def surely_attained(problem: Problem, duals: list[Array]) -> bool:
     largest = max(float(np.abs(alpha).max()) for alpha in duals[: len(problem.blocks)])
     if largest == 0 or len(columns) > min(problem.n_rows, LARGEST_FACTOR):
         return False
+    left_over = np.abs(problem.adjoint(duals))[columns]
+    pairs = zip(problem.terms, duals, strict=True)
+    # The summands are at most this, by Cauchy and Schwarz.
+    sizes = total(term.operator.column_norms[columns] * np.linalg.norm(a) for term, a in pairs)
+    noise = float(np.linalg.norm(left_over + ROUNDING * sizes))
     operators: list[Operator] = []
     weights = []
     for term, alpha, (unit, _) in zip(problem.terms, duals, problem.units, strict=True):
@@ -58,12 +63,22 @@ def surely_attained(problem: Problem, duals: list[Array]) -> bool:
         firm = largest * problem.score_unit / unit
         operators.append(term.operator)
         weights.append(np.where(free_side(term) == 0, firm, np.minimum(np.abs(alpha), firm)) ** 2)
-    if 8 * len(columns) <= problem.width or len(columns) == 1 or problem.width > LARGEST_FACTOR:
+    few = spectrum.some_rows(operators[0])
+    if few is not None and _is_definite(
+        [operators[0].rows(few)], [weights[0][few]], columns, noise
+    ):
+        return True
+    return _is_definite(operators, weights, columns, noise)
+
+
+def _is_definite(
+    operators: list[Operator], weights: list[Array], columns: Indices, noise: float
+) -> bool:
+    width = operators[0].shape[1]
+    if 8 * len(columns) <= width or len(columns) == 1 or width > LARGEST_FACTOR:
         factor = spectrum.triangle(operators, weights, columns)
         matrix = factor.T @ factor
     else:
         matrix = spectrum.gram(operators, weights)[np.ix_(columns, columns)]
     eigenvalues = np.linalg.eigvalsh(matrix)
-    left_over = np.abs(problem.adjoint(duals)) + ROUNDING * summands(problem, duals)
-    noise = float(np.linalg.norm(left_over[columns]))
     return bool(eigenvalues[0] > max(100 * noise**2, 1e-13 * eigenvalues[-1]))

@@ -214,7 +214,8 @@ def _bound(
             *(t.function.clip(a) for t, a in zip(master.penalties, guess, strict=True)),
         ]
         exact = (np.abs(master.adjoint(duals)) <= ROUNDING * summands(master, duals)).all()
-        quick = duals if exact else absorbed(master, duals, lambda part, its: its)
+        taken = None if exact else absorbed(master, duals, lambda part, its: its)
+        quick = taken[0] if taken else duals if exact else None
         best = max(best, bound_at(master, w, quick), key=lambda each: each.value)
         if best.value < enough and not exact and (quick is None or master.width <= _NARROW):
             best = max(

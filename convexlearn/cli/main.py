@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from convexlearn.cli.bench import bench
 from convexlearn.errors import ConvexLearnError
 from convexlearn.printable import printable
 from convexlearn.version import __version__
@@ -162,6 +163,9 @@ def schema() -> None:
     from convexlearn.strict_json import dumps
 
     print(dumps(json_schema()))
+
+
+app.command()(bench)
 
 
 def main() -> None:

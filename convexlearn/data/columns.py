@@ -61,7 +61,12 @@ class NumberColumn:
         return self._checked(rows).astype(np.float64, copy=False)
 
     def levels(self, rows: Rows, warn: Warn, as_written: bool) -> Levels:
-        values, codes = np.unique(self._checked(rows), return_inverse=True)
+        checked = self._checked(rows)
+        # Ordering the rows would take many times as long, as most of them tie.
+        ordered = np.sort(checked)
+        values = ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
+        two = len(values) == 2
+        codes = (checked != values[0]).astype(np.intp) if two else np.searchsorted(values, checked)
         if values.dtype.kind == "f" and values.itemsize != 8:  # A float32 0.1 is the level 0.1.
             values = values.astype(str).astype(np.float64)
         return Levels(values.tolist(), codes)

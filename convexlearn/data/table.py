@@ -50,6 +50,15 @@ class Table:
         # Where its rows are items of larger examples.
         self.places: Places | None = None
 
+    @property
+    def has_distinct_names(self) -> bool:
+        return len(self._positions) == len(self.names)
+
+    @property
+    def is_one_array(self) -> bool:
+        """Then every column is numeric."""
+        return self._block is not None
+
     def has(self, name: str) -> bool:
         """Whether `name` denotes a column."""
         return self._canonical(name) is not None
@@ -113,14 +122,14 @@ class Table:
             return columns.T
         block: Any = self._block if isinstance(self._rows, slice) else self._block[self._rows]
         dense = isinstance(block, np.ndarray)
-        if tuple(names) != self.names or len(self._positions) < len(self.names):
+        if tuple(names) != self.names or not self.has_distinct_names:
             positions = [self._positions.get(name, _REPEATED) for name in names]
             if _REPEATED in positions:
                 positions = [self._position(name) for name in names]
             block = block[:, positions] if dense else block[:, positions].sorted_indices()
         block = block.astype(np.float64, copy=False)
         with np.errstate(over="ignore", invalid="ignore"):
-            total = (block if dense else block.data).sum()
+            total = (block @ np.ones(block.shape[1]) if dense else block.data).sum()
         if not math.isfinite(total):  # A bad value, or only an overflow of the sum.
             bad = np.nonzero(~np.isfinite(block if dense else block.data))[-1]
             if bad.size:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -22,8 +23,9 @@ from convexlearn.expansions.base import Feature
 
 @dataclass(frozen=True)
 class Source:
-    """How a block asks for a column to be treated."""
+    """A block's columns, and how it asks for them to be treated."""
 
+    columns: list[str]
     standardize: bool = False
     categorical: bool = False
 
@@ -133,7 +135,7 @@ def standardised(
 
 def fit_columns(
     table: Table,
-    sources: Mapping[str, Source],
+    sources: Sequence[Source],
     weight: Array,
     has_baseline: Callable[[str], bool],
     centred: bool,
@@ -141,7 +143,9 @@ def fit_columns(
     """The fitted columns, and their matrix on the training rows."""
     levels = {
         column: table.levels(column).values
-        for column, source in sources.items()
+        for source in sources
+        if source.categorical or not table.is_one_array
+        for column in source.columns
         if source.categorical or not table.is_numeric(column)
     }
     for column, values in levels.items():
@@ -152,10 +156,13 @@ def fit_columns(
                 f"To leave it out, write `features: {{exclude: [{column}]}}`; for free text, use "
                 "`expand: text`."
             )
-    fitted = Columns(list(sources), levels, frozenset(filter(has_baseline, levels)))
+    columns = list(chain.from_iterable(source.columns for source in sources))
+    fitted = Columns(columns, levels, frozenset(filter(has_baseline, levels)))
     matrix = fitted.matrix(table)
-    if scaled := {c for c, source in sources.items() if source.standardize and c not in levels}:
-        chosen = np.repeat([column in scaled for column in sources], np.diff(fitted._starts))
+    chosen = np.repeat([s.standardize for s in sources], [len(s.columns) for s in sources])
+    if levels:
+        chosen = np.repeat(chosen & [c not in levels for c in columns], np.diff(fitted._starts))
+    if chosen.any():
         means, deviations = _moments(matrix, weight / weight.sum())
         centres = np.where(chosen, means, 0.0) if centred else None
         fitted = replace(fitted, deviations=np.where(chosen, deviations, 1.0), means=centres)

@@ -7,18 +7,25 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.arrays import Array, SparseMatrix
 from convexlearn.features.coordinates import Coordinates
-from convexlearn.features.operators import Dense, Explicit, Operator, Sparse
+from convexlearn.features.operators import LEAST_COMPILED, Dense, Explicit, Operator, Sparse
 from convexlearn.features.per_output import PerOutput
 
 # A centre need not be exact, so about this many rows are enough to find one.
 _SAMPLE_ROWS = 256
+_NARROW = 128
+# This many numbers stay in cache.
+_PIECE = 2**16
 
 
 def conditioned(
     matrix: Array | SparseMatrix, blocks: Sequence[slice], has_intercept: bool, origin: float
 ) -> tuple[list[Explicit], Coordinates]:
     """The design's blocks. A column too large to square gets an infinite scale."""
-    build = _dense_blocks if isinstance(matrix, np.ndarray) else _sparse_blocks
+    build = _sparse_blocks
+    if isinstance(matrix, np.ndarray):
+        (n, p), by_column = matrix.shape, matrix.flags.f_contiguous
+        is_wide = len(blocks) == 1 and p > _NARROW and (by_column or n <= _PIECE // 16)
+        build = _wide_block if is_wide else _dense_blocks
     with np.errstate(over="ignore", invalid="ignore"):
         operators, centre, scale = build(matrix, blocks, has_intercept)
     return operators, Coordinates(centre, scale, has_intercept, origin)
@@ -33,7 +40,7 @@ def shrunk_in_place(block: Operator, by: Array) -> Explicit:
     if isinstance(block, Dense):
         return Dense(np.divide(matrix, by, out=matrix))
     matrix.data /= by[matrix.indices]
-    return Sparse(matrix)
+    return Sparse(matrix, getattr(block, "ones", None))
 
 
 def _power_of_two(mean_squares: Array) -> Array:
@@ -43,7 +50,38 @@ def _power_of_two(mean_squares: Array) -> Array:
 def _centre(sample: Array) -> Array:
     """The median. A constant column becomes exactly zero, and one wild value cannot wash out the
     digits of the others."""
-    return np.partition(sample, len(sample) // 2, axis=0)[len(sample) // 2]
+    return np.sort(sample, axis=0)[len(sample) // 2]
+
+
+def _wide_block(
+    matrix: Array, blocks: Sequence[slice], has_intercept: bool
+) -> tuple[list[Explicit], Array, Array]:
+    """A few columns at a time, so that memory is read and written once. Medians would cost more
+    than the rest, so the centre is the mean, kept within the middle of a few values."""
+    (n, p), step = matrix.shape, max(_PIECE // len(matrix), 1)
+    block, (centre, squares) = np.empty((n, p + has_intercept), order="F"), np.zeros((2, p))
+    few, share = np.sort(matrix[:: max(n // 8, 1)], axis=0), np.full(n, 1 / n)
+    low, high = few[(len(few) - 1) // 4], few[-1 - (len(few) - 1) // 4]
+    block[:, p:] = 1.0
+    for start in range(0, p, step):
+        some = slice(start, min(start + step, p))
+        piece = block[:, some]
+        piece[:] = matrix[:, some]
+        if has_intercept:
+            centre[some] = np.minimum(np.maximum(share @ piece, low[some]), high[some])
+            piece -= centre[some]
+        squares[some] = np.vecdot(piece.T, piece.T)
+        if np.any((scale := _power_of_two(squares[some] / n)) != 1):
+            piece /= scale
+    scale = _power_of_two(squares / n)
+    return [_with_norms(Dense(block), squares, scale)], centre, scale
+
+
+def _with_norms(block: Explicit, squares: Array, scale: Array) -> Explicit:
+    """With its column norms filled in, which saves a pass."""
+    ones = np.full(block.shape[1] - len(scale), np.sqrt(block.shape[0]))
+    block.column_norms = np.append(np.sqrt(squares) / scale, ones)
+    return block
 
 
 def _dense_blocks(
@@ -67,7 +105,7 @@ def _dense_blocks(
     if np.any(scale != 1):
         for block, _ in made:
             block[:, :p] *= 1 / scale
-    return [Dense(block) for block, _ in made], centre, scale
+    return [_with_norms(Dense(block), squares, scale) for block, squares in made], centre, scale
 
 
 def _sparse_blocks(
@@ -78,13 +116,31 @@ def _sparse_blocks(
     n, p = matrix.shape
     centre = np.zeros(p)
     # Only a column that is mostly filled can lie far from zero, and centring it costs little.
-    filled = np.flatnonzero(np.bincount(matrix.indices, minlength=p) > 0.75 * n)
-    if has_intercept and len(filled):
-        centre[filled] = _centre(matrix[:: max(n // _SAMPLE_ROWS, 1)][:, filled].toarray())
-        matrix = matrix - sparse.csr_array(np.ones((n, 1))) @ sparse.csr_array(centre[None, :])
-    scale = _power_of_two(np.bincount(matrix.indices, matrix.data**2, p) / n)
-    parts = matrix.data / scale[matrix.indices], matrix.indices, matrix.indptr
-    scaled = sparse.csr_array(parts, shape=(n, p))
     if has_intercept:
-        scaled = sparse.hstack([scaled, sparse.csr_array(np.ones((n, 1)))], format="csr")
-    return [Sparse(scaled[rows]) for rows in blocks], centre, scale
+        sample = matrix[np.random.default_rng(0).choice(n, min(n, _SAMPLE_ROWS), replace=False)]
+        filled = np.flatnonzero(np.bincount(sample.indices, minlength=p) > 0.75 * sample.shape[0])
+        if len(filled):
+            centre[filled] = _centre(sample[:, filled].toarray())
+            matrix = matrix - sparse.csr_array(np.ones((n, 1))) @ sparse.csr_array(centre[None, :])
+    if is_large := matrix.nnz >= LEAST_COMPILED:
+        from convexlearn.features import sparse_loops
+
+        squares, counts = sparse_loops.column_sums(matrix)
+        scale = _power_of_two(squares / n)
+        scaled = sparse_loops.scaled(matrix, 1 / scale, has_intercept)
+    else:
+        squares = np.bincount(matrix.indices, matrix.data**2, p).view(np.float64)
+        scale = _power_of_two(squares / n)
+        parts = matrix.data / scale[matrix.indices], matrix.indices, matrix.indptr
+        scaled = sparse.csr_array(parts, shape=(n, p))
+        if has_intercept:
+            index = matrix.indices.dtype
+            ones = np.ones(n), np.zeros(n, index), np.arange(n + 1, dtype=index)
+            scaled = sparse.hstack([scaled, sparse.csr_array(ones, shape=(n, 1))], format="csr")
+    last = p if has_intercept else None
+    if len(blocks) > 1 or not matrix.has_canonical_format:
+        return [Sparse(scaled[rows], last) for rows in blocks], centre, scale
+    scaled.has_canonical_format = True
+    block = Sparse(scaled, last)
+    block.counts = np.append(counts, n)[: block.shape[1]] if is_large else None
+    return [_with_norms(block, squares, scale)], centre, scale

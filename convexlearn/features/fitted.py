@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -42,7 +43,7 @@ class Features:
 
     @cached_property
     def names(self) -> list[str]:
-        return [name for part in self.parts for name in part.names]
+        return list(chain.from_iterable(part.names for part in self.parts))
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -97,7 +98,12 @@ class Features:
 
     @cached_property
     def _by_name(self) -> dict[str, int]:
-        return {name: position for position, name in enumerate(self.names)}
+        return dict(zip(self.names, range(len(self.names)), strict=True))
+
+    @cached_property
+    def are_columns(self) -> bool:
+        """Whether every feature is a column of its own."""
+        return all(isinstance(part, Columns) and not part.levels for part in self.parts)
 
     def spelling(self, name: str) -> str:
         """The column or feature that the user means."""
@@ -129,6 +135,8 @@ class Features:
         of that name where there is one."""
         if names is None:
             return np.arange(len(self.names))
+        if self.are_columns and all(map(self._by_name.__contains__, names)):
+            return np.fromiter(map(self._by_name.__getitem__, dict.fromkeys(names)), np.intp)
         chosen = dict.fromkeys(index for name in names for index in self._find(name, narrow))
         return np.fromiter(chosen, np.intp)
 

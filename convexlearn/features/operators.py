@@ -13,6 +13,10 @@ from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
 
 # Rows are scaled for the Gram matrix in pieces of about this many numbers, which stay in cache.
 _CACHE_ENTRIES = 2**17
+# Picking columns out of sparse rows this many times costs as much as a copy stored by column.
+_GATHERINGS_PER_COPY = 8
+# Sparse work of this many steps is worth loading numba for.
+LEAST_COMPILED = 200_000
 
 
 class Operator(ABC):
@@ -39,6 +43,9 @@ class Operator(ABC):
         """These rows and columns, dense."""
 
     @abstractmethod
+    def rows(self, kept: Indices) -> Operator: ...
+
+    @abstractmethod
     def to_sparse(self) -> SparseMatrix:
         """A as a CSR array."""
 
@@ -60,9 +67,12 @@ class Operator(ABC):
     def column_norms(self) -> Array:
         return np.sqrt(self.diagonal(1.0))
 
+    def summands(self, alpha: Array, columns: Indices | None = None) -> Array:
+        """|A|'|α|, which the rounding error of A'α is proportional to; or these entries of it."""
+        return self._summands(alpha) if columns is None else self._summands(alpha)[columns]
+
     @abstractmethod
-    def summands(self, alpha: Array) -> Array:
-        """|A|'|α|, which the rounding error of A'α is proportional to."""
+    def _summands(self, alpha: Array) -> Array: ...
 
 
 class Explicit(Operator):
@@ -83,11 +93,24 @@ class Explicit(Operator):
     @abstractmethod
     def rows(self, kept: Indices) -> Explicit: ...
 
+    def _few(self, w: Array) -> Indices | None:
+        """The entries that are not zero, if it pays to multiply by those alone."""
+        if self.n_stored < 4 * _CACHE_ENTRIES or w.ndim > 1:
+            return None
+        used = np.flatnonzero(w != 0)
+        return used if 6 * len(used) < len(w) else None
+
+    def columns(self, kept: Indices) -> Array | SparseMatrix:
+        """These distinct columns, as a matrix that is stored column by column."""
+        return self.to_sparse().tocsc()[:, kept]
+
     @abstractmethod
     def _gram(self, d: Array | None) -> Array: ...
 
     def gram(self, d: Entrywise) -> Array:
         """Where few weights differ from the last call's, only their rows are visited."""
+        if isinstance(d, np.ndarray) and len(d) and d[0] == d[-1] and (d == d[0]).all():
+            d = float(d[0])
         if not isinstance(d, np.ndarray):
             if self._plain_gram is None:
                 self._plain_gram = self._gram(None)
@@ -117,7 +140,17 @@ class Dense(Explicit):
     def adjoint(self, alpha: Array) -> Array:
         return alpha @ self.matrix
 
-    def summands(self, alpha: Array) -> Array:
+    def apply(self, w: Array) -> Array:
+        if self.matrix.flags.f_contiguous and (used := self._few(w)) is not None:
+            return self.columns(used) @ w[used]
+        return self.matrix @ w
+
+    def summands(self, alpha: Array, columns: Indices | None = None) -> Array:
+        if columns is not None and 4 * len(columns) < self.shape[1]:
+            return Dense(self.columns(columns))._summands(alpha)
+        return super().summands(alpha, columns)
+
+    def _summands(self, alpha: Array) -> Array:
         size, step = np.abs(alpha), max(_CACHE_ENTRIES // max(len(alpha), 1), 1)
         pieces = (self.matrix[:, k : k + step] for k in range(0, self.shape[1], step))
         return np.concatenate([np.zeros(0), *(size @ np.abs(piece) for piece in pieces)])
@@ -132,6 +165,9 @@ class Dense(Explicit):
 
     def outer(self, e: Array) -> Array:
         return _scaled_gram(self.matrix.T, e)
+
+    def columns(self, kept: Indices) -> Array:
+        return np.asfortranarray(self.matrix.T[kept].T)
 
     def rows(self, kept: Indices) -> Dense:
         return Dense(self.matrix.T.take(kept, axis=1).T)
@@ -173,37 +209,82 @@ def _scaled_gram(matrix: Array, d: Array) -> Array:
 
 
 class Sparse(Explicit):
-    def __init__(self, matrix: SparseMatrix) -> None:
-        self.matrix = matrix.tocsr()
+    def __init__(self, matrix: SparseMatrix, ones: int | None = None) -> None:
+        """`ones` is a column that is known to hold nothing else."""
+        self.matrix, self.ones = matrix.tocsr(), ones
         # Some scipy operations sort in place, which would corrupt a matrix that shares this data.
         self.matrix.sum_duplicates()
         self.shape = matrix.shape
         self._transpose = self.matrix.T
+        self._by_column: SparseMatrix | None = None
+        self._gatherings = 0
+        # How many entries each column has, where that is known.
+        self.counts: Indices | None = None
 
     def adjoint(self, alpha: Array) -> Array:
         return self._transpose @ alpha
 
-    def summands(self, alpha: Array) -> Array:
-        return abs(self._transpose) @ np.abs(alpha)
+    def apply(self, w: Array) -> Array:
+        if (used := self._few(w)) is not None and not len(used):
+            return np.zeros(self.shape[0])
+        if used is not None and self._by_column is not None:
+            return self.columns(used) @ w[used]
+        return self.matrix @ w
+
+    def summands(self, alpha: Array, columns: Indices | None = None) -> Array:
+        if columns is not None and self._by_column is not None and 4 * len(columns) < self.shape[1]:
+            return abs(self.columns(columns)).T @ np.abs(alpha)
+        return super().summands(alpha, columns)
+
+    def _summands(self, alpha: Array) -> Array:
+        return self._magnitudes @ np.abs(alpha)
+
+    @cached_property
+    def _magnitudes(self) -> SparseMatrix:
+        is_signed = self.matrix.data.min(initial=0.0) < 0
+        return self._with_values(np.abs(self.matrix.data)).T if is_signed else self._transpose
+
+    def _with_values(self, values: Array) -> SparseMatrix:
+        return type(self.matrix)((values, self.matrix.indices, self.matrix.indptr), self.shape)
 
     @cached_property
     def _squares(self) -> SparseMatrix:
-        return self.matrix.power(2)
+        return self._with_values(self.matrix.data**2)
 
     def diagonal(self, d: Entrywise) -> Array:
         return self._squares.T @ np.broadcast_to(d, self.shape[0])
 
     def _gram(self, d: Array | None) -> Array:
+        if self.matrix.nnz**2 >= LEAST_COMPILED * self.shape[0]:
+            from convexlearn.features import sparse_loops
+
+            return sparse_loops.gram(self.matrix, np.ones(self.shape[0]) if d is None else d)
         scaled = self.matrix if d is None else self.matrix.multiply(d[:, None])
         return (self._transpose @ scaled).toarray()
 
     def outer(self, e: Array) -> Array:
         return (self.matrix.multiply(e) @ self._transpose).toarray()
 
+    def columns(self, kept: Indices) -> SparseMatrix:
+        self._gatherings += 1
+        if self._by_column is None and self._gatherings > _GATHERINGS_PER_COPY:
+            self._by_column = self.matrix.tocsc()
+        if self._by_column is not None:
+            return self._by_column[:, kept]
+        if self.counts is None:
+            return self.matrix[:, kept].tocsc()
+        from convexlearn.features import sparse_loops
+
+        return sparse_loops.columns_of(self.matrix, kept, self.counts[kept])
+
     def rows(self, kept: Indices) -> Sparse:
-        return Sparse(self.matrix[kept])
+        return Sparse(self.matrix[kept], self.ones)
 
     def take(self, rows: Indices, columns: Indices) -> Array:
+        if len(columns) == 1 and columns[0] == self.ones:
+            return np.ones((len(rows), 1))
+        if len(columns) == 1 and 2 * len(rows) > self.shape[0]:
+            return self.apply(1.0 * (np.arange(self.shape[1]) == columns[0]))[rows, None]
         return self.matrix[rows][:, columns].toarray()
 
     def to_sparse(self) -> SparseMatrix:
@@ -237,8 +318,11 @@ class Selection(Operator):
     def gram(self, d: Entrywise) -> Array:
         return np.diag(self.diagonal(d))
 
-    def summands(self, alpha: Array) -> Array:
+    def _summands(self, alpha: Array) -> Array:
         return self.adjoint(np.abs(alpha))
+
+    def rows(self, kept: Indices) -> Selection:
+        return Selection(self.columns[kept], self.scale[kept], self.shape[1])
 
     def take(self, rows: Indices, columns: Indices) -> Array:
         return (self.columns[rows, None] == columns) * self.scale[rows, None]
@@ -256,6 +340,10 @@ class Selection(Operator):
     @property
     def n_stored(self) -> int:
         return len(self.columns)
+
+
+def held(matrix: Array | SparseMatrix) -> Explicit:
+    return Dense(matrix) if isinstance(matrix, np.ndarray) else Sparse(matrix)
 
 
 def stacked(operators: Sequence[Operator]) -> Explicit:

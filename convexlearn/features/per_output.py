@@ -81,7 +81,7 @@ class PerOutput(Explicit):
             return alpha @ self._sparse
         return (self._spread(alpha, -1.0) @ self.base.matrix).ravel()
 
-    def summands(self, alpha: Array) -> Array:
+    def _summands(self, alpha: Array) -> Array:
         if self._thin:
             return np.abs(alpha) @ abs(self._sparse)
         return (self._spread(np.abs(alpha), 1.0) @ abs(self.base.matrix)).ravel()

@@ -33,7 +33,7 @@ def fit_features(spec: Spec, examples: Examples) -> Featured:
     columns = _columns(spec, examples, blocks)
     kernel, texts = _share_with_kernel(spec, examples, blocks, columns)
     parts: list[Part] = []
-    matrices, learner, plain = [], None, dict[str, Source]()
+    matrices, learner, plain = [], None, list[Source]()
 
     def add(part: Part, matrix: Array | SparseMatrix) -> None:
         parts.append(part)
@@ -46,7 +46,7 @@ def fit_features(spec: Spec, examples: Examples) -> Featured:
 
     for index, (block, names) in enumerate(zip(blocks, columns, strict=True)):
         if not block.steps():
-            plain |= dict.fromkeys(names, Source(block.standardize, block.is_categorical))
+            plain += [Source(names, block.standardize, block.is_categorical)] * bool(names)
         elif names:
             add_plain()
             with blaming(spec, "features", index, "expand"):
@@ -55,7 +55,7 @@ def fit_features(spec: Spec, examples: Examples) -> Featured:
             learner = learner or its_learner
     add_plain()
     features = Features(parts, texts, len(table.names) if table.positional else None)
-    if len(set(features.names)) < len(features.names):
+    if not features.are_columns and len(set(features.names)) < len(features.names):
         ((twice, _),) = Counter(features.names).most_common(1)
         raise DataError(
             f"{table.source}: two features would be named {twice!r}. Leave its column out of one "
@@ -70,10 +70,22 @@ def _columns(spec: Spec, examples: Examples, blocks: list[Block]) -> list[list[s
     named = [[table.find(name) for name in block.columns or ()] for block in blocks]
     spoken_for, plain = examples.taken.union(*named), set[str]()
     for index, block in enumerate(blocks):
+        left_out = {table.find(name) for name in block.exclude or ()}
         if block.columns is None:
-            named[index] = [name for name in table.names if name not in spoken_for]
-        excluded = {table.find(name) for name in block.exclude or ()}
-        named[index] = [name for name in named[index] if name not in excluded]
+            named[index], left_out = list(table.names), left_out | spoken_for
+        if left_out:
+            named[index] = [name for name in named[index] if name not in left_out]
+        # Wide data have too many columns to look at one by one for no reason.
+        has_target = any(
+            _is_target(examples, t.name) and t.name in named[0] for t in examples.targets
+        )
+        if (
+            len(blocks) == 1
+            and block.columns is None
+            and table.has_distinct_names
+            and not has_target
+        ):
+            break
         seen = set[str]() if block.steps() else plain
         for name in named[index]:
             if name in seen:
@@ -137,7 +149,7 @@ def _share_with_kernel(
 
 
 def _fit_columns(
-    spec: Spec, examples: Examples, sources: dict[str, Source], baselines: bool
+    spec: Spec, examples: Examples, sources: list[Source], baselines: bool
 ) -> tuple[Columns, Array | SparseMatrix]:
     def has_baseline(column: str) -> bool:
         return baselines and _has_baseline(spec, column)
@@ -153,7 +165,7 @@ def _fit_block(
         part = Expanded(Columns(names), index, steps, [])
         X = part.read(examples.table)
     else:
-        sources = dict.fromkeys(names, Source(block.standardize, block.is_categorical))
+        sources = [Source(names, block.standardize, block.is_categorical)]
         inputs, X = _fit_columns(spec, examples, sources, steps[0].keeps_levels)
         part, X = Expanded(inputs, index, steps, []), inputs.standardised(X)
     random, room = np.random.default_rng([spec.seed, index]), spec.solve.memory * 1e9

@@ -6,14 +6,21 @@ entry that a penalty pins: by its curvature, or by holding it at a kink.
 
 import numpy as np
 
-from convexlearn.arrays import Array, Indices, Mask
-from convexlearn.features.operators import Operator, Selection, Sparse
+from convexlearn import parallel
+from convexlearn.arrays import Array, Indices, Mask, total
+from convexlearn.features.operators import Explicit, Operator, Selection, Sparse, held
 from convexlearn.functions.norms import MaxNorm
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.normal import LARGEST_FACTOR
-from convexlearn.problem.spectrum import row_space
+from convexlearn.problem.spectrum import gram, is_healthy, row_space
 from convexlearn.problem.terms import ORDERING, Problem, Solution, Term
+
+# Up to this many columns go straight to an orthogonal factorisation.
+_FEW = 64
+# Among more penalised columns than this, a factorisation would cost more than the fit. Only those
+# that are multiples of each other are then looked for.
+_MOST_PENALISED = 200
 
 
 def _pinned(term: Term, w: Array, alpha: Array) -> Mask:
@@ -29,7 +36,7 @@ def _pinned(term: Term, w: Array, alpha: Array) -> Mask:
     rounding = 0.0 if isinstance(term.operator, Selection) else 1e-9 * np.abs(w).max()
     residuals = [np.abs(piece.residual(z)) for piece in function.pieces]
     at_kink = np.min(residuals, axis=0) <= rounding * term.operator.row_norms
-    on_edge = np.isclose(alpha, lower, 1e-9, 0) | np.isclose(alpha, upper, 1e-9, 0)
+    on_edge = np.minimum(abs(alpha - lower), abs(alpha - upper)) <= 1e-9 * abs(alpha)
     return at_kink & (function.is_constraint | ~on_edge)
 
 
@@ -46,6 +53,9 @@ def unidentified(problem: Problem, solution: Solution) -> Indices:
             unit_rows = operator.to_sparse()[pinned].multiply(1 / operator.row_norms[pinned, None])
             rows.append(Sparse(unit_rows))
     if (design := problem.per_output) is None:
+        penalised, n_rows = loose & ~problem.free_columns, sum(each.shape[0] for each in rows)
+        if penalised.sum() > _MOST_PENALISED and loose.sum() <= n_rows:
+            loose &= ~penalised | _has_twin(rows, loose)
         return _dependent(rows, np.flatnonzero(loose))
     lines = loose.reshape(design.k, design.p)
     if design.plus is None or design.minus is not None:
@@ -57,12 +67,56 @@ def unidentified(problem: Problem, solution: Solution) -> Indices:
     return np.unique(np.concatenate(found))
 
 
+def _has_twin(rows: list[Operator], among: Mask) -> Mask:
+    """Two random combinations of the rows have one ratio in columns that are proportional."""
+    random, columns = np.random.default_rng(0), np.flatnonzero(among)
+    first, second = (
+        total(each.adjoint(random.random(each.shape[0]) - 0.5) for each in rows)[columns]
+        for _ in range(2)
+    )
+    angles = np.arctan2(first, second) % np.pi
+    order = np.argsort(angles)
+    ties = np.diff(angles[order]) < 1e-11
+    found = np.zeros(len(among), bool)
+    found[columns[order[np.append(ties, False) | np.append(False, ties)]]] = True
+    return found
+
+
 def _dependent(rows: list[Operator], columns: Indices) -> Indices:
     n_rows = sum(operator.shape[0] for operator in rows)
     if len(columns) * min(len(columns), n_rows) > LARGEST_FACTOR**2:
         # Too large to factorise; more columns than rows settles it all the same.
         return columns if len(columns) > n_rows else columns[:0]
-    seen = row_space(rows, columns)
+    if narrowed := len(columns) > _FEW:
+        rows, columns = _suspects(rows, columns)
+        if not len(columns):
+            return columns
+    seen = row_space(rows, np.arange(len(columns)) if narrowed else columns)
     if seen is None:
         return columns[:0]
     return columns[1 - np.sum(seen[1] ** 2, axis=0) > 1e-9]
+
+
+def _suspects(rows: list[Operator], columns: Indices) -> tuple[list[Operator], Indices]:
+    """The columns that their Gram matrix shows to be nearly dependent, and the rows on these
+    alone."""
+    from scipy.linalg import lapack, solve_triangular
+
+    def on(kept: Indices) -> list[Explicit]:
+        return [held(operator.columns(kept)) for operator in rows if isinstance(operator, Explicit)]
+
+    if 2 * len(columns) > rows[0].shape[1] and rows[0].shape[1] <= LARGEST_FACTOR:
+        matrix = gram(rows, [1.0] * len(rows))[np.ix_(columns, columns)]
+    else:
+        matrix = total(part.gram(1.0) for part in on(columns))
+    if is_healthy(matrix):
+        return [], columns[:0]
+    scale = 1 / np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1.0))
+    with parallel.one_blas_thread():
+        factor, order, rank, _ = lapack.dpstrf(matrix * scale * scale[:, None], tol=1e-10)
+        mixtures = solve_triangular(factor[:rank, :rank], factor[:rank, rank:])
+    involved = np.ones(len(columns), bool)
+    involved[:rank] = np.abs(mixtures).max(axis=1, initial=0.0) > 1e-9
+    columns = columns[np.sort(order[involved] - 1)]
+    # Empty rows, which most sparse ones now are, would only slow the factorisation.
+    return [p.rows(np.union1d(np.flatnonzero(p.row_norms), [0])) for p in on(columns)], columns

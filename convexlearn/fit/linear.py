@@ -21,7 +21,9 @@ def plan_for(task: Task, warm: bool = False) -> Plan:
     """`warm` says that most solves will have a point to start from."""
     options = task.spec.solve
     with blaming(task.spec, "solve", "solver"):
-        return plan(task.problem, options.solver, options.time_limit is not None, options.form)
+        return plan(
+            task.problem, options.solver, options.time_limit is not None, options.form, warm
+        )
 
 
 def search_for(

@@ -41,7 +41,7 @@ class LinearFit:
     rewrites and whether a minimiser exists are settled once."""
 
     def __init__(self, task: Task, warm: bool) -> None:
-        self._first, self._warm, self._form = task.spec, warm, linear_kernel(task)
+        self._first, self._warm, self._form = task.spec, warm, linear_kernel(task, warm)
         self._plan: Plan | None = None
         self._prepared: tuple[Problem, Rewritten] | None = None
         self._attained = False

@@ -21,6 +21,9 @@ from convexlearn.solvers.kernel.newton import KernelNewton
 from convexlearn.solvers.kernel.smo import SMO
 from convexlearn.solvers.registry import KERNEL_SOLVERS
 
+# With more rows, one output and `l2`, forming XX′ alone takes as long as the routes on X itself.
+_FEW_ROWS = 300
+
 
 @dataclass(frozen=True)
 class LinearKernel:
@@ -32,8 +35,9 @@ class LinearKernel:
     is_required: bool
 
 
-def linear_kernel(task: Task) -> LinearKernel | None:
-    """The kernel form, where the spec asks for it or it is the cheaper one."""
+def linear_kernel(task: Task, warm: bool = False) -> LinearKernel | None:
+    """The kernel form, where the spec asks for it or it is the cheaper one. Along a path, which is
+    `warm`, one matrix serves every point."""
     spec, rows, options = task.spec, task.samples["train"], task.spec.solve
     if spec.kernel is not None and spec.kernel.type == "multiple":
         return None
@@ -45,8 +49,12 @@ def linear_kernel(task: Task) -> LinearKernel | None:
         return None
     (n, p), loss, room = rows.inputs.matrix.shape, task.problem.loss, options.memory * 1e9
     smooth_dual = options.form == "dual" and loss.has_gradient
-    # Newton steps on sparse features cost less than the dense matrix that they would give.
-    wide = p > n and not (loss.has_gradient and n * n > 10 * rows.inputs.matrix.size)
+    # Steps on sparse features cost less than the dense matrix that they would give.
+    wide = p > n and n * n <= 10 * rows.inputs.matrix.size
+    if task.head.kind != "single" or any(each.entrywise() is None for each in spec.regularizer):
+        wide = wide or (p > n and not loss.has_gradient)
+    elif not warm:
+        wide = wide and n <= _FEW_ROWS
     if not (required or wide or smooth_dual):
         return None
     X, centre = standardised(rows.inputs.matrix, None, task.features.deviations), np.zeros(p)

@@ -29,7 +29,8 @@ def check_sizes(
     # Squares that underflow make a column look empty.
     operators = [getattr(block.operator, "base", block.operator) for block in loss.blocks]
     if len(vanished := np.flatnonzero(total(a.column_norms for a in operators) == 0)):
-        usable[vanished] &= total(a.summands(np.ones(a.shape[0])) for a in operators)[vanished] == 0
+        sizes = total(a.summands(np.ones(a.shape[0]), vanished) for a in operators)
+        usable[vanished] &= sizes == 0
     if not usable.all():
         raise DataError(
             f"{table.source}, column {names[int(usable.argmin())]!r}: its spread must be "
@@ -37,13 +38,16 @@ def check_sizes(
         )
     check_target_size(loss)
     if isinstance(matrix, np.ndarray) and len(matrix) >= 20:
-        sample = np.sort(matrix[:: max(len(matrix) // 100, 1)], axis=0)
+        # Three rows clear most columns.
+        a, b, c = matrix[0], matrix[len(matrix) // 2], matrix[-1]
+        suspects = np.flatnonzero(scale > 1e-2 * _LOPSIDED * np.minimum(abs(a - b), abs(b - c)))
+        sample = np.sort(matrix[:: max(len(matrix) // 100, 1), suspects], axis=0)
         spread = sample[-1 - len(sample) // 10] - sample[len(sample) // 10]
         # An expansion's features may well be lopsided.
-        lopsided = np.flatnonzero((spread > 0) & (scale > _LOPSIDED * spread))
-        for k in [k for k in lopsided if table.has(names[k])][:5]:
+        lopsided = np.flatnonzero((spread > 0) & (scale[suspects] > _LOPSIDED * spread))
+        for s, k in [(s, suspects[s]) for s in lopsided if table.has(names[suspects[s]])][:5]:
             row = int(np.abs(matrix[:, k] - centre[k]).argmax())
-            if abs(matrix[row, k] - np.median(sample[:, k])) > _LOPSIDED * spread[k]:
+            if abs(matrix[row, k] - np.median(sample[:, s])) > _LOPSIDED * spread[s]:
                 table.warnings.append(
                     f"{table.where(row)}, column {names[k]!r}: {matrix[row, k]:g} is far beyond "
                     "the column's other values. If it stands for a missing value, remove the row."

@@ -3,17 +3,13 @@
 from dataclasses import dataclass
 
 from convexlearn.errors import SpecError, suggest
-from convexlearn.functions.piecewise import as_quadratic
+from convexlearn.fit.preferences import in_order, is_matrix
 from convexlearn.problem.normal import space_of
 from convexlearn.problem.terms import Problem
 from convexlearn.rewrite.footprint import dense_blocks
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.conic.bridge import Bridge
 from convexlearn.solvers.native.augmented_lagrangian import AugmentedLagrangian
-from convexlearn.solvers.native.dual_block import DualBlock
-from convexlearn.solvers.native.interior_point import InteriorPoint
-from convexlearn.solvers.native.least_squares import LeastSquares
-from convexlearn.solvers.native.newton import Newton
 from convexlearn.solvers.native.proximal_gradient import ProximalGradient
 from convexlearn.solvers.registry import CONIC, NATIVE, SOLVERS, SPECIALISED
 
@@ -22,10 +18,6 @@ _LARGEST_CONIC_RESERVE = 20_000_000
 # The same goes for semidefinite cones whose dense blocks take more bytes than this.
 _LARGEST_CONE_RESERVE = 50e6
 _SMALL = 300_000
-# Below this size of n·k·(p·k)² the interior-point method is done before numba would have loaded.
-_QUICK = 5e8
-# Up to this width its iterations are cheap at any height.
-_NARROW = 200
 
 
 @dataclass(frozen=True)
@@ -37,11 +29,16 @@ class Plan:
 
 
 def plan(
-    problem: Problem, choice: str = "auto", has_time_limit: bool = False, form: str = "auto"
+    problem: Problem,
+    choice: str = "auto",
+    has_time_limit: bool = False,
+    form: str = "auto",
+    warm: bool = False,
 ) -> Plan:
+    """`warm` says that most solves will have a point to start from."""
     name = choice.lower()
     if name in ("auto", "native"):
-        return _automatic(problem, name == "native", form)
+        return _automatic(problem, name == "native", form, warm)
     if name.startswith("cvxpy:"):
         solver: Solver = Bridge(choice.partition(":")[2])
     elif name in SOLVERS:
@@ -69,15 +66,15 @@ def _refusal(problem: Problem, message: str, form: str) -> SpecError:
     return SpecError(f"{message} These can: {', '.join(able)}. Or leave it to `auto`.")
 
 
-def _automatic(problem: Problem, native_only: bool, form: str) -> Plan:
-    native, conic = _native_routes(problem), [] if native_only else _conic_routes(problem)
+def _automatic(problem: Problem, native_only: bool, form: str, warm: bool) -> Plan:
+    native = in_order(problem, _able(problem, NATIVE), warm)
     nonzeros = sum(term.operator.n_nonzero for term in problem.terms)
-    conic = conic if nonzeros <= _LARGEST_CONIC_RESERVE else []
+    conic = [] if native_only or nonzeros > _LARGEST_CONIC_RESERVE else _conic_routes(problem)
     routes = native + conic
     # The two methods that take nearly anything are no match for Clarabel with one output, or on a
     # small LP or QP with a loss that has kinks.
     polyhedral = problem.needs in (frozenset(), {"quadratic"}) and not problem.loss.has_gradient
-    easy = not _is_matrix(problem) or (polyhedral and nonzeros <= _SMALL)
+    easy = not is_matrix(problem) or (polyhedral and nonzeros <= _SMALL)
     general = [s for s in native if isinstance(s, ProximalGradient | AugmentedLagrangian)]
     if conic and easy and space_of(problem) != "iterative":
         routes = [s for s in native if s not in general] + conic[:1] + general + conic[1:]
@@ -102,30 +99,6 @@ def _conic_routes(problem: Problem) -> list[Solver]:
     # What one interior-point solver cannot certify, these three would only try for a long time.
     slow = ("scs", "osqp", "highs" if problem.needs else "")
     return able[:1] + [solver for solver in able[1:] if solver.name not in slow]
-
-
-def _native_routes(problem: Problem) -> list[Solver]:
-    """The able ones in the registry's order, but for these exceptions."""
-    routes: dict[type, Solver] = {type(solver): solver for solver in _able(problem, NATIVE)}
-    if ProximalGradient in routes:
-        # Where Newton systems can be factorised, slow progress is soon not worth waiting for.
-        routes[ProximalGradient] = ProximalGradient(400 if problem.width <= 2000 else 4000)
-    narrow = problem.width <= _NARROW or problem.n_rows * problem.width**2 < _QUICK
-    if DualBlock in routes and InteriorPoint in routes and narrow:
-        routes = {InteriorPoint: routes[InteriorPoint]} | routes
-    if isinstance(newton := routes.get(Newton), Newton):
-        inner, tall = newton.inner(problem), problem.n_rows >= 4 * problem.width
-        is_quadratic = as_quadratic(problem.loss) is not None
-        if isinstance(inner, LeastSquares) and tall and not is_quadratic:
-            routes = {Newton: newton} | routes
-        has_cones = not isinstance(inner, LeastSquares | InteriorPoint)
-        if has_cones and (is_quadratic or not tall or _is_matrix(problem)):
-            del routes[Newton]
-    return list(routes.values())
-
-
-def _is_matrix(problem: Problem) -> bool:
-    return problem.per_output is not None or dense_blocks(problem) > 0
 
 
 def passed_over(problem: Problem, chosen: Plan) -> dict[str, str]:

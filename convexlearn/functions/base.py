@@ -55,6 +55,8 @@ class Function(ABC):
     is_constraint: bool = False
     # False where f may approach its infimum without reaching it, as the logistic loss does.
     attains_minimum: bool = True
+    # A bound on its second derivative in the scores.
+    largest_curvature: float = np.inf
 
     @abstractmethod
     def value(self, z: Array) -> float:

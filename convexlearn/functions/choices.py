@@ -59,6 +59,7 @@ class LogSumExp(_OfChoices):
     def __init__(self, targets: Array, weight: Entrywise, divergence: bool = False) -> None:
         super().__init__(targets, weight)
         self.constant = float(np.sum(weight * xlogx(targets))) if divergence else 0.0
+        self.largest_curvature = float(np.max(weight)) / 2
 
     def value(self, z: Array) -> float:
         return self.local(z).value

@@ -18,7 +18,7 @@ from convexlearn.functions import shrinkage
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Face, Function
 from convexlearn.functions.conic import ConicForm
-from convexlearn.functions.curvature import General, Local
+from convexlearn.functions.curvature import Diagonal, General, Local
 from convexlearn.functions.norms import GroupNorm, MaxNorm, Norm, SumNorm, typical
 from convexlearn.functions.piecewise import Piece, Piecewise, at_least, at_most, equal_to
 from convexlearn.functions.shrinkage import Shrunk
@@ -61,6 +61,13 @@ class OfNorm(Function):
             return Face(simpler != z, simpler)
         vanishing = self.norm.dual_parts(alpha + ratio * z) < self._level(alpha)
         return Face(vanishing, np.zeros_like(z))
+
+    def local(self, z: Array) -> Local:
+        """Of β‖z‖₂ alone, with the curvature of the parabola that touches it from above."""
+        assert is_length(self)
+        length = self.norm.value(z)
+        bend = self._reach / max(length, 1e-150)
+        return Local(self._reach * length, bend * z, lambda: Diagonal(bend))
 
     def envelope(self, v: Array, sigma: Entrywise) -> Local:
         gauge, magnitudes, lift = self.norm.reduce(v)
@@ -111,6 +118,13 @@ class OfNorm(Function):
             t = form.variable(typical(z.magnitude()))
             form.nonnegative(t - length)
             self.outer.describe(form, t)
+
+
+def is_length(function: Function) -> bool:
+    """Whether it is β‖z‖₂, which is smooth except at zero."""
+    if not isinstance(function, OfNorm) or not isinstance(function.norm, GroupNorm):
+        return False
+    return len(function.norm.sizes) == 1 and function.outer.pieces[0].sides == 2
 
 
 def scaled(norm: Norm, strength: float) -> Function:

@@ -88,6 +88,8 @@ class Piecewise(Function):
         self.needs = frozenset({"quadratic"} if any(p.curved for p in pieces) else ())
         self.smooth = all(p.curved for p in pieces)
         self.is_constraint = all(p.hard for p in pieces)
+        if self.smooth:
+            self.largest_curvature = sum(1 / float(np.min(p.softness)) for p in self.pieces)
 
     def value(self, z: Array) -> float:
         return sum(p.value(p.residual(z)) for p in self.pieces)

@@ -15,6 +15,7 @@ class Curve(ABC):
 
     needs: frozenset[Need] | None = frozenset({"exponential"})
     attains_minimum = False
+    largest_curvature = np.inf
     # That of the power cones in its description, if it has any.
     exponent: float | None = None
 
@@ -49,6 +50,7 @@ class CurveSum(Function):
         self.curve, self.y, self.weight = curve, y, weight
         self.needs, self.exponent = curve.needs, curve.exponent
         self.attains_minimum = curve.attains_minimum
+        self.largest_curvature = curve.largest_curvature * float(np.max(weight))
 
     def value(self, z: Array) -> float:
         with np.errstate(over="ignore"):

@@ -43,6 +43,7 @@ class CrossEntropy(Curve):
     def __init__(self, gain: float = 1.0, soft: bool = False) -> None:
         self.gain = gain
         self.soft = soft
+        self.largest_curvature = gain**2 / 4
 
     def _entropy(self, y: Array) -> Entrywise:
         return -xlogx(y) - xlogx(1 - y) if self.soft else 0.0

@@ -6,7 +6,7 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, Indices, total
-from convexlearn.features.operators import Operator
+from convexlearn.features.operators import Dense, Operator, Sparse
 
 # Singular values below this fraction of the largest are rounding error.
 NULL = 1e-12
@@ -19,13 +19,24 @@ def gram(operators: Sequence[Operator], weights: Sequence[Entrywise]) -> Array:
     return total(parts)
 
 
-def is_healthy(matrix: Array) -> bool:
-    """Whether a Gram matrix is safely positive definite, whatever its columns' lengths."""
+def is_healthy(matrix: Array, squares: Array | None = None) -> bool:
+    """Whether a Gram matrix is safely positive definite, whatever its columns' lengths. Where it is
+    of some rows only, `squares` are the whole columns' squared lengths."""
     try:
-        np.linalg.cholesky(matrix - np.diag(_HEALTHY * matrix.diagonal()))
+        np.linalg.cholesky(
+            matrix - np.diag(_HEALTHY * (matrix.diagonal() if squares is None else squares))
+        )
     except np.linalg.LinAlgError:
         return False
     return True
+
+
+def some_rows(operator: Operator) -> Indices | None:
+    """Of a tall operator, enough rows to see every direction, most likely. What they show to be
+    positive definite, all the rows do."""
+    n, p = operator.shape
+    step = n // (10 * p + 100)
+    return np.arange(0, n, step) if step >= 4 and isinstance(operator, Dense | Sparse) else None
 
 
 def triangle(
@@ -68,10 +79,14 @@ def row_space(operators: Sequence[Operator], columns: Indices) -> tuple[Array, A
         if any(operator.column_norms[columns[0]] for operator in operators):
             return None
     # The whole Gram matrix is the quick way, if it is not much more than what is asked for.
-    elif width <= min(n, 4 * len(columns) + 64) and is_healthy(
-        gram(operators, ones)[np.ix_(columns, columns)]
-    ):
-        return None
+    elif width <= min(n, 4 * len(columns) + 64):
+        chosen = np.ix_(columns, columns)
+        if (few := some_rows(operators[0])) is not None:
+            squares = total(operator.column_norms[columns] ** 2 for operator in operators)
+            if is_healthy(operators[0].rows(few).gram(1.0)[chosen], squares):
+                return None
+        if is_healthy(gram(operators, ones)[chosen]):
+            return None
     _, values, vectors = np.linalg.svd(triangle(operators, ones, columns), full_matrices=False)
     if len(values) == len(columns) and values[-1] ** 2 > _HEALTHY * values[0] ** 2:
         return None

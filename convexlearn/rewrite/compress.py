@@ -29,7 +29,7 @@ def squares_of(term: Term) -> tuple[Entrywise, Array]:
     return 1 / piece.softness, target
 
 
-def _triangle(
+def triangle_of(
     operators: Sequence[Operator], weights: Sequence[Entrywise], targets: Sequence[Array]
 ) -> tuple[Array, Array, float]:
     """R, t and twice the constant. b may have a line for each output, as t then has."""
@@ -51,10 +51,10 @@ def _per_output(design: PerOutput, c: Entrywise, b: Array) -> tuple[Array, Array
     if design.plus is None:
         lines = c.reshape(design.k, -1) if isinstance(c, np.ndarray) else np.array([c])
         if (lines == lines[0]).all():
-            return _triangle([design.base], [lines[0]], [b.reshape(design.k, -1)])
+            return triangle_of([design.base], [lines[0]], [b.reshape(design.k, -1)])
     factors, targets, left_overs = zip(
         *(
-            _triangle([rows], [c[entries] if isinstance(c, np.ndarray) else c], [b[entries]])
+            triangle_of([rows], [c[entries] if isinstance(c, np.ndarray) else c], [b[entries]])
             for _, entries, rows in design.by_output()
         ),
         strict=True,
@@ -78,7 +78,7 @@ def compress(problem: Problem) -> Rewritten | None:
     operators = [block.operator for block in problem.blocks]
     weights, targets = zip(*map(squares_of, problem.blocks), strict=True)
     if design is None:
-        factor, target, left_over = _triangle(operators, weights, targets)
+        factor, target, left_over = triangle_of(operators, weights, targets)
     else:
         factor, target, left_over = _per_output(design, weights[0], targets[0])
     # Rows are brought to the size of data rows, which the problem's units assume.

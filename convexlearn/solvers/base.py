@@ -17,6 +17,8 @@ class Solver(ABC):
     honours_time_limit = True
     # Whether it is upset by columns whose sizes fall away over many orders, as a factor's do.
     needs_even_columns = False
+    # False where its own steps leave coefficients exactly at their zeros and bounds.
+    needs_polish = True
     # The forms that it solves. The first is reported, unless the spec names another.
     forms: tuple[str, ...] = ("primal",)
     # A point and duals near the solution of the rewritten problem, as from another strength.
@@ -42,6 +44,10 @@ class Solver(ABC):
     def rewrite(self, problem: Problem) -> Rewritten:
         """The equivalent problem that it prefers."""
         return Rewritten(problem).then(compress)
+
+    def tolerance_for(self, accuracy: float) -> float:
+        """The tolerance at which its first solution is about this accurate."""
+        return accuracy
 
     @abstractmethod
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:

@@ -12,21 +12,30 @@ from convexlearn.solvers.kernel.base import KernelSolver
 from convexlearn.solvers.kernel.newton import KernelNewton
 from convexlearn.solvers.kernel.smo import SMO
 from convexlearn.solvers.native.augmented_lagrangian import AugmentedLagrangian
+from convexlearn.solvers.native.coordinate_descent import CoordinateDescent
 from convexlearn.solvers.native.dual_block import DualBlock
+from convexlearn.solvers.native.dual_coordinate import DualCoordinate
 from convexlearn.solvers.native.interior_point import InteriorPoint
 from convexlearn.solvers.native.least_squares import LeastSquares
 from convexlearn.solvers.native.newton import Newton
 from convexlearn.solvers.native.newton_cg import NewtonCG
 from convexlearn.solvers.native.proximal_gradient import ProximalGradient
+from convexlearn.solvers.native.subsample import Subsample
+from convexlearn.solvers.native.working_set import WorkingSet
 
+_GENERAL = [InteriorPoint(), Clarabel(), AugmentedLagrangian()]
 NATIVE: list[Solver] = [
     LeastSquares(),
+    CoordinateDescent(),
     DualBlock(),
     InteriorPoint(),
-    Newton(inner=[LeastSquares(), InteriorPoint(), Clarabel(), AugmentedLagrangian()]),
+    DualCoordinate(),
+    Newton(inner=[LeastSquares(), *_GENERAL]),
     NewtonCG(),
     ProximalGradient(),
     AugmentedLagrangian(),
+    Subsample(inner=_GENERAL),
+    WorkingSet(inner=_GENERAL),
 ]
 CONIC: list[Solver] = [Clarabel(), HiGHS(), ECOS(), SCS(), OSQP()]
 SOLVERS = {solver.name: solver for solver in NATIVE + CONIC}

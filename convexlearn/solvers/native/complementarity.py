@@ -101,6 +101,20 @@ class PieceState:
             self.T = np.array([self.u - p.lower, p.upper - self.u])
             self.S = np.maximum(-self.directions * (r - p.softness * self.u), 0.0) + mu / self.T
 
+    def resume(self, z: Array, alpha: Array, mu: float) -> None:
+        """From a pair that is nearly optimal, moved just far enough inside for products of μ."""
+        p = self.piece
+        self.r = r = p.residual(z)
+        u = p.clip(self.oriented(alpha))
+        if p.sides == 0:
+            self.u, self.T, self.S = r / p.softness if p.curved else u, *np.zeros((2, 0, len(r)))
+            return
+        room = (p.upper - p.lower) / 4 if p.sides == 2 else np.sqrt(mu * self.dual_unit / self.unit)
+        margin = mu / (np.abs(r - p.softness * u) + mu / room)
+        self.u = np.clip(u, p.lower + margin, p.upper - margin)
+        self.T = np.array([self.u - p.lower, p.upper - self.u][: p.sides])
+        self.S = np.maximum(-self.directions * (r - p.softness * self.u), 0.0) + mu / self.T
+
     def linearise(self, rigidity: float) -> None:
         """Set D and the predictor's ρ, whose target is zero."""
         p = self.piece
@@ -194,6 +208,17 @@ class TermState:
     def start(self, mu: float, reach: float) -> None:
         for state in self.pieces:
             state.start(self._z, mu, reach)
+        del self._z
+
+    def misfit(self, w: Array, alpha: Array) -> float:
+        """How far the pair is from complementary."""
+        function = self.term.function
+        self._z, alpha = self.term.at(w), function.clip(alpha)
+        return abs(function.value(self._z) + function.conjugate(alpha) - float(alpha @ self._z))
+
+    def resume(self, alpha: Array, mu: float) -> None:
+        for state in self.pieces:
+            state.resume(self._z, alpha, mu)
         del self._z
 
     def standing(self) -> Standing:

@@ -32,6 +32,8 @@ _MOST_ITERATIONS = 400
 # It gives up after this many iterations without a better estimate of the gap.
 _PATIENCE = 25
 _TIGHTEST = 1e-15
+# It aims this far within the tolerance, so that the polish can tell which entries are at a kink.
+_MARGIN = 1e-4
 # Rows are set aside when the data hold this many numbers and at most this share must be kept.
 _LEAST_TO_SETTLE = 100_000
 _MOST_KEPT = 0.3
@@ -63,8 +65,12 @@ class InteriorPoint(Solver):
     def rewrite(self, problem: Problem) -> Rewritten:
         return super().rewrite(problem).then(lift_maxima)
 
+    def tolerance_for(self, accuracy: float) -> float:
+        return accuracy / _MARGIN
+
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
-        iterate, goal = _Iterate(problem), tolerance * 1e-4
+        iterate, goal = _Iterate(problem, start=self.start), tolerance * _MARGIN
+        is_warm = self.start is not None
         # Constraints can force the solution far beyond its natural size, and from a start that is
         # too small the steps stay short.
         may_restart = any(term.function.is_constraint for term in problem.terms)
@@ -74,6 +80,8 @@ class InteriorPoint(Solver):
             if not iterate.step():
                 if iterate.wider is not None:
                     iterate = iterate.abandoned()
+                elif is_warm and iterate.gap() > goal:
+                    iterate, is_warm = _Iterate(problem), False
                 elif may_restart and iterate.gap() > tolerance:
                     iterate, may_restart = _Iterate(problem, reach=1e4), False
                 else:
@@ -109,7 +117,7 @@ def _combined(moves: list[list[Move]]) -> Move:
 
 
 class _Iterate:
-    def __init__(self, problem: Problem, reach: float = 1.0) -> None:
+    def __init__(self, problem: Problem, reach: float = 1.0, start: Solution | None = None) -> None:
         self.problem, self.space = problem, _space(problem)
         self.n_blocks = len(problem.blocks)
         pairs = zip(problem.terms, problem.units, strict=True)
@@ -120,18 +128,29 @@ class _Iterate:
         self.slope, self.constant = np.zeros(problem.width), problem.constant
         self.caution = 5.0
 
-        shares, forces = zip(
-            *parallel.each(methodcaller("least_squares"), self.states), strict=True
-        )
-        self.w: Array = -factorise(problem, self.space, shares)(total(forces))
-        spreads = self._each(methodcaller("spread", self.w))
-        mu = max(sum(spreads), 1e-3 * problem.objective_unit) / self._n_products()
-        for state in self.states:
-            state.start(mu * reach**2, reach)
+        if start is None or isinstance(problem.loss, Highest):
+            self.w: Array = self._least_squares() if start is None else start.w
+            spreads = self._each(methodcaller("spread", self.w))
+            mu = max(sum(spreads), 1e-3 * problem.objective_unit) / self._n_products()
+            for state in self.states:
+                state.start(mu * reach**2, reach)
+        else:
+            self.w = start.w
+            misfits = self._each(lambda s, a: s.misfit(self.w, a), self.states, start.duals)
+            size = problem.size(problem.value(problem.arguments(self.w)))
+            unmet = np.abs(problem.adjoint(start.duals)) @ (np.abs(self.w) + np.abs(self.w).mean())
+            # Starting too near the boundary costs more iterations than starting too far.
+            mu = (10 * (sum(misfits) + unmet) + 0.03 * size) / self._n_products()
+            self._each(lambda s, alpha: s.resume(alpha, mu), self.states, start.duals)
         self._take_stock([state.standing() for state in self.states])
         # A step of length a removes the share a of what the linear equations still miss.
         self.infeasibility = max(self.standing.products, problem.objective_unit)
         self._least_error, self._waited = np.inf, 0
+
+    def _least_squares(self) -> Array:
+        made = parallel.each(methodcaller("least_squares"), self.states)
+        shares, forces = zip(*made, strict=True)
+        return -factorise(self.problem, self.space, shares)(total(forces))
 
     def _n_products(self) -> int:
         return max(sum(state.n_products for state in self.states), 1)

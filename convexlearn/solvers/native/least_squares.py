@@ -12,7 +12,7 @@ from convexlearn.arrays import Array
 from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.problem import spectrum
 from convexlearn.problem.normal import Solve, cholesky, normal_equations, space_of
-from convexlearn.problem.terms import Problem, Solution
+from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.rewrite.compress import squares_of
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
@@ -25,6 +25,11 @@ class LeastSquares(Solver):
     def obstacle(self, problem: Problem) -> str | None:
         others = (term.origin for term in problem.terms if not as_quadratic(term.function))
         return next((f"`{origin}` is not a sum of squares" for origin in others), None)
+
+    def rewrite(self, problem: Problem) -> Rewritten:
+        # A ridge keeps the Gram matrix healthy where the loss's alone would need a slow QR.
+        is_ridge = problem.penalties and problem.per_output is None
+        return Rewritten(problem) if is_ridge else super().rewrite(problem)
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
         w, solve = _first_answer(problem)

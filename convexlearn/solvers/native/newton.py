@@ -18,6 +18,7 @@ from convexlearn.functions.piecewise import Piece, Piecewise
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.nested import first_able
 
 _MOST_ITERATIONS = 400
 _TIGHTEST = 1e-16
@@ -38,7 +39,7 @@ class Newton(Solver):
         """The solver for the quadratic models of this problem."""
         square = Piecewise(Piece(softness=1.0))
         model = replace(problem, blocks=tuple(replace(b, function=square) for b in problem.blocks))
-        return next(solver for solver in self._candidates if solver.obstacle(model) is None)
+        return first_able(self._candidates, model)
 
     def obstacle(self, problem: Problem) -> str | None:
         if not problem.loss.smooth:
@@ -51,7 +52,7 @@ class Newton(Solver):
         return Rewritten(problem, steps=[step])
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
-        iterate, goal = _Iterate(problem, self.inner(problem), budget), tolerance * 1e-4
+        iterate, goal = _Iterate(problem, self.inner(problem), budget, self.start), tolerance * 1e-4
         if not iterate.become_feasible():
             return
         for _ in range(_MOST_ITERATIONS):
@@ -70,9 +71,9 @@ class Newton(Solver):
 class _BlockState:
     """One block's scores, and the curvatures of its latest model."""
 
-    def __init__(self, term: Term) -> None:
+    def __init__(self, term: Term, w: Array | None) -> None:
         self.term = term
-        self.z = np.broadcast_to(term.shift, term.operator.shape[0])
+        self.z = np.broadcast_to(term.shift, term.operator.shape[0]) if w is None else term.at(w)
         self.curvature = np.zeros(len(self.z))
 
     def model(self, damping: float, least: float, sloped: bool) -> tuple[Term, float]:
@@ -102,10 +103,14 @@ class _BlockState:
 
 
 class _Iterate:
-    def __init__(self, problem: Problem, inner: Solver, budget: Budget) -> None:
+    def __init__(
+        self, problem: Problem, inner: Solver, budget: Budget, start: Solution | None
+    ) -> None:
         self.problem, self.inner, self.budget = problem, inner, budget
-        self.states = [_BlockState(block) for block in problem.blocks]
-        self.solution = problem.zero_solution()
+        self.states = [
+            _BlockState(block, None if start is None else start.w) for block in problem.blocks
+        ]
+        self.solution = start or problem.zero_solution()
         self.loss = sum(state.term.function.value(state.z) for state in self.states)
         self.damping = _LEAST_DAMPING
         # A high power falls far below the usual floor long before the fit stops changing.

@@ -1,0 +1,118 @@
+"""Compiled passes over large CSR matrices, each doing what takes scipy several. Importing this
+loads numba."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from convexlearn.arrays import Array, Indices, SparseMatrix
+from convexlearn.compiled import compiled, unsigned
+
+
+def stored(matrix: SparseMatrix) -> tuple[Array, Any, Any]:
+    """Values, indices and starts, in the one layout that loops are compiled for."""
+    parts = matrix.data, unsigned(matrix.indices), unsigned(matrix.indptr)
+    values, indices, starts = (np.require(part, requirements=["C", "W"]) for part in parts)
+    return values, indices, starts
+
+
+def gram(matrix: SparseMatrix, d: Array) -> Array:
+    """M'·diag(d)·M, for rows whose columns are sorted."""
+    found = np.zeros((matrix.shape[1],) * 2)
+    _add_rows(*stored(matrix), np.array(d), found)
+    return found
+
+
+@compiled
+def _add_rows(values: Array, columns: Any, starts: Any, d: Array, gram: Array) -> None:
+    for i in range(len(d)):
+        if d[i] != 0:
+            for a in range(starts[i], starts[i + 1]):
+                j, weighted = columns[a], d[i] * values[a]
+                for b in range(np.uint64(a), np.uint64(starts[i + 1])):
+                    gram[j, columns[b]] += weighted * values[b]
+    for j in range(len(gram)):
+        for other in range(j):
+            gram[j, other] = gram[other, j]
+
+
+def column_sums(matrix: SparseMatrix) -> tuple[Array, Indices]:
+    """Each column's sum of squares, and how many entries it has."""
+    sums = np.zeros((matrix.shape[1], 2))
+    _add_squares(*stored(matrix)[:2], sums)
+    return sums[:, 0], sums[:, 1].astype(np.intp)
+
+
+@compiled
+def _add_squares(values: Array, columns: Any, sums: Array) -> None:
+    for e in range(len(values)):
+        sums[columns[e], 0] += values[e] * values[e]
+        sums[columns[e], 1] += 1.0
+
+
+def scaled(matrix: SparseMatrix, factors: Array, with_ones: bool) -> SparseMatrix:
+    """A copy with its columns multiplied, and perhaps a last column of ones."""
+    (n, p), extra = matrix.shape, int(with_ones)
+    index = np.int32 if max(matrix.nnz + n, p + 1) < 2**31 else np.int64
+    values, columns = np.empty(matrix.nnz + extra * n), np.empty(matrix.nnz + extra * n, index)
+    _copy_rows(*stored(matrix), factors, extra, values, unsigned(columns))
+    starts = matrix.indptr.astype(index) + extra * np.arange(n + 1, dtype=index)
+    return sparse.csr_array((values, columns, starts), shape=(n, p + extra))
+
+
+@compiled
+def _copy_rows(
+    values: Array, columns: Any, starts: Any, factors: Array, extra: int, new: Array, places: Any
+) -> None:
+    for i in range(len(starts) - 1):
+        ahead = np.uint64(i * extra)
+        for e in range(starts[i], starts[i + 1]):
+            new[e + ahead], places[e + ahead] = values[e] * factors[columns[e]], columns[e]
+        if extra:
+            new[starts[i + 1] + ahead], places[starts[i + 1] + ahead] = 1.0, len(factors)
+
+
+def columns_of(matrix: SparseMatrix, kept: Indices, counts: Indices) -> SparseMatrix:
+    """These distinct columns, as CSC. `counts` is how many entries each has."""
+    index = matrix.indices.dtype
+    starts = np.append(0, np.cumsum(counts)).astype(index)
+    # For each column, where its next entry goes, counted from one; zero if it is not wanted.
+    cursor = np.zeros(matrix.shape[1], index)
+    cursor[kept] = starts[:-1] + 1
+    values, rows = np.empty(starts[-1]), np.empty(starts[-1], index)
+    scratch = np.empty(np.diff(matrix.indptr).max() + 1, np.uint64)
+    _pick(*stored(matrix), unsigned(cursor), scratch, values, unsigned(rows))
+    return sparse.csc_array((values, rows, starts), shape=(matrix.shape[0], len(kept)))
+
+
+@compiled
+def _pick(
+    values: Array, columns: Any, starts: Any, cursor: Any, hits: Any, new: Array, rows: Any
+) -> None:
+    for i in range(len(starts) - 1):
+        # Listing a row's wanted entries first leaves no branch to mispredict.
+        count = np.uint64(0)
+        for e in range(starts[i], starts[i + 1]):
+            hits[count] = e
+            count += np.uint64(cursor[columns[e]] != 0)
+        for e in hits[:count]:
+            place = cursor[columns[e]] - np.uint64(1)
+            new[place], rows[place] = values[e], i
+            cursor[columns[e]] += 1
+
+
+def row_squares(matrix: SparseMatrix) -> Array:
+    values, _, starts = stored(matrix)
+    sums = np.zeros(matrix.shape[0])
+    _add_row_squares(values, starts, sums)
+    return sums
+
+
+@compiled
+def _add_row_squares(values: Array, starts: Any, sums: Array) -> None:
+    for i in range(len(sums)):
+        total = 0.0
+        for e in range(starts[i], starts[i + 1]):
+            total += values[e] * values[e]
+        sums[i] = total

@@ -1,0 +1,111 @@
+"""For tall data and a piecewise loss: solve on a sample, set aside the rows whose side of the kink
+is then clear, solve on the rest, and check all rows at the end (see `rewrite/row_subsets.py`).
+
+A fit to m rows misplaces row i's score by about its leverage, √(aᵢ'G⁻¹aᵢ) with G the sample's Gram
+matrix. So the rows kept are those nearest a kink in units of their leverage: a share of about
+√(p/m).
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from convexlearn import parallel
+from convexlearn.arrays import Array, Mask, row_squares
+from convexlearn.features.operators import Explicit
+from convexlearn.functions.piecewise import Piecewise
+from convexlearn.problem import spectrum
+from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
+from convexlearn.rewrite.epigraph import is_of_maximum, lift_maxima
+from convexlearn.rewrite.row_subsets import SetAside, distance_to_kink, sample
+from convexlearn.solvers.base import Solver
+from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.nested import first_able, solve_part, solve_roughly
+
+_LEAST_ROWS_PER_COLUMN = 20
+_MOST_ROUNDS = 12
+# The share of rows kept, in units of √(p/m).
+_BAND = 3.0
+
+
+class Subsample(Solver):
+    name = "subsample"
+    merit = "the data are tall, so a sample shows on which side of its kink nearly every row lies"
+    needs_polish = False
+
+    def __init__(self, inner: Sequence[Solver]) -> None:
+        self._inner = inner
+
+    def obstacle(self, problem: Problem) -> str | None:
+        loss = problem.loss
+        if not is_of_maximum(loss) and not (isinstance(loss, Piecewise) and loss.pieces[0].sides):
+            return "the loss is not made of pieces that meet at kinks"
+        if problem.per_output is not None:
+            return "there is more than one output"
+        if problem.n_rows < _LEAST_ROWS_PER_COLUMN * (problem.width + 5):
+            return "there are too few rows for each column"
+        return None
+
+    def rewrite(self, problem: Problem) -> Rewritten:
+        inner = first_able(self._inner, problem).name
+        step = f"Solve on a sample, and then on the rows near a kink, by {inner}."
+        return Rewritten(problem, steps=[step]).then(lift_maxima)
+
+    def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
+        n, p = problem.n_rows, problem.width
+        size = int(min(0.6 * (n * n * p) ** (1 / 3), n / 3))
+        pilot = sample(problem, size)
+        # The sample's fit need only be well within its sampling error.
+        guess = self.start or solve_roughly(self._inner, pilot, None, 0.03 * p / size, budget)
+        if guess is None:
+            return
+        w, solution = guess.w, self.start
+        z = parallel.each(lambda block: block.at(w), problem.blocks)
+        leverage, share = _leverages(problem, pilot), _BAND * (p / size) ** 0.5
+        near, goal = _nearest(problem, z, leverage, share), 0.5 * tolerance
+        for _ in range(_MOST_ROUNDS):
+            part = SetAside(problem, z, near)
+            start = solution and part.carry(solution)
+            if (found := solve_part(self._inner, part.problem, start, goal, budget)) is None:
+                return
+            solution, scores, strayed = part.restore(found.solution)
+            count = sum(map(np.count_nonzero, strayed))
+            budget.report(None if count else found.gap)
+            if budget.spent or not count:
+                yield solution
+                if budget.spent or not found.proves(goal):
+                    return
+                goal /= 100
+            elif count > 0.1 * share * n:
+                # The fit ran off, so it tells nothing.
+                share, solution = 2 * share, self.start
+                near = list(map(np.logical_or, near, _nearest(problem, z, leverage, share)))
+            else:
+                closer = _nearest(problem, z := scores, leverage, share / 2)
+                near = [a | b | c for a, b, c in zip(near, strayed, closer, strict=True)]
+
+
+def _leverages(problem: Problem, pilot: Problem) -> list[Array]:
+    """Very large for a row that reaches where the sample does not, as a rare category does."""
+    gram = spectrum.gram([block.operator for block in pilot.blocks], [1.0] * len(pilot.blocks))
+    values, vectors = np.linalg.eigh(gram)
+    whiten = vectors / np.sqrt(np.maximum(values, 1e-12 * values[-1]) + 1e-300)
+    step = max(2**16 // problem.width, 64)
+
+    def lengths(block: Term) -> Array:
+        assert isinstance(block.operator, Explicit)
+        A = block.operator.matrix
+        parts = [
+            row_squares((whiten.T @ A[at : at + step].T).T) for at in range(0, A.shape[0], step)
+        ]
+        return np.sqrt(np.concatenate(parts)) + 1e-300
+
+    return parallel.each(lengths, problem.blocks)
+
+
+def _nearest(problem: Problem, z: list[Array], leverage: list[Array], share: float) -> list[Mask]:
+    far = parallel.each(lambda b, own, h: distance_to_kink(b, own) / h, problem.blocks, z, leverage)
+    some = np.concatenate([each[:: max(problem.n_rows // 20_011, 1) | 1] for each in far])
+    place = min(int(share * len(some)), len(some) - 1)
+    limit = np.partition(some, place)[place]
+    return [(each <= limit) | (each == each.min()) for each in far]

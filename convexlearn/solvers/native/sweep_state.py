@@ -1,0 +1,46 @@
+"""What the sweeps of `coordinate_descent` work on: a quadratic plus `Groupwise` penalties in X,
+which has a line for each output.
+
+The quadratic is known through a state R that is affine in X: given a Gram matrix R is the gradient,
+and given columns it is each row's slope. One free column is minimised out, which takes centre·T
+from the gradient, T being that column's own slope.
+"""
+
+from typing import Any, NamedTuple
+
+from convexlearn.arrays import Array, Indices
+
+GRAM, DENSE, SPARSE = range(3)
+
+
+class Quadratic(NamedTuple):
+    """Those with a line for each output may have one line for all."""
+
+    kind: int
+    # Column j is values[starts[j]:], in the rows `rows[starts[j]:starts[j + 1]]` if it is sparse.
+    values: Array
+    rows: Any
+    starts: Indices
+    # Each row's curvature; and for competing classes 1/Σh, which makes the Hessian diag(h) −
+    # hh'/Σh.
+    h: Array
+    coupling: Array
+    diagonal: Array
+    centre: Array
+    mass: Array
+    R: Array
+    T: Array
+    # For competing classes, the mean change in each row's scores.
+    M: Array
+
+
+class Penalty(NamedTuple):
+    l1: Array
+    l2: Array
+    lower: Array
+    upper: Array
+    weight: Array
+    # Where each group begins, and last where they end.
+    ends: Indices
+    # The size of gradient that a feature's violation is measured against.
+    level: Array

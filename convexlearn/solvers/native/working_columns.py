@@ -1,0 +1,86 @@
+"""The columns of a working set, gathered from the design, and their Gram matrix."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from convexlearn import parallel
+from convexlearn.arrays import Array, Indices, total
+from convexlearn.features.operators import Explicit, held
+
+
+class WorkingColumns:
+    """`parts` holds them for each block of rows. `free` is one more column, to be minimised out."""
+
+    def __init__(self, designs: Sequence[Explicit], free: list[Array] | None) -> None:
+        self.designs, self.free = designs, free
+        self.n_rows = sum(design.shape[0] for design in designs)
+        self.features: Indices = np.zeros(0, np.intp)
+        self.parts: list[Any] = []
+        self._gram, self.in_gram = np.zeros((0, 0)), 0
+
+    def keep(self, places: Indices) -> None:
+        """Drop all but these, which are in order."""
+        self.features = self.features[places]
+        self.parts = [part[:, places] for part in self.parts]
+        known = places[places < self.in_gram]
+        self._gram[: len(known), : len(known)] = self._gram.take(known, 0).take(known, 1)
+        self.in_gram = len(known)
+
+    def extend(self, features: Indices) -> None:
+        if len(features) or not self.parts:
+            new = parallel.each(lambda design: design.columns(features), self.designs)
+            self.parts = list(map(_beside, self.parts, new)) if len(self.features) else new
+        self.features = np.append(self.features, features)
+
+    @property
+    def n_stored(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    @property
+    def is_dense(self) -> bool:
+        return isinstance(self.parts[0], np.ndarray)
+
+    def scores(self, X: Array, on_free: Array) -> list[Array]:
+        """With a line for each output, as are the arguments."""
+        found = parallel.each(lambda part: (part @ X.T).T, self.parts)
+        if self.free is None:
+            return found
+        return [z + on_free[:, None] * v for z, v in zip(found, self.free, strict=True)]
+
+    def adjoint(self, lines: Sequence[Array]) -> Array:
+        return total(parallel.each(lambda part, each: (part.T @ each.T).T, self.parts, lines))
+
+    def gram(self, h: Sequence[Array], is_fixed: bool) -> Array:
+        """In the corner of a square that may be larger. While the rows' weights h are fixed, only
+        the lines of new columns are computed."""
+        m, known = len(self.features), self.in_gram * is_fixed
+        if 2 * known < m or (known < m and not self.is_dense):
+            self._gram = np.ascontiguousarray(total(parallel.each(_gram, self.parts, h)))
+        elif known < m:
+            if len(self._gram) < m:
+                old, self._gram = self._gram, np.empty((m + m // 2,) * 2)
+                self._gram[:known, :known] = old[:known, :known]
+            new = total(parallel.each(lambda a, d: (a[:, known:].T * d) @ a, self.parts, h))
+            self._gram[known:m, :m], self._gram[:m, known:m] = new, new.T
+        self.in_gram = m
+        return self._gram
+
+
+def _beside(old: Any, new: Any) -> Any:
+    """Dense columns grow into spare room, so that a few more do not cost a copy of all."""
+    if not isinstance(old, np.ndarray):
+        from scipy import sparse
+
+        return sparse.hstack([old, new], format="csc")
+    (n, known), m, room = old.shape, old.shape[1] + new.shape[1], old.base
+    if room is None or room.shape[1] < m or room.strides != (8, 8 * n) or len(room) != n:
+        room = np.empty((n, 2 * m), order="F")
+        room[:, :known] = old
+    room[:, known:m] = new
+    return room[:, :m]
+
+
+def _gram(part: Any, h: Array) -> Array:
+    return held(part).gram(h[0])

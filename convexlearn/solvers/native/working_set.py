@@ -1,0 +1,140 @@
+"""Column generation: any loss with `Groupwise` penalties that set coefficients to zero.
+
+Another solver fits a few features. Its duals show which of the others would leave zero, and the
+most eager of them join, until there are none.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from convexlearn import parallel
+from convexlearn.arrays import Array, Indices, total
+from convexlearn.features.operators import Explicit, held
+from convexlearn.features.per_output import PerOutput
+from convexlearn.problem.groupwise import Groupwise, groupwise, penalty_duals
+from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
+from convexlearn.solvers.base import Solver
+from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.nested import solve_part, solve_roughly
+
+_MOST_ROUNDS = 100
+_FIRST_SIZE = 100
+# Rounds are solved roughly until no feature that is left out is pulled harder than this.
+_NEARLY = 0.02
+
+
+class WorkingSet(Solver):
+    name = "working_set"
+    merit = "the penalty sets most of many coefficients to zero, so a few columns at a time suffice"
+    needs_polish = False
+
+    def __init__(self, inner: Sequence[Solver]) -> None:
+        self._inner = inner
+
+    def obstacle(self, problem: Problem) -> str | None:
+        if problem.loss.is_constraint:
+            return "the loss is a constraint, which a few features may be unable to meet"
+        penalty = groupwise(problem)
+        if isinstance(penalty, str):
+            return penalty
+        return None if penalty.threshold.any() else "no penalty sets coefficients to zero"
+
+    def rewrite(self, problem: Problem) -> Rewritten:
+        return Rewritten(problem, steps=["Solve on a growing set of the features."])
+
+    def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
+        iterate, goal = _Iterate(problem, self.start), 0.3 * tolerance
+        beyond = 1.0 if self.start is None else 0.1
+        for _ in range(_MOST_ROUNDS):
+            part, start = iterate.next_part()
+            proved = None
+            if beyond > _NEARLY:
+                found = solve_roughly(self._inner, part, start, 0.01 * min(beyond, 0.1), budget)
+            else:
+                proved = solve_part(self._inner, part, start, goal, budget)
+                found = None if proved is None else proved.solution
+            if found is None:
+                return
+            beyond = iterate.adopt(found, is_exact=proved is not None)
+            budget.report(beyond / (1 + beyond) if proved is None else beyond + proved.gap)
+            if budget.spent or (proved is not None and beyond <= goal):
+                yield iterate.solution()
+                if budget.spent or proved is None or not proved.proves(goal):
+                    return
+                goal /= 30
+
+
+class _Iterate:
+    def __init__(self, problem: Problem, start: Solution | None) -> None:
+        penalty = groupwise(problem)
+        assert isinstance(penalty, Groupwise)
+        self.problem, self.penalty, p = problem, penalty, len(penalty.l1)
+        self.level = np.where(penalty.threshold > 0, penalty.threshold, 1.0)
+        self.always = (penalty.threshold == 0) | (penalty.lower > 0) | (penalty.upper < 0)
+        self.W = (np.zeros(problem.width) if start is None else start.w).reshape(-1, p)
+        self.chosen = self.used = self.always | penalty.support(self.W)
+        # How often each feature has been dropped, which is limited so that the rounds end.
+        self.dropped, self.is_warm = np.zeros(p), start is not None
+        if start is None:
+            self._price([_some_slope(block, problem.score_unit) for block in problem.blocks])
+        else:
+            self._price(start.duals[: len(problem.blocks)])
+
+    def _price(self, duals: list[Array]) -> None:
+        parts = parallel.each(
+            lambda b, alpha: b.operator.adjoint(alpha), self.problem.blocks, duals
+        )
+        self.duals, self.G = duals, total(parts).reshape(self.W.shape)
+        self.pull = self.penalty.pull(self.G, self.level)
+
+    def next_part(self) -> tuple[Problem, Solution | None]:
+        """The problem on the next set of features, and where to start on it."""
+        idle = self.chosen & ~self.used & (self.pull < -0.2) & (self.dropped < 2)
+        self.dropped += idle
+        outside = np.where(self.chosen & ~idle, -np.inf, self.pull)
+        eager = int(np.sum(outside > 0))
+        wanted = min(max(int(self.used.sum()), _FIRST_SIZE), 3 * eager + 10, len(outside))
+        self.chosen = outside >= np.partition(outside, -wanted)[-wanted]
+        self.chosen |= outside == -np.inf
+        self.features = features = self.penalty.in_runs(np.flatnonzero(self.chosen))
+        part, w = _on_features(self.problem, self.penalty, features), self.W[:, features].ravel()
+        duals = self.duals + penalty_duals(part, w, self.G[:, features].ravel())
+        return part, Solution(w, duals) if self.is_warm else None
+
+    def adopt(self, found: Solution, is_exact: bool) -> float:
+        """Returns the hardest pull on a feature that was left out."""
+        self.W, self.is_warm = np.zeros(self.W.shape), True
+        self.W[:, self.features] = found.w.reshape(len(self.W), -1)
+        self._price(found.duals[: len(self.problem.blocks)])
+        # Without a polish, only the duals tell which coefficients are zero.
+        in_use = self.penalty.support(self.W) if is_exact else self.chosen & (self.pull > -0.02)
+        self.used = self.always | in_use
+        return float(np.max(self.pull, where=~self.chosen, initial=0.0))
+
+    def solution(self) -> Solution:
+        w = self.W.ravel()
+        return Solution(w, self.duals + penalty_duals(self.problem, w, self.G.ravel()))
+
+
+def _some_slope(block: Term, unit: float) -> Array:
+    """Near a subgradient of the loss, where all coefficients are zero."""
+    z, function = np.array(np.broadcast_to(block.shift, block.operator.shape[0])), block.function
+    if function.has_gradient:
+        return function.local(z).slope
+    steepest = max(float(np.max(np.abs(end))) for end in function.dual_box())
+    return function.envelope(z, 100 * steepest / unit).slope
+
+
+def _on_features(problem: Problem, penalty: Groupwise, features: Indices) -> Problem:
+    def narrowed(block: Term) -> Term:
+        operator = block.operator
+        if isinstance(operator, PerOutput):
+            return replace(block, operator=operator.on(held(operator.base.columns(features))))
+        assert isinstance(operator, Explicit)
+        return replace(block, operator=held(operator.columns(features)))
+
+    k = problem.width // len(penalty.l1)
+    blocks = tuple(map(narrowed, problem.blocks))
+    return replace(problem, blocks=blocks, penalties=penalty.on(features).terms(k))
