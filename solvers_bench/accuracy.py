@@ -7,11 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from solvers_bench.datasets import MissingDataError, locate
 from solvers_bench.prepared import Files
 from solvers_bench.problems import Spec
 from solvers_bench.report import duration
 
-BUNDLED = Path(__file__).parent.parent / "specs" / "data"
 _SHOWN = {
     "accuracy": "test accuracy",
     "example_accuracy": "whole examples",
@@ -37,10 +37,10 @@ def fitted(case: Case, folder: Path | None, seconds: float) -> dict[str, str]:
     """A row of the table."""
     row, data = {"data": case.data, "model": case.model}, dict(case.spec["data"])
     for key in sorted({"train", "test"} & data.keys()):
-        path = (folder or BUNDLED) / data[key]
-        if not path.exists():
-            return row | {"status": f"needs {data[key]} in --data"}
-        data[key] = str(path)
+        try:
+            data[key] = str(locate(data[key], folder))
+        except MissingDataError as error:
+            return row | {"status": str(error)}
     spec = case.spec | {"solve": case.spec.get("solve", {}) | {"time_limit": seconds}}
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
         data |= case.prepare(Path(data["train"]), Path(scratch)) if case.prepare else {}

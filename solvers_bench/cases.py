@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from solvers_bench.accuracy import BUNDLED, Case
+from solvers_bench.accuracy import Case
 from solvers_bench.prepared import alignments, by_column
 from solvers_bench.problems import Spec
 
@@ -30,7 +30,7 @@ def _splice(**keys: Any) -> Spec:
 
 def _crabs(loss: Spec | str, strength: float, **keys: Any) -> Spec:
     data, features = (
-        {"train": str(BUNDLED / "crabs.csv"), "holdout": 0.6},
+        {"train": "crabs.csv", "holdout": 0.6},
         ["FL", "RW", "CL", "CW", "BD"],
     )
     return _spec(data, {"target": "sex"}, loss, strength, features=features, **keys)

@@ -1,28 +1,23 @@
-"""Chains on real data, and who competes on them. Labels are numbered, and there is no intercept."""
+"""Chains on real data. Labels are numbered, and there is no intercept."""
 
 import gzip
-import os
-import tempfile
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from solvers_bench.contestants import OURS, Contestant, Fit, Task
+from solvers_bench.datasets import locate
 from solvers_bench.evaluator import chain_accuracy
-from solvers_bench.problems import Problem, Spec
+from solvers_bench.problems import STRUCTURED_TARGET, Problem, Spec, make_spec
 
 
 @dataclass(frozen=True)
 class Chains(Problem):
     """`rows` is at most the number of training sequences, which are spread over the file."""
 
-    folder: Path = Path()
-    target: float = 1e-3
-    few_rows: int = 2
+    target: float = STRUCTURED_TARGET
+    family: str = "structured"
+    tested: bool = True  # whether test accuracy is reported
 
     def read(self) -> list[tuple[Any, Any, Any]]:
         """For training and then for testing: the features, the labels, and where sequences end."""
@@ -36,6 +31,8 @@ class Chains(Problem):
         return (X[rows], ends), np.unique(y[rows], return_inverse=True)[1]
 
     def accuracy(self, coef: Any) -> float | None:
+        if not self.tested:
+            return None
         (_, known, all_ends), (X, y, ends) = self.read()
         if self.rows < len(all_ends) - 1:
             return None
@@ -48,7 +45,7 @@ class Handwriting(Chains):
     """Fold 1 of the OCR letters, with a constant feature, and the other nine."""
 
     def read(self) -> list[tuple[Any, Any, Any]]:
-        path = self.folder / "ocr_letters.csv.gz"
+        path = locate("ocr_letters.csv.gz", self.folder)
         table = np.loadtxt(path, delimiter=",", skiprows=1, converters={3: ord}, dtype=np.int16)
         parts = table[table[:, 2] == 1], table[table[:, 2] != 1]
         return [
@@ -71,7 +68,7 @@ class Chunking(Chains):
         found, places = [], dict[str, int]()
         for name in ("train", "test"):
             text = gzip.decompress(
-                (self.folder / "conll2000" / f"{name}.txt.gz").read_bytes()
+                locate(f"conll2000/{name}.txt.gz", self.folder).read_bytes()
             ).decode()
             sentences = [
                 list(map(str.split, lines.splitlines())) for lines in text.strip().split("\n\n")
@@ -100,81 +97,16 @@ def _traits(words: list[list[str]], t: int) -> list[str]:
     return traits + [f"tag{step} {at(step, 1)}" for step in range(-2, 3)]
 
 
-def _spec(loss: str, strength: float) -> Spec:
-    regularizer = [{"type": "l2", "strength": strength}]
-    return {"loss": {"type": loss}, "regularizer": regularizer, "outputs": {"type": "sequence"}}
+def chain_spec(loss: str, strength: float) -> Spec:
+    return make_spec(loss, "l2", strength, outputs={"type": "sequence"})
 
 
-def _convexlearn(solver: str, task: Task) -> Fit:
-    import convexlearn as cl
-
-    (X, ends), options = task.X, {"solver": solver, "tolerance": task.tolerance}
-    groups = np.repeat(np.arange(len(ends) - 1), np.diff(ends))
-    model = cl.solve(task.spec | {"solve": options}, X, task.y, groups=groups)
-    (T,) = (model.structure_weights or {}).values()
-    return Fit((model.coef, T), 0.0, model.result.status)
-
-
-def _trainer(task: Task) -> Any:
-    import pycrfsuite
-
-    (X, ends), trainer = task.X, pycrfsuite.Trainer(verbose=False)
-    rows, columns = X.nonzero()
-    items = [
-        its.astype(str).tolist() for its in np.split(columns, np.flatnonzero(np.diff(rows)) + 1)
-    ]
-    for start, end in pairwise(ends):
-        trainer.append(items[start:end], task.y[start:end].astype(str).tolist())
-    return trainer
-
-
-def _crfsuite(every_weight: bool, task: Task) -> Fit:
-    """It stops on the norm of the gradient; or with a tolerance of zero, as it does by default."""
-    options = {f"feature.possible_{kind}": every_weight for kind in ("states", "transitions")}
-    stopping = {"epsilon": task.tolerance, "delta": 0.0} if task.tolerance else {}
-    task.prepared.set_params(
-        {"c2": task.spec["regularizer"][0]["strength"] / 2, **options, **stopping}
-    )
-    path = Path(tempfile.gettempdir(), f"crfsuite-{os.getpid()}")
-    task.prepared.train(str(path))
-    content = path.read_bytes()
-    path.unlink()
-    return Fit((content, task.X[0].shape[1], int(task.y.max()) + 1), 0.0, "finished")
-
-
-def _weights(saved: tuple[bytes, int, int]) -> Any:
-    import pycrfsuite
-
-    (content, p, k), tagger = saved, pycrfsuite.Tagger()
-    tagger.open_inmemory(content)
-    info, found = tagger.info(), (np.zeros((p, k)), np.zeros((k, k)))
-    for matrix, weights in zip(found, (info.state_features, info.transitions), strict=True):
-        for (row, column), value in weights.items():
-            matrix[int(row), int(column)] = value
-    return found
-
-
-def entries(folder: Path) -> list[tuple[Problem, list[Contestant]]]:
-    ours = Contestant(OURS, partial(_convexlearn, "auto"), (1e-3,), "optimal")
-    ladder = tuple(10.0**-k for k in range(7))
-    crfsuite = Contestant("crfsuite", partial(_crfsuite, True), ladder, None, _trainer, _weights)
-    # By default it has weights only for what the training labels show, which is another model.
-    default = replace(
-        crfsuite, name="crfsuite-default", call=partial(_crfsuite, False), tolerances=(0.0,)
-    )
-    program = Contestant("clarabel", partial(_convexlearn, "clarabel"), (0.1,))
-    crf = Handwriting("ocr-crf", _spec("crf", 2.0), rows=704, folder=folder)
-    m3n = replace(crf, name="ocr-m3n", spec=_spec("structured_hinge", 10.0))
-    return [
-        (crf, [ours, crfsuite, default]),
-        (
-            replace(crf, name="ocr-crf-1e-6", target=1e-6),
-            [replace(ours, tolerances=(1e-6,)), crfsuite],
-        ),
-        (m3n, [ours]),
-        (replace(m3n, name="ocr-m3n-30-words", rows=30), [ours, program]),
-        (
-            Chunking("chunking-crf", _spec("crf", 2.0), rows=8936, folder=folder),
-            [ours, crfsuite, default],
-        ),
-    ]
+_CRF = Handwriting("ocr-crf", chain_spec("crf", 2.0), rows=704)
+_M3N = replace(_CRF, name="ocr-m3n", spec=chain_spec("structured_hinge", 10.0))
+CHAINS = (
+    _CRF,
+    replace(_CRF, name="ocr-crf-1e-6", target=1e-6),
+    _M3N,
+    replace(_M3N, name="ocr-m3n-30-words", rows=30),
+    Chunking("chunking-crf", chain_spec("crf", 2.0), rows=8936),
+)

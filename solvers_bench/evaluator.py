@@ -34,13 +34,35 @@ LOSSES: dict[str, Callable[..., Array]] = {
     "hinge": lambda z, y: np.maximum(0, 1 - y * z),
     "logistic": lambda z, y: np.logaddexp(0, -y * z),
     "squared": lambda z, y: (z - y) ** 2 / 2,
+    "squared_hinge": lambda z, y: np.maximum(0, 1 - y * z) ** 2,
+    "epsilon_insensitive": lambda z, y, epsilon: np.maximum(0, np.abs(z - y) - epsilon),
+    "poisson": lambda z, y: np.exp(z) - y - y * z + y * np.log(np.where(y > 0, y, 1)),
+    "gamma": lambda z, y: y * np.exp(-z) + z - np.log(y) - 1,
+    "residual_norm": lambda z, y: np.sqrt(np.sum((z - y) ** 2)),
     "softmax": lambda z, y: np.logaddexp.reduce(z, axis=1) - z[indicators(y)],
     "multiclass_hinge": lambda z, y: (z + ~indicators(y)).max(axis=1) - z[indicators(y)],
 }
 
+
+def group_columns(groups: list[list[str]]) -> list[list[int]]:
+    """The columns of an array are named x0, x1, and so on."""
+    return [[int(name[1:]) for name in group] for group in groups]
+
+
+def _elastic_net(w: Array, strength: float, l1_ratio: float) -> float:
+    return strength * (l1_ratio * np.abs(w).sum() + (1 - l1_ratio) / 2 * np.sum(w * w))
+
+
+def _group_l2(w: Array, strength: float, groups: list[list[str]]) -> float:
+    return strength * sum(float(np.linalg.norm(w[group])) for group in group_columns(groups))
+
+
 REGULARIZERS: dict[str, Callable[..., float]] = {
     "l1": lambda w, strength: strength * np.abs(w).sum(),
     "l2": lambda w, strength: strength / 2 * np.sum(w * w),
+    "elastic_net": _elastic_net,
+    "group_l2": _group_l2,
+    "l21": lambda w, strength: strength * np.linalg.norm(w.reshape(len(w), -1), axis=1).sum(),
     "trace": lambda w, strength: strength * np.linalg.svdvals(w).sum(),
 }
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from solvers_bench.problems import Array, Problem, Spec, heavy_tailed, noisy_labels
+from solvers_bench.datasets import locate
+from solvers_bench.problems import Array, Problem, Spec, heavy_tailed, make_spec, noisy_labels
 
 
 @dataclass(frozen=True)
@@ -25,36 +26,31 @@ class Spam(Problem):
 
     rows: int = 4601
     columns: int = 57
-    folder: Path = Path()
 
     def generate(self, seed: int) -> tuple[Array, Array]:
-        table = np.loadtxt(self.folder / "spam.csv.gz", delimiter=",", skiprows=1)
+        table = np.loadtxt(locate("spam.csv.gz", self.folder), delimiter=",", skiprows=1)
         table = np.random.default_rng(seed).permutation(table)[: self.rows]
         X = table[:, : self.columns]
         return (X - X.mean(axis=0)) / X.std(axis=0), 2 * table[:, 57] - 1
 
 
-def _spec(loss: Spec, columns: int, strength: float) -> Spec:
-    return {
-        "loss": loss,
-        "kernel": {"type": "rbf", "gamma": 1 / columns},
-        "regularizer": [{"type": "l2", "strength": strength}],
-    }
+def rbf_spec(loss: Spec, columns: int, strength: float) -> Spec:
+    return make_spec(loss, "l2", strength, kernel={"type": "rbf", "gamma": 1 / columns})
 
 
 def svm_problems(folder: Path | None) -> list[Problem]:
     """Those on real data need the folder that holds it."""
     hinge = {"type": "hinge"}
     problems: list[Problem] = [
-        Curved("svm-curved", _spec(hinge, 20, 1.0), noisy_labels, 20_000, 20)
+        Curved("svm-curved", rbf_spec(hinge, 20, 1.0), noisy_labels, 20_000, 20)
     ]
     if folder is not None:
         problems += [
-            Spam(f"svm-spam-C{C}", _spec(hinge, 57, 1 / C), folder=folder) for C in (1, 10)
+            Spam(f"svm-spam-C{C}", rbf_spec(hinge, 57, 1 / C), folder=folder) for C in (1, 10)
         ]
     return problems
 
 
 KERNEL_QUANTILE = Curved(
-    "kernel-quantile", _spec({"type": "quantile", "tau": 0.9}, 5, 0.1), heavy_tailed, 2000, 5
+    "kernel-quantile", rbf_spec({"type": "quantile", "tau": 0.9}, 5, 0.1), heavy_tailed, 2000, 5
 )

@@ -1,5 +1,6 @@
 """The machine: what it is, how to share it equally, and how much memory a process has held."""
 
+import ctypes
 import os
 import platform
 import subprocess
@@ -20,7 +21,18 @@ _LIBRARIES = (
     "scs",
     "osqp",
     "highspy",
+    "numba",
     "scikit-learn",
+    "liblinear-official",
+    "libsvm-official",
+    "skglm",
+    "celer",
+    "glum",
+    "statsmodels",
+    "python-crfsuite",
+    "rehline",
+    "adelie",
+    "pinball-qr",
 )
 _THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "RAYON", "NUMBA")
 
@@ -60,11 +72,29 @@ def peak_bytes(pid: int) -> int:
     return 1024 * int(kilobytes or 0)
 
 
+def forget_peak() -> None:
+    """On Linux, start this process's peak afresh from what it holds now."""
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
+
+
+def release_memory() -> None:
+    """Have the C library hand back what has been freed, where it can."""
+    with suppress(OSError, AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def version(distribution: str) -> str | None:
+    """None if it is not installed."""
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None
+
+
 def describe() -> dict[str, str]:
     versions = [f"Python {platform.python_version()}"]
-    for library in _LIBRARIES:
-        with suppress(metadata.PackageNotFoundError):
-            versions.append(f"{library} {metadata.version(library)}")
+    versions += [f"{name} {number}" for name in _LIBRARIES if (number := version(name))]
     processor = _field("/proc/cpuinfo", "model name") or platform.machine()
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 1e9
     blas = {

@@ -1,17 +1,11 @@
 """Named problems with many outputs."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
-from solvers_bench.problems import Array, Problem, Spec
-
-_DIGITS = Path(__file__).parent.parent / "specs" / "data" / "digits.csv.gz"
-
-
-def _gaussian(score: Array, rng: np.random.Generator) -> Array:
-    return score + rng.standard_normal(score.shape)
+from solvers_bench.datasets import locate
+from solvers_bench.problems import Array, Problem, gaussian, make_spec
 
 
 @dataclass(frozen=True)
@@ -23,7 +17,9 @@ class Digits(Problem):
     brightest: float = 16.0
 
     def generate(self, seed: int) -> tuple[Array, Array]:
-        table = np.loadtxt(_DIGITS, delimiter=",", skiprows=1)[: self.rows]
+        table = np.loadtxt(locate("digits.csv.gz", self.folder), delimiter=",", skiprows=1)[
+            : self.rows
+        ]
         return table[:, -1 - self.columns : -1] * (self.brightest / 16), table[:, -1]
 
 
@@ -62,25 +58,17 @@ class PlantedMatrix(Problem):
         return np.column_stack([rows, columns]).astype(float), self.targets(np.asarray(score), rng)
 
 
-def _spec(loss: str, regularizer: str, strength: float, **keys: object) -> Spec:
-    return {
-        "loss": {"type": loss},
-        "regularizer": [{"type": regularizer, "strength": strength}],
-        **keys,
-    }
-
-
-_SVM = _spec("multiclass_hinge", "l2", 1.0, intercept=False)
-_SOFTMAX = _spec("softmax", "l2", 1.0)
+_SVM = make_spec("multiclass_hinge", "l2", 1.0, intercept=False)
+_SOFTMAX = make_spec("softmax", "l2", 1.0)
 
 MATRIX_PROBLEMS = (
     Digits("svm-digits", _SVM),
     Digits("svm-digits/16", _SVM, brightest=1.0),
-    Digits("svm-digits/16+intercept", _spec("multiclass_hinge", "l2", 1.0), brightest=1.0),
+    Digits("svm-digits/16+intercept", make_spec("multiclass_hinge", "l2", 1.0), brightest=1.0),
     Digits("softmax-digits", _SOFTMAX),
     Digits("softmax-digits/16", _SOFTMAX, brightest=1.0),
-    LowRankRegression("trace-regression", _spec("squared", "trace", 300.0), _gaussian),
+    LowRankRegression("trace-regression", make_spec("squared", "trace", 300.0), gaussian),
 )
 COMPLETION = PlantedMatrix(
-    "completion", _spec("squared", "trace", 35.0, outputs={"type": "matrix"}), _gaussian
+    "completion", make_spec("squared", "trace", 35.0, outputs={"type": "matrix"}), gaussian
 )

@@ -2,20 +2,16 @@
 folder."""
 
 import csv
-import gzip
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from difflib import SequenceMatcher
 from itertools import product
 from pathlib import Path
 
+from solvers_bench.datasets import read_lines
+
 Files = dict[str, str]
 _Pair = tuple[list[str], list[str], set[tuple[int, ...]]]
-
-
-def _lines(path: Path) -> list[str]:
-    content = path.read_bytes()
-    return (gzip.decompress(content) if path.suffix == ".gz" else content).decode().splitlines()
 
 
 def _write(path: Path, rows: Iterable[Sequence[object]]) -> str:
@@ -28,7 +24,7 @@ def by_column(column: str, training: str) -> Callable[[Path, Path], Files]:
     """The rows with this value in the column are for training, and the column goes."""
 
     def prepare(source: Path, scratch: Path) -> Files:
-        header, *rows = csv.reader(_lines(source))
+        header, *rows = csv.reader(read_lines(source))
         j, files = header.index(column), {}
         for name, wanted in (("train", True), ("test", False)):
             kept = [header, *(row for row in rows if (row[j] == training) == wanted)]
@@ -39,7 +35,7 @@ def by_column(column: str, training: str) -> Callable[[Path, Path], Files]:
 
 
 def _pairs(path: Path) -> list[_Pair]:
-    rows = (line.lower().split("\t") for line in _lines(path) if line.strip())
+    rows = (line.lower().split("\t") for line in read_lines(path) if line.strip())
     return [
         (a.split(), b.split(), {tuple(map(int, link.split("-"))) for link in links.split()})
         for a, b, links in rows

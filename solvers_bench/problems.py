@@ -1,11 +1,8 @@
-"""Named problems with one output: a spec, shaped like the YAML, and seeded dense data for it.
-
-Features are independent standard normals. The true score has a standard deviation of 2, an
-intercept of 1, and ignores every second feature. Every fit has a free intercept.
-"""
+"""What a named problem is: a spec, shaped like the YAML, and seeded data for it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +10,24 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 Spec = dict[str, Any]
+TARGET = 1e-6
+STRUCTURED_TARGET = 1e-3
+
+
+def make_spec(
+    loss: str | Spec, penalty: str | None = None, strength: float = 1.0, **keys: Any
+) -> Spec:
+    regularizer = [{"type": penalty, "strength": strength}] if penalty else []
+    loss = {"type": loss} if isinstance(loss, str) else loss
+    return {"loss": loss, "regularizer": regularizer, **keys}
+
+
+def gaussian(score: Array, rng: np.random.Generator) -> Array:
+    return score + rng.standard_normal(score.shape)
+
+
+def counts(score: Array, rng: np.random.Generator) -> Array:
+    return rng.poisson(np.exp(np.minimum(score / 3, 5))).astype(float)
 
 
 def heavy_tailed(score: Array, rng: np.random.Generator) -> Array:
@@ -27,16 +42,24 @@ def noisy_labels(score: Array, rng: np.random.Generator) -> Array:
 
 @dataclass(frozen=True)
 class Problem:
+    """Features are independent standard normals. The true score has a standard deviation of 2, an
+    intercept of 1, and ignores every second feature."""
+
     name: str
     spec: Spec
     targets: Callable[[Array, np.random.Generator], Array] = heavy_tailed
     rows: int = 20_000
     columns: int = 50
     copies: int = 1  # independent data sets, with seeds 0, 1, ..., fitted one after another
-    target: float = 1e-6  # the relative accuracy that counts
-    few_rows: int = 200  # for the warm-up
+    target: float = TARGET  # the relative accuracy that counts
+    family: str = ""
+    # The first regularizer's strength as a share of the largest useful one, in place of the spec's.
+    share: float | None = None
+    points: int = 0  # of a path from the largest useful strength down to that share
+    group_size: int = 0  # of the runs of columns that `group_l2` takes as its groups
+    folder: Path | None = None  # of data sets that are not distributed with the project
 
-    def generate(self, seed: int) -> tuple[Array, Array]:
+    def generate(self, seed: int) -> tuple[Any, Any]:
         """X and y, with no temporary larger than a column."""
         rng = np.random.default_rng(seed)
         truth = rng.standard_normal(self.columns)
@@ -48,10 +71,6 @@ class Problem:
     def accuracy(self, coef: Any) -> float | None:
         """On test data, where it has any."""
         return None
-
-    @property
-    def data_bytes(self) -> int:
-        return 8 * self.rows * (self.columns + 1)
 
 
 _L1 = {"type": "l1", "strength": 50.0}

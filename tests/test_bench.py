@@ -1,219 +1,309 @@
-"""The benchmark harness: its scoring, its choice of runs, and its caps; never its speed."""
+"""The benchmark harness: its choice of runs, its caps, journal and reports; never its speed."""
 
 import json
+import math
 import multiprocessing
 import os
+import signal
 import time
-from contextlib import suppress
+import warnings
+from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-import convexlearn as cl
-from solvers_bench import cvxpy_models, runner
-from solvers_bench.__main__ import main
-from solvers_bench.chains import entries
-from solvers_bench.contestants import (
-    DECADES,
-    LIBSVM,
-    OURS,
-    SOLVERS,
-    SPECIALISTS,
-    TARGET,
-    Contestant,
-    Fit,
-    Task,
-    UnableError,
-)
-from solvers_bench.evaluator import chain_accuracy, objective
-from solvers_bench.kernel_problems import KERNEL_QUANTILE, svm_problems
-from solvers_bench.matrix_problems import COMPLETION, MATRIX_PROBLEMS
-from solvers_bench.measure import Job, Run, measure
-from solvers_bench.problems import PROBLEMS
-from solvers_bench.suites import standings
+from solvers_bench import plots
+from solvers_bench.catalogue import FULL, HELD_OUT, QUICK
+from solvers_bench.comparison import compare
+from solvers_bench.contestants import own
+from solvers_bench.contestants.base import Contestant, Fit, Library, ladder
+from solvers_bench.focused import columns
+from solvers_bench.journal import Journal
+from solvers_bench.problems import Problem, make_spec
+from solvers_bench.report import escaped
+from solvers_bench.runner import Limits
+from solvers_bench.runs import Job, Run
+from solvers_bench.sitting import Contest, Settings, Sitting
+from solvers_bench.standings import standings
+from solvers_bench.stopwatch import Overdue, Stopwatch
 from solvers_bench.sweep import fastest_accurate, sweep
 
-TINY = {problem.name: replace(problem, rows=600, columns=4) for problem in PROBLEMS}
-PEERS = {each.name: each for each in SOLVERS if each.name != OURS}
+TINY = Problem("tiny", make_spec("squared"), rows=30, columns=2)
+NUMPY = Library("numpy", ())
+PNG = b"\x89PNG"
 
 
-def made_up(contestant, tolerance, seconds, *objectives, status="ok"):
-    return Run("p", 1, contestant, tolerance, status, samples=(seconds,), objectives=objectives)
-
-
-def measure_here(problem, contestant, tolerance=TARGET):
-    return measure(Job(problem, contestant, tolerance), threads=1, clock=lambda timed: None)
-
-
-@pytest.mark.parametrize("problem", TINY.values(), ids=TINY)
-def test_evaluator_matches_cvxpy(problem):
-    X, y = problem.generate(0)
-    program, coef, intercept = cvxpy_models.build(problem.spec, X, y)
-    value = program.solve(solver="CLARABEL")
-    assert np.abs(coef.value).max() > 0.1
-    assert objective(problem.spec, X, y, coef.value, intercept.value) == pytest.approx(value, 1e-7)
-
-
-@pytest.mark.parametrize(("name", "peer"), [("absolute", "scs"), ("hinge+l2", "highs")])
-def test_the_slack_form_serves_peers_that_pos_does_not(name, peer):
-    problem = replace(TINY[name], rows=60)
-    run = runner.run(Job(problem, PEERS[peer], 1e-5), runner.Limits(seconds=10))
-    reference = measure_here(problem, PEERS["clarabel"])
-    assert run.objectives == pytest.approx(reference.objectives, 1e-3)
-
-
-def test_a_solver_without_the_cones_is_unable():
-    assert measure_here(TINY["logistic+l2"], PEERS["osqp"]).status == "unable"
+def made_up(name, tolerance, seconds, *objectives, status="ok", group="specialists", **keys):
+    route = "newton" if group in ("auto", "routes") else ""
+    keys |= {"samples": (seconds,), "objectives": objectives, "group": group, "route": route}
+    return Run("p", 1, name, tolerance, status, **keys)
 
 
 def test_the_fastest_accurate_run_counts():
     runs = [
         made_up("a", 1e-2, 1.0, 100.001),
         made_up("a", 1e-3, 3.0, 100.00005),
-        made_up("a", 1e-4, 2.0, 100.00001),
+        made_up("a", 1e-4, 2.0, 100.00001, prediction=0.7),
         made_up("b", 1e-2, 0.1, 100.1),
-        made_up(OURS, 1e-6, 0.5, 100.0),
+        made_up("convexlearn", 1e-6, 0.5, 100.0, prediction=0.1),
         Run("p", 1, "c", 1e-2, "timeout"),
     ]
-    assert fastest_accurate(runs[:3], runs) is runs[2]
-    assert standings(runs) == {
+    assert columns(runs) == {
         "a": "2 s",
         "b": "inaccurate (1.0e-03)",
-        OURS: "500 ms",
+        "convexlearn": "500 ms",
         "c": "timeout",
         "best peer": "a",
         "best peer / ours": "4.00×",
+        "our prediction": "100 ms",
+        "its prediction / ours": "7.00×",
     }
 
 
-def test_a_run_must_be_accurate_on_every_data_set():
+def test_a_run_must_be_accurate_on_every_data_set_or_point():
     runs = [made_up("a", 1e-2, 1.0, 5.0, 7.1), made_up("b", 1e-2, 2.0, 5.0, 7.0, 9.0)]
     assert fastest_accurate(runs, runs) is runs[1]
 
 
-def test_we_count_only_when_certified():
-    ours = replace(SOLVERS[0], call=lambda task: Fit(np.zeros(task.X.shape[1]), 0.0, "inaccurate"))
-    run = measure_here(TINY["absolute"], ours)
-    assert standings([run])[OURS] == "uncertified"
+# For a tolerance, each one's seconds and relative error.
+BEHAVIOURS = {
+    "auto": lambda t: (1.0, 0.0),
+    "peer": lambda t: (1 - math.log10(t), t / 500),
+    "exact": lambda t: (1 - math.log10(t), 0.0),
+    "slow": lambda t: (3 / t, 1.0),
+}
 
 
-def test_the_sweep_stops_at_the_target_or_the_cap_and_tries_a_half_step():
+def swept(*names, done=(), race=None, start=0):
+    """The runs, and the jobs that were carried out."""
+    jobs = []
+
     def execute(job):
-        name, tolerance = job.contestant.name, job.tolerance
-        if name == "slow" and tolerance < 0.05:
-            return job.outcome("timeout")
-        excess = {"exact": 0, "peer": tolerance / 500, "slow": 1}[name]
-        return made_up(name, tolerance, 1 / tolerance, 1 + excess)
+        jobs.append(job)
+        seconds, excess = BEHAVIOURS[job.contestant.name](job.tolerance)
+        if seconds > job.allowance(1000):
+            return job.overdue(1000)
+        contestant = job.contestant
+        return made_up(contestant.name, job.tolerance, seconds, 1 + excess, group=contestant.group)
 
-    def tolerances(name, ladders):
-        entries = [Job(TINY["huber"], Contestant(n, print, t), TARGET) for n, t in ladders.items()]
-        return [run.tolerance for run in sweep(entries, execute) if run.contestant == name]
+    ours = Contestant("auto", print, NUMPY, group="auto")
+    peer = Contestant("", print, NUMPY, tolerances=ladder(0, 10), start=start)
+    entries = [Job(TINY, ours if n == "auto" else replace(peer, name=n), 1e-6) for n in names]
+    return sweep(entries, execute, done, race), jobs
 
-    ladders = {"exact": (TARGET,), "peer": DECADES, "slow": DECADES}
-    assert tolerances("peer", ladders) == pytest.approx([1, 0.1, 0.01, 1e-3, 1e-4, 10**-3.5])
-    assert tolerances("slow", ladders) == pytest.approx([1, 0.1, 0.01, 10**-1.5])
-    assert DECADES[-1] in tolerances("peer", {"peer": DECADES})
+
+@pytest.mark.parametrize("start", [0, 6, 12])
+def test_the_sweep_finds_the_loosest_accurate_tolerance_in_few_runs(start):
+    runs, jobs = swept("auto", "peer", start=start)
+    assert standings(runs)["peer"].run.tolerance == pytest.approx(10**-3.5)
+    assert len(jobs) <= 8
+
+
+def test_one_who_is_alone_goes_on_to_its_tightest_tolerance():
+    assert min(run.tolerance for run in swept("peer")[0]) == pytest.approx(1e-10)
+
+
+def test_a_race_stops_only_those_who_cannot_be_the_fastest_of_their_group():
+    free, raced = (standings(swept("auto", "exact", "slow", race=r)[0]) for r in (None, 2))
+    assert (str(free["slow"]), str(raced["slow"]), raced["slow"].run.cap) == (
+        "timeout",
+        "outpaced",
+        2,
+    )
+    assert raced["exact"] == free["exact"]
+    # Ours sets no pace for a peer.
+    assert standings(swept("auto", "peer", race=2)[0])["peer"].counts
+
+
+def test_an_outpaced_run_is_made_again_when_its_pacemaker_has_gone():
+    runs, _ = swept("auto", "exact", "peer", race=2)
+    assert not standings(runs)["peer"].counts
+    kept = [run for run in runs if run.contestant != "exact"]
+    assert standings(swept("auto", "peer", done=kept, race=2)[0])["peer"].counts
+
+
+def test_a_sweep_goes_on_from_wherever_it_was_interrupted():
+    names = "auto", "peer", "slow"
+    whole, _ = swept(*names, race=2)
+    for count in range(len(whole) + 1):
+        runs, jobs = swept(*names, done=whole[:count], race=2)
+        assert (runs, len(jobs)) == (whole, len(whole) - count)
+
+
+def test_the_journal_survives_a_torn_line(tmp_path):
+    path = tmp_path / "new" / "journal.jsonl"
+    first, second, third = (made_up("a", t, 1.0, 2.0) for t in (1, 0.1, 0.01))
+    for run in (first, second):
+        Journal(path).add("key", run)
+    path.write_bytes(b"[1]\n\xff\n" + path.read_bytes()[:-20])
+    Journal(path).add("key", third)
+    assert Journal(path).runs(["key", "other"]) == [first, third]
+    Journal(path).strike("key")
+    assert Journal(path).runs(["key"]) == []
+
+
+def least_squares(task):
+    found = np.linalg.lstsq(np.column_stack([task.X, np.ones(len(task.y))]), task.y)[0]
+    return Fit(found[:-1], found[-1])
+
+
+def doubts(task):
+    warnings.warn("not there yet", type("ConvergenceWarning", (UserWarning,), {}), stacklevel=1)
+    return least_squares(task)
 
 
 def sleeps(task):
-    if len(task.y) == TINY["huber"].rows:
-        time.sleep(600)
+    time.sleep(600)
+
+
+def is_deaf(task):
+    signal.signal(signal.SIGALRM, signal.SIG_IGN)
+    time.sleep(600)
 
 
 def hoards(task):
-    if len(task.y) == TINY["huber"].rows:
-        hoard = np.ones(50_000_000)
-        time.sleep(600)
-        del hoard
+    hoard = np.ones(60_000_000)
+    time.sleep(600)
+    del hoard
 
 
 def dies(task):
     os._exit(9)
 
 
-@pytest.mark.parametrize(
-    ("call", "limits", "status"),
-    [
-        (sleeps, runner.Limits(seconds=0.2), "timeout"),
-        (hoards, runner.Limits(gigabytes=0.3), "memory"),
-        (dies, runner.Limits(), "crashed"),
-    ],
-)
-def test_a_run_that_goes_wrong_is_stopped_and_kept(call, limits, status):
+def raises(task):
+    raise ValueError("no")
+
+
+def contest(calls, problem=TINY, library=NUMPY, **keys):
+    """The contest, and the runs that were made for it."""
+    made = []
+    entrants = [Contestant(call.__name__, call, library) for call in calls]
+    with closing(Sitting(Settings(progress=made.append, **keys))) as sitting:
+        return sitting.contest(problem, entrants), made
+
+
+def test_runs_that_go_wrong_are_stopped_and_kept():
     others = multiprocessing.active_children()
-    run = runner.run(Job(TINY["huber"], Contestant("peer", call), TARGET), limits)
-    assert standings([run])["peer"] == status
+    calls = sleeps, is_deaf, dies, raises, doubts, least_squares
+    found = standings(contest(calls, limits=Limits(1, seconds=0.2))[0].runs)
+    statuses = [each.run.status for each in found.values()]
+    assert statuses == ["timeout", "timeout", "crashed", "failed", "ok", "ok"]
+    assert [found[name].run.claims_success for name in ("doubts", "least_squares")] == [False, True]
+    good = found["least_squares"].run
+    assert len(good.samples) >= 3 and good.peak_bytes > 0 and good.first_seconds > 0
     assert set(multiprocessing.active_children()) <= set(others)
 
 
-def test_end_to_end(tmp_path, capsys, monkeypatch):
-    peers = [replace(PEERS[name], tolerances=(1e-8,)) for name in ("clarabel", "ecos")]
-    monkeypatch.setattr("solvers_bench.suites.SOLVERS", [SOLVERS[0], *peers])
-    path = tmp_path / "speed.json"
-    main(["speed", "--only", "huber", "--rows", "150", "--threads", "1", "--json", str(path)])
-    assert "| huber |" in capsys.readouterr().out
-    results = json.loads(path.read_text())
-    assert results["conditions"]["Threads"] == "1"
-    assert [(run["status"], run["peak_bytes"] > 0) for run in results["runs"]] == [("ok", True)] * 3
-    assert results["table"][0]["best peer / ours"].endswith("×")
+def test_memory_is_capped():
+    assert contest([hoards], limits=Limits(gigabytes=0.4))[0].runs[0].status == "memory"
 
 
-def test_an_unknown_name_is_refused(capsys):
-    with pytest.raises(SystemExit):
-        main(["speed", "--contestants", "clarabell"])
-    assert "it has convexlearn, clarabel" in capsys.readouterr().err
+def test_we_count_only_when_certified():
+    ours = Contestant("convexlearn", least_squares, NUMPY, required_claim="optimal")
+    with closing(Sitting(Settings())) as sitting:
+        assert columns(sitting.contest(TINY, [ours]).runs)["convexlearn"] == "uncertified"
 
 
-@pytest.mark.parametrize("problem", [*MATRIX_PROBLEMS[1:], COMPLETION], ids=lambda p: p.name)
-def test_everybody_is_given_the_same_problem_with_many_outputs(problem):
-    X, y = replace(problem, rows=120, columns=6).generate(0)
-    spec = {**problem.spec, "regularizer": [{**problem.spec["regularizer"][0], "strength": 2.0}]}
-    proved = cl.solve(spec, X, y).result.objective
-    entrants = [SOLVERS[0], *([PEERS["clarabel"], *SPECIALISTS] if "outputs" not in spec else [])]
-    for contestant in entrants:
-        with suppress(UnableError):
-            found = contestant.call(Task(spec, X, y, 1e-8, 1))
-            assert objective(spec, X, y, *found[:2]) == pytest.approx(proved, rel=1e-6)
+def test_compiling_is_kept_out_of_the_time():
+    import numba
+
+    told = []
+    watch = Stopwatch(told.append)
+    watch.follow_numba()
+    value, lap = watch.time(lambda: numba.njit(lambda x: x + 1)(1), 100)
+    assert value == 2 and lap.compiling > 0
+    assert told[:2] == [100, None] and told[-1] is None
+    with pytest.raises(Overdue):
+        watch.time(lambda: time.sleep(600), 0.01)
 
 
-@pytest.mark.parametrize(
-    ("problem", "peer"), [(svm_problems(None)[0], LIBSVM), (KERNEL_QUANTILE, PEERS["clarabel"])]
-)
-def test_everybody_is_given_the_same_kernel_problem(problem, peer):
-    X, y = replace(problem, rows=120).generate(0)
-    proved = cl.solve(problem.spec, X, y).result.objective
-    for contestant in (SOLVERS[0], peer):
-        found = contestant.call(Task(problem.spec, X, y, 1e-8, 1))
-        assert objective(problem.spec, X, y, *found[:2]) == pytest.approx(proved, rel=2e-6)
+def test_the_journal_is_used_only_for_the_same_conditions(tmp_path):
+    calls = least_squares, doubts
+    first, made = contest(calls, out=tmp_path)
+    assert len(made) == 2
+    assert contest(calls, out=tmp_path) == (first, [])
+    again, made = contest(calls, out=tmp_path, redo=["doubts"])
+    assert [run.contestant for run in made] == ["doubts"]
+    assert len({run.sitting for run in again.runs}) == 2
+    assert len(contest(calls[:1], out=tmp_path, limits=Limits(seconds=7))[1]) == 1
+    assert len(contest(calls[:1], replace(TINY, columns=3), out=tmp_path)[1]) == 1
 
 
-def test_predictions_are_compared_for_the_runs_that_count():
-    ours, peer = made_up(OURS, 1e-6, 1.0, 5.0), made_up("a", 1e-3, 2.0, 5.0)
-    row = standings([replace(ours, prediction=0.1), replace(peer, prediction=0.7)])
-    assert row["its prediction / ours"] == "7.00×"
+def test_a_missing_peer_is_reported_and_not_charged():
+    found, _ = contest([least_squares], library=Library("no-such-peer", ("no_such_peer",)))
+    report = compare("", [found], 10)
+    assert report.table[0]["fastest specialist"] == "missing no-such-peer"
+    assert "specialists" not in report.figures
 
 
-def test_accuracy_says_which_data_it_lacks(capsys):
-    main(["accuracy", "--only", "crabs,sms"])
-    table = capsys.readouterr().out
-    assert (table.count("| optimal |"), table.count("needs sms_spam.csv.gz")) == (4, 2)
+def two_contests():
+    ours = made_up("auto", 1e-6, 0.5, 1.0, group="auto", detail="optimal")
+    first = [
+        ours,
+        made_up("newton", 1e-6, 0.25, 1.0, group="routes"),
+        made_up("peer", 1e-3, 0.1, 1.01, detail="converged"),
+        made_up("peer", 1e-4, 0.2, 1.00001, detail="converged"),
+        made_up("peer", 1e-5, 1.0, 1.0, detail="warned"),
+        Run("p", 1, "cvxpy-scs", 0.1, "timeout", group="cvxpy"),
+        Run("p", 1, "cvxpy-osqp", 0.1, "unable", group="cvxpy"),
+    ]
+    second = [
+        ours,
+        made_up("newton", 1e-6, 0.4, 1.0, group="routes"),
+        made_up("peer", 1e-4, 4.0, 1.0),
+        made_up("cvxpy-scs", 1e-4, 2.5, 1.0, group="cvxpy"),
+    ]
+    return [Contest(replace(TINY, name="a|$\\x$"), first), Contest(TINY, second)]
 
 
-@pytest.mark.parametrize("loss", ["crf", "structured_hinge"])
-def test_everybody_is_given_the_same_chains(loss):
-    random, ends = np.random.default_rng(0), np.array([0, 3, 4, 9, 12, 20])
-    X, y = np.column_stack([random.random((20, 5)) < 0.5, np.ones(20)]), np.arange(20) ** 2 % 7 % 3
-    problem, (ours, peer, _) = entries(Path())[0]
-    spec, groups = problem.spec | {"loss": {"type": loss}}, np.repeat(range(5), np.diff(ends))
-    model = cl.solve(spec | {"solve": {"tolerance": 1e-7}}, X, y, groups=groups)
-    for contestant in [ours, peer][: 1 + (loss == "crf")]:
-        task = Task(spec, (X, ends), y, 1e-7, 1)
-        coef = contestant.read(
-            contestant.call(task._replace(prepared=contestant.prepare(task))).coef
-        )
-        assert objective(spec, (X, ends), y, coef, 0) == pytest.approx(model.result.objective, 1e-6)
-    if loss == "crf":
-        accuracy = model.result.metrics["train"]["accuracy"]
-        assert chain_accuracy((X, ends), y, coef) == pytest.approx(accuracy)
+def test_failures_are_charged_and_claims_are_checked():
+    report = compare("", two_contests(), limit=10)
+    assert [row["CVXPY / auto"] for row in report.table] == ["≥ 20×", "5.00×"]
+    assert report.table[0]["CVXPY's best"] == "failed, charged 10 s"
+    cvxpy, specialists, routes, _ = report.summary
+    assert "mean of ≥ 10× over 2" in cvxpy and "Over the 1 with no charge, 5.00×" in cvxpy
+    assert "mean of 4.00× over 2 problems; at worst 2.00×" in specialists
+    assert "on 1 of 2 problems (50%)" in routes
+    assert "| peer | 2 | 50% |" in report.markdown({})
+    figures = json.loads(report.json({}))["figures"]
+    assert figures["specialists"]["geometric_mean"]["value"] == pytest.approx(4)
+
+
+def test_our_own_failure_is_charged_too():
+    runs = [made_up("auto", 1e-6, 0.1, 1.0, status="uncertified", group="auto")]
+    runs += [made_up("peer", 1e-3, 2.0, 1.0), made_up("newton", 1e-6, 9.0, 1.0, group="routes")]
+    report = compare("", [Contest(TINY, runs)], limit=10)
+    assert (report.table[0]["auto"], report.table[0]["specialist / auto"]) == (
+        "uncertified, charged",
+        "≤ 0.20×",
+    )
+    assert report.figures["auto_near_best_route"] == 0
+
+
+def test_outside_text_is_escaped():
+    assert escaped("a|b <i> *c* d_e _f\x1b\n") == r"a\|b \<i\> \*c\* d_e \_f\\x1b\\n"
+
+
+def test_plots_are_drawn(tmp_path):
+    contests = two_contests()
+    for name, draw in compare("", contests, 10).plots.items():
+        draw(tmp_path / name)
+    run = made_up("auto", 1e-6, 0.5, 1.0, peak_bytes=10**8)
+    series = {"p": [Contest(TINY, [run], data_bytes=size) for size in (10**6, 10**7)]}
+    plots.scaling(series, tmp_path / "scaling.png")
+    assert [path.read_bytes()[:4] for path in tmp_path.iterdir()] == [PNG] * 3
+
+
+def test_the_suites_cover_every_family_and_share_no_name():
+    names = [problem.name for problem in (*FULL, *QUICK, *HELD_OUT)]
+    assert len(names) == len(set(names)) and len(FULL) >= 20
+    families = {"LP", "QP", "SOCP", "SDP", "EXP", "kernel", "structured"}
+    assert {problem.family for problem in FULL} == families
+
+
+def test_our_routes_come_from_the_registry():
+    from convexlearn.solvers.registry import SOLVERS
+
+    assert {each.name for each in own()} >= {"auto", "smo", "lbfgs", *SOLVERS}

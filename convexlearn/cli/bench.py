@@ -1,0 +1,116 @@
+"""`convexlearn bench`: its options. The harness, `solvers_bench`, is imported only when it runs."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+_LONGEST = 1e8  # seconds; alarms cannot be set much further ahead
+
+
+def _positive(value: float | None) -> float | None:
+    if value is not None and not value > 0:
+        raise typer.BadParameter("it must be positive")
+    return value
+
+
+def _factor(value: float) -> float:
+    if value != 0 and not 1 <= value < math.inf:
+        raise typer.BadParameter("it must be at least 1, or 0 for no race")
+    return value
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def bench(
+    what: Annotated[
+        list[str], typer.Argument(metavar="SUITE | SPEC...", help="A suite, or specs in YAML.")
+    ],
+    only: Annotated[str, typer.Option(metavar="A,B", help="Only these problems.")] = "",
+    contestants: Annotated[
+        str,
+        typer.Option(
+            metavar="A,B",
+            help="Only these: names, libraries such as sklearn, or the groups auto, routes, ours, "
+            "cvxpy and specialists.",
+        ),
+    ] = "",
+    data: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Data sets that do not come with us.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FOLDER",
+            help="For the report, plots and journal; a command goes on from the runs in it. For "
+            "quick, full, held_out and specs the default is in bench-results.",
+        ),
+    ] = None,
+    redo: Annotated[
+        str, typer.Option(metavar="A,B", help="Run these contestants again, or all.")
+    ] = "",
+    json: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the tables and every run here.")
+    ] = None,
+    time_limit: Annotated[
+        float, typer.Option(metavar="S", callback=_positive, help="Seconds for each fit.")
+    ] = 60.0,
+    memory_limit: Annotated[
+        float, typer.Option(metavar="GB", callback=_positive, help="For each process.")
+    ] = 8.0,
+    threads: Annotated[
+        int | None, typer.Option(metavar="N", callback=_positive, help="By default every core.")
+    ] = None,
+    race: Annotated[
+        float,
+        typer.Option(
+            metavar="FACTOR",
+            callback=_factor,
+            help="Stop a run at this multiple of the fastest time in its group; 0 for never.",
+        ),
+    ] = 2.0,
+    rows: Annotated[
+        int | None,
+        typer.Option(metavar="N", callback=_positive, help="Of data; for scaling, the fewest."),
+    ] = None,
+) -> None:
+    """Time our routes against CVXPY and the specialists, on a suite or on your specs.
+
+    \b
+    quick       Everybody on eight small problems, in a few minutes.
+    full        Everybody on every family of problems; some need --data.
+    held_out    auto against our routes, on problems that it was not tuned on.
+    scaling     Our time and peak memory at up to fifty times the size.
+    first_run   Each example spec from the shell, with nothing compiled yet.
+    startup     Whole commands, against importing NumPy and CVXPY.
+    speed       Five losses at 20,000 x 50, against CVXPY with each open solver.
+    lowering    Arrays to conic matrices, against each of CVXPY's backends.
+    small       Time per fit over 2,000 median regressions of 90 x 2.
+    matrix      Many outputs, against CVXPY with each open solver.
+    classes     Ten classes of digits, against LIBLINEAR and scikit-learn.
+    completion  A million cells of a 5,000 x 5,000 matrix.
+    svm         The RBF SVM and its predictions, against scikit-learn's SVC.
+    quantile    Kernel quantile regression, against CVXPY with each open solver.
+    chains      The CRF against CRFsuite, and the max-margin network against its QP.
+    accuracy    Test accuracy of nonlinear models on real data.
+    ocr         Handwritten words, trained on one fold and tested on nine.
+    structures  Test accuracy of each structure, beside a model without it.
+    """
+    from solvers_bench import command, machine
+    from solvers_bench.runner import Limits
+    from solvers_bench.sitting import Settings
+
+    settings = Settings(
+        Limits(threads or machine.cores(), min(time_limit, _LONGEST), memory_limit),
+        _names(only),
+        _names(contestants),
+        rows,
+        data=data,
+        out=out,
+        redo=_names(redo),
+        race=race or None,
+    )
+    command.run(what, settings, json)

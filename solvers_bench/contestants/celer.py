@@ -1,0 +1,47 @@
+"""celer, through the path functions that its estimators call, with their pruning."""
+
+from typing import Any
+
+import numpy as np
+
+from solvers_bench.contestants.base import (
+    Centred,
+    Contestant,
+    Fit,
+    Library,
+    along,
+    is_linear,
+    ladder,
+)
+from solvers_bench.tasks import Task
+
+
+def _takes(task: Task) -> bool:
+    """Its logistic regression has no intercept, and its several targets no sparse data."""
+    return (
+        is_linear(task, ["squared"], ["l1", "elastic_net", "group_l2"], paths=True)
+        or (is_linear(task, ["logistic"], ["l1"], paths=True) and not task.intercept)
+        or (is_linear(task, ["squared"], ["l21"], paths=True, targets=True) and not task.is_sparse)
+    )
+
+
+def _solve(task: Task) -> Fit:
+    from celer.homotopy import celer_path, mtl_path
+
+    options: dict[str, Any] = {"tol": task.tolerance, "max_iter": 1000, "prune": True}
+    if task.loss == "logistic":
+        found = celer_path(task.X, task.y, "logreg", alphas=task.strengths, use_PN=True, **options)
+        return along(task, found[1].T, np.zeros(len(task.strengths)))
+    centred, alphas = Centred.of(task), task.strengths / len(task.y)
+    if task.penalty == "l21":
+        return centred.fit(task, mtl_path(centred.X, centred.y, alphas=alphas, **options)[1])
+    grouped = task.penalty == "group_l2"
+    options |= {"groups": task.groups} if grouped else {"l1_ratio": task.l1_ratio}
+    model = "grouplasso" if grouped else "lasso"
+    found = celer_path(centred.X, centred.y, model, alphas=alphas, **options, **centred.offsets)
+    return centred.fit(task, found[1])
+
+
+CONTESTANTS = (
+    Contestant("celer", _solve, Library("celer", ("celer",)), _takes, ladder(0, 12), "columns"),
+)

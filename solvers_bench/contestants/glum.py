@@ -1,0 +1,45 @@
+"""glum, with the solver that it chooses for the penalty."""
+
+import numpy as np
+
+from solvers_bench.contestants.base import (
+    SEPARABLE,
+    Contestant,
+    Fit,
+    Library,
+    is_linear,
+    ladder,
+)
+from solvers_bench.tasks import Task
+
+_FAMILIES = {"squared": "normal", "logistic": "binomial", "poisson": "poisson", "gamma": "gamma"}
+# It holds a dense Hessian, which at this width takes 0.8 GB.
+_WIDEST = 10_000
+
+
+def _takes(task: Task) -> bool:
+    return is_linear(task, _FAMILIES, SEPARABLE, paths=True) and task.X.shape[1] <= _WIDEST
+
+
+def _fit(task: Task) -> Fit:
+    from glum import GeneralizedLinearRegressor
+
+    alphas = task.strengths / len(task.y)
+    model = GeneralizedLinearRegressor(
+        family=_FAMILIES[task.loss],
+        alpha=alphas.tolist() if task.path else alphas[0],
+        alpha_search=bool(task.path),
+        l1_ratio=task.l1_ratio,
+        fit_intercept=task.intercept,
+        gradient_tol=task.tolerance,
+        max_iter=10_000,
+    )
+    model.fit(task.X, np.maximum(task.y, 0) if task.loss == "logistic" else task.y)
+    if task.path:
+        return Fit(model.coef_path_, model.intercept_path_)
+    return Fit(model.coef_, model.intercept_)
+
+
+CONTESTANTS = (
+    Contestant("glum", _fit, Library("glum", ("glum",)), _takes, ladder(0, 12), "columns"),
+)

@@ -1,0 +1,42 @@
+"""LIBSVM, through its authors' own binding. Its lists of nodes are made outside the timing."""
+
+from typing import Any
+
+import numpy as np
+
+from solvers_bench.contestants.base import Contestant, Fit, Library, by_row, is_linear, ladder
+from solvers_bench.tasks import Task
+
+# As large as our default memory budget.
+CACHE_MEGABYTES = 2000
+
+
+def is_svm(task: Task) -> bool:
+    """With a free intercept, and the RBF kernel or none."""
+    curved = task.kind == "kernel" and (task.loss, task.penalty) == ("hinge", "l2")
+    return (curved or is_linear(task, ["hinge"], ["l2"])) and task.intercept
+
+
+def _prepare(task: Task) -> Any:
+    from libsvm.svmutil import svm_problem
+    from scipy import sparse
+
+    return svm_problem(task.y, sparse.csr_matrix(task.X))
+
+
+def _train(task: Task) -> Fit:
+    from libsvm.svmutil import svm_train
+
+    kernel = f"-t 2 -g {task.spec['kernel']['gamma']}" if task.kind == "kernel" else "-t 0"
+    options = f"-q {kernel} -c {1 / task.strength} -e {task.tolerance} -m {CACHE_MEGABYTES}"
+    model = svm_train(task.prepared, options)
+    sign, count = model.label[0], model.l
+    support = np.array(model.sv_indices[:count]) - 1
+    coef = by_row(task, support, sign * np.array(model.sv_coef[0][:count]))
+    return Fit(coef if task.kind == "kernel" else task.X.T @ coef, -sign * model.rho[0])
+
+
+_LIBRARY = Library("libsvm-official", ("libsvm.svmutil",))
+CONTESTANTS = (
+    Contestant("libsvm", _train, _LIBRARY, is_svm, ladder(1, 9), "rows", start=4, prepare=_prepare),
+)

@@ -1,0 +1,79 @@
+"""convexlearn: `auto`, and each route by name.
+
+It runs once, at the target tolerance, and counts only if it certifies its answer.
+"""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from solvers_bench.contestants.base import Contestant, Fit, Group, Library, UnableError, by_row
+from solvers_bench.tasks import Task
+
+_LIBRARY = Library("convexlearn", ("convexlearn.public", "scipy.linalg", "scipy.sparse"), True)
+
+
+def _solve(solver: str, task: Task) -> Fit:
+    import convexlearn as cl
+
+    try:
+        return _fit(task, {"solver": solver, "tolerance": task.tolerance})
+    except cl.SpecError as error:
+        if solver == "auto":
+            raise
+        raise UnableError(str(error)) from error
+
+
+def _fit(task: Task, options: dict[str, Any]) -> Fit:
+    import convexlearn as cl
+
+    if task.kind == "files":
+        from convexlearn.spec.spec import read_spec
+
+        settings = [f"solve.{key}={value}" for key, value in options.items()]
+        result = cl.solve(read_spec(task.spec["file"], settings)).result
+        return Fit(None, None, result.status, route=result.solver, objective=result.objective)
+    spec = task.spec | {"solve": options}
+    if task.path:
+        path = cl.solve_path(spec, task.X, task.y, strengths=list(task.path))
+        claim = ", ".join(sorted({result.status for result in path.results}))
+        return Fit(path.coefs, path.intercepts, claim, route=path.results[-1].solver)
+    predict = None
+    if task.kind == "sequence":
+        X, ends = task.X
+        groups = np.repeat(np.arange(len(ends) - 1), np.diff(ends))
+        model = cl.solve(spec, X, task.y, groups=groups)
+        coef: Any = model.coef, *(model.structure_weights or {}).values()
+    else:
+        model = cl.solve(spec, task.X, task.y)
+        if task.kind == "kernel":
+            coef, predict = by_row(task, model.support, model.dual_coef), model.predict
+        else:
+            coef = model.factors if task.kind == "matrix" else model.coef
+    return Fit(coef, model.intercept, model.result.status, predict, model.result.solver)
+
+
+def route(solver: str, group: Group = "routes") -> Contestant:
+    call = partial(_solve, solver)
+    return Contestant(solver, call, _LIBRARY, group=group, required_claim="optimal")
+
+
+AUTO = route("auto", "auto")
+
+
+def routes() -> list[Contestant]:
+    """Every solver in the registry, the native ones first. Those that refuse are `unable`."""
+    from convexlearn.solvers.registry import CONIC, SOLVERS, SPECIALISED
+
+    conic = [solver.name for solver in CONIC]
+    return [*map(route, sorted(dict.fromkeys([*SOLVERS, *SPECIALISED]), key=conic.__contains__))]
+
+
+def _lower(task: Task) -> None:
+    import convexlearn as cl
+
+    cl.compile(task.spec, task.X, task.y).conic_program()
+
+
+LOWERING = Contestant("convexlearn", _lower, _LIBRARY, group="auto")

@@ -1,0 +1,148 @@
+"""scikit-learn, with each of its solvers for a model."""
+
+from functools import partial
+
+from solvers_bench.contestants.base import (
+    UNLIMITED,
+    Centred,
+    Contestant,
+    Fit,
+    Library,
+    by_row,
+    is_linear,
+    ladder,
+)
+from solvers_bench.contestants.libsvm import CACHE_MEGABYTES, is_svm
+from solvers_bench.tasks import Task
+
+_LIBRARY = Library("scikit-learn", ("sklearn.linear_model", "sklearn.svm"))
+_LADDER = ladder(0, 12)
+_CLASSIFYING = ("logistic", "softmax")
+# A Hessian of more columns than this is too large to factorise at every step.
+_WIDEST_HESSIAN = 5000
+
+
+def _has_coordinate_descent(task: Task) -> bool:
+    several = is_linear(task, ["squared"], ["l21"], paths=True, targets=True) and not task.is_sparse
+    return several or is_linear(task, ["squared"], ["l1", "elastic_net"], paths=True)
+
+
+def _coordinate_descent(task: Task) -> Fit:
+    from sklearn.linear_model import enet_path
+
+    centred, (n, p) = Centred.of(task), task.X.shape
+    _, coefs, _ = enet_path(
+        centred.X,
+        centred.y,
+        l1_ratio=task.l1_ratio,
+        alphas=task.strengths / n,
+        precompute=bool(n > p and not task.is_sparse and task.y.ndim == 1),
+        copy_X=False,
+        tol=task.tolerance,
+        max_iter=UNLIMITED,
+        **centred.offsets,
+    )
+    return centred.fit(task, coefs)
+
+
+def _has_glm(solver: str, task: Task) -> bool:
+    if solver == "saga":
+        return is_linear(task, _CLASSIFYING, ["none", "l1", "l2", "elastic_net"])
+    losses = _CLASSIFYING if solver == "newton-cg" else (*_CLASSIFYING, "poisson", "gamma")
+    return is_linear(task, losses, ["none", "l2"]) and (
+        solver != "newton-cholesky" or task.X.shape[1] <= _WIDEST_HESSIAN
+    )
+
+
+def _glm(solver: str, task: Task) -> Fit:
+    from sklearn.linear_model import GammaRegressor, LogisticRegression, PoissonRegressor
+
+    options = {"solver": solver, "tol": task.tolerance, "max_iter": UNLIMITED}
+    options["fit_intercept"] = task.intercept
+    if task.loss in _CLASSIFYING:
+        C = 1 / task.strength if task.strength else float("inf")
+        model = LogisticRegression(C=C, l1_ratio=task.l1_ratio, random_state=0, **options)
+        coef = model.fit(task.X, task.y).coef_
+        return Fit(coef[0] if task.loss == "logistic" else coef.T, model.intercept_)
+    regressor = PoissonRegressor if task.loss == "poisson" else GammaRegressor
+    model = regressor(alpha=task.strength / len(task.y), **options).fit(task.X, task.y)
+    return Fit(model.coef_, model.intercept_)
+
+
+def _has_ridge(task: Task) -> bool:
+    return any(is_linear(task, ["squared"], ["none", "l2"], targets=t) for t in (False, True))
+
+
+def _ridge(task: Task) -> Fit:
+    from sklearn.linear_model import Ridge
+
+    model = Ridge(task.strength, fit_intercept=task.intercept, tol=task.tolerance)
+    return Fit(model.fit(task.X, task.y).coef_.T, model.intercept_)
+
+
+def _has_linear_svm(task: Task) -> bool:
+    """It would penalise an intercept."""
+    losses = ["hinge", "squared_hinge", "multiclass_hinge", "epsilon_insensitive"]
+    return is_linear(task, losses, ["l2"]) and not task.intercept
+
+
+def _linear_svm(task: Task) -> Fit:
+    """Its copy of LIBLINEAR, which unlike the original can be given any number of iterations."""
+    from sklearn.svm import LinearSVC, LinearSVR
+
+    options = {"C": 1 / task.strength, "tol": task.tolerance, "max_iter": UNLIMITED}
+    options |= {"fit_intercept": False, "random_state": 0}
+    if task.loss == "multiclass_hinge":
+        model = LinearSVC(multi_class="crammer_singer", **options)
+        return Fit(model.fit(task.X, task.y).coef_.T, 0.0)
+    if task.loss == "epsilon_insensitive":
+        model = LinearSVR(epsilon=task.spec["loss"]["epsilon"], **options)
+    else:
+        model = LinearSVC(loss=task.loss, **options)
+    return Fit(model.fit(task.X, task.y).coef_.ravel(), 0.0)
+
+
+def _svc(task: Task) -> Fit:
+    from sklearn.svm import SVC
+
+    kernel = (
+        {"gamma": task.spec["kernel"]["gamma"]} if task.kind == "kernel" else {"kernel": "linear"}
+    )
+    model = SVC(C=1 / task.strength, tol=task.tolerance, cache_size=CACHE_MEGABYTES, **kernel)
+    dual = model.fit(task.X, task.y).dual_coef_
+    coef = by_row(task, model.support_, (dual.toarray() if task.is_sparse else dual)[0])
+    if task.kind == "kernel":
+        return Fit(coef, model.intercept_[0], predict=model.predict)
+    return Fit(task.X.T @ coef, model.intercept_[0])
+
+
+def _has_quantile(task: Task) -> bool:
+    return is_linear(task, ["absolute", "quantile"], ["none", "l1"])
+
+
+def _quantile(task: Task) -> Fit:
+    from sklearn.linear_model import QuantileRegressor
+
+    tau, strength = task.pinball
+    model = QuantileRegressor(
+        quantile=tau, alpha=strength / len(task.y), fit_intercept=task.intercept, solver="highs-ipm"
+    )
+    return Fit(model.fit(task.X, task.y).coef_, model.intercept_)
+
+
+SVC = Contestant("sklearn-svc", _svc, _LIBRARY, is_svm, ladder(1, 9), "rows", start=4)
+LIBLINEAR = Contestant("sklearn-liblinear", _linear_svm, _LIBRARY, _has_linear_svm, _LADDER, "rows")
+GLMS = tuple(
+    Contestant(f"sklearn-{s}", partial(_glm, s), _LIBRARY, partial(_has_glm, s), _LADDER, "rows")
+    for s in ("lbfgs", "newton-cg", "newton-cholesky", "saga")
+)
+CONTESTANTS = (
+    Contestant(
+        "sklearn-cd", _coordinate_descent, _LIBRARY, _has_coordinate_descent, _LADDER, "columns"
+    ),
+    Contestant("sklearn-ridge", _ridge, _LIBRARY, _has_ridge, _LADDER),
+    *GLMS,
+    LIBLINEAR,
+    SVC,
+    Contestant("sklearn-quantile", _quantile, _LIBRARY, _has_quantile),
+)

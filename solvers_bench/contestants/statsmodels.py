@@ -1,0 +1,41 @@
+"""statsmodels, on dense data with no penalty. The column of ones is added outside the timing."""
+
+import numpy as np
+
+from solvers_bench.contestants.base import (
+    Contestant,
+    Fit,
+    Library,
+    from_ones,
+    is_linear,
+    ladder,
+    with_ones,
+)
+from solvers_bench.tasks import Task
+
+
+def _takes(task: Task) -> bool:
+    losses = ["absolute", "quantile", "huber", "logistic", "poisson"]
+    return is_linear(task, losses, ["none"]) and not task.is_sparse
+
+
+def _fit(task: Task) -> Fit:
+    import statsmodels.api as sm
+
+    X, y, tolerance = task.prepared, task.y, task.tolerance
+    if task.loss == "huber":
+        # With its scale held at 1, the threshold is ours.
+        model = sm.RLM(y, X, M=sm.robust.norms.HuberT(task.spec["loss"]["delta"]))
+        options = {"update_scale": False, "start_scale": 1.0, "conv": "coefs"}
+        fitted = model.fit(maxiter=10_000, tol=tolerance, **options)
+    elif task.loss in ("absolute", "quantile"):
+        fitted = sm.QuantReg(y, X).fit(task.pinball[0], p_tol=tolerance, max_iter=100_000)
+    else:
+        family, y = (sm.Poisson, y) if task.loss == "poisson" else (sm.Logit, np.maximum(y, 0))
+        model = family(y, X, check_rank=False)
+        fitted = model.fit(method="newton", tol=tolerance, maxiter=1000, disp=False)
+    return from_ones(task, fitted.params)
+
+
+_LIBRARY = Library("statsmodels", ("statsmodels.api",))
+CONTESTANTS = (Contestant("statsmodels", _fit, _LIBRARY, _takes, ladder(0, 10), prepare=with_ones),)

@@ -1,0 +1,139 @@
+"""CVXPY with each open solver. Building the model is part of its time."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from solvers_bench.contestants import ours
+from solvers_bench.contestants.base import (
+    UNLIMITED,
+    Contestant,
+    Fit,
+    Library,
+    UnableError,
+    along,
+    is_linear,
+    ladder,
+)
+from solvers_bench.tasks import Task
+
+_LIBRARY = Library("cvxpy", ("cvxpy", "solvers_bench.cvxpy_models"))
+_LADDER = ladder(0, 10)
+# An interior-point method spends most of its time on the first digits, so its sweep starts here.
+_THREE_DIGITS = 6
+_KINKED = ("absolute", "quantile", "hinge")
+
+
+def _solve(
+    solver: str,
+    tolerances: list[str],
+    threads: str | None,
+    options: dict[str, Any],
+    task: Task,
+    dual: bool = False,
+) -> Fit:
+    import cvxpy as cp
+
+    from solvers_bench.cvxpy_models import build, build_dual
+
+    options = options | dict.fromkeys(tolerances, task.tolerance)
+    if threads:
+        options[threads] = task.threads
+    spec, strength = task.spec, cp.Parameter(nonneg=True)
+    if task.path:
+        spec = spec | {"regularizer": [spec["regularizer"][0] | {"strength": strength}]}
+    problem, coef, intercept = (build_dual if dual else build)(spec, task.X, task.y)
+    coefs, intercepts, claims = [], [], set()
+    for strength.value in task.strengths:
+        try:
+            problem.solve(solver=solver, canon_backend="SCIPY", **options)
+        except cp.SolverError as error:
+            if "cannot solve" in str(error) or "not installed" in str(error):
+                raise UnableError(str(error)) from error
+            raise
+        if coef.value is None:
+            raise RuntimeError(f"no coefficients; the status is {problem.status}")
+        coefs.append(np.array(coef.value))
+        intercepts.append(np.array(intercept.value))
+        claims.add(problem.status)
+    return along(task, coefs, intercepts, ", ".join(sorted(claims)))
+
+
+def _has_model(task: Task) -> bool:
+    return task.kind == "linear" or (task.kind == "kernel" and task.loss in _KINKED)
+
+
+def _has_dual(task: Task) -> bool:
+    return is_linear(task, _KINKED, ("none", "l1", "l2"))
+
+
+def _entry(
+    name: str, start: int, tolerances: list[str], threads: str | None = None, **options: Any
+) -> Contestant:
+    """`tolerances` and `threads` are the solver's own names for those options."""
+    call = partial(_solve, name.partition("-")[0].upper(), tolerances, threads, options)
+    return Contestant(f"cvxpy-{name}", call, _LIBRARY, _has_model, _LADDER, None, "cvxpy", start)
+
+
+_FEASIBILITY = ["primal_feasibility_tolerance", "dual_feasibility_tolerance"]
+_CLARABEL = _entry(
+    "clarabel", _THREE_DIGITS, ["tol_gap_abs", "tol_gap_rel", "tol_feas"], "max_threads"
+)
+_HIGHS_IPM = _entry(
+    "highs-ipm",
+    _THREE_DIGITS,
+    [*_FEASIBILITY, "ipm_optimality_tolerance"],
+    "threads",
+    highs_options={"solver": "ipm", "run_crossover": "choose"},
+)
+_HIGHS = _entry("highs", _THREE_DIGITS, _FEASIBILITY, "threads")
+PRIMAL = (
+    _CLARABEL,
+    _entry("ecos", _THREE_DIGITS, ["abstol", "reltol", "feastol"], max_iters=1_000),
+    _entry("scs", 2, ["eps_abs", "eps_rel"], max_iters=UNLIMITED),
+    _entry("osqp", 2, ["eps_abs", "eps_rel"], max_iter=UNLIMITED),
+    _HIGHS,
+    _HIGHS_IPM,
+)
+
+
+def _is_linear_program(task: Task) -> bool:
+    return is_linear(task, _KINKED, ("none", "l1"))
+
+
+def _on_the_dual(entry: Contestant, takes: Any) -> Contestant:
+    call: Any = entry.call
+    return replace(entry, name=f"{entry.name}-dual", call=partial(call, dual=True), takes=takes)
+
+
+DUAL = (
+    _on_the_dual(_HIGHS_IPM, _is_linear_program),
+    _on_the_dual(_CLARABEL, _has_dual),
+    _on_the_dual(_HIGHS, _is_linear_program),
+)
+
+
+def _names_files(task: Task) -> bool:
+    return task.kind == "files"
+
+
+# For a spec that has no model here: CVXPY is given our conic program, and we certify its answer.
+BRIDGED = tuple(
+    replace(ours.route(f"cvxpy:{solver}", "cvxpy"), takes=_names_files)
+    for solver in ("CLARABEL", "ECOS", "SCS", "OSQP", "HIGHS")
+)
+
+
+def _lower(backend: str | None, task: Task) -> None:
+    from solvers_bench.cvxpy_models import build
+
+    problem, _, _ = build(task.spec, task.X, task.y)
+    problem.get_problem_data("CLARABEL", canon_backend=backend)
+
+
+LOWERING = tuple(
+    Contestant(name, partial(_lower, backend), _LIBRARY, group="cvxpy")
+    for name, backend in (("cvxpy", None), ("cvxpy-scipy", "SCIPY"), ("cvxpy-coo", "COO"))
+)
