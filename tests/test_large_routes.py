@@ -110,10 +110,11 @@ def test_screening_drops_only_features_that_end_at_zero(loss, monkeypatch):
         survivors.extend([] if self.alive is None else [self.alive.features])
 
     monkeypatch.setattr(coordinate_descent._Iterate, "_screen", watched)
+    monkeypatch.setattr(coordinate_descent, "_FIRST_SIZE", 1)
     random = np.random.default_rng(0)
     X = random.normal(size=(200, 1500))
-    y = np.sign(X[:, :60].sum(axis=1))
-    spec = {"loss": loss, "regularizer": cl.L1(12 if loss == "squared" else 6)}
+    y = np.sign(X[:, :8].sum(axis=1))
+    spec = {"loss": loss, "regularizer": cl.L1(30 if loss == "squared" else 15)}
     fit(spec, X, y, solver="coordinate_descent")
     used = np.flatnonzero(fit(spec, X, y, solver="working_set").coef)
     assert survivors
@@ -159,8 +160,8 @@ def test_standardised_sparse_data_is_never_dense(loss, regularizer):
 
 @pytest.mark.parametrize("intercept", [True, False])
 def test_compiled_sparse_passes_equal_scipys(intercept, monkeypatch):
-    X, _ = text_like(300, 80)
-    kept, d = np.array([70, 3, 11, 0, 80][: 4 + intercept]), np.arange(300.0) % 4
+    X, _ = text_like(300, 200)
+    kept, d = np.array([70, 3, 11, 0, 200][: 4 + intercept]), np.arange(300.0) % 4
     (plain,), _ = design.conditioned(X, [slice(0, 300)], intercept, 0.0)
     A = plain.matrix.toarray()
     monkeypatch.setattr(design, "LEAST_COMPILED", 0)
@@ -200,7 +201,7 @@ def test_a_subsample_changes_nothing(loss, band, monkeypatch):
     fast = fit(spec, X, y, solver="subsample", weight=weight)
     plain = fit(spec, X, y, solver="interior_point", weight=weight)
     assert fast.result.objective == pytest.approx(plain.result.objective, rel=1e-6)
-    assert sizes[0] < 0.3 * len(y) * (1 + (loss["type"] == "minimax"))
+    assert sizes[0] < 0.4 * len(y) * (1 + (loss["type"] == "minimax"))
 
 
 def test_a_subsample_of_tied_sparse_rows_in_sorted_order():

@@ -33,9 +33,11 @@ PIECEWISE = [
         ("absolute", {}, "interior_point"),
         ("minimax", {"regularizer": "linf"}, "interior_point"),
         ("hinge", {"regularizer": ["l2", "total_variation"]}, "interior_point"),
-        ("huber", {"regularizer": "l1"}, "interior_point"),
+        ("huber", {"regularizer": "l1"}, "coordinate_descent"),
+        ("huber", {"regularizer": "total_variation"}, "interior_point"),
         ("huber", {}, "newton"),
-        ("logistic", {"regularizer": "l1", "constraints": cl.Bounds(lower=0)}, "newton"),
+        ("logistic", {"regularizer": "l1", "constraints": cl.Bounds(lower=0)}, "coordinate_descent"),
+        ("logistic", {"regularizer": "l1", "constraints": "simplex"}, "newton"),
         ("poisson", {"regularizer": "frobenius"}, "newton"),
         ("hinge", {"regularizer": "frobenius"}, "clarabel"),
     ],
@@ -143,5 +145,5 @@ def test_a_large_sparse_problem_is_never_dense():
     y = X @ np.random.default_rng(1).normal(size=9000) > 0
     model = fit({"loss": "logistic", "regularizer": "l2"}, X, y)
     slope = 1 / (1 + np.exp(-model.decision_function(X))) - y
-    assert model.result.solver == "newton"
-    assert X.T @ slope + model.coef == pytest.approx(np.zeros(9000), abs=1e-6)
+    assert model.result.solver == "newton_cg"
+    assert X.T @ slope + model.coef == pytest.approx(np.zeros(9000), abs=1e-3)

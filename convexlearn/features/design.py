@@ -50,7 +50,7 @@ def _power_of_two(mean_squares: Array) -> Array:
 def _centre(sample: Array) -> Array:
     """The median. A constant column becomes exactly zero, and one wild value cannot wash out the
     digits of the others."""
-    return np.sort(sample, axis=0)[len(sample) // 2]
+    return np.sort(sample[: (len(sample) - 1) | 1], axis=0)[(len(sample) - 1) // 2]
 
 
 def _wide_block(

@@ -131,7 +131,7 @@ class _Iterate:
         """Sweeps over the rows in play. Returns the gap."""
         from convexlearn.solvers.native.row_sweeps import ascend
 
-        aim = max(0.03 * self.shortfall, 0.5 * goal * self.size)
+        aim = max(0.03 * self.shortfall, 0.5 * goal * self.size * (not self.problem.loss.is_constraint))
         n = len(self.alpha)
         left = ascend(self.rows, self.c, self.active, self.margin, aim, float(_PASSES * n), number)
         self.passes += _PASSES + 1 - left / n
@@ -141,14 +141,16 @@ class _Iterate:
         problem, c, alpha = self.problem, self.c, self.alpha.copy()
         products = self.A @ c.w
         self.w = np.clip(c.w * self.scale, self.penalty.lower, self.penalty.upper)
-        value, self.shortfall = self.penalty.value(self.w[None]), 0.0
+        value, self.shortfall, broken = self.penalty.value(self.w[None]), 0.0, 0.0
         own = np.split(products, self.ends), np.split(alpha, self.ends)
         for block, z, its in zip(problem.blocks, *own, strict=True):
             function, z = block.function, z + block.shift
             value += (loss := function.value(z))
             self.shortfall += abs(loss + function.conjugate(its) - float(its @ z))
             if function.is_constraint:
-                self.shortfall += 1e3 * float(function.excess(z).max()) * np.abs(its).sum()
+                excess = function.excess(z)
+                self.shortfall += float(excess @ np.abs(its))
+                broken = max(broken, float(excess.max()) / block.size)
         self.size = problem.size(value + problem.constant)
         # Which way each dual is pushed, and how far a resting one is from moving.
         lower, upper, below, above, softness = self.conjugate
@@ -165,7 +167,8 @@ class _Iterate:
         # This is what the anchored columns' dual constraints are missed by.
         drift = c.w[c.anchored] - c.anchor
         missed = np.linalg.norm(drift) * (np.linalg.norm(c.w[c.anchored]) + np.linalg.norm(drift))
-        return (self.shortfall + float(missed)) / self.size
+        # Constraints must hold a hundred times more closely than the usual tolerance.
+        return max((self.shortfall + float(missed)) / self.size, 100 * broken)
 
     def solution(self) -> Solution:
         c = self.c
