@@ -67,8 +67,7 @@ def absorbed(
     for j in takers:
         operator = problem.terms[j].operator
         assert isinstance(operator, Selection)
-        copies = np.bincount(operator.columns, minlength=problem.width)[operator.columns]
-        duals[j] = duals[j] - residual[operator.columns] / (copies * operator.scale)
-        residual[operator.columns] = 0.0
+        duals[j] = duals[j] - residual[operator.places] / operator.divisors
+        residual[operator.places] = 0.0
     overshoot = max(problem.terms[j].function.overshoot(duals[j]) for j in takers)
     return [alpha / overshoot for alpha in duals], left_over() / overshoot

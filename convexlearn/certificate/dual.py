@@ -84,7 +84,8 @@ def feasible_dual(problem: Problem, duals: list[Array], objective: float) -> lis
 
 
 def _dual_value(term: Term, alpha: Array) -> tuple[float, float]:
-    products, conjugate = alpha * term.shift, term.function.conjugate(alpha)
+    products = alpha * term.shift if np.ndim(term.shift) or term.shift else np.zeros(0)
+    conjugate = term.function.conjugate(alpha)
     return products.sum() - conjugate, np.abs(products).sum() + abs(conjugate)
 
 

@@ -82,9 +82,23 @@ class Explicit(Operator):
     # Not a cached_property, whose lock in Python 3.11 would make the blocks wait for each other.
     _plain_gram: Array | None = None
     _latest: tuple[Array, Array] | None = None
+    _latest_columns: tuple[Indices, Any] | None = None
+    _latest_adjoint: tuple[Array, Array] | None = None
 
     def apply(self, w: Array) -> Array:
         return self.matrix @ w
+
+    def adjoint(self, alpha: Array) -> Array:
+        """The latest is remembered: a solver's last gradient is the certificate's first product."""
+        if self.n_stored < 10 * len(alpha) or self.n_stored < _CACHE_ENTRIES:
+            return self._adjoint(alpha)
+        latest = self._latest_adjoint
+        if latest is None or not np.array_equal(latest[0], alpha):
+            latest = self._latest_adjoint = alpha.copy(), self._adjoint(alpha)
+        return latest[1].copy()
+
+    @abstractmethod
+    def _adjoint(self, alpha: Array) -> Array: ...
 
     @abstractmethod
     def outer(self, e: Array) -> Array:
@@ -93,9 +107,16 @@ class Explicit(Operator):
     @abstractmethod
     def rows(self, kept: Indices) -> Explicit: ...
 
+    def _support(self, used: Indices) -> Array | SparseMatrix:
+        """These columns, remembered: the certificate and the next solve ask for the same ones."""
+        latest = self._latest_columns
+        if latest is None or not np.array_equal(latest[0], used):
+            latest = self._latest_columns = used, self.columns(used)
+        return latest[1]
+
     def _few(self, w: Array) -> Indices | None:
         """The entries that are not zero, if it pays to multiply by those alone."""
-        if self.n_stored < 4 * _CACHE_ENTRIES or w.ndim > 1:
+        if self.n_stored < _CACHE_ENTRIES or w.ndim > 1:
             return None
         used = np.flatnonzero(w != 0)
         return used if 6 * len(used) < len(w) else None
@@ -137,17 +158,17 @@ class Dense(Explicit):
         self.matrix = matrix
         self.shape = matrix.shape[0], matrix.shape[1]
 
-    def adjoint(self, alpha: Array) -> Array:
+    def _adjoint(self, alpha: Array) -> Array:
         return alpha @ self.matrix
 
     def apply(self, w: Array) -> Array:
         if self.matrix.flags.f_contiguous and (used := self._few(w)) is not None:
-            return self.columns(used) @ w[used]
+            return self._support(used) @ w[used]
         return self.matrix @ w
 
     def summands(self, alpha: Array, columns: Indices | None = None) -> Array:
         if columns is not None and 4 * len(columns) < self.shape[1]:
-            return Dense(self.columns(columns))._summands(alpha)
+            return Dense(self._support(columns))._summands(alpha)
         return super().summands(alpha, columns)
 
     def _summands(self, alpha: Array) -> Array:
@@ -221,19 +242,20 @@ class Sparse(Explicit):
         # How many entries each column has, where that is known.
         self.counts: Indices | None = None
 
-    def adjoint(self, alpha: Array) -> Array:
+    def _adjoint(self, alpha: Array) -> Array:
         return self._transpose @ alpha
 
     def apply(self, w: Array) -> Array:
         if (used := self._few(w)) is not None and not len(used):
             return np.zeros(self.shape[0])
         if used is not None and self._by_column is not None:
-            return self.columns(used) @ w[used]
+            return self._support(used) @ w[used]
         return self.matrix @ w
 
     def summands(self, alpha: Array, columns: Indices | None = None) -> Array:
         if columns is not None and self._by_column is not None and 4 * len(columns) < self.shape[1]:
-            return abs(self.columns(columns)).T @ np.abs(alpha)
+            part = self._support(columns)
+            return (abs(part) if self._is_signed else part).T @ np.abs(alpha)
         return super().summands(alpha, columns)
 
     def _summands(self, alpha: Array) -> Array:
@@ -241,8 +263,11 @@ class Sparse(Explicit):
 
     @cached_property
     def _magnitudes(self) -> SparseMatrix:
-        is_signed = self.matrix.data.min(initial=0.0) < 0
-        return self._with_values(np.abs(self.matrix.data)).T if is_signed else self._transpose
+        return self._with_values(np.abs(self.matrix.data)).T if self._is_signed else self._transpose
+
+    @cached_property
+    def _is_signed(self) -> bool:
+        return bool(self.matrix.data.min(initial=0.0) < 0)
 
     def _with_values(self, values: Array) -> SparseMatrix:
         return type(self.matrix)((values, self.matrix.indices, self.matrix.indptr), self.shape)
@@ -307,10 +332,33 @@ class Selection(Operator):
         self.shape = len(columns), width
 
     def apply(self, w: Array) -> Array:
-        return self.scale * w[self.columns]
+        return self.scale * w[self.places]
+
+    @cached_property
+    def places(self) -> Indices | slice:
+        """Its columns; as a slice, which is much faster, where they are the first ones in order."""
+        is_run = np.array_equal(self.columns, np.arange(len(self.columns)))
+        return slice(len(self.columns)) if is_run else self.columns
+
+    @cached_property
+    def divisors(self) -> Array:
+        """Dividing a vector's entries by these gives an α whose A'α is that vector, on its
+        columns."""
+        return np.bincount(self.columns)[self.columns] * self.scale
 
     def adjoint(self, alpha: Array) -> Array:
-        return np.bincount(self.columns, self.scale * alpha, self.shape[1]).view(np.float64)
+        if not isinstance(self.places, slice):
+            return np.bincount(self.columns, self.scale * alpha, self.shape[1]).view(np.float64)
+        found = np.empty(self.shape[1])
+        np.multiply(self.scale, alpha, out=found[self.places])
+        found[len(self.columns) :] = 0.0
+        return found
+
+    def summands(self, alpha: Array, columns: Indices | None = None) -> Array:
+        if columns is None or not isinstance(self.places, slice):
+            return super().summands(alpha, columns)
+        own = np.minimum(columns, len(alpha) - 1)
+        return np.abs(alpha[own]) * self.scale[own] * (own == columns)
 
     def diagonal(self, d: Entrywise) -> Array:
         return self.adjoint(self.scale * d)

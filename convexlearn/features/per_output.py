@@ -76,7 +76,7 @@ class PerOutput(Explicit):
         """The adjoint of `of_scores`, with a line for each output."""
         return self._spread(alpha, -1.0)
 
-    def adjoint(self, alpha: Array) -> Array:
+    def _adjoint(self, alpha: Array) -> Array:
         if self._thin:
             return alpha @ self._sparse
         return (self._spread(alpha, -1.0) @ self.base.matrix).ravel()

@@ -109,7 +109,7 @@ class Function(ABC):
     def clip(self, alpha: Array) -> Array:
         """A nearby point of the conjugate's domain."""
         lower, upper = self.dual_box()
-        return np.minimum(np.maximum(alpha, lower), upper)
+        return np.clip(alpha, lower, upper)
 
     def overshoot(self, alpha: Array) -> float:
         """What α must be divided by to enter the domain, as far as dividing can help."""

@@ -92,11 +92,26 @@ class Piecewise(Function):
             self.largest_curvature = sum(1 / float(np.min(p.softness)) for p in self.pieces)
 
     def value(self, z: Array) -> float:
+        if self.radius is not None:
+            return self.radius * float(np.abs(z).sum())
         return sum(p.value(p.residual(z)) for p in self.pieces)
+
+    def overshoot(self, alpha: Array) -> float:
+        if (radius := self.radius) is None:
+            return super().overshoot(alpha)
+        return max(float(alpha.max()) / radius, -float(alpha.min()) / radius, 1.0)
+
+    @cached_property
+    def radius(self) -> float | None:
+        """β, if it is β‖z‖₁."""
+        p = self.pieces[0]
+        if len(self.pieces) > 1 or p.sides < 2 or p.curved or np.ndim(p.upper) or np.any(p.kink):
+            return None
+        return float(p.upper) if np.all(p.lower == -p.upper) else None
 
     def conjugate(self, alpha: Array) -> float:
         total = 0.0
-        for p in self.pieces:
+        for p in self.pieces if self.radius is None else ():
             u = p.clip(p.sign * alpha)
             total += float(np.sum(u * (p.kink + 0.5 * p.softness * u)))
         return total

@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from convexlearn.arrays import Array, Entrywise, Indices, Mask
+from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.features.operators import Selection
 from convexlearn.functions.base import Function
 from convexlearn.functions.norms import GroupNorm
@@ -136,12 +136,7 @@ def _radius(function: Function) -> float | None:
     """β, if the function is β times `l1` or a sum of Euclidean norms."""
     if isinstance(function, OfNorm) and isinstance(function.norm, GroupNorm):
         function = function.outer
-    if not isinstance(function, Piecewise) or len(function.pieces) > 1:
-        return None
-    piece = function.pieces[0]
-    if piece.sides < 2 or piece.curved or np.ndim(piece.upper) or np.any(piece.kink):
-        return None
-    return float(piece.upper) if np.all(piece.lower == -piece.upper) else None
+    return function.radius if isinstance(function, Piecewise) else None
 
 
 def groupwise(problem: Problem) -> Groupwise | str:
@@ -149,7 +144,9 @@ def groupwise(problem: Problem) -> Groupwise | str:
     p = problem.per_output.p if problem.per_output else problem.width
     k = problem.width // p
     (l1, l2, weight), leader = np.zeros((3, p)), np.arange(p)
-    lower, upper = np.full(p, -np.inf), np.full(p, np.inf)
+    lower, upper = np.broadcast_to([[-np.inf], [np.inf]], (2, p))
+    if any(term.is_bound for term in problem.penalties):
+        lower, upper = lower.copy(), upper.copy()
     for term in problem.penalties:
         function, operator = term.function, term.operator
         refusal = f"`{term.origin}` is not `l1`, `l2`, `bounds` or a sum of Euclidean norms"
@@ -157,11 +154,8 @@ def groupwise(problem: Problem) -> Groupwise | str:
             return refusal
         features, scale = operator.columns[::k], operator.scale[::k]
 
-        def spread(values: Entrywise, features: Indices = features) -> Array:
-            return np.bincount(features, np.broadcast_to(values, len(features)), p).view(float)
-
         if (square := as_quadratic(function)) is not None:
-            l2 += spread(scale**2 / square.softness)
+            l2 += operator.diagonal(1 / square.softness)[:p]
         elif term.is_bound:
             assert isinstance(function, Piecewise)
             for end, tighten, far in ((lower, np.maximum, -np.inf), (upper, np.minimum, np.inf)):
@@ -172,13 +166,13 @@ def groupwise(problem: Problem) -> Groupwise | str:
             return refusal
         elif isinstance(function, OfNorm):
             assert isinstance(function.norm, GroupNorm)
-            if np.max(spread(1.0) + (weight > 0)) > 1:
+            if np.max(np.bincount(features, minlength=p) + (weight > 0)) > 1:
                 return f"the groups of `{term.origin}` overlap each other or another norm's"
             sizes = function.norm.sizes // k
             weight[features] = radius * scale
             leader[features] = np.repeat(features[np.cumsum(sizes) - sizes], sizes)
         else:
-            l1 += spread(radius * scale)
+            l1 += operator.adjoint(np.broadcast_to(radius, len(operator.columns)))[:p]
     found = Groupwise(l1, l2, lower, upper, weight, leader)
     if found.has_bounds and np.any((weight > 0) & (np.isfinite(lower) | np.isfinite(upper))):
         return "a group has `bounds`"
@@ -201,11 +195,12 @@ def penalty_duals(problem: Problem, w: Array, gradient: Array) -> list[Array]:
     for term in sorted(problem.penalties, key=turn):
         function, operator, z = term.function, term.operator, term.operator.apply(w)
         assert isinstance(operator, Selection)
-        alpha = function.clip(left[operator.columns] / operator.scale)
+        alpha = function.clip(left[operator.places] / operator.scale)
         if turn(term) == 0:
             alpha = function.derivatives(z)[0]
         elif turn(term) == 1:
-            alpha = np.where(z == 0, alpha, np.copysign(function.dual_box()[1], z))
+            used = np.flatnonzero(z != 0)
+            alpha[used] = np.copysign(function.dual_box()[1], z[used])
         elif isinstance(function, Piecewise):
             alpha *= np.any([piece.residual(z) >= 0 for piece in function.pieces], axis=0)
         duals[term] = alpha

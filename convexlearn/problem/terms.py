@@ -35,7 +35,8 @@ class Term:
     size: float = 0.0
 
     def at(self, w: Array) -> Array:
-        return self.operator.apply(w) + self.shift
+        z = self.operator.apply(w)
+        return z + self.shift if isinstance(self.shift, np.ndarray) or self.shift else z
 
     @property
     def is_bound(self) -> bool:

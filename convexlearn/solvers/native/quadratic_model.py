@@ -44,7 +44,7 @@ def prefers_gram(columns: WorkingColumns, k: int, is_fixed: bool) -> bool:
     """Whether a Gram matrix for k outputs pays for itself. A fixed one serves later models too."""
     m, sweeps = len(columns.features), k * (200 if is_fixed else 25)
     saved = sweeps * (_sweep_cost(columns, False) - _sweep_cost(columns, True))
-    missing = 1 - (columns.in_gram / max(m, 1)) ** 2 * (is_fixed and columns.is_dense)
+    missing = 1 - (columns.in_gram / max(m, 1)) ** 2 * is_fixed
     is_small = m <= SMALL_FACE and columns.n_stored < LEAST_COMPILED
     return is_small or (m <= WIDEST_GRAM and missing * _gram_cost(columns) < saved)
 

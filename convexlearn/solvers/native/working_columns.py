@@ -56,13 +56,22 @@ class WorkingColumns:
         """In the corner of a square that may be larger. While the rows' weights h are fixed, only
         the lines of new columns are computed."""
         m, known = len(self.features), self.in_gram * is_fixed
-        if 2 * known < m or (known < m and not self.is_dense):
+
+        def new_lines(design: Explicit, part: Any, d: Array) -> Array:
+            if isinstance(part, np.ndarray):
+                return (part[:, known:].T * d) @ part
+            # The design is stored by rows, so this visits only those that the new columns touch.
+            new = part[:, known:].T
+            new.data = new.data * d[0, new.indices]
+            return (new @ design.matrix)[:, self.features].toarray()
+
+        if 2 * known < m or (not self.is_dense and 10 * known < 9 * m):
             self._gram = np.ascontiguousarray(total(parallel.each(_gram, self.parts, h)))
         elif known < m:
             if len(self._gram) < m:
                 old, self._gram = self._gram, np.empty((m + m // 2,) * 2)
                 self._gram[:known, :known] = old[:known, :known]
-            new = total(parallel.each(lambda a, d: (a[:, known:].T * d) @ a, self.parts, h))
+            new = total(parallel.each(new_lines, self.designs, self.parts, h))
             self._gram[known:m, :m], self._gram[:m, known:m] = new, new.T
         self.in_gram = m
         return self._gram
