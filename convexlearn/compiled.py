@@ -1,15 +1,38 @@
 """Compiling the small loops that BLAS cannot do. Importing this loads numba, which is slow."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import ir
+from numba.core import event
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 _OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+class _Announcer(event.Listener):
+    """Says once why the first run is slow. Code that comes from the cache raises no event."""
+
+    said = False
+
+    def on_start(self, happening: Any) -> None:
+        # Other libraries' functions come here too, and some have no module.
+        module = happening.data["dispatcher"].__module__ or ""
+        if not self.said and module.startswith("convexlearn."):
+            self.said = True
+            logging.getLogger("convexlearn").warning(
+                "Compiling convexlearn's inner loops takes some seconds. Later runs reuse them."
+            )
+
+    def on_end(self, happening: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
 
 
 def compiled(function: Callable[..., Any]) -> Any:
@@ -19,10 +42,16 @@ def compiled(function: Callable[..., Any]) -> Any:
         return numba.njit(nogil=True, **_OPTIONS)(function)
 
 
-def step(function: Callable[..., Any]) -> Any:
+def inlined(function: Callable[..., Any]) -> Any:
+    """For a `step` so short that handing it its arrays would cost more than its work. Each use
+    compiles it again."""
+    return step(function, forceinline=True)
+
+
+def step(function: Callable[..., Any], **options: Any) -> Any:
     """For a function that only compiled code calls, and that allocates nothing. Counting references
     to its arrays would cost more than its work."""
-    return numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS, **options)(function)
 
 
 def unsigned(indices: NDArray[Any]) -> NDArray[Any]:

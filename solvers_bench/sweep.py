@@ -111,7 +111,9 @@ def _place(rungs: int, tried: dict[int, Run], runs: Sequence[Run], cap: float | 
     loose = max((k for k in tried if tight is None or k < tight), default=None)
     if loose is None:
         assert tight is not None
-        return 0 if tight and tried[tight] in good else None
+        # CVXPY's sweeps start where its solvers have spent little, and each cap there is costly.
+        is_worth_it = tried[tight] in good or tried[tight].group != "cvxpy"
+        return 0 if tight and is_worth_it else None
     below = tried[loose]
     if cap and below.samples and below.seconds > cap:
         return None

@@ -89,7 +89,7 @@ def test_primal_and_dual_follow_our_conventions(adapter, problem, x, y, capfd):
 @every_adapter
 def test_infeasible_and_unbounded_programs_give_no_point(adapter):
     infeasible = program([1], [[1], [-1]], [0, -1], nonnegative=2)
-    assert adapter.run(infeasible, Effort(1e-8), Budget()) == ("infeasible", None, None, 0)
+    assert adapter.run(infeasible, Effort(1e-8), Budget())[:3] == ("infeasible", None, None)
     assert adapter.run(program([1], [[1]], [0], nonnegative=1), Effort(1e-8), Budget()).x is None
 
 

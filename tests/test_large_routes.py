@@ -13,13 +13,15 @@ from sklearn.svm import LinearSVC
 
 import convexlearn as cl
 from convexlearn import parallel
-from convexlearn.features import design, operators
+from convexlearn.features import design
 from convexlearn.solvers.native import coordinate_descent, subsample
 from tests.cases import data_for, fit, label
 from tests.matrix_cases import agrees, classes_for, targets_for
 from tests.test_oracle import check
 
-LAYOUTS = pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
+LAYOUTS = pytest.mark.parametrize(
+    "layout", [np.asarray, sparse.csr_array, sparse.csc_array], ids=["dense", "csr", "csc"]
+)
 FIVES = [[f"x{j}" for j in range(first, first + 5)] for first in range(0, 240, 5)]
 SPARSE_PENALTIES = {
     "l1": {"regularizer": {"type": "l1", "strength": 1.5}},
@@ -132,6 +134,20 @@ def test_dual_coordinates(loss, intercept, layout):
     check(spec, X, y, ["dual_coordinate"], layout(X), weight=1.0 + np.arange(len(y)) % 2)
 
 
+@LAYOUTS
+@pytest.mark.parametrize("shape", [(5000, 4), (90, 30)], ids=["sampled", "whole"])
+@pytest.mark.parametrize("loss", ["logistic", "poisson", "huber"])
+def test_quasi_newton(loss, shape, layout):
+    X, y = data_for(loss, 0, *shape)
+    spec = {"loss": loss, "regularizer": "l2"}
+    found, plain = (
+        fit(spec, layout(X), y, solver="quasi_newton"),
+        fit(spec, X, y, solver="clarabel"),
+    )
+    assert (found.result.status, found.result.solver) == ("optimal", "quasi_newton")
+    assert found.result.objective == pytest.approx(plain.result.objective, rel=2e-6)
+
+
 def test_the_sparse_svm_equals_liblinears():
     X, y = text_like(9000, 12_000)
     y = np.sign(y)
@@ -165,7 +181,7 @@ def test_compiled_sparse_passes_equal_scipys(intercept, monkeypatch):
     (plain,), _ = design.conditioned(X, [slice(0, 300)], intercept, 0.0)
     A = plain.matrix.toarray()
     monkeypatch.setattr(design, "LEAST_COMPILED", 0)
-    monkeypatch.setattr(operators, "LEAST_COMPILED", 0)
+    monkeypatch.setattr("convexlearn.features.sparse.LEAST_COMPILED", 0)
     (fast,), _ = design.conditioned(X, [slice(0, 300)], intercept, 0.0)
     assert fast.counts is not None
     assert np.array_equal(fast.matrix.toarray(), A)

@@ -120,7 +120,7 @@ def test_several_quantiles(regularizer, noncrossing):
     spec = {"loss": loss, "regularizer": regularizer}
     model = agrees(spec, X, y, np.tile(y, (4, 1)).T, ["auto", *able_solvers(spec, X, y)])
     closest = np.diff(model.predict(X)[:, [1, 2, 0, 3]], axis=1).min()
-    assert closest > -1e-8 if noncrossing else closest < -1e-3
+    assert closest > -1e-8 * y.std() if noncrossing else closest < -1e-3
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,11 @@ PIECEWISE = [
         ("huber", {"regularizer": "l1"}, "coordinate_descent"),
         ("huber", {"regularizer": "total_variation"}, "interior_point"),
         ("huber", {}, "newton"),
-        ("logistic", {"regularizer": "l1", "constraints": cl.Bounds(lower=0)}, "coordinate_descent"),
+        (
+            "logistic",
+            {"regularizer": "l1", "constraints": cl.Bounds(lower=0)},
+            "coordinate_descent",
+        ),
         ("logistic", {"regularizer": "l1", "constraints": "simplex"}, "newton"),
         ("poisson", {"regularizer": "frobenius"}, "newton"),
         ("hinge", {"regularizer": "frobenius"}, "clarabel"),

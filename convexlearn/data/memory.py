@@ -122,11 +122,12 @@ def _array(data: Any, source: str) -> NDArray[Any]:
 
 
 def _from_sparse(data: SparseMatrix, source: str) -> Table:
-    from scipy.sparse import csr_array
+    from scipy.sparse import csc_array, csr_array
 
     if data.ndim > 2 or data.dtype.kind not in _NUMERIC_KINDS:
         raise DataError(f"{source} must be a real matrix, not {data.dtype} of shape {data.shape}.")
-    block = csr_array(data.reshape((-1, 1)) if data.ndim == 1 else data)
+    layout = csc_array if data.format == "csc" else csr_array
+    block = layout(data.reshape((-1, 1)) if data.ndim == 1 else data)
     if not block.has_canonical_format:
         block = block.copy()
         block.sum_duplicates()

@@ -23,7 +23,7 @@ class Table:
     """Rows of named columns. Only a column that is used can raise or warn.
 
     `load(j)` makes column j. `block` holds all the columns at once where they are one numeric
-    array, dense or CSR. `lines` holds each row's line in its file.
+    array, dense, CSR or CSC. `lines` holds each row's line in its file.
     """
 
     def __init__(
@@ -113,8 +113,9 @@ class Table:
         with self._using(self._position(name)) as (column, _):
             return column.missing()[self._rows]
 
-    def matrix(self, names: Sequence[str]) -> Array | SparseMatrix:
-        """These columns as finite floats. It may be the input itself: do not write to it."""
+    def matrix(self, names: Sequence[str], as_stored: bool = False) -> Array | SparseMatrix:
+        """These columns as finite floats. It may be the input itself: do not write to it. A sparse
+        one is CSR, unless it may stay `as_stored`."""
         if self._block is None:
             columns = np.empty((len(names), self.n_rows))
             for j, name in enumerate(names):
@@ -127,13 +128,14 @@ class Table:
             if _REPEATED in positions:
                 positions = [self._position(name) for name in names]
             block = block[:, positions] if dense else block[:, positions].sorted_indices()
-        block = block.astype(np.float64, copy=False)
+        block = (block if dense or as_stored else block.tocsr()).astype(np.float64, copy=False)
         with np.errstate(over="ignore", invalid="ignore"):
             total = (block @ np.ones(block.shape[1]) if dense else block.data).sum()
         if not math.isfinite(total):  # A bad value, or only an overflow of the sum.
-            bad = np.nonzero(~np.isfinite(block if dense else block.data))[-1]
+            rows = block if dense else block.tocsr()
+            bad = np.nonzero(~np.isfinite(rows if dense else rows.data))[-1]
             if bad.size:
-                self.numbers(names[bad[0] if dense else block.indices[bad[0]]])
+                self.numbers(names[bad[0] if dense else rows.indices[bad[0]]])
         return block
 
     def take(self, rows: Indices) -> "Table":

@@ -65,12 +65,12 @@ class Columns:
     def names(self) -> list[str]:
         return [each.name for each in self.features] if self.levels else self.columns
 
-    def matrix(self, table: Table) -> Array | SparseMatrix:
+    def matrix(self, table: Table, as_stored: bool = False) -> Array | SparseMatrix:
         """The features of these rows, in the columns' own units."""
         if not self.columns:
             return np.zeros((table.n_rows, 0))
         if not self.levels:
-            return table.matrix(self.columns)
+            return table.matrix(self.columns, as_stored)
         numeric = [k for k, column in enumerate(self.columns) if column not in self.levels]
         n, p = table.n_rows, len(self.names)
         numbers = table.matrix([self.columns[k] for k in numeric]) if numeric else np.zeros((n, 0))
@@ -139,8 +139,9 @@ def fit_columns(
     weight: Array,
     has_baseline: Callable[[str], bool],
     centred: bool,
+    as_stored: bool = False,
 ) -> tuple[Columns, Array | SparseMatrix]:
-    """The fitted columns, and their matrix on the training rows."""
+    """The fitted columns, and their matrix on the training rows; if `as_stored`, perhaps CSC."""
     levels = {
         column: table.levels(column).values
         for source in sources
@@ -158,7 +159,7 @@ def fit_columns(
             )
     columns = list(chain.from_iterable(source.columns for source in sources))
     fitted = Columns(columns, levels, frozenset(filter(has_baseline, levels)))
-    matrix = fitted.matrix(table)
+    matrix = fitted.matrix(table, as_stored)
     chosen = np.repeat([s.standardize for s in sources], [len(s.columns) for s in sources])
     if levels:
         chosen = np.repeat(chosen & [c not in levels for c in columns], np.diff(fitted._starts))
@@ -180,6 +181,7 @@ def _moments(matrix: Array | SparseMatrix, share: Array) -> tuple[Array, Array]:
                 centred, part = matrix[start : start + step] - mean, share[start : start + step]
                 moments += [part @ centred, part @ centred**2]
         else:
+            matrix = matrix.tocsr()
             part, column = np.repeat(share, np.diff(matrix.indptr)), matrix.indices
             centred = matrix.data - mean[column]
             has_zeros = np.bincount(column, minlength=p) < n

@@ -7,8 +7,9 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.arrays import Array, SparseMatrix
 from convexlearn.features.coordinates import Coordinates
-from convexlearn.features.operators import LEAST_COMPILED, Dense, Explicit, Operator, Sparse
+from convexlearn.features.operators import Dense, Explicit, Operator, Sparse
 from convexlearn.features.per_output import PerOutput
+from convexlearn.features.sparse import LEAST_COMPILED
 
 # A centre need not be exact, so about this many rows are enough to find one.
 _SAMPLE_ROWS = 256
@@ -35,12 +36,10 @@ def shrunk_in_place(block: Operator, by: Array) -> Explicit:
     """A block that `conditioned` made, with its columns divided. The old one is spent."""
     if isinstance(block, PerOutput):
         return block.on(shrunk_in_place(block.base, by[: block.p]))
-    assert isinstance(block, Explicit)
-    matrix = block.matrix
-    if isinstance(block, Dense):
-        return Dense(np.divide(matrix, by, out=matrix))
-    matrix.data /= by[matrix.indices]
-    return Sparse(matrix, getattr(block, "ones", None))
+    if isinstance(block, Sparse):
+        return block.divided(by)
+    assert isinstance(block, Dense)
+    return Dense(np.divide(block.matrix, by, out=block.matrix))
 
 
 def _power_of_two(mean_squares: Array) -> Array:
@@ -113,34 +112,61 @@ def _sparse_blocks(
 ) -> tuple[list[Explicit], Array, Array]:
     from scipy import sparse
 
-    n, p = matrix.shape
-    centre = np.zeros(p)
-    # Only a column that is mostly filled can lie far from zero, and centring it costs little.
-    if has_intercept:
-        sample = matrix[np.random.default_rng(0).choice(n, min(n, _SAMPLE_ROWS), replace=False)]
-        filled = np.flatnonzero(np.bincount(sample.indices, minlength=p) > 0.75 * sample.shape[0])
-        if len(filled):
-            centre[filled] = _centre(sample[:, filled].toarray())
-            matrix = matrix - sparse.csr_array(np.ones((n, 1))) @ sparse.csr_array(centre[None, :])
-    if is_large := matrix.nnz >= LEAST_COMPILED:
+    (n, p), counts = matrix.shape, None
+    centre = _far_centres(matrix) if has_intercept else np.zeros(p)
+    if centre.any():
+        matrix = matrix - sparse.csr_array(np.ones((n, 1))) @ sparse.csr_array(centre[None, :])
+    if len(blocks) > 1:
+        matrix = matrix.tocsr()
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    if matrix.format == "csr" and matrix.nnz >= LEAST_COMPILED:
         from convexlearn.features import sparse_loops
 
         squares, counts = sparse_loops.column_sums(matrix)
         scale = _power_of_two(squares / n)
         scaled = sparse_loops.scaled(matrix, 1 / scale, has_intercept)
     else:
-        squares = np.bincount(matrix.indices, matrix.data**2, p).view(np.float64)
-        scale = _power_of_two(squares / n)
-        parts = matrix.data / scale[matrix.indices], matrix.indices, matrix.indptr
-        scaled = sparse.csr_array(parts, shape=(n, p))
-        if has_intercept:
-            index = matrix.indices.dtype
-            ones = np.ones(n), np.zeros(n, index), np.arange(n + 1, dtype=index)
-            scaled = sparse.hstack([scaled, sparse.csr_array(ones, shape=(n, 1))], format="csr")
-    last = p if has_intercept else None
-    if len(blocks) > 1 or not matrix.has_canonical_format:
-        return [Sparse(scaled[rows], last) for rows in blocks], centre, scale
+        scaled, squares, scale = _scaled_columns(matrix.tocsc(), has_intercept)
+        scaled = scaled.asformat(matrix.format)
     scaled.has_canonical_format = True
+    last = p if has_intercept else None
+    if len(blocks) > 1:
+        return [Sparse(scaled[rows], last) for rows in blocks], centre, scale
     block = Sparse(scaled, last)
-    block.counts = np.append(counts, n)[: block.shape[1]] if is_large else None
+    block.counts = None if counts is None else np.append(counts, n)[: block.shape[1]]
     return [_with_norms(block, squares, scale)], centre, scale
+
+
+def _far_centres(matrix: SparseMatrix) -> Array:
+    """Only a column that is nearly full can lie far from zero, so centring those costs little."""
+    (n, p), random = matrix.shape, np.random.default_rng(0)
+    rows, centre = random.choice(n, min(n, _SAMPLE_ROWS), replace=False), np.zeros(p)
+    if matrix.format == "csc":
+        full = np.flatnonzero(np.diff(matrix.indptr) > 0.9 * n)
+        sample = matrix[:, full].toarray()[rows]
+    else:
+        some = matrix[rows]
+        full = np.flatnonzero(np.bincount(some.indices, minlength=p) > 0.9 * len(rows))
+        sample = some[:, full].toarray()
+    middle = _centre(sample)
+    centre[full] = middle * (np.abs(middle) > 5 * np.sqrt(np.mean((sample - middle) ** 2, axis=0)))
+    return centre
+
+
+def _scaled_columns(matrix: SparseMatrix, with_ones: bool) -> tuple[SparseMatrix, Array, Array]:
+    """A scaled copy of a CSC matrix, each column's sum of squares, and its scale."""
+    from scipy import sparse
+
+    (n, p), size, counts = matrix.shape, matrix.nnz, np.diff(matrix.indptr)
+    index = np.int32 if size + n < 2**31 else np.int64
+    values, squares = np.zeros(size + n), np.zeros(p)
+    np.square(matrix.data, out=values[:size])
+    squares[counts > 0] = np.add.reduceat(values, matrix.indptr[:-1][counts > 0])
+    scale = _power_of_two(squares / n)
+    np.multiply(matrix.data, (1 / scale).repeat(counts), out=values[:size])
+    values[size:] = 1.0
+    starts = np.append(matrix.indptr, size + n).astype(index)[: p + 1 + with_ones]
+    rows = np.concatenate([matrix.indices, np.arange(n * with_ones)], dtype=index)
+    return sparse.csc_array((values[: len(rows)], rows, starts), (n, p + with_ones)), squares, scale

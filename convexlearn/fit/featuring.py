@@ -13,7 +13,11 @@ from convexlearn.features.columns import Columns, Source, fit_columns
 from convexlearn.features.expanded import Expanded
 from convexlearn.features.fitted import Features, Part, joined
 from convexlearn.fit.examples import Examples
-from convexlearn.fit.forms import boosting_strengths, prefers_written_stumps
+from convexlearn.fit.forms import (
+    boosting_strengths,
+    obstacle_to_representer,
+    prefers_written_stumps,
+)
 from convexlearn.kernels.base import Kernel
 from convexlearn.spec.sections import Block
 from convexlearn.spec.spec import Spec, blaming, error_in
@@ -41,7 +45,7 @@ def fit_features(spec: Spec, examples: Examples) -> Featured:
 
     def add_plain() -> None:
         if plain:
-            add(*_fit_columns(spec, examples, plain, baselines=True))
+            add(*_fit_columns(spec, examples, plain, True, _may_be_by_column(spec, blocks)))
             plain.clear()
 
     for index, (block, names) in enumerate(zip(blocks, columns, strict=True)):
@@ -148,13 +152,22 @@ def _share_with_kernel(
     return kernel, list(dict.fromkeys(texts))
 
 
+def _may_be_by_column(spec: Spec, blocks: list[Block]) -> bool:
+    """Whether a CSC matrix can go to the solvers as it is. Those that select features prefer it."""
+    is_linear = spec.kernel is None and not spec.has_oracle and spec.outputs.task is None
+    is_plain = not any(block.steps() for block in blocks)
+    return is_linear and is_plain and obstacle_to_representer(spec) is not None
+
+
 def _fit_columns(
-    spec: Spec, examples: Examples, sources: list[Source], baselines: bool
+    spec: Spec, examples: Examples, sources: list[Source], baselines: bool, as_stored: bool = False
 ) -> tuple[Columns, Array | SparseMatrix]:
     def has_baseline(column: str) -> bool:
         return baselines and _has_baseline(spec, column)
 
-    return fit_columns(examples.table, sources, examples.weight, has_baseline, spec.intercept)
+    return fit_columns(
+        examples.table, sources, examples.weight, has_baseline, spec.intercept, as_stored
+    )
 
 
 def _fit_block(

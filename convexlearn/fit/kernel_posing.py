@@ -42,8 +42,9 @@ def pose_kernel(spec: Spec, kernel: Kernel, head: Head, rows: Sample, table: Tab
     grams, kernel, kept_space = grams_of(spec, kernel, rows, table)
     problem = kernel_problem(spec, head, rows, grams)
     if len(grams) == 1:
-        unresolved = partial(_unresolved, kernel, rows.inputs.matrix, problem)
-        problem = replace(problem, unresolved=cache(unresolved))
+        points = rows.inputs.matrix
+        problem = replace(problem, twins=cache(partial(_twins, kernel, points)))
+        problem = replace(problem, unresolved=cache(partial(_unresolved, kernel, points, problem)))
     return Posed(problem, kernel, kept_space)
 
 
@@ -69,14 +70,19 @@ def grams_of(
     return grams, kernel, kept_space
 
 
-def _unresolved(kernel: Kernel, points: Points, problem: KernelProblem) -> Indices | None:
+def _twins(kernel: Kernel, points: Points) -> Indices | None:
     """Counts, and values that the user supplies, are taken to be the kernel itself."""
     if all(leaf.takes_text or not leaf.is_trusted for leaf in kernel.leaves()):
         return None
     numeric = [leaf for leaf in kernel.leaves() if not leaf.takes_text]
     columns = [dense(points.numbers(leaf.columns)) for leaf in numeric]
     columns += [dense(np.unique(texts, return_inverse=True)[1]) for texts in points.texts.values()]
-    twins = np.unique(np.column_stack(columns), axis=0, return_inverse=True)[1].ravel()
+    return np.unique(np.column_stack(columns), axis=0, return_inverse=True)[1].ravel()
+
+
+def _unresolved(kernel: Kernel, points: Points, problem: KernelProblem) -> Indices | None:
+    if (twins := problem.twins()) is None:
+        return None
     rank = pivoted_cholesky(problem.gram, largest_rank(problem)).matrix.shape[1]
     return twins if rank < min(int(twins.max()) + 1, kernel.dimension(points)) else None
 

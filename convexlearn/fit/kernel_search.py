@@ -76,6 +76,9 @@ class KernelSearch(BestSeen[KernelSolution, KernelCertificate]):
                 self.offer(solution)
                 if self.proved:
                     return
+            if not self.budget.spent and not search.conclude().feasible:
+                # In the factor, rounding may have told equal rows apart.
+                self._check_twins()
             if self.budget.spent or not search.proved:
                 return
 
@@ -84,13 +87,19 @@ class KernelSearch(BestSeen[KernelSolution, KernelCertificate]):
         problem = self.problem
         if any(part.function.is_constraint for part in problem.penalties):
             return False
-        if (twins := problem.unresolved()) is None:
+        if problem.unresolved() is None:
             return False
-        from scipy import sparse
-
-        each_alone = sparse.eye_array(twins.max() + 1, format="csr")[twins]
-        check_feasible(on_design(self.task, each_alone, str, ()), self.budget)
+        self._check_twins()
         return True
+
+    def _check_twins(self) -> None:
+        """Raises if the loss cannot be met even with a score of its own for each distinct row."""
+        is_free = not any(part.function.is_constraint for part in self.problem.penalties)
+        if is_free and (twins := self.problem.twins()) is not None:
+            from scipy import sparse
+
+            each_alone = sparse.eye_array(twins.max() + 1, format="csr")[twins]
+            check_feasible(on_design(self.task, each_alone, str, ()), self.budget)
 
     def solve_factored(
         self, found: Factored, tolerance: float, start: Solution | None = None

@@ -8,7 +8,7 @@ that may be much faster goes first, and gives way once its progress shows that i
 from dataclasses import dataclass
 
 from convexlearn.features.operators import Dense
-from convexlearn.functions.piecewise import as_quadratic
+from convexlearn.functions.piecewise import Piecewise, as_quadratic
 from convexlearn.problem.groupwise import Groupwise, groupwise
 from convexlearn.problem.normal import space_of
 from convexlearn.problem.terms import Problem
@@ -23,6 +23,7 @@ from convexlearn.solvers.native.least_squares import LeastSquares
 from convexlearn.solvers.native.newton import Newton
 from convexlearn.solvers.native.newton_cg import NewtonCG
 from convexlearn.solvers.native.proximal_gradient import ProximalGradient
+from convexlearn.solvers.native.quasi_newton import QuasiNewton
 from convexlearn.solvers.native.subsample import Subsample
 from convexlearn.solvers.native.working_set import WorkingSet
 
@@ -33,7 +34,7 @@ _QUICK = 5e8
 # Up to this width its iterations are cheap at any height.
 _NARROW = 200
 # These serve only where a rule below asks for them.
-_ON_REQUEST = CoordinateDescent, DualCoordinate, Subsample, WorkingSet
+_ON_REQUEST = CoordinateDescent, DualCoordinate, QuasiNewton, Subsample, WorkingSet
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,10 @@ def _specialists(problem: Problem, routes: dict[type, Solver], warm: bool) -> li
     if DualCoordinate in routes and is_worth_numba and (passes := _passes_to_try(problem, design)):
         first.insert(0, DualCoordinate(passes))
     if NewtonCG in routes and design.k == 1 and not design.is_tiny:
+        # A sample's Hessian misleads where curvature is confined to some rows, as under `huber`.
+        is_curved = not isinstance(problem.loss, Piecewise)
+        if QuasiNewton in routes and is_curved and design.is_dense and design.n >= 1000 * design.p:
+            first.append(routes[QuasiNewton])
         if LeastSquares not in routes or design.factorisation > 100:
             first.append(routes[NewtonCG])
     elif Subsample in routes and design.n >= max(3000 * design.p, 80_000):

@@ -64,7 +64,7 @@ class Gamma(_LogLink):
 
 def _size(y: Array) -> Array:
     """What exp(z) is measured against: y, or for a zero count one."""
-    return np.where(y > 0, y, 1.0)
+    return y + (y == 0)
 
 
 class _PoissonCurve(Curve):

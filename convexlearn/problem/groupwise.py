@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -38,8 +39,10 @@ class Groupwise:
     def on(self, features: Indices) -> Groupwise:
         """On these alone. They are whole groups, each listed without a break."""
         parts = self.l1, self.l2, self.lower, self.upper, self.weight
-        begins = np.diff(self.leader[features], prepend=-1) != 0
-        leader = np.flatnonzero(begins)[np.cumsum(begins) - 1]
+        leader = np.arange(len(features))
+        if self.has_groups:
+            begins = np.diff(self.leader[features], prepend=-1) != 0
+            leader = np.flatnonzero(begins)[np.cumsum(begins) - 1]
         l1, l2, lower, upper, weight = (part[features] for part in parts)
         return Groupwise(l1, l2, lower, upper, weight, leader)
 
@@ -93,7 +96,7 @@ class Groupwise:
         return np.sqrt(self.over_groups(self.weight**2 * np.sum(W * W, axis=0)))
 
     def value(self, W: Array) -> float:
-        value = float(np.sum(self.l1 * np.abs(W) + 0.5 * self.l2 * W * W))
+        value = float((np.abs(W) @ self.l1 + (W * W) @ self.l2 / 2).sum())
         if self.has_groups:
             value += float(self._lengths(W)[self.leader == np.arange(len(self.leader))].sum())
         return value
@@ -116,7 +119,11 @@ class Groupwise:
     def violation(self, W: Array, G: Array) -> Array:
         """The least subgradient of the whole objective."""
         slope = G + self.l2 * W
-        slope = np.where(W == 0, G - np.clip(G, -self.l1, self.l1), slope + np.copysign(self.l1, W))
+        slope = np.where(
+            W == 0,
+            G - np.minimum(np.maximum(G, -self.l1), self.l1),
+            slope + np.copysign(self.l1, W),
+        )
         if self.has_bounds:
             slope *= np.where(slope > 0, self.lower < W, self.upper > W)
         if self.has_groups:
@@ -139,8 +146,20 @@ def _radius(function: Function) -> float | None:
     return function.radius if isinstance(function, Piecewise) else None
 
 
+_known: WeakKeyDictionary[Problem, Groupwise | str] = WeakKeyDictionary()
+
+
 def groupwise(problem: Problem) -> Groupwise | str:
     """The problem's penalties in this shape, or why they do not have it."""
+    if (found := _known.get(problem)) is None:
+        found = _gathered(problem)
+        # The points of a path outlive their solves, and would each keep theirs.
+        _known.clear()
+        _known[problem] = found
+    return found
+
+
+def _gathered(problem: Problem) -> Groupwise | str:
     p = problem.per_output.p if problem.per_output else problem.width
     k = problem.width // p
     (l1, l2, weight), leader = np.zeros((3, p)), np.arange(p)

@@ -7,9 +7,11 @@ ones. Costs come from counting operations, not from a clock, so results repeat.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
+from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, total
 from convexlearn.features.operators import Dense, Explicit, Operator, Selection
 from convexlearn.features.per_output import Contrasts, PerOutput
@@ -177,13 +179,13 @@ class NewtonSystems:
         most: int,
     ) -> tuple[Array, float]:
         """Also the products that it took, or infinity if it did not converge."""
-        pairs = [(t.operator, c) for t, c in zip(self.problem.terms, curvatures, strict=True)]
+        operators = [term.operator for term in self.problem.terms]
         x, direction = np.zeros_like(r), precondition(r)
         length = float(r @ direction)
         goal = accuracy**2 * length
         for count in range(1, most + 1):
             image = sum(
-                (a.adjoint(c.times(a.apply(direction))) for a, c in pairs), ridge * direction
+                parallel.each(partial(_bent, direction), operators, curvatures), ridge * direction
             )
             bend = float(direction @ image)
             if not bend > 0:
@@ -196,6 +198,10 @@ class NewtonSystems:
                 return x, count
             direction = smoothed + length / earlier * direction
         return x, np.inf
+
+
+def _bent(direction: Array, operator: Operator, curvature: Curvature) -> Array:
+    return operator.adjoint(curvature.times(operator.apply(direction)))
 
 
 def _for_each_output(design: PerOutput, curvature: Curvature, own: Array) -> Solve:

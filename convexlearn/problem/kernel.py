@@ -46,6 +46,8 @@ class KernelProblem:
     # None where the kernel's whole rank shows above rounding. Otherwise a number for each row,
     # which is the same for equal rows.
     unresolved: Callable[[], Indices | None] = lambda: None
+    # For each row, a number that it shares with the rows that are equal to it, where that is known.
+    twins: Callable[[], Indices | None] = lambda: None
 
     @property
     def gram(self) -> Gram:

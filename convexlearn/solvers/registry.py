@@ -20,6 +20,7 @@ from convexlearn.solvers.native.least_squares import LeastSquares
 from convexlearn.solvers.native.newton import Newton
 from convexlearn.solvers.native.newton_cg import NewtonCG
 from convexlearn.solvers.native.proximal_gradient import ProximalGradient
+from convexlearn.solvers.native.quasi_newton import QuasiNewton
 from convexlearn.solvers.native.subsample import Subsample
 from convexlearn.solvers.native.working_set import WorkingSet
 
@@ -32,6 +33,7 @@ NATIVE: list[Solver] = [
     DualCoordinate(),
     Newton(inner=[LeastSquares(), *_GENERAL]),
     NewtonCG(),
+    QuasiNewton(),
     ProximalGradient(),
     AugmentedLagrangian(),
     Subsample(inner=_GENERAL),

@@ -90,6 +90,8 @@ class _Iterate:
         self.designs = [each for each in operators if isinstance(each, Explicit)]
         self.is_coupled = isinstance(self.outputs, Contrasts)
         self.is_quadratic = as_quadratic(problem.loss) is not None
+        # Whether the rows' curvatures change only by a common factor.
+        self.is_fixed = self.is_quadratic or is_length(problem.loss)
         self.damping, self.crawled = _LEAST_DAMPING, False
         # The last column, which is the intercept's if there is one, is minimised out if it is free.
         self.has_free = bool(problem.free_columns[p - 1]) and not self.is_coupled
@@ -110,6 +112,11 @@ class _Iterate:
         self.pull = penalty.pull(self.G, self.level)
         # The gap for each unit of the largest violation.
         self.sensitivity = 1.0
+        # The set grows faster where a round is dear beside the sweeps that more columns would cost.
+        is_dense, n = isinstance(self.designs[0], Dense), self.columns.n_rows
+        self.growth = 0.3 if is_dense and len(self.W) == 1 and not penalty.has_groups else 1.5
+        share = min(max(500 / n / len(self.W), 1.0), 3.0) if is_dense else 5.0
+        self.least_growth = int(_FIRST_SIZE * share * (1 + penalty.has_groups * (len(self.W) == 1)))
 
     def _levels(self) -> Array:
         """The gradient sizes that violations are measured against."""
@@ -151,7 +158,7 @@ class _Iterate:
             q = curvature.q
             return self.outputs.by_class(q + self.damping**2 * q.sum(axis=0))
         h = np.broadcast_to(curvature.diagonal, len(local.slope))
-        if not self.is_quadratic:
+        if not self.is_fixed:
             least = self.damping**2 * self.size / (problem.n_rows * problem.score_unit**2)
             h = np.maximum(h, np.abs(local.slope) * (self.damping / problem.score_unit) + least)
         if not self.outputs:
@@ -185,12 +192,8 @@ class _Iterate:
             columns.keep(np.flatnonzero(~idle))
         pull[columns.features] = -np.inf
         pull[len(pull) - self.has_free :] = -np.inf
-        # Where rounds are dear, as with sparse data, the set grows faster.
-        growth = 0.3 if isinstance(self.designs[0], Dense) and len(self.W) == 1 else 1.5
-        wanted = min(
-            max(int(n_used * growth), _FIRST_SIZE * (1 if growth < 1 else 3)),
-            2 * int(np.count_nonzero(pull > 0)),
-        )
+        wanted = max(int(n_used * self.growth), self.least_growth)
+        wanted = min(wanted, 2 * int(np.count_nonzero(pull > 0)) + _FIRST_SIZE // 5)
         near, left_out = np.flatnonzero(pull > -0.1), 0.0
         if len(near) > wanted:
             left_out = float(
@@ -210,6 +213,11 @@ class _Iterate:
         self._solve(max(0.2 * left_out, 0.3 * goal / self.sensitivity), float(self.pull.max()))
         self.G = self._gradient()
         self.pull = self.penalty.pull(self.G, self.level)
+        outside = self.pull.copy()
+        outside[self.columns.features] = outside[len(outside) - self.has_free :] = 0.0
+        if (hardest := float(outside.max())) > 0.05 and not self.budget.spent:
+            # The gap is about this, and too wide to screen by.
+            return max(hardest / (1 + hardest), 2 * goal)
         gap = self._gap()
         if gap > goal * self.size:
             self._screen(gap)
@@ -228,27 +236,47 @@ class _Iterate:
             if step and (worst <= goal or self.budget.spent):
                 return
             h = [self._curvature(local) for local in self.locals]
-            by_gram = prefers_gram(columns, len(X), self.is_quadratic)
+            by_gram = prefers_gram(columns, len(X), self.is_fixed)
             by_gram |= self.crawled and len(features) <= WIDEST_GRAM and len(X) == 1
             model = Model(
                 *(columns, slopes, gradient, h),
                 is_coupled=self.is_coupled,
-                is_fixed=self.is_quadratic,
+                is_fixed=self.is_fixed,
                 by_gram=len(h[0]) == 1 and by_gram,
             )
             aim = goal if self.is_quadratic else max(goal / 2, min(0.05, worst) * worst)
             found, on_free = model.minimise(penalty, level, X, aim, self.size, self.budget)
-            if not self._advance(penalty, X, found, on_free):
+            is_further = is_length(self.problem.loss) and self._overshoot(
+                penalty, X, found, on_free
+            )
+            if not is_further and not self._advance(penalty, X, found, on_free):
+                columns.overlaps[:] = 0.0
                 return
+            if model.crawled:
+                columns.overlaps[:] = 0.0
             if model.crawled and not self.crawled:
                 self.crawled = True
             elif self.is_quadratic or model.crawled:
                 return
 
+    def _change(self, step: Array, on_free: Array) -> list[Array]:
+        dz = [lines.ravel() for lines in self.columns.scores(step, on_free)]
+        return [self.outputs.of_scores(dz[0])] if self.outputs else dz
+
+    def _overshoot(self, penalty: Groupwise, X: Array, found: Array, on_free: Array) -> bool:
+        """A length bends less than its parabola along the residual, so the step is stretched."""
+        (z,), (dz,) = self.z, self._change(found - X, on_free)
+        stretch = 1 / max(1 - float(z @ dz) ** 2 / float(z @ z * (dz @ dz) + 1e-300), 0.1)
+        further = X + stretch * (found - X)
+        further = np.clip(further * (further * found > 0), penalty.lower, penalty.upper)
+        loss, beyond = self.problem.loss, z + self._change(further - X, stretch * on_free)[0]
+        if loss.value(beyond) + penalty.value(further) >= loss.value(z + dz) + penalty.value(found):
+            return False
+        return self._advance(penalty, X, further, stretch * on_free)
+
     def _advance(self, penalty: Groupwise, X: Array, found: Array, on_free: Array) -> bool:
         """Backtrack until the objective falls by a share of what the slope promises."""
-        dz = [lines.ravel() for lines in self.columns.scores(found - X, on_free)]
-        dz = [self.outputs.of_scores(dz[0])] if self.outputs else dz
+        dz = self._change(found - X, on_free)
         z, locals_, loss, before = self.z, self.locals, self.loss, penalty.value(X)
         promised = before - penalty.value(found)
         promised -= sum(float(local.slope @ d) for local, d in zip(locals_, dz, strict=True))
@@ -269,6 +297,7 @@ class _Iterate:
         if length == 1:
             self.damping = max(self.damping / 10, _LEAST_DAMPING)
         elif length < 0.2:
+            self.columns.overlaps[:] = 0.0
             self.damping = min(max(self.damping / length, 1e-3), max(10 * self.damping, 1.0))
         return True
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
-from convexlearn.compiled import compiled, step
+from convexlearn.compiled import compiled, inlined, step
 from convexlearn.solvers.native.sweep_state import DENSE, GRAM, SPARSE, Penalty, Quadratic
 
 # Sweeps between extrapolations.
@@ -11,9 +11,9 @@ _MEMORY = 6
 _POWER_STEPS = 6
 
 
-@step
+@inlined
 def _slope(q: Quadratic, j: int, c: int) -> float:
-    line, start, total = c % len(q.centre), q.starts[j], 0.0
+    line, start, total = min(c, len(q.centre) - 1), q.starts[j], 0.0
     if q.kind == GRAM:
         total = q.R[c, j]
     elif q.kind == DENSE:
@@ -35,9 +35,9 @@ def _slope(q: Quadratic, j: int, c: int) -> float:
     return total - q.centre[line, j] * q.T[c]
 
 
-@step
+@inlined
 def _move(q: Quadratic, j: int, c: int, by: float) -> None:
-    line, start = c % len(q.centre), q.starts[j]
+    line, start = min(c, len(q.centre) - 1), q.starts[j]
     q.T[c] += by * q.centre[line, j] * q.mass[line]
     if q.kind == SPARSE:
         column, rows = q.values[start : q.starts[j + 1]], q.rows[start : q.starts[j + 1]]
@@ -58,43 +58,62 @@ def _move(q: Quadratic, j: int, c: int, by: float) -> None:
 
 
 @step
+def _slopes(q: Quadratic, first: int, last: int, found: Array) -> None:
+    for j in range(first, last):
+        for c in range(len(found)):
+            found[c, j] = _slope(q, j, c)
+
+
+@step
+def _moves(q: Quadratic, first: int, last: int, by: Array) -> None:
+    for j in range(first, last):
+        for c in range(len(by)):
+            if by[c, j] != 0:
+                _move(q, j, c, by[c, j])
+
+
+@step
 def _overlap(q: Quadratic, first: int, last: int, nudge: float, scratch: Array) -> float:
     """The largest eigenvalue of a group's block of the Hessian, scaled to a unit diagonal, by the
-    power method. Sweeps converge as long as this is over half of the truth."""
+    power method. Sweeps converge as long as this is over half of the truth, and fastest a little
+    below it."""
     base, at, aim, k = scratch[0], scratch[1], scratch[2], len(q.R)
+    _slopes(q, first, last, base)
     for j in range(first, last):
         for c in range(k):
-            base[c, j], at[c, j], aim[c, j] = _slope(q, j, c), 0.0, 0.5 + np.sin(j + 7.0 * c)
+            at[c, j], aim[c, j] = 0.0, 0.5 + np.sin(j + 7.0 * c)
     length = np.sqrt((last - first) * k * 0.75)
     for turn in range(_POWER_STEPS + 1):
         for j in range(first, last):
             for c in range(k):
-                size = nudge / np.sqrt(q.diagonal[c % len(q.diagonal), j]) / length
+                size = nudge / np.sqrt(q.diagonal[min(c, len(q.diagonal) - 1), j]) / length
                 to = aim[c, j] * size if turn < _POWER_STEPS else 0.0
-                _move(q, j, c, to - at[c, j])
-                at[c, j] = to
+                aim[c, j], at[c, j] = to - at[c, j], to
+        _moves(q, first, last, aim)
         if turn < _POWER_STEPS:
+            _slopes(q, first, last, aim)
             length = 1e-30
             for j in range(first, last):
                 for c in range(k):
-                    size = nudge * np.sqrt(q.diagonal[c % len(q.diagonal), j])
-                    aim[c, j] = (_slope(q, j, c) - base[c, j]) / size
+                    size = nudge * np.sqrt(q.diagonal[min(c, len(q.diagonal) - 1), j])
+                    aim[c, j] = (aim[c, j] - base[c, j]) / size
                     length += aim[c, j] ** 2
             length = np.sqrt(length)
-    return max(length, 1.0)
+    return max(0.75 * length, 1.0)
 
 
-@step
+@inlined
 def _step_group(
     q: Quadratic, pen: Penalty, X: Array, first: int, last: int, overlap: float, scratch: Array
 ) -> float:
     """A proximal step in the metric overlap·diagonal. The new X is push/(bend + weight²/t), where
     t = ‖weight ⊙ X‖ comes from Newton's method on a secular equation."""
     push, bend, k, beyond = scratch[0], scratch[1], len(X), 0.0
+    _slopes(q, first, last, push)
     for j in range(first, last):
         for c in range(k):
-            own = overlap * q.diagonal[c % len(q.diagonal), j]
-            free = own * X[c, j] - _slope(q, j, c)
+            own = overlap * q.diagonal[min(c, len(q.diagonal) - 1), j]
+            free = own * X[c, j] - push[c, j]
             push[c, j] = free - min(max(free, -pen.l1[j]), pen.l1[j])
             bend[c, j] = own + pen.l2[j]
             beyond += (push[c, j] / pen.weight[j]) ** 2
@@ -115,10 +134,9 @@ def _step_group(
     for j in range(first, last):
         for c in range(k):
             new = push[c, j] * t / (bend[c, j] * t + pen.weight[j] ** 2)
-            if new != X[c, j]:
-                _move(q, j, c, new - X[c, j])
-                moved += ((new - X[c, j]) * bend[c, j] / pen.level[j]) ** 2
-                X[c, j] = new
+            push[c, j], X[c, j] = new - X[c, j], new
+            moved += (push[c, j] * bend[c, j] / pen.level[j]) ** 2
+    _moves(q, first, last, push)
     return np.sqrt(moved)
 
 
@@ -143,7 +161,7 @@ def _sweep(
             worst = max(worst, _step_group(q, pen, X, j, last, overlaps[g], scratch))
             continue
         for c in range(len(X)):
-            own = q.diagonal[c % len(q.diagonal), j]
+            own = q.diagonal[min(c, len(q.diagonal) - 1), j]
             free = own * X[c, j] - _slope(q, j, c)
             new = (free - min(max(free, -pen.l1[j]), pen.l1[j])) / (own + pen.l2[j])
             new = min(max(new, pen.lower[j]), pen.upper[j])
@@ -164,7 +182,7 @@ def _jump(q: Quadratic, pen: Penalty, X: Array, to: Array, groups: Indices) -> f
             for c in range(len(X)):
                 old, new = X[c, j], to[c, j]
                 if new != old:
-                    own = q.diagonal[c % len(q.diagonal), j]
+                    own = q.diagonal[min(c, len(q.diagonal) - 1), j]
                     slope = _slope(q, j, c) + (own * (new - old) + pen.l2[j] * (new + old)) / 2
                     change += (new - old) * slope + pen.l1[j] * (abs(new) - abs(old))
                     _move(q, j, c, new - old)
@@ -191,7 +209,9 @@ def _extrapolate(
                 for a in range(size):
                     steps[a] = history[a + 1, c, j] - history[a, c, j]
                     for b in range(a + 1):
-                        system[b, a] += steps[a] * steps[b] * q.diagonal[c % len(q.diagonal), j]
+                        system[b, a] += (
+                            steps[a] * steps[b] * q.diagonal[min(c, len(q.diagonal) - 1), j]
+                        )
     # Solve system·mixture = 1, on the upper triangle.
     for a in range(size):
         system[a, a] = system[a, a] * (1 + 1e-12) + 1e-300

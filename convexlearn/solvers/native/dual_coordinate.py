@@ -131,7 +131,9 @@ class _Iterate:
         """Sweeps over the rows in play. Returns the gap."""
         from convexlearn.solvers.native.row_sweeps import ascend
 
-        aim = max(0.03 * self.shortfall, 0.5 * goal * self.size * (not self.problem.loss.is_constraint))
+        aim = max(
+            0.03 * self.shortfall, 0.5 * goal * self.size * (not self.problem.loss.is_constraint)
+        )
         n = len(self.alpha)
         left = ascend(self.rows, self.c, self.active, self.margin, aim, float(_PASSES * n), number)
         self.passes += _PASSES + 1 - left / n

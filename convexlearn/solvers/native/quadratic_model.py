@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from convexlearn.arrays import Array, total
-from convexlearn.features.operators import LEAST_COMPILED
+from convexlearn.features.sparse import LEAST_COMPILED
 from convexlearn.problem.groupwise import Groupwise
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.face_newton import SMALL_FACE, newton_point
@@ -33,7 +33,9 @@ def _sweep_cost(columns: WorkingColumns, by_gram: bool) -> float:
 
 def _gram_cost(columns: WorkingColumns) -> float:
     products = columns.n_stored**2 / columns.n_rows
-    return products / 8 if columns.is_dense else 6 * products + 20 * len(columns.features) ** 2
+    if columns.is_dense:
+        return products / 8
+    return 3 * products + 60 * columns.n_stored + 20 * len(columns.features) ** 2
 
 
 def _newton_cost(size: int) -> float:
@@ -80,18 +82,16 @@ class Model:
         else:
             weights, R = (np.array(np.hstack(each), order="C") for each in (h, slopes))
             own = weights * np.maximum(1 - weights * coupling, 1e-9) if is_coupled else weights
+            squares = columns.squares(own)
             if columns.is_dense:
                 matrix = parts[0].T if len(parts) == 1 else np.hstack([part.T for part in parts])
                 kind, values, starts = DENSE, matrix.ravel(), np.arange(m) * R.shape[1]
-                squares = own @ (matrix * matrix).T
             else:
                 from scipy import sparse
 
                 matrix = parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csc")
                 kind, values, starts = SPARSE, matrix.data, matrix.indptr.astype(np.intp)
                 rows = matrix.indices.astype(np.int32, copy=False).view(np.uint32)
-                squared = values * values, matrix.indices, matrix.indptr
-                squares = (sparse.csr_array(squared, shape=matrix.shape[::-1]) @ own.T).T
         # A column that is a multiple of the free one has no curvature but rounding error.
         diagonal = np.maximum(squares - centre**2 * mass[:, None], 1e-12 * squares + 1e-300)
         # Set where sweeps gave up, because they were too slow.
@@ -135,7 +135,7 @@ class Model:
         pen = Penalty(
             penalty.l1, penalty.l2, penalty.lower, penalty.upper, penalty.weight, ends, level
         )
-        overlaps, nudge = np.zeros(len(ends) - 1), 1e-3 * size**0.5
+        overlaps, nudge = self.columns.overlaps[ends[:-1]], 1e-3 * size**0.5
         cycle = _SWEEPS_PER_CYCLE * len(X) * _sweep_cost(self.columns, self.gram is not None) + 1
         visited, cycles, before, least, waited = 0.0, 1, math.inf, math.inf, 0
         rate = 2.0
@@ -157,6 +157,7 @@ class Model:
             if self.gram is not None and max(ahead, visited) > 1.5 * newton:
                 slope = penalty.violation(X, self._gradient()[None])[0]
                 cycles, before = 1 if self._newton_step(penalty, X[0], slope) else cycles, math.inf
+        self.columns.overlaps[ends[:-1]] = overlaps
 
     def _newton_step(
         self, penalty: Groupwise, x: Array, slope: Array, entering: bool = False

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from convexlearn import parallel
 from convexlearn.arrays import Array
 from convexlearn.functions.curvature import Local
 from convexlearn.problem.hessian import NewtonSystems
@@ -39,7 +40,7 @@ class Smoothed:
 
     def at(self, w: Array, arguments: list[Array] | None = None) -> Point:
         arguments = arguments or self.problem.arguments(w)
-        return Point(w, arguments, [g(z) for g, z in zip(self.parts, arguments, strict=True)])
+        return Point(w, arguments, parallel.each(lambda g, z: g(z), self.parts, arguments))
 
     def value(self, point: Point) -> float:
         away = point.w - self.anchor
@@ -69,7 +70,7 @@ class Smoothed:
         they keep digits that values have lost."""
         if not descent < 0:
             return None
-        changes = [term.operator.apply(dw) for term in self.problem.terms]
+        changes = parallel.each(lambda term: term.operator.apply(dw), self.problem.terms)
         value = self.value(start)
         rounding = 1e-13 * sum(abs(local.value) for local in start.locals)
         (low, low_slope), (high, high_slope) = (0.0, descent), (np.inf, np.inf)

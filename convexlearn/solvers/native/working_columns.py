@@ -18,11 +18,15 @@ class WorkingColumns:
         self.n_rows = sum(design.shape[0] for design in designs)
         self.features: Indices = np.zeros(0, np.intp)
         self.parts: list[Any] = []
+        # At each group's first feature, the largest eigenvalue of its correlations, once known.
+        self.overlaps, self._weight = np.zeros(0), 1.0
+        self._squared: list[Any] | None = None
         self._gram, self.in_gram = np.zeros((0, 0)), 0
 
     def keep(self, places: Indices) -> None:
         """Drop all but these, which are in order."""
-        self.features = self.features[places]
+        self.features, self.overlaps = self.features[places], self.overlaps[places]
+        self._squared = None
         self.parts = [part[:, places] for part in self.parts]
         known = places[places < self.in_gram]
         self._gram[: len(known), : len(known)] = self._gram.take(known, 0).take(known, 1)
@@ -32,7 +36,9 @@ class WorkingColumns:
         if len(features) or not self.parts:
             new = parallel.each(lambda design: design.columns(features), self.designs)
             self.parts = list(map(_beside, self.parts, new)) if len(self.features) else new
+            self._squared = None
         self.features = np.append(self.features, features)
+        self.overlaps = np.append(self.overlaps, np.zeros(len(features)))
 
     @property
     def n_stored(self) -> int:
@@ -52,10 +58,24 @@ class WorkingColumns:
     def adjoint(self, lines: Sequence[Array]) -> Array:
         return total(parallel.each(lambda part, each: (part.T @ each.T).T, self.parts, lines))
 
+    def squares(self, weights: Array) -> Array:
+        """Each column's sum of squares, for each line of weights on all the rows."""
+        if weights.min() == weights.max():
+            own = total(design.column_norms[self.features] ** 2 for design in self.designs)
+            return weights[:, :1] * own
+        if self._squared is None:
+            self._squared = [p * p if self.is_dense else _squared(p) for p in self.parts]
+        ends = np.cumsum([part.shape[0] for part in self.parts])[:-1]
+        pairs = zip(self._squared, np.split(weights, ends, axis=1), strict=True)
+        return total((part.T @ each.T).T for part, each in pairs)
+
     def gram(self, h: Sequence[Array], is_fixed: bool) -> Array:
-        """In the corner of a square that may be larger. While the rows' weights h are fixed, only
-        the lines of new columns are computed."""
+        """In the corner of a square that may be larger. While the rows' weights h are fixed but for
+        a factor, only the lines of new columns are computed."""
         m, known = len(self.features), self.in_gram * is_fixed
+        if known and h[0][0, 0] != self._weight and min(h[0][0, 0], self._weight) > 0:
+            self._gram[:known, :known] *= h[0][0, 0] / self._weight
+        self._weight = h[0][0, 0]
 
         def new_lines(design: Explicit, part: Any, d: Array) -> Array:
             if isinstance(part, np.ndarray):
@@ -89,6 +109,10 @@ def _beside(old: Any, new: Any) -> Any:
         room[:, :known] = old
     room[:, known:m] = new
     return room[:, :m]
+
+
+def _squared(part: Any) -> Any:
+    return type(part)((part.data**2, part.indices, part.indptr), part.shape)
 
 
 def _gram(part: Any, h: Array) -> Array:

@@ -1,0 +1,142 @@
+"""L-BFGS on top of a cheap Hessian, for a smooth loss of one score with smooth penalties.
+
+That Hessian comes from a sample of the rows. It is renewed while the fit still moves far; after
+that, the differences of gradients correct it. So a step costs two products with the data.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from convexlearn import parallel
+from convexlearn.arrays import Array, total
+from convexlearn.features.operators import Operator
+from convexlearn.functions.curvature import Local
+from convexlearn.problem.normal import Solve, cholesky
+from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
+from convexlearn.solvers.base import Solver
+from convexlearn.solvers.budget import Budget
+
+_ROWS_PER_COLUMN = 300
+_WIDEST = 1000
+_MEMORY = 12
+# It gives up after this many steps that fail to divide the gap by ten.
+_PATIENCE = 60
+
+
+class QuasiNewton(Solver):
+    name = "quasi_newton"
+    merit = "every term is smooth, and a rough Hessian with L-BFGS needs few passes over the data"
+
+    def obstacle(self, problem: Problem) -> str | None:
+        if problem.per_output is not None:
+            return "there is more than one output"
+        if problem.width > min(problem.n_rows, _WIDEST):
+            return f"there are more coefficients than rows, or over {_WIDEST:,}"
+        rough = (term.origin for term in problem.terms if not term.function.smooth)
+        return next((f"`{origin}` is not smooth entry by entry" for origin in rough), None)
+
+    def rewrite(self, problem: Problem) -> Rewritten:
+        return Rewritten(problem)
+
+    def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
+        iterate = _Iterate(problem, np.zeros(problem.width) if self.start is None else self.start.w)
+        goal, mark, waited = tolerance, np.inf, 0
+        while not budget.spent and waited < _PATIENCE and (gap := iterate.step(goal)) is not None:
+            budget.report(gap)
+            mark, waited = (gap, 0) if gap < mark / 10 else (mark, waited + 1)
+            if gap <= goal:
+                if gap < 1e-17:
+                    break
+                goal = gap / 100
+                yield iterate.solution()
+        yield iterate.solution()
+
+
+class _Iterate:
+    def __init__(self, problem: Problem, w: Array) -> None:
+        self.problem = problem
+        self.stride = max(problem.n_rows // (_ROWS_PER_COLUMN * problem.width), 1) | 1
+        self.samples = [term.operator for term in problem.terms]
+        if self.stride > 1:
+            self.samples[: len(problem.blocks)] = parallel.each(self._sample, problem.blocks)
+        self.pairs: list[tuple[Array, Array, float]] = []
+        self.gain, self.damping = 1.0, 1e-6
+        self._arrive(w)
+
+    def _sample(self, block: Term) -> Operator:
+        return block.operator.rows(np.arange(0, block.operator.shape[0], self.stride))
+
+    def _arrive(self, w: Array) -> None:
+        def visit(term: Term) -> tuple[Local, Array]:
+            local = term.function.local(term.at(w))
+            return local, term.operator.adjoint(local.slope)
+
+        self.locals, parts = zip(*parallel.each(visit, self.problem.terms), strict=True)
+        self.w, self.gradient = w, total(parts)
+        self.value = sum(local.value for local in self.locals)
+
+    def _hessian(self) -> Solve:
+        problem = self.problem
+        least = self.damping**2 * problem.size(self.value) / problem.n_rows / problem.score_unit**2
+
+        def share(j: int) -> Array:
+            whole, local = problem.terms[j].operator, self.locals[j]
+            h = local.curvature().diagonal
+            if j < len(problem.blocks):
+                h = np.maximum(h, np.abs(local.slope) * (self.damping / problem.score_unit) + least)
+            if (sample := self.samples[j]) is whole:
+                return whole.gram(h)
+            gram = self.stride * sample.gram(h[:: self.stride])
+            # A rare column may be missing from the sample.
+            missed = whole.column_norms**2 - 2 * self.stride * sample.column_norms**2
+            return gram + np.diag(np.maximum(missed, 0.0) * h.mean())
+
+        return cholesky(total(parallel.each(share, range(len(problem.terms)))))
+
+    def _direction(self) -> Array:
+        r, weights = self.gradient.copy(), []
+        for s, y, inverse in reversed(self.pairs):
+            weights.append(inverse * float(s @ r))
+            r -= weights[-1] * y
+        r = self.solve(r)
+        for s, y, inverse in self.pairs:
+            r += (weights.pop() - inverse * float(y @ r)) * s
+        return -r
+
+    def step(self, goal: float) -> float | None:
+        """Move, unless the gap is within the goal. Returns the gap, or None where it is stuck."""
+        problem, size = self.problem, self.problem.size(self.value + self.problem.constant)
+        try:
+            if not self.pairs or self.gain > 3e-3:
+                self.solve, self.pairs = self._hessian(), self.pairs[-1:] * (self.stride > 1)
+        except np.linalg.LinAlgError:
+            return None
+        direction = self._direction()
+        promised = -float(self.gradient @ direction)
+        # The certificate makes the duals feasible at the expense of one block.
+        cost = 2 * len(problem.blocks) * promised
+        if not 0 <= cost < np.inf:
+            return None
+        if cost <= goal * size:
+            return cost / size
+        before, length = vars(self).copy(), 1.0
+        w, value, gradient = self.w, self.value, self.gradient
+        for _ in range(40):
+            self._arrive(w + length * direction)
+            excess = self.value - value + length * promised
+            if excess <= 0.999 * length * promised + 1e-14 * value:
+                break
+            length *= max(length * promised / (2 * excess), 0.1) if excess < np.inf else 0.1
+        else:
+            vars(self).update(before)
+            return None
+        self.gain = (value - self.value) / size
+        self.damping = min(self.damping * 30, 1.0) if length < 0.2 else max(self.damping / 10, 1e-6)
+        s, y = self.w - w, self.gradient - gradient
+        if (bend := float(s @ y)) > 0:
+            self.pairs = [*self.pairs[1 - _MEMORY :], (s, y, 1 / bend)]
+        return cost / size
+
+    def solution(self) -> Solution:
+        return Solution(self.w, [local.slope for local in self.locals])
