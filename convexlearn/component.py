@@ -54,6 +54,8 @@ def _not_boolean(value: Any) -> Any:
 
 
 def _name(value: Any) -> Any:
+    if type(value) is str:
+        return value
     value = value.item() if hasattr(value, "item") else value
     return str(value) if isinstance(value, int | float) else value
 

@@ -70,4 +70,6 @@ def absorbed(
         duals[j] = duals[j] - residual[operator.places] / operator.divisors
         residual[operator.places] = 0.0
     overshoot = max(problem.terms[j].function.overshoot(duals[j]) for j in takers)
+    if overshoot == 1:
+        return duals, left_over()
     return [alpha / overshoot for alpha in duals], left_over() / overshoot

@@ -78,7 +78,6 @@ class Explicit(Operator):
     # Not a cached_property, whose lock in Python 3.11 would make the blocks wait for each other.
     _plain_gram: Array | None = None
     _latest: tuple[Array, Array] | None = None
-    _latest_columns: tuple[Indices, Any] | None = None
     _latest_adjoint: tuple[Array, Array] | None = None
 
     def apply(self, w: Array) -> Array:
@@ -102,13 +101,6 @@ class Explicit(Operator):
 
     @abstractmethod
     def rows(self, kept: Indices) -> Explicit: ...
-
-    def _support(self, used: Indices) -> Array | SparseMatrix:
-        """These columns, remembered: the certificate and the next solve ask for the same ones."""
-        latest = self._latest_columns
-        if latest is None or not np.array_equal(latest[0], used):
-            latest = self._latest_columns = used, self.columns(used)
-        return latest[1]
 
     def _few(self, w: Array) -> Indices | None:
         """The entries that are not zero, if it pays to multiply by those alone."""

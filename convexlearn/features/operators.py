@@ -18,6 +18,14 @@ class Dense(Explicit):
     def __init__(self, matrix: Array) -> None:
         self.matrix = matrix
         self.shape = matrix.shape[0], matrix.shape[1]
+        self._latest_columns: tuple[Indices, Array] | None = None
+
+    def _support(self, used: Indices) -> Array:
+        """These columns, remembered: the certificate asks for the same ones twice."""
+        latest = self._latest_columns
+        if latest is None or not np.array_equal(latest[0], used):
+            latest = self._latest_columns = used, self.columns(used)
+        return latest[1]
 
     def _adjoint(self, alpha: Array) -> Array:
         return alpha @ self.matrix

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
-from convexlearn.features.linear_maps import Explicit
+from convexlearn.features.linear_maps import CACHE_ENTRIES, Explicit
 
 # Sparse work of this many steps is worth loading numba for.
 LEAST_COMPILED = 200_000
@@ -25,7 +25,7 @@ class Sparse(Explicit):
         self.shape, self.ones, self._transpose = matrix.shape, ones, self._stored.T
         self._by_column = matrix if matrix.format == "csc" else None
         self._by_row = None if matrix.format == "csc" else self._stored
-        self._gatherings = 0
+        self._gatherings = self._spared = 0
         # How many entries each column has, where that is known.
         self.counts: Indices | None = None
 
@@ -36,6 +36,12 @@ class Sparse(Explicit):
             self._by_row = self._stored.tocsr()
         return self._by_row
 
+    def is_worth_rows(self, spared: int) -> bool:
+        """Whether to use `matrix` for a job that would otherwise visit this many entries. The copy
+        is made once such jobs have cost as much as it does."""
+        self._spared += spared
+        return self._by_row is not None or self._spared > self.n_stored
+
     def _adjoint(self, alpha: Array) -> Array:
         return self._transpose @ alpha
 
@@ -43,14 +49,17 @@ class Sparse(Explicit):
         if (used := self._few(w)) is not None and not len(used):
             return np.zeros(self.shape[0])
         if used is not None and self._by_column is not None:
-            return self._support(used) @ w[used]
+            from convexlearn.features import sparse_loops
+
+            return sparse_loops.combined(self._by_column, used, w[used])
         return self._stored @ w
 
     def summands(self, alpha: Array, columns: Indices | None = None) -> Array:
-        if columns is not None and self._by_column is not None and 4 * len(columns) < self.shape[1]:
-            part = self._support(columns)
-            return (abs(part) if self._is_signed else part).T @ np.abs(alpha)
-        return super().summands(alpha, columns)
+        if columns is None or self._by_column is None or self.n_stored < CACHE_ENTRIES:
+            return super().summands(alpha, columns)
+        from convexlearn.features import sparse_loops
+
+        return sparse_loops.summands(self._by_column, columns, np.abs(alpha))
 
     def _summands(self, alpha: Array) -> Array:
         return self._magnitudes @ np.abs(alpha)

@@ -1,5 +1,5 @@
-"""Compiled passes over large CSR matrices, each doing what takes scipy several. Importing this
-loads numba."""
+"""Compiled passes over large sparse matrices, CSR unless they say otherwise, each doing what takes
+scipy several. Importing this loads numba."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from convexlearn.compiled import compiled, unsigned
 def stored(matrix: SparseMatrix) -> tuple[Array, Any, Any]:
     """Values, indices and starts, in the one layout that loops are compiled for."""
     parts = matrix.data, unsigned(matrix.indices), unsigned(matrix.indptr)
-    values, indices, starts = (np.require(part, requirements=["C", "W"]) for part in parts)
+    values, indices, starts = (part if part.flags.carray else part.copy() for part in parts)
     return values, indices, starts
 
 
@@ -116,3 +116,73 @@ def _add_row_squares(values: Array, starts: Any, sums: Array) -> None:
         for e in range(starts[i], starts[i + 1]):
             total += values[e] * values[e]
         sums[i] = total
+
+
+def combined(matrix: SparseMatrix, kept: Indices, weights: Array) -> Array:
+    """The weighted sum of these columns of a CSC matrix."""
+    found = np.zeros(matrix.shape[0])
+    _add_columns(*stored(matrix), kept, weights, found)
+    return found
+
+
+@compiled
+def _add_columns(
+    values: Array, rows: Any, starts: Any, kept: Indices, weights: Array, found: Array
+) -> None:
+    for place in range(len(kept)):
+        weight = weights[place]
+        for e in range(starts[kept[place]], starts[kept[place] + 1]):
+            found[rows[e]] += values[e] * weight
+
+
+def summands(matrix: SparseMatrix, kept: Indices, sizes: Array) -> Array:
+    """|M|'·sizes on these columns of a CSC matrix."""
+    found = np.empty(len(kept))
+    _add_sizes(*stored(matrix), np.array(kept, np.intp), sizes, found)
+    return found
+
+
+@compiled
+def _add_sizes(
+    values: Array, rows: Any, starts: Any, kept: Indices, sizes: Array, found: Array
+) -> None:
+    for place in range(len(kept)):
+        total = 0.0
+        for e in range(starts[kept[place]], starts[kept[place] + 1]):
+            total += abs(values[e]) * sizes[rows[e]]
+        found[place] = total
+
+
+def gram_lines(
+    part: SparseMatrix, first: int, d: Array, whole: SparseMatrix, features: Indices
+) -> Array:
+    """The lines of part'·diag(d)·part from `first` on. `part` is CSC, and holds these columns of
+    `whole`, which is CSR: so only the rows that those lines touch are visited."""
+    lines, sums = np.empty((len(features) - first, len(features))), np.zeros(whole.shape[1])
+    values, rows, starts = stored(part)
+    _fill_lines(values, rows, starts[first:], np.array(d), *stored(whole), features, sums, lines)
+    return lines
+
+
+@compiled
+def _fill_lines(
+    values: Array,
+    rows: Any,
+    starts: Any,
+    d: Array,
+    by_row: Array,
+    columns: Any,
+    row_starts: Any,
+    features: Indices,
+    sums: Array,
+    lines: Array,
+) -> None:
+    for j in range(len(lines)):
+        for e in range(starts[j], starts[j + 1]):
+            i = rows[e]
+            weighted = d[i] * values[e]
+            for other in range(row_starts[i], row_starts[i + 1]):
+                sums[columns[other]] += weighted * by_row[other]
+        # The other columns' sums are never read.
+        for place in range(len(features)):
+            lines[j, place], sums[features[place]] = sums[features[place]], 0.0

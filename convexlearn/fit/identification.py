@@ -60,7 +60,8 @@ def unidentified(problem: Problem, solution: Solution) -> Indices:
     lines = loose.reshape(design.k, design.p)
     if design.plus is None or design.minus is not None:
         # Classes share their rows. That all of them may shift together is no ambiguity.
-        distinct = np.unique(lines, axis=0) if design.plus is None else [lines.all(axis=0)]
+        distinct = [*{line.tobytes(): line for line in lines}.values()]
+        distinct = distinct if design.plus is None else [lines.all(axis=0)]
         found = [_dependent([design.base], np.flatnonzero(line)) for line in distinct]
     else:
         found = [_dependent([own], np.flatnonzero(lines[c])) for c, _, own in design.by_output()]
@@ -70,10 +71,8 @@ def unidentified(problem: Problem, solution: Solution) -> Indices:
 def _has_twin(rows: list[Operator], among: Mask) -> Mask:
     """Two random combinations of the rows have one ratio in columns that are proportional."""
     random, columns = np.random.default_rng(0), np.flatnonzero(among)
-    first, second = (
-        total(each.adjoint(random.random(each.shape[0]) - 0.5) for each in rows)[columns]
-        for _ in range(2)
-    )
+    parts = [each.columns(columns) for each in rows if isinstance(each, Explicit)]
+    first, second = total((random.random((2, part.shape[0])) - 0.5) @ part for part in parts)
     angles = np.arctan2(first, second) % np.pi
     order = np.argsort(angles)
     ties = np.diff(angles[order]) < 1e-11

@@ -130,6 +130,9 @@ class Piecewise(Function):
         return sum(np.minimum(*pair) for pair in ends), sum(np.maximum(*pair) for pair in ends)
 
     def derivatives(self, z: Array) -> tuple[Array, Array]:
+        if (square := as_quadratic(self)) is not None:
+            curvature = np.full(z.shape, 1 / square.softness)
+            return (z - square.sign * square.kink) / square.softness, curvature
         slope, curvature = np.zeros_like(z), np.zeros_like(z)
         for p in self.pieces:
             free = p.residual(z) / p.softness

@@ -25,7 +25,7 @@ from convexlearn.problem.terms import Problem, Term
 
 @dataclass(frozen=True)
 class Groupwise:
-    """Each has an entry for every feature."""
+    """Each array has an entry for every feature."""
 
     l1: Array
     l2: Array
@@ -35,6 +35,8 @@ class Groupwise:
     weight: Array
     # The first feature of its group, or else itself.
     leader: Indices
+    has_groups: bool
+    has_bounds: bool
 
     def on(self, features: Indices) -> Groupwise:
         """On these alone. They are whole groups, each listed without a break."""
@@ -44,7 +46,7 @@ class Groupwise:
             begins = np.diff(self.leader[features], prepend=-1) != 0
             leader = np.flatnonzero(begins)[np.cumsum(begins) - 1]
         l1, l2, lower, upper, weight = (part[features] for part in parts)
-        return Groupwise(l1, l2, lower, upper, weight, leader)
+        return Groupwise(l1, l2, lower, upper, weight, leader, bool(weight.any()), self.has_bounds)
 
     def in_runs(self, features: Indices) -> Indices:
         """The same features, with each group listed without a break."""
@@ -70,16 +72,6 @@ class Groupwise:
         sizes = np.unique(self.leader[self.weight > 0], return_counts=True)[1]
         add(scaled(GroupNorm(k * sizes), 1.0), self.weight > 0, self.weight)
         return tuple(found)
-
-    @cached_property
-    def has_groups(self) -> bool:
-        return bool(self.weight.any())
-
-    @cached_property
-    def has_bounds(self) -> bool:
-        return bool(
-            self.lower.max(initial=-np.inf) > -np.inf or self.upper.min(initial=np.inf) < np.inf
-        )
 
     @cached_property
     def threshold(self) -> Array:
@@ -164,7 +156,8 @@ def _gathered(problem: Problem) -> Groupwise | str:
     k = problem.width // p
     (l1, l2, weight), leader = np.zeros((3, p)), np.arange(p)
     lower, upper = np.broadcast_to([[-np.inf], [np.inf]], (2, p))
-    if any(term.is_bound for term in problem.penalties):
+    has_groups = any(isinstance(term.function, OfNorm) for term in problem.penalties)
+    if has_bounds := any(term.is_bound for term in problem.penalties):
         lower, upper = lower.copy(), upper.copy()
     for term in problem.penalties:
         function, operator = term.function, term.operator
@@ -192,10 +185,9 @@ def _gathered(problem: Problem) -> Groupwise | str:
             leader[features] = np.repeat(features[np.cumsum(sizes) - sizes], sizes)
         else:
             l1 += operator.adjoint(np.broadcast_to(radius, len(operator.columns)))[:p]
-    found = Groupwise(l1, l2, lower, upper, weight, leader)
-    if found.has_bounds and np.any((weight > 0) & (np.isfinite(lower) | np.isfinite(upper))):
+    if has_bounds and np.any((weight > 0) & (np.isfinite(lower) | np.isfinite(upper))):
         return "a group has `bounds`"
-    return found
+    return Groupwise(l1, l2, lower, upper, weight, leader, has_groups, has_bounds)
 
 
 def penalty_duals(problem: Problem, w: Array, gradient: Array) -> list[Array]:

@@ -7,6 +7,8 @@ models of the loss (see `quadratic_model`).
 """
 
 from collections.abc import Iterator
+from functools import reduce
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -36,8 +38,18 @@ _LEAST_DAMPING = 1e-6
 # With fewer numbers than this in the data, more digits than were asked for cost next to nothing.
 _LEAST_COSTLY = 20_000
 
-# The working set of a least squares, with its Gram matrix, serves the next strength too.
-_kept: WeakKeyDictionary[Term, WorkingColumns] = WeakKeyDictionary()
+
+class _Ending(NamedTuple):
+    """Where a solve ended. None of it depends on the penalties, so it serves the next strength."""
+
+    columns: WorkingColumns
+    W: Array
+    z: list[Array]
+    locals: list[Local]
+    G: Array
+
+
+_endings: WeakKeyDictionary[Term, _Ending] = WeakKeyDictionary()
 
 
 class CoordinateDescent(Solver):
@@ -80,6 +92,12 @@ class CoordinateDescent(Solver):
         yield iterate.solution()
 
 
+def _is_same(old: Array, new: Array, unit: float) -> bool:
+    """Handing a point to the user and back rounds its intercepts, which are last."""
+    is_near = np.abs(old[:, -1] - new[:, -1]).max() <= 1e-13 * unit
+    return bool(is_near) and np.array_equal(old[:, :-1], new[:, :-1])
+
+
 class _Iterate:
     def __init__(self, problem: Problem, start: Solution | None, budget: Budget) -> None:
         self.problem, self.budget, self.outputs = problem, budget, problem.per_output
@@ -96,19 +114,23 @@ class _Iterate:
         # The last column, which is the intercept's if there is one, is minimised out if it is free.
         self.has_free = bool(problem.free_columns[p - 1]) and not self.is_coupled
         w = np.zeros(problem.width) if start is None else start.w
-        self.W = np.clip(w.reshape(-1, p), penalty.lower, penalty.upper)
-        self._arrive(parallel.each(lambda block: block.at(self.W.ravel()), problem.blocks))
-        self.size = problem.size(self.loss + problem.constant)
-        self.lengths = np.sqrt(total(design.column_norms**2 for design in self.designs))
-        self.level = self._levels()
+        W = w.reshape(-1, p)
+        self.W = np.clip(W, penalty.lower, penalty.upper) if penalty.has_bounds else W.copy()
+        self.is_warm, ending = start is not None, _endings.pop(problem.blocks[0], None)
+        if ending and not (self.is_warm and (ending.columns.free is not None) == self.has_free):
+            ending = None
+        self.columns = ending.columns if ending else self._new_columns()
         # Those that screening has left, and their columns; None for all.
         self.alive: WorkingColumns | None = None
-        self.columns = self._columns(start is not None)
-        if start is None or not problem.penalties:
-            self.G = self._gradient()
+        if ending and _is_same(ending.W, self.W, problem.score_unit):
+            self.z, self.locals, self.G = ending.z, ending.locals, ending.G
+            self.loss = sum(local.value for local in self.locals)
         else:
-            own = zip(problem.penalties, start.duals[len(problem.blocks) :], strict=True)
-            self.G = -total(term.operator.adjoint(alpha) for term, alpha in own).reshape(-1, p)
+            self._arrive(parallel.each(lambda block: block.at(self.W.ravel()), problem.blocks))
+            self.G = self._gradient()
+        self.size = problem.size(self.loss + problem.constant)
+        self.lengths = reduce(np.hypot, (design.column_norms for design in self.designs))
+        self.level = self._levels()
         self.pull = penalty.pull(self.G, self.level)
         # The gap for each unit of the largest violation.
         self.sensitivity = 1.0
@@ -120,23 +142,20 @@ class _Iterate:
 
     def _levels(self) -> Array:
         """The gradient sizes that violations are measured against."""
-        threshold, problem = self.penalty.threshold, self.problem
-        lengths = np.where(self.lengths > 0, self.lengths, 1.0)
+        level, problem = self.penalty.threshold.copy(), self.problem
+        lengths = self.lengths[unheld := np.flatnonzero(level == 0)]
         typical = self.size / problem.score_unit / np.sqrt(problem.n_rows)
-        if threshold.any():
-            typical = min(threshold.sum() / lengths[threshold > 0].sum(), typical)
-        return np.where(threshold > 0, threshold, typical * lengths)
+        if len(unheld) < len(level) and (held := self.lengths.sum() - lengths.sum()) > 0:
+            typical = min(level.sum() / held, typical)
+        level[unheld] = typical * np.where(lengths > 0, lengths, 1.0)
+        return level
 
-    def _columns(self, is_warm: bool) -> WorkingColumns:
-        block = self.problem.blocks[0]
-        kept = _kept.pop(block, None)
-        if not is_warm or kept is None or (kept.free is not None) != self.has_free:
-            last = np.array([self.W.shape[1] - 1])
-            free = [d.take(np.arange(d.shape[0]), last)[:, 0] for d in self.designs]
-            kept = WorkingColumns(self.designs, free if self.has_free else None)
-        if is_warm:
-            _kept[block] = kept
-        return kept
+    def _new_columns(self) -> WorkingColumns:
+        if not self.has_free:
+            return WorkingColumns(self.designs, None)
+        last = np.array([self.W.shape[1] - 1])
+        free = [design.take(np.arange(design.shape[0]), last)[:, 0] for design in self.designs]
+        return WorkingColumns(self.designs, free)
 
     def _arrive(self, z: list[Array]) -> None:
         self.z = z
@@ -231,7 +250,7 @@ class _Iterate:
         goal = max(goal, 1e-3 * outside * (not self.is_quadratic))
         for step in range(_MOST_STEPS):
             X, slopes = self.W[:, features], self._slopes()
-            gradient = columns.adjoint(slopes)
+            gradient = columns.adjoint(slopes) if step else self.G[:, features]
             worst = float(np.max(np.abs(penalty.violation(X, gradient)) / level, initial=0.0))
             if step and (worst <= goal or self.budget.spent):
                 return
@@ -345,5 +364,8 @@ class _Iterate:
             self.G = self._gradient()
             self.pull = self.penalty.pull(self.G, self.level)
         w = self.W.flatten()
+        if self.is_warm:
+            ending = _Ending(self.columns, w.reshape(self.W.shape), self.z, self.locals, self.G)
+            _endings[self.problem.blocks[0]] = ending
         duals = penalty_duals(self.problem, w, self.G.ravel())
         return Solution(w, [local.slope for local in self.locals] + duals)

@@ -69,9 +69,7 @@ class Model:
         lines, m, parts = len(h[0]), len(columns.features), columns.parts
         centre, mass, T = np.zeros((lines, m)), np.ones(lines), np.zeros(len(gradient))
         if columns.free is not None:
-            weighted = [d * v for d, v in zip(h, columns.free, strict=True)]
-            mass = total(map(np.matmul, weighted, columns.free)) + 1e-300
-            centre = np.ascontiguousarray(columns.adjoint(weighted) / mass[:, None])
+            centre, mass = columns.centres(h, is_fixed)
             T = total(map(np.matmul, slopes, columns.free))
         self.gram, rows, weights = None, np.zeros(0, np.uint32), np.zeros((0, 0))
         coupling = 1 / (h[0].sum(axis=0) + 1e-300) if is_coupled else np.zeros(0)

@@ -7,7 +7,8 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, total
-from convexlearn.features.operators import Explicit, held
+from convexlearn.features.linear_maps import CACHE_ENTRIES
+from convexlearn.features.operators import Explicit, Sparse, held
 
 
 class WorkingColumns:
@@ -17,17 +18,26 @@ class WorkingColumns:
         self.designs, self.free = designs, free
         self.n_rows = sum(design.shape[0] for design in designs)
         self.features: Indices = np.zeros(0, np.intp)
-        self.parts: list[Any] = []
+        self._parts: list[Any] = []
+        self._transposes: list[Any] = []
         # At each group's first feature, the largest eigenvalue of its correlations, once known.
         self.overlaps, self._weight = np.zeros(0), 1.0
         self._squared: list[Any] | None = None
-        self._gram, self.in_gram = np.zeros((0, 0)), 0
+        self._gram, self.in_gram, self._centres = np.zeros((0, 0)), 0, np.zeros((0, 0))
+
+    @property
+    def parts(self) -> list[Any]:
+        return self._parts
+
+    @parts.setter
+    def parts(self, parts: list[Any]) -> None:
+        self._parts, self._transposes, self._squared = parts, [part.T for part in parts], None
 
     def keep(self, places: Indices) -> None:
         """Drop all but these, which are in order."""
         self.features, self.overlaps = self.features[places], self.overlaps[places]
-        self._squared = None
         self.parts = [part[:, places] for part in self.parts]
+        self._centres = self._centres[:, places[places < self._centres.shape[1]]]
         known = places[places < self.in_gram]
         self._gram[: len(known), : len(known)] = self._gram.take(known, 0).take(known, 1)
         self.in_gram = len(known)
@@ -36,7 +46,6 @@ class WorkingColumns:
         if len(features) or not self.parts:
             new = parallel.each(lambda design: design.columns(features), self.designs)
             self.parts = list(map(_beside, self.parts, new)) if len(self.features) else new
-            self._squared = None
         self.features = np.append(self.features, features)
         self.overlaps = np.append(self.overlaps, np.zeros(len(features)))
 
@@ -56,7 +65,21 @@ class WorkingColumns:
         return [z + on_free[:, None] * v for z, v in zip(found, self.free, strict=True)]
 
     def adjoint(self, lines: Sequence[Array]) -> Array:
-        return total(parallel.each(lambda part, each: (part.T @ each.T).T, self.parts, lines))
+        return total(parallel.each(lambda part, each: (part @ each.T).T, self._transposes, lines))
+
+    def centres(self, h: Sequence[Array], is_fixed: bool) -> tuple[Array, Array]:
+        """For each line of weights: the columns' regressions on the free one, and its own sum of
+        squares. While h is fixed but for a factor, only those of new columns are computed."""
+        assert self.free is not None
+        weighted = [d * v for d, v in zip(h, self.free, strict=True)]
+        mass = total(map(np.matmul, weighted, self.free)) + 1e-300
+        known, m = self._centres.shape[1] * is_fixed, len(self.features)
+        if 2 * known <= m:
+            self._centres = np.ascontiguousarray(self.adjoint(weighted) / mass[:, None])
+        elif known < m:
+            new = total(d @ part[:, known:] for d, part in zip(weighted, self.parts, strict=True))
+            self._centres = np.hstack([self._centres, new / mass[:, None]])
+        return np.ascontiguousarray(self._centres), mass
 
     def squares(self, weights: Array) -> Array:
         """Each column's sum of squares, for each line of weights on all the rows."""
@@ -64,10 +87,10 @@ class WorkingColumns:
             own = total(design.column_norms[self.features] ** 2 for design in self.designs)
             return weights[:, :1] * own
         if self._squared is None:
-            self._squared = [p * p if self.is_dense else _squared(p) for p in self.parts]
+            self._squared = [p * p if self.is_dense else _squared(p) for p in self._transposes]
         ends = np.cumsum([part.shape[0] for part in self.parts])[:-1]
         pairs = zip(self._squared, np.split(weights, ends, axis=1), strict=True)
-        return total((part.T @ each.T).T for part, each in pairs)
+        return total((part @ each.T).T for part, each in pairs)
 
     def gram(self, h: Sequence[Array], is_fixed: bool) -> Array:
         """In the corner of a square that may be larger. While the rows' weights h are fixed but for
@@ -80,12 +103,11 @@ class WorkingColumns:
         def new_lines(design: Explicit, part: Any, d: Array) -> Array:
             if isinstance(part, np.ndarray):
                 return (part[:, known:].T * d) @ part
-            # The design is stored by rows, so this visits only those that the new columns touch.
-            new = part[:, known:].T
-            new.data = new.data * d[0, new.indices]
-            return (new @ design.matrix)[:, self.features].toarray()
+            from convexlearn.features import sparse_loops
 
-        if 2 * known < m or (not self.is_dense and 10 * known < 9 * m):
+            return sparse_loops.gram_lines(part, known, d[0], design.matrix, self.features)
+
+        if 2 * known < m or (known < m and not self._has_cheap_lines(known)):
             self._gram = np.ascontiguousarray(total(parallel.each(_gram, self.parts, h)))
         elif known < m:
             if len(self._gram) < m:
@@ -96,13 +118,26 @@ class WorkingColumns:
         self.in_gram = m
         return self._gram
 
+    def _has_cheap_lines(self, known: int) -> bool:
+        """Whether adding the other lines to a sparse Gram matrix beats computing it anew."""
+        return all(
+            not isinstance(design, Sparse)
+            or (
+                design.n_stored >= CACHE_ENTRIES
+                and (part.nnz - int(part.indptr[known])) * design.n_stored < part.nnz**2
+                and design.is_worth_rows(part.nnz)
+            )
+            for design, part in zip(self.designs, self.parts, strict=True)
+        )
+
 
 def _beside(old: Any, new: Any) -> Any:
     """Dense columns grow into spare room, so that a few more do not cost a copy of all."""
     if not isinstance(old, np.ndarray):
-        from scipy import sparse
-
-        return sparse.hstack([old, new], format="csc")
+        values, rows = np.append(old.data, new.data), np.append(old.indices, new.indices)
+        index = rows.dtype if len(rows) < 2**31 else np.int64
+        starts = np.append(old.indptr, new.indptr[1:].astype(index) + old.nnz).astype(index)
+        return type(old)((values, rows, starts), (old.shape[0], len(starts) - 1))
     (n, known), m, room = old.shape, old.shape[1] + new.shape[1], old.base
     if room is None or room.shape[1] < m or room.strides != (8, 8 * n) or len(room) != n:
         room = np.empty((n, 2 * m), order="F")
