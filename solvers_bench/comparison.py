@@ -143,7 +143,7 @@ def _claims(contests: Sequence[Contest]) -> Table:
     verdicts = defaultdict(list)
     for contest in contests:
         for run in contest.runs:
-            if run.claims_success:
+            if run.claims_success and not run.heat:
                 verdicts[run.contestant].append(claim_is_true(run, contest.runs))
     return [
         {"contestant": name, "claims": str(len(its)), "true": f"{sum(its) / len(its):.0%}"}

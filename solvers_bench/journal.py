@@ -35,10 +35,11 @@ class Journal:
             self._write(key, None)
 
     def _file(self, key: str, run: Run | None) -> None:
-        """A run takes the place of an earlier one at its tolerance."""
+        """A run takes the place of an earlier one at its tolerance and in its heat."""
         earlier = self._runs.pop(key, [])
         if run:
-            self._runs[key] = [*(r for r in earlier if r.tolerance != run.tolerance), run]
+            others = (r for r in earlier if (r.tolerance, r.heat) != (run.tolerance, run.heat))
+            self._runs[key] = [*others, run]
 
     def _write(self, key: str, run: Run | None) -> None:
         self._file(key, run)

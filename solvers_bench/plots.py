@@ -60,7 +60,8 @@ def time_to_accuracy(contests: Sequence[Contest], path: Path) -> None:
     figure, panels = _panels(len(contests), 4, (5.6, 3.4))
     for panel, contest in zip(panels, contests, strict=True):
         markers = {group: cycle("osD^vP<X>ph") for group in _COLOURS}
-        scored = sorted((r for r in contest.runs if r.objectives), key=lambda r: -r.tolerance)
+        scored = [run for run in contest.runs if run.objectives and not run.heat]
+        scored.sort(key=lambda run: -run.tolerance)
         for name in dict.fromkeys(run.contestant for run in contest.runs if run.objectives):
             own = [run for run in scored if run.contestant == name]
             errors = np.clip([error(run, contest.runs) for run in own], _SMALLEST_ERROR, 10)

@@ -36,6 +36,7 @@ class Run:
     first_seconds: float | None = None  # where it held the contestant's first call on the problem
     compile_seconds: float = 0.0  # spent by numba, compiling or reading its cache
     sitting: str = ""  # when the command that made it was started
+    heat: int = 0  # counted from one; zero in the sweep
 
     @property
     def seconds(self) -> float:
@@ -56,6 +57,7 @@ class Job:
     # The lowest objectives so far. A run that is not within the target of them is not repeated.
     best: tuple[float, ...] = ()
     copies: int | None = None  # how many of the problem's data sets it fits; by default all
+    heat: int = 0
 
     def outcome(self, status: Status, detail: str = "") -> Run:
         problem, contestant = self.problem, self.contestant
@@ -65,6 +67,7 @@ class Job:
             group=contestant.group,
             library=contestant.library.distribution,
             cap=self.cap if status == "outpaced" else None,
+            heat=self.heat,
         )
 
     def allowance(self, limit: float) -> float:

@@ -15,6 +15,7 @@ from convexlearn.errors import ConvexLearnError
 from solvers_bench import machine
 from solvers_bench.contestants.base import Contestant
 from solvers_bench.datasets import MissingDataError
+from solvers_bench.heats import heats
 from solvers_bench.journal import Journal
 from solvers_bench.problems import Problem
 from solvers_bench.runner import Limits, Runner
@@ -129,7 +130,9 @@ class Sitting:
                 return self._record(keys[job.contestant.name], self._run(job, data))
 
             done = self._journal.runs(keys.values())
-            runs = sweep(jobs, execute, done, self.settings.race if racing else None)
+            swept = [run for run in done if not run.heat]
+            runs = sweep(jobs, execute, swept, self.settings.race if racing else None)
+            runs += heats(jobs, execute, runs, done) if racing else []
             self._runner.forget()
         return Contest(problem, runs, tasks[0].size(), sum(a.nbytes for a in tasks[0].arrays()))
 

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from solvers_bench.heats import retimed
 from solvers_bench.report import duration, ratio
 from solvers_bench.runs import Run
 from solvers_bench.sweep import error, fastest_accurate
@@ -31,9 +32,9 @@ class Standing(NamedTuple):
 def standings(runs: Sequence[Run]) -> dict[str, Standing]:
     found = {}
     for name in dict.fromkeys(run.contestant for run in runs):
-        own = [run for run in runs if run.contestant == name]
+        own = [run for run in runs if run.contestant == name and not run.heat]
         if counted := fastest_accurate(own, runs):
-            found[name] = Standing(counted, error(counted, runs), True)
+            found[name] = Standing(retimed(counted, runs), error(counted, runs), True)
         else:
             tightest = min(own, key=lambda run: run.tolerance)
             found[name] = Standing(tightest, min(error(run, runs) for run in own), False)

@@ -19,6 +19,7 @@ from solvers_bench.comparison import compare
 from solvers_bench.contestants import own
 from solvers_bench.contestants.base import Contestant, Fit, Library, ladder
 from solvers_bench.focused import columns
+from solvers_bench.heats import heats
 from solvers_bench.journal import Journal
 from solvers_bench.problems import Problem, make_spec
 from solvers_bench.report import escaped
@@ -59,6 +60,29 @@ def test_the_fastest_accurate_run_counts():
         "our prediction": "100 ms",
         "its prediction / ours": "7.00×",
     }
+
+
+def test_leaders_are_timed_again_in_turns_and_those_times_count():
+    swept = [
+        made_up("auto", 1e-6, 0.3, 1.0, group="auto"),
+        made_up("lucky", 1e-4, 0.1, 1.0),
+        made_up("lucky", 1e-6, 0.5, 1.0),
+        made_up("close", 1e-5, 0.14, 1.0),
+        made_up("far", 1e-5, 0.9, 1.0),
+    ]
+    truth, asked = {"auto": 0.2, "lucky": 0.4, "close": 0.25}, []
+
+    def execute(job):
+        asked.append((name := job.contestant.name, job.tolerance))
+        group = "auto" if name == "auto" else "specialists"
+        return made_up(name, job.tolerance, truth[name], 1.0, group=group, heat=job.heat)
+
+    jobs = [Job(TINY, Contestant(run.contestant, None, NUMPY), 1e-6) for run in swept]
+    again = heats(jobs, execute, swept, [])
+    assert asked == [("lucky", 1e-4), ("close", 1e-5), ("auto", 1e-6)] * 3
+    times = {name: each.run.seconds for name, each in standings(swept + again).items()}
+    assert times == truth | {"far": 0.9}
+    assert heats(jobs, execute, swept, again[:-1]) == again and len(asked) == 10
 
 
 def test_a_run_must_be_accurate_on_every_data_set_or_point():

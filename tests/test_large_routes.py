@@ -27,6 +27,16 @@ SPARSE_PENALTIES = {
     "l1": {"regularizer": {"type": "l1", "strength": 1.5}},
     "elastic_net": {"regularizer": {"type": "elastic_net", "strength": 1.5}},
     "groups": {"regularizer": {"type": "group_l2", "strength": 3, "groups": FIVES}},
+    "uneven_groups_and_ridge": {
+        "regularizer": [
+            {
+                "type": "group_l2",
+                "strength": 3,
+                "groups": [FIVES[0] + FIVES[7], *FIVES[8:], ["x9"]],
+            },
+            {"type": "l2", "strength": 0.5},
+        ]
+    },
     "sparse_groups": {
         "regularizer": [{"type": "group_l2", "strength": 2, "groups": FIVES[1:]}, {"type": "l1"}]
     },

@@ -60,8 +60,8 @@ def unidentified(problem: Problem, solution: Solution) -> Indices:
     lines = loose.reshape(design.k, design.p)
     if design.plus is None or design.minus is not None:
         # Classes share their rows. That all of them may shift together is no ambiguity.
-        distinct = [*{line.tobytes(): line for line in lines}.values()]
-        distinct = distinct if design.plus is None else [lines.all(axis=0)]
+        lines = lines if design.plus is None else lines.all(axis=0, keepdims=True)
+        distinct = {line.tobytes(): line for line in lines}.values()
         found = [_dependent([design.base], np.flatnonzero(line)) for line in distinct]
     else:
         found = [_dependent([own], np.flatnonzero(lines[c])) for c, _, own in design.by_output()]

@@ -194,13 +194,9 @@ def penalty_duals(problem: Problem, w: Array, gradient: Array) -> list[Array]:
     """Duals for penalties of this shape that cancel the loss's gradient, as far as they can."""
 
     def turn(term: Term) -> int:
-        return (
-            0
-            if term.function.smooth
-            else 2
-            if term.is_bound
-            else 1 + isinstance(term.function, OfNorm)
-        )
+        """Squares, then `l1`, then groups and bounds."""
+        is_last = term.is_bound or isinstance(term.function, OfNorm)
+        return 0 if term.function.smooth else 1 + is_last
 
     duals, left = {}, -gradient
     for term in sorted(problem.penalties, key=turn):
@@ -212,6 +208,11 @@ def penalty_duals(problem: Problem, w: Array, gradient: Array) -> list[Array]:
         elif turn(term) == 1:
             used = np.flatnonzero(z != 0)
             alpha[used] = np.copysign(function.dual_box()[1], z[used])
+        elif isinstance(function, OfNorm):
+            assert isinstance(function.norm, GroupNorm)
+            sizes = function.norm.sizes
+            lengths = np.sqrt(np.add.reduceat(z * z, np.cumsum(sizes) - sizes)).repeat(sizes)
+            np.divide(z * (_radius(function) or 0.0), lengths, out=alpha, where=lengths > 0)
         elif isinstance(function, Piecewise):
             alpha *= np.any([piece.residual(z) >= 0 for piece in function.pieces], axis=0)
         duals[term] = alpha

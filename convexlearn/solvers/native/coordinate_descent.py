@@ -25,6 +25,7 @@ from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.quadratic_model import WIDEST_GRAM, Model, prefers_gram
+from convexlearn.solvers.native.turned_columns import TurnedColumns, can_turn
 from convexlearn.solvers.native.working_columns import WorkingColumns
 
 _MOST_ROUNDS = 200
@@ -151,10 +152,11 @@ class _Iterate:
         return level
 
     def _new_columns(self) -> WorkingColumns:
-        if not self.has_free:
-            return WorkingColumns(self.designs, None)
-        last = np.array([self.W.shape[1] - 1])
-        free = [design.take(np.arange(design.shape[0]), last)[:, 0] for design in self.designs]
+        free, last = None, np.array([self.W.shape[1] - 1])
+        if self.has_free:
+            free = [design.take(np.arange(design.shape[0]), last)[:, 0] for design in self.designs]
+        if can_turn(self.designs, self.penalty):
+            return TurnedColumns(self.designs, free, self.penalty)
         return WorkingColumns(self.designs, free)
 
     def _arrive(self, z: list[Array]) -> None:
@@ -245,12 +247,12 @@ class _Iterate:
     def _solve(self, goal: float, outside: float) -> None:
         """Newton steps, until the working set's violations are within goal·level."""
         columns, features = self.columns, self.columns.features
-        penalty, level = self.penalty.on(features), self.level[features]
+        penalty, level = self.penalty.on(columns.penalised_as), self.level[columns.penalised_as]
         # With features still to be found, more digits would be wasted.
         goal = max(goal, 1e-3 * outside * (not self.is_quadratic))
         for step in range(_MOST_STEPS):
-            X, slopes = self.W[:, features], self._slopes()
-            gradient = columns.adjoint(slopes) if step else self.G[:, features]
+            X, slopes = columns.inward(self.W[:, features]), self._slopes()
+            gradient = columns.adjoint(slopes) if step else columns.slopes(self.G[:, features])
             worst = float(np.max(np.abs(penalty.violation(X, gradient)) / level, initial=0.0))
             if step and (worst <= goal or self.budget.spent):
                 return
@@ -310,7 +312,7 @@ class _Iterate:
         else:
             self.z, self.locals, self.loss = z, locals_, loss
             return False
-        self.W[:, self.columns.features] = trial
+        self.W[:, self.columns.features] = self.columns.outward(trial)
         self.W[:, -1] += length * on_free * self.has_free
         self.size = self.problem.size(value + self.problem.constant)
         if length == 1:

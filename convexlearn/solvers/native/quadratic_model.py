@@ -17,6 +17,7 @@ from convexlearn.problem.groupwise import Groupwise
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.face_newton import SMALL_FACE, newton_point
 from convexlearn.solvers.native.sweep_state import DENSE, GRAM, SPARSE, Penalty, Quadratic
+from convexlearn.solvers.native.turned_columns import TurnedColumns
 from convexlearn.solvers.native.working_columns import WorkingColumns
 
 WIDEST_GRAM = 4000
@@ -94,6 +95,8 @@ class Model:
         diagonal = np.maximum(squares - centre**2 * mass[:, None], 1e-12 * squares + 1e-300)
         # Set where sweeps gave up, because they were too slow.
         self.columns, self.crawled = columns, False
+        is_turned = isinstance(columns, TurnedColumns) and is_fixed
+        self.is_orthogonal = is_turned and all(d.min() == d.max() == h[0][0, 0] for d in h)
         self.q = Quadratic(
             *(kind, values, rows, starts, weights, coupling, np.ascontiguousarray(diagonal)),
             *(centre, mass, R, T, np.zeros(len(coupling))),
@@ -134,6 +137,8 @@ class Model:
             penalty.l1, penalty.l2, penalty.lower, penalty.upper, penalty.weight, ends, level
         )
         overlaps, nudge = self.columns.overlaps[ends[:-1]], 1e-3 * size**0.5
+        if self.is_orthogonal:
+            overlaps[:] = 1.0
         cycle = _SWEEPS_PER_CYCLE * len(X) * _sweep_cost(self.columns, self.gram is not None) + 1
         visited, cycles, before, least, waited = 0.0, 1, math.inf, math.inf, 0
         rate = 2.0

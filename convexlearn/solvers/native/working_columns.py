@@ -44,10 +44,32 @@ class WorkingColumns:
 
     def extend(self, features: Indices) -> None:
         if len(features) or not self.parts:
-            new = parallel.each(lambda design: design.columns(features), self.designs)
+            new = self._gathered(features)
             self.parts = list(map(_beside, self.parts, new)) if len(self.features) else new
         self.features = np.append(self.features, features)
         self.overlaps = np.append(self.overlaps, np.zeros(len(features)))
+
+    def _gathered(self, features: Indices) -> list[Any]:
+        return parallel.each(lambda design: design.columns(features), self.designs)
+
+    def inward(self, X: Array) -> Array:
+        """The features' coefficients as those of `parts`, which a subclass may mix."""
+        return X
+
+    def outward(self, Y: Array) -> Array:
+        return Y
+
+    def slopes(self, G: Array) -> Array:
+        """As `inward`, for a gradient."""
+        return G
+
+    @property
+    def penalised_as(self) -> Indices:
+        """For each column of `parts`, the feature whose penalties it has."""
+        return self.features
+
+    def _plain_squares(self) -> Array:
+        return total(design.column_norms[self.features] ** 2 for design in self.designs)
 
     @property
     def n_stored(self) -> int:
@@ -84,8 +106,7 @@ class WorkingColumns:
     def squares(self, weights: Array) -> Array:
         """Each column's sum of squares, for each line of weights on all the rows."""
         if weights.min() == weights.max():
-            own = total(design.column_norms[self.features] ** 2 for design in self.designs)
-            return weights[:, :1] * own
+            return weights[:, :1] * self._plain_squares()
         if self._squared is None:
             self._squared = [p * p if self.is_dense else _squared(p) for p in self._transposes]
         ends = np.cumsum([part.shape[0] for part in self.parts])[:-1]
