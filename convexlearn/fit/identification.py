@@ -60,7 +60,7 @@ def unidentified(problem: Problem, solution: Solution) -> Indices:
     lines = loose.reshape(design.k, design.p)
     if design.plus is None or design.minus is not None:
         # Classes share their rows. That all of them may shift together is no ambiguity.
-        lines = lines if design.plus is None else lines.all(axis=0, keepdims=True)
+        lines = lines if design.plus is None else np.atleast_2d(lines.all(axis=0))
         distinct = {line.tobytes(): line for line in lines}.values()
         found = [_dependent([design.base], np.flatnonzero(line)) for line in distinct]
     else:
