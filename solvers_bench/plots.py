@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from convexlearn.printable import printable
+from solvers_bench.heats import retimed
 from solvers_bench.sitting import Contest
 from solvers_bench.standings import best_of, standings
-from solvers_bench.sweep import error
+from solvers_bench.sweep import error, fastest_accurate
 
 _SMALLEST_ERROR = 1e-13  # less is drawn as this
 _COLOURS = {"auto": "#d62728", "routes": "#ff9f40", "cvxpy": "#7f7f7f", "specialists": "#1f77b4"}
@@ -69,7 +70,8 @@ def time_to_accuracy(contests: Sequence[Contest], path: Path) -> None:
             style = {"marker": next(markers[group]), "markersize": 4, "linewidth": 0.8}
             if group == "auto":
                 style = {"marker": "*", "markersize": 13, "zorder": 3}
-            seconds = [run.seconds for run in own]
+            counted = fastest_accurate(own, contest.runs)
+            seconds = [(retimed(r, contest.runs) if r is counted else r).seconds for r in own]
             panel.plot(seconds, errors, color=_COLOURS[group], label=name, **style)
         panel.axhline(contest.problem.target, color="black", linestyle=":", linewidth=1)
         panel.set(title=_label(contest.problem.name), xlabel="seconds", ylabel="relative error")

@@ -111,6 +111,8 @@ class Sitting:
         except MissingDataError as error:
             return Contest(problem, [], obstacle=str(error))
         entrants = [each for each in entrants if each.takes(tasks[0])]
+        if not entrants:
+            return Contest(problem, [], tasks[0].size(), obstacle="no chosen contestant takes it")
         described = _fingerprint(tasks), problem.name, problem.target
         keys = {each.name: self._key(described, each) for each in entrants}
         for each in entrants:

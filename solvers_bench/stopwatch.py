@@ -5,6 +5,7 @@ a call that does not, the parent process is told of each deadline.
 """
 
 import signal
+import sys
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -19,6 +20,17 @@ class Overdue(BaseException):
 class Lap(NamedTuple):
     seconds: float
     compiling: float
+
+
+class _OnImport:
+    """A finder that finds nothing, and tells when a module is asked for."""
+
+    def __init__(self, name: str, tell: Callable[[], None]) -> None:
+        self._name, self._tell = name, tell
+
+    def find_spec(self, name: str, *_: Any, **__: Any) -> None:
+        if name == self._name:
+            self._tell()
 
 
 class Stopwatch:
@@ -44,6 +56,14 @@ class Stopwatch:
             signal.signal(signal.SIGALRM, previous)
 
     def follow_numba(self) -> None:
+        """From when it is imported. Importing it here would add to the memory of a contestant that
+        does not need it, and hide the time that one takes who does."""
+        if "numba" in sys.modules:
+            self._listen()
+        else:
+            sys.meta_path.insert(0, _OnImport("numba.extending", self._listen))
+
+    def _listen(self) -> None:
         from numba.core import event
 
         class Pauser(event.Listener):

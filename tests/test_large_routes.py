@@ -14,6 +14,8 @@ from sklearn.svm import LinearSVC
 import convexlearn as cl
 from convexlearn import parallel
 from convexlearn.features import design
+from convexlearn.fit.search import Search
+from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native import coordinate_descent, subsample
 from tests.cases import data_for, fit, label
 from tests.matrix_cases import agrees, classes_for, targets_for
@@ -89,6 +91,27 @@ def test_coordinate_descent_with_many_outputs(loss, regularizer, layout):
         X, Y = targets_for(spec["loss"], p=130)
         Y[1::4, 1], y = np.nan if regularizer == "l21" else Y[1::4, 1], Y
     agrees(spec, X, y, Y, ["coordinate_descent"], layout(X), joint=loss == "softmax")
+
+
+@pytest.mark.parametrize("regularizer", ["l1", "l21"])
+def test_newton_steps_finish_many_outputs_on_nearly_equal_columns(regularizer):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(120, 1)) + 1e-2 * random.normal(size=(120, 30)).cumsum(axis=1)
+    y = X @ random.normal(size=(30, 3)) + 0.01 * random.normal(size=(120, 3))
+    spec = {"loss": "squared", "regularizer": {"type": regularizer, "strength": 1e-3}}
+    agrees(spec, X, y, y, ["coordinate_descent"])
+
+
+def test_coordinate_descent_gives_way_when_its_visits_are_spent():
+    X, y = wide("squared")
+    problem = cl.compile({"loss": "squared", **SPARSE_PENALTIES["l1"]}, X, y)._task.problem
+    proved = []
+    for visits in (0, np.inf):
+        search = Search(problem, 1e-6, Budget())
+        with np.errstate(all="ignore"):
+            search.run(coordinate_descent.CoordinateDescent(visits))
+        proved.append(search.proved)
+    assert proved == [False, True]
 
 
 @pytest.mark.parametrize("strength", [1.0, 0.05])

@@ -36,6 +36,8 @@ def run(path: Path, settings: list[str], grid: Grid, out: Path | None, wants_jso
     spec = read_spec(path, settings)
     if out is not None:
         check_output(out, [path, *files_of(spec)])
+        if out.suffix.lower() == ".zip":
+            raise SpecError(f"{out}: a path is written as CSV. For a model, use `solve --out`.")
     task, stage = compile_for_path(spec, Given(), grid), [""]
     warn(task.warnings)
 

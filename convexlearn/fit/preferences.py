@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from convexlearn.features.operators import Dense
 from convexlearn.functions.piecewise import Piecewise, as_quadratic
 from convexlearn.problem.groupwise import Groupwise, groupwise
-from convexlearn.problem.normal import space_of
+from convexlearn.problem.normal import LARGEST_FACTOR, space_of
 from convexlearn.problem.terms import Problem
 from convexlearn.rewrite.footprint import dense_blocks
 from convexlearn.solvers.base import Solver
@@ -29,6 +29,7 @@ from convexlearn.solvers.native.working_set import WorkingSet
 
 # With fewer numbers than this in the data, any route is done long before numba would have loaded.
 _TINY = 10_000
+_LARGE = 300_000
 # The same goes for the interior-point method on many classes, below this size of n·k·(p·k)².
 _QUICK = 5e8
 # Up to this width its iterations are cheap at any height.
@@ -109,7 +110,10 @@ def _specialists(problem: Problem, routes: dict[type, Solver], warm: bool) -> li
         is_pivoted = design.k == 1 and design.p <= SMALL_FACE and not penalty.has_groups
         is_selective = 2 * (penalty.threshold > 0).sum() >= design.p or design.p <= _NARROW
         if CoordinateDescent in routes and is_selective and (is_worth_numba or is_pivoted):
-            return [routes[CoordinateDescent], *_by_columns(design, routes)]
+            visits = _visits_to_try(problem, design) if is_worth_numba else 0.0
+            # What makes it give way is seldom a small working set, so few columns are no gain.
+            is_large = design.stored >= _LARGE
+            return [CoordinateDescent(visits), *_by_columns(design, routes) * is_large]
         first += _by_columns(design, routes) * bool(is_selective)
     if DualCoordinate in routes and is_worth_numba and (passes := _passes_to_try(problem, design)):
         first.insert(0, DualCoordinate(passes))
@@ -128,6 +132,14 @@ def _specialists(problem: Problem, routes: dict[type, Solver], warm: bool) -> li
 def _by_columns(design: _Design, routes: dict[type, Solver]) -> list[Solver]:
     is_wide = design.p * design.k >= 300 and design.p > _NARROW / 2 and not design.is_tiny
     return [routes[WorkingSet]] if WorkingSet in routes and is_wide else []
+
+
+def _visits_to_try(problem: Problem, design: _Design) -> float:
+    """About what the routes that factorise would cost, in visits to an entry."""
+    if min(design.n, design.p) > LARGEST_FACTOR:
+        return float("inf")
+    steps = 30 if as_quadratic(problem.loss) else 100
+    return steps * design.k * (design.stored * (10 + 2 * design.factorisation) + 1e6)
 
 
 def _passes_to_try(problem: Problem, design: _Design) -> float:

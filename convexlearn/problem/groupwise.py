@@ -84,13 +84,13 @@ class Groupwise:
             return values
         return np.bincount(self.leader, values).view(np.float64)[self.leader]
 
-    def _lengths(self, W: Array) -> Array:
+    def lengths(self, W: Array) -> Array:
         return np.sqrt(self.over_groups(self.weight**2 * np.sum(W * W, axis=0)))
 
     def value(self, W: Array) -> float:
         value = float((np.abs(W) @ self.l1 + (W * W) @ self.l2 / 2).sum())
         if self.has_groups:
-            value += float(self._lengths(W)[self.leader == np.arange(len(self.leader))].sum())
+            value += float(self.lengths(W)[self.leader == np.arange(len(self.leader))].sum())
         return value
 
     def _beyond(self, G: Array) -> Array:
@@ -119,7 +119,7 @@ class Groupwise:
         if self.has_bounds:
             slope *= np.where(slope > 0, self.lower < W, self.upper > W)
         if self.has_groups:
-            lengths = self._lengths(W)
+            lengths = self.lengths(W)
             slope += self.weight**2 * W / np.where(lengths > 0, lengths, 1.0)
             at_zero = (lengths == 0) & (self.weight > 0)
             slope *= np.where(at_zero, 1 - 1 / np.maximum(self._beyond(G), 1.0), 1.0)

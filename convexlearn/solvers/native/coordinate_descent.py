@@ -24,7 +24,7 @@ from convexlearn.problem.groupwise import Groupwise, groupwise, penalty_duals
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.native.quadratic_model import WIDEST_GRAM, Model, prefers_gram
+from convexlearn.solvers.native.quadratic_model import WIDEST_GRAM, Model, Work, prefers_gram
 from convexlearn.solvers.native.turned_columns import TurnedColumns, can_turn
 from convexlearn.solvers.native.working_columns import WorkingColumns
 
@@ -58,6 +58,10 @@ class CoordinateDescent(Solver):
     merit = "the loss is smooth and the penalty sets coefficients to zero, so few features matter"
     needs_polish = False
 
+    def __init__(self, visits: float = np.inf) -> None:
+        """It gives way once it has made this many visits to an entry. With none it only pivots."""
+        self._visits = visits
+
     def obstacle(self, problem: Problem) -> str | None:
         if not problem.loss.has_gradient and not is_length(problem.loss):
             return "the loss is not smooth"
@@ -72,7 +76,8 @@ class CoordinateDescent(Solver):
         )
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
-        iterate, goal = _Iterate(problem, self.start, budget), 0.5 * tolerance
+        work = Work(self._visits, budget)
+        iterate, goal = _Iterate(problem, self.start, work), 0.5 * tolerance
         if sum(block.operator.n_stored for block in problem.blocks) < _LEAST_COSTLY:
             goal *= 1e-4
         least, lowest, waited = np.inf, np.inf, 0
@@ -85,7 +90,7 @@ class CoordinateDescent(Solver):
             # A residual's length has a kink at zero, which steps on parabolas only creep towards.
             if is_length(problem.loss) and np.count_nonzero(iterate.W) > 0.9 * problem.n_rows:
                 waited += (_PATIENCE + 1) * (gap > goal)
-            if budget.spent or waited > _PATIENCE or not 1e-15 < gap < np.inf:
+            if work.is_spent or waited > _PATIENCE or not 1e-15 < gap < np.inf:
                 break
             if gap <= goal:
                 goal = gap / 30
@@ -100,8 +105,8 @@ def _is_same(old: Array, new: Array, unit: float) -> bool:
 
 
 class _Iterate:
-    def __init__(self, problem: Problem, start: Solution | None, budget: Budget) -> None:
-        self.problem, self.budget, self.outputs = problem, budget, problem.per_output
+    def __init__(self, problem: Problem, start: Solution | None, work: Work) -> None:
+        self.problem, self.work, self.outputs = problem, work, problem.per_output
         penalty = groupwise(problem)
         assert isinstance(penalty, Groupwise)
         self.penalty, p = penalty, len(penalty.l1)
@@ -236,7 +241,7 @@ class _Iterate:
         self.pull = self.penalty.pull(self.G, self.level)
         outside = self.pull.copy()
         outside[self.columns.features] = outside[len(outside) - self.has_free :] = 0.0
-        if (hardest := float(outside.max())) > 0.05 and not self.budget.spent:
+        if (hardest := float(outside.max())) > 0.05 and not self.work.is_spent:
             # The gap is about this, and too wide to screen by.
             return max(hardest / (1 + hardest), 2 * goal)
         gap = self._gap()
@@ -254,11 +259,11 @@ class _Iterate:
             X, slopes = columns.inward(self.W[:, features]), self._slopes()
             gradient = columns.adjoint(slopes) if step else columns.slopes(self.G[:, features])
             worst = float(np.max(np.abs(penalty.violation(X, gradient)) / level, initial=0.0))
-            if step and (worst <= goal or self.budget.spent):
+            if step and (worst <= goal or self.work.is_spent):
                 return
             h = [self._curvature(local) for local in self.locals]
             by_gram = prefers_gram(columns, len(X), self.is_fixed)
-            by_gram |= self.crawled and len(features) <= WIDEST_GRAM and len(X) == 1
+            by_gram |= self.crawled and len(features) <= WIDEST_GRAM
             model = Model(
                 *(columns, slopes, gradient, h),
                 is_coupled=self.is_coupled,
@@ -266,7 +271,7 @@ class _Iterate:
                 by_gram=len(h[0]) == 1 and by_gram,
             )
             aim = goal if self.is_quadratic else max(goal / 2, min(0.05, worst) * worst)
-            found, on_free = model.minimise(penalty, level, X, aim, self.size, self.budget)
+            found, on_free = model.minimise(penalty, level, X, aim, self.size, self.work)
             is_further = is_length(self.problem.loss) and self._overshoot(
                 penalty, X, found, on_free
             )

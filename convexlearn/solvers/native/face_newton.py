@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.arrays import Array, Indices
+from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.problem.groupwise import Groupwise
 from convexlearn.problem.normal import Solve
 
@@ -18,31 +18,44 @@ _BATCH = 24
 
 
 def newton_point(
-    penalty: Groupwise, gram: Array, less: Array, x: Array, slope: Array, entering: bool
+    penalty: Groupwise, gram: Array, less: Array, X: Array, slope: Array, entering: bool
 ) -> Array | None:
-    """For the Hessian gram − less·less' and the least subgradient `slope`. An entry that reaches
-    zero or a bound on the way stays there. If `entering`, those that the slope pulls off zero or a
-    bound move too. None where there is no step."""
-    smooth = (penalty.l1 == 0) & (penalty.support(x[None]) | (penalty.weight == 0))
-    moving = ((x != 0) | smooth) & (penalty.lower < x) & (x < penalty.upper)
-    face = np.flatnonzero(moving | (slope != 0) if entering else moving)
-    if not len(face):
+    """For the least subgradient `slope`, and the Hessian gram − less·less' in each output. An entry
+    that reaches zero or a bound on the way stays there. If `entering`, those that the slope pulls
+    off zero or a bound move too. None where there is no step."""
+    smooth = (penalty.l1 == 0) & (penalty.support(X) | (penalty.weight == 0))
+    moving = ((X != 0) | smooth) & (penalty.lower < X) & (penalty.upper > X)
+    if entering:
+        moving |= slope != 0
+    if not moving.any():
         return None
-    hessian = gram[face, : len(x)].take(face, axis=1)
-    hessian.flat[:: len(face) + 1] += penalty.l2[face] + 1e-11 * hessian.diagonal() + 1e-300
-    if penalty.has_groups:
-        _add_groups(hessian, penalty, x, face)
-    here, slope, low, high = x[face], slope[face], penalty.lower[face], penalty.upper[face]
-    side = np.where(here == 0, -slope, here) * penalty.l1[face]
-    low = np.where(side > 0, np.maximum(low, 0.0), low)
-    high = np.where(side < 0, np.minimum(high, 0.0), high)
-    found = x.copy()
+    found, k = X.copy(), len(X)
     try:
-        with _solver(hessian, less[face]) as solve:
-            found[face] = _within_box(solve, slope, here, low, high)
+        for lines in [slice(k)] if penalty.has_groups else map(slice, range(k), range(1, k + 1)):
+            if (face := moving[lines]).any():
+                found[lines][face] = _on_face(penalty, gram, less, X[lines], slope[lines], face)
     except np.linalg.LinAlgError:
         return None
     return found
+
+
+def _on_face(
+    penalty: Groupwise, gram: Array, less: Array, X: Array, slope: Array, moving: Mask
+) -> Array:
+    outputs, face = np.nonzero(moving)
+    hessian, less, here = gram[face].take(face, axis=1), less[face], X[moving]
+    extra = penalty.l2[face] + 1e-11 * hessian.diagonal() + 1e-300
+    if len(X) > 1:
+        hessian, less = (hessian - less[:, None] * less) * (outputs[:, None] == outputs), 0 * less
+    hessian.flat[:: len(face) + 1] += extra
+    if penalty.has_groups:
+        _add_groups(hessian, penalty, penalty.lengths(X)[face], here, face)
+    slope, low, high = slope[moving], penalty.lower[face], penalty.upper[face]
+    side = np.where(here == 0, -slope, here) * penalty.l1[face]
+    low = np.where(side > 0, np.maximum(low, 0.0), low)
+    high = np.where(side < 0, np.minimum(high, 0.0), high)
+    with _solver(hessian, less) as solve:
+        return _within_box(solve, slope, here, low, high)
 
 
 @contextmanager
@@ -67,11 +80,12 @@ def _solver(matrix: Array, less: Array) -> Iterator[Solve]:
         yield solve
 
 
-def _add_groups(hessian: Array, penalty: Groupwise, x: Array, face: Indices) -> None:
-    lengths = np.sqrt(penalty.over_groups((penalty.weight * x) ** 2))[face]
+def _add_groups(
+    hessian: Array, penalty: Groupwise, lengths: Array, x: Array, face: Indices
+) -> None:
     lengths[lengths == 0] = 1.0
     squares, leader = penalty.weight[face] ** 2, penalty.leader[face]
-    radial = squares * x[face] / lengths**1.5
+    radial = squares * x / lengths**1.5
     a, b = np.nonzero(leader[:, None] == leader)
     hessian[a, b] += (a == b) * (squares / lengths)[a] - radial[a] * radial[b]
 

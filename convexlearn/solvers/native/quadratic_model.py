@@ -8,6 +8,7 @@ in visits to an entry of a dense matrix, not by a clock, so results repeat.
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -25,6 +26,8 @@ WIDEST_GRAM = 4000
 _STRETCH, _MOST_VISITS = 1e8, 1e10
 _SWEEPS_PER_CYCLE = 8
 _MOST_PIVOTS = 20
+# Setting up a model and stepping along its answer take as long as this many visits.
+_MODEL_COST = 1e6
 
 
 def _sweep_cost(columns: WorkingColumns, by_gram: bool) -> float:
@@ -39,8 +42,24 @@ def _gram_cost(columns: WorkingColumns) -> float:
     return 3 * products + 60 * columns.n_stored + 20 * len(columns.features) ** 2
 
 
-def _newton_cost(size: int) -> float:
-    return size**3 / 40 + 12 * size**2 + 1e6
+def _newton_cost(penalty: Groupwise, X: Array) -> float:
+    """Only groups tie the outputs together."""
+    sizes = np.count_nonzero(X.reshape(1, -1) if penalty.has_groups else X, axis=1)
+    if sizes.max() > WIDEST_GRAM:
+        return math.inf
+    return float(np.sum(sizes**3 / 40 + 12 * sizes**2 + 1e6))
+
+
+@dataclass
+class Work:
+    """The visits that are left before another route would have been faster."""
+
+    left: float
+    budget: Budget
+
+    @property
+    def is_spent(self) -> bool:
+        return self.left < 0 or self.budget.spent
 
 
 def prefers_gram(columns: WorkingColumns, k: int, is_fixed: bool) -> bool:
@@ -103,31 +122,33 @@ class Model:
         )
 
     def minimise(
-        self, penalty: Groupwise, level: Array, X: Array, goal: float, size: float, budget: Budget
+        self, penalty: Groupwise, level: Array, X: Array, goal: float, size: float, work: Work
     ) -> tuple[Array, Array]:
         """From X, until violations are within goal·level. Returns the new X, and the step in the
         free column. `size` is that of the objective."""
         X = np.array(X, order="C")
         is_small = self.gram is not None and len(X) == 1 and X.size <= SMALL_FACE
-        if not (is_small and not penalty.has_groups and self._pivot(penalty, level, X[0], goal)):
-            self._sweep(penalty, level, X, goal, size, budget)
+        if not (is_small and not penalty.has_groups and self._pivot(penalty, level, X, goal)):
+            work.left -= _MODEL_COST
+            if not work.is_spent:
+                self._sweep(penalty, level, X, goal, size, work)
         return X, -self.q.T / self.q.mass
 
     def _gradient(self) -> Array:
-        return self.q.R[0] - self.q.centre[0] * self.q.T[0]
+        return self.q.R - self.q.centre * self.q.T[:, None]
 
-    def _pivot(self, penalty: Groupwise, level: Array, x: Array, goal: float) -> bool:
+    def _pivot(self, penalty: Groupwise, level: Array, X: Array, goal: float) -> bool:
         """Newton steps alone, as in an active-set method. A small model then needs no numba."""
         for _ in range(_MOST_PIVOTS):
-            slope = penalty.violation(x[None], self._gradient()[None])[0]
+            slope = penalty.violation(X, self._gradient())
             if np.all(np.abs(slope) <= goal * level):
                 return True
-            if not self._newton_step(penalty, x, slope, entering=True):
+            if not self._newton_step(penalty, X, slope, entering=True):
                 break
         return False
 
     def _sweep(
-        self, penalty: Groupwise, level: Array, X: Array, goal: float, size: float, budget: Budget
+        self, penalty: Groupwise, level: Array, X: Array, goal: float, size: float, work: Work
     ) -> None:
         from convexlearn.solvers.native.coordinate_sweeps import descend
 
@@ -144,43 +165,45 @@ class Model:
         rate = 2.0
         while (left := descend(self.q, pen, X, overlaps, goal, cycles, nudge)) > goal:
             visited += cycles * cycle
+            work.left -= cycles * cycle
             least, waited = (left, 0) if left < 0.7 * least else (least, waited + 1)
-            if budget.spent or visited > _MOST_VISITS or waited > 8:
+            if work.is_spent or visited > _MOST_VISITS or waited > 8:
                 self.crawled = True
                 break
             # What the rest would cost at the latest rate, or until one is known at a good one.
             rate = math.log(before / left) / cycles if before < math.inf else rate
             ahead = cycle * math.log(left / goal) / max(rate, 1e-3)
-            newton = _newton_cost(int(np.count_nonzero(X))) if len(X) == 1 else math.inf
+            newton = _newton_cost(penalty, X) if len(self.q.centre) == 1 else math.inf
             if self.gram is None and m <= WIDEST_GRAM:
                 self.crawled = min(6 * visited, ahead) > _gram_cost(self.columns) + 3 * newton
                 if self.crawled:
                     break
             cycles, before = min(2 * cycles, int(_STRETCH // cycle) + 1), left
             if self.gram is not None and max(ahead, visited) > 1.5 * newton:
-                slope = penalty.violation(X, self._gradient()[None])[0]
-                cycles, before = 1 if self._newton_step(penalty, X[0], slope) else cycles, math.inf
+                work.left -= newton
+                is_whole = self._newton_step(penalty, X, penalty.violation(X, self._gradient()))
+                cycles, before = 1 if is_whole else cycles, math.inf
         self.columns.overlaps[ends[:-1]] = overlaps
 
     def _newton_step(
-        self, penalty: Groupwise, x: Array, slope: Array, entering: bool = False
+        self, penalty: Groupwise, X: Array, slope: Array, entering: bool = False
     ) -> bool:
-        """Move x, as far as that helps. Returns whether that was all the way."""
+        """Move X, as far as that helps. Returns whether that was all the way."""
         assert self.gram is not None
-        q, m = self.q, len(x)
-        centre, mass, gradient = q.centre[0], q.mass[0], self._gradient()
-        aim = newton_point(penalty, self.gram, centre * np.sqrt(mass), x, slope, entering)
+        q, gram, gradient = self.q, self.gram[: X.shape[1], : X.shape[1]], self._gradient()
+        centre, mass = q.centre[0], q.mass[0]
+        aim = newton_point(penalty, gram, centre * np.sqrt(mass), X, slope, entering)
         if aim is None:
             return False
-        step = aim - x
-        pushed, along, before = step @ self.gram[:m, :m], centre @ step, penalty.value(x[None])
-        rise, bend = gradient @ step, pushed @ step - mass * along**2
+        step = aim - X
+        pushed, along, before = step @ gram, step @ centre, penalty.value(X)
+        rise, bend = np.vdot(gradient, step), np.vdot(pushed, step) - mass * (along @ along)
         for length in (1.0, 0.5, 0.25, 0.1, 0.01):
-            trial = aim if length == 1 else x + length * step
-            change = length * rise + length**2 * bend / 2 + penalty.value(trial[None]) - before
+            trial = aim if length == 1 else X + length * step
+            change = length * rise + length**2 * bend / 2 + penalty.value(trial) - before
             if change <= 1e-15 * before:
-                x[:] = trial
-                q.R[0] += length * pushed
-                q.T[0] += length * along * mass
+                X[:] = trial
+                q.R[:] += length * pushed
+                q.T[:] += length * along * mass
                 return length == 1
         return False
