@@ -8,17 +8,16 @@ from convexlearn.version import __version__ as __version__
 if TYPE_CHECKING:
     from convexlearn.public import *  # noqa: F403
 
+_LOWER_CASE = ("__all__", "compile", "evaluate", "load", "solve", "solve_path", "to_cvxpy")
+# These need scikit-learn, so `import *` leaves them out.
+_ESTIMATORS = ("ConvexClassifier", "ConvexRegressor")
+
 
 def __getattr__(name: str) -> Any:
     """The public names load on first use, so that `convexlearn --help` needs none of them."""
-    if name[0].isupper() or name in (
-        "__all__",
-        "compile",
-        "load",
-        "solve",
-        "solve_path",
-        "to_cvxpy",
-    ):
+    if name in _ESTIMATORS:
+        return getattr(import_module("convexlearn.estimators"), name)
+    if name[0].isupper() or name in _LOWER_CASE:
         public = import_module("convexlearn.public")
         if name == "__all__" or name in public.__all__:
             globals()[name] = getattr(public, name)

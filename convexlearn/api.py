@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,11 +13,13 @@ from convexlearn.errors import ConvexLearnWarning
 from convexlearn.fit.driver import solve_task
 from convexlearn.fit.examples import Given
 from convexlearn.fit.task import Task, compile_task
+from convexlearn.fit.tuning.search import tuned
 from convexlearn.model import file
 from convexlearn.model.model import Model
 from convexlearn.model.path import RegularizationPath
-from convexlearn.model.result import Verdict
-from convexlearn.spec.spec import SpecLike, as_spec
+from convexlearn.model.result import Evaluation, Verdict
+from convexlearn.progress import bar
+from convexlearn.spec.spec import SpecLike, as_spec, require_settled
 
 if TYPE_CHECKING:
     from convexlearn.fit.explanation import Explanation
@@ -30,8 +33,8 @@ class Compiled:
     def __init__(self, task: Task) -> None:
         self._task = task
 
-    def solve(self) -> Model:
-        return _solved(self._task)
+    def solve(self, *, progress: bool = False) -> Model:
+        return _solved(self._task, progress)
 
     def path(
         self,
@@ -63,12 +66,14 @@ class Compiled:
         """Minimise objective_scale·(½x'Px + q'x + constant) subject to b − Ax in the cones."""
         from convexlearn.fit.conic_form import conic_form
 
+        require_settled(self._task.spec, "A program")
         return conic_form(self._task)[1]
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the conic program, in your units, as .mps, .cbf or .dat-s."""
         from convexlearn.fit.export import export_task
 
+        require_settled(self._task.spec, "A program")
         export_task(self._task, Path(path))
 
     def to_cvxpy(self) -> Any:
@@ -76,11 +81,19 @@ class Compiled:
         from convexlearn.fit.conic_form import conic_form
         from convexlearn.fit.to_cvxpy import to_cvxpy
 
+        require_settled(self._task.spec, "A program")
         return to_cvxpy(*conic_form(self._task))
 
 
-def _solved(task: Task) -> Model:
+def _draw(done: int, total: int) -> None:
+    print(f"\r{bar(done, total)}", end="", file=sys.stderr, flush=True)
+
+
+def _solved(task: Task, progress: bool) -> Model:
     # If every Ctrl-C ended one fit quietly, a loop of quick fits could not be stopped.
+    task = tuned(task, _draw if progress else None, keep_after=0.25)
+    if progress and task.tuning:
+        print(file=sys.stderr)
     model = Model(solve_task(task, keep_after=0.25))
     for warning in model.result.warnings:
         warnings.warn(warning, ConvexLearnWarning, stacklevel=3)
@@ -117,17 +130,19 @@ def solve(
     weight: Any = None,
     offset: Any = None,
     groups: Any = None,
+    progress: bool = False,
 ) -> Model:
     """Fit a spec: a `Spec`, a dict shaped like the YAML, or a path.
 
     `data` is a data frame, a dict of columns, an array, a sparse matrix or a CSV path; by default
     the spec's `data.train`. `y`, `weight`, `offset` and `groups` are values for each row or names
-    of columns. Rows of one group stay on one side of a holdout.
+    of columns. Rows of one group stay on one side of a holdout, and in one fold. `progress`
+    draws a bar on standard error while parameters are tuned.
 
     An infeasible problem, or one with no minimiser, raises. A model that is not proved optimal
     is returned with a warning.
     """
-    return _solved(compile_task(as_spec(spec), Given(data, y, weight, offset, groups)))
+    return _solved(compile_task(as_spec(spec), Given(data, y, weight, offset, groups)), progress)
 
 
 def solve_path(
@@ -159,6 +174,25 @@ def solve_path(
         Given(data, y, weight, offset, groups),
     )
     return _traced(compile_for_path(as_spec(spec), given, grid), grid)
+
+
+def evaluate(
+    model: Model | str | os.PathLike[str],
+    data: Any,
+    y: Any = None,
+    *,
+    weight: Any = None,
+    offset: Any = None,
+    groups: Any = None,
+) -> Evaluation:
+    """The metrics of a model or model file on rows with known targets, given as to `solve`."""
+    from convexlearn.fit import evaluation
+
+    record = (model if isinstance(model, Model) else load(model))._current()
+    found = evaluation.evaluate(record, Given(data, y, weight, offset, groups))
+    for warning in found.warnings:
+        warnings.warn(warning, ConvexLearnWarning, stacklevel=2)
+    return found
 
 
 def to_cvxpy(spec: SpecLike, data: Any = None, y: Any = None, **rows: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
-from typing import Annotated, Any, ClassVar, Generic, TypeVar, cast
+from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar, cast
 
 from pydantic import (
     BaseModel,
@@ -13,6 +13,7 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    PrivateAttr,
     TypeAdapter,
     ValidationError,
     WithJsonSchema,
@@ -20,7 +21,10 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
+from convexlearn.choices import AUTO, Choice, choice_in, spelt
 from convexlearn.errors import SpecError, dotted, suggest
+
+TOO_DEEP = "The spec has too many levels, or holds itself. Flatten it."
 
 
 def invalid(message: str, *key: str | int) -> PydanticCustomError:
@@ -157,6 +161,8 @@ class Section(BaseModel):
             super().__init__(**dict(zip(self.positional, values, strict=False)), **keys)
         except ValidationError as error:
             raise spec_error(error) from None
+        except RecursionError:
+            raise SpecError(TOO_DEEP) from None
 
     # Nested validation must bypass this __init__, or errors would lose their place in the spec.
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
@@ -186,10 +192,55 @@ class Component(Section):
     """A section chosen by its `type`: a loss, a regularizer or a constraint."""
 
     type: str
+    # The parameters that cross-validation is to choose. Meanwhile each has its first value.
+    _choices: dict[str, Choice] = PrivateAttr(default_factory=dict)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _with_choices(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
+        """Whatever is valid as a value is one."""
+        try:
+            return validate(given)
+        except ValidationError:
+            if not (choices := cls._choices_in(given)):
+                raise
+        firsts = {key: 1.0 if choice == AUTO else choice[0] for key, choice in choices.items()}
+        # Nested components are built once, and not again for each value.
+        first = cls.model_validate({**given, **firsts})
+        built = {key: getattr(first, key) for key in first.model_fields_set}
+        for key, choice in choices.items():
+            if isinstance(choice, list):
+                tried = [cls.model_validate(built | {key: value}) for value in choice]
+                if any(other._choices for other in tried):
+                    raise invalid("A value to try cannot be a choice itself. List them all.", key)
+                values = (other.to_dict().get(key) for other in tried)
+                choices[key] = list({repr(value): value for value in values}.values())
+        component = validate(built)
+        component._choices = choices
+        return component
+
+    @classmethod
+    def _choices_in(cls, given: Any) -> dict[str, Choice]:
+        found = {}
+        for key, field in cls.model_fields.items() if isinstance(given, Mapping) else ():
+            try:
+                if key != "type" and (choice := choice_in(key, given.get(key), field.annotation)):
+                    found[key] = choice
+            except ValueError as error:
+                raise invalid(str(error), key) from None
+        return found
+
+    def _offered(self) -> dict[str, Any]:
+        return {key: spelt(choice) for key, choice in self._choices.items()}
+
+    def _scaled(self, key: str, factor: float) -> Self:
+        if key in self._choices:
+            raise SpecError(f"The `{key}` of `{self.type}` is to be tuned. Leave the factor out.")
+        return type(self)(**{**dict(self), **self._offered(), key: getattr(self, key) * factor})
 
     def to_dict(self) -> dict[str, Any]:
         """As it would be written in YAML, with every parameter spelt out."""
-        return self.model_dump(exclude_none=True)
+        return self.model_dump(exclude_none=True) | self._offered()
 
     def formula(self) -> str:
         """Its mathematics, with the parameters filled in."""

@@ -49,21 +49,25 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+def allowed() -> int:
+    return min((library["num_threads"] for library in _blas().info()), default=1)
+
+
 def threads(n_rows: int, width: int) -> AbstractContextManager[None]:
     """A team, if a design of this shape gains from one."""
     return team(_threaded(n_rows, width))
 
 
 @contextmanager
-def team(wanted: bool = True) -> Iterator[None]:
-    """Within this, `each` uses threads."""
+def team(wanted: bool = True, count: int | None = None) -> Iterator[None]:
+    """Within this, `each` uses threads; by default as many as are `allowed`."""
     if not wanted or not _blas_owner.acquire(blocking=False):
         yield
         return
     from concurrent.futures import ThreadPoolExecutor
 
     try:
-        count = min((library["num_threads"] for library in _blas().info()), default=1)
+        count = count or allowed()
         with _blas().limit(limits=1), ThreadPoolExecutor(max(count - 1, 1)) as pool:
             token = _team.set((pool, count))
             try:

@@ -24,3 +24,9 @@ is_spent: ContextVar[Callable[[], bool]] = ContextVar("is_spent", default=lambda
 def checkpoint() -> None:
     if is_spent.get()():
         raise AbandonedError
+
+
+def bar(done: int, total: int) -> str:
+    """How far cross-validation is."""
+    filled = 20 * done // max(total, 1)
+    return f"tuning [{'#' * filled}{'-' * (20 - filled)}] {done:,} of at most {total:,} fits"

@@ -1,6 +1,6 @@
 """Every name that `convexlearn` exports. Each is a promise to keep it working."""
 
-from convexlearn.api import Compiled, compile, load, solve, solve_path, to_cvxpy
+from convexlearn.api import Compiled, compile, evaluate, load, solve, solve_path, to_cvxpy
 from convexlearn.errors import (
     ConvexLearnError,
     ConvexLearnWarning,
@@ -32,6 +32,7 @@ from convexlearn.spec.sections import (
     Structure,
 )
 from convexlearn.spec.spec import REGISTRIES, Spec
+from convexlearn.spec.tuning import Tune
 
 __all__ = [
     "Binary",
@@ -56,8 +57,10 @@ __all__ = [
     "Spec",
     "SpecError",
     "Structure",
+    "Tune",
     "UnboundedError",
     "compile",
+    "evaluate",
     "load",
     "solve",
     "solve_path",

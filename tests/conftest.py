@@ -24,6 +24,20 @@ def run_cli(*arguments, **options):
 
 
 @pytest.fixture
+def run(monkeypatch, capsys):
+    """A command in this process, which is quicker: its exit status, output and errors."""
+    from convexlearn.cli.main import main
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["convexlearn", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
 def write(tmp_path):
     def write(name, text):
         (tmp_path / name).write_text(text, encoding="utf-8")

@@ -2,11 +2,13 @@
 
 import ast
 import re
+import shlex
+import shutil
 
 import pytest
 
 import convexlearn as cl
-from convexlearn.spec.reference import markdown
+from convexlearn.spec.reference import pages
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,20 +24,54 @@ LAYERS = [
     "spec",
 ]
 LAYERS += ["problem", "certificate"]
-LAYERS += ["rewrite", "export", "solvers", "model", "fit", "api", "public", "cli", "__main__"]
+LAYERS += ["rewrite", "export", "solvers", "model", "fit", "starter", "report", "api", "estimators"]
+LAYERS += ["public", "cli", "__main__"]
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
 
 
-def test_the_component_tables_are_current():
-    assert (ROOT / "docs" / "components.md").read_text(encoding="utf-8") == markdown()
+def test_the_generated_pages_are_current():
+    for name, text in pages(ROOT / "specs").items():
+        assert (ROOT / "docs" / name).read_text(encoding="utf-8") == text
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(
+        r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text(encoding="utf-8")
+    ):
+        other = page.parent / target if target else page
+        assert other.exists(), target
+        headings = (
+            re.findall(r"^#+ (.*)", other.read_text(encoding="utf-8"), re.M) if anchor else []
+        )
+        slugs = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+        assert not anchor or anchor in slugs, f"{target}#{anchor}"
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "console")], ids=lambda p: p.name)
+def test_shell_examples_run(page, run, tmp_path, monkeypatch):
+    """Each line that is shown as output must begin a line of the real output."""
+    shutil.copytree(ROOT / "specs", tmp_path / "specs")
+    monkeypatch.chdir(tmp_path)
+    for example in "".join(blocks(page, "console")).split("$ convexlearn ")[1:]:
+        command, *shown = example.splitlines()
+        command, _, file = command.partition(" > ")
+        status, printed, said = run(*shlex.split(command))
+        assert status == 0, said
+        if file:
+            (tmp_path / file).write_text(printed, encoding="utf-8")
+        real = [" ".join(line.split()) for line in (said + printed).splitlines()]
+        for line in (" ".join(each.removesuffix("…").split()) for each in shown):
+            assert any(each.startswith(line) for each in real), (line, printed)
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_python_examples_run(page, monkeypatch):
-    monkeypatch.chdir(ROOT)
+def test_python_examples_run(page, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "specs", tmp_path / "specs")
+    monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks(page, "python")), names := {})
     assert names["model"].result.status == "optimal"
 

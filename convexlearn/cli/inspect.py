@@ -1,4 +1,4 @@
-"""`convexlearn explain`, `export` and `verify`, which look at a problem without solving it."""
+"""`convexlearn explain`, `export`, `verify` and `evaluate`, which look without solving."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -8,9 +8,10 @@ from convexlearn.fit.examples import Given
 from convexlearn.fit.task import compile_task
 from convexlearn.fit.verification import verify_model
 from convexlearn.model import file
-from convexlearn.model.summary import certificate_lines
+from convexlearn.model.summary import certificate_lines, evaluation_lines
 from convexlearn.printable import printable
-from convexlearn.spec.spec import files_of, read_spec
+from convexlearn.spec.spec import files_of, read_spec, require_settled
+from convexlearn.spec.tuning import choices_of
 from convexlearn.strict_json import dumps
 
 
@@ -27,10 +28,19 @@ def export(path: Path, settings: list[str], out: Path) -> None:
 
     spec = read_spec(path, settings)
     format_of(out)
+    require_settled(spec, "A program")
     check_output(out, [path, *files_of(spec)])
     task = compile_task(spec, Given())
     warn(task.warnings)
     export_task(task, out)
+
+
+def evaluate(model: Path, data: Path, as_json: bool) -> None:
+    from convexlearn.fit import evaluation
+
+    found = evaluation.evaluate(file.read(model), Given(data))
+    warn(found.warnings)
+    print(dumps(asdict(found)) if as_json else "\n".join(evaluation_lines(found)))
 
 
 def verify(model: Path, path: Path, settings: list[str], as_json: bool) -> int:
@@ -44,7 +54,8 @@ def verify(model: Path, path: Path, settings: list[str], as_json: bool) -> int:
     if found.status == "optimal":
         return 0
     ours, theirs = record.spec.to_dict(), spec.to_dict()
-    changed = [f"`{key}`" for key in ours | theirs if ours.get(key) != theirs.get(key)]
+    tuned = {key[0] for key in choices_of(spec)}
+    changed = [f"`{k}`" for k in ours | theirs if ours.get(k) != theirs.get(k) and k not in tuned]
     hint = f" It was fitted with another {' and '.join(changed)}." if changed else ""
     warn([f"The model is not proved optimal for this spec and its data.{hint}"])
     return 4

@@ -69,6 +69,9 @@ def solve(
     spec: SpecPath,
     as_json: AsJson = False,
     out: Annotated[Path | None, typer.Option(metavar="MODEL", help="Save the model.")] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Write a page about the fit.")
+    ] = None,
     solver: Solver = None,
     form: Form = None,
     settings: Settings = None,
@@ -76,7 +79,7 @@ def solve(
     """Fit a spec. Ctrl-C keeps the best model so far."""
     from convexlearn.cli.solve import run
 
-    raise typer.Exit(run(spec, _settings(settings, solver, form), out, as_json))
+    raise typer.Exit(run(spec, _settings(settings, solver, form), out, as_json, report))
 
 
 @app.command()
@@ -117,6 +120,18 @@ def predict(
     from convexlearn.cli.predict import run
 
     run(model, data, out)
+
+
+@app.command()
+def evaluate(
+    model: ModelPath,
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="Rows with known targets.")],
+    as_json: AsJson = False,
+) -> None:
+    """Print a saved model's metrics on other rows."""
+    from convexlearn.cli.inspect import evaluate
+
+    evaluate(model, data, as_json)
 
 
 @app.command()

@@ -9,30 +9,39 @@ from convexlearn.errors import InfeasibleError, UnboundedError
 from convexlearn.fit.driver import solve_task
 from convexlearn.fit.examples import Given
 from convexlearn.fit.task import Task, compile_task
+from convexlearn.fit.tuning.search import tuned
 from convexlearn.functions.conic import program_class
 from convexlearn.model.as_json import as_json
 from convexlearn.model.summary import summarise
 from convexlearn.printable import printable
+from convexlearn.progress import bar
 from convexlearn.spec.spec import files_of, read_spec
 from convexlearn.strict_json import dumps
 
 
-def run(path: Path, settings: list[str], out: Path | None, wants_json: bool) -> int:
+def run(
+    path: Path, settings: list[str], out: Path | None, wants_json: bool, report: Path | None
+) -> int:
     spec = read_spec(path, settings)
     if out is not None:
         check_output(out, [path, *files_of(spec)])
     task = compile_task(spec, Given())
     warn(task.warnings)
-    started = time.perf_counter()
+    started, said, stage = time.perf_counter(), len(task.warnings), [""]
+
+    def count(done: int, total: int) -> None:
+        stage[0] = bar(done, total)
+
     try:
-        with live_progress() as listener:
+        with live_progress(lambda: stage[0]) as listener:
+            task, stage[0] = tuned(task, count), ""
             record = solve_task(task, listener)
     except (InfeasibleError, UnboundedError) as error:
         status = told(error)
         if wants_json:
             print(dumps(_no_model(task, status, str(error), time.perf_counter() - started)))
         return 3
-    warn(record.result.warnings[len(task.warnings) :])
+    warn(record.result.warnings[said:])
     if out is not None:
         from convexlearn.model import file
 

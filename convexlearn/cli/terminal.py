@@ -71,8 +71,9 @@ def _describe(progress: Progress | None, seconds: float, stage: str) -> str:
     parts = [
         f"{seconds:.0f} s",
         *[stage] * bool(stage),
-        progress.solver if progress else "preparing",
     ]
+    if progress or not stage:
+        parts.append(progress.solver if progress else "preparing")
     if progress and progress.iteration:
         parts.append(f"iteration {progress.iteration}")
     if progress and progress.gap is not None:

@@ -11,6 +11,8 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.arrays import Array
 from convexlearn.features.curves import caveat
+from convexlearn.fit.examples import Examples
+from convexlearn.fit.formulation import Sample
 from convexlearn.fit.linear_fit import LinearFit, with_identification
 from convexlearn.fit.outcome import Outcome, verdict
 from convexlearn.fit.task import Task, threaded_shape
@@ -33,7 +35,8 @@ def solve_task(
     task: Task, listener: Callable[[Progress], None] | None = None, keep_after: float = 0.0
 ) -> Record:
     """Ctrl-C keeps the best model so far once the solve has run for `keep_after` seconds."""
-    budget, started = Budget(task.spec.solve.time_limit, listener), time.perf_counter()
+    limit, started = task.spec.solve.time_limit, time.perf_counter()
+    budget = Budget(limit and max(limit - task.timings.get("tune", 0.0), limit / 4), listener)
     with solving(task, budget, keep_after):
         outcome = with_identification(task, Fitter(budget).outcome(task))
         record = record_of(task, outcome, budget, time.perf_counter() - started)
@@ -41,12 +44,13 @@ def solve_task(
 
 
 @contextmanager
-def solving(task: Task, budget: Budget, keep_after: float) -> Iterator[None]:
+def solving(task: Task | None, budget: Budget, keep_after: float) -> Iterator[None]:
     """The threads, the handling of Ctrl-C and the floating-point rules that solvers run under."""
+    shape = threaded_shape(task.head, task.samples["train"].inputs) if task else (0, 0)
     # Iterates of an infeasible problem overflow. What comes of them is judged, not trusted.
     with (
         budget.catching_interrupts(keep_after),
-        parallel.threads(*threaded_shape(task.head, task.samples["train"].inputs)),
+        parallel.threads(*shape),
         np.errstate(all="ignore"),
     ):
         yield
@@ -86,6 +90,7 @@ def record_of(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> R
     """With no metrics yet."""
     spec, best, asked = task.spec, outcome.certificate, task.spec.solve.form
     status, warnings = verdict(outcome, spec.solve, budget)
+    status = "limit" if task.tuning and not task.tuning.complete else status
     timings = {"solve": seconds - outcome.certify_seconds, "certify": outcome.certify_seconds}
     curves = (caveat(task.features, c.column) for c in spec.constraints if isinstance(c, Monotone))
     result = Result(
@@ -103,6 +108,7 @@ def record_of(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> R
         timings=task.timings | timings,
         warnings=task.warnings + warnings,
         notes=outcome.notes + [note for note in curves if note],
+        tuning=task.tuning,
     )
     return Record(
         spec,
@@ -120,21 +126,25 @@ def record_of(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> R
 
 def measured(task: Task, record: Record, known: Mapping[str, Array | None]) -> Record:
     """`known` has, for some samples, their features times the coefficients."""
-    spec, result, metrics = task.spec, record.result, {}
+    result, metrics = record.result, {}
     for name, rows in task.samples.items():
         if (products := known.get(name)) is not None:
             products = products[:, 0] if task.head.kind == "single" else products
             scores = from_products(products, rows.inputs.output, record.intercept, rows.offset)
         else:
             scores = record.scores_at(rows.inputs, rows.offset)
-        if record.structured is None:
-            metrics[name] = measure(spec.loss, task.head, scores, rows.y, rows.weight)
-        else:
-            examples = task.test if name == "test" and task.test else task.training
-            table, truth = examples.table, Truth(examples.targets, rows.y)
-            found = record.decode(table, scores)
-            metrics[name] = defined(
-                record.structured.layout.measure(table, truth, found, rows.weight)
-            )
-            result.warnings.extend(each for each in table.warnings if each not in result.warnings)
+        examples = task.test if name == "test" and task.test else task.training
+        metrics[name] = metrics_of(record, examples, rows, scores)
+        if record.structured is not None:
+            result.warnings.extend(w for w in examples.table.warnings if w not in result.warnings)
     return replace(record, result=replace(result, metrics=metrics))
+
+
+def metrics_of(
+    record: Record, examples: Examples, rows: Sample, scores: Array
+) -> dict[str, float | None]:
+    if record.structured is None:
+        return measure(record.spec.loss, record.head, scores, rows.y, rows.weight)
+    table, truth = examples.table, Truth(examples.targets, rows.y)
+    found = record.decode(table, scores)
+    return defined(record.structured.layout.measure(table, truth, found, rows.weight))

@@ -1,6 +1,6 @@
 """The rows that a spec names: training and test tables, targets, weights and offsets."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from convexlearn.fit.structured.examples import whole_examples
 from convexlearn.model.layouts.arrangement import groups_in, placing_columns
 from convexlearn.spec.spec import Spec, error_in, path_in
 from convexlearn.spec.tables import Role, open_table, role, roles
+from convexlearn.spec.tuning import choices_of
 
 
 @dataclass(frozen=True)
@@ -39,15 +40,22 @@ class Examples:
     key: Role | None
     # The columns of `table` that have one of these roles.
     taken: frozenset[str]
+    # The column that cross-validation splits by.
+    by: Role | None = None
+
+    def moments(self) -> Array:
+        """Each row's place in time, which without a column is its place in the data."""
+        return np.arange(float(self.table.n_rows)) if self.by is None else self.by.moments()
 
     def offsets(self) -> Entrywise:
         return 0.0 if self.offset is None else self.offset.numbers()
 
     def take(self, rows: Indices) -> "Examples":
-        offset, groups, key = (r and r.take(rows) for r in (self.offset, self.groups, self.key))
+        others = self.offset, self.groups, self.key, self.by
+        offset, groups, key, by = (role and role.take(rows) for role in others)
         targets = [target.take(rows) for target in self.targets]
         table, weight = self.table.take(rows), self.weight[rows]
-        return Examples(table, targets, weight, offset, groups, key, self.taken)
+        return Examples(table, targets, weight, offset, groups, key, self.taken, by)
 
 
 def with_names(spec: Spec, given: Given) -> tuple[Spec, Given]:
@@ -78,13 +86,20 @@ def _is_list_of_columns(y: Any, data: Any) -> bool:
 
 
 def load_training(spec: Spec, given: Given) -> Examples:
-    if given.data is not None:
-        return _examples(spec, open_table(spec, given.data), given)
-    if spec.data.train is None:
+    if given.data is None and spec.data.train is None:
         raise error_in(
             spec, "There is no data. Name a file here, or in Python pass it.", "data", "train"
         )
-    return _examples(spec, open_table(spec, path_in(spec, spec.data.train)), given)
+    data = path_in(spec, spec.data.train or "") if given.data is None else given.data
+    examples = _examples(spec, table := open_table(spec, data), given)
+    is_used = spec.data.holdout is not None or spec.tune is not None or choices_of(spec)
+    if given.groups is not None and groups_in(spec, table, given.groups) is None and not is_used:
+        message = "`groups` keeps rows together in a holdout or in folds. Set one."
+        raise error_in(spec, message, "data", "holdout")
+    if spec.tune is None or spec.tune.by is None:
+        return examples
+    by = Role(examples.table, examples.table.find(spec.tune.by))
+    return replace(examples, by=by, taken=examples.taken | {by.name})
 
 
 def load_test(spec: Spec) -> Examples | None:
@@ -92,9 +107,15 @@ def load_test(spec: Spec) -> Examples | None:
         return None
     if spec.outputs.target is None:
         raise error_in(spec, "Name the test file's target column here.", "outputs", "target")
-    table = open_table(spec, path_in(spec, spec.data.test))
-    weighted = spec.data.weight is not None and table.has(spec.data.weight)
-    return _examples(spec, table, Given(weight=None if weighted else np.ones(table.n_rows)))
+    return load_labelled(spec, Given(path_in(spec, spec.data.test)))
+
+
+def load_labelled(spec: Spec, given: Given, expected: Sequence[str] = ()) -> Examples:
+    """Rows to score, which need not have the spec's weights."""
+    table = open_table(spec, given.data, expected)
+    if given.weight is None and not (spec.data.weight and table.has(spec.data.weight)):
+        given = replace(given, weight=np.ones(table.n_rows))
+    return _examples(spec, table, given)
 
 
 def _examples(spec: Spec, table: Table, given: Given) -> Examples:
@@ -111,10 +132,6 @@ def _examples(spec: Spec, table: Table, given: Given) -> Examples:
     offset = role(table, given.offset, spec.data.offset, "offset")
     own_groups = groups_in(spec, table, given.groups)
     groups = own_groups or role(table, given.groups, None, "groups")
-    if groups is not own_groups and spec.data.holdout is None:
-        raise error_in(
-            spec, "`groups` keeps rows together in a holdout. Set one.", "data", "holdout"
-        )
     named = [*(listed(outputs.target) or ()), spec.data.weight, spec.data.offset]
     named += [*placing_columns(spec).values(), *["X"] * (spec.structure == "custom")]
     taken = {table.find(name) for name in named if name is not None and table.has(name)}
@@ -204,12 +221,14 @@ def _weights(spec: Spec, column: Role) -> Array:
 
 def split(spec: Spec, examples: Examples, alike: list[Role]) -> tuple[Examples, Examples]:
     """Hold out a seeded random share of the groups, or else of each level of one column `alike`.
-    Of several, every level keeps a row in training."""
+    Of several, every level keeps a row in training. Where folds follow time, the latest rows are
+    held out."""
     assert spec.data.holdout is not None
     n, random = examples.table.n_rows, np.random.default_rng(spec.seed)
     units, strata = np.arange(n), [np.arange(n)]
-    if examples.groups is not None:
-        units = examples.groups.levels().codes
+    tune = spec.tune
+    if (groups := examples.by if tune and tune.has_groups else examples.groups) is not None:
+        units = groups.levels().codes
         strata = [np.arange(units.max() + 1)]
     elif len(alike) == 1:
         codes = alike[0].levels().codes
@@ -221,13 +240,16 @@ def split(spec: Spec, examples: Examples, alike: list[Role]) -> tuple[Examples, 
         for members in strata
     ]
     is_test = np.isin(units, np.concatenate(held))
+    if tune and tune.split == "time":
+        moments = examples.moments()[np.unique(units, return_index=True)[1]]
+        is_test, alike = (moments > np.quantile(moments, 1 - spec.data.holdout))[units], []
     for column in alike if len(alike) > 1 else ():
         rows = np.flatnonzero(~column.missing())
         codes = column.take(rows).levels().codes if len(rows) else rows
         for code in np.setdiff1d(codes, codes[~is_test[rows]]):
             is_test[units == units[rows[np.argmax(codes == code)]]] = False
     if not is_test.any():
-        what = f"{n:,} rows" if examples.groups is None else f"{len(strata[0]):,} group(s)"
+        what = f"{n:,} rows" if groups is None else f"{len(strata[0]):,} group(s)"
         message = f"This share of {what} leaves none to test on. Raise it, or remove it."
         raise error_in(spec, message, "data", "holdout")
     return examples.take(np.flatnonzero(~is_test)), examples.take(np.flatnonzero(is_test))

@@ -4,7 +4,7 @@ import re
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from convexlearn.errors import listing
+from convexlearn.errors import dotted, listing
 from convexlearn.features.expanded import Expanded
 from convexlearn.fit.routes import first_route
 from convexlearn.fit.task import Task
@@ -13,6 +13,7 @@ from convexlearn.kernels.combined import MultipleKernel
 from convexlearn.printable import printable
 from convexlearn.problem.boosting import Boosting
 from convexlearn.problem.structured import StructuredProblem
+from convexlearn.spec.tuning import choices_of
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,10 @@ def explain_task(task: Task) -> Explanation:
         constraints.insert(0, "s(y) − s(ŷ) ≥ Δ(y, ŷ) for every example and output ŷ")
     else:
         constraints.insert(0, f"{spec.loss.formula()} in every row")
+    tuned = listing(list(map(dotted, choices_of(spec))))
+    unsettled = (
+        f"Cross-validation will choose {tuned}. This shows the first values, and 1 for auto."
+    )
     return Explanation(
         objective=" + ".join(costs) or "0",
         constraints=constraints,
@@ -84,7 +89,7 @@ def explain_task(task: Task) -> Explanation:
         features=len(task.features.names) + generated,
         outputs=task.head.n_outputs,
         program=program_class(posed.needs),
-        warnings=task.warnings,
+        warnings=task.warnings + [unsettled] * bool(choices_of(spec)),
         **first_route(task)._asdict(),
     )
 

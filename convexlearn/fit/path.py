@@ -21,7 +21,8 @@ from convexlearn.model.result import Status
 from convexlearn.problem.terms import Problem
 from convexlearn.progress import Progress
 from convexlearn.solvers.budget import Budget
-from convexlearn.spec.spec import Spec, error_in
+from convexlearn.spec.spec import Spec, error_in, require_settled
+from convexlearn.spec.tuning import choices_of, settled
 
 # Metrics take one matrix product for as many points as have about this many scores in all.
 _SCORES_AT_ONCE = 4_000_000
@@ -53,6 +54,8 @@ def points(
 def compile_for_path(spec: Spec, given: Given, grid: Grid) -> Task:
     """At a strength that is positive, and on the path if that is known."""
     grid.check(spec)
+    if (key := ("regularizer", grid.index, "strength")) in (choices := choices_of(spec)):
+        spec = settled(spec, {key: 1.0}) if len(choices) == 1 else spec
     own = spec.regularizer[grid.index].strength or 1.0
     first = own if grid.strengths is None else grid.strengths[0]
     return compile_task(with_strength(spec, grid.index, first), given)
@@ -76,6 +79,7 @@ def trace(
 ) -> Traced:
     """`on_point` hears how many points are done, and of how many."""
     grid.check(task.spec)
+    require_settled(task.spec, "A path")
     if not task.spec.regularizer[grid.index].strength:
         message = "It was compiled at strength zero, which leaves it out. Give it any other."
         raise error_in(task.spec, message, "regularizer", grid.index)
@@ -85,7 +89,10 @@ def trace(
         strengths, start = grid.strengths, None
         if strengths is None:
             largest = largest_strength(task, grid.index, budget)
-            strengths, start = grid.below(largest.strength, _ratio(task, largest)), largest.start
+            strengths, start = (
+                grid.below(largest.strength, default_ratio(task, largest)),
+                largest.start,
+            )
         for its_task, outcome, seconds in points(task, grid.index, strengths, budget, start):
             # The weakest penalty leaves the most undetermined, and the check is not cheap.
             if len(records) + 1 == len(strengths):
@@ -106,7 +113,7 @@ def trace(
     return Traced(strengths, records, _warnings(strengths, records) + cause, status)
 
 
-def _ratio(task: Task, largest: Largest) -> float:
+def default_ratio(task: Task, largest: Largest) -> float:
     """The default for the last strength over the first."""
     if not largest.vanishes:
         return 1e-8

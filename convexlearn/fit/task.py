@@ -20,6 +20,7 @@ from convexlearn.fit.targets import encode, fit_head, is_two_sided, kind_of
 from convexlearn.kernels.base import Kernel
 from convexlearn.model.head import Head, Kind
 from convexlearn.model.layouts.base import Layout
+from convexlearn.model.result import Tuning
 from convexlearn.model.scoring import Inputs, inputs_of, outputs_of
 from convexlearn.problem.boosting import Boosting
 from convexlearn.problem.completion import Completion
@@ -53,6 +54,8 @@ class Task:
     kept_space: Array | None = None
     layout: Layout | None = None
     test: Examples | None = None
+    # How its parameters were chosen.
+    tuning: Tuning | None = None
 
     @property
     def problem(self) -> Problem:
@@ -77,9 +80,29 @@ def compile_task(spec: Spec, given: Given) -> Task:
     spec, given = with_names(spec, given)
     _check_form(spec)
     training, test = load_training(spec, given), load_test(spec)
-    kind, layout = None if spec.structure else kind_of(spec, training), None
+    kind = None if spec.structure else kind_of(spec, training)
     if spec.data.holdout is not None:
         training, test = split(spec, training, _strata(spec, training, kind) if kind else [])
+    return _on_examples(spec, kind, training, test, started)
+
+
+def recompiled(task: Task, spec: Spec, training: Examples, test: Examples | None = None) -> Task:
+    """The same kind of task with other parameters, or on some of its rows."""
+    _check_form(spec)
+    kind = None if spec.structure else task.head.kind
+    return _on_examples(spec, kind, training, test, time.perf_counter())
+
+
+def sample_of(spec: Spec, head: Head, examples: Examples, inputs: Inputs) -> Sample:
+    is_whole = spec.structure in ("parse", "custom")
+    y = np.zeros(0) if is_whole else encode(spec, examples.targets, head)
+    return Sample(inputs, y, examples.weight, examples.offsets())
+
+
+def _on_examples(
+    spec: Spec, kind: Kind | None, training: Examples, test: Examples | None, started: float
+) -> Task:
+    layout = None
     if kind is None:
         from convexlearn.fit.structured.compiling import fit_layout, in_order
 
@@ -92,15 +115,9 @@ def compile_task(spec: Spec, given: Given) -> Task:
     if head.key is not None:
         table, used = training.table, {head.key, *features.columns}
         head = replace(head, layout=[n for n in table.names if table.positional or n in used])
-
-    def sample(examples: Examples, its_inputs: Inputs) -> Sample:
-        is_whole = spec.structure in ("parse", "custom")
-        y = np.zeros(0) if is_whole else encode(spec, examples.targets, head)
-        return Sample(its_inputs, y, examples.weight, examples.offsets())
-
-    samples = {"train": sample(training, inputs)}
+    samples = {"train": sample_of(spec, head, training, inputs)}
     if test is not None:
-        samples["test"] = sample(test, inputs_of(features, head, test.table, kernel))
+        samples["test"] = sample_of(spec, head, test, inputs_of(features, head, test.table, kernel))
     loaded = time.perf_counter()
     posed: Posed
     coordinates: Coordinates

@@ -4,7 +4,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.certificate.gap import Certificate, certify
-from convexlearn.errors import DataError, UnboundedError, listing
+from convexlearn.errors import DataError, UnboundedError, dotted, listing
 from convexlearn.expansions.base import Expansion, Generator
 from convexlearn.features.expanded import Expanded
 from convexlearn.features.fitted import Features
@@ -13,7 +13,7 @@ from convexlearn.fit.completion import recertify
 from convexlearn.fit.kernel_fit import recertify_kernel
 from convexlearn.fit.outcome import duals_by_term
 from convexlearn.fit.separation import is_attained
-from convexlearn.fit.task import Task
+from convexlearn.fit.task import Task, recompiled
 from convexlearn.model.record import Record
 from convexlearn.model.result import Status, Verdict
 from convexlearn.problem.boosting import Boosting
@@ -22,9 +22,12 @@ from convexlearn.problem.kernel import KernelProblem
 from convexlearn.problem.structured import StructuredProblem
 from convexlearn.problem.terms import Solution
 from convexlearn.solvers.budget import Budget
+from convexlearn.spec.spec import require_settled
+from convexlearn.spec.tuning import choices_of, settled
 
 
 def verify_model(model: Record, task: Task) -> Verdict:
+    task = _at_its_choices(model, task)
     _check_same_shape(model, task)
     tolerance = task.spec.solve.tolerance
     with np.errstate(all="ignore"):
@@ -34,6 +37,17 @@ def verify_model(model: Record, task: Task) -> Verdict:
     lower_bound, gap = (found.lower_bound, found.gap) if has_bound else (None, None)
     figures = found.objective, lower_bound, gap, found.violation
     return Verdict(status, *figures, tolerance, notes=model.result.notes)
+
+
+def _at_its_choices(model: Record, task: Task) -> Task:
+    """The proof is for the values that were chosen. It does not repeat the choice."""
+    chosen = model.result.tuning.chosen if model.result.tuning else {}
+    choices = choices_of(task.spec)
+    if not choices or any(dotted(key) not in chosen for key in choices):
+        require_settled(task.spec, "A model that was not tuned for this")
+        return task
+    spec = settled(task.spec, {key: chosen[dotted(key)] for key in choices})
+    return recompiled(task, spec, task.training)
 
 
 def _recertify(model: Record, task: Task) -> tuple[Certificate, bool]:

@@ -118,7 +118,7 @@ class Kernel(Component):
     def __mul__(self, other: Kernel | float) -> Kernel:
         if isinstance(other, Component):
             return self._joined("product", other)
-        return type(self)(**{**dict(self), "scale": self.scale * other})
+        return self._scaled("scale", other)
 
     __rmul__ = __mul__
 

@@ -115,7 +115,11 @@ class MultipleKernel(_Combination):
         kernels = (
             self.kernels if isinstance(self.kernels, str) else [k.to_dict() for k in self.kernels]
         )
-        return self.model_dump(exclude_none=True, exclude={"kernels"}) | {"kernels": kernels}
+        return (
+            self.model_dump(exclude_none=True, exclude={"kernels"})
+            | {"kernels": kernels}
+            | self._offered()
+        )
 
     def mixed(self, weights: Array) -> Kernel:
         """The plain sum at these weights."""

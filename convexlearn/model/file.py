@@ -31,7 +31,7 @@ from convexlearn.strict_json import dumps
 from convexlearn.version import __version__
 
 FORMAT = "convexlearn-model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _VALUES = "$values"
 LARGEST_CONTENT = 8 * 2**30
 _DAMAGE = (
@@ -200,6 +200,13 @@ def _record(header: dict[str, Any], arrays: dict[str, Array], spec: Spec | None)
     if spec.outputs.structure is not None and not spec.outputs.structure.exact:
         del figures["gap"]
     result = checked(Result, header["result"] | figures)
+    names = result.metrics["train"].keys()
+    if any(not names <= each.keys() for each in result.metrics.values()):
+        raise ValueError("the metrics differ")
+    if (tuning := result.tuning) and not {tuning.chosen_index, tuning.best_index} <= set(
+        range(len(tuning.curve))
+    ):
+        raise ValueError("the choice is not on the curve")
     duals = {
         name.removeprefix("duals/"): a
         for name, a in arrays.items()

@@ -1,7 +1,7 @@
 """How a fit ended."""
 
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 Status: TypeAlias = Literal["optimal", "inaccurate", "limit"]
 
@@ -22,6 +22,45 @@ class Verdict:
 
 
 @dataclass(frozen=True)
+class Candidate:
+    """One point of a validation curve. None stands for a score that could not be had."""
+
+    parameters: dict[str, Any]
+    mean: float | None
+    standard_error: float | None
+    # One for each fold.
+    scores: list[float | None]
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """How cross-validation chose the parameters."""
+
+    split: str
+    folds: int
+    metric: str
+    rule: str
+    # By key, as in "regularizer[0].strength".
+    chosen: dict[str, Any]
+    # The places in `curve` of the chosen candidate, and of the one with the best mean.
+    chosen_index: int
+    best_index: int
+    curve: list[Candidate]
+    # False where the time limit or Ctrl-C left candidates untried.
+    complete: bool
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A model's metrics on rows with known targets."""
+
+    rows: int
+    metrics: dict[str, float | None]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
 class Result(Verdict):
     """With the route that led to it, and how well the model fits."""
 
@@ -33,3 +72,4 @@ class Result(Verdict):
     metrics: dict[str, dict[str, float | None]]
     timings: dict[str, float]
     warnings: list[str]
+    tuning: Tuning | None = field(default=None, kw_only=True)

@@ -7,7 +7,7 @@ import numpy as np
 from convexlearn.errors import listing
 from convexlearn.model.posterior import coefficient_deviations
 from convexlearn.model.record import Record
-from convexlearn.model.result import Verdict
+from convexlearn.model.result import Evaluation, Verdict
 from convexlearn.printable import printable
 
 _MOST_COEFFICIENTS = 40
@@ -34,11 +34,25 @@ def summarise(record: Record) -> str:
         _weights(record),
         _kernel_weights(record),
         _structure(record),
+        _tuning(record),
         _table([["Metrics", *result.metrics], *metrics]),
         certificate_lines(result),
         [route, *result.notes],
     ]
     return "\n\n".join("\n".join(section) for section in sections if section)
+
+
+def _tuning(record: Record) -> list[str]:
+    if (tuning := record.result.tuning) is None:
+        return []
+    chosen = tuning.curve[tuning.chosen_index]
+    rows = [["Cross-validation", f"{tuning.folds} folds, {tuning.split}"]]
+    for key, value in tuning.chosen.items():
+        rows.append([key, figure(value) if isinstance(value, float) else printable(str(value))])
+    rows.append([tuning.metric, f"{figure(chosen.mean)} ± {figure(chosen.standard_error, '.2g')}"])
+    how = "The best" if tuning.rule == "best" else "Within one standard error of the best"
+    notes = [f"{how} of {len(tuning.curve):,} candidates."] * bool(tuning.chosen) + tuning.notes
+    return _table(rows) + [f"  {note}" for note in notes]
 
 
 def _weights(record: Record) -> list[str]:
@@ -59,6 +73,11 @@ def certificate_lines(result: Verdict) -> list[str]:
         ["violation", f"{result.violation:.1e}"],
     ]
     return _table(rows)
+
+
+def evaluation_lines(found: Evaluation) -> list[str]:
+    rows = [[name, figure(value)] for name, value in found.metrics.items()]
+    return _table([["Metrics", f"{found.rows:,} rows"], *rows])
 
 
 def _coefficients(record: Record) -> list[str]:

@@ -111,7 +111,7 @@ class Regularizer(OnCoefficients, Summand):
         return super().obstacle_to_kernel()
 
     def __mul__(self, factor: float) -> Self:
-        return type(self)(**{**dict(self), "strength": self.strength * factor})
+        return self._scaled("strength", factor)
 
 
 class NormRegularizer(Regularizer):

@@ -24,6 +24,13 @@ class Budget:
         self._listener = listener
         self._start = time.perf_counter()
         self._nested = False
+        self._whole: Budget | None = None
+
+    def beside(self) -> "Budget":
+        """For a fit that may run on another thread. It is spent when this one is."""
+        other = Budget(None if self.time_limit is None else self.seconds_left)
+        other._whole = self
+        return other
 
     @property
     def seconds_left(self) -> float:
@@ -42,7 +49,7 @@ class Budget:
 
     @property
     def spent(self) -> bool:
-        return self.interrupted or self.seconds_left <= 0
+        return (self._whole or self).interrupted or self.seconds_left <= 0
 
     def begin(self, solver: str) -> None:
         if not self._nested:

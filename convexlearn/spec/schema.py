@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from convexlearn.choices import AUTO
 from convexlearn.component import Registry
 from convexlearn.spec.spec import REGISTRIES, Spec
 
@@ -10,6 +11,13 @@ def json_schema() -> dict[str, Any]:
     schema = Spec.model_json_schema()
     for registry in REGISTRIES:
         schema["$defs"] |= _definitions(registry)
+    ends = {key: {"type": "number"} for key in ("from", "to", "count")}
+    schema["$defs"]["Range"] = {
+        "type": "object",
+        "properties": ends | {"scale": {"enum": ["log", "linear"]}},
+        "required": ["from", "to"],
+        "additionalProperties": False,
+    }
     properties = schema["properties"]
     block = {"anyOf": [{"$ref": "#/$defs/Block"}, {"type": ["string", "number"]}]}
     for key, item in (
@@ -32,11 +40,23 @@ def _definitions(registry: Registry[Any]) -> dict[str, Any]:
     definitions = {name: cls.model_json_schema() for name, cls in registry.classes.items()}
     bare = [name for name, definition in definitions.items() if not definition.get("required")]
     for definition in definitions.values():
+        for key, own in definition["properties"].items():
+            if key != "type":
+                definition["properties"][key] = _or_choice(key, own)
         definition["required"] = ["type", *definition.get("required", [])]
     # Components of different kinds may share a name.
     definitions = {f"{registry.kind}.{name}": each for name, each in definitions.items()}
     choices = [{"enum": bare}, *({"$ref": f"#/$defs/{name}"} for name in definitions)]
     return definitions | {registry.kind: {"anyOf": choices}}
+
+
+def _or_choice(key: str, own: dict[str, Any]) -> dict[str, Any]:
+    """A parameter may offer values to tune among."""
+    value = {name: own[name] for name in own if name not in ("title", "default", "description")}
+    listed = {"type": "array", "items": value, "minItems": 1}
+    tried = {"type": "object", "properties": {"try": listed}, "required": ["try"]}
+    others = [listed, tried, {"$ref": "#/$defs/Range"}, *[{"const": AUTO}] * (key == "strength")]
+    return {name: own[name] for name in own if name not in value} | {"anyOf": [value, *others]}
 
 
 def _linked(node: Any) -> Any:

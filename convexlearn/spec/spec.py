@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from convexlearn.component import (
+    TOO_DEEP,
     Count,
     Objective,
     Registry,
@@ -40,6 +41,7 @@ from convexlearn.spec import yaml_text
 from convexlearn.spec.overrides import override
 from convexlearn.spec.sections import Block, Data, Outputs, Solve
 from convexlearn.spec.structured import check_structure, structure_of
+from convexlearn.spec.tuning import Tune, choices_of
 from convexlearn.spec.yaml_text import Origin
 
 FORMAT_VERSION = 1
@@ -68,6 +70,7 @@ class Spec(Section):
     constraints: Annotated[list[Annotated[Constraint, *CONSTRAINTS.field()]], _NONE_ONE_OR_MANY] = (
         Field(default_factory=list)
     )
+    tune: Tune | None = None
     solve: Solve = Field(default_factory=Solve)
     seed: Count = 0
 
@@ -151,6 +154,8 @@ def _validated(data: Any, origin: Origin) -> Spec:
         spec = Spec.model_validate(data)
     except ValidationError as error:
         raise origin.locate(spec_error(error)) from None
+    except RecursionError:
+        raise SpecError(TOO_DEEP) from None
     spec._origin = origin
     return spec
 
@@ -186,6 +191,12 @@ def files_of(spec: Spec) -> list[str]:
 def error_in(spec: Spec, message: str, *key: str | int) -> SpecError:
     """An error about a key, found only once the data or the solver is known."""
     return spec._origin.locate(SpecError(f"{dotted(key)}: {message}", key))
+
+
+def require_settled(spec: Spec, purpose: str) -> None:
+    for key in choices_of(spec):
+        message = f"{purpose} needs one value here, not a choice. Give the one that `solve` chose."
+        raise error_in(spec, message, *key)
 
 
 @contextmanager

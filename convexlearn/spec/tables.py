@@ -28,6 +28,10 @@ class Role:
     def numbers(self) -> Array:
         return self.table.numbers(self.name)
 
+    def moments(self) -> Array:
+        """Numbers or dates, as numbers in the same order."""
+        return self.numbers()
+
     def levels(self) -> Levels:
         return self.table.levels(self.name)
 

@@ -1,0 +1,31 @@
+"""A fitted model's metrics on rows with known targets."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from convexlearn.errors import DataError
+from convexlearn.fit.driver import metrics_of
+from convexlearn.fit.examples import Given, load_labelled, with_names
+from convexlearn.fit.task import sample_of
+from convexlearn.model.record import Record
+from convexlearn.model.result import Evaluation
+
+
+def evaluate(record: Record, given: Given) -> Evaluation:
+    spec, given = with_names(record.spec, given)
+    if given.y is None and spec.outputs.target is None:
+        raise DataError("The model was fitted to an array of targets. Pass these rows' as `y`.")
+    examples = load_labelled(spec, given, record.features.columns)
+    if record.has_offset and examples.offset is None:
+        raise DataError("The model was fitted with an offset. Pass `offset=` for these rows.")
+    if spec.structure is not None:
+        from convexlearn.fit.structured.compiling import in_order
+
+        examples = in_order(spec, examples)
+    rows = sample_of(spec, record.head, examples, record.inputs(examples.table))
+    with np.errstate(all="ignore"):
+        scores = record.scores_at(rows.inputs, rows.offset)
+        metrics = metrics_of(replace(record, spec=spec), examples, rows, scores)
+    warnings = dict.fromkeys([*examples.table.warnings, *examples.targets[0].table.warnings])
+    return Evaluation(examples.table.n_rows, metrics, list(warnings))

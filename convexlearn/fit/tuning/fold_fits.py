@@ -1,0 +1,92 @@
+"""One fold's fits at one setting of the parameters."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from convexlearn.arrays import Indices
+from convexlearn.errors import DataError, InfeasibleError, UnboundedError
+from convexlearn.fit.driver import Fitter, record_of
+from convexlearn.fit.examples import Examples
+from convexlearn.fit.outcome import Outcome
+from convexlearn.fit.path import points
+from convexlearn.fit.restating import with_strength
+from convexlearn.fit.task import Task, recompiled
+from convexlearn.fit.tuning.folds import Fold
+from convexlearn.fit.tuning.scoring import Judge
+from convexlearn.solvers.budget import Budget
+from convexlearn.spec.spec import Spec
+
+
+def scorable(task: Task, fold: Fold) -> Fold:
+    """Without the held-out rows of a class that the fold does not train on, which no candidate
+    could get right."""
+    if task.head.kind != "classes" or task.spec.structure is not None:
+        return fold
+    codes = task.training.targets[0].levels().codes
+    return fold._replace(test=fold.test[np.isin(codes[fold.test], codes[fold.train])])
+
+
+def _apart(examples: Examples, rows: Indices) -> Examples:
+    """What is odd about one fold, such as a level that it lacks, is no news about the data."""
+    part = examples.take(rows)
+    for table in (part.table, *(target.table for target in part.targets)):
+        table.warnings = []
+    return part
+
+
+class FoldFits:
+    """Features are fitted anew, on the fold's training rows alone."""
+
+    def __init__(
+        self, whole: Task, spec: Spec, fold: Fold, judge: Judge, budget: Budget, keeps: bool
+    ) -> None:
+        """If it `keeps` its task between calls, each call starts where the last one ended."""
+        self._whole, self._spec, self._fold, self._keeps = whole, spec, fold, keeps
+        self._judge, self._budget = judge, budget
+        self._task: Task | None = None
+        self._start: Any = None
+        self.scores: list[float] = []
+        self.unproved = 0
+        # Why its later candidates have no score.
+        self.failure: Exception | None = None
+
+    def advance(self, index: int | None, strengths: list[float], done: Callable[[], None]) -> None:
+        """Score these strengths of a regularizer, or with no `index` the spec as it is."""
+        wanted = len(self.scores) + len(strengths)
+        try:
+            if self.failure is None and not self._budget.spent:
+                self._fit(index, strengths, done)
+        except (DataError, InfeasibleError, UnboundedError) as error:
+            self.failure = error
+        if self.failure is not None:
+            self.scores += [math.nan] * (wanted - len(self.scores))
+
+    def _fit(self, index: int | None, strengths: list[float], done: Callable[[], None]) -> None:
+        task, budget = self._task or self._compiled(index, strengths[0]), self._budget
+        if index is None:
+            self._score(task, Fitter(budget).outcome(task))
+            return done()
+        for restated, outcome, _ in points(task, index, strengths, budget, self._start):
+            self._score(restated, outcome)
+            done()
+        if self._keeps:
+            is_finite = math.isfinite(outcome.certificate.objective)
+            self._task, self._start = restated, outcome.state if is_finite else None
+
+    def _compiled(self, index: int | None, strength: float) -> Task:
+        spec = self._spec if index is None else with_strength(self._spec, index, strength)
+        if not len(self._fold.test):
+            raise DataError("It holds out only classes that it does not train on.")
+        training, test = (_apart(self._whole.training, rows) for rows in self._fold)
+        return recompiled(self._whole, spec, training, test)
+
+    def _score(self, task: Task, outcome: Outcome) -> None:
+        record = record_of(task, outcome, self._budget, 0.0)
+        if record.result.status == "optimal" or not self._budget.spent:
+            self.unproved += record.result.status != "optimal"
+            record = replace(record, result=replace(record.result, warnings=[]))
+            self.scores.append(self._judge.score(task, record))

@@ -1,0 +1,191 @@
+"""Cross-validation over the grid, and the refit at its choice.
+
+The folds go down a path side by side, a few strengths at a time. So whenever the search stops, for
+the time limit or because the curve has turned, all candidates so far have been scored alike.
+"""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from convexlearn import parallel
+from convexlearn.component import PYTHON_OBJECT
+from convexlearn.errors import DataError, dotted
+from convexlearn.fit.driver import solving
+from convexlearn.fit.task import Task, recompiled
+from convexlearn.fit.tuning.curve import choose, curve_of, has_turned, named
+from convexlearn.fit.tuning.fold_fits import FoldFits, scorable
+from convexlearn.fit.tuning.folds import make_folds
+from convexlearn.fit.tuning.grid import Grid, Scored
+from convexlearn.fit.tuning.scoring import Judge
+from convexlearn.model.result import Tuning
+from convexlearn.problem.terms import Problem
+from convexlearn.solvers.budget import Budget
+from convexlearn.spec.spec import Spec
+from convexlearn.spec.tuning import Tune, choices_of, settled
+from convexlearn.spec.yaml_text import Key
+
+# The share of a time limit that is not kept for the refit.
+_SHARE = 0.75
+# With fewer numbers than this in the data, fits are mostly Python, which threads only slow.
+_LEAST_PARALLEL = 200_000
+# Told how many fits are done, and of how many at most.
+Counter = Callable[[int, int], None]
+
+
+def tuned(task: Task, counter: Counter | None = None, keep_after: float = 0.0) -> Task:
+    """The task at the values that cross-validation chooses; itself if there is nothing to tune."""
+    spec, started = task.spec, time.perf_counter()
+    if spec.tune is None and not choices_of(spec):
+        return task
+    limit = spec.solve.time_limit
+    budget = Budget(limit and _SHARE * limit)
+    with solving(None, budget, keep_after):
+        search = _Search(task, spec.tune or Tune(), budget, counter)
+        search.run()
+        values, tuning = search.conclude()
+    seconds = time.perf_counter() - started
+    final = recompiled(task, settled(spec, values), task.training, task.test) if values else task
+    warnings = list(dict.fromkeys([*task.warnings, *final.warnings, *search.warnings]))
+    timings = task.timings | {"tune": seconds}
+    return replace(final, warnings=warnings, timings=timings, tuning=tuning)
+
+
+def _size(task: Task) -> float:
+    """About how many numbers a fit works on."""
+    if isinstance(task.posed, Problem):
+        return sum(block.operator.n_stored for block in task.posed.blocks)
+    n = task.training.table.n_rows
+    return n * n if task.kernel else getattr(task.samples["train"].inputs.matrix, "size", 30 * n)
+
+
+class _Search:
+    def __init__(self, task: Task, tune: Tune, budget: Budget, counter: Counter | None) -> None:
+        self.task, self.tune, self.budget = task, tune, budget
+        self.split, folds = make_folds(task, tune)
+        self.folds, self.warnings = [scorable(task, fold) for fold in folds], list[str]()
+        if lost := sum(len(a.test) - len(b.test) for a, b in zip(folds, self.folds, strict=True)):
+            self.warnings.append(
+                f"Cross-validation does not score {lost:,} row(s), whose class is missing from "
+                "their fold's training rows. Use fewer folds, or merge rare classes."
+            )
+        self.grid, self.judge = Grid(task, tune, budget), Judge(task)
+        self.settings, self.scored = self.grid.settings(), list[Scored]()
+        self.failures, self.unproved, self.is_cut = list[tuple[int, Exception]](), 0, False
+        self._counter, self._lock, self._done, self._total = counter, threading.Lock(), 0, 0
+        # A user's functions and an outside solver may not be safe on threads.
+        is_ours = task.spec.solve.solver.lower() in ("auto", "native")
+        is_worth_it = is_ours and PYTHON_OBJECT not in repr(task.spec.to_dict())
+        self.jobs = tune.jobs or (None if is_worth_it and _size(task) >= _LEAST_PARALLEL else 1)
+        self.keeps = 16 * _size(task) * len(folds) <= task.spec.solve.memory * 1e9
+
+    def run(self) -> None:
+        for number, setting in enumerate(self.settings):
+            if self.budget.spent:
+                self.is_cut = True
+                return
+            strengths = self.grid.strengths(setting) if self.grid.path else [0.0]
+            each = len(strengths) * len(self.folds)
+            self._done, self._total = number * each, len(self.settings) * each
+            self._descend(setting, strengths)
+
+    def _count(self) -> None:
+        with self._lock:
+            self._done += 1
+            if self._counter is not None:
+                self._counter(self._done, self._total)
+
+    def _descend(self, setting: dict[Key, Any], strengths: list[float]) -> None:
+        path, spec = self.grid.path, self._spec_for_folds(setting)
+        fits = [
+            FoldFits(self.task, spec, fold, self.judge, self.budget.beside(), self.keeps)
+            for fold in self.folds
+        ]
+        may_stop = self.grid.stops_early or self.budget.time_limit is not None
+        step = 5 if self.keeps and may_stop else 25 if self.keeps or may_stop else len(strengths)
+        scored, index = list[Scored](), path and int(path[1])
+        for first in range(0, len(strengths), step):
+            some = [strengths[first : first + step]] * len(fits)
+            with parallel.team(self.jobs != 1, self.jobs):
+                parallel.each(lambda own, its: own.advance(index, its, self._count), fits, some)
+            rows = zip(strengths, *(own.scores for own in fits), strict=False)
+            scored = [Scored(setting | ({path: s} if path else {}), row) for s, *row in rows]
+            self.is_cut |= len(scored) < first + len(some[0])
+            if self.is_cut or self._has_turned(scored):
+                break
+        self.scored += scored
+        self.unproved += sum(own.unproved for own in fits)
+        self.failures += [(k, own.failure) for k, own in enumerate(fits, 1) if own.failure]
+
+    def _has_turned(self, scored: list[Scored]) -> bool:
+        path, metric = self.grid.path, self.judge.metric or "loss"
+        return self.grid.stops_early and path is not None and has_turned(scored, metric, path)
+
+    def _spec_for_folds(self, setting: dict[Key, Any]) -> Spec:
+        """Folds that work side by side share the memory for kernel values."""
+        spec = settled(self.task.spec, setting)
+        if self.task.kernel is None or self.keeps or self.jobs == 1:
+            return spec
+        memory = spec.solve.memory / min(self.jobs or parallel.allowed(), len(self.folds))
+        return spec.model_copy(update={"solve": spec.solve.model_copy(update={"memory": memory})})
+
+    def conclude(self) -> tuple[dict[Key, Any], Tuning | None]:
+        path, metric = self.grid.path, self.judge.metric or "loss"
+        found = choose(self.scored, metric, self.tune.rule, path) if self.scored else None
+        if found is None and not self.is_cut:
+            raise self._no_choice(metric)
+        if found is None:
+            self.scored, found = [Scored(self.settings[0], [math.nan] * len(self.folds))], (0, 0)
+        self._warn(metric)
+        (best, place), curve = found, curve_of(self.scored)
+        values = self.scored[place].values
+        figures = self.split, len(self.folds), metric, self.tune.rule, named(values), place, best
+        return values, Tuning(*figures, curve, not self.is_cut, self._notes(values))
+
+    def _no_choice(self, metric: str) -> Exception:
+        if not self.failures:
+            return DataError(
+                f"No fold's held-out rows define the metric {metric!r}. Use fewer folds, or "
+                "another `tune.metric`."
+            )
+        number, error = self.failures[0]
+        return type(error)(f"No candidate could be cross-validated. In fold {number}: {error}")
+
+    def _warn(self, metric: str) -> None:
+        if self.is_cut:
+            stop = "Interrupted" if self.budget.interrupted else "Stopped at the time limit"
+            count = sum(each.mean is not None for each in curve_of(self.scored))
+            how = f"the best of {count:,} candidate(s)" if count else "the first values, untried"
+            self.warnings.append(f"{stop}: cross-validation is unfinished, and takes {how}.")
+        elif self.failures:
+            number, error = self.failures[0]
+            self.warnings.append(
+                f"{len(self.failures):,} fit(s) in cross-validation failed, and are left out. In "
+                f"fold {number}: {error}"
+            )
+        elif blank := sum(None in each.scores for each in curve_of(self.scored)):
+            self.warnings.append(
+                f"For {blank:,} candidate(s), some fold's held-out rows do not define {metric!r}. "
+                "A fold that scores no candidate is left out."
+            )
+        if self.unproved:
+            self.warnings.append(
+                f"{self.unproved:,} fit(s) in cross-validation were scored without being proved "
+                "optimal. Try standardised columns, or a looser tolerance."
+            )
+
+    def _notes(self, values: dict[Key, Any]) -> list[str]:
+        notes = []
+        for key, value in values.items():
+            alike = [
+                each.values[key]
+                for each in self.scored
+                if key != self.grid.path or each.values | {key: value} == values
+            ]
+            if isinstance(value, float) and len(set(alike)) > 2 and None not in alike:
+                ends = {min(alike): "lowest", max(alike): "highest"}
+                notes += [f"{dotted(key)} is the {ends[value]} tried."] if value in ends else []
+        return notes

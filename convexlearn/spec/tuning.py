@@ -1,0 +1,81 @@
+"""The `tune` section, and the parameters of a spec that are still to be chosen."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import Field, model_validator
+
+from convexlearn.choices import MOST_VALUES, Choice
+from convexlearn.component import Component, Count, Fraction, Name, Section, invalid
+from convexlearn.spec.yaml_text import Key
+
+S = TypeVar("S", bound=Section)
+Metric = Literal[
+    "loss", "mse", "rmse", "mae", "r2", "pinball", "log_loss", "accuracy", "auc", "f1",
+    "example_accuracy", "span_f1",
+]  # fmt: skip
+
+
+class Tune(Section):
+    """How cross-validation chooses among the values that parameters offer."""
+
+    folds: Annotated[Count, Field(ge=2)] = 5
+    split: Literal["auto", "kfold", "stratified", "grouped", "time", "given"] = "auto"
+    by: Name | None = None
+    shuffle: bool = True
+    metric: Metric | None = None
+    rule: Literal["best", "one_se"] = "best"
+    count: Annotated[Count, Field(ge=2, le=MOST_VALUES)] | None = None
+    ratio: Fraction | None = None
+    jobs: Annotated[Count, Field(ge=1, le=256)] | None = None
+    positional = ("folds",)
+
+    @model_validator(mode="after")
+    def _has_its_column(self) -> "Tune":
+        if self.split == "given" and self.by is None:
+            raise invalid("Name the column that holds each row's fold, as `by`.", "split")
+        if self.split in ("kfold", "stratified") and self.by is not None:
+            message = f"A {self.split} split reads no column. Use `grouped`, `time` or `given`."
+            raise invalid(message, "by")
+        return self
+
+    @property
+    def has_groups(self) -> bool:
+        """Whether `by` names groups of rows that stay together."""
+        return self.by is not None and self.split in ("auto", "grouped")
+
+
+def choices_of(section: Section) -> dict[Key, Choice]:
+    """By the key of each parameter, in the spec's order."""
+    return dict(_choices(section, ()))
+
+
+def _choices(node: Any, at: Key) -> Iterator[tuple[Key, Choice]]:
+    if isinstance(node, Component):
+        yield from (((*at, key), choice) for key, choice in node._choices.items())
+    if isinstance(node, Section):
+        for key, value in vars(node).items():
+            yield from _choices(value, (*at, key))
+    elif isinstance(node, list) and node and isinstance(node[0], Section):
+        for index, item in enumerate(node):
+            yield from _choices(item, (*at, index))
+
+
+def settled(section: S, values: Mapping[Key, Any]) -> S:
+    """With these values in place of choices. Every choice of a component must be given one."""
+    return _settled(section, values)
+
+
+def _settled(node: Any, values: Mapping[Key, Any]) -> Any:
+    below: dict[Any, dict[Key, Any]] = {}
+    for (first, *rest), value in values.items():
+        below.setdefault(first, {})[tuple(rest)] = value
+    if isinstance(node, list):
+        return [_settled(item, below[j]) if j in below else item for j, item in enumerate(node)]
+    changed = {
+        key: own[()] if () in own else _settled(getattr(node, key), own)
+        for key, own in below.items()
+    }
+    if isinstance(node, Component):
+        return type(node)(**{key: getattr(node, key) for key in node.model_fields_set} | changed)
+    return node.model_copy(update=changed)
