@@ -52,12 +52,16 @@ class Record:
     # A vector, or a matrix with a row for each feature and a column for each output.
     coef: Array | Factors
     intercept: Entrywise
-    # The dual point behind the lower bound, by the spec's keys.
+    # The dual point behind the lower bound, by the spec's keys, and the arrays of `result.duals`.
     duals: dict[str, Array]
     result: Result
     # With a nonlinear kernel, `coef` has a row for each of its support vectors instead.
     machine: Machine | None = None
     structured: Structured | None = None
+
+    def __post_init__(self) -> None:
+        if self.result.duals is not None:
+            self.result.duals.attach(self.duals)
 
     def inputs(self, table: Table) -> Inputs:
         return inputs_of(

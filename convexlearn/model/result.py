@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+from convexlearn.model.duals import Duals
+
 Status: TypeAlias = Literal["optimal", "inaccurate", "limit"]
 
 
@@ -73,3 +75,5 @@ class Result(Verdict):
     timings: dict[str, float]
     warnings: list[str]
     tuning: Tuning | None = field(default=None, kw_only=True)
+    # None unless the fit is optimal; also along a path, and for a structured loss.
+    duals: Duals | None = field(default=None, kw_only=True)
