@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from convexlearn.errors import ConvexLearnWarning
+from convexlearn.errors import ConvexLearnError, ConvexLearnWarning
 from convexlearn.fit.driver import solve_task
 from convexlearn.fit.examples import Given
 from convexlearn.fit.task import Task, compile_task
@@ -17,9 +17,12 @@ from convexlearn.fit.tuning.search import tuned
 from convexlearn.model import file
 from convexlearn.model.model import Model
 from convexlearn.model.path import RegularizationPath
+from convexlearn.model.record import Record
 from convexlearn.model.result import Evaluation, Verdict
 from convexlearn.progress import bar
-from convexlearn.spec.spec import SpecLike, as_spec, require_settled
+from convexlearn.report.destination import checked
+from convexlearn.report.history import History
+from convexlearn.spec.spec import SpecLike, as_spec, files_of, require_settled
 
 if TYPE_CHECKING:
     from convexlearn.fit.explanation import Explanation
@@ -33,8 +36,12 @@ class Compiled:
     def __init__(self, task: Task) -> None:
         self._task = task
 
-    def solve(self, *, progress: bool = False) -> Model:
-        return _solved(self._task, progress)
+    def solve(
+        self, *, progress: bool = False, report: str | os.PathLike[str] | None = None
+    ) -> Model:
+        """See `solve`."""
+        inputs = [self._task.training.table.source, *files_of(self._task.spec)]
+        return _solved(self._task, progress, None if report is None else checked(report, inputs))
 
     def path(
         self,
@@ -89,15 +96,28 @@ def _draw(done: int, total: int) -> None:
     print(f"\r{bar(done, total)}", end="", file=sys.stderr, flush=True)
 
 
-def _solved(task: Task, progress: bool) -> Model:
+def _solved(task: Task, progress: bool, report: Path | None = None) -> Model:
     # If every Ctrl-C ended one fit quietly, a loop of quick fits could not be stopped.
     task = tuned(task, _draw if progress else None, keep_after=0.25)
     if progress and task.tuning:
         print(file=sys.stderr)
-    model = Model(solve_task(task, keep_after=0.25))
-    for warning in model.result.warnings:
+    history = History()
+    record = solve_task(task, history if report else None, keep_after=0.25)
+    failures = _reported(task, record, history, report) if report else []
+    for warning in record.result.warnings + failures:
         warnings.warn(warning, ConvexLearnWarning, stacklevel=3)
-    return model
+    return Model(record)
+
+
+def _reported(task: Task, record: Record, history: History, path: Path) -> list[str]:
+    """A report that cannot be written must not cost the fit, so that is only a warning."""
+    from convexlearn.report.page import write_report
+
+    try:
+        write_report(task, record, history.estimates, path)
+    except ConvexLearnError as error:
+        return [f"No report was written. {error}"]
+    return []
 
 
 def _traced(task: Task, grid: Grid) -> RegularizationPath:
@@ -131,18 +151,22 @@ def solve(
     offset: Any = None,
     groups: Any = None,
     progress: bool = False,
+    report: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Fit a spec: a `Spec`, a dict shaped like the YAML, or a path.
 
     `data` is a data frame, a dict of columns, an array, a sparse matrix or a CSV path; by default
     the spec's `data.train`. `y`, `weight`, `offset` and `groups` are values for each row or names
     of columns. Rows of one group stay on one side of a holdout, and in one fold. `progress`
-    draws a bar on standard error while parameters are tuned.
+    draws a bar on standard error while parameters are tuned. `report` names an HTML file to write
+    about the fit.
 
     An infeasible problem, or one with no minimiser, raises. A model that is not proved optimal
     is returned with a warning.
     """
-    return _solved(compile_task(as_spec(spec), Given(data, y, weight, offset, groups)), progress)
+    valid, given = as_spec(spec), Given(data, y, weight, offset, groups)
+    path = None if report is None else checked(report, [spec, data, *files_of(valid)])
+    return _solved(compile_task(valid, given), progress, path)
 
 
 def solve_path(

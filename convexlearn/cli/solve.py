@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from convexlearn.cli.terminal import check_output, live_progress, warn
@@ -15,6 +16,8 @@ from convexlearn.model.as_json import as_json
 from convexlearn.model.summary import summarise
 from convexlearn.printable import printable
 from convexlearn.progress import bar
+from convexlearn.report.destination import checked
+from convexlearn.report.history import History
 from convexlearn.spec.spec import files_of, read_spec
 from convexlearn.strict_json import dumps
 
@@ -25,6 +28,8 @@ def run(
     spec = read_spec(path, settings)
     if out is not None:
         check_output(out, [path, *files_of(spec)])
+    if report is not None:
+        checked(report, [path, *files_of(spec)], out)
     task = compile_task(spec, Given())
     warn(task.warnings)
     started, said, stage = time.perf_counter(), len(task.warnings), [""]
@@ -35,9 +40,12 @@ def run(
     try:
         with live_progress(lambda: stage[0]) as listener:
             task, stage[0] = tuned(task, count), ""
-            record = solve_task(task, listener)
+            history = History(listener)
+            record = solve_task(task, history if report else listener)
     except (InfeasibleError, UnboundedError) as error:
         status = told(error)
+        if report is not None:
+            warn([f"There is no model, so {report} is not written."])
         if wants_json:
             print(dumps(_no_model(task, status, str(error), time.perf_counter() - started)))
         return 3
@@ -46,7 +54,13 @@ def run(
         from convexlearn.model import file
 
         file.write(record, out)
-    print(dumps(as_json(record)) if wants_json else summarise(record))
+    print(dumps(as_json(record)) if wants_json else summarise(record), flush=True)
+    if report is not None:
+        from convexlearn.report.page import write_report
+
+        # The path's solvers may print.
+        with redirect_stdout(sys.stderr):
+            write_report(task, record, history.estimates, report)
     return 0 if record.result.status == "optimal" else 4
 
 

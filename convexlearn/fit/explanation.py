@@ -1,19 +1,31 @@
 """What would be solved and how, without solving it."""
 
 import re
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
 
 from convexlearn.errors import dotted, listing
 from convexlearn.features.expanded import Expanded
-from convexlearn.fit.routes import first_route
+from convexlearn.fit.routes import Route, first_route
 from convexlearn.fit.task import Task
 from convexlearn.functions.conic import program_class
 from convexlearn.kernels.combined import MultipleKernel
+from convexlearn.markup import for_notebook, items, note
 from convexlearn.printable import printable
 from convexlearn.problem.boosting import Boosting
 from convexlearn.problem.structured import StructuredProblem
 from convexlearn.spec.tuning import choices_of
+
+
+class Statement(NamedTuple):
+    """The problem in mathematics."""
+
+    objective: str
+    constraints: list[str]
+    notation: list[str]
+    # The user's own names that may occur in these, and are not mathematics.
+    names: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -33,9 +45,26 @@ class Explanation:
     reason: str
     passed_over: dict[str, str]
     warnings: list[str]
+    _statement: Statement | None = field(default=None, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return {key: value for key, value in asdict(self).items() if key != "_statement"}
+
+    def _data(self) -> str:
+        outputs = f", {self.outputs:,} outputs" * (self.outputs > 1)
+        return f"{self.rows:,} rows, {self.features:,} features{outputs}"
+
+    def _repr_html_(self) -> str:
+        from convexlearn.fit.explanation_html import route_html, statement_html
+
+        plain = Statement(self.objective, self.constraints, [self.notation], frozenset())
+        route = Route(*(getattr(self, name) for name in Route._fields))
+        return for_notebook(
+            statement_html(self._statement or plain),
+            note(f"On {self._data()}."),
+            items(self.warnings, class_="warnings"),
+            route_html(route, self.program),
+        )
 
     def __str__(self) -> str:
         size = ", ".join(
@@ -46,8 +75,7 @@ class Explanation:
             *(f"subject to  {constraint}" for constraint in self.constraints),
             f"where       {self.notation}",
             "",
-            f"Data        {self.rows:,} rows, {self.features:,} features"
-            + f", {self.outputs:,} outputs" * (self.outputs > 1),
+            f"Data        {self._data()}",
             f"Program     {self.program}: {size}" if self.program else "Program     no conic form",
             f"Route       {self.solver}, {self.form} form: {self.reason}",
             "",
@@ -60,9 +88,8 @@ class Explanation:
         return "\n".join(map(printable, lines))
 
 
-def explain_task(task: Task) -> Explanation:
-    spec, posed = task.spec, task.posed
-    generated = posed.learner.count if isinstance(posed, Boosting) else 0
+def statement_of(task: Task) -> Statement:
+    spec = task.spec
     costs = [regularizer.formula() for regularizer in spec.regularizer]
     constraints = [constraint.formula() for constraint in spec.constraints]
     if spec.loss.ordered_variants():
@@ -77,19 +104,42 @@ def explain_task(task: Task) -> Explanation:
         constraints.insert(0, "s(y) − s(ŷ) ≥ Δ(y, ŷ) for every example and output ŷ")
     else:
         constraints.insert(0, f"{spec.loss.formula()} in every row")
+    parts = [*spec.regularizer, *spec.constraints, *filter(None, [task.kernel or spec.kernel])]
+    names = {name for part in parts for name in _names_in(part.model_dump(exclude_none=True))}
+    names |= {target.name for target in task.training.targets[:8]}
+    return Statement(" + ".join(costs) or "0", constraints, _notation(task), frozenset(names))
+
+
+def _names_in(value: Any, key: str = "") -> Iterator[str]:
+    """The texts among a component's parameters."""
+    if isinstance(value, str) and key != "type":
+        yield value
+    elif isinstance(value, list | tuple):
+        for each in value:
+            yield from _names_in(each)
+    elif isinstance(value, dict):
+        yield from map(str, value if key == "terms" else ())
+        for its_key, each in value.items():
+            yield from _names_in(each, its_key)
+
+
+def explain_task(task: Task) -> Explanation:
+    spec, posed, statement = task.spec, task.posed, statement_of(task)
+    generated = posed.learner.count if isinstance(posed, Boosting) else 0
     tuned = listing(list(map(dotted, choices_of(spec))))
     unsettled = (
         f"Cross-validation will choose {tuned}. This shows the first values, and 1 for auto."
     )
     return Explanation(
-        objective=" + ".join(costs) or "0",
-        constraints=constraints,
-        notation=_notation(task),
+        objective=statement.objective,
+        constraints=statement.constraints,
+        notation=", ".join(statement.notation),
         rows=task.training.table.n_rows,
         features=len(task.features.names) + generated,
         outputs=task.head.n_outputs,
         program=program_class(posed.needs),
         warnings=task.warnings + [unsettled] * bool(choices_of(spec)),
+        _statement=statement,
         **first_route(task)._asdict(),
     )
 
@@ -112,7 +162,7 @@ def _loss_formula(task: Task) -> str:
 _SCORES = {"single": "x·w", "tasks": "x·W[:, task]", "matrix": "W[row, column]"}
 
 
-def _notation(task: Task) -> str:
+def _notation(task: Task) -> list[str]:
     head, loss = task.head, task.spec.loss
     score = f"z = {_SCORES.get(head.kind, 'x·W')}" + " + b" * task.spec.intercept
     score += " + offset" * bool(task.training.offset)
@@ -147,4 +197,4 @@ def _notation(task: Task) -> str:
             notes.append(f"{listing(part.columns, most=4)} expanded by {steps}")
     if task.features.deviations is not None and task.spec.regularizer:
         notes.append("and regularizers see standardised w")
-    return ", ".join(notes)
+    return notes

@@ -188,6 +188,12 @@ class Model:
             fitted, coef=fitted.dense_coef() + self._change.matrix @ moved, intercept=intercept
         )
 
+    def _repr_html_(self) -> str:
+        from convexlearn.markup import for_notebook
+        from convexlearn.model.display import model_html
+
+        return for_notebook(model_html(self._current()))
+
     def __repr__(self) -> str:
         result = self.result
         return (

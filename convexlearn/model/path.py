@@ -56,6 +56,12 @@ class RegularizationPath:
     def __iter__(self) -> Iterator[Model]:
         return map(self.__getitem__, range(len(self)))
 
+    def _repr_html_(self) -> str:
+        from convexlearn.markup import for_notebook
+        from convexlearn.model.display import path_html
+
+        return for_notebook(path_html(self.strengths.tolist(), self._records))
+
     def __repr__(self) -> str:
         proved = sum(result.status == "optimal" for result in self.results)
         return (

@@ -1,0 +1,30 @@
+"""The chart of a solve's progress."""
+
+import numpy as np
+
+from convexlearn.model.result import Result
+from convexlearn.progress import Progress
+from convexlearn.report.charts import GREY, Plot, Series, colour
+
+# Zero has no place on a log scale.
+_FLOOR = 1e-16
+
+
+def convergence(estimates: list[Progress], result: Result) -> Plot | str:
+    """Where there is none, a remark on why."""
+    if len(estimates) < 2:
+        return f"There is no convergence plot: {result.solver} gave no series of estimates."
+    series = []
+    for j, solver in enumerate(dict.fromkeys(each.solver for each in estimates)):
+        own = [each for each in estimates if each.solver == solver]
+        gaps = np.maximum(np.array([each.gap for each in own], float), _FLOOR)
+        series.append(Series("joined", [each.iteration for each in own], gaps, colour(j), solver))
+    series.append(Series("level", 0, result.tolerance, GREY, "tolerance"))
+    if result.gap is not None and np.isfinite(result.gap):
+        end = [estimates[-1].iteration], [max(result.gap, _FLOOR)]
+        series.append(Series("mark", *end, colour(-1), "certified gap"))
+    caption = (
+        "The line is the solver's own estimate of the gap, which proves nothing. Only the "
+        "certified gap is checked outside the solver."
+    )
+    return Plot("Convergence", caption, "iteration", "relative gap", series, "whole", "log")

@@ -1,0 +1,171 @@
+"""Fitted curves: the prediction as one column varies, or as both of two do."""
+
+from typing import Any
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.data import Table, as_table
+from convexlearn.features.expanded import Expanded
+from convexlearn.fit.task import Task
+from convexlearn.model.machine import Machine
+from convexlearn.model.record import Record
+from convexlearn.report.charts import (
+    BLUE,
+    COLOURS,
+    GREY,
+    ORANGE,
+    Chart,
+    Plot,
+    Series,
+    Surface,
+    colour,
+    some_of,
+)
+from convexlearn.report.predictions import MOST_DOTS, Rows, sides_of
+
+_MOST_CURVES = 6
+_MOST_CANDIDATES = 40
+# With more input columns, no one of them says much, and rows to predict are dear to make.
+_MOST_COLUMNS = 500
+_SIDE = 60
+
+
+def fitted_curves(task: Task, record: Record, rows: Rows) -> list[Chart]:
+    """A linear model of several columns has none: its coefficients say it all."""
+    features, machine = record.features, record.machine
+    if record.structured or record.head.key is not None or len(features.columns) > _MOST_COLUMNS:
+        return []
+    if features.texts or (machine is not None and not Machine.keeps_features(machine.kernel)):
+        return []
+    if any(isinstance(part, Expanded) and part.steps[0].takes_text for part in features.parts):
+        return []
+    probe = _Probe(task, record)
+    if len(features.columns) == 1:
+        return [_curve(probe, column, rows) for column in probe.varying]
+    candidates = probe.varying if machine else _bent(record, probe.varying)
+    if len(features.columns) == len(probe.varying) == 2 and record.head.kind == "single":
+        is_joint = machine or any(len(sources) > 1 for sources in features.sources)
+        if is_joint or record.head.two_classes:
+            return [_surface(probe, rows)]
+    reach = {column: probe.reach(column) for column in candidates[:_MOST_CANDIDATES]}
+    chosen = sorted(filter(reach.__getitem__, reach), key=lambda column: -reach[column])
+    return [_curve(probe, column, rows) for column in chosen[:_MOST_CURVES]]
+
+
+def _bent(record: Record, varying: list[str]) -> list[str]:
+    """The expanded columns that the model uses, those with the larger coefficients first."""
+    features, sizes = record.features, dict.fromkeys(varying, 0.0)
+    coef = np.abs(record.dense_coef()).reshape(len(features.names), record.head.n_outputs)
+    for part, span in zip(features.parts, features.spans, strict=True):
+        if isinstance(part, Expanded):
+            for sources, size in zip(features.sources[span], coef[span].sum(axis=1), strict=True):
+                sizes.update({c: sizes[c] + size for c in sources if c in sizes})
+    return sorted(filter(sizes.__getitem__, sizes), key=lambda column: -sizes[column])
+
+
+def _values(table: Table, column: str) -> Array:
+    """NaN where one is missing."""
+    values, present = np.full(table.n_rows, np.nan), np.flatnonzero(~table.missing(column))
+    if len(present):
+        values[present] = table.take(present).numbers(column)
+    return values
+
+
+class _Probe:
+    """Scores of made-up rows, whose other columns are at their median or commonest level."""
+
+    def __init__(self, task: Task, record: Record) -> None:
+        self.record, features = record, record.features
+        table = features.aligned(task.training.table)
+        encoders = [p.inputs if isinstance(p, Expanded) else p for p in features.parts]
+        categorical = {column for encoder in encoders for column in encoder.levels}
+        self.typical: dict[str, Any] = {}
+        self.values: dict[str, Array] = {}
+        for column in features.columns:
+            present = table.take(np.flatnonzero(~table.missing(column)))
+            if column in categorical:
+                labels, codes = present.levels(column)
+                self.typical[column] = labels[np.bincount(codes).argmax()]
+            else:
+                self.values[column] = present.numbers(column)
+                self.typical[column] = float(np.median(self.values[column]))
+        self.varying = [column for column, values in self.values.items() if np.ptp(values) > 0]
+
+    def span(self, column: str, count: int) -> Array:
+        return np.linspace(self.values[column].min(), self.values[column].max(), count)
+
+    def scores(self, varied: dict[str, Array]) -> Array:
+        """With a column for each output."""
+        n = len(next(iter(varied.values())))
+        table = as_table({c: varied.get(c, [value] * n) for c, value in self.typical.items()})
+        return self.record.scores_at(self.record.inputs(table), 0.0).reshape(n, -1)
+
+    def reach(self, column: str) -> float:
+        """How far the score moves over the column's usual values."""
+        points = np.quantile(self.values[column], np.linspace(0.02, 0.98, 15))
+        scores = self.scores({column: points})
+        reach = float(np.ptp(scores, axis=0).max())
+        return reach if reach > 1e-12 * np.abs(scores).max() else 0.0
+
+
+def _curve(probe: _Probe, column: str, rows: Rows) -> Plot:
+    record, head, alone = probe.record, probe.record.head, len(probe.typical) == 1
+    x = probe.span(column, 600 if alone else 150)
+    scores, target = probe.scores({column: x}), rows.examples.targets[0].name
+    is_real = head.classes is None
+    if is_real:
+        curves = record.spec.loss.mean(scores)
+        y_name = target if len(rows.examples.targets) == 1 else "prediction"
+    elif head.kind == "single":
+        odds = record.spec.loss.log_odds(scores) if alone else None
+        curves = scores if odds is None else 1 / (1 + np.exp(-odds))
+        y_name = f"{'score for' if odds is None else 'probability of'} {sides_of(record)[1]}"
+    else:
+        chances = record.probabilities(scores)
+        curves, y_name = (scores, "score") if chances is None else (chances, "probability")
+    names = head.texts[: len(COLOURS)] or [""]
+    series = [Series("line", x, curves[:, j], colour(j), name) for j, name in enumerate(names)]
+    caption = "" if alone else "Other columns are at their median or commonest level. "
+    caption += "The offset is zero. " * record.has_offset
+    caption += f"The first {len(names)} of {head.n_outputs:,} outputs. " * (
+        len(names) < head.n_outputs
+    )
+    shown = some_of(len(rows.weight), MOST_DOTS if alone else MOST_DOTS // 4)
+    at = _values(record.features.aligned(rows.examples.table), column)[shown]
+    said = rows.said(most=len(shown))
+    is_plain = is_real and len(rows.examples.targets) == 1 and not record.has_offset
+    if is_plain and alone:
+        series.insert(0, Series("dots", at, rows.y.reshape(len(rows.y), -1)[shown, 0], GREY))
+        caption += f"Dots: {said[0].lower()}{said[1:]}"
+    elif is_plain and head.kind == "single" and np.array_equal(curves, scores):
+        moved = np.interp(at, x, curves[:, 0]) + (rows.y - rows.scores)[shown]
+        series.insert(0, Series("dots", at, moved, GREY))
+        caption += f"Dots are the curve plus a row's residual: {said[0].lower()}{said[1:]}"
+    else:
+        marks = np.quantile(probe.values[column], np.linspace(0, 1, 21))
+        series.append(Series("rug", marks, marks, GREY))
+        caption += "Ticks cut the training rows into 20 equal shares."
+    return Plot(f"Fitted curve: {column}", caption, column, y_name, series)
+
+
+def _surface(probe: _Probe, rows: Rows) -> Plot:
+    record, (first, second) = probe.record, probe.varying
+    x, y = probe.span(first, _SIDE), probe.span(second, _SIDE)
+    scores = probe.scores({first: np.tile(x, _SIDE), second: np.repeat(y, _SIDE)})
+    scores, shown = scores.reshape(_SIDE, _SIDE), some_of(len(rows.weight), MOST_DOTS // 2)
+    table = record.features.aligned(rows.examples.table)
+    across, up = (_values(table, column)[shown] for column in probe.varying)
+    said = rows.said(most=len(shown)) + " The offset is zero." * record.has_offset
+    if record.head.two_classes is None:
+        surface = Surface(x, y, record.spec.loss.mean(scores), signed=False)
+        caption = f"{said} Shading is the predicted {rows.examples.targets[0].name}."
+        dots = [Series("dots", across, up, COLOURS[-1])]
+        return Plot("Fitted surface", caption, first, second, dots, surface=surface)
+    positive = rows.y[shown] > 0
+    sides = zip((~positive, positive), (ORANGE, BLUE), sides_of(record), strict=True)
+    dots = [Series("dots", across[its], up[its], hue, name) for its, hue, name in sides]
+    caption = f"{said} Shading is the predicted class."
+    return Plot(
+        "Decision boundary", caption, first, second, dots, surface=Surface(x, y, scores, True)
+    )

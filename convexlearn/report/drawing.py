@@ -1,0 +1,211 @@
+"""Charts as figures of inline SVG, drawn by matplotlib. Their text stays text, and legends are
+HTML, which wraps."""
+
+import io
+import threading
+import warnings
+from typing import Any
+
+import numpy as np
+
+from convexlearn.markup import Html, tag
+from convexlearn.model.display import number
+from convexlearn.printable import printable
+from convexlearn.report.charts import BLUE, ORANGE, Chart, Heatmap, Plot, Series, Surface
+from convexlearn.report.svg import inlined
+
+_INK = "#3d444d"
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "convexlearn",
+    "text.parse_math": False,
+    "text.color": _INK,
+    "font.size": 9.5,
+    "axes.edgecolor": "#aab1ba",
+    "axes.labelcolor": _INK,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "axes.formatter.limits": (-4, 7),
+    "grid.color": "#e8ebef",
+    "xtick.color": "#aab1ba",
+    "ytick.color": "#aab1ba",
+    "xtick.labelcolor": _INK,
+    "ytick.labelcolor": _INK,
+    "xtick.labelsize": 8.5,
+    "ytick.labelsize": 8.5,
+    "lines.linewidth": 1.7,
+    "date.converter": "concise",
+}
+_WIDTH = 4.7
+# Beyond this, matplotlib's own arithmetic overflows.
+_LARGEST = 1e150
+# Its settings are global.
+_LOCK = threading.Lock()
+
+
+def drawn(chart: Chart, key: str) -> Html:
+    """`key` is different for each figure of a page."""
+    from matplotlib import style
+    from matplotlib.figure import Figure
+
+    with _LOCK, style.context(["default", _STYLE]), warnings.catch_warnings():
+        # The browser's fonts draw the text, so a glyph that matplotlib's lack is no fault.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        height = 3.2 if isinstance(chart, Plot) else min(2.5 + 0.13 * len(chart.rows), 4.8)
+        figure = Figure((_WIDTH, height), layout="constrained")
+        if isinstance(chart, Plot):
+            _plot(figure.add_subplot(), chart)
+        else:
+            _heatmap(figure.add_subplot(), chart)
+        figure.savefig(text := io.StringIO(), format="svg", transparent=True)
+    keys = [_key(s) for s in chart.series if s.label] if isinstance(chart, Plot) else []
+    return tag(
+        "figure",
+        tag("h3", chart.title),
+        inlined(text.getvalue(), key, printable(chart.title)),
+        tag("ul", *keys, class_="legend") if keys else "",
+        tag("figcaption", chart.caption),
+    )
+
+
+def _key(series: Series) -> Html:
+    shapes = {"dots": "dot", "mark": "dot", "bars": "box", "band": "box"}
+    shape = "dashed" if series.kind in ("rule", "level", "upright") else shapes.get(series.kind, "")
+    return tag("li", tag("i", class_=shape, style=f"color:{series.colour}"), series.label)
+
+
+def _short(text: str, most: int) -> str:
+    """Both ends, since long names often begin alike."""
+    text = printable(text)
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+
+
+def _finite(values: Any) -> Any:
+    values = np.asarray(values, float)
+    return np.where(np.abs(values) < _LARGEST, values, np.nan)
+
+
+def _plot(axes: Any, plot: Plot) -> None:
+    from matplotlib import ticker
+
+    if plot.surface is not None:
+        _surface(axes, plot.surface)
+    axes.set_xscale("log" if plot.x_scale == "log" else "linear")
+    axes.set_yscale(plot.y_scale)
+    for series in plot.series:
+        _series(axes, series)
+    axes.grid(plot.surface is None)
+    axes.set(xlabel=_short(plot.x, 50), ylabel=_short(plot.y, 36))
+    for axis, scale in ((axes.xaxis, plot.x_scale), (axes.yaxis, plot.y_scale)):
+        if scale == "log":
+            _log_ticks(axis)
+        elif scale == "dates":
+            axis.axis_date()
+        else:
+            steps = [1, 2, 5, 10]
+            axis.set_major_locator(ticker.MaxNLocator(6, steps=steps, integer=scale == "whole"))
+    if plot.x_names is not None:
+        _name_ticks(axes.xaxis, plot.x_names)
+
+
+def _log_ticks(axis: Any) -> None:
+    """Matplotlib's own labels need its mathtext, which is off so that $x$ is a name."""
+    from matplotlib import ticker
+
+    def label(value: float, _: Any) -> str:
+        return f"{value:g}" if 1e-4 <= value < 1e6 else f"{value:.0e}".replace("e-0", "e-")
+
+    low, high = np.log10(sorted(axis.get_view_interval()))
+    subs = (1.0,) if high - low > 2.2 else (1.0, 2.0, 5.0)
+    is_narrow = high - low < 0.7
+    axis.set_major_locator(
+        ticker.MaxNLocator(5) if is_narrow else ticker.LogLocator(subs=subs, numticks=7)
+    )
+    axis.set_major_formatter(ticker.FuncFormatter(label))
+    axis.set_minor_locator(ticker.NullLocator())
+
+
+def _name_ticks(axis: Any, names: list[str]) -> None:
+    labels = [_short(name, 16) for name in names]
+    axis.set_ticks(range(len(names)), labels)
+    axis.set_tick_params(labelsize=8.5 if len(names) <= 16 else 7)
+    if axis.axis_name == "x" and len(names) * max(map(len, labels)) > 36 + 20 * (len(names) > 16):
+        axis.set_tick_params(labelrotation=90)
+
+
+def _series(axes: Any, series: Series) -> None:
+    kind, x, y, colour = series.kind, _finite(series.x), _finite(series.y), series.colour
+    dashed = {"color": colour, "linewidth": 1, "linestyle": (0, (4, 3))}
+    if kind in ("line", "joined"):
+        marker = "o" if kind == "joined" and len(x) <= 40 else ""
+        axes.plot(
+            x, y, color=colour, marker=marker, markersize=3, zorder=3 if series.label else 2.5
+        )
+    elif kind == "dots":
+        size, opacity = (4.5, 0.65) if len(x) <= 200 else (3, 0.4)
+        axes.plot(x, y, "o", color=colour, markersize=size, alpha=opacity, markeredgewidth=0)
+    elif kind == "mark":
+        axes.plot(x, y, "o", color=colour, markersize=8, markeredgecolor="white", zorder=5)
+    elif kind == "band":
+        axes.fill_between(x, *y, color=colour, alpha=0.16, linewidth=0)
+    elif kind == "bars":
+        axes.stairs(y, x, fill=True, color=colour, alpha=0.6)
+    elif kind == "rule":
+        axes.plot(x, y, **dashed)
+    elif kind == "level":
+        axes.axhline(float(y), **dashed)
+    elif kind == "upright":
+        axes.axvline(float(x), **dashed)
+    else:
+        axes.plot(x, 0 * x + 0.02, "|", color=colour, transform=axes.get_xaxis_transform())
+
+
+def _shades(*colours: str) -> Any:
+    from matplotlib.colors import LinearSegmentedColormap
+
+    return LinearSegmentedColormap.from_list("", colours)
+
+
+def _surface(axes: Any, surface: Surface) -> None:
+    x, y, values = surface.x, surface.y, np.nan_to_num(_finite(surface.values))
+    if not surface.signed:
+        filled = axes.contourf(x, y, values, 10, cmap=_shades("white", BLUE))
+        axes.figure.colorbar(filled).outline.set_visible(False)
+        return
+    top = 1.01 * np.abs(values).max() or 1.0
+    axes.contourf(x, y, values, [-top, 0, top], colors=[ORANGE, BLUE], alpha=0.12)
+    if values.min() < 0 < values.max():
+        axes.contour(x, y, values, [0], colors=_INK, linewidths=1.2)
+
+
+def _heatmap(axes: Any, chart: Heatmap) -> None:
+    values = np.nan_to_num(_finite(chart.values))
+    has_figures = len(chart.columns) <= 12 and len(chart.rows) <= 16
+    if chart.counts:
+        totals = values.sum(axis=1, keepdims=True)
+        shade, colours = values / np.where(totals > 0, totals, 1), _shades("#f6f8fa", BLUE)
+        low, high = 0.0, 1.0
+    else:
+        shade, colours = values, _shades(ORANGE, "#f6f8fa", BLUE)
+        low = -(high := float(np.abs(values).max()) or 1.0)
+    image = axes.imshow(shade, colours, aspect="auto", interpolation="none", vmin=low, vmax=high)
+    if has_figures:
+        size = 11 if len(chart.columns) <= 4 else 8.5 if len(chart.columns) <= 7 else 6.5
+        for (i, j), value in np.ndenumerate(values):
+            text = f"{value:,.0f}" if chart.counts and value == round(value) else number(value, 3)
+            text = number(value, 2) if len(text) > 4 and abs(value) < 10 else text
+            ink = "white" if shade[i, j] > 0.65 * high else "#111111"
+            if value or len(chart.columns) <= 4:
+                axes.text(
+                    j, i, text, ha="center", va="center", size=size, color=ink, in_layout=False
+                )
+    else:
+        scale = axes.figure.colorbar(image, aspect=35, format="{x:.0%}" if chart.counts else None)
+        scale.outline.set_visible(False)
+    _name_ticks(axes.xaxis, chart.columns)
+    _name_ticks(axes.yaxis, chart.rows)
+    axes.set(xlabel=_short(chart.x, 50), ylabel=_short(chart.y, 30))
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0)

@@ -1,0 +1,103 @@
+"""What the duals tell: the rows that hold the fit, what constraints cost, and what may enter."""
+
+from collections.abc import Collection
+
+from convexlearn.markup import Html, bar, explained, joined, note, table, tag
+from convexlearn.mathml import typeset
+from convexlearn.model.display import counted, number
+from convexlearn.model.duals import Example, Pulls, ShadowPrice, Unused
+from convexlearn.model.record import Record
+
+_MOST_ROWS = 8
+_MOST_CONSTRAINTS = 20
+_MOST_ENTRIES = 4
+
+
+def duals_html(record: Record, names: Collection[str]) -> Html:
+    """`names` are the user's own, in formulas."""
+    if (duals := record.result.duals) is None:
+        return Html()
+    return joined(
+        [
+            _examples(duals.examples),
+            _prices(duals.constraints, names) if duals.constraints else "",
+            _unused(duals.unused) if duals.unused and duals.unused.leading else "",
+            *map(note, duals.notes),
+        ]
+    )
+
+
+def _examples(pulls: Pulls) -> Html:
+    said = "A row's pull is how fast the loss would fall if its score rose. "
+    if pulls.pulling == pulls.rows:
+        said += f"All {counted(pulls.rows, 'training row')} pull on the fit."
+    else:
+        said += f"{pulls.pulling:,} of the {pulls.rows:,} training rows pull on the fit; "
+        said += "at these features, the others could be removed and it would not move."
+    if pulls.pinned:
+        said += f" Pinned, on the margin or on the fit itself: {pulls.pinned:,}."
+    if pulls.capped:
+        said += f" Capped at the most that the loss allows, as outliers are: {pulls.capped:,}."
+    pinned = [each for each in pulls.leading if each.role == "pinned"]
+    others = [each for each in pulls.leading if each.role != "pinned"]
+    pinned = pinned[: max(_MOST_ROWS - len(others), _MOST_ROWS // 2)]
+    shown = pinned + others[: _MOST_ROWS - len(pinned)]
+    has_residual = any(each.residual is not None for each in shown)
+
+    def row(each: Example) -> list[str]:
+        place = explained(each.place.rpartition(", ")[2], each.output or "")
+        figures = [each.pull, each.score, *[each.residual] * has_residual]
+        return [place, each.role, *map(number, figures)]
+
+    heading = ["Leading rows", "Role", "Pull", "Score", *["Residual"] * has_residual]
+    listed = table(heading, map(row, shown)) if shown else ""
+    return joined([tag("h3", "Rows"), tag("p", said), listed])
+
+
+def _prices(prices: list[ShadowPrice], names: Collection[str]) -> Html:
+    def row(each: ShadowPrice) -> list[str]:
+        entries = [f"{e.name}: {number(e.price)}" for e in each.leading[:_MOST_ENTRIES] if e.price]
+        detail = "; ".join(entries) if each.entries > 1 else ""
+        binds = (
+            "no"
+            if not each.binds
+            else "yes"
+            if each.entries == 1
+            else f"{each.binding:,} of {each.entries:,}"
+        )
+        name = explained(typeset(each.formula[:300], names), detail)
+        return [name, each.parameter, binds, number(each.price)]
+
+    said = (
+        "A shadow price is how fast the best objective changes as that number of a constraint "
+        "rises. A constraint that does not bind costs nothing."
+    )
+    shown = sorted(prices, key=lambda each: not each.binds)[:_MOST_CONSTRAINTS]
+    rest = f"And {len(prices) - len(shown):,} more." * (len(shown) < len(prices))
+    listed = table(["Constraint", "Number", "Binds", "Shadow price"], map(row, shown))
+    return joined([tag("h3", "Constraints"), tag("p", said), listed, note(rest)])
+
+
+def _unused(unused: Unused) -> Html:
+    shown = unused.leading[:_MOST_ROWS]
+    has_strength = any(each.enters_at is not None for each in shown)
+    rows = (
+        [
+            each.name,
+            f"{each.share:.0%}",
+            *[number(each.enters_at)] * has_strength,
+            bar(min(each.share, 1.0), signed=False),
+        ]
+        for each in shown
+    )
+    said = (
+        f"Features or groups that are held at zero: {unused.count:,}. One enters the model once "
+        "what it would gain reaches 100% of what it would be charged."
+    )
+    heading = [
+        "Nearest to entering",
+        "Gain over charge",
+        *["Enters below its own strength of"] * has_strength,
+        "",
+    ]
+    return joined([tag("h3", "Unused features"), tag("p", said), table(heading, rows)])

@@ -1,0 +1,89 @@
+"""The top of the page: what was fitted, how well, and whether it is proved."""
+
+from pathlib import PurePath
+
+import numpy as np
+
+from convexlearn.fit.task import Task
+from convexlearn.markup import Html, items, joined, note, tag
+from convexlearn.model.display import METRICS, counted, describe, metric_name, number, status_badge
+from convexlearn.model.record import Record
+from convexlearn.model.result import Result
+
+_HEADLINES = ("pinball", "r2", "accuracy", "span_f1", "auc", "rmse", "f1")
+_SHARES = ("accuracy", "example_accuracy")
+_MOST_WARNINGS = 30
+
+
+def title(task: Task) -> str:
+    names = [target.name for target in task.training.targets]
+    more = f" and {len(names) - 3:,} more" * (len(names) > 3)
+    return f"A model of {', '.join(names[:3])}{more}"
+
+
+def verdict(result: Result) -> str:
+    if result.status == "optimal":
+        return "Proved optimal: no coefficients do better on this objective, within the tolerance."
+    if result.status == "limit":
+        return "Stopped early: this is the best model so far, and a better one may exist."
+    return "Not proved optimal: a better model may exist."
+
+
+def overview(task: Task, record: Record) -> Html:
+    result, table, warnings = record.result, task.training.table, record.result.warnings
+    rows = f"{counted(table.n_rows, 'training row')}"
+    rows += f" from {PurePath(table.source).name}" * (table.source != "X")
+    rows += f", and {task.test.table.n_rows:,} held out" if task.test else ""
+    more = len(warnings) - _MOST_WARNINGS
+    return tag(
+        "header",
+        tag("h1", title(task)),
+        tag("p", f"{describe(record)}; {rows}.", class_="lead"),
+        tag("p", status_badge(result.status), " ", verdict(result), class_="verdict"),
+        tag("div", *_tiles(task, record), class_="tiles"),
+        joined([tag("h2", "Warnings"), items(warnings[:_MOST_WARNINGS], class_="warnings")])
+        if warnings
+        else "",
+        note(f"And {more:,} more." * (more > 0)),
+    )
+
+
+def _tile(name: str, value: str, remark: str) -> Html:
+    return tag("div", tag("span", name), tag("strong", value), tag("small", remark))
+
+
+def _tiles(task: Task, record: Record) -> list[Html]:
+    result = record.result
+    metrics, rows = (
+        result.metrics["test" if task.test else "train"],
+        "held out" if task.test else "training",
+    )
+    keys = [key for key in dict.fromkeys([*_HEADLINES, *metrics]) if metrics.get(key) is not None]
+    # Each of several quantiles is meant to miss the target.
+    keys = keys[: 1 if "pinball" in keys else 2]
+    tiles = [
+        _tile(
+            f"{metric_name(key)}, {rows}",
+            f"{metrics[key]:.1%}" if key in _SHARES else number(metrics[key], 3),
+            METRICS.get(key, ("", ""))[1],
+        )
+        for key in keys
+    ]
+    seconds = sum(result.timings.values())
+    took = "Reading, tuning and fitting" if result.tuning else "Reading and fitting"
+    return [*tiles, _size(task, record), _tile("Time", f"{number(seconds, 2)} s", took)]
+
+
+def _size(task: Task, record: Record) -> Html:
+    if (values := record.singular_values()) is not None:
+        return _tile("Rank", f"{len(values):,}", "Patterns that the outputs share")
+    if record.machine is not None:
+        of = f"Of {counted(task.training.table.n_rows, 'training row')}"
+        return _tile("Support vectors", f"{len(record.machine.support):,}", of)
+    if not record.features.names and record.structured is not None:
+        shared = record.structured.shared
+        return _tile("Weights used", f"{np.count_nonzero(shared):,}", f"Of {len(shared):,}")
+    coef = record.dense_coef()
+    used = np.count_nonzero(coef if coef.ndim == 1 else coef.any(axis=1))
+    columns = counted(len(record.features.columns), "column")
+    return _tile("Features used", f"{used:,}", f"Of {len(coef):,}, made from {columns}")

@@ -1,0 +1,174 @@
+"""The report's sections, in order, and the file that holds them."""
+
+from collections.abc import Iterable
+from importlib import resources
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from convexlearn.atomic import replacing
+from convexlearn.errors import ConvexLearnError
+from convexlearn.fit.explanation import statement_of
+from convexlearn.fit.explanation_html import route_html, statement_html
+from convexlearn.fit.routes import first_route
+from convexlearn.fit.task import Task
+from convexlearn.markup import STYLE, Html, escaped, items, joined, note, table, tag
+from convexlearn.model import display
+from convexlearn.model.display import counted, number
+from convexlearn.model.record import Record
+from convexlearn.progress import Progress
+from convexlearn.report.charts import Chart
+from convexlearn.report.convergence import convergence
+from convexlearn.report.curves import fitted_curves
+from convexlearn.report.drawing import drawn
+from convexlearn.report.duals import duals_html
+from convexlearn.report.overview import overview, title, verdict
+from convexlearn.report.path import coefficient_path
+from convexlearn.report.predictions import prediction_charts, rows_of
+from convexlearn.report.validation import validation_curves
+from convexlearn.report.weights import weight_charts
+from convexlearn.solvers.budget import Budget
+from convexlearn.spec import yaml_text
+from convexlearn.version import __version__
+
+_MOST_COEFFICIENTS = 30
+_MOST_SPEC_LINES = 300
+_ROUTE_SECONDS = 2.0
+# The browser itself then refuses any script, and any request.
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+
+
+def write_report(task: Task, record: Record, estimates: list[Progress], path: Path) -> None:
+    """`estimates` are what the solvers said of their gap."""
+    with np.errstate(all="ignore"):
+        text = _Page(task, record, estimates).html()
+    try:
+        with replacing(path) as file:
+            file.write(text.encode())
+    except OSError as error:
+        raise ConvexLearnError(f"{path}: cannot write the report. {error.strerror}.") from None
+
+
+class _Page:
+    def __init__(self, task: Task, record: Record, estimates: list[Progress]) -> None:
+        self.task, self.record, self.result, self.estimates = task, record, record.result, estimates
+        self.rows, self._figures = rows_of(task, record), count(1)
+
+    def html(self) -> str:
+        statement = statement_of(self.task)
+        sections = [
+            ("predictions", "How well it predicts", self._predictions()),
+            ("weights", "What it learned", self._weights()),
+            (
+                "tuning",
+                "Cross-validation" if self.result.tuning else "Other strengths",
+                self._tuning(),
+            ),
+            ("duals", "What holds the fit", duals_html(self.record, statement.names)),
+            ("problem", "The problem", statement_html(statement)),
+            ("certificate", "The proof", self._certificate()),
+            ("route", "How it was solved", self._route()),
+            ("spec", "The spec", self._spec()),
+        ]
+        sections = [section for section in sections if section[2]]
+        body = tag(
+            "body",
+            overview(self.task, self.record),
+            tag("nav", *(tag("a", name, href=f"#{key}") for key, name, _ in sections)),
+            tag("main", *(tag("section", tag("h2", n), its, id=key) for key, n, its in sections)),
+            tag("footer", f"Made by convexlearn {__version__}."),
+            class_="convexlearn",
+        )
+        style = STYLE + (resources.files(__package__) / "page.css").read_text(encoding="utf-8")
+        return (
+            '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+            '<meta name="viewport" content="width=device-width, initial-scale=1">'
+            f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+            f"{tag('title', title(self.task))}<style>{style}</style></head>\n{body}</html>\n"
+        )
+
+    def _grid(self, cells: Iterable[Chart | str]) -> Html:
+        """A plain text among them is a remark on a chart that is absent."""
+        found = [
+            drawn(cell, f"f{next(self._figures)}")
+            if not isinstance(cell, str)
+            else tag("div", cell if isinstance(cell, Html) else note(cell))
+            for cell in cells
+            if cell
+        ]
+        return tag("div", *found, class_="grid") if found else Html()
+
+    def _predictions(self) -> Html:
+        said = (
+            "The held-out rows took no part in the fit, so they show how it does on new data."
+            if self.task.test
+            else "No rows were held out. These figures are for the training rows, and may flatter "
+            "the model: set data.holdout or data.test for fair ones."
+        )
+        metrics = display.metrics_table(self.result, meanings=True)
+        return joined(
+            [tag("p", said), self._grid([metrics, *prediction_charts(self.record, self.rows)])]
+        )
+
+    def _weights(self) -> Html:
+        record, said = self.record, ""
+        if record.machine is not None:
+            said = "A kernel model has no coefficients for features. It scores a row by its "
+            said += "likeness to some training rows, the support vectors."
+        elif record.head.kind != "matrix" and record.features.names:
+            said = "A coefficient is what one more unit of a feature adds to the score."
+            if record.features.deviations is not None and record.head.kind == "single":
+                said += " A standardised one is for a standard deviation of a standardised column."
+        charts = [*fitted_curves(self.task, record, self.rows), *weight_charts(record)]
+        most = _MOST_COEFFICIENTS if record.head.kind == "single" else _MOST_COEFFICIENTS // 2
+        tables = [display.coefficients(record, most), display.other_weights(record, most // 2)]
+        return joined([tag("p", said) if said else "", *tables, self._grid(charts)])
+
+    def _tuning(self) -> Html:
+        path = coefficient_path(self.task, self.record)
+        if (tuning := self.result.tuning) is None:
+            return self._grid([path])
+        chosen = tuning.curve[tuning.chosen_index]
+        score = f"{number(chosen.mean)} ± {number(chosen.standard_error, 2)}"
+        rows = [[key, display.parameter(value)] for key, value in tuning.chosen.items()]
+        rows.append([f"{display.metric_name(tuning.metric)} over the folds", score])
+        said = f"The training rows were cut into {tuning.folds} folds (split: {tuning.split}), "
+        said += "and each was scored by a model that had not seen it."
+        if tuning.chosen:
+            how = (
+                "best"
+                if tuning.rule == "best"
+                else "simplest within one standard error of the best"
+            )
+            said += f" Of {counted(len(tuning.curve), 'candidate')}, the {how} was chosen."
+        said += " The search was cut short." * (not tuning.complete)
+        charts = self._grid([*validation_curves(tuning), path])
+        return joined([tag("p", said), table([], rows), *map(note, tuning.notes), charts])
+
+    def _certificate(self) -> Html:
+        result = self.result
+        said = f"{verdict(result)} The certificate is worked out from the problem above, outside "
+        said += "the solver. It speaks of the fit to the training rows, not of new data."
+        figures = joined([display.certificate_table(result, meanings=True), items(result.notes)])
+        return joined([tag("p", said), self._grid([figures, convergence(self.estimates, result)])])
+
+    def _route(self) -> Html:
+        result, route = self.result, None
+        # Naming a kernel's route can take a factorisation, which the fit may not have finished.
+        with Budget(_ROUTE_SECONDS + result.timings["solve"]).abandoning():
+            route = first_route(self.task)
+        times = ", ".join(f"{name} {number(s, 2)} s" for name, s in result.timings.items())
+        said = f"{result.solver or 'The solver'} took {counted(result.iterations, 'iteration')}"
+        said += f", in the {result.form} form. Time: {times}."
+        if route is not None and route.solver != result.solver:
+            said += f" The route below, {route.solver}, is the one that was planned first."
+        return joined([tag("p", said), route_html(route, result.program) if route else ""])
+
+    def _spec(self) -> Html:
+        lines = yaml_text.write(self.record.spec.to_dict()).splitlines()
+        shown = Html("\n".join(escaped(line[:500]) for line in lines[:_MOST_SPEC_LINES]))
+        said = "With its defaults spelt out" + ", and the chosen values" * bool(self.result.tuning)
+        is_cut = len(lines) > _MOST_SPEC_LINES or max(map(len, lines)) > 500
+        cut = note("It is cut short here. The model file has it whole." * is_cut)
+        return joined([tag("p", f"{said}."), tag("pre", shown), cut])
