@@ -13,7 +13,7 @@ FLAGS += ["--disable-background-networking", "--disable-component-update"]
 # Text that reaches out of its drawing, and is cut off.
 CLIPPED = """() => [...document.querySelectorAll('svg text')].filter(text => {
     const a = text.getBoundingClientRect(), b = text.closest('svg').getBoundingClientRect();
-    return a.left < b.left - 3 || a.right > b.right + 3 || a.top < b.top - 3 || a.bottom > b.bottom + 3;
+    return Math.max(b.left - a.left, a.right - b.right, b.top - a.top, a.bottom - b.bottom) > 3;
 }).map(text => text.textContent)"""
 
 

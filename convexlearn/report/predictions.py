@@ -116,7 +116,8 @@ def _edges(low: float, high: float, count: int) -> Array:
 
 def _spread(residuals: Array, weight: Array, rows: Rows) -> Plot:
     cut = 0.005 * (len(residuals) >= 1000)
-    edges = _edges(*np.quantile(residuals, [cut, 1 - cut]), count=len(residuals))
+    low, high = np.quantile(residuals, [cut, 1 - cut])
+    edges = _edges(low, high, len(residuals))
     shares = np.histogram(residuals, edges, weights=weight)[0] / weight.sum()
     caption = rows.said(len(residuals)) + rows.weighted
     caption += " The outermost 1% are left out." * bool(cut)
@@ -184,7 +185,7 @@ def confusion(names: list[str], true: Indices, predicted: Indices, rows: Rows) -
     caption = f"{rows.said()}{rows.weighted} Right predictions lie on the diagonal, and shading is "
     caption += "the share of the actual class."
     caption += f" The rarest {k - len(kept):,} classes are pooled." * (len(kept) < k)
-    values = counts.reshape(side, side)[:height, :width]
+    values = counts.reshape(side, side)[:height, :width].astype(float)
     axes = "predicted", "actual", labels[:width], labels[:height]
     return Heatmap("Confusion matrix", caption, *axes, values, counts=True)
 

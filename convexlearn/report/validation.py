@@ -7,13 +7,13 @@ import numpy as np
 from convexlearn.fit.tuning.scoring import sign_of
 from convexlearn.model.display import metric_name, parameter
 from convexlearn.model.result import Candidate, Tuning
-from convexlearn.report.charts import BLUE, GREY, ORANGE, Chart, Plot, Series
+from convexlearn.report.charts import BLUE, GREY, ORANGE, Plot, Series
 
 _MOST_PLOTS = 4
 _MOST_NAMES = 20
 
 
-def validation_curves(tuning: Tuning) -> list[Chart]:
+def validation_curves(tuning: Tuning) -> list[Plot]:
     scored = [each for each in tuning.curve if each.mean is not None]
     if tuning.curve[tuning.chosen_index].mean is None:
         return []
