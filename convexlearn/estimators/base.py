@@ -1,0 +1,137 @@
+"""What the two estimators share: the spec as parameters, fitting, and the rows to predict."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import assert_all_finite, check_is_fitted, validate_data
+
+from convexlearn import api
+from convexlearn.arrays import Array
+from convexlearn.data import as_table
+from convexlearn.errors import DataError, SpecError
+from convexlearn.estimators.errors import as_value_errors
+from convexlearn.estimators.inputs import column_of, is_frame, rows_of, targets_of
+from convexlearn.estimators.parameters import parameters_of, with_parameters
+from convexlearn.model.model import Model
+from convexlearn.model.result import Result
+from convexlearn.spec.spec import Spec, SpecLike, as_spec
+from convexlearn.spec.tuning import choices_of
+
+
+class ConvexEstimator(BaseEstimator):
+    _default: ClassVar[Mapping[str, Any]]
+    model_: Model
+
+    def __init__(self, spec: SpecLike | None = None) -> None:
+        self.spec = spec
+
+    def _given(self) -> SpecLike:
+        return self._default if self.spec is None else self.spec
+
+    def _valid_spec(self) -> Spec | None:
+        """For the methods that must not raise, since a wrong spec is `fit`'s to report."""
+        with suppress(SpecError):
+            return as_spec(self._given())
+        return None
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """`spec`, and if `deep` each of its values, as in `spec__regularizer__strength`."""
+        spec = self._valid_spec() if deep else None
+        return super().get_params(deep=False) | (dict(parameters_of(spec)) if spec else {})
+
+    def set_params(self, **params: Any) -> Self:
+        """Nested keys put a changed copy in the place of `spec`."""
+        nested = {name: params.pop(name) for name in list(params) if name.startswith("spec__")}
+        super().set_params(**params)
+        if nested:
+            with as_value_errors():
+                self.spec = with_parameters(self._given(), nested)
+        return self
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, groups: Any = None
+    ) -> Self:
+        """Solve the spec on these rows. `offset` and `groups` are those of `cl.solve`."""
+        vars(self).pop("model_", None)
+        with as_value_errors():
+            spec = as_spec(self._given())
+            spec = changed(spec, "data", train=None, test=None)
+            if spec.structure != "custom":
+                y, X = targets_of(y, self), rows_of(X, self)
+                validate_data(self, X, skip_check_array=True)
+                _check_shape(spec, X)
+            self._columns = as_table(X).names if is_frame(X) else None
+            spec, y = self._posed(spec, y)
+            weight, offset, groups = map(column_of, (sample_weight, offset, groups))
+            self.model_ = api.solve(spec, X, y, weight=weight, offset=offset, groups=groups)
+        return self
+
+    def _posed(self, spec: Spec, y: Any) -> tuple[Spec, Any]:
+        """The spec with the type of outputs that this estimator and y call for."""
+        raise NotImplementedError
+
+    def _ask(self, method: Callable[..., Any], X: Any, offset: Any, groups: Any) -> Any:
+        """A method of the model, on these rows."""
+        check_is_fitted(self)
+        with as_value_errors():
+            if self.model_.spec.structure != "custom":
+                X = rows_of(X, self)
+                validate_data(self, X, reset=False, skip_check_array=True)
+                if self._columns is not None and (table := as_table(X)).names != self._columns:
+                    X = table.renamed(self._columns)
+            return method(self.model_, X, offset=column_of(offset), groups=column_of(groups))
+
+    def _by_output(self, values: Array) -> Array:
+        """Scores or coefficients, from the model's last axis to the estimator's."""
+        return values
+
+    @property
+    def coef_(self) -> Array:
+        """In the columns' own units, with a row for each output."""
+        check_is_fitted(self)
+        if (coef := self.model_.coef) is None:
+            raise AttributeError("A nonlinear kernel has no `coef_`. See `model_.dual_coef`.")
+        return self._by_output(coef).T
+
+    @property
+    def intercept_(self) -> Any:
+        check_is_fitted(self)
+        return self._by_output(np.asarray(self.model_.intercept)[None])[0]
+
+    @property
+    def result_(self) -> Result:
+        """The status, the certificate, and any tuning."""
+        check_is_fitted(self)
+        return self.model_.result
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "model_" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        if spec := self._valid_spec():
+            tags.input_tags.pairwise = _is_pairwise(spec)
+            rules = [getattr(each, "missing", None) for each in (spec.data, *(spec.features or ()))]
+            tags.input_tags.allow_nan = any(rule not in (None, "error") for rule in rules)
+        return tags
+
+
+def _is_pairwise(spec: Spec) -> bool:
+    return spec.kernel is not None and spec.kernel.type == "precomputed" and not spec.kernel.columns
+
+
+def _check_shape(spec: Spec, X: Any) -> None:
+    if X.shape[0] == 1 and (spec.tune or choices_of(spec)):
+        raise DataError("X has one sample, which cannot be cross-validated. Give more rows.")
+    if _is_pairwise(spec) and X.shape[0] != X.shape[1]:
+        assert_all_finite(X, input_name="X")
+        raise DataError(f"A precomputed kernel must be square, not of shape {X.shape}.")
+
+
+def changed(spec: Spec, section: str, **values: Any) -> Spec:
+    """It keeps the spec's file and lines, for messages."""
+    return spec.model_copy(update={section: getattr(spec, section).model_copy(update=values)})

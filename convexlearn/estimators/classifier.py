@@ -1,0 +1,172 @@
+"""A spec with classes, labels or structured outputs as a scikit-learn classifier."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from convexlearn.arrays import Array
+from convexlearn.data import Label, as_columns, label_text
+from convexlearn.errors import DataError
+from convexlearn.estimators.base import ConvexEstimator, changed
+from convexlearn.model.model import Model
+from convexlearn.spec.spec import Spec, error_in
+
+
+def _has_probabilities(estimator: "ConvexClassifier") -> bool:
+    spec = estimator.model_.spec if hasattr(estimator, "model_") else estimator._valid_spec()
+    if spec is None or spec.has_oracle:
+        return spec is None or (spec.loss.type == "crf" and _has_row_scores(estimator))
+    if spec.loss.across_classes == "always":
+        return spec.loss.class_probabilities(np.zeros((1, 2))) is not None
+    return spec.loss.log_odds(np.zeros(1)) is not None
+
+
+def _has_row_scores(estimator: "ConvexClassifier") -> bool:
+    spec = estimator.model_.spec if hasattr(estimator, "model_") else estimator._valid_spec()
+    return spec is None or spec.structure not in ("parse", "custom")
+
+
+def _takes_two_classes_only(spec: Spec) -> bool:
+    outputs = spec.outputs
+    if spec.structure is not None:
+        return spec.structure in ("matching", "multilabel")
+    keyed = outputs.positive or outputs.task or outputs.is_matrix
+    return bool(keyed) or outputs.type in ("binary", "multilabel") or spec.loss.is_structured
+
+
+def _takes_labels(spec: Spec) -> bool:
+    """Whether y may have a column for each of several labels."""
+    outputs = spec.outputs
+    if spec.has_oracle:
+        return spec.structure == "multilabel"
+    is_one_column = outputs.type == "multiclass" or outputs.task or outputs.is_matrix
+    return not is_one_column and spec.loss.across_classes != "always"
+
+
+def _classes_in(y: Any) -> list[Label]:
+    """Those of a single column, without the rows that have none."""
+    table = as_columns(y, "y")
+    rows = np.flatnonzero(~table.missing("y"))
+    if not len(rows):
+        raise DataError("y is missing (NaN) in every row. Give each row its class.")
+    return table.take(rows).levels("y").values
+
+
+class ConvexClassifier(ClassifierMixin, ConvexEstimator):
+    """Fits `spec`, a `cl.Spec`, a dict or a path; by default the logistic loss with `l2`. A loss
+    of one score fits each of more than two classes against the rest.
+
+    After `fit`, `model_` is the `cl.Model`, and `result_` holds its certificate.
+    """
+
+    _default: ClassVar = {"loss": "logistic", "regularizer": "l2"}
+
+    def _posed(self, spec: Spec, y: Any) -> tuple[Spec, Any]:
+        if spec.structure == "custom":
+            return spec, y
+        loss, outputs, values = spec.loss, spec.outputs, np.asarray(y)
+        is_joint = loss.across_classes == "always"
+        if outputs.type == "real" or loss.variants() or not (is_joint or loss.class_codes()):
+            message = "This is for real targets. Use `cl.ConvexRegressor`, or a loss for classes."
+            raise error_in(spec, message, "outputs" if outputs.type == "real" else "loss")
+        if values.dtype.kind == "f" and (values[np.isfinite(values)] % 1).any():
+            raise DataError(
+                "Unknown label type: continuous. y has fractions, so it holds no classes. Use "
+                "`cl.ConvexRegressor`, or write the classes as text."
+            )
+        self._dtype = values.dtype
+        self._labels = values.shape[1] if values.ndim == 2 and values.shape[1] > 1 else 0
+        if self._labels:
+            if not _takes_labels(spec):
+                raise DataError(
+                    f"y has {self._labels} columns, but this spec takes one column of classes. "
+                    "For labels use `logistic` or `hinge`; for shares, `cl.ConvexRegressor`."
+                )
+            return changed(spec, "outputs", type=outputs.type or "multilabel"), y
+        if values.ndim == 2 and not _takes_labels(spec):
+            y = column_or_1d(values, warn=True)
+        if spec.structure is not None:
+            return spec, y
+        classes = _classes_in(y)
+        if len(classes) == 1:
+            raise DataError(f"y has only one class, {classes[0]!r}. Add rows of another.")
+        if len(classes) > 2 and _takes_two_classes_only(spec):
+            raise DataError(
+                f"Only binary classification is supported by this spec, but y has {len(classes)} "
+                "classes. Merge them, or use the loss `softmax`."
+            )
+        if is_joint:
+            return spec, y
+        if outputs.is_matrix:
+            return changed(spec, "outputs", positive=outputs.positive or label_text(classes[1])), y
+        kind = "binary" if len(classes) == 2 else "multiclass"
+        return changed(spec, "outputs", type=outputs.type or kind), y
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """In sorted order; for several labels, the positions of their columns."""
+        check_is_fitted(self)
+        if not _has_row_scores(self):
+            raise AttributeError("This structure's outputs are not classes.")
+        if self._labels:
+            return np.arange(self._labels)
+        return np.array(self.model_.classes, self._dtype)
+
+    def _by_output(self, values: Array) -> Array:
+        """Of two classes there is one score, which is positive for the later."""
+        two = self.model_._record.head.two_classes
+        if two is not None:
+            values = values if two.positive else -values
+            return values[:, None] if values.ndim == 1 else values
+        return (
+            np.diff(values) if len(self.model_.classes or ()) == 2 == values.shape[-1] else values
+        )
+
+    def predict(self, X: Any, *, offset: Any = None, groups: Any = None) -> np.ndarray:
+        """Each row's class, or its labels, or its part of the best structured output."""
+        predicted = self._ask(Model.predict, X, offset, groups)
+        return predicted.astype(self._dtype) if _has_row_scores(self) else predicted
+
+    @available_if(_has_row_scores)
+    def decision_function(self, X: Any, *, offset: Any = None, groups: Any = None) -> Array:
+        """A score for each class or label. Of two classes, one that is positive for the later."""
+        scores = self._ask(Model.decision_function, X, offset, groups)
+        scores = self._by_output(scores)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any, *, offset: Any = None, groups: Any = None) -> Array:
+        """A column for each of `classes_`. That of a label is for the later of its two values."""
+        chances = self._ask(Model.predict_proba, X, offset, groups)
+        two = self.model_._record.head.two_classes
+        return 1 - chances if self._labels and two and not two.positive else chances
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any, *, offset: Any = None, groups: Any = None) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X, offset=offset, groups=groups))
+
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, groups: Any = None
+    ) -> float:
+        """The share of rows that are predicted right, in all their labels."""
+        predicted = self.predict(X, offset=offset, groups=groups)
+        if self.model_.spec.structure == "custom":
+            cost = self.model_.spec.outputs.structure.cost  # type: ignore[union-attr]
+            right = [cost(true, found) == 0 for true, found in zip(y, predicted, strict=True)]
+        elif self._labels and np.shape(y) == predicted.shape and not hasattr(y, "toarray"):
+            right = (np.asarray(y) == predicted).all(axis=1)
+        else:
+            return float(accuracy_score(y, predicted, sample_weight=sample_weight))
+        return float(np.average(right, weights=sample_weight))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        if spec := self._valid_spec():
+            tags.classifier_tags.multi_class = not _takes_two_classes_only(spec)
+            tags.classifier_tags.multi_label = tags.target_tags.multi_output = _takes_labels(spec)
+        return tags

@@ -1,0 +1,49 @@
+"""A spec with real targets as a scikit-learn regressor."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+
+from convexlearn.estimators.base import ConvexEstimator, changed
+from convexlearn.model.model import Model
+from convexlearn.spec.spec import Spec, error_in
+
+
+class ConvexRegressor(RegressorMixin, ConvexEstimator):
+    """Fits `spec`, a `cl.Spec`, a dict or a path; by default the squared loss with `l2`.
+
+    After `fit`, `model_` is the `cl.Model`, and `result_` holds its certificate.
+    """
+
+    _default: ClassVar = {"loss": "squared", "regularizer": "l2"}
+
+    def _posed(self, spec: Spec, y: Any) -> tuple[Spec, Any]:
+        loss, outputs = spec.loss, spec.outputs
+        advice = "Use `cl.ConvexClassifier`, or"
+        if spec.structure or outputs.type not in (None, "real", "matrix") or outputs.positive:
+            raise error_in(spec, f"These outputs are classes. {advice} `type: real`.", "outputs")
+        has_shares = loss.across_classes == "always" and np.shape(y)[1:] > (1,)
+        if (loss.classifies or loss.across_classes == "always") and not has_shares:
+            message = f"The {loss.type} loss is for classes. {advice} a regression loss."
+            raise error_in(spec, message, "loss")
+        return spec if outputs.is_matrix else changed(spec, "outputs", type="real"), y
+
+    def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
+        """The value after the loss's transfer; a column for each of several outputs."""
+        return self._ask(Model.predict, X, offset, None)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """R², as the mean over the outputs. Each of several quantiles is such an output."""
+        predicted = self.predict(X, offset=offset)
+        if variants := self.model_.spec.loss.variants():
+            y = np.repeat(np.asarray(y).reshape(len(y), -1), len(variants), axis=1)
+        return float(r2_score(y, predicted, sample_weight=sample_weight))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        if spec := self._valid_spec():
+            tags.target_tags.multi_output = not (spec.outputs.task or spec.outputs.is_matrix)
+            tags.target_tags.positive_only = bool(spec.loss.target_range()[0] >= 0)
+        return tags
