@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from convexlearn.data import as_table, files, large, layout, read_table
+from convexlearn.data import as_table, csv_files, large, layout, read_table
 from convexlearn.errors import DataError
 
 CLEAN = "size,town,y\n1234.5,Köln,1\n-2,Bonn,0\n0.25,Köln,1\n"
@@ -19,7 +19,7 @@ EUROPEAN = "size;town;y\n1.234,5;Köln;1\n-2;Bonn;0\n0,25;Köln;1\n"
 
 @pytest.fixture(params=["plain", "pyarrow"])
 def read(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "LARGE_FILE", 0 if request.param == "pyarrow" else 10**9)
+    monkeypatch.setattr(csv_files, "LARGE_FILE", 0 if request.param == "pyarrow" else 10**9)
     monkeypatch.chdir(tmp_path)
 
     def read(content, **options):
@@ -123,8 +123,8 @@ def test_numbers(read, content, options, expected):
         ("1.5,2\n3,4\n", "Add a header"),
         ("a,b\n", "no rows"),
         (" \n", "is empty"),
-        (b"PK\x03\x04\x00", "xlsx.*Save as CSV"),
-        (b"PAR1\x15\x04", "Parquet.*Save as CSV"),
+        (b"PK\x03\x04\x00", "cannot be read as a workbook"),
+        (b"PAR1\x15\x04", "damaged Parquet"),
         (bytes(range(256)), "binary"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged gzip"),
     ],
@@ -166,7 +166,7 @@ def test_a_missing_level_is_an_error(read, cells):
     [
         (column(["NA", "DE"]), "'NA', which is kept as a level"),
         (column(["02134", "10001"]), "categorical: true"),
-        (column(["2024-01-31", "03/04/2024"]), "looks like dates"),
+        (column(["31/01/24", "03/04/24"]), "years of two digits"),
         (",a\n0,5\n1,6\n", "column 1 has no name"),
         ("Title\na,b\n1,2\n", "line 2 is the header"),
         ("a,b\nx,1\ny,2\nTotal,3\n", "line 4: 'Total'"),

@@ -91,8 +91,7 @@ def test_frames(frame):
     for use, name in [(table.levels, "town"), (table.numbers, "count")]:
         with pytest.raises(DataError, match=f"the data frame, row 2, column '{name}': .*missing"):
             use(name)
-    with pytest.raises(DataError, match=r"column 'day': .*cannot be used"):
-        table.is_numeric("day")
+    assert table.is_numeric("day") and table.numbers("day").tolist() == [19723] * 3
     with pytest.raises(DataError, match=r"no column 'twon'\. Did you mean 'town'"):
         table.find("twon")
 
@@ -150,7 +149,7 @@ def test_a_column_given_apart_keeps_its_type(values, expected):
         ([[1j]], "complex"),
         (sp.csr_array([[1j]]), "complex"),
         (pd.DataFrame({"a": [1j]}), "complex"),
-        (np.array(["2024-01-01"], dtype="datetime64[ns]"), "datetime"),
+        (np.array(["2024-01-01", "NaT"], dtype="datetime64[ns]"), "row 1.*missing"),
         ([[1], [None]], "row 1.*missing"),
         (np.ma.array([1.0, 2.0], mask=[False, True]), "row 1.*missing"),
         ([1, -np.inf], "row 1.*infinite"),

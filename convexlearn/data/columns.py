@@ -4,33 +4,22 @@ A column knows nothing of names or lines. It raises `Fault`, and its table adds 
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from convexlearn.arrays import Array, Indices, Mask
+from convexlearn.data.date_spellings import Order
+from convexlearn.data.dates import WrittenDates
+from convexlearn.data.faults import CATEGORICAL, Fault, Gap, Rows, Warn, first_row, quoted
 from convexlearn.data.labels import Label, Levels, label_text
-from convexlearn.data.numerals import BOOLEANS, MISSING, Notation, is_number, parse_all
+from convexlearn.data.numerals import BOOLEANS, MISSING, Notation, is_number, parse_all, values_of
 
-Rows: TypeAlias = Indices | slice
-Warn: TypeAlias = Callable[[str], None]
-
-_FILL = "Fill it in or remove the row."
-_CATEGORICAL = "set `categorical: true` on its feature block"
 _LEADING_ZERO = re.compile(r"0[0-9]+")
-_DATE = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d\d){1,2})([ T]\d.*)?")
 _DECORATION = " \u00a0$€£¥₹%()'=\""
-
-
-class Fault(Exception):
-    """An unusable value in `row` of the whole column, or an unusable column if `row` is None."""
-
-    def __init__(self, row: int | None, cause: str) -> None:
-        super().__init__(cause)
-        self.row = row
 
 
 class Column(Protocol):
@@ -41,11 +30,6 @@ class Column(Protocol):
     def levels(self, rows: Rows, warn: Warn, as_written: bool) -> Levels: ...
     def texts(self, rows: Rows) -> list[str]: ...
     def missing(self) -> Mask: ...
-
-
-def _first(bad: Mask, rows: Rows) -> int:
-    position = int(bad.argmax())
-    return position if isinstance(rows, slice) else int(rows[position])
 
 
 class NumberColumn:
@@ -80,13 +64,13 @@ class NumberColumn:
 
     def _checked(self, rows: Rows) -> NDArray[Any]:
         if self._missing is not None and self._missing[rows].any():
-            raise Fault(_first(self._missing[rows], rows), f"the value is missing. {_FILL}")
+            raise Gap(first_row(self._missing[rows], rows))
         values = self._values[rows]
         finite = np.isfinite(values)
         if not finite.all():
-            row = _first(~finite, rows)
+            row = first_row(~finite, rows)
             if np.isnan(self._values[row]):
-                raise Fault(row, f"the value is missing (NaN). {_FILL}")
+                raise Gap(row, "NaN")
             raise Fault(row, "the value is infinite. Correct it or remove the row.")
         return values
 
@@ -128,27 +112,30 @@ class TextColumn:
     def is_numeric(self, warn: Warn) -> bool:
         if self._measurements is not None or not self._reading.words.any():
             return True
+        if self.dates is not None:
+            self.dates.check()
+            return True
         read = self._reading
         numeric = ~read.missing & ~read.words
         for i in np.flatnonzero(read.words):  # $12 and 5% are meant as numbers too.
             numeric[i] = is_number(read.texts[i].strip(_DECORATION))
         if 2 * numeric[read.codes].sum() >= (~read.missing)[read.codes].sum():
             raise self._fault(int(read.words[read.codes].argmax()))
-        if all(_DATE.fullmatch(read.texts[i]) for i in np.flatnonzero(read.words)):
-            warn("looks like dates, which are read as plain text: each one is a level.")
         return False
 
     def numbers(self, rows: Rows, warn: Warn) -> Array:
         if self._measurements is not None:
             return self._measurements[rows]
+        if self.dates is not None:
+            return self.dates.numbers(rows, warn)
         values = self._reading.numbers[self._reading.codes[rows]]
         finite = np.isfinite(values)
         if not finite.all():
-            raise self._fault(_first(~finite, rows))
+            raise self._fault(first_row(~finite, rows))
         if self._padded_code:
             warn(
                 f"has leading zeros, as in {self._padded_code!r}, and is read as numbers. "
-                f"To keep the values as levels, {_CATEGORICAL}."
+                f"To keep the values as levels, {CATEGORICAL}."
             )
         return values
 
@@ -161,10 +148,13 @@ class TextColumn:
             bad = read.missing | np.isinf(read.numbers)
         codes = read.codes[rows]
         if bad[codes].any():
-            raise self._fault(_first(bad[codes], rows))
+            raise self._fault(first_row(bad[codes], rows))
         present = np.flatnonzero(np.bincount(codes))
         for i in present[read.missing[present]].tolist():
-            warn(f"has {labels[i]!r}, which is kept as a level. If it means missing, fill it in.")
+            warn(
+                f"has {labels[i]!r}, which is kept as a level. If it means missing, list it in "
+                "`data.missing_values`."
+            )
         spellings = {labels[i]: read.texts[i] for i in present.tolist()}
         for i in present.tolist():
             # 1 and 1.0 are one number spelt twice, but 1.1 and 1.10 may be two codes.
@@ -187,9 +177,18 @@ class TextColumn:
         if self._measurements is not None:
             return np.zeros(len(self._measurements), bool)
         read = self._reading
+        if self.dates is not None:
+            return self.dates.missing()
+        if not read.words.any():
+            return read.missing[read.codes]
         # Among words, only an empty cell is missing: NA may be a country.
-        empty = np.array([not text.strip() for text in read.texts]) if read.words.any() else None
-        return (read.missing if empty is None else empty)[read.codes]
+        return np.array([not text.strip() for text in read.texts])[read.codes]
+
+    @cached_property
+    def dates(self) -> WrittenDates | None:
+        if self._measurements is not None or not (read := self._reading).words.any():
+            return None
+        return WrittenDates.among(read.texts, read.codes, read.words, read.missing, self._notation)
 
     def _labels(self) -> Sequence[Label]:
         """Each text as a level: a number or boolean where that loses nothing."""
@@ -209,7 +208,7 @@ class TextColumn:
     @cached_property
     def _measurements(self) -> Array | None:
         """A shortcut for finite numbers with fractions, which no other rule concerns."""
-        for mark in self._notation.plain_marks():
+        for mark in () if self._notation.absent else self._notation.plain_marks():
             values = self._cells.floats(mark)
             if values is not None:
                 usable = np.isfinite(values).all() and (values != np.rint(values)).any()
@@ -219,8 +218,12 @@ class TextColumn:
     @cached_property
     def _reading(self) -> _Reading:
         texts, codes = self._cells.distinct()
+        if absent := self._notation.absent:
+            texts = ["" if text.strip() in absent else text for text in texts]
         trimmed = [text.strip() for text in texts]
         numbers, doubtful = parse_all(trimmed, self._notation)
+        for i in np.flatnonzero(np.isin(numbers, values_of(absent))) if absent else ():
+            texts[i], trimmed[i], numbers[i] = "", "", np.nan
         missing, ambiguous = np.zeros((2, len(texts)), dtype=bool)
         ambiguous[doubtful] = True
         unread = np.flatnonzero(np.isnan(numbers))
@@ -246,9 +249,9 @@ class TextColumn:
         read = self._reading
         code = read.codes[row]
         text = read.texts[code]
-        shown = repr(text if len(text) <= 40 else text[:40] + "…")
+        shown = quoted(text)
         if read.missing[code]:
-            return Fault(row, f"the value is missing{f' ({shown})' if text else ''}. {_FILL}")
+            return Gap(row, shown if text else "")
         if np.isinf(read.numbers[code]):
             return Fault(row, f"{shown} is infinite. Correct it or remove the row.")
         if read.ambiguous[code]:
@@ -258,7 +261,8 @@ class TextColumn:
         if is_number(text) and self._from_file:
             cause = "does not have the decimal mark in use. Correct it, or set data.decimal."
             return Fault(row, f"{shown} {cause}")
-        remedy = f"Write a plain number or, if the column holds categories, {_CATEGORICAL}."
+        remedy = f"Write a plain number or, if the column holds categories, {CATEGORICAL}."
+        remedy += " If it means missing, list it in `data.missing_values`."
         return Fault(row, f"{shown} is not a number. {remedy}")
 
 
@@ -316,3 +320,25 @@ class ObjectColumn(TagColumn):
     def __init__(self, values: Sequence[Any]) -> None:
         super().__init__([""] * len(values))
         self.values = values
+
+
+def told(column: Column, order: Order | None, absent: frozenset[str]) -> Column:
+    """With the user's word on the order in dates, and on which values mean missing."""
+    if isinstance(column, TextColumn):
+        notation = column._notation._replace(date_order=order, absent=absent)
+        return TextColumn(column._cells, notation, column._from_file)
+    if isinstance(column, NumberColumn) and absent:
+        values = column._values
+        return NumberColumn(values, column.missing() | is_among(values, absent))
+    if isinstance(column, CategoryColumn):
+        return CategoryColumn(told(column._values, order, absent))
+    return column
+
+
+def is_among(values: NDArray[Any], texts: frozenset[str]) -> Mask:
+    """A float32 −99.9 is the number that "-99.9" spells."""
+    numbers = values_of(texts)
+    with np.errstate(over="ignore"):
+        return np.isin(
+            values, numbers.astype(values.dtype) if values.dtype.kind == "f" else numbers
+        )

@@ -5,16 +5,16 @@ Each has the column `sentence`, counted from one.
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from convexlearn.data.columns import Cells, Column, TagColumn, TextColumn
+from convexlearn.data.formats import Format
 from convexlearn.data.numerals import Notation, is_number
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError
 
-Format: TypeAlias = Literal["csv", "conll", "conllu", "trees"]
 SENTENCE = "sentence"
 _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 # The Penn Treebank's files may start with lines of this.
@@ -45,7 +45,7 @@ def format_of(source: str, data: bytes, names: Sequence[str]) -> Format:
     return "csv" if has_header and ending != "conll" else "conll"
 
 
-def read_corpus(source: str, data: bytes, kind: Format, columns: Sequence[str] | None) -> Table:
+def read_corpus(source: str, data: bytes, kind: str, columns: Sequence[str] | None) -> Table:
     lines = data.decode().split("\n")
     reader = {"conll": _conll, "conllu": _conllu, "trees": _trees}[kind]
     if not (found := list(reader(source, lines))):

@@ -7,13 +7,6 @@ from pathlib import Path
 
 from convexlearn.errors import DataError
 
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "an Excel workbook (xlsx) or another zip archive",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook (xls)",
-    b"PAR1\x15": "a Parquet file",
-    b'{"': "a JSON file",
-    b'[{"': "a JSON file",
-}
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -25,15 +18,15 @@ _BYTE_ORDER_MARKS = {
 
 def read_text(source: str, encoding: str | None, warnings: list[str]) -> bytes:
     """Open, decompress and decode a text file."""
-    data = _read_bytes(source)
-    for signature, kind in _OTHER_FORMATS.items():
-        if data.startswith(signature):
-            raise DataError(f"{source} is {kind}, which this version does not read. Save as CSV.")
+    return as_text(read_bytes(source), source, encoding, warnings)
+
+
+def as_text(data: bytes, source: str, encoding: str | None, warnings: list[str]) -> bytes:
     if encoding or not data.isascii() or b"\0" in data:
         data = _decode(data, source, encoding, warnings).lstrip("\ufeff").encode()
     if b"\0" in data or re.search(rb"[\x01-\x08]", data[:4096]):
         raise DataError(
-            f"{source} is a binary file, not CSV text. If it is text, set data.encoding."
+            f"{source} is a binary file of no known format. If it is text, set data.encoding."
         )
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -41,7 +34,7 @@ def read_text(source: str, encoding: str | None, warnings: list[str]) -> bytes:
     return data if data.endswith(b"\n") else data + b"\n"
 
 
-def _read_bytes(source: str) -> bytes:
+def read_bytes(source: str) -> bytes:
     if re.match(r"[A-Za-z][\w+.-]+://|(https?|ftp|s3):/", source):
         raise DataError(f"{source} is a URL, and those are never opened. Download the file first.")
     try:

@@ -1,28 +1,18 @@
-"""A CSV file as a table."""
+"""A file of any format as a table."""
 
 import os
-import re
 from collections.abc import Sequence
-from itertools import islice
 from pathlib import Path
+from typing import Literal
 
-import numpy as np
-
-from convexlearn.arrays import Indices
-from convexlearn.data.columns import Cells, Column, TextColumn
-from convexlearn.data.corpora import Format, format_of, read_corpus
-from convexlearn.data.decoding import read_text
+from convexlearn.data.corpora import format_of, read_corpus
+from convexlearn.data.csv_files import read_csv
+from convexlearn.data.decoding import as_text, read_bytes
+from convexlearn.data.formats import BINARY, CORPORA, Format, binary_format, text_format
 from convexlearn.data.graph_folder import is_graph_folder, read_graph_folder
-from convexlearn.data.layout import Layout, find_layout, records
-from convexlearn.data.numerals import infer_notation
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError
 
-# Above this many bytes, importing pyarrow costs less than it saves.
-LARGE_FILE = 2_000_000
-_SAMPLE_CELLS = 2_000
-_TAIL_BYTES = 1 << 16
-_TOTAL = re.compile(rb'[\t ",;|]*((grand )?totals?|sum)[ ":]*[\t,;|]', re.IGNORECASE)
 _SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "bar": "|"}
 
 
@@ -33,11 +23,18 @@ def read_table(
     decimal: str | None = None,
     encoding: str | None = None,
     expected: Sequence[str] = (),
-    kind: Format | None = "csv",
+    kind: Format | Literal["table"] | None = "table",
     columns: Sequence[str] | None = None,
+    sheet: str | None = None,
+    wanted: Sequence[str] = (),
+    is_described: bool = True,
 ) -> Table:
-    """Read a CSV file, plain or gzipped. Options that are not given are found from its content.
-    With no `kind`, it may be annotated text instead."""
+    """Read a file, plain or gzipped. Options that are not given are found from its content. With
+    no `kind`, it may be annotated text as well as a table.
+
+    It must have the `expected` columns, and the `wanted` ones help to choose a sheet. Unless it
+    `is_described`, the options were written for another file, and give way to its own format.
+    """
     if separator is not None:
         separator = _SEPARATOR_NAMES.get(separator, separator)
         if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
@@ -47,63 +44,42 @@ def read_table(
     source = os.fspath(path)
     if is_graph_folder(source):
         return read_graph_folder(source)
+    data, is_stated = read_bytes(source), is_described and kind not in (None, "table")
+    found = binary_format(data)
+    if is_stated and found != kind and (found or kind in BINARY):
+        what = f"is {BINARY[found]}" if found else f"is not {BINARY[kind or '']}"
+        raise DataError(f"{source} {what}, but data.format is {kind}. Correct or remove that key.")
+    if found == "xlsx":
+        from convexlearn.data.workbooks import read_workbook
+
+        return read_workbook(source, data, sheet, is_described, decimal, [*expected, *wanted])
+    if found == "parquet":
+        from convexlearn.data.parquet import read_parquet
+
+        return read_parquet(source, data)
+    if found == "npz":
+        from convexlearn.data.npz import read_npz
+
+        return read_npz(source, data)
+
     warnings: list[str] = []
-    data = read_text(source, encoding, warnings)
-    if (kind := kind or format_of(source, data, expected)) != "csv":
-        table = read_corpus(source, data, kind, columns)
-        table.warnings += warnings
-        return table
-    first_line = data[: data.index(b"\n")].decode().strip(' "')
-    if [name.casefold() for name in expected] == [first_line.casefold()]:
-        # It is the one column, and no title, whatever marks its cells hold.
-        separator = separator or ","
-    layout = find_layout(data, source, separator, warnings)
-    cells, lines = _split(data, layout, source)
-    sample = (cell.strip() for row in layout.sample for cell in row.cells)
-    notation = infer_notation(islice(sample, _SAMPLE_CELLS), layout.separator, decimal)
+    if encoding and not is_described and kind not in ("jsonl", "libsvm"):
+        encoding = None if text_format(source, data) else encoding
+    data = as_text(data, source, encoding, warnings)
+    if not is_stated:
+        usual = kind if kind in CORPORA else "csv" if kind else None
+        kind = text_format(source, data) or usual or format_of(source, data, expected)
+    if kind == "csv":
+        table = read_csv(source, data, separator, decimal, expected)
+    elif kind == "jsonl":
+        from convexlearn.data.json_lines import read_json_lines
 
-    kept = []
-    for j, name in enumerate(layout.names):
-        if name and (j, name) != (0, "Unnamed: 0"):
-            kept.append(j)
-        elif any(map(str.strip, cells[j].distinct()[0])):
-            warnings.append(
-                f"{source}: column {j + 1} has no name and is left out. Name it to use it."
-            )
+        table = read_json_lines(source, data, decimal)
+    elif kind == "libsvm":
+        from convexlearn.data.libsvm import read_libsvm
 
-    if total := _TOTAL.match(data[-_TAIL_BYTES:].rstrip(b"\n\t ,;|").rpartition(b"\n")[2]):
-        label = total[1].decode()
-        warnings.append(
-            f"{source}, line {lines[-1]}: {label!r} is read as a row. Remove it if it is a summary."
-        )
-
-    def load(position: int) -> Column:
-        return TextColumn(cells[kept[position]], notation, from_file=True)
-
-    table = Table(source, tuple(layout.names[j] for j in kept), len(lines), load, lines=lines)
-    table.warnings += warnings
+        table = read_libsvm(source, data)
+    else:
+        table = read_corpus(source, data, str(kind), columns)
+    table.warnings[:0] = warnings
     return table
-
-
-def _split(data: bytes, layout: Layout, source: str) -> tuple[Sequence[Cells], Indices]:
-    """The cells below the header by column, and the line of each row."""
-    if not layout.sample:
-        raise DataError(f"{source} has a header but no rows.")
-    if len(data) > LARGE_FILE:
-        from convexlearn.data.large import split_regular
-
-        if regular := split_regular(data, layout):
-            return regular
-    width = len(layout.names)
-    rows, lines = [], []
-    for line, _, cells in records(data, layout.separator, source, layout.header.last_line):
-        if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
-            raise DataError(
-                f"{source}, line {line}: the header on line {layout.header.line} has {width} "
-                f"column(s), but this row has {len(cells)}. Correct or remove the line, "
-                f"quote values that contain {layout.separator!r}, or set data.separator."
-            )
-        rows.append(cells)
-        lines.append(line)
-    columns = islice(zip(*rows, strict=False), width)
-    return [Cells(column) for column in columns], np.array(lines, dtype=np.intp)

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from convexlearn.arrays import Indices
+from convexlearn.data.date_spellings import spelt
 from convexlearn.data.numerals import BOOLEANS, parse
 
 Label: TypeAlias = str | int | float | bool
@@ -26,8 +27,8 @@ def label_text(label: Label) -> str:
 def match_levels(found: Sequence[Label], known: Sequence[Label]) -> Indices:
     """The position in `known` of each found level, or -1.
 
-    The same text matches first, then the same value ("1" and 1.0, "TRUE" and True) provided
-    that only one known level has it.
+    The same text matches first, then the same value ("1" and 1.0, "TRUE" and True, one date
+    in two spellings) provided that only one known level has it.
     """
     by_text = {label_text(label): position for position, label in enumerate(known)}
     positions = np.array([by_text.get(label_text(label), -1) for label in found], dtype=np.intp)
@@ -48,5 +49,7 @@ def _value(label: Label) -> Label:
         return BOOLEANS[text.lower()]
     number = parse(text, ".")
     if not np.isfinite(number):
-        return text
-    return int(text) if text.removeprefix("-").isdecimal() else number
+        date = spelt(text)
+        is_date = date is not None and date.kind == "plain" and np.isfinite(date.days[0])
+        return f"\0{date.days[0]!r}" if date and is_date else text
+    return int(text) if text.removeprefix("-").isdecimal() and len(text) < 400 else number

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -13,7 +13,8 @@ from convexlearn.errors import DataError
 
 # In order of preference: a comma is the likeliest to be part of a value.
 _SEPARATORS = "\t;|,"
-_SAMPLE_ROWS = 100
+SAMPLE_ROWS = 100
+_TOTAL = re.compile(rb'[\t ",;|]*((grand )?totals?|sum)[ ":]*[\t,;|]', re.IGNORECASE)
 
 
 class Record(NamedTuple):
@@ -57,18 +58,44 @@ def find_layout(data: bytes, source: str, separator: str | None, warnings: list[
     declared = re.match(rb'"?sep=([\t -~])"?[\t ;,]*\n', data, re.IGNORECASE)
     skip = 1 if declared else 0
     separator = separator or (declared[1].decode() if declared else _find_separator(data, source))
-    rows = list(islice(records(data, separator, source, skip), _SAMPLE_ROWS))
+    rows = list(islice(records(data, separator, source, skip), SAMPLE_ROWS))
     if not rows:
         raise DataError(f"{source} is empty.")
-    position = _find_header(rows)
+    position, names = find_header(rows, source, warnings)
     header, sample = rows[position], rows[position + 1 :]
+    if _has_row_names(data, len(names), sample):
+        names.insert(0, "")
+    return Layout(separator, names, header, sample)
+
+
+def find_header(rows: list[Record], source: str, warnings: list[str]) -> tuple[int, list[str]]:
+    """Its position among the first rows, and its names."""
+    header = rows[position := _header_position(rows)]
     names = [cell.strip() for cell in header.cells[: _extent(header)]]
     _check_header(names, f"{source}, line {header.line}", warnings)
     if position:
         warnings.append(f"{source}: line {header.line} is the header; the text above is skipped.")
-    if _has_row_names(data, len(names), sample):
-        names.insert(0, "")
-    return Layout(separator, names, header, sample)
+    return position, names
+
+
+def named_columns(
+    names: list[str], is_filled: Callable[[int], bool], source: str, warnings: list[str]
+) -> list[int]:
+    kept = []
+    for j, name in enumerate(names):
+        if name and (j, name) != (0, "Unnamed: 0"):
+            kept.append(j)
+        elif is_filled(j):
+            warnings.append(
+                f"{source}: column {j + 1} has no name and is left out. Name it to use it."
+            )
+    return kept
+
+
+def warn_of_total(last_row: bytes, place: str, warnings: list[str]) -> None:
+    if total := _TOTAL.match(last_row):
+        label = total[1].decode()
+        warnings.append(f"{place}: {label!r} is read as a row. Remove it if it is a summary.")
 
 
 def _find_separator(data: bytes, source: str) -> str:
@@ -79,7 +106,7 @@ def _find_separator(data: bytes, source: str) -> str:
             return 0
         widths: Counter[int] = Counter()
         try:
-            for row in islice(records(data, separator, source), _SAMPLE_ROWS):
+            for row in islice(records(data, separator, source), SAMPLE_ROWS):
                 widths[len(row.cells)] += 1
         except DataError:  # Reported when the file is read with the chosen separator.
             pass
@@ -100,7 +127,7 @@ def _has_number(row: Record) -> bool:
     return any(is_number(cell.strip()) for cell in row.cells)
 
 
-def _find_header(rows: list[Record]) -> int:
+def _header_position(rows: list[Record]) -> int:
     """The first row as wide as the table. Narrower rows above it are titles."""
     extents = [_extent(row) for row in rows]
     width = max(Counter(extents).items(), key=lambda item: item[::-1])[0]

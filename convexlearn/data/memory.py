@@ -1,5 +1,6 @@
 """Arrays, sparse matrices, dicts and data frames as tables."""
 
+import datetime
 import os
 import sys
 from collections.abc import Mapping
@@ -16,11 +17,12 @@ from convexlearn.data.columns import (
     CategoryColumn,
     Cells,
     Column,
-    Fault,
     NumberColumn,
     ObjectColumn,
     TextColumn,
 )
+from convexlearn.data.dates import DateColumn
+from convexlearn.data.faults import Fault
 from convexlearn.data.files import read_table
 from convexlearn.data.labels import label_text
 from convexlearn.data.numerals import Notation
@@ -28,7 +30,7 @@ from convexlearn.data.table import Table
 from convexlearn.errors import DataError
 
 _NUMERIC_KINDS = "biuf"
-_CONVERT = "Convert the column to real numbers or text."
+_CONVERT = "Convert the column to real numbers, dates or text."
 
 
 def as_table(data: Any, source: str = "X") -> Table:
@@ -42,7 +44,7 @@ def as_table(data: Any, source: str = "X") -> Table:
     if _is_sparse(data):
         return _from_sparse(data, source)
     if isinstance(data, Mapping) or _is_frame(data):
-        return _from_columns(data, "the data frame" if source == "X" else source)
+        return from_columns(data, "the data frame" if source == "X" else source)
     if _is_series(data):
         return Table(source, ("x0",), len(data), lambda _: _column(data), positional=True)
     array = _array(data, source)
@@ -79,7 +81,7 @@ def as_columns(values: Any, name: str) -> Table:
         if values.ndim == 2 and values.shape[1] > 1:
             values = {f"{name}{j}": column for j, column in enumerate(values.T)}
     if isinstance(values, Mapping) or (_is_frame(values) and len(_frame_columns(values)) > 1):
-        return _from_columns(values, name)
+        return from_columns(values, name)
     return as_column(values, name)
 
 
@@ -139,7 +141,7 @@ def _from_sparse(data: SparseMatrix, source: str) -> Table:
     return Table(source, names, block.shape[0], load, block=block, positional=True)
 
 
-def _from_columns(data: Any, source: str) -> Table:
+def from_columns(data: Any, source: str) -> Table:
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(data, pandas.DataFrame):  # Wide frames are slow column by column.
         dtypes = set(data.dtypes)
@@ -183,7 +185,9 @@ def _column(values: Any) -> Column:
         return _series_column(values)
     if values.dtype.kind in _NUMERIC_KINDS and type(values) is np.ndarray:
         return NumberColumn(values)
-    if values.dtype.kind in "cmMV":
+    if values.dtype.kind in "mM" and type(values) is np.ndarray:
+        return DateColumn(values)
+    if values.dtype.kind in "cV":
         raise Fault(None, f"values of type {values.dtype} cannot be used. {_CONVERT}")
     return _object_column(values.tolist())
 
@@ -197,7 +201,9 @@ def _series_column(native: Any) -> Column:
 
     series = narwhals.from_native(native, series_only=True)
     dtype = series.dtype
-    if dtype.is_temporal() or dtype.is_nested():
+    if dtype in (narwhals.Date, narwhals.Datetime, narwhals.Duration):
+        return _column(series.to_numpy())
+    if dtype.is_nested():
         raise Fault(None, f"values of type {dtype} cannot be used. {_CONVERT}")
     missing = series.is_null().to_numpy()
     if (dtype.is_numeric() or dtype == narwhals.Boolean) and not missing.any():
@@ -233,6 +239,12 @@ def _plain(value: Any, row: int) -> Any:
         return value.decode(errors="backslashreplace")
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return None
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return _plain(value.astype(f"{value.dtype.kind}8[us]").item(), row)
+    if isinstance(value, datetime.timedelta):
+        return value / datetime.timedelta(days=1)
+    if isinstance(value, datetime.date | datetime.time):
+        return str(value).removesuffix(" 00:00:00")
     raise Fault(row, f"a value of type {type(value).__name__} cannot be used. {_CONVERT}")
 
 

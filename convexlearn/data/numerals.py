@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array
+from convexlearn.data.date_spellings import Order, evident_order
 
 BOOLEANS = {"true": True, "false": False}
 MISSING = frozenset(
@@ -18,7 +19,7 @@ OTHER_MARK = {".": ",", ",": "."}
 _SPACERS = " \u00a0\u202f\u2009'’"
 _PATTERNS = {
     mark: re.compile(
-        rf"[-+−]?(?:(?:\d+\{mark}?\d*|\{mark}\d+)(?:e[-+−]?\d+)?|inf(?:inity)?"
+        rf"[-+−]?(?:(?:\d++\{mark}?\d*+|\{mark}\d+)(?:e[-+−]?\d+)?|inf(?:inity)?"
         rf"|[1-9](?:\d{{0,2}}(?:[{other}{_SPACERS}]\d{{3}})+|\d?(?:,\d\d)+,\d{{3}})(?:\{mark}\d*)?)",
         re.ASCII | re.IGNORECASE,
     )
@@ -30,7 +31,7 @@ _TO_PLAIN = {
 
 
 class Notation(NamedTuple):
-    """What is known about a source's decimal mark before looking at one column.
+    """What is known about a source's spelling before looking at one column.
 
     `stated` is the user's word. `point` and `comma` are the decimal marks to assume for `1.234`
     and for `1,234` where their own column does not settle it; None where nothing does.
@@ -39,6 +40,11 @@ class Notation(NamedTuple):
     stated: str | None = None
     point: str | None = "."
     comma: str | None = None
+    # The order in dates: the user's word, and what the source's first rows show.
+    date_order: Order | None = None
+    usual_order: Order | None = None
+    # What the user says is missing.
+    absent: frozenset[str] = frozenset()
 
     def plain_marks(self) -> list[str]:
         """The marks that are decimal marks in a column that has no other punctuation."""
@@ -62,19 +68,27 @@ def is_number(text: str) -> bool:
     return any(pattern.fullmatch(text) for pattern in _PATTERNS.values())
 
 
+def values_of(texts: Iterable[str]) -> Array:
+    """The numbers that a spec's texts spell; NaN for the others."""
+    return np.array([parse(text, ".") for text in texts])
+
+
 def infer_notation(cells: Iterable[str], separator: str, stated: str | None) -> Notation:
     """The notation of a file, from a sample of its cells."""
-    shown = set()
+    shown, words = set(), set()
     for cell in cells:
         marks = [mark for mark, pattern in _PATTERNS.items() if pattern.fullmatch(cell)]
         if len(marks) == 1:
             shown.add(marks[0])
+        elif not marks:
+            words.add(cell)
+    known = Notation(stated, usual_order=evident_order(words))
     mark = shown.pop() if len(shown) == 1 else None
     if separator == ";":  # The separator of places that write 1.234 for a thousand and more.
-        return Notation(stated, mark, mark)
+        return known._replace(point=mark, comma=mark)
     if separator == "," and mark == ",":  # A quoted "1,2" may be a list; too weak to overrule.
-        return Notation(stated, None, mark)
-    return Notation(stated, mark or ".", mark)
+        return known._replace(point=None, comma=mark)
+    return known._replace(point=mark or ".", comma=mark)
 
 
 def parse_all(texts: Sequence[str], notation: Notation) -> tuple[Array, list[int]]:

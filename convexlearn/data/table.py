@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import Any
@@ -11,7 +11,10 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask, SparseMatrix
-from convexlearn.data.columns import Column, Fault, ObjectColumn, Rows, Warn
+from convexlearn.data.columns import Column, NumberColumn, ObjectColumn, TextColumn, is_among, told
+from convexlearn.data.date_spellings import Order
+from convexlearn.data.dates import DateColumn
+from convexlearn.data.faults import Fault, Gap, MissingValueError, Rows, Warn
 from convexlearn.data.labels import Label, Levels, match_levels
 from convexlearn.data.places import Places
 from convexlearn.errors import DataError, suggest
@@ -22,7 +25,7 @@ _REPEATED = -1
 class Table:
     """Rows of named columns. Only a column that is used can raise or warn.
 
-    `load(j)` makes column j. `block` holds all the columns at once where they are one numeric
+    `load(j)` makes column j. `block` holds the first columns at once where they are one numeric
     array, dense, CSR or CSC. `lines` holds each row's line in its file.
     """
 
@@ -49,15 +52,38 @@ class Table:
         self.n_all_rows = n_rows
         # Where its rows are items of larger examples.
         self.places: Places | None = None
+        # How many of the first columns came without names, so that only their order counts.
+        self.array_width = len(names) if positional else None
+        # Where a file leaves out zeros, and so has no width of its own, its first column's number.
+        self.first_index: int | None = None
+        # What the file's format takes for the targets, and for no features.
+        self.targets: tuple[str, ...] = ()
+        self.reserved: tuple[str, ...] = ()
+        self.has_a_row_a_line = lines is not None
 
     @property
     def has_distinct_names(self) -> bool:
         return len(self._positions) == len(self.names)
 
     @property
+    def _block_width(self) -> int:
+        return 0 if self._block is None else int(self._block.shape[1])
+
+    @property
     def is_one_array(self) -> bool:
         """Then every column is numeric."""
-        return self._block is not None
+        return self._block is not None and self._block_width == len(self.names)
+
+    def is_in_one_array(self, names: Sequence[str]) -> bool:
+        """Then these columns are numeric."""
+        if self._block is None or self.is_one_array:
+            return self.is_one_array
+        width = self._block_width
+        return tuple(names) == self.names[:width] or all(self._position(n) < width for n in names)
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
 
     def has(self, name: str) -> bool:
         """Whether `name` denotes a column."""
@@ -74,17 +100,32 @@ class Table:
         return found
 
     def is_numeric(self, name: str) -> bool:
-        """Whether the whole column holds numbers or booleans. Stray words among numbers raise."""
+        """Whether the whole column holds numbers, booleans or dates. Stray words raise."""
         position = self._position(name)
-        if self._block is not None:
+        if position < self._block_width:
             return True
         with self._using(position) as (column, warn):
             return column.is_numeric(warn)
 
-    def numbers(self, name: str) -> Array:
-        """The column as finite floats. It may be a view of the input: do not write to it."""
+    def numbers(self, name: str, order: Order | None = None) -> Array:
+        """The column as finite floats. It may be a view of the input: do not write to it. Dates
+        are days since 1970, and have this `order` if they do not show their own."""
         with self._using(self._position(name)) as (column, warn):
+            if order and isinstance(column, TextColumn) and column.dates:
+                return column.dates.numbers(self._rows, warn, order)
             return column.numbers(self._rows, warn)
+
+    def dates(self, names: Sequence[str]) -> dict[str, Order | None]:
+        """Those of these columns that hold dates, each with its order if that is settled."""
+        found: dict[str, Order | None] = {}
+        for name in () if self.is_in_one_array(names) else names:
+            if (position := self._position(name)) >= self._block_width:
+                with self._using(position) as (column, _):
+                    if isinstance(column, TextColumn) and column.dates:
+                        found[name] = column.dates.order()
+                    elif isinstance(column, DateColumn) and not column.is_duration:
+                        found[name] = None
+        return found
 
     def levels(self, name: str, as_written: bool = False) -> Levels:
         """The column as categories. Text that spells numbers is retyped unless `as_written`."""
@@ -113,17 +154,43 @@ class Table:
         with self._using(self._position(name)) as (column, _):
             return column.missing()[self._rows]
 
-    def matrix(self, names: Sequence[str], as_stored: bool = False) -> Array | SparseMatrix:
-        """These columns as finite floats. It may be the input itself: do not write to it. A sparse
-        one is CSR, unless it may stay `as_stored`."""
-        if self._block is None:
-            columns = np.empty((len(names), self.n_rows))
-            for j, name in enumerate(names):
-                columns[j] = self.numbers(name)
+    def matrix(
+        self,
+        names: Sequence[str],
+        as_stored: bool = False,
+        gaps: bool = False,
+        orders: Mapping[str, Order | None] | None = None,
+    ) -> Array | SparseMatrix:
+        """These columns as finite floats, but for NaN where they may have `gaps`. It may be the
+        input itself: do not write to it. A sparse one is CSR, unless it may stay `as_stored`."""
+        if self.is_in_one_array(names):
+            return self._from_block(names, as_stored, gaps)
+        is_sparse = self._block is not None and not isinstance(self._block, np.ndarray)
+        is_inner = np.array([is_sparse and self._position(n) < self._block_width for n in names])
+        others = [name for name, inner in zip(names, is_inner, strict=True) if not inner]
+        columns = np.empty((len(others), self.n_rows))
+        for j, name in enumerate(others):
+            read = self._numbers_or_nan if gaps else self.numbers
+            columns[j] = read(name, (orders or {}).get(name))
+        if not is_inner.any():
             return columns.T
-        block: Any = self._block if isinstance(self._rows, slice) else self._block[self._rows]
+        from scipy import sparse
+
+        block = self._from_block([names[j] for j in np.flatnonzero(is_inner)], False, gaps)
+        both = sparse.hstack([sparse.csr_array(columns.T), block], format="csr")
+        return both[:, np.argsort(np.argsort(is_inner, kind="stable"))].sorted_indices()
+
+    def _numbers_or_nan(self, name: str, order: Order | None) -> Array:
+        self.is_numeric(name)
+        values, rows = np.full(self.n_rows, np.nan), np.flatnonzero(~self.missing(name))
+        values[rows] = self.take(rows).numbers(name, order)
+        return values
+
+    def _from_block(self, names: Sequence[str], as_stored: bool, gaps: bool) -> Any:
+        block: Any = self._block
+        block = block if isinstance(self._rows, slice) else block[self._rows]
         dense = isinstance(block, np.ndarray)
-        if tuple(names) != self.names or not self.has_distinct_names:
+        if tuple(names) != self.names[: self._block_width] or not self.has_distinct_names:
             positions = [self._positions.get(name, _REPEATED) for name in names]
             if _REPEATED in positions:
                 positions = [self._position(name) for name in names]
@@ -133,9 +200,10 @@ class Table:
             total = (block @ np.ones(block.shape[1]) if dense else block.data).sum()
         if not math.isfinite(total):  # A bad value, or only an overflow of the sum.
             rows = block if dense else block.tocsr()
-            bad = np.nonzero(~np.isfinite(rows if dense else rows.data))[-1]
-            if bad.size:
-                self.numbers(names[bad[0] if dense else rows.indices[bad[0]]])
+            values = rows if dense else rows.data
+            if (bad := np.nonzero(np.isinf(values) if gaps else ~np.isfinite(values))[-1]).size:
+                read = self._numbers_or_nan if gaps else self.numbers
+                read(names[bad[0] if dense else rows.indices[bad[0]]], None)
         return block
 
     def take(self, rows: Indices) -> "Table":
@@ -153,8 +221,46 @@ class Table:
         """The same columns, and the same list of warnings, under other names."""
         other = copy.copy(self)
         other.names, other.positional = tuple(names), False
+        other.array_width = other.first_index = None
         other._positions = _positions(other.names)
         vars(other).pop("_by_folded_name", None)
+        return other
+
+    def beside(self, other: "Table") -> "Table":
+        """With the columns of another whole table after its own, and with that one's lines."""
+
+        def load(j: int) -> Column:
+            return self._load(j) if j < len(self.names) else other._load(j - len(self.names))
+
+        names, lines = self.names + other.names, other._lines
+        both = Table(self.source, names, self.n_rows, load, block=self._block, lines=lines)
+        both.array_width = self.array_width
+        return both
+
+    def resized(self, width: int, shift: int) -> "Table":
+        """With its sparse columns moved along by `shift`, and cut or filled up to `width`."""
+        from scipy import sparse
+
+        old: Any = self._block
+        shape = old.shape[0], max(width, old.shape[1] + shift)
+        block = sparse.csr_array((old.data, old.indices + shift, old.indptr), shape=shape)
+        block = block[:, :width] if width < shape[1] else block
+
+        def load(j: int) -> Column:
+            if j < width:
+                return NumberColumn(block[:, [j]].toarray().ravel())
+            return self._load(j - width + old.shape[1])
+
+        other = self.renamed([*(f"x{j}" for j in range(width)), *self.names[old.shape[1] :]])
+        other._block, other._load, other._columns, other.array_width = block, load, {}, width
+        return other
+
+    def told(self, order: Order | None, absent: Sequence[str]) -> "Table":
+        """With the user's word on the order in dates, and on which values mean missing."""
+        other, marks = copy.copy(self), frozenset(text.strip() for text in absent)
+        other._load, other._columns = lambda j: told(self._load(j), order, marks), {}
+        if marks and self._block is not None:
+            other._block = _with_gaps(self._block, marks)
         return other
 
     def where(self, row: int) -> str:
@@ -163,7 +269,8 @@ class Table:
 
     def gaps(self) -> list[str]:
         """A warning if rows and lines of the file stop corresponding, for output by row."""
-        steps = np.diff(self._lines) if self._lines is not None else np.zeros(0)
+        has_lines = self._lines is not None and self.has_a_row_a_line
+        steps = np.diff(np.asarray(self._lines)) if has_lines else np.zeros(0)
         if not (steps > 1).any() or (steps.min() > 1 and len(steps) > 1):
             return []
         return [
@@ -200,9 +307,7 @@ class Table:
         name = self.names[position]
 
         def warn(text: str) -> None:
-            message = f"{self.source}: column {name!r} {text}"
-            if message not in self.warnings:
-                self.warnings.append(message)
+            self.warn(f"{self.source}: column {name!r} {text}")
 
         try:
             if position not in self._columns:
@@ -210,7 +315,16 @@ class Table:
             yield self._columns[position], warn
         except Fault as fault:
             place = self.source if fault.row is None else self._place(fault.row)
-            raise DataError(f"{place}, column {name!r}: {fault}") from None
+            kind = MissingValueError if isinstance(fault, Gap) else DataError
+            raise kind(f"{place}, column {name!r}: {fault}") from None
+
+
+def _with_gaps(block: Any, marks: frozenset[str]) -> Any:
+    if isinstance(block, np.ndarray):
+        return np.where(is_among(block, marks), np.nan, block)
+    if is_among(np.zeros(1), marks)[0]:
+        return type(block)(_with_gaps(block.toarray(), marks))
+    return type(block)((_with_gaps(block.data, marks), block.indices, block.indptr), block.shape)
 
 
 @lru_cache(maxsize=4)

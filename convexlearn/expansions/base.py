@@ -51,7 +51,8 @@ class Setting:
         """Refuse this many features, with this share of nonzeros, if they would not fit."""
         needed = 8.0 * _COPIES * len(self.weight) * width * filled
         if width > MOST_FEATURES:
-            raise SpecError(f"It gives {width:,.0f} features, over {MOST_FEATURES:,}. Use fewer.")
+            count = f"{width:,.0f}" if width < 1e15 else f"{width:.0e}"
+            raise SpecError(f"It gives {count} features, over {MOST_FEATURES:,}. Use fewer.")
         if needed > self.room:
             raise SpecError(
                 f"Its {width:,.0f} features would take {needed / 1e9:,.2g} GB to fit on "

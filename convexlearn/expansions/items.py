@@ -60,6 +60,7 @@ class Token(Expansion):
             fitted.append(sorted(trait for trait, j in places.items() if common[j]))
             if not fitted[-1]:
                 raise SpecError(f"The column {each.name!r} gives no features. Lower `min_rows`.")
+        setting.reserve(sum(map(len, fitted)), filled=0.0)
         return {"traits": fitted}
 
     def features(self, inputs: list[Feature], state: State) -> list[Feature]:

@@ -29,9 +29,9 @@ class Polynomial(Expansion):
         setting.reserve(min(width, 1e300), filled)
 
         def is_new(factors: tuple[int, ...]) -> bool:
-            """Two indicators of one column multiply to one of them, or to zero."""
+            """An indicator times another input of its column is a multiple of that indicator."""
             pairs = ((inputs[a], inputs[b]) for a, b in pairwise(factors))
-            return not any(a.is_level and a.sources == b.sources for a, b in pairs)
+            return not any((a.is_level or b.is_level) and a.sources == b.sources for a, b in pairs)
 
         monomials: list[tuple[int, ...]] = []
         for degree in range(1, d + 1):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -17,8 +18,14 @@ from convexlearn.arrays import (
     SparseMatrix,
 )
 from convexlearn.data import Label, Table, label_text
-from convexlearn.errors import listing
+from convexlearn.data.date_spellings import Order
+from convexlearn.data.faults import MissingValueError
+from convexlearn.errors import DataError, listing
 from convexlearn.expansions.base import Feature
+from convexlearn.features.gaps import Policy, centres, commonest, filled, gaps_in, without_level
+
+MOST_LEVELS = 1_000_000
+IDENTIFIER = "like an identifier, and each becomes a feature"
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,7 @@ class Source:
     columns: list[str]
     standardize: bool = False
     categorical: bool = False
+    missing: Policy = "error"
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,18 @@ class Columns:
     # What standardising divides each feature by and takes from it; None where none is standardised.
     deviations: Array | None = None
     means: Array | None = None
+    # For a column that may have gaps, the number in them, or the level's position; −1 for none.
+    fills: dict[str, float] = field(default_factory=dict)
+    # Those whose last feature says that the value is missing.
+    flagged: frozenset[str] = frozenset()
+    # Those whose gaps cost training the row, so that filling one deserves a warning.
+    dropping: frozenset[str] = frozenset()
+    # Columns of dates, with the order that training settled, if it needed one.
+    dates: dict[str, Order | None] = field(default_factory=dict)
+
+    @property
+    def has_indicators(self) -> bool:
+        return bool(self.levels or self.flagged)
 
     def _kept(self, column: str) -> list[Label]:
         return self.levels[column][column in self.baselines :]
@@ -47,7 +67,11 @@ class Columns:
     def _starts(self) -> Indices:
         """Where each column's features begin, and at the end how many there are."""
         widths = [len(self._kept(c)) if c in self.levels else 1 for c in self.columns]
-        return np.cumsum([0, *widths])
+        return np.cumsum([0, *np.add(widths, [c in self.flagged for c in self.columns])])
+
+    @cached_property
+    def _numeric(self) -> Indices:
+        return np.flatnonzero([column not in self.levels for column in self.columns])
 
     @cached_property
     def features(self) -> list[Feature]:
@@ -59,26 +83,30 @@ class Columns:
                 ]
             else:
                 found.append(Feature(c, (c,)))
+            if c in self.flagged:
+                found.append(Feature(f"missing({c})", (c,), True))
         return found
 
     @cached_property
     def names(self) -> list[str]:
-        return [each.name for each in self.features] if self.levels else self.columns
+        return [each.name for each in self.features] if self.has_indicators else self.columns
 
     def matrix(self, table: Table, as_stored: bool = False) -> Array | SparseMatrix:
         """The features of these rows, in the columns' own units."""
         if not self.columns:
             return np.zeros((table.n_rows, 0))
-        if not self.levels:
-            return table.matrix(self.columns, as_stored)
-        numeric = [k for k, column in enumerate(self.columns) if column not in self.levels]
-        n, p = table.n_rows, len(self.names)
-        numbers = table.matrix([self.columns[k] for k in numeric]) if numeric else np.zeros((n, 0))
-        rows, places = self._indicators(table)
+        with _offering_policies():
+            numbers, ones = self._numbers(table, as_stored)
+            if not self.has_indicators:
+                return numbers
+            ones += [self._levels(table, k) for k, c in enumerate(self.columns) if c in self.levels]
+        nothing = (np.zeros(0, np.intp),) * 2
+        rows, places = map(np.concatenate, zip(nothing, *ones, strict=True))
+        n, p, starts = table.n_rows, len(self.names), self._starts[self._numeric]
         thin = n * p > LEAST_SPARSE_ENTRIES and len(self.columns) < MOST_SPARSE_DENSITY * p
         if isinstance(numbers, np.ndarray) and not thin:
             matrix = np.zeros((n, p))
-            matrix[:, self._starts[numeric]] = numbers
+            matrix[:, starts] = numbers
             matrix[rows, places] = 1.0
             return matrix
         from scipy import sparse
@@ -86,26 +114,69 @@ class Columns:
         stored = sparse.coo_array(numbers)
         values = np.concatenate([stored.data, np.ones(len(rows))])
         rows = np.concatenate([stored.row, rows])
-        places = np.concatenate([self._starts[numeric][stored.col], places])
+        places = np.concatenate([starts[stored.col], places])
         return sparse.csr_array((values, (rows, places)), shape=(n, p))
 
-    def _indicators(self, table: Table) -> tuple[Indices, Indices]:
-        """The row and the feature of every one."""
-        rows, places = [], []
-        for k, column in enumerate(self.columns):
-            if column not in self.levels:
-                continue
+    def _numbers(
+        self, table: Table, as_stored: bool
+    ) -> tuple[Array | SparseMatrix, list[tuple[Indices, Indices]]]:
+        """The numeric columns, and the row and the feature of each one that marks a gap."""
+        names = [self.columns[k] for k in self._numeric] if self.levels else self.columns
+        if not names:
+            return np.zeros((table.n_rows, 0)), []
+        self._check_dates(table, names)
+        numbers = table.matrix(names, as_stored, bool(self.fills), self.dates)
+        if not self.fills or not len((gaps := gaps_in(numbers))[0]):
+            return numbers, []
+        (rows, columns), values = gaps, np.zeros(len(names))
+        for j in np.unique(columns).tolist():
+            if names[j] not in self.fills:
+                table.numbers(names[j], self.dates.get(names[j]))  # Raises, with the place.
+            values[j] = self.fills[names[j]]
+            if names[j] in self.dropping:
+                _warn_of_filling(table, names[j], rows[columns == j], "mean")
+        marked = np.array([name in self.flagged for name in names])[columns]
+        places = self._starts[self._numeric[columns[marked]]] + 1
+        return filled(numbers, values), [(rows[marked], places)]
+
+    def _check_dates(self, table: Table, names: list[str]) -> None:
+        found = table.dates(names)
+        for column in (c for c in found if c not in self.dates):
+            raise DataError(
+                f"{table.source}: column {column!r} holds dates, but held numbers in training. "
+                "Write numbers, or in a workbook format its cells as numbers."
+            )
+        for column in (c for c in self.dates if c not in found and not table.missing(c).all()):
+            table.warn(
+                f"{table.source}: column {column!r} held dates in training, so its numbers are "
+                "taken as days since 1970-01-01."
+            )
+
+    def _levels(self, table: Table, k: int) -> tuple[Indices, Indices]:
+        """The row and the feature of every one, for column k."""
+        column, gaps = self.columns[k], np.zeros(0, np.intp)
+        if (
+            column in self.fills
+            and (gap := without_level(table, column, self.levels[column])).any()
+        ):
+            gaps, rest = np.flatnonzero(gap), np.flatnonzero(~gap)
+            known, unseen = np.full(table.n_rows, int(self.fills[column])), list[Label]()
+            if len(rest):
+                known[rest], unseen = table.take(rest).match(column, self.levels[column])
+            if column in self.dropping:
+                _warn_of_filling(table, column, gaps, "commonest level")
+        else:
             known, unseen = table.match(column, self.levels[column])
-            if unseen:
-                treated = "its baseline level" if column in self.baselines else "no level at all"
-                table.warnings.append(
-                    f"{table.source}: column {column!r} has levels not seen in training "
-                    f"({listing(unseen)}). They count as {treated}."
-                )
-            level = known - (column in self.baselines)
-            rows.append(np.flatnonzero(level >= 0))
-            places.append(self._starts[k] + level[level >= 0])
-        return np.concatenate(rows), np.concatenate(places)
+        if unseen:
+            treated = "its baseline level" if column in self.baselines else "no level at all"
+            table.warn(
+                f"{table.source}: column {column!r} has levels not seen in training "
+                f"({listing(unseen)}). They count as {treated}."
+            )
+        level = known - (column in self.baselines)
+        if column in self.flagged:
+            level[gaps] = len(self._kept(column))
+        return np.flatnonzero(level >= 0), self._starts[k] + level[level >= 0]
 
     def read(self, table: Table) -> Array | SparseMatrix:
         return self.matrix(table)
@@ -115,6 +186,22 @@ class Columns:
 
     def standardised(self, matrix: Array | SparseMatrix) -> Array | SparseMatrix:
         return standardised(matrix, self.means, self.deviations)
+
+
+@contextmanager
+def _offering_policies() -> Iterator[None]:
+    try:
+        yield
+    except MissingValueError as error:
+        remedy = "Or fit with `data.missing` set to drop, mean, median or indicator."
+        raise DataError(f"{error} {remedy}") from None
+
+
+def _warn_of_filling(table: Table, column: str, rows: Indices, value: str) -> None:
+    table.warn(
+        f"{table.where(int(rows.min()))}, column {column!r}: the value is missing. Training drops "
+        f"such rows, but these {len(rows):,} are predicted with the column's {value}."
+    )
 
 
 def standardised(
@@ -142,32 +229,70 @@ def fit_columns(
     as_stored: bool = False,
 ) -> tuple[Columns, Array | SparseMatrix]:
     """The fitted columns, and their matrix on the training rows; if `as_stored`, perhaps CSC."""
-    levels = {
-        column: table.levels(column).values
-        for source in sources
-        if source.categorical or not table.is_one_array
-        for column in source.columns
-        if source.categorical or not table.is_numeric(column)
-    }
-    for column, values in levels.items():
-        if len(values) > max(0.9 * table.n_rows, 10):
-            table.warnings.append(
-                f"{table.source}: column {column!r} has {len(values):,} different values in "
-                f"{table.n_rows:,} rows, like an identifier, and each becomes a feature. "
-                f"To leave it out, write `features: {{exclude: [{column}]}}`; for free text, use "
-                "`expand: text`."
-            )
+    policies = {c: s.missing for s in sources if s.missing != "error" for c in s.columns}
+    with _offering_policies():
+        levels = {
+            column: _levels_of(table, column, column in policies)
+            for source in sources
+            if source.categorical or not table.is_in_one_array(source.columns)
+            for column in source.columns
+            if source.categorical or not table.is_numeric(column)
+        }
     columns = list(chain.from_iterable(source.columns for source in sources))
-    fitted = Columns(columns, levels, frozenset(filter(has_baseline, levels)))
+    baselines = frozenset(c for c in levels if levels[c] and has_baseline(c))
+    dates = table.dates([c for c in columns if c not in levels] if levels else columns)
+    fitted = Columns(columns, levels, baselines, dates=dates)
+    if policies:
+        fitted = _with_fills(fitted, table, policies, weight)
     matrix = fitted.matrix(table, as_stored)
     chosen = np.repeat([s.standardize for s in sources], [len(s.columns) for s in sources])
-    if levels:
-        chosen = np.repeat(chosen & [c not in levels for c in columns], np.diff(fitted._starts))
+    if fitted.has_indicators:
+        own, chosen = chosen[fitted._numeric], np.zeros(len(fitted.names), bool)
+        chosen[fitted._starts[fitted._numeric]] = own
     if chosen.any():
         means, deviations = _moments(matrix, weight / weight.sum())
-        centres = np.where(chosen, means, 0.0) if centred else None
-        fitted = replace(fitted, deviations=np.where(chosen, deviations, 1.0), means=centres)
+        middles = np.where(chosen, means, 0.0) if centred else None
+        fitted = replace(fitted, deviations=np.where(chosen, deviations, 1.0), means=middles)
     return fitted, matrix
+
+
+def _levels_of(table: Table, column: str, may_have_gaps: bool) -> list[Label]:
+    rows = table.take(np.flatnonzero(~table.missing(column))) if may_have_gaps else table
+    values = rows.levels(column).values if rows.n_rows else []
+    count = f"{table.source}: column {column!r} has {len(values):,} different values"
+    remedy = (
+        f"To leave it out, write `features: {{exclude: [{column}]}}`; for free text, use "
+        "`expand: text`."
+    )
+    if len(values) > MOST_LEVELS:
+        raise DataError(f"{count}, and a category may have {MOST_LEVELS:,}. {remedy}")
+    if len(values) > max(0.9 * rows.n_rows, 10):
+        table.warn(f"{count} in {rows.n_rows:,} rows, {IDENTIFIER}. {remedy}")
+    return values
+
+
+def _with_fills(
+    fitted: Columns, table: Table, policies: dict[str, Policy], weight: Array
+) -> Columns:
+    fills, n_gaps = dict[str, float](), dict[str, int]()
+    if numeric := [column for column in policies if column not in fitted.levels]:
+        by_median = np.array([policies[column] == "median" for column in numeric])
+        values, counts = centres(table.matrix(numeric, gaps=True), weight, by_median)
+        fills |= zip(numeric, values.tolist(), strict=True)
+        n_gaps |= zip(numeric, counts.tolist(), strict=True)
+    for column in filter(policies.__contains__, fitted.levels):
+        rows = np.flatnonzero(~table.missing(column))
+        n_gaps[column], fills[column] = table.n_rows - len(rows), -1
+        if len(rows):
+            fills[column] = commonest(table.take(rows).levels(column).codes, weight[rows])
+    if empty := [column for column, count in n_gaps.items() if count == table.n_rows]:
+        table.warn(
+            f"{table.source}: column {listing(empty)} has no value in any training row, so nothing "
+            "is learnt from it. Leave it out with `exclude`."
+        )
+    flagged = frozenset(c for c, policy in policies.items() if policy == "indicator" and n_gaps[c])
+    dropping = frozenset(c for c, policy in policies.items() if policy == "drop")
+    return replace(fitted, fills=fills, flagged=flagged, dropping=dropping)
 
 
 def _moments(matrix: Array | SparseMatrix, share: Array) -> tuple[Array, Array]:

@@ -37,7 +37,7 @@ def rises(features: Features, column: str, table: Table) -> SparseMatrix:
         )
     if not table.is_numeric(column):
         raise SpecError(f"{column!r} is text, which has no order. Use `linear` on its levels.")
-    values = np.unique(table.numbers(column))
+    values = np.unique(table.take(np.flatnonzero(~table.missing(column))).numbers(column))
     parts = [part for part in features.parts if column in part.columns]
     points, degree = _points(values, [_pieces(part, column) for part in parts])
     curve = sparse.hstack([_curve(part, column, points) for part in parts], format="csr")
@@ -121,7 +121,7 @@ def _curve(part: Part, column: str, points: Array) -> SparseMatrix:
     from scipy import sparse
 
     encoder = _encoder(part)
-    filler = {c: [encoder.levels.get(c, [0.0])[0]] * len(points) for c in encoder.columns}
+    filler = {c: [(encoder.levels.get(c) or [0.0])[0]] * len(points) for c in encoder.columns}
     matrix = part.matrix(as_table(filler | {column: points}))
     own = [j for j, each in enumerate(part.features) if column in each.sources]
     return sparse.csr_array(matrix[:, own])

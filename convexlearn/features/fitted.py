@@ -35,6 +35,8 @@ class Features:
     texts: list[str] = field(default_factory=list)
     # How many columns the training data had, if it was an array and they had no names.
     array_width: int | None = None
+    # If it was a LIBSVM file, the index of its first column.
+    first_index: int | None = None
 
     @cached_property
     def columns(self) -> list[str]:
@@ -103,7 +105,7 @@ class Features:
     @cached_property
     def are_columns(self) -> bool:
         """Whether every feature is a column of its own."""
-        return all(isinstance(part, Columns) and not part.levels for part in self.parts)
+        return all(isinstance(part, Columns) and not part.has_indicators for part in self.parts)
 
     def spelling(self, name: str) -> str:
         """The column or feature that the user means."""
@@ -146,21 +148,59 @@ class Features:
             groups.setdefault(self.sources[position], []).append(position)
         return list(map(np.array, groups.values()))
 
+    @cached_property
+    def _by_position(self) -> tuple[str, ...]:
+        """Our names for the columns of an array."""
+        first = self.first_index or 0
+        numbered = (f"x{first + j}" for j in range(self.array_width or 0))
+        return tuple(numbered if self.array_width else self.columns)
+
     def aligned(self, table: Table) -> Table:
         """The table under our names for its columns. Where either side has none, order decides."""
-        if not self.columns or (
-            not table.positional and (self.array_width is None or all(map(table.has, self.columns)))
-        ):
+        if not self.columns or (table.array_width is None and self.array_width is None):
             return table
-        expected = self.array_width or len(self.columns)
-        if len(table.names) != expected:
+        ours = self._by_position
+        if table.first_index is not None:
+            table = self._as_wide(table)
+        elif self._is_matched_by_name(table):
+            return table
+        width = table.array_width or len(table.names)
+        if width != len(ours):
             raise DataError(
-                f"{table.source} has {len(table.names)} columns, but the model takes {expected}, "
+                f"{table.source} has {width} columns, but the model takes {len(ours)}, "
                 f"and uses {listing(self.columns)}. Give the same columns, in the same order."
             )
-        if self.array_width is None:
-            return table.renamed(self.columns)
-        return table if table.positional else table.renamed([f"x{j}" for j in range(expected)])
+        if table.names[:width] == ours:
+            return table
+        return table.renamed([*ours, *(n + "_" * (n in ours) for n in table.names[width:])])
+
+    def _is_matched_by_name(self, table: Table) -> bool:
+        has_names = None in (self.array_width, table.array_width) and not table.positional
+        return has_names and all(map(table.has, self.columns))
+
+    def _as_wide(self, table: Table) -> Table:
+        """A LIBSVM file does not show columns of zeros at either end."""
+        width, own, first = len(self._by_position), table.array_width or 0, table.first_index
+        if (own, first) == (width, self.first_index):
+            return table
+        shift = int((first, self.first_index) == (1, 0))
+        if (first, self.first_index) == (0, 1):
+            table.warn(
+                f"{table.source} numbers its features from 0, and training's file from 1. Index k "
+                "is taken for training's k + 1."
+            )
+        elif first == 1 and self.first_index is None and own < width:
+            table.warn(
+                f"{table.source} has no index 0, so 1 is taken for {self._by_position[0]!r}."
+            )
+        if own + shift > width:
+            if self.array_width is None:
+                return table
+            table.warn(
+                f"{table.source} has {own + shift - width:,} feature(s) after the last of "
+                "training's. They are ignored."
+            )
+        return table.resized(width, shift)
 
     def matrix(self, table: Table) -> Array | SparseMatrix:
         """The features of these rows."""

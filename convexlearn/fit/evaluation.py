@@ -14,8 +14,6 @@ from convexlearn.model.result import Evaluation
 
 def evaluate(record: Record, given: Given) -> Evaluation:
     spec, given = with_names(record.spec, given)
-    if given.y is None and spec.outputs.target is None:
-        raise DataError("The model was fitted to an array of targets. Pass these rows' as `y`.")
     examples = load_labelled(spec, given, record.features.columns)
     if record.has_offset and examples.offset is None:
         raise DataError("The model was fitted with an offset. Pass `offset=` for these rows.")

@@ -10,6 +10,7 @@ from convexlearn.arrays import Array, Entrywise, Indices, Mask
 from convexlearn.component import listed
 from convexlearn.data import Table, as_table
 from convexlearn.errors import DataError, listing
+from convexlearn.fit.incomplete import complete_rows
 from convexlearn.fit.magnitudes import LARGEST_VALUE, SMALLEST_VALUE
 from convexlearn.fit.structured.examples import whole_examples
 from convexlearn.model.layouts.arrangement import groups_in, placing_columns
@@ -91,28 +92,42 @@ def load_training(spec: Spec, given: Given) -> Examples:
             spec, "There is no data. Name a file here, or in Python pass it.", "data", "train"
         )
     data = path_in(spec, spec.data.train or "") if given.data is None else given.data
-    examples = _examples(spec, table := open_table(spec, data), given)
+    examples = _examples(spec, table := open_table(spec, data, is_training=True), given)
     is_used = spec.data.holdout is not None or spec.tune is not None or choices_of(spec)
     if given.groups is not None and groups_in(spec, table, given.groups) is None and not is_used:
         message = "`groups` keeps rows together in a holdout or in folds. Set one."
         raise error_in(spec, message, "data", "holdout")
-    if spec.tune is None or spec.tune.by is None:
-        return examples
-    by = Role(examples.table, examples.table.find(spec.tune.by))
-    return replace(examples, by=by, taken=examples.taken | {by.name})
+    if spec.tune is not None and spec.tune.by is not None:
+        by = Role(examples.table, examples.table.find(spec.tune.by))
+        examples = replace(examples, by=by, taken=examples.taken | {by.name})
+    return complete_rows(spec, examples)
 
 
 def load_test(spec: Spec) -> Examples | None:
     if spec.data.test is None:
         return None
-    if spec.outputs.target is None:
+    table = open_table(spec, path_in(spec, spec.data.test))
+    if spec.outputs.target is None and not table.targets:
         raise error_in(spec, "Name the test file's target column here.", "outputs", "target")
-    return load_labelled(spec, Given(path_in(spec, spec.data.test)))
+    return _labelled(spec, table, Given())
 
 
 def load_labelled(spec: Spec, given: Given, expected: Sequence[str] = ()) -> Examples:
     """Rows to score, which need not have the spec's weights."""
     table = open_table(spec, given.data, expected)
+    if given.y is None and spec.outputs.target is None and not table.targets:
+        raise DataError(
+            f"{table.source}: the model's spec names no target column. Pass these rows' targets, "
+            "or the name of their column, as `y`."
+        )
+    return _labelled(spec, table, given)
+
+
+def _labelled(spec: Spec, table: Table, given: Given) -> Examples:
+    named = listed(spec.outputs.target) or ()
+    if len(named) == len(table.targets) and not all(map(table.has, named)):
+        # The format's own name for the target stands for the one in training.
+        spec = spec.model_copy(update={"outputs": spec.outputs.model_copy(update={"target": None})})
     if given.weight is None and not (spec.data.weight and table.has(spec.data.weight)):
         given = replace(given, weight=np.ones(table.n_rows))
     return _examples(spec, table, given)
@@ -120,7 +135,8 @@ def load_labelled(spec: Spec, given: Given, expected: Sequence[str] = ()) -> Exa
 
 def _examples(spec: Spec, table: Table, given: Given) -> Examples:
     outputs = spec.outputs
-    targets = roles(table, given.y, outputs.target, "y", as_objects=spec.structure == "custom")
+    names = list(table.targets) if outputs.target is None else outputs.target
+    targets = roles(table, given.y, names, "y", as_objects=spec.structure == "custom")
     if not targets:
         message = "Name the column to predict here, or in Python pass y."
         raise error_in(spec, message, "outputs", "target")
@@ -142,7 +158,7 @@ def _examples(spec: Spec, table: Table, given: Given) -> Examples:
     if key is not None and key.name in taken:
         message = f"The column {key.name!r} has another role already. Name a column of its own."
         raise error_in(spec, message, "outputs", "column" if outputs.is_matrix else "task")
-    taken |= {key.name} if key else set()
+    taken |= {*table.reserved, *([key.name] if key else [])}
     weights = np.ones(table.n_rows) if weight is None else _weights(spec, weight)
     examples = Examples(table, targets, weights, offset, groups, key, frozenset(taken))
     # A row of weight zero, or with no target, is not there, also for levels, classes and scales.

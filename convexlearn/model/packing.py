@@ -1,13 +1,14 @@
 """A model's features and support vectors as JSON, with their arrays set aside by name."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import TypeAdapter
+from pydantic import Field, FiniteFloat, TypeAdapter
 
 from convexlearn.arrays import Array
 from convexlearn.data import Label
+from convexlearn.data.date_spellings import Order
 from convexlearn.errors import ModelFileError
 from convexlearn.expansions.base import Expansion
 from convexlearn.features.columns import Columns
@@ -80,6 +81,9 @@ def features_as_data(features: Features) -> dict[str, Any]:
             "baselines": sorted(own.baselines),
         }
         found |= {"deviations": own.deviations, "means": own.means}
+        # As pairs, since a column may be named like the mark of an array.
+        found |= {"fills": list(own.fills.items()), "dates": list(own.dates.items())}
+        found |= {"flagged": sorted(own.flagged), "dropping": sorted(own.dropping)}
         return (
             found
             if isinstance(part, Columns)
@@ -87,7 +91,8 @@ def features_as_data(features: Features) -> dict[str, Any]:
         )
 
     parts = list(map(of_part, features.parts))
-    return {"parts": parts, "texts": features.texts, "array_width": features.array_width}
+    unnamed = {"array_width": features.array_width, "first_index": features.first_index}
+    return {"parts": parts, "texts": features.texts, **unnamed}
 
 
 def features_from(saved: dict[str, Any], spec: Spec) -> Features:
@@ -98,7 +103,12 @@ def features_from(saved: dict[str, Any], spec: Spec) -> Features:
             checked(frozenset[str], own["baselines"]),
             own.get("deviations"),
             own.get("means"),
+            dict(checked(list[tuple[str, FiniteFloat]], own.get("fills", []))),
+            checked(frozenset[str], own.get("flagged", [])),
+            checked(frozenset[str], own.get("dropping", [])),
+            dict(checked(list[tuple[str, Order | None]], own.get("dates", []))),
         )
+        _check_fills(columns)
         if any(
             v is not None and v.shape != (len(columns.names),)
             for v in (columns.deviations, columns.means)
@@ -118,9 +128,17 @@ def features_from(saved: dict[str, Any], spec: Spec) -> Features:
         return expanded
 
     parts = [part(own) for own in saved.get("parts", [saved])]
-    return Features(
-        parts, checked(list[str], saved.get("texts", [])), checked(int | None, saved["array_width"])
-    )
+    width = checked(Annotated[int, Field(ge=0, le=_LARGEST_SIDE)] | None, saved["array_width"])
+    first = checked(Literal[0, 1] | None, saved.get("first_index"))
+    return Features(parts, checked(list[str], saved.get("texts", [])), width, first)
+
+
+def _check_fills(own: Columns) -> None:
+    named = {*own.fills, *own.dates}
+    if not {*own.flagged, *own.dropping} <= own.fills.keys() or (named and named - {*own.columns}):
+        raise ValueError("fills do not match the columns")
+    if any(not -1 <= own.fills.get(c, -1) < len(levels) for c, levels in own.levels.items()):
+        raise ValueError("a fill is no level")
 
 
 def machine_as_data(machine: Machine) -> dict[str, Any]:

@@ -27,9 +27,12 @@ from convexlearn.component import (
     listed,
     one_or_list,
 )
+from convexlearn.data.date_spellings import Order
+from convexlearn.data.formats import Format
 from convexlearn.expansions import EXPANSIONS
 from convexlearn.expansions.base import Expansion, Generator
 from convexlearn.expansions.text import OneHot
+from convexlearn.features.gaps import Policy
 
 FilePath = Annotated[
     str,
@@ -39,7 +42,8 @@ FilePath = Annotated[
 
 
 class Data(Section):
-    """Where the rows come from. Paths are relative to the spec file."""
+    """Where the rows come from. Paths are relative to the spec file. `missing` says what becomes
+    of gaps in features, and `missing_values` are more spellings of a gap."""
 
     train: FilePath | None = None
     test: FilePath | None = None
@@ -49,7 +53,11 @@ class Data(Section):
     separator: str | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
-    format: Literal["csv", "conll", "conllu", "trees"] | None = None
+    format: Format | None = None
+    sheet: Name | None = None
+    date_order: Order | None = None
+    missing: Policy | None = None
+    missing_values: Names | None = None
     columns: Names | None = None
     longest: Annotated[Count, Field(ge=1)] | None = None
     positional = ("train",)
@@ -71,6 +79,7 @@ class Block(Section):
     expand: (
         Annotated[list[Annotated[Expansion, *EXPANSIONS.field()]], BeforeValidator(listed)] | None
     ) = None
+    missing: Policy | None = None
     positional = ("columns", "expand")
 
     @model_validator(mode="after")

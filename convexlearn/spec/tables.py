@@ -29,7 +29,7 @@ class Role:
         return self.table.numbers(self.name)
 
     def moments(self) -> Array:
-        """Numbers or dates, as numbers in the same order."""
+        """Numbers, or dates as days."""
         return self.numbers()
 
     def levels(self) -> Levels:
@@ -59,28 +59,38 @@ class Role:
         return DataError(f"{self.table.where(row)}, column {self.name!r}: {message}")
 
 
-def open_table(spec: Spec, data: Any, expected: Sequence[str] = ()) -> Table:
+def open_table(
+    spec: Spec, data: Any, expected: Sequence[str] = (), is_training: bool = False
+) -> Table:
     """A table from a path, read as the spec says, or from anything in memory. `expected` are the
-    columns that it must have."""
+    columns that it must have. Only the training file must have the spec's format and sheet."""
     if spec.structure == "custom":
         return objects_table(data, "X")
-    if isinstance(data, str) or hasattr(data, "__fspath__"):
-        how, outputs, kind = spec.data, spec.outputs, spec.data.format
-        if spec.structure in ("sequence", "tree", "parse"):
-            expected = [*expected, outputs.group or SENTENCE, *(listed(outputs.target) or ())]
-            expected += [name for block in spec.features or () for name in block.columns or ()]
-        else:
-            kind = kind or "csv"
-        return read_table(
-            data,
-            separator=how.separator,
-            decimal=how.decimal,
-            encoding=how.encoding,
-            expected=expected,
-            kind=kind,
-            columns=how.columns,
-        )
-    return as_table(data, "X")
+    how = spec.data
+    is_path = isinstance(data, str) or hasattr(data, "__fspath__")
+    table = _read(spec, data, expected, is_training) if is_path else as_table(data, "X")
+    if how.date_order is None and not how.missing_values:
+        return table
+    return table.told(how.date_order, how.missing_values or ())
+
+
+def _read(spec: Spec, path: Any, expected: Sequence[str], is_training: bool) -> Table:
+    how, outputs = spec.data, spec.outputs
+    named = [*(listed(outputs.target) or ())]
+    named += [name for block in spec.features or () for name in block.columns or ()]
+    may_be_text = spec.structure in ("sequence", "tree", "parse")
+    return read_table(
+        path,
+        separator=how.separator,
+        decimal=how.decimal,
+        encoding=how.encoding,
+        expected=[*expected, outputs.group or SENTENCE, *named] if may_be_text else expected,
+        kind=how.format or (None if may_be_text else "table"),
+        columns=how.columns,
+        sheet=how.sheet,
+        wanted=named,
+        is_described=is_training,
+    )
 
 
 def role(table: Table, given: Any, named: str | None, what: str) -> Role | None:

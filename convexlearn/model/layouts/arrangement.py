@@ -65,9 +65,10 @@ def arranged(spec: Spec, table: Table, groups: Role | None) -> Table:
 
 
 def _ranks(column: Role) -> Indices:
-    """Numbers go by value, also where they are held as text."""
+    """Numbers and dates go by value, also where they are held as text."""
     labels, codes = column.levels()
-    if not all(isinstance(label, str) and is_number(label.strip()) for label in labels):
+    are_numbers = all(isinstance(label, str) and is_number(label.strip()) for label in labels)
+    if not are_numbers and not column.table.dates([column.name]):
         return codes
     return np.unique(column.numbers(), return_inverse=True)[1]
 

@@ -1,0 +1,41 @@
+"""What a column raises. It knows nothing of names or lines, so its table adds the place."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from convexlearn.arrays import Indices, Mask
+from convexlearn.errors import DataError
+
+Rows: TypeAlias = Indices | slice
+Warn: TypeAlias = Callable[[str], None]
+
+CATEGORICAL = "set `categorical: true` on its feature block"
+
+
+class Fault(Exception):
+    """An unusable value in `row` of the whole column, or an unusable column if `row` is None."""
+
+    def __init__(self, row: int | None, cause: str) -> None:
+        super().__init__(cause)
+        self.row = row
+
+
+class Gap(Fault):
+    """A missing value, perhaps with how it is spelt."""
+
+    def __init__(self, row: int, shown: str = "") -> None:
+        spelt = f" ({shown})" if shown else ""
+        super().__init__(row, f"the value is missing{spelt}. Fill it in or remove the row.")
+
+
+class MissingValueError(DataError):
+    """A gap with its place. Where the column is a feature, there are more remedies."""
+
+
+def first_row(bad: Mask, rows: Rows) -> int:
+    position = int(bad.argmax())
+    return position if isinstance(rows, slice) else int(rows[position])
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 40 else text[:40] + "…")

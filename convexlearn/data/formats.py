@@ -1,0 +1,42 @@
+"""Which format a file has. Its content says, and where that is in doubt its ending."""
+
+import io
+import re
+from itertools import islice
+from typing import Literal, TypeAlias
+
+Format: TypeAlias = Literal[
+    "csv", "xlsx", "parquet", "jsonl", "libsvm", "npz", "conll", "conllu", "trees"
+]
+BINARY = {"xlsx": "a workbook", "parquet": "a Parquet file", "npz": "an npz file"}
+CORPORA = ("conll", "conllu", "trees")
+
+_ENDINGS: dict[str, Format] = {"jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl"}
+_ENDINGS |= {"libsvm": "libsvm", "svm": "libsvm", "svmlight": "libsvm"}
+_LIBSVM_START = (
+    rb"\s*(?:[-+.,0-9eE]+|nan)?\s*(?:qid:\d+\s*)?(?:#|$|(?<!\S)(\d+:[^\s:,;]+)(?= ?#| \d+:|$))"
+)
+
+
+def binary_format(data: bytes) -> Format | None:
+    if data.startswith(b"PAR1") and (data.endswith(b"PAR1") or data[4:5] == b"\x15"):
+        return "parquet"
+    if data.startswith(b"\x93NUMPY"):
+        return "npz"
+    if data.startswith(b"PK\x03\x04"):
+        first_name = data[30 : 30 + int.from_bytes(data[26:28], "little")]
+        return "npz" if first_name.endswith(b".npy") else "xlsx"
+    return "xlsx" if data.startswith(b"\xd0\xcf\x11\xe0") else None
+
+
+def text_format(source: str, data: bytes) -> Format | None:
+    """JSON Lines or LIBSVM, if it is one of them."""
+    if re.match(rb'\s*(\[\s*)?\{\s*"(?:[^"\\\n]|\\.)*"\s*:', data[:4096]):
+        return "jsonl"
+    # Rows of zeros have only a label.
+    for line in islice(io.BytesIO(data), 100):
+        if not (match := re.match(_LIBSVM_START, b" ".join(line[:400].split()))):
+            break
+        if match[1]:
+            return "libsvm"
+    return _ENDINGS.get(source.lower().removesuffix(".gz").rpartition(".")[2])

@@ -1,0 +1,75 @@
+"""What stands in for missing values: weighted means, medians and commonest levels. NaN is a gap."""
+
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices, Mask, SparseMatrix
+from convexlearn.data import Label, Table
+from convexlearn.data.numerals import MISSING
+
+Policy: TypeAlias = Literal["error", "drop", "mean", "median", "indicator"]
+
+
+def gaps_in(matrix: Array | SparseMatrix) -> tuple[Indices, Indices]:
+    """The row and the column of each."""
+    if isinstance(matrix, np.ndarray):
+        rows, columns = np.nonzero(np.isnan(matrix))
+        return rows, columns
+    stored = matrix.tocoo()
+    absent = np.isnan(stored.data)
+    return stored.row[absent], stored.col[absent]
+
+
+def filled(matrix: Array | SparseMatrix, values: Array) -> Array | SparseMatrix:
+    """A copy with each column's value in its gaps."""
+    if isinstance(matrix, np.ndarray):
+        return np.where(np.isnan(matrix), values, matrix)
+    rows = matrix.tocsr(copy=True)
+    rows.data = np.where(np.isnan(rows.data), values[rows.indices], rows.data)
+    return rows.asformat(matrix.format)
+
+
+def centres(matrix: Array | SparseMatrix, weight: Array, by_median: Mask) -> tuple[Array, Indices]:
+    """Each column's mean or median, or zero if it has no values, and how many gaps it has."""
+    (n, p), (rows, columns) = matrix.shape, gaps_in(matrix)
+    counts, share = np.bincount(columns, minlength=p), weight / weight.sum()
+    known = filled(matrix, np.zeros(p)) if len(rows) else matrix
+    if isinstance(matrix, np.ndarray):
+        present = share @ ~np.isnan(matrix)
+    else:
+        present, matrix = 1 - np.bincount(columns, share[rows], p), matrix.tocsc()
+    found = np.divide(share @ known, present, out=np.zeros(p), where=(counts < n) & (present > 0))
+    # Where most values are zero, so is the median.
+    is_open = (counts < n) & (share @ (known != 0) > 0.49 * present) if by_median.any() else False
+    found[by_median] = 0.0
+    for j in np.flatnonzero(by_median & is_open):
+        x = matrix[:, j] if isinstance(matrix, np.ndarray) else matrix[:, [j]].toarray()[:, 0]
+        found[j] = _median(x[~np.isnan(x)], weight[~np.isnan(x)])
+    # Rounding must not make a constant column vary.
+    for j in np.flatnonzero(~by_median & (counts > 0) & (counts < n)):
+        x = matrix[:, j] if isinstance(matrix, np.ndarray) else matrix[:, [j]].toarray()
+        found[j] = np.clip(found[j], np.nanmin(x), np.nanmax(x))
+    return found, counts
+
+
+def _median(x: Array, weight: Array) -> float:
+    """That of the rows repeated by their weights: midway where these part in equal halves."""
+    order = np.argsort(x)
+    reached = np.cumsum(weight[order])
+    low, high = x[order[np.searchsorted(reached, reached[-1] * (0.5 + np.array([-1e-12, 1e-12])))]]
+    return float(low / 2 + high / 2)
+
+
+def commonest(codes: Indices, weight: Array) -> int:
+    """The first of them, if several tie."""
+    totals = np.bincount(codes, weight)
+    return int(np.argmax(totals >= totals.max() * (1 - 1e-12)))
+
+
+def without_level(table: Table, column: str, known: list[Label]) -> Mask:
+    """NA alone in a column looks missing, but is not if training had it as a level."""
+    absent = table.missing(column)
+    if absent.any() and (own := {k for k in known if str(k).strip().lower() in MISSING}):
+        return absent & np.array([text not in own for text in table.texts(column)])
+    return absent
