@@ -176,7 +176,7 @@ class Table:
             return columns.T
         from scipy import sparse
 
-        block = self._from_block([names[j] for j in np.flatnonzero(is_inner)], False, gaps)
+        block = self._from_block([names[j] for j in np.flatnonzero(is_inner).tolist()], False, gaps)
         both = sparse.hstack([sparse.csr_array(columns.T), block], format="csr")
         return both[:, np.argsort(np.argsort(is_inner, kind="stable"))].sorted_indices()
 

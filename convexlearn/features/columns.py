@@ -229,6 +229,7 @@ def fit_columns(
     as_stored: bool = False,
 ) -> tuple[Columns, Array | SparseMatrix]:
     """The fitted columns, and their matrix on the training rows; if `as_stored`, perhaps CSC."""
+    policies: dict[str, Policy]
     policies = {c: s.missing for s in sources if s.missing != "error" for c in s.columns}
     with _offering_policies():
         levels = {
