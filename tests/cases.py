@@ -11,6 +11,7 @@ from convexlearn.fit.examples import Given
 from convexlearn.fit.task import compile_task
 from convexlearn.losses import LOSSES
 from convexlearn.penalties.constraints import CONSTRAINTS
+from convexlearn.penalties.on_scores import OnScores
 from convexlearn.penalties.regularizers import REGULARIZERS
 from convexlearn.solvers.registry import SOLVERS
 from convexlearn.spec.spec import as_spec
@@ -52,7 +53,12 @@ MATRIX_REGULARIZERS = [{**each, "strength": 0.8} for each in examples(REGULARIZE
 # With one output these norms are others in disguise, which one test checks.
 NEED_A_MATRIX = ("l21", "trace", "spectral", "schatten", "induced_l1", "induced_linf")
 ALL_REGULARIZERS = [each for each in MATRIX_REGULARIZERS if each["type"] not in NEED_A_MATRIX]
-ALL_CONSTRAINTS = examples(CONSTRAINTS)
+# Those on scores are no functions of the coefficients alone, and have tests of their own.
+ALL_CONSTRAINTS = [
+    each
+    for each in examples(CONSTRAINTS)
+    if not issubclass(CONSTRAINTS.classes[each["type"]], OnScores)
+]
 
 
 def label(component):

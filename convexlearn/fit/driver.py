@@ -11,6 +11,7 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.arrays import Array
 from convexlearn.features.curves import caveat
+from convexlearn.fit.duals.reading import with_duals
 from convexlearn.fit.examples import Examples
 from convexlearn.fit.formulation import Sample
 from convexlearn.fit.linear_fit import LinearFit, with_identification
@@ -40,7 +41,8 @@ def solve_task(
     with solving(task, budget, keep_after):
         outcome = with_identification(task, Fitter(budget).outcome(task))
         record = record_of(task, outcome, budget, time.perf_counter() - started)
-        return measured(task, record, {"train": outcome.products})
+        scores = _scores(task, record, {"train": outcome.products})
+        return with_duals(task, outcome, _with_metrics(task, record, scores), scores["train"])
 
 
 @contextmanager
@@ -126,15 +128,25 @@ def record_of(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> R
 
 def measured(task: Task, record: Record, known: Mapping[str, Array | None]) -> Record:
     """`known` has, for some samples, their features times the coefficients."""
-    result, metrics = record.result, {}
+    return _with_metrics(task, record, _scores(task, record, known))
+
+
+def _scores(task: Task, record: Record, known: Mapping[str, Array | None]) -> dict[str, Array]:
+    found = {}
     for name, rows in task.samples.items():
         if (products := known.get(name)) is not None:
             products = products[:, 0] if task.head.kind == "single" else products
-            scores = from_products(products, rows.inputs.output, record.intercept, rows.offset)
+            found[name] = from_products(products, rows.inputs.output, record.intercept, rows.offset)
         else:
-            scores = record.scores_at(rows.inputs, rows.offset)
+            found[name] = record.scores_at(rows.inputs, rows.offset)
+    return found
+
+
+def _with_metrics(task: Task, record: Record, scores: Mapping[str, Array]) -> Record:
+    result, metrics = record.result, {}
+    for name, rows in task.samples.items():
         examples = task.test if name == "test" and task.test else task.training
-        metrics[name] = metrics_of(record, examples, rows, scores)
+        metrics[name] = metrics_of(record, examples, rows, scores[name])
         if record.structured is not None:
             result.warnings.extend(w for w in examples.table.warnings if w not in result.warnings)
     return replace(record, result=replace(result, metrics=metrics))

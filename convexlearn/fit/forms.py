@@ -2,6 +2,7 @@
 
 from convexlearn.expansions.base import Generator, Learner
 from convexlearn.kernels.combined import MultipleKernel
+from convexlearn.penalties.on_scores import OnScores
 from convexlearn.penalties.selection import KernelSelection
 from convexlearn.solvers.registry import COLUMN_GENERATION, GREEDY
 from convexlearn.spec.spec import Spec, error_in
@@ -21,6 +22,13 @@ def obstacle_to_representer(spec: Spec) -> tuple[str, tuple[str | int, ...]] | N
 
 
 def require_representer(spec: Spec, what: str) -> None:
+    for index, constraint in enumerate(spec.constraints):
+        if isinstance(constraint, OnScores):
+            message = (
+                f"No {what}: {constraint.obstacle_to_kernel()}. Use the primal form, and for a "
+                "nonlinear model explicit features, such as `expand: nystroem`."
+            )
+            raise error_in(spec, message, "constraints", index)
     if (obstacle := obstacle_to_representer(spec)) is not None:
         reason, key = obstacle
         raise error_in(

@@ -15,13 +15,15 @@ from convexlearn.features.curves import rises
 from convexlearn.features.fitted import Features
 from convexlearn.fit.forms import selection_of
 from convexlearn.fit.magnitudes import check_sizes, check_target_size
+from convexlearn.fit.score_limits import scores_at_origin, with_limits
 from convexlearn.fit.weights import loss_weights
 from convexlearn.model.head import Head
 from convexlearn.model.scoring import Inputs
 from convexlearn.penalties.base import Part, View
 from convexlearn.penalties.matrix import Trace
+from convexlearn.penalties.on_scores import OnScores
 from convexlearn.problem import many_outputs
-from convexlearn.problem.build import LossTerms, assemble, loss_terms
+from convexlearn.problem.build import LossTerms, assemble, levelled, loss_terms
 from convexlearn.problem.completion import LOW_RANK, Completion
 from convexlearn.problem.many_outputs import Observed
 from convexlearn.problem.skeleton import Skeleton
@@ -64,6 +66,19 @@ def formulate(
     spec: Spec, head: Head, rows: Sample, features: Features, table: Table, dense: bool = False
 ) -> tuple[Problem | Completion, Coordinates]:
     """`dense` asks for a coefficient in every cell of a matrix, whatever the solver."""
+    problem, coordinates = _on_coefficients(spec, head, rows, features, table, dense)
+    if isinstance(problem, Problem) and any(isinstance(c, OnScores) for c in spec.constraints):
+        task = rows.inputs.output if head.kind == "tasks" else None
+        scores = scores_at_origin(len(rows.y), coordinates.origin, rows.offset, task)
+        problem = with_limits(spec, head, problem, table, rows.y, rows.weight, scores, task)
+        coordinates = levelled(problem, coordinates)
+    return problem, coordinates
+
+
+def _on_coefficients(
+    spec: Spec, head: Head, rows: Sample, features: Features, table: Table, dense: bool
+) -> tuple[Problem | Completion, Coordinates]:
+    """Without the constraints on scores."""
     weight = loss_weights(spec, head, rows.y, rows.weight)
     if head.kind == "matrix":
         return _matrix(
@@ -141,7 +156,7 @@ def _with_penalties(
         return assemble(loss, {"kernel": selecting}, {}, deviations)
 
     def parts(key: str) -> dict[str, list[Part]]:
-        indices = range(len(getattr(spec, key)))
+        indices = (j for j, c in enumerate(getattr(spec, key)) if not isinstance(c, OnScores))
         return {dotted((key, j)): penalty_parts(spec, key, j, coefficients) for j in indices}
 
     return assemble(loss, parts("regularizer"), parts("constraints"), deviations)

@@ -11,12 +11,14 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.certificate.gap import Certificate
-from convexlearn.errors import InfeasibleError, dotted
+from convexlearn.errors import InfeasibleError, dotted, listing
 from convexlearn.features.operators import Dense, Selection
 from convexlearn.fit.planner import plan
 from convexlearn.fit.search import Search
 from convexlearn.fit.task import Task
 from convexlearn.functions.piecewise import Piece, Piecewise
+from convexlearn.penalties.on_scores import Calibration
+from convexlearn.problem.limits import Limit
 from convexlearn.problem.terms import ORDERING, Problem, Term
 from convexlearn.solvers.budget import Budget
 
@@ -84,10 +86,25 @@ def _conflict(problem: Problem, origins: list[str], budget: Budget) -> Certifica
     return found if found.lower_bound > allowed and not found.inconsistent else None
 
 
+def _conflicting_levels(problem: Problem, origin: str, proof: Certificate) -> list[str]:
+    """From a proof that this constraint alone cannot hold, the most involved first."""
+    limited = next(t.limited for t in problem.terms if isinstance(t, Limit) and t.origin == origin)
+    pull = np.abs(proof.solution.duals[1:]).sum(axis=0)
+    order = np.argsort(-pull, kind="stable")[: np.count_nonzero(pull > 1e-3 * pull.max())]
+    return list(dict.fromkeys(limited.names[j % len(limited.names)] for j in limited.kept[order]))
+
+
 def _explanation(task: Task, origins: list[str], proof: Certificate) -> str:
     keys = {dotted(("constraints", k)): each for k, each in enumerate(task.spec.constraints)}
     named = [f"{key} ({each.formula()})" for key, each in keys.items() if key in origins]
     if "loss" not in origins:
+        if len(origins) == 1 and isinstance(only := keys.get(origins[0]), Calibration):
+            levels = listing(_conflicting_levels(task.problem, origins[0], proof))
+            return (
+                f"Infeasible: no coefficients satisfy {named[0]}, since the features cannot move "
+                f"the means of {levels} apart as their targets need. Raise its `bound`, or make "
+                f"{only.column!r} a categorical feature."
+            )
         if len(named) == 1:
             return f"Infeasible: no coefficients satisfy {named[0]}. Loosen or remove it."
         return f"Infeasible: {' and '.join(named)} cannot hold together. Loosen or remove one."

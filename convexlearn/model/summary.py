@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from convexlearn.errors import listing
+from convexlearn.model.duals import Pulls, ShadowPrice, Unused
 from convexlearn.model.posterior import coefficient_deviations
 from convexlearn.model.record import Record
 from convexlearn.model.result import Evaluation, Verdict
@@ -13,6 +14,7 @@ from convexlearn.printable import printable
 _MOST_COEFFICIENTS = 40
 _MOST_OUTPUTS = 6
 _MOST_ROWS = 15
+_MOST_LEADING = 5
 
 
 def summarise(record: Record) -> str:
@@ -34,6 +36,7 @@ def summarise(record: Record) -> str:
         _weights(record),
         _kernel_weights(record),
         _structure(record),
+        *_duals(record),
         _tuning(record),
         _table([["Metrics", *result.metrics], *metrics]),
         certificate_lines(result),
@@ -53,6 +56,49 @@ def _tuning(record: Record) -> list[str]:
     how = "The best" if tuning.rule == "best" else "Within one standard error of the best"
     notes = [f"{how} of {len(tuning.curve):,} candidates."] * bool(tuning.chosen) + tuning.notes
     return _table(rows) + [f"  {note}" for note in notes]
+
+
+def _duals(record: Record) -> list[list[str]]:
+    if (duals := record.result.duals) is None:
+        return []
+    return [_prices(duals.constraints), _unused(duals.unused), _pulls(duals.examples), duals.notes]
+
+
+def _prices(prices: list[ShadowPrice]) -> list[str]:
+    rows = [["Shadow prices", "binds", "value", "price"]]
+    for each in prices:
+        binds = "yes" if each.binds else "no"
+        binds = f"{each.binding:,} of {each.entries:,}" if each.entries > 1 else binds
+        rows.append([f"{each.key} {each.parameter}", binds, "", figure(each.price, ".4g")])
+        for entry in each.leading[:_MOST_LEADING]:
+            rows.append([f"  {entry.name}", "", figure(entry.value, ".4g"), f"{entry.price:.4g}"])
+    note = "  A price is the change in the objective for a unit rise in that number."
+    return [*_table(rows), note] if prices else []
+
+
+def _unused(unused: Unused | None) -> list[str]:
+    if unused is None or not unused.count:
+        return []
+    rows = [["Nearest to entering", "share", "enters at strength"]]
+    shown = unused.leading[:_MOST_LEADING]
+    rows += [[each.name, f"{each.share:.1%}", figure(each.enters_at, ".4g")] for each in shown]
+    more = [f"  The nearest {len(shown)} of {unused.count:,} unused."]
+    return _table(rows) + more * (unused.count > len(shown))
+
+
+def _pulls(pulls: Pulls) -> list[str]:
+    if not pulls.leading:
+        return []
+    pinned = [each for each in pulls.leading if each.role == "pinned"]
+    shown = pinned[:_MOST_LEADING] + pulls.leading[len(pinned) :][:_MOST_LEADING]
+    has_roles, is_real = bool(pulls.pinned or pulls.capped), shown[0].residual is not None
+    rows = [["Rows that hold the fit", "pull", "residual" if is_real else "score", ""]]
+    for each in shown:
+        name = each.place if each.output is None else f"{each.place}, for {each.output}"
+        miss = figure(each.residual if is_real else each.score, ".4g")
+        rows.append([name, f"{each.pull:.4g}", miss, each.role * has_roles])
+    counts = f": {pulls.pinned:,} pinned at a kink of the loss, {pulls.capped:,} at its cap"
+    return [*_table(rows), f"  {pulls.pulling:,} of {pulls.rows:,} rows pull{counts * has_roles}."]
 
 
 def _weights(record: Record) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Protocol, Self
 
@@ -75,6 +75,8 @@ class Constraint(OnCoefficients):
 
     # False where its views are of the coefficients as they are fitted.
     in_own_units: ClassVar[bool] = True
+    # If it is linear: what its shadow prices call the number on a "lower", "upper" or "equal" side.
+    numbers: ClassVar[Mapping[str, str]] = {}
 
 
 class Regularizer(OnCoefficients, Summand):

@@ -4,8 +4,9 @@ from convexlearn.component import Registry
 from convexlearn.penalties.base import Constraint
 from convexlearn.penalties.monotone import Monotone
 from convexlearn.penalties.norm_ball import NormBall
+from convexlearn.penalties.on_scores import Calibration, Covariance
 from convexlearn.penalties.polyhedral import Bounds, Linear, Simplex
 from convexlearn.traps import NOT_CONVEX
 
 CONSTRAINTS = Registry[Constraint]("constraint", NOT_CONVEX)
-CONSTRAINTS.register(Bounds, Linear, Simplex, NormBall, Monotone)
+CONSTRAINTS.register(Bounds, Linear, Simplex, NormBall, Monotone, Covariance, Calibration)

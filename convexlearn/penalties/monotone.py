@@ -1,6 +1,7 @@
 """The constraint that a column's fitted curve only rises, or only falls."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -18,6 +19,7 @@ class Monotone(Constraint):
     direction: Literal["increasing", "decreasing"] = "increasing"
     positional = ("column", "direction")
     in_own_units = False
+    numbers: ClassVar[Mapping[str, str]] = {"lower": "least step", "upper": "largest step"}
 
     def parts(self, coefficients: Coefficients) -> list[Part]:
         rises = coefficients.rises(self.column)

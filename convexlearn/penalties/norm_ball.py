@@ -6,6 +6,7 @@ from pydantic import AfterValidator, BeforeValidator
 
 from convexlearn.component import NonNegative, invalid
 from convexlearn.functions import of_norm
+from convexlearn.functions.norms import Norm
 from convexlearn.penalties.base import (
     Coefficients,
     Constraint,
@@ -46,6 +47,10 @@ class NormBall(Constraint):
         if self.features is None:
             return self.norm
         return type(self.norm)(**{**dict(self.norm), "features": self.features})
+
+    def length(self, coefficients: Coefficients) -> Norm:
+        """The norm that it limits."""
+        return self._scoped().norm(coefficients)[0]
 
     def parts(self, coefficients: Coefficients) -> list[Part]:
         norm, view = self._scoped().norm(coefficients)

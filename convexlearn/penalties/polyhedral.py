@@ -1,7 +1,8 @@
 """Linear constraints on the coefficients: bounds, one equation or inequality, the simplex."""
 
 import math
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -44,6 +45,7 @@ class Bounds(Constraint):
     upper: Upper = None
     features: FeatureNames | None = None
     positional = ("lower", "upper")
+    numbers: ClassVar[Mapping[str, str]] = {"lower": "lower", "upper": "upper", "equal": "both"}
 
     @model_validator(mode="after")
     def _has_a_side(self) -> "Bounds":
@@ -70,6 +72,11 @@ class Linear(Constraint):
     at_least: Lower = None
     at_most: Upper = None
     positional = ("terms",)
+    numbers: ClassVar[Mapping[str, str]] = {
+        "lower": "at_least",
+        "upper": "at_most",
+        "equal": "equals",
+    }
 
     @model_validator(mode="after")
     def _has_one_relation(self) -> "Linear":
@@ -98,6 +105,7 @@ class Simplex(Constraint):
     type: Literal["simplex"] = "simplex"
     features: FeatureNames | None = None
     positional = ("features",)
+    numbers: ClassVar[Mapping[str, str]] = {"lower": "floor", "equal": "total"}
 
     def parts(self, coefficients: Coefficients) -> list[Part]:
         columns = coefficients.select(self.features)

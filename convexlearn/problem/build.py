@@ -99,13 +99,19 @@ def assemble(
         blocks = tuple(replace(b, operator=shrunk_in_place(b.operator, further)) for b in blocks)
         problem = replace(problem, blocks=blocks, penalties=penalties(scale))
         coordinates = replace(coordinates, scale=scale)
-    if isinstance(design, Contrasts) and isinstance(coordinates, MatrixCoordinates):
-        coordinates = replace(coordinates, levelled=problem.free_columns[places[:, 0]])
+    coordinates = levelled(problem, coordinates)
     if ordering is not None:
         assert isinstance(ordering.operator, PerOutput) and problem.per_output is not None
         ordering = replace(ordering, operator=ordering.operator.on(problem.per_output.base))
         problem = replace(problem, penalties=(*problem.penalties, ordering))
     return problem, coordinates
+
+
+def levelled(problem: Problem, coordinates: Coordinates) -> Coordinates:
+    """Where classes compete, with the features marked that may all be shifted together."""
+    if isinstance(problem.per_output, Contrasts) and isinstance(coordinates, MatrixCoordinates):
+        return replace(coordinates, levelled=problem.free_columns[coordinates.places()[:, 0]])
+    return coordinates
 
 
 def _operator(part: Part, scale: Array, places: Indices, design: Operator) -> Operator:

@@ -100,10 +100,12 @@ class Problem:
 
     @cached_property
     def free_columns(self) -> Mask:
-        """Those that only the loss sees."""
+        """Those that only the loss sees, in every output."""
         free = np.ones(self.width, bool)
         for term in self.penalties:
             free &= term.operator.column_norms == 0
+        if (design := self.per_output) is not None:
+            free = np.tile(free.reshape(design.k, -1).all(axis=0), design.k)
         return free
 
     @cached_property

@@ -1,0 +1,103 @@
+"""Adding a spec's constraints on the scores to its problem, or saying why they do not apply."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise, Indices
+from convexlearn.data import Table
+from convexlearn.errors import DataError, InfeasibleError, SpecError, dotted, listing
+from convexlearn.losses.base import Loss
+from convexlearn.model.head import Head
+from convexlearn.penalties.on_scores import OnScores, Sums
+from convexlearn.problem.limits import limit_terms, limited
+from convexlearn.problem.terms import Problem, Term
+from convexlearn.spec.spec import Spec, blaming, error_in
+
+MOST_NUMBERS = 50_000_000
+
+
+def with_limits(
+    spec: Spec,
+    head: Head,
+    problem: Problem,
+    table: Table,
+    y: Array,
+    weight: Array,
+    at_origin: Array,
+    task: Indices | None,
+) -> Problem:
+    """`at_origin` has the scores at v = 0, in a column for each of a row's."""
+    terms: list[Term] = []
+    for index, constraint in enumerate(spec.constraints):
+        if not isinstance(constraint, OnScores):
+            continue
+        key, bound, values = ("constraints", index), constraint.bound, at_origin
+        try:
+            table.find(constraint.column)
+        except DataError as error:
+            raise error_in(spec, str(error), *key, "column") from None
+        with blaming(spec, *key):
+            weights = [weight]
+            if constraint.against_target:
+                _require_identity(spec.loss, head, constraint.column)
+                absent = np.isnan(targets := y.reshape(len(y), -1))
+                values = np.where(absent, 0.0, at_origin - targets)
+                weights = list(weight * ~absent.T) if absent.any() else weights
+            sums = [constraint.sums(table, each) for each in weights]
+            _check_size(sums[0], problem, at_origin.shape[1] if len(sums) > 1 else 1)
+        found = limited(problem, sums, values, task, bound)
+        size = max(bound, sums[0].spread * problem.blocks[0].size)
+        if len(stuck := found.unreachable(bound, size)):
+            names = list(dict.fromkeys(found.names[j % len(found.names)] for j in stuck))
+            raise InfeasibleError(
+                f"Infeasible: no coefficient has any effect on {dotted(key)} "
+                f"({constraint.formula()}) for {listing(names)}. Raise its `bound` to "
+                f"{1.001 * np.abs(found.constant[stuck]).max():.4g}, or remove it."
+            )
+        terms += limit_terms(found, bound, dotted(key), size)
+    return replace(problem, penalties=(*problem.penalties, *terms))
+
+
+def scores_at_origin(
+    n: int, origin: Entrywise, offset: Entrywise, task: Indices | None = None
+) -> Array:
+    """In a column for each of a row's scores."""
+    levels = np.atleast_1d(origin)
+    own = levels if task is None else levels[task][:, None]
+    return own + np.broadcast_to(offset, n)[:, None]
+
+
+def _check_size(sums: Sums, problem: Problem, copies: int) -> None:
+    if len(sums.names) > 2 and len(sums.names) * problem.width * copies > MOST_NUMBERS:
+        raise SpecError(
+            f"{len(sums.names):,} levels on {problem.width:,} coefficients would take over "
+            f"{MOST_NUMBERS:,} numbers. Merge some levels, or use fewer features."
+        )
+
+
+def _require_identity(loss: Loss, head: Head, column: str) -> None:
+    probe = np.array([-2.5, 0.0, 0.7, 40.0])
+    if loss.variants():
+        raise SpecError(
+            "Each quantile of a target would be pulled to its mean. Calibrate a fit of one "
+            "quantile, or remove this."
+        )
+    if head.classes is None and np.array_equal(loss.mean(probe), probe):
+        return
+    exact = (
+        f"Make {column!r} a categorical feature that no regularizer covers, by listing the other "
+        "columns as the regularizer's `features`: "
+    )
+    if loss.type in ("logistic", "softmax", "poisson", "matching"):
+        raise SpecError(
+            f"Under the {loss.type} loss a group's mean prediction is not linear in the score, so "
+            f"this constraint is not convex. {exact}with this loss, and no `class_weight`, every "
+            "group is then calibrated exactly."
+        )
+    nearest = "poisson" if head.classes is None else "logistic"
+    cause = "is not linear in the score" if head.classes is None else "is a class"
+    raise SpecError(
+        f"Under the {loss.type} loss the prediction {cause}, so this constraint is not convex. "
+        f"{exact}with the `{nearest}` loss every group is then calibrated exactly."
+    )
