@@ -23,6 +23,7 @@ from pydantic_core import PydanticCustomError
 
 from convexlearn.choices import AUTO, Choice, choice_in, spelt
 from convexlearn.errors import SpecError, dotted, suggest
+from convexlearn.plugins import Plugins
 
 TOO_DEEP = "The spec has too many levels, or holds itself. Flatten it."
 
@@ -139,6 +140,12 @@ def python_function(given: Any) -> Any:
     raise invalid(f"This must be a function, given in Python, not {given!r:.80}.")
 
 
+def name_of(function: Any, otherwise: str) -> str:
+    """That of a Python function, if it has one."""
+    name = getattr(function, "__name__", "")
+    return name if name.isidentifier() else otherwise
+
+
 AS_SAVED = PlainSerializer(lambda given: PYTHON_OBJECT if callable(given) else given)
 # The annotations of a key that holds such a function.
 PYTHON_FUNCTION = (PlainValidator(python_function), AS_SAVED, WithJsonSchema({"not": {}}))
@@ -194,6 +201,12 @@ class Component(Section):
     type: str
     # The parameters that cross-validation is to choose. Meanwhile each has its first value.
     _choices: dict[str, Choice] = PrivateAttr(default_factory=dict)
+    # For a plug-in, its kind.
+    extends: ClassVar[str | None] = None
+
+    @classmethod
+    def plugin_name(cls) -> Any:
+        return cls.model_fields["type"].default
 
     @model_validator(mode="wrap")
     @classmethod
@@ -251,18 +264,25 @@ C = TypeVar("C", bound=Component)
 
 
 class Registry(Generic[C]):
-    """The components of one kind by name, and the names that are refused with a reason."""
+    """The components of one kind by name, and the names that are refused with a reason.
+    `classes` has the built-in ones that a file can name."""
 
     def __init__(self, kind: str, refused: Mapping[str, str]) -> None:
         self.kind = kind
         self.refused = refused
         self.classes: dict[str, type[C]] = {}
+        self._for_python: dict[str, type[C]] = {}
+        self.plugins = Plugins(kind, lambda name: name in {*self, *self._for_python, *refused})
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.classes)
 
     def register(self, *classes: type[C]) -> None:
         self.classes.update({cls.model_fields["type"].default: cls for cls in classes})
+
+    def register_for_python(self, cls: type[C]) -> None:
+        """One that is made of Python functions, so that no list of names offers it."""
+        self._for_python[cls.model_fields["type"].default] = cls
 
     def field(self) -> tuple[Any, ...]:
         """The annotations of a key that holds one of these components."""
@@ -274,7 +294,14 @@ class Registry(Generic[C]):
 
     def parse(self, given: Any) -> C:
         """A component from a bare name, a mapping with `type`, or itself."""
-        if isinstance(given, tuple(self.classes.values())):
+        if isinstance(given, (*self.classes.values(), *self._for_python.values())):
+            return cast(C, given)
+        if isinstance(given, Component) and given.extends == self.kind:
+            if type(given) is not self._plugin(given.type):
+                raise invalid(
+                    f"{type(given).__name__} is not the {self.kind} that the name {given.type!r} "
+                    "stands for. Install its package, or pass it to `extension.register`."
+                )
             return cast(C, given)
         if isinstance(given, str):
             return self._class(given).model_validate({})
@@ -286,10 +313,19 @@ class Registry(Generic[C]):
         )
 
     def _class(self, name: str, *key: str) -> type[C]:
-        if name in self.classes:
-            return self.classes[name]
-        unknown = f"Unknown {self.kind} {name!r}. {suggest(name, self.classes)}"
-        raise invalid(self.refused.get(name, unknown), *key)
+        if cls := self.classes.get(name) or self._for_python.get(name) or self._plugin(name, *key):
+            return cls
+        if name in self.refused:
+            raise invalid(self.refused[name], *key)
+        nearest = suggest(name, [*self.classes, *self.plugins.names()])
+        nearest += " If it is a plug-in's, install that." * (not nearest.startswith("Did"))
+        raise invalid(f"Unknown {self.kind} {name!r}. {nearest}", *key)
+
+    def _plugin(self, name: str, *key: str) -> type[C] | None:
+        try:
+            return self.plugins.find(name)
+        except SpecError as error:
+            raise invalid(str(error), *key) from None
 
 
 class Summand(Component):

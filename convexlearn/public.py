@@ -13,10 +13,12 @@ from convexlearn.errors import (
 from convexlearn.expansions import *  # noqa: F403
 from convexlearn.kernels import *  # noqa: F403
 from convexlearn.losses import *  # noqa: F403
+from convexlearn.losses.custom import CustomLoss
 from convexlearn.model.model import Model
 from convexlearn.model.path import RegularizationPath
 from convexlearn.model.result import Result
 from convexlearn.penalties.constraints import *  # noqa: F403
+from convexlearn.penalties.custom import CustomConstraint, CustomPenalty
 from convexlearn.penalties.regularizers import *  # noqa: F403
 from convexlearn.spec.sections import (
     Binary,
@@ -40,6 +42,9 @@ __all__ = [
     "Compiled",
     "ConvexLearnError",
     "ConvexLearnWarning",
+    "CustomConstraint",
+    "CustomLoss",
+    "CustomPenalty",
     "Data",
     "DataError",
     "InfeasibleError",

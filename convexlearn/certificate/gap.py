@@ -7,6 +7,9 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.certificate.dual import Bound, lower_bound
+from convexlearn.certificate.residuals import bound_from_residuals
+from convexlearn.functions.described import Described
+from convexlearn.problem.custom import has_custom, witness_of, witnessed
 from convexlearn.problem.terms import ORDERING, Problem, Solution, Term
 
 LARGEST_VIOLATION = 1e-8
@@ -39,17 +42,25 @@ def certify(problem: Problem, solution: Solution, tolerance: float = 0.0) -> Cer
     tolerance only says when a cheap bound is good enough."""
     w, arguments = solution.w, problem.arguments(solution.w)
     objective = problem.value(arguments)
+    is_custom = has_custom(problem)
     if not math.isfinite(objective):
-        return Certificate(solution, math.inf, 0.0, math.inf, math.inf)
-    denominator = denominator_of(problem, objective)
-    # Nothing is below zero, so an objective of zero needs no dual.
-    guess = solution if objective > 0 else problem.zero_solution()
-    bound = lower_bound(problem, w, guess.duals, denominator, objective - tolerance * denominator)
-    gained = gain_of_breaking(problem, arguments, bound.duals)
+        return Certificate(solution, math.inf, -math.inf if is_custom else 0.0, math.inf, math.inf)
+    denominator = denominator_of(problem, abs(objective))
+    if is_custom:
+        bound = bound_from_residuals(problem, solution, arguments, denominator)
+    else:
+        # Nothing is below zero, so an objective of zero needs no dual.
+        guess = solution if objective > 0 else problem.zero_solution()
+        enough = objective - tolerance * denominator
+        bound = lower_bound(problem, w, guess.duals, denominator, enough)
+    broken = violation(problem, w, arguments)
+    # What breaking a custom constraint gains is not known.
+    gained = math.inf if is_custom and broken else gain_of_breaking(problem, arguments, bound.duals)
     pairs = zip(problem.terms, arguments, strict=True)
     return replace(
         judged(problem, w, objective, denominator, bound, gained),
-        violation=violation(problem, w, arguments),
+        solution=witnessed(w, bound.duals, witness_of(solution)),
+        violation=broken,
         within_bounds=not any(t.is_bound and t.function.excess(z).any() for t, z in pairs),
     )
 
@@ -59,7 +70,7 @@ def gain_of_breaking(problem: Problem, arguments: list[Array], duals: list[Array
     return sum(
         float(np.sum(np.abs(alpha) * term.function.excess(z)))
         for term, z, alpha in zip(problem.terms, arguments, duals, strict=True)
-        if term.function.is_constraint
+        if term.function.is_constraint and not isinstance(term.function, Described)
     )
 
 
@@ -67,7 +78,7 @@ def judged(
     problem: Problem, w: Array, objective: float, denominator: float, bound: Bound, gained: float
 ) -> Certificate:
     """The gap between an objective and a bound, with no regard to constraints."""
-    rounding = 1e-12 * (objective + bound.magnitude)
+    rounding = 1e-12 * (abs(objective) + bound.magnitude)
     lower, surplus = bound.value, bound.value - objective
     inconsistent = bool(surplus > gained + rounding + 1e-12 * problem.reference)
     if 0 < surplus <= min(rounding, 1e-9 * denominator):
@@ -79,7 +90,9 @@ def judged(
 def violation(problem: Problem, w: Array, arguments: list[Array]) -> float:
     """The most that any constraint is broken by, relative to its own scale."""
     broken = (
-        float(term.function.excess(z).max()) / _size(problem, term, w)
+        term.function.breach(z, problem.score_unit * term.operator.row_norms)
+        if isinstance(term.function, Described)
+        else float(term.function.excess(z).max()) / _size(problem, term, w)
         for term, z in zip(problem.terms, arguments, strict=True)
         if term.function.is_constraint
     )

@@ -17,6 +17,7 @@ from convexlearn.fit.linear_fit import LinearState
 from convexlearn.fit.null_fit import constant_fit, null_fit
 from convexlearn.fit.task import Task
 from convexlearn.fit.threshold import NEGLIGIBLE, threshold, under_square
+from convexlearn.functions.described import Described
 from convexlearn.penalties.selection import KernelSelection
 from convexlearn.problem.boosting import Boosting
 from convexlearn.problem.completion import Completion, LowRankSolution
@@ -70,17 +71,38 @@ def _linear(task: Task, problem: Problem, index: int, budget: Budget) -> Largest
     origin, n_blocks = dotted(("regularizer", index)), len(problem.blocks)
     if all(term.origin != origin for term in problem.penalties):
         return Largest(0.0)
+    if any(isinstance(t.function, Described) for t in problem.penalties if t.origin == origin):
+        return _by_its_size(task, problem, index)
     if (null := null_fit(task, origin, budget)) is None:
         return _away_from_zero(task, problem, index, budget)
+    if not np.isfinite(null.objective):
+        return _by_its_size(task, problem, index)
     w, on_loss = null.solution.w, null.solution.duals[:n_blocks]
     g = total(b.operator.adjoint(alpha) for b, alpha in zip(problem.blocks, on_loss, strict=True))
     point = Solution(w, null.solution.duals[n_blocks:])
     factor, vanishes, duals = threshold(
-        problem.penalties, origin, point, g, null.objective, problem.score_unit, budget
+        problem.penalties, origin, point, g, abs(null.objective), problem.score_unit, budget
     )
     finder = null.finder if vanishes else None
     start = LinearState(Solution(w, on_loss + duals), task.coordinates, finder=finder)
     return Largest(factor * task.spec.regularizer[index].strength, vanishes, start)
+
+
+def _by_its_size(task: Task, problem: Problem, index: int) -> Largest:
+    """Where nothing is known of the null fit: the strength at which the loss is negligible beside
+    how much the regularizer changes among coefficients of their natural size."""
+    origin, random = dotted(("regularizer", index)), np.random.default_rng(0)
+    own = [term for term in problem.penalties if term.origin == origin]
+    points = problem.score_unit * random.normal(size=(4, problem.width))
+    values = np.array(
+        [
+            [sum(term.function.value(term.at(share * w)) for term in own) for share in (1.0, 0.1)]
+            for w in (*points, *np.abs(points))
+        ]
+    )
+    changes = np.abs(np.diff(values[np.isfinite(values).all(axis=1)]))
+    factor = problem.reference / (NEGLIGIBLE * changes.mean()) if changes.any() else 0.0
+    return Largest(factor * task.spec.regularizer[index].strength)
 
 
 def _away_from_zero(task: Task, problem: Problem, index: int, budget: Budget) -> Largest:

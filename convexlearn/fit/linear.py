@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from convexlearn.arrays import Array, SparseMatrix
+from convexlearn.certificate.gap import Certificate
 from convexlearn.features.columns import Columns
 from convexlearn.features.fitted import Features
 from convexlearn.fit.formulation import formulate_on
@@ -12,6 +13,7 @@ from convexlearn.fit.planner import Plan, plan
 from convexlearn.fit.search import Search, prepare
 from convexlearn.fit.separation import is_attained
 from convexlearn.fit.task import Task
+from convexlearn.problem.custom import has_custom
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import blaming
@@ -47,12 +49,30 @@ def run_routes(
     for solver in routes:
         search.run(solver)
         if solver is routes[0] and not budget.spent and not search.proved:
-            check_feasible(task, budget)
-        latest = search.best.solution if search.best else task.problem.zero_solution()
-        attained = attained or is_attained(task, latest.duals, budget)
+            _check_solvable(task, budget)
+        attained = attained or has_minimiser(task, search.best, budget)
         if search.proved or budget.spent:
             break
     return attained
+
+
+def _check_solvable(task: Task, budget: Budget) -> None:
+    if not has_custom(task.problem):
+        return check_feasible(task, budget)
+    from convexlearn.fit.custom_diagnosis import check_program
+
+    check_program(task, budget)
+
+
+def has_minimiser(task: Task, best: Certificate | None, budget: Budget) -> bool:
+    """Whether one is known to exist. Raises UnboundedError if none does."""
+    latest = best.solution if best else task.problem.zero_solution()
+    attained = is_attained(task, latest.duals, budget)
+    if not has_custom(task.problem):
+        return attained
+    from convexlearn.fit.custom_diagnosis import check_minimiser
+
+    return best is not None and check_minimiser(task, best, budget) and attained
 
 
 def on_design(

@@ -4,18 +4,19 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from convexlearn.certificate.gap import Certificate
+from convexlearn.certificate.residuals import NOTE
 from convexlearn.errors import listing
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.fit.identification import unidentified
 from convexlearn.fit.kernel_posing import with_spec_penalties
-from convexlearn.fit.linear import plan_for, run_routes, search_for
+from convexlearn.fit.linear import has_minimiser, plan_for, run_routes, search_for
 from convexlearn.fit.linear_kernel import LinearKernel, linear_kernel, solve_through_kernel
 from convexlearn.fit.outcome import Outcome, duals_by_origin
 from convexlearn.fit.planner import Plan
 from convexlearn.fit.restating import with_penalties
 from convexlearn.fit.search import Finder, prepare
-from convexlearn.fit.separation import is_attained
 from convexlearn.fit.task import Task
+from convexlearn.problem.custom import WITNESS, has_custom, has_negative, witness_of
 from convexlearn.problem.kernel import KernelSolution
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.solvers.budget import Budget
@@ -55,19 +56,24 @@ class LinearFit:
             earlier = start.in_kernel_form if start else None
             in_kernel_form = solve_through_kernel(task, form, search, earlier)
         if search.proved or (form is not None and (form.is_required or budget.spent)):
-            duals = search.conclude().solution.duals
-            self._attained = self._attained or is_attained(task, duals, budget)
+            self._attained = self._attained or has_minimiser(task, search.conclude(), budget)
         else:
             self._plan = self._plan or self._planned(task)
             self._attained = run_routes(task, search, self._attained, self._plan)
-        best = search.conclude()
+        best, attained, is_custom = search.conclude(), self._attained, has_custom(task.problem)
+        # A term that can be negative may outweigh the others at one strength and not at another.
+        self._attained = attained and not (is_custom and has_negative(task.problem))
+        duals = duals_by_origin(task.problem, best.solution.duals)
+        if (witness := witness_of(best.solution)) is not None:
+            duals[WITNESS] = witness
         return Outcome(
             best,
-            self._attained,
+            attained,
             *task.coordinates.to_user(best.solution.w),
-            duals_by_origin(task.problem, best.solution.duals),
+            duals,
             search.finder,
             search.certify_seconds,
+            notes=[NOTE] * is_custom,
             state=LinearState(best.solution, task.coordinates, in_kernel_form),
         )
 

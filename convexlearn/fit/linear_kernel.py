@@ -15,11 +15,13 @@ from convexlearn.fit.search import Search
 from convexlearn.fit.task import Task
 from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.kernels.pairs import Inner
+from convexlearn.problem.custom import has_custom
 from convexlearn.problem.kernel import KernelProblem, KernelSolution
 from convexlearn.problem.terms import Solution
 from convexlearn.solvers.kernel.newton import KernelNewton
 from convexlearn.solvers.kernel.smo import SMO
 from convexlearn.solvers.registry import KERNEL_SOLVERS
+from convexlearn.spec.spec import error_in
 
 # With more rows, one output and `l2`, forming XX′ alone takes as long as the routes on X itself.
 _FEW_ROWS = 300
@@ -42,6 +44,11 @@ def linear_kernel(task: Task, warm: bool = False) -> LinearKernel | None:
     if spec.kernel is not None and spec.kernel.type == "multiple":
         return None
     required = options.form == "kernel" or options.solver.lower() in KERNEL_SOLVERS
+    if has_custom(task.problem):
+        if required:
+            message = "A loss written in CVXPY has no kernel form. Use `auto`."
+            raise error_in(spec, message, "solve", "form" if options.form == "kernel" else "solver")
+        return None
     open_choice = options.solver.lower() in ("auto", "native") and options.form != "primal"
     if not required and not (
         open_choice and spec.regularizer and obstacle_to_representer(spec) is None

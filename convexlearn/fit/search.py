@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from convexlearn.arrays import Array
 from convexlearn.certificate.gap import Certificate, certify
+from convexlearn.problem.custom import witness_of, witnessed
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.rewrite.orthogonalise import orthogonalise
 from convexlearn.rewrite.outliers import pull_in_outliers
@@ -84,7 +85,7 @@ class Search:
             solver, self._start = solver.warmed(rewritten.carry(prepared.carry(self._start))), None
         for solution in solver.solutions(rewritten.problem, self.tolerance, self.budget):
             as_it_is = self.budget.spent or not solver.needs_polish
-            self._offer(prepared, rewritten.restore(solution), as_it_is)
+            self._offer(prepared, rewritten.restore(solution), as_it_is, witness_of(solution))
             if self.proved or self.budget.spent:
                 return
 
@@ -101,10 +102,12 @@ class Search:
         assert self.best is not None
         return self.best
 
-    def _offer(self, prepared: Rewritten, solution: Solution, hurried: bool) -> None:
+    def _offer(
+        self, prepared: Rewritten, solution: Solution, hurried: bool, witness: Array | None = None
+    ) -> None:
         for candidate in candidates(prepared.problem, solution, hurried):
             restored = prepared.restore(candidate)
-            self._judge(Solution(self._as_returned(restored.w), restored.duals))
+            self._judge(witnessed(self._as_returned(restored.w), restored.duals, witness))
             if self.proved:
                 return
 
@@ -118,7 +121,7 @@ class Search:
             self.finder = Finder(self.budget.solver, self.budget.iterations, self._form)
         # The best point and the best bound may come from different candidates.
         if not self.proved and self.best.lower_bound < self._best_bound.lower_bound:
-            joined = Solution(self.best.solution.w, self._best_bound.solution.duals)
+            joined = replace(self._best_bound.solution, w=self.best.solution.w)
             self.best = self._best_bound = certify(self.problem, joined, self.tolerance)
         self.certify_seconds += time.perf_counter() - started
 

@@ -11,6 +11,7 @@ from convexlearn.features.fitted import Features
 from convexlearn.fit.boosting import recertify_boosting
 from convexlearn.fit.completion import recertify
 from convexlearn.fit.kernel_fit import recertify_kernel
+from convexlearn.fit.linear import has_minimiser
 from convexlearn.fit.outcome import duals_by_term
 from convexlearn.fit.separation import is_attained
 from convexlearn.fit.task import Task, recompiled
@@ -18,9 +19,9 @@ from convexlearn.model.record import Record
 from convexlearn.model.result import Status, Verdict
 from convexlearn.problem.boosting import Boosting
 from convexlearn.problem.completion import Completion
+from convexlearn.problem.custom import WITNESS, witnessed
 from convexlearn.problem.kernel import KernelProblem
 from convexlearn.problem.structured import StructuredProblem
-from convexlearn.problem.terms import Solution
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import require_settled
 from convexlearn.spec.tuning import choices_of, settled
@@ -68,13 +69,17 @@ def _recertify(model: Record, task: Task) -> tuple[Certificate, bool]:
         problem, found = posed.scalar, recertify(model, task, posed).certificate
     else:
         problem, w = posed, task.coordinates.from_user(model.dense_coef(), model.intercept)
-        found = certify(problem, Solution(w, duals_by_term(problem, model.duals)), tolerance)
+        point = witnessed(w, duals_by_term(problem, model.duals), model.duals.get(WITNESS))
+        found = certify(problem, point, tolerance)
         expands = any(isinstance(part, Expanded) for part in model.features.parts)
         if expands and not _predicts(model, task, task.samples["train"].inputs.matrix @ model.coef):
             return found, False
+    if not found.proves(tolerance):
+        return found, False
     try:
-        duals = found.solution.duals
-        return found, found.proves(tolerance) and is_attained(task, duals, Budget(), problem)
+        if problem is posed:
+            return found, has_minimiser(task, found, Budget())
+        return found, is_attained(task, found.solution.duals, Budget(), problem)
     except UnboundedError:
         return found, False
 

@@ -8,6 +8,7 @@ the way back to the function's dual comes for free.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
@@ -66,7 +67,9 @@ class Membership:
     cone: Cone
     expression: Affine
     sizes: Indices
-    exponent: float = 0.0
+    exponent: float
+    # What each entry has been multiplied by.
+    scale: Array
 
 
 class ConicForm:
@@ -79,6 +82,9 @@ class ConicForm:
         self.memberships: list[Membership] = []
         self.linear: list[Affine] = []
         self.squares: list[Affine] = []
+        # For a function that needs one: its witness, from the values of the variables and each
+        # membership's multipliers before scaling.
+        self.witness: Callable[[Array, list[Array]], Array] | None = None
 
     def variable(self, unit: Array) -> Affine:
         """New variables of about the sizes in `unit`."""
@@ -100,10 +106,10 @@ class ConicForm:
         self.add_linear(t * (0.5 * weight * unit))
 
     def zero(self, x: Affine) -> None:
-        self._add("zero", x, np.ones(len(x), np.intp))
+        self.member("zero", x, np.ones(len(x), np.intp))
 
     def nonnegative(self, x: Affine) -> None:
-        self._add("nonnegative", x, np.ones(len(x), np.intp))
+        self.member("nonnegative", x, np.ones(len(x), np.intp))
 
     def second_order(self, t: Affine, x: Affine, sizes: Indices) -> None:
         """‖x_g‖₂ ≤ t_g for consecutive groups g of x with these sizes."""
@@ -111,13 +117,13 @@ class ConicForm:
         heads = np.cumsum(sizes) - sizes + groups
         tails = np.arange(len(x)) + np.repeat(groups, sizes) + 1
         total = len(t) + len(x)
-        self._add("second_order", t.placed(heads, total) + x.placed(tails, total), sizes + 1)
+        self.member("second_order", t.placed(heads, total) + x.placed(tails, total), sizes + 1)
 
     def semidefinite(self, x: Affine) -> None:
         """The symmetric matrix whose packed form is x has no negative eigenvalue."""
         stretch = np.full(len(x), math.sqrt(2))
         stretch[packed(side_of(len(x))).diagonal()] = 1.0
-        self._add("semidefinite", x * stretch, np.array([len(x)]))
+        self.member("semidefinite", x * stretch, np.array([len(x)]))
 
     def exponential(self, x: Affine, bound: Affine) -> None:
         """exp(x) ≤ bound."""
@@ -158,9 +164,11 @@ class ConicForm:
     ) -> None:
         starts, total = 3 * np.arange(len(x)), 3 * len(x)
         woven = x.placed(starts, total) + y.placed(starts + 1, total) + z.placed(starts + 2, total)
-        self._add(cone, woven, np.full(len(x), 3), exponent)
+        self.member(cone, woven, np.full(len(x), 3), exponent)
 
-    def _add(self, cone: Cone, x: Affine, sizes: Indices, exponent: float = 0.0) -> None:
+    def member(self, cone: Cone, x: Affine, sizes: Indices, exponent: float = 0.0) -> int:
+        """Consecutive entries of x lie in cones of these sizes. Returns the membership's place."""
         size = np.maximum.reduceat(x.magnitude(), np.cumsum(sizes) - sizes)
-        scaled = x * np.repeat(1 / np.where(size > 0, size, 1.0), sizes)
-        self.memberships.append(Membership(cone, scaled, sizes, exponent))
+        scale = np.repeat(1 / np.where(size > 0, size, 1.0), sizes)
+        self.memberships.append(Membership(cone, x * scale, sizes, exponent, scale))
+        return len(self.memberships) - 1

@@ -2,6 +2,7 @@
 
 from convexlearn.component import Registry
 from convexlearn.losses.base import Loss
+from convexlearn.losses.custom import CustomLoss
 from convexlearn.losses.exponential import Exponential
 from convexlearn.losses.hinge import HardMargin, Hinge, SquaredHinge
 from convexlearn.losses.huber import Huber
@@ -43,3 +44,4 @@ LOSSES.register(
     CRF,
     FMeasure,
 )
+LOSSES.register_for_python(CustomLoss)

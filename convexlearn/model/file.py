@@ -4,6 +4,7 @@ import io
 import json
 import zipfile
 import zlib
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise
 from convexlearn.atomic import replacing
+from convexlearn.component import Component, Section
 from convexlearn.errors import ModelFileError, SpecError
 from convexlearn.features.factors import Factors
 from convexlearn.model.head import Head
@@ -26,6 +28,7 @@ from convexlearn.model.packing import (
 )
 from convexlearn.model.record import Record, Structured
 from convexlearn.model.result import Result
+from convexlearn.plugins import PLUGINS
 from convexlearn.spec.spec import Spec, as_spec
 from convexlearn.strict_json import dumps
 from convexlearn.version import __version__
@@ -55,6 +58,7 @@ def write(record: Record, path: Path) -> None:
         "format_version": FORMAT_VERSION,
         "written_by": __version__,
         "spec": record.spec.to_dict(),
+        "plugins": list(_plugins_in(record.spec)),
         "features": packed(features_as_data(record.features), arrays),
         "machine": record.machine and packed(machine_as_data(record.machine), arrays),
         "structure": record.structured and _structure_as_data(record.structured, arrays),
@@ -76,6 +80,22 @@ def write(record: Record, path: Path) -> None:
         raise ModelFileError(
             f"{path}: cannot write the model: {error.strerror}. Check the path."
         ) from None
+
+
+def _plugins_in(node: Any) -> Iterator[dict[str, str | None]]:
+    if isinstance(node, Component) and node.extends:
+        package = PLUGINS[node.extends].packages.get(node.type)
+        yield {"kind": node.extends, "name": node.type, "package": package}
+    if isinstance(node, Section | list):
+        for part in vars(node).values() if isinstance(node, Section) else node:
+            yield from _plugins_in(part)
+
+
+def _require_plugins(needed: list[dict[str, Any]]) -> None:
+    for kind, name, package in ((each["kind"], each["name"], each["package"]) for each in needed):
+        if PLUGINS[kind].find(name) is None:
+            remedy = f"Install {package!r:.80}" if package else "Pass it to `extension.register`"
+            raise SpecError(f"the model needs the plug-in {kind} {name!r:.80}. {remedy}.")
 
 
 def _structure_as_data(structured: Structured, arrays: dict[str, Array]) -> dict[str, Any]:
@@ -174,6 +194,7 @@ def _coefficients(
 
 
 def _record(header: dict[str, Any], arrays: dict[str, Array], spec: Spec | None) -> Record:
+    _require_plugins(header.get("plugins", []) if spec is None else [])
     supplied, spec = spec is not None, spec or as_spec(dict(header["spec"]))
     for key in ("loss", "kernel", "features") if supplied else ():
         ours, theirs = header["spec"].get(key), spec.to_dict().get(key)

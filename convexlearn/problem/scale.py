@@ -14,9 +14,10 @@ def _constant_loss(blocks: tuple[Term, ...], score: Entrywise) -> float:
 
 
 def _usable_loss(blocks: tuple[Term, ...], score: Entrywise) -> float | None:
-    """That loss, unless it is infinite or no more than a rounding error in the score causes."""
-    loss, error = _constant_loss(blocks, score), 1e-14 * np.abs(score) + 1e-8 * blocks[0].size
-    nearby = max(_constant_loss(blocks, score + error), _constant_loss(blocks, score - error))
+    """The size of that loss, unless it is infinite or no more than a rounding error in the score
+    causes. Only a loss written in CVXPY can be negative."""
+    loss, error = abs(_constant_loss(blocks, score)), 1e-14 * np.abs(score) + 1e-8 * blocks[0].size
+    nearby = max(abs(_constant_loss(blocks, score + step)) for step in (error, -error))
     return loss if nearby < 2 * loss < math.inf else None
 
 
@@ -33,14 +34,14 @@ def sizes(
     usable = [loss for score in scores if (loss := _usable_loss(blocks, score))]
     if usable:
         return usable[0], min(usable)
-    if 0 < (away := _constant_loss(blocks, unit)) < math.inf:
+    if 0 < (away := abs(_constant_loss(blocks, unit))) < math.inf:
         return away, away
     on_all = on_cheapest = 0.0
     for term in penalties:
         z = unit * term.operator.row_norms
         on_all += term.function.value(z)
         on_cheapest += term.function.value(z * (np.arange(len(z)) == z.argmin()))
-    return (on_all, on_cheapest) if on_cheapest > 0 else (1.0, 1.0)
+    return (on_all, on_cheapest) if 0 < on_cheapest <= on_all < math.inf else (1.0, 1.0)
 
 
 def best_constant_loss(blocks: tuple[Term, ...], unit: float) -> float | None:
@@ -63,4 +64,4 @@ def best_constant_loss(blocks: tuple[Term, ...], unit: float) -> float | None:
         else:
             low, high = (low, trial) if trial > best else (trial, high)
     # A loss that only tends to zero is followed until it underflows.
-    return _usable_loss(blocks, best) if least > 1e-290 else None
+    return _usable_loss(blocks, best) if abs(least) > 1e-290 else None

@@ -18,6 +18,7 @@ from scipy import sparse
 from convexlearn.arrays import Array, Indices, SparseMatrix
 from convexlearn.features.operators import Selection
 from convexlearn.functions.conic import ALL_NEEDS, Cone, ConicForm, Membership, Need, side_of
+from convexlearn.problem.custom import witnessed
 from convexlearn.problem.terms import Problem, Solution, Term
 
 
@@ -65,8 +66,12 @@ class ConicProgram:
         x, y = self._as_primal(x, y) if self._as_primal else (x, y)
         w, y = problem.score_unit * x[: problem.width], self.objective_scale * y[self._places]
         ends = np.cumsum([len(part.b) for part in self._parts])
-        pairs = zip(self._parts, np.split(y, ends[:-1]), strict=True)
-        return Solution(w, [part.dual(w, its_y) for part, its_y in pairs])
+        lasts = problem.width + np.cumsum([len(part.cost_t) for part in self._parts])
+        duals, witnesses = [], []
+        for part, its_y, last in zip(self._parts, np.split(y, ends[:-1]), lasts, strict=True):
+            duals.append(part.dual(w, its_y))
+            witnesses += part.witnesses(x[last - len(part.cost_t) : last], its_y)
+        return witnessed(w, duals, np.concatenate(witnesses) if witnesses else None)
 
 
 def _describe(term: Term, unit: Array, available: frozenset[Need]) -> ConicForm:
@@ -103,6 +108,7 @@ class _Lowered:
     ) -> None:
         form, m = _describe(term, unit, available), len(unit)
         self.term, self.unit, self.memberships = term, unit, form.memberships
+        self._witness = form.witness
         curvature, cost, self.constant = np.zeros(form.n_variables), np.zeros(form.n_variables), 0.0
         for linear in form.linear:
             cost += np.bincount(linear.columns, linear.values, len(cost))
@@ -133,6 +139,14 @@ class _Lowered:
     def dual(self, w: Array, y: Array) -> Array:
         z = self.term.at(w) / self.unit
         return (self.curvature_z * z + self.cost_z - self.on_z.T @ y) / self.unit
+
+    def witnesses(self, t: Array, y: Array) -> list[Array]:
+        """One if its function needs it, and otherwise none."""
+        if self._witness is None:
+            return []
+        ends = np.cumsum([len(each.scale) for each in self.memberships], dtype=int)
+        own = [m.scale * its for m, its in zip(self.memberships, np.split(y, ends), strict=False)]
+        return [self._witness(np.append(np.zeros(len(self.unit)), t), own)]
 
 
 def lower(problem: Problem, available: frozenset[Need] = ALL_NEEDS) -> ConicProgram:

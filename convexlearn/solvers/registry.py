@@ -1,11 +1,13 @@
 """The solvers by name, each list in order of preference."""
 
+from convexlearn.plugins import Plugins
 from convexlearn.problem.completion import LOW_RANK
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.conic.clarabel import Clarabel
 from convexlearn.solvers.conic.ecos import ECOS
 from convexlearn.solvers.conic.highs import HiGHS
 from convexlearn.solvers.conic.osqp import OSQP
+from convexlearn.solvers.conic.plugin import Plugged
 from convexlearn.solvers.conic.scs import SCS
 from convexlearn.solvers.kernel import greedy
 from convexlearn.solvers.kernel.base import KernelSolver
@@ -54,3 +56,12 @@ SPECIALISED = {
     **dict.fromkeys(("frank_wolfe", "cutting_planes", "lbfgs"), "a structured loss"),
     LOW_RANK: "a partly observed matrix, `outputs.type: matrix`",
 }
+SOLVER_PLUGINS = Plugins(
+    "solver",
+    lambda name: name in ("auto", "native", *SOLVERS, *SPECIALISED) or name.startswith("cvxpy:"),
+)
+
+
+def plugged(name: str) -> Plugged | None:
+    """The plug-in of this name, if there is one."""
+    return (found := SOLVER_PLUGINS.find(name)) and Plugged(found)

@@ -1,9 +1,12 @@
 """The spec's JSON Schema, including its short spellings, generated from the classes."""
 
+import warnings
 from typing import Any
 
 from convexlearn.choices import AUTO
 from convexlearn.component import Registry
+from convexlearn.errors import ConvexLearnWarning, SpecError
+from convexlearn.plugins import running
 from convexlearn.spec.spec import REGISTRIES, Spec
 
 
@@ -38,6 +41,16 @@ def json_schema() -> dict[str, Any]:
 
 def _definitions(registry: Registry[Any]) -> dict[str, Any]:
     definitions = {name: cls.model_json_schema() for name, cls in registry.classes.items()}
+    nested: dict[str, Any] = {}
+    for name, cls in registry.plugins.everything().items():
+        prefix = f"{registry.kind}.{name}."
+        try:
+            with running(registry.kind, name):
+                definitions[name] = cls.model_json_schema(ref_template=f"#/$defs/{prefix}{{model}}")
+        except SpecError as error:
+            warnings.warn(str(error), ConvexLearnWarning, stacklevel=2)
+            continue
+        nested |= {prefix + key: own for key, own in definitions[name].pop("$defs", {}).items()}
     bare = [name for name, definition in definitions.items() if not definition.get("required")]
     for definition in definitions.values():
         for key, own in definition["properties"].items():
@@ -47,7 +60,7 @@ def _definitions(registry: Registry[Any]) -> dict[str, Any]:
     # Components of different kinds may share a name.
     definitions = {f"{registry.kind}.{name}": each for name, each in definitions.items()}
     choices = [{"enum": bare}, *({"$ref": f"#/$defs/{name}"} for name in definitions)]
-    return definitions | {registry.kind: {"anyOf": choices}}
+    return definitions | nested | {registry.kind: {"anyOf": choices}}
 
 
 def _or_choice(key: str, own: dict[str, Any]) -> dict[str, Any]:
@@ -65,6 +78,6 @@ def _linked(node: Any) -> Any:
         return [_linked(item) for item in node]
     if not isinstance(node, dict):
         return node
-    if "component" in node:
+    if isinstance(node.get("component"), str):
         return {"$ref": f"#/$defs/{node['component']}"}
     return {key: _linked(value) for key, value in node.items()}

@@ -30,12 +30,15 @@ from convexlearn.component import (
 )
 from convexlearn.errors import SpecError, dotted
 from convexlearn.expansions import EXPANSIONS
+from convexlearn.expansions.base import Generator
 from convexlearn.kernels import KERNELS
 from convexlearn.kernels.base import AnyKernel
 from convexlearn.losses import LOSSES
 from convexlearn.losses.base import Loss
+from convexlearn.losses.custom import WrittenLoss
 from convexlearn.penalties.base import Constraint, Regularizer
 from convexlearn.penalties.constraints import CONSTRAINTS
+from convexlearn.penalties.custom import WrittenConstraint, WrittenRegularizer
 from convexlearn.penalties.regularizers import REGULARIZERS
 from convexlearn.spec import yaml_text
 from convexlearn.spec.overrides import override
@@ -102,6 +105,23 @@ class Spec(Section):
                 and self.solve.solver.lower() in _LOOSE
             ):
                 vars(self)["solve"] = self.solve.model_copy(update={"tolerance": 1e-3})
+        return self
+
+    @model_validator(mode="after")
+    def _suits_its_custom_terms(self) -> Spec:
+        """Their certificate needs the whole program written out."""
+        for key in ("regularizer", "constraints") if self.has_oracle else ():
+            for index, each in enumerate(getattr(self, key)):
+                if isinstance(each, WrittenRegularizer | WrittenConstraint):
+                    message = "A structured loss takes no term written in CVXPY. Use a built-in."
+                    raise invalid(message, key, index)
+        if isinstance(self.loss, WrittenLoss):
+            remedy = "A loss written in CVXPY needs explicit features. Use"
+            if self.kernel is not None:
+                raise invalid(f"{remedy} `expand: nystroem` in place of the kernel.", "kernel")
+            for index, block in enumerate(self.features or ()):
+                if any(isinstance(step, Generator) for step in block.steps()):
+                    raise invalid(f"{remedy} an expansion such as `spline`.", "features", index)
         return self
 
     @property

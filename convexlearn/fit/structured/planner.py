@@ -8,7 +8,7 @@ from convexlearn.errors import SpecError, suggest
 from convexlearn.problem.separable import separable
 from convexlearn.problem.structured import StructuredProblem
 from convexlearn.solvers.conic.bridge import Bridge
-from convexlearn.solvers.registry import CONIC, SOLVERS, SPECIALISED
+from convexlearn.solvers.registry import CONIC, SOLVERS, SPECIALISED, plugged
 from convexlearn.solvers.structured.base import StructuredSolver
 from convexlearn.solvers.structured.compact import Compact
 from convexlearn.solvers.structured.cutting_planes import CuttingPlanes
@@ -48,6 +48,8 @@ def routes_for(problem: StructuredProblem, options: Solve) -> list[StructuredSol
                 f"There is no known way to give {bridge.name} the `time_limit`. Remove it."
             )
         routes[name] = Compact(bridge.in_form(form) or bridge)
+    elif plugin := plugged(name):
+        routes[name] = Compact(plugin.in_form(form) or plugin)
     if name in routes and (why := obstacle(routes[name], problem, form)) is None:
         return [routes[name]]
     if name in routes:

@@ -48,6 +48,8 @@ class Answer(NamedTuple):
     iterations: int = 0
     # That of a simplex method, in the solver's own terms.
     basis: Any = None
+    # Behind a claim of infeasible or unbounded, the y or x that shows it.
+    ray: Array | None = None
 
 
 class Effort(NamedTuple):

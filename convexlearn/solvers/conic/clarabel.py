@@ -47,8 +47,10 @@ class Clarabel(ConicSolver):
         solver.set_termination_callback(should_stop)
         result = solver.solve()
         status = str(result.status)
-        if status.endswith("Infeasible"):
-            return Answer("infeasible" if "Primal" in status else "unbounded")
+        if status.endswith("PrimalInfeasible"):
+            return Answer("infeasible", ray=np.array(result.z))
+        if status.endswith("DualInfeasible"):
+            return Answer("unbounded", ray=np.array(result.x))
         return Answer(
             "solved" if status == "Solved" else "stopped", np.array(result.x), np.array(result.z)
         )

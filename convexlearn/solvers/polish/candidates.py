@@ -8,16 +8,34 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.features.operators import Selection
 from convexlearn.functions.base import Face
+from convexlearn.functions.described import Described
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.terms import Problem, Solution
 from convexlearn.solvers.polish.face import on_face
 
 _MOST_GUESSES = 3
+# Under a custom term, coefficients below these shares of their natural size are tried at zero.
+_FAINT = 1e-6, 1e-9
 
 
 def candidates(problem: Problem, solution: Solution, hurried: bool = False) -> Iterator[Solution]:
     """Polished points, best first, and last the solution itself. All meet their bounds exactly."""
+    for w in _without_faint(problem, solution.w):
+        yield from _plain_candidates(problem, Solution(w, solution.duals), hurried)
+
+
+def _without_faint(problem: Problem, w: Array) -> Iterator[Array]:
+    """A custom term shows no kinks or bounds, but most have them at zero. Last comes w itself."""
+    custom = [term for term in problem.penalties if isinstance(term.function, Described)]
+    for share in _FAINT if custom else ():
+        covered = np.any([term.operator.column_norms > 0 for term in custom], axis=0)
+        if (faint := covered & (np.abs(w) < share * problem.score_unit)).any():
+            yield np.where(faint, 0.0, w)
+    yield w
+
+
+def _plain_candidates(problem: Problem, solution: Solution, hurried: bool) -> Iterator[Solution]:
     if not hurried and not all(term.function.has_gradient for term in problem.terms):
         with suppress(np.linalg.LinAlgError):
             for polished in _polished(problem, solution):

@@ -1,0 +1,145 @@
+"""All that a plug-in may rely on: a base class for each kind, and `register`.
+
+Each is a promise to keep it working, with the methods that docs/extending.md names.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import Any, TypeVar
+
+import numpy as np
+
+from convexlearn.arrays import Array, SparseMatrix, dense
+from convexlearn.errors import SpecError
+from convexlearn.expansions import base as expansions
+from convexlearn.expansions.base import Feature, Setting, State, all_sources
+from convexlearn.kernels.base import Points
+from convexlearn.kernels.given import CustomKernel, GivenKernel
+from convexlearn.kernels.pairs import Pairs
+from convexlearn.losses.custom import WrittenLoss
+from convexlearn.losses.supplied import SuppliedLoss
+from convexlearn.penalties.custom import WrittenConstraint, WrittenRegularizer
+from convexlearn.plugins import running
+from convexlearn.solvers.conic.plugin import Program, Solver
+from convexlearn.solvers.registry import SOLVER_PLUGINS
+from convexlearn.spec.spec import REGISTRIES
+
+__all__ = [
+    "Constraint",
+    "Expansion",
+    "Kernel",
+    "Loss",
+    "Program",
+    "Regularizer",
+    "SmoothLoss",
+    "Solver",
+    "register",
+]
+T = TypeVar("T", bound=type)
+
+
+class Loss(WrittenLoss):
+    """A loss in CVXPY: define `expression(z, y)`."""
+
+    extends = "loss"
+
+
+class SmoothLoss(SuppliedLoss):
+    """A loss in numpy: define `value`, `derivatives`, `conjugate` and `slopes`."""
+
+    extends = "loss"
+
+
+class Regularizer(WrittenRegularizer):
+    """A regularizer in CVXPY: define `expression(w)`."""
+
+    extends = "regularizer"
+
+
+class Constraint(WrittenConstraint):
+    """A constraint in CVXPY: define `constraints(w)`."""
+
+    extends = "constraint"
+
+
+class Kernel(GivenKernel):
+    """A kernel on features: define `values`. Its matrix is checked to be semidefinite."""
+
+    extends = "kernel"
+
+    @abstractmethod
+    def values(self, left: Array, right: Array) -> Array:
+        """The m × n values between m and n rows of features."""
+
+    def _as_function(self) -> CustomKernel:
+        def values(left: Any, right: Any) -> Array:
+            with running("kernel", self.type):
+                return np.asarray(self.values(dense(left), dense(right)), float)
+
+        return CustomKernel(function=values, columns=self.columns)
+
+    def plain_pairs(self, left: Points, right: Points) -> Pairs:
+        return self._as_function().plain_pairs(left, right)
+
+    def plain_diagonal(self, points: Points) -> Array:
+        return self._as_function().plain_diagonal(points)
+
+    def plain_formula(self) -> str:
+        return f"{self.type}(x, x′)"
+
+
+class Expansion(expansions.Expansion):
+    """A map from features to features: define `transform` and `names`, and perhaps `learn`."""
+
+    extends = "expansion"
+
+    def learn(self, X: Array, weight: Array, random: np.random.Generator) -> State:
+        """What the model keeps of the training rows: numbers, text, arrays, lists and dicts."""
+        return {}
+
+    @abstractmethod
+    def transform(self, X: Array, state: State) -> Array | SparseMatrix:
+        """The features of these rows, each from its own row alone."""
+
+    @abstractmethod
+    def names(self, inputs: list[str], state: State) -> list[str]:
+        """Those of its features, given those of the columns of X."""
+
+    def fit(self, X: Any, setting: Setting) -> State:
+        setting.reserve(X.shape[1])
+        with running("expansion", self.type):
+            own = self.learn(np.array(dense(X)), setting.weight.copy(), setting.random)
+            names = list(map(str, self.names([each.name for each in setting.inputs], own)))
+            if len(set(names)) < len(names):
+                raise ValueError("two of its features have one name")
+        setting.reserve(len(names))
+        return {"own": own, "names": names}
+
+    def features(self, inputs: list[Feature], state: State) -> list[Feature]:
+        sources = all_sources(inputs)
+        return [Feature(str(name), sources) for name in state["names"]]
+
+    def apply(self, X: Any, state: State) -> Array | SparseMatrix:
+        from scipy import sparse
+
+        with running("expansion", self.type), np.errstate(all="ignore"):
+            found = self.transform(np.array(dense(X)), state["own"])
+            is_sparse = sparse.issparse(found)
+            found = sparse.csr_array(found, dtype=float) if is_sparse else np.array(found, float)
+            if found.shape != (shape := (X.shape[0], len(state["names"]))):
+                raise ValueError(f"`transform` gave the shape {found.shape}, not {shape}")
+        return found
+
+    def some_input(self, width: int, state: State) -> Array:
+        return np.ones((1, width))
+
+
+def register(cls: T) -> T:
+    """Make a class known by its name in this process, as an entry point does for all. It also
+    serves as a decorator."""
+    kinds = {each.kind: each for each in (SOLVER_PLUGINS, *(r.plugins for r in REGISTRIES))}
+    if not isinstance(cls, type) or getattr(cls, "extends", None) not in kinds:
+        raise SpecError(f"Register a subclass of a class of convexlearn.extension, not {cls!r}.")
+    kinds[cls.extends].add(cls)  # type: ignore[attr-defined]
+    return cls

@@ -1,0 +1,107 @@
+"""A smooth loss whose mathematics a plug-in supplies in numpy.
+
+The certificate rests on its conjugate, so the formulas are checked against each other first.
+"""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise
+from convexlearn.functions.affine import Affine
+from convexlearn.functions.base import Function
+from convexlearn.functions.conic import ConicForm
+from convexlearn.functions.smooth import Curve, CurveSum
+from convexlearn.losses.base import Loss, ResidualLoss
+from convexlearn.plugins import running
+
+_CHECKED_ROWS = 16
+
+
+class SuppliedLoss(Loss):
+    """ℓ(z, y) ≥ 0, entry by entry."""
+
+    @abstractmethod
+    def value(self, z: Array, y: Array) -> Array: ...
+
+    @abstractmethod
+    def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
+        """Slope and curvature in z."""
+
+    @abstractmethod
+    def conjugate(self, a: Array, y: Array) -> Array:
+        """The supremum over z of a·z − ℓ(z, y), finite on the whole of `slopes(y)`."""
+
+    @abstractmethod
+    def slopes(self, y: Array) -> tuple[Entrywise, Entrywise]:
+        """The least interval that the slope lies in."""
+
+    def function(self, y: Array, weight: Entrywise) -> Function:
+        with running("loss", self.type), np.errstate(all="ignore"):
+            self._check(y[:: max(len(y) // _CHECKED_ROWS, 1)])
+        return CurveSum(_SuppliedCurve(self), y, weight)
+
+    def _check(self, targets: Array) -> None:
+        moves = np.array([-2.9, -1.3, -0.41, 0.07, 0.67, 2.3])
+        y = np.repeat(targets, len(moves))
+        z = np.tile(moves, len(targets)) + y * self._aims_at_target(targets)
+        step = 1e-5 + 1e-9 * np.abs(z)
+        value, (slope, curvature) = self.value(z, y), self.derivatives(z, y)
+        if any(np.shape(each) != z.shape for each in (value, slope, curvature)):
+            raise ValueError("`value` and `derivatives` must give a number for each row")
+        quotient = (self.value(z + step, y) - self.value(z - step, y)) / (2 * step)
+        steepest, (lower, upper) = np.abs(slope).max(), self.slopes(y)
+        size = np.abs(slope * z) + np.abs(value) + 1e-3 * np.abs(value).max()
+        dual = self.conjugate(np.clip(slope, lower, upper), y)
+        error = 1e-4 * steepest + 1e-14 * np.abs(value) / step
+        for holds, fault in (
+            (value >= -1e-12 * size, "its `value` is negative; add a constant"),
+            (np.abs(quotient - slope) <= error, "its slope is not the derivative of its `value`"),
+            (curvature >= 0, "its curvature is negative, so it is not convex"),
+            (np.abs(np.clip(slope, lower, upper) - slope) <= error, "a slope is outside `slopes`"),
+            (np.abs(value + dual - slope * z) <= 1e-8 * size, "`conjugate` is not its conjugate"),
+        ):
+            if not np.all(holds):
+                row = int(np.argmin(holds))
+                raise ValueError(f"at z = {z[row]:g} and y = {y[row]:g}, {fault}")
+
+    def _aims_at_target(self, y: Array) -> bool:
+        """Whether z = y is best, so that scores are in the target's units."""
+        with running("loss", self.type), np.errstate(all="ignore"):
+            return not self.classifies and not np.any(self.derivatives(y, y)[0])
+
+    def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:
+        return float(np.median(y * self._aims_at_target(y) - offset))
+
+    def unit(self, z: Array, y: Array) -> float:
+        aims = self._aims_at_target(y)
+        return ResidualLoss.unit(self, z - y, y) if aims else 1.0  # type: ignore[arg-type]
+
+    def formula(self) -> str:
+        return f"{self.type}(z, y)"
+
+
+class _SuppliedCurve(Curve):
+    needs = None
+
+    def __init__(self, loss: SuppliedLoss) -> None:
+        self.loss = loss
+
+    def value(self, z: Array, y: Array) -> Array:
+        with running("loss", self.loss.type):
+            return self.loss.value(z, y)
+
+    def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
+        with running("loss", self.loss.type):
+            return self.loss.derivatives(z, y)
+
+    def conjugate(self, a: Array, y: Array) -> Array:
+        with running("loss", self.loss.type):
+            return self.loss.conjugate(a, y)
+
+    def slopes(self, y: Array) -> tuple[Entrywise, Entrywise]:
+        with running("loss", self.loss.type):
+            return self.loss.slopes(y)
+
+    def epigraph(self, form: ConicForm, z: Affine, y: Array) -> Affine:
+        raise NotImplementedError("a loss in numpy has no conic description")

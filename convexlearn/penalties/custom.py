@@ -1,0 +1,126 @@
+"""Regularizers and constraints that are written in CVXPY."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from convexlearn.arrays import Indices
+from convexlearn.component import PYTHON_FUNCTION, name_of
+from convexlearn.functions.described import Described
+from convexlearn.penalties.base import (
+    Coefficients,
+    Constraint,
+    FeatureNames,
+    Part,
+    Regularizer,
+    View,
+    subscript,
+)
+from convexlearn.penalties.constraints import CONSTRAINTS
+from convexlearn.penalties.regularizers import REGULARIZERS
+
+_NO_KERNEL = "a term written in CVXPY needs the coefficients themselves"
+
+
+def _shape(columns: Indices, coefficients: Coefficients) -> tuple[int, ...]:
+    k = coefficients.n_outputs
+    return (len(columns), k) if k > 1 else (len(columns),)
+
+
+def _compiled(function: Described, columns: Indices) -> list[Part]:
+    """Now, so that an error has its place in the spec."""
+    assert function.description is not None
+    return [Part(function, View(columns))]
+
+
+class WrittenRegularizer(Regularizer):
+    """A regularizer in CVXPY: define `expression`."""
+
+    @abstractmethod
+    def expression(self, w: Any) -> Any:
+        """The penalty at strength one, as one number. w is a CVXPY vector of the coefficients, or
+        with many outputs a matrix with a row for each feature."""
+
+    def _name(self) -> str:
+        return self.type
+
+    def parts(self, coefficients: Coefficients) -> list[Part]:
+        from convexlearn.functions.from_cvxpy import Cost
+
+        columns, title = coefficients.select(self.features), f"{self._name()}(w)"
+        if self.strength == 0 or len(columns) == 0:
+            return []
+        cost = Cost(self.expression, _shape(columns, coefficients), title, self.strength)
+        if not cost.is_total:
+            raise cost.fault(f"has the shape {cost.shape}. Return one number, as `cp.sum` does.")
+        return _compiled(cost, columns)
+
+    def obstacle_to_kernel(self) -> str | None:
+        return _NO_KERNEL if self.strength else None
+
+    def formula(self) -> str:
+        return f"{self.strength:g}·{self._name()}(w){subscript(self.features)}"
+
+
+class WrittenConstraint(Constraint):
+    """A constraint in CVXPY: define `constraints`."""
+
+    features: FeatureNames | None = None
+
+    @abstractmethod
+    def constraints(self, w: Any) -> Any:
+        """A CVXPY constraint, or a list of them. w is a CVXPY vector of the coefficients, or with
+        many outputs a matrix with a row for each feature."""
+
+    def _name(self) -> str:
+        return self.type
+
+    def parts(self, coefficients: Coefficients) -> list[Part]:
+        from convexlearn.functions.from_cvxpy import Region
+
+        if len(columns := coefficients.select(self.features)) == 0:
+            return []
+        shape, title = _shape(columns, coefficients), f"{self._name()}(w)"
+        return _compiled(Region(self.constraints, shape, title), columns)
+
+    def obstacle_to_kernel(self) -> str | None:
+        return _NO_KERNEL
+
+    def formula(self) -> str:
+        return f"{self._name()}(w){subscript(self.features)}"
+
+
+class CustomPenalty(WrittenRegularizer):
+    """β times a Python function `of` the coefficients, which returns a CVXPY expression."""
+
+    type: Literal["custom"] = "custom"
+    of: Annotated[Callable[[Any], Any], *PYTHON_FUNCTION]
+    name: Annotated[str, Field(min_length=1)] | None = None
+    positional = ("of", "strength")  # type: ignore[assignment]
+
+    def expression(self, w: Any) -> Any:
+        return self.of(w)
+
+    def _name(self) -> str:
+        return self.name or name_of(self.of, "penalty")
+
+
+class CustomConstraint(WrittenConstraint):
+    """A Python function `of` the coefficients, which returns CVXPY constraints."""
+
+    type: Literal["custom"] = "custom"
+    of: Annotated[Callable[[Any], Any], *PYTHON_FUNCTION]
+    name: Annotated[str, Field(min_length=1)] | None = None
+    positional = ("of",)
+
+    def constraints(self, w: Any) -> Any:
+        return self.of(w)
+
+    def _name(self) -> str:
+        return self.name or name_of(self.of, "constraint")
+
+
+REGULARIZERS.register_for_python(CustomPenalty)
+CONSTRAINTS.register_for_python(CustomConstraint)
