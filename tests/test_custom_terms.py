@@ -54,8 +54,8 @@ def optimum(cost, constraints=()):
     problem = cp.Problem(
         cp.Minimize(cost), constraints if isinstance(constraints, list | tuple) else [constraints]
     )
-    problem.solve(cp.CLARABEL, tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-10)
-    return problem.value
+    problem.solve(cp.CLARABEL, tol_gap_abs=1e-9, tol_gap_rel=1e-9, tol_feas=1e-9)
+    return problem.solution.opt_val
 
 
 def agrees(model, least):
@@ -90,7 +90,7 @@ def test_a_penalty_sees_standardised_coefficients(name, solver):
         "features": {"standardize": True},
     }
     if (name, solver) == ("eigenvalue", "ecos"):
-        with pytest.raises(cl.SpecError, match="no semidefinite cones.*These can: clarabel, scs"):
+        with pytest.raises(cl.SpecError, match=r"no semidefinite cones.*These can: clarabel, scs"):
             fit(spec, X, y, solver=solver)
         return
     w, b = cp.Variable(4), cp.Variable()
@@ -266,7 +266,7 @@ def test_saving_needs_the_spec_again_and_a_spoilt_model_fails(tmp_path):
 
     record = model._current()
     worse = replace(record, intercept=record.intercept + 0.01)
-    outside = replace(record, coef=record.coef + [0, 0, 0, 1e-6])
+    outside = replace(record, coef=record.coef + 1e-6 * np.eye(4)[3])
     unproved = replace(record, duals={k: 0 * v for k, v in record.duals.items()})
     for spoilt in (worse, outside, unproved, replace(record, duals={})):
         assert compiled.verify(cl.Model(spoilt)).status == "inaccurate"
@@ -324,7 +324,7 @@ def test_multipliers_end_in_the_dual_cone(cone):
         ({"regularizer": cl.CustomPenalty(cp.abs)}, r"regularizer\[0\]: abs.*shape \(4,\)"),
         ({"regularizer": cl.CustomPenalty(lambda w: w[9])}, "raised IndexError"),
         ({"regularizer": cl.CustomPenalty(lambda w: cp.norm(w - cp.Variable()))}, "of its own"),
-        ({"regularizer": cl.CustomPenalty(lambda w: cp.norm(w - cp.Parameter()))}, "value"),
+        ({"regularizer": cl.CustomPenalty(lambda w: cp.norm(w - cp.Parameter()))}, "unspecified"),
         (
             {"constraints": cl.CustomConstraint(lambda w: cp.norm(w) >= 1)},
             r"constraints\[0\].*not convex",
@@ -365,7 +365,7 @@ def test_infeasible_names_only_what_conflicts():
         solve(ball, cl.CustomConstraint(lambda w: [w[0] >= 1, w[0] <= 0.999]))
     with pytest.raises(cl.InfeasibleError, match=r"the domain of regularizer\[0\]"):
         solve(cl.Bounds(upper=-1), regularizer=cl.CustomPenalty(PENALTIES["entropy"]))
-    with pytest.raises(cl.InfeasibleError, match=r"satisfy the loss \(r = 0\)"):
+    with pytest.raises(cl.InfeasibleError, match=r"Infeasible: the loss \(r = 0\)"):
         solve(ball, loss="exact")
 
 

@@ -31,6 +31,7 @@ loss: {{type: expectile, ratio: 3}}
 regularizer: {{type: largest, count: 2, strength: 0.5}}
 constraints: ordered
 """.replace("TARGET", (SPECS / "data" / "stackloss.csv").read_text().split()[0].split(",")[-1])
+LABELS = {"loss": "structured_hinge", "outputs": {"type": "multilabel"}}
 X = np.random.default_rng(0).normal(size=(30, 3))
 Y = X @ [1.0, -1, 0.5] + np.random.default_rng(1).normal(size=30)
 
@@ -137,12 +138,12 @@ def test_a_solver_is_certified_and_never_believed(install):
     assert model.result.solver == "dual_simplex"
     assert model.result.objective == pytest.approx(fit(spec, X, Y).result.objective)
     fit(
-        {"loss": "structured_hinge", "regularizer": "l1"},
+        {**LABELS, "regularizer": "l1"},
         X,
-        np.digitize(Y, [-1, 1]),
+        np.column_stack([Y > 0, Y > 1]),
         solver="dual_simplex",
     )
-    with pytest.raises(cl.SpecError, match="dual_simplex cannot .* no quadratic"):
+    with pytest.raises(cl.SpecError, match=r"dual_simplex cannot .* no quadratic"):
         fit({"loss": "squared"}, X, Y, solver="dual_simplex")
     with pytest.raises(cl.SpecError, match="Did you mean 'dual_simplex'"):
         fit(spec, X, Y, solver="dual_simplx")
@@ -156,7 +157,7 @@ def test_a_solver_is_certified_and_never_believed(install):
 
     assert cl.solve(spec | {"solve": {"solver": "boastful"}}, X, Y).result.status == "inaccurate"
     Boastful.solve = lambda *_: ([1.0], [2.0])
-    with pytest.raises(cl.SpecError, match="solver 'boastful' failed .* shapes"):
+    with pytest.raises(cl.SpecError, match=r"solver 'boastful' failed .* shapes"):
         fit(spec, X, Y, solver="boastful")
 
 
@@ -204,7 +205,7 @@ def test_nothing_is_searched_or_imported_until_it_is_named(install, monkeypatch,
         patch.setattr("convexlearn.plugins.Plugins._offers", lambda _: pytest.fail("searched"))
         for keys, y in [
             ({"loss": "huber", "kernel": "rbf"}, Y),
-            ({"loss": "structured_hinge"}, Y > 0),
+            (LABELS, np.column_stack([Y > 0, Y > 1])),
         ]:
             fit({"regularizer": "l2", **keys}, X, y, solver="clarabel").save(tmp_path / "model.zip")
             cl.load(tmp_path / "model.zip")

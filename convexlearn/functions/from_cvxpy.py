@@ -109,7 +109,9 @@ class Cost(_Written):
     def _compiled(self) -> Description:
         with _ALONE:
             cost = cp.sum(cp.multiply(self._weight, self._entries))
-        return self._describing(cost, [])
+            # CVXPY gives SCS no problem without a constraint.
+            idle = [cp.Constant(1.0) >= 0] * bool(cost.is_quadratic())
+        return self._describing(cost, idle)
 
     def entries(self, z: Array) -> Array:
         with self._at(z):
