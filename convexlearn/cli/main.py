@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from convexlearn.cli.bench import bench
+from convexlearn.cli.examples import examples
 from convexlearn.errors import ConvexLearnError
 from convexlearn.printable import printable
 from convexlearn.version import __version__
@@ -17,13 +18,24 @@ from convexlearn.version import __version__
 app = typer.Typer(
     name="convexlearn",
     help="Fit any convex learning problem from a spec, with a proof of optimality.",
-    epilog="Exit status: 0 optimal, 2 bad input, 3 infeasible or unbounded, 4 inaccurate or limit.",
+    epilog=examples("convexlearn") + "\n\nEach command has a --help of its own.\n\n"
+    "Exit status: 0 optimal, 2 bad input, 3 infeasible or unbounded, 4 inaccurate or limit.",
     no_args_is_help=True,
-    add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _solvers() -> list[str]:
+    from convexlearn.solvers.registry import SOLVERS, SPECIALISED
+
+    return ["auto", "native", *SOLVERS, *SPECIALISED]
+
+
+def _forms() -> list[str]:
+    return ["auto", "primal", "kernel", "dual"]
+
 
 SpecPath = Annotated[Path, typer.Argument(metavar="SPEC", help="A spec in YAML.")]
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from solve --out.")]
@@ -33,9 +45,13 @@ Solver = Annotated[
     typer.Option(
         metavar="S",
         help="auto, native, clarabel, ecos, scs, osqp, highs, cvxpy:NAME, or a native one.",
+        autocompletion=_solvers,
     ),
 ]
-Form = Annotated[str | None, typer.Option(metavar="F", help="auto, primal, kernel or dual.")]
+Form = Annotated[
+    str | None,
+    typer.Option(metavar="F", help="auto, primal, kernel or dual.", autocompletion=_forms),
+]
 Settings = Annotated[
     list[str] | None,
     typer.Option(
@@ -64,7 +80,29 @@ def _options(
     pass
 
 
-@app.command()
+@app.command(epilog=examples("init"))
+def init(
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="A table with known targets.")],
+    target: Annotated[
+        list[str], typer.Option(metavar="COLUMN", help="The column to predict. Repeatable.")
+    ],
+    out: Annotated[
+        Path | None, typer.Option(metavar="SPEC", help="Write it to this new file.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="Set a key of data, as in data.weight=w. Repeatable."
+        ),
+    ] = None,
+) -> None:
+    """Print a commented starter spec for a table."""
+    from convexlearn.cli.init import run
+
+    run(data, target, out, settings or [])
+
+
+@app.command(epilog=examples("solve"))
 def solve(
     spec: SpecPath,
     as_json: AsJson = False,
@@ -82,7 +120,7 @@ def solve(
     raise typer.Exit(run(spec, _settings(settings, solver, form), out, as_json, report))
 
 
-@app.command()
+@app.command(epilog=examples("path"))
 def path(
     spec: SpecPath,
     count: Annotated[int, typer.Option(metavar="N", help="How many strengths.")] = 100,
@@ -110,10 +148,10 @@ def path(
     raise typer.Exit(run(spec, _settings(settings, solver, form), grid, out, as_json))
 
 
-@app.command()
+@app.command(epilog=examples("predict"))
 def predict(
     model: ModelPath,
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="A CSV file of new rows.")],
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="A table of new rows.")],
     out: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Write here.")] = None,
 ) -> None:
     """Write a saved model's predictions as CSV."""
@@ -122,7 +160,7 @@ def predict(
     run(model, data, out)
 
 
-@app.command()
+@app.command(epilog=examples("evaluate"))
 def evaluate(
     model: ModelPath,
     data: Annotated[Path, typer.Argument(metavar="DATA", help="Rows with known targets.")],
@@ -134,7 +172,7 @@ def evaluate(
     evaluate(model, data, as_json)
 
 
-@app.command()
+@app.command(epilog=examples("explain"))
 def explain(
     spec: SpecPath,
     as_json: AsJson = False,
@@ -148,7 +186,7 @@ def explain(
     explain(spec, _settings(settings, solver, form), as_json)
 
 
-@app.command()
+@app.command(epilog=examples("export"))
 def export(
     spec: SpecPath,
     out: Annotated[Path, typer.Option(metavar="FILE", help="Ending in .mps, .cbf or .dat-s.")],
@@ -161,7 +199,7 @@ def export(
     export(spec, _settings(settings, None, form), out)
 
 
-@app.command()
+@app.command(epilog=examples("verify"))
 def verify(
     model: ModelPath, spec: SpecPath, as_json: AsJson = False, settings: Settings = None
 ) -> None:
@@ -171,7 +209,7 @@ def verify(
     raise typer.Exit(verify(model, spec, settings or [], as_json))
 
 
-@app.command()
+@app.command(epilog=examples("schema"))
 def schema() -> None:
     """Print the spec's JSON Schema, for editors."""
     from convexlearn.spec.schema import json_schema
@@ -180,7 +218,7 @@ def schema() -> None:
     print(dumps(json_schema()))
 
 
-app.command()(bench)
+app.command(epilog=examples("bench"))(bench)
 
 
 def main() -> None:

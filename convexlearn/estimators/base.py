@@ -55,7 +55,7 @@ class ConvexEstimator(BaseEstimator):
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, groups: Any = None
     ) -> Self:
         """Solve the spec on these rows. `offset` and `groups` are those of `cl.solve`."""
-        vars(self).pop("model_", None)
+        self.__dict__.pop("model_", None)
         with as_value_errors():
             spec = as_spec(self._given())
             spec = changed(spec, "data", train=None, test=None)

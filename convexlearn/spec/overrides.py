@@ -23,7 +23,8 @@ def override(data: Any, origin: Origin, setting: str) -> Any:
     label = f"{_FLAGS[path]} {text}" if path in _FLAGS else f"--set {setting}"
     if not equals or not parts or parts[0].isdecimal():
         raise SpecError(f"{label}: write key.path=value, as in loss.tau=0.9.")
-    value, _ = yaml_text.parse(text, label)
+    # A separator or a decimal mark needs no quotes, though YAML would want them.
+    value = text if text in (",", "|", "\t", ":", "?", "-") else yaml_text.parse(text, label)[0]
 
     def put(node: Any, at: Key, rest: list[str]) -> Any:
         if not rest:

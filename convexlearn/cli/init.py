@@ -1,0 +1,23 @@
+"""`convexlearn init`."""
+
+import os
+from pathlib import Path
+
+from convexlearn.atomic import replacing
+from convexlearn.cli.terminal import check_output, warn
+from convexlearn.errors import ConvexLearnError
+from convexlearn.starter import starter_spec
+
+
+def run(data: Path, targets: list[str], out: Path | None, settings: list[str]) -> None:
+    if out is not None:
+        check_output(out, [data])
+        if out.is_file() or (os.path.lexists(out) and not out.exists()):
+            raise ConvexLearnError(f"{out} exists already. Remove it, or give --out another name.")
+    text, warnings = starter_spec(data, targets, settings, out)
+    warn(warnings)
+    if out is None:
+        print(text, end="")
+    else:
+        with replacing(out) as file:
+            file.write(text.encode())

@@ -1,0 +1,87 @@
+"""What the target looks like, and so which loss to start from."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices
+from convexlearn.data import Label, Table, label_text
+from convexlearn.errors import DataError, listing
+from convexlearn.starter.survey import has_few_levels, present
+
+_NAMES_AN_AMOUNT = re.compile(r"(?i)count|^n_|^num|rating|score|stars|visits|total")
+
+
+class Outcome(NamedTuple):
+    loss: str
+    # Why this loss, and what else to try.
+    note: str
+    # How many rows each class has, or for a real target all of them.
+    sizes: Indices
+
+
+def outcome_of(table: Table, targets: list[str], said: list[str]) -> Outcome:
+    each = [_of_column(table, name, len(targets) > 1, said) for name in targets]
+    if len(each) == 1:
+        return each[0][0]
+    rows = np.array([table.n_rows])
+    if all(own.loss == "logistic" and labels == each[0][1] for own, labels in each):
+        return Outcome("logistic", "A yes or no for each target. Or try hinge.", rows)
+    if texts := [name for name in targets if not table.is_numeric(name)]:
+        raise DataError(
+            f"{table.source}: several targets must all be numbers, or all have the same two "
+            f"values, unlike {listing(texts)}. Make a spec for each."
+        )
+    return Outcome("squared", "Their errors are summed, so give them like units.", rows)
+
+
+def _of_column(
+    table: Table, name: str, is_one_of_many: bool, said: list[str]
+) -> tuple[Outcome, list[Label]]:
+    rows = present(table, name)
+    if rows.n_rows == 0:
+        raise DataError(f"{table.source}: column {name!r} has no values. Name another target.")
+    try:
+        values = rows.numbers(name) if rows.is_numeric(name) else None
+    except DataError as error:
+        if is_one_of_many or not has_few_levels(rows, name):
+            raise
+        said.append(f"{error} It has few values, so the spec takes them as classes.")
+        values = None
+    labels, codes = rows.levels(name) if values is None or _are_few(values) else ([], np.zeros(0))
+    if len(labels) == 1:
+        raise DataError(
+            f"{table.source}: column {name!r} is {labels[0]!r} in every row, so there is nothing "
+            "to learn. Name another target."
+        )
+    if len(labels) == 2 and (values is None or rows.n_rows > 2):
+        note = f"Two classes, of which {label_text(labels[1])!r:.40} is positive. Or try hinge."
+        return Outcome("logistic", note, np.bincount(codes)), labels
+    if values is None or _are_codes(name, values):
+        other = (
+            "Or try multiclass_hinge." if values is None else "If they are amounts, use squared."
+        )
+        return Outcome("softmax", f"{len(labels):,} classes. {other}", np.bincount(codes)), labels
+    sizes = np.array([rows.n_rows])
+    if _are_counts(values):
+        return Outcome("poisson", "Counts, with many zeros. Or try squared.", sizes), []
+    return Outcome("squared", "Or try huber against outliers, or quantile.", sizes), []
+
+
+def _are_few(values: Array) -> bool:
+    return len(np.unique(values)) <= 10
+
+
+def _are_codes(name: str, values: Array) -> bool:
+    """Whole numbers from 0 or 1 on, none of which is as rare as the tail of a count."""
+    codes, counts = np.unique(values, return_counts=True)
+    is_run = len(codes) <= 10 and codes[0] in (0, 1) and (np.diff(codes) == 1).all()
+    is_even = counts.min() >= max(3, counts.max() / 20)
+    return bool(is_run and is_even) and not _NAMES_AN_AMOUNT.search(name)
+
+
+def _are_counts(values: Array) -> bool:
+    if values.min() != 0 or (values % 1).any():
+        return False
+    return bool(np.mean(values == 0) >= 0.05 and np.mean((values - values.mean()) ** 3) > 0)

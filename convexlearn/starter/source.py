@@ -1,0 +1,78 @@
+"""The file that a starter spec is for: how to read it, and how to name it."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from convexlearn.data import Table
+from convexlearn.data.corpora import SENTENCE
+from convexlearn.data.formats import CORPORA
+from convexlearn.errors import DataError, SpecError
+from convexlearn.spec.overrides import override
+from convexlearn.spec.spec import as_spec
+from convexlearn.spec.tables import open_table
+from convexlearn.spec.yaml_text import Origin
+
+
+class Source(NamedTuple):
+    table: Table
+    # Under the table's own spellings.
+    targets: list[str]
+    # The user's keys of `data`.
+    keys: dict[str, Any]
+    is_corpus: bool
+
+
+def open_source(path: Path, targets: list[str], settings: list[str]) -> Source:
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise DataError(f"{path} can be read only once, so a spec cannot name it. Save it first.")
+    keys, targets = _data_keys(settings), list(dict.fromkeys(targets))
+
+    def opened(loss: str) -> Source:
+        spec = as_spec({"data": keys, "outputs": {"target": targets}, "loss": loss})
+        table = open_table(spec, path, is_training=True)
+        return Source(table, list(dict.fromkeys(map(table.find, targets))), keys, loss == "crf")
+
+    if len(targets) == 1 and (
+        keys.get("format") in CORPORA or keys.keys() & {"columns", "longest"}
+    ):
+        return opened("crf")
+    try:
+        return opened("squared")
+    except DataError:
+        with suppress(DataError):
+            if len(targets) == 1 and (source := opened("crf")).table.has(SENTENCE):
+                return source
+        raise
+
+
+def _data_keys(settings: list[str]) -> dict[str, Any]:
+    given: dict[str, Any] = {"data": {}}
+    for setting in settings:
+        key = setting.partition("=")[0]
+        if not key.startswith("data.") or key == "data.train":
+            raise SpecError(
+                f"--set {setting}: `init` takes keys of `data` other than `train`, as in "
+                "data.weight=w. Edit the spec for the others."
+            )
+        given = override(given, Origin(), setting)
+    return given["data"]
+
+
+def written_keys(source: Source, folder: Path | None) -> dict[str, Any]:
+    """The user's keys, as plain values, with any test file named from the spec's folder."""
+    loss = "crf" if source.is_corpus else "squared"
+    data = as_spec({"data": source.keys, "loss": loss}).data
+    keys = {key: getattr(data, key) for key in source.keys}
+    return keys | ({"test": path_from(folder, Path(data.test))} if data.test else {})
+
+
+def path_from(folder: Path | None, path: Path) -> str:
+    """In full where the spec's folder is unknown. The file's own name stays, even of a link."""
+    full = path.parent.resolve() / path.name
+    if folder is not None:
+        with suppress(ValueError):  # On another drive.
+            relative = Path(os.path.relpath(full, folder.resolve())).as_posix()
+            return f"./{relative}" if relative.startswith("~") else relative
+    return full.as_posix()

@@ -1,0 +1,163 @@
+"""What each column looks like, and so what to make of it."""
+
+import re
+from collections import Counter
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.data import Levels, Table
+from convexlearn.data.numerals import MISSING
+from convexlearn.errors import DataError
+
+MOST_LEVELS = 1000
+# With no more values than this, numbers among words are taken for levels, such as 1, 2, 3+.
+_FEW = 12
+_SAMPLE = 2000
+_NAMES_AN_ID = re.compile(r"(?i:(^|[\W_])(id|uuid|key)$|^id[\W_])|[a-z](Id|ID)$")
+_NAMES_A_TIME = re.compile(r"(?i)^t$|year|month|week|day|hour|time|period|age$")
+_SPLITS = {"train", "training", "test", "testing", "dev", "val", "valid", "validation"}
+
+# `codes` would be read as numbers unless the spec says otherwise; `count` numbers the rows.
+Kind = Literal[
+    "number", "date", "category", "codes", "words", "characters", "graph", "count", "unused"
+]
+
+
+class Finding(NamedTuple):
+    name: str
+    kind: Kind
+    # Why it is not used.
+    reason: str = ""
+    gaps: int = 0
+
+
+def survey(table: Table, names: list[str], targets: list[str], said: list[str]) -> list[Finding]:
+    """A column that cannot be read as it stands is left out, with a warning in `said`."""
+    known = [table.texts(target) for target in targets]
+    sample = table.take(np.unique(np.linspace(0, table.n_rows - 1, _SAMPLE).astype(np.intp)))
+    found = []
+    for name in dict.fromkeys(names):
+        try:
+            finding = _finding(table, sample, name, said)
+            if finding.kind != "unused" and _is_among(table, name, known):
+                finding = Finding(name, "unused", "it is a copy of the target")
+        except DataError as error:
+            said.append(f"{error} Until then it is left out.")
+            finding = Finding(name, "unused", str(error).removeprefix(table.source).strip(",: ."))
+        found.append(finding)
+    if all(each.kind in ("count", "unused") for each in found):
+        # With nothing else to go on, it is the x of a curve.
+        return [f._replace(kind="number") if f.kind == "count" else f for f in found]
+    return [each._replace(kind="unused") if each.kind == "count" else each for each in found]
+
+
+def marks_of_gaps(table: Table, targets: list[str]) -> list[str]:
+    """Words such as NA that text columns would keep as levels, but which here mean missing: the
+    file's numbers use them too, or they stand beside a target's two classes."""
+    if table.is_in_one_array([name for name in table.names if name not in table.reserved]):
+        return []
+    in_text, as_gaps = set[str](), set[str]()
+    for name in table.names:
+        with suppress(DataError):
+            if table.is_numeric(name):
+                if len(rows := np.flatnonzero(table.missing(name))):
+                    as_gaps.update(table.take(rows).texts(name))
+                continue
+            levels = set(table.texts(name)) - {""}
+            in_text |= (marks := {text for text in levels if text.lower() in MISSING})
+            if name in targets and len(levels - marks) == 2:
+                as_gaps |= marks & {"NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "?"}
+    return sorted(in_text & as_gaps)
+
+
+def _is_among(table: Table, name: str, columns: list[list[str]]) -> bool:
+    first = table.take(np.arange(min(table.n_rows, 20))).texts(name)
+    return any(first == each[:20] and table.texts(name) == each for each in columns)
+
+
+def present(table: Table, name: str) -> Table:
+    missing = table.missing(name)
+    return table.take(np.flatnonzero(~missing)) if missing.any() else table
+
+
+def has_few_levels(rows: Table, name: str) -> bool:
+    """Whether its values recur as classes do, which a slip of the pen does not."""
+    counts = np.bincount(rows.levels(name).codes)
+    return len(counts) <= _FEW and counts.min() > 1
+
+
+def _finding(table: Table, sample: Table, name: str, said: list[str]) -> Finding:
+    rows = present(table, name)
+    if rows.n_rows == 0:
+        return Finding(name, "unused", "it has no values")
+    kind, reason = _kind(rows, sample, name, said)
+    gaps = table.n_rows - rows.n_rows if kind in ("number", "date", "category", "codes") else 0
+    return Finding(name, kind, reason, gaps)
+
+
+def _kind(rows: Table, sample: Table, name: str, said: list[str]) -> tuple[Kind, str]:
+    try:
+        is_numeric = rows.is_numeric(name)
+    except DataError as error:
+        if not has_few_levels(rows, name):
+            raise
+        said.append(f"{error} It has few values, so the spec takes them as categories.")
+        return "codes", ""
+    if not is_numeric:
+        return _of_text(rows.levels(name), [text for text in sample.texts(name) if text.strip()])
+    values = rows.numbers(name)
+    if values.min() == values.max():
+        return "unused", "it has one value only"
+    if rows.dates([name]):
+        return "date", ""
+    if (values % 1).any():
+        return "number", ""
+    return _of_whole_numbers(name, values, sample.texts(name), rows.n_all_rows)
+
+
+def _of_whole_numbers(name: str, values: Array, texts: list[str], n: int) -> tuple[Kind, str]:
+    """`n` also counts the rows that have no value, or no target."""
+    if _NAMES_AN_ID.search(name) or any(re.fullmatch(r"0\d+", text) for text in texts):
+        return _of_levels(len(np.unique(values)), len(values), "codes")
+    is_a_run = len(values) >= max(10, n / 2) and np.ptp(values) < n
+    if is_a_run and len(np.unique(values)) == len(values) and not _NAMES_A_TIME.search(name):
+        return "count", "it numbers the rows"
+    return "number", ""
+
+
+def _of_levels(count: int, n: int, kind: Kind) -> tuple[Kind, str]:
+    if count == 1:
+        return "unused", "it has one value only"
+    if count > max(n / 2, _FEW) or count == n > 4:
+        return "unused", f"with {count:,} different values in {n:,} rows, it is like an identifier"
+    if count > MOST_LEVELS:
+        return "unused", f"it has {count:,} levels, each of which would be a feature"
+    return kind, ""
+
+
+def _of_text(levels: Levels, texts: list[str]) -> tuple[Kind, str]:
+    count, n = len(levels.values), len(levels.codes)
+    if 1 < count <= 3 and {str(value).lower() for value in levels.values} <= _SPLITS:
+        return "unused", "it marks training and test rows"
+    if count > min(max(n / 5, _FEW), MOST_LEVELS) and texts:
+        distinct = list(dict.fromkeys(texts))
+        if all(re.fullmatch(r"[^;]+;( \d+-\d+)* ?", text) for text in distinct):
+            return "graph", ""
+        words = [set(re.findall(r"[^\W\d]{2,}", text.lower())) for text in distinct]
+        commonest = max(Counter(w for own in words for w in own).values(), default=0)
+        if np.mean([len(text.split()) for text in distinct]) >= 2.5 and commonest >= 5:
+            return "words", ""
+        # A sequence, or a script that has no spaces.
+        is_run = [
+            t.isalpha() and len(t) >= 20 if t.isascii() else _is_unspaced(t) for t in distinct
+        ]
+        if np.mean(is_run) > 0.8:
+            return "characters", ""
+    return _of_levels(count, n, "category")
+
+
+def _is_unspaced(text: str) -> bool:
+    return sum(character >= "\u0e00" for character in text) >= 6
