@@ -5,6 +5,7 @@ import datetime
 import gzip
 import json
 import pickle
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -99,6 +100,11 @@ def test_matrices_in_every_format(tmp_path, zipped):
         model = cl.load(tmp_path / "m")
         assert model.coef == pytest.approx(expected.coef, abs=1e-4), name
         unnamed = [other for key, other in paths.items() if key != "csv"]
+        if name == "libsvm from 0":
+            # A file without an index 0 may as well have only zeros there.
+            unnamed.remove(paths["libsvm"])
+            with pytest.warns(cl.ConvexLearnWarning, match="numbered its features from 0"):
+                model.predict(paths["libsvm"])
         for other in unnamed:
             assert expected.predict(other) == pytest.approx(expected.predict(X))
             assert cl.evaluate(model, other).metrics["rmse"] == pytest.approx(rmse, rel=1e-4)
@@ -159,6 +165,18 @@ def test_sheets(tmp_path):
             cl.solve(spec | {"data": {"sheet": sheet}}, path)
 
 
+def test_an_open_document_sheet(tmp_path):
+    cell = '<table:table-cell office:value-type="{0}" office:{1}="{2}"/>'.format
+    rows = [cell("string", "string-value", "a") + cell("string", "string-value", "d")]
+    rows += [cell("float", "value", 1.5) + cell("date", "date-value", "1970-01-03")]
+    body = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+    with zipfile.ZipFile(tmp_path / "t", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f'<table:table table:name="S">{body}</table:table>')
+    assert read_table(tmp_path / "t").matrix(["a", "d"]).tolist() == [[1.5, 2]]
+
+
 def test_cells_of_mixed_types(tmp_path):
     rows = [["n", "d", "code", "t", "bad"]]
     rows += [[1.234, datetime.date(1970, 1, 2), "007", datetime.time(6), 1]]
@@ -169,6 +187,17 @@ def test_cells_of_mixed_types(tmp_path):
     assert table.levels("code").values == ["007", "12", "a"]
     with pytest.raises(cl.DataError, match=r"line 4 \(row 3\), column 'bad': '12o.5'"):
         table.is_numeric("bad")
+
+
+def test_text_in_a_workbook_may_be_ambiguous(tmp_path):
+    rows = [["typed", "text", "other"], [1.234, "1.500", "x"], ["NA", "2", "y"]]
+    table = read_table(workbook(tmp_path / "b.xlsx", S=rows))
+    assert table.matrix(["typed"], gaps=True)[0, 0] == 1.234
+    with pytest.raises(cl.DataError, match=r"'1\.500' is ambiguous"):
+        table.numbers("text")
+    rows[1][2] = "0,5"
+    table = read_table(workbook(tmp_path / "b.xlsx", S=rows))
+    assert table.matrix(["typed", "text"], gaps=True)[0].tolist() == [1.234, 1500]
 
 
 def test_json_keys_may_be_absent_nested_or_in_any_order(write):
@@ -205,7 +234,7 @@ def test_errors_name_the_line(write, name, text, message):
 def test_libsvm_stays_sparse_and_needs_no_target(write, run, tmp_path):
     train = write("train", "-1\n+1 3:1 2:1 # out of order\n-1 1:1\r\n+1\t2:2 \n")
     table = read_table(train)
-    assert table.names == ("x1", "x2", "x3", "label")
+    assert (table.names, table.find("3")) == (("x1", "x2", "x3", "label"), "x3")
     assert sp.issparse(table.matrix(["x1", "label"])) and sp.issparse(table.matrix(table.names[:3]))
     assert table.matrix(["x2", "label", "x1"]).toarray()[1].tolist() == [1, 1, 0]
     write("test", "1 2:1\n-1 1:2\n")

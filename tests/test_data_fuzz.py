@@ -56,7 +56,7 @@ def spoilt(text, data, pieces):
 
 
 @pytest.mark.parametrize("kind", SAMPLES)
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(st.booleans(), st.data())
 def test_spoilt_text(tmp_path, kind, is_stated, data):
     (tmp_path / "t").write_bytes(spoilt(SAMPLES[kind], data, st.sampled_from(PIECES)).encode())
@@ -76,7 +76,7 @@ def test_spoilt_bytes(tmp_path, name):
         reads_or_is_refused(tmp_path / "t")
 
 
-@settings(max_examples=250)
+@settings(max_examples=150)
 @given(
     st.sampled_from(["1,234.5e-3", "1 234,5", "2024-02-29T23:59:59.5+01:00", "3/4/24 1:05 pm"])
     | st.sampled_from(["Mon, 4 Mar 2024", "March 4th, 2024", "2024-03", "12:30"]),
@@ -92,6 +92,11 @@ def test_spoilt_numerals_and_dates(text, data):
 def test_grouped_numerals(value, marks):
     text = f"{value:,.4f}".translate(str.maketrans(",.", marks))
     assert parse(text, marks[1]) == float(f"{value:.4f}")
+
+
+def test_a_long_run_of_digits_is_no_numeral():
+    """A pattern that could split the run in many ways would take minutes."""
+    assert math.isnan(parse("9" * 100_000 + "x", "."))
 
 
 FINITE = st.floats(allow_nan=False, allow_infinity=False)

@@ -1,7 +1,7 @@
 """Columns from files whose every cell has a type of its own: workbooks and JSON."""
 
 import datetime
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from convexlearn.data.columns import Cells, Column, NumberColumn, TextColumn
 from convexlearn.data.faults import Fault
-from convexlearn.data.numerals import infer_notation
+from convexlearn.data.numerals import Notation, infer_notation, is_number
 
 _SAMPLE_CELLS = 2_000
 
@@ -24,8 +24,14 @@ def cell_text(value: Any, mark: str = ".") -> str:
     return "" if value is None else str(value)
 
 
-def column_of(values: Sequence[Any], decimal: str | None) -> Column:
-    """Text follows the rules of CSV, and `decimal` is for that alone. None is an empty cell."""
+def notation_of(values: Iterable[Any], decimal: str | None, is_local: bool) -> Notation:
+    """That of the cells that are text. In a file that `is_local`, 1.234 may be a thousand."""
+    written = (value.strip() for value in islice(values, _SAMPLE_CELLS) if isinstance(value, str))
+    return infer_notation(written, ";" if is_local else "\t", decimal)
+
+
+def column_of(values: Sequence[Any], notation: Notation) -> Column:
+    """Text follows the rules of CSV, and `notation` is for that alone. None is an empty cell."""
     kinds = set(map(type, values)) - {type(None)}
     if kinds & {list, dict}:
         row = next(i for i, value in enumerate(values) if isinstance(value, list | dict))
@@ -36,7 +42,7 @@ def column_of(values: Sequence[Any], decimal: str | None) -> Column:
         numbers[missing] = 0
         is_whole = np.abs(numbers).max() < 2**53 and (numbers == np.rint(numbers)).all()
         return NumberColumn(numbers.astype(np.int64) if is_whole else numbers, missing)
-    written = (value.strip() for value in values if isinstance(value, str))
-    notation = infer_notation(islice(written, _SAMPLE_CELLS), "\t", decimal)
-    mark = decimal or notation.point or "."
+    mark = notation.stated or notation.point or "."
+    if float in kinds and not any(isinstance(v, str) and is_number(v.strip()) for v in values):
+        notation = notation._replace(stated=mark)
     return TextColumn(Cells([cell_text(value, mark) for value in values]), notation, from_file=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from convexlearn.data.cells import column_of
+from convexlearn.data.cells import column_of, notation_of
 from convexlearn.data.columns import Column
 from convexlearn.data.faults import quoted
 from convexlearn.data.table import Table
@@ -37,12 +37,13 @@ def read_json_lines(source: str, data: bytes, decimal: str | None) -> Table:
     if not columns:
         raise DataError(f"{source} is empty. {_SHAPE}")
     cells, has_halves = list(columns.values()), bool(re.search(rb"\\u[dD][89a-fA-F]", data))
+    first = (column.get(row) for row in range(len(lines)) for column in cells)
+    notation = notation_of(first, decimal, is_local=False)
 
     def load(j: int) -> Column:
         values = [None if value == "" else value for value in map(cells[j].get, range(len(lines)))]
-        return column_of(list(map(_mended, values)) if has_halves else values, decimal)
+        return column_of(list(map(_mended, values)) if has_halves else values, notation)
 
-    # Rows that share a line are told apart by their number.
     table = Table(source, tuple(map(_mended, columns)), len(lines), load, lines=np.array(lines))
     table.has_a_row_a_line = False
     return table

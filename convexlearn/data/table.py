@@ -289,6 +289,8 @@ class Table:
         key = _folded(str(name))
         if self.positional:
             return next((known for known in (key, f"x{key}") if known in self._positions), None)
+        if self.array_width and key.isdecimal() and f"x{key}" in self._positions:
+            return f"x{key}"
         return self._by_folded_name.get(key)
 
     @cached_property

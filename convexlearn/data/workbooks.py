@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from convexlearn.data.cells import cell_text, column_of
+from convexlearn.data.cells import cell_text, column_of, notation_of
 from convexlearn.data.columns import Column
 from convexlearn.data.layout import SAMPLE_ROWS, Record, find_header, named_columns, warn_of_total
 from convexlearn.data.table import Table
@@ -98,10 +98,11 @@ def _table(source: str, rows: _Rows, decimal: str | None, warnings: list[str]) -
     lines = np.array([body[i][0] for i in filled], np.intp)
     last = "\t".join(map(cell_text, body[-1][1])).encode(errors="replace")
     warn_of_total(last + b"\t", f"{source}, line {body[-1][0]}", warnings)
+    notation = notation_of((value for _, row in body for value in row), decimal, is_local=True)
 
     def load(j: int) -> Column:
         values = (columns[kept[j]][i] for i in filled)
-        return column_of([None if _is_blank(value) else value for value in values], decimal)
+        return column_of([None if _is_blank(value) else value for value in values], notation)
 
     table = Table(source, tuple(names[j] for j in kept), len(lines), load, lines=lines)
     table.warnings += warnings

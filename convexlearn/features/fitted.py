@@ -199,6 +199,8 @@ class Features:
             table.warn(
                 f"{table.source} has {own + shift - width:,} feature(s) after the last of "
                 "training's. They are ignored."
+                + " Training numbered its features from 0: check that this file does."
+                * shift
             )
         return table.resized(width, shift)
 
