@@ -97,8 +97,9 @@ def _pulls(pulls: Pulls) -> list[str]:
         name = each.place if each.output is None else f"{each.place}, for {each.output}"
         miss = figure(each.residual if is_real else each.score, ".4g")
         rows.append([name, f"{each.pull:.4g}", miss, each.role * has_roles])
-    counts = f": {pulls.pinned:,} pinned at a kink of the loss, {pulls.capped:,} at its cap"
-    return [*_table(rows), f"  {pulls.pulling:,} of {pulls.rows:,} rows pull{counts * has_roles}."]
+    counts = f"; {pulls.pinned:,} pinned at a kink of the loss" * bool(pulls.pinned)
+    counts += f"; {pulls.capped:,} as hard as the loss allows" * bool(pulls.capped)
+    return [*_table(rows), f"  {pulls.pulling:,} of {pulls.rows:,} rows pull{counts}."]
 
 
 def _weights(record: Record) -> list[str]:

@@ -1,5 +1,6 @@
 """The examples that hold a fit. A row's pull is −α: how fast the loss falls as its score rises."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -36,29 +37,46 @@ def settled(task: Task, problem: Problem, alpha: Array, scores: Array) -> Settle
         if loss.has_gradient:
             return Settled(alpha)
         return Settled(alpha * (np.abs(alpha) > _CLOSE * np.abs(alpha).max()))
-    largest, moved = float(np.abs(alpha).max()), _from_origin(task, problem.per_output, scores)
-    parts, start = [], 0
+    largest = float(max(alpha.max(), -alpha.min()))
+    moved, start = _from_origin(task, problem.per_output, scores), 0
+    held, capped = np.zeros((2, len(alpha)), bool)
+    own, distance = np.zeros(len(alpha)), np.empty(len(alpha))
     for block in problem.blocks:
         span, function = slice(start, start := start + block.operator.shape[0]), block.function
         assert isinstance(function, Piecewise)
         z, (lower, upper) = block.shift + moved[span], function.dual_box()
-        face = function.face(z, alpha[span], largest / problem.score_unit)
-        assert face.slope is not None
-        own = np.where(face.held, alpha[span], face.slope)
-        own = np.where(own >= upper * (1 - _CLOSE), upper, own)
-        own = np.where(own <= lower * (1 - _CLOSE), lower, own)
+        residuals = [piece.residual(z) for piece in function.pieces]
+        distance[span] = reduce(np.minimum, map(np.abs, residuals))
         # With no dual at all, the objective is zero and nothing pulls.
-        own *= (np.abs(own) > 1e-9 * largest) & (largest > 0)
-        capped = ((own == upper) | (own == lower)) & (own != 0)
-        distance = np.min([np.abs(piece.residual(z)) for piece in function.pieces], axis=0)
-        parts.append((own, face.held, capped, distance))
-    return Settled(*map(np.concatenate, zip(*parts, strict=True)))
+        if largest and function.smooth:
+            for piece, residual in zip(function.pieces, residuals, strict=True):
+                own[span] += piece.sign * piece.clip(residual / piece.softness)
+        elif largest:
+            own[span], held[span] = _at_kinks(function, z, alpha[span], largest, problem.score_unit)
+            held[span] |= distance[span] <= 1e-13 * problem.score_unit
+        capped[span] = ((own[span] == upper) | (own[span] == lower)) & (own[span] != 0)
+    return Settled(own, held, capped, distance)
+
+
+def _at_kinks(
+    function: Piecewise, z: Array, alpha: Array, largest: float, unit: float
+) -> tuple[Array, Mask]:
+    """The duals, and the entries that are held. Most are at an end of their range already."""
+    lower, upper = function.dual_box()
+    own, held = np.clip(alpha * (1 + _CLOSE), lower, upper), np.zeros(len(z), bool)
+    if len(inside := np.flatnonzero((own > lower) & (own < upper))):
+        rest = Piecewise(*(piece.rows(inside) for piece in function.pieces))
+        face = rest.face(z[inside], alpha[inside], largest / unit)
+        assert face.slope is not None
+        found = np.where(face.held, alpha[inside], face.slope)
+        own[inside], held[inside] = found * (np.abs(found) > 1e-9 * largest), face.held
+    return own, held
 
 
 def _from_origin(task: Task, design: PerOutput | None, scores: Array) -> Array:
     """What the coefficients add to each entry of the loss's argument."""
     rows, origin = task.samples["train"], task.coordinates.origin
-    moved = (scores.T - rows.offset).T
+    moved = (scores.T - rows.offset).T if np.ndim(rows.offset) else scores
     if design is None:
         return moved - origin
     if task.head.kind == "tasks":
@@ -93,8 +111,8 @@ def pulls_of(
         is_pinned = by_row(found.held & ~found.capped & (found.alpha != 0)) > 0
         pinned = np.flatnonzero(is_pinned)
         capped = np.flatnonzero((by_row(found.capped) > 0) & ~is_pinned)
-        far = by_row(found.distance * (found.alpha != 0))
-        sizes *= 1 + _CLOSE * far / (far.max() or 1.0)
+        far = found.distance if owners is None else by_row(found.distance * (found.alpha != 0))
+        sizes += sizes * far * (_CLOSE / (far.max() or 1.0))
     first = pinned[leaders(sizes[pinned], _LEADING)]
     sizes[pinned] = 0.0
     others = leaders(sizes, _LEADING)
