@@ -163,6 +163,13 @@ def test_each_entrys_price_is_cvxpys_dual(seed):
     assert values == pytest.approx(covariances.value, abs=1e-4)
 
 
+@pytest.mark.parametrize(("radius", "binds"), [(0.2, True), (2, False), (100, False)])
+def test_a_constraint_in_cvxpy_says_whether_it_binds(radius, binds):
+    ball = cl.CustomConstraint(lambda w: [cp.norm(w, 3) <= radius])
+    (found,) = fit(spec_of(ball, regularizer=cl.L2(9)), people()).result.duals.constraints
+    assert (found.binds, found.price) == (binds, None)
+
+
 def test_constraints_without_a_number_say_whether_they_bind():
     loss = {"type": "quantile", "tau": [0.45, 0.55], "noncrossing": True}
     rising, falling = (cl.Monotone("a", way) for way in ("increasing", "decreasing"))

@@ -69,7 +69,7 @@ def _prices(prices: list[ShadowPrice]) -> list[str]:
     for each in prices:
         binds = "yes" if each.binds else "no"
         binds = f"{each.binding:,} of {each.entries:,}" if each.entries > 1 else binds
-        rows.append([f"{each.key} {each.parameter}", binds, "", figure(each.price, ".4g")])
+        rows.append([f"{each.key} {each.parameter}".strip(), binds, "", figure(each.price, ".4g")])
         for entry in each.leading[:_MOST_LEADING]:
             rows.append([f"  {entry.name}", "", figure(entry.value, ".4g"), f"{entry.price:.4g}"])
     note = "  A price is the change in the objective for a unit rise in that number."

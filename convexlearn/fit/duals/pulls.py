@@ -158,7 +158,8 @@ def _examples(
         pull, score, y = (each[np.arange(len(chosen)), outputs] for each in (pull, score, y))
     residuals = [None] * len(chosen)
     if head.classes is None and head.kind != "shares":
-        residuals = (y - task.spec.loss.mean(score)).tolist()
+        miss = y - task.spec.loss.mean(score)
+        residuals = np.where(np.abs(miss) > 1e-13 * np.abs(y), miss, 0.0).tolist()
     names = (
         [None] * len(chosen) if outputs is None else [label_text(head.names[c]) for c in outputs]
     )

@@ -31,6 +31,10 @@ def side_of(problem: Problem, term: Term, z: Array, alpha: Array, objective: flo
         price, slack = function.norm.dual(alpha), 1 - function.norm.value(z) / term.size
         binds = price * term.size / size > max(slack, _TELLING)
         return Side(term, z, alpha * binds, (z == 0) & binds)
+    if function.is_constraint and not isinstance(function, Piecewise):
+        # Its slack is not known, so the size of its dual alone must tell it from a solver's noise.
+        worth = np.abs(alpha) * problem.score_unit * term.operator.row_norms
+        return Side(term, z, alpha * (worth.max() > 100 * _TELLING * size), np.zeros(len(z), bool))
     is_plain = isinstance(term.operator, Selection) and not function.is_constraint
     if is_plain or not isinstance(function, Piecewise):
         return Side(term, z, alpha, z == 0)

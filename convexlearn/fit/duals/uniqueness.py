@@ -11,6 +11,7 @@ from convexlearn.arrays import Array, Mask
 from convexlearn.features.operators import Selection
 from convexlearn.fit.duals.sides import Side
 from convexlearn.functions.of_norm import OfNorm
+from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.terms import Problem
 
 # A larger system would cost noticeable time.
@@ -21,7 +22,9 @@ def doubtful(problem: Problem, held: Mask | None, sides: list[Side]) -> dict[str
     """By the spec's key: False where its duals may not be unique, and None where that is not known.
     `held` is the loss's entries at a kink, if it is piecewise."""
     everything: dict[str, bool | None] = dict.fromkeys(term.origin for term in problem.terms)
-    if held is None and not problem.loss.has_gradient:
+    rough = (side.term.function for side in sides if not side.term.function.has_gradient)
+    is_known = all(isinstance(function, Piecewise | OfNorm) for function in rough)
+    if not is_known or (held is None and not problem.loss.has_gradient):
         return everything
     taken = np.zeros(problem.width)
     balls, coupled, singles = [], [], []
