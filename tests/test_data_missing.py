@@ -197,6 +197,12 @@ def test_more_spellings_of_a_gap(write):
         assert cl.solve(spec, kind(np.nan_to_num(X, nan=-999)), y).coef == pytest.approx(expected)
 
 
+def test_na_is_missing_if_training_had_no_such_level():
+    model = cl.solve(ridge("indicator"), {"c": ["FR", "DE", "DE", None]}, [0, 0, 0, 9])
+    marked, empty, unseen = model.predict({"c": ["NA", "", "IT"]})
+    assert marked == empty > unseen
+
+
 def test_namibia_alone_is_still_namibia():
     model = cl.solve(ridge("mean"), {"c": ["NA", "DE", "DE", None]}, [9, 0, 0, 0])
     assert model.predict({"c": ["NA"]})[0] == model.predict({"c": ["NA", "DE"]})[0] > 3

@@ -68,8 +68,13 @@ def commonest(codes: Indices, weight: Array) -> int:
 
 
 def without_level(table: Table, column: str, known: list[Label]) -> Mask:
-    """NA alone in a column looks missing, but is not if training had it as a level."""
+    """Among words, NA and the like are missing unless training had them as levels."""
+    if not any(isinstance(label, str) for label in known):
+        return table.missing(column)
+    texts = table.texts(column)
+    marks = {text for text in set(texts).difference(known) if text.strip().lower() in MISSING}
     absent = table.missing(column)
-    if absent.any() and (own := {k for k in known if str(k).strip().lower() in MISSING}):
-        return absent & np.array([text not in own for text in table.texts(column)])
-    return absent
+    if not marks and not absent.any():
+        return absent
+    own = set(known)
+    return (absent | [text in marks for text in texts]) & [text not in own for text in texts]
