@@ -72,7 +72,7 @@ def test_each_kind_of_column(start):
         "empty": "",
         "split": RANDOM.choice(["train", "test"], N),
         "copy": np.where(np.arange(N) % 9 == 0, np.nan, Y),
-        "typo": ["12o.5", "12o.5", *X[2:]],
+        "typo": [X[0], "12o.5", *X[2:]],
         "x": np.where(np.arange(N) % 7 == 1, np.nan, X),
         "year": np.arange(1940, 1940 + N),
         "day": pd.date_range("2024-01-01", periods=N),
@@ -117,6 +117,16 @@ def test_each_kind_of_column(start):
 )
 def test_the_loss_suits_the_target(y, loss, start):
     assert start({"x": X, "y": y}, "y")[0]["loss"] == loss
+
+
+def test_many_classes_of_much_text_get_a_shorter_search(run, tmp_path):
+    texts = [f"some words here {j % 1500}" for j in range(6000)]
+    for classes, strength in [(2, "auto"), (40, [100, 10, 1]), (200, 1)]:
+        labels = [j % classes if classes < 100 else f"c{j % classes}" for j in range(6000)]
+        pd.DataFrame({"text": texts, "label": labels}).to_csv(tmp_path / "a.csv", index=False)
+        spec = yaml.safe_load(run("init", tmp_path / "a.csv", "--target", "label")[1])
+        assert spec["regularizer"]["strength"] == strength
+        assert spec["loss"] == ("logistic" if classes == 2 else "softmax")
 
 
 @pytest.mark.parametrize("n", [2, 3, 5, 6, 19, 20])

@@ -22,8 +22,10 @@ from convexlearn.starter.text import comment, entry, names
 _HOLDOUT = 0.2
 _LEAST_FOR_HOLDOUT = 20
 _MOST_LISTED = 40
-# Rows times columns times classes, beyond which the search for a strength is cut down.
-_LARGE = 20_000_000
+# Rows times columns times classes, beyond which the search for a strength is cut down, or left out.
+_LARGE, _HUGE = 20_000_000, 1_000_000_000
+# The columns that free text counts for in that.
+_TEXT_WIDTH = 1000
 
 _BLOCKS: dict[Kind, tuple[str, dict[str, Any]]] = {
     "number": ("Numbers. For curves, add `expand: spline`.", {"standardize": True}),
@@ -175,12 +177,17 @@ def _regularization(found: list[Finding], outcome: Outcome) -> list[list[str]]:
     # Each fold must have two classes to train on.
     if n < 6 or (len(outcome.sizes) > 1 and np.sort(outcome.sizes)[-2] < 3):
         return [kernel, lines + entry("strength", 1, "There are too few rows to tune it.", 2)]
-    lines += entry("strength", "auto", "Chosen by cross-validation.", 2)
-    if n * min(len(used), 1000) * len(outcome.sizes) > _LARGE:
-        tune = entry("folds", 3, "The data are large, so the search is short.", 2)
-        tune += entry("count", 8, "Strengths to try.", 2)
+    width = sum(_TEXT_WIDTH if kind in ("words", "characters") else 1 for kind in kinds)
+    work, has_many = n * min(width, _TEXT_WIDTH) * len(outcome.sizes), len(outcome.sizes) > 2
+    if has_many and work > _HUGE and not is_wide:
+        note = "With so many classes even one fit takes a while. `auto` would tune it."
+        return [kernel, lines + entry("strength", 1, note, 2)]
+    if has_many and work > _LARGE and not is_wide:
+        note = "Chosen by cross-validation. `auto` tries more, which takes longer."
+        lines += entry("strength", [100, 10, 1], note, 2)
     else:
-        tune = entry("folds", 5, "If rows share a group, add `by: COLUMN`.", 2)
+        lines += entry("strength", "auto", "Chosen by cross-validation.", 2)
+    tune = entry("folds", 3 if work > _LARGE else 5, "If rows share a group, add `by: COLUMN`.", 2)
     return [kernel, lines, ["tune:", *tune]]
 
 

@@ -10,6 +10,8 @@ from convexlearn.data import Label, Table, label_text
 from convexlearn.errors import DataError, listing
 from convexlearn.starter.survey import has_few_levels, present
 
+_MOST_CODES = 100
+_NAMES_CLASSES = re.compile(r"(?i)label|class|category|cluster|type")
 _NAMES_AN_AMOUNT = re.compile(r"(?i)count|^n_|^num|rating|score|stars|visits|total")
 
 
@@ -70,15 +72,18 @@ def _of_column(
 
 
 def _are_few(values: Array) -> bool:
-    return len(np.unique(values)) <= 10
+    return len(np.unique(values)) <= _MOST_CODES
 
 
 def _are_codes(name: str, values: Array) -> bool:
-    """Whole numbers from 0 or 1 on, none of which is as rare as the tail of a count."""
+    """Whole numbers from 0 or 1 on. Unless the name says so, they must be few, and none as rare as
+    the tail of a count."""
     codes, counts = np.unique(values, return_counts=True)
-    is_run = len(codes) <= 10 and codes[0] in (0, 1) and (np.diff(codes) == 1).all()
-    is_even = counts.min() >= max(3, counts.max() / 20)
-    return bool(is_run and is_even) and not _NAMES_AN_AMOUNT.search(name)
+    is_run = len(codes) <= _MOST_CODES and codes[0] in (0, 1) and (np.diff(codes) == 1).all()
+    if not is_run or counts.min() < 3 or _NAMES_AN_AMOUNT.search(name):
+        return False
+    is_even = len(codes) <= 10 and counts.min() >= counts.max() / 20
+    return bool(is_even or _NAMES_CLASSES.search(name))
 
 
 def _are_counts(values: Array) -> bool:
