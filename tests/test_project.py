@@ -25,7 +25,7 @@ LAYERS = [
 ]
 LAYERS += ["problem", "certificate"]
 LAYERS += ["rewrite", "export", "solvers", "model", "fit", "starter", "report", "api", "estimators"]
-LAYERS += ["public", "cli", "__main__"]
+LAYERS += ["extension", "public", "cli", "__main__"]
 
 
 def blocks(page, language):

@@ -73,6 +73,27 @@ def test_logistic_regression_chooses_as_scikit_learn_does(metric, theirs):
     assert means(model) == pytest.approx(abs(peer.cv_results_["mean_test_score"]), rel=2e-3)
 
 
+@pytest.mark.parametrize("loss", ["squared", "huber", "logistic", "poisson"])
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"regularizer": cl.L1([30, 3, 0.1, 1e-4])},
+        {"regularizer": cl.L2([1e7, 10, 0.01]), "intercept": False},
+        {"regularizer": [cl.ElasticNet([9, 1]), cl.L2(2)], "constraints": cl.Bounds(lower=0.01)},
+    ],
+    ids=["l1", "l2", "bounded"],
+)
+def test_unproved_fits_score_as_proved_ones_do(loss, more):
+    X, y = regression(150, 6)
+    y = {"logistic": y > 0, "poisson": np.round(np.exp(y / 3))}.get(loss, y)
+    spec, weight = {"loss": loss, "tune": {"folds": 2}, **more}, 1 + np.arange(150) % 3
+    quick, proved = (
+        cl.solve(spec | {"solve": {"form": form}}, X * np.geomspace(1, 50, 6), y, weight=weight)
+        for form in ("auto", "primal")
+    )
+    assert means(quick) == pytest.approx(means(proved), rel=5e-4) and means(quick) != means(proved)
+
+
 def test_features_are_fitted_in_each_fold():
     X, y = regression(40, 4)
     X[:8] *= 30

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from convexlearn.fit.path import points
 from convexlearn.fit.restating import with_strength
 from convexlearn.fit.task import Task, recompiled
 from convexlearn.fit.tuning.folds import Fold
+from convexlearn.fit.tuning.quick_path import QuickPath, has_quick_path
 from convexlearn.fit.tuning.scoring import Judge
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import Spec
@@ -49,6 +49,8 @@ class FoldFits:
         self._judge, self._budget = judge, budget
         self._task: Task | None = None
         self._start: Any = None
+        self._quick: QuickPath | None = None
+        self._is_lost = False
         self.scores: list[float] = []
         self.unproved = 0
         # Why its later candidates have no score.
@@ -70,12 +72,31 @@ class FoldFits:
         if index is None:
             self._score(task, Fitter(budget).outcome(task))
             return done()
+        if not (strengths := self._quickly(task, index, strengths, done)):
+            return
         for restated, outcome, _ in points(task, index, strengths, budget, self._start):
             self._score(restated, outcome)
             done()
         if self._keeps:
             is_finite = math.isfinite(outcome.certificate.objective)
             self._task, self._start = restated, outcome.state if is_finite else None
+
+    def _quickly(
+        self, task: Task, index: int, strengths: list[float], done: Callable[[], None]
+    ) -> list[float]:
+        """Returns the strengths that are left to the usual routes."""
+        if self._task is None and not self._is_lost and has_quick_path(task):
+            self._quick = QuickPath(task, index, self._budget)
+        quick, left = self._quick, strengths.copy()
+        while quick is not None and left and not self._budget.spent:
+            if (scores := quick.scores(left[0])) is None:
+                quick, self._is_lost = None, True
+            else:
+                self.scores.append(self._judge.of_scores(task, scores))
+                del left[0]
+                done()
+        self._task, self._quick = (task, quick) if self._keeps else (None, None)
+        return [] if self._budget.spent else left
 
     def _compiled(self, index: int | None, strength: float) -> Task:
         spec = self._spec if index is None else with_strength(self._spec, index, strength)
@@ -88,5 +109,4 @@ class FoldFits:
         record = record_of(task, outcome, self._budget, 0.0)
         if record.result.status == "optimal" or not self._budget.spent:
             self.unproved += record.result.status != "optimal"
-            record = replace(record, result=replace(record.result, warnings=[]))
             self.scores.append(self._judge.score(task, record))

@@ -1,14 +1,14 @@
 """The metric that judges candidates, and its value on a fold's held-out rows."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
+from convexlearn.arrays import Array
 from convexlearn.errors import listing
-from convexlearn.fit.driver import measured
+from convexlearn.fit.driver import metrics_of
 from convexlearn.fit.task import Task
-from convexlearn.losses.base import ResidualLoss
+from convexlearn.model.metrics import measure
 from convexlearn.model.record import Record
 from convexlearn.spec.spec import error_in
 from convexlearn.spec.tuning import choices_of
@@ -37,32 +37,34 @@ class Judge:
         self.metric: str | None = task.spec.tune.metric if task.spec.tune else None
 
     def score(self, fold: Task, record: Record) -> float:
-        """NaN where these rows do not define it."""
-        if self.metric == "loss" and self._has_own_loss:
-            rows, loss = fold.samples["test"], fold.spec.loss
-            z = record.scores_at(rows.inputs, rows.offset) - loss.anchor(rows.y)
-            return loss.function(rows.y, rows.weight).value(z) / float(np.sum(rows.weight))
-        held_out = replace(fold, samples={"test": fold.samples["test"]})
-        found = measured(held_out, record, {}).result.metrics["test"]
+        """NaN where the held-out rows do not define it."""
+        rows = fold.samples["test"]
+        scores = record.scores_at(rows.inputs, rows.offset)
+        if record.structured is None:
+            return self.of_scores(fold, scores)
+        assert fold.test is not None
+        return self._pick(metrics_of(record, fold.test, rows, scores))
+
+    def of_scores(self, fold: Task, scores: Array) -> float:
+        rows, loss, found = fold.samples["test"], fold.spec.loss, dict[str, float | None]()
+        if self.metric != "loss" or not self._has_own_loss:
+            found = measure(loss, fold.head, scores, rows.y, rows.weight)
         if "rmse" in found:
             found["mse"] = None if found["rmse"] is None else found["rmse"] ** 2
-        names = [*found, *["loss"] * self._has_own_loss]
-        if self.metric is None:
-            self.metric = self._default(names)
-            return self.score(fold, record)
-        if self.metric not in names:
-            message = f"This model has no {self.metric!r}. Use {listing(names, most=12)}."
+        if self._has_own_loss and self.metric not in found:
+            value = loss.function(rows.y, rows.weight).value(scores - loss.anchor(rows.y))
+            found["loss"] = value / float(np.sum(rows.weight))
+        return self._pick(found)
+
+    def _pick(self, found: dict[str, float | None]) -> float:
+        self.metric = self.metric or self._default(list(found))
+        if self.metric not in found:
+            message = f"This model has no {self.metric!r}. Use {listing(list(found), most=12)}."
             raise error_in(self._task.spec, message, "tune", "metric")
         return math.nan if (value := found[self.metric]) is None else value
 
     def _default(self, names: list[str]) -> str:
         loss = self._task.spec.loss
-        is_robust = isinstance(loss, ResidualLoss) and loss.type in (
-            "absolute",
-            "huber",
-            "quantile",
-        )
-        real = (
-            ["mse"] if loss.type == "squared" else ["pinball", "loss", *["mae"] * is_robust, "mse"]
-        )
+        real = ["pinball", "loss", *["mae"] * (loss.type in ("huber", "quantile"))]
+        real = [*real * (loss.type != "squared"), "mse"]
         return next(name for name in ("log_loss", "accuracy", *real, *names) if name in names)

@@ -25,6 +25,14 @@ class WorkingColumns:
         self._squared: list[Any] | None = None
         self._gram, self.in_gram, self._centres = np.zeros((0, 0)), 0, np.zeros((0, 0))
 
+    @classmethod
+    def whole(cls, designs: Sequence[Explicit]) -> "WorkingColumns":
+        """All the columns as they are stored: for their Gram matrix, not for sweeps on them."""
+        found, width = cls(designs, None), designs[0].shape[1]
+        found.features, found.overlaps = np.arange(width), np.zeros(width)
+        found.parts = [design.matrix for design in designs]
+        return found
+
     @property
     def parts(self) -> list[Any]:
         return self._parts
