@@ -23,6 +23,7 @@ LOSSES = {
     "negative": lambda z, y: cp.exp(z) - cp.multiply(y, z) - 3,
     "domain": lambda z, y: z - cp.multiply(y, cp.log(z)),
     "summed": lambda z, y: cp.sum(cp.abs(z - y)),
+    "tilted": lambda z, y: (4 * cp.sum(cp.pos(z - y)) - np.ones(len(y)) @ z) / 2,
 }
 PENALTIES = {
     "largest": lambda w: cp.sum_largest(cp.abs(w), 2),
@@ -75,7 +76,8 @@ def test_a_loss_with_weights_offsets_and_built_in_terms(name):
     model = fit(spec, X, y, weight=weight, offset=offset)
     w, b = cp.Variable(4), cp.Variable()
     z = X @ w + b + offset
-    each = cp.abs(z - y) if name == "summed" else LOSSES[name](z, y)
+    by_row = {"summed": cp.abs(z - y), "tilted": 2 * cp.pos(z - y) - z / 2}
+    each = by_row.get(name, LOSSES[name](z, y))
     agrees(model, optimum(weight @ each + 2 * cp.norm1(w), w <= 0.2))
     assert "residuals" in model.result.notes[0] and model.coef.max() <= 0.2
 
@@ -380,6 +382,7 @@ def test_unbounded_and_unattained():
         ({"loss": cl.CustomLoss(lambda z, y: -cp.log(z))}, (X, y), "No minimiser"),
         ({"loss": logistic}, (X, signs), "x0"),
         ({"loss": logistic}, (partly, noisy), "x1"),
+        ({"loss": cl.CustomLoss(lambda z, y: cp.mean(logistic.of(z, y)))}, (partly, noisy), "x1"),
         ({"loss": cl.CustomLoss(LOSSES["negative"])}, (partly, y * (1 - flag)), "x1"),
         (
             {"loss": "logistic", "constraints": cl.CustomConstraint(lambda w: w[1] >= w[0])},
@@ -390,6 +393,7 @@ def test_unbounded_and_unattained():
         with pytest.raises(cl.UnboundedError, match=named):
             cl.solve(keys, *data)
     fit({"objective": cl.Absolute() + tilt}, X, y)
+    fit({"loss": cl.CustomLoss(lambda z, y: cp.pos(1 - cp.multiply(y, z)))}, X, signs)
     fit(
         {"loss": "logistic", "constraints": cl.CustomConstraint(lambda w: w[1] <= w[0])},
         partly,
@@ -403,15 +407,10 @@ def test_unbounded_and_unattained():
     )
 
 
-def test_real_data_in_its_own_units():
-    data = {
-        "data": {"train": str(SPECS / "data" / "diabetes.csv")},
-        "outputs": {"target": "progression"},
-    }
-    for own, twin in [
-        (lambda z, y: cp.power(cp.abs(z - y), 1.5) / 1.5, cl.Power(p=1.5)),
-        (lambda z, y: cp.kl_div(y, cp.exp(0) * z), None),
-    ]:
-        model = fit({"loss": cl.CustomLoss(own), **data})
-        if twin:
-            assert model.coef == pytest.approx(fit({"loss": twin, **data}).coef, rel=1e-2, abs=1e-2)
+@pytest.mark.parametrize(("power", "exact"), [(1.5, False), (1.7, False), (1.7, True), (3, False)])
+def test_powers_of_large_residuals(power, exact):
+    """CVXPY compares each power with the number one, which no solver can do unaided."""
+    table = np.loadtxt(SPECS / "data" / "engel.csv", delimiter=",", skiprows=1)
+    X, y = table[:80, :1], 1e4 * table[:80, 1]
+    own = cl.CustomLoss(lambda z, y: cp.power(cp.abs(z - y), power, approx=not exact) / power)
+    agrees(fit({"loss": own}, X, y), fit({"loss": cl.Power(p=power)}, X, y).result.objective)

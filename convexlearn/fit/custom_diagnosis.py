@@ -56,7 +56,7 @@ def check_minimiser(task: Task, best: Certificate, budget: Budget) -> bool:
     """Raises if the objective falls for ever without reaching its infimum. False if that could not
     be settled. What leaves the custom terms' arguments as they are is the usual check's to find."""
     problem, w = task.problem, best.solution.w
-    if best.feasible and _falls_along(problem, w):
+    if best.feasible and _falls_along(problem, w, abs(best.gap) <= 1e-3):
         raise _endless(task, w)
     if problem.loss.attains_minimum or not any(map(_is_custom, problem.penalties)):
         return True
@@ -168,8 +168,9 @@ def _directions(program: ConicProgram, gain: Array) -> ConicProgram:
     )
 
 
-def _falls_along(problem: Problem, w: Array) -> bool:
-    """Whether growing all the coefficients together helps, however far they go."""
+def _falls_along(problem: Problem, w: Array, is_nearly_optimal: bool) -> bool:
+    """Whether growing all the coefficients together helps, however far they go. Near the infimum
+    what is left to gain is soon lost to rounding."""
     if problem.needs is not None and problem.needs <= {"quadratic"}:
         return False
     values: list[float] = []

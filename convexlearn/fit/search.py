@@ -1,5 +1,6 @@
 """Run a solver, polish what it offers, and keep the best that the certificate has seen."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 from convexlearn.arrays import Array
 from convexlearn.certificate.gap import Certificate, certify
+from convexlearn.functions.described import Described, share_in_use
 from convexlearn.problem.custom import witness_of, witnessed
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.rewrite.orthogonalise import orthogonalise
@@ -76,8 +78,14 @@ class Search:
             return
         # Solvers scale the objective by a guess at its size. If that was far off, go again.
         found = problem.size(self.best.objective if self.best.feasible else self.best.lower_bound)
-        if 1e2 < max(found / problem.objective_unit, problem.objective_unit / found) < 1e15:
-            self._exhaust(solver, replace(prepared, problem=replace(problem, objective_unit=found)))
+        off, share = max(found / problem.objective_unit, problem.objective_unit / found), 1.0
+        if isinstance(problem.loss, Described) and math.isfinite(self.best.objective):
+            share = share_in_use(
+                self.problem.blocks[0].at(self.best.solution.w), problem.score_unit
+            )
+        if (off > 1e2 or share < 0.5) and off < 1e15:
+            resized = replace(problem, objective_unit=found, score_unit=share * problem.score_unit)
+            self._exhaust(solver, replace(prepared, problem=resized))
 
     def _exhaust(self, solver: Solver, prepared: Rewritten) -> None:
         rewritten = solver.rewrite(prepared.problem)

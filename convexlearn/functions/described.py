@@ -13,60 +13,23 @@ What is left of g there is the program's dual residual.
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
+from convexlearn.arrays import Array, Entrywise
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Face, Function
 from convexlearn.functions.cones import into_dual_cone
-from convexlearn.functions.conic import Cone, ConicForm, Need, as_fraction, side_of
-
-# A variable that is this many cones away from z is sized without regard to it.
-_FARTHEST = 30
+from convexlearn.functions.conic import ConicForm, Need, as_fraction, side_of
+from convexlearn.functions.description import Description, Scaling
 
 
-class Rows(NamedTuple):
-    """Rows of M that lie in cones of one kind, with these sizes."""
-
-    cone: Cone
-    rows: Indices
-    sizes: Indices
-    exponent: float = 0.0
-
-
-@dataclass(frozen=True)
-class Description:
-    D: Array
-    q: Array
-    c: float
-    M: SparseMatrix
-    h: Array
-    cones: list[Rows]
-
-    def units(self, of_z: Array) -> Array:
-        """The natural size of each variable: that of the others in the cones that it is in."""
-        M, known = self.M.tocoo(), np.zeros(len(self.q))
-        known[: len(of_z)], weight = of_z, np.abs(M.data)
-        cone, count = np.zeros(len(self.h), np.intp), 0
-        is_logarithmic = np.zeros(len(self.h), bool)
-        for own in self.cones:
-            cone[own.rows] = count + np.repeat(np.arange(len(own.sizes)), own.sizes)
-            count += len(own.sizes)
-            is_logarithmic[own.rows] = own.cone == "exponential"
-        for _ in range(_FARTHEST):
-            size, found = np.zeros(count), np.zeros(len(known))
-            np.maximum.at(size, cone[M.row], weight * known[M.col])
-            # An exponent is of size one in any units.
-            sizes = np.where(is_logarithmic[M.row], np.sign(size[cone[M.row]]), size[cone[M.row]])
-            np.maximum.at(found, M.col, sizes / weight)
-            if not (new := (known == 0) & (found > 0)).any():
-                break
-            known[new] = found[new]
-        return np.where(known > 0, known, 1.0)
+def share_in_use(z: Array, unit: Entrywise) -> float:
+    """How much smaller than its natural size z is, as a power of two. A good fit leaves small
+    residuals, and their powers are far smaller still."""
+    return float(np.exp2(np.round(np.log2(np.clip(np.abs(z / unit).mean(), 2.0**-10, 1.0)))))
 
 
 class Conjugate(NamedTuple):
@@ -84,6 +47,7 @@ class Described(Function):
 
     def __init__(self, size: int) -> None:
         self.size = size
+        self._latest: Scaling | None = None
 
     @abstractmethod
     def _compiled(self) -> Description: ...
@@ -95,6 +59,11 @@ class Described(Function):
     def breach(self, z: Array, unit: Array) -> float:
         """How far z breaks the constraint, relative to the constraint's own scale."""
         raise NotImplementedError(f"{type(self).__name__} is not a constraint")
+
+    def compiled(self) -> Self:
+        """Itself, once any error in compiling it has been raised."""
+        vars(self)["description"] = self._compiled()
+        return self
 
     @cached_property
     def description(self) -> Description:
@@ -120,6 +89,12 @@ class Described(Function):
     def witness_size(self) -> int:
         return len(self.description.q) - self.size + len(self.description.h)
 
+    def _scaling(self, unit: Array) -> Scaling:
+        latest = self._latest
+        if latest is None or not np.array_equal(latest.units[: self.size], unit):
+            latest = self._latest = self.description.scaling(unit)
+        return latest
+
     def value(self, z: Array) -> float:
         with np.errstate(all="ignore"):
             total = float(np.sum(self.entries(z)))
@@ -143,21 +118,23 @@ class Described(Function):
             y[rows] = into_dual_cone(cone, y[rows], sizes, exponent)
         g, curved = np.append(alpha, np.zeros(len(t))) - own.q + own.M.T @ y, own.D > 0
         value = y @ own.h - own.c + np.sum(g[curved] ** 2 / own.D[curved]) / 2
-        reach = np.abs(np.append(z, t)) + own.units(unit)
+        units = self._scaling(unit * share_in_use(z, unit)).units[self.size :]
+        reach = np.abs(np.append(z, t)) + np.append(unit, units)
         return Conjugate(float(value), float(np.abs(g[~curved]) @ reach[~curved]))
 
     def describe(self, form: ConicForm, z: Affine) -> None:
         own, n = self.description, len(self.description.q)
-        t = form.variable(own.units(z.magnitude())[self.size :])
+        units, balance = self._scaling(z.magnitude())
+        t = form.variable(units[self.size :])
         x = z.placed(np.arange(self.size), n) + t.placed(np.arange(self.size, n), n)
         costly, curved = np.flatnonzero(own.q), np.flatnonzero(own.D)
         form.add_linear((x.take(costly) * own.q[costly]).sum() + own.c)
         if len(curved):
             form.add_squares(x.take(curved), own.D[curved])
-        places = []
+        places, balanced, h = [], balance @ own.M, balance @ own.h
         for cone, rows, sizes, exponent in own.cones:
-            M = own.M[rows].tocoo()
-            slack = (x.take(M.col) * M.data).summed(M.row, len(rows)) + own.h[rows]
+            M = balanced[rows].tocoo()
+            slack = (x.take(M.col) * M.data).summed(M.row, len(rows)) + h[rows]
             if cone == "power" and "power" not in form.available:
                 # The multipliers of this equation are those that the power cones would have had.
                 named = form.variable(np.maximum(slack.magnitude(), np.abs(slack.constant)))
@@ -171,6 +148,6 @@ class Described(Function):
             y = np.zeros(len(own.h))
             for its, place in zip(own.cones, places, strict=True):
                 y[its.rows] = multipliers[place]
-            return np.append(t.values * variables[t.columns], y)
+            return np.append(t.values * variables[t.columns], balance.T @ y)
 
         form.witness = witness

@@ -11,13 +11,18 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.affine.add_expr import AddExpression
+from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
+from cvxpy.atoms.affine.sum import Sum
+from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.constraints import Equality, Inequality, NonNeg, NonPos, Zero
 from scipy import sparse
 
 from convexlearn.arrays import Array, Entrywise, SparseMatrix
 from convexlearn.errors import SpecError
 from convexlearn.functions.conic import Cone, packed
-from convexlearn.functions.described import Described, Description, Rows
+from convexlearn.functions.described import Described
+from convexlearn.functions.description import Description, Rows
 
 # CVXPY numbers its objects with one counter, and folds may be fitted on several threads.
 _ALONE = threading.RLock()
@@ -67,7 +72,8 @@ class _Written(Described):
 
     def _describing(self, cost: Any, constraints: list[Any]) -> Description:
         with self._blamed("cannot be compiled: CVXPY raised"):
-            problem = cp.Problem(cp.Minimize(cost), constraints)
+            # CVXPY gives SCS no problem without a constraint. This one's row is dropped again.
+            problem = cp.Problem(cp.Minimize(cost), [*constraints, cp.Constant(1.0) >= 0])
             data, _, inverses = problem.get_problem_data(cp.SCS, ignore_dpp=True)
             first = data["param_prob"].var_id_to_col[self._z.id]
             found = _description(data, float(inverses[-1]["offset"]), first, self.size)
@@ -99,8 +105,9 @@ class Cost(_Written):
         if found.is_complex() or not found.is_convex():
             kind = "concave" if found.is_concave() else "not convex by CVXPY's rules"
             raise self.fault(f"is {kind}. Write a real, convex expression. {_RULES}")
-        is_sum = isinstance(found, cp.atoms.affine.sum.Sum) and found.size == 1
-        self._entries = found.args[0] if is_sum else found
+        with _ALONE:
+            summands = _summands(found, self.size) if found.size == 1 else None
+        self._entries = found if summands is None else summands
         self._weight, self._domain = weight, found.domain
         self.shape: tuple[int, ...] = self._entries.shape
         self.is_total = found.size == 1
@@ -109,9 +116,7 @@ class Cost(_Written):
     def _compiled(self) -> Description:
         with _ALONE:
             cost = cp.sum(cp.multiply(self._weight, self._entries))
-            # CVXPY gives SCS no problem without a constraint.
-            idle = [cp.Constant(1.0) >= 0] * bool(cost.is_quadratic())
-        return self._describing(cost, idle)
+        return self._describing(cost, [])
 
     def entries(self, z: Array) -> Array:
         with self._at(z):
@@ -121,6 +126,26 @@ class Cost(_Written):
         if values is None:
             raise self.fault("has a parameter with no value. Give it one.")
         return np.ravel(self._weight * np.asarray(values, float))
+
+
+def _summands(total: Any, n: int) -> Any:
+    """The vector of n entries that a number is written as the sum of, if there is one."""
+    parts = total.args
+    if isinstance(total, Sum):
+        return parts[0] if parts[0].shape == (n,) else None
+    if type(total) is MulExpression and all(part.shape == (n,) for part in parts):
+        return cp.multiply(*parts)
+    if isinstance(total, AddExpression):
+        each = [_summands(part, n) for part in parts]
+        return None if any(own is None for own in each) else sum(each[1:], each[0])
+    if not isinstance(total, NegExpression | cp.multiply | DivExpression):
+        return None
+    varying, *factors = sorted(parts, key=lambda part: part.is_constant())
+    if (inner := _summands(varying, n)) is None:
+        return None
+    if isinstance(total, DivExpression):
+        return inner / factors[0]
+    return cp.multiply(factors[0], inner) if factors else -inner
 
 
 def _holds(constraint: Any) -> bool:
@@ -208,8 +233,11 @@ def _description(data: dict[str, Any], constant: float, first: int, size: int) -
     """From the data for SCS, in which z begins at column `first`."""
     n, own = len(data["c"]), np.arange(first, first + size)
     order = np.append(own, np.setdiff1d(np.arange(n), own))
-    q, h, cones = data["c"][order], data["b"], _cones(data["dims"])
-    M = sparse.csr_array(-data["A"])[:, order]
+    dims, M = data["dims"], sparse.csr_array(-data["A"])[:, order]
+    idle = (abs(M).sum(axis=1) == 0) & (data["b"] > 0)
+    idle[: dims.zero] = idle[dims.zero + dims.nonneg :] = False
+    q, M, h = data["c"][order], M[np.flatnonzero(~idle)], data["b"][~idle]
+    cones = _cones(dims, dims.nonneg - int(idle.sum()))
     P = sparse.csr_array(data.get("P", (n, n)))[order][:, order]
     D, roots = _diagonalised(P)
     if k := roots.shape[0]:
@@ -233,7 +261,7 @@ def _diagonalised(P: SparseMatrix) -> tuple[Array, SparseMatrix]:
     return D, sparse.csr_array(roots)
 
 
-def _cones(dims: Any) -> list[Rows]:
+def _cones(dims: Any, n_nonnegative: int) -> list[Rows]:
     found, first = list[Rows](), 0
 
     def following(count: int) -> Any:
@@ -243,7 +271,7 @@ def _cones(dims: Any) -> list[Rows]:
 
     plain: dict[Cone, list[int]] = {
         "zero": [1] * dims.zero,
-        "nonnegative": [1] * dims.nonneg,
+        "nonnegative": [1] * n_nonnegative,
         "second_order": dims.soc,
     }
     for cone, sizes in plain.items():

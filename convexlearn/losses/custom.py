@@ -44,7 +44,7 @@ class WrittenLoss(Loss):
         def write(z: Any) -> Any:
             return self.expression(z + anchor if np.ndim(anchor) else z, y.copy())
 
-        return RowCost(write, len(y), f"The loss {self.formula()}", weight)
+        return RowCost(write, len(y), f"loss: {self.formula()}", weight)
 
     @cached_property
     def _habits(self) -> _Habits:
@@ -71,7 +71,7 @@ class WrittenLoss(Loss):
         return False
 
     def function(self, y: Array, weight: Entrywise) -> Function:
-        return self._cost(y, weight, self.anchor(y))
+        return self._cost(y, weight, self.anchor(y)).compiled()
 
     def anchor(self, y: Array) -> Entrywise:
         return y if self._habits.aims_at_target else 0.0
@@ -79,7 +79,7 @@ class WrittenLoss(Loss):
     def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:
         if self._habits.aims_at_target:
             return float(np.median(y - offset))
-        cost, scores = self.function(y, weight), np.outer(np.exp2(range(-1, 5)), [1, -1]).ravel()
+        cost, scores = self._cost(y, weight, 0.0), np.outer(np.exp2(range(-1, 5)), [1, -1]).ravel()
         level = -float(np.mean(offset))
         return float(min([level, *scores + level], key=lambda b: cost.value(0 * y + b + offset)))
 

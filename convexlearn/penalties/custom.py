@@ -8,7 +8,6 @@ from pydantic import Field
 
 from convexlearn.arrays import Indices
 from convexlearn.component import PYTHON_FUNCTION, name_of
-from convexlearn.functions.described import Described
 from convexlearn.penalties.base import (
     Coefficients,
     Constraint,
@@ -27,12 +26,6 @@ _NO_KERNEL = "a term written in CVXPY needs the coefficients themselves"
 def _shape(columns: Indices, coefficients: Coefficients) -> tuple[int, ...]:
     k = coefficients.n_outputs
     return (len(columns), k) if k > 1 else (len(columns),)
-
-
-def _compiled(function: Described, columns: Indices) -> list[Part]:
-    """Now, so that an error has its place in the spec."""
-    assert function.description is not None
-    return [Part(function, View(columns))]
 
 
 class WrittenRegularizer(Regularizer):
@@ -55,7 +48,7 @@ class WrittenRegularizer(Regularizer):
         cost = Cost(self.expression, _shape(columns, coefficients), title, self.strength)
         if not cost.is_total:
             raise cost.fault(f"has the shape {cost.shape}. Return one number, as `cp.sum` does.")
-        return _compiled(cost, columns)
+        return [Part(cost.compiled(), View(columns))]
 
     def obstacle_to_kernel(self) -> str | None:
         return _NO_KERNEL if self.strength else None
@@ -83,7 +76,7 @@ class WrittenConstraint(Constraint):
         if len(columns := coefficients.select(self.features)) == 0:
             return []
         shape, title = _shape(columns, coefficients), f"{self._name()}(w)"
-        return _compiled(Region(self.constraints, shape, title), columns)
+        return [Part(Region(self.constraints, shape, title).compiled(), View(columns))]
 
     def obstacle_to_kernel(self) -> str | None:
         return _NO_KERNEL

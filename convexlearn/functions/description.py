@@ -1,0 +1,160 @@
+"""A conic program in x = (z, t), with the natural size of each variable:
+
+    minimise ½x'Dx + q'x + c,   subject to  Mx + h in K,      D diagonal.
+
+Sizes spread from z through the cones. In most cones all entries are of one size. In a *mean*,
+|z| ≤ aᵖ·b¹⁻ᵖ, they are not: a power cone is one, and so is the second-order cone (a + b, a − b, 2z).
+The square of a residual of 1e4 has a = 1e8 and b = 1, which a solver must see as both near one.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices, Mask, SparseMatrix
+from convexlearn.functions.conic import Cone
+
+# A variable that is more cones than this away from z is taken to be of size one.
+_FARTHEST = 60
+
+
+class Rows(NamedTuple):
+    """Rows of M that lie in cones of one kind, with these sizes."""
+
+    cone: Cone
+    rows: Indices
+    sizes: Indices
+    exponent: float = 0.0
+
+
+class Scaling(NamedTuple):
+    units: Array
+    # A map of K onto itself, after which the entries of each mean are of one size.
+    balance: SparseMatrix
+
+
+class _Slots(NamedTuple):
+    """The rows, with (a, b, 2z) in place of each second-order cone that is a mean."""
+
+    # From the rows to these, and back.
+    apart: SparseMatrix
+    together: SparseMatrix
+    # For each row: three times its cone's number, plus 0, 1 or 2 for the a, b and z of a mean.
+    slot: Indices
+    # For each cone: p, or zero if it is no mean.
+    exponent: Array
+    is_exponential: Mask
+
+
+@dataclass(frozen=True)
+class Description:
+    D: Array
+    q: Array
+    c: float
+    M: SparseMatrix
+    h: Array
+    cones: list[Rows]
+
+    @cached_property
+    def _slots(self) -> _Slots:
+        from scipy import sparse
+
+        m, exponents, exponential = len(self.h), [np.zeros(0)], [np.zeros(0, bool)]
+        slot, mixed, count = np.zeros(m, np.intp), np.zeros(0, np.intp), 0
+        for cone, rows, sizes, exponent in self.cones:
+            starts, own = np.cumsum(sizes) - sizes, np.full(len(sizes), exponent)
+            if cone == "second_order":
+                wide = np.flatnonzero(sizes > 2)
+                first, second = self.M[rows[starts[wide]]], self.M[rows[starts[wide] + 1]]
+                means = wide[abs(first + second).multiply(abs(first - second)).sum(axis=1) == 0]
+                own[means], mixed = 0.5, rows[starts[means]]
+            number = np.repeat(np.arange(len(sizes)), sizes)
+            place = np.minimum(np.arange(len(rows)) - starts[number], 2)
+            slot[rows] = 3 * (count + number) + place * (own[number] > 0)
+            count += len(sizes)
+            exponents.append(own)
+            exponential.append(np.full(len(sizes), cone == "exponential"))
+        diagonal, half = np.ones(m), np.ones(m)
+        diagonal[mixed + 1], half[mixed], half[mixed + 1] = -1.0, 0.5, 0.5
+        across = sparse.csr_array((np.ones(len(mixed)), (mixed, mixed + 1)), shape=(m, m))
+        together = sparse.csr_array(sparse.diags_array(diagonal) + across + across.T)
+        apart = sparse.diags_array(half) @ together
+        return _Slots(apart, together, slot, np.concatenate(exponents), np.concatenate(exponential))
+
+    def scaling(self, of_z: Array) -> Scaling:
+        from scipy import sparse
+
+        own, spread = self._slots, _Spread(self, self._slots, of_z)
+        for _ in range(_FARTHEST):
+            if spread.units.all() or not (spread.step() or spread.through_cycles()):
+                break
+        spread.units[spread.units == 0] = 1.0
+        sizes, p = spread.sizes(), own.exponent
+        a, b = (np.where((p > 0) & (side > 0), side, 1.0) for side in sizes.T[:2])
+        factors = 1 / np.column_stack([a, b, a**p * b ** (1 - p)])
+        balance = own.together @ sparse.diags_array(factors.ravel()[own.slot]) @ own.apart
+        return Scaling(spread.units, sparse.csr_array(balance))
+
+
+class _Spread:
+    """`units` is zero for a variable that has not been reached."""
+
+    def __init__(self, description: Description, slots: _Slots, of_z: Array) -> None:
+        M = slots.apart @ description.M
+        M.eliminate_zeros()
+        M, p = M.tocoo(), slots.exponent
+        self.slot, self.column, self.weight = slots.slot[M.row], M.col, np.abs(M.data)
+        self.units = np.append(of_z, np.zeros(len(description.q) - len(of_z)))
+        self.is_mean, self.is_exponential = p > 0, slots.is_exponential
+        # In a mean, the logarithms of the sizes times these add up to zero.
+        self.powers = np.column_stack([p, 1 - p, -np.ones(len(p))])
+        self.constants = np.zeros(3 * len(p))
+        np.maximum.at(self.constants, slots.slot, np.abs(slots.apart @ description.h))
+        self.constants *= np.repeat(self.is_mean, 3)
+
+    def sizes(self) -> Array:
+        """Those of each cone's slots, from what has been reached."""
+        sizes = self.constants.copy()
+        np.maximum.at(sizes, self.slot, self.weight * self.units[self.column])
+        return sizes.reshape(-1, 3)
+
+    def _open(self) -> Mask:
+        """The slots that hold a variable that has not been reached."""
+        unknown = self.slot[self.units[self.column] == 0]
+        return np.bincount(unknown, minlength=len(self.constants)).reshape(-1, 3) > 0
+
+    def step(self) -> bool:
+        """Whether it reached another variable."""
+        sizes, is_open = self.sizes(), self._open()
+        logs = np.log(np.where(is_open | (sizes == 0), 1.0, sizes))
+        settled = self.is_mean & (is_open.sum(axis=1) == 1)
+        rest = (self.powers * logs)[settled].sum(axis=1, keepdims=True)
+        sizes[self.is_mean] = 0.0
+        sizes[settled] = np.exp(np.clip(-rest / self.powers[settled], -230, 230))
+        # An exponent is of size one in any units.
+        sizes[self.is_exponential] = np.sign(sizes[self.is_exponential])
+        found = np.zeros(len(self.units))
+        np.maximum.at(found, self.column, sizes.ravel()[self.slot] / self.weight)
+        new = (self.units == 0) & (found > 0)
+        self.units[new] = found[new]
+        return bool(new.any())
+
+    def through_cycles(self) -> bool:
+        """A power that is a fraction is a tree of means, whose sizes depend on each other."""
+        from scipy import sparse
+        from scipy.sparse.linalg import lsqr
+
+        sizes, is_open, cone = self.sizes(), self._open(), self.slot // 3
+        entries = np.flatnonzero(self.is_mean[cone] & (self.units[self.column] == 0))
+        if not len(entries):
+            return False
+        columns, places = np.unique(self.column[entries], return_inverse=True)
+        powers = self.powers.ravel()[self.slot[entries]]
+        system = sparse.csr_array((powers, (cone[entries], places)), (len(sizes), len(columns)))
+        known = (self.powers * np.log(np.where(is_open | (sizes == 0), 1.0, sizes))).sum(axis=1)
+        known += np.bincount(cone[entries], powers * np.log(self.weight[entries]), len(sizes))
+        logs = lsqr(system, -known * (self.is_mean & is_open.any(axis=1)), iter_lim=500)[0]
+        self.units[columns] = np.exp(np.clip(logs, -230, 230))
+        return True
