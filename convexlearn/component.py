@@ -295,7 +295,7 @@ class Registry(Generic[C]):
     def parse(self, given: Any) -> C:
         """A component from a bare name, a mapping with `type`, or itself."""
         if isinstance(given, (*self.classes.values(), *self._for_python.values())):
-            return cast(C, given)
+            return given
         if isinstance(given, Component) and given.extends == self.kind:
             if type(given) is not self._plugin(given.type):
                 raise invalid(

@@ -181,7 +181,7 @@ def _falls_along(problem: Problem, w: Array, is_nearly_optimal: bool) -> bool:
             return False
         if violation(problem, factor * w, arguments) > LARGEST_VIOLATION:
             return False
-    return True
+    return is_nearly_optimal or values[-1] < values[-2]
 
 
 def _endless(task: Task, direction: Array) -> UnboundedError:

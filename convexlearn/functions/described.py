@@ -111,30 +111,29 @@ class Described(Function):
 
     def witnessed(self, z: Array, alpha: Array, witness: Array, unit: Array) -> Conjugate:
         """The residual is charged as if each variable were off by its own size."""
-        own = self.description
+        own, scaled = self.description, self._scaling(unit * share_in_use(z, unit))
         t, y = np.split(witness, [len(own.q) - self.size])
-        y = y.copy()
+        y = scaled.from_kept @ y
         for cone, rows, sizes, exponent in own.cones:
             y[rows] = into_dual_cone(cone, y[rows], sizes, exponent)
-        g, curved = np.append(alpha, np.zeros(len(t))) - own.q + own.M.T @ y, own.D > 0
-        value = y @ own.h - own.c + np.sum(g[curved] ** 2 / own.D[curved]) / 2
-        units = self._scaling(unit * share_in_use(z, unit)).units[self.size :]
-        reach = np.abs(np.append(z, t)) + np.append(unit, units)
+        g, curved = np.append(alpha, np.zeros(len(t))) - own.q + scaled.M.T @ y, own.D > 0
+        value = y @ scaled.h - own.c + np.sum(g[curved] ** 2 / own.D[curved]) / 2
+        reach = np.abs(np.append(z, t)) + np.append(unit, scaled.units[self.size :])
         return Conjugate(float(value), float(np.abs(g[~curved]) @ reach[~curved]))
 
     def describe(self, form: ConicForm, z: Affine) -> None:
         own, n = self.description, len(self.description.q)
-        units, balance = self._scaling(z.magnitude())
-        t = form.variable(units[self.size :])
+        scaled = self._scaling(z.magnitude())
+        t = form.variable(scaled.units[self.size :])
         x = z.placed(np.arange(self.size), n) + t.placed(np.arange(self.size, n), n)
         costly, curved = np.flatnonzero(own.q), np.flatnonzero(own.D)
         form.add_linear((x.take(costly) * own.q[costly]).sum() + own.c)
         if len(curved):
             form.add_squares(x.take(curved), own.D[curved])
-        places, balanced, h = [], balance @ own.M, balance @ own.h
+        places = []
         for cone, rows, sizes, exponent in own.cones:
-            M = balanced[rows].tocoo()
-            slack = (x.take(M.col) * M.data).summed(M.row, len(rows)) + h[rows]
+            M = scaled.M[rows].tocoo()
+            slack = (x.take(M.col) * M.data).summed(M.row, len(rows)) + scaled.h[rows]
             if cone == "power" and "power" not in form.available:
                 # The multipliers of this equation are those that the power cones would have had.
                 named = form.variable(np.maximum(slack.magnitude(), np.abs(slack.constant)))
@@ -148,6 +147,6 @@ class Described(Function):
             y = np.zeros(len(own.h))
             for its, place in zip(own.cones, places, strict=True):
                 y[its.rows] = multipliers[place]
-            return np.append(t.values * variables[t.columns], balance.T @ y)
+            return np.append(t.values * variables[t.columns], scaled.to_kept @ y)
 
         form.witness = witness

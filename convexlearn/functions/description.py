@@ -3,8 +3,9 @@
     minimise ½x'Dx + q'x + c,   subject to  Mx + h in K,      D diagonal.
 
 Sizes spread from z through the cones. In most cones all entries are of one size. In a *mean*,
-|z| ≤ aᵖ·b¹⁻ᵖ, they are not: a power cone is one, and so is the second-order cone (a + b, a − b, 2z).
-The square of a residual of 1e4 has a = 1e8 and b = 1, which a solver must see as both near one.
+|z| ≤ aᵖ·b¹⁻ᵖ, they are not. A power cone is one, and so is the second-order cone
+(a + b, a − b, 2z). The square of a residual of 1e4 has a = 1e8 and b = 1, and a solver must see
+both near one.
 """
 
 from dataclasses import dataclass
@@ -31,8 +32,12 @@ class Rows(NamedTuple):
 
 class Scaling(NamedTuple):
     units: Array
-    # A map of K onto itself, after which the entries of each mean are of one size.
-    balance: SparseMatrix
+    # M and h after a map of K onto itself, which brings the entries of each mean to one size.
+    M: SparseMatrix
+    h: Array
+    # From their multipliers to those that are the same in any units, and back.
+    to_kept: SparseMatrix
+    from_kept: SparseMatrix
 
 
 class _Slots(NamedTuple):
@@ -46,6 +51,8 @@ class _Slots(NamedTuple):
     # For each cone: p, or zero if it is no mean.
     exponent: Array
     is_exponential: Mask
+    # For each row: ½ where it is 2z, and otherwise one.
+    share: Array
 
 
 @dataclass(frozen=True)
@@ -62,6 +69,7 @@ class Description:
         from scipy import sparse
 
         m, exponents, exponential = len(self.h), [np.zeros(0)], [np.zeros(0, bool)]
+        share = np.ones(m)
         slot, mixed, count = np.zeros(m, np.intp), np.zeros(0, np.intp), 0
         for cone, rows, sizes, exponent in self.cones:
             starts, own = np.cumsum(sizes) - sizes, np.full(len(sizes), exponent)
@@ -73,6 +81,7 @@ class Description:
             number = np.repeat(np.arange(len(sizes)), sizes)
             place = np.minimum(np.arange(len(rows)) - starts[number], 2)
             slot[rows] = 3 * (count + number) + place * (own[number] > 0)
+            share[rows[(slot[rows] % 3 == 2) & (cone == "second_order")]] = 0.5
             count += len(sizes)
             exponents.append(own)
             exponential.append(np.full(len(sizes), cone == "exponential"))
@@ -81,7 +90,8 @@ class Description:
         across = sparse.csr_array((np.ones(len(mixed)), (mixed, mixed + 1)), shape=(m, m))
         together = sparse.csr_array(sparse.diags_array(diagonal) + across + across.T)
         apart = sparse.diags_array(half) @ together
-        return _Slots(apart, together, slot, np.concatenate(exponents), np.concatenate(exponential))
+        kinds = np.concatenate(exponents), np.concatenate(exponential)
+        return _Slots(apart, together, slot, *kinds, share)
 
     def scaling(self, of_z: Array) -> Scaling:
         from scipy import sparse
@@ -93,9 +103,12 @@ class Description:
         spread.units[spread.units == 0] = 1.0
         sizes, p = spread.sizes(), own.exponent
         a, b = (np.where((p > 0) & (side > 0), side, 1.0) for side in sizes.T[:2])
-        factors = 1 / np.column_stack([a, b, a**p * b ** (1 - p)])
-        balance = own.together @ sparse.diags_array(factors.ravel()[own.slot]) @ own.apart
-        return Scaling(spread.units, sparse.csr_array(balance))
+        each = np.column_stack([a, b, a**p * b ** (1 - p)]).ravel()[own.slot]
+        # Mixing a with b before they are of one size would lose the smaller.
+        to_kept = sparse.diags_array(1 / each) @ own.together
+        M, h = (to_kept.T @ (own.apart @ part) for part in (self.M, self.h))
+        from_kept = own.apart @ sparse.diags_array(each)
+        return Scaling(spread.units, sparse.csr_array(M), h, to_kept, from_kept)
 
 
 class _Spread:
@@ -105,13 +118,14 @@ class _Spread:
         M = slots.apart @ description.M
         M.eliminate_zeros()
         M, p = M.tocoo(), slots.exponent
-        self.slot, self.column, self.weight = slots.slot[M.row], M.col, np.abs(M.data)
+        self.slot, self.column = slots.slot[M.row], M.col
+        self.weight = np.abs(M.data) * slots.share[M.row]
         self.units = np.append(of_z, np.zeros(len(description.q) - len(of_z)))
         self.is_mean, self.is_exponential = p > 0, slots.is_exponential
         # In a mean, the logarithms of the sizes times these add up to zero.
         self.powers = np.column_stack([p, 1 - p, -np.ones(len(p))])
         self.constants = np.zeros(3 * len(p))
-        np.maximum.at(self.constants, slots.slot, np.abs(slots.apart @ description.h))
+        np.maximum.at(self.constants, slots.slot, np.abs(slots.apart @ description.h) * slots.share)
         self.constants *= np.repeat(self.is_mean, 3)
 
     def sizes(self) -> Array:
