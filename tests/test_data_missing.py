@@ -214,3 +214,11 @@ def test_infinities_and_stray_words_are_no_gaps(policy):
         cl.solve(ridge(policy), [np.nan, 1, np.inf, 2], [1, 2, 3, 4])
     with pytest.raises(cl.DataError, match=r"row 2.*12o"):
         cl.solve(ridge(policy), {"x": ["", "1", "12o.5", "2"]}, [1, 2, 3, 4])
+
+
+def test_drop_covers_a_column_that_only_a_constraint_reads():
+    rows = {"x": [0.0, 1, 2, 3, 5], "age": [30, None, 20, 50, 45], "y": [0.0, 9, 1, 3, 4]}
+    spec = {"loss": "squared", "features": "x", "data": {"missing": "drop"}}
+    spec["constraints"] = {"type": "covariance", "column": "age", "bound": 1}
+    complete = {name: values[:1] + values[2:] for name, values in rows.items()}
+    assert cl.solve(spec, rows, "y").coef == pytest.approx(cl.solve(spec, complete, "y").coef)

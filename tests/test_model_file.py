@@ -40,6 +40,24 @@ def test_format_1_still_opens_predicts_and_verifies():
     assert cl.compile(FIXTURES / "format_1.yaml").verify(model).status == "optimal"
 
 
+def test_format_1_keeps_its_dates_as_levels():
+    folder = FIXTURES / "format_1_dates"
+    model = cl.load(folder / "model.zip")
+    expected = np.loadtxt(folder / "predictions.csv", delimiter=",", skiprows=1)[:, 0]
+    assert model.predict(folder / "rows.csv") == pytest.approx(expected)
+    assert cl.compile(folder / "spec.yaml").verify(model).status == "optimal"
+
+
+def test_format_2_still_opens_predicts_and_verifies():
+    """With gaps, dates, tuning and duals. Never write these files again."""
+    folder = FIXTURES / "format_2"
+    model, saved = cl.load(folder / "model.zip"), json.loads((folder / "result.json").read_bytes())
+    assert saved.items() <= json.loads(json.dumps(model.to_dict())).items()
+    expected = np.loadtxt(folder / "predictions.csv", delimiter=",", skiprows=1)[:, 0]
+    assert model.predict(folder / "rows.csv") == pytest.approx(expected)
+    assert cl.compile(folder / "spec.yaml").verify(model).status == "optimal"
+
+
 def test_python_functions_must_be_supplied_again(tmp_path):
     spec, (X, y) = cl.Spec(loss=cl.Matching(np.sinh, np.cosh)), data_for("squared")
     model = cl.solve(spec, X, y)

@@ -60,6 +60,8 @@ class Table:
         self.targets: tuple[str, ...] = ()
         self.reserved: tuple[str, ...] = ()
         self.has_a_row_a_line = lines is not None
+        # Columns that count as categories, whatever they hold.
+        self.as_levels: frozenset[str] = frozenset()
 
     @property
     def has_distinct_names(self) -> bool:
@@ -105,7 +107,7 @@ class Table:
         if position < self._block_width:
             return True
         with self._using(position) as (column, warn):
-            return column.is_numeric(warn)
+            return name not in self.as_levels and column.is_numeric(warn)
 
     def numbers(self, name: str, order: Order | None = None) -> Array:
         """The column as finite floats. It may be a view of the input: do not write to it. Dates

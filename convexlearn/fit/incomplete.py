@@ -11,6 +11,7 @@ from convexlearn.data import Table
 from convexlearn.errors import DataError, listing
 from convexlearn.features.gaps import gaps_in
 from convexlearn.fit.blocks import blocks_of, policy_of
+from convexlearn.penalties.on_scores import OnScores
 from convexlearn.spec.spec import Spec
 
 if TYPE_CHECKING:
@@ -23,6 +24,9 @@ def complete_rows(spec: Spec, examples: Examples) -> Examples:
     if "drop" not in (spec.data.missing, *(block.missing for block in written)):
         return examples
     table, columns = examples.table, _dropping(spec, examples)
+    if spec.data.missing == "drop":
+        named = (each.column for each in spec.constraints if isinstance(each, OnScores))
+        columns += [table.find(name) for name in named if table.has(name)]
     if spec.outputs.edge_features:
         from convexlearn.model.layouts.choice import spec_of_edges
 

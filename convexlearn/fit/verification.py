@@ -1,11 +1,15 @@
 """Recomputing a saved model's certificate from its coefficients, its duals and the data."""
 
+import copy
+from dataclasses import replace
+
 import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.certificate.gap import Certificate, certify
 from convexlearn.errors import DataError, UnboundedError, dotted, listing
 from convexlearn.expansions.base import Expansion, Generator
+from convexlearn.features.columns import Columns
 from convexlearn.features.expanded import Expanded
 from convexlearn.features.fitted import Features
 from convexlearn.fit.boosting import recertify_boosting
@@ -28,7 +32,7 @@ from convexlearn.spec.tuning import choices_of, settled
 
 
 def verify_model(model: Record, task: Task) -> Verdict:
-    task = _at_its_choices(model, task)
+    task = _with_its_levels(model, _at_its_choices(model, task))
     _check_same_shape(model, task)
     tolerance = task.spec.solve.tolerance
     with np.errstate(all="ignore"):
@@ -49,6 +53,20 @@ def _at_its_choices(model: Record, task: Task) -> Task:
         return task
     spec = settled(task.spec, {key: chosen[dotted(key)] for key in choices})
     return recompiled(task, spec, task.training)
+
+
+def _with_its_levels(model: Record, task: Task) -> Task:
+    """Models of format 1 took dates in text for categories."""
+
+    def columns(features: Features) -> list[Columns]:
+        return [part if isinstance(part, Columns) else part.inputs for part in features.parts]
+
+    dates = {name for part in columns(task.features) for name in part.dates}
+    if not (names := dates & {name for part in columns(model.features) for name in part.levels}):
+        return task
+    table = copy.copy(task.training.table)
+    table.as_levels = frozenset(names)
+    return recompiled(task, task.spec, replace(task.training, table=table))
 
 
 def _recertify(model: Record, task: Task) -> tuple[Certificate, bool]:
