@@ -295,14 +295,14 @@ class Registry(Generic[C]):
     def parse(self, given: Any) -> C:
         """A component from a bare name, a mapping with `type`, or itself."""
         if isinstance(given, (*self.classes.values(), *self._for_python.values())):
-            return given
+            return cast(C, given)
         if isinstance(given, Component) and given.extends == self.kind:
             if type(given) is not self._plugin(given.type):
                 raise invalid(
                     f"{type(given).__name__} is not the {self.kind} that the name {given.type!r} "
                     "stands for. Install its package, or pass it to `extension.register`."
                 )
-            return cast(C, given)
+            return given
         if isinstance(given, str):
             return self._class(given).model_validate({})
         if isinstance(given, Mapping) and isinstance(given.get("type"), str):
