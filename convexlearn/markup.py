@@ -13,7 +13,8 @@ STYLE = """
 .convexlearn th,.convexlearn td{padding:.3em .6em;text-align:right;vertical-align:baseline;
  border-bottom:1px solid #8883;white-space:nowrap}
 .convexlearn thead th{font-weight:600;border-bottom-color:#888;vertical-align:bottom;
- white-space:normal}
+ white-space:normal;min-width:5.8em}
+.convexlearn thead th:empty{min-width:0}
 .convexlearn tr>:first-child,.convexlearn .prose td,.convexlearn .prose th{text-align:left;
  white-space:normal;overflow-wrap:anywhere}
 .convexlearn tr>:first-child{padding-left:0;min-width:7em}

@@ -81,7 +81,8 @@ def typeset(formula: str, names: Collection[str] = ()) -> Html:
             pieces.append(atom.text)
         elif atom.kind == "space" and any(each.is_prose for each in near):
             close()
-            pieces.append(" " if not any(each.is_sign(_BINARY) for each in near) else Html("<wbr>"))
+            has_room = any(each.is_sign(_BINARY.replace("−", "")) for each in near)
+            pieces.append(Html("<wbr>") if has_room else " ")
         elif atom.kind == "space" and near and (near[-1].is_sign(_BINARY) or near[0].is_sign(",")):
             close()
             pieces.append(Html("<wbr>"))

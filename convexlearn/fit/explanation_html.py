@@ -26,15 +26,24 @@ def statement_html(statement: Statement) -> Html:
     return tag("dl", *pairs, class_="statement")
 
 
+def _coded(text: str) -> Html:
+    """With what stands between backticks as code."""
+    return joined(tag("code", part) if j % 2 else part for j, part in enumerate(text.split("`")))
+
+
 def route_html(route: Route, program: str | None) -> Html:
     size = ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in (route.size or {}).items())
     rows = [
         ["Program", f"{program}: {size}" if program else "no conic form"],
-        ["Route", f"{route.solver}, {route.form} form: {route.reason}"],
+        ["Route", _coded(f"{route.solver}, {route.form} form: {route.reason}")],
         *[["Rewrites", items(route.rewrites, "ol")]] * bool(route.rewrites),
     ]
     by_reason: dict[str, list[str]] = {}
     for name, why in route.passed_over.items():
         by_reason.setdefault(why, []).append(name)
-    others = [joined([tag("b", ", ".join(names)), f": {why}"]) for why, names in by_reason.items()]
-    return table([], rows + [["Passed over", items(others)]] * bool(others), prose=True)
+    others = [
+        joined([tag("b", ", ".join(who)), ": ", _coded(why)]) for why, who in by_reason.items()
+    ]
+    return table(
+        [], rows + [["Passed over", items(others, class_="note")]] * bool(others), prose=True
+    )

@@ -13,7 +13,8 @@ _FLOOR = 1e-16
 def convergence(estimates: list[Progress], result: Result) -> Plot | str:
     """Where there is none, a remark on why."""
     if len(estimates) < 2:
-        return f"There is no convergence plot: {result.solver} gave no series of estimates."
+        why = "it took one iteration" if result.iterations == 1 else "it gave no running estimates"
+        return f"There is no plot of the solver's convergence, as {why}."
     series = []
     for j, solver in enumerate(dict.fromkeys(each.solver for each in estimates)):
         own = [each for each in estimates if each.solver == solver]

@@ -115,7 +115,9 @@ def _log_ticks(axis: Any) -> None:
     from matplotlib import ticker
 
     def label(value: float, _: Any) -> str:
-        return f"{value:g}" if 1e-4 <= value < 1e6 else f"{value:.0e}".replace("e-0", "e-")
+        if is_narrow or (low > -5 and high < 6):
+            return f"{value:g}"
+        return f"{value:.0e}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
 
     low, high = np.log10(sorted(axis.get_view_interval()))
     subs = (1.0,) if high - low > 2.2 else (1.0, 2.0, 5.0)
@@ -192,7 +194,15 @@ def _heatmap(axes: Any, chart: Heatmap) -> None:
         low = -(high := float(np.abs(values).max()) or 1.0)
     image = axes.imshow(shade, colours, aspect="auto", interpolation="none", vmin=low, vmax=high)
     if has_figures:
-        size = 11 if len(chart.columns) <= 4 else 8.5 if len(chart.columns) <= 7 else 6.5
+        size = (
+            11
+            if len(chart.columns) <= 4
+            else 8.5
+            if len(chart.columns) <= 7
+            else 7.5
+            if chart.counts and values.max() < 1e3
+            else 6.5
+        )
         for (i, j), value in np.ndenumerate(values):
             text = f"{value:,.0f}" if chart.counts and value == round(value) else number(value, 3)
             text = number(value, 2) if len(text) > 4 and abs(value) < 10 else text

@@ -33,12 +33,12 @@ def overview(task: Task, record: Record) -> Html:
     result, table, warnings = record.result, task.training.table, record.result.warnings
     rows = f"{counted(table.n_rows, 'training row')}"
     rows += f" from {PurePath(table.source).name}" * (table.source != "X")
-    rows += f", and {task.test.table.n_rows:,} held out" if task.test else ""
+    rows += f", with {task.test.table.n_rows:,} more held out" if task.test else ""
     more = len(warnings) - _MOST_WARNINGS
     return tag(
         "header",
         tag("h1", title(task)),
-        tag("p", f"{describe(record)}; {rows}.", class_="lead"),
+        tag("p", f"Fitted to {rows}: {describe(record)}.", class_="lead"),
         tag("p", status_badge(result.status), " ", verdict(result), class_="verdict"),
         tag("div", *_tiles(task, record), class_="tiles"),
         joined([tag("h2", "Warnings"), items(warnings[:_MOST_WARNINGS], class_="warnings")])
@@ -85,5 +85,6 @@ def _size(task: Task, record: Record) -> Html:
         return _tile("Weights used", f"{np.count_nonzero(shared):,}", f"Of {len(shared):,}")
     coef = record.dense_coef()
     used = np.count_nonzero(coef if coef.ndim == 1 else coef.any(axis=1))
-    columns = counted(len(record.features.columns), "column")
-    return _tile("Features used", f"{used:,}", f"Of {len(coef):,}, made from {columns}")
+    width = len(record.features.columns)
+    made = f", made from {counted(width, 'column')}" * (width != len(coef))
+    return _tile("Features used", f"{used:,}", f"Out of {len(coef):,}{made}")

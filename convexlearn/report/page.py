@@ -50,6 +50,12 @@ def write_report(task: Task, record: Record, estimates: list[Progress], path: Pa
         raise ConvexLearnError(f"{path}: cannot write the report. {error.strerror}.") from None
 
 
+def _cell(tables: Html, is_wide: bool = False) -> Html:
+    """A long table has two figures beside it."""
+    shape = "whole" if is_wide else "tall" if tables.count("<tr>") > 18 else ""
+    return tag("div", tables, class_=shape) if tables else Html()
+
+
 class _Page:
     def __init__(self, task: Task, record: Record, estimates: list[Progress]) -> None:
         self.task, self.record, self.result, self.estimates = task, record, record.result, estimates
@@ -60,11 +66,7 @@ class _Page:
         sections = [
             ("predictions", "How well it predicts", self._predictions()),
             ("weights", "What it learned", self._weights()),
-            (
-                "tuning",
-                "Cross-validation" if self.result.tuning else "Other strengths",
-                self._tuning(),
-            ),
+            ("tuning", "Cross-validation", self._tuning()),
             ("duals", "What holds the fit", duals_html(self.record, statement.names)),
             ("problem", "The problem", statement_html(statement)),
             ("certificate", "The proof", self._certificate()),
@@ -93,7 +95,9 @@ class _Page:
         found = [
             drawn(cell, f"f{next(self._figures)}")
             if not isinstance(cell, str)
-            else tag("div", cell if isinstance(cell, Html) else note(cell))
+            else cell
+            if isinstance(cell, Html)
+            else note(cell)
             for cell in cells
             if cell
         ]
@@ -120,15 +124,18 @@ class _Page:
             said = "A coefficient is what one more unit of a feature adds to the score."
             if record.features.deviations is not None and record.head.kind == "single":
                 said += " A standardised one is for a standard deviation of a standardised column."
-        charts = [*fitted_curves(self.task, record, self.rows), *weight_charts(record)]
-        most = _MOST_COEFFICIENTS if record.head.kind == "single" else _MOST_COEFFICIENTS // 2
-        tables = [display.coefficients(record, most), display.other_weights(record, most // 2)]
-        return joined([tag("p", said) if said else "", *tables, self._grid(charts)])
+        charts: list[Chart | str] = [*fitted_curves(self.task, record, self.rows)]
+        charts += weight_charts(record)
+        charts += [] if self.result.tuning else [coefficient_path(self.task, record)]
+        is_wide = record.head.n_outputs > 3 and record.head.kind != "matrix" and not record.machine
+        most = _MOST_COEFFICIENTS // (1 if record.head.kind == "single" else 2)
+        own, other = display.coefficients(record, most), display.other_weights(record, most // 2)
+        tables = [_cell(own, is_wide), _cell(other)]
+        return joined([tag("p", said) if said else "", self._grid([*tables, *charts])])
 
     def _tuning(self) -> Html:
-        path = coefficient_path(self.task, self.record)
         if (tuning := self.result.tuning) is None:
-            return self._grid([path])
+            return Html()
         chosen = tuning.curve[tuning.chosen_index]
         score = f"{number(chosen.mean)} ± {number(chosen.standard_error, 2)}"
         rows = [[key, display.parameter(value)] for key, value in tuning.chosen.items()]
@@ -143,14 +150,14 @@ class _Page:
             )
             said += f" Of {counted(len(tuning.curve), 'candidate')}, the {how} was chosen."
         said += " The search was cut short." * (not tuning.complete)
-        charts = self._grid([*validation_curves(tuning), path])
+        charts = self._grid([*validation_curves(tuning), coefficient_path(self.task, self.record)])
         return joined([tag("p", said), table([], rows), *map(note, tuning.notes), charts])
 
     def _certificate(self) -> Html:
         result = self.result
         said = f"{verdict(result)} The certificate is worked out from the problem above, outside "
         said += "the solver. It speaks of the fit to the training rows, not of new data."
-        figures = joined([display.certificate_table(result, meanings=True), items(result.notes)])
+        figures = tag("div", display.certificate_table(result, meanings=True), items(result.notes))
         return joined([tag("p", said), self._grid([figures, convergence(self.estimates, result)])])
 
     def _route(self) -> Html:
