@@ -13,11 +13,12 @@ STYLE = """
 .convexlearn th,.convexlearn td{padding:.3em .6em;text-align:right;vertical-align:baseline;
  border-bottom:1px solid #8883;white-space:nowrap}
 .convexlearn thead th{font-weight:600;border-bottom-color:#888;vertical-align:bottom;
- white-space:normal;min-width:5.8em}
+ white-space:normal;min-width:6.2em}
 .convexlearn thead th:empty{min-width:0}
 .convexlearn tr>:first-child,.convexlearn .prose td,.convexlearn .prose th{text-align:left;
  white-space:normal;overflow-wrap:anywhere}
 .convexlearn tr>:first-child{padding-left:0;min-width:7em}
+.convexlearn td ol,.convexlearn td ul{margin:0;padding-left:1.4em}
 .convexlearn tbody th{font-weight:400}
 .convexlearn small{display:block;opacity:.72;font-size:.85em}
 .convexlearn .scroll{overflow-x:auto;max-width:100%;margin:.6em 0}
@@ -40,7 +41,7 @@ STYLE = """
 .convexlearn .statement dt{opacity:.72;font-weight:400}
 .convexlearn .formula,.convexlearn math{font-family:"STIX Two Math","Cambria Math",
  "Latin Modern Math","DejaVu Math TeX Gyre",math,serif}
-.convexlearn .formula{font-size:1.1em;overflow-wrap:anywhere}
+.convexlearn .formula{font-size:1.1em;line-height:1.75;overflow-wrap:anywhere}
 """
 
 

@@ -21,7 +21,7 @@ _TOKEN = re.compile(
     |(?P<number>{_NUMBER})
     |(?P<word>(?!Dw\b){_LETTERS}{{2,}}(?:'s|[-_]{_LETTERS}{{2,}})*)
     |(?P<sub>[₀-₉ᵢⱼₖ]+(?:,[₀-₉]+)?|_(?:{_NUMBER}|inf|[^\W\d_]+)|(?<=‖)∞)
-    |(?P<sup>[²³′]|(?<=F)\*|\^(?:{_NUMBER}))
+    |(?P<sup>[²³]|(?<=F)\*|\^(?:{_NUMBER}))
     |(?P<sign>.)""",
     re.X | re.S,
 )
@@ -81,7 +81,7 @@ def typeset(formula: str, names: Collection[str] = ()) -> Html:
             pieces.append(atom.text)
         elif atom.kind == "space" and any(each.is_prose for each in near):
             close()
-            has_room = any(each.is_sign(_BINARY.replace("−", "")) for each in near)
+            has_room = any(each.is_sign(_BINARY.replace("−", ",")) for each in near)
             pieces.append(Html("<wbr>") if has_room else " ")
         elif atom.kind == "space" and near and (near[-1].is_sign(_BINARY) or near[0].is_sign(",")):
             close()
@@ -176,10 +176,16 @@ def _element(atom: _Atom, is_spaced: bool) -> Html:
     if text == "Σ":
         return tag("mo", "∑", lspace="0", rspace="0")
     if text.isalpha():
-        return tag("mi", text, mathvariant="normal" * (text == "Δ"))
+        return _letter(text)
     wide = "0.25em" if text in _BINARY and is_spaced else "0.12em" if text == "·" else "0"
     after = "0.25em" if text == "," else wide
     return tag("mo", text, lspace=wide, rspace=after, stretchy="false")
+
+
+def _letter(text: str) -> Html:
+    if text == "ŷ":
+        return tag("mover", tag("mi", "y"), tag("mo", "ˆ", stretchy="false"), accent="true")
+    return tag("mi", text, mathvariant="normal" * (text == "Δ"))
 
 
 def _scripted(atom: _Atom, base: Html) -> Html:
@@ -195,7 +201,7 @@ def _script(text: str) -> Html:
     if text[0].isdigit():
         return tag("mn", text)
     if len(text) <= 3 and text.isalpha():
-        return tag("mrow", *(tag("mi", letter) for letter in text))
+        return tag("mrow", *(_letter(letter) for letter in text))
     return tag("mtext" if text.isalpha() else "mo", text)
 
 

@@ -25,7 +25,7 @@ def outline(markup):
         ("(1/331)·Σᵢ ½r²", "mfrac{1331}·munder{∑i}mfrac{12}msup{r2}"),
         ("1e-05·‖W‖₂,₁", "msup{10−5}·‖Wmsub{‖2,1}"),
         ("2.5e+06·‖w‖₂²", "2.5×msup{106}·‖wmsubsup{‖22}"),
-        ("max_ŷ (s(ŷ) − z_y)", "munder{maxŷ}(s(ŷ)−msub{zy})"),
+        ("max_ŷ (s(ŷ) − z_y)", "munder{maxmover{yˆ}}(s(mover{yˆ})−msub{zy})"),
         ("‖w‖∞ + ‖W‖_trace", "‖wmsub{‖∞}+‖Wmsub{‖trace}"),
         ("√(1 + w²)", "msqrt{1+msup{w2}}"),
         ("|r|^1.5 / 1.5", "|rmsup{|1.5}/1.5"),

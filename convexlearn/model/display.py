@@ -20,7 +20,7 @@ METRICS = {
     "mse": ("MSE", "Mean squared error"),
     "pinball": ("Pinball loss", "Error of the quantiles; lower is better"),
     "accuracy": ("Accuracy", "Share of predictions that are right"),
-    "example_accuracy": ("Whole examples", "Share of examples with no mistake at all"),
+    "example_accuracy": ("Exact match", "Share of examples with no mistake at all"),
     "f1": ("F1", "Balance of precision and recall; 1 is perfect"),
     "span_f1": ("Span F1", "The same balance for whole spans"),
     "auc": ("AUC", "Chance that a positive row outscores a negative one"),
@@ -98,7 +98,8 @@ def largest(sizes: Array, most: int) -> Indices:
 def _share_shown(shown: Indices, sizes: Array, what: str) -> str:
     if len(shown) == len(sizes):
         return ""
-    used = np.count_nonzero(sizes)
+    if (used := np.count_nonzero(sizes)) == len(sizes):
+        return f"The {len(shown)} largest of {len(sizes):,} {what} are shown. "
     which = "all are shown" if used == len(shown) else f"the {len(shown)} largest are shown"
     return f"{used:,} of the {len(sizes):,} {what} are not zero{f', and {which}' * bool(used)}. "
 
@@ -186,7 +187,7 @@ def other_weights(record: Record, most: int) -> Html:
         for j in largest(shared, most).tolist():
             kind, *places = np.unravel_index(j, (len(kinds), *shape))
             pair = " → ".join(labels[place] for place in places)
-            names[j] = f"{kinds[kind]}: {pair}" if pair else kinds[kind]
+            names[j] = f"{kinds[kind]}: {pair}" if pair and len(kinds) > 1 else pair or kinds[kind]
         found.append(weights_table("Structure", names, shared, most))
     return joined(found)
 

@@ -129,7 +129,7 @@ class _Page:
         charts += [] if self.result.tuning else [coefficient_path(self.task, record)]
         is_wide = record.head.n_outputs > 3 and record.head.kind != "matrix" and not record.machine
         most = _MOST_COEFFICIENTS // (1 if record.head.kind == "single" else 2)
-        own, other = display.coefficients(record, most), display.other_weights(record, most // 2)
+        own, other = display.coefficients(record, most), display.other_weights(record, 15)
         tables = [_cell(own, is_wide), _cell(other)]
         return joined([tag("p", said) if said else "", self._grid([*tables, *charts])])
 

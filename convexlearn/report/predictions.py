@@ -217,6 +217,9 @@ def _of_two_classes(record: Record, rows: Rows) -> list[Chart]:
     if rates := roc(scores, positive, weight):
         charts.append(_roc_plot([_roc_line(rates, sides[1], BLUE)], said))
     edges = _edges(scores.min(), scores.max(), 2 * len(scores))
+    # No bar lies on both sides of zero.
+    step = edges[1] - edges[0]
+    edges = step * np.arange(np.floor(edges[0] / step), np.floor(edges[-1] / step) + 2)
     series = [
         Series("bars", edges, np.histogram(scores[its], edges, weights=weight[its])[0], hue, name)
         for its, hue, name in zip((~positive, positive), (ORANGE, BLUE), sides, strict=True)
