@@ -144,6 +144,38 @@ def test_curves_and_residuals_are_a_polynomial_fit(reported):
     assert charts["Residuals"].caption.startswith("60 training rows.")
 
 
+def test_boosting_is_plotted_on_its_training_rows(reported):
+    X, y, _ = made(60, 3)
+    spec = {"loss": "squared", "regularizer": "l1", "features": {"expand": "stumps"}}
+    model, charts, _ = reported(spec, X[:, :1], y)
+    assert series(charts["Residuals"], "dots")[0].y == pytest.approx(y - model.predict(X[:, :1]))
+
+
+def test_curves_cope_with_dates_and_missing_values(reported):
+    days = [None, *(str(np.datetime64("2020-01-01") + 9 * j) for j in range(40))]
+    data = {"day": days, "kind": ["a", "a", None, "b"] * 10 + ["a"], "empty": [np.nan] * 41}
+    features = [{"columns": ["day"], "expand": "spline"}, {"columns": ["kind", "empty"]}]
+    spec = {"loss": "squared", "features": features, "data": {"missing": "indicator"}}
+    model, charts, _ = reported(spec, data, np.sin(np.arange(41) / 6))
+    (line,), row = series(charts["Fitted curve: day"], "line"), {"kind": ["a"], "empty": [np.nan]}
+    assert charts["Fitted curve: day"].x_scale == "dates" and line.x[0] == 18262
+    assert line.y[0] == pytest.approx(model.predict(row | {"day": ["2020-01-01"]})[0])
+
+
+def test_duals_are_shown(reported):
+    X, y, _ = made(60, 5)
+    bound = {"type": "bounds", "upper": 1, "features": ["x0"]}
+    spec = {"loss": "absolute", "regularizer": {"type": "l1", "strength": 15}, "constraints": bound}
+    model, _, shown = reported(spec, X, y)
+    looser = cl.solve(spec | {"constraints": bound | {"upper": 1.001}}, X, y)
+    price = next(row[-1] for row in shown.rows if row[1:3] == ["upper", "yes"])
+    slope = (looser.result.objective - model.result.objective) / 0.001
+    assert float(price.replace("−", "-")) == pytest.approx(slope, rel=1e-2)
+    waiting = [row[0] for row in shown.rows if row[1].endswith("%")]
+    assert sorted(waiting) == [f"x{j}" for j in np.flatnonzero(model.coef == 0)] != []
+    assert any(row[1] == "pinned" for row in shown.rows)
+
+
 def test_a_validation_curve_for_each_parameter(reported):
     X, y, _ = made(60, 5)
     net = {"type": "elastic_net", "strength": [0.1, 10, 300], "l1_ratio": [0.2, 0.9]}
@@ -185,7 +217,8 @@ def test_a_page_stays_small_and_quiet_on_many_rows(run, write, tmp_path):
 def test_only_the_largest_of_many_coefficients_are_listed(reported):
     X, y, _ = made(50, 3000)
     model, _, shown = reported({"loss": "squared", "regularizer": "l2"}, X, y)
-    listed = [row[0] for row in shown.rows if row[0] in set(model.feature_names[:])]
+    names = set(model.feature_names)
+    listed = [row[0] for row in shown.rows if row[0] in names]
     assert listed == [f"x{j}" for j in np.argsort(-np.abs(model.coef))[:30]]
 
 

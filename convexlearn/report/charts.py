@@ -44,7 +44,7 @@ class Plot:
     y: str
     series: list[Series]
     x_scale: Literal["linear", "log", "whole", "dates"] = "linear"
-    y_scale: Literal["linear", "log"] = "linear"
+    y_scale: Literal["linear", "log", "dates"] = "linear"
     # Where x counts names from zero.
     x_names: list[str] | None = None
     surface: Surface | None = None

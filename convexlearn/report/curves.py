@@ -1,6 +1,6 @@
 """Fitted curves: the prediction as one column varies, or as both of two do."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -28,6 +28,7 @@ _MOST_CURVES = 6
 _MOST_CANDIDATES = 40
 # With more input columns, no one of them says much, and rows to predict are dear to make.
 _MOST_COLUMNS = 500
+_MOST_ROWS = 100_000
 _SIDE = 60
 
 
@@ -39,6 +40,9 @@ def fitted_curves(task: Task, record: Record, rows: Rows) -> list[Chart]:
     if features.texts or (machine is not None and not Machine.keeps_features(machine.kernel)):
         return []
     if any(isinstance(part, Expanded) and part.steps[0].takes_text for part in features.parts):
+        return []
+    is_plain = not machine and not any(isinstance(part, Expanded) for part in features.parts)
+    if is_plain and len(features.columns) > 2:
         return []
     probe = _Probe(task, record)
     if len(features.columns) == 1:
@@ -64,33 +68,40 @@ def _bent(record: Record, varying: list[str]) -> list[str]:
     return sorted(filter(sizes.__getitem__, sizes), key=lambda column: -sizes[column])
 
 
-def _values(table: Table, column: str) -> Array:
-    """NaN where one is missing."""
-    values, present = np.full(table.n_rows, np.nan), np.flatnonzero(~table.missing(column))
-    if len(present):
-        values[present] = table.take(present).numbers(column)
-    return values
-
-
 class _Probe:
     """Scores of made-up rows, whose other columns are at their median or commonest level."""
 
     def __init__(self, task: Task, record: Record) -> None:
         self.record, features = record, record.features
-        table = features.aligned(task.training.table)
+        table = task.training.table
+        table = features.aligned(table.take(some_of(table.n_rows, _MOST_ROWS)))
         encoders = [p.inputs if isinstance(p, Expanded) else p for p in features.parts]
         categorical = {column for encoder in encoders for column in encoder.levels}
-        self.typical: dict[str, Any] = {}
+        self.dates = {c: order for encoder in encoders for c, order in encoder.dates.items()}
+        # NaN stands for a column that has no value at all.
+        self.typical: dict[str, Any] = dict.fromkeys(features.columns, np.nan)
         self.values: dict[str, Array] = {}
         for column in features.columns:
-            present = table.take(np.flatnonzero(~table.missing(column)))
+            if not len(present := np.flatnonzero(~table.missing(column))):
+                continue
             if column in categorical:
-                labels, codes = present.levels(column)
+                labels, codes = table.take(present).levels(column)
                 self.typical[column] = labels[np.bincount(codes).argmax()]
             else:
-                self.values[column] = present.numbers(column)
+                self.values[column] = self.read(table, column)[present]
                 self.typical[column] = float(np.median(self.values[column]))
         self.varying = [column for column, values in self.values.items() if np.ptp(values) > 0]
+
+    def read(self, table: Table, column: str) -> Array:
+        """With NaN where a value is missing."""
+        table = self.record.features.aligned(table)
+        values, present = np.full(table.n_rows, np.nan), np.flatnonzero(~table.missing(column))
+        if len(present):
+            values[present] = table.take(present).numbers(column, self.dates.get(column))
+        return values
+
+    def scale(self, column: str) -> Literal["linear", "dates"]:
+        return "dates" if column in self.dates else "linear"
 
     def span(self, column: str, count: int) -> Array:
         return np.linspace(self.values[column].min(), self.values[column].max(), count)
@@ -132,7 +143,7 @@ def _curve(probe: _Probe, column: str, rows: Rows) -> Plot:
         len(names) < head.n_outputs
     )
     shown = some_of(len(rows.weight), MOST_DOTS if alone else MOST_DOTS // 4)
-    at = _values(record.features.aligned(rows.examples.table), column)[shown]
+    at = probe.read(rows.examples.table, column)[shown]
     said = rows.said(most=len(shown))
     is_plain = is_real and len(rows.examples.targets) == 1 and not record.has_offset
     if is_plain and alone:
@@ -146,7 +157,7 @@ def _curve(probe: _Probe, column: str, rows: Rows) -> Plot:
         marks = np.quantile(probe.values[column], np.linspace(0, 1, 21))
         series.append(Series("rug", marks, marks, GREY))
         caption += "Ticks cut the training rows into 20 equal shares."
-    return Plot(f"Fitted curve: {column}", caption, column, y_name, series)
+    return Plot(f"Fitted curve: {column}", caption, column, y_name, series, probe.scale(column))
 
 
 def _surface(probe: _Probe, rows: Rows) -> Plot:
@@ -154,18 +165,24 @@ def _surface(probe: _Probe, rows: Rows) -> Plot:
     x, y = probe.span(first, _SIDE), probe.span(second, _SIDE)
     scores = probe.scores({first: np.tile(x, _SIDE), second: np.repeat(y, _SIDE)})
     scores, shown = scores.reshape(_SIDE, _SIDE), some_of(len(rows.weight), MOST_DOTS // 2)
-    table = record.features.aligned(rows.examples.table)
-    across, up = (_values(table, column)[shown] for column in probe.varying)
+    across, up = (probe.read(rows.examples.table, column)[shown] for column in probe.varying)
     said = rows.said(most=len(shown)) + " The offset is zero." * record.has_offset
+    scales = probe.scale(first), probe.scale(second)
     if record.head.two_classes is None:
         surface = Surface(x, y, record.spec.loss.mean(scores), signed=False)
         caption = f"{said} Shading is the predicted {rows.examples.targets[0].name}."
         dots = [Series("dots", across, up, COLOURS[-1])]
-        return Plot("Fitted surface", caption, first, second, dots, surface=surface)
+        return Plot("Fitted surface", caption, first, second, dots, *scales, surface=surface)
     positive = rows.y[shown] > 0
     sides = zip((~positive, positive), (ORANGE, BLUE), sides_of(record), strict=True)
     dots = [Series("dots", across[its], up[its], hue, name) for its, hue, name in sides]
     caption = f"{said} Shading is the predicted class."
     return Plot(
-        "Decision boundary", caption, first, second, dots, surface=Surface(x, y, scores, True)
+        "Decision boundary",
+        caption,
+        first,
+        second,
+        dots,
+        *scales,
+        surface=Surface(x, y, scores, True),
     )

@@ -36,7 +36,6 @@ _STYLE = {
     "xtick.labelsize": 8.5,
     "ytick.labelsize": 8.5,
     "lines.linewidth": 1.7,
-    "date.converter": "concise",
 }
 _WIDTH = 4.7
 # Beyond this, matplotlib's own arithmetic overflows.
@@ -88,12 +87,12 @@ def _finite(values: Any) -> Any:
 
 
 def _plot(axes: Any, plot: Plot) -> None:
-    from matplotlib import ticker
+    from matplotlib import dates, ticker
 
     if plot.surface is not None:
         _surface(axes, plot.surface)
     axes.set_xscale("log" if plot.x_scale == "log" else "linear")
-    axes.set_yscale(plot.y_scale)
+    axes.set_yscale("log" if plot.y_scale == "log" else "linear")
     for series in plot.series:
         _series(axes, series)
     axes.grid(plot.surface is None)
@@ -102,7 +101,8 @@ def _plot(axes: Any, plot: Plot) -> None:
         if scale == "log":
             _log_ticks(axis)
         elif scale == "dates":
-            axis.axis_date()
+            axis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
+            axis.set_major_formatter(dates.ConciseDateFormatter(locator))
         else:
             steps = [1, 2, 5, 10]
             axis.set_major_locator(ticker.MaxNLocator(6, steps=steps, integer=scale == "whole"))

@@ -32,8 +32,7 @@ def _examples(pulls: Pulls) -> Html:
     if pulls.pulling == pulls.rows:
         said += f"All {counted(pulls.rows, 'training row')} pull on the fit."
     else:
-        said += f"{pulls.pulling:,} of the {pulls.rows:,} training rows pull on the fit; "
-        said += "at these features, the others could be removed and it would not move."
+        said += f"{pulls.pulling:,} of the {pulls.rows:,} training rows pull on the fit."
     if pulls.pinned:
         said += f" Pinned, on the margin or on the fit itself: {pulls.pinned:,}."
     if pulls.capped:

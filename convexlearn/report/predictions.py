@@ -10,6 +10,7 @@ from convexlearn.data import label_text
 from convexlearn.fit.examples import Examples
 from convexlearn.fit.task import Task
 from convexlearn.model.record import Record
+from convexlearn.problem.boosting import Boosting
 from convexlearn.report.charts import (
     BLUE,
     COLOURS,
@@ -52,7 +53,10 @@ class Rows(NamedTuple):
 
 def rows_of(task: Task, record: Record) -> Rows:
     sample = task.samples["test" if task.test else "train"]
-    scores = record.scores_at(sample.inputs, sample.offset)
+    # Boosting's training rows lack the features that it went on to find.
+    is_stale = isinstance(task.posed, Boosting) and not task.test
+    inputs = record.inputs(task.training.table) if is_stale else sample.inputs
+    scores = record.scores_at(inputs, sample.offset)
     name = "held-out" if task.test else "training"
     return Rows(name, task.test or task.training, sample.y, sample.weight, scores)
 
