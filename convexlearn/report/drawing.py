@@ -130,7 +130,7 @@ def _log_ticks(axis: Any) -> None:
 
 
 def _name_ticks(axis: Any, names: list[str]) -> None:
-    labels = [_short(name, 16) for name in names]
+    labels = [_short(name, 28 if axis.axis_name == "y" else 16) for name in names]
     axis.set_ticks(range(len(names)), labels)
     axis.set_tick_params(labelsize=8.5 if len(names) <= 16 else 7)
     if axis.axis_name == "x" and len(names) * max(map(len, labels)) > 36 + 20 * (len(names) > 16):
@@ -204,8 +204,8 @@ def _heatmap(axes: Any, chart: Heatmap) -> None:
             else 6.5
         )
         for (i, j), value in np.ndenumerate(values):
-            text = f"{value:,.0f}" if chart.counts and value == round(value) else number(value, 3)
-            text = number(value, 2) if len(text) > 4 and abs(value) < 10 else text
+            is_whole = chart.counts and value == round(value)
+            text = f"{value:,.0f}" if is_whole else number(value, 3 if abs(value) >= 10 else 2)
             ink = "white" if shade[i, j] > 0.65 * high else "#111111"
             if value or len(chart.columns) <= 4:
                 axes.text(

@@ -17,14 +17,12 @@ def duals_html(record: Record, names: Collection[str]) -> Html:
     """`names` are the user's own, in formulas."""
     if (duals := record.result.duals) is None:
         return Html()
-    return joined(
-        [
-            _examples(duals.examples),
-            _prices(duals.constraints, names) if duals.constraints else "",
-            _unused(duals.unused) if duals.unused and duals.unused.leading else "",
-            *map(note, duals.notes),
-        ]
-    )
+    cells = [tag("div", _examples(duals.examples))]
+    if duals.unused and duals.unused.leading:
+        cells.append(tag("div", _unused(duals.unused)))
+    if duals.constraints:
+        cells.append(tag("div", _prices(duals.constraints, names), class_="whole"))
+    return joined([tag("div", *cells, class_="grid"), *map(note, duals.notes)])
 
 
 def _examples(pulls: Pulls) -> Html:
@@ -91,12 +89,13 @@ def _unused(unused: Unused) -> Html:
     )
     said = (
         f"Features or groups that are held at zero: {unused.count:,}. One enters the model once "
-        "what it would gain reaches 100% of what it would be charged."
+        "its gain reaches 100% of what it would be charged"
     )
+    said += ", which is when its own strength falls to the figure shown." if has_strength else "."
     heading = [
         "Nearest to entering",
-        "Gain over charge",
-        *["Enters below its own strength of"] * has_strength,
+        "Gain",
+        *["Enters at"] * has_strength,
         "",
     ]
     return joined([tag("h3", "Unused features"), tag("p", said), table(heading, rows)])

@@ -124,10 +124,14 @@ class _Page:
             said = "A coefficient is what one more unit of a feature adds to the score."
             if record.features.deviations is not None and record.head.kind == "single":
                 said += " A standardised one is for a standard deviation of a standardised column."
+            elif record.features.deviations is None:
+                said += " Where features differ in units, its size is no measure of importance."
         charts: list[Chart | str] = [*fitted_curves(self.task, record, self.rows)]
         charts += weight_charts(record)
         charts += [] if self.result.tuning else [coefficient_path(self.task, record)]
-        is_wide = record.head.n_outputs > 3 and record.head.kind != "matrix" and not record.machine
+        has_columns = record.head.kind not in ("single", "matrix") and not record.machine
+        longest = max(map(len, record.features.names), default=0)
+        is_wide = has_columns and longest + 9 * record.head.n_outputs > 45
         most = _MOST_COEFFICIENTS // (1 if record.head.kind == "single" else 2)
         own, other = display.coefficients(record, most), display.other_weights(record, 15)
         tables = [_cell(own, is_wide), _cell(other)]

@@ -59,8 +59,10 @@ def _curve(tuning: Tuning, key: str, scored: list[Candidate]) -> Plot | None:
     caption = f"{'Lower' if sign > 0 else 'Higher'} is better. The band is one standard error.{how}"
     is_log = x[0] > 0 and x[-1] >= 20 * x[0]
     scale: Any = "log" if is_log else "whole" if (x == x.round()).all() else "linear"
+    low = (means - errors).min()
+    y_scale: Any = "log" if sign > 0 and low > 0 and means.max() > 8 * low else "linear"
     title = "Validation curve" + f": {key}" * (len(tuning.chosen) > 1)
-    return Plot(title, caption, key, metric_name(tuning.metric), series, scale, x_names=names)
+    return Plot(title, caption, key, metric_name(tuning.metric), series, scale, y_scale, names)
 
 
 def _is_number(value: Any) -> bool:
