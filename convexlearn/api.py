@@ -97,6 +97,9 @@ def _draw(done: int, total: int) -> None:
 
 
 def _solved(task: Task, progress: bool, report: Path | None = None) -> Model:
+    # Those about the data come before the wait.
+    for warning in (said := task.warnings.copy()):
+        warnings.warn(warning, ConvexLearnWarning, stacklevel=3)
     # If every Ctrl-C ended one fit quietly, a loop of quick fits could not be stopped.
     task = tuned(task, _draw if progress else None, keep_after=0.25)
     if progress and task.tuning:
@@ -104,7 +107,7 @@ def _solved(task: Task, progress: bool, report: Path | None = None) -> Model:
     history = History()
     record = solve_task(task, history if report else None, keep_after=0.25)
     failures = _reported(task, record, history, report) if report else []
-    for warning in record.result.warnings + failures:
+    for warning in record.result.warnings[len(said) :] + failures:
         warnings.warn(warning, ConvexLearnWarning, stacklevel=3)
     return Model(record)
 

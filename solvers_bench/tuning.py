@@ -4,7 +4,6 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from solvers_bench import machine
 from solvers_bench.catalogue import FULL
 from solvers_bench.datasets import MissingDataError, Tabular
 from solvers_bench.evaluator import objective
-from solvers_bench.generated import Correlated
+from solvers_bench.generated import Correlated, Text
 from solvers_bench.problems import TARGET, Array, gaussian, make_spec, noisy_labels
 from solvers_bench.report import Report, duration, ratio
 from solvers_bench.sitting import Sitting, UnknownNameError
@@ -29,7 +28,7 @@ PROBLEMS = (
     Tabular("lasso-diabetes", _LASSO, rows=442, **_DIABETES, **_PATH),
     Correlated("lasso-tall", _LASSO, gaussian, 5000, 500, **_PATH),
     Correlated("lasso-wide", _LASSO, gaussian, 500, 5000, **_PATH),
-    replace(_NAMED["lasso-path-sms"], name="lasso-sms"),
+    Text("lasso-text", _LASSO, gaussian, 2000, 4000, **_PATH),
     Correlated("logistic-dense", _LOGISTIC, noisy_labels, 5000, 200),
     _NAMED["logistic-a9a"],
 )

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import convexlearn as cl
 from convexlearn.certificate.gap import certify
 from convexlearn.functions.piecewise import Piecewise
+from convexlearn.fit.outcome import duals_by_term
 from convexlearn.problem.terms import Solution
 from convexlearn.solvers.conic.base import Answer
 from convexlearn.solvers.conic.osqp import OSQP
@@ -39,9 +40,7 @@ def test_no_guess_at_the_duals_gives_a_false_bound(loss, regularizer, seed):
     optimum, task = Oracle(spec, X, y).solve(), cl.compile(spec, X, y)._task
     model, random = fit(spec, X, y), np.random.default_rng(seed)
     w = task.coordinates.from_user(model.coef, model.intercept)
-    terms = task.problem.terms
-    joined = np.concatenate(list(model._record.duals.values()))
-    duals = np.split(joined, np.cumsum([term.operator.shape[0] for term in terms])[:-1])
+    duals = duals_by_term(task.problem, model._record.duals)
     for noise in (1e-7, 1e-3, 1.0):
         guess = [1.5**noise * a + noise * random.normal(size=len(a)) for a in duals]
         with np.errstate(all="ignore"):

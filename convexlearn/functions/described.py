@@ -40,8 +40,6 @@ class Conjugate(NamedTuple):
 
 
 class Described(Function):
-    # Its entries keep their order behind any matrix, as those of a norm do.
-    norm = "of the user's own"
     # A value that it is known never to fall below.
     floor = -np.inf
 

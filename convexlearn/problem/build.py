@@ -12,6 +12,7 @@ from convexlearn.features.coordinates import CellCoordinates, Coordinates, Matri
 from convexlearn.features.design import conditioned, shrunk_in_place
 from convexlearn.features.operators import Dense, Explicit, Operator, Selection, Sparse, stacked
 from convexlearn.features.per_output import Contrasts, PerOutput
+from convexlearn.functions.described import Described
 from convexlearn.functions.norms import SumNorm
 from convexlearn.losses.base import Loss
 from convexlearn.penalties.base import Part
@@ -124,6 +125,7 @@ def _operator(part: Part, scale: Array, places: Indices, design: Operator) -> Op
         base = _mixed(view.matrix, Selection(view.columns, factors, design.p))
         by_row = np.arange(k * len(view)).reshape(k, -1).T.ravel()
         alike = isinstance(getattr(part.function, "norm", None), SumNorm | None)
+        alike = alike and not isinstance(part.function, Described)
         return PerOutput(base, k, None if alike else by_row)
     parts = [
         _mixed(view.matrix, Selection(each[view.columns], factors, width)) for each in places.T

@@ -16,6 +16,7 @@ from convexlearn.features.operators import Selection
 from convexlearn.fit.duals.leaders import leaders
 from convexlearn.fit.duals.sides import Side
 from convexlearn.fit.task import Task
+from convexlearn.functions.described import Described
 from convexlearn.functions.norms import GroupNorm, SumNorm
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.functions.piecewise import Piecewise, as_quadratic
@@ -101,6 +102,8 @@ def unused_of(
             part = float(share[j])
             enters_at = None if strength is None else part * strength
             leading.append(Waiting(_name(task, own), side.term.origin, part, enters_at, slope))
+    # A term written in CVXPY may have a kink of its own at zero.
+    checks += [False for side in sides if isinstance(side.term.function, Described)]
     leading.sort(key=lambda each: -each.share)
     is_unique = False if False in checks else None if None in checks else True
     return Unused(count, leading[:_LEADING], is_unique if count else True), {SHARES: shares}

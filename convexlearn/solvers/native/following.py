@@ -9,6 +9,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, total
 from convexlearn.features.operators import Explicit
+from convexlearn.functions.curvature import Diagonal
 from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.problem.groupwise import Groupwise, groupwise
 from convexlearn.problem.terms import Problem
@@ -51,8 +52,11 @@ class Follower:
         self.G = total(block.operator.adjoint(local.slope) for block, local in pairs)[None]
 
     def _renew(self) -> None:
-        pairs = ((local.curvature().diagonal, len(local.slope)) for local in self.locals)
-        self.h = [np.broadcast_to(diagonal, (1, n)) for diagonal, n in pairs]
+        self.h: list[Array] = []
+        for local in self.locals:
+            curvature = local.curvature()
+            assert isinstance(curvature, Diagonal)
+            self.h.append(np.broadcast_to(curvature.diagonal, (1, len(local.slope))))
         self.gram = self.columns.gram(self.h, is_fixed=False)
 
     def _minimiser(self, penalty: Groupwise, X: Array) -> Array | None:
