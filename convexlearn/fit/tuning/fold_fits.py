@@ -20,6 +20,9 @@ from convexlearn.fit.tuning.scoring import Judge
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import Spec
 
+# This many strengths share one product with the held-out rows.
+_AT_ONCE = 25
+
 
 def scorable(task: Task, fold: Fold) -> Fold:
     """Without the held-out rows of a class that the fold does not train on, which no candidate
@@ -89,12 +92,13 @@ class FoldFits:
             self._quick = QuickPath(task, index, self._budget)
         quick, left = self._quick, strengths.copy()
         while quick is not None and left and not self._budget.spent:
-            if (scores := quick.scores(left[0])) is None:
-                quick, self._is_lost = None, True
-            else:
+            found = quick.scores(some := left[:_AT_ONCE])
+            for scores in found:
                 self.scores.append(self._judge.of_scores(task, scores))
-                del left[0]
                 done()
+            del left[: len(found)]
+            if len(found) < len(some):
+                quick, self._is_lost = None, True
         self._task, self._quick = (task, quick) if self._keeps else (None, None)
         return [] if self._budget.spent else left
 

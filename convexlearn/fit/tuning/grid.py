@@ -68,7 +68,11 @@ class Grid:
         largest = largest_strength(task, int(key[1]), self._budget)
         is_cheap = isinstance(task.posed, Problem) and task.posed.loss.has_gradient
         count = count or (50 if is_cheap and largest.vanishes else 25)
-        least = largest.strength * (self._tune.ratio or default_ratio(task, largest))
+        ratio = default_ratio(task, largest)
+        # With many rows for each column, the best strength is often below where a path would end.
+        if isinstance(task.posed, Problem) and task.posed.n_rows >= 100 * task.posed.width:
+            ratio = min(ratio, 1e-6)
+        least = largest.strength * (self._tune.ratio or ratio)
         return np.geomspace(largest.strength, max(least, 1e-100), count).tolist()
 
 

@@ -35,11 +35,16 @@ class QuickPath:
         self._others = replace(once, l1=l1, l2=l2)
         self._follower = Follower(task.problem, task.spec.solve.tolerance, budget)
 
-    def scores(self, strength: float) -> Array | None:
-        """Those of the held-out rows. None where it has lost the path."""
-        others, (l1, l2), factor = self._others, self._own, strength / self._strength
-        penalty = replace(others, l1=others.l1 + factor * l1, l2=others.l2 + factor * l2)
-        if (w := self._follower.follow(penalty)) is None:
-            return None
-        (coef, intercept), rows = self.task.coordinates.to_user(w), self.task.samples["test"]
-        return rows.inputs.matrix @ coef + (intercept + rows.offset)
+    def scores(self, strengths: list[float]) -> list[Array]:
+        """Those of the held-out rows at each strength, until it loses the path."""
+        others, (l1, l2), fits = self._others, self._own, []
+        for factor in np.divide(strengths, self._strength):
+            penalty = replace(others, l1=others.l1 + factor * l1, l2=others.l2 + factor * l2)
+            if (w := self._follower.follow(penalty)) is None:
+                break
+            fits.append(self.task.coordinates.to_user(w))
+        if not fits:
+            return []
+        (coefs, intercepts), rows = zip(*fits, strict=True), self.task.samples["test"]
+        products = rows.inputs.matrix @ np.column_stack(coefs) + np.array(intercepts)
+        return list(np.ascontiguousarray(products.T) + rows.offset)
