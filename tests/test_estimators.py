@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -276,6 +277,7 @@ MATRIX = {"outputs": {"type": "matrix"}, "loss": "squared", "regularizer": "trac
         (Classifier(SVM | {"kernel": None, "features": {"expand": "stumps"}}), X, TWO),
         (Classifier(MATRIX | {"loss": "logistic"}), CELLS, Y > 0),
         (Regressor(MATRIX), CELLS, Y),
+        (Regressor({"loss": "squared", "regularizer": cl.CustomPenalty(cp.norm1)}), X, Y),
         (Regressor({"loss": "squared", "outputs": {"task": "i"}}), CELLS, Y),
         (Regressor({"loss": "softmax", "regularizer": "l2"}), X, np.eye(3)[THREE // 5] * 0.7 + 0.1),
     ],

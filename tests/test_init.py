@@ -73,6 +73,7 @@ def test_each_kind_of_column(start):
         "split": RANDOM.choice(["train", "test"], N),
         "copy": np.where(np.arange(N) % 9 == 0, np.nan, Y),
         "typo": [X[0], "12o.5", *X[2:]],
+        "length": [f"{x} mm" for x in X],
         "x": np.where(np.arange(N) % 7 == 1, np.nan, X),
         "year": np.arange(1940, 1940 + N),
         "day": pd.date_range("2024-01-01", periods=N),
@@ -96,6 +97,7 @@ def test_each_kind_of_column(start):
     assert "postcode=01234" in result["coefficients"]
     assert "line 3 (row 2), column 'typo'" in said
     assert "'3+'" in said
+    assert "column 'length': its numbers have units" in said
     assert "leading zeros" not in said
 
 

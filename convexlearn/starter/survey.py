@@ -18,6 +18,7 @@ _FEW = 12
 _SAMPLE = 2000
 _NAMES_AN_ID = re.compile(r"(?i:(^|[\W_])(id|uuid|key)$|^id[\W_])|[a-z](Id|ID)$")
 _NAMES_A_TIME = re.compile(r"(?i)^t$|year|month|week|day|hour|time|period|age$")
+_WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*(\s[^\d\s]{1,8}|[a-z°]{1,3})")
 _SPLITS = {"train", "training", "test", "testing", "dev", "val", "valid", "validation"}
 
 # `codes` would be read as numbers unless the spec says otherwise; `count` numbers the rows.
@@ -107,7 +108,13 @@ def _kind(rows: Table, sample: Table, name: str, said: list[str]) -> tuple[Kind,
         said.append(f"{error} It has few values, so the spec takes them as categories.")
         return "codes", ""
     if not is_numeric:
-        return _of_text(rows.levels(name), [text for text in sample.texts(name) if text.strip()])
+        texts = [text for text in sample.texts(name) if text.strip()]
+        if len(set(texts)) > _FEW and all(map(_WITH_UNIT.fullmatch, texts)):
+            raise DataError(
+                f"{rows.source}, column {name!r}: its numbers have units, as in {texts[0]!r}. "
+                "Write plain numbers."
+            )
+        return _of_text(rows.levels(name), texts)
     values = rows.numbers(name)
     if values.min() == values.max():
         return "unused", "it has one value only"
