@@ -100,7 +100,7 @@ def _for_table(source: Source, data: dict[str, Any], said: list[str]) -> list[li
         features,
         outputs,
         entry("loss", outcome.loss, outcome.note),
-        *_regularization(found, outcome),
+        *_regularization(found, outcome, said),
     ]
 
 
@@ -159,7 +159,7 @@ def _features(found: list[Finding], table: Table) -> list[str]:
     return lines
 
 
-def _regularization(found: list[Finding], outcome: Outcome) -> list[list[str]]:
+def _regularization(found: list[Finding], outcome: Outcome, said: list[str]) -> list[list[str]]:
     used, n = [each for each in found if each.kind != "unused"], int(outcome.sizes.sum())
     if not used:
         return []
@@ -180,7 +180,11 @@ def _regularization(found: list[Finding], outcome: Outcome) -> list[list[str]]:
     width = sum(_TEXT_WIDTH if kind in ("words", "characters") else 1 for kind in kinds)
     work, has_many = n * min(width, _TEXT_WIDTH) * len(outcome.sizes), len(outcome.sizes) > 2
     if has_many and work > _HUGE and not is_wide:
-        note = "With so many classes even one fit takes a while. `auto` would tune it."
+        said.append(
+            f"With {len(outcome.sizes):,} classes on this much data even one fit is slow, so the "
+            "strength is not tuned. Merging rare classes would help."
+        )
+        note = "`auto` would tune it, which with so many classes is slow."
         return [kernel, lines + entry("strength", 1, note, 2)]
     if has_many and work > _LARGE and not is_wide:
         note = "Chosen by cross-validation. `auto` tries more, which takes longer."
