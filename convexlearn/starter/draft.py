@@ -51,7 +51,7 @@ def starter_spec(
     said = list(source.table.warnings)
     is_open = not source.is_corpus and "missing_values" not in data
     if is_open and (marks := marks_of_gaps(source.table, source.targets)):
-        source = source._replace(table=source.table.told(data.get("date_order"), marks))
+        source = source._replace(table=source.table.told(source.keys.get("date_order"), marks))
         data["missing_values"] = marks
     table, saved = source.table, printable(shlex.quote(str(out))) if out else "SPEC"
     lines = comment(f"A starter spec for {listing(source.targets)}, from {table.n_rows:,} rows.")
