@@ -281,7 +281,7 @@ def test_what_was_a_value_is_still_one():
         ("regularizer: {type: l1, strength: {from: 1}}", "has `from` and `to`"),
         ("regularizer: {type: l1, strength: {from: 0, to: 1, scale: log}}", "above zero"),
         ("tune: {metric: auc}", "line 2.*no 'auc'. Use 'rmse'"),
-        ("tune: {folds: 500}", "only 120 examples"),
+        ("tune: {folds: 500}", "examples, and there are 120"),
         ("tune: {split: stratified}", "needs one column of classes"),
         ("tune: {split: grouped}", "each row's group"),
     ],

@@ -85,6 +85,7 @@ def bench(
     held_out    auto against our routes, on problems that it was not tuned on.
     scaling     Our time and peak memory at up to fifty times the size.
     first_run   Each example spec from the shell, with nothing compiled yet.
+    tuning      Cross-validated lasso and logistic regression, against scikit-learn's.
     startup     Whole commands, against importing NumPy and CVXPY.
     speed       Five losses at 20,000 x 50, against CVXPY with each open solver.
     lowering    Arrays to conic matrices, against each of CVXPY's backends.

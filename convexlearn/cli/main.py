@@ -4,6 +4,7 @@ import gc
 import io
 import os
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -212,10 +213,13 @@ def verify(
 @app.command(epilog=examples("schema"))
 def schema() -> None:
     """Print the spec's JSON Schema, for editors."""
+    from convexlearn.cli.terminal import warn
     from convexlearn.spec.schema import json_schema
     from convexlearn.strict_json import dumps
 
-    print(dumps(json_schema()))
+    with warnings.catch_warnings(record=True) as raised:
+        print(dumps(json_schema()))
+    warn(str(each.message) for each in raised)
 
 
 app.command(epilog=examples("bench"))(bench)

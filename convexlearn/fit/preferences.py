@@ -120,7 +120,9 @@ def _specialists(problem: Problem, routes: dict[type, Solver], warm: bool) -> li
     if NewtonCG in routes and design.k == 1 and not design.is_tiny:
         # A sample's Hessian misleads where curvature is confined to some rows, as under `huber`.
         is_curved = not isinstance(problem.loss, Piecewise)
-        if QuasiNewton in routes and is_curved and design.is_dense and design.n >= 1000 * design.p:
+        # On less data, the further digits that true Newton steps give cost next to nothing.
+        is_long = design.n >= 1000 * design.p and design.stored >= 3 * _LARGE
+        if QuasiNewton in routes and is_curved and design.is_dense and is_long:
             first.append(routes[QuasiNewton])
         if LeastSquares not in routes or design.factorisation > 100:
             first.append(routes[NewtonCG])

@@ -66,7 +66,7 @@ def _strata(task: Task) -> Indices | None:
 
 def _require(spec: Spec, have: int, folds: int, what: str) -> None:
     if have < folds:
-        message = f"There are only {have:,} {what} to cut into {folds:,} folds. Use fewer folds."
+        message = f"{folds:,} folds need as many {what}, and there are {have:,}. Use fewer folds."
         raise error_in(spec, message, "tune", "folds")
 
 

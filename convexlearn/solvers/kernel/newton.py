@@ -27,6 +27,7 @@ from convexlearn.solvers.kernel.base import KernelSolver
 
 _MOST_ITERATIONS = 200
 _MOST_PRODUCTS = 100
+_FEW_ROWS = 300
 # The operations that the factorisations of one step may take.
 _CHEAP = 1.5e9
 
@@ -45,9 +46,12 @@ class KernelNewton(KernelSolver):
     ) -> Iterator[KernelSolution]:
         iterate, goal = _Iterate(problem, start, budget), 10 * tolerance
         quadratic, gain, idle = as_quadratic(problem.skeleton.loss.function) is not None, 1.0, 0
+        # A step leaves a thousandth of the intercept's error, and a small ridge should be exact.
+        is_small = problem.skeleton.has_intercept and problem.gram.shape[0] <= _FEW_ROWS
         for _ in range(_MOST_ITERATIONS):
             with budget.abandoning():
-                gain = iterate.step(1e-5 if quadratic else min(max(gain, 1e-4), 1e-2))
+                for _ in range(3 if quadratic and is_small else 1):
+                    gain = iterate.step(1e-5 if quadratic else min(max(gain, 1e-4), 1e-2))
             budget.report(gain)
             idle += gain < 1e-15
             if budget.spent or idle > 2:
