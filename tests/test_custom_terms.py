@@ -414,3 +414,14 @@ def test_powers_of_large_residuals(power, exact):
     X, y = table[:80, :1], 1e4 * table[:80, 1]
     own = cl.CustomLoss(lambda z, y: cp.power(cp.abs(z - y), power, approx=not exact) / power)
     agrees(fit({"loss": own}, X, y), fit({"loss": cl.Power(p=power)}, X, y).result.objective)
+
+
+def test_an_infinite_bound_is_no_bound():
+    X = np.random.default_rng(0).normal(size=(40, 3))
+    y, upper = X @ [1.0, 2, 3], np.array([np.inf, 0.5, np.inf])
+    own = cl.solve(
+        cl.Spec(loss="squared", constraints=cl.CustomConstraint(lambda w: w <= upper)), X, y
+    )
+    plain = cl.solve(cl.Spec(loss="squared", constraints=cl.Bounds(upper=0.5, features="x1")), X, y)
+    assert own.result.status == "optimal"
+    assert own.result.objective == pytest.approx(plain.result.objective)

@@ -318,3 +318,16 @@ def test_without_scikit_learn_the_message_says_how_to_get_it():
     code = "import sys; sys.modules['sklearn'] = None; import convexlearn as cl; cl.ConvexRegressor"
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)
     assert "pip install 'scikit-learn" in ended.stderr.splitlines()[-1]
+
+
+def test_neither_the_name_of_y_nor_the_specs_order_misleads():
+    from sklearn.linear_model import LinearRegression
+
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(random.normal(size=(30, 3)), columns=["price", "unused", "volume"])
+    y = (2 * X.price + random.normal(size=30)).rename("price")
+    whole = cl.ConvexRegressor({"loss": "squared"}).fit(X, y)
+    assert whole.coef_ == pytest.approx(LinearRegression().fit(X, y).coef_)
+    some = cl.ConvexRegressor({"loss": "squared", "features": ["volume", "price"]}).fit(X, y)
+    price, volume = LinearRegression().fit(X[["price", "volume"]], y).coef_
+    assert some.coef_ == pytest.approx([price, 0, volume])

@@ -1,6 +1,6 @@
 """What the two estimators share: the spec as parameters, fitting, and the rows to predict."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any, ClassVar, Self
 
@@ -64,7 +64,7 @@ class ConvexEstimator(BaseEstimator):
                 validate_data(self, X, skip_check_array=True)
                 _check_shape(spec, X)
             self._columns = as_table(X).names if is_frame(X) else None
-            spec, y = self._posed(spec, y)
+            spec, y = self._posed(spec, _apart_from(y, self._columns or ()))
             weight, offset, groups = map(column_of, (sample_weight, offset, groups))
             self.model_ = api.solve(spec, X, y, weight=weight, offset=offset, groups=groups)
         return self
@@ -94,6 +94,14 @@ class ConvexEstimator(BaseEstimator):
         check_is_fitted(self)
         if (coef := self.model_.coef) is None:
             raise AttributeError("A nonlinear kernel has no `coef_`. See `model_.dual_coef`.")
+        names, width = self.model_.feature_names, getattr(self, "n_features_in_", 0)
+        places = {
+            name: j for j, name in enumerate(self._columns or map("x{}".format, range(width)))
+        }
+        if names and all(name in places for name in names):
+            # Feature selectors take these to be in the order of X.
+            own, coef = coef, np.zeros((width, *coef.shape[1:]))
+            coef[[places[name] for name in names]] = own
         return self._by_output(coef).T
 
     @property
@@ -118,6 +126,12 @@ class ConvexEstimator(BaseEstimator):
             rules = [getattr(each, "missing", None) for each in (spec.data, *(spec.features or ()))]
             tags.input_tags.allow_nan = any(rule not in (None, "error") for rule in rules)
         return tags
+
+
+def _apart_from(y: Any, columns: Collection[str]) -> Any:
+    """`cl.solve` takes a column with the name of y for y itself. Here all of X is features."""
+    names = y.columns if is_frame(y) else [getattr(y, "name", None)]
+    return np.asarray(y) if any(name in columns for name in names) else y
 
 
 def _is_pairwise(spec: Spec) -> bool:

@@ -135,7 +135,10 @@ class Nystroem(Expansion):
             raise invalid("Put `gamma` in the `kernel`.", "gamma")
         leaves = self.kernel.leaves()
         mixed = len({leaf.takes_text for leaf in leaves}) != 1 or self.kernel.type == "multiple"
-        if mixed or any(leaf.columns or not leaf.is_trusted for leaf in leaves):
+        if not all(leaf.is_trusted for leaf in leaves):
+            message = "Only built-in kernels are approximated. Use this one as the spec's `kernel`."
+            raise invalid(message, "kernel")
+        if mixed or any(leaf.columns for leaf in leaves):
             raise invalid(
                 "This takes a built-in kernel on all of the block, all numbers or all text, with "
                 "no `columns` or `multiple`. Use a block for each kernel.",

@@ -37,6 +37,11 @@ def with_limits(
             table.find(constraint.column)
         except DataError as error:
             raise error_in(spec, str(error), *key, "column") from None
+        if (gaps := table.missing(constraint.column)).any():
+            raise DataError(
+                f"{table.where(int(gaps.argmax()))}, column {constraint.column!r}: the value is "
+                "missing, and a constraint needs it. Fill it in, or set `data.missing: drop`."
+            )
         with blaming(spec, *key):
             weights = [weight]
             if constraint.against_target:

@@ -234,7 +234,7 @@ def _description(data: dict[str, Any], constant: float, first: int, size: int) -
     n, own = len(data["c"]), np.arange(first, first + size)
     order = np.append(own, np.setdiff1d(np.arange(n), own))
     dims, M = data["dims"], sparse.csr_array(-data["A"])[:, order]
-    idle = (abs(M).sum(axis=1) == 0) & (data["b"] > 0)
+    idle = (abs(M).sum(axis=1) == 0) & (data["b"] > 0) | (data["b"] == np.inf)
     idle[: dims.zero] = idle[dims.zero + dims.nonneg :] = False
     q, M, h = data["c"][order], M[np.flatnonzero(~idle)], data["b"][~idle]
     cones = _cones(dims, dims.nonneg - int(idle.sum()))
