@@ -56,7 +56,8 @@ def _spread(given: Mapping[str, Any], is_whole: bool) -> list[Any]:
     except (KeyError, TypeError, ValueError, OverflowError):
         raise ValueError(f"{usage} Give the first three as numbers.") from None
     is_positive = min(first, last) > 0
-    scale = given.get("scale", "log" if is_positive and natural == 10 else "linear")
+    are_all = is_whole and count > abs(last - first)
+    scale = given.get("scale", "log" if is_positive and not are_all else "linear")
     if set(given) - set(_RANGE_KEYS) or scale not in ("log", "linear"):
         raise ValueError(usage)
     if first == last or not math.isfinite(last - first) or (scale == "log" and not is_positive):

@@ -299,3 +299,39 @@ def test_nothing_takes_the_first_value_quietly(tmp_path):
             use()
     with pytest.raises(cl.SpecError, match="to be tuned"):
         2 * cl.L1("auto")
+
+
+@pytest.mark.parametrize("regularizer", ["l1", "l2"])
+def test_auto_reaches_a_small_column_beside_a_large_one(regularizer):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(300, 3)) * [2e4, 0.1, 10]
+    y = X @ [5e-5, 30, 0] + random.normal(size=300)
+    spec = {"loss": "squared", "regularizer": {"type": regularizer, "strength": "auto"}}
+    assert min(means(cl.solve(spec, X, y))) < 1.3
+
+
+def test_one_se_takes_the_strongest_also_of_a_list_with_zero():
+    spec = {"loss": "squared", "regularizer": cl.L2([0, 0.1, 1, 1e6]), "tune": {"rule": "one_se"}}
+    assert cl.solve(spec, *regression(p=3)).result.tuning.chosen == {STRENGTH: 1}
+
+
+def test_up_to_ten_whole_numbers_are_all_tried():
+    written = cl.Polynomial(degree={"from": 1, "to": 10}).to_dict()
+    assert written["degree"] == {"try": list(range(1, 11))}
+
+
+@pytest.mark.parametrize(
+    ("more", "failed"),
+    [
+        ({"outputs": {"class_weight": {"lone": 5}}}, 0),
+        ({"regularizer": {"type": "l2", "strength": [1, 9], "weights": {"c=rare": 2}}}, 0),
+        ({"features": {"columns": "t", "expand": {"type": "spline", "knots": [5, 55]}}}, 0),
+        ({"constraints": {"type": "bounds", "lower": 0, "features": "c=rare"}}, 1),
+    ],
+)
+def test_what_the_spec_names_may_be_absent_from_a_fold(more, failed):
+    rows = {"t": np.arange(60.0), "c": ["rare"] + ["usual"] * 59}
+    labels = ["lone"] + ["a", "b", "b"] * 19 + ["a", "a"]
+    spec = {"loss": "softmax", "regularizer": cl.L2([1, 9]), "tune": IN_ORDER, **more}
+    curve = cl.solve(spec, rows, labels).result.tuning.curve
+    assert [each.scores.count(None) for each in curve] == [failed] * 2

@@ -10,6 +10,7 @@ from convexlearn.arrays import Array, SparseMatrix, dense, side_by_side
 from convexlearn.component import Count, Number, Positive
 from convexlearn.errors import SpecError
 from convexlearn.expansions.base import Expansion, Feature, Pieces, Setting, State, short_numbers
+from convexlearn.in_fold import is_fold
 
 _Many = Annotated[Count, Field(le=10_000)]
 
@@ -97,6 +98,7 @@ class Spline(_Univariate):
         degree = min(self.degree, len(values) - 1)
         if isinstance(self.knots, list):
             inner, degree = np.unique(self.knots), self.degree if low < high else 0
+            inner = inner[(inner > low) & (inner < high)] if is_fold.get() else inner
             if len(outside := inner[(inner <= low) | (inner >= high)]):
                 raise SpecError(
                     f"The knot {outside[0]:g} is not inside the training range of {name}, "

@@ -25,7 +25,8 @@ def complete_rows(spec: Spec, examples: Examples) -> Examples:
         return examples
     table, columns = examples.table, _dropping(spec, examples)
     if spec.data.missing == "drop":
-        named = (each.column for each in spec.constraints if isinstance(each, OnScores))
+        named = [each.column for each in spec.constraints if isinstance(each, OnScores)]
+        named += [spec.tune.by] if spec.tune and spec.tune.by else []
         columns += [table.find(name) for name in named if table.has(name)]
     if spec.outputs.edge_features:
         from convexlearn.model.layouts.choice import spec_of_edges

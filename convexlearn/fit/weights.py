@@ -3,7 +3,9 @@
 import numpy as np
 
 from convexlearn.arrays import Array
+from convexlearn.data import match_levels
 from convexlearn.fit.targets import class_named
+from convexlearn.in_fold import is_fold
 from convexlearn.model.head import Head
 from convexlearn.spec.spec import Spec, error_in
 
@@ -32,6 +34,8 @@ def _by_class(spec: Spec, head: Head, y: Array, weight: Array) -> Array:
     factors = np.ones(len(labels))
     if isinstance(given, dict):
         for name, factor in given.items():
+            if is_fold.get() and match_levels([name], labels)[0] < 0:
+                continue
             factors[class_named(spec, name, labels, "class_weight")] = factor
     else:
         totals = weight @ shares

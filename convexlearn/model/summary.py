@@ -124,7 +124,7 @@ def certificate_lines(result: Verdict) -> list[str]:
 
 def evaluation_lines(found: Evaluation) -> list[str]:
     rows = [[name, figure(value)] for name, value in found.metrics.items()]
-    return _table([["Metrics", f"{found.rows:,} rows"], *rows])
+    return _table([["Metrics", f"{found.rows:,} row{'s' * (found.rows != 1)}"], *rows])
 
 
 def _coefficients(record: Record) -> list[str]:

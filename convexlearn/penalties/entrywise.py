@@ -8,6 +8,7 @@ from pydantic import WrapValidator
 from convexlearn.component import Name, NonNegative, Proportion, mapping_or_list
 from convexlearn.errors import SpecError
 from convexlearn.functions.norms import MaxNorm, Norm, SumNorm, group_norm
+from convexlearn.in_fold import is_fold
 from convexlearn.penalties.base import (
     Coefficients,
     NormRegularizer,
@@ -33,7 +34,12 @@ class _Weighted(NormRegularizer):
         if isinstance(self.weights, dict):
             weights = np.ones(len(columns))
             for name, weight in self.weights.items():
-                named = np.isin(columns, coefficients.select([name], narrow=True))
+                try:
+                    named = np.isin(columns, coefficients.select([name], narrow=True))
+                except SpecError:
+                    if is_fold.get():
+                        continue
+                    raise
                 if not named.any():
                     raise SpecError(f"`weights` names {name!r}, which `features` leaves out.")
                 weights[named] = weight

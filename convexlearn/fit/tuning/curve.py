@@ -41,18 +41,32 @@ def choose(
         return all(key == path or v == scored[best].values[key] for key, v in other.values.items())
 
     near = np.flatnonzero(costs <= costs[best] + errors[best]).tolist()
-    return best, next(j for j in near if path is None or is_alike(scored[j]))
+    if path is None:
+        return best, near[0]
+    return best, max((j for j in near if is_alike(scored[j])), key=lambda j: scored[j].values[path])
 
 
-def has_turned(scored: list[Scored], metric: str, path: Key) -> bool:
+def has_turned(scored: list[Scored], metric: str, path: Key, spread: float) -> bool:
     """Whether strengths weaker than these, which descend, are unlikely to do better: a tenth of the
-    best one is clearly worse, or a hundredth is no better although the path has gained."""
+    best one is clearly worse, or a hundredth is no better although the path has gained. Columns of
+    unlike scales leave level stretches that are `spread` times longer."""
     if (found := choose(scored, metric, "best", path)) is None:
         return True
     (best, _), (means, errors) = found, _spread(scored)
     behind = sign_of(metric) * (means - means[best]) > errors[best]
     fall = scored[best].values[path] / scored[-1].values[path]
-    return bool(np.isnan(means[-1]) or (fall >= 10 and behind[-1]) or (fall >= 100 and behind[0]))
+    return bool(
+        np.isnan(means[-1]) or (fall >= 10 and behind[-1]) or (fall >= 100 * spread and behind[0])
+    )
+
+
+def is_falling(scored: list[Scored], metric: str) -> bool:
+    """Whether the last few of these still gain a tenth of a standard error."""
+    means, errors = _spread(scored)
+    costs = sign_of(metric) * means
+    return bool(
+        costs[-1] <= costs.min() and costs[-min(len(costs), 5)] - costs[-1] > errors[-1] / 10
+    )
 
 
 def named(values: dict[Key, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Indices
-from convexlearn.errors import DataError, InfeasibleError, UnboundedError
+from convexlearn.errors import DataError, InfeasibleError, SpecError, UnboundedError
 from convexlearn.fit.driver import Fitter, record_of
 from convexlearn.fit.examples import Examples
 from convexlearn.fit.outcome import Outcome
@@ -17,6 +17,7 @@ from convexlearn.fit.task import Task, recompiled
 from convexlearn.fit.tuning.folds import Fold
 from convexlearn.fit.tuning.quick_path import QuickPath, has_quick_path
 from convexlearn.fit.tuning.scoring import Judge
+from convexlearn.in_fold import in_a_fold
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import Spec
 
@@ -64,14 +65,19 @@ class FoldFits:
         wanted = len(self.scores) + len(strengths)
         try:
             if self.failure is None and not self._budget.spent:
-                self._fit(index, strengths, done)
+                with in_a_fold():
+                    self._fit(index, strengths, done)
         except (DataError, InfeasibleError, UnboundedError) as error:
             self.failure = error
         if self.failure is not None:
             self.scores += [math.nan] * (wanted - len(self.scores))
 
     def _fit(self, index: int | None, strengths: list[float], done: Callable[[], None]) -> None:
-        task, budget = self._task or self._compiled(index, strengths[0]), self._budget
+        try:
+            task, budget = self._task or self._compiled(index, strengths[0]), self._budget
+        except SpecError as error:
+            self.failure = error
+            return None
         if index is None:
             self._score(task, Fitter(budget).outcome(task))
             return done()

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from convexlearn.arrays import total
 from convexlearn.choices import AUTO, Choice
 from convexlearn.errors import dotted
 from convexlearn.fit.largest_strength import largest_strength
@@ -29,11 +30,15 @@ class Grid:
         paths = [key for key, choice in choices.items() if _is_path(key, choice)]
         # The strength that warm starts run along.
         self.path: Key | None = max(paths, key=lambda key: choices[key] == AUTO, default=None)
+        # The one that the rule `one_se` raises, also where a zero keeps it from being a path.
+        self.strength = self.path or next(filter(_is_strength, choices), None)
         self._others = [key for key in choices if key != self.path]
         sizes = [_COARSE if choices[key] == AUTO else len(choices[key]) for key in self._others]
         if (count := math.prod(sizes)) > MOST_SETTINGS:
             message = f"There are {count:,} combinations to try, and at most {MOST_SETTINGS:,} are."
             raise error_in(task.spec, f"{message} List fewer values.", *self._others[-1])
+        # How many times further than usual the latest path has to go, for its columns' scales.
+        self.spread = 1.0
         self._firsts = {key: 1.0 if each == AUTO else each[0] for key, each in choices.items()}
 
     @property
@@ -72,13 +77,34 @@ class Grid:
         # With many rows for each column, the best strength is often below where a path would end.
         if isinstance(task.posed, Problem) and task.posed.n_rows >= 100 * task.posed.width:
             ratio = min(ratio, 1e-6)
-        least = largest.strength * (self._tune.ratio or ratio)
+        spread = _spread(task, int(key[1])) ** (1 if largest.vanishes else 2)
+        if key == self.path:
+            self.spread = spread
+            if self._tune.count is None:
+                count = min(round(count * math.log(ratio / spread) / math.log(ratio)), 2 * count)
+        least = largest.strength * (self._tune.ratio or ratio / spread)
         return np.geomspace(largest.strength, max(least, 1e-100), count).tolist()
 
 
+def _is_strength(key: Key) -> bool:
+    return len(key) == 3 and key[::2] == ("regularizer", "strength")
+
+
 def _is_path(key: Key, choice: Choice) -> bool:
-    is_strength = len(key) == 3 and key[::2] == ("regularizer", "strength")
-    return is_strength and (choice == AUTO or 0 not in choice)
+    return _is_strength(key) and (choice == AUTO or 0 not in choice)
+
+
+def _spread(task: Task, index: int) -> float:
+    """By how much more than tenfold the penalised columns' scales differ, as the penalty sees them.
+    A small column comes into play only at a strength that much weaker."""
+    if not isinstance(problem := task.posed, Problem):
+        return 1.0
+    own = [t for t in problem.penalties if t.origin == dotted(("regularizer", index))]
+    lengths = np.sqrt(total(block.operator.column_norms**2 for block in problem.blocks))
+    charges = sum((term.operator.column_norms for term in own), np.zeros(problem.width))
+    seen = (lengths > 0) & (charges > 0)
+    scales = lengths[seen] / charges[seen]
+    return float(np.clip(scales.max() / scales.min() / 10, 1.0, 1e20)) if seen.any() else 1.0
 
 
 class Scored(NamedTuple):

@@ -16,7 +16,7 @@ from convexlearn.component import PYTHON_OBJECT
 from convexlearn.errors import DataError, dotted
 from convexlearn.fit.driver import solving
 from convexlearn.fit.task import Task, recompiled
-from convexlearn.fit.tuning.curve import choose, curve_of, has_turned, named
+from convexlearn.fit.tuning.curve import choose, curve_of, has_turned, is_falling, named
 from convexlearn.fit.tuning.fold_fits import FoldFits, scorable
 from convexlearn.fit.tuning.folds import make_folds
 from convexlearn.fit.tuning.grid import Grid, Scored
@@ -107,7 +107,8 @@ class _Search:
         may_stop = self.grid.stops_early or self.budget.time_limit is not None
         step = 5 if self.keeps and may_stop else 25 if self.keeps or may_stop else len(strengths)
         scored, index = list[Scored](), path and int(path[1])
-        for first in range(0, len(strengths), step):
+        first, most = 0, 2 * len(strengths)
+        while first < len(strengths):
             some = [strengths[first : first + step]] * len(fits)
             with parallel.team(self.jobs != 1, self.jobs):
                 parallel.each(lambda own, its: own.advance(index, its, self._count), fits, some)
@@ -116,13 +117,26 @@ class _Search:
             self.is_cut |= len(scored) < first + len(some[0])
             if self.is_cut or self._has_turned(scored):
                 break
+            first += len(some[0])
+            if first == len(strengths) < most and self._may_go_on(scored):
+                strengths = strengths + [strengths[-1] / 2**j for j in range(1, 6)]
+                self._total += 5 * len(fits)
         self.scored += scored
         self.unproved += sum(own.unproved for own in fits)
         self.failures += [(k, own.failure) for k, own in enumerate(fits, 1) if own.failure]
 
     def _has_turned(self, scored: list[Scored]) -> bool:
         path, metric = self.grid.path, self.judge.metric or "loss"
-        return self.grid.stops_early and path is not None and has_turned(scored, metric, path)
+        return (
+            self.grid.stops_early
+            and path is not None
+            and has_turned(scored, metric, path, self.grid.spread)
+        )
+
+    def _may_go_on(self, scored: list[Scored]) -> bool:
+        path, metric = self.grid.path, self.judge.metric or "loss"
+        has_room = path is not None and scored[-1].values[path] > 1e-90
+        return self.grid.stops_early and has_room and is_falling(scored, metric)
 
     def _spec_for_folds(self, setting: dict[Key, Any]) -> Spec:
         """Folds that work side by side share the memory for kernel values."""
@@ -133,7 +147,7 @@ class _Search:
         return spec.model_copy(update={"solve": spec.solve.model_copy(update={"memory": memory})})
 
     def conclude(self) -> tuple[dict[Key, Any], Tuning | None]:
-        path, metric = self.grid.path, self.judge.metric or "loss"
+        path, metric = self.grid.strength, self.judge.metric or "loss"
         found = choose(self.scored, metric, self.tune.rule, path) if self.scored else None
         if found is None and not self.is_cut:
             raise self._no_choice(metric)
@@ -171,6 +185,8 @@ class _Search:
                 f"For {blank:,} candidate(s), some fold's held-out rows do not define {metric!r}. "
                 "A fold that scores no candidate is left out."
             )
+        if metric == "r2" and min(len(fold.test) for fold in self.folds) < 10:
+            self.warnings.append("On folds of under ten rows, r2 is mostly noise. Use `mse`.")
         if self.unproved:
             self.warnings.append(
                 f"{self.unproved:,} fit(s) in cross-validation were scored without being proved "
@@ -185,7 +201,13 @@ class _Search:
                 for each in self.scored
                 if key != self.grid.path or each.values | {key: value} == values
             ]
-            if isinstance(value, float) and len(set(alike)) > 2 and None not in alike:
+            is_limit = value == 0 or (key[-1], value) == ("l1_ratio", 1)
+            if (
+                isinstance(value, float)
+                and not is_limit
+                and len(set(alike)) > 2
+                and None not in alike
+            ):
                 ends = {min(alike): "lowest", max(alike): "highest"}
                 notes += [f"{dotted(key)} is the {ends[value]} tried."] if value in ends else []
         return notes
