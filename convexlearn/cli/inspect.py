@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from pathlib import Path
 
+from convexlearn.cli.reading import offering_set, stated_in
 from convexlearn.cli.terminal import check_output, warn
 from convexlearn.fit.examples import Given
 from convexlearn.fit.task import compile_task
@@ -35,10 +36,12 @@ def export(path: Path, settings: list[str], out: Path) -> None:
     export_task(task, out)
 
 
-def evaluate(model: Path, data: Path, as_json: bool) -> None:
+def evaluate(model: Path, data: Path, settings: list[str], as_json: bool) -> None:
     from convexlearn.fit import evaluation
 
-    found = evaluation.evaluate(file.read(model), Given(data))
+    stated = stated_in(settings)
+    with offering_set():
+        found = evaluation.evaluate(file.read(model), Given(data), stated)
     warn(found.warnings)
     print(dumps(asdict(found)) if as_json else "\n".join(evaluation_lines(found)))
 

@@ -59,6 +59,14 @@ Settings = Annotated[
         "--set", metavar="KEY=VALUE", help="Change a key, as in loss.tau=0.9. Repeatable."
     ),
 ]
+ReadingSettings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="How to read DATA, as in data.encoding=cp1250. Repeatable.",
+    ),
+]
 
 
 def _settings(settings: list[str] | None, solver: str | None, form: str | None) -> list[str]:
@@ -153,12 +161,15 @@ def path(
 def predict(
     model: ModelPath,
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A table of new rows.")],
-    out: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Write here.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="Write here, or to a .parquet.")
+    ] = None,
+    settings: ReadingSettings = None,
 ) -> None:
     """Write a saved model's predictions as CSV."""
     from convexlearn.cli.predict import run
 
-    run(model, data, out)
+    run(model, data, out, settings or [])
 
 
 @app.command(epilog=examples("evaluate"))
@@ -166,11 +177,12 @@ def evaluate(
     model: ModelPath,
     data: Annotated[Path, typer.Argument(metavar="DATA", help="Rows with known targets.")],
     as_json: AsJson = False,
+    settings: ReadingSettings = None,
 ) -> None:
     """Print a saved model's metrics on other rows."""
     from convexlearn.cli.inspect import evaluate
 
-    evaluate(model, data, as_json)
+    evaluate(model, data, settings or [], as_json)
 
 
 @app.command(epilog=examples("explain"))

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from convexlearn.cli.csv_output import write_csv
 from convexlearn.cli.solve import told
+from convexlearn.cli.table_output import write_table
 from convexlearn.cli.terminal import check_output, live_progress, warn
 from convexlearn.errors import InfeasibleError, SpecError, UnboundedError
 from convexlearn.fit.examples import Given
@@ -111,7 +111,7 @@ def _write(traced: Traced, out: Path) -> None:
         figures = [strength, *_size(record).values(), result.objective, result.gap, result.status]
         return figures + [result.metrics[s].get(name) for s, name in metrics] + values.tolist()
 
-    write_csv(out, names, map(row, traced.strengths, traced.records, numbers))
+    write_table(out, names, map(row, traced.strengths, traced.records, numbers))
 
 
 def _for_each_output(names: list[str], record: Record, count: int) -> list[str]:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.cli.csv_output import write_csv
+from convexlearn.cli.reading import offering_set, stated_in
+from convexlearn.cli.table_output import is_parquet, write_table
 from convexlearn.cli.terminal import check_output, warn
 from convexlearn.data import label_text
 from convexlearn.model import file
@@ -18,33 +19,35 @@ from convexlearn.model.record import Record
 from convexlearn.printable import printable, spreadsheet_text
 
 
-def run(model: Path, data: Path, out: Path | None) -> None:
+def run(model: Path, data: Path, out: Path | None, settings: list[str]) -> None:
+    stated = stated_in(settings)
     if out is not None:
         check_output(out, [model, data])
     record = file.read(model)
-    table = record.open(data)
-    scores = record.scores(table)
-    found = record.decode(table, scores)
+    with offering_set():
+        table = record.open(data, stated=stated)
+        scores = record.scores(table)
+        found = record.decode(table, scores)
     # Empty lines part the examples of a structure.
     warn(table.warnings + ([] if table.places else table.gaps()))
     shown = printable if out is None and sys.stdout.isatty() else str
-    columns = _columns(record, scores, found, shown)
+    columns = _columns(record, scores, found, shown, is_parquet(out))
     if (deviations := score_deviations(record, table)) is not None:
         headings = (
             [f"std_{name}" for name in record.head.texts] if deviations.ndim == 2 else ["std"]
         )
         columns += zip(headings, deviations.reshape(table.n_rows, -1).T.tolist(), strict=True)
     rows = zip(*(values for _, values in columns), strict=True)
-    write_csv(out, [name for name, _ in columns], rows, shown)
+    write_table(out, [name for name, _ in columns], rows, shown)
 
 
 def _columns(
-    record: Record, scores: Array, found: Decoded, shown: Callable[[str], str]
+    record: Record, scores: Array, found: Decoded, shown: Callable[[str], str], is_typed: bool
 ) -> list[tuple[str, list[Any]]]:
     head, (predictions, chances) = record.head, found
     if record.spec.structure == "parse":
         return [("prediction", list(map(shown, predictions.tolist())))]
-    if head.classes is not None and head.kind != "shares":
+    if head.classes is not None and head.kind != "shares" and not is_typed:
         cells = {label: shown(spreadsheet_text(label_text(label))) for label in head.classes}
         predictions = np.vectorize(cells.__getitem__, otypes=[object])(predictions)
 

@@ -6,7 +6,7 @@ A column knows nothing of names or lines. It raises `Fault`, and its table adds 
 import re
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,26 @@ from numpy.typing import NDArray
 from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.data.date_spellings import Order
 from convexlearn.data.dates import WrittenDates
-from convexlearn.data.faults import CATEGORICAL, Fault, Gap, Rows, Warn, first_row, quoted
+from convexlearn.data.faults import (
+    OR_CATEGORICAL,
+    TO_KEEP_LEVELS,
+    Fault,
+    Gap,
+    Rows,
+    Warn,
+    first_row,
+    quoted,
+)
 from convexlearn.data.labels import Label, Levels, label_text
-from convexlearn.data.numerals import BOOLEANS, MISSING, Notation, is_number, parse_all, values_of
+from convexlearn.data.numerals import (
+    BOOLEANS,
+    MISSING,
+    Notation,
+    is_number,
+    parse,
+    parse_all,
+    values_of,
+)
 
 _LEADING_ZERO = re.compile(r"0[0-9]+")
 _DECORATION = " \u00a0$€£¥₹%()'=\""
@@ -134,8 +151,8 @@ class TextColumn:
             raise self._fault(first_row(~finite, rows))
         if self._padded_code:
             warn(
-                f"has leading zeros, as in {self._padded_code!r}, and is read as numbers. "
-                f"To keep the values as levels, {CATEGORICAL}."
+                f"has leading zeros, as in {self._padded_code!r}, and is read as numbers."
+                + TO_KEEP_LEVELS
             )
         return values
 
@@ -189,6 +206,21 @@ class TextColumn:
         if self._measurements is not None or not (read := self._reading).words.any():
             return None
         return WrittenDates.among(read.texts, read.codes, read.words, read.missing, self._notation)
+
+    @cached_property
+    def decimal_mark(self) -> Literal[".", ",", ""] | None:
+        """The one that its numbers are read with, "" if nothing shows one; None for other text."""
+        how = self._notation
+        mark = how.stated or (how.comma if how.point else None)
+        if self._measurements is not None:
+            mark = how.plain_marks()[0]
+        elif (read := self._reading).words.any():
+            return None
+        else:
+            for text, number in zip(read.texts, read.numbers, strict=True):
+                if ("." in text or "," in text) and number == number:
+                    return "." if parse(text, ".") == number else ","
+        return "." if mark == "." else "," if mark else ""
 
     def _labels(self) -> Sequence[Label]:
         """Each text as a level: a number or boolean where that loses nothing."""
@@ -256,12 +288,14 @@ class TextColumn:
             return Fault(row, f"{shown} is infinite. Correct it or remove the row.")
         if read.ambiguous[code]:
             remedy = 'Set data.decimal to "." or ",".' if self._from_file else "Pass numbers."
+            if self._notation.is_later:
+                remedy = "Write the file as the training file is written, or s" + remedy[1:]
             cause = "is ambiguous: the mark may be a decimal mark or a thousands separator."
             return Fault(row, f"{shown} {cause} {remedy}")
         if is_number(text) and self._from_file:
             cause = "does not have the decimal mark in use. Correct it, or set data.decimal."
             return Fault(row, f"{shown} {cause}")
-        remedy = f"Write a plain number or, if the column holds categories, {CATEGORICAL}."
+        remedy = f"Write a plain number{OR_CATEGORICAL}."
         remedy += " If it means missing, list it in `data.missing_values`."
         return Fault(row, f"{shown} is not a number. {remedy}")
 

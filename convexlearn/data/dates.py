@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.data.date_spellings import MICROSECONDS, ORDERS, Order, spelt
-from convexlearn.data.faults import CATEGORICAL, Fault, Gap, Rows, Warn, first_row, quoted
+from convexlearn.data.faults import OR_CATEGORICAL, Fault, Gap, Rows, Warn, first_row, quoted
 from convexlearn.data.labels import Levels
 from convexlearn.data.numerals import Notation
 
@@ -131,7 +131,7 @@ class WrittenDates:
         if self._missing[code]:
             return Gap(row, shown if self._texts[code] else "")
         if self._is_stray[code]:
-            remedy = f"Correct it or, if the column holds categories, {CATEGORICAL}."
+            remedy = f"Correct it{OR_CATEGORICAL}."
             remedy += " If it means missing, list it in `data.missing_values`."
             return Fault(row, f"{shown} is not a date, as most of the column is. {remedy}")
         cause = f"is not a date with the {_FIRST[order or 'dmy']} first"

@@ -34,6 +34,28 @@ def as_text(data: bytes, source: str, encoding: str | None, warnings: list[str])
     return data if data.endswith(b"\n") else data + b"\n"
 
 
+def fitting_encoding(data: bytes, trained: str) -> str | None:
+    """Training's encoding, unless this file shows that it has another."""
+    if data.startswith(tuple(_BYTE_ORDER_MARKS)):
+        return None
+    try:
+        plain, text = "a,\n".encode(trained), data.decode(trained)
+    except (LookupError, UnicodeError):
+        return None
+    if b"\0" in plain or b"\0" in data:
+        is_wide = b"\0" in plain and b"\0" in data
+        return trained if is_wide and "\n" in text and "\0" not in text else None
+    if data.isascii():
+        return trained if plain == b"a,\n" else None
+    try:
+        other = data.decode()
+    except UnicodeError:
+        return trained
+    # By chance, a pair such as the ÓŁ of Windows-1250 is UTF-8 for a stray letter of a far script.
+    is_chance = not re.search("[\x80-\u024f\u0800-\U0010ffff]|[\u0250-\u07ff]{3}", other)
+    return trained if is_chance and other.encode(trained, "ignore").isascii() else None
+
+
 def read_bytes(source: str) -> bytes:
     if re.match(r"[A-Za-z][\w+.-]+://|(https?|ftp|s3):/", source):
         raise DataError(f"{source} is a URL, and those are never opened. Download the file first.")

@@ -10,6 +10,8 @@ Rows: TypeAlias = Indices | slice
 Warn: TypeAlias = Callable[[str], None]
 
 CATEGORICAL = "set `categorical: true` on its feature block"
+OR_CATEGORICAL = f" or, if the column holds categories, {CATEGORICAL}"
+TO_KEEP_LEVELS = f" To keep the values as levels, {CATEGORICAL}."
 
 
 class Fault(Exception):
@@ -30,6 +32,11 @@ class Gap(Fault):
 
 class MissingValueError(DataError):
     """A gap with its place. Where the column is a feature, there are more remedies."""
+
+
+def for_role(message: str) -> str:
+    """Without the remedies that a target, weight or offset does not have."""
+    return message.replace(OR_CATEGORICAL, "").replace(TO_KEEP_LEVELS, "")
 
 
 def first_row(bad: Mask, rows: Rows) -> int:

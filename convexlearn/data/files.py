@@ -7,7 +7,8 @@ from typing import Literal
 
 from convexlearn.data.corpora import format_of, read_corpus
 from convexlearn.data.csv_files import read_csv
-from convexlearn.data.decoding import as_text, read_bytes
+from convexlearn.data.decoding import as_text, fitting_encoding, read_bytes
+from convexlearn.data.dialects import Precedent
 from convexlearn.data.formats import BINARY, CORPORA, Format, binary_format, text_format
 from convexlearn.data.graph_folder import is_graph_folder, read_graph_folder
 from convexlearn.data.table import Table
@@ -27,24 +28,29 @@ def read_table(
     columns: Sequence[str] | None = None,
     sheet: str | None = None,
     wanted: Sequence[str] = (),
-    is_described: bool = True,
+    precedent: Precedent | None = None,
+    needs_kind: bool = True,
+    needs_sheet: bool = True,
 ) -> Table:
     """Read a file, plain or gzipped. Options that are not given are found from its content. With
     no `kind`, it may be annotated text as well as a table.
 
-    It must have the `expected` columns, and the `wanted` ones help to choose a sheet. Unless it
-    `is_described`, the options were written for another file, and give way to its own format.
+    It must have the `expected` columns, and the `wanted` ones help to choose a sheet. The
+    `precedent` is used where it fits, and so are a `kind` and a `sheet` that it does not need.
     """
     if separator is not None:
         separator = _SEPARATOR_NAMES.get(separator, separator)
         if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
             raise DataError(f'data.separator must be one character such as ";", not {separator!r}.')
+    if precedent and precedent.separator:
+        trained = precedent.separator
+        precedent = precedent._replace(separator=_SEPARATOR_NAMES.get(trained, trained))
     if decimal not in (None, ".", ","):
         raise DataError(f'data.decimal must be "." or ",", not {decimal!r}.')
     source = os.fspath(path)
     if is_graph_folder(source):
         return read_graph_folder(source)
-    data, is_stated = read_bytes(source), is_described and kind not in (None, "table")
+    data, is_stated = read_bytes(source), needs_kind and kind not in (None, "table")
     found = binary_format(data)
     if is_stated and found != kind and (found or kind in BINARY):
         what = f"is {BINARY[found]}" if found else f"is not {BINARY[kind or '']}"
@@ -52,7 +58,9 @@ def read_table(
     if found == "xlsx":
         from convexlearn.data.workbooks import read_workbook
 
-        return read_workbook(source, data, sheet, is_described, decimal, [*expected, *wanted])
+        return read_workbook(
+            source, data, sheet, needs_sheet, decimal, [*expected, *wanted], precedent
+        )
     if found == "parquet":
         from convexlearn.data.parquet import read_parquet
 
@@ -63,18 +71,18 @@ def read_table(
         return read_npz(source, data)
 
     warnings: list[str] = []
-    if encoding and not is_described and kind not in ("jsonl", "libsvm"):
-        encoding = None if text_format(source, data) else encoding
+    if not encoding and precedent and precedent.encoding:
+        encoding = fitting_encoding(data, precedent.encoding)
     data = as_text(data, source, encoding, warnings)
     if not is_stated:
         usual = kind if kind in CORPORA else "csv" if kind else None
         kind = text_format(source, data) or usual or format_of(source, data, expected)
     if kind == "csv":
-        table = read_csv(source, data, separator, decimal, expected)
+        table = read_csv(source, data, separator, decimal, expected, wanted, precedent)
     elif kind == "jsonl":
         from convexlearn.data.json_lines import read_json_lines
 
-        table = read_json_lines(source, data, decimal)
+        table = read_json_lines(source, data, decimal, precedent)
     elif kind == "libsvm":
         from convexlearn.data.libsvm import read_libsvm
 

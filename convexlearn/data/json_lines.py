@@ -10,7 +10,9 @@ import numpy as np
 
 from convexlearn.data.cells import column_of, notation_of
 from convexlearn.data.columns import Column
+from convexlearn.data.dialects import Precedent, notations
 from convexlearn.data.faults import quoted
+from convexlearn.data.layout import SAMPLE_ROWS
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError
 
@@ -23,7 +25,9 @@ class _Pairs(tuple[tuple[str, Any], ...]):
     """An object as it is written, with any key that it repeats."""
 
 
-def read_json_lines(source: str, data: bytes, decimal: str | None) -> Table:
+def read_json_lines(
+    source: str, data: bytes, decimal: str | None, precedent: Precedent | None = None
+) -> Table:
     columns: dict[str, dict[int, Any]] = {}
     lines: list[int] = []
     for row, (line, pairs) in enumerate(_objects(source, data.decode())):
@@ -39,13 +43,21 @@ def read_json_lines(source: str, data: bytes, decimal: str | None) -> Table:
     cells, has_halves = list(columns.values()), bool(re.search(rb"\\u[dD][89a-fA-F]", data))
     first = (column.get(row) for row in range(len(lines)) for column in cells)
     notation = notation_of(first, decimal, is_local=False)
+    names = tuple(map(_mended, columns))
+
+    def first_rows() -> dict[str, Iterator[Any]]:
+        return {n: map(c.get, range(SAMPLE_ROWS)) for n, c in zip(names, cells, strict=True)}
+
+    notation_for = notations(notation, "jsonl", first_rows, precedent)
 
     def load(j: int) -> Column:
         values = [None if value == "" else value for value in map(cells[j].get, range(len(lines)))]
-        return column_of(list(map(_mended, values)) if has_halves else values, notation)
+        return column_of(
+            list(map(_mended, values)) if has_halves else values, notation_for(names[j])
+        )
 
-    table = Table(source, tuple(map(_mended, columns)), len(lines), load, lines=np.array(lines))
-    table.has_a_row_a_line = False
+    table = Table(source, names, len(lines), load, lines=np.array(lines))
+    table.has_a_row_a_line, table.form = False, "jsonl"
     return table
 
 

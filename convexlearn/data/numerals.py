@@ -45,6 +45,8 @@ class Notation(NamedTuple):
     usual_order: Order | None = None
     # What the user says is missing.
     absent: frozenset[str] = frozenset()
+    # Whether the source is read after a training file, whose dialect it need not have.
+    is_later: bool = False
 
     def plain_marks(self) -> list[str]:
         """The marks that are decimal marks in a column that has no other punctuation."""
@@ -71,6 +73,12 @@ def is_number(text: str) -> bool:
 def values_of(texts: Iterable[str]) -> Array:
     """The numbers that a spec's texts spell; NaN for the others."""
     return np.array([parse(text, ".") for text in texts])
+
+
+def marks_shown(cells: Iterable[str]) -> set[str]:
+    """The decimal marks of those cells that are numbers with only one of the two."""
+    fitting = ([m for m, pattern in _PATTERNS.items() if pattern.fullmatch(c)] for c in cells)
+    return {marks[0] for marks in fitting if len(marks) == 1}
 
 
 def infer_notation(cells: Iterable[str], separator: str, stated: str | None) -> Notation:

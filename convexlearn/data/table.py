@@ -4,7 +4,7 @@ import copy
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -14,7 +14,8 @@ from convexlearn.arrays import Array, Indices, Mask, SparseMatrix
 from convexlearn.data.columns import Column, NumberColumn, ObjectColumn, TextColumn, is_among, told
 from convexlearn.data.date_spellings import Order
 from convexlearn.data.dates import DateColumn
-from convexlearn.data.faults import Fault, Gap, MissingValueError, Rows, Warn
+from convexlearn.data.dialects import Dialect, folded
+from convexlearn.data.faults import Fault, Gap, MissingValueError, Rows, Warn, for_role
 from convexlearn.data.labels import Label, Levels, match_levels
 from convexlearn.data.places import Places
 from convexlearn.errors import DataError, suggest
@@ -62,6 +63,10 @@ class Table:
         self.has_a_row_a_line = lines is not None
         # Columns that count as categories, whatever they hold.
         self.as_levels: frozenset[str] = frozenset()
+        # The targets, weights and offsets among its columns, for which some remedies do not exist.
+        self.roles: set[str] = set()
+        # Where its numbers may be text: a CSV file's separator, or else the file's format.
+        self.form: str | None = None
 
     @property
     def has_distinct_names(self) -> bool:
@@ -127,6 +132,18 @@ class Table:
                         found[name] = column.dates.order()
                     elif isinstance(column, DateColumn) and not column.is_duration:
                         found[name] = None
+        return found
+
+    def dialect(self, names: Sequence[str]) -> Dialect | None:
+        """How the file is written, with the decimal marks of those of these columns that it has."""
+        if self.form is None:
+            return None
+        found = Dialect(self.form, {})
+        for name in filter(None, map(self._canonical, names)):
+            if (position := self._positions[name]) != _REPEATED:
+                with suppress(DataError), self._using(position) as (column, _):
+                    if isinstance(column, TextColumn) and column.decimal_mark is not None:
+                        found.marks[folded(name)] = column.decimal_mark
         return found
 
     def levels(self, name: str, as_written: bool = False) -> Levels:
@@ -288,7 +305,7 @@ class Table:
     def _canonical(self, name: str) -> str | None:
         if name in self._positions:
             return name
-        key = _folded(str(name))
+        key = folded(str(name))
         if self.positional:
             return next((known for known in (key, f"x{key}") if known in self._positions), None)
         if self.array_width and key.isdecimal() and f"x{key}" in self._positions:
@@ -299,7 +316,7 @@ class Table:
     def _by_folded_name(self) -> dict[str, str | None]:
         found: dict[str, str | None] = {}
         for name in self._positions:
-            found[_folded(name)] = None if _folded(name) in found else name
+            found[folded(name)] = None if folded(name) in found else name
         return found
 
     def _position(self, name: str) -> int:
@@ -310,8 +327,10 @@ class Table:
         """Load a column, and give its faults and warnings their place."""
         name = self.names[position]
 
+        advised = for_role if name in self.roles else str
+
         def warn(text: str) -> None:
-            self.warn(f"{self.source}: column {name!r} {text}")
+            self.warn(f"{self.source}: column {name!r} {advised(text)}")
 
         try:
             if position not in self._columns:
@@ -320,7 +339,7 @@ class Table:
         except Fault as fault:
             place = self.source if fault.row is None else self._place(fault.row)
             kind = MissingValueError if isinstance(fault, Gap) else DataError
-            raise kind(f"{place}, column {name!r}: {fault}") from None
+            raise kind(f"{place}, column {name!r}: {advised(str(fault))}") from None
 
 
 def _with_gaps(block: Any, marks: frozenset[str]) -> Any:
@@ -337,7 +356,3 @@ def _positions(names: tuple[str, ...]) -> dict[str, int]:
     if len(positions) < len(names):
         positions.update({name: _REPEATED for name, n in Counter(names).items() if n > 1})
     return positions
-
-
-def _folded(name: str) -> str:
-    return " ".join(name.split()).casefold()

@@ -10,6 +10,8 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from convexlearn.data.cells import cell_text, column_of, notation_of
 from convexlearn.data.columns import Column
+from convexlearn.data.dialects import Precedent, notations
+from convexlearn.data.footers import MOST_FOOTER_LINES, footer_line, skipped
 from convexlearn.data.layout import SAMPLE_ROWS, Record, find_header, named_columns, warn_of_total
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError, listing, suggest
@@ -25,6 +27,7 @@ def read_workbook(
     must_have_it: bool,
     decimal: str | None,
     wanted: Sequence[str],
+    precedent: Precedent | None = None,
 ) -> Table:
     """`sheet` is a name, or else a position from one. Without it, the sheet is the first of those
     that show the most of the `wanted` columns."""
@@ -46,7 +49,7 @@ def read_workbook(
             f"{source}: the sheet {chosen!r} is read, and not {listing(others)}. To choose, set "
             "data.sheet."
         )
-    return _table(source, grids[chosen], decimal, warnings)
+    return _table(source, grids[chosen], decimal, precedent, warnings)
 
 
 @contextmanager
@@ -85,11 +88,21 @@ def _merit(rows: _Rows, wanted: Sequence[str]) -> tuple[int, bool]:
     return len(top & {name.casefold() for name in wanted}), is_table
 
 
-def _table(source: str, rows: _Rows, decimal: str | None, warnings: list[str]) -> Table:
-    sample = [Record(line, line, list(map(cell_text, row))) for line, row in rows[:SAMPLE_ROWS]]
+def _records(rows: _Rows) -> list[Record]:
+    return [Record(line, line, list(map(cell_text, row))) for line, row in rows]
+
+
+def _table(
+    source: str, rows: _Rows, decimal: str | None, precedent: Precedent | None, warnings: list[str]
+) -> Table:
+    sample = _records(rows[:SAMPLE_ROWS])
     position, names = find_header(sample, source, warnings)
     if not (body := rows[position + 1 :]):
         raise DataError(f"{source} has a header but no rows.")
+    ending = _records(body[-MOST_FOOTER_LINES:])
+    if footer := footer_line(ending, _records(body[:SAMPLE_ROWS]), len(body[0][1])):
+        warnings.append(skipped(source, footer))
+        body = [(line, row) for line, row in body if line < footer]
     columns = list(zip(*(row for _, row in body), strict=True))
     names += [""] * (len(columns) - len(names))
     kept = named_columns(names, lambda j: not all(map(_is_blank, columns[j])), source, warnings)
@@ -99,11 +112,16 @@ def _table(source: str, rows: _Rows, decimal: str | None, warnings: list[str]) -
     last = "\t".join(map(cell_text, body[-1][1])).encode(errors="replace")
     warn_of_total(last + b"\t", f"{source}, line {body[-1][0]}", warnings)
     notation = notation_of((value for _, row in body for value in row), decimal, is_local=True)
+    notation_for = notations(
+        notation, "xlsx", lambda: {names[j]: columns[j][:SAMPLE_ROWS] for j in kept}, precedent
+    )
 
     def load(j: int) -> Column:
         values = (columns[kept[j]][i] for i in filled)
-        return column_of([None if _is_blank(value) else value for value in values], notation)
+        cells = [None if _is_blank(value) else value for value in values]
+        return column_of(cells, notation_for(names[kept[j]]))
 
     table = Table(source, tuple(names[j] for j in kept), len(lines), load, lines=lines)
     table.warnings += warnings
+    table.form = "xlsx"
     return table

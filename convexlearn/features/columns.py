@@ -25,6 +25,7 @@ from convexlearn.expansions.base import Feature
 from convexlearn.features.gaps import Policy, centres, commonest, filled, gaps_in, without_level
 
 MOST_LEVELS = 1_000_000
+UNSEEN = "not seen in training"
 IDENTIFIER = "like an identifier, and each becomes a feature"
 
 
@@ -170,7 +171,7 @@ class Columns:
         if unseen:
             treated = "its baseline level" if column in self.baselines else "no level at all"
             table.warn(
-                f"{table.source}: column {column!r} has levels not seen in training "
+                f"{table.source}: column {column!r} has levels {UNSEEN} "
                 f"({listing(unseen)}). They count as {treated}."
             )
         level = known - (column in self.baselines)

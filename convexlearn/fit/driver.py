@@ -123,6 +123,7 @@ def record_of(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> R
         result,
         outcome.machine,
         outcome.structured,
+        dialect=task.training.dialect(task.features.columns),
     )
 
 

@@ -10,11 +10,12 @@ from convexlearn.fit.examples import Given, load_labelled, with_names
 from convexlearn.fit.task import sample_of
 from convexlearn.model.record import Record
 from convexlearn.model.result import Evaluation
+from convexlearn.spec.sections import Data
 
 
-def evaluate(record: Record, given: Given) -> Evaluation:
+def evaluate(record: Record, given: Given, stated: Data | None = None) -> Evaluation:
     spec, given = with_names(record.spec, given)
-    examples = load_labelled(spec, given, record.features.columns)
+    examples = load_labelled(spec, given, record.features.columns, record.dialect, stated)
     if record.has_offset and examples.offset is None:
         raise DataError("The model was fitted with an offset. Pass `offset=` for these rows.")
     if spec.structure is not None:

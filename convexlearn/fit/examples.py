@@ -9,11 +9,13 @@ import numpy as np
 from convexlearn.arrays import Array, Entrywise, Indices, Mask
 from convexlearn.component import listed
 from convexlearn.data import Table, as_table
+from convexlearn.data.dialects import Dialect
 from convexlearn.errors import DataError, listing
 from convexlearn.fit.incomplete import complete_rows
 from convexlearn.fit.magnitudes import LARGEST_VALUE, SMALLEST_VALUE
 from convexlearn.fit.structured.examples import whole_examples
 from convexlearn.model.layouts.arrangement import groups_in, placing_columns
+from convexlearn.spec.sections import Data
 from convexlearn.spec.spec import Spec, error_in, path_in
 from convexlearn.spec.tables import Role, open_table, role, roles
 from convexlearn.spec.tuning import choices_of
@@ -50,6 +52,10 @@ class Examples:
 
     def offsets(self) -> Entrywise:
         return 0.0 if self.offset is None else self.offset.numbers()
+
+    def dialect(self, features: Sequence[str]) -> Dialect | None:
+        """That of their file, for these columns and those that have a role."""
+        return self.table.dialect([*features, *sorted(self.taken)])
 
     def take(self, rows: Indices) -> "Examples":
         others = self.offset, self.groups, self.key, self.by
@@ -103,18 +109,22 @@ def load_training(spec: Spec, given: Given) -> Examples:
     return complete_rows(spec, examples)
 
 
-def load_test(spec: Spec) -> Examples | None:
+def load_test(spec: Spec, training: Examples) -> Examples | None:
     if spec.data.test is None:
         return None
-    table = open_table(spec, path_in(spec, spec.data.test))
+    blocks = [block.columns or training.table.names for block in spec.features or ()]
+    used = training.table.names if spec.features is None else [c for b in blocks for c in b]
+    table = open_table(spec, path_in(spec, spec.data.test), dialect=training.dialect(used))
     if spec.outputs.target is None and not table.targets:
         raise error_in(spec, "Name the test file's target column here.", "outputs", "target")
     return _labelled(spec, table, Given())
 
 
-def load_labelled(spec: Spec, given: Given, expected: Sequence[str] = ()) -> Examples:
+def load_labelled(
+    spec: Spec, given: Given, expected: Sequence[str], dialect: Dialect | None, stated: Data | None
+) -> Examples:
     """Rows to score, which need not have the spec's weights."""
-    table = open_table(spec, given.data, expected)
+    table = open_table(spec, given.data, expected, dialect=dialect, stated=stated)
     if given.y is None and spec.outputs.target is None and not table.targets:
         raise DataError(
             f"{table.source}: the model's spec names no target column. Pass these rows' targets, "

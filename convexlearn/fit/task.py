@@ -79,7 +79,8 @@ def compile_task(spec: Spec, given: Given) -> Task:
     started = time.perf_counter()
     spec, given = with_names(spec, given)
     _check_form(spec)
-    training, test = load_training(spec, given), load_test(spec)
+    training = load_training(spec, given)
+    test = load_test(spec, training)
     kind = None if spec.structure else kind_of(spec, training)
     if spec.data.holdout is not None:
         training, test = split(spec, training, _strata(spec, training, kind) if kind else [])

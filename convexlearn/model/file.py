@@ -14,6 +14,7 @@ import numpy as np
 from convexlearn.arrays import Array, Entrywise
 from convexlearn.atomic import replacing
 from convexlearn.component import Component, Section
+from convexlearn.data.dialects import Dialect
 from convexlearn.errors import ModelFileError, SpecError
 from convexlearn.features.factors import Factors
 from convexlearn.model.head import Head
@@ -64,6 +65,7 @@ def write(record: Record, path: Path) -> None:
         "structure": record.structured and _structure_as_data(record.structured, arrays),
         "classes": head.two_classes and asdict(head.two_classes),
         "outputs": {"kind": head.kind, "names": head.names, "key": head.key, "layout": head.layout},
+        "dialect": record.dialect and record.dialect._asdict(),
         "has_offset": record.has_offset,
         "intercept": np.asarray(record.intercept).tolist(),
         "result": asdict(record.result),
@@ -237,6 +239,17 @@ def _record(header: dict[str, Any], arrays: dict[str, Array], spec: Spec | None)
     if spec.structure is not None or header.get("structure") is not None:
         structured = _structure_from(unpacked(header["structure"], arrays), spec, head)
     has_offset = bool(header["has_offset"])
+    dialect = checked(Dialect | None, header.get("dialect"))
     return Record(
-        spec, features, head, has_offset, coef, intercept, duals, result, machine, structured
+        spec,
+        features,
+        head,
+        has_offset,
+        coef,
+        intercept,
+        duals,
+        result,
+        machine,
+        structured,
+        dialect,
     )

@@ -8,6 +8,7 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise
 from convexlearn.data import Table
+from convexlearn.data.dialects import Dialect
 from convexlearn.errors import DataError
 from convexlearn.features.factors import Factors
 from convexlearn.features.fitted import Features, Unexpanded
@@ -21,6 +22,7 @@ from convexlearn.model.machine import Machine
 from convexlearn.model.result import Result
 from convexlearn.model.scoring import Inputs, inputs_of, scores_of
 from convexlearn.penalties.selection import KernelSelection
+from convexlearn.spec.sections import Data
 from convexlearn.spec.spec import Spec
 from convexlearn.spec.tables import open_table, role
 
@@ -58,6 +60,8 @@ class Record:
     # With a nonlinear kernel, `coef` has a row for each of its support vectors instead.
     machine: Machine | None = None
     structured: Structured | None = None
+    # How the training file was written.
+    dialect: Dialect | None = None
 
     def __post_init__(self) -> None:
         if self.result.duals is not None:
@@ -92,9 +96,11 @@ class Record:
             )
         return scores
 
-    def open(self, data: Any, groups: Any = None) -> Table:
-        """Rows to predict."""
-        table = open_table(self.spec, data, expected=self.features.columns)
+    def open(self, data: Any, groups: Any = None, stated: Data | None = None) -> Table:
+        """Rows to predict, perhaps with keys that are `stated` for their file."""
+        table = open_table(
+            self.spec, data, self.features.columns, dialect=self.dialect, stated=stated
+        )
         return arranged(self.spec, table, groups_in(self.spec, table, groups))
 
     def decode(self, table: Table, scores: Array) -> Decoded:

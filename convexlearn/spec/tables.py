@@ -10,10 +10,24 @@ from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.component import listed
 from convexlearn.data import Levels, Table, as_column, as_columns, as_table, read_table
 from convexlearn.data.corpora import SENTENCE
+from convexlearn.data.dialects import Dialect, Precedent
 from convexlearn.data.memory import objects_table
 from convexlearn.data.numerals import MISSING
 from convexlearn.errors import DataError
+from convexlearn.spec.sections import Data
 from convexlearn.spec.spec import Spec
+
+# The keys of `data` that say how to read a file.
+READING_KEYS = (
+    "separator",
+    "decimal",
+    "encoding",
+    "format",
+    "sheet",
+    "date_order",
+    "missing_values",
+    "columns",
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +38,9 @@ class Role:
     name: str
     # One of several columns that may each hold yes or no.
     is_label: bool = False
+
+    def __post_init__(self) -> None:
+        self.table.roles.add(self.name)
 
     def numbers(self) -> Array:
         return self.table.numbers(self.name)
@@ -60,36 +77,58 @@ class Role:
 
 
 def open_table(
-    spec: Spec, data: Any, expected: Sequence[str] = (), is_training: bool = False
+    spec: Spec,
+    data: Any,
+    expected: Sequence[str] = (),
+    is_training: bool = False,
+    dialect: Dialect | None = None,
+    stated: Data | None = None,
 ) -> Table:
-    """A table from a path, read as the spec says, or from anything in memory. `expected` are the
-    columns that it must have. Only the training file must have the spec's format and sheet."""
+    """A table from a path or from anything in memory. `expected` are the columns that it must have.
+
+    The spec's keys bind the training file. For a later one they, and training's `dialect`, count
+    only where they fit, and just the keys that are `stated` for that file bind.
+    """
     if spec.structure == "custom":
         return objects_table(data, "X")
-    how = spec.data
-    is_path = isinstance(data, str) or hasattr(data, "__fspath__")
-    table = _read(spec, data, expected, is_training) if is_path else as_table(data, "X")
+    binding = spec.data if is_training else stated or Data()
+    keys = {key: getattr(binding, key) for key in binding.model_fields_set & {*READING_KEYS}}
+    how = spec.data.model_copy(update=keys)
+    if isinstance(data, str) or hasattr(data, "__fspath__"):
+        precedent = Precedent(how.separator, how.decimal, how.encoding, dialect)
+        table = _read(spec, data, expected, how, binding, None if is_training else precedent)
+    else:
+        table = as_table(data, "X")
     if how.date_order is None and not how.missing_values:
         return table
     return table.told(how.date_order, how.missing_values or ())
 
 
-def _read(spec: Spec, path: Any, expected: Sequence[str], is_training: bool) -> Table:
-    how, outputs = spec.data, spec.outputs
+def _read(
+    spec: Spec,
+    path: Any,
+    expected: Sequence[str],
+    how: Data,
+    binding: Data,
+    precedent: Precedent | None,
+) -> Table:
+    outputs = spec.outputs
     named = [*(listed(outputs.target) or ())]
     named += [name for block in spec.features or () for name in block.columns or ()]
     may_be_text = spec.structure in ("sequence", "tree", "parse")
     return read_table(
         path,
-        separator=how.separator,
-        decimal=how.decimal,
-        encoding=how.encoding,
+        separator=binding.separator,
+        decimal=binding.decimal,
+        encoding=binding.encoding,
         expected=[*expected, outputs.group or SENTENCE, *named] if may_be_text else expected,
         kind=how.format or (None if may_be_text else "table"),
         columns=how.columns,
         sheet=how.sheet,
         wanted=named,
-        is_described=is_training,
+        precedent=precedent,
+        needs_kind=binding.format is not None,
+        needs_sheet=binding.sheet is not None,
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from convexlearn.data import Table
 from convexlearn.data.corpora import SENTENCE
 from convexlearn.errors import DataError, SpecError, listing
+from convexlearn.features.columns import UNSEEN
 from convexlearn.fit.examples import Given
 from convexlearn.fit.task import compile_task
 from convexlearn.printable import printable
@@ -72,9 +73,11 @@ def _compiled(text: str, source: Source, folder: Path | None) -> list[str]:
     spec = Spec(**data)
     spec._origin = origin
     try:
-        return compile_task(spec, Given(source.table)).warnings
+        warnings = compile_task(spec, Given(source.table)).warnings
     except SpecError as error:
         raise DataError(f"{source.table.source} gives no spec that solves. {error}") from None
+    # Nothing has been trained, and which rows are held out is no fact about the file.
+    return [warning for warning in warnings if UNSEEN not in warning]
 
 
 def _for_table(source: Source, data: dict[str, Any], said: list[str]) -> list[list[str]]:

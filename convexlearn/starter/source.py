@@ -32,7 +32,9 @@ def open_source(path: Path, targets: list[str], settings: list[str]) -> Source:
     def opened(loss: str) -> Source:
         spec = as_spec({"data": keys, "outputs": {"target": targets}, "loss": loss})
         table = open_table(spec, path, is_training=True)
-        return Source(table, list(dict.fromkeys(map(table.find, targets))), keys, loss == "crf")
+        found = list(dict.fromkeys(map(table.find, targets)))
+        table.roles.update(found)
+        return Source(table, found, keys, loss == "crf")
 
     if len(targets) == 1 and (
         keys.get("format") in CORPORA or keys.keys() & {"columns", "longest"}

@@ -1,0 +1,89 @@
+"""Writing a table as Parquet, or as CSV in which users' text stays text."""
+
+import csv
+import io
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, TextIO
+
+from convexlearn.atomic import replacing
+from convexlearn.cli.terminal import warn
+from convexlearn.errors import ConvexLearnError
+from convexlearn.printable import spreadsheet_text
+
+# Endings that promise something other than CSV.
+_OTHER_FORMATS = {
+    *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".json", ".jsonl", ".ndjson", ".tsv", ".html"),
+    *(".npy", ".npz", ".feather", ".arrow", ".pkl", ".h5", ".zip", ".gz", ".bz2", ".xz", ".zst"),
+}
+
+
+def is_parquet(out: Path | None) -> bool:
+    return out is not None and out.suffix.lower() in (".parquet", ".pq")
+
+
+def write_table(
+    out: Path | None,
+    names: list[str],
+    rows: Iterable[Iterable[object]],
+    shown: Callable[[str], str] = str,
+) -> None:
+    """To a file, whole or not at all, or else to standard output."""
+    if out is not None and is_parquet(out):
+        _write_parquet(out, _distinct(names), rows)
+        return
+    heading = [shown(spreadsheet_text(name)) for name in _distinct(names)]
+
+    def write(stream: TextIO) -> None:
+        writer = csv.writer(stream, lineterminator="\n")
+        writer.writerow(heading)
+        writer.writerows(rows)
+
+    if out is None:
+        write(sys.stdout)
+        return
+    with _writing(out) as raw:
+        write(text := io.TextIOWrapper(raw, "utf-8", newline=""))
+        text.detach()
+    if out.suffix.lower() in _OTHER_FORMATS:
+        remedy = "End its name in .csv, or in .parquet for Parquet."
+        warn([f"{out} is written as plain CSV, despite its ending {out.suffix}. {remedy}"])
+
+
+def _write_parquet(out: Path, names: list[str], rows: Iterable[Iterable[object]]) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    def typed(values: tuple[object, ...]) -> object:
+        try:
+            return pa.array(values)
+        except (OverflowError, pa.ArrowException):  # Classes that are very long integers.
+            return pa.array(map(str, values))
+
+    table = pa.table(list(map(typed, zip(*rows, strict=True))), names=names)
+    with _writing(out) as raw:
+        pyarrow.parquet.write_table(table, raw)
+
+
+@contextmanager
+def _writing(out: Path) -> Iterator[BinaryIO]:
+    try:
+        with replacing(out) as raw:
+            yield raw
+    except OSError as error:
+        raise ConvexLearnError(f"{out}: cannot write: {error.strerror}. Check the path.") from None
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """A target called score_a would otherwise share its heading with the score of a."""
+    taken: dict[str, None] = {}
+    for name in names:
+        unique = name
+        while unique in taken or (unique != name and unique in names):
+            unique += "_"
+        if unique != name:
+            warn([f"Two columns would be called {name!r}, so the later one is {unique!r}."])
+        taken[unique] = None
+    return list(taken)
