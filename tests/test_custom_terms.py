@@ -326,7 +326,7 @@ def test_multipliers_end_in_the_dual_cone(cone):
         ({"regularizer": cl.CustomPenalty(cp.abs)}, r"regularizer\[0\]: abs.*shape \(4,\)"),
         ({"regularizer": cl.CustomPenalty(lambda w: w[9])}, "raised IndexError"),
         ({"regularizer": cl.CustomPenalty(lambda w: cp.norm(w - cp.Variable()))}, "of its own"),
-        ({"regularizer": cl.CustomPenalty(lambda w: cp.norm(w - cp.Parameter()))}, "unspecified"),
+        ({"regularizer": cl.CustomPenalty(lambda w: cp.norm(w - cp.Parameter()))}, "no value"),
         (
             {"constraints": cl.CustomConstraint(lambda w: cp.norm(w) >= 1)},
             r"constraints\[0\].*not convex",

@@ -49,9 +49,14 @@ def solve_kernel(
     saved = duals_by_origin(skeleton.problem, duals) | (
         {} if shares is None else {_SHARES: shares.ravel()}
     )
-    doubts = []
-    if rounding > 0.01 * tolerance * certificate.objective or not certificate.feasible:
-        largest = max(gram.own.max() for gram in problem.grams)
+    doubts, largest = [], max(gram.own.max() for gram in problem.grams)
+    # What rounding may do to a score, which counts at a kink however small the duals are.
+    blur = np.finfo(float).eps * largest * np.abs(A).max() / skeleton.problem.score_unit
+    if (
+        rounding > 0.01 * tolerance * certificate.objective
+        or blur > tolerance
+        or not certificate.feasible
+    ):
         doubts.append(
             f"The kernel's values reach {largest:.2g} and its coefficients {np.abs(A).max():.2g}, "
             "so rounding errors count at this tolerance. Standardise the features, normalise the "

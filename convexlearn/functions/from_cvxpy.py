@@ -61,6 +61,8 @@ class _Written(Described):
             ) from error
 
     def _check_variables(self, parts: list[Any]) -> None:
+        if any(each.value is None for part in parts for each in part.parameters()):
+            raise self.fault("has a parameter with no value. Give it one.")
         variables = {each.id: each for part in parts for each in part.variables()}
         if variables.pop(self._z.id, None) is None:
             raise self.fault("does not depend on its argument. Use that in the expression.")
@@ -123,8 +125,6 @@ class Cost(_Written):
             if not np.isfinite(z).all() or not all(map(_holds, self._domain)):
                 return np.full(self._entries.size, np.inf)
             values = self._entries.value
-        if values is None:
-            raise self.fault("has a parameter with no value. Give it one.")
         return np.ravel(self._weight * np.asarray(values, float))
 
 
@@ -153,7 +153,12 @@ def _holds(constraint: Any) -> bool:
     if isinstance(constraint, Inequality):
         return bool(np.all(constraint.expr.value <= 0))
     size = max(np.abs(side.value).max() for side in constraint.args)
-    return bool(np.max(constraint.residual) <= 1e-9 * size)
+    return bool(_excess(constraint).max() <= 1e-9 * size)
+
+
+def _excess(constraint: Any) -> Array:
+    """From CVXPY 1.10, some residuals have a sign."""
+    return np.abs(np.ravel(constraint.residual))
 
 
 class Region(_Written):
@@ -193,7 +198,7 @@ class Region(_Written):
         each coefficient changes by its own size."""
         constraints = self._own + self._implied
         with self._at(z):
-            broken = [np.ravel(each.residual) for each in constraints]
+            broken = list(map(_excess, constraints))
         if not all(np.isfinite(excess).all() for excess in broken):
             return np.inf
         if not any(excess.any() for excess in broken):

@@ -20,7 +20,9 @@ from convexlearn.fit.tuning.curve import choose, curve_of, has_turned, is_fallin
 from convexlearn.fit.tuning.fold_fits import FoldFits, scorable
 from convexlearn.fit.tuning.folds import make_folds
 from convexlearn.fit.tuning.grid import Grid, Scored
+from convexlearn.fit.tuning.quick_path import has_quick_path
 from convexlearn.fit.tuning.scoring import Judge
+from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.model.result import Tuning
 from convexlearn.problem.terms import Problem
 from convexlearn.solvers.budget import Budget
@@ -79,6 +81,9 @@ class _Search:
         # A user's functions and an outside solver may not be safe on threads.
         is_ours = task.spec.solve.solver.lower() in ("auto", "native")
         is_worth_it = is_ours and PYTHON_OBJECT not in repr(task.spec.to_dict())
+        # A quick path on a sum of squares leaves the rows alone, so it is mostly Python too.
+        if has_quick_path(task) and as_quadratic(task.problem.loss) is not None:
+            is_worth_it = _size(task) >= 50 * _LEAST_PARALLEL and is_worth_it
         self.jobs = tune.jobs or (None if is_worth_it and _size(task) >= _LEAST_PARALLEL else 1)
         self.keeps = 16 * _size(task) * len(folds) <= task.spec.solve.memory * 1e9
 
