@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from convexlearn.errors import ConvexLearnError, ConvexLearnWarning
-from convexlearn.fit.driver import solve_task
 from convexlearn.fit.examples import Given
+from convexlearn.fit.fitting import fitted
 from convexlearn.fit.task import Task, compile_task
-from convexlearn.fit.tuning.search import tuned
 from convexlearn.model import file
 from convexlearn.model.model import Model
 from convexlearn.model.path import RegularizationPath
@@ -93,19 +92,16 @@ class Compiled:
 
 
 def _draw(done: int, total: int) -> None:
-    print(f"\r{bar(done, total)}", end="", file=sys.stderr, flush=True)
+    print(f"\r{bar(done, total)}" if total else "\n", end="", file=sys.stderr, flush=True)
 
 
 def _solved(task: Task, progress: bool, report: Path | None = None) -> Model:
     # Those about the data come before the wait.
     for warning in (said := task.warnings.copy()):
         warnings.warn(warning, ConvexLearnWarning, stacklevel=3)
-    # If every Ctrl-C ended one fit quietly, a loop of quick fits could not be stopped.
-    task = tuned(task, _draw if progress else None, keep_after=0.25)
-    if progress and task.tuning:
-        print(file=sys.stderr)
     history = History()
-    record = solve_task(task, history if report else None, keep_after=0.25)
+    # If every Ctrl-C ended one fit quietly, a loop of quick fits could not be stopped.
+    task, record = fitted(task, _draw if progress else None, history if report else None, 0.25)
     failures = _reported(task, record, history, report) if report else []
     for warning in record.result.warnings[len(said) :] + failures:
         warnings.warn(warning, ConvexLearnWarning, stacklevel=3)

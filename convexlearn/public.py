@@ -35,6 +35,7 @@ from convexlearn.spec.sections import (
 )
 from convexlearn.spec.spec import REGISTRIES, Spec
 from convexlearn.spec.tuning import Tune
+from convexlearn.spec.uncertainty import *  # noqa: F403
 
 __all__ = [
     "Binary",

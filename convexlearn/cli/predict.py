@@ -14,8 +14,8 @@ from convexlearn.cli.terminal import check_output, warn
 from convexlearn.data import label_text
 from convexlearn.model import file
 from convexlearn.model.layouts.base import Decoded
-from convexlearn.model.posterior import score_deviations
 from convexlearn.model.record import Record
+from convexlearn.model.uncertainty.showing import uncertainty_columns
 from convexlearn.printable import printable, spreadsheet_text
 
 
@@ -32,11 +32,12 @@ def run(model: Path, data: Path, out: Path | None, settings: list[str]) -> None:
     warn(table.warnings + ([] if table.places else table.gaps()))
     shown = printable if out is None and sys.stdout.isatty() else str
     columns = _columns(record, scores, found, shown, is_parquet(out))
-    if (deviations := score_deviations(record, table)) is not None:
-        headings = (
-            [f"std_{name}" for name in record.head.texts] if deviations.ndim == 2 else ["std"]
-        )
-        columns += zip(headings, deviations.reshape(table.n_rows, -1).T.tolist(), strict=True)
+    columns += uncertainty_columns(
+        record,
+        table,
+        scores,
+        str if is_parquet(out) else lambda text: shown(spreadsheet_text(text)),
+    )
     rows = zip(*(values for _, values in columns), strict=True)
     write_table(out, [name for name, _ in columns], rows, shown)
 

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from convexlearn.cli.terminal import check_output, live_progress, warn
 from convexlearn.errors import InfeasibleError, UnboundedError
-from convexlearn.fit.driver import solve_task
 from convexlearn.fit.examples import Given
+from convexlearn.fit.fitting import fitted
 from convexlearn.fit.task import Task, compile_task
-from convexlearn.fit.tuning.search import tuned
 from convexlearn.functions.conic import program_class
 from convexlearn.model.as_json import as_json
 from convexlearn.model.summary import summarise
@@ -35,13 +34,12 @@ def run(
     started, said, stage = time.perf_counter(), len(task.warnings), [""]
 
     def count(done: int, total: int) -> None:
-        stage[0] = bar(done, total)
+        stage[0] = bar(done, total) if total else ""
 
     try:
         with live_progress(lambda: stage[0]) as listener:
-            task, stage[0] = tuned(task, count), ""
             history = History(listener)
-            record = solve_task(task, history if report else listener)
+            task, record = fitted(task, count, history if report else listener)
     except (InfeasibleError, UnboundedError) as error:
         status = told(error)
         if report is not None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from convexlearn.features.columns import Columns
 from convexlearn.features.fitted import Features
+from convexlearn.fit.bespoke import Bespoke
 from convexlearn.fit.factored import required_factors
 from convexlearn.fit.formulation import formulate
 from convexlearn.fit.structured.factored import on_factor
@@ -26,6 +27,8 @@ def written_out(task: Task) -> Task:
     rows, table = task.samples["train"], task.training.table
     if isinstance(task.posed, Problem):
         return task
+    if isinstance(task.posed, Bespoke):
+        return task.posed.written_out(task)
     if isinstance(task.posed, StructuredProblem):
         return _with_messages(task, task.posed)
     if isinstance(task.posed, KernelProblem):

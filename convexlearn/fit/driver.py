@@ -11,6 +11,7 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.arrays import Array
 from convexlearn.features.curves import caveat
+from convexlearn.fit.bespoke import Bespoke
 from convexlearn.fit.duals.reading import with_duals
 from convexlearn.fit.examples import Examples
 from convexlearn.fit.formulation import Sample
@@ -68,6 +69,8 @@ class Fitter:
     def outcome(self, task: Task, start: Any = None) -> Outcome:
         """`start` is the state of an earlier outcome."""
         posed, budget = task.posed, self.budget
+        if isinstance(posed, Bespoke):
+            return posed.outcome(task, budget, start)
         if isinstance(posed, Completion):
             from convexlearn.fit.completion import complete
 
@@ -111,6 +114,7 @@ def record_of(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> R
         warnings=task.warnings + warnings,
         notes=outcome.notes + [note for note in curves if note],
         tuning=task.tuning,
+        relaxation=outcome.relaxation,
     )
     return Record(
         spec,

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from convexlearn.errors import dotted, listing
 from convexlearn.features.expanded import Expanded
+from convexlearn.fit.bespoke import Bespoke
 from convexlearn.fit.routes import Route, first_route
 from convexlearn.fit.task import Task
 from convexlearn.functions.conic import program_class
@@ -107,7 +108,8 @@ def statement_of(task: Task) -> Statement:
     parts = [*spec.regularizer, *spec.constraints, *filter(None, [task.kernel or spec.kernel])]
     names = {name for part in parts for name in _names_in(part.model_dump(exclude_none=True))}
     names |= {target.name for target in task.training.targets[:8]}
-    return Statement(" + ".join(costs) or "0", constraints, _notation(task), frozenset(names))
+    usual = Statement(" + ".join(costs) or "0", constraints, _notation(task), frozenset(names))
+    return task.posed.statement(task, usual) if isinstance(task.posed, Bespoke) else usual
 
 
 def _names_in(value: Any, key: str = "") -> Iterator[str]:

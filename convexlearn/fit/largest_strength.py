@@ -10,6 +10,7 @@ from convexlearn.features.columns import standardised
 from convexlearn.features.factors import Factors
 from convexlearn.features.gram import singular_values
 from convexlearn.features.operators import Selection
+from convexlearn.fit.bespoke import Bespoke
 from convexlearn.fit.driver import Fitter
 from convexlearn.fit.forms import selection_of
 from convexlearn.fit.formulation import nameless, skeleton_of
@@ -49,6 +50,8 @@ def largest_strength(task: Task, index: int, budget: Budget) -> Largest:
 
 def _largest(task: Task, index: int, budget: Budget) -> Largest:
     posed, selection = task.posed, selection_of(task.spec)
+    if isinstance(posed, Bespoke):
+        return posed.largest_strength(task, index, budget)
     if isinstance(posed, Problem) and selection is None:
         return _linear(task, posed, index, budget)
     if task.spec.loss.is_constraint:

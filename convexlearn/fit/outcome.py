@@ -13,6 +13,7 @@ from convexlearn.features.fitted import Features
 from convexlearn.fit.search import Finder
 from convexlearn.model.machine import Machine
 from convexlearn.model.record import Structured
+from convexlearn.model.relaxation import Relaxation
 from convexlearn.model.result import Status
 from convexlearn.problem.terms import Problem
 from convexlearn.solvers.budget import Budget
@@ -46,6 +47,7 @@ class Outcome:
     has_bound: bool = True
     # The solution as its solvers hold it, which another strength may start from.
     state: Any = None
+    relaxation: Relaxation | None = None
 
 
 def duals_by_origin(problem: Problem, duals: list[Array]) -> dict[str, Array]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.errors import dotted
+from convexlearn.fit.bespoke import Bespoke
 from convexlearn.fit.forms import boosting_strengths
 from convexlearn.fit.formulation import Coefficients, formulate, penalty_parts
 from convexlearn.fit.task import Posed, Task
@@ -56,6 +57,8 @@ class Restater:
 
     def at(self, strength: float) -> Task:
         base, spec = self._base, with_strength(self._base.spec, self.index, strength)
+        if isinstance(base.posed, Bespoke):
+            return base.posed.restated(replace(base, spec=spec))
         factor = strength / base.spec.regularizer[self.index].strength
         if (posed := self._posed(spec, factor)) is not None:
             self._latest = replace(base, spec=spec, posed=posed)
@@ -70,6 +73,7 @@ class Restater:
         posed = self._base.posed
         if factor == 1:
             return posed
+        assert not isinstance(posed, Bespoke)
         if isinstance(posed, Completion):
             return replace(posed, strength=spec.regularizer[self.index].strength)
         if isinstance(posed, Boosting):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.features.per_output import Contrasts
+from convexlearn.fit.bespoke import Bespoke
 from convexlearn.fit.boosting import as_kernel, method_for
 from convexlearn.fit.factored import required_factors
 from convexlearn.fit.forms import obstacle_to_representer
@@ -48,7 +49,9 @@ class Route(NamedTuple):
 
 def first_route(task: Task) -> Route:
     posed, asked = task.posed, task.spec.solve.form
-    if isinstance(posed, Completion):
+    if isinstance(posed, Bespoke):
+        route = posed.route(task)
+    elif isinstance(posed, Completion):
         route = _on_factors(posed)
     elif isinstance(posed, StructuredProblem):
         from convexlearn.fit.structured.explaining import structured_route

@@ -12,6 +12,7 @@ from convexlearn.features.columns import Columns, standardised
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.expanded import Expanded
 from convexlearn.features.fitted import Features
+from convexlearn.fit.bespoke import Bespoke
 from convexlearn.fit.examples import Examples, Given, load_test, load_training, split, with_names
 from convexlearn.fit.featuring import Featured, fit_features
 from convexlearn.fit.forms import boosting_strengths, require_representer, selection_of
@@ -33,7 +34,7 @@ from convexlearn.spec.tables import Role
 
 MOST_COEFFICIENTS = 100_000_000
 # All but the first leave some of their coefficients or constraints unwritten.
-Posed: TypeAlias = Problem | Completion | KernelProblem | Boosting | StructuredProblem
+Posed: TypeAlias = Problem | Completion | KernelProblem | Boosting | StructuredProblem | Bespoke
 
 
 @dataclass(frozen=True)
@@ -150,7 +151,7 @@ def _on_examples(
     warnings = list(dict.fromkeys(warning for table in tables for warning in table.warnings))
     warnings += spec.loss.cautions()
     timings = {"load": loaded - started, "compile": time.perf_counter() - loaded}
-    return Task(
+    task = Task(
         spec,
         posed,
         coordinates,
@@ -165,6 +166,11 @@ def _on_examples(
         layout,
         test,
     )
+    if spec.loss.is_relaxed:
+        from convexlearn.fit.clipping.posing import relaxed
+
+        return relaxed(task)
+    return task
 
 
 def threaded_shape(head: Head, inputs: Inputs) -> tuple[int, int]:

@@ -12,8 +12,10 @@ from convexlearn.expansions.base import Expansion, Generator
 from convexlearn.features.columns import Columns
 from convexlearn.features.expanded import Expanded
 from convexlearn.features.fitted import Features
+from convexlearn.fit.bespoke import Bespoke
 from convexlearn.fit.boosting import recertify_boosting
 from convexlearn.fit.completion import recertify
+from convexlearn.fit.fitting import as_fitted
 from convexlearn.fit.kernel_fit import recertify_kernel
 from convexlearn.fit.linear import has_minimiser
 from convexlearn.fit.outcome import duals_by_term
@@ -32,7 +34,7 @@ from convexlearn.spec.tuning import choices_of, settled
 
 
 def verify_model(model: Record, task: Task) -> Verdict:
-    task = _with_its_levels(model, _at_its_choices(model, task))
+    task = _with_its_levels(model, as_fitted(model, _at_its_choices(model, task)))
     _check_same_shape(model, task)
     tolerance = task.spec.solve.tolerance
     with np.errstate(all="ignore"):
@@ -72,6 +74,8 @@ def _with_its_levels(model: Record, task: Task) -> Task:
 def _recertify(model: Record, task: Task) -> tuple[Certificate, bool]:
     """Also whether a minimiser is known to exist."""
     posed, tolerance = task.posed, task.spec.solve.tolerance
+    if isinstance(posed, Bespoke):
+        return posed.recertify(model, task)
     if isinstance(posed, KernelProblem):
         (_, found, products, _), attained = recertify_kernel(model, task, posed)
         return found, attained and _predicts(model, task, products)

@@ -37,6 +37,8 @@ class Loss(Summand):
     has_posterior: ClassVar[bool] = False
     # Whether it is a function of whole outputs, known through a structure's inference.
     is_structured: ClassVar[bool] = False
+    # Whether it stands for a relaxation that is built on the problem with its own `function`.
+    is_relaxed: ClassVar[bool] = False
     # The transfer that this loss is the matching loss of, if any.
     matches: ClassVar[str | None] = None
 

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array
+from convexlearn.model.clipping import outliers_as_json
 from convexlearn.model.posterior import coefficient_deviations
 from convexlearn.model.record import Record
+from convexlearn.model.uncertainty.showing import uncertainty_as_json
 
 # A completed matrix with more cells than this is not listed.
 MOST_LISTED_CELLS = 100_000
@@ -47,4 +49,4 @@ def as_json(record: Record) -> dict[str, Any]:
         found["selected"] = record.selected()
     if (values := record.singular_values()) is not None:
         found |= {"rank": len(values), "singular_values": values.tolist()}
-    return found
+    return found | outliers_as_json(record) | uncertainty_as_json(record)

@@ -10,6 +10,7 @@ from convexlearn.model.posterior import coefficient_deviations
 from convexlearn.model.record import Record
 from convexlearn.model.result import Result, Verdict
 from convexlearn.model.summary import figure
+from convexlearn.model.uncertainty.showing import uncertainty_html
 
 SAMPLES = {"train": "Training", "test": "Held out"}
 # Each metric's name in print, and what it means.
@@ -196,14 +197,27 @@ def _heading(name: str, status: str, text: str) -> Html:
     return tag("p", tag("strong", name), " ", status_badge(status), " ", text)
 
 
+def relaxation_table(result: Result) -> Html:
+    if (found := result.relaxation) is None:
+        return Html()
+    rows = [["This model's", number(found.rounded)], ["No model's is below", number(found.bound)]]
+    return table([f"The {found.of}", ""], [*rows, ["Gap", number(found.gap, 3)]])
+
+
 def model_html(record: Record) -> Html:
     result, chosen = record.result, Html()
     if result.tuning and result.tuning.chosen:
         rows = [[key, parameter(value)] for key, value in result.tuning.chosen.items()]
         chosen = table(["Cross-validation", "Chosen"], rows)
     columns = [
-        tag("div", coefficients(record, 15), other_weights(record, 10)),
-        tag("div", metrics_table(result), chosen, certificate_table(result)),
+        tag("div", coefficients(record, 15), other_weights(record, 10), uncertainty_html(record)),
+        tag(
+            "div",
+            metrics_table(result),
+            chosen,
+            certificate_table(result),
+            relaxation_table(result),
+        ),
     ]
     return joined(
         [

@@ -29,6 +29,7 @@ from convexlearn.model.packing import (
 )
 from convexlearn.model.record import Record, Structured
 from convexlearn.model.result import Result
+from convexlearn.model.uncertainty.saved import with_belief
 from convexlearn.plugins import PLUGINS
 from convexlearn.spec.spec import Spec, as_spec
 from convexlearn.strict_json import dumps
@@ -63,6 +64,7 @@ def write(record: Record, path: Path) -> None:
         "features": packed(features_as_data(record.features), arrays),
         "machine": record.machine and packed(machine_as_data(record.machine), arrays),
         "structure": record.structured and _structure_as_data(record.structured, arrays),
+        "belief": record.belief and packed(record.belief.state(), arrays),
         "classes": head.two_classes and asdict(head.two_classes),
         "outputs": {"kind": head.kind, "names": head.names, "key": head.key, "layout": head.layout},
         "dialect": record.dialect and record.dialect._asdict(),
@@ -146,7 +148,8 @@ def read(path: Path, spec: Spec | None = None) -> Record:
                 )
             names = [name for name in archive.namelist() if name.endswith(".npy")]
             arrays = {name.removesuffix(".npy"): _floats(archive.read(name)) for name in names}
-            return _record(header, arrays, spec)
+            record = _record(header, arrays, spec)
+            return with_belief(record, unpacked(header.get("belief"), arrays))
     except OSError as error:
         raise ModelFileError(
             f"{path}: cannot read the model: {error.strerror}. Check the path."

@@ -18,16 +18,17 @@ from convexlearn.features.factors import Factors
 from convexlearn.kernels.base import Kernel
 from convexlearn.model import file
 from convexlearn.model.as_json import as_json
-from convexlearn.model.posterior import coefficient_deviations, score_deviations
+from convexlearn.model.clipping import outlier_weights
 from convexlearn.model.record import Record
 from convexlearn.model.result import Result
 from convexlearn.model.summary import figure, summarise
+from convexlearn.model.uncertainty.methods import UncertaintyMethods
 from convexlearn.spec.spec import Spec
 
 T = TypeVar("T")
 
 
-class Model:
+class Model(UncertaintyMethods):
     """Coefficients in the columns' own units, with the proof of how good they are.
 
     `data` is anything that `solve` takes. Named columns are matched by name, arrays by position.
@@ -85,9 +86,9 @@ class Model:
         return self._current().kernel_weights()
 
     @property
-    def coef_std(self) -> Array | None:
-        """Each feature's posterior standard deviation, for a linear model that has a posterior."""
-        return coefficient_deviations(self._record)
+    def outlier_weights(self) -> Array | None:
+        """Under `relaxed_clipping`, each training row's ρ: one if it is kept, zero if clipped."""
+        return outlier_weights(self._record)
 
     @property
     def factors(self) -> tuple[Array, Array]:
@@ -138,7 +139,7 @@ class Model:
     def predict(self, data: Any, *, offset: Any = None, groups: Any = None) -> np.ndarray:
         """The class, or the value after the loss's transfer; in a structure, each row's part of the
         best output. `groups` then says which rows are one example, unless a column does."""
-        if self._record.structured is None:
+        if self._record.structured is None and self._record.belief is None:
             return self._from_scores(lambda _, z: self._record.predictions(z), data, offset, groups)
         return self._from_scores(self._record.decode, data, offset, groups).predictions
 
@@ -152,16 +153,6 @@ class Model:
                 "inference."
             )
         return probabilities
-
-    def predict_std(self, data: Any, *, groups: Any = None) -> Array:
-        """The posterior standard deviation of each row's score."""
-        deviations = score_deviations(self._record, self._record.open(data, groups))
-        if deviations is None:
-            raise SpecError(
-                "This model has no posterior. That needs the loss `med` with `l2` alone, or the "
-                "regularizer `relative_entropy` alone."
-            )
-        return deviations
 
     def summary(self) -> str:
         """Coefficients, metrics and certificate, to read."""

@@ -21,6 +21,7 @@ from convexlearn.model.layouts.base import Decoded, Layout
 from convexlearn.model.machine import Machine
 from convexlearn.model.result import Result
 from convexlearn.model.scoring import Inputs, inputs_of, scores_of
+from convexlearn.model.uncertainty.belief import Belief
 from convexlearn.penalties.selection import KernelSelection
 from convexlearn.spec.sections import Data
 from convexlearn.spec.spec import Spec
@@ -62,6 +63,7 @@ class Record:
     structured: Structured | None = None
     # How the training file was written.
     dialect: Dialect | None = None
+    belief: Belief | None = None
 
     def __post_init__(self) -> None:
         if self.result.duals is not None:
@@ -106,9 +108,11 @@ class Record:
     def decode(self, table: Table, scores: Array) -> Decoded:
         """The predictions, and any probabilities."""
         if self.structured is None:
-            return Decoded(self.predictions(scores), self.probabilities(scores))
-        with parallel.team():
-            return self.structured.decode(table, scores)
+            plain = Decoded(self.predictions(scores), self.probabilities(scores))
+        else:
+            with parallel.team():
+                plain = self.structured.decode(table, scores)
+        return self.belief.decoded(self, table, scores, plain) if self.belief else plain
 
     def predictions(self, scores: Array) -> np.ndarray:
         head, loss = self.head, self.spec.loss

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from convexlearn.model.duals import Duals
+from convexlearn.model.relaxation import Relaxation
+from convexlearn.model.uncertainty.figures import Uncertainty
 
 Status: TypeAlias = Literal["optimal", "inaccurate", "limit"]
 
@@ -77,3 +79,6 @@ class Result(Verdict):
     tuning: Tuning | None = field(default=None, kw_only=True)
     # None unless the fit is optimal; also along a path, and for a structured loss.
     duals: Duals | None = field(default=None, kw_only=True)
+    # Where the certificate is that of a relaxation.
+    relaxation: Relaxation | None = field(default=None, kw_only=True)
+    uncertainty: Uncertainty | None = field(default=None, kw_only=True)

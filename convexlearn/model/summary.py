@@ -5,10 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from convexlearn.errors import listing
+from convexlearn.model.clipping import outlier_rows
 from convexlearn.model.duals import Pulls, ShadowPrice, Unused
 from convexlearn.model.posterior import coefficient_deviations
 from convexlearn.model.record import Record
+from convexlearn.model.relaxation import Relaxation
 from convexlearn.model.result import Evaluation, Verdict
+from convexlearn.model.uncertainty.showing import uncertainty_tables
 from convexlearn.printable import printable
 
 _MOST_COEFFICIENTS = 40
@@ -37,12 +40,26 @@ def summarise(record: Record) -> str:
         _kernel_weights(record),
         _structure(record),
         *_duals(record),
+        _table(outliers) if (outliers := outlier_rows(record)) else [],
+        *(
+            _table(rows) + [f"  {line}" for line in said]
+            for rows, said in uncertainty_tables(record)
+        ),
         _tuning(record),
         _table([["Metrics", *result.metrics], *metrics]),
         certificate_lines(result),
+        _relaxation(result.relaxation),
         [route, *result.notes],
     ]
     return "\n\n".join("\n".join(section) for section in sections if section)
+
+
+def _relaxation(found: Relaxation | None) -> list[str]:
+    if found is None:
+        return []
+    rows = [[f"The {found.of}", ""], ["this model's", figure(found.rounded)]]
+    rows += [["no model's is below", figure(found.bound)], ["gap", figure(found.gap, ".3g")]]
+    return _table(rows)
 
 
 def _tuning(record: Record) -> list[str]:

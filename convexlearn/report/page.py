@@ -19,6 +19,7 @@ from convexlearn.model.display import counted, number
 from convexlearn.model.record import Record
 from convexlearn.progress import Progress
 from convexlearn.report.charts import Chart
+from convexlearn.report.clipping import outlier_cells
 from convexlearn.report.convergence import convergence
 from convexlearn.report.curves import fitted_curves
 from convexlearn.report.drawing import drawn
@@ -26,6 +27,7 @@ from convexlearn.report.duals import duals_html
 from convexlearn.report.overview import overview, title, verdict
 from convexlearn.report.path import coefficient_path
 from convexlearn.report.predictions import prediction_charts, rows_of
+from convexlearn.report.uncertainty import uncertainty_cells
 from convexlearn.report.validation import validation_curves
 from convexlearn.report.weights import weight_charts
 from convexlearn.solvers.budget import Budget
@@ -66,6 +68,12 @@ class _Page:
         sections = [
             ("predictions", "How well it predicts", self._predictions()),
             ("weights", "What it learned", self._weights()),
+            (
+                "uncertainty",
+                "How sure it is",
+                self._grid(uncertainty_cells(self.task, self.record)),
+            ),
+            ("outliers", "Rows set aside", self._grid(outlier_cells(self.task, self.record))),
             ("tuning", "Cross-validation", self._tuning()),
             ("duals", "What holds the fit", duals_html(self.record, statement.names)),
             ("problem", "The problem", statement_html(statement)),
@@ -161,7 +169,12 @@ class _Page:
         result = self.result
         said = f"{verdict(result)} The certificate is worked out from the problem above, outside "
         said += "the solver. It speaks of the fit to the training rows, not of new data."
-        figures = tag("div", display.certificate_table(result, meanings=True), items(result.notes))
+        figures = tag(
+            "div",
+            display.certificate_table(result, meanings=True),
+            display.relaxation_table(result),
+            items(result.notes),
+        )
         return joined([tag("p", said), self._grid([figures, convergence(self.estimates, result)])])
 
     def _route(self) -> Html:

@@ -14,7 +14,7 @@ from convexlearn.spec.schema import json_schema
 from convexlearn.spec.spec import REGISTRIES, read_spec
 
 _HEADINGS = {"loss": "Losses", "regularizer": "Regularizers", "constraint": "Constraints"}
-_HEADINGS |= {"expansion": "Expansions", "kernel": "Kernels"}
+_HEADINGS |= {"expansion": "Expansions", "kernel": "Kernels", "uncertainty": "Uncertainty"}
 _COLUMNS = "| `type` | Python | Parameters | Meaning |\n|---|---|---|---|"
 _PREAMBLE = """Any loss goes with any regularizers and constraints.
 Here z is the score, y the target, r = z − y,

@@ -45,10 +45,18 @@ from convexlearn.spec.overrides import override
 from convexlearn.spec.sections import Block, Data, Outputs, Solve
 from convexlearn.spec.structured import check_structure, structure_of
 from convexlearn.spec.tuning import Tune, choices_of
+from convexlearn.spec.uncertainty import METHODS, Method
 from convexlearn.spec.yaml_text import Origin
 
 FORMAT_VERSION = 1
-REGISTRIES: tuple[Registry[Any], ...] = (LOSSES, REGULARIZERS, CONSTRAINTS, EXPANSIONS, KERNELS)
+REGISTRIES: tuple[Registry[Any], ...] = (
+    LOSSES,
+    REGULARIZERS,
+    CONSTRAINTS,
+    EXPANSIONS,
+    KERNELS,
+    METHODS,
+)
 
 # On a structure, the routes whose tolerance is looser by default.
 _LOOSE = ("auto", "native", "frank_wolfe", "cutting_planes", "lbfgs", "proximal_gradient")
@@ -73,6 +81,7 @@ class Spec(Section):
     constraints: Annotated[list[Annotated[Constraint, *CONSTRAINTS.field()]], _NONE_ONE_OR_MANY] = (
         Field(default_factory=list)
     )
+    uncertainty: Annotated[Method, *METHODS.field()] | None = None
     tune: Tune | None = None
     solve: Solve = Field(default_factory=Solve)
     seed: Count = 0
@@ -122,6 +131,12 @@ class Spec(Section):
             for index, block in enumerate(self.features or ()):
                 if any(isinstance(step, Generator) for step in block.steps()):
                     raise invalid(f"{remedy} an expansion such as `spline`.", "features", index)
+        return self
+
+    @model_validator(mode="after")
+    def _suits_its_uncertainty(self) -> Spec:
+        if self.uncertainty is not None:
+            self.uncertainty.check(self)
         return self
 
     @property

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.arrays import Array
+from convexlearn.fit.bespoke import Bespoke
 from convexlearn.fit.duals.prices import kernel_prices, linear_prices, ordering_prices
 from convexlearn.fit.duals.pulls import pulls_of, settled
 from convexlearn.fit.duals.sides import side_of
@@ -23,7 +24,7 @@ from convexlearn.problem.structured import StructuredProblem
 def with_duals(task: Task, outcome: Outcome, record: Record, scores: Array) -> Record:
     """`scores` are the training rows'."""
     posed, solution, objective = task.posed, outcome.certificate.solution, record.result.objective
-    if record.result.status != "optimal" or isinstance(posed, StructuredProblem):
+    if record.result.status != "optimal" or isinstance(posed, StructuredProblem | Bespoke):
         return record
     if isinstance(posed, KernelProblem | Boosting):
         assert outcome.products is not None

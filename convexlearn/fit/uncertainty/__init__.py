@@ -1,0 +1,1 @@
+"""Measuring how sure a model is."""
