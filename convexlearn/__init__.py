@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 _LOWER_CASE = ("__all__", "compile", "evaluate", "load", "solve", "solve_path", "to_cvxpy")
 # These need scikit-learn, so `import *` leaves them out.
-_ESTIMATORS = ("ConvexClassifier", "ConvexRegressor")
+_ESTIMATORS = ("ConvexClassifier", "ConvexClusterer", "ConvexEncoder", "ConvexRegressor")
 
 
 def __getattr__(name: str) -> Any:

@@ -23,6 +23,8 @@ from convexlearn.penalties.regularizers import *  # noqa: F403
 from convexlearn.spec.sections import (
     Binary,
     Block,
+    Clusters,
+    Codes,
     Data,
     Matrix,
     Multiclass,
@@ -32,6 +34,7 @@ from convexlearn.spec.sections import (
     Sequence,
     Solve,
     Structure,
+    Transductive,
 )
 from convexlearn.spec.spec import REGISTRIES, Spec
 from convexlearn.spec.tuning import Tune
@@ -40,6 +43,8 @@ from convexlearn.spec.uncertainty import *  # noqa: F403
 __all__ = [
     "Binary",
     "Block",
+    "Clusters",
+    "Codes",
     "Compiled",
     "ConvexLearnError",
     "ConvexLearnWarning",
@@ -63,6 +68,7 @@ __all__ = [
     "Spec",
     "SpecError",
     "Structure",
+    "Transductive",
     "Tune",
     "UnboundedError",
     "compile",

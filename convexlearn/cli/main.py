@@ -165,11 +165,14 @@ def predict(
         Path | None, typer.Option(metavar="FILE.csv", help="Write here, or to a .parquet.")
     ] = None,
     settings: ReadingSettings = None,
+    reconstruct: Annotated[
+        bool, typer.Option("--reconstruct", help="Write the features as their codes rebuild them.")
+    ] = False,
 ) -> None:
     """Write a saved model's predictions as CSV."""
     from convexlearn.cli.predict import run
 
-    run(model, data, out, settings or [])
+    run(model, data, out, settings or [], reconstruct)
 
 
 @app.command(epilog=examples("evaluate"))

@@ -13,6 +13,7 @@ from convexlearn.fit.examples import Given
 from convexlearn.fit.path import Traced, compile_for_path, trace
 from convexlearn.fit.strengths import Grid, grid_of
 from convexlearn.model.as_json import as_json
+from convexlearn.model.latent.showing import column_names
 from convexlearn.model.path import RegularizationPath
 from convexlearn.model.record import Record
 from convexlearn.model.summary import figure
@@ -98,7 +99,10 @@ def _write(traced: Traced, out: Path) -> None:
     names = ["strength", *_size(first), "objective", "gap", "status"]
     names += [f"{sample}_{name}" for sample, name in metrics]
     numbers = path.intercepts.reshape(len(path), -1)
-    names += _for_each_output(["intercept"], first, numbers.shape[1])
+    if first.latent is None:
+        names += _for_each_output(["intercept"], first, numbers.shape[1])
+    else:
+        names += [f"intercept[{name}]" for name in column_names(first)]
     if path.coefs is not None:
         features = first.features.names
         if first.spec.structure == "custom":

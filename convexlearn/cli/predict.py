@@ -13,24 +13,32 @@ from convexlearn.cli.table_output import is_parquet, write_table
 from convexlearn.cli.terminal import check_output, warn
 from convexlearn.data import label_text
 from convexlearn.model import file
+from convexlearn.model.latent.methods import reconstruction
 from convexlearn.model.layouts.base import Decoded
 from convexlearn.model.record import Record
 from convexlearn.model.uncertainty.showing import uncertainty_columns
 from convexlearn.printable import printable, spreadsheet_text
 
 
-def run(model: Path, data: Path, out: Path | None, settings: list[str]) -> None:
+def run(
+    model: Path, data: Path, out: Path | None, settings: list[str], reconstruct: bool = False
+) -> None:
     stated = stated_in(settings)
     if out is not None:
         check_output(out, [model, data])
     record = file.read(model)
+    shown = printable if out is None and sys.stdout.isatty() else str
+    if reconstruct:
+        with offering_set():
+            values = reconstruction(record, table := record.open(data, stated=stated))
+        warn(table.warnings + table.gaps())
+        return write_table(out, record.features.names, values.tolist(), shown)
     with offering_set():
         table = record.open(data, stated=stated)
         scores = record.scores(table)
         found = record.decode(table, scores)
     # Empty lines part the examples of a structure.
     warn(table.warnings + ([] if table.places else table.gaps()))
-    shown = printable if out is None and sys.stdout.isatty() else str
     columns = _columns(record, scores, found, shown, is_parquet(out))
     columns += uncertainty_columns(
         record,
@@ -55,6 +63,8 @@ def _columns(
     def each(prefix: str, names: list[str], values: np.ndarray) -> list[tuple[str, list[Any]]]:
         return [(prefix + name, line) for name, line in zip(names, values.T.tolist(), strict=True)]
 
+    if head.kind == "codes":
+        return each("", head.texts, predictions)
     if predictions.ndim == 2:
         columns = each("", head.texts, predictions)
     else:

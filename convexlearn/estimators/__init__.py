@@ -11,5 +11,6 @@ except ImportError as error:
 
 from convexlearn.estimators.classifier import ConvexClassifier
 from convexlearn.estimators.regressor import ConvexRegressor
+from convexlearn.estimators.unsupervised import ConvexClusterer, ConvexEncoder
 
-__all__ = ["ConvexClassifier", "ConvexRegressor"]
+__all__ = ["ConvexClassifier", "ConvexClusterer", "ConvexEncoder", "ConvexRegressor"]

@@ -1,4 +1,4 @@
-"""What the two estimators share: the spec as parameters, fitting, and the rows to predict."""
+"""What the estimators share: the spec as parameters, fitting, and the rows to predict."""
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
@@ -17,12 +17,13 @@ from convexlearn.estimators.inputs import column_of, is_frame, rows_of, targets_
 from convexlearn.estimators.parameters import parameters_of, with_parameters
 from convexlearn.model.model import Model
 from convexlearn.model.result import Result
-from convexlearn.spec.spec import Spec, SpecLike, as_spec
+from convexlearn.spec.spec import Spec, SpecLike, as_spec, error_in
 from convexlearn.spec.tuning import choices_of
 
 
 class ConvexEstimator(BaseEstimator):
     _default: ClassVar[Mapping[str, Any]]
+    _takes_targets: ClassVar[bool] = True
     model_: Model
 
     def __init__(self, spec: SpecLike | None = None) -> None:
@@ -59,8 +60,12 @@ class ConvexEstimator(BaseEstimator):
         with as_value_errors():
             spec = as_spec(self._given())
             spec = changed(spec, "data", train=None, test=None)
+            if spec.outputs.is_unsupervised and self._takes_targets:
+                message = "These have no target. Use `cl.ConvexEncoder` or `cl.ConvexClusterer`."
+                raise error_in(spec, message, "outputs", "type")
             if spec.structure != "custom":
-                y, X = targets_of(y, self), rows_of(X, self)
+                y = targets_of(y, self) if self._takes_targets else None
+                X = rows_of(X, self)
                 validate_data(self, X, skip_check_array=True)
                 _check_shape(spec, X)
             self._columns = as_table(X).names if is_frame(X) else None
@@ -93,6 +98,8 @@ class ConvexEstimator(BaseEstimator):
         """In the columns' own units, with a row for each output."""
         check_is_fitted(self)
         if (coef := self.model_.coef) is None:
+            if self.model_.spec.outputs.latent:
+                raise AttributeError("This model has no `coef_`. See `model_.dictionary`.")
             raise AttributeError("A nonlinear kernel has no `coef_`. See `model_.dual_coef`.")
         names, width = self.model_.feature_names, getattr(self, "n_features_in_", 0)
         places = {
@@ -125,6 +132,7 @@ class ConvexEstimator(BaseEstimator):
             tags.input_tags.pairwise = _is_pairwise(spec)
             rules = [getattr(each, "missing", None) for each in (spec.data, *(spec.features or ()))]
             tags.input_tags.allow_nan = any(rule not in (None, "error") for rule in rules)
+            tags.input_tags.allow_nan |= bool(spec.outputs.transductive and not spec.data.missing)
         return tags
 
 

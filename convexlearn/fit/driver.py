@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.arrays import Array
+from convexlearn.arrays import Array, Entrywise
 from convexlearn.features.curves import caveat
 from convexlearn.fit.bespoke import Bespoke
 from convexlearn.fit.duals.reading import with_duals
@@ -19,6 +19,9 @@ from convexlearn.fit.linear_fit import LinearFit, with_identification
 from convexlearn.fit.outcome import Outcome, verdict
 from convexlearn.fit.task import Task, threaded_shape
 from convexlearn.functions.conic import program_class
+from convexlearn.kernels.given import PrecomputedKernel
+from convexlearn.model.latent.clusters import Clusters
+from convexlearn.model.latent.codes import Codes
 from convexlearn.model.layouts.base import Truth
 from convexlearn.model.metrics import defined, measure
 from convexlearn.model.record import Record
@@ -119,7 +122,7 @@ def record_of(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> R
     return Record(
         spec,
         outcome.features or task.features,
-        task.head,
+        outcome.head or task.head,
         task.training.offset is not None,
         outcome.coef,
         outcome.intercept,
@@ -128,6 +131,7 @@ def record_of(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> R
         outcome.machine,
         outcome.structured,
         dialect=task.training.dialect(task.features.columns),
+        latent=outcome.latent,
     )
 
 
@@ -142,6 +146,8 @@ def _scores(task: Task, record: Record, known: Mapping[str, Array | None]) -> di
         if (products := known.get(name)) is not None:
             products = products[:, 0] if task.head.kind == "single" else products
             found[name] = from_products(products, rows.inputs.output, record.intercept, rows.offset)
+        elif name == "train" and task.head.kind == "codes" and isinstance(record.latent, Codes):
+            found[name] = record.latent.of_features(record.latent.codes, rows.offset)
         else:
             found[name] = record.scores_at(rows.inputs, rows.offset)
     return found
@@ -151,15 +157,23 @@ def _with_metrics(task: Task, record: Record, scores: Mapping[str, Array]) -> Re
     result, metrics = record.result, {}
     for name, rows in task.samples.items():
         examples = task.test if name == "test" and task.test else task.training
-        metrics[name] = metrics_of(record, examples, rows, scores[name])
+        metrics[name] = metrics_of(record, examples, rows, scores[name], name == "train")
         if record.structured is not None:
             result.warnings.extend(w for w in examples.table.warnings if w not in result.warnings)
     return replace(record, result=replace(result, metrics=metrics))
 
 
 def metrics_of(
-    record: Record, examples: Examples, rows: Sample, scores: Array
+    record: Record, examples: Examples, rows: Sample, scores: Array, is_training: bool = False
 ) -> dict[str, float | None]:
+    if isinstance(record.latent, Clusters):
+        halves: Entrywise = 0.0
+        if (machine := record.machine) is not None:
+            # A precomputed kernel has k(x, x) only for the training rows.
+            is_given = any(isinstance(k, PrecomputedKernel) for k in machine.kernel.leaves())
+            is_known = is_training or not is_given
+            halves = machine.kernel.diagonal(rows.inputs.matrix) / 2 if is_known else np.nan
+        return defined(record.latent.measure(scores, halves, rows.weight))
     if record.structured is None:
         return measure(record.spec.loss, record.head, scores, rows.y, rows.weight)
     table, truth = examples.table, Truth(examples.targets, rows.y)

@@ -26,5 +26,6 @@ def evaluate(record: Record, given: Given, stated: Data | None = None) -> Evalua
     with np.errstate(all="ignore"):
         scores = record.scores_at(rows.inputs, rows.offset)
         metrics = metrics_of(replace(record, spec=spec), examples, rows, scores)
-    warnings = dict.fromkeys([*examples.table.warnings, *examples.targets[0].table.warnings])
+    tables = [examples.table, *(target.table for target in examples.targets[:1])]
+    warnings = dict.fromkeys(warning for table in tables for warning in table.warnings)
     return Evaluation(examples.table.n_rows, metrics, list(warnings))

@@ -45,6 +45,16 @@ class Examples:
     taken: frozenset[str]
     # The column that cross-validation splits by.
     by: Role | None = None
+    # In a transduction these are the labelled rows of a whole, which is given with its other rows.
+    whole: "tuple[Examples, Mask] | None" = None
+
+    def with_unlabelled(self) -> "tuple[Examples, Mask]":
+        """These rows and any unlabelled ones, in the data's order, and which of them these are."""
+        if self.whole is None:
+            return self, np.ones(self.table.n_rows, bool)
+        whole, unlabelled = self.whole
+        rows = np.flatnonzero(unlabelled | np.isin(whole.table.positions(), self.table.positions()))
+        return whole.take(rows), ~unlabelled[rows]
 
     def moments(self) -> Array:
         """Each row's place in time, which without a column is its place in the data."""
@@ -62,7 +72,7 @@ class Examples:
         offset, groups, key, by = (role and role.take(rows) for role in others)
         targets = [target.take(rows) for target in self.targets]
         table, weight = self.table.take(rows), self.weight[rows]
-        return Examples(table, targets, weight, offset, groups, key, self.taken, by)
+        return Examples(table, targets, weight, offset, groups, key, self.taken, by, self.whole)
 
 
 def with_names(spec: Spec, given: Given) -> tuple[Spec, Given]:
@@ -98,7 +108,7 @@ def load_training(spec: Spec, given: Given) -> Examples:
             spec, "There is no data. Name a file here, or in Python pass it.", "data", "train"
         )
     data = path_in(spec, spec.data.train or "") if given.data is None else given.data
-    examples = _examples(spec, table := open_table(spec, data, is_training=True), given)
+    examples = _examples(spec, table := open_table(spec, data, is_training=True), given, True)
     is_used = spec.data.holdout is not None or spec.tune is not None or choices_of(spec)
     if given.groups is not None and groups_in(spec, table, given.groups) is None and not is_used:
         message = "`groups` keeps rows together in a holdout or in folds. Set one."
@@ -106,7 +116,15 @@ def load_training(spec: Spec, given: Given) -> Examples:
     if spec.tune is not None and spec.tune.by is not None:
         by = Role(examples.table, examples.table.find(spec.tune.by))
         examples = replace(examples, by=by, taken=examples.taken | {by.name})
-    return complete_rows(spec, examples)
+    examples = complete_rows(spec, examples)
+    if not spec.outputs.transductive:
+        return examples
+    unlabelled = np.all([target.missing() for target in examples.targets], axis=0)
+    if unlabelled.all():
+        raise examples.targets[0].fault(
+            0, "the target is missing, as in every row. Label some, or use `type: clusters`."
+        )
+    return replace(examples.take(np.flatnonzero(~unlabelled)), whole=(examples, unlabelled))
 
 
 def load_test(spec: Spec, training: Examples) -> Examples | None:
@@ -115,7 +133,7 @@ def load_test(spec: Spec, training: Examples) -> Examples | None:
     blocks = [block.columns or training.table.names for block in spec.features or ()]
     used = training.table.names if spec.features is None else [c for b in blocks for c in b]
     table = open_table(spec, path_in(spec, spec.data.test), dialect=training.dialect(used))
-    if spec.outputs.target is None and not table.targets:
+    if _lacks_target(spec, table):
         raise error_in(spec, "Name the test file's target column here.", "outputs", "target")
     return _labelled(spec, table, Given())
 
@@ -125,12 +143,16 @@ def load_labelled(
 ) -> Examples:
     """Rows to score, which need not have the spec's weights."""
     table = open_table(spec, given.data, expected, dialect=dialect, stated=stated)
-    if given.y is None and spec.outputs.target is None and not table.targets:
+    if given.y is None and _lacks_target(spec, table):
         raise DataError(
             f"{table.source}: the model's spec names no target column. Pass these rows' targets, "
             "or the name of their column, as `y`."
         )
     return _labelled(spec, table, given)
+
+
+def _lacks_target(spec: Spec, table: Table) -> bool:
+    return spec.outputs.target is None and not table.targets and not spec.outputs.is_unsupervised
 
 
 def _labelled(spec: Spec, table: Table, given: Given) -> Examples:
@@ -143,12 +165,19 @@ def _labelled(spec: Spec, table: Table, given: Given) -> Examples:
     return _examples(spec, table, given)
 
 
-def _examples(spec: Spec, table: Table, given: Given) -> Examples:
+def _examples(spec: Spec, table: Table, given: Given, is_training: bool = False) -> Examples:
     outputs = spec.outputs
     names = list(table.targets) if outputs.target is None else outputs.target
+    if outputs.is_unsupervised:
+        if given.y is not None or outputs.target is not None:
+            raise error_in(spec, "These have no target. Do not pass y.", "outputs", "type")
+        names = []
     targets = roles(table, given.y, names, "y", as_objects=spec.structure == "custom")
-    if not targets:
-        message = "Name the column to predict here, or in Python pass y."
+    if not targets and not outputs.is_unsupervised:
+        message = (
+            "Name the column to predict here, or in Python pass y. To learn with no target, set "
+            "`outputs.type` to `codes` or `clusters`."
+        )
         raise error_in(spec, message, "outputs", "target")
     if given.y is not None and isinstance(outputs.target, list):
         targets = _as_the_spec_lists(spec, outputs.target, targets, given.y)
@@ -168,12 +197,15 @@ def _examples(spec: Spec, table: Table, given: Given) -> Examples:
     if key is not None and key.name in taken:
         message = f"The column {key.name!r} has another role already. Name a column of its own."
         raise error_in(spec, message, "outputs", "column" if outputs.is_matrix else "task")
-    taken |= {*table.reserved, *([key.name] if key else [])}
+    taken |= {*table.reserved, *([key.name] if key else []), *(() if targets else table.targets)}
     weights = np.ones(table.n_rows) if weight is None else _weights(spec, weight)
     examples = Examples(table, targets, weights, offset, groups, key, frozenset(taken))
     # A row of weight zero, or with no target, is not there, also for levels, classes and scales.
-    if spec.structure is None:
-        kept = _has_a_target(targets, weights > 0)
+    if not targets or (outputs.transductive and is_training):
+        kept = weights > 0
+    elif spec.structure is None:
+        may_join = is_training and key is None and spec.kernel is None
+        kept = _has_a_target(targets, weights > 0, may_join)
     else:
         kept = whole_examples(spec, targets, own_groups, weight)
     return examples if kept.all() else examples.take(np.flatnonzero(kept))
@@ -202,14 +234,17 @@ def _key(spec: Spec, table: Table, taken: set[str]) -> str | None:
     return others[1]
 
 
-def _has_a_target(targets: list[Role], weighted: Mask) -> Mask:
+def _has_a_target(targets: list[Role], weighted: Mask, may_join: bool) -> Mask:
     missing = weighted & np.all([target.missing() for target in targets], axis=0)
     if not missing.any():
         return weighted
     first = targets[0].fault(int(missing.argmax()), "the target is missing")
     if np.array_equal(missing, weighted):
         raise DataError(f"{first}, as in every row. Fill it in, or name another column.")
-    targets[0].table.warnings.append(f"{first}. The {missing.sum():,} such row(s) are left out.")
+    remedy = " With `outputs.transductive: true` they would take part." * may_join
+    targets[0].table.warnings.append(
+        f"{first}. The {missing.sum():,} such row(s) are left out.{remedy}"
+    )
     return weighted & ~missing
 
 

@@ -77,7 +77,7 @@ class Explanation:
             f"where       {self.notation}",
             "",
             f"Data        {self._data()}",
-            f"Program     {self.program}: {size}" if self.program else "Program     no conic form",
+            f"Program     {self.program or 'no conic form'}" + f": {size}" * bool(size),
             f"Route       {self.solver}, {self.form} form: {self.reason}",
             "",
             "Rewrites",

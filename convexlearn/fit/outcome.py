@@ -11,6 +11,9 @@ from convexlearn.certificate.gap import Certificate
 from convexlearn.features.factors import Factors
 from convexlearn.features.fitted import Features
 from convexlearn.fit.search import Finder
+from convexlearn.model.head import Head
+from convexlearn.model.latent.clusters import Clusters
+from convexlearn.model.latent.codes import Codes
 from convexlearn.model.machine import Machine
 from convexlearn.model.record import Structured
 from convexlearn.model.relaxation import Relaxation
@@ -48,6 +51,9 @@ class Outcome:
     # The solution as its solvers hold it, which another strength may start from.
     state: Any = None
     relaxation: Relaxation | None = None
+    latent: Codes | Clusters | None = None
+    # In place of the task's, where the fit decides how many outputs there are.
+    head: Head | None = None
 
 
 def duals_by_origin(problem: Problem, duals: list[Array]) -> dict[str, Array]:

@@ -51,9 +51,16 @@ def points(
             return
 
 
+def _check(spec: Spec, grid: Grid) -> None:
+    if spec.outputs.type == "clusters":
+        message = "Clusters have no strength for a path to vary. Use `solve` at each `count`."
+        raise error_in(spec, message, "outputs", "type")
+    grid.check(spec)
+
+
 def compile_for_path(spec: Spec, given: Given, grid: Grid) -> Task:
     """At a strength that is positive, and on the path if that is known."""
-    grid.check(spec)
+    _check(spec, grid)
     if (key := ("regularizer", grid.index, "strength")) in (choices := choices_of(spec)):
         spec = settled(spec, {key: 1.0}) if len(choices) == 1 else spec
     own = spec.regularizer[grid.index].strength or 1.0
@@ -78,7 +85,7 @@ def trace(
     on_point: Callable[[int, int], None] | None = None,
 ) -> Traced:
     """`on_point` hears how many points are done, and of how many."""
-    grid.check(task.spec)
+    _check(task.spec, grid)
     require_settled(task.spec, "A path")
     if not task.spec.regularizer[grid.index].strength:
         message = "It was compiled at strength zero, which leaves it out. Give it any other."

@@ -15,6 +15,8 @@ MOST_CLASSES = 2000
 
 
 def kind_of(spec: Spec, examples: Examples) -> Kind:
+    if not examples.targets:
+        return "codes" if spec.outputs.type == "codes" else "clusters"
     loss, outputs, target = spec.loss, spec.outputs, examples.targets[0]
     several, joint = len(examples.targets) > 1, loss.across_classes == "always"
     if examples.key is not None:

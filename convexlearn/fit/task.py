@@ -96,6 +96,9 @@ def recompiled(task: Task, spec: Spec, training: Examples, test: Examples | None
 
 
 def sample_of(spec: Spec, head: Head, examples: Examples, inputs: Inputs) -> Sample:
+    if not examples.targets:
+        cells = inputs.matrix if head.kind == "codes" else np.zeros(len(examples.weight))
+        return Sample(inputs, cells, examples.weight, examples.offsets())
     is_whole = spec.structure in ("parse", "custom")
     y = np.zeros(0) if is_whole else encode(spec, examples.targets, head)
     return Sample(inputs, y, examples.weight, examples.offsets())
@@ -104,6 +107,10 @@ def sample_of(spec: Spec, head: Head, examples: Examples, inputs: Inputs) -> Sam
 def _on_examples(
     spec: Spec, kind: Kind | None, training: Examples, test: Examples | None, started: float
 ) -> Task:
+    if spec.outputs.latent and kind:
+        from convexlearn.fit.latent.posing import latent_task
+
+        return latent_task(spec, kind, training, test, started)
     layout = None
     if kind is None:
         from convexlearn.fit.structured.compiling import fit_layout, in_order
@@ -187,6 +194,8 @@ def _strata(spec: Spec, examples: Examples, kind: Kind) -> list[Role]:
 
 
 def _check_form(spec: Spec) -> None:
+    if spec.outputs.latent:
+        return
     if spec.kernel is not None:
         require_representer(spec, "kernel")
     elif spec.solve.form == "kernel" or spec.solve.solver.lower() in KERNEL_SOLVERS:

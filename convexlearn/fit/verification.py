@@ -126,6 +126,8 @@ def _kind(step: Expansion) -> object:
 
 def _check_same_shape(model: Record, task: Task) -> None:
     ours, theirs = (_written_names(each.features, task) for each in (model, task))
+    # The fit decides how many codes or clusters there are.
+    head = replace(model.head, names=[]) if task.spec.outputs.is_unsupervised else model.head
     kinds = [
         [_kind(p.steps[-1]) for p in e.features.parts if isinstance(p, Expanded)]
         for e in (model, task)
@@ -136,7 +138,9 @@ def _check_same_shape(model: Record, task: Task) -> None:
         )
     elif kinds[0] != kinds[1] or (model.machine is None) != (task.kernel is None):
         difference = "the expansions or the kernel differ"
-    elif model.head != task.head or model.spec.structure != task.spec.structure:
+    elif model.spec.outputs.latent != task.spec.outputs.latent:
+        difference = "the outputs differ"
+    elif head != task.head or model.spec.structure != task.spec.structure:
         difference = "the classes differ" if model.head.classes else "the outputs differ"
     elif np.any(model.intercept) and not task.spec.intercept:
         difference = "it has an intercept, and the spec has none"

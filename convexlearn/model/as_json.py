@@ -7,6 +7,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.model.clipping import outliers_as_json
+from convexlearn.model.latent.showing import latent_as_json
 from convexlearn.model.posterior import coefficient_deviations
 from convexlearn.model.record import Record
 from convexlearn.model.uncertainty.showing import uncertainty_as_json
@@ -22,8 +23,9 @@ def as_json(record: Record) -> dict[str, Any]:
 
     head = record.head
     too_large = head.kind == "matrix" and np.prod(record.coef.shape) > MOST_LISTED_CELLS
+    is_written = not (record.machine or record.latent)
     coef, intercept = (
-        (None, record.intercept) if too_large or record.machine else record.in_own_units()
+        record.in_own_units() if is_written and not too_large else (None, record.intercept)
     )
     found = asdict(record.result) | {
         "coefficients": named(coef),
@@ -34,7 +36,7 @@ def as_json(record: Record) -> dict[str, Any]:
         found |= {"kernel": record.machine.kernel.to_dict(), "support_vectors": len(record.coef)}
     if (weights := record.kernel_weights()) is not None:
         found["kernel_weights"] = weights.tolist()
-    if (deviations := coefficient_deviations(record)) is not None:
+    if not record.latent and (deviations := coefficient_deviations(record)) is not None:
         found["coefficient_std"] = named(deviations)
     if record.structured is not None:
         weights_of = record.structured.named().items()
@@ -45,8 +47,8 @@ def as_json(record: Record) -> dict[str, Any]:
         found["positive"] = head.two_classes.negative_and_positive()[1]
     if head.kind != "single":
         found["outputs"] = head.names
-    if head.kind not in ("single", "matrix") and record.machine is None:
+    if head.kind not in ("single", "matrix") and is_written:
         found["selected"] = record.selected()
     if (values := record.singular_values()) is not None:
         found |= {"rank": len(values), "singular_values": values.tolist()}
-    return found | outliers_as_json(record) | uncertainty_as_json(record)
+    return found | latent_as_json(record) | outliers_as_json(record) | uncertainty_as_json(record)

@@ -6,6 +6,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices
 from convexlearn.markup import Html, bar, explained, items, joined, note, table, tag
+from convexlearn.model.latent.showing import latent_table
 from convexlearn.model.posterior import coefficient_deviations
 from convexlearn.model.record import Record
 from convexlearn.model.result import Result, Verdict
@@ -26,6 +27,8 @@ METRICS = {
     "span_f1": ("Span F1", "The same balance for whole spans"),
     "auc": ("AUC", "Chance that a positive row outscores a negative one"),
     "log_loss": ("Log loss", "Error of the probabilities; lower is better"),
+    "loss": ("Loss", "Its mean; lower is better"),
+    "explained": ("Explained", "Share of the loss about one centre that the clusters remove"),
 }
 _MOST_OUTPUTS = 6
 _MOST_POINTS = 25
@@ -58,6 +61,7 @@ def describe(record: Record) -> str:
             parts.append(f"{' + '.join(types)} {kind}{'s' * (len(components) > 1)}")
     parts += [f"{spec.kernel.type} kernel"] if spec.kernel else []
     parts += [f"{spec.structure} outputs"] if spec.structure else []
+    parts += [f"for {spec.outputs.latent}"] if spec.outputs.latent else []
     return ", ".join(parts)
 
 
@@ -123,6 +127,9 @@ def weights_table(heading: str, names: Sequence[str], values: Array, most: int) 
 def coefficients(record: Record, most: int) -> Html:
     """At most so many rows of them, or what stands for them in a kernel or a completed matrix."""
     head, names = record.head, record.features.names
+    if record.latent is not None:
+        (heading, *rows), said = latent_table(record)
+        return joined([table(heading, rows), note(" ".join(said))])
     if record.machine is None and head.kind != "matrix":
         if not names and not record.spec.intercept:
             return Html()

@@ -18,6 +18,8 @@ from convexlearn.data.dialects import Dialect
 from convexlearn.errors import ModelFileError, SpecError
 from convexlearn.features.factors import Factors
 from convexlearn.model.head import Head
+from convexlearn.model.latent.codes import Codes
+from convexlearn.model.latent.saved import latent_from
 from convexlearn.model.packing import (
     checked,
     features_as_data,
@@ -65,6 +67,7 @@ def write(record: Record, path: Path) -> None:
         "machine": record.machine and packed(machine_as_data(record.machine), arrays),
         "structure": record.structured and _structure_as_data(record.structured, arrays),
         "belief": record.belief and packed(record.belief.state(), arrays),
+        "latent": record.latent and packed(vars(record.latent), arrays),
         "classes": head.two_classes and asdict(head.two_classes),
         "outputs": {"kind": head.kind, "names": head.names, "key": head.key, "layout": head.layout},
         "dialect": record.dialect and record.dialect._asdict(),
@@ -216,7 +219,14 @@ def _record(header: dict[str, Any], arrays: dict[str, Array], spec: Spec | None)
     if (head.key is None) == (head.kind in ("tasks", "matrix")):
         raise ValueError("unknown outputs")
     n_rows = len(features.names) if machine is None else len(machine.support)
-    coef, intercept = _coefficients(header, arrays, n_rows, head)
+    latent = None
+    if spec.outputs.latent or head.kind in ("codes", "clusters") or header.get("latent"):
+        saved = unpacked(header["latent"], arrays)
+        latent = latent_from(saved, spec, head, features, machine is not None)
+    coef: Array | Factors = np.zeros(0)
+    intercept: Entrywise = latent.intercept if isinstance(latent, Codes) else np.zeros(0)
+    if latent is None or machine is not None:
+        coef, intercept = _coefficients(header, arrays, n_rows, head)
     if classes and (len(classes.labels) != 2 or classes.positive not in (0, 1)):
         raise ValueError("not two classes")
     # Strict JSON has no infinity, which is what a missing certificate figure was.
@@ -255,4 +265,5 @@ def _record(header: dict[str, Any], arrays: dict[str, Array], spec: Spec | None)
         machine,
         structured,
         dialect,
+        latent=latent,
     )

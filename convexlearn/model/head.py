@@ -11,7 +11,11 @@ from convexlearn.data import Label, label_text
 # shares   a score for each class, whose shares are the target columns
 # tasks    one score for each row, from the coefficients of its task
 # matrix   one score for each row, which is a cell of the coefficient matrix
-Kind: TypeAlias = Literal["single", "targets", "classes", "shares", "tasks", "matrix"]
+# codes    no target: a row's codes on a dictionary
+# clusters no target: a score for each cluster
+Kind: TypeAlias = Literal[
+    "single", "targets", "classes", "shares", "tasks", "matrix", "codes", "clusters"
+]
 
 
 @dataclass(frozen=True)

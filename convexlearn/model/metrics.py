@@ -9,6 +9,7 @@ import numpy as np
 from convexlearn.arrays import Array, Mask
 from convexlearn.losses.base import Loss
 from convexlearn.model.head import Head
+from convexlearn.model.latent.codes import of_reconstruction
 
 
 def measure(
@@ -17,6 +18,8 @@ def measure(
     with np.errstate(all="ignore"):
         if head.kind in ("classes", "shares"):
             found = _of_classes(loss, head, scores, y, weight / weight.sum())
+        elif head.kind == "codes":
+            found = of_reconstruction(loss, scores, y, weight)
         elif head.kind == "targets":
             found = _of_targets(loss, head, scores, y, weight)
         else:

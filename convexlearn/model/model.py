@@ -19,6 +19,8 @@ from convexlearn.kernels.base import Kernel
 from convexlearn.model import file
 from convexlearn.model.as_json import as_json
 from convexlearn.model.clipping import outlier_weights
+from convexlearn.model.latent.codes import Codes
+from convexlearn.model.latent.methods import LatentMethods
 from convexlearn.model.record import Record
 from convexlearn.model.result import Result
 from convexlearn.model.summary import figure, summarise
@@ -28,7 +30,7 @@ from convexlearn.spec.spec import Spec
 T = TypeVar("T")
 
 
-class Model(UncertaintyMethods):
+class Model(UncertaintyMethods, LatentMethods):
     """Coefficients in the columns' own units, with the proof of how good they are.
 
     `data` is anything that `solve` takes. Named columns are matched by name, arrays by position.
@@ -38,7 +40,8 @@ class Model(UncertaintyMethods):
         self._record = record
         self.spec: Spec = record.spec
         self.result: Result = record.result
-        self._change = None if record.machine else record.features.change_of_units(back=True)
+        is_linear = record.machine is None and record.latent is None
+        self._change = None if not is_linear else record.features.change_of_units(back=True)
         # The intercept is a number, or one for each output.
         self.intercept: Any
         self._coef: Array | Factors
@@ -48,9 +51,10 @@ class Model(UncertaintyMethods):
 
     @property
     def coef(self) -> Any:
-        """An array of shape (features,), or (features, outputs); None with a nonlinear kernel. A
-        completed matrix that is held as `factors` is formed anew each time."""
-        if self._record.machine is not None:
+        """An array of shape (features,) or (features, outputs); None with a nonlinear kernel and
+        for codes, clusters or a transduction. A completed matrix that is held as `factors` is formed
+        anew each time."""
+        if self._record.machine is not None or self._record.latent is not None:
             return None
         if self.spec.structure == "custom" and self._record.structured:
             return self._record.structured.shared
@@ -60,6 +64,8 @@ class Model(UncertaintyMethods):
     def coef(self, value: Array) -> None:
         if self._record.machine is not None:
             raise SpecError("A model with a nonlinear kernel has no `coef`. See `dual_coef`.")
+        if self._record.latent is not None:
+            raise SpecError("This model has no `coef`. See `dictionary` or `centres`.")
         if self.spec.structure == "custom":
             self.coef[:] = value
         else:
@@ -95,6 +101,8 @@ class Model(UncertaintyMethods):
         """U and V with coef = UV', as narrow as its rank."""
         if self._record.machine is not None:
             raise SpecError("A model with a nonlinear kernel has no `factors`. See `dual_coef`.")
+        if self._record.latent is not None:
+            raise SpecError("This model has no `factors`. See `codes` and `dictionary`.")
         coef = self._coef
         return coef if isinstance(coef, Factors) else Factors.of(coef.reshape(len(coef), -1))
 
@@ -150,7 +158,7 @@ class Model(UncertaintyMethods):
             raise SpecError(
                 "This model gives no class probabilities. They need classes, and the loss "
                 "`softmax`, `logistic`, their `matching` forms, or `crf` on labels with exact "
-                "inference."
+                "inference. Clusters have them under `method: exemplars`."
             )
         return probabilities
 
@@ -169,8 +177,10 @@ class Model(UncertaintyMethods):
         """The record with the coefficients as they stand, which a caller may have changed."""
         many = np.ndim(self._record.intercept)
         intercept = np.asarray(self.intercept, float) if many else float(self.intercept)
+        if isinstance(latent := self._record.latent, Codes):
+            latent = replace(latent, intercept=np.asarray(intercept))
         if self._change is None:
-            return replace(self._record, coef=self._coef, intercept=intercept)
+            return replace(self._record, coef=self._coef, intercept=intercept, latent=latent)
         # Only the difference goes the way back, which would cost the whole many digits.
         fitted, (coef, level) = self._record, self._record.in_own_units()
         moved = self.coef - coef

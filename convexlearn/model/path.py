@@ -25,10 +25,10 @@ class RegularizationPath:
     @cached_property
     def coefs(self) -> Any:
         """An array of shape (points, features), or (points, features, outputs). None where there
-        is no one set of written-out coefficients: with a nonlinear kernel, in boosting, and for a
-        matrix that is held as factors."""
+        is no one set of written-out coefficients: with a nonlinear kernel, in boosting, for codes,
+        and for a matrix that is held as factors."""
         first = self._records[0]
-        if first.machine or not isinstance(first.coef, np.ndarray):
+        if first.machine or first.latent or not isinstance(first.coef, np.ndarray):
             return None
         if any(record.features is not first.features for record in self._records):
             return None

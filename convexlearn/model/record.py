@@ -16,6 +16,9 @@ from convexlearn.functions.smooth import sigmoid
 from convexlearn.kernels.combined import MultipleKernel
 from convexlearn.losses.multiclass import Softmax
 from convexlearn.model.head import Head
+from convexlearn.model.latent.clusters import Clusters
+from convexlearn.model.latent.codes import Codes
+from convexlearn.model.latent.reading import cells_in
 from convexlearn.model.layouts.arrangement import arranged, groups_in
 from convexlearn.model.layouts.base import Decoded, Layout
 from convexlearn.model.machine import Machine
@@ -64,12 +67,17 @@ class Record:
     # How the training file was written.
     dialect: Dialect | None = None
     belief: Belief | None = None
+    # What stands for `coef` where the features themselves are modelled, unless there is a kernel.
+    latent: Codes | Clusters | None = None
 
     def __post_init__(self) -> None:
         if self.result.duals is not None:
             self.result.duals.attach(self.duals)
 
     def inputs(self, table: Table) -> Inputs:
+        if self.latent is not None and self.machine is None:
+            gappy = self.latent.gappy if isinstance(self.latent, Codes) else ()
+            return Inputs(cells_in(self.spec, self.features, table, gappy))
         return inputs_of(
             self.features, self.head, table, self.machine.kernel if self.machine else None
         )
@@ -81,16 +89,26 @@ class Record:
         return rows if self.machine is None else self.machine.pairs(rows)
 
     def scores_at(self, inputs: Inputs, offset: Entrywise) -> Array:
+        """Those that the loss is on."""
+        if self.latent is not None and self.machine is None:
+            return self.latent.scores(self.spec, self.head, inputs.matrix, offset)
         inputs = inputs._replace(matrix=self.design(inputs.matrix))
         return scores_of(self.head, inputs, self.coef, self.intercept, offset)
 
-    def scores(self, table: Table, offset: Any = None) -> Array:
-        inputs = self.inputs(table)
+    def offsets(self, table: Table, offset: Any = None) -> Entrywise:
         column = role(table, offset, self.spec.data.offset, "offset")
         if column is None and self.has_offset:
             raise DataError("The model was fitted with an offset. Pass `offset=` for these rows.")
+        return 0.0 if column is None else column.numbers()
+
+    def scores(self, table: Table, offset: Any = None) -> Array:
+        """Those that predictions follow from, which for codes are all the codes."""
+        inputs, offsets = self.inputs(table), self.offsets(table, offset)
         with np.errstate(over="ignore", invalid="ignore"):
-            scores = self.scores_at(inputs, 0.0 if column is None else column.numbers())
+            if isinstance(self.latent, Codes) and self.head.kind == "codes":
+                scores = self.latent.encode(self.spec, inputs.matrix, offsets)
+            else:
+                scores = self.scores_at(inputs, offsets)
         if len(lost := np.nonzero(np.isnan(scores))[0]):
             raise DataError(
                 f"{table.where(int(lost[0]))}: its values are so large that the score overflows. "
@@ -116,7 +134,10 @@ class Record:
 
     def predictions(self, scores: Array) -> np.ndarray:
         head, loss = self.head, self.spec.loss
-        if head.kind == "classes":
+        if head.kind == "codes":
+            lacking = max(head.n_outputs - scores.shape[1], 0)
+            return np.pad(scores[:, : head.n_outputs], [(0, 0), (0, lacking)])
+        if head.kind in ("classes", "clusters"):
             return np.array(head.names)[scores.argmax(axis=1)]
         if head.two_classes is not None:
             return np.array(head.two_classes.negative_and_positive())[(scores > 0).astype(int)]
@@ -126,6 +147,8 @@ class Record:
     def probabilities(self, scores: Array) -> Array | None:
         """A column for each class, or for many labels that of each one's positive class."""
         head, loss = self.head, self.spec.loss
+        if isinstance(self.latent, Clusters) and self.latent.temperature is not None:
+            return Softmax().class_probabilities(scores)
         log_odds = loss.log_odds(scores)
         if head.kind in ("classes", "shares"):
             if loss.across_classes != "never" or log_odds is None:
@@ -145,12 +168,14 @@ class Record:
 
     def standardized_coef(self) -> Array | None:
         deviations = self.features.deviations
-        return None if deviations is None or self.machine else (self.dense_coef().T * deviations).T
+        if deviations is None or self.machine or self.latent:
+            return None
+        return (self.dense_coef().T * deviations).T
 
     def in_own_units(self) -> tuple[Array, Entrywise]:
         """The coefficients and the intercept as they are reported."""
         change, coef = self.features.change_of_units(), self.dense_coef()
-        if change is None or self.machine:
+        if change is None or self.machine or self.latent:
             return coef, self.intercept
         return change.matrix @ coef, self.intercept + change.constant @ coef
 
@@ -164,6 +189,8 @@ class Record:
 
     def singular_values(self) -> Array | None:
         """Those of W that count, as the regularizers see it; None if no norm lowers its rank."""
+        if self.latent is not None:
+            return self.latent.spectrum if isinstance(self.latent, Codes) else None
         balls = [getattr(constraint, "norm", None) for constraint in self.spec.constraints]
         lowering = any(getattr(n, "lowers_rank", False) for n in [*self.spec.regularizer, *balls])
         if self.head.kind == "single" or not lowering:

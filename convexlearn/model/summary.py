@@ -7,6 +7,7 @@ import numpy as np
 from convexlearn.errors import listing
 from convexlearn.model.clipping import outlier_rows
 from convexlearn.model.duals import Pulls, ShadowPrice, Unused
+from convexlearn.model.latent.showing import latent_table
 from convexlearn.model.posterior import coefficient_deviations
 from convexlearn.model.record import Record
 from convexlearn.model.relaxation import Relaxation
@@ -25,6 +26,7 @@ def summarise(record: Record) -> str:
     parts = [f"{spec.loss.type} loss", *(each.type for each in spec.regularizer)]
     title = " + ".join(parts) + "".join(f", {each.type}" for each in spec.constraints)
     title += f", on outputs of type {spec.structure}" * bool(spec.structure)
+    title += f", for {spec.outputs.latent}" * bool(spec.outputs.latent)
     if (classes := record.head.two_classes) is not None:
         negative, positive = classes.negative_and_positive()
         title += f"; a positive score means {positive!r}, not {negative!r}"
@@ -120,6 +122,9 @@ def _pulls(pulls: Pulls) -> list[str]:
 
 
 def _weights(record: Record) -> list[str]:
+    if record.latent:
+        rows, said = latent_table(record)
+        return _table(rows) + [printable(f"  {line}") for line in said] + _rank(record)
     if record.machine:
         return _support(record)
     if not record.features.names and not record.spec.intercept:

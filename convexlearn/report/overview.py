@@ -16,12 +16,17 @@ _MOST_WARNINGS = 30
 
 
 def title(task: Task) -> str:
-    names = [target.name for target in task.training.targets]
+    if not (names := [target.name for target in task.training.targets]):
+        return f"{task.head.kind.capitalize()} from {counted(len(task.features.columns), 'column')}"
     more = f" and {len(names) - 3:,} more" * (len(names) > 3)
     return f"A model of {', '.join(names[:3])}{more}"
 
 
 def verdict(result: Result) -> str:
+    if result.status == "optimal" and result.relaxation:
+        return (
+            "The relaxation is proved optimal, within the tolerance. The model is rounded from it."
+        )
     if result.status == "optimal":
         return "Proved optimal: no coefficients do better on this objective, within the tolerance."
     if result.status == "limit":
@@ -32,6 +37,8 @@ def verdict(result: Result) -> str:
 def overview(task: Task, record: Record) -> Html:
     result, table, warnings = record.result, task.training.table, record.result.warnings
     rows = f"{counted(table.n_rows, 'training row')}"
+    if record.latent and (others := len(record.latent.rows) - table.n_rows):
+        rows += f" and {others:,} unlabelled"
     rows += f" from {PurePath(table.source).name}" * (table.source != "X")
     rows += f", with {task.test.table.n_rows:,} more held out" if task.test else ""
     more = len(warnings) - _MOST_WARNINGS
@@ -75,8 +82,12 @@ def _tiles(task: Task, record: Record) -> list[Html]:
 
 
 def _size(task: Task, record: Record) -> Html:
+    if record.head.kind == "clusters" and (found := record.result.relaxation):
+        remark = f"Within {100 * found.gap:.2g}% of the best possible"
+        return _tile("Clusters", f"{record.head.n_outputs:,}", remark)
     if (values := record.singular_values()) is not None:
-        return _tile("Rank", f"{len(values):,}", "Patterns that the outputs share")
+        sharing = "columns" if record.latent else "outputs"
+        return _tile("Rank", f"{len(values):,}", f"Patterns that the {sharing} share")
     if record.machine is not None:
         of = f"Of {counted(task.training.table.n_rows, 'training row')}"
         return _tile("Support vectors", f"{len(record.machine.support):,}", of)

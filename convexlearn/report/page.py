@@ -1,6 +1,7 @@
 """The report's sections, in order, and the file that holds them."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from importlib import resources
 from itertools import count
 from pathlib import Path
@@ -24,9 +25,10 @@ from convexlearn.report.convergence import convergence
 from convexlearn.report.curves import fitted_curves
 from convexlearn.report.drawing import drawn
 from convexlearn.report.duals import duals_html
+from convexlearn.report.latent import latent_charts
 from convexlearn.report.overview import overview, title, verdict
 from convexlearn.report.path import coefficient_path
-from convexlearn.report.predictions import prediction_charts, rows_of
+from convexlearn.report.predictions import Rows, prediction_charts, rows_of
 from convexlearn.report.uncertainty import uncertainty_cells
 from convexlearn.report.validation import validation_curves
 from convexlearn.report.weights import weight_charts
@@ -61,12 +63,17 @@ def _cell(tables: Html, is_wide: bool = False) -> Html:
 class _Page:
     def __init__(self, task: Task, record: Record, estimates: list[Progress]) -> None:
         self.task, self.record, self.result, self.estimates = task, record, record.result, estimates
-        self.rows, self._figures = rows_of(task, record), count(1)
+        self._figures = count(1)
+
+    @cached_property
+    def rows(self) -> Rows:
+        return rows_of(self.task, self.record)
 
     def html(self) -> str:
         statement = statement_of(self.task)
+        aim = "predicts" if self.task.training.targets else "fits"
         sections = [
-            ("predictions", "How well it predicts", self._predictions()),
+            ("predictions", f"How well it {aim}", self._predictions()),
             ("weights", "What it learned", self._weights()),
             (
                 "uncertainty",
@@ -119,12 +126,14 @@ class _Page:
             "the model: set data.holdout or data.test for fair ones."
         )
         metrics = display.metrics_table(self.result, meanings=True)
-        return joined(
-            [tag("p", said), self._grid([metrics, *prediction_charts(self.record, self.rows)])]
-        )
+        charts = prediction_charts(self.record, self.rows) if self.task.training.targets else []
+        return joined([tag("p", said), self._grid([metrics, *charts])])
 
     def _weights(self) -> Html:
         record, said = self.record, ""
+        if record.latent is not None:
+            own = _cell(display.coefficients(record, 0), is_wide=True)
+            return self._grid([*latent_charts(self.task, record), own])
         if record.machine is not None:
             said = "A kernel model has no coefficients for features. It scores a row by its "
             said += "likeness to some training rows, the support vectors."

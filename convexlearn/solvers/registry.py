@@ -46,6 +46,7 @@ SOLVERS = {solver.name: solver for solver in NATIVE + CONIC}
 KERNEL_SOLVERS: dict[str, KernelSolver] = {each.name: each for each in (SMO(), KernelNewton())}
 
 GREEDY, COLUMN_GENERATION, LEVEL_METHOD = greedy.NAME, "column_generation", "level_method"
+SPLITTING, MIXTURE = "splitting", "mixture"
 _BOOSTING = "boosting: one block of `stumps` or `trees`, under `l1` or `l2` with no constraint"
 # The solvers of problems of other shapes, and what each is for.
 SPECIALISED = {
@@ -55,6 +56,8 @@ SPECIALISED = {
     COLUMN_GENERATION: _BOOSTING,
     **dict.fromkeys(("frank_wolfe", "cutting_planes", "lbfgs"), "a structured loss"),
     LOW_RANK: "a partly observed matrix, `outputs.type: matrix`",
+    SPLITTING: "codes, transduction and the relaxation of k-means",
+    MIXTURE: "clusters with `method: exemplars`",
 }
 SOLVER_PLUGINS = Plugins(
     "solver",

@@ -33,6 +33,8 @@ from convexlearn.expansions import EXPANSIONS
 from convexlearn.expansions.base import Expansion, Generator
 from convexlearn.expansions.text import OneHot
 from convexlearn.features.gaps import Policy
+from convexlearn.losses import LOSSES
+from convexlearn.losses.base import Loss
 
 FilePath = Annotated[
     str,
@@ -172,6 +174,8 @@ class Outputs(Section):
             "matching",
             "parse",
             "custom",
+            "codes",
+            "clusters",
         ]
         | None
     ) = None
@@ -194,12 +198,31 @@ class Outputs(Section):
     edge_values: Literal["second", "both", "distance", "similarity"] | None = None
     forbid: Annotated[Literal["bio"] | Forbidden, WrapValidator(_forbidden)] | None = None
     structure: OwnStructure | None = None
+    count: Annotated[Count, Field(ge=1)] | None = None
+    method: Literal["semidefinite", "exemplars"] | None = None
+    temperature: Annotated[Positive, Field(ge=1e-100, le=1e100)] | None = None
+    smoothing: Fraction | None = None
+    transductive: bool | None = None
+    label_weight: Annotated[Positive, Field(ge=1e-100, le=1e100)] | None = None
+    label_scale: Annotated[Positive, Field(ge=1e-50, le=1e50)] | None = None
+    feature_loss: Annotated[Loss, *LOSSES.field()] | None = None
     positional = ("target",)
 
     @field_validator("target")
     @classmethod
     def _one_is_no_list(cls, target: str | list[str] | None) -> str | list[str] | None:
         return target[0] if isinstance(target, list) and len(target) == 1 else target
+
+    @property
+    def latent(self) -> str | None:
+        """What is learnt from the features themselves: "codes", "clusters" or "transduction"."""
+        if self.transductive:
+            return "transduction"
+        return self.type if self.type in ("codes", "clusters") else None
+
+    @property
+    def is_unsupervised(self) -> bool:
+        return self.type in ("codes", "clusters")
 
     @property
     def is_matrix(self) -> bool:
@@ -238,6 +261,21 @@ def Multilabel(target: list[str] | None = None, class_weight: Any = None) -> Out
 def Matrix(target: str | None = None, row: str | None = None, column: str | None = None) -> Outputs:
     """The cells of a partly observed matrix, from (row, column, value) triples."""
     return Outputs(type="matrix", target=target, row=row, column=column)
+
+
+def Codes(count: int | None = None) -> Outputs:
+    """No target: each row's codes on a dictionary that is learnt, or the leading `count`."""
+    return Outputs(type="codes", count=count)
+
+
+def Clusters(count: int | None = None, **keys: Any) -> Outputs:
+    """No target: each row's cluster. The keys are `method`, `temperature` and `smoothing`."""
+    return Outputs(type="clusters", count=count, **keys)
+
+
+def Transductive(target: str | list[str] | None = None, **keys: Any) -> Outputs:
+    """Targets that some rows lack. Those rows take part too."""
+    return Outputs(target=target, transductive=True, **keys)
 
 
 def Sequence(target: str | None = None, group: str | None = None, **keys: Any) -> Outputs:

@@ -41,6 +41,7 @@ from convexlearn.penalties.constraints import CONSTRAINTS
 from convexlearn.penalties.custom import WrittenConstraint, WrittenRegularizer
 from convexlearn.penalties.regularizers import REGULARIZERS
 from convexlearn.spec import yaml_text
+from convexlearn.spec.latent import check_latent
 from convexlearn.spec.overrides import override
 from convexlearn.spec.sections import Block, Data, Outputs, Solve
 from convexlearn.spec.structured import check_structure, structure_of
@@ -99,6 +100,11 @@ class Spec(Section):
         if version != FORMAT_VERSION:
             raise invalid(f"This convexlearn reads version {FORMAT_VERSION}. Upgrade it.")
         return version
+
+    @model_validator(mode="after")
+    def _suits_its_outputs(self) -> Spec:
+        check_latent(self)
+        return self
 
     @model_validator(mode="after")
     def _suits_its_structure(self) -> Spec:
@@ -164,7 +170,9 @@ class Spec(Section):
             )
         others = {key: value for key, value in given.items() if key != "objective"}
         regularizers = [summand for summand in summands if not isinstance(summand, Loss)]
-        return {**others, "loss": losses[0], "regularizer": regularizers}
+        return {**others, "loss": losses[0]} | (
+            {"regularizer": regularizers} if regularizers else {}
+        )
 
     @classmethod
     def from_yaml(cls, text: str) -> Spec:

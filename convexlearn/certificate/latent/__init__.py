@@ -1,0 +1,1 @@
+"""The certificates of reconstructions and clusterings."""

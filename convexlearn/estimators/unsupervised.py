@@ -1,0 +1,67 @@
+"""A spec with no target as a scikit-learn transformer or clusterer."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import ClusterMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from convexlearn.estimators.base import ConvexEstimator
+from convexlearn.model.model import Model
+from convexlearn.spec.spec import Spec, error_in
+
+
+class _Unsupervised(ConvexEstimator):
+    _takes_targets = False
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **rows: Any) -> Self:
+        """Solve the spec on these rows. `y` is ignored, as pipelines expect."""
+        return super().fit(X, None, sample_weight, **rows)
+
+    def _posed(self, spec: Spec, y: Any) -> tuple[Spec, Any]:
+        if spec.outputs.type != (kind := self._default["outputs"]["type"]):
+            raise error_in(spec, f"This estimator takes `type: {kind}`.", "outputs", "type")
+        return spec, None
+
+
+class ConvexEncoder(TransformerMixin, _Unsupervised):
+    """Fits `spec`, whose outputs are codes; by default the squared loss with `trace`."""
+
+    _default: ClassVar = {"loss": "squared", "outputs": {"type": "codes"}}
+
+    def transform(self, X: Any, *, offset: Any = None) -> np.ndarray:
+        return self._ask(Model.predict, X, offset, None)
+
+    @property
+    def components_(self) -> Any:
+        check_is_fitted(self)
+        return self.model_.dictionary
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        check_is_fitted(self)
+        return np.array(self.model_.outputs, object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        if spec := self._valid_spec():
+            tags.input_tags.allow_nan = spec.data.missing != "error"
+        return tags
+
+
+class ConvexClusterer(ClusterMixin, _Unsupervised):
+    """Fits `spec`, whose outputs are clusters; by default k-means with two."""
+
+    _default: ClassVar = {"loss": "squared", "outputs": {"type": "clusters", "count": 2}}
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **rows: Any) -> Self:
+        """`labels_` also has the rows that took no part, such as those of weight zero."""
+        self.labels_ = super().fit(X, y, sample_weight, **rows).predict(X)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._ask(Model.predict, X, None, None)
+
+    @property
+    def cluster_centers_(self) -> Any:
+        check_is_fitted(self)
+        return self.model_.centres

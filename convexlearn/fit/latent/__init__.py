@@ -1,0 +1,1 @@
+"""The way through for codes, clusters and transduction."""

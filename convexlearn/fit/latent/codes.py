@@ -1,0 +1,228 @@
+"""Solving, verifying and stating a reconstruction: codes, or a transduction."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices
+from convexlearn.certificate.gap import Certificate
+from convexlearn.certificate.latent.bounds import certify_codes
+from convexlearn.errors import UnboundedError, listing
+from convexlearn.features.columns import Columns
+from convexlearn.features.coordinates import MatrixCoordinates
+from convexlearn.features.fitted import Features
+from convexlearn.fit.explanation import Statement
+from convexlearn.fit.largest_strength import Largest
+from convexlearn.fit.latent.base import Latent
+from convexlearn.fit.outcome import Outcome
+from convexlearn.fit.task import Task
+from convexlearn.functions.conic import Need
+from convexlearn.model.head import Head
+from convexlearn.model.latent.codes import Codes
+from convexlearn.model.record import Record
+from convexlearn.problem.latent.parts import Joint, Scaled
+from convexlearn.problem.latent.reconstruction import Coded, Reconstruction
+from convexlearn.problem.terms import Solution
+from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.latent import splitting
+from convexlearn.solvers.registry import SPLITTING
+from convexlearn.spec.latent import loss_on_features
+
+DEGENERATE = (
+    "With `l1` codes and a dictionary of any size, the optimum gives each example an atom of its "
+    "own, so the codes share nothing. `regularizer: trace` gives row-sparse codes: few atoms, "
+    "which all examples use."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Coding(Latent[Coded]):
+    problem: Reconstruction
+    # Those of the columns, and of the rows their positions in the data and their offsets.
+    names: list[str]
+    rows: Indices
+    offset: Array
+    gappy: list[str]
+    # What the loss is divided by.
+    divisor: float
+    # For a transduction, what turns its columns into the scores of the outputs.
+    scale: Array
+    label_weight: float | None
+
+    native, is_ordinary = SPLITTING, True
+
+    @property
+    def needs(self) -> frozenset[Need] | None:
+        return self.problem.needs
+
+    @property
+    def side(self) -> int:
+        return sum(self.problem.shape)
+
+    @property
+    def label_scale(self) -> float:
+        return last.factor if isinstance(last := self.problem.parts[-1], Scaled) else 1.0
+
+    def method(self) -> tuple[list[str], str]:
+        norm = "the rows' lengths" if self.problem.by_rows else "the trace norm"
+        steps = [
+            f"Write Z for codes·dictionary. Over all dictionaries, the codes' norm becomes {norm}.",
+            "Recover the dictionary and the codes from Z.",
+        ]
+        if splitting.curvature_of(self.problem):
+            return (
+                steps,
+                "the loss is a sum of squares on every cell, so one thresholding solves it",
+            )
+        return steps, "the loss and the norm each have a quick prox"
+
+    def _runaways(self) -> list[str]:
+        found = np.concatenate([part.runaway() for part in self.problem.parts])
+        return [self.names[j] for j in np.flatnonzero(found & self.problem.has_intercept)]
+
+    def outcome(self, task: Task, budget: Budget, start: Any) -> Outcome:
+        from convexlearn.problem.latent.programs import on_scores
+
+        problem, spec = self.problem, task.spec
+        if names := self._runaways():
+            raise UnboundedError(
+                f"No minimiser exists: every value of {listing(names)} is at the edge of what the "
+                "loss can predict, so its intercept grows without bound. Leave it out with "
+                "`features.exclude`, or set `intercept: false`."
+            )
+
+        def read(solution: Solution) -> Coded:
+            """One step of the native route makes small singular values zero."""
+            lines, n = solution.w.reshape(problem.shape[1], -1).T, problem.shape[0]
+            pairs = zip(problem.parts, solution.duals, strict=False)
+            dual = np.hstack([(on_scores(part)[0].T @ a).reshape(n, -1) for part, a in pairs])
+            level, rho = lines[n:].sum(axis=0), splitting.natural_step(problem)
+            pushed = lines[:n] + level - dual / (rho * problem.weight[:, None])
+            stepped = splitting.shrunk(problem, pushed, problem.strength / rho, level)
+            by = 1e-9 * problem.strength / rho
+            kept = splitting.shrunk(problem, lines[:n] + level, by, level)
+            points = [splitting.as_coded(*each, dual) for each in (stepped, kept)]
+            return points[not certify_codes(problem, points[0]).proves(spec.solve.tolerance)]
+
+        found = self.search(
+            task,
+            budget,
+            splitting.solutions(problem, budget, spec.solve.memory * 5e8, start),
+            read,
+            lambda point: certify_codes(problem, point),
+            self._nothing,
+        )
+        own = self._as_codes(point := found.point)
+        count = spec.outputs.count or max(len(own.dictionary), 1)
+        caveats = []
+        if len(own.dictionary) < count:
+            caveats = [
+                f"At this strength {len(own.dictionary)} atom(s) are in use, so "
+                + ("the other codes are zero" if len(own.dictionary) else "every code is zero")
+                + ". Lower `regularizer.strength`."
+            ]
+        head = Head("codes", [f"code_{k + 1}" for k in range(count)])
+        return Outcome(
+            found.certificate,
+            True,
+            np.zeros(0),
+            own.intercept,
+            {"loss": point.dual.ravel()},
+            found.finder,
+            found.certify_seconds,
+            caveats,
+            state=point,
+            latent=own,
+            head=head if task.head.kind == "codes" else None,
+        )
+
+    def _nothing(self) -> Coded:
+        n, p = self.problem.shape
+        return Coded(np.zeros((n, 0)), np.zeros((0, p)), np.zeros(p), np.zeros((n, p)))
+
+    def _as_codes(self, point: Coded) -> Codes:
+        problem, (codes, atoms, level, _) = self.problem, point
+        spectrum = problem.sizes(codes)
+        if problem.by_rows:
+            spectrum = np.asarray(np.linalg.svdvals(problem.root * codes @ atoms), float)
+            spectrum = spectrum[spectrum > 1e-12 * spectrum.max()]
+        intercept = problem.origin + level
+        for part, span in problem.spans():
+            if isinstance(part.inner if isinstance(part, Scaled) else part, Joint):
+                intercept[span] -= intercept[span].mean()
+        learnt = codes, atoms, intercept, spectrum, problem.strength * self.divisor
+        labels = self.scale, self.label_weight, self.label_scale
+        return Codes(self.rows, self.offset, *learnt, self.gappy, *labels)
+
+    def recertify(self, model: Record, task: Task) -> tuple[Certificate, bool]:
+        problem, own = self.problem, model.latent
+        assert isinstance(own, Codes)
+        if len(own.codes) != problem.shape[0]:
+            return certify_codes(problem, self._nothing()), False
+        saved, zero = model.duals.get("loss", np.zeros(0)), np.zeros(problem.shape)
+        dual = saved.reshape(zero.shape) if saved.size == zero.size else zero
+        level = own.intercept - problem.origin
+        point = Coded(own.codes, own.dictionary, level, dual)
+        found = certify_codes(problem, point)
+        if not found.proves(task.spec.solve.tolerance):
+            return found, False
+        # New rows are coded by these, and read by the model's own features.
+        ours, table = self._as_codes(point), task.training.table
+        pairs = [
+            (own.spectrum, ours.spectrum),
+            (np.append(own.scale, own.strength), np.append(ours.scale, ours.strength)),
+            (np.linalg.norm(own.dictionary, axis=1), np.ones(len(own.dictionary))),
+            (model.inputs(table).matrix, task.samples["train"].inputs.matrix),
+        ]
+        agrees = all(a.shape == b.shape and np.allclose(a, b, 1e-6, 1e-12, True) for a, b in pairs)
+        return found, agrees and not self._runaways()
+
+    def statement(self, task: Task, usual: Statement) -> Statement:
+        spec, problem = task.spec, self.problem
+        weighted, loss = bool((problem.weight != 1).any()), loss_on_features(spec)
+        each = "weightᵢ·" * weighted
+        total = f"Σᵢ{'ⱼ' * (loss.across_classes != 'always')} {each}{loss.formula()}"
+        notation = ["z = Z + b" if spec.intercept else "z = Z", "Z = codes·dictionary"]
+        notation[0] += " + offset" * bool(task.training.offset)
+        if self.label_weight is not None:
+            total += f" + {self.label_weight:g}·Σᵢₖ {each}{spec.loss.formula()}"
+            notation.append("the first sum is over the features, and the second over the labels")
+            notation.append(f"the labels' scores are z/{self.label_scale:.4g}")
+            is_scaled = not np.allclose(self.scale * self.label_scale, 1)
+            notation += ["targets are standardised"] * is_scaled
+        notation += ["y is a cell of the data", "missing cells are left out"]
+        notation += ["r = z − y"] * ("r = z − y" in usual.notation or not loss.classifies)
+        notation += ["m = y·z"] * (loss.classifies or "m = y·z" in usual.notation)
+        total = f"(1/{self.divisor:g})·({total})" if spec.loss.reduction == "mean" else total
+        norm = f"Σᵢ {each}‖Zᵢ‖₂" if problem.by_rows else f"‖{'√weight·' * weighted}Z‖_trace"
+        return Statement(f"{total} + {problem.strength:g}·{norm}", [], notation, usual.names)
+
+    def program(self, task: Task) -> Task:
+        from convexlearn.problem.latent.programs import of_reconstruction
+
+        problem, n = self.problem, len(self.rows)
+        return replace(
+            task,
+            posed=of_reconstruction(problem),
+            coordinates=MatrixCoordinates(
+                np.zeros(n), np.ones(n), problem.has_intercept, problem.origin
+            ),
+            features=Features([Columns([f"Z at position {row}" for row in self.rows])]),
+            head=Head("targets", list(self.names)),
+        )
+
+    def restated(self, task: Task) -> Task:
+        problem = replace(self.problem, strength=task.spec.regularizer[0].strength)
+        return replace(task, posed=replace(self, problem=problem))
+
+    def largest_strength(self, task: Task, index: int, budget: Budget) -> Largest:
+        """The dual norm of the loss's slope at the best intercepts."""
+        problem, point = replace(self.problem, strength=1e100), self._nothing()
+        with budget.nested():
+            for _, point in zip(
+                range(100), splitting.solutions(problem, budget, 1e8), strict=False
+            ):
+                if budget.spent or certify_codes(problem, point).proves(1e-9):
+                    break
+        return Largest(problem.dual_norm(point.dual) * (1 + 1e-4), True, point)

@@ -1,0 +1,1 @@
+"""Models that give codes, clusters, or labels by way of codes."""

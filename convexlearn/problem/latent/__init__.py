@@ -1,0 +1,1 @@
+"""Problems with no target, or with missing ones: reconstructions and clusterings."""

@@ -1,0 +1,102 @@
+"""Two convex problems that stand for clustering, on the divergences d between rows of weights w."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices
+
+
+class Affinity(NamedTuple):
+    """Z = factor·factor′ + ridge·I, and the multipliers of Z ≥ 0."""
+
+    factor: Array
+    ridge: float
+    dual: Array
+
+    def matrix(self) -> Array:
+        whole = self.factor @ self.factor.T
+        whole.flat[:: len(whole) + 1] += self.ridge
+        return whole
+
+
+@dataclass(frozen=True, eq=False)
+class KMeans:
+    """The relaxation of Peng and Wei (2007), with d = ½‖xᵢ − xⱼ‖² and u = √(w/Σw):
+
+        minimise ½ Σ √(wᵢwⱼ)·dᵢⱼ·Zᵢⱼ  subject to  Z ⪰ 0,  Z ≥ 0,  Zu = u,  tr Z = count.
+
+    A clustering has Zᵢⱼ = √(wᵢwⱼ) / its cluster's weight within clusters, and zero between them.
+    """
+
+    divergences: Array
+    weight: Array
+    count: int
+
+    @cached_property
+    def u(self) -> Array:
+        return np.sqrt(self.weight / self.weight.sum())
+
+    @cached_property
+    def cost(self) -> Array:
+        return np.outer(self.u, self.u * (self.weight.sum() / 2)) * self.divergences
+
+    @cached_property
+    def reference(self) -> float:
+        """The objective of one cluster."""
+        return float(self.u @ self.cost @ self.u)
+
+    def members(self, labels: Indices) -> Array:
+        """Each row's share of each cluster."""
+        held = (labels[:, None] == np.arange(self.count)) * self.weight[:, None]
+        return held / np.maximum(held.sum(axis=0), 1e-300)
+
+    def to_centres(self, labels: Indices) -> Array:
+        """From each row to each cluster's mean."""
+        mean = self.divergences @ (members := self.members(labels))
+        return mean - np.sum(members * mean, axis=0) / 2
+
+    def value(self, labels: Indices) -> float:
+        return float(self.weight @ self.to_centres(labels)[np.arange(len(labels)), labels])
+
+    def across(self, matrix: Array) -> Array:
+        """A symmetric matrix on the space orthogonal to u, with u sent below its spectrum."""
+        image, depth = matrix @ self.u, 2 * float(np.linalg.norm(matrix)) or 1.0
+        half = np.outer(self.u, image - (self.u @ image - depth) / 2 * self.u)
+        return matrix - half - half.T
+
+
+@dataclass(frozen=True, eq=False)
+class Exemplars:
+    """That of Lashkari and Golland (2007), over shares q of the rows as exemplars:
+
+        minimise −T Σᵢ wᵢ·log Σⱼ qⱼ·exp(−dᵢⱼ/T).
+
+    It is below Σᵢ wᵢ·(dᵢⱼ − T·log qⱼ) for any choice of an exemplar j for each row.
+    """
+
+    divergences: Array
+    weight: Array
+    temperature: float
+
+    @cached_property
+    def nearest(self) -> Array:
+        return self.divergences.min(axis=1)
+
+    @cached_property
+    def likeness(self) -> Array:
+        """exp(−d/T), with each row scaled to a largest of one."""
+        logs = (self.nearest[:, None] - self.divergences) / self.temperature
+        # Smaller ones change no digit, and their products would be slow subnormal numbers.
+        return np.exp(np.maximum(logs, -200.0, out=logs), out=logs)
+
+    @cached_property
+    def reference(self) -> float:
+        """The objective of the best single exemplar."""
+        return float(np.min(self.weight @ self.divergences))
+
+    def value(self, exemplars: Indices, shares: Array, labels: Indices) -> float:
+        own = self.divergences[np.arange(len(labels)), exemplars[labels]]
+        return float(self.weight @ (own - self.temperature * np.log(shares[labels])))

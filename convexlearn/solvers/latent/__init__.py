@@ -1,0 +1,1 @@
+"""Solvers for reconstructions and clusterings, their rounding, and the codes of new rows."""
