@@ -51,9 +51,9 @@ class Model(UncertaintyMethods, LatentMethods):
 
     @property
     def coef(self) -> Any:
-        """An array of shape (features,) or (features, outputs); None with a nonlinear kernel and
-        for codes, clusters or a transduction. A completed matrix that is held as `factors` is formed
-        anew each time."""
+        """An array of shape (features,), or (features, outputs). None with a nonlinear kernel, and
+        for codes, clusters or a transduction. A completed matrix that is held as `factors` is
+        formed anew each time."""
         if self._record.machine is not None or self._record.latent is not None:
             return None
         if self.spec.structure == "custom" and self._record.structured:

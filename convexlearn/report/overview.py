@@ -83,7 +83,7 @@ def _tiles(task: Task, record: Record) -> list[Html]:
 
 def _size(task: Task, record: Record) -> Html:
     if record.head.kind == "clusters" and (found := record.result.relaxation):
-        remark = f"Within {100 * found.gap:.2g}% of the best possible"
+        remark = f"Within {100 * found.gap:.3g}% of the best possible"
         return _tile("Clusters", f"{record.head.n_outputs:,}", remark)
     if (values := record.singular_values()) is not None:
         sharing = "columns" if record.latent else "outputs"

@@ -97,7 +97,10 @@ class Latent(Bespoke, Generic[P]):
             steps = ["Write out every variable.", *solver.rewrite(self.program(task).problem).steps]
             others = {self.native: "the spec names another"}
             return Route(steps, size, solver.name, solver.forms[0], "the spec names it", others)
-        (steps, merit), others = self.method(), dict.fromkeys(SOLVERS, "another route comes first")
+        (steps, merit), others = (
+            self.method(),
+            dict.fromkeys(SOLVERS, "it would need every variable written out"),
+        )
         return Route(steps, size, self.native, "primal", merit, others)
 
     def search(

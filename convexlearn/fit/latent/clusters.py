@@ -129,7 +129,7 @@ class RelaxedKMeans(_Clustering[Affinity]):
         return steps, "Z has low rank, so each projection needs only its leading eigenvectors"
 
     def statement(self, task: Task, usual: Statement) -> Statement:
-        limits = ["Z ⪰ 0", "Z ≥ 0", "Z·u = u", f"tr Z = {self.problem.count}"]
+        limits = ["Z is semidefinite", "Z ≥ 0", "Z·u = u", f"tr Z = {self.problem.count}"]
         weight = "√(weight/Σ weight)" if task.spec.loss.reduction == "mean" else "√weight"
         notation = [f"u = {weight}", self._distance(task), "r is the difference of two rows"]
         return Statement(
@@ -211,6 +211,8 @@ class ConvexExemplars(_Clustering[Array]):
     def statement(self, task: Task, usual: Statement) -> Statement:
         weight = "weightᵢ·" * bool((self.problem.weight != 1).any())
         notation = [f"T = {self.problem.temperature:.6g}", self._distance(task)]
+        if task.spec.outputs.count and not task.spec.outputs.temperature:
+            notation[0] += " at first, and is halved while clusters are too few"
         if task.kernel is None:
             moved = f", moved {self.smoothing:g} of the way to the mean" * bool(self.smoothing)
             notation.append(f"y is row i, and z is the score that predicts row j{moved}")

@@ -191,7 +191,7 @@ class Coding(Latent[Coded]):
             notation.append(f"the labels' scores are z/{self.label_scale:.4g}")
             is_scaled = not np.allclose(self.scale * self.label_scale, 1)
             notation += ["targets are standardised"] * is_scaled
-        notation += ["y is a cell of the data", "missing cells are left out"]
+        notation += ["y is the cell's value", "missing cells are left out"]
         notation += ["r = z − y"] * ("r = z − y" in usual.notation or not loss.classifies)
         notation += ["m = y·z"] * (loss.classifies or "m = y·z" in usual.notation)
         total = f"(1/{self.divisor:g})·({total})" if spec.loss.reduction == "mean" else total
