@@ -13,6 +13,7 @@ from solvers_bench.scaling import scaling
 from solvers_bench.sitting import Sitting
 from solvers_bench.startup import first_run, startup
 from solvers_bench.tuning import tuning
+from solvers_bench.unsupervised import unsupervised
 from solvers_bench.user_specs import from_file
 
 _TITLE = (
@@ -59,5 +60,6 @@ SUITES: dict[str, Callable[[Sitting], Report]] = RACES | {
         *(scaling, first_run, startup, focused.speed, focused.lowering, focused.small),
         *(focused.matrix, focused.classes, focused.completion, focused.svm, focused.quantile),
         *(tuning, focused.accuracy, focused.ocr, focused.structures, focused.chains),
+        unsupervised,
     )
 }
