@@ -46,7 +46,8 @@ def examples(registry):
     return [{"type": name, **keys} for name in registry for keys in PARAMETERS.get(name, [{}])]
 
 
-_OF_SCORES = [each for each in examples(LOSSES) if not LOSSES.parse(each).is_structured]
+_CONVEX = [each for each in examples(LOSSES) if not LOSSES.parse(each).is_relaxed]
+_OF_SCORES = [each for each in _CONVEX if not LOSSES.parse(each).is_structured]
 ALL_LOSSES = [each for each in _OF_SCORES if LOSSES.parse(each).across_classes != "always"]
 JOINT_LOSSES = [each for each in _OF_SCORES if LOSSES.parse(each).across_classes != "never"]
 MATRIX_REGULARIZERS = [{**each, "strength": 0.8} for each in examples(REGULARIZERS)]

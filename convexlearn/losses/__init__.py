@@ -2,6 +2,7 @@
 
 from convexlearn.component import Registry
 from convexlearn.losses.base import Loss
+from convexlearn.losses.clipping import RelaxedClipping
 from convexlearn.losses.custom import CustomLoss
 from convexlearn.losses.exponential import Exponential
 from convexlearn.losses.hinge import HardMargin, Hinge, SquaredHinge
@@ -43,5 +44,6 @@ LOSSES.register(
     StructuredHinge,
     CRF,
     FMeasure,
+    RelaxedClipping,
 )
 LOSSES.register_for_python(CustomLoss)

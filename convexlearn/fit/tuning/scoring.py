@@ -8,6 +8,7 @@ from convexlearn.arrays import Array
 from convexlearn.errors import listing
 from convexlearn.fit.driver import metrics_of
 from convexlearn.fit.task import Task
+from convexlearn.losses.clipping import RelaxedClipping
 from convexlearn.model.metrics import measure
 from convexlearn.model.record import Record
 from convexlearn.spec.spec import error_in
@@ -52,7 +53,11 @@ class Judge:
         if "rmse" in found:
             found["mse"] = None if found["rmse"] is None else found["rmse"] ** 2
         if self._has_own_loss and self.metric not in found:
-            value = loss.function(rows.y, rows.weight).value(scores - loss.anchor(rows.y))
+            z = scores - loss.anchor(rows.y)
+            if isinstance(loss, RelaxedClipping):
+                value = float(rows.weight @ loss.rowwise(rows.y).clipped(z))
+            else:
+                value = loss.function(rows.y, rows.weight).value(z)
             found["loss"] = value / float(np.sum(rows.weight))
         return self._pick(found)
 
@@ -65,6 +70,9 @@ class Judge:
 
     def _default(self, names: list[str]) -> str:
         loss = self._task.spec.loss
+        if loss.is_relaxed:
+            # The held-out rows have outliers too.
+            return next(name for name in ("loss", "accuracy", "mae", *names) if name in names)
         real = ["pinball", "loss", *["mae"] * (loss.type in ("huber", "quantile"))]
         real = [*real * (loss.type != "squared"), "mse"]
         return next(name for name in ("log_loss", "accuracy", *real, *names) if name in names)

@@ -1,0 +1,217 @@
+"""A clipped loss's way through: local fits, the relaxation, its rounding, and the proofs."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array, Mask
+from convexlearn.certificate.clipped import certify_clipped
+from convexlearn.certificate.gap import Certificate, certify
+from convexlearn.features.columns import Columns
+from convexlearn.features.coordinates import Coordinates
+from convexlearn.features.fitted import Features
+from convexlearn.features.gram import Gram
+from convexlearn.fit.bespoke import Bespoke
+from convexlearn.fit.clipping import describing
+from convexlearn.fit.clipping.design import Design, factor_of, linear_design
+from convexlearn.fit.clipping.intercept import Range, central_rows, least_outside, posed, range_for
+from convexlearn.fit.clipping.rounding import Alternation, Rows
+from convexlearn.fit.clipping.slices import least_inside, sliced
+from convexlearn.fit.clipping.solving import obstacle_to_cones, routes_for, solve_relaxation
+from convexlearn.fit.clipping.witness import Witness, packed, unpacked
+from convexlearn.fit.explanation import Statement
+from convexlearn.fit.kernel_fit import recertify_kernel
+from convexlearn.fit.largest_strength import Largest, largest_strength
+from convexlearn.fit.outcome import Outcome, duals_by_term
+from convexlearn.fit.routes import Route
+from convexlearn.fit.task import Task
+from convexlearn.functions.base import Function
+from convexlearn.functions.conic import Need
+from convexlearn.model.clipping import KEPT, by_row
+from convexlearn.model.record import Record
+from convexlearn.model.relaxation import Relaxation
+from convexlearn.problem.clipped import Clipped
+from convexlearn.problem.kernel import KernelProblem
+from convexlearn.problem.terms import Solution
+from convexlearn.rewrite.clipped import Lifted, needs_of
+from convexlearn.solvers.budget import Budget
+from convexlearn.spec.spec import error_in
+
+_ROUNDED_SLICES = 3
+
+
+class _Prepared(NamedTuple):
+    problem: Clipped
+    search: Alternation
+    central: Mask
+    limits: Range | None
+
+
+def _prepared(rows: Rows, design: Design, budget: Budget) -> _Prepared:
+    """The intercept's range rests on a model, which comes from starts that draw nothing."""
+    search, central = Alternation(rows, budget), central_rows(design.matrix, rows.weight)
+    search.improve(search.first_starts(central))
+    known = min(search.best.scored, rows.constant, key=lambda each: each.objective)
+    problem, limits = posed(rows, design.matrix, central, None, known.objective), None
+    if rows.task.spec.intercept:
+        limits = range_for(rows, design.matrix, central, known, problem.size(known.objective))
+        problem = posed(rows, design.matrix, central, limits, known.objective)
+    return _Prepared(problem, search, central, limits)
+
+
+def _bound(
+    rows: Rows, problem: Clipped, witness: Witness, whole: Certificate, objective: float
+) -> float:
+    """On the clipped objective of any model, given that of one."""
+    inside = least_inside(problem, witness.limits, witness.slices, objective)
+    outside = least_outside(rows, problem, witness.limits)
+    return min(max(whole.lower_bound, inside), outside, objective)
+
+
+def _outline(rows: Rows, design: Design) -> Clipped:
+    """A problem of the right shape, with no fit."""
+    limits = Range(0.0, 1.0, 0.0, 1.0) if rows.task.spec.intercept else None
+    return posed(rows, design.matrix, rows.weight > 0, limits, 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Relaxed(Bespoke):
+    gram: Gram | None
+    # The base loss, on some of the rows.
+    loss: Function
+    # The kernel's factor once it is made, which serves at every strength.
+    _factor: list[Design] = field(default_factory=list)
+
+    @property
+    def needs(self) -> frozenset[Need] | None:
+        return needs_of(self.loss)
+
+    def _design(self, rows: Rows, written_out: bool = False) -> Design:
+        if self.gram is None:
+            return linear_design(rows.task, written_out)
+        self._factor[:] = self._factor or [factor_of(rows.task, self.gram)]
+        return self._factor[0].over(math.sqrt(rows.strengths[0]))
+
+    def outcome(self, task: Task, budget: Budget, start: Any) -> Outcome:
+        spec, rows = task.spec, Rows(task, self.gram)
+        design, tolerance = self._design(rows), spec.solve.tolerance
+        routes = routes_for(spec, _outline(rows, design))
+        budget.begin("alternation")
+        problem, search, central, limits = _prepared(rows, design, budget)
+        level = rows.constant.scores[0] - (limits.middle if limits else 0.0)
+        certificate, point, dual, finder, seconds = solve_relaxation(
+            problem, routes, tolerance, budget, level, lambda x: unpacked(design, packed(design, x))
+        )
+        search.improve(search.roundings(problem, point, spec.seed))
+        known = search.best.scored.objective
+        slices = sliced(problem, limits, certificate.lower_bound, known, budget)
+        search.improve(
+            kept
+            for each in slices[:_ROUNDED_SLICES]
+            for kept in search.roundings(each.of(problem), each.point, None)
+        )
+        best, witness = search.settled(), Witness(point, dual, central, limits, slices)
+        rounded, doubts = best.scored.objective, describing.cautions(rows, best)
+        bound = _bound(rows, problem, witness, certificate, rounded)
+        relaxation = Relaxation(
+            "clipped objective", bound, rounded, (rounded - bound) / problem.size(rounded)
+        )
+        arrays = witness.arrays(design)
+        rho, losses = problem.envelope(point).kept, rows.losses(best.scored.scores)
+        arrays |= by_row(task.training.table, best.kept, rho, losses)
+        if not best.is_proved:
+            certificate = replace(
+                certificate, gap=max(certificate.gap, best.outcome.certificate.gap)
+            )
+            doubts.append("The fit to the kept rows is not proved, and its gap counts too.")
+        return replace(
+            best.outcome,
+            certificate=certificate,
+            attained=best.is_proved,
+            duals=best.outcome.duals | arrays,
+            finder=finder._replace(form="kernel" if design.preimage else "primal"),
+            certify_seconds=seconds,
+            caveats=doubts,
+            doubts=doubts + best.outcome.doubts,
+            notes=[describing.NOTE],
+            products=None,
+            state=None,
+            relaxation=relaxation,
+        )
+
+    def recertify(self, model: Record, task: Task) -> tuple[Certificate, bool]:
+        """The model must be the fit to its kept rows, and reach the objective that it claims."""
+        rows, table, claimed = Rows(task, self.gram), task.training.table, model.result.relaxation
+        design, flags = self._design(rows), model.duals.get(KEPT, np.zeros(0))
+        witness = Witness.of(model.duals, design, task.spec.intercept)
+        if witness is None or claimed is None or len(flags) != table.n_all_rows:
+            problem = _outline(rows, design)
+            return certify_clipped(problem, *problem.nothing()), False
+        problem = posed(rows, design.matrix, witness.central, witness.limits, claimed.rounded)
+        found = certify_clipped(problem, witness.point, witness.dual)
+        if not _is_refit(model, rows, flags[table.positions()] > 0):
+            return found, False
+        scored = rows.of_model(model.dense_coef(), float(model.intercept), model.machine)
+        own = model.scores_at(model.inputs(table), 0.0) - rows.origin
+        slack = max(task.spec.solve.tolerance, 1e-9) * problem.size(scored.objective)
+        bound = _bound(rows, problem, witness, found, scored.objective)
+        return found, bool(
+            np.abs(own - scored.scores).max() <= 1e-5 * np.abs(own + rows.origin).max()
+            and abs(scored.objective - claimed.rounded) <= slack
+            and max(claimed.bound, found.lower_bound) <= bound + slack
+        )
+
+    def route(self, task: Task) -> Route:
+        design = self._design(rows := Rows(task, self.gram))
+        return describing.route_of(task, _outline(rows, design), design.preimage is not None)
+
+    def statement(self, task: Task, usual: Statement) -> Statement:
+        said = "and the program is the semidefinite relaxation of this"
+        return usual._replace(notation=[*usual.notation, said])
+
+    def written_out(self, task: Task) -> Task:
+        rows, has_intercept = Rows(task, self.gram), task.spec.intercept
+        if self.needs is None:
+            message = "A loss that is given by Python functions has no conic form."
+            raise error_in(task.spec, message, "loss")
+        width = len(rows.strengths) if self.gram is None else self._design(rows).matrix.shape[1]
+        if reason := obstacle_to_cones(len(rows.weight), width + has_intercept):
+            message = f"The relaxation cannot be written out: {reason}. Use fewer rows or features."
+            raise error_in(task.spec, message, "loss")
+        design = self._design(rows, written_out=True)
+        with np.errstate(all="ignore"):
+            problem, _, central, limits = _prepared(rows, design, Budget())
+        lifted, root = Lifted(problem), np.sqrt(rows.strengths) * np.ones(width)
+        centre: Array = np.average(design.matrix[central], axis=0, weights=rows.weight[central])
+        scale = root * lifted.unit / lifted.sizes[:width]
+        origin = rows.origin + (limits.middle if limits else 0.0)
+        coordinates = Coordinates(centre * root * has_intercept, scale, has_intercept, origin)
+        if self.gram is not None:
+            names = [f"kernel feature {j + 1}" for j in range(width)]
+            task = replace(task, features=Features([Columns(names)]))
+        return replace(task, posed=lifted.as_problem(), coordinates=coordinates)
+
+    def restated(self, task: Task) -> Task:
+        return task
+
+    def largest_strength(self, task: Task, index: int, budget: Budget) -> Largest:
+        plain = Rows(task, self.gram).on(np.arange(task.training.table.n_rows))
+        return Largest(largest_strength(plain, index, budget).strength)
+
+
+def _is_refit(model: Record, rows: Rows, kept: Mask) -> bool:
+    """Whether the model is proved optimal for the base loss on these rows."""
+    if not kept.any():
+        return False
+    task = rows.on(np.flatnonzero(kept))
+    tolerance = task.spec.solve.tolerance
+    if isinstance(task.posed, KernelProblem):
+        assert model.machine is not None
+        if not np.isin(model.machine.support.rows, task.samples["train"].inputs.matrix.rows).all():
+            return False
+        return recertify_kernel(model, task, task.posed)[0].certificate.proves(tolerance)
+    w = task.coordinates.from_user(model.dense_coef(), model.intercept)
+    point = Solution(w, duals_by_term(task.problem, model.duals))
+    return certify(task.problem, point, tolerance).proves(tolerance)

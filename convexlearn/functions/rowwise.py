@@ -1,0 +1,171 @@
+"""A sum of one convex loss ℓ for each row, taken row by row, and its clipped form min(cap, ℓ).
+
+Of all random scores with mean m and variance v, the least expected clipped loss is
+
+    φ(m, v) = min over d of (cap·d² + v·ℓ(m + d)) / (v + d²).
+
+The score is m + d with chance ρ = v/(v + d²), and otherwise far off and clipped. φ is the convex
+envelope of the clipped loss in the moments (z, z²).
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise, total
+from convexlearn.functions.base import Function
+from convexlearn.functions.piecewise import Piece, Piecewise
+from convexlearn.functions.smooth import CurveSum
+
+_MOST_STEPS = 200
+
+
+def _slope(piece: Piece, r: Array, softer: Entrywise = 0.0) -> Array:
+    if piece.curved or np.any(softer):
+        return piece.clip(r / (piece.softness + softer))
+    return np.where(r > 0, piece.upper, piece.lower)
+
+
+class Tangent(NamedTuple):
+    """A line below ℓ that touches it at m + step, and its `height` at m."""
+
+    step: Array
+    slope: Array
+    height: Array
+    # The derivative of the slope in m.
+    curvature: Array
+
+
+class Envelope(NamedTuple):
+    """φ, with its gradient (slope, −bend/2) in the moments of z − m. Its Hessian in them is aa′,
+    with a = (along, across)."""
+
+    value: Array
+    kept: Array
+    slope: Array
+    bend: Array
+    along: Array
+    across: Array
+
+
+class Rowwise:
+    def __init__(self, function: Function, n: int, cap: float) -> None:
+        """`function` has weights of one."""
+        assert isinstance(function, Piecewise | CurveSum)
+        self.function, self.n, self.cap = function, n, cap
+
+    def values(self, z: Array) -> Array:
+        """ℓ, which is infinite where it overflows."""
+        f = self.function
+        with np.errstate(all="ignore"):
+            if isinstance(f, CurveSum):
+                values = f.curve.value(z, f.y)
+            else:
+                pairs = ((p, p.residual(z)) for p in f.pieces)
+                values = total((u := _slope(p, r)) * (r - p.softness * u / 2) for p, r in pairs)
+        return np.where(np.isnan(values), np.inf, np.maximum(values, 0.0))
+
+    def clipped(self, z: Array) -> Array:
+        return np.minimum(self.values(z), self.cap)
+
+    @cached_property
+    def inside(self) -> Array:
+        """Scores at which ℓ ≤ cap/2. Polyak's steps towards zero never overshoot."""
+        f, z = self.function, np.zeros(self.n)
+        for _ in range(10 * _MOST_STEPS):
+            if not (high := (values := self.values(z)) > self.cap / 2).any():
+                break
+            if isinstance(f, CurveSum):
+                slope = f.derivatives(z)[0]
+            else:
+                slope = total(p.sign * _slope(p, p.residual(z)) for p in f.pieces)
+            high &= slope != 0
+            z[high] -= values[high] / slope[high]
+        return z
+
+    @cached_property
+    def ends(self) -> tuple[Array, Array]:
+        """Each row is clipped at these two scores and beyond. They may be infinite."""
+        found = []
+        for sign, steepest in zip((-1.0, 1.0), self.function.dual_box(), strict=True):
+            near, far = np.full(self.n, -500.0), np.full(self.n, 500.0)
+            for _ in range(60):
+                middle = (near + far) / 2
+                is_kept = self.values(self.inside + sign * np.exp2(middle)) < self.cap
+                near, far = np.where(is_kept, middle, near), np.where(is_kept, far, middle)
+            found.append(self.inside + sign * np.where(steepest == 0, np.inf, np.exp2(far)))
+        return found[0], found[1]
+
+    @cached_property
+    def unit(self) -> float:
+        """The least change of score that takes a well-fitted row to the cap."""
+        return float(min(np.abs(end - self.inside).min() for end in self.ends))
+
+    def softened(self, softness: float) -> Rowwise:
+        """With each kink rounded off from below, by at most softness/2."""
+        if not isinstance(f := self.function, Piecewise) or f.smooth:
+            return self
+        pieces = (p if p.curved else replace(p, softness=softness) for p in f.pieces)
+        twin = Rowwise(Piecewise(*pieces), self.n, self.cap)
+        vars(twin).update(inside=self.inside, ends=self.ends, unit=self.unit)
+        return twin
+
+    def tangent(self, m: Array, pull: Entrywise, bend: Array, guess: Entrywise = 0.0) -> Tangent:
+        """At the d that minimises ℓ(m + d) − pull·d + bend·d²/2, if the row is kept there."""
+        f = self.function
+        if isinstance(f, CurveSum):
+            return self._on_curve(f, m, pull, bend, guess)
+        slope, height, curvature = np.zeros((3, self.n))
+        for p in f.pieces:
+            free = p.residual(m + pull / bend) / (p.softness + 1 / bend)
+            u = p.clip(free)
+            slope += p.sign * u
+            height += u * (p.residual(m) - p.softness * u / 2)
+            curvature += (u == free) / (p.softness + 1 / bend)
+        return Tangent((pull - slope) / bend, slope, height, curvature)
+
+    def _on_curve(
+        self, f: CurveSum, m: Array, pull: Entrywise, bend: Array, guess: Entrywise
+    ) -> Tangent:
+        """Newton's method, with bisection where it leaves its bracket or swings."""
+        z, last = np.clip(m + guess, *self.ends), np.zeros(self.n)
+        low, high = np.full(self.n, -np.inf), np.full(self.n, np.inf)
+        for _ in range(_MOST_STEPS):
+            at, (slope, curvature) = z, f.derivatives(z)
+            excess = slope - pull + bend * (z - m)
+            reach = z - 2 * excess / bend
+            low = np.where(excess > 0, np.maximum(low, reach), z)
+            high = np.where(excess > 0, z, np.minimum(high, reach))
+            new, tiny = z - excess / (curvature + bend), 1e-13 * (np.abs(z) + self.unit)
+            swings = (excess * last < 0) & (2 * np.abs(excess) > np.abs(last))
+            trusted = ((low < new) & (new < high) & ~swings) | (np.abs(new - z) <= tiny)
+            z, last = np.clip(np.where(trusted, new, (low + high) / 2), *self.ends), excess
+            if not (np.abs(z - at) > tiny).any():
+                break
+        step = np.where(bend > curvature, (pull - slope) / bend, at - m)
+        softened = bend - bend**2 / (curvature + bend)
+        softened = np.where(bend > curvature, curvature / (1 + curvature / bend), softened)
+        return Tangent(step, slope, self.values(at) - slope * (at - m), softened)
+
+    def envelope(self, m: Array, v: Array) -> Envelope:
+        """By Dinkelbach's steps on κ = cap − φ: the best d is a prox step of length v/2κ."""
+        cap, v = self.cap, np.maximum(v, (1e-11 * self.unit) ** 2)
+        d = (np.clip(m, *self.ends) + self.inside) / 2 - m
+        kappa = v * (cap - self.values(m + d)) / (v + d * d)
+        d = np.where((own := cap - self.values(m)) > kappa, 0.0, d)
+        kappa = np.maximum(kappa, own)
+        for _ in range(_MOST_STEPS):
+            bend = 2 * kappa / v
+            d, alpha, _, curvature = self.tangent(m, 0.0, bend, d)
+            rho, loss = v / (v + d * d), self.values(m + d)
+            if not ((better := rho * (cap - loss)) > kappa * (1 + 1e-13)).any():
+                break
+            kappa = np.maximum(kappa, better)
+        value = np.minimum(cap * d * d / (v + d * d) + rho * loss, cap)
+        h = rho * alpha**2 / (2 * kappa)
+        root = np.sqrt(curvature + h * np.maximum(1 - curvature / bend, 0.0)) * rho / (2 * kappa)
+        return Envelope(value, rho, rho * alpha, h, -root * (2 * kappa + alpha * d), root * alpha)
