@@ -12,14 +12,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexlearn.arrays import Array
+from convexlearn.arrays import Array, Entrywise
 from convexlearn.problem.clipped import Clipped, Minorants, Moments
 from convexlearn.solvers.budget import Budget
 
 NAME = "moment_newton"
 MERIT = "the semidefinite matrix has a side for each feature, and the rows' variables drop out"
 _MOST_STEPS = 300
-_CUT = 0.2
+# What μ is multiplied by. A large Z takes gentler cuts, until one step follows each.
+_CUT, _GENTLE_CUT, _LARGE_SIDE = 0.2, 0.5, 300
 # The share of the way to the cone's boundary that a step may go.
 _REACH = 0.8
 _BATCH = 2**22
@@ -112,9 +113,9 @@ class _Model:
         self._inverse = _inverse(self.Y, g0, root * rows.along, root * rows.across)
         self._solved = np.array([self._inverse(each) for each in self.normals])
 
-    def step(self, mu: float) -> tuple[Array, float, float]:
+    def step(self, mu: float, correction: Entrywise = 0.0) -> tuple[Array, float, float]:
         """Newton's step, the fall that it promises at first order, and the region's price."""
-        right = np.diag(mu / self.d) - self.gradient
+        right = np.diag(mu / self.d) - self.gradient - correction
         flat = self.normals.reshape(len(self.normals), -1)
         # Most of the right side lies along the normals, and would drown the rest.
         taken = np.linalg.solve(flat @ flat.T, flat @ right.ravel())
@@ -122,24 +123,37 @@ class _Model:
         free = self._inverse(right)
         more = np.linalg.solve(flat @ self._solved.reshape(flat.shape).T, flat @ free.ravel())
         step = free - np.tensordot(more, self._solved, 1)
-        return step, float(np.vdot(step, right)), 2 * float(((taken + more) / self.lengths)[-1])
+        fall = float(np.vdot(step, right + correction))
+        return step, fall, 2 * float(((taken + more) / self.lengths)[-1])
+
+    def corrected(self, step: Array, fall: float, mu: float) -> tuple[Array, Array, float]:
+        """Both steps and the fall, with Mehrotra's correction if a boundary is in the way."""
+        d = self.d
+        dual_step = np.diag(mu / d - d) - step
+        reach = min(_longest(_shares(each, d)) for each in (step, dual_step))
+        if reach < 1:
+            correction = 2 * reach * _symmetric(step @ dual_step) / (d[:, None] + d)
+            other, its_fall, _ = self.step(mu, correction)
+            if its_fall > fall / 5:
+                return other, dual_step + step - other - correction, its_fall
+        return step, dual_step, fall
 
     def moves(self, step: Array) -> tuple[Array, Array]:
         """What it adds to the two moments of each score."""
         moved = self.Y @ step
         return moved @ self.g0, np.einsum("ij,ij->i", moved, self.Y)
 
-    def dual(self, moves: tuple[Array, Array], price: float) -> Minorants:
+    def dual(self, step: Array, price: float) -> Minorants:
         """The gradient that the model expects after the step."""
-        rows, weight = self.rows, self.problem.weight
+        rows, weight, moves = self.rows, self.problem.weight, self.moves(step)
         change = rows.along * moves[0] + rows.across * moves[1]
         slope, bend = rows.slope + rows.along * change, rows.bend - 2 * rows.across * change
         return Minorants(weight * slope, weight * bend, price)
 
-    def length(self, step: Array, moves: tuple[Array, Array], mu: float, fall: float) -> float:
+    def length(self, step: Array, mu: float, fall: float) -> float:
         """By backtracking; zero if nothing is gained."""
         values = _shares(step, self.d)
-        length, (dm, dv) = _longest(values), moves
+        length, (dm, dv) = _longest(values), self.moves(step)
         of_w = float(np.vdot(self.of_w, step)) / 2
         for _ in range(30):
             v = self.v + length * dv - (length * dm) ** 2
@@ -170,11 +184,10 @@ def _start(problem: Clipped) -> tuple[Array, Array, float]:
     return np.diag(np.sqrt(diagonal)) / mu**0.25, np.full(len(diagonal), math.sqrt(mu)), mu
 
 
-def _moved(G: Array, d: Array, step: Array, length: float, mu: float) -> tuple[Array, Array]:
-    """The scaling after this much of the primal step. The dual goes as far as it can."""
-    dual_step = np.diag(mu / d - d) - step
+def _moved(G: Array, d: Array, step: Array, dual_step: Array, mu: float) -> tuple[Array, Array]:
+    """The scaling after the primal step, and as much of the dual one as is possible."""
     reach = _longest(_shares(dual_step, d))
-    L = np.linalg.cholesky(np.diag(d) + length * step)
+    L = np.linalg.cholesky(np.diag(d) + step)
     squares, turn = np.linalg.eigh(L.T @ (np.diag(d) + reach * dual_step) @ L)
     # Any positive d describes the same Z. Keeping it near √μ keeps Λ near the central path.
     new = np.sqrt(np.clip(squares, 1e-3 * mu, 1e3 * mu))
@@ -186,14 +199,14 @@ def solutions(
 ) -> Iterator[tuple[Moments, Minorants]]:
     """Ever more accurate ones, from about the tolerance on. The latest iterate comes last."""
     G, d, mu = _start(problem)
-    latest, side = None, len(d)
+    latest, side, since_cut = None, len(d), 0
+    cut = gentlest = _GENTLE_CUT if side > _LARGE_SIDE else _CUT
     for _ in range(_MOST_STEPS):
         try:
             rows = problem.rows.softened(mu * side / float(problem.weight.sum()))
             model = _Model(replace(problem, rows=rows), G, d)
             step, fall, price = model.step(mu)
-            size, moves = problem.size(model.value), model.moves(step)
-            latest = model.point, model.dual(moves, price)
+            size, latest = problem.size(model.value), (model.point, model.dual(step, price))
             budget.report(gap := (mu * side + abs(fall)) / size)
             if gap <= tolerance:
                 yield latest
@@ -202,12 +215,14 @@ def solutions(
                 break
             # Leaving the central path early ends in tiny steps where Z is large.
             if fall <= mu * side / 10 and np.abs(_shares(step, d)).max() < 1:
-                mu *= _CUT
+                cut = max(0.6 * cut, _CUT) if since_cut == 1 else gentlest if since_cut > 2 else cut
+                mu, since_cut = mu * cut, 0
                 step, fall, _ = model.step(mu)
-                moves = model.moves(step)
-            if not (length := model.length(step, moves, mu, fall)) or budget.spent:
+            step, dual_step, fall = model.corrected(step, fall, mu)
+            if not (length := model.length(step, mu, fall)) or budget.spent:
                 break
-            G, d = _moved(G, d, step, length, mu)
+            G, d = _moved(G, d, length * step, dual_step, mu)
+            since_cut += 1
         except np.linalg.LinAlgError:
             break
     if latest is not None:
