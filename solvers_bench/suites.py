@@ -9,6 +9,7 @@ from solvers_bench.comparison import compare
 from solvers_bench.contestants.base import Contestant
 from solvers_bench.problems import STRUCTURED_TARGET, TARGET, Problem
 from solvers_bench.report import Report, escaped
+from solvers_bench.robust import robust
 from solvers_bench.scaling import scaling
 from solvers_bench.sitting import Sitting
 from solvers_bench.startup import first_run, startup
@@ -60,6 +61,7 @@ SUITES: dict[str, Callable[[Sitting], Report]] = RACES | {
         *(scaling, first_run, startup, focused.speed, focused.lowering, focused.small),
         *(focused.matrix, focused.classes, focused.completion, focused.svm, focused.quantile),
         *(tuning, focused.accuracy, focused.ocr, focused.structures, focused.chains),
+        robust,
         unsupervised,
     )
 }
