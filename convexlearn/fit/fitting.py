@@ -17,12 +17,35 @@ def fitted(
 ) -> tuple[Task, Record]:
     """Also the task that was solved in the end. `counter` follows each stage of many fits, which
     ends when it is told 0 of 0."""
-    task = tuned(task, counter, keep_after)
-    if counter and task.tuning:
-        counter(0, 0)
-    return task, solve_task(task, listener, keep_after)
+
+    def tune(task: Task) -> Task:
+        task = tuned(task, counter, keep_after)
+        if counter and task.tuning:
+            counter(0, 0)
+        return task
+
+    if task.spec.uncertainty is None:
+        return (task := tune(task)), solve_task(task, listener, keep_after)
+    from convexlearn.fit.uncertainty.stages import fitted_with_uncertainty
+
+    return fitted_with_uncertainty(task, tune, listener, keep_after)
 
 
 def as_fitted(model: Record, task: Task) -> Task:
     """The task on the rows, and at the parameters, that its uncertainty method settled."""
-    return task
+    if model.result.uncertainty is None:
+        return task
+    from convexlearn.fit.uncertainty.evidence import at_chosen
+
+    is_searched = getattr(task.spec.uncertainty, "searched", ())
+    chosen = model.result.uncertainty.chosen if is_searched else None
+    return at_chosen(on_fitted_rows(task), chosen or {})
+
+
+def on_fitted_rows(task: Task) -> Task:
+    """Without any that its uncertainty method keeps out of the fit."""
+    if task.spec.uncertainty is None:
+        return task
+    from convexlearn.fit.uncertainty.calibration import held_apart
+
+    return held_apart(task)[0]

@@ -15,6 +15,7 @@ class Curve(ABC):
 
     needs: frozenset[Need] | None = frozenset({"exponential"})
     attains_minimum = False
+    twice_differentiable = True
     largest_curvature = np.inf
     # That of the power cones in its description, if it has any.
     exponent: float | None = None

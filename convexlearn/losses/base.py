@@ -12,6 +12,10 @@ from convexlearn.arrays import Array, Entrywise, Indices
 from convexlearn.component import Summand, invalid
 from convexlearn.data import Label
 from convexlearn.functions.base import Function
+from convexlearn.functions.piecewise import Piecewise
+from convexlearn.functions.smooth import CurveSum
+from convexlearn.losses.families import Family
+from convexlearn.losses.residual_law import ResidualLaw
 
 
 class Choices(NamedTuple):
@@ -72,6 +76,10 @@ class Loss(Summand):
 
     def log_odds(self, z: Array) -> Array | None:
         """The log odds of the positive class, for a loss that models them."""
+        return None
+
+    def family(self) -> Family | None:
+        """The likelihood that it is the negative logarithm of, if there is one."""
         return None
 
     def variants(self) -> dict[str, Loss]:
@@ -145,6 +153,12 @@ class ResidualLoss(Loss):
     def unit(self, z: Array, y: Array) -> float:
         spread, size = float(np.abs(z).mean()), float(np.abs(y).max())
         return spread if spread > 1e-15 * size else size or 1.0
+
+    def family(self) -> Family | None:
+        if self.variants() or self.is_constraint or not self.sums_over_rows:
+            return None
+        is_entrywise = isinstance(self.function(np.zeros(1), 1.0), Piecewise | CurveSum)
+        return ResidualLaw(loss=self) if is_entrywise else None
 
 
 class MarginLoss(Loss):

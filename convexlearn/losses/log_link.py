@@ -10,6 +10,7 @@ from convexlearn.functions.base import Function
 from convexlearn.functions.conic import ConicForm
 from convexlearn.functions.smooth import Curve, CurveSum, log_total, xlogx
 from convexlearn.losses.base import Loss
+from convexlearn.losses.families import Amounts, Counts, Family
 
 
 class _LogLink(Loss):
@@ -39,6 +40,9 @@ class Poisson(_LogLink):
     def target_range(self) -> tuple[float, float]:
         return 0.0, np.inf
 
+    def family(self) -> Family:
+        return Counts()
+
     def formula(self) -> str:
         return "(exp(z) − y − y·z + y·log y)"
 
@@ -57,6 +61,9 @@ class Gamma(_LogLink):
 
     def target_range(self) -> tuple[float, float]:
         return float(np.finfo(float).tiny), np.inf
+
+    def family(self) -> Family:
+        return Amounts()
 
     def formula(self) -> str:
         return "(y·exp(−z) + z − log y − 1)"

@@ -11,6 +11,7 @@ from convexlearn.functions.base import Function
 from convexlearn.functions.conic import ConicForm
 from convexlearn.functions.smooth import Curve, CurveSum, xlogx
 from convexlearn.losses.base import MarginLoss
+from convexlearn.losses.families import Bernoulli, Family
 
 
 class Logistic(MarginLoss):
@@ -27,6 +28,9 @@ class Logistic(MarginLoss):
 
     def log_odds(self, z: Array) -> Array:
         return z
+
+    def family(self) -> Family:
+        return Bernoulli()
 
     def formula(self) -> str:
         return "log(1 + exp(−m))"

@@ -18,6 +18,7 @@ from convexlearn.errors import suggest
 from convexlearn.functions.base import Function
 from convexlearn.functions.smooth import CurveSum, sigmoid
 from convexlearn.losses.base import Choices, Loss
+from convexlearn.losses.families import Bernoulli, Family
 from convexlearn.losses.log_link import Poisson
 from convexlearn.losses.logistic import CrossEntropy, average_log_odds
 from convexlearn.losses.multiclass import SoftmaxDivergence
@@ -48,6 +49,9 @@ class _Squashing(Loss):
 
     def mean(self, z: Array) -> Array:
         return self.low + (1 - self.low) * sigmoid(self.log_odds(z))
+
+    def family(self) -> Family:
+        return Bernoulli(low=self.low)
 
     def log_odds(self, z: Array) -> Array:
         return (1 - self.low) * z
@@ -147,6 +151,9 @@ class Matching(Loss):
 
     def class_probabilities(self, z: Array) -> Array | None:
         return self._equivalent.class_probabilities(z)
+
+    def family(self) -> Family | None:
+        return self._equivalent.family()
 
     def formula(self) -> str:
         name = self.transfer if isinstance(self.transfer, str) else "your transfer"

@@ -38,6 +38,7 @@ class MED(MarginLoss):
 
 class _MEDCurve(Curve):
     attains_minimum = True
+    twice_differentiable = False
 
     def __init__(self, c: float) -> None:
         self.c = c

@@ -13,6 +13,7 @@ from convexlearn.errors import SpecError, suggest
 from convexlearn.functions.base import Function
 from convexlearn.functions.choices import Highest, LogSumExp
 from convexlearn.losses.base import Choices, Loss
+from convexlearn.losses.families import Categorical, Family
 
 
 class _Joint(Loss):
@@ -42,6 +43,9 @@ class Softmax(_Joint):
     def class_probabilities(self, z: Array) -> Array:
         odds = np.exp(z - z.max(axis=1, keepdims=True))
         return odds / odds.sum(axis=1, keepdims=True)
+
+    def family(self) -> Family:
+        return Categorical()
 
     def formula(self) -> str:
         return "(log Σₖ exp zₖ − z_y)"

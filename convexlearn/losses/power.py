@@ -13,6 +13,7 @@ from convexlearn.functions.base import Function
 from convexlearn.functions.conic import ConicForm
 from convexlearn.functions.smooth import Curve, CurveSum
 from convexlearn.losses.base import ResidualLoss
+from convexlearn.losses.families import Family, Gaussian
 from convexlearn.losses.pinball import Absolute
 from convexlearn.losses.squared import Squared
 
@@ -48,6 +49,9 @@ class Power(ResidualLoss):
             )
         return unit
 
+    def family(self) -> Family | None:
+        return Gaussian() if self.p == 2 else super().family()
+
     def formula(self) -> str:
         return f"|r|^{self.p:g} / {self.p:g}"
 
@@ -57,7 +61,7 @@ class _PowerCurve(Curve):
     attains_minimum = True
 
     def __init__(self, p: float) -> None:
-        self.p, self.exponent = p, 1 / p
+        self.p, self.exponent, self.twice_differentiable = p, 1 / p, p >= 2
 
     def value(self, z: Array, y: Array) -> Array:
         return np.abs(z) ** self.p / self.p

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 from convexlearn.arrays import Array, Entrywise
 from convexlearn.functions.base import Function
 from convexlearn.losses.base import Loss
+from convexlearn.losses.families import Categorical, Family
 from convexlearn.losses.multiclass import Costs
 
 
@@ -39,6 +40,9 @@ class CRF(_OnOutputs):
     """log Σ over ŷ of exp s(ŷ) − s(y): the conditional random field."""
 
     type: Literal["crf"] = "crf"
+
+    def family(self) -> Family:
+        return Categorical()
 
     def formula(self) -> str:
         return "(log Σ_ŷ exp s(ŷ) − s(y))"

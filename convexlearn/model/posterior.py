@@ -15,6 +15,8 @@ from convexlearn.penalties.entropy import RelativeEntropy
 
 def _variances(record: Record) -> Entrywise | None:
     """Those of the weights, if the model has a posterior for which they can be computed."""
+    if record.belief is not None:
+        return None
     spec, each = record.spec, [regularizer.entrywise() for regularizer in record.spec.regularizer]
     leaves = spec.kernel.leaves() if spec.kernel else []
     if isinstance(spec.kernel, MultipleKernel) or any(

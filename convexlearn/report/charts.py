@@ -15,11 +15,13 @@ BLUE, ORANGE, GREY = COLOURS[0], COLOURS[1], "#8b929b"
 @dataclass(frozen=True)
 class Series:
     """A `band` has two rows of y, `bars` one more x than y, and a `rule` is a dashed line. A
-    `level` crosses the plot at one y, an `upright` at one x, and a `rug` marks some x."""
+    `level` crosses the plot at one y, an `upright` at one x, and a `rug` marks some x. `spans` have
+    two rows of x, and a `trace` is a faint line."""
 
     kind: Literal[
-        "line", "joined", "dots", "mark", "band", "bars", "rule", "level", "upright", "rug"
-    ]
+        "line", "joined", "dots", "mark", "band", "bars", "rule", "level", "upright", "rug",
+        "spans", "trace",
+    ]  # fmt: skip
     x: Any
     y: Any
     colour: str = BLUE
@@ -48,6 +50,7 @@ class Plot:
     # Where x counts names from zero.
     x_names: list[str] | None = None
     surface: Surface | None = None
+    y_names: list[str] | None = None
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from convexlearn.features.expanded import Expanded
 from convexlearn.fit.task import Task
 from convexlearn.model.machine import Machine
 from convexlearn.model.record import Record
+from convexlearn.model.uncertainty.showing import percent
 from convexlearn.report.charts import (
     BLUE,
     COLOURS,
@@ -106,11 +107,14 @@ class _Probe:
     def span(self, column: str, count: int) -> Array:
         return np.linspace(self.values[column].min(), self.values[column].max(), count)
 
+    def table(self, varied: dict[str, Array]) -> Table:
+        n = len(next(iter(varied.values())))
+        return as_table({c: varied.get(c, [value] * n) for c, value in self.typical.items()})
+
     def scores(self, varied: dict[str, Array]) -> Array:
         """With a column for each output."""
-        n = len(next(iter(varied.values())))
-        table = as_table({c: varied.get(c, [value] * n) for c, value in self.typical.items()})
-        return self.record.scores_at(self.record.inputs(table), 0.0).reshape(n, -1)
+        table = self.table(varied)
+        return self.record.scores_at(self.record.inputs(table), 0.0).reshape(table.n_rows, -1)
 
     def reach(self, column: str) -> float:
         """How far the score moves over the column's usual values."""
@@ -129,14 +133,17 @@ def _curve(probe: _Probe, column: str, rows: Rows) -> Plot:
         curves = record.spec.loss.mean(scores)
         y_name = target if len(rows.examples.targets) == 1 else "prediction"
     elif head.kind == "single":
-        odds = record.spec.loss.log_odds(scores) if alone else None
+        odds = record.spec.loss.log_odds(scores) if alone or record.belief else None
         curves = scores if odds is None else 1 / (1 + np.exp(-odds))
         y_name = f"{'score for' if odds is None else 'probability of'} {sides_of(record)[1]}"
     else:
         chances = record.probabilities(scores)
         curves, y_name = (scores, "score") if chances is None else (chances, "probability")
+    is_score = np.array_equal(curves, scores)
+    curves, bands = _with_bands(probe, {column: x}, scores, curves)
     names = head.texts[: len(COLOURS)] or [""]
     series = [Series("line", x, curves[:, j], colour(j), name) for j, name in enumerate(names)]
+    series += bands
     caption = "" if alone else "Other columns are at their median or commonest level. "
     caption += "The offset is zero. " * record.has_offset
     caption += f"The first {len(names)} of {head.n_outputs:,} outputs. " * (
@@ -149,7 +156,7 @@ def _curve(probe: _Probe, column: str, rows: Rows) -> Plot:
     if is_plain and alone:
         series.insert(0, Series("dots", at, rows.y.reshape(len(rows.y), -1)[shown, 0], GREY))
         caption += f"Dots: {said[0].lower()}{said[1:]}"
-    elif is_plain and head.kind == "single" and np.array_equal(curves, scores):
+    elif is_plain and head.kind == "single" and is_score:
         moved = np.interp(at, x, curves[:, 0]) + (rows.y - rows.scores)[shown]
         series.insert(0, Series("dots", at, moved, GREY))
         caption += f"Dots are the curve plus a row's residual: {said[0].lower()}{said[1:]}"
@@ -158,6 +165,31 @@ def _curve(probe: _Probe, column: str, rows: Rows) -> Plot:
         series.append(Series("rug", marks, marks, GREY))
         caption += "Ticks cut the training rows into 20 equal shares."
     return Plot(f"Fitted curve: {column}", caption, column, y_name, series, probe.scale(column))
+
+
+def _with_bands(
+    probe: _Probe, varied: dict[str, Array], scores: Array, curves: Array
+) -> tuple[Array, list[Series]]:
+    """The curves as the model's belief has them, and their intervals."""
+    record, (x,) = probe.record, varied.values()
+    belief, figures, two = record.belief, record.result.uncertainty, record.head.two_classes
+    if belief is None or figures is None:
+        return curves, []
+    table, is_single = probe.table(varied), record.head.kind == "single"
+    scores, bands = scores[:, 0] if is_single else scores, []
+    if belief.moves_predictions:
+        predictions, chances = record.decode(table, scores)
+        chances = chances[:, two.positive] if two and is_single and chances is not None else chances
+        curves = (predictions if chances is None else chances).reshape(curves.shape)
+    found = belief.forecast(record, table, scores, figures.level)
+    for interval, what in ((found.outcome, "of outcomes"), (found.mean, "for the curve")):
+        if interval is not None and interval.lower is not None:
+            ends = np.array(interval[1:]).reshape(2, len(x), -1)
+            for j in range(min(ends.shape[2], len(COLOURS))):
+                hue = GREY if ends.shape[2] == 1 and interval is found.outcome else colour(j)
+                label = f"{percent(figures.level)} {what}" * (j == 0)
+                bands.append(Series("band", x, ends[..., j], hue, label))
+    return curves, bands
 
 
 def _surface(probe: _Probe, rows: Rows) -> Plot:

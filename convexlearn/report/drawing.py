@@ -108,6 +108,9 @@ def _plot(axes: Any, plot: Plot) -> None:
             axis.set_major_locator(ticker.MaxNLocator(6, steps=steps, integer=scale == "whole"))
     if plot.x_names is not None:
         _name_ticks(axes.xaxis, plot.x_names)
+    if plot.y_names is not None:
+        _name_ticks(axes.yaxis, plot.y_names)
+        axes.set_ylim(-0.6, len(plot.y_names) - 0.4)
 
 
 def _log_ticks(axis: Any) -> None:
@@ -152,6 +155,10 @@ def _series(axes: Any, series: Series) -> None:
         axes.plot(x, y, "o", color=colour, markersize=8, markeredgecolor="white", zorder=5)
     elif kind == "band":
         axes.fill_between(x, *y, color=colour, alpha=0.16, linewidth=0)
+    elif kind == "spans":
+        axes.hlines(y, *x, color=colour)
+    elif kind == "trace":
+        axes.plot(x, y, color=colour, linewidth=0.6, alpha=0.7)
     elif kind == "bars":
         axes.stairs(y, x, fill=True, color=colour, alpha=0.6)
     elif kind == "rule":

@@ -113,7 +113,9 @@ def _gallery(folder: Path) -> list[str]:
         words = " ".join(line[1:].strip() for line in takewhile(lambda x: x[:1] == "#", lines))
         steps = [step for block in spec.features or () for step in block.expand or ()]
         parts = [spec.loss, *spec.regularizer, *spec.constraints, *steps, spec.kernel]
-        model = ", ".join(dict.fromkeys(f"`{part.type}`" for part in parts if part))
+        model = ", ".join(
+            dict.fromkeys(f"`{part.type}`" for part in [*parts, spec.uncertainty] if part)
+        )
         words = words.replace("|", "\\|")
         rows.append(f"| [{path.stem}](../specs/{path.name}) | {model} | {words} |")
     start = (

@@ -1,18 +1,237 @@
-"""The `uncertainty` section."""
+"""The `uncertainty` section: the methods, their keys, and the specs that each suits."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeAlias, get_args
 
-from convexlearn.component import Component, Registry
+from pydantic import Field, TypeAdapter, WrapValidator
+
+from convexlearn.component import (
+    Component,
+    Count,
+    Fraction,
+    Name,
+    Positive,
+    Registry,
+    invalid,
+    listed,
+)
+from convexlearn.losses.families import Family, Gaussian
+from convexlearn.spec.tuning import choices_of
 
 if TYPE_CHECKING:
     from convexlearn.spec.spec import Spec
 
+__all__ = [
+    "MCMC",
+    "Bootstrap",
+    "Conformal",
+    "GaussianProcess",
+    "Laplace",
+    "Predictive",
+    "StandardErrors",
+]
+
+_ANY_MODEL = "`conformal` suits any model"
+Weights: TypeAlias = Literal["frequency", "precision"]
+Quantity: TypeAlias = Literal["noise", "strength", "kernel"]
+
+
+def _refusal(message: str, *key: str) -> Exception:
+    return invalid(message, "uncertainty", *key)
+
 
 class Method(Component):
+    level: Fraction = 0.9
+    positional: ClassVar[tuple[str, ...]] = ("level",)
+    # Whether rows of one group may depend on each other.
+    takes_groups: ClassVar[bool] = False
+
     def check(self, spec: Spec) -> None:
         """Raise `invalid` where it does not suit the rest of the spec."""
+        for key in self._choices:
+            raise _refusal("Cross-validation does not choose this. Give one value.", key)
+        if getattr(self, "group", None) is not None and spec.structure is not None:
+            raise _refusal("A structure's examples are its groups already. Remove it.", "group")
+        self._check(spec)
+
+    def _check(self, spec: Spec) -> None:
+        raise NotImplementedError
+
+    def _require_coefficients(self, spec: Spec, takes_crf: bool = False) -> None:
+        is_crf = takes_crf and spec.loss.family() is not None and spec.kernel is None
+        if spec.outputs.is_matrix or (spec.has_oracle and not is_crf) or spec.loss.is_relaxed:
+            what = "a completed matrix" if spec.outputs.is_matrix else "this structured model"
+            what = "a relaxation" if spec.loss.is_relaxed else what
+            raise _refusal(f"`{self.type}` cannot vary the weights of {what}. {_ANY_MODEL}.")
 
 
-METHODS = Registry[Method]("uncertainty", {})
+class OnLikelihood(Method):
+    """It reads the loss as `noise` times a negative log likelihood."""
+
+    noise: Positive | None = None
+    weights: Weights | None = None
+
+    def _family(self, spec: Spec) -> Family:
+        loss = spec.loss
+        if (family := None if loss.is_relaxed else loss.family()) is None:
+            nearest = "`logistic`, `softmax` or `crf`" if loss.classifies else "`squared`"
+            nearest = "one `tau` at a time" if loss.variants() else nearest
+            raise _refusal(
+                f"`{self.type}` needs a likelihood, and this {loss.type} loss is none: exp(−loss) "
+                f"is no distribution of a row's outcome. Use {nearest}. Or {_ANY_MODEL}."
+            )
+        if self.noise is not None and not family.has_noise:
+            raise _refusal(f"The {family.name} likelihood has no noise. Remove it.", "noise")
+        if spec.outputs.class_weight is not None:
+            raise _refusal(
+                f"`{self.type}` needs a likelihood, and with `class_weight` the loss is none. "
+                "Remove that, or use `bootstrap` or `conformal`."
+            )
+        return family
+
+
+class Predictive(OnLikelihood):
+    """The likelihood's distribution of an outcome, with the fit taken as known. The prediction is
+    its mean, median or mode if `predictor` says so."""
+
+    type: Literal["predictive"] = "predictive"
+    predictor: Literal["mean", "median", "mode"] | None = None
+
+    def _check(self, spec: Spec) -> None:
+        self._family(spec)
+
+
+def _flag_or_quantities(given: Any, _: Any) -> Any:
+    if isinstance(given, bool) or str(given).lower() in ("true", "false", "yes", "no"):
+        return TypeAdapter(bool).validate_python(given)
+    return TypeAdapter(list[Quantity]).validate_python(listed(given))
+
+
+class GaussianProcess(OnLikelihood):
+    """The exact posterior of `squared` with `l2`, where `noise` is σ² and the prior N(0, σ²/β).
+    `optimize` searches locally for the highest marginal likelihood."""
+
+    type: Literal["gaussian_process"] = "gaussian_process"
+    optimize: Annotated[bool | Quantity | list[Quantity], WrapValidator(_flag_or_quantities)] = (
+        False
+    )
+
+    @property
+    def searched(self) -> tuple[str, ...]:
+        """Noise that is not given is chosen with the rest."""
+        asked = get_args(Quantity) if self.optimize is True else tuple(listed(self.optimize or []))
+        return (*asked, "noise") if asked and self.noise is None else asked
+
+    def _check(self, spec: Spec) -> None:
+        if not isinstance(spec.loss.family(), Gaussian) or spec.constraints:
+            raise _refusal(
+                "A Gaussian process is the `squared` loss with `l2`, and no constraints. For other "
+                "likelihoods use `laplace`, and with constraints `mcmc`."
+            )
+        self._family(spec)
+        self._require_coefficients(spec)
+        sections = {"strength": "regularizer", "kernel": "kernel"}
+        tuned = {key[0] for key in choices_of(spec)}
+        for name in [name for name in self.searched if sections.get(name) in tuned]:
+            message = f"Cross-validation chooses the {name} too. List only the rest here."
+            raise _refusal(message, "optimize")
+
+
+class Laplace(OnLikelihood):
+    """The Gaussian at the posterior's mode, for a loss and regularizers that are twice
+    differentiable. Predictions average over it."""
+
+    type: Literal["laplace"] = "laplace"
+
+    def _check(self, spec: Spec) -> None:
+        self._family(spec)
+        self._require_coefficients(spec, takes_crf=True)
+
+
+class MCMC(OnLikelihood):
+    """Draws from the posterior ∝ exp(−objective/noise), by Hamiltonian Monte Carlo. Predictions
+    average over them. `draws` and `warmup` are for each chain."""
+
+    type: Literal["mcmc"] = "mcmc"
+    chains: Annotated[Count, Field(ge=2, le=64)] = 4
+    draws: Annotated[Count, Field(ge=20, le=1_000_000)] = 1000
+    warmup: Annotated[Count, Field(ge=50, le=1_000_000)] = 300
+
+    def _check(self, spec: Spec) -> None:
+        self._family(spec)
+        self._require_coefficients(spec, takes_crf=True)
+
+
+class StandardErrors(OnLikelihood):
+    """Confidence intervals for a fit with no penalty. The `covariance` is `classical` for an
+    exponential family, and otherwise or with groups `sandwich`."""
+
+    type: Literal["standard_errors"] = "standard_errors"
+    covariance: Literal["classical", "sandwich"] | None = None
+    group: Name | None = None
+    takes_groups = True
+
+    def is_classical(self, spec: Spec, has_groups: bool) -> bool:
+        family = spec.loss.family()
+        suits = family is not None and family.is_exponential and not spec.outputs.class_weight
+        return self.covariance == "classical" or (suits and not (self.covariance or has_groups))
+
+    def _check(self, spec: Spec) -> None:
+        self._require_coefficients(spec)
+        if any(each.strength for each in spec.regularizer) or spec.kernel is not None:
+            raise _refusal(
+                "Standard errors are for a fit with no regularizer or kernel, which would bias it. "
+                "Use `bootstrap`, or for a posterior `laplace` or `mcmc`."
+            )
+        if self.covariance == "classical":
+            family = spec.loss.family()
+            if family is None or not family.is_exponential or self.group is not None:
+                message = "This needs an exponential family, and independent rows. Use `sandwich`."
+                raise _refusal(message, "covariance")
+        if self.is_classical(spec, self.group is not None):
+            self._family(spec)
+        elif self.noise is not None:
+            raise _refusal("The sandwich takes the noise from the residuals. Remove it.", "noise")
+
+
+class Bootstrap(Method):
+    """Refits on rows, or on whole groups, that are drawn with replacement."""
+
+    type: Literal["bootstrap"] = "bootstrap"
+    resamples: Annotated[Count, Field(ge=20, le=100_000)] = 500
+    group: Name | None = None
+    weights: Weights | None = None
+    takes_groups = True
+
+    def _check(self, spec: Spec) -> None:
+        self._require_coefficients(spec)
+
+
+class Conformal(Method):
+    """Intervals, or sets of classes, for any model. The share `calibration` of the training rows
+    is kept out of the fit to size them. With `joint` they cover a whole example at once."""
+
+    type: Literal["conformal"] = "conformal"
+    calibration: Fraction = 0.25
+    joint: bool = False
+    group: Name | None = None
+    takes_groups = True
+
+    def _check(self, spec: Spec) -> None:
+        if spec.structure in ("parse", "custom"):
+            raise _refusal(
+                f"Sets are of each row's classes, and outputs of type {spec.structure} have none. "
+                "Remove this key."
+            )
+
+
+_AS_COVARIANCE = "Write `uncertainty: {{type: standard_errors, covariance: {}}}`."
+METHODS = Registry[Method](
+    "uncertainty",
+    {name: _AS_COVARIANCE.format(name) for name in ("classical", "sandwich")}
+    | dict.fromkeys(("robust", "hc0", "cluster"), _AS_COVARIANCE.format("sandwich"))
+    | dict.fromkeys(("nuts", "hmc", "bayes"), "This method is called `mcmc` here.")
+    | {"gp": "This method is called `gaussian_process` here."},
+)
+METHODS.register(Predictive, GaussianProcess, Laplace, MCMC, StandardErrors, Bootstrap, Conformal)

@@ -1,8 +1,54 @@
 """`result.uncertainty`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A coefficient in its column's own units, with its interval at the spec's level."""
+
+    name: str
+    # Where there are several outputs, which.
+    output: str | None
+    # The posterior's mean, or else the fitted value.
+    value: float | None
+    std: float | None
+    lower: float | None
+    upper: float | None
+    # Two-sided, against zero. Only standard errors give it.
+    p_value: float | None = None
+    r_hat: float | None = None
+    ess_bulk: float | None = None
+    ess_tail: float | None = None
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The diagnostics are the worst of any coefficient's; None where a chain never moved."""
+
+    chains: int
+    draws: int
+    r_hat: float | None
+    ess_bulk: float | None
+    ess_tail: float | None
+    acceptance: float
+    divergences: int
 
 
 @dataclass(frozen=True)
 class Uncertainty:
     method: str
+    level: float
+    # How its figures came about, and what they rest on.
+    notes: list[str] = field(default_factory=list)
+    # The likelihood's, given or estimated; one for each of several targets.
+    noise: float | list[float] | None = None
+    coefficients: list[Estimate] = field(default_factory=list)
+    covariance: str | None = None
+    log_marginal_likelihood: float | None = None
+    # By key, what the search for the highest marginal likelihood ended at.
+    chosen: dict[str, float] | None = None
+    sampling: Sampling | None = None
+    resamples: int | None = None
+    fitted_rows: int | None = None
+    calibration_rows: int | None = None

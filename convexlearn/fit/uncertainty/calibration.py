@@ -1,0 +1,125 @@
+"""`conformal`: keeping rows out of the fit, and ranking how strange the model finds them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices
+from convexlearn.errors import SpecError
+from convexlearn.fit.examples import Examples, split
+from convexlearn.fit.task import Task, recompiled, sample_of
+from convexlearn.fit.uncertainty.finding import Finding, refusal, training_scores
+from convexlearn.model.record import Record
+from convexlearn.model.uncertainty.belief import has_sets, truth_by_label
+from convexlearn.model.uncertainty.conformal import (
+    Calibrated,
+    Ranking,
+    band_of,
+    strangeness_of_classes,
+    targets_of,
+)
+from convexlearn.model.uncertainty.figures import Uncertainty
+from convexlearn.spec.uncertainty import Conformal
+
+
+def units_of(task: Task, examples: Examples) -> Indices:
+    """For each row, the group or example that it is in, or else a number of its own."""
+    tune = task.spec.tune
+    groups = examples.by if tune and tune.has_groups else examples.groups
+    return np.arange(examples.table.n_rows) if groups is None else groups.levels().codes
+
+
+def held_apart(task: Task) -> tuple[Task, Examples | None]:
+    """The task on the rows to fit, and the others. They are drawn as a holdout is."""
+    spec, method, examples = task.spec, task.spec.uncertainty, task.training
+    if not isinstance(method, Conformal):
+        return task, None
+    alike = examples.targets if has_sets(task.head) and spec.structure is None else []
+    alike = [examples.key] if task.head.kind == "tasks" and examples.key else alike
+    data = spec.data.model_copy(update={"holdout": method.calibration})
+    try:
+        kept, apart = split(spec.model_copy(update={"data": data}), examples, alike)
+    except SpecError:
+        raise _too_few(task, method, 0) from None
+    units = units_of(task, apart)
+    if np.isinf(
+        _ranking(np.zeros(len(units)), apart.weight, units, method.joint).threshold(method.level)
+    ):
+        raise _too_few(task, method, len(np.unique(units)))
+    own = recompiled(task, spec, kept, task.test)
+    warnings = list(dict.fromkeys([*task.warnings, *own.warnings]))
+    return replace(own, warnings=warnings, timings=task.timings, tuning=task.tuning), apart
+
+
+def _too_few(task: Task, method: Conformal, count: int) -> SpecError:
+    needed = int(np.ceil(method.level / (1 - method.level) - 1e-9))
+    is_grouped = units_of(task, task.training).max() + 1 < task.training.table.n_rows
+    return refusal(
+        task,
+        f"This leaves {count:,} {'group' if is_grouped else 'row'}(s) to calibrate on, and the "
+        f"level {method.level:g} needs {needed:,} of equal weight. Raise this share, lower "
+        "`level`, or use more data.",
+        "calibration",
+    )
+
+
+def _ranking(strangeness: Array, weight: Array, units: Indices, joint: bool) -> Ranking:
+    """A new unit counts as one more that is infinitely strange. Where units differ in weight, its
+    weight is that of the unit of a random row."""
+    seen = ~np.isnan(strangeness)
+    strangeness, weight = strangeness[seen], weight[seen]
+    units = np.unique(units[seen], return_inverse=True)[1]
+    masses = np.bincount(units, weight).astype(float)
+    if joint:
+        worst = np.full(len(masses), -np.inf)
+        np.maximum.at(worst, units, strangeness)
+        strangeness, weight = worst, (masses := masses / np.bincount(units))
+    order = np.argsort(strangeness, kind="stable")[: np.isfinite(strangeness).sum()]
+    whole = masses.sum() + masses @ masses / (masses.sum() or 1.0)
+    return Ranking(strangeness[order], np.cumsum(weight[order]) / whole)
+
+
+def _misses(record: Record, scores: Array, y: Array) -> Array:
+    (low, high, unit), y = band_of(record, scores), targets_of(record, y)
+    return np.maximum(low - y, y - high) / unit
+
+
+def calibrated(task: Task, record: Record, figures: Uncertainty, apart: Examples) -> Finding:
+    spec, method = task.spec, task.spec.uncertainty
+    assert isinstance(method, Conformal)
+    if spec.structure is not None:
+        from convexlearn.fit.structured.compiling import in_order
+
+        apart = in_order(spec, apart)
+    known = len(apart.table.warnings)
+    rows = sample_of(spec, record.head, apart, record.inputs(apart.table))
+    scores = record.scores_at(rows.inputs, rows.offset)
+    if has_sets(record.head):
+        each = strangeness_of_classes(record, apart.table, scores)
+        found = np.where(truth_by_label(record, rows.y), each, np.inf).min(axis=2)
+        found[np.isnan(rows.y).reshape(len(found), -1)[:, : found.shape[1]]] = np.nan
+        scales = np.ones(found.shape[1])
+    else:
+        found = _misses(record, scores, rows.y)
+        scales = np.ones(found.shape[1])
+        if method.joint and len(scales) > 1:
+            own = np.abs(_misses(record, training_scores(task, record), task.samples["train"].y))
+            scales = np.where((typical := np.nanmean(own, axis=0)) > 0, typical, 1.0)
+    lines = [np.fmax.reduce(found / scales, axis=1)] if method.joint else found.T
+    units = units_of(task, apart)
+    rankings = [_ranking(line, rows.weight, units, method.joint) for line in lines]
+    fitted, count = task.training.table.n_rows, apart.table.n_rows
+    notes = [
+        f"The fit and its certificate are for {fitted:,} of the {fitted + count:,} training rows.",
+        "The others calibrate it. Coverage holds on average over rows like those"
+        + (", for all outcomes of a row or group at once." if method.joint else "."),
+    ]
+    endless = (
+        "Some intervals are endless, or sets hold every class: too few calibration rows have that "
+        "target, or a class that the fit has seen. Raise `calibration`, or lower `level`."
+    )
+    warnings = [endless] * any(np.isinf(own.threshold(method.level)) for own in rankings)
+    figures = replace(figures, notes=notes, fitted_rows=fitted, calibration_rows=count)
+    return Finding(
+        Calibrated(rankings, scales), figures, [*apart.table.warnings[known:], *warnings]
+    )

@@ -1,0 +1,103 @@
+"""What the methods share: their answer, their refusals, and how the rows count."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.errors import SpecError
+from convexlearn.fit.task import Task
+from convexlearn.model.record import Record
+from convexlearn.model.uncertainty.belief import Belief, quietly
+from convexlearn.model.uncertainty.coefficients import names_of, spread_of_coefficients
+from convexlearn.model.uncertainty.figures import Estimate, Uncertainty
+from convexlearn.model.uncertainty.spread import Ellipsoid, in_own_units, parameters_of
+from convexlearn.problem.boosting import Boosting
+from convexlearn.spec.spec import error_in
+
+
+class Finding(NamedTuple):
+    belief: Belief
+    figures: Uncertainty
+    warnings: Sequence[str] = ()
+    # False where the time limit or Ctrl-C cut it short.
+    is_complete: bool = True
+
+
+def refusal(task: Task, message: str, *key: str) -> SpecError:
+    return error_in(task.spec, message, "uncertainty", *key)
+
+
+def has_groups(task: Task) -> bool:
+    return task.training.groups is not None
+
+
+def are_frequencies(task: Task) -> bool:
+    """Whether a weight stands for so many rows, and not for one row's precision."""
+    asked, weight = getattr(task.spec.uncertainty, "weights", None), task.training.weight
+    return not np.any(weight % 1) if asked is None else asked == "frequency"
+
+
+def counts_of(task: Task) -> Array:
+    """How many observations each row is."""
+    return task.training.weight if are_frequencies(task) else np.ones(len(task.training.weight))
+
+
+def weights_note(task: Task) -> list[str]:
+    if (task.training.weight == 1).all():
+        return []
+    if are_frequencies(task):
+        return ["A weight counts as so many rows (`weights: frequency`)."]
+    return ["A weight is one row's precision (`weights: precision`), and a new row's is one."]
+
+
+def reduction_of(task: Task) -> float:
+    """The factor between the objective's loss and the weighted sum of the rows'."""
+    return 1 / float(task.training.weight.sum()) if task.spec.loss.reduction == "mean" else 1.0
+
+
+def training_scores(task: Task, record: Record) -> Array:
+    rows = task.samples["train"]
+    # Boosting's training rows lack the features that it went on to find.
+    is_stale = isinstance(task.posed, Boosting)
+    return record.scores_at(
+        record.inputs(quietly(task.training.table)) if is_stale else rows.inputs, rows.offset
+    )
+
+
+def by_target(task: Task, scores: Array, weight: Array) -> list[tuple[Array, Array, Array]]:
+    """For each of a row's scores: the targets that were observed, their scores and weights."""
+    y = task.samples["train"].y.reshape(len(scores), -1)
+    pairs = zip(
+        y.T, scores.reshape(y.shape).T, ~np.isnan(y + scores.reshape(y.shape)).T, strict=True
+    )
+    return [(own[seen], z[seen], weight[seen]) for own, z, seen in pairs]
+
+
+def finite(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None
+
+
+def estimates_of(
+    record: Record, figures: Uncertainty, mixing: Sequence[Sequence[float] | None] = ()
+) -> list[Estimate]:
+    """`mixing` has the diagnostics of each entry of a move."""
+    if (spread := spread_of_coefficients(record)) is None:
+        return []
+    value, (std, lower, upper) = spread.summary(record, figures.level)
+    assert std is not None and lower is not None and upper is not None
+    if figures.resamples is not None:
+        value = in_own_units(record, parameters_of(record)[None])[0]
+    chance = np.full(len(value), np.nan)
+    if figures.covariance is not None and isinstance(spread, Ellipsoid):
+        from scipy.special import ndtr, stdtr
+
+        far, freedom = -np.abs(value) / np.where(std > 0, std, np.nan), spread.freedom
+        chance = 2 * (ndtr(far) if freedom is None else stdtr(np.resize(freedom, len(far)), far))
+    lines = np.column_stack([value, std, lower, upper, chance]).tolist()
+    found = [
+        Estimate(name, output, *map(finite, [*line, *((mixing and mixing[j]) or ())]))
+        for j, ((name, output), line) in enumerate(zip(names_of(record), lines, strict=True))
+    ]
+    return found if record.spec.intercept else found[record.head.n_outputs :]

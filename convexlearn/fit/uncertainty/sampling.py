@@ -1,0 +1,83 @@
+"""`mcmc`: draws from the posterior, and whether they can be trusted."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from convexlearn.fit.task import Task
+from convexlearn.fit.uncertainty.density import Density, separates_outputs
+from convexlearn.fit.uncertainty.diagnostics import Mixing, mixing
+from convexlearn.fit.uncertainty.finding import Finding, estimates_of, finite, refusal
+from convexlearn.fit.uncertainty.gaussian import basis_at, of_likelihood, temperatures
+from convexlearn.fit.uncertainty.hamiltonian import sample
+from convexlearn.fit.uncertainty.landscape import landscape_of
+from convexlearn.fit.uncertainty.noise import Noise, loss_curvature, noise_of
+from convexlearn.losses.families import Family
+from convexlearn.model.record import Record
+from convexlearn.model.uncertainty.distribution import Distribution
+from convexlearn.model.uncertainty.figures import Sampling, Uncertainty
+from convexlearn.model.uncertainty.spread import Draws
+from convexlearn.solvers.budget import Budget
+from convexlearn.spec.uncertainty import MCMC
+
+MOST_SAMPLED = 1000
+_LEAST_DRAWS = 10
+# The limits that Vehtari and others recommend; the size is for each chain.
+_R_HAT, _SIZE = 1.01, 100
+
+
+def mcmc(task: Task, record: Record, figures: Uncertainty, budget: Budget) -> Finding | None:
+    method, family = task.spec.uncertainty, task.spec.loss.family() or Family()
+    assert isinstance(method, MCMC)
+    land = landscape_of(task, record, MOST_SAMPLED)
+    if (needed := 40e-9 * method.chains * method.draws * len(land.mode)) > task.spec.solve.memory:
+        message = f"They would take {needed:,.3g} GB. Use fewer, or raise `solve.memory`."
+        raise refusal(task, message, "draws")
+    noise = noise_of(task, record, family, land, budget)
+    if np.ptp(noise.values) and not separates_outputs(land):
+        said = "The penalties join the targets, so they share one noise."
+        noise = Noise(np.full(len(noise.values), noise.values.mean()), None, (*noise.notes, said))
+    density = Density(land, temperatures(land, noise), loss_curvature(land, family, noise.values))
+    if not density.root.size:
+        raise refusal(task, "The constraints fix every coefficient. Use `predictive`.")
+    budget.begin("mcmc")
+    run = sample(density, method.chains, method.warmup, method.draws, task.spec.seed, budget)
+    if (length := run.draws.shape[1]) < _LEAST_DRAWS:
+        return None
+    moves = land.parameters(run.draws.reshape(-1, len(land.mode)))
+    centre = land.parameters(land.mode[None], are_changes=False)[0]
+    draws = Draws.of(record, centre, moves, method.chains, basis_at(land, noise))
+    guess = np.abs(land.parameters(density.root.T)).max(axis=0)
+    # An equation, or the lack of an intercept, leaves an entry nothing but rounding errors.
+    varies = guess > 1e-13 * np.maximum(np.abs(centre), guess.max() * 1e-3)
+    lines = zip(draws.values.T.reshape(len(centre), method.chains, -1), varies, strict=True)
+    each = [mixing(line) if is_free else None for line, is_free in lines]
+    table = np.array([own for own in each if own]).T
+    worst = Mixing(table[0].max(), table[1].min(), table[2].min())
+    r_hat, bulk, tail = map(finite, worst)
+    run_figures = method.chains, length, r_hat, bulk, tail, run.acceptance, run.divergences
+    said = f"The likelihood is {family.name}, and predictions average over the draws."
+    figures = replace(figures, sampling=Sampling(*run_figures), notes=[said])
+    belief = Distribution(draws, predictor="average")
+    figures = replace(
+        figures, coefficients=estimates_of(replace(record, belief=belief), figures, each)
+    )
+    found = of_likelihood(task, record, belief, noise, figures)
+    warnings = [*found.warnings, *_doubts(worst, method.chains, run.divergences)]
+    return found._replace(warnings=warnings, is_complete=length == method.draws)
+
+
+def _doubts(worst: Mixing, chains: int, divergences: int) -> list[str]:
+    size, faults = np.min(worst[1:]), []
+    if np.isnan(worst).any():
+        faults.append("a chain hardly moved")
+    if worst.r_hat > _R_HAT:
+        faults.append(f"R-hat reaches {worst.r_hat:.3f}, and should be at most {_R_HAT}")
+    if size < _SIZE * chains:
+        faults.append(f"the effective sample size falls to {size:,.0f}, below {_SIZE * chains:,}")
+    if divergences:
+        faults.append(f"{divergences:,} trajectories diverged")
+    remedy = "Raise `draws` and `warmup`, or strengthen the regularizer."
+    return [f"The draws may not represent the posterior: {'; '.join(faults)}. {remedy}"] * bool(
+        faults
+    )

@@ -1,0 +1,98 @@
+"""Any cost ρ of the residual as a likelihood:  p(y | z) ∝ exp(−ρ(z − y)/noise). `absolute` gives
+Laplace's distribution, and `quantile` its asymmetric form. The density is tabulated."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.functions.piecewise import Piecewise
+from convexlearn.functions.smooth import CurveSum
+from convexlearn.losses.families import Law
+
+if TYPE_CHECKING:
+    from convexlearn.losses.base import Loss
+
+# The table ends where the density has fallen by e to this power.
+_DEPTH = 30.0
+_CELLS = 8000
+
+
+class _Table(NamedTuple):
+    # Values of y − z, and the chance of each cell between them.
+    edges: Array
+    chances: Array
+    mean: float
+    std: float
+    mean_cost: float
+    log_total: float
+
+
+@dataclass(frozen=True)
+class ResidualLaw(Law):
+    loss: Loss = field(kw_only=True)
+    name, has_noise, is_exponential = "exp(−loss/noise)", True, False
+
+    def cost(self, errors: Array) -> Array:
+        """Of each y − z."""
+        function = self.loss.function(np.zeros(len(errors)), 1.0)
+        if isinstance(function, CurveSum):
+            with np.errstate(over="ignore"):
+                return function.curve.value(-errors, function.y)
+        assert isinstance(function, Piecewise)
+        found = np.zeros(len(errors))
+        for piece in function.pieces:
+            r = piece.residual(-errors)
+            u = piece.clip(r / (piece.softness if piece.curved else 1e-150))
+            found += u * (r - 0.5 * piece.softness * u)
+        return found
+
+    @cached_property
+    def _table(self) -> _Table:
+        reach, sides = np.exp2(np.arange(-400.0, 400.0)), []
+        for sign in (-1.0, 1.0):
+            far = reach[np.argmax(self.cost(sign * reach) > _DEPTH * self.noise)]
+            sides.append(np.linspace(0.0, sign * far, _CELLS + 1))
+        edges = np.append(sides[0][:0:-1], sides[1])
+        middles = (edges[1:] + edges[:-1]) / 2
+        costs = np.minimum(self.cost(middles), 700 * self.noise)
+        mass = np.exp(-costs / self.noise) * np.diff(edges)
+        chances = mass / mass.sum()
+        mean = float(chances @ middles)
+        std = math.sqrt(chances @ (middles - mean) ** 2)
+        return _Table(edges, chances, mean, std, float(chances @ costs), math.log(mass.sum()))
+
+    @cached_property
+    def _below(self) -> Array:
+        return np.append(0.0, np.cumsum(self._table.chances))
+
+    def mean(self, z: Array) -> Array:
+        return z + self._table.mean
+
+    def std(self, z: Array) -> Array:
+        return np.full(z.shape, self._table.std)
+
+    def cdf(self, y: Array, z: Array) -> Array:
+        return np.interp(y - z, self._table.edges, self._below)
+
+    def quantile(self, q: float, z: Array) -> Array:
+        return z + np.interp(q, self._below, self._table.edges)
+
+    def entropy(self, z: Array) -> Array:
+        return np.full(z.shape, self._table.mean_cost / self.noise + self._table.log_total)
+
+    def estimate(self, y: Array, z: Array, weight: Array, freedom: float) -> float:
+        """The likeliest noise is that at which the expected cost is the observed one. For a convex
+        cost that is zero at zero, the expected cost is at most the noise."""
+        noise = seen = float(weight @ self.cost(y - z) / freedom)
+        for _ in range(60 if seen > 0 else 0):
+            factor = seen / max(self.at(noise)._table.mean_cost, 1e-8 * seen)
+            noise *= math.sqrt(factor) if abs(math.log(factor)) > 1 else factor**0.8
+            if abs(factor - 1) < 1e-6:
+                break
+        return noise
