@@ -4,4 +4,4 @@ features: {standardize: true}
 outputs: {target: progression}
 loss: squared
 regularizer: {type: l1, strength: 300}
-uncertainty: {type: mcmc, draws: 600, warmup: 200}
+uncertainty: mcmc

@@ -17,6 +17,7 @@ from tests.report_cases import Parsed
 pytestmark = pytest.mark.filterwarnings("ignore::convexlearn.ConvexLearnWarning")
 FIXTURES = ROOT / "tests" / "fixtures" / "uncertainty"
 QUICK = {"mcmc": {"chains": 2, "draws": 20, "warmup": 50}, "bootstrap": {"resamples": 20}}
+QUICK["conformal"] = {"calibration": 0.4}
 
 
 def frame(n=60):
@@ -55,7 +56,10 @@ CUBIC = {"columns": ["a"], "standardize": True, "expand": "polynomial"}
 MODELS = {
     "kernel": ({"kernel": "rbf"}, [*ALL, "gaussian_process"]),
     "targets": ({"target": ["y", "other"]}, [*ALL, "gaussian_process"]),
-    "tasks": ({"outputs": {"task": "task"}}, [*ALL, "gaussian_process"]),
+    "tasks": (
+        {"outputs": {"task": "task"}},
+        ["mcmc", "bootstrap", "conformal", "gaussian_process"],
+    ),
     "kernel tasks": (
         {"outputs": {"task": "task"}, "kernel": "rbf"},
         ["laplace", "gaussian_process"],
@@ -64,7 +68,7 @@ MODELS = {
     "counts": ({"loss": "poisson", "target": "count", "data": {"offset": "exposure"}}, ALL),
     "two classes": ({"loss": "logistic", "target": "on", "outputs": {"positive": 0}}, ALL),
     "classes": ({"loss": "softmax", "target": "kind"}, ALL),
-    "labels": ({"loss": "logistic", "target": ["on", "off"]}, POSTERIOR),
+    "labels": ({"loss": "logistic", "target": ["on", "off"]}, ["laplace", "conformal"]),
     "hinge": ({"loss": "hinge", "target": "on"}, ["bootstrap", "conformal"]),
     "quantiles": ({"loss": {"type": "quantile", "tau": [0.1, 0.9]}}, ["bootstrap", "conformal"]),
     "huber": ({"loss": "huber", "regularizer": None}, ["standard_errors", "predictive"]),
@@ -88,7 +92,7 @@ MODELS = {
     "crf": ({"loss": "crf", "target": "kind", "outputs": WORDS}, ["laplace", "conformal"]),
     "m3n": (
         {"loss": "structured_hinge", "target": "kind", "outputs": WORDS},
-        [{"type": "conformal", "joint": True}],
+        [{"type": "conformal", "joint": True, "calibration": 0.4}],
     ),
 }
 

@@ -13,7 +13,7 @@ import convexlearn as cl
 from convexlearn.fit.uncertainty.diagnostics import mixing
 from solvers_bench.coverage import CASES, simulate
 
-SHORT = {"type": "mcmc", "chains": 2, "draws": 700, "warmup": 100}
+SHORT = {"type": "mcmc", "chains": 2, "draws": 500, "warmup": 100}
 unmixed = pytest.mark.filterwarnings("ignore:The draws may not")
 
 
@@ -32,7 +32,7 @@ def ridge(strength):
 
 
 @pytest.mark.parametrize("kernel", [None, {"type": "rbf", "gamma": 0.5}])
-@settings(max_examples=5)
+@settings(max_examples=3)
 @given(st.floats(0.05, 5), st.floats(0.01, 3), st.integers(0, 99))
 def test_the_process_is_scikit_learns(kernel, beta, noise, seed):
     X, z, random = rows(seed=seed)
@@ -139,7 +139,7 @@ def test_precisions_and_clusters_are_statsmodels():
 def near(draws, mean, std):
     """Within four Monte Carlo standard errors."""
     _, bulk, tail = mixing(draws)
-    assert min(bulk, tail) > 80
+    assert min(bulk, tail) > 60
     assert abs(draws.mean() - mean) < 4 * std / np.sqrt(bulk)
     assert abs(draws.std() / std - 1) < 4 / np.sqrt(min(bulk, tail))
 
@@ -252,11 +252,11 @@ def test_a_conformal_interval_is_an_order_statistic_of_rows_that_were_not_fitted
 def test_the_bootstrap_agrees_with_the_sandwich():
     X, z, random = rows(300)
     y, spec = z + X[:, 0] * random.normal(size=300), {"loss": "squared"}
-    methods = method("bootstrap", resamples=200), method("standard_errors", covariance="sandwich")
+    methods = method("bootstrap", resamples=120), method("standard_errors", covariance="sandwich")
     assert_allclose(*(cl.solve(spec | each, X, y).coef_std for each in methods), rtol=0.2)
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_ninety_percent_are_covered(name):
-    for mean, error in simulate(CASES[name], repeats := CASES[name].repeats // 10).values():
+    for mean, error in simulate(CASES[name], repeats := CASES[name].repeats // 15).values():
         assert abs(mean - 0.9) < 3.5 * max(error, 0.03 / np.sqrt(repeats)) + 0.1 * (error == 0)

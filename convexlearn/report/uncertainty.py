@@ -33,8 +33,8 @@ def uncertainty_cells(task: Task, record: Record) -> list[Chart | str]:
         return []
     cells: list[Chart | str] = [tag("div", method_html(found))]
     if found.coefficients:
-        cells += [tag("div", estimates_html(found, _MOST_COEFFICIENTS), class_="wide")]
         cells += _coefficients(record, found)
+        cells += [tag("div", estimates_html(found, _MOST_COEFFICIENTS), class_="whole")]
     cells += [
         *_predictions(record, belief, found.level, rows_of(task, record)),
         *_chains(belief, found),
@@ -59,9 +59,7 @@ def _coefficients(record: Record, found: Uncertainty) -> list[Chart]:
     values, places = values * [scales.get(e.name, 1.0) for e in shown], np.arange(len(shown))
     series = [Series("upright", 0, 0, GREY), Series("spans", values[1:], places)]
     series.append(Series("dots", values[0], places))
-    caption = (
-        f"{percent(found.level)} intervals. One that crosses the dashed line allows no effect."
-    )
+    caption = f"{percent(found.level)} intervals. The dashed line is no effect."
     name, names = "standardised " * is_scaled + "coefficient", list(map(title_of, shown))
     return [Plot("Coefficients and their intervals", caption, name, "", series, y_names=names)]
 

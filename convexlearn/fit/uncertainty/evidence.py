@@ -116,7 +116,7 @@ class OnFeatures(Evidence):
         whole, is_flat = self.grams + np.diag(prior), prior == 0
         volume = 2 * np.log(np.linalg.cholesky(whole / self.unit).diagonal(0, 1, 2)).sum(axis=1)
         volume += 2 * np.log(self.scale[is_flat]).sum() - np.log(prior[~is_flat] / self.unit).sum()
-        self.mean: Array = np.linalg.solve(whole, self.pull[..., None])[..., 0]
+        self.mean: Array = np.linalg.solve(whole, self.pull[..., None])[..., 0].astype(float)
         residuals = [block.at(self.mean.ravel()) for block in blocks]
         each = [r * b.function.derivatives(r)[0] for b, r in zip(blocks, residuals, strict=True)]
         if (design := self.problem.per_output) is None:
