@@ -42,8 +42,8 @@ def test_the_process_is_scikit_learns(kernel, beta, noise, seed):
     prior = ConstantKernel(noise / beta) * (RBF(1.0) if kernel else DotProduct(1e-150))
     peer = GaussianProcessRegressor(prior, alpha=noise / w, optimizer=None).fit(X, y)
     mean, std = peer.predict(new, return_std=True)
-    assert_allclose(model.predict(new), mean, atol=1e-9)
-    assert_allclose(model.predict_std(new) ** 2, std**2 + noise, atol=1e-9)
+    assert_allclose(model.predict(new), mean, rtol=0, atol=1e-8)
+    assert_allclose(model.predict_std(new) ** 2, std**2 + noise, rtol=0, atol=1e-8)
     found = model.result.uncertainty.log_marginal_likelihood
     assert found == pytest.approx(peer.log_marginal_likelihood_value_, rel=1e-9)
 

@@ -14,7 +14,7 @@ from convexlearn.model.uncertainty.belief import Forecast, quietly, truth_by_lab
 from convexlearn.model.uncertainty.conformal import Calibrated, targets_of
 
 # Where an interval takes a search, coverage is measured on so many evenly spaced rows.
-MOST_COVERED = 20_000
+MOST_COVERED = 5000
 
 
 def covered(record: Record, found: Forecast, y: Array) -> tuple[Mask, Mask] | None:
