@@ -207,7 +207,7 @@ def test_saved_models_keep_their_intervals_and_damage_is_found(name, tmp_path):
 
 
 def test_verify_repeats_the_split_and_the_choice(run, tmp_path):
-    for name in ("penguins_conformal", "mcycle_gaussian_process"):
+    for name in ("digits_conformal", "mcycle_gaussian_process"):
         status, printed, _ = run("solve", SPECS / f"{name}.yaml", "--json", "--out", tmp_path / "m")
         assert status == 0 and json.loads(printed)["metrics"]["test"]["coverage"] > 0.75
         assert run("verify", tmp_path / "m", SPECS / f"{name}.yaml")[0] == 0
