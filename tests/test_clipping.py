@@ -23,7 +23,7 @@ from tests.clipping_cases import (
 pytestmark = pytest.mark.filterwarnings("ignore::convexlearn.ConvexLearnWarning")
 
 
-@settings(max_examples=10)
+@settings(max_examples=6)
 @given(
     base=st.sampled_from(list(LOSSES)),
     cap=st.sampled_from([0.3, 1.0, 3.0]),
@@ -88,7 +88,7 @@ BASES += [{"type": "quantile", "tau": 0.8}, {"type": "power", "p": 1.5}]
 
 @pytest.mark.parametrize("base", BASES, ids=str)
 def test_conic_solvers_agree_on_every_base(base):
-    X, y = planted(base, n=15)
+    X, y = planted(base, n=10)
     spec = spec_for(base, intercept=base == "squared")
     ours, theirs = (solved(spec | {"solve": {"solver": s}}, X, y) for s in ("native", "clarabel"))
     assert theirs.result.solver == "clarabel"

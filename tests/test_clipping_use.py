@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import convexlearn as cl
-from tests.clipping_cases import planted, solved, spec_for
+from convexlearn.fit.clipping.rounding import Alternation
+from convexlearn.solvers.budget import Budget
+from tests.clipping_cases import enumerated, planted, solved, spec_for
 from tests.conftest import ROOT, SPECS
 from tests.test_export import read_cbf
 
@@ -40,10 +42,13 @@ def test_verify_rejects_a_spoilt_model(kernel):
     assert status() == "optimal"
     assert status(coef=record.coef * 1.05) == "inaccurate"
     assert status(intercept=record.intercept + 0.1) == "inaccurate"
-    for figure in ({"bound": claimed.bound * 1.02}, {"rounded": claimed.rounded * 0.98}):
-        result = replace(record.result, relaxation=replace(claimed, **figure))
+    for bound, rounded in ((1.02, 1), (1, 0.98), (1, 1)):
+        spoilt = replace(claimed, bound=claimed.bound * bound, rounded=claimed.rounded * rounded)
+        gap = 0.0 if bound == rounded else 1 - spoilt.bound / spoilt.rounded
+        result = replace(record.result, relaxation=replace(spoilt, gap=gap))
         assert status(result=result) == "inaccurate"
-    for key in (f"relaxation/{part}" for part in ("point", "dual", "range", "slices")):
+    keys = [f"relaxation/{part}" for part in ("point", "dual", "range", "slices")]
+    for key in [*keys, "outliers/losses"]:
         for spoilt in (record.duals[key] * 0.5, record.duals[key][:-1]):
             assert status(duals=record.duals | {key: spoilt}) == "inaccurate", key
     assert status(duals=record.duals | {"outliers/kept": np.ones(20)}) == "inaccurate"
@@ -109,12 +114,57 @@ def test_a_time_limit_keeps_a_model_and_a_valid_bound():
     assert 0 <= result.relaxation.bound <= result.relaxation.rounded
 
 
+def test_a_time_limit_leaves_time_for_rounding(monkeypatch):
+    # A clock on which each step of the relaxation takes a second, and nothing else takes any.
+    clock = property(lambda budget: budget.time_limit - budget.iterations)
+    monkeypatch.setattr(Budget, "seconds_left", clock)
+    refit, steps = Alternation._refit, []
+    monkeypatch.setattr(
+        Alternation, "_refit", lambda s, kept: steps.append(s.budget.iterations) or refit(s, kept)
+    )
+    result = cl.solve(spec_for(solve={"time_limit": 4 + 1e-9}), *planted()).result
+    assert (result.status, steps[-1]) == ("limit", 4)
+    assert 0 < result.relaxation.bound < result.relaxation.rounded
+
+
+@pytest.mark.parametrize("kernel", [None, "rbf"])
+def test_where_no_row_is_worth_clipping_the_plain_fit_is_proved_best(kernel):
+    compiled = cl.compile(spec_for(cap=1e6, kernel=kernel), *planted(n=10))
+    model = compiled.solve()
+    assert model.result.relaxation.gap <= 1e-6
+    assert compiled.verify(model).status == "optimal"
+
+
+def test_an_unproved_relaxation_under_a_huge_cap_says_what_to_use(monkeypatch):
+    monkeypatch.setattr("convexlearn.solvers.native.moment_newton._MOST_STEPS", 1)
+    result = cl.solve(spec_for(cap=1e6, solve={"solver": "native"}), *planted(n=10)).result
+    assert "use the base loss itself" in result.warnings[-1]
+
+
+def test_with_no_intercept_one_class_may_be_kept_alone():
+    X, y = np.array([[1.0], [2.0], [3.0], [4.0]]), np.array([1.0, 1.0, 1.0, -1.0])
+    model = solved(spec_for("logistic", 0.8, 0.1, intercept=False), X, y)
+    best = enumerated("logistic", 0.8, 0.1, X, y, False)
+    assert model.result.relaxation.rounded == pytest.approx(best, rel=1e-4)
+
+
+def test_conformal_intervals_suit_it_and_posteriors_do_not():
+    X, y = planted(n=60)
+    model = solved(spec_for(intercept=False, uncertainty="conformal"), X, y - 1)
+    assert np.isnan(model.outlier_weights).sum() == 15
+    for method in ("predictive", "laplace", "mcmc", "standard_errors", "bootstrap"):
+        with pytest.raises(cl.SpecError, match="`conformal` suits"):
+            cl.solve(spec_for(uncertainty=method), X, y)
+
+
 def test_a_cap_that_clips_too_much_is_pointed_out():
-    X, y = planted()
-    assert "describes a minority" in solved(spec_for(), X, 1e3 * y).result.warnings[0]
+    X, y = planted(n=12)
+    assert (
+        "describes a minority" in solved(spec_for(intercept=False), X, 1e3 * y).result.warnings[0]
+    )
     for base in ("hinge", "exponential"):
         spec = spec_for(base, 0.5, 1e4)
-        assert "a whole class" in solved(spec, *planted(base)).result.warnings[0]
+        assert "a whole class" in solved(spec, *planted(base, n=12)).result.warnings[0]
 
 
 def test_a_constant_target_costs_nothing():
@@ -125,7 +175,8 @@ def test_a_constant_target_costs_nothing():
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"regularizer": None}, "zero on any data. Add `regularizer: l2`"),
+        ({"regularizer": None}, "costs nothing.*Add `regularizer: l2`"),
+        (spec_for(strength=0), "positive `strength`"),
         ({"regularizer": {"type": "l2", "features": ["x0"]}}, "Cover 'x1' too"),
         ({"regularizer": ["l2", "l1"]}, r"regularizer\[1\].*no other regularizer"),
         ({"constraints": {"type": "bounds", "lower": 0}}, "no constraints"),
@@ -134,7 +185,7 @@ def test_a_constant_target_costs_nothing():
         ({"solve": {"solver": "ecos"}}, "cannot solve the relaxation"),
         ({"solve": {"solver": "newton"}}, "cannot solve the relaxation"),
         ({"solve": {"solver": "clarable"}}, "Did you mean"),
-        (spec_for("softmax"), "loss.base.*several scores"),
+        (spec_for("softmax"), "loss.base.*several scores.*each pair"),
         (spec_for("hard_margin"), "no row a cost"),
         (spec_for("relaxed_clipping"), "clipped already"),
         (spec_for({"type": "huber", "reduction": "mean"}), "beside `cap`"),
@@ -148,9 +199,17 @@ def test_refusals_say_what_to_do(keys, message):
         cl.solve(spec_for() | keys, *planted())
 
 
-def test_many_classes_and_large_problems_are_refused():
-    with pytest.raises(cl.SpecError, match="one real target or two classes"):
-        cl.solve(spec_for("hinge", outputs={"type": "multiclass"}), planted()[0], np.arange(30) % 3)
+def test_many_classes_are_refused_with_a_remedy_that_works():
+    from sklearn.multiclass import OneVsOneClassifier
+
+    y = np.arange(12) % 3
+    X, estimator = 5 * np.eye(3)[y], cl.ConvexClassifier(spec_for("hinge", 2))
+    with pytest.raises(cl.SpecError, match=r"one real target or two classes.*OneVsOne"):
+        estimator.fit(X, y)
+    assert OneVsOneClassifier(estimator).fit(X, y).score(X, y) == 1
+
+
+def test_large_problems_are_refused():
     X, y = planted(n=3_001, p=80)
     for kernel in (None, "rbf"):
         with pytest.raises(cl.SpecError, match="up to 3,000 rows"):

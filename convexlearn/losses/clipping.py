@@ -12,6 +12,11 @@ from convexlearn.losses.base import Loss
 from convexlearn.losses.custom import CustomLoss
 
 _SIZES = 1e-60, 1e60
+# One class against the rest would be uneven, and then clipping the whole class is often cheapest.
+IN_PAIRS = (
+    "For more than two classes, fit each pair on its own, as scikit-learn's "
+    "`OneVsOneClassifier(cl.ConvexClassifier(spec))` does."
+)
 
 
 def _base(given: Any) -> Loss:
@@ -32,7 +37,7 @@ def _base(given: Any) -> Loss:
         return loss
     raise invalid(
         f"This {loss.type} loss {fault}, so it cannot be clipped. Use one such as `squared`, "
-        "`absolute`, `hinge` or `logistic`."
+        "`absolute`, `hinge` or `logistic`." + f" {IN_PAIRS}" * (loss.across_classes == "always")
     )
 
 

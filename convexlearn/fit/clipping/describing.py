@@ -57,9 +57,20 @@ def _size(problem: Clipped) -> dict[str, int] | None:
     return size | {"rows_in_the_largest_matrix": side}
 
 
+def doubts(rows: Rows, best: Refit) -> list[str]:
+    """For a relaxation that is not proved."""
+    if best.is_proved and best.kept.all() and best.scored.objective < rows.least_cap:
+        return [
+            "One clipped row would cost more than the whole fit, so the fit to all rows is the "
+            "best model. Lower `cap`, or use the base loss itself."
+        ]
+    return []
+
+
 def cautions(rows: Rows, best: Refit) -> list[str]:
     """Where the cap sets aside more than outliers."""
-    share, y = 1 - rows.weight[best.kept].sum() / rows.weight.sum(), rows.sample.y
+    is_over, y = rows.losses(best.scored.scores) > rows.loss.cap, rows.sample.y
+    share = rows.weight[is_over].sum() / rows.weight.sum()
     is_constant = rows.constant.objective < best.scored.objective * (1 - 1e-6)
     if rows.task.head.two_classes and (is_constant or len(set(y[best.kept] > 0)) < 2):
         return [

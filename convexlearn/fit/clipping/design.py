@@ -41,8 +41,13 @@ def strengths_of(task: Task) -> Array:
             np.add.at(strengths, view.columns, view.scale**2 / piece.softness)
     if not strengths.all():
         free = seen.features.names[int(strengths.argmin())]
-        remedy = f"Cover {free!r} too." if strengths.any() else "Add `regularizer: l2`."
-        message = f"{_NEEDS_L2}: without it the relaxation is zero on any data. {remedy}"
+        remedy = "Add `regularizer: l2`, or `+ cl.L2()` in Python."
+        if spec.regularizer:
+            remedy = f"Cover {free!r} too." if strengths.any() else "Give it a positive `strength`."
+        message = (
+            f"{_NEEDS_L2}: in the relaxation, a row with an unpenalised feature costs nothing, "
+            f"whatever its target. {remedy}"
+        )
         raise error_in(spec, message, "regularizer" if spec.regularizer else "loss")
     deviations = task.features.deviations
     return strengths * deviations**2 if is_linear and deviations is not None else strengths

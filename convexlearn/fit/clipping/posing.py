@@ -5,6 +5,7 @@ from dataclasses import replace
 from convexlearn.fit.clipping.design import check_size, strengths_of
 from convexlearn.fit.clipping.relaxed import Relaxed
 from convexlearn.fit.task import Task
+from convexlearn.losses.clipping import IN_PAIRS
 from convexlearn.problem.kernel import KernelProblem
 from convexlearn.problem.terms import Problem
 from convexlearn.spec.spec import error_in
@@ -14,10 +15,8 @@ def relaxed(task: Task) -> Task:
     """From the task posed with the base loss."""
     spec, posed = task.spec, task.posed
     if task.head.kind != "single":
-        message = (
-            "Relaxed clipping fits one real target or two classes. Fit each output, or each class "
-            "against the rest, on its own."
-        )
+        remedy = IN_PAIRS if task.head.kind == "classes" else "Fit each output on its own."
+        message = f"Relaxed clipping fits one real target or two classes. {remedy}"
         raise error_in(spec, message, "outputs")
     if spec.constraints:
         message = "Relaxed clipping takes no constraints. Remove them, or use the loss `huber`."

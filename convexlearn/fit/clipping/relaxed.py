@@ -1,7 +1,9 @@
 """A clipped loss's way through: local fits, the relaxation, its rounding, and the proofs."""
 
 import math
+import time
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +21,13 @@ from convexlearn.fit.clipping.design import Design, factor_of, linear_design
 from convexlearn.fit.clipping.intercept import Range, central_rows, least_outside, posed, range_for
 from convexlearn.fit.clipping.rounding import Alternation, Rows
 from convexlearn.fit.clipping.slices import least_inside, sliced
-from convexlearn.fit.clipping.solving import obstacle_to_cones, routes_for, solve_relaxation
-from convexlearn.fit.clipping.witness import Witness, packed, unpacked
+from convexlearn.fit.clipping.solving import (
+    obstacle_to_cones,
+    routes_for,
+    solve_relaxation,
+    sparing,
+)
+from convexlearn.fit.clipping.witness import Witness, as_saved
 from convexlearn.fit.explanation import Statement
 from convexlearn.fit.kernel_fit import recertify_kernel
 from convexlearn.fit.largest_strength import Largest, largest_strength
@@ -29,7 +36,7 @@ from convexlearn.fit.routes import Route
 from convexlearn.fit.task import Task
 from convexlearn.functions.base import Function
 from convexlearn.functions.conic import Need
-from convexlearn.model.clipping import KEPT, by_row
+from convexlearn.model.clipping import KEPT, LOSSES, by_row
 from convexlearn.model.record import Record
 from convexlearn.model.relaxation import Relaxation
 from convexlearn.problem.clipped import Clipped
@@ -59,6 +66,11 @@ def _prepared(rows: Rows, design: Design, budget: Budget) -> _Prepared:
         limits = range_for(rows, design.matrix, central, known, problem.size(known.objective))
         problem = posed(rows, design.matrix, central, limits, known.objective)
     return _Prepared(problem, search, central, limits)
+
+
+def _floor(rows: Rows, kept: Mask, refit: Certificate) -> float:
+    """A model either pays the cap for some row, or costs no less than the fit to all rows."""
+    return min(rows.least_cap, refit.lower_bound) if kept.all() else 0.0
 
 
 def _bound(
@@ -99,14 +111,21 @@ class Relaxed(Bespoke):
         design, tolerance = self._design(rows), spec.solve.tolerance
         routes = routes_for(spec, _outline(rows, design))
         budget.begin("alternation")
+        started = time.perf_counter()
         problem, search, central, limits = _prepared(rows, design, budget)
+        # Rounding has about twice as many starts as there were so far.
+        for_rounding = 2 * (time.perf_counter() - started)
         level = rows.constant.scores[0] - (limits.middle if limits else 0.0)
-        certificate, point, dual, finder, seconds = solve_relaxation(
-            problem, routes, tolerance, budget, level, lambda x: unpacked(design, packed(design, x))
-        )
+        with sparing(budget, for_rounding):
+            certificate, point, dual, finder, seconds = solve_relaxation(
+                problem, routes, tolerance, budget, level, partial(as_saved, design)
+            )
+            was_stopped = budget.spent
         search.improve(search.roundings(problem, point, spec.seed))
         known = search.best.scored.objective
-        slices = sliced(problem, limits, certificate.lower_bound, known, budget)
+        floor = _floor(rows, search.best.kept, search.best.outcome.certificate)
+        with sparing(budget, for_rounding):
+            slices = sliced(problem, limits, max(certificate.lower_bound, floor), known, budget)
         search.improve(
             kept
             for each in slices[:_ROUNDED_SLICES]
@@ -114,7 +133,8 @@ class Relaxed(Bespoke):
         )
         best, witness = search.settled(), Witness(point, dual, central, limits, slices)
         rounded, doubts = best.scored.objective, describing.cautions(rows, best)
-        bound = _bound(rows, problem, witness, certificate, rounded)
+        floor = min(_floor(rows, best.kept, best.outcome.certificate), rounded)
+        bound = max(_bound(rows, problem, witness, certificate, rounded), floor)
         relaxation = Relaxation(
             "clipped objective", bound, rounded, (rounded - bound) / problem.size(rounded)
         )
@@ -134,7 +154,8 @@ class Relaxed(Bespoke):
             finder=finder._replace(form="kernel" if design.preimage else "primal"),
             certify_seconds=seconds,
             caveats=doubts,
-            doubts=doubts + best.outcome.doubts,
+            doubts=doubts + describing.doubts(rows, best) + best.outcome.doubts,
+            limit="Stopped at the time limit" if was_stopped else best.outcome.limit,
             notes=[describing.NOTE],
             products=None,
             state=None,
@@ -151,16 +172,23 @@ class Relaxed(Bespoke):
             return certify_clipped(problem, *problem.nothing()), False
         problem = posed(rows, design.matrix, witness.central, witness.limits, claimed.rounded)
         found = certify_clipped(problem, witness.point, witness.dual)
-        if not _is_refit(model, rows, flags[table.positions()] > 0):
+        if (refit := _proof_of_refit(model, rows, kept := flags[table.positions()] > 0)) is None:
             return found, False
         scored = rows.of_model(model.dense_coef(), float(model.intercept), model.machine)
         own = model.scores_at(model.inputs(table), 0.0) - rows.origin
         slack = max(task.spec.solve.tolerance, 1e-9) * problem.size(scored.objective)
         bound = _bound(rows, problem, witness, found, scored.objective)
+        bound = max(bound, _floor(rows, kept, refit))
+        gap = (claimed.rounded - claimed.bound) / problem.size(claimed.rounded)
+        losses = np.minimum(model.duals.get(LOSSES, flags), rows.loss.cap)
+        costs = rows.loss.clipped(rows.shift + scored.scores)
         return found, bool(
             np.abs(own - scored.scores).max() <= 1e-5 * np.abs(own + rows.origin).max()
             and abs(scored.objective - claimed.rounded) <= slack
             and max(claimed.bound, found.lower_bound) <= bound + slack
+            and abs(gap - claimed.gap) <= 1e-6
+            and len(losses) == len(flags)
+            and rows.weight @ np.abs(losses[table.positions()] - costs) <= slack
         )
 
     def route(self, task: Task) -> Route:
@@ -201,17 +229,19 @@ class Relaxed(Bespoke):
         return Largest(largest_strength(plain, index, budget).strength)
 
 
-def _is_refit(model: Record, rows: Rows, kept: Mask) -> bool:
-    """Whether the model is proved optimal for the base loss on these rows."""
+def _proof_of_refit(model: Record, rows: Rows, kept: Mask) -> Certificate | None:
+    """That the model is optimal for the base loss on these rows, if it is."""
     if not kept.any():
-        return False
+        return None
     task = rows.on(np.flatnonzero(kept))
     tolerance = task.spec.solve.tolerance
     if isinstance(task.posed, KernelProblem):
         assert model.machine is not None
         if not np.isin(model.machine.support.rows, task.samples["train"].inputs.matrix.rows).all():
-            return False
-        return recertify_kernel(model, task, task.posed)[0].certificate.proves(tolerance)
-    w = task.coordinates.from_user(model.dense_coef(), model.intercept)
-    point = Solution(w, duals_by_term(task.problem, model.duals))
-    return certify(task.problem, point, tolerance).proves(tolerance)
+            return None
+        found = recertify_kernel(model, task, task.posed)[0].certificate
+    else:
+        w = task.coordinates.from_user(model.dense_coef(), model.intercept)
+        point = Solution(w, duals_by_term(task.problem, model.duals))
+        found = certify(task.problem, point, tolerance)
+    return found if found.proves(tolerance) else None

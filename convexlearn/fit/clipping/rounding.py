@@ -80,6 +80,11 @@ class Rows:
             }
         )
 
+    @property
+    def least_cap(self) -> float:
+        """What the cheapest row costs when it is clipped."""
+        return self.loss.cap * float(self.weight.min())
+
     def losses(self, scores: Array) -> Array:
         return self.loss.values(self.shift + scores)
 
@@ -152,7 +157,8 @@ class Alternation:
         y, fades = self.rows.sample.y[kept], not self.rows.loss.function.attains_minimum
         if not len(y) or self.budget.spent:
             return None
-        if fades and self.rows.task.spec.loss.classifies and y.min() == y.max():
+        spec = self.rows.task.spec
+        if fades and spec.intercept and spec.loss.classifies and y.min() == y.max():
             return None
         try:
             return self._refit(kept)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -65,6 +66,18 @@ def routes_for(spec: Spec, problem: Clipped) -> list[ConicSolver | None]:
     why = why or f"it has no {spec.solve.form} form"
     message = f"{choice} cannot solve the relaxation: {why}. Leave it to `auto`."
     raise error_in(spec, message, "solve", "solver")
+
+
+@contextmanager
+def sparing(budget: Budget, seconds: float) -> Iterator[None]:
+    """The time limit comes so much sooner within, but by at most a quarter of what is left."""
+    seconds = min(seconds, max(budget.seconds_left, 0.0) / 4)
+    if (limit := budget.time_limit) is not None:
+        budget.time_limit = limit - seconds
+    try:
+        yield
+    finally:
+        budget.time_limit = limit
 
 
 class Solved(NamedTuple):

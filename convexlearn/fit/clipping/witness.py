@@ -24,6 +24,10 @@ def unpacked(design: Design, lines: Array) -> Moments:
     return Moments(lines[:, 0], lines[:, 1:])
 
 
+def as_saved(design: Design, point: Moments) -> Moments:
+    return unpacked(design, packed(design, point))
+
+
 def _dual(flat: Array) -> Minorants:
     slope, bend = flat[:-1].reshape(2, -1)
     return Minorants(slope, bend, float(flat[-1]))
