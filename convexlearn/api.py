@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from convexlearn.errors import ConvexLearnError, ConvexLearnWarning
 from convexlearn.fit.examples import Given
-from convexlearn.fit.fitting import fitted
+from convexlearn.fit.fitting import fitted, on_fitted_rows
 from convexlearn.fit.task import Task, compile_task
 from convexlearn.model import file
 from convexlearn.model.model import Model
@@ -73,7 +73,7 @@ class Compiled:
         from convexlearn.fit.conic_form import conic_form
 
         require_settled(self._task.spec, "A program")
-        return conic_form(self._task)[1]
+        return conic_form(on_fitted_rows(self._task))[1]
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the conic program, in your units, as .mps, .cbf or .dat-s."""
@@ -88,7 +88,7 @@ class Compiled:
         from convexlearn.fit.to_cvxpy import to_cvxpy
 
         require_settled(self._task.spec, "A program")
-        return to_cvxpy(*conic_form(self._task))
+        return to_cvxpy(*conic_form(on_fitted_rows(self._task)))
 
 
 def _draw(done: int, total: int) -> None:

@@ -7,6 +7,7 @@ from solvers_bench import contestants, focused
 from solvers_bench.catalogue import FULL, HELD_OUT, QUICK
 from solvers_bench.comparison import compare
 from solvers_bench.contestants.base import Contestant
+from solvers_bench.coverage import coverage
 from solvers_bench.problems import STRUCTURED_TARGET, TARGET, Problem
 from solvers_bench.report import Report, escaped
 from solvers_bench.robust import robust
@@ -62,6 +63,7 @@ SUITES: dict[str, Callable[[Sitting], Report]] = RACES | {
         *(focused.matrix, focused.classes, focused.completion, focused.svm, focused.quantile),
         *(tuning, focused.accuracy, focused.ocr, focused.structures, focused.chains),
         robust,
+        coverage,
         unsupervised,
     )
 }

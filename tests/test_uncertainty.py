@@ -212,3 +212,23 @@ def test_verify_repeats_the_split_and_the_choice(run, tmp_path):
         assert status == 0 and json.loads(printed)["metrics"]["test"]["coverage"] > 0.75
         assert run("verify", tmp_path / "m", SPECS / f"{name}.yaml")[0] == 0
         assert run("verify", tmp_path / "m", SPECS / f"{name}.yaml", "--set", "uncertainty=null")[0]
+
+
+def test_groups_evaluate_explain_and_paths_know_of_it(tmp_path):
+    data, method = frame(), {"type": "conformal", "group": "word", "calibration": 0.4}
+    compiled = cl.compile(spec_of(method), data)
+    model = compiled.solve()
+    assert model.result.uncertainty.fitted_rows == compiled.explain().rows == 36
+    assert compiled.to_cvxpy().solve() == pytest.approx(model.result.objective, rel=1e-5)
+    lower, upper = model.predict_interval(data)
+    inside = np.mean((lower <= data["y"]) & (data["y"] <= upper))
+    assert cl.evaluate(model, data).metrics["coverage"] == pytest.approx(inside)
+    plain = spec_of("standard_errors", regularizer=None)
+    named = cl.solve(plain | {"uncertainty": cl.StandardErrors(group="word")}, data)
+    assert "of which there are 30" in named.result.uncertainty.notes[0]
+    assert_allclose(named.coef_std, cl.solve(plain, data, groups=data["word"]).coef_std)
+    with pytest.warns(cl.ConvexLearnWarning, match="no `uncertainty`"):
+        compiled.path(count=2)
+    searched = cl.compile(SPECS / "mcycle_gaussian_process.yaml")
+    searched.solve().save(tmp_path / "m")
+    assert searched.verify(tmp_path / "m").status == "optimal"

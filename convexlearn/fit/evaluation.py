@@ -8,6 +8,7 @@ from convexlearn.errors import DataError
 from convexlearn.fit.driver import metrics_of
 from convexlearn.fit.examples import Given, load_labelled, with_names
 from convexlearn.fit.task import sample_of
+from convexlearn.fit.uncertainty.metrics import belief_metrics
 from convexlearn.model.record import Record
 from convexlearn.model.result import Evaluation
 from convexlearn.spec.sections import Data
@@ -26,6 +27,7 @@ def evaluate(record: Record, given: Given, stated: Data | None = None) -> Evalua
     with np.errstate(all="ignore"):
         scores = record.scores_at(rows.inputs, rows.offset)
         metrics = metrics_of(replace(record, spec=spec), examples, rows, scores)
+        metrics |= belief_metrics(record, examples, rows.y)
     tables = [examples.table, *(target.table for target in examples.targets[:1])]
     warnings = dict.fromkeys(warning for table in tables for warning in table.warnings)
     return Evaluation(examples.table.n_rows, metrics, list(warnings))

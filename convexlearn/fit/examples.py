@@ -108,8 +108,12 @@ def load_training(spec: Spec, given: Given) -> Examples:
             spec, "There is no data. Name a file here, or in Python pass it.", "data", "train"
         )
     data = path_in(spec, spec.data.train or "") if given.data is None else given.data
+    method = spec.uncertainty
+    if given.groups is None and (group := getattr(method, "group", None)) is not None:
+        given = replace(given, groups=group)
     examples = _examples(spec, table := open_table(spec, data, is_training=True), given, True)
-    is_used = spec.data.holdout is not None or spec.tune is not None or choices_of(spec)
+    is_split = spec.data.holdout is not None or spec.tune is not None or choices_of(spec)
+    is_used = is_split or (method is not None and method.takes_groups)
     if given.groups is not None and groups_in(spec, table, given.groups) is None and not is_used:
         message = "`groups` keeps rows together in a holdout or in folds. Set one."
         raise error_in(spec, message, "data", "holdout")

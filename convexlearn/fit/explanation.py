@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from convexlearn.errors import dotted, listing
 from convexlearn.features.expanded import Expanded
 from convexlearn.fit.bespoke import Bespoke
+from convexlearn.fit.fitting import on_fitted_rows
 from convexlearn.fit.routes import Route, first_route
 from convexlearn.fit.task import Task
 from convexlearn.functions.conic import program_class
@@ -126,12 +127,15 @@ def _names_in(value: Any, key: str = "") -> Iterator[str]:
 
 
 def explain_task(task: Task) -> Explanation:
+    task = on_fitted_rows(task)
     spec, posed, statement = task.spec, task.posed, statement_of(task)
     generated = posed.learner.count if isinstance(posed, Boosting) else 0
     tuned = listing(list(map(dotted, choices_of(spec))))
     unsettled = (
         f"Cross-validation will choose {tuned}. This shows the first values, and 1 for auto."
     )
+    searched = "The marginal likelihood will choose parameters. This shows their starting values."
+    is_searched = bool(getattr(spec.uncertainty, "searched", ()))
     return Explanation(
         objective=statement.objective,
         constraints=statement.constraints,
@@ -140,7 +144,7 @@ def explain_task(task: Task) -> Explanation:
         features=len(task.features.names) + generated,
         outputs=task.head.n_outputs,
         program=program_class(posed.needs),
-        warnings=task.warnings + [unsettled] * bool(choices_of(spec)),
+        warnings=task.warnings + [unsettled] * bool(choices_of(spec)) + [searched] * is_searched,
         _statement=statement,
         **first_route(task)._asdict(),
     )

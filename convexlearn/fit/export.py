@@ -15,6 +15,7 @@ from convexlearn.errors import ConvexLearnError
 from convexlearn.export import cbf, mps, sdpa
 from convexlearn.export.program import Program
 from convexlearn.fit.conic_form import conic_form, written_out
+from convexlearn.fit.fitting import on_fitted_rows
 from convexlearn.fit.task import Task
 from convexlearn.functions.conic import ALL_NEEDS, Need, program_class
 from convexlearn.rewrite.dual import dual_of
@@ -44,7 +45,7 @@ def format_of(path: Path) -> Format:
 
 def export_task(task: Task, path: Path) -> None:
     write, holds = format_of(path)
-    task = written_out(task)
+    task = written_out(on_fitted_rows(task))
     lacking = (task.problem.needs or frozenset()) - holds
     if "second_order" in holds:
         lacking -= {"quadratic", "power"} if task.problem.has_rational_powers else {"quadratic"}

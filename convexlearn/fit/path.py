@@ -117,6 +117,8 @@ def trace(
     status: Status = "inaccurate" if "inaccurate" in seen else "optimal"
     status = "limit" if cause or "limit" in seen else status
     strengths = strengths[: len(records)]
+    if task.spec.uncertainty is not None:
+        cause.append("A path's models have no `uncertainty`. For that, solve at one strength.")
     return Traced(strengths, records, _warnings(strengths, records) + cause, status)
 
 

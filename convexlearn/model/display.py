@@ -81,8 +81,9 @@ def metrics_table(result: Result, meanings: bool = False) -> Html:
 
 
 def certificate_table(result: Verdict, meanings: bool = False) -> Html:
+    at = "in the relaxation" if getattr(result, "relaxation", None) else "at this model"
     rows = [
-        ("Objective", "Its value at this model", number(result.objective, 10)),
+        ("Objective", f"Its value {at}", number(result.objective, 10)),
         ("Lower bound", "No coefficients do better than this", number(result.lower_bound, 10)),
         ("Gap", "Their difference, relative to the objective", figure(result.gap, ".1e")),
         ("Tolerance", "The largest gap that counts as optimal", f"{result.tolerance:.1e}"),

@@ -31,7 +31,7 @@ from convexlearn.model.packing import (
 )
 from convexlearn.model.record import Record, Structured
 from convexlearn.model.result import Result
-from convexlearn.model.uncertainty.saved import with_belief
+from convexlearn.model.uncertainty.saved import at_saved_choices, with_belief
 from convexlearn.plugins import PLUGINS
 from convexlearn.spec.spec import Spec, as_spec
 from convexlearn.strict_json import dumps
@@ -204,6 +204,7 @@ def _coefficients(
 def _record(header: dict[str, Any], arrays: dict[str, Array], spec: Spec | None) -> Record:
     _require_plugins(header.get("plugins", []) if spec is None else [])
     supplied, spec = spec is not None, spec or as_spec(dict(header["spec"]))
+    spec = at_saved_choices(spec, header["result"]) if supplied else spec
     for key in ("loss", "kernel", "features") if supplied else ():
         ours, theirs = header["spec"].get(key), spec.to_dict().get(key)
         if ours != theirs and (key != "features" or '"expand"' in dumps([ours, theirs])):

@@ -1,5 +1,6 @@
 """A belief, back from the model file. Whatever does not fit the model raises ValueError."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
@@ -19,6 +20,19 @@ from convexlearn.model.uncertainty.distribution import Distribution
 from convexlearn.model.uncertainty.observed import RESIDUALS, Observed
 from convexlearn.model.uncertainty.process import Process
 from convexlearn.model.uncertainty.spread import Basis, Draws, Ellipsoid, Spread
+from convexlearn.spec.spec import Spec
+from convexlearn.spec.tuning import settled
+
+
+def at_saved_choices(spec: Spec, result: dict[str, Any]) -> Spec:
+    """A spec that asks for a search, at the values that the model's search ended at."""
+    chosen = (result.get("uncertainty") or {}).get("chosen") or {}
+    if chosen and getattr(spec.uncertainty, "searched", ()):
+        steps = (name.replace("[", ".").replace("]", "").split(".") for name in chosen)
+        keys = [tuple(int(step) if step.isdecimal() else step for step in own) for own in steps]
+        with suppress(AttributeError, LookupError):
+            return settled(spec, dict(zip(keys, chosen.values(), strict=True)))
+    return spec
 
 
 def with_belief(record: Record, state: dict[str, Any] | None) -> Record:
