@@ -28,6 +28,8 @@ def _solve(outputs: Any, loss: str, strength: float | None, *data: Any, turns: i
     import convexlearn as cl
 
     spec = {"outputs": outputs, "loss": loss}
+    # That of SCS, beside which k-means is timed.
+    spec |= {"solve": {"tolerance": 1e-4}} if "count" in outputs and loss == "squared" else {}
     spec |= {} if strength is None else {"regularizer": {"type": "trace", "strength": strength}}
     return _timed(partial(cl.solve, spec, *data), turns)
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 import zipfile
+from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
@@ -55,7 +56,7 @@ def test_the_relaxation_is_that_of_peng_and_wei(solver, tmp_path):
     limits = [Z >= 0, cp.sum(Z, axis=1) == 1, cp.trace(Z) == 3]
     objective = cp.Minimize(((X**2).sum() - cp.trace(X @ X.T @ Z)) / 2)
     expected = cp.Problem(objective, limits).solve(solver="CLARABEL")
-    compiled = cl.compile(clusters(3) | {"solve": {"solver": solver, "tolerance": 1e-6}}, X)
+    compiled = cl.compile(clusters(3, solver=solver), X)
     (model := compiled.solve()).save(tmp_path / "m.zip")
     assert model.result.status == compiled.verify(tmp_path / "m.zip").status == "optimal"
     assert model.result.objective == pytest.approx(expected, rel=2e-6)
@@ -147,6 +148,8 @@ def test_twins_single_rows_and_time_limits(method):
     model = cl.solve(clusters(3, method=method), X)
     assert model.result.status == "optimal" and model.labels.tolist() == [0, 0, 0, 1, 1, 1, 2, 2, 2]
     assert cl.solve(clusters(1, method=method), X[:1]).result.status == "optimal"
+    with pytest.raises(cl.SpecError, match="one sample"):
+        cl.solve(clusters(2, method=method), X[:1])
     spec = clusters(3, method=method) | {"solve": {"time_limit": 1e-9}}
     result = cl.solve(spec, np.random.default_rng(0).normal(size=(60, 3))).result
     assert result.status == "limit" and result.relaxation.bound < result.relaxation.rounded
@@ -159,6 +162,9 @@ def test_twins_single_rows_and_time_limits(method):
         (clusters(4), "only 3 different rows"),
         (clusters(2, "poisson", method="semidefinite"), "use `exemplars`"),
         (clusters(2, "hinge"), "no divergence"),
+        (clusters(2, "residual_norm"), "on each cell"),
+        (clusters(2, "relaxed_clipping"), "on each cell"),
+        (clusters(2) | {"uncertainty": "conformal"}, "No uncertainty"),
         (clusters(2, {"type": "huber", "delta": [1, 2]}), "nothing is tuned"),
         (clusters(2) | {"regularizer": "l2"}, "take none"),
         (clusters(2, solver="newton"), "cannot cluster"),
@@ -168,6 +174,39 @@ def test_twins_single_rows_and_time_limits(method):
 def test_refusals(spec, said):
     with pytest.raises(cl.SpecError, match=said):
         cl.solve(spec, np.eye(3).repeat(2, axis=0))
+
+
+@pytest.mark.parametrize("method", ["semidefinite", "exemplars"])
+@pytest.mark.parametrize("spoilt", ["labels", "centres", "gap", "data"])
+def test_verify_rejects_clusters_that_are_not_those_judged(method, spoilt):
+    X = np.random.default_rng(0).normal(size=(16, 4))
+    spec = clusters(3, method=method)
+    model = cl.solve(spec, X)
+    assert cl.compile(spec, X).verify(model).status == "optimal"
+    record = model._record
+    if spoilt == "labels":
+        record.latent.labels[0] = (record.latent.labels[0] + 1) % 3
+    elif spoilt == "centres":
+        record.latent.centres[0, 0] += 0.01
+    elif spoilt == "gap":
+        vars(record.result)["relaxation"] = replace(record.result.relaxation, gap=0.0)
+    assert cl.compile(spec, X + 0.01 * (spoilt == "data")).verify(model).status == "inaccurate"
+
+
+def test_only_large_kmeans_has_a_looser_tolerance_and_says_so():
+    X = np.eye(2)[np.arange(501) % 2]
+    assert cl.solve(clusters(2), X[:500]).result.tolerance == 1e-6
+    compiled = cl.compile(clusters(2), X)
+    result, (said,) = compiled.solve().result, compiled.explain().defaults
+    assert result.tolerance == 1e-4 and "0.0001" in said and said in result.notes
+    assert cl.solve(clusters(2) | {"solve": {"tolerance": 1e-6}}, X).result.tolerance == 1e-6
+
+
+def test_the_defaults_of_exemplars_are_stated():
+    compiled = cl.compile(clusters(2, "poisson"), np.eye(3).repeat(2, axis=0))
+    found, said = compiled.solve().to_dict(), compiled.explain().defaults
+    assert "temperature" in said[0] and "smoothing` is 0.1" in said[1]
+    assert set(said) <= set(found["notes"]) and found["intercept"] is None
 
 
 def test_too_many_rows_are_refused_before_any_work():

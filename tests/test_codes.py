@@ -2,6 +2,7 @@
 
 import csv
 import io
+import warnings
 
 import cvxpy as cp
 import numpy as np
@@ -270,3 +271,29 @@ def test_the_command_line(run, write, tmp_path):
     assert run("path", spec, "--count", 3, "--out", tmp_path / "p.csv")[0] == 0
     assert run("export", spec, "--out", tmp_path / "p.cbf")[0] == 0
     assert run("evaluate", model, data)[0] == run("explain", spec)[0] == 0
+
+
+def test_the_defaults_of_a_transduction_are_stated():
+    X, y = low_rank(12, 3, 2)[0], np.where(np.arange(12) < 6, np.arange(12) % 2, np.nan)
+    spec = {"loss": "logistic", "outputs": {"transductive": True}}
+    told, notes = cl.compile(spec, X, y).explain(), cl.solve(spec, X, y).result.notes
+    assert told.rows == 12 and told.defaults == notes and notes[0] in str(told)
+    keys = [note.split("`")[1] for note in notes]
+    assert keys == ["regularizer", "outputs.label_weight", "outputs.label_scale"]
+    spec["outputs"] |= {"label_weight": 1, "label_scale": 1}
+    assert not cl.solve(spec | {"regularizer": "trace"}, X, y).result.notes
+
+
+def test_a_fit_that_copies_the_data_warns_but_a_path_does_not():
+    X = np.random.default_rng(0).normal(size=(12, 3))
+    assert "reconstructed exactly" in cl.solve(codes("absolute"), X).result.warnings[0]
+    assert not cl.solve(codes("absolute", 2.5), X).result.warnings
+    with warnings.catch_warnings(action="error"):
+        cl.solve_path(codes("absolute"), X, count=3)
+
+
+def test_verify_rejects_a_model_that_would_code_by_another_loss():
+    compiled = cl.compile(codes(), low_rank(12, 3, 2)[0])
+    record = (model := compiled.solve())._record
+    vars(record)["spec"] = record.spec.model_copy(update={"loss": cl.Absolute()})
+    assert compiled.verify(model).status == "inaccurate"

@@ -39,6 +39,14 @@ class Bespoke(ABC):
     def statement(self, task: Task, usual: Statement) -> Statement:
         """`usual` is what the spec's components say of themselves."""
 
+    def defaults(self, task: Task) -> list[str]:
+        """A sentence for each choice that changes the problem, and that the spec left open."""
+        return []
+
+    def rows_in(self, task: Task) -> int:
+        """How many take part."""
+        return task.training.table.n_rows
+
     @abstractmethod
     def written_out(self, task: Task) -> Task:
         """The task with a plain `Problem` of the same optimum, for export."""

@@ -47,6 +47,8 @@ class Explanation:
     reason: str
     passed_over: dict[str, str]
     warnings: list[str]
+    # Choices that change the problem, and that the spec left open.
+    defaults: list[str] = field(default_factory=list)
     _statement: Statement | None = field(default=None, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
@@ -63,7 +65,7 @@ class Explanation:
         route = Route(*(getattr(self, name) for name in Route._fields))
         return for_notebook(
             statement_html(self._statement or plain),
-            note(f"On {self._data()}."),
+            note(" ".join([f"On {self._data()}.", *self.defaults])),
             items(self.warnings, class_="warnings"),
             route_html(route, self.program),
         )
@@ -80,6 +82,7 @@ class Explanation:
             f"Data        {self._data()}",
             f"Program     {self.program or 'no conic form'}" + f": {size}" * bool(size),
             f"Route       {self.solver}, {self.form} form: {self.reason}",
+            *(f"Default     {each}" for each in self.defaults),
             "",
             "Rewrites",
             *(f"  {number}. {step}" for number, step in enumerate(self.rewrites, 1)),
@@ -140,11 +143,12 @@ def explain_task(task: Task) -> Explanation:
         objective=statement.objective,
         constraints=statement.constraints,
         notation=", ".join(statement.notation),
-        rows=task.training.table.n_rows,
+        rows=posed.rows_in(task) if isinstance(posed, Bespoke) else task.training.table.n_rows,
         features=len(task.features.names) + generated,
         outputs=task.head.n_outputs,
         program=program_class(posed.needs),
         warnings=task.warnings + [unsettled] * bool(choices_of(spec)) + [searched] * is_searched,
+        defaults=posed.defaults(task) if isinstance(posed, Bespoke) else [],
         _statement=statement,
         **first_route(task)._asdict(),
     )

@@ -14,7 +14,7 @@ from convexlearn.model.record import Record
 from convexlearn.report.charts import COLOURS, GREY, Chart, Heatmap, Plot, Series, colour, some_of
 from convexlearn.report.predictions import MOST_DOTS
 
-_MOST_LABELS, _MOST_ATOMS, _MOST_VALUES = 30, 10, 100
+_MOST_LABELS, _MOST_ATOMS, _MOST_VALUES, _MOST_PRINTED = 30, 10, 100, 16
 
 
 def latent_charts(task: Task, record: Record) -> list[Chart]:
@@ -57,10 +57,13 @@ def _of_codes(record: Record, own: Codes) -> list[Chart]:
         said += ", by their label in the completed matrix"
     dots = _dots(own.codes[shown], groups, list(map(str, head.classes or ())))
     meaning = "What one unit of each leading code adds to each feature's score."
+    # A small chart prints its figures, which must fit their cells.
+    is_small = own.dictionary.shape[1] <= _MOST_PRINTED
+    atoms = own.dictionary[:6].round(2) + 0.0 if is_small else own.dictionary
     return [
         Plot("Singular values", caption, "direction", "singular value", series, "whole"),
         Plot("Codes in the plane", f"{said}.", "code 1", "code 2", dots),
-        _shaded("Dictionary", meaning, "atom", own.dictionary, column_names(record), 1),
+        _shaded("Dictionary", meaning, "atom", atoms, column_names(record), 1),
     ]
 
 

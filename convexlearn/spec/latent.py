@@ -39,7 +39,7 @@ def loss_on_features(spec: Spec) -> Loss:
 
 def is_squared(loss: Loss) -> bool:
     joint = loss.across_classes == "always"
-    return not joint and as_quadratic(loss.function(np.ones(1), 1.0)) is not None
+    return not joint and as_quadratic(loss.function(np.ones(2), 1.0)) is not None
 
 
 def is_semidefinite(spec: Spec) -> bool:
@@ -105,7 +105,7 @@ def _check_loss(loss: Loss, on_labels: bool, *key: str) -> None:
             or isinstance(loss, WrittenLoss)
             or loss.variants()
             or loss.is_constraint
-        ) and isinstance(loss.function(np.ones(1), 1.0), Piecewise | CurveSum)
+        ) and isinstance(loss.function(np.ones(2), 1.0), Piecewise | CurveSum)
     if not suits:
         raise invalid(
             f"This needs a finite loss on each cell, which this `{loss.type}` is not. Use one such "
@@ -163,6 +163,3 @@ def _check_clusters(spec: Spec) -> None:
     if outputs.count is None:
         message = "Say how many clusters, or let `method: exemplars` find their number."
         raise invalid(message, "outputs", "count")
-    is_native = spec.solve.solver.lower() in ("auto", "native", "splitting")
-    if is_native and "tolerance" not in spec.solve.model_fields_set:
-        vars(spec)["solve"] = spec.solve.model_copy(update={"tolerance": 1e-4})

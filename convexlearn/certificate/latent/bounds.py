@@ -11,14 +11,14 @@ from convexlearn.problem.latent.reconstruction import Coded, Reconstruction
 from convexlearn.problem.terms import Solution
 
 _NO_POINT = Solution(np.zeros(0), [])
-_FAILED = Certificate(_NO_POINT, math.inf, 0.0, math.inf, math.inf)
+FAILED = Certificate(_NO_POINT, math.inf, 0.0, math.inf, math.inf)
 _EPSILON = float(np.finfo(float).eps)
 
 
 def _judged(objective: float, bound: float, scale: float, violation: float = 0.0) -> Certificate:
     """No objective here is negative, so zero is always a bound."""
     if not math.isfinite(objective + violation):
-        return _FAILED
+        return FAILED
     bound, denominator = bound if bound > 0 else 0.0, max(objective, FLOOR * scale) or 1.0
     inconsistent = bound - objective > 1e-9 * denominator + (1e-12 + 10 * violation) * scale
     bound = bound if inconsistent or violation > 1e-8 else min(bound, objective)
@@ -59,7 +59,7 @@ def certify_exemplars(problem: Exemplars, shares: Array) -> Certificate:
     mean of exemplar j's likeness to a row over the mixture's."""
     T, weight, used = problem.temperature, problem.weight, np.flatnonzero(shares > 0)
     if not len(used):
-        return _FAILED
+        return FAILED
     logs = np.log(shares[used]) - problem.divergences[:, used] / T
     top = logs.max(axis=1)
     objective = -T * float(weight @ (top + np.log(np.exp(logs - top[:, None]).sum(axis=1))))
@@ -67,4 +67,4 @@ def certify_exemplars(problem: Exemplars, shares: Array) -> Certificate:
     best = float(np.max((weight / weight.sum() / mixture) @ problem.likeness))
     bound = float(weight @ (problem.nearest - T * np.log(mixture * best)))
     violation = float(max(abs(shares.sum() - 1), -shares.min()))
-    return _judged(max(objective, 0.0), bound, problem.reference or T, violation)
+    return _judged(max(0.0, objective), bound, problem.reference or T, violation)

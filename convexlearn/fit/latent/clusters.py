@@ -2,13 +2,13 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, dense
 from convexlearn.certificate.gap import FLOOR, Certificate
-from convexlearn.certificate.latent.bounds import certify_exemplars, certify_kmeans
+from convexlearn.certificate.latent.bounds import FAILED, certify_exemplars, certify_kmeans
 from convexlearn.fit.explanation import Statement
 from convexlearn.fit.latent.base import Found, Latent, on_variables
 from convexlearn.fit.outcome import Outcome
@@ -32,6 +32,16 @@ _NOTE = "The certificate is that of the convex relaxation, from which the cluste
 _MOST_HALVINGS = 30
 
 
+class Reached(NamedTuple):
+    """What a saved model is worth on the data, from its proof and its labels."""
+
+    certificate: Certificate
+    # The hard objective.
+    rounded: float
+    # Those that it should give the rows.
+    scores: Array
+
+
 @dataclass(frozen=True, eq=False)
 class _Clustering(Latent[P]):
     # Each row as a centre; with a kernel, its k(x, x).
@@ -41,6 +51,11 @@ class _Clustering(Latent[P]):
     def side(self) -> int:
         return int(self.centres.shape[0])
 
+    @property
+    @abstractmethod
+    def reference(self) -> float:
+        """The objective of one cluster."""
+
     def restated(self, task: Task) -> NoReturn:
         raise error_in(task.spec, "Clusters have no strength to vary.", "outputs")
 
@@ -48,17 +63,31 @@ class _Clustering(Latent[P]):
         self.restated(task)
 
     @abstractmethod
-    def reached(self, model: Record, task: Task, labels: Indices) -> tuple[Certificate, float]:
-        """The certificate of the saved proof, and the hard objective of these clusters."""
+    def reached(self, model: Record, task: Task, own: Clusters) -> Reached:
+        """For a model that has a label for each row, and as many clusters as the spec asks."""
 
     def recertify(self, model: Record, task: Task) -> tuple[Certificate, bool]:
         own, said = model.latent, model.result.relaxation
         assert isinstance(own, Clusters)
-        labels = model.scores_at(model.inputs(task.training.table), 0.0).argmax(axis=1)
-        found, rounded = self.reached(model, task, labels)
-        slack = 1e-6 * max(rounded, FLOOR * own.spread)
-        agrees = said and abs(rounded - said.rounded) <= slack >= said.bound - found.lower_bound
-        return found, bool(agrees) and task.spec.outputs.count in (None, model.head.n_outputs)
+        table, count = task.training.table, task.spec.outputs.count
+        if len(own.labels) != self.side or count not in (None, model.head.n_outputs):
+            return FAILED, False
+        found, rounded, expected = self.reached(model, task, own)
+        scores, T = model.scores_at(model.inputs(table), 0.0), own.temperature or 1.0
+        halves = np.zeros(1) if task.kernel is None else self.centres[:, None] / (2 * T)
+        scale = max(rounded, FLOOR * self.reference) or 1.0
+        # It predicts by the clusters that were judged, and gives each row its own.
+        room = 1e-5 * (np.abs(expected).max() or 1.0) + 1e-12 * np.abs(halves).max()
+        predicts = np.abs(scores - halves - expected).max() <= room and np.all(
+            expected[np.arange(self.side), own.labels] >= expected.max(axis=1) - room
+        )
+        is_honest = (
+            said is not None
+            and abs(rounded - said.rounded) <= 1e-6 * scale
+            and said.bound - found.lower_bound <= 1e-6 * scale
+            and said.gap >= (rounded - found.lower_bound) / scale - 2e-6
+        )
+        return found, bool(predicts and is_honest)
 
     def _outcome(
         self,
@@ -83,7 +112,7 @@ class _Clustering(Latent[P]):
             machine = Machine.of(task.kernel, points, support, None, np.zeros(0))
             coef, intercept = mixtures[support] / T, own.log_shares - lengths / (2 * T)
         (of, rounded), bound = hard, min(found.certificate.lower_bound, hard[1])
-        scale = max(rounded, FLOOR * own.spread) or 1.0
+        scale = max(rounded, FLOOR * self.reference) or 1.0
         return Outcome(
             found.certificate,
             True,
@@ -92,7 +121,7 @@ class _Clustering(Latent[P]):
             proof,
             found.finder,
             found.certify_seconds,
-            notes=[_NOTE],
+            notes=[_NOTE, *self.defaults(task)],
             machine=machine,
             relaxation=Relaxation(of, bound, rounded, (rounded - bound) / scale),
             latent=own,
@@ -114,7 +143,17 @@ def _by_size(labels: Indices, weight: Array, count: int) -> Indices:
 @dataclass(frozen=True, eq=False)
 class RelaxedKMeans(_Clustering[Affinity]):
     problem: KMeans
+    # Whether the tolerance was raised for its size.
+    is_loose: bool = False
     native = SPLITTING
+
+    @property
+    def reference(self) -> float:
+        return self.problem.reference
+
+    def defaults(self, task: Task) -> list[str]:
+        said = f"With this many rows, `solve.tolerance` is {task.spec.solve.tolerance:g}."
+        return [said] * self.is_loose
 
     @property
     def needs(self) -> frozenset[Need]:
@@ -177,15 +216,15 @@ class RelaxedKMeans(_Clustering[Affinity]):
         hard = "k-means objective", problem.value(labels)
         return self._outcome(task, found, proof, own, members, lengths, hard)
 
-    def reached(self, model: Record, task: Task, labels: Indices) -> tuple[Certificate, float]:
+    def reached(self, model: Record, task: Task, own: Clusters) -> Reached:
         n, none = self.side, np.zeros(0)
         factor, ridge, pairs = (model.duals.get(key, none) for key in ("factor", "ridge", "pairs"))
         fits = len(pairs) == n * (n + 1) // 2 and len(factor) % n == 0
         point = kmeans.of_clustering(self.problem, np.arange(n) % self.problem.count, np.eye(n))
         if fits and np.isfinite(factor).all():
             point = Affinity(factor.reshape(n, -1), float(ridge.sum()), pairs[packed(n)])
-        is_same = model.head.n_outputs == self.problem.count
-        return certify_kmeans(self.problem, point), self.problem.value(labels) if is_same else 0.0
+        hard = self.problem.value(own.labels), -self.problem.to_centres(own.labels)
+        return Reached(certify_kmeans(self.problem, point), *hard)
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,6 +232,17 @@ class ConvexExemplars(_Clustering[Array]):
     problem: Exemplars
     smoothing: float
     native = MIXTURE
+
+    @property
+    def reference(self) -> float:
+        return self.problem.reference
+
+    def defaults(self, task: Task) -> list[str]:
+        outputs = task.spec.outputs
+        warmth = f"`outputs.temperature` is {self.problem.temperature:.6g}, from the rows' spread."
+        moved = f"`outputs.smoothing` is {self.smoothing:g}, to keep the divergences finite."
+        is_moved = outputs.smoothing is None and self.smoothing > 0
+        return [warmth] * (outputs.temperature is None) + [moved] * is_moved
 
     @property
     def needs(self) -> frozenset[Need]:
@@ -257,21 +307,22 @@ class ConvexExemplars(_Clustering[Array]):
         lengths = self.centres[chosen] if task.kernel else np.zeros(k)
         hard = "cost of exemplars", problem.value(chosen, shares, labels)
         outcome = self._outcome(task, found, {"shares": found.point}, own, picks, lengths, hard)
-        said = f"The temperature was lowered to {T:.6g}, to part the rows into {k} clusters."
+        said = f"The temperature was then lowered to {T:.6g}, to part the rows into {k} clusters."
         outcome.notes.extend([said] * bool(halvings))
-        said = f"Exemplars are moved {self.smoothing:g} of the way to the mean (`smoothing`)."
-        outcome.notes.extend([said] * bool(self.smoothing))
         empty = f"{own.sizes().count(0)} cluster(s) win no row. Lower `outputs.temperature`."
         return replace(outcome, caveats=[empty] * (0 in own.sizes()))
 
-    def reached(self, model: Record, task: Task, labels: Indices) -> tuple[Certificate, float]:
-        own, rows = model.latent, task.training.table.positions()
-        assert isinstance(own, Clusters)
-        is_open = task.spec.outputs.temperature is None and task.spec.outputs.count is not None
-        problem = (self._at(own.temperature) if is_open and own.temperature else self).problem
+    def reached(self, model: Record, task: Task, own: Clusters) -> Reached:
+        outputs, rows, T = task.spec.outputs, task.training.table.positions(), own.temperature
+        halvings = round(np.log2(self.problem.temperature / T)) if T else 0
+        is_open = outputs.temperature is None and outputs.count is not None
+        halvings = min(max(halvings, 0), _MOST_HALVINGS) * is_open
+        problem = self._at(self.problem.temperature / 2**halvings).problem
         shares = model.duals.get("shares", np.zeros(0))
         found = certify_exemplars(problem, shares if len(shares) == len(rows) else np.zeros(0))
         if own.exemplars is None or not np.isin(own.exemplars, rows).all():
-            return found, 0.0
-        chosen = np.argmax(own.exemplars[:, None] == rows, axis=1)
-        return found, problem.value(chosen, np.exp(own.log_shares), labels)
+            return Reached(found, np.nan, np.full((len(rows), len(own.log_shares)), np.nan))
+        chosen, mixed = np.argmax(own.exemplars[:, None] == rows, axis=1), np.exp(own.log_shares)
+        scores = np.log(mixed := mixed / mixed.sum())
+        scores = scores - problem.divergences[:, chosen] / problem.temperature
+        return Reached(found, problem.value(chosen, mixed, own.labels), scores)

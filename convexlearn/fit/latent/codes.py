@@ -19,7 +19,7 @@ from convexlearn.fit.outcome import Outcome
 from convexlearn.fit.task import Task
 from convexlearn.functions.conic import Need
 from convexlearn.model.head import Head
-from convexlearn.model.latent.codes import Codes
+from convexlearn.model.latent.codes import Codes, has_l1_codes
 from convexlearn.model.record import Record
 from convexlearn.problem.latent.parts import Joint, Scaled
 from convexlearn.problem.latent.reconstruction import Coded, Reconstruction
@@ -49,6 +49,8 @@ class Coding(Latent[Coded]):
     # For a transduction, what turns its columns into the scores of the outputs.
     scale: Array
     label_weight: float | None
+    # There a rank of zero, or an exact fit, is no surprise.
+    is_on_path: bool = False
 
     native, is_ordinary = SPLITTING, True
 
@@ -115,13 +117,6 @@ class Coding(Latent[Coded]):
         )
         own = self._as_codes(point := found.point)
         count = spec.outputs.count or max(len(own.dictionary), 1)
-        caveats = []
-        if len(own.dictionary) < count:
-            caveats = [
-                f"At this strength {len(own.dictionary)} atom(s) are in use, so "
-                + ("the other codes are zero" if len(own.dictionary) else "every code is zero")
-                + ". Lower `regularizer.strength`."
-            ]
         head = Head("codes", [f"code_{k + 1}" for k in range(count)])
         return Outcome(
             found.certificate,
@@ -131,11 +126,50 @@ class Coding(Latent[Coded]):
             {"loss": point.dual.ravel()},
             found.finder,
             found.certify_seconds,
-            caveats,
+            [] if self.is_on_path else self._caveats(point, count),
+            notes=self.defaults(task),
             state=point,
             latent=own,
             head=head if task.head.kind == "codes" else None,
         )
+
+    def _caveats(self, point: Coded, count: int) -> list[str]:
+        problem, atoms = self.problem, len(point.dictionary)
+        if atoms < count:
+            zero = "the other codes are zero" if atoms else "every code is zero"
+            return [
+                f"At this strength {atoms} atom(s) are in use, so {zero}. "
+                "Lower `regularizer.strength`."
+            ]
+        (part, span), n = next(problem.spans()), problem.shape[0]
+        if problem.by_rows or part.function.has_gradient or 2 * atoms <= min(n, span.stop):
+            return []
+        scores = point.codes @ point.dictionary[:, span] + point.level[span]
+        usual = max(problem.shape) ** 0.5 / self.divisor
+        said = (
+            "At this strength the features are reconstructed exactly, so no cell is set aside as "
+            f"an error. Raise `regularizer.strength`: {usual:.2g} is usual for the absolute loss."
+        )
+        return [said] * (part.value(scores) <= 1e-4 * part.value(0 * scores))
+
+    def defaults(self, task: Task) -> list[str]:
+        spec, found = task.spec, []
+        if "regularizer" not in spec.model_fields_set:
+            found.append("`regularizer` is `trace`, at strength 1.")
+        if self.label_weight is not None and spec.outputs.label_weight is None:
+            found.append(
+                f"`outputs.label_weight` is {self.label_weight:.4g}, so that all the labels weigh "
+                "as much as all the features."
+            )
+        if self.label_weight is not None and spec.outputs.label_scale is None:
+            found.append(
+                f"`outputs.label_scale` is {self.label_scale:.4g}. At 1, the norm would see the "
+                "labels' scores as they are."
+            )
+        return found
+
+    def rows_in(self, task: Task) -> int:
+        return len(self.rows)
 
     def _nothing(self) -> Coded:
         n, p = self.problem.shape
@@ -173,10 +207,13 @@ class Coding(Latent[Coded]):
             (own.spectrum, ours.spectrum),
             (np.append(own.scale, own.strength), np.append(ours.scale, ours.strength)),
             (np.linalg.norm(own.dictionary, axis=1), np.ones(len(own.dictionary))),
+            (own.offset, ours.offset),
             (model.inputs(table).matrix, task.samples["train"].inputs.matrix),
         ]
         agrees = all(a.shape == b.shape and np.allclose(a, b, 1e-6, 1e-12, True) for a, b in pairs)
-        return found, agrees and not self._runaways()
+        is_same = loss_on_features(model.spec) == loss_on_features(task.spec)
+        is_same &= has_l1_codes(model.spec) == problem.by_rows
+        return found, agrees and is_same and not self._runaways()
 
     def statement(self, task: Task, usual: Statement) -> Statement:
         spec, problem = task.spec, self.problem
@@ -214,7 +251,7 @@ class Coding(Latent[Coded]):
 
     def restated(self, task: Task) -> Task:
         problem = replace(self.problem, strength=task.spec.regularizer[0].strength)
-        return replace(task, posed=replace(self, problem=problem))
+        return replace(task, posed=replace(self, problem=problem, is_on_path=True))
 
     def largest_strength(self, task: Task, index: int, budget: Budget) -> Largest:
         """The dual norm of the loss's slope at the best intercepts."""

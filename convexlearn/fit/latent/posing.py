@@ -38,6 +38,8 @@ from convexlearn.spec.latent import is_semidefinite, is_squared, loss_on_feature
 from convexlearn.spec.spec import Spec, blaming, error_in
 
 MOST_RELAXED_ROWS, MOST_EXEMPLAR_ROWS, MOST_L1_ROWS = 2_000, 5_000, 2_000
+# Past this many rows, k-means's last digits take minutes and hardly move its bound.
+MOST_TIGHT_ROWS, _LOOSE = 500, 1e-4
 _BYTES_A_CELL = 100
 # The share of a fold's cells that are hidden from its codes, and then score them.
 _HIDDEN = 0.25
@@ -71,6 +73,10 @@ def latent_task(
     posed: Coding | RelaxedKMeans | ConvexExemplars
     if kind == "clusters":
         posed, kernel, kept_space = _clustering(spec, samples["train"], kernel, training)
+        is_open = "tolerance" not in spec.solve.model_fields_set
+        if isinstance(posed, RelaxedKMeans) and is_open and posed.side > MOST_TIGHT_ROWS:
+            solve = spec.solve.model_copy(update={"tolerance": _LOOSE})
+            spec, posed = spec.model_copy(update={"solve": solve}), replace(posed, is_loose=True)
     else:
         labels = None if kind == "codes" else (samples["train"], is_labelled)
         posed = _coding(spec, head, features, cells, everyone, gappy, labels)
@@ -248,7 +254,8 @@ def _clustering(
     excess = apart - apart.diagonal()[:, None]
     distinct = np.sum(~np.tril(np.abs(excess) <= 1e-14 * excess.max(), -1).any(axis=1))
     if (outputs.count or 1) > distinct:
-        message = f"There are only {distinct:,} different rows. Ask for no more clusters."
+        some = f"are only {distinct:,} different rows" if len(apart) > 1 else "is only one sample"
+        message = f"There {some}. Ask for no more clusters."
         raise error_in(spec, message, "outputs", "count")
     weight = share if loss.reduction == "mean" else rows.weight
     if is_semidefinite(spec):

@@ -38,6 +38,7 @@ def latent_as_json(record: Record) -> dict[str, Any]:
             found |= {"label_weight": own.label_weight, "label_scale": own.label_scale}
     if isinstance(own, Clusters):
         found |= {"centres": named(centres_of(record)), "sizes": own.sizes()}
+        found |= {} if record.machine else {"intercept": None}
         if own.exemplars is not None:
             found |= {"exemplars": own.exemplars.tolist(), "temperature": own.temperature}
     return found

@@ -79,7 +79,8 @@ def solutions(
         yield start
         return
     x, rho, basis = start.matrix(), rounded, None
-    anderson = Anderson(x.size, int(min(6, room // (32 * x.size))))
+    # A long memory pays only for the last digits.
+    anderson = Anderson(x.size, int(min(6 if tolerance > 1e-5 else 20, room // (32 * x.size))))
     scaled, goal, tilt = cost / rho, 0.9 * tolerance, 0.0
     for iteration in range(1, _MOST_ITERATIONS + 1):
         mirrored = np.abs(x)
