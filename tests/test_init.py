@@ -269,3 +269,16 @@ def test_what_cannot_be_learnt_is_refused(flags, words, run, tmp_path):
     assert (status, printed) == (2, "")
     assert words in said
     assert not (tmp_path / "s.yaml").exists()
+
+
+def test_with_no_target_it_learns_codes_or_clusters(start, run, monkeypatch):
+    frame = pd.read_csv(DATA / "penguins.csv")[::6].drop(columns="year")
+    spec, result, said = start(frame)
+    assert spec["outputs"] == {"type": "codes"} and "--target" in said
+    assert 0.8 < result["metrics"]["train"]["r2"] < 1
+    monkeypatch.setattr("convexlearn.starter.draft.MOST_TIGHT_ROWS", 30)
+    spec, result, _ = start(frame, flags=["--clusters", "2"])
+    assert len(result["sizes"]) == 2 and abs(sum(result["sizes"]) - 30) <= 1
+    status, _, said = run("init", DATA / "generated_sentences.conllu")
+    assert status == 2 and "Give --target" in said
+    assert run("init", DATA / "engel.csv", "--target", "income", "--clusters", "2")[0] == 2

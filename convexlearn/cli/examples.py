@@ -9,6 +9,7 @@ _EXAMPLES = {
     "init": [
         "init penguins.csv --target species",
         "init penguins.csv --target body_mass_g --out mass.yaml",
+        "init penguins.csv --clusters 3",
         "init sales.csv --target revenue --set data.decimal=,",
     ],
     "solve": [

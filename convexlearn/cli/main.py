@@ -91,10 +91,16 @@ def _options(
 
 @app.command(epilog=examples("init"))
 def init(
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="A table with known targets.")],
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="A table of examples.")],
     target: Annotated[
-        list[str], typer.Option(metavar="COLUMN", help="The column to predict. Repeatable.")
-    ],
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN", help="The column to predict. Repeatable. With none, codes are learnt."
+        ),
+    ] = None,
+    clusters: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="With no target, find N clusters.")
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="SPEC", help="Write it to this new file.")
     ] = None,
@@ -108,7 +114,7 @@ def init(
     """Print a commented starter spec for a table."""
     from convexlearn.cli.init import run
 
-    run(data, target, out, settings or [])
+    run(data, target or [], out, settings or [], clusters)
 
 
 @app.command(epilog=examples("solve"))

@@ -11,6 +11,7 @@ from convexlearn.data.corpora import SENTENCE
 from convexlearn.errors import DataError, SpecError, listing
 from convexlearn.features.columns import UNSEEN
 from convexlearn.fit.examples import Given
+from convexlearn.fit.latent.posing import MOST_RELAXED_ROWS, MOST_TIGHT_ROWS
 from convexlearn.fit.task import compile_task
 from convexlearn.printable import printable
 from convexlearn.spec import yaml_text
@@ -44,7 +45,11 @@ _BLOCKS: dict[Kind, tuple[str, dict[str, Any]]] = {
 
 
 def starter_spec(
-    path: Path, targets: list[str], settings: list[str], out: Path | None
+    path: Path,
+    targets: list[str],
+    settings: list[str],
+    out: Path | None,
+    clusters: int | None = None,
 ) -> tuple[str, list[str]]:
     """The text of a spec that will lie at `out`, if that is known, and any warnings."""
     source, folder = open_source(path, targets, settings), out and out.parent
@@ -55,12 +60,18 @@ def starter_spec(
         source = source._replace(table=source.table.told(source.keys.get("date_order"), marks))
         data["missing_values"] = marks
     table, saved = source.table, printable(shlex.quote(str(out))) if out else "SPEC"
-    lines = comment(f"A starter spec for {listing(source.targets)}, from {table.n_rows:,} rows.")
+    aim = listing(source.targets) if targets else "clusters" if clusters else "codes"
+    lines = comment(f"A starter spec for {aim}, from {table.n_rows:,} rows.")
     lines += [
         f"#   convexlearn solve {saved} --out model.zip --report report.html",
         "#   convexlearn predict model.zip NEW_DATA --out predictions.csv",
     ]
-    sections = _for_corpus(source, data) if source.is_corpus else _for_table(source, data, said)
+    if source.is_corpus:
+        sections = _for_corpus(source, data)
+    elif targets:
+        sections = _for_table(source, data, said)
+    else:
+        sections = _without_target(table, data, clusters, said)
     text = "\n\n".join("\n".join(section) for section in [lines, *sections] if section) + "\n"
     # Reading a column may also warn of what the spec then sees to, such as leading zeros.
     table.warnings.clear()
@@ -83,9 +94,7 @@ def _compiled(text: str, source: Source, folder: Path | None) -> list[str]:
 def _for_table(source: Source, data: dict[str, Any], said: list[str]) -> list[list[str]]:
     table, targets = source.table, source.targets
     outcome = outcome_of(table, targets, said)
-    roles = [table.find(data[key]) for key in ("weight", "offset") if data.get(key)]
-    taken = {*targets, *roles, *table.reserved}
-    others = [name for name in table.names if name not in taken]
+    others = _others(table, targets, data)
     has_target = ~np.all([table.missing(name) for name in targets], axis=0)
     rows = table if has_target.all() else table.take(np.flatnonzero(has_target))
     if others and table.is_in_one_array(others):
@@ -104,6 +113,60 @@ def _for_table(source: Source, data: dict[str, Any], said: list[str]) -> list[li
         outputs,
         entry("loss", outcome.loss, outcome.note),
         *_regularization(found, outcome, said),
+    ]
+
+
+def _others(table: Table, targets: list[str], data: dict[str, Any]) -> list[str]:
+    roles = [table.find(data[key]) for key in ("weight", "offset") if data.get(key)]
+    taken = {*targets, *roles, *table.reserved}
+    return [name for name in table.names if name not in taken]
+
+
+def _without_target(
+    table: Table, data: dict[str, Any], clusters: int | None, said: list[str]
+) -> list[list[str]]:
+    others, n = _others(table, [], data), table.n_rows
+    if others and table.is_in_one_array(others):
+        features, found = _matrix_features(table, others)
+    else:
+        reason = "it holds text or graphs, which would outweigh the other columns"
+        found = [
+            Finding(each.name, "unused", reason)
+            if each.kind in ("words", "characters", "graph")
+            else each
+            for each in survey(table, others, [], said)
+        ]
+        features = _features(found, table)
+    if all(each.kind == "unused" for each in found):
+        raise DataError(
+            f"{table.source} has no numbers or categories to learn from. Give --target COLUMN."
+        )
+    lines = _data(data, False, [])
+    if clusters is None:
+        said.append(
+            "With no --target, this spec learns codes, as PCA does. Give --target COLUMN to "
+            "predict a column, or --clusters N to group the rows."
+        )
+        note = "Drops directions whose deviation is under a third. `auto` would tune it."
+        strength = entry("strength", float(f"{n**0.5 / 3:.2g}"), note, 2)
+        return [
+            lines,
+            features,
+            entry("outputs", {"type": "codes"}, "Add `count: 2` for just the leading two."),
+            entry("loss", "squared", "Missing cells are left out. Or try huber against outliers."),
+            ["regularizer:", *entry("type", "trace", "", 2), *strength],
+        ]
+    if n > MOST_TIGHT_ROWS and not data.keys() & {"holdout", "test"}:
+        note = f"A sample is fitted, for speed. At most {MOST_RELAXED_ROWS:,} rows can be."
+        share = -(-(n - MOST_TIGHT_ROWS) * 10**7 // n) / 10**7
+        lines += entry("holdout", share, note, 2)
+    if "missing" not in data and (gappy := [each.name for each in found if each.gaps]):
+        lines += entry("missing", "mean", f"Fills the gaps in {listing(gappy, 5)}. Or drop.", 2)
+    return [
+        lines,
+        features,
+        entry("outputs", {"type": "clusters", "count": clusters}),
+        entry("loss", "squared", "k-means, with a bound on how much better any clustering is."),
     ]
 
 
@@ -199,6 +262,11 @@ def _regularization(found: list[Finding], outcome: Outcome, said: list[str]) -> 
 
 
 def _for_corpus(source: Source, data: dict[str, Any]) -> list[list[str]]:
+    if not source.targets:
+        raise DataError(
+            f"{source.table.source} holds annotated text. Give --target one of its columns: "
+            f"{listing([name for name in source.table.names if name != SENTENCE])}."
+        )
     table, (target,) = source.table, source.targets
     word = "form" if table.has("form") else table.names[table.names[0] == SENTENCE]
     if word == target:

@@ -30,21 +30,22 @@ def open_source(path: Path, targets: list[str], settings: list[str]) -> Source:
     keys, targets = _data_keys(settings), list(dict.fromkeys(targets))
 
     def opened(loss: str) -> Source:
-        spec = as_spec({"data": keys, "outputs": {"target": targets}, "loss": loss})
+        spec = as_spec({"data": keys, "outputs": {"target": targets or None}, "loss": loss})
         table = open_table(spec, path, is_training=True)
         found = list(dict.fromkeys(map(table.find, targets)))
         table.roles.update(found)
         return Source(table, found, keys, loss == "crf")
 
-    if len(targets) == 1 and (
-        keys.get("format") in CORPORA or keys.keys() & {"columns", "longest"}
-    ):
+    is_corpus = keys.get("format") in CORPORA or keys.keys() & {"columns", "longest"}
+    # With no target to miss, annotated text might pass for a table.
+    is_named = not targets and {".conll", ".conllu", ".tree"} & set(path.suffixes)
+    if len(targets) < 2 and (is_corpus or is_named):
         return opened("crf")
     try:
         return opened("squared")
     except DataError:
         with suppress(DataError):
-            if len(targets) == 1 and (source := opened("crf")).table.has(SENTENCE):
+            if len(targets) < 2 and (source := opened("crf")).table.has(SENTENCE):
                 return source
         raise
 
