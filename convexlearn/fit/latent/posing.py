@@ -74,6 +74,7 @@ def latent_task(
     if kind == "clusters":
         posed, kernel, kept_space = _clustering(spec, samples["train"], kernel, training)
         is_open = "tolerance" not in spec.solve.model_fields_set
+        is_open &= spec.solve.solver.lower() in ("auto", "native", posed.native)
         if isinstance(posed, RelaxedKMeans) and is_open and posed.side > MOST_TIGHT_ROWS:
             solve = spec.solve.model_copy(update={"tolerance": _LOOSE})
             spec, posed = spec.model_copy(update={"solve": solve}), replace(posed, is_loose=True)
