@@ -131,6 +131,7 @@ def test_every_kind_of_model_is_saved_verified_and_predicts(name, method, run, t
 
 
 REFUSED = [
+    (spec_of("laplace", "crf", outputs={"type": "parse"}), "parse have none. Use `conformal`"),
     (spec_of("sandwich"), "covariance: sandwich"),
     (spec_of("mcmc", "hinge", "on"), "needs a likelihood"),
     (spec_of("laplace", regularizer="l1"), r"`regularizer\[0\]` lacks. Use `mcmc`"),

@@ -6,7 +6,7 @@ from convexlearn.fit.task import Task
 from convexlearn.fit.uncertainty.metrics import covered
 from convexlearn.markup import tag
 from convexlearn.model.record import Record
-from convexlearn.model.uncertainty.belief import Belief, Forecast, quietly
+from convexlearn.model.uncertainty.belief import Belief, Forecast, distance_of, quietly
 from convexlearn.model.uncertainty.conformal import targets_of
 from convexlearn.model.uncertainty.figures import Uncertainty
 from convexlearn.model.uncertainty.showing import (
@@ -65,6 +65,8 @@ def _coefficients(record: Record, found: Uncertainty) -> list[Chart]:
 
 
 def _predictions(record: Record, belief: Belief, level: float, rows: Rows) -> list[Chart]:
+    if distance_of(record):
+        return []
     n, table = len(rows.weight), quietly(rows.examples.table)
     kept = np.arange(n) if record.structured else some_of(n, _MOST_JUDGED)
     table, said = table if len(kept) == n else table.take(kept), rows.said(most=len(kept))

@@ -53,6 +53,11 @@ class Method(Component):
             raise _refusal("Cross-validation does not choose this. Give one value.", key)
         if getattr(self, "group", None) is not None and spec.structure is not None:
             raise _refusal("A structure's examples are its groups already. Remove it.", "group")
+        if spec.structure in ("parse", "custom") and not isinstance(self, Conformal):
+            raise _refusal(
+                f"`{self.type}` speaks of each row's classes, and outputs of type "
+                f"{spec.structure} have none. Use `conformal`."
+            )
         self._check(spec)
 
     def _check(self, spec: Spec) -> None:
@@ -219,11 +224,7 @@ class Conformal(Method):
     takes_groups = True
 
     def _check(self, spec: Spec) -> None:
-        if spec.structure in ("parse", "custom"):
-            raise _refusal(
-                f"Sets are of each row's classes, and outputs of type {spec.structure} have none. "
-                "Remove this key."
-            )
+        """It asks nothing of the model."""
 
 
 _AS_COVARIANCE = "Write `uncertainty: {{type: standard_errors, covariance: {}}}`."

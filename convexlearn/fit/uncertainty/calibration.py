@@ -8,9 +8,10 @@ from convexlearn.arrays import Array, Indices
 from convexlearn.errors import SpecError
 from convexlearn.fit.examples import Examples, split
 from convexlearn.fit.task import Task, recompiled, sample_of
-from convexlearn.fit.uncertainty.finding import Finding, refusal, training_scores
+from convexlearn.fit.uncertainty.finding import Finding, finite, refusal, training_scores
+from convexlearn.fit.uncertainty.metrics import distances_of
 from convexlearn.model.record import Record
-from convexlearn.model.uncertainty.belief import has_sets, truth_by_label
+from convexlearn.model.uncertainty.belief import distance_of, has_sets, truth_by_label
 from convexlearn.model.uncertainty.conformal import (
     Calibrated,
     Ranking,
@@ -42,8 +43,9 @@ def held_apart(task: Task) -> tuple[Task, Examples | None]:
     except SpecError:
         raise _too_few(task, method, 0) from None
     units = units_of(task, apart)
+    is_whole = method.joint or spec.structure == "parse"
     if np.isinf(
-        _ranking(np.zeros(len(units)), apart.weight, units, method.joint).threshold(method.level)
+        _ranking(np.zeros(len(units)), apart.weight, units, is_whole).threshold(method.level)
     ):
         raise _too_few(task, method, len(np.unique(units)))
     own = recompiled(task, spec, kept, task.test)
@@ -94,7 +96,12 @@ def calibrated(task: Task, record: Record, figures: Uncertainty, apart: Examples
     known = len(apart.table.warnings)
     rows = sample_of(spec, record.head, apart, record.inputs(apart.table))
     scores = record.scores_at(rows.inputs, rows.offset)
-    if has_sets(record.head):
+    weight = rows.weight
+    if distance := distance_of(record):
+        found, weight = distances_of(record, apart, rows.y, scores)
+        found, scales = found[:, None], np.ones(1)
+        weight = rows.weight if method.joint else weight
+    elif has_sets(record.head):
         each = strangeness_of_classes(record, apart.table, scores)
         found = np.where(truth_by_label(record, rows.y), each, np.inf).min(axis=2)
         found[np.isnan(rows.y).reshape(len(found), -1)[:, : found.shape[1]]] = np.nan
@@ -107,13 +114,16 @@ def calibrated(task: Task, record: Record, figures: Uncertainty, apart: Examples
             scales = np.where((typical := np.nanmean(own, axis=0)) > 0, typical, 1.0)
     lines = [np.fmax.reduce(found / scales, axis=1)] if method.joint else found.T
     units = units_of(task, apart)
-    rankings = [_ranking(line, rows.weight, units, method.joint) for line in lines]
+    rankings = [_ranking(line, weight, units, method.joint) for line in lines]
     fitted, count = task.training.table.n_rows, apart.table.n_rows
     notes = [
         f"The fit and its certificate are for {fitted:,} of the {fitted + count:,} training rows.",
         "The others calibrate it. Coverage holds on average over rows like those"
         + (", for all outcomes of a row or group at once." if method.joint else "."),
     ]
+    if distance:
+        figures = replace(figures, radius=finite(rankings[0].threshold(method.level)))
+        notes.append(f"The set is all outputs within `radius` of the predicted one, by {distance}.")
     endless = (
         "Some intervals are endless, or sets hold every class: too few calibration rows have that "
         "target, or a class that the fit has seen. Raise `calibration`, or lower `level`."

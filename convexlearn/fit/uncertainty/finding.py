@@ -1,6 +1,7 @@
 """What the methods share: their answer, their refusals, and how the rows count."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -44,12 +45,27 @@ def counts_of(task: Task) -> Array:
     return task.training.weight if are_frequencies(task) else np.ones(len(task.training.weight))
 
 
-def weights_note(task: Task) -> list[str]:
-    if (task.training.weight == 1).all():
-        return []
-    if are_frequencies(task):
-        return ["A weight counts as so many rows (`weights: frequency`)."]
-    return ["A weight is one row's precision (`weights: precision`), and a new row's is one."]
+def with_weights_told(task: Task, found: Finding) -> Finding:
+    """Which reading of the weights it rests on, and why."""
+    if ((weight := task.training.weight) == 1).all():
+        return found
+    own, other = ("frequency", "precision")[:: 1 if are_frequencies(task) else -1]
+    said = {
+        "frequency": "A weight counts as so many rows",
+        "precision": "A weight is one row's precision, and a new row's is one",
+    }
+    note, warnings = f"{said[own]} (`weights: {own}`).", [*found.warnings]
+    if getattr(task.spec.uncertainty, "weights", None) is None:
+        why = "all are" if own == "frequency" else "not all are"
+        note += f" That is assumed because {why} whole numbers; the other reading is `{other}`."
+        if own == "precision" and not 0.5 <= (mean := weight.mean()) <= 2:
+            warnings += [
+                f"The weights are read as precisions. They average {mean:.3g}, but a new row's is "
+                "one, so intervals of outcomes need not cover rows like these. Divide the weights "
+                "by their mean, or set `uncertainty.weights`."
+            ] * (found.figures.noise is not None)
+    figures = replace(found.figures, weights=own, notes=[*found.figures.notes, note])
+    return found._replace(figures=figures, warnings=warnings)
 
 
 def reduction_of(task: Task) -> float:

@@ -49,10 +49,12 @@ def inverse_root(land: Landscape, curvature: Array) -> tuple[Array, Array]:
 def undetermined(land: Landscape, flat: Array, consequence: str) -> Exception:
     sizes = np.abs(flat).max(axis=1)
     names = listing(land.task.names_of(np.flatnonzero(sizes > 1e-6 * sizes.max())))
+    takes_penalty = getattr(land.task.spec.uncertainty, "type", "") != "standard_errors"
+    method = "" if takes_penalty else " and use `laplace` or `bootstrap`"
     return refusal(
         land.task,
         f"Nothing determines the coefficients of {names}: they can move together for ever at no "
-        f"cost, so {consequence}. Remove redundant columns, or put `l2` on them.",
+        f"cost, so {consequence}. Remove redundant columns, or put `l2` on them{method}.",
     )
 
 

@@ -1,5 +1,7 @@
 """The metrics that a belief adds or changes: coverage, and those of averaged predictions."""
 
+from typing import Any
+
 import numpy as np
 
 from convexlearn.arrays import Array, Mask
@@ -29,18 +31,33 @@ def covered(record: Record, found: Forecast, y: Array) -> tuple[Mask, Mask] | No
     return (lower <= y) & (y <= upper), ~np.isnan(y)
 
 
+def distances_of(
+    record: Record, examples: Examples, y: Array, scores: Array
+) -> tuple[Array, Array]:
+    """By row: its example's distance from the prediction, and its share of that one's weight."""
+    assert record.structured is not None
+    table, truth, weight = quietly(examples.table), Truth(examples.targets, y), examples.weight
+    if (places := table.places) is not None:
+        lengths = np.diff(places.ends)
+        weight = weight / np.repeat(lengths, lengths)[np.argsort(places.rows)]
+    return record.structured.layout.distances(table, truth, record.decode(table, scores)), weight
+
+
 def belief_metrics(record: Record, examples: Examples, y: Array) -> dict[str, float | None]:
     belief, figures = record.belief, record.result.uncertainty
     if belief is None or figures is None:
         return {}
-    table, weight, n = quietly(examples.table), examples.weight, len(y)
+    table, weight, n = quietly(examples.table), examples.weight, len(examples.weight)
     scores = record.scores_at(record.inputs(table), examples.offsets())
     found = _of_predictions(record, examples, y, scores) if belief.moves_predictions else {}
     if n > MOST_COVERED and record.structured is None and not isinstance(belief, Calibrated):
         rows = np.linspace(0, n - 1, MOST_COVERED).astype(np.intp)
         table, scores, y, weight = table.take(rows), scores[rows], y[rows], weight[rows]
     forecast = belief.forecast(record, table, scores, figures.level)
-    if (both := covered(record, forecast, y)) is None:
+    if forecast.radius is not None:
+        distances, weight = distances_of(record, examples, y, scores)
+        both: Any = (distances <= forecast.radius)[:, None], np.ones((n, 1), bool)
+    elif (both := covered(record, forecast, y)) is None:
         return found
     hits, known = both
     more = {"coverage": weight @ hits.sum(axis=1) / (weight @ known.sum(axis=1))}

@@ -10,7 +10,7 @@ from convexlearn.fit.task import Task
 from convexlearn.fit.uncertainty.bootstrap import bootstrap
 from convexlearn.fit.uncertainty.calibration import calibrated, held_apart
 from convexlearn.fit.uncertainty.evidence import at_chosen
-from convexlearn.fit.uncertainty.finding import Finding, estimates_of, has_groups, weights_note
+from convexlearn.fit.uncertainty.finding import Finding, estimates_of, has_groups, with_weights_told
 from convexlearn.fit.uncertainty.gaussian import classical, laplace, of_likelihood, sandwich
 from convexlearn.fit.uncertainty.landscape import MOST_COEFFICIENTS, landscape_of
 from convexlearn.fit.uncertainty.metrics import belief_metrics
@@ -55,7 +55,8 @@ def fitted_with_uncertainty(
         task = replace(task, warnings=task.warnings + warnings, timings=timings)
     record = solve_task(task, listener, keep_after)
     budget, solved = _budget(task, started, 1.0, listener), time.perf_counter()
-    with solving(None, budget, keep_after):
+    # The time that the fit took counts, or an early Ctrl-C would lose it.
+    with solving(None, budget, keep_after - (solved - started)):
         record = _measured(task, record, figures, apart, budget)
     result = record.result
     timings = result.timings | {"uncertainty": time.perf_counter() - solved}
@@ -107,10 +108,7 @@ def _found(
         found: Finding | None = measure(task, record, figures, budget)
     else:
         found = _METHODS[figures.method](task, record, figures, budget)
-    if found is None:
-        return None
-    notes = found.figures.notes + weights_note(task)
-    return found._replace(figures=replace(found.figures, notes=notes))
+    return found and with_weights_told(task, found)
 
 
 def _measured(

@@ -29,6 +29,9 @@ class Decoded(NamedTuple):
 
 
 class Layout(ABC):
+    # Where rows have no classes: in words, what `distances` measures.
+    distance: str | None = None
+
     def __init__(self, spec: Spec, head: Head) -> None:
         self.spec, self.head = spec, head
 
@@ -42,6 +45,10 @@ class Layout(ABC):
     @abstractmethod
     def measure(self, table: Table, truth: Truth, found: Decoded, weight: Array) -> dict[str, Any]:
         """`weight` has one for each row."""
+
+    def distances(self, table: Table, truth: Truth, found: Decoded) -> Array:
+        """For each row, how far its example's predicted output is from the true one."""
+        raise NotImplementedError(f"{type(self).__name__} has no distance")
 
     @property
     def n_shared(self) -> int:

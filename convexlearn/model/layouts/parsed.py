@@ -26,7 +26,22 @@ def _trees(table: Table, target: Role, texts: list[str] | None = None) -> list[N
     return [tree_of(target, texts, rows[a:b]) for a, b in pairwise(table.places.ends.tolist())]
 
 
+def _brackets(target: Role) -> list[str]:
+    return [text.replace(" ", "") for text in target.table.texts(target.name)]
+
+
+def _phrases(tree: Node) -> list[tuple[int, int, str, int]]:
+    """Each with its place, its label, and how often that is repeated above it."""
+    return [
+        (node.first, node.length, label, node.symbol[:depth].count(label))
+        for node in tree.nodes()
+        for depth, label in enumerate(labels_of(node.symbol))
+    ]
+
+
 class Parsed(Layout):
+    distance = "one less the F1 of a sentence's phrases"
+
     def __init__(self, spec: Spec, symbols: list[Symbol], grammar: Grammar) -> None:
         names = [f"{role} {name_of(symbol)}" for role in ROLES for symbol in symbols]
         super().__init__(spec, Head("targets", [*names]))
@@ -120,21 +135,26 @@ class Parsed(Layout):
             phrases += [(ends[i], ends[i + 1] - ends[i], ("X",)) for i in lost]
         return Decoded(np.array(written(phrases, table.n_rows))[np.argsort(structure.rows)])
 
+    def distances(self, table: Table, truth: Truth, found: Decoded) -> Array:
+        target, places = truth.targets[0], table.places
+        assert places is not None
+        true, made = (
+            [dict.fromkeys(_phrases(tree), 1.0) for tree in _trees(table, target, column)]
+            for column in (_brackets(target), found.predictions.tolist())
+        )
+        each = np.nan_to_num(1 - np.array(list(map(f1, true, made))))
+        return np.repeat(each, np.diff(places.ends))[np.argsort(places.rows)]
+
     def measure(self, table: Table, truth: Truth, found: Decoded, weight: Array) -> dict[str, Any]:
         target, places = truth.targets[0], table.places
         assert places is not None
-        texts = [text.replace(" ", "") for text in target.table.texts(target.name)]
+        texts = _brackets(target)
 
         def phrases(column: list[str]) -> dict[Any, float]:
             trees = zip(
                 places.rows[places.ends[:-1]].tolist(), _trees(table, target, column), strict=True
             )
-            return {
-                (row, node.first, node.length, label, node.symbol[:depth].count(label)): weight[row]
-                for row, tree in trees
-                for node in tree.nodes()
-                for depth, label in enumerate(labels_of(node.symbol))
-            }
+            return {(row, each): weight[row] for row, tree in trees for each in _phrases(tree)}
 
         span_f1 = f1(phrases(texts), phrases(found.predictions.tolist()))
         return accuracies(table, found.predictions == np.array(texts), weight) | {

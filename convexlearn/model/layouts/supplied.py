@@ -13,6 +13,8 @@ from convexlearn.structures.custom import Callbacks, Custom
 
 
 class Supplied(Layout):
+    distance = "the structure's `cost`"
+
     def __init__(self, spec: Spec, width: int = 0) -> None:
         super().__init__(spec, Head())
         assert spec.outputs.structure is not None
@@ -42,10 +44,12 @@ class Supplied(Layout):
         found = (self.own.oracle(x, shared.copy(), None) for x in table.objects())
         return Decoded(np.fromiter(found, object, table.n_rows))
 
+    def distances(self, table: Table, truth: Truth, found: Decoded) -> Array:
+        true = truth.targets[0].table.objects()
+        return np.array(list(map(self.own.cost, true, found.predictions)), float)
+
     def measure(self, table: Table, truth: Truth, found: Decoded, weight: Array) -> dict[str, Any]:
-        costs = np.array(
-            list(map(self.own.cost, truth.targets[0].table.objects(), found.predictions))
-        )
+        costs = self.distances(table, truth, found)
         return {
             "accuracy": np.average(costs == 0, weights=weight),
             "cost": np.average(costs, weights=weight),

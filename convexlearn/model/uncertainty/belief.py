@@ -37,6 +37,8 @@ class Forecast:
     entropy: Array | None = None
     # By row, label and class, whether the class is in the set. One column of classes is one label.
     sets: Mask | None = None
+    # The true output is no further than this from the predicted one, by the layout's distance.
+    radius: float | None = None
 
 
 class Belief(ABC):
@@ -64,6 +66,11 @@ def quietly(table: Table, rows: Indices | None = None) -> Table:
     again = copy.copy(table) if rows is None else table.take(rows)
     again.warnings = []
     return again
+
+
+def distance_of(record: Record) -> str | None:
+    """In words, where a set is all outputs near the predicted one."""
+    return record.structured.layout.distance if record.structured else None
 
 
 def has_sets(head: Head) -> bool:

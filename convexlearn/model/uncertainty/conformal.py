@@ -7,6 +7,7 @@ rows' own.
 | under several quantiles | how far it is outside the outermost (Romano, Patterson, Candès 2019) |
 | a class with a probability | one less that (Sadinle, Lei and Wasserman 2019) |
 | any other class | how far the best other class outscores it; in a structure, the decoded first |
+| a tree, or a user's own output | its distance from the predicted one |
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ from convexlearn.model.uncertainty.belief import (
     Interval,
     by_label,
     chances_by_label,
+    distance_of,
     has_sets,
     quietly,
 )
@@ -91,6 +93,8 @@ class Calibrated(Belief):
 
     def forecast(self, record: Record, table: Table, scores: Array, level: float) -> Forecast:
         limits = np.array([each.threshold(level) for each in self.rankings]) * self.scales
+        if distance_of(record):
+            return Forecast([], radius=float(limits[0]))
         names = record.head.texts if scores.ndim == 2 else []
         if has_sets(record.head):
             strangeness = strangeness_of_classes(record, table, scores)

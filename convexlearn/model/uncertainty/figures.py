@@ -52,3 +52,7 @@ class Uncertainty:
     resamples: int | None = None
     fitted_rows: int | None = None
     calibration_rows: int | None = None
+    # Of a conformal set of trees or of a user's own outputs; None if it is endless.
+    radius: float | None = None
+    # "frequency" or "precision": how the rows' weights were read, unless all are one.
+    weights: str | None = None

@@ -10,7 +10,7 @@ from convexlearn.data import Table
 from convexlearn.errors import SpecError
 from convexlearn.model.posterior import coefficient_deviations, score_deviations
 from convexlearn.model.record import Record
-from convexlearn.model.uncertainty.belief import Forecast, Interval
+from convexlearn.model.uncertainty.belief import Forecast, Interval, distance_of
 from convexlearn.model.uncertainty.coefficients import apart, spread_of_coefficients
 from convexlearn.model.uncertainty.spread import Draws
 
@@ -30,6 +30,16 @@ class UncertaintyMethods:
     def _lacks(self, what: str, needs: str) -> SpecError:
         found = self._record.result.uncertainty
         own = "was fitted with no `uncertainty`" if found is None else f"has `{found.method}`"
+        if found is None and (asked := self._record.spec.uncertainty) is not None:
+            return SpecError(
+                f"This model gives no {what}: its fit was cut short before `{asked.type}` had a "
+                "result, or was part of a path. Solve the spec again, and let it finish."
+            )
+        if found is not None and distance_of(self._record):
+            return SpecError(
+                f"This model gives no {what}: its set is every output within "
+                "`result.uncertainty.radius` of the predicted one."
+            )
         return SpecError(f"This model gives no {what}: it {own}. That needs {needs}.")
 
     def _level(self, level: float | None) -> float:
@@ -58,7 +68,7 @@ class UncertaintyMethods:
     ) -> Array:
         """The standard deviation of a new `outcome`, noise included, or of the fitted `mean`; by
         default the first that the model has. With no `uncertainty`, that of a posterior's score."""
-        if self._record.belief is not None:
+        if self._record.spec.uncertainty is not None:
             std = self._interval(self._forecast(data, offset, groups, None), of).std
             if std is None:
                 raise self._lacks("such standard deviation", _VARYING)

@@ -14,7 +14,7 @@ from convexlearn.losses.families import Law
 from convexlearn.model.machine import Machine
 from convexlearn.model.packing import checked, machine_from
 from convexlearn.model.record import Record
-from convexlearn.model.uncertainty.belief import Belief, scores_in_a_row
+from convexlearn.model.uncertainty.belief import Belief, distance_of, scores_in_a_row
 from convexlearn.model.uncertainty.conformal import Calibrated, Ranking
 from convexlearn.model.uncertainty.distribution import Distribution
 from convexlearn.model.uncertainty.observed import RESIDUALS, Observed
@@ -56,10 +56,12 @@ def _shaped(array: Any, *shape: int | None) -> Array:
 
 def _calibrated(record: Record, state: dict[str, Any]) -> Belief:
     count = scores_in_a_row(record) // (len(record.spec.loss.variants()) or 1)
-    count = 1 if record.head.kind == "classes" else count
+    count = 1 if record.head.kind == "classes" or distance_of(record) else count
     rankings = [Ranking(_shaped(a, None), _shaped(b, len(a))) for a, b in state["rankings"]]
     _require(len(rankings) in (1, count))
-    return Calibrated(rankings, _shaped(state["scales"], count))
+    scales = _shaped(state["scales"], count)
+    _require((scales > 0).all() and all((np.diff(each) >= 0).all() for each in rankings))
+    return Calibrated(rankings, scales)
 
 
 def _distribution(record: Record, state: dict[str, Any]) -> Belief:

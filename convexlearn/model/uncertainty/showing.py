@@ -36,8 +36,10 @@ def uncertainty_columns(
     if record.belief is not None and record.belief.spread is None and named["std"] is not None:
         named["variance"] = named["std"] ** 2
     named["entropy"] = found.entropy
+    if found.radius is not None:
+        named["radius"] = np.full(table.n_rows, found.radius)
     if found.sets is not None:
-        labels = np.array(list(map(label_text, record.head.classes or ())), object)
+        labels = np.array(_joinable(list(map(label_text, record.head.classes or ()))), object)
         kinds, places = np.unique(found.sets.reshape(-1, len(labels)), axis=0, return_inverse=True)
         cells = np.array([text("|".join(labels[kind])) for kind in kinds], object)
         shape = found.sets.shape[: 1 + (record.head.kind == "targets")]
@@ -48,6 +50,13 @@ def uncertainty_columns(
             headings = [f"{key}_{name}" for name in found.names] if values.ndim == 2 else [key]
             columns += zip(headings, values.reshape(table.n_rows, -1).T.tolist(), strict=True)
     return columns
+
+
+def _joinable(names: list[str]) -> list[str]:
+    """If any has a bar, backslashes tell it from those between names."""
+    if not any("|" in name for name in names):
+        return names
+    return [name.replace("\\", "\\\\").replace("|", "\\|") for name in names]
 
 
 def percent(level: float) -> str:
@@ -90,6 +99,8 @@ def method_rows(found: Uncertainty, write: Writer) -> list[list[str]]:
 
     rows = [["Uncertainty", found.method], ["level", percent(found.level)]]
     rows += [["covariance", found.covariance]] if found.covariance else []
+    rows += [["weights", found.weights]] if found.weights else []
+    rows += [] if found.radius is None else [["radius", write(found.radius, 5)]]
     if found.noise is not None:
         each = np.atleast_1d(found.noise).tolist()
         rows.append(["noise", ", ".join(write(x, 5) for x in each[:4]) + ", …" * (len(each) > 4)])
