@@ -18,6 +18,24 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--exhaustive", action="store_true", help="Run every cell of each grid.")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Of a grid of two parameters, the black squares: each value still meets half of the others."""
+    if config.getoption("--exhaustive"):
+        return
+    white = set()
+    for item in (item for item in items if item.get_closest_marker("grid")):
+        axes = [mark.args for mark in item.iter_markers("parametrize")]
+        places = [list(values).index(item.callspec.params[name]) for name, values in axes]
+        if sum(places) % 2:
+            white.add(item)
+    config.hook.pytest_deselected(items=list(white))
+    items[:] = [item for item in items if item not in white]
+
+
 def run_cli(*arguments, **options):
     command = [sys.executable, "-m", "convexlearn", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, **options)

@@ -55,7 +55,8 @@ def test_a_suite_is_reported_and_resumed():
     again = bench(*command, "--contestants", "auto,sklearn", "--redo", "ours")
     assert "different sittings" in again.stdout
     assert "auto at" in again.stderr and "sklearn" not in again.stderr
-    assert before["runs"][-1] in report_in(folder)["runs"]
+    theirs = [run for run in before["runs"] if run["contestant"] == "sklearn-quantile"]
+    assert theirs[0] in report_in(folder)["runs"]
 
 
 def test_the_module_takes_the_same_flags():

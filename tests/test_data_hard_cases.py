@@ -106,7 +106,7 @@ def test_an_identifier_is_named_before_any_solving(solve, monkeypatch):
     def stop(*_):
         raise cl.ConvexLearnError("Stopped.")
 
-    monkeypatch.setattr("convexlearn.cli.solve.solve_task", stop)
+    monkeypatch.setattr("convexlearn.cli.solve.fitted", stop)
     rows = "".join(f"c{i},{i % 7},{i % 5}\n" for i in range(20_000))
     solve(CLEAN)
     tracemalloc.start()

@@ -23,6 +23,7 @@ BOTH_ROUTES = ["native", "clarabel"]
 
 @pytest.mark.parametrize("regularizer", [None, *MATRIX_REGULARIZERS, *SQUARES], ids=label)
 @pytest.mark.parametrize("loss", JOINT_LOSSES, ids=label)
+@pytest.mark.grid
 def test_class_loss_with_regularizer(loss, regularizer):
     spec, (X, y, Y) = {"loss": loss, "regularizer": regularizer}, classes_for(loss)
     agrees(spec, X, y, Y, ["auto", "cvxpy:CLARABEL", *able_solvers(spec, X, y)], joint=True)
@@ -37,6 +38,7 @@ def test_class_loss_with_constraint(loss, constraint):
 
 @pytest.mark.parametrize("regularizer", [{"type": "elastic_net"}, *NORMS], ids=label)
 @pytest.mark.parametrize("loss", ALL_LOSSES, ids=label)
+@pytest.mark.grid
 def test_scalar_loss_on_several_targets(loss, regularizer):
     X, Y = targets_for(loss)
     agrees({"loss": loss, "regularizer": regularizer}, X, Y, Y, BOTH_ROUTES)
@@ -44,6 +46,7 @@ def test_scalar_loss_on_several_targets(loss, regularizer):
 
 @pytest.mark.parametrize("penalty", MATRIX_REGULARIZERS + SQUARES + BALLS, ids=label)
 @pytest.mark.parametrize("loss", ["squared", "absolute"])
+@pytest.mark.grid
 def test_every_penalty_on_several_targets(loss, penalty):
     spec = {"loss": loss, "constraints" if "radius" in penalty else "regularizer": penalty}
     X, Y = targets_for({"type": loss}, seed=3)

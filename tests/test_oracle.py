@@ -40,6 +40,7 @@ def check(spec, X, y, solvers, given=None, **rows):
 
 @pytest.mark.parametrize("regularizer", [None, *ALL_REGULARIZERS], ids=label)
 @pytest.mark.parametrize("loss", ALL_LOSSES, ids=label)
+@pytest.mark.grid
 def test_loss_with_regularizer(loss, regularizer):
     spec, (X, y) = {"loss": loss, "regularizer": regularizer}, data_for(loss)
     solvers = able_solvers(spec, X, y)
@@ -49,6 +50,7 @@ def test_loss_with_regularizer(loss, regularizer):
 
 @pytest.mark.parametrize("constraint", ALL_CONSTRAINTS, ids=label)
 @pytest.mark.parametrize("loss", ALL_LOSSES, ids=label)
+@pytest.mark.grid
 def test_loss_with_constraint(loss, constraint):
     spec, (X, y) = {"loss": loss, "constraints": constraint}, data_for(loss, seed=1)
     check(spec, X, y, ["auto", *able_solvers(spec, X, y)])

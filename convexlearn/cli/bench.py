@@ -97,6 +97,9 @@ def bench(
     quantile    Kernel quantile regression, against CVXPY with each open solver.
     chains      The CRF against CRFsuite, and the max-margin network against its QP.
     accuracy    Test accuracy of nonlinear models on real data.
+    coverage    How often intervals and sets cover, in simulation.
+    robust      Relaxed clipping against convex losses, with planted outliers.
+    unsupervised  Codes, clusters and transduction: time and recovery.
     ocr         Handwritten words, trained on one fold and tested on nine.
     structures  Test accuracy of each structure, beside a model without it.
     """

@@ -17,8 +17,8 @@ SAMPLES = {"train": "Training", "test": "Held out"}
 # Each metric's name in print, and what it means.
 METRICS = {
     "r2": ("R²", "Share of the variation that is explained; 1 is perfect"),
-    "rmse": ("RMSE", "Root mean squared error, in the target's units"),
-    "mae": ("MAE", "Mean absolute error, in the target's units"),
+    "rmse": ("RMSE", "Root mean squared error, in the units of what is predicted"),
+    "mae": ("MAE", "Mean absolute error, in the units of what is predicted"),
     "mse": ("MSE", "Mean squared error"),
     "pinball": ("Pinball loss", "Error of the quantiles; lower is better"),
     "accuracy": ("Accuracy", "Share of predictions that are right"),
