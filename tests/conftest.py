@@ -55,6 +55,16 @@ def run(monkeypatch, capsys):
     return run
 
 
+@pytest.fixture(scope="session")
+def cluster():
+    """The address of a scheduler on loopback, with two worker processes."""
+    from distributed import LocalCluster
+
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=2, **options) as running:
+        yield running.scheduler_address
+
+
 @pytest.fixture
 def write(tmp_path):
     def write(name, text):

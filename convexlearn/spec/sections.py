@@ -312,4 +312,11 @@ class Solve(Section):
     tolerance: Fraction = 1e-6
     time_limit: Annotated[Positive | None, absent_at(math.inf)] = None
     memory: Positive = 2.0
+    engine: Literal["memory", "dask"] | None = None
+    scheduler: str | None = None
+    workers: Annotated[Count, Field(ge=1, le=256)] | None = None
     positional = ("solver",)
+
+    @property
+    def on_dask(self) -> bool:
+        return self.engine == "dask" or (self.engine is None and self.scheduler is not None)
