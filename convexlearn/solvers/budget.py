@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from convexlearn.arrays import Array
 from convexlearn.progress import AbandonedError, Progress, is_spent
 
 
@@ -21,6 +22,10 @@ class Budget:
         self.interrupted = False
         self.solver = ""
         self.iterations = 0
+        # What `keep` was given before the solve was killed. It is a start: check its shape.
+        self.resumed: Array | None = None
+        # Decides when a checkpoint is due, and writes it.
+        self.keeper: Callable[[Callable[[], Array]], None] | None = None
         self._listener = listener
         self._start = time.perf_counter()
         self._nested = False
@@ -68,6 +73,11 @@ class Budget:
         self.iterations += iterations
         if self._listener is not None:
             self._listener(Progress(self.solver, self.iterations, gap))
+
+    def keep(self, make: Callable[[], Array]) -> None:
+        """Offer the iterate for a checkpoint. `make` is called only when one is due."""
+        if self.keeper is not None and not self._nested:
+            self.keeper(make)
 
     @contextmanager
     def nested(self) -> Iterator[None]:
