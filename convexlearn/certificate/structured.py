@@ -25,6 +25,7 @@ from convexlearn.certificate.kernel import lost_to_rounding
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.normal import cholesky
 from convexlearn.problem.structured import Cuts, StructuredProblem, StructuredSolution
+from convexlearn.problem.summed import SummedProblem
 from convexlearn.problem.terms import Problem
 
 # The duals of more unpenalised weights than this are not corrected.
@@ -48,7 +49,7 @@ class _Cut(NamedTuple):
 
 
 def certify_structured(
-    problem: StructuredProblem, solution: StructuredSolution, tolerance: float
+    problem: SummedProblem, solution: StructuredSolution, tolerance: float
 ) -> StructuredCertificate:
     w, image, excess, cuts = solution.w, problem.image(solution.w), 0.0, []
     penalty = sum(term.function.value(term.at(w)) for term in problem.penalties)
@@ -58,6 +59,7 @@ def certify_structured(
     if problem.kind == "crf":
         loss, slope = problem.tangent(image)
     else:
+        assert isinstance(problem, StructuredProblem)
         losses = problem.losses(image)
         loss, excess = (
             (0.0, losses.max()) if problem.kind == "hard" else (float(problem.weight @ losses), 0.0)
@@ -70,6 +72,7 @@ def certify_structured(
     plain = problem.on_cut(np.zeros(len(w)), 0.0, objective or 1.0)
     denominator = denominator_of(plain, objective)
     if solution.outputs is not None:
+        assert isinstance(problem, StructuredProblem)
         solution, cut = _mixture(problem, solution, image)
         cuts.append(cut)
     if problem.kind == "crf" and objective > 0:
@@ -85,7 +88,7 @@ def certify_structured(
         violation=max(violation(plain, w, arguments), float(excess)),
         within_bounds=not any(t.is_bound and t.function.excess(t.at(w)).any() for t in plain.terms),
     )
-    if not problem.structure.is_exact:
+    if not problem.is_exact:
         found = replace(found, inconsistent=False)
     return StructuredCertificate(solution, found, image)
 
@@ -116,7 +119,7 @@ def _mixture(
     )
 
 
-def _summed(problem: StructuredProblem, cuts: Cuts, masses: Array, image: Array) -> _Cut:
+def _summed(problem: SummedProblem, cuts: Cuts, masses: Array, image: Array) -> _Cut:
     slope = masses @ cuts.slopes
     # What rounding leaves on the unpenalised weights is charged against the bound.
     constant = masses @ cuts.constants - np.abs(slope[problem.free]) @ np.abs(image[problem.free])
@@ -161,7 +164,7 @@ def _balanced(
 
 
 def _tangents(
-    problem: StructuredProblem, image: Array, loss: float, slope: Array, allowed: float
+    problem: SummedProblem, image: Array, loss: float, slope: Array, allowed: float
 ) -> _Cut | None:
     """The tangent at w. With unpenalised weights, a mixture with those a little way along each."""
     from scipy import sparse
@@ -173,7 +176,7 @@ def _tangents(
     if len(free) > MOST_FREE or 16.0 * len(free) * len(image) > problem.room:
         return None
     # A step this long lowers a tangent by a small part of what is allowed.
-    items = float(problem.weight @ np.maximum(np.diff(problem.structure.ends), 1))
+    items = problem.weight_of_items
     reach, slopes, constants = math.sqrt(allowed / items), [slope], [loss - slope @ image]
     for j in free.tolist():
         for step in (-reach, reach):
@@ -198,7 +201,7 @@ def _tangents(
 
 
 def _bound(
-    problem: StructuredProblem, solution: StructuredSolution, cut: _Cut, size: float, enough: float
+    problem: SummedProblem, solution: StructuredSolution, cut: _Cut, size: float, enough: float
 ) -> Bound:
     w, slope, price = solution.w, cut.slope.copy(), 0.0
     if problem.gram is not None:

@@ -11,7 +11,7 @@ from convexlearn.arrays import Array, Mask
 from convexlearn.features.operators import Selection
 from convexlearn.functions.piecewise import Piecewise, as_quadratic
 from convexlearn.penalties.entropy import Laplace
-from convexlearn.problem.structured import StructuredProblem
+from convexlearn.problem.summed import SummedProblem
 
 
 class Separable(NamedTuple):
@@ -37,7 +37,7 @@ class Separable(NamedTuple):
         return value, slope
 
 
-def separable(problem: StructuredProblem) -> Separable | None:
+def separable(problem: SummedProblem) -> Separable | None:
     """None if the penalties are not of this kind."""
     k, n = problem.k, problem.width // problem.k
     l1, l2, rate, lower, upper = np.array([[0.0], [0.0], [0.0], [-np.inf], [np.inf]]).repeat(

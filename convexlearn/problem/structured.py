@@ -11,20 +11,19 @@ is nowhere above its example's loss.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.arrays import Array, Indices, Mask, SparseMatrix, total
+from convexlearn.arrays import Array, Indices, SparseMatrix, dense, total
 from convexlearn.features.gram import Gram
-from convexlearn.features.operators import Dense
 from convexlearn.functions.conic import Need
 from convexlearn.functions.over_parts import Kind
-from convexlearn.functions.piecewise import Piece, Piecewise
-from convexlearn.problem.terms import Problem, Term
+from convexlearn.problem.summed import SummedProblem, Usage
+from convexlearn.problem.terms import Term
 from convexlearn.structures.base import Best, Entries, Outputs, Structure
 
 
@@ -44,7 +43,7 @@ class StructuredSolution(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class StructuredProblem:
+class StructuredProblem(SummedProblem):
     structure: Structure
     kind: Kind
     design: Array | SparseMatrix
@@ -53,9 +52,7 @@ class StructuredProblem:
     # Of each example.
     weight: Array
     penalties: tuple[Term, ...]
-    # The memory budget, in bytes.
     room: float
-    # With a kernel, the penalty on its lines is (strength/2)·tr(A′KA).
     gram: Gram | None = None
     strength: float = 0.0
 
@@ -64,17 +61,24 @@ class StructuredProblem:
         return self.structure.shape[1]
 
     @property
-    def first_shared(self) -> int:
-        return int(self.design.shape[1]) * self.k
+    def n_columns(self) -> int:
+        return int(self.design.shape[1])
 
     @property
-    def width(self) -> int:
-        return self.first_shared - self.structure.n_shared // -self.k * self.k
+    def n_shared(self) -> int:
+        return self.structure.n_shared
 
     @property
-    def n_coupled(self) -> int:
-        """How many entries of w the kernel acts on."""
-        return self.structure.n_cells if self.gram else 0
+    def is_exact(self) -> bool:
+        return self.structure.is_exact
+
+    @property
+    def is_associative(self) -> bool:
+        return self.structure.is_associative
+
+    @property
+    def weight_of_items(self) -> float:
+        return float(self.weight @ np.maximum(np.diff(self.structure.ends), 1))
 
     @cached_property
     def needs(self) -> frozenset[Need] | None:
@@ -85,17 +89,7 @@ class StructuredProblem:
         return frozenset(own).union(*(term.function.needs or () for term in self.penalties))
 
     @cached_property
-    def free(self) -> Mask:
-        """The entries of w that only the loss sees."""
-        free = np.zeros(self.width, bool)
-        free[self.n_coupled : self.first_shared + self.structure.n_shared] = True
-        for term in self.penalties:
-            free &= term.operator.column_norms == 0
-        return free
-
-    @cached_property
     def reference(self) -> float:
-        """The scale s: the loss at zero, or for a constraint the penalty on a weight of one."""
         if self.kind == "hard":
             ones = (
                 np.eye(1, t.operator.shape[0])[0] * t.operator.row_norms for t in self.penalties
@@ -103,11 +97,6 @@ class StructuredProblem:
             found = sum(t.function.value(z) for t, z in zip(self.penalties, ones, strict=True))
             return found or self.strength / 2 or 1.0
         return float(self.weight @ self.losses(np.zeros(self.width))) or 1.0
-
-    def image(self, w: Array) -> Array:
-        if self.gram is None:
-            return w
-        return np.append(self.gram @ w[: self.n_coupled].reshape(-1, self.k), w[self.n_coupled :])
 
     @cached_property
     def _row_blocks(self) -> list[tuple[slice, Array | SparseMatrix]]:
@@ -158,11 +147,28 @@ class StructuredProblem:
         return self.pulled(self.weight @ self.structure.true_usage)
 
     def tangent(self, image: Array) -> tuple[float, Array]:
-        """The smooth loss and its gradient."""
         z, structure = self.scores(image), self.structure
         totals, expected = structure.marginals(z, self.weight)
         value = float(self.weight @ np.maximum(totals - structure.true_usage @ z, 0.0))
         return value, self.pulled(expected) - self._true_slope
+
+    def usage(self) -> Usage:
+        cells, shared = self.structure.split(self.weight @ abs(self.structure.true_usage))
+        squares = (self.design * self.design).T
+        sizes = float(cells.sum()), cells.size, float(self.weight.sum()), len(self.weight)
+        return Usage(squares @ cells, squares @ np.ones(len(cells)), shared, *sizes)
+
+    def design_products(self) -> Array:
+        return dense(self.design.T @ self.design)
+
+    def largest_score(self, image: Array) -> float:
+        return float(np.abs(self.scores(image)).max())
+
+    def outscoring(self, direction: Array, columns: Indices) -> Array:
+        plain, examples = replace(self, offset=None, kind="hinge"), np.arange(len(self.weight))
+        outputs = self.structure.best(plain.scores(direction), examples, augmented=False).outputs
+        slopes = dense(plain.cuts(outputs).slopes[:, columns])
+        return slopes[slopes @ direction[columns] > 1e-6]
 
     @cached_property
     def _sparse_design(self) -> SparseMatrix:
@@ -213,12 +219,3 @@ class StructuredProblem:
         )[1]
         shares = outputs.shares + 1e-300
         return np.log(np.bincount(rivals, shares)[rivals] / shares)
-
-    def with_loss(self, loss: Term, size: float) -> Problem:
-        """The usual problem of this loss with our penalties. `size` is its objective's."""
-        return Problem((loss,), self.penalties, 1.0, size, self.reference, lambda: None)
-
-    def on_cut(self, slope: Array, constant: float, size: float) -> Problem:
-        """One whose optimum is no higher than ours, if the cut is below the whole loss."""
-        hinge = Piecewise(Piece(0.0, 1.0))
-        return self.with_loss(Term(hinge, Dense(slope[None, :]), np.array([constant])), size)

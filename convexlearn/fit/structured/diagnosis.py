@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexlearn.arrays import dense
 from convexlearn.certificate.structured import MOST_FREE
 from convexlearn.errors import InfeasibleError, UnboundedError, listing
 from convexlearn.fit.infeasibility import check_feasible
@@ -13,13 +12,14 @@ from convexlearn.fit.structured.posing import SHARED
 from convexlearn.fit.structured.search import StructuredSearch
 from convexlearn.fit.task import Task
 from convexlearn.problem.structured import StructuredProblem
+from convexlearn.problem.summed import SummedProblem
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.sections import Solve
 
 _MOST_ROUNDS = 200
 
 
-def check_constraints(task: Task, problem: StructuredProblem, budget: Budget) -> None:
+def check_constraints(task: Task, problem: SummedProblem, budget: Budget) -> None:
     """Raises if it can prove that those on the weights conflict."""
     if task.spec.constraints:
         check_feasible(
@@ -48,7 +48,7 @@ def check_margins(task: Task, problem: StructuredProblem, budget: Budget) -> Non
         )
 
 
-def has_minimiser(task: Task, problem: StructuredProblem, budget: Budget) -> bool:
+def has_minimiser(task: Task, problem: SummedProblem, budget: Budget) -> bool:
     """Whether one is known to exist. Raises if none does.
 
     A log total falls for ever along a direction in which no output outscores a true one, and some
@@ -61,14 +61,13 @@ def has_minimiser(task: Task, problem: StructuredProblem, budget: Budget) -> boo
         confines = all(np.isinf(side).all() for side in term.function.dual_box())
         if confines or not term.function.is_constraint:
             held |= term.operator.column_norms > 0
-    held[: problem.n_coupled] = held[problem.first_shared + problem.structure.n_shared :] = True
+    held[: problem.n_coupled] = held[problem.first_shared + problem.n_shared :] = True
     if not len(loose := np.flatnonzero(~held)) or len(loose) > MOST_FREE:
         return not len(loose)
     from scipy.optimize import linprog
 
-    structure, plain = problem.structure, replace(problem, offset=None, kind="hinge")
     falling, direction = problem.tangent(np.zeros(problem.width))[1][loose], np.zeros(problem.width)
-    rows, examples = np.zeros((0, len(loose))), np.arange(structure.n_examples)
+    rows = np.zeros((0, len(loose)))
     for _ in range(_MOST_ROUNDS):
         found = linprog(falling, rows, np.zeros(len(rows)), bounds=(-1, 1))
         if found.x is None or budget.spent:
@@ -76,16 +75,14 @@ def has_minimiser(task: Task, problem: StructuredProblem, budget: Budget) -> boo
         if found.fun >= -1e-9 * np.abs(falling).sum():
             return True
         direction[loose] = found.x
-        outputs = structure.best(plain.scores(direction), examples, augmented=False).outputs
-        slopes = dense(plain.cuts(outputs).slopes[:, loose])
-        if not (broken := slopes @ found.x > 1e-6).any():
+        if not len(broken := problem.outscoring(direction, loose)):
             break
-        rows = np.unique(np.vstack([rows, slopes[broken]]), axis=0)
+        rows = np.unique(np.vstack([rows, broken]), axis=0)
     else:
         return False
     if direction[~problem.free].any():
         return False
-    written = task.features.names if problem.gram is None else [""] * structure.shape[0]
+    written = task.features.names if problem.gram is None else [""] * problem.gram.shape[0]
     names = [*written, *["(intercept)"] * task.spec.intercept]
     lines = np.flatnonzero(np.abs(direction) > 1e-6) // problem.k
     running = dict.fromkeys(names[j] if j < len(names) else SHARED for j in lines.tolist())

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix, dense
+from convexlearn.data import Table
 from convexlearn.errors import DataError, dotted
 from convexlearn.features.columns import Columns
 from convexlearn.features.coordinates import Coordinates
@@ -22,6 +23,7 @@ from convexlearn.functions.piecewise import Piece, Piecewise, at_least
 from convexlearn.model.layouts.base import Layout, Truth
 from convexlearn.penalties.base import Part
 from convexlearn.problem.structured import StructuredProblem
+from convexlearn.problem.summed import SummedProblem
 from convexlearn.problem.terms import Term
 from convexlearn.spec.spec import Spec, error_in
 from convexlearn.spec.structured import LABELLED
@@ -83,29 +85,39 @@ def pose(
     """With a kernel, `features` is not used."""
     from scipy import sparse
 
-    (n, k), places = structure.shape, examples.table.places
-    if np.ndim(rows.offset) and (k > 1 or not n):
-        raise error_in(spec, f"A {spec.structure} takes no offset. Remove it.", "data", "offset")
+    n, k = structure.shape
     if not n and spec.intercept:
         raise error_in(
             spec, "Your structure has none. Put a constant in its feature map.", "intercept"
         )
     matrix = sparse.eye_array(n, format="csr") if gram else rows.inputs.matrix[:n]
-    design, centre, scale = _conditioned(
-        matrix, spec.intercept, features.names, examples.table.source
-    )
+    centre = centre_of(matrix, spec.intercept)
+    scale = scale_for(reach_of(matrix, centre), features.names, examples.table.source)
+    design = conditioned(matrix, centre, scale, spec.intercept)
     levelled = spec.structure in LABELLED
     coordinates = LineCoordinates(
         centre, scale, spec.intercept, 0.0, k, structure.n_shared, is_single, levelled
     )
+    problem = unpenalised(spec, structure, examples.table, rows, design)
+    weight = problem.weight / (problem.weight.sum() if spec.loss.reduction == "mean" else 1.0)
+    problem = replace(problem, weight=weight, gram=gram)
+    return with_spec_penalties(spec, problem, coordinates, features, examples), coordinates
+
+
+def unpenalised(
+    spec: Spec, structure: Structure, table: Table, rows: Sample, design: Array | SparseMatrix
+) -> StructuredProblem:
+    """The sum of the examples' weighted losses."""
+    (n, k), places = structure.shape, table.places
+    if np.ndim(rows.offset) and (k > 1 or not n):
+        raise error_in(spec, f"A {spec.structure} takes no offset. Remove it.", "data", "offset")
     weight = rows.weight if places is None else rows.weight[places.rows[places.ends[:-1]]]
-    weight = weight[: structure.n_examples]
     problem = StructuredProblem(
         structure,
         _KINDS.get(spec.loss.type, "hinge"),
         design,
         np.asarray(rows.offset) if np.ndim(rows.offset) else None,
-        weight / weight.sum() if spec.loss.reduction == "mean" else weight,
+        weight[: structure.n_examples],
         (),
         spec.solve.memory * 1e9,
     )
@@ -113,8 +125,7 @@ def pose(
         raise error_in(
             spec, "With no features, pairs or intercept there is nothing to fit.", "features"
         )
-    problem = replace(problem, gram=gram)
-    return with_spec_penalties(spec, problem, coordinates, features, examples), coordinates
+    return problem
 
 
 def with_spec_penalties(
@@ -126,8 +137,8 @@ def with_spec_penalties(
 ) -> StructuredProblem:
     if problem.gram is not None:
         return with_square(replace(problem, strength=_strength(spec)), problem.first_shared)
-    terms = _penalties(spec, problem, coordinates, features, examples)
-    return replace(problem, penalties=terms + _signs(problem))
+    terms = penalties_of(spec, problem, coordinates, features, examples.table)
+    return replace(problem, penalties=terms)
 
 
 def _strength(spec: Spec) -> float:
@@ -140,12 +151,12 @@ def _strength(spec: Spec) -> float:
     return l2
 
 
-def _selection(problem: StructuredProblem, columns: Indices) -> Selection:
+def _selection(problem: SummedProblem, columns: Indices) -> Selection:
     return Selection(columns, np.ones(len(columns)), problem.width)
 
 
-def _signs(problem: StructuredProblem) -> tuple[Term, ...]:
-    if not problem.structure.is_associative:
+def _signs(problem: SummedProblem) -> tuple[Term, ...]:
+    if not problem.is_associative:
         return ()
     shared = _selection(problem, np.arange(problem.first_shared, problem.width))
     return (Term(Piecewise(at_least(0.0)), shared, origin="outputs.pairs"),)
@@ -177,16 +188,21 @@ def with_ones(matrix: Array | SparseMatrix, has_intercept: bool) -> Array | Spar
     )
 
 
-def _conditioned(
-    matrix: Array | SparseMatrix, has_intercept: bool, names: list[str], source: str
-) -> tuple[Array | SparseMatrix, Array, Array]:
-    """Columns whose largest value is about one, so that indicators stay as they are."""
-    from scipy import sparse
-
-    centre = np.zeros(matrix.shape[1])
+def centre_of(matrix: Array | SparseMatrix, has_intercept: bool) -> Array:
     if has_intercept and isinstance(matrix, np.ndarray):
-        matrix = matrix - (centre := np.median(matrix, axis=0))
-    largest = dense(abs(matrix).max(axis=0)).ravel() if all(matrix.shape) else centre
+        return np.median(matrix, axis=0)
+    return np.zeros(matrix.shape[1])
+
+
+def reach_of(matrix: Array | SparseMatrix, centre: Array) -> Array:
+    """Each column's largest distance from its centre."""
+    if not all(matrix.shape):
+        return np.zeros(len(centre))
+    return dense(abs(matrix - centre if centre.any() else matrix).max(axis=0)).ravel()
+
+
+def scale_for(largest: Array, names: list[str], source: str) -> Array:
+    """For columns whose largest value is about one, so that indicators stay as they are."""
     if len(
         wild := np.flatnonzero(
             (largest > LARGEST_VALUE) | ((largest > 0) & (largest < SMALLEST_VALUE))
@@ -196,21 +212,29 @@ def _conditioned(
         raise DataError(
             f"{source}, column {names[wild[0]]!r}: its spread must be {limits}. Change its units."
         )
-    scale = np.exp2(np.round(np.log2(np.where(largest > 0, largest, 1.0))))
+    return np.exp2(np.round(np.log2(np.where(largest > 0, largest, 1.0))))
+
+
+def conditioned(
+    matrix: Array | SparseMatrix, centre: Array, scale: Array, has_intercept: bool
+) -> Array | SparseMatrix:
+    """The design. A sparse matrix has no centre."""
+    from scipy import sparse
+
     if isinstance(matrix, np.ndarray):
-        return with_ones(np.ascontiguousarray(matrix / scale), has_intercept), centre, scale
+        return with_ones(np.ascontiguousarray((matrix - centre) / scale), has_intercept)
     matrix = sparse.csr_array(
         (matrix.data / scale[matrix.indices], matrix.indices, matrix.indptr), matrix.shape
     )
-    return with_ones(matrix, has_intercept), centre, scale
+    return with_ones(matrix, has_intercept)
 
 
-def _penalties(
+def penalties_of(
     spec: Spec,
-    problem: StructuredProblem,
+    problem: SummedProblem,
     coordinates: LineCoordinates,
     features: Features,
-    examples: Examples,
+    table: Table | None,
 ) -> tuple[Term, ...]:
     """The shared weights count as more lines of W, for regularizers and balls."""
     from scipy import sparse
@@ -246,7 +270,7 @@ def _penalties(
             on_all = (
                 key == "regularizer" or component.type == "norm_ball" or spec.structure == "custom"
             )
-            seen = Coefficients(everything if on_all else features, k, examples.table)
+            seen = Coefficients(everything if on_all else features, k, table)
             parts = penalty_parts(spec, key, index, seen)
             if any(part.view.columns.max() >= p for part in parts):
                 _check_rows(
@@ -256,7 +280,7 @@ def _penalties(
                     index,
                 )
             terms += [term(part, factors, dotted((key, index))) for part in parts]
-    return tuple(terms)
+    return (*terms, *_signs(problem))
 
 
 def _check_rows(spec: Spec, norm: Any, key: str, index: int) -> None:

@@ -11,27 +11,24 @@ from convexlearn.fit.best_seen import BestSeen
 from convexlearn.fit.structured.factored import on_factor
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.structured import StructuredProblem, StructuredSolution
+from convexlearn.problem.summed import SummedProblem
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.structured.base import StructuredSolver
+from convexlearn.solvers.structured.lbfgs import LBFGS
 from convexlearn.spec.spec import Spec
 
 
 class StructuredSearch(BestSeen[StructuredSolution, StructuredCertificate]):
     def __init__(
-        self, spec: Spec, problem: StructuredProblem, tolerance: float, budget: Budget
+        self, spec: Spec, problem: SummedProblem, tolerance: float, budget: Budget
     ) -> None:
         super().__init__(tolerance, budget, "primal")
         self.spec, self.problem = spec, problem
 
     def run(self, route: StructuredSolver) -> None:
         self.budget.begin(route.name)
-        factored = self.problem.gram is not None and not route.takes_kernel(self.problem)
-        self.form = "kernel" if factored else route.forms[0]
-        for solution in (
-            self._on_factor(route)
-            if factored
-            else route.solutions(self.problem, self.tolerance, self.budget)
-        ):
+        self.form = route.forms[0]
+        for solution in self._solutions(route):
             for w in self._candidates(solution):
                 self.judge(solution._replace(w=w))
                 if self.proved:
@@ -39,10 +36,22 @@ class StructuredSearch(BestSeen[StructuredSolution, StructuredCertificate]):
             if self.budget.spent:
                 return
 
-    def _on_factor(self, route: StructuredSolver) -> Iterator[StructuredSolution]:
+    def _solutions(self, route: StructuredSolver) -> Iterator[StructuredSolution]:
+        problem = self.problem
+        if not isinstance(problem, StructuredProblem):
+            assert isinstance(route, LBFGS)
+            return route.solutions(problem, self.tolerance, self.budget)
+        if problem.gram is None or route.takes_kernel(problem):
+            return route.solutions(problem, self.tolerance, self.budget)
+        self.form = "kernel"
+        return self._on_factor(route, problem)
+
+    def _on_factor(
+        self, route: StructuredSolver, problem: StructuredProblem
+    ) -> Iterator[StructuredSolution]:
         found = None
         with self.budget.abandoning():
-            found = on_factor(self.spec, self.problem, route.start)
+            found = on_factor(self.spec, problem, route.start)
         if found is not None:
             warmed = route.warmed(found.start)
             yield from map(
@@ -63,7 +72,7 @@ class StructuredSearch(BestSeen[StructuredSolution, StructuredCertificate]):
                 assert isinstance(term.function, Piecewise) and isinstance(term.operator, Selection)
                 w[term.operator.columns] = term.function.confine(term.at(w)) / term.operator.scale
         # What only fills up the last line is no weight of the model.
-        w[self.problem.first_shared + self.problem.structure.n_shared :] = 0.0
+        w[self.problem.first_shared + self.problem.n_shared :] = 0.0
         return w
 
     def _certify(self, solution: StructuredSolution) -> StructuredCertificate:

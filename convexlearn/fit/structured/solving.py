@@ -1,5 +1,6 @@
 """Solving and verifying a model with a structured loss."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from convexlearn.fit.task import Task
 from convexlearn.model.machine import Machine
 from convexlearn.model.record import Record, Structured
 from convexlearn.problem.structured import StructuredProblem, StructuredSolution
+from convexlearn.problem.summed import SummedProblem
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.structured.base import StructuredSolver
 from convexlearn.spec.spec import blaming
@@ -42,6 +44,26 @@ def solve_structured(
 ) -> Outcome:
     with blaming(task.spec, "solve", "solver"):
         routes = start.routes if start else routes_for(problem, task.spec.solve)
+    outcome = solve_by(routes, task, problem, budget, start)
+    structure, outputs, found = (
+        problem.structure,
+        outcome.state.solution.outputs,
+        outcome.structured,
+    )
+    if isinstance(structure, Custom) and outputs is not None and found is not None:
+        seen = [structure.seen[part].output for part in outputs.parts.tolist()]
+        found = Structured(found.layout, found.shared, seen)
+    notes = [structure.caveat] if structure.caveat and structure.is_exact else []
+    return replace(outcome, notes=notes, structured=found)
+
+
+def solve_by(
+    routes: list[StructuredSolver],
+    task: Task,
+    problem: SummedProblem,
+    budget: Budget,
+    start: StructuredState | None,
+) -> Outcome:
     search = StructuredSearch(task.spec, problem, task.spec.solve.tolerance, budget)
     with parallel.team():
         if start is None:
@@ -52,9 +74,10 @@ def solve_structured(
             if search.over:
                 break
             if route is routes[0] and problem.kind == "hard":
+                assert isinstance(problem, StructuredProblem)
                 check_margins(task, problem, budget)
         solution, certificate, image = search.conclude()
-    structure, coordinates = problem.structure, task.coordinates
+    coordinates = task.coordinates
     assert isinstance(coordinates, LineCoordinates)
     (coef, intercept), machine, KA = coordinates.to_user(solution.w), None, None
     if task.kernel is not None:
@@ -63,9 +86,6 @@ def solve_structured(
         support, points = np.flatnonzero(A.any(axis=1)), task.samples["train"].inputs.matrix
         machine = Machine.of(task.kernel, points, support, None, singular_values(A, KA))
         coef = A[support, 0] if coordinates.is_single else A[support]
-    seen = None
-    if isinstance(structure, Custom) and solution.outputs is not None:
-        seen = [structure.seen[part].output for part in solution.outputs.parts.tolist()]
     return Outcome(
         certificate,
         attained,
@@ -74,18 +94,17 @@ def solve_structured(
         _saved(problem, solution),
         search.finder,
         search.certify_seconds,
-        notes=[structure.caveat] if structure.caveat and structure.is_exact else [],
         products=KA,
         machine=machine,
-        structured=Structured(task.layout, coordinates.shared(solution.w), seen)
+        structured=Structured(task.layout, coordinates.shared(solution.w), None)
         if task.layout
         else None,
-        has_bound=structure.is_exact,
+        has_bound=problem.is_exact,
         state=StructuredState(solution, routes, attained),
     )
 
 
-def _saved(problem: StructuredProblem, solution: StructuredSolution) -> dict[str, Array]:
+def _saved(problem: SummedProblem, solution: StructuredSolution) -> dict[str, Array]:
     saved: dict[str, Any] = {}
     if solution.duals is not None:
         saved = duals_by_origin(
@@ -124,10 +143,19 @@ def recertify_structured(
     model: Record, task: Task, problem: StructuredProblem
 ) -> tuple[Certificate, bool, Array]:
     """Also whether a minimiser is known to exist, and the products that were certified."""
+    w = weights_of(model, task, problem)
+    found, attained, image = recertify_at(w, _outputs(model, problem), model, task, problem)
+    if model.machine:
+        return found, attained, image[: problem.n_coupled]
+    return found, attained, task.samples["train"].inputs.matrix @ model.dense_coef()
+
+
+def weights_of(model: Record, task: Task, problem: SummedProblem) -> Array:
+    """The model's w. Raises if it is no model of this problem."""
     coordinates, coef = task.coordinates, model.dense_coef()
     assert isinstance(coordinates, LineCoordinates)
     shared = model.structured.shared if model.structured else np.zeros(0)
-    rows = task.samples["train"].inputs.matrix
+    rows: Any = task.samples["train"].inputs.matrix if model.machine else None
     named = (
         [
             each and list(each.named(shared))
@@ -148,14 +176,19 @@ def recertify_structured(
         coef[np.searchsorted(rows.rows, model.machine.support.rows)] = model.dense_coef().reshape(
             -1, problem.k
         )
-    w = coordinates.joined(coef, model.intercept, shared)
+    return coordinates.joined(coef, model.intercept, shared)
+
+
+def recertify_at(
+    w: Array, outputs: Outputs | None, model: Record, task: Task, problem: SummedProblem
+) -> tuple[Certificate, bool, Array]:
+    """Also whether a minimiser is known to exist, and the image."""
     duals = duals_by_term(problem.on_cut(w, 0.0, 1.0), model.duals)[1:]
-    solution = StructuredSolution(w, _outputs(model, problem), model.duals.get("loss"), duals)
+    solution = StructuredSolution(w, outputs, model.duals.get("loss"), duals)
     with parallel.team():
         _, found, image = certify_structured(problem, solution, task.spec.solve.tolerance)
         try:
-            attained = problem.structure.is_exact and has_minimiser(task, problem, Budget())
+            attained = problem.is_exact and has_minimiser(task, problem, Budget())
         except UnboundedError:
             attained = False
-    products = image[: problem.n_coupled] if model.machine else rows @ coef
-    return found, attained, products
+    return found, attained, image

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.arrays import Array, dense, total
+from convexlearn.arrays import Array, total
 from convexlearn.problem.separable import Separable, separable
-from convexlearn.problem.structured import StructuredProblem, StructuredSolution
+from convexlearn.problem.structured import StructuredSolution
+from convexlearn.problem.summed import SummedProblem
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.structured.base import StructuredSolver
 
@@ -22,7 +23,6 @@ _PATIENCE = 100
 # Up to this many features their correlations are taken out too.
 _MOST_WHITENED = 1000
 # The guess at a score's curvature, as a share of the use that the true outputs make of it.
-
 _BEND = 0.05
 # Frequent features that are not whitened stand in for each other, which only the penalty resists.
 _WIDE_BEND = 0.002
@@ -32,27 +32,30 @@ class LBFGS(StructuredSolver):
     name = "lbfgs"
     merit = "the loss is smooth, and each gradient is one pass of inference"
 
-    def obstacle(self, problem: StructuredProblem) -> str | None:
+    def obstacle(self, problem: SummedProblem) -> str | None:
         if problem.kind != "crf":
             return "the loss is not smooth"
         if separable(problem) is None:
             return "it needs `l2`, `l1`, `elastic_net`, `relative_entropy` or bounds"
         return None
 
-    def steps(self, problem: StructuredProblem) -> list[str]:
+    def steps(self, problem: SummedProblem) -> list[str]:
         return []
 
     def solutions(
-        self, problem: StructuredProblem, tolerance: float, budget: Budget
+        self, problem: SummedProblem, tolerance: float, budget: Budget
     ) -> Iterator[StructuredSolution]:
         penalty = separable(problem)
         assert penalty is not None
         w = np.zeros(problem.width) if self.start is None else self.start.w
+        if (kept := budget.resumed) is not None and kept.shape == w.shape:
+            w = kept
         iterate, goal = _Iterate(problem, penalty, w), 0.95 * tolerance
         earlier = np.inf
         for number in range(_MOST_ITERATIONS):
             if budget.spent or not iterate.step():
                 break
+            budget.keep(iterate.W.ravel)
             if number % _PATIENCE == 0:
                 if earlier - iterate.value <= 1e-6 * tolerance * iterate.value:
                     break
@@ -67,26 +70,21 @@ class LBFGS(StructuredSolver):
 class _Metric:
     """W = Mx. M scales each entry, after mixing the design's lines where that is allowed."""
 
-    def __init__(self, problem: StructuredProblem, penalty: Separable) -> None:
-        design, k, structure = problem.design, problem.k, problem.structure
-        (cells, shared), p = (
-            structure.split(problem.weight @ abs(structure.true_usage)),
-            design.shape[1],
-        )
+    def __init__(self, problem: SummedProblem, penalty: Separable) -> None:
+        k, p, usage = problem.k, problem.n_columns, problem.usage()
+        shared, mean = usage.shared, usage.total / max(usage.n_cells, 1)
         # Some of a row's doubt falls on the labels that it does not have.
-        cells = (
-            0.5 * cells + 0.5 * (cells.mean() if cells.size else 0.0) + 1e-3 * problem.weight.mean()
-        )
+        spread = 0.5 * mean + 1e-3 * usage.weight / usage.n_examples
         own = penalty.l2 + penalty.rate**2 / 2 + penalty.l1
         bend = np.zeros(problem.width)
-        bend[: p * k] = ((design * design).T @ cells).ravel()
+        bend[: p * k] = (0.5 * usage.by_line + spread * usage.squares[:, None]).ravel()
         bend[p * k :][: len(shared)] = 0.5 * shared + 0.5 * shared.mean() if len(shared) else 0.0
         is_wide = penalty.is_smooth and p > _MOST_WHITENED
         self.bend = (_WIDE_BEND if is_wide else _BEND) * bend.reshape(-1, k) + own
         self.bend[self.bend == 0] = 1.0
         self.scale, self._mixing = self.bend**-0.5, np.zeros((0, 0))
         if penalty.is_smooth and 0 < p <= _MOST_WHITENED:
-            gram = dense(design.T @ design) * _BEND * cells.mean() + np.diag(own[:p, 0])
+            gram = problem.design_products() * _BEND * (0.5 * mean + spread) + np.diag(own[:p, 0])
             values, vectors = np.linalg.eigh(gram)
             self._mixing = vectors / np.sqrt(np.maximum(values, 1e-12 * values.max() + 1e-300))
             self.scale[:p] = 1.0
@@ -151,7 +149,7 @@ class _History:
 
 
 class _Iterate:
-    def __init__(self, problem: StructuredProblem, penalty: Separable, w: Array) -> None:
+    def __init__(self, problem: SummedProblem, penalty: Separable, w: Array) -> None:
         self.problem, self.penalty, self.is_smooth = problem, penalty, penalty.is_smooth
         self.metric, self.history = _Metric(problem, penalty), _History(problem.width, problem.room)
         self.W = np.clip(w.reshape(self.metric.scale.shape), penalty.lower, penalty.upper)
@@ -194,11 +192,7 @@ class _Iterate:
         x, self._pair = self.history.direction(g, *self._pair), (None, None)
         D = self.metric.times(x)
         # Correlated features add up, so a step that has no history behind it can be far too long.
-        length = (
-            1.0
-            if self.history.order
-            else 3 / max(np.abs(self.problem.scores(D.ravel())).max(), 3.0)
-        )
+        length = 1.0 if self.history.order else 3 / max(self.problem.largest_score(D.ravel()), 3.0)
         if not self.is_smooth:
             held = self.W == 0 if self.penalty.l1.any() else np.zeros(D.shape, bool)
             held |= (self.penalty.lower == self.W) | (self.penalty.upper == self.W)
