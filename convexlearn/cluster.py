@@ -1,42 +1,125 @@
 """The Dask cluster that a spec asks for."""
 
+import logging
+import sys
+import threading
+import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from importlib.machinery import ModuleSpec
 from typing import Any
 
 from convexlearn.errors import ConvexLearnError
 
 _CONNECT_SECONDS = 10
-_client: ContextVar[Any] = ContextVar("client", default=None)
+# Ctrl-C reaches every process of a terminal, and is for the one that keeps the best model.
+_PRELOAD = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
+_current: ContextVar["Connection | None"] = ContextVar("connection", default=None)
+
+
+class Connection:
+    """A client of the scheduler that `solve` names, or of a local cluster. Either lasts until it
+    is closed, or nothing refers to this any more.
+
+    If `is_lent`, as for data that Dask holds already, the user's own client serves where `solve`
+    names no other, and is left open.
+    """
+
+    def __init__(self, solve: Any, is_lent: bool = False) -> None:
+        try:
+            from distributed import Client, default_client
+        except ImportError:
+            raise ConvexLearnError(
+                "`engine: dask` needs Dask. Install convexlearn with its extra, `[dask]`."
+            ) from None
+        self.client: Any = None
+        if is_lent and solve.scheduler is None and solve.workers is None:
+            with suppress(ValueError):
+                self.client = default_client()
+        with ExitStack() as stack:
+            if self.client is None:
+                where = solve.scheduler or stack.enter_context(_local_cluster(solve.workers))
+                try:
+                    self.client = Client(where, timeout=_CONNECT_SECONDS, set_as_default=False)
+                except (OSError, ValueError, TypeError):
+                    raise ConvexLearnError(
+                        f"solve.scheduler: no scheduler answers at {where!r:.80}. Check the "
+                        "address."
+                    ) from None
+                stack.callback(self.client.close)
+            _await_a_worker(self.client)
+            self.close = weakref.finalize(self, _close, stack.pop_all())
+
+
+def connection(solve: Any, is_lent: bool = False) -> Connection:
+    """That of the `connected` block that this is called in, or else a new one."""
+    return _current.get() or Connection(solve, is_lent)
 
 
 @contextmanager
 def connected(solve: Any) -> Iterator[Any]:
-    """A client of the scheduler that `solve` names, or of a local cluster that ends with it."""
-    if (client := _client.get()) is not None:
-        yield client
+    """A client for the length of the block."""
+    if (outer := _current.get()) is not None:
+        yield outer.client
         return
+    token = _current.set(own := Connection(solve))
     try:
-        from distributed import Client, LocalCluster
-    except ImportError:
+        yield own.client
+    finally:
+        _current.reset(token)
+        own.close()
+
+
+def _await_a_worker(client: Any) -> None:
+    try:
+        client.wait_for_workers(1, timeout=6 * _CONNECT_SECONDS)
+    except TimeoutError:
         raise ConvexLearnError(
-            "`engine: dask` needs Dask. Install convexlearn with its extra, `[dask]`."
+            "solve.scheduler: the scheduler has had no worker for a minute. Start some."
         ) from None
-    with ExitStack() as stack:
-        where = solve.scheduler or stack.enter_context(
-            LocalCluster(
-                n_workers=solve.workers,
-                threads_per_worker=1,
-                host="127.0.0.1",
-                dashboard_address=None,
-            )
-        )
-        try:
-            client = Client(where, timeout=_CONNECT_SECONDS, set_as_default=False)
-        except (OSError, ValueError):
-            raise ConvexLearnError(
-                f"solve.scheduler: no scheduler answers at {where!r:.80}. Check the address."
-            ) from None
-        stack.callback(_client.reset, _client.set(stack.enter_context(client)))
-        yield client
+
+
+def _close(stack: ExitStack) -> None:
+    """The garbage collector may call this within Dask's own loop, which cannot wait for itself."""
+    import asyncio
+
+    if threading.current_thread() is not threading.main_thread():
+        with suppress(RuntimeError):
+            asyncio.get_running_loop()
+            return threading.Thread(target=stack.close).start()
+    stack.close()
+
+
+def _local_cluster(workers: int | None) -> Any:
+    from distributed import LocalCluster, Nanny
+
+    class Unguarded(Nanny):
+        """A new process imports its parent's script, unless that is named as a package's main.
+        So a script needs no `if __name__ == "__main__"`."""
+
+        starting, own = 0, None
+
+        async def instantiate(self) -> Any:
+            main: Any = sys.modules["__main__"]
+            if not Unguarded.starting:
+                Unguarded.own = getattr(main, "__spec__", None)
+                main.__spec__ = ModuleSpec("__main__", None)
+            Unguarded.starting += 1
+            try:
+                return await super().instantiate()
+            finally:
+                Unguarded.starting -= 1
+                if not Unguarded.starting:
+                    main.__spec__ = Unguarded.own
+
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        worker_class=Unguarded,
+        silence_logs=logging.ERROR,
+        preload=[_PRELOAD],
+    )

@@ -45,6 +45,8 @@ def solve_task(
     with solving(task, budget, keep_after):
         outcome = with_identification(task, Fitter(budget).outcome(task))
         record = record_of(task, outcome, budget, time.perf_counter() - started)
+        if task.parts is not None:
+            return measured(task, record, {})
         scores = _scores(task, record, {"train": outcome.products})
         return with_duals(task, outcome, _with_metrics(task, record, scores), scores["train"])
 
@@ -52,7 +54,8 @@ def solve_task(
 @contextmanager
 def solving(task: Task | None, budget: Budget, keep_after: float) -> Iterator[None]:
     """The threads, the handling of Ctrl-C and the floating-point rules that solvers run under."""
-    shape = threaded_shape(task.head, task.samples["train"].inputs) if task else (0, 0)
+    is_here = task is not None and task.parts is None
+    shape = threaded_shape(task.head, task.samples["train"].inputs) if task and is_here else (0, 0)
     # Iterates of an infeasible problem overflow. What comes of them is judged, not trusted.
     with (
         budget.catching_interrupts(keep_after),
@@ -137,6 +140,11 @@ def record_of(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> R
 
 def measured(task: Task, record: Record, known: Mapping[str, Array | None]) -> Record:
     """`known` has, for some samples, their features times the coefficients."""
+    if task.parts is not None:
+        from convexlearn.fit.partitioned.metrics import metrics_over
+
+        metrics = {name: metrics_over(record, parts) for name, parts in task.parts.items()}
+        return replace(record, result=replace(record.result, metrics=metrics))
     return _with_metrics(task, record, _scores(task, record, known))
 
 

@@ -156,16 +156,17 @@ def explain_task(task: Task) -> Explanation:
 
 def _loss_formula(task: Task) -> str:
     loss, weight, head = task.spec.loss, task.training.weight, task.head
-    weighted = bool((weight != 1).any()) or task.spec.outputs.class_weight is not None
+    parts = task.parts["train"] if task.parts else None
+    weighted = parts.is_weighted if parts else bool((weight != 1).any())
+    weighted = weighted or task.spec.outputs.class_weight is not None
+    summed = parts.total_weight if parts else weight.sum()
     by_output = head.kind == "targets" or (
         head.kind == "classes" and loss.across_classes == "never"
     )
     by_output = by_output and not task.spec.structure
     total = f"Σᵢ{'ₖ' * by_output} {'weightᵢ·' * weighted}{loss.formula()}"
     total = total if loss.sums_over_rows else loss.formula()
-    divisor = (
-        "Σ weight" if task.spec.outputs.class_weight or task.spec.structure else f"{weight.sum():g}"
-    )
+    divisor = "Σ weight" if task.spec.outputs.class_weight or task.spec.structure else f"{summed:g}"
     return f"(1/{divisor})·{total}" if loss.reduction == "mean" else total
 
 

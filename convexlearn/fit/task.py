@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -31,6 +31,10 @@ from convexlearn.problem.terms import Problem
 from convexlearn.solvers.registry import KERNEL_SOLVERS
 from convexlearn.spec.spec import Spec, blaming, error_in
 from convexlearn.spec.tables import Role
+from convexlearn.spec.tuning import choices_of
+
+if TYPE_CHECKING:
+    from convexlearn.fit.partitioned.parts import Parts
 
 MOST_COEFFICIENTS = 100_000_000
 # All but the first leave some of their coefficients or constraints unwritten.
@@ -57,6 +61,8 @@ class Task:
     test: Examples | None = None
     # How its parameters were chosen.
     tuning: Tuning | None = None
+    # On a cluster, these stand for `samples`, and `training` may have no values.
+    parts: "dict[str, Parts] | None" = None
 
     @property
     def problem(self) -> Problem:
@@ -80,12 +86,21 @@ def compile_task(spec: Spec, given: Given) -> Task:
     started = time.perf_counter()
     spec, given = with_names(spec, given)
     _check_form(spec)
+    if spec.solve.on_dask and spec.tune is None and not choices_of(spec):
+        from convexlearn.fit.partitioned.compiling import partitioned_task
+
+        return partitioned_task(spec, given)
+    return _on_examples(spec, *examples_of(spec, given), started)
+
+
+def examples_of(spec: Spec, given: Given) -> tuple[Kind | None, Examples, Examples | None]:
+    """The kind of outputs, unless they are a structure, and the rows to train and to test on."""
     training = load_training(spec, given)
     test = load_test(spec, training)
     kind = None if spec.structure else kind_of(spec, training)
     if spec.data.holdout is not None:
-        training, test = split(spec, training, _strata(spec, training, kind) if kind else [])
-    return _on_examples(spec, kind, training, test, started)
+        training, test = split(spec, training, strata_of(spec, training, kind) if kind else [])
+    return kind, training, test
 
 
 def recompiled(task: Task, spec: Spec, training: Examples, test: Examples | None = None) -> Task:
@@ -119,7 +134,7 @@ def _on_examples(
         head = (layout := fit_layout(spec, training)).head
     else:
         head = fit_head(spec, training, kind)
-    featured, inputs = _fit_inputs(spec, training, head)
+    featured, inputs = fit_inputs(spec, training, head)
     features, kernel, kept_space = featured.features, featured.kernel, None
     if head.key is not None:
         table, used = training.table, {head.key, *features.columns}
@@ -185,7 +200,7 @@ def threaded_shape(head: Head, inputs: Inputs) -> tuple[int, int]:
     return getattr(inputs.matrix, "shape", (0, 0)) if head.kind == "single" else (0, 0)
 
 
-def _strata(spec: Spec, examples: Examples, kind: Kind) -> list[Role]:
+def strata_of(spec: Spec, examples: Examples, kind: Kind) -> list[Role]:
     """The columns whose every level must keep some rows in training."""
     if kind == "tasks" and examples.key is not None:
         return [examples.key]
@@ -218,7 +233,7 @@ def _rows_of_matrix(spec: Spec, examples: Examples) -> Features:
     return Features([Columns([name], {name: table.levels(name).values})], array_width=width)
 
 
-def _fit_inputs(spec: Spec, examples: Examples, head: Head) -> tuple[Featured, Inputs]:
+def fit_inputs(spec: Spec, examples: Examples, head: Head) -> tuple[Featured, Inputs]:
     """The kernel that it returns is None unless the model is nonlinear in the features."""
     table = examples.table
     if head.kind == "matrix":

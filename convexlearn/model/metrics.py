@@ -13,8 +13,9 @@ from convexlearn.model.latent.codes import of_reconstruction
 
 
 def measure(
-    loss: Loss, head: Head, scores: Array, y: Array, weight: Array
+    loss: Loss, head: Head, scores: Array, y: Array, weight: Array, ranks: bool = True
 ) -> dict[str, float | None]:
+    """Without `ranks`, the auc of one output is left undefined, which saves a sort."""
     with np.errstate(all="ignore"):
         if head.kind in ("classes", "shares"):
             found = _of_classes(loss, head, scores, y, weight / weight.sum())
@@ -23,7 +24,7 @@ def measure(
         elif head.kind == "targets":
             found = _of_targets(loss, head, scores, y, weight)
         else:
-            found = _of_one(loss, head, scores, y, weight)
+            found = _of_one(loss, head, scores, y, weight, ranks)
     return defined(found)
 
 
@@ -31,11 +32,13 @@ def defined(found: dict[str, Any]) -> dict[str, float | None]:
     return {name: float(value) if math.isfinite(value) else None for name, value in found.items()}
 
 
-def _of_one(loss: Loss, head: Head, scores: Array, y: Array, weight: Array) -> dict[str, Any]:
+def _of_one(
+    loss: Loss, head: Head, scores: Array, y: Array, weight: Array, ranks: bool = True
+) -> dict[str, Any]:
     share = weight / weight.sum()
     if head.two_classes is None:
         return _regression(loss.mean(scores), y, share)
-    return _classification(scores, loss.log_odds(scores), y > 0, share)
+    return _classification(scores, loss.log_odds(scores), y > 0, share, ranks)
 
 
 def _of_targets(loss: Loss, head: Head, scores: Array, y: Array, weight: Array) -> dict[str, Any]:
@@ -55,14 +58,24 @@ def _of_targets(loss: Loss, head: Head, scores: Array, y: Array, weight: Array) 
     return found | {name: np.mean([value for value in each if math.isfinite(value)] or math.nan)}
 
 
-def _of_classes(loss: Loss, head: Head, scores: Array, y: Array, share: Array) -> dict[str, Any]:
-    """`y` holds each class's share. f1 is the mean over the classes that occur or are predicted."""
+def class_counts(scores: Array, y: Array, share: Array) -> tuple[Array, Array]:
+    """For each class the weight of its hits, and that of its rows plus its predictions."""
     k, true, predicted = y.shape[1], y.argmax(axis=1), scores.argmax(axis=1)
     # A class that training did not have counts as one more.
-    true[unseen := ~y.any(axis=1)] = k
+    true[~y.any(axis=1)] = k
     hits = np.bincount(true, share * (true == predicted), k + 1)
-    both = np.bincount(true, share, k + 1) + np.bincount(predicted, share, k + 1)
-    found = {"accuracy": min(hits.sum(), 1.0), "f1": np.mean(2 * hits[both > 0] / both[both > 0])}
+    return hits, np.bincount(true, share, k + 1) + np.bincount(predicted, share, k + 1)
+
+
+def mean_f1(hits: Array, both: Array) -> float:
+    """Over the classes that occur or are predicted."""
+    return float(np.mean(2 * hits[both > 0] / both[both > 0]))
+
+
+def _of_classes(loss: Loss, head: Head, scores: Array, y: Array, share: Array) -> dict[str, Any]:
+    """`y` holds each class's share."""
+    (hits, both), unseen = class_counts(scores, y, share), ~y.any(axis=1)
+    found = {"accuracy": min(hits.sum(), 1.0), "f1": mean_f1(hits, both)}
     if (chances := loss.class_probabilities(scores)) is not None:
         logs = (
             scores - scores.max(axis=1, keepdims=True) + np.log(chances.max(axis=1, keepdims=True))
@@ -85,14 +98,14 @@ def _regression(predicted: Array, y: Array, share: Array) -> dict[str, Any]:
 
 
 def _classification(
-    scores: Array, log_odds: Array | None, positive: Mask, share: Array
+    scores: Array, log_odds: Array | None, positive: Mask, share: Array, ranks: bool
 ) -> dict[str, float]:
     predicted = scores > 0
     hits, misses = share @ (predicted & positive), share @ (predicted != positive)
     found = {
         "accuracy": max(1 - misses, 0.0),
         "f1": 2 * hits / (2 * hits + misses),
-        "auc": _auc(scores, positive, share),
+        "auc": _auc(scores, positive, share) if ranks else math.nan,
     }
     if log_odds is not None:
         against = np.where(positive, -log_odds, log_odds)
@@ -106,5 +119,10 @@ def _auc(scores: Array, positive: Mask, share: Array) -> float:
     starts = np.flatnonzero(np.append(True, np.diff(scores[order]) != 0))
     positives = np.add.reduceat((share * positive)[order], starts)
     negatives = np.add.reduceat((share * ~positive)[order], starts)
+    return area_under(positives, negatives)
+
+
+def area_under(positives: Array, negatives: Array) -> float:
+    """From each class's weight at each score, in rising order."""
     beaten = np.cumsum(negatives) - negatives / 2
     return np.minimum(positives @ beaten / (positives.sum() * negatives.sum()), 1.0)

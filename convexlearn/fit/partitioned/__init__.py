@@ -1,0 +1,1 @@
+"""Fitting on rows that stay with the workers of a Dask cluster."""
