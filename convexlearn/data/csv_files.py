@@ -8,6 +8,7 @@ import numpy as np
 from convexlearn.arrays import Indices
 from convexlearn.data.columns import Cells, Column, TextColumn
 from convexlearn.data.dialects import UNDIVIDED, Precedent, folded, notations
+from convexlearn.data.faults import NoRowsError
 from convexlearn.data.footers import without_footer
 from convexlearn.data.layout import Layout, find_layout, named_columns, records, warn_of_total
 from convexlearn.data.numerals import infer_notation
@@ -85,7 +86,7 @@ def _fits(data: bytes, source: str, separator: str, names: Sequence[str]) -> boo
 def _split(data: bytes, layout: Layout, source: str) -> tuple[Sequence[Cells], Indices]:
     """The cells below the header by column, and the line of each row."""
     if not layout.sample:
-        raise DataError(f"{source} has a header but no rows.")
+        raise NoRowsError(f"{source} has a header but no rows.")
     if len(data) > LARGE_FILE:
         from convexlearn.data.large import split_regular
 

@@ -34,6 +34,10 @@ class MissingValueError(DataError):
     """A gap with its place. Where the column is a feature, there are more remedies."""
 
 
+class NoRowsError(DataError):
+    """None is there, or none counts. Of one part among others, that is no fault."""
+
+
 def for_role(message: str) -> str:
     """Without the remedies that a target, weight or offset does not have."""
     return message.replace(OR_CATEGORICAL, "").replace(TO_KEEP_LEVELS, "")

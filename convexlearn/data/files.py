@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from convexlearn.data.corpora import format_of, read_corpus
 from convexlearn.data.csv_files import read_csv
@@ -11,13 +12,23 @@ from convexlearn.data.decoding import as_text, fitting_encoding, read_bytes
 from convexlearn.data.dialects import Precedent
 from convexlearn.data.formats import BINARY, CORPORA, Format, binary_format, text_format
 from convexlearn.data.graph_folder import is_graph_folder, read_graph_folder
+from convexlearn.data.parts import part_files
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError
 
 _SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "bar": "|"}
 
 
-def read_table(
+def read_table(path: str | Path, **how: Any) -> Table:
+    """A file, or the parts that a folder or a glob stands for, joined. See `read_file`."""
+    if (files := part_files(path)) is None:
+        return read_file(path, **how)
+    from convexlearn.data.joining import read_parts
+
+    return read_parts(os.fspath(path), files, partial(read_file, **how))
+
+
+def read_file(
     path: str | Path,
     *,
     separator: str | None = None,

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from typing import NamedTuple
 
+from convexlearn.data.faults import NoRowsError
 from convexlearn.data.numerals import is_number
 from convexlearn.errors import DataError
 
@@ -60,7 +61,7 @@ def find_layout(data: bytes, source: str, separator: str | None, warnings: list[
     separator = separator or (declared[1].decode() if declared else _find_separator(data, source))
     rows = list(islice(records(data, separator, source, skip), SAMPLE_ROWS))
     if not rows:
-        raise DataError(f"{source} is empty.")
+        raise NoRowsError(f"{source} is empty.")
     position, names = find_header(rows, source, warnings)
     header, sample = rows[position], rows[position + 1 :]
     if _has_row_names(data, len(names), sample):

@@ -15,7 +15,7 @@ from convexlearn.data.columns import Column, NumberColumn, ObjectColumn, TextCol
 from convexlearn.data.date_spellings import Order
 from convexlearn.data.dates import DateColumn
 from convexlearn.data.dialects import Dialect, folded
-from convexlearn.data.faults import Fault, Gap, MissingValueError, Rows, Warn, for_role
+from convexlearn.data.faults import Fault, Gap, MissingValueError, NoRowsError, Rows, Warn, for_role
 from convexlearn.data.labels import Label, Levels, match_levels
 from convexlearn.data.places import Places
 from convexlearn.errors import DataError, suggest
@@ -42,7 +42,7 @@ class Table:
         positional: bool = False,
     ) -> None:
         if n_rows == 0:
-            raise DataError(f"{source} has no rows.")
+            raise NoRowsError(f"{source} has no rows.")
         self.source, self.names, self.n_rows, self.positional = source, names, n_rows, positional
         self.warnings: list[str] = []
         self._load, self._block, self._lines = load, block, lines

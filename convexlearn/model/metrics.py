@@ -58,7 +58,7 @@ def _of_targets(loss: Loss, head: Head, scores: Array, y: Array, weight: Array) 
     return found | {name: np.mean([value for value in each if math.isfinite(value)] or math.nan)}
 
 
-def class_counts(scores: Array, y: Array, share: Array) -> tuple[Array, Array]:
+def class_counts(scores: Array, y: Array, share: Array) -> tuple[Any, Any]:
     """For each class the weight of its hits, and that of its rows plus its predictions."""
     k, true, predicted = y.shape[1], y.argmax(axis=1), scores.argmax(axis=1)
     # A class that training did not have counts as one more.

@@ -73,18 +73,18 @@ def _tally(rows: PartSample, record: Record, share: float) -> dict[str, Any]:
     found["weight"] = sum(w.sum() for _, _, w in columns)
     if head.two_classes is None:
         return found | {"moments": [_moments(loss.mean(z), y, w) for z, y, w in columns]}
-    counts = sum(
+    sides = sum(
         np.array([w @ ((z > 0) & (y > 0)), w @ ((z > 0) != (y > 0))]) for z, y, w in columns
     )
     step = math.ceil(1 / share)
-    return found | {"counts": counts, "scores": [z[::step].copy() for z, _, _ in columns]}
+    return found | {"counts": sides, "scores": [z[::step].copy() for z, _, _ in columns]}
 
 
-def _moments(predicted: Array, y: Array, weight: Array) -> list[float]:
+def _moments(predicted: Array, y: Array, weight: Array) -> list[Any]:
     if not len(y):
         return [0.0, 0.0, 0.0, 0.0, math.inf, -math.inf]
     mean = weight @ y / weight.sum()
-    squares = weight @ (y - mean) ** 2, weight @ (predicted - y) ** 2
+    squares: Any = weight @ (y - mean) ** 2, weight @ (predicted - y) ** 2
     return [weight.sum(), mean, *squares, y.min(), y.max()]
 
 
@@ -107,7 +107,7 @@ def _areas(record: Record, parts: Parts, edges: list[Array]) -> list[float]:
     return [area_under(*total) for total in totals]
 
 
-def _bins(rows: PartSample, record: Record, edges: list[Array]) -> list[Array]:
+def _bins(rows: PartSample, record: Record, edges: list[Array]) -> list[Any]:
     found, columns = [], _columns(rows, record.scores_at(rows.inputs, rows.offset))
     for (z, y, w), its in zip(columns, edges, strict=True):
         below = np.searchsorted(its, z)

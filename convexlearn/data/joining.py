@@ -1,0 +1,148 @@
+"""Parts as one table, typed as if they were one file."""
+
+from collections.abc import Callable, Sequence
+from itertools import chain
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices, ends_of
+from convexlearn.data.columns import (
+    CategoryColumn,
+    Cells,
+    Column,
+    NumberColumn,
+    TagColumn,
+    TextColumn,
+)
+from convexlearn.data.corpora import SENTENCE
+from convexlearn.data.dates import DateColumn
+from convexlearn.data.faults import Fault, NoRowsError
+from convexlearn.data.numerals import Notation
+from convexlearn.data.parts import check_alike, check_joinable
+from convexlearn.data.table import Table
+
+_ALL = slice(None)
+
+
+def read_parts(source: str, files: Sequence[str], read: Callable[[str], Table]) -> Table:
+    """A part with no rows is passed over."""
+    tables = []
+    for file in files:
+        try:
+            tables.append(table := read(file))
+        except NoRowsError:
+            continue
+        check_joinable(table)
+        check_alike(table.source, table.names, tables[0].source, tables[0].names)
+    if not tables:
+        raise NoRowsError(f"{source} has no rows in any of its {len(files):,} part(s).")
+    return _Joined(source, tables)
+
+
+class _Joined(Table):
+    def __init__(self, source: str, tables: list[Table]) -> None:
+        first, ends = tables[0], ends_of(np.array([table.n_rows for table in tables]))
+        self._tables, self._ends = tables, ends
+
+        def load(j: int) -> Column:
+            columns = []
+            for table, start in zip(tables, ends.tolist(), strict=False):
+                try:
+                    columns.append(table._load(position_in(table, first.names, j)))
+                except Fault as fault:
+                    raise Fault(start + (fault.row or 0), str(fault)) from None
+            if j == 0 and is_corpus(first):
+                return _counted_on(columns)
+            return _joined(columns)
+
+        super().__init__(source, first.names, int(ends[-1]), load)
+        self.warnings = list(chain.from_iterable(table.warnings for table in tables))
+        self.form, self.targets, self.reserved = first.form, first.targets, first.reserved
+
+    def _place(self, row: int) -> str:
+        k = int(np.searchsorted(self._ends, row, "right")) - 1
+        return self._tables[k]._place(row - int(self._ends[k]))
+
+    def gaps(self) -> list[str]:
+        return [warning for table in self._tables for warning in table.gaps()][:1]
+
+
+def is_corpus(table: Table) -> bool:
+    return table.names[0] == SENTENCE and table.form is None and table.has_a_row_a_line
+
+
+def position_in(table: Table, names: tuple[str, ...], j: int) -> int:
+    """That of the j-th of these columns."""
+    return j if table.names == names else table.names.index(names[j])
+
+
+def _counted_on(columns: list[Column]) -> Column:
+    """Annotated text numbers its sentences from one in each file."""
+    numbers = [np.array(column.texts(_ALL), np.int64) for column in columns]
+    before = np.cumsum([0, *(each.max() for each in numbers)])
+    return NumberColumn(np.concatenate([a + b for a, b in zip(numbers, before, strict=False)]))
+
+
+def _joined(columns: list[Column]) -> Column:
+    if any(isinstance(column, CategoryColumn) for column in columns):
+        return CategoryColumn(_joined(list(map(undeclared, columns))))
+    numbers = [column for column in columns if isinstance(column, NumberColumn)]
+    if len(numbers) == len(columns):
+        values = np.concatenate([column._values for column in numbers])
+        if all(column._missing is None for column in numbers):
+            return NumberColumn(values)
+        return NumberColumn(values, np.concatenate([column.missing() for column in numbers]))
+    dates = [column for column in columns if isinstance(column, DateColumn)]
+    if len(dates) == len(columns) and len({column.is_duration for column in dates}) == 1:
+        return DateColumn(np.concatenate([column._values for column in dates]))
+    if all(isinstance(column, TagColumn) for column in columns):
+        texts = [text for column in columns for text in column.texts(_ALL)]
+        return TagColumn(texts, vars(columns[0])["_absent"])
+    written = [column for column in columns if isinstance(column, TextColumn)]
+    notation = agreed([column._notation for column in written])
+    cells = _JoinedCells([cells_of(column, notation) for column in columns])
+    return TextColumn(cells, notation, any(column._from_file for column in written))
+
+
+def undeclared(column: Column) -> Column:
+    return column._values if isinstance(column, CategoryColumn) else column
+
+
+def agreed(notations: Sequence[Notation]) -> Notation:
+    """That of the first part whose first rows show one."""
+    found = next(
+        (each for each in notations if each.comma), notations[0] if notations else Notation()
+    )
+    orders = (each.usual_order for each in notations if each.usual_order)
+    return found._replace(usual_order=next(orders, None))
+
+
+def cells_of(column: Column, notation: Notation) -> Cells:
+    """As they are written, or would be."""
+    if isinstance(column, TextColumn):
+        return column._cells
+    texts = column.texts(_ALL)
+    if isinstance(column, NumberColumn) and (notation.stated or notation.comma) == ",":
+        texts = [text.replace(".", ",") for text in texts]
+    return Cells(texts)
+
+
+class _JoinedCells(Cells):
+    def __init__(self, parts: list[Cells]) -> None:
+        self._parts = parts
+
+    def distinct(self) -> tuple[list[str], Indices]:
+        places: dict[str, int] = {}
+        codes = [
+            np.array([places.setdefault(text, len(places)) for text in texts], np.intp)[own]
+            for texts, own in (part.distinct() for part in self._parts)
+        ]
+        return list(places), np.concatenate(codes)
+
+    def floats(self, mark: str) -> Array | None:
+        found = []
+        for part in self._parts:
+            if (values := part.floats(mark)) is None:
+                return None
+            found.append(values)
+        return np.concatenate(found)

@@ -1,0 +1,97 @@
+"""Which files a folder or a glob stands for, and how their columns must agree."""
+
+import glob
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from convexlearn.data.graph_folder import is_graph_folder
+from convexlearn.data.table import Table
+from convexlearn.errors import DataError, listing
+
+_ENDINGS = re.compile(
+    r"\.(parquet|parq|pq|csv|tsv|part|jsonl|ndjson|conll|conllu)(\.gz)?$", re.IGNORECASE
+)
+
+
+def part_files(path: str | os.PathLike[str]) -> list[str] | None:
+    """In natural order, so that part 2 is before part 10. None if the path is that of one table."""
+    source = os.fspath(path)
+    whole = os.path.expanduser(source)  # noqa: PTH111
+    if "://" in source or "\0" in source:
+        return None
+    if os.path.isdir(whole):  # noqa: PTH112
+        found = None if is_graph_folder(source) else _in_folder(whole)
+    elif os.path.lexists(whole) or not re.search(r"[*?]|\[.+\]", whole):
+        return None
+    else:
+        found = _matching(whole)
+    return found and sorted(found, key=_naturally)
+
+
+def _is_shown(path: Path) -> bool:
+    """Writers keep their own records in files such as _SUCCESS, _metadata and .part.crc."""
+    return not path.name.startswith(("_", "."))
+
+
+def _in_folder(folder: str) -> list[str]:
+    try:
+        entries = list(filter(_is_shown, Path(folder).iterdir()))
+        inner = [e for e in entries if e.is_dir() and any(map(_is_part, e.rglob("*")))]
+    except OSError as error:
+        raise DataError(f"{folder} cannot be read: {error.strerror}.") from None
+    if inner:
+        raise DataError(
+            f"{folder} is a directory with data in other folders, such as {min(inner).name!r}. "
+            f"Name the parts by a glob, as in {Path(folder) / '**' / '*.parquet'}. The names of "
+            "folders are not read as columns."
+        )
+    files = [entry for entry in entries if not entry.is_dir()]
+    files = list(filter(_is_part, files)) or [f for f in files if f.name.startswith("part")]
+    if not files:
+        raise DataError(f"{folder} is a directory with no Parquet or CSV files in it.")
+    return list(map(str, files))
+
+
+def _is_part(path: Path) -> bool:
+    return _is_shown(path) and bool(_ENDINGS.search(path.name))
+
+
+def _matching(pattern: str) -> list[str]:
+    # A folder that exists is meant as it is written, whatever marks its name has.
+    base = next((p for p in Path(pattern).parents if os.path.isdir(p)), Path())  # noqa: PTH112
+    names = glob.glob(str(Path(pattern).relative_to(base)), root_dir=base, recursive=True)  # noqa: PTH207
+    shown = [base / name for name in names if all(_is_shown(Path(p)) for p in Path(name).parts)]
+    if not (files := [str(path) for path in shown if not path.is_dir()]):
+        raise DataError(f"No file matches {pattern}. Check the folder and the pattern.")
+    return files
+
+
+def _naturally(name: str) -> tuple[list[str | int], str]:
+    pieces = re.split(r"([0-9]+)", name)
+    return [int(piece) if j % 2 else piece for j, piece in enumerate(pieces)], name
+
+
+def check_joinable(table: Table) -> None:
+    if table.array_width is not None:
+        raise DataError(
+            f"{table.source}: parts are matched by the names of their columns, and this format "
+            "has none. Write Parquet or CSV parts, or join them into one file."
+        )
+
+
+def check_alike(source: str, names: Sequence[str], first: str, first_names: Sequence[str]) -> None:
+    """Their order is free."""
+    if sorted(names) == sorted(first_names):
+        return
+    own, theirs = set(names), set(first_names)
+    if lacking := [name for name in first_names if name not in own]:
+        difference = f"lacks the column {listing(lacking)} of {first}"
+    elif extra := [name for name in names if name not in theirs]:
+        difference = f"has the column {listing(extra)}, which {first} lacks"
+    else:
+        difference = f"repeats other columns than {first} does"
+    raise DataError(
+        f"{source} {difference}. Give every part the same header, or name only the parts by a glob."
+    )
