@@ -17,6 +17,7 @@ from convexlearn.arrays import Array, Entrywise, Indices, total
 from convexlearn.certificate.absorption import absorbed
 from convexlearn.problem.normal import normal_equations, space_of
 from convexlearn.problem.terms import Problem, Term
+from convexlearn.remote import each_held, each_summed, held, summed
 
 # Σ Aⱼ'αⱼ counts as zero when each entry is this small beside the size of its summands: α is then
 # exactly feasible for centred data in which each value is off by at most that fraction.
@@ -39,14 +40,15 @@ def lower_bound(
 ) -> Bound:
     """`objective` sets the scale. A cheap bound that reaches `enough` is not improved on."""
     best = bound_at(problem, w, None)
-    if not all(np.isfinite(alpha).all() for alpha in duals):
+    if any(summed(_count_not_finite, alpha) for alpha in duals):
         return best
     duals = _clipped(problem, duals)
     if len(problem.blocks) > 1 and space_of(problem) == "columns":
         found = _on_first_block(problem, duals, objective)
         if found is not None and (best := bound_at(problem, w, *found)).value >= enough:
             return best
-    if problem.width > _WIDEST_CHEAP or problem.n_rows * problem.width**2 > _MOST_CHEAP:
+    is_dear = problem.width > _WIDEST_CHEAP or problem.n_rows * problem.width**2 > _MOST_CHEAP
+    if is_dear and not problem.is_parted:
         quick = absorbed(problem, duals, lambda part, its: feasible_dual(part, its, objective))
         best = max(best, bound_at(problem, w, *quick or (None,)), key=lambda b: b.value)
         if best.value >= enough:
@@ -71,7 +73,7 @@ def bound_at(
         used = np.flatnonzero(w != 0)
         residual = problem.adjoint(duals) if residual is None else residual
         w, residual, sizes = w[used], residual[used], summands(problem, duals, used)
-    parts = np.array(parallel.each(_dual_value, problem.terms, duals))
+    parts = np.array(each_summed(_dual_value, problem.terms, duals))
     # What rounding leaves of the sum is charged against the bound.
     value = problem.constant + float(parts[:, 0].sum() - abs(residual @ w))
     magnitude = float(parts[:, 1].sum() + sizes @ np.abs(w))
@@ -90,7 +92,15 @@ def _dual_value(term: Term, alpha: Array) -> tuple[float, float]:
 
 
 def _clipped(problem: Problem, duals: list[Array]) -> list[Array]:
-    return [term.function.clip(alpha) for term, alpha in zip(problem.terms, duals, strict=True)]
+    return [held(_clip, term, alpha) for term, alpha in zip(problem.terms, duals, strict=True)]
+
+
+def _clip(term: Term, alpha: Array) -> Array:
+    return term.function.clip(alpha)
+
+
+def _count_not_finite(alpha: Array) -> int:
+    return len(alpha) - int(np.count_nonzero(np.isfinite(alpha)))
 
 
 def summands(problem: Problem, duals: list[Array], columns: Indices | None = None) -> Array:
@@ -125,7 +135,7 @@ def _feasible(
             return duals, residual, sizes
         if rest is None and np.abs(residual).max() <= ROUNDING * sizes.max():
             # A column whose summands are all rounding errors passes once they are zeros.
-            flushed = [alpha * (np.abs(alpha) > 1e-14 * np.abs(alpha).max()) for alpha in duals]
+            flushed = each_held(lambda a: a * (np.abs(a) > 1e-14 * np.abs(a).max()), duals)
             left, its_sizes = problem.adjoint(flushed), summands(problem, flushed)
             if np.all(np.abs(left) <= ROUNDING * its_sizes):
                 return flushed, left, its_sizes
@@ -146,7 +156,7 @@ def _corrected(
         room = term.function.room(alpha, share, objective)
         return np.clip(room, 0.0, np.maximum(dual_unit, np.abs(alpha))) / unit
 
-    weights = parallel.each(mobility, problem.terms, duals, problem.units)
+    weights = each_held(mobility, problem.terms, duals, problem.units)
     step = normal_equations(problem, weights)(residual)
 
     def move(term: Term, alpha: Array, d: Array) -> Array:
@@ -154,8 +164,8 @@ def _corrected(
         moved = alpha - d * term.operator.apply(step)
         return np.where(np.abs(moved) < 1e-4 * np.abs(alpha), 0.0, moved)
 
-    moved = parallel.each(move, problem.terms, duals, weights)
-    overshoot = max(t.function.overshoot(a) for t, a in zip(problem.terms, moved, strict=True))
+    moved = each_held(move, problem.terms, duals, weights)
+    overshoot = max(each_summed(lambda t, a: t.function.overshoot(a), problem.terms, moved, add=max))
     if 1 < overshoot <= 1 + 10 * share:
-        moved = [alpha / overshoot for alpha in moved]
+        moved = each_held(lambda alpha: alpha / overshoot, moved)
     return _clipped(problem, moved)

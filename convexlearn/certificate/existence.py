@@ -8,13 +8,15 @@ weighted by α² that is safely positive definite rules d out.
 
 import numpy as np
 
-from convexlearn.arrays import Array, Indices, total
+from convexlearn.arrays import Array, Entrywise, Indices, total
 from convexlearn.certificate.dual import ROUNDING
 from convexlearn.features.operators import Operator, Selection
 from convexlearn.features.per_output import Contrasts
 from convexlearn.problem import spectrum
 from convexlearn.problem.normal import LARGEST_FACTOR
+from convexlearn.problem.parted import PartedOperator
 from convexlearn.problem.terms import Problem, Term
+from convexlearn.remote import held, summed
 
 
 def free_side(term: Term) -> Array:
@@ -44,15 +46,15 @@ def surely_attained(problem: Problem, duals: list[Array]) -> bool:
     if problem.loss.attains_minimum:
         return True
     columns = movable_columns(problem)
-    if len(columns) == 0 or not any(free_side(block).any() for block in problem.blocks):
+    if len(columns) == 0 or not any(summed(_has_free_side, b, add=max) for b in problem.blocks):
         return True
-    largest = max(float(np.abs(alpha).max()) for alpha in duals[: len(problem.blocks)])
+    largest = max(summed(_largest, alpha, add=max) for alpha in duals[: len(problem.blocks)])
     if largest == 0 or len(columns) > min(problem.n_rows, LARGEST_FACTOR):
         return False
     left_over = np.abs(problem.adjoint(duals))[columns]
     pairs = zip(problem.terms, duals, strict=True)
     # The summands are at most this, by Cauchy and Schwarz.
-    sizes = total(term.operator.column_norms[columns] * np.linalg.norm(a) for term, a in pairs)
+    sizes = total(summed(_most_summands, term, alpha)[columns] for term, alpha in pairs)
     noise = float(np.linalg.norm(left_over + ROUNDING * sizes))
     operators: list[Operator] = []
     weights = []
@@ -62,7 +64,7 @@ def surely_attained(problem: Problem, duals: list[Array]) -> bool:
         # An entry with no free side must have aᵢ'd = 0, so it may take any weight.
         firm = largest * problem.score_unit / unit
         operators.append(term.operator)
-        weights.append(np.where(free_side(term) == 0, firm, np.minimum(np.abs(alpha), firm)) ** 2)
+        weights.append(held(_weights, term, alpha, firm))
     few = spectrum.some_rows(operators[0])
     if few is not None and _is_definite(
         [operators[0].rows(few)], [weights[0][few]], columns, noise
@@ -71,11 +73,28 @@ def surely_attained(problem: Problem, duals: list[Array]) -> bool:
     return _is_definite(operators, weights, columns, noise)
 
 
+def _has_free_side(term: Term) -> bool:
+    return bool(free_side(term).any())
+
+
+def _largest(alpha: Array) -> float:
+    return float(np.abs(alpha).max())
+
+
+def _most_summands(term: Term, alpha: Array) -> Array:
+    return term.operator.column_norms * np.linalg.norm(alpha)
+
+
+def _weights(term: Term, alpha: Array, firm: Entrywise) -> Array:
+    return np.where(free_side(term) == 0, firm, np.minimum(np.abs(alpha), firm)) ** 2
+
+
 def _is_definite(
     operators: list[Operator], weights: list[Array], columns: Indices, noise: float
 ) -> bool:
     width = operators[0].shape[1]
-    if 8 * len(columns) <= width or len(columns) == 1 or width > LARGEST_FACTOR:
+    are_few = 8 * len(columns) <= width or len(columns) == 1 or width > LARGEST_FACTOR
+    if are_few and not isinstance(operators[0], PartedOperator):
         factor = spectrum.triangle(operators, weights, columns)
         matrix = factor.T @ factor
     else:

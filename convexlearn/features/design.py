@@ -1,5 +1,6 @@
 """The design in row blocks, centred and scaled for numerical health."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -42,11 +43,41 @@ def shrunk_in_place(block: Operator, by: Array) -> Explicit:
     return Dense(np.divide(block.matrix, by, out=block.matrix))
 
 
-def _power_of_two(mean_squares: Array) -> Array:
+def shrunk(block: Operator, by: Array) -> Explicit:
+    return shrunk_in_place(copy.deepcopy(block), by)
+
+
+def in_coordinates(matrix: Array | SparseMatrix, coordinates: Coordinates) -> Explicit:
+    """Some rows of a design whose centre and scale are settled."""
+    centre, scale, has_intercept = coordinates.centre, coordinates.scale, coordinates.has_intercept
+    if isinstance(matrix, np.ndarray):
+        block = _centred(matrix, centre, has_intercept)
+        block[:, : len(scale)] *= 1 / scale
+        return Dense(block)
+    from scipy import sparse
+
+    ones = sparse.csr_array(np.ones((matrix.shape[0], 1)))
+    scaled = (matrix - ones @ sparse.csr_array(centre[None, :])) @ sparse.diags_array(1 / scale)
+    whole = sparse.hstack([scaled, ones][: 1 + has_intercept], format="csr")
+    return Sparse(whole, len(scale) if has_intercept else None)
+
+
+def _centred(source: Array, centre: Array, has_intercept: bool) -> Array:
+    p = len(centre)
+    # Column-major, so that scaling rows runs along memory; filled in cache-sized pieces.
+    block = np.empty((len(source), p + has_intercept), order="F")
+    for start in range(0, len(source), 512):
+        block[start : start + 512, :p] = source[start : start + 512]
+    block[:, :p] -= centre
+    block[:, p:] = 1.0
+    return block
+
+
+def scale_for(mean_squares: Array) -> Array:
     return np.exp2(np.round(0.5 * np.log2(np.where(mean_squares == 0, 1.0, mean_squares))))
 
 
-def _centre(sample: Array) -> Array:
+def centre_of(sample: Array) -> Array:
     """The median. A constant column becomes exactly zero, and one wild value cannot wash out the
     digits of the others."""
     return np.sort(sample[: (len(sample) - 1) | 1], axis=0)[(len(sample) - 1) // 2]
@@ -70,9 +101,9 @@ def _wide_block(
             centre[some] = np.minimum(np.maximum(share @ piece, low[some]), high[some])
             piece -= centre[some]
         squares[some] = np.vecdot(piece.T, piece.T)
-        if np.any((scale := _power_of_two(squares[some] / n)) != 1):
+        if np.any((scale := scale_for(squares[some] / n)) != 1):
             piece /= scale
-    scale = _power_of_two(squares / n)
+    scale = scale_for(squares / n)
     return [_with_norms(Dense(block), squares, scale)], centre, scale
 
 
@@ -87,20 +118,14 @@ def _dense_blocks(
     matrix: Array, blocks: Sequence[slice], has_intercept: bool
 ) -> tuple[list[Explicit], Array, Array]:
     n, p = matrix.shape
-    centre = _centre(matrix[:: max(n // _SAMPLE_ROWS, 1)]) if has_intercept else np.zeros(p)
+    centre = centre_of(matrix[:: max(n // _SAMPLE_ROWS, 1)]) if has_intercept else np.zeros(p)
 
     def centred(rows: slice) -> tuple[Array, Array]:
-        source = matrix[rows]
-        # Column-major, so that scaling rows runs along memory; filled in cache-sized pieces.
-        block = np.empty((len(source), p + has_intercept), order="F")
-        for start in range(0, len(source), 512):
-            block[start : start + 512, :p] = source[start : start + 512]
-        block[:, :p] -= centre
-        block[:, p:] = 1.0
+        block = _centred(matrix[rows], centre, has_intercept)
         return block, np.einsum("ij,ij->j", block[:, :p], block[:, :p])
 
     made = parallel.each(centred, blocks)
-    scale = _power_of_two(sum(squares for _, squares in made) / n)
+    scale = scale_for(sum(squares for _, squares in made) / n)
     if np.any(scale != 1):
         for block, _ in made:
             block[:, :p] *= 1 / scale
@@ -125,7 +150,7 @@ def _sparse_blocks(
         from convexlearn.features import sparse_loops
 
         squares, counts = sparse_loops.column_sums(matrix)
-        scale = _power_of_two(squares / n)
+        scale = scale_for(squares / n)
         scaled = sparse_loops.scaled(matrix, 1 / scale, has_intercept)
     else:
         scaled, squares, scale = _scaled_columns(matrix.tocsc(), has_intercept)
@@ -150,7 +175,7 @@ def _far_centres(matrix: SparseMatrix) -> Array:
         some = matrix[rows]
         full = np.flatnonzero(np.bincount(some.indices, minlength=p) > 0.9 * len(rows))
         sample = some[:, full].toarray()
-    middle = _centre(sample)
+    middle = centre_of(sample)
     centre[full] = middle * (np.abs(middle) > 5 * np.sqrt(np.mean((sample - middle) ** 2, axis=0)))
     return centre
 
@@ -164,7 +189,7 @@ def _scaled_columns(matrix: SparseMatrix, with_ones: bool) -> tuple[SparseMatrix
     values, squares = np.zeros(size + n), np.zeros(p)
     np.square(matrix.data, out=values[:size])
     squares[counts > 0] = np.add.reduceat(values, matrix.indptr[:-1][counts > 0])
-    scale = _power_of_two(squares / n)
+    scale = scale_for(squares / n)
     np.multiply(matrix.data, (1 / scale).repeat(counts), out=values[:size])
     values[size:] = 1.0
     starts = np.append(matrix.indptr, size + n).astype(index)[: p + 1 + with_ones]

@@ -59,6 +59,11 @@ class Operator(ABC):
         """About how many it would hold as a sparse matrix."""
         return self.n_stored
 
+    @property
+    def specimen(self) -> Operator:
+        """An operator of the same kind whose rows are at hand."""
+        return self
+
     @cached_property
     def column_norms(self) -> Array:
         return np.sqrt(self.diagonal(1.0))

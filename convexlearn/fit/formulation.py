@@ -87,7 +87,7 @@ def _on_coefficients(
     loss = _loss_terms(spec, head, rows, weight)
     check_sizes(loss, rows.inputs.matrix, features.names, table)
     widths = [1] * len(features.names) if selection_of(spec) else None
-    return _with_penalties(spec, loss, Coefficients(features, head.n_outputs, table), widths)
+    return penalised(spec, loss, Coefficients(features, head.n_outputs, table), widths)
 
 
 def formulate_on(
@@ -96,7 +96,7 @@ def formulate_on(
     """On features that the spec does not name. `widths` are those of kernels to select from."""
     rows = rows._replace(inputs=rows.inputs._replace(matrix=matrix))
     loss = _loss_terms(spec, head, rows, loss_weights(spec, head, rows.y, rows.weight))
-    return _with_penalties(spec, loss, nameless(matrix.shape[1], head.n_outputs), widths)
+    return penalised(spec, loss, nameless(matrix.shape[1], head.n_outputs), widths)
 
 
 def skeleton_of(spec: Spec, head: Head, rows: Sample) -> Skeleton:
@@ -145,7 +145,7 @@ def _loss_terms(
     return many_outputs.separate_outputs(loss, matrix, outputs, rows.offset, spec.intercept)
 
 
-def _with_penalties(
+def penalised(
     spec: Spec, loss: LossTerms, coefficients: Coefficients, widths: list[int] | None = None
 ) -> tuple[Problem, Coordinates]:
     deviations = coefficients.features.deviations
@@ -218,7 +218,7 @@ def _matrix(
             *(("outputs",) if obstacle or not solver else ("solve", "solver")),
         )
     dense = many_outputs.cells(scalar, loss, rows, columns, shape)
-    return _with_penalties(spec, dense, Coefficients(features, shape[1]))
+    return penalised(spec, dense, Coefficients(features, shape[1]))
 
 
 def _obstacle_to_factors(spec: Spec, scalar: Problem, shape: tuple[int, int]) -> str | None:

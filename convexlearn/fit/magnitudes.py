@@ -2,22 +2,28 @@
 
 import numpy as np
 
-from convexlearn.arrays import Array, SparseMatrix, total
+from convexlearn.arrays import Array, Mask, SparseMatrix, total
 from convexlearn.data import Table
 from convexlearn.errors import DataError
+from convexlearn.features.coordinates import Coordinates
 from convexlearn.problem.build import LossTerms
 
 # Beyond these sizes, sums of squares overflow or vanish.
 LARGEST_VALUE = 1e100
 SMALLEST_VALUE = 1e-100
-_LIMITS = f"between {SMALLEST_VALUE:g} and {LARGEST_VALUE:g} in size"
+LIMITS = f"between {SMALLEST_VALUE:g} and {LARGEST_VALUE:g} in size"
 # A column is lopsided when its scale is this many times the spread of most of its values.
 _LOPSIDED = 1e5
 
 
 def check_target_size(loss: LossTerms) -> None:
     if not SMALLEST_VALUE < loss.score_unit < LARGEST_VALUE:
-        raise DataError(f"The spread of the target must be {_LIMITS}. Change its units.")
+        raise DataError(f"The spread of the target must be {LIMITS}. Change its units.")
+
+
+def are_usable(coordinates: Coordinates) -> Mask:
+    scale, centre = coordinates.scale, coordinates.centre
+    return (scale + np.abs(centre) < LARGEST_VALUE) & (scale > SMALLEST_VALUE)
 
 
 def check_sizes(
@@ -25,7 +31,7 @@ def check_sizes(
 ) -> None:
     """Refuse extreme columns, and warn of those that a few wild values dominate."""
     scale, centre = loss.coordinates.scale, loss.coordinates.centre
-    usable = (scale + np.abs(centre) < LARGEST_VALUE) & (scale > SMALLEST_VALUE)
+    usable = are_usable(loss.coordinates)
     # Squares that underflow make a column look empty.
     operators = [getattr(block.operator, "base", block.operator) for block in loss.blocks]
     if len(vanished := np.flatnonzero(total(a.column_norms for a in operators) == 0)):
@@ -34,7 +40,7 @@ def check_sizes(
     if not usable.all():
         raise DataError(
             f"{table.source}, column {names[int(usable.argmin())]!r}: its spread must be "
-            f"{_LIMITS}. Change the column's units."
+            f"{LIMITS}. Change the column's units."
         )
     check_target_size(loss)
     if isinstance(matrix, np.ndarray) and len(matrix) >= 20:

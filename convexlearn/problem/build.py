@@ -17,6 +17,7 @@ from convexlearn.functions.norms import SumNorm
 from convexlearn.losses.base import Loss
 from convexlearn.penalties.base import Part
 from convexlearn.problem.balance import further_scale
+from convexlearn.problem.parted import PartedOperator
 from convexlearn.problem.scale import best_constant_loss, sizes
 from convexlearn.problem.terms import Problem, Term
 
@@ -78,7 +79,7 @@ def assemble(
 ) -> tuple[Problem, Coordinates]:
     """The problem, which takes over the blocks, and the coordinates that it ends up in."""
     blocks, coordinates, score_unit, good_score, best_constant, ordering = loss
-    design = blocks[0].operator
+    design = blocks[0].operator.specimen
 
     def penalties(scale: Array) -> tuple[Term, ...]:
         # Regularizers see standardised coefficients; constraints see the columns' own units.
@@ -97,7 +98,7 @@ def assemble(
     rescalable = terms and not isinstance(coordinates, CellCoordinates)
     if rescalable and (further := further_scale(problem)).max() > 1:
         scale = coordinates.scale * further[: len(coordinates.scale)]
-        blocks = tuple(replace(b, operator=shrunk_in_place(b.operator, further)) for b in blocks)
+        blocks = tuple(replace(b, operator=_shrunk(b.operator, further)) for b in blocks)
         problem = replace(problem, blocks=blocks, penalties=penalties(scale))
         coordinates = replace(coordinates, scale=scale)
     coordinates = levelled(problem, coordinates)
@@ -106,6 +107,10 @@ def assemble(
         ordering = replace(ordering, operator=ordering.operator.on(problem.per_output.base))
         problem = replace(problem, penalties=(*problem.penalties, ordering))
     return problem, coordinates
+
+
+def _shrunk(block: Operator, by: Array) -> Operator:
+    return block.shrunk(by) if isinstance(block, PartedOperator) else shrunk_in_place(block, by)
 
 
 def levelled(problem: Problem, coordinates: Coordinates) -> Coordinates:

@@ -4,6 +4,7 @@ Each is one block, so that its products are matrix products, which BLAS threads 
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from convexlearn.features.coordinates import CellCoordinates, MatrixCoordinates
 from convexlearn.features.design import conditioned
 from convexlearn.features.operators import Dense, Explicit, Sparse
 from convexlearn.features.per_output import Contrasts, PerOutput
+from convexlearn.functions.base import Function
 from convexlearn.functions.piecewise import Piecewise, at_most
 from convexlearn.losses.base import Choices, Loss
 from convexlearn.problem.build import LossTerms, target_size
@@ -36,7 +38,7 @@ def _design(
     return base, MatrixCoordinates(plain.centre, plain.scale, has_intercept, origins)
 
 
-def _uniform(weight: Array) -> Entrywise:
+def uniform(weight: Array) -> Entrywise:
     return float(weight[0]) if weight.min() == weight.max() else weight
 
 
@@ -60,7 +62,7 @@ def separate_outputs(
     shift = (origins[output] - loss.anchor(y)) + np.broadcast_to(offset, n)[rows]
     unit = loss.unit(shift, y)
     operator = PerOutput(base, k, None if len(rows) == n * k else output * n + rows)
-    function = loss.function_of_variants(y, _uniform(weight), output % len(variants))
+    function = loss.function_of_variants(y, uniform(weight), output % len(variants))
     size = target_size(loss, y, unit)
     block = Term(function, operator, shift, size=size)
 
@@ -90,6 +92,22 @@ def separate_outputs(
     )
 
 
+def among_classes(
+    loss: Loss, shares: Array, labels: list[Label], weight: Array
+) -> tuple[Function, Indices]:
+    """The loss, and each row's classes in a column, its reference first."""
+    n, k = shares.shape
+    reference, others = shares.argmax(axis=1), np.arange(k - 1)[:, None]
+    order = np.vstack([reference, others + (others >= reference)])
+    choices = Choices(shares[np.arange(n), order], order, labels)
+    return loss.joint_function(choices, uniform(weight)), order
+
+
+def constant_contrasts(order: Indices, constants: Array) -> Array:
+    """The loss's argument where every row has these scores."""
+    return (constants[order[1:]] - constants[order[0]]).ravel()
+
+
 def competing_classes(
     loss: Loss,
     matrix: Array | SparseMatrix,
@@ -99,15 +117,8 @@ def competing_classes(
     has_intercept: bool,
 ) -> LossTerms:
     """A loss on each row's classes together. `shares` has a column for each class."""
-    n, k = shares.shape
-    reference, others = shares.argmax(axis=1), np.arange(k - 1)[:, None]
-    order = np.vstack([reference, others + (others >= reference)])
-    function = loss.joint_function(
-        Choices(shares[np.arange(n), order], order, labels), _uniform(weight)
-    )
-
-    def contrasts(constants: Array) -> Array:
-        return (constants[order[1:]] - constants[reference]).ravel()
+    function, order = among_classes(loss, shares, labels, weight)
+    contrasts = partial(constant_contrasts, order)
 
     best = min(loss.class_constants(weight @ shares), key=lambda c: function.value(contrasts(c)))
     # A class with no share at all would start the solvers at minus infinity.

@@ -32,6 +32,8 @@ def keeps_outputs_apart(operator: Operator) -> bool:
 
 
 def space_of(problem: Problem) -> Space:
+    if problem.is_parted:
+        return "columns"
     operators = [term.operator for term in problem.coupling_terms]
     rows, columns = sum(operator.shape[0] for operator in operators), problem.width
     space: Space = "columns" if columns <= max(1.5 * rows, 64) else "rows"

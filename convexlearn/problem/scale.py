@@ -6,11 +6,16 @@ import numpy as np
 
 from convexlearn.arrays import Entrywise
 from convexlearn.problem.terms import Term
+from convexlearn.remote import summed
 
 
 def _constant_loss(blocks: tuple[Term, ...], score: Entrywise) -> float:
     """The loss when `score` is added to the origin's score in every row."""
-    return sum(block.function.value(np.asarray(block.shift) + score) for block in blocks)
+    return sum(summed(_loss_at, block, score) for block in blocks)
+
+
+def _loss_at(block: Term, score: Entrywise) -> float:
+    return block.function.value(np.asarray(block.shift) + score)
 
 
 def _usable_loss(blocks: tuple[Term, ...], score: Entrywise) -> float | None:

@@ -19,6 +19,7 @@ from convexlearn.features.per_output import PerOutput
 from convexlearn.functions.base import Function
 from convexlearn.functions.conic import Need, as_fraction
 from convexlearn.functions.piecewise import Piecewise
+from convexlearn.remote import held, summed
 
 # The origin of the constraint that keeps a loss's outputs in order on every row.
 ORDERING = "loss.noncrossing"
@@ -82,9 +83,14 @@ class Problem:
         return self.blocks[0].function
 
     @property
+    def is_parted(self) -> bool:
+        """Whether workers hold the rows, and with them the loss's arguments and duals."""
+        return hasattr(self.blocks[0], "remote")
+
+    @property
     def per_output(self) -> PerOutput | None:
         """The loss's one operator, where there are many outputs on one design."""
-        operator = self.blocks[0].operator
+        operator = self.blocks[0].operator.specimen
         return operator if isinstance(operator, PerOutput) and len(self.blocks) == 1 else None
 
     @cached_property
@@ -137,7 +143,7 @@ class Problem:
     def value(self, arguments: list[Array]) -> float:
         """The objective, leaving out constraints."""
         pairs = zip(self.terms, arguments, strict=True)
-        return self.constant + sum(term.function.value(z) for term, z in pairs)
+        return self.constant + sum(summed(_value, term, z) for term, z in pairs)
 
     def adjoint(self, duals: list[Array]) -> Array:
         """Σ Aⱼ'αⱼ, which is zero for a feasible dual."""
@@ -145,7 +151,15 @@ class Problem:
         return total(parts)
 
     def zero_solution(self) -> Solution:
-        return Solution(np.zeros(self.width), [np.zeros(t.operator.shape[0]) for t in self.terms])
+        return Solution(np.zeros(self.width), [held(_zeros, term) for term in self.terms])
+
+
+def _value(term: Term, z: Array) -> float:
+    return term.function.value(z)
+
+
+def _zeros(term: Term) -> Array:
+    return np.zeros(term.operator.shape[0])
 
 
 @dataclass(frozen=True)

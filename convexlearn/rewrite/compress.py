@@ -46,6 +46,21 @@ def triangle_of(
     return joint[:p, :p], target, float(np.sum(joint[p:, p:] ** 2))
 
 
+def from_sums(hessian: Array, gradient: Array, mass: float, w: Array) -> tuple[Term, float]:
+    """Squares with this Hessian, and this gradient at w, and their value there. `mass` is the sum
+    of the rows' weights. A direction that the rows do not see keeps a trace of curvature, so that
+    w stays where it is along it."""
+    diagonal = hessian.diagonal()
+    length = np.sqrt(np.where(diagonal > 0, diagonal, mass))
+    values, vectors = np.linalg.eigh(hessian / length / length[:, None])
+    least = 1e-15 * max(values[-1], 1.0)
+    roots = np.sqrt(np.maximum(values, 10 * least))
+    pull = (values > 3 * least) * ((gradient / length) @ vectors) / roots
+    factor, root = roots[:, None] * vectors.T * length, np.sqrt(mass / len(w))
+    square = Piecewise(Piece(softness=1 / root**2))
+    return Term(square, Dense(factor / root), (pull - factor @ w) / root), float(pull @ pull) / 2
+
+
 def _per_output(design: PerOutput, c: Entrywise, b: Array) -> tuple[Array, Array, float]:
     """One triangle where all outputs weigh the rows alike, and otherwise one below another."""
     if design.plus is None:
@@ -73,7 +88,7 @@ def _is_tall(problem: Problem) -> bool:
 
 def compress(problem: Problem) -> Rewritten | None:
     p, design = problem.width, problem.per_output
-    if not as_quadratic(problem.loss) or not _is_tall(problem):
+    if problem.is_parted or not as_quadratic(problem.loss) or not _is_tall(problem):
         return None
     operators = [block.operator for block in problem.blocks]
     weights, targets = zip(*map(squares_of, problem.blocks), strict=True)

@@ -3,6 +3,7 @@
 Each term eliminates its own per-entry variables (see `complementarity`), so an iteration is one
 weighted Gram matrix, one Cholesky factorisation of size min(n, p), and four products with the data.
 On tall data, later iterations visit only the rows that are still near a kink (see `settling`).
+Where workers hold the rows, one remote state stands for all of their blocks (see `remote`).
 """
 
 from __future__ import annotations
@@ -10,8 +11,8 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from operator import methodcaller
-from typing import Any, TypeVar
+from operator import attrgetter, itemgetter, methodcaller
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from convexlearn.functions.choices import Highest
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.normal import LARGEST_FACTOR, Space, factorise, space_of
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
+from convexlearn.remote import added, each_summed, held, summed
 from convexlearn.rewrite.epigraph import is_of_maximum, lift_maxima
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
@@ -58,6 +60,8 @@ class InteriorPoint(Solver):
             is_of_maximum(t.function) for t in problem.terms
         ):
             return "it does not join the multiclass hinge with a largest absolute value"
+        if problem.is_parted and any(is_of_maximum(t.function) for t in problem.terms):
+            return "it does not take a largest absolute value on rows that workers hold"
         if _space(problem) == "iterative":
             return f"it would factorise a dense matrix over {LARGEST_FACTOR:,} wide"
         return None
@@ -111,9 +115,28 @@ def _state(term: Term, units: tuple[Entrywise, Entrywise], space: Space) -> Any:
     return SimplexState(term, units) if is_simplex else TermState(term, units, space)
 
 
-def _combined(moves: list[list[Move]]) -> Move:
-    primal, dual, *products = zip(*(move for of_term in moves for move in of_term), strict=True)
+def _combined(*moves: Move) -> Move:
+    primal, dual, *products = zip(*moves, strict=True)
     return Move(max(primal), max(dual), *map(sum, products))
+
+
+def _followed(dw: Array, state: Any) -> Move:
+    return _combined(*state.follow(dw))
+
+
+def _is_large(n_stored: int) -> bool:
+    return n_stored >= parallel.LEAST_THREADED_ENTRIES // 2
+
+
+class _Count(NamedTuple):
+    rows: int
+    stored: int
+    products: int
+
+
+def _counted(state: Any) -> tuple[_Count, Standing]:
+    operator = state.term.operator
+    return _Count(operator.shape[0], operator.n_stored, state.n_products), state.standing()
 
 
 class _Iterate:
@@ -121,7 +144,9 @@ class _Iterate:
         self.problem, self.space = problem, _space(problem)
         self.n_blocks = len(problem.blocks)
         pairs = zip(problem.terms, problem.units, strict=True)
-        self.states = [_state(term, units, self.space) for term, units in pairs]
+        self.states = [held(_state, term, units, self.space) for term, units in pairs]
+        self._is_large = _is_large(problem.blocks[0].operator.n_stored)
+        self.n_products = max(sum(self._each(attrgetter("n_products"))), 1)
         # The iterate that this one was narrowed from, the rows set aside, and their linear loss.
         self.wider: _Iterate | None = None
         self.settled: list[Settled] = []
@@ -131,31 +156,34 @@ class _Iterate:
         if start is None or isinstance(problem.loss, Highest):
             self.w: Array = self._least_squares() if start is None else start.w
             spreads = self._each(methodcaller("spread", self.w))
-            mu = max(sum(spreads), 1e-3 * problem.objective_unit) / self._n_products()
+            mu = max(sum(spreads), 1e-3 * problem.objective_unit) / self.n_products
             for state in self.states:
-                state.start(mu * reach**2, reach)
+                held(methodcaller("start", mu * reach**2, reach), state)
         else:
-            self.w = start.w
-            misfits = self._each(lambda s, a: s.misfit(self.w, a), self.states, start.duals)
+            self.w = w = start.w
+            misfits = self._each(lambda s, a: s.misfit(w, a), self.states, start.duals)
             size = problem.size(problem.value(problem.arguments(self.w)))
             unmet = np.abs(problem.adjoint(start.duals)) @ (np.abs(self.w) + np.abs(self.w).mean())
             # Starting too near the boundary costs more iterations than starting too far.
-            mu = (10 * (sum(misfits) + unmet) + 0.03 * size) / self._n_products()
-            self._each(lambda s, alpha: s.resume(alpha, mu), self.states, start.duals)
-        self._take_stock([state.standing() for state in self.states])
+            mu = (10 * (sum(misfits) + unmet) + 0.03 * size) / self.n_products
+            self._each_held(lambda s, alpha: s.resume(alpha, mu), self.states, start.duals)
+        self._count()
         # A step of length a removes the share a of what the linear equations still miss.
         self.infeasibility = max(self.standing.products, problem.objective_unit)
         self._least_error, self._waited = np.inf, 0
 
     def _least_squares(self) -> Array:
-        made = parallel.each(methodcaller("least_squares"), self.states)
+        made = each_summed(methodcaller("least_squares"), self.states)
         shares, forces = zip(*made, strict=True)
         return -factorise(self.problem, self.space, shares)(total(forces))
 
-    def _n_products(self) -> int:
-        return max(sum(state.n_products for state in self.states), 1)
+    def _count(self) -> None:
+        self.counts, standings = zip(*(summed(_counted, s) for s in self.states), strict=True)
+        self.n_products = max(sum(count.products for count in self.counts), 1)
+        self._is_large = _is_large(self.counts[0].stored)
+        self._take_stock(standings)
 
-    def _take_stock(self, standings: list[Standing]) -> None:
+    def _take_stock(self, standings: Sequence[Standing]) -> None:
         self.standing = Standing(*map(sum, zip(*standings, strict=True)))
 
     def _size(self) -> float:
@@ -169,9 +197,9 @@ class _Iterate:
         return self._error() / self._size()
 
     def solution(self) -> Solution:
-        duals, level = [state.dual() for state in self.states], self
+        duals, level = [held(methodcaller("dual"), state) for state in self.states], self
         while level.wider is not None:
-            duals[: self.n_blocks] = map(Settled.full_dual, level.settled, duals)
+            duals[: self.n_blocks] = map(partial(held, Settled.full_dual), level.settled, duals)
             level = level.wider
         return Solution(self.w, duals)
 
@@ -193,7 +221,7 @@ class _Iterate:
         if products > 0:
             primal, dual = self._lengths(move, 1.0)
             left = products + dual * move.by_dual + primal * (move.by_primal + dual * move.by_both)
-            target = min(max(left / products, 0.0), 1.0) ** 3 * products / self._n_products()
+            target = min(max(left / products, 0.0), 1.0) ** 3 * products / self.n_products
             dw = -solve(sum(self._each(methodcaller("correct", target)), self.slope))
             move = self._follow(dw)
         if not np.isfinite(dw @ dw + sum(move)):
@@ -208,15 +236,23 @@ class _Iterate:
         self._least_error = self._error() if improved else self._least_error
         return True
 
-    def _each(self, step: Callable[..., T], *arguments: Sequence[Any]) -> list[T]:
-        """By default on the states. Once most rows are set aside, threads are not worth it."""
-        arguments = arguments or (self.states,)
-        if self.states[0].term.operator.n_stored < parallel.LEAST_THREADED_ENTRIES // 2:
-            return list(map(step, *arguments))
-        return parallel.each(step, *arguments)
+    def _each(
+        self, step: Callable[..., T], *arguments: Sequence[Any], add: Callable[..., Any] = added
+    ) -> list[T]:
+        """A step that returns sums; by default on the states."""
+        if self.problem.is_parted:
+            step = partial(summed, step, add=add)
+        return self._map(step, *arguments or (self.states,))
+
+    def _each_held(self, step: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
+        return self._map(partial(held, step), *arguments)
+
+    def _map(self, step: Callable[..., T], *arguments: Sequence[Any]) -> list[T]:
+        """Once most rows are set aside, threads are not worth it."""
+        return parallel.each(step, *arguments) if self._is_large else list(map(step, *arguments))
 
     def _follow(self, dw: Array) -> Move:
-        return _combined(self._each(methodcaller("follow", dw)))
+        return _combined(*self._each(partial(_followed, dw), add=_combined))
 
     def _lengths(self, move: Move, fraction: float) -> tuple[float, float]:
         """Step lengths that go this fraction of the way to the boundary. Only in a linear program
@@ -228,26 +264,27 @@ class _Iterate:
     def narrowed(self) -> _Iterate:
         """An iterate on the undecided rows alone, if they are few; else this one."""
         blocks = self.states[: self.n_blocks]
-        n_rows = sum(state.term.operator.shape[0] for state in blocks)
+        n_rows = sum(count.rows for count in self.counts[: self.n_blocks])
         tall = n_rows >= 40 * len(self.w) and n_rows * len(self.w) >= _LEAST_TO_SETTLE
-        if not tall or not blocks[0].n_products or isinstance(blocks[0], SimplexState):
+        if not tall or not self.counts[0].products or isinstance(self.problem.loss, Highest):
             return self
-        masks = self._each(partial(undecided, caution=self.caution), blocks)
-        share = sum(map(np.count_nonzero, masks)) / n_rows
+        masks = self._each_held(partial(undecided, caution=self.caution), blocks)
+        share = sum(summed(np.count_nonzero, mask) for mask in masks) / n_rows
         if share > _MOST_KEPT:
             return self
         if 0 < share < _LEAST_KEPT:
             # Keeping fewer would save little, and a wrong guess costs a step on all the rows.
             caution = self.caution * min(_LEAST_KEPT / share, 10)
-            masks = self._each(partial(undecided, caution=caution), blocks)
+            masks = self._each_held(partial(undecided, caution=caution), blocks)
         narrow = copy.copy(self)
-        kept, narrow.settled = map(list, zip(*self._each(settle, blocks, masks), strict=True))
+        pairs = self._each_held(settle, blocks, masks)
+        kept, narrow.settled = ([held(itemgetter(k), pair) for pair in pairs] for k in (0, 1))
         narrow.states = kept + [state.copy() for state in self.states[self.n_blocks :]]
         slopes, constants = zip(*self._each(Settled.line, narrow.settled), strict=True)
         narrow.slope, narrow.constant = sum(slopes, self.slope), sum(constants, self.constant)
         narrow.wider, narrow.infeasibility = self, self._error()
         narrow._least_error, narrow._waited = np.inf, 0
-        narrow._take_stock([state.standing() for state in narrow.states])
+        narrow._count()
         return narrow
 
     def abandoned(self) -> _Iterate:

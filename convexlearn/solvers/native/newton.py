@@ -3,19 +3,28 @@
 Each step replaces the loss by its quadratic model, a weighted least squares, and leaves the other
 terms as they are. The model is compressed to p rows by one weighted Gram matrix and handed to the
 first inner solver that takes it, so the rows are visited a few times per step whatever the
-penalties. The model's duals are feasible for the problem itself.
+penalties. The model's duals are feasible for the problem itself. Where workers hold the rows, they
+send the model's Hessian and gradient, and so the entries of a row may be coupled, as in softmax.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from operator import methodcaller
+from typing import Any
 
 import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array
 from convexlearn.certificate.gap import violation
+from convexlearn.features.operators import Dense
+from convexlearn.functions.choices import LogSumExp
+from convexlearn.functions.curvature import AmongChoices
 from convexlearn.functions.piecewise import Piece, Piecewise
+from convexlearn.problem.hessian import gram_of
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
+from convexlearn.remote import each_summed, held, summed
+from convexlearn.rewrite.compress import from_sums
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.nested import first_able
@@ -38,11 +47,13 @@ class Newton(Solver):
     def inner(self, problem: Problem) -> Solver:
         """The solver for the quadratic models of this problem."""
         square = Piecewise(Piece(softness=1.0))
-        model = replace(problem, blocks=tuple(replace(b, function=square) for b in problem.blocks))
-        return first_able(self._candidates, model)
+        blocks = tuple(replace(block, function=square) for block in problem.blocks)
+        if problem.is_parted:
+            blocks = (Term(square, Dense(np.eye(problem.width))),)
+        return first_able(self._candidates, replace(problem, blocks=blocks))
 
     def obstacle(self, problem: Problem) -> str | None:
-        if not problem.loss.smooth:
+        if not (problem.loss.smooth or (problem.is_parted and isinstance(problem.loss, LogSumExp))):
             return "the loss is not smooth" + " entry by entry" * problem.loss.differentiable
         return None
 
@@ -89,10 +100,23 @@ class _BlockState:
         square = Piecewise(Piece(softness=softness, kink=self.z - pull))
         return replace(self.term, function=square), float(self.slope @ pull) / 2
 
+    def sums(self, damping: float, least: float, sloped: bool) -> tuple[Array, Array, float]:
+        """That model's Hessian, its gradient at z₀, and the sum of its weights."""
+        self.model(damping, least, sloped)
+        operator = self.term.operator
+        return operator.gram(self.curvature), operator.adjoint(self.slope), self.curvature.sum()
+
+    def bent(self, dz: Array) -> Array:
+        return self.curvature * dz
+
+    def dual(self, w: Array) -> Array:
+        """The model's slope at w."""
+        return self.slope + self.bent(self.term.at(w) - self.z)
+
     def aim(self, w: Array) -> float:
         """Make w the end of the step, and return the change in the model."""
         self.dz = self.term.at(w) - self.z
-        return float(self.dz @ (self.slope + 0.5 * self.curvature * self.dz))
+        return float(self.dz @ (self.slope + 0.5 * self.bent(self.dz)))
 
     def value(self, length: float) -> float:
         self.trial = self.z + length * self.dz
@@ -102,22 +126,45 @@ class _BlockState:
         self.z = self.trial
 
 
+class _ChoicesState(_BlockState):
+    """For softmax, whose curvature couples the entries of each row."""
+
+    def sums(self, damping: float, least: float, sloped: bool) -> tuple[Array, Array, float]:
+        local, operator = self.term.function.local(self.z), self.term.operator
+        among = local.curvature()
+        assert isinstance(among, AmongChoices)
+        steepest = np.abs(local.slope).reshape(len(among.q) - 1, -1).max(axis=0)
+        self.among = AmongChoices(np.maximum(among.q, steepest * damping + least))
+        self.slope = local.slope * sloped
+        return gram_of(operator, self.among), operator.adjoint(self.slope), self.among.own().sum()
+
+    def bent(self, dz: Array) -> Array:
+        return self.among.times(dz)
+
+
 class _Iterate:
     def __init__(
         self, problem: Problem, inner: Solver, budget: Budget, start: Solution | None
     ) -> None:
         self.problem, self.inner, self.budget = problem, inner, budget
-        self.states = [
-            _BlockState(block, None if start is None else start.w) for block in problem.blocks
-        ]
+        kind = _BlockState if problem.loss.smooth else _ChoicesState
+        self.states = [held(kind, block, start and start.w) for block in problem.blocks]
         self.solution = start or problem.zero_solution()
-        self.loss = sum(state.term.function.value(state.z) for state in self.states)
+        self.loss = self._sum(lambda state: state.term.function.value(state.z))
         self.damping = _LEAST_DAMPING
         # A high power falls far below the usual floor long before the fit stops changing.
         self.floor = problem.size(0.0)
         if problem.loss.exponent:
-            exact = np.full(len(self.states[0].z), 1e-8 * problem.score_unit)
-            self.floor = min(self.floor, max(problem.loss.value(exact), 1e-200))
+            error = 1e-8 * problem.score_unit
+            exact = summed(lambda s: s.term.function.value(np.full(len(s.z), error)), self.states[0])
+            self.floor = min(self.floor, max(exact, 1e-200))
+
+    def _sum(self, step: Callable[[Any], float]) -> float:
+        return sum(summed(step, state) for state in self.states)
+
+    def _accept(self) -> None:
+        for state in self.states:
+            held(_BlockState.accept, state)
 
     def _penalty(self, w: Array) -> float:
         return sum(term.function.value(term.at(w)) for term in self.problem.penalties)
@@ -137,12 +184,10 @@ class _Iterate:
         nearest = self._proposal(1e-6, sloped=False)
         if nearest is None or not self._violation(nearest.w) < 1e-4:
             return False
-        for state in self.states:
-            state.aim(nearest.w)
+        self._sum(methodcaller("aim", nearest.w))
         self.solution = nearest
-        self.loss = sum(state.value(1.0) for state in self.states)
-        for state in self.states:
-            state.accept()
+        self.loss = self._sum(methodcaller("value", 1.0))
+        self._accept()
         return bool(np.isfinite(self.loss))
 
     def _proposal(self, tolerance: float, sloped: bool = True) -> Solution | None:
@@ -152,14 +197,26 @@ class _Iterate:
         # Rounded to a power of two, so that it does not change every row's curvature every time.
         floor = (self.damping**4 if sloped else 1.0) * size / (problem.n_rows * unit**2)
         least = 2.0 ** np.round(np.log2(floor))
-        made = parallel.each(lambda s: s.model(self.damping / unit, least, sloped), self.states)
+        settings = self.damping / unit, least, sloped
+        if problem.is_parted:
+            sums = summed(methodcaller("sums", *settings), self.states[0])
+            if not np.isfinite(sums[0]).all():
+                return None
+            made = [from_sums(*sums, self.solution.w)]
+        else:
+            made = parallel.each(methodcaller("model", *settings), self.states)
         blocks, here = zip(*made, strict=True)
         model = replace(problem, blocks=blocks, constant=self.loss - sum(here), objective_unit=size)
         rewritten = self.inner.rewrite(model)
         with self.budget.nested():
             solutions = self.inner.solutions(rewritten.problem, tolerance, self.budget)
             found = next(solutions, None)
-        return None if found is None or self.budget.spent else rewritten.restore(found)
+        if found is None or self.budget.spent:
+            return None
+        found = rewritten.restore(found)
+        if problem.is_parted:
+            found.duals[0] = held(methodcaller("dual", found.w), self.states[0])
+        return found
 
     def step(self, goal: float) -> float | None:
         """One step. Returns the share of the objective that the model promised to remove, or None
@@ -169,7 +226,7 @@ class _Iterate:
             return None
         w, size = self.solution.w, self._size()
         value = self.loss + self._penalty(w)
-        change = sum(parallel.each(lambda state: state.aim(proposal.w), self.states))
+        change = sum(each_summed(methodcaller("aim", proposal.w), self.states))
         promised = self._penalty(w) - self._penalty(proposal.w) - change
         if not promised > -1e-8 * size:
             # The model was too ill-conditioned for the inner solver. Damping cures that.
@@ -178,7 +235,7 @@ class _Iterate:
         # Backtrack until the objective falls by a share of what was promised.
         length, trial = 1.0, proposal.w
         for _ in range(60):
-            loss = sum(state.value(length) for state in self.states)
+            loss = self._sum(methodcaller("value", length))
             allowed = value - 0.1 * length * promised if promised > 0 else value - 2 * promised
             if loss + self._penalty(trial) <= allowed + 1e-14 * size:
                 break
@@ -186,8 +243,7 @@ class _Iterate:
             trial = w + length * (proposal.w - w)
         else:
             return None
-        for state in self.states:
-            state.accept()
+        self._accept()
         self.solution, self.loss = Solution(trial, proposal.duals), loss
         if length == 1:
             self.damping = max(self.damping / 10, _LEAST_DAMPING)

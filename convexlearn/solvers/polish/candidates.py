@@ -11,6 +11,7 @@ from convexlearn.functions.base import Face
 from convexlearn.functions.described import Described
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.functions.piecewise import Piecewise
+from convexlearn.problem.parted import PartedTerm
 from convexlearn.problem.terms import Problem, Solution
 from convexlearn.solvers.polish.face import on_face
 
@@ -45,7 +46,7 @@ def _plain_candidates(problem: Problem, solution: Solution, hurried: bool) -> It
 
 def _polished(problem: Problem, solution: Solution) -> Iterator[Solution]:
     first = found = _faces(problem, solution)
-    latest: Solution | None = solution
+    latest = None if problem.is_parted else solution
     # Each result shows which entries were guessed wrongly, as in an active-set method.
     for _ in range(_MOST_GUESSES):
         latest = latest and on_face(
@@ -71,6 +72,9 @@ def _faces(problem: Problem, solution: Solution) -> list[Face]:
     )
     found = []
     for term, z, alpha, (unit, dual_unit) in described:
+        if isinstance(term, PartedTerm):
+            found.append(Face(np.zeros(0, bool), np.zeros(0)))
+            continue
         lower, upper = term.function.dual_box()
         if np.all(np.isfinite(upper - lower)):
             dual_unit = (upper - lower) / 2
