@@ -165,7 +165,9 @@ def _corrected(
         return np.where(np.abs(moved) < 1e-4 * np.abs(alpha), 0.0, moved)
 
     moved = each_held(move, problem.terms, duals, weights)
-    overshoot = max(each_summed(lambda t, a: t.function.overshoot(a), problem.terms, moved, add=max))
+    overshoot = max(
+        each_summed(lambda t, a: t.function.overshoot(a), problem.terms, moved, add=max)
+    )
     if 1 < overshoot <= 1 + 10 * share:
         moved = each_held(lambda alpha: alpha / overshoot, moved)
     return _clipped(problem, moved)

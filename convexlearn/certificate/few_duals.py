@@ -19,7 +19,7 @@ from convexlearn.problem.terms import Problem
 from convexlearn.remote import held, summed
 
 MOST_KEPT = 1_000_000
-# A dual is kept if it is off the slope by this share of its natural size: at a kink, and on a curve.
+# A dual is kept if it is off the slope by this share of its natural size: at a kink, on a curve.
 _AT_KINK, _ON_CURVE = 1e-6, 1e-3
 
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 from distributed import KilledWorker
 
 from convexlearn.crew import worker
@@ -88,7 +88,7 @@ class DaskCrew(Crew):
         for address, parts in self._homes.items():
             roster = None if address in self._told else tuple(f.key for f in parts.values())
             self._told.add(address)
-            task = _Call(worker.visit, self._name, roster, done, orders)
+            task = partial(worker.visit, self._name, roster, done, orders)
             key = f"convexlearn-step-{uuid.uuid4().hex}"
             futures[address] = self.client.submit(task, key=key, workers=[address], priority=10)
             self.traffic.bytes_sent += sum(8 if isinstance(o, int) else len(o) for o in orders)
@@ -132,7 +132,7 @@ class DaskCrew(Crew):
             address = min(near or alive, key=lambda a: rows[a] / alive[a])
             rows[address] += self._sizes[j]
             key = f"convexlearn-blocks-{uuid.uuid4().hex}"
-            task = _Call(worker.load, self._name, key, self._cuts[j], orders)
+            task = partial(worker.load, self._name, key, self._cuts[j], orders)
             futures[j] = self.client.submit(
                 task, self._parts[j], key=key, workers=[address], allow_other_workers=True
             )
@@ -176,16 +176,6 @@ class DaskCrew(Crew):
     def _check_connection(self) -> None:
         if self.client.status != "running":
             raise ConvexLearnError("The connection to the scheduler was lost. Solve again.")
-
-
-class _Call:
-    """A task whose own arguments Dask does not look into."""
-
-    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self._function, self._arguments = function, arguments
-
-    def __call__(self, *more: Any) -> Any:
-        return self._function(*self._arguments, *more)
 
 
 def _too_many_losses() -> ConvexLearnError:

@@ -13,7 +13,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 import numpy as np
 
 _LEAST_BYTES = 4096
@@ -26,7 +26,7 @@ class _Stored(NamedTuple):
     order: Any
 
 
-class _Writer(cloudpickle.Pickler):  # type: ignore[misc]
+class _Writer(cloudpickle.Pickler):
     """Leaves out the large arrays, and lists them by identity."""
 
     arrays: dict[int, Any]
@@ -60,7 +60,7 @@ class Spilled:
         self._write(values, {id(array): self._files[key] for key, array in arrays.items()})
 
     def _mapped(self, stored: _Stored) -> Any:
-        with open(self._folder / stored.name, "rb") as file:
+        with (self._folder / stored.name).open("rb") as file:
             buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         return np.ndarray(stored.shape, stored.dtype, buffer, order=stored.order)
 

@@ -18,7 +18,11 @@ _FAR = 1e3
 
 def pull_in_outliers(problem: Problem) -> Rewritten | None:
     loss = problem.loss
-    if problem.is_parted or not isinstance(loss, Piecewise) or any(p.sides < 2 for p in loss.pieces):
+    if (
+        problem.is_parted
+        or not isinstance(loss, Piecewise)
+        or any(p.sides < 2 for p in loss.pieces)
+    ):
         return None
     sizes = np.abs(np.hstack([block.shift for block in problem.blocks]))
     quartile = 3 * (len(sizes) - 1) // 4

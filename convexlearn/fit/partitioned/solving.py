@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -14,8 +15,8 @@ from convexlearn.certificate.gap import Certificate, certify
 from convexlearn.fit.bespoke import Bespoke
 from convexlearn.fit.infeasibility import check_feasible
 from convexlearn.fit.linear import search_for
-from convexlearn.fit.linear_fit import LinearState
 from convexlearn.fit.outcome import Outcome, duals_by_origin, duals_by_term
+from convexlearn.fit.partitioned.refusals import refusal
 from convexlearn.fit.routes import Route
 from convexlearn.fit.task import Task
 from convexlearn.functions.conic import Need
@@ -38,21 +39,20 @@ _PLACES, _VALUES = "loss.places", "loss.values"
 def routes_for(spec: Spec, problem: Problem) -> list[Solver]:
     name, form = spec.solve.solver.lower(), spec.solve.form
     if name not in ("auto", "native", *_ABLE):
-        message = f"On Dask the solvers are {' and '.join(_ABLE)}, which need only sums over rows."
-        raise error_in(spec, f"{message} Use `auto`, or `engine: memory`.", "solve", "solver")
+        reason = f"only {' and '.join(_ABLE)} need no more than sums over the rows"
+        raise refusal(spec, reason, "solve", "solver", instead="Use `auto`")
     solvers = [SOLVERS[each] for each in _ABLE if name in (each, "auto", "native")]
     obstacles = {solver.name: solver.obstacle(problem) for solver in solvers}
     if all(obstacles.values()):
         reasons = "; ".join(f"for {each}, {why}" for each, why in obstacles.items())
-        message = (
-            f"No solver on Dask takes this problem: {reasons}. Use a smooth loss such as `huber` "
-            "or `softmax` with `solver: auto`, or `engine: memory`."
-        )
-        raise error_in(spec, message, *(("solve", "solver") if name in _ABLE else ("loss",)))
+        if name in _ABLE:
+            raise refusal(spec, reasons, "solve", "solver", instead="Use `auto`")
+        instead = "Use a smooth loss, such as `huber`, `logistic` or `softmax`"
+        raise refusal(spec, reasons, "loss", instead=instead)
     routes = [able for s in solvers if not obstacles[s.name] and (able := s.in_form(form))]
     if not routes or form == "kernel":
-        message = f"On Dask this problem has no {form} form. Use `form: auto`."
-        raise error_in(spec, message, "solve", "form")
+        reason = f"its solvers have no {form} form of this problem"
+        raise refusal(spec, reason, "solve", "form", instead="Use `auto`")
     return routes
 
 
@@ -65,12 +65,16 @@ class Parted(Bespoke):
     def needs(self) -> frozenset[Need] | None:
         return self.problem.needs
 
-    def outcome(self, task: Task, budget: Budget, start: LinearState | None) -> Outcome:
+    def outcome(self, task: Task, budget: Budget, start: None) -> Outcome:
+        """Its state is the point alone, since the rows' duals cannot be had here."""
         problem, plain = self.problem, replace(task, posed=self.problem)
-        begin = start.seen_in(task.coordinates) if start else None
+        w, begin = budget.resumed, None
+        if w is not None and w.shape == (problem.width,):
+            begin = self._point(w, {})
         search = search_for(plain, task.spec.solve.tolerance, budget, begin, Rewritten)
         for solver in routes_for(task.spec, problem):
-            search.run(solver)
+            with budget.keeping(attrgetter("w")):
+                search.run(solver)
             if search.proved or budget.spent:
                 break
             check_feasible(plain, budget)
@@ -93,7 +97,7 @@ class Parted(Bespoke):
             search.certify_seconds,
             doubts=[separable] * (not attained),
             notes=[crowded] * (len(duals[_PLACES]) == MOST_KEPT),
-            state=LinearState(best.solution, task.coordinates),
+            state=w,
         )
 
     def recertify(self, model: Record, task: Task) -> tuple[Certificate, bool]:
@@ -132,12 +136,14 @@ class Parted(Bespoke):
         return self.problem.n_rows // max(task.head.n_outputs - 1, 1)
 
     def written_out(self, task: Task) -> NoReturn:
-        message = "A program holds every row, and these stay with the workers. Use `engine: memory`."
+        message = (
+            "A program holds every row, and these stay with the workers. Use `engine: memory`."
+        )
         raise error_in(task.spec, message, "solve", "engine")
 
     def restated(self, task: Task) -> NoReturn:
         self.largest_strength(task)
 
     def largest_strength(self, task: Task, *_: Any, **__: Any) -> NoReturn:
-        message = "On Dask a fit to parts has one strength. Give a number, or use `engine: memory`."
-        raise error_in(task.spec, message, "regularizer")
+        reason = "a fit to parts has one strength"
+        raise refusal(task.spec, reason, "regularizer", instead="Solve at each strength")

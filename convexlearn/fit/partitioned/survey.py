@@ -1,19 +1,19 @@
 """One pass over the parts, for what all their blocks must agree on: coordinates, units, weights."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from convexlearn.arrays import Array, dense, total
+from convexlearn.arrays import Array, Indices, dense, total
 from convexlearn.features.design import centre_of, scale_for
 from convexlearn.fit.formulation import Sample
-from convexlearn.fit.weights import loss_weights
-from convexlearn.model.head import Head
-from convexlearn.spec.spec import Spec
 
 # From all parts together, about this many rows of the design, and this many targets.
 _ROWS, _TARGETS = 256, 4096
+
+# From a part's targets and weights, its weights in the loss.
+Weighing: TypeAlias = Callable[[Array, Array], Array]
 
 
 class Survey(NamedTuple):
@@ -29,19 +29,16 @@ class Survey(NamedTuple):
     # Targets, weights and offsets of some rows, and of those with the least and greatest target.
     few: tuple[Array, Array, Array]
     extremes: tuple[Array, Array, Array]
+    # Where classes compete, the weight of each.
     class_totals: Array
     has_offset: bool
 
 
-def shares_of(y: Array) -> Array:
-    """A column for each class; for one output, the negative and the positive."""
-    return y if y.ndim == 2 else np.column_stack([y <= 0, y > 0]).astype(float)
-
-
-def survey(rows: Sample, n_all: int) -> Survey:
+def survey(rows: Sample, n_all: int, weighing: Weighing) -> Survey:
+    rows = rows._replace(weight=weighing(rows.y, rows.weight))
     matrix, n = rows.inputs.matrix, len(rows.y)
 
-    def spaced(count: int) -> Array:
+    def spaced(count: int) -> Indices:
         return np.linspace(0, n - 1, min(-(-count * n // n_all), n)).astype(np.intp)
 
     few_rows, is_sparse = dense(matrix[spaced(_ROWS)]), not isinstance(matrix, np.ndarray)
@@ -61,7 +58,7 @@ def survey(rows: Sample, n_all: int) -> Survey:
         (rows.y[chosen], rows.weight[chosen], offset[chosen])
         for chosen in (spaced(_TARGETS), np.array([first.argmin(), first.argmax()]))
     )
-    totals, has_offset = rows.weight @ shares_of(rows.y), bool(np.ndim(rows.offset))
+    totals, has_offset = rows.weight @ rows.y, bool(np.ndim(rows.offset))
     return Survey(n, is_sparse, few_rows, middle, sums, squares, few, extremes, totals, has_offset)
 
 
@@ -86,9 +83,3 @@ def few_targets(surveys: Sequence[Survey]) -> tuple[Array, Array, Array]:
     samples = [*(s.few for s in surveys), tuple(each[chosen] for each in ends)]
     y, weight, offset = (np.concatenate(each) for each in zip(*samples, strict=True))
     return y, weight, offset
-
-
-def class_factors(spec: Spec, head: Head, totals: Array) -> Array:
-    """What the weights of each class's rows are multiplied by. One row stands for each class."""
-    y = np.array([-1.0, 1.0]) if head.kind == "single" else np.eye(len(totals))
-    return loss_weights(spec, head, y, totals) / np.where(totals > 0, totals, 1.0)

@@ -15,10 +15,9 @@ from convexlearn.features.per_output import Contrasts
 from convexlearn.fit.formulation import Sample
 from convexlearn.fit.partitioned.survey import (
     Survey,
+    Weighing,
     centre_and_scale,
-    class_factors,
     few_targets,
-    shares_of,
 )
 from convexlearn.losses.base import Loss
 from convexlearn.model.head import Head
@@ -41,7 +40,7 @@ class Recipe:
     loss: Loss
     labels: list[Label]
     coordinates: Coordinates
-    class_factors: Array
+    weighing: Weighing
     unit: float
     size: float
     # The best constant scores, or good ones.
@@ -53,7 +52,6 @@ class Recipe:
         self, matrix: Array | SparseMatrix, y: Array, weight: Array, offset: Entrywise, start: int
     ) -> Block:
         base, origin = in_coordinates(matrix, self.coordinates), self.coordinates.origin
-        weight = weight * (shares_of(y) @ self.class_factors)
         if isinstance(origin, np.ndarray):
             function, order = among_classes(self.loss, y, self.labels, weight)
             shift = constant_contrasts(order, origin)
@@ -65,33 +63,31 @@ class Recipe:
     def cut(self, start: int, part: Sample) -> Iterator[tuple[Block, int]]:
         """The blocks of a part that begins at this row, and the bytes that each will need."""
         matrix, offset = part.inputs.matrix, np.broadcast_to(part.offset, len(part.y))
-        is_dense = isinstance(matrix, np.ndarray)
-        matrix = matrix if is_dense else matrix.tocsr()
+        is_dense, weight = isinstance(matrix, np.ndarray), self.weighing(part.y, part.weight)
+        matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsr()
         for rows in parallel.row_blocks(*matrix.shape):
-            of_rows = matrix[rows], part.y[rows], part.weight[rows], offset[rows]
+            of_rows = matrix[rows], part.y[rows], weight[rows], offset[rows]
             block = self.block(*of_rows, start + rows.start)
             (entries, width), stored = block.operator.shape, block.operator.n_stored
             design = (8 if is_dense else 24) * stored
             yield block, int(_COPIES * design + _PER_ENTRY * entries + 32 * width**2)
 
 
-def recipe_for(spec: Spec, head: Head, surveys: list[Survey]) -> Recipe:
+def recipe_for(spec: Spec, head: Head, surveys: list[Survey], weighing: Weighing) -> Recipe:
     loss, (centre, scale) = spec.loss, centre_and_scale(surveys, spec.intercept)
     (y, weight, offset), totals = few_targets(surveys), np.sum([s.class_totals for s in surveys], 0)
-    factors = class_factors(spec, head, totals)
-    weighted = weight * (shares_of(y) @ factors)
     if head.kind == "single":
-        good = loss.centre(y, weighted, offset)
+        good = loss.centre(y, weight, offset)
         coordinates = Coordinates(centre, scale, spec.intercept, good * spec.intercept)
         unit = loss.unit((coordinates.origin - loss.anchor(y)) + offset, y)
-        recipe = Recipe(loss, [], coordinates, factors, unit, target_size(loss, y, unit), good)
+        recipe = Recipe(loss, [], coordinates, weighing, unit, target_size(loss, y, unit), good)
     else:
-        function, order = among_classes(loss, y, head.names, weighted)
-        choices = loss.class_constants(totals * factors)
+        function, order = among_classes(loss, y, head.names, weight)
+        choices = loss.class_constants(totals)
         best = min(choices, key=lambda c: function.value(constant_contrasts(order, c)))
         best = np.maximum(best, best.max() - 30)
         by_class = MatrixCoordinates(centre, scale, spec.intercept, best * spec.intercept)
-        recipe = Recipe(loss, head.names, by_class, factors, 1.0, 1.0, best)
+        recipe = Recipe(loss, head.names, by_class, weighing, 1.0, 1.0, best)
     last = slice(-2, None)
     rows = np.tile(centre, (2, 1)), y[last], weight[last], offset[last]
     return replace(recipe, specimen=recipe.block(*rows, 0))
@@ -103,10 +99,15 @@ def loss_terms_on(crew: Crew, recipe: Recipe) -> LossTerms:
     assert specimen is not None
     counts = summed(lambda term: (term.operator.shape[0], term.operator.n_stored), terms)
     operator = PartedOperator(terms, specimen.operator, *counts)
-    term, good = PartedTerm(specimen.function, operator, size=recipe.size), recipe.constants - origin
+    term, good = (
+        PartedTerm(specimen.function, operator, size=recipe.size),
+        recipe.constants - origin,
+    )
     if isinstance(good, np.ndarray):
         at_best = partial(_at_constants, np.asarray(recipe.constants))
-        return LossTerms((term,), recipe.coordinates, 1.0, 0.0, lambda: summed(at_best, term) or None)
+        return LossTerms(
+            (term,), recipe.coordinates, 1.0, 0.0, lambda: summed(at_best, term) or None
+        )
     best_constant = partial(best_constant_loss, (term,), recipe.unit)
     return LossTerms((term,), recipe.coordinates, recipe.unit, good, best_constant)
 

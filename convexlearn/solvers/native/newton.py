@@ -156,7 +156,9 @@ class _Iterate:
         self.floor = problem.size(0.0)
         if problem.loss.exponent:
             error = 1e-8 * problem.score_unit
-            exact = summed(lambda s: s.term.function.value(np.full(len(s.z), error)), self.states[0])
+            exact = summed(
+                lambda s: s.term.function.value(np.full(len(s.z), error)), self.states[0]
+            )
             self.floor = min(self.floor, max(exact, 1e-200))
 
     def _sum(self, step: Callable[[Any], float]) -> float:
@@ -199,10 +201,10 @@ class _Iterate:
         least = 2.0 ** np.round(np.log2(floor))
         settings = self.damping / unit, least, sloped
         if problem.is_parted:
-            sums = summed(methodcaller("sums", *settings), self.states[0])
-            if not np.isfinite(sums[0]).all():
+            hessian, gradient, mass = summed(methodcaller("sums", *settings), self.states[0])
+            if not np.isfinite(hessian).all():
                 return None
-            made = [from_sums(*sums, self.solution.w)]
+            made = [from_sums(hessian, gradient, mass, self.solution.w)]
         else:
             made = parallel.each(methodcaller("model", *settings), self.states)
         blocks, here = zip(*made, strict=True)

@@ -1,0 +1,267 @@
+"""The native solvers and the certificate on rows that are held in blocks, against those in memory.
+
+Most cases hold the blocks in this process, half of them on disk. That is quicker than a cluster,
+and runs the same steps, pickled in the same way.
+"""
+
+import os
+import signal
+import time
+from dataclasses import replace
+from functools import partial
+
+import cloudpickle
+import numpy as np
+import pytest
+from scipy import sparse
+
+import convexlearn as cl
+from convexlearn.api import as_spec
+from convexlearn.crew.holding import Holding, decoded, joined
+from convexlearn.fit.driver import record_of
+from convexlearn.fit.examples import Given
+from convexlearn.fit.formulation import Sample
+from convexlearn.fit.partitioned import posing
+from convexlearn.fit.partitioned.survey import survey
+from convexlearn.fit.task import compile_task
+from convexlearn.fit.weights import loss_weights, totals_of
+from convexlearn.remote import Crew
+from convexlearn.solvers.budget import Budget
+
+pytestmark = pytest.mark.xdist_group("dask")
+
+
+class Here(Crew):
+    def __init__(self, folder, blocks):
+        super().__init__()
+        self.holding, self.orders = Holding(folder), []
+        for index, (block, _) in enumerate(blocks):
+            self.holding.take(block, is_spilled=index % 2 == 1)
+
+    def post(self, step):
+        self.orders.append(cloudpickle.dumps(step))
+
+    def forget(self, slot):
+        self.orders.append(slot)
+
+    def ask(self, step):
+        orders, self.orders = [*self.orders, cloudpickle.dumps(step)], []
+        return joined([step], [self.holding.visit(decoded(orders))])
+
+
+def data(kind="real", n=900, p=5, seed=0):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(n, p)) * np.logspace(-1, 1, p) + np.arange(p)
+    z = (X - X.mean(axis=0)) / X.std(axis=0) @ (np.arange(p) % 2 * 0.8)
+    noisy = z + random.logistic(size=n)
+    return X, {
+        "real": noisy + 3,
+        "binary": noisy > 0.5,
+        "counts": random.poisson(np.exp(z / 2)),
+        "classes": np.digitize(noisy, [-1, 1]),
+        "whole": np.round(noisy),
+    }[kind]
+
+
+def parted(folder, spec, X, y, ends=(0.3, 0.95), **more):
+    task = compile_task(as_spec(spec), Given(X, y, **more))
+    spec, head, rows = task.spec, task.head, task.samples["train"]
+    n = len(rows.y)
+    cuts = [0, *(int(n * end) for end in ends), n]
+    parts = [
+        Sample(
+            rows.inputs._replace(matrix=rows.inputs.matrix[a:b]),
+            rows.y[a:b],
+            rows.weight[a:b],
+            rows.offset[a:b] if np.ndim(rows.offset) else 0.0,
+        )
+        for a, b in zip(cuts, cuts[1:], strict=False)
+    ]
+    weighing = partial(loss_weights, spec, head, whole=totals_of(spec, head, rows.y, rows.weight))
+    posing.check_supported(spec, head, task.features)
+    surveys = [survey(part, n, weighing) for part in parts]
+    recipe = posing.checked_recipe(spec, head, task.features, surveys, weighing)
+    blocks = [b for start, part in zip(cuts, parts, strict=False) for b in recipe.cut(start, part)]
+    posed, coordinates = posing.pose_on(Here(folder, blocks), spec, head, task.features, recipe)
+    return replace(task, posed=posed, coordinates=coordinates)
+
+
+def solved(task, budget=None):
+    budget = budget or Budget()
+    with np.errstate(all="ignore"):
+        return record_of(task, task.posed.outcome(task, budget, None), budget, 0.0)
+
+
+def verified(record, task):
+    with np.errstate(all="ignore"):
+        found, attained = task.posed.recertify(record, task)
+    return attained and found.proves(1e-6)
+
+
+def agrees(folder, spec, X, y, **more):
+    record, expected = (
+        solved(parted(folder / "a", spec, X, y, **more)),
+        cl.solve(spec, X, y, **more),
+    )
+    assert record.result.status == "optimal"
+    assert record.result.objective == pytest.approx(expected.result.objective, rel=1e-6)
+    assert record.result.lower_bound <= expected.result.objective * (1 + 1e-11)
+    # On other parts than it was fitted on.
+    assert verified(record, parted(folder / "b", spec, X, y, ends=[0.5], **more))
+    return record, expected
+
+
+L1, BOX = {"l1": 30}, {"type": "bounds", "lower": 0, "upper": 0.5}
+CASES = [
+    ("real", {"loss": {"quantile": 0.8}}),
+    ("real", {"loss": "absolute", "regularizer": L1}),
+    ("whole", {"loss": "absolute", "regularizer": {"l1": 1e4}}),
+    ("real", {"loss": "epsilon_insensitive", "regularizer": "l2", "constraints": [BOX]}),
+    ("real", {"loss": "huber", "constraints": ["simplex"]}),
+    ("real", {"loss": "squared", "intercept": False}),
+    ("real", {"loss": "squared", "regularizer": {"l1": 200}}),
+    ("real", {"loss": {"power": 1.5}, "regularizer": {"linf": 5}}),
+    ("binary", {"loss": "hinge", "regularizer": "l2", "outputs": {"class_weight": "balanced"}}),
+    ("binary", {"loss": "squared_hinge", "regularizer": [L1, "l2"]}),
+    ("binary", {"loss": {"type": "logistic", "reduction": "mean"}}),
+    ("binary", {"loss": "logistic", "regularizer": L1, "constraints": [BOX]}),
+    ("binary", {"loss": "exponential", "constraints": [{"norm_ball": 0.3}]}),
+    ("counts", {"loss": "poisson", "regularizer": "l2"}),
+    ("classes", {"loss": "softmax"}),
+    ("classes", {"loss": "softmax", "regularizer": "l2", "intercept": False}),
+    ("classes", {"loss": "softmax", "regularizer": L1, "constraints": [BOX]}),
+    ("classes", {"loss": "multiclass_hinge", "regularizer": "l2"}),
+]
+
+
+@pytest.mark.parametrize(("kind", "spec"), CASES, ids=str)
+def test_the_optimum_is_that_in_memory(tmp_path, kind, spec):
+    record, expected = agrees(tmp_path, spec, *data(kind, n=1200))
+    assert np.array_equal(record.coef == 0, expected.coef == 0)
+    if BOX in spec.get("constraints", []):
+        assert record.coef.min() >= 0 and record.coef.max() <= 0.5
+
+
+@pytest.mark.parametrize("loss", ["absolute", "huber"])
+def test_weights_offsets_and_awkward_columns(tmp_path, loss):
+    X, y = data()
+    X = np.column_stack([X, X[:, 0] + X[:, 1], np.full(len(y), 0.1), 1e9 + X[:, 2] ** 2])
+    with pytest.warns(match="not identified"):
+        agrees(
+            tmp_path, {"loss": loss}, X, y, weight=1 + np.arange(len(y)) % 3, offset=X[:, 3] ** 2
+        )
+
+
+@pytest.mark.parametrize("loss", ["hinge", "logistic"])
+def test_sparse_rows_and_a_column_that_the_penalty_rescales(tmp_path, loss):
+    X, y = data("binary", n=2000)
+    X = sparse.csr_array(X * (X > 1) * [1e-7, 1, 1, 1, 1])
+    agrees(tmp_path, {"loss": loss, "regularizer": "l2"}, X, y)
+
+
+def test_rows_are_set_aside_and_few_duals_are_kept(tmp_path):
+    record, _ = agrees(tmp_path, {"loss": {"quantile": 0.3}}, *data(n=20_000, p=6))
+    assert 7 <= len(record.duals["loss.places"]) < 200
+
+
+def test_a_spoilt_model_is_not_verified(tmp_path):
+    task = parted(tmp_path, {"loss": "absolute"}, *data())
+    record = solved(task)
+    assert not verified(replace(record, coef=record.coef + 0.01), task)
+    wild = {name: 1e3 * values + 1 for name, values in record.duals.items()}
+    found, _ = task.posed.recertify(replace(record, duals=wild), task)
+    assert found.lower_bound <= record.result.objective
+
+
+@pytest.mark.parametrize("loss", ["logistic", "softmax"])
+@pytest.mark.parametrize("wholly", [True, False])
+def test_separable_classes_are_never_optimal(tmp_path, loss, wholly):
+    X, y = data("binary", n=200)
+    X[:, 0] = y if wholly else y * (np.arange(len(y)) < 30)
+    result = solved(parted(tmp_path, {"loss": loss}, X, y)).result
+    assert result.status == "inaccurate" and "separable" in " ".join(result.warnings)
+
+
+def test_conflicting_constraints_are_named(tmp_path):
+    spec = {"loss": "logistic", "constraints": ["simplex", {"type": "bounds", "upper": 0.1}]}
+    with pytest.raises(cl.InfeasibleError, match="cannot hold together"):
+        solved(parted(tmp_path, spec, *data("binary")))
+
+
+@pytest.mark.parametrize("loss", ["absolute", "huber"])
+def test_a_checkpoint_holds_the_point_alone(tmp_path, loss):
+    task, budget, kept = parted(tmp_path, {"loss": loss}, *data()), Budget(), []
+    budget.keeper = lambda make: kept.append(make())
+    first, again = solved(task, budget).result, Budget()
+    again.resumed = kept[-1]
+    second = solved(task, again).result
+    assert second.status == "optimal" and second.iterations <= first.iterations + 3
+    assert second.objective == pytest.approx(first.objective, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("spec", "reason"),
+    [
+        ({"loss": "minimax"}, "ties them together"),
+        ({"loss": "exact"}, "constraint on every row"),
+        ({"loss": {"type": "quantile", "tau": [0.1, 0.9]}}, "one output"),
+        ({"loss": "absolute", "regularizer": "linf"}, "largest absolute value"),
+        ({"loss": "absolute", "constraints": [{"norm_ball": 1}]}, "not piecewise"),
+        ({"loss": "huber", "solve": {"solver": "clarabel"}}, "sums over the rows"),
+        ({"loss": "huber", "solve": {"solver": "newton", "form": "dual"}}, "no dual form"),
+    ],
+)
+def test_the_rest_is_refused_with_the_reason(tmp_path, spec, reason):
+    with pytest.raises(cl.SpecError, match=f"{reason}.*engine: memory"):
+        parted(tmp_path, spec, *data(n=50))
+
+
+def on(address, spec, X, y):
+    return compile_task(as_spec(spec | {"solve": {"scheduler": address}}), Given(X, y))
+
+
+def test_bytes_for_an_iteration_do_not_grow_with_the_rows(cluster):
+    costs = []
+    for n in (500, 150_000):
+        task, seen = on(cluster, {"loss": "logistic"}, *data("binary", n)), []
+        traffic = task.posed.crew.traffic
+        budget = Budget(listener=lambda _: seen.append(replace(traffic)))  # noqa: B023
+        assert solved(task, budget).result.status == "optimal"
+        before, after = (t.bytes_sent + t.bytes_received for t in seen[2:4])
+        costs.append(after - before)
+        assert seen[3].round_trips - seen[2].round_trips == 3
+    assert costs[1] == pytest.approx(costs[0], rel=0.02)
+
+
+def test_killed_workers_cost_only_time():
+    from distributed import Client, LocalCluster
+
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with (
+        LocalCluster(n_workers=2, silence_logs=50, **options) as own,
+        Client(own, set_as_default=False) as client,
+    ):
+
+        def holdings():
+            from convexlearn.crew import worker
+
+            return len(worker._holdings)
+
+        def kill(when, progress):
+            if progress.iterations == when:
+                os.kill(min(client.run(os.getpid).values()), signal.SIGKILL)
+
+        for loss, kind, when in [("absolute", "real", 7), ("logistic", "binary", 2)]:
+            client.wait_for_workers(2)
+            spec, (X, y) = {"loss": loss, "regularizer": L1}, data(kind, n=20_000)
+            task = on(own.scheduler_address, spec, X, y)
+            result = solved(task, Budget(listener=partial(kill, when))).result
+            assert task.posed.crew.traffic.parts_rebuilt > 0 and result.status == "optimal"
+            assert result.objective == pytest.approx(
+                cl.solve(spec, X, y).result.objective, rel=1e-6
+            )
+        task.parts["train"].connection.close()
+        deadline = time.monotonic() + 20
+        while any(client.run(holdings).values()):
+            assert time.monotonic() < deadline, "the workers still hold blocks"
+            time.sleep(0.2)
