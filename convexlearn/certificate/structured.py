@@ -177,17 +177,14 @@ def _tangents(
         return None
     # A step this long lowers a tangent by a small part of what is allowed.
     items = problem.weight_of_items
-    reach, slopes, constants = math.sqrt(allowed / items), [slope], [loss - slope @ image]
-    for j in free.tolist():
-        for step in (-reach, reach):
-            (point := image.copy())[j] += step
-            value, its_slope = problem.tangent(point)
-            slopes.append(its_slope)
-            constants.append(value - its_slope @ point)
-    cuts, on_free = (
-        Cuts(sparse.csr_array(np.array(slopes)), np.array(constants)),
-        np.array([s[free] for s in slopes]),
+    entries, steps = (
+        np.repeat(free, 2),
+        np.tile([-1.0, 1.0], len(free)) * math.sqrt(allowed / items),
     )
+    values, slopes = problem.tangents_near(image, entries, steps)
+    values -= steps * slopes[np.arange(len(steps)), entries]
+    values, slopes = np.append(loss, values), np.vstack([slope, slopes])
+    cuts, on_free = Cuts(sparse.csr_array(slopes), values - slopes @ image), slopes[:, free]
     system = np.vstack([on_free.T / (np.abs(on_free).max() or 1.0), np.ones(len(slopes))])
     try:
         masses = nnls(system, np.eye(len(system))[-1], maxiter=30 * len(slopes))[0]

@@ -80,6 +80,10 @@ class StructuredProblem(SummedProblem):
     def weight_of_items(self) -> float:
         return float(self.weight @ np.maximum(np.diff(self.structure.ends), 1))
 
+    @property
+    def n_coupled(self) -> int:
+        return self.structure.n_cells if self.gram else 0
+
     @cached_property
     def needs(self) -> frozenset[Need] | None:
         if not self.structure.has_program:
@@ -97,6 +101,11 @@ class StructuredProblem(SummedProblem):
             found = sum(t.function.value(z) for t, z in zip(self.penalties, ones, strict=True))
             return found or self.strength / 2 or 1.0
         return float(self.weight @ self.losses(np.zeros(self.width))) or 1.0
+
+    def image(self, w: Array) -> Array:
+        if self.gram is None:
+            return w
+        return np.append(self.gram @ w[: self.n_coupled].reshape(-1, self.k), w[self.n_coupled :])
 
     @cached_property
     def _row_blocks(self) -> list[tuple[slice, Array | SparseMatrix]]:

@@ -104,7 +104,7 @@ class SummedProblem(ABC):
     @property
     def n_coupled(self) -> int:
         """How many entries of w the kernel acts on."""
-        return self.gram.shape[0] * self.k if self.gram else 0
+        return 0
 
     @cached_property
     def free(self) -> Mask:
@@ -116,9 +116,15 @@ class SummedProblem(ABC):
         return free
 
     def image(self, w: Array) -> Array:
-        if self.gram is None:
-            return w
-        return np.append(self.gram @ w[: self.n_coupled].reshape(-1, self.k), w[self.n_coupled :])
+        return w
+
+    def tangents_near(self, image: Array, entries: Indices, steps: Array) -> tuple[Array, Array]:
+        """The tangent's value and gradient after each of these steps, along its entry alone."""
+        values, slopes = np.empty(len(steps)), np.empty((len(steps), len(image)))
+        for i, (j, step) in enumerate(zip(entries, steps, strict=True)):
+            (point := image.copy())[j] += step
+            values[i], slopes[i] = self.tangent(point)
+        return values, slopes
 
     def with_loss(self, loss: Term, size: float) -> Problem:
         """The usual problem of this loss with our penalties. `size` is its objective's."""

@@ -14,11 +14,13 @@ from convexlearn import parallel
 from convexlearn.arrays import Array, total
 from convexlearn.errors import dotted
 from convexlearn.features.operators import Selection
+from convexlearn.fit.bespoke import Bespoke
 from convexlearn.fit.restating import Restater
 from convexlearn.fit.structured.solving import StructuredState, solve_structured
 from convexlearn.fit.task import Task
 from convexlearn.fit.threshold import NEGLIGIBLE, threshold, under_square
 from convexlearn.problem.structured import StructuredProblem
+from convexlearn.problem.summed import SummedProblem
 from convexlearn.problem.terms import Solution, Term
 from convexlearn.solvers.budget import Budget
 
@@ -37,7 +39,7 @@ class _Fit(NamedTuple):
 
 
 def structured_threshold(
-    task: Task, problem: StructuredProblem, index: int, budget: Budget
+    task: Task, problem: SummedProblem, index: int, budget: Budget
 ) -> tuple[float, bool, StructuredState | None]:
     """The strength, whether weights vanish there, and the null fit if it took a solve."""
     origin, options = dotted(("regularizer", index)), task.spec.solve
@@ -56,8 +58,11 @@ def structured_threshold(
 
     def fit(at: float, start: StructuredState | None) -> _Fit:
         restated = restater.at(at)
-        assert isinstance(restated.posed, StructuredProblem)
-        outcome = solve_structured(restated, restated.posed, budget, start)
+        if isinstance(restated.posed, Bespoke):
+            outcome = restated.posed.outcome(restated, budget, start)
+        else:
+            assert isinstance(restated.posed, StructuredProblem)
+            outcome = solve_structured(restated, restated.posed, budget, start)
         w, objective = outcome.state.solution.w, outcome.certificate.objective
         size = sum(term.function.value(term.at(w)) for term in own) * at / compiled_at
         return _Fit(at, outcome.state, objective, vanishes and size > _ZERO * objective)
@@ -77,17 +82,17 @@ def structured_threshold(
     return null.strength, vanishes, null.state
 
 
-def _is_all_held(problem: StructuredProblem, own: list[Term]) -> bool:
+def _is_all_held(problem: SummedProblem, own: list[Term]) -> bool:
     """Whether the null fit is zero."""
     if problem.gram is not None:
         return not problem.free.any()
     plain = all(isinstance(term.operator, Selection) for term in own)
     covered = total(term.operator.column_norms for term in own) > 0
-    return plain and bool(covered[: problem.first_shared + problem.structure.n_shared].all())
+    return plain and bool(covered[: problem.first_shared + problem.n_shared].all())
 
 
 def _at(
-    task: Task, problem: StructuredProblem, index: int, w: Array, objective: float, budget: Budget
+    task: Task, problem: SummedProblem, index: int, w: Array, objective: float, budget: Budget
 ) -> tuple[float, bool]:
     """The threshold, if w is the null fit."""
     with parallel.team():
@@ -101,9 +106,10 @@ def _at(
     return found.factor * task.spec.regularizer[index].strength, found.vanishes
 
 
-def _gradient(problem: StructuredProblem, image: Array) -> Array:
+def _gradient(problem: SummedProblem, image: Array) -> Array:
     if problem.kind == "crf":
         return problem.tangent(image)[1]
+    assert isinstance(problem, StructuredProblem)
     examples = np.arange(problem.structure.n_examples)
     outputs = problem.most_violated(problem.scores(image), examples).outputs
     return problem.weight @ problem.cuts(outputs).slopes

@@ -1,0 +1,151 @@
+"""A CRF whose examples stay with the workers, against the same in memory and against CRFsuite."""
+
+import os
+import signal
+
+import numpy as np
+import pandas as pd
+import pycrfsuite
+import pytest
+
+import convexlearn as cl
+from convexlearn.fit.driver import Fitter, solve_task
+from convexlearn.fit.examples import Given
+from convexlearn.fit.task import compile_task
+from convexlearn.solvers.budget import Budget
+from convexlearn.spec.spec import as_spec
+
+pytestmark = pytest.mark.xdist_group("dask")
+
+SPEC = {
+    "features": ["u", "v"],
+    "outputs": {"type": "sequence", "target": "y", "group": "g"},
+    "loss": "crf",
+    "regularizer": {"type": "l2", "strength": 0.7},
+    "intercept": False,
+    "solve": {"tolerance": 1e-6},
+}
+
+
+def chains(count=30, seed=0):
+    random = np.random.default_rng(seed)
+    g = np.repeat(np.arange(count), random.integers(1, 7, count))
+    y = np.cumsum(random.random(len(g)) < 0.4) % 3
+    u, v = random.normal(size=(2, len(g))) + np.array([y == 1, y == 2])
+    words = np.array(["The", "dog", "barks", "a", "Cat"])[(y + random.integers(0, 3, len(g))) % 5]
+    columns = {"g": g, "u": u, "v": 3 * v + 1, "word": words, "w": 1.0 + g % 3}
+    return pd.DataFrame(columns | {"y": np.array(["B-NP", "I-NP", "O"])[y]})
+
+
+def on(cluster, spec):
+    return spec | {"solve": spec["solve"] | {"scheduler": cluster}}
+
+
+def assert_same(model, expected):
+    ours, theirs = model.result, expected.result
+    assert ours.status == theirs.status == "optimal" and ours.solver == "lbfgs"
+    assert ours.objective == pytest.approx(theirs.objective, 1e-6)
+    assert ours.metrics["train"] == pytest.approx(theirs.metrics["train"], abs=0.02)
+
+
+def test_it_is_crfsuites(cluster, tmp_path):
+    frame, trainer = chains(), pycrfsuite.Trainer(verbose=False)
+    for _, rows in frame.groupby("g"):
+        trainer.append(rows[["u", "v"]].to_dict("records"), list(rows.y))
+    every = {f"feature.possible_{kind}": True for kind in ("states", "transitions")}
+    trainer.set_params({"c2": 0.35, "delta": 0, "epsilon": 1e-7, "feature.minfreq": -1e9, **every})
+    trainer.train(str(tmp_path / "crf"))
+    compiled = cl.compile(on(cluster, SPEC), frame)
+    model = compiled.solve()
+    assert model.result.status == "optimal"
+    assert model.result.objective == pytest.approx(trainer.logparser.last_iteration["loss"], 2e-6)
+    assert "30 examples" in compiled.explain().notation
+
+    model.save(tmp_path / "model")
+    assert compiled.verify(tmp_path / "model").status == "optimal"
+    assert cl.compile(SPEC, frame).verify(tmp_path / "model").status == "optimal"
+    other = cl.solve(SPEC | {"regularizer": {"type": "l2", "strength": 1}}, frame)
+    assert compiled.verify(other).status == "inaccurate"
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"regularizer": {"type": "l1", "strength": 3}, "intercept": True},
+        {
+            "loss": {"type": "crf", "reduction": "mean"},
+            "regularizer": {"type": "elastic_net", "strength": 0.2},
+            "constraints": {"type": "bounds", "lower": -0.1},
+            "data": {"weight": "w"},
+        },
+    ],
+    ids=["l1", "bounds"],
+)
+def test_it_is_the_fit_in_memory(cluster, changes):
+    spec, frame = SPEC | changes, chains()
+    model, expected = cl.solve(on(cluster, spec), frame), cl.solve(spec, frame)
+    assert_same(model, expected)
+    assert model.predict_proba(frame) == pytest.approx(expected.predict_proba(frame), abs=5e-3)
+
+
+def test_a_killed_worker_costs_only_time(cluster):
+    task = compile_task(as_spec(on(cluster, SPEC)), Given(chains()))
+    client, held, killed = task.posed.problem.client, task.posed.problem.parts[0], []
+
+    def kill(progress):
+        if progress.iteration == 4:
+            holder = client.who_has([held])[held.key][0]
+            killed.append(client.run(os.getpid, workers=[holder])[holder])
+            os.kill(killed[0], signal.SIGKILL)
+
+    result = solve_task(task, kill).result
+    client.wait_for_workers(2, timeout=60)
+    assert len(killed) == 1 and killed[0] not in client.run(os.getpid).values()
+    assert result.status == "optimal"
+    assert result.objective == pytest.approx(cl.solve(SPEC, chains()).result.objective, 1e-6)
+
+
+def test_the_sums_are_those_of_the_whole(cluster):
+    spec = SPEC | {"features": {"columns": "word", "expand": "token"}, "intercept": True}
+    whole = compile_task(as_spec(spec), Given(chains())).posed
+    task = compile_task(as_spec(on(cluster, spec)), Given(chains()))
+    parted = task.posed.problem
+    w, some, steps = np.random.default_rng(0).normal(size=whole.width), [0, 5], np.array([1, -2.0])
+    assert len(parted.parts) > 1
+    for ask in (
+        lambda problem: problem.tangent(w),
+        lambda problem: problem.tangents_near(w, some, steps),
+        lambda problem: problem.usage(),
+        lambda problem: (problem.design_products(), problem.largest_score(w), problem.reference),
+    ):
+        for ours, theirs in zip(ask(parted), ask(whole), strict=True):
+            assert ours == pytest.approx(theirs)
+
+
+def test_it_goes_on_from_a_checkpoint():
+    task, first, second, kept = compile_task(as_spec(SPEC), Given(chains())), Budget(), Budget(), []
+    first.keeper = lambda make: kept.append(make().copy())
+    objective = Fitter(first).outcome(task).certificate.objective
+    second.resumed = kept[-2]
+    assert Fitter(second).outcome(task).certificate.objective == pytest.approx(objective, 1e-6)
+    assert second.iterations < first.iterations / 2
+
+
+def test_a_missing_minimiser_is_found(cluster):
+    frame = chains(8).assign(y=lambda rows: np.where(rows.u > 0, "a", "b"))
+    with pytest.raises(cl.UnboundedError, match="keeps falling"):
+        cl.solve(on(cluster, SPEC | {"regularizer": None}), frame)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"loss": "structured_hinge"}, "under `crf`"),
+        ({"regularizer": ["l2", "l21"]}, r"regularizer\[1\].*single weights"),
+        ({"constraints": {"type": "norm_ball", "norm": "l2", "radius": 1}}, "Use `bounds`"),
+        ({"solve": {"solver": "clarabel"}}, "only `lbfgs`"),
+    ],
+)
+def test_the_rest_is_refused(cluster, changes, message):
+    with pytest.raises(cl.SpecError, match=message):
+        cl.solve(on(cluster, SPEC | changes), chains(6))
