@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from convexlearn.errors import ConvexLearnError, ConvexLearnWarning
+from convexlearn.fit.checkpoints.keeper import EVERY, Keeper
 from convexlearn.fit.examples import Given
 from convexlearn.fit.fitting import fitted, on_fitted_rows
 from convexlearn.fit.task import Task, compile_task
@@ -36,11 +37,19 @@ class Compiled:
         self._task = task
 
     def solve(
-        self, *, progress: bool = False, report: str | os.PathLike[str] | None = None
+        self,
+        *,
+        progress: bool = False,
+        report: str | os.PathLike[str] | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        resume: bool = False,
+        checkpoint_every: float = EVERY,
     ) -> Model:
         """See `solve`."""
         inputs = [self._task.training.table.source, *files_of(self._task.spec)]
-        return _solved(self._task, progress, None if report is None else checked(report, inputs))
+        path = None if report is None else checked(report, inputs)
+        keeper = _keeper(checkpoint, resume, checkpoint_every, path)
+        return _solved(self._task, progress, path, keeper)
 
     def path(
         self,
@@ -95,13 +104,28 @@ def _draw(done: int, total: int) -> None:
     print(f"\r{bar(done, total)}" if total else "\n", end="", file=sys.stderr, flush=True)
 
 
-def _solved(task: Task, progress: bool, report: Path | None = None) -> Model:
+def _keeper(path: Any, resume: bool, every: float, report: Path | None) -> Keeper | None:
+    if path is None and not resume and every == EVERY:
+        return None
+    if not isinstance(path, str | os.PathLike):
+        raise ConvexLearnError("Give `checkpoint` the name of a file, such as 'fit.checkpoint'.")
+
+    def warn(message: str) -> None:
+        warnings.warn(message, ConvexLearnWarning, stacklevel=2)
+
+    return Keeper(Path(path), resume, every, warn, eager=True, outputs=[report])
+
+
+def _solved(task: Task, progress: bool, report: Path | None, keeper: Keeper | None) -> Model:
     # Those about the data come before the wait.
     for warning in (said := task.warnings.copy()):
         warnings.warn(warning, ConvexLearnWarning, stacklevel=3)
     history = History()
     # If every Ctrl-C ended one fit quietly, a loop of quick fits could not be stopped.
-    task, record = fitted(task, _draw if progress else None, history if report else None, 0.25)
+    counter, listener = _draw if progress else None, history if report else None
+    task, record = fitted(task, counter, listener, 0.25, keeper)
+    if keeper is not None:
+        keeper.close(record.result.status)
     failures = _reported(task, record, history, report) if report else []
     for warning in record.result.warnings[len(said) :] + failures:
         warnings.warn(warning, ConvexLearnWarning, stacklevel=3)
@@ -151,6 +175,9 @@ def solve(
     groups: Any = None,
     progress: bool = False,
     report: str | os.PathLike[str] | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    checkpoint_every: float = EVERY,
 ) -> Model:
     """Fit a spec: a `Spec`, a dict shaped like the YAML, or a path.
 
@@ -158,14 +185,16 @@ def solve(
     the spec's `data.train`. `y`, `weight`, `offset` and `groups` are values for each row or names
     of columns. Rows of one group stay on one side of a holdout, and in one fold. `progress`
     draws a bar on standard error while parameters are tuned. `report` names an HTML file to write
-    about the fit.
+    about the fit. `checkpoint` names a file that is written every `checkpoint_every` seconds and at
+    a limit, and removed on success; with `resume` the fit goes on from it.
 
     An infeasible problem, or one with no minimiser, raises. A model that is not proved optimal
     is returned with a warning.
     """
     valid, given = as_spec(spec), Given(data, y, weight, offset, groups)
     path = None if report is None else checked(report, [spec, data, *files_of(valid)])
-    return _solved(compile_task(valid, given), progress, path)
+    keeper = _keeper(checkpoint, resume, checkpoint_every, path)
+    return _solved(compile_task(valid, given), progress, path, keeper)
 
 
 def solve_path(

@@ -11,18 +11,25 @@ from convexlearn.atomic import replacing
 from convexlearn.errors import ConvexLearnError, suggest
 from convexlearn.printable import printable
 from solvers_bench import machine
-from solvers_bench.report import Report, summary
+from solvers_bench.report import Report, escaped, summary
 from solvers_bench.runs import Run
 from solvers_bench.sitting import Settings, Sitting
 from solvers_bench.suites import RACES, SUITES, own_specs
 
 RESULTS = Path("bench-results")
 _OWN = "specs"
+# The suites whose problems are independent contests.
+_SPREADING = (*RACES, _OWN, "speed", "matrix", "lowering")
 
 
 def run(what: Sequence[str], settings: Settings, json: Path | None = None) -> None:
     """`what` is a suite's name, or the paths of specs."""
     name, suite = _suite(what, settings)
+    if settings.cluster and name not in _SPREADING:
+        raise ConvexLearnError(
+            f"{name} is one problem, or compares times between problems, so it runs on one "
+            f"machine. --scheduler and --workers are for {', '.join(_SPREADING)}."
+        )
     if settings.out is None and name in (*RACES, _OWN):
         settings = replace(settings, out=RESULTS / name)
     if json and (json.is_dir() or not json.parent.is_dir()):
@@ -72,6 +79,7 @@ def _conditions(report: Report, sitting: Sitting, raced: bool) -> dict[str, str]
     caps = f"{limits.seconds:g} s and {limits.gigabytes:g} GB for each run"
     caps += f", and {race:g} times the fastest of its group" if raced and race else ""
     conditions = machine.describe() | {"Threads": str(limits.threads), "Caps": caps}
+    conditions |= _on_cluster(sitting.elsewhere)
     sittings: dict[str, set[str]] = {}
     for each in report.runs:
         if each.sitting and each.status != "missing":
@@ -81,6 +89,26 @@ def _conditions(report: Report, sitting: Sitting, raced: bool) -> dict[str, str]
         several = "different sittings" if len(sittings) > 1 else "an earlier sitting"
         conditions["Sittings"] = f"the runs are from {several}: {'; '.join(listed)}"
     return conditions
+
+
+def _on_cluster(elsewhere: dict[str, dict[str, str]]) -> dict[str, str]:
+    """The workers' conditions, with the problems that had each where they differ."""
+    told: dict[str, dict[str, list[str]]] = {}
+    for problem, conditions in elsewhere.items():
+        for name, value in conditions.items():
+            told.setdefault(name, {}).setdefault(value, []).append(escaped(problem))
+    found = {
+        name: "; ".join(
+            f"{value} ({', '.join(problems)})" if len(values) > 1 else value
+            for value, problems in values.items()
+        )
+        for name, values in told.items()
+    }
+    said = (
+        "each problem ran whole on one worker, so its ratios are from one machine. Workers on one "
+        "host divide its cores, and share its caches and memory."
+    )
+    return found and found | {"Cluster": said}
 
 
 def _write(path: Path, text: str) -> None:

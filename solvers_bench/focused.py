@@ -128,7 +128,7 @@ def _compare(
     title: str, problems: Sequence[Problem], contestants: Sequence[Contestant], sitting: Sitting
 ) -> Report:
     report, entrants = Report(title), sitting.settings.entrants(contestants)
-    contests = [sitting.contest(each, entrants) for each in sitting.settings.problems(problems)]
+    contests = sitting.contests(sitting.settings.problems(problems), entrants)
     for contest in contests:
         row = {CONVEXLEARN.name: contest.obstacle} if contest.obstacle else columns(contest.runs)
         report.table.append({"problem": contest.problem.name, **row})

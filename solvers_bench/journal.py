@@ -1,7 +1,7 @@
 """The runs so far, one line of JSON each, so that an interrupted benchmark can go on."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -17,12 +17,23 @@ class Journal:
     def __init__(self, path: Path | None) -> None:
         self._path = path
         self._runs: dict[str, list[Run]] = {}
-        content = path.read_bytes() if path and path.exists() else b""
+        content = self.content()
         self._is_torn = bool(content) and not content.endswith(b"\n")
+        self._read(content, self._file)
+
+    def content(self) -> bytes:
+        return self._path.read_bytes() if self._path and self._path.exists() else b""
+
+    def extend(self, content: bytes) -> None:
+        """By the lines of another journal."""
+        self._read(content, self._write)
+
+    @staticmethod
+    def _read(content: bytes, take: Callable[[str, Run | None], None]) -> None:
         for line in content.splitlines():
             with suppress(ValueError, TypeError, KeyError, AttributeError):
                 entry = json.loads(line)
-                self._file(entry["key"], entry["run"] and _as_run(entry["run"]))
+                take(entry["key"], entry["run"] and _as_run(entry["run"]))
 
     def runs(self, keys: Collection[str]) -> list[Run]:
         return [run for key in keys for run in self._runs.get(key, [])]

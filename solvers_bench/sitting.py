@@ -25,6 +25,7 @@ from solvers_bench.tasks import Task, pose
 
 # Of a problem's many data sets, peers fit only this many.
 PEER_COPIES = 50
+JOURNAL = "journal.jsonl"
 
 
 class UnknownNameError(ConvexLearnError):
@@ -43,6 +44,15 @@ def _aliases(contestant: Contestant) -> list[str]:
     return [contestant.name, contestant.name.partition("-")[0], contestant.group, *ours, "all"]
 
 
+class Cluster(NamedTuple):
+    """The address of a Dask scheduler, or else how many workers to start here."""
+
+    scheduler: str | None
+    workers: int | None
+    # For each run; by default a worker's share of its host's cores.
+    threads: int | None = None
+
+
 @dataclass(frozen=True)
 class Settings:
     limits: Limits = field(default_factory=Limits)
@@ -58,6 +68,7 @@ class Settings:
     redo: Sequence[str] = ()
     # How many times slower than the best of its group a run may get before it is stopped.
     race: float | None = 2.0
+    cluster: Cluster | None = None
 
     def problems(self, listed: Sequence[Problem]) -> list[Problem]:
         check_names(self.only, dict.fromkeys(problem.name for problem in listed))
@@ -94,13 +105,25 @@ class Sitting:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.started = datetime.now().astimezone().isoformat(timespec="milliseconds")
-        self._journal = Journal(settings.out and settings.out / "journal.jsonl")
+        self.journal = Journal(settings.out and settings.out / JOURNAL)
+        # By problem that ran on a cluster, the conditions there.
+        self.elsewhere: dict[str, dict[str, str]] = {}
         self._runner = Runner(settings.limits)
         self._machine = machine.describe()
 
     def close(self) -> None:
         """End the processes. Any later run starts a fresh one."""
         self._runner.close()
+
+    def contests(
+        self, problems: Sequence[Problem], entrants: Sequence[Contestant], racing: bool = False
+    ) -> list[Contest]:
+        """Side by side, if there is a cluster."""
+        if self.settings.cluster is None:
+            return [self.contest(problem, entrants, racing) for problem in problems]
+        from solvers_bench import spread
+
+        return spread.contests(self, problems, entrants, racing)
 
     def contest(
         self, problem: Problem, entrants: Sequence[Contestant], racing: bool = False
@@ -117,7 +140,7 @@ class Sitting:
         keys = {each.name: self._key(described, each) for each in entrants}
         for each in entrants:
             if set(self.settings.redo) & set(_aliases(each)):
-                self._journal.strike(keys[each.name])
+                self.journal.strike(keys[each.name])
         jobs = [
             Job(problem, each, problem.target, copies=None if each.group == "auto" else PEER_COPIES)
             for each in entrants
@@ -131,7 +154,7 @@ class Sitting:
                         pickle.dump(tasks, file, pickle.HIGHEST_PROTOCOL)
                 return self._record(keys[job.contestant.name], self._run(job, data))
 
-            done = self._journal.runs(keys.values())
+            done = self.journal.runs(keys.values())
             swept = [run for run in done if not run.heat]
             runs = sweep(jobs, execute, swept, self.settings.race if racing else None)
             runs += heats(jobs, execute, runs, done) if racing else []
@@ -142,8 +165,8 @@ class Sitting:
         """One of our runs that is no part of a sweep, from the journal if it is there."""
         key = self._key(name, None)
         if {"all", "ours", "auto"} & set(self.settings.redo):
-            self._journal.strike(key)
-        return next(iter(self._journal.runs([key])), None) or self._record(key, make())
+            self.journal.strike(key)
+        return next(iter(self.journal.runs([key])), None) or self._record(key, make())
 
     def _run(self, job: Job, data: Path) -> Run:
         library = job.contestant.library.distribution
@@ -154,7 +177,7 @@ class Sitting:
     def _record(self, key: str, run: Run) -> Run:
         run = replace(run, sitting=self.started)
         if run.status != "missing":
-            self._journal.add(key, run)
+            self.journal.add(key, run)
         self.settings.progress(run)
         return run
 

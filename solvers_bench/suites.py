@@ -27,7 +27,7 @@ _TITLE = (
 def _race(problems: Sequence[Problem], listed: Sequence[Contestant], sitting: Sitting) -> Report:
     settings = sitting.settings
     entrants, chosen = settings.entrants(listed), settings.problems(problems)
-    contests = [sitting.contest(problem, entrants, racing=True) for problem in chosen]
+    contests = sitting.contests(chosen, entrants, racing=True)
     return compare(_TITLE, contests, settings.limits.seconds)
 
 

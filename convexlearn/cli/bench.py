@@ -76,6 +76,16 @@ def bench(
         int | None,
         typer.Option(metavar="N", callback=_positive, help="Of data; for scaling, the fewest."),
     ] = None,
+    scheduler: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Give each problem to a worker of this Dask cluster."),
+    ] = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, help="The same on N workers here, which divide the cores."
+        ),
+    ] = None,
 ) -> None:
     """Time our routes against CVXPY and the specialists, on a suite or on your specs.
 
@@ -105,8 +115,15 @@ def bench(
     """
     from solvers_bench import command, machine
     from solvers_bench.runner import Limits
-    from solvers_bench.sitting import Settings
+    from solvers_bench.sitting import Cluster, Settings
 
+    if workers and scheduler is not None:
+        raise typer.BadParameter("give it or --scheduler, not both", param_hint="--workers")
+    if workers and workers > min(machine.cores(), 256):
+        message = f"each needs a core of its own, and at most {min(machine.cores(), 256)} can"
+        raise typer.BadParameter(message, param_hint="--workers")
+    if scheduler == "":
+        raise typer.BadParameter("it is empty", param_hint="--scheduler")
     settings = Settings(
         Limits(threads or machine.cores(), min(time_limit, _LONGEST), memory_limit),
         _names(only),
@@ -116,5 +133,6 @@ def bench(
         out=out,
         redo=_names(redo),
         race=race or None,
+        cluster=Cluster(scheduler, workers, threads) if scheduler or workers else None,
     )
     command.run(what, settings, json)

@@ -14,6 +14,7 @@ _EXAMPLES = {
     ],
     "solve": [
         "solve spec.yaml --out model.zip --report report.html",
+        "solve spec.yaml --out model.zip --resume",
         "solve spec.yaml --set regularizer.strength=0.1 --json",
         "solve spec.yaml --set 'regularizer={type: l1, strength: 2}' --solver clarabel",
     ],

@@ -128,11 +128,22 @@ def solve(
     solver: Solver = None,
     form: Form = None,
     settings: Settings = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the checkpoint of an unfinished solve.")
+    ] = False,
+    checkpoint: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="By default MODEL.checkpoint, or else SPEC.checkpoint."),
+    ] = None,
+    checkpoint_every: Annotated[
+        float | None, typer.Option(metavar="S", help="Seconds, by default 30; inf for never.")
+    ] = None,
 ) -> None:
     """Fit a spec. Ctrl-C keeps the best model so far."""
-    from convexlearn.cli.solve import run
+    from convexlearn.cli.solve import Checkpoints, run
 
-    raise typer.Exit(run(spec, _settings(settings, solver, form), out, as_json, report))
+    kept = Checkpoints(checkpoint, resume, checkpoint_every)
+    raise typer.Exit(run(spec, _settings(settings, solver, form), out, as_json, report, kept))
 
 
 @app.command(epilog=examples("path"))

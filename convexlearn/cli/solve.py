@@ -4,9 +4,11 @@ import sys
 import time
 from contextlib import redirect_stdout
 from pathlib import Path
+from typing import NamedTuple
 
 from convexlearn.cli.terminal import check_output, live_progress, warn
 from convexlearn.errors import InfeasibleError, UnboundedError
+from convexlearn.fit.checkpoints.keeper import EVERY, SUFFIX, Keeper
 from convexlearn.fit.examples import Given
 from convexlearn.fit.fitting import fitted
 from convexlearn.fit.task import Task, compile_task
@@ -21,14 +23,34 @@ from convexlearn.spec.spec import files_of, read_spec
 from convexlearn.strict_json import dumps
 
 
+class Checkpoints(NamedTuple):
+    file: Path | None = None
+    resume: bool = False
+    every: float | None = None
+
+    def keeper(self, spec: Path, out: Path | None, report: Path | None) -> Keeper:
+        """By default beside the model or the spec, whichever is not a stream."""
+        files = (p for p in (out, spec) if p and (p.is_file() or not p.exists()))
+        beside = next((p for p in files if str(p.parent) not in ("/dev", "/dev/fd")), "convexlearn")
+        path, every = self.file or Path(f"{beside}{SUFFIX}"), self.every
+        every, eager = EVERY if every is None else every, self.file is not None or self.resume
+        return Keeper(path, self.resume, every, lambda text: warn([text]), eager, [out, report])
+
+
 def run(
-    path: Path, settings: list[str], out: Path | None, wants_json: bool, report: Path | None
+    path: Path,
+    settings: list[str],
+    out: Path | None,
+    wants_json: bool,
+    report: Path | None,
+    checkpoints: Checkpoints,
 ) -> int:
     spec = read_spec(path, settings)
     if out is not None:
         check_output(out, [path, *files_of(spec)])
     if report is not None:
         checked(report, [path, *files_of(spec)], out)
+    keeper = checkpoints.keeper(path, out, report)
     task = compile_task(spec, Given())
     warn(task.warnings)
     started, said, stage = time.perf_counter(), len(task.warnings), [""]
@@ -39,7 +61,7 @@ def run(
     try:
         with live_progress(lambda: stage[0]) as listener:
             history = History(listener)
-            task, record = fitted(task, count, history if report else listener)
+            task, record = fitted(task, count, history if report else listener, keeper=keeper)
     except (InfeasibleError, UnboundedError) as error:
         status = told(error)
         if report is not None:
@@ -53,6 +75,9 @@ def run(
 
         file.write(record, out)
     print(dumps(as_json(record)) if wants_json else summarise(record), flush=True)
+    keeper.close(record.result.status)
+    if keeper.is_ours:
+        print(printable(f"--resume goes on from the checkpoint {keeper.path}."), file=sys.stderr)
     if report is not None:
         from convexlearn.report.page import write_report
 

@@ -137,6 +137,7 @@ class _Booster:
             self.finder = Finder(budget.solver, number, "primal")
             yield (found := self.judged(ensemble))
             budget.report(gap := found[2].gap)
+            budget.keep(lambda: ensemble)  # noqa: B023
             sizes = np.abs(learner.edges(G)).max(axis=1, initial=0.0)
             excess = np.maximum(
                 sizes - problem.l1 * (1 + self.tolerance / 10) - 1e-13 * np.abs(G).sum(), 0.0

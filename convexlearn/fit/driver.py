@@ -12,6 +12,7 @@ from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise
 from convexlearn.features.curves import caveat
 from convexlearn.fit.bespoke import Bespoke
+from convexlearn.fit.checkpoints.keeper import kept
 from convexlearn.fit.duals.reading import with_duals
 from convexlearn.fit.examples import Examples
 from convexlearn.fit.formulation import Sample
@@ -43,7 +44,7 @@ def solve_task(
     limit, started = task.spec.solve.time_limit, time.perf_counter()
     budget = Budget(limit and max(limit - task.timings.get("tune", 0.0), limit / 4), listener)
     with solving(task, budget, keep_after):
-        outcome = with_identification(task, Fitter(budget).outcome(task))
+        outcome = with_identification(task, kept(task, budget, Fitter(budget).outcome))
         record = record_of(task, outcome, budget, time.perf_counter() - started)
         if task.parts is not None:
             return measured(task, record, {})

@@ -1,7 +1,10 @@
 """From a compiled task to its model: tune, solve, and measure the uncertainty."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
+from convexlearn.errors import InfeasibleError, UnboundedError
+from convexlearn.fit.checkpoints.keeper import Keeper, current
 from convexlearn.fit.driver import solve_task
 from convexlearn.fit.task import Task
 from convexlearn.fit.tuning.search import Counter, tuned
@@ -14,10 +17,31 @@ def fitted(
     counter: Counter | None = None,
     listener: Callable[[Progress], None] | None = None,
     keep_after: float = 0.0,
+    keeper: Keeper | None = None,
 ) -> tuple[Task, Record]:
     """Also the task that was solved in the end. `counter` follows each stage of many fits, which
-    ends when it is told 0 of 0."""
+    ends when it is told 0 of 0. The caller closes `keeper`, once the model is safe."""
+    if keeper is not None:
+        keeper.open(task)
+    token = current.set(keeper)
+    try:
+        task, record = _fitted(task, counter, listener, keep_after)
+    except (InfeasibleError, UnboundedError):
+        if keeper is not None:
+            keeper.remove()
+        raise
+    finally:
+        current.reset(token)
+    notes = [*record.result.notes, *(keeper.notes() if keeper else ())]
+    return task, replace(record, result=replace(record.result, notes=notes))
 
+
+def _fitted(
+    task: Task,
+    counter: Counter | None,
+    listener: Callable[[Progress], None] | None,
+    keep_after: float,
+) -> tuple[Task, Record]:
     def tune(task: Task) -> Task:
         task = tuned(task, counter, keep_after)
         if counter and task.tuning:

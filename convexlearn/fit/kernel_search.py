@@ -1,5 +1,7 @@
 """Run the routes of a kernel problem, and keep the best that its certificate has seen."""
 
+from functools import partial
+
 import numpy as np
 
 from convexlearn.arrays import row_squares
@@ -22,6 +24,14 @@ from convexlearn.spec.spec import blaming
 def routes_for(task: Task, problem: KernelProblem) -> list[Route]:
     with blaming(task.spec, "solve", "solver"):
         return kernel_routes(problem, task.spec.solve)
+
+
+def _lifted(found: Factored, solution: Solution) -> KernelSolution | None:
+    """None for that of a subproblem."""
+    own = found.task.problem.zero_solution()
+    if [a.shape for a in (solution.w, *solution.duals)] != [a.shape for a in (own.w, *own.duals)]:
+        return None
+    return list(found.lifted(solution))[-1]
 
 
 class KernelSearch(BestSeen[KernelSolution, KernelCertificate]):
@@ -67,7 +77,8 @@ class KernelSearch(BestSeen[KernelSolution, KernelCertificate]):
         self.form, begin = "kernel", start and found.lowered(start)
         for share in (0.1, 1e-4):
             try:
-                search = self.solve_factored(found, share * self.tolerance, begin)
+                with self.budget.keeping(partial(_lifted, found)):
+                    search = self.solve_factored(found, share * self.tolerance, begin)
             except InfeasibleError:
                 if self._may_be_feasible():
                     return

@@ -83,6 +83,7 @@ def _by_levels(search: KernelSearch, start: KernelSolution | None) -> None:
         gap = search.best.certificate.gap
         mark, marked = (gap, step) if gap < mark / 2 else (mark, marked)
         budget.report(gap)
+        budget.keep(lambda: search.best and search.best.solution)
         if search.over:
             break
     if search.proved:

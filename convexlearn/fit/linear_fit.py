@@ -22,6 +22,8 @@ from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.conic.base import ConicSolver
 
+RESUMED = Finder("checkpoint", 0, "primal")
+
 
 class LinearState(NamedTuple):
     solution: Solution
@@ -29,6 +31,8 @@ class LinearState(NamedTuple):
     in_kernel_form: KernelSolution | None = None
     # Where it may be optimal as it stands, what found it.
     finder: Finder | None = None
+    # The route that was running when a checkpoint was written. Those before it have given up.
+    solver: str = ""
 
     def seen_in(self, coordinates: Coordinates) -> Solution:
         if coordinates is self.coordinates:
@@ -59,7 +63,9 @@ class LinearFit:
             self._attained = self._attained or has_minimiser(task, search.conclude(), budget)
         else:
             self._plan = self._plan or self._planned(task)
-            self._attained = run_routes(task, search, self._attained, self._plan)
+            routes = sorted(self._plan.routes, key=lambda r: not start or r.name != start.solver)
+            planned = replace(self._plan, routes=routes)
+            self._attained = run_routes(task, search, self._attained, planned)
         best, attained, is_custom = search.conclude(), self._attained, has_custom(task.problem)
         # A term that can be negative may outweigh the others at one strength and not at another.
         self._attained = attained and not (is_custom and has_negative(task.problem))

@@ -91,11 +91,12 @@ class Search:
         rewritten = solver.rewrite(prepared.problem)
         if self._start is not None:
             solver, self._start = solver.warmed(rewritten.carry(prepared.carry(self._start))), None
-        for solution in solver.solutions(rewritten.problem, self.tolerance, self.budget):
-            as_it_is = self.budget.spent or not solver.needs_polish
-            self._offer(prepared, rewritten.restore(solution), as_it_is, witness_of(solution))
-            if self.proved or self.budget.spent:
-                return
+        with self.budget.keeping(lambda found: prepared.restore(rewritten.restore(found))):
+            for solution in solver.solutions(rewritten.problem, self.tolerance, self.budget):
+                as_it_is = self.budget.spent or not solver.needs_polish
+                self._offer(prepared, rewritten.restore(solution), as_it_is, witness_of(solution))
+                if self.proved or self.budget.spent:
+                    return
 
     def adopt(self, solution: Solution, finder: Finder) -> None:
         """Judge what was found on another form of the problem."""

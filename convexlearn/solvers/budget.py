@@ -25,7 +25,7 @@ class Budget:
         # What `keep` was given before the solve was killed. It is a start: check its shape.
         self.resumed: Array | None = None
         # Decides when a checkpoint is due, and writes it.
-        self.keeper: Callable[[Callable[[], Array]], None] | None = None
+        self.keeper: Callable[[Callable[[], Any]], None] | None = None
         self._listener = listener
         self._start = time.perf_counter()
         self._nested = False
@@ -74,10 +74,20 @@ class Budget:
         if self._listener is not None:
             self._listener(Progress(self.solver, self.iterations, gap))
 
-    def keep(self, make: Callable[[], Array]) -> None:
+    def keep(self, make: Callable[[], Any]) -> None:
         """Offer the iterate for a checkpoint. `make` is called only when one is due."""
         if self.keeper is not None and not self._nested:
             self.keeper(make)
+
+    @contextmanager
+    def keeping(self, restore: Callable[[Any], Any]) -> Iterator[None]:
+        """Work on a rewritten problem, whose iterates `restore` takes back for a checkpoint."""
+        if (outer := self.keeper) is not None:
+            self.keeper = lambda make: outer(lambda: restore(make()))
+        try:
+            yield
+        finally:
+            self.keeper = outer
 
     @contextmanager
     def nested(self) -> Iterator[None]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,12 @@ class OnFactor(NamedTuple):
     problem: StructuredProblem
     restore: Callable[[StructuredSolution], StructuredSolution]
     start: StructuredSolution | None
+
+    def restore_iterate(self, kept: Any) -> StructuredSolution | None:
+        """Of whatever a solver keeps for a checkpoint; None if it is a subproblem's."""
+        if not isinstance(kept, StructuredSolution):
+            kept = StructuredSolution(getattr(kept, "w", kept))
+        return self.restore(kept) if len(kept.w) == self.problem.width else None
 
 
 def on_factor(

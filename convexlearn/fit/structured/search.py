@@ -54,9 +54,10 @@ class StructuredSearch(BestSeen[StructuredSolution, StructuredCertificate]):
             found = on_factor(self.spec, problem, route.start)
         if found is not None:
             warmed = route.warmed(found.start)
-            yield from map(
-                found.restore, warmed.solutions(found.problem, self.tolerance, self.budget)
-            )
+            with self.budget.keeping(found.restore_iterate):
+                yield from map(
+                    found.restore, warmed.solutions(found.problem, self.tolerance, self.budget)
+                )
 
     def _candidates(self, solution: StructuredSolution) -> Iterator[Array]:
         """Within the bounds, and first with what is only a solver's residue set to zero."""

@@ -49,8 +49,8 @@ class FoldFits:
         self, whole: Task, spec: Spec, fold: Fold, judge: Judge, budget: Budget, keeps: bool
     ) -> None:
         """If it `keeps` its task between calls, each call starts where the last one ended."""
-        self._whole, self._spec, self._fold, self._keeps = whole, spec, fold, keeps
-        self._judge, self._budget = judge, budget
+        self._whole, self.spec, self._fold, self.keeps = whole, spec, fold, keeps
+        self.judge, self._budget = judge, budget
         self._task: Task | None = None
         self._start: Any = None
         self._quick: QuickPath | None = None
@@ -64,7 +64,7 @@ class FoldFits:
         """Score these strengths of a regularizer, or with no `index` the spec as it is."""
         wanted = len(self.scores) + len(strengths)
         try:
-            if self.failure is None and not self._budget.spent:
+            if strengths and self.failure is None and not self._budget.spent:
                 with in_a_fold():
                     self._fit(index, strengths, done)
         except (DataError, InfeasibleError, UnboundedError) as error:
@@ -86,7 +86,7 @@ class FoldFits:
         for restated, outcome, _ in points(task, index, strengths, budget, self._start):
             self._score(restated, outcome)
             done()
-        if self._keeps:
+        if self.keeps:
             is_finite = math.isfinite(outcome.certificate.objective)
             self._task, self._start = restated, outcome.state if is_finite else None
 
@@ -100,16 +100,16 @@ class FoldFits:
         while quick is not None and left and not self._budget.spent:
             found = quick.scores(some := left[:_AT_ONCE])
             for scores in found:
-                self.scores.append(self._judge.of_scores(task, scores))
+                self.scores.append(self.judge.of_scores(task, scores))
                 done()
             del left[: len(found)]
             if len(found) < len(some):
                 quick, self._is_lost = None, True
-        self._task, self._quick = (task, quick) if self._keeps else (None, None)
+        self._task, self._quick = (task, quick) if self.keeps else (None, None)
         return [] if self._budget.spent else left
 
     def _compiled(self, index: int | None, strength: float) -> Task:
-        spec = self._spec if index is None else with_strength(self._spec, index, strength)
+        spec = self.spec if index is None else with_strength(self.spec, index, strength)
         if not len(self._fold.test):
             raise DataError("It holds out only classes that it does not train on.")
         training, test = (_apart(self._whole.training, rows) for rows in self._fold)
@@ -119,4 +119,4 @@ class FoldFits:
         record = record_of(task, outcome, self._budget, 0.0)
         if record.result.status == "optimal" or not self._budget.spent:
             self.unproved += record.result.status != "optimal"
-            self.scores.append(self._judge.score(task, record))
+            self.scores.append(self.judge.score(task, record))

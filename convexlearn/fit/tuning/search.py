@@ -8,12 +8,15 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from convexlearn import parallel
 from convexlearn.component import PYTHON_OBJECT
 from convexlearn.errors import DataError, dotted
+from convexlearn.fit.checkpoints.keeper import current
 from convexlearn.fit.driver import solving
 from convexlearn.fit.task import Task, recompiled
 from convexlearn.fit.tuning.curve import choose, curve_of, has_turned, is_falling, named
@@ -30,6 +33,9 @@ from convexlearn.spec.spec import Spec
 from convexlearn.spec.tuning import Tune, choices_of, settled
 from convexlearn.spec.yaml_text import Key
 
+if TYPE_CHECKING:
+    from convexlearn.fit.tuning.spread import Spread
+
 # The share of a time limit that is not kept for the refit.
 _SHARE = 0.75
 # With fewer numbers than this in the data, fits are mostly Python, which threads only slow.
@@ -38,19 +44,35 @@ _LEAST_PARALLEL = 200_000
 Counter = Callable[[int, int], None]
 
 
+def is_tuned(spec: Spec) -> bool:
+    return spec.tune is not None or bool(choices_of(spec))
+
+
 def tuned(task: Task, counter: Counter | None = None, keep_after: float = 0.0) -> Task:
     """The task at the values that cross-validation chooses; itself if there is nothing to tune."""
     spec, started = task.spec, time.perf_counter()
-    if spec.tune is None and not choices_of(spec):
+    if not is_tuned(spec):
         return task
     limit = spec.solve.time_limit
     budget = Budget(limit and _SHARE * limit)
-    with solving(None, budget, keep_after):
+    with solving(None, budget, keep_after), ExitStack() as stack:
         search = _Search(task, spec.tune or Tune(), budget, counter)
+        if spec.solve.on_dask:
+            from convexlearn.cluster import connection
+            from convexlearn.fit.tuning.spread import Spread
+
+            link = connection(spec.solve)
+            search.spread = Spread(link.client, task, search.folds, budget)
+            stack.callback(search.spread.close)
         search.run()
         values, tuning = search.conclude()
     seconds = time.perf_counter() - started
     final = recompiled(task, settled(spec, values), task.training, task.test) if values else task
+    if spec.solve.on_dask and tuning is not None:
+        from convexlearn.fit.tuning.refit import on_cluster
+
+        final, note = on_cluster(final, link)
+        tuning = replace(tuning, notes=[*tuning.notes, note])
     warnings = list(dict.fromkeys([*task.warnings, *final.warnings, *search.warnings]))
     timings = task.timings | {"tune": seconds}
     return replace(final, warnings=warnings, timings=timings, tuning=tuning)
@@ -80,49 +102,69 @@ class _Search:
         self._counter, self._lock, self._done, self._total = counter, threading.Lock(), 0, 0
         # A user's functions and an outside solver may not be safe on threads.
         is_ours = task.spec.solve.solver.lower() in ("auto", "native")
-        is_worth_it = is_ours and PYTHON_OBJECT not in repr(task.spec.to_dict())
+        is_plain = PYTHON_OBJECT not in repr(task.spec.to_dict())
+        is_worth_it = is_ours and is_plain
         # A quick path on a sum of squares leaves the rows alone, so it is mostly Python too.
         if has_quick_path(task) and as_quadratic(task.problem.loss) is not None:
             is_worth_it = _size(task) >= 50 * _LEAST_PARALLEL and is_worth_it
         self.jobs = tune.jobs or (None if is_worth_it and _size(task) >= _LEAST_PARALLEL else 1)
         self.keeps = 16 * _size(task) * len(folds) <= task.spec.solve.memory * 1e9
+        self.spread: Spread | None = None
+        # No fingerprint tells whether a Python function is the one that gave the scores.
+        self._keeper = current.get() if is_plain else None
+        if self._keeper is not None:
+            self.judge.metric = self.judge.metric or self._keeper.saved.metric
 
     def run(self) -> None:
         for number, setting in enumerate(self.settings):
             if self.budget.spent:
                 self.is_cut = True
-                return
+                break
             strengths = self.grid.strengths(setting) if self.grid.path else [0.0]
             each = len(strengths) * len(self.folds)
             self._done, self._total = number * each, len(self.settings) * each
-            self._descend(setting, strengths)
+            self._descend(number, setting, strengths)
+        if self._keeper is not None and (self.is_cut or self._keeper.is_ours):
+            self._keeper.offer(last=True)
 
-    def _count(self) -> None:
+    def _count(self, key: str, own: FoldFits, count: int = 1) -> None:
         with self._lock:
-            self._done += 1
+            self._done += count
             if self._counter is not None:
                 self._counter(self._done, self._total)
+        # A failure is not kept, but met again.
+        if self._keeper is not None and own.failure is None:
+            self._keeper.note_fold(key, own.scores.copy(), own.unproved, self.judge.metric)
 
-    def _descend(self, setting: dict[Key, Any], strengths: list[float]) -> None:
+    def _descend(self, number: int, setting: dict[Key, Any], strengths: list[float]) -> None:
         path, spec = self.grid.path, self._spec_for_folds(setting)
         fits = [
             FoldFits(self.task, spec, fold, self.judge, self.budget.beside(), self.keeps)
             for fold in self.folds
         ]
+        dones = [partial(self._count, f"{number}/{k}", own) for k, own in enumerate(fits)]
+        for k, own in enumerate(fits if self._keeper else ()):
+            assert self._keeper is not None
+            scores, own.unproved = self._keeper.saved.folds.get(f"{number}/{k}", ([], 0))
+            own.scores, self._done = scores.copy(), self._done + len(scores)
         may_stop = self.grid.stops_early or self.budget.time_limit is not None
         step = 5 if self.keeps and may_stop else 25 if self.keeps or may_stop else len(strengths)
-        scored, index = list[Scored](), path and int(path[1])
+        scored, index = list[Scored](), int(path[1]) if path else None
         first, most = 0, 2 * len(strengths)
         while first < len(strengths):
-            some = [strengths[first : first + step]] * len(fits)
-            with parallel.team(self.jobs != 1, self.jobs):
-                parallel.each(lambda own, its: own.advance(index, its, self._count), fits, some)
-            rows = zip(strengths, *(own.scores for own in fits), strict=False)
+            end = min(first + step, len(strengths))
+            some = [strengths[len(own.scores) : end] for own in fits]
+            if self.spread is not None:
+                self.spread.advance(number, fits, index, some, dones)
+            else:
+                with parallel.team(self.jobs != 1, self.jobs):
+                    parallel.each(FoldFits.advance, fits, [index] * len(fits), some, dones)
+            rows = zip(strengths[:end], *(own.scores for own in fits), strict=False)
             scored = [Scored(setting | ({path: s} if path else {}), row) for s, *row in rows]
-            self.is_cut |= len(scored) < first + len(some[0])
+            self.is_cut |= len(scored) < end
             if self.is_cut or self._has_turned(scored):
                 break
-            first += len(some[0])
+            first = end
             if first == len(strengths) < most and self._may_go_on(scored):
                 strengths = strengths + [strengths[-1] / 2**j for j in range(1, 6)]
                 self._total += 5 * len(fits)
@@ -146,7 +188,7 @@ class _Search:
     def _spec_for_folds(self, setting: dict[Key, Any]) -> Spec:
         """Folds that work side by side share the memory for kernel values."""
         spec = settled(self.task.spec, setting)
-        if self.task.kernel is None or self.keeps or self.jobs == 1:
+        if self.task.kernel is None or self.keeps or self.jobs == 1 or self.spread:
             return spec
         memory = spec.solve.memory / min(self.jobs or parallel.allowed(), len(self.folds))
         return spec.model_copy(update={"solve": spec.solve.model_copy(update={"memory": memory})})

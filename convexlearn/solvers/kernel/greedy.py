@@ -25,6 +25,12 @@ def solutions(
         coef[np.append(np.arange(written), written + start.chosen)] = start.coef
         scores = problem.design(start.chosen) @ start.coef + (w if len(w) else 0.0)
     rounds, next_check = problem.rounds or USUAL_ROUNDS, 1
+
+    def ensemble() -> Ensemble:
+        chosen = np.flatnonzero(coef[written:].any(axis=1))
+        own = np.vstack([coef[:written], coef[written + chosen]])
+        return Ensemble(chosen, own, w.copy(), [slope])
+
     for number in range(rounds + 1):
         for c in range(len(w)):
             change = _best_step(problem, scores, c, np.ones(n), 0.0, 0.0, 0.0)
@@ -40,10 +46,8 @@ def solutions(
         steepness = np.abs(pull) - problem.l1 * (coef == 0)
         last = last or not steepness.max(initial=0.0) > 0
         if last or number == next_check:
-            chosen, next_check = np.flatnonzero(coef[written:].any(axis=1)), 2 * next_check
-            yield Ensemble(
-                chosen, np.vstack([coef[:written], coef[written + chosen]]), w.copy(), [slope]
-            )
+            next_check *= 2
+            yield ensemble()
         if last:
             return
         j, c = np.unravel_index(steepness.argmax(), steepness.shape)
@@ -59,6 +63,7 @@ def solutions(
         coef[j, c] += change
         scores[:, c] += change * column
         budget.report(None)
+        budget.keep(ensemble)
 
 
 def _slope(problem: Boosting, scores: Array) -> Array:

@@ -53,6 +53,7 @@ class KernelNewton(KernelSolver):
                 for _ in range(3 if quadratic and is_small else 1):
                     gain = iterate.step(1e-5 if quadratic else min(max(gain, 1e-4), 1e-2))
             budget.report(gain)
+            budget.keep(lambda: next(iterate.solutions()))
             idle += gain < 1e-15
             if budget.spent or idle > 2:
                 break

@@ -48,6 +48,7 @@ class SMO(KernelSolver):
             solution, scores, steepest, missed, steps = latest
             gap = _gap(problem, solution, scores, steepest, missed)
             budget.report(gap, steps)
+            budget.keep(lambda: solution)  # noqa: B023
             best, waited, most = (
                 min(gap, best),
                 0 if gap < 0.98 * best else waited + 1,

@@ -8,6 +8,7 @@ the terms that hold up progress, and by less the more Newton steps the last roun
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -128,6 +129,7 @@ class _Iterate:
             gap = (sum(errors) + unsolved) / size
             if steps:
                 budget.report(gap)
+                budget.keep(partial(Solution, point.w, point.slopes))
             allowed = max(min(sum(errors), size), 0.5 * goal * size)
             enough = unsolved <= allowed and (steps > 0 or gap <= goal)
             if enough or steps == _MOST_STEPS or budget.spent:

@@ -84,6 +84,7 @@ class CoordinateDescent(Solver):
         for _ in range(_MOST_ROUNDS):
             gap = iterate.round(goal)
             budget.report(gap)
+            budget.keep(iterate.solution)
             improved = gap < 0.7 * least or iterate.size < (1 - 0.1 * min(gap, 1e-3)) * lowest
             least, lowest = min(gap, least), min(iterate.size, lowest)
             waited = 0 if improved else waited + 1

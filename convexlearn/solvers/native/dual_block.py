@@ -49,6 +49,7 @@ class DualBlock(Solver):
             gap = iterate.round(number, goal)
             mark, marked = (gap, number) if gap < mark / 2 else (mark, marked)
             budget.report(gap)
+            budget.keep(iterate.solution)
             if budget.spent or gap < 1e-15 or number > marked + _PATIENCE:
                 break
             if gap <= goal:

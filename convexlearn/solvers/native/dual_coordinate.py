@@ -62,6 +62,7 @@ class DualCoordinate(Solver):
             gap = iterate.round(number, goal)
             mark, marked = (gap, number) if gap < mark / 2 else (mark, marked)
             budget.report(gap)
+            budget.keep(iterate.solution)
             if budget.spent or not 1e-15 < gap < np.inf or number > marked + _PATIENCE:
                 break
             if gap > goal and iterate.passes > self._passes / 5:

@@ -92,6 +92,7 @@ class InteriorPoint(Solver):
                     break
                 continue
             budget.report(iterate.gap())
+            budget.keep(iterate.solution)
             if iterate.gap() > goal:
                 iterate = iterate.narrowed()
             elif (valid := iterate.validated(goal)) is not iterate:

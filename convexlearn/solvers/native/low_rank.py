@@ -122,6 +122,7 @@ class _Iterate:
             self.budget.report(
                 max(self.gap, self._error()) if self.gap > accuracy else self._error()
             )
+            self.budget.keep(self.solution)
         return self._error()
 
     def _error(self) -> float:

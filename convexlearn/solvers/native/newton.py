@@ -71,6 +71,7 @@ class Newton(Solver):
             if promised is None:
                 break
             budget.report(max(promised, 0.0))
+            budget.keep(lambda: iterate.solution)
             if promised <= goal:
                 if goal < _TIGHTEST:
                     break

@@ -5,6 +5,7 @@ the classes.
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -44,6 +45,7 @@ class NewtonCG(Solver):
                 break
             point, gain = found, abs(value - objective.value(found)) / size
             budget.report(gain)
+            budget.keep(partial(Solution, point.w, point.slopes))
             if gain <= goal:
                 if goal < 1e-17:
                     break

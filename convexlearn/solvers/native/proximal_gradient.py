@@ -53,6 +53,7 @@ class ProximalGradient(Solver):
             if gap is None:
                 break
             budget.report(gap)
+            budget.keep(iterate.solution)
             least = min(least, gap)
             if gap <= goal:
                 if gap < 1e-15:

@@ -44,6 +44,7 @@ class QuasiNewton(Solver):
         goal, mark, waited = tolerance, np.inf, 0
         while not budget.spent and waited < _PATIENCE and (gap := iterate.step(goal)) is not None:
             budget.report(gap)
+            budget.keep(iterate.solution)
             mark, waited = (gap, 0) if gap < mark / 10 else (mark, waited + 1)
             if gap <= goal:
                 if gap < 1e-17:

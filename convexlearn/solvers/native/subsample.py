@@ -71,6 +71,7 @@ class Subsample(Solver):
             solution, scores, strayed = part.restore(found.solution)
             count = sum(map(np.count_nonzero, strayed))
             budget.report(None if count else found.gap)
+            budget.keep(lambda: solution)  # noqa: B023
             if budget.spent or not count:
                 yield solution
                 if budget.spent or not found.proves(goal):

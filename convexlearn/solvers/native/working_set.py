@@ -59,6 +59,7 @@ class WorkingSet(Solver):
                 return
             beyond = iterate.adopt(found, is_exact=proved is not None)
             budget.report(beyond / (1 + beyond) if proved is None else beyond + proved.gap)
+            budget.keep(iterate.solution)
             if budget.spent or (proved is not None and beyond <= goal):
                 yield iterate.solution()
                 if budget.spent or proved is None or not proved.proves(goal):

@@ -76,6 +76,7 @@ class CuttingPlanes(StructuredSolver):
             )
             new = np.flatnonzero(losses > known + 1e-9 * np.maximum(known, 1.0))
             budget.report(min(float(gap), 1.0))
+            budget.keep(lambda: solution)  # noqa: B023
             if budget.spent or (number and not len(new)):
                 break
             if number and gap <= tolerance and problem.kind != "hard":

@@ -73,6 +73,7 @@ class FrankWolfe(StructuredSolver):
                 _consult(blocks, random, whole, online=number < _ONLINE_ROUNDS and not self.start)
             missing, gap = blocks.gap()
             budget.report(min(gap, 1.0))
+            budget.keep(blocks.solution)
             best, waited = min(best, gap), 0 if gap < 0.98 * best else waited + 1
             if budget.spent or waited > _PATIENCE:
                 break

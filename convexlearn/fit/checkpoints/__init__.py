@@ -1,0 +1,1 @@
+"""Keeping what a long fit has done, so that it can go on after it is killed."""
