@@ -43,7 +43,7 @@ def on(cluster, spec):
 
 def assert_same(model, expected):
     ours, theirs = model.result, expected.result
-    assert ours.status == theirs.status == "optimal" and ours.solver == "lbfgs"
+    assert ours.status == theirs.status == "optimal" and ours.solver == theirs.solver
     assert ours.objective == pytest.approx(theirs.objective, 1e-6)
     assert ours.metrics["train"] == pytest.approx(theirs.metrics["train"], abs=0.02)
 
@@ -78,8 +78,9 @@ def test_it_is_crfsuites(cluster, tmp_path):
             "constraints": {"type": "bounds", "lower": -0.1},
             "data": {"weight": "w"},
         },
+        {"constraints": {"type": "norm_ball", "norm": "l2", "radius": 1}},
     ],
-    ids=["l1", "bounds"],
+    ids=["l1", "bounds", "ball"],
 )
 def test_it_is_the_fit_in_memory(cluster, changes):
     spec, frame = SPEC | changes, chains()
@@ -90,17 +91,18 @@ def test_it_is_the_fit_in_memory(cluster, changes):
 
 def test_a_killed_worker_costs_only_time(cluster):
     task = compile_task(as_spec(on(cluster, SPEC)), Given(chains()))
-    client, held, killed = task.posed.problem.client, task.posed.problem.parts[0], []
+    crew, killed = task.posed.problem.parts.crew, []
 
     def kill(progress):
         if progress.iteration == 4:
-            holder = client.who_has([held])[held.key][0]
-            killed.append(client.run(os.getpid, workers=[holder])[holder])
+            killed.append(min(crew.client.run(os.getpid).values()))
             os.kill(killed[0], signal.SIGKILL)
 
     result = solve_task(task, kill).result
-    client.wait_for_workers(2, timeout=60)
-    assert len(killed) == 1 and killed[0] not in client.run(os.getpid).values()
+    crew.client.wait_for_workers(2, timeout=60)
+    assert len(killed) == 1 and crew.traffic.parts_rebuilt == 1
+    # Only the conditioning is kept, to be run again.
+    assert sum(isinstance(order, bytes) for order in crew._log) == 1
     assert result.status == "optimal"
     assert result.objective == pytest.approx(cl.solve(SPEC, chains()).result.objective, 1e-6)
 
@@ -111,7 +113,7 @@ def test_the_sums_are_those_of_the_whole(cluster):
     task = compile_task(as_spec(on(cluster, spec)), Given(chains()))
     parted = task.posed.problem
     w, some, steps = np.random.default_rng(0).normal(size=whole.width), [0, 5], np.array([1, -2.0])
-    assert len(parted.parts) > 1
+    assert len(task.parts["train"].sizes) > 1
     for ask in (
         lambda problem: problem.tangent(w),
         lambda problem: problem.tangents_near(w, some, steps),
@@ -141,8 +143,8 @@ def test_a_missing_minimiser_is_found(cluster):
     ("changes", "message"),
     [
         ({"loss": "structured_hinge"}, "under `crf`"),
-        ({"regularizer": ["l2", "l21"]}, r"regularizer\[1\].*single weights"),
-        ({"constraints": {"type": "norm_ball", "norm": "l2", "radius": 1}}, "Use `bounds`"),
+        ({"regularizer": ["l1", "l21"]}, r"regularizer\[1\].*overlaps"),
+        ({"regularizer": "l21", "solve": {"solver": "lbfgs"}}, "Use `proximal_gradient`"),
         ({"solve": {"solver": "clarabel"}}, "only `lbfgs`"),
     ],
 )

@@ -1,4 +1,4 @@
-"""A structured problem as far as sums over its examples tell. That is all that L-BFGS and the
+"""A structured problem as far as sums over its examples tell. That is all that the solvers and the
 certificate of a smooth loss ask, so the examples may be anywhere."""
 
 from abc import ABC, abstractmethod

@@ -1,10 +1,11 @@
 """A smooth structured loss whose examples are in parts, on the workers of a Dask cluster.
 
-A part is a problem of its own, with no penalties. It has no state, so one that is lost is computed
-again from its lineage. A question takes one round trip: the point goes out once, and the parts'
-answers are added up on the workers, in a fixed order.
+A part is a problem of its own, with no penalties. A question takes one round trip: the point goes
+to each worker once, and the sum over that worker's parts comes back. No question leaves anything
+behind, so a lost part is only posed again.
 """
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -12,32 +13,34 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from convexlearn import parallel
 from convexlearn.arrays import Array, Indices
-from convexlearn.errors import ConvexLearnError
-from convexlearn.fit.partitioned.parts import gathered, submitted
+from convexlearn.crew.driver import DaskCrew
 from convexlearn.problem.structured import StructuredProblem
 from convexlearn.problem.summed import SummedProblem, Usage
 from convexlearn.problem.terms import Term
+from convexlearn.remote import Remote, Step, added, summed
 
 T = TypeVar("T")
 
-# How many answers one task joins.
-_FAN_IN = 8
 # Several tangents share a round trip, up to this many numbers in all.
 _MOST_NUMBERS = 1_000_000
 # The most outputs that one call of `outscoring` brings back.
 _MOST_OUTSCORING = 200
+# The order to empty a slot that no block has.
+_NOTHING = -1
 
 
-@dataclass(frozen=True)
-class Held:
-    problem: StructuredProblem
+class Questioned(DaskCrew):
+    """A crew whose steps change nothing if they have an answer. Those leave the log, which would
+    otherwise hold every iterate, and repeat all inference on a part that was lost."""
 
-    def __sizeof__(self) -> int:
-        """About. By this Dask spills it, and sends work to it instead of moving it."""
-        design, structure = self.problem.design, self.problem.structure
-        entries = 8 if isinstance(design, np.ndarray) else 12
-        return int(2 * entries * design.size + 200 * structure.shape[0])
+    def ask(self, step: Step) -> Any:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            found = super().ask(step)
+        self._log[self._done - 1] = _NOTHING
+        return found
 
 
 class Totals(NamedTuple):
@@ -50,74 +53,44 @@ class Totals(NamedTuple):
     at_zero: float
 
 
-def joined(client: Any, answers: list[Any], join: Callable[[list[Any]], T]) -> T:
-    """These futures, joined on the workers. The list is emptied, so that they may forget each."""
-    while len(answers) > 1:
-        some = [answers[i : i + _FAN_IN] for i in range(0, len(answers), _FAN_IN)]
-        answers[:] = submitted(client, _joined, some, join)
-        del some
-    found: T = gathered(client, answers)[0]
-    return found
-
-
-def _joined(answers: list[Any], join: Callable[[list[Any]], Any]) -> Any:
-    errors = [each for each in answers if isinstance(each, ConvexLearnError)]
-    return errors[0] if errors else join(answers)
-
-
-def _answer(held: Held | ConvexLearnError, question: Callable[[StructuredProblem], Any]) -> Any:
-    with np.errstate(all="ignore"):
-        return question(held.problem) if isinstance(held, Held) else held
-
-
-def _same(question: T) -> T:
-    return question
-
-
-def _added(answers: list[Any]) -> Any:
-    return tuple(map(sum, zip(*answers, strict=True)))
-
-
 def _totals(part: StructuredProblem) -> Totals:
     at_zero = float(part.weight @ part.losses(np.zeros(part.width)))
     shape = part.k, part.n_columns, part.n_shared, part.is_associative
     return Totals(*shape, len(part.weight), part.weight_of_items, at_zero)
 
 
-def _added_totals(answers: list[Totals]) -> Totals:
-    return Totals(*answers[0][:4], *_added([each[4:] for each in answers]))
+def _added_totals(a: Totals, b: Totals) -> Totals:
+    return Totals(*a[:4], *added(a[4:], b[4:]))
 
 
-def _leading(direction: Array, answers: list[Array]) -> Array:
+def _leading(direction: Array, *answers: Array) -> Array:
     slopes = np.unique(np.vstack(answers), axis=0)
     return slopes[np.argsort(-(slopes @ direction), kind="stable")[:_MOST_OUTSCORING]]
 
 
 def _outscoring(part: StructuredProblem, direction: Array, columns: Indices) -> Array:
-    return _leading(direction[columns], [part.outscoring(direction, columns)])
+    return _leading(direction[columns], part.outscoring(direction, columns))
 
 
-def _asked(
-    client: Any, parts: list[Any], question: Callable[..., Any], join: Callable[[list[Any]], T]
-) -> T:
-    # Scattered data have no lineage, and the result of a task has.
-    shared = submitted(client, _same, [question]) * len(parts)
-    return joined(client, client.map(_answer, parts, shared, pure=False), join)
+def _on_threads(count: int, question: Callable[..., T], *arguments: Any) -> T:
+    with parallel.team(count > 1, count):
+        return question(*arguments)
 
 
 @dataclass(frozen=True, eq=False)
 class OverParts(SummedProblem):
-    client: Any
-    # Futures of `Held`.
-    parts: list[Any]
+    # A `StructuredProblem` each.
+    parts: Remote
+    # Of a worker.
+    threads: int
     totals: Totals
     room: float
     penalties: tuple[Term, ...] = ()
     kind = "crf"
 
     @classmethod
-    def of(cls, client: Any, parts: list[Any], room: float) -> "OverParts":
-        return cls(client, parts, _asked(client, parts, _totals, _added_totals), room)
+    def of(cls, parts: Remote, threads: int, room: float) -> "OverParts":
+        return cls(parts, threads, summed(_totals, parts, add=_added_totals), room)
 
     @property
     def k(self) -> int:
@@ -147,31 +120,31 @@ class OverParts(SummedProblem):
     def weight_of_items(self) -> float:
         return self.totals.weight_of_items
 
-    def _ask(self, question: Callable[..., Any], join: Callable[[list[Any]], T], **given: Any) -> T:
-        return _asked(self.client, self.parts, partial(question, **given), join)
+    def _ask(
+        self, question: Callable[..., T], *given: Any, add: Callable[[Any, Any], Any] = added
+    ) -> T:
+        return summed(_on_threads, self.threads, question, self.parts, *given, add=add)
 
     def tangent(self, image: Array) -> tuple[float, Array]:
-        value, slope = self._ask(StructuredProblem.tangent, _added, image=image)
-        return value, slope
+        return self._ask(StructuredProblem.tangent, image)
 
     def tangents_near(self, image: Array, entries: Indices, steps: Array) -> tuple[Array, Array]:
-        count, question = max(_MOST_NUMBERS // len(image), 1), StructuredProblem.tangents_near
+        count = max(_MOST_NUMBERS // len(image), 1)
         found = [
-            self._ask(question, _added, image=image, entries=entries[some], steps=steps[some])
+            self._ask(StructuredProblem.tangents_near, image, entries[some], steps[some])
             for some in (slice(i, i + count) for i in range(0, len(steps), count))
         ]
         values, slopes = map(np.concatenate, zip(*found, strict=True))
         return values, slopes
 
     def usage(self) -> Usage:
-        return Usage(*self._ask(StructuredProblem.usage, _added))
+        return self._ask(StructuredProblem.usage)
 
     def design_products(self) -> Array:
-        return np.asarray(self._ask(StructuredProblem.design_products, sum))
+        return self._ask(StructuredProblem.design_products)
 
     def largest_score(self, image: Array) -> float:
-        return float(self._ask(StructuredProblem.largest_score, np.max, image=image))
+        return float(self._ask(StructuredProblem.largest_score, image, add=np.maximum))
 
     def outscoring(self, direction: Array, columns: Indices) -> Array:
-        join = partial(_leading, direction[columns])
-        return self._ask(_outscoring, join, direction=direction, columns=columns)
+        return self._ask(_outscoring, direction, columns, add=partial(_leading, direction[columns]))

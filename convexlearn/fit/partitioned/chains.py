@@ -1,12 +1,13 @@
 """A CRF over parts: each becomes a problem of its own, in coordinates that all of them share."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import Array, SparseMatrix
+from convexlearn.arrays import Array
 from convexlearn.certificate.gap import Certificate
 from convexlearn.errors import dotted
 from convexlearn.features.fitted import Features
@@ -14,8 +15,8 @@ from convexlearn.fit.bespoke import Bespoke
 from convexlearn.fit.explanation import Statement
 from convexlearn.fit.largest_strength import Largest
 from convexlearn.fit.outcome import Outcome
-from convexlearn.fit.partitioned.chain_sums import Held, OverParts, joined
-from convexlearn.fit.partitioned.parts import Parts, PartSample, submitted
+from convexlearn.fit.partitioned.chain_sums import OverParts, Questioned
+from convexlearn.fit.partitioned.parts import Parts, PartSample
 from convexlearn.fit.partitioned.refusals import refusal
 from convexlearn.fit.routes import Route
 from convexlearn.fit.structured import posing
@@ -29,13 +30,15 @@ from convexlearn.model.head import Head
 from convexlearn.model.layouts.base import Layout
 from convexlearn.model.layouts.choice import layout_for
 from convexlearn.model.record import Record
-from convexlearn.problem.separable import separable
+from convexlearn.problem.structured import StructuredProblem
+from convexlearn.remote import Remote, summed
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.structured.lbfgs import LBFGS
+from convexlearn.solvers.structured.proximal import Proximal
 from convexlearn.spec.spec import Spec
 
-_ONLY_SOLVER = "only `lbfgs` works from sums over the parts"
-_ENTRYWISE = "L-BFGS takes only penalties and bounds on single weights"
+_ABLE: tuple[LBFGS, Proximal] = LBFGS(), Proximal()
+_ONLY_SUMS = "only `lbfgs` and `proximal_gradient` work from sums over the parts"
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Chains(Bespoke):
         return own.union(*(term.function.needs or () for term in self.problem.penalties))
 
     def outcome(self, task: Task, budget: Budget, start: Any) -> Outcome:
-        return solve_by([LBFGS()], task, self.problem, budget, start)
+        return solve_by([_solver(task.spec, self.problem)], task, self.problem, budget, start)
 
     def recertify(self, model: Record, task: Task) -> tuple[Certificate, bool]:
         w = weights_of(model, task, self.problem)
@@ -58,13 +61,21 @@ class Chains(Bespoke):
 
     def route(self, task: Task) -> Route:
         steps = [
-            f"Keep the examples on the workers, in {len(self.problem.parts):,} part(s), and do "
+            f"Keep the examples on the workers, in {len(self.parts.sizes):,} part(s), and do "
             "inference there by dynamic programming.",
             f"For each evaluation send out {self.problem.width:,} weights, and add up the parts' "
             "values and gradients.",
         ]
-        others = {name: _ONLY_SOLVER for name in all_routes("auto") if name != LBFGS.name}
-        return Route(steps, None, LBFGS.name, "primal", LBFGS.merit, others)
+        first, others = (
+            _solver(task.spec, self.problem),
+            dict.fromkeys(all_routes("auto"), _ONLY_SUMS),
+        )
+        is_named = task.spec.solve.solver.lower() == first.name
+        passed_over = "the spec asks for another" if is_named else "it is expected to be slower"
+        others |= {each.name: each.obstacle(self.problem) or passed_over for each in _ABLE}
+        del others[first.name]
+        reason = "the spec names it" if is_named else first.merit
+        return Route(steps, None, first.name, "primal", reason, others)
 
     def statement(self, task: Task, usual: Statement) -> Statement:
         totals = self.problem.totals
@@ -95,69 +106,102 @@ class Chains(Bespoke):
 def pose(
     spec: Spec, head: Head, features: Features, parts: Parts
 ) -> tuple[Chains, LineCoordinates]:
-    _check(spec)
-    client, layout = parts.client, layout_for(spec, head, None)
-    centres, weights = zip(*parts.each(_centre_and_weight, spec.intercept), strict=True)
-    is_centred = all(each is not None for each in centres)
-    centre = np.median(centres, axis=0) if is_centred else np.zeros(len(features.names))
-    reaches = submitted(client, _reach, parts.samples, centre if is_centred else None)
-    reach = joined(client, reaches, partial(np.max, axis=0))
+    if spec.solve.form not in ("auto", "primal"):
+        raise refusal(spec, "sums over the parts give only the primal form", "solve", "form")
+    samples = [sample for sample, n in zip(parts.samples, parts.sizes, strict=True) if n]
+    sizes, layout = [n for n in parts.sizes if n], layout_for(spec, head, None)
+    parts = replace(parts, samples=samples, sizes=sizes)
+    # Here an error names the first faulty part, and Dask logs no traceback.
+    parts.each(_check, layout)
+    crew = Questioned(parts.client, samples, sizes, [partial(_cut, layout)] * len(sizes))
+    held = Remote(crew, 0)
+    whole = summed(_survey, held, spec.intercept, add=_Survey.joined)
+    # Any centre gives the same model, since the intercept makes up for it.
+    centre = np.clip(whole.centres / sum(sizes), whole.low, whole.high) * spec.intercept
+    reach = np.maximum(whole.high - centre, centre - whole.low)
     scale = posing.scale_for(reach, features.names, spec.data.train or "the data")
-    divisor = sum(weights) if spec.loss.reduction == "mean" else 1.0
     coordinates = LineCoordinates(
         centre, scale, spec.intercept, 0.0, head.n_outputs, layout.n_shared, False, True
     )
-    held = submitted(client, _part, parts.samples, layout, coordinates, divisor)
-    problem = OverParts.of(client, held, spec.solve.memory * 1e9)
+    divisor = whole.weight if spec.loss.reduction == "mean" else 1.0
+    held.update(partial(_conditioned, coordinates, divisor))
+    threads = min(parts.client.nthreads().values(), default=1)
+    problem = OverParts.of(held, threads, spec.solve.memory * 1e9)
     return Chains(_penalised(spec, problem, coordinates, features), parts), coordinates
-
-
-def _check(spec: Spec) -> None:
-    if spec.solve.solver.lower() not in ("auto", "native", LBFGS.name):
-        raise refusal(spec, _ONLY_SOLVER, "solve", "solver")
-    if spec.solve.form not in ("auto", *LBFGS.forms):
-        raise refusal(spec, "L-BFGS has only the primal form", "solve", "form")
-    for index, constraint in enumerate(spec.constraints):
-        if constraint.type != "bounds":
-            raise refusal(spec, _ENTRYWISE, "constraints", index, instead="Use `bounds`")
 
 
 def _penalised(
     spec: Spec, problem: OverParts, coordinates: LineCoordinates, features: Features
 ) -> OverParts:
     terms = posing.penalties_of(spec, problem, coordinates, features, None)
-    for index in range(len(spec.regularizer)):
-        so_far = {dotted(("regularizer", j)) for j in range(index + 1)}
-        own = tuple(term for term in terms if term.origin in so_far)
-        if separable(replace(problem, penalties=own)) is None:
-            instead = "Use `l2`, `l1` or `elastic_net`"
-            raise refusal(spec, _ENTRYWISE, "regularizer", index, instead=instead)
-    return replace(problem, penalties=terms)
+    _solver(spec, problem := replace(problem, penalties=terms))
+    return problem
 
 
-def _matrix(rows: PartSample) -> Array | SparseMatrix:
-    matrix: Array | SparseMatrix = rows.inputs.matrix
-    return matrix if isinstance(matrix, np.ndarray) else matrix.tocsr()
+def _solver(spec: Spec, problem: OverParts) -> LBFGS | Proximal:
+    """The first that can, as in memory."""
+    name = spec.solve.solver.lower()
+    able = [each for each in _ABLE if each.obstacle(problem) is None]
+    if chosen := [each for each in able if name in ("auto", "native", each.name)]:
+        return chosen[0]
+    if able:
+        named = [each for each in _ABLE if each.name == name]
+        reason = f"for `{name}`, {named[0].obstacle(problem)}" if named else _ONLY_SUMS
+        raise refusal(spec, reason, "solve", "solver", instead=f"Use `{able[0].name}`")
+    for count, term in enumerate(problem.penalties, 1):
+        so_far = replace(problem, penalties=problem.penalties[:count])
+        if all(reasons := [each.obstacle(so_far) for each in _ABLE]):
+            raise refusal(spec, f"{_ONLY_SUMS}, and {reasons[-1]}", *_key_of(spec, term.origin))
+    raise AssertionError("all the penalties together have an obstacle")
 
 
-def _centre_and_weight(rows: PartSample, has_intercept: bool) -> tuple[Array | None, float]:
-    """Any centre gives the same model, since the intercept makes up for it."""
-    matrix, places = _matrix(rows), rows.places
-    assert places is not None
-    has_centre = has_intercept and isinstance(matrix, np.ndarray)
-    weight = float(rows.weight[places.rows[places.ends[:-1]]].sum())
-    return posing.centre_of(matrix, has_intercept) if has_centre else None, weight
+def _key_of(spec: Spec, origin: str) -> tuple[str | int, ...]:
+    keys = [(k, j) for k in ("regularizer", "constraints") for j in range(len(getattr(spec, k)))]
+    return next((key for key in keys if dotted(key) == origin), ("outputs", "pairs"))
 
 
-def _reach(rows: PartSample, centre: Array | None) -> Array:
-    matrix = _matrix(rows)
-    return posing.reach_of(matrix, np.zeros(matrix.shape[1]) if centre is None else centre)
+def _as_given(rows: PartSample, layout: Layout) -> StructuredProblem:
+    """In the columns' own units, with no intercept yet."""
+    (table, truth), matrix = rows.items(), rows.inputs.matrix
+    matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsr()
+    return posing.unpenalised(layout.spec, layout.structure(table, truth), table, rows, matrix)
 
 
-def _part(rows: PartSample, layout: Layout, coordinates: LineCoordinates, divisor: float) -> Held:
-    spec, (table, truth) = layout.spec, rows.items()
-    design = posing.conditioned(
-        _matrix(rows), coordinates.centre, coordinates.scale, spec.intercept
-    )
-    problem = posing.unpenalised(spec, layout.structure(table, truth), table, rows, design)
-    return Held(replace(problem, weight=problem.weight / divisor))
+def _check(rows: PartSample, layout: Layout) -> None:
+    _as_given(rows, layout)
+
+
+def _cut(layout: Layout, rows: PartSample) -> Iterator[tuple[StructuredProblem, int]]:
+    """A part is one block. A sparse design is held twice, beside the items' edges and labels."""
+    part = _as_given(rows, layout)
+    entry = 8 if isinstance(part.design, np.ndarray) else 24
+    yield part, int(entry * part.design.size + 200 * len(rows.y))
+
+
+class _Survey(NamedTuple):
+    """Of the columns, and the examples' weight."""
+
+    # Each part's centre, times its rows.
+    centres: Array
+    low: Array
+    high: Array
+    weight: float
+
+    def joined(self, other: "_Survey") -> "_Survey":
+        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        return _Survey(self.centres + other.centres, low, high, self.weight + other.weight)
+
+
+def _survey(part: StructuredProblem, has_intercept: bool) -> _Survey:
+    matrix = part.design
+    centre = posing.centre_of(matrix, has_intercept)
+    if isinstance(matrix, np.ndarray):
+        low, high = matrix.min(axis=0), matrix.max(axis=0)
+    else:
+        low = -(high := posing.reach_of(matrix, centre))
+    return _Survey(centre * matrix.shape[0], low, high, float(part.weight.sum()))
+
+
+def _conditioned(to: LineCoordinates, divisor: float, part: StructuredProblem) -> StructuredProblem:
+    design = posing.conditioned(part.design, to.centre, to.scale, to.has_intercept)
+    return replace(part, design=design, weight=part.weight / divisor)

@@ -121,7 +121,7 @@ def unpenalised(
         (),
         spec.solve.memory * 1e9,
     )
-    if not problem.width:
+    if not problem.width and not spec.intercept:
         raise error_in(
             spec, "With no features, pairs or intercept there is nothing to fit.", "features"
         )

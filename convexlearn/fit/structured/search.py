@@ -15,6 +15,7 @@ from convexlearn.problem.summed import SummedProblem
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.structured.base import StructuredSolver
 from convexlearn.solvers.structured.lbfgs import LBFGS
+from convexlearn.solvers.structured.proximal import Proximal
 from convexlearn.spec.spec import Spec
 
 
@@ -39,7 +40,7 @@ class StructuredSearch(BestSeen[StructuredSolution, StructuredCertificate]):
     def _solutions(self, route: StructuredSolver) -> Iterator[StructuredSolution]:
         problem = self.problem
         if not isinstance(problem, StructuredProblem):
-            assert isinstance(route, LBFGS)
+            assert isinstance(route, LBFGS | Proximal)
             return route.solutions(problem, self.tolerance, self.budget)
         if problem.gram is None or route.takes_kernel(problem):
             return route.solutions(problem, self.tolerance, self.budget)

@@ -9,7 +9,8 @@ from convexlearn.arrays import Array
 from convexlearn.features.operators import Selection
 from convexlearn.functions.curvature import Local
 from convexlearn.functions.over_parts import ThroughOracle
-from convexlearn.problem.structured import StructuredProblem, StructuredSolution
+from convexlearn.problem.structured import StructuredSolution
+from convexlearn.problem.summed import SummedProblem
 from convexlearn.problem.terms import Problem, Term
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.proximal_gradient import ProximalGradient
@@ -19,7 +20,7 @@ from convexlearn.solvers.structured.base import StructuredSolver
 class _Tangents(ThroughOracle):
     differentiable = True
 
-    def __init__(self, problem: StructuredProblem) -> None:
+    def __init__(self, problem: SummedProblem) -> None:
         self.problem = problem
 
     def value(self, z: Array) -> float:
@@ -29,7 +30,7 @@ class _Tangents(ThroughOracle):
         return Local(*self.problem.tangent(z), self._elsewhere)
 
 
-def _as_usual(problem: StructuredProblem, size: float) -> Problem:
+def _as_usual(problem: SummedProblem, size: float) -> Problem:
     weights = Selection(np.arange(problem.width), np.ones(problem.width), problem.width)
     return Problem(
         (Term(_Tangents(problem), weights),), problem.penalties, 1.0, size, size, lambda: None
@@ -39,16 +40,16 @@ def _as_usual(problem: StructuredProblem, size: float) -> Problem:
 class Proximal(StructuredSolver):
     name, merit = ProximalGradient.name, ProximalGradient.merit
 
-    def obstacle(self, problem: StructuredProblem) -> str | None:
+    def obstacle(self, problem: SummedProblem) -> str | None:
         if problem.kind != "crf":
             return "the loss is not smooth"
         return ProximalGradient().obstacle(_as_usual(problem, 1.0))
 
-    def steps(self, problem: StructuredProblem) -> list[str]:
+    def steps(self, problem: SummedProblem) -> list[str]:
         return []
 
     def solutions(
-        self, problem: StructuredProblem, tolerance: float, budget: Budget
+        self, problem: SummedProblem, tolerance: float, budget: Budget
     ) -> Iterator[StructuredSolution]:
         usual = _as_usual(problem, problem.reference)
         start = self.start and replace(usual.zero_solution(), w=self.start.w)
