@@ -55,8 +55,9 @@ def _bounds_cross(problem: Problem, origins: list[str]) -> bool:
         if term.is_bound and term.origin in origins:
             assert isinstance(term.function, Piecewise) and isinstance(term.operator, Selection)
             columns, scale = term.operator.columns, term.operator.scale
-            for end, tighten, far in ((lowest, np.maximum, -1e300), (highest, np.minimum, 1e300)):
-                tighten.at(end, columns, term.function.confine(np.full(len(scale), far)) / scale)
+            least, most = term.function.interval(len(scale))
+            np.maximum.at(lowest, columns, least / scale)
+            np.minimum.at(highest, columns, most / scale)
     return bool((lowest > highest).any())
 
 

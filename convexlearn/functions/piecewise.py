@@ -155,6 +155,10 @@ class Piecewise(Function):
             z = np.where((p.residual(z) > 0) | (p.sides == 0), p.sign * p.kink, z)
         return z
 
+    def interval(self, n: int) -> tuple[Array, Array]:
+        """The least and the greatest that this constraint allows each of n entries."""
+        return self.confine(np.full(n, -np.inf)), self.confine(np.full(n, np.inf))
+
     def room(self, alpha: Array, share: float, objective: float) -> Array:
         room = super().room(alpha, share, objective)
         if self.smooth:

@@ -170,10 +170,9 @@ def _gathered(problem: Problem) -> Groupwise | str:
             l2 += operator.diagonal(1 / square.softness)[:p]
         elif term.is_bound:
             assert isinstance(function, Piecewise)
-            for end, tighten, far in ((lower, np.maximum, -np.inf), (upper, np.minimum, np.inf)):
-                tighten.at(
-                    end, features, function.confine(np.full(k * len(scale), far))[::k] / scale
-                )
+            least, most = function.interval(k * len(scale))
+            np.maximum.at(lower, features, least[::k] / scale)
+            np.minimum.at(upper, features, most[::k] / scale)
         elif (radius := _radius(function)) is None:
             return refusal
         elif isinstance(function, OfNorm):

@@ -56,8 +56,9 @@ def separable(problem: SummedProblem) -> Separable | None:
         if (square := as_quadratic(function)) is not None:
             np.add.at(l2, lines, scale**2 / own(square.softness))
         elif isinstance(function, Piecewise) and function.is_constraint:
-            for end, tighten, far in ((lower, np.maximum, -np.inf), (upper, np.minimum, np.inf)):
-                tighten.at(end, lines, own(function.confine(np.full(len(firsts), far))) / scale)
+            least, most = function.interval(len(firsts))
+            np.maximum.at(lower, lines, own(least) / scale)
+            np.minimum.at(upper, lines, own(most) / scale)
         elif isinstance(function, Piecewise) and not function.pieces[0].curved:
             np.add.at(l1, lines, scale * own(function.dual_box()[1]))
         elif isinstance(getattr(function, "curve", None), Laplace) and not rate[lines].any():

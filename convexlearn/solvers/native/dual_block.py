@@ -21,11 +21,10 @@ from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.problem.terms import Problem, Solution
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.native.rounds import in_rounds
 
-_MOST_ROUNDS = 2000
 # A round makes about this many visits for each row of the data.
 _PASSES = 100
-# It gives up after this many rounds that fail to halve the gap.
 _PATIENCE = 12
 
 
@@ -43,19 +42,7 @@ class DualBlock(Solver):
         return None if problem.penalties else "it needs an `l2` regularizer"
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
-        iterate, goal = _Iterate(problem, self.start), 0.3 * tolerance
-        mark, marked = np.inf, 0
-        for number in range(_MOST_ROUNDS):
-            gap = iterate.round(number, goal)
-            mark, marked = (gap, number) if gap < mark / 2 else (mark, marked)
-            budget.report(gap)
-            budget.keep(iterate.solution)
-            if budget.spent or gap < 1e-15 or number > marked + _PATIENCE:
-                break
-            if gap <= goal:
-                goal = gap / 10
-                yield iterate.solution()
-        yield iterate.solution()
+        yield from in_rounds(_Iterate(problem, self.start), 0.3 * tolerance, _PATIENCE, budget)
 
 
 class _Iterate:
@@ -121,6 +108,9 @@ class _Iterate:
         self.anchor = self.W[:, self.free]
         self.W[:, self.free] += drift
         return (self.shortfall + missed) / self.size
+
+    def is_too_slow(self, gap: float, goal: float) -> bool:
+        return False
 
     def solution(self) -> Solution:
         w, design = self.found.ravel(), self.design

@@ -20,11 +20,10 @@ from convexlearn.problem.groupwise import Groupwise, groupwise, penalty_duals
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.native.rounds import in_rounds
 
-_MOST_ROUNDS = 2000
 # A round makes at most this many visits for each row of the data.
 _PASSES = 30
-# It gives up after this many rounds that fail to halve the gap.
 _PATIENCE = 40
 
 
@@ -56,34 +55,19 @@ class DualCoordinate(Solver):
         return Rewritten(problem)
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
-        iterate, goal = _Iterate(problem, self.start), 0.8 * tolerance
-        mark, marked = np.inf, 0
-        for number in range(_MOST_ROUNDS):
-            gap = iterate.round(number, goal)
-            mark, marked = (gap, number) if gap < mark / 2 else (mark, marked)
-            budget.report(gap)
-            budget.keep(iterate.solution)
-            if budget.spent or not 1e-15 < gap < np.inf or number > marked + _PATIENCE:
-                break
-            if gap > goal and iterate.passes > self._passes / 5:
-                # The gap falls about evenly in the logarithm, from about one.
-                done = max(np.log(min(gap, 0.5)) / np.log(goal), 1e-9)
-                if iterate.passes / done > 2 * self._passes:
-                    return
-            if gap <= goal:
-                goal = gap / 10
-                yield iterate.solution()
-        yield iterate.solution()
+        yield from in_rounds(
+            _Iterate(problem, self.start, self._passes), 0.8 * tolerance, _PATIENCE, budget
+        )
 
 
 class _Iterate:
-    def __init__(self, problem: Problem, start: Solution | None) -> None:
+    def __init__(self, problem: Problem, start: Solution | None, most_passes: float) -> None:
         from convexlearn.features import sparse_loops
         from convexlearn.solvers.native import row_sweeps as sweeps
 
         penalty, design = groupwise(problem), problem.coupling_rows
         assert isinstance(penalty, Groupwise)
-        self.problem, self.penalty = problem, penalty
+        self.problem, self.penalty, self.most_passes = problem, penalty, most_passes
         strength, lengths = penalty.l2.copy(), design.column_norms**2
         loose = strength == 0
         reach = float(np.sum(lengths[~loose] / strength[~loose]))
@@ -172,6 +156,13 @@ class _Iterate:
         missed = np.linalg.norm(drift) * (np.linalg.norm(c.w[c.anchored]) + np.linalg.norm(drift))
         # Constraints must hold a hundred times more closely than the usual tolerance.
         return max((self.shortfall + float(missed)) / self.size, 100 * broken)
+
+    def is_too_slow(self, gap: float, goal: float) -> bool:
+        """The gap falls about evenly in the logarithm, from about one."""
+        if self.passes <= self.most_passes / 5:
+            return False
+        done = max(np.log(min(gap, 0.5)) / np.log(goal), 1e-9)
+        return bool(self.passes / done > 2 * self.most_passes)
 
     def solution(self) -> Solution:
         c = self.c
