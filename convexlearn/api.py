@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from convexlearn.errors import ConvexLearnError, ConvexLearnWarning
 from convexlearn.fit.checkpoints.keeper import EVERY, Keeper
 from convexlearn.fit.examples import Given
-from convexlearn.fit.fitting import fitted, on_fitted_rows
-from convexlearn.fit.task import Task, compile_task
+from convexlearn.fit.fitting import compiled, fitted, on_fitted_rows
+from convexlearn.fit.task import Task
 from convexlearn.model import file
 from convexlearn.model.model import Model
 from convexlearn.model.path import RegularizationPath
@@ -162,7 +162,7 @@ def compile(
     groups: Any = None,
 ) -> Compiled:
     """Check a spec against its data and build its problem. The arguments are those of `solve`."""
-    return Compiled(compile_task(as_spec(spec), Given(data, y, weight, offset, groups)))
+    return Compiled(compiled(as_spec(spec), Given(data, y, weight, offset, groups)))
 
 
 def solve(
@@ -194,7 +194,7 @@ def solve(
     valid, given = as_spec(spec), Given(data, y, weight, offset, groups)
     path = None if report is None else checked(report, [spec, data, *files_of(valid)])
     keeper = _keeper(checkpoint, resume, checkpoint_every, path)
-    return _solved(compile_task(valid, given), progress, path, keeper)
+    return _solved(compiled(valid, given), progress, path, keeper)
 
 
 def solve_path(

@@ -1,7 +1,7 @@
 """The workers of a cluster, for work that is handed to each of them by name."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from convexlearn.errors import ConvexLearnError
@@ -28,3 +28,11 @@ def workers_of(client: Any, gives_up: Callable[[], bool] = lambda: False) -> dic
             )
         time.sleep(POLL_SECONDS)
     return {}
+
+
+def await_any(futures: Collection[Any]) -> None:
+    """Until one is done, or it is time to look at the workers again. Dask's own `wait` takes only
+    the default client's futures."""
+    end = time.monotonic() + POLL_SECONDS
+    while time.monotonic() < end and not any(each.done() for each in futures):
+        time.sleep(0.002)

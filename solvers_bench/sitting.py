@@ -44,6 +44,10 @@ def _aliases(contestant: Contestant) -> list[str]:
     return [contestant.name, contestant.name.partition("-")[0], contestant.group, *ours, "all"]
 
 
+def _quietly(run: Run) -> None:
+    """No lambda, since settings travel to workers."""
+
+
 class Cluster(NamedTuple):
     """The address of a Dask scheduler, or else how many workers to start here."""
 
@@ -59,7 +63,7 @@ class Settings:
     only: Sequence[str] = ()
     contestants: Sequence[str] = ()
     rows: int | None = None
-    progress: Callable[[Run], None] = lambda run: None
+    progress: Callable[[Run], None] = _quietly
     # The folder of the data sets that cannot be distributed with the project.
     data: Path | None = None
     # The folder of the journal, the report and the plots.

@@ -11,7 +11,7 @@ from typing import Any
 
 from convexlearn.cluster import connected
 from convexlearn.errors import ConvexLearnError
-from convexlearn.lanes import POLL_SECONDS, workers_of
+from convexlearn.lanes import await_any, workers_of
 from convexlearn.spec.sections import Solve
 from solvers_bench.contestants.base import Contestant
 from solvers_bench.lane import Answer, Order, call_off, carry_out
@@ -46,7 +46,7 @@ def contests(
 
 def _answers(client: Any, orders: list[Order]) -> Iterator[tuple[int, str, object]]:
     """Each worker has one order at a time. That of a lost worker begins again on another."""
-    from distributed import KilledWorker, wait
+    from distributed import KilledWorker
 
     waiting, tries = list(range(len(orders))), Counter[int]()
     running: dict[str, tuple[int, Any]] = {}
@@ -72,9 +72,7 @@ def _answers(client: Any, orders: list[Order]) -> Iterator[tuple[int, str, objec
                     name, order = f"bench-{uuid.uuid4().hex}", orders[j]._replace(place=place)
                     step = partial(carry_out, name, pickle.dumps(order))
                     running[worker] = j, client.submit(step, key=name, workers=[worker])
-            with suppress(TimeoutError, CancelledError):
-                futures = [future for _, future in running.values()]
-                wait(futures, POLL_SECONDS, "FIRST_COMPLETED") if futures else None
+            await_any([future for _, future in running.values()])
     finally:
         if running:
             with suppress(OSError, CancelledError, RuntimeError):

@@ -133,10 +133,14 @@ def solve(
     ] = False,
     checkpoint: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="By default MODEL.checkpoint, or else SPEC.checkpoint."),
+        typer.Option(
+            metavar="FILE",
+            help="Where a long solve keeps its progress; by default beside MODEL, or else SPEC.",
+        ),
     ] = None,
     checkpoint_every: Annotated[
-        float | None, typer.Option(metavar="S", help="Seconds, by default 30; inf for never.")
+        float | None,
+        typer.Option(metavar="S", help="Seconds between checkpoints: 30 by default, inf for none."),
     ] = None,
 ) -> None:
     """Fit a spec. Ctrl-C keeps the best model so far."""

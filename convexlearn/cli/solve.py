@@ -10,8 +10,8 @@ from convexlearn.cli.terminal import check_output, live_progress, warn
 from convexlearn.errors import InfeasibleError, UnboundedError
 from convexlearn.fit.checkpoints.keeper import EVERY, SUFFIX, Keeper
 from convexlearn.fit.examples import Given
-from convexlearn.fit.fitting import fitted
-from convexlearn.fit.task import Task, compile_task
+from convexlearn.fit.fitting import compiled, fitted
+from convexlearn.fit.task import Task
 from convexlearn.functions.conic import program_class
 from convexlearn.model.as_json import as_json
 from convexlearn.model.summary import summarise
@@ -51,7 +51,7 @@ def run(
     if report is not None:
         checked(report, [path, *files_of(spec)], out)
     keeper = checkpoints.keeper(path, out, report)
-    task = compile_task(spec, Given())
+    task = compiled(spec, Given())
     warn(task.warnings)
     started, said, stage = time.perf_counter(), len(task.warnings), [""]
 

@@ -143,7 +143,11 @@ class Keeper:
         def hold(make: Callable[[], Any]) -> None:
             from convexlearn.fit.checkpoints import fingerprint, points
 
-            if point := points.as_arrays(task, make()):
+            point = {}
+            # A solve is worth more than its checkpoint.
+            with suppress(MemoryError):
+                point = points.as_arrays(task, make())
+            if point:
                 self.saved.point = {name: array.copy() for name, array in point.items()}
                 self.saved.settled = fingerprint.of_spec(task)
                 self.saved.solver = budget.solver

@@ -7,7 +7,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices
 from convexlearn.features.factors import Factors
-from convexlearn.fit.linear_fit import RESUMED, LinearState
+from convexlearn.fit.linear_fit import LinearState
 from convexlearn.fit.structured.planner import routes_for
 from convexlearn.fit.structured.solving import StructuredState
 from convexlearn.fit.task import Task
@@ -114,13 +114,13 @@ def _in_kernel_form(point: Point, shape: tuple[int, int], skeleton: Problem) -> 
 
 def _linear(task: Task, problem: Problem, point: Point, solver: str) -> LinearState:
     if f"{_KERNEL}coef" not in point:
-        return LinearState(_solution(point, problem), task.coordinates, None, RESUMED, solver)
+        return LinearState(_solution(point, problem), task.coordinates, solver=solver)
     from convexlearn.fit.formulation import skeleton_of
 
     skeleton = skeleton_of(task.spec, task.head, task.samples["train"])
     solution = _solution(point, problem) if "w" in point else problem.zero_solution()
     in_kernel_form = _in_kernel_form(point, skeleton.shape, skeleton.problem)
-    return LinearState(solution, task.coordinates, in_kernel_form, RESUMED, solver)
+    return LinearState(solution, task.coordinates, in_kernel_form, solver=solver)
 
 
 def _ensemble(problem: Boosting, point: Point) -> Ensemble | None:

@@ -58,21 +58,16 @@ def tuned(task: Task, counter: Counter | None = None, keep_after: float = 0.0) -
     with solving(None, budget, keep_after), ExitStack() as stack:
         search = _Search(task, spec.tune or Tune(), budget, counter)
         if spec.solve.on_dask:
-            from convexlearn.cluster import connection
+            from convexlearn.cluster import connected
             from convexlearn.fit.tuning.spread import Spread
 
-            link = connection(spec.solve)
-            search.spread = Spread(link.client, task, search.folds, budget)
+            client = stack.enter_context(connected(spec.solve))
+            search.spread = Spread(client, task, search.folds, budget)
             stack.callback(search.spread.close)
         search.run()
         values, tuning = search.conclude()
     seconds = time.perf_counter() - started
     final = recompiled(task, settled(spec, values), task.training, task.test) if values else task
-    if spec.solve.on_dask and tuning is not None:
-        from convexlearn.fit.tuning.refit import on_cluster
-
-        final, note = on_cluster(final, link)
-        tuning = replace(tuning, notes=[*tuning.notes, note])
     warnings = list(dict.fromkeys([*task.warnings, *final.warnings, *search.warnings]))
     timings = task.timings | {"tune": seconds}
     return replace(final, warnings=warnings, timings=timings, tuning=tuning)
@@ -142,10 +137,11 @@ class _Search:
             FoldFits(self.task, spec, fold, self.judge, self.budget.beside(), self.keeps)
             for fold in self.folds
         ]
-        dones = [partial(self._count, f"{number}/{k}", own) for k, own in enumerate(fits)]
-        for k, own in enumerate(fits if self._keeper else ()):
-            assert self._keeper is not None
-            scores, own.unproved = self._keeper.saved.folds.get(f"{number}/{k}", ([], 0))
+        keys = [f"{number}/{k}" for k in range(len(fits))]
+        dones = [partial(self._count, key, own) for key, own in zip(keys, fits, strict=True)]
+        saved = self._keeper.saved.folds if self._keeper else {}
+        for key, own in zip(keys, fits, strict=True):
+            scores, own.unproved = saved.get(key, ([], 0))
             own.scores, self._done = scores.copy(), self._done + len(scores)
         may_stop = self.grid.stops_early or self.budget.time_limit is not None
         step = 5 if self.keeps and may_stop else 25 if self.keeps or may_stop else len(strengths)
@@ -204,7 +200,8 @@ class _Search:
         (best, place), curve = found, curve_of(self.scored)
         values = self.scored[place].values
         figures = self.split, len(self.folds), metric, self.tune.rule, named(values), place, best
-        return values, Tuning(*figures, curve, not self.is_cut, self._notes(values))
+        notes = self._notes(values) + (self.spread.notes() if self.spread else [])
+        return values, Tuning(*figures, curve, not self.is_cut, notes)
 
     def _no_choice(self, metric: str) -> Exception:
         if not self.failures:

@@ -21,8 +21,9 @@ from convexlearn.fit.driver import solving
 from convexlearn.fit.task import Task
 from convexlearn.fit.tuning.fold_fits import FoldFits
 from convexlearn.fit.tuning.folds import Fold
+from convexlearn.fit.tuning.room import check_room
 from convexlearn.fit.tuning.scoring import Judge
-from convexlearn.lanes import POLL_SECONDS, workers_of
+from convexlearn.lanes import POLL_SECONDS, await_any, workers_of
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import Spec
 
@@ -64,8 +65,27 @@ class _Order(NamedTuple):
     strengths: list[float]
 
 
-def _advance(shipped: _Shipped, order: _Order) -> tuple[list[float], int, Any, str | None]:
-    """On a worker. The new scores, how many lack a proof, any failure, and the metric."""
+class _Progress(NamedTuple):
+    scores: list[float]
+    unproved: int
+    failure: Exception | None
+    metric: str | None
+
+
+def _carry_out(shipped: _Shipped, order: _Order) -> _Progress | ConvexLearnError:
+    """On a worker. Our errors are returned, since Dask would log them with a traceback."""
+    try:
+        return _advance(shipped, order)
+    except ConvexLearnError as error:
+        return error
+    except ImportError as error:
+        return ConvexLearnError(
+            f"A worker lacks what the spec or its data need: {error}. Install it there. "
+            + _IN_MEMORY
+        )
+
+
+def _advance(shipped: _Shipped, order: _Order) -> _Progress:
     (whole, folds), budget = shipped.opened, shipped.budget
     place, own = shipped.held.pop(order.fold, (None, None))
     if own is None or place != (order.setting, order.first):
@@ -75,7 +95,7 @@ def _advance(shipped: _Shipped, order: _Order) -> tuple[list[float], int, Any, s
     with solving(None, Budget(), math.inf):
         own.advance(order.regularizer, order.strengths, lambda: None)
     shipped.held[order.fold] = (order.setting, order.first + len(own.scores)), own
-    return own.scores, own.unproved, own.failure, own.judge.metric
+    return _Progress(own.scores, own.unproved, own.failure, own.judge.metric)
 
 
 def _stop(name: str) -> None:
@@ -104,7 +124,7 @@ class Spread:
         self._content = _pickled((replace(bare, kernel=None, kept_space=None), folds))
         self._sent: Any = None
         self._homes: dict[int, str] = {}
-        self._losses = 0
+        self._spec, self._losses = task.spec, 0
 
     def advance(
         self,
@@ -115,9 +135,9 @@ class Spread:
         dones: Sequence[Callable[[int], None]],
     ) -> None:
         """As `FoldFits.advance` for each."""
-        from distributed import KilledWorker, wait
+        from distributed import KilledWorker
 
-        spec, orders, running = _pickled(in_memory(fits[0].spec)), {}, dict[int, Any]()
+        spec, orders, running = _pickled(_in_memory(fits[0].spec)), {}, dict[int, Any]()
         for k, (own, its) in enumerate(zip(fits, strengths, strict=True)):
             if own.failure is not None:
                 own.advance(index, its, lambda: None)
@@ -128,15 +148,16 @@ class Spread:
                 break
             for k in orders.keys() - running.keys():
                 running[k] = self._submit(orders[k], workers)
-            with suppress(TimeoutError, CancelledError):
-                wait(list(running.values()), POLL_SECONDS, "FIRST_COMPLETED")
+            await_any(running.values())
             for k in [k for k, future in running.items() if future.done()]:
                 try:
-                    scores, unproved, failure, metric = running.pop(k).result()
+                    found = running.pop(k).result()
                 except (CancelledError, KilledWorker):
                     self._lose(len(fits))
                     continue
-                own, self._losses = fits[k], 0
+                if isinstance(found, ConvexLearnError):
+                    raise found
+                own, self._losses, (scores, unproved, failure, metric) = fits[k], 0, found
                 own.scores, own.unproved = own.scores + scores, own.unproved + unproved
                 own.failure, own.judge.metric = failure, own.judge.metric or metric
                 dones[k](len(scores))
@@ -147,20 +168,11 @@ class Spread:
             self._homes[order.fold] = min(workers, key=[*self._homes.values()].count)
         home = self._homes[order.fold]
         if self._sent is None or self._sent.status != "finished":
-            self._check_room(workers)
+            limits = (each.get("memory_limit") for each in workers.values())
+            check_room(self._spec, len(self._content), limits)
             self._sent = self._client.scatter(_Shipped(self._name, self._content), hash=False)
         options = {"workers": [home], "allow_other_workers": True, "pure": False}
-        return self._client.submit(partial(_advance, order=order), self._sent, **options)
-
-    def _check_room(self, workers: dict[str, Any]) -> None:
-        """A worker holds the rows as sent, as read, and as a fold's features."""
-        room = min(each.get("memory_limit") or math.inf for each in workers.values())
-        if (needed := 4 * len(self._content)) > room:
-            raise ConvexLearnError(
-                f"Cross-validation gives each worker all the rows, which needs about "
-                f"{needed / 1e9:.2g} GB, and one has {room / 1e9:.2g} GB. Use fewer and larger "
-                f"workers, or tune on a sample. {_IN_MEMORY}"
-            )
+        return self._client.submit(partial(_carry_out, order=order), self._sent, **options)
 
     def _lose(self, folds: int) -> None:
         self._losses += 1
@@ -171,6 +183,11 @@ class Spread:
             )
         time.sleep(POLL_SECONDS)
 
+    def notes(self) -> list[str]:
+        count = len(set(self._homes.values()))
+        said = f"The folds ran on {count:,} worker(s), each with a copy of all the rows."
+        return [f"{said} The last fit ran in memory."] * bool(count)
+
     def close(self) -> None:
         """Fits that are still running stop at their next iteration."""
         self._sent = None
@@ -178,6 +195,6 @@ class Spread:
             self._client.run(_stop, self._name, on_error="ignore")
 
 
-def in_memory(spec: Spec) -> Spec:
+def _in_memory(spec: Spec) -> Spec:
     update = {"engine": "memory", "scheduler": None, "workers": None}
     return spec.model_copy(update={"solve": spec.solve.model_copy(update=update)})
