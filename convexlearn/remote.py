@@ -4,6 +4,7 @@
 with that block's own value in the argument's place. So one piece of code serves rows in memory and
 rows on a cluster. Such a step must be deterministic, since it is run again to rebuild a lost block,
 and must not write into an array that an earlier step made, since that may be on disk.
+A block whose first remote argument is None sits the step out, and its result is None.
 """
 
 from __future__ import annotations
@@ -33,7 +34,9 @@ class Step(NamedTuple):
     add: Callable[[Any, Any], Any] | None = None
 
     def run(self, values: dict[int, Any]) -> Any:
-        found = self.function(*(values[a.number] if type(a) is Slot else a for a in self.arguments))
+        first = next(a for a in self.arguments if type(a) is Slot)
+        given = (values[a.number] if type(a) is Slot else a for a in self.arguments)
+        found = None if values[first.number] is None else self.function(*given)
         if self.into is not None:
             values[self.into] = found
         return found
@@ -80,6 +83,10 @@ def added(a: Any, b: Any) -> Any:
     if not isinstance(a, tuple):
         return a + b
     return getattr(type(a), "_make", tuple)(map(added, a, b))
+
+
+def listed(a: list[T], b: list[T]) -> list[T]:
+    return a + b
 
 
 def _crew_of(arguments: Sequence[Any]) -> Crew | None:

@@ -1,6 +1,6 @@
 """The native solvers and the certificate on rows that are held in blocks, against those in memory.
 
-Most cases hold the blocks in this process, half of them on disk. That is quicker than a cluster,
+Most cases hold the blocks in this process, one of them on disk. That is quicker than a cluster,
 and runs the same steps, pickled in the same way.
 """
 
@@ -9,6 +9,7 @@ import signal
 import time
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import cloudpickle
 import numpy as np
@@ -18,12 +19,13 @@ from scipy import sparse
 import convexlearn as cl
 from convexlearn.api import as_spec
 from convexlearn.crew.holding import Holding, decoded, joined
-from convexlearn.fit.driver import record_of
+from convexlearn.fit.driver import record_of, solve_task
 from convexlearn.fit.examples import Given
 from convexlearn.fit.formulation import Sample
 from convexlearn.fit.partitioned import posing
 from convexlearn.fit.partitioned.survey import survey
 from convexlearn.fit.task import compile_task
+from convexlearn.fit.verification import verify_model
 from convexlearn.fit.weights import loss_weights, totals_of
 from convexlearn.remote import Crew
 from convexlearn.solvers.budget import Budget
@@ -32,21 +34,28 @@ pytestmark = pytest.mark.xdist_group("dask")
 
 
 class Here(Crew):
+    """It loses all its blocks now and then, and so relies on steps that can be run again."""
+
     def __init__(self, folder, blocks):
         super().__init__()
-        self.holding, self.orders = Holding(folder), []
-        for index, (block, _) in enumerate(blocks):
-            self.holding.take(block, is_spilled=index % 2 == 1)
+        self.folder, self.log, self.asked = folder, [], 0
+        self.blocks = cloudpickle.dumps([block for block, _ in blocks])
 
     def post(self, step):
-        self.orders.append(cloudpickle.dumps(step))
+        self.log.append(cloudpickle.dumps(step))
 
     def forget(self, slot):
-        self.orders.append(slot)
+        self.log.append(slot)
 
     def ask(self, step):
-        orders, self.orders = [*self.orders, cloudpickle.dumps(step)], []
-        return joined([step], [self.holding.visit(decoded(orders))])
+        orders = [*self.log, cloudpickle.dumps(step)]
+        self.log.insert(len(orders) - 1, orders[-1])
+        if self.asked in (0, 17, 60):
+            self.holding = Holding(self.folder / str(self.asked))
+            for index, block in enumerate(cloudpickle.loads(self.blocks)):
+                self.holding.take(block, is_spilled=index == 1)
+        self.asked += 1
+        return joined([step], [self.holding.visit(decoded(orders[self.holding.done :]))])
 
 
 def data(kind="real", n=900, p=5, seed=0):
@@ -75,7 +84,7 @@ def parted(folder, spec, X, y, ends=(0.3, 0.95), **more):
             rows.weight[a:b],
             rows.offset[a:b] if np.ndim(rows.offset) else 0.0,
         )
-        for a, b in zip(cuts, cuts[1:], strict=False)
+        for a, b in pairwise(cuts)
     ]
     weighing = partial(loss_weights, spec, head, whole=totals_of(spec, head, rows.y, rows.weight))
     posing.check_supported(spec, head, task.features)
@@ -111,21 +120,28 @@ def agrees(folder, spec, X, y, **more):
     return record, expected
 
 
-L1, BOX = {"l1": 30}, {"type": "bounds", "lower": 0, "upper": 0.5}
+L1, BOX = {"type": "l1", "strength": 30}, {"type": "bounds", "lower": 0, "upper": 0.5}
+BALL = {"type": "norm_ball", "norm": "l2", "radius": 0.3}
 CASES = [
-    ("real", {"loss": {"quantile": 0.8}}),
+    ("real", {"loss": {"type": "quantile", "tau": 0.8}}),
     ("real", {"loss": "absolute", "regularizer": L1}),
-    ("whole", {"loss": "absolute", "regularizer": {"l1": 1e4}}),
+    ("whole", {"loss": "absolute", "regularizer": {"type": "l1", "strength": 1e4}}),
     ("real", {"loss": "epsilon_insensitive", "regularizer": "l2", "constraints": [BOX]}),
     ("real", {"loss": "huber", "constraints": ["simplex"]}),
     ("real", {"loss": "squared", "intercept": False}),
-    ("real", {"loss": "squared", "regularizer": {"l1": 200}}),
-    ("real", {"loss": {"power": 1.5}, "regularizer": {"linf": 5}}),
+    ("real", {"loss": "squared", "regularizer": {"type": "l1", "strength": 200}}),
+    ("real", {"loss": {"type": "power", "p": 1.5}, "regularizer": {"type": "linf", "strength": 5}}),
     ("binary", {"loss": "hinge", "regularizer": "l2", "outputs": {"class_weight": "balanced"}}),
     ("binary", {"loss": "squared_hinge", "regularizer": [L1, "l2"]}),
     ("binary", {"loss": {"type": "logistic", "reduction": "mean"}}),
     ("binary", {"loss": "logistic", "regularizer": L1, "constraints": [BOX]}),
-    ("binary", {"loss": "exponential", "constraints": [{"norm_ball": 0.3}]}),
+    (
+        "binary",
+        {
+            "loss": "exponential",
+            "constraints": [BALL],
+        },
+    ),
     ("counts", {"loss": "poisson", "regularizer": "l2"}),
     ("classes", {"loss": "softmax"}),
     ("classes", {"loss": "softmax", "regularizer": "l2", "intercept": False}),
@@ -160,8 +176,38 @@ def test_sparse_rows_and_a_column_that_the_penalty_rescales(tmp_path, loss):
 
 
 def test_rows_are_set_aside_and_few_duals_are_kept(tmp_path):
-    record, _ = agrees(tmp_path, {"loss": {"quantile": 0.3}}, *data(n=20_000, p=6))
+    record, _ = agrees(tmp_path, {"loss": {"type": "quantile", "tau": 0.3}}, *data(n=20_000, p=6))
     assert 7 <= len(record.duals["loss.places"]) < 200
+
+
+@pytest.mark.parametrize(
+    ("solver", "kind", "spec"),
+    [
+        ("subsample", "real", {"loss": {"type": "quantile", "tau": 0.9}}),
+        ("subsample", "whole", {"loss": "epsilon_insensitive", "constraints": [BOX]}),
+        ("subsample", "binary", {"loss": "hinge", "regularizer": L1}),
+        ("quasi_newton", "binary", {"loss": "logistic"}),
+        ("quasi_newton", "counts", {"loss": "poisson", "regularizer": "l2"}),
+    ],
+)
+def test_the_routes_for_many_rows(tmp_path, solver, kind, spec):
+    record, _ = agrees(tmp_path, spec | {"solve": {"solver": solver}}, *data(kind, n=8000))
+    assert record.result.solver == solver
+
+
+@pytest.mark.parametrize(("kind", "loss"), [("real", "absolute"), ("classes", "softmax")])
+def test_nearly_dependent_columns(tmp_path, kind, loss):
+    X, y = data(kind)
+    X[:, 0] = X[:, 2] + 1e-7 * X[:, 1]
+    X[:, 1] = X[:, 2] ** 2
+    agrees(tmp_path, {"loss": loss}, X, y)
+
+
+def test_a_wild_target_does_not_blur_the_fit(tmp_path):
+    X, y = data()
+    y[500] = 1e15
+    record, expected = agrees(tmp_path, {"loss": "absolute"}, X, y)
+    assert record.coef == pytest.approx(expected.coef, abs=1e-5)
 
 
 def test_a_spoilt_model_is_not_verified(tmp_path):
@@ -178,8 +224,8 @@ def test_a_spoilt_model_is_not_verified(tmp_path):
 def test_separable_classes_are_never_optimal(tmp_path, loss, wholly):
     X, y = data("binary", n=200)
     X[:, 0] = y if wholly else y * (np.arange(len(y)) < 30)
-    result = solved(parted(tmp_path, {"loss": loss}, X, y)).result
-    assert result.status == "inaccurate" and "separable" in " ".join(result.warnings)
+    with pytest.raises(cl.UnboundedError, match=r"separable, wholly or in part, by '?x0"):
+        solved(parted(tmp_path, {"loss": loss}, X, y))
 
 
 def test_conflicting_constraints_are_named(tmp_path):
@@ -206,7 +252,10 @@ def test_a_checkpoint_holds_the_point_alone(tmp_path, loss):
         ({"loss": "exact"}, "constraint on every row"),
         ({"loss": {"type": "quantile", "tau": [0.1, 0.9]}}, "one output"),
         ({"loss": "absolute", "regularizer": "linf"}, "largest absolute value"),
-        ({"loss": "absolute", "constraints": [{"norm_ball": 1}]}, "not piecewise"),
+        (
+            {"loss": "absolute", "constraints": [BALL]},
+            "not piecewise",
+        ),
         ({"loss": "huber", "solve": {"solver": "clarabel"}}, "sums over the rows"),
         ({"loss": "huber", "solve": {"solver": "newton", "form": "dual"}}, "no dual form"),
     ],
@@ -216,27 +265,67 @@ def test_the_rest_is_refused_with_the_reason(tmp_path, spec, reason):
         parted(tmp_path, spec, *data(n=50))
 
 
-def on(address, spec, X, y):
-    return compile_task(as_spec(spec | {"solve": {"scheduler": address}}), Given(X, y))
+def on(address, spec, X, y, **solve):
+    return compile_task(as_spec(spec | {"solve": {"scheduler": address, **solve}}), Given(X, y))
 
 
-def test_bytes_for_an_iteration_do_not_grow_with_the_rows(cluster):
+class EnoughError(Exception):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("kind", "loss", "solver", "trips"),
+    [("binary", "logistic", "newton", 3), ("real", "absolute", "interior_point", 6)],
+)
+def test_bytes_for_an_iteration_do_not_grow_with_the_rows(cluster, kind, loss, solver, trips):
     costs = []
-    for n in (500, 150_000):
-        task, seen = on(cluster, {"loss": "logistic"}, *data("binary", n)), []
-        traffic = task.posed.crew.traffic
-        budget = Budget(listener=lambda _: seen.append(replace(traffic)))  # noqa: B023
-        assert solved(task, budget).result.status == "optimal"
-        before, after = (t.bytes_sent + t.bytes_received for t in seen[2:4])
+    for n in (1000, 140_000):
+        task, seen = on(cluster, {"loss": loss}, *data(kind, n), solver=solver), []
+
+        def note(progress, traffic=task.posed.crew.traffic, seen=seen):
+            seen.append(replace(traffic))
+            if progress.iteration == 3:
+                raise EnoughError
+
+        with pytest.raises(EnoughError):
+            solve_task(task, note)
+        task.parts["train"].connection.close()
+        before, after = (t.bytes_sent + t.bytes_received for t in seen[2:])
         costs.append(after - before)
-        assert seen[3].round_trips - seen[2].round_trips == 3
-    assert costs[1] == pytest.approx(costs[0], rel=0.02)
+        assert 0 < seen[3].round_trips - seen[2].round_trips <= trips
+    # Taller data add the question of how many rows are near a kink.
+    assert costs[0] <= costs[1] < costs[0] + 1500
+
+
+def test_a_path_a_time_limit_and_a_saved_model(cluster, tmp_path):
+    (X, y), there = data("binary"), {"scheduler": cluster}
+    spec = {"loss": "logistic", "regularizer": "l1"}
+    compiled = cl.compile(spec | {"solve": there}, X, y)
+    found, expected = compiled.path(count=3), cl.solve_path(spec, X, y, count=3)
+    assert found.strengths == pytest.approx(expected.strengths, rel=1e-5)
+    for ours, theirs in zip(found, expected, strict=True):
+        assert ours.result.status == "optimal"
+        assert ours.result.objective == pytest.approx(theirs.result.objective, rel=1e-6)
+        assert np.array_equal(ours.coef == 0, theirs.coef == 0)
+    compiled.solve().save(tmp_path / "model.zip")
+    assert compiled.verify(tmp_path / "model.zip").status == "optimal"
+    compiled._task.parts["train"].connection.close()
+    assert cl.compile(spec, X, y).verify(tmp_path / "model.zip").status == "optimal"
+    with pytest.warns(match="time limit"):
+        hurried = cl.solve(spec | {"solve": there | {"time_limit": 1e-4}}, X, y).result
+    assert hurried.status == "limit" and hurried.lower_bound <= hurried.objective
+
+
+def test_a_model_with_few_duals_is_verified_in_memory(tmp_path):
+    (X, y), spec = data(), {"loss": "absolute", "regularizer": L1}
+    record = solved(parted(tmp_path, spec, X, y))
+    assert verify_model(record, compile_task(as_spec(spec), Given(X, y))).status == "optimal"
 
 
 def test_killed_workers_cost_only_time():
     from distributed import Client, LocalCluster
 
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(n_workers=2, silence_logs=50, **options) as own,
         Client(own, set_as_default=False) as client,
@@ -248,19 +337,18 @@ def test_killed_workers_cost_only_time():
             return len(worker._holdings)
 
         def kill(when, progress):
-            if progress.iterations == when:
+            if progress.iteration == when:
                 os.kill(min(client.run(os.getpid).values()), signal.SIGKILL)
 
         for loss, kind, when in [("absolute", "real", 7), ("logistic", "binary", 2)]:
             client.wait_for_workers(2)
             spec, (X, y) = {"loss": loss, "regularizer": L1}, data(kind, n=20_000)
             task = on(own.scheduler_address, spec, X, y)
-            result = solved(task, Budget(listener=partial(kill, when))).result
+            result, expected = solve_task(task, partial(kill, when)).result, cl.solve(spec, X, y)
             assert task.posed.crew.traffic.parts_rebuilt > 0 and result.status == "optimal"
-            assert result.objective == pytest.approx(
-                cl.solve(spec, X, y).result.objective, rel=1e-6
-            )
-        task.parts["train"].connection.close()
+            assert result.objective == pytest.approx(expected.result.objective, rel=1e-6)
+            assert result.metrics["train"] == pytest.approx(expected.result.metrics["train"], 1e-3)
+            task.parts["train"].connection.close()
         deadline = time.monotonic() + 20
         while any(client.run(holdings).values()):
             assert time.monotonic() < deadline, "the workers still hold blocks"

@@ -16,6 +16,7 @@ from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, Indices, total
 from convexlearn.certificate.absorption import absorbed
 from convexlearn.problem.normal import normal_equations, space_of
+from convexlearn.problem.parted import PartedTerm
 from convexlearn.problem.terms import Problem, Term
 from convexlearn.remote import each_held, each_summed, held, summed
 
@@ -43,7 +44,7 @@ def lower_bound(
     if any(summed(_count_not_finite, alpha) for alpha in duals):
         return best
     duals = _clipped(problem, duals)
-    if len(problem.blocks) > 1 and space_of(problem) == "columns":
+    if problem.n_blocks > 1 and space_of(problem) == "columns":
         found = _on_first_block(problem, duals, objective)
         if found is not None and (best := bound_at(problem, w, *found)).value >= enough:
             return best
@@ -112,6 +113,8 @@ def _on_first_block(
     problem: Problem, duals: list[Array], objective: float
 ) -> tuple[list[Array], Array, Array] | None:
     """The same as `_feasible`, with the other blocks' duals left as they are."""
+    if isinstance(whole := problem.blocks[0], PartedTerm):
+        return _on_first_held_block(problem, whole, duals, objective)
     n = len(problem.blocks)
     rest = total(parallel.each(lambda b, a: b.operator.adjoint(a), problem.blocks[1:], duals[1:n]))
     part, own = replace(problem, blocks=problem.blocks[:1]), [duals[0], *duals[n:]]
@@ -119,6 +122,18 @@ def _on_first_block(
         return None
     # Sizes serve only to tell rounding from a fault, so an estimate will do.
     return [found[0][0], *duals[1:n], *found[0][1:]], found[1], n * found[2]
+
+
+def _on_first_held_block(
+    problem: Problem, whole: PartedTerm, duals: list[Array], objective: float
+) -> tuple[list[Array], Array, Array] | None:
+    first = replace(whole, operator=whole.operator.first)
+    rest = summed(lambda b, a: b.operator.adjoint(a) * bool(b.start), whole, duals[0])
+    own = [held(lambda _, alpha: alpha, first, duals[0]), *duals[1:]]
+    if (found := _feasible(replace(problem, blocks=(first,)), own, objective, rest)) is None:
+        return None
+    alpha = held(lambda old, new: old if new is None else new, duals[0], found[0][0])
+    return [alpha, *found[0][1:]], found[1], problem.n_blocks * found[2]
 
 
 def _feasible(

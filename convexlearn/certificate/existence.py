@@ -65,6 +65,10 @@ def surely_attained(problem: Problem, duals: list[Array]) -> bool:
         firm = largest * problem.score_unit / unit
         operators.append(term.operator)
         weights.append(held(_weights, term, alpha, firm))
+    if isinstance(design := operators[0], PartedOperator):
+        if design.n_blocks > 1 and _is_definite([design.first], weights[:1], columns, noise):
+            return True
+        return _is_definite(operators, weights, columns, noise)
     few = spectrum.some_rows(operators[0])
     if few is not None and _is_definite(
         [operators[0].rows(few)], [weights[0][few]], columns, noise

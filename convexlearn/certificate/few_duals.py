@@ -5,20 +5,25 @@ Only the others, the rows at a kink, are written down. As with any guess, the ce
 makes the dual feasible, so whatever is left out can weaken the bound but not falsify it.
 """
 
+from collections.abc import Mapping
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from convexlearn.arrays import Array, Indices, total
-from convexlearn.features.per_output import PerOutput
+from convexlearn.arrays import Array, total
+from convexlearn.features.per_output import Contrasts
 from convexlearn.functions.choices import Highest
 from convexlearn.functions.piecewise import Piecewise
+from convexlearn.problem import parted
 from convexlearn.problem.parted import Block
 from convexlearn.problem.terms import Problem
 from convexlearn.remote import held, summed
 
 MOST_KEPT = 1_000_000
+# Under these keys a model keeps them.
+PLACES, VALUES = "loss.places", "loss.values"
 # A dual is kept if it is off the slope by this share of its natural size: at a kink, on a curve.
 _AT_KINK, _ON_CURVE = 1e-6, 1e-3
 
@@ -32,9 +37,32 @@ def exceptions(problem: Problem, w: Array, alpha: Any) -> tuple[Array, Array]:
     return places[order], values[order]
 
 
-def rebuilt(problem: Problem, w: Array, places: Array, values: Array) -> Any:
-    """The dual that `exceptions` was given, nearly."""
-    return held(partial(_rebuilt, w, places, values), problem.blocks[0])
+def can_be_rebuilt(problem: Problem) -> bool:
+    """In memory, for a model that was fitted over parts."""
+    loss = problem.loss
+    has_slope = loss.has_gradient or isinstance(loss, Piecewise | Highest)
+    is_regular = problem.per_output is None or isinstance(problem.per_output, Contrasts)
+    return has_slope and is_regular and not loss.is_constraint
+
+
+def rebuilt(problem: Problem, w: Array, saved: Mapping[str, Array]) -> list[Array]:
+    """The dual that `exceptions` was given, nearly, block by block."""
+    places, values = (np.ravel(saved.get(key, np.zeros(0))) for key in (PLACES, VALUES))
+    if len(saved.get("loss", ())) == problem.n_rows and not problem.loss.has_gradient:
+        # The model was fitted in memory, and has a dual for every row.
+        values = saved["loss"].reshape(_per_row(problem), -1).T.ravel()
+        places = np.arange(len(values), dtype=float)
+    count = min(len(places), len(values))
+    step = partial(_rebuilt, w, places[:count], values[:count])
+    if problem.is_parted:
+        return [held(step, problem.blocks[0])]
+    starts = accumulate((block.operator.shape[0] for block in problem.blocks), initial=0)
+    pairs = zip(problem.blocks, starts, strict=False)
+    return [step(Block(b.function, b.operator, b.shift, start=start)) for b, start in pairs]
+
+
+def _per_row(problem: Problem) -> int:
+    return 1 if (design := problem.per_output) is None else design.shape[0] // design.n
 
 
 def _slope(block: Block, w: Array) -> Array:
@@ -49,18 +77,10 @@ def _slope(block: Block, w: Array) -> Array:
     return total(p.sign * np.where(p.residual(z) > 0, p.upper, p.lower) for p in function.pieces)
 
 
-def _places(block: Block) -> Indices:
-    """They do not depend on where blocks are cut."""
-    operator = block.operator
-    n = operator.n if isinstance(operator, PerOutput) else operator.shape[0]
-    per_row = operator.shape[0] // n
-    return (per_row * (block.start + np.arange(n)) + np.arange(per_row)[:, None]).ravel()
-
-
 def _exceptions(w: Array, least: float, block: Block, alpha: Array) -> Array:
     distance = np.abs(alpha - _slope(block, w))
     kept = np.flatnonzero(distance > least)
-    return np.array([_places(block)[kept], alpha[kept], distance[kept]])
+    return np.array([parted.places(block)[kept], alpha[kept], distance[kept]])
 
 
 def _furthest(first: Array, second: Array) -> Array:
@@ -71,7 +91,7 @@ def _furthest(first: Array, second: Array) -> Array:
 
 
 def _rebuilt(w: Array, places: Array, values: Array, block: Block) -> Array:
-    alpha, own = _slope(block, w), _places(block)
+    alpha, own = _slope(block, w), parted.places(block)
     if len(places):
         nearest = np.minimum(np.searchsorted(places, own), len(places) - 1)
         alpha = np.where(places[nearest] == own, values[nearest], alpha)

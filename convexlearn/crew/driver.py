@@ -1,9 +1,13 @@
-"""Sending steps to the workers, one task each, and making up for a worker that is lost.
+"""Sending steps to the workers, and making up for a worker that is lost.
+
+Steps go by `Client.run`, whose round trip takes a quarter of the time of a task's.
 
 Every step is logged. Its arguments are no larger than the coefficients, so the log is small. A lost
 part is loaded on another worker from its future, which Dask recomputes, and the log is run on it.
 """
 
+import asyncio
+import errno
 import pickle
 import time
 import uuid
@@ -84,40 +88,48 @@ class DaskCrew(Crew):
         return joined([step], map(pickle.loads, answers))
 
     def _visit(self, done: int, orders: list[Order]) -> list[bytes]:
-        futures = {}
+        errands = {}
         for address, parts in self._homes.items():
             roster = None if address in self._told else tuple(f.key for f in parts.values())
             self._told.add(address)
-            task = partial(worker.visit, self._name, roster, done, orders)
-            key = f"convexlearn-step-{uuid.uuid4().hex}"
-            futures[address] = self.client.submit(task, key=key, workers=[address], priority=10)
+            errands[address] = self._name, roster, done, orders
             self.traffic.bytes_sent += sum(8 if isinstance(o, int) else len(o) for o in orders)
+        try:
+            replies = self.client.sync(self._replies, errands)
+        except OSError:
+            raise _no_scheduler() from None
         answers = []
-        for address, answer in self._gathered(futures).items():
-            if answer is None:
-                self._homeless += self._homes.pop(address)
+        for address in errands:
+            if isinstance(reply := replies.get(address), bytes):
+                answers.append(reply)
+                self.traffic.bytes_received += len(reply)
             else:
-                answers.append(answer)
-                self.traffic.bytes_received += len(answer)
+                self._homeless += self._homes.pop(address)
         return answers
 
-    def _gathered(self, futures: dict[str, Any]) -> dict[str, bytes | None]:
-        """A task that is tied to a dead worker would wait for ever."""
-        found: dict[str, bytes | None] = dict.fromkeys(futures)
-        waiting = dict(futures)
-        while waiting:
-            try:
-                gather = partial(self.client.gather, list(waiting.values()), asynchronous=True)
-                answers = self.client.sync(gather, callback_timeout=_GLANCE)
-            except TimeoutError:
-                alive = self.client.nthreads()
-                waiting = {a: future for a, future in waiting.items() if a in alive}
-            except (KilledWorker, CancelledError):
-                self._check_connection()
-                waiting = {a: f for a, f in waiting.items() if f.status in ("pending", "finished")}
-            else:
-                return found | dict(zip(waiting, answers, strict=True))
-        return found
+    async def _replies(self, errands: dict[str, Any]) -> dict[str, bytes | None]:
+        """Of the workers that last. A call to a dead one would keep trying to connect."""
+
+        async def call(address: str) -> Any:
+            how = {"workers": [address], "on_error": "return", "asynchronous": True}
+            return (await self.client.run(worker.visit, *errands[address], **how)).get(address)
+
+        calls, replies = {asyncio.ensure_future(call(a)): a for a in errands}, {}
+        try:
+            while calls:
+                ended, waiting = await asyncio.wait(calls, timeout=_GLANCE)
+                replies |= {calls.pop(each): each.result() for each in ended}
+                alive = await self.client.nthreads(asynchronous=True) if waiting else {}
+                for each in [each for each in waiting if calls[each] not in alive]:
+                    each.cancel()
+                    del calls[each]
+        finally:
+            for each in calls:
+                each.cancel()
+        for reply in replies.values():
+            if isinstance(reply, Exception):
+                _check_is_a_loss(reply)
+        return replies
 
     def _load(self, orders: list[Order]) -> list[bytes]:
         """Each homeless part goes where its future is, unless that worker has its share."""
@@ -175,7 +187,22 @@ class DaskCrew(Crew):
 
     def _check_connection(self) -> None:
         if self.client.status != "running":
-            raise ConvexLearnError("The connection to the scheduler was lost. Solve again.")
+            raise _no_scheduler()
+
+
+def _no_scheduler() -> ConvexLearnError:
+    return ConvexLearnError("The connection to the scheduler was lost. Solve again.")
+
+
+def _check_is_a_loss(error: Exception) -> None:
+    """A broken connection is, and so is a worker that has begun to shut down."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        raise ConvexLearnError(
+            "A worker's disk is full of the rows that do not fit its memory. Give the workers more "
+            "memory, or a `local_directory` with room."
+        )
+    if not isinstance(error, OSError) and "after shutdown" not in str(error):
+        raise error
 
 
 def _too_many_losses() -> ConvexLearnError:

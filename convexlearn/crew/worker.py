@@ -1,4 +1,4 @@
-"""The two tasks that a Dask worker runs: taking on a part, and visiting all the parts that it has.
+"""The two things that a Dask worker does: taking on a part, and visiting all the parts that it has.
 
 Holdings live beside Dask's own store, which would move them or spill them whole. Each lasts as long
 as the result of the task that loaded it, so it goes when the solve or its client does.
@@ -57,12 +57,17 @@ def load(
     return Loaded(address, spilled, pickle.dumps(holding.visit(decoded(orders))))
 
 
-def visit(
-    crew: str, roster: Sequence[str] | None, done: int, orders: Sequence[Order]
+async def visit(*errand: Any, dask_worker: Any) -> bytes | None:
+    """On one of the worker's own threads, so that it goes on answering the scheduler."""
+    loop = asyncio.get_running_loop()
+    return await loop.run_in_executor(dask_worker.executor, _visit, dask_worker, *errand)
+
+
+def _visit(
+    worker: Any, crew: str, roster: Sequence[str] | None, done: int, orders: Sequence[Order]
 ) -> bytes | None:
     """`roster` names the holdings, where they have changed. None if any of them is not here, or
     has not carried out exactly `done` orders."""
-    worker = get_worker()
     if roster is not None:
         _rosters[worker.address, crew] = roster
     keys = _rosters.get((worker.address, crew), ())

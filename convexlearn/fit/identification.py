@@ -13,6 +13,7 @@ from convexlearn.functions.norms import MaxNorm
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.normal import LARGEST_FACTOR
+from convexlearn.problem.parted import PartedOperator, designs
 from convexlearn.problem.spectrum import gram, is_healthy, row_space
 from convexlearn.problem.terms import ORDERING, Problem, Solution, Term
 
@@ -42,6 +43,7 @@ def _pinned(term: Term, w: Array, alpha: Array) -> Mask:
 
 def unidentified(problem: Problem, solution: Solution) -> Indices:
     loose, rows = np.ones(problem.width, bool), [block.operator for block in problem.blocks]
+    shared = designs(problem.blocks)
     duals = solution.duals[len(problem.blocks) :]
     for term, alpha in zip(problem.penalties, duals, strict=True):
         operator, pinned = term.operator, np.flatnonzero(_pinned(term, solution.w, alpha))
@@ -54,7 +56,7 @@ def unidentified(problem: Problem, solution: Solution) -> Indices:
             rows.append(Sparse(unit_rows))
     if (design := problem.per_output) is None:
         penalised, n_rows = loose & ~problem.free_columns, sum(each.shape[0] for each in rows)
-        if penalised.sum() > _MOST_PENALISED and loose.sum() <= n_rows:
+        if penalised.sum() > _MOST_PENALISED and loose.sum() <= n_rows and not problem.is_parted:
             loose &= ~penalised | _has_twin(rows, loose)
         return _dependent(rows, np.flatnonzero(loose))
     lines = loose.reshape(design.k, design.p)
@@ -62,7 +64,7 @@ def unidentified(problem: Problem, solution: Solution) -> Indices:
         # Classes share their rows. That all of them may shift together is no ambiguity.
         lines = lines if design.plus is None else np.atleast_2d(lines.all(axis=0))
         distinct = {line.tobytes(): line for line in lines}.values()
-        found = [_dependent([design.base], np.flatnonzero(line)) for line in distinct]
+        found = [_dependent(shared, np.flatnonzero(line)) for line in distinct]
     else:
         found = [_dependent([own], np.flatnonzero(lines[c])) for c, _, own in design.by_output()]
     return np.unique(np.concatenate(found))
@@ -86,7 +88,7 @@ def _dependent(rows: list[Operator], columns: Indices) -> Indices:
     if len(columns) * min(len(columns), n_rows) > LARGEST_FACTOR**2:
         # Too large to factorise; more columns than rows settles it all the same.
         return columns if len(columns) > n_rows else columns[:0]
-    if narrowed := len(columns) > _FEW:
+    if narrowed := len(columns) > _FEW and not isinstance(rows[0], PartedOperator):
         rows, columns = _suspects(rows, columns)
         if not len(columns):
             return columns

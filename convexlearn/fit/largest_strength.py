@@ -1,5 +1,6 @@
 """The largest strength worth trying for one regularizer, and the fit there to start from."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from convexlearn.problem.completion import Completion, LowRankSolution
 from convexlearn.problem.kernel import KernelProblem, KernelSolution
 from convexlearn.problem.structured import StructuredProblem
 from convexlearn.problem.terms import Problem, Solution, Term
+from convexlearn.remote import summed
 from convexlearn.solvers.budget import Budget
 
 # Exactly at the threshold, rounding would decide whether a coefficient is zero.
@@ -53,7 +55,7 @@ def _largest(task: Task, index: int, budget: Budget) -> Largest:
     if isinstance(posed, Bespoke):
         return posed.largest_strength(task, index, budget)
     if isinstance(posed, Problem) and selection is None:
-        return _linear(task, posed, index, budget)
+        return of_linear(task, posed, index, budget)
     if task.spec.loss.is_constraint:
         return Largest(0.0)
     if isinstance(posed, StructuredProblem):
@@ -70,13 +72,13 @@ def _largest(task: Task, index: int, budget: Budget) -> Largest:
     return _kernel(task, posed, index, budget)
 
 
-def _linear(task: Task, problem: Problem, index: int, budget: Budget) -> Largest:
+def of_linear(task: Task, problem: Problem, index: int, budget: Budget) -> Largest:
     origin, n_blocks = dotted(("regularizer", index)), len(problem.blocks)
     if all(term.origin != origin for term in problem.penalties):
         return Largest(0.0)
     if any(isinstance(t.function, Described) for t in problem.penalties if t.origin == origin):
         return _by_its_size(task, problem, index)
-    if (null := null_fit(task, origin, budget)) is None:
+    if (null := null_fit(replace(task, posed=problem), origin, budget)) is None:
         return _away_from_zero(task, problem, index, budget)
     if not np.isfinite(null.objective):
         return _by_its_size(task, problem, index)
@@ -113,8 +115,9 @@ def _away_from_zero(task: Task, problem: Problem, index: int, budget: Budget) ->
     beside the regularizer, at the fit for the spec's own strength."""
     outcome, origin = Fitter(budget).outcome(task), dotted(("regularizer", index))
     w, regularizers = outcome.certificate.solution.w, problem.penalties
+    others = (term for term in problem.terms if term.origin != origin)
     own = sum(t.function.value(t.at(w)) for t in regularizers if t.origin == origin)
-    rest = sum(t.function.value(t.at(w)) for t in problem.terms if t.origin != origin)
+    rest = sum(summed(lambda t: t.function.value(t.at(w)), t) for t in others)
     rest = rest if problem.loss.is_constraint else max(rest, problem.reference)
     factor = rest / (NEGLIGIBLE * own) if own else 0.0
     return Largest(factor * task.spec.regularizer[index].strength, start=outcome.state)

@@ -108,6 +108,8 @@ class LinearFit:
 def with_identification(task: Task, outcome: Outcome) -> Outcome:
     """With a warning, if the solution of a linear problem is proved and not unique."""
     proved = outcome.attained and outcome.certificate.proves(task.spec.solve.tolerance)
+    if task.parts is not None and task.spec.structure is None:
+        task = replace(task, posed=task.posed.problem)  # type: ignore[union-attr]
     if not proved or not isinstance(task.posed, Problem):
         return outcome
     return replace(outcome, caveats=_identification_warnings(task, outcome.certificate))

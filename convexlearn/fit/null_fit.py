@@ -17,6 +17,7 @@ from convexlearn.features.operators import Dense, Explicit, Operator, Selection,
 from convexlearn.features.per_output import PerOutput
 from convexlearn.fit.infeasibility import check_feasible
 from convexlearn.fit.planner import plan
+from convexlearn.fit.preferences import on_parts
 from convexlearn.fit.search import Finder, Search
 from convexlearn.fit.separation import is_attained
 from convexlearn.fit.task import Task
@@ -49,7 +50,7 @@ def null_fit(task: Task, origin: str, budget: Budget) -> NullFit | None:
         ),
     )
     kept = np.all([term.operator.column_norms == 0 for term in own], axis=0)
-    simple = all(isinstance(term.operator, Selection) for term in own)
+    simple = not problem.is_parted and all(isinstance(term.operator, Selection) for term in own)
     narrow = (_without_columns(problem, kept) if simple else None) or _Narrow(whole)
 
     def diagnose() -> None:
@@ -85,7 +86,8 @@ def _solved(
     problem: Problem, narrow: _Narrow, budget: Budget, diagnose: Callable[[], None]
 ) -> tuple[Solution, Finder]:
     search = Search(narrow.problem, _TOLERANCE, budget)
-    for number, solver in enumerate(plan(narrow.problem).routes):
+    routes = on_parts(narrow.problem) if problem.is_parted else plan(narrow.problem).routes
+    for number, solver in enumerate(routes):
         search.run(solver)
         if budget.spent or search.conclude().proves(_BEARABLE):
             break

@@ -126,7 +126,9 @@ def default_ratio(task: Task, largest: Largest) -> float:
     """The default for the last strength over the first."""
     if not largest.vanishes:
         return 1e-8
-    is_tall = isinstance(task.posed, Problem) and task.posed.n_rows >= task.posed.width
+    # Rows that workers hold are within a `Bespoke`.
+    posed = getattr(task.posed, "problem", None) if task.parts else task.posed
+    is_tall = isinstance(posed, Problem) and posed.n_rows >= posed.width
     return 1e-4 if is_tall else 1e-2
 
 

@@ -26,6 +26,7 @@ from convexlearn.solvers.native.proximal_gradient import ProximalGradient
 from convexlearn.solvers.native.quasi_newton import QuasiNewton
 from convexlearn.solvers.native.subsample import Subsample
 from convexlearn.solvers.native.working_set import WorkingSet
+from convexlearn.solvers.registry import ON_PARTS, SOLVERS
 
 # With fewer numbers than this in the data, any route is done long before numba would have loaded.
 _TINY = 10_000
@@ -129,6 +130,19 @@ def _specialists(problem: Problem, routes: dict[type, Solver], warm: bool) -> li
     elif Subsample in routes and design.n >= max(3000 * design.p, 80_000):
         first += [routes[Subsample]] * (not problem.loss.smooth)
     return first
+
+
+def on_parts(problem: Problem) -> list[Solver]:
+    """The routes for rows that workers hold. Where they are many, the first two need fewer passes
+    over them; the others bear any conditioning."""
+    n, p, is_piecewise = problem.n_rows, problem.width, isinstance(problem.loss, Piecewise)
+    is_dense = problem.blocks[0].operator.n_stored == n * p
+    wanted = {
+        "quasi_newton": not is_piecewise and is_dense and n >= 1000 * p and n * p >= 3 * _LARGE,
+        "subsample": n >= max(3000 * p, 80_000) and p <= _NARROW,
+    }
+    solvers = (SOLVERS[name] for name in ON_PARTS if wanted.get(name, True))
+    return [solver for solver in solvers if solver.obstacle(problem) is None]
 
 
 def _by_columns(design: _Design, routes: dict[type, Solver]) -> list[Solver]:

@@ -4,13 +4,18 @@ It is the shortest direction in the l1 norm, so it uses few columns. Rows join t
 only when a trial direction breaks them, and the final direction is checked against all of them.
 """
 
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
 
-from convexlearn.arrays import Array, Indices, Mask, total
+from convexlearn.arrays import Array, Indices, Mask, SparseMatrix, total
 from convexlearn.certificate.existence import free_side, movable_columns, surely_attained
 from convexlearn.errors import UnboundedError, listing
 from convexlearn.fit.task import Task
-from convexlearn.problem.terms import Problem
+from convexlearn.problem.parted import places
+from convexlearn.problem.terms import Problem, Term
+from convexlearn.remote import each_summed, summed
 from convexlearn.solvers.budget import Budget
 
 
@@ -60,28 +65,20 @@ def _free_direction(problem: Problem, is_intercept: Mask, budget: Budget) -> Arr
     from scipy.optimize import linprog
 
     columns, terms = movable_columns(problem), problem.terms
-    sides = [free_side(term) for term in terms]
-    n_blocks = len(problem.blocks)
-    pairs = zip(problem.blocks, sides, strict=False)
-    gain = total(block.operator.adjoint(side) for block, side in pairs)[columns] / problem.n_rows
+    n_blocks, most = len(problem.blocks), max(4 * len(columns), 200) // len(problem.blocks) + 1
+    gains = each_summed(lambda block: block.operator.adjoint(free_side(block)), problem.blocks)
+    gain = total(gains)[columns] / problem.n_rows
     cost = np.where(is_intercept[columns], 1e-3, 1.0)
-    included = [np.full(len(side), j >= n_blocks) for j, side in enumerate(sides)]
+    included = [np.arange(t.operator.shape[0] * (j >= n_blocks)) for j, t in enumerate(terms)]
     # Rows of Gd ≤ 0, beginning with the demand that rows gain one on average.
     limits = [sparse.csr_array(-gain[None, :])]
 
-    def include(j: int, rows: Indices) -> None:
-        operator, side = terms[j].operator, sides[j][rows]
-        taken = (
-            operator.to_sparse()[rows][:, columns]
-            if j >= n_blocks
-            else sparse.csr_array(operator.take(rows, columns))
-        )
-        taken = sparse.diags_array(1 / np.maximum(operator.row_norms[rows], 1e-300)) @ taken
+    def include(taken: SparseMatrix, norms: Array, side: Array) -> None:
+        taken = sparse.diags_array(1 / np.maximum(norms, 1e-300)) @ taken
         limits.extend([-taken[side >= 0], taken[side <= 0]])
-        included[j][rows] = True
 
-    for j in range(n_blocks, len(terms)):
-        include(j, np.arange(len(sides[j])))
+    for term in problem.penalties:
+        include(term.operator.to_sparse()[:, columns], term.operator.row_norms, free_side(term))
     while not budget.spent:
         matrix = sparse.vstack(limits, format="csr")
         bound = np.append(-1.0, np.zeros(matrix.shape[0] - 1))
@@ -94,19 +91,46 @@ def _free_direction(problem: Problem, is_intercept: Mask, budget: Budget) -> Arr
         direction = np.zeros(problem.width)
         direction[columns] = result.x[: len(columns)] - result.x[len(columns) :]
         direction[np.abs(direction) < 1e-12 * np.abs(direction).max()] = 0.0
-        used, grew = np.flatnonzero(direction), False
-        for j, (term, side) in enumerate(zip(terms, sides, strict=True)):
-            change = term.operator.apply(direction)
-            harm = np.where(side == 0, np.abs(change), -side * change)
-            harmed = np.flatnonzero(harm > 0)
-            size = np.abs(term.operator.take(harmed, used)) @ np.abs(direction[used])
-            broken = harmed[harm[harmed] > 1e-9 * size]
-            if included[j][broken].any():
+        grew = False
+        for j, term in enumerate(terms):
+            search = partial(_most_harmed, direction, columns, included[j], most)
+            found = summed(search, term, add=partial(_worse, most))
+            if np.isinf(found.harm).any():
                 raise _Undecided
-            if len(broken):
-                most = max(4 * len(columns), 200) // n_blocks + 1
-                include(j, broken[np.argsort(-harm[broken])[:most]])
-                grew = True
+            if len(found.harm):
+                include(sparse.csr_array(found.rows), found.norms, found.sides)
+                included[j], grew = np.append(included[j], found.places), True
         if not grew:
             return direction
     raise _Undecided
+
+
+class _Harmed(NamedTuple):
+    """Rows that a direction breaks. The harm is infinite where one should have been heeded."""
+
+    harm: Array
+    places: Indices
+    rows: Array
+    norms: Array
+    sides: Array
+
+
+def _most_harmed(
+    direction: Array, columns: Indices, included: Indices, most: int, term: Term
+) -> _Harmed:
+    operator, side, used = term.operator, free_side(term), np.flatnonzero(direction)
+    change, own = operator.apply(direction), places(term)
+    harm = np.where(side == 0, np.abs(change), -side * change)
+    harmed = np.flatnonzero(harm > 0)
+    size = np.abs(operator.take(harmed, used)) @ np.abs(direction[used])
+    broken = harmed[harm[harmed] > 1e-9 * size]
+    harm[broken[np.isin(own[broken], included)]] = np.inf
+    rows = broken[np.argsort(-harm[broken])[:most]]
+    taken = operator.take(rows, columns)
+    return _Harmed(harm[rows], own[rows], taken, operator.row_norms[rows], side[rows])
+
+
+def _worse(most: int, *found: _Harmed) -> _Harmed:
+    both = _Harmed(*map(np.concatenate, zip(*found, strict=True)))
+    kept = np.argsort(-both.harm)[:most]
+    return _Harmed._make(each[kept] for each in both)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.arrays import Array
+from convexlearn.certificate.few_duals import PLACES, can_be_rebuilt, rebuilt
 from convexlearn.certificate.gap import Certificate, certify
 from convexlearn.errors import DataError, UnboundedError, dotted, listing
 from convexlearn.expansions.base import Expansion, Generator
@@ -91,7 +92,10 @@ def _recertify(model: Record, task: Task) -> tuple[Certificate, bool]:
         problem, found = posed.scalar, recertify(model, task, posed).certificate
     else:
         problem, w = posed, task.coordinates.from_user(model.dense_coef(), model.intercept)
-        point = witnessed(w, duals_by_term(problem, model.duals), model.duals.get(WITNESS))
+        duals = duals_by_term(problem, model.duals)
+        if PLACES in model.duals and can_be_rebuilt(problem):
+            duals[: len(problem.blocks)] = rebuilt(problem, w, model.duals)
+        point = witnessed(w, duals, model.duals.get(WITNESS))
         found = certify(problem, point, tolerance)
         expands = any(isinstance(part, Expanded) for part in model.features.parts)
         if expands and not _predicts(model, task, task.samples["train"].inputs.matrix @ model.coef):

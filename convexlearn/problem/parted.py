@@ -4,21 +4,45 @@ Its arguments and duals are remote (see `remote`). What comes back from it is a 
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any, NoReturn
+
+import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices
 from convexlearn.features.design import shrunk
 from convexlearn.features.operators import Operator
+from convexlearn.features.per_output import PerOutput
 from convexlearn.problem.terms import Term
 from convexlearn.remote import Remote, held, summed
 
 
 class PartedOperator(Operator):
-    def __init__(self, terms: Remote, specimen: Operator, n_rows: int, n_stored: int) -> None:
+    def __init__(self, terms: Remote, specimen: Operator) -> None:
         """`specimen` is the operator of a few rows, which shows what kind it is."""
-        self.terms, self._specimen, self._n_stored = terms, specimen, n_stored
-        self.shape = n_rows, specimen.shape[1]
+        self.terms, self._specimen = terms, specimen
+        n_rows, width, self._n_stored, self.n_blocks = summed(_sizes, terms)
+        self.shape = n_rows, width // self.n_blocks
+
+    @cached_property
+    def remote(self) -> Remote:
+        found: Remote = held(attrgetter("operator"), self.terms)
+        return found
+
+    @cached_property
+    def first(self) -> "PartedOperator":
+        """Of the first block alone."""
+        terms = held(lambda term: None if term.start else term, self.terms)
+        return PartedOperator(terms, self.specimen)
+
+    @cached_property
+    def base(self) -> "PartedOperator":
+        """The design that all outputs share."""
+        if not isinstance(self.specimen, PerOutput):
+            return self
+        terms = held(lambda term: replace(term, operator=term.operator.base), self.terms)
+        return PartedOperator(terms, self.specimen.base)
 
     @property
     def specimen(self) -> Operator:
@@ -45,7 +69,7 @@ class PartedOperator(Operator):
     def shrunk(self, by: Array) -> "PartedOperator":
         """With its columns divided. This one is spent."""
         self.terms.update(lambda term: replace(term, operator=shrunk(term.operator, by)))
-        return PartedOperator(self.terms, self.specimen, self.shape[0], self.n_stored)
+        return PartedOperator(self.terms, self.specimen)
 
     @property
     def n_stored(self) -> int:
@@ -63,6 +87,10 @@ class PartedOperator(Operator):
 
     def to_sparse(self) -> NoReturn:
         raise NotImplementedError("the rows stay with the workers")
+
+
+def _sizes(term: Term) -> tuple[int, int, int, int]:
+    return *term.operator.shape, term.operator.n_stored, 1
 
 
 def _of_operator(method: str, term: Term, *arguments: Any) -> Array:
@@ -83,6 +111,10 @@ class PartedTerm(Term):
     def at(self, w: Array) -> Any:
         return held(Term.at, self, w)
 
+    def of(self, terms: Remote, specimen: Operator | None = None) -> "PartedTerm":
+        """That of other blocks, which were made from its own."""
+        return replace(self, operator=PartedOperator(terms, specimen or self.operator.specimen))
+
 
 @dataclass(frozen=True, eq=False)
 class Block(Term):
@@ -90,3 +122,21 @@ class Block(Term):
 
     # The place of its first row among all the rows.
     start: int = 0
+
+
+def places(term: Term) -> Indices:
+    """Of its entries among all the loss's, row by row, wherever blocks are cut."""
+    if not isinstance(term, Block):
+        return np.arange(term.operator.shape[0])
+    operator = term.operator
+    n = operator.n if isinstance(operator, PerOutput) else operator.shape[0]
+    per_row = operator.shape[0] // n
+    return (per_row * (term.start + np.arange(n)) + np.arange(per_row)[:, None]).ravel()
+
+
+def designs(blocks: tuple[Term, ...]) -> list[Operator]:
+    """The blocks of the one design that all outputs share."""
+    first = blocks[0].operator
+    if isinstance(first, PartedOperator) or (isinstance(first, PerOutput) and len(blocks) == 1):
+        return [first.base]
+    return [block.operator for block in blocks]

@@ -7,6 +7,8 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, Indices, total
 from convexlearn.features.operators import Dense, Operator, Sparse
+from convexlearn.problem.parted import PartedOperator
+from convexlearn.remote import each_summed
 
 # Singular values below this fraction of the largest are rounding error.
 NULL = 1e-12
@@ -39,6 +41,15 @@ def some_rows(operator: Operator) -> Indices | None:
     return np.arange(0, n, step) if step >= 4 and isinstance(operator, Dense | Sparse) else None
 
 
+def gram_of_some(operator: Operator, weights: Entrywise) -> Array | None:
+    """That of `some_rows`, or of the first block that workers hold."""
+    if isinstance(operator, PartedOperator):
+        return operator.first.gram(weights) if operator.n_blocks > 1 else None
+    if (few := some_rows(operator)) is None:
+        return None
+    return operator.rows(few).gram(weights[few] if isinstance(weights, np.ndarray) else weights)
+
+
 def triangle(
     operators: Sequence[Operator],
     weights: Sequence[Entrywise],
@@ -46,25 +57,25 @@ def triangle(
     extra: Sequence[Array] | None = None,
 ) -> Array:
     """R of the QR factorisation of √weights·[A[:, columns], extra], a few rows at a time."""
-    extra = [np.zeros((operator.shape[0], 0)) for operator in operators] if extra is None else extra
-    width = len(columns) + extra[0][0].size
+    width = len(columns) + (0 if extra is None else extra[0][0].size)
     step = max(4096, 4 * width)
 
-    def reduce(operator: Operator, weight: Entrywise, last: Array) -> Array:
+    def reduce(operator: Operator, weight: Entrywise, last: Array | None) -> Array:
         n = operator.shape[0]
         root = np.broadcast_to(np.sqrt(weight), n)
-        factor = np.zeros((0, width))
+        factor, last = np.zeros((0, width)), np.zeros((n, 0)) if last is None else last
         for start in range(0, n, step):
             rows = np.arange(start, min(start + step, n))
             piece = np.column_stack([operator.take(rows, columns), last[rows]])
-            factor = _reduced([factor, piece * root[rows, None]])
+            factor = _reduced(factor, piece * root[rows, None])
         return factor
 
-    factors = parallel.each(reduce, operators, weights, extra)
-    return factors[0] if len(factors) == 1 else _reduced(factors)
+    lasts = [None] * len(operators) if extra is None else extra
+    factors = each_summed(reduce, operators, weights, lasts, add=_reduced)
+    return factors[0] if len(factors) == 1 else _reduced(*factors)
 
 
-def _reduced(pieces: list[Array]) -> Array:
+def _reduced(*pieces: Array) -> Array:
     return np.asarray(np.linalg.qr(np.vstack(pieces), mode="r"))
 
 
@@ -81,9 +92,9 @@ def row_space(operators: Sequence[Operator], columns: Indices) -> tuple[Array, A
     # The whole Gram matrix is the quick way, if it is not much more than what is asked for.
     elif width <= min(n, 4 * len(columns) + 64):
         chosen = np.ix_(columns, columns)
-        if (few := some_rows(operators[0])) is not None:
+        if (few := gram_of_some(operators[0], 1.0)) is not None:
             squares = total(operator.column_norms[columns] ** 2 for operator in operators)
-            if is_healthy(operators[0].rows(few).gram(1.0)[chosen], squares):
+            if is_healthy(few[chosen], squares):
                 return None
         if is_healthy(gram(operators, ones)[chosen]):
             return None

@@ -78,6 +78,11 @@ class Problem:
         return sum(block.operator.shape[0] for block in self.blocks)
 
     @property
+    def n_blocks(self) -> int:
+        """Counting each that workers hold."""
+        return sum(getattr(block.operator, "n_blocks", 1) for block in self.blocks)
+
+    @property
     def loss(self) -> Function:
         """The first block's function, whose capabilities all blocks share."""
         return self.blocks[0].function

@@ -8,19 +8,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexlearn.features.operators import Dense, Operator, relocated
+from convexlearn.features.operators import Dense, relocated
+from convexlearn.features.per_output import PerOutput
+from convexlearn.problem.parted import PartedTerm, designs
 from convexlearn.problem.spectrum import row_space
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
+from convexlearn.remote import held
 
 _MOST_DENSIFIED = 2_000_000
 
 
 def orthogonalise(problem: Problem) -> Rewritten | None:
-    design = problem.per_output
-    operators = [block.operator for block in problem.blocks] if design is None else [design.base]
+    operators = designs(problem.blocks)
     n, p = sum(operator.shape[0] for operator in operators), operators[0].shape[1]
     # The basis makes a sparse design dense, so with a large one solvers cope on their own.
-    if not isinstance(operators[0], Dense) and n * p > _MOST_DENSIFIED:
+    is_dense = isinstance(operators[0], Dense) or (
+        problem.is_parted and operators[0].n_stored == n * p
+    )
+    if not is_dense and n * p > _MOST_DENSIFIED:
         return None
     # Every output has the same penalties, so the first stands for all.
     is_free = problem.free_columns[:p]
@@ -35,12 +40,17 @@ def orthogonalise(problem: Problem) -> Rewritten | None:
     positions = np.full((k, p), -1)
     positions[:, kept] = np.arange(len(kept)) + width * np.arange(k)[:, None]
 
-    def in_new_basis(block: Term, operator: Operator) -> Term:
+    def in_new_basis(block: Term) -> Term:
+        if isinstance(block, PartedTerm):
+            specimen = in_new_basis(Term(block.function, block.operator.specimen))
+            return block.of(held(in_new_basis, block), specimen.operator)
+        own, (operator,) = block.operator, designs((block,))
         rows = np.arange(operator.shape[0])
         matrix = np.empty((len(rows), width), order="F")
         matrix[:, : len(kept)] = operator.take(rows, kept)
         matrix[:, len(kept) :] = operator.take(rows, free) @ basis
-        return replace(block, operator=design.on(Dense(matrix)) if design else Dense(matrix))
+        changed = own.on(Dense(matrix)) if isinstance(own, PerOutput) else Dense(matrix)
+        return replace(block, operator=changed)
 
     def restore(solution: Solution) -> Solution:
         w, found = np.empty((k, p)), solution.w.reshape(k, width)
@@ -59,7 +69,7 @@ def orthogonalise(problem: Problem) -> Rewritten | None:
     return Rewritten(
         replace(
             problem,
-            blocks=tuple(map(in_new_basis, problem.blocks, operators)),
+            blocks=tuple(map(in_new_basis, problem.blocks)),
             penalties=tuple(penalties),
         ),
         restore,

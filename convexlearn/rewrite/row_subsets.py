@@ -8,14 +8,19 @@ problem solves the whole.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from operator import attrgetter, itemgetter
 
 import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, Indices, Mask, total
-from convexlearn.features.operators import Dense, Explicit, held, stacked
+from convexlearn.features.operators import Dense, Explicit, stacked
+from convexlearn.features.operators import held as operator_of
 from convexlearn.functions.piecewise import Piece, Piecewise
+from convexlearn.problem.parted import Block, PartedTerm
 from convexlearn.problem.terms import Problem, Solution, Term
+from convexlearn.remote import each_held, each_summed, held, listed, summed
 from convexlearn.rewrite.compress import triangle_of
 
 
@@ -28,16 +33,24 @@ def _parameters(piece: Piece) -> tuple[Entrywise, ...]:
     return piece.lower, piece.upper, piece.softness, piece.kink, piece.sign
 
 
-def _of_rows(problem: Problem, kept: Sequence[Indices], weight: float) -> tuple[Term, ...]:
-    """Blocks of these rows of each block."""
+def _taken(block: Term, rows: Indices) -> tuple[Explicit, Array]:
+    """These rows of the design, and their shifts and pieces' parameters."""
+    assert isinstance(block.operator, Explicit)
+    each = [block.shift, *(x for piece in _pieces(block) for x in _parameters(piece))]
+    numbers = [x[rows] if isinstance(x, np.ndarray) else np.full(len(rows), x) for x in each]
+    return block.operator.rows(rows), np.array(numbers)
 
-    def part(block: Term, rows: Indices) -> tuple[Explicit, Array]:
-        assert isinstance(block.operator, Explicit)
-        each = [block.shift, *(x for piece in _pieces(block) for x in _parameters(piece))]
-        numbers = [x[rows] if isinstance(x, np.ndarray) else np.full(len(rows), x) for x in each]
-        return block.operator.rows(rows), np.array(numbers)
 
-    operators, parts = zip(*parallel.each(part, problem.blocks, kept), strict=True)
+def _restricted(block: Term, rows: Indices) -> Term:
+    function = Piecewise(*(piece.rows(rows) for piece in _pieces(block)))
+    operator, shift = block.operator.rows(rows), np.asarray(block.shift)[rows]
+    return replace(block, function=function, operator=operator, shift=shift)
+
+
+def _blocks_of(
+    like: Term, taken: Sequence[tuple[Explicit, Array]], weight: float
+) -> tuple[Term, ...]:
+    operators, parts = zip(*taken, strict=True)
     design, numbers = stacked(operators), np.hstack(parts)
 
     def block(rows: slice) -> Term:
@@ -45,19 +58,33 @@ def _of_rows(problem: Problem, kept: Sequence[Indices], weight: float) -> tuple[
         plain = [x[0].item() if (x == x[0]).all() else x for x in parameters]
         pieces = (Piece(*plain[at : at + 5]) for at in range(0, len(plain), 5))
         own = design.matrix[rows]
-        operator = held(np.asfortranarray(own) if isinstance(design, Dense) else own)
+        operator = operator_of(np.asfortranarray(own) if isinstance(design, Dense) else own)
         function = Piecewise(*pieces, weight=weight)
-        return replace(problem.blocks[0], function=function, operator=operator, shift=shift)
+        return Term(function, operator, shift, like.origin, like.size)
 
     return tuple(map(block, parallel.row_blocks(*design.shape)))
 
 
 def sample(problem: Problem, size: int) -> Problem:
-    """About this many rows, drawn by a fixed seed and weighted up."""
-    random, share = np.random.default_rng(0), size / problem.n_rows
-    counts = (block.operator.shape[0] for block in problem.blocks)
-    kept = [np.sort(random.choice(n, int(share * n) + 1, replace=False)) for n in counts]
-    return replace(problem, blocks=_of_rows(problem, kept, problem.n_rows / sum(map(len, kept))))
+    """About this many rows, drawn by a fixed seed and weighted up. Workers send theirs here."""
+    share = size / problem.n_rows
+    if problem.is_parted:
+        drawn = summed(partial(_drawn, share), problem.blocks[0], add=listed)
+        taken = [rows for _, rows in sorted(drawn, key=itemgetter(0))]
+    else:
+        random, counts = np.random.default_rng(0), (b.operator.shape[0] for b in problem.blocks)
+        taken = parallel.each(_taken, problem.blocks, [_draw(random, share, n) for n in counts])
+    weight = problem.n_rows / sum(operator.shape[0] for operator, _ in taken)
+    return replace(problem, blocks=_blocks_of(problem.blocks[0], taken, weight))
+
+
+def _draw(random: np.random.Generator, share: float, n: int) -> Indices:
+    return np.sort(random.choice(n, int(share * n) + 1, replace=False))
+
+
+def _drawn(share: float, block: Block) -> list[tuple[int, tuple[Explicit, Array]]]:
+    rows = _draw(np.random.default_rng(block.start), share, block.operator.shape[0])
+    return [(block.start, _taken(block, rows))]
 
 
 def distance_to_kink(block: Term, z: Array) -> Array:
@@ -83,78 +110,90 @@ def _slopes(block: Term, z: Array) -> tuple[Array, Array | None]:
     return total(ends), None
 
 
+class _Aside:
+    """One block's rows that are not `near` a kink, on the pieces that they have at z."""
+
+    def __init__(self, block: Term, z: Array, near: Mask) -> None:
+        self.block, self.z, self.near, self.kept = block, z, near, np.flatnonzero(near)
+        slope, self.bend = _slopes(block, z)
+        self.slope = np.where(near, 0.0, slope)
+        if self.bend is not None:
+            self.bend[near] = 0.0
+
+    def line(self) -> tuple[Array, float]:
+        block = self.block
+        straight = self.slope if self.bend is None else self.slope * (self.bend == 0)
+        constant = float(np.sum(straight * block.shift)) - block.function.conjugate(straight)
+        return block.operator.adjoint(straight), constant
+
+    def target(self) -> Array:
+        """Where each parabola is least."""
+        assert self.bend is not None
+        return self.z - self.block.shift - self.slope / np.where(self.bend > 0, self.bend, 1.0)
+
+    def at(self, w: Array, of_kept: Array) -> tuple[Array, Array, Mask]:
+        z, dual, bend = self.block.at(w), self.slope.copy(), self.bend
+        slope, now = _slopes(self.block, z)
+        if bend is None:
+            strayed = slope != dual
+        else:
+            dual += bend * (z - self.z)
+            strayed = (now != bend) | (slope * dual < 0) & (bend == 0)
+        dual[self.kept] = of_kept
+        return dual, z, strayed & ~self.near
+
+
 class SetAside:
-    """`problem` keeps the rows `near` a kink; the others stay on the piece that they have at z."""
+    """`problem` keeps the rows `near` a kink; the others stay on the piece that they have at z.
+    Rows that workers hold stay with them, and their loss must then have no parabolas."""
 
     def __init__(self, whole: Problem, z: Sequence[Array], near: Sequence[Mask]) -> None:
-        self.whole, self.near = whole, near
-        self.kept = [np.flatnonzero(mask) for mask in near]
-        self._z, extra = z, []
-        made = parallel.each(self._summed, whole.blocks, z, near)
-        self.slopes, self.bends, lines, constants = zip(*made, strict=True)
-        self._has_line, n, constant = (
-            bool(np.any(line := total(lines))),
-            whole.n_rows,
-            sum(constants),
-        )
-        if self._has_line:
+        self.whole, self._asides = whole, each_held(_Aside, whole.blocks, z, near)
+        self._kept = [held(attrgetter("kept"), aside) for aside in self._asides]
+        lines, constants = zip(*each_summed(_Aside.line, self._asides), strict=True)
+        extra, n, constant = [], whole.n_rows, sum(constants)
+        if np.any(line := total(lines)):
             # On their pieces these rows' losses are positive, so the hinge changes nothing there.
             extra.append(Term(Piecewise(Piece(0.0, float(n))), Dense(line[None] / n), constant / n))
             constant = 0.0
-        if self.bends[0] is not None and any(bend.any() for bend in self.bends):
-            pairs = zip(whole.blocks, z, self.slopes, self.bends, strict=True)
-            targets = [own - b.shift - g / np.where(h > 0, h, 1.0) for b, own, g, h in pairs]
+        if whole.loss.smooth and any(aside.bend.any() for aside in self._asides):
             factor, target, left = triangle_of(
-                [b.operator for b in whole.blocks], self.bends, targets
+                [block.operator for block in whole.blocks],
+                [aside.bend for aside in self._asides],
+                [aside.target() for aside in self._asides],
             )
             used, square = factor.any(axis=1), Piecewise(Piece(softness=1.0))
             extra.append(Term(square, Dense(factor[used]), -target[used]))
             constant += (left + float(np.sum(target[~used] ** 2))) / 2
+        if isinstance(first := whole.blocks[0], PartedTerm):
+            blocks: tuple[Term, ...] = (first.of(held(_restricted, first, self._kept[0])),)
+        else:
+            blocks = _blocks_of(first, parallel.each(_taken, whole.blocks, self._kept), 1.0)
         self.problem = replace(
             whole,
-            blocks=_of_rows(whole, self.kept, 1.0),
+            blocks=blocks,
             penalties=(*whole.penalties, *(replace(term, origin="rows") for term in extra)),
             constant=whole.constant + constant,
         )
 
-    @staticmethod
-    def _summed(block: Term, z: Array, near: Mask) -> tuple[Array, Array | None, Array, float]:
-        slope, bend = _slopes(block, z)
-        slope = straight = np.where(near, 0.0, slope)
-        if bend is not None:
-            bend[near] = 0.0
-            straight = slope * (bend == 0)
-        constant = float(np.sum(straight * block.shift)) - block.function.conjugate(straight)
-        return slope, bend, block.operator.adjoint(straight), constant
-
     def carry(self, solution: Solution) -> Solution:
-        n_blocks, w = len(self.kept), solution.w
-        rows = np.concatenate([a[k] for a, k in zip(solution.duals, self.kept, strict=False)])
-        ends = np.cumsum([block.operator.shape[0] for block in self.problem.blocks])[:-1]
+        n_blocks, w = len(self._kept), solution.w
+        rows = [held(np.take, a, k) for a, k in zip(solution.duals, self._kept, strict=False)]
+        if not self.whole.is_parted:
+            ends = np.cumsum([block.operator.shape[0] for block in self.problem.blocks])[:-1]
+            rows = np.split(np.concatenate(rows), ends)
         extra = self.problem.penalties[len(self.whole.penalties) :]
         own = [_slopes(term, term.at(w))[0] for term in extra]
-        return Solution(w, [*np.split(rows, ends), *solution.duals[n_blocks:], *own])
+        return Solution(w, [*rows, *solution.duals[n_blocks:], *own])
 
     def restore(self, solution: Solution) -> tuple[Solution, list[Array], list[Mask]]:
         """Also the scores, and the rows set aside that have left their pieces."""
-        n_blocks = len(self.problem.blocks)
-        ends = np.cumsum([len(rows) for rows in self.kept])[:-1]
-        of_kept = np.split(np.concatenate(solution.duals[:n_blocks]), ends)
-
-        def visit(j: int) -> tuple[Array, Array, Mask]:
-            block = self.whole.blocks[j]
-            z, dual, bend = block.at(solution.w), self.slopes[j].copy(), self.bends[j]
-            slope, now = _slopes(block, z)
-            if bend is None:
-                strayed = slope != dual
-            else:
-                dual += bend * (z - self._z[j])
-                strayed = (now != bend) | (slope * dual < 0) & (bend == 0)
-            dual[self.kept[j]] = of_kept[j]
-            return dual, z, strayed & ~self.near[j]
-
-        duals, z, strayed = map(
-            list, zip(*parallel.each(visit, range(len(self.kept))), strict=True)
-        )
+        n_blocks, w = len(self.problem.blocks), solution.w
+        of_kept = solution.duals[:n_blocks]
+        if not self.whole.is_parted:
+            ends = np.cumsum([len(rows) for rows in self._kept])[:-1]
+            of_kept = np.split(np.concatenate(of_kept), ends)
+        visits = each_held(lambda aside, alpha: aside.at(w, alpha), self._asides, of_kept)
+        duals, z, strayed = ([held(itemgetter(k), each) for each in visits] for k in range(3))
         own = solution.duals[n_blocks : n_blocks + len(self.whole.penalties)]
-        return Solution(solution.w, duals + own), z, strayed
+        return Solution(w, duals + own), z, strayed

@@ -43,6 +43,8 @@ NATIVE: list[Solver] = [
 ]
 CONIC: list[Solver] = [Clarabel(), HiGHS(), ECOS(), SCS(), OSQP()]
 SOLVERS = {solver.name: solver for solver in NATIVE + CONIC}
+# Those that ask no more of the rows than sums over them, and a sample.
+ON_PARTS = "quasi_newton", "subsample", "newton", "interior_point"
 KERNEL_SOLVERS: dict[str, KernelSolver] = {each.name: each for each in (SMO(), KernelNewton())}
 
 GREEDY, COLUMN_GENERATION, LEVEL_METHOD = greedy.NAME, "column_generation", "level_method"

@@ -4,52 +4,54 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NoReturn
-
-import numpy as np
+from typing import TYPE_CHECKING, NoReturn
 
 from convexlearn.arrays import Array
+from convexlearn.certificate.dual import feasible_dual
 from convexlearn.certificate.existence import surely_attained
-from convexlearn.certificate.few_duals import MOST_KEPT, exceptions, rebuilt
+from convexlearn.certificate.few_duals import MOST_KEPT, PLACES, VALUES, exceptions, rebuilt
 from convexlearn.certificate.gap import Certificate, certify
+from convexlearn.errors import UnboundedError, dotted, listing
 from convexlearn.fit.bespoke import Bespoke
-from convexlearn.fit.infeasibility import check_feasible
-from convexlearn.fit.linear import search_for
+from convexlearn.fit.formulation import Coefficients, penalty_parts
+from convexlearn.fit.largest_strength import Largest, of_linear
+from convexlearn.fit.linear import run_routes, search_for
+from convexlearn.fit.linear_fit import LinearState
 from convexlearn.fit.outcome import Outcome, duals_by_origin, duals_by_term
 from convexlearn.fit.partitioned.refusals import refusal
+from convexlearn.fit.planner import Plan
+from convexlearn.fit.preferences import on_parts
+from convexlearn.fit.restating import with_penalties
 from convexlearn.fit.routes import Route
+from convexlearn.fit.search import prepare
+from convexlearn.fit.separation import is_attained
 from convexlearn.fit.task import Task
 from convexlearn.functions.conic import Need
 from convexlearn.model.record import Record
-from convexlearn.problem.terms import Problem, Rewritten, Solution
+from convexlearn.problem.terms import Problem, Solution
 from convexlearn.remote import Crew
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.registry import SOLVERS
+from convexlearn.solvers.registry import ON_PARTS, SOLVERS
 from convexlearn.spec.spec import Spec, error_in
 
 if TYPE_CHECKING:
     from convexlearn.fit.explanation import Statement
 
-_ABLE = "newton", "interior_point"
-# Under these keys a model keeps what `few_duals` makes of the loss's dual.
-_PLACES, _VALUES = "loss.places", "loss.values"
-
 
 def routes_for(spec: Spec, problem: Problem) -> list[Solver]:
     name, form = spec.solve.solver.lower(), spec.solve.form
-    if name not in ("auto", "native", *_ABLE):
-        reason = f"only {' and '.join(_ABLE)} need no more than sums over the rows"
+    if name not in ("auto", "native", *ON_PARTS):
+        reason = f"only {listing(ON_PARTS)} work from sums over the rows"
         raise refusal(spec, reason, "solve", "solver", instead="Use `auto`")
-    solvers = [SOLVERS[each] for each in _ABLE if name in (each, "auto", "native")]
-    obstacles = {solver.name: solver.obstacle(problem) for solver in solvers}
-    if all(obstacles.values()):
-        reasons = "; ".join(f"for {each}, {why}" for each, why in obstacles.items())
-        if name in _ABLE:
-            raise refusal(spec, reasons, "solve", "solver", instead="Use `auto`")
+    if name in ON_PARTS and (why := SOLVERS[name].obstacle(problem)):
+        raise refusal(spec, f"for {name}, {why}", "solve", "solver", instead="Use `auto`")
+    if not (solvers := [SOLVERS[name]] if name in ON_PARTS else on_parts(problem)):
+        general = (SOLVERS["newton"], SOLVERS["interior_point"])
+        reasons = "; ".join(f"for {each.name}, {each.obstacle(problem)}" for each in general)
         instead = "Use a smooth loss, such as `huber`, `logistic` or `softmax`"
         raise refusal(spec, reasons, "loss", instead=instead)
-    routes = [able for s in solvers if not obstacles[s.name] and (able := s.in_form(form))]
+    routes = [able for solver in solvers if (able := solver.in_form(form))]
     if not routes or form == "kernel":
         reason = f"its solvers have no {form} form of this problem"
         raise refusal(spec, reason, "solve", "form", instead="Use `auto`")
@@ -65,25 +67,23 @@ class Parted(Bespoke):
     def needs(self) -> frozenset[Need] | None:
         return self.problem.needs
 
-    def outcome(self, task: Task, budget: Budget, start: None) -> Outcome:
-        """Its state is the point alone, since the rows' duals cannot be had here."""
+    def outcome(self, task: Task, budget: Budget, start: LinearState | None) -> Outcome:
+        """A checkpoint holds the point alone, since the rows' duals cannot be had here."""
         problem, plain = self.problem, replace(task, posed=self.problem)
-        w, begin = budget.resumed, None
+        w, begin = budget.resumed, start and start.solution
         if w is not None and w.shape == (problem.width,):
             begin = self._point(w, {})
-        search = search_for(plain, task.spec.solve.tolerance, budget, begin, Rewritten)
-        for solver in routes_for(task.spec, problem):
-            with budget.keeping(attrgetter("w")):
-                search.run(solver)
-            if search.proved or budget.spent:
-                break
-            check_feasible(plain, budget)
+        search = search_for(plain, task.spec.solve.tolerance, budget, begin)
+        if start and start.finder:
+            search.adopt(start.solution, start.finder)
+        with budget.keeping(attrgetter("w")):
+            routes = Plan([] if search.proved else routes_for(task.spec, problem), "")
+            attained = run_routes(plain, search, planned=routes)
         best = search.conclude()
+        attained = attained or is_attained(plain, best.solution.duals, budget)
         w, (alpha, *others) = best.solution.w, best.solution.duals
         duals = duals_by_origin(replace(problem, blocks=()), others)
-        duals[_PLACES], duals[_VALUES] = exceptions(problem, w, alpha)
-        attained = surely_attained(problem, best.solution.duals)
-        separable = "The data may be separable, and then no minimiser exists. Add a regularizer."
+        duals[PLACES], duals[VALUES] = exceptions(problem, w, alpha)
         crowded = (
             f"Over {MOST_KEPT:,} rows lie at a kink of the loss, and the model keeps the duals of "
             "only so many. `verify` may find a wider gap."
@@ -95,25 +95,32 @@ class Parted(Bespoke):
             duals,
             search.finder,
             search.certify_seconds,
-            doubts=[separable] * (not attained),
-            notes=[crowded] * (len(duals[_PLACES]) == MOST_KEPT),
-            state=w,
+            notes=[crowded] * (len(duals[PLACES]) == MOST_KEPT),
+            state=LinearState(best.solution, task.coordinates),
         )
 
     def recertify(self, model: Record, task: Task) -> tuple[Certificate, bool]:
         w = task.coordinates.from_user(model.dense_coef(), model.intercept)
-        found = certify(self.problem, self._point(w, model.duals), task.spec.solve.tolerance)
-        return found, surely_attained(self.problem, found.solution.duals)
+        problem, tolerance = self.problem, task.spec.solve.tolerance
+        point = self._point(w, model.duals)
+        found, turned = certify(problem, point, tolerance), prepare(problem)
+        if not found.proves(tolerance) and turned.problem is not problem:
+            # Slopes are only near a feasible dual, which nearly dependent columns would hide.
+            duals = feasible_dual(turned.problem, point.duals, found.objective)
+            found = certify(problem, Solution(w, duals or point.duals), tolerance)
+        if not found.proves(tolerance):
+            return found, False
+        if surely_attained(turned.problem, found.solution.duals):
+            return found, True
+        try:
+            return found, is_attained(task, found.solution.duals, Budget(), self.problem)
+        except UnboundedError:
+            return found, False
 
     def _point(self, w: Array, saved: dict[str, Array]) -> Solution:
-        """A model that was fitted in memory has a dual for every row."""
-        problem = self.problem
-        places, values = (saved.get(key, np.zeros(0)) for key in (_PLACES, _VALUES))
-        if "loss" in saved and not problem.loss.has_gradient and problem.per_output is None:
-            places, values = np.arange(len(saved["loss"]), dtype=float), saved["loss"]
-        alpha = rebuilt(problem, w, places[: len(values)], values)
         others = {origin: each for origin, each in saved.items() if origin != "loss"}
-        return Solution(w, [alpha, *duals_by_term(problem, others)[1:]])
+        own = rebuilt(self.problem, w, saved)
+        return Solution(w, own + duals_by_term(self.problem, others)[1:])
 
     def route(self, task: Task) -> Route:
         first, *reserve = routes_for(task.spec, self.problem)
@@ -123,8 +130,8 @@ class Parted(Bespoke):
             *first.rewrite(self.problem).steps,
         ]
         others = dict.fromkeys(SOLVERS, "it would need the rows in one place")
-        for name in _ABLE:
-            others[name] = SOLVERS[name].obstacle(self.problem) or "the spec asks for another"
+        for name in ON_PARTS:
+            others[name] = SOLVERS[name].obstacle(self.problem) or "another route suits it better"
         others |= {solver.name: "it is kept in reserve" for solver in reserve}
         del others[first.name]
         return Route(steps, None, first.name, first.forms[0], first.merit, others)
@@ -141,9 +148,18 @@ class Parted(Bespoke):
         )
         raise error_in(task.spec, message, "solve", "engine")
 
-    def restated(self, task: Task) -> NoReturn:
-        self.largest_strength(task)
+    def restated(self, task: Task) -> Task:
+        spec, seen = task.spec, Coefficients(task.features, task.head.n_outputs)
+        functions = {
+            dotted(("regularizer", j)): iter(penalty_parts(spec, "regularizer", j, seen))
+            for j in range(len(spec.regularizer))
+            if spec.regularizer[j].strength
+        }
+        penalties = tuple(
+            replace(t, function=next(functions[t.origin]).function) if t.origin in functions else t
+            for t in self.problem.penalties
+        )
+        return replace(task, posed=replace(self, problem=with_penalties(self.problem, penalties)))
 
-    def largest_strength(self, task: Task, *_: Any, **__: Any) -> NoReturn:
-        reason = "a fit to parts has one strength"
-        raise refusal(task.spec, reason, "regularizer", instead="Solve at each strength")
+    def largest_strength(self, task: Task, index: int, budget: Budget) -> Largest:
+        return of_linear(task, self.problem, index, budget)

@@ -97,12 +97,9 @@ def loss_terms_on(crew: Crew, recipe: Recipe) -> LossTerms:
     """The crew's blocks were cut by this recipe."""
     specimen, terms, origin = recipe.specimen, Remote(crew, 0), recipe.coordinates.origin
     assert specimen is not None
-    counts = summed(lambda term: (term.operator.shape[0], term.operator.n_stored), terms)
-    operator = PartedOperator(terms, specimen.operator, *counts)
-    term, good = (
-        PartedTerm(specimen.function, operator, size=recipe.size),
-        recipe.constants - origin,
-    )
+    operator = PartedOperator(terms, specimen.operator)
+    term = PartedTerm(specimen.function, operator, size=recipe.size)
+    good = recipe.constants - origin
     if isinstance(good, np.ndarray):
         at_best = partial(_at_constants, np.asarray(recipe.constants))
         return LossTerms(

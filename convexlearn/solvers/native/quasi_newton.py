@@ -4,16 +4,19 @@ That Hessian comes from a sample of the rows. It is renewed while the fit still 
 that, the differences of gradients correct it. So a step costs two products with the data.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
-from convexlearn import parallel
 from convexlearn.arrays import Array, total
 from convexlearn.features.operators import Operator
-from convexlearn.functions.curvature import Local
+from convexlearn.functions.curvature import Curvature
 from convexlearn.problem.normal import Solve, cholesky
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
+from convexlearn.remote import each_held, each_summed, held, summed
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
 
@@ -54,46 +57,66 @@ class QuasiNewton(Solver):
         yield iterate.solution()
 
 
+class _Visit(NamedTuple):
+    """Of one term at one point."""
+
+    slope: Array
+    curvature: Callable[[], Curvature]
+    # Its value and its gradient in w.
+    sums: tuple[float, Array]
+
+
+def _visit(w: Array, term: Term) -> _Visit:
+    local = term.function.local(term.at(w))
+    return _Visit(local.slope, local.curvature, (local.value, term.operator.adjoint(local.slope)))
+
+
+def _sample(stride: int, block: Term) -> Operator:
+    return block.operator.rows(np.arange(0, block.operator.shape[0], stride))
+
+
+def _share(
+    stride: int,
+    term: Term,
+    sample: Operator | None,
+    visit: _Visit,
+    floor: tuple[float, float] | None,
+) -> Array:
+    """Of the Hessian. The loss's curvature is at least its slope times floor[0], plus floor[1]."""
+    whole, h = term.operator, visit.curvature().diagonal
+    if floor is not None:
+        h = np.maximum(h, np.abs(visit.slope) * floor[0] + floor[1])
+    if sample is None:
+        return whole.gram(h)
+    gram = stride * sample.gram(h[::stride])
+    # A rare column may be missing from the sample.
+    missed = whole.column_norms**2 - 2 * stride * sample.column_norms**2
+    return gram + np.diag(np.maximum(missed, 0.0) * h.mean())
+
+
 class _Iterate:
     def __init__(self, problem: Problem, w: Array) -> None:
         self.problem = problem
         self.stride = max(problem.n_rows // (_ROWS_PER_COLUMN * problem.width), 1) | 1
-        self.samples = [term.operator for term in problem.terms]
+        self.samples: list[Operator | None] = [None] * len(problem.terms)
         if self.stride > 1:
-            self.samples[: len(problem.blocks)] = parallel.each(self._sample, problem.blocks)
+            sample = partial(_sample, self.stride)
+            self.samples[: len(problem.blocks)] = each_held(sample, problem.blocks)
         self.pairs: list[tuple[Array, Array, float]] = []
         self.gain, self.damping = 1.0, 1e-6
         self._arrive(w)
 
-    def _sample(self, block: Term) -> Operator:
-        return block.operator.rows(np.arange(0, block.operator.shape[0], self.stride))
-
     def _arrive(self, w: Array) -> None:
-        def visit(term: Term) -> tuple[Local, Array]:
-            local = term.function.local(term.at(w))
-            return local, term.operator.adjoint(local.slope)
-
-        self.locals, parts = zip(*parallel.each(visit, self.problem.terms), strict=True)
-        self.w, self.gradient = w, total(parts)
-        self.value = sum(local.value for local in self.locals)
+        visits = each_held(partial(_visit, w), self.problem.terms)
+        values, parts = zip(*(summed(attrgetter("sums"), each) for each in visits), strict=True)
+        self.visits, self.w, self.gradient, self.value = visits, w, total(parts), sum(values)
 
     def _hessian(self) -> Solve:
-        problem = self.problem
+        problem, n = self.problem, len(self.problem.blocks)
         least = self.damping**2 * problem.size(self.value) / problem.n_rows / problem.score_unit**2
-
-        def share(j: int) -> Array:
-            whole, local = problem.terms[j].operator, self.locals[j]
-            h = local.curvature().diagonal
-            if j < len(problem.blocks):
-                h = np.maximum(h, np.abs(local.slope) * (self.damping / problem.score_unit) + least)
-            if (sample := self.samples[j]) is whole:
-                return whole.gram(h)
-            gram = self.stride * sample.gram(h[:: self.stride])
-            # A rare column may be missing from the sample.
-            missed = whole.column_norms**2 - 2 * self.stride * sample.column_norms**2
-            return gram + np.diag(np.maximum(missed, 0.0) * h.mean())
-
-        return cholesky(total(parallel.each(share, range(len(problem.terms)))))
+        floors = [(self.damping / problem.score_unit, least)] * n + [None] * len(problem.penalties)
+        share = partial(_share, self.stride)
+        return cholesky(total(each_summed(share, problem.terms, self.samples, self.visits, floors)))
 
     def _direction(self) -> Array:
         r, weights = self.gradient.copy(), []
@@ -116,7 +139,7 @@ class _Iterate:
         direction = self._direction()
         promised = -float(self.gradient @ direction)
         # The certificate makes the duals feasible at the expense of one block.
-        cost = 2 * len(problem.blocks) * promised
+        cost = 2 * problem.n_blocks * promised
         if not 0 <= cost < np.inf:
             return None
         if cost <= goal * size:
@@ -140,4 +163,4 @@ class _Iterate:
         return cost / size
 
     def solution(self) -> Solution:
-        return Solution(self.w, [local.slope for local in self.locals])
+        return Solution(self.w, [held(attrgetter("slope"), each) for each in self.visits])

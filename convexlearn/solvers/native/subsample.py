@@ -10,12 +10,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from convexlearn import parallel
 from convexlearn.arrays import Array, Mask, row_squares
 from convexlearn.features.operators import Explicit
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem import spectrum
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
+from convexlearn.remote import each_held, held, summed
 from convexlearn.rewrite.epigraph import is_of_maximum, lift_maxima
 from convexlearn.rewrite.row_subsets import SetAside, distance_to_kink, sample
 from convexlearn.solvers.base import Solver
@@ -26,6 +26,8 @@ _LEAST_ROWS_PER_COLUMN = 20
 _MOST_ROUNDS = 12
 # The share of rows kept, in units of √(p/m).
 _BAND = 3.0
+# Workers send a sample of at most this many numbers, and this many distances to choose a band by.
+_MOST_SENT, _DISTANCES = 4_000_000, 20_011
 
 
 class Subsample(Solver):
@@ -42,6 +44,8 @@ class Subsample(Solver):
             return "the loss is not made of pieces that meet at kinks"
         if problem.per_output is not None:
             return "there is more than one output"
+        if problem.is_parted and (loss.smooth or self._inner[0].obstacle(problem)):
+            return "on rows that workers hold, it needs linear pieces and the interior-point method"
         if problem.n_rows < _LEAST_ROWS_PER_COLUMN * (problem.width + 5):
             return "there are too few rows for each column"
         return None
@@ -54,13 +58,14 @@ class Subsample(Solver):
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
         n, p = problem.n_rows, problem.width
         size = int(min(0.6 * (n * n * p) ** (1 / 3), n / 3))
+        size = min(size, _MOST_SENT // p) if problem.is_parted else size
         pilot = sample(problem, size)
         # The sample's fit need only be well within its sampling error.
         guess = self.start or solve_roughly(self._inner, pilot, None, 0.03 * p / size, budget)
         if guess is None:
             return
         w, solution = guess.w, self.start
-        z = parallel.each(lambda block: block.at(w), problem.blocks)
+        z = each_held(lambda block: block.at(w), problem.blocks)
         leverage, share = _leverages(problem, pilot), _BAND * (p / size) ** 0.5
         near, goal = _nearest(problem, z, leverage, share), 0.5 * tolerance
         for _ in range(_MOST_ROUNDS):
@@ -69,7 +74,7 @@ class Subsample(Solver):
             if (found := solve_part(self._inner, part.problem, start, goal, budget)) is None:
                 return
             solution, scores, strayed = part.restore(found.solution)
-            count = sum(map(np.count_nonzero, strayed))
+            count = sum(summed(np.count_nonzero, mask) for mask in strayed)
             budget.report(None if count else found.gap)
             budget.keep(lambda: solution)  # noqa: B023
             if budget.spent or not count:
@@ -80,10 +85,10 @@ class Subsample(Solver):
             elif count > 0.1 * share * n:
                 # The fit ran off, so it tells nothing.
                 share, solution = 2 * share, self.start
-                near = list(map(np.logical_or, near, _nearest(problem, z, leverage, share)))
+                near = each_held(np.logical_or, near, _nearest(problem, z, leverage, share))
             else:
                 closer = _nearest(problem, z := scores, leverage, share / 2)
-                near = [a | b | c for a, b, c in zip(near, strayed, closer, strict=True)]
+                near = each_held(lambda a, b, c: a | b | c, near, strayed, closer)
 
 
 def _leverages(problem: Problem, pilot: Problem) -> list[Array]:
@@ -101,12 +106,13 @@ def _leverages(problem: Problem, pilot: Problem) -> list[Array]:
         ]
         return np.sqrt(np.concatenate(parts)) + 1e-300
 
-    return parallel.each(lengths, problem.blocks)
+    return each_held(lengths, problem.blocks)
 
 
 def _nearest(problem: Problem, z: list[Array], leverage: list[Array], share: float) -> list[Mask]:
-    far = parallel.each(lambda b, own, h: distance_to_kink(b, own) / h, problem.blocks, z, leverage)
-    some = np.concatenate([each[:: max(problem.n_rows // 20_011, 1) | 1] for each in far])
+    far = each_held(lambda b, own, h: distance_to_kink(b, own) / h, problem.blocks, z, leverage)
+    stride = max(problem.n_rows // _DISTANCES, 1) | 1
+    some = np.concatenate([summed(lambda d: d[::stride], each, add=np.append) for each in far])
     place = min(int(share * len(some)), len(some) - 1)
     limit = np.partition(some, place)[place]
-    return [(each <= limit) | (each == each.min()) for each in far]
+    return [held(lambda d: (d <= limit) | (d == d.min()), each) for each in far]
