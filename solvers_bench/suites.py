@@ -8,6 +8,7 @@ from solvers_bench.catalogue import FULL, HELD_OUT, QUICK
 from solvers_bench.comparison import compare
 from solvers_bench.contestants.base import Contestant
 from solvers_bench.coverage import coverage
+from solvers_bench.partitioned import partitioned
 from solvers_bench.problems import STRUCTURED_TARGET, TARGET, Problem
 from solvers_bench.report import Report, escaped
 from solvers_bench.robust import robust
@@ -65,5 +66,6 @@ SUITES: dict[str, Callable[[Sitting], Report]] = RACES | {
         robust,
         coverage,
         unsupervised,
+        partitioned,
     )
 }

@@ -325,16 +325,13 @@ def test_a_model_with_few_duals_is_verified_in_memory(tmp_path):
 def test_killed_workers_cost_only_time():
     from distributed import Client, LocalCluster
 
+    from convexlearn.crew.worker import count_holdings
+
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(n_workers=2, silence_logs=50, **options) as own,
         Client(own, set_as_default=False) as client,
     ):
-
-        def holdings():
-            from convexlearn.crew import worker
-
-            return len(worker._holdings)
 
         def kill(when, progress):
             if progress.iteration == when:
@@ -350,6 +347,6 @@ def test_killed_workers_cost_only_time():
             assert result.metrics["train"] == pytest.approx(expected.result.metrics["train"], 1e-3)
             task.parts["train"].connection.close()
         deadline = time.monotonic() + 20
-        while any(client.run(holdings).values()):
+        while any(client.run(count_holdings).values()):
             assert time.monotonic() < deadline, "the workers still hold blocks"
             time.sleep(0.2)

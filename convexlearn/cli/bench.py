@@ -94,6 +94,7 @@ def bench(
     full        Everybody on every family of problems; some need --data.
     held_out    auto against our routes, on problems that it was not tuned on.
     scaling     Our time and peak memory at up to fifty times the size.
+    partitioned Parquet parts on Dask: time, traffic, and data beyond the workers' memory.
     first_run   Each example spec from the shell, with nothing compiled yet.
     tuning      Cross-validated lasso and logistic regression, against scikit-learn's.
     startup     Whole commands, against importing NumPy and CVXPY.

@@ -95,3 +95,8 @@ async def _release_in_time(worker: Any, crew: str, key: str) -> None:
         del _rosters[worker.address, crew]
     if (holding := _holdings.pop((worker.address, key), None)) is not None:
         await asyncio.to_thread(holding.release)
+
+
+def count_holdings() -> int:
+    """In this process."""
+    return len(_holdings)
