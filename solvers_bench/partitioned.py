@@ -186,9 +186,8 @@ def _time(report: Report, files: Files, rows: int, client: Any) -> dict[str, Fit
 
 
 def _traffic(report: Report, files: Files, rows: int, client: Any) -> None:
-    table = report.sections[
-        "Traffic between the client and all workers, without Dask's envelopes."
-    ] = []
+    title = "Traffic between the client and all workers, without Dask's envelopes."
+    table = report.sections[title] = []
     for name, model in _MODELS.items():
         for data in dict.fromkeys(files.of(rows / share) for share in (32, 8, 2)):
             fit = _fit(name, data, client, model.general)
@@ -264,18 +263,13 @@ def _cost_model(
 
 def partitioned(sitting: Sitting) -> Report:
     if machine.version("distributed") is None:
-        raise ConvexLearnError(
-            "this suite needs Dask. Install convexlearn with its extra, `[dask]`"
-        )
+        raise ConvexLearnError("this suite needs Dask, which is convexlearn's extra `[dask]`")
     settings = sitting.settings
     check_names(settings.only, _SECTIONS)
-    wanted, rows, workers = (
-        settings.only or _SECTIONS,
-        settings.rows or _ROWS,
-        settings.limits.threads,
-    )
+    wanted, rows = settings.only or _SECTIONS, settings.rows or _ROWS
+    workers = settings.limits.threads
     report = Report(
-        f"Parquet parts of {_PART_ROWS:,} × {_COLUMNS}, on {workers} worker processes of one thread. "
+        f"Parquet parts of {_PART_ROWS:,} × {_COLUMNS}, on {workers} workers of one thread each. "
         "A time runs from the files to the certified model and its metrics, and is the median of "
         f"{_REPEATS}. It includes connecting to the cluster, but not starting it."
     )
