@@ -133,12 +133,17 @@ class TextColumn:
             self.dates.check()
             return True
         read = self._reading
-        numeric = ~read.missing & ~read.words
-        for i in np.flatnonzero(read.words):  # $12 and 5% are meant as numbers too.
-            numeric[i] = is_number(read.texts[i].strip(_DECORATION))
-        if 2 * numeric[read.codes].sum() >= (~read.missing)[read.codes].sum():
+        if 2 * self.count_numerals() >= (~read.missing)[read.codes].sum():
             raise self._fault(int(read.words[read.codes].argmax()))
         return False
+
+    def count_numerals(self) -> int:
+        """The rows that are meant as numbers, as $12 and 5% are too."""
+        read = self._reading
+        numeric = ~read.missing & ~read.words
+        for i in np.flatnonzero(read.words):
+            numeric[i] = is_number(read.texts[i].strip(_DECORATION))
+        return int(numeric[read.codes].sum())
 
     def numbers(self, rows: Rows, warn: Warn) -> Array:
         if self._measurements is not None:

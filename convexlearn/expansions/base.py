@@ -6,9 +6,10 @@ Fitting gives a state, of plain data and arrays, which the model file keeps.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, NamedTuple, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from pydantic import Field
@@ -74,6 +75,8 @@ class Expansion(Component):
     takes_text: ClassVar[bool] = False
     # Whether indicators among its inputs are among its features too.
     keeps_levels: ClassVar[bool] = False
+    # What fitting takes from the training rows. All but the rows themselves add up over parts.
+    learns: ClassVar[Literal["shape", "moments", "quantiles", "counts", "rows"]] = "rows"
 
     @abstractmethod
     def fit(self, X: Any, setting: Setting) -> State: ...
@@ -106,6 +109,51 @@ class Expansion(Component):
     def pieces(self, state: State, index: int) -> Pieces | None:
         """How its features depend on this input, if that is known. Degree zero means steps."""
         return None
+
+
+class Counts(NamedTuple):
+    """Of a column of text: its weight, and how many rows and how much weight have each term."""
+
+    weight: float
+    rows: Counter[str]
+    weights: Counter[str]
+
+
+class Counting(Expansion):
+    """Its features are terms that texts have."""
+
+    takes_text = True
+    learns = "counts"
+
+    @abstractmethod
+    def present(self, texts: list[str], places: dict[str, int]) -> SparseMatrix:
+        """Whether each row has each term. New terms are added to `places`."""
+
+    @abstractmethod
+    def state_of(self, columns: list[Counts], setting: Setting) -> State: ...
+
+    def counts(self, X: Any, weight: Array) -> list[Counts]:
+        found = []
+        for texts in X:
+            present = self.present(texts, places := dict[str, int]())
+            rows, weights = (
+                Counter(dict(zip(places, sums.tolist(), strict=False)))
+                for sums in (present.sum(axis=0), weight @ present)
+            )
+            found.append(Counts(weight.sum(), rows, weights))
+        return found
+
+    def from_counts(self, parts: list[list[Counts]], setting: Setting) -> State:
+        columns = []
+        for first, *rest in zip(*parts, strict=True):
+            for each in rest:
+                first.rows.update(each.rows)
+                first.weights.update(each.weights)
+            columns.append(first._replace(weight=first.weight + sum(e.weight for e in rest)))
+        return self.state_of(columns, setting)
+
+    def fit(self, X: Any, setting: Setting) -> State:
+        return self.state_of(self.counts(X, setting.weight), setting)
 
 
 class Learner(ABC):

@@ -11,13 +11,13 @@ from convexlearn.arrays import Array, SparseMatrix, side_by_side
 from convexlearn.component import Count
 from convexlearn.data.places import Places
 from convexlearn.errors import SpecError
-from convexlearn.expansions.base import Expansion, Feature, Setting, State
+from convexlearn.expansions.base import Counting, Counts, Expansion, Feature, Setting, State
 from convexlearn.kernels.base import count_matrix
 
 _Short = Annotated[Count, Field(le=20)]
 
 
-class Token(Expansion):
+class Token(Counting):
     """For a column of words: the `word` in lower case, its `case`, its `prefixes` and `suffixes` up
     to these lengths, and its `shape`, such as Xx-d; each where at least `min_rows` training rows
     have it."""
@@ -29,7 +29,6 @@ class Token(Expansion):
     suffixes: _Short = 3
     shape: bool = True
     min_rows: Annotated[Count, Field(ge=1)] = 1
-    takes_text = True
 
     def _traits(self, text: str) -> list[str]:
         lower = text.lower()
@@ -52,12 +51,13 @@ class Token(Expansion):
         codes = [distinct.setdefault(text, len(distinct)) for text in texts]
         return count_matrix(map(self._traits, distinct), places, grow)[np.array(codes)]
 
-    def fit(self, X: Any, setting: Setting) -> State:
+    def present(self, texts: list[str], places: dict[str, int]) -> SparseMatrix:
+        return self._counts(texts, places, True)
+
+    def state_of(self, columns: list[Counts], setting: Setting) -> State:
         fitted = []
-        for texts, each in zip(X, setting.inputs, strict=True):
-            places: dict[str, int] = {}
-            common = (self._counts(texts, places, True).sum(axis=0) >= self.min_rows).tolist()
-            fitted.append(sorted(trait for trait, j in places.items() if common[j]))
+        for counts, each in zip(columns, setting.inputs, strict=True):
+            fitted.append(sorted(t for t, rows in counts.rows.items() if rows >= self.min_rows))
             if not fitted[-1]:
                 raise SpecError(f"The column {each.name!r} gives no features. Lower `min_rows`.")
         setting.reserve(sum(map(len, fitted)), filled=0.0)
@@ -79,6 +79,7 @@ class Window(Expansion):
     type: Literal["window"] = "window"
     size: Annotated[Count, Field(ge=1, le=50)] = 1
     positional = ("size",)
+    learns = "shape"
 
     def _offsets(self, state: State) -> list[tuple[int, ...]]:
         if state["dimensions"] not in (1, 2):

@@ -21,6 +21,7 @@ class Polynomial(Expansion):
     interactions: bool = True
     positional = ("degree",)
     keeps_levels = True
+    learns = "shape"
 
     def fit(self, X: Any, setting: Setting) -> State:
         inputs, (n, p), d = setting.inputs, X.shape, self.degree

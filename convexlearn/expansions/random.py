@@ -26,6 +26,7 @@ class RandomLayer(Expansion):
     units: Width = 100
     activation: Literal["sign", "tanh", "relu"] = "relu"
     positional = ("units", "activation")
+    learns = "moments"
 
     def fit(self, X: Any, setting: Setting) -> State:
         shifts = setting.random.normal(size=self.units)
@@ -49,6 +50,7 @@ class RandomFourier(Expansion):
     components: Width = 100
     gamma: Positive | None = None
     positional = ("components", "gamma")
+    learns = "moments"
 
     def fit(self, X: Any, setting: Setting) -> State:
         gamma = self.gamma or 1 / spread(X, setting.weight)

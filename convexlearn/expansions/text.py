@@ -11,7 +11,7 @@ from pydantic import Field, TypeAdapter, WrapValidator
 from convexlearn.arrays import Array, SparseMatrix, row_squares, side_by_side
 from convexlearn.component import Count, invalid
 from convexlearn.errors import SpecError
-from convexlearn.expansions.base import Expansion, Feature, Setting, State
+from convexlearn.expansions.base import Counting, Counts, Expansion, Feature, Setting, State
 from convexlearn.kernels.base import count_matrix
 
 _Length = Annotated[Count, Field(ge=1, le=20)]
@@ -49,7 +49,7 @@ def _word() -> re.Pattern[str]:
     return re.compile(rf"[\w{marks}]+")
 
 
-class Text(Expansion):
+class Text(Counting):
     """Runs of up to `ngrams` words or characters, or with a pair of lengths those between them,
     that are in at least `min_rows` training rows. `tfidf` multiplies counts by
     1 + log((1 + rows)/(1 + rows with the run)), and scales each row to length one."""
@@ -61,7 +61,6 @@ class Text(Expansion):
     lowercase: bool = True
     min_rows: Annotated[Count, Field(ge=1)] = 1
     positional = ("ngrams", "unit", "weighting")
-    takes_text = True
 
     def _terms(self, text: str) -> list[str]:
         low, high = self.ngrams if isinstance(self.ngrams, list) else (1, self.ngrams)
@@ -73,20 +72,20 @@ class Text(Expansion):
         runs = (words[i : i + k] for k in range(low, high + 1) for i in range(len(words) - k + 1))
         return list(map(" ".join, runs))
 
-    def fit(self, X: Any, setting: Setting) -> State:
-        fitted, weight = [], setting.weight
-        for texts, each in zip(X, setting.inputs, strict=True):
-            places: dict[str, int] = {}
-            present = count_matrix(map(self._terms, texts), places, grow=True).sign()
-            common = (present.sum(axis=0) >= self.min_rows).tolist()
-            terms = sorted(term for term, j in places.items() if common[j])
+    def present(self, texts: list[str], places: dict[str, int]) -> SparseMatrix:
+        return count_matrix(map(self._terms, texts), places, grow=True).sign()
+
+    def state_of(self, columns: list[Counts], setting: Setting) -> State:
+        fitted = []
+        for counts, each in zip(columns, setting.inputs, strict=True):
+            terms = sorted(term for term, rows in counts.rows.items() if rows >= self.min_rows)
             if not terms:
                 raise SpecError(
                     f"The column {each.name!r} gives no terms. Lower `ngrams` or `min_rows`."
                 )
             setting.reserve(len(terms), filled=0.0)
-            rows = (weight @ present)[[places[term] for term in terms]]
-            fitted.append({"terms": terms, "idf": 1 + np.log((1 + weight.sum()) / (1 + rows))})
+            rows = np.array([counts.weights[term] for term in terms])
+            fitted.append({"terms": terms, "idf": 1 + np.log((1 + counts.weight) / (1 + rows))})
         return {"inputs": fitted}
 
     def features(self, inputs: list[Feature], state: State) -> list[Feature]:

@@ -1,6 +1,7 @@
 """Bases in each numeric input alone, for additive models. Indicators pass through unchanged."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -56,6 +57,7 @@ class Trigonometric(_Univariate):
     period: Positive
     harmonics: Annotated[_Many, Field(ge=1)] = 1
     positional = ("period", "harmonics")
+    learns = "shape"
 
     def fit_one(self, x: Array, name: str, setting: Setting) -> bool:
         setting.reserve(2 * self.harmonics * len(setting.inputs))
@@ -90,6 +92,19 @@ class Spline(_Univariate):
     basis: Literal["bspline", "truncated_power"] = "bspline"
     degree: Annotated[Count, Field(ge=1, le=10)] = 3
     positional = ("knots", "basis")
+    learns = "quantiles"
+
+    def shares(self) -> Array:
+        """The quantiles that it looks at."""
+        count = 0 if isinstance(self.knots, list) else self.knots
+        return np.arange(1, count + 1) / (count + 1)
+
+    def fit_each(self, columns: dict[int, tuple[Array, Array]], setting: Setting) -> State:
+        """From values and weights for each numeric input, which need not be those of rows."""
+        fitted: list[Any] = [None] * len(setting.inputs)
+        for j, (x, weight) in columns.items():
+            fitted[j] = self.fit_one(x, setting.inputs[j].name, replace(setting, weight=weight))
+        return {"inputs": fitted}
 
     def fit_one(self, x: Array, name: str, setting: Setting) -> dict[str, Any]:
         values, codes = np.unique(x, return_inverse=True)
@@ -108,7 +123,7 @@ class Spline(_Univariate):
             inner = values[(degree + 1) // 2 :][: len(values) - degree - 1]
         else:
             reached = np.cumsum(np.bincount(codes, setting.weight))
-            shares = np.arange(1, self.knots + 1) / (self.knots + 1)
+            shares = self.shares()
             inner = np.unique(values[np.searchsorted(reached, shares * reached[-1] * (1 - 1e-12))])
             inner = inner[(inner > low) & (inner < high)]
         width = len(inner) + degree + 1

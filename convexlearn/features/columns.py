@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 
 import numpy as np
@@ -96,7 +96,7 @@ class Columns:
         """The features of these rows, in the columns' own units."""
         if not self.columns:
             return np.zeros((table.n_rows, 0))
-        with _offering_policies():
+        with offering_policies():
             numbers, ones = self._numbers(table, as_stored)
             if not self.has_indicators:
                 return numbers
@@ -190,7 +190,7 @@ class Columns:
 
 
 @contextmanager
-def _offering_policies() -> Iterator[None]:
+def offering_policies() -> Iterator[None]:
     try:
         yield
     except MissingValueError as error:
@@ -230,9 +230,8 @@ def fit_columns(
     as_stored: bool = False,
 ) -> tuple[Columns, Array | SparseMatrix]:
     """The fitted columns, and their matrix on the training rows; if `as_stored`, perhaps CSC."""
-    policies: dict[str, Policy]
-    policies = {c: s.missing for s in sources if s.missing != "error" for c in s.columns}
-    with _offering_policies():
+    policies = policies_of(sources)
+    with offering_policies():
         levels = {
             column: _levels_of(table, column, column in policies)
             for source in sources
@@ -245,37 +244,61 @@ def fit_columns(
     dates = table.dates([c for c in columns if c not in levels] if levels else columns)
     fitted = Columns(columns, levels, baselines, dates=dates)
     if policies:
-        fitted = _with_fills(fitted, table, policies, weight)
+        fills, n_gaps = _fills(fitted, table, policies, weight)
+        fitted = with_fills(fitted, table, policies, fills, n_gaps)
     matrix = fitted.matrix(table, as_stored)
+    moments = partial(moments_of, matrix, weight / weight.sum())
+    return with_moments(fitted, sources, moments, centred), matrix
+
+
+def policies_of(sources: Sequence[Source]) -> dict[str, Policy]:
+    """Of the columns that may have gaps."""
+    return {c: s.missing for s in sources if s.missing != "error" for c in s.columns}
+
+
+def with_moments(
+    fitted: Columns,
+    sources: Sequence[Source],
+    moments: Callable[[], Sequence[Array]],
+    centred: bool,
+) -> Columns:
+    """Standardised where the sources ask for it. A constant column is divided by one."""
     chosen = np.repeat([s.standardize for s in sources], [len(s.columns) for s in sources])
     if fitted.has_indicators:
         own, chosen = chosen[fitted._numeric], np.zeros(len(fitted.names), bool)
         chosen[fitted._starts[fitted._numeric]] = own
-    if chosen.any():
-        means, deviations = _moments(matrix, weight / weight.sum())
-        middles = np.where(chosen, means, 0.0) if centred else None
-        fitted = replace(fitted, deviations=np.where(chosen, deviations, 1.0), means=middles)
-    return fitted, matrix
+    if not chosen.any():
+        return fitted
+    means, deviations = moments()
+    deviations = np.where(chosen & (deviations > 1e-17 * np.abs(means)), deviations, 1.0)
+    middles = np.where(chosen, means, 0.0) if centred else None
+    return replace(fitted, deviations=deviations, means=middles)
 
 
 def _levels_of(table: Table, column: str, may_have_gaps: bool) -> list[Label]:
     rows = table.take(np.flatnonzero(~table.missing(column))) if may_have_gaps else table
     values = rows.levels(column).values if rows.n_rows else []
-    count = f"{table.source}: column {column!r} has {len(values):,} different values"
+    check_levels(table, column, len(values), rows.n_rows)
+    return values
+
+
+def check_levels(table: Table, column: str, n_levels: int, n_rows: int | None) -> None:
+    """`n_rows` have a value; None where these are only some of the rows."""
+    count = f"{table.source}: column {column!r} has {n_levels:,} different values"
     remedy = (
         f"To leave it out, write `features: {{exclude: [{column}]}}`; for free text, use "
         "`expand: text`."
     )
-    if len(values) > MOST_LEVELS:
+    if n_levels > MOST_LEVELS:
         raise DataError(f"{count}, and a category may have {MOST_LEVELS:,}. {remedy}")
-    if len(values) > max(0.9 * rows.n_rows, 10):
-        table.warn(f"{count} in {rows.n_rows:,} rows, {IDENTIFIER}. {remedy}")
-    return values
+    if n_rows is not None and n_levels > max(0.9 * n_rows, 10):
+        table.warn(f"{count} in {n_rows:,} rows, {IDENTIFIER}. {remedy}")
 
 
-def _with_fills(
+def _fills(
     fitted: Columns, table: Table, policies: dict[str, Policy], weight: Array
-) -> Columns:
+) -> tuple[dict[str, float], dict[str, int]]:
+    """Also how many gaps each column has."""
     fills, n_gaps = dict[str, float](), dict[str, int]()
     if numeric := [column for column in policies if column not in fitted.levels]:
         by_median = np.array([policies[column] == "median" for column in numeric])
@@ -287,6 +310,16 @@ def _with_fills(
         n_gaps[column], fills[column] = table.n_rows - len(rows), -1
         if len(rows):
             fills[column] = commonest(table.take(rows).levels(column).codes, weight[rows])
+    return fills, n_gaps
+
+
+def with_fills(
+    fitted: Columns,
+    table: Table,
+    policies: dict[str, Policy],
+    fills: dict[str, float],
+    n_gaps: dict[str, int],
+) -> Columns:
     if empty := [column for column, count in n_gaps.items() if count == table.n_rows]:
         table.warn(
             f"{table.source}: column {listing(empty)} has no value in any training row, so nothing "
@@ -297,8 +330,8 @@ def _with_fills(
     return replace(fitted, fills=fills, flagged=flagged, dropping=dropping)
 
 
-def _moments(matrix: Array | SparseMatrix, share: Array) -> tuple[Array, Array]:
-    """Weighted means and population standard deviations; one for a constant column."""
+def moments_of(matrix: Array | SparseMatrix, share: Array) -> tuple[Array, Array]:
+    """Weighted means and population standard deviations."""
     n, p = matrix.shape
     mean = share @ matrix
     with np.errstate(over="ignore", invalid="ignore"):
@@ -318,4 +351,4 @@ def _moments(matrix: Array | SparseMatrix, share: Array) -> tuple[Array, Array]:
             )
         # The first moment is the rounding error of the mean.
         deviation = np.sqrt(np.maximum(moments[1] - moments[0] ** 2, 0.0))
-    return mean + moments[0], np.where(deviation > 1e-17 * np.abs(mean), deviation, 1.0)
+    return mean + moments[0], deviation

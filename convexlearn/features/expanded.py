@@ -73,22 +73,23 @@ class Expanded:
     def with_state(self, state: State) -> Expanded:
         return replace(self, states=[*self.states, state])
 
+    def setting_of_next(self, setting: Setting) -> Setting:
+        """That of the first step that is not fitted yet."""
+        if not self.features:
+            raise SpecError("There is nothing to expand. Name columns that vary.")
+        is_last = len(self.states) == len(self.steps) - 1
+        return replace(setting, inputs=self.features, has_baseline=setting.has_baseline and is_last)
+
     def fitted(self, X: Any, setting: Setting, count: int) -> tuple[Expanded, Any]:
         """With its first `count` steps fitted, and what they make of the training rows. X is
         what the steps that are fitted already make of them."""
         block = self
         for step in self.steps[len(self.states) : count]:
-            last = len(block.states) == len(self.steps) - 1
-            its = replace(
-                setting, inputs=block.features, has_baseline=setting.has_baseline and last
-            )
-            if not block.features:
-                raise SpecError("There is nothing to expand. Name columns that vary.")
+            its = block.setting_of_next(setting)
             with np.errstate(over="ignore", invalid="ignore"):
                 block = block.with_state(step.fit(X, its))
                 X = step.apply_at(X, block.states[-1], setting.places)
-            if not np.isfinite(X if isinstance(X, np.ndarray) else X.data).all():
-                raise SpecError("Its features overflow. Set `standardize: true` on the block.")
+            check_finite(X)
         return block, X
 
     def change_of_units(self, back: bool) -> tuple[SparseMatrix, Array] | None:
@@ -100,6 +101,11 @@ class Expanded:
         means = 0 * deviations if self.inputs.means is None else self.inputs.means
         gain, shift = (deviations, means) if back else (1 / deviations, -means / deviations)
         return substitution(self.states[0], gain, shift)
+
+
+def check_finite(X: Array | SparseMatrix) -> None:
+    if not np.isfinite(X if isinstance(X, np.ndarray) else X.data).all():
+        raise SpecError("Its features overflow. Set `standardize: true` on the block.")
 
 
 def read_texts(table: Table, column: str, *checks: Callable[[str], None]) -> list[str]:

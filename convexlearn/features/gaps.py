@@ -45,7 +45,7 @@ def centres(matrix: Array | SparseMatrix, weight: Array, by_median: Mask) -> tup
     found[by_median] = 0.0
     for j in np.flatnonzero(by_median & is_open):
         x = matrix[:, j] if isinstance(matrix, np.ndarray) else matrix[:, [j]].toarray()[:, 0]
-        found[j] = _median(x[~np.isnan(x)], weight[~np.isnan(x)])
+        found[j] = median(x[~np.isnan(x)], weight[~np.isnan(x)])
     # Rounding must not make a constant column vary.
     for j in np.flatnonzero(~by_median & (counts > 0) & (counts < n)):
         x = matrix[:, j] if isinstance(matrix, np.ndarray) else matrix[:, [j]].toarray()
@@ -53,7 +53,7 @@ def centres(matrix: Array | SparseMatrix, weight: Array, by_median: Mask) -> tup
     return found, counts
 
 
-def _median(x: Array, weight: Array) -> float:
+def median(x: Array, weight: Array) -> float:
     """That of the rows repeated by their weights: midway where these part in equal halves."""
     order = np.argsort(x)
     reached = np.cumsum(weight[order])

@@ -10,7 +10,9 @@ from convexlearn.arrays import Array, Entrywise, Indices, Mask
 from convexlearn.component import listed
 from convexlearn.data import Table, as_table
 from convexlearn.data.dialects import Dialect
-from convexlearn.errors import DataError, listing
+from convexlearn.data.faults import NoRowsError
+from convexlearn.data.lazy import is_lazy
+from convexlearn.errors import DataError, SpecError, listing
 from convexlearn.fit.incomplete import complete_rows
 from convexlearn.fit.magnitudes import LARGEST_VALUE, SMALLEST_VALUE
 from convexlearn.fit.structured.examples import whole_examples
@@ -96,7 +98,7 @@ def _is_list_of_columns(y: Any, data: Any) -> bool:
     """As opposed to a list of classes, one for each row."""
     if not isinstance(y, list | tuple) or not y or not all(isinstance(name, str) for name in y):
         return False
-    if len(set(y)) < len(y) or data is None:
+    if len(set(y)) < len(y) or data is None or is_lazy(data):
         return len(set(y)) == len(y)
     table = as_table(data)
     return len(y) != table.n_rows and all(map(table.has, y))
@@ -108,10 +110,14 @@ def load_training(spec: Spec, given: Given) -> Examples:
             spec, "There is no data. Name a file here, or in Python pass it.", "data", "train"
         )
     data = path_in(spec, spec.data.train or "") if given.data is None else given.data
+    return training_in(spec, open_table(spec, data, is_training=True), given)
+
+
+def training_in(spec: Spec, table: Table, given: Given) -> Examples:
     method = spec.uncertainty
     if given.groups is None and (group := getattr(method, "group", None)) is not None:
         given = replace(given, groups=group)
-    examples = _examples(spec, table := open_table(spec, data, is_training=True), given, True)
+    examples = _examples(spec, table, given, True)
     is_split = spec.data.holdout is not None or spec.tune is not None or choices_of(spec)
     is_used = is_split or (method is not None and method.takes_groups)
     if given.groups is not None and groups_in(spec, table, given.groups) is None and not is_used:
@@ -131,15 +137,19 @@ def load_training(spec: Spec, given: Given) -> Examples:
     return replace(examples.take(np.flatnonzero(~unlabelled)), whole=(examples, unlabelled))
 
 
+def dialect_of(spec: Spec, training: Examples) -> Dialect | None:
+    blocks = [block.columns or training.table.names for block in spec.features or ()]
+    used = training.table.names if spec.features is None else [c for b in blocks for c in b]
+    return training.dialect(used)
+
+
 def load_test(spec: Spec, training: Examples) -> Examples | None:
     if spec.data.test is None:
         return None
-    blocks = [block.columns or training.table.names for block in spec.features or ()]
-    used = training.table.names if spec.features is None else [c for b in blocks for c in b]
-    table = open_table(spec, path_in(spec, spec.data.test), dialect=training.dialect(used))
+    table = open_table(spec, path_in(spec, spec.data.test), dialect=dialect_of(spec, training))
     if _lacks_target(spec, table):
         raise error_in(spec, "Name the test file's target column here.", "outputs", "target")
-    return _labelled(spec, table, Given())
+    return labelled(spec, table, Given())
 
 
 def load_labelled(
@@ -152,14 +162,14 @@ def load_labelled(
             f"{table.source}: the model's spec names no target column. Pass these rows' targets, "
             "or the name of their column, as `y`."
         )
-    return _labelled(spec, table, given)
+    return labelled(spec, table, given)
 
 
 def _lacks_target(spec: Spec, table: Table) -> bool:
     return spec.outputs.target is None and not table.targets and not spec.outputs.is_unsupervised
 
 
-def _labelled(spec: Spec, table: Table, given: Given) -> Examples:
+def labelled(spec: Spec, table: Table, given: Given) -> Examples:
     named = listed(spec.outputs.target) or ()
     if len(named) == len(table.targets) and not all(map(table.has, named)):
         # The format's own name for the target stands for the one in training.
@@ -244,7 +254,7 @@ def _has_a_target(targets: list[Role], weighted: Mask, may_join: bool) -> Mask:
         return weighted
     first = targets[0].fault(int(missing.argmax()), "the target is missing")
     if np.array_equal(missing, weighted):
-        raise DataError(f"{first}, as in every row. Fill it in, or name another column.")
+        raise NoRowsError(f"{first}, as in every row. Fill it in, or name another column.")
     remedy = " With `outputs.transductive: true` they would take part." * may_join
     targets[0].table.warnings.append(
         f"{first}. The {missing.sum():,} such row(s) are left out.{remedy}"
@@ -275,13 +285,28 @@ def _weights(spec: Spec, column: Role) -> Array:
         limits = f"{SMALLEST_VALUE:g} and {LARGEST_VALUE:g}"
         raise column.fault(row, f"the weight is {weight[row]:g}. Use zero, or between {limits}.")
     if not weight.any():
-        raise column.fault(0, "every weight is zero, from this row on. Make some positive.")
+        fault = column.fault(0, "every weight is zero, from this row on. Make some positive.")
+        raise NoRowsError(str(fault))
     if not spec.loss.sums_over_rows and (other := (weight != 0) & (weight != 1)).any():
         raise column.fault(
             int(np.argmax(other)),
             f"the {spec.loss.type} loss is no sum over rows, so it takes no weights but 0 and 1.",
         )
     return weight
+
+
+def held_out(spec: Spec, members: Any, random: np.random.Generator) -> Indices:
+    """The spec's share of them, but never all. They are shuffled in place."""
+    random.shuffle(members)
+    chosen: Indices = members[
+        : min(round((spec.data.holdout or 0) * len(members)), len(members) - 1)
+    ]
+    return chosen
+
+
+def nothing_held_out(spec: Spec, what: str) -> SpecError:
+    message = f"This share of {what} leaves none to test on. Raise it, or remove it."
+    return error_in(spec, message, "data", "holdout")
 
 
 def split(spec: Spec, examples: Examples, alike: list[Role]) -> tuple[Examples, Examples]:
@@ -298,12 +323,7 @@ def split(spec: Spec, examples: Examples, alike: list[Role]) -> tuple[Examples, 
     elif len(alike) == 1:
         codes = alike[0].levels().codes
         strata = [np.flatnonzero(codes == code) for code in range(codes.max() + 1)]
-    held = [
-        random.permutation(members)[
-            : min(round(spec.data.holdout * len(members)), len(members) - 1)
-        ]
-        for members in strata
-    ]
+    held = [held_out(spec, members, random) for members in strata]
     is_test = np.isin(units, np.concatenate(held))
     if tune and tune.split == "time":
         moments = examples.moments()[np.unique(units, return_index=True)[1]]
@@ -315,6 +335,5 @@ def split(spec: Spec, examples: Examples, alike: list[Role]) -> tuple[Examples, 
             is_test[units == units[rows[np.argmax(codes == code)]]] = False
     if not is_test.any():
         what = f"{n:,} rows" if groups is None else f"{len(strata[0]):,} group(s)"
-        message = f"This share of {what} leaves none to test on. Raise it, or remove it."
-        raise error_in(spec, message, "data", "holdout")
+        raise nothing_held_out(spec, what)
     return examples.take(np.flatnonzero(~is_test)), examples.take(np.flatnonzero(is_test))

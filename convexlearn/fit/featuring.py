@@ -1,10 +1,10 @@
 """Which columns become which features, and fitting those on the training rows."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,8 +36,48 @@ class Featured(NamedTuple):
     learner: Learner | None
 
 
-def fit_features(spec: Spec, examples: Examples) -> Featured:
+class Fitting:
+    """The steps that look at the training rows, here for rows in memory."""
+
+    def __init__(self, spec: Spec, examples: Examples) -> None:
+        self.spec, self.examples = spec, examples
+
+    def plain(self, sources: list[Source], as_stored: bool) -> tuple[Columns, Array | SparseMatrix]:
+        return self._columns(sources, self.has_baseline, as_stored)
+
+    def inputs(self, source: Source, baselines: bool) -> tuple[Columns, Any]:
+        """Those of an expansion."""
+        fitted, X = self._columns([source], lambda c: baselines and self.has_baseline(c), False)
+        return fitted, fitted.standardised(X)
+
+    def texts(self, block: Expanded) -> Any:
+        return block.read(self.examples.table)
+
+    def expanded(
+        self, block: Expanded, X: Any, setting: Setting
+    ) -> tuple[Expanded, Array | SparseMatrix, Learner | None]:
+        count, last, n = len(block.steps), block.steps[-1], len(setting.weight)
+        block, X = block.fitted(X, setting, count - 1)
+        if isinstance(last, Generator) and boosting_strengths(self.spec) is not None:
+            learner = last.learner(X, replace(setting, inputs=block.features))
+            if not prefers_written_stumps(self.spec, last, learner, n):
+                nothing = learner.state(np.zeros(0, np.intp))
+                return block.with_state(nothing), np.zeros((n, 0)), learner
+        return *block.fitted(X, setting, count), None
+
+    def has_baseline(self, column: str) -> bool:
+        return _has_baseline(self.spec, column)
+
+    def _columns(
+        self, sources: list[Source], has_baseline: Callable[[str], bool], as_stored: bool
+    ) -> tuple[Columns, Array | SparseMatrix]:
+        table, weight = self.examples.table, self.examples.weight
+        return fit_columns(table, sources, weight, has_baseline, self.spec.intercept, as_stored)
+
+
+def fit_features(spec: Spec, examples: Examples, fitting: Fitting | None = None) -> Featured:
     table, (blocks, columns, kernel, texts) = examples.table, blocks_of(spec, examples)
+    fitting = fitting or Fitting(spec, examples)
     parts: list[Part] = []
     matrices, learner, plain = [], None, list[Source]()
 
@@ -47,7 +87,7 @@ def fit_features(spec: Spec, examples: Examples) -> Featured:
 
     def add_plain() -> None:
         if plain:
-            add(*_fit_columns(spec, examples, plain, True, _may_be_by_column(spec, blocks)))
+            add(*fitting.plain(plain, _may_be_by_column(spec, blocks)))
             plain.clear()
 
     for index, (block, names) in enumerate(zip(blocks, columns, strict=True)):
@@ -56,7 +96,7 @@ def fit_features(spec: Spec, examples: Examples) -> Featured:
         elif names:
             add_plain()
             with blaming(spec, "features", index, "expand"), _naming_identifiers(table, names):
-                part, matrix, its_learner = _fit_block(spec, examples, block, names, index)
+                part, matrix, its_learner = _fit_block(fitting, block, names, index)
             add(part, matrix)
             if (width := sum(each.shape[1] for each in matrices)) > MOST_FEATURES:
                 message = f"The blocks give {width:,} features, over {MOST_FEATURES:,}. Use fewer."
@@ -95,41 +135,19 @@ def _may_be_by_column(spec: Spec, blocks: list[Block]) -> bool:
     return is_linear and is_plain and obstacle_to_representer(spec) is not None
 
 
-def _fit_columns(
-    spec: Spec, examples: Examples, sources: list[Source], baselines: bool, as_stored: bool = False
-) -> tuple[Columns, Array | SparseMatrix]:
-    def has_baseline(column: str) -> bool:
-        return baselines and _has_baseline(spec, column)
-
-    return fit_columns(
-        examples.table, sources, examples.weight, has_baseline, spec.intercept, as_stored
-    )
-
-
 def _fit_block(
-    spec: Spec, examples: Examples, block: Block, names: list[str], index: int
+    fitting: Fitting, block: Block, names: list[str], index: int
 ) -> tuple[Expanded, Array | SparseMatrix, Learner | None]:
-    steps = block.steps()
+    spec, examples, steps = fitting.spec, fitting.examples, block.steps()
     if steps[0].takes_text:
-        part = Expanded(Columns(names), index, steps, [])
-        X = part.read(examples.table)
+        X = fitting.texts(part := Expanded(Columns(names), index, steps, []))
     else:
-        sources = [_source(spec, block, names)]
-        inputs, X = _fit_columns(spec, examples, sources, steps[0].keeps_levels)
-        part, X = Expanded(inputs, index, steps, []), inputs.standardised(X)
+        inputs, X = fitting.inputs(_source(spec, block, names), steps[0].keeps_levels)
+        part = Expanded(inputs, index, steps, [])
     random, room = np.random.default_rng([spec.seed, index]), spec.solve.memory * 1e9
-    baseline = all(_has_baseline(spec, name) for name in names)
-    setting, last = (
-        Setting([], examples.weight, random, baseline, room, examples.table.places),
-        steps[-1],
-    )
-    part, X = part.fitted(X, setting, len(steps) - 1)
-    if isinstance(last, Generator) and boosting_strengths(spec) is not None:
-        learner = last.learner(X, replace(setting, inputs=part.features))
-        if not prefers_written_stumps(spec, last, learner, len(examples.weight)):
-            nothing = learner.state(np.zeros(0, np.intp))
-            return part.with_state(nothing), np.zeros((len(examples.weight), 0)), learner
-    return *part.fitted(X, setting, len(steps)), None
+    baseline = all(map(fitting.has_baseline, names))
+    setting = Setting([], examples.weight, random, baseline, room, examples.table.places)
+    return fitting.expanded(part, X, setting)
 
 
 def _has_baseline(spec: Spec, column: str) -> bool:

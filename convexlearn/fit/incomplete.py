@@ -8,7 +8,8 @@ import numpy as np
 
 from convexlearn.arrays import Mask
 from convexlearn.data import Table
-from convexlearn.errors import DataError, listing
+from convexlearn.data.faults import NoRowsError
+from convexlearn.errors import listing
 from convexlearn.features.gaps import gaps_in
 from convexlearn.fit.blocks import blocks_of, policy_of
 from convexlearn.penalties.on_scores import OnScores
@@ -40,7 +41,7 @@ def complete_rows(spec: Spec, examples: Examples) -> Examples:
         codes = examples.groups.levels().codes
         lacking = np.isin(codes, codes[lacking])
     if lacking.all():
-        raise DataError(
+        raise NoRowsError(
             f"{table.source}: `missing: drop` leaves no rows. Column {names[0]!r} alone lacks "
             f"{counts[names[0]]:,} of {table.n_rows:,} values. Leave it out with `exclude`, or use "
             "`missing: mean`, `median` or `indicator`."

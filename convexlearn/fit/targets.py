@@ -113,26 +113,30 @@ def _many_classes(target: Role) -> list[Label]:
     if len(labels) == 1:
         raise _one_class(target, labels[0])
     if len(labels) > min(MOST_CLASSES, max(target.table.n_rows / 2, 20)):
-        raise DataError(
-            f"{target.table.source}, column {target.name!r}: {len(labels):,} different values in "
-            f"{target.table.n_rows:,} rows are too many for classes (at most {MOST_CLASSES:,}, and "
-            "half the rows). Merge them, or for a numeric target choose a regression loss."
-        )
+        raise too_many_classes(target, len(labels))
     return labels
+
+
+def too_many_classes(target: Role, count: int) -> DataError:
+    return DataError(
+        f"{target.table.source}, column {target.name!r}: {count:,} different values in "
+        f"{target.table.n_rows:,} rows are too many for classes (at most {MOST_CLASSES:,}, and "
+        "half the rows). Merge them, or for a numeric target choose a regression loss."
+    )
 
 
 def _two_classes(spec: Spec, targets: list[Role]) -> Classes:
     """Those of the first column that has two. Every column must keep to them."""
     target = next((each for each in targets if len(each.levels().values) > 1), targets[0])
-    labels, codes = target.levels()
+    labels = target.levels().values
     if len(labels) == 1:
         raise _one_class(target, labels[0])
     if len(labels) > 2:
-        rarest = int(np.bincount(codes).argmin())
+        rarest, place = target.rarest()
         raise DataError(
             f"{target.table.source}, column {target.name!r}: there are {len(labels):,} classes "
-            f"({listing(labels)}) where two are expected. The rarest, {labels[rarest]!r}, is "
-            f"first at {target.table.where(int(np.argmax(codes == rarest)))}. For many classes use "
+            f"({listing(labels)}) where two are expected. The rarest, {rarest!r}, is "
+            f"first at {place}. For many classes use "
             "the loss `softmax` or `multiclass_hinge`, or `outputs.type: multiclass` to fit each "
             "against the rest; for a numeric target, a regression loss."
         )

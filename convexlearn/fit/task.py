@@ -14,7 +14,7 @@ from convexlearn.features.expanded import Expanded
 from convexlearn.features.fitted import Features
 from convexlearn.fit.bespoke import Bespoke
 from convexlearn.fit.examples import Examples, Given, load_test, load_training, split, with_names
-from convexlearn.fit.featuring import Featured, fit_features
+from convexlearn.fit.featuring import Featured, Fitting, fit_features
 from convexlearn.fit.forms import boosting_strengths, require_representer, selection_of
 from convexlearn.fit.formulation import Sample, formulate, skeleton_of
 from convexlearn.fit.targets import encode, fit_head, is_two_sided, kind_of
@@ -233,13 +233,15 @@ def _rows_of_matrix(spec: Spec, examples: Examples) -> Features:
     return Features([Columns([name], {name: table.levels(name).values})], array_width=width)
 
 
-def fit_inputs(spec: Spec, examples: Examples, head: Head) -> tuple[Featured, Inputs]:
+def fit_inputs(
+    spec: Spec, examples: Examples, head: Head, fitting: Fitting | None = None
+) -> tuple[Featured, Inputs]:
     """The kernel that it returns is None unless the model is nonlinear in the features."""
     table = examples.table
     if head.kind == "matrix":
         features = _rows_of_matrix(spec, examples)
         return Featured(features, None, None, None), inputs_of(features, head, table)
-    features, matrix, kernel, learner = featured = fit_features(spec, examples)
+    features, matrix, kernel, learner = featured = fit_features(spec, examples, fitting)
     with blaming(spec, "kernel"):
         if kernel is not None and kernel.is_linear(features.select):
             featured = featured._replace(kernel=(kernel := None))

@@ -8,7 +8,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.component import listed
-from convexlearn.data import Levels, Table, as_column, as_columns, as_table, read_table
+from convexlearn.data import Label, Levels, Table, as_column, as_columns, as_table, read_table
 from convexlearn.data.corpora import SENTENCE
 from convexlearn.data.dialects import Dialect, Precedent
 from convexlearn.data.memory import objects_table
@@ -51,6 +51,12 @@ class Role:
 
     def levels(self) -> Levels:
         return self.table.levels(self.name)
+
+    def rarest(self) -> tuple[Label, str]:
+        """That level, and the place of its first row."""
+        labels, codes = self.levels()
+        rarest = int(np.bincount(codes).argmin())
+        return labels[rarest], self.table.where(int(np.argmax(codes == rarest)))
 
     def is_numeric(self) -> bool:
         return self.table.is_numeric(self.name)

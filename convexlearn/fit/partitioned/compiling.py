@@ -9,18 +9,26 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.cluster import Connection, connection
+from convexlearn.data.lazy import is_lazy
+from convexlearn.features.expanded import Expanded, check_finite
 from convexlearn.features.fitted import Features
-from convexlearn.fit.examples import Examples, Given
-from convexlearn.fit.partitioned.cutting import cut
+from convexlearn.fit.examples import Examples, Given, dialect_of, load_test
+from convexlearn.fit.partitioned.cutting import cut, part_of
+from convexlearn.fit.partitioned.featuring import OverParts
+from convexlearn.fit.partitioned.holdout import split
+from convexlearn.fit.partitioned.outline import outline_of
 from convexlearn.fit.partitioned.parts import Parts, PartSample, gathered, submitted
-from convexlearn.fit.partitioned.refusals import check_kind, check_spec
-from convexlearn.fit.targets import fit_head
-from convexlearn.fit.task import Task, examples_of, fit_inputs, sample_of
+from convexlearn.fit.partitioned.reading import Nothing, Reading, condensed, rows_of
+from convexlearn.fit.partitioned.refusals import check_expansions, check_kind, check_spec, refusal
+from convexlearn.fit.partitioned.sources import is_parted
+from convexlearn.fit.structured.compiling import in_order
+from convexlearn.fit.targets import fit_head, kind_of
+from convexlearn.fit.task import Task, examples_of, fit_inputs, sample_of, strata_of
 from convexlearn.fit.weights import Totals, loss_weights, totals_of
 from convexlearn.model.head import Head
 from convexlearn.model.layouts.choice import layout_for
 from convexlearn.model.scoring import Inputs, outputs_of
-from convexlearn.spec.spec import Spec
+from convexlearn.spec.spec import Spec, blaming, path_in
 
 
 class Prepared(NamedTuple):
@@ -36,26 +44,92 @@ class Prepared(NamedTuple):
 def partitioned_task(spec: Spec, given: Given) -> Task:
     started = time.perf_counter()
     check_spec(spec)
-    link = connection(spec.solve)
-    return _posed(spec, link, _from_memory(spec, given, link.client), started)
+    if given.data is None and spec.data.train is not None:
+        given = replace(given, data=path_in(spec, spec.data.train))
+    if is_read_there := is_parted(spec, given.data):
+        check_expansions(spec)
+    link = connection(spec.solve, is_lazy(given.data))
+    prepared = (_from_parts if is_read_there else _from_memory)(spec, given, link)
+    if spec.data.test is not None:
+        prepared.samples["test"] = _test_samples(spec, prepared, link.client)
+    return _posed(spec, link, prepared, started)
 
 
-def _from_memory(spec: Spec, given: Given, client: Any) -> Prepared:
-    kind, training, test = examples_of(spec, given)
+def _from_memory(spec: Spec, given: Given, link: Connection) -> Prepared:
+    untested = spec.model_copy(update={"data": spec.data.model_copy(update={"test": None})})
+    kind, training, held = examples_of(untested, given)
     check_kind(spec, kind)
-    if kind is None:
-        from convexlearn.fit.structured.compiling import in_order
-
-        training, test = in_order(spec, training), test and in_order(spec, test)
+    training = in_order(spec, training)
     head = fit_head(spec, training, kind or "classes")
     featured, inputs = fit_inputs(spec, training, head)
-    samples = {"train": cut(client, training, sample_of(spec, head, training, inputs))}
-    if test is not None:
-        inputs = Inputs(featured.features.matrix(test.table), outputs_of(head, test.table))
-        samples["test"] = cut(client, test, sample_of(spec, head, test, inputs))
-    tables = [t for e in (training, test) if e is not None for t in (e.table, e.targets[0].table)]
-    warnings = [warning for table in tables for warning in table.warnings]
-    return Prepared(head, featured.features, training, samples, warnings)
+    samples = {"train": cut(link.client, training, sample_of(spec, head, training, inputs))}
+    prepared = Prepared(head, featured.features, training, samples, _warnings_of(training))
+    if held is not None:
+        samples["test"] = _cut_test(spec, prepared, held, link.client)
+    return prepared
+
+
+def _from_parts(spec: Spec, given: Given, link: Connection) -> Prepared:
+    outline = outline_of(rows_of(link.client, Reading(spec, True), given))
+    warnings = outline.rows.left_out
+    kind = None if spec.structure else kind_of(spec, outline.examples)
+    check_kind(spec, kind)
+    held = None
+    if spec.data.holdout is not None:
+        by_class = kind is not None and len(strata_of(spec, outline.examples, kind)) == 1
+        kept, held = split(spec, outline, by_class)
+        outline = outline_of(kept)
+    training, fitting = outline.examples, OverParts(spec, outline)
+    if kind == "targets":
+        reason = "a model has one output, or classes that compete as in `softmax`"
+        key = "loss" if spec.loss.variants() else "outputs"
+        raise refusal(spec, reason, key, instead="Fit each output on its own")
+    head = fit_head(spec, training, kind or "classes")
+    features = fit_inputs(spec, training, head, fitting)[0].features
+    samples = {"train": outline.rows.futures(sampled, spec, head, features, True)}
+    features = fitting.standardised(features, Parts(link.client, samples["train"], []))
+    if held is not None:
+        samples["test"] = held.futures(sampled, spec, head, features, False)
+    return Prepared(head, features, training, samples, warnings + _warnings_of(training))
+
+
+def _test_samples(spec: Spec, prepared: Prepared, client: Any) -> list[Any]:
+    head, features, training, *_ = prepared
+    if not is_parted(spec, path := path_in(spec, spec.data.test or "")):
+        test = load_test(spec, training)
+        assert test is not None
+        return _cut_test(spec, prepared, test, client)
+    rows = rows_of(client, Reading(spec, False, dialect_of(spec, training)), Given(path))
+    return outline_of(rows).rows.futures(sampled, spec, head, features, False)
+
+
+def _cut_test(spec: Spec, prepared: Prepared, test: Examples, client: Any) -> list[Any]:
+    head, test = prepared.head, in_order(spec, test)
+    inputs = Inputs(prepared.features.matrix(test.table), outputs_of(head, test.table))
+    futures = cut(client, test, sample_of(spec, head, test, inputs))
+    prepared.warnings.extend(_warnings_of(test))
+    return futures
+
+
+def sampled(
+    examples: Examples, spec: Spec, head: Head, features: Features, is_training: bool
+) -> PartSample:
+    """One part's rows as numbers."""
+    table = examples.table
+    matrix = features.matrix(table)
+    for part, span in zip(features.parts, features.spans, strict=True):
+        if is_training and isinstance(part, Expanded):
+            with blaming(spec, "features", part.block, "expand"):
+                check_finite(matrix[:, span])
+    rows = sample_of(spec, head, examples, Inputs(matrix, outputs_of(head, table)))
+    labels = None if table.places is None else examples.targets[0].levels()
+    sample = part_of(rows, table.places, labels, 0, table.n_rows)
+    sample.warnings = _warnings_of(examples)
+    return sample
+
+
+def _warnings_of(examples: Examples) -> list[str]:
+    return [*examples.table.warnings, *examples.targets[0].table.warnings]
 
 
 def _posed(spec: Spec, link: Connection, prepared: Prepared, started: float) -> Task:
@@ -86,14 +160,19 @@ def parts_of(
     """Also their warnings. This waits for the samples, and raises what went wrong in them."""
     client = link.client
     found = gathered(client, submitted(client, _counted, samples, spec, head))
-    sizes, totals, weighted, warnings = zip(*found, strict=True)
+    samples = [sample for sample, own in zip(samples, found, strict=True) if own]
+    sizes, totals, weighted, warnings = zip(*filter(None, found), strict=True)
     whole = Totals(*(sum(each) for each in zip(*totals, strict=True)))
     weighing = partial(_weights, spec, head, whole)
     parts = Parts(client, samples, list(sizes), whole.weight, any(weighted), weighing, link)
-    return parts, [warning for each in warnings for warning in each]
+    return parts, condensed(warning for each in warnings for warning in each)
 
 
-def _counted(rows: PartSample, spec: Spec, head: Head) -> tuple[int, Totals, bool, list[str]]:
+def _counted(
+    rows: PartSample | Nothing, spec: Spec, head: Head
+) -> tuple[int, Totals, bool, list[str]] | None:
+    if isinstance(rows, Nothing):
+        return None
     totals = totals_of(spec, head, rows.y, rows.weight)
     return len(rows.y), totals, bool(np.any(rows.weight != 1)), list(rows.warnings)
 

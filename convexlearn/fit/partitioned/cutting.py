@@ -34,19 +34,29 @@ def cut(client: Any, examples: Examples, rows: Sample) -> list[Any]:
     ends = np.linspace(0, len(rows.y), count + 1).astype(np.intp)
     if places is not None:
         ends = places.ends[np.searchsorted(places.ends, ends)]
-        labels, codes = examples.targets[0].levels()
-    parcels = []
-    for start, stop in pairwise(np.unique(ends).tolist()):
-        own: slice | Indices = slice(start, stop) if places is None else places.rows[start:stop]
-        output = None if rows.inputs.output is None else rows.inputs.output[own]
-        offset = rows.offset[own] if isinstance(rows.offset, np.ndarray) else rows.offset
-        part = PartSample(Inputs(matrix[own], output), rows.y[own], rows.weight[own], offset)
-        if places is not None:
-            inner = places.ends[(places.ends >= start) & (places.ends <= stop)] - start
-            part.places = Places(np.arange(stop - start), inner, places.coordinates[own])
-            part.labels = Levels(labels, codes[own])
-        parcels.append(_Parcel(part))
+    labels = None if places is None else examples.targets[0].levels()
+    rows = rows._replace(inputs=rows.inputs._replace(matrix=matrix))
+    parcels = [
+        _Parcel(part_of(rows, places, labels, start, stop))
+        for start, stop in pairwise(np.unique(ends).tolist())
+    ]
     return submitted(client, _sample, parcels)
+
+
+def part_of(
+    rows: Sample, places: Places | None, labels: Levels | None, start: int, stop: int
+) -> PartSample:
+    """Items are counted, and put, in the order of their examples."""
+    own: slice | Indices = slice(start, stop) if places is None else places.rows[start:stop]
+    output = None if rows.inputs.output is None else rows.inputs.output[own]
+    offset = rows.offset[own] if isinstance(rows.offset, np.ndarray) else rows.offset
+    inputs = Inputs(rows.inputs.matrix[own], output)
+    part = PartSample(inputs, rows.y[own], rows.weight[own], offset)
+    if places is not None and labels is not None:
+        inner = places.ends[(places.ends >= start) & (places.ends <= stop)] - start
+        part.places = Places(np.arange(stop - start), inner, places.coordinates[own])
+        part.labels = Levels(labels.values, labels.codes[own])
+    return part
 
 
 def _sample(parcel: _Parcel) -> PartSample:

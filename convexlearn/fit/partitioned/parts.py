@@ -74,9 +74,11 @@ class Sealed:
             return error.with_traceback(None)
 
 
-def submitted(client: Any, function: Callable[..., Any], own: list[Any], *shared: Any) -> list[Any]:
+def submitted(
+    client: Any, function: Callable[..., Any], own: list[Any], *shared: Any, name: str = ""
+) -> list[Any]:
     """Futures of function(x, *shared) for each x of `own`, which may be futures themselves."""
-    key = f"{function.__name__.strip('_')}-{uuid.uuid4().hex}"
+    key = f"{(name or function.__name__).strip('_')}-{uuid.uuid4().hex}"
     with warnings.catch_warnings():
         # Only what is in the graph can be computed again when a worker is lost.
         warnings.filterwarnings("ignore", "Sending large graph")

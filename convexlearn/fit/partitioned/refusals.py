@@ -37,6 +37,15 @@ def check_spec(spec: Spec) -> None:
             raise refusal(spec, reason, "features", index, "expand", instead="Use `spline`")
 
 
+def check_expansions(spec: Spec) -> None:
+    """For rows that the workers read."""
+    for index, block in enumerate(spec.features or ()):
+        for step in (step for step in block.steps() if step.learns == "rows"):
+            reason = f"`{step.type}` chooses among all the rows, which no process holds"
+            instead = "Use `random_fourier` or `spline`"
+            raise refusal(spec, reason, "features", index, "expand", instead=instead)
+
+
 def check_kind(spec: Spec, kind: Kind | None) -> None:
     if kind in ("tasks", "matrix"):
         key = "task" if kind == "tasks" else "type"

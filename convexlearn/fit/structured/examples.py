@@ -3,7 +3,7 @@
 import numpy as np
 
 from convexlearn.arrays import Mask
-from convexlearn.errors import DataError
+from convexlearn.data.faults import NoRowsError
 from convexlearn.spec.spec import Spec
 from convexlearn.spec.tables import Role
 
@@ -22,7 +22,7 @@ def whole_examples(
             message = f"a weight is that of a whole {spec.structure}. Give all its rows the same."
             raise weight.fault(int(other.argmax()), message)
         if not (kept := kept & (sizes[codes] <= (spec.data.longest or np.inf))).any():
-            raise DataError(
+            raise NoRowsError(
                 f"{groups.table.source}: every example is longer than `data.longest`. Raise it."
             )
     for target in targets:

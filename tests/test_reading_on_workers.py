@@ -1,0 +1,287 @@
+"""Parts that the workers read give the rows, features and model that one table gives."""
+
+import pickle
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import convexlearn as cl
+from convexlearn.arrays import dense
+from convexlearn.features import quantiles
+from convexlearn.fit.examples import Given
+from convexlearn.fit.partitioned import compiling, sources
+from convexlearn.fit.partitioned.reading import Nothing
+from convexlearn.fit.task import compile_task
+from convexlearn.spec.spec import as_spec
+
+pytest.importorskip("distributed")
+on_cluster = pytest.mark.xdist_group("dask")
+
+
+class Here:
+    """A client whose futures are their values, which must survive being sent."""
+
+    def __init__(self, memory=0):
+        self.memory = memory
+
+    def map(self, function, own, **_):
+        return [pickle.loads(pickle.dumps(function(each))) for each in own]
+
+    def gather(self, futures):
+        return futures
+
+    def scheduler_info(self, **_):
+        return {"workers": {"one": {"memory_limit": self.memory, "nthreads": 1}}}
+
+
+def frame_of(n=240, seed=0):
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame({"a": random.normal(size=n).round(4), "b": random.integers(0, 9, n)})
+    frame["far"] = 1.7e9 + 10 * np.arange(n)
+    frame["same"] = 0.1
+    frame["town"] = np.sort(random.choice(["Ayr", "Bath", "Cork", "NA"], n))
+    frame["gappy"] = np.where(np.arange(n) < n // 2, np.nan, random.exponential(size=n).round(3))
+    frame["note"] = [
+        " ".join(random.choice(list("abcdefgh"), 3)) + f" w{j // 50}" for j in range(n)
+    ]
+    frame["w"] = random.integers(0, 4, n) * (np.arange(n) >= 10)
+    frame["y"] = (frame.a + 0.2 * frame.b + random.normal(size=n)).round(4)
+    frame["side"] = np.where(frame.y > 1, "up", "down")
+    frame["kind"] = np.where(np.arange(n) > n - 20, "late", frame.side)
+    frame["unit"] = np.arange(n) // 7
+    return frame
+
+
+def write_parts(folder, frame, ending="parquet", cuts=(10, 10, 90, 170)):
+    """One is empty, and one has its columns in another order."""
+    folder.mkdir(exist_ok=True)
+    (folder / "_SUCCESS").touch()
+    for j, (start, stop) in enumerate(zip((0, *cuts), (*cuts, len(frame)), strict=True)):
+        part = frame.iloc[start:stop, :: -1 if j == 2 else 1]
+        getattr(part, f"to_{ending}")(folder / f"part-{5 * j}.{ending}", index=False)
+    return str(folder)
+
+
+def prepared(spec, data, memory=0, **beside):
+    link = SimpleNamespace(client=Here(memory))
+    with np.errstate(all="ignore"):
+        found = compiling._from_parts(as_spec(spec), Given(data, **beside), link)
+    for samples in found.samples.values():
+        for error in (each for each in samples if isinstance(each, Exception)):
+            raise error
+    return found
+
+
+def assert_as_in_memory(spec, parts, whole, **beside):
+    ours, theirs = (
+        prepared(spec, parts, **beside),
+        compile_task(as_spec(spec), Given(whole, **beside)),
+    )
+    assert (ours.features.names, ours.head) == (theirs.features.names, theirs.head)
+    assert list(map(type, ours.head.classes or ())) == list(map(type, theirs.head.classes or ()))
+    for key in ("means", "deviations"):
+        if getattr(theirs.features, key) is not None:
+            np.testing.assert_allclose(getattr(ours.features, key), getattr(theirs.features, key))
+    assert ours.samples.keys() == theirs.samples.keys()
+    for name, rows in theirs.samples.items():
+        samples = [each for each in ours.samples[name] if not isinstance(each, Nothing)]
+        matrix = np.vstack([dense(each.inputs.matrix) for each in samples])
+        expected = rows.inputs.matrix @ np.eye(matrix.shape[1])
+        np.testing.assert_allclose(matrix, expected, rtol=1e-9, atol=1e-9)
+        for key in ("y", "weight", *["offset"] * np.ndim(rows.offset)):
+            own = np.concatenate([getattr(each, key) for each in samples])
+            np.testing.assert_array_equal(own, getattr(rows, key))
+
+
+def spec_of(*blocks, loss="squared", target="y", **data):
+    features = list(blocks) or [{"columns": ["a", "b", "town"]}]
+    return {"loss": loss, "outputs": {"target": target}, "features": features, "data": data}
+
+
+def expanding(columns, *steps, **keys):
+    return spec_of({"columns": columns, "expand": list(steps), **keys}, weight="w")
+
+
+GAPPY = {"columns": ["a", "gappy", "town"], "standardize": True}
+SPECS = {
+    "standardised": spec_of({"columns": ["a", "far", "same", "town"], "standardize": True}),
+    "weights and offsets": spec_of(
+        {"columns": ["far"], "standardize": True}, weight="w", offset="a"
+    ),
+    "numbers as levels": spec_of({"columns": ["b", "gappy"], "categorical": True}, missing="mean"),
+    **{how: spec_of(GAPPY, missing=how, weight="w") for how in ("drop", "median", "indicator")},
+    "spline": expanding(["a", "b", "town"], "spline", standardize=True),
+    "chain": expanding(["a", "b"], "polynomial", {"type": "spline", "knots": 2}),
+    "waves": expanding(["b"], {"type": "trigonometric", "period": 9}),
+    "fourier": expanding(["a", "town"], "random_fourier"),
+    "layer": expanding(["a", "b"], "random_layer", standardize=True),
+    "text": expanding(["note"], {"type": "text", "ngrams": 2, "min_rows": 3}),
+    "token": expanding(["town"], "token"),
+    "holdout": spec_of(holdout=0.3, weight="w"),
+    "two classes": spec_of(loss="logistic", target="side", holdout=0.3),
+    "a class in one part": spec_of(loss="softmax", target="kind", holdout=0.2),
+}
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    folder, frame = tmp_path_factory.mktemp("parts"), frame_of()
+    frame.to_csv(folder / "whole.csv", index=False)
+    parts = {ending: write_parts(folder / ending, frame, ending) for ending in ("csv", "parquet")}
+    return parts | {"whole": str(folder / "whole.csv")}
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+@pytest.mark.parametrize("name", SPECS)
+def test_parts_give_the_rows_and_features_of_one_file(written, name, ending):
+    assert_as_in_memory(SPECS[name], written[ending], written["whole"])
+
+
+def test_values_beside_the_parts_are_cut_like_them(written):
+    frame, spec = frame_of(), spec_of(target=None, holdout=0.3)
+    beside = {"y": frame.y.tolist(), "weight": frame.w.to_numpy(), "groups": frame.unit}
+    assert_as_in_memory(spec, written["parquet"], frame, **beside)
+    with pytest.raises(cl.DataError, match="y has 5 rows, but the data have 240"):
+        prepared(spec, written["parquet"], y=np.zeros(5))
+
+
+def test_a_parquet_file_is_read_by_row_groups_and_a_large_one_in_slices(tmp_path, monkeypatch):
+    frame, spec = frame_of(), spec_of()
+    frame.to_parquet(path := str(tmp_path / "one.parquet"), row_group_size=50)
+    monkeypatch.setattr(sources, "PART_CELLS", 1300)
+    assert [len(s.y) for s in prepared(spec, path).samples["train"]] == [100, 100, 40]
+    sliced = prepared(spec, path, memory=12 * 8 * 12 * 20).samples["train"]
+    assert max(len(each.y) for each in sliced) <= 20
+    np.testing.assert_array_equal(np.concatenate([each.y for each in sliced]), frame.y)
+    frame.loc[207, "a"] = np.inf
+    frame.to_parquet(path, row_group_size=50)
+    with pytest.raises(cl.DataError, match=r"one\.parquet, row 207, column 'a': .* infinite"):
+        prepared(spec, path)
+
+
+SPELLINGS = [
+    ["1", "2", "1.0", "2.5", "010", "NA", ""],
+    ["1", "2", "x", "y", "NA", "true"],
+    ["true", "False", "", "1"],
+    ["01/02/2024", "13/02/2024", "2024-03-01", "", "soon"],
+]
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.data(), st.sampled_from(SPELLINGS), st.booleans())
+def test_a_column_is_typed_as_in_one_file(tmp_path_factory, data, spellings, categorical):
+    cells = st.lists(st.sampled_from(spellings), min_size=1, max_size=3)
+    parts, folder = data.draw(st.lists(cells, min_size=2, max_size=3)), tmp_path_factory.mktemp("t")
+    lines = ["".join(f"{cell},{j}\n" for j, cell in enumerate(part)) for part in parts]
+    for name, text in [*enumerate(lines), ("whole", "".join(lines))]:
+        (folder / f"{name}.csv").write_text(f"x,y\n{text}")
+    spec = spec_of({"columns": ["x"], "categorical": categorical}, missing="indicator")
+    try:
+        compile_task(as_spec(spec), Given(str(folder / "whole.csv")))
+    except cl.DataError:
+        with pytest.raises(cl.DataError, match=r"\d\.csv, line \d"):
+            prepared(spec, str(folder / "[0-9].csv"))
+    else:
+        assert_as_in_memory(spec, str(folder / "[0-9].csv"), str(folder / "whole.csv"))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_quantiles_of_parts_are_exact(seed):
+    random, shares = np.random.default_rng(seed), np.arange(1, 8) / 8
+    parts = [
+        random.normal(j * (seed % 2), size=n).round(3 + seed)
+        for j, n in enumerate((9, 30_000, 9000))
+    ]
+    weights = [random.exponential(size=len(x)) ** (2 * seed) for x in parts]
+    pairs, count = list(zip(parts, weights, strict=True)), quantiles.fineness(shares)
+    focus = quantiles.focus_on(
+        quantiles.pooled([quantiles.coarse(*p, count) for p in pairs]), shares
+    )
+    found = quantiles.pooled([quantiles.fine(*pair, focus) for pair in pairs])
+    x = np.concatenate(parts)
+    ours = np.quantile(found.values, shares, weights=found.weights, method="inverted_cdf")
+    theirs = np.quantile(x, shares, weights=np.concatenate(weights), method="inverted_cdf")
+    assert [found.values[0], *ours, found.values[-1]] == [x.min(), *theirs, x.max()]
+    assert len(found.values) < len(x) / 6
+
+
+@pytest.mark.parametrize(
+    ("change", "spec", "message"),
+    [
+        ({"a": "oops"}, spec_of(), r"part-15\.csv, line 12 \(row 11\), column 'a': 'oops' is not"),
+        ({"b": ""}, spec_of(), r"part-15\.csv, line 12 .*missing.*`data.missing`"),
+        ({"w": -1}, spec_of(weight="w"), r"part-15\.csv, line 12 .*negative"),
+        (
+            {"side": "Up"},
+            spec_of(loss="hinge", target="side"),
+            r"'Up', is first at .*15\.csv, line 12",
+        ),
+    ],
+)
+def test_an_error_names_the_part_and_the_line(tmp_path, change, spec, message):
+    frame = frame_of().astype(object)
+    frame.loc[100, [*change]] = [*change.values()]
+    with pytest.raises(cl.DataError, match=message):
+        prepared(spec, write_parts(tmp_path, frame, "csv"))
+
+
+def test_parts_must_have_the_same_columns_and_some_rows(tmp_path):
+    folder = write_parts(tmp_path, frame_of().assign(w=0))
+    with pytest.raises(cl.DataError, match="every weight is zero"):
+        prepared(spec_of(weight="w"), folder)
+    frame_of().drop(columns="b").to_parquet(tmp_path / "part-7.parquet")
+    with pytest.raises(cl.DataError, match=r"part-7\.parquet lacks the column 'b'"):
+        prepared(spec_of(), folder)
+
+
+CHAINS = {
+    "loss": "crf",
+    "regularizer": "l2",
+    "outputs": {"type": "sequence", "target": "kind", "group": "unit"},
+    "features": [{"columns": ["town"], "expand": ["token", "window"]}, {"columns": ["a"]}],
+    "data": {"holdout": 0.25},
+}
+
+
+def test_sequences_lie_within_parts(tmp_path, written):
+    assert_as_in_memory(CHAINS, write_parts(tmp_path, frame_of(), cuts=(14, 70)), written["whole"])
+    with pytest.raises(cl.DataError, match=r"sequence 1 has rows in .*part-0.* and in .*part-10"):
+        prepared(CHAINS, written["csv"])
+
+
+def test_expansions_that_choose_among_rows_are_refused(written):
+    spec = expanding(["a"], "knn") | {"solve": {"engine": "dask"}}
+    with pytest.raises(cl.SpecError, match="`knn` chooses among all the rows"):
+        cl.solve(spec, written["csv"])
+
+
+@on_cluster
+@pytest.mark.filterwarnings("ignore::convexlearn.ConvexLearnWarning")
+def test_a_cluster_fits_parts_as_memory_does(written, cluster):
+    spec = spec_of(GAPPY, loss="logistic", target="side", missing="mean", weight="w")
+    spec["data"] |= {"train": written["parquet"], "test": written["csv"] + "/*.csv"}
+    spec["outputs"]["class_weight"] = "balanced"
+    ours, theirs = cl.solve(spec | {"solve": {"scheduler": cluster}}), cl.solve(spec)
+    assert ours.result.status == "optimal"
+    assert ours.result.objective == pytest.approx(theirs.result.objective, rel=1e-6)
+    for name in ("train", "test"):
+        assert ours.result.metrics[name] == pytest.approx(theirs.result.metrics[name], rel=1e-3)
+
+
+@on_cluster
+def test_dask_collections_are_fitted_where_they_are(cluster):
+    import dask.array as da
+    import dask.dataframe as dd
+
+    frame, there = frame_of(), {"solve": {"scheduler": cluster}}
+    spec = spec_of({"columns": ["a", "b"]}, loss="absolute")
+    best = cl.solve(spec, frame).result.objective
+    model = cl.solve(spec | there, dd.from_pandas(frame, npartitions=3))
+    assert model.result.objective == pytest.approx(best, rel=1e-6)
+    X = da.from_array(frame[["a", "b"]].to_numpy(), chunks=(100, 1))
+    model = cl.solve({"loss": "absolute"} | there, X, da.from_array(frame.y.to_numpy(), chunks=77))
+    assert model.result.objective == pytest.approx(best, rel=1e-6)
