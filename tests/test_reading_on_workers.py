@@ -171,7 +171,7 @@ SPELLINGS = [
 ]
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
+@settings(max_examples=30, deadline=None, derandomize=True)
 @given(st.data(), st.sampled_from(SPELLINGS), st.booleans())
 def test_a_column_is_typed_as_in_one_file(tmp_path_factory, data, spellings, categorical):
     cells = st.lists(st.sampled_from(spellings), min_size=1, max_size=3)

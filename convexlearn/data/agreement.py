@@ -20,7 +20,8 @@ from convexlearn.data.columns import (
     TagColumn,
     TextColumn,
 )
-from convexlearn.data.dates import DateColumn, WrittenDates
+from convexlearn.data.date_spellings import spelt
+from convexlearn.data.dates import TRIED, DateColumn, WrittenDates
 from convexlearn.data.faults import Warn
 from convexlearn.data.joining import agreed, cells_of, undeclared
 from convexlearn.data.numerals import BOOLEANS, Notation, marks_shown
@@ -42,15 +43,18 @@ class Evidence(NamedTuple):
     kind: str
     is_category: bool = False
     spellings: tuple[str, ...] = ()
-    # How many rows have a value, how many of those look like numbers, and whether most are dates.
+    # How many rows have a value, how many of those look like numbers, and how many like dates.
     present: int = 0
     numerals: int = 0
-    has_dates: bool = False
+    dated: int = 0
     # Its first value that does not belong, should the column hold numbers or dates.
     stray: DataError | None = None
     notation: Notation | None = None
     from_file: bool = False
-    has_non_date: bool = False
+
+    @property
+    def has_dates(self) -> bool:
+        return 0 < self.present <= 2 * self.dated
 
 
 def evidence_of(table: Table, name: str) -> Evidence:
@@ -65,7 +69,9 @@ def evidence_of(table: Table, name: str) -> Evidence:
     rows = np.flatnonzero(~column.missing())
     numerals = len(rows) * (kind == "numbers")
     spellings = tuple(column.texts(rows[:1]))
-    return Evidence(kind, is_category, spellings, len(rows), numerals, kind == "dates")
+    return Evidence(
+        kind, is_category, spellings, len(rows), numerals, len(rows) * (kind == "dates")
+    )
 
 
 def _of_text(table: Table, name: str, column: TextColumn) -> Evidence:
@@ -94,10 +100,19 @@ def _of_text(table: Table, name: str, column: TextColumn) -> Evidence:
         spellings=tuple(filter(None, spellings)),
         present=int((~read.missing)[read.codes].sum()),
         numerals=0 if read.boolean else column.count_numerals(),
-        has_dates=dates is not None,
+        dated=_count_dates(column),
         stray=stray,
-        has_non_date=dates is not None and bool(dates._is_stray.any()),
     )
+
+
+def _count_dates(column: TextColumn) -> int:
+    read = column._reading
+    if column.dates is not None:
+        return int((~read.missing & ~column.dates._is_stray)[read.codes].sum())
+    if not any(spelt(read.texts[i].strip()) for i in np.flatnonzero(read.words)[:TRIED]):
+        return 0
+    found = (spelt(text.strip()) for text in read.texts)
+    return int(np.array([bool(each and each.kind != "part") for each in found])[read.codes].sum())
 
 
 def pooled(parts: Sequence[Evidence]) -> Evidence:
@@ -113,17 +128,16 @@ def pooled(parts: Sequence[Evidence]) -> Evidence:
         for each in parts
         for text in each.spellings
     )
-    dated = sum(each.present for each in parts if each.has_dates)
-    has_dates = 0 < present <= 2 * dated
-    # Among dates, only what is no date is astray.
-    strays = (e.stray for e in parts if not (has_dates and e.has_dates and not e.has_non_date))
+    dated = sum(each.dated for each in parts)
+    # Where most values are dates, a part of nothing else has none astray.
+    strays = (e.stray for e in parts if 2 * dated < present or e.dated < e.present)
     return Evidence(
         "text",
         is_category,
         tuple(spellings),
         present,
         sum(each.numerals for each in parts),
-        has_dates,
+        dated,
         next(filter(None, strays), None),
         notation,
         any(each.from_file for each in parts),

@@ -14,7 +14,7 @@ from convexlearn.data.numerals import Notation
 
 _FIRST = {"dmy": "day", "mdy": "month", "ymd": "year"}
 # If none of this many different words is a date, the rest are not looked at.
-_TRIED = 50
+TRIED = 50
 
 
 class DateColumn:
@@ -74,7 +74,7 @@ class WrittenDates:
         cls, texts: Sequence[str], codes: Indices, words: Mask, missing: Mask, how: Notation
     ) -> "WrittenDates | None":
         """If half or more of the values are dates. Months and times count only if all are."""
-        if not any(spelt(texts[i].strip()) for i in np.flatnonzero(words)[:_TRIED]):
+        if not any(spelt(texts[i].strip()) for i in np.flatnonzero(words)[:TRIED]):
             return None
         missing = missing | np.array([text.strip() == "NaT" for text in texts])
         found = [spelt(text.strip()) for text in texts]
