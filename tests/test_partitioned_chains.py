@@ -56,10 +56,14 @@ def test_it_is_crfsuites(cluster, tmp_path):
     trainer.set_params({"c2": 0.35, "delta": 0, "epsilon": 1e-7, "feature.minfreq": -1e9, **every})
     trainer.train(str(tmp_path / "crf"))
     compiled = cl.compile(on(cluster, SPEC), frame)
-    model = compiled.solve()
+    model = compiled.solve(report=tmp_path / "report.html")
+    assert f"{len(frame)} training rows" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert model.result.status == "optimal"
     assert model.result.objective == pytest.approx(trainer.logparser.last_iteration["loss"], 2e-6)
     assert "30 examples" in compiled.explain().notation
+
+    with pytest.raises(cl.SpecError, match="holds every example"):
+        compiled.export(tmp_path / "program.cbf")
 
     model.save(tmp_path / "model")
     assert compiled.verify(tmp_path / "model").status == "optimal"

@@ -24,7 +24,6 @@ from convexlearn.spec.spec import error_in
 
 def written_out(task: Task) -> Task:
     """The task with all its coefficients: a matrix's cells, a kernel's factor, or every stump."""
-    rows, table = task.samples["train"], task.training.table
     if isinstance(task.posed, Problem):
         return task
     if isinstance(task.posed, Bespoke):
@@ -33,6 +32,7 @@ def written_out(task: Task) -> Task:
         return _with_messages(task, task.posed)
     if isinstance(task.posed, KernelProblem):
         return required_factors(task, task.posed).task
+    rows, table = task.samples["train"], task.training.table
     if isinstance(task.posed, Boosting):
         learner, n = task.posed.learner, table.n_rows
         if not learner.is_exact or 32.0 * n * learner.count > task.posed.room:

@@ -34,13 +34,21 @@ def verdict(result: Result) -> str:
     return "Not proved optimal: a better model may exist."
 
 
+def _sizes(task: Task) -> dict[str, int]:
+    if task.parts:
+        return {name: sum(parts.sizes) for name, parts in task.parts.items()}
+    both = {"train": task.training, "test": task.test}
+    return {name: examples.table.n_rows for name, examples in both.items() if examples}
+
+
 def overview(task: Task, record: Record) -> Html:
     result, table, warnings = record.result, task.training.table, record.result.warnings
-    rows = f"{counted(table.n_rows, 'training row')}"
+    sizes = _sizes(task)
+    rows = f"{counted(sizes['train'], 'training row')}"
     if record.latent and (others := len(record.latent.rows) - table.n_rows):
         rows += f" and {others:,} unlabelled"
     rows += f" from {PurePath(table.source).name}" * (table.source != "X")
-    rows += f", with {task.test.table.n_rows:,} more held out" if task.test else ""
+    rows += f", with {sizes['test']:,} more held out" if "test" in sizes else ""
     more = len(warnings) - _MOST_WARNINGS
     return tag(
         "header",
@@ -61,10 +69,8 @@ def _tile(name: str, value: str, remark: str) -> Html:
 
 def _tiles(task: Task, record: Record) -> list[Html]:
     result = record.result
-    metrics, rows = (
-        result.metrics["test" if task.test else "train"],
-        "held out" if task.test else "training",
-    )
+    name, rows = ("test", "held out") if "test" in result.metrics else ("train", "training")
+    metrics = result.metrics[name]
     keys = [key for key in dict.fromkeys([*_HEADLINES, *metrics]) if metrics.get(key) is not None]
     # Each of several quantiles is meant to miss the target.
     keys = keys[: 1 if "pinball" in keys else 2]

@@ -121,11 +121,14 @@ class _Page:
     def _predictions(self) -> Html:
         said = (
             "The held-out rows took no part in the fit, so they show how it does on new data."
-            if self.task.test
+            if "test" in self.result.metrics
             else "No rows were held out. These figures are for the training rows, and may flatter "
             "the model: set data.holdout or data.test for fair ones."
         )
         metrics = display.metrics_table(self.result, meanings=True)
+        if self.task.parts:
+            absent = "The rows stay with the workers, so there are no charts of them."
+            return joined([tag("p", said), self._grid([metrics, absent])])
         charts = prediction_charts(self.record, self.rows) if self.task.training.targets else []
         return joined([tag("p", said), self._grid([metrics, *charts])])
 
@@ -143,7 +146,8 @@ class _Page:
                 said += " A standardised one is for a standard deviation of a standardised column."
             elif record.features.deviations is None:
                 said += " Where features differ in units, its size is no measure of importance."
-        charts: list[Chart | str] = [*fitted_curves(self.task, record, self.rows)]
+        charts: list[Chart | str] = []
+        charts += [] if self.task.parts else fitted_curves(self.task, record, self.rows)
         charts += weight_charts(record)
         charts += [] if self.result.tuning else [coefficient_path(self.task, record)]
         has_columns = record.head.kind not in ("single", "matrix") and not record.machine
