@@ -184,6 +184,7 @@ PARSE = {"features": ["word"], "outputs": {"type": "parse", "target": "tree"}}
         ("a.conllu", "1\ta\n", {}, "line 1: CoNLL-U has"),
         ("a.tree", "(S (N a))\n(S (N b)\n", PARSE, "line 2: a bracket .* never closed"),
         ("a.tree", "(S (N a)))\n", PARSE, r"line 1: '\)' is out of place"),
+        ("a.tree", "( (NP (N a)) (VP (V b)))\n", PARSE, "line 1.*one phrase that has a label"),
         ("a.csv", "sentence,word,tree\n1,a,(S*\n1,b,*\n", PARSE, "line 3.*left open"),
         ("a.csv", "sentence,word,tag\n1,a,X\n1,b,\n", {}, "line 3.*needs all its items"),
         ("a.csv", "word,tag\na,X\nb,Y\n", {}, "outputs.group"),

@@ -52,7 +52,8 @@ def certify_structured(
     problem: SummedProblem, solution: StructuredSolution, tolerance: float
 ) -> StructuredCertificate:
     w, image, excess, cuts = solution.w, problem.image(solution.w), 0.0, []
-    penalty = sum(term.function.value(term.at(w)) for term in problem.penalties)
+    seen = [term.at(w) for term in problem.penalties]
+    penalty = sum(t.function.value(z) for t, z in zip(problem.penalties, seen, strict=True))
     penalty += (
         problem.strength * max(float(w[: problem.n_coupled] @ image[: problem.n_coupled]), 0) / 2
     )
@@ -80,13 +81,16 @@ def certify_structured(
     enough = objective - tolerance * denominator
     bounds = [_bound(problem, solution, cut, denominator, enough) for cut in cuts if cut]
     bound = max([bound_at(plain, w, None), *bounds], key=lambda each: each.value)
-    arguments = plain.arguments(w)
+    arguments = [plain.blocks[0].at(w), *seen]
     gained = gain_of_breaking(plain, arguments, bound.duals)
     gained += excess * (0.0 if solution.masses is None else solution.masses.sum())
     found = replace(
         judged(plain, w, objective, denominator, bound, gained),
         violation=max(violation(plain, w, arguments), float(excess)),
-        within_bounds=not any(t.is_bound and t.function.excess(t.at(w)).any() for t in plain.terms),
+        within_bounds=not any(
+            t.is_bound and t.function.excess(z).any()
+            for t, z in zip(plain.terms, arguments, strict=True)
+        ),
     )
     if not problem.is_exact:
         found = replace(found, inconsistent=False)

@@ -21,7 +21,7 @@ _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "de
 _BANNER = "*x*"
 # In these, _ says that the word was not annotated.
 _ALWAYS_GIVEN = ("upos", "xpos", "head", "deprel")
-_TREE_TOKEN = re.compile(r"[()]|[^\s()]+")
+TREE_TOKEN = re.compile(r"[()]|[^\s()]+")
 _TABS = re.compile(" *\t[ \t]*")
 
 # A row's line, whether it starts a sentence, and its cells.
@@ -120,7 +120,7 @@ def _trees(source: str, lines: list[str]) -> _Rows:
     stack: list[tuple[str, int, str | None]] = []
     previous, opened = "", 0
     for number, line in enumerate(lines, 1):
-        for token in () if line.startswith(_BANNER) else _TREE_TOKEN.findall(line):
+        for token in () if line.startswith(_BANNER) else TREE_TOKEN.findall(line):
             label, first, word = stack[-1] if stack else ("", 0, None)
             is_word = token not in "()" and previous != "("
             if (

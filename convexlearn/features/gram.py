@@ -122,6 +122,11 @@ class Factor(NamedTuple):
     is_whole: bool
 
 
+def factor_bytes(n_rows: int, rank: int = 1) -> int:
+    """What solving on a factor takes. Solvers hold it about four times over."""
+    return 8 * 4 * n_rows * rank
+
+
 def pivoted_cholesky(gram: Gram, most: int) -> Factor:
     """Of rank at most `most`. Candidates for pivots are taken a batch at a time, drawn in
     proportion to what is left of the diagonal (Chen, Epperly, Tropp and Webber 2022)."""

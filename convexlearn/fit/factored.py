@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.features.gram import Factor, pivoted_cholesky
+from convexlearn.features.gram import Factor, factor_bytes, pivoted_cholesky
 from convexlearn.fit.linear import on_design
 from convexlearn.fit.outcome import duals_by_origin, duals_by_term
 from convexlearn.fit.task import Task
@@ -15,9 +15,6 @@ from convexlearn.problem.kernel import KernelProblem, KernelSolution
 from convexlearn.problem.terms import ORDERING, Solution
 from convexlearn.solvers.registry import KERNEL_SOLVERS, LEVEL_METHOD, SOLVERS
 from convexlearn.spec.spec import error_in
-
-# Solvers hold the factor about this many times over.
-_COPIES = 4
 
 
 @dataclass(frozen=True)
@@ -91,7 +88,7 @@ def constantly(factor: Factor) -> Callable[[], Factor]:
 
 
 def largest_rank(problem: KernelProblem) -> int:
-    return int(problem.room / (8 * _COPIES * problem.skeleton.shape[0]))
+    return int(problem.room / factor_bytes(problem.skeleton.shape[0]))
 
 
 def factored(task: Task, problem: KernelProblem, most: int, keep: bool = False) -> Factored | None:
@@ -133,7 +130,7 @@ def required_factors(task: Task, problem: KernelProblem, keep: bool = False) -> 
         task.spec,
         f"This route needs a factor of the kernel's {n:,} × {n:,} matrix, and its rank is over the "
         f"{most:,} that fit in {problem.room / 1e9:g} GB. It may need up to "
-        f"{8 * _COPIES * n * n * len(problem.grams) / 1e9:,.3g} GB. Raise `solve.memory`; or use "
+        f"{factor_bytes(n, n) * len(problem.grams) / 1e9:,.3g} GB. Raise `solve.memory`; or use "
         "`solver: auto` with `l2`, which needs no factor for most losses; or approximate the "
         "kernel by `expand: nystroem`.",
         "solve",

@@ -4,17 +4,16 @@ With C(a, b) = 0 unless nodes a and b have the same label and the same children'
 otherwise decay·Π (1 + C(child of a, child of b)), the kernel is the sum of C over all pairs.
 """
 
-import re
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
+from convexlearn.data.corpora import TREE_TOKEN
 from convexlearn.kernels.base import TextKernel
 from convexlearn.kernels.pairs import Computed, Pairs, Rows
 from convexlearn.kernels.strings import Decay
 
-_TOKEN = re.compile(r"[()]|[^\s()]+")
 _REMEDY = "Write one tree, as in (S (NP dogs) (VP bark))."
 
 
@@ -30,7 +29,7 @@ def _parse(text: str) -> list[_Node]:
     nodes: list[_Node] = []
     stack: list[tuple[list[str], list[int]]] = []
     previous = ""
-    for token in _TOKEN.findall(text):
+    for token in TREE_TOKEN.findall(text):
         if not stack and (nodes or token != "("):
             raise ValueError(f"{token!r} is outside the tree's brackets. {_REMEDY}")
         if token == "(":

@@ -15,7 +15,7 @@ from convexlearn.features.per_output import Contrasts, PerOutput
 from convexlearn.functions.described import Described
 from convexlearn.functions.norms import SumNorm
 from convexlearn.losses.base import Loss
-from convexlearn.penalties.base import Part
+from convexlearn.penalties.base import Part, View
 from convexlearn.problem.balance import further_scale
 from convexlearn.problem.parted import PartedOperator
 from convexlearn.problem.scale import best_constant_loss, sizes
@@ -120,12 +120,18 @@ def levelled(problem: Problem, coordinates: Coordinates) -> Coordinates:
     return coordinates
 
 
+def selected(view: View, scale: Array, places: Indices, width: int) -> Selection:
+    """The entries of scale ⊙ v that a view sees, before it mixes them, line by line."""
+    factors = np.repeat(view.scale * scale[view.columns], places.shape[1])
+    return Selection(places[view.columns].ravel(), factors, width)
+
+
 def _operator(part: Part, scale: Array, places: Indices, design: Operator) -> Operator:
     """The map from v to a view of scale ⊙ v, for every output."""
     view, k, width = part.view, places.shape[1], design.shape[1]
-    factors = view.scale * scale[view.columns]
     if view.matrix is None:
-        return Selection(places[view.columns].ravel(), np.repeat(factors, k), width)
+        return selected(view, scale, places, width)
+    factors = view.scale * scale[view.columns]
     if isinstance(design, PerOutput):
         base = _mixed(view.matrix, Selection(view.columns, factors, design.p))
         by_row = np.arange(k * len(view)).reshape(k, -1).T.ravel()

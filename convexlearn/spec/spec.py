@@ -110,7 +110,7 @@ class Spec(Section):
     def _suits_its_structure(self) -> Spec:
         """A structure has other defaults."""
         check_structure(self.loss, self.outputs)
-        if self.data.longest is not None and self.structure in (None, "multilabel", "custom"):
+        if self.data.longest is not None and not self.has_groups:
             raise invalid("This is for examples of several rows. Remove it.", "data", "longest")
         if self.structure is not None:
             if "intercept" not in self.model_fields_set:
@@ -149,6 +149,11 @@ class Spec(Section):
     def structure(self) -> str | None:
         """The type of its structured outputs, if it has them."""
         return structure_of(self.loss, self.outputs)
+
+    @property
+    def has_groups(self) -> bool:
+        """Whether an example is several rows."""
+        return self.structure not in (None, "multilabel", "custom")
 
     @property
     def has_oracle(self) -> bool:

@@ -20,6 +20,7 @@ from convexlearn.fit.partitioned.parts import Parts, PartSample
 from convexlearn.fit.partitioned.refusals import refusal
 from convexlearn.fit.routes import Route
 from convexlearn.fit.structured import posing
+from convexlearn.fit.structured.conditioning import centre_of, conditioned, reach_of, scale_for
 from convexlearn.fit.structured.largest_strength import structured_threshold
 from convexlearn.fit.structured.planner import all_routes
 from convexlearn.fit.structured.posing import LineCoordinates
@@ -119,7 +120,7 @@ def pose(
     # Any centre gives the same model, since the intercept makes up for it.
     centre = np.clip(whole.centres / sum(sizes), whole.low, whole.high) * spec.intercept
     reach = np.maximum(whole.high - centre, centre - whole.low)
-    scale = posing.scale_for(reach, features.names, spec.data.train or "the data")
+    scale = scale_for(reach, features.names, spec.data.train or "the data")
     coordinates = LineCoordinates(
         centre, scale, spec.intercept, 0.0, head.n_outputs, layout.n_shared, False, True
     )
@@ -194,14 +195,14 @@ class _Survey(NamedTuple):
 
 def _survey(part: StructuredProblem, has_intercept: bool) -> _Survey:
     matrix = part.design
-    centre = posing.centre_of(matrix, has_intercept)
+    centre = centre_of(matrix, has_intercept)
     if isinstance(matrix, np.ndarray):
         low, high = matrix.min(axis=0), matrix.max(axis=0)
     else:
-        low = -(high := posing.reach_of(matrix, centre))
+        low = -(high := reach_of(matrix, centre))
     return _Survey(centre * matrix.shape[0], low, high, float(part.weight.sum()))
 
 
 def _conditioned(to: LineCoordinates, divisor: float, part: StructuredProblem) -> StructuredProblem:
-    design = posing.conditioned(part.design, to.centre, to.scale, to.has_intercept)
+    design = conditioned(part.design, to.centre, to.scale, to.has_intercept)
     return replace(part, design=design, weight=part.weight / divisor)

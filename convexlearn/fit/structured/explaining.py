@@ -25,7 +25,8 @@ def structured_route(task: Task, problem: StructuredProblem) -> Route:
         )
         steps += ["Factorise K = LL′ to rounding, and solve for V = L′A."] * factored
     if structure.has_program:
-        size, (parts, messages, log_outputs) = _size(problem), structure.size()
+        parts, messages, log_outputs = structure.size()
+        size = _size(problem, parts, messages, log_outputs)
         written, compact = "margin constraints", "inequalities"
         if problem.kind == "crf":
             written, compact = "terms of the sums", "exponential cones"
@@ -57,9 +58,10 @@ def _count(log: float) -> str:
     )
 
 
-def _size(problem: StructuredProblem) -> dict[str, int]:
+def _size(
+    problem: StructuredProblem, parts: int, messages: int, log_outputs: float
+) -> dict[str, int]:
     """Before the parts that can never be used are left out."""
-    parts, messages, log_outputs = problem.structure.size()
     size = {"variables": problem.width, "constraints": 0}
     if problem.penalties:
         size = size_of(

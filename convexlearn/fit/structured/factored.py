@@ -6,13 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexlearn.features.gram import pivoted_cholesky
-from convexlearn.fit.structured.posing import with_ones, with_square
+from convexlearn.features.gram import factor_bytes, pivoted_cholesky
+from convexlearn.fit.structured.conditioning import with_ones
+from convexlearn.fit.structured.posing import with_square
 from convexlearn.problem.structured import StructuredProblem, StructuredSolution
 from convexlearn.spec.spec import Spec, error_in
-
-# Solvers hold the factor about this many times over.
-_COPIES = 4
 
 
 class OnFactor(NamedTuple):
@@ -35,12 +33,12 @@ def on_factor(
     assert gram is not None
     gram.release()
     n = gram.shape[0]
-    most = int(problem.room / (8 * _COPIES * n))
+    most = int(problem.room / factor_bytes(n))
     L, preimage, is_whole = factor = gram.factor() if gram.factor else pivoted_cholesky(gram, most)
     if not is_whole:
         message = (
             f"This route needs a factor of the kernel's {n:,} × {n:,} matrix, of up to "
-            f"{8e-9 * _COPIES * n * n:,.3g} GB. Raise this; or use `structured_hinge` with "
+            f"{factor_bytes(n, n) / 1e9:,.3g} GB. Raise this; or use `structured_hinge` with "
             "`solver: auto`, which needs none; or approximate the kernel by `expand: nystroem`."
         )
         raise error_in(spec, message, "solve", "memory")

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix, dense
+from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
 from convexlearn.data import Table
-from convexlearn.errors import DataError, dotted
+from convexlearn.errors import dotted
 from convexlearn.features.columns import Columns
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.fitted import Features
@@ -17,11 +17,12 @@ from convexlearn.features.operators import Selection, Sparse
 from convexlearn.fit.examples import Examples
 from convexlearn.fit.forms import entrywise_strengths
 from convexlearn.fit.formulation import Coefficients, Sample, penalty_parts
-from convexlearn.fit.magnitudes import LARGEST_VALUE, SMALLEST_VALUE
+from convexlearn.fit.structured.conditioning import centre_of, conditioned, reach_of, scale_for
 from convexlearn.functions.over_parts import Kind
 from convexlearn.functions.piecewise import Piece, Piecewise, at_least
 from convexlearn.model.layouts.base import Layout, Truth
 from convexlearn.penalties.base import Part
+from convexlearn.problem.build import selected
 from convexlearn.problem.structured import StructuredProblem
 from convexlearn.problem.summed import SummedProblem
 from convexlearn.problem.terms import Term
@@ -175,60 +176,6 @@ def with_square(
     return replace(problem, penalties=(square,) * bool(len(columns)) + _signs(problem))
 
 
-def with_ones(matrix: Array | SparseMatrix, has_intercept: bool) -> Array | SparseMatrix:
-    from scipy import sparse
-
-    if not has_intercept:
-        return matrix
-    ones = np.ones((matrix.shape[0], 1))
-    return (
-        np.hstack([matrix, ones])
-        if isinstance(matrix, np.ndarray)
-        else sparse.hstack([matrix, ones], format="csr")
-    )
-
-
-def centre_of(matrix: Array | SparseMatrix, has_intercept: bool) -> Array:
-    if has_intercept and isinstance(matrix, np.ndarray):
-        return np.median(matrix, axis=0)
-    return np.zeros(matrix.shape[1])
-
-
-def reach_of(matrix: Array | SparseMatrix, centre: Array) -> Array:
-    """Each column's largest distance from its centre."""
-    if not all(matrix.shape):
-        return np.zeros(len(centre))
-    return dense(abs(matrix - centre if centre.any() else matrix).max(axis=0)).ravel()
-
-
-def scale_for(largest: Array, names: list[str], source: str) -> Array:
-    """For columns whose largest value is about one, so that indicators stay as they are."""
-    if len(
-        wild := np.flatnonzero(
-            (largest > LARGEST_VALUE) | ((largest > 0) & (largest < SMALLEST_VALUE))
-        )
-    ):
-        limits = f"between {SMALLEST_VALUE:g} and {LARGEST_VALUE:g}"
-        raise DataError(
-            f"{source}, column {names[wild[0]]!r}: its spread must be {limits}. Change its units."
-        )
-    return np.exp2(np.round(np.log2(np.where(largest > 0, largest, 1.0))))
-
-
-def conditioned(
-    matrix: Array | SparseMatrix, centre: Array, scale: Array, has_intercept: bool
-) -> Array | SparseMatrix:
-    """The design. A sparse matrix has no centre."""
-    from scipy import sparse
-
-    if isinstance(matrix, np.ndarray):
-        return with_ones(np.ascontiguousarray((matrix - centre) / scale), has_intercept)
-    matrix = sparse.csr_array(
-        (matrix.data / scale[matrix.indices], matrix.indices, matrix.indptr), matrix.shape
-    )
-    return with_ones(matrix, has_intercept)
-
-
 def penalties_of(
     spec: Spec,
     problem: SummedProblem,
@@ -252,13 +199,13 @@ def penalties_of(
     )
     everything = replace(features, parts=[*features.parts, *[shared] * bool(n_lines)])
     lines = np.append(np.arange(p), p + spec.intercept + np.arange(n_lines))
+    places = lines[:, None] * k + np.arange(k)
     own_units = np.append(1 / coordinates.scale, np.ones(n_lines))
     standardised = own_units * (1.0 if everything.deviations is None else everything.deviations)
 
     def term(part: Part, factors: Array, origin: str) -> Term:
         view = part.view
-        columns = (lines[view.columns, None] * k + np.arange(k)).ravel()
-        chosen = Selection(columns, np.repeat(view.scale * factors[view.columns], k), problem.width)
+        chosen = selected(view, factors, places, problem.width)
         if view.matrix is None:
             return Term(part.function, chosen, 0.0, origin, part.size)
         mixing = sparse.kron(sparse.csr_array(view.matrix), sparse.eye_array(k))

@@ -26,7 +26,7 @@ def placing_columns(spec: Spec) -> dict[str, str]:
 
 def groups_in(spec: Spec, table: Table, given: object) -> Role | None:
     """The column whose equal values make one example, where the structure has several rows."""
-    if spec.structure in (None, "multilabel", "custom"):
+    if not spec.has_groups:
         return None
     found = role(
         table, given, spec.outputs.group or (SENTENCE if table.has(SENTENCE) else None), "groups"
@@ -41,7 +41,7 @@ def groups_in(spec: Spec, table: Table, given: object) -> Role | None:
 
 def arranged(spec: Spec, table: Table, groups: Role | None) -> Table:
     """The table with its `places`, if it has groups."""
-    if groups is None or spec.structure in (None, "multilabel", "custom"):
+    if groups is None or not spec.has_groups:
         return table
     examples, placing = groups.levels().codes, placing_columns(spec)
     keys = [placing[key] for key in ("row", "column", "order") if key in placing]

@@ -62,10 +62,6 @@ class Layout(ABC):
         """What it has fitted, as plain data."""
         return {}
 
-    def _best(self, structure: Structure, cells: Array, shared: Array) -> Any:
-        z = np.append(cells, shared)
-        return structure.best(z, np.arange(structure.n_examples), augmented=False).outputs
-
     def _scales(self, lengths: Any) -> Array:
         """The factor on each example's Δ."""
         return 1 / lengths if getattr(self.spec.loss, "normalize", False) else np.ones(len(lengths))

@@ -52,9 +52,13 @@ def tree_of(target: Role, texts: list[str], rows: list[int]) -> Node:
         for _ in found[2]:
             label, children = stack.pop()
             stack[-1][1].append(_phrase(label, children))
-    if len(stack) > 1 or len(stack[0][1]) > 1:
-        cause = "a bracket is left open" if len(stack) > 1 else "no bracket spans the whole"
-        raise target.fault(rows[-1], f"the sentence ends here, and {cause}. {_REMEDY}")
+    ends = "the sentence ends here, and"
+    if len(stack) > 1:
+        raise target.fault(rows[-1], f"{ends} a bracket is left open. {_REMEDY}")
+    # A file of trees can have this fault too, so the remedy is in neither notation.
+    if len(stack[0][1]) > 1:
+        remedy = "Put it in one phrase that has a label, such as S."
+        raise target.fault(rows[-1], f"{ends} no labelled bracket spans the whole. {remedy}")
     return stack[0][1][0]
 
 

@@ -32,7 +32,9 @@ class Linked(Layout):
     def decode(self, table: Table, cells: Array, shared: Array) -> Decoded:
         assert self.head.two_classes is not None
         structure, made = self.structure(table), np.zeros(table.n_rows, np.intp)
-        made[structure.usage(self._best(structure, cells, shared).parts).columns] = 1
+        z, examples = np.append(cells, shared), np.arange(structure.n_examples)
+        best = structure.best(z, examples, augmented=False).outputs
+        made[structure.usage(best.parts).columns] = 1
         return Decoded(np.array(self.head.two_classes.negative_and_positive())[made])
 
     def measure(self, table: Table, truth: Truth, found: Decoded, weight: Array) -> dict[str, Any]:
