@@ -164,6 +164,15 @@ def test_the_command_goes_on_after_sigkill(run):
     assert [path.name for path in Path().iterdir()] == ["model.zip"]
 
 
+def test_a_limit_keeps_the_checkpoint_and_loses_no_ground(steps):
+    steps.kill(6, MEDIAN, REAL)
+    hurried = MEDIAN | {"solve": {"time_limit": 1e-9}}
+    with pytest.warns(cl.ConvexLearnWarning, match="time limit"):
+        model, cold = cl.solve(hurried, REAL, checkpoint=KEPT, resume=True), cl.solve(hurried, REAL)
+    assert model.result.status == "limit" and KEPT.exists()
+    assert model.result.objective < cold.result.objective and model.result.gap < 0.1
+
+
 def test_a_short_solve_writes_nothing(run, monkeypatch):
     writes = Counted(monkeypatch, file, "write")
     assert run("solve", SPECS / "engel.yaml", "--out", "model.zip")[0] == 0

@@ -22,8 +22,6 @@ from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.conic.base import ConicSolver
 
-RESUMED = Finder("checkpoint", 0, "primal")
-
 
 class LinearState(NamedTuple):
     solution: Solution
@@ -66,6 +64,9 @@ class LinearFit:
             routes = sorted(self._plan.routes, key=lambda r: not start or r.name != start.solver)
             planned = replace(self._plan, routes=routes)
             self._attained = run_routes(task, search, self._attained, planned)
+        if start and begin and start.solver and not search.proved:
+            # Stopped again, a solver may not be back where it was.
+            search.adopt(begin, Finder(start.solver, 0, "primal"))
         best, attained, is_custom = search.conclude(), self._attained, has_custom(task.problem)
         # A term that can be negative may outweigh the others at one strength and not at another.
         self._attained = attained and not (is_custom and has_negative(task.problem))
