@@ -115,6 +115,14 @@ def test_so_it_does_on_a_cluster(steps, cluster, spec, data):
     assert_saves_work(steps, spec | {"solve": {"scheduler": cluster, "tolerance": 1e-4}}, data)
 
 
+@pytest.mark.xdist_group("dask")
+def test_a_limit_on_a_cluster_keeps_only_the_coefficients(cluster):
+    hurried = MEDIAN | {"solve": {"scheduler": cluster, "time_limit": 1e-9}}
+    with pytest.warns(cl.ConvexLearnWarning, match="time limit"):
+        cl.solve(hurried, REAL, checkpoint=KEPT)
+    assert {name: each.shape for name, each in file.read(KEPT).point.items()} == {"w": (7,)}
+
+
 def test_a_late_checkpoint_still_gives_exact_zeros(steps):
     whole, fresh = steps.solve(MEDIAN, REAL)
     steps.kill(fresh - 1, MEDIAN, REAL)

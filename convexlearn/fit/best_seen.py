@@ -2,11 +2,22 @@
 
 import time
 from abc import ABC, abstractmethod
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from convexlearn.certificate.gap import Certificate
-from convexlearn.fit.search import Finder, rank
 from convexlearn.solvers.budget import Budget
+
+
+class Finder(NamedTuple):
+    """The solver that found a point, the iterations it had taken, and the form it solved."""
+
+    solver: str
+    iterations: int
+    form: str
+
+
+def rank(certificate: Certificate) -> tuple[float, float]:
+    return 0.0 if certificate.feasible else certificate.violation, certificate.objective
 
 
 class HasCertificate(Protocol):
@@ -15,11 +26,18 @@ class HasCertificate(Protocol):
 
 
 Candidate = TypeVar("Candidate")
-Certified = TypeVar("Certified", bound=HasCertificate)
+Certified = TypeVar("Certified", bound=HasCertificate | Certificate)
+
+
+def _proof(found: HasCertificate | Certificate) -> Certificate:
+    return found if isinstance(found, Certificate) else found.certificate
 
 
 class BestSeen(ABC, Generic[Candidate, Certified]):
     """`form` is the one that the next candidate judged was solved in."""
+
+    # Whether the bound of a joined point replaces the one that it was made from.
+    _rebounds = False
 
     def __init__(self, tolerance: float, budget: Budget, form: str) -> None:
         self.tolerance, self.budget, self.form = tolerance, budget, form
@@ -37,7 +55,7 @@ class BestSeen(ABC, Generic[Candidate, Certified]):
 
     @property
     def proved(self) -> bool:
-        return self.best is not None and self.best.certificate.proves(self.tolerance)
+        return self.best is not None and _proof(self.best).proves(self.tolerance)
 
     @property
     def over(self) -> bool:
@@ -46,14 +64,15 @@ class BestSeen(ABC, Generic[Candidate, Certified]):
     def judge(self, solution: Candidate) -> None:
         started = time.perf_counter()
         found = self._certify(solution)
-        new, best, bound = found.certificate, self.best, self._best_bound
-        if bound is None or new.lower_bound > bound.certificate.lower_bound:
+        new, best, bound = _proof(found), self.best, self._best_bound
+        if bound is None or new.lower_bound > _proof(bound).lower_bound:
             bound = self._best_bound = found
-        if best is None or new.proves(self.tolerance) or rank(new) < rank(best.certificate):
+        if best is None or new.proves(self.tolerance) or rank(new) < rank(_proof(best)):
             best, self.finder = found, Finder(self.budget.solver, self.budget.iterations, self.form)
         self.best = best
         # The best point and the best bound may come from different candidates.
-        behind = best.certificate.lower_bound < bound.certificate.lower_bound
+        behind = _proof(best).lower_bound < _proof(bound).lower_bound
         if not self.proved and behind and (joined := self._joined(best, bound)) is not None:
             self.best = self._certify(joined)
+            self._best_bound = self.best if self._rebounds else bound
         self.certify_seconds += time.perf_counter() - started

@@ -7,8 +7,8 @@ import numpy as np
 from convexlearn.certificate.completion import CompletionCertificate, certify_completion
 from convexlearn.certificate.spectral_bound import FAILURE
 from convexlearn.features.factors import Factors
+from convexlearn.fit.best_seen import Finder
 from convexlearn.fit.outcome import Outcome
-from convexlearn.fit.search import Finder
 from convexlearn.fit.separation import is_attained
 from convexlearn.fit.task import Task
 from convexlearn.model.record import Record

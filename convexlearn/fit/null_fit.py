@@ -15,10 +15,11 @@ from convexlearn.certificate.gap import LARGEST_VIOLATION, violation
 from convexlearn.errors import InfeasibleError
 from convexlearn.features.operators import Dense, Explicit, Operator, Selection, Sparse, relocated
 from convexlearn.features.per_output import PerOutput
+from convexlearn.fit.best_seen import Finder
 from convexlearn.fit.infeasibility import check_feasible
 from convexlearn.fit.planner import plan
 from convexlearn.fit.preferences import on_parts
-from convexlearn.fit.search import Finder, Search
+from convexlearn.fit.search import Search
 from convexlearn.fit.separation import is_attained
 from convexlearn.fit.task import Task
 from convexlearn.functions.piecewise import Piecewise, equal_to

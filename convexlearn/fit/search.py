@@ -1,14 +1,13 @@
 """Run a solver, polish what it offers, and keep the best that the certificate has seen."""
 
 import math
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
 
 from convexlearn.arrays import Array
 from convexlearn.certificate.gap import Certificate, certify
+from convexlearn.fit.best_seen import BestSeen, Finder
 from convexlearn.functions.described import Described, share_in_use
 from convexlearn.problem.custom import witness_of, witnessed
 from convexlearn.problem.terms import Problem, Rewritten, Solution
@@ -29,17 +28,11 @@ def first_attempt(prepared: Rewritten) -> Rewritten:
     return prepared.then(pull_in_outliers)
 
 
-class Finder(NamedTuple):
-    """The solver that found a point, the iterations it had taken, and the form it solved."""
-
-    solver: str
-    iterations: int
-    form: str
-
-
-class Search:
+class Search(BestSeen[Solution, Certificate]):
     """`as_returned` rounds a point the way that handing it to the user will. The first solver
     begins at `start`; if that fails, it may be the start's fault, so others do not."""
+
+    _rebounds = True
 
     def __init__(
         self,
@@ -50,25 +43,18 @@ class Search:
         start: Solution | None = None,
         preparing: Callable[[Problem], Rewritten] = prepare,
     ) -> None:
-        self.problem, self.tolerance, self.budget = problem, tolerance, budget
-        self.best: Certificate | None = None
-        self.finder, self._form = Finder("", 0, "primal"), "primal"
-        self.certify_seconds = 0.0
+        super().__init__(tolerance, budget, "primal")
+        self.problem = problem
         self._as_returned, self._start, self._preparing = as_returned, start, preparing
-        self._best_bound: Certificate | None = None
 
     @cached_property
     def _prepared(self) -> Rewritten:
         return self._preparing(self.problem)
 
-    @property
-    def proved(self) -> bool:
-        return self.best is not None and self.best.proves(self.tolerance)
-
     def run(self, solver: Solver) -> None:
         """Until the certificate is met, or the solver has nothing more to offer."""
         self.budget.begin(solver.name)
-        self._form = solver.forms[0]
+        self.form = solver.forms[0]
         prepared, problem = self._prepared, self._prepared.problem
         if (guess := first_attempt(prepared)) is not prepared:
             self._exhaust(solver, guess)
@@ -101,7 +87,7 @@ class Search:
     def adopt(self, solution: Solution, finder: Finder) -> None:
         """Judge what was found on another form of the problem."""
         self.budget.credit(finder.solver, finder.iterations)
-        self._form = finder.form
+        self.form = finder.form
         self._offer(Rewritten(self.problem), solution, hurried=True)
 
     def conclude(self) -> Certificate:
@@ -116,24 +102,12 @@ class Search:
     ) -> None:
         for candidate in candidates(prepared.problem, solution, hurried):
             restored = prepared.restore(candidate)
-            self._judge(witnessed(self._as_returned(restored.w), restored.duals, witness))
+            self.judge(witnessed(self._as_returned(restored.w), restored.duals, witness))
             if self.proved:
                 return
 
-    def _judge(self, solution: Solution) -> None:
-        started = time.perf_counter()
-        found = certify(self.problem, solution, self.tolerance)
-        if self._best_bound is None or found.lower_bound > self._best_bound.lower_bound:
-            self._best_bound = found
-        if self.best is None or found.proves(self.tolerance) or rank(found) < rank(self.best):
-            self.best = found
-            self.finder = Finder(self.budget.solver, self.budget.iterations, self._form)
-        # The best point and the best bound may come from different candidates.
-        if not self.proved and self.best.lower_bound < self._best_bound.lower_bound:
-            joined = replace(self._best_bound.solution, w=self.best.solution.w)
-            self.best = self._best_bound = certify(self.problem, joined, self.tolerance)
-        self.certify_seconds += time.perf_counter() - started
+    def _certify(self, solution: Solution) -> Certificate:
+        return certify(self.problem, solution, self.tolerance)
 
-
-def rank(certificate: Certificate) -> tuple[float, float]:
-    return 0.0 if certificate.feasible else certificate.violation, certificate.objective
+    def _joined(self, best: Certificate, bound: Certificate) -> Solution:
+        return replace(bound.solution, w=best.solution.w)

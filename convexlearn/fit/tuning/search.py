@@ -118,6 +118,9 @@ class _Search:
             strengths = self.grid.strengths(setting) if self.grid.path else [0.0]
             each = len(strengths) * len(self.folds)
             self._done, self._total = number * each, len(self.settings) * each
+            if self.spread is not None and self._counter is not None:
+                # The workers' first scores may be long in coming.
+                self._counter(self._done, self._total)
             self._descend(number, setting, strengths)
         if self._keeper is not None and (self.is_cut or self._keeper.is_ours):
             self._keeper.offer(last=True)
