@@ -116,11 +116,17 @@ def test_so_it_does_on_a_cluster(steps, cluster, spec, data):
 
 
 @pytest.mark.xdist_group("dask")
-def test_a_limit_on_a_cluster_keeps_only_the_coefficients(cluster):
+def test_of_parts_only_the_coefficients_are_kept_and_other_rows_are_noticed(cluster):
+    Path("parts").mkdir()
+    for k in (0, 1):
+        REAL[k::2].to_parquet(f"parts/{k}.parquet", index=False)
     hurried = MEDIAN | {"solve": {"scheduler": cluster, "time_limit": 1e-9}}
     with pytest.warns(cl.ConvexLearnWarning, match="time limit"):
-        cl.solve(hurried, REAL, checkpoint=KEPT)
+        cl.solve(hurried, "parts", checkpoint=KEPT)
     assert {name: each.shape for name, each in file.read(KEPT).point.items()} == {"w": (7,)}
+    (2 * REAL[1::2]).to_parquet("parts/1.parquet", index=False)
+    with pytest.raises(cl.ConvexLearnError, match="the data differ"):
+        cl.solve(hurried, "parts", checkpoint=KEPT, resume=True)
 
 
 def test_a_late_checkpoint_still_gives_exact_zeros(steps):

@@ -6,8 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from convexlearn.data.lazy import is_lazy
 from convexlearn.data.parts import part_files
 from convexlearn.errors import SpecError
+from convexlearn.fit.partitioned.sources import is_parted
 from convexlearn.spec.spec import Spec, error_in, path_in
 
 # A worker holds the rows as sent, as read, and twice as a fold's features.
@@ -18,12 +20,13 @@ _SAMPLE = "Tune on a sample, such as one part, and fit all the rows at the chose
 
 def check_source(spec: Spec, data: Any) -> None:
     """Refuses parts that are too large, before any is read. `data` stands for `data.train`."""
-    if type(data).__module__.partition(".")[0] in ("dask", "dask_expr"):
+    if is_lazy(data):
         message = f"{_WHY}, and these are in Dask. If they fit, pass `data.compute()`. {_SAMPLE}."
         raise _refusal(spec, message)
     if data is None and spec.data.train is not None:
         data = path_in(spec, spec.data.train)
-    if isinstance(data, str | Path) and (files := part_files(data)):
+    if is_parted(spec, data):
+        files = part_files(data) or [Path(data).expanduser()]
         check_room(spec, sum(map(_bytes_in, files)), _memories(spec))
 
 
@@ -60,7 +63,7 @@ def _memories(spec: Spec) -> list[float | None]:
         return [MEMORY_LIMIT, *(each.get("memory_limit") for each in workers_of(client).values())]
 
 
-def _bytes_in(file: str) -> int:
+def _bytes_in(file: str | Path) -> int:
     """About what it takes once read. A damaged file is left for its reader to report."""
     import pyarrow.parquet
 
@@ -68,5 +71,5 @@ def _bytes_in(file: str) -> int:
         found = pyarrow.parquet.read_metadata(file)
         return int(8 * found.num_rows * found.num_columns)
     with suppress(OSError):
-        return Path(file).stat().st_size * (3 if file.endswith(".gz") else 1)
+        return Path(file).stat().st_size * (3 if str(file).endswith(".gz") else 1)
     return 0
