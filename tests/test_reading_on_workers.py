@@ -1,6 +1,9 @@
 """Parts that the workers read give the rows, features and model that one table gives."""
 
+import io
 import pickle
+import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,9 +14,10 @@ from hypothesis import strategies as st
 
 import convexlearn as cl
 from convexlearn.arrays import dense
+from convexlearn.data import pieces
 from convexlearn.features import quantiles
 from convexlearn.fit.examples import Given
-from convexlearn.fit.partitioned import compiling, sources
+from convexlearn.fit.partitioned import compiling, evaluation
 from convexlearn.fit.partitioned.reading import Nothing
 from convexlearn.fit.task import compile_task
 from convexlearn.spec.spec import as_spec
@@ -152,7 +156,7 @@ def test_values_beside_the_parts_are_cut_like_them(written):
 def test_a_parquet_file_is_read_by_row_groups_and_a_large_one_in_slices(tmp_path, monkeypatch):
     frame, spec = frame_of(), spec_of()
     frame.to_parquet(path := str(tmp_path / "one.parquet"), row_group_size=50)
-    monkeypatch.setattr(sources, "PART_CELLS", 1300)
+    monkeypatch.setattr(pieces, "PART_CELLS", 1300)
     assert [len(s.y) for s in prepared(spec, path).samples["train"]] == [100, 100, 40]
     sliced = prepared(spec, path, memory=12 * 8 * 12 * 20).samples["train"]
     assert max(len(each.y) for each in sliced) <= 20
@@ -285,3 +289,101 @@ def test_dask_collections_are_fitted_where_they_are(cluster):
     X = da.from_array(frame[["a", "b"]].to_numpy(), chunks=(100, 1))
     model = cl.solve({"loss": "absolute"} | there, X, da.from_array(frame.y.to_numpy(), chunks=77))
     assert model.result.objective == pytest.approx(best, rel=1e-6)
+
+
+@pytest.mark.parametrize("ending", ["", "/*/*/*.parquet"])
+def test_folders_named_like_hives_are_columns(tmp_path, ending):
+    frame = frame_of().assign(
+        town=lambda f: f.town.replace("NA", "St Ives/Bay"), b=lambda f: f.b % 2
+    )
+    frame.to_parquet(tmp_path / "x=1", partition_cols=["town", "b"])
+    frame, path = frame.sort_values(["town", "b"], kind="stable"), f"{tmp_path}/x=1{ending}"
+    assert_as_in_memory(spec_of(), path, frame)
+    assert_as_in_memory(spec_of(), path, path)
+
+
+@pytest.fixture(scope="module")
+def saved(written, tmp_path_factory):
+    """A model whose spec names a scheduler."""
+    spec = spec_of(loss="logistic", target="side") | {"regularizer": "l2"}
+    with pytest.warns(cl.ConvexLearnWarning, match="kept as a level"):
+        record = cl.solve(spec, written["whole"])._record
+    record = replace(record, spec=as_spec(spec | {"solve": {"scheduler": "nowhere"}}))
+    cl.Model(record).save(path := tmp_path_factory.mktemp("model") / "m.model")
+    return path
+
+
+@pytest.fixture
+def no_dask(monkeypatch):
+    for name in ("dask", "distributed"):
+        monkeypatch.setitem(sys.modules, name, None)
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_parts_are_predicted_in_order_with_no_dask(written, saved, run, no_dask, tmp_path, ending):
+    expected = pd.read_csv(io.StringIO(run("predict", saved, written["whole"])[1]))
+    out = tmp_path / f"p.{ending}"
+    assert run("predict", saved, written[ending], "--out", out)[0] == 0
+    pd.testing.assert_frame_equal(getattr(pd, f"read_{ending}")(out), expected)
+
+
+def test_a_bad_part_leaves_no_output_and_no_part_is_overwritten(saved, run, tmp_path):
+    frame = frame_of()
+    frame.loc[200, "a"] = np.nan
+    folder = write_parts(tmp_path / "new", frame)
+    status, _, said = run("predict", saved, folder, "--out", tmp_path / "p.parquet")
+    assert status == 2 and "part-20.parquet, row 30, column 'a'" in said
+    assert [path.name for path in tmp_path.iterdir()] == ["new"]
+    status, _, said = run("predict", saved, folder, "--out", f"{folder}/part-0.parquet")
+    assert status == 2 and "is an input" in said
+
+
+@pytest.mark.filterwarnings("ignore::convexlearn.ConvexLearnWarning")
+def test_large_parts_are_evaluated_one_at_a_time(written, saved, monkeypatch, no_dask):
+    expected = cl.evaluate(saved, written["whole"])
+    monkeypatch.setattr(evaluation, "JOINED_BYTES", 0)
+    monkeypatch.setattr("convexlearn.data.joining._Joined", None)
+    found = cl.evaluate(saved, written["csv"])
+    assert found.rows == 240 and found.metrics == pytest.approx(expected.metrics)
+
+
+def test_predictions_for_dask_collections_are_lazy(saved):
+    import dask
+    import dask.array as da
+    import dask.dataframe as dd
+
+    frame, model, seen = frame_of().set_index("far"), cl.load(saved), []
+    frame = frame[frame.town != "NA"]
+    parted = dd.from_pandas(frame, npartitions=3)
+    watched = parted.map_partitions(lambda rows: seen.append(1) or rows, meta=parted._meta)
+    lazy = [model.predict(watched), model.predict_proba(watched)]
+    assert not seen
+    labels, chances = dask.compute(*lazy, scheduler="sync")
+    assert labels.index.equals(frame.index) and labels.tolist() == model.predict(frame).tolist()
+    assert chances.columns.tolist() == model.classes
+    np.testing.assert_allclose(chances, model.predict_proba(frame))
+    assert cl.evaluate(model, parted).metrics == pytest.approx(cl.evaluate(model, frame).metrics)
+
+    X, shift = frame[["a", "b"]].to_numpy(), frame.y.to_numpy()
+    model = cl.solve({"loss": "logistic", "regularizer": "l2"}, X, frame.side, offset=shift)
+    lazy = model.predict_proba(da.from_array(X, (50, 1)), offset=da.from_array(shift, 70))
+    assert lazy.shape == (len(X), 2)
+    np.testing.assert_allclose(lazy.compute(), model.predict_proba(X, offset=shift))
+
+
+@pytest.mark.filterwarnings("ignore::convexlearn.ConvexLearnWarning")
+def test_a_sequence_in_two_parts_is_never_predicted_as_two(written, run, tmp_path):
+    import dask.dataframe as dd
+
+    frame = frame_of()
+    (model := cl.solve(CHAINS, frame)).save(path := tmp_path / "m.model")
+    whole = run("predict", path, written["whole"])[1]
+    for folder in (written["csv"], write_parts(tmp_path / "apart", frame, cuts=(14, 70))):
+        ours, theirs = (
+            pd.read_csv(io.StringIO(t)) for t in (run("predict", path, folder)[1], whole)
+        )
+        pd.testing.assert_frame_equal(ours, theirs)
+    lazy = model.predict(dd.from_pandas(frame, chunksize=70))
+    assert lazy.compute().tolist() == model.predict(frame).tolist()
+    with pytest.raises(cl.DataError, match="sequence 7 has rows in two partitions"):
+        model.predict(dd.from_pandas(frame, chunksize=50))

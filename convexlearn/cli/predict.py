@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,12 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.cli.reading import offering_set, stated_in
-from convexlearn.cli.table_output import is_parquet, write_table
+from convexlearn.cli.table_output import is_parquet, write_batches, write_table
 from convexlearn.cli.terminal import check_output, warn
-from convexlearn.data import label_text
+from convexlearn.data import Table, label_text
+from convexlearn.data.parts import condensed
 from convexlearn.model import file
+from convexlearn.model.batches import tables_in
 from convexlearn.model.latent.methods import reconstruction
 from convexlearn.model.layouts.base import Decoded
 from convexlearn.model.record import Record
@@ -33,21 +36,29 @@ def run(
             values = reconstruction(record, table := record.open(data, stated=stated))
         warn(table.warnings + table.gaps())
         return write_table(out, record.features.names, values.tolist(), shown)
+    said: list[str] = []
     with offering_set():
-        table = record.open(data, stated=stated)
-        scores = record.scores(table)
-        found = record.decode(table, scores)
+        tables = tables_in(record, data, stated)
+        batches = (_predicted(record, table, shown, is_parquet(out), said) for table in tables)
+        first = next(batches)
+        # With one table they come before the rows, and with more some come after.
+        warn(early := said.copy())
+        names, each = [name for name, _ in first], chain([first], batches)
+        rows = (zip(*(values for _, values in columns), strict=True) for columns in each)
+        write_batches(out, names, rows, shown)
+    warn(condensed(warning for warning in said if warning not in early))
+
+
+def _predicted(
+    record: Record, table: Table, shown: Callable[[str], str], is_typed: bool, said: list[str]
+) -> list[tuple[str, list[Any]]]:
+    scores = record.scores(table)
+    found = record.decode(table, scores)
     # Empty lines part the examples of a structure.
-    warn(table.warnings + ([] if table.places else table.gaps()))
-    columns = _columns(record, scores, found, shown, is_parquet(out))
-    columns += uncertainty_columns(
-        record,
-        table,
-        scores,
-        str if is_parquet(out) else lambda text: shown(spreadsheet_text(text)),
-    )
-    rows = zip(*(values for _, values in columns), strict=True)
-    write_table(out, [name for name, _ in columns], rows, shown)
+    said += table.warnings + ([] if table.places else table.gaps())
+    as_cell = str if is_typed else lambda text: shown(spreadsheet_text(text))
+    columns = _columns(record, scores, found, shown, is_typed)
+    return columns + uncertainty_columns(record, table, scores, as_cell)
 
 
 def _columns(
@@ -59,6 +70,9 @@ def _columns(
     if head.classes is not None and head.kind != "shares" and not is_typed:
         cells = {label: shown(spreadsheet_text(label_text(label))) for label in head.classes}
         predictions = np.vectorize(cells.__getitem__, otypes=[object])(predictions)
+
+    if is_typed and any(isinstance(c, int) and abs(c) >= 2**63 for c in head.classes or ()):
+        predictions = predictions if head.kind == "shares" else predictions.astype(str)
 
     def each(prefix: str, names: list[str], values: np.ndarray) -> list[tuple[str, list[Any]]]:
         return [(prefix + name, line) for name, line in zip(names, values.T.tolist(), strict=True)]

@@ -5,6 +5,7 @@ import io
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
@@ -31,15 +32,25 @@ def write_table(
     shown: Callable[[str], str] = str,
 ) -> None:
     """To a file, whole or not at all, or else to standard output."""
+    write_batches(out, names, [rows], shown)
+
+
+def write_batches(
+    out: Path | None,
+    names: list[str],
+    batches: Iterable[Iterable[Iterable[object]]],
+    shown: Callable[[str], str] = str,
+) -> None:
+    """The same, holding one batch of rows at a time."""
     if out is not None and is_parquet(out):
-        _write_parquet(out, _distinct(names), rows)
+        _write_parquet(out, _distinct(names), batches)
         return
     heading = [shown(spreadsheet_text(name)) for name in _distinct(names)]
 
     def write(stream: TextIO) -> None:
         writer = csv.writer(stream, lineterminator="\n")
         writer.writerow(heading)
-        writer.writerows(rows)
+        writer.writerows(chain.from_iterable(batches))
 
     if out is None:
         write(sys.stdout)
@@ -52,7 +63,9 @@ def write_table(
         warn([f"{out} is written as plain CSV, despite its ending {out.suffix}. {remedy}"])
 
 
-def _write_parquet(out: Path, names: list[str], rows: Iterable[Iterable[object]]) -> None:
+def _write_parquet(
+    out: Path, names: list[str], batches: Iterable[Iterable[Iterable[object]]]
+) -> None:
     import pyarrow as pa
     import pyarrow.parquet
 
@@ -62,9 +75,11 @@ def _write_parquet(out: Path, names: list[str], rows: Iterable[Iterable[object]]
         except (OverflowError, pa.ArrowException):  # Classes that are very long integers.
             return pa.array(map(str, values))
 
-    table = pa.table(list(map(typed, zip(*rows, strict=True))), names=names)
-    with _writing(out) as raw:
-        pyarrow.parquet.write_table(table, raw)
+    tables = (pa.table(list(map(typed, zip(*rows, strict=True))), names=names) for rows in batches)
+    first = next(tables)
+    with _writing(out) as raw, pyarrow.parquet.ParquetWriter(raw, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table.cast(first.schema))
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
+from convexlearn.data.parts import files_among
 from convexlearn.errors import ConvexLearnError
 from convexlearn.printable import printable
 from convexlearn.progress import Progress
@@ -28,7 +29,8 @@ def check_output(path: Path, inputs: Iterable[Path | str]) -> None:
         raise ConvexLearnError(
             f"{path}: cannot write there. Check that the folder exists and is yours."
         )
-    if path.is_file() and any(Path(other).exists() and path.samefile(other) for other in inputs):
+    files = map(Path, files_among(inputs))
+    if path.is_file() and any(other.exists() and path.samefile(other) for other in files):
         raise ConvexLearnError(f"{path} is an input, and would be lost. Give --out another name.")
 
 

@@ -1,6 +1,6 @@
 """Parts as one table, typed as if they were one file."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 
 import numpy as np
@@ -18,7 +18,7 @@ from convexlearn.data.corpora import SENTENCE
 from convexlearn.data.dates import DateColumn
 from convexlearn.data.faults import Fault, NoRowsError
 from convexlearn.data.numerals import Notation
-from convexlearn.data.parts import check_alike, check_joinable
+from convexlearn.data.parts import check_alike, check_joinable, folder_values
 from convexlearn.data.table import Table
 
 _ALL = slice(None)
@@ -29,7 +29,7 @@ def read_parts(source: str, files: Sequence[str], read: Callable[[str], Table]) 
     tables = []
     for file in files:
         try:
-            tables.append(table := read(file))
+            tables.append(table := with_constants(read(file), folder_values(source, file)))
         except NoRowsError:
             continue
         check_joinable(table)
@@ -37,6 +37,23 @@ def read_parts(source: str, files: Sequence[str], read: Callable[[str], Table]) 
     if not tables:
         raise NoRowsError(f"{source} has no rows in any of its {len(files):,} part(s).")
     return _Joined(source, tables)
+
+
+def with_constants(table: Table, constants: Mapping[str, str]) -> Table:
+    """With a column for each that it lacks, which has that text in every row."""
+    if not (names := [name for name in constants if name not in table.names]):
+        return table
+    check_joinable(table)
+
+    def load(j: int) -> Column:
+        if j < len(table.names):
+            return table._load(j)
+        cells = Cells([constants[names[j - len(table.names)]]] * table.n_rows)
+        return TextColumn(cells, Notation("."), from_file=True)
+
+    other = table.renamed([*table.names, *names])
+    other._load = load
+    return other
 
 
 class _Joined(Table):

@@ -3,8 +3,9 @@
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 from convexlearn.data.graph_folder import is_graph_folder
 from convexlearn.data.table import Table
@@ -13,6 +14,8 @@ from convexlearn.errors import DataError, listing
 _ENDINGS = re.compile(
     r"\.(parquet|parq|pq|csv|tsv|part|jsonl|ndjson|conll|conllu)(\.gz)?$", re.IGNORECASE
 )
+_KEYED = re.compile(r"([^=]+)=(.*)")
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
 def part_files(path: str | os.PathLike[str]) -> list[str] | None:
@@ -30,28 +33,45 @@ def part_files(path: str | os.PathLike[str]) -> list[str] | None:
     return found and sorted(found, key=_naturally)
 
 
+def files_among(paths: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
+    """With a folder or a glob as its parts, if it has any."""
+    for path in paths:
+        try:
+            yield from part_files(path) or [os.fspath(path)]
+        except DataError:
+            continue
+
+
 def _is_shown(path: Path) -> bool:
     """Writers keep their own records in files such as _SUCCESS, _metadata and .part.crc."""
     return not path.name.startswith(("_", "."))
 
 
 def _in_folder(folder: str) -> list[str]:
+    """With those of its folders that are named like year=2024."""
     try:
         entries = list(filter(_is_shown, Path(folder).iterdir()))
         inner = [e for e in entries if e.is_dir() and any(map(_is_part, e.rglob("*")))]
     except OSError as error:
         raise DataError(f"{folder} cannot be read: {error.strerror}.") from None
-    if inner:
+    if other := [each.name for each in inner if not _KEYED.fullmatch(each.name)]:
         raise DataError(
-            f"{folder} is a directory with data in other folders, such as {min(inner).name!r}. "
-            f"Name the parts by a glob, as in {Path(folder) / '**' / '*.parquet'}. The names of "
-            "folders are not read as columns."
+            f"{folder} is a directory with data in other folders, such as {min(other)!r}. "
+            f"Name the parts by a glob, as in {Path(folder) / '**' / '*.parquet'}."
         )
     files = [entry for entry in entries if not entry.is_dir()]
     files = list(filter(_is_part, files)) or [f for f in files if f.name.startswith("part")]
-    if not files:
+    if not files and not inner:
         raise DataError(f"{folder} is a directory with no Parquet or CSV files in it.")
-    return list(map(str, files))
+    return [*map(str, files), *(file for each in inner for file in _in_folder(str(each)))]
+
+
+def folder_values(source: str, file: str) -> dict[str, str]:
+    """The columns in the names of a part's folders, as Hive and Spark write them. A folder that
+    the source itself spells out is the same for all, and gives none."""
+    spelt = Path(os.path.expanduser(source)).parts  # noqa: PTH111
+    found = (_KEYED.fullmatch(name) for name in Path(file).parent.parts if name not in spelt)
+    return {unquote(m[1]): "" if m[2] == _NO_VALUE else unquote(m[2]) for m in found if m}
 
 
 def _is_part(path: Path) -> bool:
@@ -95,3 +115,17 @@ def check_alike(source: str, names: Sequence[str], first: str, first_names: Sequ
     raise DataError(
         f"{source} {difference}. Give every part the same header, or name only the parts by a glob."
     )
+
+
+def condensed(warnings: Iterable[str]) -> list[str]:
+    """Of those that differ only in their place and their figures, the first, with a count."""
+    alike: dict[str, list[str]] = {}
+    for warning in dict.fromkeys(warnings):
+        # The place ends before the column's name, or else before the cause.
+        rest = re.sub(r"^.*?(?=column '|: | follows )", "", warning, count=1)
+        key = re.sub(r"(column '.*?')|\(.*\)|\d[\d,.]*", lambda found: found[1] or "", rest)
+        alike.setdefault(key, []).append(warning)
+    return [
+        first + f" The like holds in {len(rest):,} more part(s)." * bool(rest)
+        for first, *rest in alike.values()
+    ]

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexlearn.errors import DataError
 from convexlearn.fit.driver import metrics_of
-from convexlearn.fit.examples import Given, load_labelled, with_names
+from convexlearn.fit.examples import Given, check_offset, load_labelled, with_names
+from convexlearn.fit.partitioned.evaluation import evaluate_parts, goes_over_parts
 from convexlearn.fit.task import sample_of
 from convexlearn.fit.uncertainty.metrics import belief_metrics
 from convexlearn.model.record import Record
@@ -16,9 +16,10 @@ from convexlearn.spec.sections import Data
 
 def evaluate(record: Record, given: Given, stated: Data | None = None) -> Evaluation:
     spec, given = with_names(record.spec, given)
+    if goes_over_parts(record, given.data):
+        return evaluate_parts(replace(record, spec=spec), given, stated)
     examples = load_labelled(spec, given, record.features.columns, record.dialect, stated)
-    if record.has_offset and examples.offset is None:
-        raise DataError("The model was fitted with an offset. Pass `offset=` for these rows.")
+    check_offset(record.has_offset, examples.offset is not None)
     if spec.structure is not None:
         from convexlearn.fit.structured.compiling import in_order
 

@@ -157,12 +157,21 @@ def load_labelled(
 ) -> Examples:
     """Rows to score, which need not have the spec's weights."""
     table = open_table(spec, given.data, expected, dialect=dialect, stated=stated)
+    check_has_target(spec, given, table)
+    return labelled(spec, table, given)
+
+
+def check_offset(was_fitted_with_one: bool, has_one: bool) -> None:
+    if was_fitted_with_one and not has_one:
+        raise DataError("The model was fitted with an offset. Pass `offset=` for these rows.")
+
+
+def check_has_target(spec: Spec, given: Given, table: Table) -> None:
     if given.y is None and _lacks_target(spec, table):
         raise DataError(
             f"{table.source}: the model's spec names no target column. Pass these rows' targets, "
             "or the name of their column, as `y`."
         )
-    return labelled(spec, table, given)
 
 
 def _lacks_target(spec: Spec, table: Table) -> bool:

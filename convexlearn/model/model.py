@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,14 +15,17 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices
 from convexlearn.data import Label, Table
+from convexlearn.data.lazy import is_lazy
 from convexlearn.errors import ConvexLearnWarning, SpecError
 from convexlearn.features.factors import Factors
 from convexlearn.kernels.base import Kernel
 from convexlearn.model import file
 from convexlearn.model.as_json import as_json
+from convexlearn.model.batches import goes_part_by_part
 from convexlearn.model.clipping import outlier_weights
 from convexlearn.model.latent.codes import Codes
 from convexlearn.model.latent.methods import LatentMethods
+from convexlearn.model.lazy import Output, lazily, specimen
 from convexlearn.model.record import Record
 from convexlearn.model.result import Result
 from convexlearn.model.summary import figure, summarise
@@ -28,12 +33,18 @@ from convexlearn.model.uncertainty.methods import UncertaintyMethods
 from convexlearn.spec.spec import Spec
 
 T = TypeVar("T")
+_NO_PROBABILITIES = (
+    "This model gives no class probabilities. They need classes, and the loss `softmax`, "
+    "`logistic`, their `matching` forms, or `crf` on labels with exact inference. Clusters have "
+    "them under `method: exemplars`."
+)
 
 
 class Model(UncertaintyMethods, LatentMethods):
     """Coefficients in the columns' own units, with the proof of how good they are.
 
     `data` is anything that `solve` takes. Named columns are matched by name, arrays by position.
+    For a Dask frame or array, scores, predictions and probabilities are lazy Dask results.
     """
 
     def __init__(self, record: Record) -> None:
@@ -140,26 +151,42 @@ class Model(UncertaintyMethods, LatentMethods):
             warnings.warn(warning, ConvexLearnWarning, stacklevel=3)
         return found
 
-    def decision_function(self, data: Any, *, offset: Any = None, groups: Any = None) -> Array:
+    def _lazily(self, predict: Callable[..., Any], output: Output, *rows: Any) -> Any:
+        """None unless the data are a Dask collection that can be predicted part by part."""
+        if not is_lazy(rows[0]) or not goes_part_by_part(self._record):
+            return None
+        if (empty := specimen(self._record, output)) is None:
+            raise SpecError(_NO_PROBABILITIES)
+        # Later changes to the coefficients must not reach a result that is not computed yet.
+        own = Model(replace(self._current(), duals={}, result=replace(self.result, duals=None)))
+        return lazily(own._record, partial(predict, deepcopy(own)), empty, output, *rows)
+
+    def decision_function(self, data: Any, *, offset: Any = None, groups: Any = None) -> Any:
         """The scores x·w + b + offset."""
+        if (
+            lazy := self._lazily(Model.decision_function, "score", data, offset, groups)
+        ) is not None:
+            return lazy
         return self._from_scores(lambda _, scores: scores, data, offset, groups)
 
-    def predict(self, data: Any, *, offset: Any = None, groups: Any = None) -> np.ndarray:
+    def predict(self, data: Any, *, offset: Any = None, groups: Any = None) -> Any:
         """The class, or the value after the loss's transfer; in a structure, each row's part of the
         best output. `groups` then says which rows are one example, unless a column does."""
+        if (lazy := self._lazily(Model.predict, "prediction", data, offset, groups)) is not None:
+            return lazy
         if self._record.structured is None and self._record.belief is None:
             return self._from_scores(lambda _, z: self._record.predictions(z), data, offset, groups)
         return self._from_scores(self._record.decode, data, offset, groups).predictions
 
-    def predict_proba(self, data: Any, *, offset: Any = None, groups: Any = None) -> Array:
+    def predict_proba(self, data: Any, *, offset: Any = None, groups: Any = None) -> Any:
         """A column for each of `classes`, or for each label, from a loss that models them."""
+        if (
+            lazy := self._lazily(Model.predict_proba, "probability", data, offset, groups)
+        ) is not None:
+            return lazy
         probabilities = self._from_scores(self._record.decode, data, offset, groups).chances
         if probabilities is None:
-            raise SpecError(
-                "This model gives no class probabilities. They need classes, and the loss "
-                "`softmax`, `logistic`, their `matching` forms, or `crf` on labels with exact "
-                "inference. Clusters have them under `method: exemplars`."
-            )
+            raise SpecError(_NO_PROBABILITIES)
         return probabilities
 
     def summary(self) -> str:

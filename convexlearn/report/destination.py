@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from convexlearn.data.parts import files_among
 from convexlearn.errors import ConvexLearnError
 
 
@@ -15,7 +16,8 @@ def checked(given: Any, inputs: Iterable[Any], model: Path | None = None) -> Pat
         raise ConvexLearnError(f"`report` is a file name, such as 'report.html', not {given!r}.")
     path = Path(given)
     try:
-        fault = _fault(path, [Path(i) for i in inputs if isinstance(i, str | os.PathLike)], model)
+        files = files_among(i for i in inputs if isinstance(i, str | os.PathLike))
+        fault = _fault(path, list(map(Path, files)), model)
     except (OSError, ValueError, RuntimeError) as error:
         fault = f"cannot be written: {getattr(error, 'strerror', None) or error}"
     if fault:

@@ -13,6 +13,7 @@ from convexlearn.data.corpora import SENTENCE
 from convexlearn.data.dialects import Dialect, Precedent
 from convexlearn.data.memory import objects_table
 from convexlearn.data.numerals import MISSING
+from convexlearn.data.pieces import Piece
 from convexlearn.errors import DataError
 from convexlearn.spec.sections import Data
 from convexlearn.spec.spec import Spec
@@ -100,9 +101,13 @@ def open_table(
     binding = spec.data if is_training else stated or Data()
     keys = {key: getattr(binding, key) for key in binding.model_fields_set & {*READING_KEYS}}
     how = spec.data.model_copy(update=keys)
-    if isinstance(data, str) or hasattr(data, "__fspath__"):
+    if isinstance(data, str | Piece) or hasattr(data, "__fspath__"):
         precedent = Precedent(how.separator, how.decimal, how.encoding, dialect)
-        table = _read(spec, data, expected, how, binding, None if is_training else precedent)
+
+        def read(path: Any) -> Table:
+            return _read(spec, path, expected, how, binding, None if is_training else precedent)
+
+        table = data.table(read) if isinstance(data, Piece) else read(data)
     else:
         table = as_table(data, "X")
     if how.date_order is None and not how.missing_values:

@@ -10,6 +10,7 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.cluster import Connection, connection
 from convexlearn.data.lazy import is_lazy
+from convexlearn.data.parts import condensed
 from convexlearn.features.expanded import Expanded, check_finite
 from convexlearn.features.fitted import Features
 from convexlearn.fit.examples import Examples, Given, dialect_of, load_test
@@ -18,7 +19,7 @@ from convexlearn.fit.partitioned.featuring import OverParts
 from convexlearn.fit.partitioned.holdout import split
 from convexlearn.fit.partitioned.outline import outline_of
 from convexlearn.fit.partitioned.parts import Parts, PartSample, gathered, submitted
-from convexlearn.fit.partitioned.reading import Nothing, Reading, condensed, rows_of
+from convexlearn.fit.partitioned.reading import Nothing, Reading, rows_of
 from convexlearn.fit.partitioned.refusals import check_expansions, check_kind, check_spec, refusal
 from convexlearn.fit.partitioned.sources import is_parted
 from convexlearn.fit.structured.compiling import in_order
@@ -136,7 +137,8 @@ def _posed(spec: Spec, link: Connection, prepared: Prepared, started: float) -> 
     head, features, training, samples, warnings = prepared
     parts = {}
     for name, futures in samples.items():
-        parts[name], said = parts_of(spec, head, link, futures)
+        own, said = parts_of(spec, head, link.client, futures)
+        parts[name] = replace(own, connection=link)
         warnings += said
     loaded, layout = time.perf_counter(), None
     if spec.structure is None:
@@ -154,25 +156,25 @@ def _posed(spec: Spec, link: Connection, prepared: Prepared, started: float) -> 
     return replace(task, layout=layout, parts=parts)
 
 
-def parts_of(
-    spec: Spec, head: Head, link: Connection, samples: list[Any]
-) -> tuple[Parts, list[str]]:
+def parts_of(spec: Spec, head: Head, client: Any, samples: list[Any]) -> tuple[Parts, list[str]]:
     """Also their warnings. This waits for the samples, and raises what went wrong in them."""
-    client = link.client
     found = gathered(client, submitted(client, _counted, samples, spec, head))
-    samples = [sample for sample, own in zip(samples, found, strict=True) if own]
-    sizes, totals, weighted, warnings = zip(*filter(None, found), strict=True)
+    kept = [j for j, own in enumerate(found) if not isinstance(own, Nothing)]
+    if not kept:
+        raise found[0].reason
+    samples = [samples[j] for j in kept]
+    sizes, totals, weighted, warnings = zip(*(found[j] for j in kept), strict=True)
     whole = Totals(*(sum(each) for each in zip(*totals, strict=True)))
     weighing = partial(_weights, spec, head, whole)
-    parts = Parts(client, samples, list(sizes), whole.weight, any(weighted), weighing, link)
+    parts = Parts(client, samples, list(sizes), whole.weight, any(weighted), weighing)
     return parts, condensed(warning for each in warnings for warning in each)
 
 
 def _counted(
     rows: PartSample | Nothing, spec: Spec, head: Head
-) -> tuple[int, Totals, bool, list[str]] | None:
+) -> tuple[int, Totals, bool, list[str]] | Nothing:
     if isinstance(rows, Nothing):
-        return None
+        return rows
     totals = totals_of(spec, head, rows.y, rows.weight)
     return len(rows.y), totals, bool(np.any(rows.weight != 1)), list(rows.warnings)
 

@@ -1,5 +1,6 @@
 """Rows as numbers, in parts that the workers hold."""
 
+import sys
 import uuid
 import warnings
 from collections.abc import Callable, Sequence
@@ -88,11 +89,11 @@ def submitted(
 
 def gathered(client: Any, futures: list[Any]) -> list[Any]:
     """The first part's error is raised, as in one file."""
-    from distributed import KilledWorker
-
+    # A client without Dask has no workers to lose.
+    killed = getattr(sys.modules.get("distributed"), "KilledWorker", ())
     try:
         found = list(client.gather(futures))
-    except KilledWorker:
+    except killed:
         raise ConvexLearnError(
             "Several workers died on the same part, most likely for lack of memory. Write smaller "
             "parts, or give each worker more memory, as by fewer `solve.workers`."

@@ -5,7 +5,6 @@ uses, so a worker holds one part for each thread, and any pass can be repeated a
 """
 
 import os
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -20,13 +19,15 @@ from convexlearn.data.dialects import Dialect, folded
 from convexlearn.data.faults import NoRowsError
 from convexlearn.data.joining import is_corpus
 from convexlearn.data.lazy import is_lazy
-from convexlearn.data.parts import check_alike, check_joinable
+from convexlearn.data.parts import check_alike, condensed
+from convexlearn.data.pieces import Piece
 from convexlearn.errors import DataError
 from convexlearn.fit.examples import Examples, Given, labelled, training_in
 from convexlearn.fit.partitioned.parts import gathered, submitted
-from convexlearn.fit.partitioned.sources import FilePiece, alongside, pieces_of
+from convexlearn.fit.partitioned.sources import alongside, pieces_of
 from convexlearn.fit.structured.compiling import in_order
 from convexlearn.model.layouts.arrangement import placing_columns
+from convexlearn.spec.sections import Data
 from convexlearn.spec.spec import Spec
 from convexlearn.spec.tables import open_table
 
@@ -40,25 +41,25 @@ class Reading:
 
     spec: Spec
     is_training: bool
+    # As for `open_table`.
     dialect: Dialect | None = None
+    expected: tuple[str, ...] = ()
+    stated: Data | None = None
     # Of the whole, those columns that a part might take for something else.
     types: dict[str, Evidence] = field(default_factory=dict)
 
     def table(self, data: Any, number: int) -> Table:
-        if not isinstance(data, FilePiece):
+        if not isinstance(data, Piece):
             data = as_table(data, f"partition {number}")
         elif not os.path.exists(data.path):  # noqa: PTH110
             raise DataError(
                 f"{data.path} is not there for a worker. Every worker must see the parts under "
                 "the same path as this process, as on a shared file system."
             )
-        elif data.rows is None:
-            data = data.path
-        else:
-            from convexlearn.data.parquet import ParquetRows
-
-            data = ParquetRows(data.path, *data.rows)
-        return typed(open_table(self.spec, data, (), self.is_training, self.dialect), self.types)
+        table = open_table(
+            self.spec, data, self.expected, self.is_training, self.dialect, self.stated
+        )
+        return typed(table, self.types)
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,8 @@ def rows_of(client: Any, reading: Reading, given: Given) -> Rows:
     """After one pass, in which the parts agree on their columns."""
     data = given.data
     source = f"the Dask {type(data).__name__}" if is_lazy(data) else os.fspath(data)
-    pieces = pieces_of(reading.spec, client, data)
+    values = [getattr(given, what) for what in _BESIDE]
+    pieces = pieces_of(reading.spec, client, data, any(map(is_lazy, values)))
     parts = [[Own(j), piece] for j, piece in enumerate(pieces)]
     found = gathered(client, submitted(client, _header, parts, reading))
     if not (headers := list(filter(None, found))):
@@ -147,7 +149,7 @@ def rows_of(client: Any, reading: Reading, given: Given) -> Rows:
         for name in dict.fromkeys(name for each in headers for name in each.evidence)
     }
     types = {name: whole for name, whole in types.items() if whole != _NUMBERS}
-    beside = [alongside(client, getattr(given, what), sizes, what) for what in _BESIDE]
+    beside = [alongside(client, v, sizes, what) for v, what in zip(values, _BESIDE, strict=True)]
     parts = [[*part, *rest] for part, n, *rest in zip(parts, sizes, *beside, strict=True) if n]
     return Rows(client, source, replace(reading, types=types), first, parts)
 
@@ -163,8 +165,6 @@ def _header(part: list[Any], reading: Reading) -> Header | None:
         table = reading.table(data, own.number)
     except NoRowsError:
         return None
-    if isinstance(data, FilePiece):
-        check_joinable(table)
     evidence, numeric = {}, getattr(table, "numeric", ())
     for name in () if table.is_one_array else _used(reading.spec, table):
         try:
@@ -202,17 +202,3 @@ def _on(part: list[Any], reading: Reading, function: Callable[..., Any], shared:
             )
         examples = examples.take(rows)
     return function(in_order(spec, examples) if spec.structure else examples, *shared)
-
-
-def condensed(warnings: Iterable[str]) -> list[str]:
-    """Of those that differ only in their place and their figures, the first, with a count."""
-    alike: dict[str, list[str]] = {}
-    for warning in dict.fromkeys(warnings):
-        # The place ends before the column's name, or else before the cause.
-        rest = re.sub(r"^.*?(?=column '|: )", "", warning, count=1)
-        key = re.sub(r"(column '.*?')|\(.*\)|\d[\d,.]*", lambda found: found[1] or "", rest)
-        alike.setdefault(key, []).append(warning)
-    return [
-        first + f" The like holds in {len(rest):,} more part(s)." * bool(rest)
-        for first, *rest in alike.values()
-    ]

@@ -1,0 +1,82 @@
+"""Data on disk in pieces that are read one at a time: files, or some rows of a Parquet file."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from convexlearn.data.joining import with_constants
+from convexlearn.data.parts import check_joinable, folder_values, part_files
+from convexlearn.data.table import Table
+
+# Row groups are put together up to this many numbers.
+PART_CELLS = 4_000_000
+
+
+@dataclass(frozen=True)
+class Piece:
+    path: str
+    # Of a Parquet file; None for all of any file.
+    rows: tuple[int, int] | None = None
+    # The columns that its folders' names give.
+    constants: dict[str, str] = field(default_factory=dict)
+
+    def table(self, read_file: Callable[[str], Table]) -> Table:
+        if self.rows is None:
+            check_joinable(table := read_file(self.path))
+        else:
+            from convexlearn.data.parquet import ParquetRows
+
+            table = ParquetRows(self.path, *self.rows)
+        return with_constants(table, self.constants)
+
+
+def is_in_pieces(path: str | os.PathLike[str], cuts_files: bool = True) -> bool:
+    """Whether it is a folder or a glob of parts, or else a Parquet file that is worth cutting."""
+    if part_files(path) is not None:
+        return True
+    if not cuts_files or not _is_parquet(whole := os.path.expanduser(path)):  # noqa: PTH111
+        return False
+    from convexlearn.data.parquet import row_groups
+
+    ends, width = row_groups(whole)
+    return int(ends[-1]) * width > PART_CELLS
+
+
+def pieces_in(
+    path: str | os.PathLike[str], cuts_files: bool = True, most_cells: float = math.inf
+) -> list[Piece]:
+    """In the order of the rows. A row group is cut only if it has more than `most_cells`."""
+    pieces, source = [], os.fspath(path)
+    for file in part_files(source) or [os.path.expanduser(source)]:  # noqa: PTH111
+        ranges = _ranges(file, cuts_files, most_cells) if _is_parquet(file) else [None]
+        pieces += [Piece(file, rows, folder_values(source, file)) for rows in ranges]
+    return pieces
+
+
+def _is_parquet(path: str) -> bool:
+    """Looking into a pipe would use it up."""
+    try:
+        if not Path(path).is_file():
+            return False
+        with Path(path).open("rb") as file:
+            return file.read(5) == b"PAR1\x15"
+    except (OSError, ValueError):
+        return False
+
+
+def _ranges(path: str, is_cut: bool, most_cells: float) -> list[tuple[int, int]]:
+    from convexlearn.data.parquet import row_groups
+
+    ends, width = row_groups(path)
+    cuts, usual = [0], min(PART_CELLS, most_cells)
+    for start, stop in pairwise(ends.tolist()) if is_cut else ():
+        if start > cuts[-1] and (stop - cuts[-1]) * width > usual:
+            cuts.append(start)
+        if (count := math.ceil((stop - start) * width / most_cells)) > 1:
+            cuts += np.linspace(start, stop, count + 1)[1:].astype(int).tolist()
+    return list(pairwise(sorted({*cuts, int(ends[-1])})))

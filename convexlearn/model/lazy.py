@@ -1,0 +1,100 @@
+"""Predictions for a Dask frame or array, as another. Whoever computes that chooses the cluster."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+from convexlearn.data.lazy import is_lazy
+from convexlearn.errors import DataError
+from convexlearn.model.batches import groups_of, shared_group
+from convexlearn.model.record import Record
+
+Output = Literal["score", "prediction", "probability"]
+
+
+def specimen(record: Record, output: Output) -> np.ndarray | None:
+    """No rows, with the type and the width of the result; None if the model has no such one."""
+    head = record.head
+    is_one = head.kind in ("single", "tasks", "matrix")
+    scores = np.zeros((1,) if is_one else (1, head.n_outputs))
+    if output == "prediction":
+        return record.predictions(scores)[:0]
+    if output == "score" or (record.structured and record.spec.loss.type == "crf"):
+        return scores[:0]
+    chances = None if record.structured else record.probabilities(scores)
+    return None if chances is None else chances[:0]
+
+
+class _Task:
+    """Dask would take a bound method's model apart, and hash it."""
+
+    def __init__(self, predict: Callable[..., Any], empty: np.ndarray, names: Any) -> None:
+        self._predict, self._empty, self._names = predict, empty, names
+
+    def __call__(self, rows: Any, offset: Any, groups: Any) -> Any:
+        found = self._predict(rows, offset=offset, groups=groups) if rows.shape[0] else self._empty
+        if not hasattr(rows, "iloc"):
+            return found
+        import pandas as pd
+
+        if found.ndim == 1:
+            return pd.Series(found, rows.index, name=self._names)
+        return pd.DataFrame(found, rows.index, self._names)
+
+
+def lazily(
+    record: Record,
+    predict: Callable[..., Any],
+    empty: np.ndarray,
+    output: Output,
+    data: Any,
+    *beside: Any,
+) -> Any:
+    """`beside` are the offset and the groups. A frame's result has its index."""
+    is_frame = hasattr(type(data), "map_partitions")
+    for values in beside:
+        is_alike = is_lazy(values) and hasattr(type(values), "map_partitions") == is_frame
+        if not (values is None or isinstance(values, str) or is_alike):
+            raise DataError(
+                "Beside a Dask collection, `offset` and `groups` are names of its columns, or Dask "
+                "collections of its kind with the same partitions."
+            )
+    head = record.head
+    names = output if empty.ndim == 1 else head.names or head.classes
+    task = _Task(predict, empty, names)
+    if record.structured is not None:
+        _check_whole(record, data, beside[1], is_frame)
+    if is_frame:
+        meta = task(data._meta, None, None)
+        return data.map_partitions(task, *beside, meta=meta, enforce_metadata=False)
+    import dask.array as da
+
+    data = data[:, None] if data.ndim == 1 else data
+    pairs = [each for values in beside for each in (values, "i" if is_lazy(values) else None)]
+    shape = dict(zip("k", empty.shape[1:], strict=False))
+    return da.blockwise(
+        task, "ik"[: empty.ndim], data, "ij", *pairs, new_axes=shape, concatenate=True, meta=empty
+    )
+
+
+def _check_whole(record: Record, data: Any, groups: Any, is_frame: bool) -> None:
+    """This is computed at once, since no part can see it alone."""
+    import dask
+
+    from convexlearn.data import as_table
+    from convexlearn.data.lazy import row_pieces
+
+    def own(rows: Any, given: Any) -> list[Any]:
+        return groups_of(record, as_table(rows), given) if rows.shape[0] else []
+
+    if is_lazy(groups) and not is_frame:
+        groups = groups.rechunk({0: data.chunks[0]})
+    pieces = row_pieces(data, is_lazy(groups))
+    given = row_pieces(groups, True) if is_lazy(groups) else [groups] * len(pieces)
+    label = shared_group(dask.compute(*map(dask.delayed(own), pieces, given)))
+    if label is not None:
+        raise DataError(
+            f"The sequence {label!r} has rows in two partitions, but each must lie within one. "
+            "`shuffle` the frame on its group, or `compute` it first."
+        )
