@@ -1,0 +1,25 @@
+"""Letting a worker use again the memory that it frees.
+
+Dask starts workers with MALLOC_TRIM_THRESHOLD_ set. Under glibc that also has every array of over
+128 kB mapped afresh, and the page faults then take as long as the arithmetic.
+"""
+
+import ctypes
+import os
+from contextlib import suppress
+from typing import Any
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+# What glibc would come to keep by itself, and the most that it may of a worker's limit.
+_MOST_KEPT, _SHARE = 64 * 2**20, 1 / 16
+
+
+def reuse_memory(dask_worker: Any) -> None:
+    if "MALLOC_TRIM_THRESHOLD_" not in os.environ or "MALLOC_MMAP_THRESHOLD_" in os.environ:
+        return
+    limit = dask_worker.memory_manager.memory_limit
+    kept = min(int(_SHARE * limit), _MOST_KEPT) if limit else _MOST_KEPT
+    with suppress(OSError, AttributeError, TypeError):
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_TRIM_THRESHOLD, kept)
+        mallopt(_MMAP_THRESHOLD, kept // 2)
