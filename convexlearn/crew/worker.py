@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from distributed import get_worker
 
+from convexlearn.crew.allocator import reuse_memory
 from convexlearn.crew.holding import Holding, Order, decoded, joined
 
 # Blocks stay in memory up to this share of the worker's limit. Dask's own data may take 0.6.
@@ -41,6 +42,7 @@ def load(
 ) -> Loaded:
     """`cut` gives the first value of each block, and the bytes that the block will come to need."""
     worker = get_worker()
+    reuse_memory(worker)
     address, limit = worker.address, worker.memory_manager.memory_limit
     holding = Holding(Path(worker.local_directory) / key)
     if (earlier := _holdings.get((address, key))) is not None:
