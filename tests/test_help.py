@@ -76,7 +76,7 @@ def test_bash_completes(tmp_path):
     assert "-o default" in registered
     assert offers == [
         "evaluate explain export",
-        "--report",
+        "--report --resume",
         "clarabel",
         "auto primal kernel dual",
         "",

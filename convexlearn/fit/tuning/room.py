@@ -26,7 +26,7 @@ def check_source(spec: Spec, data: Any) -> None:
     if data is None and spec.data.train is not None:
         data = path_in(spec, spec.data.train)
     if is_parted(spec, data):
-        files = part_files(data) or [Path(data).expanduser()]
+        files = part_files(data) or [str(Path(data).expanduser())]
         check_room(spec, sum(map(_bytes_in, files)), _memories(spec))
 
 
@@ -63,7 +63,7 @@ def _memories(spec: Spec) -> list[float | None]:
         return [MEMORY_LIMIT, *(each.get("memory_limit") for each in workers_of(client).values())]
 
 
-def _bytes_in(file: str | Path) -> int:
+def _bytes_in(file: str) -> int:
     """About what it takes once read. A damaged file is left for its reader to report."""
     import pyarrow.parquet
 
@@ -71,5 +71,5 @@ def _bytes_in(file: str | Path) -> int:
         found = pyarrow.parquet.read_metadata(file)
         return int(8 * found.num_rows * found.num_columns)
     with suppress(OSError):
-        return Path(file).stat().st_size * (3 if str(file).endswith(".gz") else 1)
+        return Path(file).stat().st_size * (3 if file.endswith(".gz") else 1)
     return 0
