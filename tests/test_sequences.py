@@ -330,3 +330,13 @@ def test_transitions_are_more_rows_of_a_matrix_norm(loss, regularizer):
         scores = (psi - psi[0]) @ W.ravel()
         total += np.logaddexp.reduce(scores) if loss == "crf" else np.max(scores + delta)
     assert model.result.objective == pytest.approx(total, 1e-9)
+
+
+@pytest.mark.parametrize("method", ["predict", "predict_proba"])
+def test_an_example_that_can_have_no_labels_is_named(method):
+    forbid = {"transitions": [["a", "a"], ["b", "a"], ["b", "b"]]}
+    outputs = {"type": "sequence", "target": "y", "group": "g", "forbid": forbid}
+    rows = {"g": [0, 0, 1, 1], "u": [1.0, 2.0, 3.0, 4.0], "y": list("abab")}
+    model = cl.solve({"outputs": outputs, "loss": "crf", "regularizer": "l2"}, rows)
+    with pytest.raises(cl.DataError, match="row 1: no labels of the example"):
+        getattr(model, method)(rows | {"g": [0, 1, 1, 1]})

@@ -80,7 +80,7 @@ class Examples:
 def with_names(spec: Spec, given: Given) -> tuple[Spec, Given]:
     """Column names that were passed in the call, moved into the spec so that the model has them."""
     keys = {"y": ("outputs", "target"), "weight": ("data", "weight"), "offset": ("data", "offset")}
-    if spec.structure not in (None, "multilabel", "custom"):
+    if spec.has_groups:
         keys["groups"] = "outputs", "group"
     for argument, (section, key) in keys.items():
         name = getattr(given, argument)

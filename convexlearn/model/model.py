@@ -174,9 +174,7 @@ class Model(UncertaintyMethods, LatentMethods):
         best output. `groups` then says which rows are one example, unless a column does."""
         if (lazy := self._lazily(Model.predict, "prediction", data, offset, groups)) is not None:
             return lazy
-        if self._record.structured is None and self._record.belief is None:
-            return self._from_scores(lambda _, z: self._record.predictions(z), data, offset, groups)
-        return self._from_scores(self._record.decode, data, offset, groups).predictions
+        return self._from_scores(self._record.predicted, data, offset, groups)
 
     def predict_proba(self, data: Any, *, offset: Any = None, groups: Any = None) -> Any:
         """A column for each of `classes`, or for each label, from a loss that models them."""
@@ -184,7 +182,7 @@ class Model(UncertaintyMethods, LatentMethods):
             lazy := self._lazily(Model.predict_proba, "probability", data, offset, groups)
         ) is not None:
             return lazy
-        probabilities = self._from_scores(self._record.decode, data, offset, groups).chances
+        probabilities = self._from_scores(self._record.chances, data, offset, groups)
         if probabilities is None:
             raise SpecError(_NO_PROBABILITIES)
         return probabilities

@@ -132,6 +132,22 @@ class Record:
                 plain = self.structured.decode(table, scores)
         return self.belief.decoded(self, table, scores, plain) if self.belief else plain
 
+    def predicted(self, table: Table, scores: Array) -> np.ndarray:
+        """The predictions of `decode`, without the cost of its probabilities."""
+        if self.belief is not None:
+            return self.decode(table, scores).predictions
+        if self.structured is None:
+            return self.predictions(scores)
+        with parallel.team():
+            return self.structured.layout.predictions(table, scores, self.structured.shared)
+
+    def chances(self, table: Table, scores: Array) -> Array | None:
+        """And the reverse."""
+        if self.belief is not None or self.structured is None:
+            return self.decode(table, scores).chances
+        with parallel.team():
+            return self.structured.layout.chances(table, scores, self.structured.shared)
+
     def predictions(self, scores: Array) -> np.ndarray:
         head, loss = self.head, self.spec.loss
         if head.kind == "codes":

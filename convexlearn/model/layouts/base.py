@@ -42,6 +42,14 @@ class Layout(ABC):
     @abstractmethod
     def decode(self, table: Table, cells: Array, shared: Array) -> Decoded: ...
 
+    def predictions(self, table: Table, cells: Array, shared: Array) -> np.ndarray:
+        """Those of `decode`, where they cost less alone."""
+        return self.decode(table, cells, shared).predictions
+
+    def chances(self, table: Table, cells: Array, shared: Array) -> Array | None:
+        """Likewise."""
+        return self.decode(table, cells, shared).chances
+
     @abstractmethod
     def measure(self, table: Table, truth: Truth, found: Decoded, weight: Array) -> dict[str, Any]:
         """`weight` has one for each row."""

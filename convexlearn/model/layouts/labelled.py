@@ -67,9 +67,21 @@ class _OnGraphs(Layout):
         spec = self.spec
         return spec.outputs.pairs == "cut" and spec.features == [] and not spec.intercept
 
-    def _decoded(self, table: Table, cells: Array, shared: Array) -> tuple[Indices, Array | None]:
-        """Each item's label, and under `crf` the cells' probabilities."""
-        structure, z = self.structure(table), np.append(cells, shared)
+    @abstractmethod
+    def _by_row(self, table: Table, y: Indices) -> np.ndarray:
+        """The predictions, from each item's label."""
+
+    def decode(self, table: Table, cells: Array, shared: Array) -> Decoded:
+        posed = table, self.structure(table), np.append(cells, shared)
+        return Decoded(self._best(*posed), self._chances(*posed))
+
+    def predictions(self, table: Table, cells: Array, shared: Array) -> np.ndarray:
+        return self._best(table, self.structure(table), np.append(cells, shared))
+
+    def chances(self, table: Table, cells: Array, shared: Array) -> Array | None:
+        return self._chances(table, self.structure(table), np.append(cells, shared))
+
+    def _best(self, table: Table, structure: Pairwise, z: Array) -> np.ndarray:
         outputs, values = structure.best(z, np.arange(structure.n_examples), augmented=False)
         if not np.isfinite(values).all():
             row = structure.rows[structure.ends[np.isfinite(values).argmin()]]
@@ -77,10 +89,17 @@ class _OnGraphs(Layout):
                 f"{table.where(int(row))}: no labels of the example that starts here have a finite "
                 "score. Forbid fewer transitions, or correct its largest values."
             )
+        return self._by_row(table, structure.labels_in(outputs))
+
+    def _chances(self, table: Table, structure: Pairwise, z: Array) -> Array | None:
         if self.spec.loss.type != "crf" or not structure.has_marginals:
-            return structure.labels_in(outputs), None
-        expected = structure.marginals(z, np.ones(structure.n_examples)).expected
-        return structure.labels_in(outputs), structure.split(expected)[0]
+            return None
+        with np.errstate(invalid="ignore"):
+            totals, expected = structure.marginals(z, np.ones(structure.n_examples))
+        if not np.isfinite(totals).all():
+            # This names the example.
+            self._best(table, structure, z)
+        return structure.split(expected)[0]
 
 
 class Labelled(_OnGraphs):
@@ -143,10 +162,9 @@ class Labelled(_OnGraphs):
             order = f"{names[y[second[e]]]!r} follows {names[y[first[e]]]!r}"
             raise truth.targets[0].fault(int(second[e]), f"{order}, {remedy}")
 
-    def decode(self, table: Table, cells: Array, shared: Array) -> Decoded:
+    def _by_row(self, table: Table, y: Indices) -> np.ndarray:
         assert table.places is not None
-        y, chances = self._decoded(table, cells, shared)
-        return Decoded(np.array(self.head.names)[y[np.argsort(table.places.rows)]], chances)
+        return np.array(self.head.names)[y[np.argsort(table.places.rows)]]
 
     def measure(self, table: Table, truth: Truth, found: Decoded, weight: Array) -> dict[str, Any]:
         places, names, true = table.places, self.head.names, truth.y.argmax(axis=1)
@@ -218,9 +236,8 @@ class Multilabel(_OnGraphs):
         graphs = graphs_of(k * np.arange(n + 1), first, second, own)
         return self._structure(graphs, np.arange(n), labels, y, self._sides())
 
-    def decode(self, table: Table, cells: Array, shared: Array) -> Decoded:
-        y, chances = self._decoded(table, cells, shared)
-        return Decoded(np.array(self._sides())[y.reshape(table.n_rows, -1)], chances)
+    def _by_row(self, table: Table, y: Indices) -> np.ndarray:
+        return np.array(self._sides())[y.reshape(table.n_rows, -1)]
 
     def measure(self, table: Table, truth: Truth, found: Decoded, weight: Array) -> dict[str, Any]:
         true, on = truth.y > 0, found.predictions == self._sides()[1]
