@@ -9,6 +9,7 @@ import pycrfsuite
 import pytest
 
 import convexlearn as cl
+from convexlearn.crew.spill import Spilled
 from convexlearn.fit.driver import Fitter, solve_task
 from convexlearn.fit.examples import Given
 from convexlearn.fit.task import compile_task
@@ -93,22 +94,10 @@ def test_it_is_the_fit_in_memory(cluster, changes):
     assert model.predict_proba(frame) == pytest.approx(expected.predict_proba(frame), abs=5e-3)
 
 
-def test_a_killed_worker_costs_only_time(cluster):
-    task = compile_task(as_spec(on(cluster, SPEC)), Given(chains()))
-    crew, killed = task.posed.problem.parts.crew, []
-
-    def kill(progress):
-        if progress.iteration == 4:
-            killed.append(min(crew.client.run(os.getpid).values()))
-            os.kill(killed[0], signal.SIGKILL)
-
-    result = solve_task(task, kill).result
-    crew.client.wait_for_workers(2, timeout=60)
-    assert len(killed) == 1 and crew.traffic.parts_rebuilt == 1
-    # Only the conditioning is kept, to be run again.
-    assert sum(isinstance(order, bytes) for order in crew._log) == 1
-    assert result.status == "optimal"
-    assert result.objective == pytest.approx(cl.solve(SPEC, chains()).result.objective, 1e-6)
+def in_parts(frame, folder):
+    for j, (_, rows) in enumerate(frame.groupby(frame.g // 8)):
+        rows.to_csv(folder / f"{j}.csv", index=False)
+    return folder
 
 
 def test_the_sums_are_those_of_the_whole(cluster):
@@ -126,6 +115,49 @@ def test_the_sums_are_those_of_the_whole(cluster):
     ):
         for ours, theirs in zip(ask(parted), ask(whole), strict=True):
             assert ours == pytest.approx(theirs)
+
+
+def test_traffic_does_not_grow_with_the_sequences(cluster, tmp_path):
+    def traffic(count):
+        (folder := tmp_path / str(count)).mkdir()
+        task = compile_task(as_spec(on(cluster, SPEC)), Given(in_parts(chains(count), folder)))
+        problem = task.posed.problem
+        seen = problem.parts.crew.traffic
+        before = seen.bytes_sent + seen.bytes_received
+        problem.tangent(np.ones(problem.width))
+        return seen.bytes_sent + seen.bytes_received - before
+
+    assert 0 < traffic(48) <= traffic(16)
+
+
+def test_a_part_on_disk_gives_the_same_sums(tmp_path):
+    spec = SPEC | {"features": {"columns": "word", "expand": "token"}}
+    frame = chains(400).assign(word=lambda rows: [f"w{j}" for j in range(len(rows))])
+    part = compile_task(as_spec(spec), Given(frame)).posed
+    spilled, w = Spilled(tmp_path / "part", {0: part}), np.sin(np.arange(part.width))
+    for _ in range(2):
+        with spilled.opened() as values:
+            assert not values[0].design.data.flags.writeable
+            assert values[0].tangent(w)[1] == pytest.approx(part.tangent(w)[1])
+
+
+def test_a_path_is_that_in_memory(cluster):
+    spec = SPEC | {"regularizer": "l1", "solve": {"tolerance": 1e-4}}
+    ours, theirs = (
+        cl.solve_path(s, chains(), count=2, ratio=0.3) for s in (on(cluster, spec), spec)
+    )
+    assert ours.strengths == pytest.approx(theirs.strengths)
+    for model, expected in zip(ours, theirs, strict=True):
+        assert model.result.status == "optimal"
+        assert model.result.objective == pytest.approx(expected.result.objective, 1e-4)
+
+
+def test_a_forbidden_pair_is_named_with_its_line(cluster, tmp_path):
+    frame = pd.DataFrame({"g": [0, 0, 8, 8], "u": range(4), "v": 1, "y": ["B", "I", "O", "I"]})
+    spec = SPEC | {"outputs": SPEC["outputs"] | {"forbid": "bio"}}
+    for data, place in ((frame, "row 3"), (in_parts(frame, tmp_path), r"1\.csv, line 3")):
+        with pytest.raises(cl.DataError, match=f"{place}.*column 'y': 'I' follows 'O'"):
+            cl.solve(on(cluster, spec), data)
 
 
 def test_it_goes_on_from_a_checkpoint():
@@ -155,3 +187,21 @@ def test_a_missing_minimiser_is_found(cluster):
 def test_the_rest_is_refused(cluster, changes, message):
     with pytest.raises(cl.SpecError, match=message):
         cl.solve(on(cluster, SPEC | changes), chains(6))
+
+
+def test_a_killed_worker_costs_only_time(cluster, tmp_path):
+    task = compile_task(as_spec(on(cluster, SPEC)), Given(in_parts(chains(), tmp_path)))
+    crew, killed = task.posed.problem.parts.crew, []
+
+    def kill(progress):
+        if progress.iteration == 4:
+            killed.append(min(crew.client.run(os.getpid).values()))
+            os.kill(killed[0], signal.SIGKILL)
+
+    result = solve_task(task, kill).result
+    crew.client.wait_for_workers(2, timeout=60)
+    assert len(killed) == 1 and crew.traffic.parts_rebuilt > 0
+    # Only the conditioning is kept, to be run again.
+    assert sum(isinstance(order, bytes) for order in crew._log) == 1
+    assert result.status == "optimal"
+    assert result.objective == pytest.approx(cl.solve(SPEC, chains()).result.objective, 1e-6)

@@ -5,7 +5,6 @@ to each worker once, and the sum over that worker's parts comes back. No questio
 behind, so a lost part is only posed again.
 """
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -36,9 +35,7 @@ class Questioned(DaskCrew):
     otherwise hold every iterate, and repeat all inference on a part that was lost."""
 
     def ask(self, step: Step) -> Any:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
-            found = super().ask(step)
+        found = super().ask(step)
         self._log[self._done - 1] = _NOTHING
         return found
 

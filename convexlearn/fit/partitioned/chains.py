@@ -9,10 +9,13 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.certificate.gap import Certificate
+from convexlearn.data import Table
 from convexlearn.errors import dotted
 from convexlearn.features.fitted import Features
 from convexlearn.fit.bespoke import Bespoke
+from convexlearn.fit.examples import Examples
 from convexlearn.fit.explanation import Statement
+from convexlearn.fit.formulation import Sample
 from convexlearn.fit.largest_strength import Largest
 from convexlearn.fit.outcome import Outcome
 from convexlearn.fit.partitioned.chain_sums import OverParts, Questioned
@@ -28,7 +31,7 @@ from convexlearn.fit.structured.solving import recertify_at, solve_by, weights_o
 from convexlearn.fit.task import Task
 from convexlearn.functions.conic import Need
 from convexlearn.model.head import Head
-from convexlearn.model.layouts.base import Layout
+from convexlearn.model.layouts.base import Layout, Truth
 from convexlearn.model.layouts.choice import layout_for
 from convexlearn.model.record import Record
 from convexlearn.problem.structured import StructuredProblem
@@ -112,8 +115,6 @@ def pose(
     samples = [sample for sample, n in zip(parts.samples, parts.sizes, strict=True) if n]
     sizes, layout = [n for n in parts.sizes if n], layout_for(spec, head, None)
     parts = replace(parts, samples=samples, sizes=sizes)
-    # Here an error names the first faulty part, and Dask logs no traceback.
-    parts.each(_check, layout)
     crew = Questioned(parts.client, samples, sizes, [partial(_cut, layout)] * len(sizes))
     held = Remote(crew, 0)
     whole = summed(_survey, held, spec.intercept, add=_Survey.joined)
@@ -161,20 +162,21 @@ def _key_of(spec: Spec, origin: str) -> tuple[str | int, ...]:
     return next((key for key in keys if dotted(key) == origin), ("outputs", "pairs"))
 
 
-def _as_given(rows: PartSample, layout: Layout) -> StructuredProblem:
+def _as_given(layout: Layout, rows: Sample, table: Table, truth: Truth) -> StructuredProblem:
     """In the columns' own units, with no intercept yet."""
-    (table, truth), matrix = rows.items(), rows.inputs.matrix
+    matrix = rows.inputs.matrix
     matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsr()
     return posing.unpenalised(layout.spec, layout.structure(table, truth), table, rows, matrix)
 
 
-def _check(rows: PartSample, layout: Layout) -> None:
-    _as_given(rows, layout)
+def check_chains(spec: Spec, head: Head, examples: Examples, rows: Sample) -> None:
+    """Raises what posing these would, while a message can still name the file and the line."""
+    _as_given(layout_for(spec, head, None), rows, examples.table, Truth(examples.targets, rows.y))
 
 
 def _cut(layout: Layout, rows: PartSample) -> Iterator[tuple[StructuredProblem, int]]:
     """A part is one block. A sparse design is held twice, beside the items' edges and labels."""
-    part = _as_given(rows, layout)
+    part = _as_given(layout, rows, *rows.items())
     entry = 8 if isinstance(part.design, np.ndarray) else 24
     yield part, int(entry * part.design.size + 200 * len(rows.y))
 

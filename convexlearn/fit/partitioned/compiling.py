@@ -14,6 +14,7 @@ from convexlearn.data.parts import condensed
 from convexlearn.features.expanded import Expanded, check_finite
 from convexlearn.features.fitted import Features
 from convexlearn.fit.examples import Examples, Given, dialect_of, load_test
+from convexlearn.fit.formulation import Sample
 from convexlearn.fit.partitioned.cutting import cut, part_of
 from convexlearn.fit.partitioned.featuring import OverParts
 from convexlearn.fit.partitioned.holdout import split
@@ -63,7 +64,9 @@ def _from_memory(spec: Spec, given: Given, link: Connection) -> Prepared:
     training = in_order(spec, training)
     head = fit_head(spec, training, kind or "classes")
     featured, inputs = fit_inputs(spec, training, head)
-    samples = {"train": cut(link.client, training, sample_of(spec, head, training, inputs))}
+    rows = sample_of(spec, head, training, inputs)
+    _check_training(spec, head, training, rows)
+    samples = {"train": cut(link.client, training, rows)}
     prepared = Prepared(head, featured.features, training, samples, _warnings_of(training))
     if held is not None:
         samples["test"] = _cut_test(spec, prepared, held, link.client)
@@ -123,10 +126,19 @@ def sampled(
             with blaming(spec, "features", part.block, "expand"):
                 check_finite(matrix[:, span])
     rows = sample_of(spec, head, examples, Inputs(matrix, outputs_of(head, table)))
+    if is_training:
+        _check_training(spec, head, examples, rows)
     labels = None if table.places is None else examples.targets[0].levels()
     sample = part_of(rows, table.places, labels, 0, table.n_rows)
     sample.warnings = _warnings_of(examples)
     return sample
+
+
+def _check_training(spec: Spec, head: Head, examples: Examples, rows: Sample) -> None:
+    if spec.structure is not None:
+        from convexlearn.fit.partitioned.chains import check_chains
+
+        check_chains(spec, head, examples, rows)
 
 
 def _warnings_of(examples: Examples) -> list[str]:
