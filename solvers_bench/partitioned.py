@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from convexlearn.api import as_spec
 from convexlearn.cluster import Connection
@@ -29,7 +30,7 @@ from solvers_bench.sitting import Sitting, check_names
 _ROWS, _COLUMNS, _PART_ROWS = 5_000_000, 50, 65_536
 _REPEATS, _BILLION = 3, 10**9
 # The data are this many times the workers' memory. A worker's libraries need a floor under that.
-_BEYOND, _LIMIT, _LEAST_LIMIT = 3.05, 600e6, 400e6
+_BEYOND, _LIMIT, _LEAST_LIMIT = 3.05, 600e6, 450e6
 _SECTIONS = "time", "traffic", "memory"
 _FEATURES = [f"x{j}" for j in range(_COLUMNS)]
 
@@ -134,10 +135,8 @@ def _fit(name: str, data: tuple[Path, int], client: Any = None, solver: str = "a
 
     result = solve_task(task, note).result
     seconds, solving = time.perf_counter() - started, result.timings["solve"]
-    fit = Fit(
-        *(rows, seconds, solving + result.timings["certify"]),
-        *(result.status, result.solver, result.objective, result.gap or 0.0),
-    )
+    solving, gap = solving + result.timings["certify"], result.gap or 0.0
+    fit = Fit(rows, seconds, solving, result.status, result.solver, result.objective, gap)
     if traffic and task.parts:
         steps = [(b[0] - a[0], b[1] - a[1]) for a, b in pairwise(seen)]
         fit = replace(fit, traffic=asdict(traffic), iterations=steps)
@@ -202,7 +201,7 @@ def _traffic(report: Report, files: Files, rows: int, client: Any) -> None:
 
 def _memory(report: Report, files: Files, rows: int, workers: int, root: Path) -> dict[str, Fit]:
     limit = max(_LIMIT * rows / _ROWS, _LEAST_LIMIT)
-    # Below the full size, the floor under the limit would leave the data as large as ever.
+    # Well below the full size the floor applies, and the data are less than that many times it.
     data = files.of(_BEYOND * workers * _LIMIT * rows / _ROWS / (8 * _COLUMNS))
     size, table, fits = 8 * _COLUMNS * data[1], Table(), {}
     for name in _MODELS:
@@ -273,7 +272,10 @@ def partitioned(sitting: Sitting) -> Report:
         "A time runs from the files to the certified model and its metrics, and is the median of "
         f"{_REPEATS}. It includes connecting to the cluster, but not starting it."
     )
-    with tempfile.TemporaryDirectory(prefix="convexlearn-parts-") as folder:
+    with (
+        tempfile.TemporaryDirectory(prefix="convexlearn-parts-") as folder,
+        threadpool_limits(workers),
+    ):
         files, series = Files(root := Path(folder)), dict[str, list[Fit]]()
         if {"time", "traffic"} & set(wanted):
             started = time.perf_counter()

@@ -329,7 +329,7 @@ def test_killed_workers_cost_only_time():
 
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
-        LocalCluster(n_workers=2, silence_logs=50, **options) as own,
+        LocalCluster(n_workers=2, memory_limit="500MB", silence_logs=50, **options) as own,
         Client(own, set_as_default=False) as client,
     ):
 
@@ -343,6 +343,7 @@ def test_killed_workers_cost_only_time():
             task = on(own.scheduler_address, spec, X, y)
             result, expected = solve_task(task, partial(kill, when)).result, cl.solve(spec, X, y)
             assert task.posed.crew.traffic.parts_rebuilt > 0 and result.status == "optimal"
+            assert task.posed.crew.traffic.blocks_spilled > 0
             assert result.objective == pytest.approx(expected.result.objective, rel=1e-6)
             assert result.metrics["train"] == pytest.approx(expected.result.metrics["train"], 1e-3)
             task.parts["train"].connection.close()

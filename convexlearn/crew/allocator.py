@@ -23,3 +23,9 @@ def reuse_memory(dask_worker: Any) -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_TRIM_THRESHOLD, kept)
         mallopt(_MMAP_THRESHOLD, kept // 2)
+
+
+def hand_back_memory() -> None:
+    """Also what has been freed between arrays that are still in use."""
+    with suppress(OSError, AttributeError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)

@@ -114,7 +114,7 @@ class DaskCrew(Crew):
             how = {"workers": [address], "on_error": "return", "asynchronous": True}
             return (await self.client.run(worker.visit, *errands[address], **how)).get(address)
 
-        calls, replies = {asyncio.ensure_future(call(a)): a for a in errands}, {}
+        calls, replies = {asyncio.ensure_future(call(a)): a for a in errands}, dict[str, Any]()
         try:
             while calls:
                 ended, waiting = await asyncio.wait(calls, timeout=_GLANCE)
@@ -159,6 +159,7 @@ class DaskCrew(Crew):
         return answers
 
     def _result(self, future: Any) -> worker.Loaded:
+        last_running = time.monotonic()
         while True:
             with suppress(TimeoutError):
                 try:
@@ -171,8 +172,18 @@ class DaskCrew(Crew):
                         "A part of the data was lost with its worker, and Dask cannot compute it "
                         "again. Give files, or a Dask collection that was not scattered."
                     ) from None
+                except OSError as error:
+                    _check_disk(error)
+                    raise
                 return loaded
             self._workers()
+            if self.client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.running)):
+                last_running = time.monotonic()
+            elif time.monotonic() > last_running + _PATIENCE:
+                raise ConvexLearnError(
+                    f"Every worker has been paused for {_PATIENCE:g} seconds, for lack of memory. "
+                    "Use smaller parts, or give the workers more."
+                )
 
     def _workers(self) -> dict[str, int]:
         """Their numbers of threads."""
@@ -194,13 +205,17 @@ def _no_scheduler() -> ConvexLearnError:
     return ConvexLearnError("The connection to the scheduler was lost. Solve again.")
 
 
-def _check_is_a_loss(error: Exception) -> None:
-    """A broken connection is, and so is a worker that has begun to shut down."""
+def _check_disk(error: Exception) -> None:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         raise ConvexLearnError(
             "A worker's disk is full of the rows that do not fit its memory. Give the workers more "
             "memory, or a `local_directory` with room."
-        )
+        ) from None
+
+
+def _check_is_a_loss(error: Exception) -> None:
+    """A broken connection is, and so is a worker that has begun to shut down."""
+    _check_disk(error)
     if not isinstance(error, OSError) and "after shutdown" not in str(error):
         raise error
 

@@ -15,11 +15,12 @@ from typing import Any, NamedTuple
 
 from distributed import get_worker
 
-from convexlearn.crew.allocator import reuse_memory
+from convexlearn.crew.allocator import hand_back_memory, reuse_memory
 from convexlearn.crew.holding import Holding, Order, decoded, joined
 
-# Blocks stay in memory up to this share of the worker's limit. Dask's own data may take 0.6.
-_RESIDENT_SHARE = 0.3
+# Blocks stay in memory up to the first share of the worker's limit, and up to the second together
+# with its libraries and a step's own arrays. Dask cannot spill them, and at 0.8 it runs no tasks.
+_RESIDENT_SHARE, _UNSPILLABLE_SHARE, _OVERHEAD = 0.3, 0.6, 300e6
 
 # By worker, since several may share a process, and then by the loading task or the crew.
 _holdings: dict[tuple[str, str], Holding] = {}
@@ -52,11 +53,15 @@ def load(
     for first, size in cut(part):
         with _counting:
             used = sum(each.resident for (at, _), each in _holdings.copy().items() if at == address)
-            fits = not limit or used + size <= _RESIDENT_SHARE * limit
+            fits = not limit or used + size <= _room_within(limit)
             holding.resident += size * fits
         holding.take(first, not fits)
         spilled += not fits
     return Loaded(address, spilled, pickle.dumps(holding.visit(decoded(orders))))
+
+
+def _room_within(limit: int) -> float:
+    return min(_RESIDENT_SHARE * limit, _UNSPILLABLE_SHARE * limit - _OVERHEAD)
 
 
 async def visit(*errand: Any, dask_worker: Any) -> bytes | None:
@@ -97,6 +102,8 @@ async def _release_in_time(worker: Any, crew: str, key: str) -> None:
         del _rosters[worker.address, crew]
     if (holding := _holdings.pop((worker.address, key), None)) is not None:
         await asyncio.to_thread(holding.release)
+        if not _holdings:
+            hand_back_memory()
 
 
 def count_holdings() -> int:

@@ -7,6 +7,7 @@ tolerance and the other rows would hardly count.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +44,7 @@ def pull_in_outliers(problem: Problem) -> Rewritten | None:
     def pulled_in(block: Term) -> Term:
         return replace(block, shift=np.clip(block.shift, -limit, limit))
 
-    def sums(old: Term, new: Term) -> tuple[float, float, int]:
+    def sums(old: Term, new: Term) -> tuple[Any, ...]:
         shift = np.asarray(new.shift)
         return new.function.value(shift), np.abs(shift).sum(), np.count_nonzero(shift != old.shift)
 

@@ -42,12 +42,14 @@ def survey(rows: Sample, n_all: int, weighing: Weighing) -> Survey:
         return np.linspace(0, n - 1, min(-(-count * n // n_all), n)).astype(np.intp)
 
     few_rows, is_sparse = dense(matrix[spaced(_ROWS)]), not isinstance(matrix, np.ndarray)
-    middle = np.zeros(matrix.shape[1]) if is_sparse else centre_of(few_rows)
+    middle = np.zeros(matrix.shape[1])
     with np.errstate(over="ignore", invalid="ignore"):
         if is_sparse:
             sums, squares = np.ones(n) @ matrix, np.ones(n) @ matrix.power(2)
+        elif _is_near_zero(matrix[:: max(n // 64, 1)]):
+            sums, squares = np.ones(n) @ matrix, np.einsum("ij,ij->j", matrix, matrix)
         else:
-            sums, squares = np.zeros((2, len(middle)))
+            middle, (sums, squares) = centre_of(few_rows), np.zeros((2, len(middle)))
             for start in range(0, n, 2048):
                 piece = matrix[start : start + 2048] - middle
                 sums += np.ones(len(piece)) @ piece
@@ -60,6 +62,11 @@ def survey(rows: Sample, n_all: int, weighing: Weighing) -> Survey:
     )
     totals, has_offset = rows.weight @ rows.y, bool(np.ndim(rows.offset))
     return Survey(n, is_sparse, few_rows, middle, sums, squares, few, extremes, totals, has_offset)
+
+
+def _is_near_zero(rows: Array) -> bool:
+    """Whether sums of squares keep most digits of the columns' spreads without centring."""
+    return bool(np.all(np.abs(rows).max(axis=0) <= 1000 * np.ptp(rows, axis=0)))
 
 
 def centre_and_scale(surveys: Sequence[Survey], has_intercept: bool) -> tuple[Array, Array]:

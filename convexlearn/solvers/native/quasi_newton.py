@@ -7,13 +7,12 @@ that, the differences of gradients correct it. So a step costs two products with
 from collections.abc import Callable, Iterator
 from functools import partial
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from convexlearn.arrays import Array, total
 from convexlearn.features.operators import Operator
-from convexlearn.functions.curvature import Curvature
 from convexlearn.problem.normal import Solve, cholesky
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.remote import each_held, each_summed, held, summed
@@ -61,7 +60,7 @@ class _Visit(NamedTuple):
     """Of one term at one point."""
 
     slope: Array
-    curvature: Callable[[], Curvature]
+    curvature: Callable[[], Any]
     # Its value and its gradient in w.
     sums: tuple[float, Array]
 
