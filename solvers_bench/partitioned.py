@@ -268,7 +268,7 @@ def partitioned(sitting: Sitting) -> Report:
     wanted, rows = settings.only or _SECTIONS, settings.rows or _ROWS
     workers = settings.limits.threads
     report = Report(
-        f"Parquet parts of {_PART_ROWS:,} × {_COLUMNS}, on {workers} workers of one thread each. "
+        f"Parquet parts of {_PART_ROWS:,} × {_COLUMNS}, on {workers} one-thread worker(s). "
         "A time runs from the files to the certified model and its metrics, and is the median of "
         f"{_REPEATS}. It includes connecting to the cluster, but not starting it."
     )

@@ -101,7 +101,8 @@ async def _release_in_time(worker: Any, crew: str, key: str) -> None:
     if key in _rosters.get((worker.address, crew), ()):
         del _rosters[worker.address, crew]
     if (holding := _holdings.pop((worker.address, key), None)) is not None:
-        await asyncio.to_thread(holding.release)
+        # Not on a thread, which would race with a closing worker that clears its own folder.
+        holding.release()
         if not _holdings:
             hand_back_memory()
 
