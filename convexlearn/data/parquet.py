@@ -1,6 +1,6 @@
 """A Parquet file as a table. Its columns are typed as those of a data frame."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,6 +10,7 @@ import pyarrow.parquet
 
 from convexlearn.arrays import Indices, ends_of
 from convexlearn.data.columns import Column, NumberColumn
+from convexlearn.data.date_spellings import Order
 from convexlearn.data.memory import from_columns
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError
@@ -56,9 +57,23 @@ class ParquetRows(Table):
             return from_columns(frame.select([position]), path)._load(0)
 
         super().__init__(path, tuple(own.name for _, _, own in places), stop - start, load)
+        self._columns = _Forgetful()
+
+    def dates(self, names: Sequence[str]) -> dict[str, Order | None]:
+        return super().dates([name for name in names if name not in self.numeric])
 
     def _place(self, row: int) -> str:
         return super()._place(self._start + row)
+
+
+class _Forgetful(dict[int, Column]):
+    """Of the columns of numbers it keeps the latest, so that a matrix is their only copy."""
+
+    def __setitem__(self, position: int, column: Column) -> None:
+        if isinstance(column, NumberColumn):
+            for other in [j for j, each in self.items() if isinstance(each, NumberColumn)]:
+                del self[other]
+        super().__setitem__(position, column)
 
 
 def _is_plain(kind: Any) -> bool:

@@ -110,6 +110,9 @@ def _areas(record: Record, parts: Parts, edges: list[Array]) -> list[float]:
 def _bins(rows: PartSample, record: Record, edges: list[Array]) -> list[Any]:
     found, columns = [], _columns(rows, record.scores_at(rows.inputs, rows.offset))
     for (z, y, w), its in zip(columns, edges, strict=True):
+        # Searching in order is several times as fast.
+        order = np.argsort(z)
+        z, y, w = z[order], y[order], w[order]
         below = np.searchsorted(its, z)
         bins = 2 * below + (np.append(its, np.nan)[below] == z)
         found.append(
