@@ -5,6 +5,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from importlib.machinery import ModuleSpec
@@ -13,6 +14,7 @@ from typing import Any
 from convexlearn.errors import ConvexLearnError
 
 _CONNECT_SECONDS = 10
+_GLANCE_SECONDS, _IDLE_SECONDS = 5.0, 60.0
 # Ctrl-C reaches every process of a terminal, and is for the one that keeps the best model.
 _PRELOAD = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
 _current: ContextVar["Connection | None"] = ContextVar("connection", default=None)
@@ -69,6 +71,28 @@ def connected(solve: Any) -> Iterator[Any]:
     finally:
         _current.reset(token)
         own.close()
+
+
+def await_futures(client: Any, futures: list[Any]) -> None:
+    """Dask pauses a worker whose memory is nearly full, and would wait for it without end."""
+    idle, waiting = 0.0, list(futures)
+    while waiting:
+        try:
+            # Unlike Dask's `wait`, this needs no default client.
+            if not waiting[-1].done():
+                waiting[-1].exception(timeout=_GLANCE_SECONDS)
+            waiting.pop()
+        except CancelledError:
+            return
+        except TimeoutError:
+            is_running = client.run_on_scheduler(
+                lambda dask_scheduler: bool(dask_scheduler.running)
+            )
+            if (idle := 0.0 if is_running else idle + _GLANCE_SECONDS) >= _IDLE_SECONDS:
+                raise ConvexLearnError(
+                    f"No worker has run for {_IDLE_SECONDS:g} seconds: they are gone, or Dask has "
+                    "paused them for lack of memory. Restart them with more, or use smaller parts."
+                ) from None
 
 
 def _await_a_worker(client: Any) -> None:

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import convexlearn as cl
 from convexlearn.arrays import dense
+from convexlearn.cluster import await_futures
 from convexlearn.data import pieces
 from convexlearn.features import quantiles
 from convexlearn.fit.examples import Given
@@ -387,3 +388,16 @@ def test_a_sequence_in_two_parts_is_never_predicted_as_two(written, run, tmp_pat
     assert lazy.compute().tolist() == model.predict(frame).tolist()
     with pytest.raises(cl.DataError, match="sequence 7 has rows in two partitions"):
         model.predict(dd.from_pandas(frame, chunksize=50))
+
+
+def test_workers_that_are_all_paused_end_the_wait():
+    def wait(timeout):
+        raise TimeoutError
+
+    running = iter([{"one"}] * 20)
+    client = SimpleNamespace(
+        run_on_scheduler=lambda f: f(SimpleNamespace(running=next(running, ())))
+    )
+    with pytest.raises(cl.ConvexLearnError, match="paused them for lack of memory"):
+        await_futures(client, [SimpleNamespace(done=lambda: False, exception=wait)])
+    assert next(running, None) is None

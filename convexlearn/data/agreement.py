@@ -5,7 +5,7 @@ reports those, with a text of each kind, and is then read with the others' texts
 """
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ from convexlearn.data.numerals import BOOLEANS, Notation, marks_shown
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError
 
-_BLANKS = {
+_BLANKS: dict[str, Callable[[], Column]] = {
     "numbers": lambda: NumberColumn(np.zeros(1)),
     "dates": lambda: DateColumn(np.zeros(1, "M8[us]")),
     "durations": lambda: DateColumn(np.zeros(1, "m8[us]")),
@@ -205,4 +205,4 @@ class _Agreed(TextColumn):
 
     @cached_property
     def dates(self) -> WrittenDates | None:
-        return TextColumn.dates.func(self) if self._whole.has_dates else None
+        return super().dates if self._whole.has_dates else None

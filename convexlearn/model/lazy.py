@@ -36,7 +36,7 @@ class _Task:
         found = self._predict(rows, offset=offset, groups=groups) if rows.shape[0] else self._empty
         if not hasattr(rows, "iloc"):
             return found
-        import pandas as pd
+        import pandas as pd  # type: ignore[import-untyped]
 
         if found.ndim == 1:
             return pd.Series(found, rows.index, name=self._names)

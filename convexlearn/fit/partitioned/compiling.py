@@ -11,6 +11,7 @@ from convexlearn.arrays import Array
 from convexlearn.cluster import Connection, connection
 from convexlearn.data.lazy import is_lazy
 from convexlearn.data.parts import condensed
+from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.expanded import Expanded, check_finite
 from convexlearn.features.fitted import Features
 from convexlearn.fit.examples import Examples, Given, dialect_of, load_test
@@ -25,7 +26,7 @@ from convexlearn.fit.partitioned.refusals import check_expansions, check_kind, c
 from convexlearn.fit.partitioned.sources import is_parted
 from convexlearn.fit.structured.compiling import in_order
 from convexlearn.fit.targets import fit_head, kind_of
-from convexlearn.fit.task import Task, examples_of, fit_inputs, sample_of, strata_of
+from convexlearn.fit.task import Posed, Task, examples_of, fit_inputs, sample_of, strata_of
 from convexlearn.fit.weights import Totals, loss_weights, totals_of
 from convexlearn.model.head import Head
 from convexlearn.model.layouts.choice import layout_for
@@ -153,6 +154,8 @@ def _posed(spec: Spec, link: Connection, prepared: Prepared, started: float) -> 
         parts[name] = replace(own, connection=link)
         warnings += said
     loaded, layout = time.perf_counter(), None
+    posed: Posed
+    coordinates: Coordinates
     if spec.structure is None:
         from convexlearn.fit.partitioned.posing import pose
 

@@ -127,10 +127,10 @@ def _tally(examples: Examples, spec: Spec, is_training: bool) -> Tally:
         table.n_rows,
         examples.taken,
         [(t.name, t.table.source == table.source, _has_numbers(spec, t)) for t in examples.targets],
-        examples.offset and examples.offset.name,
+        examples.offset.name if examples.offset else None,
         classes,
         firsts,
-        groups and census_of(groups.table, groups.name, examples.weight),
+        census_of(groups.table, groups.name, examples.weight) if groups else None,
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array
+from convexlearn.cluster import await_futures
 from convexlearn.data import Levels, Table
 from convexlearn.data.columns import TagColumn
 from convexlearn.data.labels import label_text
@@ -91,6 +92,8 @@ def gathered(client: Any, futures: list[Any]) -> list[Any]:
     """The first part's error is raised, as in one file."""
     # A client without Dask has no workers to lose.
     killed = getattr(sys.modules.get("distributed"), "KilledWorker", ())
+    if hasattr(client, "run_on_scheduler"):
+        await_futures(client, futures)
     try:
         found = list(client.gather(futures))
     except killed:

@@ -165,7 +165,7 @@ def _header(part: list[Any], reading: Reading) -> Header | None:
         table = reading.table(data, own.number)
     except NoRowsError:
         return None
-    evidence, numeric = {}, getattr(table, "numeric", ())
+    evidence, numeric = dict[str, Evidence](), getattr(table, "numeric", ())
     for name in () if table.is_one_array else _used(reading.spec, table):
         try:
             evidence |= {} if name in numeric else {name: evidence_of(table, name)}
