@@ -129,6 +129,14 @@ def test_of_parts_only_the_coefficients_are_kept_and_other_rows_are_noticed(clus
         cl.solve(hurried, "parts", checkpoint=KEPT, resume=True)
 
 
+def test_the_interior_point_method_does_not_step_far_back(steps):
+    spec = by("interior_point", MEDIAN | {"loss": {"type": "quantile", "tau": 0.9}})
+    rows = pd.DataFrame(np.random.default_rng(1).standard_t(2, (3000, 6)), columns=[*"abcdey"])
+    fresh = steps.solve(spec, rows)[1]
+    steps.kill(fresh - 1, spec, rows)
+    assert steps.solve(spec, rows, checkpoint=KEPT, resume=True)[1] <= fresh / 2
+
+
 def test_a_late_checkpoint_still_gives_exact_zeros(steps):
     whole, fresh = steps.solve(MEDIAN, REAL)
     steps.kill(fresh - 1, MEDIAN, REAL)

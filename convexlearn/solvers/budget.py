@@ -24,6 +24,8 @@ class Budget:
         self.iterations = 0
         # What `keep` was given before the solve was killed. It is a start: check its shape.
         self.resumed: Array | None = None
+        # Whether the next start is a checkpoint's: a point of this very problem.
+        self.is_resuming = False
         # Decides when a checkpoint is due, and writes it.
         self.keeper: Callable[[Callable[[], Any]], None] | None = None
         self._listener = listener
@@ -73,6 +75,13 @@ class Budget:
         self.iterations += iterations
         if self._listener is not None:
             self._listener(Progress(self.solver, self.iterations, gap))
+
+    def takes_up(self) -> bool:
+        """Whether the start in hand is a checkpoint's. Only the first to ask is told so."""
+        if self._nested:
+            return False
+        found, self.is_resuming = self.is_resuming, False
+        return found
 
     def keep(self, make: Callable[[], Any]) -> None:
         """Offer the iterate for a checkpoint. `make` is called only when one is due."""

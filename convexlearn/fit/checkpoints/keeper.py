@@ -153,6 +153,7 @@ class Keeper:
                 self.saved.solver = budget.solver
 
         start = self._start(task) if self._resume and self.saved.point else None
+        budget.is_resuming = start is not None
         if isinstance(start, np.ndarray):
             budget.resumed, start = start, None
         budget.keeper = lambda make: self.offer(lambda: hold(make))

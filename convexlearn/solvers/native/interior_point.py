@@ -73,7 +73,8 @@ class InteriorPoint(Solver):
         return accuracy / _MARGIN
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
-        iterate, goal = _Iterate(problem, start=self.start), tolerance * _MARGIN
+        iterate = _Iterate(problem, start=self.start, is_own=budget.takes_up())
+        goal = tolerance * _MARGIN
         is_warm = self.start is not None
         # Constraints can force the solution far beyond its natural size, and from a start that is
         # too small the steps stay short.
@@ -141,7 +142,14 @@ def _counted(state: Any) -> tuple[_Count, Standing]:
 
 
 class _Iterate:
-    def __init__(self, problem: Problem, reach: float = 1.0, start: Solution | None = None) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        reach: float = 1.0,
+        start: Solution | None = None,
+        is_own: bool = False,
+    ) -> None:
+        """`is_own` says that `start` is an iterate of this problem, and not of a neighbour."""
         self.problem, self.space = problem, _space(problem)
         self.n_blocks = len(problem.blocks)
         pairs = zip(problem.terms, problem.units, strict=True)
@@ -166,7 +174,8 @@ class _Iterate:
             size = problem.size(problem.value(problem.arguments(self.w)))
             unmet = np.abs(problem.adjoint(start.duals)) @ (np.abs(self.w) + np.abs(self.w).mean())
             # Starting too near the boundary costs more iterations than starting too far.
-            mu = (10 * (sum(misfits) + unmet) + 0.03 * size) / self.n_products
+            error = sum(misfits) + unmet
+            mu = (max(error, 1e-7 * size) if is_own else 10 * error + 0.03 * size) / self.n_products
             self._each_held(lambda s, alpha: s.resume(alpha, mu), self.states, start.duals)
         self._count()
         # A step of length a removes the share a of what the linear equations still miss.
