@@ -234,6 +234,13 @@ def test_an_error_names_the_part_and_the_line(tmp_path, change, spec, message):
         prepared(spec, write_parts(tmp_path, frame, "csv"))
 
 
+def test_parts_with_different_decimal_marks_are_not_taken_for_levels(tmp_path):
+    (tmp_path / "0.csv").write_text("x,y\n0.5,1\n1.25,2\n")
+    (tmp_path / "1.csv").write_text("x;y\n0,5;1\n2,75;3\n")
+    with pytest.raises(cl.DataError, match="column 'x': its parts are not written alike"):
+        prepared(spec_of({"columns": ["x"]}), str(tmp_path))
+
+
 def test_parts_must_have_the_same_columns_and_some_rows(tmp_path):
     folder = write_parts(tmp_path, frame_of().assign(w=0))
     with pytest.raises(cl.DataError, match="every weight is zero"):

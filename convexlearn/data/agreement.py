@@ -22,11 +22,11 @@ from convexlearn.data.columns import (
 )
 from convexlearn.data.date_spellings import spelt
 from convexlearn.data.dates import TRIED, DateColumn, WrittenDates
-from convexlearn.data.faults import Warn
+from convexlearn.data.faults import Fault, Warn
 from convexlearn.data.joining import agreed, cells_of, undeclared
 from convexlearn.data.numerals import BOOLEANS, Notation, marks_shown
 from convexlearn.data.table import Table
-from convexlearn.errors import DataError
+from convexlearn.errors import DataError, listing
 
 _BLANKS: dict[str, Callable[[], Column]] = {
     "numbers": lambda: NumberColumn(np.zeros(1)),
@@ -201,7 +201,14 @@ class _Agreed(TextColumn):
             return False
         if whole.stray is not None:
             raise whole.stray
-        return whole.has_dates
+        if whole.has_dates:
+            return True
+        # No part has a stray value by itself, so they differ from each other.
+        raise Fault(
+            None,
+            f"its parts are not written alike, as in {listing(whole.spellings)}. Give all of them "
+            "numbers with one decimal mark, or all dates.",
+        )
 
     @cached_property
     def dates(self) -> WrittenDates | None:
