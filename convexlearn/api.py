@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from convexlearn.errors import ConvexLearnError, ConvexLearnWarning
 from convexlearn.fit.checkpoints.keeper import EVERY, Keeper
-from convexlearn.fit.examples import Given
-from convexlearn.fit.fitting import compiled, fitted, on_fitted_rows
+from convexlearn.fit.compiling import compile_task
+from convexlearn.fit.fitting import fitted, on_fitted_rows
+from convexlearn.fit.inputs.examples import Given
 from convexlearn.fit.task import Task
 from convexlearn.model import file
 from convexlearn.model.model import Model
@@ -25,8 +26,8 @@ from convexlearn.report.history import History
 from convexlearn.spec.spec import SpecLike, as_spec, files_of, require_settled
 
 if TYPE_CHECKING:
-    from convexlearn.fit.explanation import Explanation
-    from convexlearn.fit.strengths import Grid
+    from convexlearn.fit.explain.explanation import Explanation
+    from convexlearn.fit.paths.strengths import Grid
     from convexlearn.rewrite.lowering import ConicProgram
 
 
@@ -60,13 +61,13 @@ class Compiled:
         regularizer: int = 0,
     ) -> RegularizationPath:
         """See `solve_path`."""
-        from convexlearn.fit.strengths import grid_of
+        from convexlearn.fit.paths.strengths import grid_of
 
         return _traced(self._task, grid_of(strengths, count, ratio, regularizer))
 
     def explain(self) -> Explanation:
         """The objective, the rewrites, the program's class and size, and the route."""
-        from convexlearn.fit.explanation import explain_task
+        from convexlearn.fit.explain.explanation import explain_task
 
         return explain_task(self._task)
 
@@ -79,22 +80,22 @@ class Compiled:
 
     def conic_program(self) -> ConicProgram:
         """Minimise objective_scale·(½x'Px + q'x + constant) subject to b − Ax in the cones."""
-        from convexlearn.fit.conic_form import conic_form
+        from convexlearn.fit.program.conic_form import conic_form
 
         require_settled(self._task.spec, "A program")
         return conic_form(on_fitted_rows(self._task))[1]
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the conic program, in your units, as .mps, .cbf or .dat-s."""
-        from convexlearn.fit.export import export_task
+        from convexlearn.fit.program.export import export_task
 
         require_settled(self._task.spec, "A program")
         export_task(self._task, Path(path))
 
     def to_cvxpy(self) -> Any:
         """A `cvxpy.Problem` with the same optimum. Its `var_dict` has "coef" and "intercept"."""
-        from convexlearn.fit.conic_form import conic_form
-        from convexlearn.fit.to_cvxpy import to_cvxpy
+        from convexlearn.fit.program.conic_form import conic_form
+        from convexlearn.fit.program.to_cvxpy import to_cvxpy
 
         require_settled(self._task.spec, "A program")
         return to_cvxpy(*conic_form(on_fitted_rows(self._task)))
@@ -144,7 +145,7 @@ def _reported(task: Task, record: Record, history: History, path: Path) -> list[
 
 
 def _traced(task: Task, grid: Grid) -> RegularizationPath:
-    from convexlearn.fit.path import trace
+    from convexlearn.fit.paths.path import trace
 
     traced = trace(task, grid, keep_after=0.25)
     for warning in traced.warnings:
@@ -162,7 +163,7 @@ def compile(
     groups: Any = None,
 ) -> Compiled:
     """Check a spec against its data and build its problem. The arguments are those of `solve`."""
-    return Compiled(compiled(as_spec(spec), Given(data, y, weight, offset, groups)))
+    return Compiled(compile_task(as_spec(spec), Given(data, y, weight, offset, groups)))
 
 
 def solve(
@@ -194,7 +195,7 @@ def solve(
     valid, given = as_spec(spec), Given(data, y, weight, offset, groups)
     path = None if report is None else checked(report, [spec, data, *files_of(valid)])
     keeper = _keeper(checkpoint, resume, checkpoint_every, path)
-    return _solved(compiled(valid, given), progress, path, keeper)
+    return _solved(compile_task(valid, given), progress, path, keeper)
 
 
 def solve_path(
@@ -218,8 +219,8 @@ def solve_path(
 
     The spec's time limit is for the whole path. It and Ctrl-C keep the points so far, and warn.
     """
-    from convexlearn.fit.path import compile_for_path
-    from convexlearn.fit.strengths import grid_of
+    from convexlearn.fit.paths.path import compile_for_path
+    from convexlearn.fit.paths.strengths import grid_of
 
     grid, given = (
         grid_of(strengths, count, ratio, regularizer),

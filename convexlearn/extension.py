@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from convexlearn.arrays import Array, SparseMatrix, dense
+from convexlearn.components.plugins import running
 from convexlearn.errors import SpecError
 from convexlearn.expansions import base as expansions
 from convexlearn.expansions.base import Feature, Setting, State, all_sources
@@ -20,7 +21,6 @@ from convexlearn.kernels.pairs import Pairs
 from convexlearn.losses.custom import WrittenLoss
 from convexlearn.losses.supplied import SuppliedLoss
 from convexlearn.penalties.custom import WrittenConstraint, WrittenRegularizer
-from convexlearn.plugins import running
 from convexlearn.solvers.conic.plugin import Program, Solver
 from convexlearn.solvers.registry import SOLVER_PLUGINS
 from convexlearn.spec.spec import REGISTRIES

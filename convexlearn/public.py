@@ -20,22 +20,20 @@ from convexlearn.model.result import Result
 from convexlearn.penalties.constraints import *  # noqa: F403
 from convexlearn.penalties.custom import CustomConstraint, CustomPenalty
 from convexlearn.penalties.regularizers import *  # noqa: F403
-from convexlearn.spec.sections import (
+from convexlearn.spec.outputs import (
     Binary,
-    Block,
     Clusters,
     Codes,
-    Data,
     Matrix,
     Multiclass,
     Multilabel,
     Outputs,
     Real,
     Sequence,
-    Solve,
     Structure,
     Transductive,
 )
+from convexlearn.spec.sections import Block, Data, Solve
 from convexlearn.spec.spec import REGISTRIES, Spec
 from convexlearn.spec.tuning import Tune
 from convexlearn.spec.uncertainty import *  # noqa: F403

@@ -10,11 +10,12 @@ from pathlib import Path
 from convexlearn.atomic import replacing
 from convexlearn.errors import ConvexLearnError, suggest
 from convexlearn.printable import printable
-from solvers_bench import machine
-from solvers_bench.report import Report, escaped, summary
-from solvers_bench.runs import Run
-from solvers_bench.sitting import Settings, Sitting
-from solvers_bench.suites import RACES, SUITES, own_specs
+from solvers_bench.harness import machine
+from solvers_bench.harness.report import Report, escaped, summary
+from solvers_bench.harness.runs import Run
+from solvers_bench.harness.sitting import Settings, Sitting
+from solvers_bench.harness.spread import SpreadSitting
+from solvers_bench.suites.registry import RACES, SUITES, own_specs
 
 RESULTS = Path("bench-results")
 _OWN = "specs"
@@ -41,7 +42,8 @@ def run(what: Sequence[str], settings: Settings, json: Path | None = None) -> No
     if settings.out and settings.out.exists() and not settings.out.is_dir():
         raise ConvexLearnError(f"--out needs a folder, and {settings.out} is a file")
 
-    with closing(Sitting(replace(settings, progress=_print_progress))) as sitting:
+    kind = Sitting if settings.cluster is None else SpreadSitting
+    with closing(kind(replace(settings, progress=_print_progress))) as sitting:
         try:
             report = suite(sitting)
         except KeyboardInterrupt:

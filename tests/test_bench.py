@@ -13,22 +13,22 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from solvers_bench import plots
-from solvers_bench.catalogue import FULL, HELD_OUT, QUICK
-from solvers_bench.comparison import compare
 from solvers_bench.contestants import own
 from solvers_bench.contestants.base import Contestant, Fit, Library, ladder
-from solvers_bench.focused import columns
-from solvers_bench.heats import heats
-from solvers_bench.journal import Journal
-from solvers_bench.problems import Problem, make_spec
-from solvers_bench.report import escaped
-from solvers_bench.runner import Limits
-from solvers_bench.runs import Job, Run
-from solvers_bench.sitting import Contest, Settings, Sitting
-from solvers_bench.standings import standings
-from solvers_bench.stopwatch import Overdue, Stopwatch
-from solvers_bench.sweep import fastest_accurate, sweep
+from solvers_bench.harness import plots
+from solvers_bench.harness.heats import heats
+from solvers_bench.harness.journal import Journal
+from solvers_bench.harness.report import escaped
+from solvers_bench.harness.runner import Limits
+from solvers_bench.harness.runs import Job, Run
+from solvers_bench.harness.sitting import Contest, Settings, Sitting
+from solvers_bench.harness.standings import standings
+from solvers_bench.harness.stopwatch import Overdue, Stopwatch
+from solvers_bench.harness.sweep import fastest_accurate, sweep
+from solvers_bench.problems.base import Problem, make_spec
+from solvers_bench.problems.catalogue import FULL, HELD_OUT, QUICK
+from solvers_bench.suites.comparison import compare
+from solvers_bench.suites.focused import columns
 
 TINY = Problem("tiny", make_spec("squared"), rows=30, columns=2)
 NUMPY = Library("numpy", ())

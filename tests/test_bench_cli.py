@@ -12,13 +12,13 @@ from typer.testing import CliRunner
 
 import convexlearn as cl
 from convexlearn.cli.main import app
-from solvers_bench.catalogue import FULL
 from solvers_bench.contestants.ours import AUTO
-from solvers_bench.datasets import Adult, Messages
-from solvers_bench.measure import scores
-from solvers_bench.suites import SUITES
-from solvers_bench.tasks import pose
-from solvers_bench.user_specs import from_file
+from solvers_bench.harness.measure import scores
+from solvers_bench.problems.catalogue import FULL
+from solvers_bench.problems.datasets import Adult, Messages
+from solvers_bench.problems.tasks import pose
+from solvers_bench.problems.user_specs import from_file
+from solvers_bench.suites.registry import SUITES
 
 ROOT = Path(__file__).parent.parent
 SPECS = ROOT / "specs"
@@ -99,7 +99,7 @@ def test_bad_numbers_are_refused(flag):
 
 
 def test_problems_without_their_files_name_them(monkeypatch):
-    monkeypatch.setattr("solvers_bench.datasets.specs_folder", Path)
+    monkeypatch.setattr("solvers_bench.problems.datasets.specs_folder", Path)
     table = bench("full", "--only", "svm-a9a,poisson-randhie,crf-ocr,softmax-digits").stdout
     for name in ("a9a.gz", "randhie.csv.gz", "ocr_letters.csv.gz", "digits.csv.gz"):
         assert f"needs {name} in --data" in table

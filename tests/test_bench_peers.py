@@ -9,19 +9,19 @@ import numpy as np
 import pytest
 
 import convexlearn as cl
-from solvers_bench import cvxpy_models, machine
-from solvers_bench.catalogue import FULL, HELD_OUT
-from solvers_bench.chains import chain_spec
-from solvers_bench.contestants import CVXPY, SPECIALISTS
+from solvers_bench.contestants import CVXPY, SPECIALISTS, cvxpy_models
 from solvers_bench.contestants.base import UnableError
 from solvers_bench.contestants.crfsuite import CRFSUITE
 from solvers_bench.contestants.ours import AUTO
-from solvers_bench.evaluator import chain_accuracy, objective
-from solvers_bench.generated import Correlated, Text
-from solvers_bench.matrix_problems import COMPLETION
-from solvers_bench.measure import scores
-from solvers_bench.problems import gaussian, heavy_tailed, make_spec, noisy_labels
-from solvers_bench.tasks import Task, largest_strength, pose
+from solvers_bench.harness import machine
+from solvers_bench.harness.measure import scores
+from solvers_bench.problems.base import gaussian, heavy_tailed, make_spec, noisy_labels
+from solvers_bench.problems.catalogue import FULL, HELD_OUT
+from solvers_bench.problems.chains import chain_spec
+from solvers_bench.problems.evaluator import chain_accuracy, objective
+from solvers_bench.problems.generated import Correlated, Text
+from solvers_bench.problems.matrices import COMPLETION
+from solvers_bench.problems.tasks import Task, largest_strength, pose
 
 EVERY_MODEL = bool(os.environ.get("BENCH_EVERY_MODEL"))
 NAMED = {problem.name: problem for problem in (*FULL, *HELD_OUT)}

@@ -10,7 +10,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from convexlearn.data import as_table, csv_files, large, layout, read_table
+from convexlearn.data import as_table, read_table
+from convexlearn.data.readers import csv_files
+from convexlearn.data.readers import csv_layout as layout
+from convexlearn.data.readers import large_csv as large
 from convexlearn.errors import DataError
 
 CLEAN = "size,town,y\n1234.5,Köln,1\n-2,Bonn,0\n0.25,Köln,1\n"

@@ -14,9 +14,10 @@ from sklearn.svm import LinearSVC
 import convexlearn as cl
 from convexlearn import parallel
 from convexlearn.features import design
-from convexlearn.fit.search import Search
+from convexlearn.fit.search.running import Search
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.native import coordinate_descent, subsample
+from convexlearn.solvers.native import subsample
+from convexlearn.solvers.native.coordinate import descent as coordinate_descent
 from tests.cases import data_for, fit, label
 from tests.matrix_cases import agrees, classes_for, targets_for
 from tests.test_oracle import check

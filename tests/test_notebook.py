@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import convexlearn as cl
-from convexlearn.mathml import typeset
-from convexlearn.model.display import number
+from convexlearn.html.mathml import typeset
+from convexlearn.model.numerals import number
 from tests.conftest import SPECS
 from tests.report_cases import NAMES, Parsed, awkward
 

@@ -19,14 +19,14 @@ from scipy import sparse
 import convexlearn as cl
 from convexlearn.api import as_spec
 from convexlearn.crew.holding import Holding, decoded, joined
+from convexlearn.fit.compiling import compile_task
 from convexlearn.fit.driver import record_of, solve_task
-from convexlearn.fit.examples import Given
 from convexlearn.fit.formulation import Sample
+from convexlearn.fit.inputs.examples import Given
+from convexlearn.fit.inputs.weights import loss_weights, totals_of
 from convexlearn.fit.partitioned import posing
 from convexlearn.fit.partitioned.survey import survey
-from convexlearn.fit.task import compile_task
 from convexlearn.fit.verification import verify_model
-from convexlearn.fit.weights import loss_weights, totals_of
 from convexlearn.remote import Crew
 from convexlearn.solvers.budget import Budget
 

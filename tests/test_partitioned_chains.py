@@ -10,9 +10,9 @@ import pytest
 
 import convexlearn as cl
 from convexlearn.crew.spill import Spilled
+from convexlearn.fit.compiling import compile_task
 from convexlearn.fit.driver import Fitter, solve_task
-from convexlearn.fit.examples import Given
-from convexlearn.fit.task import compile_task
+from convexlearn.fit.inputs.examples import Given
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import as_spec
 

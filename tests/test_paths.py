@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import convexlearn as cl
+from convexlearn.fit.compiling import compile_task
 from convexlearn.fit.driver import solving
-from convexlearn.fit.examples import Given
-from convexlearn.fit.path import points, trace
+from convexlearn.fit.inputs.examples import Given
+from convexlearn.fit.paths.path import points, trace
+from convexlearn.fit.paths.strengths import grid_of
 from convexlearn.fit.restating import with_strength
-from convexlearn.fit.strengths import grid_of
-from convexlearn.fit.task import compile_task
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import as_spec
 from tests.conftest import SPECS, run_cli

@@ -15,7 +15,7 @@ from scipy.optimize import minimize
 
 import convexlearn as cl
 from convexlearn import extension
-from convexlearn.plugins import PLUGINS
+from convexlearn.components.plugins import PLUGINS
 from convexlearn.spec.schema import json_schema
 from tests.cases import fit
 from tests.conftest import ROOT, SPECS, run_cli
@@ -202,7 +202,9 @@ class Nested(Kink):
 def test_nothing_is_searched_or_imported_until_it_is_named(install, monkeypatch, tmp_path):
     install()
     with monkeypatch.context() as patch:
-        patch.setattr("convexlearn.plugins.Plugins._offers", lambda _: pytest.fail("searched"))
+        patch.setattr(
+            "convexlearn.components.plugins.Plugins._offers", lambda _: pytest.fail("searched")
+        )
         for keys, y in [
             ({"loss": "huber", "kernel": "rbf"}, Y),
             (LABELS, np.column_stack([Y > 0, Y > 1])),

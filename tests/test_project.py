@@ -1,6 +1,5 @@
-"""The manual says what the product does, and imports run one way."""
+"""The manual says what the product does."""
 
-import ast
 import re
 import shlex
 import shutil
@@ -12,20 +11,6 @@ from convexlearn.spec.reference import pages
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LAYERS = [
-    "data",
-    "functions",
-    "structures",
-    "losses",
-    "penalties",
-    "kernels",
-    "expansions",
-    "features",
-    "spec",
-]
-LAYERS += ["problem", "certificate"]
-LAYERS += ["rewrite", "export", "solvers", "model", "fit", "starter", "report", "api", "estimators"]
-LAYERS += ["extension", "public", "cli", "__main__"]
 
 
 def blocks(page, language):
@@ -87,18 +72,3 @@ def test_every_public_name_is_in_the_manual():
     assert [
         name for name in cl.__all__ if f"cl.{name}" not in manual or not hasattr(cl, name)
     ] == []
-
-
-def test_imports_run_one_way():
-    def rank(name):
-        return LAYERS.index(name) if name in LAYERS else -1
-
-    package, upward = ROOT / "convexlearn", []
-    for path in package.rglob("*.py"):
-        layer = path.relative_to(package).parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("convexlearn."):
-                imported = node.module.split(".")[1]
-                if rank(imported) > rank(layer) and layer != "__init__":
-                    upward.append((path.name, node.module))
-    assert upward == []

@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 
 import convexlearn as cl
 from convexlearn.arrays import dense
-from convexlearn.cluster import await_futures
+from convexlearn.crew.connection import await_futures
 from convexlearn.data import pieces
 from convexlearn.features import quantiles
-from convexlearn.fit.examples import Given
+from convexlearn.fit.compiling import compile_task
+from convexlearn.fit.inputs.examples import Given
 from convexlearn.fit.partitioned import compiling, evaluation
-from convexlearn.fit.partitioned.reading import Nothing
-from convexlearn.fit.task import compile_task
+from convexlearn.fit.parts.reading import Nothing
 from convexlearn.spec.spec import as_spec
 
 pytest.importorskip("distributed")
@@ -374,7 +374,9 @@ def test_predictions_for_dask_collections_are_lazy(saved):
 
     X, shift = frame[["a", "b"]].to_numpy(), frame.y.to_numpy()
     model = cl.solve({"loss": "logistic", "regularizer": "l2"}, X, frame.side, offset=shift)
-    lazy = model.predict_proba(da.from_array(X, (50, 1)), offset=da.from_array(shift, 70))
+    blocks, offset = da.from_array(X, (50, 1)), da.from_array(shift, 70)
+    assert isinstance(model.predict_proba(blocks, offset=offset), np.ndarray)
+    lazy = model.predict_proba(blocks, offset=offset, lazy=True)
     assert lazy.shape == (len(X), 2)
     np.testing.assert_allclose(lazy.compute(), model.predict_proba(X, offset=shift))
 
@@ -391,10 +393,10 @@ def test_a_sequence_in_two_parts_is_never_predicted_as_two(written, run, tmp_pat
             pd.read_csv(io.StringIO(t)) for t in (run("predict", path, folder)[1], whole)
         )
         pd.testing.assert_frame_equal(ours, theirs)
-    lazy = model.predict(dd.from_pandas(frame, chunksize=70))
+    lazy = model.predict(dd.from_pandas(frame, chunksize=70), lazy=True)
     assert lazy.compute().tolist() == model.predict(frame).tolist()
     with pytest.raises(cl.DataError, match="sequence 7 has rows in two partitions"):
-        model.predict(dd.from_pandas(frame, chunksize=50))
+        model.predict(dd.from_pandas(frame, chunksize=50), lazy=True)
 
 
 def test_workers_that_are_all_paused_end_the_wait():

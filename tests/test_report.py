@@ -9,7 +9,7 @@ import yaml
 from sklearn import linear_model, metrics
 
 import convexlearn as cl
-from convexlearn.markup import tag
+from convexlearn.html.markup import tag
 from convexlearn.progress import Progress
 from convexlearn.report import page, path
 from convexlearn.report.history import History

@@ -11,7 +11,7 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct, Wh
 
 import convexlearn as cl
 from convexlearn.fit.uncertainty.diagnostics import mixing
-from solvers_bench.coverage import CASES, simulate
+from solvers_bench.suites.coverage import CASES, simulate
 
 SHORT = {"type": "mcmc", "chains": 2, "draws": 500, "warmup": 100}
 unmixed = pytest.mark.filterwarnings("ignore:The draws may not")

@@ -114,9 +114,10 @@ def bench(
     ocr         Handwritten words, trained on one fold and tested on nine.
     structures  Test accuracy of each structure, beside a model without it.
     """
-    from solvers_bench import command, machine
-    from solvers_bench.runner import Limits
-    from solvers_bench.sitting import Cluster, Settings
+    from solvers_bench import command
+    from solvers_bench.harness import machine
+    from solvers_bench.harness.runner import Limits
+    from solvers_bench.harness.sitting import Cluster, Settings
 
     if workers and scheduler is not None:
         raise typer.BadParameter("give it or --scheduler, not both", param_hint="--workers")

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from convexlearn.cli.reading import offering_set, stated_in
 from convexlearn.cli.terminal import check_output, warn
-from convexlearn.fit.examples import Given
-from convexlearn.fit.fitting import compiled
+from convexlearn.fit.compiling import compile_task
+from convexlearn.fit.inputs.examples import Given
 from convexlearn.fit.verification import verify_model
 from convexlearn.model import file
 from convexlearn.model.summary import certificate_lines, evaluation_lines
@@ -17,21 +17,21 @@ from convexlearn.strict_json import dumps
 
 
 def explain(path: Path, settings: list[str], as_json: bool) -> None:
-    from convexlearn.fit.explanation import explain_task
+    from convexlearn.fit.explain.explanation import explain_task
 
-    explanation = explain_task(compiled(read_spec(path, settings), Given()))
+    explanation = explain_task(compile_task(read_spec(path, settings), Given()))
     warn(explanation.warnings)
     print(dumps(explanation.to_dict()) if as_json else explanation)
 
 
 def export(path: Path, settings: list[str], out: Path) -> None:
-    from convexlearn.fit.export import export_task, format_of
+    from convexlearn.fit.program.export import export_task, format_of
 
     spec = read_spec(path, settings)
     format_of(out)
     require_settled(spec, "A program")
     check_output(out, [path, *files_of(spec)])
-    task = compiled(spec, Given())
+    task = compile_task(spec, Given())
     warn(task.warnings)
     export_task(task, out)
 
@@ -48,7 +48,7 @@ def evaluate(model: Path, data: Path, settings: list[str], as_json: bool) -> Non
 
 def verify(model: Path, path: Path, settings: list[str], as_json: bool) -> int:
     record, spec = file.read(model), read_spec(path, settings)
-    found = verify_model(record, compiled(spec, Given()))
+    found = verify_model(record, compile_task(spec, Given()))
     print(
         dumps(asdict(found))
         if as_json

@@ -9,14 +9,14 @@ from convexlearn.cli.solve import told
 from convexlearn.cli.table_output import write_table
 from convexlearn.cli.terminal import check_output, live_progress, warn
 from convexlearn.errors import InfeasibleError, SpecError, UnboundedError
-from convexlearn.fit.examples import Given
-from convexlearn.fit.path import Traced, compile_for_path, trace
-from convexlearn.fit.strengths import Grid, grid_of
+from convexlearn.fit.inputs.examples import Given
+from convexlearn.fit.paths.path import Traced, compile_for_path, trace
+from convexlearn.fit.paths.strengths import Grid, grid_of
 from convexlearn.model.as_json import as_json
 from convexlearn.model.latent.showing import column_names
+from convexlearn.model.numerals import figure
 from convexlearn.model.path import RegularizationPath
 from convexlearn.model.record import Record
-from convexlearn.model.summary import figure
 from convexlearn.spec.spec import files_of, read_spec
 from convexlearn.strict_json import dumps
 

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from convexlearn.cli.terminal import check_output, live_progress, warn
 from convexlearn.errors import InfeasibleError, UnboundedError
 from convexlearn.fit.checkpoints.keeper import EVERY, SUFFIX, Keeper
-from convexlearn.fit.examples import Given
-from convexlearn.fit.fitting import compiled, fitted
+from convexlearn.fit.compiling import compile_task
+from convexlearn.fit.fitting import fitted
+from convexlearn.fit.inputs.examples import Given
 from convexlearn.fit.task import Task
 from convexlearn.functions.conic import program_class
 from convexlearn.model.as_json import as_json
@@ -51,7 +52,7 @@ def run(
     if report is not None:
         checked(report, [path, *files_of(spec)], out)
     keeper = checkpoints.keeper(path, out, report)
-    task = compiled(spec, Given())
+    task = compile_task(spec, Given())
     warn(task.warnings)
     started, said, stage = time.perf_counter(), len(task.warnings), [""]
 
@@ -95,7 +96,7 @@ def told(error: InfeasibleError | UnboundedError) -> str:
 
 def _no_model(task: Task, status: str, message: str, seconds: float) -> dict[str, object]:
     """The usual keys, for a problem that has no solution."""
-    from convexlearn.fit.routes import first_route
+    from convexlearn.fit.explain.routes import first_route
 
     route = first_route(task)
     absent = ("objective", "lower_bound", "gap", "violation", "coefficients", "intercept")

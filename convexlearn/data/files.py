@@ -6,17 +6,27 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from convexlearn.data.corpora import format_of, read_corpus
-from convexlearn.data.csv_files import read_csv
-from convexlearn.data.decoding import as_text, fitting_encoding, read_bytes
 from convexlearn.data.dialects import Precedent
 from convexlearn.data.formats import BINARY, CORPORA, Format, binary_format, text_format
-from convexlearn.data.graph_folder import is_graph_folder, read_graph_folder
+from convexlearn.data.memory import from_memory
 from convexlearn.data.parts import part_files
+from convexlearn.data.readers.corpora import format_of, read_corpus
+from convexlearn.data.readers.csv_files import read_csv
+from convexlearn.data.readers.decoding import as_text, fitting_encoding, read_bytes
+from convexlearn.data.readers.graph_folder import is_graph_folder, read_graph_folder
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError
 
 _SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "bar": "|"}
+
+
+def as_table(data: Any, source: str = "X") -> Table:
+    """A table from a path, or from data in memory."""
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, str | os.PathLike):
+        return read_table(os.fspath(data))
+    return from_memory(data, source)
 
 
 def read_table(path: str | Path, **how: Any) -> Table:
@@ -67,17 +77,17 @@ def read_file(
         what = f"is {BINARY[found]}" if found else f"is not {BINARY[kind or '']}"
         raise DataError(f"{source} {what}, but data.format is {kind}. Correct or remove that key.")
     if found == "xlsx":
-        from convexlearn.data.workbooks import read_workbook
+        from convexlearn.data.readers.workbooks import read_workbook
 
         return read_workbook(
             source, data, sheet, needs_sheet, decimal, [*expected, *wanted], precedent
         )
     if found == "parquet":
-        from convexlearn.data.parquet import read_parquet
+        from convexlearn.data.readers.parquet import read_parquet
 
         return read_parquet(source, data)
     if found == "npz":
-        from convexlearn.data.npz import read_npz
+        from convexlearn.data.readers.npz import read_npz
 
         return read_npz(source, data)
 
@@ -91,11 +101,11 @@ def read_file(
     if kind == "csv":
         table = read_csv(source, data, separator, decimal, expected, wanted, precedent)
     elif kind == "jsonl":
-        from convexlearn.data.json_lines import read_json_lines
+        from convexlearn.data.readers.json_lines import read_json_lines
 
         table = read_json_lines(source, data, decimal, precedent)
     elif kind == "libsvm":
-        from convexlearn.data.libsvm import read_libsvm
+        from convexlearn.data.readers.libsvm import read_libsvm
 
         table = read_libsvm(source, data)
     else:

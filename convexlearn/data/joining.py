@@ -14,11 +14,11 @@ from convexlearn.data.columns import (
     TagColumn,
     TextColumn,
 )
-from convexlearn.data.corpora import SENTENCE
 from convexlearn.data.dates import DateColumn
 from convexlearn.data.faults import Fault, NoRowsError
 from convexlearn.data.numerals import Notation
 from convexlearn.data.parts import check_alike, check_joinable, folder_values
+from convexlearn.data.readers.corpora import SENTENCE
 from convexlearn.data.table import Table
 
 _ALL = slice(None)

@@ -1,7 +1,6 @@
 """Arrays, sparse matrices, dicts and data frames as tables."""
 
 import datetime
-import os
 import sys
 from collections.abc import Mapping
 from decimal import Decimal
@@ -23,7 +22,6 @@ from convexlearn.data.columns import (
 )
 from convexlearn.data.dates import DateColumn
 from convexlearn.data.faults import Fault
-from convexlearn.data.files import read_table
 from convexlearn.data.labels import label_text
 from convexlearn.data.numerals import Notation
 from convexlearn.data.table import Table
@@ -33,12 +31,8 @@ _NUMERIC_KINDS = "biuf"
 _CONVERT = "Convert the column to real numbers, dates or text."
 
 
-def as_table(data: Any, source: str = "X") -> Table:
-    """A table from a path, an array, nested lists, a sparse matrix, a dict or a data frame."""
-    if isinstance(data, Table):
-        return data
-    if isinstance(data, str | os.PathLike):
-        return read_table(os.fspath(data))
+def from_memory(data: Any, source: str) -> Table:
+    """A table from an array, nested lists, a sparse matrix, a dict or a data frame."""
     if isinstance(data, np.ndarray) and data.dtype.names:
         data = {name: data[name] for name in data.dtype.names}
     if _is_sparse(data):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
-from convexlearn.data.graph_folder import is_graph_folder
+from convexlearn.data.readers.graph_folder import is_graph_folder
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError, listing
 

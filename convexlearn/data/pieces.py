@@ -29,7 +29,7 @@ class Piece:
         if self.rows is None:
             check_joinable(table := read_file(self.path))
         else:
-            from convexlearn.data.parquet import ParquetRows
+            from convexlearn.data.readers.parquet import ParquetRows
 
             table = ParquetRows(self.path, *self.rows)
         return with_constants(table, self.constants)
@@ -41,7 +41,7 @@ def is_in_pieces(path: str | os.PathLike[str], cuts_files: bool = True) -> bool:
         return True
     if not cuts_files or not _is_parquet(whole := os.path.expanduser(path)):  # noqa: PTH111
         return False
-    from convexlearn.data.parquet import row_groups
+    from convexlearn.data.readers.parquet import row_groups
 
     ends, width = row_groups(whole)
     return int(ends[-1]) * width > PART_CELLS
@@ -70,7 +70,7 @@ def _is_parquet(path: str) -> bool:
 
 
 def _ranges(path: str, is_cut: bool, most_cells: float) -> list[tuple[int, int]]:
-    from convexlearn.data.parquet import row_groups
+    from convexlearn.data.readers.parquet import row_groups
 
     ends, width = row_groups(path)
     cuts, usual = [0], min(PART_CELLS, most_cells)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from convexlearn.component import Component, Section
+from convexlearn.components.base import Component
+from convexlearn.components.section import Section
 from convexlearn.errors import SpecError
 from convexlearn.spec.spec import SpecLike, as_spec
 

@@ -1,6 +1,6 @@
 """The feature expansions. To add one, write its class and name it in the registration below."""
 
-from convexlearn.component import Registry
+from convexlearn.components.registry import Registry
 from convexlearn.expansions.base import Expansion
 from convexlearn.expansions.items import Token, Window
 from convexlearn.expansions.learners import Trees, WeakLearner

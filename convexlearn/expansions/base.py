@@ -15,7 +15,8 @@ import numpy as np
 from pydantic import Field
 
 from convexlearn.arrays import Array, Indices, SparseMatrix
-from convexlearn.component import Component, Count
+from convexlearn.components.base import Component
+from convexlearn.components.values import Count
 from convexlearn.data.places import Places
 from convexlearn.errors import SpecError
 from convexlearn.kernels.pairs import Pairs

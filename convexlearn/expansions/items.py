@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from convexlearn.arrays import Array, SparseMatrix, side_by_side
-from convexlearn.component import Count
+from convexlearn.components.values import Count
 from convexlearn.data.places import Places
 from convexlearn.errors import SpecError
 from convexlearn.expansions.base import Counting, Counts, Expansion, Feature, Setting, State

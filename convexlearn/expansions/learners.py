@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from convexlearn.arrays import Array, Indices, Mask, dense
-from convexlearn.component import PYTHON_FUNCTION, Count
+from convexlearn.components.values import PYTHON_FUNCTION, Count
 from convexlearn.errors import SpecError
 from convexlearn.expansions.base import (
     Feature,

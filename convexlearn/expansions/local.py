@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import TypeAdapter, WrapValidator, model_validator
 
 from convexlearn.arrays import Array, Indices, SparseMatrix, dense, row_squares
-from convexlearn.component import Positive, invalid
+from convexlearn.components.values import Positive, invalid
 from convexlearn.errors import SpecError
 from convexlearn.expansions.base import Expansion, Feature, Setting, State, Width, numbered
 from convexlearn.kernels import KERNELS

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from convexlearn.arrays import Array, SparseMatrix, side_by_side
-from convexlearn.component import Count
+from convexlearn.components.values import Count
 from convexlearn.expansions.base import Expansion, Feature, Pieces, Setting, State, all_sources
 
 

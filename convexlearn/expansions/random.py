@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.component import Positive
+from convexlearn.components.values import Positive
 from convexlearn.expansions.base import Expansion, Feature, Setting, State, Width, numbered
 from convexlearn.kernels.distances import spread
 

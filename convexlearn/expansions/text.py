@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, TypeAdapter, WrapValidator
 
 from convexlearn.arrays import Array, SparseMatrix, row_squares, side_by_side
-from convexlearn.component import Count, invalid
+from convexlearn.components.values import Count, invalid
 from convexlearn.errors import SpecError
 from convexlearn.expansions.base import Counting, Counts, Expansion, Feature, Setting, State
 from convexlearn.kernels.base import count_matrix

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, TypeAdapter, WrapValidator
 
 from convexlearn.arrays import Array, SparseMatrix, dense, side_by_side
-from convexlearn.component import Count, Number, Positive
+from convexlearn.components.values import Count, Number, Positive
 from convexlearn.errors import SpecError
 from convexlearn.expansions.base import Expansion, Feature, Pieces, Setting, State, short_numbers
 from convexlearn.in_fold import is_fold

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from convexlearn.certificate.gap import Certificate
-    from convexlearn.fit.explanation import Statement
-    from convexlearn.fit.largest_strength import Largest
+    from convexlearn.fit.description import Route, Statement
     from convexlearn.fit.outcome import Outcome
-    from convexlearn.fit.routes import Route
     from convexlearn.fit.task import Task
+    from convexlearn.fit.thresholds.threshold import Largest
     from convexlearn.functions.conic import Need
     from convexlearn.model.record import Record
     from convexlearn.solvers.budget import Budget

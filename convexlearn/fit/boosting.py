@@ -10,13 +10,13 @@ from convexlearn.arrays import Array, Indices, row_squares
 from convexlearn.certificate.boosting import certify_boosting
 from convexlearn.certificate.gap import Certificate
 from convexlearn.features.gram import Gram
-from convexlearn.fit.best_seen import Finder, rank
-from convexlearn.fit.infeasibility import softened
-from convexlearn.fit.kernel_fit import intercept_is_finite
-from convexlearn.fit.kernel_posing import STORE_SHARE, kernel_problem
-from convexlearn.fit.kernel_search import KernelSearch
+from convexlearn.fit.diagnosis.infeasibility import softened
+from convexlearn.fit.kernel.posing import STORE_SHARE, kernel_problem
+from convexlearn.fit.kernel.search import KernelSearch
+from convexlearn.fit.kernel.solving import intercept_is_finite
 from convexlearn.fit.linear import on_design, run_routes, search_for
 from convexlearn.fit.outcome import Outcome, duals_by_origin, duals_by_term
+from convexlearn.fit.search.best_seen import Finder, rank
 from convexlearn.fit.task import Task
 from convexlearn.kernels.pairs import Inner, Sum
 from convexlearn.model.record import Record

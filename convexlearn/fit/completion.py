@@ -7,9 +7,9 @@ import numpy as np
 from convexlearn.certificate.completion import CompletionCertificate, certify_completion
 from convexlearn.certificate.spectral_bound import FAILURE
 from convexlearn.features.factors import Factors
-from convexlearn.fit.best_seen import Finder
+from convexlearn.fit.diagnosis.separation import is_attained
 from convexlearn.fit.outcome import Outcome
-from convexlearn.fit.separation import is_attained
+from convexlearn.fit.search.best_seen import Finder
 from convexlearn.fit.task import Task
 from convexlearn.model.record import Record
 from convexlearn.problem.completion import LOW_RANK, Completion, LowRankSolution

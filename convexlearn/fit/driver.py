@@ -14,8 +14,8 @@ from convexlearn.features.curves import caveat
 from convexlearn.fit.bespoke import Bespoke
 from convexlearn.fit.checkpoints.keeper import kept
 from convexlearn.fit.duals.reading import with_duals
-from convexlearn.fit.examples import Examples
 from convexlearn.fit.formulation import Sample
+from convexlearn.fit.inputs.examples import Examples
 from convexlearn.fit.linear_fit import LinearFit, with_identification
 from convexlearn.fit.outcome import Outcome, verdict
 from convexlearn.fit.task import Task, threaded_shape
@@ -83,7 +83,7 @@ class Fitter:
 
             return complete(task, posed, budget, start)
         if isinstance(posed, KernelProblem):
-            from convexlearn.fit.kernel_fit import solve_kernel
+            from convexlearn.fit.kernel.solving import solve_kernel
 
             return solve_kernel(task, posed, budget, start)
         if isinstance(posed, Boosting):
@@ -142,7 +142,7 @@ def record_of(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> R
 def measured(task: Task, record: Record, known: Mapping[str, Array | None]) -> Record:
     """`known` has, for some samples, their features times the coefficients."""
     if task.parts is not None:
-        from convexlearn.fit.partitioned.metrics import metrics_over
+        from convexlearn.fit.parts.metrics import metrics_over
 
         metrics = {name: metrics_over(record, parts) for name, parts in task.parts.items()}
         return replace(record, result=replace(record.result, metrics=metrics))

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.fit.driver import metrics_of
-from convexlearn.fit.examples import Given, check_offset, load_labelled, with_names
+from convexlearn.fit.inputs.examples import Given, check_offset, load_labelled, with_names
 from convexlearn.fit.partitioned.evaluation import evaluate_parts, goes_over_parts
 from convexlearn.fit.task import sample_of
 from convexlearn.fit.uncertainty.metrics import belief_metrics

@@ -6,21 +6,10 @@ from dataclasses import replace
 from convexlearn.errors import InfeasibleError, UnboundedError
 from convexlearn.fit.checkpoints.keeper import Keeper, current
 from convexlearn.fit.driver import solve_task
-from convexlearn.fit.examples import Given
-from convexlearn.fit.task import Task, compile_task
-from convexlearn.fit.tuning.search import Counter, is_tuned, tuned
+from convexlearn.fit.task import Task
+from convexlearn.fit.tuning.search import Counter, tuned
 from convexlearn.model.record import Record
 from convexlearn.progress import Progress
-from convexlearn.spec.spec import Spec
-
-
-def compiled(spec: Spec, given: Given) -> Task:
-    """Tuning holds the rows in memory, so on a cluster it first asks whether they fit."""
-    if spec.solve.on_dask and is_tuned(spec):
-        from convexlearn.fit.tuning.room import check_source
-
-        check_source(spec, given.data)
-    return compile_task(spec, given)
 
 
 def fitted(

@@ -14,9 +14,9 @@ from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.curves import rises
 from convexlearn.features.fitted import Features
 from convexlearn.fit.forms import selection_of
-from convexlearn.fit.magnitudes import check_sizes, check_target_size
+from convexlearn.fit.inputs.magnitudes import check_sizes, check_target_size
+from convexlearn.fit.inputs.weights import loss_weights
 from convexlearn.fit.score_limits import scores_at_origin, with_limits
-from convexlearn.fit.weights import loss_weights
 from convexlearn.model.head import Head
 from convexlearn.model.scoring import Inputs
 from convexlearn.penalties.base import Part, View

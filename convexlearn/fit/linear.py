@@ -7,11 +7,11 @@ from convexlearn.arrays import Array, SparseMatrix
 from convexlearn.certificate.gap import Certificate
 from convexlearn.features.columns import Columns
 from convexlearn.features.fitted import Features
+from convexlearn.fit.diagnosis.infeasibility import check_feasible
+from convexlearn.fit.diagnosis.separation import is_attained
 from convexlearn.fit.formulation import formulate_on
-from convexlearn.fit.infeasibility import check_feasible
-from convexlearn.fit.planner import Plan, plan
-from convexlearn.fit.search import Search, prepare
-from convexlearn.fit.separation import is_attained
+from convexlearn.fit.search.planner import Plan, plan
+from convexlearn.fit.search.running import Search, prepare
 from convexlearn.fit.task import Task
 from convexlearn.problem.custom import has_custom
 from convexlearn.problem.terms import Problem, Rewritten, Solution
@@ -59,7 +59,7 @@ def run_routes(
 def _check_solvable(task: Task, budget: Budget) -> None:
     if not has_custom(task.problem):
         return check_feasible(task, budget)
-    from convexlearn.fit.custom_diagnosis import check_program
+    from convexlearn.fit.diagnosis.custom import check_program
 
     check_program(task, budget)
 
@@ -70,7 +70,7 @@ def has_minimiser(task: Task, best: Certificate | None, budget: Budget) -> bool:
     attained = is_attained(task, latest.duals, budget)
     if not has_custom(task.problem):
         return attained
-    from convexlearn.fit.custom_diagnosis import check_minimiser
+    from convexlearn.fit.diagnosis.custom import check_minimiser
 
     return best is not None and check_minimiser(task, best, budget) and attained
 

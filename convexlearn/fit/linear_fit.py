@@ -7,15 +7,15 @@ from convexlearn.certificate.gap import Certificate
 from convexlearn.certificate.residuals import NOTE
 from convexlearn.errors import listing
 from convexlearn.features.coordinates import Coordinates
-from convexlearn.fit.best_seen import Finder
-from convexlearn.fit.identification import unidentified
-from convexlearn.fit.kernel_posing import with_spec_penalties
+from convexlearn.fit.diagnosis.identification import unidentified
+from convexlearn.fit.kernel.linear import LinearKernel, linear_kernel, solve_through_kernel
+from convexlearn.fit.kernel.posing import with_spec_penalties
 from convexlearn.fit.linear import has_minimiser, plan_for, run_routes, search_for
-from convexlearn.fit.linear_kernel import LinearKernel, linear_kernel, solve_through_kernel
 from convexlearn.fit.outcome import Outcome, duals_by_origin
-from convexlearn.fit.planner import Plan
 from convexlearn.fit.restating import with_penalties
-from convexlearn.fit.search import prepare
+from convexlearn.fit.search.best_seen import Finder
+from convexlearn.fit.search.planner import Plan
+from convexlearn.fit.search.running import prepare
 from convexlearn.fit.task import Task
 from convexlearn.problem.custom import WITNESS, has_custom, has_negative, witness_of
 from convexlearn.problem.kernel import KernelSolution

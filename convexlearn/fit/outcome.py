@@ -10,7 +10,7 @@ from convexlearn.arrays import Array, Entrywise
 from convexlearn.certificate.gap import Certificate
 from convexlearn.features.factors import Factors
 from convexlearn.features.fitted import Features
-from convexlearn.fit.best_seen import Finder
+from convexlearn.fit.search.best_seen import Finder
 from convexlearn.model.head import Head
 from convexlearn.model.latent.clusters import Clusters
 from convexlearn.model.latent.codes import Codes

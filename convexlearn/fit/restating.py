@@ -81,7 +81,7 @@ class Restater:
             assert strengths is not None
             return posed.at_strengths(*strengths)
         if isinstance(posed, KernelProblem):
-            from convexlearn.fit.kernel_posing import with_spec_penalties
+            from convexlearn.fit.kernel.posing import with_spec_penalties
 
             return with_spec_penalties(posed, spec)
         if isinstance(posed, StructuredProblem):

@@ -15,13 +15,14 @@ from convexlearn.features.expanded import Expanded
 from convexlearn.features.fitted import Features
 from convexlearn.fit.bespoke import Bespoke
 from convexlearn.fit.boosting import recertify_boosting
+from convexlearn.fit.compiling import recompiled
 from convexlearn.fit.completion import recertify
+from convexlearn.fit.diagnosis.separation import is_attained
 from convexlearn.fit.fitting import as_fitted
-from convexlearn.fit.kernel_fit import recertify_kernel
+from convexlearn.fit.kernel.solving import recertify_kernel
 from convexlearn.fit.linear import has_minimiser
 from convexlearn.fit.outcome import duals_by_term
-from convexlearn.fit.separation import is_attained
-from convexlearn.fit.task import Task, recompiled
+from convexlearn.fit.task import Task
 from convexlearn.model.record import Record
 from convexlearn.model.result import Status, Verdict
 from convexlearn.problem.boosting import Boosting

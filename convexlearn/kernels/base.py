@@ -12,7 +12,9 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from convexlearn.arrays import Array, Indices, SparseMatrix, row_squares, total
-from convexlearn.component import Component, Names, Positive, Registry
+from convexlearn.components.base import Component
+from convexlearn.components.registry import Registry
+from convexlearn.components.values import Names, Positive
 from convexlearn.errors import SpecError
 from convexlearn.kernels.pairs import Inner, Pairs, Scaled, Sum
 

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, TypeAdapter, WrapValidator, model_validator
 
 from convexlearn.arrays import Array, Indices
-from convexlearn.component import NonNegative, invalid
+from convexlearn.components.values import NonNegative, invalid
 from convexlearn.kernels.base import AnyKernel, Kernel, Points
 from convexlearn.kernels.pairs import Pairs, Sum, product
 

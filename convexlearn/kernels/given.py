@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import model_validator
 
 from convexlearn.arrays import Array, dense
-from convexlearn.component import PYTHON_FUNCTION, invalid
+from convexlearn.components.values import PYTHON_FUNCTION, invalid
 from convexlearn.errors import SpecError
 from convexlearn.kernels.base import Kernel, Points
 from convexlearn.kernels.pairs import Computed, Pairs, Rows

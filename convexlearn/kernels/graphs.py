@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from convexlearn.component import Count
+from convexlearn.components.values import Count
 from convexlearn.kernels.base import CountingKernel
 
 _EDGE = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")

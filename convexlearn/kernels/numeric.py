@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from convexlearn.arrays import Array, Indices, dense, row_squares
-from convexlearn.component import Count, NonNegative, Positive
+from convexlearn.components.values import Count, NonNegative, Positive
 from convexlearn.kernels.base import Kernel, Points
 from convexlearn.kernels.distances import alike, exact_distances, gaussian, spread
 from convexlearn.kernels.pairs import Inner, Pairs, mapped

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from convexlearn.arrays import Array, Indices, row_squares
-from convexlearn.component import Count, Positive
+from convexlearn.components.values import Count, Positive
 from convexlearn.kernels.base import CountingKernel, TextKernel
 from convexlearn.kernels.pairs import Computed, Inner, Pairs, Rows
 

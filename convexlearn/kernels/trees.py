@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
-from convexlearn.data.corpora import TREE_TOKEN
+from convexlearn.data.readers.corpora import TREE_TOKEN
 from convexlearn.kernels.base import TextKernel
 from convexlearn.kernels.pairs import Computed, Pairs, Rows
 from convexlearn.kernels.strings import Decay

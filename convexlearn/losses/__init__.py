@@ -1,7 +1,6 @@
 """The losses. To add one, write its file and name its class in the registration below."""
 
-from convexlearn.component import Registry
-from convexlearn.losses.base import Loss
+from convexlearn.losses.base import LOSSES
 from convexlearn.losses.clipping import RelaxedClipping
 from convexlearn.losses.custom import CustomLoss
 from convexlearn.losses.exponential import Exponential
@@ -17,9 +16,7 @@ from convexlearn.losses.power import Power
 from convexlearn.losses.squared import Squared
 from convexlearn.losses.structured import CRF, FMeasure, StructuredHinge
 from convexlearn.losses.whole import Exact, Minimax, ResidualNorm
-from convexlearn.traps import NOT_CONVEX
 
-LOSSES = Registry[Loss]("loss", NOT_CONVEX)
 LOSSES.register(
     Squared,
     Absolute,

@@ -9,7 +9,10 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices
-from convexlearn.component import Summand, invalid
+from convexlearn.components.base import Summand
+from convexlearn.components.registry import Registry
+from convexlearn.components.traps import NOT_CONVEX
+from convexlearn.components.values import invalid
 from convexlearn.data import Label
 from convexlearn.functions.base import Function
 from convexlearn.functions.piecewise import Piecewise
@@ -165,3 +168,6 @@ class MarginLoss(Loss):
     """A function of the margin m = y·z, with y in {−1, +1}."""
 
     classifies = True
+
+
+LOSSES = Registry[Loss]("loss", NOT_CONVEX)

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema
 
 from convexlearn.arrays import Array, Entrywise
-from convexlearn.component import Positive, invalid
+from convexlearn.components.values import Positive, invalid
 from convexlearn.functions.base import Function
 from convexlearn.functions.rowwise import Rowwise
-from convexlearn.losses.base import Loss
+from convexlearn.losses.base import LOSSES, Loss
 from convexlearn.losses.custom import CustomLoss
 
 _SIZES = 1e-60, 1e60
@@ -20,8 +20,6 @@ IN_PAIRS = (
 
 
 def _base(given: Any) -> Loss:
-    from convexlearn.losses import LOSSES
-
     loss = LOSSES.parse(given)
     if isinstance(loss, CustomLoss):
         fault = "is known only as a whole"

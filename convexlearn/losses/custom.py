@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import Field
 
 from convexlearn.arrays import Array, Entrywise
-from convexlearn.component import AS_SAVED, PYTHON_FUNCTION, name_of
+from convexlearn.components.values import AS_SAVED, PYTHON_FUNCTION, name_of
 from convexlearn.errors import SpecError
 from convexlearn.functions.base import Function
 from convexlearn.losses.base import Loss, ResidualLoss

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from convexlearn.arrays import Array, Entrywise
-from convexlearn.component import Positive
+from convexlearn.components.values import Positive
 from convexlearn.functions.base import Function
 from convexlearn.functions.piecewise import Piece, Piecewise
 from convexlearn.losses.base import ResidualLoss

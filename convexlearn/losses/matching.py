@@ -13,7 +13,7 @@ from pydantic import PlainValidator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from convexlearn.arrays import Array, Entrywise
-from convexlearn.component import AS_SAVED, PYTHON_OBJECT, invalid, python_function
+from convexlearn.components.values import AS_SAVED, PYTHON_OBJECT, invalid, python_function
 from convexlearn.errors import suggest
 from convexlearn.functions.base import Function
 from convexlearn.functions.smooth import CurveSum, sigmoid

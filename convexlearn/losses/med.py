@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise
-from convexlearn.component import Positive
+from convexlearn.components.values import Positive
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Function, SeparableConjugate
 from convexlearn.functions.conic import ConicForm

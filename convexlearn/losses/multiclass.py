@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import WrapValidator
 
 from convexlearn.arrays import Array, Entrywise
-from convexlearn.component import Name, NonNegative, mapping_or_list
+from convexlearn.components.values import Name, NonNegative, mapping_or_list
 from convexlearn.data import Label, label_text, match_levels
 from convexlearn.errors import SpecError, suggest
 from convexlearn.functions.base import Function

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise
-from convexlearn.component import invalid
+from convexlearn.components.values import invalid
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Function
 from convexlearn.functions.conic import ConicForm

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import WrapValidator
 
 from convexlearn.arrays import Array, Entrywise, Indices
-from convexlearn.component import Fraction, NonNegative, one_or_list
+from convexlearn.components.values import Fraction, NonNegative, one_or_list
 from convexlearn.functions.base import Function
 from convexlearn.functions.piecewise import Piece, Piecewise
 from convexlearn.losses.base import Loss, ResidualLoss

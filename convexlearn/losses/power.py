@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import field_validator
 
 from convexlearn.arrays import Array, Entrywise
-from convexlearn.component import Number, invalid
+from convexlearn.components.values import Number, invalid
 from convexlearn.errors import DataError
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Function

@@ -8,12 +8,12 @@ from abc import abstractmethod
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise
+from convexlearn.components.plugins import running
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Function
 from convexlearn.functions.conic import ConicForm
 from convexlearn.functions.smooth import Curve, CurveSum
 from convexlearn.losses.base import Loss, ResidualLoss
-from convexlearn.plugins import running
 
 _CHECKED_ROWS = 16
 

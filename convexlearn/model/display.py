@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
-from convexlearn.markup import Html, bar, explained, items, joined, note, table, tag
+from convexlearn.html.markup import Html, bar, explained, items, joined, note, table, tag
 from convexlearn.model.latent.showing import latent_table
+from convexlearn.model.numerals import figure, number
 from convexlearn.model.posterior import coefficient_deviations
 from convexlearn.model.record import Record
 from convexlearn.model.result import Result, Verdict
-from convexlearn.model.summary import figure
 from convexlearn.model.uncertainty.showing import uncertainty_html
 
 SAMPLES = {"train": "Training", "test": "Held out"}
@@ -32,20 +32,6 @@ METRICS = {
 }
 _MOST_OUTPUTS = 6
 _MOST_POINTS = 25
-
-
-def number(value: float | None, digits: int = 4) -> str:
-    """To so many digits, but with thousands written out."""
-    if value is None:
-        return "n/a"
-    is_large = 10 ** min(digits, 3) - 0.5 <= abs(value) < 1e12
-    places = max(digits - len(f"{abs(value):.0f}"), 0)
-    text = f"{value:,.{places}f}" if is_large else f"{value + 0.0:.{digits}g}"
-    return "−" + text[1:] if text[0] == "-" else text
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def metric_name(key: str) -> str:

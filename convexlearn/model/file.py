@@ -13,7 +13,9 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise
 from convexlearn.atomic import replacing
-from convexlearn.component import Component, Section
+from convexlearn.components.base import Component
+from convexlearn.components.plugins import PLUGINS
+from convexlearn.components.section import Section
 from convexlearn.data.dialects import Dialect
 from convexlearn.errors import ModelFileError, SpecError
 from convexlearn.features.factors import Factors
@@ -32,7 +34,6 @@ from convexlearn.model.packing import (
 from convexlearn.model.record import Record, Structured
 from convexlearn.model.result import Result
 from convexlearn.model.uncertainty.saved import at_saved_choices, with_belief
-from convexlearn.plugins import PLUGINS
 from convexlearn.spec.spec import Spec, as_spec
 from convexlearn.strict_json import dumps
 from convexlearn.version import __version__

@@ -26,9 +26,10 @@ from convexlearn.model.clipping import outlier_weights
 from convexlearn.model.latent.codes import Codes
 from convexlearn.model.latent.methods import LatentMethods
 from convexlearn.model.lazy import Output, lazily, specimen
+from convexlearn.model.numerals import figure
 from convexlearn.model.record import Record
 from convexlearn.model.result import Result
-from convexlearn.model.summary import figure, summarise
+from convexlearn.model.summary import summarise
 from convexlearn.model.uncertainty.methods import UncertaintyMethods
 from convexlearn.spec.spec import Spec
 
@@ -44,7 +45,7 @@ class Model(UncertaintyMethods, LatentMethods):
     """Coefficients in the columns' own units, with the proof of how good they are.
 
     `data` is anything that `solve` takes. Named columns are matched by name, arrays by position.
-    For a Dask frame or array, scores, predictions and probabilities are lazy Dask results.
+    With `lazy`, the default for a model fitted on Dask, a Dask frame or array gives a Dask result.
     """
 
     def __init__(self, record: Record) -> None:
@@ -151,9 +152,12 @@ class Model(UncertaintyMethods, LatentMethods):
             warnings.warn(warning, ConvexLearnWarning, stacklevel=3)
         return found
 
-    def _lazily(self, predict: Callable[..., Any], output: Output, *rows: Any) -> Any:
+    def _lazily(
+        self, lazy: bool | None, predict: Callable[..., Any], output: Output, *rows: Any
+    ) -> Any:
         """None unless the data are a Dask collection that can be predicted part by part."""
-        if not is_lazy(rows[0]) or not goes_part_by_part(self._record):
+        is_wanted = self._record.spec.solve.on_dask if lazy is None else lazy
+        if not is_wanted or not is_lazy(rows[0]) or not goes_part_by_part(self._record):
             return None
         if (empty := specimen(self._record, output)) is None:
             raise SpecError(_NO_PROBABILITIES)
@@ -161,27 +165,32 @@ class Model(UncertaintyMethods, LatentMethods):
         own = Model(replace(self._current(), duals={}, result=replace(self.result, duals=None)))
         return lazily(own._record, partial(predict, deepcopy(own)), empty, output, *rows)
 
-    def decision_function(self, data: Any, *, offset: Any = None, groups: Any = None) -> Any:
+    def decision_function(
+        self, data: Any, *, offset: Any = None, groups: Any = None, lazy: bool | None = None
+    ) -> Any:
         """The scores x·w + b + offset."""
-        if (
-            lazy := self._lazily(Model.decision_function, "score", data, offset, groups)
-        ) is not None:
-            return lazy
+        later = self._lazily(lazy, Model.decision_function, "score", data, offset, groups)
+        if later is not None:
+            return later
         return self._from_scores(lambda _, scores: scores, data, offset, groups)
 
-    def predict(self, data: Any, *, offset: Any = None, groups: Any = None) -> Any:
+    def predict(
+        self, data: Any, *, offset: Any = None, groups: Any = None, lazy: bool | None = None
+    ) -> Any:
         """The class, or the value after the loss's transfer; in a structure, each row's part of the
         best output. `groups` then says which rows are one example, unless a column does."""
-        if (lazy := self._lazily(Model.predict, "prediction", data, offset, groups)) is not None:
-            return lazy
+        later = self._lazily(lazy, Model.predict, "prediction", data, offset, groups)
+        if later is not None:
+            return later
         return self._from_scores(self._record.predicted, data, offset, groups)
 
-    def predict_proba(self, data: Any, *, offset: Any = None, groups: Any = None) -> Any:
+    def predict_proba(
+        self, data: Any, *, offset: Any = None, groups: Any = None, lazy: bool | None = None
+    ) -> Any:
         """A column for each of `classes`, or for each label, from a loss that models them."""
-        if (
-            lazy := self._lazily(Model.predict_proba, "probability", data, offset, groups)
-        ) is not None:
-            return lazy
+        later = self._lazily(lazy, Model.predict_proba, "probability", data, offset, groups)
+        if later is not None:
+            return later
         probabilities = self._from_scores(self._record.chances, data, offset, groups)
         if probabilities is None:
             raise SpecError(_NO_PROBABILITIES)
@@ -215,7 +224,7 @@ class Model(UncertaintyMethods, LatentMethods):
         )
 
     def _repr_html_(self) -> str:
-        from convexlearn.markup import for_notebook
+        from convexlearn.html.markup import for_notebook
         from convexlearn.model.display import model_html
 
         return for_notebook(model_html(self._current()))

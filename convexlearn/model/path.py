@@ -57,7 +57,7 @@ class RegularizationPath:
         return map(self.__getitem__, range(len(self)))
 
     def _repr_html_(self) -> str:
-        from convexlearn.markup import for_notebook
+        from convexlearn.html.markup import for_notebook
         from convexlearn.model.display import path_html
 
         return for_notebook(path_html(self.strengths.tolist(), self._records))

@@ -8,6 +8,7 @@ from convexlearn.errors import listing
 from convexlearn.model.clipping import outlier_rows
 from convexlearn.model.duals import Pulls, ShadowPrice, Unused
 from convexlearn.model.latent.showing import latent_table
+from convexlearn.model.numerals import figure
 from convexlearn.model.posterior import coefficient_deviations
 from convexlearn.model.record import Record
 from convexlearn.model.relaxation import Relaxation
@@ -246,10 +247,6 @@ def _structure(record: Record) -> list[str]:
         pair = " → ".join(labels[place] for place in places)
         rows += [[f"{names[name]} {pair}", figure(shared[j])]] * bool(shared[j])
     return _table(rows)
-
-
-def figure(value: float | None, how: str = ".6g") -> str:
-    return "n/a" if value is None else format(value, how)
 
 
 def _table(rows: Sequence[Sequence[str]]) -> list[str]:

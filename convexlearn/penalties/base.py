@@ -10,7 +10,8 @@ from typing import Annotated, ClassVar, Protocol, Self
 from pydantic import Field, field_validator
 
 from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
-from convexlearn.component import Component, Names, NonNegative, Summand, invalid
+from convexlearn.components.base import Component, Summand
+from convexlearn.components.values import Names, NonNegative, invalid
 from convexlearn.functions import of_norm
 from convexlearn.functions.base import Function
 from convexlearn.functions.norms import Norm

@@ -1,12 +1,12 @@
 """The constraints. To add one, write its file and name its class here."""
 
-from convexlearn.component import Registry
+from convexlearn.components.registry import Registry
+from convexlearn.components.traps import NOT_CONVEX
 from convexlearn.penalties.base import Constraint
 from convexlearn.penalties.monotone import Monotone
 from convexlearn.penalties.norm_ball import NormBall
 from convexlearn.penalties.on_scores import Calibration, Covariance
 from convexlearn.penalties.polyhedral import Bounds, Linear, Simplex
-from convexlearn.traps import NOT_CONVEX
 
 CONSTRAINTS = Registry[Constraint]("constraint", NOT_CONVEX)
 CONSTRAINTS.register(Bounds, Linear, Simplex, NormBall, Monotone, Covariance, Calibration)

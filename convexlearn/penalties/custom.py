@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from convexlearn.arrays import Indices
-from convexlearn.component import PYTHON_FUNCTION, name_of
+from convexlearn.components.values import PYTHON_FUNCTION, name_of
 from convexlearn.penalties.base import (
     Coefficients,
     Constraint,

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import WrapValidator
 
-from convexlearn.component import Name, NonNegative, Proportion, mapping_or_list
+from convexlearn.components.values import Name, NonNegative, Proportion, mapping_or_list
 from convexlearn.errors import SpecError
 from convexlearn.functions.norms import MaxNorm, Norm, SumNorm, group_norm
 from convexlearn.in_fold import is_fold

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
-from convexlearn.component import invalid
+from convexlearn.components.values import invalid
 from convexlearn.functions.norms import Norm, group_norm
 from convexlearn.penalties.base import Coefficients, FeatureNames, NormRegularizer, View
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import field_validator
 
-from convexlearn.component import invalid
+from convexlearn.components.values import invalid
 from convexlearn.functions.norms import Norm, group_norm, largest_sum
 from convexlearn.functions.spectral import schatten_norm
 from convexlearn.penalties.base import Coefficients, NormRegularizer, View

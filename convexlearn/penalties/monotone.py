@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from convexlearn.component import Name
+from convexlearn.components.values import Name
 from convexlearn.functions.piecewise import Piecewise, at_least, at_most
 from convexlearn.penalties.base import Coefficients, Constraint, Part, View
 

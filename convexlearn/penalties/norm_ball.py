@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
-from convexlearn.component import NonNegative, invalid
+from convexlearn.components.values import NonNegative, invalid
 from convexlearn.functions import of_norm
 from convexlearn.functions.norms import Norm
 from convexlearn.penalties.base import (

@@ -12,7 +12,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, SparseMatrix
-from convexlearn.component import Name, NonNegative
+from convexlearn.components.values import Name, NonNegative
 from convexlearn.data import Table, label_text
 from convexlearn.errors import SpecError
 from convexlearn.penalties.base import Coefficients, Constraint, Part

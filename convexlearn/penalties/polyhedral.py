@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import Field, model_validator
 
-from convexlearn.component import Name, Number, absent_at, invalid
+from convexlearn.components.values import Name, Number, absent_at, invalid
 from convexlearn.functions.piecewise import Piece, Piecewise, at_least, at_most, equal_to
 from convexlearn.penalties.base import (
     Coefficients,

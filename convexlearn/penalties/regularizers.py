@@ -1,6 +1,7 @@
 """The regularizers. To add one, write its file and name its class here."""
 
-from convexlearn.component import Registry
+from convexlearn.components.registry import Registry
+from convexlearn.components.traps import NOT_CONVEX
 from convexlearn.penalties.base import Regularizer
 from convexlearn.penalties.entropy import RelativeEntropy
 from convexlearn.penalties.entrywise import L1, L2, ElasticNet, Linf
@@ -15,7 +16,6 @@ from convexlearn.penalties.matrix import (
     Trace,
 )
 from convexlearn.penalties.total_variation import TotalVariation
-from convexlearn.traps import NOT_CONVEX
 
 REGULARIZERS = Registry[Regularizer]("regularizer", NOT_CONVEX)
 REGULARIZERS.register(L2, L1, Linf, ElasticNet, GroupL2, TotalVariation, Frobenius)

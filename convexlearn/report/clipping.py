@@ -3,8 +3,8 @@
 import numpy as np
 
 from convexlearn.fit.task import Task
+from convexlearn.html.markup import note, table, tag
 from convexlearn.losses.clipping import RelaxedClipping
-from convexlearn.markup import note, table, tag
 from convexlearn.model.clipping import clipped_rows, row_figures
 from convexlearn.model.record import Record
 from convexlearn.report.charts import BLUE, GREY, ORANGE, Chart, Plot, Series, some_of

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from convexlearn.markup import Html, tag
-from convexlearn.model.display import number
+from convexlearn.html.markup import Html, tag
+from convexlearn.model.numerals import number
 from convexlearn.printable import printable
 from convexlearn.report.charts import BLUE, ORANGE, Chart, Heatmap, Plot, Series, Surface
 from convexlearn.report.svg import inlined

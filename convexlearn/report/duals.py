@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
-from convexlearn.markup import Html, bar, explained, joined, note, table, tag
-from convexlearn.mathml import typeset
-from convexlearn.model.display import counted, number
+from convexlearn.html.markup import Html, bar, explained, joined, note, table, tag
+from convexlearn.html.mathml import typeset
 from convexlearn.model.duals import Example, Pulls, ShadowPrice, Unused
+from convexlearn.model.numerals import counted, number
 from convexlearn.model.record import Record
 
 _MOST_ROWS = 8

@@ -3,7 +3,8 @@
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, dense
-from convexlearn.fit.latent.clusters import ConvexExemplars, RelaxedKMeans
+from convexlearn.fit.latent.exemplars import ConvexExemplars
+from convexlearn.fit.latent.kmeans import RelaxedKMeans
 from convexlearn.fit.task import Task
 from convexlearn.model.display import largest
 from convexlearn.model.latent.clusters import Clusters

@@ -5,8 +5,9 @@ from pathlib import PurePath
 import numpy as np
 
 from convexlearn.fit.task import Task
-from convexlearn.markup import Html, items, joined, note, tag
-from convexlearn.model.display import METRICS, counted, describe, metric_name, number, status_badge
+from convexlearn.html.markup import Html, items, joined, note, tag
+from convexlearn.model.display import METRICS, describe, metric_name, status_badge
+from convexlearn.model.numerals import counted, number
 from convexlearn.model.record import Record
 from convexlearn.model.result import Result
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from convexlearn.atomic import replacing
 from convexlearn.errors import ConvexLearnError
-from convexlearn.fit.explanation import statement_of
-from convexlearn.fit.explanation_html import route_html, statement_html
-from convexlearn.fit.routes import first_route
+from convexlearn.fit.explain.explanation import statement_of
+from convexlearn.fit.explain.html import route_html, statement_html
+from convexlearn.fit.explain.routes import first_route
 from convexlearn.fit.task import Task
-from convexlearn.markup import STYLE, Html, escaped, items, joined, note, table, tag
+from convexlearn.html.markup import STYLE, Html, escaped, items, joined, note, table, tag
 from convexlearn.model import display
-from convexlearn.model.display import counted, number
+from convexlearn.model.numerals import counted, number
 from convexlearn.model.record import Record
 from convexlearn.progress import Progress
 from convexlearn.report.charts import Chart

@@ -8,10 +8,10 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.errors import ConvexLearnError, dotted
 from convexlearn.fit.driver import solving
-from convexlearn.fit.largest_strength import largest_strength
-from convexlearn.fit.path import points
+from convexlearn.fit.paths.path import points
 from convexlearn.fit.task import Task
-from convexlearn.model.display import number
+from convexlearn.fit.thresholds.largest_strength import largest_strength
+from convexlearn.model.numerals import number
 from convexlearn.model.record import Record
 from convexlearn.problem.terms import Problem
 from convexlearn.report.charts import COLOURS, GREY, Plot, Series

@@ -7,7 +7,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.data import label_text
-from convexlearn.fit.examples import Examples
+from convexlearn.fit.inputs.examples import Examples
 from convexlearn.fit.task import Task
 from convexlearn.model.record import Record
 from convexlearn.problem.boosting import Boosting

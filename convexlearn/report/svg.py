@@ -3,7 +3,7 @@
 import re
 from xml.etree import ElementTree
 
-from convexlearn.markup import Html
+from convexlearn.html.markup import Html
 
 _LINK = "{http://www.w3.org/1999/xlink}href"
 _DECIMAL = re.compile(r"-?\d+\.\d+")

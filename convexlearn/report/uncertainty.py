@@ -4,7 +4,7 @@ import numpy as np
 
 from convexlearn.fit.task import Task
 from convexlearn.fit.uncertainty.metrics import covered
-from convexlearn.markup import tag
+from convexlearn.html.markup import tag
 from convexlearn.model.record import Record
 from convexlearn.model.uncertainty.belief import Belief, Forecast, distance_of, quietly
 from convexlearn.model.uncertainty.conformal import targets_of

@@ -1,6 +1,6 @@
 """The solvers by name, each list in order of preference."""
 
-from convexlearn.plugins import Plugins
+from convexlearn.components.plugins import Plugins
 from convexlearn.problem.completion import LOW_RANK
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.conic.clarabel import Clarabel
@@ -14,9 +14,9 @@ from convexlearn.solvers.kernel.base import KernelSolver
 from convexlearn.solvers.kernel.newton import KernelNewton
 from convexlearn.solvers.kernel.smo import SMO
 from convexlearn.solvers.native.augmented_lagrangian import AugmentedLagrangian
-from convexlearn.solvers.native.coordinate_descent import CoordinateDescent
-from convexlearn.solvers.native.dual_block import DualBlock
-from convexlearn.solvers.native.dual_coordinate import DualCoordinate
+from convexlearn.solvers.native.coordinate.descent import CoordinateDescent
+from convexlearn.solvers.native.dual.block import DualBlock
+from convexlearn.solvers.native.dual.coordinate import DualCoordinate
 from convexlearn.solvers.native.interior_point import InteriorPoint
 from convexlearn.solvers.native.least_squares import LeastSquares
 from convexlearn.solvers.native.newton import Newton

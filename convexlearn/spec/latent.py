@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from convexlearn.component import invalid
+from convexlearn.components.values import invalid
 from convexlearn.functions.piecewise import Piecewise, as_quadratic
 from convexlearn.functions.smooth import CurveSum
 from convexlearn.kernels.combined import MultipleKernel
@@ -15,7 +15,7 @@ from convexlearn.losses.custom import WrittenLoss
 from convexlearn.losses.squared import Squared
 from convexlearn.penalties.entrywise import L1
 from convexlearn.penalties.matrix import L21, Trace
-from convexlearn.spec.sections import STRUCTURES, Outputs
+from convexlearn.spec.outputs import STRUCTURES, Outputs
 from convexlearn.spec.tuning import choices_of
 
 if TYPE_CHECKING:

@@ -9,7 +9,8 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from convexlearn.component import Component, Registry
+from convexlearn.components.base import Component
+from convexlearn.components.registry import Registry
 from convexlearn.spec.schema import json_schema
 from convexlearn.spec.spec import REGISTRIES, read_spec
 

@@ -3,10 +3,10 @@
 import warnings
 from typing import Any
 
-from convexlearn.choices import AUTO
-from convexlearn.component import Registry
+from convexlearn.components.choices import AUTO
+from convexlearn.components.plugins import running
+from convexlearn.components.registry import Registry
 from convexlearn.errors import ConvexLearnWarning, SpecError
-from convexlearn.plugins import running
 from convexlearn.spec.spec import REGISTRIES, Spec
 
 

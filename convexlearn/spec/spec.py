@@ -17,17 +17,10 @@ from pydantic import (
     model_validator,
 )
 
-from convexlearn.component import (
-    TOO_DEEP,
-    Count,
-    Objective,
-    Registry,
-    Section,
-    Summand,
-    invalid,
-    listed,
-    spec_error,
-)
+from convexlearn.components.base import Objective, Summand
+from convexlearn.components.registry import Registry
+from convexlearn.components.section import TOO_DEEP, Section, spec_error
+from convexlearn.components.values import Count, invalid, listed
 from convexlearn.errors import SpecError, dotted
 from convexlearn.expansions import EXPANSIONS
 from convexlearn.expansions.base import Generator
@@ -42,8 +35,9 @@ from convexlearn.penalties.custom import WrittenConstraint, WrittenRegularizer
 from convexlearn.penalties.regularizers import REGULARIZERS
 from convexlearn.spec import yaml_text
 from convexlearn.spec.latent import check_latent
+from convexlearn.spec.outputs import Outputs
 from convexlearn.spec.overrides import override
-from convexlearn.spec.sections import Block, Data, Outputs, Solve
+from convexlearn.spec.sections import Block, Data, Solve
 from convexlearn.spec.structured import check_structure, structure_of
 from convexlearn.spec.tuning import Tune, choices_of
 from convexlearn.spec.uncertainty import METHODS, Method
@@ -254,3 +248,7 @@ def blaming(spec: Spec, *key: str | int) -> Iterator[None]:
         yield
     except SpecError as error:
         raise error_in(spec, str(error), *key) from None
+
+
+def is_tuned(spec: Spec) -> bool:
+    return spec.tune is not None or bool(choices_of(spec))

@@ -1,8 +1,8 @@
 """Which structure a spec has, and whether its keys go together."""
 
-from convexlearn.component import invalid
+from convexlearn.components.values import invalid
 from convexlearn.losses.base import Loss
-from convexlearn.spec.sections import STRUCTURES, Outputs
+from convexlearn.spec.outputs import STRUCTURES, Outputs
 
 LABELLED = ("sequence", "tree", "graph", "grid")
 # The structures that take each key.

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask
-from convexlearn.component import listed
+from convexlearn.components.values import listed
 from convexlearn.data import Label, Levels, Table, as_column, as_columns, as_table, read_table
-from convexlearn.data.corpora import SENTENCE
 from convexlearn.data.dialects import Dialect, Precedent
 from convexlearn.data.memory import objects_table
 from convexlearn.data.numerals import MISSING
 from convexlearn.data.pieces import Piece
+from convexlearn.data.readers.corpora import SENTENCE
 from convexlearn.errors import DataError
 from convexlearn.spec.sections import Data
 from convexlearn.spec.spec import Spec

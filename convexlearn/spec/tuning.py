@@ -5,8 +5,10 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, model_validator
 
-from convexlearn.choices import MOST_VALUES, Choice
-from convexlearn.component import Component, Count, Fraction, Name, Section, invalid
+from convexlearn.components.base import Component
+from convexlearn.components.choices import MOST_VALUES, Choice
+from convexlearn.components.section import Section
+from convexlearn.components.values import Count, Fraction, Name, invalid
 from convexlearn.spec.yaml_text import Key
 
 S = TypeVar("S", bound=Section)

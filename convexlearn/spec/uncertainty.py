@@ -6,16 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeAlias, 
 
 from pydantic import Field, TypeAdapter, WrapValidator
 
-from convexlearn.component import (
-    Component,
-    Count,
-    Fraction,
-    Name,
-    Positive,
-    Registry,
-    invalid,
-    listed,
-)
+from convexlearn.components.base import Component
+from convexlearn.components.registry import Registry
+from convexlearn.components.values import Count, Fraction, Name, Positive, invalid, listed
 from convexlearn.losses.families import Family, Gaussian
 from convexlearn.spec.tuning import choices_of
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from convexlearn.data import Table
-from convexlearn.data.corpora import SENTENCE
+from convexlearn.data.readers.corpora import SENTENCE
 from convexlearn.errors import DataError, SpecError, listing
 from convexlearn.features.columns import UNSEEN
-from convexlearn.fit.examples import Given
+from convexlearn.fit.compiling import compile_task
+from convexlearn.fit.inputs.examples import Given
 from convexlearn.fit.latent.posing import MOST_RELAXED_ROWS, MOST_TIGHT_ROWS
-from convexlearn.fit.task import compile_task
 from convexlearn.printable import printable
 from convexlearn.spec import yaml_text
 from convexlearn.spec.spec import Spec

@@ -13,8 +13,8 @@ from solvers_bench.contestants.base import (
     is_linear,
     ladder,
 )
-from solvers_bench.evaluator import indicators
-from solvers_bench.tasks import Task
+from solvers_bench.problems.evaluator import indicators
+from solvers_bench.problems.tasks import Task
 
 # Multiples of the strength, through which it comes down to it.
 _APPROACH = (16.0, 8.0, 4.0, 2.0)

@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from solvers_bench.problems import Array
-from solvers_bench.tasks import Layout, Task
+from solvers_bench.problems.base import Array
+from solvers_bench.problems.tasks import Layout, Task
 
 Group = Literal["auto", "routes", "cvxpy", "specialists"]
 UNLIMITED = 10**8  # iterations

@@ -13,7 +13,7 @@ from solvers_bench.contestants.base import (
     is_linear,
     ladder,
 )
-from solvers_bench.tasks import Task
+from solvers_bench.problems.tasks import Task
 
 
 def _takes(task: Task) -> bool:

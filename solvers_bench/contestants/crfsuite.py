@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from solvers_bench.contestants.base import Contestant, Fit, Library, ladder
-from solvers_bench.tasks import Task
+from solvers_bench.problems.tasks import Task
 
 
 def _takes(task: Task) -> bool:

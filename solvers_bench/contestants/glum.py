@@ -10,7 +10,7 @@ from solvers_bench.contestants.base import (
     is_linear,
     ladder,
 )
-from solvers_bench.tasks import Task
+from solvers_bench.problems.tasks import Task
 
 _FAMILIES = {"squared": "normal", "logistic": "binomial", "poisson": "poisson", "gamma": "gamma"}
 # It holds a dense Hessian, which at this width takes 0.8 GB.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from solvers_bench.contestants.base import Contestant, Fit, Library, is_linear, ladder
-from solvers_bench.tasks import Task
+from solvers_bench.problems.tasks import Task
 
 # Its number for the solver of each loss and penalty.
 _PRIMAL = {

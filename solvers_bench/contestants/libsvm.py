@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from solvers_bench.contestants.base import Contestant, Fit, Library, by_row, is_linear, ladder
-from solvers_bench.tasks import Task
+from solvers_bench.problems.tasks import Task
 
 # As large as our default memory budget.
 CACHE_MEGABYTES = 2000

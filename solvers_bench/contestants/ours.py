@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from solvers_bench.contestants.base import Contestant, Fit, Group, Library, UnableError, by_row
-from solvers_bench.tasks import Task
+from solvers_bench.problems.tasks import Task
 
 _LIBRARY = Library("convexlearn", ("convexlearn.public", "scipy.linalg", "scipy.sparse"), True)
 

@@ -17,8 +17,8 @@ from solvers_bench.contestants.base import (
     ladder,
     with_ones,
 )
-from solvers_bench.problems import Array
-from solvers_bench.tasks import Task
+from solvers_bench.problems.base import Array
+from solvers_bench.problems.tasks import Task
 
 
 def _takes(task: Task) -> bool:

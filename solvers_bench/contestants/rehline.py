@@ -1,7 +1,7 @@
 """ReHLine: dual coordinate descent for piecewise linear-quadratic losses, with no intercept."""
 
 from solvers_bench.contestants.base import UNLIMITED, Contestant, Fit, Library, is_linear, ladder
-from solvers_bench.tasks import Task
+from solvers_bench.problems.tasks import Task
 
 # Its name for each loss, and its names for that loss's parameters.
 _LOSSES = {

@@ -13,7 +13,7 @@ from solvers_bench.contestants.base import (
     ladder,
 )
 from solvers_bench.contestants.libsvm import CACHE_MEGABYTES, is_svm
-from solvers_bench.tasks import Task
+from solvers_bench.problems.tasks import Task
 
 _LIBRARY = Library("scikit-learn", ("sklearn.linear_model", "sklearn.svm"))
 _LADDER = ladder(0, 12)

@@ -16,7 +16,7 @@ from solvers_bench.contestants.base import (
     is_linear,
     ladder,
 )
-from solvers_bench.tasks import Task
+from solvers_bench.problems.tasks import Task
 
 _ROUNDS = 1000  # of the working set
 

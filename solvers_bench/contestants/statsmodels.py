@@ -11,7 +11,7 @@ from solvers_bench.contestants.base import (
     ladder,
     with_ones,
 )
-from solvers_bench.tasks import Task
+from solvers_bench.problems.tasks import Task
 
 
 def _takes(task: Task) -> bool:

@@ -17,9 +17,9 @@ from solvers_bench.contestants.base import (
     is_linear,
     ladder,
 )
-from solvers_bench.tasks import Task
+from solvers_bench.problems.tasks import Task
 
-_LIBRARY = Library("cvxpy", ("cvxpy", "solvers_bench.cvxpy_models"))
+_LIBRARY = Library("cvxpy", ("cvxpy", "solvers_bench.contestants.cvxpy_models"))
 _LADDER = ladder(0, 10)
 # An interior-point method spends most of its time on the first digits, so its sweep starts here.
 _THREE_DIGITS = 6
@@ -36,7 +36,7 @@ def _solve(
 ) -> Fit:
     import cvxpy as cp
 
-    from solvers_bench.cvxpy_models import build, build_dual
+    from solvers_bench.contestants.cvxpy_models import build, build_dual
 
     options = options | dict.fromkeys(tolerances, task.tolerance)
     if threads:
@@ -127,7 +127,7 @@ BRIDGED = tuple(
 
 
 def _lower(backend: str | None, task: Task) -> None:
-    from solvers_bench.cvxpy_models import build
+    from solvers_bench.contestants.cvxpy_models import build
 
     problem, _, _ = build(task.spec, task.X, task.y)
     problem.get_problem_data("CLARABEL", canon_backend=backend)

@@ -11,7 +11,7 @@ from convexlearn.data import Table
 from convexlearn.errors import DataError
 from convexlearn.fit.formulation import Sample
 from convexlearn.fit.task import Task
-from convexlearn.fit.tuning.search import is_tuned
+from convexlearn.spec.spec import is_tuned
 
 _CELLS_AT_ONCE = 2**20
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from convexlearn.fit.clipping.rounding import Refit, Rows
 from convexlearn.fit.clipping.solving import NATIVE, obstacle, routes_for
-from convexlearn.fit.routes import Route
+from convexlearn.fit.description import Route
 from convexlearn.fit.task import Task
 from convexlearn.problem.clipped import Clipped
 from convexlearn.rewrite.clipped import Lifted, needs_of

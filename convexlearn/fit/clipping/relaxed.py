@@ -28,12 +28,12 @@ from convexlearn.fit.clipping.solving import (
     sparing,
 )
 from convexlearn.fit.clipping.witness import Witness, as_saved
-from convexlearn.fit.explanation import Statement
-from convexlearn.fit.kernel_fit import recertify_kernel
-from convexlearn.fit.largest_strength import Largest, largest_strength
+from convexlearn.fit.description import Route, Statement
+from convexlearn.fit.kernel.solving import recertify_kernel
 from convexlearn.fit.outcome import Outcome, duals_by_term
-from convexlearn.fit.routes import Route
 from convexlearn.fit.task import Task
+from convexlearn.fit.thresholds.largest_strength import largest_strength
+from convexlearn.fit.thresholds.threshold import Largest
 from convexlearn.functions.base import Function
 from convexlearn.functions.conic import Need
 from convexlearn.model.clipping import KEPT, LOSSES, by_row

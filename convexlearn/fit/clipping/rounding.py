@@ -16,10 +16,10 @@ from convexlearn.features.gram import Gram
 from convexlearn.fit.clipping.design import strengths_of
 from convexlearn.fit.driver import Fitter
 from convexlearn.fit.formulation import Sample, formulate
-from convexlearn.fit.kernel_posing import STORE_SHARE, kernel_problem
+from convexlearn.fit.inputs.weights import loss_weights
+from convexlearn.fit.kernel.posing import STORE_SHARE, kernel_problem
 from convexlearn.fit.outcome import Outcome
 from convexlearn.fit.task import Task
-from convexlearn.fit.weights import loss_weights
 from convexlearn.kernels.pairs import Computed
 from convexlearn.losses.clipping import RelaxedClipping
 from convexlearn.model.machine import Machine

@@ -10,7 +10,7 @@ import numpy as np
 from convexlearn.certificate.clipped import certify_clipped
 from convexlearn.certificate.gap import Certificate
 from convexlearn.errors import suggest
-from convexlearn.fit.best_seen import Finder
+from convexlearn.fit.search.best_seen import Finder
 from convexlearn.problem.clipped import Clipped, Minorants, Moments
 from convexlearn.rewrite.clipped import Lifted
 from convexlearn.solvers.budget import Budget

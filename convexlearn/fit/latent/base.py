@@ -15,9 +15,9 @@ from convexlearn.features.columns import Columns
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.fitted import Features
 from convexlearn.fit.bespoke import Bespoke
-from convexlearn.fit.best_seen import Finder
+from convexlearn.fit.description import Route
 from convexlearn.fit.linear import plan_for
-from convexlearn.fit.routes import Route
+from convexlearn.fit.search.best_seen import Finder
 from convexlearn.fit.task import Task
 from convexlearn.model.head import Head
 from convexlearn.problem.terms import Problem, Solution

@@ -12,11 +12,11 @@ from convexlearn.errors import UnboundedError, listing
 from convexlearn.features.columns import Columns
 from convexlearn.features.coordinates import MatrixCoordinates
 from convexlearn.features.fitted import Features
-from convexlearn.fit.explanation import Statement
-from convexlearn.fit.largest_strength import Largest
+from convexlearn.fit.description import Statement
 from convexlearn.fit.latent.base import Latent
 from convexlearn.fit.outcome import Outcome
 from convexlearn.fit.task import Task
+from convexlearn.fit.thresholds.threshold import Largest
 from convexlearn.functions.conic import Need
 from convexlearn.model.head import Head
 from convexlearn.model.latent.codes import Codes, has_l1_codes

@@ -11,16 +11,17 @@ from convexlearn.errors import DataError
 from convexlearn.features.columns import Columns
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.fitted import Features
-from convexlearn.fit.blocks import blocks_of
-from convexlearn.fit.examples import Examples
-from convexlearn.fit.featuring import fit_features
 from convexlearn.fit.formulation import Sample
-from convexlearn.fit.latent.clusters import ConvexExemplars, RelaxedKMeans
+from convexlearn.fit.inputs.blocks import blocks_of
+from convexlearn.fit.inputs.examples import Examples
+from convexlearn.fit.inputs.featuring import fit_features
+from convexlearn.fit.inputs.magnitudes import SMALLEST_VALUE
+from convexlearn.fit.inputs.targets import fit_head
+from convexlearn.fit.inputs.weights import loss_weights
 from convexlearn.fit.latent.codes import DEGENERATE, Coding
-from convexlearn.fit.magnitudes import SMALLEST_VALUE
-from convexlearn.fit.targets import fit_head
+from convexlearn.fit.latent.exemplars import ConvexExemplars
+from convexlearn.fit.latent.kmeans import RelaxedKMeans
 from convexlearn.fit.task import Task, sample_of
-from convexlearn.fit.weights import loss_weights
 from convexlearn.in_fold import is_fold
 from convexlearn.kernels.base import Kernel
 from convexlearn.losses.base import ResidualLoss
@@ -241,7 +242,7 @@ def _clustering(
     cells, outputs, loss, kept_space = rows.inputs.matrix, spec.outputs, spec.loss, None
     share, smoothing = rows.weight / rows.weight.sum(), outputs.smoothing or 0.0
     if kernel is not None:
-        from convexlearn.fit.kernel_posing import grams_of
+        from convexlearn.fit.kernel.posing import grams_of
 
         (gram,), kernel, kept_space = grams_of(spec, kernel, rows, examples.table)
         centres = gram.own

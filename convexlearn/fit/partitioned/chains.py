@@ -13,22 +13,21 @@ from convexlearn.data import Table
 from convexlearn.errors import dotted
 from convexlearn.features.fitted import Features
 from convexlearn.fit.bespoke import Bespoke
-from convexlearn.fit.examples import Examples
-from convexlearn.fit.explanation import Statement
+from convexlearn.fit.description import Route, Statement
 from convexlearn.fit.formulation import Sample
-from convexlearn.fit.largest_strength import Largest
+from convexlearn.fit.inputs.examples import Examples
 from convexlearn.fit.outcome import Outcome
 from convexlearn.fit.partitioned.chain_sums import OverParts, Questioned
-from convexlearn.fit.partitioned.parts import Parts, PartSample
-from convexlearn.fit.partitioned.refusals import refusal
-from convexlearn.fit.routes import Route
+from convexlearn.fit.parts.refusals import refusal
+from convexlearn.fit.parts.samples import Parts, PartSample
 from convexlearn.fit.structured import posing
 from convexlearn.fit.structured.conditioning import centre_of, conditioned, reach_of, scale_for
-from convexlearn.fit.structured.largest_strength import structured_threshold
 from convexlearn.fit.structured.planner import all_routes
 from convexlearn.fit.structured.posing import LineCoordinates
 from convexlearn.fit.structured.solving import recertify_at, solve_by, weights_of
 from convexlearn.fit.task import Task
+from convexlearn.fit.thresholds.structured import structured_threshold
+from convexlearn.fit.thresholds.threshold import Largest
 from convexlearn.functions.conic import Need
 from convexlearn.model.head import Head
 from convexlearn.model.layouts.base import Layout, Truth

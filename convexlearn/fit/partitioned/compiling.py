@@ -8,26 +8,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.cluster import Connection, connection
+from convexlearn.crew.connection import Connection, connection
 from convexlearn.data.lazy import is_lazy
 from convexlearn.data.parts import condensed
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.expanded import Expanded, check_finite
 from convexlearn.features.fitted import Features
-from convexlearn.fit.examples import Examples, Given, dialect_of, load_test
 from convexlearn.fit.formulation import Sample
-from convexlearn.fit.partitioned.cutting import cut, part_of
-from convexlearn.fit.partitioned.featuring import OverParts
-from convexlearn.fit.partitioned.holdout import split
-from convexlearn.fit.partitioned.outline import outline_of
-from convexlearn.fit.partitioned.parts import Parts, PartSample, gathered, submitted
-from convexlearn.fit.partitioned.reading import Nothing, Reading, rows_of
-from convexlearn.fit.partitioned.refusals import check_expansions, check_kind, check_spec, refusal
-from convexlearn.fit.partitioned.sources import is_parted
+from convexlearn.fit.inputs.examples import Examples, Given, dialect_of, load_test
+from convexlearn.fit.inputs.targets import fit_head, kind_of
+from convexlearn.fit.inputs.weights import Totals, loss_weights, totals_of
+from convexlearn.fit.parts.cutting import cut, part_of
+from convexlearn.fit.parts.featuring import OverParts
+from convexlearn.fit.parts.holdout import split
+from convexlearn.fit.parts.outline import outline_of
+from convexlearn.fit.parts.reading import Nothing, Reading, rows_of
+from convexlearn.fit.parts.refusals import check_expansions, check_kind, check_spec, refusal
+from convexlearn.fit.parts.samples import Parts, PartSample, gathered, submitted
+from convexlearn.fit.parts.sources import is_parted
 from convexlearn.fit.structured.compiling import in_order
-from convexlearn.fit.targets import fit_head, kind_of
 from convexlearn.fit.task import Posed, Task, examples_of, fit_inputs, sample_of, strata_of
-from convexlearn.fit.weights import Totals, loss_weights, totals_of
 from convexlearn.model.head import Head
 from convexlearn.model.layouts.choice import layout_for
 from convexlearn.model.scoring import Inputs, outputs_of

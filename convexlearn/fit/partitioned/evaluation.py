@@ -8,11 +8,11 @@ from typing import Any
 
 from convexlearn.data.lazy import is_lazy
 from convexlearn.data.parts import part_files
-from convexlearn.fit.examples import Given, check_has_target, check_offset
+from convexlearn.fit.inputs.examples import Given, check_has_target, check_offset
 from convexlearn.fit.partitioned.compiling import parts_of, sampled
-from convexlearn.fit.partitioned.metrics import metrics_over
-from convexlearn.fit.partitioned.reading import Reading, rows_of
-from convexlearn.fit.partitioned.sources import is_parted
+from convexlearn.fit.parts.metrics import metrics_over
+from convexlearn.fit.parts.reading import Reading, rows_of
+from convexlearn.fit.parts.sources import is_parted
 from convexlearn.model.record import Record
 from convexlearn.model.result import Evaluation
 from convexlearn.spec.sections import Data

@@ -9,12 +9,12 @@ from convexlearn.errors import DataError
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.fitted import Features
 from convexlearn.fit.formulation import Coefficients, penalised
-from convexlearn.fit.magnitudes import LIMITS, are_usable, check_target_size
-from convexlearn.fit.partitioned.parts import Parts, gathered, submitted
-from convexlearn.fit.partitioned.refusals import refusal
+from convexlearn.fit.inputs.magnitudes import LIMITS, are_usable, check_target_size
 from convexlearn.fit.partitioned.solving import Parted, routes_for
 from convexlearn.fit.partitioned.survey import Survey, Weighing, survey
 from convexlearn.fit.partitioned.terms import Recipe, loss_terms_on, recipe_for
+from convexlearn.fit.parts.refusals import refusal
+from convexlearn.fit.parts.samples import Parts, gathered, submitted
 from convexlearn.functions.described import Described
 from convexlearn.model.head import Head
 from convexlearn.penalties.monotone import Monotone

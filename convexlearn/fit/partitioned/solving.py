@@ -13,19 +13,20 @@ from convexlearn.certificate.few_duals import MOST_KEPT, PLACES, VALUES, excepti
 from convexlearn.certificate.gap import Certificate, certify
 from convexlearn.errors import UnboundedError, dotted, listing
 from convexlearn.fit.bespoke import Bespoke
+from convexlearn.fit.description import Route
+from convexlearn.fit.diagnosis.separation import is_attained
 from convexlearn.fit.formulation import Coefficients, penalty_parts
-from convexlearn.fit.largest_strength import Largest, of_linear
 from convexlearn.fit.linear import run_routes, search_for
 from convexlearn.fit.linear_fit import LinearState
 from convexlearn.fit.outcome import Outcome, duals_by_origin, duals_by_term
-from convexlearn.fit.partitioned.refusals import refusal
-from convexlearn.fit.planner import Plan
-from convexlearn.fit.preferences import on_parts
+from convexlearn.fit.parts.refusals import refusal
 from convexlearn.fit.restating import with_penalties
-from convexlearn.fit.routes import Route
-from convexlearn.fit.search import prepare
-from convexlearn.fit.separation import is_attained
+from convexlearn.fit.search.planner import Plan
+from convexlearn.fit.search.preferences import on_parts
+from convexlearn.fit.search.running import prepare
 from convexlearn.fit.task import Task
+from convexlearn.fit.thresholds.largest_strength import of_linear
+from convexlearn.fit.thresholds.threshold import Largest
 from convexlearn.functions.conic import Need
 from convexlearn.model.record import Record
 from convexlearn.problem.terms import Problem, Solution
@@ -36,7 +37,7 @@ from convexlearn.solvers.registry import ON_PARTS, SOLVERS
 from convexlearn.spec.spec import Spec, error_in
 
 if TYPE_CHECKING:
-    from convexlearn.fit.explanation import Statement
+    from convexlearn.fit.description import Statement
 
 
 def routes_for(spec: Spec, problem: Problem) -> list[Solver]:

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from convexlearn.features.fitted import Features
-from convexlearn.fit.examples import Examples
-from convexlearn.fit.featuring import fit_features
-from convexlearn.fit.targets import fit_head
+from convexlearn.fit.inputs.examples import Examples
+from convexlearn.fit.inputs.featuring import fit_features
+from convexlearn.fit.inputs.targets import fit_head
 from convexlearn.model.head import Head, Kind
 from convexlearn.model.layouts.arrangement import arranged
 from convexlearn.model.layouts.base import Layout

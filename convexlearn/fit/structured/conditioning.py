@@ -8,7 +8,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, SparseMatrix, dense
 from convexlearn.errors import DataError
-from convexlearn.fit.magnitudes import LARGEST_VALUE, SMALLEST_VALUE
+from convexlearn.fit.inputs.magnitudes import LARGEST_VALUE, SMALLEST_VALUE
 
 
 def with_ones(matrix: Array | SparseMatrix, has_intercept: bool) -> Array | SparseMatrix:

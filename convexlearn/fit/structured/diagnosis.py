@@ -6,7 +6,7 @@ import numpy as np
 
 from convexlearn.certificate.structured import MOST_FREE
 from convexlearn.errors import InfeasibleError, UnboundedError, listing
-from convexlearn.fit.infeasibility import check_feasible
+from convexlearn.fit.diagnosis.infeasibility import check_feasible
 from convexlearn.fit.structured.planner import routes_for
 from convexlearn.fit.structured.posing import SHARED
 from convexlearn.fit.structured.search import StructuredSearch

@@ -2,7 +2,7 @@
 
 import math
 
-from convexlearn.fit.routes import Route
+from convexlearn.fit.description import Route
 from convexlearn.fit.structured.planner import all_routes, obstacle, routes_for
 from convexlearn.fit.task import Task
 from convexlearn.problem.structured import StructuredProblem

@@ -14,9 +14,9 @@ from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.fitted import Features
 from convexlearn.features.gram import Gram
 from convexlearn.features.operators import Selection, Sparse
-from convexlearn.fit.examples import Examples
 from convexlearn.fit.forms import entrywise_strengths
 from convexlearn.fit.formulation import Coefficients, Sample, penalty_parts
+from convexlearn.fit.inputs.examples import Examples
 from convexlearn.fit.structured.conditioning import centre_of, conditioned, reach_of, scale_for
 from convexlearn.functions.over_parts import Kind
 from convexlearn.functions.piecewise import Piece, Piecewise, at_least

@@ -7,7 +7,7 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.certificate.structured import StructuredCertificate, certify_structured
 from convexlearn.features.operators import Selection
-from convexlearn.fit.best_seen import BestSeen
+from convexlearn.fit.search.best_seen import BestSeen
 from convexlearn.fit.structured.factored import on_factor
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.structured import StructuredProblem, StructuredSolution

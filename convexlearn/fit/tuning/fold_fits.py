@@ -8,12 +8,13 @@ import numpy as np
 
 from convexlearn.arrays import Indices
 from convexlearn.errors import DataError, InfeasibleError, SpecError, UnboundedError
+from convexlearn.fit.compiling import recompiled
 from convexlearn.fit.driver import Fitter, record_of
-from convexlearn.fit.examples import Examples
+from convexlearn.fit.inputs.examples import Examples
 from convexlearn.fit.outcome import Outcome
-from convexlearn.fit.path import points
+from convexlearn.fit.paths.path import points
 from convexlearn.fit.restating import with_strength
-from convexlearn.fit.task import Task, recompiled
+from convexlearn.fit.task import Task
 from convexlearn.fit.tuning.folds import Fold
 from convexlearn.fit.tuning.quick_path import QuickPath, has_quick_path
 from convexlearn.fit.tuning.scoring import Judge

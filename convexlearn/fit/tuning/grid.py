@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexlearn.arrays import total
-from convexlearn.choices import AUTO, Choice
+from convexlearn.components.choices import AUTO, Choice
 from convexlearn.errors import dotted
-from convexlearn.fit.largest_strength import largest_strength
-from convexlearn.fit.path import default_ratio
-from convexlearn.fit.task import Task, recompiled
+from convexlearn.fit.compiling import recompiled
+from convexlearn.fit.paths.path import default_ratio
+from convexlearn.fit.task import Task
+from convexlearn.fit.thresholds.largest_strength import largest_strength
 from convexlearn.problem.terms import Problem
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import error_in

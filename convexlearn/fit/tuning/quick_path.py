@@ -10,7 +10,7 @@ from convexlearn.fit.task import Task
 from convexlearn.problem.groupwise import Groupwise, groupwise
 from convexlearn.problem.terms import Problem
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.native.following import Follower, can_follow
+from convexlearn.solvers.native.coordinate.following import Follower, can_follow
 
 
 def has_quick_path(task: Task) -> bool:

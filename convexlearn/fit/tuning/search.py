@@ -14,11 +14,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from convexlearn import parallel
-from convexlearn.component import PYTHON_OBJECT
+from convexlearn.components.values import PYTHON_OBJECT
 from convexlearn.errors import DataError, dotted
 from convexlearn.fit.checkpoints.keeper import current
+from convexlearn.fit.compiling import recompiled
 from convexlearn.fit.driver import solving
-from convexlearn.fit.task import Task, recompiled
+from convexlearn.fit.task import Task
 from convexlearn.fit.tuning.curve import choose, curve_of, has_turned, is_falling, named
 from convexlearn.fit.tuning.fold_fits import FoldFits, scorable
 from convexlearn.fit.tuning.folds import make_folds
@@ -29,8 +30,8 @@ from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.model.result import Tuning
 from convexlearn.problem.terms import Problem
 from convexlearn.solvers.budget import Budget
-from convexlearn.spec.spec import Spec
-from convexlearn.spec.tuning import Tune, choices_of, settled
+from convexlearn.spec.spec import Spec, is_tuned
+from convexlearn.spec.tuning import Tune, settled
 from convexlearn.spec.yaml_text import Key
 
 if TYPE_CHECKING:
@@ -44,10 +45,6 @@ _LEAST_PARALLEL = 200_000
 Counter = Callable[[int, int], None]
 
 
-def is_tuned(spec: Spec) -> bool:
-    return spec.tune is not None or bool(choices_of(spec))
-
-
 def tuned(task: Task, counter: Counter | None = None, keep_after: float = 0.0) -> Task:
     """The task at the values that cross-validation chooses; itself if there is nothing to tune."""
     spec, started = task.spec, time.perf_counter()
@@ -58,7 +55,7 @@ def tuned(task: Task, counter: Counter | None = None, keep_after: float = 0.0) -
     with solving(None, budget, keep_after), ExitStack() as stack:
         search = _Search(task, spec.tune or Tune(), budget, counter)
         if spec.solve.on_dask:
-            from convexlearn.cluster import connected
+            from convexlearn.crew.connection import connected
             from convexlearn.fit.tuning.spread import Spread
 
             client = stack.enter_context(connected(spec.solve))

@@ -16,14 +16,14 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
+from convexlearn.crew.lanes import POLL_SECONDS, await_any, workers_of
 from convexlearn.errors import ConvexLearnError
 from convexlearn.fit.driver import solving
+from convexlearn.fit.parts.room import check_room
 from convexlearn.fit.task import Task
 from convexlearn.fit.tuning.fold_fits import FoldFits
 from convexlearn.fit.tuning.folds import Fold
-from convexlearn.fit.tuning.room import check_room
 from convexlearn.fit.tuning.scoring import Judge
-from convexlearn.lanes import POLL_SECONDS, await_any, workers_of
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import Spec
 

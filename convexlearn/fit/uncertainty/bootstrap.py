@@ -8,7 +8,7 @@ from convexlearn.arrays import Array
 from convexlearn.errors import DataError, InfeasibleError, UnboundedError, listing
 from convexlearn.fit.driver import Fitter
 from convexlearn.fit.formulation import Sample, formulate
-from convexlearn.fit.kernel_posing import pose_kernel
+from convexlearn.fit.kernel.posing import pose_kernel
 from convexlearn.fit.outcome import verdict
 from convexlearn.fit.task import Task
 from convexlearn.fit.uncertainty.finding import Finding, counts_of, refusal

@@ -19,7 +19,8 @@ import numpy as np
 
 from convexlearn.arrays import Array, total
 from convexlearn.errors import dotted
-from convexlearn.fit.task import Task, recompiled
+from convexlearn.fit.compiling import recompiled
+from convexlearn.fit.task import Task
 from convexlearn.fit.uncertainty.finding import are_frequencies, counts_of, reduction_of
 from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.kernels.base import Kernel

@@ -10,7 +10,7 @@ import numpy as np
 from convexlearn.arrays import Array, Indices, dense, total
 from convexlearn.features.operators import Operator, Selection
 from convexlearn.features.per_output import Contrasts, PerOutput
-from convexlearn.fit.factored import largest_rank
+from convexlearn.fit.kernel.factored import largest_rank
 from convexlearn.fit.linear import on_design
 from convexlearn.fit.outcome import duals_by_term
 from convexlearn.fit.task import Task

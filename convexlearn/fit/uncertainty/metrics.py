@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array, Mask
-from convexlearn.fit.examples import Examples
+from convexlearn.fit.inputs.examples import Examples
 from convexlearn.losses.logistic import Logistic
 from convexlearn.losses.multiclass import Softmax
 from convexlearn.losses.squared import Squared

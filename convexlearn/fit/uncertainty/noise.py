@@ -12,8 +12,9 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.errors import ConvexLearnError
+from convexlearn.fit.compiling import recompiled
 from convexlearn.fit.driver import Fitter, record_of
-from convexlearn.fit.task import Task, recompiled
+from convexlearn.fit.task import Task
 from convexlearn.fit.tuning.folds import make_folds
 from convexlearn.fit.uncertainty.finding import (
     by_target,

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from convexlearn.fit.driver import solve_task, solving
-from convexlearn.fit.examples import Examples
+from convexlearn.fit.inputs.examples import Examples
 from convexlearn.fit.task import Task
 from convexlearn.fit.uncertainty.bootstrap import bootstrap
 from convexlearn.fit.uncertainty.calibration import calibrated, held_apart

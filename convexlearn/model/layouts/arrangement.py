@@ -6,9 +6,9 @@ import numpy as np
 
 from convexlearn.arrays import Indices, ends_of
 from convexlearn.data import Table
-from convexlearn.data.corpora import SENTENCE
 from convexlearn.data.numerals import is_number
 from convexlearn.data.places import Places
+from convexlearn.data.readers.corpora import SENTENCE
 from convexlearn.errors import DataError
 from convexlearn.spec.spec import Spec
 from convexlearn.spec.tables import Role, role

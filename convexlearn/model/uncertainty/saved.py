@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from convexlearn.arrays import Array
-from convexlearn.component import Positive
+from convexlearn.components.values import Positive
 from convexlearn.kernels.numeric import LinearKernel
 from convexlearn.losses.families import Law
 from convexlearn.model.machine import Machine

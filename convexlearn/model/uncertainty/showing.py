@@ -7,7 +7,8 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.data import Table, label_text
-from convexlearn.markup import Html, joined, note, table
+from convexlearn.html.markup import Html, joined, note, table
+from convexlearn.model.numerals import number
 from convexlearn.model.posterior import score_deviations
 from convexlearn.model.record import Record
 from convexlearn.model.uncertainty.belief import Forecast, Interval
@@ -138,15 +139,11 @@ def uncertainty_tables(record: Record) -> list[tuple[list[list[str]], list[str]]
 
 
 def method_html(found: Uncertainty) -> Html:
-    from convexlearn.model.display import number
-
     heading, *rows = method_rows(found, number)
     return joined([table(heading, rows), *map(note, found.notes)])
 
 
 def estimates_html(found: Uncertainty, most: int) -> Html:
-    from convexlearn.model.display import number
-
     (heading, *rows), remark = estimate_rows(found, most, lambda value, _: number(value))
     return joined([table(heading, rows), note(remark)]) if rows else Html()
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, SparseMatrix
+from convexlearn.components.plugins import running
 from convexlearn.functions.conic import ALL_NEEDS
-from convexlearn.plugins import running
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.conic.base import Answer, ConicSolver, Effort
 

@@ -1,0 +1,120 @@
+"""A section that is chosen by its `type`, and sums of them as written in Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
+
+from pydantic import (
+    PrivateAttr,
+    ValidationError,
+    model_validator,
+)
+
+from convexlearn.components.choices import AUTO, Choice, choice_in, spelt
+from convexlearn.components.section import Section
+from convexlearn.components.values import invalid
+from convexlearn.errors import SpecError
+
+
+class Component(Section):
+    """A section chosen by its `type`: a loss, a regularizer or a constraint."""
+
+    type: str
+    # The parameters that cross-validation is to choose. Meanwhile each has its first value.
+    _choices: dict[str, Choice] = PrivateAttr(default_factory=dict)
+    # For a plug-in, its kind.
+    extends: ClassVar[str | None] = None
+
+    @classmethod
+    def plugin_name(cls) -> Any:
+        return cls.model_fields["type"].default
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _with_choices(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
+        """Whatever is valid as a value is one."""
+        try:
+            return validate(given)
+        except ValidationError:
+            if not (choices := cls._choices_in(given)):
+                raise
+        firsts = {key: 1.0 if choice == AUTO else choice[0] for key, choice in choices.items()}
+        # Nested components are built once, and not again for each value.
+        first = cls.model_validate({**given, **firsts})
+        built = {key: getattr(first, key) for key in first.model_fields_set}
+        for key, choice in choices.items():
+            if isinstance(choice, list):
+                tried = [cls.model_validate(built | {key: value}) for value in choice]
+                if any(other._choices for other in tried):
+                    raise invalid("A value to try cannot be a choice itself. List them all.", key)
+                values = (other.to_dict().get(key) for other in tried)
+                choices[key] = list({repr(value): value for value in values}.values())
+        component = validate(built)
+        component._choices = choices
+        return component
+
+    @classmethod
+    def _choices_in(cls, given: Any) -> dict[str, Choice]:
+        found = {}
+        for key, field in cls.model_fields.items() if isinstance(given, Mapping) else ():
+            try:
+                if key != "type" and (choice := choice_in(key, given.get(key), field.annotation)):
+                    found[key] = choice
+            except ValueError as error:
+                raise invalid(str(error), key) from None
+        return found
+
+    def _offered(self) -> dict[str, Any]:
+        return {key: spelt(choice) for key, choice in self._choices.items()}
+
+    def _scaled(self, key: str, factor: float) -> Self:
+        if key in self._choices:
+            raise SpecError(f"The `{key}` of `{self.type}` is to be tuned. Leave the factor out.")
+        return type(self)(**{**dict(self), **self._offered(), key: getattr(self, key) * factor})
+
+    def to_dict(self) -> dict[str, Any]:
+        """As it would be written in YAML, with every parameter spelt out."""
+        return self.model_dump(exclude_none=True) | self._offered()
+
+    def formula(self) -> str:
+        """Its mathematics, with the parameters filled in."""
+        raise NotImplementedError
+
+
+class Summand(Component):
+    """A loss or a regularizer: `+` joins them into an objective."""
+
+    def __add__(self, other: Summand | Objective) -> Objective:
+        return Objective(self) + other
+
+    def __mul__(self, factor: float) -> Summand:
+        raise SpecError(
+            "Only regularizers take a factor. Divide their strengths by it instead, "
+            "or give the loss `reduction='mean'`."
+        )
+
+    def __rmul__(self, factor: float) -> Summand:
+        return self * factor
+
+
+class Objective:
+    """A sum of one loss and any regularizers, as written in Python."""
+
+    def __init__(self, *summands: Summand) -> None:
+        self.summands = summands
+
+    def __add__(self, other: Summand | Objective) -> Objective:
+        if isinstance(other, Objective):
+            return Objective(*self.summands, *other.summands)
+        if isinstance(other, Component) and not isinstance(other, Summand):
+            raise SpecError("A constraint is not a summand. Pass it as `constraints=`.")
+        return Objective(*self.summands, other) if isinstance(other, Summand) else NotImplemented
+
+    def __mul__(self, factor: float) -> Objective:
+        return Objective(*(factor * summand for summand in self.summands))
+
+    __rmul__ = __mul__
+
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, self.summands))

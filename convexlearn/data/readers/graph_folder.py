@@ -1,0 +1,89 @@
+"""A folder of graphs in the format of the TU Dortmund collection, as a table with a row for each.
+
+Its columns are `graph`, as graph kernels read it, and `label` or `target` if the folder has them.
+"""
+
+import re
+from pathlib import Path
+
+from convexlearn.data.columns import Cells, TextColumn
+from convexlearn.data.numerals import Notation
+from convexlearn.data.readers.decoding import read_text
+from convexlearn.data.table import Table
+from convexlearn.errors import DataError
+
+_NEEDED = ("_graph_indicator.txt", "_A.txt")
+_NUMBER = re.compile(r"[0-9]{1,9}")
+
+
+def _stems(source: str) -> list[str]:
+    """Hidden files, such as macOS leaves beside each one, do not count."""
+    paths = [path for ending in _NEEDED for path in Path(source).glob(f"[!.]*{ending}")]
+    return list({re.sub(f"({'|'.join(_NEEDED)})$", "", str(path)) for path in paths})
+
+
+def is_graph_folder(source: str) -> bool:
+    try:
+        return Path(source).is_dir() and len(_stems(source)) == 1
+    except OSError:
+        return False
+
+
+def read_graph_folder(source: str) -> Table:
+    stem = _stems(source)[0]
+    warnings: list[str] = []
+
+    def lines(name: str, count: int | None = None) -> list[str]:
+        found = read_text(path := f"{stem}_{name}.txt", None, warnings).decode().strip().split("\n")
+        if count is not None and len(found) != count:
+            raise DataError(
+                f"{path} has {len(found):,} lines where {count:,} are needed. Correct it."
+            )
+        return [line.strip() for line in found]
+
+    def numbers(name: str, width: int, most: int | None) -> list[list[int]]:
+        """From zero, where the file counts from one."""
+        rows = [line.replace(",", " ").split() for line in lines(name)]
+        most = most or len(rows)
+        for number, row in enumerate(rows, 1):
+            if len(row) != width or not all(
+                _NUMBER.fullmatch(x) and 0 < int(x) <= most for x in row
+            ):
+                raise DataError(
+                    f"{stem}_{name}.txt, line {number}: expected {width} whole number(s) from 1 to "
+                    f"{most:,}. Correct the line."
+                )
+        return [[int(x) - 1 for x in row] for row in rows]
+
+    owners = [owner for (owner,) in numbers("graph_indicator", 1, None)]
+    labelled = Path(f"{stem}_node_labels.txt").exists()
+    labels = lines("node_labels", len(owners)) if labelled else ["0"] * len(owners)
+    if "" in labels:
+        raise DataError(
+            f"{stem}_node_labels.txt, line {labels.index('') + 1} is empty. Fill it in."
+        )
+    nodes: list[list[str]] = [[] for _ in range(max(owners) + 1)]
+    places, edges = [], [set[tuple[int, int]]() for _ in nodes]
+    for owner, label in zip(owners, labels, strict=True):
+        places.append(len(nodes[owner]))
+        nodes[owner].append(re.sub(r"[\s;]+", "", label) or "0")
+    for number, (a, b) in enumerate(numbers("A", 2, len(owners)), 1):
+        if owners[a] != owners[b]:
+            raise DataError(f"{stem}_A.txt, line {number}: the edge joins two graphs. Remove it.")
+        edges[owners[a]].add((places[min(a, b)], places[max(a, b)]))
+    spelt = (" ".join(f"{a}-{b}" for a, b in sorted(its)) for its in edges)
+    columns = {
+        "graph": [f"{' '.join(own)}; {text}" for own, text in zip(nodes, spelt, strict=True)]
+    }
+    for column, name in (("label", "graph_labels"), ("target", "graph_attributes")):
+        if Path(f"{stem}_{name}.txt").exists():
+            columns[column] = lines(name, len(nodes))
+    cells = list(map(Cells, columns.values()))
+    table = Table(
+        source,
+        tuple(columns),
+        len(nodes),
+        lambda j: TextColumn(cells[j], Notation(), from_file=True),
+    )
+    table.warnings += warnings
+    return table

@@ -1,0 +1,102 @@
+"""JSON Lines, or one JSON list of objects, as a table. A key that a row lacks is a missing value,
+and the key b of an inner object a is the column `a.b`."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from convexlearn.data.columns import Column
+from convexlearn.data.dialects import Precedent, notations
+from convexlearn.data.faults import quoted
+from convexlearn.data.readers.cells import column_of, notation_of
+from convexlearn.data.readers.csv_layout import SAMPLE_ROWS
+from convexlearn.data.table import Table
+from convexlearn.errors import DataError
+
+_SHAPE = 'Write an object for each row, as in {"size": 1.5, "town": "Bonn"}.'
+_SPACE, _COMMA = re.compile(r"\s*"), re.compile(r"\s*,?\s*")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class _Pairs(tuple[tuple[str, Any], ...]):
+    """An object as it is written, with any key that it repeats."""
+
+
+def read_json_lines(
+    source: str, data: bytes, decimal: str | None, precedent: Precedent | None = None
+) -> Table:
+    columns: dict[str, dict[int, Any]] = {}
+    lines: list[int] = []
+    for row, (line, pairs) in enumerate(_objects(source, data.decode())):
+        lines.append(line)
+        for name, value in _flattened(pairs):
+            if row in (column := columns.setdefault(name.strip(), {})):
+                raise DataError(
+                    f"{source}, line {line}: the key {quoted(name)} is there twice. Keep one."
+                )
+            column[row] = value
+    if not columns:
+        raise DataError(f"{source} is empty. {_SHAPE}")
+    cells, has_halves = list(columns.values()), bool(re.search(rb"\\u[dD][89a-fA-F]", data))
+    first = (column.get(row) for row in range(len(lines)) for column in cells)
+    notation = notation_of(first, decimal, is_local=False)
+    names = tuple(map(_mended, columns))
+
+    def first_rows() -> dict[str, Iterator[Any]]:
+        return {n: map(c.get, range(SAMPLE_ROWS)) for n, c in zip(names, cells, strict=True)}
+
+    notation_for = notations(notation, "jsonl", first_rows, precedent)
+
+    def load(j: int) -> Column:
+        values = [None if value == "" else value for value in map(cells[j].get, range(len(lines)))]
+        return column_of(
+            list(map(_mended, values)) if has_halves else values, notation_for(names[j])
+        )
+
+    table = Table(source, names, len(lines), load, lines=np.array(lines))
+    table.has_a_row_a_line, table.form = False, "jsonl"
+    return table
+
+
+def _mended(value: Any) -> Any:
+    """JSON can spell half of a character, which no file or terminal could then take."""
+    return _SURROGATE.sub("\ufffd", value) if isinstance(value, str) else value
+
+
+def _flattened(pairs: _Pairs) -> Iterator[tuple[str, Any]]:
+    left = list(pairs[::-1])
+    while left:
+        name, value = left.pop()
+        if isinstance(value, _Pairs):
+            left += [(f"{name}.{key}", inner) for key, inner in value[::-1]]
+        else:
+            yield name, value
+
+
+def _objects(source: str, text: str) -> Iterator[tuple[int, _Pairs]]:
+    """Each with the line that it starts on."""
+    decode, text = json.JSONDecoder(object_pairs_hook=_Pairs).raw_decode, text.rstrip()
+    at = counted = _past(_SPACE, text, 0)
+    line, end = 1 + text.count("\n", 0, at), len(text)
+    if text[at : at + 1] == "[" and text.endswith("]"):
+        at, end = _past(_SPACE, text, at + 1), end - 1
+    while at < end:
+        line, counted = line + text.count("\n", counted, at), at
+        try:
+            found, at = decode(text, at)
+        except (ValueError, RecursionError) as error:
+            cause = getattr(error, "msg", "It is nested too deeply, or has too long a number")
+            cause = cause.removesuffix(" at").removesuffix(" starting")
+            raise DataError(f"{source}, line {line}: not valid JSON. {cause}. {_SHAPE}") from None
+        if not isinstance(found, _Pairs):
+            raise DataError(f"{source}, line {line}: this is not a JSON object. {_SHAPE}")
+        yield line, found
+        at = _past(_COMMA, text, at)
+
+
+def _past(pattern: re.Pattern[str], text: str, at: int) -> int:
+    match = pattern.match(text, at)
+    return match.end() if match else at

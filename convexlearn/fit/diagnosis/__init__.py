@@ -1,0 +1,1 @@
+"""Why a problem has no solution, or more than one."""

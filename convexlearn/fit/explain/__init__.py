@@ -1,0 +1,1 @@
+"""Saying what would be solved and how, without solving it."""

@@ -1,0 +1,165 @@
+"""Which columns become which features, and fitting those on the training rows."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array, SparseMatrix
+from convexlearn.data import Table
+from convexlearn.errors import DataError, SpecError
+from convexlearn.expansions.base import MOST_FEATURES, Generator, Learner, Setting
+from convexlearn.features.columns import IDENTIFIER, Columns, Source, fit_columns
+from convexlearn.features.expanded import Expanded
+from convexlearn.features.fitted import Features, Part, joined
+from convexlearn.fit.forms import (
+    boosting_strengths,
+    obstacle_to_representer,
+    prefers_written_stumps,
+)
+from convexlearn.fit.inputs.blocks import blocks_of, policy_of
+from convexlearn.fit.inputs.examples import Examples
+from convexlearn.kernels.base import Kernel
+from convexlearn.spec.sections import Block
+from convexlearn.spec.spec import Spec, blaming, error_in
+
+
+class Featured(NamedTuple):
+    features: Features
+    # On the training rows, without those that the learner supplies.
+    matrix: Array | SparseMatrix
+    # The spec's, with the columns named of each kernel on text.
+    kernel: Kernel | None
+    learner: Learner | None
+
+
+class Fitting:
+    """The steps that look at the training rows, here for rows in memory."""
+
+    def __init__(self, spec: Spec, examples: Examples) -> None:
+        self.spec, self.examples = spec, examples
+
+    def plain(self, sources: list[Source], as_stored: bool) -> tuple[Columns, Array | SparseMatrix]:
+        return self._columns(sources, self.has_baseline, as_stored)
+
+    def inputs(self, source: Source, baselines: bool) -> tuple[Columns, Any]:
+        """Those of an expansion."""
+        fitted, X = self._columns([source], lambda c: baselines and self.has_baseline(c), False)
+        return fitted, fitted.standardised(X)
+
+    def texts(self, block: Expanded) -> Any:
+        return block.read(self.examples.table)
+
+    def expanded(
+        self, block: Expanded, X: Any, setting: Setting
+    ) -> tuple[Expanded, Array | SparseMatrix, Learner | None]:
+        count, last, n = len(block.steps), block.steps[-1], len(setting.weight)
+        block, X = block.fitted(X, setting, count - 1)
+        if isinstance(last, Generator) and boosting_strengths(self.spec) is not None:
+            learner = last.learner(X, replace(setting, inputs=block.features))
+            if not prefers_written_stumps(self.spec, last, learner, n):
+                nothing = learner.state(np.zeros(0, np.intp))
+                return block.with_state(nothing), np.zeros((n, 0)), learner
+        return *block.fitted(X, setting, count), None
+
+    def has_baseline(self, column: str) -> bool:
+        return _has_baseline(self.spec, column)
+
+    def _columns(
+        self, sources: list[Source], has_baseline: Callable[[str], bool], as_stored: bool
+    ) -> tuple[Columns, Array | SparseMatrix]:
+        table, weight = self.examples.table, self.examples.weight
+        return fit_columns(table, sources, weight, has_baseline, self.spec.intercept, as_stored)
+
+
+def fit_features(spec: Spec, examples: Examples, fitting: Fitting | None = None) -> Featured:
+    table, (blocks, columns, kernel, texts) = examples.table, blocks_of(spec, examples)
+    fitting = fitting or Fitting(spec, examples)
+    parts: list[Part] = []
+    matrices, learner, plain = [], None, list[Source]()
+
+    def add(part: Part, matrix: Array | SparseMatrix) -> None:
+        parts.append(part)
+        matrices.append(matrix)
+
+    def add_plain() -> None:
+        if plain:
+            add(*fitting.plain(plain, _may_be_by_column(spec, blocks)))
+            plain.clear()
+
+    for index, (block, names) in enumerate(zip(blocks, columns, strict=True)):
+        if not block.steps():
+            plain += [_source(spec, block, names)] * bool(names)
+        elif names:
+            add_plain()
+            with blaming(spec, "features", index, "expand"), _naming_identifiers(table, names):
+                part, matrix, its_learner = _fit_block(fitting, block, names, index)
+            add(part, matrix)
+            if (width := sum(each.shape[1] for each in matrices)) > MOST_FEATURES:
+                message = f"The blocks give {width:,} features, over {MOST_FEATURES:,}. Use fewer."
+                raise error_in(spec, message, "features", index)
+            learner = learner or its_learner
+    add_plain()
+    features = Features(parts, texts, table.array_width, table.first_index)
+    if not features.are_columns and len(set(features.names)) < len(features.names):
+        ((twice, _),) = Counter(features.names).most_common(1)
+        raise DataError(
+            f"{table.source}: two features would be named {twice!r}. Leave its column out of one "
+            "of the blocks that give this feature, or rename a column that has this name."
+        )
+    return Featured(features, joined(matrices, table.n_rows), kernel, learner)
+
+
+def _source(spec: Spec, block: Block, names: list[str]) -> Source:
+    return Source(names, block.standardize, block.is_categorical, policy_of(spec, block))
+
+
+@contextmanager
+def _naming_identifiers(table: Table, names: list[str]) -> Iterator[None]:
+    """An error ends the run before any warning is shown, and an identifier is its likely cause."""
+    try:
+        yield
+    except SpecError as error:
+        said = [warning for warning in table.warnings if IDENTIFIER in warning]
+        said = [warning for warning in said if any(f"column {n!r} has" in warning for n in names)]
+        raise SpecError(" ".join([str(error), *said[:1]]), error.key) from None
+
+
+def _may_be_by_column(spec: Spec, blocks: list[Block]) -> bool:
+    """Whether a CSC matrix can go to the solvers as it is. Those that select features prefer it."""
+    is_linear = spec.kernel is None and not spec.has_oracle and spec.outputs.task is None
+    is_plain = not any(block.steps() for block in blocks)
+    return is_linear and is_plain and obstacle_to_representer(spec) is not None
+
+
+def _fit_block(
+    fitting: Fitting, block: Block, names: list[str], index: int
+) -> tuple[Expanded, Array | SparseMatrix, Learner | None]:
+    spec, examples, steps = fitting.spec, fitting.examples, block.steps()
+    if steps[0].takes_text:
+        X = fitting.texts(part := Expanded(Columns(names), index, steps, []))
+    else:
+        inputs, X = fitting.inputs(_source(spec, block, names), steps[0].keeps_levels)
+        part = Expanded(inputs, index, steps, [])
+    random, room = np.random.default_rng([spec.seed, index]), spec.solve.memory * 1e9
+    baseline = all(map(fitting.has_baseline, names))
+    setting = Setting([], examples.weight, random, baseline, room, examples.table.places)
+    return fitting.expanded(part, X, setting)
+
+
+def _has_baseline(spec: Spec, column: str) -> bool:
+    """Without a regularizer, all the levels of a column would duplicate the intercept."""
+
+    def covers(names: list[str] | None) -> bool:
+        spellings = (column.casefold(), column.casefold().removeprefix("x"))
+        return names is None or any(
+            name.casefold() in spellings or name.casefold().startswith(f"{spellings[0]}=")
+            for name in names
+        )
+
+    is_linear = spec.kernel is None or spec.kernel.type == "linear"
+    covered = any(covers(each.covered()) for each in spec.regularizer)
+    return spec.intercept and is_linear and not covered

@@ -1,0 +1,1 @@
+"""Rows in parts that workers read: their outline, features, holdout and metrics."""

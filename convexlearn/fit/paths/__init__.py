@@ -1,0 +1,1 @@
+"""One task at many strengths of a regularizer."""

@@ -1,0 +1,1 @@
+"""A task's conic program, for those who ask for it in place of a solution."""

@@ -1,0 +1,1 @@
+"""Choosing solvers for a problem, running them, and keeping the best that is certified."""

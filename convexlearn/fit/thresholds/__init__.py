@@ -1,0 +1,1 @@
+"""The largest strength worth trying for a regularizer, where a path begins."""

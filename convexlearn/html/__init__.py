@@ -1,0 +1,1 @@
+"""The HTML and MathML that notebooks and reports share."""

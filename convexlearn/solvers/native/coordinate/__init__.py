@@ -1,0 +1,1 @@
+"""Working-set coordinate descent and proximal Newton."""

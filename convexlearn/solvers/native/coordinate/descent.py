@@ -1,0 +1,384 @@
+"""Working-set coordinate descent and proximal Newton, for a smooth loss with `Groupwise` penalties.
+
+A round takes the gradient in all features, which gives the duality gap. Features that the gap
+proves to be zero are dropped (Ndiaye, Fercoq, Gramfort and Salmon 2017). Those that are in use, and
+those pulled hardest away from zero, form the working set, on which Newton steps minimise quadratic
+models of the loss (see `quadratic_model`).
+"""
+
+from collections.abc import Iterator
+from functools import reduce
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from convexlearn import parallel
+from convexlearn.arrays import Array, Indices, total
+from convexlearn.features.operators import Dense, Explicit
+from convexlearn.features.per_output import Contrasts
+from convexlearn.functions.curvature import AmongChoices, Local
+from convexlearn.functions.of_norm import is_length
+from convexlearn.functions.piecewise import as_quadratic
+from convexlearn.problem.groupwise import Groupwise, groupwise, penalty_duals
+from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
+from convexlearn.solvers.base import Solver
+from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.native.coordinate.quadratic_model import (
+    WIDEST_GRAM,
+    Model,
+    Work,
+    prefers_gram,
+)
+from convexlearn.solvers.native.coordinate.turned_columns import TurnedColumns, can_turn
+from convexlearn.solvers.native.coordinate.working_columns import WorkingColumns
+
+_MOST_ROUNDS = 200
+_MOST_STEPS = 12
+# It gives up after this many rounds in which neither the gap nor the objective improves.
+_PATIENCE = 5
+_FIRST_SIZE = 100
+# Screening takes effect once it leaves at most this share of the features.
+_MOST_SURVIVING = 0.25
+_LEAST_DAMPING = 1e-6
+# With fewer numbers than this in the data, more digits than were asked for cost next to nothing.
+_LEAST_COSTLY = 20_000
+
+
+class _Ending(NamedTuple):
+    """Where a solve ended. None of it depends on the penalties, so it serves the next strength."""
+
+    columns: WorkingColumns
+    W: Array
+    z: list[Array]
+    locals: list[Local]
+    G: Array
+
+
+_endings: WeakKeyDictionary[Term, _Ending] = WeakKeyDictionary()
+
+
+class CoordinateDescent(Solver):
+    name = "coordinate_descent"
+    merit = "the loss is smooth and the penalty sets coefficients to zero, so few features matter"
+    needs_polish = False
+
+    def __init__(self, visits: float = np.inf) -> None:
+        """It gives way once it has made this many visits to an entry. With none it only pivots."""
+        self._visits = visits
+
+    def obstacle(self, problem: Problem) -> str | None:
+        if not problem.loss.has_gradient and not is_length(problem.loss):
+            return "the loss is not smooth"
+        penalty = groupwise(problem)
+        return penalty if isinstance(penalty, str) else None
+
+    def rewrite(self, problem: Problem) -> Rewritten:
+        design = problem.per_output.base if problem.per_output else problem.blocks[0].operator
+        is_narrow = isinstance(design, Dense) and design.shape[1] <= _FIRST_SIZE
+        return (
+            super().rewrite(problem) if is_narrow and problem.n_rows > 2000 else Rewritten(problem)
+        )
+
+    def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
+        work = Work(self._visits, budget)
+        iterate, goal = _Iterate(problem, self.start, work), 0.5 * tolerance
+        if sum(block.operator.n_stored for block in problem.blocks) < _LEAST_COSTLY:
+            goal *= 1e-4
+        least, lowest, waited = np.inf, np.inf, 0
+        for _ in range(_MOST_ROUNDS):
+            gap = iterate.round(goal)
+            budget.report(gap)
+            budget.keep(iterate.solution)
+            improved = gap < 0.7 * least or iterate.size < (1 - 0.1 * min(gap, 1e-3)) * lowest
+            least, lowest = min(gap, least), min(iterate.size, lowest)
+            waited = 0 if improved else waited + 1
+            # A residual's length has a kink at zero, which steps on parabolas only creep towards.
+            if is_length(problem.loss) and np.count_nonzero(iterate.W) > 0.9 * problem.n_rows:
+                waited += (_PATIENCE + 1) * (gap > goal)
+            if work.is_spent or waited > _PATIENCE or not 1e-15 < gap < np.inf:
+                break
+            if gap <= goal:
+                goal = gap / 30
+                yield iterate.solution()
+        yield iterate.solution()
+
+
+def _is_same(old: Array, new: Array, unit: float) -> bool:
+    """Handing a point to the user and back rounds its intercepts, which are last."""
+    is_near = np.abs(old[:, -1] - new[:, -1]).max() <= 1e-13 * unit
+    return bool(is_near) and np.array_equal(old[:, :-1], new[:, :-1])
+
+
+class _Iterate:
+    def __init__(self, problem: Problem, start: Solution | None, work: Work) -> None:
+        self.problem, self.work, self.outputs = problem, work, problem.per_output
+        penalty = groupwise(problem)
+        assert isinstance(penalty, Groupwise)
+        self.penalty, p = penalty, len(penalty.l1)
+        operators = [self.outputs.base] if self.outputs else [b.operator for b in problem.blocks]
+        self.designs = [each for each in operators if isinstance(each, Explicit)]
+        self.is_coupled = isinstance(self.outputs, Contrasts)
+        self.is_quadratic = as_quadratic(problem.loss) is not None
+        # Whether the rows' curvatures change only by a common factor.
+        self.is_fixed = self.is_quadratic or is_length(problem.loss)
+        self.damping, self.crawled = _LEAST_DAMPING, False
+        # The last column, which is the intercept's if there is one, is minimised out if it is free.
+        self.has_free = bool(problem.free_columns[p - 1]) and not self.is_coupled
+        w = np.zeros(problem.width) if start is None else start.w
+        W = w.reshape(-1, p)
+        self.W = np.clip(W, penalty.lower, penalty.upper) if penalty.has_bounds else W.copy()
+        self.is_warm, ending = start is not None, _endings.pop(problem.blocks[0], None)
+        if ending and not (self.is_warm and (ending.columns.free is not None) == self.has_free):
+            ending = None
+        self.columns = ending.columns if ending else self._new_columns()
+        # Those that screening has left, and their columns; None for all.
+        self.alive: WorkingColumns | None = None
+        if ending and _is_same(ending.W, self.W, problem.score_unit):
+            self.z, self.locals, self.G = ending.z, ending.locals, ending.G
+            self.loss = sum(local.value for local in self.locals)
+        else:
+            self._arrive(parallel.each(lambda block: block.at(self.W.ravel()), problem.blocks))
+            self.G = self._gradient()
+        self.size = problem.size(self.loss + problem.constant)
+        self.lengths = reduce(np.hypot, (design.column_norms for design in self.designs))
+        self.level = self._levels()
+        self.pull = penalty.pull(self.G, self.level)
+        # The gap for each unit of the largest violation.
+        self.sensitivity = 1.0
+        # The set grows faster where a round is dear beside the sweeps that more columns would cost.
+        is_dense, n = isinstance(self.designs[0], Dense), self.columns.n_rows
+        self.growth = 0.3 if is_dense and len(self.W) == 1 and not penalty.has_groups else 1.5
+        share = min(max(500 / n / len(self.W), 1.0), 3.0) if is_dense else 5.0
+        self.least_growth = int(_FIRST_SIZE * share * (1 + penalty.has_groups * (len(self.W) == 1)))
+
+    def _levels(self) -> Array:
+        """The gradient sizes that violations are measured against."""
+        level, problem = self.penalty.threshold.copy(), self.problem
+        lengths = self.lengths[unheld := np.flatnonzero(level == 0)]
+        typical = self.size / problem.score_unit / np.sqrt(problem.n_rows)
+        if len(unheld) < len(level) and (held := self.lengths.sum() - lengths.sum()) > 0:
+            typical = min(level.sum() / held, typical)
+        level[unheld] = typical * np.where(lengths > 0, lengths, 1.0)
+        return level
+
+    def _new_columns(self) -> WorkingColumns:
+        free, last = None, np.array([self.W.shape[1] - 1])
+        if self.has_free:
+            free = [design.take(np.arange(design.shape[0]), last)[:, 0] for design in self.designs]
+        if can_turn(self.designs, self.penalty):
+            return TurnedColumns(self.designs, free, self.penalty)
+        return WorkingColumns(self.designs, free)
+
+    def _arrive(self, z: list[Array]) -> None:
+        self.z = z
+        self.locals = parallel.each(lambda b, own: b.function.local(own), self.problem.blocks, z)
+        self.loss = sum(local.value for local in self.locals)
+
+    def _slopes(self) -> list[Array]:
+        """In the scores, with a line for each output."""
+        if self.outputs:
+            return [self.outputs.on_scores(self.locals[0].slope)]
+        return [local.slope[None] for local in self.locals]
+
+    def _curvature(self, local: Local) -> Array:
+        """The same of the curvatures. Levenberg's damping keeps any row from asking to move further
+        than 1/damping."""
+        curvature, problem = local.curvature(), self.problem
+        if isinstance(curvature, AmongChoices):
+            assert isinstance(self.outputs, Contrasts)
+            q = curvature.q
+            return self.outputs.by_class(q + self.damping**2 * q.sum(axis=0))
+        h = np.broadcast_to(curvature.diagonal, len(local.slope))
+        if not self.is_fixed:
+            least = self.damping**2 * self.size / (problem.n_rows * problem.score_unit**2)
+            h = np.maximum(h, np.abs(local.slope) * (self.damping / problem.score_unit) + least)
+        if not self.outputs:
+            return h[None]
+        lines = self.outputs.on_scores(h)
+        return lines[:1] if (lines == lines[0]).all() else lines
+
+    def _gradient(self) -> Array:
+        if self.alive is not None:
+            G = np.zeros(self.W.shape)
+            G[:, self.alive.features] = self.alive.adjoint(self._slopes())
+            return G
+        parts = parallel.each(
+            lambda block, local: block.operator.adjoint(local.slope),
+            self.problem.blocks,
+            self.locals,
+        )
+        return total(parts).reshape(self.W.shape)
+
+    def _in_groups(self, features: Indices) -> Indices:
+        """Without the free column, and with each group in one run."""
+        return self.penalty.in_runs(features[features < self.W.shape[1] - self.has_free])
+
+    def _choose(self) -> float:
+        """Renew the working set. Returns the hardest pull on a feature that is left out."""
+        columns, used = self.columns, self.penalty.support(self.W)
+        n_used = int(np.count_nonzero(used))
+        pull = np.where(used, -np.inf, self.pull)
+        idle = (pull[columns.features] < -0.03) & ~used[columns.features]
+        if np.count_nonzero(idle) > 0.15 * n_used + 30:
+            columns.keep(np.flatnonzero(~idle))
+        pull[columns.features] = -np.inf
+        pull[len(pull) - self.has_free :] = -np.inf
+        wanted = max(int(n_used * self.growth), self.least_growth)
+        wanted = min(wanted, 2 * int(np.count_nonzero(pull > 0)) + _FIRST_SIZE // 5)
+        near, left_out = np.flatnonzero(pull > -0.1), 0.0
+        if len(near) > wanted:
+            left_out = float(
+                np.partition(pull[near], len(near) - wanted - 1)[len(near) - wanted - 1]
+            )
+            # The hardest pulled are taken even where they tie with all the rest.
+            ties = wanted and left_out == pull.max()
+            near = near[pull[near] >= left_out] if ties else near[pull[near] > left_out]
+        used[near] = True
+        used[columns.features] = False
+        columns.extend(self._in_groups(np.flatnonzero(used)))
+        return max(left_out, 0.0)
+
+    def round(self, goal: float) -> float:
+        """Solve on a working set. Returns the gap."""
+        left_out = self._choose()
+        self._solve(max(0.2 * left_out, 0.3 * goal / self.sensitivity), float(self.pull.max()))
+        self.G = self._gradient()
+        self.pull = self.penalty.pull(self.G, self.level)
+        outside = self.pull.copy()
+        outside[self.columns.features] = outside[len(outside) - self.has_free :] = 0.0
+        if (hardest := float(outside.max())) > 0.05 and not self.work.is_spent:
+            # The gap is about this, and too wide to screen by.
+            return max(hardest / (1 + hardest), 2 * goal)
+        gap = self._gap()
+        if gap > goal * self.size:
+            self._screen(gap)
+        return gap / self.size
+
+    def _solve(self, goal: float, outside: float) -> None:
+        """Newton steps, until the working set's violations are within goal·level."""
+        columns, features = self.columns, self.columns.features
+        penalty, level = self.penalty.on(columns.penalised_as), self.level[columns.penalised_as]
+        # With features still to be found, more digits would be wasted.
+        goal = max(goal, 1e-3 * outside * (not self.is_quadratic))
+        for step in range(_MOST_STEPS):
+            X, slopes = columns.inward(self.W[:, features]), self._slopes()
+            gradient = columns.adjoint(slopes) if step else columns.slopes(self.G[:, features])
+            worst = float(np.max(np.abs(penalty.violation(X, gradient)) / level, initial=0.0))
+            if step and (worst <= goal or self.work.is_spent):
+                return
+            h = [self._curvature(local) for local in self.locals]
+            by_gram = prefers_gram(columns, len(X), self.is_fixed)
+            by_gram |= self.crawled and len(features) <= WIDEST_GRAM
+            model = Model(
+                *(columns, slopes, gradient, h),
+                is_coupled=self.is_coupled,
+                is_fixed=self.is_fixed,
+                by_gram=len(h[0]) == 1 and by_gram,
+            )
+            aim = goal if self.is_quadratic else max(goal / 2, min(0.05, worst) * worst)
+            found, on_free = model.minimise(penalty, level, X, aim, self.size, self.work)
+            is_further = is_length(self.problem.loss) and self._overshoot(
+                penalty, X, found, on_free
+            )
+            if not is_further and not self._advance(penalty, X, found, on_free):
+                columns.overlaps[:] = 0.0
+                return
+            if model.crawled:
+                columns.overlaps[:] = 0.0
+            if model.crawled and not self.crawled:
+                self.crawled = True
+            elif self.is_quadratic or model.crawled:
+                return
+
+    def _change(self, step: Array, on_free: Array) -> list[Array]:
+        dz = [lines.ravel() for lines in self.columns.scores(step, on_free)]
+        return [self.outputs.of_scores(dz[0])] if self.outputs else dz
+
+    def _overshoot(self, penalty: Groupwise, X: Array, found: Array, on_free: Array) -> bool:
+        """A length bends less than its parabola along the residual, so the step is stretched."""
+        (z,), (dz,) = self.z, self._change(found - X, on_free)
+        stretch = 1 / max(1 - float(z @ dz) ** 2 / float(z @ z * (dz @ dz) + 1e-300), 0.1)
+        further = X + stretch * (found - X)
+        further = np.clip(further * (further * found > 0), penalty.lower, penalty.upper)
+        loss, beyond = self.problem.loss, z + self._change(further - X, stretch * on_free)[0]
+        if loss.value(beyond) + penalty.value(further) >= loss.value(z + dz) + penalty.value(found):
+            return False
+        return self._advance(penalty, X, further, stretch * on_free)
+
+    def _advance(self, penalty: Groupwise, X: Array, found: Array, on_free: Array) -> bool:
+        """Backtrack until the objective falls by a share of what the slope promises."""
+        dz = self._change(found - X, on_free)
+        z, locals_, loss, before = self.z, self.locals, self.loss, penalty.value(X)
+        promised = before - penalty.value(found)
+        promised -= sum(float(local.slope @ d) for local, d in zip(locals_, dz, strict=True))
+        length, trial = 1.0, found
+        for _ in range(50):
+            self._arrive([own + length * d for own, d in zip(z, dz, strict=True)])
+            value = self.loss + penalty.value(trial)
+            if value <= loss + before - 0.01 * length * promised + 1e-13 * (loss + before):
+                break
+            length /= 2
+            trial = X + length * (found - X)
+        else:
+            self.z, self.locals, self.loss = z, locals_, loss
+            return False
+        self.W[:, self.columns.features] = self.columns.outward(trial)
+        self.W[:, -1] += length * on_free * self.has_free
+        self.size = self.problem.size(value + self.problem.constant)
+        if length == 1:
+            self.damping = max(self.damping / 10, _LEAST_DAMPING)
+        elif length < 0.2:
+            self.columns.overlaps[:] = 0.0
+            self.damping = min(max(self.damping / length, 1e-3), max(10 * self.damping, 1.0))
+        return True
+
+    def _gap(self) -> float:
+        """At the loss's slopes, shrunk by θ into the penalties' dual domain."""
+        problem, near = self.problem, self.pull > 0
+        near[self.columns.features] = True
+        features = self._in_groups(np.flatnonzero(near))
+        if self.has_free:
+            features = np.append(features, self.W.shape[1] - 1)
+        penalty, X, G = self.penalty.on(features), self.W[:, features], self.G[:, features]
+        violation = np.abs(penalty.violation(X, G))
+        relative = np.sqrt(
+            penalty.over_groups(np.sum((violation / self.level[features]) ** 2, axis=0))
+        )
+        soft = penalty.l2 > 0
+        theta = 1 / (1 + np.max(relative, where=~soft, initial=0.0))
+        off = violation + (1 - theta) * np.abs(G)
+        gap = float(np.sum(np.where(soft, off**2 / (2 * penalty.l2), off * np.abs(X))))
+        for block, local, z in zip(problem.blocks, self.locals, self.z, strict=True):
+            alpha = theta * local.slope
+            gap += max(local.value + block.function.conjugate(alpha) - float(alpha @ z), 0.0)
+        # The certificate must cancel what is left where no penalty can take it up.
+        unheld = ~soft & (penalty.threshold == 0)
+        gap += self.size * float(np.max(relative, where=unheld, initial=0.0)) ** 2
+        if 0 < (worst := relative.max(initial=0.0)) < 1e-3:
+            self.sensitivity = max(gap / self.size / worst, 1e-3)
+        return gap
+
+    def _screen(self, gap: float) -> None:
+        """The optimal dual is within √(2·gap·curvature) of the one that gave the gap."""
+        curvature = max(block.function.largest_curvature for block in self.problem.blocks)
+        if self.alive is not None or curvature == np.inf or self.W.shape[1] < 10 * _FIRST_SIZE:
+            return
+        reach = np.sqrt(self.penalty.over_groups((self.lengths / self.level) ** 2))
+        alive = self.pull + np.sqrt(2 * gap * curvature) * reach >= 0
+        alive[self.columns.features] = True
+        if self.lengths[alive].size <= _MOST_SURVIVING * len(alive) and self.columns.is_dense:
+            self.alive = WorkingColumns(self.designs, None)
+            self.alive.extend(np.flatnonzero(alive | (self.penalty.threshold == 0)))
+
+    def solution(self) -> Solution:
+        if self.alive is not None:
+            self.alive = None
+            self.G = self._gradient()
+            self.pull = self.penalty.pull(self.G, self.level)
+        w = self.W.flatten()
+        if self.is_warm:
+            ending = _Ending(self.columns, w.reshape(self.W.shape), self.z, self.locals, self.G)
+            _endings[self.problem.blocks[0]] = ending
+        duals = penalty_duals(self.problem, w, self.G.ravel())
+        return Solution(w, [local.slope for local in self.locals] + duals)

@@ -1,0 +1,1 @@
+"""Ascent on the dual, a row at a time."""

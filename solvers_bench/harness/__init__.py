@@ -1,0 +1,1 @@
+"""Running contestants fairly: processes, clocks, the tolerance sweep and the journal."""

@@ -1,0 +1,126 @@
+"""The plots: time to accuracy, performance profiles, and scaling."""
+
+import math
+from collections.abc import Sequence
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convexlearn.printable import printable
+from solvers_bench.harness.heats import retimed
+from solvers_bench.harness.sitting import Contest
+from solvers_bench.harness.standings import best_of, standings
+from solvers_bench.harness.sweep import error, fastest_accurate
+
+_SMALLEST_ERROR = 1e-13  # less is drawn as this
+_COLOURS = {"auto": "#d62728", "routes": "#ff9f40", "cvxpy": "#7f7f7f", "specialists": "#1f77b4"}
+_LABELS = {
+    "auto": "auto",
+    "routes": "our best named route",
+    "cvxpy": "CVXPY's best",
+    "specialists": "fastest specialist",
+}
+
+
+def _panels(count: int, across: int, size: tuple[float, float]) -> tuple[Any, list[Any]]:
+    from matplotlib.figure import Figure
+
+    across = min(across, count)
+    down = math.ceil(count / across)
+    figure = Figure(figsize=(size[0] * across, size[1] * down), layout="constrained")
+    panels = [figure.add_subplot(down, across, place + 1) for place in range(count)]
+    for panel in panels:
+        panel.grid(alpha=0.25)
+    return figure, panels
+
+
+def _label(name: str) -> str:
+    """Matplotlib would read what is between dollars as mathematics."""
+    return printable(name).replace("$", r"\$")
+
+
+def _logarithmic(panel: Any, axes: str) -> None:
+    """With plain numbers at 1, 2 and 5 where they have room."""
+    from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+    for name in axes:
+        panel.set(**{f"{name}scale": "log"})
+        axis = getattr(panel, f"{name}axis")
+        low, high = axis.get_view_interval()
+        if high < 3 * low:
+            panel.set(**{f"{name}lim": (low / 2, high * 2)})
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 50 * low else (1,)))
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+        axis.set_minor_formatter(NullFormatter())
+
+
+def time_to_accuracy(contests: Sequence[Contest], path: Path) -> None:
+    """A panel for each problem, with a point for each run of each sweep."""
+    figure, panels = _panels(len(contests), 4, (5.6, 3.4))
+    for panel, contest in zip(panels, contests, strict=True):
+        markers = {group: cycle("osD^vP<X>ph") for group in _COLOURS}
+        scored = [run for run in contest.runs if run.objectives and not run.heat]
+        scored.sort(key=lambda run: -run.tolerance)
+        for name in dict.fromkeys(run.contestant for run in contest.runs if run.objectives):
+            own = [run for run in scored if run.contestant == name]
+            errors = np.clip([error(run, contest.runs) for run in own], _SMALLEST_ERROR, 10)
+            group = own[0].group
+            style = {"marker": next(markers[group]), "markersize": 4, "linewidth": 0.8}
+            if group == "auto":
+                style = {"marker": "*", "markersize": 13, "zorder": 3}
+            counted = fastest_accurate(own, contest.runs)
+            seconds = [(retimed(r, contest.runs) if r is counted else r).seconds for r in own]
+            panel.plot(seconds, errors, color=_COLOURS[group], label=name, **style)
+        panel.axhline(contest.problem.target, color="black", linestyle=":", linewidth=1)
+        panel.set(title=_label(contest.problem.name), xlabel="seconds", ylabel="relative error")
+        panel.set(yscale="log", ylim=(_SMALLEST_ERROR / 5, 50))
+        _logarithmic(panel, "x")
+        panel.legend(fontsize=6.5, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    figure.savefig(path, dpi=90)
+
+
+def profiles(contests: Sequence[Contest], limit: float, path: Path) -> None:
+    """Dolan and Moré's: the share of a group's problems that it solves within a factor of the
+    fastest of anybody."""
+    factors: dict[str, list[float]] = {group: [] for group in _COLOURS}
+    for contest in contests:
+        found = standings(contest.runs)
+        fastest = best_of(found, _COLOURS, limit)
+        for group, its in factors.items():
+            if fastest and (best := best_of(found, [group], limit)):
+                its.append(math.inf if best.charged else best.seconds / fastest.seconds)
+    figure, (panel,) = _panels(1, 1, (7.5, 4.5))
+    widest = 2 * max([5, *(f for its in factors.values() for f in its if f < math.inf)])
+    for group, its in factors.items():
+        if its:
+            steps = [1, *sorted(f for f in its if f < math.inf), widest]
+            shares = [np.mean(np.less_equal(its, step)) for step in steps]
+            label = f"{_LABELS[group]} ({len(its)})"
+            panel.step(steps, shares, where="post", color=_COLOURS[group], label=label)
+    panel.set(xlim=(1, widest), ylim=(-0.02, 1.02), title="Performance profiles")
+    panel.set(xlabel="time over that of the fastest", ylabel="share of its problems solved")
+    _logarithmic(panel, "x")
+    panel.legend(title="Group (problems it takes)")
+    figure.savefig(path, dpi=110)
+
+
+def scaling(series: dict[str, list[Contest]], path: Path) -> None:
+    """Time and memory against the size of the data, beside a line that grows in proportion."""
+    figure, (times, peaks) = _panels(2, 2, (6.5, 4.5))
+    for name, contests in series.items():
+        done = [(c.data_bytes / 1e6, run) for c in contests for run in c.runs if run.status == "ok"]
+        sizes = [size for size, _ in done]
+        times.plot(sizes, [run.seconds for _, run in done], marker="o", label=name)
+        peaks.plot(sizes, [run.peak_bytes / 1e6 for _, run in done], marker="o")
+    for panel, label in ((times, "seconds"), (peaks, "the whole process's peak, MB")):
+        _logarithmic(panel, "xy")
+        (left, right), (bottom, top) = panel.get_xlim(), panel.get_ylim()
+        through = max(bottom / left, math.sqrt(bottom * top / (left * right)))
+        guide = {"color": "black", "linestyle": ":", "linewidth": 1}
+        line = [through * left, through * right]
+        panel.plot([left, right], line, label="in proportion" if panel is times else None, **guide)
+        panel.set(xlabel="data, MB", ylabel=label, xlim=(left, right), ylim=(bottom, top))
+    figure.legend(loc="outside right center", frameon=False)
+    figure.savefig(path, dpi=110)

@@ -1,0 +1,83 @@
+"""A job, and the record of what came of it."""
+
+import math
+import statistics
+from dataclasses import dataclass
+from typing import Literal
+
+from solvers_bench.contestants.base import SUCCESS, Contestant
+from solvers_bench.problems.base import TARGET, Problem
+
+# `outpaced` is stopped before the time limit, for being far slower than another of its group.
+Status = Literal[
+    "ok", "uncertified", "failed", "unable", "missing", "timeout", "outpaced", "memory", "crashed"
+]
+
+
+@dataclass(frozen=True)
+class Run:
+    problem: str
+    rows: int
+    contestant: str
+    tolerance: float
+    status: Status
+    detail: str = ""  # the contestant's claims, or what went wrong
+    samples: tuple[float, ...] = ()  # seconds per data set, one for each repeat
+    objectives: tuple[float, ...] = ()  # one for each data set, or each point of a path
+    peak_bytes: int = 0
+    prediction: float | None = None  # seconds to predict the training rows
+    target: float = TARGET
+    accuracy: float | None = None  # on test data
+    group: str = ""
+    library: str = ""
+    route: str = ""  # the solver that convexlearn says it used
+    cap: float | None = None  # the seconds that an outpaced run was given
+    import_seconds: float | None = None  # where this run was the first of its process
+    first_seconds: float | None = None  # where it held the contestant's first call on the problem
+    compile_seconds: float = 0.0  # spent by numba, compiling or reading its cache
+    sitting: str = ""  # when the command that made it was started
+    heat: int = 0  # counted from one; zero in the sweep
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(self.samples)
+
+    @property
+    def claims_success(self) -> bool:
+        return bool(self.objectives) and self.detail in SUCCESS
+
+
+@dataclass(frozen=True)
+class Job:
+    problem: Problem
+    contestant: Contestant
+    tolerance: float
+    cap: float | None = None  # seconds after which it is outpaced
+    behind: float = math.inf  # seconds beyond which it is not worth many repeats
+    # The lowest objectives so far. A run that is not within the target of them is not repeated.
+    best: tuple[float, ...] = ()
+    copies: int | None = None  # how many of the problem's data sets it fits; by default all
+    heat: int = 0
+
+    def outcome(self, status: Status, detail: str = "") -> Run:
+        problem, contestant = self.problem, self.contestant
+        return Run(
+            *(problem.name, problem.rows, contestant.name, self.tolerance, status, detail),
+            target=problem.target,
+            group=contestant.group,
+            library=contestant.library.distribution,
+            cap=self.cap if status == "outpaced" else None,
+            heat=self.heat,
+        )
+
+    def allowance(self, limit: float) -> float:
+        return min(limit, self.cap or limit)
+
+    def overdue(self, limit: float) -> Run:
+        return self.outcome("outpaced" if self.allowance(limit) < limit else "timeout")
+
+
+def excess(objectives: tuple[float, ...], best: tuple[float, ...]) -> float:
+    """The largest relative error."""
+    pairs = zip(objectives, best, strict=False)
+    return max(((value - least) / (abs(least) or 1) for value, least in pairs), default=0.0)

@@ -1,0 +1,1 @@
+"""The problems that are contested, and the one objective on which all are scored."""

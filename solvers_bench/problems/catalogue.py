@@ -1,0 +1,215 @@
+"""The named problems of the suites that compare everybody. Each has a free intercept, unless its
+spec leaves it out for the sake of peers that would penalise it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from solvers_bench.problems.base import (
+    Array,
+    Problem,
+    counts,
+    gaussian,
+    heavy_tailed,
+    make_spec,
+    noisy_labels,
+)
+from solvers_bench.problems.chains import CHAINS, Handwriting
+from solvers_bench.problems.datasets import Adult, Messages, Tabular
+from solvers_bench.problems.generated import Correlated, Text
+from solvers_bench.problems.kernels import Curved, Spam, rbf_spec
+from solvers_bench.problems.matrices import Digits, LowRankRegression
+
+
+def _amounts(score: Array, rng: np.random.Generator) -> Array:
+    return rng.gamma(2, np.exp(score / 4) / 2)
+
+
+def _four_classes(score: Array, rng: np.random.Generator) -> Array:
+    return np.digitize(gaussian(score, rng), [-1, 1, 3]).astype(float)
+
+
+def _of(family: str, *problems: Problem) -> list[Problem]:
+    return [replace(problem, family=family) for problem in problems]
+
+
+_LASSO, _SPARSE_LOGISTIC = make_spec("squared", "l1"), make_spec("logistic", "l1")
+_ELASTIC = [{"type": "elastic_net", "strength": 1.0, "l1_ratio": 0.5}]
+_SVM, _PLAIN_SVM = make_spec("hinge", "l2"), make_spec("hinge", "l2", intercept=False)
+_UPPER = {"type": "quantile", "tau": 0.9}
+_HUBER = {"type": "huber", "delta": 1.0}
+
+FULL = (
+    *_of(
+        "LP",
+        Problem("median-5k", make_spec("absolute"), rows=5000, columns=20),
+        Problem("quantile-l1", make_spec(_UPPER, "l1", 50.0), rows=20_000, columns=50),
+        Problem("quantile-1m", make_spec(_UPPER), rows=1_000_000, columns=20),
+    ),
+    *_of(
+        "QP",
+        Correlated("lasso", _LASSO, gaussian, share=0.05),
+        Correlated("lasso-path", _LASSO, gaussian, share=0.01, points=100),
+        Messages("lasso-sms", _LASSO, share=0.02),
+        Messages("lasso-path-sms", _LASSO, share=0.01, points=100),
+        Text("lasso-text", _LASSO, gaussian, share=0.02),
+        Text("lasso-path-text", _LASSO, gaussian, share=0.01, points=100),
+        Correlated(
+            "elastic-net", _LASSO | {"regularizer": _ELASTIC}, gaussian, 200, 2000, share=0.05
+        ),
+        Adult("svm-a9a", _PLAIN_SVM),
+        Adult("svm-a9a-intercept", _SVM, rows=8000),
+        Text("svm-text", _PLAIN_SVM, noisy_labels),
+        Problem("huber", make_spec(_HUBER), rows=20_000, columns=50),
+    ),
+    *_of(
+        "SOCP",
+        Correlated(
+            "group-lasso",
+            make_spec("squared", "group_l2"),
+            gaussian,
+            *(300, 2000),
+            share=0.05,
+            group_size=10,
+            relevant=8,
+        ),
+        Correlated(
+            "multitask-l21",
+            make_spec("squared", "l21"),
+            gaussian,
+            *(150, 600),
+            share=0.1,
+            relevant=20,
+            outputs=10,
+        ),
+        Correlated(
+            "sqrt-lasso",
+            make_spec("residual_norm", "l1"),
+            gaussian,
+            300,
+            1000,
+            share=0.2,
+            relevant=20,
+        ),
+    ),
+    *_of(
+        "SDP",
+        LowRankRegression(
+            "trace-norm", make_spec("squared", "trace", 150.0), gaussian, 300, 30, outputs=15
+        ),
+    ),
+    *_of(
+        "EXP",
+        Tabular(
+            "logistic-l1-golub",
+            _SPARSE_LOGISTIC,
+            rows=72,
+            share=0.05,
+            file="golub_leukemia.csv.gz",
+            column="leukemia",
+            ignored=("split",),
+            standardised=True,
+        ),
+        Text("logistic-l1-text", _SPARSE_LOGISTIC, noisy_labels, share=0.02),
+        Adult("logistic-a9a", make_spec("logistic", "l2")),
+        Tabular(
+            "poisson-randhie",
+            make_spec("poisson"),
+            rows=20_190,
+            file="randhie.csv.gz",
+            column="mdvis",
+        ),
+        Problem("poisson-200k", make_spec("poisson"), counts, rows=200_000, columns=50),
+        Digits("softmax-digits", make_spec("softmax", "l2"), brightest=1.0),
+    ),
+    *_of(
+        "kernel",
+        Curved("kernel-svm-1500", rbf_spec({"type": "hinge"}, 20, 1.0), noisy_labels, 1500, 20),
+        Spam("kernel-svm-spam", rbf_spec({"type": "hinge"}, 57, 1.0)),
+        Curved("kernel-quantile", rbf_spec(_UPPER, 5, 0.1), heavy_tailed, 1000, 5),
+    ),
+    Handwriting("crf-ocr", CHAINS[0].spec, rows=704, tested=False),
+)
+
+
+def _smaller(name: str, new_name: str, rows: int, columns: int | None = None) -> Problem:
+    (problem,) = (each for each in FULL if each.name == name)
+    return replace(problem, name=new_name, rows=rows, columns=columns or problem.columns)
+
+
+# They need no files from --data.
+QUICK = (
+    _smaller("median-5k", "median-2k", 2000, 10),
+    _smaller("lasso", "lasso-100x500", 100, 500),
+    replace(_smaller("lasso-path", "lasso-path-50x200", 50, 200), points=20),
+    _smaller("svm-text", "svm-text-500", 500, 1000),
+    _smaller("group-lasso", "group-lasso-100x400", 100, 400),
+    _smaller("trace-norm", "trace-norm-200x15", 200, 15),
+    _smaller("poisson-200k", "poisson-3k", 3000, 10),
+    _smaller("kernel-svm-1500", "kernel-svm-600", 600),
+)
+
+# Nothing in convexlearn is to be tuned on these.
+HELD_OUT = (
+    *_of(
+        "LP",
+        Problem(
+            "quantile-0.25", make_spec({"type": "quantile", "tau": 0.25}), rows=150_000, columns=8
+        ),
+        Correlated("hinge-l1", make_spec("hinge", "l1", 8.0), noisy_labels, 1200, 150, relevant=15),
+    ),
+    *_of(
+        "QP",
+        Correlated("lasso-tall", _LASSO, gaussian, 6000, 300, share=0.003, correlation=0.9),
+        Correlated("lasso-very-wide", _LASSO, gaussian, 120, 15_000, share=0.15, correlation=0.3),
+        Text("huber-l1-text", make_spec(_HUBER, "l1", 2.0), heavy_tailed, 4000, 9000, words=25),
+        Text(
+            "squared-hinge-text",
+            make_spec("squared_hinge", "l2", 0.3),
+            noisy_labels,
+            7000,
+            3000,
+            words=30,
+        ),
+        Correlated("svm-dense", make_spec("hinge", "l2", 20.0), noisy_labels, 3000, 400),
+        Text(
+            "svr-text",
+            make_spec({"type": "epsilon_insensitive", "epsilon": 0.5}, "l2", 0.5),
+            gaussian,
+            *(2500, 12_000),
+            words=150,
+        ),
+    ),
+    *_of(
+        "EXP",
+        Correlated(
+            "logistic-elastic",
+            _SPARSE_LOGISTIC | {"regularizer": _ELASTIC},
+            noisy_labels,
+            *(1500, 900),
+            share=0.03,
+        ),
+        Correlated(
+            "logistic-groups",
+            make_spec("logistic", "group_l2"),
+            noisy_labels,
+            *(700, 1200),
+            share=0.15,
+            group_size=4,
+            relevant=10,
+        ),
+        Text(
+            "poisson-l1-text", make_spec("poisson", "l1"), counts, 9000, 4000, share=0.08, words=15
+        ),
+        Problem("gamma-ridge", make_spec("gamma", "l2", 5.0), _amounts, rows=30_000, columns=120),
+        Correlated(
+            "softmax-l21",
+            make_spec("softmax", "l21"),
+            _four_classes,
+            400,
+            700,
+            share=0.2,
+            relevant=10,
+        ),
+    ),
+)

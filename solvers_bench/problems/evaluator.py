@@ -1,0 +1,129 @@
+"""The one objective on which everybody is scored: Σᵢ loss(xᵢ·w + b, yᵢ) + Σ regularizers(w).
+
+It is plain NumPy and shares no code with convexlearn or with any other contestant.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from solvers_bench.problems.base import Array, Spec
+
+
+def indicators(y: Array) -> NDArray[np.bool_]:
+    """A column for each class, in sorted order."""
+    return y[:, None] == np.unique(y)
+
+
+def rbf(left: Array, right: Array, gamma: float) -> Array:
+    squares = np.sum(left**2, axis=1)[:, None] + np.sum(right**2, axis=1) - 2 * left @ right.T
+    return np.exp(-gamma * np.maximum(squares, 0))
+
+
+def _huber(z: Array, y: Array, delta: float) -> Array:
+    size = np.abs(z - y)
+    return np.where(size <= delta, size**2 / 2, delta * (size - delta / 2))
+
+
+LOSSES: dict[str, Callable[..., Array]] = {
+    "absolute": lambda z, y: np.abs(z - y),
+    "quantile": lambda z, y, tau: np.maximum(tau * (y - z), (1 - tau) * (z - y)),
+    "huber": _huber,
+    "hinge": lambda z, y: np.maximum(0, 1 - y * z),
+    "logistic": lambda z, y: np.logaddexp(0, -y * z),
+    "squared": lambda z, y: (z - y) ** 2 / 2,
+    "squared_hinge": lambda z, y: np.maximum(0, 1 - y * z) ** 2,
+    "epsilon_insensitive": lambda z, y, epsilon: np.maximum(0, np.abs(z - y) - epsilon),
+    "poisson": lambda z, y: np.exp(z) - y - y * z + y * np.log(np.where(y > 0, y, 1)),
+    "gamma": lambda z, y: y * np.exp(-z) + z - np.log(y) - 1,
+    "residual_norm": lambda z, y: np.sqrt(np.sum((z - y) ** 2)),
+    "softmax": lambda z, y: np.logaddexp.reduce(z, axis=1) - z[indicators(y)],
+    "multiclass_hinge": lambda z, y: (z + ~indicators(y)).max(axis=1) - z[indicators(y)],
+}
+
+
+def group_columns(groups: list[list[str]]) -> list[list[int]]:
+    """The columns of an array are named x0, x1, and so on."""
+    return [[int(name[1:]) for name in group] for group in groups]
+
+
+def _elastic_net(w: Array, strength: float, l1_ratio: float) -> float:
+    return strength * (l1_ratio * np.abs(w).sum() + (1 - l1_ratio) / 2 * np.sum(w * w))
+
+
+def _group_l2(w: Array, strength: float, groups: list[list[str]]) -> float:
+    return strength * sum(float(np.linalg.norm(w[group])) for group in group_columns(groups))
+
+
+REGULARIZERS: dict[str, Callable[..., float]] = {
+    "l1": lambda w, strength: strength * np.abs(w).sum(),
+    "l2": lambda w, strength: strength / 2 * np.sum(w * w),
+    "elastic_net": _elastic_net,
+    "group_l2": _group_l2,
+    "l21": lambda w, strength: strength * np.linalg.norm(w.reshape(len(w), -1), axis=1).sum(),
+    "trace": lambda w, strength: strength * np.linalg.svdvals(w).sum(),
+}
+
+
+def _by_length(ends: Any) -> list[Any]:
+    """For each length, the rows of the sequences that have it."""
+    lengths = np.diff(ends)
+    return [ends[:-1][lengths == n, None] + np.arange(n) for n in np.unique(lengths)]
+
+
+def chain_objective(spec: Spec, data: Any, y: Any, coef: Any) -> float:
+    """`data` is the items' features and where the sequences end, and `coef` is W and T."""
+    (X, ends), (W, T), smooth = data, coef, spec["loss"]["type"] == "crf"
+    scores, total = X @ W, spec["regularizer"][0]["strength"] * (np.sum(W * W) + np.sum(T * T)) / 2
+    total -= scores[np.arange(len(y)), y].sum()
+    scores, add = (
+        (scores, np.logaddexp)
+        if smooth
+        else (scores + (y[:, None] != np.arange(len(T))), np.maximum)
+    )
+    for rows in _by_length(ends):
+        running = scores[rows[:, 0]]
+        for items in rows.T[1:]:
+            running = add.reduce(running[:, :, None] + T, axis=1) + scores[items]
+        total += add.reduce(running, axis=1).sum() - T[y[rows[:, :-1]], y[rows[:, 1:]]].sum()
+    return float(total)
+
+
+def chain_accuracy(data: Any, y: Any, coef: Any) -> float:
+    (X, ends), (W, T), right = data, coef, 0
+    best = X @ W
+    for rows in _by_length(ends):
+        for before, items in zip(rows.T, rows.T[1:], strict=False):
+            best[items] += np.max(best[before][:, :, None] + T, axis=1)
+        ahead: Any = 0.0
+        for items in rows.T[::-1]:
+            labels = np.argmax(best[items] + ahead, axis=1)
+            right, ahead = right + np.sum(labels == y[items]), T.T[labels]
+    return float(right / len(y))
+
+
+def objective(spec: Spec, X: Array, y: Array, coef: Any, intercept: Any) -> float:
+    """For a partly observed matrix, X holds each cell's row and column, and `coef` two factors.
+    With a kernel, `coef` has an entry for each row."""
+    if spec.get("outputs", {}).get("type") == "sequence":
+        return chain_objective(spec, X, y, coef)
+    scores: Any
+    if "kernel" in spec:
+        used, gamma = np.flatnonzero(coef), spec["kernel"]["gamma"]
+        blocks = np.array_split(X, len(X) // 500 + 1)
+        scores = np.concatenate([rbf(rows, X[used], gamma) @ coef[used] for rows in blocks])
+        coef = np.sqrt([coef @ scores])
+    elif isinstance(coef, tuple):
+        (left, right), (rows, columns) = coef, (np.unique(x, return_inverse=True)[1] for x in X.T)
+        scores = sum(u[rows] * v[columns] for u, v in zip(left.T, right.T, strict=True))
+        # This small matrix has the singular values of the whole.
+        coef = np.linalg.qr(left, mode="r") @ np.transpose(np.linalg.qr(right, mode="r"))
+    else:
+        scores = X @ coef
+    loss = dict(spec["loss"])
+    total = LOSSES[loss.pop("type")](scores + intercept, y, **loss).sum()
+    for term in map(dict, spec.get("regularizer", [])):
+        total += REGULARIZERS[term.pop("type")](coef, **term)
+    return float(total)

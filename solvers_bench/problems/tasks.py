@@ -1,0 +1,147 @@
+"""What a contestant is handed: a problem's data, with its strengths worked out."""
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from solvers_bench.problems.base import TARGET, Array, Problem, Spec
+from solvers_bench.problems.evaluator import group_columns, indicators
+
+# C order or CSR; Fortran order or CSC.
+Layout = Literal["rows", "columns"]
+_SELECTING = ("l1", "elastic_net", "group_l2", "l21")
+
+
+class Task(NamedTuple):
+    """X is None where the spec names its own files, and only convexlearn can read it."""
+
+    spec: Any
+    X: Any
+    y: Any
+    tolerance: float = TARGET
+    threads: int = 1
+    prepared: Any = None  # what the contestant's `prepare` made of the data
+    path: tuple[float, ...] = ()  # descending strengths of the first regularizer
+
+    @property
+    def loss(self) -> str:
+        return self.spec["loss"]["type"]
+
+    @property
+    def penalty(self) -> str:
+        """The regularizers' types, joined by "+"."""
+        return "+".join(term["type"] for term in self.spec.get("regularizer", [])) or "none"
+
+    @property
+    def strength(self) -> float:
+        return 0.0 if self.penalty == "none" else self.spec["regularizer"][0]["strength"]
+
+    @property
+    def strengths(self) -> Array:
+        """Those of the path, or the only one."""
+        return np.array(self.path or [self.strength])
+
+    @property
+    def l1_ratio(self) -> float:
+        if self.penalty in ("none", "l2"):
+            return 0.0
+        return self.spec["regularizer"][0].get("l1_ratio", 1.0)
+
+    @property
+    def pinball(self) -> tuple[float, float]:
+        """τ and the strength, with the absolute loss written as that of the median."""
+        if self.loss == "absolute":
+            return 0.5, self.strength / 2
+        return self.spec["loss"]["tau"], self.strength
+
+    @property
+    def groups(self) -> list[list[int]]:
+        return group_columns(self.spec["regularizer"][0]["groups"])
+
+    @property
+    def intercept(self) -> bool:
+        return self.spec.get("intercept", True)
+
+    @property
+    def is_sparse(self) -> bool:
+        return hasattr(self.X, "nnz")
+
+    @property
+    def kind(self) -> str:
+        """linear, kernel, sequence, matrix, or files."""
+        if self.X is None:
+            return "files"
+        if "kernel" in self.spec:
+            return "kernel"
+        return self.spec.get("outputs", {}).get("type", "linear")
+
+    def at(self, strength: float) -> Spec:
+        """The spec at one point of the path."""
+        return _with_first(self.spec, strength=float(strength))
+
+    def arranged(self, layout: Layout | None) -> "Task":
+        if layout is None or self.kind not in ("linear", "kernel"):
+            return self
+        if self.is_sparse:
+            return self._replace(X=self.X.tocsr() if layout == "rows" else self.X.tocsc())
+        return self._replace(X=np.asarray(self.X, order="C" if layout == "rows" else "F"))
+
+    def size(self) -> str:
+        if self.X is None:
+            return ""
+        X = self.X[0] if self.kind == "sequence" else self.X
+        shape = " × ".join(f"{count:,}" for count in (*X.shape, *self.y.shape[1:]))
+        return shape + (f", {X.nnz:,} nonzero" if hasattr(X, "nnz") else "")
+
+    def arrays(self) -> list[Any]:
+        """Those that hold the data."""
+        parts = [*(self.X if isinstance(self.X, tuple) else [self.X]), self.y]
+        held = ([p.data, p.indices, p.indptr] if hasattr(p, "nnz") else [p] for p in parts)
+        return [array for arrays in held for array in arrays if array is not None]
+
+
+def _with_first(spec: Spec, **keys: Any) -> Spec:
+    first, *others = spec["regularizer"]
+    return spec | {"regularizer": [first | keys, *others]}
+
+
+def largest_strength(task: Task) -> float:
+    """The least at which every coefficient is zero, for a smooth loss: the penalty's dual norm of
+    the gradient at the best constant."""
+    y = task.y
+    if task.loss == "logistic":
+        residual = (y > 0) - (np.mean(y > 0) if task.intercept else 0.5)
+    elif task.loss == "softmax":
+        shares = indicators(y)
+        residual = shares - (shares.mean(axis=0) if task.intercept else 1 / shares.shape[1])
+    elif task.loss in ("squared", "residual_norm", "poisson"):
+        residual = y - (y.mean(axis=0) if task.intercept else task.loss == "poisson")
+        residual = residual / (np.linalg.norm(residual) if task.loss == "residual_norm" else 1)
+    else:
+        raise ValueError(f"the largest useful strength is not known for {task.loss}")
+    gradient = task.X.T @ residual
+    if task.penalty == "group_l2":
+        return max(float(np.linalg.norm(gradient[group])) for group in task.groups)
+    if task.penalty == "l21":
+        return float(np.linalg.norm(gradient, axis=1).max())
+    if task.penalty == "trace":
+        return float(np.linalg.norm(gradient, 2))
+    return float(np.abs(gradient).max() / task.l1_ratio)
+
+
+def pose(problem: Problem, seed: int = 0) -> Task:
+    """By columns where a penalty selects features, as coordinate descent likes; else by rows."""
+    task = Task(problem.spec, *problem.generate(seed))
+    if task.kind == "files":
+        return task
+    if size := problem.group_size:
+        names = [f"x{j}" for j in range(task.X.shape[1])]
+        groups = [names[first : first + size] for first in range(0, len(names), size)]
+        task = task._replace(spec=_with_first(task.spec, groups=groups))
+    if problem.share is not None:
+        # Rounded, so that it does not depend on the order in which BLAS adds.
+        largest = float(f"{largest_strength(task):.9g}")
+        path = largest * np.geomspace(1, problem.share, problem.points)
+        task = task._replace(spec=task.at(largest * problem.share), path=tuple(path.tolist()))
+    has_kinks = task.loss in ("absolute", "quantile", "hinge", "epsilon_insensitive")
+    return task.arranged("columns" if task.penalty in _SELECTING and not has_kinks else "rows")

@@ -1,0 +1,105 @@
+"""A user's own specs as problems.
+
+A plain linear model whose loss and regularizer the evaluator knows becomes arrays: its training
+features as the regularizer sees them, and its coded targets. Everybody is handed those. Any other
+spec stays in its files, where only convexlearn can read it.
+"""
+
+import hashlib
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convexlearn.fit.compiling import compile_task
+from convexlearn.fit.inputs.examples import Given
+from convexlearn.fit.task import Task
+from convexlearn.functions.conic import program_class
+from convexlearn.problem.terms import Problem as Terms
+from convexlearn.spec.spec import files_of, read_spec
+from solvers_bench.problems.base import STRUCTURED_TARGET, TARGET, Problem, Spec
+from solvers_bench.problems.evaluator import LOSSES, REGULARIZERS
+
+_ON_CLASSES = ("softmax", "multiclass_hinge")
+
+
+@dataclass(frozen=True)
+class Own(Problem):
+    arrays: tuple[Any, Any] = field(default=(None, None), repr=False)
+
+    def generate(self, seed: int) -> tuple[Any, Any]:
+        return self.arrays
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The data reach each process once, in the tasks, and not with every job."""
+        return vars(self) | {"arrays": (None, None)}
+
+
+def from_file(path: Path) -> Problem:
+    """Raises our usual errors for a spec that does not compile."""
+    task = compile_task(read_spec(path), Given())
+    family = "kernel" if task.kernel else program_class(task.posed.needs) or ""
+    problem = Own(str(path), {}, rows=task.training.table.n_rows, family=family)
+    if (spec := _plain_spec(task)) and (arrays := _arrays(task)):
+        return replace(problem, spec=spec, arrays=arrays)
+    digest = hashlib.sha256(path.read_bytes())
+    for name in map(Path, files_of(task.spec)):
+        for file in sorted(name.rglob("*")) if name.is_dir() else [name]:
+            digest.update(file.read_bytes() if file.is_file() else b"")
+    problem = replace(problem, spec={"file": path.absolute(), "contents": digest.hexdigest()})
+    if task.spec.has_oracle:
+        return replace(problem, family="structured", target=STRUCTURED_TARGET)
+    return replace(problem, target=TARGET)
+
+
+def _known(component: Any, formulas: dict[str, Callable[..., Any]], *also: str) -> Spec | None:
+    """The component as the evaluator takes it, unless it uses a key that the formula lacks."""
+    if component.type not in formulas:
+        return None
+    parameters = inspect.signature(formulas[component.type]).parameters
+    keys = {name: getattr(component, name) for name in parameters if name not in ("z", "y", "w")}
+    used = component.model_dump(exclude_defaults=True).keys() - {"type", *keys, *also}
+    if used or not all(isinstance(value, int | float) for value in keys.values()):
+        return None
+    return {"type": component.type, **keys}
+
+
+def _plain_spec(task: Task) -> Spec | None:
+    """A mean over the rows becomes their sum, with every strength multiplied to match."""
+    spec, n = task.spec, task.training.table.n_rows
+    loss = _known(spec.loss, LOSSES, "reduction")
+    penalties = [_known(each, REGULARIZERS) for each in spec.regularizer]
+    if not isinstance(task.posed, Terms) or spec.constraints or spec.kernel:
+        return None
+    if loss is None or None in penalties or len(penalties) > 1:
+        return None
+    factor = n if spec.loss.reduction == "mean" else 1
+    regularizer = [each | {"strength": each["strength"] * factor} for each in penalties if each]
+    return {"loss": loss, "regularizer": regularizer, "intercept": bool(spec.intercept)}
+
+
+def _arrays(task: Task) -> tuple[Any, Any] | None:
+    from scipy import sparse
+
+    rows, kind = task.samples["train"], task.head.kind
+    X, y, on_classes = rows.inputs.matrix, rows.y, task.spec.loss.type in _ON_CLASSES
+    is_matrix = isinstance(X, np.ndarray) or sparse.issparse(X)
+    is_weighted = (rows.weight != 1).any() or task.spec.outputs.class_weight is not None
+    if not is_matrix or not X.shape[1] or is_weighted or np.any(rows.offset) or np.isnan(y).any():
+        return None
+    if on_classes and kind == "classes" and y.shape[1] > 2:
+        y = y.argmax(axis=1)
+    elif on_classes or not (
+        kind == "single" or (kind, task.spec.loss.type) == ("targets", "squared")
+    ):
+        return None
+    deviations, means = task.features.deviations, task.features.means
+    scales = np.ones(X.shape[1]) if deviations is None else 1 / deviations
+    if sparse.issparse(X):
+        return sparse.csr_matrix(X @ sparse.diags(scales)), np.array(y, float)
+    return (X - (0 if means is None or not task.spec.intercept else means)) * scales, np.array(
+        y, float
+    )

@@ -1,0 +1,169 @@
+"""The models whose accuracy is reported."""
+
+from typing import Any
+
+from solvers_bench.problems.base import Spec
+from solvers_bench.suites.accuracy import Case
+from solvers_bench.suites.prepared import alignments, by_column
+
+
+def _spec(data: Spec, outputs: Spec, loss: Spec | str, strength: float = 1.0, **keys: Any) -> Spec:
+    regularizer = {"type": "l2", "strength": strength}
+    return {"data": data, "outputs": outputs, "loss": loss, "regularizer": regularizer, **keys}
+
+
+def _sms(**expansion: Any) -> Spec:
+    features = {"columns": ["text"], "expand": {"type": "text", **expansion}}
+    return _spec(
+        {"train": "sms_spam.csv.gz", "holdout": 0.25},
+        {"target": "label"},
+        "hinge",
+        features=features,
+    )
+
+
+def _splice(**keys: Any) -> Spec:
+    kernel = {"type": "spectrum", "columns": ["sequence"], "normalize": True, **keys}
+    data = {"train": "splice.csv", "holdout": 0.25}
+    return _spec(data, {"target": "junction"}, "multiclass_hinge", features=[], kernel=kernel)
+
+
+def _crabs(loss: Spec | str, strength: float, **keys: Any) -> Spec:
+    data, features = (
+        {"train": "crabs.csv", "holdout": 0.6},
+        ["FL", "RW", "CL", "CW", "BD"],
+    )
+    return _spec(data, {"target": "sex"}, loss, strength, features=features, **keys)
+
+
+_MED = {"type": "med", "c": 5}
+NONLINEAR = (
+    Case("sms", "SVM, TF-IDF of words", _sms(), "text"),
+    Case("sms", "SVM, TF-IDF of 1 to 4 characters", _sms(unit="characters", ngrams=4), "text"),
+    Case("splice", "SVM, `spectrum` of 3", _splice(), "sequence"),
+    Case("splice", "SVM, aligned `spectrum` of 3", _splice(aligned=True), "sequence"),
+    Case("crabs", "SVM with C = 5, linear", _crabs("hinge", 0.2)),
+    Case("crabs", "`med` with c = 5, linear", _crabs(_MED, 1.0)),
+    Case("crabs", "SVM with C = 5, `rbf`", _crabs("hinge", 0.2, kernel="rbf")),
+    Case("crabs", "`med` with c = 5, `rbf`", _crabs(_MED, 1.0, kernel="rbf")),
+)
+
+
+def _ocr(model: str, loss: str, pairs: str, degree: int) -> Case:
+    outputs = {
+        "type": "sequence",
+        "target": "letter",
+        "group": "word",
+        "order": "position",
+        "pairs": pairs,
+    }
+    spec = _spec({"train": "ocr_letters.csv.gz"}, outputs, loss, intercept=True)
+    # A letter has about 28 pixels set.
+    spec |= (
+        {"kernel": {"type": "polynomial", "degree": degree, "gamma": 1 / 28}} if degree > 1 else {}
+    )
+    usual = (10.0 if loss == "structured_hinge" else 2.0) / (1 if degree == 1 else 10)
+    name = ("linear", "quadratic", "cubic")[degree - 1]
+    return Case(
+        "ocr", f"{model}, {name}", spec, None, by_column("fold", "1"), (usual / 3, usual, usual * 3)
+    )
+
+
+_CHAINS = (
+    ("letters singly, SVM", "structured_hinge", "none"),
+    ("CRF", "crf", "full"),
+    ("M³N", "structured_hinge", "full"),
+)
+OCR = tuple(_ocr(*chain, degree) for degree in (1, 2, 3) for chain in _CHAINS)
+
+
+def _words(column: str) -> list[Spec]:
+    alone = {
+        "type": "token",
+        "case": False,
+        "prefixes": 0,
+        "suffixes": 0,
+        "shape": False,
+        "min_rows": 2,
+    }
+    return [
+        {"columns": column, "expand": "token"},
+        {"columns": column, "expand": [alone, "window"]},
+    ]
+
+
+def _tagging(loss: str, strength: float, **outputs: Any) -> Spec:
+    data = {key: f"ud_ewt/en_ewt-ud-{key}.conllu.gz" for key in ("train", "test")}
+    return _spec(
+        data,
+        {"type": "sequence", "target": "upos"} | outputs,
+        loss,
+        strength,
+        features=_words("form"),
+    )
+
+
+def _chunking(loss: str, strength: float, **outputs: Any) -> Spec:
+    data: Spec = {key: f"conll2000/{key}.txt.gz" for key in ("train", "test")}
+    data["columns"] = ["word", "tag", "chunk"]
+    features = [*_words("word"), {"columns": "tag", "expand": {"type": "window", "size": 2}}]
+    return _spec(
+        data, {"type": "sequence", "target": "chunk"} | outputs, loss, strength, features=features
+    )
+
+
+def _snakes(model: str, **outputs: Any) -> Case:
+    outputs |= {"type": "grid", "target": "label", "group": "image", "row": "row", "column": "col"}
+    features = {"columns": "colour", "expand": "window"}
+    spec = _spec({"train": "snakes.csv"}, outputs, "structured_hinge", 10.0, features=features)
+    return Case("snakes", model, spec, None, by_column("split", "train"))
+
+
+def _scene(model: str, pairs: str) -> Case:
+    labels = ["Beach", "Sunset", "FallFoliage", "Field", "Mountain", "Urban"]
+    outputs = {"type": "multilabel", "target": labels, "pairs": pairs}
+    spec = _spec({"train": "scene.csv.gz"}, outputs, "structured_hinge", 10.0, intercept=True)
+    return Case("scene", model, spec, None, by_column("split", "train"))
+
+
+def _alignment(model: str, loss: str, **outputs: Any) -> Case:
+    features = {"exclude": ["sentence", "i", "j"], "standardize": True, "expand": "polynomial"}
+    spec = _spec(
+        {"train": "xlwa_en_es"},
+        {"target": "linked"} | outputs,
+        loss,
+        features=features,
+        intercept=True,
+    )
+    return Case("alignment", model, spec, None, alignments)
+
+
+def _parsing(model: str, loss: str, strength: float, **outputs: Any) -> Case:
+    data = {"train": "craft/train.tree.gz", "test": "craft/test.tree.gz", "longest": 12}
+    words = {"type": "token", "prefixes": 0, "suffixes": 0, "shape": False, "min_rows": 10}
+    features = [{"columns": "word", "expand": words}, {"columns": "tag", "expand": "window"}]
+    return Case(
+        "parsing",
+        model,
+        _spec(data, {"target": "tree"} | outputs, loss, strength, features=features),
+    )
+
+
+STRUCTURED = (
+    Case("tagging", "words singly", _tagging("crf", 0.3, pairs="none")),
+    Case("tagging", "chain CRF", _tagging("crf", 0.3)),
+    Case("tagging", "chain M³N", _tagging("structured_hinge", 5.0)),
+    Case("tagging", "CRF on the given dependency trees", _tagging("crf", 0.3, type="tree")),
+    Case("chunking", "words singly", _chunking("crf", 1.0, pairs="none")),
+    Case("chunking", "chain CRF", _chunking("crf", 1.0, forbid="bio")),
+    Case("chunking", "chain M³N", _chunking("structured_hinge", 10.0, forbid="bio")),
+    _snakes("cells singly", pairs="none"),
+    _snakes("grid, edges by direction"),
+    _snakes("grid, edges by direction and colours", edge_features="colour"),
+    _scene("labels singly", "none"),
+    _scene("all pairs of labels", "full"),
+    _alignment("links singly", "hinge"),
+    _alignment("matching", "structured_hinge", type="matching", row="i", column="j"),
+    _parsing("each word's brackets singly", "crf", 1.0, type="sequence", pairs="none"),
+    _parsing("CKY, max-margin", "structured_hinge", 10.0, type="parse"),
+)

@@ -1,0 +1,135 @@
+"""Cross-validation and the refit, against scikit-learn's on the same folds and grid."""
+
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from solvers_bench.harness import machine
+from solvers_bench.harness.report import Report, duration, ratio
+from solvers_bench.harness.sitting import Sitting, UnknownNameError
+from solvers_bench.problems.base import TARGET, Array, gaussian, make_spec, noisy_labels
+from solvers_bench.problems.catalogue import FULL
+from solvers_bench.problems.datasets import MissingDataError, Tabular
+from solvers_bench.problems.evaluator import objective
+from solvers_bench.problems.generated import Correlated, Text
+from solvers_bench.problems.tasks import Task, pose
+
+_FOLDS, _TURNS = 5, 3
+_NAMED = {problem.name: problem for problem in FULL}
+_LASSO, _LOGISTIC = _NAMED["lasso"].spec, make_spec("logistic", "l2")
+_PATH: dict[str, Any] = {"share": 0.01, "points": 100}
+_DIABETES: dict[str, Any] = {"file": "diabetes.csv", "column": "progression", "standardised": True}
+PROBLEMS = (
+    Tabular("lasso-diabetes", _LASSO, rows=442, **_DIABETES, **_PATH),
+    Correlated("lasso-tall", _LASSO, gaussian, 5000, 500, **_PATH),
+    Correlated("lasso-wide", _LASSO, gaussian, 500, 5000, **_PATH),
+    Text("lasso-text", _LASSO, gaussian, 2000, 4000, **_PATH),
+    Correlated("logistic-dense", _LOGISTIC, noisy_labels, 5000, 200),
+    _NAMED["logistic-a9a"],
+)
+
+
+class Chosen(NamedTuple):
+    place: int
+    coef: Array
+    intercept: float
+
+
+def _grid(task: Task) -> Array:
+    """For a summed loss. The lasso is fitted with a mean one, as scikit-learn's is."""
+    return task.strengths if task.path else np.geomspace(1e4, 1e-2, 20)
+
+
+def _ours(task: Task) -> Chosen:
+    import convexlearn as cl
+
+    is_lasso = task.loss == "squared"
+    strengths = _grid(task) / (len(task.y) if is_lasso else 1)
+    spec = {
+        "loss": {"type": task.loss, "reduction": "mean" if is_lasso else "sum"},
+        "regularizer": {"type": task.penalty, "strength": strengths},
+        "tune": {"folds": _FOLDS, "shuffle": False},
+    }
+    model = cl.solve(spec, task.X, task.y)
+    assert model.result.status == "optimal" and model.result.tuning is not None
+    return Chosen(model.result.tuning.chosen_index, model.coef, model.intercept)
+
+
+def _lasso(task: Task, jobs: int, tolerance: float) -> Chosen:
+    from sklearn.linear_model import LassoCV
+
+    alphas = _grid(task) / len(task.y)
+    found = LassoCV(alphas=alphas, cv=_FOLDS, tol=tolerance, max_iter=10**6, n_jobs=jobs)
+    found.fit(task.X, task.y)
+    return Chosen(int(np.abs(alphas - found.alpha_).argmin()), found.coef_, found.intercept_)
+
+
+def _logistic(task: Task, solver: str, jobs: int, tolerance: float) -> Chosen:
+    from sklearn.linear_model import LogisticRegressionCV
+
+    Cs, options = 1 / _grid(task), {"tol": tolerance, "max_iter": 10**5, "n_jobs": jobs}
+    found = LogisticRegressionCV(Cs=Cs, cv=_FOLDS, scoring="neg_log_loss", solver=solver, **options)
+    found.fit(task.X, task.y)
+    return Chosen(int(np.abs(Cs - found.C_).argmin()), found.coef_[0], found.intercept_[0])
+
+
+def _peers(task: Task) -> Iterator[tuple[str, Callable[[float], Chosen]]]:
+    for jobs in sorted({1, machine.cores()}):
+        if task.loss == "squared":
+            yield f"LassoCV, {jobs} job(s)", partial(_lasso, task, jobs)
+        for solver in ("lbfgs", "newton-cholesky") if task.loss == "logistic" else ():
+            yield f"{solver}, {jobs} job(s)", partial(_logistic, task, solver, jobs)
+
+
+def _timed(work: Callable[[], Chosen]) -> tuple[float, Chosen]:
+    start, found = time.perf_counter(), work()
+    return time.perf_counter() - start, found
+
+
+def _row(task: Task) -> dict[str, str]:
+    def value(found: Chosen) -> float:
+        spec = task.at(_grid(task)[found.place])
+        return objective(spec, task.X, task.y, found.coef, found.intercept)
+
+    ours, accurate = _ours(task), []
+    for name, peer in _peers(task):
+        for tolerance in 10.0 ** -np.arange(2, 11):
+            seconds, found = _timed(partial(peer, tolerance))
+            if found.place == ours.place and value(found) <= (1 + TARGET) * value(ours):
+                accurate.append((seconds, name, tolerance, peer))
+                break
+    if not accurate:
+        return {"scikit-learn": "chooses another strength"}
+    _, name, tolerance, peer = min(accurate, key=lambda each: each[0])
+    works = partial(_ours, task), partial(peer, tolerance)
+    turns = [[_timed(work)[0] for work in works] for _ in range(_TURNS)]
+    own, theirs = map(statistics.median, zip(*turns, strict=True))
+    return {
+        "both choose": f"{ours.place + 1} of {len(_grid(task))}",
+        "convexlearn": duration(own),
+        "scikit-learn": f"{duration(theirs)}, {name}, tol {tolerance:g}",
+        "theirs / ours": ratio(theirs / own),
+    }
+
+
+def tuning(sitting: Sitting) -> Report:
+    if machine.version("scikit-learn") is None:
+        raise UnknownNameError("this suite needs scikit-learn, which is not installed")
+    report = Report(
+        f"{_FOLDS}-fold cross-validation and the refit. scikit-learn runs at the loosest tolerance "
+        f"at which it makes the same choice, and its refit is within {TARGET:g} of the optimum."
+    )
+    for problem in sitting.settings.problems(PROBLEMS):
+        try:
+            task = pose(problem)
+        except MissingDataError as error:
+            report.table.append({"problem": problem.name, "size": str(error)})
+            continue
+        with warnings.catch_warnings(action="ignore"):
+            report.table.append({"problem": problem.name, "size": task.size(), **_row(task)})
+    return report

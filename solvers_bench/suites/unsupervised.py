@@ -1,0 +1,127 @@
+"""Codes, clusters and transduction: time and recovery, beside numpy, CVXPY and scikit-learn."""
+
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from solvers_bench.harness import machine
+from solvers_bench.harness.report import Report, duration, ratio
+from solvers_bench.harness.sitting import Sitting, UnknownNameError
+from solvers_bench.problems.base import Array
+
+Row = dict[str, str]
+
+
+def _timed(work: Callable[[], Any], turns: int = 1) -> tuple[float, Any]:
+    times = []
+    for _ in range(turns):
+        started, found = time.perf_counter(), work()
+        times.append(time.perf_counter() - started)
+    return min(times), found
+
+
+def _solve(outputs: Any, loss: str, strength: float | None, *data: Any, turns: int = 1) -> Any:
+    import convexlearn as cl
+
+    spec = {"outputs": outputs, "loss": loss}
+    # That of SCS, beside which k-means is timed.
+    spec |= {"solve": {"tolerance": 1e-4}} if "count" in outputs and loss == "squared" else {}
+    spec |= {} if strength is None else {"regularizer": {"type": "trace", "strength": strength}}
+    return _timed(partial(cl.solve, spec, *data), turns)
+
+
+def _row(name: str, ours: tuple[float, Any], found: str, peer: str = "", seconds: float = 0) -> Row:
+    row = {"problem": name, "convexlearn": f"{duration(ours[0])}, {ours[1].result.status}"}
+    row |= {"peer": f"{duration(seconds)}, {peer}" * bool(peer)}
+    return row | {"theirs / ours": ratio(seconds / ours[0]) * bool(peer), "outcome": found}
+
+
+def _low_rank(n: int, p: int, rank: int) -> tuple[Array, np.random.Generator]:
+    random = np.random.default_rng(0)
+    return random.normal(size=(n, rank)) @ random.normal(size=(rank, p)), random
+
+
+def _codes() -> Iterator[Row]:
+    import cvxpy as cp
+
+    L, random = _low_rank(2000, 300, 10)
+    X, codes = L + random.normal(size=L.shape), {"type": "codes"}
+    ours = _solve(codes, "squared", 100, X, turns=3)
+    seconds, (U, s, Vt) = _timed(lambda: np.linalg.svd(X - X.mean(axis=0), False), 3)
+    error = np.abs(ours[1].reconstruct() - X.mean(axis=0) - U * np.maximum(s - 100, 0) @ Vt).max()
+    yield _row("PCA, 2,000 × 300", ours, f"{error:.0e} from thresholding", "numpy's SVD", seconds)
+    for n, p, rank in ((80, 40, 2), (500, 100, 5), (1000, 300, 10)):
+        L, random = _low_rank(n, p, rank)
+        X = L + (random.random(L.shape) < 0.1) * random.normal(0, 20, L.shape)
+        ours, peer, seconds = _solve(codes, "absolute", n**0.5, X), "", 0.0
+        if n < 100:
+            Z, b = cp.Variable(X.shape), cp.Variable((1, p))
+            cost = cp.sum(cp.abs(Z + np.ones((n, 1)) @ b - X)) + n**0.5 * cp.normNuc(Z)
+            work = partial(cp.Problem(cp.Minimize(cost)).solve, solver="SCS", eps=1e-6)
+            peer, seconds = "CVXPY with SCS", _timed(work)[0]
+        error = np.linalg.norm(ours[1].reconstruct() - L) / np.linalg.norm(L)
+        name = f"robust PCA, {n:,} × {p}, rank {rank}, 10% gross errors"
+        yield _row(name, ours, f"rank {ours[1].rank}, relative error {error:.0e}", peer, seconds)
+    L, random = _low_rank(500, 100, 3)
+    ours = _solve(codes, "poisson", 50, random.poisson(np.exp(L / 3 + 1)))
+    error = np.linalg.norm(np.log(ours[1].reconstruct()) - L / 3 - 1) / np.linalg.norm(L / 3 + 1)
+    found = f"rank {ours[1].rank}, relative error {error:.2f} in the log rates"
+    yield _row("Poisson PCA, 500 × 100, rank 3", ours, found)
+
+
+def _clusters() -> Iterator[Row]:
+    import cvxpy as cp
+    from sklearn.cluster import KMeans
+    from sklearn.datasets import load_digits
+    from sklearn.metrics import adjusted_rand_score
+
+    def relaxed(name: str, X: Array, truth: Any, k: int) -> Row:
+        ours = _solve({"type": "clusters", "count": k}, "squared", None, X)
+        seconds, lloyd = _timed(partial(KMeans(k, n_init=10, random_state=0).fit, X))
+        peer, bound = "KMeans, no bound", ours[1].result.relaxation
+        if len(X) <= 100:
+            Z = cp.Variable((len(X), len(X)), PSD=True)
+            limits = [Z >= 0, cp.sum(Z, axis=1) == 1, cp.trace(Z) == k]
+            problem = cp.Problem(cp.Maximize(cp.sum(cp.multiply(X @ X.T, Z))), limits)
+            peer, seconds = "CVXPY with SCS", _timed(partial(problem.solve, "SCS", eps=1e-4))[0]
+        found = f"within {bound.gap:.2%} of the best, {2 * bound.rounded / lloyd.inertia_:.4f} of "
+        found += f"KMeans's objective, ARI {adjusted_rand_score(truth, ours[1].labels):.2f}"
+        return _row(name, ours, found, peer, seconds)
+
+    random, truth = np.random.default_rng(0), np.arange(2000) % 4
+    X, (digits, digit) = random.normal(size=(2000, 10)), load_digits(return_X_y=True)
+    yield relaxed("k-means, 100 digits, k = 10", digits[:100], digit[:100], 10)
+    yield relaxed("k-means, 1,000 digits, k = 10", digits[:1000], digit[:1000], 10)
+    yield relaxed("k-means, 2,000 separated rows, k = 4", X + 10 * np.eye(10)[truth], truth, 4)
+    counts = random.poisson(1 + 10 * np.eye(4)[truth].repeat(4, axis=1))
+    ours = _solve({"type": "clusters", "count": 4}, "poisson", None, counts)
+    found = f"ARI {adjusted_rand_score(truth, ours[1].labels):.2f}"
+    yield _row("exemplars, 2,000 rows of counts, k = 4", ours, found)
+
+
+def _transduction() -> Iterator[Row]:
+    from sklearn.linear_model import LogisticRegression
+
+    L, random = _low_rank(1000, 50, 5)
+    truth, known = 1.0 * (L[:, 0] + L[:, 1] > 0), np.arange(1000) < 100
+    X = np.where(random.random(L.shape) < 0.5, np.nan, L + 0.5 * random.normal(size=L.shape))
+    ours = _solve({"transductive": True}, "logistic", 15, X, np.where(known, truth, np.nan))
+    filled = np.where(np.isnan(X), np.nanmean(X, axis=0), X)
+    seconds, peer = _timed(partial(LogisticRegression().fit, filled[known], truth[known]))
+    own, theirs = (np.mean((y == truth)[~known]) for y in (ours[1].labels, peer.predict(filled)))
+    name = "transduction, 1,000 × 50, half the cells and 100 labels"
+    found = f"accuracy {own:.3f}, against {theirs:.3f}"
+    yield _row(name, ours, found, "LogisticRegression on filled means", seconds)
+
+
+def unsupervised(sitting: Sitting | None = None) -> Report:
+    if machine.version("scikit-learn") is None:
+        raise UnknownNameError("this suite needs scikit-learn, which is not installed")
+    title = "Whole fits, certificate included. ARI is the adjusted Rand index against the truth."
+    with warnings.catch_warnings(action="ignore"):
+        _solve({"type": "clusters", "count": 2}, "squared", None, np.eye(3))
+        return Report(title, [*_codes(), *_clusters(), *_transduction()])
