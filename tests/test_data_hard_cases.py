@@ -103,7 +103,7 @@ def identified(n):
 
 
 def test_an_identifier_is_named_before_any_solving(solve, monkeypatch):
-    def stop(*_):
+    def stop(*_, **__):
         raise cl.ConvexLearnError("Stopped.")
 
     monkeypatch.setattr("convexlearn.cli.solve.fitted", stop)
