@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from convexlearn import parallel
 from convexlearn.features.columns import standardised
@@ -19,9 +18,6 @@ from convexlearn.model.scoring import inputs_of
 from convexlearn.problem.boosting import Boosting
 from convexlearn.solvers.registry import KERNEL_SOLVERS
 from convexlearn.spec.spec import Spec, error_in, is_tuned
-
-if TYPE_CHECKING:
-    pass
 
 
 def compile_task(spec: Spec, given: Given) -> Task:

@@ -77,7 +77,7 @@ class Result(Verdict):
     timings: dict[str, float]
     warnings: list[str]
     tuning: Tuning | None = field(default=None, kw_only=True)
-    # None unless the fit is optimal; also along a path, and for a structured loss.
+    # None unless the fit is optimal; also along a path, and for a structured or `Bespoke` problem.
     duals: Duals | None = field(default=None, kw_only=True)
     # Where the certificate is that of a relaxation.
     relaxation: Relaxation | None = field(default=None, kw_only=True)

@@ -1,4 +1,4 @@
-"""What would be solved and how, without solving it."""
+"""The `Explanation`: a task's problem in mathematics, with its route."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""A task's conic program, for those who ask for it in place of a solution."""
+"""Writing out a task of any kind as a plain problem, and lowering that to cones."""
 
 from dataclasses import replace
 
