@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 from pathlib import Path
@@ -63,6 +64,8 @@ def cluster():
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(n_workers=2, **options) as running:
         yield running.scheduler_address
+        # Clients that only garbage refers to would try to reconnect.
+        gc.collect()
 
 
 @pytest.fixture

@@ -268,3 +268,13 @@ def test_bad_flags_are_refused(run, write, flags, message):
     notes = write("notes.txt", "mine")
     status, _, said = run("solve", SPECS / "engel.yaml", *flags)
     assert status == 2 and message in said and notes.read_text() == "mine"
+
+
+@pytest.mark.parametrize("is_folder", [False, True])
+def test_a_default_checkpoint_gives_way_to_what_has_its_name(run, tmp_path, is_folder):
+    mine = tmp_path / "model.zip.checkpoint"
+    mine.mkdir() if is_folder else mine.write_text("my notes")
+    flags = "--out", tmp_path / "model.zip", "--checkpoint-every", 0
+    status, _, said = run("solve", SPECS / "engel.yaml", *flags)
+    assert not status and "is left alone" in said
+    assert mine.is_dir() if is_folder else mine.read_text() == "my notes"

@@ -1,8 +1,10 @@
 """Parts that the workers read give the rows, features and model that one table gives."""
 
 import io
+import logging
 import pickle
 import sys
+from contextlib import ExitStack
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -14,8 +16,8 @@ from hypothesis import strategies as st
 
 import convexlearn as cl
 from convexlearn.arrays import dense
-from convexlearn.crew.connection import await_futures
-from convexlearn.data import pieces
+from convexlearn.crew.connection import _hushed, await_futures
+from convexlearn.data import as_table, pieces
 from convexlearn.features import quantiles
 from convexlearn.fit.compiling import compile_task
 from convexlearn.fit.inputs.examples import Given
@@ -410,3 +412,45 @@ def test_workers_that_are_all_paused_end_the_wait():
     with pytest.raises(cl.ConvexLearnError, match="paused them for lack of memory"):
         await_futures(client, [SimpleNamespace(done=lambda: False, exception=wait)])
     assert next(running, None) is None
+
+
+def test_dask_series_and_frames_need_no_engine():
+    import dask.dataframe as dd
+
+    frame = frame_of()
+    lazy, spec = dd.from_pandas(frame, npartitions=3), {"loss": "squared"}
+    expected = cl.solve(spec, frame[["a", "b"]], frame.y, weight=frame.w).result.objective
+    for y in (lazy.y, lazy[["y"]]):
+        found = cl.solve(spec, lazy[["a", "b"]], y, weight=lazy.w).result.objective
+        assert found == pytest.approx(expected)
+
+
+def test_a_part_with_no_bytes_is_told_of(tmp_path, run):
+    folder, spec = write_parts(tmp_path / "parts", frame_of(), "csv"), spec_of({"columns": ["a"]})
+    (tmp_path / "parts" / "part-7.csv").touch()
+    with pytest.warns(cl.ConvexLearnWarning, match=r"part-7\.csv is empty, and"):
+        cl.solve(spec, folder).save(tmp_path / "model.zip")
+    assert "part-7.csv is empty" in prepared(spec, folder).warnings[0]
+    status, _, said = run("predict", tmp_path / "model.zip", folder, "--out", f"{folder}/out.csv")
+    assert not status and said.count("part-7.csv is empty") == 1
+    assert "out.csv now counts as a part" in said
+
+
+def test_a_glob_may_match_folders_and_skips_checkpoints(tmp_path):
+    for year in (2023, 2024):
+        write_parts(tmp_path / f"year={year}", frame_of())
+    (tmp_path / "year=2024" / "model.zip.checkpoint").write_text("not rows")
+    assert as_table(f"{tmp_path}/year=202*").n_rows == 480
+    assert as_table(f"{tmp_path}/year=2024/*").n_rows == 240
+
+
+def test_dask_stays_quiet_until_the_last_local_cluster_closes(monkeypatch):
+    logger, shown = logging.getLogger("distributed"), io.StringIO()
+    monkeypatch.setattr(logger, "handlers", [logging.StreamHandler(shown)])
+    with ExitStack() as first, ExitStack() as second:
+        first.enter_context(_hushed())
+        second.enter_context(_hushed())
+        first.close()
+        logger.warning("hidden")
+    logger.warning("shown")
+    assert shown.getvalue() == "shown\n"

@@ -95,14 +95,16 @@ def test_parts_are_judged_before_they_are_read(cluster, monkeypatch):
     Path("parts").mkdir()
     for k in (0, 1):
         REAL[60 * k : 60 * k + 60].to_parquet(f"parts/{k}.parquet", index=False)
-    assert_same(cl.solve(on(cluster, TUNED), "parts"), cl.solve(TUNED, REAL))
+    assert_same(cl.solve(on(cluster, TUNED), "parts"), expected := cl.solve(TUNED, REAL))
+    frame = dd.from_pandas(REAL, npartitions=2)
+    assert_same(cl.solve(on(cluster, TUNED), frame), expected)
     # Reading this one would be an error of another kind.
     Path("parts/2.parquet").write_text("damaged")
     monkeypatch.setattr("distributed.system.MEMORY_LIMIT", 20_000)
     with pytest.raises(cl.SpecError, match="each worker all the rows, which takes about"):
         cl.solve(TUNED | {"solve": {"engine": "dask", "workers": 1}}, "parts")
-    with pytest.raises(cl.SpecError, match="these are in Dask"):
-        cl.solve(on(cluster, TUNED), dd.from_pandas(REAL, npartitions=2))
+    with pytest.raises(cl.SpecError, match="each worker all the rows, which takes about"):
+        cl.solve(on(cluster, TUNED), frame)
 
 
 def test_a_benchmark_is_spread_and_resumed(cluster, run):

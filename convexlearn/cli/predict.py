@@ -11,7 +11,7 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.cli.reading import offering_set, stated_in
 from convexlearn.cli.table_output import is_parquet, write_batches, write_table
-from convexlearn.cli.terminal import check_output, warn
+from convexlearn.cli.terminal import check_output, warn, warn_if_a_part
 from convexlearn.data import Table, label_text
 from convexlearn.data.parts import condensed
 from convexlearn.model import file
@@ -47,6 +47,7 @@ def run(
         rows = (zip(*(values for _, values in columns), strict=True) for columns in each)
         write_batches(out, names, rows, shown)
     warn(condensed(warning for warning in said if warning not in early))
+    warn_if_a_part(out, [data])
 
 
 def _predicted(

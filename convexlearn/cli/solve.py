@@ -6,7 +6,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import NamedTuple
 
-from convexlearn.cli.terminal import check_output, live_progress, warn
+from convexlearn.cli.terminal import check_output, live_progress, warn, warn_if_a_part
 from convexlearn.errors import InfeasibleError, UnboundedError
 from convexlearn.fit.checkpoints.keeper import EVERY, SUFFIX, Keeper
 from convexlearn.fit.compiling import compile_task
@@ -75,6 +75,7 @@ def run(
         from convexlearn.model import file
 
         file.write(record, out)
+        warn_if_a_part(out, files_of(spec))
     print(dumps(as_json(record)) if wants_json else summarise(record), flush=True)
     keeper.close(record.result.status)
     if keeper.is_ours:

@@ -34,6 +34,14 @@ def check_output(path: Path, inputs: Iterable[Path | str]) -> None:
         raise ConvexLearnError(f"{path} is an input, and would be lost. Give --out another name.")
 
 
+def warn_if_a_part(written: Path | None, inputs: Iterable[Path | str]) -> None:
+    if written is None or not written.is_file():
+        return
+    for each in inputs:
+        if written.resolve() in (Path(f).resolve() for f in files_among([each])):
+            warn([f"{written} now counts as a part of {each}. Move it before that is read again."])
+
+
 @contextmanager
 def live_progress(stage: Callable[[], str] = str) -> Iterator[Callable[[Progress], None]]:
     """A line that is redrawn on a terminal, and repeated now and then in a log. Meanwhile

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from importlib.machinery import ModuleSpec
 from typing import Any
 
@@ -115,7 +116,23 @@ def _close(stack: ExitStack) -> None:
     stack.close()
 
 
-def _local_cluster(workers: int | None) -> Any:
+@contextmanager
+def _hushed() -> Iterator[None]:
+    """Dask's `silence_logs` puts back the level that it found, which is wrong once clusters
+    overlap. A filter for each can go in any order."""
+
+    def is_error(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.ERROR
+
+    with ExitStack() as stack:
+        for handler in logging.getLogger("distributed").handlers:
+            handler.addFilter(is_error)
+            stack.callback(handler.removeFilter, is_error)
+        yield
+
+
+@contextmanager
+def _local_cluster(workers: int | None) -> Iterator[Any]:
     from distributed import LocalCluster, Nanny
 
     class Unguarded(Nanny):
@@ -125,6 +142,7 @@ def _local_cluster(workers: int | None) -> Any:
         starting, own = 0, None
 
         async def instantiate(self) -> Any:
+            self.silence_logs = logging.ERROR  # For the worker's process alone.
             main: Any = sys.modules["__main__"]
             if not Unguarded.starting:
                 Unguarded.own = getattr(main, "__spec__", None)
@@ -137,13 +155,16 @@ def _local_cluster(workers: int | None) -> Any:
                 if not Unguarded.starting:
                     main.__spec__ = Unguarded.own
 
-    return LocalCluster(
+    start = partial(
+        LocalCluster,
         n_workers=workers,
         threads_per_worker=1,
         host="127.0.0.1",
         dashboard_address=None,
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         worker_class=Unguarded,
-        silence_logs=logging.ERROR,
+        silence_logs=False,
         preload=[_PRELOAD],
     )
+    with _hushed(), start() as cluster:
+        yield cluster

@@ -30,6 +30,8 @@ from convexlearn.remote import Crew, Step
 # How often to look for missing workers during a step, and how long to wait while there are none.
 _GLANCE, _PATIENCE = 0.5, 60.0
 _MOST_LOSSES_IN_A_ROW = 5
+# The order to empty a slot that no block has.
+_NOTHING = -1
 
 
 @dataclass
@@ -50,12 +52,15 @@ class DaskCrew(Crew):
         parts: Sequence[Any],
         sizes: Sequence[int],
         cuts: Sequence[Callable[..., Any]],
+        replays_questions: bool = True,
     ) -> None:
-        """`cuts` make the blocks of each part; see `worker.load`."""
+        """`cuts` make the blocks of each part; see `worker.load`. Where no step that has an answer
+        changes a block, turn off `replays_questions`: those steps then leave the log, and a lost
+        part does not repeat them."""
         super().__init__()
         self.client, self.traffic = client, Traffic()
         self._parts, self._sizes, self._cuts = parts, sizes, cuts
-        self._name = uuid.uuid4().hex
+        self._name, self._replays_questions = uuid.uuid4().hex, replays_questions
         self._log: list[Order] = []
         self._done = self._loaded_at = self._losses = 0
         # By worker, its parts and the futures that keep them there; and who knows its own list.
@@ -84,6 +89,8 @@ class DaskCrew(Crew):
                 raise _too_many_losses()
             answers += self._load(self._log[: self._done])
             self._loaded_at = self._done
+        if not self._replays_questions:
+            self._log[self._done - 1] = _NOTHING
         self.traffic.round_trips += 1
         return joined([step], map(pickle.loads, answers))
 

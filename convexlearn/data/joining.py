@@ -17,7 +17,7 @@ from convexlearn.data.columns import (
 from convexlearn.data.dates import DateColumn
 from convexlearn.data.faults import Fault, NoRowsError
 from convexlearn.data.numerals import Notation
-from convexlearn.data.parts import check_alike, check_joinable, folder_values
+from convexlearn.data.parts import check_alike, check_joinable, empty_parts, folder_values
 from convexlearn.data.readers.corpora import SENTENCE
 from convexlearn.data.table import Table
 
@@ -36,7 +36,9 @@ def read_parts(source: str, files: Sequence[str], read: Callable[[str], Table]) 
         check_alike(table.source, table.names, tables[0].source, tables[0].names)
     if not tables:
         raise NoRowsError(f"{source} has no rows in any of its {len(files):,} part(s).")
-    return _Joined(source, tables)
+    whole = _Joined(source, tables)
+    whole.warnings += empty_parts(source)
+    return whole
 
 
 def with_constants(table: Table, constants: Mapping[str, str]) -> Table:

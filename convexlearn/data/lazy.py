@@ -1,12 +1,29 @@
 """Dask's frames, series and arrays, which are recognised without importing Dask."""
 
+import math
 from typing import Any
+
+import numpy as np
 
 from convexlearn.errors import DataError
 
 
 def is_lazy(data: Any) -> bool:
     return hasattr(type(data), "__dask_graph__") and hasattr(type(data), "to_delayed")
+
+
+def computed(data: Any) -> Any:
+    """A collection as one frame, series or array in memory, and anything else as it is."""
+    return data.compute() if is_lazy(data) else data
+
+
+def bytes_of(data: Any) -> int:
+    """What a collection would take in memory. That of a frame costs a pass over it."""
+    if hasattr(type(data), "chunks"):
+        return int(
+            data.copy().compute_chunk_sizes().nbytes if math.isnan(data.size) else data.nbytes
+        )
+    return int(np.sum(data.memory_usage(deep=True).compute()))
 
 
 def row_pieces(data: Any, as_given: bool = False) -> list[Any]:

@@ -23,6 +23,7 @@ from convexlearn.data.columns import (
 from convexlearn.data.dates import DateColumn
 from convexlearn.data.faults import Fault
 from convexlearn.data.labels import label_text
+from convexlearn.data.lazy import computed
 from convexlearn.data.numerals import Notation
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError
@@ -33,6 +34,7 @@ _CONVERT = "Convert the column to real numbers, dates or text."
 
 def from_memory(data: Any, source: str) -> Table:
     """A table from an array, nested lists, a sparse matrix, a dict or a data frame."""
+    data = computed(data)
     if isinstance(data, np.ndarray) and data.dtype.names:
         data = {name: data[name] for name in data.dtype.names}
     if _is_sparse(data):
@@ -54,7 +56,7 @@ def from_memory(data: Any, source: str) -> Table:
 
 def as_column(values: Any, name: str) -> Table:
     """A target, weight or offset given apart, as a table with the single column `name`."""
-    if _is_frame(values):
+    if _is_frame(values := computed(values)):
         columns = [column for _, column in _frame_columns(values)]
         if len(columns) != 1:
             raise DataError(f"{name} must be one column, not {len(columns)}.")
@@ -70,6 +72,7 @@ def as_column(values: Any, name: str) -> Table:
 def as_columns(values: Any, name: str) -> Table:
     """Targets given apart: one column called `name`, or several, named as in a frame or else
     after `name` and their position."""
+    values = computed(values)
     if not (_is_frame(values) or isinstance(values, Mapping) or _is_series(values)):
         values = _array(values.toarray() if _is_sparse(values) else values, name)
         if values.ndim == 2 and values.shape[1] > 1:
@@ -136,7 +139,7 @@ def _from_sparse(data: SparseMatrix, source: str) -> Table:
 
 
 def from_columns(data: Any, source: str) -> Table:
-    pandas = sys.modules.get("pandas")
+    data, pandas = computed(data), sys.modules.get("pandas")
     if pandas and isinstance(data, pandas.DataFrame):  # Wide frames are slow column by column.
         dtypes = set(data.dtypes)
         plain = len(dtypes) == 1 and all(

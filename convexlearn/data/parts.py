@@ -42,9 +42,18 @@ def files_among(paths: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
             continue
 
 
+def empty_parts(source: object) -> list[str]:
+    """A warning of parts with no bytes. Spark leaves such files, but so does a failed write."""
+    files = part_files(source) if isinstance(source, str | os.PathLike) else None
+    if not (empty := [f for f in files or () if Path(f).is_file() and not Path(f).stat().st_size]):
+        return []
+    others = f", like {len(empty) - 1:,} more part(s)" * (len(empty) > 1)
+    return [f"{empty[0]} is empty{others}, and is passed over. Check that no rows were lost."]
+
+
 def _is_shown(path: Path) -> bool:
-    """Writers keep their own records in files such as _SUCCESS, _metadata and .part.crc."""
-    return not path.name.startswith(("_", "."))
+    """Writers keep their own records in files such as _SUCCESS, _metadata and part-0.crc."""
+    return not path.name.startswith(("_", ".")) and not path.name.endswith((".crc", ".checkpoint"))
 
 
 def _in_folder(folder: str) -> list[str]:
@@ -83,7 +92,10 @@ def _matching(pattern: str) -> list[str]:
     base = next((p for p in Path(pattern).parents if os.path.isdir(p)), Path())  # noqa: PTH112
     names = glob.glob(str(Path(pattern).relative_to(base)), root_dir=base, recursive=True)  # noqa: PTH207
     shown = [base / name for name in names if all(_is_shown(Path(p)) for p in Path(name).parts)]
-    if not (files := [str(path) for path in shown if not path.is_dir()]):
+    files = [str(path) for path in shown if not path.is_dir()]
+    if not files and "**" not in pattern:
+        files = [file for folder in shown for file in _in_folder(str(folder))]
+    if not files:
         raise DataError(f"No file matches {pattern}. Check the folder and the pattern.")
     return files
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from convexlearn.data import Label, Table
 from convexlearn.data.faults import NoRowsError
 from convexlearn.data.joining import is_corpus
-from convexlearn.data.parts import check_alike
+from convexlearn.data.parts import check_alike, empty_parts
 from convexlearn.data.pieces import is_in_pieces, pieces_in
 from convexlearn.kernels.given import PrecomputedKernel
 from convexlearn.model.layouts.arrangement import groups_in
@@ -34,6 +34,8 @@ def tables_in(record: Record, path: str | os.PathLike[str], stated: Data | None)
                 table = record.open(piece, stated=stated)
             except NoRowsError:
                 continue
+            if first is None:
+                table.warnings += empty_parts(path)
             check_alike(table.source, table.names, *(first := first or (table.source, table.names)))
             yield table
         if first is None:

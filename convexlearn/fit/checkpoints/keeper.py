@@ -30,7 +30,8 @@ current: "ContextVar[Keeper | None]" = ContextVar("keeper", default=None)
 
 class Keeper:
     """Writes `every` so many seconds. At a limit it writes once more, if it is `eager` or the fit
-    has run that long."""
+    has run that long. One that is not `eager` was not asked for, and gives way to whatever else
+    has its name."""
 
     def __init__(
         self,
@@ -43,7 +44,7 @@ class Keeper:
     ) -> None:
         if not isinstance(every, int | float | np.number) or not every >= 0:
             raise ConvexLearnError(f"The seconds between checkpoints cannot be {every!r:.40}.")
-        if os.path.exists(path) and not path.is_file():  # noqa: PTH110
+        if eager and os.path.exists(path) and not path.is_file():  # noqa: PTH110
             raise ConvexLearnError(f"{path} is not a file. Give the checkpoint another name.")
         if os.path.realpath(path) in [os.path.realpath(other) for other in outputs if other]:
             raise ConvexLearnError(
@@ -80,11 +81,17 @@ class Keeper:
     def _take_over(self) -> None:
         from convexlearn.fit.checkpoints import file
 
+        if not self.path.is_file():
+            self._give_way()
+            return
         try:
             found = file.read(self.path)
         except ConvexLearnError:
             if self._resume:
                 raise
+            if not self._eager:
+                self._give_way()
+                return
             if self.path.suffix == SUFFIX or not self.path.stat().st_size:
                 return
             raise ConvexLearnError(
@@ -105,6 +112,13 @@ class Keeper:
                 f"{'data differ' if found.spec == spec else 'spec differs'}. Give the spec and the "
                 "data that it was written for, or solve without resuming."
             )
+
+    def _give_way(self) -> None:
+        self._every = self._due = np.inf
+        self._warn(
+            f"{self.path} is not a checkpoint that can be read, so it is left alone and none is "
+            "kept. Remove it, or give --checkpoint another name."
+        )
 
     def offer(self, update: Callable[[], None] = lambda: None, last: bool = False) -> None:
         """`update` brings `saved` up to date, and is called only if that is to be written. `last`

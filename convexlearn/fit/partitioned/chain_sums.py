@@ -14,11 +14,10 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices
-from convexlearn.crew.driver import DaskCrew
 from convexlearn.problem.structured import StructuredProblem
 from convexlearn.problem.summed import SummedProblem, Usage
 from convexlearn.problem.terms import Term
-from convexlearn.remote import Remote, Step, added, summed
+from convexlearn.remote import Remote, added, summed
 
 T = TypeVar("T")
 
@@ -26,18 +25,6 @@ T = TypeVar("T")
 _MOST_NUMBERS = 1_000_000
 # The most outputs that one call of `outscoring` brings back.
 _MOST_OUTSCORING = 200
-# The order to empty a slot that no block has.
-_NOTHING = -1
-
-
-class Questioned(DaskCrew):
-    """A crew whose steps change nothing if they have an answer. Those leave the log, which would
-    otherwise hold every iterate, and repeat all inference on a part that was lost."""
-
-    def ask(self, step: Step) -> Any:
-        found = super().ask(step)
-        self._log[self._done - 1] = _NOTHING
-        return found
 
 
 class Totals(NamedTuple):

@@ -9,6 +9,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.certificate.gap import Certificate
+from convexlearn.crew.driver import DaskCrew
 from convexlearn.data import Table
 from convexlearn.errors import dotted
 from convexlearn.features.fitted import Features
@@ -17,7 +18,7 @@ from convexlearn.fit.description import Route, Statement
 from convexlearn.fit.formulation import Sample
 from convexlearn.fit.inputs.examples import Examples
 from convexlearn.fit.outcome import Outcome
-from convexlearn.fit.partitioned.chain_sums import OverParts, Questioned
+from convexlearn.fit.partitioned.chain_sums import OverParts
 from convexlearn.fit.parts.refusals import refusal
 from convexlearn.fit.parts.samples import Parts, PartSample
 from convexlearn.fit.structured import posing
@@ -114,7 +115,8 @@ def pose(
     samples = [sample for sample, n in zip(parts.samples, parts.sizes, strict=True) if n]
     sizes, layout = [n for n in parts.sizes if n], layout_for(spec, head, None)
     parts = replace(parts, samples=samples, sizes=sizes)
-    crew = Questioned(parts.client, samples, sizes, [partial(_cut, layout)] * len(sizes))
+    cuts = [partial(_cut, layout)] * len(sizes)
+    crew = DaskCrew(parts.client, samples, sizes, cuts, replays_questions=False)
     held = Remote(crew, 0)
     whole = summed(_survey, held, spec.intercept, add=_Survey.joined)
     # Any centre gives the same model, since the intercept makes up for it.

@@ -10,7 +10,7 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.crew.connection import Connection, connection
 from convexlearn.data.lazy import is_lazy
-from convexlearn.data.parts import condensed
+from convexlearn.data.parts import condensed, empty_parts
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.expanded import Expanded, check_finite
 from convexlearn.features.fitted import Features
@@ -76,7 +76,7 @@ def _from_memory(spec: Spec, given: Given, link: Connection) -> Prepared:
 
 def _from_parts(spec: Spec, given: Given, link: Connection) -> Prepared:
     outline = outline_of(rows_of(link.client, Reading(spec, True), given))
-    warnings = outline.rows.left_out
+    warnings = empty_parts(given.data) + outline.rows.left_out
     kind = None if spec.structure else kind_of(spec, outline.examples)
     check_kind(spec, kind)
     held = None
@@ -105,6 +105,7 @@ def _test_samples(spec: Spec, prepared: Prepared, client: Any) -> list[Any]:
         assert test is not None
         return _cut_test(spec, prepared, test, client)
     rows = rows_of(client, Reading(spec, False, dialect_of(spec, training)), Given(path))
+    prepared.warnings.extend(empty_parts(path))
     return outline_of(rows).rows.futures(sampled, spec, head, features, False)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from convexlearn.data.lazy import is_lazy
-from convexlearn.data.parts import part_files
+from convexlearn.data.parts import empty_parts, part_files
 from convexlearn.fit.inputs.examples import Given, check_has_target, check_offset
 from convexlearn.fit.partitioned.compiling import parts_of, sampled
 from convexlearn.fit.parts.metrics import metrics_over
@@ -41,6 +41,7 @@ def evaluate_parts(record: Record, given: Given, stated: Data | None) -> Evaluat
     check_offset(record.has_offset, given.offset is not None or spec.data.offset is not None)
     samples = rows.futures(sampled, spec, head, record.features, False)
     parts, warnings = parts_of(spec, head, client, samples)
+    warnings += empty_parts(given.data)
     return Evaluation(sum(parts.sizes), metrics_over(record, parts), warnings)
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from convexlearn.data.lazy import is_lazy
+from convexlearn.data.lazy import bytes_of, is_lazy
 from convexlearn.data.parts import part_files
 from convexlearn.errors import SpecError
 from convexlearn.fit.parts.sources import is_parted
@@ -21,8 +21,8 @@ _SAMPLE = "Tune on a sample, such as one part, and fit all the rows at the chose
 def check_source(spec: Spec, data: Any) -> None:
     """Refuses parts that are too large, before any is read. `data` stands for `data.train`."""
     if is_lazy(data):
-        message = f"{_WHY}, and these are in Dask. If they fit, pass `data.compute()`. {_SAMPLE}."
-        raise _refusal(spec, message)
+        check_room(spec, bytes_of(data), _memories(spec))
+        return
     if data is None and spec.data.train is not None:
         data = path_in(spec, spec.data.train)
     if is_parted(spec, data):
