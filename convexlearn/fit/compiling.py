@@ -12,7 +12,8 @@ from convexlearn.fit.formulation import Sample, formulate, skeleton_of
 from convexlearn.fit.inputs.examples import Examples, Given, with_names
 from convexlearn.fit.inputs.featuring import Featured
 from convexlearn.fit.inputs.targets import fit_head
-from convexlearn.fit.task import Posed, Task, examples_of, fit_inputs, sample_of, threaded_shape
+from convexlearn.fit.preparing import examples_of, fit_inputs, sample_of, threaded_shape
+from convexlearn.fit.task import Posed, Task
 from convexlearn.model.head import Head, Kind
 from convexlearn.model.scoring import inputs_of
 from convexlearn.problem.boosting import Boosting

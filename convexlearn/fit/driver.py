@@ -1,33 +1,25 @@
 """Solving a compiled task: try the routes, let the certificate decide, and build the model."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.arrays import Array, Entrywise
 from convexlearn.features.curves import caveat
 from convexlearn.fit.bespoke import Bespoke
 from convexlearn.fit.checkpoints.keeper import kept
 from convexlearn.fit.duals.reading import with_duals
-from convexlearn.fit.formulation import Sample
-from convexlearn.fit.inputs.examples import Examples
 from convexlearn.fit.linear_fit import LinearFit, with_identification
+from convexlearn.fit.measuring import measured, scores_of, with_metrics
 from convexlearn.fit.outcome import Outcome, verdict
-from convexlearn.fit.task import Task, threaded_shape
+from convexlearn.fit.preparing import threaded_shape
+from convexlearn.fit.task import Task
 from convexlearn.functions.conic import program_class
-from convexlearn.kernels.given import PrecomputedKernel
-from convexlearn.model.latent.clusters import Clusters
-from convexlearn.model.latent.codes import Codes
-from convexlearn.model.layouts.base import Truth
-from convexlearn.model.metrics import defined, measure
 from convexlearn.model.record import Record
 from convexlearn.model.result import Result
-from convexlearn.model.scoring import from_products
 from convexlearn.penalties.monotone import Monotone
 from convexlearn.problem.boosting import Boosting
 from convexlearn.problem.completion import Completion
@@ -48,8 +40,8 @@ def solve_task(
         record = record_of(task, outcome, budget, time.perf_counter() - started)
         if task.parts is not None:
             return measured(task, record, {})
-        scores = _scores(task, record, {"train": outcome.products})
-        return with_duals(task, outcome, _with_metrics(task, record, scores), scores["train"])
+        scores = scores_of(task, record, {"train": outcome.products})
+        return with_duals(task, outcome, with_metrics(task, record, scores), scores["train"])
 
 
 @contextmanager
@@ -137,54 +129,3 @@ def record_of(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> R
         dialect=task.training.dialect(task.features.columns),
         latent=outcome.latent,
     )
-
-
-def measured(task: Task, record: Record, known: Mapping[str, Array | None]) -> Record:
-    """`known` has, for some samples, their features times the coefficients."""
-    if task.parts is not None:
-        from convexlearn.fit.parts.metrics import metrics_over
-
-        metrics = {name: metrics_over(record, parts) for name, parts in task.parts.items()}
-        return replace(record, result=replace(record.result, metrics=metrics))
-    return _with_metrics(task, record, _scores(task, record, known))
-
-
-def _scores(task: Task, record: Record, known: Mapping[str, Array | None]) -> dict[str, Array]:
-    found = {}
-    for name, rows in task.samples.items():
-        if (products := known.get(name)) is not None:
-            products = products[:, 0] if task.head.kind == "single" else products
-            found[name] = from_products(products, rows.inputs.output, record.intercept, rows.offset)
-        elif name == "train" and task.head.kind == "codes" and isinstance(record.latent, Codes):
-            found[name] = record.latent.of_features(record.latent.codes, rows.offset)
-        else:
-            found[name] = record.scores_at(rows.inputs, rows.offset)
-    return found
-
-
-def _with_metrics(task: Task, record: Record, scores: Mapping[str, Array]) -> Record:
-    result, metrics = record.result, {}
-    for name, rows in task.samples.items():
-        examples = task.test if name == "test" and task.test else task.training
-        metrics[name] = metrics_of(record, examples, rows, scores[name], name == "train")
-        if record.structured is not None:
-            result.warnings.extend(w for w in examples.table.warnings if w not in result.warnings)
-    return replace(record, result=replace(result, metrics=metrics))
-
-
-def metrics_of(
-    record: Record, examples: Examples, rows: Sample, scores: Array, is_training: bool = False
-) -> dict[str, float | None]:
-    if isinstance(record.latent, Clusters):
-        halves: Entrywise = 0.0
-        if (machine := record.machine) is not None:
-            # A precomputed kernel has k(x, x) only for the training rows.
-            is_given = any(isinstance(k, PrecomputedKernel) for k in machine.kernel.leaves())
-            is_known = is_training or not is_given
-            halves = machine.kernel.diagonal(rows.inputs.matrix) / 2 if is_known else np.nan
-        return defined(record.latent.measure(scores, halves, rows.weight))
-    if record.structured is None:
-        return measure(record.spec.loss, record.head, scores, rows.y, rows.weight)
-    table, truth = examples.table, Truth(examples.targets, rows.y)
-    found = record.decode(table, scores)
-    return defined(record.structured.layout.measure(table, truth, found, rows.weight))

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexlearn.fit.driver import metrics_of
 from convexlearn.fit.inputs.examples import Given, check_offset, load_labelled, with_names
+from convexlearn.fit.measuring import metrics_of
 from convexlearn.fit.partitioned.evaluation import evaluate_parts, goes_over_parts
-from convexlearn.fit.task import sample_of
+from convexlearn.fit.preparing import sample_of
 from convexlearn.fit.uncertainty.metrics import belief_metrics
 from convexlearn.model.record import Record
 from convexlearn.model.result import Evaluation

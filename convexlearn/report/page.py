@@ -10,9 +10,9 @@ import numpy as np
 
 from convexlearn.atomic import replacing
 from convexlearn.errors import ConvexLearnError
-from convexlearn.fit.explain.explanation import statement_of
 from convexlearn.fit.explain.html import route_html, statement_html
 from convexlearn.fit.explain.routes import first_route
+from convexlearn.fit.explain.statement import statement_of
 from convexlearn.fit.task import Task
 from convexlearn.html.markup import STYLE, Html, escaped, items, joined, note, table, tag
 from convexlearn.model import display

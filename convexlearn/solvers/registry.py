@@ -58,6 +58,7 @@ SPECIALISED = {
     COLUMN_GENERATION: _BOOSTING,
     **dict.fromkeys(("frank_wolfe", "cutting_planes", "lbfgs"), "a structured loss"),
     LOW_RANK: "a partly observed matrix, `outputs.type: matrix`",
+    "moment_newton": "the relaxation of `relaxed_clipping`",
     SPLITTING: "codes, transduction and the relaxation of k-means",
     MIXTURE: "clusters with `method: exemplars`",
 }

@@ -21,7 +21,8 @@ from convexlearn.fit.inputs.weights import loss_weights
 from convexlearn.fit.latent.codes import DEGENERATE, Coding
 from convexlearn.fit.latent.exemplars import ConvexExemplars
 from convexlearn.fit.latent.kmeans import RelaxedKMeans
-from convexlearn.fit.task import Task, sample_of
+from convexlearn.fit.preparing import sample_of
+from convexlearn.fit.task import Task
 from convexlearn.in_fold import is_fold
 from convexlearn.kernels.base import Kernel
 from convexlearn.losses.base import ResidualLoss

@@ -26,8 +26,9 @@ from convexlearn.fit.parts.reading import Nothing, Reading, rows_of
 from convexlearn.fit.parts.refusals import check_expansions, check_kind, check_spec, refusal
 from convexlearn.fit.parts.samples import Parts, PartSample, gathered, submitted
 from convexlearn.fit.parts.sources import is_parted
+from convexlearn.fit.preparing import examples_of, fit_inputs, sample_of, strata_of
 from convexlearn.fit.structured.compiling import in_order
-from convexlearn.fit.task import Posed, Task, examples_of, fit_inputs, sample_of, strata_of
+from convexlearn.fit.task import Posed, Task
 from convexlearn.model.head import Head
 from convexlearn.model.layouts.choice import layout_for
 from convexlearn.model.scoring import Inputs, outputs_of

@@ -9,9 +9,10 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices
 from convexlearn.fit.compiling import compile_task
-from convexlearn.fit.driver import Fitter, measured, record_of, solving
+from convexlearn.fit.driver import Fitter, record_of, solving
 from convexlearn.fit.inputs.examples import Given
 from convexlearn.fit.linear_fit import with_identification
+from convexlearn.fit.measuring import measured
 from convexlearn.fit.outcome import Outcome
 from convexlearn.fit.paths.strengths import Grid
 from convexlearn.fit.restating import Restater, with_strength

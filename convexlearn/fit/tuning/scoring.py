@@ -6,7 +6,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.errors import listing
-from convexlearn.fit.driver import metrics_of
+from convexlearn.fit.measuring import metrics_of
 from convexlearn.fit.task import Task
 from convexlearn.losses.clipping import RelaxedClipping
 from convexlearn.model.metrics import measure

@@ -9,7 +9,8 @@ from convexlearn.errors import SpecError
 from convexlearn.fit.compiling import recompiled
 from convexlearn.fit.inputs.examples import Examples
 from convexlearn.fit.inputs.holdout import split
-from convexlearn.fit.task import Task, sample_of
+from convexlearn.fit.preparing import sample_of
+from convexlearn.fit.task import Task
 from convexlearn.fit.uncertainty.finding import Finding, finite, refusal, training_scores
 from convexlearn.fit.uncertainty.metrics import distances_of
 from convexlearn.model.record import Record

@@ -18,6 +18,7 @@ from convexlearn.arrays import Array, SparseMatrix
 from convexlearn.features.factors import Factors
 from convexlearn.problem.completion import Completion, LowRankSolution
 from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.native.two_loop import two_loop
 
 MERIT = "the loss is smooth and the trace norm keeps the rank low, so W is held as two factors"
 _MOST_ROUNDS = 200
@@ -217,15 +218,9 @@ class _Iterate:
 def _quasi_newton(
     gradient: Array, diagonal: Array, history: deque[tuple[Array, Array, float]]
 ) -> Array:
-    """The two-loop recursion."""
-    x, shares = gradient.copy(), []
-    for step, change, bend in reversed(history):
-        shares.append(float(step @ x) / bend)
-        x -= shares[-1] * change
-    x /= diagonal
+    """From the diagonal, scaled to agree with the latest step."""
+    scale = 1.0
     if history:
         _, change, bend = history[-1]
-        x *= bend / float(change @ (change / diagonal))
-    for (step, change, bend), share in zip(history, reversed(shares), strict=True):
-        x += (share - float(change @ x) / bend) * step
-    return x
+        scale = bend / float(change @ (change / diagonal))
+    return two_loop(gradient, history, lambda r: r / diagonal * scale)

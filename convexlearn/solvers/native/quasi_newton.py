@@ -18,6 +18,7 @@ from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.remote import each_held, each_summed, held, summed
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.native.two_loop import two_loop
 
 _ROWS_PER_COLUMN = 300
 _WIDEST = 1000
@@ -117,16 +118,6 @@ class _Iterate:
         share = partial(_share, self.stride)
         return cholesky(total(each_summed(share, problem.terms, self.samples, self.visits, floors)))
 
-    def _direction(self) -> Array:
-        r, weights = self.gradient.copy(), []
-        for s, y, inverse in reversed(self.pairs):
-            weights.append(inverse * float(s @ r))
-            r -= weights[-1] * y
-        r = self.solve(r)
-        for s, y, inverse in self.pairs:
-            r += (weights.pop() - inverse * float(y @ r)) * s
-        return -r
-
     def step(self, goal: float) -> float | None:
         """Move, unless the gap is within the goal. Returns the gap, or None where it is stuck."""
         problem, size = self.problem, self.problem.size(self.value + self.problem.constant)
@@ -135,7 +126,7 @@ class _Iterate:
                 self.solve, self.pairs = self._hessian(), self.pairs[-1:] * (self.stride > 1)
         except np.linalg.LinAlgError:
             return None
-        direction = self._direction()
+        direction = -two_loop(self.gradient, self.pairs, self.solve)
         promised = -float(self.gradient @ direction)
         # The certificate makes the duals feasible at the expense of one block.
         cost = 2 * problem.n_blocks * promised
@@ -158,7 +149,7 @@ class _Iterate:
         self.damping = min(self.damping * 30, 1.0) if length < 0.2 else max(self.damping / 10, 1e-6)
         s, y = self.w - w, self.gradient - gradient
         if (bend := float(s @ y)) > 0:
-            self.pairs = [*self.pairs[1 - _MEMORY :], (s, y, 1 / bend)]
+            self.pairs = [*self.pairs[1 - _MEMORY :], (s, y, bend)]
         return cost / size
 
     def solution(self) -> Solution:
