@@ -3,6 +3,7 @@
 import io
 import logging
 import pickle
+import signal
 import sys
 from contextlib import ExitStack
 from dataclasses import replace
@@ -16,7 +17,7 @@ from hypothesis import strategies as st
 
 import convexlearn as cl
 from convexlearn.arrays import dense
-from convexlearn.crew.connection import _hushed, await_futures
+from convexlearn.crew.connection import _hushed, _uninterrupted, await_futures
 from convexlearn.data import as_table, pieces
 from convexlearn.features import quantiles
 from convexlearn.fit.compiling import compile_task
@@ -454,3 +455,16 @@ def test_dask_stays_quiet_until_the_last_local_cluster_closes(monkeypatch):
         logger.warning("hidden")
     logger.warning("shown")
     assert shown.getvalue() == "shown\n"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It has no signal masks.")
+def test_ctrl_c_waits_for_a_cluster_to_start():
+    reached = []
+    usual = signal.signal(signal.SIGINT, lambda *_: reached.append("interrupted"))
+    try:
+        with _uninterrupted():
+            signal.raise_signal(signal.SIGINT)
+            reached.append("started")
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    assert reached == ["started", "interrupted"]

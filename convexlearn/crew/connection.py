@@ -1,6 +1,7 @@
 """The Dask cluster that a spec asks for."""
 
 import logging
+import signal
 import sys
 import threading
 import weakref
@@ -17,7 +18,12 @@ from convexlearn.errors import ConvexLearnError
 _CONNECT_SECONDS = 10
 _GLANCE_SECONDS, _IDLE_SECONDS = 5.0, 60.0
 # Ctrl-C reaches every process of a terminal, and is for the one that keeps the best model.
-_PRELOAD = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
+# A heartbeat that the cluster's closing cuts short is logged with a traceback.
+_PRELOAD = """
+import logging, signal
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+logging.getLogger("distributed.worker").addFilter(lambda r: "during heartbeat" not in str(r.msg))
+"""
 _current: ContextVar["Connection | None"] = ContextVar("connection", default=None)
 
 
@@ -132,6 +138,30 @@ def _hushed() -> Iterator[None]:
 
 
 @contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Ctrl-C waits for the end of the block, since Dask cannot close a cluster that is half
+    started. The threads and processes that begin in it never get one."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if sys.platform == "win32" or not is_main or signal.getsignal(signal.SIGINT) is None:
+        yield
+        return
+    from multiprocessing import resource_tracker
+
+    # Its start would unblock the signal.
+    resource_tracker.ensure_running()
+    caught: list[int] = []
+    handler = signal.signal(signal.SIGINT, lambda number, _: caught.append(number))
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        signal.signal(signal.SIGINT, handler)
+    if caught:
+        signal.raise_signal(signal.SIGINT)
+
+
+@contextmanager
 def _local_cluster(workers: int | None) -> Iterator[Any]:
     from distributed import LocalCluster, Nanny
 
@@ -166,5 +196,7 @@ def _local_cluster(workers: int | None) -> Iterator[Any]:
         silence_logs=False,
         preload=[_PRELOAD],
     )
-    with _hushed(), start() as cluster:
+    with _hushed(), ExitStack() as stack:
+        with _uninterrupted():
+            cluster = stack.enter_context(start())
         yield cluster
