@@ -468,3 +468,11 @@ def test_ctrl_c_waits_for_a_cluster_to_start():
     finally:
         signal.signal(signal.SIGINT, usual)
     assert reached == ["started", "interrupted"]
+
+
+def test_the_fault_behind_an_error_can_be_sent_with_it():
+    """Once a task has failed, Dask pickles the context of errors too."""
+    with pytest.raises(cl.DataError) as raised:
+        as_table({"a": ["1", "", "2"]}).numbers("a")
+    sent = pickle.loads(pickle.dumps(raised.value.__context__))
+    assert sent.row == 1 and "missing" in str(sent)

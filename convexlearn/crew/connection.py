@@ -56,7 +56,7 @@ class Connection:
                         f"solve.scheduler: no scheduler answers at {where!r:.80}. Check the "
                         "address."
                     ) from None
-                stack.callback(self.client.close)
+                stack.callback(_hang_up, self.client)
             _await_a_worker(self.client)
             self.close = weakref.finalize(self, _close, stack.pop_all())
 
@@ -111,6 +111,12 @@ def _await_a_worker(client: Any) -> None:
         ) from None
 
 
+def _hang_up(client: Any) -> None:
+    """One whose scheduler has gone first would log its attempt to reconnect, with a traceback."""
+    with _hushed(logging.CRITICAL):
+        client.close()
+
+
 def _close(stack: ExitStack) -> None:
     """The garbage collector may call this within Dask's own loop, which cannot wait for itself."""
     import asyncio
@@ -123,17 +129,17 @@ def _close(stack: ExitStack) -> None:
 
 
 @contextmanager
-def _hushed() -> Iterator[None]:
+def _hushed(least: int = logging.ERROR) -> Iterator[None]:
     """Dask's `silence_logs` puts back the level that it found, which is wrong once clusters
     overlap. A filter for each can go in any order."""
 
-    def is_error(record: logging.LogRecord) -> bool:
-        return record.levelno >= logging.ERROR
+    def is_shown(record: logging.LogRecord) -> bool:
+        return record.levelno >= least
 
     with ExitStack() as stack:
         for handler in logging.getLogger("distributed").handlers:
-            handler.addFilter(is_error)
-            stack.callback(handler.removeFilter, is_error)
+            handler.addFilter(is_shown)
+            stack.callback(handler.removeFilter, is_shown)
         yield
 
 

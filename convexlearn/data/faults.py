@@ -21,6 +21,10 @@ class Fault(Exception):
         super().__init__(cause)
         self.row = row
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Dask may send an error together with the fault that led to it."""
+        return Fault, (self.row, str(self))
+
 
 class Gap(Fault):
     """A missing value, perhaps with how it is spelt."""
