@@ -23,18 +23,29 @@ def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="Run every cell of each grid.")
 
 
+def pytest_configure(config):
+    count = 12 if config.getoption("--exhaustive") else 4
+    settings.register_profile("few", settings.get_profile("seeded"), max_examples=count)
+
+
+def _place(item, names, values):
+    given = item.callspec.params
+    own = given[names] if isinstance(names, str) else tuple(given[name] for name in names)
+    return list(values).index(own)
+
+
 def pytest_collection_modifyitems(config, items):
-    """Of a grid of two parameters, the black squares: each value still meets half of the others."""
+    """Of a grid, every third diagonal, or every second if it is narrow. So every value runs."""
     if config.getoption("--exhaustive"):
         return
-    white = set()
+    left_out = set()
     for item in (item for item in items if item.get_closest_marker("grid")):
         axes = [mark.args for mark in item.iter_markers("parametrize")]
-        places = [list(values).index(item.callspec.params[name]) for name, values in axes]
-        if sum(places) % 2:
-            white.add(item)
-    config.hook.pytest_deselected(items=list(white))
-    items[:] = [item for item in items if item not in white]
+        across = sum(sorted(len(values) - 1 for _, values in axes)[:-1]) + 1
+        if sum(_place(item, *axis) for axis in axes) % min(across, 3):
+            left_out.add(item)
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 def run_cli(*arguments, **options):

@@ -29,6 +29,7 @@ def written_out(X, rows=None):
 
 @pytest.mark.parametrize("regularizer", PENALTIES, ids=label)
 @pytest.mark.parametrize("loss", ALL_LOSSES, ids=label)
+@pytest.mark.grid
 def test_every_loss_reaches_the_optimum_over_all_stumps(loss, regularizer):
     plain, (X, y) = {"loss": loss, "regularizer": regularizer}, data_for(loss, n=24, p=4)
     optimum = Oracle(plain, written_out(X), y).solve()

@@ -95,6 +95,7 @@ def test_every_loss_on_targets_with_gaps_and_no_intercept(loss):
 
 @pytest.mark.parametrize("regularizer", INVARIANT, ids=lambda r: "+".join(map(label, r)))
 @pytest.mark.parametrize("loss", ["squared", "absolute", "softmax", "multiclass_hinge"])
+@pytest.mark.grid
 def test_norms_of_singular_values_have_a_kernel_form(loss, regularizer):
     plain, joint = (
         {"loss": loss, "regularizer": regularizer},
@@ -235,6 +236,7 @@ def joint_optimum(loss, roots, y, price, joint=False):
 
 @pytest.mark.parametrize("price", [None, 0.7])
 @pytest.mark.parametrize("loss", ALL_LOSSES + JOINT_LOSSES[1:3], ids=label)
+@pytest.mark.grid
 def test_kernel_selection_for_every_loss(loss, price):
     joint = loss not in ALL_LOSSES
     X, y, Y = classes_for(loss, n=18) if joint else (*data_for(loss, 1, n=18), None)

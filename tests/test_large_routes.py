@@ -67,6 +67,7 @@ def text_like(n, p, per_row=30, seed=0):
 @LAYOUTS
 @pytest.mark.parametrize("penalty", SPARSE_PENALTIES)
 @pytest.mark.parametrize("loss", ["squared", "logistic", "poisson", "huber"])
+@pytest.mark.grid
 def test_coordinate_descent_on_wide_data(loss, penalty, layout):
     spec, (X, y) = {"loss": loss, **SPARSE_PENALTIES[penalty]}, wide(loss)
     weight = 1.0 + np.arange(len(y)) % 3

@@ -13,7 +13,7 @@ from convexlearn.losses.base import ResidualLoss
 from tests.cases import ALL_LOSSES, ALL_REGULARIZERS, able_solvers, data_for, fit, label
 
 every_loss = pytest.mark.parametrize("loss", ALL_LOSSES, ids=label)
-few = settings(max_examples=8)
+few = settings.get_profile("few")
 drawn = given(
     regularizer=st.sampled_from(ALL_REGULARIZERS), seed=st.integers(0, 10**6), data=st.data()
 )

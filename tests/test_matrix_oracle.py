@@ -66,6 +66,7 @@ def test_missing_targets_are_left_out(loss, layout):
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
 @pytest.mark.parametrize("loss", [*JOINT_LOSSES, {"type": "huber"}, {"type": "hinge"}], ids=label)
+@pytest.mark.grid
 def test_a_sum_of_norms_within_constraints(loss, layout, intercept):
     spec = {
         "loss": loss,

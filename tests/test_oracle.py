@@ -59,6 +59,7 @@ def test_loss_with_constraint(loss, constraint):
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("loss", ALL_LOSSES, ids=label)
+@pytest.mark.grid
 def test_everything_at_once(loss, intercept, layout):
     spec = {
         "loss": {**loss, "reduction": "mean"},

@@ -36,6 +36,7 @@ def agrees(spec, case, expected, **rows):
         (None, ["auto", "cutting_planes"]),
     ],
 )
+@pytest.mark.grid
 def test_the_hinge_reaches_the_optimum_over_all_outputs(name, regularizer, solvers, tmp_path):
     case = CASES[name]()
     expected = written_out(case.examples, "hinge", regularizer, case.signed)[0]
