@@ -50,6 +50,12 @@ def test_the_hinge_reaches_the_optimum_over_all_outputs(name, regularizer, solve
         assert cl.compile(spec, case.frame).verify(tmp_path / "m.zip").status == "optimal", solver
 
 
+def test_frank_wolfe_converges_where_most_weights_rest_on_their_bound():
+    case = CASES["associative_grid"]()
+    expected = written_out(case.examples, "hinge", "elastic_net", case.signed)[0]
+    agrees(spec_for(case, regularizer="elastic_net", solver="frank_wolfe"), case, expected)
+
+
 @pytest.mark.parametrize("name", WITH_CRF)
 @pytest.mark.parametrize(
     ("regularizer", "solvers"),

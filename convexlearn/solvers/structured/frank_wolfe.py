@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
 # It stops after this many rounds without a better gap.
 _PATIENCE = 100
+# After each this many of them, the passes aim twice as low. Weights that rest on a bound or at zero
+# shorten every step, so a pass or two can meet the aim and yet hardly move the dual.
+_STALL = 5
 # In this many rounds each shard sees what the one before has learnt.
 _ONLINE_ROUNDS = 2
 # From this width on, the mean takes in the weights once in a pass, and not after every shard.
@@ -81,7 +84,7 @@ class FrankWolfe(StructuredSolver):
                 yield blocks.solution()
                 goal = max(0.8 * gap, 1e-3 * goal)
             blocks.follow()
-            _improve(blocks, random, turns, share * missing, budget)
+            _improve(blocks, random, turns, share * missing / 2 ** (waited // _STALL), budget)
         yield blocks.solution()
 
 
