@@ -78,9 +78,10 @@ def best(s: Setting, examples: Indices) -> tuple[Indices, Array]:
     for position, example in enumerate(examples):
         whole, start = _chart(s, example, False)[0], s.ends[example]
         tops = whole[0, len(whole)] + s.root_scores
-        values[position] = tops.max()
+        root = tops.argmax()
+        values[position] = tops[root]
         if values[position] > -np.inf:
-            trees[size, 0], trees[size, 1], trees[size, 2] = start, len(whole), tops.argmax()
+            trees[size, 0], trees[size, 1], trees[size, 2] = start, len(whole), root
             size += 1
         while done < size:
             first, length, symbol, top = trees[done, 0], trees[done, 1], trees[done, 2], -np.inf
@@ -108,7 +109,9 @@ def expect(s: Setting, examples: Indices, weight: Array, cells: Array) -> tuple[
         (whole, below), start = _chart(s, example, True), s.ends[example]
         n, mass = len(whole), np.zeros(whole.shape)
         tops = whole[0, n] + s.root_scores
-        totals[position] = tops.max() + np.log(np.exp(tops - tops.max()).sum())
+        totals[position] = -np.inf
+        for top in tops:
+            totals[position] = np.logaddexp(totals[position], top)
         for c in range(k):
             mass[0, n, c] = weight[example] * np.exp(tops[c] - totals[position])
             shared[n_rules + c] += mass[0, n, c]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
-from convexlearn.compiled import compiled
+from convexlearn.compiled import compiled, step
 
 # The columns of `Space.lines`.
 GIVE, L1, RATE, LOWER, UPPER = range(5)
@@ -43,7 +43,7 @@ class Cache(NamedTuple):
     product_ends: Indices
 
 
-@compiled
+@step
 def _weight(pull: float, lines: Array, line: int) -> float:
     rate = lines[line, RATE]
     if rate > 0:
@@ -59,7 +59,7 @@ def refresh(s: Space, first: int) -> None:
         s.w[j] = _weight(s.pull[j], s.lines, j // s.k)
 
 
-@compiled
+@step
 def _gather(c: Cache, cut: int, amount: float, scratch: Array, touched: Indices, count: int) -> int:
     """Add a multiple of a slope to `scratch`. Returns how many entries are then in use."""
     indices, data = c.indices, c.data
@@ -72,7 +72,7 @@ def _gather(c: Cache, cut: int, amount: float, scratch: Array, touched: Indices,
     return count
 
 
-@compiled
+@step
 def _dot(indptr: Indices, indices: Indices, data: Array, cut: int, w: Array) -> float:
     total = 0.0
     for place in range(np.uintp(indptr[cut]), np.uintp(indptr[cut + 1])):
@@ -112,34 +112,37 @@ def fill_products(
                 scratch[t] = 0.0
 
 
-@compiled
+@step
 def _trade(products: Array, scores: Array, masses: Array, moved: Array) -> None:
     """Pairwise steps within one example, from a low cut in use to the highest."""
     size, first_slope = len(scores), 0.0
     for _ in range(4 * size):
-        high, low, best, slope = np.argmax(scores), -1, 0.0, 0.0
+        high, low, best, slope = 0, -1, 0.0, 0.0
+        for j in range(size):
+            if scores[j] > scores[high]:
+                high = j
         row = products[high * size : (high + 1) * size]
         for j in range(size):
             if masses[j] > 0 and scores[j] < scores[high]:
                 rise = scores[high] - scores[j]
                 bend = max(row[high] + products[j * size + j] - 2 * row[j], 1e-300)
-                step = min(rise / bend, masses[j])
+                amount = min(rise / bend, masses[j])
                 slope = max(slope, rise)
-                gain = step * (rise - step * bend / 2)
+                gain = amount * (rise - amount * bend / 2)
                 if gain > best:
                     low, best = j, gain
         first_slope = max(first_slope, slope)
         if low < 0 or slope < 0.1 * first_slope:
             return
         bend = max(row[high] + products[low * size + low] - 2 * row[low], 1e-300)
-        step = min((scores[high] - scores[low]) / bend, masses[low])
-        masses[high], masses[low] = masses[high] + step, masses[low] - step
-        moved[high], moved[low] = moved[high] + step, moved[low] - step
+        amount = min((scores[high] - scores[low]) / bend, masses[low])
+        masses[high], masses[low] = masses[high] + amount, masses[low] - amount
+        moved[high], moved[low] = moved[high] + amount, moved[low] - amount
         for j in range(size):
-            scores[j] -= step * (row[j] - products[low * size + j])
+            scores[j] -= amount * (row[j] - products[low * size + j])
 
 
-@compiled
+@step
 def _damped(s: Space, count: int, slope: float) -> float:
     """The share of the move in `scratch` that Newton's damped step takes, which stays inside the
     Laplace prior's barrier."""
@@ -156,7 +159,10 @@ def _damped(s: Space, count: int, slope: float) -> float:
 def sweep(c: Cache, s: Space, gaps: Array, least: float, order: Indices, barrier: bool) -> None:
     """Visit these examples, noting each one's gap over its cuts, and improve those above
     `least`."""
-    m, most = len(s.kernel), np.diff(c.ends).max()
+    # Here `np.diff` would take longer to compile than all the rest.
+    m, most = len(s.kernel), 0
+    for i in order:
+        most = max(most, c.ends[i + 1] - c.ends[i])
     pull, w, scratch, touched, lines, k = s.pull, s.w, s.scratch, s.touched, s.lines, np.uint32(s.k)
     before, scores, moved = np.empty(most), np.empty(most), np.empty(most)
     for i in order:
