@@ -1,5 +1,6 @@
 """The commands and their options. Each imports what it needs only when it runs."""
 
+import atexit
 import gc
 import io
 import os
@@ -262,8 +263,9 @@ app.command(epilog=examples("bench"))(bench)
 
 
 def main() -> None:
-    # Imports make many objects and no garbage.
+    # Imports make many objects and no garbage, so looking through them at the exit is wasted too.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
