@@ -126,7 +126,7 @@ class _Lowered:
 
         # The form's first variables are z/unit = gain ⊙ A(w/score_unit) + shift.
         gain, shift = score_unit / unit, term.shift / unit
-        self.on_w = (self.on_z @ sparse.diags_array(gain)) @ term.operator.to_sparse()
+        self.on_scores = self.on_z @ sparse.diags_array(gain)
         self.b = constant + self.on_z @ shift
         self.curvature_w = (
             term.operator.diagonal(self.curvature_z * gain**2)
@@ -159,11 +159,7 @@ def lower(problem: Problem, available: frozenset[Need] = ALL_NEEDS) -> ConicProg
     order = get_args(Cone)
     ranks = [np.full(len(m.expression), order.index(m.cone)) for m in memberships]
     by_cone = np.argsort(np.concatenate([np.zeros(0, int), *ranks]), kind="stable")
-    on_w = sparse.vstack([part.on_w for part in parts], format="csr")
-    on_t = sparse.block_diag([part.on_t for part in parts], format="csr")
-    A = sparse.csc_matrix(sparse.hstack([on_w, on_t], format="csr")[by_cone])
-    np.negative(A.data, out=A.data)
-    A.eliminate_zeros()
+    A = _matrix(parts, by_cone, problem.width)
 
     # The loss of one row becomes about one.
     scale = problem.objective_unit / problem.n_rows
@@ -175,6 +171,27 @@ def lower(problem: Problem, available: frozenset[Need] = ALL_NEEDS) -> ConicProg
     constant = (problem.constant + sum(part.constant for part in parts)) / scale
     cones, places = _cones(memberships), np.argsort(by_cone)
     return ConicProgram(P, cost / scale, A, b, cones, constant, scale, problem, parts, places)
+
+
+def _matrix(parts: list[_Lowered], rows: Indices, width: int) -> SparseMatrix:
+    """A, with its rows in this order. Signs and order go into the small factor, since each copy of
+    the data costs about as much as the product."""
+    own = sum(len(part.cost_t) for part in parts)
+    blocks = [part.on_scores for part in parts], [part.on_t for part in parts]
+    small = sparse.hstack([sparse.block_diag(each, format="csr") for each in blocks], format="csr")
+    maps = [sparse.csr_array(part.term.operator.to_sparse()) for part in parts]
+    maps.append(sparse.eye_array(own, width + own, k=width, format="csr"))
+    wide = [_compact(each, width + own) for each in maps]
+    product = _compact(-small[rows], small.shape[1]) @ sparse.vstack(wide, format="csr")
+    return sparse.csc_matrix(product.tocsc())
+
+
+def _compact(matrix: SparseMatrix, width: int) -> SparseMatrix:
+    """The same rows at this width, with short indices if they do. One long index would make all
+    the others long."""
+    index = np.int32 if max(width, matrix.nnz) < 2**31 else np.int64
+    indices, starts = (each.astype(index, copy=False) for each in (matrix.indices, matrix.indptr))
+    return sparse.csr_array((matrix.data, indices, starts), shape=(matrix.shape[0], width))
 
 
 def size_of(problem: Problem) -> dict[str, int]:
