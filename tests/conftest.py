@@ -1,4 +1,5 @@
 import gc
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -24,6 +25,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell's background job starts with Ctrl-C ignored, and some tests press it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     count = 12 if config.getoption("--exhaustive") else 4
     settings.register_profile("few", settings.get_profile("seeded"), max_examples=count)
 
