@@ -185,7 +185,7 @@ def _scaled_columns(matrix: SparseMatrix, with_ones: bool) -> tuple[SparseMatrix
     from scipy import sparse
 
     (n, p), size, counts = matrix.shape, matrix.nnz, np.diff(matrix.indptr)
-    index = np.int32 if size + n < 2**31 else np.int64
+    index = sparse.get_index_dtype(maxval=size + n)
     values, squares = np.zeros(size + n), np.zeros(p)
     np.square(matrix.data, out=values[:size])
     squares[counts > 0] = np.add.reduceat(values, matrix.indptr[:-1][counts > 0])

@@ -69,7 +69,7 @@ class Dense(Explicit):
         from scipy import sparse
 
         n, p = self.shape
-        index = np.int32 if n * p < 2**31 else np.int64
+        index = sparse.get_index_dtype(maxval=n * p)
         columns, starts = np.tile(np.arange(p, dtype=index), n), np.arange(n + 1, dtype=index) * p
         matrix = sparse.csr_array((self.matrix.flatten(), columns, starts), shape=self.shape)
         matrix.eliminate_zeros()

@@ -54,7 +54,7 @@ def _add_squares(values: Array, columns: Any, sums: Array) -> None:
 def scaled(matrix: SparseMatrix, factors: Array, with_ones: bool) -> SparseMatrix:
     """A copy with its columns multiplied, and perhaps a last column of ones."""
     (n, p), extra = matrix.shape, int(with_ones)
-    index = np.int32 if max(matrix.nnz + n, p + 1) < 2**31 else np.int64
+    index = sparse.get_index_dtype(maxval=max(matrix.nnz + n, p + 1))
     values, columns = np.empty(matrix.nnz + extra * n), np.empty(matrix.nnz + extra * n, index)
     _copy_rows(*stored(matrix), factors, extra, values, unsigned(columns))
     starts = matrix.indptr.astype(index) + extra * np.arange(n + 1, dtype=index)

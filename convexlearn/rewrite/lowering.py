@@ -189,7 +189,7 @@ def _matrix(parts: list[_Lowered], rows: Indices, width: int) -> SparseMatrix:
 def _compact(matrix: SparseMatrix, width: int) -> SparseMatrix:
     """The same rows at this width, with short indices if they do. One long index would make all
     the others long."""
-    index = np.int32 if max(width, matrix.nnz) < 2**31 else np.int64
+    index = sparse.get_index_dtype(maxval=max(width, matrix.nnz))
     indices, starts = (each.astype(index, copy=False) for each in (matrix.indices, matrix.indptr))
     return sparse.csr_array((matrix.data, indices, starts), shape=(matrix.shape[0], width))
 
