@@ -203,7 +203,6 @@ def test_ctrl_c_in_the_shell_still_writes_the_model(write, tmp_path):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         assert any("highs" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)

@@ -111,13 +111,10 @@ def test_ctrl_c_after_a_long_fit_keeps_the_resamples_so_far(monkeypatch):
 
     monkeypatch.setattr(bootstrap._Refits, "add", interrupting)
     monkeypatch.setattr(stages, "solve_task", lambda *given: time.sleep(0.3) or solve(*given))
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         result = cl.solve(spec_of("bootstrap"), frame()).result
     except KeyboardInterrupt:
         pytest.fail("the fit was lost")
-    finally:
-        signal.signal(signal.SIGINT, before)
     assert (result.status, result.uncertainty.resamples) == ("limit", 12)
     assert "Interrupted" in result.warnings[-1]
 
