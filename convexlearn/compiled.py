@@ -1,45 +1,108 @@
-"""Compiling the small loops that BLAS cannot do. Importing this loads numba, which is slow."""
+"""Compiling the small loops that BLAS cannot do. Importing this loads numba, which is slow.
 
+Neither loading nor compiling counts against a time limit. The cache on disk only saves time: what
+cannot be read from it is compiled again, and what cannot be written to it is kept in memory.
+"""
+
+import hashlib
 import logging
+import pickle
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import event
-from numba.extending import intrinsic
 from numpy.typing import NDArray
+
+from convexlearn import clock
+
+with clock.paused():
+    import numba
+    from llvmlite import ir
+    from numba.core.caching import FunctionCache
+    from numba.core.serialize import dumps
+    from numba.extending import intrinsic
 
 _OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-class _Announcer(event.Listener):
-    """Says once why the first run is slow. Code that comes from the cache raises no event."""
+class _CheckedFiles:
+    """The cache files of one function, with each entry labelled by what it is.
 
-    said = False
+    numba runs whatever machine code a data file holds. It writes its index first, so after a full
+    disk, or two processes saving at once, the index can point at the code for other types or an
+    older source.
+    """
 
-    def on_start(self, happening: Any) -> None:
-        # Other libraries' functions come here too, and some have no module.
-        module = happening.data["dispatcher"].__module__ or ""
-        if not self.said and module.startswith("convexlearn."):
-            self.said = True
-            logging.getLogger("convexlearn").warning(
-                "Compiling convexlearn's inner loops takes some seconds. Later runs reuse them."
-            )
+    def __init__(self, files: Any) -> None:
+        self._files = files
 
-    def on_end(self, happening: Any) -> None:
-        pass
+    def _label(self, key: Any, content: bytes) -> tuple[Any, ...]:
+        source = self._files._source_stamp
+        return key, source, numba.__version__, hashlib.sha256(content).digest()
+
+    def save(self, key: Any, code: Any) -> None:
+        content = dumps(code)
+        self._files.save(key, (self._label(key, content), content))
+
+    def load(self, key: Any) -> Any:
+        entry = self._files.load(key)
+        if entry is None:
+            return None
+        label, content = entry
+        return pickle.loads(content) if label == self._label(key, content) else None
+
+    def flush(self) -> None:
+        self._files.flush()
 
 
-event.register("numba:compile", _Announcer())
+class _DispensableCache(FunctionCache):
+    """A cache whose failures cost a compilation and nothing else."""
+
+    _cache_file: Any
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = _CheckedFiles(self._cache_file)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            code = super().load_overload(signature, context)
+        except Exception:  # Unpickling damaged bytes can raise anything.
+            code = None
+            # An empty index takes the damaged one's place, so that the new code can be saved.
+            with suppress(OSError):
+                self.flush()
+        if code is None:
+            _announce()
+        return code
+
+    def save_overload(self, signature: Any, code: Any) -> None:
+        # Saving reads the index too, which may still be damaged.
+        with suppress(Exception):
+            super().save_overload(signature, code)
 
 
+@cache
+def _announce() -> None:
+    """Say why this run is slow, once."""
+    logging.getLogger("convexlearn").warning(
+        "Compiling convexlearn's inner loops takes some seconds. Later runs reuse them."
+    )
+
+
+@clock.paused()
 def compiled(function: Callable[..., Any]) -> Any:
-    try:
-        return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
-    except RuntimeError:  # No folder can be written to.
-        return numba.njit(nogil=True, **_OPTIONS)(function)
+    """Return the function as numba compiles it at its first call, or finds it in the cache."""
+    if numba.config.DISABLE_JIT:
+        return function
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    # numba raises this where there is no folder that it can write to.
+    with suppress(RuntimeError):
+        dispatcher._cache = _DispensableCache(function)
+    dispatcher.compile = clock.paused()(dispatcher.compile)
+    return dispatcher
 
 
 def inlined(function: Callable[..., Any]) -> Any:
@@ -48,6 +111,7 @@ def inlined(function: Callable[..., Any]) -> Any:
     return step(function, forceinline=True)
 
 
+@clock.paused()
 def step(function: Callable[..., Any], **options: Any) -> Any:
     """For a function that only compiled code calls, and that allocates nothing. Counting references
     to its arrays would cost more than its work."""

@@ -24,12 +24,15 @@ from distributed import KilledWorker
 
 from convexlearn.crew import worker
 from convexlearn.crew.holding import Order, joined
+from convexlearn.crew.lanes import discount_compiling
 from convexlearn.errors import ConvexLearnError
 from convexlearn.remote import Crew, Step
 
 # How often to look for missing workers during a step, and how long to wait while there are none.
 _GLANCE, _PATIENCE = 0.5, 60.0
 _MOST_LOSSES_IN_A_ROW = 5
+# No worker can have loaded numba in a step of fewer seconds than this.
+_QUICK_STEP = 0.2
 # The order to empty a slot that no block has.
 _NOTHING = -1
 
@@ -75,6 +78,7 @@ class DaskCrew(Crew):
         self._log.append(slot)
 
     def ask(self, step: Step) -> Any:
+        started = time.perf_counter()
         self.post(step)
         orders = self._log[self._done :]
         # The garbage collector may have added to the log since.
@@ -92,6 +96,8 @@ class DaskCrew(Crew):
         if not self._replays_questions:
             self._log[self._done - 1] = _NOTHING
         self.traffic.round_trips += 1
+        if time.perf_counter() - started > _QUICK_STEP:
+            discount_compiling(self.client, started)
         return joined([step], map(pickle.loads, answers))
 
     def _visit(self, done: int, orders: list[Order]) -> list[bytes]:

@@ -2,12 +2,15 @@
 
 import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Any
 
+from convexlearn import clock
 from convexlearn.errors import ConvexLearnError
 
 POLL_SECONDS = 0.2
 _PATIENCE = 60.0
+_ANSWER_SECONDS = 2.0
 
 
 def workers_of(client: Any, gives_up: Callable[[], bool] = lambda: False) -> dict[str, Any]:
@@ -36,3 +39,14 @@ def await_any(futures: Collection[Any]) -> None:
     end = time.monotonic() + POLL_SECONDS
     while time.monotonic() < end and not any(each.done() for each in futures):
         time.sleep(0.002)
+
+
+def discount_compiling(client: Any, since: float) -> None:
+    """Take off our clock the longest time that a worker has spent compiling since a moment of
+    `time.perf_counter`. A worker that is lost meanwhile is left for the next step to notice."""
+    waited = time.perf_counter() - since
+    with suppress(OSError):
+        by_worker = client.run(
+            clock.paused_within, waited, on_error="ignore", callback_timeout=_ANSWER_SECONDS
+        )
+        clock.set_back(max(by_worker.values(), default=0.0))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from convexlearn import clock
 from convexlearn.arrays import Array
 from convexlearn.progress import AbandonedError, Progress, is_spent
 
@@ -29,7 +30,9 @@ class Budget:
         # Decides when a checkpoint is due, and writes it.
         self.keeper: Callable[[Callable[[], Any]], None] | None = None
         self._listener = listener
-        self._start = time.perf_counter()
+        # The limit runs on a clock that stops for compiling. Ctrl-C goes by the time really waited.
+        self._start = clock.now()
+        self._wall_start = time.perf_counter()
         self._nested = False
         self._whole: Budget | None = None
 
@@ -43,7 +46,7 @@ class Budget:
     def seconds_left(self) -> float:
         if self.time_limit is None:
             return math.inf
-        return self.time_limit - (time.perf_counter() - self._start)
+        return self.time_limit - (clock.now() - self._start)
 
     @property
     def seconds_allowed(self) -> float:
@@ -127,7 +130,7 @@ class Budget:
             return
 
         def handle(*_: Any) -> None:
-            if self.interrupted or time.perf_counter() - self._start < after:
+            if self.interrupted or time.perf_counter() - self._wall_start < after:
                 raise KeyboardInterrupt
             self.interrupted = True
 

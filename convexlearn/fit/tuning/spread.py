@@ -16,7 +16,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from convexlearn.crew.lanes import POLL_SECONDS, await_any, workers_of
+from convexlearn.crew.lanes import POLL_SECONDS, await_any, discount_compiling, workers_of
 from convexlearn.errors import ConvexLearnError
 from convexlearn.fit.driver import solving
 from convexlearn.fit.parts.room import check_room
@@ -125,6 +125,7 @@ class Spread:
         self._sent: Any = None
         self._homes: dict[int, str] = {}
         self._spec, self._losses = task.spec, 0
+        self._discounted_at = time.perf_counter()
 
     def advance(
         self,
@@ -143,8 +144,8 @@ class Spread:
                 own.advance(index, its, lambda: None)
             elif its:
                 orders[k] = _Order(k, setting, len(own.scores), spec, own.keeps, index, its)
-        while orders and not self._budget.spent:
-            if not (workers := workers_of(self._client, lambda: self._budget.spent)):
+        while orders and not self._is_spent():
+            if not (workers := workers_of(self._client, self._is_spent)):
                 break
             for k in orders.keys() - running.keys():
                 running[k] = self._submit(orders[k], workers)
@@ -162,6 +163,19 @@ class Spread:
                 own.failure, own.judge.metric = failure, own.judge.metric or metric
                 dones[k](len(scores))
                 del orders[k]
+        self._discount_compiling()
+
+    def _is_spent(self) -> bool:
+        """Return whether the time is up, even without what the workers have spent compiling."""
+        if self._budget.spent:
+            self._discount_compiling()
+        return self._budget.spent
+
+    def _discount_compiling(self) -> None:
+        if self._budget.time_limit is not None and not self._budget.interrupted:
+            since = self._discounted_at
+            self._discounted_at = time.perf_counter()
+            discount_compiling(self._client, since)
 
     def _submit(self, order: _Order, workers: dict[str, Any]) -> Any:
         if self._homes.get(order.fold) not in workers:
