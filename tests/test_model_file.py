@@ -58,6 +58,25 @@ def test_format_2_still_opens_predicts_and_verifies():
     assert cl.compile(folder / "spec.yaml").verify(model).status == "optimal"
 
 
+UNITS = FIXTURES / "format_2_units"
+RECORDED_UNITS = json.loads((UNITS / "recorded.json").read_bytes())
+
+
+@pytest.mark.parametrize("name", RECORDED_UNITS)
+def test_format_2_keeps_its_standardised_periods_and_knots(name, tmp_path):
+    """Also with its spec supplied, and once it is saved in the current format."""
+    recorded, rows = RECORDED_UNITS[name], UNITS / "rows.csv"
+    model = cl.load(UNITS / f"{name}.zip")
+    model.save(tmp_path / "again.zip")
+    supplied = cl.load(UNITS / f"{name}.zip", recorded["spec"])
+    for each in (model, supplied, cl.load(tmp_path / "again.zip")):
+        assert each.feature_names == recorded["names"]
+        assert each.predict(rows)[:5] == pytest.approx(recorded["predictions"], rel=1e-8)
+        if "std" in recorded:
+            assert each.predict_std(rows)[:5] == pytest.approx(recorded["std"], rel=1e-8)
+    assert cl.compile(model.spec, rows).verify(model).status == "optimal"
+
+
 def test_python_functions_must_be_supplied_again(tmp_path):
     spec, (X, y) = cl.Spec(loss=cl.Matching(np.sinh, np.cosh)), data_for("squared")
     model = cl.solve(spec, X, y)

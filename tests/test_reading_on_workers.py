@@ -149,6 +149,15 @@ def test_parts_give_the_rows_and_features_of_one_file(written, name, ending):
     assert_as_in_memory(SPECS[name], written[ending], written["whole"])
 
 
+def test_parts_give_the_knots_of_a_mostly_tied_column(tmp_path):
+    random = np.random.default_rng(0)
+    x = random.choice([0, 3000, 1], 30_000, p=[0.6, 0.15, 0.25]).astype(float)
+    x[x == 1] = random.lognormal(8, 1, np.sum(x == 1))
+    frame = pd.DataFrame({"x": x, "y": np.log1p(x)})
+    parts = write_parts(tmp_path, frame, cuts=(10, 10, 15_000))
+    assert_as_in_memory(spec_of({"expand": {"type": "spline", "knots": 7}}), parts, frame)
+
+
 def test_values_beside_the_parts_are_cut_like_them(written):
     frame, spec = frame_of(), spec_of(target=None, holdout=0.3)
     beside = {"y": frame.y.tolist(), "weight": frame.w.to_numpy(), "groups": frame.unit}

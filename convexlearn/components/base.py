@@ -55,11 +55,22 @@ class Component(Section):
         return component
 
     @classmethod
+    def other_meaning_of_list(cls, key: str, given: Mapping[str, Any]) -> str | None:
+        """Return how to write what a list under `key` may mean besides values to try, if anything.
+
+        `given` holds all the keys of the component, as they were written.
+        """
+        return None
+
+    @classmethod
     def _choices_in(cls, given: Any) -> dict[str, Choice]:
         found = {}
         for key, field in cls.model_fields.items() if isinstance(given, Mapping) else ():
+            if key == "type":
+                continue
+            other_meaning = cls.other_meaning_of_list(key, given)
             try:
-                if key != "type" and (choice := choice_in(key, given.get(key), field.annotation)):
+                if choice := choice_in(key, given.get(key), field.annotation, other_meaning):
                     found[key] = choice
             except ValueError as error:
                 raise invalid(str(error), key) from None

@@ -19,9 +19,23 @@ def takes_one_value(annotation: Any) -> bool:
     return not _mentions(annotation, (list, tuple, dict, Sequence, Mapping, Any))
 
 
-def choice_in(key: str, given: Any, annotation: Any) -> Choice | None:
-    """None if it is meant as the value itself. Raises ValueError, with a remedy."""
+def is_range(given: Any) -> bool:
+    """Return whether this is written as a range of values to try."""
+    return isinstance(given, Mapping) and {"from", "to"} <= set(given) <= set(_RANGE_KEYS)
+
+
+def choice_in(key: str, given: Any, annotation: Any, other_meaning: str | None) -> Choice | None:
+    """Return the values that a parameter offers, or None if it is meant as the value itself.
+
+    Raises ValueError, with a remedy. `other_meaning` says how to write what else a bare list may
+    mean for this key, and has such a list refused.
+    """
     given = _plain(given)
+    if isinstance(given, list) and other_meaning is not None:
+        raise ValueError(
+            f"A list here is ambiguous. {other_meaning} For values that cross-validation chooses "
+            f"among, write `{key}: {{try: {given!r:.80}}}`."
+        )
     if isinstance(given, str):
         return AUTO if key == "strength" and given == AUTO else None
     if isinstance(given, Mapping) and set(given) == {"try"}:

@@ -48,6 +48,19 @@ class Setting:
     # The memory budget, in bytes.
     room: float
     places: Places | None = None
+    # Where the inputs are standardised columns, what was taken from each and what divided it.
+    means: Array | None = None
+    deviations: Array | None = None
+
+    def standardised(self, index: int, values: Array) -> Array:
+        """Return these values of one input's column as the expansion receives them."""
+        centred = values if self.means is None else values - self.means[index]
+        return centred if self.deviations is None else centred / self.deviations[index]
+
+    def in_own_units(self, index: int, value: float) -> float:
+        """Return the value of one input's column that the expansion receives as `value`."""
+        scaled = value if self.deviations is None else value * self.deviations[index]
+        return scaled if self.means is None else scaled + self.means[index]
 
     def reserve(self, width: float, filled: float = 1.0) -> None:
         """Refuse this many features, with this share of nonzeros, if they would not fit."""

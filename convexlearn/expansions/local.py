@@ -157,13 +157,15 @@ class Nystroem(Expansion):
     def some_input(self, width: int, state: State) -> Any:
         return [c[:1] for c in state["landmarks"]] if self.takes_text else np.zeros((1, width))
 
-    def _points(self, X: Any) -> Points:
+    def _points(self, X: Any, deviations: Array | None) -> Points:
         texts = {str(j): column for j, column in enumerate(X)} if self.takes_text else {}
         matrix = np.zeros((len(X[0]), 0)) if texts else X
-        return Points(matrix, texts, np.arange(matrix.shape[0]), lambda _: np.zeros(0, np.intp))
+        rows = np.arange(matrix.shape[0])
+        return Points(matrix, texts, rows, lambda _: np.zeros(0, np.intp), deviations)
 
     def fit(self, X: Any, setting: Setting) -> State:
-        points, kernel = self._points(X), self.kernel or RBFKernel(gamma=self.gamma)
+        points = self._points(X, setting.deviations)
+        kernel = self.kernel or RBFKernel(gamma=self.gamma)
         kernel = kernel.with_leaves(lambda leaf: leaf.fitted(points, setting.weight))
         codes = [
             np.unique(np.array(c, object), return_inverse=True)[1] for c in points.texts.values()
@@ -180,6 +182,7 @@ class Nystroem(Expansion):
         return {
             "kernel": kernel.to_dict(),
             "landmarks": list(landmarks.texts.values()) or landmarks.matrix,
+            "deviations": setting.deviations,
             "mixing": vectors[:, kept] * (signs / np.sqrt(values[kept])),
         }
 
@@ -191,6 +194,7 @@ class Nystroem(Expansion):
 
     def times(self, X: Any, state: State, coef: Array | None) -> Array:
         kernel: Kernel = KERNELS.parse(state["kernel"])
-        pairs = kernel.pairs(self._points(X), self._points(state["landmarks"]))
+        rows, landmarks = (self._points(x, state["deviations"]) for x in (X, state["landmarks"]))
+        pairs = kernel.pairs(rows, landmarks)
         mixing = state["mixing"].reshape(pairs.shape[1], state["mixing"].shape[1])
         return pairs @ (mixing if coef is None else mixing @ coef)

@@ -15,7 +15,17 @@ def _projections(X: Any, setting: Setting, shifts: Array, deviation: float) -> S
     setting.reserve(len(shifts) * max(X.shape[1] / X.shape[0], 1))
     directions = setting.random.normal(scale=deviation, size=(X.shape[1], len(shifts)))
     mean = setting.weight @ X / setting.weight.sum()
-    return {"directions": directions, "shifts": shifts - mean @ directions}
+    return {"directions": directions, "shifts": shifts, "centre": mean}
+
+
+def _projected(X: Any, state: State) -> Array:
+    """Return the shifted projections. Centring first keeps the digits of columns far from zero."""
+    directions, centre = state["directions"], state["centre"]
+    if centre is None:
+        return X @ directions + state["shifts"]
+    if isinstance(X, np.ndarray):
+        return (X - centre) @ directions + state["shifts"]
+    return X @ directions + (state["shifts"] - centre @ directions)
 
 
 class RandomLayer(Expansion):
@@ -36,7 +46,7 @@ class RandomLayer(Expansion):
         return numbered(self.activation, len(state["shifts"]), inputs)
 
     def apply(self, X: Any, state: State) -> Array:
-        z = X @ state["directions"] + state["shifts"]
+        z = _projected(X, state)
         if self.activation == "relu":
             return np.maximum(z, 0.0)
         return np.tanh(z) if self.activation == "tanh" else np.where(z > 0, 1.0, -1.0)
@@ -61,4 +71,4 @@ class RandomFourier(Expansion):
         return numbered("fourier", len(state["shifts"]), inputs)
 
     def apply(self, X: Any, state: State) -> Array:
-        return np.sqrt(2 / self.components) * np.cos(X @ state["directions"] + state["shifts"])
+        return np.sqrt(2 / self.components) * np.cos(_projected(X, state))

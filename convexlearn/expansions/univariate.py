@@ -1,6 +1,7 @@
 """Bases in each numeric input alone, for additive models. Indicators pass through unchanged."""
 
 from abc import abstractmethod
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
@@ -11,6 +12,7 @@ from convexlearn.arrays import Array, SparseMatrix, dense, side_by_side
 from convexlearn.components.values import Count, Number, Positive
 from convexlearn.errors import SpecError
 from convexlearn.expansions.base import Expansion, Feature, Pieces, Setting, State, short_numbers
+from convexlearn.expansions.knots import at_quantiles, even_shares
 from convexlearn.in_fold import is_fold
 
 _Many = Annotated[Count, Field(le=10_000)]
@@ -20,7 +22,7 @@ class _Univariate(Expansion):
     keeps_levels = True
 
     @abstractmethod
-    def fit_one(self, x: Array, name: str, setting: Setting) -> Any: ...
+    def fit_one(self, x: Array, index: int, setting: Setting) -> Any: ...
 
     @abstractmethod
     def names(self, name: str, fitted: Any) -> list[str]: ...
@@ -30,7 +32,7 @@ class _Univariate(Expansion):
 
     def fit(self, X: Any, setting: Setting) -> State:
         fitted = [
-            None if each.is_level else self.fit_one(dense(X[:, [j]])[:, 0], each.name, setting)
+            None if each.is_level else self.fit_one(dense(X[:, [j]])[:, 0], j, setting)
             for j, each in enumerate(setting.inputs)
         ]
         return {"inputs": fitted}
@@ -51,15 +53,21 @@ class _Univariate(Expansion):
 
 
 class Trigonometric(_Univariate):
-    """sin and cos of 2πkx/period, for k from 1 to `harmonics`."""
+    """sin and cos of 2πkx/period, for k from 1 to `harmonics`. The period is in the column's own
+    unit, unless it is `in_units: standardized`."""
 
     type: Literal["trigonometric"] = "trigonometric"
     period: Positive
     harmonics: Annotated[_Many, Field(ge=1)] = 1
+    in_units: Literal["standardized"] | None = None
     positional = ("period", "harmonics")
     learns = "shape"
 
-    def fit_one(self, x: Array, name: str, setting: Setting) -> bool:
+    @classmethod
+    def other_meaning_of_list(cls, key: str, given: Mapping[str, Any]) -> str | None:
+        return "For several periods at once, write a block for each." if key == "period" else None
+
+    def fit_one(self, x: Array, index: int, setting: Setting) -> bool:
         setting.reserve(2 * self.harmonics * len(setting.inputs))
         return True
 
@@ -84,53 +92,76 @@ def _count_or_places(given: Any, _: Any) -> Any:
 
 class Spline(_Univariate):
     """Piecewise polynomials. `knots` is a list of the inner ones, or how many to put at quantiles.
-    Beyond the training range, `bspline` goes on in a straight line, and `truncated_power` as its
-    formulas do."""
+    Listed knots are in the column's own unit, unless they are `in_units: standardized`. Beyond the
+    training range, `bspline` goes on in a straight line, and `truncated_power` as its formulas
+    do."""
 
     type: Literal["spline"] = "spline"
     knots: Annotated[_Many | list[Number], WrapValidator(_count_or_places)] = 5
     basis: Literal["bspline", "truncated_power"] = "bspline"
     degree: Annotated[Count, Field(ge=1, le=10)] = 3
+    in_units: Literal["standardized"] | None = None
     positional = ("knots", "basis")
     learns = "quantiles"
 
-    def shares(self) -> Array:
-        """The quantiles that it looks at."""
+    def shares(self, columns: Iterable[tuple[Array, Array]] = ()) -> Array:
+        """Return the quantiles that decide the knots, in order.
+
+        Tied values call for further ones, which the distinct values and weights of `columns` show.
+        """
         count = 0 if isinstance(self.knots, list) else self.knots
-        return np.arange(1, count + 1) / (count + 1)
+        further = [
+            at_quantiles(values, weights, count).shares
+            for values, weights in columns
+            if count < len(values) - self.degree - 1
+        ]
+        return np.unique(np.concatenate([even_shares(count), *further]).round(12))
 
     def fit_each(self, columns: dict[int, tuple[Array, Array]], setting: Setting) -> State:
         """From values and weights for each numeric input, which need not be those of rows."""
         fitted: list[Any] = [None] * len(setting.inputs)
         for j, (x, weight) in columns.items():
-            fitted[j] = self.fit_one(x, setting.inputs[j].name, replace(setting, weight=weight))
+            fitted[j] = self.fit_one(x, j, replace(setting, weight=weight))
         return {"inputs": fitted}
 
-    def fit_one(self, x: Array, name: str, setting: Setting) -> dict[str, Any]:
+    def fit_one(self, x: Array, index: int, setting: Setting) -> dict[str, Any]:
         values, codes = np.unique(x, return_inverse=True)
         low, high = values[0], values[-1]
         # A column with few values gets no more functions than it can tell apart.
         degree = min(self.degree, len(values) - 1)
         if isinstance(self.knots, list):
-            inner, degree = np.unique(self.knots), self.degree if low < high else 0
-            inner = inner[(inner > low) & (inner < high)] if is_fold.get() else inner
-            if len(outside := inner[(inner <= low) | (inner >= high)]):
-                raise SpecError(
-                    f"The knot {outside[0]:g} is not inside the training range of {name}, "
-                    f"{low:g} to {high:g}. Remove it."
-                )
+            inner = self._listed_knots(low, high, index, setting)
+            degree = self.degree if low < high else 0
         elif self.knots >= len(values) - degree - 1:
             inner = values[(degree + 1) // 2 :][: len(values) - degree - 1]
         else:
-            reached = np.cumsum(np.bincount(codes, setting.weight))
-            shares = self.shares()
-            inner = np.unique(values[np.searchsorted(reached, shares * reached[-1] * (1 - 1e-12))])
-            inner = inner[(inner > low) & (inner < high)]
+            weights = np.bincount(codes, setting.weight).view(np.float64)
+            inner = at_quantiles(values, weights, self.knots).places
         width = len(inner) + degree + 1
         filled = min(10 * (degree + 1) / width, 1.0) if self.basis == "bspline" else 1.0
         setting.reserve(width * len(setting.inputs), filled)
         breaks = [low, *inner.tolist(), high]
         return {"breaks": breaks, "degree": degree, "first": int(setting.has_baseline)}
+
+    def _listed_knots(self, low: float, high: float, index: int, setting: Setting) -> Array:
+        """Return the listed knots in the units of one input, which runs from `low` to `high`."""
+        if self.in_units == "standardized":
+            name = setting.inputs[index].name
+            setting = replace(setting, means=None, deviations=None)
+        elif setting.deviations is None:
+            name = setting.inputs[index].name
+        else:
+            (name,) = setting.inputs[index].sources
+        listed = np.unique(self.knots)
+        knots = setting.standardised(index, listed)
+        is_inside = (knots > low) & (knots < high)
+        if not is_inside.all() and not is_fold.get():
+            low, high = (setting.in_own_units(index, end) for end in (low, high))
+            raise SpecError(
+                f"The knot {listed[~is_inside][0]:g} is not inside the training range of {name}, "
+                f"{low:g} to {high:g}. Remove it."
+            )
+        return knots[is_inside]
 
     def names(self, name: str, fitted: Any) -> list[str]:
         inner, degree = fitted["breaks"][1:-1], fitted["degree"]

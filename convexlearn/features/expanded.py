@@ -14,7 +14,9 @@ from convexlearn.data import Table
 from convexlearn.data.places import Places
 from convexlearn.errors import DataError, SpecError
 from convexlearn.expansions.base import Expansion, Feature, Setting, State
+from convexlearn.expansions.items import Window
 from convexlearn.expansions.polynomial import Polynomial, substitution
+from convexlearn.expansions.univariate import Trigonometric
 from convexlearn.features.columns import Columns
 
 
@@ -78,6 +80,8 @@ class Expanded:
         if not self.features:
             raise SpecError("There is nothing to expand. Name columns that vary.")
         is_last = len(self.states) == len(self.steps) - 1
+        if not self.states:
+            setting = replace(setting, means=self.inputs.means, deviations=self.inputs.deviations)
         return replace(setting, inputs=self.features, has_baseline=setting.has_baseline and is_last)
 
     def fitted(self, X: Any, setting: Setting, count: int) -> tuple[Expanded, Any]:
@@ -101,6 +105,16 @@ class Expanded:
         means = 0 * deviations if self.inputs.means is None else self.inputs.means
         gain, shift = (deviations, means) if back else (1 / deviations, -means / deviations)
         return substitution(self.states[0], gain, shift)
+
+
+def reads_own_units(steps: Sequence[Expansion]) -> bool:
+    """Return whether a block with these steps takes its columns as they are, even if standardised.
+
+    Waves with a period in the column's own unit are the same at any scale, and standardising
+    would only shift their phase and round their arguments. A window merely passes values on.
+    """
+    first = next((step for step in steps if not isinstance(step, Window)), None)
+    return isinstance(first, Trigonometric) and first.in_units is None
 
 
 def check_finite(X: Array | SparseMatrix) -> None:

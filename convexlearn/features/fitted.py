@@ -244,7 +244,7 @@ class Features:
             for c in self.texts
         }
         matrix = standardised(matrix, self.means, self.deviations)
-        return Points(matrix, texts, table.positions(), self.select)
+        return Points(matrix, texts, table.positions(), self.select, self.deviations)
 
 
 @dataclass(frozen=True)

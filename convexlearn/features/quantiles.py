@@ -70,6 +70,13 @@ def focus_on(whole: Weighted, shares: Array) -> Focus:
     return Focus(np.unique(np.concatenate([_edges(whole, count), lows, highs])), lows, highs)
 
 
+def are_resolved(needed: Array, shares: Array) -> bool:
+    """Return whether values that are exact at sorted `shares` are so at the `needed` ones too."""
+    reach = 0.5 / fineness(shares)
+    near = np.searchsorted(shares, needed + reach) - np.searchsorted(shares, needed - reach)
+    return bool(np.all(near > 0))
+
+
 def fine(x: Array, weight: Array, focus: Focus) -> Weighted:
     is_kept = np.searchsorted(focus.lows, x) > np.searchsorted(focus.highs, x)
     rounded = focus.edges[np.searchsorted(focus.edges, x)]

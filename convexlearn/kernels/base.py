@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from convexlearn.arrays import Array, Indices, SparseMatrix, row_squares, total
+from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix, row_squares, total
 from convexlearn.components.base import Component
 from convexlearn.components.registry import Registry
 from convexlearn.components.values import Names, Positive
@@ -31,12 +31,20 @@ class Points:
     rows: Indices
     # From names to columns of `matrix`.
     select: Callable[[Sequence[str]], Indices]
+    # What each column of `matrix` was divided by; None where none is standardised.
+    deviations: Array | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def numbers(self, columns: Sequence[str] | None) -> Array | SparseMatrix:
         return self.matrix if columns is None else self.matrix[:, self.select(columns)]
+
+    def deviations_of(self, columns: Sequence[str] | None) -> Entrywise:
+        """Return what the `numbers` of these columns were divided by."""
+        if self.deviations is None:
+            return 1.0
+        return self.deviations if columns is None else self.deviations[self.select(columns)]
 
     def take(self, kept: Indices) -> Points:
         texts = {name: [its[i] for i in kept.tolist()] for name, its in self.texts.items()}

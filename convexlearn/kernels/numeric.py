@@ -2,13 +2,13 @@
 columns in the training rows, which is their number once they are standardised."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Annotated, Literal, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field
 
-from convexlearn.arrays import Array, Indices, dense, row_squares
+from convexlearn.arrays import Array, Entrywise, Indices, dense, row_squares
 from convexlearn.components.values import Count, NonNegative, Positive
 from convexlearn.kernels.base import Kernel, Points
 from convexlearn.kernels.distances import alike, exact_distances, gaussian, spread
@@ -72,6 +72,16 @@ class PolynomialKernel(Kernel):
 
 
 class _Stationary(Kernel):
+    @classmethod
+    def other_meaning_of_list(cls, key: str, given: Mapping[str, Any]) -> str | None:
+        """As many length scales as the kernel names columns read like one for each."""
+        columns, scales = given.get("columns"), given.get(key)
+        if key != "length_scale" or not isinstance(columns, list) or not isinstance(scales, list):
+            return None
+        if len(columns) == len(scales) > 1:
+            return "For a length scale on each column, write a `product` of a kernel for each."
+        return None
+
     def plain_diagonal(self, points: Points) -> Array:
         return np.ones(len(points))
 
@@ -154,16 +164,28 @@ class MaternKernel(_Stationary):
 
 
 class PeriodicKernel(_Stationary):
-    """exp(−2·Σⱼ sin²(π(xⱼ − x′ⱼ)/period)/length_scale²)."""
+    """exp(−2·Σⱼ sin²(π(xⱼ − x′ⱼ)/period)/length_scale²). The period is in the columns' own units,
+    unless it is `in_units: standardized`."""
 
     type: Literal["periodic"] = "periodic"
     period: Positive
     length_scale: Positive = 1.0
+    in_units: Literal["standardized"] | None = None
     positional = ("period", "length_scale")
 
+    @classmethod
+    def other_meaning_of_list(cls, key: str, given: Mapping[str, Any]) -> str | None:
+        if key == "period":
+            return "For several periods at once, write a `sum` or `product` of kernels."
+        return super().other_meaning_of_list(key, given)
+
     def plain_pairs(self, left: Points, right: Points) -> Pairs:
+        periods: Entrywise = self.period
+        if self.in_units is None:
+            periods = self.period / right.deviations_of(self.columns)
+
         def on_circles(points: Points) -> Array:
-            angles = dense(points.numbers(self.columns)) % self.period * (2 * np.pi / self.period)
+            angles = dense(points.numbers(self.columns)) % periods * (2 * np.pi / periods)
             return np.hstack([np.cos(angles), np.sin(angles)])
 
         return gaussian(on_circles(left), on_circles(right), 0.5 / self.length_scale**2)

@@ -34,12 +34,12 @@ from convexlearn.model.packing import (
 from convexlearn.model.record import Record, Structured
 from convexlearn.model.result import Result
 from convexlearn.model.uncertainty.saved import at_saved_choices, with_belief
+from convexlearn.model.upgrades import FORMAT_VERSION, in_former_units, upgrade
 from convexlearn.spec.spec import Spec, as_spec
 from convexlearn.strict_json import dumps
 from convexlearn.version import __version__
 
 FORMAT = "convexlearn-model"
-FORMAT_VERSION = 2
 _VALUES = "$values"
 LARGEST_CONTENT = 8 * 2**30
 _DAMAGE = (
@@ -152,6 +152,7 @@ def read(path: Path, spec: Spec | None = None) -> Record:
                 )
             names = [name for name in archive.namelist() if name.endswith(".npy")]
             arrays = {name.removesuffix(".npy"): _floats(archive.read(name)) for name in names}
+            upgrade(header)
             record = _record(header, arrays, spec)
             return with_belief(record, unpacked(header.get("belief"), arrays))
     except OSError as error:
@@ -206,6 +207,8 @@ def _record(header: dict[str, Any], arrays: dict[str, Array], spec: Spec | None)
     _require_plugins(header.get("plugins", []) if spec is None else [])
     supplied, spec = spec is not None, spec or as_spec(dict(header["spec"]))
     spec = at_saved_choices(spec, header["result"]) if supplied else spec
+    if supplied and header["format_version"] < 3:
+        spec = in_former_units(spec, header["spec"])
     for key in ("loss", "kernel", "features") if supplied else ():
         ours, theirs = header["spec"].get(key), spec.to_dict().get(key)
         if ours != theirs and (key != "features" or '"expand"' in dumps([ours, theirs])):

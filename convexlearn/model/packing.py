@@ -162,7 +162,8 @@ def machine_from(saved: dict[str, Any], spec: Spec, features: Features) -> Machi
 
     own, kernel = saved["support"], spec.kernel.with_leaves(fitted)
     texts = checked(dict[str, list[str]], own["texts"])
-    support = Points(own["matrix"], texts, own["rows"].astype(np.intp).ravel(), features.select)
+    rows = own["rows"].astype(np.intp).ravel()
+    support = Points(own["matrix"], texts, rows, features.select, features.deviations)
     machine = Machine(kernel, support, saved["weights"], saved["spectrum"].ravel())
     selected = (len(kernel.parts()),) if isinstance(kernel, MultipleKernel) else None
     if (None if machine.weights is None else machine.weights.shape) != selected:

@@ -1,10 +1,11 @@
 """Regularizers that treat each coefficient alike: l2, l1, their mixture, and linf."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import WrapValidator
 
+from convexlearn.components.choices import AUTO
 from convexlearn.components.values import Name, NonNegative, Proportion, mapping_or_list
 from convexlearn.errors import SpecError
 from convexlearn.functions.norms import MaxNorm, Norm, SumNorm, group_norm
@@ -107,6 +108,17 @@ class ElasticNet(Regularizer):
 
     type: Literal["elastic_net"] = "elastic_net"
     l1_ratio: Proportion = 0.5
+
+    @property
+    def leaves_ratio_open(self) -> bool:
+        """Whether `strength: auto` may also choose `l1_ratio`, because the spec gives none."""
+        return self._choices.get("strength") == AUTO and "l1_ratio" not in self.model_fields_set
+
+    def to_dict(self) -> dict[str, Any]:
+        keys = super().to_dict()
+        if self.leaves_ratio_open:
+            del keys["l1_ratio"]
+        return keys
 
     def _halves(self) -> tuple[L1, L2]:
         beta, rho, features = self.strength, self.l1_ratio, self.features

@@ -1,4 +1,4 @@
-"""Linear constraints on the coefficients: bounds, one equation or inequality, the simplex."""
+"""Linear constraints on the coefficients: one equation or inequality, and the simplex."""
 
 import math
 from collections.abc import Mapping
@@ -22,7 +22,8 @@ Lower = Annotated[Number | None, absent_at(-math.inf)]
 Upper = Annotated[Number | None, absent_at(math.inf)]
 
 
-def _between(view: View, lower: float | None, upper: float | None) -> list[Part]:
+def between(view: View, lower: float | None, upper: float | None) -> list[Part]:
+    """Return the constraints that keep every entry of a view between two numbers."""
     sides: list[tuple[Piece, float]] = []
     if lower is not None:
         sides.append((equal_to(lower) if lower == upper else at_least(lower), lower))
@@ -31,35 +32,10 @@ def _between(view: View, lower: float | None, upper: float | None) -> list[Part]
     return [Part(Piecewise(piece), view, abs(bound)) for piece, bound in sides]
 
 
-def _interval(middle: str, lower: float | None, upper: float | None) -> str:
+def interval_formula(middle: str, lower: float | None, upper: float | None) -> str:
     if lower is None or upper is None:
         return f"{middle} ≤ {upper:g}" if lower is None else f"{middle} ≥ {lower:g}"
     return f"{middle} = {lower:g}" if lower == upper else f"{lower:g} ≤ {middle} ≤ {upper:g}"
-
-
-class Bounds(Constraint):
-    """Each coefficient lies between `lower` and `upper`."""
-
-    type: Literal["bounds"] = "bounds"
-    lower: Lower = None
-    upper: Upper = None
-    features: FeatureNames | None = None
-    positional = ("lower", "upper")
-    numbers: ClassVar[Mapping[str, str]] = {"lower": "lower", "upper": "upper", "equal": "both"}
-
-    @model_validator(mode="after")
-    def _has_a_side(self) -> "Bounds":
-        if self.lower is None and self.upper is None:
-            raise invalid("Bounds need a finite `lower`, `upper` or both.")
-        if self.lower is not None and self.upper is not None and self.lower > self.upper:
-            raise invalid(f"`lower` is above `upper` ({self.upper:g}). Swap them.", "lower")
-        return self
-
-    def parts(self, coefficients: Coefficients) -> list[Part]:
-        return _between(View(coefficients.select(self.features)), self.lower, self.upper)
-
-    def formula(self) -> str:
-        return _interval("w", self.lower, self.upper) + subscript(self.features)
 
 
 class Linear(Constraint):
@@ -92,11 +68,11 @@ class Linear(Constraint):
     def parts(self, coefficients: Coefficients) -> list[Part]:
         chosen = [coefficients.select([name], narrow=True) for name in self.terms]
         row = np.repeat(list(self.terms.values()), [len(columns) for columns in chosen])
-        return _between(View(np.concatenate(chosen), matrix=row[None, :]), *self._sides())
+        return between(View(np.concatenate(chosen), matrix=row[None, :]), *self._sides())
 
     def formula(self) -> str:
         total = " + ".join(f"{factor:g}·w[{name}]" for name, factor in self.terms.items())
-        return _interval(total.replace("+ -", "− "), *self._sides())
+        return interval_formula(total.replace("+ -", "− "), *self._sides())
 
 
 class Simplex(Constraint):
@@ -110,7 +86,7 @@ class Simplex(Constraint):
     def parts(self, coefficients: Coefficients) -> list[Part]:
         columns = coefficients.select(self.features)
         total = View(columns, matrix=np.ones((1, len(columns))))
-        return _between(View(columns), 0.0, None) + _between(total, 1.0, 1.0)
+        return between(View(columns), 0.0, None) + between(total, 1.0, 1.0)
 
     def formula(self) -> str:
         return "w ≥ 0 and Σw = 1" + subscript(self.features)

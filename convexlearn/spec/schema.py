@@ -52,10 +52,12 @@ def _definitions(registry: Registry[Any]) -> dict[str, Any]:
             continue
         nested |= {prefix + key: own for key, own in definitions[name].pop("$defs", {}).items()}
     bare = [name for name, definition in definitions.items() if not definition.get("required")]
-    for definition in definitions.values():
+    for name, definition in definitions.items():
+        built_in = registry.classes.get(name)
         for key, own in definition["properties"].items():
             if key != "type":
-                definition["properties"][key] = _or_choice(key, own)
+                is_ambiguous = built_in and built_in.other_meaning_of_list(key, {})
+                definition["properties"][key] = _or_choice(key, own, not is_ambiguous)
         definition["required"] = ["type", *definition.get("required", [])]
     # Components of different kinds may share a name.
     definitions = {f"{registry.kind}.{name}": each for name, each in definitions.items()}
@@ -63,12 +65,16 @@ def _definitions(registry: Registry[Any]) -> dict[str, Any]:
     return definitions | nested | {registry.kind: {"anyOf": choices}}
 
 
-def _or_choice(key: str, own: dict[str, Any]) -> dict[str, Any]:
+def _or_choice(key: str, own: dict[str, Any], takes_bare_list: bool) -> dict[str, Any]:
     """A parameter may offer values to tune among."""
     value = {name: own[name] for name in own if name not in ("title", "default", "description")}
     listed = {"type": "array", "items": value, "minItems": 1}
     tried = {"type": "object", "properties": {"try": listed}, "required": ["try"]}
-    others = [listed, tried, {"$ref": "#/$defs/Range"}, *[{"const": AUTO}] * (key == "strength")]
+    others: list[dict[str, Any]] = [tried, {"$ref": "#/$defs/Range"}]
+    if takes_bare_list:
+        others.insert(0, listed)
+    if key == "strength":
+        others.append({"const": AUTO})
     return {name: own[name] for name in own if name not in value} | {"anyOf": [value, *others]}
 
 

@@ -13,7 +13,7 @@ from convexlearn.data import Table
 from convexlearn.errors import DataError, SpecError
 from convexlearn.expansions.base import MOST_FEATURES, Generator, Learner, Setting
 from convexlearn.features.columns import IDENTIFIER, Columns, Source, fit_columns
-from convexlearn.features.expanded import Expanded
+from convexlearn.features.expanded import Expanded, reads_own_units
 from convexlearn.features.fitted import Features, Part, joined
 from convexlearn.fit.forms import (
     boosting_strengths,
@@ -64,6 +64,16 @@ class Fitting:
                 nothing = learner.state(np.zeros(0, np.intp))
                 return block.with_state(nothing), np.zeros((n, 0)), learner
         return *block.fitted(X, setting, count), None
+
+    def last_inputs(self, block: Expanded, chosen: list[int]) -> list[Array]:
+        """Return training values, with the extremes, of some inputs of a block's last step."""
+        table = self.examples.table
+        X = block.through(block.read(table), -1, table.places)
+        if isinstance(X, np.ndarray):
+            return [X[:, j] for j in chosen]
+        X = X.tocsc()
+        stored = (X.data[X.indptr[j] : X.indptr[j + 1]] for j in chosen)
+        return [np.append(each, 0.0) if len(each) < X.shape[0] else each for each in stored]
 
     def has_baseline(self, column: str) -> bool:
         return _has_baseline(self.spec, column)
@@ -142,7 +152,10 @@ def _fit_block(
     if steps[0].takes_text:
         X = fitting.texts(part := Expanded(Columns(names), index, steps, []))
     else:
-        inputs, X = fitting.inputs(_source(spec, block, names), steps[0].keeps_levels)
+        source = _source(spec, block, names)
+        if reads_own_units(steps):
+            source = replace(source, standardize=False)
+        inputs, X = fitting.inputs(source, steps[0].keeps_levels)
         part = Expanded(inputs, index, steps, [])
     random, room = np.random.default_rng([spec.seed, index]), spec.solve.memory * 1e9
     baseline = all(map(fitting.has_baseline, names))

@@ -34,6 +34,10 @@ from convexlearn.spec.spec import Spec
 
 # From a part's examples, some columns of numbers in which NaN is a gap.
 _Numbers = Callable[[Examples], Array | SparseMatrix]
+# Each pass settles the knots up to the next tied value that it finds.
+_MOST_KNOT_PASSES = 5
+# How many quantiles of a part stand for all its values.
+_SKETCH_SIZE = 256
 
 
 class Moments(NamedTuple):
@@ -83,13 +87,18 @@ class OverParts(Fitting):
             block = block.with_state(self._state(step, block, block.setting_of_next(setting)))
         return block, np.zeros((0, len(block.names))), None
 
+    def last_inputs(self, block: Expanded, chosen: list[int]) -> list[Array]:
+        before_last = partial(_through, replace(block, states=block.states[:-1]))
+        found = self._rows.each(_coarse, partial(_some, before_last, chosen), _SKETCH_SIZE)
+        return [quantiles.pooled(parts).values for parts in zip(*found, strict=True)]
+
     def _state(self, step: Expansion, block: Expanded, setting: Setting) -> State:
         inputs, each = partial(_through, block), self._rows.each
         if isinstance(step, Counting):
             return step.from_counts(each(_counts, block), setting)
         if isinstance(step, Spline):
             numeric = [j for j, feature in enumerate(setting.inputs) if not feature.is_level]
-            found = self._quantiles(partial(_some, inputs, numeric), step.shares())
+            found = self._quantiles_for_knots(step, partial(_some, inputs, numeric))
             return step.fit_each(dict(zip(numeric, found, strict=True)), setting)
         if step.learns == "moments":
             _, mean, deviation = _pooled(each(_moments, inputs))
@@ -98,6 +107,17 @@ class OverParts(Fitting):
             return step.fit(pair, replace(setting, weight=np.ones(2)))
         X, places = replace(self._rows, parts=self._rows.parts[:1]).each(_few_rows, inputs)[0]
         return step.fit(X, replace(setting, places=places))
+
+    def _quantiles_for_knots(self, step: Spline, numbers: _Numbers) -> list[tuple[Array, Array]]:
+        """Return `_quantiles` at all the shares that decide the knots, which ties add to."""
+        shares = step.shares()
+        for _ in range(_MOST_KNOT_PASSES):
+            found = self._quantiles(numbers, shares)
+            needed = step.shares(found)
+            if quantiles.are_resolved(needed, shares):
+                break
+            shares = np.union1d(shares, needed)
+        return found
 
     def _quantiles(self, numbers: _Numbers, shares: Array) -> list[tuple[Array, Array]]:
         """For each column, few values and weights that have the same quantiles as all."""

@@ -18,6 +18,7 @@ from convexlearn.fit.paths.strengths import Grid
 from convexlearn.fit.restating import Restater, with_strength
 from convexlearn.fit.task import Task
 from convexlearn.fit.thresholds.largest_strength import largest_strength
+from convexlearn.fit.thresholds.scales import scales_of
 from convexlearn.fit.thresholds.threshold import Largest
 from convexlearn.model.record import Record
 from convexlearn.model.result import Status
@@ -99,10 +100,8 @@ def trace(
         strengths, start = grid.strengths, None
         if strengths is None:
             largest = largest_strength(task, grid.index, budget)
-            strengths, start = (
-                grid.below(largest.strength, default_ratio(task, largest)),
-                largest.start,
-            )
+            strengths = grid.below(largest.strength, _default_ratio(task, grid.index, largest))
+            start = largest.start
         for its_task, outcome, seconds in points(task, grid.index, strengths, budget, start):
             # The weakest penalty leaves the most undetermined, and the check is not cheap.
             if len(records) + 1 == len(strengths):
@@ -125,8 +124,14 @@ def trace(
     return Traced(strengths, records, _warnings(strengths, records) + cause, status)
 
 
-def default_ratio(task: Task, largest: Largest) -> float:
-    """The default for the last strength over the first."""
+def _default_ratio(task: Task, index: int, largest: Largest) -> float:
+    """Return the last strength over the first: the usual one, unless the units call for less."""
+    spread = scales_of(task, index, largest.vanishes).spread
+    return min(usual_ratio(task, largest), (1e-2 if largest.vanishes else 1e-6) / spread)
+
+
+def usual_ratio(task: Task, largest: Largest) -> float:
+    """Return the last strength over the first, for data whose scales are alike."""
     if not largest.vanishes:
         return 1e-8
     # Rows that workers hold are within a `Bespoke`.

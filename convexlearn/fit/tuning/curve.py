@@ -69,6 +69,17 @@ def is_falling(scored: list[Scored], metric: str) -> bool:
     )
 
 
+def is_level(scored: list[Scored]) -> bool:
+    """Return whether all these are within a tenth of a standard error: no fit has begun to move."""
+    means, errors = _spread(scored)
+    return bool(np.ptp(means) <= errors[0] / 10)
+
+
+def has_failed(scored: list[Scored]) -> bool:
+    """Return whether the last of these lacks a score, as all that follow it will."""
+    return bool(np.isnan(_spread(scored)[0][-1]))
+
+
 def named(values: dict[Key, Any]) -> dict[str, Any]:
     return {dotted(key): value for key, value in values.items()}
 

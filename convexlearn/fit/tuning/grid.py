@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import total
 from convexlearn.components.choices import AUTO, Choice
 from convexlearn.errors import dotted
 from convexlearn.fit.compiling import recompiled
-from convexlearn.fit.paths.path import default_ratio
+from convexlearn.fit.paths.path import usual_ratio
 from convexlearn.fit.task import Task
 from convexlearn.fit.thresholds.largest_strength import largest_strength
+from convexlearn.fit.thresholds.scales import USUAL_SPREAD, scales_of
+from convexlearn.penalties.entrywise import ElasticNet
 from convexlearn.problem.terms import Problem
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import error_in
@@ -22,12 +23,17 @@ from convexlearn.spec.yaml_text import Key
 MOST_SETTINGS = 10_000
 # For an `auto` strength other than the first.
 _COARSE = 7
+_LEAST_PER_DECADE = 3
+# A column is well in play this far below its own largest useful strength.
+_ENTRY_OF_NORM = 1e2
+_ENTRY_OF_SQUARE = 1e6
 
 
 class Grid:
     def __init__(self, task: Task, tune: Tune, budget: Budget) -> None:
         self._task, self._tune, self._budget = task, tune, budget
         self.choices = choices = choices_of(task.spec)
+        choices |= _ratios_for_units(task)
         paths = [key for key, choice in choices.items() if _is_path(key, choice)]
         # The strength that warm starts run along.
         self.path: Key | None = max(paths, key=lambda key: choices[key] == AUTO, default=None)
@@ -40,6 +46,8 @@ class Grid:
             raise error_in(task.spec, f"{message} List fewer values.", *self._others[-1])
         # How many times further than usual the latest path has to go, for its columns' scales.
         self.spread = 1.0
+        # The strength by which the smallest of those columns has come into play.
+        self.may_stop_at = math.inf
         self._firsts = {key: 1.0 if each == AUTO else each[0] for key, each in choices.items()}
 
     @property
@@ -50,11 +58,21 @@ class Grid:
 
     def settings(self) -> list[dict[Key, Any]]:
         """Each has a value for every parameter; for the path's, a stand-in."""
-        lists = [self._values(key, self._firsts, _COARSE) for key in self._others]
+        lists = [self._values(key, self._alone(key), _COARSE) for key in self._others]
         each = (
             dict(zip(self._others, values, strict=True)) for values in itertools.product(*lists)
         )
         return [self._firsts | setting for setting in each]
+
+    def _alone(self, key: Key) -> dict[Key, Any]:
+        """Return the first values, with every other `auto` strength at zero.
+
+        Any other stand-in would be strong or weak according to the units of the data.
+        """
+        others = (
+            other for other, choice in self.choices.items() if choice == AUTO and other != key
+        )
+        return self._firsts | dict.fromkeys(others, 0.0)
 
     def strengths(self, setting: dict[Key, Any]) -> list[float]:
         assert self.path is not None
@@ -74,15 +92,22 @@ class Grid:
         largest = largest_strength(task, int(key[1]), self._budget)
         is_cheap = isinstance(task.posed, Problem) and task.posed.loss.has_gradient
         count = count or (50 if is_cheap and largest.vanishes else 25)
-        ratio = default_ratio(task, largest)
+        ratio = usual_ratio(task, largest)
         # With many rows for each column, the best strength is often below where a path would end.
         if isinstance(task.posed, Problem) and task.posed.n_rows >= 100 * task.posed.width:
             ratio = min(ratio, 1e-6)
-        spread = _spread(task, int(key[1])) ** (1 if largest.vanishes else 2)
+        spread = scales_of(task, int(key[1]), largest.vanishes).spread
         if key == self.path:
             self.spread = spread
+            self.may_stop_at = largest.strength
+            if spread > 1:
+                self.may_stop_at /= spread * (
+                    _ENTRY_OF_NORM if largest.vanishes else _ENTRY_OF_SQUARE
+                )
             if self._tune.count is None:
-                count = min(round(count * math.log(ratio / spread) / math.log(ratio)), 2 * count)
+                decades = math.log10(spread / ratio)
+                most = max(2 * count, round(_LEAST_PER_DECADE * decades))
+                count = min(round(count * decades / -math.log10(ratio)), most)
         least = largest.strength * (self._tune.ratio or ratio / spread)
         return np.geomspace(largest.strength, max(least, 1e-100), count).tolist()
 
@@ -95,17 +120,19 @@ def _is_path(key: Key, choice: Choice) -> bool:
     return _is_strength(key) and (choice == AUTO or 0 not in choice)
 
 
-def _spread(task: Task, index: int) -> float:
-    """By how much more than tenfold the penalised columns' scales differ, as the penalty sees them.
-    A small column comes into play only at a strength that much weaker."""
-    if not isinstance(problem := task.posed, Problem):
-        return 1.0
-    own = [t for t in problem.penalties if t.origin == dotted(("regularizer", index))]
-    lengths = np.sqrt(total(block.operator.column_norms**2 for block in problem.blocks))
-    charges = sum((term.operator.column_norms for term in own), np.zeros(problem.width))
-    seen = (lengths > 0) & (charges > 0)
-    scales = lengths[seen] / charges[seen]
-    return float(np.clip(scales.max() / scales.min() / 10, 1.0, 1e20)) if seen.any() else 1.0
+def _ratios_for_units(task: Task) -> dict[Key, Choice]:
+    """Return the values of `l1_ratio` to try, for each elastic net that leaves it to the search.
+
+    A norm and a square weigh alike at the default only for coefficients near one. In other units
+    the ratio at which they do is tried as well.
+    """
+    found: dict[Key, Choice] = {}
+    for index, regularizer in enumerate(task.spec.regularizer):
+        if isinstance(regularizer, ElasticNet) and regularizer.leaves_ratio_open:
+            size = float(f"{scales_of(task, index, True).coefficient:.2g}")
+            if not 1 / USUAL_SPREAD < size < USUAL_SPREAD:
+                found["regularizer", index, "l1_ratio"] = [regularizer.l1_ratio, size / (1 + size)]
+    return found
 
 
 class Scored(NamedTuple):

@@ -5,12 +5,16 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.arrays import Array
+from convexlearn.errors import dotted
 from convexlearn.fit.restating import Restater
 from convexlearn.fit.task import Task
 from convexlearn.problem.groupwise import Groupwise, groupwise
 from convexlearn.problem.terms import Problem
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.coordinate.following import Follower, can_follow
+
+# At this share of its first strength, a regularizer has no say in how columns are scaled.
+_WEAK = 1e-20
 
 
 def has_quick_path(task: Task) -> bool:
@@ -22,18 +26,18 @@ def has_quick_path(task: Task) -> bool:
 
 class QuickPath:
     def __init__(self, task: Task, index: int, budget: Budget) -> None:
-        self.task, self._strength = task, task.spec.regularizer[index].strength
-        doubled = Restater(task, index).at(2 * self._strength)
-        once, twice = groupwise(task.problem), groupwise(doubled.problem)
-        assert isinstance(once, Groupwise) and isinstance(twice, Groupwise)
-        # The penalties are affine in the strength.
-        self._own = twice.l1 - once.l1, twice.l2 - once.l2
-        l1, l2 = (
-            np.where(whole - own > 1e-14 * whole, whole - own, 0.0)
-            for whole, own in zip((once.l1, once.l2), self._own, strict=True)
-        )
-        self._others = replace(once, l1=l1, l2=l2)
-        self._follower = Follower(task.problem, task.spec.solve.tolerance, budget)
+        # Columns that were shrunk to suit a strong penalty would seem settled under a weak one.
+        self.task = task = Restater(task, index).at(_WEAK * task.spec.regularizer[index].strength)
+        self._strength = task.spec.regularizer[index].strength
+        problem, origin = task.problem, dotted(("regularizer", index))
+        own = tuple(term for term in problem.penalties if term.origin == origin)
+        others = tuple(term for term in problem.penalties if term.origin != origin)
+        own_penalty = groupwise(replace(problem, penalties=own))
+        other_penalty = groupwise(replace(problem, penalties=others))
+        assert isinstance(own_penalty, Groupwise) and isinstance(other_penalty, Groupwise)
+        self._own = own_penalty.l1, own_penalty.l2
+        self._others = other_penalty
+        self._follower = Follower(problem, task.spec.solve.tolerance, budget)
 
     def scores(self, strengths: list[float]) -> list[Array]:
         """Those of the held-out rows at each strength, until it loses the path."""

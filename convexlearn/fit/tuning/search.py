@@ -6,21 +6,28 @@ the time limit or because the curve has turned, all candidates so far have been 
 
 import math
 import threading
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from convexlearn import parallel
+from convexlearn import clock, parallel
 from convexlearn.components.values import PYTHON_OBJECT
 from convexlearn.errors import DataError, dotted
 from convexlearn.fit.checkpoints.keeper import current
 from convexlearn.fit.compiling import recompiled
 from convexlearn.fit.driver import solving
 from convexlearn.fit.task import Task
-from convexlearn.fit.tuning.curve import choose, curve_of, has_turned, is_falling, named
+from convexlearn.fit.tuning.curve import (
+    choose,
+    curve_of,
+    has_failed,
+    has_turned,
+    is_falling,
+    is_level,
+    named,
+)
 from convexlearn.fit.tuning.fold_fits import FoldFits, scorable
 from convexlearn.fit.tuning.folds import make_folds
 from convexlearn.fit.tuning.grid import Grid, Scored
@@ -47,7 +54,7 @@ Counter = Callable[[int, int], None]
 
 def tuned(task: Task, counter: Counter | None = None, keep_after: float = 0.0) -> Task:
     """The task at the values that cross-validation chooses; itself if there is nothing to tune."""
-    spec, started = task.spec, time.perf_counter()
+    spec, started = task.spec, clock.now()
     if not is_tuned(spec):
         return task
     limit = spec.solve.time_limit
@@ -63,7 +70,7 @@ def tuned(task: Task, counter: Counter | None = None, keep_after: float = 0.0) -
             stack.callback(search.spread.close)
         search.run()
         values, tuning = search.conclude()
-    seconds = time.perf_counter() - started
+    seconds = clock.now() - started
     final = recompiled(task, settled(spec, values), task.training, task.test) if values else task
     warnings = list(dict.fromkeys([*task.warnings, *final.warnings, *search.warnings]))
     timings = task.timings | {"tune": seconds}
@@ -137,7 +144,9 @@ class _Search:
             FoldFits(self.task, spec, fold, self.judge, self.budget.beside(), self.keeps)
             for fold in self.folds
         ]
-        keys = [f"{number}/{k}" for k in range(len(fits))]
+        # Saved scores are of use only on the same grid.
+        grid = f"{strengths[0]:.3g}-{strengths[-1]:.3g}"
+        keys = [f"{number}/{k}/{grid}" for k in range(len(fits))]
         dones = [partial(self._count, key, own) for key, own in zip(keys, fits, strict=True)]
         saved = self._keeper.saved.folds if self._keeper else {}
         for key, own in zip(keys, fits, strict=True):
@@ -161,25 +170,34 @@ class _Search:
             if self.is_cut or self._has_turned(scored):
                 break
             first = end
-            if first == len(strengths) < most and self._may_go_on(scored):
-                strengths = strengths + [strengths[-1] / 2**j for j in range(1, 6)]
-                self._total += 5 * len(fits)
+            if first == len(strengths) < most:
+                further = self._beyond_the_grid(scored)
+                strengths = strengths + further
+                self._total += len(further) * len(fits)
         self.scored += scored
         self.unproved += sum(own.unproved for own in fits)
         self.failures += [(k, own.failure) for k, own in enumerate(fits, 1) if own.failure]
 
     def _has_turned(self, scored: list[Scored]) -> bool:
         path, metric = self.grid.path, self.judge.metric or "loss"
-        return (
-            self.grid.stops_early
-            and path is not None
-            and has_turned(scored, metric, path, self.grid.spread)
-        )
+        if not self.grid.stops_early or path is None:
+            return False
+        if scored[-1].values[path] > self.grid.may_stop_at and not has_failed(scored):
+            return False
+        return has_turned(scored, metric, path, self.grid.spread)
 
-    def _may_go_on(self, scored: list[Scored]) -> bool:
+    def _beyond_the_grid(self, scored: list[Scored]) -> list[float]:
+        """Return further strengths to try, if the last one has not shown that none is better."""
         path, metric = self.grid.path, self.judge.metric or "loss"
-        has_room = path is not None and scored[-1].values[path] > 1e-90
-        return self.grid.stops_early and has_room and is_falling(scored, metric)
+        if not self.grid.stops_early or path is None or scored[-1].values[path] < 1e-90:
+            return []
+        if is_falling(scored, metric):
+            step = 2.0
+        elif is_level(scored):
+            step = 10.0
+        else:
+            return []
+        return [scored[-1].values[path] / step**j for j in range(1, 6)]
 
     def _spec_for_folds(self, setting: dict[Key, Any]) -> Spec:
         """Folds that work side by side share the memory for kernel values."""

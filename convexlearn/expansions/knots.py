@@ -1,0 +1,42 @@
+"""Knots at weighted quantiles, as many as were asked for however many values are tied."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array
+
+
+class Knots(NamedTuple):
+    places: Array
+    # The quantiles of all the values that the search looked at, as shares of the whole weight.
+    shares: Array
+
+
+def even_shares(count: int) -> Array:
+    """Return the shares that cut a whole into `count` + 1 equal parts."""
+    return np.arange(1, count + 1) / (count + 1)
+
+
+def at_quantiles(values: Array, weights: Array, count: int) -> Knots:
+    """Return `count` distinct inner knots among sorted distinct values, of which there are more.
+
+    A value is set aside if several quantiles fall on it, or if one does and it is an end of the
+    range. Inside the range it keeps one knot. The other knots go to quantiles of what is left.
+    """
+    is_inner = np.ones(len(values), bool)
+    is_inner[[0, -1]] = False
+    is_set_aside = np.zeros(len(values), bool)
+    shares = []
+    while True:
+        keeps_a_knot = is_set_aside & is_inner
+        reached = np.cumsum(np.where(is_set_aside, 0.0, weights))
+        targets = even_shares(count - int(keeps_a_knot.sum())) * reached[-1]
+        chosen = np.searchsorted(reached, targets * (1 - 1e-12))
+        passed_over = np.cumsum(np.where(is_set_aside, weights, 0.0))[chosen]
+        shares.append((targets + passed_over) / weights.sum())
+        hits = np.bincount(chosen, minlength=len(values))
+        is_crowded = hits > is_inner
+        if not is_crowded.any():
+            return Knots(values[keeps_a_knot | (hits > 0)], np.concatenate(shares))
+        is_set_aside |= is_crowded
