@@ -250,7 +250,9 @@ def evaluate(
 
 def to_cvxpy(spec: SpecLike, data: Any = None, y: Any = None, **rows: Any) -> Any:
     """Short for `compile(...).to_cvxpy()`."""
-    return compile(spec, data, y, **rows).to_cvxpy()
+    from convexlearn.fit.program.conic_form import compile_for_program
+
+    return Compiled(compile_for_program(as_spec(spec), Given(data, y, **rows))).to_cvxpy()
 
 
 def load(path: str | os.PathLike[str], spec: SpecLike | None = None) -> Model:

@@ -1,11 +1,14 @@
 import gc
+import re
 import signal
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 ROOT = Path(__file__).parent.parent
 SPECS = ROOT / "specs"
@@ -18,6 +21,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Hypothesis also draws the literals of whichever of our modules are imported by then. A seeded
+# test's examples would depend on the tests that ran before it, and change with any edit.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 def pytest_addoption(parser):
@@ -49,6 +55,18 @@ def pytest_collection_modifyitems(config, items):
             left_out.add(item)
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_runtest_setup(item):
+    """ECOS is installed only where it has a wheel. A case that names it is skipped elsewhere."""
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    specs = [each for each in parameters if isinstance(each, dict)]
+    if re.search(r"\becos\b", f"{item.name} {specs}", re.IGNORECASE):
+        pytest.importorskip("ecos")
+
+
+def installed(solvers):
+    return [name for name in solvers if "ecos" not in name.lower() or find_spec("ecos")]
 
 
 def run_cli(*arguments, **options):

@@ -76,12 +76,16 @@ def test_the_summary_and_the_explanation_read_well():
         "the loss is not smooth",
     ):
         assert expected in explained
-    found = strict(
-        run_cli("explain", SPECS / "breast_cancer_svm.yaml", "--json", "--solver", "ecos").stdout
-    )
-    assert (found["solver"], found["form"], found["program"]) == ("ecos", "primal", "QP")
-    assert "second-order cones" in found["rewrites"][-1]
     assert strict(run_cli("schema").stdout)["required"] == ["loss"]
+
+
+@pytest.mark.parametrize(("solver", "step"), [("scs", "conic"), ("ecos", "second-order cones")])
+def test_explain_names_the_rewrites_for_a_solver(solver, step, run):
+    found = strict(
+        run("explain", SPECS / "breast_cancer_svm.yaml", "--json", "--solver", solver)[1]
+    )
+    assert (found["solver"], found["form"], found["program"]) == (solver, "primal", "QP")
+    assert step in found["rewrites"][-1]
 
 
 @pytest.mark.parametrize(("loss", "status"), [("logistic", "unbounded"), ("exact", "infeasible")])

@@ -138,6 +138,7 @@ def test_a_refusal_names_solvers_that_can(solver, loss, lacks):
 
 @pytest.mark.parametrize("p", [1.1, 1.25, 4 / 3, 2.5, 7])
 def test_rational_powers_become_second_order_cones(p):
+    pytest.importorskip("ecos")
     spec = {"loss": {"type": "power", "p": p}}
     X, y = data_for(spec["loss"])
     expected = fit(spec, X, y, solver="clarabel").result.objective

@@ -10,6 +10,7 @@ from scipy.special import logsumexp
 import convexlearn as cl
 from convexlearn.solvers.structured.blocks import Shard
 from tests.cases import fit
+from tests.conftest import installed
 from tests.structure_cases import CASES, spec_for, written_out
 
 WITH_CRF = [name for name, make in CASES.items() if name not in ("matching", "f_measure")]
@@ -40,7 +41,7 @@ def agrees(spec, case, expected, **rows):
 def test_the_hinge_reaches_the_optimum_over_all_outputs(name, regularizer, solvers, tmp_path):
     case = CASES[name]()
     expected = written_out(case.examples, "hinge", regularizer, case.signed)[0]
-    for solver in solvers:
+    for solver in installed(solvers):
         spec = spec_for(case, regularizer=regularizer, solver=solver)
         model = agrees(spec, case, expected)
         assert model.result.program == {"l1": "LP", None: "LP", "frobenius": "SOCP"}.get(
@@ -69,7 +70,7 @@ def test_frank_wolfe_converges_where_most_weights_rest_on_their_bound():
 def test_the_crf_reaches_the_optimum_over_all_outputs(name, regularizer, solvers, tmp_path):
     case = CASES[name]()
     expected = written_out(case.examples, "crf", regularizer, case.signed)[0]
-    for solver in solvers:
+    for solver in installed(solvers):
         spec = spec_for(case, "crf", regularizer, solver=solver)
         model = agrees(spec, case, expected)
         assert model.result.program == "EXP"

@@ -11,7 +11,7 @@ from convexlearn.fit.verification import verify_model
 from convexlearn.model import file
 from convexlearn.model.summary import certificate_lines, evaluation_lines
 from convexlearn.printable import printable
-from convexlearn.spec.spec import files_of, read_spec, require_settled
+from convexlearn.spec.spec import files_of, read_spec
 from convexlearn.spec.tuning import choices_of
 from convexlearn.strict_json import dumps
 
@@ -25,13 +25,13 @@ def explain(path: Path, settings: list[str], as_json: bool) -> None:
 
 
 def export(path: Path, settings: list[str], out: Path) -> None:
+    from convexlearn.fit.program.conic_form import compile_for_program
     from convexlearn.fit.program.export import export_task, format_of
 
     spec = read_spec(path, settings)
     format_of(out)
-    require_settled(spec, "A program")
     check_output(out, [path, *files_of(spec)])
-    task = compile_task(spec, Given())
+    task = compile_for_program(spec, Given())
     warn(task.warnings)
     export_task(task, out)
 

@@ -1,29 +1,22 @@
 """The Dask cluster that a spec asks for."""
 
 import logging
+import os
 import signal
 import sys
 import threading
 import weakref
 from collections.abc import Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from functools import partial
-from importlib.machinery import ModuleSpec
+from pathlib import Path
 from typing import Any
 
 from convexlearn.errors import ConvexLearnError
 
 _CONNECT_SECONDS = 10
 _GLANCE_SECONDS, _IDLE_SECONDS = 5.0, 60.0
-# Ctrl-C reaches every process of a terminal, and is for the one that keeps the best model.
-# A heartbeat that the cluster's closing cuts short is logged with a traceback.
-_PRELOAD = """
-import logging, signal
-signal.signal(signal.SIGINT, signal.SIG_IGN)
-logging.getLogger("distributed.worker").addFilter(lambda r: "during heartbeat" not in str(r.msg))
-"""
 _current: ContextVar["Connection | None"] = ContextVar("connection", default=None)
 
 
@@ -48,7 +41,7 @@ class Connection:
                 self.client = default_client()
         with ExitStack() as stack:
             if self.client is None:
-                where = solve.scheduler or stack.enter_context(_local_cluster(solve.workers))
+                where = solve.scheduler or stack.enter_context(local_cluster(solve.workers))
                 try:
                     self.client = Client(where, timeout=_CONNECT_SECONDS, set_as_default=False)
                 except (OSError, ValueError, TypeError):
@@ -58,7 +51,7 @@ class Connection:
                     ) from None
                 stack.callback(_hang_up, self.client)
             _await_a_worker(self.client)
-            self.close = weakref.finalize(self, _close, stack.pop_all())
+            self.close = weakref.finalize(self, _close, stack.pop_all(), os.getpid())
 
 
 def connection(solve: Any, is_lent: bool = False) -> Connection:
@@ -117,15 +110,30 @@ def _hang_up(client: Any) -> None:
         client.close()
 
 
-def _close(stack: ExitStack) -> None:
+def _close(stack: ExitStack, owner: int) -> None:
     """The garbage collector may call this within Dask's own loop, which cannot wait for itself."""
     import asyncio
 
+    # A forked child has neither that loop nor any right to close its parent's cluster.
+    if os.getpid() != owner:
+        return
     if threading.current_thread() is not threading.main_thread():
         with suppress(RuntimeError):
             asyncio.get_running_loop()
             return threading.Thread(target=stack.close).start()
     stack.close()
+
+
+def _replace_offload_thread() -> None:
+    """Give a forked child a pool of its own for the thread on which Dask packs large messages.
+    It would wait for the parent's without end."""
+    utilities: Any = sys.modules.get("distributed.utils")
+    if utilities is not None:
+        utilities._offload_executor = ThreadPoolExecutor(1, thread_name_prefix="Dask-Offload")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_replace_offload_thread)
 
 
 @contextmanager
@@ -168,41 +176,15 @@ def _uninterrupted() -> Iterator[None]:
 
 
 @contextmanager
-def _local_cluster(workers: int | None) -> Iterator[Any]:
-    from distributed import LocalCluster, Nanny
+def local_cluster(
+    workers: int | None, memory_limit: int | None = None, folder: Path | None = None
+) -> Iterator[Any]:
+    """Run a cluster on this machine for the length of the block. Only a client that has its
+    `security` is admitted."""
+    from convexlearn.crew import local
 
-    class Unguarded(Nanny):
-        """A new process imports its parent's script, unless that is named as a package's main.
-        So a script needs no `if __name__ == "__main__"`."""
-
-        starting, own = 0, None
-
-        async def instantiate(self) -> Any:
-            self.silence_logs = logging.ERROR  # For the worker's process alone.
-            main: Any = sys.modules["__main__"]
-            if not Unguarded.starting:
-                Unguarded.own = getattr(main, "__spec__", None)
-                main.__spec__ = ModuleSpec("__main__", None)
-            Unguarded.starting += 1
-            try:
-                return await super().instantiate()
-            finally:
-                Unguarded.starting -= 1
-                if not Unguarded.starting:
-                    main.__spec__ = Unguarded.own
-
-    start = partial(
-        LocalCluster,
-        n_workers=workers,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        worker_class=Unguarded,
-        silence_logs=False,
-        preload=[_PRELOAD],
-    )
     with _hushed(), ExitStack() as stack:
-        with _uninterrupted():
-            cluster = stack.enter_context(start())
+        # A failure to start is raised as an error of ours, and needs no traceback in the log.
+        with _hushed(logging.CRITICAL), _uninterrupted():
+            cluster = stack.enter_context(local.start(workers, memory_limit, folder))
         yield cluster

@@ -17,7 +17,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from convexlearn.api import as_spec
-from convexlearn.crew.connection import Connection
+from convexlearn.crew.connection import Connection, local_cluster
 from convexlearn.errors import ConvexLearnError
 from convexlearn.fit.compiling import compile_task
 from convexlearn.fit.driver import solve_task
@@ -97,22 +97,18 @@ class Files:
 @contextmanager
 def _cluster(workers: int, limit: float | None, root: Path) -> Iterator[Any]:
     """With no limit, the workers divide the machine's memory."""
-    from distributed import Client, LocalCluster
+    import dask
+    from distributed import Client
 
-    with (
-        LocalCluster(
-            n_workers=workers,
-            threads_per_worker=1,
-            memory_limit=int(limit) if limit else "auto",
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            local_directory=str(root),
-            silence_logs=40,
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
+    with local_cluster(workers, int(limit) if limit else None, root) as cluster:
+        # Each fit connects by address, and finds the credentials in Dask's configuration.
+        credentials = {
+            "distributed.comm.tls.ca-file": cluster.security.tls_ca_file,
+            "distributed.comm.tls.client.cert": cluster.security.tls_client_cert,
+            "distributed.comm.tls.client.key": cluster.security.tls_client_key,
+        }
+        with dask.config.set(credentials), Client(cluster, set_as_default=False) as client:
+            yield client
 
 
 def _fit(name: str, data: tuple[Path, int], client: Any = None, solver: str = "auto") -> Fit:

@@ -7,7 +7,9 @@ import numpy as np
 from convexlearn.features.columns import Columns
 from convexlearn.features.fitted import Features
 from convexlearn.fit.bespoke import Bespoke
+from convexlearn.fit.compiling import compile_task
 from convexlearn.fit.formulation import formulate
+from convexlearn.fit.inputs.examples import Given
 from convexlearn.fit.kernel.factored import required_factors
 from convexlearn.fit.structured.factored import on_factor
 from convexlearn.fit.task import Task
@@ -19,7 +21,16 @@ from convexlearn.problem.terms import Problem
 from convexlearn.rewrite.compact import compact, obstacle_to_program
 from convexlearn.rewrite.footprint import too_large
 from convexlearn.rewrite.lowering import ConicProgram, lower
-from convexlearn.spec.spec import error_in
+from convexlearn.spec.spec import Spec, error_in, require_settled
+
+
+def compile_for_program(spec: Spec, given: Given) -> Task:
+    """Compile a spec that is to be written out as a program. No cluster is started or contacted."""
+    require_settled(spec, "A program")
+    if spec.solve.on_dask:
+        message = "A program holds every row, which on Dask the workers keep. Use `engine: memory`."
+        raise error_in(spec, message, "solve", "engine" if spec.solve.engine else "scheduler")
+    return compile_task(spec, given)
 
 
 def written_out(task: Task) -> Task:
