@@ -5,7 +5,7 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import convexlearn as cl
@@ -55,7 +55,10 @@ def optimum(cost, constraints=()):
     problem = cp.Problem(
         cp.Minimize(cost), constraints if isinstance(constraints, list | tuple) else [constraints]
     )
-    problem.solve(cp.CLARABEL, tol_gap_abs=1e-9, tol_gap_rel=1e-9, tol_feas=1e-9)
+    # Squares go into cones. Left in the objective, square(pos(r)) closes its gap so slowly that
+    # Clarabel loses the feasibility of an active ball first, and gives up.
+    tight = {"tol_gap_abs": 1e-9, "tol_gap_rel": 1e-9, "tol_feas": 1e-9}
+    problem.solve(cp.CLARABEL, use_quad_obj=False, **tight)
     return problem.solution.opt_val
 
 
@@ -113,6 +116,8 @@ def test_a_constraint_sees_named_features_in_their_own_units(name):
 
 @settings(max_examples=12)
 @given(*map(st.sampled_from, map(list, (LOSSES, PENALTIES, CONSTRAINTS))), st.integers(0, 1000))
+@example("lopsided", "linear", "ball", 89)
+@example("lopsided", "coupled", "ball", 8)
 def test_all_three_together(loss, penalty, constraint, seed):
     X, y = rows(seed)
     spec = {
