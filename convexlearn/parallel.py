@@ -22,6 +22,8 @@ T = TypeVar("T")
 _BLOCK_ROWS = 32_768
 LEAST_THREADED_ENTRIES = 500_000
 _WIDEST_THREADED = 400
+# Its simplex and active-set methods are serial. By default it would start threads all the same.
+HIGHS_THREADS = 1
 
 _team: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("team", default=None)
 # Held by the one solve that has changed the process-wide BLAS setting.
@@ -98,6 +100,21 @@ def one_blas_thread() -> Iterator[None]:
             yield
     finally:
         _blas_owner.release()
+
+
+@contextmanager
+def own_highs_threads() -> Iterator[None]:
+    """Run HiGHS with a number of threads that binds no other run.
+
+    The first run on a thread fixes that number, and a later run that asks for another fails.
+    """
+    import highspy
+
+    highspy.Highs.resetGlobalScheduler(True)
+    try:
+        yield
+    finally:
+        highspy.Highs.resetGlobalScheduler(True)
 
 
 def shares(items: Any, work: float) -> list[Any]:

@@ -4,7 +4,6 @@ their descriptions are what CVXPY compiles these to."""
 from __future__ import annotations
 
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -23,6 +22,7 @@ from convexlearn.errors import SpecError
 from convexlearn.functions.conic import Cone, packed
 from convexlearn.functions.described import Described
 from convexlearn.functions.description import Description, Rows
+from convexlearn.quiet import ignoring_warnings
 
 # CVXPY numbers its objects with one counter, and folds may be fitted on several threads.
 _ALONE = threading.RLock()
@@ -50,8 +50,7 @@ class _Written(Described):
     @contextmanager
     def _blamed(self, what: str) -> Iterator[None]:
         try:
-            with _ALONE, warnings.catch_warnings(), np.errstate(all="ignore"):
-                warnings.simplefilter("ignore")
+            with _ALONE, ignoring_warnings(), np.errstate(all="ignore"):
                 yield
         except Exception as error:
             cause = " ".join(str(error).split())[:300].rstrip(".")

@@ -3,7 +3,6 @@ HTML, which wraps."""
 
 import io
 import threading
-import warnings
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from convexlearn.html.markup import Html, tag
 from convexlearn.model.numerals import number
 from convexlearn.printable import printable
+from convexlearn.quiet import ignoring_warnings
 from convexlearn.report.charts import BLUE, ORANGE, Chart, Heatmap, Plot, Series, Surface
 from convexlearn.report.svg import inlined
 
@@ -49,9 +49,9 @@ def drawn(chart: Chart, key: str) -> Html:
     from matplotlib import style
     from matplotlib.figure import Figure
 
-    with _LOCK, style.context(["default", _STYLE]), warnings.catch_warnings():
-        # The browser's fonts draw the text, so a glyph that matplotlib's lack is no fault.
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+    # The browser's fonts draw the text, so a glyph that matplotlib's lack is no fault.
+    missing_glyph = "Glyph .* missing|Matplotlib currently does not support"
+    with _LOCK, style.context(["default", _STYLE]), ignoring_warnings(missing_glyph):
         height = 3.2 if isinstance(chart, Plot) else min(2.5 + 0.13 * len(chart.rows), 4.8)
         figure = Figure((_WIDTH, height), layout="constrained")
         if isinstance(chart, Plot):

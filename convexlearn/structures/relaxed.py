@@ -9,6 +9,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices
 from convexlearn.compiled import compiled
+from convexlearn.parallel import HIGHS_THREADS, own_highs_threads
 from convexlearn.progress import checkpoint
 from convexlearn.structures.base import Best, Outputs
 from convexlearn.structures.pairwise import Batch, Pairwise
@@ -73,7 +74,9 @@ class Relaxed(Pairwise):
             highs.setOptionValue(name, value)
         highs.addRows(len(rows), supply, supply, 0, np.zeros(len(rows), np.int32), [], [])
         highs.addCols(n, -scores / unit, np.zeros(n), np.ones(n), matrix.nnz, *stored)
-        highs.run()
+        highs.setOptionValue("threads", HIGHS_THREADS)
+        with own_highs_threads():
+            highs.run()
         found = highs.getSolution()
         u, prices = np.array(found.col_value), -unit * np.array(found.row_dual)
         used = np.flatnonzero(u > 1e-13)

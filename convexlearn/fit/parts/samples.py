@@ -2,7 +2,6 @@
 
 import sys
 import uuid
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +17,7 @@ from convexlearn.data.places import Places
 from convexlearn.errors import ConvexLearnError
 from convexlearn.fit.formulation import Sample
 from convexlearn.model.layouts.base import Truth
+from convexlearn.quiet import ignoring_warnings
 from convexlearn.spec.tables import Role
 
 
@@ -81,9 +81,8 @@ def submitted(
 ) -> list[Any]:
     """Futures of function(x, *shared) for each x of `own`, which may be futures themselves."""
     key = f"{(name or function.__name__).strip('_')}-{uuid.uuid4().hex}"
-    with warnings.catch_warnings():
-        # Only what is in the graph can be computed again when a worker is lost.
-        warnings.filterwarnings("ignore", "Sending large graph")
+    # Only what is in the graph can be computed again when a worker is lost.
+    with ignoring_warnings("Sending large graph"):
         keys = [f"{key}-{j}" for j in range(len(own))]
         return list(client.map(Sealed(function, *shared), own, key=keys, pure=False))
 

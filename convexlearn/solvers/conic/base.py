@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import importlib.util
+import signal
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
@@ -136,7 +137,9 @@ class ConicSolver(Solver):
             accuracy = min(max(accuracy * tolerance / 1e-6, 1e-13), 1e-4)
             answer = self.run(program, Effort(accuracy, attempt, previous), budget)
             budget.report(None, answer.iterations)
-            budget.interrupted |= answer.claim == "interrupted"
+            # A process that ignores Ctrl-C goes on to the next attempt.
+            if answer.claim == "interrupted" and signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+                budget.interrupted = True
             # A claim of infeasibility is not passed on: the caller looks for a proof of its own.
             if answer.claim == ("unbounded" if self._on_dual else "infeasible"):
                 return

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +10,16 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.functions.conic import Need, packed
+from convexlearn.parallel import HIGHS_THREADS, own_highs_threads
 from convexlearn.problem.terms import Problem
+from convexlearn.quiet import ignoring_warnings
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.conic.base import Answer, ConicSolver, Effort
-from convexlearn.solvers.conic.osqp import OSQP_STEPS
+from convexlearn.solvers.conic.clarabel import CLARABEL_THREADS
+from convexlearn.solvers.conic.ecos import ECOS_INTERRUPTED
+from convexlearn.solvers.conic.interrupts import lending_ctrl_c
+from convexlearn.solvers.conic.osqp import OSQP_INTERRUPTED, OSQP_STEPS
+from convexlearn.solvers.conic.scs import SCS_INTERRUPTED
 
 if TYPE_CHECKING:
     from convexlearn.rewrite.lowering import ConicProgram
@@ -32,6 +38,17 @@ _TIME_OPTIONS = {
     "OSQP": "time_limit",
     "HIGHS": "time_limit",
     "GUROBI": "TimeLimit",
+}
+_THREAD_OPTIONS = {
+    "CLARABEL": {"max_threads": CLARABEL_THREADS},
+    "HIGHS": {"threads": HIGHS_THREADS},
+}
+# For the solvers that swallow Ctrl-C, whether their own result says so. CVXPY calls it a failure.
+_WAS_INTERRUPTED: dict[str, Callable[[Any], bool]] = {
+    "ECOS": lambda result: result["info"]["exitFlag"] == ECOS_INTERRUPTED,
+    "ECOS_BB": lambda result: result["info"]["exitFlag"] == ECOS_INTERRUPTED,
+    "OSQP": lambda result: result.info.status_val == OSQP_INTERRUPTED,
+    "SCS": lambda result: result["info"]["status_val"] == SCS_INTERRUPTED,
 }
 
 
@@ -130,10 +147,16 @@ class Bridge(ConicSolver):
             options[_TIME_OPTIONS[self.target]] = budget.seconds_allowed
         if self.target == "OSQP":
             options |= {"max_iter": 200_000, "polishing": False} | OSQP_STEPS[effort.attempt]
+        options |= _THREAD_OPTIONS.get(self.target, {})
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                problem.solve(solver=self.target, **options)
+            with ignoring_warnings():
+                data, chain, inverse = problem.get_problem_data(self.target, solver_opts=options)
+                result = self._result_of(
+                    lambda: chain.solve_via_data(problem, data, solver_opts=options)
+                )
+                if result is None:
+                    return Answer("interrupted")
+                problem.unpack_results(result, chain, inverse)
         except cp.SolverError:
             return Answer("failed")
         if x.value is None:
@@ -147,6 +170,19 @@ class Bridge(ConicSolver):
         return Answer(
             "solved" if claim else "stopped", x.value, y, problem.solver_stats.num_iters or 0
         )
+
+    def _result_of(self, solve: Callable[[], Any]) -> Any:
+        """Return the solver's own result, or None if Ctrl-C stopped it, and leave the process's
+        threads and signal handler as they were."""
+        if self.target == "HIGHS":
+            with own_highs_threads():
+                return solve()
+        if self.target not in _WAS_INTERRUPTED:
+            return solve()
+        with lending_ctrl_c() as loan:
+            result = solve()
+            loan.was_interrupted = _WAS_INTERRUPTED[self.target](result)
+        return None if loan.was_interrupted else result
 
 
 def _stacked(dual: Any, shape: tuple[int, ...]) -> Array:

@@ -13,6 +13,10 @@ from convexlearn.solvers.conic.base import Answer, ConicSolver, Effort
 if TYPE_CHECKING:
     from convexlearn.rewrite.lowering import ConicProgram
 
+# With more, Clarabel starts a pool that has a thread for every core whatever the limit, and that
+# lasts as long as the process. A forked child inherits it without its threads, and waits for them.
+CLARABEL_THREADS = 1
+
 
 class Clarabel(ConicSolver):
     name = library = "clarabel"
@@ -34,6 +38,7 @@ class Clarabel(ConicSolver):
         settings = clarabel.DefaultSettings()
         settings.verbose = False
         settings.max_iter = 500
+        settings.max_threads = CLARABEL_THREADS
         settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = effort.accuracy
         # Long steps are the usual reason for an attempt to stall.
         settings.max_step_fraction = (0.99, 0.9, 0.7)[effort.attempt]

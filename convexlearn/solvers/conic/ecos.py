@@ -9,12 +9,14 @@ import numpy as np
 from convexlearn.functions.conic import ALL_NEEDS
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.conic.base import Answer, Claim, ConicSolver, Effort
+from convexlearn.solvers.conic.interrupts import lending_ctrl_c
 
 if TYPE_CHECKING:
     from convexlearn.rewrite.lowering import ConicProgram
 
 
 _MOST_ITERATIONS = 300
+ECOS_INTERRUPTED = -4
 
 
 class ECOS(ConicSolver):
@@ -45,21 +47,23 @@ def _run(program: ConicProgram, accuracy: float, iterations: int) -> Answer:
     middles = np.arange(n_rows - 3 * k.exponential + 1, n_rows, 3)
     order[middles], order[middles + 1] = middles + 1, middles
     inequalities = order[k.zero :]
-    result = ecos.solve(
-        program.q,
-        program.A[inequalities],
-        program.b[inequalities],
-        {"l": k.nonnegative, "q": k.second_order, "e": k.exponential},
-        *((program.A[: k.zero], program.b[: k.zero]) if k.zero else ()),
-        abstol=accuracy,
-        reltol=accuracy,
-        feastol=accuracy,
-        max_iters=iterations,
-        verbose=False,
-    )
-    flag = result["info"]["exitFlag"]
+    with lending_ctrl_c() as loan:
+        result = ecos.solve(
+            program.q,
+            program.A[inequalities],
+            program.b[inequalities],
+            {"l": k.nonnegative, "q": k.second_order, "e": k.exponential},
+            *((program.A[: k.zero], program.b[: k.zero]) if k.zero else ()),
+            abstol=accuracy,
+            reltol=accuracy,
+            feastol=accuracy,
+            max_iters=iterations,
+            verbose=False,
+        )
+        flag = result["info"]["exitFlag"]
+        loan.was_interrupted = flag == ECOS_INTERRUPTED
     if flag in (1, 2, 11, 12):
         return Answer("infeasible" if flag in (1, 11) else "unbounded")
     y = np.concatenate([result["y"], result["z"]])[order]
-    claim: Claim = "solved" if flag == 0 else "interrupted" if flag == -4 else "stopped"
+    claim: Claim = "solved" if flag == 0 else "interrupted" if loan.was_interrupted else "stopped"
     return Answer(claim, result["x"], y, result["info"]["iter"])

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from convexlearn.parallel import HIGHS_THREADS, own_highs_threads
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.conic.base import Answer, Claim, ConicSolver, Effort
 
@@ -40,6 +41,7 @@ class HiGHS(ConicSolver):
         highs = highspy.Highs()
         options = {
             "output_flag": False,
+            "threads": HIGHS_THREADS,
             "time_limit": budget.seconds_allowed,
             "primal_feasibility_tolerance": max(effort.accuracy, 1e-10),
             "dual_feasibility_tolerance": max(effort.accuracy, 1e-10),
@@ -65,7 +67,8 @@ class HiGHS(ConicSolver):
                 event.interrupt()
 
         highs.cbSimplexInterrupt.subscribe(should_stop)
-        highs.run()
+        with own_highs_threads():
+            highs.run()
         status, found, info = highs.getModelStatus().name, highs.getSolution(), highs.getInfo()
         if status in ("kInfeasible", "kUnboundedOrInfeasible", "kUnbounded"):
             return Answer("unbounded" if status == "kUnbounded" else "infeasible")

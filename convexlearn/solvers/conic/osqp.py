@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.conic.base import Answer, Claim, ConicSolver, Effort
+from convexlearn.solvers.conic.interrupts import lending_ctrl_c
 
 if TYPE_CHECKING:
     from convexlearn.rewrite.lowering import ConicProgram
@@ -18,6 +19,7 @@ OSQP_STEPS: tuple[dict[str, Any], ...] = (
     {"rho": 0.1},
     {"rho": 10.0, "adaptive_rho": False},
 )
+OSQP_INTERRUPTED = 10
 
 
 class OSQP(ConicSolver):
@@ -47,9 +49,13 @@ class OSQP(ConicSolver):
         )
         if effort.previous is not None:
             solver.warm_start(effort.previous.x, effort.previous.y)
-        result = solver.solve(raise_error=False)
-        status = result.info.status_val
+        with lending_ctrl_c() as loan:
+            result = solver.solve(raise_error=False)
+            status = result.info.status_val
+            loan.was_interrupted = status == OSQP_INTERRUPTED
+        if loan.was_interrupted:
+            return Answer("interrupted")
         if status not in (1, 2, 7, 8):
-            claims: dict[int, Claim] = {3: "infeasible", 5: "unbounded", 10: "interrupted"}
+            claims: dict[int, Claim] = {3: "infeasible", 5: "unbounded"}
             return Answer(claims.get(status, "failed"))
         return Answer("solved" if status == 1 else "stopped", result.x, result.y, result.info.iter)

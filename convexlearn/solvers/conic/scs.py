@@ -9,9 +9,12 @@ import numpy as np
 from convexlearn.functions.conic import ALL_NEEDS, packed
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.conic.base import Answer, Claim, ConicSolver, Effort
+from convexlearn.solvers.conic.interrupts import lending_ctrl_c
 
 if TYPE_CHECKING:
     from convexlearn.rewrite.lowering import ConicProgram
+
+SCS_INTERRUPTED = -5
 
 
 class SCS(ConicSolver):
@@ -31,31 +34,36 @@ class SCS(ConicSolver):
             order[first : first + len(by_rows)] = first + by_rows
             first += len(by_rows)
         A, b = program.A[order] if k.semidefinite else program.A, program.b[order]
-        solver = scs.SCS(
-            {"P": program.P, "A": A, "b": b, "c": program.q},
-            {
-                "z": k.zero,
-                "l": k.nonnegative,
-                "q": k.second_order,
-                "s": k.semidefinite,
-                "ep": k.exponential,
-                "p": k.power,
-            },
-            eps_abs=effort.accuracy,
-            eps_rel=effort.accuracy,
-            eps_infeas=1e-10,
-            max_iters=100_000,
-            time_limit_secs=budget.seconds_allowed,
-            verbose=False,
-        )
-        start = effort.previous
-        if start is None or start.y is None:
-            result = solver.solve()
-        else:
-            result = solver.solve(x=start.x, y=start.y[order], s=b - A @ start.x)
-        status = result["info"]["status_val"]
+        # SCS listens for Ctrl-C while it factorises, too.
+        with lending_ctrl_c() as loan:
+            solver = scs.SCS(
+                {"P": program.P, "A": A, "b": b, "c": program.q},
+                {
+                    "z": k.zero,
+                    "l": k.nonnegative,
+                    "q": k.second_order,
+                    "s": k.semidefinite,
+                    "ep": k.exponential,
+                    "p": k.power,
+                },
+                eps_abs=effort.accuracy,
+                eps_rel=effort.accuracy,
+                eps_infeas=1e-10,
+                max_iters=100_000,
+                time_limit_secs=budget.seconds_allowed,
+                verbose=False,
+            )
+            start = effort.previous
+            if start is None or start.y is None:
+                result = solver.solve()
+            else:
+                result = solver.solve(x=start.x, y=start.y[order], s=b - A @ start.x)
+            status = result["info"]["status_val"]
+            loan.was_interrupted = status == SCS_INTERRUPTED
+        if loan.was_interrupted:
+            return Answer("interrupted")
         if status < 0:
-            claims: dict[int, Claim] = {-2: "infeasible", -1: "unbounded", -5: "interrupted"}
+            claims: dict[int, Claim] = {-2: "infeasible", -1: "unbounded"}
             return Answer(claims.get(status, "failed"))
         claim: Claim = "solved" if status == 1 else "stopped"
         return Answer(claim, result["x"], result["y"][np.argsort(order)], result["info"]["iter"])
