@@ -169,12 +169,9 @@ def test_wide_sparse_data_take_the_kernel_form(tmp_path):
     assert_allclose(cl.load(tmp_path / "m").predict_std(X) ** 2, variances)
 
 
-def test_poor_draws_overdispersion_and_the_time_limit_are_told():
-    data = frame() | {"wild": frame()["count"] ** 3}
+def test_poor_draws_and_the_time_limit_are_told():
+    data = frame()
     assert "effective sample size" in cl.solve(spec_of("mcmc"), data).result.warnings[0]
-    assert (
-        "times as much" in cl.solve(spec_of("laplace", "poisson", "wild"), data).result.warnings[0]
-    )
     endless = spec_of({"type": "mcmc", "warmup": 10**6}, solve={"time_limit": 0.1})
     result = cl.solve(endless, data).result
     assert (result.status, result.uncertainty) == ("limit", None)

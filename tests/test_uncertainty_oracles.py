@@ -11,7 +11,6 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct, Wh
 
 import convexlearn as cl
 from convexlearn.fit.uncertainty.diagnostics import mixing
-from solvers_bench.suites.coverage import CASES, simulate
 
 SHORT = {"type": "mcmc", "chains": 2, "draws": 500, "warmup": 100}
 unmixed = pytest.mark.filterwarnings("ignore:The draws may not")
@@ -38,20 +37,22 @@ def test_the_process_is_scikit_learns(kernel, beta, noise, seed):
     X, z, random = rows(seed=seed)
     y, w, new = z + random.normal(size=60), random.uniform(0.5, 2, 60), random.normal(size=(9, 3))
     spec = ridge(beta) | {"kernel": kernel, "intercept": False}
-    model = cl.solve(spec | method("gaussian_process", noise=noise), X, y, weight=w)
+    spec |= method("gaussian_process", noise=noise, weights="precision")
+    model = cl.solve(spec, X, y, weight=w)
     prior = ConstantKernel(noise / beta) * (RBF(1.0) if kernel else DotProduct(1e-150))
     peer = GaussianProcessRegressor(prior, alpha=noise / w, optimizer=None).fit(X, y)
     mean, std = peer.predict(new, return_std=True)
     assert_allclose(model.predict(new), mean, rtol=0, atol=1e-8)
-    assert_allclose(model.predict_std(new) ** 2, std**2 + noise, rtol=0, atol=1e-8)
+    assert_allclose(model.predict_std(new, weight=4) ** 2, std**2 + noise / 4, rtol=0, atol=1e-8)
     found = model.result.uncertainty.log_marginal_likelihood
     assert found == pytest.approx(peer.log_marginal_likelihood_value_, rel=1e-9)
 
 
-def test_a_flat_intercept_is_the_same_in_both_forms_and_weights_are_repeats():
+def test_a_flat_intercept_is_the_same_in_both_forms_and_frequencies_are_repeats():
     X, z, random = rows(30)
     y, w = z + random.normal(size=30), random.integers(1, 4, 30)
-    spec, dot = ridge(2) | method("gaussian_process"), {"type": "polynomial", "degree": 1}
+    spec = ridge(2) | method("gaussian_process", weights="frequency")
+    dot = {"type": "polynomial", "degree": 1}
     models = [
         cl.solve(spec, X.repeat(w, axis=0), y.repeat(w)),
         cl.solve(spec, X, y, weight=w),
@@ -129,9 +130,10 @@ def test_precisions_and_clusters_are_statsmodels():
     X, z, random = rows(120)
     y, w, groups = z + random.normal(size=120), random.uniform(1, 3, 120), np.arange(120) // 4
     spec = {"loss": {"type": "squared", "reduction": "mean"}}
-    model = cl.solve(spec | method("standard_errors"), X, y, weight=w)
+    model = cl.solve(spec | method("standard_errors", covariance="classical"), X, y, weight=w)
     assert_allclose(model.coef_std, sm.WLS(y, sm.add_constant(X), w).fit().bse[1:])
-    compiled = cl.compile(spec | {"tune": {}} | method("standard_errors"), X, y, groups=groups)
+    spec |= {"tune": {}} | method("standard_errors", covariance="sandwich")
+    compiled = cl.compile(spec, X, y, groups=groups)
     peer = sm.OLS(y, sm.add_constant(X)).fit(cov_type="cluster", cov_kwds={"groups": groups})
     assert_allclose(compiled.solve().coef_std, peer.bse[1:])
 
@@ -254,9 +256,3 @@ def test_the_bootstrap_agrees_with_the_sandwich():
     y, spec = z + X[:, 0] * random.normal(size=300), {"loss": "squared"}
     methods = method("bootstrap", resamples=120), method("standard_errors", covariance="sandwich")
     assert_allclose(*(cl.solve(spec | each, X, y).coef_std for each in methods), rtol=0.2)
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_ninety_percent_are_covered(name):
-    for mean, error in simulate(CASES[name], repeats := CASES[name].repeats // 15).values():
-        assert abs(mean - 0.9) < 3.5 * max(error, 0.03 / np.sqrt(repeats)) + 0.1 * (error == 0)

@@ -1,4 +1,4 @@
-"""Conformal sets of whole outputs, readings of weights, Ctrl-C, and the estimators."""
+"""Conformal sets of whole outputs, Ctrl-C, and the estimators."""
 
 import csv
 import io
@@ -63,24 +63,6 @@ def test_the_radius_of_a_structure_is_an_order_statistic_of_its_cost():
     )
     with pytest.raises(cl.SpecError, match="radius"):
         model.predict_set(X)
-
-
-@pytest.mark.parametrize(
-    ("weight", "asked", "reading", "warns"),
-    [
-        (1, None, None, False),
-        (2, None, "frequency", False),
-        (1.5, None, "precision", False),
-        (1 / 60, None, "precision", True),
-        (1 / 60, "precision", "precision", False),
-    ],
-)
-def test_the_reading_of_the_weights_is_told(weight, asked, reading, warns):
-    spec = spec_of({"type": "laplace", "weights": asked})
-    model = cl.solve(spec, frame(), weight=np.full(60, weight))
-    assert model.to_dict()["uncertainty"].get("weights") == reading
-    assert ("assumed because" in model.summary()) == bool(reading and not asked)
-    assert any("read as precisions" in each for each in model.result.warnings) == warns
 
 
 def test_bars_in_names_are_told_from_those_in_a_set(run, tmp_path):

@@ -21,7 +21,7 @@ class Family:
     noise: float = 1.0
 
     name: ClassVar[str] = "matching"
-    # Whether `noise` is a parameter. Otherwise it is one.
+    # Whether `noise` is a parameter. Otherwise it is one, unless the outcomes are overdispersed.
     has_noise: ClassVar[bool] = False
     is_exponential: ClassVar[bool] = True
     # Whether the loss's curvature is the same for every y, and so is Fisher's information.
@@ -68,15 +68,29 @@ class Law(Family, ABC):
         return float(weight @ ((y - self.mean(z)) / self.spread(z)) ** 2 / freedom)
 
     def mixed_quantile(self, q: float, nodes: Array, shares: Array) -> Array:
-        """Where each row's score is one of its `nodes`, with these chances."""
+        """Return the quantile where each row's score is one of its `nodes`, with these chances."""
+        return self.scaled_quantile(q, nodes, shares, None)
+
+    def scaled_quantile(self, q: float, nodes: Array, shares: Array, scale: Array | None) -> Array:
+        """Return `mixed_quantile`, where each row strays `scale` times as far from its mean."""
         ends = self.quantile(q, nodes)
+        means = self.mean(nodes)
+        if scale is not None:
+            ends = means + (ends - means) * scale[:, None]
         if nodes.shape[1] == 1:
             return ends[:, 0]
         from scipy.optimize.elementwise import find_root
 
+        def surplus(y: Array, places: Array) -> Array:
+            rows = places.astype(np.intp)
+            y = y[:, None]
+            if scale is not None:
+                y = means[rows] + (y - means[rows]) / scale[rows, None]
+            return self.cdf(y, nodes[rows]) @ shares - q
+
         low, high = ends.min(axis=1), ends.max(axis=1)
         found = find_root(
-            lambda y, i: self.cdf(y[:, None], nodes[i.astype(np.intp)]) @ shares - q,
+            surplus,
             (low, high),
             args=(np.arange(len(nodes)),),
             tolerances={"fatol": 1e-6 * min(q, 1 - q)},
@@ -103,11 +117,11 @@ class Gaussian(Law):
         return np.full(z.shape, math.log(2 * math.pi * math.e * self.noise) / 2)
 
 
-def standard_quantile(q: float, freedom: float | None = None) -> float:
-    """The normal distribution's, or Student's."""
-    from scipy.special import ndtri, stdtrit
+def standard_quantile(q: float) -> float:
+    """Return the standard normal distribution's quantile."""
+    from scipy.special import ndtri
 
-    return float(ndtri(q) if freedom is None else stdtrit(freedom, q))
+    return float(ndtri(q))
 
 
 def _exp(z: Array) -> Array:
@@ -134,11 +148,15 @@ class Counts(Law):
     def quantile(self, q: float, z: Array) -> Array:
         return self.mixed_quantile(q, z.reshape(-1, 1), np.ones(1)).reshape(z.shape)
 
-    def mixed_quantile(self, q: float, nodes: Array, shares: Array) -> Array:
+    def _bracket(self, q: float, nodes: Array) -> tuple[Array, Array]:
+        """Return, for each row, a count below the quantile and one that is not."""
         least, most = _exp(nodes.min(axis=1)), _exp(nodes.max(axis=1))
         far = abs(standard_quantile(q)) + 1
         low = np.maximum(np.floor(least - far * np.sqrt(least)) - 1, -1.0)
-        high = np.ceil(most + far * np.sqrt(most) + far**2)
+        return low, np.ceil(most + far * np.sqrt(most) + far**2)
+
+    def mixed_quantile(self, q: float, nodes: Array, shares: Array) -> Array:
+        low, high = self._bracket(q, nodes)
         while len(wide := np.flatnonzero(high - low > np.maximum(1.0, 1e-12 * high))):
             below, above = low[wide], high[wide]
             middle = np.clip(np.floor(np.sqrt((below + 2) * (above + 2))) - 2, below + 1, above - 1)

@@ -26,7 +26,7 @@ __all__ = [
 ]
 
 _ANY_MODEL = "`conformal` suits any model"
-Weights: TypeAlias = Literal["frequency", "precision"]
+Weights: TypeAlias = Literal["sampling", "precision", "frequency"]
 Quantity: TypeAlias = Literal["noise", "strength", "kernel"]
 
 
@@ -36,6 +36,7 @@ def _refusal(message: str, *key: str) -> Exception:
 
 class Method(Component):
     level: Fraction = 0.9
+    weights: Weights | None = None
     positional: ClassVar[tuple[str, ...]] = ("level",)
     # Whether rows of one group may depend on each other.
     takes_groups: ClassVar[bool] = False
@@ -68,7 +69,6 @@ class OnLikelihood(Method):
     """It reads the loss as `noise` times a negative log likelihood."""
 
     noise: Positive | None = None
-    weights: Weights | None = None
 
     def _family(self, spec: Spec) -> Family:
         loss = spec.loss
@@ -79,8 +79,12 @@ class OnLikelihood(Method):
                 f"`{self.type}` needs a likelihood, and this {loss.type} loss is none: exp(−loss) "
                 f"is no distribution of a row's outcome. Use {nearest}. Or {_ANY_MODEL}."
             )
-        if self.noise is not None and not family.has_noise:
-            raise _refusal(f"The {family.name} likelihood has no noise. Remove it.", "noise")
+        if self.noise not in (None, 1) and not family.has_noise:
+            raise _refusal(
+                f"The {family.name} likelihood has no noise. Remove it, or write 1 to rule out "
+                "overdispersion.",
+                "noise",
+            )
         if spec.outputs.class_weight is not None:
             raise _refusal(
                 f"`{self.type}` needs a likelihood, and with `class_weight` the loss is none. "
@@ -90,8 +94,8 @@ class OnLikelihood(Method):
 
 
 class Predictive(OnLikelihood):
-    """The likelihood's distribution of an outcome, with the fit taken as known. The prediction is
-    its mean, median or mode if `predictor` says so."""
+    """The likelihood's distribution of an outcome around the fit. The prediction is its mean,
+    median or mode if `predictor` says so."""
 
     type: Literal["predictive"] = "predictive"
     predictor: Literal["mean", "median", "mode"] | None = None
@@ -108,7 +112,7 @@ def _flag_or_quantities(given: Any, _: Any) -> Any:
 
 class GaussianProcess(OnLikelihood):
     """The exact posterior of `squared` with `l2`, where `noise` is σ² and the prior N(0, σ²/β).
-    `optimize` searches locally for the highest marginal likelihood."""
+    `optimize` searches for the highest marginal likelihood."""
 
     type: Literal["gaussian_process"] = "gaussian_process"
     optimize: Annotated[bool | Quantity | list[Quantity], WrapValidator(_flag_or_quantities)] = (
@@ -162,18 +166,18 @@ class MCMC(OnLikelihood):
 
 
 class StandardErrors(OnLikelihood):
-    """Confidence intervals for a fit with no penalty. The `covariance` is `classical` for an
-    exponential family, and otherwise or with groups `sandwich`."""
+    """Confidence intervals for a fit with no penalty. The `covariance` is `bias_reduced`, or
+    `classical` where the likelihood's assumptions stand."""
 
     type: Literal["standard_errors"] = "standard_errors"
-    covariance: Literal["classical", "sandwich"] | None = None
+    covariance: Literal["classical", "sandwich", "bias_reduced"] | None = None
     group: Name | None = None
     takes_groups = True
 
-    def is_classical(self, spec: Spec, has_groups: bool) -> bool:
-        family = spec.loss.family()
-        suits = family is not None and family.is_exponential and not spec.outputs.class_weight
-        return self.covariance == "classical" or (suits and not (self.covariance or has_groups))
+    @property
+    def asks_for_classical(self) -> bool:
+        """Whether the spec names the classical formula, or gives the noise that only it takes."""
+        return self.covariance == "classical" or (self.noise is not None and not self.covariance)
 
     def _check(self, spec: Spec) -> None:
         self._require_coefficients(spec)
@@ -182,12 +186,12 @@ class StandardErrors(OnLikelihood):
                 "Standard errors are for a fit with no regularizer or kernel, which would bias it. "
                 "Use `bootstrap`, or for a posterior `laplace` or `mcmc`."
             )
-        if self.covariance == "classical":
-            family = spec.loss.family()
-            if family is None or not family.is_exponential or self.group is not None:
-                message = "This needs an exponential family, and independent rows. Use `sandwich`."
-                raise _refusal(message, "covariance")
-        if self.is_classical(spec, self.group is not None):
+        family = spec.loss.family()
+        is_classical = family is not None and family.is_exponential and self.group is None
+        if self.covariance == "classical" and not is_classical:
+            message = "This needs an exponential family, and independent rows. Remove it."
+            raise _refusal(message, "covariance")
+        if self.asks_for_classical and is_classical:
             self._family(spec)
         elif self.noise is not None:
             raise _refusal("The sandwich takes the noise from the residuals. Remove it.", "noise")
@@ -199,7 +203,6 @@ class Bootstrap(Method):
     type: Literal["bootstrap"] = "bootstrap"
     resamples: Annotated[Count, Field(ge=20, le=100_000)] = 500
     group: Name | None = None
-    weights: Weights | None = None
     takes_groups = True
 
     def _check(self, spec: Spec) -> None:
@@ -223,8 +226,9 @@ class Conformal(Method):
 _AS_COVARIANCE = "Write `uncertainty: {{type: standard_errors, covariance: {}}}`."
 METHODS = Registry[Method](
     "uncertainty",
-    {name: _AS_COVARIANCE.format(name) for name in ("classical", "sandwich")}
-    | dict.fromkeys(("robust", "hc0", "cluster"), _AS_COVARIANCE.format("sandwich"))
+    {name: _AS_COVARIANCE.format(name) for name in ("classical", "sandwich", "bias_reduced")}
+    | {"hc0": _AS_COVARIANCE.format("sandwich")}
+    | dict.fromkeys(("robust", "hc2", "cr2", "cluster"), _AS_COVARIANCE.format("bias_reduced"))
     | dict.fromkeys(("nuts", "hmc", "bayes"), "This method is called `mcmc` here.")
     | {"gp": "This method is called `gaussian_process` here."},
 )

@@ -1,6 +1,13 @@
-"""`bootstrap`: refits on resampled rows. Features and tuned parameters stay as they were fitted."""
+"""`bootstrap`: refits on resampled rows. Features and tuned parameters stay as they were fitted.
+
+Where few rows or groups inform a coefficient, plain percentiles are too narrow. Three things mend
+that: the percentiles are widened by Student's t, rows that a resample leaves out keep a trace of
+their weight, and the refits of a smooth loss with no penalty get the variance that they lack beside
+the bias-reduced sandwich.
+"""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,31 +18,101 @@ from convexlearn.fit.formulation import Sample, formulate
 from convexlearn.fit.kernel.posing import pose_kernel
 from convexlearn.fit.outcome import verdict
 from convexlearn.fit.task import Task
-from convexlearn.fit.uncertainty.finding import Finding, counts_of, refusal
-from convexlearn.fit.uncertainty.gaussian import observed_laws
-from convexlearn.fit.uncertainty.landscape import on_all_rows
+from convexlearn.fit.uncertainty.bias_reduction import Sandwich, bias_reduced, symmetric_root
+from convexlearn.fit.uncertainty.finding import Finding, refusal, training_scores
+from convexlearn.fit.uncertainty.landscape import (
+    MOST_COEFFICIENTS,
+    inverse_root,
+    landscape_of,
+    on_all_rows,
+)
+from convexlearn.fit.uncertainty.linearisation import Linearisation, linearised
+from convexlearn.fit.uncertainty.scatter import observed_outcomes
+from convexlearn.fit.uncertainty.standard_errors import sandwich_factor
+from convexlearn.fit.uncertainty.weighting import copies_of, counts_of
 from convexlearn.in_fold import in_a_fold
 from convexlearn.model.machine import Machine
 from convexlearn.model.record import Record
 from convexlearn.model.scoring import Inputs, scores_of
-from convexlearn.model.uncertainty.belief import quietly
+from convexlearn.model.uncertainty.belief import quietly, scores_in_a_row
 from convexlearn.model.uncertainty.distribution import Distribution
 from convexlearn.model.uncertainty.figures import Uncertainty
 from convexlearn.model.uncertainty.spread import Basis, Draws, parameters_of
+from convexlearn.problem.custom import has_custom
 from convexlearn.problem.kernel import KernelProblem
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.uncertainty import Bootstrap
 
 _LEAST_FITS = 10
+# Below this leverage, a resample loses all the rows of a direction less than once in 20,000.
+_HIGH_LEVERAGE = 0.1
+# The share of its weight that a left-out row then keeps, to settle what the others do not.
+_TRACE = 1e-3
+
+
+class _Design(NamedTuple):
+    """What the rows' features and weights say about how well the fit is known."""
+
+    linear: Linearisation
+    sandwich: Sandwich
+
+    @property
+    def is_fragile(self) -> bool:
+        return self.sandwich.highest_leverage > _HIGH_LEVERAGE
+
+
+def _design_of(task: Task, record: Record) -> _Design | None:
+    """Return None where the features are not written out, or a penalty settles much of the fit."""
+    if task.kernel is not None or has_custom(problem := task.problem):
+        return None
+    if problem.width > MOST_COEFFICIENTS or not task.spec.loss.sums_over_rows:
+        return None
+    linear = linearised(landscape_of(task, record))
+    rank = linear.rank / scores_in_a_row(record)
+    is_penalised = any(each.strength for each in task.spec.regularizer)
+    if not 0 < rank <= (copies_of(task).sum() / 2 if is_penalised else copies_of(task).sum() - 1):
+        return None
+    return _Design(linear, bias_reduced(linear))
+
+
+def _freedom_of_units(task: Task) -> float:
+    """Return the effective number of rows or groups, less one."""
+    if (groups := task.training.groups) is None:
+        return max(float(counts_of(task).sum()) - 1, 1.0)
+    shares = np.bincount(groups.levels().codes, task.training.weight / task.training.weight.sum())
+    return max(1 / float(shares @ shares) - 1, 1.0)
+
+
+def _lacking(design: _Design, moves: Array, random: np.random.Generator) -> Array | None:
+    """Return Gaussian moves that bring these up to the sandwich's variance, if there is one."""
+    land = design.linear.land
+    if land.problem.penalties or not land.problem.loss.has_gradient:
+        return None
+    bread, flat = inverse_root(land, land.information(False))
+    if flat.shape[1] > land.problem.width - design.linear.rank:
+        return None
+    factor = sandwich_factor(design.linear, design.sandwich, bread)
+    basis = land.parameters(design.linear.root.T)
+    scale = np.linalg.norm(basis, axis=0) + 1e-300
+    whitening = np.linalg.pinv(basis / scale) / scale[:, None]
+    wanted, drawn = factor @ whitening, (moves - moves.mean(axis=0)) @ whitening
+    root = symmetric_root(wanted.T @ wanted - drawn.T @ drawn / (len(drawn) - 1))
+    return random.normal(size=drawn.shape) @ root @ basis
 
 
 def _resampled(task: Task, random: np.random.Generator) -> Array:
-    """The factor on each row's weight. Every task keeps its number of rows."""
-    counts, groups = counts_of(task), task.training.groups
+    """Return the factor on each row's weight. Every task keeps its number of rows.
+
+    One group fewer is drawn than there are, which makes the variance of a mean unbiased (Rao and
+    Wu 1988).
+    """
+    counts, groups = copies_of(task), task.training.groups
     if groups is not None:
         codes = groups.levels().codes
-        drawn = random.integers(size := codes.max() + 1, size=size)
-        return np.bincount(drawn, minlength=size)[codes].astype(float)
+        size = int(codes.max()) + 1
+        times = np.bincount(random.integers(size, size=size - 1), minlength=size)[codes]
+        scale = size / (size - 1) if task.spec.loss.sums_over_rows else 1.0
+        return np.asarray(times * scale, float)
     output, factors = task.samples["train"].inputs.output, np.empty(len(counts))
     for rows in [slice(None)] if output is None else (output == c for c in np.unique(output)):
         own = counts[rows]
@@ -68,7 +145,8 @@ def _on_rows(task: Task, factors: Array) -> Task:
 
 
 class _Refits:
-    def __init__(self, task: Task, record: Record, budget: Budget) -> None:
+    def __init__(self, task: Task, record: Record, budget: Budget, trace: float) -> None:
+        self.trace = trace
         self.task, self.budget, self.rows = task, budget, task.samples["train"]
         self.lines: list[Array] = []
         self.failures: list[str] = []
@@ -85,7 +163,7 @@ class _Refits:
         whole, k = self.task, self.task.head.n_outputs
         try:
             with in_a_fold(), self.budget.nested():
-                task = _on_rows(whole, factors)
+                task = _on_rows(whole, np.maximum(factors, self.trace))
                 outcome = Fitter(self.budget).outcome(task)
         except (DataError, InfeasibleError, UnboundedError) as error:
             self.failures.append(str(error))
@@ -129,15 +207,30 @@ class _Refits:
         return found
 
 
+def _lone_unit_warnings(design: _Design) -> list[str]:
+    """A regularizer that lets a coefficient go when its one row is left out does show it vary."""
+    if any(each.strength for each in design.linear.land.task.spec.regularizer):
+        return []
+    unit = "group" if design.linear.has_groups else "row"
+    return [
+        f"One {unit} alone sets some coefficients, so resampling cannot show how they vary. Merge "
+        "rare levels, or use a smooth loss with no constraints."
+    ]
+
+
 def bootstrap(task: Task, record: Record, figures: Uncertainty, budget: Budget) -> Finding | None:
     method, groups, basis = task.spec.uncertainty, task.training.groups, None
     assert isinstance(method, Bootstrap)
-    refits, random = _Refits(task, record, budget), np.random.default_rng([task.spec.seed, 3])
+    if (copies_of(task).sum() if groups is None else len(groups.levels().values)) < 2:
+        raise refusal(task, "One row, or one group, cannot be resampled. Give more.")
+    design = _design_of(task, record)
+    is_fragile = design is not None and design.is_fragile
+    has_trace = is_fragile and not task.problem.loss.is_constraint
+    refits = _Refits(task, record, budget, _TRACE if has_trace else 0.0)
+    random = np.random.default_rng([task.spec.seed, 3])
     if (needed := 32e-9 * method.resamples * len(refits.centre)) > task.spec.solve.memory:
         message = f"They would take {needed:,.3g} GB. Use fewer, or raise `solve.memory`."
         raise refusal(task, message, "resamples")
-    if (counts_of(task).sum() if groups is None else len(groups.levels().values)) < 2:
-        raise refusal(task, "One row, or one group, cannot be resampled. Give more.")
     budget.begin("bootstrap")
     while len(refits.lines) + len(refits.failures) < method.resamples and not budget.spent:
         refits.add(_resampled(task, random))
@@ -153,13 +246,31 @@ def bootstrap(task: Task, record: Record, figures: Uncertainty, budget: Budget) 
     if (own := record.machine) is not None:
         points = task.samples["train"].inputs.matrix
         basis = Basis(Machine.of(own.kernel, points, np.arange(len(points)), None, np.zeros(0)))
-    draws = Draws.of(record, refits.centre, np.array(refits.lines) - refits.centre, 1, basis)
-    laws = observed_laws(task, refits.held_out_scores(record), 1.0)
+    moves = np.array(refits.lines) - refits.centre
+    lacking = _lacking(design, moves, random) if design and is_fragile else None
+    freedom = (
+        np.array([_freedom_of_units(task)]) if design is None else design.sandwich.model.freedom
+    )
+    if design is None or lacking is None:
+        outcomes = observed_outcomes(task, refits.held_out_scores(record), np.ones(1), freedom)
+    else:
+        moves += lacking
+        stretch = design.sandwich.model.stretch
+        outcomes = observed_outcomes(task, training_scores(task, record), stretch, freedom)
+    by_score = np.resize(freedom, scores_in_a_row(record)).tolist()
+    draws = Draws.of(record, refits.centre, moves, 1, basis)
+    draws = replace(draws, freedom=by_score if design is None else design.sandwich.freedom)
+    warnings = refits.warnings()
+    if design and lacking is None and design.sandwich.has_lone_unit:
+        warnings += _lone_unit_warnings(design)
     notes = [f"Percentiles of refits on resampled {'rows' if groups is None else 'groups'}."]
     notes += ["They show how the fit varies, and not the regularizer's bias."] * any(
         each.strength for each in task.spec.regularizer
     )
-    notes += ["New outcomes are taken to scatter as the left-out rows did."] * bool(laws)
+    if lacking is not None:
+        notes.append("Few of those inform some coefficients, so the refits are spread out further.")
+    if outcomes.laws:
+        notes.append("New outcomes are taken to scatter as the residuals do.")
     figures = replace(figures, resamples=len(refits.lines), notes=notes)
     is_complete = len(refits.lines) + len(refits.failures) == method.resamples
-    return Finding(Distribution(draws, laws), figures, refits.warnings(), is_complete)
+    return Finding(Distribution(draws, outcomes), figures, warnings, is_complete)

@@ -13,6 +13,7 @@ from convexlearn.fit.preparing import sample_of
 from convexlearn.fit.task import Task
 from convexlearn.fit.uncertainty.finding import Finding, finite, refusal, training_scores
 from convexlearn.fit.uncertainty.metrics import distances_of
+from convexlearn.fit.uncertainty.weighting import populations
 from convexlearn.model.record import Record
 from convexlearn.model.uncertainty.belief import distance_of, has_sets, truth_by_label
 from convexlearn.model.uncertainty.conformal import (
@@ -47,9 +48,8 @@ def held_apart(task: Task) -> tuple[Task, Examples | None]:
         raise _too_few(task, method, 0) from None
     units = units_of(task, apart)
     is_whole = method.joint or spec.structure == "parse"
-    if np.isinf(
-        _ranking(np.zeros(len(units)), apart.weight, units, is_whole).threshold(method.level)
-    ):
+    ranking = ranking_of(np.zeros(len(units)), populations(task, apart.weight), units, is_whole)
+    if np.isinf(ranking.threshold(method.level)):
         raise _too_few(task, method, len(np.unique(units)))
     own = recompiled(task, spec, kept, task.test)
     warnings = list(dict.fromkeys([*task.warnings, *own.warnings]))
@@ -66,6 +66,12 @@ def _too_few(task: Task, method: Conformal, count: int) -> SpecError:
         "`level`, or use more data.",
         "calibration",
     )
+
+
+def ranking_of(strangeness: Array, weights: list[Array], units: Indices, joint: bool) -> Ranking:
+    """Return the ranking whose thresholds are high enough under each of these weightings."""
+    each = [_ranking(strangeness, weight, units, joint) for weight in weights]
+    return Ranking(each[0].values, np.min([own.shares for own in each], axis=0))
 
 
 def _ranking(strangeness: Array, weight: Array, units: Indices, joint: bool) -> Ranking:
@@ -117,7 +123,8 @@ def calibrated(task: Task, record: Record, figures: Uncertainty, apart: Examples
             scales = np.where((typical := np.nanmean(own, axis=0)) > 0, typical, 1.0)
     lines = [np.fmax.reduce(found / scales, axis=1)] if method.joint else found.T
     units = units_of(task, apart)
-    rankings = [_ranking(line, weight, units, method.joint) for line in lines]
+    weights = [each * (weight / rows.weight) for each in populations(task, rows.weight)]
+    rankings = [ranking_of(line, weights, units, method.joint) for line in lines]
     fitted, count = task.training.table.n_rows, apart.table.n_rows
     notes = [
         f"The fit and its certificate are for {fitted:,} of the {fitted + count:,} training rows.",

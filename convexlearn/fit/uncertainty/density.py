@@ -5,8 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from convexlearn.arrays import Array, dense, total
-from convexlearn.fit.uncertainty.gaussian import inverse_root, undetermined
-from convexlearn.fit.uncertainty.landscape import Landscape, entry_outputs, is_equation
+from convexlearn.fit.uncertainty.gaussian import undetermined
+from convexlearn.fit.uncertainty.landscape import (
+    Landscape,
+    entry_outputs,
+    inverse_root,
+    is_equation,
+)
 from convexlearn.functions.base import Function
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.functions.piecewise import Piecewise, as_quadratic
@@ -67,11 +72,15 @@ class Density:
         self.balls: list[Term] = []
         cold = 1 / np.sqrt(temperatures[land.outputs])
         curvature = of_loss * cold * cold[:, None]
+        # The curvature of a Gaussian that is about as wide as the prior.
+        self.prior = np.zeros((width, width))
         costs = [term for term in land.problem.terms if not term.function.is_constraint]
         for term in costs:
             (function, factor), z = _tempered(land, term, temperatures), term.at(land.mode)
             if term not in land.problem.blocks:
-                curvature = curvature + term.operator.gram(_bend(function, factor, z))
+                bend = term.operator.gram(_bend(function, factor, z))
+                curvature = curvature + bend
+                self.prior += bend
             if as_quadratic(function) is not None:
                 local = function.local(z)
                 self.linear += factor * term.operator.adjoint(local.slope)
@@ -112,6 +121,10 @@ class Density:
         is_met = sizes > 1e-12 * np.linalg.norm(self.walls, axis=1) * np.abs(root).max(initial=0.0)
         self.walls, self.room = self.walls[is_met], self.room[is_met]
         return root
+
+    @property
+    def is_confined(self) -> bool:
+        return bool(self.balls or len(self.walls))
 
     def value(self, d: Array) -> float:
         v = self.mode + d

@@ -21,7 +21,12 @@ from convexlearn.arrays import Array, total
 from convexlearn.errors import dotted
 from convexlearn.fit.compiling import recompiled
 from convexlearn.fit.task import Task
-from convexlearn.fit.uncertainty.finding import are_frequencies, counts_of, reduction_of
+from convexlearn.fit.uncertainty.weighting import (
+    counts_of,
+    likelihood_weights,
+    objective_scale,
+    reading_of,
+)
 from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.kernels.base import Kernel
 from convexlearn.kernels.combined import SumKernel
@@ -60,7 +65,7 @@ class Evidence(ABC):
         self.task, self.counts = task, observed(task, counts_of(task)).sum(axis=1)
         # The determinants are those of repeated rows. Precisions also narrow each row's density.
         logs = observed(task, np.log(task.training.weight)).sum(axis=1)
-        self.narrowing = logs * (not are_frequencies(task))
+        self.narrowing = logs if reading_of(task) == "precision" else 0.0
 
     @abstractmethod
     def parts(self, values: dict[Key, float]) -> Parts:
@@ -89,7 +94,7 @@ class OnFeatures(Evidence):
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        self.problem, self.unit, k = task.problem, reduction_of(task), task.head.n_outputs
+        self.problem, self.unit, k = task.problem, objective_scale(task), task.head.n_outputs
         local = [
             (t.operator, t.function.local(t.at(np.zeros(self.problem.width))))
             for t in self.problem.blocks
@@ -137,14 +142,14 @@ class OnKernel(Evidence):
         self.points = rows.inputs.matrix
         if kernel is None:
             self.points = task.features.points(quietly(task.training.table), self.kernel)
-        self.weight = observed(task, rows.weight)
+        self.weight = observed(task, likelihood_weights(task))
         self.y = observed(task, (rows.y.T - rows.offset))
         self.fits: list[Conditioned] = []
 
     def strength(self, values: dict[Key, float]) -> float:
         each = enumerate(self.task.spec.regularizer)
         strengths = (values.get(("regularizer", j, "strength"), own.strength) for j, own in each)
-        return sum(strengths) / reduction_of(self.task)
+        return sum(strengths) / objective_scale(self.task)
 
     def _prior(self, values: dict[Key, float]) -> Array:
         own = {key[1:]: value for key, value in values.items() if key[0] == "kernel"}
@@ -171,7 +176,7 @@ class OnKernel(Evidence):
 
         def slope(key: Key) -> float:
             if key[0] != "kernel":
-                share = values[key] / reduction_of(self.task) / self.strength(values)
+                share = values[key] / objective_scale(self.task) / self.strength(values)
                 return -share * float(np.vdot(pull, prior))
             moved = self._prior(values | {key: values[key] * float(np.exp(_STEP))})
             return float(np.vdot(pull, moved - prior)) / _STEP

@@ -1,4 +1,4 @@
-"""What the methods share: their answer, their refusals, and how the rows count."""
+"""What the methods share: their answer, their refusals, and the training rows' scores."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,6 +9,7 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.errors import SpecError
 from convexlearn.fit.task import Task
+from convexlearn.fit.uncertainty.weighting import reading_of
 from convexlearn.model.record import Record
 from convexlearn.model.uncertainty.belief import Belief, quietly
 from convexlearn.model.uncertainty.coefficients import names_of, spread_of_coefficients
@@ -16,6 +17,13 @@ from convexlearn.model.uncertainty.figures import Estimate, Uncertainty
 from convexlearn.model.uncertainty.spread import Ellipsoid, in_own_units, parameters_of
 from convexlearn.problem.boosting import Boosting
 from convexlearn.spec.spec import error_in
+
+_READINGS = {
+    None: "A row is one observation, and its weight may be a survey's or a precision.",
+    "sampling": "A row is one observation, whatever its weight (`weights: sampling`).",
+    "precision": "A weight is one row's precision or exposure (`weights: precision`).",
+    "frequency": "A weight counts as so many rows (`weights: frequency`).",
+}
 
 
 class Finding(NamedTuple):
@@ -34,43 +42,13 @@ def has_groups(task: Task) -> bool:
     return task.training.groups is not None
 
 
-def are_frequencies(task: Task) -> bool:
-    """Whether a weight stands for so many rows, and not for one row's precision."""
-    asked, weight = getattr(task.spec.uncertainty, "weights", None), task.training.weight
-    return not np.any(weight % 1) if asked is None else asked == "frequency"
-
-
-def counts_of(task: Task) -> Array:
-    """How many observations each row is."""
-    return task.training.weight if are_frequencies(task) else np.ones(len(task.training.weight))
-
-
 def with_weights_told(task: Task, found: Finding) -> Finding:
-    """Which reading of the weights it rests on, and why."""
-    if ((weight := task.training.weight) == 1).all():
+    """Return the finding with a note on the reading of the weights that it rests on."""
+    if (task.training.weight == 1).all():
         return found
-    own, other = ("frequency", "precision")[:: 1 if are_frequencies(task) else -1]
-    said = {
-        "frequency": "A weight counts as so many rows",
-        "precision": "A weight is one row's precision, and a new row's is one",
-    }
-    note, warnings = f"{said[own]} (`weights: {own}`).", [*found.warnings]
-    if getattr(task.spec.uncertainty, "weights", None) is None:
-        why = "all are" if own == "frequency" else "not all are"
-        note += f" That is assumed because {why} whole numbers; the other reading is `{other}`."
-        if own == "precision" and not 0.5 <= (mean := weight.mean()) <= 2:
-            warnings += [
-                f"The weights are read as precisions. They average {mean:.3g}, but a new row's is "
-                "one, so intervals of outcomes need not cover rows like these. Divide the weights "
-                "by their mean, or set `uncertainty.weights`."
-            ] * (found.figures.noise is not None)
-    figures = replace(found.figures, weights=own, notes=[*found.figures.notes, note])
-    return found._replace(figures=figures, warnings=warnings)
-
-
-def reduction_of(task: Task) -> float:
-    """The factor between the objective's loss and the weighted sum of the rows'."""
-    return 1 / float(task.training.weight.sum()) if task.spec.loss.reduction == "mean" else 1.0
+    reading = reading_of(task)
+    notes = [*found.figures.notes, _READINGS[reading]]
+    return found._replace(figures=replace(found.figures, weights=reading, notes=notes))
 
 
 def training_scores(task: Task, record: Record) -> Array:
@@ -109,8 +87,9 @@ def estimates_of(
     if figures.covariance is not None and isinstance(spread, Ellipsoid):
         from scipy.special import ndtr, stdtr
 
-        far, freedom = -np.abs(value) / np.where(std > 0, std, np.nan), spread.freedom
-        chance = 2 * (ndtr(far) if freedom is None else stdtr(np.resize(freedom, len(far)), far))
+        far = -np.abs(value) / np.where(std > 0, std, np.nan)
+        freedom = spread.freedom_of_coefficients(len(far))
+        chance = 2 * (ndtr(far) if freedom is None else stdtr(freedom, far))
     lines = np.column_stack([value, std, lower, upper, chance]).tolist()
     found = [
         Estimate(name, output, *map(finite, [*line, *((mixing and mixing[j]) or ())]))

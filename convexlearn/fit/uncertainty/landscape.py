@@ -15,7 +15,9 @@ from convexlearn.fit.linear import on_design
 from convexlearn.fit.outcome import duals_by_term
 from convexlearn.fit.task import Task
 from convexlearn.fit.uncertainty.finding import refusal
+from convexlearn.fit.uncertainty.weighting import objective_scale
 from convexlearn.functions.base import Function
+from convexlearn.functions.curvature import Curvature
 from convexlearn.functions.piecewise import Piecewise, as_quadratic
 from convexlearn.model.machine import Machine
 from convexlearn.model.record import Record
@@ -29,17 +31,24 @@ from convexlearn.problem.terms import Problem, Term
 MOST_COEFFICIENTS = 3000
 # A kernel's features end at pivots below this share of √k(x, x), where rounding would take over.
 _LEAST_PIVOT = 1e-5
+# On a unit diagonal, an eigenvalue below this share of the largest is rounding error.
+_FLAT = 1e-13
 
 
 @dataclass(frozen=True)
 class Landscape:
     # With a kernel, on the features of `basis`.
     task: Task
+    record: Record
     problem: Problem
     mode: Array
     # One for each of the problem's penalties.
     duals: list[Array]
     basis: Basis | None = None
+
+    @cached_property
+    def objective_scale(self) -> float:
+        return objective_scale(self.task)
 
     @cached_property
     def outputs(self) -> Indices:
@@ -78,23 +87,44 @@ class Landscape:
 
         return np.array([one(v) for v in [self.mode, *lines]])[1:]
 
-    def information(self, is_expected: bool) -> Array:
-        """The loss's curvature. Where it depends on y, Fisher's is that at a perfect fit."""
+    def slopes(self) -> list[Array]:
+        """Return each block's slopes. Those of a loss with kinks are its certified duals."""
+        blocks = self.problem.blocks
+        if self.problem.loss.has_gradient:
+            return [block.function.local(block.at(self.mode)).slope for block in blocks]
+        return duals_by_term(self.problem, self.record.duals)[: len(blocks)]
+
+    def curvatures(self, is_expected: bool) -> list[Curvature]:
+        """Return each block's. Where it depends on y, Fisher's is that at a perfect fit."""
         found = []
         for block in self.problem.blocks:
             z = np.zeros(block.operator.shape[0]) if is_expected else block.at(self.mode)
-            found.append(gram_of(block.operator, block.function.local(z).curvature()))
-        return total(found)
+            found.append(block.function.local(z).curvature())
+        return found
 
-    def weighted_gram(self, factors: Array) -> Array:
-        """X′·diag(weight)·X for each output, times its factor."""
-        weight, design = self.task.training.weight, self.problem.per_output
-        if design is not None:
-            rows = np.arange(design.shape[0]) if design.plus is None else design.plus
-            return design.gram(weight[rows % design.n] * factors[rows // design.n])
+    def information(self, is_expected: bool) -> Array:
+        """Return the loss's curvature, as a matrix over the coefficients."""
+        pairs = zip(self.problem.blocks, self.curvatures(is_expected), strict=True)
+        return total(gram_of(block.operator, curvature) for block, curvature in pairs)
+
+    def gram(self, weight: Array) -> Array:
+        """Return X′·diag(weight)·X for each output, from weights by output and row."""
+        if (design := self.problem.per_output) is not None:
+            return design.gram(design.of_scores(weight.ravel()))
         ends = np.cumsum([block.operator.shape[0] for block in self.problem.blocks])
-        pairs = zip(self.problem.blocks, np.split(weight * factors[0], ends[:-1]), strict=True)
+        pairs = zip(self.problem.blocks, np.split(weight[0], ends[:-1]), strict=True)
         return total(block.operator.gram(own) for block, own in pairs)
+
+
+def inverse_root(land: Landscape, curvature: Array) -> tuple[Array, Array]:
+    """Return R with RR′ = H⁻¹ within the equations, and the directions in which H is flat."""
+    within = land.directions
+    H = curvature if within is None else within.T @ curvature @ within
+    scale = np.sqrt(np.where(H.diagonal() > 0, H.diagonal(), 1.0))
+    values, vectors = np.linalg.eigh((H + H.T) / (2 * scale * scale[:, None]))
+    is_flat, vectors = values <= _FLAT * values.max(initial=1.0), vectors / scale[:, None]
+    vectors = vectors if within is None else within @ vectors
+    return vectors[:, ~is_flat] / np.sqrt(values[~is_flat]), vectors[:, is_flat]
 
 
 def is_equation(term: Term) -> bool:
@@ -146,9 +176,8 @@ def landscape_of(task: Task, record: Record, most: int = MOST_COEFFICIENTS) -> L
     else:
         problem = task.problem
         mode = task.coordinates.from_user(record.dense_coef(), record.intercept)
-    return Landscape(
-        task, problem, mode, duals_by_term(problem, record.duals)[len(problem.blocks) :]
-    )
+    duals = duals_by_term(problem, record.duals)[len(problem.blocks) :]
+    return Landscape(task, record, problem, mode, duals)
 
 
 def _of_kernel(task: Task, record: Record, most: int) -> Landscape:
@@ -178,4 +207,5 @@ def _of_kernel(task: Task, record: Record, most: int) -> Landscape:
     mode = linear.coordinates.from_user(V[:, 0] if k == 1 else V, record.intercept)
     duals = linear.problem.zero_solution().duals[len(linear.problem.blocks) :]
     prior = np.full(k, 1 / (problem.strength or np.inf))
-    return Landscape(linear, linear.problem, mode, duals, Basis(machine, whitening[kept], prior))
+    basis = Basis(machine, whitening[kept], prior)
+    return Landscape(linear, record, linear.problem, mode, duals, basis)

@@ -1,40 +1,43 @@
 """The likelihood's noise, estimated on the residual degrees of freedom.
 
-The fit uses up tr(H⁻¹·H_loss) of them, with H the whole objective's curvature. A penalty that holds
-a coefficient at a kink counts as infinitely curved there, so the lasso uses one for each that it
-keeps. Where H is not at hand, the residuals come from cross-validation.
+The fit uses up tr(A) of them, with A = H⁻¹·H_loss and H the whole objective's curvature. A penalty
+that holds a coefficient at a kink counts as infinitely curved there, so the lasso uses one for each
+that it keeps. The estimate itself has tr(M)²/tr(M²) degrees of freedom, with M the map from the
+targets to the residuals.
+
+Counts and shares have no noise of their own. They get Pearson's dispersion, as in quasi-likelihood.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.errors import ConvexLearnError
-from convexlearn.fit.compiling import recompiled
-from convexlearn.fit.driver import Fitter, record_of
 from convexlearn.fit.task import Task
-from convexlearn.fit.tuning.folds import make_folds
-from convexlearn.fit.uncertainty.finding import (
-    by_target,
-    counts_of,
-    reduction_of,
-    refusal,
-    training_scores,
-)
+from convexlearn.fit.uncertainty.finding import by_target, refusal, training_scores
 from convexlearn.fit.uncertainty.landscape import Landscape, is_twice_differentiable
+from convexlearn.fit.uncertainty.linearisation import derivatives_of
+from convexlearn.fit.uncertainty.weighting import (
+    counts_of,
+    family_of,
+    fixes_likelihood,
+    has_discrete_targets,
+    is_survey,
+    likelihood_weights,
+    reading_of,
+)
 from convexlearn.functions.piecewise import Piecewise
-from convexlearn.in_fold import in_a_fold
 from convexlearn.losses.families import Counts, Family, Law
 from convexlearn.model.record import Record
-from convexlearn.model.uncertainty.belief import quietly, scores_in_a_row
+from convexlearn.model.uncertainty.belief import scores_in_a_row
 from convexlearn.problem.hessian import gram_of
-from convexlearn.solvers.budget import Budget
-from convexlearn.spec.tuning import Tune
 
 # A kink is this many times as curved as the loss.
 _RIGID = 1e7
+# With fewer degrees of freedom than this, the residuals are the solver's error.
+LEAST_FREEDOM = 1e-3
+# Counts are overdispersed where Poisson's would vary as much with no more than this chance.
+_SIGNIFICANCE = 0.05
 
 
 class Noise(NamedTuple):
@@ -43,50 +46,142 @@ class Noise(NamedTuple):
     # The degrees of freedom of their estimates, where there are some.
     freedom: list[float] | None = None
     notes: tuple[str, ...] = ()
+    # How much wider new rows scatter than the residuals that it was estimated from.
+    stretch: Array = np.ones(1)
+    # Whether it was estimated for a family that has no noise of its own.
+    is_dispersion: bool = False
 
     def shown(self) -> float | list[float]:
         return float(self.values[0]) if len(self.values) == 1 else self.values.tolist()
 
-    def laws(self, family: Family) -> tuple[Law, ...]:
-        """Those of real outcomes."""
-        return tuple(map(family.at, self.values.tolist())) if isinstance(family, Law) else ()
+
+class Usage(NamedTuple):
+    """For each target: its observations, and tr(A) and tr(A²)."""
+
+    counts: Array
+    used: Array
+    used_squared: Array
+
+    def residual_freedom(self, task: Task) -> Array:
+        """Return the divisor that makes the estimate of the noise unbiased."""
+        if not is_survey(task):
+            return self.counts - self.used
+        # This is the effective rows less tr(A) for a small model, and zero for a saturated one.
+        rows = self.counts * len(task.training.weight) / counts_of(task).sum()
+        return self.counts * np.maximum(1 - self.used / rows, 0.0) ** (rows / self.counts)
+
+    def student_freedom(self, task: Task) -> Array:
+        """Return the degrees of freedom of that estimate."""
+        left = self.residual_freedom(task)
+        if is_survey(task):
+            return np.maximum(left, 1.0)
+        squares = np.maximum(self.counts - 2 * self.used + self.used_squared, 1e-300)
+        return np.maximum(np.clip(left**2 / squares, left, self.counts), 1.0)
 
 
-def stated_noise(task: Task, record: Record, family: Family) -> Noise | None:
-    given = getattr(task.spec.uncertainty, "noise", None) if family.has_noise else 1.0
+def stated_noise(task: Task, record: Record) -> Noise | None:
+    """Return the noise where nothing is left to estimate."""
+    family = family_of(task)
+    given = getattr(task.spec.uncertainty, "noise", None)
+    if not family.has_noise and not _may_be_overdispersed(task):
+        given = 1.0
     return None if given is None else Noise(np.full(scores_in_a_row(record), given))
 
 
-def noise_of(
-    task: Task, record: Record, family: Family, land: Landscape | None, budget: Budget
-) -> Noise:
-    if (stated := stated_noise(task, record, family)) is not None:
+def _has_unit_dispersion(task: Task) -> bool:
+    """Return whether the dispersion should be one. Precisions leave it open, as their scale is."""
+    return has_discrete_targets(task) and reading_of(task) != "precision"
+
+
+def _may_be_overdispersed(task: Task) -> bool:
+    """One draw of a class cannot vary more than its probability says."""
+    if fixes_likelihood(task) or task.spec.loss.is_structured:
+        return False
+    return isinstance(family_of(task), Counts) or not _has_unit_dispersion(task)
+
+
+def counts_by_target(task: Task, scores: Array) -> Array:
+    return np.array([own.sum() for *_, own in by_target(task, scores, counts_of(task))])
+
+
+def noise_of(task: Task, record: Record, land: Landscape) -> Noise:
+    """Return the noise that the spec gives, or else an estimate from the fit's own residuals."""
+    if (stated := stated_noise(task, record)) is not None:
         return stated
-    assert isinstance(family, Law)
-    scores = training_scores(task, record) if land else _held_out_scores(task, record, budget)
-    targets = by_target(task, scores, task.training.weight)
-    freedom = np.array([own.sum() for *_, own in by_target(task, scores, counts_of(task))])
-
-    def estimated() -> Array:
-        values = [family.estimate(*own, left) for own, left in zip(targets, freedom, strict=True)]
-        return require_scatter(task, np.array(values), freedom)
-
-    if land is None:
-        return Noise(estimated(), None, ("The noise is estimated from cross-validated residuals.",))
-    used = _used(land, loss_curvature(land, family, estimated()))
-    used = used.reshape(len(targets), -1).sum(axis=1)
-    freedom = freedom - (used if land.problem.penalties else np.round(used))
+    scores = training_scores(task, record)
+    usage = usage_of(task, scores, land)
+    freedom = usage.residual_freedom(task)
+    is_kinked = not all(is_twice_differentiable(t.function) for t in land.problem.penalties)
+    is_saturated = bool((usage.used > usage.counts / 2).any())
+    if family_of(task).has_noise and is_saturated and (is_kinked or freedom.min() < LEAST_FREEDOM):
+        return _from_objective(task, scores, land, usage)
+    if freedom.min() < LEAST_FREEDOM and not family_of(task).has_noise:
+        return Noise(np.ones(scores_in_a_row(record)))
     require_scatter(task, np.ones(1), freedom)
-    return with_freedom(estimated(), freedom)
+    values = estimated(task, scores, freedom, land)
+    return with_freedom(task, values, usage)
 
 
-def with_freedom(values: Array, freedom: Array) -> Noise:
-    said = f"The noise is estimated from the residuals, on {freedom.min():,.6g} degrees of freedom."
-    return Noise(values, freedom.tolist(), (said,))
+def estimated(task: Task, scores: Array, freedom: Array, land: Landscape | None = None) -> Array:
+    """Return the noise of each target from the residuals of these scores."""
+    family = family_of(task)
+    if isinstance(family, Law) and task.head.classes is None:
+        pairs = zip(by_target(task, scores, likelihood_weights(task)), freedom, strict=True)
+        return np.array([family.estimate(*own, left) for own, left in pairs])
+    assert land is not None
+    slope, curvature, *_ = derivatives_of(land)
+    pearson = np.sum(slope**2 / (curvature + 1e-300), axis=1) / land.objective_scale
+    if task.head.kind == "targets":
+        return pearson / freedom
+    # The classes of a row have one degree of freedom fewer than scores.
+    lost = counts_of(task).sum() if task.head.kind in ("classes", "shares") else 0.0
+    return np.full(len(freedom), pearson.sum() / max(freedom.sum() - lost, LEAST_FREEDOM))
+
+
+def with_freedom(task: Task, values: Array, usage: Usage) -> Noise:
+    """Return these estimates with their degrees of freedom, or one for counts that are Poisson."""
+    family, freedom = family_of(task), usage.student_freedom(task)
+    stretch = np.sqrt(usage.counts / usage.residual_freedom(task))
+    if family.has_noise:
+        require_scatter(task, values, freedom)
+        said = f"The noise is estimated from residuals, on {freedom.min():,.6g} degrees of freedom."
+        return Noise(values, freedom.tolist(), (said,), stretch)
+    if _has_unit_dispersion(task):
+        from scipy.special import chdtrc
+
+        if chdtrc(freedom, freedom * values).min() > _SIGNIFICANCE:
+            return Noise(np.ones(len(values)))
+        values = np.maximum(values, 1.0)
+    require_scatter(task, values, freedom)
+    said = (
+        f"Outcomes vary {values.max():.3g} times as much as the {family.name} likelihood says, "
+        "and the intervals allow for it."
+    )
+    return Noise(values, freedom.tolist(), (said,), stretch, is_dispersion=True)
+
+
+def _from_objective(task: Task, scores: Array, land: Landscape, usage: Usage) -> Noise:
+    """Return the noise of a fit that has all but removed its residuals.
+
+    The penalty then holds what they lack, so the whole objective stands for the loss. For `l2` this
+    is the marginal likelihood's estimate, and for `l1` the natural lasso's (Yu and Bien 2019).
+    """
+    problem = land.problem
+    loss = sum(block.function.value(block.at(land.mode)) for block in problem.blocks)
+    penalties = [term for term in problem.penalties if not term.function.is_constraint]
+    penalty = sum(term.function.value(term.at(land.mode)) for term in penalties)
+    freedom = usage.counts - np.count_nonzero(problem.free_columns) / len(usage.counts)
+    require_scatter(task, np.array([loss]), freedom)
+    values = estimated(task, scores, freedom) * (1 + penalty / loss)
+    if (left := usage.residual_freedom(task)).min() >= 1:
+        values = np.maximum(values, estimated(task, scores, left))
+    said = "The fit leaves few residuals, so the noise is estimated from the whole objective."
+    stretch = np.sqrt(values / estimated(task, scores, usage.counts))
+    return Noise(require_scatter(task, values, freedom), freedom.tolist(), (said,), stretch)
 
 
 def require_scatter(task: Task, noise: Array, freedom: Array) -> Array:
-    if not (freedom.min() > 1e-3 and 0 < noise.min() <= noise.max() < np.inf):
+    if not (freedom.min() >= LEAST_FREEDOM and 0 < noise.min() <= noise.max() < np.inf):
         raise refusal(
             task,
             "The fit leaves no residuals to estimate the noise from. Give `noise`, or use more "
@@ -96,18 +191,33 @@ def require_scatter(task: Task, noise: Array, freedom: Array) -> Array:
 
 
 def loss_curvature(land: Landscape, family: Family, noise: Array) -> Array:
-    """The objective's share of it. A loss with kinks has on average that of the parabola whose
-    likelihood is as wide."""
+    """Return the objective's share of the curvature.
+
+    A loss with kinks has on average that of the parabola whose likelihood is as wide.
+    """
     if family.is_exponential:
         return land.information(is_expected=not family.is_canonical)
     assert isinstance(family, Law)
     factors = [each / family.at(each).std(np.zeros(1))[0] ** 2 for each in noise.tolist()]
-    return land.weighted_gram(
-        np.resize(factors, land.task.head.n_outputs) * reduction_of(land.task)
-    )
+    weight = likelihood_weights(land.task) * land.objective_scale
+    return land.gram(np.outer(np.resize(factors, land.task.head.n_outputs), weight))
 
 
-def _used(land: Landscape, of_loss: Array) -> Array:
+def usage_of(task: Task, scores: Array, land: Landscape) -> Usage:
+    family, counts = family_of(task), counts_by_target(task, scores)
+    noise = np.ones(len(counts))
+    if not family.is_exponential:
+        noise = require_scatter(task, estimated(task, scores, counts), counts)
+    influence = _influence(land, loss_curvature(land, family, noise))
+    used = influence.diagonal().reshape(len(counts), -1).sum(axis=1)
+    if not land.problem.penalties:
+        return Usage(counts, np.round(used), np.round(used))
+    squared = np.einsum("ij,ji->i", influence, influence).reshape(len(counts), -1).sum(axis=1)
+    return Usage(counts, used, squared)
+
+
+def _influence(land: Landscape, of_loss: Array) -> Array:
+    """Return A, in coordinates that give H a unit diagonal."""
     whole, rigid = of_loss.copy(), _RIGID * (of_loss.diagonal().max(initial=0.0) or 1.0)
     for term, alpha in zip(land.problem.penalties, land.duals, strict=True):
         z, function, lengths = term.at(land.mode), term.function, term.operator.row_norms
@@ -119,40 +229,4 @@ def _used(land: Landscape, of_loss: Array) -> Array:
     scale = np.sqrt(np.where(whole.diagonal() > 0, whole.diagonal(), 1.0))
     scales = scale * scale[:, None]
     found = np.linalg.solve(whole / scales + 1e-13 * np.eye(len(scale)), of_loss / scales)
-    return np.asarray(found, float).diagonal()
-
-
-def _held_out_scores(task: Task, record: Record, budget: Budget) -> Array:
-    """NaN on the rows of a fold that could not be fitted."""
-    plain = training_scores(task, record)
-    scores, tune = np.full(plain.shape, np.nan), Tune(folds=max(min(5, len(plain)), 2))
-    budget.begin("cross-validation")
-    for fold in make_folds(task, task.spec.tune or tune)[1]:
-        parts = (task.training.take(rows) for rows in fold)
-        try:
-            with in_a_fold(), budget.nested():
-                own = recompiled(
-                    task, task.spec, *(replace(e, table=quietly(e.table)) for e in parts)
-                )
-                fit, rows = record_of(own, Fitter(budget).outcome(own), budget, 0.0), own.samples
-        except ConvexLearnError:
-            continue
-        if budget.spent and not np.isnan(scores).all():
-            break
-        scores[fold.test] = fit.scores_at(rows["test"].inputs, rows["test"].offset)
-        budget.report(None)
-    return scores
-
-
-def overdispersion(task: Task, record: Record, family: Family) -> list[str]:
-    """Counts have no noise to take up what the model misses."""
-    if not isinstance(family, Counts):
-        return []
-    count = float(counts_of(task).sum())
-    targets = by_target(task, training_scores(task, record), task.training.weight)
-    ratio = max(family.estimate(*own, count) for own in targets)
-    said = (
-        f"The counts vary {ratio:.3g} times as much as the Poisson likelihood allows, so its "
-        "intervals are too narrow. Use `covariance: sandwich`, `bootstrap` or `conformal`."
-    )
-    return [said] * bool(ratio > 1.2 + 4 * np.sqrt(2 / count))
+    return np.asarray(found, float)

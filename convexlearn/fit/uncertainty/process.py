@@ -15,17 +15,25 @@ from convexlearn.fit.uncertainty.evidence import (
     parameters_of,
     search,
 )
-from convexlearn.fit.uncertainty.finding import Finding, finite, refusal
-from convexlearn.fit.uncertainty.gaussian import of_likelihood, posterior_at_mode
+from convexlearn.fit.uncertainty.finding import Finding, finite, refusal, training_scores
+from convexlearn.fit.uncertainty.gaussian import (
+    determined_root,
+    of_likelihood,
+    posterior_at_mode,
+    prior_curvature,
+)
 from convexlearn.fit.uncertainty.landscape import MOST_COEFFICIENTS, landscape_of
+from convexlearn.fit.uncertainty.misspecification import STRETCHED
 from convexlearn.fit.uncertainty.noise import (
+    LEAST_FREEDOM,
     Noise,
+    Usage,
     noise_of,
     require_scatter,
     stated_noise,
     with_freedom,
 )
-from convexlearn.losses.families import Gaussian
+from convexlearn.fit.uncertainty.weighting import is_survey
 from convexlearn.model.machine import Machine
 from convexlearn.model.record import Record
 from convexlearn.model.uncertainty.distribution import Distribution
@@ -38,6 +46,13 @@ from convexlearn.spec.uncertainty import GaussianProcess
 
 def is_on_features(task: Task) -> bool:
     return task.kernel is None and task.problem.width <= MOST_COEFFICIENTS
+
+
+def can_be_stretched(task: Task) -> bool:
+    """Return whether the sandwich is within reach, for which features must be written out."""
+    if task.kernel is None:
+        return is_on_features(task)
+    return (task.training.table.n_rows + 1) * task.head.n_outputs <= MOST_COEFFICIENTS
 
 
 def _method(task: Task) -> GaussianProcess:
@@ -71,51 +86,72 @@ def _parts(task: Task, evidence: Evidence) -> Parts:
         raise refusal(task, message) from None
 
 
+def _likeliest_noise(task: Task, evidence: Evidence, parts: Parts) -> Noise:
+    values = require_scatter(task, evidence.likeliest_noise(parts), parts.freedom)
+    return Noise(values, evidence.pooled(parts.freedom).tolist())
+
+
 def _settled_noise(task: Task, record: Record, evidence: Evidence, parts: Parts) -> Noise | None:
-    if "noise" not in _method(task).searched:
-        return stated_noise(task, record, Gaussian())
-    return Noise(require_scatter(task, evidence.likeliest_noise(parts), parts.freedom))
+    if "noise" in _method(task).searched:
+        return _likeliest_noise(task, evidence, parts)
+    return stated_noise(task, record)
 
 
-def _residual_noise(task: Task, evidence: OnKernel) -> Noise:
-    """The residuals are α/weight, and the fit uses up n − tr(P/weight) degrees of freedom."""
-    squares, freedom = np.empty(len(evidence.y)), evidence.counts.copy()
+def _residual_noise(task: Task, evidence: OnKernel, parts: Parts) -> Noise:
+    """Return the noise from the residuals α/weight, which M = P/weight makes of the targets."""
+    squares, used, used_squared = np.empty((3, len(evidence.y)))
     for fit in evidence.fits:
         squares[fit.outputs] = 1 / fit.weight @ fit.alpha**2
-        freedom[fit.outputs] -= np.sum(1 - fit.precision().diagonal() / fit.weight)
-    squares, freedom = evidence.pooled(squares), evidence.pooled(freedom)
-    return with_freedom(require_scatter(task, squares / freedom, freedom), freedom)
+        hat = fit.precision()
+        hat /= -np.sqrt(fit.weight)
+        hat /= np.sqrt(fit.weight)[:, None]
+        hat.flat[:: len(hat) + 1] += 1
+        used[fit.outputs] = np.trace(hat)
+        used_squared[fit.outputs] = np.vdot(hat, hat)
+    usage = Usage(*map(evidence.pooled, (evidence.counts, used, used_squared)))
+    if (freedom := usage.residual_freedom(task)).min() < LEAST_FREEDOM:
+        return _likeliest_noise(task, evidence, parts)
+    return with_freedom(task, evidence.pooled(squares) / freedom, usage)
+
+
+def _on_features(task: Task, record: Record) -> tuple[Spread, Noise, float]:
+    """Return the posterior, the noise and the negative log marginal likelihood.
+
+    Under sampling weights a kernel comes here too, as its features are needed for the sandwich.
+    """
+    land = landscape_of(task, record)
+    # This refuses an improper posterior by name.
+    prior = prior_curvature(land)
+    determined_root(land, land.information(False) + prior, "the posterior is improper")
+    evidence = OnFeatures(land.task)
+    parts = _parts(task, evidence)
+    noise = _settled_noise(task, record, evidence, parts) or noise_of(task, record, land)
+    shift = land.parameters((evidence.mean.ravel() - land.mode)[None])[0]
+    spread = replace(posterior_at_mode(land, noise), shift=shift)
+    return spread, noise, evidence.cost(parts, noise.values)
+
+
+def _on_kernel(task: Task, record: Record) -> tuple[Spread, Noise, float]:
+    """Return the same in kernel form."""
+    own = record.machine
+    evidence = OnKernel(task, own.mixed if own else None)
+    parts = _parts(task, evidence)
+    noise = _settled_noise(task, record, evidence, parts) or _residual_noise(task, evidence, parts)
+    kernel, mix = (own.kernel, own.weights) if own else (evidence.kernel, None)
+    rows = np.arange(len(evidence.points))
+    machine = Machine.of(kernel, evidence.points, rows, mix, np.zeros(0))
+    prior = evidence.strength({}), task.spec.intercept, noise.values.tolist()
+    spread = Process(machine, evidence.weight, evidence.y, *prior, noise.freedom)
+    vars(spread)["parts"] = evidence.fits
+    return spread, noise, evidence.cost(parts, noise.values)
 
 
 def gaussian_process(task: Task, record: Record, figures: Uncertainty, budget: Budget) -> Finding:
-    evidence: Evidence
-    spread: Spread
-    if is_on_features(task):
-        land = landscape_of(task, record)
-        # This refuses an improper posterior by name.
-        unit = posterior_at_mode(land, Noise(np.ones(1)))
-        parts = _parts(task, evidence := OnFeatures(task))
-        noise = _settled_noise(task, record, evidence, parts)
-        noise = noise or noise_of(task, record, Gaussian(), land, budget)
-        factor = unit.factor * np.sqrt(np.resize(noise.values, unit.factor.shape[1]))
-        shift = land.parameters((evidence.mean.ravel() - land.mode)[None])[0]
-        spread = replace(unit, factor=factor, shift=shift)
-    else:
-        own = record.machine
-        parts = _parts(task, evidence := OnKernel(task, own.mixed if own else None))
-        noise = _settled_noise(task, record, evidence, parts) or _residual_noise(task, evidence)
-        kernel, mix = (own.kernel, own.weights) if own else (evidence.kernel, None)
-        rows = np.arange(len(evidence.points))
-        machine = Machine.of(kernel, evidence.points, rows, mix, np.zeros(0))
-        prior = evidence.strength({}), task.spec.intercept, noise.values.tolist()
-        spread = Process(machine, evidence.weight, evidence.y, *prior)
-        vars(spread)["parts"] = evidence.fits
-    notes = ["The posterior is exact, given the noise, the strength and any kernel."]
-    if _method(task).searched:
-        notes.append(
-            "A local search chose by the marginal likelihood; another start may do better."
-        )
-    figures = replace(
-        figures, notes=notes, log_marginal_likelihood=finite(-evidence.cost(parts, noise.values))
-    )
-    return of_likelihood(task, record, Distribution(spread, predictor="average"), noise, figures)
+    is_stretched = is_survey(task) and can_be_stretched(task)
+    form = _on_features if is_on_features(task) or is_stretched else _on_kernel
+    spread, noise, cost = form(task, record)
+    said = "The posterior is exact, given the noise, the strength and any kernel."
+    notes = [STRETCHED if is_stretched else said, *figures.notes]
+    figures = replace(figures, notes=notes, log_marginal_likelihood=finite(-cost))
+    belief = Distribution(spread, predictor="average")
+    return of_likelihood(task, belief, noise, training_scores(task, record), figures)

@@ -7,12 +7,19 @@ import numpy as np
 from convexlearn.fit.task import Task
 from convexlearn.fit.uncertainty.density import Density, separates_outputs
 from convexlearn.fit.uncertainty.diagnostics import Mixing, mixing
-from convexlearn.fit.uncertainty.finding import Finding, estimates_of, finite, refusal
+from convexlearn.fit.uncertainty.finding import (
+    Finding,
+    estimates_of,
+    finite,
+    refusal,
+    training_scores,
+)
 from convexlearn.fit.uncertainty.gaussian import basis_at, of_likelihood, temperatures
 from convexlearn.fit.uncertainty.hamiltonian import sample
-from convexlearn.fit.uncertainty.landscape import landscape_of
+from convexlearn.fit.uncertainty.landscape import Landscape, landscape_of
+from convexlearn.fit.uncertainty.misspecification import STRETCHED, is_misspecified, stretch_of
 from convexlearn.fit.uncertainty.noise import Noise, loss_curvature, noise_of
-from convexlearn.losses.families import Family
+from convexlearn.fit.uncertainty.weighting import family_of
 from convexlearn.model.record import Record
 from convexlearn.model.uncertainty.distribution import Distribution
 from convexlearn.model.uncertainty.figures import Sampling, Uncertainty
@@ -27,26 +34,40 @@ _R_HAT, _SIZE = 1.01, 100
 
 
 def mcmc(task: Task, record: Record, figures: Uncertainty, budget: Budget) -> Finding | None:
-    method, family = task.spec.uncertainty, task.spec.loss.family() or Family()
+    method, family = task.spec.uncertainty, family_of(task)
     assert isinstance(method, MCMC)
     land = landscape_of(task, record, MOST_SAMPLED)
     if (needed := 40e-9 * method.chains * method.draws * len(land.mode)) > task.spec.solve.memory:
         message = f"They would take {needed:,.3g} GB. Use fewer, or raise `solve.memory`."
         raise refusal(task, message, "draws")
-    noise = noise_of(task, record, family, land, budget)
+    noise = noise_of(task, record, land)
     if np.ptp(noise.values) and not separates_outputs(land):
         said = "The penalties join the targets, so they share one noise."
-        noise = Noise(np.full(len(noise.values), noise.values.mean()), None, (*noise.notes, said))
-    density = Density(land, temperatures(land, noise), loss_curvature(land, family, noise.values))
+        shared = np.full(len(noise.values), noise.values.mean())
+        noise = noise._replace(values=shared, notes=(*noise.notes, said))
+    notes = [f"The likelihood is {family.name}, and predictions average over the draws."]
+    density = _density(land, noise)
     if not density.root.size:
         raise refusal(task, "The constraints fix every coefficient. Use `predictive`.")
+    stretch = None
+    if is_misspecified(land, noise):
+        stretch = stretch_of(land, temperatures(land, noise), density.prior)
+        notes.append(STRETCHED)
+        if density.is_confined:
+            # Stretched draws would break the constraints, so the whole posterior is made wider.
+            density = _density(land, noise._replace(values=noise.values * stretch.largest_factor))
     budget.begin("mcmc")
     run = sample(density, method.chains, method.warmup, method.draws, task.spec.seed, budget)
     if (length := run.draws.shape[1]) < _LEAST_DRAWS:
         return None
-    moves = land.parameters(run.draws.reshape(-1, len(land.mode)))
+    changes = run.draws.reshape(-1, len(land.mode))
+    if stretch is not None and not density.is_confined:
+        mean = changes.mean(axis=0)
+        changes = mean + (changes - mean) @ stretch.matrix
+    moves = land.parameters(changes)
     centre = land.parameters(land.mode[None], are_changes=False)[0]
     draws = Draws.of(record, centre, moves, method.chains, basis_at(land, noise))
+    draws = replace(draws, freedom=noise.freedom if stretch is None else stretch.freedom)
     guess = np.abs(land.parameters(density.root.T)).max(axis=0)
     # An equation, or the lack of an intercept, leaves an entry nothing but rounding errors.
     varies = guess > 1e-13 * np.maximum(np.abs(centre), guess.max() * 1e-3)
@@ -56,15 +77,19 @@ def mcmc(task: Task, record: Record, figures: Uncertainty, budget: Budget) -> Fi
     worst = Mixing(table[0].max(), table[1].min(), table[2].min())
     r_hat, bulk, tail = map(finite, worst)
     run_figures = method.chains, length, r_hat, bulk, tail, run.acceptance, run.divergences
-    said = f"The likelihood is {family.name}, and predictions average over the draws."
-    figures = replace(figures, sampling=Sampling(*run_figures), notes=[said])
+    figures = replace(figures, sampling=Sampling(*run_figures), notes=notes)
     belief = Distribution(draws, predictor="average")
     figures = replace(
         figures, coefficients=estimates_of(replace(record, belief=belief), figures, each)
     )
-    found = of_likelihood(task, record, belief, noise, figures)
-    warnings = [*found.warnings, *_doubts(worst, method.chains, run.divergences)]
+    found = of_likelihood(task, belief, noise, training_scores(task, record), figures)
+    warnings = _doubts(worst, method.chains, run.divergences)
     return found._replace(warnings=warnings, is_complete=length == method.draws)
+
+
+def _density(land: Landscape, noise: Noise) -> Density:
+    of_loss = loss_curvature(land, family_of(land.task), noise.values)
+    return Density(land, temperatures(land, noise), of_loss)
 
 
 def _doubts(worst: Mixing, chains: int, divergences: int) -> list[str]:

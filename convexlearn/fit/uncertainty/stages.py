@@ -1,32 +1,28 @@
 """A fit with `uncertainty`: hold rows apart, tune, search, solve, and then measure."""
 
-import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from convexlearn import clock
 from convexlearn.fit.driver import solve_task, solving
 from convexlearn.fit.inputs.examples import Examples
 from convexlearn.fit.task import Task
 from convexlearn.fit.uncertainty.bootstrap import bootstrap
 from convexlearn.fit.uncertainty.calibration import calibrated, held_apart
 from convexlearn.fit.uncertainty.evidence import at_chosen
-from convexlearn.fit.uncertainty.finding import Finding, estimates_of, has_groups, with_weights_told
-from convexlearn.fit.uncertainty.gaussian import classical, laplace, of_likelihood, sandwich
-from convexlearn.fit.uncertainty.landscape import MOST_COEFFICIENTS, landscape_of
+from convexlearn.fit.uncertainty.finding import Finding, estimates_of, with_weights_told
+from convexlearn.fit.uncertainty.gaussian import laplace
 from convexlearn.fit.uncertainty.metrics import belief_metrics
-from convexlearn.fit.uncertainty.noise import noise_of
+from convexlearn.fit.uncertainty.predictive import predictive
 from convexlearn.fit.uncertainty.process import choose, gaussian_process
 from convexlearn.fit.uncertainty.sampling import mcmc
+from convexlearn.fit.uncertainty.standard_errors import standard_errors
 from convexlearn.fit.uncertainty.suitability import require_suitable
-from convexlearn.losses.families import Family
 from convexlearn.model.record import Record
-from convexlearn.model.uncertainty.distribution import Distribution
 from convexlearn.model.uncertainty.figures import Uncertainty
-from convexlearn.problem.custom import has_custom
-from convexlearn.problem.terms import Problem
 from convexlearn.progress import Progress
 from convexlearn.solvers.budget import Budget
-from convexlearn.spec.uncertainty import GaussianProcess, StandardErrors
+from convexlearn.spec.uncertainty import GaussianProcess
 
 Listener = Callable[[Progress], None] | None
 
@@ -34,7 +30,7 @@ Listener = Callable[[Progress], None] | None
 def fitted_with_uncertainty(
     task: Task, tune: Callable[[Task], Task], listener: Listener, keep_after: float
 ) -> tuple[Task, Record]:
-    method, started = task.spec.uncertainty, time.perf_counter()
+    method, started = task.spec.uncertainty, clock.now()
     assert method is not None
     require_suitable(task, method)
     task, apart = held_apart(task)
@@ -45,50 +41,41 @@ def fitted_with_uncertainty(
     if isinstance(method, GaussianProcess) and method.searched:
         budget = _budget(task, started, 0.5, listener)
         with solving(None, budget, keep_after):
-            chosen, warnings = choose(task, budget)
+            chosen, notes = choose(task, budget)
+        warnings = []
         if not (is_complete := not budget.spent):
             warnings.append(
                 f"{_stop(budget)}: the search for the marginal likelihood is unfinished."
             )
-        task, figures = at_chosen(task, chosen), replace(figures, chosen=chosen)
-        timings = task.timings | {"tune": time.perf_counter() - started}
+        task, figures = at_chosen(task, chosen), replace(figures, chosen=chosen, notes=notes)
+        timings = task.timings | {"tune": clock.now() - started}
         task = replace(task, warnings=task.warnings + warnings, timings=timings)
     record = solve_task(task, listener, keep_after)
-    budget, solved = _budget(task, started, 1.0, listener), time.perf_counter()
+    budget, solved = _budget(task, started, 1.0, listener), clock.now()
     # The time that the fit took counts, or an early Ctrl-C would lose it.
     with solving(None, budget, keep_after - (solved - started)):
         record = _measured(task, record, figures, apart, budget)
     result = record.result
-    timings = result.timings | {"uncertainty": time.perf_counter() - solved}
+    timings = result.timings | {"uncertainty": clock.now() - solved}
     result = replace(result, timings=timings, status=result.status if is_complete else "limit")
     return task, replace(record, result=result)
 
 
 def _budget(task: Task, started: float, share: float, listener: Listener) -> Budget:
     limit = task.spec.solve.time_limit
-    return Budget(limit and share * (limit - (time.perf_counter() - started)), listener)
+    return Budget(limit and share * (limit - (clock.now() - started)), listener)
 
 
 def _stop(budget: Budget) -> str:
     return "Interrupted" if budget.interrupted else "Stopped at the time limit"
 
 
-def _predictive(task: Task, record: Record, figures: Uncertainty, budget: Budget) -> Finding:
-    family, posed, land = task.spec.loss.family() or Family(), task.posed, None
-    is_written = isinstance(posed, Problem) and task.head.kind != "matrix" and not has_custom(posed)
-    if family.has_noise and is_written and task.problem.width <= MOST_COEFFICIENTS:
-        land = landscape_of(task, record)
-    predictor = None if task.head.classes else getattr(task.spec.uncertainty, "predictor", None)
-    said = f"Outcomes are {family.name}. The fit is taken as known, so its own error is left out."
-    noise, figures = noise_of(task, record, family, land, budget), replace(figures, notes=[said])
-    return of_likelihood(task, record, Distribution(predictor=predictor), noise, figures)
-
-
 _METHODS: dict[str, Callable[[Task, Record, Uncertainty, Budget], Finding | None]] = {
-    "predictive": _predictive,
+    "predictive": predictive,
     "gaussian_process": gaussian_process,
     "laplace": laplace,
     "mcmc": mcmc,
+    "standard_errors": standard_errors,
     "bootstrap": bootstrap,
 }
 
@@ -97,17 +84,12 @@ def _found(
     task: Task, record: Record, figures: Uncertainty, apart: Examples | None, budget: Budget
 ) -> Finding | None:
     """Calibration is valid for any model. All else rests on a fit that was not cut short."""
-    method = task.spec.uncertainty
     if apart is not None:
-        return calibrated(task, record, figures, apart)
+        return with_weights_told(task, calibrated(task, record, figures, apart))
     result = record.result
     if result.status == "limit" and not (result.gap or 0.0) <= result.tolerance:
         return None
-    if isinstance(method, StandardErrors):
-        measure = classical if method.is_classical(task.spec, has_groups(task)) else sandwich
-        found: Finding | None = measure(task, record, figures, budget)
-    else:
-        found = _METHODS[figures.method](task, record, figures, budget)
+    found = _METHODS[figures.method](task, record, figures, budget)
     return found and with_weights_told(task, found)
 
 

@@ -13,8 +13,9 @@ from convexlearn.fit.uncertainty.landscape import (
     is_equation,
     is_twice_differentiable,
 )
-from convexlearn.fit.uncertainty.process import is_on_features
+from convexlearn.fit.uncertainty.process import can_be_stretched, is_on_features
 from convexlearn.fit.uncertainty.sampling import MOST_SAMPLED
+from convexlearn.fit.uncertainty.weighting import fixes_likelihood, reading_of
 from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.kernels.given import PrecomputedKernel
 from convexlearn.losses.families import Family, Law
@@ -41,15 +42,32 @@ def require_suitable(task: Task, method: Method) -> None:
         raise refusal(task, "This model predicts no outcome from a score. Remove this key.")
     if (reason := _obstacle(task, method)) is not None:
         raise refusal(task, f"`{method.type}` {reason}.")
+    if reading_of(task) is None and _needs_reading(task, method):
+        raise refusal(
+            task,
+            f"This use of `{method.type}` depends on what the rows' weights mean. "
+            "Set this to `sampling` for survey or importance weights, `precision` for exposures, "
+            "numbers of trials or inverse variances, or `frequency` for counts of identical rows.",
+            "weights",
+        )
+
+
+def _needs_reading(task: Task, method: Method) -> bool:
+    """Return whether the result rests on the likelihood, with no residuals to correct it."""
+    if fixes_likelihood(task):
+        return True
+    if isinstance(method, GaussianProcess):
+        return bool(method.searched) or not can_be_stretched(task)
+    return isinstance(method, Laplace | MCMC) and task.spec.loss.is_structured
 
 
 def _obstacle(task: Task, method: Method) -> str | None:
     posed, family = task.posed, task.spec.loss.family() or Family()
     if isinstance(method, Conformal):
         return None
-    is_robust = isinstance(method, StandardErrors) and not method.is_classical(
-        task.spec, has_groups(task)
-    )
+    is_robust = isinstance(method, StandardErrors) and not method.asks_for_classical
+    if isinstance(method, StandardErrors) and not is_robust and has_groups(task):
+        return "has no classical formula for rows in groups. Remove `covariance` and `noise`"
     if not is_robust and not isinstance(method, Bootstrap):  # noqa: SIM102
         if reason := _obstacle_to_likelihood(task, method, family):
             return reason

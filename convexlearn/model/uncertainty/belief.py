@@ -52,6 +52,10 @@ class Belief(ABC):
     @abstractmethod
     def forecast(self, record: Record, table: Table, scores: Array, level: float) -> Forecast: ...
 
+    def at_precisions(self, weight: Array) -> Belief | None:
+        """Return the belief about rows of these weights, or None if it makes no use of them."""
+        return None
+
     @property
     def moves_predictions(self) -> bool:
         return False

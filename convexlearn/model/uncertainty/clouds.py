@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.losses.families import standard_quantile
+from convexlearn.model.uncertainty.student import Freedom, central, multiples
 
 NODES = 49
 # Evenly spaced, since Gauss's nodes lie too far apart for a function with a sharp step.
@@ -19,8 +19,13 @@ _BELL = np.exp(-(_GRID**2) / 2) / np.exp(-(_GRID**2) / 2).sum()
 class Cloud:
     """Draws, by row, score and draw."""
 
-    def __init__(self, nodes: Array) -> None:
+    def __init__(self, nodes: Array, freedom: Freedom = None) -> None:
         self.nodes = nodes
+        self.freedom = freedom
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.nodes)
 
     @property
     def shares(self) -> Array:
@@ -34,7 +39,7 @@ class Cloud:
 
     def between(self, transfer: Callable[[Array], Array], level: float) -> Array:
         """Its lower and upper limits."""
-        return central(transfer(self.nodes), level, axis=2)
+        return central(transfer(self.nodes), level, self.freedom)
 
     def coarse(self) -> tuple[Array, Array]:
         """Few nodes with the same mean and variance, and their chances."""
@@ -48,26 +53,19 @@ class Cloud:
         return mean + means * stretch[..., None], shares
 
 
-def central(draws: Array, level: float, axis: int) -> Array:
-    """The limits between which one more draw falls with this chance."""
-    return np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=axis, method="weibull")
-
-
-def multiples(level: float, freedom: list[float] | None) -> Array:
-    """Of a standard deviation, in half an interval: one for all outputs, or Student's for each."""
-    each: list[float | None] = [None] if freedom is None else [*freedom]
-    return np.array([standard_quantile((1 + level) / 2, own) for own in each])
-
-
 class Bell(Cloud):
     """Each score is normal. Only rising functions of one score may be taken."""
 
-    def __init__(self, mean: Array, std: Array, freedom: list[float] | None = None) -> None:
+    def __init__(self, mean: Array, std: Array, freedom: Freedom = None) -> None:
         self.mean, self.std, self.freedom = mean, std, freedom
 
     @cached_property
     def nodes(self) -> Array:  # type: ignore[override]
         return self.mean[..., None] + self.std[..., None] * _GRID
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.mean)
 
     @property
     def shares(self) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,6 @@ import numpy as np
 from convexlearn.arrays import Array, Mask
 from convexlearn.data import Table
 from convexlearn.functions.smooth import sigmoid, xlogx
-from convexlearn.losses.families import Gaussian, Law
 from convexlearn.model.layouts.base import Decoded
 from convexlearn.model.uncertainty.belief import (
     Belief,
@@ -22,8 +21,9 @@ from convexlearn.model.uncertainty.belief import (
     has_sets,
     quietly,
 )
-from convexlearn.model.uncertainty.clouds import Bell, Cloud, multiples
-from convexlearn.model.uncertainty.observed import Observed
+from convexlearn.model.uncertainty.clouds import Cloud
+from convexlearn.model.uncertainty.conformal import Ranking
+from convexlearn.model.uncertainty.outcomes import Outcomes, stated_precisions
 from convexlearn.model.uncertainty.spread import OfCoefficients, Spread, moved
 
 if TYPE_CHECKING:
@@ -38,19 +38,29 @@ _STRUCTURED_DRAWS = 50
 @dataclass(frozen=True)
 class Distribution(Belief):
     spread: Spread | None = None
-    # One for each of a row's scores; none where outcomes are not real numbers.
-    laws: tuple[Law, ...] = ()
+    outcomes: Outcomes = field(default_factory=Outcomes)
     # "average" over the spread, a method of the laws, or None for the fit's own prediction.
     predictor: str | None = None
+    # For rows that the fit had not seen, the chance that it gave to classes likelier than the true.
+    ranking: Ranking | None = None
+    # The weights of the rows to forecast, where a caller passes them. They are not saved.
+    precisions: Array | None = None
 
     @property
     def moves_predictions(self) -> bool:
         return self.predictor is not None
 
     def state(self) -> dict[str, Any]:
-        laws = [law.residuals if isinstance(law, Observed) else law.noise for law in self.laws]
-        spread = self.spread and self.spread.state()
-        return {"kind": "distribution", "spread": spread, "laws": laws, "predictor": self.predictor}
+        return {
+            "kind": "distribution",
+            "spread": self.spread and self.spread.state(),
+            "predictor": self.predictor,
+            "ranking": self.ranking,
+            **self.outcomes.state(),
+        }
+
+    def at_precisions(self, weight: Array) -> Belief | None:
+        return replace(self, precisions=weight) if self.outcomes.unit_laws else None
 
     def _clouds(self, record: Record, table: Table, scores: Array) -> Iterator[Cloud]:
         scores = scores.reshape(len(scores), -1)
@@ -80,9 +90,8 @@ class Distribution(Belief):
             return plain
         head, columns = record.head, scores.reshape(len(scores), -1).T
         if self.predictor != "average":
-            each = [
-                getattr(law, self.predictor)(z) for law, z in zip(self.laws, columns, strict=True)
-            ]
+            pairs = zip(self.outcomes.laws, columns, strict=True)
+            each = [getattr(law, self.predictor)(z) for law, z in pairs]
             return Decoded(np.transpose(each).reshape(scores.shape))
         transfer, clouds = _transfer(record), self._clouds(record, table, scores)
         with np.errstate(all="ignore"):
@@ -98,13 +107,20 @@ class Distribution(Belief):
 
     def forecast(self, record: Record, table: Table, scores: Array, level: float) -> Forecast:
         found = Forecast(record.head.texts if scores.ndim == 2 else [])
-        transfer, means, outcomes = _transfer(record), [], []
+        transfer = _transfer(record)
+        possible = _possible_means(record)
+        precisions = self._precisions_of(record, table)
+        means, outcomes = [], []
+        first = 0
         with np.errstate(all="ignore"):
             for cloud in self._clouds(record, table, scores):
                 if self.spread is not None:
-                    means.append([cloud.moments(transfer)[1], *cloud.between(transfer, level)])
-                if self.laws:
-                    outcomes.append(self._outcomes(cloud, level))
+                    limits = np.clip(cloud.between(transfer, level), *possible)
+                    means.append([cloud.moments(transfer)[1], *limits])
+                if self.outcomes.laws:
+                    own = precisions[first : first + cloud.n_rows]
+                    outcomes.append(self.outcomes.summary(record.spec.loss, cloud, level, own))
+                first += cloud.n_rows
 
         def joined(parts: list[Any]) -> Interval | None:
             whole = np.concatenate(parts, axis=1).reshape(3, *scores.shape) if parts else None
@@ -112,30 +128,27 @@ class Distribution(Belief):
 
         found = replace(found, outcome=joined(outcomes), mean=joined(means))
         if record.head.classes is not None:
-            return _with_classes(
-                found, record, record.decode(quietly(table), scores).chances, level
-            )
+            chances = record.decode(quietly(table), scores).chances
+            return _with_classes(found, record, chances, level, self.ranking)
         if self.spread is not None:
             return found
-        each = zip(self.laws, scores.reshape(len(scores), -1).T, strict=True)
-        return replace(
-            found, entropy=np.transpose([law.entropy(z) for law, z in each]).reshape(scores.shape)
-        )
+        entropy = self.outcomes.entropy(scores.reshape(len(scores), -1), precisions)
+        return replace(found, entropy=entropy.reshape(scores.shape))
 
-    def _outcomes(self, cloud: Cloud, level: float) -> Array:
-        """The standard deviation and the limits, each by row and score."""
-        if isinstance(cloud, Bell) and isinstance(self.laws[0], Gaussian):
-            std = np.sqrt(cloud.std**2 + [law.noise for law in self.laws])
-            reach = std * multiples(level, cloud.freedom)
-            return np.array([std, cloud.mean - reach, cloud.mean + reach])
-        nodes, shares = cloud.coarse()
-        found = np.empty((3, *nodes.shape[:2]))
-        for c, law in enumerate(self.laws):
-            means = law.mean(z := nodes[:, c])
-            variances = law.std(z) ** 2 + (means - (means @ shares)[:, None]) ** 2
-            limits = (law.mixed_quantile((1 + side * level) / 2, z, shares) for side in (-1, 1))
-            found[:, :, c] = np.sqrt(variances @ shares), *limits
-        return found
+    def _precisions_of(self, record: Record, table: Table) -> Array:
+        """Return each row's weight, or zero where it is unknown or is no precision."""
+        if self.precisions is not None:
+            return self.precisions
+        if not self.outcomes.unit_laws:
+            return np.zeros(table.n_rows)
+        return stated_precisions(table, None, record.spec.data.weight)
+
+
+def _possible_means(record: Record) -> tuple[float, float]:
+    if record.head.classes is None:
+        return record.spec.loss.target_range()
+    has_chances = record.spec.loss.family() is not None and record.spec.loss.classifies
+    return (0.0, 1.0) if has_chances else (-np.inf, np.inf)
 
 
 def _transfer(record: Record) -> Callable[[Array], Array]:
@@ -154,7 +167,9 @@ def _chances(record: Record, z: Array) -> Array:
     return z if chances is None else chances.reshape(len(z), -1, z.shape[1]).transpose(0, 2, 1)
 
 
-def _with_classes(found: Forecast, record: Record, chances: Array | None, level: float) -> Forecast:
+def _with_classes(
+    found: Forecast, record: Record, chances: Array | None, level: float, ranking: Ranking | None
+) -> Forecast:
     if chances is None:
         return found
     p, head = chances_by_label(record, chances), record.head
@@ -162,7 +177,7 @@ def _with_classes(found: Forecast, record: Record, chances: Array | None, level:
     found = replace(
         found,
         entropy=entropy if head.kind == "targets" else entropy[:, 0],
-        sets=_likeliest(p, level) if has_sets(record.head) else None,
+        sets=_likeliest(p, level, ranking) if has_sets(record.head) else None,
     )
     if found.mean is not None:
         return found
@@ -170,8 +185,17 @@ def _with_classes(found: Forecast, record: Record, chances: Array | None, level:
     return replace(found, outcome=Interval(np.sqrt(np.maximum(own * (1 - own), 0.0))))
 
 
-def _likeliest(p: Array, level: float) -> Mask:
-    """The fewest classes whose chances reach the level."""
+def chance_of_likelier(p: Array) -> Array:
+    """Return, by row, label and class, the total chance of the classes that rank before it."""
     order = np.argsort(-p, axis=2, kind="stable")
     falling = np.take_along_axis(p, order, 2)
-    return np.take_along_axis(falling.cumsum(axis=2) - falling < level, order.argsort(axis=2), 2)
+    return np.take_along_axis(falling.cumsum(axis=2) - falling, order.argsort(axis=2), 2)
+
+
+def _likeliest(p: Array, level: float, ranking: Ranking | None) -> Mask:
+    """Return the fewest classes whose chances reach the level, and more where rows that the fit
+    had not seen needed more."""
+    likelier = chance_of_likelier(p)
+    if ranking is None:
+        return likelier < level
+    return (likelier < level) | (likelier <= ranking.threshold(level))

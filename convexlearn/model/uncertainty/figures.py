@@ -54,5 +54,5 @@ class Uncertainty:
     calibration_rows: int | None = None
     # Of a conformal set of trees or of a user's own outputs; None if it is endless.
     radius: float | None = None
-    # "frequency" or "precision": how the rows' weights were read, unless all are one.
+    # How the rows' weights were read, unless all are one or the method holds for any reading.
     weights: str | None = None

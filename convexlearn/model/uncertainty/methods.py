@@ -12,6 +12,7 @@ from convexlearn.model.posterior import coefficient_deviations, score_deviations
 from convexlearn.model.record import Record
 from convexlearn.model.uncertainty.belief import Forecast, Interval, distance_of
 from convexlearn.model.uncertainty.coefficients import apart, spread_of_coefficients
+from convexlearn.model.uncertainty.outcomes import stated_precisions
 from convexlearn.model.uncertainty.spread import Draws
 
 T = TypeVar("T")
@@ -49,14 +50,25 @@ class UncertaintyMethods:
             raise SpecError(f"`level` is a chance between 0 and 1, such as 0.9, not {level!r:.80}.")
         return float(level)
 
-    def _forecast(self, data: Any, offset: Any, groups: Any, level: float | None) -> Forecast:
+    def _forecast(
+        self, data: Any, offset: Any, groups: Any, level: float | None, weight: Any = None
+    ) -> Forecast:
         record, belief, chance = self._record, self._record.belief, self._level(level)
         if belief is None:
             return Forecast([])
-        return self._from_scores(
-            lambda table, scores: belief.forecast(record, table, scores, chance),
-            *(data, offset, groups),
-        )
+
+        def forecast(table: Table, scores: Array) -> Forecast:
+            if weight is None:
+                return belief.forecast(record, table, scores, chance)
+            weighted = belief.at_precisions(stated_precisions(table, weight, None))
+            if weighted is None:
+                raise SpecError(
+                    "This model's intervals do not depend on a row's weight. That needs a real "
+                    "target, and `uncertainty.weights: precision` with any method but `conformal`."
+                )
+            return weighted.forecast(record, table, scores, chance)
+
+        return self._from_scores(forecast, data, offset, groups)
 
     def _interval(self, found: Forecast, of: Of) -> Interval:
         if of not in ("outcome", "mean", None):
@@ -64,12 +76,21 @@ class UncertaintyMethods:
         return (getattr(found, of) if of else found.outcome or found.mean) or Interval(None)
 
     def predict_std(
-        self, data: Any, *, of: Of = None, offset: Any = None, groups: Any = None
+        self,
+        data: Any,
+        *,
+        of: Of = None,
+        offset: Any = None,
+        groups: Any = None,
+        weight: Any = None,
     ) -> Array:
         """The standard deviation of a new `outcome`, noise included, or of the fitted `mean`; by
-        default the first that the model has. With no `uncertainty`, that of a posterior's score."""
+        default the first that the model has. With no `uncertainty`, that of a posterior's score.
+
+        Under `weights: precision`, `weight` gives these rows' precisions or names their column.
+        """
         if self._record.spec.uncertainty is not None:
-            std = self._interval(self._forecast(data, offset, groups, None), of).std
+            std = self._interval(self._forecast(data, offset, groups, None, weight), of).std
             if std is None:
                 raise self._lacks("such standard deviation", _VARYING)
             return std
@@ -89,9 +110,10 @@ class UncertaintyMethods:
         of: Of = None,
         offset: Any = None,
         groups: Any = None,
+        weight: Any = None,
     ) -> tuple[Array, Array]:
         """The lower and the upper limits of the same, by default at the spec's level."""
-        _, lower, upper = self._interval(self._forecast(data, offset, groups, level), of)
+        _, lower, upper = self._interval(self._forecast(data, offset, groups, level, weight), of)
         if lower is None or upper is None:
             needs = f"for outcomes a real target (classes have `predict_set`), for means {_VARYING}"
             raise self._lacks("such intervals", f"`uncertainty`: {needs}")

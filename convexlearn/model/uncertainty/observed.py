@@ -11,12 +11,15 @@ from convexlearn.losses.base import Loss
 from convexlearn.losses.families import Family, Law
 
 RESIDUALS = 1001
-_CHANCES = np.linspace(0.0, 1.0, RESIDUALS)
+CHANCES = np.linspace(0.0, 1.0, RESIDUALS)
+# The density is a histogram of so many cells of equal chance.
+_CELLS = 50
 
 
-def spread_of(loss: Loss, z: Array) -> Array:
-    """What a residual is divided by, so that all are about alike."""
-    return (loss.family() or Family()).spread(z)
+def spread_of(loss: Loss, z: Array, excess: float = 0.0) -> Array:
+    """Return what a residual is divided by, so that all are about alike."""
+    spread = (loss.family() or Family()).spread(z)
+    return spread * np.sqrt(1 + excess * spread**2) if excess else spread
 
 
 @dataclass(frozen=True)
@@ -24,32 +27,37 @@ class Observed(Law):
     loss: Loss = field(kw_only=True)
     # Evenly spaced quantiles of the residuals, each divided by its row's spread.
     residuals: Array = field(kw_only=True)
-
-    @staticmethod
-    def of(loss: Loss, y: Array, z: Array, weight: Array, stretch: float = 1.0) -> Observed:
-        errors = stretch * (y - loss.mean(z)) / spread_of(loss, z)
-        order, mean = np.argsort(errors), weight.mean()
-        # Of n alike, the i-th is the quantile i/(n + 1).
-        places = (np.cumsum(weight[order]) + (mean - weight[order]) / 2) / (weight.sum() + mean)
-        return Observed(loss=loss, residuals=np.interp(_CHANCES, places, errors[order]))
+    # The variance of counts is proportional to μ + excess·μ².
+    excess: float = field(default=0.0, kw_only=True)
 
     def spread(self, z: Array) -> Array:
-        return spread_of(self.loss, z)
+        return spread_of(self.loss, z, self.excess)
 
     def mean(self, z: Array) -> Array:
         return self.loss.mean(z)
 
     def std(self, z: Array) -> Array:
-        return np.sqrt(np.trapezoid(self.residuals**2, _CHANCES)) * self.spread(z)
+        return np.sqrt(np.trapezoid(self.residuals**2, CHANCES)) * self.spread(z)
 
     def cdf(self, y: Array, z: Array) -> Array:
-        return np.interp((y - self.mean(z)) / self.spread(z), self.residuals, _CHANCES)
+        return np.interp((y - self.mean(z)) / self.spread(z), self.residuals, CHANCES)
 
     def quantile(self, q: float, z: Array) -> Array:
-        return self.mean(z) + np.interp(q, _CHANCES, self.residuals) * self.spread(z)
+        return self.mean(z) + np.interp(q, CHANCES, self.residuals) * self.spread(z)
 
-    def mixed_quantile(self, q: float, nodes: Array, shares: Array) -> Array:
-        return np.clip(super().mixed_quantile(q, nodes, shares), *self.loss.target_range())
+    def scaled_quantile(self, q: float, nodes: Array, shares: Array, scale: Array | None) -> Array:
+        return np.clip(super().scaled_quantile(q, nodes, shares, scale), *self.loss.target_range())
+
+    def median(self, z: Array) -> Array:
+        return np.clip(super().median(z), *self.loss.target_range())
+
+    def _cell_widths(self) -> Array:
+        widths = np.diff(self.residuals[:: (RESIDUALS - 1) // _CELLS])
+        return np.maximum(widths, 1e-6 * widths.mean() + 1e-300)
+
+    def mode(self, z: Array) -> Array:
+        densest = (float(self._cell_widths().argmin()) + 0.5) / _CELLS
+        return np.clip(self.quantile(densest, z), *self.loss.target_range())
 
     def entropy(self, z: Array) -> Array:
-        raise NotImplementedError("residuals have no density")
+        return np.log(_CELLS * self._cell_widths()).mean() + np.log(self.spread(z))

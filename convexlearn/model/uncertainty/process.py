@@ -90,6 +90,8 @@ class Process(Spread):
     strength: float
     has_intercept: bool
     noise: list[float]
+    # Those of the noise, where it is an estimate.
+    freedom: list[float] | None = None
 
     @staticmethod
     def bytes_for(weight: Array) -> float:
@@ -120,8 +122,9 @@ class Process(Spread):
             mean = np.column_stack([mean, mean.mean(axis=1)])[places]
             variance = np.column_stack([variance, variance.mean(axis=1) / k])[places]
         offset = scores - record.scores_at(record.inputs(table), 0.0).reshape(scores.shape)
-        return Bell(mean + offset, np.sqrt(variance * self.noise))
+        return Bell(mean + offset, np.sqrt(variance * self.noise), self.freedom)
 
     def state(self) -> dict[str, Any]:
         own = {"weight": self.weight, "y": self.y, "strength": self.strength, "noise": self.noise}
+        own["freedom"] = self.freedom
         return {"kind": "process", "machine": machine_as_data(self.machine), **own}

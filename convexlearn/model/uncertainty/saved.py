@@ -8,9 +8,10 @@ import numpy as np
 from pydantic import Field
 
 from convexlearn.arrays import Array
-from convexlearn.components.values import Positive
+from convexlearn.components.values import NonNegative, Positive
 from convexlearn.kernels.numeric import LinearKernel
-from convexlearn.losses.families import Law
+from convexlearn.losses.families import Counts, Law
+from convexlearn.losses.negative_binomial_law import NegativeBinomial
 from convexlearn.model.machine import Machine
 from convexlearn.model.packing import checked, machine_from
 from convexlearn.model.record import Record
@@ -18,8 +19,10 @@ from convexlearn.model.uncertainty.belief import Belief, distance_of, scores_in_
 from convexlearn.model.uncertainty.conformal import Calibrated, Ranking
 from convexlearn.model.uncertainty.distribution import Distribution
 from convexlearn.model.uncertainty.observed import RESIDUALS, Observed
+from convexlearn.model.uncertainty.outcomes import Outcomes
 from convexlearn.model.uncertainty.process import Process
 from convexlearn.model.uncertainty.spread import Basis, Draws, Ellipsoid, Spread
+from convexlearn.model.uncertainty.student import Satterthwaite
 from convexlearn.spec.spec import Spec
 from convexlearn.spec.tuning import settled
 
@@ -54,35 +57,69 @@ def _shaped(array: Any, *shape: int | None) -> Array:
     return np.asarray(array, float)
 
 
+def _ranking(values: Any, shares: Any) -> Ranking:
+    ranking = Ranking(_shaped(values, None), _shaped(shares, len(values)))
+    _require((np.diff(ranking) >= 0).all())
+    return ranking
+
+
 def _calibrated(record: Record, state: dict[str, Any]) -> Belief:
     count = scores_in_a_row(record) // (len(record.spec.loss.variants()) or 1)
     count = 1 if record.head.kind == "classes" or distance_of(record) else count
-    rankings = [Ranking(_shaped(a, None), _shaped(b, len(a))) for a, b in state["rankings"]]
+    rankings = [_ranking(*each) for each in state["rankings"]]
     _require(len(rankings) in (1, count))
     scales = _shaped(state["scales"], count)
-    _require((scales > 0).all() and all((np.diff(each) >= 0).all() for each in rankings))
+    _require((scales > 0).all())
     return Calibrated(rankings, scales)
 
 
+def _law(record: Record, saved: Any) -> Law:
+    loss = record.spec.loss
+    family = loss.family()
+    if isinstance(saved, np.ndarray):
+        return Observed(loss=loss, residuals=_shaped(saved, RESIDUALS))
+    if not isinstance(saved, dict):
+        assert isinstance(family, Law)
+        return family.at(checked(Positive, saved))
+    _require(isinstance(family, Counts))
+    excess = checked(NonNegative, saved["excess"])
+    if "residuals" in saved:
+        return Observed(loss=loss, residuals=_shaped(saved["residuals"], RESIDUALS), excess=excess)
+    return NegativeBinomial(checked(Positive, saved["noise"]), excess)
+
+
+def _freedom_by_score(record: Record, saved: Any) -> list[float] | None:
+    freedom: list[float] | None = checked(list[Positive] | None, saved)
+    _require(freedom is None or len(freedom) == scores_in_a_row(record))
+    return freedom
+
+
+def _freedom(record: Record, saved: Any, width: int) -> list[float] | Satterthwaite | None:
+    if not isinstance(saved, dict):
+        return _freedom_by_score(record, saved)
+    directions = _shaped(saved["directions"], None, width)
+    of_coefficients = _shaped(saved["of_coefficients"], width)
+    of_directions = _shaped(saved["of_directions"], len(directions))
+    _require(of_coefficients.min() > 0 and of_directions.min() > 0)
+    return Satterthwaite(of_coefficients, directions, of_directions)
+
+
 def _distribution(record: Record, state: dict[str, Any]) -> Belief:
-    loss, laws = record.spec.loss, list[Law]()
-    for each in state["laws"]:
-        if isinstance(each, np.ndarray):
-            laws.append(Observed(loss=loss, residuals=_shaped(each, RESIDUALS)))
-        else:
-            family = loss.family()
-            assert isinstance(family, Law)
-            laws.append(family.at(checked(Positive, each)))
-    spread = state["spread"] and _spread(record, state["spread"])
+    laws = tuple(_law(record, each) for each in state["laws"])
+    unit_laws = tuple(_law(record, each) for each in state.get("unit_laws", []))
+    spread = _spread(record, state["spread"]) if state["spread"] else None
     is_real = record.head.classes is None
-    _require(
-        len(laws) in (0, scores_in_a_row(record) * is_real) and (laws or spread or not is_real)
-    )
-    _require(spread or not any(isinstance(law, Observed) for law in laws))
+    _require(len(laws) in (0, scores_in_a_row(record) if is_real else 0))
+    _require(laws or spread or not is_real)
+    _require(len(unit_laws) in (0, len(laws)))
+    # Before format 3, outcomes had the degrees of freedom of the coefficients.
+    freedom = state.get("freedom", (state["spread"] or {}).get("freedom"))
+    outcomes = Outcomes(laws, unit_laws, _freedom_by_score(record, freedom))
     allowed = Literal["average", None] if spread else Literal["mean", "median", "mode", None]
     predictor = checked(allowed, state["predictor"])
     _require(spread or laws or predictor is None)
-    return Distribution(spread or None, tuple(laws), predictor)
+    ranking = _ranking(*state["ranking"]) if state.get("ranking") else None
+    return Distribution(spread, outcomes, predictor, ranking)
 
 
 def _machine(record: Record, saved: dict[str, Any]) -> Machine:
@@ -103,7 +140,8 @@ def _spread(record: Record, state: dict[str, Any]) -> Spread:
         )
         _require(Process.bytes_for(weight) <= 1e9 * record.spec.solve.memory)
         strength = checked(Positive, state["strength"])
-        return Process(machine, weight, y, strength, record.spec.intercept, noise)
+        of_noise = _freedom_by_score(record, state.get("freedom"))
+        return Process(machine, weight, y, strength, record.spec.intercept, noise, of_noise)
     _require((state["basis"] is None) == (record.machine is None))
     if own := state["basis"]:
         basis = Basis(machine := _machine(record, own["machine"]))
@@ -112,13 +150,12 @@ def _spread(record: Record, state: dict[str, Any]) -> Spread:
             basis = Basis(machine, whitening, np.abs(_shaped(own["prior"], k)))
     width = k * (1 + (len(record.features.names) if basis is None else basis.width))
     width += len(record.structured.shared) if record.structured else 0
+    freedom = _freedom(record, state.get("freedom"), width)
     if state["kind"] == "gaussian":
-        freedom = checked(list[Positive] | None, state["freedom"])
-        _require(freedom is None or len(freedom) == scores_in_a_row(record))
         factor, shift = _shaped(state["factor"], None, width), _shaped(state["shift"], width)
         return Ellipsoid(factor, shift, basis, freedom)
     values = _shaped(state["draws"], None, width)
     chains = checked(Annotated[int, Field(ge=1)], state["chains"])
     _require(len(values) > 1 and len(values) % chains == 0)
     fitted = values if state["fitted"] is None else _shaped(state["fitted"], *values.shape)
-    return Draws(values, fitted, _shaped(state["centre"], width), chains, basis)
+    return Draws(values, fitted, _shaped(state["centre"], width), chains, basis, freedom)

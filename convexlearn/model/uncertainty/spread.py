@@ -18,7 +18,8 @@ from convexlearn.data import Table
 from convexlearn.model.machine import Machine
 from convexlearn.model.packing import machine_as_data
 from convexlearn.model.uncertainty.belief import Interval, scores_in_a_row
-from convexlearn.model.uncertainty.clouds import NODES, Bell, Cloud, central, multiples
+from convexlearn.model.uncertainty.clouds import NODES, Bell, Cloud
+from convexlearn.model.uncertainty.student import Freedom, Satterthwaite, central, multiples
 
 if TYPE_CHECKING:
     from convexlearn.model.record import Record
@@ -110,6 +111,8 @@ def moved(
 
 class OfCoefficients(Spread):
     basis: Basis | None
+    # For Student's intervals: the degrees of freedom of each of a row's scores, or by direction.
+    freedom: list[float] | Satterthwaite | None
 
     @property
     @abstractmethod
@@ -130,7 +133,22 @@ class OfCoefficients(Spread):
         changes, left = moved(record, table, moves, self.basis)
         if left is not None:
             changes = changes + np.sqrt(left)[..., None] * _normals(len(moves), left.shape[1]).T
-        return Cloud(scores[..., None] + changes)
+        return Cloud(scores[..., None] + changes, self._freedom_of_scores(record, table))
+
+    def freedom_of_coefficients(self, count: int) -> Freedom:
+        """Return the degrees of freedom of each of a move's `count` entries."""
+        if isinstance(self.freedom, Satterthwaite):
+            return self.freedom.of_coefficients
+        return None if self.freedom is None else np.resize(self.freedom, count)
+
+    def _freedom_of_scores(self, record: Record, table: Table) -> Freedom:
+        if not isinstance(self.freedom, Satterthwaite):
+            return self.freedom
+        return self.freedom.of_scores(moved(record, table, self.freedom.directions, self.basis)[0])
+
+    def _shared_state(self) -> dict[str, Any]:
+        freedom = vars(self.freedom) if isinstance(self.freedom, Satterthwaite) else self.freedom
+        return {"basis": self.basis and self.basis.state(), "freedom": freedom}
 
 
 def _normals(count: int, width: int, seed: int = 0) -> Array:
@@ -147,8 +165,7 @@ class Ellipsoid(OfCoefficients):
     factor: Array
     shift: Array
     basis: Basis | None = None
-    # For Student's intervals, the residual degrees of freedom.
-    freedom: list[float] | None = None
+    freedom: list[float] | Satterthwaite | None = None
 
     @property
     def mean_move(self) -> Array:
@@ -170,12 +187,13 @@ class Ellipsoid(OfCoefficients):
             return self._sampled(record, table, scores, self._joint)
         changes, left = moved(record, table, np.vstack([self.shift, self.factor]), self.basis)
         variance = np.sum(changes[..., 1:] ** 2, axis=2) + (0.0 if left is None else left)
-        return Bell(scores + changes[..., 0], np.sqrt(variance), self.freedom)
+        freedom = self._freedom_of_scores(record, table)
+        return Bell(scores + changes[..., 0], np.sqrt(variance), freedom)
 
     def summary(self, record: Record, level: float) -> tuple[Array, Interval]:
         mean = in_own_units(record, (parameters_of(record) + self.shift)[None])[0]
         std = np.linalg.norm(in_own_units(record, self.factor), axis=0)
-        reach = std * np.resize(multiples(level, self.freedom), len(std))
+        reach = std * multiples(level, self.freedom_of_coefficients(len(std)))
         return mean, Interval(std, mean - reach, mean + reach)
 
     def covariance(self, record: Record) -> Array:
@@ -183,8 +201,11 @@ class Ellipsoid(OfCoefficients):
         return factor.T @ factor
 
     def state(self) -> dict[str, Any]:
-        own = {"factor": self.factor, "shift": self.shift, "freedom": self.freedom}
-        return {"kind": "gaussian", "basis": self.basis and self.basis.state(), **own}
+        return {
+            "kind": "gaussian",
+            "factor": self.factor,
+            "shift": self.shift,
+        } | self._shared_state()
 
 
 @dataclass(frozen=True)
@@ -197,6 +218,7 @@ class Draws(OfCoefficients):
     centre: Array
     chains: int
     basis: Basis | None = None
+    freedom: list[float] | Satterthwaite | None = None
 
     @staticmethod
     def of(record: Record, centre: Array, moves: Array, chains: int, basis: Basis | None) -> Draws:
@@ -224,7 +246,8 @@ class Draws(OfCoefficients):
 
     def summary(self, record: Record, level: float) -> tuple[Array, Interval]:
         mean, std = self.values.mean(axis=0), self.values.std(axis=0, ddof=1)
-        return mean, Interval(std, *central(self.values, level, axis=0))
+        limits = central(self.values.T, level, self.freedom_of_coefficients(len(std)))
+        return mean, Interval(std, *limits)
 
     def covariance(self, record: Record) -> Array:
         return np.atleast_2d(np.cov(self.values.T))
@@ -232,4 +255,4 @@ class Draws(OfCoefficients):
     def state(self) -> dict[str, Any]:
         fitted = None if self.fitted is self.values else self.fitted
         own = {"draws": self.values, "fitted": fitted, "centre": self.centre, "chains": self.chains}
-        return {"kind": "draws", "basis": self.basis and self.basis.state(), **own}
+        return {"kind": "draws", **own} | self._shared_state()
