@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from convexlearn.atomic import replacing
+from convexlearn.atomic import has_content, replacing
 from convexlearn.errors import ConvexLearnError, suggest
 from convexlearn.printable import printable
 from solvers_bench.harness import machine
@@ -37,6 +37,11 @@ def run(what: Sequence[str], settings: Settings, json: Path | None = None) -> No
         raise ConvexLearnError(f"--json needs a file in a folder that exists, not {json}")
     if json and json.exists() and name == _OWN and any(map(json.samefile, what)):
         raise ConvexLearnError(f"{json} is an input, and would be lost. Give --json another name.")
+    if json and has_content(json) and not _is_report(json):
+        raise ConvexLearnError(
+            f"{json} holds something other than a benchmark's report, and would be lost. Give "
+            "--json another name, or remove the file first."
+        )
     if settings.data and not settings.data.is_dir():
         raise ConvexLearnError(f"there is no folder {settings.data}")
     if settings.out and settings.out.exists() and not settings.out.is_dir():
@@ -111,6 +116,11 @@ def _on_cluster(elsewhere: dict[str, dict[str, str]]) -> dict[str, str]:
         "host divide its cores, and share its caches and memory."
     )
     return found and found | {"Cluster": said}
+
+
+def _is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b"".join(file.read(64).split()).startswith(b'{"conditions":')
 
 
 def _write(path: Path, text: str) -> None:

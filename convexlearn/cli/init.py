@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 from convexlearn.atomic import replacing
-from convexlearn.cli.terminal import check_output, warn
+from convexlearn.cli.destination import check_output
+from convexlearn.cli.terminal import warn
 from convexlearn.errors import ConvexLearnError
 from convexlearn.starter import starter_spec
 

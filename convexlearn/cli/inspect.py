@@ -3,8 +3,9 @@
 from dataclasses import asdict
 from pathlib import Path
 
+from convexlearn.cli.destination import check_output
 from convexlearn.cli.reading import offering_set, stated_in
-from convexlearn.cli.terminal import check_output, warn
+from convexlearn.cli.terminal import warn
 from convexlearn.fit.compiling import compile_task
 from convexlearn.fit.inputs.examples import Given
 from convexlearn.fit.verification import verify_model

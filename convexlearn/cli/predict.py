@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array
+from convexlearn.cli.destination import are_of_predictions, check_output, check_table
 from convexlearn.cli.reading import offering_set, stated_in
-from convexlearn.cli.table_output import is_parquet, write_batches, write_table
-from convexlearn.cli.terminal import check_output, warn, warn_if_a_part
+from convexlearn.cli.table_output import is_parquet, write_batches, write_rebuilt
+from convexlearn.cli.terminal import warn, warn_if_a_part
 from convexlearn.data import Table, label_text
 from convexlearn.data.parts import condensed
 from convexlearn.model import file
@@ -29,13 +30,15 @@ def run(
     stated = stated_in(settings)
     if out is not None:
         check_output(out, [model, data])
+        if not reconstruct:
+            check_table(out, "predictions", are_of_predictions)
     record = file.read(model)
     shown = printable if out is None and sys.stdout.isatty() else str
     if reconstruct:
         with offering_set():
             values = reconstruction(record, table := record.open(data, stated=stated))
         warn(table.warnings + table.gaps())
-        return write_table(out, record.features.names, values.tolist(), shown)
+        return write_rebuilt(out, record.features.names, values.tolist(), shown)
     said: list[str] = []
     with offering_set():
         tables = tables_in(record, data, stated)

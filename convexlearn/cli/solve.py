@@ -6,7 +6,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import NamedTuple
 
-from convexlearn.cli.terminal import check_output, live_progress, warn, warn_if_a_part
+from convexlearn.cli.destination import check_output
+from convexlearn.cli.terminal import live_progress, warn, warn_if_a_part
 from convexlearn.errors import InfeasibleError, UnboundedError
 from convexlearn.fit.checkpoints.keeper import EVERY, SUFFIX, Keeper
 from convexlearn.fit.compiling import compile_task
@@ -48,7 +49,10 @@ def run(
 ) -> int:
     spec = read_spec(path, settings)
     if out is not None:
+        from convexlearn.model import file
+
         check_output(out, [path, *files_of(spec)])
+        file.check_replaceable(out)
     if report is not None:
         checked(report, [path, *files_of(spec)], out)
     keeper = checkpoints.keeper(path, out, report)
@@ -72,8 +76,6 @@ def run(
         return 3
     warn(record.result.warnings[said:])
     if out is not None:
-        from convexlearn.model import file
-
         file.write(record, out)
         warn_if_a_part(out, files_of(spec))
     print(dumps(as_json(record)) if wants_json else summarise(record), flush=True)

@@ -9,7 +9,8 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
-from convexlearn.atomic import replacing
+from convexlearn.atomic import has_content, replacing
+from convexlearn.cli.destination import would_be_lost
 from convexlearn.cli.terminal import warn
 from convexlearn.errors import ConvexLearnError
 from convexlearn.printable import spreadsheet_text
@@ -42,29 +43,52 @@ def write_batches(
     shown: Callable[[str], str] = str,
 ) -> None:
     """The same, holding one batch of rows at a time."""
-    if out is not None and is_parquet(out):
-        _write_parquet(out, _distinct(names), batches)
-        return
-    heading = [shown(spreadsheet_text(name)) for name in _distinct(names)]
-
-    def write(stream: TextIO) -> None:
-        writer = csv.writer(stream, lineterminator="\n")
-        writer.writerow(heading)
-        writer.writerows(chain.from_iterable(batches))
-
     if out is None:
-        write(sys.stdout)
+        _write_csv(sys.stdout, names, batches, shown)
         return
     with _writing(out) as raw:
-        write(text := io.TextIOWrapper(raw, "utf-8", newline=""))
-        text.detach()
+        _write_file(raw, out, names, batches)
     if out.suffix.lower() in _OTHER_FORMATS:
         remedy = "End its name in .csv, or in .parquet for Parquet."
         warn([f"{out} is written as plain CSV, despite its ending {out.suffix}. {remedy}"])
 
 
+def write_rebuilt(
+    out: Path | None, names: list[str], rows: list[list[float]], shown: Callable[[str], str]
+) -> None:
+    """Write reconstructed features. Their headings are those of a data file, so an earlier
+    reconstruction cannot be told from one, and only a file of the same content is accepted."""
+    if out is None or not has_content(out):
+        write_table(out, names, rows, shown)
+        return
+    _write_file(content := io.BytesIO(), out, names, [rows])
+    if out.stat().st_size != len(content.getvalue()) or out.read_bytes() != content.getvalue():
+        raise would_be_lost(out, "this reconstruction")
+
+
+def _write_file(
+    raw: BinaryIO, out: Path, names: list[str], batches: Iterable[Iterable[Iterable[object]]]
+) -> None:
+    if is_parquet(out):
+        _write_parquet(raw, _distinct(names), batches)
+        return
+    _write_csv(text := io.TextIOWrapper(raw, "utf-8", newline=""), names, batches, str)
+    text.detach()
+
+
+def _write_csv(
+    stream: TextIO,
+    names: list[str],
+    batches: Iterable[Iterable[Iterable[object]]],
+    shown: Callable[[str], str],
+) -> None:
+    writer = csv.writer(stream, lineterminator="\n")
+    writer.writerow([shown(spreadsheet_text(name)) for name in _distinct(names)])
+    writer.writerows(chain.from_iterable(batches))
+
+
 def _write_parquet(
-    out: Path, names: list[str], batches: Iterable[Iterable[Iterable[object]]]
+    raw: BinaryIO, names: list[str], batches: Iterable[Iterable[Iterable[object]]]
 ) -> None:
     import pyarrow as pa
     import pyarrow.parquet
@@ -77,7 +101,7 @@ def _write_parquet(
 
     tables = (pa.table(list(map(typed, zip(*rows, strict=True))), names=names) for rows in batches)
     first = next(tables)
-    with _writing(out) as raw, pyarrow.parquet.ParquetWriter(raw, first.schema) as writer:
+    with pyarrow.parquet.ParquetWriter(raw, first.schema) as writer:
         for table in chain([first], tables):
             writer.write_table(table.cast(first.schema))
 

@@ -1,6 +1,5 @@
 """Standard error: warnings, and live progress on long solves."""
 
-import os
 import sys
 import threading
 import time
@@ -9,7 +8,6 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 from convexlearn.data.parts import files_among
-from convexlearn.errors import ConvexLearnError
 from convexlearn.printable import printable
 from convexlearn.progress import Progress
 
@@ -19,19 +17,6 @@ _QUIET_SECONDS = 1.0
 def warn(messages: Iterable[str]) -> None:
     for message in messages:
         print(f"warning: {printable(message)}", file=sys.stderr)
-
-
-def check_output(path: Path, inputs: Iterable[Path | str]) -> None:
-    """Refuse, before any work is done, a path that cannot be written or that holds an input."""
-    if path.is_dir():
-        raise ConvexLearnError(f"{path} is a folder. Give --out a file name.")
-    if not os.access(path if path.exists() else path.parent, os.W_OK) or path.parent.is_file():
-        raise ConvexLearnError(
-            f"{path}: cannot write there. Check that the folder exists and is yours."
-        )
-    files = map(Path, files_among(inputs))
-    if path.is_file() and any(other.exists() and path.samefile(other) for other in files):
-        raise ConvexLearnError(f"{path} is an input, and would be lost. Give --out another name.")
 
 
 def warn_if_a_part(written: Path | None, inputs: Iterable[Path | str]) -> None:

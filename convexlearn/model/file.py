@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise
-from convexlearn.atomic import replacing
+from convexlearn.atomic import has_content, replacing
 from convexlearn.components.base import Component
 from convexlearn.components.plugins import PLUGINS
 from convexlearn.components.section import Section
@@ -56,7 +56,30 @@ _DAMAGE = (
 )
 
 
+def check_replaceable(path: Path) -> None:
+    """Refuse a path that holds anything but a model. A .zip that is no archive is a damaged one."""
+    try:
+        if not has_content(path):
+            return
+        with zipfile.ZipFile(path) as archive:
+            is_model = "model.json" in archive.namelist()
+    except _DAMAGE:
+        is_model = path.resolve().suffix.lower() == ".zip"
+    except OSError as error:
+        raise _cannot_write(path, error) from None
+    if not is_model:
+        raise ModelFileError(
+            f"{path} holds something other than a model, and would be lost. Give the model "
+            "another name, or remove the file first."
+        )
+
+
+def _cannot_write(path: Path, error: OSError) -> ModelFileError:
+    return ModelFileError(f"{path}: cannot write the model: {error.strerror}. Check the path.")
+
+
 def write(record: Record, path: Path) -> None:
+    check_replaceable(path)
     head, coef, arrays = record.head, record.coef, dict[str, Array]()
     header = {
         "format": FORMAT,
@@ -85,9 +108,7 @@ def write(record: Record, path: Path) -> None:
                 np.save(buffer := io.BytesIO(), array, allow_pickle=False)
                 archive.writestr(f"{name}.npy", buffer.getvalue())
     except OSError as error:
-        raise ModelFileError(
-            f"{path}: cannot write the model: {error.strerror}. Check the path."
-        ) from None
+        raise _cannot_write(path, error) from None
 
 
 def _plugins_in(node: Any) -> Iterator[dict[str, str | None]]:
