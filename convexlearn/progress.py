@@ -1,6 +1,7 @@
 """What a running solver says of itself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 
@@ -24,6 +25,17 @@ is_spent: ContextVar[Callable[[], bool]] = ContextVar("is_spent", default=lambda
 def checkpoint() -> None:
     if is_spent.get()():
         raise AbandonedError
+
+
+@contextmanager
+def abandoned_once(is_over: Callable[[], bool]) -> Iterator[None]:
+    """Drop the work within at the first checkpoint at which `is_over` holds."""
+    token = is_spent.set(is_over)
+    try:
+        with suppress(AbandonedError):
+            yield
+    finally:
+        is_spent.reset(token)
 
 
 def bar(done: int, total: int) -> str:

@@ -60,7 +60,8 @@ def regularizer_of(regularizer, W):
         return laplace_prior(W, strength), []
     if regularizer["type"] == "elastic_net":
         ratio = regularizer.get("l1_ratio", 0.5)
-        return strength * (ratio * cp.sum(cp.abs(W)) + (1 - ratio) / 2 * cp.sum_squares(W)), []
+        V = chosen(W, regularizer.get("features"))
+        return strength * (ratio * cp.sum(cp.abs(V)) + (1 - ratio) / 2 * cp.sum_squares(V)), []
     norm, defining = norm_of(regularizer, W)
     if regularizer.get("squared", regularizer["type"] == "l2"):
         return strength / 2 * cp.square(norm), defining

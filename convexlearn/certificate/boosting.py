@@ -10,7 +10,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.certificate.gap import Certificate
-from convexlearn.certificate.implicit import Price, certify_implicit
+from convexlearn.certificate.implicit import Penalty, Price, certify_implicit
 from convexlearn.problem.boosting import Boosting, Ensemble
 from convexlearn.problem.terms import Solution
 
@@ -22,13 +22,15 @@ def certify_boosting(problem: Boosting, solution: Ensemble, scores: Array) -> Ce
     def price(G: Array, _: float) -> Price:
         sizes = np.abs(problem.edges(G))
         if problem.l2:
-            return Price(float(np.sum(np.maximum(sizes - problem.l1, 0.0) ** 2)) / (2 * problem.l2))
+            return Price(
+                np.sum(np.maximum(sizes - problem.l1, 0.0) ** 2, axis=0) / (2 * problem.l2)
+            )
         if problem.l1:
             return Price(0.0, max(float(sizes.max(initial=0.0)) / problem.l1, 1.0))
-        summands = np.full(sizes.shape, np.abs(G).sum())
+        summands = np.full(sizes.shape, np.abs(G).sum(axis=0))
         summands[: problem.written.shape[1]] = abs(problem.written).T @ np.abs(G)
         vanishes = (sizes <= _VANISHING * summands).all()
-        return Price(abs(float(np.vdot(G, scores))) if vanishes else math.inf)
+        return Price(np.abs(np.vecdot(G.T, scores.T)) if vanishes else math.inf)
 
-    penalty, point = problem.penalty(solution.coef), Solution(solution.w, solution.duals)
-    return certify_implicit(problem.skeleton, scores, penalty, point, price)
+    penalty = Penalty(problem.penalties(solution.coef), price)
+    return certify_implicit(problem.skeleton, scores, penalty, Solution(solution.w, solution.duals))

@@ -4,13 +4,11 @@ The trace norm's dual is minus the loss's, spread over the cells. So the loss's 
 feasible for the intercept, and then shrunk until its spectral norm is within the strength.
 """
 
-import math
 from typing import NamedTuple
 
-import numpy as np
-
-from convexlearn.certificate.dual import bound_at, feasible_dual
-from convexlearn.certificate.gap import Certificate, denominator_of, judged
+from convexlearn.arrays import Array
+from convexlearn.certificate.gap import Certificate
+from convexlearn.certificate.implicit import Penalty, Price, certify_implicit
 from convexlearn.certificate.spectral_bound import spectral_bound
 from convexlearn.features.factors import Factors
 from convexlearn.problem.completion import Completion, LowRankSolution
@@ -25,19 +23,18 @@ class CompletionCertificate(NamedTuple):
 
 
 def certify_completion(problem: Completion, solution: LowRankSolution) -> CompletionCertificate:
+    """Judge any factors, and any guess at the dual."""
     factors, w, dual = solution
     left, values, right = factors.svd()
-    fitted, scalar = problem.given(factors), problem.scalar
-    objective = fitted.value(fitted.arguments(w)) + problem.strength * float(values.sum())
-    if not math.isfinite(objective):
-        failed = Certificate(Solution(w, [dual]), math.inf, 0.0, math.inf, math.inf)
-        return CompletionCertificate(factors, failed, False)
-    denominator = denominator_of(scalar, objective)
-    feasible = (
-        feasible_dual(scalar, [dual], denominator) if scalar.width else [scalar.loss.clip(dual)]
-    )
-    alpha = np.zeros_like(dual) if feasible is None or not np.isfinite(dual).all() else feasible[0]
-    norm = spectral_bound(problem.spread(alpha), left, right, problem.strength)
-    bound = bound_at(scalar, w, [alpha / max(norm.value / problem.strength, 1.0)])
-    found = judged(scalar, w, objective, denominator, bound, gained=0.0)
-    return CompletionCertificate(factors, found, norm.probabilistic)
+    probabilistic = False
+
+    def price(G: Array, _: float) -> Price:
+        nonlocal probabilistic
+        norm = spectral_bound(problem.spread(G[:, 0]), left, right, problem.strength)
+        probabilistic = norm.probabilistic
+        return Price(0.0, max(norm.value / problem.strength, 1.0))
+
+    scores = factors.at(problem.rows, problem.columns)[:, None]
+    penalty = Penalty(problem.strength * float(values.sum()), price)
+    found = certify_implicit(problem.skeleton, scores, penalty, Solution(w, [dual]))
+    return CompletionCertificate(factors, found, probabilistic)

@@ -7,22 +7,27 @@ by its room. An entry pushed over a side away from zero is brought back by shrin
 which keeps the sum at zero. If that fails there is always α = 0, since no function is negative.
 """
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexlearn import parallel
+from convexlearn import clock, parallel
 from convexlearn.arrays import Array, Entrywise, Indices, total
 from convexlearn.certificate.absorption import absorbed
-from convexlearn.problem.normal import normal_equations, space_of
+from convexlearn.problem.conditioning import WeakDirections
+from convexlearn.problem.normal import normal_equations, seconds_to_solve, space_of
 from convexlearn.problem.parted import PartedTerm
 from convexlearn.problem.terms import Problem, Term
+from convexlearn.progress import abandoned_once, checkpoint
 from convexlearn.remote import each_held, each_summed, held, summed
 
 # Σ Aⱼ'αⱼ counts as zero when each entry is this small beside the size of its summands: α is then
 # exactly feasible for centred data in which each value is off by at most that fraction.
 ROUNDING = 1e-13
+# The error of a computed sum is about this fraction of its summands' sizes.
+SUM_ERROR = float(np.finfo(float).eps) / 4
 # Round by round, the share of the objective that the correction may give up to gain room.
 _SHARES = (1e-9, 1e-9, 1e-8, 1e-7, 1e-5, 1e-2, 1.0, 1e3)
 # Up to this width, and this size of n·p², the correction on all columns costs next to nothing.
@@ -37,25 +42,46 @@ class Bound(NamedTuple):
 
 
 def lower_bound(
-    problem: Problem, w: Array, duals: list[Array], objective: float, enough: float
+    problem: Problem,
+    w: Array,
+    duals: list[Array],
+    objective: float,
+    is_enough: Callable[[Bound], bool],
+    weak: Sequence[WeakDirections] = (),
+    deadline: float = np.inf,
 ) -> Bound:
-    """`objective` sets the scale. A cheap bound that reaches `enough` is not improved on."""
+    """Return a bound from any guess at the duals. `objective` sets the scale, and a cheap bound
+    that `is_enough` is not improved on. A dear repair that would pass the deadline is left out."""
     best = bound_at(problem, w, None)
     if any(summed(_count_not_finite, alpha) for alpha in duals):
         return best
-    duals = _clipped(problem, duals)
+    for found in _repairs(problem, _clipped(problem, duals), objective, weak, deadline):
+        if found is None:
+            continue
+        if is_enough(bound := bound_at(problem, w, *found)):
+            return bound
+        best = max(best, bound, key=lambda each: each.value)
+    return best
+
+
+def _repairs(
+    problem: Problem,
+    duals: list[Array],
+    objective: float,
+    weak: Sequence[WeakDirections],
+    deadline: float,
+) -> Iterator[tuple[Any, ...] | None]:
+    """Yield the arguments of `bound_at` for ever dearer ways to make the duals feasible."""
     if problem.n_blocks > 1 and space_of(problem) == "columns":
-        found = _on_first_block(problem, duals, objective)
-        if found is not None and (best := bound_at(problem, w, *found)).value >= enough:
-            return best
+        yield _on_first_block(problem, duals, objective)
     is_dear = problem.width > _WIDEST_CHEAP or problem.n_rows * problem.width**2 > _MOST_CHEAP
     if is_dear and not problem.is_parted:
-        quick = absorbed(problem, duals, lambda part, its: feasible_dual(part, its, objective))
-        best = max(best, bound_at(problem, w, *quick or (None,)), key=lambda b: b.value)
-        if best.value >= enough:
-            return best
-    found = _feasible(problem, duals, objective)
-    return best if found is None else max(best, bound_at(problem, w, *found), key=lambda b: b.value)
+        yield absorbed(problem, duals, lambda part, its: feasible_dual(part, its, objective))
+    latest_start = deadline - seconds_to_solve(problem) if is_dear else np.inf
+    found = None
+    with abandoned_once(lambda: clock.now() > latest_start):
+        found = _feasible(problem, duals, objective, weak=weak)
+    yield found
 
 
 def bound_at(
@@ -76,8 +102,9 @@ def bound_at(
         w, residual, sizes = w[used], residual[used], summands(problem, duals, used)
     parts = np.array(each_summed(_dual_value, problem.terms, duals))
     # What rounding leaves of the sum is charged against the bound.
-    value = problem.constant + float(parts[:, 0].sum() - abs(residual @ w))
-    magnitude = float(parts[:, 1].sum() + sizes @ np.abs(w))
+    products = float(sizes @ np.abs(w))
+    value = problem.constant + float(parts[:, 0].sum() - abs(residual @ w)) - SUM_ERROR * products
+    magnitude = float(parts[:, 1].sum()) + products
     return Bound(value, duals, magnitude) if value > trivial.value else trivial
 
 
@@ -137,7 +164,11 @@ def _on_first_held_block(
 
 
 def _feasible(
-    problem: Problem, duals: list[Array], objective: float, rest: Array | None = None
+    problem: Problem,
+    duals: list[Array],
+    objective: float,
+    rest: Array | None = None,
+    weak: Sequence[WeakDirections] = (),
 ) -> tuple[list[Array], Array, Array] | None:
     """A feasible dual near `duals`, what is left of its sum, and the size of the summands. `rest`
     is a further part of that sum, and asks for a quick try."""
@@ -148,6 +179,10 @@ def _feasible(
         residual = residual if rest is None else residual + rest
         if np.all(np.abs(residual) <= ROUNDING * sizes):
             return duals, residual, sizes
+        if any(len(each.null) for each in weak):
+            whole, residual = residual, _without_null(residual, weak)
+            if np.all(np.abs(residual) <= ROUNDING * sizes):
+                return duals, whole, sizes
         if rest is None and np.abs(residual).max() <= ROUNDING * sizes.max():
             # A column whose summands are all rounding errors passes once they are zeros.
             flushed = each_held(lambda a: a * (np.abs(a) > 1e-14 * np.abs(a).max()), duals)
@@ -163,6 +198,14 @@ def _feasible(
     return None
 
 
+def _without_null(residual: Array, weak: Sequence[WeakDirections]) -> Array:
+    """Return what is left of the sum outside the directions that count as zero."""
+    residual = residual.copy()
+    for each in weak:
+        residual[each.columns] -= (each.null @ residual[each.columns]) @ each.null
+    return residual
+
+
 def _corrected(
     problem: Problem, duals: list[Array], residual: Array, share: float, objective: float
 ) -> list[Array]:
@@ -171,6 +214,7 @@ def _corrected(
         room = term.function.room(alpha, share, objective)
         return np.clip(room, 0.0, np.maximum(dual_unit, np.abs(alpha))) / unit
 
+    checkpoint()
     weights = each_held(mobility, problem.terms, duals, problem.units)
     step = normal_equations(problem, weights)(residual)
 

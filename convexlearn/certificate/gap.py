@@ -1,20 +1,34 @@
-"""The violation, and  gap = (objective − lower_bound) / max(|objective|, 1e-6·s)."""
+"""The certificate: a point's objective, a lower bound, the gap between them, and the violation.
+
+The gap is never less than (objective − lower_bound) / max(|objective|, 1e-6·s). It is larger where
+`denominator` narrows that scale, where one independent output lags behind the others, or where the
+problem with its far targets pulled in is further from solved.
+"""
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import Array
+from convexlearn import clock
+from convexlearn.arrays import Array, Entrywise, Indices, Mask, total
+from convexlearn.certificate.denominator import changeable_part, changeable_parts, denominator_of
 from convexlearn.certificate.dual import Bound, lower_bound
+from convexlearn.certificate.hidden_gain import NOTHING_HIDDEN, HiddenGain, hidden_gain
 from convexlearn.certificate.residuals import bound_from_residuals
-from convexlearn.functions.described import Described
+from convexlearn.certificate.violation import (
+    LARGEST_VIOLATION,
+    gain_of_breaking,
+    is_within_bounds,
+    violation,
+)
+from convexlearn.problem.conditioning import weak_directions
 from convexlearn.problem.custom import has_custom, witness_of, witnessed
-from convexlearn.problem.terms import ORDERING, Problem, Solution, Term
-
-LARGEST_VIOLATION = 1e-8
-# Objectives below this fraction of the best constant's loss are compared with that instead.
-FLOOR = 1e-6
+from convexlearn.problem.far_targets import far_limit, pulled_in
+from convexlearn.problem.outputs import independent_groups
+from convexlearn.problem.terms import Problem, Solution
 
 
 @dataclass(frozen=True)
@@ -28,6 +42,10 @@ class Certificate:
     # The bound exceeds the objective by more than rounding and the violation explain.
     inconsistent: bool = False
     within_bounds: bool = True
+    # The gap of each group of outputs, where nothing ties them together.
+    group_gaps: Array | None = None
+    # Columns that are so nearly dependent that no solver could close the gap.
+    unresolved: Indices | None = None
 
     @property
     def feasible(self) -> bool:
@@ -36,84 +54,161 @@ class Certificate:
     def proves(self, tolerance: float) -> bool:
         return abs(self.gap) <= tolerance and self.feasible and not self.inconsistent
 
+    def lagging(self, tolerance: float) -> Mask | bool:
+        """Return which groups of outputs may be what keeps it from being a proof."""
+        if self.group_gaps is None or not self.feasible or (self.group_gaps <= tolerance).all():
+            return not self.proves(tolerance)
+        return ~(self.group_gaps <= tolerance)
 
-def certify(problem: Problem, solution: Solution, tolerance: float = 0.0) -> Certificate:
-    """Judge any point and any guess at its duals. Nothing about either is trusted. The
-    tolerance only says when a cheap bound is good enough."""
-    w, arguments = solution.w, problem.arguments(solution.w)
-    objective = problem.value(arguments)
-    is_custom = has_custom(problem)
-    if not math.isfinite(objective):
-        return Certificate(solution, math.inf, -math.inf if is_custom else 0.0, math.inf, math.inf)
-    denominator = denominator_of(problem, abs(objective))
-    if is_custom:
-        bound = bound_from_residuals(problem, solution, arguments, denominator)
-    else:
-        # Nothing is below zero, so an objective of zero needs no dual.
-        guess = solution if objective > 0 else problem.zero_solution()
-        enough = objective - tolerance * denominator
-        bound = lower_bound(problem, w, guess.duals, denominator, enough)
-    broken = violation(problem, w, arguments)
-    # What breaking a custom constraint gains is not known.
-    gained = math.inf if is_custom and broken else gain_of_breaking(problem, arguments, bound.duals)
-    pairs = zip(problem.terms, arguments, strict=True)
+
+class _Effort(NamedTuple):
+    """When to stop improving a bound: at this gap, or at this time on the clock."""
+
+    tolerance: float
+    deadline: float = math.inf
+
+
+class GapScale:
+    """One point's objective, and what its gap is measured against. `penalty` is the value of
+    penalties that are not among the terms, with an entry for each output unless they tie them."""
+
+    def __init__(
+        self, problem: Problem, arguments: list[Array], strict: bool, penalty: Entrywise = 0.0
+    ) -> None:
+        values = problem.values(arguments)
+        self.problem = problem
+        self.objective = problem.constant + sum(values) + float(np.sum(penalty))
+        self.denominator = abs(self.objective)
+        self.groups = None
+        if not math.isfinite(self.objective):
+            return
+        if not strict:
+            self.denominator = denominator_of(problem, abs(self.objective))
+            return
+        loss = sum(values[: len(problem.blocks)])
+        self.denominator = changeable_part(problem, abs(self.objective), loss)
+        if np.ndim(penalty) or not penalty:
+            self.groups = independent_groups(problem)
+        if (groups := self.groups) is not None:
+            pairs = enumerate(zip(problem.terms, arguments, strict=True))
+            parts = [groups.sums(j, term.function.values(z)) for j, (term, z) in pairs]
+            self._objectives = total(parts) + groups.of_each_output(penalty)
+            self._denominators = changeable_parts(problem, groups, self._objectives, parts[0])
+
+    def group_gaps(self, duals: list[Array], costs: Entrywise = 0.0) -> Array | None:
+        """Return each independent group's gap for a feasible dual. `costs` are what else is to be
+        taken off each output's bound."""
+        if (groups := self.groups) is None:
+            return None
+        bounds = total(
+            groups.sums(j, alpha * term.shift - term.function.conjugates(alpha))
+            for j, (term, alpha) in enumerate(zip(self.problem.terms, duals, strict=True))
+        )
+        bounds = np.fmax(bounds - groups.of_each_output(costs), 0.0)
+        return np.abs(self._objectives - bounds) / self._denominators
+
+    def is_closed_by(self, bound: Bound, tolerance: float) -> bool:
+        """Return whether this bound leaves every gap within the tolerance."""
+        if bound.value < self.objective - tolerance * self.denominator:
+            return False
+        gaps = self.group_gaps(bound.duals)
+        return gaps is None or bool(gaps.max() <= tolerance)
+
+
+def certify(
+    problem: Problem, solution: Solution, tolerance: float = 0.0, seconds: float = math.inf
+) -> Certificate:
+    """Judge any point and any guess at its duals. Nothing about either is trusted. The tolerance
+    only says when a cheap bound is good enough, and `seconds` how long a better one may take."""
+    effort = _Effort(tolerance, clock.now() + seconds)
+    if (limit := far_limit(problem)) is None or not np.isfinite(solution.w).all():
+        return _certify(problem, solution, effort, strict=True)
+    scores = [block.operator.apply(solution.w) for block in problem.blocks]
+    near = _certify(pulled_in(problem, limit, scores), solution, effort, strict=True)
+    return stricter(_certify(problem, near.solution, effort, strict=False), near)
+
+
+def stricter(stated: Certificate, near: Certificate) -> Certificate:
+    """Return the certificate of the problem as stated, held also to the gap and the violation of
+    the same point with the far targets pulled in."""
     return replace(
-        judged(problem, w, objective, denominator, bound, gained),
-        solution=witnessed(w, bound.duals, witness_of(solution)),
-        violation=broken,
-        within_bounds=not any(t.is_bound and t.function.excess(z).any() for t, z in pairs),
+        stated,
+        gap=max(stated.gap, near.gap, key=abs),
+        violation=max(stated.violation, near.violation),
+        group_gaps=near.group_gaps,
+        unresolved=near.unresolved,
     )
 
 
-def gain_of_breaking(problem: Problem, arguments: list[Array], duals: list[Array]) -> float:
-    """Breaking a constraint lowers the objective by at most the excess times its dual."""
-    return sum(
-        float(np.sum(np.abs(alpha) * term.function.excess(z)))
-        for term, z, alpha in zip(problem.terms, arguments, duals, strict=True)
-        if term.function.is_constraint and not isinstance(term.function, Described)
+def certify_subproblem(problem: Problem, solution: Solution, tolerance: float) -> Certificate:
+    """Return the plain gap of a solver's own subproblem, on which no claim will rest."""
+    return _certify(problem, solution, _Effort(tolerance), strict=False, is_claim=False)
+
+
+def _certify(
+    problem: Problem, solution: Solution, effort: _Effort, strict: bool, is_claim: bool = True
+) -> Certificate:
+    w, arguments, is_custom = solution.w, problem.arguments(solution.w), has_custom(problem)
+    scale = GapScale(problem, arguments, strict)
+    floor = -math.inf if is_custom else 0.0
+    if not math.isfinite(scale.objective):
+        return Certificate(solution, math.inf, floor, math.inf, math.inf)
+    weak = weak_directions(problem) if is_claim else []
+    if is_custom:
+        bound = bound_from_residuals(problem, solution, arguments, scale.denominator)
+    else:
+        # Nothing is below zero, so an objective of zero needs no dual.
+        duals = (solution if scale.objective > 0 else problem.zero_solution()).duals
+        is_enough = partial(scale.is_closed_by, tolerance=effort.tolerance)
+        bound = lower_bound(problem, w, duals, scale.denominator, is_enough, weak, effort.deadline)
+    hidden = hidden_gain(problem, weak, bound.duals) if weak else NOTHING_HIDDEN
+    if lost := float(np.sum(hidden.by_output)):
+        bound = bound._replace(value=max(bound.value - lost, floor))
+    broken = violation(problem, w, arguments)
+    # What breaking a custom constraint gains is not known.
+    gained = math.inf if is_custom and broken else gain_of_breaking(problem, arguments, bound.duals)
+    found = judged(problem, w, scale.objective, scale.denominator, bound, gained, broken)
+    found = with_group_gaps(found, scale.group_gaps(bound.duals, hidden.by_output))
+    return replace(
+        found,
+        solution=witnessed(w, bound.duals, witness_of(solution)),
+        within_bounds=is_within_bounds(problem, arguments),
+        unresolved=_unresolved(hidden, effort.tolerance * scale.denominator),
+    )
+
+
+def _unresolved(hidden: HiddenGain, allowed: float) -> Indices | None:
+    return hidden.columns if hidden.unavoidable > allowed else None
+
+
+def with_group_gaps(certificate: Certificate, gaps: Array | None) -> Certificate:
+    """Return the certificate with a gap that is at least that of each independent group."""
+    if gaps is None:
+        return certificate
+    return replace(
+        certificate, gap=max(certificate.gap, float(gaps.max()), key=abs), group_gaps=gaps
     )
 
 
 def judged(
-    problem: Problem, w: Array, objective: float, denominator: float, bound: Bound, gained: float
+    problem: Problem,
+    w: Array,
+    objective: float,
+    denominator: float,
+    bound: Bound,
+    gained: float = 0.0,
+    broken: float = 0.0,
 ) -> Certificate:
-    """The gap between an objective and a bound, with no regard to constraints."""
+    """Return the gap between an objective and a bound. `broken` is the point's violation, and
+    `gained` what that may have taken off the objective."""
     rounding = 1e-12 * (abs(objective) + bound.magnitude)
     lower, surplus = bound.value, bound.value - objective
     inconsistent = bool(surplus > gained + rounding + 1e-12 * problem.reference)
+    distance = -surplus
     if 0 < surplus <= min(rounding, 1e-9 * denominator):
-        lower = objective
-    gap = (objective - lower) / denominator
-    return Certificate(Solution(w, bound.duals), objective, lower, gap, 0.0, inconsistent)
-
-
-def violation(problem: Problem, w: Array, arguments: list[Array]) -> float:
-    """The most that any constraint is broken by, relative to its own scale."""
-    broken = (
-        term.function.breach(z, problem.score_unit * term.operator.row_norms)
-        if isinstance(term.function, Described)
-        else float(term.function.excess(z).max()) / _size(problem, term, w)
-        for term, z in zip(problem.terms, arguments, strict=True)
-        if term.function.is_constraint
-    )
-    return max(broken, default=0.0)
-
-
-def _size(problem: Problem, term: Term, w: Array) -> float:
-    """A constraint's own scale: its bound, or within reason the largest term that it adds up."""
-    if term.origin in ("loss", ORDERING):
-        return term.size
-    natural = problem.score_unit * float(term.operator.row_norms.min())
-    if term.is_bound:
-        return term.size or natural
-    # The cap keeps a point that has run off to infinity from looking feasible.
-    largest = min(np.max(term.operator.column_norms * np.abs(w)), 1e3 * max(term.size, natural))
-    return max(term.size or 1e-6 * natural, float(largest))
-
-
-def denominator_of(problem: Problem, objective: float) -> float:
-    # s is at most the reference, so the search for it is rarely needed.
-    if objective >= FLOOR * problem.reference:
-        return objective
-    s = problem.best_constant() or problem.reference
-    return max(objective, FLOOR * min(s, problem.reference))
+        lower, distance = objective, 0.0
+    elif broken <= LARGEST_VIOLATION and not inconsistent:
+        lower = min(lower, objective)
+        distance = max(surplus, distance + (gained if math.isfinite(gained) else 0.0))
+    point = Solution(w, bound.duals)
+    return Certificate(point, objective, lower, distance / denominator, broken, inconsistent)

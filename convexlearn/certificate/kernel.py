@@ -1,15 +1,14 @@
 """The certificate of the kernel form, from products with the kernel itself and no factor of it."""
 
 import math
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import Array, row_squares
+from convexlearn.arrays import Array, Entrywise, row_squares
 from convexlearn.certificate.gap import Certificate
-from convexlearn.certificate.implicit import Price, certify_implicit
+from convexlearn.certificate.implicit import Penalty, Price, certify_implicit
 from convexlearn.features.gram import Gram, singular_values
 from convexlearn.problem.kernel import KernelProblem, KernelSolution
 from convexlearn.problem.terms import Solution
@@ -30,15 +29,21 @@ class KernelCertificate(NamedTuple):
     rounding: float
 
 
-def _reach(gram: Gram, A: Array) -> Array:
-    """The length that each row of A adds to Φ′A."""
-    return np.sqrt(np.maximum(gram.own, 0.0) * row_squares(A))
+def _lengths(gram: Gram) -> Array:
+    """Return the length of each example's features."""
+    return np.sqrt(np.maximum(gram.own, 0.0))
+
+
+def _sizes(gram: Gram, A: Array) -> Array:
+    """Return the size of what each column of A adds up to give Φ′A. Rounding errors add up to more
+    than if independent, and less than if all of one sign."""
+    summands = _lengths(gram)[:, None] * np.abs(A)
+    return np.sqrt(summands.sum(axis=0) * np.linalg.norm(summands, axis=0))
 
 
 def _size(gram: Gram, A: Array) -> float:
-    """Rounding errors add up to more than if independent, and less than if all of one sign."""
-    reach = _reach(gram, A)
-    return math.sqrt(float(reach.sum() * np.linalg.norm(reach)))
+    """Return the same for all the columns together."""
+    return float(_sizes(gram, np.sqrt(row_squares(A))[:, None])[0])
 
 
 def lost_to_rounding(gram: Gram, G: Array) -> float:
@@ -47,58 +52,64 @@ def lost_to_rounding(gram: Gram, G: Array) -> float:
 
 
 def certify_kernel(problem: KernelProblem, solution: KernelSolution) -> KernelCertificate:
+    """Judge any coefficients per example, and any guess at the duals."""
     A, mix, selection = solution.coef, solution.mix, problem.selection
     gram = problem.gram if mix is None else problem.mixed(mix).gram
-    scores, beta, excess, charged = gram @ A, problem.strength, 0.0, [0.0]
+    scores, beta, excess = gram @ A, problem.strength, 0.0
+    values: Entrywise
     if beta is not None:
-        penalty = beta * max(float(np.vdot(A, scores)), 0.0) / 2
+        values = beta * np.maximum(np.vecdot(A.T, scores.T), 0.0) / 2
         if selection is not None and mix is not None:
-            penalty += (selection.price or 0.0) * float(mix.sum())
+            values = float(values.sum()) + (selection.price or 0.0) * float(mix.sum())
     else:
         z = np.diag(singular_values(A, scores)).ravel()
-        penalty = sum(part.function.value(z) for part in problem.penalties)
+        values = float(sum(part.function.value(z) for part in problem.penalties))
+        values = values if problem.penalties else np.zeros(A.shape[1])
         balls = [part for part in problem.penalties if part.function.is_constraint]
         excess = max((p.function.excess(z).max() / (p.size or 1.0) for p in balls), default=0.0)
+    charged = 0.0
 
     def price(G: Array, objective: float) -> Price:
+        nonlocal charged
+        on_scores: Entrywise = _EPSILON * _size(gram, G) * _size(gram, A)
+        if np.ndim(values):
+            on_scores = _EPSILON * _sizes(gram, G) * _sizes(gram, A)
         # The cost is found without and with what rounding may have taken.
-        lost = np.array([lost_to_rounding(K, G) for K in problem.grams])
         if selection is not None:
+            lost = np.array([lost_to_rounding(K, G) for K in problem.grams])
             squares = np.array([np.vdot(G, K @ G) for K in problem.grams])
             plain, found = (Price(selection.conjugate(squares + e)) for e in (0.0, lost))
         elif beta is not None:
-            square = _square_near(gram, G, -beta * A, -beta * scores, beta * objective)
-            plain, found = (Price((square + e) / (2 * beta)) for e in (0.0, float(lost[0])))
+            squares = _squares_near(gram, G, -beta * A, -beta * scores, beta * objective)
+            lost = _EPSILON * _sizes(gram, G) ** 2
+            plain, found = (Price((squares + e) / (2 * beta)) for e in (0.0, lost))
         elif problem.penalties:
             KG = gram @ G
             plain, found = (
-                _shared(problem, values, solution.shares, objective)
-                for values in (
+                _shared(problem, spectrum, solution.shares, objective)
+                for spectrum in (
                     singular_values(G, KG),
                     singular_values(G, KG, partial(lost_to_rounding, gram)),
                 )
             )
             found = found._replace(gained=2 * excess * found.cost)
         elif problem.unresolved() is None:
-            KG, floor = gram @ G, _VANISHING * np.sqrt(gram.own) * _reach(gram, G).sum()
-            vanishes = (np.abs(KG) <= floor[:, None]).all()
-            plain = found = Price(abs(float(np.vdot(KG, A))) if vanishes else math.inf)
+            KG = gram @ G
+            floor = _VANISHING * np.outer(_lengths(gram), _lengths(gram) @ np.abs(G))
+            vanishes = (np.abs(KG) <= floor).all()
+            plain = found = Price(np.abs(np.vecdot(KG.T, A.T)) if vanishes else math.inf)
         else:
-            charged[0] = objective
+            charged = objective
             return Price(math.inf)
-        on_scores = _EPSILON * _size(gram, G) * _size(gram, A)
-        charged[0] = (
-            on_scores + found.cost - plain.cost + (1 - plain.shrink / found.shrink) * objective
-        )
-        return found._replace(cost=found.cost + on_scores)
+        found = found._replace(costs=found.costs + on_scores)
+        charged = found.cost - plain.cost + (1 - plain.shrink / found.shrink) * objective
+        return found
 
+    penalty = Penalty(values, price, max(float(excess), _misfit(problem, mix)))
     found = certify_implicit(
-        problem.skeleton, scores, penalty, Solution(solution.w, solution.duals), price
+        problem.skeleton, scores, penalty, Solution(solution.w, solution.duals)
     )
-    found = replace(found, violation=max(found.violation, float(excess), _misfit(problem, mix)))
-    return KernelCertificate(
-        solution._replace(duals=found.solution.duals), found, scores, charged[0]
-    )
+    return KernelCertificate(solution._replace(duals=found.solution.duals), found, scores, charged)
 
 
 def _misfit(problem: KernelProblem, mix: Array | None) -> float:
@@ -109,13 +120,15 @@ def _misfit(problem: KernelProblem, mix: Array | None) -> float:
     return float(max(-mix.min(), mix.max() - 1, off_simplex))
 
 
-def _square_near(gram: Gram, G: Array, near: Array, product: Array, scale: float) -> float:
-    """At least G′KG. Close to a point whose product with K is known, it needs no new one."""
+def _squares_near(gram: Gram, G: Array, near: Array, product: Array, scale: float) -> Array:
+    """Return at least each column's G′KG. Close to a point whose product with K is known, that
+    needs no new one."""
     apart = G - near
-    remainder = float(_reach(gram, apart).sum()) ** 2
-    if remainder > 1e-13 * scale:
-        return max(float(np.vdot(G, gram @ G)), 0.0)
-    return max(float(np.vdot(near + 2 * apart, product)), 0.0) + remainder
+    remainders = (_lengths(gram) @ np.abs(apart)) ** 2
+    squares = np.maximum(np.vecdot((near + 2 * apart).T, product.T), 0.0)
+    if np.any(remainders > 1e-13 * (scale if G.shape[1] == 1 else squares)):
+        return np.maximum(np.vecdot(G.T, (gram @ G).T), 0.0)
+    return squares + remainders
 
 
 def _shared(problem: KernelProblem, values: Array, shares: Array | None, objective: float) -> Price:

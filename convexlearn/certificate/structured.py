@@ -13,15 +13,11 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices, dense
 from convexlearn.certificate.absorption import absorbed
+from convexlearn.certificate.denominator import denominator_of
 from convexlearn.certificate.dual import ROUNDING, Bound, bound_at, lower_bound, summands
-from convexlearn.certificate.gap import (
-    Certificate,
-    denominator_of,
-    gain_of_breaking,
-    judged,
-    violation,
-)
+from convexlearn.certificate.gap import Certificate, judged
 from convexlearn.certificate.kernel import lost_to_rounding
+from convexlearn.certificate.violation import gain_of_breaking, is_within_bounds, violation
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.normal import cholesky
 from convexlearn.problem.structured import Cuts, StructuredProblem, StructuredSolution
@@ -84,14 +80,9 @@ def certify_structured(
     arguments = [plain.blocks[0].at(w), *seen]
     gained = gain_of_breaking(plain, arguments, bound.duals)
     gained += excess * (0.0 if solution.masses is None else solution.masses.sum())
-    found = replace(
-        judged(plain, w, objective, denominator, bound, gained),
-        violation=max(violation(plain, w, arguments), float(excess)),
-        within_bounds=not any(
-            t.is_bound and t.function.excess(z).any()
-            for t, z in zip(plain.terms, arguments, strict=True)
-        ),
-    )
+    broken = max(violation(plain, w, arguments), float(excess))
+    found = judged(plain, w, objective, denominator, bound, gained, broken)
+    found = replace(found, within_bounds=is_within_bounds(plain, arguments))
     if not problem.is_exact:
         found = replace(found, inconsistent=False)
     return StructuredCertificate(solution, found, image)
@@ -222,9 +213,8 @@ def _bound(
         quick = taken[0] if taken else duals if exact else None
         best = max(best, bound_at(master, w, quick), key=lambda each: each.value)
         if best.value < enough and not exact and (quick is None or master.width <= _NARROW):
-            best = max(
-                best, lower_bound(master, w, duals, size, enough), key=lambda each: each.value
-            )
+            repaired = lower_bound(master, w, duals, size, lambda each: each.value >= enough)
+            best = max(best, repaired, key=lambda each: each.value)
     return best._replace(magnitude=best.magnitude + cut.magnitude)
 
 

@@ -1,6 +1,5 @@
 """The design in row blocks, centred and scaled for numerical health."""
 
-import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.arrays import Array, SparseMatrix
 from convexlearn.features.coordinates import Coordinates
-from convexlearn.features.operators import Dense, Explicit, Operator, Sparse
+from convexlearn.features.operators import Dense, Explicit, Operator, Selection, Sparse
 from convexlearn.features.per_output import PerOutput
 from convexlearn.features.sparse import LEAST_COMPILED
 
@@ -30,6 +29,8 @@ def conditioned(
         build = _wide_block if is_wide else _dense_blocks
     with np.errstate(over="ignore", invalid="ignore"):
         operators, centre, scale = build(matrix, blocks, has_intercept)
+        for operator in operators:
+            _with_centres(operator, centre / scale)
     return operators, Coordinates(centre, scale, has_intercept, origin)
 
 
@@ -38,13 +39,36 @@ def shrunk_in_place(block: Operator, by: Array) -> Explicit:
     if isinstance(block, PerOutput):
         return block.on(shrunk_in_place(block.base, by[: block.p]))
     if isinstance(block, Sparse):
-        return block.divided(by)
+        return _with_centres(block.divided(by), block.centres / by)
     assert isinstance(block, Dense)
-    return Dense(np.divide(block.matrix, by, out=block.matrix))
+    return _with_centres(Dense(np.divide(block.matrix, by, out=block.matrix)), block.centres / by)
+
+
+def _with_centres(block: Explicit, centres: Array) -> Explicit:
+    """Record what was subtracted from the block's columns. An intercept's column comes last."""
+    block.centres = np.append(centres, 0.0)[: block.shape[1]]
+    return block
 
 
 def shrunk(block: Operator, by: Array) -> Explicit:
-    return shrunk_in_place(copy.deepcopy(block), by)
+    """Return a copy of a block with its columns divided."""
+    if isinstance(block, PerOutput):
+        return block.on(shrunk(block.base, by[: block.p]))
+    assert isinstance(block, Dense | Sparse)
+    if isinstance(block, Sparse):
+        twin: Explicit = Sparse(block.matrix.copy(), block.ones)
+    else:
+        twin = Dense(block.matrix.copy(order="K"))
+    twin.centres = block.centres
+    return shrunk_in_place(twin, by)
+
+
+def with_scaled_columns(operator: Operator, factors: Array) -> Operator:
+    """Return a copy of any operator with its columns multiplied, alike for every output."""
+    if isinstance(operator, Selection):
+        scale = operator.scale * factors[operator.columns]
+        return Selection(operator.columns, scale, operator.shape[1])
+    return shrunk(operator, 1 / factors)
 
 
 def in_coordinates(matrix: Array | SparseMatrix, coordinates: Coordinates) -> Explicit:
@@ -53,13 +77,13 @@ def in_coordinates(matrix: Array | SparseMatrix, coordinates: Coordinates) -> Ex
     if isinstance(matrix, np.ndarray):
         block = _centred(matrix, centre, has_intercept)
         block[:, : len(scale)] *= 1 / scale
-        return Dense(block)
+        return _with_centres(Dense(block), centre / scale)
     from scipy import sparse
 
     ones = sparse.csr_array(np.ones((matrix.shape[0], 1)))
     scaled = (matrix - ones @ sparse.csr_array(centre[None, :])) @ sparse.diags_array(1 / scale)
     whole = sparse.hstack([scaled, ones][: 1 + has_intercept], format="csr")
-    return Sparse(whole, len(scale) if has_intercept else None)
+    return _with_centres(Sparse(whole, len(scale) if has_intercept else None), centre / scale)
 
 
 def _centred(source: Array, centre: Array, has_intercept: bool) -> Array:

@@ -65,6 +65,16 @@ class Operator(ABC):
         return self
 
     @cached_property
+    def centres(self) -> Array:
+        """What was subtracted from each column. Its rounding goes by the values as they were."""
+        return np.zeros(self.shape[1])
+
+    @cached_property
+    def spectra(self) -> dict[bytes, Any]:
+        """What `problem.spectrum` has found out about sets of its columns."""
+        return {}
+
+    @cached_property
     def column_norms(self) -> Array:
         return np.sqrt(self.diagonal(1.0))
 

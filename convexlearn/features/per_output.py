@@ -42,6 +42,21 @@ class PerOutput(Explicit):
         )
         return rows, outputs, np.full(len(rows), -1) if self.minus is None else self.minus // self.n
 
+    @property
+    def outputs(self) -> Indices:
+        """Each entry's output, or of a difference the one that is added."""
+        return self._entries[1]
+
+    def of_outputs(self, entries: Indices, outputs: Indices) -> PerOutput:
+        """Return these entries as an operator on the sorted `outputs`, which hold them all."""
+        rows, plus, minus = (each[entries] for each in self._entries)
+        added = np.searchsorted(outputs, plus) * self.n + rows
+        if self.minus is not None:
+            subtracted = np.searchsorted(outputs, minus) * self.n + rows
+            return PerOutput(self.base, len(outputs), added, subtracted)
+        is_every_score = np.array_equal(added, np.arange(len(outputs) * self.n))
+        return PerOutput(self.base, len(outputs), None if is_every_score else added)
+
     @cached_property
     def _sparse(self) -> SparseMatrix:
         return self.to_sparse()

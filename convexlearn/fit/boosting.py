@@ -138,10 +138,11 @@ class _Booster:
             yield (found := self.judged(ensemble))
             budget.report(gap := found[2].gap)
             budget.keep(lambda: ensemble)  # noqa: B023
-            sizes = np.abs(learner.edges(G)).max(axis=1, initial=0.0)
-            excess = np.maximum(
-                sizes - problem.l1 * (1 + self.tolerance / 10) - 1e-13 * np.abs(G).sum(), 0.0
-            )
+            edges = np.abs(learner.edges(G))
+            sizes = edges.max(axis=1, initial=0.0)
+            # An edge counts from where it is above both the penalty and its own output's rounding.
+            least = problem.l1 * (1 + self.tolerance / 10) + 1e-13 * np.abs(G).sum(axis=0)
+            excess = (edges - least).max(axis=1, initial=0.0)
             excess[chosen] = 0.0
             # Under `l2` every feature with an edge will be needed, however like its neighbours.
             excess = excess if problem.l2 and gap < 0.1 else learner.promising(excess)

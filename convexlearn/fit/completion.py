@@ -1,6 +1,8 @@
 """Solving and verifying a matrix completion that is held as factors."""
 
 import time
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from convexlearn.fit.search.best_seen import Finder
 from convexlearn.fit.task import Task
 from convexlearn.model.record import Record
 from convexlearn.problem.completion import LOW_RANK, Completion, LowRankSolution
+from convexlearn.rewrite.outliers import with_outliers_pulled_in
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native import low_rank
 
@@ -29,7 +32,7 @@ def complete(
     # The trace norm keeps W finite, so only the intercept could run off.
     attained = is_attained(task, problem.scalar.zero_solution().duals, budget, problem.scalar)
     budget.begin(LOW_RANK)
-    for solution in low_rank.solutions(problem, tolerance, budget, task.spec.seed, start):
+    for solution in _solutions(task, problem, budget, start):
         started = time.perf_counter()
         found = certify_completion(problem, _as_returned(task, solution))
         seconds += time.perf_counter() - started
@@ -50,6 +53,18 @@ def complete(
         notes=[_NOTE] * best.probabilistic,
         state=LowRankSolution(best.factors, solution_found.w, solution_found.duals[0]),
     )
+
+
+def _solutions(
+    task: Task, problem: Completion, budget: Budget, start: LowRankSolution | None
+) -> Iterator[LowRankSolution]:
+    """Yield the solver's points, first with any far targets pulled in."""
+    spec = task.spec
+    for guess in with_outliers_pulled_in(problem.scalar):
+        nearer = (
+            problem if guess.problem is problem.scalar else replace(problem, scalar=guess.problem)
+        )
+        yield from low_rank.solutions(nearer, spec.solve.tolerance, budget, spec.seed, start)
 
 
 def _as_returned(task: Task, solution: LowRankSolution) -> LowRankSolution:

@@ -51,7 +51,7 @@ def run_routes(
         if solver is routes[0] and not budget.spent and not search.proved:
             _check_solvable(task, budget)
         attained = attained or has_minimiser(task, search.best, budget)
-        if search.proved or budget.spent:
+        if search.over:
             break
     return attained
 

@@ -81,6 +81,7 @@ class LinearFit:
             duals,
             search.finder,
             search.certify_seconds,
+            doubts=unresolved_warnings(task, best),
             notes=[NOTE] * is_custom,
             state=LinearState(best.solution, task.coordinates, in_kernel_form),
         )
@@ -115,6 +116,17 @@ def with_identification(task: Task, outcome: Outcome) -> Outcome:
     if not proved or not isinstance(task.posed, Problem):
         return outcome
     return replace(outcome, caveats=_identification_warnings(task, outcome.certificate))
+
+
+def unresolved_warnings(task: Task, best: Certificate) -> list[str]:
+    """Return a warning that names the columns whose near dependence rules out a proof, if any."""
+    if best.unresolved is None:
+        return []
+    return [
+        f"The columns {listing(task.names_of(best.unresolved))} so nearly depend on each other "
+        "that rounding could hide a better fit. Remove one, add an `l2` regularizer, or if they "
+        "are powers of one column, give that column with `expand: polynomial`."
+    ]
 
 
 def _identification_warnings(task: Task, best: Certificate) -> list[str]:

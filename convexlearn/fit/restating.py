@@ -23,7 +23,7 @@ from convexlearn.spec.spec import Spec
 # Columns are scaled to suit the penalties. That is done anew once it is off by this factor.
 _DRIFT = 256.0
 # What a problem has worked out from its operators alone.
-_SAME_AT_ANY_STRENGTH = ("free_columns", "coupling_rows", "units", "n_rows")
+_SAME_AT_ANY_STRENGTH = ("free_columns", "coupling_rows", "units", "n_rows", "memo")
 
 
 def with_strength(spec: Spec, index: int, strength: float) -> Spec:

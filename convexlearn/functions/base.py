@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import Array, Entrywise, Mask
+from convexlearn.arrays import Array, Entrywise, Indices, Mask
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.conic import ConicForm, Need
 from convexlearn.functions.curvature import Diagonal, Local
@@ -43,6 +43,8 @@ class Function(ABC):
 
     # What the conic description needs beyond a linear program; None where there is no description.
     needs: frozenset[Need] | None
+    # Is a sum over entries, and so has `rows`, and `values` and `conjugates` for each entry.
+    separable: bool = False
     # Has `derivatives`: a sum over entries, with a continuous slope.
     smooth: bool = False
     # Has `local` although its entries are coupled.
@@ -79,6 +81,18 @@ class Function(ABC):
     def face(self, z: Array, alpha: Array, ratio: Entrywise) -> Face:
         """The face that a nearly optimal pair lies on. `ratio` is the natural size of α over
         that of z, which weighs the two sides of each complementarity condition."""
+
+    def values(self, z: Array) -> Array:
+        """Return the summands of f(z): one for each entry, for each row of classes, or in all."""
+        return np.array([self.value(z)])
+
+    def conjugates(self, alpha: Array) -> Array:
+        """Return each entry's summand of f*(α)."""
+        raise NotImplementedError(f"{type(self).__name__} is not separable")
+
+    def rows(self, kept: Indices) -> "Function":
+        """Return the sum over these entries alone."""
+        raise NotImplementedError(f"{type(self).__name__} is not separable")
 
     def separable_conjugate(self) -> SeparableConjugate | None:
         """The conjugate, if it has this shape."""

@@ -64,6 +64,12 @@ class LogSumExp(_OfChoices):
     def value(self, z: Array) -> float:
         return self.local(z).value
 
+    def values(self, z: Array) -> Array:
+        scores = self.with_reference(z)
+        scores -= scores.max(axis=0)
+        cross_entropies = np.log(np.exp(scores).sum(axis=0)) - (self.targets * scores).sum(axis=0)
+        return self.weight * cross_entropies
+
     def local(self, z: Array) -> Local:
         scores = z.reshape(self.shape)
         highest = np.maximum(scores.max(axis=0), 0.0)
@@ -105,8 +111,11 @@ class Highest(_OfChoices):
         self.costs = costs
 
     def value(self, z: Array) -> float:
+        return float(self.values(z).sum())
+
+    def values(self, z: Array) -> Array:
         highest = (z.reshape(self.shape) + self.costs[1:]).max(axis=0)
-        return float(np.sum(self.weight * np.maximum(highest, 0.0)))
+        return self.weight * np.maximum(highest, 0.0)
 
     def conjugate(self, alpha: Array) -> float:
         return -float(np.vdot(alpha, self.costs[1:]))

@@ -23,7 +23,7 @@ from functools import cached_property
 
 import numpy as np
 
-from convexlearn.arrays import Array, Entrywise, Indices
+from convexlearn.arrays import Array, Entrywise, Indices, total
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Face, Function, SeparableConjugate
 from convexlearn.functions.conic import ConicForm
@@ -81,8 +81,17 @@ class Piece:
             return float(u @ (r - 0.5 * self.softness * u))
         return 0.0 if self.hard else float(np.maximum(self.lower * r, self.upper * r).sum())
 
+    def values(self, r: Array) -> Array:
+        """Return the summands of `value`."""
+        if self.curved:
+            u = self.clip(r / self.softness)
+            return u * (r - 0.5 * self.softness * u)
+        return np.zeros_like(r) if self.hard else np.maximum(self.lower * r, self.upper * r)
+
 
 class Piecewise(Function):
+    separable = True
+
     def __init__(self, *pieces: Piece, weight: Entrywise | None = None) -> None:
         self.pieces = pieces if weight is None else tuple(p.times(weight) for p in pieces)
         self.needs = frozenset({"quadratic"} if any(p.curved for p in pieces) else ())
@@ -95,6 +104,12 @@ class Piecewise(Function):
         if self.radius is not None:
             return self.radius * float(np.abs(z).sum())
         return sum(p.value(p.residual(z)) for p in self.pieces)
+
+    def values(self, z: Array) -> Array:
+        return total(p.values(p.residual(z)) for p in self.pieces)
+
+    def rows(self, kept: Indices) -> Piecewise:
+        return Piecewise(*(p.rows(kept) for p in self.pieces))
 
     def overshoot(self, alpha: Array) -> float:
         if (radius := self.radius) is None:
@@ -110,11 +125,11 @@ class Piecewise(Function):
         return float(p.upper) if np.all(p.lower == -p.upper) else None
 
     def conjugate(self, alpha: Array) -> float:
-        total = 0.0
-        for p in self.pieces if self.radius is None else ():
-            u = p.clip(p.sign * alpha)
-            total += float(np.sum(u * (p.kink + 0.5 * p.softness * u)))
-        return total
+        return float(self.conjugates(alpha).sum()) if self.radius is None else 0.0
+
+    def conjugates(self, alpha: Array) -> Array:
+        duals = ((p, p.clip(p.sign * alpha)) for p in self.pieces)
+        return total(u * (p.kink + 0.5 * p.softness * u) for p, u in duals)
 
     def dual_box(self) -> tuple[Entrywise, Entrywise]:
         return self._box

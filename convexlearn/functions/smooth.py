@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from convexlearn.arrays import Array, Entrywise
+from convexlearn.arrays import Array, Entrywise, Indices
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Face, Function, SeparableConjugate
 from convexlearn.functions.conic import ConicForm, Need
@@ -45,6 +45,7 @@ class Curve(ABC):
 
 
 class CurveSum(Function):
+    separable = True
     smooth = True
 
     def __init__(self, curve: Curve, y: Array, weight: Entrywise) -> None:
@@ -55,16 +56,27 @@ class CurveSum(Function):
 
     def value(self, z: Array) -> float:
         with np.errstate(over="ignore"):
-            return float(np.sum(self.weight * self.curve.value(z, self.y)))
+            return float(self.values(z).sum())
+
+    def values(self, z: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return self.weight * self.curve.value(z, self.y)
+
+    def rows(self, kept: Indices) -> "CurveSum":
+        weight = self.weight[kept] if isinstance(self.weight, np.ndarray) else self.weight
+        return CurveSum(self.curve, self.y[kept], weight)
 
     def derivatives(self, z: Array) -> tuple[Array, Array]:
         slope, curvature = self.curve.derivatives(z, self.y)
         return self.weight * slope, self.weight * curvature
 
     def conjugate(self, alpha: Array) -> float:
+        return float(self.conjugates(alpha).sum())
+
+    def conjugates(self, alpha: Array) -> Array:
         # Dividing by the weight can round a point on the boundary to just outside.
         a = np.clip(alpha / self.weight, *self.curve.slopes(self.y))
-        return float(np.sum(self.weight * self.curve.conjugate(a, self.y)))
+        return self.weight * self.curve.conjugate(a, self.y)
 
     def dual_box(self) -> tuple[Entrywise, Entrywise]:
         lower, upper = self.curve.slopes(self.y)

@@ -57,8 +57,10 @@ class Boosting:
         """Those of the written features, and then of all that the learner knows."""
         return np.vstack([self.written.T @ G, self.learner.edges(G)])
 
-    def penalty(self, coef: Array) -> float:
-        return self.l1 * float(np.abs(coef).sum()) + self.l2 * float(np.vdot(coef, coef)) / 2
+    def penalties(self, coef: Array) -> Array:
+        """Return the penalty on each output's coefficients."""
+        coef = coef.reshape(-1, self.skeleton.shape[1])
+        return np.sum(self.l1 * np.abs(coef) + self.l2 * coef**2 / 2, axis=0)
 
     def zero_solution(self) -> Ensemble:
         zero = self.skeleton.problem.zero_solution()

@@ -19,7 +19,7 @@ from convexlearn.penalties.base import Part, View
 from convexlearn.problem.balance import further_scale
 from convexlearn.problem.parted import PartedOperator
 from convexlearn.problem.scale import best_constant_loss, sizes
-from convexlearn.problem.terms import Problem, Term
+from convexlearn.problem.terms import OutputScales, Problem, Term
 
 
 class LossTerms(NamedTuple):
@@ -31,6 +31,7 @@ class LossTerms(NamedTuple):
     best_constant: Callable[[], float | None]
     # The constraint that keeps the outputs in order, if there is one.
     ordering: Term | None = None
+    output_scales: OutputScales | None = None
 
 
 def target_size(loss: Loss, y: Array, unit: float) -> float:
@@ -78,7 +79,7 @@ def assemble(
     deviations: Array | None,
 ) -> tuple[Problem, Coordinates]:
     """The problem, which takes over the blocks, and the coordinates that it ends up in."""
-    blocks, coordinates, score_unit, good_score, best_constant, ordering = loss
+    blocks, coordinates, score_unit, good_score, best_constant, ordering, output_scales = loss
     design = blocks[0].operator.specimen
 
     def penalties(scale: Array) -> tuple[Term, ...]:
@@ -94,7 +95,7 @@ def assemble(
     places = coordinates.places()
     terms = penalties(coordinates.scale)
     natural = sizes(blocks, terms, score_unit, good_score)
-    problem = Problem(blocks, terms, score_unit, *natural, best_constant)
+    problem = Problem(blocks, terms, score_unit, *natural, best_constant, 0.0, output_scales)
     rescalable = terms and not isinstance(coordinates, CellCoordinates)
     if rescalable and (further := further_scale(problem)).max() > 1:
         scale = coordinates.scale * further[: len(coordinates.scale)]

@@ -10,8 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, SparseMatrix
+from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.factors import Factors
 from convexlearn.functions.conic import Need
+from convexlearn.problem.skeleton import Skeleton
 from convexlearn.problem.terms import Problem
 
 # The one solver of this problem.
@@ -39,6 +41,12 @@ class Completion:
     def needs(self) -> frozenset[Need] | None:
         needs = self.scalar.needs
         return None if needs is None else needs | {"semidefinite"}
+
+    @cached_property
+    def skeleton(self) -> Skeleton:
+        """The loss, with one score for each observed cell."""
+        nothing = Coordinates(np.zeros(0), np.zeros(0), self.scalar.width > 0, 0.0)
+        return Skeleton(self.scalar, nothing, (len(self.rows), 1))
 
     def given(self, factors: Factors) -> Problem:
         """The problem in the intercept alone at this W, without the regularizer."""

@@ -20,7 +20,7 @@ from convexlearn.functions.piecewise import Piecewise, at_most
 from convexlearn.losses.base import Choices, Loss
 from convexlearn.problem.build import LossTerms, target_size
 from convexlearn.problem.scale import best_constant_loss
-from convexlearn.problem.terms import ORDERING, Problem, Term
+from convexlearn.problem.terms import ORDERING, OutputScales, Problem, Term
 
 
 class Observed(NamedTuple):
@@ -87,9 +87,18 @@ def separate_outputs(
         ordering = Term(
             Piecewise(at_most(0.0)), PerOutput(base, k, plus, minus), gaps, ORDERING, size
         )
-    return LossTerms(
-        (block,), coordinates, unit, (centres - origins)[output], best_constant, ordering
-    )
+    scales = _output_scales(loss, outputs, shift, centres - origins)
+    good_scores = scales.constants[output]
+    return LossTerms((block,), coordinates, unit, good_scores, best_constant, ordering, scales)
+
+
+def _output_scales(
+    loss: Loss, outputs: Sequence[Observed], shift: Array, constants: Array
+) -> OutputScales:
+    shifts = np.split(shift, np.cumsum([len(each.y) for each in outputs])[:-1])
+    units = [loss.unit(own, each.y) for own, each in zip(shifts, outputs, strict=True)]
+    sizes = [target_size(loss, each.y, unit) for each, unit in zip(outputs, units, strict=True)]
+    return OutputScales(np.array(units), np.array(sizes), constants)
 
 
 def among_classes(

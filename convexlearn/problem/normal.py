@@ -17,6 +17,7 @@ from convexlearn.arrays import Array, Entrywise, total
 from convexlearn.features.operators import Explicit, Operator, Selection
 from convexlearn.features.per_output import PerOutput
 from convexlearn.problem.terms import Problem
+from convexlearn.progress import checkpoint
 
 Space: TypeAlias = Literal["columns", "rows", "outputs", "iterative"]
 Solve: TypeAlias = Callable[[Array], Array]
@@ -25,6 +26,8 @@ Solve: TypeAlias = Callable[[Array], Array]
 LARGEST_FACTOR = 4000
 # Up to this size, multiplying by the inverted factor beats loading scipy's triangular solver.
 _LARGEST_INVERTED = 160
+# About what BLAS does on a small machine.
+_OPERATIONS_PER_SECOND = 3e10
 
 
 def keeps_outputs_apart(operator: Operator) -> bool:
@@ -45,6 +48,26 @@ def space_of(problem: Problem) -> Space:
         if design.k * design.p**2 <= 2 * room and (cheaper or not fits):
             return "outputs"
     return space if fits else "iterative"
+
+
+def seconds_to_solve(problem: Problem) -> float:
+    """Return about how long it takes to form and factorise the system. Conjugate gradients count
+    as nothing, since they can be given up after any step."""
+    space = space_of(problem)
+    if space == "iterative":
+        return 0.0
+    operators = [term.operator for term in problem.coupling_terms]
+    rows = sum(operator.shape[0] for operator in operators)
+    stored = float(sum(operator.n_stored for operator in operators))
+    k = problem.per_output.k if problem.per_output else 1
+    p = problem.width / k
+    if space == "rows":
+        operations = stored**2 / p + rows**3 / 3
+    else:
+        # Those for one output. Outputs that are tied together cost k² Gram matrices and one factor.
+        gram, factor = stored**2 * k / max(rows, 1), p**3 / 3
+        operations = k * (gram + factor) if space == "outputs" else k**2 * gram + k**3 * factor
+    return operations / _OPERATIONS_PER_SECOND
 
 
 def share(space: Space, operator: Operator, d: Entrywise) -> Array:
@@ -162,6 +185,7 @@ def _conjugate_gradients(rows: Explicit, d: Array, e: Array) -> Solve:
     scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
 
     def product(x: Array) -> Array:
+        checkpoint()
         x = scale * x
         return scale * (e * x + rows.adjoint(d * rows.apply(x)))
 

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from convexlearn.arrays import Entrywise
-from convexlearn.problem.terms import Term
+from convexlearn.arrays import Array, Entrywise
+from convexlearn.problem.terms import Problem, Term
 from convexlearn.remote import summed
 
 
@@ -47,6 +47,25 @@ def sizes(
         on_all += term.function.value(z)
         on_cheapest += term.function.value(z * (np.arange(len(z)) == z.argmin()))
     return (on_all, on_cheapest) if 0 < on_cheapest <= on_all < math.inf else (1.0, 1.0)
+
+
+def output_references(problem: Problem) -> Array:
+    """Return the same bound on s for each output. Where that is zero or infinite, the problem's own
+    stands in, made smaller for an output in smaller units."""
+    (block,), design, scales = problem.blocks, problem.per_output, problem.output_scales
+    assert design is not None and scales is not None
+
+    def losses(scores: Array) -> Array:
+        values = block.function.values(block.shift + scores[design.outputs])
+        return np.bincount(design.outputs, values, design.k).astype(float)
+
+    references = np.full(design.k, np.inf)
+    for scores in np.unique([np.zeros(design.k), scales.constants], axis=0):
+        loss, error = losses(scores), 1e-14 * np.abs(scores) + 1e-8 * scales.sizes
+        is_usable = np.maximum(losses(scores + error), losses(scores - error)) < 2 * loss
+        references = np.minimum(references, np.where(is_usable, loss, np.inf))
+    stand_ins = problem.reference * np.minimum(scales.units / problem.score_unit, 1.0) ** 2
+    return np.where(np.isfinite(references), references, stand_ins)
 
 
 def best_constant_loss(blocks: tuple[Term, ...], unit: float) -> float | None:

@@ -42,14 +42,22 @@ class Skeleton:
 
     def given(self, scores: Array) -> Problem:
         """The problem in the intercept alone, at these scores."""
-
-        def moved(term: Term) -> Term:
-            flat, operator = scores.T.ravel(), term.operator
-            entries = operator.of_scores(flat) if isinstance(operator, PerOutput) else flat
-            return replace(term, shift=term.shift + entries)
-
-        loss, *others = map(moved, self.problem.terms)
+        loss, *others = (
+            replace(term, shift=term.shift + self.entries(term, scores))
+            for term in self.problem.terms
+        )
         return replace(self.problem, blocks=(loss,), penalties=tuple(others))
+
+    @staticmethod
+    def entries(term: Term, scores: Array) -> Array:
+        """Return what one of its terms sees of these scores."""
+        flat = scores.T.ravel()
+        return term.operator.of_scores(flat) if isinstance(term.operator, PerOutput) else flat
+
+    def with_problem(self, problem: Problem) -> "Skeleton":
+        """Return the skeleton of another loss on the same rows, such as that of fewer outputs."""
+        design = problem.per_output
+        return replace(self, problem=problem, shape=(self.shape[0], design.k if design else 1))
 
     def on_scores(self, duals: list[Array]) -> Array:
         """The derivative of Σ α·z in the scores."""

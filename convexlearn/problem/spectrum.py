@@ -1,6 +1,7 @@
 """Which combinations of columns the data can see, found without squaring the condition number."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,8 +11,11 @@ from convexlearn.features.operators import Dense, Operator, Sparse
 from convexlearn.problem.parted import PartedOperator
 from convexlearn.remote import each_summed
 
-# Singular values below this fraction of the largest are rounding error.
+# No fit can use a direction whose singular value is below this fraction of the largest.
 NULL = 1e-12
+_EPSILON = float(np.finfo(float).eps)
+# The relative error of values that took a few operations, or were written with 15 digits.
+_DATA_ROUNDING = 8 * _EPSILON
 # While the eigenvalues of a Gram matrix stay above this fraction of the largest, it can be trusted.
 _HEALTHY = 1e-7
 
@@ -79,27 +83,76 @@ def _reduced(*pieces: Array) -> Array:
     return np.asarray(np.linalg.qr(np.vstack(pieces), mode="r"))
 
 
+class Spectrum(NamedTuple):
+    """The singular values of some columns, and their right singular vectors as rows."""
+
+    values: Array
+    vectors: Array
+    # For each vector, the singular value that the rounding of the data alone could give it.
+    rounding: Array
+
+
+def singular_directions(operators: Sequence[Operator], columns: Indices) -> Spectrum | None:
+    """Return the spectrum of A[:, columns], or None where they are comfortably independent."""
+    known, key = operators[0].spectra, np.append(columns, len(operators)).tobytes()
+    if key not in known:
+        known[key] = None if _are_independent(operators, columns) else _spectrum(operators, columns)
+    found: Spectrum | None = known[key]
+    return found
+
+
 def row_space(operators: Sequence[Operator], columns: Indices) -> tuple[Array, Array] | None:
-    """The nonzero singular values of A[:, columns] and their right singular vectors, as rows.
-    None where the columns are comfortably independent."""
-    if len(columns) == 0:
+    """Return the singular values of A[:, columns] that a fit can use, and their right singular
+    vectors as rows. Return None where the columns are comfortably independent."""
+    if (found := singular_directions(operators, columns)) is None:
         return None
-    ones = [1.0] * len(operators)
+    seen = found.values > np.maximum(found.rounding, NULL * found.values[0])
+    return found.values[seen], found.vectors[seen]
+
+
+def _are_independent(operators: Sequence[Operator], columns: Indices) -> bool:
+    """Return True where a test that is quicker than a factorisation shows it."""
+    if len(columns) <= 1:
+        return not len(columns) or any(each.column_norms[columns[0]] for each in operators)
     n, width = sum(operator.shape[0] for operator in operators), operators[0].shape[1]
-    if len(columns) == 1:
-        if any(operator.column_norms[columns[0]] for operator in operators):
-            return None
     # The whole Gram matrix is the quick way, if it is not much more than what is asked for.
-    elif width <= min(n, 4 * len(columns) + 64):
-        chosen = np.ix_(columns, columns)
-        if (few := gram_of_some(operators[0], 1.0)) is not None:
-            squares = total(operator.column_norms[columns] ** 2 for operator in operators)
-            if is_healthy(few[chosen], squares):
-                return None
-        if is_healthy(gram(operators, ones)[chosen]):
-            return None
-    _, values, vectors = np.linalg.svd(triangle(operators, ones, columns), full_matrices=False)
+    if width > min(n, 4 * len(columns) + 64):
+        return False
+    chosen = np.ix_(columns, columns)
+    if (few := gram_of_some(operators[0], 1.0)) is not None:
+        squares = total(operator.column_norms[columns] ** 2 for operator in operators)
+        if is_healthy(few[chosen], squares):
+            return True
+    return is_healthy(gram(operators, [1.0] * len(operators))[chosen])
+
+
+def _spectrum(operators: Sequence[Operator], columns: Indices) -> Spectrum | None:
+    factor = triangle(operators, [1.0] * len(operators), columns)
+    _, values, vectors = np.linalg.svd(factor, full_matrices=False)
     if len(values) == len(columns) and values[-1] ** 2 > _HEALTHY * values[0] ** 2:
         return None
-    seen = values > NULL * values[0]
-    return values[seen], vectors[seen]
+    n = sum(operator.shape[0] for operator in operators)
+    centres = operators[0].specimen.centres[columns]
+    lengths = np.hypot(np.linalg.norm(factor, axis=0), np.sqrt(n) * centres)
+    rounding = _DATA_ROUNDING * (np.abs(vectors) @ lengths) + _EPSILON * values[0]
+    # The factorisation's own error may be all there is to a value this small.
+    is_doubtful = values < NULL * values[0]
+    strong = vectors[~is_doubtful] / values[~is_doubtful, None]
+    for i in np.flatnonzero(is_doubtful & (values > rounding)):
+        pull = _image(operators, columns, vectors[i])[1]
+        vectors[i] -= (strong @ pull) @ strong
+        values[i] = _image(operators, columns, vectors[i])[0]
+    return Spectrum(values, vectors, rounding)
+
+
+def _image(operators: Sequence[Operator], columns: Indices, vector: Array) -> tuple[float, Array]:
+    """Return ‖Av‖ and A'Av, for a vector on these columns."""
+    direction = np.zeros(operators[0].shape[1])
+    direction[columns] = vector
+
+    def products(operator: Operator) -> tuple[float, Array]:
+        image = operator.apply(direction)
+        return float(image @ image), operator.adjoint(image)
+
+    squares, pulls = zip(*each_summed(products, operators), strict=True)
+    return float(np.sqrt(sum(squares))), total(pulls)[columns]

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, wraps
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,6 +24,8 @@ from convexlearn.remote import held, summed
 
 # The origin of the constraint that keeps a loss's outputs in order on every row.
 ORDERING = "loss.noncrossing"
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +49,17 @@ class Term:
         return entrywise and self.function.is_constraint
 
 
+class OutputScales(NamedTuple):
+    """The natural sizes of each output, where the loss takes them one by one."""
+
+    # Of a change in score.
+    units: Array
+    # What the violation of a constraint on its scores is measured against.
+    sizes: Array
+    # A good constant score, measured from the origin.
+    constants: Array
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     # The loss, in row blocks.
@@ -60,6 +74,9 @@ class Problem:
     # Searches for s, which is rarely needed. None where it is zero or infinite.
     best_constant: Callable[[], float | None]
     constant: float = 0.0
+    output_scales: OutputScales | None = None
+    # The results of `memoised` functions.
+    memo: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False, repr=False)
 
     def size(self, objective: float) -> float:
         """What a solver measures its error against: a little stricter than the certificate."""
@@ -147,8 +164,11 @@ class Problem:
 
     def value(self, arguments: list[Array]) -> float:
         """The objective, leaving out constraints."""
-        pairs = zip(self.terms, arguments, strict=True)
-        return self.constant + sum(summed(_value, term, z) for term, z in pairs)
+        return self.constant + sum(self.values(arguments))
+
+    def values(self, arguments: list[Array]) -> list[float]:
+        """Return each term's value."""
+        return [summed(_value, term, z) for term, z in zip(self.terms, arguments, strict=True)]
 
     def adjoint(self, duals: list[Array]) -> Array:
         """Σ Aⱼ'αⱼ, which is zero for a feasible dual."""
@@ -157,6 +177,20 @@ class Problem:
 
     def zero_solution(self) -> Solution:
         return Solution(np.zeros(self.width), [held(_zeros, term) for term in self.terms])
+
+
+def memoised(function: Callable[[Problem], T]) -> Callable[[Problem], T]:
+    """Compute a property once for each problem. The points of a path share the result, so it must
+    not depend on the regularizers' strengths."""
+
+    @wraps(function)
+    def remembering(problem: Problem) -> T:
+        if remembering not in problem.memo:
+            problem.memo[remembering] = function(problem)
+        found: T = problem.memo[remembering]
+        return found
+
+    return remembering
 
 
 def _value(term: Term, z: Array) -> float:

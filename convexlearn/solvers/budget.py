@@ -5,12 +5,16 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from convexlearn import clock
 from convexlearn.arrays import Array
-from convexlearn.progress import AbandonedError, Progress, is_spent
+from convexlearn.progress import Progress, abandoned_once
+
+# The certificate of the last point may run past the limit by this share of it, or these seconds.
+_OVERTIME_SHARE = 0.1
+_LEAST_OVERTIME = 1.0
 
 
 class Budget:
@@ -52,6 +56,13 @@ class Budget:
     def seconds_allowed(self) -> float:
         """The time left as a finite positive number, which is all that some solvers accept."""
         return min(max(self.seconds_left, 1e-3), 1e9)
+
+    @property
+    def seconds_to_certify(self) -> float:
+        """How long a certificate that starts now may spend on improving its bound."""
+        if (self._whole or self).interrupted:
+            return _LEAST_OVERTIME
+        return self.seconds_left + max(_OVERTIME_SHARE * (self.time_limit or 0.0), _LEAST_OVERTIME)
 
     def forfeit(self) -> None:
         """Give up the time that is left, because it is too short to use."""
@@ -110,15 +121,9 @@ class Budget:
         finally:
             self._nested = outer
 
-    @contextmanager
-    def abandoning(self) -> Iterator[None]:
+    def abandoning(self) -> AbstractContextManager[None]:
         """Once the budget is spent, the work within is dropped at its next checkpoint."""
-        token = is_spent.set(lambda: self.spent)
-        try:
-            with suppress(AbandonedError):
-                yield
-        finally:
-            is_spent.reset(token)
+        return abandoned_once(lambda: self.spent)
 
     @contextmanager
     def catching_interrupts(self, after: float) -> Iterator[None]:

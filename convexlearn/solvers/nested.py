@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from convexlearn.certificate.gap import Certificate, certify
+from convexlearn.certificate.gap import Certificate, certify_subproblem
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.rewrite.orthogonalise import orthogonalise
 from convexlearn.solvers.base import Solver
@@ -31,7 +31,7 @@ def solve_part(
         for solution in solver.solutions(rewritten.problem, tolerance, budget):
             as_it_is = budget.spent or not solver.needs_polish
             for candidate in candidates(prepared.problem, rewritten.restore(solution), as_it_is):
-                found = certify(problem, prepared.restore(candidate), tolerance)
+                found = certify_subproblem(problem, prepared.restore(candidate), tolerance)
                 if found.proves(tolerance):
                     return found
                 best = min(best or found, found, key=lambda c: (not c.feasible, c.gap))

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from convexlearn.arrays import Array, row_squares
-from convexlearn.certificate.gap import FLOOR, Certificate
+from convexlearn.certificate.denominator import FLOOR
+from convexlearn.certificate.gap import Certificate, stricter
 from convexlearn.problem.latent.clustering import Affinity, Exemplars, KMeans
 from convexlearn.problem.latent.reconstruction import Coded, Reconstruction
 from convexlearn.problem.terms import Solution
@@ -31,12 +32,18 @@ def certify_codes(problem: Reconstruction, point: Coded) -> Certificate:
     then shrunk until its dual norm is within the strength."""
     codes, dictionary, level, dual = point
     penalty = float(problem.sizes(codes) @ np.sqrt(row_squares(dictionary)))
-    objective = problem.loss(codes @ dictionary + level) + problem.strength * penalty
+    scores = codes @ dictionary + level
     dual = dual if np.isfinite(dual).all() else np.zeros(problem.shape)
     own = [part.feasible(dual[:, span], problem.has_intercept) for part, span in problem.spans()]
     excess = max(problem.dual_norm(np.hstack(own)) / problem.strength, 1.0)
-    bound = sum(part.least(alpha / excess) for part, alpha in zip(problem.parts, own, strict=True))
-    return _judged(objective, bound, problem.reference)
+
+    def judged(each: Reconstruction) -> Certificate:
+        objective = each.loss(scores) + each.strength * penalty
+        bound = sum(part.least(alpha / excess) for part, alpha in zip(each.parts, own, strict=True))
+        return _judged(objective, bound, each.reference)
+
+    nearer = problem.pulled_in(scores)
+    return judged(problem) if nearer is problem else stricter(judged(problem), judged(nearer))
 
 
 def certify_kmeans(problem: KMeans, point: Affinity) -> Certificate:

@@ -1,13 +1,13 @@
 """A clipped loss's way through: local fits, the relaxation, its rounding, and the proofs."""
 
 import math
-import time
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from convexlearn import clock
 from convexlearn.arrays import Array, Mask
 from convexlearn.certificate.clipped import certify_clipped
 from convexlearn.certificate.gap import Certificate, certify
@@ -111,10 +111,10 @@ class Relaxed(Bespoke):
         design, tolerance = self._design(rows), spec.solve.tolerance
         routes = routes_for(spec, _outline(rows, design))
         budget.begin("alternation")
-        started = time.perf_counter()
+        started = clock.now()
         problem, search, central, limits = _prepared(rows, design, budget)
         # Rounding has about twice as many starts as there were so far.
-        for_rounding = 2 * (time.perf_counter() - started)
+        for_rounding = 2 * (clock.now() - started)
         level = rows.constant.scores[0] - (limits.middle if limits else 0.0)
         with sparing(budget, for_rounding):
             certificate, point, dual, finder, seconds = solve_relaxation(

@@ -10,7 +10,8 @@ from scipy import sparse
 
 from convexlearn.arrays import Array, total
 from convexlearn.certificate.existence import free_side
-from convexlearn.certificate.gap import LARGEST_VIOLATION, Certificate, violation
+from convexlearn.certificate.gap import Certificate
+from convexlearn.certificate.violation import LARGEST_VIOLATION, violation
 from convexlearn.errors import InfeasibleError, UnboundedError, dotted, listing
 from convexlearn.features.operators import Dense
 from convexlearn.fit.task import Task

@@ -12,12 +12,13 @@ import numpy as np
 
 from convexlearn.certificate.gap import Certificate
 from convexlearn.errors import InfeasibleError, dotted, listing
-from convexlearn.features.operators import Dense, Selection
+from convexlearn.features.operators import Dense
 from convexlearn.fit.search.planner import plan
 from convexlearn.fit.search.running import Search
 from convexlearn.fit.task import Task
 from convexlearn.functions.piecewise import Piece, Piecewise
 from convexlearn.penalties.on_scores import Calibration
+from convexlearn.problem.constraint_rows import stated_box
 from convexlearn.problem.limits import Limit
 from convexlearn.problem.terms import ORDERING, Problem, Term
 from convexlearn.solvers.budget import Budget
@@ -50,15 +51,8 @@ def softened(problem: Problem, term: Term, price: float = 1.0) -> Term:
 
 def _bounds_cross(problem: Problem, origins: list[str]) -> bool:
     """Bounds hold exactly, so they conflict however little they overlap by."""
-    lowest, highest = np.full(problem.width, -np.inf), np.full(problem.width, np.inf)
-    for term in problem.penalties:
-        if term.is_bound and term.origin in origins:
-            assert isinstance(term.function, Piecewise) and isinstance(term.operator, Selection)
-            columns, scale = term.operator.columns, term.operator.scale
-            least, most = term.function.interval(len(scale))
-            np.maximum.at(lowest, columns, least / scale)
-            np.minimum.at(highest, columns, most / scale)
-    return bool((lowest > highest).any())
+    box = stated_box(tuple(t for t in problem.penalties if t.origin in origins), problem.width)
+    return bool((box.lower > box.upper).any())
 
 
 def _conflict(problem: Problem, origins: list[str], budget: Budget) -> Certificate | None:
@@ -69,6 +63,7 @@ def _conflict(problem: Problem, origins: list[str], budget: Budget) -> Certifica
     blocks = (Term(Piecewise(Piece(-1.0, 1.0)), Dense(np.zeros((1, problem.width)))),)
     elastic = replace(
         problem,
+        output_scales=None,
         blocks=tuple(softened(problem, b) for b in problem.blocks) if "loss" in origins else blocks,
         penalties=tuple(softened(problem, t) for t in problem.penalties if t.origin in origins),
     )

@@ -1,5 +1,6 @@
 """Run the routes of a kernel problem, and keep the best that its certificate has seen."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,7 +18,9 @@ from convexlearn.fit.task import Task
 from convexlearn.problem.kernel import KernelProblem, KernelSolution
 from convexlearn.problem.normal import LARGEST_FACTOR
 from convexlearn.problem.terms import Solution
+from convexlearn.rewrite.outliers import with_outliers_pulled_in
 from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.kernel.base import KernelSolver
 from convexlearn.spec.spec import blaming
 
 
@@ -54,9 +57,16 @@ class KernelSearch(BestSeen[KernelSolution, KernelCertificate]):
             self.budget.begin(route.name)
             self.form = route.form
             begin = self.best.solution if self.best and route is not routes[0] else start
-            for solution in route.solutions(
-                self.problem, self.tolerance, self.budget, begin or self.problem.zero_solution()
-            ):
+            self._natively(route, begin or self.problem.zero_solution())
+
+    def _natively(self, solver: KernelSolver, start: KernelSolution) -> None:
+        """Run a solver of the kernel form, first with any far targets pulled in."""
+        skeleton = self.problem.skeleton
+        for guess in with_outliers_pulled_in(skeleton.problem):
+            problem = self.problem
+            if guess.problem is not skeleton.problem:
+                problem = replace(problem, skeleton=skeleton.with_problem(guess.problem))
+            for solution in solver.solutions(problem, self.tolerance, self.budget, start):
                 self.offer(solution)
                 if self.over:
                     return

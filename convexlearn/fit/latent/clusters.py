@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, dense
-from convexlearn.certificate.gap import FLOOR, Certificate
+from convexlearn.certificate.denominator import FLOOR
+from convexlearn.certificate.gap import Certificate
 from convexlearn.certificate.latent.bounds import FAILED
 from convexlearn.fit.latent.base import Found, Latent
 from convexlearn.fit.outcome import Outcome

@@ -1,5 +1,6 @@
 """Solving, verifying and stating a reconstruction: codes, or a transduction."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,10 +25,12 @@ from convexlearn.model.record import Record
 from convexlearn.problem.latent.parts import Joint, Scaled
 from convexlearn.problem.latent.reconstruction import Coded, Reconstruction
 from convexlearn.problem.terms import Solution
+from convexlearn.rewrite.outliers import STRETCHES
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.latent import splitting
 from convexlearn.solvers.registry import SPLITTING
 from convexlearn.spec.latent import loss_on_features
+from convexlearn.spec.sections import Solve
 
 DEGENERATE = (
     "With `l1` codes and a dictionary of any size, the optimum gives each example an atom of its "
@@ -110,7 +113,7 @@ class Coding(Latent[Coded]):
         found = self.search(
             task,
             budget,
-            splitting.solutions(problem, budget, spec.solve.memory * 5e8, start),
+            self._natively(spec.solve, budget, start),
             read,
             lambda point: certify_codes(problem, point),
             self._nothing,
@@ -133,6 +136,19 @@ class Coding(Latent[Coded]):
             head=head if task.head.kind == "codes" else None,
         )
 
+    def _natively(self, options: Solve, budget: Budget, start: Coded | None) -> Iterator[Coded]:
+        """Yield the points of the splitting method, first with any far cells pulled in."""
+        problem, room = self.problem, options.memory * 5e8
+        for stretch in STRETCHES:
+            nearer = problem.pulled_in(np.zeros(problem.shape), stretch)
+            if nearer is problem:
+                break
+            for point in splitting.solutions(nearer, budget, room, start):
+                yield point
+                if certify_codes(nearer, point).proves(options.tolerance / 10):
+                    break
+        yield from splitting.solutions(problem, budget, room, start)
+
     def _caveats(self, point: Coded, count: int) -> list[str]:
         problem, atoms = self.problem, len(point.dictionary)
         if atoms < count:
@@ -141,7 +157,8 @@ class Coding(Latent[Coded]):
                 f"At this strength {atoms} atom(s) are in use, so {zero}. "
                 "Lower `regularizer.strength`."
             ]
-        (part, span), n = next(problem.spans()), problem.shape[0]
+        nearer = problem.pulled_in(point.codes @ point.dictionary + point.level)
+        (part, span), n = next(nearer.spans()), problem.shape[0]
         if problem.by_rows or part.function.has_gradient or 2 * atoms <= min(n, span.stop):
             return []
         scores = point.codes @ point.dictionary[:, span] + point.level[span]

@@ -17,7 +17,7 @@ from convexlearn.fit.description import Route
 from convexlearn.fit.diagnosis.separation import is_attained
 from convexlearn.fit.formulation import Coefficients, penalty_parts
 from convexlearn.fit.linear import run_routes, search_for
-from convexlearn.fit.linear_fit import LinearState
+from convexlearn.fit.linear_fit import LinearState, unresolved_warnings
 from convexlearn.fit.outcome import Outcome, duals_by_origin, duals_by_term
 from convexlearn.fit.parts.refusals import refusal
 from convexlearn.fit.restating import with_penalties
@@ -96,6 +96,7 @@ class Parted(Bespoke):
             duals,
             search.finder,
             search.certify_seconds,
+            doubts=unresolved_warnings(task, best),
             notes=[crowded] * (len(duals[PLACES]) == MOST_KEPT),
             state=LinearState(best.solution, task.coordinates),
         )

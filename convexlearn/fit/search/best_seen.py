@@ -45,6 +45,8 @@ class BestSeen(ABC, Generic[Candidate, Certified]):
         self.finder = Finder("", 0, form)
         self.certify_seconds = 0.0
         self._best_bound: Certified | None = None
+        # Whether rounding rules out a proof, and a solver has done what it can.
+        self._is_hopeless = False
 
     @abstractmethod
     def _certify(self, solution: Candidate) -> Certified: ...
@@ -59,7 +61,8 @@ class BestSeen(ABC, Generic[Candidate, Certified]):
 
     @property
     def over(self) -> bool:
-        return self.proved or self.budget.spent
+        """Whether no further solver could help."""
+        return self.proved or self.budget.spent or self._is_hopeless
 
     def judge(self, solution: Candidate) -> None:
         started = time.perf_counter()

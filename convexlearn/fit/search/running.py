@@ -1,21 +1,25 @@
 """Run a solver, polish what it offers, and keep the best that the certificate has seen."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+
+import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.certificate.gap import Certificate, certify
 from convexlearn.fit.search.best_seen import BestSeen, Finder
-from convexlearn.functions.described import Described, share_in_use
 from convexlearn.problem.custom import witness_of, witnessed
+from convexlearn.problem.outputs import Groups, Subproblem, independent_groups
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.rewrite.orthogonalise import orthogonalise
-from convexlearn.rewrite.outliers import pull_in_outliers
+from convexlearn.rewrite.outliers import with_outliers_pulled_in
+from convexlearn.rewrite.rescale import rescaled
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.polish.candidates import candidates
+
+_MOST_RESCALINGS = 2
 
 
 def prepare(problem: Problem) -> Rewritten:
@@ -25,7 +29,7 @@ def prepare(problem: Problem) -> Rewritten:
 
 def first_attempt(prepared: Rewritten) -> Rewritten:
     """With the rewrites that rest on a guess, which the certificate then checks."""
-    return prepared.then(pull_in_outliers)
+    return prepared.then(lambda problem: next(with_outliers_pulled_in(problem)))
 
 
 class Search(BestSeen[Solution, Certificate]):
@@ -46,32 +50,61 @@ class Search(BestSeen[Solution, Certificate]):
         super().__init__(tolerance, budget, "primal")
         self.problem = problem
         self._as_returned, self._start, self._preparing = as_returned, start, preparing
+        # The latest point that was put together from the solutions of independent outputs.
+        self._merged: Solution | None = None
 
     @cached_property
     def _prepared(self) -> Rewritten:
         return self._preparing(self.problem)
 
     def run(self, solver: Solver) -> None:
-        """Until the certificate is met, or the solver has nothing more to offer."""
+        """Run a solver until the certificate is met, or it has nothing more to offer."""
         self.budget.begin(solver.name)
+        self._try(solver)
+        best = self.best
+        self._is_hopeless = best is not None and best.feasible and best.unresolved is not None
+
+    def _try(self, solver: Solver) -> None:
         self.form = solver.forms[0]
-        prepared, problem = self._prepared, self._prepared.problem
-        if (guess := first_attempt(prepared)) is not prepared:
-            self._exhaust(solver, guess)
-        if not self.proved and not self.budget.spent:
-            self._exhaust(solver, prepared)
-        if self.proved or self.budget.spent or self.best is None:
-            return
-        # Solvers scale the objective by a guess at its size. If that was far off, go again.
-        found = problem.size(self.best.objective if self.best.feasible else self.best.lower_bound)
-        off, share = max(found / problem.objective_unit, problem.objective_unit / found), 1.0
-        if isinstance(problem.loss, Described) and math.isfinite(self.best.objective):
-            share = share_in_use(
-                self.problem.blocks[0].at(self.best.solution.w), problem.score_unit
-            )
-        if (off > 1e2 or share < 0.5) and off < 1e15:
-            resized = replace(problem, objective_unit=found, score_unit=share * problem.score_unit)
-            self._exhaust(solver, replace(prepared, problem=resized))
+        groups = independent_groups(self.problem)
+        if groups is None or groups.are_of_like_size:
+            for attempt in self._attempts():
+                self._exhaust(solver, attempt)
+                if self.over:
+                    return
+        if groups is not None:
+            self._by_outputs(solver, groups)
+
+    def _attempts(self) -> Iterator[Rewritten]:
+        """Yield the forms of the problem that a solver gets in turn."""
+        prepared = self._prepared
+        for guess in with_outliers_pulled_in(prepared.problem):
+            yield prepared.then(lambda _: guess)  # noqa: B023
+        # Solvers scale everything by a guess at its size. If that was far off, they go again.
+        for _ in range(_MOST_RESCALINGS if self.best is not None else 0):
+            assert self.best is not None
+            objective = self.best.objective if self.best.feasible else self.best.lower_bound
+            w = prepared.carry(self.best.solution).w
+            if (resized := rescaled(prepared.problem, w, objective)) is None:
+                return
+            yield prepared.then(lambda _: resized)
+
+    def _by_outputs(self, solver: Solver, groups: Groups) -> None:
+        """Solve the independent outputs that are not yet proved, those of like size together."""
+        start, self._start = self._start, None
+        point = self._merged or (self.best.solution if self.best else start)
+        is_warm, point = start is not None, point or self.problem.zero_solution()
+        lagging = np.ones(len(groups.references), bool)
+        if self.best is not None:
+            lagging = self._certify(point).lagging(self.tolerance) | ~lagging
+        for chosen in groups.to_solve_apart(lagging) if lagging.any() else ():
+            part = Subproblem(self.problem, groups, chosen)
+            begin = part.taken_from(point) if is_warm else None
+            inner = Search(part.problem, self.tolerance / 2, self.budget, start=begin)
+            with self.budget.keeping(partial(part.put_into, point)):
+                inner._try(solver)
+            point = self._merged = part.put_into(point, inner.conclude().solution)
+        self.judge(Solution(self._as_returned(point.w), point.duals))
 
     def _exhaust(self, solver: Solver, prepared: Rewritten) -> None:
         rewritten = solver.rewrite(prepared.problem)
@@ -81,7 +114,7 @@ class Search(BestSeen[Solution, Certificate]):
             for solution in solver.solutions(rewritten.problem, self.tolerance, self.budget):
                 as_it_is = self.budget.spent or not solver.needs_polish
                 self._offer(prepared, rewritten.restore(solution), as_it_is, witness_of(solution))
-                if self.proved or self.budget.spent:
+                if self.over:
                     return
 
     def adopt(self, solution: Solution, finder: Finder) -> None:
@@ -107,7 +140,7 @@ class Search(BestSeen[Solution, Certificate]):
                 return
 
     def _certify(self, solution: Solution) -> Certificate:
-        return certify(self.problem, solution, self.tolerance)
+        return certify(self.problem, solution, self.tolerance, self.budget.seconds_to_certify)
 
     def _joined(self, best: Certificate, bound: Certificate) -> Solution:
         return replace(bound.solution, w=best.solution.w)

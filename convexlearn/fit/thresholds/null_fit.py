@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Indices, Mask
-from convexlearn.certificate.gap import LARGEST_VIOLATION, violation
+from convexlearn.certificate.violation import LARGEST_VIOLATION, violation
 from convexlearn.errors import InfeasibleError
 from convexlearn.features.operators import Dense, Explicit, Operator, Selection, Sparse, relocated
 from convexlearn.features.per_output import PerOutput

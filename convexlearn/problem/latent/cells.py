@@ -4,15 +4,17 @@ Scores are measured from `origin`, a good constant for each column. Duals have t
 """
 
 from abc import ABC, abstractmethod
+from copy import copy
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Mask
 from convexlearn.functions.base import Function
 from convexlearn.functions.piecewise import Piecewise
-from convexlearn.functions.smooth import CurveSum
 from convexlearn.losses.base import Loss
+from convexlearn.problem.far_targets import WELL_BEYOND, far_limit_of, has_linear_tails
 
 _MOST_STEPS = 100
 
@@ -47,6 +49,11 @@ class Cells(ABC):
     @abstractmethod
     def runaway(self) -> Mask:
         """The columns whose loss falls for ever as their intercept runs off."""
+
+    def pulled_in(self, scores: Array, stretch: float = 1.0) -> "Cells":
+        """Return the loss with its far targets pulled in towards these scores, or itself if it has
+        none. `stretch` multiplies the distance from which a target is far."""
+        return self
 
 
 def _flat(weight: Array, shape: tuple[int, ...]) -> Entrywise:
@@ -92,7 +99,23 @@ class Separate(Cells):
     def value(self, scores: Array) -> float:
         if self.is_whole:
             return super().value(scores)
-        return float(self._kept(entries(self.function, self.argument(scores))).sum())
+        return float(self._kept(self.function.values(self.argument(scores))).sum())
+
+    @cached_property
+    def _far_limit(self) -> float:
+        if not has_linear_tails(self.function):
+            return np.inf
+        assert isinstance(self.function, Piecewise)
+        return far_limit_of(self.function, self._kept(self.shift).ravel()) or np.inf
+
+    def pulled_in(self, scores: Array, stretch: float = 1.0) -> Cells:
+        limit = stretch * self._far_limit
+        if limit == np.inf or np.abs(self._kept(self.shift)).max() <= WELL_BEYOND * limit:
+            return self
+        nearer = copy(self)
+        nearer.shift = np.clip(self.shift, -limit - scores, limit - scores)
+        nearer.unit = float(np.abs(self._kept(nearer.shift)).sum() / self.seen.sum())
+        return nearer
 
     def derivatives(self, scores: Array, sigma: float) -> tuple[Array, Array]:
         """Slope and curvature; where the loss has kinks, those of its Moreau envelope."""
@@ -147,16 +170,3 @@ class Separate(Cells):
         sides = (np.broadcast_to(side, self.seen.size) for side in self.function.dual_box())
         one_way = [~self._kept(side).any(axis=0) for side in sides]
         return np.asarray((one_way[0] | one_way[1]) & self.seen.any(axis=0))
-
-
-def entries(function: Function, z: Array) -> Array:
-    """The summands of a piecewise function, or of a sum of a curve."""
-    if isinstance(function, CurveSum):
-        return function.weight * function.curve.value(z, function.y)
-    assert isinstance(function, Piecewise)
-    found = np.zeros(z.shape)
-    for p in function.pieces:
-        r = p.residual(z)
-        u = p.clip(r / p.softness) if p.curved else np.where(r > 0, p.upper, p.lower)
-        found += u * (r - 0.5 * p.softness * u)
-    return found

@@ -5,7 +5,6 @@ import numpy as np
 from convexlearn.arrays import Array, SparseMatrix, dense, row_squares
 from convexlearn.functions.smooth import sigmoid, xlogx
 from convexlearn.losses.base import Loss
-from convexlearn.problem.latent.cells import entries
 from convexlearn.spec.latent import is_squared
 
 # The score of a value at the edge of the loss's range.
@@ -32,7 +31,7 @@ def divergences(loss: Loss, rows: Array | SparseMatrix, centres: Array) -> Array
     for column, scores in zip(rows.T, centres.T, strict=True):
         # Counts and indicators have few values.
         y, kinds = np.unique(column, return_inverse=True)
-        found += entries(loss.function(y[:, None], 1.0), scores - loss.anchor(y[:, None]))[kinds]
+        found += loss.function(y[:, None], 1.0).values(scores - loss.anchor(y[:, None]))[kinds]
     return found
 
 

@@ -114,6 +114,10 @@ class Scaled(Cells):
     def runaway(self) -> Mask:
         return self.inner.runaway()
 
+    def pulled_in(self, scores: Array, stretch: float = 1.0) -> Cells:
+        nearer = self.inner.pulled_in(scores / self.factor, stretch)
+        return self if nearer is self.inner else Scaled(nearer, self.factor)
+
 
 def _on_simplex(v: Array) -> Array:
     """The nearest shares to each row."""

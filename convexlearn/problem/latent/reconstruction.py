@@ -8,7 +8,7 @@ gives Σ weightᵢ·‖Zᵢ‖₂.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -65,6 +65,11 @@ class Reconstruction:
 
     def loss(self, scores: Array) -> float:
         return sum(part.value(scores[:, span]) for part, span in self.spans())
+
+    def pulled_in(self, scores: Array, stretch: float = 1.0) -> "Reconstruction":
+        """Return the problem with its far cells pulled in towards these scores, or else itself."""
+        parts = tuple(part.pulled_in(scores[:, span], stretch) for part, span in self.spans())
+        return self if parts == self.parts else replace(self, parts=parts)
 
     @cached_property
     def reference(self) -> float:

@@ -16,7 +16,7 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array
-from convexlearn.certificate.gap import violation
+from convexlearn.certificate.violation import violation
 from convexlearn.features.operators import Dense
 from convexlearn.functions.choices import LogSumExp
 from convexlearn.functions.curvature import AmongChoices

@@ -6,13 +6,11 @@ from contextlib import suppress
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.features.operators import Selection
 from convexlearn.functions.base import Face
 from convexlearn.functions.described import Described
-from convexlearn.functions.of_norm import OfNorm
-from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.parted import PartedTerm
 from convexlearn.problem.terms import Problem, Solution
+from convexlearn.solvers.polish.confinement import confined
 from convexlearn.solvers.polish.face import on_face
 
 _MOST_GUESSES = 3
@@ -40,8 +38,8 @@ def _plain_candidates(problem: Problem, solution: Solution, hurried: bool) -> It
     if not hurried and not all(term.function.has_gradient for term in problem.terms):
         with suppress(np.linalg.LinAlgError):
             for polished in _polished(problem, solution):
-                yield Solution(_confined(problem, polished.w), polished.duals)
-    yield Solution(_confined(problem, solution.w), solution.duals)
+                yield Solution(confined(problem, polished.w), polished.duals)
+    yield Solution(confined(problem, solution.w), solution.duals)
 
 
 def _polished(problem: Problem, solution: Solution) -> Iterator[Solution]:
@@ -80,18 +78,3 @@ def _faces(problem: Problem, solution: Solution) -> list[Face]:
             dual_unit = (upper - lower) / 2
         found.append(term.function.face(z, alpha, dual_unit / unit))
     return found
-
-
-def _confined(problem: Problem, w: Array) -> Array:
-    """Shrunk into any norm balls, then clipped to any bounds."""
-    w = w.copy()
-    for term in problem.penalties:
-        if isinstance(term.function, OfNorm) and term.function.is_constraint:
-            excess = term.function.excess(term.at(w)).item()
-            w[term.operator.column_norms > 0] *= term.size / (term.size + excess)
-    for term in problem.penalties:
-        function, operator = term.function, term.operator
-        if term.is_bound:
-            assert isinstance(function, Piecewise) and isinstance(operator, Selection)
-            w[operator.columns] = function.confine(term.at(w)) / operator.scale
-    return w

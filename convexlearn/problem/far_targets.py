@@ -1,0 +1,97 @@
+"""Targets that lie very far out, where the loss is linear.
+
+Moving such a target towards the fit changes the objective by a constant, and neither the minimiser
+nor the duals, as long as the row stays on its side. Left where it is, its loss would swamp the
+tolerance, and the other rows would hardly count. So solvers and the certificate both pull it in.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise
+from convexlearn.functions.piecewise import Piecewise
+from convexlearn.problem.parted import PartedTerm
+from convexlearn.problem.terms import Problem, Term, memoised
+from convexlearn.remote import each_held, each_summed, summed
+
+# A residual is far from this many times the typical one.
+FAR = 1e3
+# Pulling in gains too little unless some residual is this many times farther still.
+WELL_BEYOND = 10
+
+
+def typical_size(values: Array) -> float:
+    """Return the median absolute value among those that are not zero."""
+    sizes = np.abs(values[values != 0])
+    middle = (len(sizes) - 1) // 2
+    return float(np.partition(sizes, middle)[middle]) if len(sizes) else 0.0
+
+
+def has_linear_tails(function: object) -> bool:
+    return isinstance(function, Piecewise) and all(p.sides == 2 for p in function.pieces)
+
+
+def far_limit_of(function: Piecewise, residuals: Array) -> float:
+    """Return the size beyond which a residual is both far and in the loss's linear part."""
+    bends = (np.abs(p.kink) + p.softness * (p.upper - p.lower) for p in function.pieces)
+    return max(FAR * typical_size(residuals), *(2 * float(np.max(bend)) for bend in bends))
+
+
+@memoised
+def far_limit(problem: Problem) -> Entrywise | None:
+    """Return the limit on each entry's residual, or None if no target is well beyond it."""
+    if not has_linear_tails(problem.loss):
+        return None
+    whole = problem.blocks[0]
+    if isinstance(whole, PartedTerm):
+        limit, largest = summed(lambda block: _limit_and_largest([block]), whole, add=np.maximum)
+    elif problem.output_scales is None or problem.per_output is None:
+        limit, largest = _limit_and_largest(problem.blocks)
+    else:
+        assert isinstance(whole.function, Piecewise)
+        shift, outputs = np.asarray(whole.shift), problem.per_output.outputs
+        parts = np.split(shift, np.flatnonzero(np.diff(outputs)) + 1)
+        limits = [far_limit_of(whole.function, part) for part in parts]
+        limit, largest = np.repeat(limits, list(map(len, parts))), np.abs(shift)
+    return limit if np.any((limit > 0) & (largest > WELL_BEYOND * limit)) else None
+
+
+def _limit_and_largest(blocks: Sequence[Term]) -> Array:
+    function, shift = blocks[0].function, np.hstack([block.shift for block in blocks])
+    assert isinstance(function, Piecewise)
+    return np.array([far_limit_of(function, shift), np.abs(shift).max()])
+
+
+def pulled_in(problem: Problem, limit: Entrywise, scores: Sequence[Entrywise]) -> Problem:
+    """Return the problem whose targets are at most `limit` away from these scores, block by block.
+    Its natural sizes are those of the new targets."""
+    blocks = tuple(each_held(partial(_pulled_block, limit), problem.blocks, scores))
+    loss, length = map(sum, zip(*each_summed(_loss_and_length, blocks), strict=True))
+    if isinstance(whole := problem.blocks[0], PartedTerm):
+        blocks = (whole.of(blocks[0]),)
+    scales = problem.output_scales
+    if scales is not None and (design := problem.per_output) is not None:
+        lengths = np.bincount(design.outputs, np.abs(blocks[0].shift), design.k)
+        units = lengths / np.bincount(design.outputs, minlength=design.k)
+        scales = scales._replace(units=np.where(units > 0, units, scales.units))
+    return replace(
+        problem,
+        blocks=blocks,
+        score_unit=float(length) / problem.n_rows or problem.score_unit,
+        objective_unit=loss or problem.objective_unit,
+        reference=min(loss or np.inf, problem.reference),
+        best_constant=lambda: None,
+        output_scales=scales,
+    )
+
+
+def _pulled_block(limit: Entrywise, block: Term, scores: Entrywise) -> Term:
+    return replace(block, shift=np.clip(block.shift, -limit - scores, limit - scores))
+
+
+def _loss_and_length(block: Term) -> tuple[float, float]:
+    shift = np.asarray(block.shift)
+    return block.function.value(shift), float(np.abs(shift).sum())
