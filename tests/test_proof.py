@@ -73,6 +73,16 @@ def test_a_wild_cell_does_not_hide_the_rest_of_a_reconstruction(loss):
     assert model.codes @ model.dictionary == pytest.approx(Z.value - Z.value.mean(axis=0), abs=0.02)
 
 
+@pytest.mark.parametrize("wild", [1e3, 1e6])
+def test_a_wild_row_does_not_hide_the_other_clusters(wild):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(40, 2)) + np.repeat([[0], [6]], 20, axis=0)
+    spec = {"loss": "squared", "outputs": {"type": "clusters", "count": 3}}
+    result = proved(spec, np.vstack([X, [wild, 0]])).result
+    within = sum(np.sum((half - half.mean(axis=0)) ** 2) / 2 for half in np.split(X, 2))
+    assert result.lower_bound == pytest.approx(within, rel=1e-5)
+
+
 def test_a_wild_rating_does_not_hide_the_rest_of_a_completion():
     random = np.random.default_rng(0)
     cells = random.choice(40 * 30, 600, replace=False)
@@ -108,9 +118,31 @@ def test_kernel_solvers_fit_a_small_target_without_a_factor(loss, solver):
     assert both.predict(X)[:, 0] == pytest.approx(proved(spec, X, y).predict(X), abs=0.01)
 
 
-def test_an_unfitted_small_target_does_not_pass():
+@pytest.mark.parametrize("atom", [cp.square, cp.abs, cp.huber])
+def test_a_loss_in_cvxpy_fits_a_small_target_as_if_alone(atom):
     X, y, other = regression()
-    compiled = cl.compile({"loss": "squared"}, X, np.column_stack([y, 1e7 * other]))
+    spec = cl.Spec(objective=cl.CustomLoss(lambda z, y: atom(z - y)) + 5 * cl.L1())
+    compiled = cl.compile(spec, X, np.column_stack([y, 1e7 * other]))
+    both = compiled.solve()
+    assert both.result.status == compiled.verify(both).status == "optimal"
+    assert both.coef[:, 0] == pytest.approx(proved(spec, X, y).coef, abs=0.01)
+
+
+@pytest.mark.parametrize(("wild", "status"), [(1e9, "optimal"), (1e18, "inaccurate")])
+def test_a_wild_target_under_a_loss_in_cvxpy_is_fitted_or_not_proved(wild, status):
+    X, y, _ = regression()
+    spec = cl.Spec(objective=cl.CustomLoss(lambda z, y: cp.huber(z - y) / 2))
+    model = cl.solve(spec, X, moved(y, 0, wild))
+    assert model.result.status == status
+    if status == "optimal":
+        expected = proved({"loss": "huber"}, X, moved(y, 0, 1e2))
+        assert model.coef == pytest.approx(expected.coef, abs=0.01)
+
+
+@pytest.mark.parametrize("loss", [cl.Squared(), cl.CustomLoss(lambda z, y: cp.square(z - y))])
+def test_an_unfitted_small_target_does_not_pass(loss):
+    X, y, other = regression()
+    compiled = cl.compile(cl.Spec(objective=loss), X, np.column_stack([y, 1e7 * other]))
     model = compiled.solve()
     model.coef = model.coef * [0, 1]
     assert compiled.verify(model).status == "inaccurate"

@@ -19,7 +19,9 @@ FLOOR = 1e-6
 # The objective stands as it is while it is within this factor of what the coefficients can change.
 _SLACK = 30.0
 # A gap of 1e-6 of a smaller fraction of the objective would be lost in its rounding.
-_LEAST_FRACTION = 1e-5
+LEAST_FRACTION = 1e-5
+# That allowance stops at this multiple of what the coefficients can change, proof or no proof.
+_MOST_SLACK = 3e3
 
 
 def denominator_of(problem: Problem, objective: float) -> float:
@@ -50,7 +52,8 @@ def changeable_parts(problem: Problem, groups: Groups, objectives: Array, losses
 
 
 def _narrowed(objective: Array, changeable: Array) -> Array:
-    return np.clip(_SLACK * changeable, _LEAST_FRACTION * objective, objective)
+    least = np.minimum(LEAST_FRACTION * objective, _MOST_SLACK * changeable)
+    return np.clip(_SLACK * changeable, least, objective)
 
 
 @memoised

@@ -14,7 +14,12 @@ import numpy as np
 
 from convexlearn import clock
 from convexlearn.arrays import Array, Entrywise, Indices, Mask, total
-from convexlearn.certificate.denominator import changeable_part, changeable_parts, denominator_of
+from convexlearn.certificate.denominator import (
+    LEAST_FRACTION,
+    changeable_part,
+    changeable_parts,
+    denominator_of,
+)
 from convexlearn.certificate.dual import Bound, lower_bound
 from convexlearn.certificate.hidden_gain import NOTHING_HIDDEN, HiddenGain, hidden_gain
 from convexlearn.certificate.residuals import bound_from_residuals
@@ -27,8 +32,11 @@ from convexlearn.certificate.violation import (
 from convexlearn.problem.conditioning import weak_directions
 from convexlearn.problem.custom import has_custom, witness_of, witnessed
 from convexlearn.problem.far_targets import far_limit, pulled_in
-from convexlearn.problem.outputs import independent_groups
+from convexlearn.problem.outputs import Groups, Subproblem, independent_groups
 from convexlearn.problem.terms import Problem, Solution
+
+# No smaller difference of an objective and a bound can be told from none.
+_OBJECTIVE_ROUNDING = 1e-15
 
 
 @dataclass(frozen=True)
@@ -168,13 +176,26 @@ def _certify(
     # What breaking a custom constraint gains is not known.
     gained = math.inf if is_custom and broken else gain_of_breaking(problem, arguments, bound.duals)
     found = judged(problem, w, scale.objective, scale.denominator, bound, gained, broken)
-    found = with_group_gaps(found, scale.group_gaps(bound.duals, hidden.by_output))
+    if is_custom and scale.groups is not None:
+        gaps: Array | None = _gaps_apart(problem, scale.groups, solution, effort)
+    else:
+        gaps = scale.group_gaps(bound.duals, hidden.by_output)
+    found = with_group_gaps(found, gaps)
     return replace(
         found,
         solution=witnessed(w, bound.duals, witness_of(solution)),
         within_bounds=is_within_bounds(problem, arguments),
         unresolved=_unresolved(hidden, effort.tolerance * scale.denominator),
     )
+
+
+def _gaps_apart(problem: Problem, groups: Groups, solution: Solution, effort: _Effort) -> Array:
+    """Return each group's gap as a problem of its own, for terms that have no conjugate to sum."""
+    gaps = []
+    for chosen in np.eye(len(groups.references), dtype=bool):
+        part = Subproblem(problem, groups, chosen)
+        gaps.append(_certify(part.problem, part.taken_from(solution), effort, strict=True).gap)
+    return np.abs(gaps)
 
 
 def _unresolved(hidden: HiddenGain, allowed: float) -> Indices | None:
@@ -210,5 +231,7 @@ def judged(
     elif broken <= LARGEST_VIOLATION and not inconsistent:
         lower = min(lower, objective)
         distance = max(surplus, distance + (gained if math.isfinite(gained) else 0.0))
+    if denominator < LEAST_FRACTION * abs(objective):
+        distance = max(distance, _OBJECTIVE_ROUNDING * abs(objective), key=abs)
     point = Solution(w, bound.duals)
     return Certificate(point, objective, lower, distance / denominator, broken, inconsistent)

@@ -98,6 +98,10 @@ class Described(Function):
             total = float(np.sum(self.entries(z)))
         return np.inf if np.isnan(total) else total
 
+    def values(self, z: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return self.entries(z)
+
     def conjugate(self, alpha: Array) -> float:
         raise NotImplementedError("a described function's conjugate needs a witness")
 

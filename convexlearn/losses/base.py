@@ -89,8 +89,8 @@ class Loss(Summand):
         """By name, the losses that each fit the target with an output of their own, if any."""
         return {}
 
-    def function_of_variants(self, y: Array, weight: Entrywise, variant: Indices) -> Function:
-        """`function`, where each entry belongs to one of the variants."""
+    def function_of_outputs(self, y: Array, weight: Entrywise, output: Indices) -> Function:
+        """Return `function` for the entries of each output in turn. Its variants take turns."""
         return self.function(y, weight)
 
     def ordered_variants(self) -> list[tuple[int, int]]:

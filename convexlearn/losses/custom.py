@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from convexlearn.arrays import Array, Entrywise
+from convexlearn.arrays import Array, Entrywise, Indices
 from convexlearn.components.values import AS_SAVED, PYTHON_FUNCTION, name_of
 from convexlearn.errors import SpecError
 from convexlearn.functions.base import Function
+from convexlearn.functions.cost_by_output import CostByOutput
 from convexlearn.losses.base import Loss, ResidualLoss
 
 if TYPE_CHECKING:
@@ -72,6 +73,15 @@ class WrittenLoss(Loss):
 
     def function(self, y: Array, weight: Entrywise) -> Function:
         return self._cost(y, weight, self.anchor(y)).compiled()
+
+    def function_of_outputs(self, y: Array, weight: Entrywise, output: Indices) -> Function:
+        if not self.sums_over_rows:
+            return self.function(y, weight)
+        starts = np.flatnonzero(np.diff(output)) + 1
+        targets = np.split(y, starts)
+        weights = np.split(np.broadcast_to(weight, len(y)), starts)
+        pairs = zip(targets, weights, strict=True)
+        return CostByOutput([self._cost(own, w, self.anchor(own)).compiled() for own, w in pairs])
 
     def anchor(self, y: Array) -> Entrywise:
         return y if self._habits.aims_at_target else 0.0

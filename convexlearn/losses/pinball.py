@@ -49,8 +49,9 @@ class Quantile(ResidualLoss):
             else {}
         )
 
-    def function_of_variants(self, y: Array, weight: Entrywise, variant: Indices) -> Function:
-        return _pinball(np.atleast_1d(self.tau)[variant], weight)
+    def function_of_outputs(self, y: Array, weight: Entrywise, output: Indices) -> Function:
+        levels = np.atleast_1d(self.tau)
+        return _pinball(levels[output % len(levels)], weight)
 
     def ordered_variants(self) -> list[tuple[int, int]]:
         return (

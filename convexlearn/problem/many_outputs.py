@@ -62,7 +62,7 @@ def separate_outputs(
     shift = (origins[output] - loss.anchor(y)) + np.broadcast_to(offset, n)[rows]
     unit = loss.unit(shift, y)
     operator = PerOutput(base, k, None if len(rows) == n * k else output * n + rows)
-    function = loss.function_of_variants(y, uniform(weight), output % len(variants))
+    function = loss.function_of_outputs(y, uniform(weight), output)
     size = target_size(loss, y, unit)
     block = Term(function, operator, shift, size=size)
 

@@ -8,6 +8,8 @@ import numpy as np
 from convexlearn.arrays import Array, Entrywise, Indices, Mask
 from convexlearn.features.operators import Operator, Selection
 from convexlearn.features.per_output import PerOutput
+from convexlearn.functions.cost_by_output import CostByOutput
+from convexlearn.problem.custom import witness_of, witnessed
 from convexlearn.problem.scale import output_references
 from convexlearn.problem.terms import OutputScales, Problem, Solution, Term, memoised
 
@@ -89,6 +91,7 @@ class Subproblem:
         entries = (np.flatnonzero(chosen[owners]) for owners in groups.of_entries)
         self._entries = {j: kept for j, kept in enumerate(entries) if len(kept)}
         loss, *penalties = (self._term(whole.terms[j], kept) for j, kept in self._entries.items())
+        self._written_loss = whole.loss if isinstance(whole.loss, CostByOutput) else None
         scales = OutputScales(*(each[self.outputs] for each in scales))
         reference = float(groups.references[chosen].sum())
         self.problem = Problem(
@@ -115,7 +118,13 @@ class Subproblem:
     def taken_from(self, whole: Solution) -> Solution:
         """Return its part of a solution of the whole problem."""
         duals = [whole.duals[j][kept] for j, kept in self._entries.items()]
-        return Solution(whole.w[self._columns], duals)
+        witness = witness_of(whole)
+        if witness is None or (loss := self._written_loss) is None:
+            return Solution(whole.w[self._columns], duals)
+        if len(witness) != loss.witness_size:
+            witness = np.zeros(loss.witness_size)
+        places = loss.witness_places(self._entries[0])
+        return witnessed(whole.w[self._columns], duals, witness[places])
 
     def put_into(self, whole: Solution, part: Solution) -> Solution:
         """Return a solution of the whole problem with its part replaced."""
@@ -123,4 +132,10 @@ class Subproblem:
         merged.w[self._columns] = part.w
         for (j, kept), alpha in zip(self._entries.items(), part.duals, strict=True):
             merged.duals[j][kept] = alpha
-        return merged
+        if (loss := self._written_loss) is None:
+            return merged
+        earlier = witness_of(whole)
+        witness = np.zeros(loss.witness_size) if earlier is None else earlier.copy()
+        if (its_witness := witness_of(part)) is not None:
+            witness[loss.witness_places(self._entries[0])] = its_witness
+        return witnessed(merged.w, merged.duals, witness)

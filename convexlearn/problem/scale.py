@@ -57,7 +57,7 @@ def output_references(problem: Problem) -> Array:
 
     def losses(scores: Array) -> Array:
         values = block.function.values(block.shift + scores[design.outputs])
-        return np.bincount(design.outputs, values, design.k).astype(float)
+        return np.abs(np.bincount(design.outputs, values, design.k).astype(float))
 
     references = np.full(design.k, np.inf)
     for scores in np.unique([np.zeros(design.k), scales.constants], axis=0):

@@ -54,11 +54,16 @@ def certify_kmeans(problem: KMeans, point: Affinity) -> Certificate:
     objective = max(float(np.vdot(problem.cost, Z)), 0.0)
     breaches = -np.min(Z / u / u[:, None]), np.abs(Z @ u / u - 1).max(), abs(Z.trace() / k - 1)
     dual = np.maximum(np.nan_to_num(point.dual, posinf=0.0), 0.0)
+    bound = max(_kmeans_bound(each, dual) for each in (problem, problem.pulled_in) if each)
+    return _judged(objective, bound, problem.ordinary, float(max(*breaches, -point.ridge, 0.0)))
+
+
+def _kmeans_bound(problem: KMeans, dual: Array) -> float:
+    u, k = problem.u, problem.count
     gain = (dual + dual.T) / 2 - problem.cost
     largest = np.linalg.eigvalsh(problem.across(gain))[len(u) - k + 1 :]
     rounding = 4 * k * math.sqrt(len(u)) * _EPSILON * float(np.linalg.norm(gain))
-    bound = -float(u @ gain @ u + largest.sum()) - rounding
-    return _judged(objective, bound, problem.reference, float(max(*breaches, -point.ridge, 0.0)))
+    return -float(u @ gain @ u + largest.sum()) - rounding
 
 
 def certify_exemplars(problem: Exemplars, shares: Array) -> Certificate:
@@ -74,4 +79,4 @@ def certify_exemplars(problem: Exemplars, shares: Array) -> Certificate:
     best = float(np.max((weight / weight.sum() / mixture) @ problem.likeness))
     bound = float(weight @ (problem.nearest - T * np.log(mixture * best)))
     violation = float(max(abs(shares.sum() - 1), -shares.min()))
-    return _judged(max(0.0, objective), bound, problem.reference or T, violation)
+    return _judged(max(0.0, objective), bound, problem.ordinary or T, violation)

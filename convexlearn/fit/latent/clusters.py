@@ -47,7 +47,7 @@ class Clustering(Latent[P]):
     @property
     @abstractmethod
     def reference(self) -> float:
-        """The objective of one cluster."""
+        """The objective of one cluster, without what wild rows add."""
 
     def restated(self, task: Task) -> NoReturn:
         raise error_in(task.spec, "Clusters have no strength to vary.", "outputs")

@@ -33,7 +33,7 @@ class ConvexExemplars(Clustering[Array]):
 
     @property
     def reference(self) -> float:
-        return self.problem.reference
+        return self.problem.ordinary
 
     def defaults(self, task: Task) -> list[str]:
         outputs = task.spec.outputs

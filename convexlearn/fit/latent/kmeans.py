@@ -31,7 +31,7 @@ class RelaxedKMeans(Clustering[Affinity]):
 
     @property
     def reference(self) -> float:
-        return self.problem.reference
+        return self.problem.ordinary
 
     def defaults(self, task: Task) -> list[str]:
         said = f"With this many rows, `solve.tolerance` is {task.spec.solve.tolerance:g}."

@@ -104,7 +104,7 @@ class Search(BestSeen[Solution, Certificate]):
             with self.budget.keeping(partial(part.put_into, point)):
                 inner._try(solver)
             point = self._merged = part.put_into(point, inner.conclude().solution)
-        self.judge(Solution(self._as_returned(point.w), point.duals))
+        self.judge(replace(point, w=self._as_returned(point.w)))
 
     def _exhaust(self, solver: Solver, prepared: Rewritten) -> None:
         rewritten = solver.rewrite(prepared.problem)

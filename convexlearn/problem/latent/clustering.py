@@ -1,12 +1,23 @@
 """Two convex problems that stand for clustering, on the divergences d between rows of weights w."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
+from convexlearn.problem.far_targets import FAR, WELL_BEYOND, typical_size
+
+# So many rows are tried in the search for one that lies among the others.
+_TRIED_CENTRES = 15
+
+
+def ordinary_spread(divergences: Array, weight: Array) -> float:
+    """Return the objective of one cluster around a central row, with wild rows pulled in."""
+    tried = divergences.T[:: max(len(divergences) // _TRIED_CENTRES, 1)]
+    distances = min(tried, key=typical_size)
+    return float(weight @ np.minimum(distances, FAR * typical_size(distances))) or np.inf
 
 
 class Affinity(NamedTuple):
@@ -47,6 +58,20 @@ class KMeans:
     def reference(self) -> float:
         """The objective of one cluster."""
         return float(self.u @ self.cost @ self.u)
+
+    @cached_property
+    def ordinary(self) -> float:
+        """The same without what wild rows add, so that those cannot hide the other clusters."""
+        return min(self.reference, ordinary_spread(self.divergences, self.weight))
+
+    @cached_property
+    def pulled_in(self) -> "KMeans | None":
+        """The problem with wild rows only so far from the others that joining them does not pay,
+        or None if there are none. No cost is higher there, so its lower bounds hold here."""
+        if self.reference <= WELL_BEYOND * self.ordinary:
+            return None
+        far = WELL_BEYOND * self.ordinary / np.minimum.outer(self.weight, self.weight)
+        return replace(self, divergences=np.minimum(self.divergences, far))
 
     def members(self, labels: Indices) -> Array:
         """Each row's share of each cluster."""
@@ -96,6 +121,11 @@ class Exemplars:
     def reference(self) -> float:
         """The objective of the best single exemplar."""
         return float(np.min(self.weight @ self.divergences))
+
+    @cached_property
+    def ordinary(self) -> float:
+        """The same without what wild rows add, so that those cannot hide the other clusters."""
+        return min(self.reference, ordinary_spread(self.divergences, self.weight))
 
     def value(self, exemplars: Indices, shares: Array, labels: Indices) -> float:
         own = self.divergences[np.arange(len(labels)), exemplars[labels]]

@@ -73,9 +73,12 @@ def solutions(
     problem: KMeans, labels: Indices, tolerance: float, budget: Budget, room: float
 ) -> Iterator[Affinity]:
     """From a good clustering, which is itself the answer where the relaxation is tight."""
+    stated = problem
+    if stated.pulled_in and stated.value(labels) <= stated.ordinary:
+        problem = stated.pulled_in
     cost, u, k = problem.cost, problem.u, problem.count
     rounded, start = problem.value(labels), of_clustering(problem, labels, np.zeros(cost.shape))
-    if k == 1 or rounded <= 1e-13 * problem.reference:
+    if k == 1 or rounded <= 1e-13 * stated.ordinary:
         yield start
         return
     x, rho, basis = start.matrix(), rounded, None
@@ -98,7 +101,7 @@ def solutions(
             upper = float(np.vdot(point.factor, cost @ point.factor))
             lower = -float(u @ gain @ u + _leading(problem, gain, basis)[0][: k - 1].sum())
             least = min(upper, rounded)
-            budget.report(gap := (least - lower) / max(least, 1e-6 * problem.reference), 0)
+            budget.report(gap := (least - lower) / max(least, 1e-6 * stated.ordinary), 0)
             if gap <= goal or budget.spent or iteration == _MOST_ITERATIONS:
                 yield point if upper < rounded else start._replace(dual=dual)
                 goal, basis = 0.7 * max(gap, 0.1 * goal), None
