@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import convexlearn as cl
 from convexlearn.data import as_table
+from convexlearn.data.table import Meanings
 
 SPEC = {"loss": "squared", "outputs": {"target": "y"}}
 DAYS = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y"]
@@ -27,7 +28,7 @@ def days(moment):
 
 
 def numbers(values, order=None):
-    table = as_table({"d": values}).told(order, ())
+    table = as_table({"d": values}).told(Meanings(order))
     assert table.is_numeric("d")
     return table.numbers("d").tolist()
 

@@ -1,7 +1,9 @@
 """CSV files as people save them. Every test runs on both the plain and the pyarrow reader."""
 
+import bz2
 import csv
 import gzip
+import lzma
 import subprocess
 import sys
 
@@ -14,6 +16,7 @@ from convexlearn.data import as_table, read_table
 from convexlearn.data.readers import csv_files
 from convexlearn.data.readers import csv_layout as layout
 from convexlearn.data.readers import large_csv as large
+from convexlearn.data.readers.options import Options
 from convexlearn.errors import DataError
 
 CLEAN = "size,town,y\n1234.5,Köln,1\n-2,Bonn,0\n0.25,Köln,1\n"
@@ -62,9 +65,11 @@ SPELLINGS = {
     "thousands": CLEAN.replace("1234.5", '"1,234.5"'),
     "spaced thousands": EUROPEAN.replace("1.234", "1\u202f234").replace("-", "−"),
     "gzip": gzip.compress(CLEAN.encode(), mtime=0),
-    "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 without mark": CLEAN.encode("utf-16-be"),
-    "windows-1252": CLEAN.encode("cp1252"),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "runs of spaces": "  size  town y\n1234.5  Köln 1\n    -2  Bonn 0 \n  0.25\tKöln 1\n",
+    "numpy's header": "# " + CLEAN.replace(",", " "),
+    "header repeated": CLEAN.replace("0.25", "size,town,y\n0.25"),
     "pandas index": ",size,town,y\n0,1234.5,Köln,1\n1,-2,Bonn,0\n2,.25,Köln,1\n",
     "pandas index twice": "Unnamed: 0,size,town,y\n0,1234.5,Köln,1\n1,-2,Bonn,0\n2,.25,Köln,1\n",
     "R row names": 'size,town,y\n"1",1234.5,Köln,1\n"2",-2,Bonn,0\n"3",.25,Köln,1\n',
@@ -128,7 +133,11 @@ def test_numbers(read, content, options, expected):
         (" \n", "is empty"),
         (b"PK\x03\x04\x00", "cannot be read as a workbook"),
         (b"PAR1\x15\x04", "damaged Parquet"),
-        (bytes(range(256)), "binary"),
+        (bytes(range(128)), "binary"),
+        (CLEAN.encode("cp1252"), "line 2: not UTF-8 text.*data.encoding: cp1252"),
+        (CLEAN.encode("utf-16"), "not UTF-8 text.*data.encoding.*utf-16"),
+        ("a,b\n1,2\n".encode("utf-16-le"), "not UTF-8 text.*data.encoding.*utf-16"),
+        (bz2.compress(CLEAN.encode())[:-9], "damaged bzip2"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged gzip"),
     ],
     ids=lambda value: str(value)[:30],
@@ -168,12 +177,10 @@ def test_a_missing_level_is_an_error(read, cells):
     ("content", "warning"),
     [
         (column(["NA", "DE"]), "'NA', which is kept as a level"),
-        (column(["02134", "10001"]), "categorical: true"),
         (column(["31/01/24", "03/04/24"]), "years of two digits"),
         (",a\n0,5\n1,6\n", "column 1 has no name"),
         ("Title\na,b\n1,2\n", "line 2 is the header"),
-        ("a,b\nx,1\ny,2\nTotal,3\n", "line 4: 'Total'"),
-        ("a\né\n".encode("cp1252"), "data.encoding"),
+        (column(["Lyon", "LYON"]), "'LYON' and 'Lyon'"),
     ],
 )
 def test_guesses_warn_once(read, content, warning):
@@ -197,6 +204,7 @@ def test_only_what_is_used_can_fail(read):
 
 def test_options(read):
     assert labels(read("a\nЖ\n".encode("cp1251"), encoding="cp1251"), "a") == ["Ж"]
+    assert labels(read("a\nЖ\n".encode("utf-16"), encoding="utf-16"), "a") == ["Ж"]
     assert read("a\tb\n1\t2\n", separator="tab").names == ("a", "b")
     for key, value in [
         ("encoding", "ascii"),
@@ -221,7 +229,8 @@ def test_paths_that_are_not_files(tmp_path):
 @pytest.mark.parametrize("spelling", ["clean", "decimal commas", "blank rows", "empty columns"])
 def test_pyarrow_takes_regular_files(spelling):
     data = SPELLINGS[spelling].encode()
-    cells, lines = large.split_regular(data, layout.find_layout(data, "t.csv", None, []))
+    found = layout.find_layout(data, "t.csv", None, Options(), [])
+    cells, lines = large.split_regular(data, found)
     assert (len(cells), len(lines)) == (3, 3)
 
 

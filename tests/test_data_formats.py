@@ -116,7 +116,7 @@ def test_a_csv_files_notation_is_not_forced_on_other_formats(tmp_path):
     FRAME.to_csv(tmp_path / "t", index=False, sep=";", decimal=",", encoding="cp1252")
     data = SPEC["data"] | {"separator": ";", "decimal": ",", "encoding": "cp1252"}
     model = cl.solve(SPEC | {"data": data}, tmp_path / "t")
-    options = {"orient": "records", "lines": True, "date_format": "iso", "force_ascii": False}
+    options = {"orient": "records", "lines": True, "date_format": "iso"}
     writers = TABLES | {"csv": lambda path: FRAME.to_json(path, **options)}
     for path in written(tmp_path, writers).values():
         assert model.predict(path) == pytest.approx(model.predict(FRAME))

@@ -67,9 +67,8 @@ def test_namibia_and_postcodes(solve, coefficients):
     text = "country,zip,y\nNA,01234,1\nDE,10115,2\nFR,01234,4\n"
     for missing in ("error", "drop", "mean"):
         assert "country=NA" in coefficients(text, data={"missing": missing})
-    said = solve(text)[2]
-    assert "'zip' has leading zeros" in said and "categorical: true" in said
-    assert "zip=01234" in coefficients(text, features={"categorical": True})
+    assert "zip=01234" in coefficients(text)
+    assert "zip" in coefficients(text, features={"numeric": True})
 
 
 def test_prediction_files_are_matched_by_name(solve, run, write, tmp_path):

@@ -101,10 +101,16 @@ def test_a_model_without_a_saved_dialect(train, predict, tmp_path):
 @pytest.mark.parametrize("trained", ["cp1250", "utf-16-le"])
 def test_encodings_of_later_files(train, predict, trained):
     train("c;y\nAa;1\nŁódź;2\nPÓŁ;3\n", separator=";", encoding=trained)
-    for encoding in (trained, "utf-8", "utf-8-sig", "utf-16"):
-        for level, value in (("Aa", 1), ("Łódź", 2), ("PÓŁ", 3)):
-            assert predict(f"c,d\n{level},u\n".encode(encoding)) == value, (encoding, level)
-    assert predict("c\nŁódź\n".encode("cp852"), "--set", "data.encoding=cp852") == 2
+    for level, value in (("Aa", 1), ("Łódź", 2), ("PÓŁ", 3)):
+        assert predict(f"c,d\n{level},u\n".encode(trained)) == value
+    assert "data.encoding" in predict("c,d\nŁódź,u\n".encode())
+    for encoding in ("cp852", "utf-8"):
+        assert predict("c\nŁódź\n".encode(encoding), "--set", f"data.encoding={encoding}") == 2
+
+
+def test_a_level_that_trainings_encoding_garbles_is_refused(train, predict):
+    train("c;y\nBonn;1\nKöln;2\n", encoding="cp1252")
+    assert "'Köln' comes out as 'KÃ¶ln'" in predict("c\nKöln\n".encode())
 
 
 def test_set_binds(train, predict, run, write, tmp_path):

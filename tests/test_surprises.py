@@ -65,9 +65,9 @@ def test_med_says_when_it_has_nothing_to_learn():
         cl.solve({"loss": "med", "regularizer": "l2"}, *data_for("hinge"))
 
 
-def test_predict_warns_of_the_empty_rows_that_it_skips(tmp_path, write):
+def test_predict_warns_of_the_empty_lines_that_it_skips(tmp_path, write):
     cl.solve(SPECS / "engel.yaml").save(tmp_path / "model.zip")
-    done = run_cli("predict", tmp_path / "model.zip", write("new.csv", "income,a\n1,\n2,\n,\n3,\n"))
+    done = run_cli("predict", tmp_path / "model.zip", write("new.csv", "income,a\n1,\n2,\n\n3,\n"))
     assert len(done.stdout.splitlines()) == 4
     assert "line 5 (row 3) follows an empty row" in done.stderr
 

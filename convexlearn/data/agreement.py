@@ -19,11 +19,13 @@ from convexlearn.data.columns import (
     NumberColumn,
     TagColumn,
     TextColumn,
+    undeclared,
 )
 from convexlearn.data.date_spellings import spelt
 from convexlearn.data.dates import TRIED, DateColumn, WrittenDates
 from convexlearn.data.faults import Fault, Warn
-from convexlearn.data.joining import agreed, cells_of, undeclared
+from convexlearn.data.joining import agreed, cells_of
+from convexlearn.data.labels import Label, common_order
 from convexlearn.data.numerals import BOOLEANS, Notation, marks_shown
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError, listing
@@ -51,6 +53,8 @@ class Evidence(NamedTuple):
     stray: DataError | None = None
     notation: Notation | None = None
     from_file: bool = False
+    # Its categories, if its frame says that they are ordered.
+    order: tuple[Label, ...] | None = None
 
     @property
     def has_dates(self) -> bool:
@@ -61,17 +65,17 @@ def evidence_of(table: Table, name: str) -> Evidence:
     """Of a table with all its rows."""
     with table._using(table._position(name)) as (whole, _):
         column, is_category = undeclared(whole), isinstance(whole, CategoryColumn)
+    order = table.declared_order(name)
     if isinstance(column, TextColumn):
-        return _of_text(table, name, column)._replace(is_category=is_category)
+        return _of_text(table, name, column)._replace(is_category=is_category, order=order)
     kind = "tags" if isinstance(column, TagColumn) else "numbers"
     if isinstance(column, DateColumn):
         kind = "durations" if column.is_duration else "dates"
     rows = np.flatnonzero(~column.missing())
     numerals = len(rows) * (kind == "numbers")
     spellings = tuple(column.texts(rows[:1]))
-    return Evidence(
-        kind, is_category, spellings, len(rows), numerals, len(rows) * (kind == "dates")
-    )
+    dated = len(rows) if kind == "dates" else 0
+    return Evidence(kind, is_category, spellings, len(rows), numerals, dated, order=order)
 
 
 def _of_text(table: Table, name: str, column: TextColumn) -> Evidence:
@@ -119,8 +123,9 @@ def pooled(parts: Sequence[Evidence]) -> Evidence:
     """That of the whole column."""
     kinds, present = {each.kind for each in parts}, sum(each.present for each in parts)
     is_category = any(each.is_category for each in parts)
+    order = common_order([each.order for each in parts if each.is_category] or [None])
     if len(kinds) == 1 and "text" not in kinds:
-        return Evidence(kinds.pop(), is_category)
+        return Evidence(kinds.pop(), is_category, order=order)
     notation = agreed([each.notation for each in parts if each.notation])
     mark = notation.stated or notation.comma or "."
     spellings = dict.fromkeys(
@@ -141,6 +146,7 @@ def pooled(parts: Sequence[Evidence]) -> Evidence:
         next(filter(None, strays), None),
         notation,
         any(each.from_file for each in parts),
+        order,
     )
 
 
@@ -169,7 +175,7 @@ def _typed(column: Column, whole: Evidence) -> Column:
     column = undeclared(column)
     if whole.notation is not None:
         column = _Agreed(cells_of(column, whole.notation), whole)
-    return CategoryColumn(column) if whole.is_category else column
+    return CategoryColumn(column, whole.order) if whole.is_category else column
 
 
 class _Beside(Cells):
@@ -184,6 +190,12 @@ class _Beside(Cells):
 
     def floats(self, mark: str) -> Array | None:
         return self._own.floats(mark) if self._has_shortcut else None
+
+    def at(self, row: int) -> str:
+        return self._own.at(row)
+
+    def may_contain(self, word: str) -> bool:
+        return self._own.may_contain(word)
 
 
 class _Agreed(TextColumn):

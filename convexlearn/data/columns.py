@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 
 from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.data.date_spellings import Order
-from convexlearn.data.dates import WrittenDates
+from convexlearn.data.dates import DateColumn, WrittenDates
 from convexlearn.data.faults import (
     OR_CATEGORICAL,
-    TO_KEEP_LEVELS,
     Fault,
     Gap,
     Rows,
@@ -34,8 +33,9 @@ from convexlearn.data.numerals import (
     parse_all,
     values_of,
 )
+from convexlearn.data.spellings import composed
 
-_LEADING_ZERO = re.compile(r"0[0-9]+")
+_LEADING_ZERO = re.compile(r"\s*0[0-9]+\s*")
 _DECORATION = " \u00a0$€£¥₹%()'=\""
 
 
@@ -79,6 +79,11 @@ class NumberColumn:
     def missing(self) -> Mask:
         return np.isnan(self._values) | (False if self._missing is None else self._missing)
 
+    def figures(self) -> Array:
+        """Return every row's number, and NaN where it has none."""
+        values = self._values.astype(np.float64, copy=False)
+        return values if self._missing is None else np.where(self._missing, np.nan, values)
+
     def _checked(self, rows: Rows) -> NDArray[Any]:
         if self._missing is not None and self._missing[rows].any():
             raise Gap(first_row(self._missing[rows], rows))
@@ -93,7 +98,7 @@ class NumberColumn:
 
 
 class Cells:
-    """The text of one column. A faster store overrides both methods."""
+    """The text of one column. Another store overrides every method."""
 
     def __init__(self, texts: Sequence[str]) -> None:
         self._texts = texts
@@ -106,6 +111,38 @@ class Cells:
     def floats(self, mark: str) -> Array | None:
         """Every row's number, if all are plain numerals and there is a shortcut to them."""
         return None
+
+    def at(self, row: int) -> str:
+        """Return one row's text."""
+        return self._texts[row]
+
+    def may_contain(self, word: str) -> bool:
+        """Return False if no cell has this lower-case word in it, in any case."""
+        return word in "\n".join(self._texts).lower()
+
+
+class _Emptied(Cells):
+    """Cells of which some count as empty, so that they have no say in the column's type."""
+
+    def __init__(self, own: Cells, rows: Indices) -> None:
+        self._own = own
+        self._rows = rows
+
+    def distinct(self) -> tuple[list[str], Indices]:
+        texts, codes = self._own.distinct()
+        codes = codes.copy()
+        codes[self._rows] = texts.index("") if "" in texts else len(texts)
+        used, codes = np.unique(codes, return_inverse=True)
+        return [texts[i] if i < len(texts) else "" for i in used.tolist()], codes
+
+    def floats(self, mark: str) -> Array | None:
+        return self._own.floats(mark)
+
+    def at(self, row: int) -> str:
+        return "" if row in self._rows else self._own.at(row)
+
+    def may_contain(self, word: str) -> bool:
+        return self._own.may_contain(word)
 
 
 class _Reading(NamedTuple):
@@ -137,6 +174,17 @@ class TextColumn:
             raise self._fault(int(read.words[read.codes].argmax()))
         return False
 
+    @property
+    def holds_codes(self) -> bool:
+        """Whether it has whole numbers with leading zeros, as postcodes do and amounts do not."""
+        return self._measurements is None and self._padded_code is not None and not self.dates
+
+    def figures(self) -> Array:
+        """Return every row's number, and NaN where it has none."""
+        if self._measurements is not None:
+            return self._measurements
+        return self._reading.numbers[self._reading.codes]
+
     def count_numerals(self) -> int:
         """The rows that are meant as numbers, as $12 and 5% are too."""
         read = self._reading
@@ -154,11 +202,6 @@ class TextColumn:
         finite = np.isfinite(values)
         if not finite.all():
             raise self._fault(first_row(~finite, rows))
-        if self._padded_code:
-            warn(
-                f"has leading zeros, as in {self._padded_code!r}, and is read as numbers."
-                + TO_KEEP_LEVELS
-            )
         return values
 
     def levels(self, rows: Rows, warn: Warn, as_written: bool) -> Levels:
@@ -256,7 +299,7 @@ class TextColumn:
     def _reading(self) -> _Reading:
         texts, codes = self._cells.distinct()
         if absent := self._notation.absent:
-            texts = ["" if text.strip() in absent else text for text in texts]
+            texts = ["" if composed(text.strip()) in absent else text for text in texts]
         trimmed = [text.strip() for text in texts]
         numbers, doubtful = parse_all(trimmed, self._notation)
         for i in np.flatnonzero(np.isin(numbers, values_of(absent))) if absent else ():
@@ -306,10 +349,12 @@ class TextColumn:
 
 
 class CategoryColumn:
-    """A column that its data frame declares categorical, whatever its values."""
+    """A column that its data frame declares categorical, whatever its values. `order` lists its
+    categories, if the frame says that they are ordered."""
 
-    def __init__(self, values: Column) -> None:
+    def __init__(self, values: Column, order: tuple[Label, ...] | None = None) -> None:
         self._values = values
+        self.order = order
 
     def is_numeric(self, warn: Warn) -> bool:
         return False
@@ -325,6 +370,11 @@ class CategoryColumn:
 
     def missing(self) -> Mask:
         return self._values.missing()
+
+
+def undeclared(column: Column) -> Column:
+    """Return the column as its values alone would type it."""
+    return column._values if isinstance(column, CategoryColumn) else column
 
 
 class TagColumn:
@@ -370,7 +420,16 @@ def told(column: Column, order: Order | None, absent: frozenset[str]) -> Column:
         values = column._values
         return NumberColumn(values, column.missing() | is_among(values, absent))
     if isinstance(column, CategoryColumn):
-        return CategoryColumn(told(column._values, order, absent))
+        return CategoryColumn(told(column._values, order, absent), column.order)
+    if isinstance(column, DateColumn) and absent:
+        return column.without(absent)
+    return column
+
+
+def emptied(column: Column, rows: Indices) -> Column:
+    """Return the column with these rows' text taken out, where that would decide its type."""
+    if type(column) is TextColumn:
+        return TextColumn(_Emptied(column._cells, rows), column._notation, column._from_file)
     return column
 
 

@@ -43,7 +43,8 @@ def _patterns() -> list[tuple[re.Pattern[str], Literal["plain", "numerals", "par
         r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?",
     )
     day, name = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", rf"(?P<month>{'|'.join(_MONTHS)})\.?"
-    year, full = r"(?P<year>\d{4}|\d\d)", r"(?P<year>[12]\d{3})"
+    year = r"(?P<year>\d{4}|\d\d)"
+    full = r"(?P<year>\d{4})"
     plain = [
         rf"(?P<year>\d{{4}})(?P<mark>[-/.])(?P<month>\d\d?)(?P=mark)(?P<day>\d\d?){time}",
         rf"{weekday}{day}\.?[-/ ]?{name},?[-/ ]?{year}{time}",
@@ -54,9 +55,13 @@ def _patterns() -> list[tuple[re.Pattern[str], Literal["plain", "numerals", "par
     # 1.2.10 is likelier to be a version.
     numerals = rf"(?!(?:\d\.\d\d?|\d\d\.\d)\.\d\d$){weekday}"
     numerals += rf"(?P<a>\d\d?)(?P<mark>[-/.])(?P<b>\d\d?)(?P=mark){year}{time}"
-    recent = r"(?P<year>(?:1[89]|20)\d\d)"
-    parts = [rf"{recent}[-/](?P<month>\d\d)", rf"(?P<month>\d\d?)/{recent}"]
-    parts += [rf"{name},?[- ]{full}", rf"(?=\d\d:|\d:\d\d(?::| ?[ap])){clock}"]
+    parts = [
+        rf"{full}[-/](?P<month>\d\d)",
+        rf"(?P<month>\d\d?)/{full}",
+        rf"{name},?[- ]{full}",
+        rf"{full}[- ]{name}",
+        rf"(?=\d\d:|\d:\d\d(?::| ?[ap])){clock}",
+    ]
     return [
         *((re.compile(each, re.ASCII), "plain") for each in plain),
         (re.compile(numerals, re.ASCII), "numerals"),

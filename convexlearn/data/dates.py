@@ -1,6 +1,6 @@
 """Columns of dates, typed or written, as days since 1970-01-01."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,14 @@ class DateColumn:
 
     def missing(self) -> Mask:
         return np.isnat(self._values)
+
+    def without(self, marks: Iterable[str]) -> "DateColumn":
+        """Return the column with a gap wherever it has a date that one of these texts spells."""
+        days = [date.days[0] for date in map(spelt, marks) if date and date.kind == "plain"]
+        if self.is_duration or not days:
+            return self
+        is_marked = np.isin(self._values.astype(np.int64) / MICROSECONDS, days)
+        return DateColumn(np.where(is_marked, np.datetime64("NaT"), self._values))
 
     def _spelt(self, values: NDArray[Any]) -> list[str]:
         texts = map(str, values.tolist())

@@ -1,5 +1,6 @@
 """How the training file was written, and what that says about the numbers of a later file."""
 
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, NamedTuple
 
@@ -14,6 +15,8 @@ class Dialect(NamedTuple):
     form: str
     # The decimal mark of each column of numbers in text, by its folded name; "" if it had none.
     marks: dict[str, Literal[".", ",", ""]]
+    # How many columns it had, if it had no header.
+    width: int | None = None
 
 
 class Precedent(NamedTuple):
@@ -22,11 +25,13 @@ class Precedent(NamedTuple):
     separator: str | None = None
     decimal: str | None = None
     encoding: str | None = None
+    quotes: bool | None = None
     dialect: Dialect | None = None
 
 
 def folded(name: str) -> str:
-    return " ".join(name.split()).casefold()
+    """Return a name without its padding, letter case and Unicode form, by which names match."""
+    return unicodedata.normalize("NFC", " ".join(name.split()).casefold())
 
 
 def notations(

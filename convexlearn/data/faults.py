@@ -11,7 +11,6 @@ Warn: TypeAlias = Callable[[str], None]
 
 CATEGORICAL = "set `categorical: true` on its feature block"
 OR_CATEGORICAL = f" or, if the column holds categories, {CATEGORICAL}"
-TO_KEEP_LEVELS = f" To keep the values as levels, {CATEGORICAL}."
 
 
 class Fault(Exception):
@@ -44,7 +43,14 @@ class NoRowsError(DataError):
 
 def for_role(message: str) -> str:
     """Without the remedies that a target, weight or offset does not have."""
-    return message.replace(OR_CATEGORICAL, "").replace(TO_KEEP_LEVELS, "")
+    return message.replace(OR_CATEGORICAL, "")
+
+
+def read_as(encoding: str | None) -> str:
+    """Return a sentence for an error that may come of reading a file in training's encoding."""
+    if encoding is None:
+        return ""
+    return f" It is read as {encoding}, like training's file. For another, set data.encoding."
 
 
 def first_row(bad: Mask, rows: Rows) -> int:

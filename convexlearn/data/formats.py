@@ -5,6 +5,8 @@ import re
 from itertools import islice
 from typing import Literal, TypeAlias
 
+from convexlearn.data.readers.compression import ending_of
+
 Format: TypeAlias = Literal[
     "csv", "xlsx", "parquet", "jsonl", "libsvm", "npz", "conll", "conllu", "trees"
 ]
@@ -39,4 +41,4 @@ def text_format(source: str, data: bytes) -> Format | None:
             break
         if match[1]:
             return "libsvm"
-    return _ENDINGS.get(source.lower().removesuffix(".gz").rpartition(".")[2])
+    return _ENDINGS.get(ending_of(source))

@@ -13,9 +13,11 @@ from convexlearn.data.columns import (
     NumberColumn,
     TagColumn,
     TextColumn,
+    undeclared,
 )
 from convexlearn.data.dates import DateColumn
 from convexlearn.data.faults import Fault, NoRowsError
+from convexlearn.data.labels import common_order
 from convexlearn.data.numerals import Notation
 from convexlearn.data.parts import check_alike, check_joinable, empty_parts, folder_values
 from convexlearn.data.readers.corpora import SENTENCE
@@ -61,7 +63,7 @@ def with_constants(table: Table, constants: Mapping[str, str]) -> Table:
 class _Joined(Table):
     def __init__(self, source: str, tables: list[Table]) -> None:
         first, ends = tables[0], ends_of(np.array([table.n_rows for table in tables]))
-        self._tables, self._ends = tables, ends
+        self._tables = tables
 
         def load(j: int) -> Column:
             columns = []
@@ -72,15 +74,18 @@ class _Joined(Table):
                     raise Fault(start + (fault.row or 0), str(fault)) from None
             if j == 0 and is_corpus(first):
                 return _counted_on(columns)
-            return _joined(columns)
+            return _joined(columns, ends)
 
         super().__init__(source, first.names, int(ends[-1]), load)
         self.warnings = list(chain.from_iterable(table.warnings for table in tables))
         self.form, self.targets, self.reserved = first.form, first.targets, first.reserved
+        self.is_headerless = first.is_headerless
+        self.assumed_encoding = first.assumed_encoding
+        self.part_ends = ends
 
     def _place(self, row: int) -> str:
-        k = int(np.searchsorted(self._ends, row, "right")) - 1
-        return self._tables[k]._place(row - int(self._ends[k]))
+        k = int(np.searchsorted(self.part_ends, row, "right")) - 1
+        return self._tables[k]._place(row - int(self.part_ends[k]))
 
     def gaps(self) -> list[str]:
         return [warning for table in self._tables for warning in table.gaps()][:1]
@@ -102,9 +107,10 @@ def _counted_on(columns: list[Column]) -> Column:
     return NumberColumn(np.concatenate([a + b for a, b in zip(numbers, before, strict=False)]))
 
 
-def _joined(columns: list[Column]) -> Column:
+def _joined(columns: list[Column], ends: Indices) -> Column:
     if any(isinstance(column, CategoryColumn) for column in columns):
-        return CategoryColumn(_joined(list(map(undeclared, columns))))
+        orders = [column.order for column in columns if isinstance(column, CategoryColumn)]
+        return CategoryColumn(_joined(list(map(undeclared, columns)), ends), common_order(orders))
     numbers = [column for column in columns if isinstance(column, NumberColumn)]
     if len(numbers) == len(columns):
         values = np.concatenate([column._values for column in numbers])
@@ -119,12 +125,8 @@ def _joined(columns: list[Column]) -> Column:
         return TagColumn(texts, vars(columns[0])["_absent"])
     written = [column for column in columns if isinstance(column, TextColumn)]
     notation = agreed([column._notation for column in written])
-    cells = _JoinedCells([cells_of(column, notation) for column in columns])
+    cells = _JoinedCells([cells_of(column, notation) for column in columns], ends)
     return TextColumn(cells, notation, any(column._from_file for column in written))
-
-
-def undeclared(column: Column) -> Column:
-    return column._values if isinstance(column, CategoryColumn) else column
 
 
 def agreed(notations: Sequence[Notation]) -> Notation:
@@ -147,8 +149,16 @@ def cells_of(column: Column, notation: Notation) -> Cells:
 
 
 class _JoinedCells(Cells):
-    def __init__(self, parts: list[Cells]) -> None:
+    def __init__(self, parts: list[Cells], ends: Indices) -> None:
         self._parts = parts
+        self._ends = ends
+
+    def at(self, row: int) -> str:
+        k = int(np.searchsorted(self._ends, row, "right")) - 1
+        return self._parts[k].at(row - int(self._ends[k]))
+
+    def may_contain(self, word: str) -> bool:
+        return any(part.may_contain(word) for part in self._parts)
 
     def distinct(self) -> tuple[list[str], Indices]:
         places: dict[str, int] = {}

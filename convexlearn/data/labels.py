@@ -1,6 +1,8 @@
 """Levels of a categorical column: how they are spelt, and how two sets of them are matched."""
 
 from collections.abc import Sequence
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from convexlearn.arrays import Indices
 from convexlearn.data.date_spellings import spelt
 from convexlearn.data.numerals import BOOLEANS, parse
+from convexlearn.data.spellings import composed, loosely, unified
 
 Label: TypeAlias = str | int | float | bool
 
@@ -24,21 +27,66 @@ def label_text(label: Label) -> str:
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
-def match_levels(found: Sequence[Label], known: Sequence[Label]) -> Indices:
-    """The position in `known` of each found level, or -1.
+def distinct_levels(found: Levels, merges: bool) -> Levels:
+    """Return the levels with each text spelt in one way. See `spellings`."""
+    texts = [label for label in found.values if isinstance(label, str)]
+    if not texts or (not merges and "".join(texts).isascii()):
+        return found
+    values, positions = unified(texts, merges)
+    return Levels([*values], positions[found.codes])
 
-    The same text matches first, then the same value ("1" and 1.0, "TRUE" and True, one date
-    in two spellings) provided that only one known level has it.
+
+def match_levels(found: Sequence[Label], known: Sequence[Label], merges: bool = False) -> Indices:
+    """Return the position in `known` of each found level, or -1.
+
+    The same text matches first. Then the same value does ("1" and 1.0, "TRUE" and True, one date
+    or one Unicode text in two spellings), provided that only one known level has it. If it
+    `merges`, so does a text that differs in case, width or a final full stop.
     """
     by_text = {label_text(label): position for position, label in enumerate(known)}
     positions = np.array([by_text.get(label_text(label), -1) for label in found], dtype=np.intp)
-    unmatched = np.flatnonzero(positions < 0)
-    if unmatched.size:
-        by_value: dict[Label, int] = {}
-        for position, value in enumerate(map(_value, known)):
-            by_value[value] = -1 if value in by_value else position
-        positions[unmatched] = [by_value.get(_value(found[i]), -1) for i in unmatched.tolist()]
+    for key_of in (_value, _loose_text) if merges else (_value,):
+        unmatched = np.flatnonzero(positions < 0).tolist()
+        if not unmatched:
+            break
+        by_key: dict[Label, int] = {}
+        for position, key in enumerate(map(key_of, known)):
+            by_key[key] = -1 if key in by_key else position
+        positions[unmatched] = [by_key.get(key_of(found[i]), -1) for i in unmatched]
     return positions
+
+
+def common_order(orders: Sequence[tuple[Label, ...] | None]) -> tuple[Label, ...] | None:
+    """Return the one order of categories that all parts agree with, or None if there is none."""
+    distinct = set(orders)
+    if len(distinct) == 1 or None in distinct:
+        return distinct.pop() if len(distinct) == 1 else None
+    graph = TopologicalSorter[Label]()
+    for order in filter(None, distinct):
+        graph.add(order[0])
+        for before, after in pairwise(order):
+            graph.add(after, before)
+    try:
+        found = tuple(graph.static_order())
+    except CycleError:
+        return None
+    stated = {pair for order in filter(None, distinct) for pair in pairwise(order)}
+    return found if stated.issuperset(pairwise(found)) else None
+
+
+def magnitude_of(label: Label) -> float | None:
+    """Return the number, or the days of the date, that a level spells; None for other text."""
+    value = _value(label)
+    if not isinstance(value, str):
+        return float(value)
+    date = spelt(str(label).strip())
+    if date is None or date.kind == "numerals" or np.isnan(date.days[0]):
+        return None
+    return date.days[0]
+
+
+def _loose_text(label: Label) -> Label:
+    return loosely(label_text(label))
 
 
 def _value(label: Label) -> Label:
@@ -51,5 +99,5 @@ def _value(label: Label) -> Label:
     if not np.isfinite(number):
         date = spelt(text)
         is_date = date is not None and date.kind == "plain" and np.isfinite(date.days[0])
-        return f"\0{date.days[0]!r}" if date and is_date else text
+        return f"\0{date.days[0]!r}" if date and is_date else composed(text)
     return int(text) if text.removeprefix("-").isdecimal() and len(text) < 400 else number

@@ -22,7 +22,7 @@ from convexlearn.data.columns import (
 )
 from convexlearn.data.dates import DateColumn
 from convexlearn.data.faults import Fault
-from convexlearn.data.labels import label_text
+from convexlearn.data.labels import Label, common_order, label_text
 from convexlearn.data.lazy import computed
 from convexlearn.data.numerals import Notation
 from convexlearn.data.table import Table
@@ -197,6 +197,10 @@ def _series_column(native: Any) -> Column:
     import narwhals
 
     series = narwhals.from_native(native, series_only=True)
+    if series.implementation.is_pyarrow():
+        from convexlearn.data.arrow_times import in_microseconds
+
+        series = narwhals.from_native(in_microseconds(series.to_native()), series_only=True)
     dtype = series.dtype
     if dtype in (narwhals.Date, narwhals.Datetime, narwhals.Duration):
         return _column(series.to_numpy())
@@ -209,7 +213,21 @@ def _series_column(native: Any) -> Column:
     for row in np.flatnonzero(missing):
         values[row] = None
     column = _object_column(values)
-    return CategoryColumn(column) if dtype in (narwhals.Categorical, narwhals.Enum) else column
+    if dtype in (narwhals.Categorical, narwhals.Enum):
+        return CategoryColumn(column, _declared_order(series.to_native()))
+    return column
+
+
+def _declared_order(native: Any) -> tuple[Label, ...] | None:
+    """Return the categories of an ordered pandas or Arrow column, or of a polars Enum."""
+    dtype = getattr(native, "dtype", None)
+    if getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum":
+        categories = list(dtype.categories)  # type: ignore[union-attr]
+    elif getattr(getattr(native, "type", None), "ordered", False):
+        return common_order([tuple(chunk.dictionary.to_pylist()) for chunk in native.chunks])
+    else:
+        return None
+    return tuple(_plain(category, 0) for category in categories)
 
 
 def _object_column(values: list[Any]) -> Column:
@@ -233,9 +251,16 @@ def _plain(value: Any, row: int) -> Any:
     if isinstance(value, Real | Decimal):
         return None if value != value else float(value)
     if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
+        try:
+            return value.decode()
+        except UnicodeError:
+            raise Fault(row, f"{value!r:.40} is not UTF-8 text. Decode the column.") from None
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return None
+    if type(value).__name__ == "Interval":  # As pandas.cut gives.
+        return str(value)
+    if type(value).__name__ == "Period":
+        value = value.start_time
     if isinstance(value, np.datetime64 | np.timedelta64):
         return _plain(value.astype(f"{value.dtype.kind}8[us]").item(), row)
     if isinstance(value, datetime.timedelta):

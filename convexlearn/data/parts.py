@@ -7,13 +7,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
+from convexlearn.data.paths import located
+from convexlearn.data.readers.compression import COMPRESSED_ENDING
 from convexlearn.data.readers.graph_folder import is_graph_folder
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError, listing
 
 _ENDINGS = re.compile(
-    r"\.(parquet|parq|pq|csv|tsv|part|jsonl|ndjson|conll|conllu)(\.gz)?$", re.IGNORECASE
+    rf"\.(parquet|parq|pq|csv|tsv|part|jsonl|ndjson|conll|conllu)({COMPRESSED_ENDING})?$",
+    re.IGNORECASE,
 )
+# The names that Spark and Hive give to parts with no ending.
+_NUMBERED = re.compile(r"part|\d+_\d+")
+# Files that may well hold rows, but are no parts of a folder.
+_OTHER_DATA = re.compile(r"\.(xlsx|xlsb|xls|ods|zip|zst|feather|npz|svm|libsvm)$", re.IGNORECASE)
 _KEYED = re.compile(r"([^=]+)=(.*)")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
@@ -21,7 +28,7 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 def part_files(path: str | os.PathLike[str]) -> list[str] | None:
     """In natural order, so that part 2 is before part 10. None if the path is that of one table."""
     source = os.fspath(path)
-    whole = os.path.expanduser(source)  # noqa: PTH111
+    whole = located(source)
     if "://" in source or "\0" in source:
         return None
     if os.path.isdir(whole):  # noqa: PTH112
@@ -43,24 +50,41 @@ def files_among(paths: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
 
 
 def empty_parts(source: object) -> list[str]:
-    """A warning of parts with no bytes. Spark leaves such files, but so does a failed write."""
-    files = part_files(source) if isinstance(source, str | os.PathLike) else None
-    if not (empty := [f for f in files or () if Path(f).is_file() and not Path(f).stat().st_size]):
+    """Return warnings of rows that may be lost: in parts with no bytes, which Spark leaves but so
+    does a failed write, and in a folder's files of other formats."""
+    if not isinstance(source, str | os.PathLike) or not (files := part_files(source)):
         return []
-    others = f", like {len(empty) - 1:,} more part(s)" * (len(empty) > 1)
-    return [f"{empty[0]} is empty{others}, and is passed over. Check that no rows were lost."]
+    warnings = []
+    if empty := [file for file in files if Path(file).is_file() and not Path(file).stat().st_size]:
+        others = f", like {len(empty) - 1:,} more part(s)" if len(empty) > 1 else ""
+        warnings.append(
+            f"{empty[0]} is empty{others}, and is passed over. Check that no rows were lost."
+        )
+    if (folder := Path(located(source))).is_dir():
+        shown = (path for path in folder.iterdir() if _is_shown(path) and str(path) not in files)
+        if unread := sorted(path.name for path in shown if _OTHER_DATA.search(path.name)):
+            warnings.append(
+                f"{source}: {listing(unread)} is in another format than a folder's parts, and is "
+                "passed over. To read it, name the files by a glob."
+            )
+    return warnings
 
 
 def _is_shown(path: Path) -> bool:
-    """Writers keep their own records in files such as _SUCCESS, _metadata and part-0.crc."""
-    return not path.name.startswith(("_", ".")) and not path.name.endswith((".crc", ".checkpoint"))
+    """Return whether it is none of a writer's own records, such as _SUCCESS and part-0.crc. The
+    name of a folder such as _site=a.crc is data, however it begins and ends."""
+    is_record = path.name.startswith(("_", ".")) or path.name.endswith((".crc", ".checkpoint"))
+    if not is_record:
+        return True
+    is_keyed = bool(_KEYED.fullmatch(path.name)) and not path.name.startswith(".")
+    return is_keyed and path.is_dir()
 
 
 def _in_folder(folder: str) -> list[str]:
     """With those of its folders that are named like year=2024."""
     try:
         entries = list(filter(_is_shown, Path(folder).iterdir()))
-        inner = [e for e in entries if e.is_dir() and any(map(_is_part, e.rglob("*")))]
+        inner = [entry for entry in entries if entry.is_dir() and _holds_parts(entry)]
     except OSError as error:
         raise DataError(f"{folder} cannot be read: {error.strerror}.") from None
     if other := [each.name for each in inner if not _KEYED.fullmatch(each.name)]:
@@ -69,7 +93,7 @@ def _in_folder(folder: str) -> list[str]:
             f"Name the parts by a glob, as in {Path(folder) / '**' / '*.parquet'}."
         )
     files = [entry for entry in entries if not entry.is_dir()]
-    files = list(filter(_is_part, files)) or [f for f in files if f.name.startswith("part")]
+    files = list(filter(_is_part, files)) or list(filter(_is_numbered, files))
     if not files and not inner:
         raise DataError(f"{folder} is a directory with no Parquet or CSV files in it.")
     return [*map(str, files), *(file for each in inner for file in _in_folder(str(each)))]
@@ -78,7 +102,7 @@ def _in_folder(folder: str) -> list[str]:
 def folder_values(source: str, file: str) -> dict[str, str]:
     """The columns in the names of a part's folders, as Hive and Spark write them. A folder that
     the source itself spells out is the same for all, and gives none."""
-    spelt = Path(os.path.expanduser(source)).parts  # noqa: PTH111
+    spelt = Path(located(source)).parts
     found = (_KEYED.fullmatch(name) for name in Path(file).parent.parts if name not in spelt)
     return {unquote(m[1]): "" if m[2] == _NO_VALUE else unquote(m[2]) for m in found if m}
 
@@ -87,11 +111,24 @@ def _is_part(path: Path) -> bool:
     return _is_shown(path) and bool(_ENDINGS.search(path.name))
 
 
+def _is_numbered(path: Path) -> bool:
+    return _is_shown(path) and bool(_NUMBERED.match(path.name)) and not path.is_dir()
+
+
+def _holds_parts(folder: Path) -> bool:
+    is_keyed = bool(_KEYED.fullmatch(folder.name))
+    return any(_is_part(path) or (is_keyed and _is_numbered(path)) for path in folder.rglob("*"))
+
+
 def _matching(pattern: str) -> list[str]:
     # A folder that exists is meant as it is written, whatever marks its name has.
     base = next((p for p in Path(pattern).parents if os.path.isdir(p)), Path())  # noqa: PTH112
     names = glob.glob(str(Path(pattern).relative_to(base)), root_dir=base, recursive=True)  # noqa: PTH207
-    shown = [base / name for name in names if all(_is_shown(Path(p)) for p in Path(name).parts)]
+    shown = [
+        base / name
+        for name in map(Path, names)
+        if all(_is_shown(base / each) for each in (name, *name.parents[:-1]))
+    ]
     files = [str(path) for path in shown if not path.is_dir()]
     if not files and "**" not in pattern:
         files = [file for folder in shown for file in _in_folder(str(folder))]

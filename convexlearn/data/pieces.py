@@ -11,6 +11,7 @@ import numpy as np
 
 from convexlearn.data.joining import with_constants
 from convexlearn.data.parts import check_joinable, folder_values, part_files
+from convexlearn.data.paths import located
 from convexlearn.data.table import Table
 
 # Row groups are put together up to this many numbers.
@@ -39,7 +40,7 @@ def is_in_pieces(path: str | os.PathLike[str], cuts_files: bool = True) -> bool:
     """Whether it is a folder or a glob of parts, or else a Parquet file that is worth cutting."""
     if part_files(path) is not None:
         return True
-    if not cuts_files or not _is_parquet(whole := os.path.expanduser(path)):  # noqa: PTH111
+    if not cuts_files or not _is_parquet(whole := located(path)):
         return False
     from convexlearn.data.readers.parquet import row_groups
 
@@ -52,7 +53,7 @@ def pieces_in(
 ) -> list[Piece]:
     """In the order of the rows. A row group is cut only if it has more than `most_cells`."""
     pieces, source = [], os.fspath(path)
-    for file in part_files(source) or [os.path.expanduser(source)]:  # noqa: PTH111
+    for file in part_files(source) or [located(source)]:
         ranges = _ranges(file, cuts_files, most_cells) if _is_parquet(file) else [None]
         pieces += [Piece(file, rows, folder_values(source, file)) for rows in ranges]
     return pieces

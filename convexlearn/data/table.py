@@ -6,21 +6,49 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask, SparseMatrix
-from convexlearn.data.columns import Column, NumberColumn, ObjectColumn, TextColumn, is_among, told
+from convexlearn.data.columns import (
+    CategoryColumn,
+    Column,
+    NumberColumn,
+    ObjectColumn,
+    TagColumn,
+    TextColumn,
+    emptied,
+    is_among,
+    told,
+)
 from convexlearn.data.date_spellings import Order
 from convexlearn.data.dates import DateColumn
 from convexlearn.data.dialects import Dialect, folded
-from convexlearn.data.faults import Fault, Gap, MissingValueError, NoRowsError, Rows, Warn, for_role
-from convexlearn.data.labels import Label, Levels, match_levels
+from convexlearn.data.faults import (
+    Fault,
+    Gap,
+    MissingValueError,
+    NoRowsError,
+    Rows,
+    Warn,
+    for_role,
+    read_as,
+)
+from convexlearn.data.labels import Label, Levels, distinct_levels, match_levels
 from convexlearn.data.places import Places
+from convexlearn.data.spellings import composed, lookalikes
 from convexlearn.errors import DataError, suggest
 
 _REPEATED = -1
+
+
+class Meanings(NamedTuple):
+    """The user's word on what values mean, which holds however they arrive."""
+
+    date_order: Order | None = None
+    missing_values: tuple[str, ...] = ()
+    merge_levels: bool | None = None
 
 
 class Table:
@@ -67,6 +95,22 @@ class Table:
         self.roles: set[str] = set()
         # Where its numbers may be text: a CSV file's separator, or else the file's format.
         self.form: str | None = None
+        self.is_headerless = False
+        # That of its text, where this was taken from training's file and not stated for its own.
+        self.assumed_encoding: str | None = None
+        self.meanings = Meanings()
+        # Where the rows of each of its files begin, and at the end how many there are.
+        self.part_ends: Indices = np.array([0, n_rows])
+        # Of a LIBSVM file: each row's labels as they are written, and whether rows were sorted.
+        self.label_lists: tuple[str, ...] | None = None
+        self.is_reordered = False
+        # The columns whose levels have been compared with each other.
+        self._compared: set[str] = set()
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has all the rows of its source, in their order."""
+        return isinstance(self._rows, slice)
 
     @property
     def has_distinct_names(self) -> bool:
@@ -88,6 +132,10 @@ class Table:
         width = self._block_width
         return tuple(names) == self.names[:width] or all(self._position(n) < width for n in names)
 
+    def is_known_numeric(self, name: str) -> bool:
+        """Return whether the column is known to hold numbers without being read."""
+        return self._positions.get(name, _REPEATED) in range(self._block_width)
+
     def warn(self, message: str) -> None:
         if message not in self.warnings:
             self.warnings.append(message)
@@ -100,7 +148,7 @@ class Table:
         """The column's own name: exact, else the only match ignoring case and padding."""
         found = self._canonical(name)
         if found is None:
-            advice = suggest(str(name), self.names)
+            advice = suggest(str(name), self.names) + read_as(self.assumed_encoding)
             raise DataError(f"{self.source} has no column {name!r}. {advice}")
         if self._positions[found] == _REPEATED:
             raise DataError(f"{self.source} has more than one column {found!r}. Rename them.")
@@ -113,6 +161,22 @@ class Table:
             return True
         with self._using(position) as (column, warn):
             return name not in self.as_levels and column.is_numeric(warn)
+
+    def is_categorical(self, name: str) -> bool:
+        """Return whether a feature is by default a category: text, or codes such as 01234."""
+        return not self.is_numeric(name) or self.holds_codes(name)
+
+    def holds_codes(self, name: str) -> bool:
+        """Return whether the column has whole numbers with leading zeros."""
+        if self.is_known_numeric(name):
+            return False
+        with self._using(self._position(name)) as (column, _):
+            return isinstance(column, TextColumn) and column.holds_codes
+
+    def declared_order(self, name: str) -> tuple[Label, ...] | None:
+        """Return the categories of a column whose frame says that they are ordered."""
+        with self._using(self._position(name)) as (column, _):
+            return column.order if isinstance(column, CategoryColumn) else None
 
     def numbers(self, name: str, order: Order | None = None) -> Array:
         """The column as finite floats. It may be a view of the input: do not write to it. Dates
@@ -138,7 +202,7 @@ class Table:
         """How the file is written, with the decimal marks of those of these columns that it has."""
         if self.form is None:
             return None
-        found = Dialect(self.form, {})
+        found = Dialect(self.form, {}, len(self.names) if self.is_headerless else None)
         for name in filter(None, map(self._canonical, names)):
             if (position := self._positions[name]) != _REPEATED:
                 with suppress(DataError), self._using(position) as (column, _):
@@ -149,7 +213,28 @@ class Table:
     def levels(self, name: str, as_written: bool = False) -> Levels:
         """The column as categories. Text that spells numbers is retyped unless `as_written`."""
         with self._using(self._position(name)) as (column, warn):
-            return column.levels(self._rows, warn, as_written)
+            found = column.levels(self._rows, warn, as_written)
+        if as_written:
+            return found
+        found = distinct_levels(found, bool(self.meanings.merge_levels))
+        # In annotated text, "The" and "the" are meant to differ.
+        if name not in self._compared and (name in self.roles or not isinstance(column, TagColumn)):
+            self._compared.add(name)
+            self.compare_levels(name, found.values)
+        return found
+
+    def compare_levels(self, name: str, levels: Sequence[Label]) -> None:
+        """Warn of levels that may be one, unless the user has said whether they are."""
+        if self.meanings.merge_levels is not None:
+            return
+        if pairs := lookalikes([level for level in levels if isinstance(level, str)]):
+            shown = "; ".join(f"{one!r:.50} and {other!r:.50}" for one, other in pairs[:5])
+            more = f"; {len(pairs) - 5:,} more" if len(pairs) > 5 else ""
+            self.warn(
+                f"{self.source}: column {name!r} has levels that differ only in case, width, "
+                f"spacing or a final full stop ({shown}{more}). Set `data.merge_levels: true` to "
+                "merge them, or false to keep them apart."
+            )
 
     def texts(self, name: str) -> list[str]:
         """The column as free text, in which an empty cell is an empty text."""
@@ -165,8 +250,26 @@ class Table:
     def match(self, name: str, known: Sequence[Label]) -> tuple[Indices, list[Label]]:
         """Each row's position among `known`, or −1, and the levels that are not among them."""
         found = self.levels(name, as_written=all(isinstance(label, str) for label in known))
-        positions = match_levels(found.values, known)
-        return positions[found.codes], [found.values[i] for i in np.flatnonzero(positions < 0)]
+        positions = match_levels(found.values, known, bool(self.meanings.merge_levels))
+        unseen = [found.values[i] for i in np.flatnonzero(positions < 0)]
+        if unseen:
+            self._check_not_garbled(name, unseen, known)
+            self.compare_levels(name, _with_lookalikes(unseen, known))
+        return positions[found.codes], unseen
+
+    def _check_not_garbled(self, name: str, unseen: list[Label], known: Sequence[Label]) -> None:
+        """Refuse a level that is one of training's, written in UTF-8 but not read as that."""
+        if (encoding := self.assumed_encoding) is None:
+            return
+        texts = (level for level in known if isinstance(level, str))
+        garbled = {text.encode().decode(encoding, "replace").strip(): text for text in texts}
+        for level in unseen:
+            if isinstance(level, str) and level in garbled:
+                raise DataError(
+                    f"{self.source}, column {name!r}: {garbled[level]!r} comes out as {level!r}, "
+                    f"since the file is read as {encoding}, like training's. Save it so, or for "
+                    "this file set data.encoding to utf-8."
+                )
 
     def missing(self, name: str) -> Mask:
         """The rows that have no value in the column."""
@@ -274,12 +377,24 @@ class Table:
         other._block, other._load, other._columns, other.array_width = block, load, {}, width
         return other
 
-    def told(self, order: Order | None, absent: Sequence[str]) -> "Table":
-        """With the user's word on the order in dates, and on which values mean missing."""
-        other, marks = copy.copy(self), frozenset(text.strip() for text in absent)
-        other._load, other._columns = lambda j: told(self._load(j), order, marks), {}
+    def told(self, meanings: Meanings) -> "Table":
+        """Return the table with the user's word on what its values mean."""
+        if meanings == self.meanings:
+            return self
+        marks = frozenset(composed(text.strip()) for text in meanings.missing_values)
+        other = copy.copy(self)
+        other.meanings = meanings
+        other._load = lambda j: told(self._load(j), meanings.date_order, marks)
+        other._columns = {}
         if marks and self._block is not None:
             other._block = _with_gaps(self._block, marks)
+        return other
+
+    def emptied(self, rows: Indices) -> "Table":
+        """Return the table with no text in these rows, which are about to be left out."""
+        other = copy.copy(self)
+        other._load = lambda j: emptied(self._load(j), rows)
+        other._columns = {}
         return other
 
     def where(self, row: int) -> str:
@@ -340,6 +455,13 @@ class Table:
             place = self.source if fault.row is None else self._place(fault.row)
             kind = MissingValueError if isinstance(fault, Gap) else DataError
             raise kind(f"{place}, column {name!r}: {advised(str(fault))}") from None
+
+
+def _with_lookalikes(unseen: list[Label], known: Sequence[Label]) -> list[Label]:
+    """Return the unseen levels that merging would match, after their known lookalikes."""
+    positions = match_levels(unseen, known, merges=True)
+    alike = [level for level, position in zip(unseen, positions, strict=True) if position >= 0]
+    return [*(known[position] for position in np.unique(positions[positions >= 0])), *alike]
 
 
 def _with_gaps(block: Any, marks: frozenset[str]) -> Any:

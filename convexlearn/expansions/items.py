@@ -10,6 +10,7 @@ from pydantic import Field
 from convexlearn.arrays import Array, SparseMatrix, side_by_side
 from convexlearn.components.values import Count
 from convexlearn.data.places import Places
+from convexlearn.data.spellings import composed
 from convexlearn.errors import SpecError
 from convexlearn.expansions.base import Counting, Counts, Expansion, Feature, Setting, State
 from convexlearn.kernels.base import count_matrix
@@ -52,7 +53,7 @@ class Token(Counting):
         return count_matrix(map(self._traits, distinct), places, grow)[np.array(codes)]
 
     def present(self, texts: list[str], places: dict[str, int]) -> SparseMatrix:
-        return self._counts(texts, places, True)
+        return self._counts(list(map(composed, texts)), places, True)
 
     def state_of(self, columns: list[Counts], setting: Setting) -> State:
         fitted = []
@@ -61,13 +62,16 @@ class Token(Counting):
             if not fitted[-1]:
                 raise SpecError(f"The column {each.name!r} gives no features. Lower `min_rows`.")
         setting.reserve(sum(map(len, fitted)), filled=0.0)
-        return {"traits": fitted}
+        return {"traits": fitted, "composes": True}
 
     def features(self, inputs: list[Feature], state: State) -> list[Feature]:
         pairs = zip(inputs, state["traits"], strict=True)
         return [Feature(f"{c.name}:{trait}", c.sources) for c, its in pairs for trait in its]
 
     def apply(self, X: Any, state: State) -> Array | SparseMatrix:
+        # Models of formats 1 and 2 tell the Unicode forms of a word apart.
+        if state.get("composes"):
+            X = [list(map(composed, texts)) for texts in X]
         places = ({trait: j for j, trait in enumerate(its)} for its in state["traits"])
         return side_by_side([self._counts(*pair, False) for pair in zip(X, places, strict=True)])
 

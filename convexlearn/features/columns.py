@@ -20,6 +20,7 @@ from convexlearn.arrays import (
 from convexlearn.data import Label, Table, label_text
 from convexlearn.data.date_spellings import Order
 from convexlearn.data.faults import MissingValueError
+from convexlearn.data.spellings import composed
 from convexlearn.errors import DataError, listing
 from convexlearn.expansions.base import Feature
 from convexlearn.features.gaps import Policy, centres, commonest, filled, gaps_in, without_level
@@ -37,6 +38,14 @@ class Source:
     standardize: bool = False
     categorical: bool = False
     missing: Policy = "error"
+    # Whether codes such as 01234 are numbers all the same.
+    numeric: bool = False
+
+    def is_category(self, table: Table, column: str) -> bool:
+        """Return whether one of its columns gets a feature for each level."""
+        if self.categorical:
+            return True
+        return not table.is_numeric(column) if self.numeric else table.is_categorical(column)
 
 
 @dataclass(frozen=True)
@@ -237,7 +246,7 @@ def fit_columns(
             for source in sources
             if source.categorical or not table.is_in_one_array(source.columns)
             for column in source.columns
-            if source.categorical or not table.is_numeric(column)
+            if source.is_category(table, column)
         }
     columns = list(chain.from_iterable(source.columns for source in sources))
     baselines = frozenset(c for c in levels if levels[c] and has_baseline(c))
@@ -279,7 +288,12 @@ def _levels_of(table: Table, column: str, may_have_gaps: bool) -> list[Label]:
     rows = table.take(np.flatnonzero(~table.missing(column))) if may_have_gaps else table
     values = rows.levels(column).values if rows.n_rows else []
     check_levels(table, column, len(values), rows.n_rows)
-    return values
+    return named_levels(values)
+
+
+def named_levels(values: list[Label]) -> list[Label]:
+    """Return the levels as features are named after them, in one Unicode form."""
+    return [composed(value) if isinstance(value, str) else value for value in values]
 
 
 def check_levels(table: Table, column: str, n_levels: int, n_rows: int | None) -> None:
@@ -289,6 +303,8 @@ def check_levels(table: Table, column: str, n_levels: int, n_rows: int | None) -
         f"To leave it out, write `features: {{exclude: [{column}]}}`; for free text, use "
         "`expand: text`."
     )
+    if n_levels > 10 and table.holds_codes(column):
+        remedy += " Its leading zeros make it a category, unless its block has `numeric: true`."
     if n_levels > MOST_LEVELS:
         raise DataError(f"{count}, and a category may have {MOST_LEVELS:,}. {remedy}")
     if n_rows is not None and n_levels > max(0.9 * n_rows, 10):

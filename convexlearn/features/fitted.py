@@ -12,6 +12,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices, SparseMatrix, side_by_side, total
 from convexlearn.data import Table, label_text
+from convexlearn.data.spellings import composed
 from convexlearn.errors import DataError, SpecError, listing, suggest
 from convexlearn.expansions.base import Generator, State
 from convexlearn.features.columns import Columns, standardised
@@ -37,6 +38,8 @@ class Features:
     array_width: int | None = None
     # If it was a LIBSVM file, the index of its first column.
     first_index: int | None = None
+    # Whether kernels see equal Unicode texts as equal. Those of model formats 1 and 2 do not.
+    composes: bool = True
 
     @cached_property
     def columns(self) -> list[str]:
@@ -243,6 +246,8 @@ class Features:
             c: read_texts(table, c, *(leaf.check for leaf in leaves if c in (leaf.columns or ())))
             for c in self.texts
         }
+        if self.composes:
+            texts = {column: list(map(composed, own)) for column, own in texts.items()}
         matrix = standardised(matrix, self.means, self.deviations)
         return Points(matrix, texts, table.positions(), self.select, self.deviations)
 

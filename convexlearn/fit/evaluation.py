@@ -18,7 +18,8 @@ def evaluate(record: Record, given: Given, stated: Data | None = None) -> Evalua
     spec, given = with_names(record.spec, given)
     if goes_over_parts(record, given.data):
         return evaluate_parts(replace(record, spec=spec), given, stated)
-    examples = load_labelled(spec, given, record.features.columns, record.dialect, stated)
+    columns = record.features.columns
+    examples = load_labelled(spec, given, columns, record.dialect, stated, _targets_of(record))
     check_offset(record.has_offset, examples.offset is not None)
     if spec.structure is not None:
         from convexlearn.fit.structured.compiling import in_order
@@ -32,3 +33,16 @@ def evaluate(record: Record, given: Given, stated: Data | None = None) -> Evalua
     tables = [examples.table, *(target.table for target in examples.targets[:1])]
     warnings = dict.fromkeys(warning for table in tables for warning in table.warnings)
     return Evaluation(examples.table.n_rows, metrics, list(warnings))
+
+
+def _targets_of(record: Record) -> list[str]:
+    """Return the names of the columns that were the model's targets."""
+    head = record.head
+    if record.spec.outputs.is_unsupervised or record.spec.structure not in (None, "multilabel"):
+        return []
+    if head.kind not in ("targets", "shares"):
+        return ["y"]
+    variants = list(record.spec.loss.variants())
+    if not variants:
+        return head.texts
+    return [name.removesuffix(f"_{variants[0]}") for name in head.texts[:: len(variants)]]

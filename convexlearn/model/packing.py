@@ -92,7 +92,7 @@ def features_as_data(features: Features) -> dict[str, Any]:
 
     parts = list(map(of_part, features.parts))
     unnamed = {"array_width": features.array_width, "first_index": features.first_index}
-    return {"parts": parts, "texts": features.texts, **unnamed}
+    return {"parts": parts, "texts": features.texts, "composes": features.composes, **unnamed}
 
 
 def features_from(saved: dict[str, Any], spec: Spec) -> Features:
@@ -130,7 +130,8 @@ def features_from(saved: dict[str, Any], spec: Spec) -> Features:
     parts = [part(own) for own in saved.get("parts", [saved])]
     width = checked(Annotated[int, Field(ge=0, le=_LARGEST_SIDE)] | None, saved["array_width"])
     first = checked(Literal[0, 1] | None, saved.get("first_index"))
-    return Features(parts, checked(list[str], saved.get("texts", [])), width, first)
+    texts = checked(list[str], saved.get("texts", []))
+    return Features(parts, texts, width, first, checked(bool, saved.get("composes", False)))
 
 
 def _check_fills(own: Columns) -> None:

@@ -37,7 +37,9 @@ FilePath = Annotated[
 
 class Data(Section):
     """Where the rows come from. Paths are relative to the spec file. `missing` says what becomes
-    of gaps in features, and `missing_values` are more spellings of a gap."""
+    of gaps in features, and `missing_values` are more spellings of a gap. `merge_levels` makes one
+    level of texts that differ only in case, width, spacing or a final full stop. `keep_totals` also
+    fits rows that sum up others."""
 
     train: FilePath | None = None
     test: FilePath | None = None
@@ -53,6 +55,10 @@ class Data(Section):
     missing: Policy | None = None
     missing_values: Names | None = None
     columns: Names | None = None
+    header: bool | None = None
+    quotes: bool | None = None
+    merge_levels: bool | None = None
+    keep_totals: bool | None = None
     longest: Annotated[Count, Field(ge=1)] | None = None
     positional = ("train",)
 
@@ -64,7 +70,8 @@ class Data(Section):
 
 
 class Block(Section):
-    """Columns that are treated alike. Without `columns`, every column that has no other role."""
+    """Columns that are treated alike. Without `columns`, every column that has no other role.
+    `numeric` reads whole numbers with leading zeros as numbers, where they would be codes."""
 
     columns: Names | None = None
     exclude: Names | None = None
@@ -74,7 +81,14 @@ class Block(Section):
         Annotated[list[Annotated[Expansion, *EXPANSIONS.field()]], BeforeValidator(listed)] | None
     ) = None
     missing: Policy | None = None
+    numeric: bool | None = None
     positional = ("columns", "expand")
+
+    @model_validator(mode="after")
+    def _has_one_type(self) -> "Block":
+        if self.numeric and self.is_categorical:
+            raise invalid("These columns are categories, so they cannot be numeric.", "numeric")
+        return self
 
     @model_validator(mode="after")
     def _steps_are_in_order(self) -> "Block":

@@ -21,6 +21,7 @@ from convexlearn.components.base import Objective, Summand
 from convexlearn.components.registry import Registry
 from convexlearn.components.section import TOO_DEEP, Section, spec_error
 from convexlearn.components.values import Count, invalid, listed
+from convexlearn.data.paths import located
 from convexlearn.errors import SpecError, dotted
 from convexlearn.expansions import EXPANSIONS
 from convexlearn.expansions.base import Generator
@@ -221,9 +222,12 @@ def as_spec(given: SpecLike) -> Spec:
 
 def path_in(spec: Spec, name: str) -> str:
     """A path that the spec names, as it can be opened."""
-    # Unlike Path's, this leaves a ~name alone where there is no such user.
-    expanded = os.path.expanduser(name)  # noqa: PTH111
-    return name if "://" in name else str(spec._origin.folder / expanded)
+    if "://" in name:
+        return name
+    beside = spec._origin.folder / name
+    if not name.startswith("~/") and os.path.lexists(spec._origin.folder / name.partition("/")[0]):
+        return str(beside)
+    return str(spec._origin.folder / located(name))
 
 
 def files_of(spec: Spec) -> list[str]:

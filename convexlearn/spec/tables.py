@@ -1,7 +1,8 @@
 """Opening a table the way a spec says, and finding the columns that it gives a role."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,10 @@ from convexlearn.data.memory import objects_table
 from convexlearn.data.numerals import MISSING
 from convexlearn.data.pieces import Piece
 from convexlearn.data.readers.corpora import SENTENCE
+from convexlearn.data.readers.options import EmptyRows
+from convexlearn.data.table import Meanings
 from convexlearn.errors import DataError
-from convexlearn.spec.sections import Data
+from convexlearn.spec.sections import Block, Data
 from convexlearn.spec.spec import Spec
 
 # The keys of `data` that say how to read a file.
@@ -28,6 +31,10 @@ READING_KEYS = (
     "date_order",
     "missing_values",
     "columns",
+    "header",
+    "quotes",
+    "merge_levels",
+    "keep_totals",
 )
 
 
@@ -90,11 +97,13 @@ def open_table(
     is_training: bool = False,
     dialect: Dialect | None = None,
     stated: Data | None = None,
+    empty_rows: EmptyRows | None = None,
 ) -> Table:
-    """A table from a path or from anything in memory. `expected` are the columns that it must have.
+    """Return the table in a file, or in anything in memory, that must have the `expected` columns.
 
-    The spec's keys bind the training file. For a later one they, and training's `dialect`, count
-    only where they fit, and just the keys that are `stated` for that file bind.
+    The spec's keys bind the training file. A later file is read by the keys that are `stated` for
+    it, and else by training's, of which the separator, the decimal mark and the format count only
+    where they fit. Unless `empty_rows` is given, a later file's rows are taken for predicting.
     """
     if spec.structure == "custom":
         return objects_table(data, "X")
@@ -102,45 +111,57 @@ def open_table(
     keys = {key: getattr(binding, key) for key in binding.model_fields_set & {*READING_KEYS}}
     how = spec.data.model_copy(update=keys)
     if isinstance(data, str | Piece) or hasattr(data, "__fspath__"):
-        precedent = Precedent(how.separator, how.decimal, how.encoding, dialect)
-
-        def read(path: Any) -> Table:
-            return _read(spec, path, expected, how, binding, None if is_training else precedent)
-
+        precedent = Precedent(how.separator, how.decimal, how.encoding, how.quotes, dialect)
+        read: Callable[[Any], Table] = partial(
+            read_table,
+            **_reading_options(spec, expected, how, binding),
+            precedent=None if is_training else precedent,
+            empty_rows=empty_rows or ("none" if is_training else _empty_rows_to_predict(spec)),
+        )
         table = data.table(read) if isinstance(data, Piece) else read(data)
     else:
         table = as_table(data, "X")
-    if how.date_order is None and not how.missing_values:
-        return table
-    return table.told(how.date_order, how.missing_values or ())
+    return table.told(Meanings(how.date_order, tuple(how.missing_values or ()), how.merge_levels))
 
 
-def _read(
-    spec: Spec,
-    path: Any,
-    expected: Sequence[str],
-    how: Data,
-    binding: Data,
-    precedent: Precedent | None,
-) -> Table:
-    outputs = spec.outputs
-    named = [*(listed(outputs.target) or ())]
-    named += [name for block in spec.features or () for name in block.columns or ()]
+def _reading_options(
+    spec: Spec, expected: Sequence[str], how: Data, binding: Data
+) -> dict[str, Any]:
+    targets = list(listed(spec.outputs.target) or ())
+    named = targets + [name for block in spec.features or () for name in block.columns or ()]
     may_be_text = spec.structure in ("sequence", "tree", "parse")
-    return read_table(
-        path,
-        separator=binding.separator,
-        decimal=binding.decimal,
-        encoding=binding.encoding,
-        expected=[*expected, outputs.group or SENTENCE, *named] if may_be_text else expected,
-        kind=how.format or (None if may_be_text else "table"),
-        columns=how.columns,
-        sheet=how.sheet,
-        wanted=named,
-        precedent=precedent,
-        needs_kind=binding.format is not None,
-        needs_sheet=binding.sheet is not None,
+    kernel = spec.kernel
+    takes_all = spec.features is None and kernel is not None and not kernel.columns
+    return {
+        "separator": binding.separator,
+        "decimal": binding.decimal,
+        "encoding": binding.encoding,
+        "quotes": binding.quotes,
+        "header": how.header,
+        "columns": how.columns,
+        "sheet": how.sheet,
+        "kind": how.format or (None if may_be_text else "table"),
+        "needs_kind": binding.format is not None,
+        "needs_sheet": binding.sheet is not None,
+        "expected": expected,
+        "wanted": [*named, spec.outputs.group or SENTENCE] if may_be_text else named,
+        "targets": targets,
+        "is_kernel": takes_all and kernel is not None and kernel.type == "precomputed",
+    }
+
+
+def _empty_rows_to_predict(spec: Spec) -> EmptyRows:
+    """Return which empty rows get a prediction, or an error. Those below the last value shift no
+    others, so they are passed over where the model could only refuse them."""
+    if spec.has_groups:
+        return "none"  # They part a structure's examples.
+    blocks = spec.features or [Block()]
+    takes_gaps = (
+        (block.missing or spec.data.missing or "error") != "error"
+        or any(step.takes_text for step in block.steps())
+        for block in blocks
     )
+    return "all" if all(takes_gaps) or spec.outputs.type == "codes" else "inner"
 
 
 def role(table: Table, given: Any, named: str | None, what: str) -> Role | None:
@@ -163,9 +184,16 @@ def roles(
 
 
 def _beside(table: Table, apart: Table, what: str) -> Table:
+    """Return values that were passed apart, read as if they were columns of the table."""
     if apart.n_rows != table.n_rows:
         raise DataError(
             f"{what} has {apart.n_rows:,} rows, but {table.source} has {table.n_rows:,}. "
             "Give one value for each row."
         )
-    return apart
+    if table.is_reordered:
+        raise DataError(
+            f"{table.source}: its rows are not in the order of their serial numbers, so {what} "
+            "could follow either. Sort its lines by index 0."
+        )
+    apart.warnings = table.warnings
+    return apart.told(table.meanings)

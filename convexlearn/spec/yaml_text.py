@@ -56,24 +56,19 @@ def read(path: Path) -> tuple[Any, Origin]:
         ) from None
     if len(raw) > LARGEST_FILE:
         raise SpecError(f"{path}: a spec may be at most {LARGEST_FILE:,} bytes. Is this the data?")
-    try:
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
-    return parse(text, str(path), path.parent)
+    return parse(raw, str(path), path.parent)
 
 
-def parse(text: str, name: str, folder: Path = Path()) -> tuple[Any, Origin]:
+def parse(text: str | bytes, name: str, folder: Path = Path()) -> tuple[Any, Origin]:
+    """Return the plain data in YAML text, and where each key is. PyYAML decodes bytes strictly: as
+    UTF-8, or as UTF-16 if a byte-order mark says so."""
     origin = Origin(name, folder)
     try:
         documents = list(yaml.compose_all(text, Loader=yaml.SafeLoader))
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, name) from None
     except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
-        raise SpecError(
-            f"{name}, line {line}: YAML cannot hold this character. Remove it."
-        ) from None
+        raise _character_error(error, text, name) from None
     except RecursionError:
         raise SpecError(f"{name}: nested more than {_DEEPEST} levels deep. Flatten it.") from None
     documents = [node for node in documents if node.value != "" or not node.tag.endswith("null")]
@@ -81,6 +76,20 @@ def parse(text: str, name: str, folder: Path = Path()) -> tuple[Any, Origin]:
         line = documents[1].start_mark.line + 1
         raise SpecError(f"{name}, line {line}: a second YAML document. Keep one spec in a file.")
     return _Reader(origin).value(documents[0], ()) if documents else None, origin
+
+
+def _character_error(error: yaml.reader.ReaderError, text: str | bytes, name: str) -> SpecError:
+    if isinstance(text, str):
+        line = text.count("\n", 0, error.position) + 1
+    elif error.encoding != "unicode":  # The position is that of a byte that cannot be decoded.
+        line = text.count(b"\n", 0, error.position) + 1
+        return SpecError(f"{name}, line {line}: not UTF-8 text. Save the spec as UTF-8.")
+    else:
+        line = text.count(b"\n", 0, text.find(chr(error.character).encode())) + 1
+    return SpecError(
+        f"{name}, line {line}: YAML cannot hold this character. Remove it, and save the spec as "
+        "UTF-8."
+    )
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, name: str) -> SpecError:

@@ -8,6 +8,7 @@ import numpy as np
 
 from convexlearn.data import Table
 from convexlearn.data.readers.corpora import SENTENCE
+from convexlearn.data.totals import summary_rows
 from convexlearn.errors import DataError, SpecError, listing
 from convexlearn.features.columns import UNSEEN
 from convexlearn.fit.compiling import compile_task
@@ -57,8 +58,14 @@ def starter_spec(
     said = list(source.table.warnings)
     is_open = not source.is_corpus and "missing_values" not in data
     if is_open and (marks := marks_of_gaps(source.table, source.targets)):
-        source = source._replace(table=source.table.told(source.keys.get("date_order"), marks))
+        meanings = source.table.meanings._replace(missing_values=tuple(marks))
+        source = source._replace(table=source.table.told(meanings))
         data["missing_values"] = marks
+    may_have_totals = not source.is_corpus and not data.get("keep_totals")
+    if may_have_totals and len(summaries := summary_rows(source.table, source.targets)):
+        ordinary = np.delete(np.arange(source.table.n_rows), summaries)
+        source = source._replace(table=source.table.emptied(summaries).take(ordinary))
+        said = list(dict.fromkeys([*said, source.table.warnings[-1]]))
     table, saved = source.table, printable(shlex.quote(str(out))) if out else "SPEC"
     aim = listing(source.targets) if targets else "clusters" if clusters else "codes"
     lines = comment(f"A starter spec for {aim}, from {table.n_rows:,} rows.")
@@ -73,8 +80,8 @@ def starter_spec(
     else:
         sections = _without_target(table, data, clusters, said)
     text = "\n\n".join("\n".join(section) for section in [lines, *sections] if section) + "\n"
-    # Reading a column may also warn of what the spec then sees to, such as leading zeros.
-    table.warnings.clear()
+    # Reading a column may also warn of what the spec then sees to, such as a level called NA.
+    table.warnings[:] = [warning for warning in table.warnings if "merge_levels" in warning]
     return text, list(dict.fromkeys([*said, *_compiled(text, source, folder)]))
 
 

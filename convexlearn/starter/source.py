@@ -36,7 +36,7 @@ def open_source(path: Path, targets: list[str], settings: list[str]) -> Source:
         table.roles.update(found)
         return Source(table, found, keys, loss == "crf")
 
-    is_corpus = keys.get("format") in CORPORA or keys.keys() & {"columns", "longest"}
+    is_corpus = keys.get("format") in CORPORA or "longest" in keys
     # With no target to miss, annotated text might pass for a table.
     is_named = not targets and {".conll", ".conllu", ".tree"} & set(path.suffixes)
     if len(targets) < 2 and (is_corpus or is_named):

@@ -12,6 +12,7 @@ import numpy as np
 from convexlearn.data.columns import Cells, Column, TagColumn, TextColumn
 from convexlearn.data.formats import Format
 from convexlearn.data.numerals import Notation, is_number
+from convexlearn.data.readers.compression import ending_of
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError
 
@@ -30,7 +31,7 @@ _Rows: TypeAlias = Iterator[tuple[int, bool, list[str]]]
 
 def format_of(source: str, data: bytes, names: Sequence[str]) -> Format:
     """`names` are columns that a table's header would have."""
-    if (ending := source.lower().removesuffix(".gz").rpartition(".")[2]) in ("csv", "conllu"):
+    if (ending := ending_of(source)) in ("csv", "conllu"):
         return "csv" if ending == "csv" else "conllu"
     lines = data[:20_000].decode(errors="ignore").split("\n")
     lines = [line.strip() for line in lines if line.strip() and not line.startswith(("#", _BANNER))]

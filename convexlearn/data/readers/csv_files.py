@@ -1,113 +1,165 @@
 """CSV text as a table."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
 from convexlearn.arrays import Indices
 from convexlearn.data.columns import Cells, Column, TextColumn
-from convexlearn.data.dialects import UNDIVIDED, Precedent, folded, notations
+from convexlearn.data.dialects import UNDIVIDED, folded, notations
 from convexlearn.data.faults import NoRowsError
 from convexlearn.data.numerals import infer_notation
-from convexlearn.data.readers.csv_layout import (
-    Layout,
-    find_layout,
-    named_columns,
-    records,
-    warn_of_total,
-)
+from convexlearn.data.readers.csv_layout import Layout, find_layout
+from convexlearn.data.readers.empty_rows import rows_that_count
 from convexlearn.data.readers.footers import without_footer
+from convexlearn.data.readers.headers import named_columns, repeated_header
+from convexlearn.data.readers.options import Options
+from convexlearn.data.readers.quotes import check_quotes
+from convexlearn.data.readers.records import QUOTES_REMEDY, Record, all_records
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError
 
 # Above this many bytes, importing pyarrow costs less than it saves.
 LARGE_FILE = 2_000_000
 _SAMPLE_CELLS = 2_000
-_TAIL_BYTES = 1 << 16
 
 
-def read_csv(
-    source: str,
-    data: bytes,
-    separator: str | None,
-    decimal: str | None,
-    expected: Sequence[str],
-    wanted: Sequence[str] = (),
-    precedent: Precedent | None = None,
-) -> Table:
-    first_line = data[: data.index(b"\n")].decode().strip(' "')
-    if separator is None and precedent and precedent.separator:
-        fits = _fits(data, source, precedent.separator, [*expected, *wanted])
-        separator = precedent.separator if fits else None
-    usual = separator or ","
-    if [name.casefold() for name in expected] == [first_line.casefold()]:
-        # It is the one column, and no title, whatever marks its cells hold.
-        trained = precedent.dialect.form if precedent and precedent.dialect else ""
-        is_unused = len(trained) == 1 and trained.encode() not in data
-        separator = separator or (trained if is_unused else ",")
+class _Body(NamedTuple):
+    """The cells below the header by column, and the line of each row."""
+
+    cells: Sequence[Cells]
+    lines: Indices
+
+
+def read_csv(source: str, data: bytes, options: Options) -> Table:
+    """Return the table in this text, whose separator may be any."""
+    separator = _known_separator(data, source, options)
     warnings: list[str] = []
-    layout = find_layout(data, source, separator, warnings)
+    layout = find_layout(data, source, separator, options, warnings)
+    whole_size = len(data)
     data, layout = without_footer(data, layout, source, warnings)
-    form = layout.separator if len(layout.names) > 1 else UNDIVIDED
-    cells, lines = _split(data, layout, source)
-    sample = (cell.strip() for row in layout.sample for cell in row.cells)
-    notation = infer_notation(islice(sample, _SAMPLE_CELLS), form or usual, decimal)
+    if len(data) < whole_size and options.empty_rows == "all":
+        options = replace(options, empty_rows="inner")  # The last ones set the footer apart.
+    cells, lines = _split(data, layout, source, options, warnings)
+
+    names = layout.header.names
+    sample = [row.cells for row in layout.header.sample]
+    form = layout.syntax.separator if len(names) > 1 else UNDIVIDED
+    trimmed = islice((cell.strip() for row in sample for cell in row), _SAMPLE_CELLS)
+    notation = infer_notation(trimmed, form or separator or ",", options.decimal)
 
     def first_rows() -> dict[str, Sequence[str]]:
-        columns = zip(*(row.cells for row in layout.sample), strict=False)
-        return dict(zip(layout.names, columns, strict=False))
+        return dict(zip(names, zip(*sample, strict=False), strict=False))
 
-    notation_for = notations(notation, form, first_rows, precedent)
-    kept = named_columns(
-        layout.names, lambda j: any(map(str.strip, cells[j].distinct()[0])), source, warnings
-    )
-    last = data[-_TAIL_BYTES:].rstrip(b"\n\t ,;|").rpartition(b"\n")[2]
-    warn_of_total(last, f"{source}, line {lines[-1]}", warnings)
+    def is_filled(j: int) -> bool:
+        return any(map(str.strip, cells[j].distinct()[0]))
+
+    notation_for = notations(notation, form, first_rows, options.precedent)
+    kept = named_columns(names, is_filled, source, warnings)
 
     def load(position: int) -> Column:
         j = kept[position]
-        return TextColumn(cells[j], notation_for(layout.names[j]), from_file=True)
+        return TextColumn(cells[j], notation_for(names[j]), from_file=True)
 
-    table = Table(source, tuple(layout.names[j] for j in kept), len(lines), load, lines=lines)
+    own_names = tuple(names[j] for j in kept)
+    is_positional = layout.header.is_positional
+    table = Table(source, own_names, len(lines), load, lines=lines, positional=is_positional)
     table.warnings += warnings
     table.form = form
+    table.is_headerless = layout.header.row is None
     return table
 
 
-def _fits(data: bytes, source: str, separator: str, names: Sequence[str]) -> bool:
-    """Whether training's separator finds these columns as well as the file's own would."""
+def _known_separator(data: bytes, source: str, options: Options) -> str | None:
+    """Return the separator that is stated, or that training's file settles; else None."""
+    if options.separator is not None:
+        return options.separator
+    precedent = options.precedent
+    if precedent and precedent.separator and _fits(data, source, precedent.separator, options):
+        return precedent.separator
+    first_line = data[: data.index(b"\n")].decode().strip(' "')
+    is_one_column = list(map(folded, options.expected)) == [folded(first_line)]
+    if not is_one_column:
+        return None
+    # It is the one column, and no title, whatever marks its cells hold.
+    trained = precedent.dialect.form if precedent and precedent.dialect else ""
+    return trained if len(trained) == 1 and trained.encode() not in data else ","
+
+
+def _fits(data: bytes, source: str, separator: str, options: Options) -> bool:
+    """Return whether training's separator finds the columns as well as the file's own would."""
+    names = {*map(folded, options.expected), *map(folded, options.wanted)}
 
     def merit(separator: str | None) -> tuple[int, bool]:
         try:
-            found = find_layout(data, source, separator, []).names
+            found = find_layout(data, source, separator, options, []).header.names
         except DataError:
             return -1, False
-        count = len({*map(folded, found)} & {*map(folded, names)})
+        count = len(names.intersection(map(folded, found)))
         return count, bool(count) or len(found) > 1
 
     return merit(separator) >= merit(None)
 
 
-def _split(data: bytes, layout: Layout, source: str) -> tuple[Sequence[Cells], Indices]:
-    """The cells below the header by column, and the line of each row."""
-    if not layout.sample:
-        raise NoRowsError(f"{source} has a header but no rows.")
-    if len(data) > LARGE_FILE:
+def _split(
+    data: bytes, layout: Layout, source: str, options: Options, warnings: list[str]
+) -> _Body:
+    header = layout.header
+    if len(data) > LARGE_FILE and header.sample:
         from convexlearn.data.readers.large_csv import split_regular
 
-        if regular := split_regular(data, layout):
-            return regular
-    width = len(layout.names)
-    rows, lines = [], []
-    for line, _, cells in records(data, layout.separator, source, layout.header.last_line):
-        if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
-            raise DataError(
-                f"{source}, line {line}: the header on line {layout.header.line} has {width} "
-                f"column(s), but this row has {len(cells)}. Correct or remove the line, "
-                f"quote values that contain {layout.separator!r}, or set data.separator."
-            )
-        rows.append(cells)
-        lines.append(line)
-    columns = islice(zip(*rows, strict=False), width)
-    return [Cells(column) for column in columns], np.array(lines, dtype=np.intp)
+        if regular := split_regular(data, layout, skips_empty=options.empty_rows == "none"):
+            return _Body(*regular)
+    width = len(header.names)
+    rows = all_records(data, layout.syntax, source, layout.lines_above)
+    if not layout.is_quoting_stated:
+        check_quotes(data, rows, layout.syntax.separator, source)
+    if repeats := {row.line for row in rows if header.is_repeated_in(row)}:
+        warnings.append(repeated_header(source, min(repeats)))
+        rows = [row for row in rows if row.line not in repeats]
+    rows = _without_spacing(rows, width, options)
+    if not rows:
+        raise NoRowsError(f"{source} has a header but no rows.")
+    for row in rows:
+        if len(row.cells) != width and (len(row.cells) < width or row.extent > width):
+            raise _wrong_width(row, layout, source)
+    columns = islice(zip(*(row.cells for row in rows), strict=False), width)
+    lines = np.array([row.line for row in rows], dtype=np.intp)
+    return _Body([Cells(column) for column in columns], lines)
+
+
+def _without_spacing(rows: list[Record], width: int, options: Options) -> list[Record]:
+    """Return the rows that count. A line that lacks even the separators is never one, but a file
+    of one column has none to lack."""
+    if options.empty_rows == "none":
+        return [row for row in rows if not row.is_empty]
+    while rows and not rows[-1].cells:
+        rows = rows[:-1]
+    if width == 1 and not _is_double_spaced(rows):
+        rows = [row._replace(cells=row.cells or [""]) for row in rows]
+    rows = [row for row in rows if len(row.cells) >= width or not row.is_empty]
+    kept = rows_that_count([row.is_empty for row in rows], options.empty_rows)
+    return [rows[i] for i in kept]
+
+
+def _is_double_spaced(rows: list[Record]) -> bool:
+    """Return whether an empty line is above every row, as where line ends were converted twice."""
+    has_gaps_above = not any(row.cells for row in rows[::2])
+    return len(rows) > 2 and has_gaps_above and all(row.cells for row in rows[1::2])
+
+
+def _wrong_width(row: Record, layout: Layout, source: str) -> DataError:
+    header = layout.header
+    names = "the table" if header.row is None else f"the header on line {header.row.line}"
+    separator = layout.syntax.separator
+    message = (
+        f"{source}, line {row.line}: {names} has {len(header.names)} column(s), but this row has "
+        f"{len(row.cells)}. Correct or remove the line, quote values that contain {separator!r}, "
+        "or set data.separator."
+    )
+    if layout.syntax.quotes and any(separator in cell for cell in row.cells):
+        message += f" {QUOTES_REMEDY}"
+    return DataError(message)

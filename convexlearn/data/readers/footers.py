@@ -1,13 +1,13 @@
 """Remarks below a table, such as its source."""
 
-import csv
 import re
 from collections.abc import Sequence
 from itertools import pairwise
 
 from convexlearn.data.date_spellings import spelt
 from convexlearn.data.numerals import is_number
-from convexlearn.data.readers.csv_layout import Layout, Record
+from convexlearn.data.readers.csv_layout import Layout
+from convexlearn.data.readers.records import Record, UnclosedQuoteError, all_records
 
 MOST_FOOTER_LINES = 30
 _PROSE = re.compile(r"[^\W\d]{2}[.,]?[ :]")
@@ -50,7 +50,8 @@ def without_footer(
 ) -> tuple[bytes, Layout]:
     """The same for CSV text, of which only the end is looked at."""
     lines = data[-(1 << 16) :].split(b"\n")[1:-1][-MOST_FOOTER_LINES:]
-    if not layout.sample or all(line.strip(b' \t",;|') for line in lines):
+    sample = layout.header.sample
+    if not sample or all(line.strip(b' \t",;|') for line in lines):
         return data, layout
     start = data.count(b"\n") - len(lines) + 1
     last: list[Record] = []
@@ -58,11 +59,15 @@ def without_footer(
         if line.count(b'"') % 2:  # Part of a cell of several lines, so no remark.
             last.append(Record(number, number, [""]))
             continue
-        cells = next(csv.reader([line.decode()], delimiter=layout.separator))
-        if any(map(str.strip, cells)):
-            last.append(Record(number, number, cells))
-    if (found := footer_line(last, layout.sample, len(layout.names))) is None:
+        try:
+            (row,) = all_records(line + b"\n", layout.syntax, source)
+        except UnclosedQuoteError:
+            row = Record(number, number, [line.decode()])
+        if not row.is_empty:
+            last.append(Record(number, number, row.cells))
+    if (found := footer_line(last, sample, len(layout.header.names))) is None:
         return data, layout
     warnings.append(skipped(source, found))
     size = sum(len(line) + 1 for line in lines[found - start :])
-    return data[:-size], layout._replace(sample=[r for r in layout.sample if r.line < found])
+    header = layout.header._replace(sample=[row for row in sample if row.line < found])
+    return data[:-size], layout._replace(header=header)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from convexlearn.data.columns import Cells, TextColumn
 from convexlearn.data.numerals import Notation
-from convexlearn.data.readers.decoding import read_text
+from convexlearn.data.paths import located
+from convexlearn.data.readers.decoding import as_text, read_bytes
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError
 
@@ -18,23 +19,24 @@ _NUMBER = re.compile(r"[0-9]{1,9}")
 
 def _stems(source: str) -> list[str]:
     """Hidden files, such as macOS leaves beside each one, do not count."""
-    paths = [path for ending in _NEEDED for path in Path(source).glob(f"[!.]*{ending}")]
+    folder = Path(located(source))
+    paths = [path for ending in _NEEDED for path in folder.glob(f"[!.]*{ending}")]
     return list({re.sub(f"({'|'.join(_NEEDED)})$", "", str(path)) for path in paths})
 
 
 def is_graph_folder(source: str) -> bool:
     try:
-        return Path(source).is_dir() and len(_stems(source)) == 1
+        return Path(located(source)).is_dir() and len(_stems(source)) == 1
     except OSError:
         return False
 
 
-def read_graph_folder(source: str) -> Table:
+def read_graph_folder(source: str, encoding: str | None) -> Table:
     stem = _stems(source)[0]
-    warnings: list[str] = []
 
     def lines(name: str, count: int | None = None) -> list[str]:
-        found = read_text(path := f"{stem}_{name}.txt", None, warnings).decode().strip().split("\n")
+        path = f"{stem}_{name}.txt"
+        found = as_text(read_bytes(path), path, encoding).decode().strip().split("\n")
         if count is not None and len(found) != count:
             raise DataError(
                 f"{path} has {len(found):,} lines where {count:,} are needed. Correct it."
@@ -79,11 +81,9 @@ def read_graph_folder(source: str) -> Table:
         if Path(f"{stem}_{name}.txt").exists():
             columns[column] = lines(name, len(nodes))
     cells = list(map(Cells, columns.values()))
-    table = Table(
+    return Table(
         source,
         tuple(columns),
         len(nodes),
         lambda j: TextColumn(cells[j], Notation(), from_file=True),
     )
-    table.warnings += warnings
-    return table

@@ -12,7 +12,7 @@ from convexlearn.data.columns import Column
 from convexlearn.data.dialects import Precedent, notations
 from convexlearn.data.faults import quoted
 from convexlearn.data.readers.cells import column_of, notation_of
-from convexlearn.data.readers.csv_layout import SAMPLE_ROWS
+from convexlearn.data.readers.records import SAMPLE_ROWS
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError
 

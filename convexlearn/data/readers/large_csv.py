@@ -11,6 +11,7 @@ import pyarrow.csv
 from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.data.columns import Cells
 from convexlearn.data.readers.csv_layout import Layout
+from convexlearn.data.readers.records import SPACES
 
 
 class ArrowCells(Cells):
@@ -22,6 +23,12 @@ class ArrowCells(Cells):
     def distinct(self) -> tuple[list[str], Indices]:
         encoded = self._column.dictionary_encode().combine_chunks()
         return encoded.dictionary.to_pylist(), np.from_dlpack(encoded.indices).astype(np.intp)
+
+    def at(self, row: int) -> str:
+        return str(self._column[row].as_py())
+
+    def may_contain(self, word: str) -> bool:
+        return bool(pc.any(pc.match_substring(pc.ascii_lower(self._column), word)).as_py())
 
     def floats(self, mark: str) -> Array | None:
         # Failing on a whole column is slow, so a few rows go first.
@@ -41,10 +48,19 @@ def _floats(column: Any, mark: str) -> Array | None:
     return np.concatenate([np.from_dlpack(chunk) for chunk in chunks if len(chunk)])
 
 
-def split_regular(data: bytes, layout: Layout) -> tuple[list[ArrowCells], Indices] | None:
-    """Columns and line numbers, if every row is one line with the same number of cells."""
-    first, width = layout.sample[0], len(layout.names)
-    if len(first.cells) < width or not _has_plain_quotes(data, layout.separator):
+def split_regular(
+    data: bytes, layout: Layout, skips_empty: bool = True
+) -> tuple[list[ArrowCells], Indices] | None:
+    """Return the columns and each row's line, if every row is one line with the same number of
+    cells. Unless it `skips_empty` rows, there must be none."""
+    first = layout.header.sample[0]
+    width = len(layout.header.names)
+    separator, quotes = layout.syntax
+    if len(first.cells) < width or separator == SPACES:
+        return None
+    if quotes and _has_padded_quotes(data, separator):
+        return None
+    if not skips_empty and first.line > layout.lines_above + 1:
         return None
     start = 0
     for _ in range(first.line - 1):
@@ -55,9 +71,10 @@ def split_regular(data: bytes, layout: Layout) -> tuple[list[ArrowCells], Indice
             pa.BufferReader(pa.py_buffer(data)[start:]),
             pyarrow.csv.ReadOptions(column_names=names, block_size=max(1 << 22, 2048 * width)),
             pyarrow.csv.ParseOptions(
-                delimiter=layout.separator,
+                delimiter=separator,
+                quote_char='"' if quotes else False,
                 ignore_empty_lines=False,
-                newlines_in_values=b'"' in data,
+                newlines_in_values=quotes and b'"' in data,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
@@ -69,23 +86,39 @@ def split_regular(data: bytes, layout: Layout) -> tuple[list[ArrowCells], Indice
         return None
     if "\n" in table.columns[-1][-1].as_py():  # An open quote.
         return None
+    if _may_repeat_header(table, layout):
+        return None
     filled = np.zeros(table.num_rows, dtype=bool)
     for column in table.columns:
         filled |= _filled(column)
         if filled.all():
             break
+    if not skips_empty and not filled.all():
+        return None
     rows = np.flatnonzero(filled)
     if rows[-1] >= len(rows):
         table = table.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)]))
     return [ArrowCells(column[: len(rows)]) for column in table.columns[:width]], rows + first.line
 
 
-def _has_plain_quotes(data: bytes, separator: str) -> bool:
-    """Pyarrow does not skip padding, which matters before a quote and between spaces."""
+def _has_padded_quotes(data: bytes, separator: str) -> bool:
+    """Return whether a cell has spaces before its quote, which pyarrow does not skip."""
     padded_quote = rb"[\n" + re.escape(separator.encode()) + rb'] +"'
-    return separator != " " and not (
-        b'"' in data and b' "' in data and re.search(padded_quote, data)
-    )
+    return b'"' in data and b' "' in data and bool(re.search(padded_quote, data))
+
+
+def _may_repeat_header(table: Any, layout: Layout) -> bool:
+    row = layout.header.row
+    if row is None or len(layout.header.names) < 2 or row.extent > table.num_columns:
+        return False
+    last = row.extent - 1
+    name = row.cells[last].strip()
+    return bool(pc.any(pc.match_like(table.column(last), _as_pattern(name))).as_py())
+
+
+def _as_pattern(text: str) -> str:
+    """Return the LIKE pattern for just this text. Comparing with a scalar would import pandas."""
+    return re.sub(r"[%_\\]", r"\\\g<0>", text)
 
 
 def _filled(column: Any) -> Mask:

@@ -1,5 +1,6 @@
 """A Parquet file as a table. Its columns are typed as those of a data frame."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -15,11 +16,26 @@ from convexlearn.data.memory import from_columns
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError
 
+_PERIOD_UNITS = {"D": "D", "M": "M", "Q-DEC": "3M", "Y-DEC": "Y", "A-DEC": "Y", "h": "h"}
+
 
 def read_parquet(source: str, data: bytes) -> Table:
     with _reading(source):
-        frame = _flat(pyarrow.parquet.ParquetFile(pa.BufferReader(data)).read())
-    return from_columns(frame, source)
+        file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
+        frame = _flat(file.read())
+    table = from_columns(frame, source)
+    table.reserved = _index_columns(file.schema_arrow, table.names)
+    return table
+
+
+def _index_columns(schema: Any, names: Sequence[str]) -> tuple[str, ...]:
+    """Return the columns that were a pandas index. They are features only if they are named."""
+    try:
+        listed = json.loads(schema.metadata[b"pandas"])["index_columns"]
+        index = {name.strip() for name in listed if isinstance(name, str)}
+    except (TypeError, LookupError, ValueError):  # Another program wrote the file.
+        return ()
+    return tuple(name for name in names if name in index)
 
 
 def row_groups(path: str) -> tuple[Indices, int]:
@@ -58,6 +74,10 @@ class ParquetRows(Table):
 
         super().__init__(path, tuple(own.name for _, _, own in places), stop - start, load)
         self._columns = _Forgetful()
+        self.reserved = _index_columns(file.schema_arrow, self.names)
+
+    def is_known_numeric(self, name: str) -> bool:
+        return name in self.numeric
 
     def dates(self, names: Sequence[str]) -> dict[str, Order | None]:
         return super().dates([name for name in names if name not in self.numeric])
@@ -91,12 +111,32 @@ def _fields(field: Any) -> Any:
 
 def _flat(frame: Any) -> Any:
     frame.validate(full=True)
+    for j, field in enumerate(frame.schema):
+        if (unit := _period_unit(field)) is not None:
+            frame = frame.set_column(j, field.name, _period_starts(frame.column(j), unit))
     while any(pa.types.is_struct(field.type) for field in frame.schema):
         frame = frame.flatten()
     names = frame.column_names
     # An index without a name, as pandas writes it.
     kept = [j for j, name in enumerate(names) if not name.startswith("__index_level_")]
     return frame.select(kept).rename_columns([names[j].strip() for j in kept])
+
+
+def _period_unit(field: Any) -> str | None:
+    """Return numpy's unit for a column of pandas periods, which are stored as counts since 1970."""
+    if getattr(field.type, "extension_name", None) == "pandas.period":
+        return _PERIOD_UNITS.get(field.type.freq)
+    facts = field.metadata or {}
+    if facts.get(b"ARROW:extension:name") == b"pandas.period":
+        return _PERIOD_UNITS.get(json.loads(facts[b"ARROW:extension:metadata"]).get("freq"))
+    return None
+
+
+def _period_starts(column: Any, unit: str) -> Any:
+    counts = [
+        count for chunk in column.chunks for count in getattr(chunk, "storage", chunk).tolist()
+    ]
+    return pa.array(np.array(counts, f"M8[{unit}]").astype("M8[us]"))
 
 
 @contextmanager

@@ -9,53 +9,45 @@ import numpy as np
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from convexlearn.data.columns import Column
-from convexlearn.data.dialects import Precedent, notations
+from convexlearn.data.dialects import notations
+from convexlearn.data.faults import NoRowsError
 from convexlearn.data.readers.cells import cell_text, column_of, notation_of
-from convexlearn.data.readers.csv_layout import (
-    SAMPLE_ROWS,
-    Record,
-    find_header,
-    named_columns,
-    warn_of_total,
-)
+from convexlearn.data.readers.empty_rows import rows_that_count
 from convexlearn.data.readers.footers import MOST_FOOTER_LINES, footer_line, skipped
+from convexlearn.data.readers.headers import Header, find_header, named_columns, repeated_header
+from convexlearn.data.readers.options import Options
+from convexlearn.data.readers.records import SAMPLE_ROWS, Record
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError, listing, suggest
 
-# The rows that are not empty, each with its number.
+# Rows, each with its number.
 _Rows: TypeAlias = list[tuple[int, list[Any]]]
 
 
-def read_workbook(
-    source: str,
-    data: bytes,
-    sheet: str | None,
-    must_have_it: bool,
-    decimal: str | None,
-    wanted: Sequence[str],
-    precedent: Precedent | None = None,
-) -> Table:
-    """`sheet` is a name, or else a position from one. Without it, the sheet is the first of those
-    that show the most of the `wanted` columns."""
+def read_workbook(source: str, data: bytes, options: Options) -> Table:
+    """Return the sheet of this name, or else of this position from one. Without either, it is the
+    first of those that show the most of the columns that are wanted."""
+    sheet = options.sheet
+    wanted = [*options.expected, *options.wanted]
     with _reading(source):
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         sheets = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
     names, warnings = [each.name for each in sheets], list[str]()
     chosen = None if sheet is None else _named(sheet, names)
-    if sheet is not None and chosen is None and must_have_it:
+    if sheet is not None and chosen is None and options.needs_sheet:
         raise DataError(f"{source} has no sheet {sheet!r} (data.sheet). {suggest(sheet, names)}")
     shown = [each.name for each in sheets if each.visible == SheetVisibleEnum.Visible]
     with _reading(source):
         grids = {name: _rows(book, name) for name in ([chosen] if chosen else shown)}
-    if not (grids := {name: rows for name, rows in grids.items() if rows}):
+    if not (grids := {name: rows for name, rows in grids.items() if _filled(rows)}):
         raise DataError(f"{source}{f', sheet {chosen!r},' if chosen else ''} is empty.")
-    chosen = max(grids, key=lambda name: _merit(grids[name], wanted))
+    chosen = max(grids, key=lambda name: _merit(_filled(grids[name]), wanted))
     if others := [name for name in grids if name != chosen]:
         warnings.append(
             f"{source}: the sheet {chosen!r} is read, and not {listing(others)}. To choose, set "
             "data.sheet."
         )
-    return _table(source, grids[chosen], decimal, precedent, warnings)
+    return _table(source, grids[chosen], options, warnings)
 
 
 @contextmanager
@@ -79,7 +71,10 @@ def _named(sheet: str, names: list[str]) -> str | None:
 
 def _rows(book: CalamineWorkbook, name: str) -> _Rows:
     sheet = book.get_sheet_by_name(name)
-    rows = enumerate(sheet.to_python(skip_empty_area=False) if sheet.height else [], 1)
+    return list(enumerate(sheet.to_python(skip_empty_area=False) if sheet.height else [], 1))
+
+
+def _filled(rows: _Rows) -> _Rows:
     return [(line, row) for line, row in rows if not all(map(_is_blank, row))]
 
 
@@ -98,36 +93,53 @@ def _records(rows: _Rows) -> list[Record]:
     return [Record(line, line, list(map(cell_text, row))) for line, row in rows]
 
 
-def _table(
-    source: str, rows: _Rows, decimal: str | None, precedent: Precedent | None, warnings: list[str]
-) -> Table:
-    sample = _records(rows[:SAMPLE_ROWS])
-    position, names = find_header(sample, source, warnings)
-    if not (body := rows[position + 1 :]):
-        raise DataError(f"{source} has a header but no rows.")
-    ending = _records(body[-MOST_FOOTER_LINES:])
-    if footer := footer_line(ending, _records(body[:SAMPLE_ROWS]), len(body[0][1])):
-        warnings.append(skipped(source, footer))
-        body = [(line, row) for line, row in body if line < footer]
+def _table(source: str, rows: _Rows, options: Options, warnings: list[str]) -> Table:
+    header = find_header(_records(_filled(rows)[:SAMPLE_ROWS]), source, options, warnings)
+    body = _body(source, rows, header, warnings)
     columns = list(zip(*(row for _, row in body), strict=True))
-    names += [""] * (len(columns) - len(names))
+    names = header.names + [""] * (len(columns) - len(header.names))
     kept = named_columns(names, lambda j: not all(map(_is_blank, columns[j])), source, warnings)
     # A remark beside the table makes no row of it.
-    filled = [i for i, (_, row) in enumerate(body) if not all(_is_blank(row[j]) for j in kept)]
-    lines = np.array([body[i][0] for i in filled], np.intp)
-    last = "\t".join(map(cell_text, body[-1][1])).encode(errors="replace")
-    warn_of_total(last + b"\t", f"{source}, line {body[-1][0]}", warnings)
-    notation = notation_of((value for _, row in body for value in row), decimal, is_local=True)
-    notation_for = notations(
-        notation, "xlsx", lambda: {names[j]: columns[j][:SAMPLE_ROWS] for j in kept}, precedent
-    )
+    is_empty = [all(_is_blank(row[j]) for j in kept) for _, row in body]
+    counted = rows_that_count(is_empty, options.empty_rows)
+    lines = np.array([body[i][0] for i in counted], np.intp)
+    values = (value for _, row in body for value in row)
+    notation = notation_of(values, options.decimal, is_local=True)
+
+    def first_rows() -> dict[str, Sequence[Any]]:
+        return {names[j]: columns[j][:SAMPLE_ROWS] for j in kept}
+
+    notation_for = notations(notation, "xlsx", first_rows, options.precedent)
 
     def load(j: int) -> Column:
-        values = (columns[kept[j]][i] for i in filled)
+        values = (columns[kept[j]][i] for i in counted)
         cells = [None if _is_blank(value) else value for value in values]
         return column_of(cells, notation_for(names[kept[j]]))
 
-    table = Table(source, tuple(names[j] for j in kept), len(lines), load, lines=lines)
+    own_names = tuple(names[j] for j in kept)
+    table = Table(source, own_names, len(lines), load, lines=lines, positional=header.is_positional)
     table.warnings += warnings
     table.form = "xlsx"
+    table.is_headerless = header.row is None
     return table
+
+
+def _body(source: str, rows: _Rows, header: Header, warnings: list[str]) -> _Rows:
+    """Return the rows between the header and any remarks below the table."""
+    if not header.sample:
+        raise NoRowsError(f"{source} has a header but no rows.")
+    body = rows[header.row.line if header.row else header.sample[0].line - 1 :]
+    filled = _filled(body)
+    ending = _records(filled[-MOST_FOOTER_LINES:])
+    if footer := footer_line(ending, header.sample, len(body[0][1])):
+        warnings.append(skipped(source, footer))
+        last = max(line for line, _ in filled if line < footer)
+        body = [(line, row) for line, row in body if line <= last]
+    if header.row is not None:
+        alike = [(line, row) for line, row in body if row == rows[header.row.line - 1][1]]
+        if repeats := {row.line for row in _records(alike) if header.is_repeated_in(row)}:
+            warnings.append(repeated_header(source, min(repeats)))
+            body = [(line, row) for line, row in body if line not in repeats]
+    if not body:
+        raise NoRowsError(f"{source} has a header but no rows.")
+    return body

@@ -1,6 +1,7 @@
 """The rows that a spec names: training and test tables, targets, weights and offsets."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,10 +9,12 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices, Mask
 from convexlearn.components.values import listed
-from convexlearn.data import Table, as_table
-from convexlearn.data.dialects import Dialect
+from convexlearn.data import Table
+from convexlearn.data.dialects import Dialect, folded
 from convexlearn.data.faults import NoRowsError
+from convexlearn.data.label_sets import with_labels
 from convexlearn.data.lazy import is_lazy
+from convexlearn.data.totals import summary_rows
 from convexlearn.errors import DataError, SpecError, listing
 from convexlearn.fit.inputs.incomplete import complete_rows
 from convexlearn.fit.inputs.magnitudes import LARGEST_VALUE, SMALLEST_VALUE
@@ -84,7 +87,11 @@ def with_names(spec: Spec, given: Given) -> tuple[Spec, Given]:
         keys["groups"] = "outputs", "group"
     for argument, (section, key) in keys.items():
         name = getattr(given, argument)
-        if argument == "y" and spec.structure != "custom" and _is_list_of_columns(name, given.data):
+        if (
+            argument == "y"
+            and spec.structure != "custom"
+            and _is_list_of_columns(spec, name, given.data)
+        ):
             name = list(name) if len(name) > 1 else name[0]
         elif not isinstance(name, str):
             continue
@@ -94,13 +101,13 @@ def with_names(spec: Spec, given: Given) -> tuple[Spec, Given]:
     return spec, given
 
 
-def _is_list_of_columns(y: Any, data: Any) -> bool:
+def _is_list_of_columns(spec: Spec, y: Any, data: Any) -> bool:
     """As opposed to a list of classes, one for each row."""
     if not isinstance(y, list | tuple) or not y or not all(isinstance(name, str) for name in y):
         return False
     if len(set(y)) < len(y) or data is None or is_lazy(data):
         return len(set(y)) == len(y)
-    table = as_table(data)
+    table = open_table(spec, data, is_training=True)
     return len(y) != table.n_rows and all(map(table.has, y))
 
 
@@ -110,7 +117,28 @@ def load_training(spec: Spec, given: Given) -> Examples:
             spec, "There is no data. Name a file here, or in Python pass it.", "data", "train"
         )
     data = path_in(spec, spec.data.train or "") if given.data is None else given.data
-    return training_in(spec, open_table(spec, data, is_training=True), given)
+    return training_in(spec, _opened(spec, replace(given, data=data), is_training=True), given)
+
+
+def _opened(spec: Spec, given: Given, **how: Any) -> Table:
+    """Return the table without a file's empty rows, unless values passed apart count them."""
+    table = open_table(spec, given.data, **how, empty_rows="none")
+    beside = (given.y, given.weight, given.offset, given.groups)
+    if table.form is None or max(map(_length, beside)) <= table.n_rows:
+        return table
+    with suppress(NoRowsError):  # A pipe cannot be read twice.
+        whole = open_table(spec, given.data, **how, empty_rows="all")
+        if whole.n_rows == max(map(_length, beside)):
+            return whole
+    return table
+
+
+def _length(values: Any) -> int:
+    """Return how many rows were passed, or 0 for a name or whatever does not say."""
+    if isinstance(values, list | tuple):
+        return len(values)
+    shape = () if is_lazy(values) else getattr(values, "shape", ())
+    return int(shape[0]) if shape else 0
 
 
 def training_in(spec: Spec, table: Table, given: Given) -> Examples:
@@ -146,19 +174,29 @@ def dialect_of(spec: Spec, training: Examples) -> Dialect | None:
 def load_test(spec: Spec, training: Examples) -> Examples | None:
     if spec.data.test is None:
         return None
-    table = open_table(spec, path_in(spec, spec.data.test), dialect=dialect_of(spec, training))
+    # A LIBSVM file does not show its own width.
+    own = training.table
+    expected = own.names[: own.array_width] if spec.kernel and own.first_index is not None else ()
+    given = Given(path_in(spec, spec.data.test))
+    table = _opened(spec, given, expected=expected, dialect=dialect_of(spec, training))
     if _lacks_target(spec, table):
         raise error_in(spec, "Name the test file's target column here.", "outputs", "target")
-    return labelled(spec, table, Given())
+    return labelled(spec, table, Given(), [target.name for target in training.targets])
 
 
 def load_labelled(
-    spec: Spec, given: Given, expected: Sequence[str], dialect: Dialect | None, stated: Data | None
+    spec: Spec,
+    given: Given,
+    expected: Sequence[str],
+    dialect: Dialect | None,
+    stated: Data | None,
+    targets: Sequence[str] = (),
 ) -> Examples:
     """Rows to score, which need not have the spec's weights."""
-    table = open_table(spec, given.data, expected, dialect=dialect, stated=stated)
-    check_has_target(spec, given, table)
-    return labelled(spec, table, given)
+    table = _opened(spec, given, expected=expected, dialect=dialect, stated=stated)
+    if len(targets) < 2 or table.label_lists is None:
+        check_has_target(spec, given, table)
+    return labelled(spec, table, given, targets)
 
 
 def check_offset(was_fitted_with_one: bool, has_one: bool) -> None:
@@ -178,14 +216,33 @@ def _lacks_target(spec: Spec, table: Table) -> bool:
     return spec.outputs.target is None and not table.targets and not spec.outputs.is_unsupervised
 
 
-def labelled(spec: Spec, table: Table, given: Given) -> Examples:
+def labelled(spec: Spec, table: Table, given: Given, targets: Sequence[str] = ()) -> Examples:
+    """Return rows to score. `targets` are the names of the model's, if they are known."""
+    if len(targets) > 1 and given.y is None and table.label_lists is not None:
+        table = with_labels(table, targets)
     named = listed(spec.outputs.target) or ()
     if len(named) == len(table.targets) and not all(map(table.has, named)):
         # The format's own name for the target stands for the one in training.
         spec = spec.model_copy(update={"outputs": spec.outputs.model_copy(update={"target": None})})
     if given.weight is None and not (spec.data.weight and table.has(spec.data.weight)):
         given = replace(given, weight=np.ones(table.n_rows))
-    return _examples(spec, table, given)
+    examples = _examples(spec, table, given)
+    return _with_targets_in_order(examples, targets) if targets else examples
+
+
+def _with_targets_in_order(examples: Examples, names: Sequence[str]) -> Examples:
+    """Return the examples with their targets matched to the model's: by name, else by position."""
+    by_name = {folded(target.name): target for target in examples.targets}
+    if all(folded(name) in by_name for name in names):
+        return replace(examples, targets=[by_name[folded(name)] for name in names])
+    is_partly_named = any(folded(name) in by_name for name in names)
+    if len(examples.targets) != len(names) or is_partly_named:
+        own = [target.name for target in examples.targets]
+        raise DataError(
+            f"{examples.targets[0].table.source} has the target(s) {listing(own)}, but the model "
+            f"has {listing(names)}. Give the same ones."
+        )
+    return examples
 
 
 def _examples(spec: Spec, table: Table, given: Given, is_training: bool = False) -> Examples:
@@ -195,6 +252,9 @@ def _examples(spec: Spec, table: Table, given: Given, is_training: bool = False)
         if given.y is not None or outputs.target is not None:
             raise error_in(spec, "These have no target. Do not pass y.", "outputs", "type")
         names = []
+    summaries = _summaries(spec, table, listed(names) if given.y is None else [])
+    if len(summaries):
+        table = table.emptied(summaries)
     targets = roles(table, given.y, names, "y", as_objects=spec.structure == "custom")
     if not targets and not outputs.is_unsupervised:
         message = (
@@ -216,12 +276,16 @@ def _examples(spec: Spec, table: Table, given: Given, is_training: bool = False)
     taken |= {r.name for r in (*targets, weight, offset, groups) if r and r.table is table}
     if spec.features is None or any(block.columns is None for block in spec.features):
         taken |= _copies_of_targets(table, given.y, targets, taken)
-    key = role(table, None, _key(spec, table, taken), "task")
+    key = role(table, None, _key(spec, table, taken | {*table.reserved}), "task")
     if key is not None and key.name in taken:
         message = f"The column {key.name!r} has another role already. Name a column of its own."
         raise error_in(spec, message, "outputs", "column" if outputs.is_matrix else "task")
     taken |= {*table.reserved, *([key.name] if key else []), *(() if targets else table.targets)}
-    weights = np.ones(table.n_rows) if weight is None else _weights(spec, weight)
+    weights = np.ones(table.n_rows)
+    weights[summaries] = 0.0
+    if weight is not None:
+        rows = np.flatnonzero(weights)
+        weights[rows] = _weights(spec, weight.take(rows) if len(summaries) else weight)
     examples = Examples(table, targets, weights, offset, groups, key, frozenset(taken))
     # A row of weight zero, or with no target, is not there, also for levels, classes and scales.
     if not targets or (outputs.transductive and is_training):
@@ -230,8 +294,15 @@ def _examples(spec: Spec, table: Table, given: Given, is_training: bool = False)
         may_join = is_training and key is None and spec.kernel is None
         kept = _has_a_target(targets, weights > 0, may_join)
     else:
-        kept = whole_examples(spec, targets, own_groups, weight)
+        kept = whole_examples(spec, targets, own_groups, weight, weights)
     return examples if kept.all() else examples.take(np.flatnonzero(kept))
+
+
+def _summaries(spec: Spec, table: Table, targets: Sequence[str]) -> Indices:
+    """Return the rows that are totals of others. A structure's rows are items, and have none."""
+    if spec.data.keep_totals or spec.structure not in (None, "multilabel"):
+        return np.zeros(0, np.intp)
+    return summary_rows(table, [table.find(name) for name in targets if table.has(name)])
 
 
 def _as_the_spec_lists(spec: Spec, names: list[str], targets: list[Role], y: Any) -> list[Role]:

@@ -26,6 +26,8 @@ from convexlearn.kernels.base import Kernel
 from convexlearn.spec.sections import Block
 from convexlearn.spec.spec import Spec, blaming, error_in
 
+_CURVES = ("spline", "trigonometric")
+
 
 class Featured(NamedTuple):
     features: Features
@@ -124,7 +126,10 @@ def fit_features(spec: Spec, examples: Examples, fitting: Fitting | None = None)
 
 
 def _source(spec: Spec, block: Block, names: list[str]) -> Source:
-    return Source(names, block.standardize, block.is_categorical, policy_of(spec, block))
+    # Whoever asks for a curve of the hours 00 to 23 means them as numbers.
+    is_curve = bool(block.columns) and any(step.type in _CURVES for step in block.steps())
+    numeric = is_curve if block.numeric is None else block.numeric
+    return Source(names, block.standardize, block.is_categorical, policy_of(spec, block), numeric)
 
 
 @contextmanager

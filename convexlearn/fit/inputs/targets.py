@@ -146,7 +146,7 @@ def _two_classes(spec: Spec, targets: list[Role]) -> Classes:
 
 
 def class_named(spec: Spec, name: str, labels: list[Label], key: str) -> int:
-    position = int(match_levels([name], labels)[0])
+    position = int(match_levels([name], labels, bool(spec.data.merge_levels))[0])
     if position < 0:
         advice = suggest(name, map(label_text, labels))
         raise error_in(spec, f"There is no such class as {name!r}. {advice}", "outputs", key)

@@ -61,7 +61,7 @@ def _factors(spec: Spec, head: Head, totals: Array) -> Array:
     factors = np.ones(len(labels))
     if isinstance(given, dict):
         for name, factor in given.items():
-            if is_fold.get() and match_levels([name], labels)[0] < 0:
+            if is_fold.get() and match_levels([name], labels, bool(spec.data.merge_levels))[0] < 0:
                 continue
             factors[class_named(spec, name, labels, "class_weight")] = factor
     else:

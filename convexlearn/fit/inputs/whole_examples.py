@@ -2,23 +2,20 @@
 
 import numpy as np
 
-from convexlearn.arrays import Mask
+from convexlearn.arrays import Array, Mask
 from convexlearn.data.faults import NoRowsError
 from convexlearn.spec.spec import Spec
 from convexlearn.spec.tables import Role
 
 
 def whole_examples(
-    spec: Spec, targets: list[Role], groups: Role | None, weight: Role | None
+    spec: Spec, targets: list[Role], groups: Role | None, weight: Role | None, weights: Array
 ) -> Mask:
-    """The rows of the examples that count."""
-    kept = np.ones(targets[0].table.n_rows, bool) if weight is None else weight.numbers() > 0
+    """Return the rows of the examples that count. `weights` are the values of `weight`."""
+    kept = weights > 0
     if groups is not None:
         _, firsts, codes, sizes = np.unique(groups.levels().codes, True, True, True)
-        if (
-            weight is not None
-            and (other := weight.numbers() != weight.numbers()[firsts][codes]).any()
-        ):
+        if weight is not None and (other := weights != weights[firsts][codes]).any():
             message = f"a weight is that of a whole {spec.structure}. Give all its rows the same."
             raise weight.fault(int(other.argmax()), message)
         if not (kept := kept & (sizes[codes] <= (spec.data.longest or np.inf))).any():

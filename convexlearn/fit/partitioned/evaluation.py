@@ -1,6 +1,5 @@
 """A saved model's metrics on rows in parts. The cluster that its spec names is never asked."""
 
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from convexlearn.data.lazy import is_lazy
 from convexlearn.data.parts import empty_parts, part_files
+from convexlearn.data.paths import located
 from convexlearn.fit.inputs.examples import Given, check_has_target, check_offset
 from convexlearn.fit.partitioned.compiling import parts_of, sampled
 from convexlearn.fit.parts.metrics import metrics_over
@@ -29,7 +29,7 @@ def goes_over_parts(record: Record, data: Any) -> bool:
         return False
     if is_lazy(data) or not is_parted(spec, data):
         return is_lazy(data)
-    files = part_files(data) or [os.path.expanduser(data)]  # noqa: PTH111
+    files = part_files(data) or [located(data)]
     return sum(Path(file).stat().st_size for file in files if Path(file).exists()) > JOINED_BYTES
 
 

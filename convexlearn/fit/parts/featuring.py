@@ -18,6 +18,7 @@ from convexlearn.features.columns import (
     Source,
     check_levels,
     moments_of,
+    named_levels,
     offering_policies,
     policies_of,
     with_fills,
@@ -132,7 +133,7 @@ class OverParts(Fitting):
     def _unscaled(self, sources: Sequence[Source], baselines: bool) -> Columns:
         table, policies = self.examples.table, policies_of(sources)
         columns = list(chain.from_iterable(source.columns for source in sources))
-        worded = [c for s in sources for c in s.columns if s.categorical or not table.is_numeric(c)]
+        worded = [c for s in sources for c in s.columns if s.is_category(table, c)]
         numeric = list(filterfalse(set(worded).__contains__, columns))
         dates = table.dates(numeric)
         gappy = Columns([c for c in numeric if c in policies], dates=dates)
@@ -148,13 +149,14 @@ class OverParts(Fitting):
             numbers = partial(_with_gaps, replace(gappy, columns=middle))
             condensed = self._quantiles(numbers, np.array([0.5]))
             fills |= {c: median(*own) for c, own in zip(middle, condensed, strict=True)}
-        for column, (levels, rows, weights) in censuses.items():
+        for column, (levels, rows, weights, _) in censuses.items():
+            table.compare_levels(column, levels)
             check_levels(table, column, len(levels), int(rows.sum()))
             if column in policies:
                 n_gaps[column] = table.n_rows - int(rows.sum())
                 fills[column] = commonest(np.arange(len(levels)), weights) if levels else -1
         first = frozenset(c for c in worded if censuses[c].values and self.has_baseline(c))
-        own_levels = {column: census.values for column, census in censuses.items()}
+        own_levels = {column: named_levels(census.values) for column, census in censuses.items()}
         fitted = Columns(columns, own_levels, first if baselines else frozenset(), dates=dates)
         return with_fills(fitted, table, policies, fills, n_gaps) if policies else fitted
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices
 from convexlearn.data import Label, Levels, Table
+from convexlearn.data.labels import distinct_levels
 from convexlearn.errors import DataError
 from convexlearn.fit.inputs.examples import Examples
 from convexlearn.fit.inputs.targets import MOST_CLASSES, is_two_sided, too_many_classes
@@ -22,11 +23,14 @@ class Census(NamedTuple):
     values: list[Label]
     counts: Indices
     weights: Array
+    # Whether levels that are spelt nearly alike are one.
+    merges: bool = False
 
 
 def census_of(table: Table, name: str, weight: Array) -> Census:
     values, codes = table.levels(name)
-    return Census(values, np.bincount(codes), np.bincount(codes, weight).view(np.float64))
+    weights = np.bincount(codes, weight).view(np.float64)
+    return Census(values, np.bincount(codes), weights, bool(table.meanings.merge_levels))
 
 
 def merged(parts: Sequence[Census]) -> tuple[Census, list[Indices]]:
@@ -37,14 +41,16 @@ def merged(parts: Sequence[Census]) -> tuple[Census, list[Indices]]:
     if len(kinds) > 1:
         common = next(kind for kind in (str, float, int) if kind in kinds)
         labels = [list(map(common, each)) for each in labels]
-    values = sorted({label for each in labels for label in each})
-    position = {label: j for j, label in enumerate(values)}
+    spellings = sorted({label for each in labels for label in each})
+    merges = any(each.merges for each in parts)
+    values, codes = distinct_levels(Levels(spellings, np.arange(len(spellings))), merges)
+    position = dict(zip(spellings, codes.tolist(), strict=True))
     places = [np.array([position[label] for label in each], np.intp) for each in labels]
     counts, weights = np.zeros(len(values), np.intp), np.zeros(len(values))
     for own, each in zip(places, parts, strict=True):
         counts[own] += each.counts
         weights[own] += each.weights
-    return Census(values, counts, weights), places
+    return Census(values, counts, weights, merges), places
 
 
 class Tally(NamedTuple):
@@ -108,6 +114,8 @@ def outline_of(rows: Rows) -> Outline:
     offset = None if first.offset is None else Role(table, first.offset)
     examples = Examples(table, targets, np.broadcast_to(1.0, n), offset, None, None, first.taken)
     outline = Outline(rows, tallies, examples)
+    if classes := [each.classes for each in tallies if each.classes]:
+        table.compare_levels(targets[0].name, merged(classes)[0].values)
     if spec.structure and not rows.first.is_corpus:
         _check_whole(spec, tallies)
     return outline

@@ -57,7 +57,7 @@ class Reading:
                 "the same path as this process, as on a shared file system."
             )
         table = open_table(
-            self.spec, data, self.expected, self.is_training, self.dialect, self.stated
+            self.spec, data, self.expected, self.is_training, self.dialect, self.stated, "none"
         )
         return typed(table, self.types)
 
@@ -171,7 +171,7 @@ def _header(part: list[Any], reading: Reading) -> Header | None:
             evidence |= {} if name in numeric else {name: evidence_of(table, name)}
         except DataError:
             continue  # Only a column that is used may raise, and then it will.
-    keys = "positional", "array_width", "form", "targets", "reserved"
+    keys = "positional", "array_width", "form", "is_headerless", "meanings", "targets", "reserved"
     traits = {key: getattr(table, key) for key in keys}
     return Header(table.source, table.names, table.n_rows, traits, is_corpus(table), evidence)
 

@@ -1,6 +1,7 @@
 """Whether a worker can hold all the rows, as cross-validation on a cluster asks of each."""
 
 import math
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Any
 
 from convexlearn.data.lazy import bytes_of, is_lazy
 from convexlearn.data.parts import part_files
+from convexlearn.data.paths import located
+from convexlearn.data.readers.compression import COMPRESSED_ENDING
 from convexlearn.errors import SpecError
 from convexlearn.fit.parts.sources import is_parted
 from convexlearn.spec.spec import Spec, error_in, path_in
@@ -26,7 +29,7 @@ def check_source(spec: Spec, data: Any) -> None:
     if data is None and spec.data.train is not None:
         data = path_in(spec, spec.data.train)
     if is_parted(spec, data):
-        files = part_files(data) or [str(Path(data).expanduser())]
+        files = part_files(data) or [located(data)]
         check_room(spec, sum(map(_bytes_in, files)), _memories(spec))
 
 
@@ -71,5 +74,5 @@ def _bytes_in(file: str) -> int:
         found = pyarrow.parquet.read_metadata(file)
         return int(8 * found.num_rows * found.num_columns)
     with suppress(OSError):
-        return Path(file).stat().st_size * (3 if file.endswith(".gz") else 1)
+        return Path(file).stat().st_size * (3 if re.search(f"{COMPRESSED_ENDING}$", file) else 1)
     return 0
