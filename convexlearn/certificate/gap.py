@@ -81,8 +81,14 @@ class GapScale:
     penalties that are not among the terms, with an entry for each output unless they tie them."""
 
     def __init__(
-        self, problem: Problem, arguments: list[Array], strict: bool, penalty: Entrywise = 0.0
+        self,
+        problem: Problem,
+        arguments: list[Array],
+        strict: bool,
+        penalty: Entrywise | None = None,
     ) -> None:
+        may_be_independent = penalty is None or np.ndim(penalty) > 0
+        penalty = 0.0 if penalty is None else penalty
         values = problem.values(arguments)
         self.problem = problem
         self.objective = problem.constant + sum(values) + float(np.sum(penalty))
@@ -95,7 +101,7 @@ class GapScale:
             return
         loss = sum(values[: len(problem.blocks)])
         self.denominator = changeable_part(problem, abs(self.objective), loss)
-        if np.ndim(penalty) or not penalty:
+        if may_be_independent:
             self.groups = independent_groups(problem)
         if (groups := self.groups) is not None:
             pairs = enumerate(zip(problem.terms, arguments, strict=True))

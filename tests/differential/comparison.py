@@ -6,7 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 import convexlearn as cl
-from tests.differential.direct import Point, made_feasible, objective_at, solve_directly
+from tests.differential.direct import (
+    RESIDUAL_LOSSES,
+    Point,
+    made_feasible,
+    objective_at,
+    solve_directly,
+)
 
 # The default tolerance, with room for the rounding of this check.
 TOLERANCE = 2e-6
@@ -64,9 +70,17 @@ def _floor(case, Y):
     return 1e-6 * objective_at(case, Y, point)
 
 
+def _rounding(case, ours):
+    """Return what the rounding of x·w on the user's own columns can add to a perfect fit."""
+    if case.expansion or case.loss["type"] not in RESIDUAL_LOSSES:
+        return 0.0
+    blur = 4 * np.finfo(float).eps * np.abs(case.X) @ np.abs(ours.coef)
+    return objective_at(case, 0 * blur, Point(0 * ours.coef, blur))
+
+
 def _check_optimal(case, ours, claimed):
     """Return what is false in the claim that this point is optimal, with this objective."""
-    allowed = TOLERANCE * max(claimed, _floor(case, case.Y))
+    allowed = TOLERANCE * max(claimed, _floor(case, case.Y)) + _rounding(case, ours)
     if abs((true := objective_at(case, case.Y, ours)) - claimed) > allowed:
         return [f"the objective is {true!r}, not {claimed!r}"]
     feasible = made_feasible(case, ours)
@@ -86,7 +100,8 @@ def _check_optimal(case, ours, claimed):
             continue
         own = objective_at(case, targets, point)
         reached = objective_at(case, targets, direct)
-        if own > reached + 10 * TOLERANCE * max(reached, _floor(case, targets)):
+        slack = 10 * TOLERANCE * max(reached, _floor(case, targets)) + _rounding(case, ours)
+        if own > reached + slack:
             false_claims.append(f"part {number} ends at {own!r}, and can reach {reached!r}")
     return false_claims
 
