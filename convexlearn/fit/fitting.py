@@ -59,7 +59,7 @@ def as_fitted(model: Record, task: Task) -> Task:
     """The task on the rows, and at the parameters, that its uncertainty method settled."""
     if model.result.uncertainty is None:
         return task
-    from convexlearn.fit.uncertainty.evidence import at_chosen
+    from convexlearn.fit.uncertainty.search_space import at_chosen
 
     is_searched = getattr(task.spec.uncertainty, "searched", ())
     chosen = model.result.uncertainty.chosen if is_searched else None

@@ -1,4 +1,4 @@
-"""A Gaussian process's marginal likelihood, and a local search for its highest value.
+"""A Gaussian process's marginal likelihood.
 
 For each output, with Q twice the least objective and m observations less the flat coefficients,
 
@@ -10,17 +10,15 @@ where V is the logarithm of a determinant. So the best σ² is Q/m.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import replace
-from typing import Any, NamedTuple
+from copy import copy
+from typing import NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import Array, total
+from convexlearn.arrays import Array, dense, total
 from convexlearn.errors import dotted
-from convexlearn.fit.compiling import recompiled
 from convexlearn.fit.task import Task
+from convexlearn.fit.uncertainty.search_space import Values, kernel_at, parameters_of
 from convexlearn.fit.uncertainty.weighting import (
     counts_of,
     likelihood_weights,
@@ -29,18 +27,12 @@ from convexlearn.fit.uncertainty.weighting import (
 )
 from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.kernels.base import Kernel
-from convexlearn.kernels.combined import SumKernel
 from convexlearn.kernels.numeric import LinearKernel
 from convexlearn.model.uncertainty.belief import quietly
 from convexlearn.model.uncertainty.process import Conditioned, conditioned
 from convexlearn.problem.hessian import gram_of
-from convexlearn.solvers.budget import Budget
-from convexlearn.spec.tuning import settled
 from convexlearn.spec.yaml_text import Key
 
-# No parameter moves by more than this factor.
-REACH = 1e6
-_KERNEL_PARAMETERS = ("gamma", "length_scale", "period", "coef0")
 _STEP = 1e-6
 
 
@@ -68,10 +60,14 @@ class Evidence(ABC):
         self.narrowing = logs if reading_of(task) == "precision" else 0.0
 
     @abstractmethod
-    def parts(self, values: dict[Key, float]) -> Parts:
+    def parts(self, values: Values) -> Parts:
         """At these values of some of the spec's keys. Raises LinAlgError where it is singular."""
 
-    def slopes(self, values: dict[Key, float], noise: Array) -> Array:
+    @abstractmethod
+    def even_strengths(self, values: Values) -> Values:
+        """Return the strengths at which the prior's scores vary about as much as the noise."""
+
+    def slopes(self, values: Values, noise: Array) -> Array:
         """Those of −log p(y) in the logarithms of the values that `parts` was last given."""
         here = self.cost(self.parts(values), noise)
         moved = (self.parts(values | {k: v * np.exp(_STEP)}) for k, v in values.items())
@@ -106,7 +102,7 @@ class OnFeatures(Evidence):
             self.grams = design.blocks(vars(local[0][1].curvature())["diagonal"])
         self.scale = np.append(task.coordinates.scale, 1.0)[: self.pull.shape[1]]
 
-    def _prior(self, values: dict[Key, float]) -> Array:
+    def _prior(self, values: Values) -> Array:
         found, regularizers = np.zeros(self.problem.width), self.task.spec.regularizer
         factors = {
             dotted(key[:2]): v / regularizers[int(key[1])].strength for key, v in values.items()
@@ -117,7 +113,17 @@ class OnFeatures(Evidence):
             found += factors.get(term.origin, 1.0) * term.operator.diagonal(1 / square.softness)
         return found[: len(self.scale)]
 
-    def parts(self, values: dict[Key, float]) -> Parts:
+    def even_strengths(self, values: Values) -> Values:
+        squares = self.grams.diagonal(0, 1, 2).sum(axis=0) / self.counts.sum()
+        stated = parameters_of(self.task)
+        found = {}
+        for key, strength in stated.items():
+            prior = self._prior(dict.fromkeys(stated, 0.0) | {key: strength})
+            variance = np.sum(squares[prior > 0] / prior[prior > 0])
+            found[key] = strength * float(variance or 1.0)
+        return found
+
+    def parts(self, values: Values) -> Parts:
         prior, blocks = self._prior(values), self.problem.blocks
         whole, is_flat = self.grams + np.diag(prior), prior == 0
         volume = 2 * np.log(np.linalg.cholesky(whole / self.unit).diagonal(0, 1, 2)).sum(axis=1)
@@ -146,19 +152,45 @@ class OnKernel(Evidence):
         self.y = observed(task, (rows.y.T - rows.offset))
         self.fits: list[Conditioned] = []
 
-    def strength(self, values: dict[Key, float]) -> float:
+    def thinned(self, count: int) -> OnKernel:
+        """Return the evidence of so many random rows, up to a constant."""
+        random = np.random.default_rng([self.task.spec.seed, 4])
+        rows = np.sort(random.choice(len(self.points), count, replace=False))
+        own = copy(self)
+        own.points = self.points.take(rows)
+        own.weight = self.weight[:, rows]
+        own.y = self.y[:, rows]
+        own.counts = observed(self.task, counts_of(self.task))[:, rows].sum(axis=1)
+        return own if own.weight.any(axis=1).all() else self
+
+    def detrended(self, leaf: Kernel) -> Array:
+        """Return the targets less a cubic in each of the kernel's columns, by output and row."""
+        columns = dense(self.points.numbers(leaf.columns))
+        columns = (columns - columns.mean(axis=0)) / (columns.std(axis=0) + 1e-300)
+        cubics = np.polynomial.legendre.legvander(columns, 3).reshape(len(columns), -1)
+        found = np.zeros(self.y.shape)
+        for line, y, is_seen in zip(found, self.y, self.weight > 0, strict=True):
+            trend = np.linalg.lstsq(cubics[is_seen], y[is_seen])[0]
+            line[is_seen] = y[is_seen] - cubics[is_seen] @ trend
+        return found
+
+    def even_strengths(self, values: Values) -> Values:
+        diagonal = kernel_at(self.kernel, values).diagonal(self.points)
+        variance = np.sum(self.weight @ diagonal) / self.counts.sum() / self.strength({})
+        stated = parameters_of(self.task).items()
+        return {key: own * float(variance or 1.0) for key, own in stated if key[0] != "kernel"}
+
+    def strength(self, values: Values) -> float:
         each = enumerate(self.task.spec.regularizer)
         strengths = (values.get(("regularizer", j, "strength"), own.strength) for j, own in each)
         return sum(strengths) / objective_scale(self.task)
 
-    def _prior(self, values: dict[Key, float]) -> Array:
-        own = {key[1:]: value for key, value in values.items() if key[0] == "kernel"}
-        kernel = settled(self.kernel, own) if own else self.kernel
-        prior = kernel.pairs(self.points, self.points).matrix()
+    def _prior(self, values: Values) -> Array:
+        prior = kernel_at(self.kernel, values).pairs(self.points, self.points).matrix()
         prior /= self.strength(values)
         return prior
 
-    def parts(self, values: dict[Key, float]) -> Parts:
+    def parts(self, values: Values) -> Parts:
         has_intercept, self.fits = self.task.spec.intercept, []
         self.fits = conditioned(self._prior(values), self.weight, self.y, has_intercept)
         squares, volume = np.empty((2, len(self.y)))
@@ -166,7 +198,7 @@ class OnKernel(Evidence):
             squares[fit.outputs], volume[fit.outputs] = fit.squares, fit.log_volume
         return Parts(squares, self.counts - has_intercept, volume)
 
-    def slopes(self, values: dict[Key, float], noise: Array) -> Array:
+    def slopes(self, values: Values, noise: Array) -> Array:
         """½ tr((P − αα′/σ²)·dK/β), with dK a difference of two matrices."""
         prior, noise = self._prior(values), np.resize(noise, len(self.y))
         pull = np.zeros(prior.shape)
@@ -182,63 +214,3 @@ class OnKernel(Evidence):
             return float(np.vdot(pull, moved - prior)) / _STEP
 
         return np.array(list(map(slope, values)))
-
-
-def parameters_of(task: Task) -> dict[Key, float]:
-    """All that a search may choose, as they stand."""
-    each = enumerate(task.spec.regularizer)
-    found: dict[Key, float] = {
-        ("regularizer", j, "strength"): r.strength for j, r in each if r.strength
-    }
-    return found | (dict(_of_kernel(task.kernel, ("kernel",))) if task.kernel else {})
-
-
-def _of_kernel(kernel: Kernel, at: Key) -> Iterator[tuple[Key, float]]:
-    """The strength stands for the scale of the whole, and so of a sum's first part."""
-    yield from (((*at, name), v) for name in _KERNEL_PARAMETERS if (v := getattr(kernel, name, 0)))
-    for j, part in enumerate(getattr(kernel, "kernels", ())):
-        if j and isinstance(kernel, SumKernel):
-            yield (*at, "kernels", j, "scale"), part.scale
-        yield from _of_kernel(part, (*at, "kernels", j))
-
-
-def at_chosen(task: Task, chosen: dict[str, float]) -> Task:
-    keys = parameters_of(task) if chosen else {}
-    if not (values := {key: chosen[dotted(key)] for key in keys if dotted(key) in chosen}):
-        return task
-    own = recompiled(task, settled(task.spec, values), task.training, task.test)
-    return replace(own, warnings=task.warnings, timings=task.timings, tuning=task.tuning)
-
-
-def search(
-    evidence: Evidence, start: dict[Key, float], noise: Array | None, budget: Budget
-) -> dict[Key, float]:
-    """L-BFGS on the logarithms. Without `noise`, that is at its best throughout."""
-    from scipy.optimize import minimize
-
-    first, best = np.array(list(start.values())), (np.inf, start)
-
-    def cost(moves: Array) -> tuple[float, Array]:
-        nonlocal best
-        if budget.spent:
-            raise StopIteration
-        values = dict(zip(start, (first * np.exp(moves)).tolist(), strict=True))
-        try:
-            parts = evidence.parts(values)
-            own = evidence.likeliest_noise(parts) if noise is None else noise
-            value, slopes = evidence.cost(parts, own), evidence.slopes(values, own)
-        except np.linalg.LinAlgError:
-            value, slopes = np.nan, np.zeros(len(first))
-        budget.report(None)
-        if not np.isfinite([value, *slopes]).all():
-            return best[0] / size + 10.0, np.zeros(len(first))
-        best = (value, values) if value < best[0] else best
-        return value / size, slopes / size
-
-    size, reach = float(evidence.counts.sum()), np.log(REACH)
-    options: Any = {"maxiter": 200, "ftol": 1e-11, "gtol": 1e-7}
-    budget.begin("marginal likelihood")
-    with suppress(StopIteration):
-        limits = [(-reach, reach)] * len(first)
-        minimize(cost, 0 * first, method="L-BFGS-B", jac=True, bounds=limits, options=options)
-    return best[1]

@@ -6,15 +6,7 @@ import numpy as np
 
 from convexlearn.errors import dotted
 from convexlearn.fit.task import Task
-from convexlearn.fit.uncertainty.evidence import (
-    REACH,
-    Evidence,
-    OnFeatures,
-    OnKernel,
-    Parts,
-    parameters_of,
-    search,
-)
+from convexlearn.fit.uncertainty.evidence import Evidence, OnFeatures, OnKernel, Parts
 from convexlearn.fit.uncertainty.finding import Finding, finite, refusal, training_scores
 from convexlearn.fit.uncertainty.gaussian import (
     determined_root,
@@ -33,6 +25,8 @@ from convexlearn.fit.uncertainty.noise import (
     stated_noise,
     with_freedom,
 )
+from convexlearn.fit.uncertainty.search import search
+from convexlearn.fit.uncertainty.search_space import parameters_of
 from convexlearn.fit.uncertainty.weighting import is_survey
 from convexlearn.model.machine import Machine
 from convexlearn.model.record import Record
@@ -61,7 +55,7 @@ def _method(task: Task) -> GaussianProcess:
 
 
 def choose(task: Task, budget: Budget) -> tuple[dict[str, float], list[str]]:
-    """By key, the parameters of a local maximum of the marginal likelihood; and any warnings."""
+    """Return by key the parameters of the highest marginal likelihood found, and any notes."""
     method, names = _method(task), {"regularizer": "strength", "kernel": "kernel"}
     start = {k: v for k, v in parameters_of(task).items() if names[str(k[0])] in method.searched}
     if not start:
@@ -69,13 +63,12 @@ def choose(task: Task, budget: Budget) -> tuple[dict[str, float], list[str]]:
     evidence = OnFeatures(task) if is_on_features(task) else OnKernel(task, task.kernel)
     noise = None if "noise" in method.searched else np.array([method.noise])
     found = search(evidence, start, noise, budget)
-    warnings = [
-        f"The search for the highest marginal likelihood took {dotted(key)} as far as it may go, "
-        f"to {value:.3g}. Start from there, or leave it out of `optimize`."
-        for key, value in found.items()
-        if abs(np.log(value / start[key])) > np.log(REACH) - 1e-3
+    notes = [
+        f"The marginal likelihood still rises where the search leaves {dotted(key)}, at "
+        f"{found.values[key]:.3g}, as it does when the targets are free of noise or are only noise."
+        for key in found.at_limit
     ]
-    return {dotted(key): value for key, value in found.items()}, warnings
+    return {dotted(key): value for key, value in found.values.items()}, notes
 
 
 def _parts(task: Task, evidence: Evidence) -> Parts:

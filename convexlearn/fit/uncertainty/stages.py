@@ -9,13 +9,13 @@ from convexlearn.fit.inputs.examples import Examples
 from convexlearn.fit.task import Task
 from convexlearn.fit.uncertainty.bootstrap import bootstrap
 from convexlearn.fit.uncertainty.calibration import calibrated, held_apart
-from convexlearn.fit.uncertainty.evidence import at_chosen
 from convexlearn.fit.uncertainty.finding import Finding, estimates_of, with_weights_told
 from convexlearn.fit.uncertainty.gaussian import laplace
 from convexlearn.fit.uncertainty.metrics import belief_metrics
 from convexlearn.fit.uncertainty.predictive import predictive
 from convexlearn.fit.uncertainty.process import choose, gaussian_process
 from convexlearn.fit.uncertainty.sampling import mcmc
+from convexlearn.fit.uncertainty.search_space import at_chosen
 from convexlearn.fit.uncertainty.standard_errors import standard_errors
 from convexlearn.fit.uncertainty.suitability import require_suitable
 from convexlearn.model.record import Record
