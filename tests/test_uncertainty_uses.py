@@ -77,7 +77,9 @@ def test_remedies_lead_somewhere():
     spec = spec_of("standard_errors", features=["a", "copy"], regularizer=None)
     with pytest.raises(cl.SpecError, match="`l2` on them and use `laplace`"):
         cl.solve(spec, frame() | {"copy": frame()["a"]})
-    model = cl.solve(spec_of("laplace", solve={"time_limit": 1e-9}), frame())
+    # Least squares would end in its one step, whatever the limit.
+    counts = spec_of("laplace", loss="poisson", outputs={"target": "count"})
+    model = cl.solve(counts | {"solve": {"time_limit": 1e-9}}, frame())
     for method in (model.predict_std, model.predict_interval):
         with pytest.raises(cl.SpecError, match="cut short before `laplace`"):
             method(frame())
