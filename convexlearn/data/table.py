@@ -91,6 +91,8 @@ class Table:
         self.has_a_row_a_line = lines is not None
         # Columns that count as categories, whatever they hold.
         self.as_levels: frozenset[str] = frozenset()
+        # Whether levels are to be laid out as in a model of format 1 or 2, in order to verify it.
+        self.is_of_format_2 = False
         # The targets, weights and offsets among its columns, for which some remedies do not exist.
         self.roles: set[str] = set()
         # Where its numbers may be text: a CSV file's separator, or else the file's format.

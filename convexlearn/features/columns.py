@@ -24,6 +24,12 @@ from convexlearn.data.spellings import composed
 from convexlearn.errors import DataError, listing
 from convexlearn.expansions.base import Feature
 from convexlearn.features.gaps import Policy, centres, commonest, filled, gaps_in, without_level
+from convexlearn.features.level_order import (
+    absent_levels,
+    natural_order,
+    reference_among,
+    stated_order,
+)
 
 MOST_LEVELS = 1_000_000
 UNSEEN = "not seen in training"
@@ -40,6 +46,11 @@ class Source:
     missing: Policy = "error"
     # Whether codes such as 01234 are numbers all the same.
     numeric: bool = False
+    # For its categories: the order of their levels, and the one to leave out where one is.
+    levels: list[str] | None = None
+    reference: str | None = None
+    # The columns whose levels `total_variation` or `monotone` compares with their neighbours.
+    compared: frozenset[str] = frozenset()
 
     def is_category(self, table: Table, column: str) -> bool:
         """Return whether one of its columns gets a feature for each level."""
@@ -52,7 +63,7 @@ class Source:
 class Columns:
     columns: list[str]
     levels: dict[str, list[Label]] = field(default_factory=dict)
-    # Categorical columns whose first level is the baseline and has no feature.
+    # Categorical columns whose reference level is the baseline and has no feature.
     baselines: frozenset[str] = frozenset()
     # What standardising divides each feature by and takes from it; None where none is standardised.
     deviations: Array | None = None
@@ -65,13 +76,28 @@ class Columns:
     dropping: frozenset[str] = frozenset()
     # Columns of dates, with the order that training settled, if it needed one.
     dates: dict[str, Order | None] = field(default_factory=dict)
+    # The position of each baseline that is not its column's first level.
+    references: dict[str, int] = field(default_factory=dict)
+    # Levels of a stated order that training lacked, each with the position of its neighbour.
+    absent: dict[str, list[tuple[Label, int]]] = field(default_factory=dict)
+    # For levels that have an order, their positions from first to last. Only fitting needs it.
+    orders: dict[str, Indices] = field(default_factory=dict, compare=False)
 
     @property
     def has_indicators(self) -> bool:
         return bool(self.levels or self.flagged)
 
+    def baseline(self, column: str) -> int | None:
+        """Return the position of the level that has no feature, if there is one."""
+        return self.references.get(column, 0) if column in self.baselines else None
+
+    def level_names(self, column: str) -> list[str]:
+        """Return the names of all of a column's levels, the baseline included."""
+        return [f"{column}={label_text(level)}" for level in self.levels[column]]
+
     def _kept(self, column: str) -> list[Label]:
-        return self.levels[column][column in self.baselines :]
+        levels, baseline = self.levels[column], self.baseline(column)
+        return levels if baseline is None else levels[:baseline] + levels[baseline + 1 :]
 
     @cached_property
     def _starts(self) -> Indices:
@@ -172,21 +198,37 @@ class Columns:
             gaps, rest = np.flatnonzero(gap), np.flatnonzero(~gap)
             known, unseen = np.full(table.n_rows, int(self.fills[column])), list[Label]()
             if len(rest):
-                known[rest], unseen = table.take(rest).match(column, self.levels[column])
+                known[rest], unseen = self._match(table.take(rest), column)
             if column in self.dropping:
                 _warn_of_filling(table, column, gaps, "commonest level")
         else:
-            known, unseen = table.match(column, self.levels[column])
+            known, unseen = self._match(table, column)
         if unseen:
             treated = "its baseline level" if column in self.baselines else "no level at all"
             table.warn(
                 f"{table.source}: column {column!r} has levels {UNSEEN} "
                 f"({listing(unseen)}). They count as {treated}."
             )
-        level = known - (column in self.baselines)
+        level = known.copy()
+        if (baseline := self.baseline(column)) is not None:
+            level[known == baseline] = -1
+            level[known > baseline] -= 1
         if column in self.flagged:
             level[gaps] = len(self._kept(column))
         return np.flatnonzero(level >= 0), self._starts[k] + level[level >= 0]
+
+    def _match(self, table: Table, column: str) -> tuple[Indices, list[Label]]:
+        """Return each row's position among the levels, or −1, and the levels that have none."""
+        levels, absent = self.levels[column], self.absent.get(column, [])
+        known, unseen = table.match(column, levels + [level for level, _ in absent])
+        for j in np.unique(known[known >= len(levels)]).tolist():
+            level, neighbour = absent[j - len(levels)]
+            known[known == j] = neighbour
+            table.warn(
+                f"{table.source}: column {column!r} has a level {UNSEEN} ({level!r}). It counts "
+                f"as its neighbour {levels[neighbour]!r}."
+            )
+        return known, unseen
 
     def read(self, table: Table) -> Array | SparseMatrix:
         return self.matrix(table)
@@ -249,15 +291,52 @@ def fit_columns(
             if source.is_category(table, column)
         }
     columns = list(chain.from_iterable(source.columns for source in sources))
-    baselines = frozenset(c for c in levels if levels[c] and has_baseline(c))
     dates = table.dates([c for c in columns if c not in levels] if levels else columns)
-    fitted = Columns(columns, levels, baselines, dates=dates)
+    fitted = Columns(columns, levels, dates=dates)
     if policies:
         fills, n_gaps = _fills(fitted, table, policies, weight)
         fitted = with_fills(fitted, table, policies, fills, n_gaps)
+    fitted = arranged(fitted, table, sources, has_baseline)
     matrix = fitted.matrix(table, as_stored)
     moments = partial(moments_of, matrix, weight / weight.sum())
     return with_moments(fitted, sources, moments, centred), matrix
+
+
+def arranged(
+    fitted: Columns, table: Table, sources: Sequence[Source], has_baseline: Callable[[str], bool]
+) -> Columns:
+    """Return the columns with their sorted levels put in order, and their baselines left out."""
+    if not fitted.levels:
+        return fitted
+    levels, fills = fitted.levels.copy(), fitted.fills.copy()
+    baselines, references, absent, orders = set(), {}, {}, {}
+    for source, column in ((s, c) for s in sources for c in s.columns if levels.get(c)):
+        order = stated_order(table, column, levels[column], source.levels)
+        if order is None:
+            order = natural_order(levels[column])
+        elif not table.is_of_format_2:
+            levels[column] = [levels[column][j] for j in order.tolist()]
+            if column in fills:
+                fills[column] = order.tolist().index(fills[column])
+            order = np.arange(len(order))
+            if column in source.compared:
+                absent[column] = absent_levels(table, column, levels[column], source.levels)
+        if order is not None:
+            orders[column] = order
+        reference = reference_among(table, column, levels[column], source.reference)
+        if has_baseline(column):
+            baselines.add(column)
+            if reference:
+                references[column] = reference
+    return replace(
+        fitted,
+        levels=levels,
+        fills=fills,
+        baselines=frozenset(baselines),
+        references=references,
+        absent={column: own for column, own in absent.items() if own},
+        orders=orders,
+    )
 
 
 def policies_of(sources: Sequence[Source]) -> dict[str, Policy]:

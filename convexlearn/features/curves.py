@@ -10,11 +10,12 @@ import math
 import numpy as np
 
 from convexlearn.arrays import Array, SparseMatrix, dense
-from convexlearn.data import Table, as_table
+from convexlearn.data import Label, Table, as_table
 from convexlearn.errors import SpecError
 from convexlearn.expansions.base import Pieces
 from convexlearn.features.columns import Columns
 from convexlearn.features.fitted import Features, Part
+from convexlearn.features.level_order import no_order
 
 _LEAST_CELLS = 64
 _LEAST_CUTS = 4
@@ -35,11 +36,17 @@ def rises(features: Features, column: str, table: Table) -> SparseMatrix:
             f"The curve of {column!r} depends on other columns, through {mixed[0]!r}. Give the "
             "column a block of its own, or a polynomial `interactions: false`."
         )
-    if not table.is_numeric(column):
-        raise SpecError(f"{column!r} is text, which has no order. Use `linear` on its levels.")
-    values = np.unique(table.take(np.flatnonzero(~table.missing(column))).numbers(column))
     parts = [part for part in features.parts if column in part.columns]
-    points, degree = _points(values, [_pieces(part, column) for part in parts])
+    points: Array | list[Label]
+    if all(column in _encoder(part).levels for part in parts):
+        points, degree = _ordered_levels(parts, column), 1
+    elif table.is_numeric(column):
+        values = np.unique(table.take(np.flatnonzero(~table.missing(column))).numbers(column))
+        points, degree = _points(values, [_pieces(part, column) for part in parts])
+    else:
+        raise SpecError(f"{column!r} is free text, which has no order. Remove this constraint.")
+    if not len(points):
+        return sparse.csr_array((0, len(features.names)))
     curve = sparse.hstack([_curve(part, column, points) for part in parts], format="csr")
     if degree == 1:
         rows = curve[1:] - curve[:-1]
@@ -76,6 +83,16 @@ def caveat(features: Features, column: str) -> str | None:
 
 def _encoder(part: Part) -> Columns:
     return part if isinstance(part, Columns) else part.inputs
+
+
+def _ordered_levels(parts: list[Part], column: str) -> list[Label]:
+    for encoder in map(_encoder, parts):
+        levels = encoder.levels[column]
+        if column in encoder.orders:
+            return [levels[j] for j in encoder.orders[column].tolist()]
+    if len(levels) > 1:
+        raise no_order(column, levels, "`monotone` needs one")
+    return levels
 
 
 def _pieces(part: Part, column: str) -> Pieces | None:
@@ -116,7 +133,7 @@ def _points(values: Array, pieces: list[Pieces | None]) -> tuple[Array, int]:
     return np.linspace(ends[:-1], ends[1:], degree + 1).T.ravel(), degree
 
 
-def _curve(part: Part, column: str, points: Array) -> SparseMatrix:
+def _curve(part: Part, column: str, points: Array | list[Label]) -> SparseMatrix:
     """The part's features of this column at these values of it."""
     from scipy import sparse
 

@@ -14,12 +14,15 @@ from convexlearn.arrays import Array, Indices, SparseMatrix, side_by_side, total
 from convexlearn.data import Table, label_text
 from convexlearn.data.spellings import composed
 from convexlearn.errors import DataError, SpecError, listing, suggest
-from convexlearn.expansions.base import Generator, State
+from convexlearn.expansions.base import Expansion, Generator, State
+from convexlearn.expansions.univariate import Spline
 from convexlearn.features.columns import Columns, standardised
 from convexlearn.features.expanded import Expanded, read_texts
 from convexlearn.kernels.base import Kernel, Points
 
 Part: TypeAlias = Columns | Expanded
+# In place of a feature's position: a baseline level, whose coefficient is fixed at zero.
+LEFT_OUT = -1
 
 
 class ChangeOfUnits(NamedTuple):
@@ -110,6 +113,56 @@ class Features:
         """Whether every feature is a column of its own."""
         return all(isinstance(part, Columns) and not part.has_indicators for part in self.parts)
 
+    @cached_property
+    def level_encoders(self) -> dict[str, Columns]:
+        """What holds the levels of each category whose indicators are among the features."""
+        found: dict[str, Columns] = {}
+        for part in self.parts:
+            if isinstance(part, Columns):
+                found |= dict.fromkeys(part.levels, part)
+            elif all(step.keeps_levels for step in part.steps):
+                found |= dict.fromkeys(part.inputs.levels, part.inputs)
+        return found
+
+    @cached_property
+    def level_positions(self) -> dict[str, Indices]:
+        """For each of those categories, every level's position among the features."""
+        return {
+            column: np.array(
+                [self._by_name.get(name, LEFT_OUT) for name in own.level_names(column)], np.intp
+            )
+            for column, own in self.level_encoders.items()
+        }
+
+    @property
+    def with_splines(self) -> list[str]:
+        """The numeric columns whose features are B-splines, which sum to one as levels do."""
+        return [
+            column
+            for part in self.parts
+            if isinstance(part, Expanded) and ends_in_bsplines(part.steps)
+            for column in part.columns
+            if column not in part.inputs.levels
+        ]
+
+    def column_with_baseline(self, name: str) -> str | None:
+        """Return the column whose baseline level has this name, if any has."""
+        for column, own in self.level_encoders.items():
+            baseline = own.baseline(column)
+            if baseline is None:
+                continue
+            if name == f"{column}={label_text(own.levels[column][baseline])}":
+                return column
+        return None
+
+    def with_baselines(self, chosen: Indices) -> Indices:
+        """Return these positions with `LEFT_OUT` where each one's baseline level would be."""
+        for positions in self.level_positions.values():
+            places = np.flatnonzero(np.isin(chosen, positions[positions != LEFT_OUT]))
+            if len(places) and len(places) == len(positions) - 1:
+                chosen = np.insert(chosen, places[0] + positions.argmin(), LEFT_OUT)
+        return chosen
+
     def spelling(self, name: str) -> str:
         """The column or feature that the user means."""
         for spelling in (name, f"x{name}"):
@@ -119,11 +172,10 @@ class Features:
         alike = [other for other in known if other.casefold() == name.strip().casefold()]
         if len(alike) == 1:
             return alike[0]
-        plain = [part for part in self.parts if isinstance(part, Columns)]
-        if any(name == f"{c}={label_text(p.levels[c][0])}" for p in plain for c in p.baselines):
+        if self.column_with_baseline(name) is not None:
             raise SpecError(
                 f"{name!r} is the baseline level, which has no coefficient: the others are "
-                "measured from it. Name another level, or put a regularizer on the column."
+                "measured from it. Name another level, or give its block another `reference`."
             )
         raise SpecError(f"There is no feature {name!r}. {suggest(name, known)}")
 
@@ -262,6 +314,10 @@ class Unexpanded:
     def __matmul__(self, coef: Array) -> Array:
         each = zip(self.features.parts, self.inputs, self.features.spans, strict=True)
         return total(part.times(X, coef[span]) for part, X, span in each)
+
+
+def ends_in_bsplines(steps: Sequence[Expansion]) -> bool:
+    return isinstance(steps[-1], Spline) and steps[-1].basis == "bspline"
 
 
 def joined(matrices: list[Array | SparseMatrix], n_rows: int) -> Array | SparseMatrix:

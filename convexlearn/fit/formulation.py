@@ -13,6 +13,7 @@ from convexlearn.features.columns import Columns
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.curves import rises
 from convexlearn.features.fitted import Features
+from convexlearn.features.neighbours import chains
 from convexlearn.fit.forms import selection_of
 from convexlearn.fit.inputs.magnitudes import check_sizes, check_target_size
 from convexlearn.fit.inputs.weights import loss_weights
@@ -52,6 +53,15 @@ class Coefficients:
 
     def select(self, names: Sequence[str] | None, narrow: bool = False) -> Indices:
         return self.features.select(names, narrow)
+
+    def with_baselines(self, chosen: Indices) -> Indices:
+        return self.features.with_baselines(chosen)
+
+    def column_with_baseline(self, name: str) -> str | None:
+        return self.features.column_with_baseline(name)
+
+    def chains(self, names: Sequence[str] | None) -> list[Indices]:
+        return chains(self.features, names)
 
     def rises(self, column: str) -> SparseMatrix:
         if self.table is None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from convexlearn.features.columns import Columns
 from convexlearn.features.fitted import Features
+from convexlearn.features.level_order import natural_order, stated_order
 from convexlearn.fit.formulation import Sample
 from convexlearn.fit.inputs.examples import Examples, Given, load_test, load_training
 from convexlearn.fit.inputs.featuring import Featured, Fitting, fit_features
@@ -66,7 +67,12 @@ def _rows_of_matrix(spec: Spec, examples: Examples) -> Features:
         message = "Name the column, with no other role, that holds each cell's row."
         raise error_in(spec, message, "outputs", "row")
     width = len(table.names) if table.positional else None
-    return Features([Columns([name], {name: table.levels(name).values})], array_width=width)
+    levels = table.levels(name).values
+    order = stated_order(table, name, levels, None)
+    if order is None:
+        order = natural_order(levels)
+    rows = Columns([name], {name: levels}, orders={} if order is None else {name: order})
+    return Features([rows], array_width=width)
 
 
 def fit_inputs(

@@ -60,16 +60,22 @@ def _at_its_choices(model: Record, task: Task) -> Task:
 
 
 def _with_its_levels(model: Record, task: Task) -> Task:
-    """Models of format 1 took dates in text for categories."""
+    """Return the task with its levels laid out as a model of format 1 or 2 has them.
+
+    Those sort every column's levels and leave fewer out. Format 1 took dates in text for levels.
+    """
 
     def columns(features: Features) -> list[Columns]:
         return [part if isinstance(part, Columns) else part.inputs for part in features.parts]
 
     dates = {name for part in columns(task.features) for name in part.dates}
-    if not (names := dates & {name for part in columns(model.features) for name in part.levels}):
+    names = dates & {name for part in columns(model.features) for name in part.levels}
+    is_older = not model.features.composes and task.parts is None
+    if not names and not (is_older and model.features.names != task.features.names):
         return task
     table = copy.copy(task.training.table)
     table.as_levels = frozenset(names)
+    table.is_of_format_2 = is_older
     return recompiled(task, task.spec, replace(task.training, table=table))
 
 

@@ -79,6 +79,8 @@ def features_as_data(features: Features) -> dict[str, Any]:
             "columns": own.columns,
             "levels": own.levels,
             "baselines": sorted(own.baselines),
+            "references": list(own.references.items()),
+            "absent": list(own.absent.items()),
         }
         found |= {"deviations": own.deviations, "means": own.means}
         # As pairs, since a column may be named like the mark of an array.
@@ -107,7 +109,10 @@ def features_from(saved: dict[str, Any], spec: Spec) -> Features:
             checked(frozenset[str], own.get("flagged", [])),
             checked(frozenset[str], own.get("dropping", [])),
             dict(checked(list[tuple[str, Order | None]], own.get("dates", []))),
+            dict(checked(list[tuple[str, int]], own.get("references", []))),
+            dict(checked(list[tuple[str, list[tuple[Label, int]]]], own.get("absent", []))),
         )
+        _check_level_positions(columns)
         _check_fills(columns)
         if any(
             v is not None and v.shape != (len(columns.names),)
@@ -132,6 +137,13 @@ def features_from(saved: dict[str, Any], spec: Spec) -> Features:
     first = checked(Literal[0, 1] | None, saved.get("first_index"))
     texts = checked(list[str], saved.get("texts", []))
     return Features(parts, texts, width, first, checked(bool, saved.get("composes", False)))
+
+
+def _check_level_positions(own: Columns) -> None:
+    neighbours = [(column, j) for column, absent in own.absent.items() for _, j in absent]
+    for column, position in [*own.references.items(), *neighbours]:
+        if not 0 <= position < len(own.levels.get(column, ())):
+            raise ValueError("a reference or a neighbour is no level")
 
 
 def _check_fills(own: Columns) -> None:

@@ -19,15 +19,28 @@ from convexlearn.functions.norms import Norm
 FeatureNames = Annotated[Names, Field(min_length=1)]
 
 
-class Coefficients(Protocol):
+class Selector(Protocol):
+    """Finds features by name. A negative position is a baseline level, which is fixed at zero."""
+
+    def select(self, names: Sequence[str] | None, narrow: bool = False) -> Indices:
+        """Those of these features or source columns, in this order; all of them for None. Where a
+        column and one of its features share a name, `narrow` means the feature."""
+
+    def with_baselines(self, chosen: Indices) -> Indices:
+        """Return the chosen ones, and among each category's levels its baseline."""
+
+    def column_with_baseline(self, name: str) -> str | None:
+        """Return the column whose baseline level has this name, if any has."""
+
+
+class Coefficients(Selector, Protocol):
     """Finds coefficients by name. Each feature has one for every output."""
 
     @property
     def n_outputs(self) -> int: ...
 
-    def select(self, names: Sequence[str] | None, narrow: bool = False) -> Indices:
-        """Those of these features or source columns, in this order; all of them for None. Where a
-        column and one of its features share a name, `narrow` means the feature."""
+    def chains(self, names: Sequence[str] | None) -> list[Indices]:
+        """Return those of these features or columns as runs of neighbours, baselines included."""
 
     def rises(self, column: str) -> SparseMatrix:
         """Rows R, such that the column's fitted curve rises where Rw ≥ 0."""
@@ -66,6 +79,15 @@ class OnCoefficients(Component):
     def parts(self, coefficients: Coefficients) -> list[Part]:
         """The functions whose sum this is."""
 
+    def covered(self) -> list[str] | None:
+        """The names that it covers; None for all."""
+        return getattr(self, "features", None)
+
+    @property
+    def sees_shifts(self) -> bool:
+        """Whether it may change when all the levels of a category move by one amount."""
+        return True
+
     def obstacle_to_kernel(self) -> str | None:
         """Why it is no nondecreasing function of W′W, or None if it is one."""
         return f"`{self.type}` singles out coefficients, and changes when the features are rotated"
@@ -94,9 +116,14 @@ class Regularizer(OnCoefficients, Summand):
             raise invalid(f"Use zero, or between 1e-100 and 1e100, not {strength:g}.")
         return strength
 
-    def covered(self) -> list[str] | None:
-        """The names that it covers; None for all."""
-        return self.features
+    @property
+    def has_zero_weights(self) -> bool:
+        """Whether it may exempt some of the features that it covers."""
+        return False
+
+    def penalised(self, features: Selector) -> Indices:
+        """Return the features that it covers and does not exempt."""
+        return features.select(self.covered())
 
     def entrywise(self) -> tuple[float, float] | None:
         """β₁ and β₂, if it is Σ β₁|w| + ½β₂w² over all the coefficients."""

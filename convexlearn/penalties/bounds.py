@@ -62,6 +62,11 @@ class Bounds(Constraint):
             raise invalid(f"`lower` is above `upper` ({upper:g}). Swap them.", "lower")
         return self
 
+    def covered(self) -> list[str] | None:
+        if isinstance(self.lower, float) or isinstance(self.upper, float):
+            return self.features
+        return [*(self.lower or ()), *(self.upper or ())]
+
     def parts(self, coefficients: Coefficients) -> list[Part]:
         columns = coefficients.select(self.features)
         if not isinstance(self.lower, dict) and not isinstance(self.upper, dict):

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import WrapValidator
 
+from convexlearn.arrays import Indices
 from convexlearn.components.choices import AUTO
 from convexlearn.components.values import Name, NonNegative, Proportion, mapping_or_list
 from convexlearn.errors import SpecError
@@ -15,6 +16,7 @@ from convexlearn.penalties.base import (
     NormRegularizer,
     Part,
     Regularizer,
+    Selector,
     View,
 )
 
@@ -27,7 +29,16 @@ class _Weighted(NormRegularizer):
         Annotated[_ByName | _InOrder, WrapValidator(mapping_or_list(_ByName, _InOrder))] | None
     ) = None
 
-    def _view(self, coefficients: Coefficients, power: float) -> View:
+    @property
+    def has_zero_weights(self) -> bool:
+        return 0 in (
+            self.weights.values() if isinstance(self.weights, dict) else self.weights or ()
+        )
+
+    def penalised(self, features: Selector) -> Indices:
+        return self._view(features, 1.0).columns
+
+    def _view(self, coefficients: Selector, power: float) -> View:
         """The covered coefficients, times their weights to this power."""
         columns = coefficients.select(self.features)
         if self.weights is None:
@@ -38,7 +49,8 @@ class _Weighted(NormRegularizer):
                 try:
                     named = np.isin(columns, coefficients.select([name], narrow=True))
                 except SpecError:
-                    if is_fold.get():
+                    is_baseline = coefficients.column_with_baseline(name) is not None
+                    if is_fold.get() or (is_baseline and not weight * self.strength):
                         continue
                     raise
                 if not named.any():
@@ -47,10 +59,13 @@ class _Weighted(NormRegularizer):
         elif len(self.weights) == len(columns):
             weights = np.array(self.weights)
         else:
-            raise SpecError(
-                f"`weights` lists {len(self.weights)} numbers for {len(columns)} features. "
-                "Give one for each, or a mapping from names to numbers."
-            )
+            listed = coefficients.with_baselines(columns)
+            if len(self.weights) != len(listed):
+                raise SpecError(
+                    f"`weights` lists {len(self.weights)} numbers for {len(listed)} features. "
+                    "Give one for each, or a mapping from names to numbers."
+                )
+            weights = np.array(self.weights)[listed >= 0]
         return View(columns[weights > 0], weights[weights > 0] ** power)
 
     @property

@@ -12,7 +12,7 @@ from convexlearn.penalties.base import Coefficients, Constraint, Part, View
 
 class Monotone(Constraint):
     """The sum of all the features made from `column` is `increasing` or `decreasing` in it, over
-    its training range."""
+    its training range or along its ordered levels."""
 
     type: Literal["monotone"] = "monotone"
     column: Name
@@ -20,6 +20,13 @@ class Monotone(Constraint):
     positional = ("column", "direction")
     in_own_units = False
     numbers: ClassVar[Mapping[str, str]] = {"lower": "least step", "upper": "largest step"}
+
+    def covered(self) -> list[str] | None:
+        return [self.column]
+
+    @property
+    def sees_shifts(self) -> bool:
+        return False
 
     def parts(self, coefficients: Coefficients) -> list[Part]:
         rises = coefficients.rises(self.column)

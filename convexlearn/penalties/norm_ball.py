@@ -48,6 +48,13 @@ class NormBall(Constraint):
             return self.norm
         return type(self.norm)(**{**dict(self.norm), "features": self.features})
 
+    def covered(self) -> list[str] | None:
+        return self._scoped().covered()
+
+    @property
+    def sees_shifts(self) -> bool:
+        return self.norm.sees_shifts
+
     def length(self, coefficients: Coefficients) -> Norm:
         """The norm that it limits."""
         return self._scoped().norm(coefficients)[0]

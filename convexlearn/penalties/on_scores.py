@@ -56,6 +56,9 @@ class OnScores(Constraint):
     # Whether it sums each score less its target, rather than the score itself.
     against_target: ClassVar[bool] = False
 
+    def covered(self) -> list[str] | None:
+        return []
+
     @abstractmethod
     def sums(self, table: Table, weight: Array) -> Sums:
         """A row of weight zero does not count."""

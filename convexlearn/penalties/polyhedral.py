@@ -62,6 +62,9 @@ class Linear(Constraint):
             raise invalid("Every term is zero, so nothing is constrained.", "terms")
         return self
 
+    def covered(self) -> list[str] | None:
+        return list(self.terms)
+
     def _sides(self) -> tuple[float | None, float | None]:
         return (self.at_least, self.at_most) if self.equals is None else (self.equals, self.equals)
 

@@ -2,6 +2,8 @@
 
 import math
 import os
+from collections import Counter
+from datetime import date
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -33,6 +35,15 @@ FilePath = Annotated[
     Field(min_length=1),
     BeforeValidator(lambda given: os.fspath(given) if isinstance(given, os.PathLike) else given),
 ]
+
+# The dates of a frame are levels by their text.
+Level = Annotated[
+    Name, BeforeValidator(lambda given: given.isoformat() if isinstance(given, date) else given)
+]
+
+
+def _as_list(given: Any) -> Any:
+    return given.tolist() if hasattr(given, "tolist") else given
 
 
 class Data(Section):
@@ -71,7 +82,9 @@ class Data(Section):
 
 class Block(Section):
     """Columns that are treated alike. Without `columns`, every column that has no other role.
-    `numeric` reads whole numbers with leading zeros as numbers, where they would be codes."""
+    `numeric` reads whole numbers with leading zeros as numbers, where they would be codes.
+    `levels` lists a category's levels in order, and `reference` is the one to leave out where one
+    is."""
 
     columns: Names | None = None
     exclude: Names | None = None
@@ -82,12 +95,24 @@ class Block(Section):
     ) = None
     missing: Policy | None = None
     numeric: bool | None = None
+    levels: Annotated[list[Level], Field(min_length=1), BeforeValidator(_as_list)] | None = None
+    reference: Level | None = None
     positional = ("columns", "expand")
 
     @model_validator(mode="after")
     def _has_one_type(self) -> "Block":
         if self.numeric and self.is_categorical:
             raise invalid("These columns are categories, so they cannot be numeric.", "numeric")
+        return self
+
+    @model_validator(mode="after")
+    def _levels_fit(self) -> "Block":
+        key = "levels" if self.levels else "reference"
+        if (self.levels or self.reference) and any(step.takes_text for step in self.expand or ()):
+            raise invalid("This block reads free text, which has no levels. Remove this key.", key)
+        for level, count in Counter(self.levels).most_common(1):
+            if count > 1:
+                raise invalid(f"{level!r} is listed twice. Keep one.", "levels")
         return self
 
     @model_validator(mode="after")

@@ -12,14 +12,16 @@ from convexlearn.arrays import Array, SparseMatrix
 from convexlearn.data import Table
 from convexlearn.errors import DataError, SpecError
 from convexlearn.expansions.base import MOST_FEATURES, Generator, Learner, Setting
+from convexlearn.expansions.items import Window
 from convexlearn.features.columns import IDENTIFIER, Columns, Source, fit_columns
 from convexlearn.features.expanded import Expanded, reads_own_units
-from convexlearn.features.fitted import Features, Part, joined
+from convexlearn.features.fitted import Features, Part, ends_in_bsplines, joined
 from convexlearn.fit.forms import (
     boosting_strengths,
     obstacle_to_representer,
     prefers_written_stumps,
 )
+from convexlearn.fit.inputs.baselines import Baselines, compared_columns, unweighted_columns
 from convexlearn.fit.inputs.blocks import blocks_of, policy_of
 from convexlearn.fit.inputs.examples import Examples
 from convexlearn.kernels.base import Kernel
@@ -43,6 +45,11 @@ class Fitting:
 
     def __init__(self, spec: Spec, examples: Examples) -> None:
         self.spec, self.examples = spec, examples
+        self.start(frozenset())
+
+    def start(self, unweighted: frozenset[str]) -> None:
+        """Begin with the first block, knowing that no penalty has any weight on these columns."""
+        self.baselines = Baselines(self.spec, unweighted, self.examples.table.is_of_format_2)
 
     def plain(self, sources: list[Source], as_stored: bool) -> tuple[Columns, Array | SparseMatrix]:
         return self._columns(sources, self.has_baseline, as_stored)
@@ -78,7 +85,7 @@ class Fitting:
         return [np.append(each, 0.0) if len(each) < X.shape[0] else each for each in stored]
 
     def has_baseline(self, column: str) -> bool:
-        return _has_baseline(self.spec, column)
+        return self.baselines.leaves_out([column], sums_to_one=True)
 
     def _columns(
         self, sources: list[Source], has_baseline: Callable[[str], bool], as_stored: bool
@@ -88,8 +95,18 @@ class Fitting:
 
 
 def fit_features(spec: Spec, examples: Examples, fitting: Fitting | None = None) -> Featured:
-    table, (blocks, columns, kernel, texts) = examples.table, blocks_of(spec, examples)
     fitting = fitting or Fitting(spec, examples)
+    featured = _fit_blocks(spec, examples, fitting)
+    # `weights` go by the features' names and places, which are known only now.
+    if unweighted := unweighted_columns(spec, featured.features):
+        del featured
+        fitting.start(unweighted)
+        return _fit_blocks(spec, examples, fitting)
+    return featured
+
+
+def _fit_blocks(spec: Spec, examples: Examples, fitting: Fitting) -> Featured:
+    table, (blocks, columns, kernel, texts) = examples.table, blocks_of(spec, examples)
     parts: list[Part] = []
     matrices, learner, plain = [], None, list[Source]()
 
@@ -104,7 +121,7 @@ def fit_features(spec: Spec, examples: Examples, fitting: Fitting | None = None)
 
     for index, (block, names) in enumerate(zip(blocks, columns, strict=True)):
         if not block.steps():
-            plain += [_source(spec, block, names)] * bool(names)
+            plain += [_source(spec, table, block, names)] * bool(names)
         elif names:
             add_plain()
             with blaming(spec, "features", index, "expand"), _naming_identifiers(table, names):
@@ -125,11 +142,22 @@ def fit_features(spec: Spec, examples: Examples, fitting: Fitting | None = None)
     return Featured(features, joined(matrices, table.n_rows), kernel, learner)
 
 
-def _source(spec: Spec, block: Block, names: list[str]) -> Source:
+def _source(spec: Spec, table: Table, block: Block, names: list[str]) -> Source:
     # Whoever asks for a curve of the hours 00 to 23 means them as numbers.
     is_curve = bool(block.columns) and any(step.type in _CURVES for step in block.steps())
     numeric = is_curve if block.numeric is None else block.numeric
-    return Source(names, block.standardize, block.is_categorical, policy_of(spec, block), numeric)
+    policy = policy_of(spec, block)
+    source = Source(names, block.standardize, block.is_categorical, policy, numeric)
+    source = replace(source, compared=compared_columns(spec, names))
+    if block.levels is None and block.reference is None:
+        return source
+    # These keys are meant for the block's categories, and if it has none for all its columns.
+    try:
+        has_category = any(source.is_category(table, name) for name in names)
+    except DataError:  # Such as 1, 2 and 3+.
+        has_category = False
+    categorical = source.categorical or not has_category
+    return replace(source, categorical=categorical, levels=block.levels, reference=block.reference)
 
 
 @contextmanager
@@ -157,27 +185,16 @@ def _fit_block(
     if steps[0].takes_text:
         X = fitting.texts(part := Expanded(Columns(names), index, steps, []))
     else:
-        source = _source(spec, block, names)
+        source = _source(spec, examples.table, block, names)
         if reads_own_units(steps):
             source = replace(source, standardize=False)
-        inputs, X = fitting.inputs(source, steps[0].keeps_levels)
+        only_shifts = all(isinstance(step, Window) for step in steps)
+        only_shifts &= not examples.table.is_of_format_2
+        inputs, X = fitting.inputs(source, steps[0].keeps_levels or only_shifts)
         part = Expanded(inputs, index, steps, [])
     random, room = np.random.default_rng([spec.seed, index]), spec.solve.memory * 1e9
-    baseline = all(map(fitting.has_baseline, names))
+    curves = [name for name in names if name not in part.inputs.levels]
+    sums_to_one = bool(curves) and ends_in_bsplines(steps)
+    baseline = fitting.baselines.leaves_out(curves or names, sums_to_one)
     setting = Setting([], examples.weight, random, baseline, room, examples.table.places)
     return fitting.expanded(part, X, setting)
-
-
-def _has_baseline(spec: Spec, column: str) -> bool:
-    """Without a regularizer, all the levels of a column would duplicate the intercept."""
-
-    def covers(names: list[str] | None) -> bool:
-        spellings = (column.casefold(), column.casefold().removeprefix("x"))
-        return names is None or any(
-            name.casefold() in spellings or name.casefold().startswith(f"{spellings[0]}=")
-            for name in names
-        )
-
-    is_linear = spec.kernel is None or spec.kernel.type == "linear"
-    covered = any(covers(each.covered()) for each in spec.regularizer)
-    return spec.intercept and is_linear and not covered

@@ -16,6 +16,7 @@ from convexlearn.features import quantiles
 from convexlearn.features.columns import (
     Columns,
     Source,
+    arranged,
     check_levels,
     moments_of,
     named_levels,
@@ -53,6 +54,9 @@ class OverParts(Fitting):
     def __init__(self, spec: Spec, outline: Outline) -> None:
         super().__init__(spec, outline.examples)
         self._rows, self._largest = outline.rows, max(each.n_rows for each in outline.tallies)
+
+    def start(self, unweighted: frozenset[str]) -> None:
+        super().start(unweighted)
         self._plain: list[Sequence[Source]] = []
 
     def plain(self, sources: list[Source], as_stored: bool) -> tuple[Columns, Array]:
@@ -155,10 +159,11 @@ class OverParts(Fitting):
             if column in policies:
                 n_gaps[column] = table.n_rows - int(rows.sum())
                 fills[column] = commonest(np.arange(len(levels)), weights) if levels else -1
-        first = frozenset(c for c in worded if censuses[c].values and self.has_baseline(c))
         own_levels = {column: named_levels(census.values) for column, census in censuses.items()}
-        fitted = Columns(columns, own_levels, first if baselines else frozenset(), dates=dates)
-        return with_fills(fitted, table, policies, fills, n_gaps) if policies else fitted
+        fitted = Columns(columns, own_levels, dates=dates)
+        if policies:
+            fitted = with_fills(fitted, table, policies, fills, n_gaps)
+        return arranged(fitted, table, sources, lambda c: baselines and self.has_baseline(c))
 
 
 def _contents(

@@ -195,7 +195,7 @@ def penalties_of(
     shared = (
         numbered
         if spec.structure == "custom"
-        else Columns([SHARED], {SHARED: list(range(n_lines))})
+        else Columns([SHARED], {SHARED: list(range(n_lines))}, orders={SHARED: np.arange(n_lines)})
     )
     everything = replace(features, parts=[*features.parts, *[shared] * bool(n_lines)])
     lines = np.append(np.arange(p), p + spec.intercept + np.arange(n_lines))

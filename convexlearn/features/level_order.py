@@ -1,0 +1,78 @@
+"""The order of a category's levels, and which of them is the reference."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from convexlearn.arrays import Indices
+from convexlearn.data import Label, Table, label_text
+from convexlearn.data.labels import magnitude_of, match_levels
+from convexlearn.errors import DataError, SpecError, listing, suggest
+from convexlearn.in_fold import is_fold
+
+
+def stated_order(
+    table: Table, column: str, levels: list[Label], listed: Sequence[str] | None
+) -> Indices | None:
+    """Return the levels' positions in the order that is `listed`, or else in their frame's.
+
+    The result is None if neither states an order. A listed level need not occur.
+    """
+    order = listed or table.declared_order(column)
+    if order is None:
+        return None
+    ranks = match_levels(levels, order, bool(table.meanings.merge_levels))
+    if unlisted := [levels[j] for j in np.flatnonzero(ranks < 0)]:
+        if listed is None:
+            return None
+        raise DataError(
+            f"{table.source}: column {column!r} has {listing(unlisted)}, which its block's "
+            "`levels` does not list. Add each to that list, or correct the data."
+        )
+    return np.argsort(ranks, kind="stable")
+
+
+def absent_levels(
+    table: Table, column: str, levels: list[Label], listed: Sequence[str] | None
+) -> list[tuple[Label, int]]:
+    """Return each stated level that is not among `levels`, which are in the stated order.
+
+    With it comes the position of the nearest of them before it, or else of the first.
+    """
+    order = listed or table.declared_order(column) or ()
+    ranks = match_levels(levels, order, bool(table.meanings.merge_levels))
+    absent = np.setdiff1d(np.arange(len(order)), ranks)
+    before = np.maximum(np.searchsorted(ranks, absent) - 1, 0)
+    return [(order[rank], j) for rank, j in zip(absent.tolist(), before.tolist(), strict=True)]
+
+
+def natural_order(levels: list[Label]) -> Indices | None:
+    """Return the levels' positions from least to greatest, if they all are numbers or dates."""
+    magnitudes = []
+    for level in levels:
+        if (magnitude := magnitude_of(level)) is None:
+            return None
+        magnitudes.append(magnitude)
+    return np.argsort(magnitudes, kind="stable")
+
+
+def reference_among(table: Table, column: str, levels: list[Label], named: str | None) -> int:
+    """Return the position of the reference level, which is the first unless one is `named`."""
+    if named is None:
+        return 0
+    position = int(match_levels([named], levels, bool(table.meanings.merge_levels))[0])
+    if position < 0 and not is_fold.get():
+        raise DataError(
+            f"{table.source}: no training row of column {column!r} has the `reference` {named!r}. "
+            f"{suggest(named, list(map(label_text, levels)))}"
+        )
+    return max(position, 0)
+
+
+def no_order(column: str, levels: list[Label], purpose: str) -> SpecError:
+    """Return the refusal of something that needs an order, such as "`monotone` needs one"."""
+    return SpecError(
+        f"The levels of {column!r} ({listing(levels)}) have no stated order, and {purpose}. List "
+        f"them in order on the column's block, as in `features: [{{columns: {column}, levels: "
+        "[low, middle, high]}, {}]`."
+    )

@@ -1,0 +1,110 @@
+"""Which categories leave a level out.
+
+A category's indicators sum to one. Where the intercept or another category supplies that constant
+too, all its coefficients can shift by one amount and leave the scores as they are. Unless a penalty
+resists that shift they are not identified, and the reference level's is fixed at zero.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from convexlearn.errors import SpecError
+from convexlearn.features.fitted import Features
+from convexlearn.penalties.base import Regularizer
+from convexlearn.spec.spec import Spec
+
+
+class Baselines:
+    """Decides for one column after another, since without an intercept the first keeps all.
+
+    `unweighted` are the columns whose penalties all have weight zero. `is_of_format_2` asks for
+    the layout of model formats 1 and 2, in which any mention by a regularizer keeps every level.
+    """
+
+    def __init__(
+        self, spec: Spec, unweighted: frozenset[str] = frozenset(), is_of_format_2: bool = False
+    ) -> None:
+        self._spec = spec
+        self._unweighted = unweighted
+        self._is_of_format_2 = is_of_format_2
+        self._has_constant = spec.intercept
+
+    def leaves_out(self, columns: list[str], sums_to_one: bool) -> bool:
+        """Return whether each of these columns is to lose a feature that the constant duplicates.
+
+        If not, and their features are free and sum to one, they supply the constant from now on.
+        """
+        if not all(self._is_free(column) for column in columns):
+            return False
+        had_constant = self._has_constant
+        # The features of a structure's edges have coefficients under another name.
+        self._has_constant |= sums_to_one and not self._spec.structure
+        return had_constant
+
+    def _is_free(self, column: str) -> bool:
+        """Return whether nothing resists a shift of all the column's coefficients."""
+        spec = self._spec
+        if spec.kernel is not None and spec.kernel.type != "linear":
+            return False
+        covering = [each for each in spec.regularizer if _mentions(each.covered(), column)]
+        if self._is_of_format_2:
+            return spec.intercept and not covering
+        acting = [each for each in covering if each.strength > 0]
+        if column in self._unweighted:
+            acting = [each for each in acting if not each.sees_shifts]
+        if any(each.sees_shifts for each in acting):
+            return False
+        if any(each.sees_shifts and _names_a_level(each.covered(), column) for each in covering):
+            return False
+        # Beside an intercept, the constraints on an unpenalised category are on its contrasts.
+        if spec.intercept and not acting:
+            return True
+        return not any(
+            each.sees_shifts and _mentions(each.covered(), column) for each in spec.constraints
+        )
+
+
+def compared_columns(spec: Spec, columns: list[str]) -> frozenset[str]:
+    """Return those of the columns whose neighbouring levels some term of the spec compares."""
+    comparing = [each for each in [*spec.regularizer, *spec.constraints] if not each.sees_shifts]
+    return frozenset(c for each in comparing for c in columns if _mentions(each.covered(), c))
+
+
+def unweighted_columns(spec: Spec, features: Features) -> frozenset[str]:
+    """Return the columns that keep a feature too many, because their `weights` are all zero."""
+    weighted = [each for each in spec.regularizer if each.has_zero_weights]
+    if not weighted or features.are_columns:
+        return frozenset()
+    is_penalised = np.zeros(len(features.names), bool)
+    for each in spec.regularizer:
+        if each.strength > 0 and each.sees_shifts:
+            try:
+                is_penalised[each.penalised(features)] = True
+            except SpecError:
+                # Compiling the regularizer reports this, or knows further names.
+                return frozenset()
+    found = [
+        column
+        for column, positions in features.level_positions.items()
+        if len(positions) and positions.min() >= 0 and not is_penalised[positions].any()
+    ]
+    # A list has a place for a level that is left out, but none for a spline's first function.
+    if not any(map(_lists_weights, weighted)):
+        found += [c for c in features.with_splines if not is_penalised[features.select([c])].any()]
+    return frozenset(found)
+
+
+def _lists_weights(regularizer: Regularizer) -> bool:
+    return isinstance(getattr(regularizer, "weights", None), list)
+
+
+def _mentions(names: Iterable[str] | None, column: str) -> bool:
+    if names is None:
+        return True
+    spellings = column.casefold(), column.casefold().removeprefix("x")
+    return any(name.casefold() in spellings for name in names) or _names_a_level(names, column)
+
+
+def _names_a_level(names: Iterable[str] | None, column: str) -> bool:
+    return any(name.casefold().startswith(f"{column.casefold()}=") for name in names or ())
