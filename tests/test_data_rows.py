@@ -175,6 +175,19 @@ def test_ordinary_rows_are_never_taken_for_totals():
         assert not len(summary_rows(as_table(columns), ["y"]))
 
 
+def test_a_total_may_come_first_under_any_name():
+    people = np.array([83.2, 67.9, 59.1, 47.6, 37.7, 19.0])
+    columns = {"area": ["EU", *"ABCDEF"], "people": [people.sum(), *people]}
+    columns["y"] = [(people**2).sum(), *people**2]
+    assert summary_rows(as_table(columns), ["y"]).tolist() == [0]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_series_that_doubles_ends_in_no_total(order):
+    threads = np.append(2.0 ** np.arange(13)[::order], 2**13)
+    assert not len(summary_rows(as_table({"threads": threads, "y": 3 * threads}), ["y"]))
+
+
 GAPPY = pd.DataFrame({"x": [np.nan, 1, np.nan, 3, np.nan], "z": [np.nan, 1, np.nan, 3, np.nan]})
 
 

@@ -180,3 +180,29 @@ def test_a_folder_may_have_any_name(tmp_path, monkeypatch, folder):
     for path in (folder, f"{folder}/t.csv.bz2", f"{folder}/*.bz2"):
         assert cl.solve(SQUARED, path).coef == pytest.approx([2])
         assert cl.solve(SQUARED | {"data": {"train": path}}).coef == pytest.approx([2])
+
+
+def test_a_no_break_space_is_a_space():
+    model = cl.solve({"loss": "squared"}, {"t": ["a b", "a\u00a0b", "c"], "y": [1, 3, 5]}, "y")
+    assert model.predict({"t": ["a\u00a0b", "a b", "c"]}) == pytest.approx([2, 2, 5])
+
+
+def test_codes_that_are_one_number_can_be_kept_apart(write):
+    path = write("versions.csv", "version,y\n1.1,1\n1.10,3\n1.2,5\n")
+    spec = {"loss": "squared", "features": {"categorical": True}}
+    with pytest.warns(cl.ConvexLearnWarning, match="merge_levels: false"):
+        cl.solve(spec, path, "y")
+    model = cl.solve(spec | {"data": {"merge_levels": False}}, path, "y")
+    assert model.predict(path) == pytest.approx([1, 3, 5])
+
+
+def test_other_counts_of_time_are_not_taken_for_days(write):
+    model = cl.solve({"loss": "squared"}, {"d": ["2024-01-01", "2024-01-03"], "y": [1, 3]}, "y")
+    for rows in (write("serials.csv", "d\n45293\n"), {"d": [20240102]}, {"d": [1704153600]}):
+        with pytest.raises(cl.DataError, match="held dates in training"):
+            model.predict(rows)
+
+
+def test_a_no_break_space_in_a_spec_is_named(write):
+    with pytest.raises(cl.SpecError, match="Line 2 has a no-break space"):
+        cl.solve(write("spec.yaml", "data:\n  train:\u00a0a.csv\n  holdout: 0.2\nloss: squared\n"))

@@ -179,6 +179,10 @@ class TextColumn:
         """Whether it has whole numbers with leading zeros, as postcodes do and amounts do not."""
         return self._measurements is None and self._padded_code is not None and not self.dates
 
+    @property
+    def has_fractions(self) -> bool:
+        return bool((np.modf(self._reading.numbers)[0] ** 2 > 0).any())
+
     def figures(self) -> Array:
         """Return every row's number, and NaN where it has none."""
         if self._measurements is not None:
@@ -226,7 +230,7 @@ class TextColumn:
             if (other := spellings[labels[i]]) != read.texts[i] and read.numbers[i] % 1:
                 warn(
                     f"has {read.texts[i]!r} and {other!r}, which are one number and so one "
-                    "level. To keep them apart, put a letter before each value."
+                    "level. To keep them apart, set `data.merge_levels: false`."
                 )
                 break
         values = sorted(spellings)
@@ -321,7 +325,7 @@ class TextColumn:
     @cached_property
     def _padded_code(self) -> str | None:
         """A value such as `010`, if the column holds one and no fractions."""
-        if (np.modf(self._reading.numbers)[0] ** 2 > 0).any():
+        if self.has_fractions:
             return None
         return next(filter(_LEADING_ZERO.fullmatch, self._reading.texts), None)
 

@@ -1,18 +1,21 @@
 """Levels that are one text spelt in several ways.
 
 Canonically equivalent Unicode texts, such as é in one code point or in two, are always one level.
+So are those that differ in whether a space may break, which no reader can see.
 Texts that differ in case, width, spacing or a final full stop are one only if the user says so.
 """
 
 import unicodedata
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
 from convexlearn.arrays import Indices
 
-composed = partial(unicodedata.normalize, "NFC")
+
+def composed(text: str) -> str:
+    """Return the text in its composed Unicode form, with plain spaces for no-break ones."""
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ")
 
 
 def loosely(text: str) -> str:

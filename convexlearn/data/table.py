@@ -215,7 +215,10 @@ class Table:
     def levels(self, name: str, as_written: bool = False) -> Levels:
         """The column as categories. Text that spells numbers is retyped unless `as_written`."""
         with self._using(self._position(name)) as (column, warn):
-            found = column.levels(self._rows, warn, as_written)
+            # Codes such as 1.1 and 1.10 are one number, but two texts.
+            keeps_apart = self.meanings.merge_levels is False
+            keeps_text = keeps_apart and isinstance(column, TextColumn) and column.has_fractions
+            found = column.levels(self._rows, warn, as_written or keeps_text)
         if as_written:
             return found
         found = distinct_levels(found, bool(self.meanings.merge_levels))

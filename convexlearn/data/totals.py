@@ -2,7 +2,7 @@
 
 Such a row lies far from the rest, so one is enough to turn a fit round. It is known by its
 arithmetic. A label such as `Total`, or an empty one, lowers the evidence that is needed, and rows
-with a label may be anywhere. Those without are looked for only at the end of each file.
+with a label may be anywhere. Those without are looked for only at the ends of each file.
 """
 
 import re
@@ -34,6 +34,8 @@ _UNLABELLED_TOLERANCE = 1e-3
 _LEAST_TERMS_LABELLED = 2
 _LEAST_TERMS_BLANK = 3
 _LEAST_TERMS_UNMARKED = 5
+# So many in a row among a column's largest values are no chance.
+_DOUBLINGS = 3
 
 
 class _Agreement(NamedTuple):
@@ -58,7 +60,7 @@ def summary_rows(table: Table, targets: Sequence[str]) -> Indices:
     labelled = _labelled_rows(table, labels)
     ends = [row for row in (table.part_ends[1:] - 1).tolist() if row not in labelled]
     is_blank = {row: any(_is_blank_at(cells, row) for cells in labels) for row in ends}
-    if not labelled and not any(is_blank.values()) and not _may_end_in_sum(table, targets):
+    if not labelled and not any(is_blank.values()) and not _may_have_sum_at_an_end(table, targets):
         return np.zeros(0, np.intp)
 
     names = dict.fromkeys([*targets[:_MOST_COLUMNS], *table.names[:_MOST_COLUMNS]])
@@ -71,6 +73,11 @@ def summary_rows(table: Table, targets: Sequence[str]) -> Indices:
         if not is_level and _is_unlabelled_sum(table, figures, is_ordinary, row, is_blank[row]):
             found.append(row)
             is_ordinary[row] = False
+    for row in table.part_ends[:-1].tolist():
+        has_own_name = any(any(map(str.isalpha, cells.at(row))) for cells in labels)
+        has_own_name = has_own_name and not any(_recurs(cells, row) for cells in labels)
+        if is_ordinary[row] and has_own_name and _heads_its_terms(table, figures, is_ordinary, row):
+            found.append(row)
     if found:
         others = f" So are {len(found) - 1:,} more such row(s)." if len(found) > 1 else ""
         table.warn(
@@ -135,16 +142,16 @@ def _figures(table: Table, names: Sequence[str]) -> Array:
     return np.where(np.isfinite(figures), figures, 0.0)
 
 
-def _may_end_in_sum(table: Table, targets: Sequence[str]) -> bool:
-    """Return whether a file's last target is a sum, which spares most tables a closer look."""
+def _may_have_sum_at_an_end(table: Table, targets: Sequence[str]) -> bool:
+    """Return whether a file's first or last target is a sum. This spares most a closer look."""
     names = targets[:1] or [*table.names[:_LABEL_COLUMNS], table.names[-1]]
     figures = _figures(table, names)
     with np.errstate(all="ignore"):
-        last = figures[table.part_ends[1:] - 1]
-        own = np.add.reduceat(figures, table.part_ends[:-1]) - last
-        whole = figures.sum(axis=0) - last
-        error = np.minimum(np.abs(own - last), np.abs(whole - last))
-    return bool((error < _UNLABELLED_TOLERANCE * np.abs(last)).any())
+        ends = figures[np.array([table.part_ends[:-1], table.part_ends[1:] - 1])]
+        own = np.add.reduceat(figures, table.part_ends[:-1]) - ends
+        whole = figures.sum(axis=0) - ends
+        error = np.minimum(np.abs(own - ends), np.abs(whole - ends))
+    return bool((error < _UNLABELLED_TOLERANCE * np.abs(ends)).any())
 
 
 def _agreement(
@@ -229,7 +236,8 @@ def _is_unlabelled_sum(
     table: Table, figures: Array, is_ordinary: Mask, row: int, is_blank: bool
 ) -> bool:
     least_terms = _LEAST_TERMS_BLANK if is_blank else _LEAST_TERMS_UNMARKED
-    for terms in _rows_above(table, figures, is_ordinary, row):
+    for above in _rows_above(table, figures, is_ordinary, row):
+        terms = above if is_blank else _without_doubling(above)
         near = _agreement(figures[row], terms, _UNLABELLED_TOLERANCE, least_terms)
         exact = _agreement(figures[row], terms, 1e-9, least_terms)
         is_sum = near.telling > 1 or exact.telling > 0
@@ -239,6 +247,25 @@ def _is_unlabelled_sum(
     if is_blank and len(terms) >= _LEAST_TERMS_UNMARKED and np.count_nonzero(figures[row]) > 1:
         _check_not_larger(table, 2 * figures[row], np.abs(terms).sum(axis=0)[None], row)
     return False
+
+
+def _heads_its_terms(table: Table, figures: Array, is_ordinary: Mask, row: int) -> bool:
+    """Return whether a file's first row, such as `World` or `All ages`, is the sum of the rest."""
+    below = slice(row + 1, _part_of(table, row).stop)
+    terms = _without_doubling(figures[below][is_ordinary[below]])
+    near = _agreement(figures[row], terms, _UNLABELLED_TOLERANCE, _LEAST_TERMS_UNMARKED)
+    exact = _agreement(figures[row], terms, 1e-9, _LEAST_TERMS_UNMARKED)
+    return near.precise > 1 or (exact.precise > 0 and 2 * near.equal > near.figures)
+
+
+def _without_doubling(terms: Array) -> Array:
+    return terms * [not _is_doubling(column) for column in terms.T]
+
+
+def _is_doubling(column: Array) -> bool:
+    """Return whether values grow like 1, 2, 4, 8, where each is about the sum of those before."""
+    sizes = np.unique(np.abs(column))[-_DOUBLINGS - 1 :]
+    return len(sizes) > _DOUBLINGS and bool(np.allclose(sizes[1:], 2 * sizes[:-1], 0.05, 0.0))
 
 
 def _rows_above(table: Table, figures: Array, is_ordinary: Mask, row: int) -> Iterator[Array]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -20,7 +21,6 @@ from convexlearn.arrays import (
 from convexlearn.data import Label, Table, label_text
 from convexlearn.data.date_spellings import Order
 from convexlearn.data.faults import MissingValueError
-from convexlearn.data.spellings import composed
 from convexlearn.errors import DataError, listing
 from convexlearn.expansions.base import Feature
 from convexlearn.features.gaps import Policy, centres, commonest, filled, gaps_in, without_level
@@ -32,6 +32,8 @@ from convexlearn.features.level_order import (
 )
 
 MOST_LEVELS = 1_000_000
+# The end of the year 9999. A larger number is no count of days since 1970.
+_LAST_DAY = 2_932_896
 UNSEEN = "not seen in training"
 IDENTIFIER = "like an identifier, and each becomes a feature"
 
@@ -183,6 +185,13 @@ class Columns:
                 "Write numbers, or in a workbook format its cells as numbers."
             )
         for column in (c for c in self.dates if c not in found and not table.missing(c).all()):
+            numbers = table.take(np.flatnonzero(~table.missing(column))).numbers(column)
+            if table.form is not None or np.abs(numbers).max() > _LAST_DAY:
+                raise DataError(
+                    f"{table.source}: column {column!r} held dates in training, but holds numbers "
+                    f"such as {numbers[0]:.15g}, which programs count in different ways. Write "
+                    "dates, as in 2024-03-04."
+                )
             table.warn(
                 f"{table.source}: column {column!r} held dates in training, so its numbers are "
                 "taken as days since 1970-01-01."
@@ -372,7 +381,9 @@ def _levels_of(table: Table, column: str, may_have_gaps: bool) -> list[Label]:
 
 def named_levels(values: list[Label]) -> list[Label]:
     """Return the levels as features are named after them, in one Unicode form."""
-    return [composed(value) if isinstance(value, str) else value for value in values]
+    return [
+        unicodedata.normalize("NFC", value) if isinstance(value, str) else value for value in values
+    ]
 
 
 def check_levels(table: Table, column: str, n_levels: int, n_rows: int | None) -> None:

@@ -4,6 +4,7 @@ Every scalar but null stays text, and the key it belongs to decides what it mean
 number under `strength`, while `no` and `010` are names under `target` and `positive`.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -66,7 +67,7 @@ def parse(text: str | bytes, name: str, folder: Path = Path()) -> tuple[Any, Ori
     try:
         documents = list(yaml.compose_all(text, Loader=yaml.SafeLoader))
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error, name) from None
+        raise _syntax_error(error, text, name) from None
     except yaml.reader.ReaderError as error:
         raise _character_error(error, text, name) from None
     except RecursionError:
@@ -92,15 +93,24 @@ def _character_error(error: yaml.reader.ReaderError, text: str | bytes, name: st
     )
 
 
-def _syntax_error(error: yaml.MarkedYAMLError, name: str) -> SpecError:
+def _syntax_error(error: yaml.MarkedYAMLError, text: str | bytes, name: str) -> SpecError:
     mark = error.problem_mark or error.context_mark
     place = f"{name}, line {mark.line + 1}, column {mark.column + 1}" if mark else name
     remedy = "Check the indentation, brackets and quotes."
     if "'\\t'" in str(error.problem):
         remedy = "Use spaces instead of tabs."
+    elif (line := _no_break_line(text)) is not None:
+        remedy = f"Line {line} has a no-break space, which YAML takes for text. Type a plain one."
     elif error.context_mark and mark and error.context_mark.line != mark.line:
         remedy = f"{remedy[:-1]}, from line {error.context_mark.line + 1} on."
     return SpecError(f"{place}: not valid YAML: {error.problem}. {remedy}")
+
+
+def _no_break_line(text: str | bytes) -> int | None:
+    """Return the first line with a no-break space in its indentation, or after a colon."""
+    data = text.encode(errors="replace") if isinstance(text, str) else text
+    found = re.search(rb"(?m)(?:^[ -]*|:)\xc2\xa0", data)
+    return found and data.count(b"\n", 0, found.start()) + 1
 
 
 class _Reader:
