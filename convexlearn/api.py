@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from convexlearn.errors import ConvexLearnError, ConvexLearnWarning
 from convexlearn.fit.checkpoints.keeper import EVERY, Keeper
-from convexlearn.fit.compiling import compile_task
+from convexlearn.fit.compiling import compile_task, on_stated_features
 from convexlearn.fit.fitting import fitted, on_fitted_rows
 from convexlearn.fit.inputs.examples import Given
 from convexlearn.fit.task import Task
@@ -98,7 +98,7 @@ class Compiled:
         from convexlearn.fit.program.to_cvxpy import to_cvxpy
 
         require_settled(self._task.spec, "A program")
-        return to_cvxpy(*conic_form(on_fitted_rows(self._task)))
+        return to_cvxpy(*conic_form(on_stated_features(on_fitted_rows(self._task))))
 
 
 def _draw(done: int, total: int) -> None:

@@ -75,7 +75,7 @@ def _size(record: Record) -> dict[str, int]:
     if record.machine is not None:
         return {"support_vectors": len(record.coef)}
     shared = record.structured.shared if record.structured else ()
-    return {"nonzeros": int(np.count_nonzero(record.dense_coef()) + np.count_nonzero(shared))}
+    return {"nonzeros": int(np.count_nonzero(record.stated_coef()) + np.count_nonzero(shared))}
 
 
 def _table(traced: Traced) -> str:

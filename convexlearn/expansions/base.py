@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
@@ -19,6 +19,7 @@ from convexlearn.components.base import Component
 from convexlearn.components.values import Count
 from convexlearn.data.places import Places
 from convexlearn.errors import SpecError
+from convexlearn.expansions.working_basis import Change, Demand
 from convexlearn.kernels.pairs import Pairs
 
 State: TypeAlias = dict[str, Any]
@@ -123,6 +124,28 @@ class Expansion(Component):
     def pieces(self, state: State, index: int) -> Pieces | None:
         """How its features depend on this input, if that is known. Degree zero means steps."""
         return None
+
+
+class Powers(Expansion):
+    """Its stated features may be so ill conditioned that a working basis has to stand for them.
+
+    The state then has a `basis`, and `apply` gives the working features. The basis follows from
+    its anchors, which are plain data that the training rows decide.
+    """
+
+    @abstractmethod
+    def anchors(
+        self,
+        state: State,
+        inputs: list[Feature],
+        values_of: Callable[[list[int]], list[Array]],
+        limit: float,
+    ) -> list[Any]:
+        """Return one for each input whose features magnify rounding more than `limit` times."""
+
+    @abstractmethod
+    def change(self, state: State, anchors: list[Any], demand: Demand) -> Change | None:
+        """Return the exact change of basis, or None if it is too large. Needs `long_decimals`."""
 
 
 class Counts(NamedTuple):

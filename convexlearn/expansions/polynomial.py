@@ -2,18 +2,36 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
+from decimal import Decimal
 from itertools import combinations_with_replacement, groupby, pairwise, product
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
 
-from convexlearn.arrays import Array, SparseMatrix, side_by_side
+from convexlearn.arrays import Array, SparseMatrix, dense, side_by_side
 from convexlearn.components.values import Count
-from convexlearn.expansions.base import Expansion, Feature, Pieces, Setting, State, all_sources
+from convexlearn.expansions.base import Feature, Pieces, Powers, Setting, State, all_sources
+from convexlearn.expansions.newton import Newton, newton_on
+from convexlearn.expansions.working_basis import (
+    LARGEST_GROUP,
+    Change,
+    Demand,
+    Exact,
+    Group,
+    decimals,
+    factored,
+    long_decimals,
+    mixed,
+    rounded,
+)
+
+# About this many of an input's values show whether its powers can be left as they are.
+_SCREENED = 1000
 
 
-class Polynomial(Expansion):
+class Polynomial(Powers):
     """All products of up to `degree` inputs, or without `interactions` only each one's powers."""
 
     type: Literal["polynomial"] = "polynomial"
@@ -37,8 +55,8 @@ class Polynomial(Expansion):
         monomials: list[tuple[int, ...]] = []
         for degree in range(1, d + 1):
             powers = ((j,) * degree for j in range(p))
-            mixed = combinations_with_replacement(range(p), degree)
-            monomials += filter(is_new, mixed if self.interactions else powers)
+            crossed = combinations_with_replacement(range(p), degree)
+            monomials += filter(is_new, crossed if self.interactions else powers)
         return {"monomials": list(map(list, monomials))}
 
     def features(self, inputs: list[Feature], state: State) -> list[Feature]:
@@ -50,36 +68,128 @@ class Polynomial(Expansion):
         return [feature(m) if len(m) > 1 else inputs[m[0]] for m in state["monomials"]]
 
     def apply(self, X: Any, state: State) -> Array | SparseMatrix:
-        blocks: list[Any] = []
-        places: dict[tuple[int, ...], int] = {}
-        for _, group in groupby(state["monomials"], len):
-            monomials = list(map(tuple, group))
-            block = X[:, [m[-1] for m in monomials]]
-            if blocks:
-                block = block * blocks[-1][:, [places[m[:-1]] for m in monomials]]
-            blocks.append(block)
-            places = {m: j for j, m in enumerate(monomials)}
-        return side_by_side(blocks or [X])
+        basis = state.get("basis")
+        if basis is None:
+            return _products(X, state["monomials"])
+        newtons = _newtons(basis["anchors"])
+        factors = [newton.factors(dense(X[:, [j]])[:, 0]) for j, newton in newtons.items()]
+        starts = {j: X.shape[1] + i * self.degree for i, j in enumerate(newtons)}
+        # The k-th occurrence of such an input stands for its k-th factor.
+        lists = [
+            [starts[j] + m[:i].count(j) if j in starts else j for i, j in enumerate(m)]
+            for m in state["monomials"]
+        ]
+        functions = _products(side_by_side([X, *factors]), lists)
+        if basis["mixing"] is None:
+            return functions
+        return mixed(side_by_side([functions, np.ones((X.shape[0], 1))]), basis["mixing"])
 
     def pieces(self, state: State, index: int) -> Pieces:
         return Pieces(np.zeros(0), self.degree)
 
+    def anchors(
+        self,
+        state: State,
+        inputs: list[Feature],
+        values_of: Callable[[list[int]], list[Array]],
+        limit: float,
+    ) -> list[Any]:
+        """Each is an input's position, and the fields of its Newton polynomials."""
+        numeric = [j for j, each in enumerate(inputs) if not each.is_level]
+        if self.degree == 1 or not numeric:
+            return []
+        found = []
+        for j, values in zip(numeric, values_of(numeric), strict=True):
+            # Fewer values with the same range only make the powers look worse.
+            few = np.append(values[:: len(values) // _SCREENED + 1], [values.min(), values.max()])
+            screened = newton_on(few, self.degree)
+            if screened.amplification() > limit or screened.rank <= self.degree:
+                newton = newton_on(values, self.degree)
+                if newton.amplification() > limit:
+                    found.append([j, *newton])
+        return found
 
-def substitution(state: State, gain: Array, shift: Array) -> tuple[SparseMatrix, Array]:
-    """M and m, where w weighs the monomials of gain·x + shift as Mw does those of x, plus m·w."""
-    from scipy import sparse
+    def change(self, state: State, anchors: list[Any], demand: Demand) -> Change | None:
+        """The stable functions are the monomials with Newton polynomials for powers, and then 1."""
+        monomials = [tuple(m) for m in state["monomials"]]
+        newtons, width = _newtons(anchors), len(monomials)
+        C = _substituted(monomials, {j: each.of_powers() for j, each in newtons.items()})
+        if demand.penalty == "none" and demand.has_intercept:
+            T = _substituted(monomials, {j: each.in_powers() for j, each in newtons.items()})
+            return Change(None, T, C, (width, width))
+        # Monomials mix with those that have the same other factors.
+        members: dict[Any, list[int]] = {}
+        for place, m in enumerate(monomials):
+            others = tuple(j for j in m if j not in newtons)
+            members.setdefault((others, self.interactions or m[0]), []).append(place)
+        if max(map(len, members.values())) > LARGEST_GROUP:
+            return None
+        is_unseen = [
+            any(m.count(j) >= newtons[j].rank for j in m if j in newtons) for m in monomials
+        ]
+        unseen = np.array([*is_unseen, False])
+        groups = []
+        for (others, _), features in members.items():
+            functions = features if others else [*features, width]
+            matrix = np.array([[C.get((i, j), Decimal(0)) for j in features] for i in functions])
+            has_constant = demand.has_intercept and not others
+            constant = 1.0 * (np.array(functions) == width) if has_constant else None
+            if len(functions) > 1:
+                groups.append(Group(functions, features, matrix, constant, unseen[functions]))
+        return factored(groups, width + 1, width, demand)
 
-    places = {tuple(m): j for j, m in enumerate([*state["monomials"], ()])}
-    entries = []
-    for column, factors in enumerate(state["monomials"]):
-        powers = list(Counter(factors).items())
-        for kept in product(*(range(k + 1) for _, k in powers)):
-            terms = list(zip(powers, kept, strict=True))
-            value = math.prod(
-                math.comb(k, i) * gain[j] ** i * shift[j] ** (k - i) for (j, k), i in terms
-            )
-            if value:
-                entries.append((value, places[sum(((j,) * i for (j, _), i in terms), ())], column))
-    values, rows, columns = zip(*entries, strict=True)
-    whole = sparse.csr_array((values, (rows, columns)), shape=(len(places), len(places) - 1))
-    return whole[:-1], whole[[-1]].toarray()[0]
+
+def _newtons(anchors: list[Any]) -> dict[int, Newton]:
+    return {j: Newton(*fields) for j, *fields in anchors}
+
+
+def _products(X: Any, lists: list[list[int]]) -> Array | SparseMatrix:
+    """Return the product of the columns in each list, which without its last is an earlier list."""
+    blocks: list[Any] = []
+    places: dict[tuple[int, ...], int] = {}
+    for _, group in groupby(lists, len):
+        monomials = list(map(tuple, group))
+        block = X[:, [m[-1] for m in monomials]]
+        if blocks:
+            block = block * blocks[-1][:, [places[m[:-1]] for m in monomials]]
+        blocks.append(block)
+        places = {m: j for j, m in enumerate(monomials)}
+    return side_by_side(blocks or [X])
+
+
+def _substituted(monomials: list[tuple[int, ...]], rules: dict[int, np.ndarray]) -> Exact:
+    """Return the matrix that rewrites the monomials, with a last row for the constant.
+
+    Column k of an input's rule rewrites its k-th power in the lower ones. Other inputs stay.
+    """
+    places = {m: j for j, m in enumerate([*monomials, ()])}
+    entries = Exact()
+    for column, factors in enumerate(monomials):
+        choices = [
+            [((j,) * i, rules[j][i, k]) for i in range(k + 1) if rules[j][i, k]]
+            if j in rules
+            else [((j,) * k, Decimal(1))]
+            for j, k in Counter(factors).items()
+        ]
+        for terms in product(*choices):
+            powers, values = zip(*terms, strict=True)
+            entries[places[sum(powers, ())], column] = math.prod(values, start=Decimal(1))
+    return entries
+
+
+def substitution(state: State, gain: Array, shift: Array) -> SparseMatrix:
+    """Return the map from coefficients on the monomials of gain·x + shift to those on x's own.
+
+    Its last row is what the intercept grows by.
+    """
+    monomials = [tuple(m) for m in state["monomials"]]
+    degree = len(monomials[-1])
+    k = np.arange(degree + 1)
+    binomials = np.array([[float(math.comb(power, i)) for power in k] for i in k])
+    lowered = np.maximum(k - k[:, None], 0)
+    rules = {
+        j: decimals(binomials * gain[j] ** k[:, None] * shift[j] ** lowered)
+        for j in range(len(gain))
+    }
+    with long_decimals():
+        return rounded(_substituted(monomials, rules), (len(monomials) + 1, len(monomials)))

@@ -1,7 +1,7 @@
 """Bases in each numeric input alone, for additive models. Indicators pass through unchanged."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
@@ -11,8 +11,26 @@ from pydantic import Field, TypeAdapter, WrapValidator
 from convexlearn.arrays import Array, SparseMatrix, dense, side_by_side
 from convexlearn.components.values import Count, Number, Positive
 from convexlearn.errors import SpecError
-from convexlearn.expansions.base import Expansion, Feature, Pieces, Setting, State, short_numbers
+from convexlearn.expansions.base import (
+    Expansion,
+    Feature,
+    Pieces,
+    Powers,
+    Setting,
+    State,
+    short_numbers,
+)
 from convexlearn.expansions.knots import at_quantiles, even_shares
+from convexlearn.expansions.truncated_powers import amplification, b_splines, in_b_splines
+from convexlearn.expansions.working_basis import (
+    LARGEST_GROUP,
+    Change,
+    Demand,
+    Group,
+    decimals,
+    factored,
+    mixed,
+)
 from convexlearn.in_fold import is_fold
 
 _Many = Annotated[Count, Field(le=10_000)]
@@ -90,7 +108,7 @@ def _count_or_places(given: Any, _: Any) -> Any:
     return TypeAdapter(list[Number] if is_list else _Many).validate_python(given)
 
 
-class Spline(_Univariate):
+class Spline(_Univariate, Powers):
     """Piecewise polynomials. `knots` is a list of the inner ones, or how many to put at quantiles.
     Listed knots are in the column's own unit, unless they are `in_units: standardized`. Beyond the
     training range, `bspline` goes on in a straight line, and `truncated_power` as its formulas
@@ -194,5 +212,50 @@ class Spline(_Univariate):
         return basis[:, fitted["first"] :]
 
     def pieces(self, state: State, index: int) -> Pieces | None:
-        fitted = state["inputs"][index]
-        return fitted and Pieces(np.array(fitted["breaks"]), fitted["degree"])
+        return state["inputs"][index] and _pieces(state, index)
+
+    def apply(self, X: Any, state: State) -> Array | SparseMatrix:
+        stated, basis = super().apply(X, state), state.get("basis")
+        if basis is None:
+            return stated
+        stable = [b_splines(dense(X[:, [j]])[:, 0], *_pieces(state, j)) for j in basis["anchors"]]
+        return mixed(side_by_side([stated, *stable]), basis["mixing"])
+
+    def anchors(
+        self,
+        state: State,
+        inputs: list[Feature],
+        values_of: Callable[[list[int]], list[Array]],
+        limit: float,
+    ) -> list[Any]:
+        """Each is the position of an input, whose knots say the rest."""
+        if self.basis == "bspline":
+            return []
+        return [
+            j
+            for j, width in enumerate(_truncated_widths(state))
+            if 1 < width <= LARGEST_GROUP and amplification(*_pieces(state, j)) > limit
+        ]
+
+    def change(self, state: State, anchors: list[Any], demand: Demand) -> Change:
+        """The stable functions are the stated features, and then each such input's B-splines."""
+        starts = np.cumsum([0, *_truncated_widths(state)]).tolist()
+        groups, first = [], starts[-1]
+        for j in anchors:
+            breaks, degree = _pieces(state, j)
+            matrix = in_b_splines(decimals(breaks), degree)
+            functions = list(range(first, first + len(matrix)))
+            constant = np.ones(len(matrix)) if demand.has_intercept else None
+            groups.append(Group(functions, list(range(starts[j], starts[j + 1])), matrix, constant))
+            first += len(matrix)
+        return factored(groups, first, starts[-1], demand)
+
+
+def _pieces(state: State, index: int) -> Pieces:
+    fitted = state["inputs"][index]
+    return Pieces(np.array(fitted["breaks"]), fitted["degree"])
+
+
+def _truncated_widths(state: State) -> list[int]:
+    """Return how many features each input has in the truncated power basis."""
+    return [1 if own is None else len(own["breaks"]) - 2 + own["degree"] for own in state["inputs"]]

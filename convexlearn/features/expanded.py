@@ -13,10 +13,11 @@ from convexlearn.arrays import Array, SparseMatrix
 from convexlearn.data import Table
 from convexlearn.data.places import Places
 from convexlearn.errors import DataError, SpecError
-from convexlearn.expansions.base import Expansion, Feature, Setting, State
+from convexlearn.expansions.base import Expansion, Feature, Powers, Setting, State
 from convexlearn.expansions.items import Window
 from convexlearn.expansions.polynomial import Polynomial, substitution
 from convexlearn.expansions.univariate import Trigonometric
+from convexlearn.expansions.working_basis import Change, Demand, long_decimals
 from convexlearn.features.columns import Columns
 
 
@@ -96,15 +97,70 @@ class Expanded:
             check_finite(X)
         return block, X
 
-    def change_of_units(self, back: bool) -> tuple[SparseMatrix, Array] | None:
-        """For a polynomial of standardised columns, M and m that give the coefficients Mw in their
-        own units, and add m·w to the intercept; or those of the way `back`."""
+    @property
+    def basis(self) -> State | None:
+        """The working basis that stands for its stated features, if one does."""
+        return self.states[-1].get("basis") if isinstance(self.steps[-1], Powers) else None
+
+    @property
+    def demand(self) -> Demand | None:
+        """What its working basis was made for, if it has one."""
+        return None if self.basis is None else Demand(*self.basis["demand"])
+
+    @property
+    def has_mixed_kinks(self) -> bool:
+        """Whether a term with kinks sees it through the change out of a working basis."""
+        return self.demand is not None and self.demand.penalty == "kinks"
+
+    def exact_change(self, anchors: list[Any], demand: Demand) -> Change | None:
+        """Return that of a working basis with these anchors, or None if it is too large."""
+        last = self.steps[-1]
+        assert isinstance(last, Powers)
+        with long_decimals():
+            return last.change(self.states[-1], anchors, demand)
+
+    def in_basis(self, anchors: list[Any], demand: Demand) -> Expanded:
+        """Return the block in the working basis with these anchors; as stated, if there is none."""
+        state = {key: value for key, value in self.states[-1].items() if key != "basis"}
+        if anchors and (change := self.exact_change(anchors, demand)):
+            state["basis"] = {"anchors": anchors, "demand": list(demand), **change.rounded()}
+        return replace(self, states=[*self.states[:-1], state])
+
+    def change_to_stated(self) -> SparseMatrix | None:
+        """Return the map from the fitted coefficients to the stated features', if they differ.
+
+        Its last row is what the intercept grows by.
+        """
+        return None if self.basis is None else self.basis["to_stated"]
+
+    def change_for_regularizers(self) -> SparseMatrix | None:
+        """Return that map, unless the regularizers cannot tell it from the identity."""
+        is_rotated = self.demand is not None and self.demand.penalty == "invariant"
+        return None if is_rotated else self.change_to_stated()
+
+    def change_of_units(self, back: bool) -> SparseMatrix | None:
+        """Return the like map to the coefficients that are reported, or the one for the way `back`.
+
+        Those of a polynomial of standardised columns are in the columns' own units.
+        """
+        working = self.basis and self.basis["from_stated" if back else "to_stated"]
         deviations = self.inputs.deviations
         if deviations is None or not self.is_polynomial:
-            return None
+            return working
         means = 0 * deviations if self.inputs.means is None else self.inputs.means
         gain, shift = (deviations, means) if back else (1 / deviations, -means / deviations)
-        return substitution(self.states[0], gain, shift)
+        units = substitution(self.states[0], gain, shift)
+        if working is None:
+            return units
+        return _one_after_another(units, working) if back else _one_after_another(working, units)
+
+
+def _one_after_another(first: SparseMatrix, second: SparseMatrix) -> SparseMatrix:
+    """Return the map of both changes, whose last rows add to the intercept."""
+    from scipy import sparse
+
+    both = second @ first[:-1]
+    return sparse.vstack([both[:-1], both[[-1]] + first[[-1]]], format="csr")
 
 
 def reads_own_units(steps: Sequence[Expansion]) -> bool:

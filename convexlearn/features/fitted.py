@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -10,12 +10,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from convexlearn.arrays import Array, Indices, SparseMatrix, side_by_side, total
+from convexlearn.arrays import Array, Indices, Mask, SparseMatrix, side_by_side, total
 from convexlearn.data import Table, label_text
 from convexlearn.data.spellings import composed
 from convexlearn.errors import DataError, SpecError, listing, suggest
 from convexlearn.expansions.base import Expansion, Generator, State
 from convexlearn.expansions.univariate import Spline
+from convexlearn.expansions.working_basis import without_noise
 from convexlearn.features.columns import Columns, standardised
 from convexlearn.features.expanded import Expanded, read_texts
 from convexlearn.kernels.base import Kernel, Points
@@ -84,17 +85,63 @@ class Features:
         return self._per_feature("means", 0.0)
 
     def change_of_units(self, back: bool = False) -> ChangeOfUnits | None:
-        """From the coefficients that are fitted to those in the columns' own units. The two differ
-        only for a polynomial of standardised columns."""
-        found = [p.change_of_units(back) if isinstance(p, Expanded) else None for p in self.parts]
-        if not any(found):
+        """Return the change from the fitted coefficients to those in the columns' own units.
+
+        They differ only for a polynomial of standardised columns, and in a working basis.
+        """
+        return self._whole_change(lambda part: part.change_of_units(back))
+
+    def change_for_regularizers(self) -> ChangeOfUnits | None:
+        """Return the change from the fitted coefficients to those that regularizers must see."""
+        return self._whole_change(Expanded.change_for_regularizers)
+
+    def stated(self, coef: Array, in_own_units: bool = False) -> Array:
+        """Return the stated features' coefficients, with the zeros that a penalty's kink makes."""
+        found = coef
+        for part, span in zip(self.parts, self.spans, strict=True):
+            if not isinstance(part, Expanded):
+                continue
+            change = part.change_of_units(False) if in_own_units else part.change_to_stated()
+            if change is None:
+                continue
+            found = coef.copy() if found is coef else found
+            if part.has_mixed_kinks:
+                found[span] = without_noise(change[:-1], coef[span])
+            else:
+                found[span] = change[:-1] @ coef[span]
+        return found
+
+    def _whole_change(self, of: Callable[[Expanded], SparseMatrix | None]) -> ChangeOfUnits | None:
+        found = [of(part) if isinstance(part, Expanded) else None for part in self.parts]
+        if all(own is None for own in found):
             return None
         from scipy import sparse
 
         widths = (len(part.names) for part in self.parts)
-        each = [f or (sparse.eye_array(p), np.zeros(p)) for f, p in zip(found, widths, strict=True)]
-        matrices, constants = zip(*each, strict=True)
-        return ChangeOfUnits(sparse.block_diag(matrices, format="csr"), np.concatenate(constants))
+        each = [
+            sparse.eye_array(p + 1, p, format="csr") if own is None else own
+            for own, p in zip(found, widths, strict=True)
+        ]
+        matrix = sparse.block_diag([own[:-1] for own in each], format="csr")
+        return ChangeOfUnits(matrix, np.concatenate([own[[-1]].toarray()[0] for own in each]))
+
+    @cached_property
+    def has_working_basis(self) -> bool:
+        return any(isinstance(part, Expanded) and part.basis for part in self.parts)
+
+    @cached_property
+    def are_mixed_for_regularizers(self) -> Mask:
+        """For each feature, whether regularizers see its block through a change of basis."""
+        return self._in_blocks(lambda part: part.change_for_regularizers() is not None)
+
+    @cached_property
+    def have_mixed_kinks(self) -> Mask:
+        """For each feature, whether a term with kinks sees its block through a change of basis."""
+        return self._in_blocks(lambda part: part.has_mixed_kinks)
+
+    def _in_blocks(self, is_chosen: Callable[[Expanded], bool]) -> Mask:
+        chosen = [isinstance(part, Expanded) and is_chosen(part) for part in self.parts]
+        return np.repeat(np.array(chosen, bool), [len(part.names) for part in self.parts])
 
     @cached_property
     def _by_column(self) -> dict[str, list[int]]:

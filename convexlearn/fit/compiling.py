@@ -43,8 +43,21 @@ def recompiled(task: Task, spec: Spec, training: Examples, test: Examples | None
     return _on_examples(spec, kind, training, test, time.perf_counter())
 
 
+def on_stated_features(task: Task) -> Task:
+    """Return the task with no working basis, so that its variables are the named coefficients."""
+    if not task.features.has_working_basis:
+        return task
+    kind = None if task.spec.structure else task.head.kind
+    return _on_examples(task.spec, kind, task.training, None, time.perf_counter(), as_stated=True)
+
+
 def _on_examples(
-    spec: Spec, kind: Kind | None, training: Examples, test: Examples | None, started: float
+    spec: Spec,
+    kind: Kind | None,
+    training: Examples,
+    test: Examples | None,
+    started: float,
+    as_stated: bool = False,
 ) -> Task:
     if spec.outputs.latent and kind:
         from convexlearn.fit.latent.posing import latent_task
@@ -58,7 +71,7 @@ def _on_examples(
         head = (layout := fit_layout(spec, training)).head
     else:
         head = fit_head(spec, training, kind)
-    featured, inputs = fit_inputs(spec, training, head)
+    featured, inputs = fit_inputs(spec, training, head, as_stated=as_stated)
     features, kernel, kept_space = featured.features, featured.kernel, None
     if head.key is not None:
         table, used = training.table, {head.key, *features.columns}

@@ -1,12 +1,12 @@
 """From a spec and its rows as numbers to the problem that solvers get."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
+from convexlearn.arrays import Array, Entrywise, Indices, Mask, SparseMatrix
 from convexlearn.data import Table
 from convexlearn.errors import SpecError, dotted
 from convexlearn.features.columns import Columns
@@ -18,6 +18,7 @@ from convexlearn.fit.forms import selection_of
 from convexlearn.fit.inputs.magnitudes import check_sizes, check_target_size
 from convexlearn.fit.inputs.weights import loss_weights
 from convexlearn.fit.score_limits import scores_at_origin, with_limits
+from convexlearn.functions.piecewise import Piecewise
 from convexlearn.model.head import Head
 from convexlearn.model.scoring import Inputs
 from convexlearn.penalties.base import Part, View
@@ -174,14 +175,33 @@ def penalised(
 
 def penalty_parts(spec: Spec, key: str, index: int, coefficients: Coefficients) -> list[Part]:
     """Those of one regularizer or constraint."""
-    component, change = getattr(spec, key)[index], coefficients.features.change_of_units()
+    component, features = getattr(spec, key)[index], coefficients.features
     with blaming(spec, key, index):
         parts: list[Part] = component.parts(coefficients)
         if not all(len(part.view) and len(part.view.columns) for part in parts):
             raise SpecError("There are too few coefficients for it to act on. Remove it.")
-    if change is not None and getattr(component, "in_own_units", False):
+    if key == "regularizer" and (change := features.change_for_regularizers()):
+        runs = [run for part in parts for run in _runs(part, features.are_mixed_for_regularizers)]
+        return [_behind(run, change.matrix) for run in runs]
+    if getattr(component, "in_own_units", False) and (change := features.change_of_units()):
         return [_behind(part, change.matrix) for part in parts]
     return parts
+
+
+def _runs(part: Part, is_marked: Mask) -> list[Part]:
+    """Cut a part that treats all entries alike wherever marked features begin or end.
+
+    Those outside a working basis then keep their own penalty, and with it their exact zeros.
+    """
+    view, function = part.view, part.function
+    if view.matrix is not None or not isinstance(function, Piecewise):
+        return [part]
+    if any(np.ndim(parameter) for piece in function.pieces for parameter in astuple(piece)):
+        return [part]
+    cuts = np.flatnonzero(np.diff(is_marked[view.columns])) + 1
+    scales = np.split(np.ones(len(view.columns)) * view.scale, cuts)
+    pairs = zip(np.split(view.columns, cuts), scales, strict=True)
+    return [replace(part, view=View(columns, scale)) for columns, scale in pairs]
 
 
 def _behind(part: Part, change: SparseMatrix) -> Part:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from convexlearn.arrays import Array, SparseMatrix
 from convexlearn.certificate.gap import Certificate
 from convexlearn.features.columns import Columns
@@ -17,6 +19,9 @@ from convexlearn.problem.custom import has_custom
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import blaming
+
+# A scaled coefficient below this share of the scores' unit is rounding error.
+_ROUNDING = 1e-14
 
 
 def plan_for(task: Task, warm: bool = False) -> Plan:
@@ -35,7 +40,14 @@ def search_for(
     start: Solution | None = None,
     preparing: Callable[[Problem], Rewritten] = prepare,
 ) -> Search:
+    # Where a penalty's kinks lie behind a change of basis, no solver can hit them exactly.
+    is_mixed = task.features.have_mixed_kinks
+    mixed = task.coordinates.places()[np.flatnonzero(is_mixed)].ravel() if is_mixed.any() else None
+
     def as_returned(v: Array) -> Array:
+        if mixed is not None:
+            v = v.copy()
+            v[mixed[abs(v[mixed]) < _ROUNDING * task.problem.score_unit]] = 0.0
         return task.coordinates.from_user(*task.coordinates.to_user(v))
 
     return Search(task.problem, tolerance, budget, as_returned, start, preparing)

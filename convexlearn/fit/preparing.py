@@ -12,6 +12,7 @@ from convexlearn.fit.inputs.examples import Examples, Given, load_test, load_tra
 from convexlearn.fit.inputs.featuring import Featured, Fitting, fit_features
 from convexlearn.fit.inputs.holdout import split
 from convexlearn.fit.inputs.targets import encode, is_two_sided, kind_of
+from convexlearn.fit.working_bases import in_working_bases
 from convexlearn.model.head import Head, Kind
 from convexlearn.model.scoring import Inputs, inputs_of, outputs_of
 from convexlearn.spec.spec import Spec, blaming, error_in
@@ -76,9 +77,16 @@ def _rows_of_matrix(spec: Spec, examples: Examples) -> Features:
 
 
 def fit_inputs(
-    spec: Spec, examples: Examples, head: Head, fitting: Fitting | None = None
+    spec: Spec,
+    examples: Examples,
+    head: Head,
+    fitting: Fitting | None = None,
+    as_stated: bool = False,
 ) -> tuple[Featured, Inputs]:
-    """The kernel that it returns is None unless the model is nonlinear in the features."""
+    """Fit the features, each block in a working basis if it needs one, or else all `as_stated`.
+
+    The kernel that it returns is None unless the model is nonlinear in the features.
+    """
     table = examples.table
     if head.kind == "matrix":
         features = _rows_of_matrix(spec, examples)
@@ -89,6 +97,8 @@ def fit_inputs(
             featured = featured._replace(kernel=(kernel := None))
     if kernel is not None:
         return featured, Inputs(features.points(table, kernel, matrix), outputs_of(head, table))
+    if not as_stated:
+        featured = in_working_bases(spec, head, featured, fitting or Fitting(spec, examples))
     if not features.names and learner is None and not (spec.intercept or spec.structure):
         message = "With no features and no intercept there is nothing to fit."
         raise error_in(spec, message, "features")
@@ -98,4 +108,4 @@ def fit_inputs(
             f"{MOST_COEFFICIENTS:,} coefficients. Use fewer, or for ratings `type: matrix`."
         )
         raise error_in(spec, message, "outputs")
-    return featured, Inputs(matrix, outputs_of(head, table))
+    return featured, Inputs(featured.matrix, outputs_of(head, table))

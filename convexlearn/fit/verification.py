@@ -23,6 +23,7 @@ from convexlearn.fit.kernel.solving import recertify_kernel
 from convexlearn.fit.linear import has_minimiser
 from convexlearn.fit.outcome import duals_by_term
 from convexlearn.fit.task import Task
+from convexlearn.fit.working_bases import in_bases_of
 from convexlearn.model.record import Record
 from convexlearn.model.result import Status, Verdict
 from convexlearn.problem.boosting import Boosting
@@ -38,6 +39,7 @@ from convexlearn.spec.tuning import choices_of, settled
 def verify_model(model: Record, task: Task) -> Verdict:
     task = _with_its_levels(model, as_fitted(model, _at_its_choices(model, task)))
     _check_same_shape(model, task)
+    model = in_bases_of(model, task.features)
     tolerance = task.spec.solve.tolerance
     with np.errstate(all="ignore"):
         found, attained = _recertify(model, task)

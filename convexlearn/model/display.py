@@ -233,7 +233,7 @@ def _in_use(record: Record) -> tuple[str, int]:
     if record.machine is not None:
         return "Support vectors", len(record.machine.support)
     shared = record.structured.shared if record.structured else ()
-    return "Nonzeros", int(np.count_nonzero(record.dense_coef()) + np.count_nonzero(shared))
+    return "Nonzeros", int(np.count_nonzero(record.stated_coef()) + np.count_nonzero(shared))
 
 
 def path_html(strengths: Sequence[float], records: Sequence[Record]) -> Html:

@@ -130,6 +130,10 @@ def features_from(saved: dict[str, Any], spec: Spec) -> Features:
             tried and expanded.through(row).shape != (1, len(expanded.names))
         ):
             raise ValueError("states do not match the expansions")
+        if (basis := expanded.basis) is not None:
+            shape = len(expanded.names) + 1, len(expanded.names)
+            if not basis["to_stated"].shape == basis["from_stated"].shape == shape:
+                raise ValueError("the working basis does not match the features")
         return expanded
 
     parts = [part(own) for own in saved.get("parts", [saved])]

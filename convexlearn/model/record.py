@@ -182,18 +182,25 @@ class Record:
     def dense_coef(self) -> Array:
         return self.coef.dense() if isinstance(self.coef, Factors) else self.coef
 
+    def stated_coef(self) -> Array:
+        """Return the coefficients of the features as they are named, out of any working basis."""
+        coef = self.dense_coef()
+        return coef if self.machine or self.latent else self.features.stated(coef)
+
     def standardized_coef(self) -> Array | None:
         deviations = self.features.deviations
         if deviations is None or self.machine or self.latent:
             return None
-        return (self.dense_coef().T * deviations).T
+        return (self.stated_coef().T * deviations).T
 
     def in_own_units(self) -> tuple[Array, Entrywise]:
         """The coefficients and the intercept as they are reported."""
         change, coef = self.features.change_of_units(), self.dense_coef()
         if change is None or self.machine or self.latent:
             return coef, self.intercept
-        return change.matrix @ coef, self.intercept + change.constant @ coef
+        return self.features.stated(
+            coef, in_own_units=True
+        ), self.intercept + change.constant @ coef
 
     def kernel_weights(self) -> Array | None:
         kernel, seen = self.spec.kernel, self.standardized_coef()
@@ -217,10 +224,12 @@ class Record:
             values = self.machine.spectrum
         else:
             seen = self.standardized_coef()
-            values = np.asarray(np.linalg.svdvals(self.coef if seen is None else seen), float)
+            values = np.asarray(
+                np.linalg.svdvals(self.stated_coef() if seen is None else seen), float
+            )
         return values[values > _NEGLIGIBLE * values.max(initial=0.0)]
 
     def selected(self) -> list[str]:
         """The features that some output uses."""
-        rows = self.coef.left if isinstance(self.coef, Factors) else self.coef
+        rows = self.coef.left if isinstance(self.coef, Factors) else self.stated_coef()
         return [self.features.names[j] for j in np.flatnonzero(rows.any(axis=1))]

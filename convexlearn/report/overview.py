@@ -101,7 +101,7 @@ def _size(task: Task, record: Record) -> Html:
     if not record.features.names and record.structured is not None:
         shared = record.structured.shared
         return _tile("Weights used", f"{np.count_nonzero(shared):,}", f"Of {len(shared):,}")
-    coef = record.dense_coef()
+    coef = record.stated_coef()
     used = np.count_nonzero(coef if coef.ndim == 1 else coef.any(axis=1))
     width = len(record.features.columns)
     made = f", made from {counted(width, 'column')}" * (width != len(coef))

@@ -48,7 +48,7 @@ def coefficient_path(task: Task, record: Record) -> Plot | str:
 def _sizes(record: Record) -> Array:
     """What a line shows: a singular value, a coefficient, or the norm of a feature's."""
     seen = record.standardized_coef()
-    coef = record.dense_coef() if seen is None else seen
+    coef = record.stated_coef() if seen is None else seen
     if (values := record.singular_values()) is not None:
         return np.pad(values, (0, min(coef.shape) - len(values)))
     return coef if coef.ndim == 1 else np.linalg.norm(coef, axis=1)

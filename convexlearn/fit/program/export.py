@@ -14,6 +14,7 @@ from convexlearn.atomic import replacing
 from convexlearn.errors import ConvexLearnError
 from convexlearn.export import cbf, mps, sdpa
 from convexlearn.export.program import Program
+from convexlearn.fit.compiling import on_stated_features
 from convexlearn.fit.fitting import on_fitted_rows
 from convexlearn.fit.program.conic_form import conic_form, written_out
 from convexlearn.fit.task import Task
@@ -45,7 +46,7 @@ def format_of(path: Path) -> Format:
 
 def export_task(task: Task, path: Path) -> None:
     write, holds = format_of(path)
-    task = written_out(on_fitted_rows(task))
+    task = written_out(on_stated_features(on_fitted_rows(task)))
     lacking = (task.problem.needs or frozenset()) - holds
     if "second_order" in holds:
         lacking -= {"quadratic", "power"} if task.problem.has_rational_powers else {"quadratic"}

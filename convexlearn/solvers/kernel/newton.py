@@ -252,7 +252,9 @@ def _conjugate_gradients(
         if not energy > accuracy**2 * first or budget.spent:
             return x, True
         moved = times(direction)
-        length = energy / float(np.vdot(direction, moved))
+        if not (curvature := float(np.vdot(direction, moved))):
+            return x, False
+        length = energy / curvature
         x, r = x + length * direction, r - length * moved
         z = precondition(r)
         energy, previous = float(np.vdot(r, z)), energy
