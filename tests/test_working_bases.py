@@ -118,6 +118,26 @@ def test_a_constraint_names_a_stated_coefficient():
     assert model.coef == pytest.approx(np.insert(coef, 2, 0), rel=1e-5, abs=0)
 
 
+@pytest.mark.parametrize("standardize", [False, True])
+def test_bounds_hold_exactly(standardize):
+    x = COLUMNS["timestamps"]
+    y = ((x - x.min()) / np.ptp(x)) ** 3 + NOISE
+    spec = powers(2 if standardize else 6, constraints={"type": "bounds", "lower": 0})
+    spec["features"]["standardize"] = standardize
+    model = fit(spec, x[:, None], y)
+    # Of all the powers, the highest is the most convex.
+    best = exact_fit(exact_powers(x, len(model.coef))[:, -1:], y)[0]
+    assert model.result.objective == pytest.approx(best, rel=2e-6)
+    assert model.coef.min() >= 0
+
+
+@pytest.mark.parametrize("solver", ["interior_point", "newton", "clarabel"])
+def test_a_named_solver_gets_the_working_basis(solver):
+    spec = powers(8, regularizer={"type": "l1", "strength": 1e-30}, solve={"solver": solver})
+    best = exact_fit(exact_powers(YEARS, 8), target(YEARS))[0]
+    assert fit(spec, YEARS[:, None], target(YEARS)).result.objective == pytest.approx(best)
+
+
 def test_a_standardised_polynomial_of_high_degree():
     x = COLUMNS["skewed"]
     spec = powers(10)

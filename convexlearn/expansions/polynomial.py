@@ -140,7 +140,10 @@ class Polynomial(Powers):
 
 
 def _newtons(anchors: list[Any]) -> dict[int, Newton]:
-    return {j: Newton(*fields) for j, *fields in anchors}
+    newtons = {j: Newton(*fields) for j, *fields in anchors}
+    if not all(min(newton.divisors) > 0 for newton in newtons.values()):
+        raise ValueError("the divisors of Newton polynomials must be positive")
+    return newtons
 
 
 def _products(X: Any, lists: list[list[int]]) -> Array | SparseMatrix:

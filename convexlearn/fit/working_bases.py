@@ -28,6 +28,12 @@ from convexlearn.spec.spec import Spec, blaming
 _LIMIT = 1e6
 # The fastest solvers need a norm or a bound on the fitted coefficients, so those stay for longer.
 _LIMIT_FOR_KINKS = 1e8
+# Whatever penalty these take on the coefficients, they also take on a linear map of them.
+_GENERAL_SOLVERS = frozenset(
+    {"auto", "native", "interior_point", "augmented_lagrangian", "least_squares"}
+    | {"newton", "newton_cg", "quasi_newton"}
+    | {solver.name for solver in CONIC}
+)
 
 
 class _Charge(NamedTuple):
@@ -104,8 +110,8 @@ def _demand(spec: Spec, charges: list[_Charge], span: slice) -> Demand:
 
 def _needs_plain_penalties(spec: Spec, featured: Featured) -> bool:
     """Return whether the fit, or what follows it, counts on a penalty on each coefficient alone."""
-    solver, general = spec.solve.solver.lower(), ("auto", "native", *(s.name for s in CONIC))
-    is_general = solver in general or solver.startswith("cvxpy:")
+    solver = spec.solve.solver.lower()
+    is_general = solver in _GENERAL_SOLVERS or solver.startswith("cvxpy:")
     has_prior = any(isinstance(each, RelativeEntropy) for each in spec.regularizer)
     has_own_route = spec.loss.is_relaxed or spec.has_oracle or featured.learner is not None
     return not is_general or has_prior or has_own_route
@@ -147,9 +153,14 @@ def _are_alike(part: Part, other: Part) -> bool:
     saved, made = part.basis, part.in_basis(*recipe).basis
     if saved is None or made is None:
         return False
-    if saved["mixing"] is None or made["mixing"] is None:
-        return saved["mixing"] is made["mixing"]
-    return bool(abs(saved["mixing"] - made["mixing"]).max() <= 1e-15)
+    return all(_agree(saved[key], made[key]) for key in ("mixing", "to_stated", "from_stated"))
+
+
+def _agree(saved: SparseMatrix | None, made: SparseMatrix | None) -> bool:
+    """Return whether each entry is the same but for rounding, however small it is."""
+    if saved is None or made is None:
+        return saved is made
+    return saved.shape == made.shape and bool((abs(saved - made) - 1e-12 * abs(made)).max() <= 0)
 
 
 def _moved(model: Record, index: int, old: Expanded, new: Expanded) -> Record:

@@ -11,6 +11,7 @@ from convexlearn.data import Label
 from convexlearn.data.date_spellings import Order
 from convexlearn.errors import ModelFileError
 from convexlearn.expansions.base import Expansion
+from convexlearn.expansions.working_basis import Demand
 from convexlearn.features.columns import Columns
 from convexlearn.features.expanded import Expanded
 from convexlearn.features.fitted import Features, Part
@@ -134,6 +135,7 @@ def features_from(saved: dict[str, Any], spec: Spec) -> Features:
             shape = len(expanded.names) + 1, len(expanded.names)
             if not basis["to_stated"].shape == basis["from_stated"].shape == shape:
                 raise ValueError("the working basis does not match the features")
+            checked(Demand, basis["demand"])
         return expanded
 
     parts = [part(own) for own in saved.get("parts", [saved])]

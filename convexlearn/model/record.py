@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.arrays import Array, Entrywise
+from convexlearn.arrays import Array, Entrywise, SparseMatrix
 from convexlearn.data import Table
 from convexlearn.data.dialects import Dialect
 from convexlearn.errors import DataError
@@ -25,6 +25,7 @@ from convexlearn.model.machine import Machine
 from convexlearn.model.result import Result
 from convexlearn.model.scoring import Inputs, inputs_of, scores_of
 from convexlearn.model.uncertainty.belief import Belief
+from convexlearn.penalties.bounds import Bounds
 from convexlearn.penalties.selection import KernelSelection
 from convexlearn.spec.sections import Data
 from convexlearn.spec.spec import Spec
@@ -32,6 +33,8 @@ from convexlearn.spec.tables import open_table, role
 
 # Singular values below this fraction of the largest do not count towards the rank.
 _NEGLIGIBLE = 1e-7
+# The share of the largest coefficient to which an optimal fit has found the others.
+_SOLVED = 1e-6
 
 
 class Structured(NamedTuple):
@@ -198,9 +201,21 @@ class Record:
         change, coef = self.features.change_of_units(), self.dense_coef()
         if change is None or self.machine or self.latent:
             return coef, self.intercept
-        return self.features.stated(
-            coef, in_own_units=True
-        ), self.intercept + change.constant @ coef
+        reported = self._within_bounds(self.features.stated(coef, in_own_units=True), change.matrix)
+        return reported, self.intercept + change.constant @ coef
+
+    def _within_bounds(self, reported: Array, change: SparseMatrix) -> Array:
+        """Return them on any bound that they pass only by the error of a change of basis."""
+        if self.result.status != "optimal":
+            return reported
+        error = _SOLVED * abs(change).sum(axis=1) * np.abs(self.dense_coef()).max(initial=0.0)
+        found = reported.copy()
+        for bounds in (each for each in self.spec.constraints if isinstance(each, Bounds)):
+            columns, lower, upper = bounds.box(self.features)
+            outside = found[columns].T
+            inside = np.clip(outside, lower, upper)
+            found[columns] = np.where(abs(inside - outside) <= error[columns], inside, outside).T
+        return found
 
     def kernel_weights(self) -> Array | None:
         kernel, seen = self.spec.kernel, self.standardized_coef()

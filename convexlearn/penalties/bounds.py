@@ -14,7 +14,15 @@ from convexlearn.components.values import Name, invalid
 from convexlearn.errors import SpecError
 from convexlearn.functions.piecewise import Piece, Piecewise
 from convexlearn.in_fold import is_fold
-from convexlearn.penalties.base import Coefficients, Constraint, FeatureNames, Part, View, subscript
+from convexlearn.penalties.base import (
+    Coefficients,
+    Constraint,
+    FeatureNames,
+    Part,
+    Selector,
+    View,
+    subscript,
+)
 from convexlearn.penalties.polyhedral import Lower, Upper, between, interval_formula
 
 _MOST_SHOWN = 6
@@ -71,8 +79,7 @@ class Bounds(Constraint):
         columns = coefficients.select(self.features)
         if not isinstance(self.lower, dict) and not isinstance(self.upper, dict):
             return between(View(columns), self.lower, self.upper)
-        lower = self._for_each("lower", -math.inf, columns, coefficients)
-        upper = self._for_each("upper", math.inf, columns, coefficients)
+        _, lower, upper = self.box(coefficients)
         if (crossed := lower > upper).any():
             low, high = lower[crossed][0], upper[crossed][0]
             raise SpecError(
@@ -90,9 +97,13 @@ class Bounds(Constraint):
             if bounded.any()
         ]
 
-    def _for_each(
-        self, key: str, infinity: float, columns: Indices, coefficients: Coefficients
-    ) -> Array:
+    def box(self, selector: Selector) -> tuple[Indices, Array, Array]:
+        """Return the coefficients that it covers, and the lower and upper bound of each."""
+        columns = selector.select(self.features)
+        lower = self._for_each("lower", -math.inf, columns, selector)
+        return columns, lower, self._for_each("upper", math.inf, columns, selector)
+
+    def _for_each(self, key: str, infinity: float, columns: Indices, selector: Selector) -> Array:
         """Return the bound on one side of each of these coefficients."""
         side = getattr(self, key)
         if not isinstance(side, dict):
@@ -100,7 +111,7 @@ class Bounds(Constraint):
         named = {}
         for name in side:
             try:
-                named[name] = coefficients.select([name], narrow=True)
+                named[name] = selector.select([name], narrow=True)
             except SpecError:
                 # A fold may lack a level.
                 if not is_fold.get():
