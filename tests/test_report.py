@@ -232,9 +232,7 @@ def test_names_stay_text(reported):
 
 def test_a_fit_that_stops_early_says_so(run, tmp_path):
     limit = "--set", "solve.time_limit=1e-6"
-    status, _, _ = run(
-        "solve", SPECS / "diabetes_lasso.yaml", *limit, "--report", tmp_path / "r.html"
-    )
+    status, _, _ = run("solve", SPECS / "engel.yaml", *limit, "--report", tmp_path / "r.html")
     text = Parsed((tmp_path / "r.html").read_text(encoding="utf-8")).text
     assert status == 4 and "Stopped at the time limit" in text and "Proved optimal" not in text
 

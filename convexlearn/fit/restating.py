@@ -12,7 +12,7 @@ from convexlearn.fit.task import Posed, Task
 from convexlearn.functions.base import Function
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.functions.piecewise import Piecewise
-from convexlearn.problem.balance import further_scale
+from convexlearn.problem.balance import initial_scale
 from convexlearn.problem.boosting import Boosting
 from convexlearn.problem.completion import Completion
 from convexlearn.problem.kernel import KernelProblem
@@ -90,7 +90,7 @@ class Restater:
         if posed.loss.is_constraint or all(term.origin != self.origin for term in posed.penalties):
             return None
         problem = with_penalties(self._latest.problem, self._terms(posed.penalties, spec, factor))
-        drifted = (factor > _DRIFT and further_scale(problem).max() >= _DRIFT) or (
+        drifted = (factor > _DRIFT and initial_scale(problem).max() >= _DRIFT) or (
             factor < 1 / _DRIFT and _has_shrunk_columns(posed)
         )
         return None if drifted else problem

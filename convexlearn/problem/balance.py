@@ -6,6 +6,8 @@ enormous. Such a column is scaled only to where its penalty costs as much as the
 or to where the constraints stop it.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from convexlearn.arrays import Array
@@ -18,11 +20,30 @@ from convexlearn.problem.constraint_rows import (
     linear_constraints,
     nonzeros_of,
 )
+from convexlearn.problem.far_targets import far_limit, pulled_in
+from convexlearn.problem.scale import output_references
 from convexlearn.problem.terms import Problem, Term
 
 # Smaller factors would gain nothing, and cost a pass over the data.
 _LEAST_FACTOR = 8
 _MOST_HALVINGS = 100
+
+
+def initial_scale(problem: Problem) -> Array:
+    """Return `further_scale` as the ordinary rows and the smallest output call for it. A column
+    that is left too large can still be shrunk for one attempt, but none is ever enlarged."""
+    if (limit := far_limit(problem)) is not None:
+        problem = pulled_in(problem, limit, [0.0] * len(problem.blocks))
+    factors = further_scale(problem)
+    scales = problem.output_scales
+    if scales is None or factors.max() == 1 or not problem.loss.separable:
+        return factors
+    smallest = int(scales.units.argmin())
+    if _LEAST_FACTOR * scales.units[smallest] > problem.score_unit:
+        return factors
+    reference = float(output_references(problem)[smallest])
+    alone = replace(problem, score_unit=float(scales.units[smallest]), objective_unit=reference)
+    return np.minimum(factors, further_scale(alone))
 
 
 def further_scale(problem: Problem, w: Array | None = None) -> Array:

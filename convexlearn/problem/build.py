@@ -16,7 +16,7 @@ from convexlearn.functions.described import Described
 from convexlearn.functions.norms import SumNorm
 from convexlearn.losses.base import Loss
 from convexlearn.penalties.base import Part, View
-from convexlearn.problem.balance import further_scale
+from convexlearn.problem.balance import initial_scale
 from convexlearn.problem.parted import PartedOperator
 from convexlearn.problem.scale import best_constant_loss, sizes
 from convexlearn.problem.terms import OutputScales, Problem, Term
@@ -97,7 +97,7 @@ def assemble(
     natural = sizes(blocks, terms, score_unit, good_score)
     problem = Problem(blocks, terms, score_unit, *natural, best_constant, 0.0, output_scales)
     rescalable = terms and not isinstance(coordinates, CellCoordinates)
-    if rescalable and (further := further_scale(problem)).max() > 1:
+    if rescalable and (further := initial_scale(problem)).max() > 1:
         scale = coordinates.scale * further[: len(coordinates.scale)]
         blocks = tuple(replace(b, operator=_shrunk(b.operator, further)) for b in blocks)
         problem = replace(problem, blocks=blocks, penalties=penalties(scale))

@@ -89,7 +89,8 @@ def _check_optimal(case, ours, claimed):
     if (true := objective_at(case, case.Y, feasible)) > claimed + allowed:
         return [f"within the constraints the objective is {true!r}, not {claimed!r}"]
     # A far target has the same minimiser as a nearer one, while the fit stays short of both.
-    is_same = (np.sign(case.Y - ours.scores) == np.sign(case.tame - ours.scores)).all()
+    is_far = case.tame != case.Y
+    is_same = (np.abs(ours.scores[is_far]) < np.abs(case.tame[is_far])).all()
     Y = case.tame if is_same else case.Y
     parts = [(Y, feasible)]
     if case.has_independent_outputs:
