@@ -20,6 +20,7 @@ QUICK_CASES = [case for case in QUICK_CASES if case.is_default and case.design.f
 @pytest.mark.parametrize("case", QUICK_CASES, ids=lambda c: f"{c.design.name}, {c.method}")
 def test_ninety_percent_are_covered(case):
     found = simulate(case, 12)
+    assert {each.data_sets for each in found.values()} == {12}
     if "outcomes" in found:
         assert 0.82 < found["outcomes"][0] < 0.98
     if "coefficients" in found:
@@ -106,3 +107,26 @@ def test_outcomes_are_covered_when_the_fit_interpolates(kind, keys):
     model = cl.solve(ridge(1) | keys | method(kind), X[:30], y[:30])
     lower, upper = model.predict_interval(X[30:])
     assert 0.78 < np.mean((lower <= y[30:]) & (y[30:] <= upper)) < 0.995
+
+
+@pytest.mark.parametrize("loss", ["poisson", "gamma"])
+def test_skewed_outcomes_are_covered_when_the_fit_interpolates(loss, tmp_path):
+    random = np.random.default_rng(2)
+    X = 3 * random.normal(size=(1040, 50))
+    mean = np.exp(1 + 0.25 * X[:, 0])
+    y = random.poisson(mean) if loss == "poisson" else random.exponential(mean)
+    cl.solve(ridge(1) | {"loss": loss} | method("predictive"), X[:40], y[:40]).save(tmp_path / "m")
+    lower, upper = cl.load(tmp_path / "m").predict_interval(X[40:])
+    assert 0.8 < np.mean((lower <= y[40:]) & (y[40:] <= upper)) < 0.995
+    assert loss == "gamma" or not (upper % 1).any()
+
+
+@pytest.mark.parametrize("loss", ["poisson", "gamma"])
+def test_a_wild_row_does_not_shrink_the_intervals_to_zero(loss):
+    random = np.random.default_rng(0)
+    y = 1.0 + random.poisson(8, 3000)
+    y[0] = 1e5
+    spec = {"loss": loss} | method("predictive")
+    X = np.resize([0.0, 1.0], (3000, 1))
+    lower, upper = cl.solve(spec, X[:1000], y[:1000]).predict_interval(X[1000:])
+    assert np.mean((lower <= y[1000:]) & (y[1000:] <= upper)) > 0.85

@@ -80,3 +80,13 @@ def test_a_new_rows_precision_sets_its_interval(run, tmp_path):
         model.predict_interval(new, weight=[1, -1])
     with pytest.raises(cl.SpecError, match="do not depend on a row's weight"):
         cl.solve(unpenalised("predictive"), data).predict_interval(new, weight=2)
+
+
+def test_conformal_says_when_a_few_rows_hold_most_of_the_weight():
+    random = np.random.default_rng(0)
+    X, y, weight = random.normal(size=(200, 1)), random.normal(size=200), 1.2 ** np.arange(200)
+    spec = {"loss": "squared", "regularizer": {"type": "l2", "strength": 1e15}}
+    with pytest.raises(cl.SpecError, match=r"most of the weight.*`weights: precision`"):
+        cl.solve(spec | {"uncertainty": "conformal"}, X, y, weight=weight)
+    spec |= {"uncertainty": {"type": "conformal", "weights": "precision"}}
+    assert np.isfinite(cl.solve(spec, X, y, weight=weight).predict_interval(X)).all()

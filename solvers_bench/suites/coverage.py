@@ -75,6 +75,7 @@ FEW_GROUPS = Design("6 groups of 30", simulated.gaussian, groups=(30,) * 6)
 UNBALANCED = Design("10 groups of 5 to 150", simulated.gaussian, groups=(150, 40, 20, *(5,) * 7))
 GROUPED_COUNTS = COUNTS._replace(name="counts, 8 groups of 25", groups=(25,) * 8, shift=0.5)
 WIDE = Design("60 features", simulated.gaussian, rows=30, features=60)
+WIDE_COUNTS = WIDE._replace(outcome=simulated.counts, effect=0.5)
 NEARLY_WIDE = Design("50 features", simulated.gaussian, rows=60, features=50)
 
 CASES = [
@@ -125,13 +126,22 @@ CASES = [
     _case(WIDE, "squared", "predictive", "l2", kernel="rbf"),
     _case(WIDE, "squared", "gaussian_process", "l2"),
     _case(WIDE._replace(outcome=simulated.classes), "logistic", "predictive", "l2"),
+    _case(WIDE_COUNTS, "poisson", "predictive", "l2"),
+    _case(WIDE._replace(outcome=simulated.amounts), "gamma", "predictive", "l2"),
     _case(NEARLY_WIDE, "squared", "predictive"),
     _case(NEARLY_WIDE, "squared", "laplace"),
     _case(NEARLY_WIDE, "squared", "standard_errors", covariance="bias_reduced"),
 ]
 
 
-def simulate(case: Case, repeats: int) -> dict[str, tuple[float, float]]:
+class Covered(NamedTuple):
+    share: float
+    standard_error: float
+    # Those that were not refused, as one is whose few heaviest rows hold most of the weight.
+    data_sets: int
+
+
+def simulate(case: Case, repeats: int) -> dict[str, Covered]:
     """Return the share of outcomes and of coefficients that are covered, with standard errors.
 
     With groups or survey weights, the coefficient is that of the feature that goes with them.
@@ -147,8 +157,11 @@ def simulate(case: Case, repeats: int) -> dict[str, tuple[float, float]]:
         true = design.coefficients(random)
         rows, new = design.training(true, random), design.new(true, random)
         spec = case.spec | {"seed": seed}
-        with warnings.catch_warnings(action="ignore"):
-            model = cl.solve(spec, rows.X, rows.y, weight=rows.weight, groups=rows.groups)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                model = cl.solve(spec, rows.X, rows.y, weight=rows.weight, groups=rows.groups)
+        except cl.SpecError:
+            continue
         if model.classes is None:
             lower, upper = model.predict_interval(new.X)
             found["outcomes"].append(float(np.mean((lower <= new.y) & (new.y <= upper))))
@@ -161,7 +174,7 @@ def simulate(case: Case, repeats: int) -> dict[str, tuple[float, float]]:
                 float(np.mean(((lower <= true) & (true <= upper))[judged]))
             )
     return {
-        name: (float(np.mean(each)), float(np.std(each, ddof=1) / np.sqrt(repeats)))
+        name: Covered(float(np.mean(each)), float(np.std(each, ddof=1) / len(each) ** 0.5), len(each))
         for name, each in found.items()
         if each
     }
@@ -174,8 +187,9 @@ def table() -> Report:
         row = {"data": case.design.name, "rows": str(sum(case.design.groups) or case.design.rows)}
         row |= {"model": case.model, "method": case.method}
         name = "; ".join(row.values())
-        row |= {"data sets": str(case.repeats), "outcomes": "", "coefficients": ""}
-        row |= {key: f"{mean:.1%} ± {100 * error:.1f}" for key, (mean, error) in found.items()}
+        fitted = max((each.data_sets for each in found.values()), default=0)
+        row |= {"data sets": str(fitted), "outcomes": "", "coefficients": ""}
+        row |= {key: f"{mean:.1%} ± {100 * error:.1f}" for key, (mean, error, _) in found.items()}
         report.table.append(row)
         report.figures[name] = found | {"seconds": time.perf_counter() - started}
     return report

@@ -13,7 +13,7 @@ from convexlearn.fit.preparing import sample_of
 from convexlearn.fit.task import Task
 from convexlearn.fit.uncertainty.finding import Finding, finite, refusal, training_scores
 from convexlearn.fit.uncertainty.metrics import distances_of
-from convexlearn.fit.uncertainty.weighting import populations
+from convexlearn.fit.uncertainty.weighting import are_equal, populations
 from convexlearn.model.record import Record
 from convexlearn.model.uncertainty.belief import distance_of, has_sets, truth_by_label
 from convexlearn.model.uncertainty.conformal import (
@@ -45,27 +45,30 @@ def held_apart(task: Task) -> tuple[Task, Examples | None]:
     try:
         kept, apart = split(spec.model_copy(update={"data": data}), examples, alike)
     except SpecError:
-        raise _too_few(task, method, 0) from None
+        raise _too_few(task, method, 0, np.ones(1)) from None
     units = units_of(task, apart)
     is_whole = method.joint or spec.structure == "parse"
     ranking = ranking_of(np.zeros(len(units)), populations(task, apart.weight), units, is_whole)
     if np.isinf(ranking.threshold(method.level)):
-        raise _too_few(task, method, len(np.unique(units)))
+        raise _too_few(task, method, len(np.unique(units)), apart.weight)
     own = recompiled(task, spec, kept, task.test)
     warnings = list(dict.fromkeys([*task.warnings, *own.warnings]))
     return replace(own, warnings=warnings, timings=task.timings, tuning=task.tuning), apart
 
 
-def _too_few(task: Task, method: Conformal, count: int) -> SpecError:
+def _too_few(task: Task, method: Conformal, count: int, weight: Array) -> SpecError:
     needed = int(np.ceil(method.level / (1 - method.level) - 1e-9))
     is_grouped = units_of(task, task.training).max() + 1 < task.training.table.n_rows
-    return refusal(
-        task,
+    message = (
         f"This leaves {count:,} {'group' if is_grouped else 'row'}(s) to calibrate on, and the "
-        f"level {method.level:g} needs {needed:,} of equal weight. Raise this share, lower "
-        "`level`, or use more data.",
-        "calibration",
+        f"level {method.level:g} needs {needed:,} of equal weight. "
     )
+    if count >= needed:
+        message += "A few of them hold most of the weight. "
+    message += "Raise this share, lower `level`, or use more data."
+    if count >= needed and method.weights is None and not are_equal(weight):
+        message += " If the weights are precisions or exposures, write `weights: precision`."
+    return refusal(task, message, "calibration")
 
 
 def ranking_of(strangeness: Array, weights: list[Array], units: Indices, joint: bool) -> Ranking:

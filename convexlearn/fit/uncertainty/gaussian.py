@@ -16,6 +16,7 @@ from convexlearn.fit.uncertainty.weighting import family_of
 from convexlearn.model.record import Record
 from convexlearn.model.uncertainty.distribution import Distribution
 from convexlearn.model.uncertainty.figures import Uncertainty
+from convexlearn.model.uncertainty.observed import Observed
 from convexlearn.model.uncertainty.spread import Basis, Ellipsoid
 from convexlearn.model.uncertainty.student import Satterthwaite
 from convexlearn.problem.hessian import gram_of
@@ -84,8 +85,11 @@ def of_likelihood(
     """Return the finding, with outcomes around these scores of the training rows."""
     is_shown = family_of(task).has_noise or noise.is_dispersion
     notes = [*figures.notes, *noise.notes]
+    outcomes = likelihood_outcomes(task, scores, noise)
+    if any(isinstance(law, Observed) for law in outcomes.laws):
+        notes.append("New outcomes are taken to scatter as the residuals do.")
     figures = replace(figures, noise=noise.shown() if is_shown else None, notes=notes)
-    return Finding(replace(belief, outcomes=likelihood_outcomes(task, scores, noise)), figures)
+    return Finding(replace(belief, outcomes=outcomes), figures)
 
 
 def laplace(task: Task, record: Record, figures: Uncertainty, budget: Budget) -> Finding:

@@ -66,7 +66,7 @@ def predictive(task: Task, record: Record, figures: Uncertainty, budget: Budget)
             scores = _held_out_scores(task, scores, usage, budget)
             noise = _held_out_noise(task, scores, usage)
     belief = Distribution(predictor=getattr(task.spec.uncertainty, "predictor", None))
-    notes = [] if noise.is_dispersion else [f"Outcomes are {family.name}."]
+    notes = [] if noise.is_dispersion else [f"The likelihood is {family.name}."]
     return of_likelihood(task, belief, noise, scores, replace(figures, notes=notes))
 
 

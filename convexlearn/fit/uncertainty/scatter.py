@@ -19,13 +19,16 @@ from convexlearn.fit.uncertainty.weighting import (
     populations,
     reading_of,
 )
-from convexlearn.losses.families import Counts, Gaussian, Law
+from convexlearn.losses.families import Amounts, Counts, Gaussian, Law
 from convexlearn.losses.negative_binomial_law import NegativeBinomial
 from convexlearn.model.uncertainty.observed import CHANCES, Observed, spread_of
 from convexlearn.model.uncertainty.outcomes import Outcomes
 
 # The excess variances to try, for a count of the typical mean and as multiples of that mean.
 _EXCESSES = np.append(0.0, np.geomspace(0.01, 1000, 26))
+# A law is given up where a binomial test at this significance finds too many rows in such a tail.
+_TAIL = 0.05
+_SIGNIFICANCE = 0.05
 
 
 class _Target(NamedTuple):
@@ -75,18 +78,41 @@ def _excess(task: Task, target: _Target, weight: Array) -> float:
     return float(min(_EXCESSES / (share @ mean), key=cost))
 
 
+def _covers(task: Task, law: Law, target: _Target) -> bool:
+    """Return whether the law's tails hold no more of these rows than chance explains.
+
+    A skewed law of the right variance can still miss: a wild row or a wild fit gives it so small a
+    shape that nearly all of its mass is at zero.
+    """
+    from scipy.special import betainc
+
+    below = law.cdf(target.y, target.scores) < _TAIL
+    before = target.y - 1 if isinstance(law, Counts) else target.y
+    above = law.cdf(before, target.scores) > 1 - _TAIL
+    for weight in populations(task, target.weight):
+        share = weight / weight.sum()
+        count = 1 / float(share @ (share / target.copies))
+        misses = count * max(share @ below, share @ above)
+        if misses > 0 and betainc(misses, count - misses + 1, _TAIL) < _SIGNIFICANCE:
+            return False
+    return True
+
+
 def _from_residuals(task: Task, target: _Target) -> Law:
     """Return the law of a new row of unknown weight, wide enough for each population."""
     loss, weights = task.spec.loss, populations(task, target.weight)
     excess = _excess(task, target, weights[-1])
     errors = target.y - loss.mean(target.scores)
     errors *= target.stretch / spread_of(loss, target.scores, excess)
-    if isinstance(family_of(task), Counts) and has_discrete_targets(task):
+    is_whole = isinstance(family_of(task), Counts) and has_discrete_targets(task)
+    if is_whole:
         noise = max(float(np.average(errors**2, weights=each)) for each in weights)
-        return NegativeBinomial(max(noise, 1e-300), excess)
+        law = NegativeBinomial(max(noise, 1e-300), excess)
+        if _covers(task, law, target):
+            return law
     tables = np.array([_quantiles(errors, each, target.copies) for each in weights])
     widest = np.where(CHANCES < 0.5, tables.min(axis=0), tables.max(axis=0))
-    return Observed(loss=loss, residuals=widest, excess=excess)
+    return Observed(loss=loss, residuals=widest, excess=excess, is_whole=is_whole)
 
 
 def _at_unit_weight(task: Task, target: _Target) -> Law:
@@ -137,6 +163,12 @@ def likelihood_outcomes(task: Task, scores: Array, noise: Noise) -> Outcomes:
     is_as_estimated = reading_of(task) in ("sampling", "frequency")
     if family.has_noise and not is_as_estimated and not fixes_likelihood(task):
         laws = tuple(_for_new_rows(task, *pair) for pair in zip(laws, targets, strict=True))
+    if isinstance(family, Amounts) and not fixes_likelihood(task):
+        # Above a dispersion of one, the gamma's mass piles up at zero.
+        laws = tuple(
+            law if law.noise <= 1 or _covers(task, law, each) else _from_residuals(task, each)
+            for law, each in zip(laws, targets, strict=True)
+        )
     return Outcomes(laws, unit_laws, noise.freedom)
 
 

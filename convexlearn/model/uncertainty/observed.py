@@ -29,6 +29,8 @@ class Observed(Law):
     residuals: Array = field(kw_only=True)
     # The variance of counts is proportional to μ + excess·μ².
     excess: float = field(default=0.0, kw_only=True)
+    # Whether outcomes are whole numbers.
+    is_whole: bool = field(default=False, kw_only=True)
 
     def spread(self, z: Array) -> Array:
         return spread_of(self.loss, z, self.excess)

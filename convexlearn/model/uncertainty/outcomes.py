@@ -80,8 +80,8 @@ class Outcomes(NamedTuple):
                 centre = np.clip(mean, *limits)
                 limits = centre + stretches[column] * (limits - centre)
                 limits = np.clip(limits, *loss.target_range())
-                if isinstance(law, Counts):
-                    limits = np.array([np.ceil(limits[0] - 1e-9), np.floor(limits[1] + 1e-9)]) + 0.0
+            if isinstance(law, Counts) or (isinstance(law, Observed) and law.is_whole):
+                limits = np.sort([np.ceil(limits[0] - 1e-9), np.floor(limits[1] + 1e-9)], 0) + 0.0
             found[0, :, column] = np.sqrt(variances @ shares)
             found[1:, :, column] = limits
         return found
@@ -91,7 +91,8 @@ def _state_of(law: Law) -> Any:
     if isinstance(law, NegativeBinomial):
         return {"noise": law.noise, "excess": law.excess}
     if isinstance(law, Observed):
-        return {"residuals": law.residuals, "excess": law.excess} if law.excess else law.residuals
+        of_counts = {"residuals": law.residuals, "excess": law.excess, "is_whole": law.is_whole}
+        return of_counts if law.excess or law.is_whole else law.residuals
     return law.noise
 
 

@@ -84,7 +84,9 @@ def _law(record: Record, saved: Any) -> Law:
     _require(isinstance(family, Counts))
     excess = checked(NonNegative, saved["excess"])
     if "residuals" in saved:
-        return Observed(loss=loss, residuals=_shaped(saved["residuals"], RESIDUALS), excess=excess)
+        residuals = _shaped(saved["residuals"], RESIDUALS)
+        is_whole = checked(bool, saved.get("is_whole", False))
+        return Observed(loss=loss, residuals=residuals, excess=excess, is_whole=is_whole)
     return NegativeBinomial(checked(Positive, saved["noise"]), excess)
 
 
