@@ -94,6 +94,10 @@ def test_the_negative_binomial_law_is_scipys(mean):
         ("predictive", {}),
         ("predictive", {"regularizer": "l1"}),
         ("predictive", {"loss": "absolute"}),
+        ("predictive", {"loss": "epsilon_insensitive"}),
+        ("predictive", {"loss": {"type": "quantile", "tau": 0.9}}),
+        ("mcmc", {"loss": "absolute", "regularizer": ["l2", {"type": "l1", "strength": 0.01}]}),
+        ("mcmc", {"loss": "epsilon_insensitive"}),
         ("predictive", {"kernel": {"type": "polynomial", "degree": 2}}),
         ("gaussian_process", {}),
         ("laplace", {}),
@@ -104,7 +108,8 @@ def test_outcomes_are_covered_when_the_fit_interpolates(kind, keys):
     random = np.random.default_rng(0)
     X = 10 * random.normal(size=(1030, 60))
     y = 0.3 * X[:, 0] + random.normal(size=1030)
-    model = cl.solve(ridge(1) | keys | method(kind), X[:30], y[:30])
+    few = {"chains": 2, "draws": 60, "warmup": 50} if kind == "mcmc" else {}
+    model = cl.solve(ridge(1) | keys | method(kind, **few), X[:30], y[:30])
     lower, upper = model.predict_interval(X[30:])
     assert 0.78 < np.mean((lower <= y[30:]) & (y[30:] <= upper)) < 0.995
 

@@ -86,6 +86,16 @@ class ResidualLaw(Law):
     def entropy(self, z: Array) -> Array:
         return np.full(z.shape, self._table.mean_cost / self.noise + self._table.log_total)
 
+    def mean_curvature(self) -> float:
+        """Return about how curved the cost is, on average over the residuals.
+
+        That is the curvature of the parabola whose likelihood is as wide, or more where a flat
+        floor sets the width: then it is the second difference over three standard deviations.
+        """
+        std = self._table.std
+        across = float(self.cost(np.array([-3 * std, 3 * std])).sum()) / (3 * std) ** 2
+        return max(self.noise / std**2, across)
+
     def estimate(self, y: Array, z: Array, weight: Array, freedom: float) -> float:
         """The likeliest noise is that at which the expected cost is the observed one. For a convex
         cost that is zero at zero, the expected cost is at most the noise."""

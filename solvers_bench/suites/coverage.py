@@ -124,7 +124,9 @@ CASES = [
     _case(WIDE, "squared", "predictive", "l2"),
     _case(WIDE, "squared", "predictive", "l1"),
     _case(WIDE, "squared", "predictive", "l2", kernel="rbf"),
+    _case(WIDE, "epsilon_insensitive", "predictive", "l2"),
     _case(WIDE, "squared", "gaussian_process", "l2"),
+    _case(WIDE, "absolute", "mcmc", "l2"),
     _case(WIDE._replace(outcome=simulated.classes), "logistic", "predictive", "l2"),
     _case(WIDE_COUNTS, "poisson", "predictive", "l2"),
     _case(WIDE._replace(outcome=simulated.amounts), "gamma", "predictive", "l2"),
@@ -174,7 +176,9 @@ def simulate(case: Case, repeats: int) -> dict[str, Covered]:
                 float(np.mean(((lower <= true) & (true <= upper))[judged]))
             )
     return {
-        name: Covered(float(np.mean(each)), float(np.std(each, ddof=1) / len(each) ** 0.5), len(each))
+        name: Covered(
+            float(np.mean(each)), float(np.std(each, ddof=1) / len(each) ** 0.5), len(each)
+        )
         for name, each in found.items()
         if each
     }

@@ -8,6 +8,7 @@ targets to the residuals.
 Counts and shares have no noise of their own. They get Pearson's dispersion, as in quasi-likelihood.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ from convexlearn.fit.uncertainty.weighting import (
 )
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.losses.families import Counts, Family, Law
+from convexlearn.losses.residual_law import ResidualLaw
 from convexlearn.model.record import Record
 from convexlearn.model.uncertainty.belief import scores_in_a_row
 from convexlearn.problem.hessian import gram_of
@@ -38,6 +40,9 @@ _RIGID = 1e7
 LEAST_FREEDOM = 1e-3
 # Counts are overdispersed where Poisson's would vary as much with no more than this chance.
 _SIGNIFICANCE = 0.05
+# Doubling the coefficients multiplies a penalty by more than this if a tenth of it is quadratic.
+# The heavy tails of a norm's prior keep predictions wide without help.
+_BEYOND_A_NORM = 2.2
 
 
 class Noise(NamedTuple):
@@ -50,6 +55,10 @@ class Noise(NamedTuple):
     stretch: Array = np.ones(1)
     # Whether it was estimated for a family that has no noise of its own.
     is_dispersion: bool = False
+    # Whether it was estimated from cross-validated residuals.
+    is_held_out: bool = False
+    # Whether it may say only how large the coefficients are, and not how far new rows miss.
+    is_of_prior: bool = False
 
     def shown(self) -> float | list[float]:
         return float(self.values[0]) if len(self.values) == 1 else self.values.tolist()
@@ -113,6 +122,9 @@ def noise_of(task: Task, record: Record, land: Landscape) -> Noise:
     freedom = usage.residual_freedom(task)
     is_kinked = not all(is_twice_differentiable(t.function) for t in land.problem.penalties)
     is_saturated = bool((usage.used > usage.counts / 2).any())
+    if is_saturated and not family_of(task).is_exponential:
+        is_of_prior = _penalty(land, 2 * land.mode) > _BEYOND_A_NORM * _penalty(land, land.mode)
+        return _from_objective(task, scores, land, usage)._replace(is_of_prior=is_of_prior)
     if family_of(task).has_noise and is_saturated and (is_kinked or freedom.min() < LEAST_FREEDOM):
         return _from_objective(task, scores, land, usage)
     if freedom.min() < LEAST_FREEDOM and not family_of(task).has_noise:
@@ -166,18 +178,31 @@ def _from_objective(task: Task, scores: Array, land: Landscape, usage: Usage) ->
     The penalty then holds what they lack, so the whole objective stands for the loss. For `l2` this
     is the marginal likelihood's estimate, and for `l1` the natural lasso's (Yu and Bien 2019).
     """
-    problem = land.problem
-    loss = sum(block.function.value(block.at(land.mode)) for block in problem.blocks)
-    penalties = [term for term in problem.penalties if not term.function.is_constraint]
-    penalty = sum(term.function.value(term.at(land.mode)) for term in penalties)
+    problem, is_exponential = land.problem, family_of(task).is_exponential
     freedom = usage.counts - np.count_nonzero(problem.free_columns) / len(usage.counts)
-    require_scatter(task, np.array([loss]), freedom)
-    values = estimated(task, scores, freedom) * (1 + penalty / loss)
+    require_scatter(task, np.ones(1), freedom)
+    values = estimated(task, scores, freedom)
+    if is_exponential:
+        loss = sum(block.function.value(block.at(land.mode)) for block in problem.blocks)
+        require_scatter(task, np.array([loss]), freedom)
+        values = values * (1 + _penalty(land, land.mode) / loss)
+    else:
+        # A loss with kinks can vanish. A Gaussian prior costs half the noise in each direction.
+        of_targets = land.outputs % len(values) == np.arange(len(values))[:, None]
+        penalties = np.array([_penalty(land, land.mode * is_own) for is_own in of_targets])
+        values = values + 2 * penalties / land.objective_scale / freedom
     if (left := usage.residual_freedom(task)).min() >= 1:
         values = np.maximum(values, estimated(task, scores, left))
     said = "The fit leaves few residuals, so the noise is estimated from the whole objective."
-    stretch = np.sqrt(values / estimated(task, scores, usage.counts))
+    stretch = np.ones(1)
+    if is_exponential:
+        stretch = np.sqrt(values / estimated(task, scores, usage.counts))
     return Noise(require_scatter(task, values, freedom), freedom.tolist(), (said,), stretch)
+
+
+def _penalty(land: Landscape, point: Array) -> float:
+    penalties = [term for term in land.problem.penalties if not term.function.is_constraint]
+    return sum(term.function.value(term.at(point)) for term in penalties)
 
 
 def require_scatter(task: Task, noise: Array, freedom: Array) -> Array:
@@ -199,16 +224,24 @@ def loss_curvature(land: Landscape, family: Family, noise: Array) -> Array:
         return land.information(is_expected=not family.is_canonical)
     assert isinstance(family, Law)
     factors = [each / family.at(each).std(np.zeros(1))[0] ** 2 for each in noise.tolist()]
+    return _evenly_curved(land, factors)
+
+
+def _evenly_curved(land: Landscape, factors: list[float]) -> Array:
+    """Return the curvature of a loss that has these second derivatives, one for each target."""
     weight = likelihood_weights(land.task) * land.objective_scale
     return land.gram(np.outer(np.resize(factors, land.task.head.n_outputs), weight))
 
 
 def usage_of(task: Task, scores: Array, land: Landscape) -> Usage:
     family, counts = family_of(task), counts_by_target(task, scores)
-    noise = np.ones(len(counts))
-    if not family.is_exponential:
+    if isinstance(family, ResidualLaw):
         noise = require_scatter(task, estimated(task, scores, counts), counts)
-    influence = _influence(land, loss_curvature(land, family, noise))
+        laws = [replace(family, noise=each) for each in noise.tolist()]
+        of_loss = _evenly_curved(land, [law.mean_curvature() for law in laws])
+    else:
+        of_loss = loss_curvature(land, family, np.ones(len(counts)))
+    influence = _influence(land, of_loss)
     used = influence.diagonal().reshape(len(counts), -1).sum(axis=1)
     if not land.problem.penalties:
         return Usage(counts, np.round(used), np.round(used))

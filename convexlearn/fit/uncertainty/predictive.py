@@ -5,20 +5,16 @@ degrees of freedom that error is negligible, and the fit's own residuals serve. 
 residuals come from cross-validation, and include it.
 """
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.errors import ConvexLearnError
-from convexlearn.fit.compiling import recompiled
-from convexlearn.fit.driver import Fitter, record_of
 from convexlearn.fit.task import Task
-from convexlearn.fit.tuning.folds import make_folds
-from convexlearn.fit.uncertainty.calibration import ranking_of, units_of
+from convexlearn.fit.uncertainty.calibration import ranking_of
 from convexlearn.fit.uncertainty.finding import Finding, refusal, training_scores
 from convexlearn.fit.uncertainty.gaussian import of_likelihood
+from convexlearn.fit.uncertainty.held_out import held_out_scores
 from convexlearn.fit.uncertainty.landscape import MOST_COEFFICIENTS, landscape_of
 from convexlearn.fit.uncertainty.noise import (
     Noise,
@@ -30,22 +26,17 @@ from convexlearn.fit.uncertainty.noise import (
     with_freedom,
 )
 from convexlearn.fit.uncertainty.weighting import family_of, populations
-from convexlearn.in_fold import in_a_fold
 from convexlearn.model.record import Record
-from convexlearn.model.uncertainty.belief import chances_by_label, has_sets, quietly, truth_by_label
+from convexlearn.model.uncertainty.belief import chances_by_label, has_sets, truth_by_label
 from convexlearn.model.uncertainty.conformal import Ranking
 from convexlearn.model.uncertainty.distribution import Distribution, chance_of_likelier
 from convexlearn.model.uncertainty.figures import Uncertainty
 from convexlearn.problem.custom import has_custom
 from convexlearn.problem.terms import Problem
 from convexlearn.solvers.budget import Budget
-from convexlearn.spec.tuning import Tune
 
 # A fit that uses at most this share of the degrees of freedom costs a 90% interval one point.
 _NEGLIGIBLE_SHARE = 0.05
-_LEAST_FOLDS = 5
-# Further folds are fitted while they hold at most about this many rows in all.
-_MOST_REFITTED_ROWS = 40_000
 
 
 def predictive(task: Task, record: Record, figures: Uncertainty, budget: Budget) -> Finding:
@@ -63,7 +54,7 @@ def predictive(task: Task, record: Record, figures: Uncertainty, budget: Budget)
             noise = with_freedom(task, values, usage)
             noise = noise._replace(freedom=None) if usage.counts.min() >= 100 else noise
         else:
-            scores = _held_out_scores(task, scores, usage, budget)
+            scores = held_out_scores(task, scores, usage, budget)
             noise = _held_out_noise(task, scores, usage)
     belief = Distribution(predictor=getattr(task.spec.uncertainty, "predictor", None))
     notes = [] if noise.is_dispersion else [f"The likelihood is {family.name}."]
@@ -92,7 +83,8 @@ def _held_out_noise(task: Task, scores: Array, usage: Usage | None) -> Noise:
     nothing = np.zeros(len(counts))
     noise = with_freedom(task, estimated(task, scores, counts), Usage(counts, nothing, nothing))
     said = "The scatter is that of cross-validated residuals, which include the fit's own error."
-    noise = noise._replace(notes=(said, *noise.notes) if noise.is_dispersion else (said,))
+    notes = (said, *noise.notes) if noise.is_dispersion else (said,)
+    noise = noise._replace(notes=notes, is_held_out=True)
     if usage is None or noise.freedom is None:
         return noise
     # Held-out residuals share the fit's error, so they tell no more than the fit's own do. But
@@ -112,7 +104,7 @@ def _ranking_of_classes(
     counts = counts_by_target(task, scores)
     if isinstance(task.posed, Problem) and task.posed.width <= _NEGLIGIBLE_SHARE * counts.sum():
         return None
-    held_out = _held_out_scores(task, scores, None, budget)
+    held_out = held_out_scores(task, scores, None, budget)
     rows = np.flatnonzero(~np.isnan(held_out).reshape(len(scores), -1).any(axis=1))
     if not len(rows) or (chances := record.probabilities(held_out[rows])) is None:
         return None
@@ -120,39 +112,3 @@ def _ranking_of_classes(
     true_rows, *places = np.nonzero(truth_by_label(record, task.samples["train"].y[rows]))
     weights = populations(task, task.training.weight[rows][true_rows])
     return ranking_of(likelier[true_rows, *places], weights, np.arange(len(true_rows)), False)
-
-
-def _fold_count(task: Task, usage: Usage | None) -> int:
-    """Return so many that a fold leaves out about a tenth of the residual degrees of freedom."""
-    rows = task.training.table.n_rows
-    if usage is None:
-        wanted = 10 if rows <= 1000 else _LEAST_FOLDS
-    else:
-        wanted = math.ceil(10 / max(1 - float(np.max(usage.used / usage.counts)), 1e-3))
-    affordable = max(_MOST_REFITTED_ROWS // rows, _LEAST_FOLDS)
-    return max(min(wanted, affordable, len(np.unique(units_of(task, task.training)))), 2)
-
-
-def _held_out_scores(task: Task, own: Array, usage: Usage | None, budget: Budget) -> Array:
-    """Return each row's scores by a fit that left it out, or NaN where that fit failed."""
-    scores = np.full(own.shape, np.nan)
-    tune = task.spec.tune or Tune(folds=_fold_count(task, usage))
-    budget.begin("cross-validation")
-    for fold in make_folds(task, tune)[1]:
-        parts = (task.training.take(rows) for rows in fold)
-        try:
-            with in_a_fold(), budget.nested():
-                part = recompiled(
-                    task, task.spec, *(replace(e, table=quietly(e.table)) for e in parts)
-                )
-                fit = record_of(part, Fitter(budget).outcome(part), budget, 0.0)
-        except ConvexLearnError:
-            continue
-        if budget.spent and not np.isnan(scores).all():
-            break
-        found = fit.scores_at(part.samples["test"].inputs, part.samples["test"].offset)
-        # A fold that lacks a class has other outputs.
-        if found.shape[1:] == own.shape[1:]:
-            scores[fold.test] = found
-        budget.report(None)
-    return scores

@@ -16,9 +16,11 @@ from convexlearn.fit.uncertainty.finding import (
 )
 from convexlearn.fit.uncertainty.gaussian import basis_at, of_likelihood, temperatures
 from convexlearn.fit.uncertainty.hamiltonian import sample
+from convexlearn.fit.uncertainty.held_out import held_out_scores
 from convexlearn.fit.uncertainty.landscape import Landscape, landscape_of
 from convexlearn.fit.uncertainty.misspecification import STRETCHED, is_misspecified, stretch_of
 from convexlearn.fit.uncertainty.noise import Noise, loss_curvature, noise_of
+from convexlearn.fit.uncertainty.scatter import observed_outcomes
 from convexlearn.fit.uncertainty.weighting import family_of
 from convexlearn.model.record import Record
 from convexlearn.model.uncertainty.distribution import Distribution
@@ -56,6 +58,9 @@ def mcmc(task: Task, record: Record, figures: Uncertainty, budget: Budget) -> Fi
         if density.is_confined:
             # Stretched draws would break the constraints, so the whole posterior is made wider.
             density = _density(land, noise._replace(values=noise.values * stretch.largest_factor))
+    held_out = None
+    if noise.is_of_prior:
+        held_out = held_out_scores(task, training_scores(task, record), None, budget)
     budget.begin("mcmc")
     run = sample(density, method.chains, method.warmup, method.draws, task.spec.seed, budget)
     if (length := run.draws.shape[1]) < _LEAST_DRAWS:
@@ -83,6 +88,10 @@ def mcmc(task: Task, record: Record, figures: Uncertainty, budget: Budget) -> Fi
         figures, coefficients=estimates_of(replace(record, belief=belief), figures, each)
     )
     found = of_likelihood(task, belief, noise, training_scores(task, record), figures)
+    if held_out is not None:
+        belief = replace(belief, outcomes=observed_outcomes(task, held_out, np.ones(1), None))
+        notes = [*found.figures.notes, "New outcomes scatter as cross-validated residuals do."]
+        found = Finding(belief, replace(found.figures, notes=notes))
     warnings = _doubts(worst, method.chains, run.divergences)
     return found._replace(warnings=warnings, is_complete=length == method.draws)
 

@@ -26,7 +26,8 @@ from convexlearn.model.uncertainty.outcomes import Outcomes
 
 # The excess variances to try, for a count of the typical mean and as multiples of that mean.
 _EXCESSES = np.append(0.0, np.geomspace(0.01, 1000, 26))
-# A law is given up where a binomial test at this significance finds too many rows in such a tail.
+# A law is given up where a binomial test at this significance finds too many rows in such a tail,
+# and the other tail does not make up for them.
 _TAIL = 0.05
 _SIGNIFICANCE = 0.05
 
@@ -93,7 +94,8 @@ def _covers(task: Task, law: Law, target: _Target) -> bool:
         share = weight / weight.sum()
         count = 1 / float(share @ (share / target.copies))
         misses = count * max(share @ below, share @ above)
-        if misses > 0 and betainc(misses, count - misses + 1, _TAIL) < _SIGNIFICANCE:
+        is_short = share @ (below | above) > 2 * _TAIL
+        if is_short and betainc(misses, count - misses + 1, _TAIL) < _SIGNIFICANCE:
             return False
     return True
 
@@ -163,13 +165,25 @@ def likelihood_outcomes(task: Task, scores: Array, noise: Noise) -> Outcomes:
     is_as_estimated = reading_of(task) in ("sampling", "frequency")
     if family.has_noise and not is_as_estimated and not fixes_likelihood(task):
         laws = tuple(_for_new_rows(task, *pair) for pair in zip(laws, targets, strict=True))
-    if isinstance(family, Amounts) and not fixes_likelihood(task):
-        # Above a dispersion of one, the gamma's mass piles up at zero.
+    if not fixes_likelihood(task):
         laws = tuple(
-            law if law.noise <= 1 or _covers(task, law, each) else _from_residuals(task, each)
+            _from_residuals(task, each)
+            if _is_in_doubt(law, noise) and not _covers(task, law, each)
+            else law
             for law, each in zip(laws, targets, strict=True)
         )
     return Outcomes(laws, unit_laws, noise.freedom)
+
+
+def _is_in_doubt(law: Law, noise: Noise) -> bool:
+    """Return whether the law's shape may be wrong although its noise is right.
+
+    Above a dispersion of one, the gamma's mass piles up at zero. And the error of an overfitted
+    model does not have the shape of the loss, which may be as lopsided as a quantile's.
+    """
+    if isinstance(law, Amounts):
+        return law.noise > 1
+    return noise.is_held_out and not law.is_exponential
 
 
 def _for_new_rows(task: Task, law: Law, target: _Target) -> Law:
