@@ -281,3 +281,16 @@ def test_monotone_asks_little_more_than_it_must():
 def test_refusals_say_what_to_do(keys, message):
     with pytest.raises(cl.SpecError, match=message):
         cl.solve({**RIDGE, **keys}, X, Y)
+
+
+@pytest.mark.parametrize(
+    "keys", [{"regularizer": {"type": "l2", "features": ["x0"]}}, {"intercept": False}]
+)
+def test_each_spline_of_a_block_is_identified_on_its_own(keys):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(60, 2)), random.normal(size=60)
+    together = fit({"loss": "squared", "features": {"expand": "spline"}, **keys}, X, y)
+    blocks = [{"columns": [name], "expand": "spline"} for name in ("x0", "x1")]
+    apart = fit({"loss": "squared", "features": blocks, **keys}, X, y)
+    assert (len(together.coef), together.result.warnings) == (9 + 8, [])
+    assert together.coef == pytest.approx(apart.coef)

@@ -44,8 +44,8 @@ class Setting:
     inputs: list[Feature]
     weight: Array
     random: np.random.Generator
-    # Whether a feature that only duplicates the intercept is to be left out.
-    has_baseline: bool
+    # The columns that are to lose a feature which only duplicates the intercept.
+    baselines: frozenset[str]
     # The memory budget, in bytes.
     room: float
     places: Places | None = None

@@ -159,7 +159,8 @@ class Spline(_Univariate, Powers):
         filled = min(10 * (degree + 1) / width, 1.0) if self.basis == "bspline" else 1.0
         setting.reserve(width * len(setting.inputs), filled)
         breaks = [low, *inner.tolist(), high]
-        return {"breaks": breaks, "degree": degree, "first": int(setting.has_baseline)}
+        has_baseline = not setting.baselines.isdisjoint(setting.inputs[index].sources)
+        return {"breaks": breaks, "degree": degree, "first": int(has_baseline)}
 
     def _listed_knots(self, low: float, high: float, index: int, setting: Setting) -> Array:
         """Return the listed knots in the units of one input, which runs from `low` to `high`."""

@@ -83,7 +83,8 @@ class Expanded:
         is_last = len(self.states) == len(self.steps) - 1
         if not self.states:
             setting = replace(setting, means=self.inputs.means, deviations=self.inputs.deviations)
-        return replace(setting, inputs=self.features, has_baseline=setting.has_baseline and is_last)
+        baselines = setting.baselines if is_last else frozenset()
+        return replace(setting, inputs=self.features, baselines=baselines)
 
     def fitted(self, X: Any, setting: Setting, count: int) -> tuple[Expanded, Any]:
         """With its first `count` steps fitted, and what they make of the training rows. X is

@@ -195,6 +195,11 @@ def _fit_block(
     random, room = np.random.default_rng([spec.seed, index]), spec.solve.memory * 1e9
     curves = [name for name in names if name not in part.inputs.levels]
     sums_to_one = bool(curves) and ends_in_bsplines(steps)
-    baseline = fitting.baselines.leaves_out(curves or names, sums_to_one)
-    setting = Setting([], examples.weight, random, baseline, room, examples.table.places)
+    if sums_to_one and len(steps) == 1 and not examples.table.is_of_format_2:
+        baselines = [name for name in curves if fitting.baselines.leaves_out([name], True)]
+    else:
+        baselines = names if fitting.baselines.leaves_out(curves or names, sums_to_one) else []
+    setting = Setting(
+        [], examples.weight, random, frozenset(baselines), room, examples.table.places
+    )
     return fitting.expanded(part, X, setting)
