@@ -15,6 +15,7 @@ from sklearn import config_context
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import BaggingClassifier
 from sklearn.feature_selection import SelectFromModel
 from sklearn.linear_model import Lasso, LogisticRegression, PoissonRegressor, Ridge
 from sklearn.metrics import r2_score
@@ -331,3 +332,55 @@ def test_neither_the_name_of_y_nor_the_specs_order_misleads():
     some = cl.ConvexRegressor({"loss": "squared", "features": ["volume", "price"]}).fit(X, y)
     price, volume = LinearRegression().fit(X[["price", "volume"]], y).coef_
     assert some.coef_ == pytest.approx([price, 0, volume])
+
+
+@pytest.mark.parametrize("absent", [0, 5])
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"loss": "logistic"},
+        {"loss": "softmax", "outputs": {"class_weight": {"0": 2, "5": 3}}},
+        {"loss": "multiclass_hinge"},
+        SVM,
+    ],
+)
+def test_a_class_of_weight_zero_keeps_its_place_and_is_never_predicted(spec, absent):
+    spec, kept = spec | {"regularizer": "l2"}, absent != THREE
+    found = Classifier(spec).fit(X, THREE, sample_weight=kept * 1.0)
+    assert found.classes_.tolist() == [0, 5, 10]
+    if "outputs" in spec:
+        spec["outputs"] = {"class_weight": {"5": 3} if absent == 0 else {"0": 2}}
+    expected = Classifier(spec).fit(X[kept], THREE[kept])
+    scores = found.decision_function(X)
+    assert np.array_equal(found.predict(X), expected.predict(X))
+    assert np.array_equal(found.predict(X), found.classes_[scores.argmax(axis=1)])
+    if "kernel" not in spec:
+        close(scores, X @ found.coef_.T + found.intercept_)
+    if hasattr(found, "predict_proba"):
+        close(found.predict_proba(X), np.insert(expected.predict_proba(X), absent // 5, 0, axis=1))
+
+
+@pytest.mark.parametrize("y", [TWO, THREE], ids=["two", "three"])
+def test_the_only_class_with_weight_is_always_predicted(y):
+    with pytest.warns(cl.ConvexLearnWarning, match="always predicted"):
+        found = Classifier().fit(X, y, sample_weight=y == min(y))
+    first = found.classes_[0]
+    assert found.classes_.tolist() == sorted(set(y)) and set(found.predict(X)) == {first}
+    close(found.predict_proba(X), np.tile(found.classes_ == first, (len(X), 1)))
+    close(found.decision_function(X), np.squeeze(X @ found.coef_.T + found.intercept_))
+    assert found.score(X, y) == np.mean(y == first)
+
+
+@pytest.mark.parametrize("others", [1, 2])
+def test_bagging_agrees_with_scikit_learn_where_draws_miss_a_rare_class(others):
+    y = 1 + (Y > 0) * (others - 1)
+    y[0] = 0
+
+    def bagged(estimator):
+        return BaggingClassifier(estimator, 8, random_state=0).fit(X, y)
+
+    found = bagged(Classifier({"loss": ["logistic", "softmax"][others - 1], "regularizer": "l2"}))
+    assert any(0 not in rows for rows in found.estimators_samples_)
+    expected = bagged(LogisticRegression(tol=1e-10, max_iter=1000))
+    close(found.predict_proba(X), expected.predict_proba(X), 2e-3)
+    assert np.isfinite(found.decision_function(X)).all()

@@ -71,8 +71,14 @@ class ConvexEstimator(BaseEstimator):
             self._columns = as_table(X).names if is_frame(X) else None
             spec, y = self._posed(spec, _apart_from(y, self._columns or ()))
             weight, offset, groups = map(column_of, (sample_weight, offset, groups))
-            self.model_ = api.solve(spec, X, y, weight=weight, offset=offset, groups=groups)
+            self._solve(spec, X, y, weight=weight, offset=offset, groups=groups)
         return self
+
+    def _solve(self, spec: Spec, X: Any, y: Any, **rows: Any) -> None:
+        self.model_ = api.solve(spec, X, y, **rows)
+
+    def _fitted_spec(self) -> Spec:
+        return self.model_.spec
 
     def _posed(self, spec: Spec, y: Any) -> tuple[Spec, Any]:
         """The spec with the type of outputs that this estimator and y call for."""
@@ -82,7 +88,7 @@ class ConvexEstimator(BaseEstimator):
         """A method of the model, on these rows."""
         check_is_fitted(self)
         with as_value_errors():
-            if self.model_.spec.structure != "custom":
+            if self._fitted_spec().structure != "custom":
                 X = rows_of(X, self)
                 validate_data(self, X, reset=False, skip_check_array=True)
                 if self._columns is not None and (table := as_table(X)).names != self._columns:
@@ -120,6 +126,8 @@ class ConvexEstimator(BaseEstimator):
     def result_(self) -> Result:
         """The status, the certificate, and any tuning."""
         check_is_fitted(self)
+        if self.model_ is None:
+            raise AttributeError("Only one class has any weight, so nothing was solved.")
         return self.model_.result
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -1,5 +1,6 @@
 """A spec with classes, labels or structured outputs as a scikit-learn classifier."""
 
+import warnings
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,15 +10,19 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from convexlearn.arrays import Array
-from convexlearn.data import Label, as_columns, label_text
-from convexlearn.errors import DataError
+from convexlearn.data import Label, as_columns, as_table, label_text, match_levels
+from convexlearn.errors import ConvexLearnWarning, DataError
 from convexlearn.estimators.base import ConvexEstimator, changed
 from convexlearn.model.model import Model
 from convexlearn.spec.spec import Spec, error_in
 
+# A class of weight zero scores this far below the mean of the others. A softmax gives it less than
+# 2⁻⁵⁷, which rounding loses, while tools that average or calibrate scores still get finite numbers.
+_ABSENT_MARGIN = 40.0
+
 
 def _has_probabilities(estimator: "ConvexClassifier") -> bool:
-    spec = estimator.model_.spec if hasattr(estimator, "model_") else estimator._valid_spec()
+    spec = estimator._fitted_spec() if hasattr(estimator, "model_") else estimator._valid_spec()
     if spec is None or spec.has_oracle:
         return spec is None or (spec.loss.type == "crf" and _has_row_scores(estimator))
     if spec.loss.across_classes == "always":
@@ -26,7 +31,7 @@ def _has_probabilities(estimator: "ConvexClassifier") -> bool:
 
 
 def _has_row_scores(estimator: "ConvexClassifier") -> bool:
-    spec = estimator.model_.spec if hasattr(estimator, "model_") else estimator._valid_spec()
+    spec = estimator._fitted_spec() if hasattr(estimator, "model_") else estimator._valid_spec()
     return spec is None or spec.structure not in ("parse", "custom")
 
 
@@ -56,6 +61,19 @@ def _classes_in(y: Any) -> list[Label]:
     return table.take(rows).levels("y").values
 
 
+def _weighted_classes(y: Any, weight: Any) -> list[Label] | None:
+    """Return the classes that have some weight, or None unless some weights are zero and all are
+    valid. `solve` reports those that are not."""
+    values = np.asarray(weight)
+    if values.dtype.kind not in "biuf" or values.shape != (len(y),):
+        return None
+    if values.all() or not values.any() or not (np.isfinite(values) & (values >= 0)).all():
+        return None
+    table = as_columns(y, "y")
+    rows = np.flatnonzero(~table.missing("y") & (values > 0))
+    return table.take(rows).levels("y").values if len(rows) else None
+
+
 class ConvexClassifier(ClassifierMixin, ConvexEstimator):
     """Fits `spec`, a `cl.Spec`, a dict or a path; by default the logistic loss with `l2`. A loss
     of one score fits each of more than two classes against the rest.
@@ -66,6 +84,8 @@ class ConvexClassifier(ClassifierMixin, ConvexEstimator):
     _default: ClassVar = {"loss": "logistic", "regularizer": "l2"}
 
     def _posed(self, spec: Spec, y: Any) -> tuple[Spec, Any]:
+        # Those of y, whatever their weights, where it is one column of plain classes.
+        self._classes: list[Label] = []
         if spec.structure == "custom":
             return spec, y
         loss, outputs, values = spec.loss, spec.outputs, np.asarray(y)
@@ -91,7 +111,7 @@ class ConvexClassifier(ClassifierMixin, ConvexEstimator):
             y = column_or_1d(values, warn=True)
         if spec.structure is not None:
             return spec, y
-        classes = _classes_in(y)
+        classes = self._classes = _classes_in(y)
         if len(classes) == 1:
             raise DataError(f"y has only one class, {classes[0]!r}. Add rows of another.")
         if len(classes) > 2 and _takes_two_classes_only(spec):
@@ -106,18 +126,68 @@ class ConvexClassifier(ClassifierMixin, ConvexEstimator):
         kind = "binary" if len(classes) == 2 else "multiclass"
         return changed(spec, "outputs", type=outputs.type or kind), y
 
+    def _solve(self, spec: Spec, X: Any, y: Any, **rows: Any) -> None:
+        weighted = _weighted_classes(y, rows["weight"]) if self._classes else None
+        if weighted is not None and len(weighted) == 1 and len(y) == X.shape[0]:
+            message = f"Only the class {weighted[0]!r} has any weight, so it is always predicted."
+            warnings.warn(message, ConvexLearnWarning, stacklevel=3)
+            self.model_ = None  # type: ignore[assignment]
+            self._unsolved_spec = spec
+            self._fitted_classes = weighted
+            return
+        if weighted is not None and isinstance(factors := spec.outputs.class_weight, dict):
+            names = list(factors)
+            is_known = match_levels(names, self._classes) >= 0
+            is_absent = is_known & (match_levels(names, weighted) < 0)
+            kept = {name: factors[name] for j, name in enumerate(names) if not is_absent[j]}
+            spec = changed(spec, "outputs", class_weight=kept or None)
+        super()._solve(spec, X, y, **rows)
+        self._fitted_classes = self.model_.classes or []
+
+    def _fitted_spec(self) -> Spec:
+        return self._unsolved_spec if self.model_ is None else self.model_.spec
+
+    @property
+    def _lacks_classes(self) -> bool:
+        return len(self._fitted_classes) < len(self._classes)
+
+    def _for_all_classes(self, values: Array, absent: Array | float) -> Array:
+        """Return columns for all of `classes_`, from those for the classes that were fitted."""
+        whole = np.empty((len(values), len(self._classes)))
+        whole[:] = absent
+        whole[:, match_levels(self._fitted_classes, self._classes)] = values
+        return whole
+
     @property
     def classes_(self) -> np.ndarray:
-        """In sorted order; for several labels, the positions of their columns."""
+        """Sorted, with any of weight zero; for several labels, the positions of their columns."""
         check_is_fitted(self)
         if not _has_row_scores(self):
             raise AttributeError("This structure's outputs are not classes.")
         if self._labels:
             return np.arange(self._labels)
-        return np.array(self.model_.classes, self._dtype)
+        return np.array(self._classes or self._fitted_classes, self._dtype)
 
-    def _by_output(self, values: Array) -> Array:
-        """Of two classes there is one score, which is positive for the later."""
+    @property
+    def coef_(self) -> Array:
+        """In the columns' own units, with a row for each class, or one row for two."""
+        check_is_fitted(self)
+        if self.model_ is None:
+            return self._by_output(np.zeros((self.n_features_in_, 1))).T
+        return super().coef_
+
+    @property
+    def intercept_(self) -> Any:
+        check_is_fitted(self)
+        own = np.zeros(1) if self.model_ is None else np.asarray(self.model_.intercept)
+        return self._by_output(own[None], _ABSENT_MARGIN)[0]
+
+    def _by_output(self, values: Array, margin: float = 0.0) -> Array:
+        """Of two classes there is one score, which is positive for the later. A class of weight
+        zero has the mean of the others' values, less the margin."""
+        if self._lacks_classes:
+            whole = self._for_all_classes(values, values.mean(axis=1, keepdims=True) - margin)
+            return np.diff(whole) if len(self._classes) == 2 else whole
         two = self.model_._record.head.two_classes
         if two is not None:
             values = values if two.positive else -values
@@ -126,22 +196,34 @@ class ConvexClassifier(ClassifierMixin, ConvexEstimator):
             np.diff(values) if len(self.model_.classes or ()) == 2 == values.shape[-1] else values
         )
 
+    def _ask_or(self, constant: Any, method: Any, X: Any, offset: Any, groups: Any) -> Any:
+        """Ask the model, or where a single class has weight, give each row the constant."""
+        check_is_fitted(self)
+        if self.model_ is not None:
+            return self._ask(method, X, offset, groups)
+        count = self._ask(lambda _, rows, **__: as_table(rows).n_rows, X, offset, groups)
+        return np.repeat(np.array([constant]), count, axis=0)
+
     def predict(self, X: Any, *, offset: Any = None, groups: Any = None) -> np.ndarray:
         """Each row's class, or its labels, or its part of the best structured output."""
-        predicted = self._ask(Model.predict, X, offset, groups)
+        check_is_fitted(self)
+        only_class = self._fitted_classes[0] if self.model_ is None else None
+        predicted = self._ask_or(only_class, Model.predict, X, offset, groups)
         return predicted.astype(self._dtype) if _has_row_scores(self) else predicted
 
     @available_if(_has_row_scores)
     def decision_function(self, X: Any, *, offset: Any = None, groups: Any = None) -> Array:
         """A score for each class or label. Of two classes, one that is positive for the later."""
-        scores = self._ask(Model.decision_function, X, offset, groups)
-        scores = self._by_output(scores)
+        scores = self._ask_or([0.0], Model.decision_function, X, offset, groups)
+        scores = self._by_output(scores, _ABSENT_MARGIN)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any, *, offset: Any = None, groups: Any = None) -> Array:
         """A column for each of `classes_`. That of a label is for the later of its two values."""
-        chances = self._ask(Model.predict_proba, X, offset, groups)
+        chances = self._ask_or([1.0], Model.predict_proba, X, offset, groups)
+        if self._lacks_classes:
+            return self._for_all_classes(chances, 0.0)
         two = self.model_._record.head.two_classes
         return 1 - chances if self._labels and two and not two.positive else chances
 
@@ -155,7 +237,7 @@ class ConvexClassifier(ClassifierMixin, ConvexEstimator):
     ) -> float:
         """The share of rows that are predicted right, in all their labels."""
         predicted = self.predict(X, offset=offset, groups=groups)
-        if self.model_.spec.structure == "custom":
+        if self._fitted_spec().structure == "custom":
             cost = self.model_.spec.outputs.structure.cost  # type: ignore[union-attr]
             right = [cost(true, found) == 0 for true, found in zip(y, predicted, strict=True)]
         elif self._labels and np.shape(y) == predicted.shape and not hasattr(y, "toarray"):
