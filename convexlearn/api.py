@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from convexlearn.errors import ConvexLearnError, ConvexLearnWarning
+from convexlearn.errors import ConvexLearnError, ConvexLearnWarning, ModelFileError
 from convexlearn.fit.checkpoints.keeper import EVERY, Keeper
 from convexlearn.fit.compiling import compile_task, on_stated_features
 from convexlearn.fit.fitting import fitted, on_fitted_rows
@@ -75,8 +75,15 @@ class Compiled:
         """Recompute a model's or model file's certificate on this problem, with no solver."""
         from convexlearn.fit.verification import verify_model
 
-        model = model if isinstance(model, Model) else load(model, self._task.spec)
-        return verify_model(model._current(), self._task)
+        if isinstance(model, Model):
+            return verify_model(model._current(), self._task)
+        try:
+            # This is the model that others will load, and predict with.
+            loaded = load(model)
+        except ModelFileError:
+            # Its spec may have held Python functions, which only ours can supply.
+            loaded = load(model, self._task.spec)
+        return verify_model(loaded._current(), self._task)
 
     def conic_program(self) -> ConicProgram:
         """Minimise objective_scale·(½x'Px + q'x + constant) subject to b − Ax in the cones."""

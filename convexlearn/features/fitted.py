@@ -251,7 +251,7 @@ class Features:
         return list(map(np.array, groups.values()))
 
     @cached_property
-    def _by_position(self) -> tuple[str, ...]:
+    def by_position(self) -> tuple[str, ...]:
         """Our names for the columns of an array."""
         first = self.first_index or 0
         numbered = (f"x{first + j}" for j in range(self.array_width or 0))
@@ -261,7 +261,7 @@ class Features:
         """The table under our names for its columns. Where either side has none, order decides."""
         if not self.columns or (table.array_width is None and self.array_width is None):
             return table
-        ours = self._by_position
+        ours = self.by_position
         if table.first_index is not None:
             table = self._as_wide(table)
         elif self._is_matched_by_name(table):
@@ -282,7 +282,7 @@ class Features:
 
     def _as_wide(self, table: Table) -> Table:
         """A LIBSVM file does not show columns of zeros at either end."""
-        width, own, first = len(self._by_position), table.array_width or 0, table.first_index
+        width, own, first = len(self.by_position), table.array_width or 0, table.first_index
         if (own, first) == (width, self.first_index):
             return table
         shift = int((first, self.first_index) == (1, 0))
@@ -292,9 +292,7 @@ class Features:
                 "is taken for training's k + 1."
             )
         elif first == 1 and self.first_index is None and own < width:
-            table.warn(
-                f"{table.source} has no index 0, so 1 is taken for {self._by_position[0]!r}."
-            )
+            table.warn(f"{table.source} has no index 0, so 1 is taken for {self.by_position[0]!r}.")
         if own + shift > width:
             if self.array_width is None:
                 return table

@@ -1,11 +1,11 @@
 """Recomputing a saved model's certificate from its coefficients, its duals and the data."""
 
 import copy
+import json
 from dataclasses import replace
 
 import numpy as np
 
-from convexlearn.arrays import Array
 from convexlearn.certificate.few_duals import PLACES, can_be_rebuilt, rebuilt
 from convexlearn.certificate.gap import Certificate, certify
 from convexlearn.errors import DataError, UnboundedError, dotted, listing
@@ -22,6 +22,7 @@ from convexlearn.fit.fitting import as_fitted
 from convexlearn.fit.kernel.solving import recertify_kernel
 from convexlearn.fit.linear import has_minimiser
 from convexlearn.fit.outcome import duals_by_term
+from convexlearn.fit.prediction_check import differences, gives_products, gives_same_scores
 from convexlearn.fit.task import Task
 from convexlearn.fit.working_bases import in_bases_of
 from convexlearn.model.record import Record
@@ -34,20 +35,35 @@ from convexlearn.problem.structured import StructuredProblem
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import require_settled
 from convexlearn.spec.tuning import choices_of, settled
+from convexlearn.strict_json import dumps
 
 
 def verify_model(model: Record, task: Task) -> Verdict:
     task = _with_its_levels(model, as_fitted(model, _at_its_choices(model, task)))
     _check_same_shape(model, task)
-    model = in_bases_of(model, task.features)
+    saved, model = model, in_bases_of(model, task.features)
     tolerance = task.spec.solve.tolerance
     with np.errstate(all="ignore"):
         found, attained = _recertify(model, task)
-    status: Status = "optimal" if found.proves(tolerance) and attained else "inaccurate"
+        is_proved = found.proves(tolerance) and attained
+        differing = differences(model, task)
+        if model is not saved and task.parts is None and not gives_same_scores(saved, model, task):
+            differing.append("working basis")
+        if is_proved and not differing and (model.belief or task.spec.uncertainty):
+            from convexlearn.fit.posterior_check import has_its_posterior
+
+            differing = [] if has_its_posterior(model, task) else ["`uncertainty`"]
+    notes = list(model.result.notes)
+    if differing:
+        parts = ", ".join(differing)
+        notes.append(
+            f"The model would not predict as this spec's fit does. It differs in: {parts}."
+        )
+    status: Status = "optimal" if is_proved and not differing else "inaccurate"
     has_bound = not isinstance(task.posed, StructuredProblem) or task.posed.structure.is_exact
     lower_bound, gap = (found.lower_bound, found.gap) if has_bound else (None, None)
     figures = found.objective, lower_bound, gap, found.violation
-    return Verdict(status, *figures, tolerance, notes=model.result.notes)
+    return Verdict(status, *figures, tolerance, notes=notes)
 
 
 def _at_its_choices(model: Record, task: Task) -> Task:
@@ -57,8 +73,19 @@ def _at_its_choices(model: Record, task: Task) -> Task:
     if not choices or any(dotted(key) not in chosen for key in choices):
         require_settled(task.spec, "A model that was not tuned for this")
         return task
+    for key, offered in choices.items():
+        if isinstance(offered, list) and not _is_among(chosen[dotted(key)], offered):
+            raise DataError(
+                f"The model does not belong to this spec and its data: its `{dotted(key)}` is none "
+                "of those offered. Give the spec and the data that it was fitted with."
+            )
     spec = settled(task.spec, {key: chosen[dotted(key)] for key in choices})
     return recompiled(task, spec, task.training)
+
+
+def _is_among(value: object, offered: list[object]) -> bool:
+    """Compare as the model file writes them, in which a tuple is a list."""
+    return json.loads(dumps(value)) in json.loads(dumps(offered))
 
 
 def _with_its_levels(model: Record, task: Task) -> Task:
@@ -73,7 +100,8 @@ def _with_its_levels(model: Record, task: Task) -> Task:
     dates = {name for part in columns(task.features) for name in part.dates}
     names = dates & {name for part in columns(model.features) for name in part.levels}
     is_older = not model.features.composes and task.parts is None
-    if not names and not (is_older and model.features.names != task.features.names):
+    has_absent = any(part.absent for part in columns(task.features))
+    if not names and not (is_older and (has_absent or model.features.names != task.features.names)):
         return task
     table = copy.copy(task.training.table)
     table.as_levels = frozenset(names)
@@ -88,15 +116,15 @@ def _recertify(model: Record, task: Task) -> tuple[Certificate, bool]:
         return posed.recertify(model, task)
     if isinstance(posed, KernelProblem):
         (_, found, products, _), attained = recertify_kernel(model, task, posed)
-        return found, attained and _predicts(model, task, products)
+        return found, attained and gives_products(model, task, products)
     if isinstance(posed, StructuredProblem):
         from convexlearn.fit.structured.solving import recertify_structured
 
         found, attained, products = recertify_structured(model, task, posed)
-        return found, attained and _predicts(model, task, products)
+        return found, attained and gives_products(model, task, products)
     if isinstance(posed, Boosting):
         found, attained, products = recertify_boosting(model, task, posed)
-        return found, attained and _predicts(model, task, products)
+        return found, attained and gives_products(model, task, products)
     if isinstance(posed, Completion):
         problem, found = posed.scalar, recertify(model, task, posed).certificate
     else:
@@ -106,9 +134,10 @@ def _recertify(model: Record, task: Task) -> tuple[Certificate, bool]:
             duals[: len(problem.blocks)] = rebuilt(problem, w, model.duals)
         point = witnessed(w, duals, model.duals.get(WITNESS))
         found = certify(problem, point, tolerance)
-        expands = any(isinstance(part, Expanded) for part in model.features.parts)
-        if expands and not _predicts(model, task, task.samples["train"].inputs.matrix @ model.coef):
-            return found, False
+        if task.head.kind != "matrix":
+            products = task.samples["train"].inputs.matrix @ model.coef
+            if not gives_products(model, task, products):
+                return found, False
     if not found.proves(tolerance):
         return found, False
     try:
@@ -117,14 +146,6 @@ def _recertify(model: Record, task: Task) -> tuple[Certificate, bool]:
         return found, is_attained(task, found.solution.duals, Budget(), problem)
     except UnboundedError:
         return found, False
-
-
-def _predicts(model: Record, task: Task, products: Array) -> bool:
-    """Whether the model's own features and kernel give the scores that were certified."""
-    own = model.design(model.inputs(task.training.table).matrix) @ model.dense_coef()
-    return bool(
-        np.abs(own.reshape(products.shape) - products).max() <= 1e-5 * np.abs(products).max()
-    )
 
 
 def _written_names(features: Features, task: Task) -> list[str]:

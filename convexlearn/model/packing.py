@@ -132,6 +132,7 @@ def features_from(saved: dict[str, Any], spec: Spec) -> Features:
         ):
             raise ValueError("states do not match the expansions")
         if (basis := expanded.basis) is not None:
+            checked(Demand, basis["demand"])
             shape = len(expanded.names) + 1, len(expanded.names)
             if not basis["to_stated"].shape == basis["from_stated"].shape == shape:
                 raise ValueError("the working basis does not match the features")

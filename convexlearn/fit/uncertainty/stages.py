@@ -80,6 +80,14 @@ _METHODS: dict[str, Callable[[Task, Record, Uncertainty, Budget], Finding | None
 }
 
 
+def found_at(task: Task, record: Record, budget: Budget) -> Finding | None:
+    """Run the spec's method, which must not be `conformal`, at a fit that is already made."""
+    method = task.spec.uncertainty
+    assert method is not None
+    require_suitable(task, method)
+    return _METHODS[method.type](task, record, Uncertainty(method.type, method.level), budget)
+
+
 def _found(
     task: Task, record: Record, figures: Uncertainty, apart: Examples | None, budget: Budget
 ) -> Finding | None:

@@ -34,6 +34,8 @@ class Clusters:
             raise ValueError("the centres do not match the clusters")
         if self.labels.min() < 0 or (self.temperature is not None and not self.temperature > 0):
             raise ValueError("no clusters")
+        if (self.temperature is None) != (self.exemplars is None):
+            raise ValueError("a temperature goes with exemplars, and with nothing else")
 
     def scores(self, spec: Spec, head: Head, cells: Array, offset: Entrywise) -> Array:
         apart = divergences(spec.loss, cells, self.centres)

@@ -33,6 +33,8 @@ def layout_from(spec: Spec, head: Head, state: dict[str, Any]) -> Layout:
         return Parsed.restored(spec, state)
     if spec.structure == "custom":
         return Supplied(spec, checked(int, state["width"]))
+    if spec.structure in ("matching", "multilabel") and head.two_classes is None:
+        raise ValueError("no classes")
     edges = spec.outputs.edge_features
     return layout_for(
         spec, head, features_from(state["edges"], spec_of_edges(spec)) if edges else None
