@@ -143,7 +143,9 @@ def test_endings_of_outputs(train, run, write, tmp_path):
     typed, plain = pd.read_parquet(tmp_path / "o.parquet"), pd.read_csv(tmp_path / "o.csv")
     assert typed["prediction"].tolist() == ["=u", "v"]
     assert typed["score"].tolist() == pytest.approx(plain["score"].tolist())
-    assert "plain CSV" in run(*command, tmp_path / "o.xlsx")[2]
+    for name in ("o.xlsx", "o.tsv", "o.csv.gz"):
+        status, _, said = run(*command, tmp_path / name)
+        assert status == 2 and "plain CSV or Parquet" in said and not (tmp_path / name).exists()
     flags = "--set", "regularizer=l2", "--strengths", "2,1", "--out", tmp_path / "p.parquet"
     assert run("path", tmp_path / "s.yaml", *flags)[0] == 0
     assert pd.read_parquet(tmp_path / "p.parquet")["strength"].tolist() == [2, 1]

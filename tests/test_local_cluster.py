@@ -16,6 +16,8 @@ from distributed.comm import connect
 
 import convexlearn as cl
 from convexlearn.crew.connection import local_cluster
+from convexlearn.data import read_table
+from convexlearn.data.pieces import pieces_in
 
 ROWS = {"x": [1.0, 2.0, 3.0, 4.0], "y": [1.0, 2.5, 2.9, 4.2]}
 
@@ -112,3 +114,16 @@ def test_export_does_not_connect_to_a_scheduler(regularizer, run, write, tmp_pat
         assert run("export", spec, "--out", tmp_path / "program.cbf", *in_memory)[0] == 0
         with pytest.raises(BlockingIOError):
             scheduler.accept()
+
+
+def test_a_part_that_changes_after_it_was_listed_is_refused(tmp_path):
+    for name in ("longer", "rewritten", "copied"):
+        (tmp_path / f"{name}.csv").write_text("x,y\n1,2\n")
+    copied, longer, rewritten = pieces_in(tmp_path)
+    (tmp_path / "longer.csv").write_text("x,y\n1,2\n3,4\n")
+    os.utime(tmp_path / "rewritten.csv", (0, rewritten.stamp.seen + 1))
+    os.utime(tmp_path / "copied.csv", (0, copied.stamp.seen - 60))
+    assert copied.table(read_table).n_rows == 1
+    for piece in (longer, rewritten):
+        with pytest.raises(cl.DataError, match="changed while its rows were in use"):
+            piece.table(read_table)

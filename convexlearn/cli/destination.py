@@ -15,6 +15,11 @@ _BESIDE_A_PREDICTION = re.compile(
     r"(score|p|(mean_)?(std|lower|upper)|variance|entropy|radius|set)(_.*)?", re.DOTALL
 )
 _CODE = re.compile(r"code_[0-9]+")
+# Endings that promise something other than CSV.
+_OTHER_FORMATS = {
+    *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".json", ".jsonl", ".ndjson", ".tsv", ".html"),
+    *(".npy", ".npz", ".feather", ".arrow", ".pkl", ".h5", ".zip", ".gz", ".bz2", ".xz", ".zst"),
+}
 
 
 def check_output(path: Path, inputs: Iterable[Path | str]) -> None:
@@ -28,6 +33,15 @@ def check_output(path: Path, inputs: Iterable[Path | str]) -> None:
     files = map(Path, files_among(inputs))
     if path.is_file() and any(other.exists() and path.samefile(other) for other in files):
         raise ConvexLearnError(f"{path} is an input, and would be lost. Give --out another name.")
+
+
+def check_ending(path: Path) -> None:
+    """Refuse a name for a table that promises a format which we do not write."""
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise ConvexLearnError(
+            f"{path}: tables are written as plain CSV or Parquet, and not as {path.suffix}. "
+            "End the name in .csv or .parquet."
+        )
 
 
 def check_table(path: Path, kind: str, is_of_kind: Callable[[list[str]], bool]) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from convexlearn.cli.destination import are_of_a_path, check_output, check_table
+from convexlearn.cli.destination import are_of_a_path, check_ending, check_output, check_table
 from convexlearn.cli.solve import told
 from convexlearn.cli.table_output import write_table
 from convexlearn.cli.terminal import live_progress, warn
@@ -40,6 +40,7 @@ def run(path: Path, settings: list[str], grid: Grid, out: Path | None, wants_jso
         check_output(out, [path, *files_of(spec)])
         if out.suffix.lower() == ".zip":
             raise SpecError(f"{out}: a path is written as CSV. For a model, use `solve --out`.")
+        check_ending(out)
         check_table(out, "a path", are_of_a_path)
     task, stage = compile_for_path(spec, Given(), grid), [""]
     warn(task.warnings)

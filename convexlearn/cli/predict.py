@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.cli.destination import are_of_predictions, check_output, check_table
+from convexlearn.cli.destination import are_of_predictions, check_ending, check_output, check_table
 from convexlearn.cli.reading import offering_set, stated_in
 from convexlearn.cli.table_output import is_parquet, write_batches, write_rebuilt
 from convexlearn.cli.terminal import warn, warn_if_a_part
@@ -30,6 +30,7 @@ def run(
     stated = stated_in(settings)
     if out is not None:
         check_output(out, [model, data])
+        check_ending(out)
         if not reconstruct:
             check_table(out, "predictions", are_of_predictions)
     record = file.read(model)

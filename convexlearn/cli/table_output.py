@@ -15,12 +15,6 @@ from convexlearn.cli.terminal import warn
 from convexlearn.errors import ConvexLearnError
 from convexlearn.printable import spreadsheet_text
 
-# Endings that promise something other than CSV.
-_OTHER_FORMATS = {
-    *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".json", ".jsonl", ".ndjson", ".tsv", ".html"),
-    *(".npy", ".npz", ".feather", ".arrow", ".pkl", ".h5", ".zip", ".gz", ".bz2", ".xz", ".zst"),
-}
-
 
 def is_parquet(out: Path | None) -> bool:
     return out is not None and out.suffix.lower() in (".parquet", ".pq")
@@ -48,9 +42,6 @@ def write_batches(
         return
     with _writing(out) as raw:
         _write_file(raw, out, names, batches)
-    if out.suffix.lower() in _OTHER_FORMATS:
-        remedy = "End its name in .csv, or in .parquet for Parquet."
-        warn([f"{out} is written as plain CSV, despite its ending {out.suffix}. {remedy}"])
 
 
 def write_rebuilt(

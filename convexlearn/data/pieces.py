@@ -2,10 +2,13 @@
 
 import math
 import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
+from stat import S_ISREG
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +16,34 @@ from convexlearn.data.joining import with_constants
 from convexlearn.data.parts import check_joinable, folder_values, part_files
 from convexlearn.data.paths import located
 from convexlearn.data.table import Table
+from convexlearn.errors import DataError
 
 # Row groups are put together up to this many numbers.
 PART_CELLS = 4_000_000
+
+
+class Stamp(NamedTuple):
+    """A file's size and time of change, and when it was seen to have them."""
+
+    size: int
+    modified: float
+    seen: float
+
+    @staticmethod
+    def of(path: str) -> "Stamp | None":
+        """Return None for a pipe, and for a file whose reader will say what is wrong with it."""
+        try:
+            found = Path(path).stat()
+        except OSError:
+            return None
+        return Stamp(found.st_size, found.st_mtime, time.time()) if S_ISREG(found.st_mode) else None
+
+    def holds_for(self, path: str) -> bool:
+        """A worker may have its own copy of the file, which was made earlier at another time."""
+        now = Stamp.of(path)
+        if now is None:
+            return True
+        return now.size == self.size and (now.modified == self.modified or now.modified < self.seen)
 
 
 @dataclass(frozen=True)
@@ -25,8 +53,14 @@ class Piece:
     rows: tuple[int, int] | None = None
     # The columns that its folders' names give.
     constants: dict[str, str] = field(default_factory=dict)
+    # Pieces are read many times, and must have the same rows each time.
+    stamp: Stamp | None = None
 
     def table(self, read_file: Callable[[str], Table]) -> Table:
+        if self.stamp is not None and not self.stamp.holds_for(self.path):
+            raise DataError(
+                f"{self.path} changed while its rows were in use. Run again once it is complete."
+            )
         if self.rows is None:
             check_joinable(table := read_file(self.path))
         else:
@@ -54,8 +88,9 @@ def pieces_in(
     """In the order of the rows. A row group is cut only if it has more than `most_cells`."""
     pieces, source = [], os.fspath(path)
     for file in part_files(source) or [located(source)]:
+        stamp = Stamp.of(file)
         ranges = _ranges(file, cuts_files, most_cells) if _is_parquet(file) else [None]
-        pieces += [Piece(file, rows, folder_values(source, file)) for rows in ranges]
+        pieces += [Piece(file, rows, folder_values(source, file), stamp) for rows in ranges]
     return pieces
 
 
