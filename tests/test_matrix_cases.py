@@ -14,8 +14,9 @@ from sklearn.svm import LinearSVC
 from sklearn.utils.class_weight import compute_class_weight
 
 import convexlearn as cl
+from convexlearn import memory
 from convexlearn.certificate.spectral_bound import spectral_bound
-from convexlearn.rewrite import footprint, lowering
+from convexlearn.rewrite import lowering
 from tests.cases import JOINT_LOSSES, MATRIX_REGULARIZERS, fit, label
 from tests.conftest import SPECS
 from tests.matrix_cases import classes_for, targets_for
@@ -134,7 +135,7 @@ def test_balanced_class_weights_use_the_weighted_counts(loss, k):
 
 
 def test_an_sdp_that_would_not_fit_is_refused_before_it_is_built(monkeypatch):
-    monkeypatch.setattr(footprint, "memory", lambda: 32e9)
+    monkeypatch.setattr(memory, "available", lambda: 32e9)
     monkeypatch.delattr(lowering, "lower")
     random = np.random.default_rng(0)
     X = random.normal(size=(500, 400))

@@ -53,6 +53,9 @@ def lower_bound(
     """Return a bound from any guess at the duals. `objective` sets the scale, and a cheap bound
     that `is_enough` is not improved on. A dear repair that would pass the deadline is left out."""
     best = bound_at(problem, w, None)
+    if clock.now() > deadline and problem.n_rows > _MOST_CHEAP:
+        # Even one pass over so many duals would overrun the limit.
+        return best
     if any(summed(_count_not_finite, alpha) for alpha in duals):
         return best
     for found in _repairs(problem, _clipped(problem, duals), objective, weak, deadline):

@@ -10,19 +10,25 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices, total
 from convexlearn.certificate.dual import ROUNDING
-from convexlearn.features.operators import Operator, Selection
-from convexlearn.features.per_output import Contrasts
+from convexlearn.features.contrasts import Contrasts
+from convexlearn.features.operators import Dense, Operator, Selection
+from convexlearn.features.per_output import PerOutput
 from convexlearn.problem import spectrum
 from convexlearn.problem.normal import LARGEST_FACTOR
 from convexlearn.problem.parted import PartedOperator
 from convexlearn.problem.terms import Problem, Term
 from convexlearn.remote import held, summed
 
+# Up to this many outputs, their rows are taken one by one, which keeps more digits.
+_FEW_OUTPUTS = 32
+# The most that a dense copy of the movable features, or their Gram matrices, may hold.
+_MOST_NUMBERS = 50_000_000
 
-def free_side(term: Term) -> Array:
+
+def free_side(term: Term) -> np.ndarray:
     """For each entry: +1 if it can grow for ever at no cost, −1 if it can fall, else 0."""
     lower, upper = term.function.dual_box()
-    side = np.equal(upper, 0).astype(float) - np.equal(lower, 0)
+    side = np.equal(upper, 0).astype(np.int8) - np.equal(lower, 0)
     return np.broadcast_to(side, term.operator.shape[0])
 
 
@@ -49,7 +55,7 @@ def surely_attained(problem: Problem, duals: list[Array]) -> bool:
     if len(columns) == 0 or not any(summed(_has_free_side, b, add=max) for b in problem.blocks):
         return True
     largest = max(summed(_largest, alpha, add=max) for alpha in duals[: len(problem.blocks)])
-    if largest == 0 or len(columns) > min(problem.n_rows, LARGEST_FACTOR):
+    if largest == 0 or len(columns) > problem.n_rows:
         return False
     left_over = np.abs(problem.adjoint(duals))[columns]
     pairs = zip(problem.terms, duals, strict=True)
@@ -65,6 +71,12 @@ def surely_attained(problem: Problem, duals: list[Array]) -> bool:
         firm = largest * problem.score_unit / unit
         operators.append(term.operator)
         weights.append(held(_weights, term, alpha, firm))
+    if len(operators) == 1 and isinstance(design := operators[0], PerOutput):
+        found = _is_definite_by_output(design, weights[0], columns, noise)
+        if found is not None:
+            return found
+    if len(columns) > LARGEST_FACTOR:
+        return False
     if isinstance(design := operators[0], PartedOperator):
         if design.n_blocks > 1 and _is_definite([design.first], weights[:1], columns, noise):
             return True
@@ -90,7 +102,48 @@ def _most_summands(term: Term, alpha: Array) -> Array:
 
 
 def _weights(term: Term, alpha: Array, firm: Entrywise) -> Array:
-    return np.where(free_side(term) == 0, firm, np.minimum(np.abs(alpha), firm)) ** 2
+    weights = np.abs(alpha)
+    np.minimum(weights, firm, out=weights)
+    np.copyto(weights, firm, where=free_side(term) == 0)
+    return np.square(weights, out=weights)
+
+
+def _is_definite_by_output(
+    design: PerOutput, weights: Array, columns: Indices, noise: float
+) -> bool | None:
+    """Answer from Gram matrices of the movable features alone, at the cost of a pass over the
+    scores. Return None where the outputs are so few that a factorisation is affordable."""
+    outputs, own = np.divmod(columns, design.p)
+    features, own = np.unique(own, return_inverse=True)
+    if design.k <= _FEW_OUTPUTS and len(columns) <= LARGEST_FACTOR:
+        return None
+    if len(features) * max(design.n, design.k * len(features)) > _MOST_NUMBERS:
+        return None
+    narrow = design.on(Dense(np.asfortranarray(design.base.take(np.arange(design.n), features))))
+    if design.has_differences and narrow.shape[1] <= LARGEST_FACTOR:
+        places = outputs * len(features) + own
+        return _stands_clear(narrow.gram(weights)[np.ix_(places, places)], noise)
+    if not design.has_differences:
+        blocks = np.broadcast_to(narrow.blocks(weights), (design.k, narrow.p, narrow.p))
+    elif isinstance(narrow, Contrasts) and outputs.min() > 0:
+        blocks = _against_first_class(narrow, weights)
+    else:
+        return None
+    starts = np.flatnonzero(np.diff(outputs, prepend=-1))
+    groups = zip(outputs[starts], np.split(own, starts[1:]), strict=True)
+    return all(_stands_clear(blocks[output][np.ix_(its, its)], noise) for output, its in groups)
+
+
+def _against_first_class(design: Contrasts, weights: Array) -> Array:
+    """Return each class's Gram matrix from its contrasts with the first, which stays where it is.
+    These are some of the rows, so what they show to be definite, all the rows do."""
+    blocks = np.zeros((design.k, design.p, design.p))
+    for reference, grams in design.grams_against(weights):
+        if reference == 0:
+            blocks[1:] += grams
+        else:
+            blocks[reference] += grams[0]
+    return blocks
 
 
 def _is_definite(
@@ -103,5 +156,9 @@ def _is_definite(
         matrix = factor.T @ factor
     else:
         matrix = spectrum.gram(operators, weights)[np.ix_(columns, columns)]
+    return _stands_clear(matrix, noise)
+
+
+def _stands_clear(matrix: Array, noise: float) -> bool:
     eigenvalues = np.linalg.eigvalsh(matrix)
     return bool(eigenvalues[0] > max(100 * noise**2, 1e-13 * eigenvalues[-1]))

@@ -20,7 +20,7 @@ class Operator(ABC):
 
     @abstractmethod
     def apply(self, w: Array) -> Array:
-        """Aw."""
+        """Return Aw, as a new array."""
 
     @abstractmethod
     def adjoint(self, alpha: Array) -> Array:

@@ -27,8 +27,14 @@ class PerOutput(Explicit):
         self.base, self.k, self.plus, self.minus = base, k, plus, minus
         self.n, self.p = base.shape
         self.shape = k * self.n if plus is None else len(plus), k * self.p
+        self.has_differences = minus is not None
         # With few entries for each row, computing every score would be mostly waste.
         self._thin = 8 * self.shape[0] < k * self.n
+
+    @property
+    def shares_rows(self) -> bool:
+        """Whether every output is on all the rows of the design, or is set against one that is."""
+        return self.has_differences or self.plus is None
 
     def on(self, base: Explicit) -> PerOutput:
         """The same entries of another design."""
@@ -123,7 +129,7 @@ class PerOutput(Explicit):
 
     def blocks(self, d: Entrywise) -> Array:
         """The k diagonal blocks of the Gram matrix; just one where they are all the same."""
-        if self._thin and self.minus is None:
+        if self._thin and not self.has_differences:
             d, blocks = np.broadcast_to(d, self.shape[0]), np.zeros((self.k, self.p, self.p))
             for output, entries, rows in self.by_output():
                 blocks[output] = rows.gram(d[entries])
@@ -159,9 +165,13 @@ class PerOutput(Explicit):
             for a, b, g in self._groups
         )
 
+    def _of_entries(self, entries: Indices | slice) -> tuple[Indices, Indices, Indices]:
+        rows, plus, minus = self._entries
+        return rows[entries], plus[entries], minus[entries]
+
     def _signs(self, entries: Indices | slice, outputs: Indices) -> Array:
-        _, plus, minus = self._entries
-        return (plus[entries, None] == outputs) * 1.0 - (minus[entries, None] == outputs)
+        _, plus, minus = self._of_entries(entries)
+        return (plus[:, None] == outputs) * 1.0 - (minus[:, None] == outputs)
 
     def outer(self, e: Array) -> Array:
         outer = np.zeros((self.shape[0],) * 2)
@@ -180,7 +190,7 @@ class PerOutput(Explicit):
 
     def take(self, rows: Indices, columns: Indices) -> Array:
         outputs, features = np.divmod(columns, self.p)
-        return self.base.take(self._entries[0][rows], features) * self._signs(rows, outputs)
+        return self.base.take(self._of_entries(rows)[0], features) * self._signs(rows, outputs)
 
     def to_sparse(self) -> SparseMatrix:
         from scipy import sparse
@@ -204,50 +214,4 @@ class PerOutput(Explicit):
 
     @property
     def n_nonzero(self) -> int:
-        return self.base.n_nonzero * self.shape[0] // self.n * (1 if self.minus is None else 2)
-
-
-class Contrasts(PerOutput):
-    """How far each other class outscores a row's reference class. Adding the same coefficients to
-    every class changes nothing. `choices` lists each row's classes in a column, reference first."""
-
-    def __init__(self, base: Explicit, choices: Indices) -> None:
-        k, n = choices.shape
-        self.choices, self._places = choices, choices * n + np.arange(n)
-        super().__init__(base, k, self._places[1:].ravel(), np.tile(self._places[0], k - 1))
-        self._sources = np.empty(k * n, np.intp)
-        self._sources[self._places.ravel()] = np.arange(k * n)
-
-    def on(self, base: Explicit) -> Contrasts:
-        return Contrasts(base, self.choices)
-
-    def apply(self, w: Array) -> Array:
-        scores = self._scores(w).take(self._places)
-        return (scores[1:] - scores[0]).ravel()
-
-    def by_class(self, by_choice: Array) -> Array:
-        """Numbers in the order of each row's choices, put in the order of the classes."""
-        return by_choice.take(self._sources).reshape(self.k, self.n)
-
-    def _spread(self, alpha: Entrywise, sign: float) -> Array:
-        whole = np.empty((self.k, self.n))
-        whole[1:].reshape(-1)[:] = alpha
-        whole[0] = sign * whole[1:].sum(axis=0)
-        return self.by_class(whole)
-
-    def pairs(self, q: Array) -> tuple[PerOutput, Array]:
-        """The pairs of classes that count in `coupled_gram`, as an operator, and their weights."""
-        first, second = np.triu_indices(self.k, 1)
-        weights = (q[first] / (q.sum(axis=0) + 1e-300) * q[second]).ravel()
-        kept = np.flatnonzero(weights > 1e-12 * weights.max())
-        plus, minus = (self._places[side].ravel()[kept] for side in (first, second))
-        return PerOutput(self.base, self.k, plus, minus), weights[kept]
-
-    def coupled_gram(self, q: Array) -> Array:
-        """The Gram matrix for the weights diag(q) − qq'/Σq on each row's choices. That is a sum
-        over pairs of classes, each of weight qₐq_b/Σq, in which nothing cancels."""
-        q = self.by_class(q)
-        shares = q / (q.sum(axis=0) + 1e-300)
-        return self._assembled(
-            (a, b, self._gram_of_rows(q[a] * shares[b])) for a in range(self.k) for b in range(a)
-        )
+        return self.base.n_nonzero * self.shape[0] // self.n * (2 if self.has_differences else 1)

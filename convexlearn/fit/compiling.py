@@ -11,6 +11,7 @@ from convexlearn.fit.forms import boosting_strengths, require_representer, selec
 from convexlearn.fit.formulation import Sample, formulate, skeleton_of
 from convexlearn.fit.inputs.examples import Examples, Given, with_names
 from convexlearn.fit.inputs.featuring import Featured
+from convexlearn.fit.inputs.footprint import require_room
 from convexlearn.fit.inputs.targets import fit_head
 from convexlearn.fit.preparing import examples_of, fit_inputs, sample_of, threaded_shape
 from convexlearn.fit.task import Posed, Task
@@ -73,6 +74,9 @@ def _on_examples(
         head = fit_head(spec, training, kind)
     featured, inputs = fit_inputs(spec, training, head, as_stated=as_stated)
     features, kernel, kept_space = featured.features, featured.kernel, None
+    width = len(features.names) if kernel is None else 0
+    n_test = test.table.n_rows if test else 0
+    require_room(spec, head.kind, head.n_outputs, training.table.n_rows, n_test, width)
     if head.key is not None:
         table, used = training.table, {head.key, *features.columns}
         head = replace(head, layout=[n for n in table.names if table.positional or n in used])

@@ -78,6 +78,9 @@ def _check_solvable(task: Task, budget: Budget) -> None:
 
 def has_minimiser(task: Task, best: Certificate | None, budget: Budget) -> bool:
     """Whether one is known to exist. Raises UnboundedError if none does."""
+    if budget.spent and not (best and best.proves(task.spec.solve.tolerance)):
+        # The status is `limit` either way.
+        return False
     latest = best.solution if best else task.problem.zero_solution()
     attained = is_attained(task, latest.duals, budget)
     if not has_custom(task.problem):

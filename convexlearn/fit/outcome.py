@@ -61,7 +61,9 @@ def duals_by_origin(problem: Problem, duals: list[Array]) -> dict[str, Array]:
     parts: dict[str, list[Array]] = {}
     for term, alpha in zip(problem.terms, duals, strict=True):
         parts.setdefault(term.origin, []).append(alpha)
-    return {origin: np.concatenate(its_parts) for origin, its_parts in parts.items()}
+    return {
+        origin: np.concatenate(own) if len(own) > 1 else own[0] for origin, own in parts.items()
+    }
 
 
 def duals_by_term(problem: Problem, saved: dict[str, Array]) -> list[Array]:

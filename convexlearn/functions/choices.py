@@ -7,9 +7,11 @@ conjugate has an interior: with c the row's weight and t its target shares,
     α/c + t ≥ 0 for the other choices,      Σα/c ≤ t of the reference.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
-from convexlearn.arrays import Array, Entrywise
+from convexlearn.arrays import Array, Entrywise, Indices
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Face, Function
 from convexlearn.functions.conic import ConicForm
@@ -17,13 +19,35 @@ from convexlearn.functions.curvature import AmongChoices, Local
 from convexlearn.functions.smooth import xlogx
 
 _IMMOVABLE = 1e30
+# A piece of the scores has about this many numbers, and at least this many rows.
+_PIECE = 2**17
+_FEWEST_ROWS = 256
+
+
+def choices_around(reference: Indices, k: int) -> Indices:
+    """Return each row's classes in a column: its reference, and then the others in order."""
+    choices = np.empty((k, len(reference)), np.intp)
+    others = np.arange(k - 1)[:, None]
+    choices[0] = reference
+    np.add(others, others >= reference, out=choices[1:])
+    return choices
+
+
+def all_on_reference(k: int, n: int) -> Array:
+    """Return the targets of rows that each have one class, as a view that takes no memory."""
+    return np.broadcast_to(np.eye(k, 1), (k, n))
 
 
 class _OfChoices(Function):
     def __init__(self, targets: Array, weight: Entrywise) -> None:
         self.targets, self.weight = targets, weight
         self.shape = len(targets) - 1, targets.shape[1]
-        self._floor, self._cap = -weight * targets[1:], weight * targets[0]
+        self._cap = weight * targets[0]
+        self._has_shares = bool(targets[1:].any())
+        self._floor: Entrywise = -weight * targets[1:] if self._has_shares else 0.0
+
+    def _for_each_entry(self, values: Entrywise) -> Array:
+        return np.broadcast_to(values, self.shape).reshape(-1)
 
     def with_reference(self, z: Array) -> Array:
         whole = np.zeros(self.targets.shape)
@@ -31,16 +55,18 @@ class _OfChoices(Function):
         return whole
 
     def dual_box(self) -> tuple[Entrywise, Entrywise]:
-        return self._floor.ravel(), (self.weight + self._floor).ravel()
+        return self._for_each_entry(self._floor), self._for_each_entry(self.weight + self._floor)
 
     def clip(self, alpha: Array) -> Array:
         above = np.maximum(alpha.reshape(self.shape), self._floor)
-        return (above / np.maximum(above.sum(axis=0) / self._cap, 1.0)).ravel()
+        above /= np.maximum(above.sum(axis=0) / self._cap, 1.0)
+        return above.ravel()
 
     def room(self, alpha: Array, share: float, objective: float) -> Array:
         each = alpha.reshape(self.shape)
         left = (1 + share) * self._cap - each.sum(axis=0)
-        return np.minimum(each - (1 + share) * self._floor, left).ravel()
+        above = each - (1 + share) * self._floor
+        return np.minimum(above, left, out=above).ravel()
 
     def face(self, z: Array, alpha: Array, ratio: Entrywise) -> Face:
         return Face(np.zeros(len(z), bool), np.zeros_like(z))
@@ -58,36 +84,50 @@ class LogSumExp(_OfChoices):
 
     def __init__(self, targets: Array, weight: Entrywise, divergence: bool = False) -> None:
         super().__init__(targets, weight)
-        self.constant = float(np.sum(weight * xlogx(targets))) if divergence else 0.0
+        has_entropy = divergence and self._has_shares
+        self.constant = float(np.sum(weight * xlogx(targets))) if has_entropy else 0.0
         self.largest_curvature = float(np.max(weight)) / 2
 
+    def _by_rows(self, of: Callable[[Array, slice], Array], entries: Array) -> Array:
+        """Return a number for each row, from pieces that stay in cache."""
+        entries, step = entries.reshape(self.shape), max(_PIECE // self.shape[0], _FEWEST_ROWS)
+        spans = (slice(start, start + step) for start in range(0, self.shape[1], step))
+        return np.concatenate([np.zeros(0), *(of(entries[:, rows], rows) for rows in spans)])
+
     def value(self, z: Array) -> float:
-        return self.local(z).value
+        return float(self.values(z).sum()) + self.constant
 
     def values(self, z: Array) -> Array:
-        scores = self.with_reference(z)
-        scores -= scores.max(axis=0)
-        cross_entropies = np.log(np.exp(scores).sum(axis=0)) - (self.targets * scores).sum(axis=0)
-        return self.weight * cross_entropies
+        def cross_entropies(scores: Array, rows: slice) -> Array:
+            logs = _exponentials(scores)[0]
+            if not self._has_shares:
+                return logs
+            return logs - (self.targets[1:, rows] * scores).sum(axis=0)
+
+        return self.weight * self._by_rows(cross_entropies, z)
 
     def local(self, z: Array) -> Local:
         scores = z.reshape(self.shape)
-        highest = np.maximum(scores.max(axis=0), 0.0)
-        q = np.empty(self.targets.shape)
-        np.negative(highest, out=q[0])
-        np.subtract(scores, highest, out=q[1:])
-        others = np.exp(q, out=q)[1:].sum(axis=0)
-        # Where the reference wins, log1p keeps the digits of a tiny loss.
-        logs = highest + np.log1p(others + (q[0] - 1))
-        q *= self.weight / (others + q[0])
-        value = float(np.sum(self.weight * logs) + np.vdot(self._floor, scores)) + self.constant
-        return Local(value, (q[1:] + self._floor).ravel(), lambda: AmongChoices(q))
+        logs, q, sums = _exponentials(scores)
+        q *= self.weight / sums
+        value, slope = float(np.sum(self.weight * logs)) + self.constant, q[1:]
+        if self._has_shares:
+            value += float(np.vdot(self._floor, scores))
+            slope = slope + self._floor
+        return Local(value, slope.ravel(), lambda: AmongChoices(q))
 
     def conjugate(self, alpha: Array) -> float:
-        others = np.maximum(alpha.reshape(self.shape) - self._floor, 0.0) / self.weight
-        taken = np.minimum(others.sum(axis=0), 1 - 1e-16)
-        entropies = xlogx(others).sum(axis=0) + (1 - taken) * np.log1p(-taken)
-        return float(np.sum(self.weight * entropies)) - self.constant
+        weight = np.broadcast_to(self.weight, self.shape[1])
+
+        def entropies(own: Array, rows: slice) -> Array:
+            others = own / weight[rows]
+            if self._has_shares:
+                others += self.targets[1:, rows]
+            np.maximum(others, 0.0, out=others)
+            taken = np.minimum(others.sum(axis=0), 1 - 1e-16)
+            return xlogx(others).sum(axis=0) + (1 - taken) * np.log1p(-taken)
+
+        return float(weight @ self._by_rows(entropies, alpha)) - self.constant
 
     def describe(self, form: ConicForm, z: Affine) -> None:
         n = self.shape[1]
@@ -95,7 +135,18 @@ class LogSumExp(_OfChoices):
         form.exponential(z - self._per_choice(bound), shares)
         form.exponential(-bound, 1.0 - shares.summed(np.arange(len(z)) % n, n))
         form.add_linear(bound * self.weight + self.constant / n)
-        form.add_linear(z * self._floor.ravel())
+        form.add_linear(z * self._for_each_entry(self._floor))
+
+
+def _exponentials(scores: Array) -> tuple[Array, Array, Array]:
+    """Return each row's log Σ eᶻ, a multiple of its eᶻ with the reference first, and their sum."""
+    highest = np.maximum(scores.max(axis=0), 0.0)
+    q = np.empty((len(scores) + 1, scores.shape[1]))
+    np.negative(highest, out=q[0])
+    np.subtract(scores, highest, out=q[1:])
+    others = np.exp(q, out=q)[1:].sum(axis=0)
+    # Where the reference wins, log1p keeps the digits of a tiny loss.
+    return highest + np.log1p(others + (q[0] - 1)), q, others + q[0]
 
 
 class Highest(_OfChoices):
@@ -105,9 +156,7 @@ class Highest(_OfChoices):
 
     def __init__(self, costs: Array, weight: Entrywise) -> None:
         """`costs` has a line for each choice; the first is zero."""
-        targets = np.zeros(costs.shape)
-        targets[0] = 1.0
-        super().__init__(targets, weight)
+        super().__init__(all_on_reference(*costs.shape), weight)
         self.costs = costs
 
     def value(self, z: Array) -> float:

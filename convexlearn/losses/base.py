@@ -22,12 +22,12 @@ from convexlearn.losses.residual_law import ResidualLaw
 
 
 class Choices(NamedTuple):
-    """Each row's classes in a column, its reference class first."""
+    """Each row's classes in a column: its reference class, and then the others in order."""
 
     # The share of the row's target that each one has.
     targets: Array
-    # Which class it is, among `labels`.
-    order: Indices
+    # Which class each row's reference is, among `labels`.
+    reference: Indices
     labels: list[Label]
 
 

@@ -11,7 +11,7 @@ from convexlearn.components.values import Name, NonNegative, mapping_or_list
 from convexlearn.data import Label, label_text, match_levels
 from convexlearn.errors import SpecError, suggest
 from convexlearn.functions.base import Function
-from convexlearn.functions.choices import Highest, LogSumExp
+from convexlearn.functions.choices import Highest, LogSumExp, choices_around
 from convexlearn.losses.base import Choices, Loss
 from convexlearn.losses.families import Categorical, Family
 
@@ -72,9 +72,8 @@ class MulticlassHinge(_Joint):
     positional = ("costs",)
 
     def joint_function(self, choices: Choices, weight: Entrywise) -> Function:
-        return Highest(
-            cost_matrix(self.costs, choices.labels)[choices.order[0], choices.order], weight
-        )
+        order = choices_around(choices.reference, len(choices.labels))
+        return Highest(cost_matrix(self.costs, choices.labels)[choices.reference, order], weight)
 
     def class_constants(self, totals: Array) -> list[Array]:
         return [np.zeros(len(totals)), 1.0 * (np.arange(len(totals)) == totals.argmax())]

@@ -11,6 +11,9 @@ from convexlearn.losses.base import Loss
 from convexlearn.model.head import Head
 from convexlearn.model.latent.codes import of_reconstruction
 
+# Probabilities are formed for this many scores at a time.
+_PIECE = 2**17
+
 
 def measure(
     loss: Loss, head: Head, scores: Array, y: Array, weight: Array, ranks: bool = True
@@ -76,13 +79,20 @@ def _of_classes(loss: Loss, head: Head, scores: Array, y: Array, share: Array) -
     """`y` holds each class's share."""
     (hits, both), unseen = class_counts(scores, y, share), ~y.any(axis=1)
     found = {"accuracy": min(hits.sum(), 1.0), "f1": mean_f1(hits, both)}
-    if (chances := loss.class_probabilities(scores)) is not None:
-        logs = (
-            scores - scores.max(axis=1, keepdims=True) + np.log(chances.max(axis=1, keepdims=True))
-        )
-        found["log_loss"] = math.inf if unseen.any() else -share @ np.sum(y * logs, axis=1)
+    if loss.class_probabilities(scores[:1]) is None:
+        return found
+    log_loss = mean_square = 0.0
+    step = max(_PIECE // y.shape[1], 1)
+    for rows in (slice(start, start + step) for start in range(0, len(y), step)):
+        own, chances = scores[rows], loss.class_probabilities(scores[rows])
+        assert chances is not None
+        logs = own - own.max(axis=1, keepdims=True) + np.log(chances.max(axis=1, keepdims=True))
+        log_loss -= share[rows] @ np.sum(y[rows] * logs, axis=1)
         if head.kind == "shares":
-            found["rmse"] = np.sqrt(share @ np.mean((chances - y) ** 2, axis=1))
+            mean_square += share[rows] @ np.mean((chances - y[rows]) ** 2, axis=1)
+    found["log_loss"] = math.inf if unseen.any() else log_loss
+    if head.kind == "shares":
+        found["rmse"] = np.sqrt(mean_square)
     return found
 
 

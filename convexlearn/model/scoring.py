@@ -71,7 +71,7 @@ def from_products(
     scores = products + intercept
     if output is not None:
         scores = np.column_stack([scores, scores.mean(axis=1)])[np.arange(len(output)), output]
-    return (scores.T + offset).T
+    return (scores.T + offset).T if np.any(offset) else scores
 
 
 def scores_of(

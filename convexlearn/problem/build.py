@@ -8,10 +8,11 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
+from convexlearn.features.contrasts import Contrasts
 from convexlearn.features.coordinates import CellCoordinates, Coordinates, MatrixCoordinates
 from convexlearn.features.design import conditioned, shrunk_in_place
 from convexlearn.features.operators import Dense, Explicit, Operator, Selection, Sparse, stacked
-from convexlearn.features.per_output import Contrasts, PerOutput
+from convexlearn.features.per_output import PerOutput
 from convexlearn.functions.described import Described
 from convexlearn.functions.norms import SumNorm
 from convexlearn.losses.base import Loss

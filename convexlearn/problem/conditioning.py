@@ -49,7 +49,7 @@ def weak_directions(problem: Problem) -> list[WeakDirections]:
     if len(columns) < 2 or min(len(columns), n) > LARGEST_FACTOR:
         return []
     design = problem.per_output
-    if design is None or design.plus is None or design.minus is not None:
+    if design is None or design.shares_rows:
         by_design = [(range(problem.width // p), operators)]
     else:
         by_design = [(range(c, c + 1), [rows]) for c, _, rows in design.by_output()]

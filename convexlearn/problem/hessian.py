@@ -13,8 +13,9 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, total
+from convexlearn.features.contrasts import Contrasts
 from convexlearn.features.operators import Dense, Explicit, Operator, Selection
-from convexlearn.features.per_output import Contrasts, PerOutput
+from convexlearn.features.per_output import PerOutput
 from convexlearn.functions.curvature import AmongChoices, Curvature, Diagonal
 from convexlearn.problem.normal import (
     LARGEST_FACTOR,
@@ -26,6 +27,7 @@ from convexlearn.problem.normal import (
     through_rows,
 )
 from convexlearn.problem.terms import Problem
+from convexlearn.progress import checkpoint
 
 _MOST_PRODUCTS = 1000
 _FEW_PRODUCTS = 8
@@ -163,8 +165,7 @@ class NewtonSystems:
             return None
         if isinstance(curvature, AmongChoices):
             assert isinstance(operator, Contrasts)
-            rows, weights = operator.pairs(curvature.q)
-            return (rows, weights) if 0 < len(weights) <= most else None
+            return operator.pairs(curvature.q, most)
         weights = np.broadcast_to(curvature.diagonal, problem.n_rows)
         kept = np.flatnonzero(weights > 0)
         return (operator.rows(kept), weights[kept]) if 0 < len(kept) <= most else None
@@ -184,6 +185,7 @@ class NewtonSystems:
         length = float(r @ direction)
         goal = accuracy**2 * length
         for count in range(1, most + 1):
+            checkpoint()
             image = sum(
                 parallel.each(partial(_bent, direction), operators, curvatures), ridge * direction
             )

@@ -11,11 +11,13 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
 from convexlearn.data import Label
+from convexlearn.features.contrasts import Contrasts
 from convexlearn.features.coordinates import CellCoordinates, MatrixCoordinates
 from convexlearn.features.design import conditioned
 from convexlearn.features.operators import Dense, Explicit, Sparse
-from convexlearn.features.per_output import Contrasts, PerOutput
+from convexlearn.features.per_output import PerOutput
 from convexlearn.functions.base import Function
+from convexlearn.functions.choices import all_on_reference, choices_around
 from convexlearn.functions.piecewise import Piecewise, at_most
 from convexlearn.losses.base import Choices, Loss
 from convexlearn.problem.build import LossTerms, target_size
@@ -104,17 +106,21 @@ def _output_scales(
 def among_classes(
     loss: Loss, shares: Array, labels: list[Label], weight: Array
 ) -> tuple[Function, Indices]:
-    """The loss, and each row's classes in a column, its reference first."""
-    n, k = shares.shape
-    reference, others = shares.argmax(axis=1), np.arange(k - 1)[:, None]
-    order = np.vstack([reference, others + (others >= reference)])
-    choices = Choices(shares[np.arange(n), order], order, labels)
-    return loss.joint_function(choices, uniform(weight)), order
+    """Return the loss, and each row's reference class."""
+    (n, k), reference = shares.shape, shares.argmax(axis=1)
+    if np.count_nonzero(shares) == n and (shares[np.arange(n), reference] == 1).all():
+        targets = all_on_reference(k, n)
+    else:
+        targets = shares[np.arange(n), choices_around(reference, k)]
+    return loss.joint_function(Choices(targets, reference, labels), uniform(weight)), reference
 
 
-def constant_contrasts(order: Indices, constants: Array) -> Array:
-    """The loss's argument where every row has these scores."""
-    return (constants[order[1:]] - constants[order[0]]).ravel()
+def constant_contrasts(reference: Indices, constants: Array) -> Array:
+    """Return the loss's argument where every row has these scores."""
+    is_past_reference = np.arange(len(constants) - 1)[:, None] >= reference
+    others = np.where(is_past_reference, constants[1:, None], constants[:-1, None])
+    others -= constants[reference]
+    return others.ravel()
 
 
 def competing_classes(
@@ -126,15 +132,17 @@ def competing_classes(
     has_intercept: bool,
 ) -> LossTerms:
     """A loss on each row's classes together. `shares` has a column for each class."""
-    function, order = among_classes(loss, shares, labels, weight)
-    contrasts = partial(constant_contrasts, order)
-
-    best = min(loss.class_constants(weight @ shares), key=lambda c: function.value(contrasts(c)))
+    function, reference = among_classes(loss, shares, labels, weight)
+    contrasts = partial(constant_contrasts, reference)
+    best, *others = loss.class_constants(weight @ shares)
+    if others:
+        best = min(best, *others, key=lambda c: function.value(contrasts(c)))
     # A class with no share at all would start the solvers at minus infinity.
     best = np.maximum(best, best.max() - 30)
     base, coordinates = _design(matrix, has_intercept, best * has_intercept)
-    block = Term(function, Contrasts(base, order), contrasts(best * has_intercept), size=1.0)
-    good_scores = contrasts(best * (not has_intercept))
+    operator = Contrasts(base, len(labels), reference)
+    block = Term(function, operator, contrasts(best * has_intercept), size=1.0)
+    good_scores = 0.0 if has_intercept else contrasts(best)
     return LossTerms(
         (block,), coordinates, 1.0, good_scores, lambda: function.value(contrasts(best)) or None
     )

@@ -31,7 +31,7 @@ _OPERATIONS_PER_SECOND = 3e10
 
 
 def keeps_outputs_apart(operator: Operator) -> bool:
-    return isinstance(operator, PerOutput) and operator.minus is None
+    return isinstance(operator, PerOutput) and not operator.has_differences
 
 
 def space_of(problem: Problem) -> Space:

@@ -15,7 +15,8 @@ def _constant_loss(blocks: tuple[Term, ...], score: Entrywise) -> float:
 
 
 def _loss_at(block: Term, score: Entrywise) -> float:
-    return block.function.value(np.asarray(block.shift) + score)
+    shift = np.asarray(block.shift)
+    return block.function.value(shift + score if np.ndim(score) or score else shift)
 
 
 def _usable_loss(blocks: tuple[Term, ...], score: Entrywise) -> float | None:

@@ -40,7 +40,9 @@ class Term:
 
     def at(self, w: Array) -> Array:
         z = self.operator.apply(w)
-        return z + self.shift if isinstance(self.shift, np.ndarray) or self.shift else z
+        if isinstance(self.shift, np.ndarray) or self.shift:
+            z += self.shift
+        return z
 
     @property
     def is_bound(self) -> bool:

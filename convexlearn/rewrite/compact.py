@@ -7,9 +7,9 @@ import numpy as np
 from convexlearn.arrays import Array, Indices, SparseMatrix
 from convexlearn.features.operators import Sparse
 from convexlearn.functions.over_parts import OverParts, Polytope
+from convexlearn.memory import shortage
 from convexlearn.problem.structured import StructuredProblem, StructuredSolution
 from convexlearn.problem.terms import Problem, Solution, Term
-from convexlearn.rewrite.footprint import memory
 from convexlearn.structures.base import Entries, Outputs
 
 # Bytes for each part while the program is built and solved.
@@ -19,11 +19,9 @@ _PER_PART = 2000
 def obstacle_to_program(problem: StructuredProblem) -> str | None:
     if not problem.structure.has_program:
         return "the structure is a Python oracle, which has no conic form"
-    if (needed := _PER_PART * (parts := problem.structure.size().parts)) > memory():
-        return (
-            f"its conic form would have {parts:,} constraints and take about {needed / 1e9:,.0f} "
-            f"GB of memory, and this machine has {memory() / 1e9:,.0f} GB"
-        )
+    parts = problem.structure.size().parts
+    if lack := shortage(_PER_PART * parts):
+        return f"its conic form would have {parts:,} constraints and take {lack}"
     return None
 
 

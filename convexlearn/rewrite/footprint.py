@@ -1,10 +1,6 @@
 """The memory that a problem's conic form would take, estimated before anything is built."""
 
-import os
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
-
+from convexlearn.memory import shortage
 from convexlearn.problem.terms import Problem
 
 # Bytes for each nonzero and each row: our copies, the solver's, and its factor.
@@ -12,18 +8,6 @@ _PER_NONZERO = 150
 _PER_ROW = 500
 # An interior-point solver holds a cone's dense block several times over, with indices.
 _COPIES_OF_BLOCK = 13
-
-
-@cache
-def memory() -> float:
-    """The bytes that this machine, or its container, has."""
-    limits = [64e9]
-    with suppress(AttributeError, ValueError, OSError):
-        limits[0] = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            limits.append(float(Path("/sys/fs/cgroup", name).read_text()))
-    return min(limits)
 
 
 def _cone_entries(problem: Problem) -> list[int]:
@@ -41,12 +25,9 @@ def too_large(problem: Problem, factorises_cones: bool = False) -> str | None:
     nonzeros = sum(term.operator.n_nonzero for term in problem.terms)
     blocks = dense_blocks(problem) if factorises_cones else 0.0
     needed = _PER_ROW * rows + _PER_NONZERO * nonzeros + _COPIES_OF_BLOCK * blocks
-    if needed <= memory():
+    if (lack := shortage(needed)) is None:
         return None
     cause = f"it has {nonzeros:,} nonzeros"
     if 2 * _COPIES_OF_BLOCK * blocks > needed:
         cause = f"the semidefinite cone's dense block alone is {blocks / 1e9:,.0f} GB"
-    return (
-        f"its conic form would take about {needed / 1e9:,.0f} GB of memory ({cause}), and this "
-        f"machine has {memory() / 1e9:,.0f} GB"
-    )
+    return f"its conic form would take {lack} ({cause})"

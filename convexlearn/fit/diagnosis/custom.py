@@ -61,7 +61,7 @@ def check_minimiser(task: Task, best: Certificate, budget: Budget) -> bool:
         raise _endless(task, w)
     if problem.loss.attains_minimum or not any(map(_is_custom, problem.penalties)):
         return True
-    sides = [free_side(block) for block in problem.blocks]
+    sides = [1.0 * free_side(block) for block in problem.blocks]
     if not any(side.any() for side in sides):
         return True
     # Rows may move only to their free sides, and the other terms may not grow.

@@ -60,9 +60,9 @@ def unidentified(problem: Problem, solution: Solution) -> Indices:
             loose &= ~penalised | _has_twin(rows, loose)
         return _dependent(rows, np.flatnonzero(loose))
     lines = loose.reshape(design.k, design.p)
-    if design.plus is None or design.minus is not None:
+    if design.shares_rows:
         # Classes share their rows. That all of them may shift together is no ambiguity.
-        lines = lines if design.plus is None else np.atleast_2d(lines.all(axis=0))
+        lines = np.atleast_2d(lines.all(axis=0)) if design.has_differences else lines
         distinct = {line.tobytes(): line for line in lines}.values()
         found = [_dependent(shared, np.flatnonzero(line)) for line in distinct]
     else:

@@ -18,6 +18,9 @@ from convexlearn.problem.terms import Problem, Term
 from convexlearn.remote import each_summed, summed
 from convexlearn.solvers.budget import Budget
 
+# What one round may add to the linear program.
+_MOST_NONZEROS = 2_000_000
+
 
 class _Undecided(Exception):
     """The check ended before it reached an answer."""
@@ -65,8 +68,9 @@ def _free_direction(problem: Problem, is_intercept: Mask, budget: Budget) -> Arr
     from scipy.optimize import linprog
 
     columns, terms = movable_columns(problem), problem.terms
-    n_blocks, most = len(problem.blocks), max(4 * len(columns), 200) // len(problem.blocks) + 1
-    gains = each_summed(lambda block: block.operator.adjoint(free_side(block)), problem.blocks)
+    n_blocks = len(problem.blocks)
+    most = _rows_in_a_round(problem, len(columns)) // n_blocks + 1
+    gains = each_summed(lambda own: own.operator.adjoint(1.0 * free_side(own)), problem.blocks)
     gain = total(gains)[columns] / problem.n_rows
     cost = np.where(is_intercept[columns], 1e-3, 1.0)
     included = [np.arange(t.operator.shape[0] * (j >= n_blocks)) for j, t in enumerate(terms)]
@@ -98,11 +102,18 @@ def _free_direction(problem: Problem, is_intercept: Mask, budget: Budget) -> Arr
             if np.isinf(found.harm).any():
                 raise _Undecided
             if len(found.harm):
-                include(sparse.csr_array(found.rows), found.norms, found.sides)
+                include(found.rows, found.norms, found.sides)
                 included[j], grew = np.append(included[j], found.places), True
         if not grew:
             return direction
     raise _Undecided
+
+
+def _rows_in_a_round(problem: Problem, width: int) -> int:
+    """Return a few rows for each column, or fewer where they would hold too many nonzeros."""
+    nonzeros = sum(block.operator.n_nonzero for block in problem.blocks)
+    affordable = _MOST_NONZEROS * problem.n_rows // max(nonzeros, 1)
+    return max(min(4 * width, affordable), 200)
 
 
 class _Harmed(NamedTuple):
@@ -110,7 +121,7 @@ class _Harmed(NamedTuple):
 
     harm: Array
     places: Indices
-    rows: Array
+    rows: SparseMatrix
     norms: Array
     sides: Array
 
@@ -118,19 +129,33 @@ class _Harmed(NamedTuple):
 def _most_harmed(
     direction: Array, columns: Indices, included: Indices, most: int, term: Term
 ) -> _Harmed:
-    operator, side, used = term.operator, free_side(term), np.flatnonzero(direction)
+    operator, side = term.operator, free_side(term)
     change, own = operator.apply(direction), places(term)
     harm = np.where(side == 0, np.abs(change), -side * change)
     harmed = np.flatnonzero(harm > 0)
-    size = np.abs(operator.take(harmed, used)) @ np.abs(direction[used])
-    broken = harmed[harm[harmed] > 1e-9 * size]
-    harm[broken[np.isin(own[broken], included)]] = np.inf
-    rows = broken[np.argsort(-harm[broken])[:most]]
-    taken = operator.take(rows, columns)
-    return _Harmed(harm[rows], own[rows], taken, operator.row_norms[rows], side[rows])
+    # Harm within the rounding of a row's own sum is none. Rows that the program already has are
+    # looked at first, and then the worst.
+    is_heeded = np.isin(own[harmed], included)
+    order = harmed[np.lexsort((-harm[harmed], ~is_heeded))]
+    rows = np.zeros(0, np.intp)
+    for start in range(0, len(order), most):
+        some = order[start : start + most]
+        sizes = abs(operator.rows(some).to_sparse()) @ np.abs(direction)
+        rows = np.append(rows, some[harm[some] > 1e-9 * sizes])
+        if len(rows) >= most:
+            break
+    rows = rows[:most]
+    harm = np.where(np.isin(own[rows], included), np.inf, harm[rows])
+    taken = operator.rows(rows)
+    return _Harmed(harm, own[rows], taken.to_sparse()[:, columns], taken.row_norms, side[rows])
 
 
 def _worse(most: int, *found: _Harmed) -> _Harmed:
-    both = _Harmed(*map(np.concatenate, zip(*found, strict=True)))
+    from scipy import sparse
+
+    both = _Harmed._make(
+        np.concatenate(parts) if isinstance(parts[0], np.ndarray) else sparse.vstack(parts, "csr")
+        for parts in zip(*found, strict=True)
+    )
     kept = np.argsort(-both.harm)[:most]
     return _Harmed._make(each[kept] for each in both)

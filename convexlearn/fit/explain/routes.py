@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from convexlearn.features.per_output import Contrasts
+from convexlearn.features.contrasts import Contrasts
 from convexlearn.fit.bespoke import Bespoke
 from convexlearn.fit.boosting import as_kernel, method_for
 from convexlearn.fit.description import Route

@@ -38,6 +38,7 @@ def _columns(spec: Spec, examples: Examples, blocks: list[Block]) -> list[list[s
     table = examples.table
     named = [[table.find(name) for name in block.columns or ()] for block in blocks]
     spoken_for, plain = examples.taken.union(*named), set[str]()
+    targets = _target_names(examples)
     for index, block in enumerate(blocks):
         left_out = {table.find(name) for name in block.exclude or ()}
         if block.columns is None:
@@ -45,9 +46,7 @@ def _columns(spec: Spec, examples: Examples, blocks: list[Block]) -> list[list[s
         if left_out:
             named[index] = [name for name in named[index] if name not in left_out]
         # Wide data have too many columns to look at one by one for no reason.
-        has_target = any(
-            _is_target(examples, t.name) and t.name in named[0] for t in examples.targets
-        )
+        has_target = not targets.isdisjoint(named[0])
         if (
             len(blocks) == 1
             and block.columns is None
@@ -61,15 +60,16 @@ def _columns(spec: Spec, examples: Examples, blocks: list[Block]) -> list[list[s
                 table.find(name)  # Raises if it is the data that holds the name twice.
                 message = f"The column {name!r} is a feature already. Name it once."
                 raise error_in(spec, message, "features", index, "columns")
-            if _is_target(examples, name):
+            if name in targets:
                 message = f"The column {name!r} is the target, so it cannot be a feature."
                 raise error_in(spec, message, "features", index, "columns")
             seen.add(name)
     return named
 
 
-def _is_target(examples: Examples, name: str) -> bool:
-    return any(t.table.source == examples.table.source and name == t.name for t in examples.targets)
+def _target_names(examples: Examples) -> set[str]:
+    """Return those of the targets that are columns of the main table."""
+    return {t.name for t in examples.targets if t.table.source == examples.table.source}
 
 
 def _share_with_kernel(
@@ -97,7 +97,7 @@ def _share_with_kernel(
             message = f"The {leaf.type} kernel reads text, and {found}. Name its `columns`."
             raise error_in(spec, message, "kernel")
         names = list(map(table.find, names))
-        if taken := [name for name in names if _is_target(examples, name)]:
+        if taken := [name for name in names if name in _target_names(examples)]:
             message = f"The column {taken[0]!r} is the target. Name another."
             raise error_in(spec, message, "kernel", "columns")
         return leaf.model_copy(update={"columns": names})

@@ -16,9 +16,11 @@ from convexlearn.data.label_sets import with_labels
 from convexlearn.data.lazy import is_lazy
 from convexlearn.data.totals import summary_rows
 from convexlearn.errors import DataError, SpecError, listing
+from convexlearn.fit.inputs.footprint import require_room
 from convexlearn.fit.inputs.incomplete import complete_rows
 from convexlearn.fit.inputs.magnitudes import LARGEST_VALUE, SMALLEST_VALUE
 from convexlearn.fit.inputs.whole_examples import whole_examples
+from convexlearn.model.head import Kind
 from convexlearn.model.layouts.arrangement import groups_in, placing_columns
 from convexlearn.spec.sections import Data
 from convexlearn.spec.spec import Spec, error_in, path_in
@@ -252,6 +254,10 @@ def _examples(spec: Spec, table: Table, given: Given, is_training: bool = False)
         if given.y is not None or outputs.target is not None:
             raise error_in(spec, "These have no target. Do not pass y.", "outputs", "type")
         names = []
+    if is_training and given.y is None and len(listed(names)) > 1:
+        # A small file of label lists may stand for more columns than could even be read.
+        kind: Kind = "shares" if spec.loss.across_classes == "always" else "targets"
+        require_room(spec, kind, len(names), table.n_rows)
     summaries = _summaries(spec, table, listed(names) if given.y is None else [])
     if len(summaries):
         table = table.emptied(summaries)
@@ -345,7 +351,7 @@ def _has_a_target(targets: list[Role], weighted: Mask, may_join: bool) -> Mask:
 def _copies_of_targets(table: Table, y: Any, targets: list[Role], taken: set[str]) -> set[str]:
     """The columns that `y` was taken from by name, as in solve(spec, frame, frame["y"])."""
     names = [getattr(y, "name", None)] if len(targets) == 1 else [each.name for each in targets]
-    copies = {name for name in names if isinstance(name, str) and name in table.names} - taken
+    copies = {name for name in names if isinstance(name, str)}.intersection(table.names) - taken
     if table.positional or not copies:
         return set()
     table.warnings.append(

@@ -23,7 +23,12 @@ _SHARES = "penalties"
 
 def intercept_is_finite(task: Task, skeleton: Skeleton, budget: Budget) -> bool:
     """Under a penalty on all the weights, nothing else could run off."""
-    return is_attained(task, skeleton.problem.zero_solution().duals, budget, skeleton.problem)
+    problem, loss = skeleton.problem, skeleton.loss
+    w, duals = np.zeros(problem.width), problem.zero_solution().duals
+    if loss.function.has_gradient and not loss.function.attains_minimum:
+        # The origin is near the best constant, whose slopes spare the linear program.
+        duals[0] = loss.function.local(loss.at(w)).slope
+    return is_attained(task, duals, budget, problem)
 
 
 def solve_kernel(

@@ -9,9 +9,9 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, SparseMatrix
 from convexlearn.data import Label
+from convexlearn.features.contrasts import Contrasts
 from convexlearn.features.coordinates import Coordinates, MatrixCoordinates
 from convexlearn.features.design import in_coordinates
-from convexlearn.features.per_output import Contrasts
 from convexlearn.fit.formulation import Sample
 from convexlearn.fit.partitioned.survey import (
     Survey,
@@ -53,9 +53,10 @@ class Recipe:
     ) -> Block:
         base, origin = in_coordinates(matrix, self.coordinates), self.coordinates.origin
         if isinstance(origin, np.ndarray):
-            function, order = among_classes(self.loss, y, self.labels, weight)
-            shift = constant_contrasts(order, origin)
-            return Block(function, Contrasts(base, order), shift, size=1.0, start=start)
+            function, reference = among_classes(self.loss, y, self.labels, weight)
+            shift = constant_contrasts(reference, origin)
+            operator = Contrasts(base, len(self.labels), reference)
+            return Block(function, operator, shift, size=1.0, start=start)
         shift = np.broadcast_to((origin - self.loss.anchor(y)) + offset, len(y)).copy()
         function = self.loss.function(y.copy(), uniform(weight))
         return Block(function, base, shift, size=self.size, start=start)
@@ -82,9 +83,9 @@ def recipe_for(spec: Spec, head: Head, surveys: list[Survey], weighing: Weighing
         unit = loss.unit((coordinates.origin - loss.anchor(y)) + offset, y)
         recipe = Recipe(loss, [], coordinates, weighing, unit, target_size(loss, y, unit), good)
     else:
-        function, order = among_classes(loss, y, head.names, weight)
+        function, reference = among_classes(loss, y, head.names, weight)
         choices = loss.class_constants(totals)
-        best = min(choices, key=lambda c: function.value(constant_contrasts(order, c)))
+        best = min(choices, key=lambda c: function.value(constant_contrasts(reference, c)))
         best = np.maximum(best, best.max() - 30)
         by_class = MatrixCoordinates(centre, scale, spec.intercept, best * spec.intercept)
         recipe = Recipe(loss, head.names, by_class, weighing, 1.0, 1.0, best)
@@ -111,4 +112,4 @@ def loss_terms_on(crew: Crew, recipe: Recipe) -> LossTerms:
 
 def _at_constants(constants: Array, term: Term) -> float:
     assert isinstance(term.operator, Contrasts)
-    return term.function.value(constant_contrasts(term.operator.choices, constants))
+    return term.function.value(constant_contrasts(term.operator.reference, constants))

@@ -125,7 +125,8 @@ class Search(BestSeen[Solution, Certificate]):
 
     def conclude(self) -> Certificate:
         """The best point; the constant model if no solver did better."""
-        if not self.proved:
+        is_constant = self.best is not None and not self.best.solution.w.any()
+        if not self.proved and not (is_constant and self.budget.spent):
             self._offer(self._prepared, self._prepared.problem.zero_solution(), hurried=True)
         assert self.best is not None
         return self.best

@@ -8,8 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, dense, total
+from convexlearn.features.contrasts import Contrasts
 from convexlearn.features.operators import Operator, Selection
-from convexlearn.features.per_output import Contrasts, PerOutput
+from convexlearn.features.per_output import PerOutput
 from convexlearn.fit.kernel.factored import largest_rank
 from convexlearn.fit.linear import on_design
 from convexlearn.fit.outcome import duals_by_term

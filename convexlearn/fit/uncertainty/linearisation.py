@@ -16,8 +16,8 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, SparseMatrix, row_squares, total
+from convexlearn.features.contrasts import Contrasts
 from convexlearn.features.operators import stacked
-from convexlearn.features.per_output import Contrasts
 from convexlearn.fit.inputs.weights import loss_weights
 from convexlearn.fit.uncertainty.landscape import Landscape, inverse_root
 from convexlearn.fit.uncertainty.weighting import copies_of

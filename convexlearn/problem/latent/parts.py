@@ -4,7 +4,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices, Mask
 from convexlearn.data import Label
-from convexlearn.functions.choices import Highest
+from convexlearn.functions.choices import Highest, choices_around
 from convexlearn.losses.base import Choices, Loss
 from convexlearn.losses.multiclass import Softmax
 from convexlearn.problem.latent.cells import Cells, Separate
@@ -23,9 +23,8 @@ class Joint(Cells):
         self.seen = np.broadcast_to(~np.isnan(y).any(axis=1, keepdims=True), y.shape)
         self.rows = np.flatnonzero(self.seen[:, 0])
         self.shares, self.weight = y[self.rows], weight[self.rows]
-        reference, others = self.shares.argmax(axis=1), np.arange(y.shape[1] - 1)[:, None]
-        self.order: Indices = np.vstack([reference, others + (others >= reference)])
-        choices = Choices(np.take_along_axis(self.shares.T, self.order, 0), self.order, labels)
+        self.order: Indices = choices_around(self.shares.argmax(axis=1), y.shape[1])
+        choices = Choices(np.take_along_axis(self.shares.T, self.order, 0), self.order[0], labels)
         self.function = loss.joint_function(choices, self.weight[:, 0])
         self.totals = self.weight[:, 0] @ self.shares
         self.origin = loss.class_constants(self.totals)[0] * centred

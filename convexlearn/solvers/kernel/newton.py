@@ -16,12 +16,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from convexlearn.arrays import Array, row_squares
+from convexlearn.features.contrasts import Contrasts
 from convexlearn.features.gram import pivoted_cholesky
-from convexlearn.features.per_output import Contrasts
 from convexlearn.functions.curvature import AmongChoices, Curvature
 from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.problem.kernel import KernelProblem, KernelSolution
 from convexlearn.problem.normal import Solve, cholesky
+from convexlearn.progress import checkpoint
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.kernel.base import KernelSolver
 
@@ -133,7 +134,9 @@ class _Systems:
         self.gram, self.beta, self.budget = problem.gram, problem.strength, budget
         n = self.gram.shape[0]
         self._room = 0.1 * problem.room / 8
-        self._most_rank = max(min(int(self._room / n), n), 1)
+        # The factor has a line for each row, and each output has a square matrix of its own.
+        fitting = min(self._room / n, (self._room / problem.skeleton.shape[1]) ** 0.5)
+        self._most_rank = max(min(int(fitting), n), 1)
         self._rank = min(int(6 * n**0.5), self._most_rank)
         self._factor: Array | None = None
         self._kept: tuple[Array, float, Solve] | None = None
@@ -215,6 +218,7 @@ class _Systems:
         root, constant = np.sqrt(D), np.sqrt(rho)
 
         def factorised(weights: Array) -> Solve:
+            checkpoint()
             scaled = np.column_stack([L, np.full(len(L), constant)])
             scaled *= weights[:, None]
             return cholesky(np.eye(scaled.shape[1]) + scaled.T @ scaled)

@@ -8,7 +8,7 @@ multipliers: the kernel is centred and given a constant, whose coefficient's anc
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.features.per_output import Contrasts
+from convexlearn.features.contrasts import Contrasts
 from convexlearn.functions.choices import Highest
 from convexlearn.problem.kernel import KernelProblem, KernelSolution
 from convexlearn.solvers.kernel.box_dual import largest_set

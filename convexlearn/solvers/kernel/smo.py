@@ -6,7 +6,7 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array
-from convexlearn.features.per_output import Contrasts
+from convexlearn.features.contrasts import Contrasts
 from convexlearn.functions.choices import Highest
 from convexlearn.problem.kernel import KernelProblem, KernelSolution
 from convexlearn.solvers.budget import Budget

@@ -32,15 +32,17 @@ class NewtonCG(Solver):
         objective = Smoothed(problem, [term.function.local for term in problem.terms], start, 0.0)
         point, goal, gain = objective.at(start), tolerance, 1.0
         for _ in range(_MOST_ITERATIONS):
+            if budget.spent:
+                break
             value, gradient = objective.value(point), objective.gradient(point)
             size = problem.size(value + problem.constant)
             # Levenberg's damping, which fades with the gradient, keeps flat directions in check.
             ridge = 1e-4 * float(np.linalg.norm(gradient)) / problem.score_unit
             ridge += 1e-13 * size / problem.score_unit**2
             accuracy = min(max(gain**0.25, 0.02), 0.3)
-            found = (
-                None if budget.spent else objective.step(point, gradient, systems, accuracy, ridge)
-            )
+            found = None
+            with budget.abandoning():
+                found = objective.step(point, gradient, systems, accuracy, ridge)
             if found is None:
                 break
             point, gain = found, abs(value - objective.value(found)) / size

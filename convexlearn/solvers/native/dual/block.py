@@ -14,9 +14,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from convexlearn.arrays import total
+from convexlearn.features.contrasts import Contrasts
 from convexlearn.features.operators import Dense, Selection
-from convexlearn.features.per_output import Contrasts
-from convexlearn.functions.choices import Highest
+from convexlearn.functions.choices import Highest, choices_around
 from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.problem.terms import Problem, Solution
 from convexlearn.solvers.base import Solver
@@ -114,6 +114,7 @@ class _Iterate:
 
     def solution(self) -> Solution:
         w, design = self.found.ravel(), self.design
-        alpha = self.u[np.arange(design.n), design.choices[1:]].ravel()
+        others = choices_around(design.reference, design.k)[1:]
+        alpha = self.u[np.arange(design.n), others].ravel()
         slopes = [term.function.derivatives(term.at(w))[0] for term in self.problem.penalties]
         return Solution(w, [alpha, *slopes])
