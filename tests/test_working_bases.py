@@ -138,6 +138,19 @@ def test_a_named_solver_gets_the_working_basis(solver):
     assert fit(spec, YEARS[:, None], target(YEARS)).result.objective == pytest.approx(best)
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"regularizer": "l1", "solve": {"solver": "coordinate_descent"}},
+        {"features": {"expand": ["polynomial", {"type": "polynomial", "degree": 1}]}},
+    ],
+)
+def test_powers_that_rounding_would_merge_are_refused_where_they_get_no_basis(keys):
+    seconds = np.arange(12.0)
+    with pytest.raises(cl.SpecError, match="standardize: true"):
+        cl.solve(powers(2, **keys), 1.7e9 + seconds[:, None], seconds**2)
+
+
 def test_a_standardised_polynomial_of_high_degree():
     x = COLUMNS["skewed"]
     spec = powers(10)

@@ -10,6 +10,9 @@ import numpy as np
 
 from convexlearn.arrays import Array, SparseMatrix
 
+# So many of a spline's breaks stand for all when its conditioning is estimated.
+_MOST_BREAKS = 300
+
 
 def b_splines(x: Array, breaks: Array, degree: int) -> SparseMatrix:
     """Return all the B-splines at these values. Beyond the ends, the outer pieces go on."""
@@ -40,6 +43,8 @@ def in_b_splines(breaks: np.ndarray, degree: int) -> np.ndarray:
 
 def amplification(breaks: Array, degree: int) -> float:
     """Return about how much fitting in truncated powers would magnify rounding."""
+    if len(breaks) > _MOST_BREAKS:
+        breaks = breaks[np.linspace(0, len(breaks) - 1, _MOST_BREAKS).astype(int)]
     matrix = in_b_splines(breaks / np.abs(breaks).max(), degree)
     matrix = np.column_stack([np.ones(len(matrix)), matrix / np.abs(matrix).max(axis=0)])
     return float(np.linalg.cond(matrix))

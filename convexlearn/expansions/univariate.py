@@ -235,12 +235,15 @@ class Spline(_Univariate, Powers):
         return [
             j
             for j, width in enumerate(_truncated_widths(state))
-            if 1 < width <= LARGEST_GROUP and amplification(*_pieces(state, j)) > limit
+            if width > 1 and amplification(*_pieces(state, j)) > limit
         ]
 
-    def change(self, state: State, anchors: list[Any], demand: Demand) -> Change:
+    def change(self, state: State, anchors: list[Any], demand: Demand) -> Change | None:
         """The stable functions are the stated features, and then each such input's B-splines."""
-        starts = np.cumsum([0, *_truncated_widths(state)]).tolist()
+        widths = _truncated_widths(state)
+        if max(widths[j] for j in anchors) > LARGEST_GROUP:
+            return None
+        starts = np.cumsum([0, *widths]).tolist()
         groups, first = [], starts[-1]
         for j in anchors:
             breaks, degree = _pieces(state, j)

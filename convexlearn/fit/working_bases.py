@@ -1,14 +1,17 @@
 """Which blocks of features are fitted in a working basis, and a model moved from one to another."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from convexlearn.arrays import Array, SparseMatrix
 from convexlearn.errors import dotted
 from convexlearn.expansions.base import Expansion, Powers
+from convexlearn.expansions.items import Window
+from convexlearn.expansions.polynomial import Polynomial
 from convexlearn.expansions.working_basis import Demand, applied, decimals, long_decimals
 from convexlearn.features.expanded import Expanded
 from convexlearn.features.fitted import Features, Part
@@ -22,12 +25,21 @@ from convexlearn.penalties.base import Part as PenaltyPart
 from convexlearn.penalties.entropy import RelativeEntropy
 from convexlearn.penalties.on_scores import OnScores
 from convexlearn.solvers.registry import CONIC
-from convexlearn.spec.spec import Spec, blaming
+from convexlearn.spec.spec import Spec, blaming, error_in
 
 # Stated features stay while they magnify rounding at most this much, which leaves ten digits.
 _LIMIT = 1e6
 # The fastest solvers need a norm or a bound on the fitted coefficients, so those stay for longer.
 _LIMIT_FOR_KINKS = 1e8
+# Beyond this, rounding the stated features moves the optimum by more than the usual tolerance.
+_UTMOST = 1e10
+# A regularizer keeps a fit from using their differences, but beyond this they look dependent.
+_UTMOST_IF_REGULARIZED = 1e14
+_TOO_PARALLEL = (
+    "Its powers are so nearly parallel that rounding would change the fit, and this problem cannot "
+    "have a better basis. Set `standardize: true` on the block, lower the `degree`, or for a "
+    "spline use `basis: bspline`. With a named solver, try `solver: auto`."
+)
 # Whatever penalty these take on the coefficients, they also take on a linear map of them.
 _GENERAL_SOLVERS = frozenset(
     {"auto", "native", "interior_point", "augmented_lagrangian", "least_squares"}
@@ -40,6 +52,7 @@ class _Charge(NamedTuple):
     """One part of a regularizer or constraint on the stated features' coefficients."""
 
     part: PenaltyPart
+    is_regularizer: bool
     is_rotation_invariant: bool
 
 
@@ -51,20 +64,19 @@ def in_working_bases(spec: Spec, head: Head, featured: Featured, fitting: Fittin
     charges = cache(partial(_charges, spec, head, features))
     parts = features.parts.copy()
     for j, (part, span) in enumerate(zip(features.parts, features.spans, strict=True)):
-        if not isinstance(part, Expanded) or not isinstance(last := part.steps[-1], Powers):
+        if not isinstance(part, Expanded):
             continue
-        inputs = replace(part, states=part.states[:-1]).features
-        anchors_past = partial(
-            last.anchors, part.states[-1], inputs, partial(fitting.last_inputs, part)
-        )
-        if not (anchors := anchors_past(_LIMIT)):
-            continue
-        demand = _demand(spec, charges(), span)
-        if demand.penalty in ("squares", "kinks") and _needs_plain_penalties(spec, featured):
-            continue
-        if demand.penalty == "kinks":
-            anchors = anchors_past(_LIMIT_FOR_KINKS)
-        parts[j] = part.in_basis(anchors, demand)
+        if anchors := _anchors(part, fitting, _LIMIT):
+            demand = _demand(spec, charges(), span)
+            if demand.penalty == "kinks":
+                anchors = _anchors(part, fitting, _LIMIT_FOR_KINKS)
+            is_mixed = demand.penalty in ("squares", "kinks")
+            if not is_mixed or not _needs_plain_penalties(spec, featured):
+                parts[j] = part = part.in_basis(anchors, demand)
+        for stated in _left_as_stated(part, bool(anchors)):
+            is_damped = _is_regularized(charges(), span)
+            if _anchors(stated, fitting, _UTMOST_IF_REGULARIZED if is_damped else _UTMOST):
+                raise error_in(spec, _TOO_PARALLEL, "features", part.block, "expand")
     features = replace(features, parts=parts)
     if not features.has_working_basis:
         return featured
@@ -73,24 +85,48 @@ def in_working_bases(spec: Spec, head: Head, featured: Featured, fitting: Fittin
     return featured._replace(features=features, matrix=matrix)
 
 
+def _anchors(block: Expanded, fitting: Fitting, limit: float) -> list[Any]:
+    """Return one for each input whose powers, in the last step, magnify rounding beyond `limit`."""
+    if not isinstance(last := block.steps[-1], Powers):
+        return []
+    inputs = replace(block, states=block.states[:-1]).features
+    return last.anchors(block.states[-1], inputs, partial(fitting.last_inputs, block), limit)
+
+
+def _left_as_stated(block: Expanded, wants_basis: bool) -> Iterator[Expanded]:
+    """Yield the block up to each step whose rounded powers may reach the fit as they are."""
+    if wants_basis and block.basis is None:
+        yield block
+    count = len(block.steps)
+    while count > 1 and isinstance(block.steps[count - 1], Polynomial | Window):
+        count -= 1
+        yield replace(block, steps=block.steps[:count], states=block.states[:count])
+
+
 def _charges(spec: Spec, head: Head, features: Features) -> list[_Charge]:
     found, coefficients = [], Coefficients(features, head.n_outputs)
     for index, regularizer in enumerate(spec.regularizer):
         with blaming(spec, "regularizer", index):
             parts = regularizer.parts(coefficients)
-        found += [_Charge(part, regularizer.is_rotation_invariant) for part in parts]
+        found += [_Charge(part, True, regularizer.is_rotation_invariant) for part in parts]
     for index, constraint in enumerate(spec.constraints):
         if constraint.in_own_units and not isinstance(constraint, OnScores):
             with blaming(spec, "constraints", index):
-                found += [_Charge(part, False) for part in constraint.parts(coefficients)]
+                found += [_Charge(part, False, False) for part in constraint.parts(coefficients)]
     return found
+
+
+def _is_regularized(charges: list[_Charge], span: slice) -> bool:
+    """Return whether regularizers see all the features at `span`."""
+    seen = {j for each in charges if each.is_regularizer for j in each.part.view.columns.tolist()}
+    return seen.issuperset(range(span.start, span.stop))
 
 
 def _demand(spec: Spec, charges: list[_Charge], span: slice) -> Demand:
     """Return what the problem asks of the block whose features are at `span`."""
     is_seen = np.zeros(span.stop - span.start, bool)
     is_invariant, has_kinks = True, False
-    for part, is_rotation_invariant in charges:
+    for part, _, is_rotation_invariant in charges:
         view = part.view
         inside = (span.start <= view.columns) & (view.columns < span.stop)
         if not inside.any():
