@@ -7,6 +7,8 @@ from pathlib import Path
 
 # What a machine that does not say is taken to have.
 _ASSUMED = 64e9
+# So few bytes are not worth the system calls, which a quick prediction would feel.
+_SLIGHT = 1e7
 
 
 def available() -> float:
@@ -36,7 +38,7 @@ def _address_space_left() -> float:
 
 def shortage(needed: float) -> str | None:
     """Return a clause that sets these bytes against those available, or None if they fit."""
-    if needed <= (room := available()):
+    if needed <= _SLIGHT or needed <= (room := available()):
         return None
     return f"about {_gigabytes(needed)} of memory, and {_gigabytes(room)} is available"
 

@@ -5,6 +5,7 @@ import sys
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
@@ -12,6 +13,7 @@ from sklearn.linear_model import LogisticRegression
 import convexlearn as cl
 from convexlearn import memory
 from convexlearn.certificate import existence
+from convexlearn.cli import predict
 from convexlearn.features.contrasts import Contrasts
 from convexlearn.features.operators import Dense, Sparse
 from convexlearn.fit.diagnosis import separation
@@ -152,3 +154,27 @@ def test_a_limit_on_address_space_counts():
         "resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9)); print(available())"
     )
     assert 5e8 < float(subprocess.check_output([sys.executable, "-c", program])) < 1e9
+
+
+def test_what_follows_a_fit_is_held_to_the_memory_too(monkeypatch):
+    X, y = classes(1000, 2, 100)
+    model, compiled = cl.solve(SOFTMAX, X, y), cl.compile(SOFTMAX, X, y)
+    monkeypatch.setattr(memory, "available", lambda: 3e7)
+    with pytest.raises(cl.SpecError, match=r"A path of 100 points would take about 0\.1 GB"):
+        compiled.path()
+    assert len(compiled.path(strengths=[10, 1])) == 2
+    with pytest.raises(cl.DataError, match="100 scores for each of 20,000 rows"):
+        model.predict(np.tile(X, (20, 1)))
+    assert compiled.explain().size is None
+
+
+@pytest.mark.parametrize("name, read", [("p.csv", pd.read_csv), ("p.parquet", pd.read_parquet)])
+def test_predictions_that_are_written_in_slices_are_whole(name, read, run, tmp_path, monkeypatch):
+    X, y = classes(50, 2, 4)
+    (model := cl.solve(SOFTMAX, X, y)).save(tmp_path / "model.zip")
+    np.savez(tmp_path / "rows.npz", X=X)
+    monkeypatch.setattr(predict, "_CELLS_AT_ONCE", 70)
+    run("predict", tmp_path / "model.zip", tmp_path / "rows.npz", "--out", tmp_path / name)
+    written = read(tmp_path / name)
+    assert written["prediction"].tolist() == model.predict(X).tolist()
+    assert np.allclose(written.filter(like="p_"), model.predict_proba(X))

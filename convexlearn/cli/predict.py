@@ -1,7 +1,7 @@
 """`convexlearn predict`."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,8 @@ from convexlearn.model.layouts.base import Decoded
 from convexlearn.model.record import Record
 from convexlearn.model.uncertainty.showing import uncertainty_columns
 from convexlearn.printable import printable, spreadsheet_text
+
+_CELLS_AT_ONCE = 2_000_000
 
 
 def run(
@@ -48,15 +50,22 @@ def run(
         # With one table they come before the rows, and with more some come after.
         warn(early := said.copy())
         names, each = [name for name, _ in first], chain([first], batches)
-        rows = (zip(*(values for _, values in columns), strict=True) for columns in each)
+        rows = chain.from_iterable(map(_in_slices, each))
         write_batches(out, names, rows, shown)
     warn(condensed(warning for warning in said if warning not in early))
     warn_if_a_part(out, [data])
 
 
+def _in_slices(columns: list[tuple[str, np.ndarray]]) -> Iterator[Iterable[Iterable[Any]]]:
+    """Yield the rows a slice at a time, since Python's numbers take four times an array's room."""
+    step = max(_CELLS_AT_ONCE // len(columns), 1)
+    for start in range(0, len(columns[0][1]), step):
+        yield zip(*(values[start : start + step].tolist() for _, values in columns), strict=True)
+
+
 def _predicted(
     record: Record, table: Table, shown: Callable[[str], str], is_typed: bool, said: list[str]
-) -> list[tuple[str, list[Any]]]:
+) -> list[tuple[str, np.ndarray]]:
     scores = record.scores(table)
     found = record.decode(table, scores)
     # Empty lines part the examples of a structure.
@@ -68,10 +77,10 @@ def _predicted(
 
 def _columns(
     record: Record, scores: Array, found: Decoded, shown: Callable[[str], str], is_typed: bool
-) -> list[tuple[str, list[Any]]]:
+) -> list[tuple[str, np.ndarray]]:
     head, (predictions, chances) = record.head, found
     if record.spec.structure == "parse":
-        return [("prediction", list(map(shown, predictions.tolist())))]
+        return [("prediction", np.array(list(map(shown, predictions.tolist())), object))]
     if head.classes is not None and head.kind != "shares" and not is_typed:
         cells = {label: shown(spreadsheet_text(label_text(label))) for label in head.classes}
         predictions = np.vectorize(cells.__getitem__, otypes=[object])(predictions)
@@ -79,8 +88,8 @@ def _columns(
     if is_typed and any(isinstance(c, int) and abs(c) >= 2**63 for c in head.classes or ()):
         predictions = predictions if head.kind == "shares" else predictions.astype(str)
 
-    def each(prefix: str, names: list[str], values: np.ndarray) -> list[tuple[str, list[Any]]]:
-        return [(prefix + name, line) for name, line in zip(names, values.T.tolist(), strict=True)]
+    def each(prefix: str, names: list[str], values: np.ndarray) -> list[tuple[str, np.ndarray]]:
+        return [(prefix + name, line) for name, line in zip(names, values.T, strict=True)]
 
     if head.kind == "codes":
         return each("", head.texts, predictions)
@@ -90,7 +99,7 @@ def _columns(
         best = scores if scores.ndim == 1 else scores.max(axis=1)
         if record.structured and scores.ndim == 2:
             best = scores[found.predictions[:, None] == np.array(head.names)]
-        columns = [("prediction", predictions.tolist()), ("score", best.tolist())]
+        columns = [("prediction", predictions), ("score", best)]
     if scores.ndim == 2:
         columns += each("score_", head.texts, scores)
     if chances is not None:

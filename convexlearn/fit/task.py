@@ -11,6 +11,7 @@ from convexlearn.features.fitted import Features
 from convexlearn.fit.bespoke import Bespoke
 from convexlearn.fit.formulation import Sample
 from convexlearn.fit.inputs.examples import Examples
+from convexlearn.fit.inputs.footprint import bytes_to_fit
 from convexlearn.kernels.base import Kernel
 from convexlearn.model.head import Head
 from convexlearn.model.layouts.base import Layout
@@ -56,6 +57,14 @@ class Task:
     def problem(self) -> Problem:
         assert isinstance(self.posed, Problem)
         return self.posed
+
+    def bytes_for_outputs(self) -> float:
+        """Return about what a fit takes for its many outputs, if it has them in this process."""
+        if self.parts is not None:
+            return 0.0
+        head, n_rows = self.head, self.training.table.n_rows
+        width = len(self.features.names) if self.kernel is None else 0
+        return bytes_to_fit(self.spec, head.kind, head.n_outputs, n_rows, n_features=width)
 
     def features_of(self, columns: Indices) -> Indices:
         """The feature that each of these columns of the problem belongs to; −1 for an intercept."""

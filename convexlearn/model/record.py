@@ -15,6 +15,7 @@ from convexlearn.features.fitted import Features, Unexpanded
 from convexlearn.functions.smooth import sigmoid
 from convexlearn.kernels.combined import MultipleKernel
 from convexlearn.losses.multiclass import Softmax
+from convexlearn.memory import shortage
 from convexlearn.model.head import Head
 from convexlearn.model.latent.clusters import Clusters
 from convexlearn.model.latent.codes import Codes
@@ -33,6 +34,8 @@ from convexlearn.spec.tables import open_table, role
 
 # Singular values below this fraction of the largest do not count towards the rank.
 _NEGLIGIBLE = 1e-7
+# A prediction holds each score, and two more numbers on the way to its probability.
+_BYTES_PER_SCORE = 24.0
 # The share of the largest coefficient to which an optimal fit has found the others.
 _SOLVED = 1e-6
 
@@ -106,6 +109,7 @@ class Record:
 
     def scores(self, table: Table, offset: Any = None) -> Array:
         """Those that predictions follow from, which for codes are all the codes."""
+        self._require_room(table)
         inputs, offsets = self.inputs(table), self.offsets(table, offset)
         with np.errstate(over="ignore", invalid="ignore"):
             if isinstance(self.latent, Codes) and self.head.kind == "codes":
@@ -118,6 +122,14 @@ class Record:
                 "Correct or remove the row."
             )
         return scores
+
+    def _require_room(self, table: Table) -> None:
+        count = self.head.n_outputs if self.head.key is None else 1
+        if lack := shortage(_BYTES_PER_SCORE * count * table.n_rows):
+            raise DataError(
+                f"{table.source}: {count:,} scores for each of {table.n_rows:,} rows would take "
+                f"{lack}. Predict the rows in batches, or from a folder of parts."
+            )
 
     def open(self, data: Any, groups: Any = None, stated: Data | None = None) -> Table:
         """Rows to predict, perhaps with keys that are `stated` for their file."""

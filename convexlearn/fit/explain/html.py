@@ -33,7 +33,7 @@ def _coded(text: str) -> Html:
 def route_html(route: Route, program: str | None) -> Html:
     size = ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in (route.size or {}).items())
     rows = [
-        ["Program", f"{program}: {size}" if program else "no conic form"],
+        ["Program", (f"{program}: {size}" if size else program) or "no conic form"],
         ["Route", _coded(f"{route.solver}, {route.form} form: {route.reason}")],
         *[["Rewrites", items(route.rewrites, "ol")]] * bool(route.rewrites),
     ]

@@ -15,6 +15,7 @@ from convexlearn.fit.linear import plan_for
 from convexlearn.fit.search.planner import passed_over
 from convexlearn.fit.search.running import first_attempt, prepare
 from convexlearn.fit.task import Task
+from convexlearn.memory import shortage
 from convexlearn.problem.boosting import Boosting
 from convexlearn.problem.completion import LOW_RANK, Completion
 from convexlearn.problem.kernel import KernelProblem
@@ -34,6 +35,8 @@ from convexlearn.solvers.registry import (
 _REPRESENTER = (
     "Write the weights as a combination of the rows, W = Φ′A, so that only K = ΦΦ′ is needed."
 )
+# Counting the cones describes the loss, which takes this much for each of its entries.
+_BYTES_TO_COUNT = 400.0
 _DUAL = "Take the Fenchel dual, the greatest −L*(α) − α′Kα/2β, and recover A = −α/β."
 
 
@@ -66,7 +69,7 @@ def first_route(task: Task) -> Route:
 
 
 def _size(problem: Problem, more_variables: int = 0) -> dict[str, int] | None:
-    if problem.needs is None:
+    if problem.needs is None or shortage(_BYTES_TO_COUNT * problem.n_rows):
         return None
     size = size_of(problem)
     return size | {"variables": size["variables"] + more_variables}

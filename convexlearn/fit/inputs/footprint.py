@@ -19,19 +19,27 @@ _PER_TEST_SCORE = 6
 _PER_COEFFICIENT = 25
 
 
+def bytes_to_fit(
+    spec: Spec, kind: Kind, n_outputs: int, n_rows: int, n_test: int = 0, n_features: int = 0
+) -> float:
+    """Return what the many outputs of one fit take, and zero for other kinds of model."""
+    if kind not in ("classes", "shares", "targets", "tasks") or spec.structure:
+        return 0.0
+    # A row has the score of its own task alone.
+    scores = 0 if kind == "tasks" else _per_score(spec, kind) * n_rows + _PER_TEST_SCORE * n_test
+    return 8.0 * n_outputs * (scores + _PER_COEFFICIENT * n_features)
+
+
 def require_room(
     spec: Spec, kind: Kind, n_outputs: int, n_rows: int, n_test: int = 0, n_features: int = 0
 ) -> None:
     """Refuse a fit that would not fit in memory."""
-    if kind not in ("classes", "shares", "targets", "tasks") or spec.structure:
+    needed = bytes_to_fit(spec, kind, n_outputs, n_rows, n_test, n_features)
+    if (lack := shortage(needed)) is None:
         return
-    # A row has the score of its own task alone.
-    scores = 0 if kind == "tasks" else _per_score(spec, kind) * n_rows + _PER_TEST_SCORE * n_test
-    coefficients = _PER_COEFFICIENT * n_features
-    if (lack := shortage(8.0 * n_outputs * (scores + coefficients))) is None:
-        return
+    is_for_rows = 2 * bytes_to_fit(spec, kind, n_outputs, n_rows, n_test) >= needed
     outputs = {"targets": "outputs", "tasks": "tasks"}.get(kind, "classes")
-    count, what = (n_rows, "rows") if scores >= coefficients else (n_features, "features")
+    count, what = (n_rows, "rows") if is_for_rows else (n_features, "features")
     remedy = f"Use fewer {what} or {outputs}"
     if kind == "targets":
         remedy += ", or fit the outputs a few at a time"

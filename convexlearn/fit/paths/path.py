@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
+from convexlearn.errors import SpecError
 from convexlearn.fit.compiling import compile_task
 from convexlearn.fit.driver import Fitter, record_of, solving
 from convexlearn.fit.inputs.examples import Given
@@ -20,8 +21,10 @@ from convexlearn.fit.task import Task
 from convexlearn.fit.thresholds.largest_strength import largest_strength
 from convexlearn.fit.thresholds.scales import scales_of
 from convexlearn.fit.thresholds.threshold import Largest
+from convexlearn.memory import shortage
 from convexlearn.model.record import Record
 from convexlearn.model.result import Status
+from convexlearn.problem.kernel import KernelProblem
 from convexlearn.problem.terms import Problem
 from convexlearn.progress import Progress
 from convexlearn.solvers.budget import Budget
@@ -94,6 +97,7 @@ def trace(
     if not task.spec.regularizer[grid.index].strength:
         message = "It was compiled at strength zero, which leaves it out. Give it any other."
         raise error_in(task.spec, message, "regularizer", grid.index)
+    _require_room(task, grid.count if grid.strengths is None else len(grid.strengths))
     budget, records = Budget(task.spec.solve.time_limit, listener), list[Record]()
     products: list[Array | None] = []
     with solving(task, budget, keep_after):
@@ -122,6 +126,17 @@ def trace(
     if task.spec.uncertainty is not None:
         cause.append("A path's models have no `uncertainty`. For that, solve at one strength.")
     return Traced(strengths, records, _warnings(strengths, records) + cause, status)
+
+
+def _require_room(task: Task, count: int) -> None:
+    """Refuse a path whose points, each with its coefficients and duals, would not fit in memory."""
+    if not isinstance(task.posed, Problem | KernelProblem):
+        return
+    n_scores = task.samples["train"].y.size
+    # A kernel's point has a coefficient and a product for each score.
+    width = task.posed.width if isinstance(task.posed, Problem) else n_scores
+    if lack := shortage(task.bytes_for_outputs() + 8.0 * count * (n_scores + 2 * width)):
+        raise SpecError(f"A path of {count:,} points would take {lack}. Ask for fewer points.")
 
 
 def _default_ratio(task: Task, index: int, largest: Largest) -> float:

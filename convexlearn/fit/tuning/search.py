@@ -34,6 +34,7 @@ from convexlearn.fit.tuning.grid import Grid, Scored
 from convexlearn.fit.tuning.quick_path import has_quick_path
 from convexlearn.fit.tuning.scoring import Judge
 from convexlearn.functions.piecewise import as_quadratic
+from convexlearn.memory import shortage
 from convexlearn.model.result import Tuning
 from convexlearn.problem.terms import Problem
 from convexlearn.solvers.budget import Budget
@@ -107,7 +108,12 @@ class _Search:
         if has_quick_path(task) and as_quadratic(task.problem.loss) is not None:
             is_worth_it = _size(task) >= 50 * _LEAST_PARALLEL and is_worth_it
         self.jobs = tune.jobs or (None if is_worth_it and _size(task) >= _LEAST_PARALLEL else 1)
-        self.keeps = 16 * _size(task) * len(folds) <= task.spec.solve.memory * 1e9
+        for_outputs = task.bytes_for_outputs()
+        if not tune.jobs and shortage(for_outputs * min(parallel.allowed(), len(folds))):
+            self.jobs = 1
+        # Between its fits a fold holds about a quarter of its peak.
+        held = 16 * _size(task) + for_outputs / 4
+        self.keeps = held * len(folds) <= task.spec.solve.memory * 1e9
         self.spread: Spread | None = None
         # No fingerprint tells whether a Python function is the one that gave the scores.
         self._keeper = current.get() if is_plain else None

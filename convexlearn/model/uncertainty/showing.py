@@ -23,7 +23,7 @@ _MOST_ESTIMATES = 40
 
 def uncertainty_columns(
     record: Record, table: Table, scores: Array, text: Callable[[str], str]
-) -> list[tuple[str, list[Any]]]:
+) -> list[tuple[str, np.ndarray]]:
     """`text` makes a user's text safe where it is to be written."""
     if record.belief is not None and (figures := record.result.uncertainty) is not None:
         found = record.belief.forecast(record, table, scores, figures.level)
@@ -45,11 +45,11 @@ def uncertainty_columns(
         cells = np.array([text("|".join(labels[kind])) for kind in kinds], object)
         shape = found.sets.shape[: 1 + (record.head.kind == "targets")]
         named |= {"set": cells[places].reshape(shape), "set_size": found.sets.sum(2).reshape(shape)}
-    columns: list[tuple[str, list[Any]]] = []
+    columns: list[tuple[str, np.ndarray]] = []
     for key, values in named.items():
         if values is not None:
             headings = [f"{key}_{name}" for name in found.names] if values.ndim == 2 else [key]
-            columns += zip(headings, values.reshape(table.n_rows, -1).T.tolist(), strict=True)
+            columns += zip(headings, values.reshape(table.n_rows, -1).T, strict=True)
     return columns
 
 
