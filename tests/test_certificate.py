@@ -53,12 +53,12 @@ def test_no_guess_at_the_duals_gives_a_false_bound(loss, regularizer, seed):
 
 def test_a_broken_constraint_is_not_optimal_however_low_the_objective():
     X, y = data_for("squared")
-    limit = {"type": "linear", "terms": {"x0": 1}, "equals": 0.05}
+    limit = {"type": "linear", "terms": {"x0": 1}, "equals": 2}
     found = cl.compile({"loss": "squared", "constraints": limit}, X, y).verify(
         free := fit({"loss": "squared"}, X, y)
     )
     assert found.status == "inaccurate"
-    assert found.violation == pytest.approx(abs(free.coef[0] - 0.05) / 0.05)
+    assert found.violation == pytest.approx(abs(free.coef[0] - 2) / 2)
 
 
 def test_the_gap_of_a_tiny_objective_is_relative_to_the_best_constant():

@@ -44,6 +44,7 @@ def functions_of(component, seed):
     coefficients = SimpleNamespace(
         select=features.select,
         by_source=features.by_source,
+        chains=lambda names: [features.select(names)],
         n_outputs=k,
         rises=lambda name: sparse.eye_array(5, format="csr")[features.select([name])],
     )
