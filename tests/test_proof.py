@@ -46,6 +46,23 @@ def test_a_wild_target_gives_the_fit_of_a_merely_large_one(family, loss):
     assert wild.predict(X) == pytest.approx(large.predict(X), abs=1e-3)
 
 
+@pytest.mark.parametrize("family", ["lasso", "kernel"])
+@pytest.mark.parametrize("loss", [{"type": "quantile", "tau": 0.1}, {"type": "huber"}])
+def test_wild_targets_may_be_the_majority(family, loss):
+    X, y, _ = regression(200)
+    sides = np.where(np.arange(120) % 2 | (loss["type"] == "quantile"), 1, -1)
+    spec = {**FAMILIES[family], "loss": loss}
+    large, wild = (proved(spec, X, moved(y, slice(120), size * sides)) for size in (1e2, 1e9))
+    assert np.ptp(wild.predict(X) - large.predict(X)) < 0.01
+
+
+@pytest.mark.parametrize("family", ["lasso", "kernel"])
+def test_a_fit_among_large_targets_is_proved_beside_tiny_ones(family):
+    X, y, other = regression(200)
+    y = np.where(X[:, 0] > -0.3, 1e3 * np.abs(y), 1e-6 * other)
+    proved({**FAMILIES[family], "loss": {"type": "quantile", "tau": 0.3}}, X, y)
+
+
 @pytest.mark.parametrize("loss", ["huber", "absolute"])
 def test_a_wild_target_does_not_let_a_constant_pass(loss):
     X, y, _ = regression()

@@ -20,6 +20,11 @@ from convexlearn.functions.smooth import CurveSum
 from convexlearn.losses.families import Family
 from convexlearn.losses.residual_law import ResidualLaw
 
+# A weighted quantile to start from is taken on at most this many rows.
+_MOST_SORTED = 5_000
+# It replaces the median once that is this many times as far away as its own neighbours are.
+_APART = 1e4
+
 
 class Choices(NamedTuple):
     """Each row's classes in a column: its reference class, and then the others in order."""
@@ -144,6 +149,24 @@ class Loss(Summand):
         )
 
 
+def starting_constant(targets: Array, weight: Array, level: float) -> float:
+    """Return the median, unless the weighted quantile at `level` lies among other rows far from it.
+
+    Scores are measured from here, so it must be where the fit will be even if most targets are wild.
+    """
+    median = float(np.partition(targets, len(targets) // 2)[len(targets) // 2])
+    if level == 0.5 and np.ptp(weight) == 0:
+        return median
+    rows = slice(None, None, len(targets) // _MOST_SORTED + 1)
+    order = np.argsort(targets[rows])
+    ordered = targets[rows][order]
+    below = np.cumsum(weight[rows][order])
+    quantile = float(ordered[np.searchsorted(below, level * below[-1])])
+    distances = np.abs(ordered[ordered != quantile] - quantile)
+    is_apart = len(distances) and abs(quantile - median) > _APART * np.quantile(distances, 0.02)
+    return quantile if is_apart else median
+
+
 class ResidualLoss(Loss):
     """A function of the residual r = z − y."""
 
@@ -151,7 +174,7 @@ class ResidualLoss(Loss):
         return y
 
     def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:
-        return float(np.partition(y - offset, len(y) // 2)[len(y) // 2])
+        return starting_constant(y - offset, weight, 0.5)
 
     def unit(self, z: Array, y: Array) -> float:
         spread, size = float(np.abs(z).mean()), float(np.abs(y).max())

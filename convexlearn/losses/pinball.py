@@ -10,7 +10,7 @@ from convexlearn.arrays import Array, Entrywise, Indices
 from convexlearn.components.values import Fraction, NonNegative, one_or_list
 from convexlearn.functions.base import Function
 from convexlearn.functions.piecewise import Piece, Piecewise
-from convexlearn.losses.base import Loss, ResidualLoss
+from convexlearn.losses.base import Loss, ResidualLoss, starting_constant
 
 
 class Absolute(ResidualLoss):
@@ -48,6 +48,9 @@ class Quantile(ResidualLoss):
             if isinstance(self.tau, list)
             else {}
         )
+
+    def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:
+        return starting_constant(y - offset, weight, float(np.median(self.tau)))
 
     def function_of_outputs(self, y: Array, weight: Entrywise, output: Indices) -> Function:
         levels = np.atleast_1d(self.tau)

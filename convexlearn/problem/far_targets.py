@@ -21,6 +21,11 @@ from convexlearn.remote import each_held, each_summed, summed
 FAR = 1e3
 # Pulling in gains too little unless some residual is this many times farther still.
 WELL_BEYOND = 10
+# So many residuals, and this share of them, make a group of ordinary ones among far ones.
+_LEAST_ORDINARY = 5
+_LEAST_ORDINARY_SHARE = 0.02
+# A residual below this share of the median one is the rounding of a tie.
+_ROUNDING = 1e-14
 
 
 def typical_size(values: Array) -> float:
@@ -30,6 +35,21 @@ def typical_size(values: Array) -> float:
     return float(np.partition(sizes, middle)[middle]) if len(sizes) else 0.0
 
 
+def ordinary_size(values: Array) -> float:
+    """Return the typical size of the values that are not far, even where most of them are.
+
+    Those are the ones below the lowest wide gap in size, unless only a handful lie below it.
+    """
+    sizes = np.abs(values[values != 0])
+    least = max(_LEAST_ORDINARY, int(_LEAST_ORDINARY_SHARE * len(sizes)))
+    median = typical_size(sizes)
+    if np.count_nonzero(sizes < median / (FAR * WELL_BEYOND)) < least:
+        return median
+    sizes = np.sort(sizes[(sizes <= median) & (sizes > _ROUNDING * median)])
+    gaps = np.flatnonzero(sizes[least:] > FAR * WELL_BEYOND * sizes[least - 1 : -1])
+    return typical_size(sizes[: least + gaps[0]]) if len(gaps) else median
+
+
 def has_linear_tails(function: object) -> bool:
     return isinstance(function, Piecewise) and all(p.sides == 2 for p in function.pieces)
 
@@ -37,7 +57,7 @@ def has_linear_tails(function: object) -> bool:
 def far_limit_of(function: Piecewise, residuals: Array) -> float:
     """Return the size beyond which a residual is both far and in the loss's linear part."""
     bends = (np.abs(p.kink) + p.softness * (p.upper - p.lower) for p in function.pieces)
-    return max(FAR * typical_size(residuals), *(2 * float(np.max(bend)) for bend in bends))
+    return max(FAR * ordinary_size(residuals), *(2 * float(np.max(bend)) for bend in bends))
 
 
 @memoised
@@ -89,6 +109,11 @@ def pulled_in(problem: Problem, limit: Entrywise, scores: Sequence[Entrywise]) -
 
 
 def _pulled_block(limit: Entrywise, block: Term, scores: Entrywise) -> Term:
+    # A fit that has gone out among the far targets has no digits for residuals near the limit.
+    for own in np.unique(limit) if np.ndim(scores) else ():
+        is_own = np.broadcast_to(limit == own, np.shape(scores))
+        if (reach := typical_size(np.asarray(scores)[is_own])) > own:
+            limit = np.where(is_own, FAR * reach, limit)
     return replace(block, shift=np.clip(block.shift, -limit - scores, limit - scores))
 
 

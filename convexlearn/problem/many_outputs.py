@@ -55,7 +55,10 @@ def separate_outputs(
     n, k, variants = matrix.shape[0], len(outputs), list(loss.variants().values()) or [loss]
     offsets = [offset[each.rows] if isinstance(offset, np.ndarray) else 0.0 for each in outputs]
     centres = np.array(
-        [loss.centre(each.y, each.weight, o) for each, o in zip(outputs, offsets, strict=True)]
+        [
+            variants[c % len(variants)].centre(each.y, each.weight, offsets[c])
+            for c, each in enumerate(outputs)
+        ]
     )
     origins = centres * has_intercept
     base, coordinates = _design(matrix, has_intercept, origins)
