@@ -175,6 +175,76 @@ def test_ordinary_rows_are_never_taken_for_totals():
         assert not len(summary_rows(as_table(columns), ["y"]))
 
 
+def closed_by(*rows):
+    """Return the shops, followed by rows of these labels, each with the statistic named."""
+    figures = shops()[["ads", "sales"]]
+    below = [{"shop": label, **(figures.agg(how) if how else {})} for label, how in rows]
+    return pd.concat([shops(), pd.DataFrame(below)], ignore_index=True)
+
+
+SOURCE = ("Source: survey", None)
+STATISTICS = [(how.title(), how) for how in ("sum", "mean", "median", "std", "min", "max", "count")]
+FOLLOWED = {
+    "blank, note": closed_by(("", "sum"), SOURCE),
+    "named, notes": closed_by(("All shops", "sum"), *[SOURCE] * 5),
+    "average, note": closed_by(("Average", "mean"), *[SOURCE] * 5),
+    "blank, average": closed_by(("", "sum"), ("Average", "mean")),
+    "average, named": closed_by(("Average", "mean"), ("All shops", "sum"), ("Max", "max")),
+    "total, count": closed_by(("Total", "sum"), ("Count", "count")),
+    "extremes": closed_by(("Min", "min"), ("Max", "max")),
+    "statistics": closed_by(*STATISTICS, SOURCE),
+    "described": pd.concat([shops(), shops().describe().reset_index(names="shop")]),
+    "within": closed_by(("World", "sum")).iloc[[*range(20), 30, *range(20, 30)]],
+}
+
+
+@pytest.mark.parametrize("case", FOLLOWED)
+def test_a_summary_is_found_whatever_follows_it(write, case):
+    path = write("t.csv", FOLLOWED[case].to_csv(index=False))
+    model = cl.solve(SQUARED | {"features": ["ads"]}, path, "sales")
+    assert model.coef[0] == pytest.approx(np.polyfit(shops().ads, shops().sales, 1)[0])
+    assert cl.evaluate(model, path).rows == 30
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        closed_by(("Max", "max")),
+        closed_by(("Total", "sum"), ("Count", "max")),
+        FOLLOWED["within"].drop(columns="ads"),
+    ],
+)
+def test_a_row_that_may_be_a_summary_or_data_is_refused(frame):
+    with pytest.raises(cl.DataError, match="keep_totals"):
+        summary_rows(as_table(frame), ["sales"])
+
+
+def test_a_row_that_a_total_counts_is_kept():
+    for name, ads, sales in (("Max", 70, 800.0), ("Mall", *shops()[["ads", "sales"]].sum())):
+        last = pd.DataFrame([{"shop": name, "ads": ads, "sales": sales}])
+        frame = with_total(pd.concat([shops(), last]), "Total")
+        assert summary_rows(as_table(frame), ["sales"]).tolist() == [31]
+
+
+def test_statistics_that_are_levels_are_kept():
+    columns = {"method": ["sum", "mean", "median", "min", "max"] * 4, "y": [90.5] * 20}
+    assert not len(summary_rows(as_table(columns), ["y"]))
+
+
+def test_a_row_whose_target_is_zero_is_no_sum():
+    columns = {"name": [*"ABCDEFG"], "x": [21, 10, 5, 1, 1, 2, 2], "y": [0, 0, 22, 7, 0, 5, 19]}
+    assert not len(summary_rows(as_table(columns), ["y"]))
+
+
+def test_no_named_row_of_skewed_data_is_dropped():
+    random = np.random.default_rng(0)
+    for _ in range(300):
+        names = random.permutation(["Max", "Min", "SD", "Ann", "Bo", "Cy", "Di", "Ed", "Flo"])
+        x = random.lognormal(3, 2, 9).round(1)
+        columns = {"name": names, "x": x, "y": x * random.lognormal(0, 0.3, 9)}
+        assert not len(summary_rows(as_table(columns), ["y"]))
+
+
 def test_a_total_may_come_first_under_any_name():
     people = np.array([83.2, 67.9, 59.1, 47.6, 37.7, 19.0])
     columns = {"area": ["EU", *"ABCDEF"], "people": [people.sum(), *people]}
