@@ -93,6 +93,40 @@ def test_codes_with_leading_zeros_are_levels(tmp_path, write, ending):
     assert cl.solve(SQUARED | {"features": {"numeric": True}}, parts).feature_names == ["zip"]
 
 
+def test_codes_are_never_levels_in_silence():
+    (warning,) = cl.solve(SQUARED, POSTCODES, "y").result.warnings
+    assert "'zip'" in warning and "`numeric: true`" in warning
+    stated = cl.solve(SQUARED | {"features": {"categorical": True}}, POSTCODES, "y")
+    assert not stated.result.warnings
+
+
+def test_padded_numbers_that_mostly_differ_need_a_key(write):
+    path = write("t.csv", "ads,y\n" + "".join(f"{x:03d},{7 - 3 * x}\n" for x in range(90, 110)))
+    with pytest.raises(cl.DataError, match=r"'ads'.*`numeric: true`.*`categorical: true`"):
+        cl.solve(SQUARED, path, "y")
+    assert cl.solve(SQUARED | {"features": {"numeric": True}}, path, "y").coef == pytest.approx(-3)
+    assert len(cl.solve(SQUARED | {"features": {"categorical": True}}, path, "y").coef) == 19
+
+
+def test_months_as_statistical_offices_write_them(write):
+    path = write("t.csv", "month,y\n1970M01,0\n1970M02,31\n1970M03,59\n")
+    assert cl.solve(SQUARED, path, "y").predict({"month": ["1971M01"]}) == pytest.approx([365])
+
+
+def test_an_unread_compression_is_named(tmp_path):
+    POSTCODES.to_csv(tmp_path / "t.csv.zip")
+    (tmp_path / "t.csv.zst").write_bytes(b"\x28\xb5\x2f\xfd\x20\x04\x21\0\0y\n1\n")
+    for ending, name in (("zip", "zip archive"), ("zst", "zstd file")):
+        with pytest.raises(cl.DataError, match=f"is a {name}.*Unpack"):
+            cl.solve(SQUARED, tmp_path / f"t.csv.{ending}", "y")
+
+
+@pytest.mark.filterwarnings("error::DeprecationWarning")
+def test_a_workbook_is_read_with_no_deprecated_call(tmp_path):
+    pd.DataFrame({"x": [1, 2, 3], "y": [2, 4, 6]}).to_excel(tmp_path / "t.xlsx", index=False)
+    assert cl.solve(SQUARED, tmp_path / "t.xlsx", "y").coef == pytest.approx([2])
+
+
 def test_label_sets_are_matched_by_number(write):
     spec = {"loss": "logistic", "regularizer": {"type": "l2", "strength": 0.1}}
     train = write("train.svm", "0,2 1:1\n2,3 2:1\n0,3 3:1\n" * 10)

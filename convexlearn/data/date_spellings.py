@@ -57,6 +57,7 @@ def _patterns() -> list[tuple[re.Pattern[str], Literal["plain", "numerals", "par
     numerals += rf"(?P<a>\d\d?)(?P<mark>[-/.])(?P<b>\d\d?)(?P=mark){year}{time}"
     parts = [
         rf"{full}[-/](?P<month>\d\d)",
+        rf"{full}[- ]?m(?P<month>\d\d?)",
         rf"(?P<month>\d\d?)/{full}",
         rf"{name},?[- ]{full}",
         rf"{full}[- ]{name}",

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from convexlearn.data.faults import NoRowsError, read_as
-from convexlearn.data.formats import BINARY, CORPORA, binary_format, text_format
+from convexlearn.data.formats import BINARY, CORPORA, binary_format, is_zipped_table, text_format
 from convexlearn.data.memory import from_memory
 from convexlearn.data.parts import part_files
 from convexlearn.data.readers.corpora import format_of, read_corpus
@@ -77,6 +77,10 @@ def read_file(source: str, options: Options) -> Table:
         what = f"is {BINARY[found]}" if found else f"is not {BINARY[stated]}"
         raise DataError(
             f"{source} {what}, but data.format is {stated}. Correct or remove that key."
+        )
+    if found == "xlsx" and is_zipped_table(data):
+        raise DataError(
+            f"{source} is a zip archive, and only gzip, bzip2 and xz are read. Unpack it first."
         )
     if found == "xlsx":
         from convexlearn.data.readers.workbooks import read_workbook

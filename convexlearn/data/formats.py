@@ -26,9 +26,19 @@ def binary_format(data: bytes) -> Format | None:
     if data.startswith(b"\x93NUMPY"):
         return "npz"
     if data.startswith(b"PK\x03\x04"):
-        first_name = data[30 : 30 + int.from_bytes(data[26:28], "little")]
-        return "npz" if first_name.endswith(b".npy") else "xlsx"
+        return "npz" if _first_member(data).endswith(b".npy") else "xlsx"
     return "xlsx" if data.startswith(b"\xd0\xcf\x11\xe0") else None
+
+
+def is_zipped_table(data: bytes) -> bool:
+    """Return whether this is a zip archive of data files, where a workbook is one of XML."""
+    endings = (b".csv", b".tsv", b".txt", b".json", b".jsonl", b".parquet")
+    return data.startswith(b"PK\x03\x04") and _first_member(data).lower().endswith(endings)
+
+
+def _first_member(archive: bytes) -> bytes:
+    """Return the name of a zip archive's first file."""
+    return archive[30 : 30 + int.from_bytes(archive[26:28], "little")]
 
 
 def text_format(source: str, data: bytes) -> Format | None:

@@ -32,6 +32,8 @@ from convexlearn.features.level_order import (
 )
 
 MOST_LEVELS = 1_000_000
+# In the smallest tables, even so few codes need not recur.
+_FEW_CODES = 5
 # The end of the year 9999. A larger number is no count of days since 1970.
 _LAST_DAY = 2_932_896
 UNSEEN = "not seen in training"
@@ -46,8 +48,8 @@ class Source:
     standardize: bool = False
     categorical: bool = False
     missing: Policy = "error"
-    # Whether codes such as 01234 are numbers all the same.
-    numeric: bool = False
+    # Whether whole numbers with leading zeros are numbers or codes; None if the spec does not say.
+    numeric: bool | None = None
     # For its categories: the order of their levels, and the one to leave out where one is.
     levels: list[str] | None = None
     reference: str | None = None
@@ -293,7 +295,7 @@ def fit_columns(
     policies = policies_of(sources)
     with offering_policies():
         levels = {
-            column: _levels_of(table, column, column in policies)
+            column: _levels_of(table, source, column, column in policies)
             for source in sources
             if source.categorical or not table.is_in_one_array(source.columns)
             for column in source.columns
@@ -372,9 +374,10 @@ def with_moments(
     return replace(fitted, deviations=deviations, means=middles)
 
 
-def _levels_of(table: Table, column: str, may_have_gaps: bool) -> list[Label]:
+def _levels_of(table: Table, source: Source, column: str, may_have_gaps: bool) -> list[Label]:
     rows = table.take(np.flatnonzero(~table.missing(column))) if may_have_gaps else table
     values = rows.levels(column).values if rows.n_rows else []
+    check_codes(table, source, column, len(values), rows.n_rows)
     check_levels(table, column, len(values), rows.n_rows)
     return named_levels(values)
 
@@ -386,6 +389,30 @@ def named_levels(values: list[Label]) -> list[Label]:
     ]
 
 
+def check_codes(table: Table, source: Source, column: str, n_levels: int, n_rows: int) -> None:
+    """Warn if only its leading zeros make the column a category, and refuse if few values recur.
+
+    Such numbers may be codes or padded quantities. `n_rows` have a value.
+    """
+    is_stated = source.categorical or source.numeric is not None or source.levels is not None
+    if is_stated or not table.holds_codes(column) or not table.is_numeric(column):
+        return
+    subject = f"{table.source}: column {column!r} has whole numbers with leading zeros"
+    # Values recur less within a fold, which must not be refused where all the rows are not.
+    n_left_out = max(table.n_all_rows - table.n_rows, 0)
+    if n_levels > max((n_rows + n_left_out) / 2, _FEW_CODES):
+        raise DataError(
+            f"{subject}, and most of them differ, so they may be quantities or codes. On its "
+            "block in `features`, set `numeric: true` for quantities or `categorical: true` for "
+            f"codes. To leave it out, write `features: {{exclude: [{column}]}}`."
+        )
+    table.warn(
+        f"{subject}, so it is taken for a category with {n_levels:,} level(s). If they are "
+        "quantities, set `numeric: true` on its block in `features`; `categorical: true` "
+        "confirms the category."
+    )
+
+
 def check_levels(table: Table, column: str, n_levels: int, n_rows: int | None) -> None:
     """`n_rows` have a value; None where these are only some of the rows."""
     count = f"{table.source}: column {column!r} has {n_levels:,} different values"
@@ -393,8 +420,6 @@ def check_levels(table: Table, column: str, n_levels: int, n_rows: int | None) -
         f"To leave it out, write `features: {{exclude: [{column}]}}`; for free text, use "
         "`expand: text`."
     )
-    if n_levels > 10 and table.holds_codes(column):
-        remedy += " Its leading zeros make it a category, unless its block has `numeric: true`."
     if n_levels > MOST_LEVELS:
         raise DataError(f"{count}, and a category may have {MOST_LEVELS:,}. {remedy}")
     if n_rows is not None and n_levels > max(0.9 * n_rows, 10):

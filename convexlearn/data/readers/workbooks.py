@@ -70,7 +70,7 @@ def _named(sheet: str, names: list[str]) -> str | None:
 
 
 def _rows(book: CalamineWorkbook, name: str) -> _Rows:
-    sheet = book.get_sheet_by_name(name)
+    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
     return list(enumerate(sheet.to_python(skip_empty_area=False) if sheet.height else [], 1))
 
 

@@ -145,7 +145,7 @@ def _fit_blocks(spec: Spec, examples: Examples, fitting: Fitting) -> Featured:
 def _source(spec: Spec, table: Table, block: Block, names: list[str]) -> Source:
     # Whoever asks for a curve of the hours 00 to 23 means them as numbers.
     is_curve = bool(block.columns) and any(step.type in _CURVES for step in block.steps())
-    numeric = is_curve if block.numeric is None else block.numeric
+    numeric = True if is_curve and block.numeric is None else block.numeric
     policy = policy_of(spec, block)
     source = Source(names, block.standardize, block.is_categorical, policy, numeric)
     source = replace(source, compared=compared_columns(spec, names))

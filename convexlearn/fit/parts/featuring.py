@@ -17,6 +17,7 @@ from convexlearn.features.columns import (
     Columns,
     Source,
     arranged,
+    check_codes,
     check_levels,
     moments_of,
     named_levels,
@@ -155,6 +156,8 @@ class OverParts(Fitting):
             fills |= {c: median(*own) for c, own in zip(middle, condensed, strict=True)}
         for column, (levels, rows, weights, _) in censuses.items():
             table.compare_levels(column, levels)
+            source = next(each for each in sources if column in each.columns)
+            check_codes(table, source, column, len(levels), int(rows.sum()))
             check_levels(table, column, len(levels), int(rows.sum()))
             if column in policies:
                 n_gaps[column] = table.n_rows - int(rows.sum())
