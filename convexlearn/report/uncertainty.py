@@ -53,6 +53,7 @@ def _coefficients(record: Record, found: Uncertainty) -> list[Chart]:
         dict(zip(record.features.names, np.asarray(deviations), strict=True)) if is_scaled else {}
     )
     shown = [e for e in leading(found, _MOST_COEFFICIENTS) if e.name != "(intercept)"][::-1]
+    shown = [e for e in shown if e.lower is not None]
     if not shown:
         return []
     values = np.array([[e.value, e.lower, e.upper] for e in shown], float).T

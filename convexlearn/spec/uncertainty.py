@@ -184,7 +184,7 @@ class StandardErrors(OnLikelihood):
         if any(each.strength for each in spec.regularizer) or spec.kernel is not None:
             raise _refusal(
                 "Standard errors are for a fit with no regularizer or kernel, which would bias it. "
-                "Use `bootstrap`, or for a posterior `laplace` or `mcmc`."
+                "Use `laplace` or `mcmc` for a posterior, or `bootstrap` for intervals of outcomes."
             )
         family = spec.loss.family()
         is_classical = family is not None and family.is_exponential and self.group is None

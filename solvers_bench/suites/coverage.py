@@ -77,6 +77,7 @@ GROUPED_COUNTS = COUNTS._replace(name="counts, 8 groups of 25", groups=(25,) * 8
 WIDE = Design("60 features", simulated.gaussian, rows=30, features=60)
 WIDE_COUNTS = WIDE._replace(outcome=simulated.counts, effect=0.5)
 NEARLY_WIDE = Design("50 features", simulated.gaussian, rows=60, features=50)
+WIDE_CLASSES = Design("80 features", simulated.classes, rows=400, features=80)
 
 CASES = [
     _case(Design("gamma", simulated.amounts), "gamma", "predictive"),
@@ -133,6 +134,8 @@ CASES = [
     _case(NEARLY_WIDE, "squared", "predictive"),
     _case(NEARLY_WIDE, "squared", "laplace"),
     _case(NEARLY_WIDE, "squared", "standard_errors", covariance="bias_reduced"),
+    _case(WIDE_CLASSES, "logistic", "standard_errors"),
+    _case(WIDE_CLASSES, "logistic", "standard_errors", covariance="classical"),
 ]
 
 
@@ -147,12 +150,15 @@ def simulate(case: Case, repeats: int) -> dict[str, Covered]:
     """Return the share of outcomes and of coefficients that are covered, with standard errors.
 
     With groups or survey weights, the coefficient is that of the feature that goes with them.
+    Of a model of classes, they are the three that are not zero, since only those are inflated.
     """
     import convexlearn as cl
 
     design = case.design
     is_biased = design.features > design.rows
     judged = slice(1) if design.groups or design.weights == "survey" else slice(None)
+    if design.outcome is simulated.classes and judged == slice(None):
+        judged = slice(3)
     found: dict[str, list[float]] = {"outcomes": [], "coefficients": []}
     for seed in range(repeats):
         random = np.random.default_rng(seed)

@@ -30,6 +30,7 @@ from convexlearn.fit.uncertainty.linearisation import Linearisation, linearised
 from convexlearn.fit.uncertainty.scatter import observed_outcomes
 from convexlearn.fit.uncertainty.standard_errors import sandwich_factor
 from convexlearn.fit.uncertainty.weighting import copies_of, counts_of
+from convexlearn.fit.uncertainty.withholding import is_regularized, withheld
 from convexlearn.in_fold import in_a_fold
 from convexlearn.model.machine import Machine
 from convexlearn.model.record import Record
@@ -69,7 +70,7 @@ def _design_of(task: Task, record: Record) -> _Design | None:
         return None
     linear = linearised(landscape_of(task, record))
     rank = linear.rank / scores_in_a_row(record)
-    is_penalised = any(each.strength for each in task.spec.regularizer)
+    is_penalised = is_regularized(task)
     if not 0 < rank <= (copies_of(task).sum() / 2 if is_penalised else copies_of(task).sum() - 1):
         return None
     return _Design(linear, bias_reduced(linear))
@@ -209,7 +210,7 @@ class _Refits:
 
 def _lone_unit_warnings(design: _Design) -> list[str]:
     """A regularizer that lets a coefficient go when its one row is left out does show it vary."""
-    if any(each.strength for each in design.linear.land.task.spec.regularizer):
+    if is_regularized(design.linear.land.task):
         return []
     unit = "group" if design.linear.has_groups else "row"
     return [
@@ -260,13 +261,14 @@ def bootstrap(task: Task, record: Record, figures: Uncertainty, budget: Budget) 
     by_score = np.resize(freedom, scores_in_a_row(record)).tolist()
     draws = Draws.of(record, refits.centre, moves, 1, basis)
     draws = replace(draws, freedom=by_score if design is None else design.sandwich.freedom)
-    warnings = refits.warnings()
+    biased = withheld(task, record, design)
+    draws = replace(draws, unbounded=tuple(biased.places))
+    warnings = refits.warnings() + biased.warnings
     if design and lacking is None and design.sandwich.has_lone_unit:
         warnings += _lone_unit_warnings(design)
     notes = [f"Percentiles of refits on resampled {'rows' if groups is None else 'groups'}."]
-    notes += ["They show how the fit varies, and not the regularizer's bias."] * any(
-        each.strength for each in task.spec.regularizer
-    )
+    if is_regularized(task):
+        notes.append("They show how the fit varies, and not the regularizer's bias.")
     if lacking is not None:
         notes.append("Few of those inform some coefficients, so the refits are spread out further.")
     if outcomes.laws:

@@ -13,6 +13,7 @@ from convexlearn.fit.uncertainty.misspecification import STRETCHED, is_misspecif
 from convexlearn.fit.uncertainty.noise import Noise, noise_of
 from convexlearn.fit.uncertainty.scatter import likelihood_outcomes
 from convexlearn.fit.uncertainty.weighting import family_of
+from convexlearn.fit.uncertainty.withholding import withheld_under_flat_prior
 from convexlearn.model.record import Record
 from convexlearn.model.uncertainty.distribution import Distribution
 from convexlearn.model.uncertainty.figures import Uncertainty
@@ -95,9 +96,12 @@ def of_likelihood(
 def laplace(task: Task, record: Record, figures: Uncertainty, budget: Budget) -> Finding:
     land = landscape_of(task, record)
     noise = noise_of(task, record, land)
-    belief = Distribution(posterior_at_mode(land, noise), predictor="average")
+    spread = posterior_at_mode(land, noise)
+    biased = withheld_under_flat_prior(land, temperatures(land, noise))
+    belief = Distribution(replace(spread, unbounded=tuple(biased.places)), predictor="average")
     notes = ["The posterior is taken for a Gaussian at its mode, and predictions average over it."]
     if is_misspecified(land, noise):
         notes.append(STRETCHED)
     scores = training_scores(task, record)
-    return of_likelihood(task, belief, noise, scores, replace(figures, notes=notes))
+    found = of_likelihood(task, belief, noise, scores, replace(figures, notes=notes))
+    return found._replace(warnings=biased.warnings)

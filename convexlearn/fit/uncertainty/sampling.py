@@ -22,6 +22,7 @@ from convexlearn.fit.uncertainty.misspecification import STRETCHED, is_misspecif
 from convexlearn.fit.uncertainty.noise import Noise, loss_curvature, noise_of
 from convexlearn.fit.uncertainty.scatter import observed_outcomes
 from convexlearn.fit.uncertainty.weighting import family_of
+from convexlearn.fit.uncertainty.withholding import withheld_under_flat_prior
 from convexlearn.model.record import Record
 from convexlearn.model.uncertainty.distribution import Distribution
 from convexlearn.model.uncertainty.figures import Sampling, Uncertainty
@@ -73,6 +74,8 @@ def mcmc(task: Task, record: Record, figures: Uncertainty, budget: Budget) -> Fi
     centre = land.parameters(land.mode[None], are_changes=False)[0]
     draws = Draws.of(record, centre, moves, method.chains, basis_at(land, noise))
     draws = replace(draws, freedom=noise.freedom if stretch is None else stretch.freedom)
+    biased = withheld_under_flat_prior(land, temperatures(land, noise))
+    draws = replace(draws, unbounded=tuple(biased.places))
     guess = np.abs(land.parameters(density.root.T)).max(axis=0)
     # An equation, or the lack of an intercept, leaves an entry nothing but rounding errors.
     varies = guess > 1e-13 * np.maximum(np.abs(centre), guess.max() * 1e-3)
@@ -92,7 +95,7 @@ def mcmc(task: Task, record: Record, figures: Uncertainty, budget: Budget) -> Fi
         belief = replace(belief, outcomes=observed_outcomes(task, held_out, np.ones(1), None))
         notes = [*found.figures.notes, "New outcomes scatter as cross-validated residuals do."]
         found = Finding(belief, replace(found.figures, notes=notes))
-    warnings = _doubts(worst, method.chains, run.divergences)
+    warnings = _doubts(worst, method.chains, run.divergences) + biased.warnings
     return found._replace(warnings=warnings, is_complete=length == method.draws)
 
 

@@ -1,6 +1,7 @@
 """`standard_errors`: the classical covariance noise·H⁻¹, and the sandwiches H⁻¹(Σ gg′)H⁻¹.
 
-H is the loss's curvature, and g the gradient of a row or a group.
+H is the loss's curvature, and g the gradient of a row or a group. Unless a textbook formula is
+named, both are taken at Firth's estimate where the fit is biased.
 """
 
 from dataclasses import replace
@@ -11,10 +12,21 @@ from convexlearn.arrays import Array, dense, side_by_side, total
 from convexlearn.fit.task import Task
 from convexlearn.fit.uncertainty.bias_reduction import Sandwich, bias_reduced, symmetric_root
 from convexlearn.fit.uncertainty.finding import Finding, has_groups, refusal, training_scores
-from convexlearn.fit.uncertainty.gaussian import determined_root, of_likelihood, posterior_at_mode
+from convexlearn.fit.uncertainty.firth import (
+    can_be_biased,
+    firth_estimate,
+    is_biased,
+    likelihood_covariance,
+)
+from convexlearn.fit.uncertainty.gaussian import (
+    determined_root,
+    of_likelihood,
+    posterior_at_mode,
+    temperatures,
+)
 from convexlearn.fit.uncertainty.landscape import Landscape, landscape_of
 from convexlearn.fit.uncertainty.linearisation import Linearisation, derivatives_of, linearised
-from convexlearn.fit.uncertainty.noise import noise_of, stated_noise
+from convexlearn.fit.uncertainty.noise import Noise, noise_of, stated_noise
 from convexlearn.fit.uncertainty.scatter import observed_outcomes
 from convexlearn.fit.uncertainty.weighting import copies_of, family_of, is_survey
 from convexlearn.losses.families import Gaussian
@@ -28,20 +40,26 @@ from convexlearn.spec.uncertainty import StandardErrors
 
 _NO_ERRORS = "they have no standard errors"
 _AS_RESIDUALS = "New outcomes are taken to scatter as the residuals do."
+_CORRECTED = (
+    "So many features on these rows bias the fit. The estimates, intervals and p-values are "
+    "Firth's, which correct for that. The model's coefficients and predictions stay as fitted."
+)
 # The chance that rows of equal variance are taken for uneven ones.
 _SIGNIFICANCE = 0.05
 
 
-def standard_errors(task: Task, record: Record, figures: Uncertainty, budget: Budget) -> Finding:
+def standard_errors(
+    task: Task, record: Record, figures: Uncertainty, budget: Budget
+) -> Finding | None:
     method, land = task.spec.uncertainty, landscape_of(task, record)
     assert isinstance(method, StandardErrors)
     if method.covariance == "sandwich":
         return _plain_sandwich(land, record, figures)
     if method.asks_for_classical:
-        return _classical(land, record, figures, is_named=True)
+        return _classical(land, record, figures, budget, is_named=True)
     if method.covariance is None and _likelihood_stands(land, record):
-        return _classical(land, record, figures, is_named=False)
-    return _bias_reduced(land, record, figures)
+        return _classical(land, record, figures, budget, is_named=False)
+    return _bias_reduced(land, record, figures, budget)
 
 
 def _likelihood_stands(land: Landscape, record: Record) -> bool:
@@ -87,7 +105,22 @@ def _is_uneven(linear: Linearisation, record: Record) -> bool:
     return bool(chances.min(initial=1.0) * len(chances) < _SIGNIFICANCE)
 
 
-def _classical(land: Landscape, record: Record, figures: Uncertainty, is_named: bool) -> Finding:
+def _shift(land: Landscape, centre: Landscape) -> Array:
+    """Return the move from the fit to the centre of the intervals."""
+    return land.parameters((centre.mode - land.mode)[None])[0]
+
+
+def _classical_centre(land: Landscape, noise: Noise, budget: Budget) -> Landscape | None:
+    if not can_be_biased(land):
+        return land
+    linear = linearised(land)
+    covariance = likelihood_covariance(linear, temperatures(land, noise))
+    return firth_estimate(linear, covariance, budget) if is_biased(linear, covariance) else land
+
+
+def _classical(
+    land: Landscape, record: Record, figures: Uncertainty, budget: Budget, is_named: bool
+) -> Finding | None:
     task, family = land.task, family_of(land.task)
     noise = noise_of(task, record, land)
     # The textbook formula takes a gamma's dispersion as known.
@@ -95,7 +128,15 @@ def _classical(land: Landscape, record: Record, figures: Uncertainty, is_named: 
         noise = noise._replace(freedom=None)
     spread = posterior_at_mode(land, noise, is_expected=not family.is_canonical)
     said = f"These standard errors hold if rows are independent, and outcomes {family.name}."
-    figures = replace(figures, covariance="classical", notes=[said])
+    notes = [said]
+    centre = land if is_named else _classical_centre(land, noise, budget)
+    if centre is None:
+        return None
+    if centre is not land:
+        spread = posterior_at_mode(centre, noise, is_expected=not family.is_canonical)
+        spread = replace(spread, shift=_shift(land, centre))
+        notes.append(_CORRECTED)
+    figures = replace(figures, covariance="classical", notes=notes)
     return of_likelihood(task, Distribution(spread), noise, training_scores(task, record), figures)
 
 
@@ -116,14 +157,24 @@ def sandwich_factor(linear: Linearisation, sandwich: Sandwich, bread: Array) -> 
     return linear.land.parameters(symmetric_root(sandwich.covariance) @ response.T)
 
 
-def _bias_reduced(land: Landscape, record: Record, figures: Uncertainty) -> Finding:
+def _bias_reduced(
+    land: Landscape, record: Record, figures: Uncertainty, budget: Budget
+) -> Finding | None:
     task = land.task
     bread = determined_root(land, land.information(False), _NO_ERRORS)
     _residual_freedom(land, record, bread.shape[1])
     linear = linearised(land)
     sandwich = bias_reduced(linear)
-    factor, model = sandwich_factor(linear, sandwich, bread), sandwich.model
-    spread = Ellipsoid(factor, np.zeros(factor.shape[1]), freedom=sandwich.freedom)
+    model, centre = sandwich.model, land
+    if is_biased(linear, sandwich.covariance):
+        if (corrected := firth_estimate(linear, sandwich.covariance, budget)) is None:
+            return None
+        centre = corrected
+        bread = determined_root(centre, centre.information(False), _NO_ERRORS)
+        linear = linearised(centre)
+        sandwich = bias_reduced(linear)
+    factor = sandwich_factor(linear, sandwich, bread)
+    spread = Ellipsoid(factor, _shift(land, centre), freedom=sandwich.freedom)
     outcomes = observed_outcomes(task, training_scores(task, record), model.stretch, model.freedom)
     units = "rows"
     if task.training.groups is not None:
@@ -133,6 +184,8 @@ def _bias_reduced(land: Landscape, record: Record, figures: Uncertainty) -> Find
         f"intervals are Student's, on {sandwich.freedom.of_coefficients.min():,.1f} or more "
         "degrees of freedom."
     ]
+    if centre is not land:
+        notes.append(_CORRECTED)
     if sandwich.has_lone_unit:
         notes.append(
             "Where one row or group alone sets a coefficient, it is taken to vary as the others."

@@ -151,7 +151,7 @@ class UncertaintyMethods:
         return (self._of_coefficients(None, "intercept") or [None])[0]
 
     def coef_interval(self, level: float | None = None) -> tuple[Array, Array]:
-        """The lower and the upper limits of `coef`."""
+        """Return the lower and the upper limits of `coef`, which are infinite where withheld."""
         if (found := self._of_coefficients(level, "coef")) is None:
             raise self._lacks("intervals for coefficients", f"a linear model, and {_VARYING}")
         return found[1], found[2]

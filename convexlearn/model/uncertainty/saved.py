@@ -153,11 +153,14 @@ def _spread(record: Record, state: dict[str, Any]) -> Spread:
     width = k * (1 + (len(record.features.names) if basis is None else basis.width))
     width += len(record.structured.shared) if record.structured else 0
     freedom = _freedom(record, state.get("freedom"), width)
+    unbounded = checked(list[int], state.get("unbounded", []))
+    _require(all(0 <= place < width for place in unbounded))
     if state["kind"] == "gaussian":
         factor, shift = _shaped(state["factor"], None, width), _shaped(state["shift"], width)
-        return Ellipsoid(factor, shift, basis, freedom)
+        return Ellipsoid(factor, shift, basis, freedom, tuple(unbounded))
     values = _shaped(state["draws"], None, width)
     chains = checked(Annotated[int, Field(ge=1)], state["chains"])
     _require(len(values) > 1 and len(values) % chains == 0)
     fitted = values if state["fitted"] is None else _shaped(state["fitted"], *values.shape)
-    return Draws(values, fitted, _shaped(state["centre"], width), chains, basis, freedom)
+    centre = _shaped(state["centre"], width)
+    return Draws(values, fitted, centre, chains, basis, freedom, tuple(unbounded))

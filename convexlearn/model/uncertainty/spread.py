@@ -113,6 +113,8 @@ class OfCoefficients(Spread):
     basis: Basis | None
     # For Student's intervals: the degrees of freedom of each of a row's scores, or by direction.
     freedom: list[float] | Satterthwaite | None
+    # The places in a move whose limits are withheld, because they would not cover.
+    unbounded: tuple[int, ...]
 
     @property
     @abstractmethod
@@ -146,9 +148,19 @@ class OfCoefficients(Spread):
             return self.freedom
         return self.freedom.of_scores(moved(record, table, self.freedom.directions, self.basis)[0])
 
+    def _interval(self, std: Array, lower: Array, upper: Array) -> Interval:
+        is_unbounded = np.isin(np.arange(len(std)), self.unbounded)
+        return Interval(
+            std, np.where(is_unbounded, -np.inf, lower), np.where(is_unbounded, np.inf, upper)
+        )
+
     def _shared_state(self) -> dict[str, Any]:
         freedom = vars(self.freedom) if isinstance(self.freedom, Satterthwaite) else self.freedom
-        return {"basis": self.basis and self.basis.state(), "freedom": freedom}
+        return {
+            "basis": self.basis and self.basis.state(),
+            "freedom": freedom,
+            "unbounded": list(self.unbounded),
+        }
 
 
 def _normals(count: int, width: int, seed: int = 0) -> Array:
@@ -166,6 +178,7 @@ class Ellipsoid(OfCoefficients):
     shift: Array
     basis: Basis | None = None
     freedom: list[float] | Satterthwaite | None = None
+    unbounded: tuple[int, ...] = ()
 
     @property
     def mean_move(self) -> Array:
@@ -194,7 +207,7 @@ class Ellipsoid(OfCoefficients):
         mean = in_own_units(record, (parameters_of(record) + self.shift)[None])[0]
         std = np.linalg.norm(in_own_units(record, self.factor), axis=0)
         reach = std * multiples(level, self.freedom_of_coefficients(len(std)))
-        return mean, Interval(std, mean - reach, mean + reach)
+        return mean, self._interval(std, mean - reach, mean + reach)
 
     def covariance(self, record: Record) -> Array:
         factor = in_own_units(record, self.factor)
@@ -219,6 +232,7 @@ class Draws(OfCoefficients):
     chains: int
     basis: Basis | None = None
     freedom: list[float] | Satterthwaite | None = None
+    unbounded: tuple[int, ...] = ()
 
     @staticmethod
     def of(record: Record, centre: Array, moves: Array, chains: int, basis: Basis | None) -> Draws:
@@ -246,8 +260,8 @@ class Draws(OfCoefficients):
 
     def summary(self, record: Record, level: float) -> tuple[Array, Interval]:
         mean, std = self.values.mean(axis=0), self.values.std(axis=0, ddof=1)
-        limits = central(self.values.T, level, self.freedom_of_coefficients(len(std)))
-        return mean, Interval(std, *limits)
+        lower, upper = central(self.values.T, level, self.freedom_of_coefficients(len(std)))
+        return mean, self._interval(std, lower, upper)
 
     def covariance(self, record: Record) -> Array:
         return np.atleast_2d(np.cov(self.values.T))
