@@ -152,7 +152,7 @@ class Loss(Summand):
 def starting_constant(targets: Array, weight: Array, level: float) -> float:
     """Return the median, unless the weighted quantile at `level` lies among other rows far from it.
 
-    Scores are measured from here, so it must be where the fit will be even if most targets are wild.
+    Scores are measured from here, so the fit must be near it even if most targets are wild.
     """
     median = float(np.partition(targets, len(targets) // 2)[len(targets) // 2])
     if level == 0.5 and np.ptp(weight) == 0:
