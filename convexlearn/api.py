@@ -9,26 +9,26 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from convexlearn.checkpoints.checkpointer import EVERY, Keeper
+from convexlearn.compiler.inputs.examples import Given
+from convexlearn.compiler.task import Task
 from convexlearn.errors import ConvexLearnError, ConvexLearnWarning, ModelFileError
-from convexlearn.fit.checkpoints.keeper import EVERY, Keeper
-from convexlearn.fit.compiling import compile_task, on_stated_features
-from convexlearn.fit.fitting import fitted, on_fitted_rows
-from convexlearn.fit.inputs.examples import Given
-from convexlearn.fit.task import Task
+from convexlearn.families.compiling import compile_task, on_stated_features
 from convexlearn.model import file
 from convexlearn.model.model import Model
 from convexlearn.model.path import RegularizationPath
 from convexlearn.model.record import Record
 from convexlearn.model.result import Evaluation, Verdict
+from convexlearn.pipeline import fitted, on_fitted_rows
 from convexlearn.progress import bar
 from convexlearn.report.destination import checked
 from convexlearn.report.history import History
 from convexlearn.spec.spec import SpecLike, as_spec, files_of, require_settled
 
 if TYPE_CHECKING:
-    from convexlearn.fit.explain.explanation import Explanation
-    from convexlearn.fit.paths.strengths import Grid
+    from convexlearn.explain.explanation import Explanation
     from convexlearn.rewrite.lowering import ConicProgram
+    from convexlearn.tuning.strengths import Grid
 
 
 class Compiled:
@@ -61,19 +61,19 @@ class Compiled:
         regularizer: int = 0,
     ) -> RegularizationPath:
         """See `solve_path`."""
-        from convexlearn.fit.paths.strengths import grid_of
+        from convexlearn.tuning.strengths import grid_of
 
         return _traced(self._task, grid_of(strengths, count, ratio, regularizer))
 
     def explain(self) -> Explanation:
         """The objective, the rewrites, the program's class and size, and the route."""
-        from convexlearn.fit.explain.explanation import explain_task
+        from convexlearn.explain.explanation import explain_task
 
         return explain_task(self._task)
 
     def verify(self, model: Model | str | os.PathLike[str]) -> Verdict:
         """Recompute a model's or model file's certificate on this problem, with no solver."""
-        from convexlearn.fit.verification import verify_model
+        from convexlearn.verification.verify import verify_model
 
         if isinstance(model, Model):
             return verify_model(model._current(), self._task)
@@ -87,22 +87,22 @@ class Compiled:
 
     def conic_program(self) -> ConicProgram:
         """Minimise objective_scale·(½x'Px + q'x + constant) subject to b − Ax in the cones."""
-        from convexlearn.fit.program.conic_form import conic_form
+        from convexlearn.export.conic_form import conic_form
 
         require_settled(self._task.spec, "A program")
         return conic_form(on_fitted_rows(self._task))[1]
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the conic program, in your units, as .mps, .cbf or .dat-s."""
-        from convexlearn.fit.program.export import export_task
+        from convexlearn.export.files import export_task
 
         require_settled(self._task.spec, "A program")
         export_task(self._task, Path(path))
 
     def to_cvxpy(self) -> Any:
         """A `cvxpy.Problem` with the same optimum. Its `var_dict` has "coef" and "intercept"."""
-        from convexlearn.fit.program.conic_form import conic_form
-        from convexlearn.fit.program.to_cvxpy import to_cvxpy
+        from convexlearn.export.conic_form import conic_form
+        from convexlearn.export.to_cvxpy import to_cvxpy
 
         require_settled(self._task.spec, "A program")
         return to_cvxpy(*conic_form(on_stated_features(on_fitted_rows(self._task))))
@@ -152,7 +152,7 @@ def _reported(task: Task, record: Record, history: History, path: Path) -> list[
 
 
 def _traced(task: Task, grid: Grid) -> RegularizationPath:
-    from convexlearn.fit.paths.path import trace
+    from convexlearn.tuning.path import trace
 
     traced = trace(task, grid, keep_after=0.25)
     for warning in traced.warnings:
@@ -226,8 +226,8 @@ def solve_path(
 
     The spec's time limit is for the whole path. It and Ctrl-C keep the points so far, and warn.
     """
-    from convexlearn.fit.paths.path import compile_for_path
-    from convexlearn.fit.paths.strengths import grid_of
+    from convexlearn.tuning.path import compile_for_path
+    from convexlearn.tuning.strengths import grid_of
 
     grid, given = (
         grid_of(strengths, count, ratio, regularizer),
@@ -246,7 +246,7 @@ def evaluate(
     groups: Any = None,
 ) -> Evaluation:
     """The metrics of a model or model file on rows with known targets, given as to `solve`."""
-    from convexlearn.fit import evaluation
+    from convexlearn.evaluation import saved_model as evaluation
 
     record = (model if isinstance(model, Model) else load(model))._current()
     found = evaluation.evaluate(record, Given(data, y, weight, offset, groups))
@@ -257,7 +257,7 @@ def evaluate(
 
 def to_cvxpy(spec: SpecLike, data: Any = None, y: Any = None, **rows: Any) -> Any:
     """Short for `compile(...).to_cvxpy()`."""
-    from convexlearn.fit.program.conic_form import compile_for_program
+    from convexlearn.export.conic_form import compile_for_program
 
     return Compiled(compile_for_program(as_spec(spec), Given(data, y, **rows))).to_cvxpy()
 

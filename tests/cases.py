@@ -7,8 +7,8 @@ needs an entry here only for parameters other than its defaults.
 import numpy as np
 
 import convexlearn as cl
-from convexlearn.fit.compiling import compile_task
-from convexlearn.fit.inputs.examples import Given
+from convexlearn.compiler.inputs.examples import Given
+from convexlearn.families.compiling import compile_task
 from convexlearn.losses import LOSSES
 from convexlearn.penalties.constraints import CONSTRAINTS
 from convexlearn.penalties.on_scores import OnScores

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import convexlearn as cl
 from convexlearn.certificate.gap import certify
-from convexlearn.fit.outcome import duals_by_term
+from convexlearn.compiler.outcome import duals_by_term
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.terms import Solution
 from convexlearn.solvers.conic.base import Answer

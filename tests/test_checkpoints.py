@@ -14,9 +14,9 @@ import pandas as pd
 import pytest
 
 import convexlearn as cl
-from convexlearn.fit.checkpoints import file
-from convexlearn.fit.tuning.scoring import Judge
+from convexlearn.checkpoints import file
 from convexlearn.solvers.budget import Budget
+from convexlearn.tuning.scoring import Judge
 from tests.conftest import SPECS
 from tests.test_partitioned_chains import SPEC as CRF
 from tests.test_partitioned_chains import chains

@@ -14,7 +14,7 @@ import pytest
 
 import convexlearn as cl
 from convexlearn.cli import terminal
-from convexlearn.fit.driver import solve_task
+from convexlearn.compiler.records import solve_task
 from convexlearn.progress import Progress
 from tests.cases import data_for
 from tests.conftest import SPECS, run_cli

@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.metrics.pairwise import rbf_kernel
 
 import convexlearn as cl
-from convexlearn.fit.clipping.intercept import Range
+from convexlearn.families.clipping.intercept import Range
 from convexlearn.losses import LOSSES as REGISTERED
 from tests.clipping_cases import (
     LOSSES,

@@ -286,7 +286,7 @@ def test_saving_needs_the_spec_again_and_a_spoilt_model_fails(tmp_path):
 
 
 def test_no_disturbed_dual_lifts_the_bound_above_the_optimum():
-    from convexlearn.fit.outcome import duals_by_term
+    from convexlearn.compiler.outcome import duals_by_term
 
     compiled = cl.compile(negative_spec(), *rows())
     task, record, random = compiled._task, compiled.solve()._current(), np.random.default_rng(0)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sklearn.svm import SVC
 
 import convexlearn as cl
-from convexlearn.fit.duals.leaders import leaders
+from convexlearn.sensitivity.leaders import leaders
 from tests.cases import data_for, fit
 from tests.conftest import SPECS
 from tests.test_score_constraints import FEATURES, matrix, people, spec_of, sums

@@ -14,7 +14,7 @@ from sklearn.svm import LinearSVC
 import convexlearn as cl
 from convexlearn import parallel
 from convexlearn.features import design
-from convexlearn.fit.search.running import Search
+from convexlearn.solvers.attempts import Search
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native import subsample
 from convexlearn.solvers.native.coordinate import descent as coordinate_descent

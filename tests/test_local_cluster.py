@@ -15,9 +15,9 @@ from distributed import Client, Security
 from distributed.comm import connect
 
 import convexlearn as cl
-from convexlearn.crew.connection import local_cluster
 from convexlearn.data import read_table
 from convexlearn.data.pieces import pieces_in
+from convexlearn.distributed.cluster.connection import local_cluster
 
 ROWS = {"x": [1.0, 2.0, 3.0, 4.0], "y": [1.0, 2.5, 2.9, 4.2]}
 

@@ -15,7 +15,7 @@ from sklearn.utils.class_weight import compute_class_weight
 
 import convexlearn as cl
 from convexlearn import memory
-from convexlearn.certificate.spectral_bound import spectral_bound
+from convexlearn.families.completion.spectral_bound import spectral_bound
 from convexlearn.rewrite import lowering
 from tests.cases import JOINT_LOSSES, MATRIX_REGULARIZERS, fit, label
 from tests.conftest import SPECS

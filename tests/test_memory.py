@@ -14,10 +14,10 @@ import convexlearn as cl
 from convexlearn import memory
 from convexlearn.certificate import existence
 from convexlearn.cli import predict
+from convexlearn.compiler.inputs import footprint
+from convexlearn.families.linear.diagnosis import separation
 from convexlearn.features.contrasts import Contrasts
 from convexlearn.features.operators import Dense, Sparse
-from convexlearn.fit.diagnosis import separation
-from convexlearn.fit.inputs import footprint
 
 SOFTMAX = {"loss": "softmax", "regularizer": "l2"}
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import convexlearn as cl
-from convexlearn.fit.driver import solve_task
+from convexlearn.compiler.records import solve_task
 from convexlearn.solvers.budget import Budget
 from tests.cases import fit
 from tests.conftest import run_cli

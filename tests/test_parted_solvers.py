@@ -18,17 +18,17 @@ from scipy import sparse
 
 import convexlearn as cl
 from convexlearn.api import as_spec
-from convexlearn.crew.holding import Holding, decoded, joined
-from convexlearn.fit.compiling import compile_task
-from convexlearn.fit.driver import record_of, solve_task
-from convexlearn.fit.formulation import Sample
-from convexlearn.fit.inputs.examples import Given
-from convexlearn.fit.inputs.weights import loss_weights, totals_of
-from convexlearn.fit.partitioned import posing
-from convexlearn.fit.partitioned.survey import survey
-from convexlearn.fit.verification import verify_model
+from convexlearn.compiler.formulation import Sample
+from convexlearn.compiler.inputs.examples import Given
+from convexlearn.compiler.inputs.weights import loss_weights, totals_of
+from convexlearn.compiler.records import record_of, solve_task
+from convexlearn.distributed.cluster.holding import Holding, decoded, joined
+from convexlearn.distributed.fitting import posing
+from convexlearn.distributed.fitting.survey import survey
+from convexlearn.families.compiling import compile_task
 from convexlearn.remote import Crew
 from convexlearn.solvers.budget import Budget
+from convexlearn.verification.verify import verify_model
 
 pytestmark = pytest.mark.xdist_group("dask")
 
@@ -325,7 +325,7 @@ def test_a_model_with_few_duals_is_verified_in_memory(tmp_path):
 def test_killed_workers_cost_only_time():
     from distributed import Client, LocalCluster
 
-    from convexlearn.crew.worker import count_holdings
+    from convexlearn.distributed.cluster.worker import count_holdings
 
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (

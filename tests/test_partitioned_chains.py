@@ -9,10 +9,10 @@ import pycrfsuite
 import pytest
 
 import convexlearn as cl
-from convexlearn.crew.spill import Spilled
-from convexlearn.fit.compiling import compile_task
-from convexlearn.fit.driver import Fitter, solve_task
-from convexlearn.fit.inputs.examples import Given
+from convexlearn.compiler.inputs.examples import Given
+from convexlearn.compiler.records import Fitter, solve_task
+from convexlearn.distributed.cluster.spill import Spilled
+from convexlearn.families.compiling import compile_task
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import as_spec
 

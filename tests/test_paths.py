@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import convexlearn as cl
-from convexlearn.fit.compiling import compile_task
-from convexlearn.fit.driver import solving
-from convexlearn.fit.inputs.examples import Given
-from convexlearn.fit.paths.path import points, trace
-from convexlearn.fit.paths.strengths import grid_of
-from convexlearn.fit.restating import with_strength
+from convexlearn.compiler.inputs.examples import Given
+from convexlearn.compiler.records import solving
+from convexlearn.families.compiling import compile_task
+from convexlearn.families.linear.strengths import with_strength
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import as_spec
+from convexlearn.tuning.path import points, trace
+from convexlearn.tuning.strengths import grid_of
 from tests.conftest import SPECS, run_cli
 from tests.oracle import Oracle
 

@@ -17,13 +17,13 @@ from hypothesis import strategies as st
 
 import convexlearn as cl
 from convexlearn.arrays import dense
-from convexlearn.crew.connection import _hushed, _uninterrupted, await_futures
+from convexlearn.compiler.inputs.examples import Given
 from convexlearn.data import as_table, pieces
+from convexlearn.distributed.cluster.connection import _hushed, _uninterrupted, await_futures
+from convexlearn.distributed.fitting import compiling, evaluation
+from convexlearn.distributed.parts.reading import Nothing
+from convexlearn.families.compiling import compile_task
 from convexlearn.features import quantiles
-from convexlearn.fit.compiling import compile_task
-from convexlearn.fit.inputs.examples import Given
-from convexlearn.fit.partitioned import compiling, evaluation
-from convexlearn.fit.parts.reading import Nothing
 from convexlearn.spec.spec import as_spec
 
 pytest.importorskip("distributed")

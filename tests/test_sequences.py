@@ -108,7 +108,7 @@ def test_unseen_words_and_labels_and_forbidden_tags(write, loss):
 
 
 def test_span_f1_is_the_conll_scorers():
-    from convexlearn.model.layouts.tags import spans
+    from convexlearn.families.structured.layouts.tags import spans
 
     tags = ["I-A", "I-A", "B-A", "I-B", "O", "B-A", "I-A", "I-A"]
     assert list(spans(tags, np.array([0, 7, 8]), np.ones(8))) == [

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import convexlearn as cl
-from convexlearn.fit.tuning import fold_fits, spread
+from convexlearn.distributed import tuning as spread
+from convexlearn.tuning import fold_fits
 from tests.test_checkpoints import BINARY, CRF, KEPT, LOGISTIC, REAL, TUNED, Counted, chains
 
 pytestmark = pytest.mark.xdist_group("dask")

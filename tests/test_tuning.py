@@ -15,8 +15,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import convexlearn as cl
-from convexlearn.fit.tuning.folds import make_folds
 from convexlearn.spec.schema import json_schema
+from convexlearn.tuning.folds import make_folds
 from tests.conftest import ROOT
 
 IN_ORDER = {"split": "kfold", "shuffle": False}

@@ -10,7 +10,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct, WhiteKernel
 
 import convexlearn as cl
-from convexlearn.fit.uncertainty.diagnostics import mixing
+from convexlearn.uncertainty.estimation.diagnostics import mixing
 
 SHORT = {"type": "mcmc", "chains": 2, "draws": 500, "warmup": 100}
 unmixed = pytest.mark.filterwarnings("ignore:The draws may not")

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 import convexlearn as cl
-from convexlearn.fit.uncertainty import bootstrap, stages
+from convexlearn.uncertainty.estimation import bootstrap, stages
 from tests.test_uncertainty import FIXTURES, frame, spec_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::convexlearn.ConvexLearnWarning")

@@ -6,19 +6,19 @@ from pathlib import Path
 from convexlearn.cli.destination import check_output
 from convexlearn.cli.reading import offering_set, stated_in
 from convexlearn.cli.terminal import warn
-from convexlearn.fit.compiling import compile_task
-from convexlearn.fit.inputs.examples import Given
-from convexlearn.fit.verification import verify_model
+from convexlearn.compiler.inputs.examples import Given
+from convexlearn.families.compiling import compile_task
 from convexlearn.model import file
 from convexlearn.model.summary import certificate_lines, evaluation_lines
 from convexlearn.printable import printable
 from convexlearn.spec.spec import files_of, read_spec
 from convexlearn.spec.tuning import choices_of
 from convexlearn.strict_json import dumps
+from convexlearn.verification.verify import verify_model
 
 
 def explain(path: Path, settings: list[str], as_json: bool) -> None:
-    from convexlearn.fit.explain.explanation import explain_task
+    from convexlearn.explain.explanation import explain_task
 
     explanation = explain_task(compile_task(read_spec(path, settings), Given()))
     warn(explanation.warnings)
@@ -26,8 +26,8 @@ def explain(path: Path, settings: list[str], as_json: bool) -> None:
 
 
 def export(path: Path, settings: list[str], out: Path) -> None:
-    from convexlearn.fit.program.conic_form import compile_for_program
-    from convexlearn.fit.program.export import export_task, format_of
+    from convexlearn.export.conic_form import compile_for_program
+    from convexlearn.export.files import export_task, format_of
 
     spec = read_spec(path, settings)
     format_of(out)
@@ -38,7 +38,7 @@ def export(path: Path, settings: list[str], out: Path) -> None:
 
 
 def evaluate(model: Path, data: Path, settings: list[str], as_json: bool) -> None:
-    from convexlearn.fit import evaluation
+    from convexlearn.evaluation import saved_model as evaluation
 
     stated = stated_in(settings)
     with offering_set():

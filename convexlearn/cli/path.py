@@ -9,17 +9,17 @@ from convexlearn.cli.destination import are_of_a_path, check_ending, check_outpu
 from convexlearn.cli.solve import told
 from convexlearn.cli.table_output import write_table
 from convexlearn.cli.terminal import live_progress, warn
+from convexlearn.compiler.inputs.examples import Given
 from convexlearn.errors import InfeasibleError, SpecError, UnboundedError
-from convexlearn.fit.inputs.examples import Given
-from convexlearn.fit.paths.path import Traced, compile_for_path, trace
-from convexlearn.fit.paths.strengths import Grid, grid_of
+from convexlearn.families.latent.predictor.showing import column_names
 from convexlearn.model.as_json import as_json
-from convexlearn.model.latent.showing import column_names
 from convexlearn.model.numerals import figure
 from convexlearn.model.path import RegularizationPath
 from convexlearn.model.record import Record
 from convexlearn.spec.spec import files_of, read_spec
 from convexlearn.strict_json import dumps
+from convexlearn.tuning.path import Traced, compile_for_path, trace
+from convexlearn.tuning.strengths import Grid, grid_of
 
 # The table shows the first of these that the model has, and otherwise its first metric.
 _HEADLINES = ("pinball", "accuracy", "rmse")

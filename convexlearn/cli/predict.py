@@ -15,13 +15,13 @@ from convexlearn.cli.table_output import is_parquet, write_batches, write_rebuil
 from convexlearn.cli.terminal import warn, warn_if_a_part
 from convexlearn.data import Table, label_text
 from convexlearn.data.parts import condensed
+from convexlearn.families.latent.predictor.methods import reconstruction
+from convexlearn.families.structured.layouts.base import Decoded
 from convexlearn.model import file
 from convexlearn.model.batches import tables_in
-from convexlearn.model.latent.methods import reconstruction
-from convexlearn.model.layouts.base import Decoded
 from convexlearn.model.record import Record
-from convexlearn.model.uncertainty.showing import uncertainty_columns
 from convexlearn.printable import printable, spreadsheet_text
+from convexlearn.uncertainty.prediction.showing import uncertainty_columns
 
 _CELLS_AT_ONCE = 2_000_000
 

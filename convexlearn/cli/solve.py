@@ -6,17 +6,17 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import NamedTuple
 
+from convexlearn.checkpoints.checkpointer import EVERY, SUFFIX, Keeper
 from convexlearn.cli.destination import check_output
 from convexlearn.cli.terminal import live_progress, warn, warn_if_a_part
+from convexlearn.compiler.inputs.examples import Given
+from convexlearn.compiler.task import Task
 from convexlearn.errors import InfeasibleError, UnboundedError
-from convexlearn.fit.checkpoints.keeper import EVERY, SUFFIX, Keeper
-from convexlearn.fit.compiling import compile_task
-from convexlearn.fit.fitting import fitted
-from convexlearn.fit.inputs.examples import Given
-from convexlearn.fit.task import Task
+from convexlearn.families.compiling import compile_task
 from convexlearn.functions.conic import program_class
 from convexlearn.model.as_json import as_json
 from convexlearn.model.summary import summarise
+from convexlearn.pipeline import fitted
 from convexlearn.printable import printable
 from convexlearn.progress import bar
 from convexlearn.report.destination import checked
@@ -99,7 +99,7 @@ def told(error: InfeasibleError | UnboundedError) -> str:
 
 def _no_model(task: Task, status: str, message: str, seconds: float) -> dict[str, object]:
     """The usual keys, for a problem that has no solution."""
-    from convexlearn.fit.explain.routes import first_route
+    from convexlearn.explain.routes import first_route
 
     route = first_route(task)
     absent = ("objective", "lower_bound", "gap", "violation", "coefficients", "intercept")

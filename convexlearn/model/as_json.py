@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.model.clipping import outliers_as_json
-from convexlearn.model.latent.showing import latent_as_json
-from convexlearn.model.posterior import coefficient_deviations
+from convexlearn.families.clipping.outliers import outliers_as_json
+from convexlearn.families.latent.predictor.showing import latent_as_json
 from convexlearn.model.record import Record
-from convexlearn.model.uncertainty.showing import uncertainty_as_json
+from convexlearn.uncertainty.prediction.posterior import coefficient_deviations
+from convexlearn.uncertainty.prediction.showing import uncertainty_as_json
 
 # A completed matrix with more cells than this is not listed.
 MOST_LISTED_CELLS = 100_000

@@ -8,8 +8,8 @@ from convexlearn.data.faults import NoRowsError
 from convexlearn.data.joining import is_corpus
 from convexlearn.data.parts import check_alike, empty_parts
 from convexlearn.data.pieces import is_in_pieces, pieces_in
+from convexlearn.families.structured.layouts.arrangement import groups_in
 from convexlearn.kernels.given import PrecomputedKernel
-from convexlearn.model.layouts.arrangement import groups_in
 from convexlearn.model.record import Record
 from convexlearn.spec.sections import Data
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
+from convexlearn.families.latent.predictor.showing import latent_table
 from convexlearn.html.markup import Html, bar, explained, items, joined, note, table, tag
-from convexlearn.model.latent.showing import latent_table
 from convexlearn.model.numerals import figure, number
-from convexlearn.model.posterior import coefficient_deviations
 from convexlearn.model.record import Record
 from convexlearn.model.result import Result, Verdict
-from convexlearn.model.uncertainty.showing import uncertainty_html
+from convexlearn.uncertainty.prediction.posterior import coefficient_deviations
+from convexlearn.uncertainty.prediction.showing import uncertainty_html
 
 SAMPLES = {"train": "Training", "test": "Held out"}
 # Each metric's name in print, and what it means.

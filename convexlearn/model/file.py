@@ -18,10 +18,10 @@ from convexlearn.components.plugins import PLUGINS
 from convexlearn.components.section import Section
 from convexlearn.data.dialects import Dialect
 from convexlearn.errors import ModelFileError, SpecError
+from convexlearn.families.latent.predictor.codes import Codes
+from convexlearn.families.latent.predictor.saved import latent_from
 from convexlearn.features.factors import Factors
 from convexlearn.model.head import Head
-from convexlearn.model.latent.codes import Codes
-from convexlearn.model.latent.saved import latent_from
 from convexlearn.model.packing import (
     checked,
     features_as_data,
@@ -33,10 +33,10 @@ from convexlearn.model.packing import (
 )
 from convexlearn.model.record import Record, Structured
 from convexlearn.model.result import Result
-from convexlearn.model.uncertainty.saved import at_saved_choices, with_belief
 from convexlearn.model.upgrades import FORMAT_VERSION, in_former_units, upgrade
 from convexlearn.spec.spec import Spec, as_spec
 from convexlearn.strict_json import dumps
+from convexlearn.uncertainty.prediction.saved import at_saved_choices, with_belief
 from convexlearn.version import __version__
 
 FORMAT = "convexlearn-model"
@@ -144,7 +144,7 @@ def _tagged(value: Any) -> Any:
 
 
 def _structure_from(saved: dict[str, Any], spec: Spec, head: Head) -> Structured:
-    from convexlearn.model.layouts.choice import layout_from
+    from convexlearn.families.structured.layouts.choice import layout_from
 
     layout, shared = layout_from(spec, head, saved["state"]), saved["shared"]
     if shared.shape != (layout.n_shared,) or layout.head != head:

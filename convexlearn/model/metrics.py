@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array, Mask
+from convexlearn.families.latent.predictor.codes import of_reconstruction
 from convexlearn.losses.base import Loss
 from convexlearn.model.head import Head
-from convexlearn.model.latent.codes import of_reconstruction
 
 # Probabilities are formed for this many scores at a time.
 _PIECE = 2**17

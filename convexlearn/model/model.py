@@ -16,22 +16,22 @@ import numpy as np
 from convexlearn.arrays import Array, Indices
 from convexlearn.data import Label, Table
 from convexlearn.data.lazy import is_lazy
+from convexlearn.distributed.prediction import Output, lazily, specimen
 from convexlearn.errors import ConvexLearnWarning, SpecError
+from convexlearn.families.clipping.outliers import outlier_weights
+from convexlearn.families.latent.predictor.codes import Codes
+from convexlearn.families.latent.predictor.methods import LatentMethods
 from convexlearn.features.factors import Factors
 from convexlearn.kernels.base import Kernel
 from convexlearn.model import file
 from convexlearn.model.as_json import as_json
 from convexlearn.model.batches import goes_part_by_part
-from convexlearn.model.clipping import outlier_weights
-from convexlearn.model.latent.codes import Codes
-from convexlearn.model.latent.methods import LatentMethods
-from convexlearn.model.lazy import Output, lazily, specimen
 from convexlearn.model.numerals import figure
 from convexlearn.model.record import Record
 from convexlearn.model.result import Result
 from convexlearn.model.summary import summarise
-from convexlearn.model.uncertainty.methods import UncertaintyMethods
 from convexlearn.spec.spec import Spec
+from convexlearn.uncertainty.prediction.methods import UncertaintyMethods
 
 T = TypeVar("T")
 _NO_PROBABILITIES = (

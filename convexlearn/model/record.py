@@ -10,6 +10,11 @@ from convexlearn.arrays import Array, Entrywise, SparseMatrix
 from convexlearn.data import Table
 from convexlearn.data.dialects import Dialect
 from convexlearn.errors import DataError
+from convexlearn.families.latent.predictor.clusters import Clusters
+from convexlearn.families.latent.predictor.codes import Codes
+from convexlearn.families.latent.predictor.reading import cells_in
+from convexlearn.families.structured.layouts.arrangement import arranged, groups_in
+from convexlearn.families.structured.layouts.base import Decoded, Layout
 from convexlearn.features.factors import Factors
 from convexlearn.features.fitted import Features, Unexpanded
 from convexlearn.functions.smooth import sigmoid
@@ -17,20 +22,15 @@ from convexlearn.kernels.combined import MultipleKernel
 from convexlearn.losses.multiclass import Softmax
 from convexlearn.memory import shortage
 from convexlearn.model.head import Head
-from convexlearn.model.latent.clusters import Clusters
-from convexlearn.model.latent.codes import Codes
-from convexlearn.model.latent.reading import cells_in
-from convexlearn.model.layouts.arrangement import arranged, groups_in
-from convexlearn.model.layouts.base import Decoded, Layout
 from convexlearn.model.machine import Machine
 from convexlearn.model.result import Result
 from convexlearn.model.scoring import Inputs, inputs_of, scores_of
-from convexlearn.model.uncertainty.belief import Belief
 from convexlearn.penalties.bounds import Bounds
 from convexlearn.penalties.selection import KernelSelection
 from convexlearn.spec.sections import Data
 from convexlearn.spec.spec import Spec
 from convexlearn.spec.tables import open_table, role
+from convexlearn.uncertainty.prediction.belief import Belief
 
 # Singular values below this fraction of the largest do not count towards the rank.
 _NEGLIGIBLE = 1e-7

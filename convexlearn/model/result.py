@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from convexlearn.model.duals import Duals
 from convexlearn.model.relaxation import Relaxation
-from convexlearn.model.uncertainty.figures import Uncertainty
+from convexlearn.uncertainty.prediction.figures import Uncertainty
 
 Status: TypeAlias = Literal["optimal", "inaccurate", "limit"]
 

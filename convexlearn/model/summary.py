@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from convexlearn.errors import listing
-from convexlearn.model.clipping import outlier_rows
+from convexlearn.families.clipping.outliers import outlier_rows
+from convexlearn.families.latent.predictor.showing import latent_table
 from convexlearn.model.duals import Pulls, ShadowPrice, Unused
-from convexlearn.model.latent.showing import latent_table
 from convexlearn.model.numerals import figure
-from convexlearn.model.posterior import coefficient_deviations
 from convexlearn.model.record import Record
 from convexlearn.model.relaxation import Relaxation
 from convexlearn.model.result import Evaluation, Verdict
-from convexlearn.model.uncertainty.showing import uncertainty_tables
 from convexlearn.printable import printable
+from convexlearn.uncertainty.prediction.posterior import coefficient_deviations
+from convexlearn.uncertainty.prediction.showing import uncertainty_tables
 
 _MOST_COEFFICIENTS = 40
 _MOST_OUTPUTS = 6

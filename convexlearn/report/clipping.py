@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from convexlearn.fit.task import Task
+from convexlearn.compiler.task import Task
+from convexlearn.families.clipping.outliers import clipped_rows, row_figures
 from convexlearn.html.markup import note, table, tag
 from convexlearn.losses.clipping import RelaxedClipping
-from convexlearn.model.clipping import clipped_rows, row_figures
 from convexlearn.model.record import Record
 from convexlearn.report.charts import BLUE, GREY, ORANGE, Chart, Plot, Series, some_of
 

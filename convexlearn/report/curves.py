@@ -5,12 +5,11 @@ from typing import Any, Literal
 import numpy as np
 
 from convexlearn.arrays import Array
+from convexlearn.compiler.task import Task
 from convexlearn.data import Table, as_table
 from convexlearn.features.expanded import Expanded
-from convexlearn.fit.task import Task
 from convexlearn.model.machine import Machine
 from convexlearn.model.record import Record
-from convexlearn.model.uncertainty.showing import percent
 from convexlearn.report.charts import (
     BLUE,
     COLOURS,
@@ -24,6 +23,7 @@ from convexlearn.report.charts import (
     some_of,
 )
 from convexlearn.report.predictions import MOST_DOTS, Rows, sides_of
+from convexlearn.uncertainty.prediction.showing import percent
 
 _MOST_CURVES = 6
 _MOST_CANDIDATES = 40

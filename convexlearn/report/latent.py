@@ -3,14 +3,14 @@
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, dense
-from convexlearn.fit.latent.exemplars import ConvexExemplars
-from convexlearn.fit.latent.kmeans import RelaxedKMeans
-from convexlearn.fit.task import Task
+from convexlearn.compiler.task import Task
+from convexlearn.families.latent.exemplars import ConvexExemplars
+from convexlearn.families.latent.kmeans import RelaxedKMeans
+from convexlearn.families.latent.predictor.clusters import Clusters
+from convexlearn.families.latent.predictor.codes import Codes
+from convexlearn.families.latent.predictor.methods import labels_of
+from convexlearn.families.latent.predictor.showing import column_names
 from convexlearn.model.display import largest
-from convexlearn.model.latent.clusters import Clusters
-from convexlearn.model.latent.codes import Codes
-from convexlearn.model.latent.methods import labels_of
-from convexlearn.model.latent.showing import column_names
 from convexlearn.model.record import Record
 from convexlearn.report.charts import COLOURS, GREY, Chart, Heatmap, Plot, Series, colour, some_of
 from convexlearn.report.predictions import MOST_DOTS

@@ -4,7 +4,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from convexlearn.fit.task import Task
+from convexlearn.compiler.task import Task
 from convexlearn.html.markup import Html, items, joined, note, tag
 from convexlearn.model.display import METRICS, describe, metric_name, status_badge
 from convexlearn.model.numerals import counted, number

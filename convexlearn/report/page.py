@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from convexlearn.atomic import replacing
+from convexlearn.compiler.task import Task
 from convexlearn.errors import ConvexLearnError
-from convexlearn.fit.explain.html import route_html, statement_html
-from convexlearn.fit.explain.routes import first_route
-from convexlearn.fit.explain.statement import statement_of
-from convexlearn.fit.task import Task
+from convexlearn.explain.html import route_html, statement_html
+from convexlearn.explain.routes import first_route
+from convexlearn.explain.statement import statement_of
 from convexlearn.html.markup import STYLE, Html, escaped, items, joined, note, table, tag
 from convexlearn.model import display
 from convexlearn.model.numerals import counted, number
@@ -24,7 +24,6 @@ from convexlearn.report.clipping import outlier_cells
 from convexlearn.report.convergence import convergence
 from convexlearn.report.curves import fitted_curves
 from convexlearn.report.drawing import drawn
-from convexlearn.report.duals import duals_html
 from convexlearn.report.latent import latent_charts
 from convexlearn.report.overview import overview, title, verdict
 from convexlearn.report.path import coefficient_path
@@ -32,6 +31,7 @@ from convexlearn.report.predictions import Rows, prediction_charts, rows_of
 from convexlearn.report.uncertainty import uncertainty_cells
 from convexlearn.report.validation import validation_curves
 from convexlearn.report.weights import weight_charts
+from convexlearn.sensitivity.report import duals_html
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec import yaml_text
 from convexlearn.version import __version__

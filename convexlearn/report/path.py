@@ -6,16 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.arrays import Array
+from convexlearn.compiler.records import solving
+from convexlearn.compiler.task import Task
 from convexlearn.errors import ConvexLearnError, dotted
-from convexlearn.fit.driver import solving
-from convexlearn.fit.paths.path import points
-from convexlearn.fit.task import Task
-from convexlearn.fit.thresholds.largest_strength import largest_strength
+from convexlearn.families.linear.lambda_max import largest_strength
 from convexlearn.model.numerals import number
 from convexlearn.model.record import Record
 from convexlearn.problem.terms import Problem
 from convexlearn.report.charts import COLOURS, GREY, Plot, Series
 from convexlearn.solvers.budget import Budget
+from convexlearn.tuning.path import points
 
 # The path may take this long, and as long again as the fit did, up to the most.
 SPARE_SECONDS, _MOST_SECONDS = 2.0, 30.0

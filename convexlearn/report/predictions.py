@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask
+from convexlearn.compiler.inputs.examples import Examples
+from convexlearn.compiler.task import Task
 from convexlearn.data import label_text
-from convexlearn.fit.inputs.examples import Examples
-from convexlearn.fit.task import Task
+from convexlearn.families.boosting.problem import Boosting
 from convexlearn.model.record import Record
-from convexlearn.problem.boosting import Boosting
 from convexlearn.report.charts import (
     BLUE,
     COLOURS,

@@ -2,23 +2,23 @@
 
 import numpy as np
 
-from convexlearn.fit.task import Task
-from convexlearn.fit.uncertainty.metrics import covered
+from convexlearn.compiler.task import Task
 from convexlearn.html.markup import tag
 from convexlearn.model.record import Record
-from convexlearn.model.uncertainty.belief import Belief, Forecast, distance_of, quietly
-from convexlearn.model.uncertainty.conformal import targets_of
-from convexlearn.model.uncertainty.figures import Uncertainty
-from convexlearn.model.uncertainty.showing import (
+from convexlearn.report.charts import BLUE, GREY, ORANGE, Chart, Plot, Series, colour, some_of
+from convexlearn.report.predictions import Rows, rows_of
+from convexlearn.uncertainty.estimation.metrics import covered
+from convexlearn.uncertainty.prediction.belief import Belief, Forecast, distance_of, quietly
+from convexlearn.uncertainty.prediction.conformal import targets_of
+from convexlearn.uncertainty.prediction.figures import Uncertainty
+from convexlearn.uncertainty.prediction.showing import (
     estimates_html,
     leading,
     method_html,
     percent,
     title_of,
 )
-from convexlearn.model.uncertainty.spread import Draws
-from convexlearn.report.charts import BLUE, GREY, ORANGE, Chart, Plot, Series, colour, some_of
-from convexlearn.report.predictions import Rows, rows_of
+from convexlearn.uncertainty.prediction.spread import Draws
 
 _MOST_INTERVALS = 120
 _MOST_JUDGED = 1000

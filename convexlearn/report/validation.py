@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from convexlearn.fit.tuning.scoring import sign_of
 from convexlearn.model.display import metric_name, parameter
 from convexlearn.model.result import Candidate, Tuning
 from convexlearn.report.charts import BLUE, GREY, ORANGE, Plot, Series
+from convexlearn.tuning.scoring import sign_of
 
 _MOST_PLOTS = 4
 _MOST_NAMES = 20

@@ -1,7 +1,11 @@
 """The solvers by name, each list in order of preference."""
 
 from convexlearn.components.plugins import Plugins
-from convexlearn.problem.completion import LOW_RANK
+from convexlearn.families.boosting import greedy
+from convexlearn.families.completion.problem import LOW_RANK
+from convexlearn.families.kernel.solvers.base import KernelSolver
+from convexlearn.families.kernel.solvers.newton import KernelNewton
+from convexlearn.families.kernel.solvers.smo import SMO
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.conic.clarabel import Clarabel
 from convexlearn.solvers.conic.ecos import ECOS
@@ -9,10 +13,6 @@ from convexlearn.solvers.conic.highs import HiGHS
 from convexlearn.solvers.conic.osqp import OSQP
 from convexlearn.solvers.conic.plugin import Plugged
 from convexlearn.solvers.conic.scs import SCS
-from convexlearn.solvers.kernel import greedy
-from convexlearn.solvers.kernel.base import KernelSolver
-from convexlearn.solvers.kernel.newton import KernelNewton
-from convexlearn.solvers.kernel.smo import SMO
 from convexlearn.solvers.native.augmented_lagrangian import AugmentedLagrangian
 from convexlearn.solvers.native.coordinate.descent import CoordinateDescent
 from convexlearn.solvers.native.dual.block import DualBlock

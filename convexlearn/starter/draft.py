@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from convexlearn.compiler.inputs.examples import Given
 from convexlearn.data import Table
 from convexlearn.data.readers.corpora import SENTENCE
 from convexlearn.data.totals import summary_rows
 from convexlearn.errors import DataError, SpecError, listing
+from convexlearn.families.compiling import compile_task
+from convexlearn.families.latent.formulation import MOST_RELAXED_ROWS, MOST_TIGHT_ROWS
 from convexlearn.features.columns import UNSEEN
-from convexlearn.fit.compiling import compile_task
-from convexlearn.fit.inputs.examples import Given
-from convexlearn.fit.latent.posing import MOST_RELAXED_ROWS, MOST_TIGHT_ROWS
 from convexlearn.printable import printable
 from convexlearn.spec import yaml_text
 from convexlearn.spec.spec import Spec

@@ -9,8 +9,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from convexlearn.crew.connection import connected
-from convexlearn.crew.lanes import await_any, workers_of
+from convexlearn.distributed.cluster.connection import connected
+from convexlearn.distributed.cluster.lanes import await_any, workers_of
 from convexlearn.errors import ConvexLearnError
 from convexlearn.spec.sections import Solve
 from solvers_bench.contestants.base import Contestant

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from convexlearn.fit.compiling import compile_task
-from convexlearn.fit.inputs.examples import Given
-from convexlearn.fit.task import Task
+from convexlearn.compiler.inputs.examples import Given
+from convexlearn.compiler.task import Task
+from convexlearn.families.compiling import compile_task
 from convexlearn.functions.conic import program_class
 from convexlearn.problem.terms import Problem as Terms
 from convexlearn.spec.spec import files_of, read_spec

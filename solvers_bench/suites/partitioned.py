@@ -17,11 +17,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from convexlearn.api import as_spec
-from convexlearn.crew.connection import Connection, local_cluster
+from convexlearn.compiler.inputs.examples import Given
+from convexlearn.compiler.records import solve_task
+from convexlearn.distributed.cluster.connection import Connection, local_cluster
 from convexlearn.errors import ConvexLearnError
-from convexlearn.fit.compiling import compile_task
-from convexlearn.fit.driver import solve_task
-from convexlearn.fit.inputs.examples import Given
+from convexlearn.families.compiling import compile_task
 from convexlearn.progress import Progress
 from solvers_bench.harness import machine
 from solvers_bench.harness.report import Report, Table, duration, megabytes, ratio
@@ -146,7 +146,7 @@ def _fit(name: str, data: tuple[Path, int], client: Any = None, solver: str = "a
 
 def _await_release(client: Any) -> None:
     """So that a fit does not begin beside the blocks of the last."""
-    from convexlearn.crew.worker import count_holdings
+    from convexlearn.distributed.cluster.worker import count_holdings
 
     deadline = time.monotonic() + 30
     while any(client.run(count_holdings).values()) and time.monotonic() < deadline:

@@ -1,0 +1,83 @@
+"""Digests that tell one problem from another, alike on every machine."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.compiler.formulation import Sample
+from convexlearn.compiler.task import Task
+from convexlearn.data import Table
+from convexlearn.errors import DataError
+from convexlearn.spec.spec import is_tuned
+
+_CELLS_AT_ONCE = 2**20
+
+
+def of_spec(task: Task) -> str:
+    """Without how it is solved and where its files are. But parts have coordinates of their own,
+    and folds that are done are not solved again, so for them the tolerance counts."""
+    spec, keys = task.spec, task.spec.to_dict()
+    keys["solve"] = task.parts is not None, is_tuned(spec) and spec.solve.tolerance
+    keys["data"] = {k: v for k, v in keys["data"].items() if k not in ("train", "test")}
+    return hashlib.sha256(repr(keys).encode(errors="replace")).hexdigest()
+
+
+def of_data(task: Task) -> str:
+    """Of the training rows as they were read, in the columns that are used."""
+    digest, rows = hashlib.sha256(), task.training
+    if task.parts is not None:
+        # Sums, to fewer digits than depend on how the rows are cut.
+        parts = task.parts["train"]
+        sums = [f"{each:.5e}" for each in np.sum(parts.each(_sizes), axis=0)]
+        return hashlib.sha256(_bytes((task.features.names, sum(parts.sizes), sums))).hexdigest()
+    roles = [r for r in (*rows.targets, rows.offset, rows.groups, rows.key, rows.by) if r]
+    used = [(rows.table, [*task.features.columns]), (rows.table, sorted(rows.taken))]
+    used += [(role.table, [role.name]) for role in roles]
+    digest.update(_bytes(rows.weight))
+    for table, names in used:
+        for values in _contents(table, names):
+            digest.update(_bytes(values))
+    return digest.hexdigest()
+
+
+def _sizes(rows: Sample) -> Array:
+    columns = np.asarray(abs(rows.inputs.matrix).sum(axis=0)).ravel()
+    offset = np.broadcast_to(rows.offset, len(rows.weight))
+    return np.append(columns, [np.abs(each).sum() for each in (rows.y, rows.weight, offset)])
+
+
+def _bytes(values: Any) -> bytes:
+    if isinstance(values, np.ndarray):
+        return np.asarray(values, "<f8").tobytes()
+    return repr(values).encode(errors="replace")
+
+
+def _contents(table: Table, names: list[str]) -> Iterator[Any]:
+    yield names
+    if len(names) > 1 and table.is_in_one_array(names):
+        step = max(_CELLS_AT_ONCE // len(names), 1)
+        block = table.matrix(names, gaps=True)
+        if isinstance(block, np.ndarray):
+            yield from (block[at : at + step] for at in range(0, len(block), step))
+        else:
+            block = block.sorted_indices()
+            yield from (block.indptr, block.indices, block.data)
+        return
+    for name in filter(table.has, names):
+        yield (missing := table.missing(name))
+        present = table.take(np.flatnonzero(~missing))
+        present.warnings = []
+        yield _values(present, name)
+
+
+def _values(table: Table, name: str) -> Any:
+    """None for Python objects."""
+    for read in (table.numbers, table.texts):
+        try:
+            return read(name)
+        except DataError:
+            continue
+    return None

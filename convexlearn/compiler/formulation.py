@@ -1,0 +1,260 @@
+"""From a spec and its rows as numbers to the problem that solvers get."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise, Indices, Mask, SparseMatrix
+from convexlearn.compiler.forms import selection_of
+from convexlearn.compiler.inputs.magnitudes import check_sizes, check_target_size
+from convexlearn.compiler.inputs.weights import loss_weights
+from convexlearn.compiler.score_limits import scores_at_origin, with_limits
+from convexlearn.data import Table
+from convexlearn.errors import SpecError, dotted
+from convexlearn.families.completion.problem import LOW_RANK, Completion
+from convexlearn.families.kernel.loss_only import Skeleton
+from convexlearn.features.columns import Columns
+from convexlearn.features.coordinates import Coordinates
+from convexlearn.features.curves import rises
+from convexlearn.features.fitted import Features
+from convexlearn.features.neighbours import chains
+from convexlearn.functions.piecewise import Piecewise
+from convexlearn.model.head import Head
+from convexlearn.model.scoring import Inputs
+from convexlearn.penalties.base import Part, View
+from convexlearn.penalties.matrix import Trace
+from convexlearn.penalties.on_scores import OnScores
+from convexlearn.problem import many_outputs
+from convexlearn.problem.build import LossTerms, assemble, levelled, loss_terms
+from convexlearn.problem.many_outputs import Observed
+from convexlearn.problem.terms import Problem
+from convexlearn.spec.spec import Spec, blaming, error_in
+
+# A partly observed matrix is kept as factors from this many cells on, where its spec allows.
+_LEAST_FACTORED_CELLS = 2_500
+MOST_DENSE_CELLS = 4_000_000
+
+
+class Sample(NamedTuple):
+    """Rows as numbers."""
+
+    inputs: Inputs
+    y: Array
+    weight: Array
+    offset: Entrywise
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    features: Features
+    n_outputs: int
+    table: Table | None = None
+
+    def select(self, names: Sequence[str] | None, narrow: bool = False) -> Indices:
+        return self.features.select(names, narrow)
+
+    def with_baselines(self, chosen: Indices) -> Indices:
+        return self.features.with_baselines(chosen)
+
+    def column_with_baseline(self, name: str) -> str | None:
+        return self.features.column_with_baseline(name)
+
+    def chains(self, names: Sequence[str] | None) -> list[Indices]:
+        return chains(self.features, names)
+
+    def rises(self, column: str) -> SparseMatrix:
+        if self.table is None:
+            raise SpecError("A matrix has no curves. Remove this constraint.")
+        return rises(self.features, column, self.table)
+
+    def by_source(self, chosen: Indices) -> list[Indices]:
+        return self.features.by_source(chosen)
+
+
+def formulate(
+    spec: Spec, head: Head, rows: Sample, features: Features, table: Table, dense: bool = False
+) -> tuple[Problem | Completion, Coordinates]:
+    """`dense` asks for a coefficient in every cell of a matrix, whatever the solver."""
+    problem, coordinates = _on_coefficients(spec, head, rows, features, table, dense)
+    if isinstance(problem, Problem) and any(isinstance(c, OnScores) for c in spec.constraints):
+        task = rows.inputs.output if head.kind == "tasks" else None
+        scores = scores_at_origin(len(rows.y), coordinates.origin, rows.offset, task)
+        problem = with_limits(spec, head, problem, table, rows.y, rows.weight, scores, task)
+        coordinates = levelled(problem, coordinates)
+    return problem, coordinates
+
+
+def _on_coefficients(
+    spec: Spec, head: Head, rows: Sample, features: Features, table: Table, dense: bool
+) -> tuple[Problem | Completion, Coordinates]:
+    """Without the constraints on scores."""
+    weight = loss_weights(spec, head, rows.y, rows.weight)
+    if head.kind == "matrix":
+        return _matrix(
+            spec, head, rows, weight, features, "" if dense else spec.solve.solver.lower()
+        )
+    loss = _loss_terms(spec, head, rows, weight)
+    check_sizes(loss, rows.inputs.matrix, features.names, table)
+    widths = [1] * len(features.names) if selection_of(spec) else None
+    return penalised(spec, loss, Coefficients(features, head.n_outputs, table), widths)
+
+
+def formulate_on(
+    spec: Spec, head: Head, rows: Sample, matrix: Array | SparseMatrix, widths: list[int] | None
+) -> tuple[Problem, Coordinates]:
+    """On features that the spec does not name. `widths` are those of kernels to select from."""
+    rows = rows._replace(inputs=rows.inputs._replace(matrix=matrix))
+    loss = _loss_terms(spec, head, rows, loss_weights(spec, head, rows.y, rows.weight))
+    return penalised(spec, loss, nameless(matrix.shape[1], head.n_outputs), widths)
+
+
+def skeleton_of(spec: Spec, head: Head, rows: Sample) -> Skeleton:
+    nothing = rows._replace(inputs=rows.inputs._replace(matrix=np.zeros((len(rows.y), 0))))
+    loss = _loss_terms(
+        spec, head, nothing, loss_weights(spec, head, rows.y, rows.weight), whole=True
+    )
+    check_target_size(loss)
+    return Skeleton(*assemble(loss, {}, {}, None), (len(rows.y), head.n_outputs))
+
+
+def penalties_on_spectrum(spec: Spec, k: int) -> list[Part]:
+    """The regularizers and constraints, on a k × k matrix."""
+    components = [*spec.regularizer, *spec.constraints]
+    return [part for component in components for part in component.parts(nameless(k, k))]
+
+
+def nameless(width: int, n_outputs: int) -> Coefficients:
+    return Coefficients(Features([Columns(list(map(str, range(width))))]), n_outputs)
+
+
+def _loss_terms(
+    spec: Spec, head: Head, rows: Sample, weight: Array, whole: bool = False
+) -> LossTerms:
+    loss, (matrix, task), y = spec.loss, rows.inputs, rows.y
+    if head.kind == "single":
+        return loss_terms(loss, matrix, y, weight, rows.offset, spec.intercept, whole)
+    if head.kind in ("classes", "shares"):
+        if loss.across_classes != "never":
+            if np.ndim(rows.offset):
+                message = "An offset on every class's score would change nothing. Remove it."
+                raise error_in(spec, message, "data", "offset")
+            with blaming(spec, "loss"):
+                return many_outputs.competing_classes(
+                    loss, matrix, y, head.names, weight, spec.intercept
+                )
+        negative, positive = loss.class_codes() or (-1.0, 1.0)
+        y = np.where(y > 0, positive, negative)
+    if task is not None:
+        groups = np.split(np.argsort(task, kind="stable"), np.cumsum(np.bincount(task))[:-1])
+        outputs = [Observed(group, y[group], weight[group]) for group in groups]
+    else:
+        present = [np.flatnonzero(~np.isnan(column)) for column in y.T]
+        weights = np.broadcast_to(weight.T, y.T.shape)
+        outputs = [Observed(i, y[i, c], weights[c, i]) for c, i in enumerate(present)]
+    return many_outputs.separate_outputs(loss, matrix, outputs, rows.offset, spec.intercept)
+
+
+def penalised(
+    spec: Spec, loss: LossTerms, coefficients: Coefficients, widths: list[int] | None = None
+) -> tuple[Problem, Coordinates]:
+    deviations = coefficients.features.deviations
+    if not len(coefficients.features.names) and (spec.kernel or coefficients.table is None):
+        return assemble(loss, {}, {}, None)
+    if widths is not None and (selection := selection_of(spec)):
+        selecting = selection.parts([width for width in widths if width], coefficients.n_outputs)
+        return assemble(loss, {"kernel": selecting}, {}, deviations)
+
+    def parts(key: str) -> dict[str, list[Part]]:
+        indices = (j for j, c in enumerate(getattr(spec, key)) if not isinstance(c, OnScores))
+        return {dotted((key, j)): penalty_parts(spec, key, j, coefficients) for j in indices}
+
+    return assemble(loss, parts("regularizer"), parts("constraints"), deviations)
+
+
+def penalty_parts(spec: Spec, key: str, index: int, coefficients: Coefficients) -> list[Part]:
+    """Those of one regularizer or constraint."""
+    component, features = getattr(spec, key)[index], coefficients.features
+    with blaming(spec, key, index):
+        parts: list[Part] = component.parts(coefficients)
+        if not all(len(part.view) and len(part.view.columns) for part in parts):
+            raise SpecError("There are too few coefficients for it to act on. Remove it.")
+    if key == "regularizer" and (change := features.change_for_regularizers()):
+        runs = [run for part in parts for run in _runs(part, features.are_mixed_for_regularizers)]
+        return [_behind(run, change.matrix) for run in runs]
+    if getattr(component, "in_own_units", False) and (change := features.change_of_units()):
+        return [_behind(part, change.matrix) for part in parts]
+    return parts
+
+
+def _runs(part: Part, is_marked: Mask) -> list[Part]:
+    """Cut a part that treats all entries alike wherever marked features begin or end.
+
+    Those outside a working basis then keep their own penalty, and with it their exact zeros.
+    """
+    view, function = part.view, part.function
+    if view.matrix is not None or not isinstance(function, Piecewise):
+        return [part]
+    if any(np.ndim(parameter) for piece in function.pieces for parameter in astuple(piece)):
+        return [part]
+    cuts = np.flatnonzero(np.diff(is_marked[view.columns])) + 1
+    scales = np.split(np.ones(len(view.columns)) * view.scale, cuts)
+    pairs = zip(np.split(view.columns, cuts), scales, strict=True)
+    return [replace(part, view=View(columns, scale)) for columns, scale in pairs]
+
+
+def _behind(part: Part, change: SparseMatrix) -> Part:
+    """The part, on the coefficients that `change` maps to those that it sees."""
+    from scipy import sparse
+
+    view = part.view
+    seen = sparse.diags_array(np.ones(len(view.columns)) * view.scale) @ change[view.columns]
+    if view.matrix is None and seen.nnz == len(view.columns):
+        return replace(part, view=View(view.columns, seen.data))
+    seen = sparse.csr_array(seen if view.matrix is None else view.matrix @ seen)
+    used = np.unique(seen.indices)
+    return replace(part, view=View(used, matrix=seen[:, used]))
+
+
+def _matrix(
+    spec: Spec, head: Head, sample: Sample, weight: Array, features: Features, solver: str
+) -> tuple[Problem | Completion, Coordinates]:
+    (rows, columns), shape = sample.inputs, (len(features.names), head.n_outputs)
+    assert columns is not None
+    nothing = np.zeros((len(rows), 0))
+    loss = loss_terms(spec.loss, nothing, sample.y, weight, sample.offset, spec.intercept, True)
+    check_target_size(loss)
+    scalar, coordinates = assemble(loss, {}, {}, None)
+    cells = shape[0] * shape[1]
+    obstacle = (
+        "the primal form"
+        if spec.solve.form == "dual"
+        else _obstacle_to_factors(spec, scalar, shape)
+    )
+    wanted = solver == LOW_RANK or (solver in ("auto", "native") and cells >= _LEAST_FACTORED_CELLS)
+    if wanted and obstacle is None:
+        return Completion(scalar, rows, columns, shape, spec.regularizer[0].strength), coordinates
+    if solver == LOW_RANK:
+        message = f"{LOW_RANK} cannot solve this problem: it needs {obstacle}. Use `auto`."
+        raise error_in(spec, message, "solve", "solver")
+    if cells > MOST_DENSE_CELLS:
+        way = f"needs {obstacle or '`solver: auto`'}" if solver else "has no program to write out"
+        raise error_in(
+            spec,
+            f"The matrix has {shape[0]:,} × {shape[1]:,} cells, {8 * cells / 1e9:,.2g} GB for each "
+            f"copy, and at most {MOST_DENSE_CELLS:,} are held one by one. The solver {LOW_RANK} "
+            f"has no such limit, but {way}.",
+            *(("outputs",) if obstacle or not solver else ("solve", "solver")),
+        )
+    dense = many_outputs.cells(scalar, loss, rows, columns, shape)
+    return penalised(spec, dense, Coefficients(features, shape[1]))
+
+
+def _obstacle_to_factors(spec: Spec, scalar: Problem, shape: tuple[int, int]) -> str | None:
+    if not scalar.loss.smooth:
+        return "a smooth loss, such as `squared`, `huber` or `logistic`"
+    norm = spec.regularizer[0] if len(spec.regularizer) == 1 and not spec.constraints else None
+    if not isinstance(norm, Trace) or norm.squared or norm.features or norm.strength == 0:
+        return "the plain `trace` regularizer, and no other or constraint"
+    return "at least two rows and columns" if min(shape) < 2 else None

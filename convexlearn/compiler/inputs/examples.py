@@ -1,0 +1,395 @@
+"""The rows that a spec names: training and test tables, targets, weights and offsets."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise, Indices, Mask
+from convexlearn.compiler.inputs.footprint import require_room
+from convexlearn.compiler.inputs.incomplete import complete_rows
+from convexlearn.compiler.inputs.magnitudes import LARGEST_VALUE, SMALLEST_VALUE
+from convexlearn.compiler.inputs.whole_examples import whole_examples
+from convexlearn.components.values import listed
+from convexlearn.data import Table
+from convexlearn.data.dialects import Dialect, folded
+from convexlearn.data.faults import NoRowsError
+from convexlearn.data.label_sets import with_labels
+from convexlearn.data.lazy import is_lazy
+from convexlearn.data.totals import summary_rows
+from convexlearn.errors import DataError, SpecError, listing
+from convexlearn.families.structured.layouts.arrangement import groups_in, placing_columns
+from convexlearn.model.head import Kind
+from convexlearn.spec.sections import Data
+from convexlearn.spec.spec import Spec, error_in, path_in
+from convexlearn.spec.tables import Role, open_table, role, roles
+from convexlearn.spec.tuning import choices_of
+
+
+@dataclass(frozen=True)
+class Given:
+    """What Python callers pass beside the spec. Each takes the place of the spec's own."""
+
+    data: Any = None
+    y: Any = None
+    weight: Any = None
+    offset: Any = None
+    groups: Any = None
+
+
+@dataclass(frozen=True)
+class Examples:
+    table: Table
+    targets: list[Role]
+    weight: Array
+    offset: Role | None
+    groups: Role | None
+    # The column that names each row's task, or its column in a matrix.
+    key: Role | None
+    # The columns of `table` that have one of these roles.
+    taken: frozenset[str]
+    # The column that cross-validation splits by.
+    by: Role | None = None
+    # In a transduction these are the labelled rows of a whole, which is given with its other rows.
+    whole: "tuple[Examples, Mask] | None" = None
+
+    def with_unlabelled(self) -> "tuple[Examples, Mask]":
+        """These rows and any unlabelled ones, in the data's order, and which of them these are."""
+        if self.whole is None:
+            return self, np.ones(self.table.n_rows, bool)
+        whole, unlabelled = self.whole
+        rows = np.flatnonzero(unlabelled | np.isin(whole.table.positions(), self.table.positions()))
+        return whole.take(rows), ~unlabelled[rows]
+
+    def moments(self) -> Array:
+        """Each row's place in time, which without a column is its place in the data."""
+        return np.arange(float(self.table.n_rows)) if self.by is None else self.by.moments()
+
+    def offsets(self) -> Entrywise:
+        return 0.0 if self.offset is None else self.offset.numbers()
+
+    def dialect(self, features: Sequence[str]) -> Dialect | None:
+        """That of their file, for these columns and those that have a role."""
+        return self.table.dialect([*features, *sorted(self.taken)])
+
+    def take(self, rows: Indices) -> "Examples":
+        others = self.offset, self.groups, self.key, self.by
+        offset, groups, key, by = (role and role.take(rows) for role in others)
+        targets = [target.take(rows) for target in self.targets]
+        table, weight = self.table.take(rows), self.weight[rows]
+        return Examples(table, targets, weight, offset, groups, key, self.taken, by, self.whole)
+
+
+def with_names(spec: Spec, given: Given) -> tuple[Spec, Given]:
+    """Column names that were passed in the call, moved into the spec so that the model has them."""
+    keys = {"y": ("outputs", "target"), "weight": ("data", "weight"), "offset": ("data", "offset")}
+    if spec.has_groups:
+        keys["groups"] = "outputs", "group"
+    for argument, (section, key) in keys.items():
+        name = getattr(given, argument)
+        if (
+            argument == "y"
+            and spec.structure != "custom"
+            and _is_list_of_columns(spec, name, given.data)
+        ):
+            name = list(name) if len(name) > 1 else name[0]
+        elif not isinstance(name, str):
+            continue
+        changed = getattr(spec, section).model_copy(update={key: name})
+        spec = spec.model_copy(update={section: changed})
+        given = replace(given, **{argument: None})
+    return spec, given
+
+
+def _is_list_of_columns(spec: Spec, y: Any, data: Any) -> bool:
+    """As opposed to a list of classes, one for each row."""
+    if not isinstance(y, list | tuple) or not y or not all(isinstance(name, str) for name in y):
+        return False
+    if len(set(y)) < len(y) or data is None or is_lazy(data):
+        return len(set(y)) == len(y)
+    table = open_table(spec, data, is_training=True)
+    return len(y) != table.n_rows and all(map(table.has, y))
+
+
+def load_training(spec: Spec, given: Given) -> Examples:
+    if given.data is None and spec.data.train is None:
+        raise error_in(
+            spec, "There is no data. Name a file here, or in Python pass it.", "data", "train"
+        )
+    data = path_in(spec, spec.data.train or "") if given.data is None else given.data
+    return training_in(spec, _opened(spec, replace(given, data=data), is_training=True), given)
+
+
+def _opened(spec: Spec, given: Given, **how: Any) -> Table:
+    """Return the table without a file's empty rows, unless values passed apart count them."""
+    table = open_table(spec, given.data, **how, empty_rows="none")
+    beside = (given.y, given.weight, given.offset, given.groups)
+    if table.form is None or max(map(_length, beside)) <= table.n_rows:
+        return table
+    with suppress(NoRowsError):  # A pipe cannot be read twice.
+        whole = open_table(spec, given.data, **how, empty_rows="all")
+        if whole.n_rows == max(map(_length, beside)):
+            return whole
+    return table
+
+
+def _length(values: Any) -> int:
+    """Return how many rows were passed, or 0 for a name or whatever does not say."""
+    if isinstance(values, list | tuple):
+        return len(values)
+    shape = () if is_lazy(values) else getattr(values, "shape", ())
+    return int(shape[0]) if shape else 0
+
+
+def training_in(spec: Spec, table: Table, given: Given) -> Examples:
+    method = spec.uncertainty
+    if given.groups is None and (group := getattr(method, "group", None)) is not None:
+        given = replace(given, groups=group)
+    examples = _examples(spec, table, given, True)
+    is_split = spec.data.holdout is not None or spec.tune is not None or choices_of(spec)
+    is_used = is_split or (method is not None and method.takes_groups)
+    if given.groups is not None and groups_in(spec, table, given.groups) is None and not is_used:
+        message = "`groups` keeps rows together in a holdout or in folds. Set one."
+        raise error_in(spec, message, "data", "holdout")
+    if spec.tune is not None and spec.tune.by is not None:
+        by = Role(examples.table, examples.table.find(spec.tune.by))
+        examples = replace(examples, by=by, taken=examples.taken | {by.name})
+    examples = complete_rows(spec, examples)
+    if not spec.outputs.transductive:
+        return examples
+    unlabelled = np.all([target.missing() for target in examples.targets], axis=0)
+    if unlabelled.all():
+        raise examples.targets[0].fault(
+            0, "the target is missing, as in every row. Label some, or use `type: clusters`."
+        )
+    return replace(examples.take(np.flatnonzero(~unlabelled)), whole=(examples, unlabelled))
+
+
+def dialect_of(spec: Spec, training: Examples) -> Dialect | None:
+    blocks = [block.columns or training.table.names for block in spec.features or ()]
+    used = training.table.names if spec.features is None else [c for b in blocks for c in b]
+    return training.dialect(used)
+
+
+def load_test(spec: Spec, training: Examples) -> Examples | None:
+    if spec.data.test is None:
+        return None
+    # A LIBSVM file does not show its own width.
+    own = training.table
+    expected = own.names[: own.array_width] if spec.kernel and own.first_index is not None else ()
+    given = Given(path_in(spec, spec.data.test))
+    table = _opened(spec, given, expected=expected, dialect=dialect_of(spec, training))
+    if _lacks_target(spec, table):
+        raise error_in(spec, "Name the test file's target column here.", "outputs", "target")
+    return labelled(spec, table, Given(), [target.name for target in training.targets])
+
+
+def load_labelled(
+    spec: Spec,
+    given: Given,
+    expected: Sequence[str],
+    dialect: Dialect | None,
+    stated: Data | None,
+    targets: Sequence[str] = (),
+) -> Examples:
+    """Rows to score, which need not have the spec's weights."""
+    table = _opened(spec, given, expected=expected, dialect=dialect, stated=stated)
+    if len(targets) < 2 or table.label_lists is None:
+        check_has_target(spec, given, table)
+    return labelled(spec, table, given, targets)
+
+
+def check_offset(was_fitted_with_one: bool, has_one: bool) -> None:
+    if was_fitted_with_one and not has_one:
+        raise DataError("The model was fitted with an offset. Pass `offset=` for these rows.")
+
+
+def check_has_target(spec: Spec, given: Given, table: Table) -> None:
+    if given.y is None and _lacks_target(spec, table):
+        raise DataError(
+            f"{table.source}: the model's spec names no target column. Pass these rows' targets, "
+            "or the name of their column, as `y`."
+        )
+
+
+def _lacks_target(spec: Spec, table: Table) -> bool:
+    return spec.outputs.target is None and not table.targets and not spec.outputs.is_unsupervised
+
+
+def labelled(spec: Spec, table: Table, given: Given, targets: Sequence[str] = ()) -> Examples:
+    """Return rows to score. `targets` are the names of the model's, if they are known."""
+    if len(targets) > 1 and given.y is None and table.label_lists is not None:
+        table = with_labels(table, targets)
+    named = listed(spec.outputs.target) or ()
+    if len(named) == len(table.targets) and not all(map(table.has, named)):
+        # The format's own name for the target stands for the one in training.
+        spec = spec.model_copy(update={"outputs": spec.outputs.model_copy(update={"target": None})})
+    if given.weight is None and not (spec.data.weight and table.has(spec.data.weight)):
+        given = replace(given, weight=np.ones(table.n_rows))
+    examples = _examples(spec, table, given)
+    return _with_targets_in_order(examples, targets) if targets else examples
+
+
+def _with_targets_in_order(examples: Examples, names: Sequence[str]) -> Examples:
+    """Return the examples with their targets matched to the model's: by name, else by position."""
+    by_name = {folded(target.name): target for target in examples.targets}
+    if all(folded(name) in by_name for name in names):
+        return replace(examples, targets=[by_name[folded(name)] for name in names])
+    is_partly_named = any(folded(name) in by_name for name in names)
+    if len(examples.targets) != len(names) or is_partly_named:
+        own = [target.name for target in examples.targets]
+        raise DataError(
+            f"{examples.targets[0].table.source} has the target(s) {listing(own)}, but the model "
+            f"has {listing(names)}. Give the same ones."
+        )
+    return examples
+
+
+def _examples(spec: Spec, table: Table, given: Given, is_training: bool = False) -> Examples:
+    outputs = spec.outputs
+    names = list(table.targets) if outputs.target is None else outputs.target
+    if outputs.is_unsupervised:
+        if given.y is not None or outputs.target is not None:
+            raise error_in(spec, "These have no target. Do not pass y.", "outputs", "type")
+        names = []
+    if is_training and given.y is None and len(listed(names)) > 1:
+        # A small file of label lists may stand for more columns than could even be read.
+        kind: Kind = "shares" if spec.loss.across_classes == "always" else "targets"
+        require_room(spec, kind, len(names), table.n_rows)
+    summaries = _summaries(spec, table, listed(names) if given.y is None else [])
+    if len(summaries):
+        table = table.emptied(summaries)
+    targets = roles(table, given.y, names, "y", as_objects=spec.structure == "custom")
+    if not targets and not outputs.is_unsupervised:
+        message = (
+            "Name the column to predict here, or in Python pass y. To learn with no target, set "
+            "`outputs.type` to `codes` or `clusters`."
+        )
+        raise error_in(spec, message, "outputs", "target")
+    if given.y is not None and isinstance(outputs.target, list):
+        targets = _as_the_spec_lists(spec, outputs.target, targets, given.y)
+    if len(targets) > 1 and spec.loss.class_codes() is not None:
+        targets = [replace(target, is_label=True) for target in targets]
+    weight = role(table, given.weight, spec.data.weight, "weight")
+    offset = role(table, given.offset, spec.data.offset, "offset")
+    own_groups = groups_in(spec, table, given.groups)
+    groups = own_groups or role(table, given.groups, None, "groups")
+    named = [*(listed(outputs.target) or ()), spec.data.weight, spec.data.offset]
+    named += [*placing_columns(spec).values(), *["X"] * (spec.structure == "custom")]
+    taken = {table.find(name) for name in named if name is not None and table.has(name)}
+    taken |= {r.name for r in (*targets, weight, offset, groups) if r and r.table is table}
+    if spec.features is None or any(block.columns is None for block in spec.features):
+        taken |= _copies_of_targets(table, given.y, targets, taken)
+    key = role(table, None, _key(spec, table, taken | {*table.reserved}), "task")
+    if key is not None and key.name in taken:
+        message = f"The column {key.name!r} has another role already. Name a column of its own."
+        raise error_in(spec, message, "outputs", "column" if outputs.is_matrix else "task")
+    taken |= {*table.reserved, *([key.name] if key else []), *(() if targets else table.targets)}
+    weights = np.ones(table.n_rows)
+    weights[summaries] = 0.0
+    if weight is not None:
+        rows = np.flatnonzero(weights)
+        weights[rows] = _weights(spec, weight.take(rows) if len(summaries) else weight)
+    examples = Examples(table, targets, weights, offset, groups, key, frozenset(taken))
+    # A row of weight zero, or with no target, is not there, also for levels, classes and scales.
+    if not targets or (outputs.transductive and is_training):
+        kept = weights > 0
+    elif spec.structure is None:
+        may_join = is_training and key is None and spec.kernel is None
+        kept = _has_a_target(targets, weights > 0, may_join)
+    else:
+        kept = whole_examples(spec, targets, own_groups, weight, weights)
+    return examples if kept.all() else examples.take(np.flatnonzero(kept))
+
+
+def _summaries(spec: Spec, table: Table, targets: Sequence[str]) -> Indices:
+    """Return the rows that are totals of others. A structure's rows are items, and have none."""
+    if spec.data.keep_totals or spec.structure not in (None, "multilabel"):
+        return np.zeros(0, np.intp)
+    return summary_rows(table, [table.find(name) for name in targets if table.has(name)])
+
+
+def _as_the_spec_lists(spec: Spec, names: list[str], targets: list[Role], y: Any) -> list[Role]:
+    apart = targets[0].table
+    if all(map(apart.has, names)):
+        return [Role(apart, apart.find(name)) for name in names]
+    if len(names) != len(targets) or hasattr(y, "columns") or isinstance(y, Mapping):
+        message = f"y has the columns {listing(apart.names)}. List those here, or remove the key."
+        raise error_in(spec, message, "outputs", "target")
+    return [Role(apart.renamed(names), name) for name in names]
+
+
+def _key(spec: Spec, table: Table, taken: set[str]) -> str | None:
+    outputs = spec.outputs
+    if spec.structure is not None:
+        return None
+    if not outputs.is_matrix or outputs.column is not None:
+        return outputs.task or outputs.column
+    others = [name for name in table.names if name not in taken]
+    if outputs.row is not None or len(others) != 2:
+        message = "Name the two columns that hold each cell's `row` and `column`."
+        raise error_in(spec, message, "outputs", "column")
+    return others[1]
+
+
+def _has_a_target(targets: list[Role], weighted: Mask, may_join: bool) -> Mask:
+    missing = weighted & np.all([target.missing() for target in targets], axis=0)
+    if not missing.any():
+        return weighted
+    first = targets[0].fault(int(missing.argmax()), "the target is missing")
+    if np.array_equal(missing, weighted):
+        raise NoRowsError(f"{first}, as in every row. Fill it in, or name another column.")
+    remedy = " With `outputs.transductive: true` they would take part." * may_join
+    targets[0].table.warnings.append(
+        f"{first}. The {missing.sum():,} such row(s) are left out.{remedy}"
+    )
+    return weighted & ~missing
+
+
+def _copies_of_targets(table: Table, y: Any, targets: list[Role], taken: set[str]) -> set[str]:
+    """The columns that `y` was taken from by name, as in solve(spec, frame, frame["y"])."""
+    names = [getattr(y, "name", None)] if len(targets) == 1 else [each.name for each in targets]
+    copies = {name for name in names if isinstance(name, str)}.intersection(table.names) - taken
+    if table.positional or not copies:
+        return set()
+    table.warnings.append(
+        f"{table.source}: column {listing(sorted(copies))} has the name of y, so it is not a "
+        "feature. To use it, list it under `features`."
+    )
+    return copies
+
+
+def _weights(spec: Spec, column: Role) -> Array:
+    weight = column.numbers()
+    if weight.min() < 0:
+        row = int(np.argmax(weight < 0))
+        raise column.fault(row, f"the weight {weight[row]:g} is negative. Use zero or more.")
+    if (extreme := (weight > LARGEST_VALUE) | ((weight > 0) & (weight < SMALLEST_VALUE))).any():
+        row = int(np.argmax(extreme))
+        limits = f"{SMALLEST_VALUE:g} and {LARGEST_VALUE:g}"
+        raise column.fault(row, f"the weight is {weight[row]:g}. Use zero, or between {limits}.")
+    if not weight.any():
+        fault = column.fault(0, "every weight is zero, from this row on. Make some positive.")
+        raise NoRowsError(str(fault))
+    if not spec.loss.sums_over_rows and (other := (weight != 0) & (weight != 1)).any():
+        raise column.fault(
+            int(np.argmax(other)),
+            f"the {spec.loss.type} loss is no sum over rows, so it takes no weights but 0 and 1.",
+        )
+    return weight
+
+
+def held_out(spec: Spec, members: Any, random: np.random.Generator) -> Indices:
+    """The spec's share of them, but never all. They are shuffled in place."""
+    random.shuffle(members)
+    chosen: Indices = members[
+        : min(round((spec.data.holdout or 0) * len(members)), len(members) - 1)
+    ]
+    return chosen
+
+
+def nothing_held_out(spec: Spec, what: str) -> SpecError:
+    message = f"This share of {what} leaves none to test on. Raise it, or remove it."
+    return error_in(spec, message, "data", "holdout")

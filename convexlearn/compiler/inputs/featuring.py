@@ -1,0 +1,205 @@
+"""Which columns become which features, and fitting those on the training rows."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array, SparseMatrix
+from convexlearn.compiler.forms import (
+    boosting_strengths,
+    obstacle_to_representer,
+    prefers_written_stumps,
+)
+from convexlearn.compiler.inputs.baselines import Baselines, compared_columns, unweighted_columns
+from convexlearn.compiler.inputs.blocks import blocks_of, policy_of
+from convexlearn.compiler.inputs.examples import Examples
+from convexlearn.data import Table
+from convexlearn.errors import DataError, SpecError
+from convexlearn.expansions.base import MOST_FEATURES, Generator, Learner, Setting
+from convexlearn.expansions.items import Window
+from convexlearn.features.columns import IDENTIFIER, Columns, Source, fit_columns
+from convexlearn.features.expanded import Expanded, reads_own_units
+from convexlearn.features.fitted import Features, Part, ends_in_bsplines, joined
+from convexlearn.kernels.base import Kernel
+from convexlearn.spec.sections import Block
+from convexlearn.spec.spec import Spec, blaming, error_in
+
+_CURVES = ("spline", "trigonometric")
+
+
+class Featured(NamedTuple):
+    features: Features
+    # On the training rows, without those that the learner supplies.
+    matrix: Array | SparseMatrix
+    # The spec's, with the columns named of each kernel on text.
+    kernel: Kernel | None
+    learner: Learner | None
+
+
+class Fitting:
+    """The steps that look at the training rows, here for rows in memory."""
+
+    def __init__(self, spec: Spec, examples: Examples) -> None:
+        self.spec, self.examples = spec, examples
+        self.start(frozenset())
+
+    def start(self, unweighted: frozenset[str]) -> None:
+        """Begin with the first block, knowing that no penalty has any weight on these columns."""
+        self.baselines = Baselines(self.spec, unweighted, self.examples.table.is_of_format_2)
+
+    def plain(self, sources: list[Source], as_stored: bool) -> tuple[Columns, Array | SparseMatrix]:
+        return self._columns(sources, self.has_baseline, as_stored)
+
+    def inputs(self, source: Source, baselines: bool) -> tuple[Columns, Any]:
+        """Those of an expansion."""
+        fitted, X = self._columns([source], lambda c: baselines and self.has_baseline(c), False)
+        return fitted, fitted.standardised(X)
+
+    def texts(self, block: Expanded) -> Any:
+        return block.read(self.examples.table)
+
+    def expanded(
+        self, block: Expanded, X: Any, setting: Setting
+    ) -> tuple[Expanded, Array | SparseMatrix, Learner | None]:
+        count, last, n = len(block.steps), block.steps[-1], len(setting.weight)
+        block, X = block.fitted(X, setting, count - 1)
+        if isinstance(last, Generator) and boosting_strengths(self.spec) is not None:
+            learner = last.learner(X, replace(setting, inputs=block.features))
+            if not prefers_written_stumps(self.spec, last, learner, n):
+                nothing = learner.state(np.zeros(0, np.intp))
+                return block.with_state(nothing), np.zeros((n, 0)), learner
+        return *block.fitted(X, setting, count), None
+
+    def last_inputs(self, block: Expanded, chosen: list[int]) -> list[Array]:
+        """Return training values, with the extremes, of some inputs of a block's last step."""
+        table = self.examples.table
+        X = block.through(block.read(table), -1, table.places)
+        if isinstance(X, np.ndarray):
+            return [X[:, j] for j in chosen]
+        X = X.tocsc()
+        stored = (X.data[X.indptr[j] : X.indptr[j + 1]] for j in chosen)
+        return [np.append(each, 0.0) if len(each) < X.shape[0] else each for each in stored]
+
+    def has_baseline(self, column: str) -> bool:
+        return self.baselines.leaves_out([column], sums_to_one=True)
+
+    def _columns(
+        self, sources: list[Source], has_baseline: Callable[[str], bool], as_stored: bool
+    ) -> tuple[Columns, Array | SparseMatrix]:
+        table, weight = self.examples.table, self.examples.weight
+        return fit_columns(table, sources, weight, has_baseline, self.spec.intercept, as_stored)
+
+
+def fit_features(spec: Spec, examples: Examples, fitting: Fitting | None = None) -> Featured:
+    fitting = fitting or Fitting(spec, examples)
+    featured = _fit_blocks(spec, examples, fitting)
+    # `weights` go by the features' names and places, which are known only now.
+    if unweighted := unweighted_columns(spec, featured.features):
+        del featured
+        fitting.start(unweighted)
+        return _fit_blocks(spec, examples, fitting)
+    return featured
+
+
+def _fit_blocks(spec: Spec, examples: Examples, fitting: Fitting) -> Featured:
+    table, (blocks, columns, kernel, texts) = examples.table, blocks_of(spec, examples)
+    parts: list[Part] = []
+    matrices, learner, plain = [], None, list[Source]()
+
+    def add(part: Part, matrix: Array | SparseMatrix) -> None:
+        parts.append(part)
+        matrices.append(matrix)
+
+    def add_plain() -> None:
+        if plain:
+            add(*fitting.plain(plain, _may_be_by_column(spec, blocks)))
+            plain.clear()
+
+    for index, (block, names) in enumerate(zip(blocks, columns, strict=True)):
+        if not block.steps():
+            plain += [_source(spec, table, block, names)] * bool(names)
+        elif names:
+            add_plain()
+            with blaming(spec, "features", index, "expand"), _naming_identifiers(table, names):
+                part, matrix, its_learner = _fit_block(fitting, block, names, index)
+            add(part, matrix)
+            if (width := sum(each.shape[1] for each in matrices)) > MOST_FEATURES:
+                message = f"The blocks give {width:,} features, over {MOST_FEATURES:,}. Use fewer."
+                raise error_in(spec, message, "features", index)
+            learner = learner or its_learner
+    add_plain()
+    features = Features(parts, texts, table.array_width, table.first_index)
+    if not features.are_columns and len(set(features.names)) < len(features.names):
+        ((twice, _),) = Counter(features.names).most_common(1)
+        raise DataError(
+            f"{table.source}: two features would be named {twice!r}. Leave its column out of one "
+            "of the blocks that give this feature, or rename a column that has this name."
+        )
+    return Featured(features, joined(matrices, table.n_rows), kernel, learner)
+
+
+def _source(spec: Spec, table: Table, block: Block, names: list[str]) -> Source:
+    # Whoever asks for a curve of the hours 00 to 23 means them as numbers.
+    is_curve = bool(block.columns) and any(step.type in _CURVES for step in block.steps())
+    numeric = True if is_curve and block.numeric is None else block.numeric
+    policy = policy_of(spec, block)
+    source = Source(names, block.standardize, block.is_categorical, policy, numeric)
+    source = replace(source, compared=compared_columns(spec, names))
+    if block.levels is None and block.reference is None:
+        return source
+    # These keys are meant for the block's categories, and if it has none for all its columns.
+    try:
+        has_category = any(source.is_category(table, name) for name in names)
+    except DataError:  # Such as 1, 2 and 3+.
+        has_category = False
+    categorical = source.categorical or not has_category
+    return replace(source, categorical=categorical, levels=block.levels, reference=block.reference)
+
+
+@contextmanager
+def _naming_identifiers(table: Table, names: list[str]) -> Iterator[None]:
+    """An error ends the run before any warning is shown, and an identifier is its likely cause."""
+    try:
+        yield
+    except SpecError as error:
+        said = [warning for warning in table.warnings if IDENTIFIER in warning]
+        said = [warning for warning in said if any(f"column {n!r} has" in warning for n in names)]
+        raise SpecError(" ".join([str(error), *said[:1]]), error.key) from None
+
+
+def _may_be_by_column(spec: Spec, blocks: list[Block]) -> bool:
+    """Whether a CSC matrix can go to the solvers as it is. Those that select features prefer it."""
+    is_linear = spec.kernel is None and not spec.has_oracle and spec.outputs.task is None
+    is_plain = not any(block.steps() for block in blocks)
+    return is_linear and is_plain and obstacle_to_representer(spec) is not None
+
+
+def _fit_block(
+    fitting: Fitting, block: Block, names: list[str], index: int
+) -> tuple[Expanded, Array | SparseMatrix, Learner | None]:
+    spec, examples, steps = fitting.spec, fitting.examples, block.steps()
+    if steps[0].takes_text:
+        X = fitting.texts(part := Expanded(Columns(names), index, steps, []))
+    else:
+        source = _source(spec, examples.table, block, names)
+        if reads_own_units(steps):
+            source = replace(source, standardize=False)
+        only_shifts = all(isinstance(step, Window) for step in steps)
+        only_shifts &= not examples.table.is_of_format_2
+        inputs, X = fitting.inputs(source, steps[0].keeps_levels or only_shifts)
+        part = Expanded(inputs, index, steps, [])
+    random, room = np.random.default_rng([spec.seed, index]), spec.solve.memory * 1e9
+    curves = [name for name in names if name not in part.inputs.levels]
+    sums_to_one = bool(curves) and ends_in_bsplines(steps)
+    if sums_to_one and len(steps) == 1 and not examples.table.is_of_format_2:
+        baselines = [name for name in curves if fitting.baselines.leaves_out([name], True)]
+    else:
+        baselines = names if fitting.baselines.leaves_out(curves or names, sums_to_one) else []
+    setting = Setting(
+        [], examples.weight, random, frozenset(baselines), room, examples.table.places
+    )
+    return fitting.expanded(part, X, setting)

@@ -1,0 +1,37 @@
+"""Setting some of the training rows aside to test on."""
+
+import numpy as np
+
+from convexlearn.compiler.inputs.examples import Examples, held_out, nothing_held_out
+from convexlearn.spec.spec import Spec
+from convexlearn.spec.tables import Role
+
+
+def split(spec: Spec, examples: Examples, alike: list[Role]) -> tuple[Examples, Examples]:
+    """Hold out a seeded random share of the groups, or else of each level of one column `alike`.
+    Of several, every level keeps a row in training. Where folds follow time, the latest rows are
+    held out."""
+    assert spec.data.holdout is not None
+    n, random = examples.table.n_rows, np.random.default_rng(spec.seed)
+    units, strata = np.arange(n), [np.arange(n)]
+    tune = spec.tune
+    if (groups := examples.by if tune and tune.has_groups else examples.groups) is not None:
+        units = groups.levels().codes
+        strata = [np.arange(units.max() + 1)]
+    elif len(alike) == 1:
+        codes = alike[0].levels().codes
+        strata = [np.flatnonzero(codes == code) for code in range(codes.max() + 1)]
+    held = [held_out(spec, members, random) for members in strata]
+    is_test = np.isin(units, np.concatenate(held))
+    if tune and tune.split == "time":
+        moments = examples.moments()[np.unique(units, return_index=True)[1]]
+        is_test, alike = (moments > np.quantile(moments, 1 - spec.data.holdout))[units], []
+    for column in alike if len(alike) > 1 else ():
+        rows = np.flatnonzero(~column.missing())
+        codes = column.take(rows).levels().codes if len(rows) else rows
+        for code in np.setdiff1d(codes, codes[~is_test[rows]]):
+            is_test[units == units[rows[np.argmax(codes == code)]]] = False
+    if not is_test.any():
+        what = f"{n:,} rows" if groups is None else f"{len(strata[0]):,} group(s)"
+        raise nothing_held_out(spec, what)
+    return examples.take(np.flatnonzero(~is_test)), examples.take(np.flatnonzero(is_test))

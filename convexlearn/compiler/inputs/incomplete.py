@@ -1,0 +1,76 @@
+"""Leaving out the training rows that lack a feature, under `missing: drop`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from convexlearn.arrays import Mask
+from convexlearn.compiler.inputs.blocks import blocks_of, policy_of
+from convexlearn.data import Table
+from convexlearn.data.faults import NoRowsError
+from convexlearn.errors import listing
+from convexlearn.features.gaps import gaps_in
+from convexlearn.penalties.on_scores import OnScores
+from convexlearn.spec.spec import Spec
+
+if TYPE_CHECKING:
+    from convexlearn.compiler.inputs.examples import Examples
+
+
+def complete_rows(spec: Spec, examples: Examples) -> Examples:
+    """A structure's example goes as a whole."""
+    written = [*(spec.features or ()), *(spec.outputs.edge_features or ())]
+    if "drop" not in (spec.data.missing, *(block.missing for block in written)):
+        return examples
+    table, columns = examples.table, _dropping(spec, examples)
+    if spec.data.missing == "drop":
+        named = [each.column for each in spec.constraints if isinstance(each, OnScores)]
+        named += [spec.tune.by] if spec.tune and spec.tune.by else []
+        columns += [table.find(name) for name in named if table.has(name)]
+    if spec.outputs.edge_features:
+        from convexlearn.families.structured.layouts.choice import spec_of_edges
+
+        columns += _dropping(spec_of_edges(spec), examples)
+    lacking, counts = _gaps(table, list(dict.fromkeys(columns)))
+    if not lacking.any():
+        return examples
+    first, names = table.where(int(lacking.argmax())), sorted(counts, key=lambda c: -counts[c])
+    if spec.structure not in (None, "multilabel") and examples.groups is not None:
+        codes = examples.groups.levels().codes
+        lacking = np.isin(codes, codes[lacking])
+    if lacking.all():
+        raise NoRowsError(
+            f"{table.source}: `missing: drop` leaves no rows. Column {names[0]!r} alone lacks "
+            f"{counts[names[0]]:,} of {table.n_rows:,} values. Leave it out with `exclude`, or use "
+            "`missing: mean`, `median` or `indicator`."
+        )
+    table.warn(
+        f"{first}: a feature is missing. {lacking.sum():,} of {table.n_rows:,} rows are left out "
+        f"for gaps in {listing(names)}."
+    )
+    return examples.take(np.flatnonzero(~lacking))
+
+
+def _dropping(spec: Spec, examples: Examples) -> list[str]:
+    """In free text, an empty cell is a text like any other."""
+    blocks, columns, *_ = blocks_of(spec, examples)
+    return [
+        name
+        for block, names in zip(blocks, columns, strict=True)
+        if policy_of(spec, block) == "drop" and not any(s.takes_text for s in block.steps())
+        for name in names
+    ]
+
+
+def _gaps(table: Table, columns: list[str]) -> tuple[Mask, dict[str, int]]:
+    """The rows that have one, and how many are in each column that has one."""
+    lacking, counts = np.zeros(table.n_rows, bool), np.zeros(len(columns), int)
+    if columns and table.is_in_one_array(columns):
+        rows, places = gaps_in(table.matrix(columns, gaps=True))
+        lacking[rows], counts = True, np.bincount(places)
+    else:
+        for j, missing in enumerate(map(table.missing, columns)):
+            lacking, counts[j] = lacking | missing, missing.sum()
+    return lacking, {columns[j]: int(counts[j]) for j in np.flatnonzero(counts)}

@@ -1,0 +1,236 @@
+"""What the target columns are: the outputs that they call for, and their values as numbers."""
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices
+from convexlearn.compiler.inputs.examples import Examples
+from convexlearn.compiler.inputs.magnitudes import LARGEST_VALUE
+from convexlearn.data import Label, label_text, match_levels
+from convexlearn.errors import DataError, listing, suggest
+from convexlearn.model.head import Classes, Head, Kind
+from convexlearn.spec.spec import Spec, error_in
+from convexlearn.spec.tables import Role
+
+MOST_CLASSES = 2000
+
+
+def kind_of(spec: Spec, examples: Examples) -> Kind:
+    if not examples.targets:
+        return "codes" if spec.outputs.type == "codes" else "clusters"
+    loss, outputs, target = spec.loss, spec.outputs, examples.targets[0]
+    several, joint = len(examples.targets) > 1, loss.across_classes == "always"
+    if examples.key is not None:
+        key = "type" if outputs.is_matrix else "task"
+        if several or joint or loss.variants():
+            message = "Each row has one output here. Use one target, and a loss of one score."
+            raise error_in(spec, message, "outputs", key)
+        return "matrix" if outputs.is_matrix else "tasks"
+    if joint:
+        mistyped = outputs.type == "multilabel" or (outputs.type == "real" and not several)
+        if mistyped or outputs.positive:
+            message = (
+                f"The {loss.type} loss picks one of a row's classes. Use `type: multiclass` with "
+                "no `positive`, or a loss of one score, such as `logistic`."
+            )
+            raise error_in(spec, message, "outputs", "type" if mistyped else "positive")
+        if several and not all(each.is_numeric() for each in examples.targets):
+            message = (
+                f"For the {loss.type} loss, several columns hold each class's share, as numbers. "
+                "Name one column of classes, or for yes-or-no labels use `logistic` or `hinge`."
+            )
+            raise error_in(spec, message, "outputs", "target")
+        if several and loss.class_probabilities(np.zeros((1, 2))) is None:
+            message = f"The {loss.type} loss takes one column of classes. For labels try `hinge`."
+            raise error_in(spec, message, "outputs", "target")
+        return "shares" if several else "classes"
+    if outputs.type == "multiclass":
+        if several or loss.variants() or loss.class_codes() is None:
+            message = f"The {loss.type} loss cannot fit these classes. Use `softmax`."
+            raise error_in(spec, message, "outputs", "type")
+        return "classes"
+    if several or loss.variants() or outputs.type == "multilabel":
+        return "targets"
+    open_choice = outputs.type is None and outputs.positive is None
+    takes_many = not loss.classifies or loss.across_classes == "if_many"
+    if (
+        open_choice
+        and takes_many
+        and is_two_sided(spec, target)
+        and len(target.levels().values) > 2
+    ):
+        return "classes"
+    return "single"
+
+
+def is_two_sided(spec: Spec, target: Role) -> bool:
+    """Whether a score's sign is to pick between two classes."""
+    loss, outputs = spec.loss, spec.outputs
+    if outputs.type == "real" and loss.classifies:
+        message = f"The {loss.type} loss needs classes. Use `binary`, or a regression loss."
+        raise error_in(spec, message, "outputs", "type")
+    if outputs.type in ("binary", "multilabel") or outputs.positive is not None or loss.classifies:
+        if loss.class_codes() is None:
+            message = f"The {loss.type} loss needs a real target. For classes try `logistic`."
+            raise error_in(spec, message, "outputs", "type")
+        return True
+    if outputs.type == "real" or loss.class_codes() is None:
+        return False
+    return not target.is_numeric()
+
+
+def fit_head(spec: Spec, examples: Examples, kind: Kind) -> Head:
+    targets = examples.targets
+    if kind == "classes":
+        return Head(kind, _many_classes(targets[0]))
+    if kind == "shares":
+        return Head(kind, [target.name for target in targets])
+    present = [_present(target)[1] for target in targets] if len(targets) > 1 else targets
+    classes = _two_classes(spec, present) if is_two_sided(spec, targets[0]) else None
+    if examples.key is not None:
+        return Head(kind, examples.key.levels().values, classes, examples.key.name)
+    suffixes = [f"_{name}" for name in spec.loss.variants()] or [""]
+    names: list[Label] = [target.name + suffix for target in targets for suffix in suffixes]
+    return Head(kind, names if kind == "targets" else [], classes)
+
+
+def _present(target: Role) -> tuple[Indices, Role]:
+    rows = np.flatnonzero(~target.missing())
+    if len(rows) == 0:
+        raise target.fault(
+            0, "every value is missing, from this row on. Remove it from the targets."
+        )
+    return rows, target if len(rows) == target.table.n_rows else target.take(rows)
+
+
+def _one_class(target: Role, label: Label) -> DataError:
+    return target.fault(
+        0, f"this and every other row has the class {label!r}. Add the other class."
+    )
+
+
+def _many_classes(target: Role) -> list[Label]:
+    labels = target.levels().values
+    if len(labels) == 1:
+        raise _one_class(target, labels[0])
+    if len(labels) > min(MOST_CLASSES, max(target.table.n_rows / 2, 20)):
+        raise too_many_classes(target, len(labels))
+    return labels
+
+
+def too_many_classes(target: Role, count: int) -> DataError:
+    return DataError(
+        f"{target.table.source}, column {target.name!r}: {count:,} different values in "
+        f"{target.table.n_rows:,} rows are too many for classes (at most {MOST_CLASSES:,}, and "
+        "half the rows). Merge them, or for a numeric target choose a regression loss."
+    )
+
+
+def _two_classes(spec: Spec, targets: list[Role]) -> Classes:
+    """Those of the first column that has two. Every column must keep to them."""
+    target = next((each for each in targets if len(each.levels().values) > 1), targets[0])
+    labels = target.levels().values
+    if len(labels) == 1:
+        raise _one_class(target, labels[0])
+    if len(labels) > 2:
+        rarest, place = target.rarest()
+        raise DataError(
+            f"{target.table.source}, column {target.name!r}: there are {len(labels):,} classes "
+            f"({listing(labels)}) where two are expected. The rarest, {rarest!r}, is "
+            f"first at {place}. For many classes use "
+            "the loss `softmax` or `multiclass_hinge`, or `outputs.type: multiclass` to fit each "
+            "against the rest; for a numeric target, a regression loss."
+        )
+    if spec.outputs.positive is None:
+        return Classes(labels, 1)
+    return Classes(labels, class_named(spec, spec.outputs.positive, labels, "positive"))
+
+
+def class_named(spec: Spec, name: str, labels: list[Label], key: str) -> int:
+    position = int(match_levels([name], labels, bool(spec.data.merge_levels))[0])
+    if position < 0:
+        advice = suggest(name, map(label_text, labels))
+        raise error_in(spec, f"There is no such class as {name!r}. {advice}", "outputs", key)
+    return position
+
+
+def encode(spec: Spec, targets: list[Role], head: Head) -> Array:
+    """One number for each row, or a column for each output: a class's share, or a target, which
+    is NaN where it is missing."""
+    if head.kind == "classes":
+        target = targets[0]
+        positions, unseen = target.table.match(target.name, head.names)
+        if unseen:
+            target.table.warnings.append(
+                f"{target.table.source}: column {target.name!r} has classes not seen in training "
+                f"({listing(unseen)}). Their rows count as mistakes."
+            )
+        return (positions[:, None] == np.arange(head.n_outputs)) * 1.0
+    if head.kind == "shares":
+        return _shares(targets)
+    if head.kind != "targets":
+        return _column(spec, targets[0], head.two_classes)
+    y = np.full((len(targets), targets[0].table.n_rows), np.nan)
+    for line, target in zip(y, targets, strict=True):
+        if len(rows := np.flatnonzero(~target.missing())):
+            present = target if len(rows) == len(line) else target.take(rows)
+            line[rows] = _column(spec, present, head.two_classes)
+    return np.repeat(y, head.n_outputs // len(targets), axis=0).T
+
+
+def _positions(target: Role, known: list[Label]) -> Indices:
+    positions, unseen = target.table.match(target.name, known)
+    if unseen:
+        (labels, codes), row = target.levels(), int(positions.argmin())
+        remedy = "Write every label with the same two values."
+        raise target.fault(
+            row,
+            f"the class {labels[codes[row]]!r} is not one of those trained on ({listing(known)}). "
+            + (remedy if target.is_label else "Correct or remove the row."),
+        )
+    return positions
+
+
+def _shares(targets: list[Role]) -> Array:
+    shares = np.column_stack([target.numbers() for target in targets])
+    if shares.min() < 0:
+        row, column = np.unravel_index(shares.argmin(), shares.shape)
+        raise targets[column].fault(int(row), "a class's share is negative. Use zero or more.")
+    sums = shares.sum(axis=1)
+    row = np.abs(sums - 1).argmax()
+    # Shares that were rounded for a file are ordinary.
+    if abs(sums[row] - 1) > 5e-3 * len(targets):
+        raise DataError(
+            f"{targets[0].table.where(int(row))}: the classes' shares add up to {sums[row]:g}. "
+            "Divide each row by its sum, or for independent labels use the loss `logistic`."
+        )
+    if abs(sums[row] - 1) > 1e-6:
+        targets[0].table.warnings.append(
+            f"{targets[0].table.where(int(row))}: the classes' shares add up to {sums[row]:g}. "
+            "Every row is divided by its sum."
+        )
+    return shares / sums[:, None]
+
+
+def _column(spec: Spec, target: Role, classes: Classes | None) -> Array:
+    if classes is None:
+        return _in_range(spec, target)
+    negative, positive = spec.loss.class_codes() or (-1.0, 1.0)
+    return np.where(_positions(target, classes.labels) == classes.positive, positive, negative)
+
+
+def _in_range(spec: Spec, target: Role) -> Array:
+    if not target.is_numeric():
+        raise target.fault(0, f"the target is text, but the {spec.loss.type} loss needs numbers.")
+    y = target.numbers()
+    low, high = spec.loss.target_range()
+    low, high = max(low, -LARGEST_VALUE), min(high, LARGEST_VALUE)
+    if y.min() >= low and y.max() <= high:
+        return y
+    row = int(np.argmax((y < low) | (y > high)))
+    needed = "above 0" if 0 < low < 1e-300 else f"of at least {low:g}"
+    needed = needed if y[row] < low else f"of at most {high:g}"
+    raise target.fault(
+        row,
+        f"the target is {y[row]:g}, but the {spec.loss.type} loss needs targets {needed}. "
+        "Correct the value, or choose another loss.",
+    )

@@ -1,0 +1,69 @@
+"""The weight of each target in the loss: its row's, times its class's, over any reduction."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.compiler.inputs.targets import class_named
+from convexlearn.data import match_levels
+from convexlearn.in_fold import is_fold
+from convexlearn.model.head import Head
+from convexlearn.spec.spec import Spec, error_in
+
+
+class Totals(NamedTuple):
+    """The weight of some rows, and where classes are weighted that of each, for each label."""
+
+    weight: float
+    by_class: Any
+
+
+def totals_of(spec: Spec, head: Head, y: Array, weight: Array) -> Totals:
+    if spec.outputs.class_weight is None or head.classes is None:
+        return Totals(weight.sum(), 0.0)
+    labels = y.T if head.kind == "targets" else [y]
+    return Totals(weight.sum(), np.array([weight @ _shares(head, each) for each in labels]))
+
+
+def loss_weights(
+    spec: Spec, head: Head, y: Array, weight: Array, whole: Totals | None = None
+) -> Array:
+    """One for each row; for many labels with class weights, a column for each label. `whole` is
+    of all the rows, where these are a part."""
+    divisor, totals = whole or totals_of(spec, head, y, weight)
+    if spec.outputs.class_weight is not None:
+        if head.classes is None or not spec.loss.sums_over_rows:
+            message = "This needs classes, and a loss that is a sum over rows. Remove it."
+            raise error_in(spec, message, "outputs", "class_weight")
+        if head.kind == "targets":
+            # The divisor stays that of the rows, since each label weighs them differently.
+            each = (
+                _shares(head, c) @ _factors(spec, head, t) for c, t in zip(y.T, totals, strict=True)
+            )
+            weight = np.column_stack([weight * factor for factor in each])
+        else:
+            factors = _factors(spec, head, totals[0])
+            weight = weight * (_shares(head, y) @ factors)
+            divisor = totals[0] @ factors if whole else weight.sum()
+    return weight / divisor if spec.loss.reduction == "mean" else weight
+
+
+def _shares(head: Head, y: Array) -> Array:
+    if head.two_classes is None:
+        return y
+    sides = [y <= 0, y > 0]
+    return np.array(sides if head.two_classes.positive else sides[::-1], float).T
+
+
+def _factors(spec: Spec, head: Head, totals: Array) -> Array:
+    labels, given = head.classes or [], spec.outputs.class_weight
+    factors = np.ones(len(labels))
+    if isinstance(given, dict):
+        for name, factor in given.items():
+            if is_fold.get() and match_levels([name], labels, bool(spec.data.merge_levels))[0] < 0:
+                continue
+            factors[class_named(spec, name, labels, "class_weight")] = factor
+    else:
+        factors[totals > 0] = totals.sum() / (np.count_nonzero(totals) * totals[totals > 0])
+    return factors

@@ -1,0 +1,113 @@
+"""What a search ends with, and the status that follows from it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise
+from convexlearn.certificate.gap import Certificate
+from convexlearn.families.latent.predictor.clusters import Clusters
+from convexlearn.families.latent.predictor.codes import Codes
+from convexlearn.features.factors import Factors
+from convexlearn.features.fitted import Features
+from convexlearn.model.head import Head
+from convexlearn.model.machine import Machine
+from convexlearn.model.record import Structured
+from convexlearn.model.relaxation import Relaxation
+from convexlearn.model.result import Status
+from convexlearn.problem.terms import Problem
+from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.search import Finder
+from convexlearn.spec.sections import Solve
+
+
+@dataclass(frozen=True)
+class Outcome:
+    certificate: Certificate
+    # Whether a minimiser is known to exist.
+    attained: bool
+    coef: Array | Factors
+    intercept: Entrywise
+    duals: dict[str, Array]
+    finder: Finder
+    certify_seconds: float
+    # Warnings that apply only if it is optimal.
+    caveats: list[str] = field(default_factory=list)
+    # Those that apply only if it is not.
+    doubts: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    # What stopped the search early, other than the time limit.
+    limit: str = ""
+    # The training rows' features times the coefficients, where they are known already.
+    products: Array | None = None
+    machine: Machine | None = None
+    # The task's, with those that boosting has found.
+    features: Features | None = None
+    structured: Structured | None = None
+    # False where the oracle is approximate.
+    has_bound: bool = True
+    # The solution as its solvers hold it, which another strength may start from.
+    state: Any = None
+    relaxation: Relaxation | None = None
+    latent: Codes | Clusters | None = None
+    # In place of the task's, where the fit decides how many outputs there are.
+    head: Head | None = None
+
+
+def duals_by_origin(problem: Problem, duals: list[Array]) -> dict[str, Array]:
+    """One vector for each key of the spec, so that the cut into row blocks is not kept."""
+    parts: dict[str, list[Array]] = {}
+    for term, alpha in zip(problem.terms, duals, strict=True):
+        parts.setdefault(term.origin, []).append(alpha)
+    return {
+        origin: np.concatenate(own) if len(own) > 1 else own[0] for origin, own in parts.items()
+    }
+
+
+def duals_by_term(problem: Problem, saved: dict[str, Array]) -> list[Array]:
+    """Zero where the saved duals do not fit. Any guess gives a valid bound, only a weaker one."""
+    duals = problem.zero_solution().duals
+    for origin, alpha in saved.items():
+        its_terms = [j for j, term in enumerate(problem.terms) if term.origin == origin]
+        ends = np.cumsum([len(duals[j]) for j in its_terms])
+        if its_terms and ends[-1] == len(alpha):
+            for j, part in zip(its_terms, np.split(alpha, ends[:-1]), strict=True):
+                duals[j] = part
+    return duals
+
+
+def verdict(outcome: Outcome, options: Solve, budget: Budget) -> tuple[Status, list[str]]:
+    best, tolerance = outcome.certificate, options.tolerance
+    if not outcome.has_bound:
+        return "limit" if budget.spent else "inaccurate", [
+            "The oracle is not `exact`, so nothing is proved, and the objective may be higher "
+            "than it says."
+        ]
+    if best.proves(tolerance) and outcome.attained:
+        return "optimal", outcome.caveats
+    standing = f"The gap is {best.gap:.2g}, for a tolerance of {tolerance:g}"
+    if not math.isfinite(best.objective):
+        standing = "No point with a finite objective was found"
+    elif not best.feasible:
+        standing += f", and a constraint is broken by {best.violation:.2g} of its scale"
+    if best.inconsistent:
+        return "inaccurate", [
+            f"The lower bound {best.lower_bound!r} is above the objective {best.objective!r}. "
+            "This is a bug in convexlearn: please report it."
+        ]
+    if budget.spent or outcome.limit:
+        cause = "Interrupted" if budget.interrupted else "Stopped at the time limit"
+        cause = cause if budget.spent else outcome.limit
+        return "limit", [f"{cause}; this is the best model so far. {standing}."]
+    if best.proves(tolerance):
+        return "inaccurate", [
+            "The data are within rounding of separable, so a minimiser may not exist. "
+            "Add a regularizer."
+        ]
+    first = "standardised columns" if options.solver.lower() == "auto" else "`solver: auto`"
+    return "inaccurate", [
+        f"Not proved optimal. {standing}. Try {first}, a looser tolerance, or a regularizer.",
+        *outcome.doubts,
+    ]

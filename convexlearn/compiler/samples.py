@@ -1,0 +1,111 @@
+"""The steps of compiling that every kind of task shares: its rows, and those as numbers."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from convexlearn.compiler.formulation import Sample
+from convexlearn.compiler.inputs.examples import Examples, Given, load_test, load_training
+from convexlearn.compiler.inputs.featuring import Featured, Fitting, fit_features
+from convexlearn.compiler.inputs.holdout import split
+from convexlearn.compiler.inputs.targets import encode, is_two_sided, kind_of
+from convexlearn.compiler.working_bases import in_working_bases
+from convexlearn.features.columns import Columns
+from convexlearn.features.fitted import Features
+from convexlearn.features.level_order import natural_order, stated_order
+from convexlearn.model.head import Head, Kind
+from convexlearn.model.scoring import Inputs, inputs_of, outputs_of
+from convexlearn.spec.spec import Spec, blaming, error_in
+from convexlearn.spec.tables import Role
+
+if TYPE_CHECKING:
+    pass
+
+
+MOST_COEFFICIENTS = 100_000_000
+
+
+def examples_of(spec: Spec, given: Given) -> tuple[Kind | None, Examples, Examples | None]:
+    """The kind of outputs, unless they are a structure, and the rows to train and to test on."""
+    training = load_training(spec, given)
+    test = load_test(spec, training)
+    kind = None if spec.structure else kind_of(spec, training)
+    if spec.data.holdout is not None:
+        training, test = split(spec, training, strata_of(spec, training, kind) if kind else [])
+    return kind, training, test
+
+
+def sample_of(spec: Spec, head: Head, examples: Examples, inputs: Inputs) -> Sample:
+    if not examples.targets:
+        cells = inputs.matrix if head.kind == "codes" else np.zeros(len(examples.weight))
+        return Sample(inputs, cells, examples.weight, examples.offsets())
+    is_whole = spec.structure in ("parse", "custom")
+    y = np.zeros(0) if is_whole else encode(spec, examples.targets, head)
+    return Sample(inputs, y, examples.weight, examples.offsets())
+
+
+def threaded_shape(head: Head, inputs: Inputs) -> tuple[int, int]:
+    """The shape that our threads share. Many outputs are one block, left to those of BLAS."""
+    return getattr(inputs.matrix, "shape", (0, 0)) if head.kind == "single" else (0, 0)
+
+
+def strata_of(spec: Spec, examples: Examples, kind: Kind) -> list[Role]:
+    """The columns whose every level must keep some rows in training."""
+    if kind == "tasks" and examples.key is not None:
+        return [examples.key]
+    two_sided = kind in ("single", "targets") and is_two_sided(spec, examples.targets[0])
+    return examples.targets if kind == "classes" or two_sided else []
+
+
+def _rows_of_matrix(spec: Spec, examples: Examples) -> Features:
+    table = examples.table
+    if spec.features is not None:
+        raise error_in(spec, "A matrix has only rows and columns. Remove this key.", "features")
+    others = [name for name in table.names if name not in examples.taken]
+    if spec.outputs.row is None and len(others) == 1:
+        name = others[0]
+    elif spec.outputs.row is None or (name := table.find(spec.outputs.row)) not in others:
+        message = "Name the column, with no other role, that holds each cell's row."
+        raise error_in(spec, message, "outputs", "row")
+    width = len(table.names) if table.positional else None
+    levels = table.levels(name).values
+    order = stated_order(table, name, levels, None)
+    if order is None:
+        order = natural_order(levels)
+    rows = Columns([name], {name: levels}, orders={} if order is None else {name: order})
+    return Features([rows], array_width=width)
+
+
+def fit_inputs(
+    spec: Spec,
+    examples: Examples,
+    head: Head,
+    fitting: Fitting | None = None,
+    as_stated: bool = False,
+) -> tuple[Featured, Inputs]:
+    """Fit the features, each block in a working basis if it needs one, or else all `as_stated`.
+
+    The kernel that it returns is None unless the model is nonlinear in the features.
+    """
+    table = examples.table
+    if head.kind == "matrix":
+        features = _rows_of_matrix(spec, examples)
+        return Featured(features, None, None, None), inputs_of(features, head, table)
+    features, matrix, kernel, learner = featured = fit_features(spec, examples, fitting)
+    with blaming(spec, "kernel"):
+        if kernel is not None and kernel.is_linear(features.select):
+            featured = featured._replace(kernel=(kernel := None))
+    if kernel is not None:
+        return featured, Inputs(features.points(table, kernel, matrix), outputs_of(head, table))
+    if not as_stated:
+        featured = in_working_bases(spec, head, featured, fitting or Fitting(spec, examples))
+    if not features.names and learner is None and not (spec.intercept or spec.structure):
+        message = "With no features and no intercept there is nothing to fit."
+        raise error_in(spec, message, "features")
+    if head.n_outputs > 1 and len(features.names) * head.n_outputs > MOST_COEFFICIENTS:
+        message = (
+            f"{len(features.names):,} features for each of {head.n_outputs:,} outputs are over "
+            f"{MOST_COEFFICIENTS:,} coefficients. Use fewer, or for ratings `type: matrix`."
+        )
+        raise error_in(spec, message, "outputs")
+    return featured, Inputs(featured.matrix, outputs_of(head, table))

@@ -1,0 +1,200 @@
+"""Compiling for a cluster: the task's rows are with the workers."""
+
+import time
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.compiler.formulation import Sample
+from convexlearn.compiler.inputs.examples import Examples, Given, dialect_of, load_test
+from convexlearn.compiler.inputs.targets import fit_head, kind_of
+from convexlearn.compiler.inputs.weights import Totals, loss_weights, totals_of
+from convexlearn.compiler.samples import examples_of, fit_inputs, sample_of, strata_of
+from convexlearn.compiler.task import Posed, Task
+from convexlearn.data.lazy import is_lazy
+from convexlearn.data.parts import condensed, empty_parts
+from convexlearn.distributed.cluster.connection import Connection, connection
+from convexlearn.distributed.parts.cutting import cut, part_of
+from convexlearn.distributed.parts.featuring import OverParts
+from convexlearn.distributed.parts.holdout import split
+from convexlearn.distributed.parts.outline import outline_of
+from convexlearn.distributed.parts.reading import Nothing, Reading, rows_of
+from convexlearn.distributed.parts.refusals import check_expansions, check_kind, check_spec, refusal
+from convexlearn.distributed.parts.samples import Parts, PartSample, gathered, submitted
+from convexlearn.distributed.parts.sources import is_parted
+from convexlearn.families.structured.examples import in_order
+from convexlearn.families.structured.layouts.choice import layout_for
+from convexlearn.features.coordinates import Coordinates
+from convexlearn.features.expanded import Expanded, check_finite
+from convexlearn.features.fitted import Features
+from convexlearn.model.head import Head
+from convexlearn.model.scoring import Inputs, outputs_of
+from convexlearn.spec.spec import Spec, blaming, path_in
+
+
+class Prepared(NamedTuple):
+    head: Head
+    features: Features
+    # Perhaps only their outline: names and roles, with no values.
+    training: Examples
+    # Futures, for "train" and any "test".
+    samples: dict[str, list[Any]]
+    warnings: list[str]
+
+
+def partitioned_task(spec: Spec, given: Given) -> Task:
+    started = time.perf_counter()
+    check_spec(spec)
+    if given.data is None and spec.data.train is not None:
+        given = replace(given, data=path_in(spec, spec.data.train))
+    if is_read_there := is_parted(spec, given.data):
+        check_expansions(spec)
+    link = connection(spec.solve, is_lazy(given.data))
+    prepared = (_from_parts if is_read_there else _from_memory)(spec, given, link)
+    if spec.data.test is not None:
+        prepared.samples["test"] = _test_samples(spec, prepared, link.client)
+    return _posed(spec, link, prepared, started)
+
+
+def _from_memory(spec: Spec, given: Given, link: Connection) -> Prepared:
+    untested = spec.model_copy(update={"data": spec.data.model_copy(update={"test": None})})
+    kind, training, held = examples_of(untested, given)
+    check_kind(spec, kind)
+    training = in_order(spec, training)
+    head = fit_head(spec, training, kind or "classes")
+    featured, inputs = fit_inputs(spec, training, head)
+    rows = sample_of(spec, head, training, inputs)
+    _check_training(spec, head, training, rows)
+    samples = {"train": cut(link.client, training, rows)}
+    prepared = Prepared(head, featured.features, training, samples, _warnings_of(training))
+    if held is not None:
+        samples["test"] = _cut_test(spec, prepared, held, link.client)
+    return prepared
+
+
+def _from_parts(spec: Spec, given: Given, link: Connection) -> Prepared:
+    outline = outline_of(rows_of(link.client, Reading(spec, True), given))
+    warnings = empty_parts(given.data) + outline.rows.left_out
+    kind = None if spec.structure else kind_of(spec, outline.examples)
+    check_kind(spec, kind)
+    held = None
+    if spec.data.holdout is not None:
+        by_class = kind is not None and len(strata_of(spec, outline.examples, kind)) == 1
+        kept, held = split(spec, outline, by_class)
+        outline = outline_of(kept)
+    training, fitting = outline.examples, OverParts(spec, outline)
+    if kind == "targets":
+        reason = "a model has one output, or classes that compete as in `softmax`"
+        key = "loss" if spec.loss.variants() else "outputs"
+        raise refusal(spec, reason, key, instead="Fit each output on its own")
+    head = fit_head(spec, training, kind or "classes")
+    features = fit_inputs(spec, training, head, fitting)[0].features
+    samples = {"train": outline.rows.futures(sampled, spec, head, features, True)}
+    features = fitting.standardised(features, Parts(link.client, samples["train"], []))
+    if held is not None:
+        samples["test"] = held.futures(sampled, spec, head, features, False)
+    return Prepared(head, features, training, samples, warnings + _warnings_of(training))
+
+
+def _test_samples(spec: Spec, prepared: Prepared, client: Any) -> list[Any]:
+    head, features, training, *_ = prepared
+    if not is_parted(spec, path := path_in(spec, spec.data.test or "")):
+        test = load_test(spec, training)
+        assert test is not None
+        return _cut_test(spec, prepared, test, client)
+    rows = rows_of(client, Reading(spec, False, dialect_of(spec, training)), Given(path))
+    prepared.warnings.extend(empty_parts(path))
+    return outline_of(rows).rows.futures(sampled, spec, head, features, False)
+
+
+def _cut_test(spec: Spec, prepared: Prepared, test: Examples, client: Any) -> list[Any]:
+    head, test = prepared.head, in_order(spec, test)
+    inputs = Inputs(prepared.features.matrix(test.table), outputs_of(head, test.table))
+    futures = cut(client, test, sample_of(spec, head, test, inputs))
+    prepared.warnings.extend(_warnings_of(test))
+    return futures
+
+
+def sampled(
+    examples: Examples, spec: Spec, head: Head, features: Features, is_training: bool
+) -> PartSample:
+    """One part's rows as numbers."""
+    table = examples.table
+    matrix = features.matrix(table)
+    for part, span in zip(features.parts, features.spans, strict=True):
+        if is_training and isinstance(part, Expanded):
+            with blaming(spec, "features", part.block, "expand"):
+                check_finite(matrix[:, span])
+    rows = sample_of(spec, head, examples, Inputs(matrix, outputs_of(head, table)))
+    if is_training:
+        _check_training(spec, head, examples, rows)
+    labels = None if table.places is None else examples.targets[0].levels()
+    sample = part_of(rows, table.places, labels, 0, table.n_rows)
+    sample.warnings = _warnings_of(examples)
+    return sample
+
+
+def _check_training(spec: Spec, head: Head, examples: Examples, rows: Sample) -> None:
+    if spec.structure is not None:
+        from convexlearn.distributed.fitting.chains import check_chains
+
+        check_chains(spec, head, examples, rows)
+
+
+def _warnings_of(examples: Examples) -> list[str]:
+    return [*examples.table.warnings, *examples.targets[0].table.warnings]
+
+
+def _posed(spec: Spec, link: Connection, prepared: Prepared, started: float) -> Task:
+    head, features, training, samples, warnings = prepared
+    parts = {}
+    for name, futures in samples.items():
+        own, said = parts_of(spec, head, link.client, futures)
+        parts[name] = replace(own, connection=link)
+        warnings += said
+    loaded, layout = time.perf_counter(), None
+    posed: Posed
+    coordinates: Coordinates
+    if spec.structure is None:
+        from convexlearn.distributed.fitting.posing import pose
+
+        posed, coordinates = pose(spec, head, features, parts["train"])
+    else:
+        from convexlearn.distributed.fitting import chains
+
+        layout = layout_for(spec, head, None)
+        posed, coordinates = chains.pose(spec, head, features, parts["train"])
+    warnings = [*dict.fromkeys(warnings), *spec.loss.cautions()]
+    timings = {"load": loaded - started, "compile": time.perf_counter() - loaded}
+    task = Task(spec, posed, coordinates, features, head, training, {}, warnings, timings)
+    return replace(task, layout=layout, parts=parts)
+
+
+def parts_of(spec: Spec, head: Head, client: Any, samples: list[Any]) -> tuple[Parts, list[str]]:
+    """Also their warnings. This waits for the samples, and raises what went wrong in them."""
+    found = gathered(client, submitted(client, _counted, samples, spec, head))
+    kept = [j for j, own in enumerate(found) if not isinstance(own, Nothing)]
+    if not kept:
+        raise found[0].reason
+    samples = [samples[j] for j in kept]
+    sizes, totals, weighted, warnings = zip(*(found[j] for j in kept), strict=True)
+    whole = Totals(*(sum(each) for each in zip(*totals, strict=True)))
+    weighing = partial(_weights, spec, head, whole)
+    parts = Parts(client, samples, list(sizes), whole.weight, any(weighted), weighing)
+    return parts, condensed(warning for each in warnings for warning in each)
+
+
+def _counted(
+    rows: PartSample | Nothing, spec: Spec, head: Head
+) -> tuple[int, Totals, bool, list[str]] | Nothing:
+    if isinstance(rows, Nothing):
+        return rows
+    totals = totals_of(spec, head, rows.y, rows.weight)
+    return len(rows.y), totals, bool(np.any(rows.weight != 1)), list(rows.warnings)
+
+
+def _weights(spec: Spec, head: Head, whole: Totals, y: Array, weight: Array) -> Array:
+    return loss_weights(spec, head, y, weight, whole)

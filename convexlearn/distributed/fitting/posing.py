@@ -1,0 +1,99 @@
+"""From parts on a cluster to a problem whose rows stay there, or the reason why there is none."""
+
+from functools import partial
+from itertools import accumulate
+
+import numpy as np
+
+from convexlearn.compiler.formulation import Coefficients, penalised
+from convexlearn.compiler.inputs.magnitudes import LIMITS, are_usable, check_target_size
+from convexlearn.distributed.fitting.linear import Parted, routes_for
+from convexlearn.distributed.fitting.survey import Survey, Weighing, survey
+from convexlearn.distributed.fitting.terms import Recipe, loss_terms_on, recipe_for
+from convexlearn.distributed.parts.refusals import refusal
+from convexlearn.distributed.parts.samples import Parts, gathered, submitted
+from convexlearn.errors import DataError
+from convexlearn.features.coordinates import Coordinates
+from convexlearn.features.fitted import Features
+from convexlearn.functions.described import Described
+from convexlearn.model.head import Head
+from convexlearn.penalties.monotone import Monotone
+from convexlearn.penalties.on_scores import OnScores
+from convexlearn.problem.normal import LARGEST_FACTOR
+from convexlearn.remote import Crew
+from convexlearn.spec.spec import Spec, blaming, error_in
+
+_ONE_PROGRAM = "a term written in CVXPY needs all the rows in one conic program"
+
+
+def pose(spec: Spec, head: Head, features: Features, parts: Parts) -> tuple[Parted, Coordinates]:
+    from convexlearn.distributed.cluster.driver import DaskCrew
+
+    check_supported(spec, head, features)
+    samples = [sample for sample, n in zip(parts.samples, parts.sizes, strict=True) if n]
+    sizes = [n for n in parts.sizes if n]
+    client, weighing = parts.client, parts.loss_weights
+    assert weighing is not None
+    surveys = gathered(client, submitted(client, survey, samples, sum(sizes), weighing))
+    recipe = checked_recipe(spec, head, features, surveys, weighing)
+    cuts = [partial(recipe.cut, start) for start in accumulate([0, *sizes[:-1]])]
+    return pose_on(DaskCrew(client, samples, sizes, cuts), spec, head, features, recipe)
+
+
+def pose_on(
+    crew: Crew, spec: Spec, head: Head, features: Features, recipe: Recipe
+) -> tuple[Parted, Coordinates]:
+    loss = loss_terms_on(crew, recipe)
+    check_target_size(loss)
+    problem, coordinates = penalised(spec, loss, Coefficients(features, head.n_outputs))
+    for term in problem.penalties:
+        if isinstance(term.function, Described):
+            raise refusal(spec, _ONE_PROGRAM, term.origin.partition("[")[0])
+    routes_for(spec, problem)
+    return Parted(problem, crew), coordinates
+
+
+def checked_recipe(
+    spec: Spec, head: Head, features: Features, surveys: list[Survey], weighing: Weighing
+) -> Recipe:
+    if head.kind != "single" and any(each.has_offset for each in surveys):
+        message = "An offset on every class's score would change nothing. Remove it."
+        raise error_in(spec, message, "data", "offset")
+    with blaming(spec, "loss"), np.errstate(all="ignore"):
+        recipe = recipe_for(spec, head, surveys, weighing)
+    if not (usable := are_usable(recipe.coordinates)).all():
+        name = features.names[int(usable.argmin())]
+        raise DataError(f"Column {name!r}: its spread must be {LIMITS}. Change the column's units.")
+    if recipe.specimen and isinstance(recipe.specimen.function, Described):
+        raise refusal(spec, _ONE_PROGRAM, "loss", instead="Choose another")
+    return recipe
+
+
+def check_supported(spec: Spec, head: Head, features: Features) -> None:
+    loss, width = spec.loss, (len(features.names) + spec.intercept) * head.n_outputs
+
+    if not loss.sums_over_rows:
+        reason = f"the loss must be a sum over rows, and `{loss.type}` ties them together"
+        raise refusal(spec, reason, "loss", instead="Choose another")
+    if loss.is_constraint:
+        reason = f"the loss cannot be a constraint on every row, as `{loss.type}` is"
+        raise refusal(spec, reason, "loss", instead="Choose one that allows errors")
+    competing = head.kind in ("classes", "shares") and loss.across_classes != "never"
+    if head.kind != "single" and not competing:
+        reason = "a model has one output, or classes that compete as in `softmax`"
+        raise refusal(
+            spec,
+            reason,
+            "loss" if loss.variants() else "outputs",
+            instead="Fit each output on its own",
+        )
+    for index, constraint in enumerate(spec.constraints):
+        if isinstance(constraint, OnScores | Monotone):
+            reason = f"constraints are on the coefficients, and `{constraint.type}` reads the rows"
+            raise refusal(spec, reason, "constraints", index)
+    if width > LARGEST_FACTOR:
+        reason = (
+            f"each worker sends a square matrix as wide as the coefficients, so there may be "
+            f"{LARGEST_FACTOR:,} of them and not {width:,}"
+        )
+        raise refusal(spec, reason, "features", instead="Use fewer features")

@@ -1,0 +1,63 @@
+"""The holdout, drawn from counts: a seed holds out the same rows as it does in memory."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convexlearn.arrays import Mask, ends_of
+from convexlearn.compiler.inputs.examples import Examples, held_out, nothing_held_out
+from convexlearn.distributed.parts.outline import Outline, merged, numbered_on
+from convexlearn.distributed.parts.reading import Rows
+from convexlearn.spec.spec import Spec
+
+
+@dataclass(frozen=True)
+class _Side:
+    """One part's rows on one side."""
+
+    # A bit for each of its groups, or for each row, in their order or class by class.
+    bits: NDArray[np.uint8]
+    by_class: bool
+    is_test: bool
+
+    def __call__(self, examples: Examples) -> Mask:
+        n, held = examples.table.n_rows, np.unpackbits(self.bits) == self.is_test
+        if examples.groups is not None:
+            return held[examples.groups.levels().codes]
+        if not self.by_class:
+            return held[:n]
+        chosen = np.empty(n, bool)
+        chosen[np.argsort(examples.targets[0].levels().codes, kind="stable")] = held[:n]
+        return chosen
+
+
+def split(spec: Spec, outline: Outline, by_class: bool) -> tuple[Rows, Rows]:
+    tallies, random = outline.tallies, np.random.default_rng(spec.seed)
+
+    def drawn(count: int) -> Mask:
+        held = np.zeros(count, bool)
+        held[held_out(spec, np.arange(count, dtype=np.min_scalar_type(count)), random)] = True
+        return held
+
+    if groups := [each.groups for each in tallies if each.groups]:
+        whole, places = merged(numbered_on(tallies) if outline.rows.first.is_corpus else groups)
+        held, what = drawn(len(whole.values)), f"{len(whole.values):,} group(s)"
+        masks = [held[own] for own in places]
+    else:
+        counts = np.array([[each.n_rows for each in tallies]])
+        if by_class:
+            classes = [each.classes for each in tallies if each.classes]
+            whole, places = merged(classes)
+            counts = np.zeros((len(whole.values), len(tallies)), np.intp)
+            for j, (own, census) in enumerate(zip(places, classes, strict=True)):
+                counts[own, j] = census.counts
+        strata = [(drawn(int(each.sum())), ends_of(each).tolist()) for each in counts]
+        pieces = ([held[a:b] for a, b in pairwise(ends)] for held, ends in strata)
+        masks, what = list(map(np.concatenate, zip(*pieces, strict=True))), f"{counts.sum():,} rows"
+    if not any(map(np.any, masks)):
+        raise nothing_held_out(spec, what)
+    sides = [_Side(np.packbits(mask), by_class, False) for mask in masks]
+    tests = (replace(side, is_test=True) for side in sides)
+    return outline.rows.choosing(sides), outline.rows.choosing(tests)

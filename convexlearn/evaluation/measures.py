@@ -1,0 +1,69 @@
+"""A fitted model's metrics on its task's rows."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise
+from convexlearn.compiler.formulation import Sample
+from convexlearn.compiler.inputs.examples import Examples
+from convexlearn.compiler.task import Task
+from convexlearn.families.latent.predictor.clusters import Clusters
+from convexlearn.families.latent.predictor.codes import Codes
+from convexlearn.families.structured.layouts.base import Truth
+from convexlearn.kernels.given import PrecomputedKernel
+from convexlearn.model.metrics import defined, measure
+from convexlearn.model.record import Record
+from convexlearn.model.scoring import from_products
+
+
+def measured(task: Task, record: Record, known: Mapping[str, Array | None]) -> Record:
+    """`known` has, for some samples, their features times the coefficients."""
+    if task.parts is not None:
+        from convexlearn.distributed.parts.metrics import metrics_over
+
+        metrics = {name: metrics_over(record, parts) for name, parts in task.parts.items()}
+        return replace(record, result=replace(record.result, metrics=metrics))
+    return with_metrics(task, record, scores_of(task, record, known))
+
+
+def scores_of(task: Task, record: Record, known: Mapping[str, Array | None]) -> dict[str, Array]:
+    found = {}
+    for name, rows in task.samples.items():
+        if (products := known.get(name)) is not None:
+            products = products[:, 0] if task.head.kind == "single" else products
+            found[name] = from_products(products, rows.inputs.output, record.intercept, rows.offset)
+        elif name == "train" and task.head.kind == "codes" and isinstance(record.latent, Codes):
+            found[name] = record.latent.of_features(record.latent.codes, rows.offset)
+        else:
+            found[name] = record.scores_at(rows.inputs, rows.offset)
+    return found
+
+
+def with_metrics(task: Task, record: Record, scores: Mapping[str, Array]) -> Record:
+    result, metrics = record.result, {}
+    for name, rows in task.samples.items():
+        examples = task.test if name == "test" and task.test else task.training
+        metrics[name] = metrics_of(record, examples, rows, scores[name], name == "train")
+        if record.structured is not None:
+            result.warnings.extend(w for w in examples.table.warnings if w not in result.warnings)
+    return replace(record, result=replace(result, metrics=metrics))
+
+
+def metrics_of(
+    record: Record, examples: Examples, rows: Sample, scores: Array, is_training: bool = False
+) -> dict[str, float | None]:
+    if isinstance(record.latent, Clusters):
+        halves: Entrywise = 0.0
+        if (machine := record.machine) is not None:
+            # A precomputed kernel has k(x, x) only for the training rows.
+            is_given = any(isinstance(k, PrecomputedKernel) for k in machine.kernel.leaves())
+            is_known = is_training or not is_given
+            halves = machine.kernel.diagonal(rows.inputs.matrix) / 2 if is_known else np.nan
+        return defined(record.latent.measure(scores, halves, rows.weight))
+    if record.structured is None:
+        return measure(record.spec.loss, record.head, scores, rows.y, rows.weight)
+    table, truth = examples.table, Truth(examples.targets, rows.y)
+    found = record.decode(table, scores)
+    return defined(record.structured.layout.measure(table, truth, found, rows.weight))

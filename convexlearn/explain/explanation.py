@@ -1,0 +1,104 @@
+"""The `Explanation`: a task's problem in mathematics, with its route."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from convexlearn.compiler.description import Route, Statement
+from convexlearn.compiler.family import Bespoke
+from convexlearn.compiler.task import Task
+from convexlearn.errors import dotted, listing
+from convexlearn.explain.html import route_html, statement_html
+from convexlearn.explain.routes import first_route
+from convexlearn.explain.statement import statement_of
+from convexlearn.families.boosting.problem import Boosting
+from convexlearn.functions.conic import program_class
+from convexlearn.html.markup import for_notebook, items, note
+from convexlearn.pipeline import on_fitted_rows
+from convexlearn.printable import printable
+from convexlearn.spec.tuning import choices_of
+
+
+@dataclass(frozen=True)
+class Explanation:
+    objective: str
+    constraints: list[str]
+    notation: str
+    rows: int
+    features: int
+    outputs: int
+    rewrites: list[str]
+    program: str | None
+    # Of the conic form before any rewrite: variables, constraints, and cones by kind.
+    size: dict[str, int] | None
+    solver: str
+    form: str
+    reason: str
+    passed_over: dict[str, str]
+    warnings: list[str]
+    # Choices that change the problem, and that the spec left open.
+    defaults: list[str] = field(default_factory=list)
+    _statement: Statement | None = field(default=None, repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if key != "_statement"}
+
+    def _data(self) -> str:
+        outputs = f", {self.outputs:,} outputs" * (self.outputs > 1)
+        return f"{self.rows:,} rows, {self.features:,} features{outputs}"
+
+    def _repr_html_(self) -> str:
+        plain = Statement(self.objective, self.constraints, [self.notation], frozenset())
+        route = Route(*(getattr(self, name) for name in Route._fields))
+        return for_notebook(
+            statement_html(self._statement or plain),
+            note(" ".join([f"On {self._data()}.", *self.defaults])),
+            items(self.warnings, class_="warnings"),
+            route_html(route, self.program),
+        )
+
+    def __str__(self) -> str:
+        size = ", ".join(
+            f"{count:,} {name.replace('_', ' ')}" for name, count in (self.size or {}).items()
+        )
+        lines = [
+            f"minimise    {self.objective}",
+            *(f"subject to  {constraint}" for constraint in self.constraints),
+            f"where       {self.notation}",
+            "",
+            f"Data        {self._data()}",
+            f"Program     {self.program or 'no conic form'}" + f": {size}" * bool(size),
+            f"Route       {self.solver}, {self.form} form: {self.reason}",
+            *(f"Default     {each}" for each in self.defaults),
+            "",
+            "Rewrites",
+            *(f"  {number}. {step}" for number, step in enumerate(self.rewrites, 1)),
+            "",
+            "Passed over",
+            *(f"  {name:<22}{why}" for name, why in self.passed_over.items()),
+        ]
+        return "\n".join(map(printable, lines))
+
+
+def explain_task(task: Task) -> Explanation:
+    task = on_fitted_rows(task)
+    spec, posed, statement = task.spec, task.posed, statement_of(task)
+    generated = posed.learner.count if isinstance(posed, Boosting) else 0
+    tuned = listing(list(map(dotted, choices_of(spec))))
+    unsettled = (
+        f"Cross-validation will choose {tuned}. This shows the first values, and 1 for auto."
+    )
+    searched = "The marginal likelihood will choose parameters. This shows their starting values."
+    is_searched = bool(getattr(spec.uncertainty, "searched", ()))
+    return Explanation(
+        objective=statement.objective,
+        constraints=statement.constraints,
+        notation=", ".join(statement.notation),
+        rows=posed.rows_in(task) if isinstance(posed, Bespoke) else task.training.table.n_rows,
+        features=len(task.features.names) + generated,
+        outputs=task.head.n_outputs,
+        program=program_class(posed.needs),
+        warnings=task.warnings + [unsettled] * bool(choices_of(spec)) + [searched] * is_searched,
+        defaults=posed.defaults(task) if isinstance(posed, Bespoke) else [],
+        _statement=statement,
+        **first_route(task)._asdict(),
+    )

@@ -1,0 +1,141 @@
+"""Writing a task's conic program to a file, with the user's coefficients as its first variables
+and the user's objective as its own."""
+
+import io
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from convexlearn.arrays import Array, SparseMatrix
+from convexlearn.atomic import replacing
+from convexlearn.compiler.task import Task
+from convexlearn.errors import ConvexLearnError
+from convexlearn.export import cbf, mps, sdpa
+from convexlearn.export.conic_form import conic_form, written_out
+from convexlearn.export.program import Program
+from convexlearn.families.compiling import on_stated_features
+from convexlearn.functions.conic import ALL_NEEDS, Need, program_class
+from convexlearn.pipeline import on_fitted_rows
+from convexlearn.rewrite.dual import dual_of
+from convexlearn.rewrite.lowering import ConicProgram
+from convexlearn.version import __version__
+
+_LONGEST_NAME = 60
+
+
+class Format(NamedTuple):
+    write: Callable[[Program], Iterator[str]]
+    holds: frozenset[Need]
+
+
+_FORMATS = {
+    ".mps": Format(mps.write, frozenset({"quadratic"})),
+    ".cbf": Format(cbf.write, ALL_NEEDS - {"quadratic"}),
+    ".dat-s": Format(sdpa.write, frozenset({"second_order", "semidefinite"})),
+}
+
+
+def format_of(path: Path) -> Format:
+    if path.suffix.lower() not in _FORMATS:
+        raise ConvexLearnError(f"{path}: the ending picks the format. Use {', '.join(_FORMATS)}.")
+    return _FORMATS[path.suffix.lower()]
+
+
+def export_task(task: Task, path: Path) -> None:
+    write, holds = format_of(path)
+    task = written_out(on_stated_features(on_fitted_rows(task)))
+    lacking = (task.problem.needs or frozenset()) - holds
+    if "second_order" in holds:
+        lacking -= {"quadratic", "power"} if task.problem.has_rational_powers else {"quadratic"}
+    if lacking:
+        raise ConvexLearnError(
+            f"{path}: this program is of class {program_class(lacking)}, which that format cannot "
+            "hold. A .cbf file holds every class."
+        )
+    task, lowered = conic_form(task, holds)
+    program = _dual(lowered) if task.spec.solve.form == "dual" else _in_user_units(task, lowered)
+    try:
+        with replacing(path) as raw:
+            text = io.TextIOWrapper(raw, "ascii", newline="\n")
+            text.writelines(f"{line}\n" for line in write(program))
+            text.detach()
+    except OSError as error:
+        raise ConvexLearnError(f"{path}: cannot write: {error.strerror}. Check the path.") from None
+
+
+def _substitution(task: Task, n_variables: int) -> tuple[SparseMatrix, Array]:
+    """T and t, where the program's variables are Tu + t, and u is W row by row, the intercepts
+    and then the auxiliary variables."""
+    coordinates, width, unit = task.coordinates, task.problem.width, task.problem.score_unit
+    places = coordinates.places()
+    others = np.setdiff1d(np.arange(n_variables), places)
+    order = np.append(places, others)
+    levels = others[others < width][: places.shape[1] * coordinates.has_intercept]
+    factors = np.ones(n_variables)
+    factors[: places.size] = np.repeat(coordinates.scale, places.shape[1])
+    factors[:width] /= unit
+    matrix = sparse.csr_array((factors, (order, np.arange(n_variables))))
+    start = np.zeros(n_variables)
+    if len(levels):
+        start[levels] = -np.asarray(coordinates.origin) / unit
+        rows = np.broadcast_to(levels, places.shape).ravel()
+        centres = np.repeat(coordinates.centre, places.shape[1]) / unit
+        matrix += sparse.csr_array((centres, (rows, np.arange(places.size))), matrix.shape)
+    return matrix, start
+
+
+def _in_user_units(task: Task, program: ConicProgram) -> Program:
+    matrix, start = _substitution(task, len(program.q))
+    scale, G = program.objective_scale, -(program.A.tocsr() @ matrix)
+    # Undoing the centring leaves rounding errors where the data had zeros.
+    G = G.multiply(abs(G) > 1e-15 * (abs(program.A.tocsr()) @ abs(matrix))).tocsr()
+    names, comments = _legend(task)
+    # No square falls on an intercept, so the quadratic part stays diagonal.
+    curvature = scale * (program.P.diagonal() @ matrix.power(2))
+    constant = float(scale * (program.constant + program.q @ start))
+    h = program.b - program.A @ start
+    return Program(
+        curvature, scale * (program.q @ matrix), constant, G, h, program.cones, names, comments
+    )
+
+
+def _dual(primal: ConicProgram) -> Program:
+    dual, scale = dual_of(primal), primal.objective_scale
+    comments = [
+        f"Written by convexlearn {__version__}. This is the dual program, whose",
+        "optimum is minus the spec's objective.",
+    ]
+    curvature, constant = scale * dual.P.diagonal(), float(scale * dual.constant)
+    return Program(
+        curvature,
+        scale * dual.q,
+        constant,
+        sparse.csr_array(-dual.A),
+        dual.b,
+        dual.cones,
+        [],
+        comments,
+    )
+
+
+def _legend(task: Task) -> tuple[list[str], list[str]]:
+    """The variables' names, and comments that say what they stand for."""
+    head, features = task.head, task.features.names
+    suffixes = [f"_{c + 1}" for c in range(len(head.names))] or [""]
+    names = [f"w{j + 1}{suffix}" for j in range(len(features)) for suffix in suffixes]
+    if task.spec.intercept:
+        names += ["b"] if head.kind == "matrix" else [f"b{suffix}" for suffix in suffixes]
+    comments = [
+        f"Written by convexlearn {__version__}. The optimum is the spec's objective.",
+        "The first variables are the coefficients, feature by feature and within",
+        "a feature output by output, and then any intercepts.",
+        *["The weights of the structure's pairs or rules come next."] * bool(task.layout),
+    ]
+    for what, labels in (("feature", features), ("output", head.texts)):
+        comments += [
+            f"{what} {j + 1}: {ascii(text)[:_LONGEST_NAME]}" for j, text in enumerate(labels)
+        ]
+    return names, comments

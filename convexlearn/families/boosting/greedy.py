@@ -1,0 +1,98 @@
+"""Greedy coordinate descent for a smooth loss. Each round moves the coefficient with the steepest
+slope, and then the intercepts, to their best values. On the exponential loss it is AdaBoost."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from convexlearn.arrays import Array, dense
+from convexlearn.families.boosting.problem import Boosting, Ensemble
+from convexlearn.solvers.budget import Budget
+
+NAME = "greedy"
+MERIT = "the loss is smooth, so each round is one search and one exact step"
+USUAL_ROUNDS = 1000
+
+
+def solutions(
+    problem: Boosting, budget: Budget, start: Ensemble | None = None
+) -> Iterator[Ensemble]:
+    """After ever longer runs of rounds."""
+    skeleton, (n, k), written = problem.skeleton, problem.skeleton.shape, problem.written.shape[1]
+    coef, scores, w = np.zeros((0, k)), np.zeros((n, k)), np.zeros(skeleton.problem.width)
+    if start is not None:
+        coef, w = np.zeros((written + problem.learner.count, k)), start.w.copy()
+        coef[np.append(np.arange(written), written + start.chosen)] = start.coef
+        scores = problem.design(start.chosen) @ start.coef + (w if len(w) else 0.0)
+    rounds, next_check = problem.rounds or USUAL_ROUNDS, 1
+
+    def ensemble() -> Ensemble:
+        chosen = np.flatnonzero(coef[written:].any(axis=1))
+        own = np.vstack([coef[:written], coef[written + chosen]])
+        return Ensemble(chosen, own, w.copy(), [slope])
+
+    for number in range(rounds + 1):
+        for c in range(len(w)):
+            change = _best_step(problem, scores, c, np.ones(n), 0.0, 0.0, 0.0)
+            w[c], scores[:, c] = w[c] + change, scores[:, c] + change
+        slope = _slope(problem, scores)
+        G = skeleton.on_scores([slope])
+        last = number == rounds or budget.spent
+        if not last:
+            problem.learner.search(G)
+        edges = problem.edges(G)
+        coef = np.vstack([coef, np.zeros((len(edges) - len(coef), k))])
+        pull = edges + problem.l2 * coef + problem.l1 * np.sign(coef)
+        steepness = np.abs(pull) - problem.l1 * (coef == 0)
+        last = last or not steepness.max(initial=0.0) > 0
+        if last or number == next_check:
+            next_check *= 2
+            yield ensemble()
+        if last:
+            return
+        j, c = np.unravel_index(steepness.argmax(), steepness.shape)
+        own = (
+            problem.written[:, [j]]
+            if j < written
+            else problem.learner.columns(np.array([j - written]))
+        )
+        column = dense(own)[:, 0]
+        change = _best_step(
+            problem, scores, int(c), column, float(coef[j, c]), problem.l1, problem.l2
+        )
+        coef[j, c] += change
+        scores[:, c] += change * column
+        budget.report(None)
+        budget.keep(ensemble)
+
+
+def _slope(problem: Boosting, scores: Array) -> Array:
+    block = problem.skeleton.given(scores).blocks[0]
+    return block.function.local(np.asarray(block.shift)).slope
+
+
+def _best_step(
+    problem: Boosting, scores: Array, c: int, column: Array, now: float, l1: float, l2: float
+) -> float:
+    """The change in one coefficient at which the objective's slope crosses zero."""
+    from scipy.optimize import brentq
+
+    def slope(t: float, side: float) -> float:
+        moved = scores.copy()
+        moved[:, c] += t * column
+        edge = column @ problem.skeleton.on_scores([_slope(problem, moved)])[:, c]
+        return float(np.nan_to_num(edge, nan=np.sign(t))) + l2 * (now + t) + l1 * side
+
+    # The coefficient ends on the side of zero that the slope there points to, or at zero.
+    at_zero = slope(-now, 0.0)
+    if abs(at_zero) <= l1:
+        return -now
+    side = -np.sign(at_zero)
+    near, far = -now, -now + side * problem.skeleton.problem.score_unit / np.abs(column).max()
+    for _ in range(10):
+        if side * slope(far, side) >= 0:
+            return float(
+                brentq(slope, near, far, (side,), xtol=1e-13 * abs(far - near), disp=False)
+            )
+        near, far = far, far + (far - near) * 2
+    return near

@@ -1,0 +1,85 @@
+"""A clipped fit in words: its route, its notes and its warnings."""
+
+from dataclasses import replace
+
+from convexlearn.compiler.description import Route
+from convexlearn.compiler.task import Task
+from convexlearn.families.clipping.conic_form import Lifted, needs_of
+from convexlearn.families.clipping.moment_newton import MERIT
+from convexlearn.families.clipping.problem import Clipped
+from convexlearn.families.clipping.rounding import Refit, Rows
+from convexlearn.families.clipping.solvers import NATIVE, obstacle, routes_for
+from convexlearn.solvers.conic.base import ConicSolver
+from convexlearn.solvers.registry import SOLVERS
+
+NOTE = (
+    "The certificate is that of the semidefinite relaxation. The model is rounded from it: a "
+    "certified convex fit to the rows that it keeps, whose clipped objective is given beside the "
+    "relaxation's bound."
+)
+
+
+def route_of(task: Task, problem: Clipped, is_factored: bool) -> Route:
+    routes = routes_for(task.spec, problem)
+    first, others = routes[0], dict[str, str]()
+    steps = ["Write min(cap, loss) as the least ρ·loss + (1 − ρ)·cap, for ρ of 0 or 1."]
+    steps += [f"Factorise K = LL′ to rounding, with {problem.n_features:,} columns."] * is_factored
+    steps += [
+        "Confine the intercept to a range that provably holds a best model; it is not penalised."
+    ] * task.spec.intercept
+    steps += [
+        "Relax ρρ′ to M ⪰ ρρ′ with diag M = ρ, which is to relax ww′ to T ⪰ ww′.",
+        "Lower to a conic program." if first else "Minimise over each row's ρ in turn.",
+        "Round ρ, then alternate between fitting the kept rows and keeping those under the cap.",
+    ]
+    for name, solver in SOLVERS.items():
+        why = obstacle(solver, problem) if isinstance(solver, ConicSolver) else _NO_CONES
+        others[name] = why or ("it is kept in reserve" if solver in routes else _LATER)
+    name, reason = (first.name, "the spec names it") if first else (NATIVE, MERIT)
+    others = {key: why for key, why in ({NATIVE: _LATER} | others).items() if key != name}
+    return Route(steps, _size(problem), name, "kernel" if is_factored else "primal", reason, others)
+
+
+_NO_CONES = "it cannot take the relaxation, though it may fit the kept rows"
+_LATER = "another route comes first"
+
+
+def _size(problem: Clipped) -> dict[str, int] | None:
+    """From the program on one column, since the whole may be too large to write."""
+    from convexlearn.rewrite.lowering import size_of
+
+    if needs_of(problem.rows.function) is None:
+        return None
+    narrow, side = replace(problem, X=problem.X[:, -1:]), problem.width + 1
+    size = size_of(Lifted(narrow).as_problem())
+    more = side * (side + 1) // 2 - 3
+    size |= {key: size[key] + more for key in ("variables", "constraints")}
+    return size | {"rows_in_the_largest_matrix": side}
+
+
+def doubts(rows: Rows, best: Refit) -> list[str]:
+    """For a relaxation that is not proved."""
+    if best.is_proved and best.kept.all() and best.scored.objective < rows.least_cap:
+        return [
+            "One clipped row would cost more than the whole fit, so the fit to all rows is the "
+            "best model. Lower `cap`, or use the base loss itself."
+        ]
+    return []
+
+
+def cautions(rows: Rows, best: Refit) -> list[str]:
+    """Where the cap sets aside more than outliers."""
+    is_over, y = rows.losses(best.scored.scores) > rows.loss.cap, rows.sample.y
+    share = rows.weight[is_over].sum() / rows.weight.sum()
+    is_constant = rows.constant.objective < best.scored.objective * (1 - 1e-6)
+    if rows.task.head.two_classes and (is_constant or len(set(y[best.kept] > 0)) < 2):
+        return [
+            "Clipping a whole class costs no more than any fit to both that was found. Raise "
+            "`cap`, lower the strength, or set `outputs.class_weight: balanced`."
+        ]
+    if share > 0.5:
+        return [
+            f"{share:.0%} of the rows are clipped, so the model describes a minority. `cap` is in "
+            "the units of the base loss: raise it to what a good row may cost."
+        ]
+    return []

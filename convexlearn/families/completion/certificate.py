@@ -1,0 +1,40 @@
+"""The certificate of a matrix completion, from factors and a dual on the observed cells.
+
+The trace norm's dual is minus the loss's, spread over the cells. So the loss's dual is first made
+feasible for the intercept, and then shrunk until its spectral norm is within the strength.
+"""
+
+from typing import NamedTuple
+
+from convexlearn.arrays import Array
+from convexlearn.certificate.gap import Certificate
+from convexlearn.families.completion.problem import Completion, LowRankSolution
+from convexlearn.families.completion.spectral_bound import spectral_bound
+from convexlearn.families.kernel.implicit_certificate import Penalty, Price, certify_implicit
+from convexlearn.features.factors import Factors
+from convexlearn.problem.terms import Solution
+
+
+class CompletionCertificate(NamedTuple):
+    factors: Factors
+    # Its solution holds the intercept and the loss's dual.
+    certificate: Certificate
+    probabilistic: bool
+
+
+def certify_completion(problem: Completion, solution: LowRankSolution) -> CompletionCertificate:
+    """Judge any factors, and any guess at the dual."""
+    factors, w, dual = solution
+    left, values, right = factors.svd()
+    probabilistic = False
+
+    def price(G: Array, _: float) -> Price:
+        nonlocal probabilistic
+        norm = spectral_bound(problem.spread(G[:, 0]), left, right, problem.strength)
+        probabilistic = norm.probabilistic
+        return Price(0.0, max(norm.value / problem.strength, 1.0))
+
+    scores = factors.at(problem.rows, problem.columns)[:, None]
+    penalty = Penalty(problem.strength * float(values.sum()), price)
+    found = certify_implicit(problem.skeleton, scores, penalty, Solution(w, [dual]))
+    return CompletionCertificate(factors, found, probabilistic)

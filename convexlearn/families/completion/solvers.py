@@ -1,0 +1,226 @@
+"""Matrix completion on factors W = UV', which stay as narrow as the rank.
+
+Two steps alternate. L-BFGS minimises
+loss(UV' + b) + (β/2)(‖U‖² + ‖V‖²), whose least value over the factors of a W is the objective at W.
+That is fast but cannot change the rank, and is not convex. A proximal step on the singular values
+then removes those that belong at zero, and adds the directions in which the loss's gradient, a
+sparse matrix, exceeds β. A partial SVD finds them. At a point that neither step can improve, the
+convex problem is solved.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array, SparseMatrix
+from convexlearn.families.completion.problem import Completion, LowRankSolution
+from convexlearn.features.factors import Factors
+from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.native.two_loop import two_loop
+
+MERIT = "the loss is smooth and the trace norm keeps the rank low, so W is held as two factors"
+_MOST_ROUNDS = 200
+_MOST_STEPS = 300
+_MEMORY = 8
+
+
+class _Point(NamedTuple):
+    """x is U, V and the intercept in one vector."""
+
+    x: Array
+    value: float
+    gradient: Array
+    slope: Array
+    curvature: Array
+
+
+def solutions(
+    problem: Completion,
+    tolerance: float,
+    budget: Budget,
+    seed: int,
+    start: LowRankSolution | None = None,
+) -> Iterator[LowRankSolution]:
+    iterate, goal = _Iterate(problem, budget, seed), 0.3 * tolerance
+    accuracy = 1e-2
+    if start is not None:
+        iterate.begin_at(start)
+    for _ in range(_MOST_ROUNDS):
+        error = iterate.descend(accuracy)
+        if budget.spent:
+            break
+        latest = iterate.solution()
+        rank = iterate.rank
+        excess = iterate.change_rank()
+        gap = error + excess
+        if gap <= goal and iterate.rank == rank:
+            if gap < 1e-14:
+                break
+            goal = gap / 4
+            yield latest
+        accuracy = max(min(accuracy, 0.03 * gap if iterate.rank == rank else 0.1 * gap), goal / 2)
+    yield iterate.solution()
+
+
+class _Iterate:
+    def __init__(self, problem: Completion, budget: Budget, seed: int) -> None:
+        self.problem, self.budget, self.random = problem, budget, np.random.default_rng(seed)
+        self.rank, self.gap = 0, 1.0
+        # Directions beyond V that the last partial SVD found.
+        self.spare = np.zeros((problem.shape[1], 0))
+        self.point = self._at(np.zeros(problem.scalar.width))
+
+    def begin_at(self, start: LowRankSolution) -> None:
+        left, right = start.factors.balanced()
+        self.rank = left.shape[1]
+        self.point = self._at(np.concatenate([left.ravel(), right.ravel(), start.w]))
+
+    def _parts(self, x: Array) -> tuple[Factors, Array]:
+        (m, n), r = self.problem.shape, self.rank
+        factors = Factors(x[: m * r].reshape(m, r), x[m * r : (m + n) * r].reshape(n, r))
+        return factors, x[(m + n) * r :]
+
+    def _at(self, x: Array) -> _Point:
+        problem, (factors, w) = self.problem, self._parts(x)
+        (block,) = problem.given(factors).blocks
+        z = np.asarray(block.shift) + w.sum()
+        slope, curvature = block.function.derivatives(z)
+        pull, own = problem.spread(slope), x[: len(x) - len(w)]
+        parts = (pull @ factors.right).ravel(), (pull.T @ factors.left).ravel()
+        gradient = np.concatenate([*parts, np.full(len(w), slope.sum())])
+        gradient[: len(own)] += problem.strength * own
+        value = block.function.value(z) + problem.strength * float(own @ own) / 2
+        return _Point(x, value, gradient, slope, curvature)
+
+    def solution(self) -> LowRankSolution:
+        factors, w = self._parts(self.point.x)
+        return LowRankSolution(factors.balanced(), w, self.point.slope)
+
+    def _bends(self) -> Array:
+        """Each cell's curvature, kept away from zero."""
+        scalar, curvature = self.problem.scalar, self.point.curvature
+        natural = np.abs(self.point.slope).mean() / scalar.score_unit
+        return np.maximum(curvature, 0.3 * curvature.mean() + 1e-3 * natural + 1e-300)
+
+    def descend(self, accuracy: float) -> float:
+        """L-BFGS, scaled by the Hessian's diagonal. Returns the gradient's share of the gap."""
+        (left, right), w = self._parts(self.point.x)
+        bends = self.problem.spread(self._bends())
+        diagonal = np.concatenate([(bends @ right**2).ravel(), (bends.T @ left**2).ravel()])
+        diagonal = np.append(diagonal + self.problem.strength, np.full(len(w), bends.data.sum()))
+        history: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
+        for _ in range(_MOST_STEPS):
+            if self._error() <= accuracy or self.budget.spent:
+                break
+            old = self.point
+            if not self._search(-_quasi_newton(old.gradient, diagonal, history)):
+                break
+            step, change = self.point.x - old.x, self.point.gradient - old.gradient
+            if (bend := float(step @ change)) > 0:
+                history.append((step, change, bend))
+            self.budget.report(
+                max(self.gap, self._error()) if self.gap > accuracy else self._error()
+            )
+            self.budget.keep(self.solution)
+        return self._error()
+
+    def _error(self) -> float:
+        """How far the gradient can put the dual's spectral norm above the strength, and the
+        intercept's share."""
+        problem, (left, right) = self.problem, self._parts(self.point.x)[0]
+        (on_left, on_right), on_intercept = self._parts(self.point.gradient)
+        size = problem.scalar.size(self.point.value)
+        error = float(np.abs(on_intercept).sum()) * problem.scalar.score_unit / size
+        if self.rank:
+            lengths = np.sqrt(np.sum(left**2, axis=0) + np.sum(right**2, axis=0)) + 1e-300
+            misses = np.sqrt(np.sum(on_left**2, axis=0) + np.sum(on_right**2, axis=0))
+            error += float(np.max(misses / lengths)) / problem.strength * self._penalty_share()
+        return error
+
+    def _penalty_share(self) -> float:
+        own = self.point.x[: len(self.point.x) - self.problem.scalar.width]
+        return (
+            self.problem.strength
+            * float(own @ own)
+            / 2
+            / self.problem.scalar.size(self.point.value)
+        )
+
+    def _search(self, direction: Array) -> bool:
+        start, length = self.point, 1.0
+        descent = float(start.gradient @ direction)
+        for _ in range(30 if descent < 0 else 0):
+            trial = self._at(start.x + length * direction)
+            # Near the optimum values have lost their digits, and slopes have not.
+            level = (
+                trial.value <= start.value * (1 + 1e-13) and trial.gradient @ direction < -descent
+            )
+            if level or trial.value <= start.value + 1e-4 * length * descent:
+                self.point = trial
+                return True
+            length *= 0.3
+        return False
+
+    def change_rank(self) -> float:
+        """A proximal gradient step. Returns the share of the gap due to missing directions."""
+        problem, (factors, w) = self.problem, self._parts(self.point.x)
+        start, rank, pull = self.point, self.rank, problem.spread(self.point.slope)
+        u, values, v = factors.svd()
+        extra_u, extra, extra_v = self._leading_beyond(pull, u, v)
+        excess = max(float(extra.max(initial=0.0)) / problem.strength - 1, 0.0)
+        self.gap = min(excess, 1.0) * max(self._penalty_share(), min(excess, 1.0))
+        # Each direction moves by its own Newton step, which is long where few cells are seen.
+        bends = problem.spread(self._bends())
+        u, v = np.hstack([u, extra_u]), np.hstack([v, extra_v])
+        forces = -np.sum(u * (pull @ v), axis=0) - problem.strength
+        steps = forces / (np.sum(u**2 * (bends @ v**2), axis=0) + 1e-300)
+        values = np.append(values, np.zeros(len(extra)))
+        for _ in range(12):
+            moved = values + steps
+            kept = moved > 0
+            root, self.rank = np.sqrt(moved[kept]), int(kept.sum())
+            x = np.concatenate([(u[:, kept] * root).ravel(), (v[:, kept] * root).ravel(), w])
+            self.point = self._at(x)
+            if self.point.value <= start.value * (1 + 1e-13):
+                return self.gap
+            steps /= 2
+        self.point, self.rank = start, rank
+        return self.gap
+
+    def _leading_beyond(self, pull: SparseMatrix, u: Array, v: Array) -> tuple[Array, Array, Array]:
+        """The leading singular triplets of −pull outside the spans of u and v, from a block
+        Krylov space."""
+        room = min(self.problem.shape) - v.shape[1]
+        count = min(max(v.shape[1] // 2, 8), room)
+        fresh = self.random.standard_normal((len(v), count))
+        block, blocks = np.hstack([self.spare[:, : max(count - 2, 0)], fresh])[:, :count], [v]
+
+        def image(x: Array) -> Array:
+            y = pull @ x
+            return y - u @ (u.T @ y)
+
+        for taken in range(0, min(6 * count, room), max(count, 1)):
+            block = block[:, : room - taken]
+            for _ in range(2):
+                for earlier in blocks:
+                    block = block - earlier @ (earlier.T @ block)
+                block = np.linalg.qr(block)[0]
+            blocks.append(block)
+            block = pull.T @ image(block)
+        basis = np.hstack([v[:, :0], *blocks[1:]])
+        left, values, right = np.linalg.svd(image(basis), full_matrices=False)
+        self.spare = basis @ right[:count].T
+        return -left[:, :count], values[:count], self.spare
+
+
+def _quasi_newton(
+    gradient: Array, diagonal: Array, history: deque[tuple[Array, Array, float]]
+) -> Array:
+    """From the diagonal, scaled to agree with the latest step."""
+    scale = 1.0
+    if history:
+        _, change, bend = history[-1]
+        scale = bend / float(change @ (change / diagonal))
+    return two_loop(gradient, history, lambda r: r / diagonal * scale)

@@ -1,0 +1,146 @@
+"""The certificate of the kernel form, from products with the kernel itself and no factor of it."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise, row_squares
+from convexlearn.certificate.gap import Certificate
+from convexlearn.families.kernel.implicit_certificate import Penalty, Price, certify_implicit
+from convexlearn.families.kernel.problem import KernelProblem, KernelSolution
+from convexlearn.features.gram import Gram, singular_values
+from convexlearn.problem.terms import Solution
+
+_EPSILON = float(np.finfo(float).eps)
+# With no penalty Kα must vanish. It counts as zero when it is this small beside its summands,
+# unless rounding hides part of the kernel's rank.
+_VANISHING = 1e-12
+
+
+class KernelCertificate(NamedTuple):
+    # With the feasible dual behind the bound.
+    solution: KernelSolution
+    certificate: Certificate
+    # KA, the scores without the intercept.
+    scores: Array
+    # How much the rounding of the kernel's values has been charged to the lower bound.
+    rounding: float
+
+
+def _lengths(gram: Gram) -> Array:
+    """Return the length of each example's features."""
+    return np.sqrt(np.maximum(gram.own, 0.0))
+
+
+def _sizes(gram: Gram, A: Array) -> Array:
+    """Return the size of what each column of A adds up to give Φ′A. Rounding errors add up to more
+    than if independent, and less than if all of one sign."""
+    summands = _lengths(gram)[:, None] * np.abs(A)
+    return np.sqrt(summands.sum(axis=0) * np.linalg.norm(summands, axis=0))
+
+
+def _size(gram: Gram, A: Array) -> float:
+    """Return the same for all the columns together."""
+    return float(_sizes(gram, np.sqrt(row_squares(A))[:, None])[0])
+
+
+def lost_to_rounding(gram: Gram, G: Array) -> float:
+    """What rounding may take from G′KG."""
+    return _EPSILON * _size(gram, G) ** 2
+
+
+def certify_kernel(problem: KernelProblem, solution: KernelSolution) -> KernelCertificate:
+    """Judge any coefficients per example, and any guess at the duals."""
+    A, mix, selection = solution.coef, solution.mix, problem.selection
+    gram = problem.gram if mix is None else problem.mixed(mix).gram
+    scores, beta, excess = gram @ A, problem.strength, 0.0
+    values: Entrywise
+    if beta is not None:
+        values = beta * np.maximum(np.vecdot(A.T, scores.T), 0.0) / 2
+        if selection is not None and mix is not None:
+            values = float(values.sum()) + (selection.price or 0.0) * float(mix.sum())
+    else:
+        z = np.diag(singular_values(A, scores)).ravel()
+        values = float(sum(part.function.value(z) for part in problem.penalties))
+        values = values if problem.penalties else np.zeros(A.shape[1])
+        balls = [part for part in problem.penalties if part.function.is_constraint]
+        excess = max((p.function.excess(z).max() / (p.size or 1.0) for p in balls), default=0.0)
+    charged = 0.0
+
+    def price(G: Array, objective: float) -> Price:
+        nonlocal charged
+        on_scores: Entrywise = _EPSILON * _size(gram, G) * _size(gram, A)
+        if np.ndim(values):
+            on_scores = _EPSILON * _sizes(gram, G) * _sizes(gram, A)
+        # The cost is found without and with what rounding may have taken.
+        if selection is not None:
+            lost = np.array([lost_to_rounding(K, G) for K in problem.grams])
+            squares = np.array([np.vdot(G, K @ G) for K in problem.grams])
+            plain, found = (Price(selection.conjugate(squares + e)) for e in (0.0, lost))
+        elif beta is not None:
+            squares = _squares_near(gram, G, -beta * A, -beta * scores, beta * objective)
+            lost = _EPSILON * _sizes(gram, G) ** 2
+            plain, found = (Price((squares + e) / (2 * beta)) for e in (0.0, lost))
+        elif problem.penalties:
+            KG = gram @ G
+            plain, found = (
+                _shared(problem, spectrum, solution.shares, objective)
+                for spectrum in (
+                    singular_values(G, KG),
+                    singular_values(G, KG, partial(lost_to_rounding, gram)),
+                )
+            )
+            found = found._replace(gained=2 * excess * found.cost)
+        elif problem.unresolved() is None:
+            KG = gram @ G
+            floor = _VANISHING * np.outer(_lengths(gram), _lengths(gram) @ np.abs(G))
+            vanishes = (np.abs(KG) <= floor).all()
+            plain = found = Price(np.abs(np.vecdot(KG.T, A.T)) if vanishes else math.inf)
+        else:
+            charged = objective
+            return Price(math.inf)
+        found = found._replace(costs=found.costs + on_scores)
+        charged = found.cost - plain.cost + (1 - plain.shrink / found.shrink) * objective
+        return found
+
+    penalty = Penalty(values, price, max(float(excess), _misfit(problem, mix)))
+    found = certify_implicit(
+        problem.skeleton, scores, penalty, Solution(solution.w, solution.duals)
+    )
+    return KernelCertificate(solution._replace(duals=found.solution.duals), found, scores, charged)
+
+
+def _misfit(problem: KernelProblem, mix: Array | None) -> float:
+    """How far the kernels' weights are from those that are allowed."""
+    if problem.selection is None or mix is None:
+        return 0.0
+    off_simplex = abs(mix.sum() - 1) if problem.selection.price is None else 0.0
+    return float(max(-mix.min(), mix.max() - 1, off_simplex))
+
+
+def _squares_near(gram: Gram, G: Array, near: Array, product: Array, scale: float) -> Array:
+    """Return at least each column's G′KG. Close to a point whose product with K is known, that
+    needs no new one."""
+    apart = G - near
+    remainders = (_lengths(gram) @ np.abs(apart)) ** 2
+    squares = np.maximum(np.vecdot((near + 2 * apart).T, product.T), 0.0)
+    if np.any(remainders > 1e-13 * (scale if G.shape[1] == 1 else squares)):
+        return np.maximum(np.vecdot(G.T, (gram @ G).T), 0.0)
+    return squares + remainders
+
+
+def _shared(problem: KernelProblem, values: Array, shares: Array | None, objective: float) -> Price:
+    """Each penalty takes its share of the singular values, and one of them what is left."""
+    functions = [part.function for part in problem.penalties]
+    if shares is None or shares.shape != (len(functions), len(values)):
+        shares = np.zeros((len(functions), len(values)))
+    taken = [f.clip(np.diag(share).ravel()) for f, share in zip(functions, shares, strict=True)]
+    left, prices = np.diag(values).ravel() - sum(taken), []
+    for taker, function in enumerate(functions):
+        duals = [alpha + left * (j == taker) for j, alpha in enumerate(taken)]
+        shrink = function.overshoot(duals[taker])
+        cost = sum(f.conjugate(alpha / shrink) for f, alpha in zip(functions, duals, strict=True))
+        prices.append(Price(cost, shrink))
+    return min(prices, key=lambda price: price.cost + (1 - 1 / price.shrink) * objective)

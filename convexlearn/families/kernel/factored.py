@@ -1,0 +1,138 @@
+"""The kernel form for any solver. With K = LL′ and V = L′A it is a linear model on the rows of L,
+whose regularizers see the same singular values."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.compiler.outcome import duals_by_origin, duals_by_term
+from convexlearn.compiler.task import Task
+from convexlearn.families.kernel.problem import KernelProblem, KernelSolution
+from convexlearn.families.linear.solving import on_design
+from convexlearn.features.gram import Factor, factor_bytes, pivoted_cholesky
+from convexlearn.problem.terms import ORDERING, Solution
+from convexlearn.solvers.registry import KERNEL_SOLVERS, LEVEL_METHOD, SOLVERS
+from convexlearn.spec.spec import error_in
+
+
+@dataclass(frozen=True)
+class Factored:
+    task: Task
+    problem: KernelProblem
+    factors: list[Factor]
+
+    def lengths(self, solution: Solution) -> Array:
+        """Of each kernel's own weights."""
+        ends = np.cumsum([factor.matrix.shape[1] for factor in self.factors])
+        V = self.task.coordinates.to_user(solution.w)[0]
+        return np.array([np.linalg.norm(part) for part in np.split(V, ends[:-1])])
+
+    def duals(self, solution: Solution) -> list[Array]:
+        """Those of the skeleton's terms."""
+        pairs = list(zip(self.task.problem.terms, solution.duals, strict=True))
+        by_origin = ([a for term, a in pairs if term.origin == key] for key in ("loss", ORDERING))
+        return [np.concatenate(parts) for parts in by_origin if parts]
+
+    def lowered(self, solution: KernelSolution) -> Solution:
+        """The weights that these coefficients per example give, to start from."""
+        skeleton, ((L, *_),), task = self.problem.skeleton, self.factors, self.task
+        duals = duals_by_term(task.problem, duals_by_origin(skeleton.problem, solution.duals))
+        if len(self.problem.penalties) == 1 and L.shape[1]:
+            duals[len(task.problem.blocks)] = -(L.T @ skeleton.on_scores(solution.duals)).ravel()
+        V = L.T @ solution.coef
+        V = V[:, 0] if task.head.kind == "single" else V
+        return Solution(task.coordinates.from_user(V, skeleton.intercept(solution.w)), duals)
+
+    def lifted(self, solution: Solution) -> Iterator[KernelSolution]:
+        """Coefficients per example that give these weights, the sparsest first."""
+        skeleton, ((L, preimage, _),) = self.problem.skeleton, self.factors
+        V, intercept = self.task.coordinates.to_user(solution.w)
+        V, duals = V.reshape(L.shape[1], skeleton.shape[1]), self.duals(solution)
+        G = -skeleton.on_scores(duals)
+        pulled = L.T @ G
+        found = KernelSolution(G, skeleton.w_of(intercept), duals, self._shares(pulled, solution))
+        if self.problem.penalties and np.isfinite(pulled).all() and np.isfinite(V).all():
+            # The weights are the dual times a k × k multiplier, which for `l2` is 1/β.
+            beta, A = self.problem.strength, G * (self._reach(G) > 1e-7)
+            A = A / beta if beta else A @ np.linalg.lstsq(pulled, V, rcond=1e-9)[0]
+            yield found._replace(coef=A)
+            support = np.flatnonzero(A.any(axis=1))
+            A = A.copy()
+            A[support] += np.linalg.lstsq(L[support].T, V - L.T @ A, rcond=1e-7)[0]
+            yield found._replace(coef=A)
+        yield found._replace(coef=preimage(V))
+
+    @staticmethod
+    def _reach(G: Array) -> Array:
+        return np.abs(G) / (np.abs(G).max() or 1.0)
+
+    def _shares(self, pulled: Array, solution: Solution) -> Array | None:
+        if (
+            len(self.problem.penalties) < 2
+            or self.problem.strength
+            or not np.isfinite(pulled).all()
+        ):
+            return None
+        left, values, right = np.linalg.svd(pulled, full_matrices=False)
+        own = solution.duals[len(self.task.problem.blocks) :][: len(self.problem.penalties)]
+        shares = np.zeros((len(own), pulled.shape[1]))
+        for share, alpha in zip(shares, own, strict=True):
+            share[: len(values)] = np.diag(left.T @ alpha.reshape(pulled.shape) @ right.T)
+        return shares
+
+
+def constantly(factor: Factor) -> Callable[[], Factor]:
+    return lambda: factor
+
+
+def largest_rank(problem: KernelProblem) -> int:
+    return int(problem.room / factor_bytes(problem.skeleton.shape[0]))
+
+
+def factored(task: Task, problem: KernelProblem, most: int, keep: bool = False) -> Factored | None:
+    """None if the kernels' ranks add up to more than `most`. With `keep`, each kernel keeps its
+    factor for the next time."""
+    factors = []
+    for gram in problem.grams:
+        gram.release()
+        factors.append(gram.factor() if gram.factor else pivoted_cholesky(gram, most))
+        most -= factors[-1].matrix.shape[1]
+        if not factors[-1].is_whole or most < 0:
+            return None
+        if keep:
+            gram.factor = constantly(factors[-1])
+    if (named := SOLVERS.get(task.spec.solve.solver.lower())) and named.needs_even_columns:
+        factors = list(map(_turned, factors))
+    matrices = [factor.matrix for factor in factors]
+    L = np.hstack(matrices) if len(matrices) > 1 else matrices[0]
+    widths = [matrix.shape[1] for matrix in matrices] if problem.selection else None
+    own = (*KERNEL_SOLVERS, LEVEL_METHOD)
+    return Factored(
+        on_design(task, L, lambda j: f"kernel feature {j + 1}", own, widths), problem, factors
+    )
+
+
+def _turned(factor: Factor) -> Factor:
+    """Any rotation of a factor is one too, and a random one has columns of like size."""
+    rank = factor.matrix.shape[1]
+    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(rank, rank)))[0]
+    return Factor(factor.matrix @ turn, lambda V: factor.preimage(turn @ V), factor.is_whole)
+
+
+def required_factors(task: Task, problem: KernelProblem, keep: bool = False) -> Factored:
+    found = factored(task, problem, most := largest_rank(problem), keep)
+    if found is not None:
+        return found
+    n = problem.skeleton.shape[0]
+    raise error_in(
+        task.spec,
+        f"This route needs a factor of the kernel's {n:,} × {n:,} matrix, and its rank is over the "
+        f"{most:,} that fit in {problem.room / 1e9:g} GB. It may need up to "
+        f"{factor_bytes(n, n) * len(problem.grams) / 1e9:,.3g} GB. Raise `solve.memory`; or use "
+        "`solver: auto` with `l2`, which needs no factor for most losses; or approximate the "
+        "kernel by `expand: nystroem`.",
+        "solve",
+        "memory",
+    )

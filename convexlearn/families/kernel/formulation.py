@@ -1,0 +1,178 @@
+"""From a spec's kernel and the training rows to the kernel problem."""
+
+from dataclasses import replace
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices, dense
+from convexlearn.compiler.forms import selection_of
+from convexlearn.compiler.formulation import Sample, penalties_on_spectrum, skeleton_of
+from convexlearn.compiler.inputs.magnitudes import LARGEST_VALUE, SMALLEST_VALUE
+from convexlearn.data import Table
+from convexlearn.errors import DataError
+from convexlearn.families.kernel.factored import largest_rank
+from convexlearn.families.kernel.problem import KernelProblem
+from convexlearn.features.gram import Gram, pivoted_cholesky
+from convexlearn.kernels.base import Kernel, Points
+from convexlearn.kernels.combined import MultipleKernel
+from convexlearn.kernels.given import PrecomputedKernel
+from convexlearn.kernels.pairs import Computed, Pairs
+from convexlearn.model.head import Head
+from convexlearn.spec.spec import Spec, blaming, error_in
+
+# The share of the memory budget that keeps the kernel's rows. The rest is the solvers'.
+STORE_SHARE = 0.7
+# Negative eigenvalues up to this share of the largest are the arithmetic's own.
+_ARITHMETIC = 1e-13
+# Values that were written with six digits, or as float32, are off by this share of the largest.
+_WRITTEN = 1e-6
+
+
+class Posed(NamedTuple):
+    problem: KernelProblem
+    # With its defaults filled in.
+    kernel: Kernel
+    # Where negative eigenvalues were set to zero, the eigenvectors that are left.
+    kept_space: Array | None
+
+
+def pose_kernel(spec: Spec, kernel: Kernel, head: Head, rows: Sample, table: Table) -> Posed:
+    grams, kernel, kept_space = grams_of(spec, kernel, rows, table)
+    problem = kernel_problem(spec, head, rows, grams)
+    if len(grams) == 1:
+        points = rows.inputs.matrix
+        problem = replace(problem, twins=cache(partial(_twins, kernel, points)))
+        problem = replace(problem, unresolved=cache(partial(_unresolved, kernel, points, problem)))
+    return Posed(problem, kernel, kept_space)
+
+
+def grams_of(
+    spec: Spec, kernel: Kernel, rows: Sample, table: Table
+) -> tuple[list[Gram], Kernel, Array | None]:
+    """With the rest of what `Posed` has."""
+    points, room = rows.inputs.matrix, spec.solve.memory * 1e9
+    with blaming(spec, "kernel"):
+        kernel = kernel.with_leaves(lambda leaf: leaf.fitted(points, rows.weight))
+        for leaf in kernel.leaves():
+            _check_leaf(spec, leaf, points, table)
+    parts = kernel.parts() if isinstance(kernel, MultipleKernel) else [kernel]
+    grams, kept_space = [], None
+    for part in parts:
+        with np.errstate(over="ignore", invalid="ignore"):
+            pairs, diagonal = part.pairs(points, points), part.diagonal(points)
+        _check_size(spec, diagonal, table)
+        if not all(leaf.is_trusted for leaf in part.leaves()):
+            pairs, kept_space = _semidefinite(spec, part, pairs, room / len(parts), table)
+            diagonal = np.maximum(pairs.diagonal(step=32), 0.0)
+        grams.append(Gram(pairs, diagonal, STORE_SHARE * room / len(parts)))
+    return grams, kernel, kept_space
+
+
+def _twins(kernel: Kernel, points: Points) -> Indices | None:
+    """Counts, and values that the user supplies, are taken to be the kernel itself."""
+    if all(leaf.takes_text or not leaf.is_trusted for leaf in kernel.leaves()):
+        return None
+    numeric = [leaf for leaf in kernel.leaves() if not leaf.takes_text]
+    columns = [dense(points.numbers(leaf.columns)) for leaf in numeric]
+    columns += [dense(np.unique(texts, return_inverse=True)[1]) for texts in points.texts.values()]
+    return np.unique(np.column_stack(columns), axis=0, return_inverse=True)[1].ravel()
+
+
+def _unresolved(kernel: Kernel, points: Points, problem: KernelProblem) -> Indices | None:
+    if (twins := problem.twins()) is None:
+        return None
+    rank = pivoted_cholesky(problem.gram, largest_rank(problem)).matrix.shape[1]
+    return twins if rank < min(int(twins.max()) + 1, kernel.dimension(points)) else None
+
+
+def kernel_problem(spec: Spec, head: Head, rows: Sample, grams: list[Gram]) -> KernelProblem:
+    bare = KernelProblem(skeleton_of(spec, head, rows), grams, [], spec.solve.memory * 1e9)
+    return with_spec_penalties(bare, spec)
+
+
+def with_spec_penalties(problem: KernelProblem, spec: Spec) -> KernelProblem:
+    skeleton, k = problem.skeleton, problem.skeleton.shape[1]
+    penalties = penalties_on_spectrum(spec, k)
+    longest = np.sqrt(max(gram.own.max() for gram in problem.grams)) or 1.0
+    z = np.eye(1, k * k)[0] * skeleton.problem.score_unit / longest
+    skeleton = skeleton.sized(sum(part.function.value(z) for part in penalties))
+    return replace(problem, skeleton=skeleton, penalties=penalties, selection=selection_of(spec))
+
+
+def _check_leaf(spec: Spec, leaf: Kernel, points: Points, table: Table) -> None:
+    if leaf.takes_text:
+        return
+    width = points.numbers(leaf.columns).shape[1]
+    if isinstance(leaf, PrecomputedKernel) and width != table.n_all_rows:
+        raise DataError(
+            f"{table.source}: a precomputed kernel needs a column for each of the "
+            f"{table.n_all_rows:,} rows, and has {width:,}. List just those under `features`."
+        )
+    if width == 0:
+        raise DataError(f"{table.source} has no features for the {leaf.type} kernel. Add some.")
+
+
+def _check_size(spec: Spec, diagonal: Array, table: Table) -> None:
+    if not (largest := np.abs(diagonal).max()):
+        table.warnings.append(
+            "A kernel is zero on every row, so it learns nothing. Check its columns, or for "
+            "strings lower its `length`."
+        )
+    if largest and not SMALLEST_VALUE < largest < LARGEST_VALUE:
+        place = table.where(int(np.nan_to_num(np.abs(diagonal), nan=np.inf).argmax()))
+        message = (
+            f"Its values reach {largest:.2g} at {place}, and must be between {SMALLEST_VALUE:g} "
+            f"and {LARGEST_VALUE:g} in size. Standardise the features, or rescale the kernel."
+        )
+        raise error_in(spec, message, "kernel")
+
+
+def _semidefinite(
+    spec: Spec, kernel: Kernel, pairs: Pairs, room: float, table: Table
+) -> tuple[Pairs, Array | None]:
+    """Check values that the user supplies. Where they are repaired, also the space that is kept."""
+    n, repairs = pairs.shape[0], any(getattr(leaf, "repair", None) for leaf in kernel.leaves())
+    rows = np.unique(np.linspace(0, n - 1, min(max(int(np.sqrt(room / 32)), 2), n)).astype(np.intp))
+    K = dense(pairs.matrix(rows, rows))
+    largest, skew = float(np.abs(K).max()), np.abs(K - K.T)
+    if skew.max() > 10 * _WRITTEN * largest:
+        i, j = np.unravel_index(skew.argmax(), skew.shape)
+        message = (
+            f"Its matrix is not symmetric: it is {K[i, j]:g} between {table.where(rows[i])} and "
+            f"{table.where(rows[j])}, but {K[j, i]:g} the other way. Make it symmetric."
+        )
+        raise error_in(spec, message, "kernel")
+    if len(rows) < n:
+        table.warnings.append(
+            f"The kernel was checked to be positive semidefinite on {len(rows):,} of {n:,} rows, "
+            "which is all that `solve.memory` allows. The certificate assumes that it is."
+        )
+    else:
+        pairs = _stored(K := (K + K.T) / 2)
+    try:
+        np.linalg.cholesky(K + np.eye(len(K)) * (_ARITHMETIC * np.linalg.norm(K) + 1e-300))
+        return pairs, None
+    except np.linalg.LinAlgError:
+        values, vectors = np.linalg.eigh(K)
+    found = f"smallest eigenvalue is {values[0]:.6g}, beside a largest of {values[-1]:.6g}"
+    is_rounding = -values[0] <= 2 * _WRITTEN * np.sqrt(len(K)) * largest
+    remedy = "To set the negative ones to zero, add `repair: clip` to the kernel."
+    if len(rows) < n or isinstance(spec.kernel, MultipleKernel):
+        remedy = "Raise `solve.memory` to repair it." if len(rows) < n else "Repair it beforehand."
+    elif repairs or is_rounding:
+        cause = "`repair: clip` asks" if repairs else "they are within the rounding of its values"
+        table.warnings.append(
+            f"The kernel's {found}. The negative ones are set to zero, as {cause}."
+        )
+        kept = vectors[:, values > 0]
+        return _stored(kept * values[values > 0] @ kept.T), kept
+    raise error_in(
+        spec, f"Its matrix is not positive semidefinite: the {found}. {remedy}", "kernel"
+    )
+
+
+def _stored(K: Array) -> Pairs:
+    places = np.arange(len(K))
+    return Computed((len(K), len(K)), lambda i, j: K[np.ix_(places[i], places[j])])

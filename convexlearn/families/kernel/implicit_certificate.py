@@ -1,0 +1,83 @@
+"""The certificate where the coefficients are not written out.
+
+The loss's dual α is first made feasible for the intercept. The penalties' dual is then fixed as
+−Φ′α, and all that they need to say is what their conjugate is there.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise
+from convexlearn.certificate.dual import bound_at, feasible_dual
+from convexlearn.certificate.gap import Certificate, GapScale, judged, stricter, with_group_gaps
+from convexlearn.certificate.violation import gain_of_breaking, violation
+from convexlearn.families.kernel.loss_only import Skeleton
+from convexlearn.problem.far_targets import far_limit, pulled_in
+from convexlearn.problem.terms import Solution
+
+
+class Price(NamedTuple):
+    """The penalties' conjugate, once the dual is divided by `shrink` to enter its domain."""
+
+    # For each output, unless the penalties tie them together.
+    costs: Entrywise
+    shrink: float = 1.0
+    # What the bound may gain from a constraint on the coefficients being broken.
+    gained: float = 0.0
+
+    @property
+    def cost(self) -> float:
+        return float(np.sum(self.costs))
+
+
+class Penalty(NamedTuple):
+    """The penalties at one point."""
+
+    # For each output, unless the penalties tie them together.
+    values: Entrywise
+    # Takes the loss's dual on the scores, and the size of the objective.
+    price: Callable[[Array, float], Price]
+    violation: float = 0.0
+
+
+def certify_implicit(
+    skeleton: Skeleton, scores: Array, penalty: Penalty, solution: Solution
+) -> Certificate:
+    """Judge a point by its scores without the intercept, and by what its penalties say."""
+    problem = skeleton.problem
+    if (limit := far_limit(problem)) is None or not np.isfinite(scores).all():
+        return _certify(skeleton, scores, penalty, solution, strict=True)
+    fitted = skeleton.entries(skeleton.loss, scores) + skeleton.loss.operator.apply(solution.w)
+    nearer = skeleton.with_problem(pulled_in(problem, limit, [fitted]))
+    near = _certify(nearer, scores, penalty, solution, strict=True)
+    return stricter(_certify(skeleton, scores, penalty, solution, strict=False), near)
+
+
+def _certify(
+    skeleton: Skeleton, scores: Array, penalty: Penalty, solution: Solution, strict: bool
+) -> Certificate:
+    problem, fitted, w = skeleton.problem, skeleton.given(scores), solution.w
+    arguments = fitted.arguments(w)
+    scale = GapScale(problem, arguments, strict, penalty.values)
+    objective, denominator = scale.objective, scale.denominator
+    if not math.isfinite(objective):
+        return Certificate(solution, math.inf, 0.0, math.inf, math.inf)
+    duals = None
+    if objective > 0 and all(np.isfinite(alpha).all() for alpha in solution.duals):
+        duals = feasible_dual(problem, solution.duals, denominator)
+    price = (
+        Price(math.inf) if duals is None else penalty.price(skeleton.on_scores(duals), denominator)
+    )
+    bound, gained = bound_at(problem, w, None), 0.0
+    if duals is not None and price.cost < math.inf:
+        plain = bound_at(problem, w, [alpha / price.shrink for alpha in duals])
+        value, magnitude = plain.value - price.cost, plain.magnitude + price.cost
+        # Even where the trivial bound is better, this dual is the one to go on from.
+        bound = plain._replace(value=max(value, bound.value), magnitude=magnitude)
+        gained = price.gained + gain_of_breaking(fitted, arguments, bound.duals)
+    broken = max(violation(fitted, w, arguments), penalty.violation)
+    certificate = judged(problem, w, objective, denominator, bound, gained, broken)
+    return with_group_gaps(certificate, scale.group_gaps(bound.duals, price.costs))

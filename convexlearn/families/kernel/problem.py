@@ -1,0 +1,84 @@
+"""The kernel form:  minimise  loss(KA + b) + R(A′KA),  with a row of A for each example.
+
+The weights W = Φ′A are never formed. R depends only on their singular values, the roots of the
+eigenvalues of A′KA, so each regularizer is evaluated on a k × k diagonal matrix that holds those.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices
+from convexlearn.families.kernel.loss_only import Skeleton
+from convexlearn.features.gram import Gram
+from convexlearn.functions.conic import Need
+from convexlearn.functions.piecewise import as_quadratic
+from convexlearn.kernels.pairs import Scaled, Sum
+from convexlearn.penalties.base import Part
+from convexlearn.penalties.selection import KernelSelection
+
+
+class KernelSolution(NamedTuple):
+    coef: Array
+    w: Array
+    # One for each term of the skeleton.
+    duals: list[Array]
+    # Where there are several penalties, how they share the singular values of Φ′α: a row for each.
+    shares: Array | None = None
+    # The kernels' weights, where they are learnt.
+    mix: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class KernelProblem:
+    skeleton: Skeleton
+    # One, unless there is a selection among them.
+    grams: list[Gram]
+    penalties: list[Part]
+    # The memory budget, in bytes.
+    room: float
+    selection: KernelSelection | None = None
+    # None where the kernel's whole rank shows above rounding. Otherwise a number for each row,
+    # which is the same for equal rows.
+    unresolved: Callable[[], Indices | None] = lambda: None
+    # For each row, a number that it shares with the rows that are equal to it, where that is known.
+    twins: Callable[[], Indices | None] = lambda: None
+
+    @property
+    def gram(self) -> Gram:
+        (only,) = self.grams
+        return only
+
+    @cached_property
+    def strength(self) -> float | None:
+        """β, if the penalties add up to (β/2)‖W‖² and nothing else."""
+        squares = [as_quadratic(part.function) for part in self.penalties]
+        if not all(piece and piece.curved for piece in squares):
+            return None
+        return sum(1 / float(piece.softness) for piece in squares if piece) or None
+
+    @cached_property
+    def needs(self) -> frozenset[Need] | None:
+        parts = self.penalties
+        if self.selection is not None:
+            parts = self.selection.parts([2] * len(self.grams), 1)
+        needs = self.skeleton.problem.needs
+        return None if needs is None else needs.union(*(p.function.needs or () for p in parts))
+
+    def mixed(self, mix: Array) -> KernelProblem:
+        """The problem for one kernel, the sum at these weights."""
+        used = [(gram, mu) for gram, mu in zip(self.grams, mix.tolist(), strict=True) if mu > 0]
+        n = self.skeleton.shape[0]
+        diagonal = sum((mu * gram.own for gram, mu in used), np.zeros(n))
+        pairs = Sum([Scaled(gram, mu) for gram, mu in used], (n, n))
+        return replace(self, grams=[Gram(pairs, diagonal, 0.0)], selection=None)
+
+    def zero_solution(self) -> KernelSolution:
+        zero, count = self.skeleton.problem.zero_solution(), len(self.grams)
+        mix = None if self.selection is None else self.selection.weights(np.zeros(count))
+        return KernelSolution(np.zeros(self.skeleton.shape), zero.w, zero.duals, mix=mix)

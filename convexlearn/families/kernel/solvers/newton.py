@@ -1,0 +1,266 @@
+"""Newton's method on the coefficients per example, for any smooth loss with `l2`.
+
+With g the loss's slope on the scores and SS′ its curvature, the step solves
+
+    (βI + SS′K)·d = −e,    e = g + βA,    as    d = Su − rest/β,    (βI + S′KS)·u = S′K·rest/β − t,
+
+for any split e = St + rest. That system is symmetric, and as well conditioned as β allows. It is
+factorised while that is cheap, and otherwise solved by conjugate gradients, preconditioned by a
+Nyström approximation of K, which does not change the answer.
+
+An intercept is one more constant feature, with a light penalty on each step's change in it.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from convexlearn.arrays import Array, row_squares
+from convexlearn.families.kernel.problem import KernelProblem, KernelSolution
+from convexlearn.families.kernel.solvers.base import KernelSolver
+from convexlearn.features.contrasts import Contrasts
+from convexlearn.features.gram import pivoted_cholesky
+from convexlearn.functions.curvature import AmongChoices, Curvature
+from convexlearn.functions.piecewise import as_quadratic
+from convexlearn.problem.normal import Solve, cholesky
+from convexlearn.progress import checkpoint
+from convexlearn.solvers.budget import Budget
+
+_MOST_ITERATIONS = 200
+_MOST_PRODUCTS = 100
+_FEW_ROWS = 300
+# The operations that the factorisations of one step may take.
+_CHEAP = 1.5e9
+
+
+class KernelNewton(KernelSolver):
+    name = "kernel_newton"
+    form = "kernel"
+    merit = "the loss is smooth, so a few linear systems in the kernel reach the optimum"
+
+    def obstacle(self, problem: KernelProblem) -> str | None:
+        smooth = problem.skeleton.loss.function.has_gradient
+        return super().obstacle(problem) if smooth else "the loss is not smooth"
+
+    def solutions(
+        self, problem: KernelProblem, tolerance: float, budget: Budget, start: KernelSolution
+    ) -> Iterator[KernelSolution]:
+        iterate, goal = _Iterate(problem, start, budget), 10 * tolerance
+        quadratic, gain, idle = as_quadratic(problem.skeleton.loss.function) is not None, 1.0, 0
+        # A step leaves a thousandth of the intercept's error, and a small ridge should be exact.
+        is_small = problem.skeleton.has_intercept and problem.gram.shape[0] <= _FEW_ROWS
+        for _ in range(_MOST_ITERATIONS):
+            with budget.abandoning():
+                for _ in range(3 if quadratic and is_small else 1):
+                    gain = iterate.step(1e-5 if quadratic else min(max(gain, 1e-4), 1e-2))
+            budget.report(gain)
+            budget.keep(lambda: next(iterate.solutions()))
+            idle += gain < 1e-15
+            if budget.spent or idle > 2:
+                break
+            if gain <= goal or quadratic:
+                goal = min(gain, goal) / 10
+                yield from iterate.solutions()
+        yield from iterate.solutions()
+
+
+class _Iterate:
+    def __init__(self, problem: KernelProblem, start: KernelSolution, budget: Budget) -> None:
+        assert problem.strength is not None
+        self.skeleton, self.beta, self.gram = problem.skeleton, problem.strength, problem.gram
+        self.A, self.KA = start.coef, self.gram @ start.coef
+        self.b = start.w if self.skeleton.has_intercept else np.zeros(self.A.shape[1])
+        self.systems, self.damping = _Systems(problem, budget), 1e-6
+
+    def _entries(self, KA: Array, b: Array) -> Array:
+        return np.asarray(self.skeleton.given(KA + b).blocks[0].shift)
+
+    def _value(self, A: Array, KA: Array, b: Array) -> float:
+        return (
+            self.skeleton.loss.function.value(self._entries(KA, b)) + self.beta * np.vdot(A, KA) / 2
+        )
+
+    def solutions(self) -> Iterator[KernelSolution]:
+        """Both duals tend to the same one, but either may be much nearer."""
+        w = self.b[: self.skeleton.problem.width]
+        yield KernelSolution(self.A, w, [self.skeleton.dual_of(-self.beta * self.A)])
+        slope = self.skeleton.loss.function.local(self._entries(self.KA, self.b)).slope
+        yield KernelSolution(self.A, w, [slope])
+
+    def _curvatures(self, curvature: Curvature, slope: Array) -> tuple[Array, bool]:
+        """On the scores, and whether a row's classes are coupled."""
+        design = self.skeleton.problem.per_output
+        if isinstance(curvature, AmongChoices):
+            assert isinstance(design, Contrasts)
+            return design.by_class(curvature.q).T, True
+        # Levenberg's damping: no score asks to move further than 1/damping.
+        least = np.abs(slope) * (self.damping / self.skeleton.problem.score_unit)
+        return self.skeleton.on_scores([np.maximum(curvature.diagonal, least)]), False
+
+    def step(self, accuracy: float) -> float:
+        """Returns the share of the objective that it removed."""
+        skeleton, beta, A = self.skeleton, self.beta, self.A
+        local = skeleton.loss.function.local(self._entries(self.KA, self.b))
+        g, (D, coupled) = (
+            skeleton.on_scores([local.slope]),
+            self._curvatures(local.curvature(), local.slope),
+        )
+        own = float(self.gram.own.mean())
+        natural = 1e-6 * skeleton.problem.objective_unit / skeleton.problem.score_unit**2
+        rho = 1e3 * (own + beta / max(D.sum(axis=0).min(), natural)) * skeleton.has_intercept
+        dA = self.systems.step(D, coupled, rho, g + beta * A, rho * A.sum(axis=0), accuracy)
+        dKA, db = self.gram @ dA, rho * (A + dA).sum(axis=0)
+        value, length = self._value(A, self.KA, self.b), 1.0
+        size = skeleton.problem.size(value)
+        descent = float(np.vdot(g + beta * A, dKA) + g.sum(axis=0) @ db)
+        for _ in range(40):
+            trial = A + length * dA, self.KA + length * dKA, self.b + length * db
+            reached = self._value(*trial)
+            if reached <= value + 0.1 * length * min(descent, 0.0) + 1e-11 * size:
+                self.A, self.KA, self.b = trial
+                factor = 0.1 if length == 1 else 1 / length if length < 0.2 else 1.0
+                self.damping = min(max(self.damping * factor, 1e-9), 1.0)
+                return max(abs(value - reached), -descent / 2) / size
+            length /= 2
+        self.damping *= 100
+        return 0.0
+
+
+class _Systems:
+    """Solves for the step, and keeps what serves again."""
+
+    def __init__(self, problem: KernelProblem, budget: Budget) -> None:
+        assert problem.strength is not None
+        self.gram, self.beta, self.budget = problem.gram, problem.strength, budget
+        n = self.gram.shape[0]
+        self._room = 0.1 * problem.room / 8
+        # The factor has a line for each row, and each output has a square matrix of its own.
+        fitting = min(self._room / n, (self._room / problem.skeleton.shape[1]) ** 0.5)
+        self._most_rank = max(min(int(fitting), n), 1)
+        self._rank = min(int(6 * n**0.5), self._most_rank)
+        self._factor: Array | None = None
+        self._kept: tuple[Array, float, Solve] | None = None
+
+    def step(
+        self, D: Array, coupled: bool, rho: float, e: Array, lead: Array, accuracy: float
+    ) -> Array:
+        """d of (βI + SS′(K + ρ))·d = −e − SS′·lead."""
+        root, beta = np.sqrt(D), self.beta
+        unit = root / np.sqrt(D.sum(axis=1, keepdims=True) + 1e-300)
+
+        def level(u: Array) -> Array:
+            return u - unit * np.sum(unit * u, axis=1, keepdims=True) if coupled else u
+
+        def seen(d: Array) -> Array:
+            return level(root * (self.gram @ d + rho * d.sum(axis=0)))
+
+        # Where the curvature hardly counts, dividing by its root would only swamp the other rows.
+        rest = np.where(D * (self.gram.own[:, None] + 1e-3 * rho) <= 1e-6 * beta, e, 0.0)
+        if coupled:
+            rest[np.arange(len(D)), D.argmax(axis=1)] -= rest.sum(axis=1) - e.sum(axis=1)
+        right = seen(rest / beta) - level(
+            (e - rest) / np.where(root > 0, root, np.inf) + root * lead
+        )
+        inverse = self._preconditioner(D, rho)
+        u, converged = _conjugate_gradients(
+            lambda u: beta * u + seen(root * u),
+            lambda r: level(inverse(r)),
+            right,
+            accuracy,
+            self.budget,
+        )
+        if not converged and self._rank < self._most_rank:
+            self._rank, self._factor, self._kept = min(2 * self._rank, self._most_rank), None, None
+        return root * u - rest / beta
+
+    def _preconditioner(self, D: Array, rho: float) -> Solve:
+        """For each output alone."""
+        if self._kept is None or self._kept[1] != rho or not np.array_equal(self._kept[0], D):
+            lines = D.T[:1] if (D[:, :1] == D).all() else D.T
+            sizes = np.count_nonzero(lines, axis=1).astype(float)
+            fits = np.sum(sizes**2) <= self._room and not (
+                self.gram.is_explicit and sizes.max() > 600
+            )
+            exact = fits and (np.sum(sizes**3) / 3 <= _CHEAP or 3 * self._rank > sizes.max())
+            if exact:
+                solve = _by_column([self._exact(line, rho) for line in lines])
+            else:
+                solve = self._nystroem(lines.T, rho)
+            self._kept = D, rho, solve
+        return self._kept[2]
+
+    def _exact(self, d: Array, rho: float) -> Solve:
+        rows = np.flatnonzero(d)
+        self.gram.keep(rows)
+        matrix, root = (
+            self.gram.matrix(rows, rows if len(rows) < len(d) else slice(None)),
+            np.sqrt(d[rows]),
+        )
+        matrix += rho
+        matrix *= root
+        matrix *= root[:, None]
+        matrix.flat[:: len(rows) + 1] += self.beta
+        factor = cholesky(matrix)
+
+        def solve(r: Array) -> Array:
+            u = r / self.beta
+            u[rows] = factor(r[rows])
+            return u
+
+        return solve
+
+    def _nystroem(self, D: Array, rho: float) -> Solve:
+        """By the Woodbury identity, with what the factor misses of K's diagonal."""
+        if self._factor is None:
+            self._factor = pivoted_cholesky(self.gram, self._rank).matrix
+        L = self._factor
+        inverse = 1 / (self.beta + D * np.maximum(self.gram.own - row_squares(L), 0.0)[:, None])
+        root, constant = np.sqrt(D), np.sqrt(rho)
+
+        def factorised(weights: Array) -> Solve:
+            checkpoint()
+            scaled = np.column_stack([L, np.full(len(L), constant)])
+            scaled *= weights[:, None]
+            return cholesky(np.eye(scaled.shape[1]) + scaled.T @ scaled)
+
+        small = _by_column([factorised(weights) for weights in (root * np.sqrt(inverse)).T])
+
+        def solve(r: Array) -> Array:
+            weighted = root * inverse * r
+            x = small(np.vstack([L.T @ weighted, constant * weighted.sum(axis=0)]))
+            return inverse * (r - root * (L @ x[:-1] + constant * x[-1]))
+
+        return solve
+
+
+def _by_column(solves: list[Solve]) -> Solve:
+    """One for each column, or one for all."""
+    if len(solves) == 1:
+        return solves[0]
+    return lambda r: np.hstack([each(r[:, [c]]) for c, each in enumerate(solves)])
+
+
+def _conjugate_gradients(
+    times: Callable[[Array], Array],
+    precondition: Solve,
+    right: Array,
+    accuracy: float,
+    budget: Budget,
+) -> tuple[Array, bool]:
+    """On matrices. The residual is judged in the preconditioner's norm, which stands for that of
+    the error, and so ignores the large part that the constant feature adds."""
+    x, r = np.zeros_like(right), right
+    direction = precondition(r)
+    energy = first = float(np.vdot(r, direction))
+    for _ in range(_MOST_PRODUCTS):
+        if not energy > accuracy**2 * first or budget.spent:
+            return x, True
+        moved = times(direction)
+        if not (curvature := float(np.vdot(direction, moved))):
+            return x, False
+        length = energy / curvature
+        x, r = x + length * direction, r - length * moved
+        z = precondition(r)
+        energy, previous = float(np.vdot(r, z)), energy
+        direction = z + (energy / previous) * direction
+    return x, False

@@ -1,0 +1,99 @@
+"""The dual of the multiclass hinge: each row spreads its weight over the classes as u, and its
+coefficients are (weight at the true class − u)/β. Rounds are as in `box_dual`.
+
+Free intercepts need each class's coefficients to sum to zero. That is met by the method of
+multipliers: the kernel is centred and given a constant, whose coefficient's anchor follows it.
+"""
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.families.kernel.problem import KernelProblem, KernelSolution
+from convexlearn.families.kernel.solvers.box_dual import largest_set
+from convexlearn.families.kernel.solvers.smo_steps import trade
+from convexlearn.features.contrasts import Contrasts
+from convexlearn.functions.choices import Highest
+
+_USUAL_SET = 1024
+_CENTRE_ROWS = 64
+
+
+class SimplexDual:
+    """Arrays have a line for each class."""
+
+    def __init__(self, problem: KernelProblem, start: KernelSolution) -> None:
+        skeleton, gram = problem.skeleton, problem.gram
+        design, loss = skeleton.problem.per_output, skeleton.loss.function
+        assert isinstance(design, Contrasts) and isinstance(loss, Highest) and problem.strength
+        self.problem, self.beta, self.steps, n = problem, problem.strength, 0, design.n
+        self.costs = design.by_class(
+            loss.costs + loss.with_reference(np.asarray(skeleton.loss.shift))
+        )
+        self.truth = design.by_class(loss.targets * loss.weight)
+        self.u = np.maximum(self.truth + design.on_scores(loss.clip(start.duals[0])), 0.0)
+        # The kernel becomes K − m·1′ − 1·m′ + constant.
+        self.m, self.constant, self.pull = np.zeros(n), 0.0, 0.0
+        if skeleton.has_intercept:
+            sample = np.zeros(n)
+            sample[:: max(n // _CENTRE_ROWS, 1)] = 1.0
+            self.m = gram @ (sample / sample.sum())
+            middle = float(self.m @ sample / sample.sum())
+            self.pull = (
+                0.5 * float(np.mean(gram.own - 2 * self.m + middle)) + 1e-9 * gram.own.mean()
+            )
+            self.pull = self.pull or self.beta / n
+            self.constant = middle + self.pull
+        self.KA = (gram @ self.coef().T).T
+        self.anchor = self.coef() @ self.m + (start.w if skeleton.has_intercept else 0.0)
+        self._last = np.zeros(0, np.intp), np.zeros((0, 0))
+        self._take_stock()
+
+    def coef(self) -> Array:
+        return (self.truth - self.u) / self.beta
+
+    def _take_stock(self) -> None:
+        A = self.coef()
+        self.sums = A.sum(axis=1)
+        self.levels = self.anchor - A @ self.m + self.constant * self.sums
+        self.r = self.KA + self.costs + self.levels[:, None] - np.outer(self.sums, self.m)
+        self.wanting = self.r.max(axis=0) - np.where(self.u > 0, self.r, np.inf).min(axis=0)
+        self.steepest = float(self.wanting.max())
+
+    def round(self, goal: float) -> None:
+        n, largest = len(self.wanting), largest_set(self.problem)
+        free = np.count_nonzero(self.u, axis=0) > 1
+        doubtful = free | (self.wanting > 0)
+        if n <= min(2 * _USUAL_SET, largest):
+            chosen = np.arange(n)
+        elif not np.delete(doubtful, self._last[0]).any():
+            chosen = self._last[0]
+        else:
+            whole = doubtful.sum() <= min(1.2 * free.sum() + _USUAL_SET, largest)
+            # A set with the rows that are nearly in doubt lasts for many rounds.
+            size = min(int(1.15 * doubtful.sum()) + 32 if whole else _USUAL_SET, largest)
+            second, first = np.partition(self.r, -2, axis=0)[-2:]
+            chosen = np.sort(np.argsort(np.where(doubtful, -self.wanting, first - second))[:size])
+        if not np.array_equal(chosen, self._last[0]):
+            K = self.problem.gram.matrix(chosen, chosen)
+            K -= self.m[chosen, None] - self.constant
+            K -= self.m[chosen]
+            self._last = chosen, np.divide(K, self.beta, out=K)
+        before = self.coef()
+        u, r = (np.ascontiguousarray(lines[:, chosen]) for lines in (self.u, self.r))
+        aim = max(self.steepest / 5, min(goal, self.steepest / 2))
+        self.steps += trade(self._last[1], u, r, aim, 50 * len(chosen))
+        self.u[:, chosen] = u
+        self.KA += (self.problem.gram @ (self.coef() - before).T).T
+        self._take_stock()
+
+    def follow(self) -> float:
+        """Move the anchor. Returns how much the sums' miss may cost."""
+        missed = self.beta * float(np.abs(self.sums).sum())
+        self.anchor = self.anchor + self.pull * self.sums
+        self._take_stock()
+        return missed
+
+    def solution(self) -> KernelSolution:
+        skeleton = self.problem.skeleton
+        w = self.levels[: skeleton.problem.width]
+        return KernelSolution(self.coef().T, w, [skeleton.dual_of((self.u - self.truth).T)])

@@ -1,0 +1,128 @@
+"""Sequential minimal optimisation, for every loss whose dual is a box or a simplex in each row."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from convexlearn import parallel
+from convexlearn.arrays import Array
+from convexlearn.families.kernel.problem import KernelProblem, KernelSolution
+from convexlearn.families.kernel.solvers.base import KernelSolver
+from convexlearn.features.contrasts import Contrasts
+from convexlearn.functions.choices import Highest
+from convexlearn.solvers.budget import Budget
+
+# It stops after this many rounds without a better gap.
+_PATIENCE = 150
+
+
+class SMO(KernelSolver):
+    name = "smo"
+    form = "dual"
+    merit = "the dual is simple in each row, and needs only the kernel's rows for support vectors"
+
+    def __init__(self, steps_per_row: float = 1e5) -> None:
+        self.steps_per_row = steps_per_row
+
+    def obstacle(self, problem: KernelProblem) -> str | None:
+        loss, design = problem.skeleton.loss.function, problem.skeleton.problem.per_output
+        plain = not isinstance(design, Contrasts) and loss.separable_conjugate() is not None
+        if not plain and not isinstance(loss, Highest):
+            return "the loss's dual is not a quadratic on a box or a simplex"
+        return super().obstacle(problem)
+
+    def solutions(
+        self, problem: KernelProblem, tolerance: float, budget: Budget, start: KernelSolution
+    ) -> Iterator[KernelSolution]:
+        many = isinstance(problem.skeleton.loss.function, Highest)
+        rounds = _of_classes if many else _of_outputs
+        goal, slope = 0.5 * tolerance, [tolerance * problem.skeleton.problem.score_unit]
+        most, best, waited = self.steps_per_row * len(start.duals[0]), np.inf, 0
+        running, solution = rounds(problem, start, slope, budget), start
+        while True:
+            latest = None
+            with budget.abandoning(), parallel.team(len(start.coef) > 1000):
+                latest = next(running)
+            if latest is None:
+                break
+            solution, scores, steepest, missed, steps = latest
+            gap = _gap(problem, solution, scores, steepest, missed)
+            budget.report(gap, steps)
+            budget.keep(lambda: solution)  # noqa: B023
+            best, waited, most = (
+                min(gap, best),
+                0 if gap < 0.98 * best else waited + 1,
+                most - steps,
+            )
+            if budget.spent or most < 0 or waited > _PATIENCE or not gap > 1e-15:
+                break
+            # The gap falls about in proportion to the steepest slope.
+            slope[0] = 0.5 * steepest * min(goal / gap, 1.0)
+            if gap <= goal:
+                goal = gap / 10
+                yield solution
+        yield solution
+
+
+# A solution, its scores, its steepest slope, the cost of its infeasibility, and the steps taken.
+_Round = tuple[KernelSolution, Array, float, float, int]
+
+
+def _gap(
+    problem: KernelProblem, solution: KernelSolution, scores: Array, steepest: float, missed: float
+) -> float:
+    assert problem.strength is not None
+    skeleton, alpha = problem.skeleton, solution.duals[0]
+    z, loss = skeleton.given(scores).blocks[0].at(solution.w), skeleton.loss.function
+    value = loss.value(z)
+    size = skeleton.problem.size(value + problem.strength * np.vdot(solution.coef, scores) / 2)
+    gap = (abs(value + loss.conjugate(alpha) - float(alpha @ z)) + missed) / size
+    # A constraint must hold about a hundred times more closely than the usual gap.
+    return max(gap, 200 * steepest / skeleton.loss.size) if loss.is_constraint else gap
+
+
+def _of_outputs(
+    problem: KernelProblem, start: KernelSolution, slope: list[float], budget: Budget
+) -> Iterator[_Round]:
+    """Under `l2` nothing ties the outputs together, but they share the kernel's rows."""
+    from convexlearn.families.kernel.solvers.box_dual import BoxDual
+
+    skeleton, (n, k) = problem.skeleton, problem.skeleton.shape
+    conjugate, shift = skeleton.loss.function.separable_conjugate(), skeleton.loss.shift
+    assert conjugate is not None and problem.strength is not None
+    tilted = conjugate._replace(below=conjugate.below - shift, above=conjugate.above - shift)
+    shape = np.column_stack(np.broadcast_arrays(*tilted))
+    outputs, rows = np.divmod(
+        skeleton.dual_of(np.arange(float(n * k)).reshape(k, n).T).astype(np.intp), n
+    )
+    alpha, entries = skeleton.loss.function.clip(start.duals[0]), [outputs == c for c in range(k)]
+    duals = [BoxDual(problem, rows[e], shape[e], alpha[e], budget) for e in entries]
+    while True:
+        before, scores = sum(dual.steps for dual in duals), np.zeros((n, k))
+        steepest = max(dual.steepest for dual in duals)
+        for c, dual in enumerate(duals):
+            if dual.steepest >= steepest / 4 and not budget.spent:
+                dual.round(slope[0])
+                if k > 1:
+                    dual.forget()
+            alpha[entries[c]], scores[dual.rows, c] = dual.alpha, -dual.f
+        w = np.array([dual.level for dual in duals])[: skeleton.problem.width]
+        solution = KernelSolution(
+            skeleton.on_scores([alpha]) / -problem.strength, w, [alpha.copy()]
+        )
+        steps = sum(dual.steps for dual in duals) - before
+        yield solution, scores, max(dual.steepest for dual in duals), 0.0, steps
+
+
+def _of_classes(
+    problem: KernelProblem, start: KernelSolution, slope: list[float], budget: Budget
+) -> Iterator[_Round]:
+    from convexlearn.families.kernel.solvers.simplex_dual import SimplexDual
+
+    dual = SimplexDual(problem, start)
+    while True:
+        before = dual.steps
+        dual.round(slope[0])
+        solution, steepest = dual.solution(), dual.steepest
+        missed = dual.follow() if problem.skeleton.has_intercept else 0.0
+        yield solution, dual.KA.T, steepest, missed, dual.steps - before

@@ -1,0 +1,142 @@
+"""The null fit of a linear problem: its optimum with one regularizer's argument held at zero.
+
+Where that holds single coefficients at zero, and the other penalties can do without them, their
+columns are left out, so it costs no more than the columns that remain.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Indices, Mask
+from convexlearn.certificate.violation import LARGEST_VIOLATION, violation
+from convexlearn.compiler.task import Task
+from convexlearn.errors import InfeasibleError
+from convexlearn.families.linear.diagnosis.infeasibility import check_feasible
+from convexlearn.families.linear.diagnosis.separation import is_attained
+from convexlearn.features.operators import Dense, Explicit, Operator, Selection, Sparse, relocated
+from convexlearn.features.per_output import PerOutput
+from convexlearn.functions.piecewise import Piecewise, equal_to
+from convexlearn.problem.terms import Problem, Solution, Term
+from convexlearn.solvers.attempts import Search
+from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.planner import plan
+from convexlearn.solvers.preferences import on_parts
+from convexlearn.solvers.search import Finder
+
+# The gradient is known only to about the root of the gap.
+_TOLERANCE = 1e-11
+# A fit within this is not handed on to further routes.
+_BEARABLE = 1e-7
+
+
+class NullFit(NamedTuple):
+    # Of the whole problem. Only the duals of the loss and of terms that were kept mean anything.
+    solution: Solution
+    objective: float
+    finder: Finder
+
+
+def null_fit(task: Task, origin: str, budget: Budget) -> NullFit | None:
+    """None if the constraints admit none."""
+    problem = task.problem
+    own = [term for term in problem.penalties if term.origin == origin]
+    whole = replace(
+        problem,
+        penalties=tuple(
+            replace(term, function=Piecewise(equal_to(0.0))) if term in own else term
+            for term in problem.penalties
+        ),
+    )
+    kept = np.all([term.operator.column_norms == 0 for term in own], axis=0)
+    simple = not problem.is_parted and all(isinstance(term.operator, Selection) for term in own)
+    narrow = (_without_columns(problem, kept) if simple else None) or _Narrow(whole)
+
+    def diagnose() -> None:
+        is_attained(task, problem.zero_solution().duals, budget)
+        check_feasible(replace(task, posed=narrow.problem), budget)
+
+    try:
+        solution, finder = _solved(problem, narrow, budget, diagnose)
+    except InfeasibleError:
+        return None
+    arguments = problem.arguments(solution.w)
+    if violation(problem, solution.w, arguments) > LARGEST_VIOLATION:
+        return None
+    return NullFit(solution, problem.value(arguments), finder)
+
+
+def constant_fit(task: Task, problem: Problem, budget: Budget) -> NullFit:
+    """That of a problem in the intercepts alone, whose loss is no constraint."""
+    is_attained(task, problem.zero_solution().duals, budget, problem)
+    narrow = None if problem.width else _without_columns(problem, np.zeros(0, bool))
+    solution, finder = _solved(problem, narrow or _Narrow(problem), budget, lambda: None)
+    return NullFit(solution, problem.value(problem.arguments(solution.w)), finder)
+
+
+class _Narrow(NamedTuple):
+    problem: Problem
+    # If it has only some columns: which, and the term and rows that each of its terms comes from.
+    columns: Indices | None = None
+    places: Sequence[tuple[int, Indices | slice]] = ()
+
+
+def _solved(
+    problem: Problem, narrow: _Narrow, budget: Budget, diagnose: Callable[[], None]
+) -> tuple[Solution, Finder]:
+    search = Search(narrow.problem, _TOLERANCE, budget)
+    routes = on_parts(narrow.problem) if problem.is_parted else plan(narrow.problem).routes
+    for number, solver in enumerate(routes):
+        search.run(solver)
+        if budget.spent or search.conclude().proves(_BEARABLE):
+            break
+        if number == 0:
+            diagnose()
+    found = search.conclude().solution
+    if narrow.columns is None:
+        return found, search.finder
+    wide = problem.zero_solution()
+    wide.w[narrow.columns] = found.w[: len(narrow.columns)]
+    for (j, rows), alpha in zip(narrow.places, found.duals, strict=True):
+        wide.duals[j][rows] = alpha
+    return wide, search.finder
+
+
+def _without_columns(problem: Problem, kept: Mask) -> _Narrow | None:
+    """None if some term cannot do without the others."""
+    columns = np.flatnonzero(kept)
+    blocks = tuple(replace(b, operator=_on_columns(b.operator, columns)) for b in problem.blocks)
+    width, positions = blocks[0].operator.shape[1], np.where(kept, np.cumsum(kept) - 1, -1)
+    places: list[tuple[int, Indices | slice]] = [(j, slice(None)) for j in range(len(blocks))]
+    penalties: list[Term] = []
+    for j, term in enumerate(problem.penalties, len(blocks)):
+        operator, function, seen = term.operator, term.function, term.operator.column_norms > 0
+        if not (seen & kept).any():
+            continue
+        if isinstance(operator, Selection) and isinstance(function, Piecewise):
+            rows = np.flatnonzero(kept[operator.columns])
+            function = Piecewise(*(piece.rows(rows) for piece in function.pieces))
+            operator = Selection(operator.columns[rows], operator.scale[rows], problem.width)
+            places.append((j, rows))
+        elif (seen & ~kept).any():
+            return None
+        else:
+            places.append((j, slice(None)))
+        moved = relocated(operator, positions, width)
+        penalties.append(replace(term, function=function, operator=moved))
+    return _Narrow(replace(problem, blocks=blocks, penalties=tuple(penalties)), columns, places)
+
+
+def _on_columns(operator: Operator, columns: Indices) -> Explicit:
+    if isinstance(operator, PerOutput):
+        return operator.on(_on_columns(operator.base, columns[columns < operator.p]))
+    assert isinstance(operator, Explicit)
+    if not len(columns):
+        # Solvers need a column, and one of zeros changes nothing.
+        return Dense(np.zeros((operator.shape[0], 1)))
+    matrix = operator.matrix[:, columns]
+    if isinstance(operator, Sparse) and 2 * matrix.nnz < matrix.shape[0] * matrix.shape[1]:
+        return Sparse(matrix)
+    return Dense(np.asfortranarray(matrix.toarray() if isinstance(operator, Sparse) else matrix))

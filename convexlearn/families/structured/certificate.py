@@ -1,0 +1,236 @@
+"""The certificate of a structured loss.
+
+The objective comes from exact inference at w. The dual point is a mixture of outputs, each checked
+to be one, or for a smooth loss its tangents. Either gives one cut that is nowhere above the loss,
+and the lower bound is the usual one for that cut with the penalties.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices, dense
+from convexlearn.certificate.absorption import absorbed
+from convexlearn.certificate.denominator import denominator_of
+from convexlearn.certificate.dual import ROUNDING, Bound, bound_at, lower_bound, summands
+from convexlearn.certificate.gap import Certificate, judged
+from convexlearn.certificate.violation import gain_of_breaking, is_within_bounds, violation
+from convexlearn.families.kernel.certificate import lost_to_rounding
+from convexlearn.families.structured.problem import Cuts, StructuredProblem, StructuredSolution
+from convexlearn.families.structured.summed import SummedProblem
+from convexlearn.functions.piecewise import Piecewise
+from convexlearn.problem.normal import cholesky
+from convexlearn.problem.terms import Problem
+
+# The duals of more unpenalised weights than this are not corrected.
+MOST_FREE = 2000
+# Up to this width a least-squares correction of the penalties' duals is always worth trying.
+_NARROW = 5000
+
+
+class StructuredCertificate(NamedTuple):
+    # With the feasible dual behind the bound.
+    solution: StructuredSolution
+    certificate: Certificate
+    image: Array
+
+
+class _Cut(NamedTuple):
+    slope: Array
+    constant: float
+    # The size of the numbers that were added up to get its value at w.
+    magnitude: float
+
+
+def certify_structured(
+    problem: SummedProblem, solution: StructuredSolution, tolerance: float
+) -> StructuredCertificate:
+    w, image, excess, cuts = solution.w, problem.image(solution.w), 0.0, []
+    seen = [term.at(w) for term in problem.penalties]
+    penalty = sum(t.function.value(z) for t, z in zip(problem.penalties, seen, strict=True))
+    penalty += (
+        problem.strength * max(float(w[: problem.n_coupled] @ image[: problem.n_coupled]), 0) / 2
+    )
+    if problem.kind == "crf":
+        loss, slope = problem.tangent(image)
+    else:
+        assert isinstance(problem, StructuredProblem)
+        losses = problem.losses(image)
+        loss, excess = (
+            (0.0, losses.max()) if problem.kind == "hard" else (float(problem.weight @ losses), 0.0)
+        )
+    if not math.isfinite(objective := float(loss + penalty)):
+        nothing = Certificate(
+            problem.on_cut(0 * w, 0.0, 1.0).zero_solution(), math.inf, 0.0, math.inf, math.inf
+        )
+        return StructuredCertificate(solution, nothing, image)
+    plain = problem.on_cut(np.zeros(len(w)), 0.0, objective or 1.0)
+    denominator = denominator_of(plain, objective)
+    if solution.outputs is not None:
+        assert isinstance(problem, StructuredProblem)
+        solution, cut = _mixture(problem, solution, image)
+        cuts.append(cut)
+    if problem.kind == "crf" and objective > 0:
+        cuts.append(_tangents(problem, image, loss, slope, tolerance * denominator))
+    enough = objective - tolerance * denominator
+    bounds = [_bound(problem, solution, cut, denominator, enough) for cut in cuts if cut]
+    bound = max([bound_at(plain, w, None), *bounds], key=lambda each: each.value)
+    arguments = [plain.blocks[0].at(w), *seen]
+    gained = gain_of_breaking(plain, arguments, bound.duals)
+    gained += excess * (0.0 if solution.masses is None else solution.masses.sum())
+    broken = max(violation(plain, w, arguments), float(excess))
+    found = judged(plain, w, objective, denominator, bound, gained, broken)
+    found = replace(found, within_bounds=is_within_bounds(plain, arguments))
+    if not problem.is_exact:
+        found = replace(found, inconsistent=False)
+    return StructuredCertificate(solution, found, image)
+
+
+def _mixture(
+    problem: StructuredProblem, solution: StructuredSolution, image: Array
+) -> tuple[StructuredSolution, _Cut | None]:
+    """The solution with only the outputs that count, and their cut."""
+    outputs, masses, structure = solution.outputs, solution.masses, problem.structure
+    assert outputs is not None and masses is not None
+    usable = np.bincount(outputs.owners, ~structure.knows(outputs.parts), len(masses)) == 0
+    usable &= (outputs.examples >= 0) & (outputs.examples < structure.n_examples)
+    kept = np.flatnonzero(usable & (masses > 0) & np.isfinite(masses))
+    kept = kept[structure.admits(outputs.take(kept))] if len(kept) else kept
+    if not len(kept):
+        return solution._replace(outputs=None, masses=None), None
+    outputs, masses = outputs.take(kept), masses[kept]
+    # Under a constraint an example has any weight that its outputs need.
+    used = np.bincount(outputs.examples, masses, structure.n_examples)
+    weight = 2 * used.astype(float) if problem.kind == "hard" else problem.weight
+    masses *= (weight / np.maximum(used, weight + 1e-300))[outputs.examples]
+    cuts = problem.cuts(outputs)
+    balanced = _balanced(problem, cuts, outputs.examples, masses, weight)
+    if balanced is None:
+        return solution._replace(outputs=outputs, masses=masses), None
+    return solution._replace(outputs=outputs, masses=balanced), _summed(
+        problem, cuts, balanced, image
+    )
+
+
+def _summed(problem: SummedProblem, cuts: Cuts, masses: Array, image: Array) -> _Cut:
+    slope = masses @ cuts.slopes
+    # What rounding leaves on the unpenalised weights is charged against the bound.
+    constant = masses @ cuts.constants - np.abs(slope[problem.free]) @ np.abs(image[problem.free])
+    magnitude = masses @ (np.abs(cuts.constants) + abs(cuts.slopes) @ np.abs(image))
+    return _Cut(np.where(problem.free, 0.0, slope), float(constant), float(magnitude))
+
+
+def _balanced(
+    problem: StructuredProblem, cuts: Cuts, groups: Indices, masses: Array, weight: Array
+) -> Array | None:
+    """Nearby masses, of at most each group's weight, with no slope on the unpenalised weights. Each
+    changes in proportion to itself, and so does the weight that its group has left."""
+    from scipy import sparse
+
+    if not problem.free.any():
+        return masses
+    slopes = cuts.slopes[:, np.flatnonzero(problem.free)]
+    slopes = sparse.csr_array(slopes[:, np.flatnonzero(np.ones(len(masses)) @ abs(slopes))])
+    for _ in range(12):
+        residual = masses @ slopes
+        if (np.abs(residual) <= ROUNDING * np.max(masses @ abs(slopes), initial=0.0)).all():
+            return masses
+        if slopes.shape[1] > MOST_FREE:
+            break
+        weighted = sparse.csr_array(
+            (masses, (groups, np.arange(len(masses)))), (len(weight), len(masses))
+        )
+        sums = weighted @ slopes
+        means = sparse.diags_array(1 / (weight + 1e-300)) @ sums
+        spread = dense(slopes.T @ (sparse.diags_array(masses) @ slopes))
+        try:
+            step = cholesky(spread * (1 + 1e-13 * np.eye(len(spread))) - dense(sums.T @ means))(
+                residual
+            )
+        except np.linalg.LinAlgError:
+            break
+        change = (means @ step)[groups] - slopes @ step
+        masses = masses * np.maximum(1 + change / max(1.0, change.max() / 1e3), 0.0)
+        used = np.bincount(groups, masses, len(weight))
+        masses *= (weight / np.maximum(used, weight + 1e-300))[groups]
+    return None
+
+
+def _tangents(
+    problem: SummedProblem, image: Array, loss: float, slope: Array, allowed: float
+) -> _Cut | None:
+    """The tangent at w. With unpenalised weights, a mixture with those a little way along each."""
+    from scipy import sparse
+    from scipy.optimize import nnls
+
+    free = np.flatnonzero(problem.free)
+    if not len(free):
+        return _Cut(slope, loss - float(slope @ image), loss + float(np.abs(slope) @ np.abs(image)))
+    if len(free) > MOST_FREE or 16.0 * len(free) * len(image) > problem.room:
+        return None
+    # A step this long lowers a tangent by a small part of what is allowed.
+    items = problem.weight_of_items
+    entries, steps = (
+        np.repeat(free, 2),
+        np.tile([-1.0, 1.0], len(free)) * math.sqrt(allowed / items),
+    )
+    values, slopes = problem.tangents_near(image, entries, steps)
+    values -= steps * slopes[np.arange(len(steps)), entries]
+    values, slopes = np.append(loss, values), np.vstack([slope, slopes])
+    cuts, on_free = Cuts(sparse.csr_array(slopes), values - slopes @ image), slopes[:, free]
+    system = np.vstack([on_free.T / (np.abs(on_free).max() or 1.0), np.ones(len(slopes))])
+    try:
+        masses = nnls(system, np.eye(len(system))[-1], maxiter=30 * len(slopes))[0]
+    except (RuntimeError, ValueError):
+        return None
+    masses /= masses.sum() or 1.0
+    # A slope is a difference of sums over all the items, which is what its rounding goes by.
+    if masses.any() and (np.abs(masses @ on_free) <= ROUNDING * items).all():
+        return _summed(problem, cuts, masses, image)
+    return None
+
+
+def _bound(
+    problem: SummedProblem, solution: StructuredSolution, cut: _Cut, size: float, enough: float
+) -> Bound:
+    w, slope, price = solution.w, cut.slope.copy(), 0.0
+    if problem.gram is not None:
+        G = cut.slope[: problem.n_coupled].reshape(-1, problem.k)
+        square = max(float(np.vdot(G, problem.gram @ G)), 0.0) + lost_to_rounding(problem.gram, G)
+        slope[: problem.n_coupled], price = 0.0, square / (2 * problem.strength)
+    master = problem.on_cut(slope, cut.constant - price, size)
+    guesses = [_shared_out(master, w), *([solution.duals] if solution.duals else [])]
+    best = bound_at(master, w, None)
+    for guess in guesses:
+        duals = [
+            np.ones(1),
+            *(t.function.clip(a) for t, a in zip(master.penalties, guess, strict=True)),
+        ]
+        exact = (np.abs(master.adjoint(duals)) <= ROUNDING * summands(master, duals)).all()
+        taken = None if exact else absorbed(master, duals, lambda part, its: its)
+        quick = taken[0] if taken else duals if exact else None
+        best = max(best, bound_at(master, w, quick), key=lambda each: each.value)
+        if best.value < enough and not exact and (quick is None or master.width <= _NARROW):
+            repaired = lower_bound(master, w, duals, size, lambda each: each.value >= enough)
+            best = max(best, repaired, key=lambda each: each.value)
+    return best._replace(magnitude=best.magnitude + cut.magnitude)
+
+
+def _shared_out(master: Problem, w: Array) -> list[Array]:
+    """A guess at the penalties' duals. Smooth ones take their slopes, and the others what is left,
+    but a bound only where it holds."""
+    left, duals = -master.blocks[0].operator.adjoint(np.ones(1)), {}
+    for term in sorted(
+        master.penalties, key=lambda t: (not t.function.smooth, t.function.is_constraint)
+    ):
+        function, operator, z = term.function, term.operator, term.at(w)
+        if function.smooth:
+            alpha = function.derivatives(z)[0]
+        else:
+            alpha = function.clip(operator.apply(left) / operator.row_norms**2)
+        if isinstance(function, Piecewise) and function.is_constraint:
+            alpha *= function.confine(z + np.sign(alpha)) == z
+        duals[term], left = alpha, left - operator.adjoint(alpha)
+    return [duals[term] for term in master.penalties]

@@ -1,0 +1,93 @@
+"""Structured problems that have no solution: constraints that conflict, or no minimiser."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from convexlearn.compiler.task import Task
+from convexlearn.errors import InfeasibleError, UnboundedError, listing
+from convexlearn.families.linear.diagnosis.infeasibility import check_feasible
+from convexlearn.families.structured.certificate import MOST_FREE
+from convexlearn.families.structured.formulation import SHARED
+from convexlearn.families.structured.preferences import routes_for
+from convexlearn.families.structured.problem import StructuredProblem
+from convexlearn.families.structured.search import StructuredSearch
+from convexlearn.families.structured.summed import SummedProblem
+from convexlearn.solvers.budget import Budget
+from convexlearn.spec.sections import Solve
+
+_MOST_ROUNDS = 200
+
+
+def check_constraints(task: Task, problem: SummedProblem, budget: Budget) -> None:
+    """Raises if it can prove that those on the weights conflict."""
+    if task.spec.constraints:
+        check_feasible(
+            replace(task, posed=problem.on_cut(np.zeros(problem.width), 0.0, 1.0)), budget
+        )
+
+
+def check_margins(task: Task, problem: StructuredProblem, budget: Budget) -> None:
+    """Raises if the hinge loss is proved to stay above zero, whatever the weights."""
+    if problem.gram is not None or not problem.structure.is_exact:
+        return
+    constraints = tuple(term for term in problem.penalties if term.function.is_constraint)
+    soft = replace(problem, kind="hinge", penalties=constraints)
+    search = StructuredSearch(task.spec, soft, 0.5, budget)
+    with budget.nested():
+        for route in routes_for(soft, Solve()):
+            if not search.over and route.name != "frank_wolfe":
+                search.run(route)
+    if search.best is not None and search.best.certificate.lower_bound > 1e-9 * soft.reference:
+        worst = int(soft.losses(search.best.image).argmax())
+        rows, ends = problem.structure.rows, problem.structure.ends
+        place = task.training.table.where(int(rows[ends[worst]]) if len(rows) else worst)
+        raise InfeasibleError(
+            "No weights give every true output a margin of Δ over every other. The example at "
+            f"{place} is the furthest from it. Use the loss `structured_hinge`, which allows that."
+        )
+
+
+def has_minimiser(task: Task, problem: SummedProblem, budget: Budget) -> bool:
+    """Whether one is known to exist. Raises if none does.
+
+    A log total falls for ever along a direction in which no output outscores a true one, and some
+    are outscored. A linear program looks for one, with its constraints from the oracle.
+    """
+    if problem.kind != "crf":
+        return True
+    held = np.zeros(problem.width, bool)
+    for term in problem.penalties:
+        confines = all(np.isinf(side).all() for side in term.function.dual_box())
+        if confines or not term.function.is_constraint:
+            held |= term.operator.column_norms > 0
+    held[: problem.n_coupled] = held[problem.first_shared + problem.n_shared :] = True
+    if not len(loose := np.flatnonzero(~held)) or len(loose) > MOST_FREE:
+        return not len(loose)
+    from scipy.optimize import linprog
+
+    falling, direction = problem.tangent(np.zeros(problem.width))[1][loose], np.zeros(problem.width)
+    rows = np.zeros((0, len(loose)))
+    for _ in range(_MOST_ROUNDS):
+        found = linprog(falling, rows, np.zeros(len(rows)), bounds=(-1, 1))
+        if found.x is None or budget.spent:
+            return False
+        if found.fun >= -1e-9 * np.abs(falling).sum():
+            return True
+        direction[loose] = found.x
+        if not len(broken := problem.outscoring(direction, loose)):
+            break
+        rows = np.unique(np.vstack([rows, broken]), axis=0)
+    else:
+        return False
+    if direction[~problem.free].any():
+        return False
+    written = task.features.names if problem.gram is None else [""] * problem.gram.shape[0]
+    names = [*written, *["(intercept)"] * task.spec.intercept]
+    lines = np.flatnonzero(np.abs(direction) > 1e-6) // problem.k
+    running = dict.fromkeys(names[j] if j < len(names) else SHARED for j in lines.tolist())
+    raise UnboundedError(
+        f"The loss keeps falling as the weights of {listing(list(running))} grow, so it has no "
+        "minimiser: they rule out wrong outputs, such as a pair of labels that never occurs. Add a "
+        "regularizer that covers them."
+    )

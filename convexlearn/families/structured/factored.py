@@ -1,0 +1,56 @@
+"""A structured problem with a kernel, as a linear one on a factor of that kernel."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convexlearn.families.structured.conditioning import with_ones
+from convexlearn.families.structured.formulation import with_square
+from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
+from convexlearn.features.gram import factor_bytes, pivoted_cholesky
+from convexlearn.spec.spec import Spec, error_in
+
+
+class OnFactor(NamedTuple):
+    problem: StructuredProblem
+    restore: Callable[[StructuredSolution], StructuredSolution]
+    start: StructuredSolution | None
+
+    def restore_iterate(self, kept: Any) -> StructuredSolution | None:
+        """Of whatever a solver keeps for a checkpoint; None if it is a subproblem's."""
+        if not isinstance(kept, StructuredSolution):
+            kept = StructuredSolution(getattr(kept, "w", kept))
+        return self.restore(kept) if len(kept.w) == self.problem.width else None
+
+
+def on_factor(
+    spec: Spec, problem: StructuredProblem, start: StructuredSolution | None = None
+) -> OnFactor:
+    """Where there is a start there will be more solves, so the factor is kept."""
+    gram, k = problem.gram, problem.k
+    assert gram is not None
+    gram.release()
+    n = gram.shape[0]
+    most = int(problem.room / factor_bytes(n))
+    L, preimage, is_whole = factor = gram.factor() if gram.factor else pivoted_cholesky(gram, most)
+    if not is_whole:
+        message = (
+            f"This route needs a factor of the kernel's {n:,} × {n:,} matrix, of up to "
+            f"{factor_bytes(n, n) / 1e9:,.3g} GB. Raise this; or use `structured_hinge` with "
+            "`solver: auto`, which needs none; or approximate the kernel by `expand: nystroem`."
+        )
+        raise error_in(spec, message, "solve", "memory")
+    written = L.shape[1] * k
+    linear = replace(problem, design=with_ones(np.ascontiguousarray(L), spec.intercept), gram=None)
+    linear = replace(with_square(linear, linear.first_shared, written), strength=0.0)
+
+    def restore(solution: StructuredSolution) -> StructuredSolution:
+        A = preimage(solution.w[:written].reshape(-1, k))
+        return solution._replace(w=np.append(A, solution.w[written:]), duals=None)
+
+    if start is not None:
+        gram.factor, (A, rest) = lambda: factor, np.split(start.w, [problem.n_coupled])
+        start = start._replace(w=np.append(L.T @ A.reshape(-1, k), rest), duals=None)
+    return OnFactor(linear, restore, start)

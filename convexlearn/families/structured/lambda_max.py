@@ -1,0 +1,115 @@
+"""The largest useful strength under a structured loss.
+
+The gradient at zero gives a strength that is about large enough, and the fit there is the null fit.
+For a smooth loss its gradient settles the matter. A hinge has many subgradients there, most of them
+far too long, so the strength is halved for as long as the null fit stays good enough.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn import parallel
+from convexlearn.arrays import Array, total
+from convexlearn.compiler.family import Bespoke
+from convexlearn.compiler.task import Task
+from convexlearn.errors import dotted
+from convexlearn.families.linear.strengths import Restater
+from convexlearn.families.linear.threshold import NEGLIGIBLE, threshold, under_square
+from convexlearn.families.structured.family import StructuredState, solve_structured
+from convexlearn.families.structured.problem import StructuredProblem
+from convexlearn.families.structured.summed import SummedProblem
+from convexlearn.features.operators import Selection
+from convexlearn.problem.terms import Solution, Term
+from convexlearn.solvers.budget import Budget
+
+_MOST_STEPS = 20
+# For a smooth loss, whose gradient is known only to about the root of the gap.
+_TOLERANCE = 1e-8
+# A regularizer that adds less than this share to the objective counts as zero.
+_ZERO = 1e-7
+
+
+class _Fit(NamedTuple):
+    strength: float
+    state: StructuredState
+    objective: float
+    has_left_zero: bool
+
+
+def structured_threshold(
+    task: Task, problem: SummedProblem, index: int, budget: Budget
+) -> tuple[float, bool, StructuredState | None]:
+    """The strength, whether weights vanish there, and the null fit if it took a solve."""
+    origin, options = dotted(("regularizer", index)), task.spec.solve
+    own = [term for term in problem.penalties if term.origin == origin]
+    if not own and problem.gram is None:
+        return 0.0, False, None
+    strength, vanishes = _at(
+        task, problem, index, np.zeros(problem.width), problem.reference, budget
+    )
+    is_smooth, compiled_at = problem.kind == "crf", task.spec.regularizer[index].strength
+    if not 0 < strength < np.inf or (is_smooth and _is_all_held(problem, own)):
+        return strength, vanishes, None
+    if is_smooth:
+        options = options.model_copy(update={"tolerance": min(options.tolerance, _TOLERANCE)})
+    restater = Restater(replace(task, spec=task.spec.model_copy(update={"solve": options})), index)
+
+    def fit(at: float, start: StructuredState | None) -> _Fit:
+        restated = restater.at(at)
+        if isinstance(restated.posed, Bespoke):
+            outcome = restated.posed.outcome(restated, budget, start)
+        else:
+            assert isinstance(restated.posed, StructuredProblem)
+            outcome = solve_structured(restated, restated.posed, budget, start)
+        w, objective = outcome.state.solution.w, outcome.certificate.objective
+        size = sum(term.function.value(term.at(w)) for term in own) * at / compiled_at
+        return _Fit(at, outcome.state, objective, vanishes and size > _ZERO * objective)
+
+    null = fit(4 * strength, None)
+    for _ in range(_MOST_STEPS):
+        if null.has_left_zero and not budget.spent:
+            null = fit(4 * null.strength, null.state)
+    if is_smooth:
+        return *_at(task, problem, index, null.state.solution.w, null.objective, budget), null.state
+    enough = (1 - NEGLIGIBLE) * null.objective
+    for _ in range(_MOST_STEPS):
+        weaker = fit(null.strength / 2, null.state)
+        if budget.spent or weaker.has_left_zero or weaker.objective < enough:
+            break
+        null = weaker
+    return null.strength, vanishes, null.state
+
+
+def _is_all_held(problem: SummedProblem, own: list[Term]) -> bool:
+    """Whether the null fit is zero."""
+    if problem.gram is not None:
+        return not problem.free.any()
+    plain = all(isinstance(term.operator, Selection) for term in own)
+    covered = total(term.operator.column_norms for term in own) > 0
+    return plain and bool(covered[: problem.first_shared + problem.n_shared].all())
+
+
+def _at(
+    task: Task, problem: SummedProblem, index: int, w: Array, objective: float, budget: Budget
+) -> tuple[float, bool]:
+    """The threshold, if w is the null fit."""
+    with parallel.team():
+        g = _gradient(problem, problem.image(w))
+    if problem.gram is not None:
+        return under_square(float(g @ (problem.image(g) * ~problem.free)), objective), False
+    zero = Solution(w, [np.zeros(term.operator.shape[0]) for term in problem.penalties])
+    found = threshold(
+        problem.penalties, dotted(("regularizer", index)), zero, g, objective, 1.0, budget
+    )
+    return found.factor * task.spec.regularizer[index].strength, found.vanishes
+
+
+def _gradient(problem: SummedProblem, image: Array) -> Array:
+    if problem.kind == "crf":
+        return problem.tangent(image)[1]
+    assert isinstance(problem, StructuredProblem)
+    examples = np.arange(problem.structure.n_examples)
+    outputs = problem.most_violated(problem.scores(image), examples).outputs
+    return problem.weight @ problem.cuts(outputs).slopes

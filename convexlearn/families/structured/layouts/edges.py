@@ -1,0 +1,123 @@
+"""The edges between the rows of a sequence, tree, graph or grid, and their features."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Indices, SparseMatrix, dense
+from convexlearn.data import Table, label_text, match_levels
+from convexlearn.data.numerals import MISSING
+from convexlearn.families.structured.layouts.arrangement import placing_columns
+from convexlearn.features.columns import standardised
+from convexlearn.features.fitted import Features
+from convexlearn.spec.spec import Spec
+from convexlearn.spec.tables import Role
+
+_DIRECTIONS = {"right": (0, 1), "down": (1, 0)}
+# What a parent column may hold for a root, unless an item has that name.
+_NOBODY = MISSING | {"", "0", "-1", "root"}
+
+
+class Edges(NamedTuple):
+    # Rows of the table.
+    first: Indices
+    second: Indices
+    # Which set of weights each one has.
+    directions: Indices
+
+
+def edges_in(spec: Spec, table: Table) -> Edges:
+    places = table.places
+    assert places is not None
+    if spec.structure == "grid":
+        ahead = np.concatenate([places.shifted(offset) for offset in _DIRECTIONS.values()])
+        directions, first = np.divmod(np.flatnonzero(ahead >= 0), table.n_rows)
+        return Edges(first, ahead[ahead >= 0], directions)
+    if spec.structure == "sequence":
+        later = np.delete(np.arange(table.n_rows), places.ends[:-1])
+        first, second = places.rows[later - 1], places.rows[later]
+    elif spec.structure == "tree":
+        second, first = _links(spec, table, "parent")
+    else:
+        first, second = _links(spec, table, "neighbours")
+    return Edges(first, second, np.zeros(len(first), np.intp))
+
+
+def _links(spec: Spec, table: Table, key: str) -> tuple[Indices, Indices]:
+    """Each row with each of those that it names."""
+    own, other = (Role(table, table.find(placing_columns(spec)[k])) for k in ("id", key))
+    assert table.places is not None
+    (names, codes), examples = own.levels(), table.places.example_of.tolist()
+    row_of: dict[tuple[int, int], int] = {}
+    for row, place in enumerate(zip(examples, codes.tolist(), strict=True)):
+        if row_of.setdefault(place, row) != row:
+            name = label_text(names[place[1]])
+            raise own.fault(row, f"another item of this example is {name!r} too. Rename one.")
+    texts = [text.strip() for text in table.texts(other.name)]
+    named = [[text] if key == "parent" else re.findall(r"[^\s,;\[\]]+", text) for text in texts]
+    distinct = list({name for its in named for name in its})
+    code_of = dict(zip(distinct, match_levels(distinct, names).tolist(), strict=True))
+    links = []
+    for row, its in enumerate(named):
+        for name in its:
+            if (found := row_of.get((examples[row], code_of[name]), row)) != row:
+                links.append((row, found))
+            elif (examples[row], code_of[name]) not in row_of and name.lower().removesuffix(
+                ".0"
+            ) not in _NOBODY:
+                message = f"no item of this example has the {own.name!r} {name[:40]!r}. Correct it."
+                raise other.fault(row, message)
+    rows, others = np.array(links, np.intp).reshape(-1, 2).T
+    if key == "parent":
+        # A root is its own ancestor, and after enough doublings so is every ancestor.
+        ancestor = np.arange(table.n_rows)
+        ancestor[rows] = others
+        for _ in range(table.n_rows.bit_length()):
+            ancestor = ancestor[ancestor]
+        if len(looping := np.intersect1d(ancestor, rows)):
+            message = "its parents lead back to it. Correct them, or use `type: graph`."
+            raise other.fault(int(looping[0]), message)
+    return rows, others
+
+
+def _rule(spec: Spec) -> str:
+    return spec.outputs.edge_values or ("both" if spec.structure in ("graph", "grid") else "second")
+
+
+def edge_names(spec: Spec, features: Features | None) -> list[str]:
+    names, rule = ["(constant)"], _rule(spec)
+    if features is not None:
+        scaled = (
+            np.ones(len(features.names)) if features.deviations is None else features.deviations
+        )
+        own = [
+            name if by == 1 else f"std({name})"
+            for name, by in zip(features.names, scaled, strict=True)
+        ]
+        ends = {"second": ["{}"], "both": ["first {}", "second {}"]}.get(rule, [rule + "({})"])
+        names += [end.format(name) for end in ends for name in own]
+    return (
+        [f"{way}: {name}" for way in _DIRECTIONS for name in names]
+        if spec.structure == "grid"
+        else names
+    )
+
+
+def edge_values(spec: Spec, features: Features | None, table: Table, edges: Edges) -> SparseMatrix:
+    from scipy import sparse
+
+    blocks, rule = [np.ones((len(edges.first), 1))], _rule(spec)
+    if features is not None:
+        values = sparse.csr_array(standardised(features.matrix(table), None, features.deviations))
+        first, second = values[edges.first], values[edges.second]
+        if rule == "similarity":
+            blocks.append(np.exp(-(dense(first - second) ** 2)))
+        else:
+            blocks += {"second": [second], "both": [first, second]}.get(rule) or [
+                abs(first - second)
+            ]
+    found = sparse.hstack(list(map(sparse.csr_array, blocks)), format="coo")
+    width, ways = found.shape[1], len(_DIRECTIONS) if spec.structure == "grid" else 1
+    places = found.row, found.col + width * edges.directions[found.row]
+    return sparse.csr_array((found.data, places), shape=(found.shape[0], ways * width))

@@ -1,0 +1,261 @@
+"""Labels on the items of sequences, trees, graphs and grids, and a row's many labels at once."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices
+from convexlearn.data import Label, Table, label_text
+from convexlearn.errors import DataError, suggest
+from convexlearn.families.structured.layouts import tags
+from convexlearn.families.structured.layouts.base import (
+    Decoded,
+    Layout,
+    Truth,
+    accuracies,
+    f1,
+    f1_of_signs,
+)
+from convexlearn.families.structured.layouts.edges import Edges, edge_names, edge_values, edges_in
+from convexlearn.families.structured.structures.graphs import Graphs, graphs_of
+from convexlearn.families.structured.structures.labellings import labellings
+from convexlearn.families.structured.structures.pairwise import Gold, Labels, Pairwise
+from convexlearn.features.fitted import Features
+from convexlearn.losses.multiclass import cost_matrix
+from convexlearn.model.head import Head
+from convexlearn.model.packing import features_as_data
+from convexlearn.spec.spec import Spec, blaming, error_in
+
+# Inference holds the tables of the pairs' scores about this many times over.
+_COPIES = 6
+
+
+class _OnGraphs(Layout):
+    @abstractmethod
+    def structure(self, table: Table, truth: Truth | None = None) -> Pairwise: ...
+
+    def _structure(
+        self, graphs: Graphs, rows: Indices, labels: Labels, y: Indices | None, names: list[Label]
+    ) -> Pairwise:
+        spec, k, gold = self.spec, len(names), None
+        mistakes, is_cut = getattr(spec.loss, "mistakes", "items"), spec.outputs.pairs == "cut"
+        if y is not None:
+            with blaming(spec, "loss"):
+                costs = cost_matrix(getattr(spec.loss, "costs", None), names) * (
+                    mistakes != "pairs"
+                )
+            classes = labels.slots if is_cut else np.arange(k * k).reshape(k, k)
+            scales = self._scales(np.diff(graphs.item_ends))
+            gold = Gold(y, costs, float(mistakes != "items"), classes, scales)
+        tables = len(graphs.first) if gold and gold.pair_cost else graphs.forward.shape[0]
+        if (needed := 8e-9 * _COPIES * tables * k * k) > spec.solve.memory:
+            message = (
+                f"{tables:,} edges with scores of their own for {k} × {k} labels take "
+                f"{needed:,.3g} GB. Raise this, or use `edge_features` with fewer different values."
+            )
+            raise error_in(spec, message, "solve", "memory")
+        smooth, associative = spec.loss.type == "crf", spec.outputs.pairs == "associative"
+        found = labellings(graphs, rows, labels, gold, associative, self._only_cuts, smooth)
+        if smooth and y is not None and not found.has_marginals:
+            message = (
+                "On graphs with loops the sum over all labellings is intractable (#P-hard), and "
+                "these have too many to list. Use `structured_hinge`."
+            )
+            raise error_in(spec, message, "loss")
+        return found
+
+    @property
+    def _only_cuts(self) -> bool:
+        spec = self.spec
+        return spec.outputs.pairs == "cut" and spec.features == [] and not spec.intercept
+
+    @abstractmethod
+    def _by_row(self, table: Table, y: Indices) -> np.ndarray:
+        """The predictions, from each item's label."""
+
+    def decode(self, table: Table, cells: Array, shared: Array) -> Decoded:
+        posed = table, self.structure(table), np.append(cells, shared)
+        return Decoded(self._best(*posed), self._chances(*posed))
+
+    def predictions(self, table: Table, cells: Array, shared: Array) -> np.ndarray:
+        return self._best(table, self.structure(table), np.append(cells, shared))
+
+    def chances(self, table: Table, cells: Array, shared: Array) -> Array | None:
+        return self._chances(table, self.structure(table), np.append(cells, shared))
+
+    def _best(self, table: Table, structure: Pairwise, z: Array) -> np.ndarray:
+        outputs, values = structure.best(z, np.arange(structure.n_examples), augmented=False)
+        if not np.isfinite(values).all():
+            row = structure.rows[structure.ends[np.isfinite(values).argmin()]]
+            raise DataError(
+                f"{table.where(int(row))}: no labels of the example that starts here have a finite "
+                "score. Forbid fewer transitions, or correct its largest values."
+            )
+        return self._by_row(table, structure.labels_in(outputs))
+
+    def _chances(self, table: Table, structure: Pairwise, z: Array) -> Array | None:
+        if self.spec.loss.type != "crf" or not structure.has_marginals:
+            return None
+        with np.errstate(invalid="ignore"):
+            totals, expected = structure.marginals(z, np.ones(structure.n_examples))
+        if not np.isfinite(totals).all():
+            # This names the example.
+            self._best(table, structure, z)
+        return structure.split(expected)[0]
+
+
+class Labelled(_OnGraphs):
+    def __init__(self, spec: Spec, head: Head, on_edges: Features | None) -> None:
+        super().__init__(spec, head)
+        self.on_edges = on_edges
+
+    @cached_property
+    def _labels(self) -> Labels:
+        k, agree = self.head.n_outputs, np.eye(self.head.n_outputs, dtype=bool)
+        slots = {
+            "full": np.arange(k * k).reshape(k, k),
+            "associative": np.where(agree, np.arange(k), -1),
+            "cut": np.where(agree, -1, 0),
+            "none": np.full((k, k), -1),
+        }
+        return Labels(
+            slots[self.spec.outputs.pairs or "full"], *tags.forbidden(self.spec, self.head.names)
+        )
+
+    @property
+    def n_shared(self) -> int:
+        return len(edge_names(self.spec, self.on_edges)) * (int(self._labels.slots.max()) + 1)
+
+    def structure(self, table: Table, truth: Truth | None = None) -> Pairwise:
+        spec, places = self.spec, table.places
+        assert places is not None
+        edges = edges_in(spec, table)
+        if (
+            spec.outputs.pairs == "none"
+            and spec.outputs.forbid is None
+            and getattr(spec.loss, "mistakes", "items") == "items"
+        ):
+            edges = Edges(*(each[:0] for each in edges))
+        values = edge_values(spec, self.on_edges, table, edges)
+        if spec.outputs.pairs == "associative" and (values.data < 0).any():
+            edge, feature = (int(each[0]) for each in (values < 0).nonzero())
+            raise DataError(
+                f"{table.where(edges.second[edge])}: the edge feature "
+                f"{edge_names(spec, self.on_edges)[feature]!r} is negative, which associative "
+                "pairs do not allow. Use `edge_values: similarity` or `distance`."
+            )
+        y, item = None if truth is None else truth.y.argmax(axis=1), np.argsort(places.rows)
+        if truth is not None and y is not None:
+            self._check_allowed(truth, y, places.rows[places.ends[:-1]], edges.first, edges.second)
+        graphs = graphs_of(places.ends, item[edges.first], item[edges.second], values)
+        in_order = None if y is None else y[places.rows]
+        return self._structure(graphs, places.rows, self._labels, in_order, self.head.names)
+
+    def _check_allowed(
+        self, truth: Truth, y: Indices, starts: Indices, first: Indices, second: Indices
+    ) -> None:
+        names, remedy = (
+            self.head.texts,
+            "which `outputs.forbid` forbids. Correct it, or allow that.",
+        )
+        for row in starts[np.isinf(self._labels.starts[y[starts]])][:1].tolist():
+            raise truth.targets[0].fault(row, f"{names[y[row]]!r} starts a sequence, {remedy}")
+        for e in np.flatnonzero(np.isinf(self._labels.pairs[y[first], y[second]]))[:1].tolist():
+            order = f"{names[y[second[e]]]!r} follows {names[y[first[e]]]!r}"
+            raise truth.targets[0].fault(int(second[e]), f"{order}, {remedy}")
+
+    def _by_row(self, table: Table, y: Indices) -> np.ndarray:
+        assert table.places is not None
+        return np.array(self.head.names)[y[np.argsort(table.places.rows)]]
+
+    def measure(self, table: Table, truth: Truth, found: Decoded, weight: Array) -> dict[str, Any]:
+        places, names, true = table.places, self.head.names, truth.y.argmax(axis=1)
+        assert places is not None
+        seen = truth.y.any(axis=1)
+        right = (found.predictions == np.array(names)[true]) & seen
+        if self._only_cuts and len(names) == 2:
+            # Such a model cannot tell a labelling from its opposite.
+            right ^= (np.bincount(places.example_of, right - 0.5) < 0)[places.example_of] & seen
+        metrics = accuracies(table, right, weight)
+        if tags.are_bio(names):
+            target = truth.targets[0]
+            both = (np.array(target.table.texts(target.name)), found.predictions)
+            spans = (
+                tags.spans(each[places.rows].tolist(), places.ends, weight[places.rows])
+                for each in both
+            )
+            metrics["span_f1"] = f1(*spans)
+        if found.chances is not None:
+            chances = found.chances[np.arange(len(true)), true] * seen
+            metrics["log_loss"] = -np.average(np.log(chances), weights=weight)
+        return metrics
+
+    def named(self, shared: Array) -> dict[str, Any]:
+        names, k = edge_names(self.spec, self.on_edges), self.head.n_outputs
+        shape = {"associative": (k,), "cut": ()}.get(self.spec.outputs.pairs or "", (k, k))
+        return dict(zip(names, shared.reshape(-1, *shape), strict=True)) if len(shared) else {}
+
+    def state(self) -> dict[str, Any]:
+        return {"edges": self.on_edges and features_as_data(self.on_edges)}
+
+
+class Multilabel(_OnGraphs):
+    """Each label is an item that is on or off. A pair has one weight, for being on together."""
+
+    @cached_property
+    def _pairs(self) -> Indices:
+        names, outputs = self.head.texts, self.spec.outputs
+        if outputs.edges is None or outputs.pairs == "none":
+            pairs = list(combinations(range(len(names)), 2)) * (outputs.pairs != "none")
+            return np.array(pairs, np.intp).reshape(-1, 2)
+        for a, b in outputs.edges:
+            for name in [name for name in (a, b) if name not in names or a == b]:
+                message = (
+                    f"An edge joins two targets, unlike {a!r} and {b!r}. {suggest(name, names)}"
+                )
+                raise error_in(self.spec, message, "outputs", "edges")
+        listed = np.array([sorted(map(names.index, edge)) for edge in outputs.edges], np.intp)
+        return np.unique(listed.reshape(-1, 2), axis=0)
+
+    @property
+    def n_shared(self) -> int:
+        return len(self._pairs)
+
+    def _sides(self) -> list[Label]:
+        assert self.head.two_classes is not None
+        return list(self.head.two_classes.negative_and_positive())
+
+    def structure(self, table: Table, truth: Truth | None = None) -> Pairwise:
+        from scipy import sparse
+
+        n, k, m = table.n_rows, self.head.n_outputs, len(self._pairs)
+        first, second = (k * np.arange(n)[:, None, None] + self._pairs).reshape(-1, 2).T
+        own = sparse.eye_array(m, format="csr")[np.tile(np.arange(m), n)]
+        labels = Labels(
+            np.array([[-1, -1], [-1, 0]]), np.zeros(2), np.zeros((2, 2)), are_switches=True
+        )
+        y = None if truth is None else (truth.y.ravel() > 0).astype(np.intp)
+        graphs = graphs_of(k * np.arange(n + 1), first, second, own)
+        return self._structure(graphs, np.arange(n), labels, y, self._sides())
+
+    def _by_row(self, table: Table, y: Indices) -> np.ndarray:
+        return np.array(self._sides())[y.reshape(table.n_rows, -1)]
+
+    def measure(self, table: Table, truth: Truth, found: Decoded, weight: Array) -> dict[str, Any]:
+        true, on = truth.y > 0, found.predictions == self._sides()[1]
+        metrics = accuracies(table, true == on, weight) | {"f1": f1_of_signs(true, on, weight)}
+        if found.chances is not None:
+            logs = np.log(np.where(true, found.chances, 1 - found.chances))
+            metrics["log_loss"] = -np.average(logs.mean(axis=1), weights=weight)
+        return metrics
+
+    def named(self, shared: Array) -> dict[str, Any]:
+        names = list(map(label_text, self.head.names))
+        return {
+            f"{names[a]} & {names[b]}": w for (a, b), w in zip(self._pairs, shared, strict=True)
+        }

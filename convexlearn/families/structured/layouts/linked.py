@@ -1,0 +1,52 @@
+"""Rows that are the candidate links of matchings."""
+
+from typing import Any
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.data import Table
+from convexlearn.families.structured.layouts.base import (
+    Decoded,
+    Layout,
+    Truth,
+    accuracies,
+    f1_of_signs,
+)
+from convexlearn.families.structured.structures.matchings import Matchings
+
+
+class Linked(Layout):
+    def structure(self, table: Table, truth: Truth | None = None) -> Matchings:
+        places = table.places
+        assert places is not None
+        left, right = places.coordinates[places.rows].T
+        if truth is None:
+            return Matchings(places.rows, places.ends, (left, right))
+        linked, scales = truth.y[places.rows] > 0, self._scales(np.diff(places.ends))
+        found = Matchings(places.rows, places.ends, (left, right), linked, scales)
+        for ends, key in ((found.left, "row"), (found.right, "column")):
+            if len(shared := np.flatnonzero(linked & (np.bincount(ends, linked)[ends] > 1))):
+                first, second = places.rows[shared[ends[shared] == ends[shared[0]]][:2]].tolist()
+                raise truth.targets[0].fault(
+                    second,
+                    f"this link has the same {getattr(self.spec.outputs, key)!r} as the one at "
+                    f"{table.where(first)}, and a matching has at most one for each. Keep one.",
+                )
+        return found
+
+    def decode(self, table: Table, cells: Array, shared: Array) -> Decoded:
+        assert self.head.two_classes is not None
+        structure, made = self.structure(table), np.zeros(table.n_rows, np.intp)
+        z, examples = np.append(cells, shared), np.arange(structure.n_examples)
+        best = structure.best(z, examples, augmented=False).outputs
+        made[structure.usage(best.parts).columns] = 1
+        return Decoded(np.array(self.head.two_classes.negative_and_positive())[made])
+
+    def measure(self, table: Table, truth: Truth, found: Decoded, weight: Array) -> dict[str, Any]:
+        assert self.head.two_classes is not None
+        true, made = (
+            truth.y > 0,
+            found.predictions == self.head.two_classes.negative_and_positive()[1],
+        )
+        return accuracies(table, true == made, weight) | {"f1": f1_of_signs(true, made, weight)}

@@ -1,0 +1,59 @@
+"""Inputs and outputs that are Python objects, under a user's own structure."""
+
+from typing import Any
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.data import Table
+from convexlearn.families.structured.layouts.base import Decoded, Layout, Truth
+from convexlearn.families.structured.structures.custom import Callbacks, Custom
+from convexlearn.model.head import Head
+from convexlearn.spec.spec import Spec, error_in
+
+
+class Supplied(Layout):
+    distance = "the structure's `cost`"
+
+    def __init__(self, spec: Spec, width: int = 0) -> None:
+        super().__init__(spec, Head())
+        assert spec.outputs.structure is not None
+        self.own, self.width = spec.outputs.structure, width
+
+    @property
+    def n_shared(self) -> int:
+        return self.width
+
+    def state(self) -> dict[str, Any]:
+        return {"width": self.width}
+
+    def structure(self, table: Table, truth: Truth | None = None) -> Custom:
+        assert truth is not None
+        own = self.own
+        if self.spec.loss.type == "crf" and own.marginals is None:
+            message = (
+                "`crf` needs the structure's `marginals`. Give them, or use `structured_hinge`."
+            )
+            raise error_in(self.spec, message, "loss")
+        calls = Callbacks(own.feature_map, own.oracle, own.cost, own.marginals)
+        found = Custom(calls, table.objects(), truth.targets[0].table.objects(), own.exact)
+        self.width = found.n_shared
+        return found
+
+    def decode(self, table: Table, cells: Array, shared: Array) -> Decoded:
+        found = (self.own.oracle(x, shared.copy(), None) for x in table.objects())
+        return Decoded(np.fromiter(found, object, table.n_rows))
+
+    def distances(self, table: Table, truth: Truth, found: Decoded) -> Array:
+        true = truth.targets[0].table.objects()
+        return np.array(list(map(self.own.cost, true, found.predictions)), float)
+
+    def measure(self, table: Table, truth: Truth, found: Decoded, weight: Array) -> dict[str, Any]:
+        costs = self.distances(table, truth, found)
+        return {
+            "accuracy": np.average(costs == 0, weights=weight),
+            "cost": np.average(costs, weights=weight),
+        }
+
+    def named(self, shared: Array) -> dict[str, Any]:
+        return {f"w{j}": w for j, w in enumerate(shared)}

@@ -1,0 +1,131 @@
+"""A structured problem as one conic program of polynomial size, and the way back to its outputs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices, SparseMatrix
+from convexlearn.families.structured.over_parts import OverParts, Polytope
+from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
+from convexlearn.families.structured.structures.base import Entries, Outputs
+from convexlearn.features.operators import Sparse
+from convexlearn.memory import shortage
+from convexlearn.problem.terms import Problem, Solution, Term
+
+# Bytes for each part while the program is built and solved.
+_PER_PART = 2000
+
+
+def obstacle_to_program(problem: StructuredProblem) -> str | None:
+    if not problem.structure.has_program:
+        return "the structure is a Python oracle, which has no conic form"
+    parts = problem.structure.size().parts
+    if lack := shortage(_PER_PART * parts):
+        return f"its conic form would have {parts:,} constraints and take {lack}"
+    return None
+
+
+@dataclass(frozen=True)
+class Compact:
+    source: StructuredProblem
+    problem: Problem
+    polytope: Polytope
+    parts: Indices
+
+    def restore(self, solution: Solution) -> StructuredSolution:
+        """The duals are one mixture of outputs for each example."""
+        source, (balance, supply, truth, _), alpha = self.source, self.polytope, solution.duals[0]
+        masses, examples = source.weight, np.arange(len(source.weight))
+        if source.kind == "hard":
+            masses = (
+                2 * truth.multiply(np.maximum(-alpha, 0.0)).max(axis=1).toarray().ravel() + 1e-30
+            )
+        owners = _owners(balance, supply)
+        shares = np.maximum(alpha / masses[owners] + np.ones(len(masses)) @ truth, 0.0)
+        free = self.problem.blocks[0].operator.to_sparse()[:, np.flatnonzero(source.free)]
+        free = free.multiply(masses[owners, None]).tocsr()
+        shares = _met(
+            shares,
+            [balance, free],
+            [np.ones(len(masses)) @ each for each in (supply, truth @ free)],
+        )
+        kept = shares > 0
+        outputs = Outputs.of(examples, owners[kept], self.parts[kept], shares[kept])
+        return StructuredSolution(solution.w, outputs, masses, solution.duals[1:])
+
+
+def compact(source: StructuredProblem) -> Compact:
+    structure, parts = source.structure, source.structure.all_parts()
+    parts = parts[np.isfinite(structure.cost(parts))]
+    entries, supplied = structure.balance(parts), structure.supply()
+    used, columns = np.unique(np.append(entries.columns, supplied.columns), return_inverse=True)
+    balance = entries._replace(columns=columns[: len(entries.rows)]).matrix(len(parts), len(used))
+    supply = supplied._replace(columns=columns[len(entries.rows) :]).matrix(
+        structure.n_examples, len(used)
+    )
+    kept = _possible(balance, supply)
+    parts, balance = parts[kept], balance[kept]
+    live = np.unique(balance.indices)
+    true = structure.truth
+    places = true.owners, np.searchsorted(parts, true.parts), true.shares
+    truth = Entries(*places).matrix(structure.n_examples, len(parts))
+    polytope = Polytope(balance[:, live], supply[:, live], truth, structure.cost(parts))
+    usage = structure.usage(parts).matrix(len(parts), structure.n_cells + structure.n_shared)
+    return Compact(source, over_parts(source, polytope, *source.of_image(usage)), polytope, parts)
+
+
+def over_parts(
+    source: StructuredProblem, polytope: Polytope, slopes: SparseMatrix, shift: Array
+) -> Problem:
+    """The problem whose parts have these affine scores."""
+    loss = Term(OverParts(polytope, source.weight, source.kind), Sparse(slopes), shift)
+    each = source.reference if source.kind == "hard" else float(source.weight.mean())
+    return source.with_loss(loss, len(shift) * each)
+
+
+def _possible(balance: SparseMatrix, supply: SparseMatrix) -> Indices:
+    """Without the parts of a balance that has no supply and only entries of one sign."""
+    kept, unsupplied = np.ones(balance.shape[0]), np.ones(supply.shape[0]) @ supply == 0
+    giving, taking, either = 1.0 * (balance > 0), 1.0 * (balance < 0), abs(balance)
+    while (
+        dead := kept * (either @ (unsupplied & ((kept @ giving) * (kept @ taking) == 0))) > 0
+    ).any():
+        kept[dead] = 0.0
+    return np.flatnonzero(kept)
+
+
+def _owners(balance: SparseMatrix, supply: SparseMatrix) -> Indices:
+    """Each part's example."""
+    from scipy import sparse
+    from scipy.sparse.csgraph import connected_components
+
+    links, n = sparse.vstack([supply, balance]), supply.shape[0]
+    both = sparse.block_array([[None, links], [links.T, None]], format="csr")
+    components = connected_components(sparse.csr_matrix(abs(both)), directed=False)[1]
+    example = np.zeros(components.max() + 1, np.intp)
+    example[components[:n]] = np.arange(n)
+    return example[components[n : links.shape[0]]]
+
+
+def _met(shares: Array, matrices: list[SparseMatrix], sums: list[Array]) -> Array:
+    """Nearby shares whose products with the matrices are these sums. Each changes in proportion to
+    itself."""
+    from scipy import sparse
+    from scipy.sparse.linalg import splu
+
+    matrix, wanted = sparse.hstack(matrices, format="csr"), np.concatenate(sums)
+    sizes = np.maximum(np.ones(len(shares)) @ abs(matrix) / 100, 1.0)
+    for attempt in range(12):
+        residual = shares @ matrix - wanted
+        if not (worst := np.abs(residual / sizes).max()) > 2e-15:
+            break
+        # A share of exactly zero could not move.
+        room = shares + worst * (1e-3 if attempt < 6 else 1.0)
+        normal = matrix.T @ (sparse.diags_array(room) @ matrix)
+        scale = sparse.diags_array(1 / np.sqrt(normal.diagonal() + 1e-200))
+        system = sparse.csc_array(scale @ normal @ scale + 1e-13 * sparse.eye_array(len(wanted)))
+        factor = splu(system, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+        shares = np.maximum(
+            shares - room * (matrix @ (scale @ factor.solve(scale @ residual))), 0.0
+        )
+    return shares

@@ -1,0 +1,230 @@
+"""A structured loss with penalties.
+
+w is a matrix with a column for each of the cells' columns, flattened line by line. Its lines are
+the design's columns, with the intercept last, and then the shared weights, filled up with zeros.
+With a kernel the design is the identity, and its lines of w are coefficients per row: the loss sees
+their product with K, which is the *image* of w.
+
+The loss is known through inference. Any output gives a *cut*: an affine function of the image that
+is nowhere above its example's loss.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn import parallel
+from convexlearn.arrays import Array, Indices, SparseMatrix, dense, total
+from convexlearn.families.structured.over_parts import Kind
+from convexlearn.families.structured.structures.base import Best, Entries, Outputs, Structure
+from convexlearn.families.structured.summed import SummedProblem, Usage
+from convexlearn.features.gram import Gram
+from convexlearn.functions.conic import Need
+from convexlearn.problem.terms import Term
+
+
+class Cuts(NamedTuple):
+    slopes: SparseMatrix
+    constants: Array
+
+
+class StructuredSolution(NamedTuple):
+    w: Array
+    # The dual point: some outputs, and how much of its example's weight each has. The true output
+    # has the rest. A smooth loss needs none, as its tangent at w serves.
+    outputs: Outputs | None = None
+    masses: Array | None = None
+    # One for each penalty, if the solver has them.
+    duals: list[Array] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class StructuredProblem(SummedProblem):
+    structure: Structure
+    kind: Kind
+    design: Array | SparseMatrix
+    # Added to the cells.
+    offset: Array | None
+    # Of each example.
+    weight: Array
+    penalties: tuple[Term, ...]
+    room: float
+    gram: Gram | None = None
+    strength: float = 0.0
+
+    @property
+    def k(self) -> int:
+        return self.structure.shape[1]
+
+    @property
+    def n_columns(self) -> int:
+        return int(self.design.shape[1])
+
+    @property
+    def n_shared(self) -> int:
+        return self.structure.n_shared
+
+    @property
+    def is_exact(self) -> bool:
+        return self.structure.is_exact
+
+    @property
+    def is_associative(self) -> bool:
+        return self.structure.is_associative
+
+    @property
+    def weight_of_items(self) -> float:
+        return float(self.weight @ np.maximum(np.diff(self.structure.ends), 1))
+
+    @property
+    def n_coupled(self) -> int:
+        return self.structure.n_cells if self.gram else 0
+
+    @cached_property
+    def needs(self) -> frozenset[Need] | None:
+        if not self.structure.has_program:
+            return None
+        own: list[Need] = ["exponential"] if self.kind == "crf" else []
+        own += ["quadratic"] if self.gram else []
+        return frozenset(own).union(*(term.function.needs or () for term in self.penalties))
+
+    @cached_property
+    def reference(self) -> float:
+        if self.kind == "hard":
+            ones = (
+                np.eye(1, t.operator.shape[0])[0] * t.operator.row_norms for t in self.penalties
+            )
+            found = sum(t.function.value(z) for t, z in zip(self.penalties, ones, strict=True))
+            return found or self.strength / 2 or 1.0
+        return float(self.weight @ self.losses(np.zeros(self.width))) or 1.0
+
+    def image(self, w: Array) -> Array:
+        if self.gram is None:
+            return w
+        return np.append(self.gram @ w[: self.n_coupled].reshape(-1, self.k), w[self.n_coupled :])
+
+    @cached_property
+    def _row_blocks(self) -> list[tuple[slice, Array | SparseMatrix]]:
+        rows = np.arange(self.design.shape[0])
+        shares = parallel.shares(rows, min(self.design.size * self.k, 1e7))
+        return [(s, self.design[s]) for s in (slice(each[0], each[-1] + 1) for each in shares)]
+
+    def scores(
+        self, image: Array, rows: Indices | None = None, design: Array | None = None
+    ) -> Array:
+        """z; or only these rows of its cells, from these rows of the design."""
+        z = np.empty(self.structure.n_cells + self.structure.n_shared)
+        (cells, shared), W = self.structure.split(z), image[: self.first_shared].reshape(-1, self.k)
+        blocks = self._row_blocks if rows is None else [(rows, design)]
+        parallel.each(lambda block: cells.__setitem__(block[0], block[1] @ W), blocks)
+        if self.offset is not None:
+            cells[slice(None) if rows is None else rows, 0] += self.offset[
+                slice(None) if rows is None else rows
+            ]
+        shared[:] = image[self.first_shared :][: len(shared)]
+        return z
+
+    def pulled(self, on_scores: Array) -> Array:
+        """The derivative in the image of a product with z."""
+        (cells, shared), found = self.structure.split(on_scores), np.zeros(self.width)
+        if self._row_blocks:
+            parts = parallel.each(lambda block: block[1].T @ cells[block[0]], self._row_blocks)
+            found[: self.first_shared] = total(parts).ravel()
+        found[self.first_shared :][: len(shared)] = shared
+        return found
+
+    def most_violated(self, z: Array, examples: Indices) -> Best:
+        """With each one's hinge loss as its value."""
+        outputs, values = self.structure.best(z, examples, augmented=True)
+        return Best(outputs, np.maximum(values - self.structure.true_usage[examples] @ z, 0.0))
+
+    def losses(self, image: Array) -> Array:
+        """Of each example."""
+        z, structure = self.scores(image), self.structure
+        if self.kind != "crf":
+            return self.most_violated(z, np.arange(structure.n_examples)).values
+        return np.maximum(
+            structure.marginals(z, self.weight).log_totals - structure.true_usage @ z, 0.0
+        )
+
+    @cached_property
+    def _true_slope(self) -> Array:
+        return self.pulled(self.weight @ self.structure.true_usage)
+
+    def tangent(self, image: Array) -> tuple[float, Array]:
+        z, structure = self.scores(image), self.structure
+        totals, expected = structure.marginals(z, self.weight)
+        value = float(self.weight @ np.maximum(totals - structure.true_usage @ z, 0.0))
+        return value, self.pulled(expected) - self._true_slope
+
+    def usage(self) -> Usage:
+        cells, shared = self.structure.split(self.weight @ abs(self.structure.true_usage))
+        squares = (self.design * self.design).T
+        sizes = float(cells.sum()), cells.size, float(self.weight.sum()), len(self.weight)
+        return Usage(squares @ cells, squares @ np.ones(len(cells)), shared, *sizes)
+
+    def design_products(self) -> Array:
+        return dense(self.design.T @ self.design)
+
+    def largest_score(self, image: Array) -> float:
+        return float(np.abs(self.scores(image)).max())
+
+    def outscoring(self, direction: Array, columns: Indices) -> Array:
+        plain, examples = replace(self, offset=None, kind="hinge"), np.arange(len(self.weight))
+        outputs = self.structure.best(plain.scores(direction), examples, augmented=False).outputs
+        slopes = dense(plain.cuts(outputs).slopes[:, columns])
+        return slopes[slopes @ direction[columns] > 1e-6]
+
+    @cached_property
+    def _sparse_design(self) -> SparseMatrix:
+        from scipy import sparse
+
+        return sparse.csr_array(self.design)
+
+    def of_image(self, usage: SparseMatrix) -> Cuts:
+        """The same affine functions of the image that these rows are of z."""
+        from scipy import sparse
+
+        structure, k, stored = self.structure, self.k, usage.tocoo()
+        own = stored.col < structure.n_cells
+        owners, (rows, columns) = stored.row[own].astype(np.intp), np.divmod(stored.col[own], k)
+        keys, lines = np.unique(owners * k + columns, return_inverse=True)
+        values, height = stored.data[own], usage.shape[0]
+        product = (
+            sparse.csr_array((values, (lines, rows)), (len(keys), structure.shape[0]))
+            @ self._sparse_design
+        )
+        places = product.indices * np.intp(k) + np.repeat(keys % k, np.diff(product.indptr))
+        ends = product.indptr[np.searchsorted(keys, k * np.arange(height + 1))]
+        on_rows = sparse.csr_array((product.data, places, ends), (height, self.first_shared))
+        shared = stored.data[~own], (stored.row[~own], stored.col[~own] - structure.n_cells)
+        on_shared = sparse.csr_array(shared, (height, self.width - self.first_shared))
+        moved = values * (0.0 if self.offset is None else self.offset[rows])
+        return Cuts(
+            sparse.hstack([on_rows, on_shared], format="csr"),
+            np.bincount(owners, moved, height).astype(float),
+        )
+
+    def cuts(self, outputs: Outputs) -> Cuts:
+        structure, count = self.structure, len(outputs.examples)
+        usage = outputs.totals(structure.usage(outputs.parts))
+        true = structure.true_usage[outputs.examples]
+        slopes, constants = self.of_image(usage.matrix(count, true.shape[1]) - true)
+        own = self._surprises(outputs) if self.kind == "crf" else structure.cost(outputs.parts)
+        return Cuts(slopes, constants + np.bincount(outputs.owners, own * outputs.shares, count))
+
+    def _surprises(self, outputs: Outputs) -> Array:
+        """−log of each part's chance among those that compete with it. Their mean is the
+        entropy."""
+        balance: Entries = self.structure.balance(outputs.parts)
+        heads = np.empty(len(outputs.parts), np.intp)
+        heads[balance.rows[balance.values > 0]] = balance.columns[balance.values > 0]
+        rivals = np.unique(
+            outputs.owners * (heads.max(initial=0) + 1) + heads, return_inverse=True
+        )[1]
+        shares = outputs.shares + 1e-300
+        return np.log(np.bincount(rivals, shares)[rivals] / shares)

@@ -1,0 +1,57 @@
+"""Accelerated proximal gradients, for a smooth structured loss with norms that have a prox."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.families.structured.over_parts import ThroughOracle
+from convexlearn.families.structured.problem import StructuredSolution
+from convexlearn.families.structured.solvers.base import StructuredSolver
+from convexlearn.families.structured.summed import SummedProblem
+from convexlearn.features.operators import Selection
+from convexlearn.functions.curvature import Local
+from convexlearn.problem.terms import Problem, Term
+from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.native.proximal_gradient import ProximalGradient
+
+
+class _Tangents(ThroughOracle):
+    differentiable = True
+
+    def __init__(self, problem: SummedProblem) -> None:
+        self.problem = problem
+
+    def value(self, z: Array) -> float:
+        return self.local(z).value
+
+    def local(self, z: Array) -> Local:
+        return Local(*self.problem.tangent(z), self._elsewhere)
+
+
+def _as_usual(problem: SummedProblem, size: float) -> Problem:
+    weights = Selection(np.arange(problem.width), np.ones(problem.width), problem.width)
+    return Problem(
+        (Term(_Tangents(problem), weights),), problem.penalties, 1.0, size, size, lambda: None
+    )
+
+
+class Proximal(StructuredSolver):
+    name, merit = ProximalGradient.name, ProximalGradient.merit
+
+    def obstacle(self, problem: SummedProblem) -> str | None:
+        if problem.kind != "crf":
+            return "the loss is not smooth"
+        return ProximalGradient().obstacle(_as_usual(problem, 1.0))
+
+    def steps(self, problem: SummedProblem) -> list[str]:
+        return []
+
+    def solutions(
+        self, problem: SummedProblem, tolerance: float, budget: Budget
+    ) -> Iterator[StructuredSolution]:
+        usual = _as_usual(problem, problem.reference)
+        start = self.start and replace(usual.zero_solution(), w=self.start.w)
+        for solution in ProximalGradient().warmed(start).solutions(usual, 10 * tolerance, budget):
+            yield StructuredSolution(solution.w, duals=solution.duals[1:])

@@ -1,0 +1,116 @@
+"""Small graphs with loops, whose labellings are all tried. Each labelling is a part of its own,
+which calls for its items' and its edges' parts."""
+
+from functools import cached_property
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices, ends_of, runs
+from convexlearn.compiled import compiled
+from convexlearn.families.structured.structures.base import Best, Entries, Outputs, Size
+from convexlearn.families.structured.structures.pairwise import Batch, Pairwise
+
+MOST_LABELLINGS = 4096
+
+
+class Enumerated(Pairwise):
+    method = "enumeration"
+    has_marginals = True
+
+    @cached_property
+    def _whole_ends(self) -> Indices:
+        return self.n_parts + ends_of(self.k ** np.diff(self.graphs.item_ends))
+
+    def _tried(self, batch: Batch, weight: Array) -> tuple[Indices, Array, Array, Array]:
+        ends, edges = (batch.item_ends, batch.edge_ends), (batch.first, batch.second, batch.kinds)
+        return _try_all(*ends, *edges, batch.tables, batch.unary, weight)
+
+    def _best(self, batch: Batch) -> Best:
+        return self._scored(batch, self._tried(batch, np.zeros(0))[0])
+
+    def _marginals(self, batch: Batch, weight: Array) -> tuple[Array, Array, Array]:
+        return self._tried(batch, weight)[1:]
+
+    def _labelled(self, batch: Batch, y: Indices) -> Outputs:
+        usual, starts = super()._labelled(batch, y), batch.item_ends[:-1]
+        places = np.arange(len(y)) - np.repeat(starts, np.diff(batch.item_ends))
+        wholes = self._whole_ends[batch.examples] + np.add.reduceat(y * self.k**places, starts)
+        owners = np.append(usual.owners, np.arange(len(wholes)))
+        return Outputs.of(batch.examples, owners, np.append(usual.parts, wholes))
+
+    def balance(self, parts: Indices) -> Entries:
+        """One for each usual part, and then one for each example."""
+        graphs, k = self.graphs, self.k
+        usual, at = np.flatnonzero(parts < self.n_parts), np.flatnonzero(parts >= self.n_parts)
+        examples = np.searchsorted(self._whole_ends, parts[at], side="right") - 1
+        numbers = parts[at] - self._whole_ends[examples]
+
+        def members(ends: Indices) -> tuple[Indices, Indices]:
+            found, its_ends = runs(ends, examples)
+            return found, np.repeat(np.arange(len(at)), np.diff(its_ends))
+
+        def label(items: Indices, whole: Indices) -> Indices:
+            return numbers[whole] // k ** (items - graphs.item_ends[examples[whole]]) % k
+
+        (items, a), (edges, b) = members(graphs.item_ends), members(graphs.edge_ends)
+        pairs = (edges * k + label(graphs.first[edges], b)) * k + label(graphs.second[edges], b)
+        return Entries.of(
+            (usual, parts[usual], 1.0),
+            (at, self.n_parts + examples, 1.0),
+            (at[a], items * k + label(items, a), -1.0),
+            (at[b], self.n_item_parts + pairs, -1.0),
+        )
+
+    def supply(self) -> Entries:
+        examples = np.arange(self.n_examples)
+        return Entries.of((examples, self.n_parts + examples, 1.0))
+
+    def _count(self) -> int:
+        return int(self._whole_ends[-1])
+
+    def size(self) -> Size:
+        return Size(self._count(), self.n_parts + self.n_examples, super().size().log_outputs)
+
+
+@compiled
+def _try_all(
+    item_ends: Indices,
+    edge_ends: Indices,
+    first: Indices,
+    second: Indices,
+    kinds: Indices,
+    tables: Array,
+    unary: Array,
+    weight: Array,
+) -> tuple[Indices, Array, Array, Array]:
+    """The best labels, and if there are weights what `Pairwise._marginals` returns."""
+    k = unary.shape[1]
+    y, best = np.zeros(len(unary), np.intp), np.zeros(len(unary), np.intp)
+    totals, chances, counts = np.zeros(len(weight)), np.zeros(unary.shape), np.zeros(tables.shape)
+    for i in range(len(item_ends) - 1):
+        start, end = item_ends[i], item_ends[i + 1]
+        scores, top = np.zeros(k ** (end - start)), -np.inf
+        for turn in range(2 if len(weight) else 1):
+            for number in range(len(scores)):
+                if turn == 0:
+                    for t in range(start, end):
+                        scores[number] += unary[t, y[t]]
+                    for e in range(edge_ends[i], edge_ends[i + 1]):
+                        scores[number] += tables[kinds[e], y[first[e]], y[second[e]]]
+                    if scores[number] > top:
+                        top = scores[number]
+                        for t in range(start, end):
+                            best[t] = y[t]
+                else:
+                    chance = np.exp(scores[number] - totals[i])
+                    for t in range(start, end):
+                        chances[t, y[t]] += chance
+                    for e in range(edge_ends[i], edge_ends[i + 1]):
+                        counts[kinds[e], y[first[e]], y[second[e]]] += weight[i] * chance
+                for t in range(start, end):
+                    y[t] = (y[t] + 1) % k
+                    if y[t]:
+                        break
+            if len(weight) and turn == 0:
+                totals[i] = top + np.log(np.exp(scores - top).sum())
+    return best, totals, chances, counts

@@ -1,0 +1,76 @@
+"""Two labels whose edges reward agreement. The best labelling is a minimum cut (Kolmogorov and
+Zabih 2004), found by Dinic's method, and the local polytope is exact."""
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices, Mask
+from convexlearn.compiled import compiled
+from convexlearn.families.structured.structures.base import Best
+from convexlearn.families.structured.structures.pairwise import Batch, Pairwise
+
+
+class MinCut(Pairwise):
+    method = "minimum cuts"
+
+    def _best(self, batch: Batch) -> Best:
+        n, (a, b, c, d) = len(batch.unary), batch.tables[batch.kinds].reshape(-1, 4).T
+        # An edge scores a + (d − b)·y₁ + (b − a)·y₂, less (a + d − b − c) where y₁ = 1 and y₂ = 0.
+        gains = batch.unary[:, 1] - batch.unary[:, 0]
+        gains += np.bincount(batch.first, d - b, n) + np.bincount(batch.second, b - a, n)
+        tails, room = np.append(batch.first, batch.second), np.maximum(a + d - b - c, 0.0)
+        arcs = np.argsort(tails, kind="stable")
+        heads = np.append(batch.second, batch.first)[arcs]
+        twins = np.argsort(arcs)[(arcs + len(room)) % max(len(arcs), 1)]
+        ends = np.searchsorted(tails[arcs], np.arange(n + 1))
+        ones = _source_side(ends, heads, twins, np.append(room, 0 * room)[arcs], gains)
+        return self._scored(batch, ones.astype(np.intp))
+
+
+@compiled
+def _source_side(ends: Indices, heads: Indices, twins: Indices, room: Array, gains: Array) -> Mask:
+    """Flow goes from the items with a gain to those with a loss, until no path has room."""
+    n = len(gains)
+    level, queue, path = np.empty(n, np.intp), np.empty(n, np.intp), np.empty(n, np.intp)
+    while True:
+        size, reached = 0, False
+        for t in range(n):
+            level[t] = 0 if gains[t] > 0 else -1
+            if gains[t] > 0:
+                queue[size], size = t, size + 1
+        sources = size
+        for position in range(n):
+            if position == size:
+                break
+            t = queue[position]
+            reached |= gains[t] < 0
+            for arc in range(ends[t], ends[t + 1]):
+                if room[arc] > 0 and level[heads[arc]] < 0:
+                    level[heads[arc]], queue[size], size = level[t] + 1, heads[arc], size + 1
+        if not reached:
+            return level >= 0
+        following = ends[:-1].copy()
+        for source in queue[:sources]:
+            t, depth = source, 0
+            while gains[source] > 0:
+                if gains[t] < 0:
+                    flow = min(gains[source], -gains[t])
+                    for arc in path[:depth]:
+                        flow = min(flow, room[arc])
+                    for arc in path[:depth]:
+                        room[arc] -= flow
+                        room[twins[arc]] += flow
+                    gains[source] -= flow
+                    gains[t] += flow
+                    t, depth = source, 0
+                elif following[t] < ends[t + 1]:
+                    arc = following[t]
+                    if room[arc] > 0 and level[heads[arc]] == level[t] + 1:
+                        path[depth], depth, t = arc, depth + 1, heads[arc]
+                    else:
+                        following[t] += 1
+                elif depth == 0:
+                    break
+                else:
+                    depth -= 1
+                    t = heads[twins[path[depth]]]
+                    following[t] += 1

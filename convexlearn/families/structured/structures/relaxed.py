@@ -1,0 +1,122 @@
+"""Any graph, through the linear program over its local polytope, whose vertices may be fractional.
+
+Messages are passed first (Globerson and Jaakkola 2007). They change no output's score, and often
+show that one labelling is best in every item and edge. Otherwise the simplex method starts from
+them.
+"""
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices
+from convexlearn.compiled import compiled
+from convexlearn.families.structured.structures.base import Best, Outputs
+from convexlearn.families.structured.structures.pairwise import Batch, Pairwise
+from convexlearn.parallel import HIGHS_THREADS, own_highs_threads
+from convexlearn.progress import checkpoint
+
+_PASSES = 200
+_OPTIONS = {
+    "output_flag": False,
+    "presolve": "off",
+    "dual_feasibility_tolerance": 1e-10,
+    "simplex_scale_strategy": 0,
+    "simplex_dual_edge_weight_strategy": 1,
+}
+
+
+class Relaxed(Pairwise):
+    method = "the LP relaxation"
+    is_costly = True
+    caveat = (
+        "The graphs have loops, so the best labelling is replaced by its LP relaxation. The "
+        "objective and the certificate are the relaxed program's, whose loss is at least the "
+        "true one."
+    )
+
+    def _best(self, batch: Batch) -> Best:
+        k, values, found = self.k, np.empty(len(batch.examples)), []
+        for i in range(len(values)):
+            checkpoint()
+            items, edges = (slice(*ends[i : i + 2]) for ends in (batch.item_ends, batch.edge_ends))
+            first, second = batch.first[edges] - items.start, batch.second[edges] - items.start
+            unary, tables = batch.unary[items], batch.tables[batch.kinds[edges]]
+            _pass_messages(first, second, unary, tables, _PASSES)
+            y, (values[i], left) = (
+                unary.argmax(axis=1),
+                _lowered(np.append(unary, tables), len(unary), k),
+            )
+            pairs = unary.size + (np.arange(len(first)) * k + y[first]) * k + y[second]
+            used, start = np.append(np.arange(len(y)) * k + y, pairs), batch.edges[edges][:1].sum()
+            parts = np.append(
+                batch.items[items.start] * k + np.arange(unary.size),
+                self.n_item_parts + start * k * k + np.arange(tables.size),
+            )
+            shares = np.ones(len(used))
+            if left[used].sum() < 1e-13 * left.min():
+                used, shares, below = self._vertex(parts, left, len(unary))
+                values[i] += below
+            found.append((np.full(len(used), i), parts[used], shares))
+        owners, parts, shares = map(np.concatenate, zip(*found, strict=True))
+        return Best(Outputs.of(batch.examples, owners, parts, shares), values)
+
+    def _vertex(self, parts: Indices, scores: Array, n_items: int) -> tuple[Indices, Array, float]:
+        """The positions and shares of the best one's parts, and a bound on its score."""
+        import highspy
+
+        balance, highs, unit = self.balance(parts), highspy.Highs(), -float(scores.min())
+        rows, columns = np.unique(balance.columns, return_inverse=True)
+        matrix = balance._replace(columns=columns).matrix(n := len(parts), len(rows))
+        supply, stored = (
+            np.where(rows < self.graphs.n_items, 1.0, 0.0),
+            (matrix.indptr, matrix.indices, matrix.data),
+        )
+        for name, value in _OPTIONS.items():
+            highs.setOptionValue(name, value)
+        highs.addRows(len(rows), supply, supply, 0, np.zeros(len(rows), np.int32), [], [])
+        highs.addCols(n, -scores / unit, np.zeros(n), np.ones(n), matrix.nnz, *stored)
+        highs.setOptionValue("threads", HIGHS_THREADS)
+        with own_highs_threads():
+            highs.run()
+        found = highs.getSolution()
+        u, prices = np.array(found.col_value), -unit * np.array(found.row_dual)
+        used = np.flatnonzero(u > 1e-13)
+        # Any prices give a bound, since each item's and each edge's shares add up to one.
+        return (
+            used,
+            u[used],
+            supply @ prices + _lowered(scores - matrix @ prices, n_items, self.k)[0],
+        )
+
+
+def _lowered(scores: Array, n_items: int, k: int) -> tuple[float, Array]:
+    """The sum of each item's and each edge's highest score, and the scores less those."""
+    tables = scores[: n_items * k].reshape(-1, k), scores[n_items * k :].reshape(-1, k * k)
+    tops = np.concatenate([table.max(axis=1) for table in tables])
+    return float(tops.sum()), scores - np.repeat(
+        tops, np.where(np.arange(len(tops)) < n_items, k, k * k)
+    )
+
+
+@compiled
+def _pass_messages(
+    first: Indices, second: Indices, unary: Array, tables: Array, passes: int
+) -> None:
+    """Each edge in turn gathers its items' scores, and gives each of them half of its maxima."""
+    k = unary.shape[1]
+    rows, columns = np.empty(k), np.empty(k)
+    for _ in range(passes):
+        moved = 0.0
+        for e in range(len(first)):
+            a, b, table = unary[first[e]], unary[second[e]], tables[e]
+            rows[:], columns[:] = -np.inf, -np.inf
+            for j in range(k):
+                for c in range(k):
+                    x = table[j, c] = table[j, c] + a[j] + b[c]
+                    rows[j], columns[c] = max(rows[j], x / 2), max(columns[c], x / 2)
+            moved += a.max() + b.max() - 2 * rows.max()
+            for j in range(k):
+                a[j], b[j] = rows[j], columns[j]
+                for c in range(k):
+                    table[j, c] -= rows[j] + columns[c]
+        if abs(moved) < 1e-14 * np.abs(unary).max():
+            return

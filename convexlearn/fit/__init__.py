@@ -1,1 +1,0 @@
-"""From a spec and its data to a certified model: compile, plan, search, diagnose."""

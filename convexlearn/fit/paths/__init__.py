@@ -1,1 +1,0 @@
-"""One task at many strengths of a regularizer."""

@@ -1,1 +1,0 @@
-"""Choosing solvers for a problem, running them, and keeping the best that is certified."""

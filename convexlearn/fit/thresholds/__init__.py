@@ -1,1 +1,0 @@
-"""The largest strength worth trying for a regularizer, where a path begins."""

@@ -1,0 +1,196 @@
+"""A regularization path: one task at falling strengths, each fit starting from the one before."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices
+from convexlearn.compiler.inputs.examples import Given
+from convexlearn.compiler.outcome import Outcome
+from convexlearn.compiler.records import Fitter, record_of, solving
+from convexlearn.compiler.task import Task
+from convexlearn.errors import SpecError
+from convexlearn.evaluation.measures import measured
+from convexlearn.families.compiling import compile_task
+from convexlearn.families.kernel.problem import KernelProblem
+from convexlearn.families.linear.family import with_identification
+from convexlearn.families.linear.lambda_max import largest_strength
+from convexlearn.families.linear.strengths import Restater, with_strength
+from convexlearn.families.linear.threshold import Largest
+from convexlearn.memory import shortage
+from convexlearn.model.record import Record
+from convexlearn.model.result import Status
+from convexlearn.problem.terms import Problem
+from convexlearn.progress import Progress
+from convexlearn.solvers.budget import Budget
+from convexlearn.spec.spec import Spec, error_in, require_settled
+from convexlearn.spec.tuning import choices_of, settled
+from convexlearn.tuning.scales import scales_of
+from convexlearn.tuning.strengths import Grid
+
+# Metrics take one matrix product for as many points as have about this many scores in all.
+_SCORES_AT_ONCE = 4_000_000
+
+
+class Point(NamedTuple):
+    # At this point's strength.
+    task: Task
+    outcome: Outcome
+    seconds: float
+
+
+def points(
+    task: Task, index: int, strengths: Sequence[float], budget: Budget, start: Any = None
+) -> Iterator[Point]:
+    """The fits at these positive strengths of one regularizer, until the budget is spent. Use it
+    within `solving`. `start` is the state that the first begins at."""
+    restater, fitter = Restater(task, index), Fitter(budget, warm=len(strengths) > 1)
+    for strength in strengths:
+        started = time.perf_counter()
+        restated = restater.at(strength)
+        outcome = fitter.outcome(restated, start)
+        start = outcome.state if math.isfinite(outcome.certificate.objective) else None
+        yield Point(restated, outcome, time.perf_counter() - started)
+        if budget.spent:
+            return
+
+
+def _check(spec: Spec, grid: Grid) -> None:
+    if spec.outputs.type == "clusters":
+        message = "Clusters have no strength for a path to vary. Use `solve` at each `count`."
+        raise error_in(spec, message, "outputs", "type")
+    grid.check(spec)
+
+
+def compile_for_path(spec: Spec, given: Given, grid: Grid) -> Task:
+    """At a strength that is positive, and on the path if that is known."""
+    _check(spec, grid)
+    if (key := ("regularizer", grid.index, "strength")) in (choices := choices_of(spec)):
+        spec = settled(spec, {key: 1.0}) if len(choices) == 1 else spec
+    own = spec.regularizer[grid.index].strength or 1.0
+    first = own if grid.strengths is None else grid.strengths[0]
+    return compile_task(with_strength(spec, grid.index, first), given)
+
+
+class Traced(NamedTuple):
+    strengths: list[float]
+    records: list[Record]
+    # Each once, for the whole path.
+    warnings: list[str]
+    # The worst of its points', and "limit" if some are missing.
+    status: Status
+
+
+def trace(
+    task: Task,
+    grid: Grid,
+    listener: Callable[[Progress], None] | None = None,
+    keep_after: float = 0.0,
+    on_point: Callable[[int, int], None] | None = None,
+) -> Traced:
+    """`on_point` hears how many points are done, and of how many."""
+    _check(task.spec, grid)
+    require_settled(task.spec, "A path")
+    if not task.spec.regularizer[grid.index].strength:
+        message = "It was compiled at strength zero, which leaves it out. Give it any other."
+        raise error_in(task.spec, message, "regularizer", grid.index)
+    _require_room(task, grid.count if grid.strengths is None else len(grid.strengths))
+    budget, records = Budget(task.spec.solve.time_limit, listener), list[Record]()
+    products: list[Array | None] = []
+    with solving(task, budget, keep_after):
+        strengths, start = grid.strengths, None
+        if strengths is None:
+            largest = largest_strength(task, grid.index, budget)
+            strengths = grid.below(largest.strength, _default_ratio(task, grid.index, largest))
+            start = largest.start
+        for its_task, outcome, seconds in points(task, grid.index, strengths, budget, start):
+            # The weakest penalty leaves the most undetermined, and the check is not cheap.
+            if len(records) + 1 == len(strengths):
+                outcome = with_identification(its_task, outcome)
+            records.append(record_of(its_task, outcome, budget, seconds))
+            products.append(outcome.products)
+            if on_point is not None:
+                on_point(len(records), len(strengths))
+        records = list(_measured(task, records, products))
+    cause = []
+    if len(records) < len(strengths):
+        stop = "Interrupted" if budget.interrupted else "Stopped at the time limit"
+        cause = [f"{stop}: the path has {len(records):,} of its {len(strengths):,} points."]
+    seen = {record.result.status for record in records}
+    status: Status = "inaccurate" if "inaccurate" in seen else "optimal"
+    status = "limit" if cause or "limit" in seen else status
+    strengths = strengths[: len(records)]
+    if task.spec.uncertainty is not None:
+        cause.append("A path's models have no `uncertainty`. For that, solve at one strength.")
+    return Traced(strengths, records, _warnings(strengths, records) + cause, status)
+
+
+def _require_room(task: Task, count: int) -> None:
+    """Refuse a path whose points, each with its coefficients and duals, would not fit in memory."""
+    if not isinstance(task.posed, Problem | KernelProblem):
+        return
+    n_scores = task.samples["train"].y.size
+    # A kernel's point has a coefficient and a product for each score.
+    width = task.posed.width if isinstance(task.posed, Problem) else n_scores
+    if lack := shortage(task.bytes_for_outputs() + 8.0 * count * (n_scores + 2 * width)):
+        raise SpecError(f"A path of {count:,} points would take {lack}. Ask for fewer points.")
+
+
+def _default_ratio(task: Task, index: int, largest: Largest) -> float:
+    """Return the last strength over the first: the usual one, unless the units call for less."""
+    spread = scales_of(task, index, largest.vanishes).spread
+    return min(usual_ratio(task, largest), (1e-2 if largest.vanishes else 1e-6) / spread)
+
+
+def usual_ratio(task: Task, largest: Largest) -> float:
+    """Return the last strength over the first, for data whose scales are alike."""
+    if not largest.vanishes:
+        return 1e-8
+    # Rows that workers hold are within a `Bespoke`.
+    posed = getattr(task.posed, "problem", None) if task.parts else task.posed
+    is_tall = isinstance(posed, Problem) and posed.n_rows >= posed.width
+    return 1e-4 if is_tall else 1e-2
+
+
+def _measured(task: Task, records: list[Record], products: list[Array | None]) -> Iterator[Record]:
+    if not isinstance(task.posed, Problem) or task.head.kind == "matrix":
+        for record, known in zip(records, products, strict=True):
+            yield measured(task, record, {"train": known})
+        return
+    k, used = task.head.n_outputs, np.zeros(len(task.features.names), bool)
+    coefs = [record.dense_coef().reshape(len(used), k) for record in records]
+    for coef in coefs:
+        used |= coef[:, 0] != 0 if k == 1 else coef.any(axis=1)
+    matrices = {name: rows.inputs.matrix for name, rows in task.samples.items()}
+    columns: Indices | slice = slice(None)
+    if 3 * used.sum() < len(used) and all(hasattr(each, "shape") for each in matrices.values()):
+        columns = np.flatnonzero(used)
+        matrices = {name: matrix[:, columns] for name, matrix in matrices.items()}
+    n = sum(len(rows.y) for rows in task.samples.values())
+    step = max(_SCORES_AT_ONCE // (max(n, len(coefs[0][columns])) * k), 1)
+    for first in range(0, len(records), step):
+        lines = np.vstack([coef[columns].T for coef in coefs[first : first + step]])
+        found = {name: np.asfortranarray(matrix @ lines.T) for name, matrix in matrices.items()}
+        for j, record in enumerate(records[first : first + step]):
+            own = {name: each[:, j * k : (j + 1) * k] for name, each in found.items()}
+            yield measured(task, record, own)
+
+
+def _warnings(strengths: list[float], records: list[Record]) -> list[str]:
+    """Those that all points share, and then those of the first point of each status that has
+    more to say. They differ from point to point only in their figures."""
+    results = [record.result for record in records]
+    common = [each for each in results[0].warnings if all(each in r.warnings for r in results)]
+    found = list(common)
+    for status in ("optimal", "inaccurate", "limit"):
+        pairs = zip(strengths, results, strict=True)
+        alike = [(s, r) for s, r in pairs if r.status == status and len(r.warnings) > len(common)]
+        if alike:
+            strength, result = alike[0]
+            more = f" and {len(alike) - 1:,} more" * (len(alike) > 1)
+            own = (each for each in result.warnings if each not in common)
+            found += [f"At strength {strength:.4g}{more}: {each}" for each in own]
+    return found

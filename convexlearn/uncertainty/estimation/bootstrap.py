@@ -1,0 +1,278 @@
+"""`bootstrap`: refits on resampled rows. Features and tuned parameters stay as they were fitted.
+
+Where few rows or groups inform a coefficient, plain percentiles are too narrow. Three things mend
+that: the percentiles are widened by Student's t, rows that a resample leaves out keep a trace of
+their weight, and the refits of a smooth loss with no penalty get the variance that they lack beside
+the bias-reduced sandwich.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.compiler.formulation import Sample, formulate
+from convexlearn.compiler.outcome import verdict
+from convexlearn.compiler.records import Fitter
+from convexlearn.compiler.task import Task
+from convexlearn.errors import DataError, InfeasibleError, UnboundedError, listing
+from convexlearn.families.kernel.formulation import pose_kernel
+from convexlearn.families.kernel.problem import KernelProblem
+from convexlearn.in_fold import in_a_fold
+from convexlearn.model.machine import Machine
+from convexlearn.model.record import Record
+from convexlearn.model.scoring import Inputs, scores_of
+from convexlearn.problem.custom import has_custom
+from convexlearn.solvers.budget import Budget
+from convexlearn.spec.uncertainty import Bootstrap
+from convexlearn.uncertainty.estimation.bias_reduction import Sandwich, bias_reduced, symmetric_root
+from convexlearn.uncertainty.estimation.finding import Finding, refusal, training_scores
+from convexlearn.uncertainty.estimation.landscape import (
+    MOST_COEFFICIENTS,
+    inverse_root,
+    landscape_of,
+    on_all_rows,
+)
+from convexlearn.uncertainty.estimation.linearisation import Linearisation, linearised
+from convexlearn.uncertainty.estimation.scatter import observed_outcomes
+from convexlearn.uncertainty.estimation.standard_errors import sandwich_factor
+from convexlearn.uncertainty.estimation.weighting import copies_of, counts_of
+from convexlearn.uncertainty.estimation.withholding import is_regularized, withheld
+from convexlearn.uncertainty.prediction.belief import quietly, scores_in_a_row
+from convexlearn.uncertainty.prediction.distribution import Distribution
+from convexlearn.uncertainty.prediction.figures import Uncertainty
+from convexlearn.uncertainty.prediction.spread import Basis, Draws, parameters_of
+
+_LEAST_FITS = 10
+# Below this leverage, a resample loses all the rows of a direction less than once in 20,000.
+_HIGH_LEVERAGE = 0.1
+# The share of its weight that a left-out row then keeps, to settle what the others do not.
+_TRACE = 1e-3
+
+
+class _Design(NamedTuple):
+    """What the rows' features and weights say about how well the fit is known."""
+
+    linear: Linearisation
+    sandwich: Sandwich
+
+    @property
+    def is_fragile(self) -> bool:
+        return self.sandwich.highest_leverage > _HIGH_LEVERAGE
+
+
+def _design_of(task: Task, record: Record) -> _Design | None:
+    """Return None where the features are not written out, or a penalty settles much of the fit."""
+    if task.kernel is not None or has_custom(problem := task.problem):
+        return None
+    if problem.width > MOST_COEFFICIENTS or not task.spec.loss.sums_over_rows:
+        return None
+    linear = linearised(landscape_of(task, record))
+    rank = linear.rank / scores_in_a_row(record)
+    is_penalised = is_regularized(task)
+    if not 0 < rank <= (copies_of(task).sum() / 2 if is_penalised else copies_of(task).sum() - 1):
+        return None
+    return _Design(linear, bias_reduced(linear))
+
+
+def _freedom_of_units(task: Task) -> float:
+    """Return the effective number of rows or groups, less one."""
+    if (groups := task.training.groups) is None:
+        return max(float(counts_of(task).sum()) - 1, 1.0)
+    shares = np.bincount(groups.levels().codes, task.training.weight / task.training.weight.sum())
+    return max(1 / float(shares @ shares) - 1, 1.0)
+
+
+def _lacking(design: _Design, moves: Array, random: np.random.Generator) -> Array | None:
+    """Return Gaussian moves that bring these up to the sandwich's variance, if there is one."""
+    land = design.linear.land
+    if land.problem.penalties or not land.problem.loss.has_gradient:
+        return None
+    bread, flat = inverse_root(land, land.information(False))
+    if flat.shape[1] > land.problem.width - design.linear.rank:
+        return None
+    factor = sandwich_factor(design.linear, design.sandwich, bread)
+    basis = land.parameters(design.linear.root.T)
+    scale = np.linalg.norm(basis, axis=0) + 1e-300
+    whitening = np.linalg.pinv(basis / scale) / scale[:, None]
+    wanted, drawn = factor @ whitening, (moves - moves.mean(axis=0)) @ whitening
+    root = symmetric_root(wanted.T @ wanted - drawn.T @ drawn / (len(drawn) - 1))
+    return random.normal(size=drawn.shape) @ root @ basis
+
+
+def _resampled(task: Task, random: np.random.Generator) -> Array:
+    """Return the factor on each row's weight. Every task keeps its number of rows.
+
+    One group fewer is drawn than there are, which makes the variance of a mean unbiased (Rao and
+    Wu 1988).
+    """
+    counts, groups = copies_of(task), task.training.groups
+    if groups is not None:
+        codes = groups.levels().codes
+        size = int(codes.max()) + 1
+        times = np.bincount(random.integers(size, size=size - 1), minlength=size)[codes]
+        scale = size / (size - 1) if task.spec.loss.sums_over_rows else 1.0
+        return np.asarray(times * scale, float)
+    output, factors = task.samples["train"].inputs.output, np.empty(len(counts))
+    for rows in [slice(None)] if output is None else (output == c for c in np.unique(output)):
+        own = counts[rows]
+        factors[rows] = random.multinomial(max(round(own.sum()), 1), own / own.sum()) / own
+    return factors
+
+
+def _on_rows(task: Task, factors: Array) -> Task:
+    """Rows repeat only where the loss takes no weights."""
+    (matrix, output), y, weight, offset = task.samples["train"]
+    if task.spec.loss.sums_over_rows:
+        rows, weight = np.flatnonzero(factors), weight * factors
+    else:
+        rows = np.repeat(np.arange(len(factors)), factors.astype(np.intp))
+    output = None if output is None else output[rows]
+    has_gap = np.isnan(y[rows]).all(axis=0).any()
+    if has_gap or (output is not None and len(np.unique(output)) < task.head.n_outputs):
+        raise DataError("An output is left with no rows.")
+    inputs = Inputs(matrix[rows] if task.kernel is None else matrix.take(rows), output)
+    sample = Sample(inputs, y[rows], weight[rows], offset[rows] if np.ndim(offset) else offset)  # type: ignore[index]
+    examples = task.training.take(rows)
+    examples = replace(examples, table=quietly(examples.table), weight=sample.weight)
+    task = replace(task, training=examples, samples={"train": sample})
+    if task.kernel is None:
+        posed, coordinates = formulate(task.spec, task.head, sample, task.features, examples.table)
+        return replace(task, posed=posed, coordinates=coordinates)
+    problem, _, kept_space = pose_kernel(task.spec, task.kernel, task.head, sample, examples.table)
+    coordinates = problem.skeleton.coordinates
+    return replace(task, posed=problem, coordinates=coordinates, kept_space=kept_space)
+
+
+class _Refits:
+    def __init__(self, task: Task, record: Record, budget: Budget, trace: float) -> None:
+        self.trace = trace
+        self.task, self.budget, self.rows = task, budget, task.samples["train"]
+        self.lines: list[Array] = []
+        self.failures: list[str] = []
+        self.design, self.centre = self.rows.inputs.matrix, parameters_of(record)
+        # The columns without a penalty that were constant in some resample.
+        self.emptied: set[int] = set()
+        # Each row's scores, summed over the fits that left it out.
+        self.sums, self.times = np.zeros(self.rows.y.shape), np.zeros(len(self.rows.y))
+        if isinstance(task.posed, KernelProblem):
+            self.design = task.posed.gram
+            self.centre = np.append(record.intercept, on_all_rows(task, record))
+
+    def add(self, factors: Array) -> None:
+        whole, k = self.task, self.task.head.n_outputs
+        try:
+            with in_a_fold(), self.budget.nested():
+                task = _on_rows(whole, np.maximum(factors, self.trace))
+                outcome = Fitter(self.budget).outcome(task)
+        except (DataError, InfeasibleError, UnboundedError) as error:
+            self.failures.append(str(error))
+            return
+        if (status := verdict(outcome, whole.spec.solve, self.budget))[0] != "optimal":
+            self.failures += status[1][:1] * (not self.budget.spent)
+            return
+        coef = np.asarray(outcome.coef)
+        if outcome.machine is not None:
+            coef = np.zeros((len(factors), k))
+            places = np.searchsorted(self.rows.inputs.matrix.rows, outcome.machine.support.rows)
+            np.add.at(coef, places, np.reshape(outcome.coef, (-1, k)))
+            coef = coef[:, 0] if whole.head.kind == "single" else coef
+        else:
+            norms = sum(block.operator.column_norms for block in task.problem.blocks)
+            self.emptied.update(np.flatnonzero(task.problem.free_columns & (norms == 0)).tolist())
+        self.lines.append(np.append(outcome.intercept, coef))
+        inputs, left = self.rows.inputs._replace(matrix=self.design), factors == 0
+        scores = scores_of(whole.head, inputs, coef, outcome.intercept, self.rows.offset)
+        self.sums[left] += scores[left]
+        self.times += left
+
+    def held_out_scores(self, record: Record) -> Array:
+        """The fit's own, on a row that every resample had."""
+        own = record.scores_at(self.rows.inputs, self.rows.offset)
+        return np.where(self.times > 0, self.sums.T / self.times, own.T).T
+
+    def warnings(self) -> list[str]:
+        found = []
+        if self.failures:
+            found.append(
+                f"{len(self.failures):,} resample(s) could not be fitted and are left out, so the "
+                f"intervals may be too narrow. The first: {self.failures[0]}"
+            )
+        if self.emptied:
+            names = listing(self.task.names_of(np.array(sorted(self.emptied))))
+            found.append(
+                f"In some resamples {names} did not vary, and got the coefficient zero. Their "
+                "intervals are not to be trusted. Merge rare levels, or add a regularizer."
+            )
+        return found
+
+
+def _lone_unit_warnings(design: _Design) -> list[str]:
+    """A regularizer that lets a coefficient go when its one row is left out does show it vary."""
+    if is_regularized(design.linear.land.task):
+        return []
+    unit = "group" if design.linear.has_groups else "row"
+    return [
+        f"One {unit} alone sets some coefficients, so resampling cannot show how they vary. Merge "
+        "rare levels, or use a smooth loss with no constraints."
+    ]
+
+
+def bootstrap(task: Task, record: Record, figures: Uncertainty, budget: Budget) -> Finding | None:
+    method, groups, basis = task.spec.uncertainty, task.training.groups, None
+    assert isinstance(method, Bootstrap)
+    if (copies_of(task).sum() if groups is None else len(groups.levels().values)) < 2:
+        raise refusal(task, "One row, or one group, cannot be resampled. Give more.")
+    design = _design_of(task, record)
+    is_fragile = design is not None and design.is_fragile
+    has_trace = is_fragile and not task.problem.loss.is_constraint
+    refits = _Refits(task, record, budget, _TRACE if has_trace else 0.0)
+    random = np.random.default_rng([task.spec.seed, 3])
+    if (needed := 32e-9 * method.resamples * len(refits.centre)) > task.spec.solve.memory:
+        message = f"They would take {needed:,.3g} GB. Use fewer, or raise `solve.memory`."
+        raise refusal(task, message, "resamples")
+    budget.begin("bootstrap")
+    while len(refits.lines) + len(refits.failures) < method.resamples and not budget.spent:
+        refits.add(_resampled(task, random))
+        budget.report(None)
+        if len(refits.failures) > max(len(refits.lines), _LEAST_FITS - 1):
+            raise refusal(
+                task,
+                "Most resamples cannot be fitted. Add a regularizer, or use `conformal`. The "
+                f"first: {refits.failures[0]}",
+            )
+    if len(refits.lines) < _LEAST_FITS:
+        return None
+    if (own := record.machine) is not None:
+        points = task.samples["train"].inputs.matrix
+        basis = Basis(Machine.of(own.kernel, points, np.arange(len(points)), None, np.zeros(0)))
+    moves = np.array(refits.lines) - refits.centre
+    lacking = _lacking(design, moves, random) if design and is_fragile else None
+    freedom = (
+        np.array([_freedom_of_units(task)]) if design is None else design.sandwich.model.freedom
+    )
+    if design is None or lacking is None:
+        outcomes = observed_outcomes(task, refits.held_out_scores(record), np.ones(1), freedom)
+    else:
+        moves += lacking
+        stretch = design.sandwich.model.stretch
+        outcomes = observed_outcomes(task, training_scores(task, record), stretch, freedom)
+    by_score = np.resize(freedom, scores_in_a_row(record)).tolist()
+    draws = Draws.of(record, refits.centre, moves, 1, basis)
+    draws = replace(draws, freedom=by_score if design is None else design.sandwich.freedom)
+    biased = withheld(task, record, design)
+    draws = replace(draws, unbounded=tuple(biased.places))
+    warnings = refits.warnings() + biased.warnings
+    if design and lacking is None and design.sandwich.has_lone_unit:
+        warnings += _lone_unit_warnings(design)
+    notes = [f"Percentiles of refits on resampled {'rows' if groups is None else 'groups'}."]
+    if is_regularized(task):
+        notes.append("They show how the fit varies, and not the regularizer's bias.")
+    if lacking is not None:
+        notes.append("Few of those inform some coefficients, so the refits are spread out further.")
+    if outcomes.laws:
+        notes.append("New outcomes are taken to scatter as the residuals do.")
+    figures = replace(figures, resamples=len(refits.lines), notes=notes)
+    is_complete = len(refits.lines) + len(refits.failures) == method.resamples
+    return Finding(Distribution(draws, outcomes), figures, warnings, is_complete)

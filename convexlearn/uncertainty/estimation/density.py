@@ -1,0 +1,163 @@
+"""The posterior ∝ exp(−objective/noise) within the constraints, as the sampler needs it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from convexlearn.arrays import Array, dense, total
+from convexlearn.functions.base import Function
+from convexlearn.functions.of_norm import OfNorm
+from convexlearn.functions.piecewise import Piecewise, as_quadratic
+from convexlearn.functions.smooth import CurveSum
+from convexlearn.problem.hessian import gram_of
+from convexlearn.problem.terms import Term
+from convexlearn.uncertainty.estimation.gaussian import undetermined
+from convexlearn.uncertainty.estimation.landscape import (
+    Landscape,
+    entry_outputs,
+    inverse_root,
+    is_equation,
+)
+
+# The envelope that stands in for a subgradient is this many times as curved as the posterior.
+_SHARP = 1e4
+
+
+def separates_outputs(land: Landscape) -> bool:
+    """Whether each output is a problem of its own, which may have its own noise."""
+    return all(isinstance(term.function, Piecewise | CurveSum) for term in land.problem.terms)
+
+
+def _tempered(land: Landscape, term: Term, temperatures: Array) -> tuple[Function, float]:
+    """The function and a factor, whose product is its share of the negative log density."""
+    function = term.function
+    if np.ptp(temperatures) == 0:
+        return function, 1 / float(temperatures[0])
+    factors = 1 / temperatures[entry_outputs(term.operator, land.outputs)]
+    if isinstance(function, CurveSum):
+        return CurveSum(function.curve, function.y, function.weight * factors), 1.0
+    assert isinstance(function, Piecewise)
+    return Piecewise(*function.pieces, weight=factors), 1.0
+
+
+def _slope(function: Function, stiffness: float) -> Callable[[Array], Array]:
+    """Any rule that depends on the point alone leaves the sampler exact."""
+    if isinstance(function, CurveSum):
+        return lambda z: function.derivatives(z)[0]
+    if isinstance(function, Piecewise) and not function.smooth:
+        pieces = [(p, p.sign * p.lower, p.sign * p.upper) for p in function.pieces]
+        return lambda z: total(np.where(p.residual(z) > 0, high, low) for p, low, high in pieces)
+    if function.has_gradient:
+        return lambda z: function.local(z).slope
+    return lambda z: function.envelope(z, stiffness).slope
+
+
+def _bend(function: Function, factor: float, z: Array) -> Array:
+    """A diagonal curvature that makes a Gaussian about as wide as this prior is near z."""
+    if isinstance(function, OfNorm) and function.outer.smooth:
+        return np.full(len(z), factor * function.outer.largest_curvature)
+    if function.smooth:
+        return factor * function.derivatives(z)[1]
+    rate = factor * np.asarray(function.dual_box()[1])
+    return rate / (np.abs(z) + 2 / rate)
+
+
+class Density:
+    """Over changes d of the mode. Linear inequalities are `walls`·d ≤ `room`."""
+
+    def __init__(self, land: Landscape, temperatures: Array, of_loss: Array) -> None:
+        self.mode, width = land.mode, land.problem.width
+        self.linear, self.square = np.zeros(width), np.zeros((width, width))
+        self.curved: list[tuple[Term, Function, float, Callable[[Array], Array]]] = []
+        self.balls: list[Term] = []
+        cold = 1 / np.sqrt(temperatures[land.outputs])
+        curvature = of_loss * cold * cold[:, None]
+        # The curvature of a Gaussian that is about as wide as the prior.
+        self.prior = np.zeros((width, width))
+        costs = [term for term in land.problem.terms if not term.function.is_constraint]
+        for term in costs:
+            (function, factor), z = _tempered(land, term, temperatures), term.at(land.mode)
+            if term not in land.problem.blocks:
+                bend = term.operator.gram(_bend(function, factor, z))
+                curvature = curvature + bend
+                self.prior += bend
+            if as_quadratic(function) is not None:
+                local = function.local(z)
+                self.linear += factor * term.operator.adjoint(local.slope)
+                self.square += factor * gram_of(term.operator, local.curvature())
+            else:
+                size = curvature.diagonal().max() / np.mean(term.operator.row_norms**2)
+                self.curved.append(
+                    (term, function, factor, _slope(function, _SHARP * size / factor))
+                )
+        self.root = self._confine(land, curvature, cold**2)
+
+    def _confine(self, land: Landscape, curvature: Array, coldness: Array) -> Array:
+        """Refuse an improper posterior. Returns R, with RR′ a first guess at its covariance: a
+        constraint that presses with the force α leaves a layer 1/α thick."""
+        walls, room, pressing = [np.zeros((0, len(self.mode)))], [np.zeros(0)], 0 * curvature
+        for term, alpha in zip(land.problem.penalties, land.duals, strict=True):
+            function, operator = term.function, term.operator
+            if not function.is_constraint or is_equation(term):
+                continue
+            if isinstance(function, Piecewise):
+                rows = dense(operator.to_sparse())
+                walls += [(rows.T * p.sign).T for p in function.pieces]
+                room += [-p.residual(term.at(self.mode)) for p in function.pieces]
+                loose = 1 / (100 * land.problem.score_unit * operator.row_norms)
+                pressing += operator.gram(alpha**2) * coldness * coldness[:, None]
+                pressing += operator.gram(loose**2)
+            else:
+                self.balls.append(term)
+                curvature = curvature + operator.gram(operator.shape[0] / term.size**2)
+                pressing += np.outer(*[operator.adjoint(alpha) * coldness] * 2)
+        self.walls, self.room = np.vstack(walls), np.maximum(np.concatenate(room), 0.0)
+        root, flat = inverse_root(land, curvature)
+        if flat.size and _escapes(self.walls @ flat):
+            raise undetermined(land, flat, "the posterior is improper")
+        root = inverse_root(land, curvature + pressing)[0] if pressing.any() else root
+        # An equation may settle an inequality too.
+        sizes = np.linalg.norm(self.walls @ root, axis=1)
+        is_met = sizes > 1e-12 * np.linalg.norm(self.walls, axis=1) * np.abs(root).max(initial=0.0)
+        self.walls, self.room = self.walls[is_met], self.room[is_met]
+        return root
+
+    @property
+    def is_confined(self) -> bool:
+        return bool(self.balls or len(self.walls))
+
+    def value(self, d: Array) -> float:
+        v = self.mode + d
+        found = float(d @ (self.linear + self.square @ d / 2))
+        return found + sum(factor * f.value(term.at(v)) for term, f, factor, _ in self.curved)
+
+    def gradient(self, d: Array) -> Array:
+        found, v = self.linear + self.square @ d, self.mode + d
+        for term, _, factor, slope in self.curved:
+            found += factor * term.operator.adjoint(slope(term.at(v)))
+        return found
+
+    def outward(self, d: Array) -> Array | None:
+        """Outside a norm ball, the direction that leads further out."""
+        for term in self.balls:
+            if term.function.excess(z := term.at(self.mode + d)).max() > 0:
+                return term.operator.adjoint(term.function.envelope(z, 1.0).slope)
+        return None
+
+    def inward(self) -> Array:
+        """A change that takes the balls' coefficients to zero."""
+        seen = total([0 * self.mode, *(term.operator.column_norms for term in self.balls)])
+        return -self.mode * (seen > 0)
+
+
+def _escapes(rates: Array) -> bool:
+    """Whether some combination of the columns has no entry above zero."""
+    rates = rates[np.abs(rates).max(axis=1) > 1e-9 * np.abs(rates).max(initial=0.0)]
+    if len(rates) <= rates.shape[1] or np.linalg.matrix_rank(rates) < rates.shape[1]:
+        return True
+    from scipy.optimize import linprog
+
+    rates = rates / np.linalg.norm(rates, axis=1, keepdims=True)
+    limits = np.repeat([0.0, 1.0], len(rates))
+    found = linprog(rates.sum(axis=0), np.vstack([rates, -rates]), limits, bounds=(None, None))
+    return bool(found.status != 0 or found.fun < -0.5)

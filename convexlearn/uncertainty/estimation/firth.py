@@ -1,0 +1,169 @@
+"""Firth's estimate, on which intervals are centred where the fit of a GLM is biased.
+
+With H the information, v a score's variance, c its curvature and μ its mean, the fit is off by
+−H⁻¹A to first order, where A = ½ Σ c·v·(μ″/μ′)·x over the rows (Cordeiro and McCullagh 1991).
+Firth's estimate (1993) is where the loss's gradient equals A. Unlike one step of correction, it
+does not overshoot where features are many. Here v follows the covariance in use, so that weights,
+groups and overdispersion count.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from convexlearn.arrays import Array, row_squares, total
+from convexlearn.losses.families import Gaussian
+from convexlearn.solvers.budget import Budget
+from convexlearn.uncertainty.estimation.finding import refusal
+from convexlearn.uncertainty.estimation.landscape import Landscape
+from convexlearn.uncertainty.estimation.linearisation import (
+    Linearisation,
+    derivatives_of,
+    linearised,
+)
+from convexlearn.uncertainty.estimation.weighting import family_of
+from convexlearn.uncertainty.prediction.spread import in_own_units
+
+# A bias of this many standard errors takes the coverage of a 90% interval to 88%.
+NEGLIGIBLE_BIAS = 1 / 3
+# With so few coefficients, the standard errors grow with the bias and the intervals still cover.
+_FEW_COEFFICIENTS = 6
+# The iteration ends at a step of this many standard errors.
+_TOLERANCE = 0.02
+_MOST_STEPS = 200
+# With fewer rows for each coefficient, a gamma's residuals understate its variance.
+_GAMMA_ROWS = 5
+_DIFFERENCE = 1e-3
+
+
+def can_be_biased(land: Landscape) -> bool:
+    """Return whether the loss is a smooth one that inflates the fit where features are many."""
+    loss, family = land.task.spec.loss, land.task.spec.loss.family()
+    if not land.problem.loss.has_gradient or isinstance(family, Gaussian):
+        return False
+    return is_glm(land) or loss.classifies
+
+
+def is_glm(land: Landscape) -> bool:
+    family = land.task.spec.loss.family()
+    return family is not None and family.is_exponential
+
+
+def dispersions_of(linear: Linearisation, covariance: Array) -> Array:
+    """Return each score's variance over that which H⁻¹ gives it. `covariance` is whitened."""
+    batches = map(linear.whitened, linear.batches())
+    variances = np.concatenate([np.sum((each @ covariance) * each, axis=1) for each in batches])
+    return np.maximum(variances, 0.0) / (linear.leverages + 1e-300)
+
+
+def _curvature_slopes(linear: Linearisation, step: float) -> Array:
+    """Return the derivative of each entry's log curvature along its score."""
+    land = linear.land
+
+    def curvature(change: float) -> Array:
+        blocks, design = land.problem.blocks, land.problem.per_output
+        found = []
+        for block in blocks:
+            local = block.function.local(block.at(land.mode) + change)
+            found.append(np.broadcast_to(vars(local.curvature())["diagonal"], local.slope.shape))
+        values = np.concatenate(found)
+        by_output = values[None] if design is None else design.on_scores(values)
+        return by_output[linear.outputs, linear.rows]
+
+    return (curvature(step) - curvature(-step)) / (2 * step * linear.loading**2)
+
+
+def _adjustments(linear: Linearisation, dispersions: Array) -> Array:
+    """Return each entry's part of A, whitened as its residual is."""
+    variances = dispersions * linear.leverages
+    if linear.probabilities is not None:
+        # Whitened features are centred over the classes, which supplies the softmax's other term.
+        return variances / (2 * linear.loading)
+    if is_glm(linear.land):
+        is_canonical = family_of(linear.land.task).is_canonical
+        # The only link that is not canonical is the gamma's logarithm, for which μ″ = μ′.
+        skew = _curvature_slopes(linear, _DIFFERENCE) if is_canonical else 1.0
+        return variances * skew / (2 * linear.loading)
+    # A margin loss's curvature depends on the class, and may jump, so the difference is a wide one.
+    skew = _curvature_slopes(linear, 0.5)
+    own_pull = linear.leverages / linear.copies * linear.residuals
+    return variances * skew / (2 * linear.loading) - own_pull
+
+
+def _summed(linear: Linearisation, values: Array) -> Array:
+    return total(values[entries] @ linear.whitened(entries) for entries in linear.batches())
+
+
+def _largest_change(linear: Linearisation, step: Array) -> float:
+    """Return the most that a whitened step moves any score."""
+    changes = (linear.whitened(each) @ step / linear.loading[each] for each in linear.batches())
+    return max(float(np.abs(each).max()) for each in changes)
+
+
+def likelihood_covariance(linear: Linearisation, temperatures: Array) -> Array:
+    """Return the whitened covariance noise·H⁻¹, given each output's temperature."""
+    whitening = linear.root.T @ derivatives_of(linear.land).information
+    return whitening @ (temperatures[linear.land.outputs, None] * linear.root)
+
+
+def is_biased(linear: Linearisation, covariance: Array, limit: float = NEGLIGIBLE_BIAS) -> bool:
+    """Return whether some coefficient, or the typical score, is off by `limit` standard errors."""
+    if linear.rank <= _FEW_COEFFICIENTS or not can_be_biased(linear.land):
+        return False
+    if linear.probabilities is not None and not is_glm(linear.land):
+        return False
+    bias = _summed(linear, _adjustments(linear, dispersions_of(linear, covariance)))
+    contrasts = in_own_units(linear.land.record, linear.land.parameters(linear.root.T))
+    variances = np.sum(contrasts * (covariance @ contrasts), axis=0)
+    # An equation may fix a coefficient, which then has only rounding for a variance.
+    varies = row_squares(contrasts.T) > 1e-24 * row_squares(contrasts.T).max()
+    is_off = (bias @ contrasts) ** 2 > limit**2 * variances
+    return bool(is_off[varies].any() or bias @ bias > limit**2 * np.trace(covariance))
+
+
+def firth_estimate(linear: Linearisation, covariance: Array, budget: Budget) -> Landscape | None:
+    """Return the landscape around Firth's estimate, or None if the budget ends first."""
+    land, rank = linear.land, linear.rank
+    if not is_glm(land):
+        raise refusal(
+            land.task,
+            f"With {rank:,} coefficients on these rows the fit is inflated, and no correction is "
+            f"known for the {land.task.spec.loss.type} loss, so intervals would miss. Use the loss "
+            "`logistic`, or fewer features.",
+        )
+    if not family_of(land.task).is_canonical and linear.copies.sum() < _GAMMA_ROWS * (rank - 1):
+        raise refusal(
+            land.task,
+            f"With under {_GAMMA_ROWS} rows for each feature, a gamma's intervals would be too "
+            "narrow. Use fewer features, or the loss `squared` on the target's logarithm.",
+        )
+    dispersions = dispersions_of(linear, covariance)
+    tolerance = _TOLERANCE**2 * np.trace(covariance) / rank
+    damping, last_move = 1.0, np.zeros(len(land.mode))
+    for _ in range(_MOST_STEPS):
+        if budget.spent:
+            return None
+        step = _summed(linear, _adjustments(linear, dispersions) - linear.residuals)
+        if step @ step <= tolerance:
+            return land
+        move = linear.root @ step
+        has_turned = move @ derivatives_of(land).information @ last_move < 0
+        damping = damping / 2 if has_turned else min(1.25 * damping, 1.0)
+        # Near separation the curvature is tiny, and a whole step would leap past zero.
+        reach = max(_largest_score(land) / 3, 1.0)
+        last_move = move * min(damping, reach / _largest_change(linear, step))
+        land = replace(land, mode=land.mode + last_move)
+        linear = linearised(land)
+        if linear.rank < rank:
+            break
+    raise refusal(
+        land.task,
+        f"With {rank:,} coefficients on these rows the fit is biased, and Firth's correction does "
+        "not settle, so intervals would miss. Use fewer features, or `l2` with `mcmc`.",
+    )
+
+
+def _largest_score(land: Landscape) -> float:
+    return max(
+        float(np.abs(b.at(land.mode) - b.at(0 * land.mode)).max()) for b in land.problem.blocks
+    )

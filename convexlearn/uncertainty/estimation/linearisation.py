@@ -1,0 +1,192 @@
+"""A fit as weighted least squares around its minimiser, as in one step of Fisher scoring.
+
+An *entry* is one score of one row. With c its loss's curvature and g its slope, it has the
+*whitened* features √c·x′R and residual g/√c, where RR′ is the inverse of the whole curvature. The
+squared length of its features is its leverage. A *unit* is a row, or a group of rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices, SparseMatrix, row_squares, total
+from convexlearn.compiler.inputs.weights import loss_weights
+from convexlearn.features.contrasts import Contrasts
+from convexlearn.features.operators import stacked
+from convexlearn.functions.curvature import AmongChoices, Curvature, Diagonal
+from convexlearn.problem.hessian import gram_of
+from convexlearn.uncertainty.estimation.landscape import Landscape, inverse_root
+from convexlearn.uncertainty.estimation.weighting import copies_of
+
+# Whitened features are formed about this many numbers at a time.
+_BATCH = 2_000_000
+
+
+class Derivatives(NamedTuple):
+    """The loss's, with a line for each output and a column for each row."""
+
+    slope: Array
+    # Fisher's, or for a loss that has none, in proportion to the weights. Where classes compete,
+    # it is the row's weight times the class's probability.
+    curvature: Array
+    # The loss's weights, which are zero where a row lacks the output.
+    weight: Array
+    # The curvature as a matrix over the coefficients.
+    information: Array
+
+
+def derivatives_of(land: Landscape) -> Derivatives:
+    task, design, blocks = land.task, land.problem.per_output, land.problem.blocks
+    rows, family = task.samples["train"], task.spec.loss.family()
+    weight = np.atleast_2d(loss_weights(task.spec, task.head, rows.y, rows.weight).T)
+    is_smooth = land.problem.loss.has_gradient
+    slope = np.concatenate(land.slopes())
+    if isinstance(design, Contrasts):
+        weight = np.broadcast_to(weight, (design.k, design.n))
+        among = AmongChoices(weight / design.k)
+        if is_smooth:
+            own = blocks[0].function.local(blocks[0].at(land.mode)).curvature()
+            assert isinstance(own, AmongChoices)
+            among = own
+        information = gram_of(design, among)
+        return Derivatives(design.on_scores(slope), design.by_class(among.q), weight, information)
+
+    def by_output(values: Array) -> Array:
+        return values[None] if design is None else design.on_scores(values)
+
+    slope, weight = by_output(slope), weight * by_output(np.ones(len(slope)))
+    if family is not None and family.is_exponential:
+        curvature = by_output(_diagonal(land.curvatures(is_expected=not family.is_canonical), land))
+    elif is_smooth and task.spec.loss.classifies:
+        curvature = by_output(_diagonal(land.curvatures(is_expected=False), land))
+    else:
+        # By the information identity, the mean squared slope stands for the curvature.
+        squares = np.sum(slope**2 / np.where(weight > 0, weight, 1.0), axis=1) / weight.sum(axis=1)
+        curvature = weight * np.where(squares > 0, squares, 1.0)[:, None]
+    return Derivatives(slope, curvature, weight, land.gram(curvature))
+
+
+def _diagonal(curvatures: list[Curvature], land: Landscape) -> Array:
+    found = []
+    for curvature, block in zip(curvatures, land.problem.blocks, strict=True):
+        assert isinstance(curvature, Diagonal)
+        found.append(np.broadcast_to(curvature.diagonal, block.operator.shape[0]))
+    return np.concatenate(found)
+
+
+@dataclass(frozen=True)
+class Linearisation:
+    """Arrays have an item for each entry. Entries are sorted by unit, and then by output."""
+
+    land: Landscape
+    root: Array
+    rows: Indices
+    outputs: Indices
+    units: Indices
+    # √c, which is also how far the whitened residual moves with the score.
+    loading: Array
+    residuals: Array
+    weight: Array
+    # Where classes compete, their probabilities by class and row.
+    probabilities: Array | None
+
+    @property
+    def rank(self) -> int:
+        return int(self.root.shape[1])
+
+    @property
+    def has_groups(self) -> bool:
+        return self.land.task.training.groups is not None
+
+    @cached_property
+    def copies(self) -> Array:
+        """How many observations each entry is."""
+        return copies_of(self.land.task)[self.rows]
+
+    @cached_property
+    def pools(self) -> Indices:
+        """Entries of one pool have one scale: each of several targets has its own."""
+        is_apart = self.land.task.head.kind == "targets"
+        return self.outputs if is_apart else np.zeros(len(self.rows), np.intp)
+
+    @cached_property
+    def _matrix(self) -> Array | SparseMatrix:
+        design = self.land.problem.per_output
+        base = design.base if design else stacked([b.operator for b in self.land.problem.blocks])
+        return base.matrix if isinstance(base.matrix, np.ndarray) else base.matrix.tocsr()
+
+    def batches(self) -> Iterator[slice]:
+        """Yield runs of entries that each hold whole units."""
+        step = max(_BATCH // max(self.rank, 1), 1)
+        starts = np.unique(np.searchsorted(self.units, self.units[::step]))
+        for start, stop in pairwise([*starts.tolist(), len(self.units)]):
+            yield slice(start, stop)
+
+    def whitened(self, entries: slice) -> Array:
+        """Return the whitened features of these entries."""
+        rows, outputs = self.rows[entries], self.outputs[entries]
+        roots = self.root.reshape(-1, self._matrix.shape[1], self.rank)
+        if len(roots) == 1:
+            return self.loading[entries, None] * (self._matrix[rows] @ roots[0])
+        found = np.empty((len(rows), self.rank))
+        for output in np.unique(outputs).tolist():
+            own = np.flatnonzero(outputs == output)
+            found[own] = self._matrix[rows[own]] @ roots[output]
+        if self.probabilities is not None:
+            distinct, places = np.unique(rows, return_inverse=True)
+            matrix = self._matrix[distinct]
+            pairs = zip(self.probabilities[:, distinct], roots, strict=True)
+            found -= total(chance[:, None] * (matrix @ root) for chance, root in pairs)[places]
+        return self.loading[entries, None] * found
+
+    @cached_property
+    def leverages(self) -> Array:
+        return np.concatenate([row_squares(self.whitened(each)) for each in self.batches()])
+
+    @cached_property
+    def residual_freedom(self) -> Array:
+        """What each entry adds to the residual degrees of freedom."""
+        whole = self.copies
+        if self.probabilities is not None:
+            whole = whole * (1 - self.probabilities[self.outputs, self.rows])
+        return np.maximum(whole - self.leverages, 0.0)
+
+
+def linearised(
+    land: Landscape, temperatures: Array | None = None, prior: Array | None = None
+) -> Linearisation:
+    """Return the linearisation of the loss alone, or else of a negative log posterior.
+
+    That is the loss over each output's temperature, plus a prior of this curvature.
+    """
+    slope, curvature, weight, information = derivatives_of(land)
+    if temperatures is not None:
+        if not ((family := land.task.spec.loss.family()) and family.is_exponential):
+            noise = temperatures / land.objective_scale
+            curvature = curvature / noise[:, None]
+            information = information / noise[land.outputs, None]
+        slope = slope / temperatures[:, None]
+        curvature = curvature / temperatures[:, None]
+        information = information / temperatures[land.outputs, None]
+    root = inverse_root(land, information if prior is None else information + prior)[0]
+    probabilities = None
+    if isinstance(land.problem.per_output, Contrasts):
+        probabilities = curvature / (curvature.sum(axis=0) + 1e-300)
+    rows, outputs = np.nonzero(weight.T)
+    units = rows
+    if (groups := land.task.training.groups) is not None:
+        units = groups.levels().codes[rows]
+        order = np.lexsort((outputs, units))
+        rows, outputs, units = rows[order], outputs[order], units[order]
+    # A row that is fitted beyond doubt may have no curvature at all.
+    own = weight[outputs, rows]
+    least = 1e-12 * own * (curvature.sum(axis=1) / weight.sum(axis=1))[outputs] + 1e-300
+    loading = np.sqrt(np.maximum(curvature[outputs, rows], least))
+    residuals = slope[outputs, rows] / loading
+    return Linearisation(land, root, rows, outputs, units, loading, residuals, own, probabilities)

@@ -1,0 +1,92 @@
+"""The metrics that a belief adds or changes: coverage, and those of averaged predictions."""
+
+from typing import Any
+
+import numpy as np
+
+from convexlearn.arrays import Array, Mask
+from convexlearn.compiler.inputs.examples import Examples
+from convexlearn.families.structured.layouts.base import Truth
+from convexlearn.losses.logistic import Logistic
+from convexlearn.losses.multiclass import Softmax
+from convexlearn.losses.squared import Squared
+from convexlearn.model.metrics import defined, measure
+from convexlearn.model.record import Record
+from convexlearn.uncertainty.prediction.belief import Forecast, quietly, truth_by_label
+from convexlearn.uncertainty.prediction.conformal import Calibrated, targets_of
+
+# Where an interval takes a search, coverage is measured on so many evenly spaced rows.
+MOST_COVERED = 5000
+
+
+def covered(record: Record, found: Forecast, y: Array) -> tuple[Mask, Mask] | None:
+    """By row and target: whether the outcome is within what was forecast, and is known."""
+    if found.sets is not None:
+        hits = np.asarray((found.sets & truth_by_label(record, y)).any(axis=2))
+        return hits, ~np.isnan(y.reshape(len(y), -1)[:, : hits.shape[1]])
+    if found.outcome is None or found.outcome.lower is None:
+        return None
+    y = targets_of(record, y)
+    lower, upper = (np.asarray(each).reshape(y.shape) for each in found.outcome[1:])
+    return (lower <= y) & (y <= upper), ~np.isnan(y)
+
+
+def distances_of(
+    record: Record, examples: Examples, y: Array, scores: Array
+) -> tuple[Array, Array]:
+    """By row: its example's distance from the prediction, and its share of that one's weight."""
+    assert record.structured is not None
+    table, truth, weight = quietly(examples.table), Truth(examples.targets, y), examples.weight
+    if (places := table.places) is not None:
+        lengths = np.diff(places.ends)
+        weight = weight / np.repeat(lengths, lengths)[np.argsort(places.rows)]
+    return record.structured.layout.distances(table, truth, record.decode(table, scores)), weight
+
+
+def belief_metrics(record: Record, examples: Examples, y: Array) -> dict[str, float | None]:
+    belief, figures = record.belief, record.result.uncertainty
+    if belief is None or figures is None:
+        return {}
+    table, weight, n = quietly(examples.table), examples.weight, len(examples.weight)
+    scores = record.scores_at(record.inputs(table), examples.offsets())
+    found = _of_predictions(record, examples, y, scores) if belief.moves_predictions else {}
+    if n > MOST_COVERED and record.structured is None and not isinstance(belief, Calibrated):
+        rows = np.linspace(0, n - 1, MOST_COVERED).astype(np.intp)
+        table, scores, y, weight = table.take(rows), scores[rows], y[rows], weight[rows]
+    forecast = belief.forecast(record, table, scores, figures.level)
+    if forecast.radius is not None:
+        distances, weight = distances_of(record, examples, y, scores)
+        both: Any = (distances <= forecast.radius)[:, None], np.ones((n, 1), bool)
+    elif (both := covered(record, forecast, y)) is None:
+        return found
+    hits, known = both
+    more = {"coverage": weight @ hits.sum(axis=1) / (weight @ known.sum(axis=1))}
+    if getattr(record.spec.uncertainty, "joint", False):
+        units = np.arange(n) if examples.groups is None else examples.groups.levels().codes
+        is_whole = np.bincount(units, (known & ~hits).any(axis=1)) == 0
+        shares = np.bincount(units, weight) / np.bincount(units)
+        more["joint_coverage"] = np.average(is_whole, weights=shares)
+    if forecast.sets is not None:
+        more["set_size"] = np.average(forecast.sets.sum(axis=2).mean(axis=1), weights=weight)
+    return found | defined(more)
+
+
+def _of_predictions(
+    record: Record, examples: Examples, y: Array, scores: Array
+) -> dict[str, float | None]:
+    """Through the scores that would give them."""
+    head, weight, table = record.head, examples.weight, quietly(examples.table)
+    found = record.decode(table, scores)
+    if record.structured is not None:
+        truth = Truth(examples.targets, y)
+        return defined(record.structured.layout.measure(table, truth, found, weight))
+    if found.chances is None:
+        return measure(Squared(), head, found.predictions, y, weight)
+    logs = np.log(np.maximum(found.chances, 1e-300))
+    if (two := head.two_classes) is None:
+        return measure(Softmax(), head, logs, y, weight)
+    if head.kind == "targets":
+        odds = logs - np.log(np.maximum(1 - found.chances, 1e-300))
+    else:
+        odds = logs[:, two.positive] - logs[:, 1 - two.positive]
+    return measure(Logistic(), head, odds, y, weight)

@@ -1,0 +1,265 @@
+"""The likelihood's noise, estimated on the residual degrees of freedom.
+
+The fit uses up tr(A) of them, with A = H⁻¹·H_loss and H the whole objective's curvature. A penalty
+that holds a coefficient at a kink counts as infinitely curved there, so the lasso uses one for each
+that it keeps. The estimate itself has tr(M)²/tr(M²) degrees of freedom, with M the map from the
+targets to the residuals.
+
+Counts and shares have no noise of their own. They get Pearson's dispersion, as in quasi-likelihood.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.compiler.task import Task
+from convexlearn.functions.piecewise import Piecewise
+from convexlearn.losses.families import Counts, Family, Law
+from convexlearn.losses.residual_law import ResidualLaw
+from convexlearn.model.record import Record
+from convexlearn.problem.hessian import gram_of
+from convexlearn.uncertainty.estimation.finding import by_target, refusal, training_scores
+from convexlearn.uncertainty.estimation.landscape import Landscape, is_twice_differentiable
+from convexlearn.uncertainty.estimation.linearisation import derivatives_of
+from convexlearn.uncertainty.estimation.weighting import (
+    counts_of,
+    family_of,
+    fixes_likelihood,
+    has_discrete_targets,
+    is_survey,
+    likelihood_weights,
+    reading_of,
+)
+from convexlearn.uncertainty.prediction.belief import scores_in_a_row
+
+# A kink is this many times as curved as the loss.
+_RIGID = 1e7
+# With fewer degrees of freedom than this, the residuals are the solver's error.
+LEAST_FREEDOM = 1e-3
+# Counts are overdispersed where Poisson's would vary as much with no more than this chance.
+_SIGNIFICANCE = 0.05
+# Doubling the coefficients multiplies a penalty by more than this if a tenth of it is quadratic.
+# The heavy tails of a norm's prior keep predictions wide without help.
+_BEYOND_A_NORM = 2.2
+
+
+class Noise(NamedTuple):
+    # One for each of a row's scores.
+    values: Array
+    # The degrees of freedom of their estimates, where there are some.
+    freedom: list[float] | None = None
+    notes: tuple[str, ...] = ()
+    # How much wider new rows scatter than the residuals that it was estimated from.
+    stretch: Array = np.ones(1)
+    # Whether it was estimated for a family that has no noise of its own.
+    is_dispersion: bool = False
+    # Whether it was estimated from cross-validated residuals.
+    is_held_out: bool = False
+    # Whether it may say only how large the coefficients are, and not how far new rows miss.
+    is_of_prior: bool = False
+
+    def shown(self) -> float | list[float]:
+        return float(self.values[0]) if len(self.values) == 1 else self.values.tolist()
+
+
+class Usage(NamedTuple):
+    """For each target: its observations, and tr(A) and tr(A²)."""
+
+    counts: Array
+    used: Array
+    used_squared: Array
+
+    def residual_freedom(self, task: Task) -> Array:
+        """Return the divisor that makes the estimate of the noise unbiased."""
+        if not is_survey(task):
+            return self.counts - self.used
+        # This is the effective rows less tr(A) for a small model, and zero for a saturated one.
+        rows = self.counts * len(task.training.weight) / counts_of(task).sum()
+        return self.counts * np.maximum(1 - self.used / rows, 0.0) ** (rows / self.counts)
+
+    def student_freedom(self, task: Task) -> Array:
+        """Return the degrees of freedom of that estimate."""
+        left = self.residual_freedom(task)
+        if is_survey(task):
+            return np.maximum(left, 1.0)
+        squares = np.maximum(self.counts - 2 * self.used + self.used_squared, 1e-300)
+        return np.maximum(np.clip(left**2 / squares, left, self.counts), 1.0)
+
+
+def stated_noise(task: Task, record: Record) -> Noise | None:
+    """Return the noise where nothing is left to estimate."""
+    family = family_of(task)
+    given = getattr(task.spec.uncertainty, "noise", None)
+    if not family.has_noise and not _may_be_overdispersed(task):
+        given = 1.0
+    return None if given is None else Noise(np.full(scores_in_a_row(record), given))
+
+
+def _has_unit_dispersion(task: Task) -> bool:
+    """Return whether the dispersion should be one. Precisions leave it open, as their scale is."""
+    return has_discrete_targets(task) and reading_of(task) != "precision"
+
+
+def _may_be_overdispersed(task: Task) -> bool:
+    """One draw of a class cannot vary more than its probability says."""
+    if fixes_likelihood(task) or task.spec.loss.is_structured:
+        return False
+    return isinstance(family_of(task), Counts) or not _has_unit_dispersion(task)
+
+
+def counts_by_target(task: Task, scores: Array) -> Array:
+    return np.array([own.sum() for *_, own in by_target(task, scores, counts_of(task))])
+
+
+def noise_of(task: Task, record: Record, land: Landscape) -> Noise:
+    """Return the noise that the spec gives, or else an estimate from the fit's own residuals."""
+    if (stated := stated_noise(task, record)) is not None:
+        return stated
+    scores = training_scores(task, record)
+    usage = usage_of(task, scores, land)
+    freedom = usage.residual_freedom(task)
+    is_kinked = not all(is_twice_differentiable(t.function) for t in land.problem.penalties)
+    is_saturated = bool((usage.used > usage.counts / 2).any())
+    if is_saturated and not family_of(task).is_exponential:
+        is_of_prior = _penalty(land, 2 * land.mode) > _BEYOND_A_NORM * _penalty(land, land.mode)
+        return _from_objective(task, scores, land, usage)._replace(is_of_prior=is_of_prior)
+    if family_of(task).has_noise and is_saturated and (is_kinked or freedom.min() < LEAST_FREEDOM):
+        return _from_objective(task, scores, land, usage)
+    if freedom.min() < LEAST_FREEDOM and not family_of(task).has_noise:
+        return Noise(np.ones(scores_in_a_row(record)))
+    require_scatter(task, np.ones(1), freedom)
+    values = estimated(task, scores, freedom, land)
+    return with_freedom(task, values, usage)
+
+
+def estimated(task: Task, scores: Array, freedom: Array, land: Landscape | None = None) -> Array:
+    """Return the noise of each target from the residuals of these scores."""
+    family = family_of(task)
+    if isinstance(family, Law) and task.head.classes is None:
+        pairs = zip(by_target(task, scores, likelihood_weights(task)), freedom, strict=True)
+        return np.array([family.estimate(*own, left) for own, left in pairs])
+    assert land is not None
+    slope, curvature, *_ = derivatives_of(land)
+    pearson = np.sum(slope**2 / (curvature + 1e-300), axis=1) / land.objective_scale
+    if task.head.kind == "targets":
+        return pearson / freedom
+    # The classes of a row have one degree of freedom fewer than scores.
+    lost = counts_of(task).sum() if task.head.kind in ("classes", "shares") else 0.0
+    return np.full(len(freedom), pearson.sum() / max(freedom.sum() - lost, LEAST_FREEDOM))
+
+
+def with_freedom(task: Task, values: Array, usage: Usage) -> Noise:
+    """Return these estimates with their degrees of freedom, or one for counts that are Poisson."""
+    family, freedom = family_of(task), usage.student_freedom(task)
+    stretch = np.sqrt(usage.counts / usage.residual_freedom(task))
+    if family.has_noise:
+        require_scatter(task, values, freedom)
+        said = f"The noise is estimated from residuals, on {freedom.min():,.6g} degrees of freedom."
+        return Noise(values, freedom.tolist(), (said,), stretch)
+    if _has_unit_dispersion(task):
+        from scipy.special import chdtrc
+
+        if chdtrc(freedom, freedom * values).min() > _SIGNIFICANCE:
+            return Noise(np.ones(len(values)))
+        values = np.maximum(values, 1.0)
+    require_scatter(task, values, freedom)
+    said = (
+        f"Outcomes vary {values.max():.3g} times as much as the {family.name} likelihood says, "
+        "and the intervals allow for it."
+    )
+    return Noise(values, freedom.tolist(), (said,), stretch, is_dispersion=True)
+
+
+def _from_objective(task: Task, scores: Array, land: Landscape, usage: Usage) -> Noise:
+    """Return the noise of a fit that has all but removed its residuals.
+
+    The penalty then holds what they lack, so the whole objective stands for the loss. For `l2` this
+    is the marginal likelihood's estimate, and for `l1` the natural lasso's (Yu and Bien 2019).
+    """
+    problem, is_exponential = land.problem, family_of(task).is_exponential
+    freedom = usage.counts - np.count_nonzero(problem.free_columns) / len(usage.counts)
+    require_scatter(task, np.ones(1), freedom)
+    values = estimated(task, scores, freedom)
+    if is_exponential:
+        loss = sum(block.function.value(block.at(land.mode)) for block in problem.blocks)
+        require_scatter(task, np.array([loss]), freedom)
+        values = values * (1 + _penalty(land, land.mode) / loss)
+    else:
+        # A loss with kinks can vanish. A Gaussian prior costs half the noise in each direction.
+        of_targets = land.outputs % len(values) == np.arange(len(values))[:, None]
+        penalties = np.array([_penalty(land, land.mode * is_own) for is_own in of_targets])
+        values = values + 2 * penalties / land.objective_scale / freedom
+    if (left := usage.residual_freedom(task)).min() >= 1:
+        values = np.maximum(values, estimated(task, scores, left))
+    said = "The fit leaves few residuals, so the noise is estimated from the whole objective."
+    stretch = np.ones(1)
+    if is_exponential:
+        stretch = np.sqrt(values / estimated(task, scores, usage.counts))
+    return Noise(require_scatter(task, values, freedom), freedom.tolist(), (said,), stretch)
+
+
+def _penalty(land: Landscape, point: Array) -> float:
+    penalties = [term for term in land.problem.penalties if not term.function.is_constraint]
+    return sum(term.function.value(term.at(point)) for term in penalties)
+
+
+def require_scatter(task: Task, noise: Array, freedom: Array) -> Array:
+    if not (freedom.min() >= LEAST_FREEDOM and 0 < noise.min() <= noise.max() < np.inf):
+        raise refusal(
+            task,
+            "The fit leaves no residuals to estimate the noise from. Give `noise`, or use more "
+            "rows, fewer features or a stronger regularizer.",
+        )
+    return noise
+
+
+def loss_curvature(land: Landscape, family: Family, noise: Array) -> Array:
+    """Return the objective's share of the curvature.
+
+    A loss with kinks has on average that of the parabola whose likelihood is as wide.
+    """
+    if family.is_exponential:
+        return land.information(is_expected=not family.is_canonical)
+    assert isinstance(family, Law)
+    factors = [each / family.at(each).std(np.zeros(1))[0] ** 2 for each in noise.tolist()]
+    return _evenly_curved(land, factors)
+
+
+def _evenly_curved(land: Landscape, factors: list[float]) -> Array:
+    """Return the curvature of a loss that has these second derivatives, one for each target."""
+    weight = likelihood_weights(land.task) * land.objective_scale
+    return land.gram(np.outer(np.resize(factors, land.task.head.n_outputs), weight))
+
+
+def usage_of(task: Task, scores: Array, land: Landscape) -> Usage:
+    family, counts = family_of(task), counts_by_target(task, scores)
+    if isinstance(family, ResidualLaw):
+        noise = require_scatter(task, estimated(task, scores, counts), counts)
+        laws = [replace(family, noise=each) for each in noise.tolist()]
+        of_loss = _evenly_curved(land, [law.mean_curvature() for law in laws])
+    else:
+        of_loss = loss_curvature(land, family, np.ones(len(counts)))
+    influence = _influence(land, of_loss)
+    used = influence.diagonal().reshape(len(counts), -1).sum(axis=1)
+    if not land.problem.penalties:
+        return Usage(counts, np.round(used), np.round(used))
+    squared = np.einsum("ij,ji->i", influence, influence).reshape(len(counts), -1).sum(axis=1)
+    return Usage(counts, used, squared)
+
+
+def _influence(land: Landscape, of_loss: Array) -> Array:
+    """Return A, in coordinates that give H a unit diagonal."""
+    whole, rigid = of_loss.copy(), _RIGID * (of_loss.diagonal().max(initial=0.0) or 1.0)
+    for term, alpha in zip(land.problem.penalties, land.duals, strict=True):
+        z, function, lengths = term.at(land.mode), term.function, term.operator.row_norms
+        if is_twice_differentiable(function):
+            whole += gram_of(term.operator, function.local(z).curvature())
+            continue
+        sigma = rigid / (lengths if isinstance(function, Piecewise) else lengths.mean()) ** 2
+        whole += gram_of(term.operator, function.envelope(z + alpha / sigma, sigma).curvature())
+    scale = np.sqrt(np.where(whole.diagonal() > 0, whole.diagonal(), 1.0))
+    scales = scale * scale[:, None]
+    found = np.linalg.solve(whole / scales + 1e-13 * np.eye(len(scale)), of_loss / scales)
+    return np.asarray(found, float)

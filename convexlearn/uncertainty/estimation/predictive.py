@@ -1,0 +1,114 @@
+"""`predictive`: the distribution of an outcome around the fit.
+
+A new row misses by the noise and by the fit's own error. Where the fit uses few of the rows'
+degrees of freedom that error is negligible, and the fit's own residuals serve. Otherwise the
+residuals come from cross-validation, and include it.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.compiler.task import Task
+from convexlearn.model.record import Record
+from convexlearn.problem.custom import has_custom
+from convexlearn.problem.terms import Problem
+from convexlearn.solvers.budget import Budget
+from convexlearn.uncertainty.estimation.calibration import ranking_of
+from convexlearn.uncertainty.estimation.finding import Finding, refusal, training_scores
+from convexlearn.uncertainty.estimation.gaussian import of_likelihood
+from convexlearn.uncertainty.estimation.held_out import held_out_scores
+from convexlearn.uncertainty.estimation.landscape import MOST_COEFFICIENTS, landscape_of
+from convexlearn.uncertainty.estimation.noise import (
+    Noise,
+    Usage,
+    counts_by_target,
+    estimated,
+    stated_noise,
+    usage_of,
+    with_freedom,
+)
+from convexlearn.uncertainty.estimation.weighting import family_of, populations
+from convexlearn.uncertainty.prediction.belief import chances_by_label, has_sets, truth_by_label
+from convexlearn.uncertainty.prediction.conformal import Ranking
+from convexlearn.uncertainty.prediction.distribution import Distribution, chance_of_likelier
+from convexlearn.uncertainty.prediction.figures import Uncertainty
+
+# A fit that uses at most this share of the degrees of freedom costs a 90% interval one point.
+_NEGLIGIBLE_SHARE = 0.05
+
+
+def predictive(task: Task, record: Record, figures: Uncertainty, budget: Budget) -> Finding:
+    family, scores = family_of(task), training_scores(task, record)
+    if task.head.classes is not None:
+        belief = Distribution(ranking=_ranking_of_classes(task, record, scores, budget))
+        notes = [f"Outcomes are {family.name}."]
+        if belief.ranking is not None:
+            notes.append("Sets hold as many classes as cross-validation shows that they need.")
+        return Finding(belief, replace(figures, notes=notes))
+    if (noise := stated_noise(task, record)) is None:
+        usage = _usage(task, record, scores)
+        if usage is not None and _is_small(usage):
+            values = estimated(task, scores, usage.residual_freedom(task))
+            noise = with_freedom(task, values, usage)
+            noise = noise._replace(freedom=None) if usage.counts.min() >= 100 else noise
+        else:
+            scores = held_out_scores(task, scores, usage, budget)
+            noise = _held_out_noise(task, scores, usage)
+    belief = Distribution(predictor=getattr(task.spec.uncertainty, "predictor", None))
+    notes = [] if noise.is_dispersion else [f"The likelihood is {family.name}."]
+    return of_likelihood(task, belief, noise, scores, replace(figures, notes=notes))
+
+
+def _usage(task: Task, record: Record, scores: Array) -> Usage | None:
+    """Return None where the objective's curvature is not at hand."""
+    posed = task.posed
+    if not isinstance(posed, Problem) or task.head.kind == "matrix" or has_custom(posed):
+        return None
+    if posed.width > MOST_COEFFICIENTS:
+        return None
+    return usage_of(task, scores, landscape_of(task, record))
+
+
+def _is_small(usage: Usage) -> bool:
+    return bool((usage.used <= _NEGLIGIBLE_SHARE * usage.counts).all())
+
+
+def _held_out_noise(task: Task, scores: Array, usage: Usage | None) -> Noise:
+    counts = counts_by_target(task, scores)
+    if not counts.all():
+        message = "No fold of cross-validation could be fitted. Give `noise`, or use more rows."
+        raise refusal(task, message)
+    nothing = np.zeros(len(counts))
+    noise = with_freedom(task, estimated(task, scores, counts), Usage(counts, nothing, nothing))
+    said = "The scatter is that of cross-validated residuals, which include the fit's own error."
+    notes = (said, *noise.notes) if noise.is_dispersion else (said,)
+    noise = noise._replace(notes=notes, is_held_out=True)
+    if usage is None or noise.freedom is None:
+        return noise
+    # Held-out residuals share the fit's error, so they tell no more than the fit's own do. But
+    # where p features interpolate n rows, and leave none of those, they have about n·(1 − n/p).
+    features = task.problem.width / len(counts)
+    of_interpolation = counts * (1 - counts / features)
+    freedom = np.maximum(usage.student_freedom(task), of_interpolation)
+    return noise._replace(freedom=freedom.tolist())
+
+
+def _ranking_of_classes(
+    task: Task, record: Record, scores: Array, budget: Budget
+) -> Ranking | None:
+    """Return how far down its classes a held-out row's true one came, if the fit can overfit."""
+    if not has_sets(task.head) or task.spec.structure is not None:
+        return None
+    counts = counts_by_target(task, scores)
+    if isinstance(task.posed, Problem) and task.posed.width <= _NEGLIGIBLE_SHARE * counts.sum():
+        return None
+    held_out = held_out_scores(task, scores, None, budget)
+    rows = np.flatnonzero(~np.isnan(held_out).reshape(len(scores), -1).any(axis=1))
+    if not len(rows) or (chances := record.probabilities(held_out[rows])) is None:
+        return None
+    likelier = chance_of_likelier(chances_by_label(record, chances))
+    true_rows, *places = np.nonzero(truth_by_label(record, task.samples["train"].y[rows]))
+    weights = populations(task, task.training.weight[rows][true_rows])
+    return ranking_of(likelier[true_rows, *places], weights, np.arange(len(true_rows)), False)

@@ -1,0 +1,150 @@
+"""`gaussian_process`: the exact posterior of squared loss with `l2`, on features or on a kernel."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from convexlearn.compiler.task import Task
+from convexlearn.errors import dotted
+from convexlearn.model.machine import Machine
+from convexlearn.model.record import Record
+from convexlearn.solvers.budget import Budget
+from convexlearn.spec.uncertainty import GaussianProcess
+from convexlearn.uncertainty.estimation.evidence import Evidence, OnFeatures, OnKernel, Parts
+from convexlearn.uncertainty.estimation.finding import Finding, finite, refusal, training_scores
+from convexlearn.uncertainty.estimation.gaussian import (
+    determined_root,
+    of_likelihood,
+    posterior_at_mode,
+    prior_curvature,
+)
+from convexlearn.uncertainty.estimation.landscape import MOST_COEFFICIENTS, landscape_of
+from convexlearn.uncertainty.estimation.misspecification import STRETCHED
+from convexlearn.uncertainty.estimation.noise import (
+    LEAST_FREEDOM,
+    Noise,
+    Usage,
+    noise_of,
+    require_scatter,
+    stated_noise,
+    with_freedom,
+)
+from convexlearn.uncertainty.estimation.search import search
+from convexlearn.uncertainty.estimation.search_space import parameters_of
+from convexlearn.uncertainty.estimation.weighting import is_survey
+from convexlearn.uncertainty.prediction.distribution import Distribution
+from convexlearn.uncertainty.prediction.figures import Uncertainty
+from convexlearn.uncertainty.prediction.process import Process
+from convexlearn.uncertainty.prediction.spread import Spread
+
+
+def is_on_features(task: Task) -> bool:
+    return task.kernel is None and task.problem.width <= MOST_COEFFICIENTS
+
+
+def can_be_stretched(task: Task) -> bool:
+    """Return whether the sandwich is within reach, for which features must be written out."""
+    if task.kernel is None:
+        return is_on_features(task)
+    return (task.training.table.n_rows + 1) * task.head.n_outputs <= MOST_COEFFICIENTS
+
+
+def _method(task: Task) -> GaussianProcess:
+    assert isinstance(task.spec.uncertainty, GaussianProcess)
+    return task.spec.uncertainty
+
+
+def choose(task: Task, budget: Budget) -> tuple[dict[str, float], list[str]]:
+    """Return by key the parameters of the highest marginal likelihood found, and any notes."""
+    method, names = _method(task), {"regularizer": "strength", "kernel": "kernel"}
+    start = {k: v for k, v in parameters_of(task).items() if names[str(k[0])] in method.searched}
+    if not start:
+        return {}, []
+    evidence = OnFeatures(task) if is_on_features(task) else OnKernel(task, task.kernel)
+    noise = None if "noise" in method.searched else np.array([method.noise])
+    found = search(evidence, start, noise, budget)
+    notes = [
+        f"The marginal likelihood still rises where the search leaves {dotted(key)}, at "
+        f"{found.values[key]:.3g}, as it does when the targets are free of noise or are only noise."
+        for key in found.at_limit
+    ]
+    return {dotted(key): value for key, value in found.values.items()}, notes
+
+
+def _parts(task: Task, evidence: Evidence) -> Parts:
+    try:
+        return evidence.parts({})
+    except np.linalg.LinAlgError:
+        message = "The posterior is singular to rounding error. Raise the regularizer's strength."
+        raise refusal(task, message) from None
+
+
+def _likeliest_noise(task: Task, evidence: Evidence, parts: Parts) -> Noise:
+    values = require_scatter(task, evidence.likeliest_noise(parts), parts.freedom)
+    return Noise(values, evidence.pooled(parts.freedom).tolist())
+
+
+def _settled_noise(task: Task, record: Record, evidence: Evidence, parts: Parts) -> Noise | None:
+    if "noise" in _method(task).searched:
+        return _likeliest_noise(task, evidence, parts)
+    return stated_noise(task, record)
+
+
+def _residual_noise(task: Task, evidence: OnKernel, parts: Parts) -> Noise:
+    """Return the noise from the residuals α/weight, which M = P/weight makes of the targets."""
+    squares, used, used_squared = np.empty((3, len(evidence.y)))
+    for fit in evidence.fits:
+        squares[fit.outputs] = 1 / fit.weight @ fit.alpha**2
+        hat = fit.precision()
+        hat /= -np.sqrt(fit.weight)
+        hat /= np.sqrt(fit.weight)[:, None]
+        hat.flat[:: len(hat) + 1] += 1
+        used[fit.outputs] = np.trace(hat)
+        used_squared[fit.outputs] = np.vdot(hat, hat)
+    usage = Usage(*map(evidence.pooled, (evidence.counts, used, used_squared)))
+    if (freedom := usage.residual_freedom(task)).min() < LEAST_FREEDOM:
+        return _likeliest_noise(task, evidence, parts)
+    return with_freedom(task, evidence.pooled(squares) / freedom, usage)
+
+
+def _on_features(task: Task, record: Record) -> tuple[Spread, Noise, float]:
+    """Return the posterior, the noise and the negative log marginal likelihood.
+
+    Under sampling weights a kernel comes here too, as its features are needed for the sandwich.
+    """
+    land = landscape_of(task, record)
+    # This refuses an improper posterior by name.
+    prior = prior_curvature(land)
+    determined_root(land, land.information(False) + prior, "the posterior is improper")
+    evidence = OnFeatures(land.task)
+    parts = _parts(task, evidence)
+    noise = _settled_noise(task, record, evidence, parts) or noise_of(task, record, land)
+    shift = land.parameters((evidence.mean.ravel() - land.mode)[None])[0]
+    spread = replace(posterior_at_mode(land, noise), shift=shift)
+    return spread, noise, evidence.cost(parts, noise.values)
+
+
+def _on_kernel(task: Task, record: Record) -> tuple[Spread, Noise, float]:
+    """Return the same in kernel form."""
+    own = record.machine
+    evidence = OnKernel(task, own.mixed if own else None)
+    parts = _parts(task, evidence)
+    noise = _settled_noise(task, record, evidence, parts) or _residual_noise(task, evidence, parts)
+    kernel, mix = (own.kernel, own.weights) if own else (evidence.kernel, None)
+    rows = np.arange(len(evidence.points))
+    machine = Machine.of(kernel, evidence.points, rows, mix, np.zeros(0))
+    prior = evidence.strength({}), task.spec.intercept, noise.values.tolist()
+    spread = Process(machine, evidence.weight, evidence.y, *prior, noise.freedom)
+    vars(spread)["parts"] = evidence.fits
+    return spread, noise, evidence.cost(parts, noise.values)
+
+
+def gaussian_process(task: Task, record: Record, figures: Uncertainty, budget: Budget) -> Finding:
+    is_stretched = is_survey(task) and can_be_stretched(task)
+    form = _on_features if is_on_features(task) or is_stretched else _on_kernel
+    spread, noise, cost = form(task, record)
+    said = "The posterior is exact, given the noise, the strength and any kernel."
+    notes = [STRETCHED if is_stretched else said, *figures.notes]
+    figures = replace(figures, notes=notes, log_marginal_likelihood=finite(-cost))
+    belief = Distribution(spread, predictor="average")
+    return of_likelihood(task, belief, noise, training_scores(task, record), figures)

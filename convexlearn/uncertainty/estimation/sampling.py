@@ -1,0 +1,124 @@
+"""`mcmc`: draws from the posterior, and whether they can be trusted."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from convexlearn.compiler.task import Task
+from convexlearn.model.record import Record
+from convexlearn.solvers.budget import Budget
+from convexlearn.spec.uncertainty import MCMC
+from convexlearn.uncertainty.estimation.density import Density, separates_outputs
+from convexlearn.uncertainty.estimation.diagnostics import Mixing, mixing
+from convexlearn.uncertainty.estimation.finding import (
+    Finding,
+    estimates_of,
+    finite,
+    refusal,
+    training_scores,
+)
+from convexlearn.uncertainty.estimation.gaussian import basis_at, of_likelihood, temperatures
+from convexlearn.uncertainty.estimation.hamiltonian import sample
+from convexlearn.uncertainty.estimation.held_out import held_out_scores
+from convexlearn.uncertainty.estimation.landscape import Landscape, landscape_of
+from convexlearn.uncertainty.estimation.misspecification import (
+    STRETCHED,
+    is_misspecified,
+    stretch_of,
+)
+from convexlearn.uncertainty.estimation.noise import Noise, loss_curvature, noise_of
+from convexlearn.uncertainty.estimation.scatter import observed_outcomes
+from convexlearn.uncertainty.estimation.weighting import family_of
+from convexlearn.uncertainty.estimation.withholding import withheld_under_flat_prior
+from convexlearn.uncertainty.prediction.distribution import Distribution
+from convexlearn.uncertainty.prediction.figures import Sampling, Uncertainty
+from convexlearn.uncertainty.prediction.spread import Draws
+
+MOST_SAMPLED = 1000
+_LEAST_DRAWS = 10
+# The limits that Vehtari and others recommend; the size is for each chain.
+_R_HAT, _SIZE = 1.01, 100
+
+
+def mcmc(task: Task, record: Record, figures: Uncertainty, budget: Budget) -> Finding | None:
+    method, family = task.spec.uncertainty, family_of(task)
+    assert isinstance(method, MCMC)
+    land = landscape_of(task, record, MOST_SAMPLED)
+    if (needed := 40e-9 * method.chains * method.draws * len(land.mode)) > task.spec.solve.memory:
+        message = f"They would take {needed:,.3g} GB. Use fewer, or raise `solve.memory`."
+        raise refusal(task, message, "draws")
+    noise = noise_of(task, record, land)
+    if np.ptp(noise.values) and not separates_outputs(land):
+        said = "The penalties join the targets, so they share one noise."
+        shared = np.full(len(noise.values), noise.values.mean())
+        noise = noise._replace(values=shared, notes=(*noise.notes, said))
+    notes = [f"The likelihood is {family.name}, and predictions average over the draws."]
+    density = _density(land, noise)
+    if not density.root.size:
+        raise refusal(task, "The constraints fix every coefficient. Use `predictive`.")
+    stretch = None
+    if is_misspecified(land, noise):
+        stretch = stretch_of(land, temperatures(land, noise), density.prior)
+        notes.append(STRETCHED)
+        if density.is_confined:
+            # Stretched draws would break the constraints, so the whole posterior is made wider.
+            density = _density(land, noise._replace(values=noise.values * stretch.largest_factor))
+    held_out = None
+    if noise.is_of_prior:
+        held_out = held_out_scores(task, training_scores(task, record), None, budget)
+    budget.begin("mcmc")
+    run = sample(density, method.chains, method.warmup, method.draws, task.spec.seed, budget)
+    if (length := run.draws.shape[1]) < _LEAST_DRAWS:
+        return None
+    changes = run.draws.reshape(-1, len(land.mode))
+    if stretch is not None and not density.is_confined:
+        mean = changes.mean(axis=0)
+        changes = mean + (changes - mean) @ stretch.matrix
+    moves = land.parameters(changes)
+    centre = land.parameters(land.mode[None], are_changes=False)[0]
+    draws = Draws.of(record, centre, moves, method.chains, basis_at(land, noise))
+    draws = replace(draws, freedom=noise.freedom if stretch is None else stretch.freedom)
+    biased = withheld_under_flat_prior(land, temperatures(land, noise))
+    draws = replace(draws, unbounded=tuple(biased.places))
+    guess = np.abs(land.parameters(density.root.T)).max(axis=0)
+    # An equation, or the lack of an intercept, leaves an entry nothing but rounding errors.
+    varies = guess > 1e-13 * np.maximum(np.abs(centre), guess.max() * 1e-3)
+    lines = zip(draws.values.T.reshape(len(centre), method.chains, -1), varies, strict=True)
+    each = [mixing(line) if is_free else None for line, is_free in lines]
+    table = np.array([own for own in each if own]).T
+    worst = Mixing(table[0].max(), table[1].min(), table[2].min())
+    r_hat, bulk, tail = map(finite, worst)
+    run_figures = method.chains, length, r_hat, bulk, tail, run.acceptance, run.divergences
+    figures = replace(figures, sampling=Sampling(*run_figures), notes=notes)
+    belief = Distribution(draws, predictor="average")
+    figures = replace(
+        figures, coefficients=estimates_of(replace(record, belief=belief), figures, each)
+    )
+    found = of_likelihood(task, belief, noise, training_scores(task, record), figures)
+    if held_out is not None:
+        belief = replace(belief, outcomes=observed_outcomes(task, held_out, np.ones(1), None))
+        notes = [*found.figures.notes, "New outcomes scatter as cross-validated residuals do."]
+        found = Finding(belief, replace(found.figures, notes=notes))
+    warnings = _doubts(worst, method.chains, run.divergences) + biased.warnings
+    return found._replace(warnings=warnings, is_complete=length == method.draws)
+
+
+def _density(land: Landscape, noise: Noise) -> Density:
+    of_loss = loss_curvature(land, family_of(land.task), noise.values)
+    return Density(land, temperatures(land, noise), of_loss)
+
+
+def _doubts(worst: Mixing, chains: int, divergences: int) -> list[str]:
+    size, faults = np.min(worst[1:]), []
+    if np.isnan(worst).any():
+        faults.append("a chain hardly moved")
+    if worst.r_hat > _R_HAT:
+        faults.append(f"R-hat reaches {worst.r_hat:.3f}, and should be at most {_R_HAT}")
+    if size < _SIZE * chains:
+        faults.append(f"the effective sample size falls to {size:,.0f}, below {_SIZE * chains:,}")
+    if divergences:
+        faults.append(f"{divergences:,} trajectories diverged")
+    remedy = "Raise `draws` and `warmup`, or strengthen the regularizer."
+    return [f"The draws may not represent the posterior: {'; '.join(faults)}. {remedy}"] * bool(
+        faults
+    )

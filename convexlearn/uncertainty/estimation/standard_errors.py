@@ -1,0 +1,246 @@
+"""`standard_errors`: the classical covariance noise·H⁻¹, and the sandwiches H⁻¹(Σ gg′)H⁻¹.
+
+H is the loss's curvature, and g the gradient of a row or a group. Unless a textbook formula is
+named, both are taken at Firth's estimate where the fit is biased.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from convexlearn.arrays import Array, dense, side_by_side, total
+from convexlearn.compiler.task import Task
+from convexlearn.losses.families import Gaussian
+from convexlearn.model.record import Record
+from convexlearn.solvers.budget import Budget
+from convexlearn.spec.uncertainty import StandardErrors
+from convexlearn.uncertainty.estimation.bias_reduction import Sandwich, bias_reduced, symmetric_root
+from convexlearn.uncertainty.estimation.finding import Finding, has_groups, refusal, training_scores
+from convexlearn.uncertainty.estimation.firth import (
+    can_be_biased,
+    firth_estimate,
+    is_biased,
+    likelihood_covariance,
+)
+from convexlearn.uncertainty.estimation.gaussian import (
+    determined_root,
+    of_likelihood,
+    posterior_at_mode,
+    temperatures,
+)
+from convexlearn.uncertainty.estimation.landscape import Landscape, landscape_of
+from convexlearn.uncertainty.estimation.linearisation import (
+    Linearisation,
+    derivatives_of,
+    linearised,
+)
+from convexlearn.uncertainty.estimation.noise import Noise, noise_of, stated_noise
+from convexlearn.uncertainty.estimation.scatter import observed_outcomes
+from convexlearn.uncertainty.estimation.weighting import copies_of, family_of, is_survey
+from convexlearn.uncertainty.prediction.belief import scores_in_a_row
+from convexlearn.uncertainty.prediction.distribution import Distribution
+from convexlearn.uncertainty.prediction.figures import Uncertainty
+from convexlearn.uncertainty.prediction.spread import Ellipsoid, in_own_units
+
+_NO_ERRORS = "they have no standard errors"
+_AS_RESIDUALS = "New outcomes are taken to scatter as the residuals do."
+_CORRECTED = (
+    "So many features on these rows bias the fit. The estimates, intervals and p-values are "
+    "Firth's, which correct for that. The model's coefficients and predictions stay as fitted."
+)
+# The chance that rows of equal variance are taken for uneven ones.
+_SIGNIFICANCE = 0.05
+
+
+def standard_errors(
+    task: Task, record: Record, figures: Uncertainty, budget: Budget
+) -> Finding | None:
+    method, land = task.spec.uncertainty, landscape_of(task, record)
+    assert isinstance(method, StandardErrors)
+    if method.covariance == "sandwich":
+        return _plain_sandwich(land, record, figures)
+    if method.asks_for_classical:
+        return _classical(land, record, figures, budget, is_named=True)
+    if method.covariance is None and _likelihood_stands(land, record):
+        return _classical(land, record, figures, budget, is_named=False)
+    return _bias_reduced(land, record, figures, budget)
+
+
+def _likelihood_stands(land: Landscape, record: Record) -> bool:
+    """Return whether nothing in the spec or the residuals speaks against the classical formula."""
+    task, family = land.task, land.task.spec.loss.family()
+    if family is None or not family.is_exponential or task.spec.outputs.class_weight:
+        return False
+    if has_groups(task) or is_survey(task):
+        return False
+    if task.head.kind == "classes" and task.spec.loss.across_classes == "never":
+        return False
+    if not family.has_noise:
+        return stated_noise(task, record) is not None
+    return task.head.classes is None and not _is_uneven(linearised(land), record)
+
+
+def _is_uneven(linear: Linearisation, record: Record) -> bool:
+    """Return whether the rows that move some coefficient most have larger residuals than the rest.
+
+    This is White's test on the diagonal: with equal variances, the ratio of a coefficient's
+    sandwich variance to its classical one is about χ² over its degrees of freedom.
+    """
+    from scipy.special import chdtrc
+
+    contrasts = in_own_units(record, linear.land.parameters(linear.root.T))
+    left = linear.residual_freedom
+    freedom = np.bincount(linear.pools, left)
+    noise = np.bincount(linear.pools, linear.residuals**2) / np.maximum(freedom, 1e-9)
+    if not noise.all() or freedom.min() < 1:
+        return False
+    squares = linear.residuals**2 / noise[linear.pools]
+    seen, expected, scatter = np.zeros((3, contrasts.shape[1]))
+    for entries in linear.batches():
+        influence = (linear.whitened(entries) @ contrasts) ** 2 / linear.copies[entries, None]
+        seen += squares[entries] @ influence
+        expected += left[entries] @ influence
+        scatter += left[entries] @ influence**2
+    tested = expected > 1e-150
+    # The ratio varies less than the sandwich alone, since both rest on the same residuals.
+    variance = scatter[tested] / expected[tested] ** 2 - 1 / freedom.max()
+    degrees = 1 / np.maximum(variance, 1e-4 / freedom.max())
+    chances = chdtrc(degrees, degrees * seen[tested] / expected[tested])
+    return bool(chances.min(initial=1.0) * len(chances) < _SIGNIFICANCE)
+
+
+def _shift(land: Landscape, centre: Landscape) -> Array:
+    """Return the move from the fit to the centre of the intervals."""
+    return land.parameters((centre.mode - land.mode)[None])[0]
+
+
+def _classical_centre(land: Landscape, noise: Noise, budget: Budget) -> Landscape | None:
+    if not can_be_biased(land):
+        return land
+    linear = linearised(land)
+    covariance = likelihood_covariance(linear, temperatures(land, noise))
+    return firth_estimate(linear, covariance, budget) if is_biased(linear, covariance) else land
+
+
+def _classical(
+    land: Landscape, record: Record, figures: Uncertainty, budget: Budget, is_named: bool
+) -> Finding | None:
+    task, family = land.task, family_of(land.task)
+    noise = noise_of(task, record, land)
+    # The textbook formula takes a gamma's dispersion as known.
+    if is_named and not isinstance(family, Gaussian):
+        noise = noise._replace(freedom=None)
+    spread = posterior_at_mode(land, noise, is_expected=not family.is_canonical)
+    said = f"These standard errors hold if rows are independent, and outcomes {family.name}."
+    notes = [said]
+    centre = land if is_named else _classical_centre(land, noise, budget)
+    if centre is None:
+        return None
+    if centre is not land:
+        spread = posterior_at_mode(centre, noise, is_expected=not family.is_canonical)
+        spread = replace(spread, shift=_shift(land, centre))
+        notes.append(_CORRECTED)
+    figures = replace(figures, covariance="classical", notes=notes)
+    return of_likelihood(task, Distribution(spread), noise, training_scores(task, record), figures)
+
+
+def _residual_freedom(land: Landscape, record: Record, rank: int) -> float:
+    """Return the observations less the coefficients, and refuse too few rows or groups."""
+    task, groups = land.task, land.task.training.groups
+    if (left := float(copies_of(task).sum()) - rank / scores_in_a_row(record)) < 1:
+        raise refusal(task, "There are no more rows than coefficients. Use fewer features.")
+    if groups is not None and len(groups.levels().values) < 2:
+        raise refusal(task, "All the rows are in one group. Name a column with more.", "group")
+    return left
+
+
+def sandwich_factor(linear: Linearisation, sandwich: Sandwich, bread: Array) -> Array:
+    """Return moves whose Gram matrix is the covariance. `bread` is a root of H⁻¹."""
+    information = derivatives_of(linear.land).information
+    response = bread @ (bread.T @ information @ linear.root)
+    return linear.land.parameters(symmetric_root(sandwich.covariance) @ response.T)
+
+
+def _bias_reduced(
+    land: Landscape, record: Record, figures: Uncertainty, budget: Budget
+) -> Finding | None:
+    task = land.task
+    bread = determined_root(land, land.information(False), _NO_ERRORS)
+    _residual_freedom(land, record, bread.shape[1])
+    linear = linearised(land)
+    sandwich = bias_reduced(linear)
+    model, centre = sandwich.model, land
+    if is_biased(linear, sandwich.covariance):
+        if (corrected := firth_estimate(linear, sandwich.covariance, budget)) is None:
+            return None
+        centre = corrected
+        bread = determined_root(centre, centre.information(False), _NO_ERRORS)
+        linear = linearised(centre)
+        sandwich = bias_reduced(linear)
+    factor = sandwich_factor(linear, sandwich, bread)
+    spread = Ellipsoid(factor, _shift(land, centre), freedom=sandwich.freedom)
+    outcomes = observed_outcomes(task, training_scores(task, record), model.stretch, model.freedom)
+    units = "rows"
+    if task.training.groups is not None:
+        units = f"groups, of which there are {len(task.training.groups.levels().values):,}"
+    notes = [
+        f"These standard errors hold for independent {units}, whatever their variances. The "
+        f"intervals are Student's, on {sandwich.freedom.of_coefficients.min():,.1f} or more "
+        "degrees of freedom."
+    ]
+    if centre is not land:
+        notes.append(_CORRECTED)
+    if sandwich.has_lone_unit:
+        notes.append(
+            "Where one row or group alone sets a coefficient, it is taken to vary as the others."
+        )
+    if outcomes.laws:
+        notes.append(_AS_RESIDUALS)
+    figures = replace(figures, covariance="bias_reduced", notes=notes)
+    return Finding(Distribution(spread, outcomes), figures)
+
+
+def _plain_sandwich(land: Landscape, record: Record, figures: Uncertainty) -> Finding:
+    task = land.task
+    root = determined_root(land, land.information(False), _NO_ERRORS)
+    count = float(copies_of(task).sum())
+    left = _residual_freedom(land, record, root.shape[1])
+    meat = _meat(land)
+    notes = ["The sandwich (HC0) holds for many independent rows."]
+    if task.training.groups is not None:
+        groups = len(task.training.groups.levels().values)
+        meat *= groups / (groups - 1) * (count - 1) / left
+        notes = [f"The sandwich holds for many independent groups, of which there are {groups:,}."]
+    factor = land.parameters(symmetric_root(root.T @ meat @ root) @ root.T)
+    stretch = np.sqrt([count / left])
+    outcomes = observed_outcomes(task, training_scores(task, record), stretch, None)
+    if outcomes.laws:
+        notes.append(_AS_RESIDUALS)
+    belief = Distribution(Ellipsoid(factor, np.zeros(factor.shape[1])), outcomes)
+    return Finding(belief, replace(figures, covariance="sandwich", notes=notes))
+
+
+def _meat(land: Landscape) -> Array:
+    from scipy import sparse
+
+    groups, design = land.task.training.groups, land.problem.per_output
+    codes, counts = None if groups is None else groups.levels().codes, copies_of(land.task)
+    sums, squares, first = list[Array](), list[Array](), 0
+    for block in land.problem.blocks:
+        slope = block.function.local(block.at(land.mode)).slope
+        lines = slope[None] if design is None else design.on_scores(slope)
+        X, own = (
+            vars(design.base if design else block.operator)["matrix"],
+            np.arange(lines.shape[1]),
+        )
+        if codes is None:
+            lines, units, height = lines / np.sqrt(counts[first + own]), own, len(own)
+        else:
+            units, height = codes[first + own], int(codes.max()) + 1
+        parts = [sparse.csr_array((line, (units, own)), (height, len(own))) @ X for line in lines]
+        gradients, first = side_by_side(parts), first + len(own)
+        if codes is None:
+            squares.append(dense(gradients.T @ gradients))
+        else:
+            sums = [total([*sums, gradients])]
+    return total([*squares, *(dense(each.T @ each) for each in sums)])

@@ -1,0 +1,164 @@
+"""Whether a method suits the compiled problem, which is settled before anything is solved."""
+
+import numpy as np
+
+from convexlearn.compiler.family import Bespoke
+from convexlearn.compiler.forms import entrywise_strengths
+from convexlearn.compiler.task import Task
+from convexlearn.families.boosting.problem import Boosting
+from convexlearn.families.kernel.problem import KernelProblem
+from convexlearn.families.structured.problem import StructuredProblem
+from convexlearn.features.operators import Selection
+from convexlearn.functions.piecewise import as_quadratic
+from convexlearn.kernels.given import PrecomputedKernel
+from convexlearn.losses.families import Family, Law
+from convexlearn.problem.custom import has_custom
+from convexlearn.problem.terms import Problem
+from convexlearn.spec.uncertainty import (
+    MCMC,
+    Bootstrap,
+    Conformal,
+    GaussianProcess,
+    Laplace,
+    Method,
+    Predictive,
+    StandardErrors,
+)
+from convexlearn.uncertainty.estimation.evidence import observed
+from convexlearn.uncertainty.estimation.finding import has_groups, refusal
+from convexlearn.uncertainty.estimation.landscape import (
+    MOST_COEFFICIENTS,
+    is_equation,
+    is_twice_differentiable,
+)
+from convexlearn.uncertainty.estimation.process import can_be_stretched, is_on_features
+from convexlearn.uncertainty.estimation.sampling import MOST_SAMPLED
+from convexlearn.uncertainty.estimation.weighting import fixes_likelihood, reading_of
+from convexlearn.uncertainty.prediction.process import Process
+
+
+def require_suitable(task: Task, method: Method) -> None:
+    if isinstance(task.posed, Bespoke) and not task.spec.loss.is_relaxed:
+        raise refusal(task, "This model predicts no outcome from a score. Remove this key.")
+    if (reason := _obstacle(task, method)) is not None:
+        raise refusal(task, f"`{method.type}` {reason}.")
+    if reading_of(task) is None and _needs_reading(task, method):
+        raise refusal(
+            task,
+            f"This use of `{method.type}` depends on what the rows' weights mean. "
+            "Set this to `sampling` for survey or importance weights, `precision` for exposures, "
+            "numbers of trials or inverse variances, or `frequency` for counts of identical rows.",
+            "weights",
+        )
+
+
+def _needs_reading(task: Task, method: Method) -> bool:
+    """Return whether the result rests on the likelihood, with no residuals to correct it."""
+    if fixes_likelihood(task):
+        return True
+    if isinstance(method, GaussianProcess):
+        return bool(method.searched) or not can_be_stretched(task)
+    return isinstance(method, Laplace | MCMC) and task.spec.loss.is_structured
+
+
+def _obstacle(task: Task, method: Method) -> str | None:
+    posed, family = task.posed, task.spec.loss.family() or Family()
+    if isinstance(method, Conformal):
+        return None
+    is_robust = isinstance(method, StandardErrors) and not method.asks_for_classical
+    if isinstance(method, StandardErrors) and not is_robust and has_groups(task):
+        return "has no classical formula for rows in groups. Remove `covariance` and `noise`"
+    if not is_robust and not isinstance(method, Bootstrap):  # noqa: SIM102
+        if reason := _obstacle_to_likelihood(task, method, family):
+            return reason
+    if isinstance(method, Predictive):
+        return None
+    if isinstance(posed, Boosting):
+        return "needs features that are fixed before the fit. With boosting use `conformal`"
+    if isinstance(method, Bootstrap):
+        is_selecting = isinstance(posed, KernelProblem) and posed.selection is not None
+        return "needs a fixed kernel. Use `type: sum`, or `conformal`" if is_selecting else None
+    if isinstance(method, GaussianProcess):
+        return _obstacle_to_process(task, method)
+    if isinstance(posed, KernelProblem):
+        return _obstacle_to_kernel(task) or _obstacle_to_curvature(posed.skeleton.problem, method)
+    assert isinstance(posed, Problem | StructuredProblem)
+    most = MOST_SAMPLED if isinstance(method, MCMC) else MOST_COEFFICIENTS
+    if posed.width > most:
+        return (
+            f"varies at most {most:,} coefficients, and there are {posed.width:,}. Use fewer "
+            "features, or `conformal`"
+        )
+    if isinstance(posed, StructuredProblem):
+        from convexlearn.uncertainty.estimation.random_field import intercepts_of
+
+        free = posed.free.copy()
+        free[intercepts_of(task, posed)] = False
+        if free.any():
+            return "needs a prior on all of a structure's weights. Add `l2`"
+        posed = posed.on_cut(np.zeros(posed.width), 0.0, 1.0)
+        return _obstacle_to_curvature(posed, method, with_loss=False)
+    return _obstacle_to_curvature(posed, method)
+
+
+def _obstacle_to_likelihood(task: Task, method: Method, family: Family) -> str | None:
+    head, loss = task.head, task.spec.loss
+    if head.classes is not None and not family.of_classes:
+        return (
+            f"needs a likelihood, and the {loss.type} loss is none for classes. Use `logistic` or "
+            "`softmax`, or else `conformal`"
+        )
+    if not isinstance(method, Predictive):
+        is_each_alone = head.kind == "classes" and loss.across_classes == "never"
+        reason = "needs one likelihood for all of a row's classes. Use the loss `softmax`"
+        return reason if is_each_alone and not loss.is_structured else None
+    if head.classes is None and not isinstance(family, Law):
+        return "cannot tell the distribution that your transfer stands for. Use `conformal`"
+    if head.classes is not None and method.predictor not in (None, "mode"):
+        return "predicts a class by its mode, and `p_` columns hold the mean. Remove `predictor`"
+    return None
+
+
+def _obstacle_to_kernel(task: Task) -> str | None:
+    l1, l2 = entrywise_strengths(task.spec) or (0.0, 0.0)
+    if l1 or not l2:
+        return "in kernel form needs `l2` on all features, and nothing else, as its prior. Use that"
+    if task.kernel and any(isinstance(leaf, PrecomputedKernel) for leaf in task.kernel.leaves()):
+        return "needs k(x, x) of new rows, which a precomputed kernel lacks. Use `conformal`"
+    return None
+
+
+def _obstacle_to_process(task: Task, method: GaussianProcess) -> str | None:
+    if is_on_features(task):
+        terms = task.problem.penalties
+        if all(as_quadratic(t.function) and isinstance(t.operator, Selection) for t in terms):
+            return None
+        return "needs a Gaussian prior, which is `l2`. For other regularizers use `mcmc`"
+    if reason := _obstacle_to_kernel(task):
+        return reason
+    if getattr(task.posed, "selection", None) and set(method.searched) - {"noise"}:
+        return "cannot `optimize` a kernel whose weights the fit learns. Use `type: sum`"
+    copies = 3 if method.searched else 1.5
+    needed = copies * Process.bytes_for(observed(task, task.training.weight)) / 1e9
+    if needed > task.spec.solve.memory:
+        return (
+            f"needs {needed:,.3g} GB for {task.training.table.n_rows:,} rows. Raise "
+            "`solve.memory`, or use `expand: nystroem` in place of a kernel"
+        )
+    return None
+
+
+def _obstacle_to_curvature(problem: Problem, method: Method, with_loss: bool = True) -> str | None:
+    if has_custom(problem):
+        return "needs derivatives, which a term written in CVXPY lacks. Use `bootstrap`"
+    others = [term for term in problem.penalties if not is_equation(term)]
+    if isinstance(method, Laplace):
+        for term in [*problem.blocks[:with_loss], *others]:
+            if not is_twice_differentiable(term.function):
+                return f"needs second derivatives, which `{term.origin}` lacks. Use `mcmc`"
+    if isinstance(method, StandardErrors):
+        if not problem.loss.has_gradient:
+            return "needs a smooth loss that is a sum over rows. Use `bootstrap`"
+        if others:
+            return f"does not hold under an inequality, as `{others[0].origin}` is. Use `bootstrap`"
+    return None

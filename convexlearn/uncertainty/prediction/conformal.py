@@ -1,0 +1,109 @@
+"""Split conformal prediction: all outcomes that are no stranger than a share of the calibration
+rows' own.
+
+| Outcome | Strangeness |
+|---|---|
+| a number | its distance from the prediction, over the likelihood's spread there |
+| under several quantiles | how far it is outside the outermost (Romano, Patterson, Candès 2019) |
+| a class with a probability | one less that (Sadinle, Lei and Wasserman 2019) |
+| any other class | how far the best other class outscores it; in a structure, the decoded first |
+| a tree, or a user's own output | its distance from the predicted one |
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.data import Table
+from convexlearn.uncertainty.prediction.belief import (
+    Belief,
+    Forecast,
+    Interval,
+    by_label,
+    chances_by_label,
+    distance_of,
+    has_sets,
+    quietly,
+)
+from convexlearn.uncertainty.prediction.observed import spread_of
+
+if TYPE_CHECKING:
+    from convexlearn.model.record import Record
+
+
+class Ranking(NamedTuple):
+    """The calibration rows' strangeness in rising order, and the share of all rows that are no
+    stranger. A new row counts among all, so the shares stay below one."""
+
+    values: Array
+    shares: Array
+
+    def threshold(self, level: float) -> float:
+        place = int(np.searchsorted(self.shares, level - 1e-12))
+        return float(self.values[place]) if place < len(self.values) else np.inf
+
+
+class Band(NamedTuple):
+    """By row and target: what is widened, and by multiples of what."""
+
+    low: Array
+    high: Array
+    unit: Array
+
+
+def band_of(record: Record, scores: Array) -> Band:
+    loss, z = record.spec.loss, scores.reshape(len(scores), -1)
+    predicted = record.predictions(scores).reshape(len(z), -1, len(loss.variants()) or 1)
+    unit = np.ones(predicted.shape[:2]) if loss.variants() else spread_of(loss, z)
+    return Band(predicted.min(axis=2), predicted.max(axis=2), unit)
+
+
+def targets_of(record: Record, y: Array) -> Array:
+    """By row and target, where several quantiles repeat each."""
+    return y.reshape(len(y), -1)[:, :: len(record.spec.loss.variants()) or 1]
+
+
+def strangeness_of_classes(record: Record, table: Table, scores: Array) -> Array:
+    """By row, label and class."""
+    found, head = record.decode(quietly(table), scores), record.head
+    if found.chances is not None and (record.structured or head.two_classes is None):
+        return 1 - chances_by_label(record, found.chances)
+    z = by_label(record, scores, -scores)
+    second, best = np.moveaxis(np.sort(z, axis=2)[..., -2:, None], 2, 0)
+    behind = np.where(z == best, second, best) - z
+    if record.structured is None:
+        return behind
+    decoded = found.predictions.reshape(len(z), -1, 1) == np.array(head.classes)
+    return np.arctan(behind) / np.pi + ~decoded
+
+
+@dataclass(frozen=True)
+class Calibrated(Belief):
+    # One for each target or label, or one for all.
+    rankings: list[Ranking]
+    # Each target's typical strangeness in training, which makes them comparable.
+    scales: Array
+
+    def state(self) -> dict[str, Any]:
+        return {"kind": "conformal", "rankings": self.rankings, "scales": self.scales}
+
+    def forecast(self, record: Record, table: Table, scores: Array, level: float) -> Forecast:
+        limits = np.array([each.threshold(level) for each in self.rankings]) * self.scales
+        if distance_of(record):
+            return Forecast([], radius=float(limits[0]))
+        names = record.head.texts if scores.ndim == 2 else []
+        if has_sets(record.head):
+            strangeness = strangeness_of_classes(record, table, scores)
+            return Forecast(names, sets=strangeness <= limits[:, None])
+        loss, (low, high, unit) = record.spec.loss, band_of(record, scores)
+        lower, upper, middle = low - limits * unit, high + limits * unit, (low + high) / 2
+        possible = (0.0, 1.0) if record.head.kind == "shares" else loss.target_range()
+        ends = np.clip([np.minimum(lower, middle), np.maximum(upper, middle)], *possible)
+        if variants := list(loss.variants()):
+            names = [name.removesuffix(f"_{variants[0]}") for name in names[:: len(variants)]]
+            names = names if len(names) > 1 else []
+        return Forecast(names, Interval(None, *(ends if names else ends[..., 0])))

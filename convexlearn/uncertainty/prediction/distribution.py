@@ -1,0 +1,201 @@
+"""A predictive distribution: the scores' spread, if any, and then an outcome given its score."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from convexlearn.arrays import Array, Mask
+from convexlearn.data import Table
+from convexlearn.families.structured.layouts.base import Decoded
+from convexlearn.functions.smooth import sigmoid, xlogx
+from convexlearn.uncertainty.prediction.belief import (
+    Belief,
+    Forecast,
+    Interval,
+    chances_by_label,
+    has_sets,
+    quietly,
+)
+from convexlearn.uncertainty.prediction.clouds import Cloud
+from convexlearn.uncertainty.prediction.conformal import Ranking
+from convexlearn.uncertainty.prediction.outcomes import Outcomes, stated_precisions
+from convexlearn.uncertainty.prediction.spread import OfCoefficients, Spread, moved
+
+if TYPE_CHECKING:
+    from convexlearn.model.record import Record
+
+# Rows are taken a few at a time, with about this many numbers.
+_AT_ONCE = 2_000_000
+# Each draw of a structure's weights costs a pass of inference.
+_STRUCTURED_DRAWS = 50
+
+
+@dataclass(frozen=True)
+class Distribution(Belief):
+    spread: Spread | None = None
+    outcomes: Outcomes = field(default_factory=Outcomes)
+    # "average" over the spread, a method of the laws, or None for the fit's own prediction.
+    predictor: str | None = None
+    # For rows that the fit had not seen, the chance that it gave to classes likelier than the true.
+    ranking: Ranking | None = None
+    # The weights of the rows to forecast, where a caller passes them. They are not saved.
+    precisions: Array | None = None
+
+    @property
+    def moves_predictions(self) -> bool:
+        return self.predictor is not None
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "kind": "distribution",
+            "spread": self.spread and self.spread.state(),
+            "predictor": self.predictor,
+            "ranking": self.ranking,
+            **self.outcomes.state(),
+        }
+
+    def at_precisions(self, weight: Array) -> Belief | None:
+        return replace(self, precisions=weight) if self.outcomes.unit_laws else None
+
+    def _clouds(self, record: Record, table: Table, scores: Array) -> Iterator[Cloud]:
+        scores = scores.reshape(len(scores), -1)
+        if self.spread is None:
+            yield Cloud(scores[..., None])
+        elif record.structured is not None:
+            yield Cloud(np.stack([each.chances for each in self._passes(record, table, scores)], 2))
+        else:
+            step = max(_AT_ONCE // self.spread.size(record), 16)
+            for rows in np.split(np.arange(len(scores)), range(step, len(scores), step)):
+                yield self.spread.cloud(record, quietly(table, rows), scores[rows])
+
+    def _passes(
+        self, record: Record, table: Table, scores: Array, at_mean: bool = False
+    ) -> Iterator[Any]:
+        """A structure's inference, under each of some draws or under their mean."""
+        assert isinstance(self.spread, OfCoefficients) and record.structured is not None
+        moves = self.spread.mean_move[None] if at_mean else self.spread.some(_STRUCTURED_DRAWS)
+        table, shared = quietly(table), record.structured.shared
+        changes = moved(record, table, moves, None)[0]
+        for j, move in enumerate(moves):
+            own = record.structured._replace(shared=shared + move[len(move) - len(shared) :])
+            yield own.decode(table, scores + changes[..., j])
+
+    def decoded(self, record: Record, table: Table, scores: Array, plain: Decoded) -> Decoded:
+        if self.predictor is None:
+            return plain
+        head, columns = record.head, scores.reshape(len(scores), -1).T
+        if self.predictor != "average":
+            pairs = zip(self.outcomes.laws, columns, strict=True)
+            each = [getattr(law, self.predictor)(z) for law, z in pairs]
+            return Decoded(np.transpose(each).reshape(scores.shape))
+        transfer, clouds = _transfer(record), self._clouds(record, table, scores)
+        with np.errstate(all="ignore"):
+            mean = np.vstack([cloud.moments(transfer)[0] for cloud in clouds]).reshape(scores.shape)
+        if record.structured is not None:
+            return Decoded(next(self._passes(record, table, scores, True)).predictions, mean)
+        if (two := head.two_classes) is None:
+            best = record.predictions(mean) if head.kind == "classes" else mean
+            return Decoded(best, None if head.classes is None else mean)
+        sides = [1 - mean, mean] if two.positive else [mean, 1 - mean]
+        chances = mean if head.kind == "targets" else np.column_stack(sides)
+        return Decoded(record.predictions(mean - 0.5), chances)
+
+    def forecast(self, record: Record, table: Table, scores: Array, level: float) -> Forecast:
+        found = Forecast(record.head.texts if scores.ndim == 2 else [])
+        transfer = _transfer(record)
+        possible = _possible_means(record)
+        precisions = self._precisions_of(record, table)
+        means, outcomes = [], []
+        first = 0
+        with np.errstate(all="ignore"):
+            for cloud in self._clouds(record, table, scores):
+                if self.spread is not None:
+                    limits = np.clip(cloud.between(transfer, level), *possible)
+                    means.append([cloud.moments(transfer)[1], *limits])
+                if self.outcomes.laws:
+                    own = precisions[first : first + cloud.n_rows]
+                    outcomes.append(self.outcomes.summary(record.spec.loss, cloud, level, own))
+                first += cloud.n_rows
+
+        def joined(parts: list[Any]) -> Interval | None:
+            whole = np.concatenate(parts, axis=1).reshape(3, *scores.shape) if parts else None
+            return None if whole is None else Interval(*whole)
+
+        found = replace(found, outcome=joined(outcomes), mean=joined(means))
+        if record.head.classes is not None:
+            chances = record.decode(quietly(table), scores).chances
+            return _with_classes(found, record, chances, level, self.ranking)
+        if self.spread is not None:
+            return found
+        entropy = self.outcomes.entropy(scores.reshape(len(scores), -1), precisions)
+        return replace(found, entropy=entropy.reshape(scores.shape))
+
+    def _precisions_of(self, record: Record, table: Table) -> Array:
+        """Return each row's weight, or zero where it is unknown or is no precision."""
+        if self.precisions is not None:
+            return self.precisions
+        if not self.outcomes.unit_laws:
+            return np.zeros(table.n_rows)
+        return stated_precisions(table, None, record.spec.data.weight)
+
+
+def _possible_means(record: Record) -> tuple[float, float]:
+    if record.head.classes is None:
+        return record.spec.loss.target_range()
+    has_chances = record.spec.loss.family() is not None and record.spec.loss.classifies
+    return (0.0, 1.0) if has_chances else (-np.inf, np.inf)
+
+
+def _transfer(record: Record) -> Callable[[Array], Array]:
+    """From a cloud's scores to means or probabilities; to themselves where there are none."""
+    if record.structured is not None:
+        return lambda chances: chances
+    if record.head.classes is None:
+        return record.spec.loss.mean
+    return partial(_chances, record)
+
+
+def _chances(record: Record, z: Array) -> Array:
+    if record.head.two_classes is not None:
+        return z if (odds := record.spec.loss.log_odds(z)) is None else sigmoid(odds)
+    chances = record.probabilities(z.transpose(0, 2, 1).reshape(-1, z.shape[1]))
+    return z if chances is None else chances.reshape(len(z), -1, z.shape[1]).transpose(0, 2, 1)
+
+
+def _with_classes(
+    found: Forecast, record: Record, chances: Array | None, level: float, ranking: Ranking | None
+) -> Forecast:
+    if chances is None:
+        return found
+    p, head = chances_by_label(record, chances), record.head
+    entropy = -xlogx(p).sum(axis=2) + 0.0
+    found = replace(
+        found,
+        entropy=entropy if head.kind == "targets" else entropy[:, 0],
+        sets=_likeliest(p, level, ranking) if has_sets(record.head) else None,
+    )
+    if found.mean is not None:
+        return found
+    own = chances if found.names else chances[:, 0]
+    return replace(found, outcome=Interval(np.sqrt(np.maximum(own * (1 - own), 0.0))))
+
+
+def chance_of_likelier(p: Array) -> Array:
+    """Return, by row, label and class, the total chance of the classes that rank before it."""
+    order = np.argsort(-p, axis=2, kind="stable")
+    falling = np.take_along_axis(p, order, 2)
+    return np.take_along_axis(falling.cumsum(axis=2) - falling, order.argsort(axis=2), 2)
+
+
+def _likeliest(p: Array, level: float, ranking: Ranking | None) -> Mask:
+    """Return the fewest classes whose chances reach the level, and more where rows that the fit
+    had not seen needed more."""
+    likelier = chance_of_likelier(p)
+    if ranking is None:
+        return likelier < level
+    return (likelier < level) | (likelier <= ranking.threshold(level))

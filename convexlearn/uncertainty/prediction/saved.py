@@ -1,0 +1,166 @@
+"""A belief, back from the model file. Whatever does not fit the model raises ValueError."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from convexlearn.arrays import Array
+from convexlearn.components.values import NonNegative, Positive
+from convexlearn.kernels.numeric import LinearKernel
+from convexlearn.losses.families import Counts, Law
+from convexlearn.losses.negative_binomial_law import NegativeBinomial
+from convexlearn.model.machine import Machine
+from convexlearn.model.packing import checked, machine_from
+from convexlearn.model.record import Record
+from convexlearn.spec.spec import Spec
+from convexlearn.spec.tuning import settled
+from convexlearn.uncertainty.prediction.belief import Belief, distance_of, scores_in_a_row
+from convexlearn.uncertainty.prediction.conformal import Calibrated, Ranking
+from convexlearn.uncertainty.prediction.distribution import Distribution
+from convexlearn.uncertainty.prediction.observed import RESIDUALS, Observed
+from convexlearn.uncertainty.prediction.outcomes import Outcomes
+from convexlearn.uncertainty.prediction.process import Process
+from convexlearn.uncertainty.prediction.spread import Basis, Draws, Ellipsoid, Spread
+from convexlearn.uncertainty.prediction.student import Satterthwaite
+
+
+def at_saved_choices(spec: Spec, result: dict[str, Any]) -> Spec:
+    """A spec that asks for a search, at the values that the model's search ended at."""
+    chosen = (result.get("uncertainty") or {}).get("chosen") or {}
+    if chosen and getattr(spec.uncertainty, "searched", ()):
+        steps = (name.replace("[", ".").replace("]", "").split(".") for name in chosen)
+        keys = [tuple(int(step) if step.isdecimal() else step for step in own) for own in steps]
+        with suppress(AttributeError, LookupError):
+            return settled(spec, dict(zip(keys, chosen.values(), strict=True)))
+    return spec
+
+
+def with_belief(record: Record, state: dict[str, Any] | None) -> Record:
+    _require((state is None) == (record.result.uncertainty is None))
+    if state is None or (figures := record.result.uncertainty) is None:
+        return record
+    _require(0 < figures.level < 1)
+    reader = {"conformal": _calibrated, "distribution": _distribution}[state["kind"]]
+    return replace(record, belief=reader(record, state))
+
+
+def _require(holds: Any) -> None:
+    if not holds:
+        raise ValueError("the uncertainty does not match the model")
+
+
+def _shaped(array: Any, *shape: int | None) -> Array:
+    _require(all(side in (None, own) for side, own in zip(shape, array.shape, strict=True)))
+    return np.asarray(array, float)
+
+
+def _ranking(values: Any, shares: Any) -> Ranking:
+    ranking = Ranking(_shaped(values, None), _shaped(shares, len(values)))
+    _require((np.diff(ranking) >= 0).all())
+    return ranking
+
+
+def _calibrated(record: Record, state: dict[str, Any]) -> Belief:
+    count = scores_in_a_row(record) // (len(record.spec.loss.variants()) or 1)
+    count = 1 if record.head.kind == "classes" or distance_of(record) else count
+    rankings = [_ranking(*each) for each in state["rankings"]]
+    _require(len(rankings) in (1, count))
+    scales = _shaped(state["scales"], count)
+    _require((scales > 0).all())
+    return Calibrated(rankings, scales)
+
+
+def _law(record: Record, saved: Any) -> Law:
+    loss = record.spec.loss
+    family = loss.family()
+    if isinstance(saved, np.ndarray):
+        return Observed(loss=loss, residuals=_shaped(saved, RESIDUALS))
+    if not isinstance(saved, dict):
+        assert isinstance(family, Law)
+        return family.at(checked(Positive, saved))
+    _require(isinstance(family, Counts))
+    excess = checked(NonNegative, saved["excess"])
+    if "residuals" in saved:
+        residuals = _shaped(saved["residuals"], RESIDUALS)
+        is_whole = checked(bool, saved.get("is_whole", False))
+        return Observed(loss=loss, residuals=residuals, excess=excess, is_whole=is_whole)
+    return NegativeBinomial(checked(Positive, saved["noise"]), excess)
+
+
+def _freedom_by_score(record: Record, saved: Any) -> list[float] | None:
+    freedom: list[float] | None = checked(list[Positive] | None, saved)
+    _require(freedom is None or len(freedom) == scores_in_a_row(record))
+    return freedom
+
+
+def _freedom(record: Record, saved: Any, width: int) -> list[float] | Satterthwaite | None:
+    if not isinstance(saved, dict):
+        return _freedom_by_score(record, saved)
+    directions = _shaped(saved["directions"], None, width)
+    of_coefficients = _shaped(saved["of_coefficients"], width)
+    of_directions = _shaped(saved["of_directions"], len(directions))
+    _require(of_coefficients.min() > 0 and of_directions.min() > 0)
+    return Satterthwaite(of_coefficients, directions, of_directions)
+
+
+def _distribution(record: Record, state: dict[str, Any]) -> Belief:
+    laws = tuple(_law(record, each) for each in state["laws"])
+    unit_laws = tuple(_law(record, each) for each in state.get("unit_laws", []))
+    spread = _spread(record, state["spread"]) if state["spread"] else None
+    is_real = record.head.classes is None
+    _require(len(laws) in (0, scores_in_a_row(record) if is_real else 0))
+    _require(laws or spread or not is_real)
+    _require(len(unit_laws) in (0, len(laws)))
+    # Before format 3, outcomes had the degrees of freedom of the coefficients.
+    freedom = state.get("freedom", (state["spread"] or {}).get("freedom"))
+    outcomes = Outcomes(laws, unit_laws, _freedom_by_score(record, freedom))
+    allowed = Literal["average", None] if spread else Literal["mean", "median", "mode", None]
+    predictor = checked(allowed, state["predictor"])
+    _require(spread or laws or predictor is None)
+    ranking = _ranking(*state["ranking"]) if state.get("ranking") else None
+    return Distribution(spread, outcomes, predictor, ranking)
+
+
+def _machine(record: Record, saved: dict[str, Any]) -> Machine:
+    spec = record.spec
+    spec = spec if record.machine else spec.model_copy(update={"kernel": LinearKernel()})
+    return machine_from(saved, spec, record.features)
+
+
+def _spread(record: Record, state: dict[str, Any]) -> Spread:
+    k, basis = record.head.n_outputs, None
+    _require(record.head.kind != "matrix")
+    if state["kind"] == "process":
+        machine = _machine(record, state["machine"])
+        weight, y = (_shaped(state[key], k, len(machine.support)) for key in ("weight", "y"))
+        noise = checked(list[Positive], state["noise"])
+        _require(
+            len(noise) == scores_in_a_row(record) and weight.min() >= 0 and weight.any(1).all()
+        )
+        _require(Process.bytes_for(weight) <= 1e9 * record.spec.solve.memory)
+        strength = checked(Positive, state["strength"])
+        of_noise = _freedom_by_score(record, state.get("freedom"))
+        return Process(machine, weight, y, strength, record.spec.intercept, noise, of_noise)
+    _require((state["basis"] is None) == (record.machine is None))
+    if own := state["basis"]:
+        basis = Basis(machine := _machine(record, own["machine"]))
+        if own["whitening"] is not None:
+            whitening = _shaped(own["whitening"], len(machine.support), None)
+            basis = Basis(machine, whitening, np.abs(_shaped(own["prior"], k)))
+    width = k * (1 + (len(record.features.names) if basis is None else basis.width))
+    width += len(record.structured.shared) if record.structured else 0
+    freedom = _freedom(record, state.get("freedom"), width)
+    unbounded = checked(list[int], state.get("unbounded", []))
+    _require(all(0 <= place < width for place in unbounded))
+    if state["kind"] == "gaussian":
+        factor, shift = _shaped(state["factor"], None, width), _shaped(state["shift"], width)
+        return Ellipsoid(factor, shift, basis, freedom, tuple(unbounded))
+    values = _shaped(state["draws"], None, width)
+    chains = checked(Annotated[int, Field(ge=1)], state["chains"])
+    _require(len(values) > 1 and len(values) % chains == 0)
+    fitted = values if state["fitted"] is None else _shaped(state["fitted"], *values.shape)
+    centre = _shaped(state["centre"], width)
+    return Draws(values, fitted, centre, chains, basis, freedom, tuple(unbounded))
