@@ -17,7 +17,8 @@ from convexlearn.cli import predict
 from convexlearn.compiler.inputs import footprint
 from convexlearn.families.linear.diagnosis import separation
 from convexlearn.features.contrasts import Contrasts
-from convexlearn.features.operators import Dense, Sparse
+from convexlearn.features.operators import Dense
+from convexlearn.features.sparse import Sparse
 
 SOFTMAX = {"loss": "softmax", "regularizer": "l2"}
 

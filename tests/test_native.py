@@ -9,7 +9,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import convexlearn as cl
 from convexlearn import parallel
-from convexlearn.features.operators import Dense, Sparse
+from convexlearn.features.operators import Dense
+from convexlearn.features.sparse import Sparse
 from convexlearn.problem import normal
 from convexlearn.solvers.native import interior_point
 from tests.cases import ALL_LOSSES, data_for, fit, label

@@ -17,7 +17,6 @@ import pytest
 from scipy import sparse
 
 import convexlearn as cl
-from convexlearn.api import as_spec
 from convexlearn.compiler.formulation import Sample
 from convexlearn.compiler.inputs.examples import Given
 from convexlearn.compiler.inputs.weights import loss_weights, totals_of
@@ -28,6 +27,7 @@ from convexlearn.distributed.fitting.survey import survey
 from convexlearn.families.compiling import compile_task
 from convexlearn.remote import Crew
 from convexlearn.solvers.budget import Budget
+from convexlearn.spec.spec import as_spec
 from convexlearn.verification.verify import verify_model
 
 pytestmark = pytest.mark.xdist_group("dask")

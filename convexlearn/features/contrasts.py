@@ -8,8 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices, Mask
-from convexlearn.features.linear_maps import CACHE_ENTRIES
-from convexlearn.features.operators import Explicit
+from convexlearn.features.linear_maps import CACHE_ENTRIES, Explicit
 from convexlearn.features.per_output import PerOutput
 from convexlearn.functions.choices import choices_around
 from convexlearn.progress import checkpoint

@@ -14,7 +14,8 @@ from functools import cached_property
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
-from convexlearn.features.operators import Dense, Explicit
+from convexlearn.features.linear_maps import Explicit
+from convexlearn.features.operators import Dense
 
 
 class PerOutput(Explicit):

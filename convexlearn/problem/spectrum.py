@@ -7,7 +7,9 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, Indices, total
-from convexlearn.features.operators import Dense, Operator, Sparse
+from convexlearn.features.linear_maps import Operator
+from convexlearn.features.operators import Dense
+from convexlearn.features.sparse import Sparse
 from convexlearn.problem.parted import PartedOperator
 from convexlearn.remote import each_summed
 

@@ -16,13 +16,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from convexlearn.api import as_spec
 from convexlearn.compiler.inputs.examples import Given
 from convexlearn.compiler.records import solve_task
 from convexlearn.distributed.cluster.connection import Connection, local_cluster
 from convexlearn.errors import ConvexLearnError
 from convexlearn.families.compiling import compile_task
 from convexlearn.progress import Progress
+from convexlearn.spec.spec import as_spec
 from solvers_bench.harness import machine
 from solvers_bench.harness.report import Report, Table, duration, megabytes, ratio
 from solvers_bench.harness.sitting import Sitting, check_names

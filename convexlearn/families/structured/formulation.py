@@ -23,7 +23,8 @@ from convexlearn.features.columns import Columns
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.fitted import Features
 from convexlearn.features.gram import Gram
-from convexlearn.features.operators import Selection, Sparse
+from convexlearn.features.operators import Selection
+from convexlearn.features.sparse import Sparse
 from convexlearn.functions.piecewise import Piece, Piecewise, at_least
 from convexlearn.penalties.base import Part
 from convexlearn.problem.build import selected

@@ -11,7 +11,8 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, total
-from convexlearn.features.operators import Explicit, held
+from convexlearn.features.linear_maps import Explicit
+from convexlearn.features.operators import held
 from convexlearn.features.per_output import PerOutput
 from convexlearn.problem.groupwise import Groupwise, groupwise, penalty_duals
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term

@@ -15,7 +15,8 @@ from convexlearn.families.kernel.problem import KernelProblem
 from convexlearn.families.linear.solving import on_design
 from convexlearn.families.structured.problem import StructuredProblem
 from convexlearn.features.contrasts import Contrasts
-from convexlearn.features.operators import Operator, Selection
+from convexlearn.features.linear_maps import Operator
+from convexlearn.features.operators import Selection
 from convexlearn.features.per_output import PerOutput
 from convexlearn.functions.base import Function
 from convexlearn.functions.curvature import Curvature

@@ -7,7 +7,8 @@ from convexlearn.families.latent.problem.cells import Cells, Separate
 from convexlearn.families.latent.problem.clustering import Exemplars, KMeans
 from convexlearn.families.latent.problem.parts import Joint, Scaled
 from convexlearn.families.latent.problem.reconstruction import Reconstruction
-from convexlearn.features.operators import Dense, Selection, Sparse
+from convexlearn.features.operators import Dense, Selection
+from convexlearn.features.sparse import Sparse
 from convexlearn.functions import of_norm
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Face, Function

@@ -8,7 +8,9 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, Mask, total
-from convexlearn.features.operators import Explicit, Operator, Selection, Sparse, held
+from convexlearn.features.linear_maps import Explicit, Operator
+from convexlearn.features.operators import Selection, held
+from convexlearn.features.sparse import Sparse
 from convexlearn.functions.norms import MaxNorm
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.functions.piecewise import Piecewise

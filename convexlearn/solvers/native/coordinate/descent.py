@@ -16,7 +16,8 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, total
 from convexlearn.features.contrasts import Contrasts
-from convexlearn.features.operators import Dense, Explicit
+from convexlearn.features.linear_maps import Explicit
+from convexlearn.features.operators import Dense
 from convexlearn.functions.curvature import AmongChoices, Local
 from convexlearn.functions.of_norm import is_length
 from convexlearn.functions.piecewise import as_quadratic

@@ -7,8 +7,9 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, total
-from convexlearn.features.linear_maps import CACHE_ENTRIES
-from convexlearn.features.operators import Explicit, Sparse, held
+from convexlearn.features.linear_maps import CACHE_ENTRIES, Explicit
+from convexlearn.features.operators import held
+from convexlearn.features.sparse import Sparse
 
 
 class WorkingColumns:
