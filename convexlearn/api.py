@@ -9,17 +9,17 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from convexlearn.checkpoints.checkpointer import EVERY, Keeper
+from convexlearn.checkpoints.checkpointer import EVERY, Checkpointer
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.inputs.examples import Given
-from convexlearn.compiler.task import Task
 from convexlearn.errors import ConvexLearnError, ConvexLearnWarning, ModelFileError
-from convexlearn.families.compiling import compile_task, on_stated_features
+from convexlearn.families.compiling import on_stated_features
 from convexlearn.model import file
 from convexlearn.model.model import Model
 from convexlearn.model.path import RegularizationPath
 from convexlearn.model.record import Record
 from convexlearn.model.result import Evaluation, Verdict
-from convexlearn.pipeline import fitted, on_fitted_rows
+from convexlearn.pipeline import Fitted, Observers, compile_task, fit, on_fitted_rows
 from convexlearn.progress import bar
 from convexlearn.report.destination import checked
 from convexlearn.report.history import History
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 class Compiled:
     """A spec joined to its data, not yet solved."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: CompiledTask) -> None:
         self._task = task
 
     def solve(
@@ -49,8 +49,8 @@ class Compiled:
         """See `solve`."""
         inputs = [self._task.training.table.source, *files_of(self._task.spec)]
         path = None if report is None else checked(report, inputs)
-        keeper = _keeper(checkpoint, resume, checkpoint_every, path)
-        return _solved(self._task, progress, path, keeper)
+        run = _Run(self._task, progress, path, _keeper(checkpoint, resume, checkpoint_every, path))
+        return run.model_of(fit(self._task, run.observers))
 
     def path(
         self,
@@ -112,7 +112,7 @@ def _draw(done: int, total: int) -> None:
     print(f"\r{bar(done, total)}" if total else "\n", end="", file=sys.stderr, flush=True)
 
 
-def _keeper(path: Any, resume: bool, every: float, report: Path | None) -> Keeper | None:
+def _keeper(path: Any, resume: bool, every: float, report: Path | None) -> Checkpointer | None:
     if path is None and not resume and every == EVERY:
         return None
     if not isinstance(path, str | os.PathLike):
@@ -121,26 +121,36 @@ def _keeper(path: Any, resume: bool, every: float, report: Path | None) -> Keepe
     def warn(message: str) -> None:
         warnings.warn(message, ConvexLearnWarning, stacklevel=2)
 
-    return Keeper(Path(path), resume, every, warn, eager=True, outputs=[report])
+    return Checkpointer(Path(path), resume, every, warn, eager=True, outputs=[report])
 
 
-def _solved(task: Task, progress: bool, report: Path | None, keeper: Keeper | None) -> Model:
-    # Those about the data come before the wait.
-    for warning in (said := task.warnings.copy()):
-        warnings.warn(warning, ConvexLearnWarning, stacklevel=3)
-    history = History()
-    # If every Ctrl-C ended one fit quietly, a loop of quick fits could not be stopped.
-    counter, listener = _draw if progress else None, history if report else None
-    task, record = fitted(task, counter, listener, 0.25, keeper)
-    if keeper is not None:
-        keeper.close(record.result.status)
-    failures = _reported(task, record, history, report) if report else []
-    for warning in record.result.warnings[len(said) :] + failures:
-        warnings.warn(warning, ConvexLearnWarning, stacklevel=3)
-    return Model(record)
+class _Run:
+    """What a call of `solve` does around the fit: its warnings, progress and report."""
+
+    def __init__(
+        self, task: CompiledTask, progress: bool, report: Path | None, keeper: Checkpointer | None
+    ) -> None:
+        self._report = report
+        self._history = History()
+        listener = self._history if report else None
+        # If every Ctrl-C ended one fit quietly, a loop of quick fits could not be stopped.
+        self.observers = Observers(listener, _draw if progress else None, keeper, keep_after=0.25)
+        # Those about the data come before the wait.
+        self._n_said = len(task.warnings)
+        for warning in task.warnings:
+            warnings.warn(warning, ConvexLearnWarning, stacklevel=3)
+
+    def model_of(self, fitted: Fitted) -> Model:
+        task, record = fitted
+        if (keeper := self.observers.checkpointer) is not None:
+            keeper.close(record.result.status)
+        failures = _reported(task, record, self._history, self._report) if self._report else []
+        for warning in record.result.warnings[self._n_said :] + failures:
+            warnings.warn(warning, ConvexLearnWarning, stacklevel=3)
+        return Model(record)
 
 
-def _reported(task: Task, record: Record, history: History, path: Path) -> list[str]:
+def _reported(task: CompiledTask, record: Record, history: History, path: Path) -> list[str]:
     """A report that cannot be written must not cost the fit, so that is only a warning."""
     from convexlearn.report.page import write_report
 
@@ -151,7 +161,7 @@ def _reported(task: Task, record: Record, history: History, path: Path) -> list[
     return []
 
 
-def _traced(task: Task, grid: Grid) -> RegularizationPath:
+def _traced(task: CompiledTask, grid: Grid) -> RegularizationPath:
     from convexlearn.tuning.path import trace
 
     traced = trace(task, grid, keep_after=0.25)
@@ -202,7 +212,9 @@ def solve(
     valid, given = as_spec(spec), Given(data, y, weight, offset, groups)
     path = None if report is None else checked(report, [spec, data, *files_of(valid)])
     keeper = _keeper(checkpoint, resume, checkpoint_every, path)
-    return _solved(compile_task(valid, given), progress, path, keeper)
+    task = compile_task(valid, given)
+    run = _Run(task, progress, path, keeper)
+    return run.model_of(fit(task, run.observers))
 
 
 def solve_path(
@@ -226,14 +238,14 @@ def solve_path(
 
     The spec's time limit is for the whole path. It and Ctrl-C keep the points so far, and warn.
     """
-    from convexlearn.tuning.path import compile_for_path
+    from convexlearn.tuning.path import spec_for_path
     from convexlearn.tuning.strengths import grid_of
 
     grid, given = (
         grid_of(strengths, count, ratio, regularizer),
         Given(data, y, weight, offset, groups),
     )
-    return _traced(compile_for_path(as_spec(spec), given, grid), grid)
+    return _traced(compile_task(spec_for_path(as_spec(spec), grid), given), grid)
 
 
 def evaluate(

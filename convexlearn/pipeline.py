@@ -1,62 +1,141 @@
-"""From a compiled task to its model: tune, solve, and measure the uncertainty."""
+"""The way from a spec and its data to a model: compile, tune, solve, and measure."""
 
+from __future__ import annotations
+
+import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
-from convexlearn.checkpoints.checkpointer import Keeper, current
-from convexlearn.compiler.records import solve_task
-from convexlearn.compiler.task import Task
-from convexlearn.errors import InfeasibleError, UnboundedError
+from convexlearn.compiler.family import CompiledTask
+from convexlearn.compiler.forms import check_form
+from convexlearn.compiler.inputs.examples import Given, with_names
+from convexlearn.compiler.outcome import Outcome
+from convexlearn.compiler.records import record_of, solving, with_caveats
+from convexlearn.compiler.samples import load_dataset
+from convexlearn.evaluation.measures import measured, scores_of, with_metrics
+from convexlearn.families.compiling import pose
 from convexlearn.model.record import Record
 from convexlearn.progress import Progress
-from convexlearn.tuning.search import Counter, tuned
+from convexlearn.sensitivity.reading import with_duals
+from convexlearn.solvers.budget import Budget
+from convexlearn.spec.spec import Spec, is_tuned
+
+if TYPE_CHECKING:
+    from convexlearn.checkpoints.checkpointer import Checkpointer
+    from convexlearn.uncertainty.estimation.stages import UncertaintyStages
 
 
-def fitted(
-    task: Task,
-    counter: Counter | None = None,
-    listener: Callable[[Progress], None] | None = None,
-    keep_after: float = 0.0,
-    keeper: Keeper | None = None,
-) -> tuple[Task, Record]:
-    """Also the task that was solved in the end. `counter` follows each stage of many fits, which
-    ends when it is told 0 of 0. The caller closes `keeper`, once the model is safe."""
-    if keeper is not None:
-        keeper.open(task)
-    token = current.set(keeper)
-    try:
-        task, record = _fitted(task, counter, listener, keep_after)
-    except (InfeasibleError, UnboundedError):
-        if keeper is not None:
-            keeper.remove()
-        raise
-    finally:
-        current.reset(token)
-    notes = [*record.result.notes, *(keeper.notes() if keeper else ())]
-    return task, replace(record, result=replace(record.result, notes=notes))
+class Observers(NamedTuple):
+    """Who follows a fit while it runs."""
+
+    # Hears each iteration of the final solve.
+    listener: Callable[[Progress], None] | None = None
+    # Hears how many fits of cross-validation are done, and of how many.
+    counter: Callable[[int, int], None] | None = None
+    # The caller closes it, once the model is safe.
+    checkpointer: Checkpointer | None = None
+    # After this many seconds, Ctrl-C keeps the best model so far. Before, it raises.
+    keep_after: float = 0.0
 
 
-def _fitted(
-    task: Task,
-    counter: Counter | None,
-    listener: Callable[[Progress], None] | None,
-    keep_after: float,
-) -> tuple[Task, Record]:
-    def tune(task: Task) -> Task:
-        task = tuned(task, counter, keep_after)
-        if counter and task.tuning:
-            counter(0, 0)
-        return task
+class Fitted(NamedTuple):
+    # The task that was solved in the end, on the rows and at the parameters that were chosen.
+    task: CompiledTask
+    record: Record
 
+
+def compile_task(spec: Spec, given: Given) -> CompiledTask:
+    """Read the data, and pose the spec on them as a problem of its family."""
+    started = time.perf_counter()
+    spec, given = with_names(spec, given)
+    check_form(spec)
+    if spec.solve.on_dask and is_tuned(spec):
+        from convexlearn.distributed.parts.room import check_source
+
+        # The workers get whole folds, so the rows are read here as usual.
+        check_source(spec, given.data)
+    elif spec.solve.on_dask:
+        from convexlearn.distributed.fitting.compiling import partitioned_task
+
+        return partitioned_task(spec, given)
+    dataset = load_dataset(spec, given)
+    return pose(spec, dataset, time.perf_counter() - started)
+
+
+def fit(task: CompiledTask, observers: Observers = Observers()) -> Fitted:  # noqa: B008
+    """Choose what the spec leaves open, solve and certify, and measure the model."""
+    listener, _, checkpointer, keep_after = observers
+    with checkpointer.following(task) if checkpointer else nullcontext():
+        uncertainty = _uncertainty_stages(task, observers)
+        task = _with_parameters_chosen(task, uncertainty, observers)
+        budget = _budget_to_solve(task, listener)
+        with solving(task, budget, keep_after):
+            started = time.perf_counter()
+            start = checkpointer.attach(task, budget) if checkpointer else None
+            outcome = task.solve(budget, start)
+            if checkpointer:
+                checkpointer.detach(task, budget, outcome)
+            record = record_of(
+                task, with_caveats(task, outcome), budget, time.perf_counter() - started
+            )
+            record = _with_metrics_and_duals(task, outcome, record)
+        if uncertainty:
+            record = uncertainty.measure(task, record)
+    if checkpointer:
+        notes = record.result.notes + checkpointer.notes()
+        record = replace(record, result=replace(record.result, notes=notes))
+    return Fitted(task, record)
+
+
+def _uncertainty_stages(task: CompiledTask, observers: Observers) -> UncertaintyStages | None:
     if task.spec.uncertainty is None:
-        return (task := tune(task)), solve_task(task, listener, keep_after)
-    from convexlearn.uncertainty.estimation.stages import fitted_with_uncertainty
+        return None
+    from convexlearn.uncertainty.estimation.stages import UncertaintyStages
 
-    return fitted_with_uncertainty(task, tune, listener, keep_after)
+    return UncertaintyStages(task, observers.listener, observers.keep_after)
 
 
-def as_fitted(model: Record, task: Task) -> Task:
-    """The task on the rows, and at the parameters, that its uncertainty method settled."""
+def _with_parameters_chosen(
+    task: CompiledTask, uncertainty: UncertaintyStages | None, observers: Observers
+) -> CompiledTask:
+    """Return the task at the values that cross-validation, then any marginal likelihood, choose."""
+    if uncertainty:
+        task = uncertainty.on_fitted_rows
+    if is_tuned(task.spec):
+        from convexlearn.tuning.search import tuned
+
+        task = tuned(task, observers.counter, observers.keep_after, observers.checkpointer)
+        if observers.counter:
+            observers.counter(0, 0)
+    return uncertainty.choose_parameters(task) if uncertainty else task
+
+
+def _budget_to_solve(task: CompiledTask, listener: Callable[[Progress], None] | None) -> Budget:
+    """Return what tuning has left of the time limit, but at least a quarter of it."""
+    limit = task.spec.solve.time_limit
+    return Budget(limit and max(limit - task.timings.get("tune", 0.0), limit / 4), listener)
+
+
+def _with_metrics_and_duals(task: CompiledTask, outcome: Outcome, record: Record) -> Record:
+    if task.parts is not None:
+        return measured(task, record, {})
+    scores = scores_of(task, record, {"train": outcome.products})
+    return with_duals(task, outcome, with_metrics(task, record, scores), scores["train"])
+
+
+def on_fitted_rows(task: CompiledTask) -> CompiledTask:
+    """Return the task without any rows that its uncertainty method keeps out of the fit."""
+    if task.spec.uncertainty is None:
+        return task
+    from convexlearn.uncertainty.estimation.calibration import held_apart
+
+    return held_apart(task)[0]
+
+
+def as_fitted(model: Record, task: CompiledTask) -> CompiledTask:
+    """Return the task on the rows, and at the parameters, that its uncertainty method settled."""
     if model.result.uncertainty is None:
         return task
     from convexlearn.uncertainty.estimation.search_space import at_chosen
@@ -64,12 +143,3 @@ def as_fitted(model: Record, task: Task) -> Task:
     is_searched = getattr(task.spec.uncertainty, "searched", ())
     chosen = model.result.uncertainty.chosen if is_searched else None
     return at_chosen(on_fitted_rows(task), chosen or {})
-
-
-def on_fitted_rows(task: Task) -> Task:
-    """Without any that its uncertainty method keeps out of the fit."""
-    if task.spec.uncertainty is None:
-        return task
-    from convexlearn.uncertainty.estimation.calibration import held_apart
-
-    return held_apart(task)[0]

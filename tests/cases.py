@@ -8,11 +8,12 @@ import numpy as np
 
 import convexlearn as cl
 from convexlearn.compiler.inputs.examples import Given
-from convexlearn.families.compiling import compile_task
 from convexlearn.losses import LOSSES
 from convexlearn.penalties.constraints import CONSTRAINTS
 from convexlearn.penalties.on_scores import OnScores
 from convexlearn.penalties.regularizers import REGULARIZERS
+from convexlearn.pipeline import Observers, compile_task
+from convexlearn.pipeline import fit as fit_task
 from convexlearn.solvers.registry import SOLVERS
 from convexlearn.spec.spec import as_spec
 
@@ -109,4 +110,9 @@ def fit(spec, *data, solver="auto", form="auto", **rows):
 
 def able_solvers(spec, X, y):
     problem = compile_task(as_spec(spec), Given(X, y)).problem
-    return [name for name, solver in SOLVERS.items() if solver.obstacle(problem) is None]
+    return [name for name, solver in SOLVERS.items() if solver.why_unsupported(problem) is None]
+
+
+def solve_task(task, listener=None, keep_after=0.0):
+    """Return the record of a compiled task's fit, with a listener to its iterations."""
+    return fit_task(task, Observers(listener, keep_after=keep_after)).record

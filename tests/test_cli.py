@@ -14,9 +14,8 @@ import pytest
 
 import convexlearn as cl
 from convexlearn.cli import terminal
-from convexlearn.compiler.records import solve_task
 from convexlearn.progress import Progress
-from tests.cases import data_for
+from tests.cases import data_for, solve_task
 from tests.conftest import SPECS, run_cli
 
 CONTRACT_KEYS = {

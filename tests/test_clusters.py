@@ -199,7 +199,7 @@ def test_only_large_kmeans_has_a_looser_tolerance_and_says_so():
     compiled = cl.compile(clusters(2), X)
     result, (said,) = compiled.solve().result, compiled.explain().defaults
     assert result.tolerance == 1e-4 and "0.0001" in said and said in result.notes
-    assert not cl.compile(clusters(2, solver="scs"), X)._task.posed.is_loose
+    assert not cl.compile(clusters(2, solver="scs"), X)._task.is_loose
     assert cl.solve(clusters(2) | {"solve": {"tolerance": 1e-6}}, X).result.tolerance == 1e-6
 
 

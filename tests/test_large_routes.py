@@ -14,10 +14,11 @@ from sklearn.svm import LinearSVC
 import convexlearn as cl
 from convexlearn import parallel
 from convexlearn.features import design
-from convexlearn.solvers.attempts import Search
+from convexlearn.solvers.attempts import BareProblem
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native import subsample
 from convexlearn.solvers.native.coordinate import descent as coordinate_descent
+from convexlearn.solvers.search import search
 from tests.cases import data_for, fit, label
 from tests.matrix_cases import agrees, classes_for, targets_for
 from tests.test_oracle import check
@@ -109,10 +110,9 @@ def test_coordinate_descent_gives_way_when_its_visits_are_spent():
     problem = cl.compile({"loss": "squared", **SPARSE_PENALTIES["l1"]}, X, y)._task.problem
     proved = []
     for visits in (0, np.inf):
-        search = Search(problem, 1e-6, Budget())
+        routes = [coordinate_descent.CoordinateDescent(visits)]
         with np.errstate(all="ignore"):
-            search.run(coordinate_descent.CoordinateDescent(visits))
-        proved.append(search.proved)
+            proved.append(search(BareProblem(problem), routes, 1e-6, Budget()).is_proved)
     assert proved == [False, True]
 
 

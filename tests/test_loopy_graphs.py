@@ -52,7 +52,7 @@ def test_the_highest_score_is_the_programs(k, pairs, method, seed):
     compiled = cl.compile(spec, frame)
     assert method in str(compiled.explain())
     structure, shapes = (
-        compiled._task.posed.structure,
+        compiled._task.problem.structure,
         {"cut": 1 - np.eye(2), "full": np.ones((k, k))},
     )
     unary = random.normal(size=(20, k)) * (not is_cut)

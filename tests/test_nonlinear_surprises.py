@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import convexlearn as cl
-from convexlearn.compiler.records import solve_task
 from convexlearn.solvers.budget import Budget
-from tests.cases import fit
+from tests.cases import fit, solve_task
 from tests.conftest import run_cli
 
 X = np.random.default_rng(0).normal(size=(40, 2))
@@ -98,7 +97,7 @@ def test_a_kernels_block_is_given_up_when_the_time_is_spent(loss, monkeypatch):
     tiles, rows = [], np.random.default_rng(0).normal(size=(3000, 2))
     spec = cl.Spec(loss=loss, regularizer="l2", kernel="laplacian")
     task = cl.compile(spec, rows, rows[:, 0] > 0)._task
-    pairs = task.posed.gram.pairs
+    pairs = task.problem.gram.pairs
     monkeypatch.setattr(pairs, "block", lambda i, j, f=pairs.block: tiles.append(i) or f(i, j))
     monkeypatch.setattr(Budget, "spent", property(lambda self: bool(tiles)))
     assert solve_task(task).result.status == "limit"

@@ -17,18 +17,19 @@ import pytest
 from scipy import sparse
 
 import convexlearn as cl
-from convexlearn.compiler.formulation import Sample
 from convexlearn.compiler.inputs.examples import Given
 from convexlearn.compiler.inputs.weights import loss_weights, totals_of
-from convexlearn.compiler.records import record_of, solve_task
+from convexlearn.compiler.records import record_of
+from convexlearn.compiler.task import Sample
 from convexlearn.distributed.cluster.holding import Holding, decoded, joined
 from convexlearn.distributed.fitting import posing
 from convexlearn.distributed.fitting.survey import survey
-from convexlearn.families.compiling import compile_task
+from convexlearn.pipeline import compile_task
 from convexlearn.remote import Crew
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import as_spec
 from convexlearn.verification.verify import verify_model
+from tests.cases import solve_task
 
 pytestmark = pytest.mark.xdist_group("dask")
 
@@ -91,19 +92,18 @@ def parted(folder, spec, X, y, ends=(0.3, 0.95), **more):
     surveys = [survey(part, n, weighing) for part in parts]
     recipe = posing.checked_recipe(spec, head, task.features, surveys, weighing)
     blocks = [b for start, part in zip(cuts, parts, strict=False) for b in recipe.cut(start, part)]
-    posed, coordinates = posing.pose_on(Here(folder, blocks), spec, head, task.features, recipe)
-    return replace(task, posed=posed, coordinates=coordinates)
+    return posing.pose_on(Here(folder, blocks), task, recipe)
 
 
 def solved(task, budget=None):
     budget = budget or Budget()
     with np.errstate(all="ignore"):
-        return record_of(task, task.posed.outcome(task, budget, None), budget, 0.0)
+        return record_of(task, task.solve(budget), budget, 0.0)
 
 
 def verified(record, task):
     with np.errstate(all="ignore"):
-        found, attained = task.posed.recertify(record, task)
+        found, attained, _ = task.recertify(record)
     return attained and found.proves(1e-6)
 
 
@@ -215,7 +215,7 @@ def test_a_spoilt_model_is_not_verified(tmp_path):
     record = solved(task)
     assert not verified(replace(record, coef=record.coef + 0.01), task)
     wild = {name: 1e3 * values + 1 for name, values in record.duals.items()}
-    found, _ = task.posed.recertify(replace(record, duals=wild), task)
+    found = task.recertify(replace(record, duals=wild)).certificate
     assert found.lower_bound <= record.result.objective
 
 
@@ -282,7 +282,7 @@ def test_bytes_for_an_iteration_do_not_grow_with_the_rows(cluster, kind, loss, s
     for n in (1000, 140_000):
         task, seen = on(cluster, {"loss": loss}, *data(kind, n), solver=solver), []
 
-        def note(progress, traffic=task.posed.crew.traffic, seen=seen):
+        def note(progress, traffic=task.crew.traffic, seen=seen):
             seen.append(replace(traffic))
             if progress.iteration == 3:
                 raise EnoughError
@@ -342,8 +342,8 @@ def test_killed_workers_cost_only_time():
             spec, (X, y) = {"loss": loss, "regularizer": L1}, data(kind, n=20_000)
             task = on(own.scheduler_address, spec, X, y)
             result, expected = solve_task(task, partial(kill, when)).result, cl.solve(spec, X, y)
-            assert task.posed.crew.traffic.parts_rebuilt > 0 and result.status == "optimal"
-            assert task.posed.crew.traffic.blocks_spilled > 0
+            assert task.crew.traffic.parts_rebuilt > 0 and result.status == "optimal"
+            assert task.crew.traffic.blocks_spilled > 0
             assert result.objective == pytest.approx(expected.result.objective, rel=1e-6)
             assert result.metrics["train"] == pytest.approx(expected.result.metrics["train"], 1e-3)
             task.parts["train"].connection.close()

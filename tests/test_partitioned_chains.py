@@ -10,11 +10,11 @@ import pytest
 
 import convexlearn as cl
 from convexlearn.compiler.inputs.examples import Given
-from convexlearn.compiler.records import Fitter, solve_task
 from convexlearn.distributed.cluster.spill import Spilled
-from convexlearn.families.compiling import compile_task
+from convexlearn.pipeline import compile_task
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import as_spec
+from tests.cases import solve_task
 
 pytestmark = pytest.mark.xdist_group("dask")
 
@@ -102,9 +102,9 @@ def in_parts(frame, folder):
 
 def test_the_sums_are_those_of_the_whole(cluster):
     spec = SPEC | {"features": {"columns": "word", "expand": "token"}, "intercept": True}
-    whole = compile_task(as_spec(spec), Given(chains())).posed
+    whole = compile_task(as_spec(spec), Given(chains())).problem
     task = compile_task(as_spec(on(cluster, spec)), Given(chains()))
-    parted = task.posed.problem
+    parted = task.problem
     w, some, steps = np.random.default_rng(0).normal(size=whole.width), [0, 5], np.array([1, -2.0])
     assert len(task.parts["train"].sizes) > 1
     for ask in (
@@ -121,7 +121,7 @@ def test_traffic_does_not_grow_with_the_sequences(cluster, tmp_path):
     def traffic(count):
         (folder := tmp_path / str(count)).mkdir()
         task = compile_task(as_spec(on(cluster, SPEC)), Given(in_parts(chains(count), folder)))
-        problem = task.posed.problem
+        problem = task.problem
         seen = problem.parts.crew.traffic
         before = seen.bytes_sent + seen.bytes_received
         problem.tangent(np.ones(problem.width))
@@ -133,7 +133,7 @@ def test_traffic_does_not_grow_with_the_sequences(cluster, tmp_path):
 def test_a_part_on_disk_gives_the_same_sums(tmp_path):
     spec = SPEC | {"features": {"columns": "word", "expand": "token"}}
     frame = chains(400).assign(word=lambda rows: [f"w{j}" for j in range(len(rows))])
-    part = compile_task(as_spec(spec), Given(frame)).posed
+    part = compile_task(as_spec(spec), Given(frame)).problem
     spilled, w = Spilled(tmp_path / "part", {0: part}), np.sin(np.arange(part.width))
     for _ in range(2):
         with spilled.opened() as values:
@@ -163,9 +163,9 @@ def test_a_forbidden_pair_is_named_with_its_line(cluster, tmp_path):
 def test_it_goes_on_from_a_checkpoint():
     task, first, second, kept = compile_task(as_spec(SPEC), Given(chains())), Budget(), Budget(), []
     first.keeper = lambda make: kept.append(make().copy())
-    objective = Fitter(first).outcome(task).certificate.objective
+    objective = task.solve(first).certificate.objective
     second.resumed = kept[-2]
-    assert Fitter(second).outcome(task).certificate.objective == pytest.approx(objective, 1e-6)
+    assert task.solve(second).certificate.objective == pytest.approx(objective, 1e-6)
     assert second.iterations < first.iterations / 2
 
 
@@ -191,7 +191,7 @@ def test_the_rest_is_refused(cluster, changes, message):
 
 def test_a_killed_worker_costs_only_time(cluster, tmp_path):
     task = compile_task(as_spec(on(cluster, SPEC)), Given(in_parts(chains(), tmp_path)))
-    crew, killed = task.posed.problem.parts.crew, []
+    crew, killed = task.problem.parts.crew, []
 
     def kill(progress):
         if progress.iteration == 4:

@@ -14,8 +14,8 @@ from scipy import sparse
 import convexlearn as cl
 from convexlearn.compiler.inputs.examples import Given
 from convexlearn.compiler.records import solving
-from convexlearn.families.compiling import compile_task
-from convexlearn.families.linear.strengths import with_strength
+from convexlearn.compiler.strengths import with_strength
+from convexlearn.pipeline import compile_task
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import as_spec
 from convexlearn.tuning.path import points, trace

@@ -22,8 +22,8 @@ from convexlearn.data import as_table, pieces
 from convexlearn.distributed.cluster.connection import _hushed, _uninterrupted, await_futures
 from convexlearn.distributed.fitting import compiling, evaluation
 from convexlearn.distributed.parts.reading import Nothing
-from convexlearn.families.compiling import compile_task
 from convexlearn.features import quantiles
+from convexlearn.pipeline import compile_task
 from convexlearn.spec.spec import as_spec
 
 pytest.importorskip("distributed")

@@ -102,7 +102,7 @@ def _posed(name, loss):
     """The problem, and the matrix from the case's weights to its own."""
     case = CASES[name]()
     task = cl.compile(spec_for(case, loss), case.frame)._task
-    problem, width = task.posed, case.examples[0][1].shape[1]
+    problem, width = task.problem, case.examples[0][1].shape[1]
     scale, k = task.coordinates.scale, problem.k
     change = np.eye(problem.width, width)
     if name == "parse":

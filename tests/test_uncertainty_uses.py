@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 import convexlearn as cl
-from convexlearn.uncertainty.estimation import bootstrap, stages
+from convexlearn import pipeline
+from convexlearn.uncertainty.estimation import bootstrap
 from tests.test_uncertainty import FIXTURES, frame, spec_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::convexlearn.ConvexLearnWarning")
@@ -86,7 +87,7 @@ def test_remedies_lead_somewhere():
 
 
 def test_ctrl_c_after_a_long_fit_keeps_the_resamples_so_far(monkeypatch):
-    add, solve = bootstrap._Refits.add, stages.solve_task
+    add, solve = bootstrap._Refits.add, pipeline.record_of
 
     def interrupting(self, factors):
         add(self, factors)
@@ -94,7 +95,7 @@ def test_ctrl_c_after_a_long_fit_keeps_the_resamples_so_far(monkeypatch):
             signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr(bootstrap._Refits, "add", interrupting)
-    monkeypatch.setattr(stages, "solve_task", lambda *given: time.sleep(0.3) or solve(*given))
+    monkeypatch.setattr(pipeline, "record_of", lambda *given: time.sleep(0.3) or solve(*given))
     try:
         result = cl.solve(spec_of("bootstrap"), frame()).result
     except KeyboardInterrupt:

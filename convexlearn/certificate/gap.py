@@ -8,7 +8,7 @@ problem with its far targets pulled in is further from solved.
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -35,6 +35,7 @@ from convexlearn.problem.far_targets import far_limit, pulled_in
 from convexlearn.problem.outputs import Groups, Subproblem, independent_groups
 from convexlearn.problem.terms import Problem, Solution
 
+_Point = TypeVar("_Point")
 # No smaller difference of an objective and a bound can be told from none.
 _OBJECTIVE_ROUNDING = 1e-15
 
@@ -54,6 +55,10 @@ class Certificate:
     group_gaps: Array | None = None
     # Columns that are so nearly dependent that no solver could close the gap.
     unresolved: Indices | None = None
+    # How much the rounding of a kernel's values has been charged to the lower bound.
+    rounding: float = 0.0
+    # Whether the bound rests on a randomised estimate, and so holds only with high probability.
+    is_randomised: bool = False
 
     @property
     def feasible(self) -> bool:
@@ -67,6 +72,15 @@ class Certificate:
         if self.group_gaps is None or not self.feasible or (self.group_gaps <= tolerance).all():
             return not self.proves(tolerance)
         return ~(self.group_gaps <= tolerance)
+
+
+class Certified(NamedTuple, Generic[_Point]):
+    """A point of any family, with the feasible dual behind its bound, and its certificate."""
+
+    point: _Point
+    certificate: Certificate
+    # The training rows' features times the coefficients, where certifying has computed them.
+    products: Array | None = None
 
 
 class _Effort(NamedTuple):

@@ -4,19 +4,22 @@ import glob
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from contextvars import ContextVar
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from convexlearn.arrays import Array
+from convexlearn.compiler.capabilities import Resumable
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.outcome import Outcome
-from convexlearn.compiler.task import Task
-from convexlearn.errors import ConvexLearnError
+from convexlearn.errors import ConvexLearnError, InfeasibleError, UnboundedError
 from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.search import WarmStart
 
 if TYPE_CHECKING:
     from convexlearn.checkpoints.file import Saved
@@ -25,10 +28,9 @@ EVERY = 30.0
 SUFFIX = ".checkpoint"
 # Writing takes at most one part in this many of the time.
 _THRIFT = 20
-current: "ContextVar[Keeper | None]" = ContextVar("keeper", default=None)
 
 
-class Keeper:
+class Checkpointer:
     """Writes `every` so many seconds. At a limit it writes once more, if it is `eager` or the fit
     has run that long. One that is not `eager` was not asked for, and gives way to whatever else
     has its name."""
@@ -58,13 +60,21 @@ class Keeper:
         # What was taken from it, in words.
         self._taken: list[str] = []
 
-    def open(self, task: Task) -> None:
-        self._task, self._started = task, time.perf_counter()
+    @contextmanager
+    def following(self, task: CompiledTask) -> Iterator[None]:
+        """Take over any checkpoint of this task. One that proves to have no solution is removed."""
+        self._task = task
+        self._started = time.perf_counter()
         self._due = self._started + self._every
         if os.path.exists(self.path):  # noqa: PTH110
             self._take_over()
         elif self._resume:
             self._warn(f"There is no checkpoint {self.path}, so the solve starts afresh.")
+        try:
+            yield
+        except (InfeasibleError, UnboundedError):
+            self.remove()
+            raise
 
     @cached_property
     def saved(self) -> "Saved":
@@ -153,41 +163,48 @@ class Keeper:
             self.saved.folds[key], self.saved.metric = (scores, unproved), metric
             self.offer()
 
-    def solve(self, task: Task, budget: Budget, fit: Callable[[Task, Any], Outcome]) -> Outcome:
-        def hold(make: Callable[[], Any]) -> None:
-            from convexlearn.checkpoints import fingerprint, points
-
-            point = {}
-            # A solve is worth more than its checkpoint.
-            with suppress(MemoryError):
-                point = points.as_arrays(task, make())
-            if point:
-                self.saved.point = {name: array.copy() for name, array in point.items()}
-                self.saved.settled = fingerprint.of_spec(task)
-                self.saved.solver = budget.solver
-
+    def attach(self, task: CompiledTask, budget: Budget) -> WarmStart[Any] | None:
+        """Keep the iterates that solvers offer to this budget, and return any start to resume."""
+        budget.keeper = lambda make: self.offer(lambda: self._hold(task, budget, make))
         start = self._start(task) if self._resume and self.saved.point else None
         budget.is_resuming = start is not None
         if isinstance(start, np.ndarray):
-            budget.resumed, start = start, None
-        budget.keeper = lambda make: self.offer(lambda: hold(make))
-        try:
-            outcome = fit(task, start)
-        finally:
-            budget.keeper = None
-        is_long = task.spec.uncertainty is not None and self.is_ours
-        if budget.spent or is_long:
-            self.offer(lambda: hold(lambda: outcome.state), last=True)
-        return outcome
+            budget.resumed = start
+            return None
+        return start and replace(start, running=self.saved.solver)
 
-    def _start(self, task: Task) -> Any:
-        from convexlearn.checkpoints import fingerprint, points
+    def detach(self, task: CompiledTask, budget: Budget, outcome: Outcome) -> None:
+        """Keep the last point of a solve that was cut short, or that long work will follow."""
+        budget.keeper = None
+        is_followed = task.spec.uncertainty is not None and self.is_ours
+        if budget.spent or is_followed:
+            last = outcome.start and outcome.start.point
+            self.offer(lambda: self._hold(task, budget, lambda: last), last=True)
+
+    def _hold(self, task: CompiledTask, budget: Budget, make: Callable[[], Any]) -> None:
+        """Take an iterate, unless the task could not start from it.
+
+        It may be a subproblem's, or have run off. And a solve is worth more than its checkpoint.
+        """
+        from convexlearn.checkpoints import fingerprint
+
+        if not isinstance(task, Resumable):
+            return
+        with suppress(MemoryError, KeyError, ValueError):
+            arrays = task.checkpoint_arrays(make())
+            if arrays and task.resume_from(arrays) is not None:
+                self.saved.point = {name: array.copy() for name, array in arrays.items()}
+                self.saved.settled = fingerprint.of_spec(task)
+                self.saved.solver = budget.solver
+
+    def _start(self, task: CompiledTask) -> WarmStart[Any] | Array | None:
+        from convexlearn.checkpoints import fingerprint
 
         # Tuning that was cut short may have chosen otherwise.
-        if self.saved.settled != fingerprint.of_spec(task):
+        if self.saved.settled != fingerprint.of_spec(task) or not isinstance(task, Resumable):
             return None
         try:
-            start = points.start_from(task, self.saved.point, self.saved.solver)
+            start = task.resume_from(self.saved.point)
         except (KeyError, ValueError):
             raise ConvexLearnError(
                 f"{self.path}: the checkpoint's point does not fit this problem. It is damaged, or "
@@ -212,9 +229,3 @@ class Keeper:
         for each in (path, *path.parent.glob(f".{glob.escape(path.name)}.????????.tmp")):
             with suppress(OSError):
                 each.unlink()
-
-
-def kept(task: Task, budget: Budget, fit: Callable[[Task, Any], Outcome]) -> Outcome:
-    """`fit` from the checkpoint's point, and writing checkpoints, if the fit has any."""
-    keeper = current.get()
-    return fit(task, None) if keeper is None else keeper.solve(task, budget, fit)

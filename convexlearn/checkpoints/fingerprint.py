@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from convexlearn.arrays import Array
-from convexlearn.compiler.formulation import Sample
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.data import Table
 from convexlearn.errors import DataError
 from convexlearn.spec.spec import is_tuned
@@ -16,7 +14,7 @@ from convexlearn.spec.spec import is_tuned
 _CELLS_AT_ONCE = 2**20
 
 
-def of_spec(task: Task) -> str:
+def of_spec(task: CompiledTask) -> str:
     """Without how it is solved and where its files are. But parts have coordinates of their own,
     and folds that are done are not solved again, so for them the tolerance counts."""
     spec, keys = task.spec, task.spec.to_dict()
@@ -25,13 +23,13 @@ def of_spec(task: Task) -> str:
     return hashlib.sha256(repr(keys).encode(errors="replace")).hexdigest()
 
 
-def of_data(task: Task) -> str:
+def of_data(task: CompiledTask) -> str:
     """Of the training rows as they were read, in the columns that are used."""
     digest, rows = hashlib.sha256(), task.training
     if task.parts is not None:
         # Sums, to fewer digits than depend on how the rows are cut.
         parts = task.parts["train"]
-        sums = [f"{each:.5e}" for each in np.sum(parts.each(_sizes), axis=0)]
+        sums = [f"{each:.5e}" for each in parts.absolute_sums()]
         return hashlib.sha256(_bytes((task.features.names, sum(parts.sizes), sums))).hexdigest()
     roles = [r for r in (*rows.targets, rows.offset, rows.groups, rows.key, rows.by) if r]
     used = [(rows.table, [*task.features.columns]), (rows.table, sorted(rows.taken))]
@@ -41,12 +39,6 @@ def of_data(task: Task) -> str:
         for values in _contents(table, names):
             digest.update(_bytes(values))
     return digest.hexdigest()
-
-
-def _sizes(rows: Sample) -> Array:
-    columns = np.asarray(abs(rows.inputs.matrix).sum(axis=0)).ravel()
-    offset = np.broadcast_to(rows.offset, len(rows.weight))
-    return np.append(columns, [np.abs(each).sum() for each in (rows.y, rows.weight, offset)])
 
 
 def _bytes(values: Any) -> bytes:

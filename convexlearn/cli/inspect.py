@@ -7,9 +7,9 @@ from convexlearn.cli.destination import check_output
 from convexlearn.cli.reading import offering_set, stated_in
 from convexlearn.cli.terminal import warn
 from convexlearn.compiler.inputs.examples import Given
-from convexlearn.families.compiling import compile_task
 from convexlearn.model import file
 from convexlearn.model.summary import certificate_lines, evaluation_lines
+from convexlearn.pipeline import compile_task
 from convexlearn.printable import printable
 from convexlearn.spec.spec import files_of, read_spec
 from convexlearn.spec.tuning import choices_of

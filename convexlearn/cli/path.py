@@ -16,9 +16,10 @@ from convexlearn.model.as_json import as_json
 from convexlearn.model.numerals import figure
 from convexlearn.model.path import RegularizationPath
 from convexlearn.model.record import Record
+from convexlearn.pipeline import compile_task
 from convexlearn.spec.spec import files_of, read_spec
 from convexlearn.strict_json import dumps
-from convexlearn.tuning.path import Traced, compile_for_path, trace
+from convexlearn.tuning.path import Traced, spec_for_path, trace
 from convexlearn.tuning.strengths import Grid, grid_of
 
 # The table shows the first of these that the model has, and otherwise its first metric.
@@ -42,7 +43,7 @@ def run(path: Path, settings: list[str], grid: Grid, out: Path | None, wants_jso
             raise SpecError(f"{out}: a path is written as CSV. For a model, use `solve --out`.")
         check_ending(out)
         check_table(out, "a path", are_of_a_path)
-    task, stage = compile_for_path(spec, Given(), grid), [""]
+    task, stage = compile_task(spec_for_path(spec, grid), Given()), [""]
     warn(task.warnings)
 
     def on_point(done: int, count: int) -> None:

@@ -6,17 +6,16 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import NamedTuple
 
-from convexlearn.checkpoints.checkpointer import EVERY, SUFFIX, Keeper
+from convexlearn.checkpoints.checkpointer import EVERY, SUFFIX, Checkpointer
 from convexlearn.cli.destination import check_output
 from convexlearn.cli.terminal import live_progress, warn, warn_if_a_part
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.inputs.examples import Given
-from convexlearn.compiler.task import Task
 from convexlearn.errors import InfeasibleError, UnboundedError
-from convexlearn.families.compiling import compile_task
 from convexlearn.functions.conic import program_class
 from convexlearn.model.as_json import as_json
 from convexlearn.model.summary import summarise
-from convexlearn.pipeline import fitted
+from convexlearn.pipeline import Observers, compile_task, fit
 from convexlearn.printable import printable
 from convexlearn.progress import bar
 from convexlearn.report.destination import checked
@@ -30,13 +29,15 @@ class Checkpoints(NamedTuple):
     resume: bool = False
     every: float | None = None
 
-    def keeper(self, spec: Path, out: Path | None, report: Path | None) -> Keeper:
+    def keeper(self, spec: Path, out: Path | None, report: Path | None) -> Checkpointer:
         """By default beside the model or the spec, whichever is not a stream."""
         files = (p for p in (out, spec) if p and (p.is_file() or not p.exists()))
         beside = next((p for p in files if str(p.parent) not in ("/dev", "/dev/fd")), "convexlearn")
         path, every = self.file or Path(f"{beside}{SUFFIX}"), self.every
         every, eager = EVERY if every is None else every, self.file is not None or self.resume
-        return Keeper(path, self.resume, every, lambda text: warn([text]), eager, [out, report])
+        return Checkpointer(
+            path, self.resume, every, lambda text: warn([text]), eager, [out, report]
+        )
 
 
 def run(
@@ -66,7 +67,7 @@ def run(
     try:
         with live_progress(lambda: stage[0]) as listener:
             history = History(listener)
-            task, record = fitted(task, count, history if report else listener, keeper=keeper)
+            task, record = fit(task, Observers(history if report else listener, count, keeper))
     except (InfeasibleError, UnboundedError) as error:
         status = told(error)
         if report is not None:
@@ -97,7 +98,7 @@ def told(error: InfeasibleError | UnboundedError) -> str:
     return "infeasible" if isinstance(error, InfeasibleError) else "unbounded"
 
 
-def _no_model(task: Task, status: str, message: str, seconds: float) -> dict[str, object]:
+def _no_model(task: CompiledTask, status: str, message: str, seconds: float) -> dict[str, object]:
     """The usual keys, for a problem that has no solution."""
     from convexlearn.explain.routes import first_route
 
@@ -110,7 +111,7 @@ def _no_model(task: Task, status: str, message: str, seconds: float) -> dict[str
         **({"classes": task.head.classes} if task.head.classes else {}),
         "solver": route.solver,
         "form": route.form,
-        "program": program_class(task.posed.needs),
+        "program": program_class(task.needs),
         "metrics": {},
         "timings": {**task.timings, "solve": seconds, "certify": 0.0},
         "warnings": task.warnings,

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+from convexlearn.memory import shortage
+from convexlearn.problem.terms import Problem
+
 
 class Route(NamedTuple):
     rewrites: list[str]
@@ -20,3 +23,17 @@ class Statement(NamedTuple):
     notation: list[str]
     # The user's own names that may occur in these, and are not mathematics.
     names: frozenset[str]
+
+
+# Counting the cones describes the loss, which takes this much for each of its entries.
+_BYTES_TO_COUNT = 400.0
+
+
+def program_size(problem: Problem, more_variables: int = 0) -> dict[str, int] | None:
+    """Return the size of a problem's conic form, unless it has none or counting would not fit."""
+    from convexlearn.rewrite.lowering import size_of
+
+    if problem.needs is None or shortage(_BYTES_TO_COUNT * problem.n_rows):
+        return None
+    size = size_of(problem)
+    return size | {"variables": size["variables"] + more_variables}

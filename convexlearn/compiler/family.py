@@ -1,59 +1,177 @@
-"""A problem that is not a loss plus penalties on coefficients, and brings its own way through."""
+"""The protocol that every family of problems follows.
+
+A family is a subclass of `Family`, and an instance is one task posed as its kind of problem. The
+planner asks it for routes (`Plannable`), the search loop for certificates (`Searchable`), and the
+rest of the pipeline for what stands below. What only some families can do is in `capabilities`.
+"""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, TypeAlias
 
-if TYPE_CHECKING:
-    from convexlearn.certificate.gap import Certificate
-    from convexlearn.compiler.description import Route, Statement
-    from convexlearn.compiler.outcome import Outcome
-    from convexlearn.compiler.task import Task
-    from convexlearn.families.linear.threshold import Largest
-    from convexlearn.functions.conic import Need
-    from convexlearn.model.record import Record
-    from convexlearn.solvers.budget import Budget
+import numpy as np
+
+from convexlearn.arrays import Array, Indices
+from convexlearn.certificate.gap import Certificate
+from convexlearn.compiler.description import Statement
+from convexlearn.compiler.outcome import Outcome
+from convexlearn.compiler.samples import Dataset
+from convexlearn.compiler.strengths import PathStart, Scales
+from convexlearn.compiler.task import Task
+from convexlearn.features.coordinates import Coordinates
+from convexlearn.functions.conic import Need
+from convexlearn.model.record import Record
+from convexlearn.problem.terms import Problem, Solution
+from convexlearn.solvers.base import PointT, ProblemT, RouteSummary, Solver
+from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.planner import Plannable, plan
+from convexlearn.solvers.search import Incumbent, Searchable, WarmStart, search
+from convexlearn.spec.spec import Spec
 
 
-class Bespoke(ABC):
+class Recertified(NamedTuple):
+    """What a saved model is worth on a task, found with no solver."""
+
+    certificate: Certificate
+    # Whether a minimiser is known to exist, and the model is what the certificate speaks of.
+    holds: bool
+    # The training rows' features times the coefficients, as certified. The model's own copy of the
+    # features must give the same.
+    products: Array | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Family(Task, Plannable[ProblemT, PointT], Searchable[ProblemT, PointT]):
+    """A task posed as a problem: how that is solved, proved and turned into a model."""
+
+    problem: ProblemT
+    # The map between the problem's variables and the user's coefficients and intercept.
+    coordinates: Coordinates
+
+    # Compiling.
+
+    @classmethod
+    @abstractmethod
+    def compile(cls, spec: Spec, dataset: Dataset) -> CompiledTask:
+        """Pose the spec on these rows. A special case may go to a simpler family."""
+
     @property
     @abstractmethod
     def needs(self) -> frozenset[Need] | None:
-        """What its conic form needs beyond a linear program."""
+        """What its conic form needs beyond a linear program, or None if it has no such form."""
 
     @abstractmethod
-    def outcome(self, task: Task, budget: Budget, start: Any) -> Outcome:
-        """`start` is the state of an outcome at another strength."""
+    def as_problem(self) -> ExplicitTask:
+        """Return a task with the same optimum whose variables are all written out, for export."""
+
+    @property
+    def explicit(self) -> ExplicitTask | None:
+        """The task itself if it is a linear model in memory, with its coefficients written out."""
+        return None
+
+    # Solving.
+
+    def solve(
+        self, budget: Budget, start: WarmStart[PointT] | None = None, is_on_path: bool = False
+    ) -> Outcome:
+        """Run the plan, and return the best certified point as the parts of a model."""
+        routes = start.routes if start and start.routes else plan(self, is_on_path).routes
+        if start is not None and start.running:
+            routes = sorted(routes, key=lambda solver: solver.name != start.running)
+        is_known = (start is not None and start.has_minimiser) or self.check_minimiser(budget)
+        tolerance = self.spec.solve.tolerance
+        incumbent = search(self, routes, tolerance, budget, start and self.carried(start), is_known)
+        return self.outcome(incumbent, routes)
+
+    def check_minimiser(self, budget: Budget) -> bool:
+        """Return whether a minimiser is known to exist before solving. Raise if none does."""
+        return True
+
+    def carried(self, start: WarmStart[PointT]) -> WarmStart[PointT]:
+        """Return a start from another strength in the variables of this problem."""
+        return start
 
     @abstractmethod
-    def recertify(self, model: Record, task: Task) -> tuple[Certificate, bool]:
-        """With no solver. Also whether the model is what that certificate speaks of."""
+    def outcome(
+        self, incumbent: Incumbent[PointT], routes: Sequence[Solver[ProblemT, PointT]]
+    ) -> Outcome:
+        """Turn a finished search into the parts of a model."""
 
-    @abstractmethod
-    def route(self, task: Task) -> Route:
-        """The one that it would take first."""
-
-    @abstractmethod
-    def statement(self, task: Task, usual: Statement) -> Statement:
-        """`usual` is what the spec's components say of themselves."""
-
-    def defaults(self, task: Task) -> list[str]:
-        """A sentence for each choice that changes the problem, and that the spec left open."""
+    def caveats(self, outcome: Outcome) -> list[str]:
+        """Return warnings about a proved outcome that are too costly to find for every fit."""
         return []
 
-    def rows_in(self, task: Task) -> int:
-        """How many take part."""
-        return task.training.table.n_rows
+    # Verifying.
 
     @abstractmethod
-    def written_out(self, task: Task) -> Task:
-        """The task with a plain `Problem` of the same optimum, for export."""
+    def recertify(self, model: Record) -> Recertified:
+        """Certify the point that a saved model holds."""
+
+    @property
+    def has_bound(self) -> bool:
+        """False where nothing can be proved, as under an approximate oracle."""
+        return True
+
+    # Paths.
 
     @abstractmethod
-    def restated(self, task: Task) -> Task:
-        """From a task whose spec has another strength than it was posed at."""
+    def with_strength(self, index: int, strength: float) -> Self:
+        """Return the task at another positive strength of one regularizer, on the same data."""
 
     @abstractmethod
-    def largest_strength(self, task: Task, index: int, budget: Budget) -> Largest:
-        """Where a path on this regularizer begins."""
+    def lambda_max(self, index: int, budget: Budget) -> PathStart:
+        """Return the largest useful strength of one regularizer, or zero if none matters."""
+
+    def scales(self, index: int, vanishes: bool) -> Scales:
+        """Return how the data's units stretch the path of a regularizer.
+
+        It `vanishes` if it sets coefficients to exactly zero.
+        """
+        return Scales(1.0)
+
+    @property
+    def rows_per_coefficient(self) -> float:
+        """How well the data alone determine the fit. Zero where they cannot, as with a kernel."""
+        return 0.0
+
+    # Explaining.
+
+    def describe(self, usual: Statement) -> Statement:
+        """Return the problem in mathematics, given what the spec's components say of themselves."""
+        return usual
+
+    def summarise_route(self, solver: Solver[ProblemT, PointT]) -> RouteSummary:
+        """Return what a route would do with this problem."""
+        return solver.summary(self.problem)
+
+    def program_size(self) -> dict[str, int] | None:
+        """Return the variables, constraints and cones of its conic form, if they can be counted."""
+        return None
+
+    def defaults(self) -> list[str]:
+        """Return a sentence for each choice that changes the problem, and the spec left open."""
+        return []
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows that take part in the fit."""
+        return self.training.table.n_rows if self.parts is None else sum(self.parts["train"].sizes)
+
+    def features_of(self, columns: Indices) -> Indices:
+        """Return the feature that each of these columns belongs to, with −1 for an intercept."""
+        places = self.coordinates.places()
+        features = np.full(places.size + self.head.n_outputs, -1)
+        features[places] = np.arange(len(places))[:, None]
+        return features[columns]
+
+    def names_of(self, columns: Indices) -> list[str]:
+        """Return the names of the features that these columns belong to, each once."""
+        names = [*self.features.names, "(intercept)"]
+        return [names[j] for j in dict.fromkeys(self.features_of(columns).tolist())]
+
+
+CompiledTask: TypeAlias = Family[Any, Any]
+ExplicitTask: TypeAlias = Family[Problem, Solution]

@@ -4,7 +4,7 @@ from convexlearn.expansions.base import Generator, Learner
 from convexlearn.kernels.combined import MultipleKernel
 from convexlearn.penalties.on_scores import OnScores
 from convexlearn.penalties.selection import KernelSelection
-from convexlearn.solvers.registry import COLUMN_GENERATION, GREEDY
+from convexlearn.solvers.registry import COLUMN_GENERATION, GREEDY, KERNEL_SOLVERS
 from convexlearn.spec.spec import Spec, error_in
 
 _ROTATION_INVARIANT = "`l2`, `frobenius`, `trace`, `spectral` or `schatten`"
@@ -38,6 +38,23 @@ def require_representer(spec: Spec, what: str) -> None:
             "`expand: nystroem`.",
             *key,
         )
+
+
+def asks_for_kernel_form(spec: Spec) -> bool:
+    """Return whether the `solve` section rules out every other form."""
+    return spec.solve.form == "kernel" or spec.solve.named_solver in KERNEL_SOLVERS
+
+
+def check_form(spec: Spec) -> None:
+    """Refuse a kernel, or a kernel form, that the spec's other terms rule out."""
+    if spec.outputs.latent:
+        return
+    if spec.kernel is not None:
+        require_representer(spec, "kernel")
+    elif asks_for_kernel_form(spec):
+        require_representer(spec, "kernel form")
+    if selection_of(spec) and spec.has_oracle:
+        raise error_in(spec, "A structured loss takes fixed kernels. Use `type: sum`.", "kernel")
 
 
 def entrywise_strengths(spec: Spec) -> tuple[float, float] | None:
@@ -76,7 +93,7 @@ def prefers_written_stumps(spec: Spec, generator: Generator, learner: Learner, n
     if (
         not learner.is_exact
         or generator.rounds
-        or spec.solve.solver.lower() in (GREEDY, COLUMN_GENERATION)
+        or spec.solve.named_solver in (GREEDY, COLUMN_GENERATION)
     ):
         return False
     doubtful = spec.loss.is_constraint if l1 else not l2

@@ -2,19 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import Array, Entrywise, Indices, Mask, SparseMatrix
+from convexlearn.arrays import Array, Indices, Mask, SparseMatrix
 from convexlearn.compiler.forms import selection_of
 from convexlearn.compiler.inputs.magnitudes import check_sizes, check_target_size
 from convexlearn.compiler.inputs.weights import loss_weights
 from convexlearn.compiler.score_limits import scores_at_origin, with_limits
+from convexlearn.compiler.task import Sample
 from convexlearn.data import Table
 from convexlearn.errors import SpecError, dotted
-from convexlearn.families.completion.problem import LOW_RANK, Completion
-from convexlearn.families.kernel.loss_only import Skeleton
 from convexlearn.features.columns import Columns
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.curves import rises
@@ -22,28 +20,13 @@ from convexlearn.features.fitted import Features
 from convexlearn.features.neighbours import chains
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.model.head import Head
-from convexlearn.model.scoring import Inputs
 from convexlearn.penalties.base import Part, View
-from convexlearn.penalties.matrix import Trace
 from convexlearn.penalties.on_scores import OnScores
 from convexlearn.problem import many_outputs
 from convexlearn.problem.build import LossTerms, assemble, levelled, loss_terms
 from convexlearn.problem.many_outputs import Observed
 from convexlearn.problem.terms import Problem
 from convexlearn.spec.spec import Spec, blaming, error_in
-
-# A partly observed matrix is kept as factors from this many cells on, where its spec allows.
-_LEAST_FACTORED_CELLS = 2_500
-MOST_DENSE_CELLS = 4_000_000
-
-
-class Sample(NamedTuple):
-    """Rows as numbers."""
-
-    inputs: Inputs
-    y: Array
-    weight: Array
-    offset: Entrywise
 
 
 @dataclass(frozen=True)
@@ -74,31 +57,24 @@ class Coefficients:
 
 
 def formulate(
-    spec: Spec, head: Head, rows: Sample, features: Features, table: Table, dense: bool = False
-) -> tuple[Problem | Completion, Coordinates]:
-    """`dense` asks for a coefficient in every cell of a matrix, whatever the solver."""
-    problem, coordinates = _on_coefficients(spec, head, rows, features, table, dense)
-    if isinstance(problem, Problem) and any(isinstance(c, OnScores) for c in spec.constraints):
+    spec: Spec, head: Head, rows: Sample, features: Features, table: Table
+) -> tuple[Problem, Coordinates]:
+    """Return the problem with every coefficient written out, and the coordinates that it is in."""
+    weight = loss_weights(spec, head, rows.y, rows.weight)
+    if head.kind == "matrix":
+        problem, coordinates = _on_cells(spec, head, rows, weight, features)
+    else:
+        loss = _loss_terms(spec, head, rows, weight)
+        check_sizes(loss, rows.inputs.matrix, features.names, table)
+        widths = [1] * len(features.names) if selection_of(spec) else None
+        coefficients = Coefficients(features, head.n_outputs, table)
+        problem, coordinates = penalised(spec, loss, coefficients, widths)
+    if any(isinstance(constraint, OnScores) for constraint in spec.constraints):
         task = rows.inputs.output if head.kind == "tasks" else None
         scores = scores_at_origin(len(rows.y), coordinates.origin, rows.offset, task)
         problem = with_limits(spec, head, problem, table, rows.y, rows.weight, scores, task)
         coordinates = levelled(problem, coordinates)
     return problem, coordinates
-
-
-def _on_coefficients(
-    spec: Spec, head: Head, rows: Sample, features: Features, table: Table, dense: bool
-) -> tuple[Problem | Completion, Coordinates]:
-    """Without the constraints on scores."""
-    weight = loss_weights(spec, head, rows.y, rows.weight)
-    if head.kind == "matrix":
-        return _matrix(
-            spec, head, rows, weight, features, "" if dense else spec.solve.solver.lower()
-        )
-    loss = _loss_terms(spec, head, rows, weight)
-    check_sizes(loss, rows.inputs.matrix, features.names, table)
-    widths = [1] * len(features.names) if selection_of(spec) else None
-    return penalised(spec, loss, Coefficients(features, head.n_outputs, table), widths)
 
 
 def formulate_on(
@@ -110,13 +86,13 @@ def formulate_on(
     return penalised(spec, loss, nameless(matrix.shape[1], head.n_outputs), widths)
 
 
-def skeleton_of(spec: Spec, head: Head, rows: Sample) -> Skeleton:
+def loss_only_problem(spec: Spec, head: Head, rows: Sample) -> tuple[Problem, Coordinates]:
+    """Return the problem on no features, in one block, whose variables are the intercepts."""
     nothing = rows._replace(inputs=rows.inputs._replace(matrix=np.zeros((len(rows.y), 0))))
-    loss = _loss_terms(
-        spec, head, nothing, loss_weights(spec, head, rows.y, rows.weight), whole=True
-    )
+    weight = loss_weights(spec, head, rows.y, rows.weight)
+    loss = _loss_terms(spec, head, nothing, weight, whole=True)
     check_target_size(loss)
-    return Skeleton(*assemble(loss, {}, {}, None), (len(rows.y), head.n_outputs))
+    return assemble(loss, {}, {}, None)
 
 
 def penalties_on_spectrum(spec: Spec, k: int) -> list[Part]:
@@ -217,44 +193,21 @@ def _behind(part: Part, change: SparseMatrix) -> Part:
     return replace(part, view=View(used, matrix=seen[:, used]))
 
 
-def _matrix(
-    spec: Spec, head: Head, sample: Sample, weight: Array, features: Features, solver: str
-) -> tuple[Problem | Completion, Coordinates]:
-    (rows, columns), shape = sample.inputs, (len(features.names), head.n_outputs)
-    assert columns is not None
-    nothing = np.zeros((len(rows), 0))
+def loss_on_cells(spec: Spec, sample: Sample, weight: Array) -> LossTerms:
+    """Return the loss on a matrix's observed cells, as a function of the intercept alone."""
+    nothing = np.zeros((len(sample.y), 0))
     loss = loss_terms(spec.loss, nothing, sample.y, weight, sample.offset, spec.intercept, True)
     check_target_size(loss)
-    scalar, coordinates = assemble(loss, {}, {}, None)
-    cells = shape[0] * shape[1]
-    obstacle = (
-        "the primal form"
-        if spec.solve.form == "dual"
-        else _obstacle_to_factors(spec, scalar, shape)
-    )
-    wanted = solver == LOW_RANK or (solver in ("auto", "native") and cells >= _LEAST_FACTORED_CELLS)
-    if wanted and obstacle is None:
-        return Completion(scalar, rows, columns, shape, spec.regularizer[0].strength), coordinates
-    if solver == LOW_RANK:
-        message = f"{LOW_RANK} cannot solve this problem: it needs {obstacle}. Use `auto`."
-        raise error_in(spec, message, "solve", "solver")
-    if cells > MOST_DENSE_CELLS:
-        way = f"needs {obstacle or '`solver: auto`'}" if solver else "has no program to write out"
-        raise error_in(
-            spec,
-            f"The matrix has {shape[0]:,} × {shape[1]:,} cells, {8 * cells / 1e9:,.2g} GB for each "
-            f"copy, and at most {MOST_DENSE_CELLS:,} are held one by one. The solver {LOW_RANK} "
-            f"has no such limit, but {way}.",
-            *(("outputs",) if obstacle or not solver else ("solve", "solver")),
-        )
-    dense = many_outputs.cells(scalar, loss, rows, columns, shape)
-    return penalised(spec, dense, Coefficients(features, shape[1]))
+    return loss
 
 
-def _obstacle_to_factors(spec: Spec, scalar: Problem, shape: tuple[int, int]) -> str | None:
-    if not scalar.loss.smooth:
-        return "a smooth loss, such as `squared`, `huber` or `logistic`"
-    norm = spec.regularizer[0] if len(spec.regularizer) == 1 and not spec.constraints else None
-    if not isinstance(norm, Trace) or norm.squared or norm.features or norm.strength == 0:
-        return "the plain `trace` regularizer, and no other or constraint"
-    return "at least two rows and columns" if min(shape) < 2 else None
+def _on_cells(
+    spec: Spec, head: Head, sample: Sample, weight: Array, features: Features
+) -> tuple[Problem, Coordinates]:
+    """Return the problem with a coefficient for every cell of a partly observed matrix."""
+    rows, columns = sample.inputs
+    assert columns is not None
+    loss = loss_on_cells(spec, sample, weight)
+    scalar, _ = assemble(loss, {}, {}, None)
+    dense = many_outputs.cells(scalar, loss, rows, columns, (len(features.names), head.n_outputs))
+    return penalised(spec, dense, Coefficients(features, head.n_outputs))

@@ -18,20 +18,22 @@ from convexlearn.model.record import Structured
 from convexlearn.model.relaxation import Relaxation
 from convexlearn.model.result import Status
 from convexlearn.problem.terms import Problem
-from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.search import Finder
+from convexlearn.solvers.budget import Budget, SolverInfo
+from convexlearn.solvers.search import WarmStart
 from convexlearn.spec.sections import Solve
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """The best certified point of a solve, as the parts of a model."""
+
     certificate: Certificate
     # Whether a minimiser is known to exist.
     attained: bool
     coef: Array | Factors
     intercept: Entrywise
     duals: dict[str, Array]
-    finder: Finder
+    found_by: SolverInfo
     certify_seconds: float
     # Warnings that apply only if it is optimal.
     caveats: list[str] = field(default_factory=list)
@@ -46,10 +48,9 @@ class Outcome:
     # The task's, with those that boosting has found.
     features: Features | None = None
     structured: Structured | None = None
-    # False where the oracle is approximate.
-    has_bound: bool = True
-    # The solution as its solvers hold it, which another strength may start from.
-    state: Any = None
+
+    # What a solve at another strength may start from.
+    start: WarmStart[Any] | None = None
     relaxation: Relaxation | None = None
     latent: Codes | Clusters | None = None
     # In place of the task's, where the fit decides how many outputs there are.
@@ -78,9 +79,12 @@ def duals_by_term(problem: Problem, saved: dict[str, Array]) -> list[Array]:
     return duals
 
 
-def verdict(outcome: Outcome, options: Solve, budget: Budget) -> tuple[Status, list[str]]:
+def verdict(
+    outcome: Outcome, options: Solve, budget: Budget, has_bound: bool = True
+) -> tuple[Status, list[str]]:
+    """Return the status that an outcome earns, and the warnings that go with it."""
     best, tolerance = outcome.certificate, options.tolerance
-    if not outcome.has_bound:
+    if not has_bound:
         return "limit" if budget.spent else "inaccurate", [
             "The oracle is not `exact`, so nothing is proved, and the objective may be higher "
             "than it says."
@@ -106,7 +110,7 @@ def verdict(outcome: Outcome, options: Solve, budget: Budget) -> tuple[Status, l
             "The data are within rounding of separable, so a minimiser may not exist. "
             "Add a regularizer."
         ]
-    first = "standardised columns" if options.solver.lower() == "auto" else "`solver: auto`"
+    first = "standardised columns" if options.named_solver is None else "`solver: auto`"
     return "inaccurate", [
         f"Not proved optimal. {standing}. Try {first}, a looser tolerance, or a regularizer.",
         *outcome.doubts,

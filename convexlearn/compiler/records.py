@@ -1,47 +1,22 @@
-"""Solving a compiled task: try the routes, let the certificate decide, and build the model."""
+"""The conditions that a solve runs under, and the record of a model from its outcome."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.checkpoints.checkpointer import kept
-from convexlearn.compiler.family import Bespoke
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.outcome import Outcome, verdict
 from convexlearn.compiler.samples import threaded_shape
 from convexlearn.compiler.task import Task
-from convexlearn.evaluation.measures import measured, scores_of, with_metrics
-from convexlearn.families.boosting.problem import Boosting
-from convexlearn.families.completion.problem import Completion
-from convexlearn.families.kernel.problem import KernelProblem
-from convexlearn.families.linear.family import LinearFit, with_identification
-from convexlearn.families.structured.problem import StructuredProblem
 from convexlearn.features.curves import caveat
 from convexlearn.functions.conic import program_class
 from convexlearn.model.record import Record
 from convexlearn.model.result import Result
 from convexlearn.penalties.monotone import Monotone
-from convexlearn.progress import Progress
-from convexlearn.sensitivity.reading import with_duals
 from convexlearn.solvers.budget import Budget
-
-
-def solve_task(
-    task: Task, listener: Callable[[Progress], None] | None = None, keep_after: float = 0.0
-) -> Record:
-    """Ctrl-C keeps the best model so far once the solve has run for `keep_after` seconds."""
-    limit, started = task.spec.solve.time_limit, time.perf_counter()
-    budget = Budget(limit and max(limit - task.timings.get("tune", 0.0), limit / 4), listener)
-    with solving(task, budget, keep_after):
-        outcome = with_identification(task, kept(task, budget, Fitter(budget).outcome))
-        record = record_of(task, outcome, budget, time.perf_counter() - started)
-        if task.parts is not None:
-            return measured(task, record, {})
-        scores = scores_of(task, record, {"train": outcome.products})
-        return with_duals(task, outcome, with_metrics(task, record, scores), scores["train"])
 
 
 @contextmanager
@@ -58,56 +33,24 @@ def solving(task: Task | None, budget: Budget, keep_after: float) -> Iterator[No
         yield
 
 
-class Fitter:
-    """Solves a task, or if `warm` a row of them that differ in a positive strength alone."""
-
-    def __init__(self, budget: Budget, warm: bool = False) -> None:
-        self.budget, self.warm = budget, warm
-        self._linear: LinearFit | None = None
-
-    def outcome(self, task: Task, start: Any = None) -> Outcome:
-        """`start` is the state of an earlier outcome."""
-        posed, budget = task.posed, self.budget
-        if isinstance(posed, Bespoke):
-            return posed.outcome(task, budget, start)
-        if isinstance(posed, Completion):
-            from convexlearn.families.completion.family import complete
-
-            return complete(task, posed, budget, start)
-        if isinstance(posed, KernelProblem):
-            from convexlearn.families.kernel.family import solve_kernel
-
-            return solve_kernel(task, posed, budget, start)
-        if isinstance(posed, Boosting):
-            from convexlearn.families.boosting.family import boost
-
-            return boost(task, posed, budget, start)
-        if isinstance(posed, StructuredProblem):
-            from convexlearn.families.structured.family import solve_structured
-
-            return solve_structured(task, posed, budget, start)
-        self._linear = self._linear or LinearFit(task, self.warm)
-        return self._linear.outcome(task, budget, start)
-
-
-def record_of(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> Record:
-    """With no metrics yet."""
+def record_of(task: CompiledTask, outcome: Outcome, budget: Budget, seconds: float) -> Record:
+    """Return the model of an outcome, with no metrics yet."""
     spec, best, asked = task.spec, outcome.certificate, task.spec.solve.form
-    status, warnings = verdict(outcome, spec.solve, budget)
+    status, warnings = verdict(outcome, spec.solve, budget, task.has_bound)
     status = "limit" if task.tuning and not task.tuning.complete else status
     timings = {"solve": seconds - outcome.certify_seconds, "certify": outcome.certify_seconds}
     curves = (caveat(task.features, c.column) for c in spec.constraints if isinstance(c, Monotone))
     result = Result(
         status=status,
         objective=best.objective,
-        lower_bound=best.lower_bound if outcome.has_bound else None,
-        gap=best.gap if outcome.has_bound else None,
+        lower_bound=best.lower_bound if task.has_bound else None,
+        gap=best.gap if task.has_bound else None,
         violation=best.violation,
         tolerance=spec.solve.tolerance,
-        solver=outcome.finder.solver,
-        form=outcome.finder.form if asked == "auto" else asked,
-        program=program_class(task.posed.needs),
-        iterations=outcome.finder.iterations,
+        solver=outcome.found_by.solver,
+        form=outcome.found_by.form if asked == "auto" else asked,
+        program=program_class(task.needs),
+        iterations=outcome.found_by.iterations,
         metrics={},
         timings=task.timings | timings,
         warnings=task.warnings + warnings,
@@ -129,3 +72,10 @@ def record_of(task: Task, outcome: Outcome, budget: Budget, seconds: float) -> R
         dialect=task.training.dialect(task.features.columns),
         latent=outcome.latent,
     )
+
+
+def with_caveats(task: CompiledTask, outcome: Outcome) -> Outcome:
+    """Return the outcome with the costlier warnings that apply if it is proved."""
+    if not (outcome.attained and outcome.certificate.proves(task.spec.solve.tolerance)):
+        return outcome
+    return replace(outcome, caveats=outcome.caveats + task.caveats(outcome))

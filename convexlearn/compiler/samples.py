@@ -1,14 +1,17 @@
 """The steps of compiling that every kind of task shares: its rows, and those as numbers."""
 
-from typing import TYPE_CHECKING
+import time
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from convexlearn.compiler.formulation import Sample
 from convexlearn.compiler.inputs.examples import Examples, Given, load_test, load_training
 from convexlearn.compiler.inputs.featuring import Featured, Fitting, fit_features
+from convexlearn.compiler.inputs.footprint import require_room
 from convexlearn.compiler.inputs.holdout import split
-from convexlearn.compiler.inputs.targets import encode, is_two_sided, kind_of
+from convexlearn.compiler.inputs.targets import encode, fit_head, is_two_sided, kind_of
+from convexlearn.compiler.task import Sample, Task
 from convexlearn.compiler.working_bases import in_working_bases
 from convexlearn.features.columns import Columns
 from convexlearn.features.fitted import Features
@@ -18,21 +21,65 @@ from convexlearn.model.scoring import Inputs, inputs_of, outputs_of
 from convexlearn.spec.spec import Spec, blaming, error_in
 from convexlearn.spec.tables import Role
 
-if TYPE_CHECKING:
-    pass
-
-
 MOST_COEFFICIENTS = 100_000_000
 
 
-def examples_of(spec: Spec, given: Given) -> tuple[Kind | None, Examples, Examples | None]:
-    """The kind of outputs, unless they are a structure, and the rows to train and to test on."""
+class Dataset(NamedTuple):
+    """The rows that a family is posed on."""
+
+    # The kind of outputs, unless they are a structure.
+    kind: Kind | None
+    training: Examples
+    test: Examples | None
+    # Whether to do without working bases, so that the variables are the named coefficients.
+    as_stated: bool = False
+
+
+def load_dataset(spec: Spec, given: Given) -> Dataset:
+    """Read the rows to train and to test on."""
     training = load_training(spec, given)
     test = load_test(spec, training)
     kind = None if spec.structure else kind_of(spec, training)
     if spec.data.holdout is not None:
         training, test = split(spec, training, strata_of(spec, training, kind) if kind else [])
-    return kind, training, test
+    return Dataset(kind, training, test)
+
+
+def prepare_task(spec: Spec, dataset: Dataset, head: Head | None = None) -> Task:
+    """Fit the outputs and the features, and turn the rows into numbers.
+
+    A `head` is needed only for a structure, whose outputs its own family works out.
+    """
+    started = time.perf_counter()
+    kind, training, test, as_stated = dataset
+    if head is None:
+        assert kind is not None
+        head = fit_head(spec, training, kind)
+    featured, inputs = fit_inputs(spec, training, head, as_stated=as_stated)
+    features = featured.features
+    width = len(features.names) if featured.kernel is None else 0
+    n_test = test.table.n_rows if test else 0
+    require_room(spec, head.kind, head.n_outputs, training.table.n_rows, n_test, width)
+    if head.key is not None:
+        table = training.table
+        used = {head.key, *features.columns}
+        head = replace(head, layout=[n for n in table.names if table.positional or n in used])
+    samples = {"train": sample_of(spec, head, training, inputs)}
+    if test is not None:
+        test_inputs = inputs_of(features, head, test.table, featured.kernel)
+        samples["test"] = sample_of(spec, head, test, test_inputs)
+    return Task(
+        spec=spec,
+        features=features,
+        head=head,
+        training=training,
+        test=test,
+        samples=samples,
+        warnings=[],
+        timings={"features": time.perf_counter() - started},
+        kernel=featured.kernel,
+        learner=featured.learner,
+    )
 
 
 def sample_of(spec: Spec, head: Head, examples: Examples, inputs: Inputs) -> Sample:

@@ -42,7 +42,7 @@ _TOO_PARALLEL = (
 )
 # Whatever penalty these take on the coefficients, they also take on a linear map of them.
 _GENERAL_SOLVERS = frozenset(
-    {"auto", "native", "interior_point", "augmented_lagrangian", "least_squares"}
+    {"interior_point", "augmented_lagrangian", "least_squares"}
     | {"newton", "newton_cg", "quasi_newton"}
     | {solver.name for solver in CONIC}
 )
@@ -146,8 +146,8 @@ def _demand(spec: Spec, charges: list[_Charge], span: slice) -> Demand:
 
 def _needs_plain_penalties(spec: Spec, featured: Featured) -> bool:
     """Return whether the fit, or what follows it, counts on a penalty on each coefficient alone."""
-    solver = spec.solve.solver.lower()
-    is_general = solver in _GENERAL_SOLVERS or solver.startswith("cvxpy:")
+    solver = spec.solve.named_solver
+    is_general = solver is None or solver in _GENERAL_SOLVERS or solver.startswith("cvxpy:")
     has_prior = any(isinstance(each, RelativeEntropy) for each in spec.regularizer)
     has_own_route = spec.loss.is_relaxed or spec.has_oracle or featured.learner is not None
     return not is_general or has_prior or has_own_route

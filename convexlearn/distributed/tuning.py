@@ -124,9 +124,8 @@ class Spread:
     def __init__(self, client: Any, task: Task, folds: list[Fold], budget: Budget) -> None:
         self._client, self._budget, self._name = client, budget, uuid.uuid4().hex
         # Folds are compiled anew from the examples.
-        nothing: Any = None
-        bare = replace(task, posed=nothing, coordinates=nothing, samples={}, test=None)
-        self._content = _pickled((replace(bare, kernel=None, kept_space=None), folds))
+        bare = replace(task.without_problem(), samples={}, test=None, kernel=None, learner=None)
+        self._content = _pickled((bare, folds))
         self._sent: Any = None
         self._homes: dict[int, str] = {}
         self._spec, self._losses = task.spec, 0

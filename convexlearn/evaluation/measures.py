@@ -6,9 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise
-from convexlearn.compiler.formulation import Sample
 from convexlearn.compiler.inputs.examples import Examples
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.task import Sample, Task
 from convexlearn.families.latent.predictor.clusters import Clusters
 from convexlearn.families.latent.predictor.codes import Codes
 from convexlearn.families.structured.layouts.base import Truth
@@ -21,9 +20,7 @@ from convexlearn.model.scoring import from_products
 def measured(task: Task, record: Record, known: Mapping[str, Array | None]) -> Record:
     """`known` has, for some samples, their features times the coefficients."""
     if task.parts is not None:
-        from convexlearn.distributed.parts.metrics import metrics_over
-
-        metrics = {name: metrics_over(record, parts) for name, parts in task.parts.items()}
+        metrics = {name: parts.metrics(record) for name, parts in task.parts.items()}
         return replace(record, result=replace(record.result, metrics=metrics))
     return with_metrics(task, record, scores_of(task, record, known))
 

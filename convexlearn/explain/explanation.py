@@ -4,13 +4,11 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from convexlearn.compiler.description import Route, Statement
-from convexlearn.compiler.family import Bespoke
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import dotted, listing
 from convexlearn.explain.html import route_html, statement_html
 from convexlearn.explain.routes import first_route
 from convexlearn.explain.statement import statement_of
-from convexlearn.families.boosting.problem import Boosting
 from convexlearn.functions.conic import program_class
 from convexlearn.html.markup import for_notebook, items, note
 from convexlearn.pipeline import on_fitted_rows
@@ -79,10 +77,11 @@ class Explanation:
         return "\n".join(map(printable, lines))
 
 
-def explain_task(task: Task) -> Explanation:
+def explain_task(task: CompiledTask) -> Explanation:
     task = on_fitted_rows(task)
-    spec, posed, statement = task.spec, task.posed, statement_of(task)
-    generated = posed.learner.count if isinstance(posed, Boosting) else 0
+    spec = task.spec
+    statement = statement_of(task)
+    generated = 0 if task.learner is None else task.learner.count
     tuned = listing(list(map(dotted, choices_of(spec))))
     unsettled = (
         f"Cross-validation will choose {tuned}. This shows the first values, and 1 for auto."
@@ -93,12 +92,12 @@ def explain_task(task: Task) -> Explanation:
         objective=statement.objective,
         constraints=statement.constraints,
         notation=", ".join(statement.notation),
-        rows=posed.rows_in(task) if isinstance(posed, Bespoke) else task.training.table.n_rows,
+        rows=task.n_rows,
         features=len(task.features.names) + generated,
         outputs=task.head.n_outputs,
-        program=program_class(posed.needs),
+        program=program_class(task.needs),
         warnings=task.warnings + [unsettled] * bool(choices_of(spec)) + [searched] * is_searched,
-        defaults=posed.defaults(task) if isinstance(posed, Bespoke) else [],
+        defaults=task.defaults(),
         _statement=statement,
         **first_route(task)._asdict(),
     )

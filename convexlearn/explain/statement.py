@@ -5,15 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from convexlearn.compiler.description import Statement
-from convexlearn.compiler.family import Bespoke
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import listing
-from convexlearn.families.structured.problem import StructuredProblem
 from convexlearn.features.expanded import Expanded
 from convexlearn.kernels.combined import MultipleKernel
 
 
-def statement_of(task: Task) -> Statement:
+def statement_of(task: CompiledTask) -> Statement:
     spec = task.spec
     costs = [regularizer.formula() for regularizer in spec.regularizer]
     constraints = [constraint.formula() for constraint in spec.constraints]
@@ -33,7 +31,7 @@ def statement_of(task: Task) -> Statement:
     names = {name for part in parts for name in _names_in(part.model_dump(exclude_none=True))}
     names |= {target.name for target in task.training.targets[:8]}
     usual = Statement(" + ".join(costs) or "0", constraints, _notation(task), frozenset(names))
-    return task.posed.statement(task, usual) if isinstance(task.posed, Bespoke) else usual
+    return task.describe(usual)
 
 
 def _names_in(value: Any, key: str = "") -> Iterator[str]:
@@ -49,7 +47,7 @@ def _names_in(value: Any, key: str = "") -> Iterator[str]:
             yield from _names_in(each, its_key)
 
 
-def _loss_formula(task: Task) -> str:
+def _loss_formula(task: CompiledTask) -> str:
     loss, weight, head = task.spec.loss, task.training.weight, task.head
     parts = task.parts["train"] if task.parts else None
     weighted = parts.is_weighted if parts else bool((weight != 1).any())
@@ -68,7 +66,7 @@ def _loss_formula(task: Task) -> str:
 _SCORES = {"single": "x·w", "tasks": "x·W[:, task]", "matrix": "W[row, column]"}
 
 
-def _notation(task: Task) -> list[str]:
+def _notation(task: CompiledTask) -> list[str]:
     head, loss = task.head, task.spec.loss
     score = f"z = {_SCORES.get(head.kind, 'x·W')}" + " + b" * task.spec.intercept
     score += " + offset" * bool(task.training.offset)
@@ -85,16 +83,6 @@ def _notation(task: Task) -> list[str]:
         derived["m"] = "m = z_y − zₖ for each other class k"
     symbols = re.findall("[a-z]+", loss.formula())
     notes = [score, *(text for symbol, text in derived.items() if symbol in symbols), target]
-    if isinstance(task.posed, StructuredProblem) and (kind := task.spec.structure):
-        shared, count = task.posed.structure.n_shared, task.posed.structure.n_examples
-        cells = f"the entries of {score} that the output picks"
-        parts = [cells] * (kind != "custom") + [f"its use of {shared:,} more weights"] * bool(
-            shared
-        )
-        notes = [
-            f"i runs over {count:,} examples of type {kind}",
-            f"s adds up {' and '.join(parts)}",
-        ]
     if kernel := task.kernel or task.spec.kernel:
         notes.append(f"x is mapped so that inner products are {kernel.formula()}")
     for part in task.features.parts:

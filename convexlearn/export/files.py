@@ -11,10 +11,10 @@ from scipy import sparse
 
 from convexlearn.arrays import Array, SparseMatrix
 from convexlearn.atomic import replacing
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import ConvexLearnError
 from convexlearn.export import cbf, mps, sdpa
-from convexlearn.export.conic_form import conic_form, written_out
+from convexlearn.export.conic_form import conic_form
 from convexlearn.export.program import Program
 from convexlearn.families.compiling import on_stated_features
 from convexlearn.functions.conic import ALL_NEEDS, Need, program_class
@@ -44,9 +44,9 @@ def format_of(path: Path) -> Format:
     return _FORMATS[path.suffix.lower()]
 
 
-def export_task(task: Task, path: Path) -> None:
+def export_task(task: CompiledTask, path: Path) -> None:
     write, holds = format_of(path)
-    task = written_out(on_stated_features(on_fitted_rows(task)))
+    task = on_stated_features(on_fitted_rows(task)).as_problem()
     lacking = (task.problem.needs or frozenset()) - holds
     if "second_order" in holds:
         lacking -= {"quadratic", "power"} if task.problem.has_rational_powers else {"quadratic"}
@@ -66,7 +66,7 @@ def export_task(task: Task, path: Path) -> None:
         raise ConvexLearnError(f"{path}: cannot write: {error.strerror}. Check the path.") from None
 
 
-def _substitution(task: Task, n_variables: int) -> tuple[SparseMatrix, Array]:
+def _substitution(task: CompiledTask, n_variables: int) -> tuple[SparseMatrix, Array]:
     """T and t, where the program's variables are Tu + t, and u is W row by row, the intercepts
     and then the auxiliary variables."""
     coordinates, width, unit = task.coordinates, task.problem.width, task.problem.score_unit
@@ -87,7 +87,7 @@ def _substitution(task: Task, n_variables: int) -> tuple[SparseMatrix, Array]:
     return matrix, start
 
 
-def _in_user_units(task: Task, program: ConicProgram) -> Program:
+def _in_user_units(task: CompiledTask, program: ConicProgram) -> Program:
     matrix, start = _substitution(task, len(program.q))
     scale, G = program.objective_scale, -(program.A.tocsr() @ matrix)
     # Undoing the centring leaves rounding errors where the data had zeros.
@@ -121,7 +121,7 @@ def _dual(primal: ConicProgram) -> Program:
     )
 
 
-def _legend(task: Task) -> tuple[list[str], list[str]]:
+def _legend(task: CompiledTask) -> tuple[list[str], list[str]]:
     """The variables' names, and comments that say what they stand for."""
     head, features = task.head, task.features.names
     suffixes = [f"_{c + 1}" for c in range(len(head.names))] or [""]
@@ -132,7 +132,7 @@ def _legend(task: Task) -> tuple[list[str], list[str]]:
         f"Written by convexlearn {__version__}. The optimum is the spec's objective.",
         "The first variables are the coefficients, feature by feature and within",
         "a feature output by output, and then any intercepts.",
-        *["The weights of the structure's pairs or rules come next."] * bool(task.layout),
+        *["The weights of the structure's pairs or rules come next."] * bool(task.spec.structure),
     ]
     for what, labels in (("feature", features), ("output", head.texts)):
         comments += [

@@ -5,13 +5,13 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.families.structured.formulation import LineCoordinates
 from convexlearn.rewrite.lowering import ConicProgram
 from convexlearn.solvers.conic.bridge import write_in_cvxpy
 
 
-def to_cvxpy(task: Task, program: ConicProgram) -> Any:
+def to_cvxpy(task: CompiledTask, program: ConicProgram) -> Any:
     parts = [part / task.problem.score_unit for part in _coefficients(task)]
     if n_auxiliary := len(program.q) - task.problem.width:
         parts.append(cp.Variable(n_auxiliary, name="auxiliary"))
@@ -20,7 +20,7 @@ def to_cvxpy(task: Task, program: ConicProgram) -> Any:
     return cp.Problem(cp.Minimize(total), [constraint for constraint, _ in constraints])
 
 
-def _coefficients(task: Task) -> list[Any]:
+def _coefficients(task: CompiledTask) -> list[Any]:
     """The problem's vector, in pieces, from variables in the user's units."""
     coordinates, k = task.coordinates, task.head.n_outputs
     p, single = len(coordinates.scale), task.head.kind == "single"

@@ -1,1 +1,1 @@
-"""TODO."""
+"""One folder for each family of problems. `compiling.py` picks the one that a spec calls for."""

@@ -17,7 +17,7 @@ from convexlearn.data import Label
 from convexlearn.functions.base import Function
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.functions.smooth import CurveSum
-from convexlearn.losses.families import Family
+from convexlearn.losses.families import Likelihood
 from convexlearn.losses.residual_law import ResidualLaw
 
 # A weighted quantile to start from is taken on at most this many rows.
@@ -86,7 +86,7 @@ class Loss(Summand):
         """The log odds of the positive class, for a loss that models them."""
         return None
 
-    def family(self) -> Family | None:
+    def family(self) -> Likelihood | None:
         """The likelihood that it is the negative logarithm of, if there is one."""
         return None
 
@@ -180,7 +180,7 @@ class ResidualLoss(Loss):
         spread, size = float(np.abs(z).mean()), float(np.abs(y).max())
         return spread if spread > 1e-15 * size else size or 1.0
 
-    def family(self) -> Family | None:
+    def family(self) -> Likelihood | None:
         if self.variants() or self.is_constraint or not self.sums_over_rows:
             return None
         is_entrywise = isinstance(self.function(np.zeros(1), 1.0), Piecewise | CurveSum)

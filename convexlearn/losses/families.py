@@ -15,7 +15,7 @@ from convexlearn.functions.smooth import sigmoid, xlogx
 
 
 @dataclass(frozen=True)
-class Family:
+class Likelihood:
     """A likelihood. Only a `Law` is also known as a distribution of real outcomes."""
 
     noise: float = 1.0
@@ -36,11 +36,11 @@ class Family:
         return np.ones_like(z)
 
 
-class Categorical(Family):
+class Categorical(Likelihood):
     name, of_classes = "categorical", True
 
 
-class Law(Family, ABC):
+class Law(Likelihood, ABC):
     @abstractmethod
     def mean(self, z: Array) -> Array: ...
 

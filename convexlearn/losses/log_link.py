@@ -10,7 +10,7 @@ from convexlearn.functions.base import Function
 from convexlearn.functions.conic import ConicForm
 from convexlearn.functions.smooth import Curve, CurveSum, log_total, xlogx
 from convexlearn.losses.base import Loss
-from convexlearn.losses.families import Amounts, Counts, Family
+from convexlearn.losses.families import Amounts, Counts, Likelihood
 
 
 class _LogLink(Loss):
@@ -40,7 +40,7 @@ class Poisson(_LogLink):
     def target_range(self) -> tuple[float, float]:
         return 0.0, np.inf
 
-    def family(self) -> Family:
+    def family(self) -> Likelihood:
         return Counts()
 
     def formula(self) -> str:
@@ -62,7 +62,7 @@ class Gamma(_LogLink):
     def target_range(self) -> tuple[float, float]:
         return float(np.finfo(float).tiny), np.inf
 
-    def family(self) -> Family:
+    def family(self) -> Likelihood:
         return Amounts()
 
     def formula(self) -> str:

@@ -11,7 +11,7 @@ from convexlearn.functions.base import Function
 from convexlearn.functions.conic import ConicForm
 from convexlearn.functions.smooth import Curve, CurveSum, xlogx
 from convexlearn.losses.base import MarginLoss
-from convexlearn.losses.families import Bernoulli, Family
+from convexlearn.losses.families import Bernoulli, Likelihood
 
 
 class Logistic(MarginLoss):
@@ -29,7 +29,7 @@ class Logistic(MarginLoss):
     def log_odds(self, z: Array) -> Array:
         return z
 
-    def family(self) -> Family:
+    def family(self) -> Likelihood:
         return Bernoulli()
 
     def formula(self) -> str:

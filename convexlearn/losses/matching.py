@@ -18,7 +18,7 @@ from convexlearn.errors import suggest
 from convexlearn.functions.base import Function
 from convexlearn.functions.smooth import CurveSum, sigmoid
 from convexlearn.losses.base import Choices, Loss
-from convexlearn.losses.families import Bernoulli, Family
+from convexlearn.losses.families import Bernoulli, Likelihood
 from convexlearn.losses.log_link import Poisson
 from convexlearn.losses.logistic import CrossEntropy, average_log_odds
 from convexlearn.losses.multiclass import SoftmaxDivergence
@@ -50,7 +50,7 @@ class _Squashing(Loss):
     def mean(self, z: Array) -> Array:
         return self.low + (1 - self.low) * sigmoid(self.log_odds(z))
 
-    def family(self) -> Family:
+    def family(self) -> Likelihood:
         return Bernoulli(low=self.low)
 
     def log_odds(self, z: Array) -> Array:
@@ -152,7 +152,7 @@ class Matching(Loss):
     def class_probabilities(self, z: Array) -> Array | None:
         return self._equivalent.class_probabilities(z)
 
-    def family(self) -> Family | None:
+    def family(self) -> Likelihood | None:
         return self._equivalent.family()
 
     def formula(self) -> str:

@@ -13,7 +13,7 @@ from convexlearn.errors import SpecError, suggest
 from convexlearn.functions.base import Function
 from convexlearn.functions.choices import Highest, LogSumExp, choices_around
 from convexlearn.losses.base import Choices, Loss
-from convexlearn.losses.families import Categorical, Family
+from convexlearn.losses.families import Categorical, Likelihood
 
 
 class _Joint(Loss):
@@ -44,7 +44,7 @@ class Softmax(_Joint):
         odds = np.exp(z - z.max(axis=1, keepdims=True))
         return odds / odds.sum(axis=1, keepdims=True)
 
-    def family(self) -> Family:
+    def family(self) -> Likelihood:
         return Categorical()
 
     def formula(self) -> str:

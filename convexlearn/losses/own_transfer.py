@@ -15,7 +15,7 @@ from convexlearn.functions.base import Function
 from convexlearn.functions.conic import ConicForm
 from convexlearn.functions.smooth import Curve, CurveSum
 from convexlearn.losses.base import Loss
-from convexlearn.losses.families import Family
+from convexlearn.losses.families import Likelihood
 
 # Scores are sought within ±2^_DOUBLINGS.
 _DOUBLINGS = 60
@@ -58,8 +58,8 @@ class OwnTransfer(Loss):
         with np.errstate(all="ignore"):
             return self.transfer(z)
 
-    def family(self) -> Family:
-        return Family()
+    def family(self) -> Likelihood:
+        return Likelihood()
 
     def inverse(self, v: Array) -> Array:
         low, high = -np.ones_like(v), np.ones_like(v)

@@ -13,7 +13,7 @@ from convexlearn.functions.base import Function
 from convexlearn.functions.conic import ConicForm
 from convexlearn.functions.smooth import Curve, CurveSum
 from convexlearn.losses.base import ResidualLoss
-from convexlearn.losses.families import Family, Gaussian
+from convexlearn.losses.families import Gaussian, Likelihood
 from convexlearn.losses.pinball import Absolute
 from convexlearn.losses.squared import Squared
 
@@ -49,7 +49,7 @@ class Power(ResidualLoss):
             )
         return unit
 
-    def family(self) -> Family | None:
+    def family(self) -> Likelihood | None:
         return Gaussian() if self.p == 2 else super().family()
 
     def formula(self) -> str:

@@ -6,7 +6,7 @@ from convexlearn.arrays import Array, Entrywise
 from convexlearn.functions.base import Function
 from convexlearn.functions.piecewise import Piece, Piecewise
 from convexlearn.losses.base import ResidualLoss
-from convexlearn.losses.families import Family, Gaussian
+from convexlearn.losses.families import Gaussian, Likelihood
 
 
 class Squared(ResidualLoss):
@@ -18,7 +18,7 @@ class Squared(ResidualLoss):
     def function(self, y: Array, weight: Entrywise) -> Function:
         return Piecewise(Piece(softness=1.0), weight=weight)
 
-    def family(self) -> Family:
+    def family(self) -> Likelihood:
         return Gaussian()
 
     def formula(self) -> str:

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 from convexlearn.arrays import Array, Entrywise
 from convexlearn.functions.base import Function
 from convexlearn.losses.base import Loss
-from convexlearn.losses.families import Categorical, Family
+from convexlearn.losses.families import Categorical, Likelihood
 from convexlearn.losses.multiclass import Costs
 
 
@@ -41,7 +41,7 @@ class CRF(_OnOutputs):
 
     type: Literal["crf"] = "crf"
 
-    def family(self) -> Family:
+    def family(self) -> Likelihood:
         return Categorical()
 
     def formula(self) -> str:

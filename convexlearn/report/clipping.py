@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.families.clipping.outliers import clipped_rows, row_figures
 from convexlearn.html.markup import note, table, tag
 from convexlearn.losses.clipping import RelaxedClipping
@@ -15,7 +15,7 @@ _MOST_LISTED = 10
 _FLOOR = 1e-3
 
 
-def outlier_cells(task: Task, record: Record) -> list[Chart | str]:
+def outlier_cells(task: CompiledTask, record: Record) -> list[Chart | str]:
     loss, data = record.spec.loss, task.training.table
     if (figures := row_figures(record)) is None or not isinstance(loss, RelaxedClipping):
         return []

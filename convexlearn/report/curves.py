@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.data import Table, as_table
 from convexlearn.features.expanded import Expanded
 from convexlearn.model.machine import Machine
@@ -33,7 +33,7 @@ _MOST_ROWS = 100_000
 _SIDE = 60
 
 
-def fitted_curves(task: Task, record: Record, rows: Rows) -> list[Chart]:
+def fitted_curves(task: CompiledTask, record: Record, rows: Rows) -> list[Chart]:
     """A linear model of several columns has none: its coefficients say it all."""
     features, machine = record.features, record.machine
     if record.structured or record.head.key is not None or len(features.columns) > _MOST_COLUMNS:
@@ -72,7 +72,7 @@ def _bent(record: Record, varying: list[str]) -> list[str]:
 class _Probe:
     """Scores of made-up rows, whose other columns are at their median or commonest level."""
 
-    def __init__(self, task: Task, record: Record) -> None:
+    def __init__(self, task: CompiledTask, record: Record) -> None:
         self.record, features = record, record.features
         table = task.training.table
         table = features.aligned(table.take(some_of(table.n_rows, _MOST_ROWS)))

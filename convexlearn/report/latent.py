@@ -3,9 +3,7 @@
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, dense
-from convexlearn.compiler.task import Task
-from convexlearn.families.latent.exemplars import ConvexExemplars
-from convexlearn.families.latent.kmeans import RelaxedKMeans
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.families.latent.predictor.clusters import Clusters
 from convexlearn.families.latent.predictor.codes import Codes
 from convexlearn.families.latent.predictor.methods import labels_of
@@ -18,7 +16,7 @@ from convexlearn.report.predictions import MOST_DOTS
 _MOST_LABELS, _MOST_ATOMS, _MOST_VALUES, _MOST_PRINTED = 30, 10, 100, 16
 
 
-def latent_charts(task: Task, record: Record) -> list[Chart]:
+def latent_charts(task: CompiledTask, record: Record) -> list[Chart]:
     if isinstance(own := record.latent, Codes):
         return _of_codes(record, own) if len(own.dictionary) else []
     assert isinstance(own, Clusters)
@@ -68,11 +66,10 @@ def _of_codes(record: Record, own: Codes) -> list[Chart]:
     ]
 
 
-def _of_clusters(task: Task, record: Record, own: Clusters) -> list[Chart]:
-    assert isinstance(task.posed, RelaxedKMeans | ConvexExemplars)
+def _of_clusters(task: CompiledTask, record: Record, own: Clusters) -> list[Chart]:
     shown, k = some_of(len(own.labels), 600), len(own.centres)
     # Classical scaling, which for squared distances is the rows' principal plane.
-    apart = task.posed.problem.divergences[np.ix_(shown, shown)]
+    apart = task.problem.divergences[np.ix_(shown, shown)]
     apart = (apart + apart.T) / 2
     values, vectors = np.linalg.eigh(apart.mean(0) + apart.mean(1)[:, None] - apart.mean() - apart)
     points = (vectors * np.sqrt(np.abs(values)))[:, ::-1]

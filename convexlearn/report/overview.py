@@ -4,7 +4,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.html.markup import Html, items, joined, note, tag
 from convexlearn.model.display import METRICS, describe, metric_name, status_badge
 from convexlearn.model.numerals import counted, number
@@ -16,7 +16,7 @@ _SHARES = ("accuracy", "example_accuracy")
 _MOST_WARNINGS = 30
 
 
-def title(task: Task) -> str:
+def title(task: CompiledTask) -> str:
     if not (names := [target.name for target in task.training.targets]):
         return f"{task.head.kind.capitalize()} from {counted(len(task.features.columns), 'column')}"
     more = f" and {len(names) - 3:,} more" * (len(names) > 3)
@@ -35,14 +35,14 @@ def verdict(result: Result) -> str:
     return "Not proved optimal: a better model may exist."
 
 
-def _sizes(task: Task) -> dict[str, int]:
+def _sizes(task: CompiledTask) -> dict[str, int]:
     if task.parts:
         return {name: sum(parts.sizes) for name, parts in task.parts.items()}
     both = {"train": task.training, "test": task.test}
     return {name: examples.table.n_rows for name, examples in both.items() if examples}
 
 
-def overview(task: Task, record: Record) -> Html:
+def overview(task: CompiledTask, record: Record) -> Html:
     result, table, warnings = record.result, task.training.table, record.result.warnings
     sizes = _sizes(task)
     rows = f"{counted(sizes['train'], 'training row')}"
@@ -68,7 +68,7 @@ def _tile(name: str, value: str, remark: str) -> Html:
     return tag("div", tag("span", name), tag("strong", value), tag("small", remark))
 
 
-def _tiles(task: Task, record: Record) -> list[Html]:
+def _tiles(task: CompiledTask, record: Record) -> list[Html]:
     result = record.result
     name, rows = ("test", "held out") if "test" in result.metrics else ("train", "training")
     metrics = result.metrics[name]
@@ -88,7 +88,7 @@ def _tiles(task: Task, record: Record) -> list[Html]:
     return [*tiles, _size(task, record), _tile("Time", f"{number(seconds, 2)} s", took)]
 
 
-def _size(task: Task, record: Record) -> Html:
+def _size(task: CompiledTask, record: Record) -> Html:
     if record.head.kind == "clusters" and (found := record.result.relaxation):
         remark = f"Within {100 * found.gap:.3g}% of the best possible"
         return _tile("Clusters", f"{record.head.n_outputs:,}", remark)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from convexlearn.atomic import replacing
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import ConvexLearnError
 from convexlearn.explain.html import route_html, statement_html
 from convexlearn.explain.routes import first_route
@@ -43,7 +43,7 @@ _ROUTE_SECONDS = 2.0
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
-def write_report(task: Task, record: Record, estimates: list[Progress], path: Path) -> None:
+def write_report(task: CompiledTask, record: Record, estimates: list[Progress], path: Path) -> None:
     """`estimates` are what the solvers said of their gap."""
     with np.errstate(all="ignore"):
         text = _Page(task, record, estimates).html()
@@ -61,7 +61,7 @@ def _cell(tables: Html, is_wide: bool = False) -> Html:
 
 
 class _Page:
-    def __init__(self, task: Task, record: Record, estimates: list[Progress]) -> None:
+    def __init__(self, task: CompiledTask, record: Record, estimates: list[Progress]) -> None:
         self.task, self.record, self.result, self.estimates = task, record, record.result, estimates
         self._figures = count(1)
 

@@ -6,16 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.arrays import Array
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.records import solving
-from convexlearn.compiler.task import Task
 from convexlearn.errors import ConvexLearnError, dotted
-from convexlearn.families.linear.lambda_max import largest_strength
 from convexlearn.model.numerals import number
 from convexlearn.model.record import Record
-from convexlearn.problem.terms import Problem
 from convexlearn.report.charts import COLOURS, GREY, Plot, Series
 from convexlearn.solvers.budget import Budget
-from convexlearn.tuning.path import points
+from convexlearn.tuning.path import lambda_max, points
 
 # The path may take this long, and as long again as the fit did, up to the most.
 SPARE_SECONDS, _MOST_SECONDS = 2.0, 30.0
@@ -26,10 +24,10 @@ _TOLERANCE = 1e-5
 _FAINT = "#cdd2d8"
 
 
-def coefficient_path(task: Task, record: Record) -> Plot | str:
+def coefficient_path(task: CompiledTask, record: Record) -> Plot | str:
     """Where there is none, a remark on why, or nothing if none is to be expected."""
     strengths, result = [each.strength for each in task.spec.regularizer], record.result
-    if not isinstance(task.posed, Problem) or task.head.kind == "matrix":
+    if task.explicit is None or task.head.kind == "matrix":
         return ""
     if not any(strengths) or not record.features.names or task.spec.kernel is not None:
         return ""
@@ -55,7 +53,7 @@ def _sizes(record: Record) -> Array:
 
 
 def _traced(
-    task: Task, record: Record, index: int, budget: Budget
+    task: CompiledTask, record: Record, index: int, budget: Budget
 ) -> tuple[dict[float, Array], bool]:
     """The sizes by falling strength, and whether all are there. Only proved points count."""
     spec, own = task.spec, task.spec.regularizer[index].strength
@@ -63,7 +61,7 @@ def _traced(
     solve = spec.solve.model_copy(update={"tolerance": tolerance})
     task, found = replace(task, spec=spec.model_copy(update={"solve": solve})), {}
     with suppress(ConvexLearnError), solving(task, budget, 0.0), budget.abandoning():
-        largest = largest_strength(task, index, budget)
+        largest = lambda_max(task, index, budget)
         top = largest.strength if largest.vanishes else min(largest.strength, 1e4 * own)
         strengths = np.geomspace(max(top, own), min(own / 10, top / 100), _POINTS).tolist()
         for strength, point in zip(

@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.inputs.examples import Examples
-from convexlearn.compiler.task import Task
 from convexlearn.data import label_text
-from convexlearn.families.boosting.problem import Boosting
 from convexlearn.model.record import Record
 from convexlearn.report.charts import (
     BLUE,
@@ -51,10 +50,10 @@ class Rows(NamedTuple):
         return " They count by their weights." * bool((self.weight != 1).any())
 
 
-def rows_of(task: Task, record: Record) -> Rows:
+def rows_of(task: CompiledTask, record: Record) -> Rows:
     sample = task.samples["test" if task.test else "train"]
     # Boosting's training rows lack the features that it went on to find.
-    is_stale = isinstance(task.posed, Boosting) and not task.test
+    is_stale = task.learner is not None and not task.test
     inputs = record.inputs(task.training.table) if is_stale else sample.inputs
     scores = record.scores_at(inputs, sample.offset)
     name = "held-out" if task.test else "training"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.html.markup import tag
 from convexlearn.model.record import Record
 from convexlearn.report.charts import BLUE, GREY, ORANGE, Chart, Plot, Series, colour, some_of
@@ -27,7 +27,7 @@ _LONGEST_TRACE = 300
 _LEVELS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 
-def uncertainty_cells(task: Task, record: Record) -> list[Chart | str]:
+def uncertainty_cells(task: CompiledTask, record: Record) -> list[Chart | str]:
     belief, found = record.belief, record.result.uncertainty
     if belief is None or found is None:
         return []

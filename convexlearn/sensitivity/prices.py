@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from convexlearn.arrays import Array
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.formulation import Coefficients, nameless
-from convexlearn.compiler.task import Task
 from convexlearn.data import label_text
 from convexlearn.errors import dotted
 from convexlearn.features.operators import Selection
@@ -27,7 +27,9 @@ _LEADING = 20
 Unique = Callable[[str], bool | None]
 
 
-def linear_prices(task: Task, sides: list[Side], w: Array, unique: Unique) -> Iterator[ShadowPrice]:
+def linear_prices(
+    task: CompiledTask, sides: list[Side], w: Array, unique: Unique
+) -> Iterator[ShadowPrice]:
     for index, constraint in enumerate(task.spec.constraints):
         key = dotted(("constraints", index))
         own = [side for side in sides if side.term.origin == key]
@@ -51,7 +53,9 @@ def ordering_prices(sides: list[Side], unique: Unique) -> list[ShadowPrice]:
     return [_price(ORDERING, formula, "overlap", -side.alpha, [], unique(ORDERING)) for side in own]
 
 
-def kernel_prices(task: Task, spectrum: Array, work: float, objective: float) -> list[ShadowPrice]:
+def kernel_prices(
+    task: CompiledTask, spectrum: Array, work: float, objective: float
+) -> list[ShadowPrice]:
     """Those of balls on a kernel's weights W, which have these singular values. `work` is Σ α′W
     over all penalties, which the scores' pulls balance. A ball's part is its price times radius."""
     spec, z, seen = task.spec, np.diag(spectrum).ravel(), nameless(len(spectrum), len(spectrum))
@@ -93,12 +97,12 @@ def _entries(name: Callable[[int], str], values: Array, prices: Array, all_: boo
     return [Entry(name(j), float(values[j]), float(prices[j]) + 0.0) for j in chosen.tolist()]
 
 
-def _for_output(task: Task, name: str, output: int, n_outputs: int) -> str:
+def _for_output(task: CompiledTask, name: str, output: int, n_outputs: int) -> str:
     return f"{name}, for {label_text(task.head.names[output])}" if n_outputs > 1 else name
 
 
 def _of_limit(
-    task: Task, constraint: OnScores, sides: list[Side], w: Array
+    task: CompiledTask, constraint: OnScores, sides: list[Side], w: Array
 ) -> tuple[Array, list[Entry]]:
     if not sides:
         return np.zeros(0), []
@@ -119,13 +123,15 @@ def _of_limit(
     return prices, _entries(name, operator.apply(w) + constant, prices, True)
 
 
-def _of_ball(task: Task, ball: NormBall, side: Side) -> tuple[Array, list[Entry]]:
+def _of_ball(task: CompiledTask, ball: NormBall, side: Side) -> tuple[Array, list[Entry]]:
     norm = ball.length(Coefficients(task.features, task.head.n_outputs))
     price = -norm.dual(side.alpha) + 0.0
     return np.array([price]), [Entry("norm", norm.value(side.z), price)]
 
 
-def _of_linear(task: Task, constraint: Constraint, side: Side) -> tuple[str, Array, list[Entry]]:
+def _of_linear(
+    task: CompiledTask, constraint: Constraint, side: Side
+) -> tuple[str, Array, list[Entry]]:
     term, k, features = side.term, task.head.n_outputs, task.features
     assert isinstance(term.function, Piecewise)
     piece, n_lines = term.function.pieces[0], len(side.z) // k

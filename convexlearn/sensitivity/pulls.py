@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.data import label_text
 from convexlearn.features.per_output import PerOutput
 from convexlearn.functions.piecewise import Piecewise, as_quadratic
@@ -30,7 +30,7 @@ class Settled(NamedTuple):
     distance: Array | None = None
 
 
-def settled(task: Task, problem: Problem, alpha: Array, scores: Array) -> Settled:
+def settled(task: CompiledTask, problem: Problem, alpha: Array, scores: Array) -> Settled:
     """`problem` is one whose blocks are the task's loss."""
     loss = problem.loss
     if not isinstance(loss, Piecewise) or as_quadratic(loss):
@@ -73,7 +73,7 @@ def _at_kinks(
     return own, held
 
 
-def _from_origin(task: Task, design: PerOutput | None, scores: Array) -> Array:
+def _from_origin(task: CompiledTask, design: PerOutput | None, scores: Array) -> Array:
     """What the coefficients add to each entry of the loss's argument."""
     rows, origin = task.samples["train"], task.coordinates.origin
     moved = (scores.T - rows.offset).T if np.ndim(rows.offset) else scores
@@ -86,7 +86,7 @@ def _from_origin(task: Task, design: PerOutput | None, scores: Array) -> Array:
 
 
 def pulls_of(
-    task: Task,
+    task: CompiledTask,
     design: PerOutput | None,
     found: Settled,
     saved: Array,
@@ -142,7 +142,7 @@ def _owners(design: PerOutput) -> Indices:
 
 
 def _examples(
-    task: Task,
+    task: CompiledTask,
     chosen: Indices,
     roles: list[Role],
     alpha: Array,

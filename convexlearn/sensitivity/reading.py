@@ -2,16 +2,10 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from convexlearn.arrays import Array
-from convexlearn.compiler.family import Bespoke
+from convexlearn.compiler.capabilities import HasDuals
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.outcome import Outcome
-from convexlearn.compiler.task import Task
-from convexlearn.families.boosting.problem import Boosting
-from convexlearn.families.completion.problem import Completion
-from convexlearn.families.kernel.problem import KernelProblem
-from convexlearn.families.structured.problem import StructuredProblem
 from convexlearn.model.duals import Duals, Pulls, ShadowPrice, Unused
 from convexlearn.model.record import Record
 from convexlearn.sensitivity.prices import kernel_prices, linear_prices, ordering_prices
@@ -21,22 +15,20 @@ from convexlearn.sensitivity.uniqueness import doubtful
 from convexlearn.sensitivity.unused import unused_of
 
 
-def with_duals(task: Task, outcome: Outcome, record: Record, scores: Array) -> Record:
+def with_duals(task: CompiledTask, outcome: Outcome, record: Record, scores: Array) -> Record:
     """`scores` are the training rows'."""
-    posed, solution, objective = task.posed, outcome.certificate.solution, record.result.objective
-    if record.result.status != "optimal" or isinstance(posed, StructuredProblem | Bespoke):
+    if record.result.status != "optimal" or not isinstance(task, HasDuals):
         return record
-    if isinstance(posed, KernelProblem | Boosting):
-        assert outcome.products is not None
-        problem = posed.skeleton.problem
-        terms = problem.penalties and posed.skeleton.given(outcome.products).penalties
-    else:
-        problem = posed.scalar if isinstance(posed, Completion) else posed
-        terms = problem.penalties
+    if (view := task.dual_view(outcome)) is None:
+        return record
+    problem, terms, spectrum = view
+    solution = outcome.certificate.solution
+    objective = record.result.objective
+    is_explicit = task.explicit is not None
     pairs = zip(terms, solution.duals[len(problem.blocks) :], strict=True)
     sides = [side_of(problem, t, t.at(solution.w), alpha, objective) for t, alpha in pairs]
     found = settled(task, problem, outcome.duals["loss"], scores)
-    doubts = doubtful(problem, found.held, sides) if problem is posed else None
+    doubts = doubtful(problem, found.held, sides) if is_explicit else None
 
     def unique(origin: str) -> bool | None:
         if origin == "loss" and problem.loss.has_gradient:
@@ -47,14 +39,12 @@ def with_duals(task: Task, outcome: Outcome, record: Record, scores: Array) -> R
         task, problem.per_output, found, outcome.duals["loss"], scores, unique("loss")
     )
     prices, unused = list[ShadowPrice](), None
-    if problem is posed:
+    if is_explicit:
         prices = list(linear_prices(task, sides, solution.w, unique))
         unused, shares = unused_of(task, sides, unique)
         arrays |= shares
-    elif isinstance(posed, KernelProblem) and task.spec.constraints:
-        assert outcome.machine is not None and outcome.products is not None
-        work = -float(np.vdot(posed.skeleton.on_scores(solution.duals), outcome.products))
-        prices = kernel_prices(task, outcome.machine.spectrum, work, objective)
+    elif spectrum is not None:
+        prices = kernel_prices(task, *spectrum, objective)
     prices += ordering_prices(sides, unique)
     duals = Duals(examples, prices, unused, _notes(examples, prices, unused))
     return replace(record, duals=record.duals | arrays, result=replace(record.result, duals=duals))

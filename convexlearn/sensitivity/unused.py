@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, total
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import dotted
 from convexlearn.features.operators import Selection
 from convexlearn.functions.described import Described
@@ -55,7 +55,7 @@ def _selector(side: Side) -> _Selector | None:
 
 
 def unused_of(
-    task: Task, sides: list[Side], unique: Callable[[str], bool | None]
+    task: CompiledTask, sides: list[Side], unique: Callable[[str], bool | None]
 ) -> tuple[Unused | None, dict[str, Array]]:
     """With the array of every feature's share."""
     selectors = [found for side in sides if (found := _selector(side))]
@@ -131,12 +131,12 @@ def _unopposed(
     return gain
 
 
-def _strength(task: Task, origin: str) -> float | None:
+def _strength(task: CompiledTask, origin: str) -> float | None:
     regularizers = enumerate(task.spec.regularizer)
     return next((r.strength for j, r in regularizers if dotted(("regularizer", j)) == origin), None)
 
 
-def _name(task: Task, group: Indices) -> str:
+def _name(task: CompiledTask, group: Indices) -> str:
     """Its one feature, or the column that they all come from, or the first few."""
     features = task.features
     if len(group) > 1 and len(sources := {features.sources[j] for j in group}) == 1:

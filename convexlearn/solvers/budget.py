@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from convexlearn import clock
 from convexlearn.arrays import Array
@@ -15,6 +15,14 @@ from convexlearn.progress import Progress, abandoned_once
 # The certificate of the last point may run past the limit by this share of it, or these seconds.
 _OVERTIME_SHARE = 0.1
 _LEAST_OVERTIME = 1.0
+
+
+class SolverInfo(NamedTuple):
+    """A solver, the iterations that it has taken, and the form of the problem that it solves."""
+
+    solver: str = ""
+    iterations: int = 0
+    form: str = "primal"
 
 
 class Budget:
@@ -27,6 +35,11 @@ class Budget:
         self.interrupted = False
         self.solver = ""
         self.iterations = 0
+        self.form = "primal"
+        # The certificate's gap for the latest point that a solver has yielded.
+        self.certified_gap = math.inf
+        # What stopped the latest route early, other than the time limit.
+        self.limit = ""
         # What `keep` was given before the solve was killed. It is a start: check its shape.
         self.resumed: Array | None = None
         # Whether the next start is a checkpoint's: a point of this very problem.
@@ -72,15 +85,22 @@ class Budget:
     def spent(self) -> bool:
         return (self._whole or self).interrupted or self.seconds_left <= 0
 
-    def begin(self, solver: str) -> None:
+    @property
+    def info(self) -> SolverInfo:
+        """What is running, or ran last."""
+        return SolverInfo(self.solver, self.iterations, self.form)
+
+    def begin(self, solver: str, form: str = "primal") -> None:
+        """Start counting for another solver."""
         if not self._nested:
-            self.solver, self.iterations = solver, 0
+            self.credit(SolverInfo(solver, 0, form))
+            self.limit = ""
             self.report(None, iterations=0)
 
-    def credit(self, solver: str, iterations: int) -> None:
+    def credit(self, info: SolverInfo) -> None:
         """Name the solver whose answer is about to be judged, where others have run since."""
         if not self._nested:
-            self.solver, self.iterations = solver, iterations
+            self.solver, self.iterations, self.form = info
 
     def report(self, gap: float | None, iterations: int = 1) -> None:
         """Count finished iterations."""

@@ -1,47 +1,74 @@
 """Solving a part of a problem, for solvers that work through such parts."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
 
-from convexlearn.certificate.gap import Certificate, certify_subproblem
+from convexlearn.certificate.gap import Certificate, Certified, certify_subproblem
 from convexlearn.problem.terms import Problem, Rewritten, Solution
-from convexlearn.rewrite.orthogonalise import orthogonalise
-from convexlearn.solvers.base import Solver
+from convexlearn.solvers.attempts import prepare
+from convexlearn.solvers.base import ProblemSolver, Solver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.polish.candidates import candidates
+from convexlearn.solvers.search import Incumbent, Searchable, search, start_at
 
 
-def first_able(solvers: Sequence[Solver], problem: Problem) -> Solver:
-    return next(solver for solver in solvers if solver.obstacle(problem) is None)
+def first_able(solvers: Sequence[ProblemSolver], problem: Problem) -> ProblemSolver:
+    return next(solver for solver in solvers if solver.why_unsupported(problem) is None)
+
+
+@dataclass(frozen=True, eq=False)
+class _Part(Searchable[Problem, Solution]):
+    """A solver's own subproblem. No claim will rest on it, so its plain gap is enough."""
+
+    problem: Problem
+    prepared: Rewritten
+
+    def certify(
+        self, point: Solution, tolerance: float, seconds: float = math.inf
+    ) -> Certified[Solution]:
+        found = certify_subproblem(self.problem, point, tolerance)
+        return Certified(found.solution, found)
+
+    def with_duals_of(self, point: Solution, other: Solution) -> Solution:
+        return replace(other, w=point.w)
+
+    def fallback(self, incumbent: Incumbent[Solution]) -> None:
+        return None
+
+    def candidates(
+        self, solver: Solver[Problem, Solution], incumbent: Incumbent[Solution]
+    ) -> Generator[Solution]:
+        assert isinstance(solver, ProblemSolver)
+        prepared = self.prepared
+        budget = incumbent.budget
+        own = solver.rewrite(prepared.problem)
+        warmed = solver.warmed(solver.start and own.carry(prepared.carry(solver.start)))
+        for solution in warmed.solutions(own.problem, incumbent.tolerance, budget):
+            skip_polish = budget.spent or not solver.needs_polish
+            polished = candidates(prepared.problem, own.restore(solution), skip_polish)
+            yield from map(prepared.restore, polished)
+            if budget.spent:
+                return
 
 
 def solve_part(
-    solvers: Sequence[Solver],
+    solvers: Sequence[ProblemSolver],
     problem: Problem,
     start: Solution | None,
     tolerance: float,
     budget: Budget,
 ) -> Certificate | None:
-    """The first polished point that is certified, or else the one with the least gap. None if the
-    solver offers nothing."""
-    prepared, best = Rewritten(problem).then(orthogonalise), None
-    solver = first_able(solvers, prepared.problem)
-    rewritten = solver.rewrite(prepared.problem)
-    solver = solver.warmed(start and rewritten.carry(prepared.carry(start)))
+    """Return the best polished point of the first able solver, or None if it offers nothing."""
+    part = _Part(problem, prepare(problem))
+    solver = first_able(solvers, part.prepared.problem)
     with budget.nested():
-        for solution in solver.solutions(rewritten.problem, tolerance, budget):
-            as_it_is = budget.spent or not solver.needs_polish
-            for candidate in candidates(prepared.problem, rewritten.restore(solution), as_it_is):
-                found = certify_subproblem(problem, prepared.restore(candidate), tolerance)
-                if found.proves(tolerance):
-                    return found
-                best = min(best or found, found, key=lambda c: (not c.feasible, c.gap))
-            if budget.spent:
-                break
-    return best
+        found = search(part, [solver], tolerance, budget, start_at(start)).leader
+    return found and found.certificate
 
 
 def solve_roughly(
-    solvers: Sequence[Solver],
+    solvers: Sequence[ProblemSolver],
     problem: Problem,
     start: Solution | None,
     accuracy: float,

@@ -1,144 +1,152 @@
-"""Which solvers to try, in which order, and why the others were passed over."""
+"""The planner: which routes to try, in which order, and why the others were passed over.
 
+`solve` runs the plan and `explain` prints it, so the two cannot disagree.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any, Generic
 
 from convexlearn.errors import SpecError, suggest
-from convexlearn.problem.custom import has_custom
-from convexlearn.problem.normal import space_of
-from convexlearn.problem.terms import Problem
-from convexlearn.rewrite.footprint import dense_blocks
-from convexlearn.solvers.base import Solver
-from convexlearn.solvers.conic.base import ConicSolver
-from convexlearn.solvers.conic.bridge import Bridge
-from convexlearn.solvers.native.augmented_lagrangian import AugmentedLagrangian
-from convexlearn.solvers.native.proximal_gradient import ProximalGradient
-from convexlearn.solvers.preferences import in_order, is_matrix
-from convexlearn.solvers.registry import (
-    CONIC,
-    NATIVE,
-    SOLVER_PLUGINS,
-    SOLVERS,
-    SPECIALISED,
-    plugged,
-)
+from convexlearn.problem.terms import Problem, Solution
+from convexlearn.solvers.base import Adapter, PointT, ProblemSolver, ProblemT, Solver
+from convexlearn.solvers.registry import SOLVER_PLUGINS, SOLVERS, SPECIALISED, plugged
+from convexlearn.spec.spec import Spec, error_in
 
-# With more numbers than this in the data, a conic solver is too slow and large to fall back on.
-_LARGEST_CONIC_RESERVE = 20_000_000
-# The same goes for semidefinite cones whose dense blocks take more bytes than this.
-_LARGEST_CONE_RESERVE = 50e6
-_SMALL = 300_000
-_ONLY_CONIC = "a term written in CVXPY needs a conic solver"
+
+class Plannable(ABC, Generic[ProblemT, PointT]):
+    """A problem, with what the planner needs to know of the routes to it."""
+
+    spec: Spec
+    problem: ProblemT
+
+    @abstractmethod
+    def solvers(self) -> list[Solver[ProblemT, PointT]]:
+        """Return the family's own solvers that a spec may name."""
+
+    @abstractmethod
+    def route_through(self, solver: ProblemSolver) -> Solver[ProblemT, PointT]:
+        """Return an `Adapter` for a solver of the explicit form, or else `Unavailable`."""
+
+    def preferred_routes(self, is_on_path: bool) -> list[Solver[ProblemT, PointT]]:
+        """Return the routes that `solver: auto` tries, in order. All must be able to take it.
+
+        On a path most solves have a point to start from, and what a route sets up serves them all.
+        """
+        return [solver for solver in self.solvers() if self.why_unsupported(solver) is None]
+
+    def why_unsupported(self, solver: Solver[ProblemT, PointT]) -> str | None:
+        """Return why a route cannot take this problem, or None if it can."""
+        return solver.why_unsupported(self.problem)
 
 
 @dataclass(frozen=True)
-class Plan:
+class Plan(Generic[ProblemT, PointT]):
     """The first route is taken, and the next only if the certificate is not yet met."""
 
-    routes: list[Solver]
-    reason: str
+    routes: list[Solver[ProblemT, PointT]]
+    # Whether the spec names the solver, or leaves the choice to us.
+    is_named: bool
 
 
-def plan(
-    problem: Problem,
-    choice: str = "auto",
-    has_time_limit: bool = False,
-    form: str = "auto",
-    warm: bool = False,
-) -> Plan:
-    """`warm` says that most solves will have a point to start from."""
-    name = choice.lower()
-    if name in ("auto", "native"):
-        return _automatic(problem, name == "native", form, warm)
+def plan(task: Plannable[ProblemT, PointT], is_on_path: bool = False) -> Plan[ProblemT, PointT]:
+    """Return the routes that the spec's `solve` section calls for, or refuse with the reason."""
+    name = task.spec.solve.named_solver
+    if name is None:
+        return Plan(automatic_routes(task, is_on_path), is_named=False)
+    solver = _route_named(task, name)
+    if (reason := _why_refused(task, solver)) is not None:
+        raise _refusal(task, f"{solver.name} cannot solve this problem: {reason}.")
+    able = solver.in_form(task.spec.solve.form)
+    assert able is not None
+    return Plan([able], is_named=True)
+
+
+def automatic_routes(
+    task: Plannable[ProblemT, PointT], is_on_path: bool = False
+) -> list[Solver[ProblemT, PointT]]:
+    """Return the preferred routes that `solve.form`, and any `solver: native`, allow."""
+    options = task.spec.solve
+    preferred = task.preferred_routes(is_on_path)
+    allowed = [solver for solver in preferred if solver.is_native or not options.is_native_only]
+    routes = [able for solver in allowed if (able := solver.in_form(options.form))]
+    if routes:
+        return routes
+    kind = "native solver" if options.is_native_only else "solver"
+    if allowed:
+        message = f"No {kind} takes this problem in its {options.form} form. Use `form: auto`."
+        raise error_in(task.spec, message, "solve", "form")
+    reasons = (_why_refused(task, each) for each in catalogue(task).values())
+    cause = next(filter(None, reasons), "none is expected to finish")
+    raise _refusal(task, f"No {kind} can solve this problem: {cause}.")
+
+
+def inner_routes(
+    adapter: Adapter[Any, Any], explicit: Plannable[Problem, Solution]
+) -> list[Solver[Problem, Solution]]:
+    """Return the routes for the explicit form that an adapter has written out."""
+    return automatic_routes(explicit) if adapter.inner is None else [adapter.inner]
+
+
+def catalogue(task: Plannable[ProblemT, PointT]) -> dict[str, Solver[ProblemT, PointT]]:
+    """Return every built-in route to this problem, by the name that a spec gives it."""
+    own = {solver.name: solver for solver in task.solvers()}
+    general = {name: task.route_through(each) for name, each in SOLVERS.items() if name not in own}
+    return general | own
+
+
+def passed_over(
+    task: Plannable[ProblemT, PointT], chosen: Plan[ProblemT, PointT], first: str
+) -> dict[str, str]:
+    """Return, for every solver but the `first`, why it is not the one that runs first."""
+    in_reserve = {solver.name for solver in chosen.routes}
+    reasons = {}
+    for name, solver in catalogue(task).items():
+        if name != first:
+            unneeded = "it is kept in reserve" if name in in_reserve else solver.drawback
+            reasons[name] = _why_refused(task, solver) or unneeded
+    return reasons
+
+
+def _route_named(task: Plannable[ProblemT, PointT], name: str) -> Solver[ProblemT, PointT]:
+    own = {solver.name: solver for solver in task.solvers()}
+    if name in own:
+        return own[name]
+    if name in SOLVERS:
+        return task.route_through(SOLVERS[name])
+    if name in SPECIALISED:
+        raise _refusal(task, f"{name} is for {SPECIALISED[name]}.")
+    written = task.spec.solve.solver
     if name.startswith("cvxpy:"):
-        solver: Solver = Bridge(choice.partition(":")[2])
-    elif name in SOLVERS:
-        solver = SOLVERS[name]
-    elif name in SPECIALISED:
-        raise _refusal(problem, f"{name} is for {SPECIALISED[name]}.", form)
-    elif plugin := plugged(name):
-        solver = plugin
+        from convexlearn.solvers.conic.bridge import Bridge
+
+        return task.route_through(Bridge(written.partition(":")[2]))
+    if plugin := plugged(name):
+        return task.route_through(plugin)
+    valid = ["auto", "native", *own, *SOLVER_PLUGINS.names(), *SOLVERS, *SPECIALISED, "cvxpy:NAME"]
+    message = f"Unknown solver {written!r}. {suggest(written, list(dict.fromkeys(valid)))}"
+    raise error_in(task.spec, message, "solve", "solver")
+
+
+def _why_refused(task: Plannable[ProblemT, PointT], solver: Solver[ProblemT, PointT]) -> str | None:
+    """Return why the spec could not name this route, or None if it could."""
+    options = task.spec.solve
+    if (reason := task.why_unsupported(solver)) is not None:
+        return reason
+    if options.time_limit is not None and not solver.honours_time_limit:
+        return "there is no known way to give it the `time_limit`"
+    if solver.in_form(options.form) is None:
+        return f"it has no {options.form} form"
+    return None
+
+
+def _refusal(task: Plannable[Any, Any], message: str) -> SpecError:
+    """Return an error that goes on to name the solvers which the planner would accept."""
+    able = [name for name, each in catalogue(task).items() if _why_refused(task, each) is None]
+    if able:
+        remedy = f"These can: {', '.join(able)}. Or leave it to `auto`."
     else:
-        valid = ["auto", "native", *SOLVER_PLUGINS.names(), *SOLVERS, *SPECIALISED, "cvxpy:NAME"]
-        raise SpecError(f"Unknown solver {choice!r}. {suggest(choice, valid)}")
-    obstacle = _obstacle(solver, problem)
-    if obstacle is None and has_time_limit and not solver.honours_time_limit:
-        obstacle = "there is no known way to give it the `time_limit`"
-    if obstacle is None and (able := solver.in_form(form)) is not None:
-        return Plan([able], "the spec names it")
-    obstacle = obstacle or f"it has no {form} form"
-    raise _refusal(problem, f"{solver.name} cannot solve this problem: {obstacle}.", form)
-
-
-def _obstacle(solver: Solver, problem: Problem) -> str | None:
-    if not isinstance(solver, ConicSolver) and has_custom(problem):
-        return _ONLY_CONIC
-    return solver.obstacle(problem)
-
-
-def _able(problem: Problem, solvers: list[Solver]) -> list[Solver]:
-    return [solver for solver in solvers if _obstacle(solver, problem) is None]
-
-
-def _refusal(problem: Problem, message: str, form: str) -> SpecError:
-    able = [each.name for each in _able(problem, list(SOLVERS.values())) if each.in_form(form)]
-    return SpecError(f"{message} These can: {', '.join(able)}. Or leave it to `auto`.")
-
-
-def _automatic(problem: Problem, native_only: bool, form: str, warm: bool) -> Plan:
-    if has_custom(problem):
-        return _for_custom(problem, native_only, form)
-    native = in_order(problem, _able(problem, NATIVE), warm)
-    nonzeros = sum(term.operator.n_nonzero for term in problem.terms)
-    conic = [] if native_only or nonzeros > _LARGEST_CONIC_RESERVE else _conic_routes(problem)
-    routes = native + conic
-    # The two methods that take nearly anything are no match for Clarabel with one output, or on a
-    # small LP or QP with a loss that has kinks.
-    polyhedral = problem.needs in (frozenset(), {"quadratic"}) and not problem.loss.has_gradient
-    easy = not is_matrix(problem) or (polyhedral and nonzeros <= _SMALL)
-    general = [s for s in native if isinstance(s, ProximalGradient | AugmentedLagrangian)]
-    if conic and easy and space_of(problem) != "iterative":
-        routes = [s for s in native if s not in general] + conic[:1] + general + conic[1:]
-    if form == "dual":
-        # Smooth terms have no multipliers for the augmented Lagrangian to move.
-        rough = not all(term.function.has_gradient for term in problem.terms)
-        last = [s for s in routes if isinstance(s, AugmentedLagrangian)]
-        routes = (
-            [s for s in routes if s not in last] + last * rough if easy or not rough else routes
-        )
-    routes = [able for solver in routes if (able := solver.in_form(form))]
-    if not routes:
-        raise SpecError(
-            f"No {'native ' * native_only}solver takes this problem in its {form} form. Use "
-            f"`form: auto`{', or `solver: auto`' * native_only}."
-        )
-    return Plan(routes, routes[0].merit or "no native solver has an edge on this problem")
-
-
-def _for_custom(problem: Problem, native_only: bool, form: str) -> Plan:
-    if native_only:
-        raise _refusal(problem, f"No native solver can solve this problem: {_ONLY_CONIC}.", form)
-    solvers = _conic_routes(problem) or _able(problem, CONIC)[-1:]
-    if not (routes := [able for solver in solvers if (able := solver.in_form(form))]):
-        raise SpecError(
-            f"No solver takes this problem: {_ONLY_CONIC}, but {CONIC[0].obstacle(problem)}. "
-            "Use built-in terms in its place."
-        )
-    return Plan(routes, _ONLY_CONIC)
-
-
-def _conic_routes(problem: Problem) -> list[Solver]:
-    able = _able(problem, CONIC) if dense_blocks(problem) <= _LARGEST_CONE_RESERVE else []
-    # What one interior-point solver cannot certify, these three would only try for a long time.
-    slow = ("scs", "osqp", "highs" if problem.needs else "")
-    return able[:1] + [solver for solver in able[1:] if solver.name not in slow]
-
-
-def passed_over(problem: Problem, chosen: Plan) -> dict[str, str]:
-    """For every other solver, why it is not the first route."""
-    names = [solver.name for solver in chosen.routes]
-    return {
-        name: _obstacle(solver, problem)
-        or ("it is kept in reserve" if name in names else "another route comes first")
-        for name, solver in SOLVERS.items()
-        if name != names[0]
-    }
+        remedy = "Use `form: auto`, or other terms, such as the regularizer `l2`."
+    return error_in(task.spec, f"{message} {remedy}", "solve", "solver")

@@ -1,4 +1,4 @@
-"""The order of the native solvers for one problem, from its size, sparsity and capabilities.
+"""The order of the solvers for one explicit problem, from its size, sparsity and capabilities.
 
 The thresholds were set by timing every route on the benchmark's `full` suite and on a grid of
 shapes. Where the best route depends on the conditioning, which is not known beforehand, the one
@@ -9,11 +9,13 @@ from dataclasses import dataclass
 
 from convexlearn.features.operators import Dense
 from convexlearn.functions.piecewise import Piecewise, as_quadratic
+from convexlearn.problem.custom import has_custom
 from convexlearn.problem.groupwise import Groupwise, groupwise
 from convexlearn.problem.normal import LARGEST_FACTOR, space_of
-from convexlearn.problem.terms import Problem
+from convexlearn.problem.terms import Problem, Solution
 from convexlearn.rewrite.footprint import dense_blocks
-from convexlearn.solvers.base import Solver
+from convexlearn.solvers.base import ProblemSolver, Solver
+from convexlearn.solvers.native.augmented_lagrangian import AugmentedLagrangian
 from convexlearn.solvers.native.coordinate.descent import CoordinateDescent
 from convexlearn.solvers.native.coordinate.face_newton import SMALL_FACE
 from convexlearn.solvers.native.dual.block import DualBlock
@@ -26,7 +28,7 @@ from convexlearn.solvers.native.proximal_gradient import ProximalGradient
 from convexlearn.solvers.native.quasi_newton import QuasiNewton
 from convexlearn.solvers.native.subsample import Subsample
 from convexlearn.solvers.native.working_set import WorkingSet
-from convexlearn.solvers.registry import ON_PARTS, SOLVERS
+from convexlearn.solvers.registry import CONIC, NATIVE, ON_PARTS, SOLVERS
 
 # With fewer numbers than this in the data, any route is done long before numba would have loaded.
 _TINY = 10_000
@@ -35,6 +37,11 @@ _LARGE = 300_000
 _QUICK = 5e8
 # Up to this width its iterations are cheap at any height.
 _NARROW = 200
+# With more numbers than this in the data, a conic solver is too slow and large to fall back on.
+_LARGEST_CONIC_RESERVE = 20_000_000
+# The same goes for semidefinite cones whose dense blocks take more bytes than this.
+_LARGEST_CONE_RESERVE = 50e6
+ONLY_CONIC = "a term written in CVXPY needs a conic solver"
 # These serve only where a rule below asks for them.
 _ON_REQUEST = CoordinateDescent, DualCoordinate, QuasiNewton, Subsample, WorkingSet
 
@@ -76,9 +83,58 @@ def is_matrix(problem: Problem) -> bool:
     return problem.per_output is not None or dense_blocks(problem) > 0
 
 
-def in_order(problem: Problem, able: list[Solver], warm: bool) -> list[Solver]:
+def why_unsupported(solver: Solver[Problem, Solution], problem: Problem) -> str | None:
+    """Return why a solver cannot take this problem, or None if it can."""
+    if isinstance(solver, ProblemSolver) and solver.is_native and has_custom(problem):
+        return ONLY_CONIC
+    return solver.why_unsupported(problem)
+
+
+def preferred_solvers(
+    problem: Problem, form: str = "auto", warm: bool = False
+) -> list[ProblemSolver]:
+    """Return the solvers to try, in order. `warm` says that there will be a point to start from."""
+    if problem.is_parted:
+        return _on_parts(problem)
+    if has_custom(problem):
+        return _conic_solvers(problem) or _able(problem, CONIC)[-1:]
+    native = _native_in_order(problem, _able(problem, NATIVE), warm)
+    nonzeros = sum(term.operator.n_nonzero for term in problem.terms)
+    conic = [] if nonzeros > _LARGEST_CONIC_RESERVE else _conic_solvers(problem)
+    solvers = native + conic
+    # The two methods that take nearly anything are no match for Clarabel with one output, or on a
+    # small LP or QP with a loss that has kinks.
+    is_polyhedral = problem.needs in (frozenset(), {"quadratic"}) and not problem.loss.has_gradient
+    is_easy = not is_matrix(problem) or (is_polyhedral and nonzeros <= _LARGE)
+    general = [each for each in native if isinstance(each, ProximalGradient | AugmentedLagrangian)]
+    if conic and is_easy and space_of(problem) != "iterative":
+        solvers = [each for each in native if each not in general] + conic[:1] + general + conic[1:]
+    if form != "dual":
+        return solvers
+    multipliers = [each for each in solvers if isinstance(each, AugmentedLagrangian)]
+    others = [each for each in solvers if each not in multipliers]
+    if all(term.function.has_gradient for term in problem.terms):
+        # Smooth terms have no multipliers for the augmented Lagrangian to move.
+        return others
+    return others + multipliers if is_easy else solvers
+
+
+def _able(problem: Problem, solvers: list[ProblemSolver]) -> list[ProblemSolver]:
+    return [solver for solver in solvers if solver.why_unsupported(problem) is None]
+
+
+def _conic_solvers(problem: Problem) -> list[ProblemSolver]:
+    able = _able(problem, CONIC) if dense_blocks(problem) <= _LARGEST_CONE_RESERVE else []
+    # What one interior-point solver cannot certify, these three would only try for a long time.
+    slow = ("scs", "osqp", "highs" if problem.needs else "")
+    return able[:1] + [solver for solver in able[1:] if solver.name not in slow]
+
+
+def _native_in_order(
+    problem: Problem, able: list[ProblemSolver], warm: bool
+) -> list[ProblemSolver]:
     """`able` is in the registry's order. `warm` says that there will be a point to start from."""
-    routes: dict[type, Solver] = {type(solver): solver for solver in able}
+    routes: dict[type, ProblemSolver] = {type(solver): solver for solver in able}
     first = _specialists(problem, routes, warm)
     if ProximalGradient in routes:
         # Where Newton systems can be factorised, slow progress is soon not worth waiting for.
@@ -99,9 +155,11 @@ def in_order(problem: Problem, able: list[Solver], warm: bool) -> list[Solver]:
     return first + rest
 
 
-def _specialists(problem: Problem, routes: dict[type, Solver], warm: bool) -> list[Solver]:
+def _specialists(
+    problem: Problem, routes: dict[type, ProblemSolver], warm: bool
+) -> list[ProblemSolver]:
     """Those that go before the general methods."""
-    design, first = _design(problem), list[Solver]()
+    design, first = _design(problem), list[ProblemSolver]()
     if design.k > 1 and 8 * problem.n_rows < design.n * design.k:
         # Each row is one task's, and these methods would compute all tasks' scores for it.
         return first
@@ -132,7 +190,7 @@ def _specialists(problem: Problem, routes: dict[type, Solver], warm: bool) -> li
     return first
 
 
-def on_parts(problem: Problem) -> list[Solver]:
+def _on_parts(problem: Problem) -> list[ProblemSolver]:
     """The routes for rows that workers hold. Where they are many, the first two need fewer passes
     over them; the others bear any conditioning."""
     n, p, is_piecewise = problem.n_rows, problem.width, isinstance(problem.loss, Piecewise)
@@ -142,10 +200,10 @@ def on_parts(problem: Problem) -> list[Solver]:
         "subsample": n >= max(3000 * p, 80_000) and p <= _NARROW,
     }
     solvers = (SOLVERS[name] for name in ON_PARTS if wanted.get(name, True))
-    return [solver for solver in solvers if solver.obstacle(problem) is None]
+    return [solver for solver in solvers if solver.why_unsupported(problem) is None]
 
 
-def _by_columns(design: _Design, routes: dict[type, Solver]) -> list[Solver]:
+def _by_columns(design: _Design, routes: dict[type, ProblemSolver]) -> list[ProblemSolver]:
     is_wide = design.p * design.k >= 300 and design.p > _NARROW / 2 and not design.is_tiny
     return [routes[WorkingSet]] if WorkingSet in routes and is_wide else []
 

@@ -1,12 +1,7 @@
 """The solvers by name, each list in order of preference."""
 
 from convexlearn.components.plugins import Plugins
-from convexlearn.families.boosting import greedy
-from convexlearn.families.completion.problem import LOW_RANK
-from convexlearn.families.kernel.solvers.base import KernelSolver
-from convexlearn.families.kernel.solvers.newton import KernelNewton
-from convexlearn.families.kernel.solvers.smo import SMO
-from convexlearn.solvers.base import Solver
+from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.conic.clarabel import Clarabel
 from convexlearn.solvers.conic.ecos import ECOS
 from convexlearn.solvers.conic.highs import HiGHS
@@ -27,7 +22,7 @@ from convexlearn.solvers.native.subsample import Subsample
 from convexlearn.solvers.native.working_set import WorkingSet
 
 _GENERAL = [InteriorPoint(), Clarabel(), AugmentedLagrangian()]
-NATIVE: list[Solver] = [
+NATIVE: list[ProblemSolver] = [
     LeastSquares(),
     CoordinateDescent(),
     DualBlock(),
@@ -41,14 +36,21 @@ NATIVE: list[Solver] = [
     Subsample(inner=_GENERAL),
     WorkingSet(inner=_GENERAL),
 ]
-CONIC: list[Solver] = [Clarabel(), HiGHS(), ECOS(), SCS(), OSQP()]
+CONIC: list[ProblemSolver] = [Clarabel(), HiGHS(), ECOS(), SCS(), OSQP()]
 SOLVERS = {solver.name: solver for solver in NATIVE + CONIC}
 # Those that ask no more of the rows than sums over them, and a sample.
 ON_PARTS = "quasi_newton", "subsample", "newton", "interior_point"
-KERNEL_SOLVERS: dict[str, KernelSolver] = {each.name: each for each in (SMO(), KernelNewton())}
 
-GREEDY, COLUMN_GENERATION, LEVEL_METHOD = greedy.NAME, "column_generation", "level_method"
-SPLITTING, MIXTURE = "splitting", "mixture"
+
+# The names of the families' own solvers, which are loaded only with their family.
+KERNEL_SOLVERS = "smo", "kernel_newton"
+LEVEL_METHOD = "level_method"
+GREEDY = "greedy"
+COLUMN_GENERATION = "column_generation"
+LOW_RANK = "low_rank"
+MOMENT_NEWTON = "moment_newton"
+SPLITTING = "splitting"
+MIXTURE = "mixture"
 _BOOSTING = "boosting: one block of `stumps` or `trees`, under `l1` or `l2` with no constraint"
 # The solvers of problems of other shapes, and what each is for.
 SPECIALISED = {
@@ -58,7 +60,7 @@ SPECIALISED = {
     COLUMN_GENERATION: _BOOSTING,
     **dict.fromkeys(("frank_wolfe", "cutting_planes", "lbfgs"), "a structured loss"),
     LOW_RANK: "a partly observed matrix, `outputs.type: matrix`",
-    "moment_newton": "the relaxation of `relaxed_clipping`",
+    MOMENT_NEWTON: "the relaxation of `relaxed_clipping`",
     SPLITTING: "codes, transduction and the relaxation of k-means",
     MIXTURE: "clusters with `method: exemplars`",
 }

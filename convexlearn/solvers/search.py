@@ -1,81 +1,185 @@
-"""Keep the best point and the best bound among the candidates that a certificate has seen."""
+"""The search loop: run each route, certify what it offers, and keep the best point and bound."""
 
+from __future__ import annotations
+
+import math
 import time
 from abc import ABC, abstractmethod
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, Generic
 
-from convexlearn.certificate.gap import Certificate
-from convexlearn.solvers.budget import Budget
-
-
-class Finder(NamedTuple):
-    """The solver that found a point, the iterations it had taken, and the form it solved."""
-
-    solver: str
-    iterations: int
-    form: str
+from convexlearn.certificate.gap import Certified
+from convexlearn.solvers.base import PointT, ProblemT, Solver
+from convexlearn.solvers.budget import Budget, SolverInfo
 
 
-def rank(certificate: Certificate) -> tuple[float, float]:
-    return 0.0 if certificate.feasible else certificate.violation, certificate.objective
+class Searchable(ABC, Generic[ProblemT, PointT]):
+    """A problem, with what the search loop needs to know of its points."""
+
+    problem: ProblemT
+
+    @abstractmethod
+    def certify(
+        self, point: PointT, tolerance: float, seconds: float = math.inf
+    ) -> Certified[PointT]:
+        """Judge any point and any guess at its duals.
+
+        The tolerance says when a cheap bound is good enough, and `seconds` how long a better one
+        may take.
+        """
+
+    @abstractmethod
+    def fallback(self, incumbent: Incumbent[PointT]) -> PointT | None:
+        """Return the trivial model if it might beat what an unproved search has found.
+
+        It must be returned if the search has found nothing.
+        """
+
+    def candidates(
+        self, solver: Solver[ProblemT, PointT], incumbent: Incumbent[PointT]
+    ) -> Generator[PointT]:
+        """Yield the points to certify from one route. A family may rewrite or polish here."""
+        budget = incumbent.budget
+        for point in solver.solutions(self.problem, incumbent.tolerance, budget):
+            yield point
+            if budget.spent:
+                return
+
+    def with_duals_of(self, point: PointT, other: PointT) -> PointT | None:
+        """Return one point with the duals of another, or None if they cannot be parted."""
+        return None
+
+    def diagnose(self, incumbent: Incumbent[PointT]) -> None:
+        """After each route, raise if the problem proves infeasible or has no minimiser."""
 
 
-class HasCertificate(Protocol):
-    @property
-    def certificate(self) -> Certificate: ...
+@dataclass(frozen=True)
+class WarmStart(Generic[PointT]):
+    """What one solve hands to the next, at another strength or after a checkpoint."""
+
+    point: PointT
+    # Where the point may be optimal as it stands, what found it.
+    found_by: SolverInfo | None = None
+    # The solver that was running when a checkpoint was written. Those before it have given up.
+    running: str = ""
+    # The routes, and whether a minimiser exists, where these hold at every positive strength.
+    routes: Sequence[Solver[Any, PointT]] = ()
+    has_minimiser: bool = False
 
 
-Candidate = TypeVar("Candidate")
-Certified = TypeVar("Certified", bound=HasCertificate | Certificate)
+def start_at(point: PointT | None) -> WarmStart[PointT] | None:
+    """Return a start that is only a point, if there is a point."""
+    return None if point is None else WarmStart(point)
 
 
-def _proof(found: HasCertificate | Certificate) -> Certificate:
-    return found if isinstance(found, Certificate) else found.certificate
+class Incumbent(Generic[PointT]):
+    """The best point that has been certified so far, joined with the best bound."""
 
-
-class BestSeen(ABC, Generic[Candidate, Certified]):
-    """`form` is the one that the next candidate judged was solved in."""
-
-    # Whether the bound of a joined point replaces the one that it was made from.
-    _rebounds = False
-
-    def __init__(self, tolerance: float, budget: Budget, form: str) -> None:
-        self.tolerance, self.budget, self.form = tolerance, budget, form
-        self.best: Certified | None = None
-        self.finder = Finder("", 0, form)
+    def __init__(self, space: Searchable[Any, PointT], tolerance: float, budget: Budget) -> None:
+        self.tolerance = tolerance
+        self.budget = budget
+        self.leader: Certified[PointT] | None = None
+        self.found_by = SolverInfo()
+        # The latest point that was put together from parts which were solved apart. It may have
+        # more of them solved than the leader has, at an objective that only rounding makes higher.
+        self.latest_merged: PointT | None = None
+        self.routes_tried = 0
+        self.has_minimiser = False
         self.certify_seconds = 0.0
-        self._best_bound: Certified | None = None
-        # Whether rounding rules out a proof, and a solver has done what it can.
-        self._is_hopeless = False
-
-    @abstractmethod
-    def _certify(self, solution: Candidate) -> Certified: ...
-
-    @abstractmethod
-    def _joined(self, best: Certified, bound: Certified) -> Candidate | None:
-        """The point of `best` with the dual of `bound`, if that has one to give."""
+        self._space = space
+        self._best_bound: Certified[PointT] | None = None
 
     @property
-    def proved(self) -> bool:
-        return self.best is not None and _proof(self.best).proves(self.tolerance)
+    def best(self) -> Certified[PointT]:
+        """The best point, which every finished search has."""
+        assert self.leader is not None
+        return self.leader
 
     @property
-    def over(self) -> bool:
-        """Whether no further solver could help."""
-        return self.proved or self.budget.spent or self._is_hopeless
+    def is_proved(self) -> bool:
+        return self.leader is not None and self.leader.certificate.proves(self.tolerance)
 
-    def judge(self, solution: Candidate) -> None:
+    @property
+    def is_final(self) -> bool:
+        """Whether no further route could help."""
+        if self.is_proved or self.budget.spent:
+            return True
+        if self.leader is None:
+            return False
+        # Rounding rules out a proof, and a solver has done what it can.
+        certificate = self.leader.certificate
+        return certificate.feasible and certificate.unresolved is not None
+
+    def certify(self, point: PointT) -> Certified[PointT]:
+        """Judge a point, without keeping it."""
         started = time.perf_counter()
-        found = self._certify(solution)
-        new, best, bound = _proof(found), self.best, self._best_bound
-        if bound is None or new.lower_bound > _proof(bound).lower_bound:
-            bound = self._best_bound = found
-        if best is None or new.proves(self.tolerance) or rank(new) < rank(_proof(best)):
-            best, self.finder = found, Finder(self.budget.solver, self.budget.iterations, self.form)
-        self.best = best
-        # The best point and the best bound may come from different candidates.
-        behind = _proof(best).lower_bound < _proof(bound).lower_bound
-        if not self.proved and behind and (joined := self._joined(best, bound)) is not None:
-            self.best = self._certify(joined)
-            self._best_bound = self.best if self._rebounds else bound
+        found = self._space.certify(point, self.tolerance, self.budget.seconds_to_certify)
         self.certify_seconds += time.perf_counter() - started
+        return found
+
+    def update(self, point: PointT) -> Certified[PointT]:
+        """Judge a point, and keep it or its bound if that is the best so far."""
+        found = self.certify(point)
+        if self._best_bound is None or _lower_bound(found) > _lower_bound(self._best_bound):
+            self._best_bound = found
+        is_proof = found.certificate.proves(self.tolerance)
+        if self.leader is None or is_proof or _rank(found) < _rank(self.leader):
+            self.leader = found
+            self.found_by = self.budget.info
+        if not self.is_proved and _lower_bound(self.leader) < _lower_bound(self._best_bound):
+            joined = self._space.with_duals_of(self.leader.point, self._best_bound.point)
+            if joined is not None:
+                self.leader = self._best_bound = self.certify(joined)
+        return found
+
+
+def _lower_bound(found: Certified[Any]) -> float:
+    return found.certificate.lower_bound
+
+
+def _rank(found: Certified[Any]) -> tuple[float, float]:
+    certificate = found.certificate
+    return (0.0 if certificate.feasible else certificate.violation), certificate.objective
+
+
+def search(
+    space: Searchable[ProblemT, PointT],
+    routes: Sequence[Solver[ProblemT, PointT]],
+    tolerance: float,
+    budget: Budget,
+    start: WarmStart[PointT] | None = None,
+    has_minimiser: bool = False,
+) -> Incumbent[PointT]:
+    """Try the routes in turn, until a point is proved or the budget is spent.
+
+    `has_minimiser` says that one is known to exist, so that it need not be checked again.
+    """
+    incumbent = Incumbent(space, tolerance, budget)
+    incumbent.has_minimiser = has_minimiser
+    if start is not None and start.found_by is not None:
+        budget.credit(start.found_by)
+        incumbent.update(start.point)
+    if incumbent.is_proved:
+        space.diagnose(incumbent)
+        return incumbent
+    for solver in routes:
+        budget.begin(solver.name, solver.forms[0])
+        warmed = solver if start is None else solver.warmed(start.point)
+        with closing(space.candidates(warmed, incumbent)) as candidates:
+            for point in candidates:
+                budget.certified_gap = incumbent.update(point).certificate.gap
+                if incumbent.is_proved:
+                    break
+        incumbent.routes_tried += 1
+        space.diagnose(incumbent)
+        if incumbent.is_final:
+            break
+    if start is not None and start.running and not incumbent.is_proved:
+        # Stopped again, a solver may not be back where the checkpoint was.
+        budget.credit(SolverInfo(start.running))
+        incumbent.update(start.point)
+    if not incumbent.is_proved and (trivial := space.fallback(incumbent)) is not None:
+        incumbent.update(trivial)
+    return incumbent

@@ -157,5 +157,16 @@ class Solve(Section):
     positional = ("solver",)
 
     @property
+    def named_solver(self) -> str | None:
+        """The solver's name in lower case, or None if the choice is left to the planner."""
+        name = self.solver.lower()
+        return None if name in ("auto", "native") else name
+
+    @property
+    def is_native_only(self) -> bool:
+        """Whether the planner must choose among our own solvers."""
+        return self.solver.lower() == "native"
+
+    @property
     def on_dask(self) -> bool:
         return self.engine == "dask" or (self.engine is None and self.scheduler is not None)

@@ -55,7 +55,7 @@ REGISTRIES: tuple[Registry[Any], ...] = (
 )
 
 # On a structure, the routes whose tolerance is looser by default.
-_LOOSE = ("auto", "native", "frank_wolfe", "cutting_planes", "lbfgs", "proximal_gradient")
+_LOOSE = (None, "frank_wolfe", "cutting_planes", "lbfgs", "proximal_gradient")
 _NONE_ONE_OR_MANY = BeforeValidator(
     lambda given: [] if given is None or given in ("none", "None") else listed(given)
 )
@@ -110,10 +110,7 @@ class Spec(Section):
         if self.structure is not None:
             if "intercept" not in self.model_fields_set:
                 vars(self)["intercept"] = False
-            if (
-                "tolerance" not in self.solve.model_fields_set
-                and self.solve.solver.lower() in _LOOSE
-            ):
+            if "tolerance" not in self.solve.model_fields_set and self.solve.named_solver in _LOOSE:
                 vars(self)["solve"] = self.solve.model_copy(update={"tolerance": 1e-3})
         return self
 

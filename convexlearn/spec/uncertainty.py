@@ -9,7 +9,7 @@ from pydantic import Field, TypeAdapter, WrapValidator
 from convexlearn.components.base import Component
 from convexlearn.components.registry import Registry
 from convexlearn.components.values import Count, Fraction, Name, Positive, invalid, listed
-from convexlearn.losses.families import Family, Gaussian
+from convexlearn.losses.families import Gaussian, Likelihood
 from convexlearn.spec.tuning import choices_of
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class OnLikelihood(Method):
 
     noise: Positive | None = None
 
-    def _family(self, spec: Spec) -> Family:
+    def _family(self, spec: Spec) -> Likelihood:
         loss = spec.loss
         if (family := None if loss.is_relaxed else loss.family()) is None:
             nearest = "`logistic`, `softmax` or `crf`" if loss.classifies else "`squared`"

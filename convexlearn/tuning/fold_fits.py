@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Indices
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.inputs.examples import Examples
 from convexlearn.compiler.outcome import Outcome
-from convexlearn.compiler.records import Fitter, record_of
+from convexlearn.compiler.records import record_of
+from convexlearn.compiler.strengths import with_strength
 from convexlearn.compiler.task import Task
 from convexlearn.errors import DataError, InfeasibleError, SpecError, UnboundedError
 from convexlearn.families.compiling import recompiled
-from convexlearn.families.linear.strengths import with_strength
 from convexlearn.in_fold import in_a_fold
 from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.search import WarmStart
 from convexlearn.spec.spec import Spec
 from convexlearn.tuning.folds import Fold
 from convexlearn.tuning.path import points
@@ -26,7 +28,7 @@ from convexlearn.tuning.scoring import Judge
 _AT_ONCE = 25
 
 
-def scorable(task: Task, fold: Fold) -> Fold:
+def scorable(task: CompiledTask, fold: Fold) -> Fold:
     """Without the held-out rows of a class that the fold does not train on, which no candidate
     could get right."""
     if task.head.kind != "classes" or task.spec.structure is not None:
@@ -52,8 +54,8 @@ class FoldFits:
         """If it `keeps` its task between calls, each call starts where the last one ended."""
         self._whole, self.spec, self._fold, self.keeps = whole, spec, fold, keeps
         self.judge, self._budget = judge, budget
-        self._task: Task | None = None
-        self._start: Any = None
+        self._task: CompiledTask | None = None
+        self._start: WarmStart[Any] | None = None
         self._quick: QuickPath | None = None
         self._is_lost = False
         self.scores: list[float] = []
@@ -80,7 +82,7 @@ class FoldFits:
             self.failure = error
             return None
         if index is None:
-            self._score(task, Fitter(budget).outcome(task))
+            self._score(task, task.solve(budget))
             return done()
         if not (strengths := self._quickly(task, index, strengths, done)):
             return
@@ -89,10 +91,10 @@ class FoldFits:
             done()
         if self.keeps:
             is_finite = math.isfinite(outcome.certificate.objective)
-            self._task, self._start = restated, outcome.state if is_finite else None
+            self._task, self._start = restated, outcome.start if is_finite else None
 
     def _quickly(
-        self, task: Task, index: int, strengths: list[float], done: Callable[[], None]
+        self, task: CompiledTask, index: int, strengths: list[float], done: Callable[[], None]
     ) -> list[float]:
         """Returns the strengths that are left to the usual routes."""
         if self._task is None and not self._is_lost and has_quick_path(task):
@@ -109,14 +111,14 @@ class FoldFits:
         self._task, self._quick = (task, quick) if self.keeps else (None, None)
         return [] if self._budget.spent else left
 
-    def _compiled(self, index: int | None, strength: float) -> Task:
+    def _compiled(self, index: int | None, strength: float) -> CompiledTask:
         spec = self.spec if index is None else with_strength(self.spec, index, strength)
         if not len(self._fold.test):
             raise DataError("It holds out only classes that it does not train on.")
         training, test = (_apart(self._whole.training, rows) for rows in self._fold)
         return recompiled(self._whole, spec, training, test)
 
-    def _score(self, task: Task, outcome: Outcome) -> None:
+    def _score(self, task: CompiledTask, outcome: Outcome) -> None:
         record = record_of(task, outcome, self._budget, 0.0)
         if record.result.status == "optimal" or not self._budget.spent:
             self.unproved += record.result.status != "optimal"

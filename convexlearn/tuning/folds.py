@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Indices
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.spec.spec import Spec, error_in
 from convexlearn.spec.tuning import Tune
 
@@ -18,7 +18,7 @@ class Fold(NamedTuple):
     test: Indices
 
 
-def make_folds(task: Task, tune: Tune) -> tuple[str, list[Fold]]:
+def make_folds(task: CompiledTask, tune: Tune) -> tuple[str, list[Fold]]:
     """With the name of the split."""
     spec, examples = task.spec, task.training
     units, groups = np.arange(examples.table.n_rows), examples.groups
@@ -54,7 +54,7 @@ def make_folds(task: Task, tune: Tune) -> tuple[str, list[Fold]]:
     return split, [Fold(np.flatnonzero(part != k), np.flatnonzero(part == k)) for k in range(count)]
 
 
-def _strata(task: Task) -> Indices | None:
+def _strata(task: CompiledTask) -> Indices | None:
     examples, head = task.training, task.head
     if task.spec.structure is not None:
         return None

@@ -6,19 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
+from convexlearn.compiler.strengths import USUAL_SPREAD
 from convexlearn.components.choices import AUTO, Choice
 from convexlearn.errors import dotted
 from convexlearn.families.compiling import recompiled
-from convexlearn.families.linear.lambda_max import largest_strength
 from convexlearn.penalties.entrywise import ElasticNet
-from convexlearn.problem.terms import Problem
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import error_in
 from convexlearn.spec.tuning import Tune, choices_of, settled
 from convexlearn.spec.yaml_text import Key
-from convexlearn.tuning.path import usual_ratio
-from convexlearn.tuning.scales import USUAL_SPREAD, scales_of
+from convexlearn.tuning.path import lambda_max, usual_ratio
 
 MOST_SETTINGS = 10_000
 # For an `auto` strength other than the first.
@@ -30,7 +28,7 @@ _ENTRY_OF_SQUARE = 1e6
 
 
 class Grid:
-    def __init__(self, task: Task, tune: Tune, budget: Budget) -> None:
+    def __init__(self, task: CompiledTask, tune: Tune, budget: Budget) -> None:
         self._task, self._tune, self._budget = task, tune, budget
         self.choices = choices = choices_of(task.spec)
         choices |= _ratios_for_units(task)
@@ -89,14 +87,14 @@ class Grid:
         task = self._task
         if setting != self._firsts:
             task = recompiled(task, settled(task.spec, setting), task.training)
-        largest = largest_strength(task, int(key[1]), self._budget)
-        is_cheap = isinstance(task.posed, Problem) and task.posed.loss.has_gradient
+        largest = lambda_max(task, int(key[1]), self._budget)
+        is_cheap = task.explicit is not None and task.explicit.problem.loss.has_gradient
         count = count or (50 if is_cheap and largest.vanishes else 25)
         ratio = usual_ratio(task, largest)
         # With many rows for each column, the best strength is often below where a path would end.
-        if isinstance(task.posed, Problem) and task.posed.n_rows >= 100 * task.posed.width:
+        if task.rows_per_coefficient >= 100:
             ratio = min(ratio, 1e-6)
-        spread = scales_of(task, int(key[1]), largest.vanishes).spread
+        spread = task.scales(int(key[1]), largest.vanishes).spread
         if key == self.path:
             self.spread = spread
             self.may_stop_at = largest.strength
@@ -120,7 +118,7 @@ def _is_path(key: Key, choice: Choice) -> bool:
     return _is_strength(key) and (choice == AUTO or 0 not in choice)
 
 
-def _ratios_for_units(task: Task) -> dict[Key, Choice]:
+def _ratios_for_units(task: CompiledTask) -> dict[Key, Choice]:
     """Return the values of `l1_ratio` to try, for each elastic net that leaves it to the search.
 
     A norm and a square weigh alike at the default only for coefficients near one. In other units
@@ -129,7 +127,7 @@ def _ratios_for_units(task: Task) -> dict[Key, Choice]:
     found: dict[Key, Choice] = {}
     for index, regularizer in enumerate(task.spec.regularizer):
         if isinstance(regularizer, ElasticNet) and regularizer.leaves_ratio_open:
-            size = float(f"{scales_of(task, index, True).coefficient:.2g}")
+            size = float(f"{task.scales(index, True).coefficient:.2g}")
             if not 1 / USUAL_SPREAD < size < USUAL_SPREAD:
                 found["regularizer", index, "l1_ratio"] = [regularizer.l1_ratio, size / (1 + size)]
     return found

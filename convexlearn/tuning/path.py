@@ -8,54 +8,63 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
-from convexlearn.compiler.inputs.examples import Given
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.outcome import Outcome
-from convexlearn.compiler.records import Fitter, record_of, solving
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.records import record_of, solving, with_caveats
+from convexlearn.compiler.strengths import PathStart, with_strength
 from convexlearn.errors import SpecError
 from convexlearn.evaluation.measures import measured
-from convexlearn.families.compiling import compile_task
-from convexlearn.families.kernel.problem import KernelProblem
-from convexlearn.families.linear.family import with_identification
-from convexlearn.families.linear.lambda_max import largest_strength
-from convexlearn.families.linear.strengths import Restater, with_strength
-from convexlearn.families.linear.threshold import Largest
 from convexlearn.memory import shortage
 from convexlearn.model.record import Record
 from convexlearn.model.result import Status
-from convexlearn.problem.terms import Problem
 from convexlearn.progress import Progress
 from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.search import WarmStart
 from convexlearn.spec.spec import Spec, error_in, require_settled
 from convexlearn.spec.tuning import choices_of, settled
-from convexlearn.tuning.scales import scales_of
 from convexlearn.tuning.strengths import Grid
 
+# Exactly at the threshold, rounding would decide whether a coefficient is zero.
+_MARGIN = 1 + 1e-9
 # Metrics take one matrix product for as many points as have about this many scores in all.
 _SCORES_AT_ONCE = 4_000_000
 
 
 class Point(NamedTuple):
     # At this point's strength.
-    task: Task
+    task: CompiledTask
     outcome: Outcome
     seconds: float
 
 
 def points(
-    task: Task, index: int, strengths: Sequence[float], budget: Budget, start: Any = None
+    task: CompiledTask,
+    index: int,
+    strengths: Sequence[float],
+    budget: Budget,
+    start: WarmStart[Any] | None = None,
 ) -> Iterator[Point]:
     """The fits at these positive strengths of one regularizer, until the budget is spent. Use it
     within `solving`. `start` is the state that the first begins at."""
-    restater, fitter = Restater(task, index), Fitter(budget, warm=len(strengths) > 1)
     for strength in strengths:
         started = time.perf_counter()
-        restated = restater.at(strength)
-        outcome = fitter.outcome(restated, start)
-        start = outcome.state if math.isfinite(outcome.certificate.objective) else None
-        yield Point(restated, outcome, time.perf_counter() - started)
+        task = task.with_strength(index, strength)
+        outcome = task.solve(budget, start, is_on_path=len(strengths) > 1)
+        start = outcome.start if math.isfinite(outcome.certificate.objective) else None
+        yield Point(task, outcome, time.perf_counter() - started)
         if budget.spent:
             return
+
+
+def lambda_max(task: CompiledTask, index: int, budget: Budget) -> PathStart:
+    """Return where a regularizer's path begins.
+
+    Where the fit does not depend on the strength, that is the spec's own, which must be positive.
+    """
+    found = task.lambda_max(index, budget)
+    if not 0 < found.strength < np.inf:
+        return found._replace(strength=task.spec.regularizer[index].strength)
+    return found._replace(strength=min(max(found.strength * _MARGIN, 1e-80), 1e100))
 
 
 def _check(spec: Spec, grid: Grid) -> None:
@@ -63,16 +72,6 @@ def _check(spec: Spec, grid: Grid) -> None:
         message = "Clusters have no strength for a path to vary. Use `solve` at each `count`."
         raise error_in(spec, message, "outputs", "type")
     grid.check(spec)
-
-
-def compile_for_path(spec: Spec, given: Given, grid: Grid) -> Task:
-    """At a strength that is positive, and on the path if that is known."""
-    _check(spec, grid)
-    if (key := ("regularizer", grid.index, "strength")) in (choices := choices_of(spec)):
-        spec = settled(spec, {key: 1.0}) if len(choices) == 1 else spec
-    own = spec.regularizer[grid.index].strength or 1.0
-    first = own if grid.strengths is None else grid.strengths[0]
-    return compile_task(with_strength(spec, grid.index, first), given)
 
 
 class Traced(NamedTuple):
@@ -85,7 +84,7 @@ class Traced(NamedTuple):
 
 
 def trace(
-    task: Task,
+    task: CompiledTask,
     grid: Grid,
     listener: Callable[[Progress], None] | None = None,
     keep_after: float = 0.0,
@@ -103,13 +102,13 @@ def trace(
     with solving(task, budget, keep_after):
         strengths, start = grid.strengths, None
         if strengths is None:
-            largest = largest_strength(task, grid.index, budget)
+            largest = lambda_max(task, grid.index, budget)
             strengths = grid.below(largest.strength, _default_ratio(task, grid.index, largest))
             start = largest.start
         for its_task, outcome, seconds in points(task, grid.index, strengths, budget, start):
             # The weakest penalty leaves the most undetermined, and the check is not cheap.
             if len(records) + 1 == len(strengths):
-                outcome = with_identification(its_task, outcome)
+                outcome = with_caveats(its_task, outcome)
             records.append(record_of(its_task, outcome, budget, seconds))
             products.append(outcome.products)
             if on_point is not None:
@@ -128,35 +127,34 @@ def trace(
     return Traced(strengths, records, _warnings(strengths, records) + cause, status)
 
 
-def _require_room(task: Task, count: int) -> None:
+def _require_room(task: CompiledTask, count: int) -> None:
     """Refuse a path whose points, each with its coefficients and duals, would not fit in memory."""
-    if not isinstance(task.posed, Problem | KernelProblem):
+    if task.explicit is None and (task.kernel is None or task.spec.has_oracle):
         return
     n_scores = task.samples["train"].y.size
     # A kernel's point has a coefficient and a product for each score.
-    width = task.posed.width if isinstance(task.posed, Problem) else n_scores
+    width = n_scores if task.explicit is None else task.explicit.problem.width
     if lack := shortage(task.bytes_for_outputs() + 8.0 * count * (n_scores + 2 * width)):
         raise SpecError(f"A path of {count:,} points would take {lack}. Ask for fewer points.")
 
 
-def _default_ratio(task: Task, index: int, largest: Largest) -> float:
+def _default_ratio(task: CompiledTask, index: int, largest: PathStart) -> float:
     """Return the last strength over the first: the usual one, unless the units call for less."""
-    spread = scales_of(task, index, largest.vanishes).spread
+    spread = task.scales(index, largest.vanishes).spread
     return min(usual_ratio(task, largest), (1e-2 if largest.vanishes else 1e-6) / spread)
 
 
-def usual_ratio(task: Task, largest: Largest) -> float:
+def usual_ratio(task: CompiledTask, largest: PathStart) -> float:
     """Return the last strength over the first, for data whose scales are alike."""
     if not largest.vanishes:
         return 1e-8
-    # Rows that workers hold are within a `Bespoke`.
-    posed = getattr(task.posed, "problem", None) if task.parts else task.posed
-    is_tall = isinstance(posed, Problem) and posed.n_rows >= posed.width
-    return 1e-4 if is_tall else 1e-2
+    return 1e-4 if task.rows_per_coefficient >= 1 else 1e-2
 
 
-def _measured(task: Task, records: list[Record], products: list[Array | None]) -> Iterator[Record]:
-    if not isinstance(task.posed, Problem) or task.head.kind == "matrix":
+def _measured(
+    task: CompiledTask, records: list[Record], products: list[Array | None]
+) -> Iterator[Record]:
+    if task.explicit is None or task.head.kind == "matrix":
         for record, known in zip(records, products, strict=True):
             yield measured(task, record, {"train": known})
         return
@@ -194,3 +192,13 @@ def _warnings(strengths: list[float], records: list[Record]) -> list[str]:
             own = (each for each in result.warnings if each not in common)
             found += [f"At strength {strength:.4g}{more}: {each}" for each in own]
     return found
+
+
+def spec_for_path(spec: Spec, grid: Grid) -> Spec:
+    """Return the spec at a strength that is positive, and on the path if that is known."""
+    _check(spec, grid)
+    if (key := ("regularizer", grid.index, "strength")) in (choices := choices_of(spec)):
+        spec = settled(spec, {key: 1.0}) if len(choices) == 1 else spec
+    own = spec.regularizer[grid.index].strength or 1.0
+    first = own if grid.strengths is None else grid.strengths[0]
+    return with_strength(spec, grid.index, first)

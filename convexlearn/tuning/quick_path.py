@@ -5,11 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import dotted
-from convexlearn.families.linear.strengths import Restater
 from convexlearn.problem.groupwise import Groupwise, groupwise
-from convexlearn.problem.terms import Problem
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.coordinate.following import Follower, can_follow
 
@@ -17,17 +15,17 @@ from convexlearn.solvers.native.coordinate.following import Follower, can_follow
 _WEAK = 1e-20
 
 
-def has_quick_path(task: Task) -> bool:
-    options, posed = task.spec.solve, task.posed
-    is_open = options.solver.lower() in ("auto", "native") and options.form == "auto"
+def has_quick_path(task: CompiledTask) -> bool:
+    options = task.spec.solve
+    is_open = options.named_solver is None and options.form == "auto"
     is_plain = task.head.kind == "single" and task.spec.kernel is None
-    return is_open and is_plain and isinstance(posed, Problem) and can_follow(posed)
+    return is_open and is_plain and task.explicit is not None and can_follow(task.problem)
 
 
 class QuickPath:
-    def __init__(self, task: Task, index: int, budget: Budget) -> None:
+    def __init__(self, task: CompiledTask, index: int, budget: Budget) -> None:
         # Columns that were shrunk to suit a strong penalty would seem settled under a weak one.
-        self.task = task = Restater(task, index).at(_WEAK * task.spec.regularizer[index].strength)
+        self.task = task = task.with_strength(index, _WEAK * task.spec.regularizer[index].strength)
         self._strength = task.spec.regularizer[index].strength
         problem, origin = task.problem, dotted(("regularizer", index))
         own = tuple(term for term in problem.penalties if term.origin == origin)

@@ -13,18 +13,17 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from convexlearn import clock, parallel
-from convexlearn.checkpoints.checkpointer import current
+from convexlearn.checkpoints.checkpointer import Checkpointer
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.records import solving
-from convexlearn.compiler.task import Task
 from convexlearn.components.values import PYTHON_OBJECT
 from convexlearn.errors import DataError, dotted
 from convexlearn.families.compiling import recompiled
 from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.memory import shortage
 from convexlearn.model.result import Tuning
-from convexlearn.problem.terms import Problem
 from convexlearn.solvers.budget import Budget
-from convexlearn.spec.spec import Spec, is_tuned
+from convexlearn.spec.spec import Spec
 from convexlearn.spec.tuning import Tune, settled
 from convexlearn.spec.yaml_text import Key
 from convexlearn.tuning.curve import (
@@ -53,15 +52,15 @@ _LEAST_PARALLEL = 200_000
 Counter = Callable[[int, int], None]
 
 
-def tuned(task: Task, counter: Counter | None = None, keep_after: float = 0.0) -> Task:
-    """The task at the values that cross-validation chooses; itself if there is nothing to tune."""
+def tuned(
+    task: CompiledTask, counter: Counter | None, keep_after: float, keeper: Checkpointer | None
+) -> CompiledTask:
+    """Return the task at the values that cross-validation chooses."""
     spec, started = task.spec, clock.now()
-    if not is_tuned(spec):
-        return task
     limit = spec.solve.time_limit
     budget = Budget(limit and _SHARE * limit)
     with solving(None, budget, keep_after), ExitStack() as stack:
-        search = _Search(task, spec.tune or Tune(), budget, counter)
+        search = _Search(task, spec.tune or Tune(), budget, counter, keeper)
         if spec.solve.on_dask:
             from convexlearn.distributed.cluster.connection import connected
             from convexlearn.distributed.tuning import Spread
@@ -78,16 +77,23 @@ def tuned(task: Task, counter: Counter | None = None, keep_after: float = 0.0) -
     return replace(final, warnings=warnings, timings=timings, tuning=tuning)
 
 
-def _size(task: Task) -> float:
+def _size(task: CompiledTask) -> float:
     """About how many numbers a fit works on."""
-    if isinstance(task.posed, Problem):
-        return sum(block.operator.n_stored for block in task.posed.blocks)
+    if task.explicit is not None:
+        return sum(block.operator.n_stored for block in task.explicit.problem.blocks)
     n = task.training.table.n_rows
     return n * n if task.kernel else getattr(task.samples["train"].inputs.matrix, "size", 30 * n)
 
 
 class _Search:
-    def __init__(self, task: Task, tune: Tune, budget: Budget, counter: Counter | None) -> None:
+    def __init__(
+        self,
+        task: CompiledTask,
+        tune: Tune,
+        budget: Budget,
+        counter: Counter | None,
+        keeper: Checkpointer | None,
+    ) -> None:
         self.task, self.tune, self.budget = task, tune, budget
         self.split, folds = make_folds(task, tune)
         self.folds, self.warnings = [scorable(task, fold) for fold in folds], list[str]()
@@ -101,7 +107,7 @@ class _Search:
         self.failures, self.unproved, self.is_cut = list[tuple[int, Exception]](), 0, False
         self._counter, self._lock, self._done, self._total = counter, threading.Lock(), 0, 0
         # A user's functions and an outside solver may not be safe on threads.
-        is_ours = task.spec.solve.solver.lower() in ("auto", "native")
+        is_ours = task.spec.solve.named_solver is None
         is_plain = PYTHON_OBJECT not in repr(task.spec.to_dict())
         is_worth_it = is_ours and is_plain
         # A quick path on a sum of squares leaves the rows alone, so it is mostly Python too.
@@ -116,7 +122,7 @@ class _Search:
         self.keeps = held * len(folds) <= task.spec.solve.memory * 1e9
         self.spread: Spread | None = None
         # No fingerprint tells whether a Python function is the one that gave the scores.
-        self._keeper = current.get() if is_plain else None
+        self._keeper = keeper if is_plain else None
         if self._keeper is not None:
             self.judge.metric = self.judge.metric or self._keeper.saved.metric
 

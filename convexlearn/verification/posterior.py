@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.arrays import Array
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.records import solving
-from convexlearn.compiler.task import Task
 from convexlearn.model.record import Record
 from convexlearn.solvers.budget import Budget
 from convexlearn.uncertainty.estimation.stages import found_at
@@ -23,7 +23,7 @@ _AVERAGING = ("laplace", "mcmc", "gaussian_process")
 _STANDARD_ERRORS = 6.0
 
 
-def has_its_posterior(model: Record, task: Task) -> bool:
+def has_its_posterior(model: Record, task: CompiledTask) -> bool:
     method = task.spec.uncertainty
     is_moved = model.belief is not None and model.belief.moves_predictions
     if method is None or not (method.type in _AVERAGING or getattr(method, "predictor", None)):
@@ -57,7 +57,7 @@ def has_its_posterior(model: Record, task: Task) -> bool:
     return bool(np.all(np.abs(ours - theirs) <= room))
 
 
-def _averages(record: Record, task: Task, scores: Array) -> Array:
+def _averages(record: Record, task: CompiledTask, scores: Array) -> Array:
     """Return a row of probabilities for each training row, or else of predictions."""
     predictions, chances = record.decode(task.training.table, scores)
     return np.reshape(predictions if chances is None else chances, (len(scores), -1))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.data import label_text
 from convexlearn.data.dialects import Dialect
 from convexlearn.errors import ConvexLearnError
@@ -37,7 +37,7 @@ _INDIRECT_OUTPUTS = frozenset(
 _UNSTABLE_STATE = "whitening"
 
 
-def differences(model: Record, task: Task) -> list[str]:
+def differences(model: Record, task: CompiledTask) -> list[str]:
     """Name the parts of the model that would make it predict otherwise than the spec's fit."""
     found = [*_in_spec(model, task), *_in_roles(model, task)]
     if not _has_its_features(model, task):
@@ -49,7 +49,7 @@ def differences(model: Record, task: Task) -> list[str]:
     return found
 
 
-def gives_products(model: Record, task: Task, products: Array) -> bool:
+def gives_products(model: Record, task: CompiledTask, products: Array) -> bool:
     """Return whether the model's own features and kernel give these on the training rows."""
     try:
         own = model.design(model.inputs(task.training.table).matrix) @ model.dense_coef()
@@ -60,7 +60,7 @@ def gives_products(model: Record, task: Task, products: Array) -> bool:
     )
 
 
-def gives_same_scores(model: Record, other: Record, task: Task) -> bool:
+def gives_same_scores(model: Record, other: Record, task: CompiledTask) -> bool:
     """Return whether two forms of one model score the training rows alike."""
     own, expected = (
         each.scores_at(each.inputs(task.training.table), 0.0) for each in (model, other)
@@ -86,7 +86,7 @@ def agree(ours: Any, theirs: Any) -> bool:
     return bool(np.array_equal(ours, theirs))
 
 
-def _in_spec(model: Record, task: Task) -> Iterator[str]:
+def _in_spec(model: Record, task: CompiledTask) -> Iterator[str]:
     ours, theirs = model.spec.to_dict(), task.spec.to_dict()
     if ours["loss"] | {"reduction": None} != theirs["loss"] | {"reduction": None}:
         yield "`loss`"
@@ -113,7 +113,7 @@ def _read_numbers_alike(ours: Dialect, theirs: Dialect) -> bool:
     return all(own.get(column, mark) == mark for column, mark in expected.items())
 
 
-def _in_roles(model: Record, task: Task) -> Iterator[str]:
+def _in_roles(model: Record, task: CompiledTask) -> Iterator[str]:
     """A column that the model names may have been passed as values to the task, or the reverse."""
     training, table = task.training, task.training.table
 
@@ -145,9 +145,9 @@ def _in_roles(model: Record, task: Task) -> Iterator[str]:
         yield "`outputs.group`"
 
 
-def _has_its_features(model: Record, task: Task) -> bool:
+def _has_its_features(model: Record, task: CompiledTask) -> bool:
     gappy = model.latent.gappy if isinstance(model.latent, Codes) else None
-    if gappy != getattr(task.posed, "gappy", None):
+    if gappy != getattr(getattr(task, "columns", None), "gappy", None):
         return False
     # Otherwise a plain column's coefficient is in its own unit, however it was standardised.
     is_scaled = model.machine is not None or model.latent is not None
@@ -226,7 +226,7 @@ def _uncentred(state: State) -> State:
     return state | {"shifts": shifts, "centre": None}
 
 
-def _has_its_kernel(model: Record, task: Task) -> bool:
+def _has_its_kernel(model: Record, task: CompiledTask) -> bool:
     if model.machine is None or task.kernel is None:
         return model.machine is None and task.kernel is None
     if not agree(model.machine.kernel.to_dict(), task.kernel.to_dict()):
@@ -241,7 +241,7 @@ def _has_its_kernel(model: Record, task: Task) -> bool:
     return is_same and agree(support.texts, expected.texts)
 
 
-def _has_its_outputs(model: Record, task: Task) -> bool:
+def _has_its_outputs(model: Record, task: CompiledTask) -> bool:
     head = model.head
     if head.kind == "clusters":
         return head.texts == [str(k) for k in range(head.n_outputs)]
@@ -250,9 +250,10 @@ def _has_its_outputs(model: Record, task: Task) -> bool:
         return head.names == [f"code_{k + 1}" for k in range(count)]
     if head.layout and task.head.layout and head.layout != task.head.layout:
         return False
-    if model.structured is None or task.layout is None:
+    theirs = getattr(task, "layout", None)
+    if model.structured is None or theirs is None:
         return True
-    ours, theirs = model.structured.layout, task.layout
+    ours = model.structured.layout
     if isinstance(ours, Labelled) and isinstance(theirs, Labelled) and theirs.on_edges:
         own = ours.on_edges
         return own is not None and _are_same_features(own, theirs.on_edges, True, has_rows=False)

@@ -6,39 +6,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexlearn.certificate.gap import Certificate, certify
-from convexlearn.compiler.family import Bespoke
-from convexlearn.compiler.outcome import duals_by_term
-from convexlearn.compiler.task import Task
+from convexlearn.certificate.gap import Certificate
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.working_bases import in_bases_of
-from convexlearn.distributed.fitting.few_duals import PLACES, can_be_rebuilt, rebuilt
-from convexlearn.errors import DataError, UnboundedError, dotted, listing
+from convexlearn.errors import DataError, dotted, listing
 from convexlearn.expansions.base import Expansion, Generator
-from convexlearn.families.boosting.family import recertify_boosting
-from convexlearn.families.boosting.problem import Boosting
 from convexlearn.families.compiling import recompiled
-from convexlearn.families.completion.family import recertify
-from convexlearn.families.completion.problem import Completion
-from convexlearn.families.kernel.family import recertify_kernel
-from convexlearn.families.kernel.problem import KernelProblem
-from convexlearn.families.linear.diagnosis.separation import is_attained
-from convexlearn.families.linear.solving import has_minimiser
-from convexlearn.families.structured.problem import StructuredProblem
 from convexlearn.features.columns import Columns
 from convexlearn.features.expanded import Expanded
 from convexlearn.features.fitted import Features
 from convexlearn.model.record import Record
 from convexlearn.model.result import Status, Verdict
 from convexlearn.pipeline import as_fitted
-from convexlearn.problem.custom import WITNESS, witnessed
-from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import require_settled
 from convexlearn.spec.tuning import choices_of, settled
 from convexlearn.strict_json import dumps
 from convexlearn.verification.predictions import differences, gives_products, gives_same_scores
 
 
-def verify_model(model: Record, task: Task) -> Verdict:
+def verify_model(model: Record, task: CompiledTask) -> Verdict:
     task = _with_its_levels(model, as_fitted(model, _at_its_choices(model, task)))
     _check_same_shape(model, task)
     saved, model = model, in_bases_of(model, task.features)
@@ -60,13 +46,12 @@ def verify_model(model: Record, task: Task) -> Verdict:
             f"The model would not predict as this spec's fit does. It differs in: {parts}."
         )
     status: Status = "optimal" if is_proved and not differing else "inaccurate"
-    has_bound = not isinstance(task.posed, StructuredProblem) or task.posed.structure.is_exact
-    lower_bound, gap = (found.lower_bound, found.gap) if has_bound else (None, None)
+    lower_bound, gap = (found.lower_bound, found.gap) if task.has_bound else (None, None)
     figures = found.objective, lower_bound, gap, found.violation
     return Verdict(status, *figures, tolerance, notes=notes)
 
 
-def _at_its_choices(model: Record, task: Task) -> Task:
+def _at_its_choices(model: Record, task: CompiledTask) -> CompiledTask:
     """The proof is for the values that were chosen. It does not repeat the choice."""
     chosen = model.result.tuning.chosen if model.result.tuning else {}
     choices = choices_of(task.spec)
@@ -88,7 +73,7 @@ def _is_among(value: object, offered: list[object]) -> bool:
     return json.loads(dumps(value)) in json.loads(dumps(offered))
 
 
-def _with_its_levels(model: Record, task: Task) -> Task:
+def _with_its_levels(model: Record, task: CompiledTask) -> CompiledTask:
     """Return the task with its levels laid out as a model of format 1 or 2 has them.
 
     Those sort every column's levels and leave fewer out. Format 1 took dates in text for levels.
@@ -109,47 +94,14 @@ def _with_its_levels(model: Record, task: Task) -> Task:
     return recompiled(task, task.spec, replace(task.training, table=table))
 
 
-def _recertify(model: Record, task: Task) -> tuple[Certificate, bool]:
-    """Also whether a minimiser is known to exist."""
-    posed, tolerance = task.posed, task.spec.solve.tolerance
-    if isinstance(posed, Bespoke):
-        return posed.recertify(model, task)
-    if isinstance(posed, KernelProblem):
-        (_, found, products, _), attained = recertify_kernel(model, task, posed)
-        return found, attained and gives_products(model, task, products)
-    if isinstance(posed, StructuredProblem):
-        from convexlearn.families.structured.family import recertify_structured
-
-        found, attained, products = recertify_structured(model, task, posed)
-        return found, attained and gives_products(model, task, products)
-    if isinstance(posed, Boosting):
-        found, attained, products = recertify_boosting(model, task, posed)
-        return found, attained and gives_products(model, task, products)
-    if isinstance(posed, Completion):
-        problem, found = posed.scalar, recertify(model, task, posed).certificate
-    else:
-        problem, w = posed, task.coordinates.from_user(model.dense_coef(), model.intercept)
-        duals = duals_by_term(problem, model.duals)
-        if PLACES in model.duals and can_be_rebuilt(problem):
-            duals[: len(problem.blocks)] = rebuilt(problem, w, model.duals)
-        point = witnessed(w, duals, model.duals.get(WITNESS))
-        found = certify(problem, point, tolerance)
-        if task.head.kind != "matrix":
-            products = task.samples["train"].inputs.matrix @ model.coef
-            if not gives_products(model, task, products):
-                return found, False
-    if not found.proves(tolerance):
-        return found, False
-    try:
-        if problem is posed:
-            return found, has_minimiser(task, found, Budget())
-        return found, is_attained(task, found.solution.duals, Budget(), problem)
-    except UnboundedError:
-        return found, False
+def _recertify(model: Record, task: CompiledTask) -> tuple[Certificate, bool]:
+    """Return a model's certificate, and whether that speaks of the model as it predicts."""
+    certificate, holds, products = task.recertify(model)
+    return certificate, holds and (products is None or gives_products(model, task, products))
 
 
-def _written_names(features: Features, task: Task) -> list[str]:
-    generated = features.generated if isinstance(task.posed, Boosting) else None
+def _written_names(features: Features, task: CompiledTask) -> list[str]:
+    generated = None if task.learner is None else features.generated
     return [name for j, part in enumerate(features.parts) if j != generated for name in part.names]
 
 
@@ -158,7 +110,7 @@ def _kind(step: Expansion) -> object:
     return step.to_dict() if isinstance(step, Generator) else step.type
 
 
-def _check_same_shape(model: Record, task: Task) -> None:
+def _check_same_shape(model: Record, task: CompiledTask) -> None:
     ours, theirs = (_written_names(each.features, task) for each in (model, task))
     # The fit decides how many codes or clusters there are.
     head = replace(model.head, names=[]) if task.spec.outputs.is_unsupervised else model.head

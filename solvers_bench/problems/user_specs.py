@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.inputs.examples import Given
 from convexlearn.compiler.task import Task
-from convexlearn.families.compiling import compile_task
 from convexlearn.functions.conic import program_class
-from convexlearn.problem.terms import Problem as Terms
+from convexlearn.pipeline import compile_task
 from convexlearn.spec.spec import files_of, read_spec
 from solvers_bench.problems.base import STRUCTURED_TARGET, TARGET, Problem, Spec
 from solvers_bench.problems.evaluator import LOSSES, REGULARIZERS
@@ -41,7 +41,7 @@ class Own(Problem):
 def from_file(path: Path) -> Problem:
     """Raises our usual errors for a spec that does not compile."""
     task = compile_task(read_spec(path), Given())
-    family = "kernel" if task.kernel else program_class(task.posed.needs) or ""
+    family = "kernel" if task.kernel else program_class(task.needs) or ""
     problem = Own(str(path), {}, rows=task.training.table.n_rows, family=family)
     if (spec := _plain_spec(task)) and (arrays := _arrays(task)):
         return replace(problem, spec=spec, arrays=arrays)
@@ -67,12 +67,12 @@ def _known(component: Any, formulas: dict[str, Callable[..., Any]], *also: str) 
     return {"type": component.type, **keys}
 
 
-def _plain_spec(task: Task) -> Spec | None:
+def _plain_spec(task: CompiledTask) -> Spec | None:
     """A mean over the rows becomes their sum, with every strength multiplied to match."""
     spec, n = task.spec, task.training.table.n_rows
     loss = _known(spec.loss, LOSSES, "reduction")
     penalties = [_known(each, REGULARIZERS) for each in spec.regularizer]
-    if not isinstance(task.posed, Terms) or spec.constraints or spec.kernel:
+    if task.explicit is None or spec.constraints or spec.kernel:
         return None
     if loss is None or None in penalties or len(penalties) > 1:
         return None

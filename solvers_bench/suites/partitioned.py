@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from convexlearn import pipeline
 from convexlearn.compiler.inputs.examples import Given
-from convexlearn.compiler.records import solve_task
 from convexlearn.distributed.cluster.connection import Connection, local_cluster
 from convexlearn.errors import ConvexLearnError
-from convexlearn.families.compiling import compile_task
+from convexlearn.pipeline import compile_task
 from convexlearn.progress import Progress
 from convexlearn.spec.spec import as_spec
 from solvers_bench.harness import machine
@@ -123,20 +123,20 @@ def _fit(name: str, data: tuple[Path, int], client: Any = None, solver: str = "a
     }
     started, seen = time.perf_counter(), []
     task = compile_task(as_spec(spec), Given())
-    traffic = task.posed.crew.traffic if client else None  # type: ignore[union-attr]
+    traffic = vars(task)["crew"].traffic if client else None
 
     def note(progress: Progress) -> None:
         if traffic and progress.iteration:
             seen.append((traffic.round_trips, traffic.bytes_sent + traffic.bytes_received))
 
-    result = solve_task(task, note).result
+    result = pipeline.fit(task, pipeline.Observers(note)).record.result
     seconds, solving = time.perf_counter() - started, result.timings["solve"]
     solving, gap = solving + result.timings["certify"], result.gap or 0.0
     fit = Fit(rows, seconds, solving, result.status, result.solver, result.objective, gap)
     if traffic and task.parts:
         steps = [(b[0] - a[0], b[1] - a[1]) for a, b in pairwise(seen)]
         fit = replace(fit, traffic=asdict(traffic), iterations=steps)
-        link: Connection = task.parts["train"].connection
+        link: Connection = vars(task.parts["train"])["connection"]
         link.close()
         _await_release(client)
     said = f"{name}, {rows:,} rows, {'Dask' if client else 'in memory'}, {fit.solver}"

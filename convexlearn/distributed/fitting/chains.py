@@ -1,36 +1,38 @@
 """A CRF over parts: each becomes a problem of its own, in coordinates that all of them share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.certificate.gap import Certificate
-from convexlearn.compiler.description import Route, Statement
-from convexlearn.compiler.family import Bespoke
-from convexlearn.compiler.formulation import Sample
+from convexlearn.compiler.description import Statement
+from convexlearn.compiler.family import CompiledTask, Recertified
 from convexlearn.compiler.inputs.examples import Examples
-from convexlearn.compiler.outcome import Outcome
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.iterates import floats_in, named_arrays
+from convexlearn.compiler.samples import Dataset
+from convexlearn.compiler.strengths import with_strength
+from convexlearn.compiler.task import Sample, Task
 from convexlearn.data import Table
 from convexlearn.distributed.cluster.driver import DaskCrew
 from convexlearn.distributed.fitting.chain_sums import OverParts
 from convexlearn.distributed.parts.refusals import refusal
 from convexlearn.distributed.parts.samples import Parts, PartSample
 from convexlearn.errors import dotted
-from convexlearn.families.linear.threshold import Largest
 from convexlearn.families.structured import formulation as posing
 from convexlearn.families.structured.conditioning import centre_of, conditioned, reach_of, scale_for
-from convexlearn.families.structured.family import recertify_at, solve_by, weights_of
+from convexlearn.families.structured.description import with_structure
+from convexlearn.families.structured.family import (
+    StructuredFamily,
+    SummedFamily,
+)
 from convexlearn.families.structured.formulation import LineCoordinates
-from convexlearn.families.structured.lambda_max import structured_threshold
 from convexlearn.families.structured.layouts.base import Layout, Truth
 from convexlearn.families.structured.layouts.choice import layout_for
-from convexlearn.families.structured.preferences import all_routes
-from convexlearn.families.structured.problem import StructuredProblem
+from convexlearn.families.structured.preferences import native_solvers
+from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
 from convexlearn.families.structured.solvers.lbfgs import LBFGS
 from convexlearn.families.structured.solvers.proximal import Proximal
 from convexlearn.features.fitted import Features
@@ -38,78 +40,82 @@ from convexlearn.functions.conic import Need
 from convexlearn.model.head import Head
 from convexlearn.model.record import Record
 from convexlearn.remote import Remote, summed
-from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.base import ProblemSolver, RouteSummary, Solver, Unavailable
+from convexlearn.solvers.planner import plan
 from convexlearn.spec.spec import Spec
 
 _ABLE: tuple[LBFGS, Proximal] = LBFGS(), Proximal()
 _ONLY_SUMS = "only `lbfgs` and `proximal_gradient` work from sums over the parts"
 
 
-@dataclass(frozen=True)
-class Chains(Bespoke):
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ChainsOnParts(SummedFamily):
+    """The structured family, for a CRF whose examples the workers hold."""
+
     problem: OverParts
-    # These keep the cluster open.
-    parts: Parts
+    # Those that have rows. They keep the cluster open.
+    held: Parts
+
+    @classmethod
+    def compile(cls, spec: Spec, dataset: Dataset) -> CompiledTask:
+        return StructuredFamily.compile(spec, dataset)
 
     @property
     def needs(self) -> frozenset[Need]:
         own: frozenset[Need] = frozenset(["exponential"])
         return own.union(*(term.function.needs or () for term in self.problem.penalties))
 
-    def outcome(self, task: Task, budget: Budget, start: Any) -> Outcome:
-        return solve_by([_solver(task.spec, self.problem)], task, self.problem, budget, start)
+    def as_problem(self) -> NoReturn:
+        reason = "a written-out program holds every example"
+        raise refusal(self.spec, reason, "solve", "engine", instead="Solve it instead")
 
-    def recertify(self, model: Record, task: Task) -> tuple[Certificate, bool]:
-        w = weights_of(model, task, self.problem)
-        return recertify_at(w, None, model, task, self.problem)[:2]
+    def solvers(self) -> list[Solver[Any, StructuredSolution]]:
+        able = {solver.name for solver in _ABLE}
+        return [
+            solver if solver.name in able else Unavailable(solver.name, f"on Dask {_ONLY_SUMS}")
+            for solver in native_solvers()
+        ]
 
-    def route(self, task: Task) -> Route:
+    def route_through(self, solver: ProblemSolver) -> Solver[Any, StructuredSolution]:
+        return Unavailable(solver.name, f"on Dask {_ONLY_SUMS}")
+
+    def preferred_routes(self, is_on_path: bool) -> list[Solver[Any, StructuredSolution]]:
+        return super().preferred_routes(is_on_path)[:1]
+
+    def recertify(self, model: Record) -> Recertified:
+        return self.recertify_with(model, None)._replace(products=None)
+
+    def with_strength(self, index: int, strength: float) -> Self:
+        spec = with_strength(self.spec, index, strength)
+        problem = _penalised(spec, self.problem, self.coordinates, self.features)
+        return replace(self, spec=spec, problem=problem)
+
+    def describe(self, usual: Statement) -> Statement:
+        assert self.spec.structure is not None
+        totals = self.problem.totals
+        return with_structure(usual, self.spec.structure, totals.n_examples, totals.n_shared)
+
+    def summarise_route(self, solver: Solver[Any, StructuredSolution]) -> RouteSummary:
         steps = [
-            f"Keep the examples on the workers, in {len(self.parts.sizes):,} part(s), and do "
+            f"Keep the examples on the workers, in {len(self.held.sizes):,} part(s), and do "
             "inference there by dynamic programming.",
             f"For each evaluation send out {self.problem.width:,} weights, and add up the parts' "
             "values and gradients.",
         ]
-        first, others = (
-            _solver(task.spec, self.problem),
-            dict.fromkeys(all_routes("auto"), _ONLY_SUMS),
-        )
-        is_named = task.spec.solve.solver.lower() == first.name
-        passed_over = "the spec asks for another" if is_named else "it is expected to be slower"
-        others |= {each.name: each.obstacle(self.problem) or passed_over for each in _ABLE}
-        del others[first.name]
-        reason = "the spec names it" if is_named else first.merit
-        return Route(steps, None, first.name, "primal", reason, others)
+        return RouteSummary(steps, solver.name, "primal", solver.rationale)
 
-    def statement(self, task: Task, usual: Statement) -> Statement:
-        totals = self.problem.totals
-        score = f"the entries of {usual.notation[0]} that the output picks"
-        score += f" and its use of {totals.n_shared:,} more weights" * bool(totals.n_shared)
-        examples = f"i runs over {totals.n_examples:,} examples of type {task.spec.structure}"
-        # What follows the target speaks of the features.
-        target = next(j for j, note in enumerate(usual.notation) if note.startswith("y = "))
-        notes = [examples, f"s adds up {score}", *usual.notation[target + 1 :]]
-        return usual._replace(notation=notes)
+    def checkpoint_arrays(self, iterate: Any) -> dict[str, Array]:
+        return {"w": named_arrays(iterate)["w"]}
 
-    def rows_in(self, task: Task) -> int:
-        return sum(self.parts.sizes)
-
-    def written_out(self, task: Task) -> Task:
-        reason = "a written-out program holds every example"
-        raise refusal(task.spec, reason, "solve", "engine", instead="Solve it instead")
-
-    def restated(self, task: Task) -> Task:
-        assert isinstance(task.coordinates, LineCoordinates)
-        problem = _penalised(task.spec, self.problem, task.coordinates, task.features)
-        return replace(task, posed=Chains(problem, self.parts))
-
-    def largest_strength(self, task: Task, index: int, budget: Budget) -> Largest:
-        return Largest(*structured_threshold(task, self.problem, index, budget))
+    def resume_from(self, arrays: Mapping[str, Array]) -> Array:
+        return floats_in(arrays, "w", None)
 
 
-def pose(
-    spec: Spec, head: Head, features: Features, parts: Parts
-) -> tuple[Chains, LineCoordinates]:
+def pose(task: Task, parts: Parts) -> ChainsOnParts:
+    """Pose a CRF on the parts that hold its training examples."""
+    spec = task.spec
+    head = task.head
+    features = task.features
     if spec.solve.form not in ("auto", "primal"):
         raise refusal(spec, "sums over the parts give only the primal form", "solve", "form")
     samples = [sample for sample, n in zip(parts.samples, parts.sizes, strict=True) if n]
@@ -130,32 +136,27 @@ def pose(
     held.update(partial(_conditioned, coordinates, divisor))
     threads = min(parts.client.nthreads().values(), default=1)
     problem = OverParts.of(held, threads, spec.solve.memory * 1e9)
-    return Chains(_penalised(spec, problem, coordinates, features), parts), coordinates
+    posed = ChainsOnParts(
+        **task.task_fields(),
+        problem=_penalised(spec, problem, coordinates, features),
+        coordinates=coordinates,
+        layout=layout,
+        held=parts,
+    )
+    plan(posed)
+    return posed
 
 
 def _penalised(
     spec: Spec, problem: OverParts, coordinates: LineCoordinates, features: Features
 ) -> OverParts:
+    """Return the problem with the spec's penalties, or refuse the first that no solver takes."""
     terms = posing.penalties_of(spec, problem, coordinates, features, None)
-    _solver(spec, problem := replace(problem, penalties=terms))
-    return problem
-
-
-def _solver(spec: Spec, problem: OverParts) -> LBFGS | Proximal:
-    """The first that can, as in memory."""
-    name = spec.solve.solver.lower()
-    able = [each for each in _ABLE if each.obstacle(problem) is None]
-    if chosen := [each for each in able if name in ("auto", "native", each.name)]:
-        return chosen[0]
-    if able:
-        named = [each for each in _ABLE if each.name == name]
-        reason = f"for `{name}`, {named[0].obstacle(problem)}" if named else _ONLY_SUMS
-        raise refusal(spec, reason, "solve", "solver", instead=f"Use `{able[0].name}`")
-    for count, term in enumerate(problem.penalties, 1):
-        so_far = replace(problem, penalties=problem.penalties[:count])
-        if all(reasons := [each.obstacle(so_far) for each in _ABLE]):
+    for count, term in enumerate(terms, 1):
+        so_far = replace(problem, penalties=terms[:count])
+        if all(reasons := [solver.why_unsupported(so_far) for solver in _ABLE]):
             raise refusal(spec, f"{_ONLY_SUMS}, and {reasons[-1]}", *_key_of(spec, term.origin))
-    raise AssertionError("all the penalties together have an obstacle")
+    return replace(problem, penalties=terms)
 
 
 def _key_of(spec: Spec, origin: str) -> tuple[str | int, ...]:

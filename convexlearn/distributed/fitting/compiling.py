@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.compiler.formulation import Sample
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.inputs.examples import Examples, Given, dialect_of, load_test
 from convexlearn.compiler.inputs.targets import fit_head, kind_of
 from convexlearn.compiler.inputs.weights import Totals, loss_weights, totals_of
-from convexlearn.compiler.samples import examples_of, fit_inputs, sample_of, strata_of
-from convexlearn.compiler.task import Posed, Task
+from convexlearn.compiler.samples import fit_inputs, load_dataset, sample_of, strata_of
+from convexlearn.compiler.task import Sample, Task
 from convexlearn.data.lazy import is_lazy
 from convexlearn.data.parts import condensed, empty_parts
 from convexlearn.distributed.cluster.connection import Connection, connection
@@ -26,8 +26,6 @@ from convexlearn.distributed.parts.refusals import check_expansions, check_kind,
 from convexlearn.distributed.parts.samples import Parts, PartSample, gathered, submitted
 from convexlearn.distributed.parts.sources import is_parted
 from convexlearn.families.structured.examples import in_order
-from convexlearn.families.structured.layouts.choice import layout_for
-from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.expanded import Expanded, check_finite
 from convexlearn.features.fitted import Features
 from convexlearn.model.head import Head
@@ -45,7 +43,7 @@ class Prepared(NamedTuple):
     warnings: list[str]
 
 
-def partitioned_task(spec: Spec, given: Given) -> Task:
+def partitioned_task(spec: Spec, given: Given) -> CompiledTask:
     started = time.perf_counter()
     check_spec(spec)
     if given.data is None and spec.data.train is not None:
@@ -61,7 +59,7 @@ def partitioned_task(spec: Spec, given: Given) -> Task:
 
 def _from_memory(spec: Spec, given: Given, link: Connection) -> Prepared:
     untested = spec.model_copy(update={"data": spec.data.model_copy(update={"test": None})})
-    kind, training, held = examples_of(untested, given)
+    kind, training, held, _ = load_dataset(untested, given)
     check_kind(spec, kind)
     training = in_order(spec, training)
     head = fit_head(spec, training, kind or "classes")
@@ -148,29 +146,35 @@ def _warnings_of(examples: Examples) -> list[str]:
     return [*examples.table.warnings, *examples.targets[0].table.warnings]
 
 
-def _posed(spec: Spec, link: Connection, prepared: Prepared, started: float) -> Task:
+def _posed(spec: Spec, link: Connection, prepared: Prepared, started: float) -> CompiledTask:
     head, features, training, samples, warnings = prepared
     parts = {}
     for name, futures in samples.items():
         own, said = parts_of(spec, head, link.client, futures)
         parts[name] = replace(own, connection=link)
         warnings += said
-    loaded, layout = time.perf_counter(), None
-    posed: Posed
-    coordinates: Coordinates
+    loaded = time.perf_counter()
+    task = Task(
+        spec=spec,
+        features=features,
+        head=head,
+        training=training,
+        test=None,
+        samples={},
+        warnings=[*dict.fromkeys(warnings), *spec.loss.cautions()],
+        timings={"load": loaded - started},
+        parts=parts,
+    )
+    posed: CompiledTask
     if spec.structure is None:
         from convexlearn.distributed.fitting.posing import pose
 
-        posed, coordinates = pose(spec, head, features, parts["train"])
+        posed = pose(task, parts["train"])
     else:
         from convexlearn.distributed.fitting import chains
 
-        layout = layout_for(spec, head, None)
-        posed, coordinates = chains.pose(spec, head, features, parts["train"])
-    warnings = [*dict.fromkeys(warnings), *spec.loss.cautions()]
-    timings = {"load": loaded - started, "compile": time.perf_counter() - loaded}
-    task = Task(spec, posed, coordinates, features, head, training, {}, warnings, timings)
-    return replace(task, layout=layout, parts=parts)
+        posed = chains.pose(task, parts["train"])
+    return replace(posed, timings=task.timings | {"compile": time.perf_counter() - loaded})
 
 
 def parts_of(spec: Spec, head: Head, client: Any, samples: list[Any]) -> tuple[Parts, list[str]]:

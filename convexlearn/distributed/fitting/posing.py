@@ -7,13 +7,13 @@ import numpy as np
 
 from convexlearn.compiler.formulation import Coefficients, penalised
 from convexlearn.compiler.inputs.magnitudes import LIMITS, are_usable, check_target_size
-from convexlearn.distributed.fitting.linear import Parted, routes_for
+from convexlearn.compiler.task import Task
+from convexlearn.distributed.fitting.linear import LinearOnParts
 from convexlearn.distributed.fitting.survey import Survey, Weighing, survey
 from convexlearn.distributed.fitting.terms import Recipe, loss_terms_on, recipe_for
 from convexlearn.distributed.parts.refusals import refusal
 from convexlearn.distributed.parts.samples import Parts, gathered, submitted
 from convexlearn.errors import DataError
-from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.fitted import Features
 from convexlearn.functions.described import Described
 from convexlearn.model.head import Head
@@ -21,36 +21,43 @@ from convexlearn.penalties.monotone import Monotone
 from convexlearn.penalties.on_scores import OnScores
 from convexlearn.problem.normal import LARGEST_FACTOR
 from convexlearn.remote import Crew
+from convexlearn.solvers.planner import plan
 from convexlearn.spec.spec import Spec, blaming, error_in
 
 _ONE_PROGRAM = "a term written in CVXPY needs all the rows in one conic program"
 
 
-def pose(spec: Spec, head: Head, features: Features, parts: Parts) -> tuple[Parted, Coordinates]:
+def pose(task: Task, parts: Parts) -> LinearOnParts:
+    """Pose a linear model on the parts that hold its training rows."""
     from convexlearn.distributed.cluster.driver import DaskCrew
 
-    check_supported(spec, head, features)
+    spec = task.spec
+    check_supported(spec, task.head, task.features)
     samples = [sample for sample, n in zip(parts.samples, parts.sizes, strict=True) if n]
     sizes = [n for n in parts.sizes if n]
     client, weighing = parts.client, parts.loss_weights
     assert weighing is not None
     surveys = gathered(client, submitted(client, survey, samples, sum(sizes), weighing))
-    recipe = checked_recipe(spec, head, features, surveys, weighing)
+    recipe = checked_recipe(spec, task.head, task.features, surveys, weighing)
     cuts = [partial(recipe.cut, start) for start in accumulate([0, *sizes[:-1]])]
-    return pose_on(DaskCrew(client, samples, sizes, cuts), spec, head, features, recipe)
+    return pose_on(DaskCrew(client, samples, sizes, cuts), task, recipe)
 
 
-def pose_on(
-    crew: Crew, spec: Spec, head: Head, features: Features, recipe: Recipe
-) -> tuple[Parted, Coordinates]:
+def pose_on(crew: Crew, task: Task, recipe: Recipe) -> LinearOnParts:
+    """Pose it on blocks that have been cut by this recipe, and refuse what no route takes."""
+    spec = task.spec
     loss = loss_terms_on(crew, recipe)
     check_target_size(loss)
-    problem, coordinates = penalised(spec, loss, Coefficients(features, head.n_outputs))
+    problem, coordinates = penalised(spec, loss, Coefficients(task.features, task.head.n_outputs))
     for term in problem.penalties:
         if isinstance(term.function, Described):
             raise refusal(spec, _ONE_PROGRAM, term.origin.partition("[")[0])
-    routes_for(spec, problem)
-    return Parted(problem, crew), coordinates
+    if spec.solve.form == "kernel":
+        reason = "its solvers have no kernel form of this problem"
+        raise refusal(spec, reason, "solve", "form", instead="Use `auto`")
+    posed = LinearOnParts(**task.task_fields(), problem=problem, coordinates=coordinates, crew=crew)
+    plan(posed)
+    return posed
 
 
 def checked_recipe(

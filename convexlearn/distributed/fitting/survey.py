@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, dense, total
-from convexlearn.compiler.formulation import Sample
+from convexlearn.compiler.task import Sample
 from convexlearn.features.design import centre_of, scale_for
 
 # From all parts together, about this many rows of the design, and this many targets.

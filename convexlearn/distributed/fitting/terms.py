@@ -8,7 +8,7 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, SparseMatrix
-from convexlearn.compiler.formulation import Sample
+from convexlearn.compiler.task import Sample
 from convexlearn.data import Label
 from convexlearn.distributed.fitting.survey import (
     Survey,

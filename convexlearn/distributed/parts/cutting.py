@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Indices
-from convexlearn.compiler.formulation import Sample
 from convexlearn.compiler.inputs.examples import Examples
+from convexlearn.compiler.task import Sample
 from convexlearn.data import Levels
 from convexlearn.data.places import Places
 from convexlearn.distributed.parts.samples import PartSample, submitted

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.compiler.formulation import Sample
+from convexlearn.compiler.task import Sample
 from convexlearn.data import Levels, Table
 from convexlearn.data.columns import TagColumn
 from convexlearn.data.labels import label_text
@@ -17,6 +17,7 @@ from convexlearn.data.places import Places
 from convexlearn.distributed.cluster.connection import await_futures
 from convexlearn.errors import ConvexLearnError
 from convexlearn.families.structured.layouts.base import Truth
+from convexlearn.model.record import Record
 from convexlearn.quiet import ignoring_warnings
 from convexlearn.spec.tables import Role
 
@@ -52,6 +53,16 @@ class Parts:
     loss_weights: Callable[[Array, Array], Array] | None = None
     # The cluster lasts as long as this does.
     connection: Any = field(default=None, repr=False)
+
+    def metrics(self, model: Record) -> dict[str, float | None]:
+        """Return a model's metrics on these rows."""
+        from convexlearn.distributed.parts.metrics import metrics_over
+
+        return metrics_over(model, self)
+
+    def absolute_sums(self) -> Array:
+        """Return the sum of sizes in each column, then the targets', weights' and offsets'."""
+        return np.sum(self.each(_absolute_sums), axis=0)
 
     def each(self, function: Callable[..., Any], *shared: Any) -> list[Any]:
         """function(sample, *shared) for every part."""
@@ -104,3 +115,9 @@ def gathered(client: Any, futures: list[Any]) -> list[Any]:
         if isinstance(each, ConvexLearnError):
             raise each
     return found
+
+
+def _absolute_sums(rows: Sample) -> Array:
+    columns = np.asarray(abs(rows.inputs.matrix).sum(axis=0)).ravel()
+    offset = np.broadcast_to(rows.offset, len(rows.weight))
+    return np.append(columns, [np.abs(each).sum() for each in (rows.y, rows.weight, offset)])

@@ -2,22 +2,38 @@
 slope, and then the intercepts, to their best values. On the exponential loss it is AdaBoost."""
 
 from collections.abc import Iterator
+from typing import Self
 
 import numpy as np
 
 from convexlearn.arrays import Array, dense
 from convexlearn.families.boosting.problem import Boosting, Ensemble
+from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.registry import GREEDY
 
-NAME = "greedy"
-MERIT = "the loss is smooth, so each round is one search and one exact step"
 USUAL_ROUNDS = 1000
 
 
-def solutions(
-    problem: Boosting, budget: Budget, start: Ensemble | None = None
-) -> Iterator[Ensemble]:
-    """After ever longer runs of rounds."""
+class Greedy(Solver[Boosting, Ensemble]):
+    """Changes one coefficient in each round: that of the feature with the largest edge."""
+
+    name = GREEDY
+    rationale = "the loss is smooth, so each round is one search and one exact step"
+
+    def why_unsupported(self, problem: Boosting) -> str | None:
+        return None if problem.skeleton.loss.function.has_gradient else "it needs a smooth loss"
+
+    def in_form(self, form: str) -> Self | None:
+        return None if form == "kernel" else super().in_form(form)
+
+    def solutions(self, problem: Boosting, tolerance: float, budget: Budget) -> Iterator[Ensemble]:
+        yield from _rounds(problem, budget, self.start)
+        budget.limit = f"Stopped after {budget.iterations:,} rounds"
+
+
+def _rounds(problem: Boosting, budget: Budget, start: Ensemble | None) -> Iterator[Ensemble]:
+    """Yield the ensemble after ever longer runs of rounds."""
     skeleton, (n, k), written = problem.skeleton, problem.skeleton.shape, problem.written.shape[1]
     coef, scores, w = np.zeros((0, k)), np.zeros((n, k)), np.zeros(skeleton.problem.width)
     if start is not None:

@@ -24,6 +24,8 @@ class Ensemble(NamedTuple):
     duals: list[Array]
     # Where it was found in the kernel form, the coefficients per example.
     per_example: Array | None = None
+    # Whether the problem on the chosen features is known to have a minimiser.
+    has_minimiser: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,12 @@ class Boosting:
 
     def design(self, chosen: Indices) -> Array | SparseMatrix:
         return side_by_side([self.written, self.learner.columns(chosen)])
+
+    def scores(self, ensemble: Ensemble) -> Array:
+        """Return the training rows' scores without the intercept."""
+        if ensemble.per_example is not None and self.grams:
+            return self.grams[0] @ ensemble.per_example
+        return self.design(ensemble.chosen) @ ensemble.coef
 
     def edges(self, G: Array) -> Array:
         """Those of the written features, and then of all that the learner knows."""

@@ -2,15 +2,9 @@
 
 from dataclasses import replace
 
-from convexlearn.compiler.description import Route
-from convexlearn.compiler.task import Task
 from convexlearn.families.clipping.conic_form import Lifted, needs_of
-from convexlearn.families.clipping.moment_newton import MERIT
 from convexlearn.families.clipping.problem import Clipped
 from convexlearn.families.clipping.rounding import Refit, Rows
-from convexlearn.families.clipping.solvers import NATIVE, obstacle, routes_for
-from convexlearn.solvers.conic.base import ConicSolver
-from convexlearn.solvers.registry import SOLVERS
 
 NOTE = (
     "The certificate is that of the semidefinite relaxation. The model is rounded from it: a "
@@ -19,33 +13,28 @@ NOTE = (
 )
 
 
-def route_of(task: Task, problem: Clipped, is_factored: bool) -> Route:
-    routes = routes_for(task.spec, problem)
-    first, others = routes[0], dict[str, str]()
+def rewrites_around(
+    own: list[str], problem: Clipped, is_factored: bool, has_intercept: bool
+) -> list[str]:
+    """Return all the steps of a clipped fit, around a solver's `own`."""
     steps = ["Write min(cap, loss) as the least ρ·loss + (1 − ρ)·cap, for ρ of 0 or 1."]
-    steps += [f"Factorise K = LL′ to rounding, with {problem.n_features:,} columns."] * is_factored
-    steps += [
-        "Confine the intercept to a range that provably holds a best model; it is not penalised."
-    ] * task.spec.intercept
-    steps += [
+    if is_factored:
+        steps.append(f"Factorise K = LL′ to rounding, with {problem.n_features:,} columns.")
+    if has_intercept:
+        steps.append(
+            "Confine the intercept to a range that provably holds a best model; it is not "
+            "penalised."
+        )
+    return [
+        *steps,
         "Relax ρρ′ to M ⪰ ρρ′ with diag M = ρ, which is to relax ww′ to T ⪰ ww′.",
-        "Lower to a conic program." if first else "Minimise over each row's ρ in turn.",
+        *own,
         "Round ρ, then alternate between fitting the kept rows and keeping those under the cap.",
     ]
-    for name, solver in SOLVERS.items():
-        why = obstacle(solver, problem) if isinstance(solver, ConicSolver) else _NO_CONES
-        others[name] = why or ("it is kept in reserve" if solver in routes else _LATER)
-    name, reason = (first.name, "the spec names it") if first else (NATIVE, MERIT)
-    others = {key: why for key, why in ({NATIVE: _LATER} | others).items() if key != name}
-    return Route(steps, _size(problem), name, "kernel" if is_factored else "primal", reason, others)
 
 
-_NO_CONES = "it cannot take the relaxation, though it may fit the kept rows"
-_LATER = "another route comes first"
-
-
-def _size(problem: Clipped) -> dict[str, int] | None:
-    """From the program on one column, since the whole may be too large to write."""
+def relaxation_size(problem: Clipped) -> dict[str, int] | None:
+    """Return it from the program on one column, since the whole may be too large to write."""
     from convexlearn.rewrite.lowering import size_of
 
     if needs_of(problem.rows.function) is None:

@@ -17,7 +17,7 @@ from convexlearn.families.clipping.problem import Clipped, Minorants, Moments
 from convexlearn.solvers.budget import Budget
 
 NAME = "moment_newton"
-MERIT = "the semidefinite matrix has a side for each feature, and the rows' variables drop out"
+RATIONALE = "the semidefinite matrix has a side for each feature, and the rows' variables drop out"
 _MOST_STEPS = 300
 # What μ is multiplied by. A large Z takes gentler cuts, until one step follows each.
 _CUT, _GENTLE_CUT, _LARGE_SIDE = 0.2, 0.5, 300

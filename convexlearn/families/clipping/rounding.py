@@ -11,15 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask, row_squares
-from convexlearn.compiler.formulation import Sample, formulate
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.inputs.weights import loss_weights
 from convexlearn.compiler.outcome import Outcome
-from convexlearn.compiler.records import Fitter
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.task import Sample, Task
 from convexlearn.errors import UnboundedError
 from convexlearn.families.clipping.design import strengths_of
 from convexlearn.families.clipping.problem import Clipped, Moments
+from convexlearn.families.kernel.family import KernelFamily
 from convexlearn.families.kernel.formulation import STORE_SHARE, kernel_problem
+from convexlearn.families.kernel.linear_form import with_any_kernel
 from convexlearn.features.gram import Gram
 from convexlearn.kernels.pairs import Computed
 from convexlearn.losses.clipping import RelaxedClipping
@@ -116,22 +117,18 @@ class Rows:
         least = min(each.objective for each in found)
         return next(each for each in found if each.objective <= least * (1 + 1e-12))
 
-    def on(self, kept: Indices) -> Task:
+    def on(self, kept: Indices) -> CompiledTask:
         """The base loss on these rows, with the features and the kernel as they are."""
         task, spec, gram, (inputs, y, _, offset) = self.task, self._plain, self.gram, self.sample
         matrix = inputs.matrix[kept] if gram is None else inputs.matrix.take(kept)
         offset = offset[kept] if isinstance(offset, np.ndarray) else offset
         rows = Sample(inputs._replace(matrix=matrix), y[kept], self.weight[kept], offset)
-        task = replace(task, spec=spec, samples={"train": rows}, kept_space=None)
+        task = replace(task.without_problem(), spec=spec, samples={"train": rows})
         if gram is None:
-            posed, coordinates = formulate(
-                spec, task.head, rows, task.features, task.training.table
-            )
-            return replace(task, posed=posed, coordinates=coordinates)
+            return with_any_kernel(task)
         pairs = Computed((len(kept), len(kept)), lambda i, j: gram.block(kept[i], kept[j]))
         part = Gram(pairs, gram.own[kept], STORE_SHARE * spec.solve.memory * 1e9 / 2)
-        problem = kernel_problem(spec, task.head, rows, [part])
-        return replace(task, posed=problem, coordinates=problem.skeleton.coordinates)
+        return KernelFamily.on_problem(task, kernel_problem(spec, task.head, rows, [part]))
 
 
 class Alternation:
@@ -146,7 +143,7 @@ class Alternation:
     def _refit(self, kept: Mask) -> Refit:
         task = self.rows.on(np.flatnonzero(kept))
         with self.budget.nested():
-            outcome = Fitter(self.budget).outcome(task)
+            outcome = task.solve(self.budget)
         assert isinstance(outcome.coef, np.ndarray)
         scored = self.rows.of_model(outcome.coef, float(outcome.intercept), outcome.machine)
         is_proved = outcome.attained and outcome.certificate.proves(task.spec.solve.tolerance)

@@ -4,25 +4,19 @@ The trace norm's dual is minus the loss's, spread over the cells. So the loss's 
 feasible for the intercept, and then shrunk until its spectral norm is within the strength.
 """
 
-from typing import NamedTuple
+from dataclasses import replace
 
 from convexlearn.arrays import Array
-from convexlearn.certificate.gap import Certificate
+from convexlearn.certificate.gap import Certified
 from convexlearn.families.completion.problem import Completion, LowRankSolution
 from convexlearn.families.completion.spectral_bound import spectral_bound
 from convexlearn.families.kernel.implicit_certificate import Penalty, Price, certify_implicit
-from convexlearn.features.factors import Factors
 from convexlearn.problem.terms import Solution
 
 
-class CompletionCertificate(NamedTuple):
-    factors: Factors
-    # Its solution holds the intercept and the loss's dual.
-    certificate: Certificate
-    probabilistic: bool
-
-
-def certify_completion(problem: Completion, solution: LowRankSolution) -> CompletionCertificate:
+def certify_completion(
+    problem: Completion, solution: LowRankSolution
+) -> Certified[LowRankSolution]:
     """Judge any factors, and any guess at the dual."""
     factors, w, dual = solution
     left, values, right = factors.svd()
@@ -37,4 +31,5 @@ def certify_completion(problem: Completion, solution: LowRankSolution) -> Comple
     scores = factors.at(problem.rows, problem.columns)[:, None]
     penalty = Penalty(problem.strength * float(values.sum()), price)
     found = certify_implicit(problem.skeleton, scores, penalty, Solution(w, [dual]))
-    return CompletionCertificate(factors, found, probabilistic)
+    point = solution._replace(dual=found.solution.duals[0])
+    return Certified(point, replace(found, is_randomised=probabilistic))

@@ -16,9 +16,6 @@ from convexlearn.features.factors import Factors
 from convexlearn.functions.conic import Need
 from convexlearn.problem.terms import Problem
 
-# The one solver of this problem.
-LOW_RANK = "low_rank"
-
 
 class LowRankSolution(NamedTuple):
     factors: Factors

@@ -10,6 +10,7 @@ convex problem is solved.
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +18,12 @@ import numpy as np
 from convexlearn.arrays import Array, SparseMatrix
 from convexlearn.families.completion.problem import Completion, LowRankSolution
 from convexlearn.features.factors import Factors
+from convexlearn.rewrite.outliers import with_outliers_pulled_in
+from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.two_loop import two_loop
+from convexlearn.solvers.registry import LOW_RANK
 
-MERIT = "the loss is smooth and the trace norm keeps the rank low, so W is held as two factors"
 _MOST_ROUNDS = 200
 _MOST_STEPS = 300
 _MEMORY = 8
@@ -36,12 +39,31 @@ class _Point(NamedTuple):
     curvature: Array
 
 
-def solutions(
-    problem: Completion,
-    tolerance: float,
-    budget: Budget,
-    seed: int,
-    start: LowRankSolution | None = None,
+class LowRank(Solver[Completion, LowRankSolution]):
+    """Descends on two factors of the matrix, and changes their rank as the dual calls for it."""
+
+    name = LOW_RANK
+    rationale = (
+        "the loss is smooth and the trace norm keeps the rank low, so W is held as two factors"
+    )
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+
+    def rewrites(self, problem: Completion) -> list[str]:
+        return ["Write W as UV′, and its trace norm as the least (‖U‖² + ‖V‖²)/2."]
+
+    def solutions(
+        self, problem: Completion, tolerance: float, budget: Budget
+    ) -> Iterator[LowRankSolution]:
+        for guess in with_outliers_pulled_in(problem.scalar):
+            is_as_stated = guess.problem is problem.scalar
+            nearer = problem if is_as_stated else replace(problem, scalar=guess.problem)
+            yield from _rounds(nearer, tolerance, budget, self.seed, self.start)
+
+
+def _rounds(
+    problem: Completion, tolerance: float, budget: Budget, seed: int, start: LowRankSolution | None
 ) -> Iterator[LowRankSolution]:
     iterate, goal = _Iterate(problem, budget, seed), 0.3 * tolerance
     accuracy = 1e-2

@@ -1,13 +1,13 @@
 """The certificate of the kernel form, from products with the kernel itself and no factor of it."""
 
 import math
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, row_squares
-from convexlearn.certificate.gap import Certificate
+from convexlearn.certificate.gap import Certified
 from convexlearn.families.kernel.implicit_certificate import Penalty, Price, certify_implicit
 from convexlearn.families.kernel.problem import KernelProblem, KernelSolution
 from convexlearn.features.gram import Gram, singular_values
@@ -17,16 +17,6 @@ _EPSILON = float(np.finfo(float).eps)
 # With no penalty Kα must vanish. It counts as zero when it is this small beside its summands,
 # unless rounding hides part of the kernel's rank.
 _VANISHING = 1e-12
-
-
-class KernelCertificate(NamedTuple):
-    # With the feasible dual behind the bound.
-    solution: KernelSolution
-    certificate: Certificate
-    # KA, the scores without the intercept.
-    scores: Array
-    # How much the rounding of the kernel's values has been charged to the lower bound.
-    rounding: float
 
 
 def _lengths(gram: Gram) -> Array:
@@ -51,8 +41,8 @@ def lost_to_rounding(gram: Gram, G: Array) -> float:
     return _EPSILON * _size(gram, G) ** 2
 
 
-def certify_kernel(problem: KernelProblem, solution: KernelSolution) -> KernelCertificate:
-    """Judge any coefficients per example, and any guess at the duals."""
+def certify_kernel(problem: KernelProblem, solution: KernelSolution) -> Certified[KernelSolution]:
+    """Judge any coefficients per example, and any guess at the duals. The products are KA."""
     A, mix, selection = solution.coef, solution.mix, problem.selection
     gram = problem.gram if mix is None else problem.mixed(mix).gram
     scores, beta, excess = gram @ A, problem.strength, 0.0
@@ -109,7 +99,8 @@ def certify_kernel(problem: KernelProblem, solution: KernelSolution) -> KernelCe
     found = certify_implicit(
         problem.skeleton, scores, penalty, Solution(solution.w, solution.duals)
     )
-    return KernelCertificate(solution._replace(duals=found.solution.duals), found, scores, charged)
+    point = solution._replace(duals=found.solution.duals)
+    return Certified(point, replace(found, rounding=charged), scores)
 
 
 def _misfit(problem: KernelProblem, mix: Array | None) -> float:

@@ -10,16 +10,17 @@ from convexlearn.arrays import Array
 from convexlearn.compiler.outcome import duals_by_origin, duals_by_term
 from convexlearn.compiler.task import Task
 from convexlearn.families.kernel.problem import KernelProblem, KernelSolution
-from convexlearn.families.linear.solving import on_design
+from convexlearn.families.linear.family import LinearFamily, on_design
 from convexlearn.features.gram import Factor, factor_bytes, pivoted_cholesky
 from convexlearn.problem.terms import ORDERING, Solution
-from convexlearn.solvers.registry import KERNEL_SOLVERS, LEVEL_METHOD, SOLVERS
 from convexlearn.spec.spec import error_in
 
 
 @dataclass(frozen=True)
 class Factored:
-    task: Task
+    """A kernel problem as a linear model, with the maps between their points."""
+
+    task: LinearFamily
     problem: KernelProblem
     factors: list[Factor]
 
@@ -91,9 +92,14 @@ def largest_rank(problem: KernelProblem) -> int:
     return int(problem.room / factor_bytes(problem.skeleton.shape[0]))
 
 
-def factored(task: Task, problem: KernelProblem, most: int, keep: bool = False) -> Factored | None:
-    """None if the kernels' ranks add up to more than `most`. With `keep`, each kernel keeps its
-    factor for the next time."""
+def factored(
+    task: Task, problem: KernelProblem, most: int, keep: bool = False, is_turned: bool = False
+) -> Factored | None:
+    """Return the linear model, or None if the kernels' ranks add up to more than `most`.
+
+    With `keep`, each kernel keeps its factor for the next time. One that `is_turned` has columns
+    of like size.
+    """
     factors = []
     for gram in problem.grams:
         gram.release()
@@ -103,15 +109,13 @@ def factored(task: Task, problem: KernelProblem, most: int, keep: bool = False) 
             return None
         if keep:
             gram.factor = constantly(factors[-1])
-    if (named := SOLVERS.get(task.spec.solve.solver.lower())) and named.needs_even_columns:
+    if is_turned:
         factors = list(map(_turned, factors))
     matrices = [factor.matrix for factor in factors]
     L = np.hstack(matrices) if len(matrices) > 1 else matrices[0]
     widths = [matrix.shape[1] for matrix in matrices] if problem.selection else None
-    own = (*KERNEL_SOLVERS, LEVEL_METHOD)
-    return Factored(
-        on_design(task, L, lambda j: f"kernel feature {j + 1}", own, widths), problem, factors
-    )
+    linear = on_design(task, L, lambda j: f"kernel feature {j + 1}", widths)
+    return Factored(linear, problem, factors)
 
 
 def _turned(factor: Factor) -> Factor:
@@ -121,8 +125,12 @@ def _turned(factor: Factor) -> Factor:
     return Factor(factor.matrix @ turn, lambda V: factor.preimage(turn @ V), factor.is_whole)
 
 
-def required_factors(task: Task, problem: KernelProblem, keep: bool = False) -> Factored:
-    found = factored(task, problem, most := largest_rank(problem), keep)
+def required_factors(
+    task: Task, problem: KernelProblem, keep: bool = False, is_turned: bool = False
+) -> Factored:
+    """Return the same, or refuse with the memory that it would take."""
+    most = largest_rank(problem)
+    found = factored(task, problem, most, keep, is_turned)
     if found is not None:
         return found
     n = problem.skeleton.shape[0]

@@ -1,112 +1,253 @@
-"""Solving and verifying a model with a nonlinear kernel."""
+"""Models with a nonlinear kernel: a coefficient for each training row, and none for a feature."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
+from convexlearn.arrays import Array
+from convexlearn.certificate.gap import Certificate
+from convexlearn.compiler.capabilities import DualView
+from convexlearn.compiler.description import program_size
+from convexlearn.compiler.family import CompiledTask, ExplicitTask, Family, Recertified
+from convexlearn.compiler.inputs.examples import Examples
 from convexlearn.compiler.outcome import Outcome, duals_by_origin, duals_by_term
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.samples import Dataset, prepare_task
+from convexlearn.compiler.strengths import (
+    PathStart,
+    Scales,
+    is_plain_norm,
+    spread_of_price,
+    with_strength,
+)
+from convexlearn.compiler.task import Sample, Task
 from convexlearn.errors import DataError
-from convexlearn.families.kernel.certificate import KernelCertificate, certify_kernel
+from convexlearn.families.kernel.certificate import certify_kernel
 from convexlearn.families.kernel.factored import required_factors
+from convexlearn.families.kernel.formulation import (
+    fit_kernel,
+    nonlinear_problem,
+    with_spec_penalties,
+)
+from convexlearn.families.kernel.iterates import arrays_of, kernel_solution_in
 from convexlearn.families.kernel.loss_only import Skeleton
+from convexlearn.families.kernel.preferences import single_kernel_routes
 from convexlearn.families.kernel.problem import KernelProblem, KernelSolution
 from convexlearn.families.kernel.search import KernelSearch
-from convexlearn.families.kernel.selection import select_kernels
+from convexlearn.families.kernel.selection import JointProgram, LevelMethod, Routes
+from convexlearn.families.kernel.solvers.newton import KernelNewton
+from convexlearn.families.kernel.solvers.smo import SMO
+from convexlearn.families.kernel.solvers.through_factor import ThroughFactor
+from convexlearn.families.kernel.spectrum import spread_of_spectrum
+from convexlearn.families.kernel.support import has_support_among, on_all_rows, support_of
 from convexlearn.families.linear.diagnosis.separation import is_attained
 from convexlearn.features.gram import singular_values
+from convexlearn.functions.conic import Need
 from convexlearn.model.machine import Machine
 from convexlearn.model.record import Record
+from convexlearn.solvers.base import ProblemSolver, RouteSummary, Solver
 from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.search import Incumbent, WarmStart
+from convexlearn.spec.spec import Spec
 
 # The key under which a model keeps how its penalties share the dual.
 _SHARES = "penalties"
+REPRESENTER = (
+    "Write the weights as a combination of the rows, W = Φ′A, so that only K = ΦΦ′ is needed."
+)
 
 
-def intercept_is_finite(task: Task, skeleton: Skeleton, budget: Budget) -> bool:
-    """Under a penalty on all the weights, nothing else could run off."""
+@dataclass(frozen=True, kw_only=True, eq=False)
+class KernelFamily(Family[KernelProblem, KernelSolution], KernelSearch):
+    """A problem in the kernel form. Linear models and boosting may be solved as one."""
+
+    # Where the kernel's negative eigenvalues were set to zero, the eigenvectors that are left.
+    kept_space: Array | None = None
+
+    @classmethod
+    def compile(cls, spec: Spec, dataset: Dataset) -> CompiledTask:
+        return cls.on_task(prepare_task(spec, dataset))
+
+    @classmethod
+    def on_task(cls, task: Task) -> Self:
+        """Pose a task whose kernel is nonlinear."""
+        assert task.kernel is not None
+        fitted = fit_kernel(task.spec, task.kernel, task.samples["train"], task.training.table)
+        found = cls.on_problem(task, nonlinear_problem(task, fitted))
+        return replace(found, kernel=fitted.kernel, kept_space=fitted.kept_space)
+
+    @classmethod
+    def on_problem(cls, task: Task, problem: KernelProblem) -> Self:
+        """Return the task with a kernel problem that is already built."""
+        return cls(**task.task_fields(), problem=problem, coordinates=problem.skeleton.coordinates)
+
+    def on_rows(self, training: Examples, sample: Sample) -> Self:
+        return self.on_task(replace(self, training=training, samples={"train": sample}))
+
+    @property
+    def needs(self) -> frozenset[Need] | None:
+        return self.problem.needs
+
+    def as_problem(self) -> ExplicitTask:
+        return required_factors(self, self.problem).task
+
+    def solvers(self) -> Routes:
+        own = [SMO(), KernelNewton()]
+        if self.problem.selection is None:
+            return [*own]
+        return [LevelMethod(self), *(LevelMethod(self, inner) for inner in own)]
+
+    def route_through(self, solver: ProblemSolver) -> Solver[KernelProblem, KernelSolution]:
+        adapter = ThroughFactor if self.problem.selection is None else JointProgram
+        return adapter(self, solver)
+
+    def preferred_routes(self, is_on_path: bool) -> Routes:
+        if self.problem.selection is None:
+            return single_kernel_routes(self, self.problem)
+        # Under a constraint some weights admit no fit at all, and give no cut.
+        if self.spec.solve.form == "primal" or self.problem.skeleton.loss.function.is_constraint:
+            return [JointProgram(self)]
+        return [LevelMethod(self), JointProgram(self, is_optional=True)]
+
+    def check_minimiser(self, budget: Budget) -> bool:
+        problem = self.problem
+        if not intercept_is_finite(self, problem.skeleton, budget):
+            return False
+        if problem.penalties or problem.skeleton.loss.function.attains_minimum:
+            return True
+        with budget.abandoning():
+            linear = required_factors(self, problem, keep=True).task
+            return is_attained(linear, linear.problem, linear.problem.zero_solution().duals, budget)
+        return False
+
+    def outcome(
+        self,
+        incumbent: Incumbent[KernelSolution],
+        routes: Sequence[Solver[KernelProblem, KernelSolution]],
+    ) -> Outcome:
+        point, certificate, scores = incumbent.best
+        assert self.kernel is not None and scores is not None
+        skeleton = self.problem.skeleton
+        support, A = support_of(point.coef, self.kept_space)
+        rows = self.samples["train"].inputs.matrix
+        machine = Machine.of(self.kernel, rows, support, point.mix, singular_values(A, scores))
+        duals = duals_by_origin(skeleton.problem, point.duals)
+        if point.shares is not None:
+            duals[_SHARES] = point.shares.ravel()
+        return Outcome(
+            certificate,
+            incumbent.has_minimiser,
+            A[support, 0] if self.head.kind == "single" else A[support],
+            skeleton.intercept(point.w),
+            duals,
+            incumbent.found_by,
+            incumbent.certify_seconds,
+            doubts=self._rounding_warnings(A, certificate),
+            products=scores,
+            machine=machine,
+            start=WarmStart(point, has_minimiser=incumbent.has_minimiser),
+        )
+
+    def _rounding_warnings(self, A: Array, certificate: Certificate) -> list[str]:
+        tolerance = self.spec.solve.tolerance
+        largest = max(gram.own.max() for gram in self.problem.grams)
+        # What rounding may do to a score, which counts at a kink however small the duals are.
+        blur = np.finfo(float).eps * largest * np.abs(A).max()
+        is_blurred = blur > tolerance * self.problem.skeleton.problem.score_unit
+        is_charged = certificate.rounding > 0.01 * tolerance * certificate.objective
+        if certificate.feasible and not is_blurred and not is_charged:
+            return []
+        return [
+            f"The kernel's values reach {largest:.2g} and its coefficients {np.abs(A).max():.2g}, "
+            "so rounding errors count at this tolerance. Standardise the features, normalise the "
+            "kernel, or regularize more."
+        ]
+
+    def recertify(self, model: Record) -> Recertified:
+        assert model.machine is not None
+        problem = self.problem
+        skeleton = problem.skeleton
+        mix = model.machine.weights
+        n_selected = 0 if problem.selection is None else len(problem.grams)
+        if not has_support_among(self, model) or (0 if mix is None else len(mix)) != n_selected:
+            raise DataError(
+                "The model does not belong to this spec and its data: its support vectors or "
+                "kernels are not among theirs. Give the spec and the data that it was fitted with."
+            )
+        k = skeleton.shape[1]
+        shares = model.duals.get(_SHARES)
+        shares = shares.reshape(-1, k) if shares is not None and len(shares) % k == 0 else None
+        duals = duals_by_term(skeleton.problem, model.duals)
+        w = skeleton.w_of(model.intercept)
+        found = certify_kernel(
+            problem, KernelSolution(on_all_rows(self, model), w, duals, shares, mix)
+        )
+        return Recertified(found.certificate, self.check_minimiser(Budget()), found.products)
+
+    def with_strength(self, index: int, strength: float) -> Self:
+        spec = with_strength(self.spec, index, strength)
+        return replace(self, spec=spec, problem=with_spec_penalties(self.problem, spec))
+
+    def lambda_max(self, index: int, budget: Budget) -> PathStart:
+        from convexlearn.families.kernel.lambda_max import kernel_lambda_max, selection_lambda_max
+
+        if self.spec.loss.is_constraint:
+            return PathStart(0.0)
+        if self.problem.selection is None:
+            return kernel_lambda_max(self, self.problem, index, budget)
+        grams = self.problem.grams
+        return selection_lambda_max(
+            self, lambda G: np.array([np.vdot(G, K @ G) for K in grams]), budget
+        )
+
+    def scales(self, index: int, vanishes: bool) -> Scales:
+        spread = spread_of_spectrum(self.problem.grams)
+        if is_plain_norm(self.spec, vanishes):
+            spread = spread**0.5
+        return Scales(spread * spread_of_price(self.spec, self.problem.skeleton.problem))
+
+    def summarise_route(self, solver: Solver[KernelProblem, KernelSolution]) -> RouteSummary:
+        summary = solver.summary(self.problem)
+        return summary._replace(rewrites=[REPRESENTER, *summary.rewrites])
+
+    def program_size(self) -> dict[str, int] | None:
+        skeleton = self.problem.skeleton
+        return program_size(skeleton.problem, int(np.prod(skeleton.shape)))
+
+    def checkpoint_arrays(self, iterate: Any) -> dict[str, Array]:
+        return arrays_of(iterate)
+
+    def resume_from(self, arrays: Mapping[str, Array]) -> WarmStart[KernelSolution]:
+        point = kernel_solution_in(arrays, self.problem.skeleton)
+        if point.mix is not None and point.mix.shape != (len(self.problem.grams),):
+            raise ValueError("other kernels")
+        return WarmStart(point)
+
+    def dual_view(self, outcome: Outcome) -> DualView:
+        assert outcome.products is not None and outcome.machine is not None
+        skeleton = self.problem.skeleton
+        view = skeleton_view(skeleton, outcome.products)
+        if not self.spec.constraints:
+            return view
+        G = skeleton.on_scores(outcome.certificate.solution.duals)
+        work = -float(np.vdot(G, outcome.products))
+        return view._replace(spectrum=(outcome.machine.spectrum, work))
+
+
+def skeleton_view(skeleton: Skeleton, products: Array) -> DualView:
+    """Return the terms that the duals belong to, where the weights are not written out."""
+    has_ordering = bool(skeleton.problem.penalties)
+    return DualView(skeleton.problem, skeleton.given(products).penalties if has_ordering else ())
+
+
+def intercept_is_finite(task: CompiledTask, skeleton: Skeleton, budget: Budget) -> bool:
+    """Return whether the intercept has a best value. Under a penalty nothing else can run off."""
     problem, loss = skeleton.problem, skeleton.loss
     w, duals = np.zeros(problem.width), problem.zero_solution().duals
     if loss.function.has_gradient and not loss.function.attains_minimum:
         # The origin is near the best constant, whose slopes spare the linear program.
         duals[0] = loss.function.local(loss.at(w)).slope
-    return is_attained(task, duals, budget, problem)
-
-
-def solve_kernel(
-    task: Task, problem: KernelProblem, budget: Budget, start: KernelSolution | None
-) -> Outcome:
-    assert task.kernel is not None
-    skeleton, tolerance = problem.skeleton, task.spec.solve.tolerance
-    finite = intercept_is_finite(task, skeleton, budget)
-    search = KernelSearch(task, problem, tolerance, budget)
-    if problem.selection is None:
-        search.run(start)
-    else:
-        select_kernels(search, start)
-    solution, certificate, scores, rounding = search.conclude()
-    A, w, duals, shares, mix = solution
-    if task.kept_space is not None:
-        # On these coefficients the kernel as given agrees with the repaired one, also on new rows.
-        A = task.kept_space @ (task.kept_space.T @ A)
-    support = np.flatnonzero(A.any(axis=1))
-    machine = Machine.of(
-        task.kernel, task.samples["train"].inputs.matrix, support, mix, singular_values(A, scores)
-    )
-    saved = duals_by_origin(skeleton.problem, duals) | (
-        {} if shares is None else {_SHARES: shares.ravel()}
-    )
-    doubts, largest = [], max(gram.own.max() for gram in problem.grams)
-    # What rounding may do to a score, which counts at a kink however small the duals are.
-    blur = np.finfo(float).eps * largest * np.abs(A).max() / skeleton.problem.score_unit
-    if (
-        rounding > 0.01 * tolerance * certificate.objective
-        or blur > tolerance
-        or not certificate.feasible
-    ):
-        doubts.append(
-            f"The kernel's values reach {largest:.2g} and its coefficients {np.abs(A).max():.2g}, "
-            "so rounding errors count at this tolerance. Standardise the features, normalise the "
-            "kernel, or regularize more."
-        )
-    return Outcome(
-        certificate,
-        finite and search.attained,
-        A[support, 0] if task.head.kind == "single" else A[support],
-        skeleton.intercept(w),
-        saved,
-        search.finder,
-        search.certify_seconds,
-        doubts=doubts,
-        products=scores,
-        machine=machine,
-        state=solution,
-    )
-
-
-def recertify_kernel(
-    model: Record, task: Task, problem: KernelProblem
-) -> tuple[KernelCertificate, bool]:
-    """Also whether a minimiser exists."""
-    assert model.machine is not None
-    skeleton, rows, kept = (
-        problem.skeleton,
-        task.samples["train"].inputs.matrix.rows,
-        model.machine.support.rows,
-    )
-    mix, n_kernels = model.machine.weights, len(problem.grams) * (problem.selection is not None)
-    if not np.isin(kept, rows).all() or (0 if mix is None else len(mix)) != n_kernels:
-        raise DataError(
-            "The model does not belong to this spec and its data: its support vectors or kernels "
-            "are not among theirs. Give the spec and the data that it was fitted with."
-        )
-    A, k = np.zeros(skeleton.shape), skeleton.shape[1]
-    A[np.searchsorted(rows, kept)] = model.dense_coef().reshape(-1, k)
-    shares, duals = model.duals.get(_SHARES), duals_by_term(skeleton.problem, model.duals)
-    shares = shares.reshape(-1, k) if shares is not None and len(shares) % k == 0 else None
-    found = certify_kernel(
-        problem, KernelSolution(A, skeleton.w_of(model.intercept), duals, shares, mix)
-    )
-    attained = intercept_is_finite(task, skeleton, Budget())
-    if not problem.penalties and not skeleton.loss.function.attains_minimum:
-        linear = required_factors(task, problem).task
-        attained = is_attained(linear, linear.problem.zero_solution().duals, Budget())
-    return found, attained
+    return is_attained(task, problem, duals, budget)

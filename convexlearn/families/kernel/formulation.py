@@ -8,11 +8,13 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices, dense
 from convexlearn.compiler.forms import selection_of
-from convexlearn.compiler.formulation import Sample, penalties_on_spectrum, skeleton_of
+from convexlearn.compiler.formulation import penalties_on_spectrum
 from convexlearn.compiler.inputs.magnitudes import LARGEST_VALUE, SMALLEST_VALUE
+from convexlearn.compiler.task import Sample, Task
 from convexlearn.data import Table
 from convexlearn.errors import DataError
 from convexlearn.families.kernel.factored import largest_rank
+from convexlearn.families.kernel.loss_only import skeleton_of
 from convexlearn.families.kernel.problem import KernelProblem
 from convexlearn.features.gram import Gram, pivoted_cholesky
 from convexlearn.kernels.base import Kernel, Points
@@ -30,28 +32,30 @@ _ARITHMETIC = 1e-13
 _WRITTEN = 1e-6
 
 
-class Posed(NamedTuple):
-    problem: KernelProblem
+class FittedKernel(NamedTuple):
+    """A kernel on the training rows."""
+
+    # One, unless there is a selection among them.
+    grams: list[Gram]
     # With its defaults filled in.
     kernel: Kernel
     # Where negative eigenvalues were set to zero, the eigenvectors that are left.
     kept_space: Array | None
 
 
-def pose_kernel(spec: Spec, kernel: Kernel, head: Head, rows: Sample, table: Table) -> Posed:
-    grams, kernel, kept_space = grams_of(spec, kernel, rows, table)
-    problem = kernel_problem(spec, head, rows, grams)
-    if len(grams) == 1:
-        points = rows.inputs.matrix
-        problem = replace(problem, twins=cache(partial(_twins, kernel, points)))
-        problem = replace(problem, unresolved=cache(partial(_unresolved, kernel, points, problem)))
-    return Posed(problem, kernel, kept_space)
+def nonlinear_problem(task: Task, fitted: FittedKernel) -> KernelProblem:
+    """Return the task's problem, which can also tell what rounding hides of the kernel's rank."""
+    rows = task.samples["train"]
+    problem = kernel_problem(task.spec, task.head, rows, fitted.grams)
+    if len(fitted.grams) > 1:
+        return problem
+    points = rows.inputs.matrix
+    problem = replace(problem, twins=cache(partial(_twins, fitted.kernel, points)))
+    return replace(problem, unresolved=cache(partial(_unresolved, fitted.kernel, points, problem)))
 
 
-def grams_of(
-    spec: Spec, kernel: Kernel, rows: Sample, table: Table
-) -> tuple[list[Gram], Kernel, Array | None]:
-    """With the rest of what `Posed` has."""
+def fit_kernel(spec: Spec, kernel: Kernel, rows: Sample, table: Table) -> FittedKernel:
+    """Fill in a kernel's defaults from these rows, and check its values on them."""
     points, room = rows.inputs.matrix, spec.solve.memory * 1e9
     with blaming(spec, "kernel"):
         kernel = kernel.with_leaves(lambda leaf: leaf.fitted(points, rows.weight))
@@ -67,7 +71,7 @@ def grams_of(
             pairs, kept_space = _semidefinite(spec, part, pairs, room / len(parts), table)
             diagonal = np.maximum(pairs.diagonal(step=32), 0.0)
         grams.append(Gram(pairs, diagonal, STORE_SHARE * room / len(parts)))
-    return grams, kernel, kept_space
+    return FittedKernel(grams, kernel, kept_space)
 
 
 def _twins(kernel: Kernel, points: Points) -> Indices | None:

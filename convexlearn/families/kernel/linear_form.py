@@ -1,111 +1,250 @@
 """The representer theorem for a linear model: solve with K = XX′, and return W = X′A."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from convexlearn.arrays import Array, SparseMatrix, row_squares
-from convexlearn.compiler.forms import obstacle_to_representer
-from convexlearn.compiler.outcome import duals_by_origin, duals_by_term
+from convexlearn.compiler.family import CompiledTask
+from convexlearn.compiler.forms import asks_for_kernel_form, obstacle_to_representer, selection_of
+from convexlearn.compiler.iterates import named_arrays, solution_in
+from convexlearn.compiler.outcome import Outcome, duals_by_origin, duals_by_term
+from convexlearn.compiler.samples import Dataset, prepare_task
+from convexlearn.compiler.strengths import PathStart
 from convexlearn.compiler.task import Task
+from convexlearn.families.kernel.family import KernelFamily
 from convexlearn.families.kernel.formulation import STORE_SHARE, kernel_problem
-from convexlearn.families.kernel.problem import KernelProblem, KernelSolution
-from convexlearn.families.kernel.search import KernelSearch
+from convexlearn.families.kernel.iterates import (
+    arrays_of,
+    holds_kernel_solution,
+    kernel_solution_in,
+)
+from convexlearn.families.kernel.problem import KernelSolution
+from convexlearn.families.kernel.selection import Routes
 from convexlearn.families.kernel.solvers.newton import KernelNewton
 from convexlearn.families.kernel.solvers.smo import SMO
+from convexlearn.families.linear.family import LinearFamily
 from convexlearn.features.columns import standardised
 from convexlearn.features.gram import Gram, singular_factor
 from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.kernels.pairs import Inner
 from convexlearn.problem.custom import has_custom
-from convexlearn.problem.terms import Solution
-from convexlearn.solvers.attempts import Search
+from convexlearn.problem.terms import Problem, Rewritten, Solution
+from convexlearn.solvers.base import ProblemSolver, RouteSummary, Solver, Unavailable
+from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.planner import automatic_routes
 from convexlearn.solvers.registry import KERNEL_SOLVERS
-from convexlearn.spec.spec import error_in
+from convexlearn.solvers.search import Incumbent, Searchable, WarmStart, search, start_at
+from convexlearn.spec.spec import Spec, error_in
 
 # With more rows, one output and `l2`, forming XX′ alone takes as long as the routes on X itself.
 _FEW_ROWS = 300
 
 
 @dataclass(frozen=True)
-class LinearKernel:
-    problem: KernelProblem
+class WithKernelForm(Solution):
+    """A linear model's point, with the coefficients per example that it came from."""
+
+    in_kernel_form: KernelSolution
+
+
+class _LinearGram(NamedTuple):
+    gram: Gram
     # The features as the regularizers see them, less `centre`.
     X: Array | SparseMatrix
     centre: Array
-    # Whether the spec asks for it, so that no other form may take over.
-    is_required: bool
 
 
-def linear_kernel(task: Task, warm: bool = False) -> LinearKernel | None:
-    """The kernel form, where the spec asks for it or it is the cheaper one. Along a path, which is
-    `warm`, one matrix serves every point."""
-    spec, rows, options = task.spec, task.samples["train"], task.spec.solve
-    if spec.kernel is not None and spec.kernel.type == "multiple":
-        return None
-    required = options.form == "kernel" or options.solver.lower() in KERNEL_SOLVERS
-    if has_custom(task.problem):
-        if required:
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LinearKernelFamily(LinearFamily):
+    """A linear model whose penalties are rotation invariant, so that it has a kernel form too."""
+
+    # XX′ once it has been made. It serves every strength.
+    _grams: list[_LinearGram] = field(default_factory=list, repr=False)
+
+    @classmethod
+    def compile(cls, spec: Spec, dataset: Dataset) -> CompiledTask:
+        return with_any_kernel(prepare_task(spec, dataset))
+
+    @property
+    def linear_gram(self) -> _LinearGram:
+        """The kernel of the features as the regularizers see them."""
+        if not self._grams:
+            X = standardised(self.samples["train"].inputs.matrix, None, self.features.deviations)
+            centre = np.zeros(X.shape[1])
+            if self.spec.intercept and isinstance(X, np.ndarray):
+                centre = X.mean(axis=0)
+                X = X - centre
+            gram = Gram(Inner(X, X), row_squares(X), STORE_SHARE * self.spec.solve.memory * 1e9)
+            if asks_for_kernel_form(self.spec) and isinstance(X, np.ndarray):
+                gram.factor = partial(singular_factor, X)
+            self._grams.append(_LinearGram(gram, X, centre))
+        return self._grams[0]
+
+    @cached_property
+    def in_kernel_form(self) -> KernelFamily:
+        """The same task as a kernel problem."""
+        grams = [self.linear_gram.gram]
+        problem = kernel_problem(self.spec, self.head, self.samples["train"], grams)
+        return KernelFamily.on_problem(self, problem)
+
+    @property
+    def _why_no_kernel_form(self) -> str | None:
+        if selection_of(self.spec):
+            return "a selection among single features has no kernel form"
+        return "a loss written in CVXPY has no kernel form" if has_custom(self.problem) else None
+
+    def solvers(self) -> list[Solver[Problem, Solution]]:
+        if reason := self._why_no_kernel_form:
+            return [Unavailable(name, reason) for name in KERNEL_SOLVERS]
+        return [InKernelForm(self, [solver]) for solver in (SMO(), KernelNewton())]
+
+    def route_through(self, solver: ProblemSolver) -> Solver[Problem, Solution]:
+        if self.spec.solve.form != "kernel" or selection_of(self.spec):
+            return super().route_through(solver)
+        if reason := self._why_no_kernel_form:
+            return Unavailable(solver.name, reason)
+        return InKernelForm(self, [self.in_kernel_form.route_through(solver)])
+
+    def preferred_routes(self, is_on_path: bool) -> list[Solver[Problem, Solution]]:
+        is_required = self.spec.solve.form == "kernel"
+        if is_required and has_custom(self.problem):
             message = "A loss written in CVXPY has no kernel form. Use `auto`."
-            raise error_in(spec, message, "solve", "form" if options.form == "kernel" else "solver")
-        return None
-    open_choice = options.solver.lower() in ("auto", "native") and options.form != "primal"
-    if not required and not (
-        open_choice and spec.regularizer and obstacle_to_representer(spec) is None
-    ):
-        return None
-    (n, p), loss, room = rows.inputs.matrix.shape, task.problem.loss, options.memory * 1e9
-    smooth_dual = options.form == "dual" and loss.has_gradient
-    # Steps on sparse features cost less than the dense matrix that they would give.
-    wide = p > n and n * n <= 10 * rows.inputs.matrix.size
-    if task.head.kind != "single" or any(each.entrywise() is None for each in spec.regularizer):
-        wide = wide or (p > n and not loss.has_gradient)
-    elif not warm:
-        wide = wide and n <= _FEW_ROWS
-    if not (required or wide or smooth_dual):
-        return None
-    X, centre = standardised(rows.inputs.matrix, None, task.features.deviations), np.zeros(p)
-    if spec.intercept and isinstance(X, np.ndarray):
-        X = X - (centre := X.mean(axis=0))
-    gram = Gram(Inner(X, X), row_squares(X), STORE_SHARE * room)
-    if required and isinstance(X, np.ndarray):
-        gram.factor = lambda: singular_factor(X)
-    problem = kernel_problem(spec, task.head, rows, [gram])
-    newton, smo = (solver.obstacle(problem) is None for solver in (KernelNewton(), SMO()))
-    fits = wide and (newton or smo or 32.0 * n * n <= room)
-    if required or (problem.penalties and (fits or (smooth_dual and newton))):
-        return LinearKernel(problem, X, centre, required)
-    return None
+            raise error_in(self.spec, message, "solve", "form")
+        if self._why_no_kernel_form or not (is_required or self._is_cheaper(is_on_path)):
+            return super().preferred_routes(is_on_path)
+        first = InKernelForm(self, automatic_routes(self.in_kernel_form))
+        return [first] if is_required else [first, *super().preferred_routes(is_on_path)]
+
+    def _is_cheaper(self, is_on_path: bool) -> bool:
+        """Return whether the kernel form goes first. On a path one matrix serves every point."""
+        options = self.spec.solve
+        matrix = self.samples["train"].inputs.matrix
+        n, p = matrix.shape
+        is_smooth = self.problem.loss.has_gradient
+        # Steps on sparse features cost less than the dense matrix that they would give.
+        is_wide = p > n and n * n <= 10 * matrix.size
+        is_ridge = all(each.entrywise() is not None for each in self.spec.regularizer)
+        if self.head.kind != "single" or not is_ridge:
+            is_wide = is_wide or (p > n and not is_smooth)
+        elif not is_on_path:
+            is_wide = is_wide and n <= _FEW_ROWS
+        is_smooth_dual = options.form == "dual" and is_smooth
+        if options.form == "primal" or not (is_wide or is_smooth_dual):
+            return False
+        problem = self.in_kernel_form.problem
+        if not problem.penalties:
+            return False
+        if KernelNewton().why_unsupported(problem) is None:
+            return True
+        has_room = 32.0 * n * n <= options.memory * 1e9
+        return is_wide and (has_room or SMO().why_unsupported(problem) is None)
+
+    def candidates(
+        self, solver: Solver[Problem, Solution], incumbent: Incumbent[Solution]
+    ) -> Generator[Solution]:
+        if isinstance(solver, InKernelForm):
+            return Searchable.candidates(self, solver, incumbent)
+        return super().candidates(solver, incumbent)
+
+    def outcome(
+        self, incumbent: Incumbent[Solution], routes: Sequence[Solver[Problem, Solution]]
+    ) -> Outcome:
+        # A route in the kernel form holds the task at this strength, so the next plans anew.
+        is_reusable = not any(isinstance(route, InKernelForm) for route in routes)
+        return super().outcome(incumbent, routes if is_reusable else ())
+
+    def lambda_max(self, index: int, budget: Budget) -> PathStart:
+        from convexlearn.families.kernel.lambda_max import selection_lambda_max
+
+        if selection_of(self.spec) is None:
+            return super().lambda_max(index, budget)
+        if self.spec.loss.is_constraint:
+            return PathStart(0.0)
+        X = standardised(self.samples["train"].inputs.matrix, None, self.features.deviations)
+        return selection_lambda_max(self, lambda G: row_squares(X.T @ G), budget)
+
+    def summarise_route(self, solver: Solver[Problem, Solution]) -> RouteSummary:
+        if isinstance(solver, InKernelForm):
+            return self.in_kernel_form.summarise_route(solver.routes[0])
+        return super().summarise_route(solver)
+
+    def checkpoint_arrays(self, iterate: Any) -> dict[str, Array]:
+        if isinstance(iterate, WithKernelForm):
+            return named_arrays(iterate) | arrays_of(iterate.in_kernel_form)
+        return arrays_of(iterate)
+
+    def resume_from(self, arrays: Mapping[str, Array]) -> WarmStart[Solution] | Array | None:
+        if not holds_kernel_solution(arrays):
+            return super().resume_from(arrays)
+        own = solution_in(arrays, self.problem) if "w" in arrays else self.problem.zero_solution()
+        per_example = kernel_solution_in(arrays, self.in_kernel_form.problem.skeleton)
+        return WarmStart(WithKernelForm(own.w, own.duals, per_example))
 
 
-def solve_through_kernel(
-    task: Task, form: LinearKernel, search: Search, start: KernelSolution | None = None
-) -> KernelSolution | None:
-    """Offer `search` what the kernel form finds, and return that."""
-    for share in (0.5, 1e-3):
-        inner = KernelSearch(task, form.problem, share * search.tolerance, search.budget)
-        # The caller settles this on the features themselves, which have names.
-        inner.attained = True
-        inner.run(start)
-        start = inner.conclude().solution
-        search.adopt(_as_linear(task, form, start), inner.finder)
-        if search.proved or search.budget.spent or not inner.proved:
-            break
-    return start
+def with_any_kernel(task: Task) -> CompiledTask:
+    """Pose a task on its nonlinear kernel, or else as a linear model with any kernel form."""
+    if task.kernel is not None:
+        return KernelFamily.on_task(task)
+    if obstacle_to_representer(task.spec) is None:
+        return LinearKernelFamily.on_task(task)
+    return LinearFamily.on_task(task)
 
 
-def _as_linear(task: Task, form: LinearKernel, solution: KernelSolution) -> Solution:
-    problem, skeleton, deviations = task.problem, form.problem.skeleton, task.features.deviations
-    W = form.X.T @ solution.coef
-    intercept = skeleton.intercept(solution.w) - form.centre @ W
+class InKernelForm(Solver[Problem, Solution]):
+    """Runs routes of the kernel form on a linear model, and goes by the name of the first."""
+
+    drawback = "the kernel form pays only with more features than rows"
+
+    def __init__(self, task: LinearKernelFamily, routes: Routes) -> None:
+        self.task = task
+        self.routes = routes
+        self.name = routes[0].name
+        self.forms = routes[0].forms
+        self.honours_time_limit = routes[0].honours_time_limit
+
+    def in_form(self, form: str) -> InKernelForm | None:
+        routes = [able for route in self.routes if (able := route.in_form(form))]
+        return InKernelForm(self.task, routes) if routes else None
+
+    def why_unsupported(self, problem: Problem) -> str | None:
+        return self.task.in_kernel_form.why_unsupported(self.routes[0])
+
+    def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
+        task = self.task
+        point = self.start.in_kernel_form if isinstance(self.start, WithKernelForm) else None
+        for share in (0.5, 1e-3):
+            start = start_at(point)
+            inner = search(task.in_kernel_form, self.routes, share * tolerance, budget, start)
+            point = inner.best.point
+            budget.credit(inner.found_by)
+            linear = task.as_it_stands(Rewritten(problem), _as_linear(task, point))
+            yield WithKernelForm(linear.w, linear.duals, point)
+            if not inner.is_proved:
+                return
+
+
+def _as_linear(task: LinearKernelFamily, solution: KernelSolution) -> Solution:
+    """Return the weights W = X′A, with the duals that the penalties have there."""
+    problem = task.problem
+    kernel = task.in_kernel_form.problem
+    _, X, centre = task.linear_gram
+    W = X.T @ solution.coef
+    intercept = kernel.skeleton.intercept(solution.w) - centre @ W
+    deviations = task.features.deviations
     coef = W if deviations is None else W / deviations[:, None]
     if task.head.kind == "single":
         coef, intercept = coef[:, 0], intercept[0]
-    duals = duals_by_term(problem, duals_by_origin(skeleton.problem, solution.duals))
-    G, parts = -(form.X.T @ skeleton.on_scores(solution.duals)), form.problem.penalties
-    own = [G] * len(parts)
-    if beta := form.problem.strength:
-        squares = filter(None, (as_quadratic(part.function) for part in parts))
+    duals = duals_by_term(problem, duals_by_origin(kernel.skeleton.problem, solution.duals))
+    G = -(X.T @ kernel.skeleton.on_scores(solution.duals))
+    own = [G] * len(kernel.penalties)
+    if beta := kernel.strength:
+        squares = filter(None, (as_quadratic(part.function) for part in kernel.penalties))
         own = [G / (beta * square.softness) for square in squares]
     elif solution.shares is not None:
         left, values, right = np.linalg.svd(G, full_matrices=False)

@@ -8,9 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, total
+from convexlearn.compiler.formulation import loss_only_problem
+from convexlearn.compiler.task import Sample
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.per_output import PerOutput
+from convexlearn.model.head import Head
 from convexlearn.problem.terms import Problem, Term
+from convexlearn.spec.spec import Spec
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,3 +78,8 @@ class Skeleton:
 
     def w_of(self, intercept: Entrywise) -> Array:
         return np.atleast_1d(intercept - self.coordinates.origin)[: self.problem.width]
+
+
+def skeleton_of(spec: Spec, head: Head, rows: Sample) -> Skeleton:
+    """Return the spec's loss on these rows."""
+    return Skeleton(*loss_only_problem(spec, head, rows), (len(rows.y), head.n_outputs))

@@ -1,15 +1,25 @@
 """Kernel selection: by the level method on fits with one kernel, or as one conic program."""
 
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.families.kernel.certificate import KernelCertificate
-from convexlearn.families.kernel.factored import factored, largest_rank, required_factors
-from convexlearn.families.kernel.preferences import selects_by_levels
-from convexlearn.families.kernel.problem import KernelSolution
-from convexlearn.families.kernel.search import KernelSearch
-from convexlearn.families.kernel.solvers.levels import Cuts
+from convexlearn.certificate.gap import Certified
+from convexlearn.compiler.task import Task
+from convexlearn.families.kernel.preferences import single_kernel_routes
+from convexlearn.families.kernel.problem import KernelProblem, KernelSolution
+from convexlearn.families.kernel.search import BareKernel
+from convexlearn.families.kernel.solvers import levels
+from convexlearn.families.kernel.solvers.base import KernelSolver
+from convexlearn.families.kernel.solvers.through_factor import ThroughFactor
+from convexlearn.solvers.base import RouteSummary, Solver
+from convexlearn.solvers.budget import Budget, SolverInfo
 from convexlearn.solvers.registry import LEVEL_METHOD
+from convexlearn.solvers.search import Incumbent, WarmStart, search
 
 _MOST_STEPS = 500
 # It gives up after this many steps that fail to halve the gap.
@@ -17,88 +27,154 @@ _PATIENCE = 60
 # The conic form is kept in reserve up to this many features in all.
 _WIDEST_RESERVE = 2000
 
-
-def select_kernels(search: KernelSearch, start: KernelSolution | None) -> None:
-    task, problem = search.task, search.problem
-    assert problem.selection is not None
-    with search.budget.abandoning():
-        for gram in problem.grams:
-            gram.keep(np.arange(gram.shape[0] * (gram.capacity == gram.shape[0])))
-    if search.budget.spent:
-        return
-    if selects_by_levels(problem, task.spec.solve):
-        _by_levels(search, start)
-        if search.over or task.spec.solve.solver.lower() not in ("auto", "native"):
-            return
-        found = factored(task, problem, min(largest_rank(problem), _WIDEST_RESERVE))
-    else:
-        found = required_factors(task, problem)
-    for share in (0.1, 1e-3) if found else ():
-        assert found is not None
-        joint = search.solve_factored(found, share * search.tolerance)
-        solution = joint.conclude().solution
-        mix = problem.selection.weights(found.lengths(solution))
-        # One vector of coefficients must serve all the kernels, which a fit at these weights gives.
-        fit = _fit_at(search, mix, search.tolerance / 4, None).solution
-        search.judge(fit._replace(mix=mix, duals=found.duals(solution)))
-        if search.over or not joint.proved:
-            return
+Routes: TypeAlias = list[Solver[KernelProblem, KernelSolution]]
 
 
 def _fit_at(
-    search: KernelSearch, mix: Array, tolerance: float, start: KernelSolution | None
-) -> KernelCertificate:
-    inner = KernelSearch(search.task, search.problem.mixed(mix), tolerance, search.budget)
-    with search.budget.nested():
-        inner.run(start and start._replace(mix=None))
-    return inner.conclude()
+    problem: KernelProblem,
+    routes_for: Callable[[KernelProblem], Routes],
+    tolerance: float,
+    budget: Budget,
+    start: KernelSolution | None = None,
+) -> Certified[KernelSolution]:
+    """Return the fit with one mixture of the kernels."""
+    begin = start and WarmStart(start._replace(mix=None))
+    with budget.nested():
+        return search(BareKernel(problem), routes_for(problem), tolerance, budget, begin).best
 
 
-def _by_levels(search: KernelSearch, start: KernelSolution | None) -> None:
-    problem, budget, selection = search.problem, search.budget, search.problem.selection
-    assert selection is not None
-    cuts, price, duals = Cuts(selection.price is None), selection.price or 0.0, []
-    mix: Array | None = selection.weights(np.full(len(problem.grams), 1e100))
-    mix = mix if start is None or start.mix is None else start.mix
-    gap, mark, marked = 1.0, np.inf, 0
-    budget.begin(LEVEL_METHOD)
-    for step in range(_MOST_STEPS):
-        if mix is None or step > marked + _PATIENCE:
+def _store_kernels(problem: KernelProblem, budget: Budget) -> None:
+    """Compute each kernel that fits in memory whole, since every step multiplies by all."""
+    with budget.abandoning():
+        for gram in problem.grams:
+            if gram.capacity == gram.shape[0]:
+                gram.keep(np.arange(gram.shape[0]))
+
+
+class LevelMethod(Solver[KernelProblem, KernelSolution]):
+    """Fits at fixed weights of the kernels, and cuts the weights' region by each fit's dual.
+
+    The fits are made by `inner`, or else by the preferred routes for one kernel.
+    """
+
+    rationale = levels.RATIONALE
+    forms = ("kernel", "dual")
+
+    def __init__(self, task: Task, inner: KernelSolver | None = None) -> None:
+        self.task = task
+        self.inner = inner
+        self.name = LEVEL_METHOD if inner is None else inner.name
+
+    def why_unsupported(self, problem: KernelProblem) -> str | None:
+        return None if self.inner is None else self.inner.why_unsupported(problem)
+
+    def summary(self, problem: KernelProblem) -> RouteSummary:
+        step = "Fit at fixed weights μ, and bound the joint problem by each fit's dual."
+        return RouteSummary([step], LEVEL_METHOD, "kernel", self.rationale)
+
+    def _routes_for(self, problem: KernelProblem) -> Routes:
+        return single_kernel_routes(self.task, problem) if self.inner is None else [self.inner]
+
+    def solutions(
+        self, problem: KernelProblem, tolerance: float, budget: Budget
+    ) -> Iterator[KernelSolution]:
+        _store_kernels(problem, budget)
+        if budget.spent:
             return
-        fit = _fit_at(search, mix, min(max(gap, search.tolerance) / 20, 1e-3), start)
-        start, G = fit.solution, problem.skeleton.on_scores(fit.solution.duals)
-        squares = np.array([np.vdot(G, gram @ G) for gram in problem.grams])
-        value = fit.certificate.lower_bound + price * mix.sum()
-        cuts.add(mix, value, price - squares / (2 * selection.strength))
-        duals.append(start.duals)
-        search.judge(start._replace(mix=mix))
-        assert search.best is not None and search.best.solution.mix is not None
-        best = search.best.certificate
-        if not search.over and np.isfinite(best.objective):
-            mix, shares = cuts.propose(
-                search.best.solution.mix, best.objective, best.objective - best.lower_bound
-            )
-            averaged = [shares @ np.array(each) for each in zip(*duals, strict=True)]
-            search.judge(search.best.solution._replace(duals=averaged))
-        gap = search.best.certificate.gap
-        mark, marked = (gap, step) if gap < mark / 2 else (mark, marked)
-        budget.report(gap)
-        budget.keep(lambda: search.best and search.best.solution)
-        if search.over:
-            break
-    if search.proved:
-        _drop_idle_kernels(search)
+        budget.credit(SolverInfo(LEVEL_METHOD, 0, "kernel"))
+        # Each step's level lies between the best objective and the best bound so far.
+        incumbent = Incumbent(BareKernel(problem), tolerance, budget)
+        self._close_gap(problem, incumbent)
+        if incumbent.is_proved:
+            self._drop_idle_kernels(problem, incumbent)
+        yield incumbent.best.point
+
+    def _close_gap(self, problem: KernelProblem, incumbent: Incumbent[KernelSolution]) -> None:
+        budget = incumbent.budget
+        selection = problem.selection
+        assert selection is not None
+        cuts = levels.Cuts(selection.price is None)
+        price = selection.price or 0.0
+        start = self.start
+        mix: Array | None = selection.weights(np.full(len(problem.grams), 1e100))
+        if start is not None and start.mix is not None:
+            mix = start.mix
+        duals = []
+        gap = 1.0
+        gap_to_halve = np.inf
+        last_halving = 0
+        for step in range(_MOST_STEPS):
+            if mix is None or step > last_halving + _PATIENCE:
+                return
+            accuracy = min(max(gap, incumbent.tolerance) / 20, 1e-3)
+            start, fit, _ = _fit_at(problem.mixed(mix), self._routes_for, accuracy, budget, start)
+            slopes = price - _gains(problem, start)
+            cuts.add(mix, fit.lower_bound + price * mix.sum(), slopes)
+            duals.append(start.duals)
+            incumbent.update(start._replace(mix=mix))
+            point, best, _ = incumbent.best
+            if not incumbent.is_final and np.isfinite(best.objective):
+                assert point.mix is not None
+                distance = best.objective - best.lower_bound
+                mix, shares = cuts.propose(point.mix, best.objective, distance)
+                averaged = [shares @ np.array(each) for each in zip(*duals, strict=True)]
+                incumbent.update(point._replace(duals=averaged))
+            gap = incumbent.best.certificate.gap
+            if gap < gap_to_halve / 2:
+                gap_to_halve = gap
+                last_halving = step
+            budget.report(gap)
+            budget.keep(lambda: incumbent.best.point)
+            if incumbent.is_final:
+                return
+
+    def _drop_idle_kernels(
+        self, problem: KernelProblem, incumbent: Incumbent[KernelSolution]
+    ) -> None:
+        """Give exact zeros to kernels whose gain is clearly below their price."""
+        selection = problem.selection
+        best = incumbent.best.point
+        assert selection is not None and best.mix is not None
+        gains = _gains(problem, best)
+        idle = gains < 0.99 * (gains.max() if selection.price is None else selection.price)
+        if not best.mix[idle].any():
+            return
+        mix = best.mix * ~idle
+        if selection.price is None:
+            mix /= mix.sum()
+        accuracy = incumbent.tolerance / 100
+        fit = _fit_at(problem.mixed(mix), self._routes_for, accuracy, incumbent.budget, best)
+        incumbent.update(fit.point._replace(mix=mix, duals=best.duals))
 
 
-def _drop_idle_kernels(search: KernelSearch) -> None:
-    """Give exact zeros to kernels whose gain is clearly below their price."""
-    problem, selection, best = search.problem, search.problem.selection, search.best
-    assert selection is not None and best is not None and best.solution.mix is not None
-    G = problem.skeleton.on_scores(best.solution.duals)
-    gains = np.array([np.vdot(G, gram @ G) for gram in problem.grams]) / (2 * selection.strength)
-    idle = gains < 0.99 * (gains.max() if selection.price is None else selection.price)
-    if best.solution.mix[idle].any():
-        mix = best.solution.mix * ~idle
-        mix /= mix.sum() if selection.price is None else 1.0
-        fit = _fit_at(search, mix, search.tolerance / 100, best.solution).solution
-        search.judge(fit._replace(mix=mix, duals=best.solution.duals))
+def _gains(problem: KernelProblem, point: KernelSolution) -> Array:
+    """Return α′Kα/2β for each kernel: what a unit of its weight takes off the objective."""
+    assert problem.selection is not None
+    G = problem.skeleton.on_scores(point.duals)
+    squares = np.array([np.vdot(G, gram @ G) for gram in problem.grams])
+    return squares / (2 * problem.selection.strength)
+
+
+class JointProgram(ThroughFactor):
+    """Solves for all the kernels' own weights at once, on their factors side by side."""
+
+    def _routes_for(self, problem: KernelProblem) -> Routes:
+        if self.inner is None:
+            return single_kernel_routes(self.task, problem)
+        return [ThroughFactor(self.task, self.inner)]
+
+    def solutions(
+        self, problem: KernelProblem, tolerance: float, budget: Budget
+    ) -> Iterator[KernelSolution]:
+        assert problem.selection is not None
+        _store_kernels(problem, budget)
+        if budget.spent or (found := self.factor_of(problem, _WIDEST_RESERVE)) is None:
+            return
+        for share in (0.1, 1e-3):
+            joint = self.solve_linear(found, share * tolerance, budget)
+            mix = problem.selection.weights(found.lengths(joint.best.point))
+            # One vector of coefficients must serve all the kernels. A fit at this mix gives it.
+            fit = _fit_at(problem.mixed(mix), self._routes_for, tolerance / 4, budget)
+            yield fit.point._replace(mix=mix, duals=found.duals(joint.best.point))
+            if budget.spent or not joint.is_proved:
+                return

@@ -1,24 +1,30 @@
-"""Solving, verifying and stating a reconstruction: codes, or a transduction."""
+"""Codes on a learnt dictionary, and transduction: a low-rank reconstruction of the cells."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Self
 
 import numpy as np
 
-from convexlearn.arrays import Array, Indices
-from convexlearn.certificate.gap import Certificate
+from convexlearn.certificate.gap import Certified
 from convexlearn.compiler.description import Statement
+from convexlearn.compiler.family import CompiledTask, ExplicitTask, Recertified
 from convexlearn.compiler.outcome import Outcome
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.samples import Dataset
+from convexlearn.compiler.strengths import PathStart, with_strength
 from convexlearn.errors import UnboundedError, listing
 from convexlearn.families.latent.certificate import certify_codes
-from convexlearn.families.latent.family import Latent
+from convexlearn.families.latent.codes_formulation import CodedColumns, formulate_codes
+from convexlearn.families.latent.family import LatentFamily
+from convexlearn.families.latent.formulation import prepare_latent
 from convexlearn.families.latent.predictor.codes import Codes, has_l1_codes
 from convexlearn.families.latent.problem.parts import Joint, Scaled
 from convexlearn.families.latent.problem.reconstruction import Coded, Reconstruction
 from convexlearn.families.latent.solvers import splitting
-from convexlearn.families.linear.threshold import Largest
+from convexlearn.families.linear.family import on_variables
 from convexlearn.features.columns import Columns
 from convexlearn.features.coordinates import MatrixCoordinates
 from convexlearn.features.fitted import Features
@@ -27,10 +33,12 @@ from convexlearn.model.head import Head
 from convexlearn.model.record import Record
 from convexlearn.problem.terms import Solution
 from convexlearn.rewrite.outliers import STRETCHES
+from convexlearn.solvers.base import RouteSummary, Solver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.registry import SPLITTING
+from convexlearn.solvers.search import Incumbent, WarmStart
 from convexlearn.spec.latent import loss_on_features
-from convexlearn.spec.sections import Solve
+from convexlearn.spec.spec import Spec
 
 DEGENERATE = (
     "With `l1` codes and a dictionary of any size, the optimum gives each example an atom of its "
@@ -39,23 +47,56 @@ DEGENERATE = (
 )
 
 
-@dataclass(frozen=True, eq=False)
-class Coding(Latent[Coded]):
-    problem: Reconstruction
-    # Those of the columns, and of the rows their positions in the data and their offsets.
-    names: list[str]
-    rows: Indices
-    offset: Array
-    gappy: list[str]
-    # What the loss is divided by.
-    divisor: float
-    # For a transduction, what turns its columns into the scores of the outputs.
-    scale: Array
-    label_weight: float | None
-    # There a rank of zero, or an exact fit, is no surprise.
+class Splitting(Solver[Reconstruction, Coded]):
+    """Douglas–Rachford splitting between the loss and the norm."""
+
+    name = SPLITTING
+
+    def __init__(self, memory: float) -> None:
+        # Half of `solve.memory`, in bytes, is for extrapolation.
+        self.room = memory * 5e8
+
+    def summary(self, problem: Reconstruction) -> RouteSummary:
+        norm = "the rows' lengths" if problem.by_rows else "the trace norm"
+        steps = [
+            f"Write Z for codes·dictionary. Over all dictionaries, the codes' norm becomes {norm}.",
+            "Recover the dictionary and the codes from Z.",
+        ]
+        rationale = "the loss and the norm each have a quick prox"
+        if splitting.curvature_of(problem):
+            rationale = "the loss is a sum of squares on every cell, so one thresholding solves it"
+        return RouteSummary(steps, self.name, "primal", rationale)
+
+    def solutions(
+        self, problem: Reconstruction, tolerance: float, budget: Budget
+    ) -> Iterator[Coded]:
+        # Any far cells are pulled in first.
+        for stretch in STRETCHES:
+            nearer = problem.pulled_in(np.zeros(problem.shape), stretch)
+            if nearer is problem:
+                break
+            for point in splitting.solutions(nearer, budget, self.room, self.start):
+                yield point
+                if certify_codes(nearer, point).proves(tolerance / 10):
+                    break
+        yield from splitting.solutions(problem, budget, self.room, self.start)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CodesFamily(LatentFamily[Reconstruction, Coded]):
+    """A reconstruction of the features, and in a transduction of the labels beside them."""
+
+    columns: CodedColumns
+    # On a path a rank of zero, or an exact fit, is no surprise.
     is_on_path: bool = False
 
-    native, is_ordinary = SPLITTING, True
+    @classmethod
+    def compile(cls, spec: Spec, dataset: Dataset) -> CompiledTask:
+        task, everyone = prepare_latent(spec, dataset)
+        problem, columns = formulate_codes(task, everyone)
+        if task.head.kind == "codes" and has_l1_codes(spec):
+            task.warnings.append(DEGENERATE)
+        return cls(**task.task_fields(), problem=problem, columns=columns)
 
     @property
     def needs(self) -> frozenset[Need] | None:
@@ -69,85 +110,94 @@ class Coding(Latent[Coded]):
     def label_scale(self) -> float:
         return last.factor if isinstance(last := self.problem.parts[-1], Scaled) else 1.0
 
-    def method(self) -> tuple[list[str], str]:
-        norm = "the rows' lengths" if self.problem.by_rows else "the trace norm"
-        steps = [
-            f"Write Z for codes·dictionary. Over all dictionaries, the codes' norm becomes {norm}.",
-            "Recover the dictionary and the codes from Z.",
-        ]
-        if splitting.curvature_of(self.problem):
-            return (
-                steps,
-                "the loss is a sum of squares on every cell, so one thresholding solves it",
-            )
-        return steps, "the loss and the norm each have a quick prox"
+    @property
+    def n_rows(self) -> int:
+        return len(self.columns.rows)
+
+    def write_out(self) -> ExplicitTask:
+        from convexlearn.families.latent.problem.programs import of_reconstruction
+
+        problem = self.problem
+        n = self.n_rows
+        plain = MatrixCoordinates(np.zeros(n), np.ones(n), problem.has_intercept, problem.origin)
+        return replace(
+            on_variables(self, of_reconstruction(problem), plain),
+            features=Features([Columns([f"Z at position {row}" for row in self.columns.rows])]),
+            head=Head("targets", list(self.columns.names)),
+        )
+
+    def read(self, solution: Solution) -> Coded:
+        from convexlearn.families.latent.problem.programs import on_scores
+
+        problem = self.problem
+        n, p = problem.shape
+        matrix = solution.w.reshape(p, -1).T
+        pairs = zip(problem.parts, solution.duals, strict=False)
+        dual = np.hstack([(on_scores(part)[0].T @ alpha).reshape(n, -1) for part, alpha in pairs])
+        level = matrix[n:].sum(axis=0)
+        scores = matrix[:n] + level
+        # One step of the native route makes small singular values zero.
+        rho = splitting.natural_step(problem)
+        pushed = scores - dual / (rho * problem.weight[:, None])
+        threshold = problem.strength / rho
+        stepped = splitting.as_coded(*splitting.shrunk(problem, pushed, threshold, level), dual)
+        if certify_codes(problem, stepped).proves(self.spec.solve.tolerance):
+            return stepped
+        return splitting.as_coded(*splitting.shrunk(problem, scores, 1e-9 * threshold, level), dual)
+
+    def solvers(self) -> list[Solver[Reconstruction, Coded]]:
+        return [Splitting(self.spec.solve.memory)]
+
+    def why_unsupported(self, solver: Solver[Reconstruction, Coded]) -> str | None:
+        if self.spec.solve.form == "kernel":
+            return "codes have no kernel form"
+        return solver.why_unsupported(self.problem)
 
     def _runaways(self) -> list[str]:
         found = np.concatenate([part.runaway() for part in self.problem.parts])
-        return [self.names[j] for j in np.flatnonzero(found & self.problem.has_intercept)]
+        return [self.columns.names[j] for j in np.flatnonzero(found & self.problem.has_intercept)]
 
-    def outcome(self, task: Task, budget: Budget, start: Any) -> Outcome:
-        from convexlearn.families.latent.problem.programs import on_scores
-
-        problem, spec = self.problem, task.spec
+    def check_minimiser(self, budget: Budget) -> bool:
         if names := self._runaways():
             raise UnboundedError(
                 f"No minimiser exists: every value of {listing(names)} is at the edge of what the "
                 "loss can predict, so its intercept grows without bound. Leave it out with "
                 "`features.exclude`, or set `intercept: false`."
             )
+        return True
 
-        def read(solution: Solution) -> Coded:
-            """One step of the native route makes small singular values zero."""
-            lines, n = solution.w.reshape(problem.shape[1], -1).T, problem.shape[0]
-            pairs = zip(problem.parts, solution.duals, strict=False)
-            dual = np.hstack([(on_scores(part)[0].T @ a).reshape(n, -1) for part, a in pairs])
-            level, rho = lines[n:].sum(axis=0), splitting.natural_step(problem)
-            pushed = lines[:n] + level - dual / (rho * problem.weight[:, None])
-            stepped = splitting.shrunk(problem, pushed, problem.strength / rho, level)
-            by = 1e-9 * problem.strength / rho
-            kept = splitting.shrunk(problem, lines[:n] + level, by, level)
-            points = [splitting.as_coded(*each, dual) for each in (stepped, kept)]
-            return points[not certify_codes(problem, points[0]).proves(spec.solve.tolerance)]
+    def certify(
+        self, point: Coded, tolerance: float, seconds: float = math.inf
+    ) -> Certified[Coded]:
+        return Certified(point, certify_codes(self.problem, point))
 
-        found = self.search(
-            task,
-            budget,
-            self._natively(spec.solve, budget, start),
-            read,
-            lambda point: certify_codes(problem, point),
-            self._nothing,
-        )
-        own = self._as_codes(point := found.point)
-        count = spec.outputs.count or max(len(own.dictionary), 1)
+    def with_duals_of(self, point: Coded, other: Coded) -> Coded:
+        return point._replace(dual=other.dual)
+
+    def fallback(self, incumbent: Incumbent[Coded]) -> Coded | None:
+        return self._nothing() if incumbent.leader is None else None
+
+    def outcome(
+        self, incumbent: Incumbent[Coded], routes: Sequence[Solver[Reconstruction, Coded]]
+    ) -> Outcome:
+        point, certificate, _ = incumbent.best
+        own = self._as_codes(point)
+        count = self.spec.outputs.count or max(len(own.dictionary), 1)
         head = Head("codes", [f"code_{k + 1}" for k in range(count)])
         return Outcome(
-            found.certificate,
+            certificate,
             True,
             np.zeros(0),
             own.intercept,
             {"loss": point.dual.ravel()},
-            found.finder,
-            found.certify_seconds,
+            incumbent.found_by,
+            incumbent.certify_seconds,
             [] if self.is_on_path else self._caveats(point, count),
-            notes=self.defaults(task),
-            state=point,
+            notes=self.defaults(),
+            start=WarmStart(point),
             latent=own,
-            head=head if task.head.kind == "codes" else None,
+            head=head if self.head.kind == "codes" else None,
         )
-
-    def _natively(self, options: Solve, budget: Budget, start: Coded | None) -> Iterator[Coded]:
-        """Yield the points of the splitting method, first with any far cells pulled in."""
-        problem, room = self.problem, options.memory * 5e8
-        for stretch in STRETCHES:
-            nearer = problem.pulled_in(np.zeros(problem.shape), stretch)
-            if nearer is problem:
-                break
-            for point in splitting.solutions(nearer, budget, room, start):
-                yield point
-                if certify_codes(nearer, point).proves(options.tolerance / 10):
-                    break
-        yield from splitting.solutions(problem, budget, room, start)
 
     def _caveats(self, point: Coded, count: int) -> list[str]:
         problem, atoms = self.problem, len(point.dictionary)
@@ -162,31 +212,28 @@ class Coding(Latent[Coded]):
         if problem.by_rows or part.function.has_gradient or 2 * atoms <= min(n, span.stop):
             return []
         scores = point.codes @ point.dictionary[:, span] + point.level[span]
-        usual = max(problem.shape) ** 0.5 / self.divisor
+        usual = max(problem.shape) ** 0.5 / self.columns.divisor
         said = (
             "At this strength the features are reconstructed exactly, so no cell is set aside as "
             f"an error. Raise `regularizer.strength`: {usual:.2g} is usual for the absolute loss."
         )
         return [said] * (part.value(scores) <= 1e-4 * part.value(0 * scores))
 
-    def defaults(self, task: Task) -> list[str]:
-        spec, found = task.spec, []
+    def defaults(self) -> list[str]:
+        spec, found = self.spec, []
         if "regularizer" not in spec.model_fields_set:
             found.append("`regularizer` is `trace`, at strength 1.")
-        if self.label_weight is not None and spec.outputs.label_weight is None:
+        if self.columns.label_weight is not None and spec.outputs.label_weight is None:
             found.append(
-                f"`outputs.label_weight` is {self.label_weight:.4g}, so that all the labels weigh "
-                "as much as all the features."
+                f"`outputs.label_weight` is {self.columns.label_weight:.4g}, so that all the "
+                "labels weigh as much as all the features."
             )
-        if self.label_weight is not None and spec.outputs.label_scale is None:
+        if self.columns.label_weight is not None and spec.outputs.label_scale is None:
             found.append(
                 f"`outputs.label_scale` is {self.label_scale:.4g}. At 1, the norm would see the "
                 "labels' scores as they are."
             )
         return found
-
-    def rows_in(self, task: Task) -> int:
-        return len(self.rows)
 
     def _nothing(self) -> Coded:
         n, p = self.problem.shape
@@ -202,76 +249,65 @@ class Coding(Latent[Coded]):
         for part, span in problem.spans():
             if isinstance(part.inner if isinstance(part, Scaled) else part, Joint):
                 intercept[span] -= intercept[span].mean()
-        learnt = codes, atoms, intercept, spectrum, problem.strength * self.divisor
-        labels = self.scale, self.label_weight, self.label_scale
-        return Codes(self.rows, self.offset, *learnt, self.gappy, *labels)
+        learnt = codes, atoms, intercept, spectrum, problem.strength * self.columns.divisor
+        labels = self.columns.scale, self.columns.label_weight, self.label_scale
+        return Codes(self.columns.rows, self.columns.offset, *learnt, self.columns.gappy, *labels)
 
-    def recertify(self, model: Record, task: Task) -> tuple[Certificate, bool]:
+    def recertify(self, model: Record) -> Recertified:
         problem, own = self.problem, model.latent
         assert isinstance(own, Codes)
         if len(own.codes) != problem.shape[0]:
-            return certify_codes(problem, self._nothing()), False
+            return Recertified(certify_codes(problem, self._nothing()), False)
         saved, zero = model.duals.get("loss", np.zeros(0)), np.zeros(problem.shape)
         dual = saved.reshape(zero.shape) if saved.size == zero.size else zero
         level = own.intercept - problem.origin
         point = Coded(own.codes, own.dictionary, level, dual)
         found = certify_codes(problem, point)
-        if not found.proves(task.spec.solve.tolerance):
-            return found, False
+        if not found.proves(self.spec.solve.tolerance):
+            return Recertified(found, False)
         # New rows are coded by these, and read by the model's own features.
-        ours, table = self._as_codes(point), task.training.table
+        ours, table = self._as_codes(point), self.training.table
         pairs = [
             (own.spectrum, ours.spectrum),
             (np.append(own.scale, own.strength), np.append(ours.scale, ours.strength)),
             (np.linalg.norm(own.dictionary, axis=1), np.ones(len(own.dictionary))),
             (own.offset, ours.offset),
-            (model.inputs(table).matrix, task.samples["train"].inputs.matrix),
+            (model.inputs(table).matrix, self.samples["train"].inputs.matrix),
         ]
         agrees = all(a.shape == b.shape and np.allclose(a, b, 1e-6, 1e-12, True) for a, b in pairs)
-        is_same = loss_on_features(model.spec) == loss_on_features(task.spec)
+        is_same = loss_on_features(model.spec) == loss_on_features(self.spec)
         is_same &= has_l1_codes(model.spec) == problem.by_rows
-        return found, agrees and is_same and not self._runaways()
+        return Recertified(found, agrees and is_same and not self._runaways())
 
-    def statement(self, task: Task, usual: Statement) -> Statement:
-        spec, problem = task.spec, self.problem
+    def describe(self, usual: Statement) -> Statement:
+        spec, problem = self.spec, self.problem
         weighted, loss = bool((problem.weight != 1).any()), loss_on_features(spec)
         each = "weightᵢ·" * weighted
         total = f"Σᵢ{'ⱼ' * (loss.across_classes != 'always')} {each}{loss.formula()}"
         notation = ["z = Z + b" if spec.intercept else "z = Z", "Z = codes·dictionary"]
-        notation[0] += " + offset" * bool(task.training.offset)
-        if self.label_weight is not None:
-            total += f" + {self.label_weight:g}·Σᵢₖ {each}{spec.loss.formula()}"
+        notation[0] += " + offset" * bool(self.training.offset)
+        if self.columns.label_weight is not None:
+            total += f" + {self.columns.label_weight:g}·Σᵢₖ {each}{spec.loss.formula()}"
             notation.append("the first sum is over the features, and the second over the labels")
             notation.append(f"the labels' scores are z/{self.label_scale:.4g}")
-            is_scaled = not np.allclose(self.scale * self.label_scale, 1)
+            is_scaled = not np.allclose(self.columns.scale * self.label_scale, 1)
             notation += ["targets are standardised"] * is_scaled
         notation += ["y is the cell's value", "missing cells are left out"]
         notation += ["r = z − y"] * ("r = z − y" in usual.notation or not loss.classifies)
         notation += ["m = y·z"] * (loss.classifies or "m = y·z" in usual.notation)
-        total = f"(1/{self.divisor:g})·({total})" if spec.loss.reduction == "mean" else total
+        total = (
+            f"(1/{self.columns.divisor:g})·({total})" if spec.loss.reduction == "mean" else total
+        )
         norm = f"Σᵢ {each}‖Zᵢ‖₂" if problem.by_rows else f"‖{'√weight·' * weighted}Z‖_trace"
         return Statement(f"{total} + {problem.strength:g}·{norm}", [], notation, usual.names)
 
-    def program(self, task: Task) -> Task:
-        from convexlearn.families.latent.problem.programs import of_reconstruction
+    def with_strength(self, index: int, strength: float) -> Self:
+        spec = with_strength(self.spec, index, strength)
+        problem = replace(self.problem, strength=strength)
+        return replace(self, spec=spec, problem=problem, is_on_path=True)
 
-        problem, n = self.problem, len(self.rows)
-        return replace(
-            task,
-            posed=of_reconstruction(problem),
-            coordinates=MatrixCoordinates(
-                np.zeros(n), np.ones(n), problem.has_intercept, problem.origin
-            ),
-            features=Features([Columns([f"Z at position {row}" for row in self.rows])]),
-            head=Head("targets", list(self.names)),
-        )
-
-    def restated(self, task: Task) -> Task:
-        problem = replace(self.problem, strength=task.spec.regularizer[0].strength)
-        return replace(task, posed=replace(self, problem=problem, is_on_path=True))
-
-    def largest_strength(self, task: Task, index: int, budget: Budget) -> Largest:
-        """The dual norm of the loss's slope at the best intercepts."""
+    def lambda_max(self, index: int, budget: Budget) -> PathStart:
+        """Return the dual norm of the loss's slope at the best intercepts."""
         problem, point = replace(self.problem, strength=1e100), self._nothing()
         with budget.nested():
             for _, point in zip(
@@ -279,4 +315,4 @@ class Coding(Latent[Coded]):
             ):
                 if budget.spent or certify_codes(problem, point).proves(1e-9):
                     break
-        return Largest(problem.dual_norm(point.dual) * (1 + 1e-4), True, point)
+        return PathStart(problem.dual_norm(point.dual) * (1 + 1e-4), True, WarmStart(point))

@@ -1,145 +1,303 @@
-"""Fitting written-out coefficients, in the primal or the kernel form, at one strength or many."""
+"""Linear models: the problem is a sum of terms, and every coefficient is written out."""
 
-from dataclasses import replace
-from typing import NamedTuple
+from __future__ import annotations
 
-from convexlearn.certificate.gap import Certificate
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from convexlearn import parallel
+from convexlearn.arrays import Array, Indices, SparseMatrix, total
+from convexlearn.certificate.few_duals import PLACES, can_be_rebuilt, rebuilt
+from convexlearn.certificate.gap import certify
 from convexlearn.certificate.residuals import NOTE
-from convexlearn.compiler.outcome import Outcome, duals_by_origin
-from convexlearn.compiler.task import Task
-from convexlearn.errors import listing
-from convexlearn.families.kernel.formulation import with_spec_penalties
-from convexlearn.families.kernel.linear_form import (
-    LinearKernel,
-    linear_kernel,
-    solve_through_kernel,
+from convexlearn.compiler.capabilities import DualView
+from convexlearn.compiler.description import program_size
+from convexlearn.compiler.family import CompiledTask, ExplicitTask, Family, Recertified
+from convexlearn.compiler.forms import obstacle_to_representer
+from convexlearn.compiler.formulation import formulate, formulate_on
+from convexlearn.compiler.inputs.examples import Examples
+from convexlearn.compiler.iterates import named_arrays, solution_in
+from convexlearn.compiler.outcome import Outcome, duals_by_origin, duals_by_term
+from convexlearn.compiler.samples import Dataset, prepare_task, threaded_shape
+from convexlearn.compiler.strengths import (
+    PathStart,
+    Scales,
+    charges_of,
+    scales_from_sizes,
+    spread_of_price,
+    with_strength,
 )
-from convexlearn.families.kernel.problem import KernelSolution
-from convexlearn.families.linear.diagnosis.identification import unidentified
-from convexlearn.families.linear.solving import has_minimiser, plan_for, run_routes, search_for
-from convexlearn.families.linear.strengths import with_penalties
+from convexlearn.compiler.task import Sample, Task
+from convexlearn.errors import UnboundedError
+from convexlearn.families.linear.diagnosis.checks import check_solvable, has_minimiser
+from convexlearn.families.linear.strengths import at_strength, with_penalties
+from convexlearn.families.linear.warnings import identification_warnings, unresolved_warnings
+from convexlearn.features.columns import Columns
+from convexlearn.features.contrasts import Contrasts
 from convexlearn.features.coordinates import Coordinates
-from convexlearn.problem.custom import WITNESS, has_custom, has_negative, witness_of
+from convexlearn.features.fitted import Features
+from convexlearn.functions.conic import Need
+from convexlearn.model.record import Record
+from convexlearn.problem.custom import WITNESS, has_custom, has_negative, witness_of, witnessed
 from convexlearn.problem.terms import Problem, Rewritten, Solution
-from convexlearn.solvers.attempts import prepare
+from convexlearn.solvers import preferences
+from convexlearn.solvers.attempts import ExplicitSearch, first_attempt, prepare
+from convexlearn.solvers.base import ProblemSolver, RouteSummary, Solver, Unavailable
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.conic.base import ConicSolver
-from convexlearn.solvers.planner import Plan
-from convexlearn.solvers.search import Finder
+from convexlearn.solvers.registry import KERNEL_SOLVERS
+from convexlearn.solvers.search import Incumbent, WarmStart
+from convexlearn.spec.spec import Spec
+
+# A scaled coefficient below this share of the scores' unit is rounding error.
+_ROUNDING = 1e-14
 
 
-class LinearState(NamedTuple):
-    solution: Solution
+@dataclass(frozen=True, kw_only=True)
+class LinearStart(WarmStart[Solution]):
+    """A start with the coordinates that it is in, since those may change along a path."""
+
     coordinates: Coordinates
-    in_kernel_form: KernelSolution | None = None
-    # Where it may be optimal as it stands, what found it.
-    finder: Finder | None = None
-    # The route that was running when a checkpoint was written. Those before it have given up.
-    solver: str = ""
-
-    def seen_in(self, coordinates: Coordinates) -> Solution:
-        if coordinates is self.coordinates:
-            return self.solution
-        w = coordinates.from_user(*self.coordinates.to_user(self.solution.w))
-        return Solution(w, self.solution.duals)
 
 
-class LinearFit:
-    """Takes tasks that differ from the first in a positive strength alone. The form, the plan, the
-    rewrites and whether a minimiser exists are settled once."""
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LinearFamily(Family[Problem, Solution], ExplicitSearch):
+    """A linear model, which the solvers of the explicit form take as it is."""
 
-    def __init__(self, task: Task, warm: bool) -> None:
-        self._first, self._warm, self._form = task.spec, warm, linear_kernel(task, warm)
-        self._plan: Plan | None = None
-        self._prepared: tuple[Problem, Rewritten] | None = None
-        self._attained = False
+    # On a path, the regularizer that varies and the task as it was last formulated.
+    _path_base: tuple[int, Self] | None = field(default=None, repr=False)
 
-    def outcome(self, task: Task, budget: Budget, start: LinearState | None) -> Outcome:
-        begin, in_kernel_form = start and start.seen_in(task.coordinates), None
-        search = search_for(task, task.spec.solve.tolerance, budget, begin, self._prepare)
-        if start and begin and start.finder:
-            search.adopt(begin, start.finder)
-        if (form := self._form_for(task)) is not None and not search.proved:
-            earlier = start.in_kernel_form if start else None
-            in_kernel_form = solve_through_kernel(task, form, search, earlier)
-        if search.proved or (form is not None and (form.is_required or budget.spent)):
-            self._attained = self._attained or has_minimiser(task, search.conclude(), budget)
-        else:
-            self._plan = self._plan or self._planned(task)
-            routes = sorted(self._plan.routes, key=lambda r: not start or r.name != start.solver)
-            planned = replace(self._plan, routes=routes)
-            self._attained = run_routes(task, search, self._attained, planned)
-        if start and begin and start.solver and not search.proved:
-            # Stopped again, a solver may not be back where it was.
-            search.adopt(begin, Finder(start.solver, 0, "primal"))
-        best, attained, is_custom = search.conclude(), self._attained, has_custom(task.problem)
+    @classmethod
+    def compile(cls, spec: Spec, dataset: Dataset) -> CompiledTask:
+        return cls.on_task(prepare_task(spec, dataset))
+
+    @classmethod
+    def on_task(cls, task: Task) -> Self:
+        """Pose a task's loss and penalties on its own features."""
+        rows = task.samples["train"]
+        with parallel.threads(*threaded_shape(task.head, rows.inputs)):
+            problem, coordinates = formulate(
+                task.spec, task.head, rows, task.features, task.training.table
+            )
+        return cls(**task.task_fields(), problem=problem, coordinates=coordinates)
+
+    def on_rows(self, training: Examples, sample: Sample) -> Self:
+        return self.on_task(replace(self, training=training, samples={"train": sample}))
+
+    @property
+    def needs(self) -> frozenset[Need] | None:
+        return self.problem.needs
+
+    def as_problem(self) -> ExplicitTask:
+        return self
+
+    @property
+    def explicit(self) -> ExplicitTask | None:
+        return self
+
+    def solvers(self) -> list[Solver[Problem, Solution]]:
+        obstacle = obstacle_to_representer(self.spec)
+        reason = f"there is no kernel form, as {obstacle[0]}" if obstacle else "it needs `l2`"
+        return [Unavailable(name, reason) for name in KERNEL_SOLVERS]
+
+    def route_through(self, solver: ProblemSolver) -> Solver[Problem, Solution]:
+        return solver.remembering()
+
+    def preferred_routes(self, is_on_path: bool) -> list[Solver[Problem, Solution]]:
+        solvers = preferences.preferred_solvers(self.problem, self.spec.solve.form, is_on_path)
+        return [solver.remembering() for solver in solvers]
+
+    def why_unsupported(self, solver: Solver[Problem, Solution]) -> str | None:
+        return preferences.why_unsupported(solver, self.problem)
+
+    @cached_property
+    def prepared(self) -> Rewritten:
+        if self._path_base is None:
+            return prepare(self.problem)
+        base = self._path_base[1]
+        if base.prepared.problem is base.problem:
+            return Rewritten(self.problem)
+        # The rewrites depend on the operators alone, which are the same at every strength.
+        pairs = zip(base.prepared.problem.penalties, self.problem.penalties, strict=True)
+        penalties = tuple(replace(old, function=new.function) for old, new in pairs)
+        return replace(base.prepared, problem=with_penalties(base.prepared.problem, penalties))
+
+    @cached_property
+    def _behind_mixed_kinks(self) -> Indices | None:
+        """The variables whose penalty has its kinks behind a change of basis, if there are any."""
+        is_mixed = self.features.have_mixed_kinks
+        if not is_mixed.any():
+            return None
+        return self.coordinates.places()[np.flatnonzero(is_mixed)].ravel()
+
+    def as_returned(self, w: Array) -> Array:
+        if (mixed := self._behind_mixed_kinks) is not None:
+            # No solver can hit such kinks exactly.
+            w = w.copy()
+            w[mixed[abs(w[mixed]) < _ROUNDING * self.problem.score_unit]] = 0.0
+        return self.coordinates.from_user(*self.coordinates.to_user(w))
+
+    def check_minimiser(self, budget: Budget) -> bool:
+        # The check is far cheaper with a solver's duals, so `diagnose` makes it.
+        return False
+
+    def carried(self, start: WarmStart[Solution]) -> WarmStart[Solution]:
+        point = start.point
+        if isinstance(start, LinearStart) and start.coordinates is not self.coordinates:
+            w = self.coordinates.from_user(*start.coordinates.to_user(point.w))
+            point = replace(point, w=w)
+        if start.found_by is not None or start.running:
+            # It will be certified as it stands.
+            point = replace(point, w=self.as_it_stands(Rewritten(self.problem), point).w)
+        return replace(start, point=point)
+
+    def diagnose(self, incumbent: Incumbent[Solution]) -> None:
+        budget = incumbent.budget
+        if incumbent.routes_tried == 1 and not budget.spent and not incumbent.is_proved:
+            check_solvable(self, budget)
+        if not incumbent.has_minimiser:
+            best = incumbent.leader and incumbent.leader.certificate
+            incumbent.has_minimiser = has_minimiser(self, best, budget)
+
+    def outcome(
+        self, incumbent: Incumbent[Solution], routes: Sequence[Solver[Problem, Solution]]
+    ) -> Outcome:
+        point, certificate, _ = incumbent.best
+        is_custom = has_custom(self.problem)
         # A term that can be negative may outweigh the others at one strength and not at another.
-        self._attained = attained and not (is_custom and has_negative(task.problem))
-        duals = duals_by_origin(task.problem, best.solution.duals)
-        if (witness := witness_of(best.solution)) is not None:
-            duals[WITNESS] = witness
+        always_has_minimiser = incumbent.has_minimiser and not has_negative(self.problem)
+        start = LinearStart(
+            point, routes=routes, has_minimiser=always_has_minimiser, coordinates=self.coordinates
+        )
         return Outcome(
-            best,
-            attained,
-            *task.coordinates.to_user(best.solution.w),
-            duals,
-            search.finder,
-            search.certify_seconds,
-            doubts=unresolved_warnings(task, best),
-            notes=[NOTE] * is_custom,
-            state=LinearState(best.solution, task.coordinates, in_kernel_form),
+            certificate,
+            incumbent.has_minimiser,
+            *self.coordinates.to_user(point.w),
+            self.saved_duals(point),
+            incumbent.found_by,
+            incumbent.certify_seconds,
+            doubts=unresolved_warnings(self, certificate),
+            notes=[NOTE] if is_custom else [],
+            start=start,
         )
 
-    def _planned(self, task: Task) -> Plan:
-        found = plan_for(task, self._warm)
-        routes = [s.remembering() if isinstance(s, ConicSolver) else s for s in found.routes]
-        return replace(found, routes=routes) if self._warm else found
+    def saved_duals(self, point: Solution) -> dict[str, Array]:
+        """Return the duals that the model keeps, by the spec's keys."""
+        duals = duals_by_origin(self.problem, point.duals)
+        if (witness := witness_of(point)) is not None:
+            duals[WITNESS] = witness
+        return duals
 
-    def _form_for(self, task: Task) -> LinearKernel | None:
-        if self._form is None or task.spec is self._first:
-            return self._form
-        return replace(self._form, problem=with_spec_penalties(self._form.problem, task.spec))
+    def caveats(self, outcome: Outcome) -> list[str]:
+        return identification_warnings(self, outcome.certificate)
 
-    def _prepare(self, problem: Problem) -> Rewritten:
-        if self._prepared is None or self._prepared[0].blocks is not problem.blocks:
-            self._prepared = problem, prepare(problem)
-            return self._prepared[1]
-        earlier, rewritten = self._prepared
-        if rewritten.problem is earlier:
-            return Rewritten(problem)
-        pairs = zip(rewritten.problem.penalties, problem.penalties, strict=True)
-        penalties = tuple(replace(old, function=new.function) for old, new in pairs)
-        return replace(rewritten, problem=with_penalties(rewritten.problem, penalties))
+    def recertify(self, model: Record) -> Recertified:
+        problem = self.problem
+        tolerance = self.spec.solve.tolerance
+        w = self.coordinates.from_user(model.dense_coef(), model.intercept)
+        duals = duals_by_term(problem, model.duals)
+        if PLACES in model.duals and can_be_rebuilt(problem):
+            # The model was fitted on a cluster, and keeps the duals of only a few rows.
+            duals[: len(problem.blocks)] = rebuilt(problem, w, model.duals)
+        found = certify(problem, witnessed(w, duals, model.duals.get(WITNESS)), tolerance)
+        products = None
+        if self.head.kind != "matrix":
+            products = self.samples["train"].inputs.matrix @ model.coef
+        try:
+            holds = found.proves(tolerance) and has_minimiser(self, found, Budget())
+        except UnboundedError:
+            holds = False
+        return Recertified(found, holds, products)
+
+    def with_strength(self, index: int, strength: float) -> Self:
+        base = self._path_base[1] if self._path_base and self._path_base[0] == index else self
+        spec = with_strength(self.spec, index, strength)
+        problem = at_strength(base, self.problem, index, spec)
+        if problem is not None:
+            return replace(self, spec=spec, problem=problem, _path_base=(index, base))
+        rows = self.samples["train"]
+        problem, coordinates = formulate(spec, self.head, rows, self.features, self.training.table)
+        return replace(self, spec=spec, problem=problem, coordinates=coordinates, _path_base=None)
+
+    def lambda_max(self, index: int, budget: Budget) -> PathStart:
+        from convexlearn.families.linear.lambda_max import linear_lambda_max
+
+        found = linear_lambda_max(self, index, budget)
+        if found.start is None or isinstance(found.start, LinearStart):
+            return found
+        start = LinearStart(found.start.point, found.start.found_by, coordinates=self.coordinates)
+        return found._replace(start=start)
+
+    def scales(self, index: int, vanishes: bool) -> Scales:
+        problem = self.problem
+        charges = charges_of(self.spec, index, problem.penalties, problem.width)
+        lengths = np.sqrt(total(block.operator.column_norms**2 for block in problem.blocks))
+        seen = (lengths > 0) & (charges > 0)
+        rows = problem.n_rows if problem.per_output is None else problem.per_output.base.shape[0]
+        sizes = problem.score_unit * np.sqrt(rows) * charges[seen] / lengths[seen]
+        found = scales_from_sizes(self.spec, index, vanishes, sizes)
+        return found._replace(spread=found.spread * spread_of_price(self.spec, problem))
+
+    @property
+    def rows_per_coefficient(self) -> float:
+        return self.problem.n_rows / max(self.problem.width, 1)
+
+    def summarise_route(self, solver: Solver[Problem, Solution]) -> RouteSummary:
+        conditioning = "Centre and scale" if self.spec.intercept else "Scale"
+        steps = [
+            f"{conditioning} the columns for numerical health; the answer is in the original units."
+        ]
+        if isinstance(self.problem.per_output, Contrasts):
+            steps.append("Measure each class's score from that of the row's own class.")
+        attempt = first_attempt(self.prepared)
+        summary = solver.summary(attempt.problem)
+        summary = summary._replace(rewrites=[*steps, *attempt.steps, *summary.rewrites])
+        if has_custom(self.problem):
+            return summary._replace(rationale=preferences.ONLY_CONIC)
+        return summary
+
+    def program_size(self) -> dict[str, int] | None:
+        return program_size(self.problem)
+
+    def checkpoint_arrays(self, iterate: Any) -> dict[str, Array]:
+        return named_arrays(iterate)
+
+    def resume_from(self, arrays: Mapping[str, Array]) -> WarmStart[Solution] | Array | None:
+        return WarmStart(solution_in(arrays, self.problem))
+
+    def dual_view(self, outcome: Outcome) -> DualView | None:
+        return DualView(self.problem, self.problem.penalties)
 
 
-def with_identification(task: Task, outcome: Outcome) -> Outcome:
-    """With a warning, if the solution of a linear problem is proved and not unique."""
-    proved = outcome.attained and outcome.certificate.proves(task.spec.solve.tolerance)
-    if task.parts is not None and task.spec.structure is None:
-        task = replace(task, posed=task.posed.problem)  # type: ignore[union-attr]
-    if not proved or not isinstance(task.posed, Problem):
-        return outcome
-    return replace(outcome, caveats=_identification_warnings(task, outcome.certificate))
+def on_design(
+    task: Task,
+    matrix: Array | SparseMatrix,
+    name: Callable[[int], str],
+    widths: list[int] | None = None,
+) -> LinearFamily:
+    """Pose a task's loss and penalties on other features, which `name` names by their position.
+
+    `widths` are those of the kernels to select from, if the features are their factors.
+    """
+    features = Features([Columns(list(map(name, range(matrix.shape[1]))))])
+    problem, coordinates = formulate_on(task.spec, task.head, task.samples["train"], matrix, widths)
+    return replace(on_variables(task, problem, coordinates), features=features)
 
 
-def unresolved_warnings(task: Task, best: Certificate) -> list[str]:
-    """Return a warning that names the columns whose near dependence rules out a proof, if any."""
-    if best.unresolved is None:
-        return []
-    return [
-        f"The columns {listing(task.names_of(best.unresolved))} so nearly depend on each other "
-        "that rounding could hide a better fit. Remove one, add an `l2` regularizer, or if they "
-        "are powers of one column, give that column with `expand: polynomial`."
-    ]
+def on_variables(task: Task, problem: Problem, coordinates: Coordinates) -> LinearFamily:
+    """Return an explicit problem that another family has written out, as a linear model."""
+    return LinearFamily(**task.task_fields(), problem=problem, coordinates=coordinates)
 
 
-def _identification_warnings(task: Task, best: Certificate) -> list[str]:
-    # Cells that nobody observed are what a completion is for.
-    if task.head.kind == "matrix" or not len(columns := unidentified(task.problem, best.solution)):
-        return []
-    rows = "some task's rows" if task.head.kind == "tasks" else "these rows"
-    return [
-        f"The coefficients of {listing(task.names_of(columns))} are not identified: they are "
-        f"constant or depend on each other in {rows}, so the solution is not unique. Remove "
-        "redundant columns, or add an `l2` regularizer."
-    ]
+def why_unsupported_on_design(
+    solver: ProblemSolver, task: Task, width: int, widths: list[int] | None = None
+) -> str | None:
+    """Return why a solver cannot take a task's loss and penalties on features yet to be made.
+
+    That depends on the terms and not on the numbers, so a few columns stand in for them.
+    """
+    stand_in = np.eye(len(task.samples["train"].y), width)
+    return on_design(task, stand_in, str, widths).why_unsupported(solver)

@@ -12,7 +12,7 @@ import numpy as np
 
 from convexlearn.arrays import Indices, Mask
 from convexlearn.certificate.violation import LARGEST_VIOLATION, violation
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask, ExplicitTask
 from convexlearn.errors import InfeasibleError
 from convexlearn.families.linear.diagnosis.infeasibility import check_feasible
 from convexlearn.families.linear.diagnosis.separation import is_attained
@@ -22,11 +22,10 @@ from convexlearn.features.per_output import PerOutput
 from convexlearn.features.sparse import Sparse
 from convexlearn.functions.piecewise import Piecewise, equal_to
 from convexlearn.problem.terms import Problem, Solution, Term
-from convexlearn.solvers.attempts import Search
-from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.planner import plan
-from convexlearn.solvers.preferences import on_parts
-from convexlearn.solvers.search import Finder
+from convexlearn.solvers.attempts import BareProblem
+from convexlearn.solvers.budget import Budget, SolverInfo
+from convexlearn.solvers.preferences import preferred_solvers
+from convexlearn.solvers.search import WarmStart, search
 
 # The gradient is known only to about the root of the gap.
 _TOLERANCE = 1e-11
@@ -38,10 +37,10 @@ class NullFit(NamedTuple):
     # Of the whole problem. Only the duals of the loss and of terms that were kept mean anything.
     solution: Solution
     objective: float
-    finder: Finder
+    found_by: SolverInfo
 
 
-def null_fit(task: Task, origin: str, budget: Budget) -> NullFit | None:
+def null_fit(task: ExplicitTask, origin: str, budget: Budget) -> NullFit | None:
     """None if the constraints admit none."""
     problem = task.problem
     own = [term for term in problem.penalties if term.origin == origin]
@@ -57,25 +56,25 @@ def null_fit(task: Task, origin: str, budget: Budget) -> NullFit | None:
     narrow = (_without_columns(problem, kept) if simple else None) or _Narrow(whole)
 
     def diagnose() -> None:
-        is_attained(task, problem.zero_solution().duals, budget)
-        check_feasible(replace(task, posed=narrow.problem), budget)
+        is_attained(task, problem, problem.zero_solution().duals, budget)
+        check_feasible(task, narrow.problem, budget)
 
     try:
-        solution, finder = _solved(problem, narrow, budget, diagnose)
+        solution, found_by = _solved(problem, narrow, budget, diagnose)
     except InfeasibleError:
         return None
     arguments = problem.arguments(solution.w)
     if violation(problem, solution.w, arguments) > LARGEST_VIOLATION:
         return None
-    return NullFit(solution, problem.value(arguments), finder)
+    return NullFit(solution, problem.value(arguments), found_by)
 
 
-def constant_fit(task: Task, problem: Problem, budget: Budget) -> NullFit:
+def constant_fit(task: CompiledTask, problem: Problem, budget: Budget) -> NullFit:
     """That of a problem in the intercepts alone, whose loss is no constraint."""
-    is_attained(task, problem.zero_solution().duals, budget, problem)
+    is_attained(task, problem, problem.zero_solution().duals, budget)
     narrow = None if problem.width else _without_columns(problem, np.zeros(0, bool))
-    solution, finder = _solved(problem, narrow or _Narrow(problem), budget, lambda: None)
-    return NullFit(solution, problem.value(problem.arguments(solution.w)), finder)
+    solution, found_by = _solved(problem, narrow or _Narrow(problem), budget, lambda: None)
+    return NullFit(solution, problem.value(problem.arguments(solution.w)), found_by)
 
 
 class _Narrow(NamedTuple):
@@ -87,23 +86,22 @@ class _Narrow(NamedTuple):
 
 def _solved(
     problem: Problem, narrow: _Narrow, budget: Budget, diagnose: Callable[[], None]
-) -> tuple[Solution, Finder]:
-    search = Search(narrow.problem, _TOLERANCE, budget)
-    routes = on_parts(narrow.problem) if problem.is_parted else plan(narrow.problem).routes
-    for number, solver in enumerate(routes):
-        search.run(solver)
-        if budget.spent or search.conclude().proves(_BEARABLE):
-            break
-        if number == 0:
-            diagnose()
-    found = search.conclude().solution
+) -> tuple[Solution, SolverInfo]:
+    space = BareProblem(narrow.problem)
+    routes = preferred_solvers(narrow.problem)
+    incumbent = search(space, routes[:1], _TOLERANCE, budget)
+    if not budget.spent and not incumbent.best.certificate.proves(_BEARABLE):
+        diagnose()
+        so_far = WarmStart(incumbent.best.point, incumbent.found_by)
+        incumbent = search(space, routes[1:], _BEARABLE, budget, so_far)
+    found = incumbent.best.point
     if narrow.columns is None:
-        return found, search.finder
+        return found, incumbent.found_by
     wide = problem.zero_solution()
     wide.w[narrow.columns] = found.w[: len(narrow.columns)]
     for (j, rows), alpha in zip(narrow.places, found.duals, strict=True):
         wide.duals[j][rows] = alpha
-    return wide, search.finder
+    return wide, incumbent.found_by
 
 
 def _without_columns(problem: Problem, kept: Mask) -> _Narrow | None:

@@ -9,7 +9,7 @@ a small share of the objective.
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -129,17 +129,9 @@ def _steepest(
     moved = (replace(other, shift=other.at(w)) for other in others)
     problem = Problem((slope,), (ball, *moved), step, size, size, lambda: None)
     found = None
-    if Clarabel().obstacle(problem) is None:
+    if Clarabel().why_unsupported(problem) is None:
         with budget.nested():
             found = next(Clarabel().solutions(problem, 1e-8, budget), None)
     if found is None or budget.spent or not math.isclose(found.duals[0][0], 1.0, rel_tol=1e-4):
         return []
     return found.duals[1:]
-
-
-class Largest(NamedTuple):
-    strength: float
-    # Whether the regularizer's argument is exactly zero from there on.
-    vanishes: bool = False
-    # The null fit, as the state of an outcome.
-    start: Any = None

@@ -15,7 +15,7 @@ from convexlearn.arrays import Array, Indices, dense
 from convexlearn.certificate.absorption import absorbed
 from convexlearn.certificate.denominator import denominator_of
 from convexlearn.certificate.dual import ROUNDING, Bound, bound_at, lower_bound, summands
-from convexlearn.certificate.gap import Certificate, judged
+from convexlearn.certificate.gap import Certificate, Certified, judged
 from convexlearn.certificate.violation import gain_of_breaking, is_within_bounds, violation
 from convexlearn.families.kernel.certificate import lost_to_rounding
 from convexlearn.families.structured.problem import Cuts, StructuredProblem, StructuredSolution
@@ -30,13 +30,6 @@ MOST_FREE = 2000
 _NARROW = 5000
 
 
-class StructuredCertificate(NamedTuple):
-    # With the feasible dual behind the bound.
-    solution: StructuredSolution
-    certificate: Certificate
-    image: Array
-
-
 class _Cut(NamedTuple):
     slope: Array
     constant: float
@@ -46,7 +39,8 @@ class _Cut(NamedTuple):
 
 def certify_structured(
     problem: SummedProblem, solution: StructuredSolution, tolerance: float
-) -> StructuredCertificate:
+) -> Certified[StructuredSolution]:
+    """Judge any weights. The products are their image, which under a kernel begins with KA."""
     w, image, excess, cuts = solution.w, problem.image(solution.w), 0.0, []
     seen = [term.at(w) for term in problem.penalties]
     penalty = sum(t.function.value(z) for t, z in zip(problem.penalties, seen, strict=True))
@@ -65,7 +59,7 @@ def certify_structured(
         nothing = Certificate(
             problem.on_cut(0 * w, 0.0, 1.0).zero_solution(), math.inf, 0.0, math.inf, math.inf
         )
-        return StructuredCertificate(solution, nothing, image)
+        return Certified(solution, nothing, image)
     plain = problem.on_cut(np.zeros(len(w)), 0.0, objective or 1.0)
     denominator = denominator_of(plain, objective)
     if solution.outputs is not None:
@@ -85,7 +79,7 @@ def certify_structured(
     found = replace(found, within_bounds=is_within_bounds(plain, arguments))
     if not problem.is_exact:
         found = replace(found, inconsistent=False)
-    return StructuredCertificate(solution, found, image)
+    return Certified(solution, found, image)
 
 
 def _mixture(

@@ -1,52 +1,56 @@
-"""The route that a structured problem would take first, in words."""
+"""A structured problem and its routes, in words."""
 
 import math
 
-from convexlearn.compiler.description import Route
-from convexlearn.compiler.task import Task
-from convexlearn.families.structured.preferences import all_routes, obstacle, routes_for
+from convexlearn.compiler.description import Statement
+from convexlearn.families.kernel.family import REPRESENTER
 from convexlearn.families.structured.problem import StructuredProblem
+from convexlearn.families.structured.solvers.base import StructuredSolver
 from convexlearn.families.structured.solvers.compact import Compact
 from convexlearn.problem.terms import Problem
 from convexlearn.rewrite.lowering import size_of
-from convexlearn.spec.spec import blaming
 
 
-def structured_route(task: Task, problem: StructuredProblem) -> Route:
-    options, structure, size = task.spec.solve, problem.structure, None
-    with blaming(task.spec, "solve", "solver"):
-        routes = routes_for(problem, options)
-    first, steps = routes[0], []
-    factored = problem.gram is not None and not first.takes_kernel(problem)
+def rewrites_of(
+    problem: StructuredProblem, solver: StructuredSolver, is_factored: bool
+) -> list[str]:
+    """Return the steps from the problem as stated to what this solver gets."""
+    structure = problem.structure
+    steps = []
     if problem.gram is not None:
-        steps.append(
-            "Write the weights as a combination of the rows, W = Φ′A, so that only K = ΦΦ′ is "
-            "needed."
-        )
-        steps += ["Factorise K = LL′ to rounding, and solve for V = L′A."] * factored
+        steps.append(REPRESENTER)
+    if is_factored:
+        steps.append("Factorise K = LL′ to rounding, and solve for V = L′A.")
     if structure.has_program:
         parts, messages, log_outputs = structure.size()
-        size = _size(problem, parts, messages, log_outputs)
         written, compact = "margin constraints", "inequalities"
         if problem.kind == "crf":
             written, compact = "terms of the sums", "exponential cones"
-        steps.append(
+        step = (
             f"Messages turn the {_count(log_outputs)} {written}, one for each output, into "
             f"{parts:,} {compact} on {messages:,} more variables."
-            + " This route does not write them out."
-            * (not isinstance(first, Compact))
         )
-    steps += [f"Inference is by {structure.method}.", *first.steps(problem)]
-    steps += [structure.caveat] if structure.caveat else []
-    names = [route.name for route in routes]
-    others = {
-        name: obstacle(route, problem, options.form)
-        or ("it is kept in reserve" if name in names else "it is expected to be slower")
-        for name, route in all_routes(options.form).items()
-        if name != first.name
-    }
-    reason = first.merit if options.solver.lower() in ("auto", "native") else "the spec names it"
-    return Route(steps, size, first.name, "kernel" if factored else first.forms[0], reason, others)
+        if not isinstance(solver, Compact):
+            step += " This route does not write them out."
+        steps.append(step)
+    steps += [f"Inference is by {structure.method}.", *solver.rewrites(problem)]
+    return [*steps, structure.caveat] if structure.caveat else steps
+
+
+def with_structure(usual: Statement, kind: str, n_examples: int, n_shared: int) -> Statement:
+    """Return the statement with an output's score in place of the notes on a row's."""
+    summands = []
+    if kind != "custom":
+        summands.append(f"the entries of {usual.notation[0]} that the output picks")
+    if n_shared:
+        summands.append(f"its use of {n_shared:,} more weights")
+    notation = [
+        f"i runs over {n_examples:,} examples of type {kind}",
+        f"s adds up {' and '.join(summands)}",
+    ]
+    # What follows the target speaks of the features.
+    target = next(j for j, note in enumerate(usual.notation) if note.startswith("y = "))
+    return usual._replace(notation=notation + usual.notation[target + 1 :])
 
 
 def _count(log: float) -> str:
@@ -58,10 +62,9 @@ def _count(log: float) -> str:
     )
 
 
-def _size(
-    problem: StructuredProblem, parts: int, messages: int, log_outputs: float
-) -> dict[str, int]:
-    """Before the parts that can never be used are left out."""
+def size_with_messages(problem: StructuredProblem) -> dict[str, int]:
+    """Return the program's size, before the parts that can never be used are left out."""
+    parts, messages, log_outputs = problem.structure.size()
     size = {"variables": problem.width, "constraints": 0}
     if problem.penalties:
         size = size_of(

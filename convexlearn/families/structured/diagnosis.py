@@ -4,16 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.task import Task
 from convexlearn.errors import InfeasibleError, UnboundedError, listing
 from convexlearn.families.linear.diagnosis.infeasibility import check_feasible
 from convexlearn.families.structured.certificate import MOST_FREE
 from convexlearn.families.structured.formulation import SHARED
-from convexlearn.families.structured.preferences import routes_for
+from convexlearn.families.structured.preferences import in_preferred_order
 from convexlearn.families.structured.problem import StructuredProblem
-from convexlearn.families.structured.search import StructuredSearch
+from convexlearn.families.structured.search import BareStructured
 from convexlearn.families.structured.summed import SummedProblem
 from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.search import search
 from convexlearn.spec.sections import Solve
 
 _MOST_ROUNDS = 200
@@ -22,9 +24,7 @@ _MOST_ROUNDS = 200
 def check_constraints(task: Task, problem: SummedProblem, budget: Budget) -> None:
     """Raises if it can prove that those on the weights conflict."""
     if task.spec.constraints:
-        check_feasible(
-            replace(task, posed=problem.on_cut(np.zeros(problem.width), 0.0, 1.0)), budget
-        )
+        check_feasible(task, problem.on_cut(np.zeros(problem.width), 0.0, 1.0), budget)
 
 
 def check_margins(task: Task, problem: StructuredProblem, budget: Budget) -> None:
@@ -33,13 +33,11 @@ def check_margins(task: Task, problem: StructuredProblem, budget: Budget) -> Non
         return
     constraints = tuple(term for term in problem.penalties if term.function.is_constraint)
     soft = replace(problem, kind="hinge", penalties=constraints)
-    search = StructuredSearch(task.spec, soft, 0.5, budget)
+    routes = [route for route in in_preferred_order(soft, Solve()) if route.name != "frank_wolfe"]
     with budget.nested():
-        for route in routes_for(soft, Solve()):
-            if not search.over and route.name != "frank_wolfe":
-                search.run(route)
-    if search.best is not None and search.best.certificate.lower_bound > 1e-9 * soft.reference:
-        worst = int(soft.losses(search.best.image).argmax())
+        _, certificate, image = search(BareStructured(task.spec, soft), routes, 0.5, budget).best
+    if image is not None and certificate.lower_bound > 1e-9 * soft.reference:
+        worst = int(soft.losses(image).argmax())
         rows, ends = problem.structure.rows, problem.structure.ends
         place = task.training.table.where(int(rows[ends[worst]]) if len(rows) else worst)
         raise InfeasibleError(
@@ -48,7 +46,7 @@ def check_margins(task: Task, problem: StructuredProblem, budget: Budget) -> Non
         )
 
 
-def has_minimiser(task: Task, problem: SummedProblem, budget: Budget) -> bool:
+def has_minimiser(task: CompiledTask, problem: SummedProblem, budget: Budget) -> bool:
     """Whether one is known to exist. Raises if none does.
 
     A log total falls for ever along a direction in which no output outscores a true one, and some

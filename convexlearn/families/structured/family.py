@@ -1,198 +1,295 @@
-"""Solving and verifying a model with a structured loss."""
+"""Structured outputs: a loss on whole sequences, trees or graphs, known through inference."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array
-from convexlearn.certificate.gap import Certificate
-from convexlearn.compiler.outcome import Outcome, duals_by_origin, duals_by_term
-from convexlearn.compiler.task import Task
-from convexlearn.errors import DataError, UnboundedError
-from convexlearn.families.structured.certificate import certify_structured
-from convexlearn.families.structured.diagnosis import (
-    check_constraints,
-    check_margins,
-    has_minimiser,
+from convexlearn.compiler.description import Statement
+from convexlearn.compiler.family import CompiledTask, ExplicitTask, Family, Recertified
+from convexlearn.compiler.iterates import named_arrays
+from convexlearn.compiler.outcome import Outcome, duals_by_term
+from convexlearn.compiler.samples import Dataset, prepare_task
+from convexlearn.compiler.strengths import (
+    PathStart,
+    Scales,
+    charges_of,
+    scales_from_sizes,
+    with_strength,
 )
-from convexlearn.families.structured.formulation import LineCoordinates
-from convexlearn.families.structured.preferences import routes_for
+from convexlearn.errors import DataError, UnboundedError, dotted
+from convexlearn.families.kernel.formulation import fit_kernel
+from convexlearn.families.kernel.spectrum import spread_of_spectrum
+from convexlearn.families.kernel.support import has_support_among, on_all_rows, support_of
+from convexlearn.families.linear.family import on_variables
+from convexlearn.families.linear.strengths import times, with_functions
+from convexlearn.families.structured import diagnosis, preferences
+from convexlearn.families.structured.certificate import certify_structured
+from convexlearn.families.structured.description import (
+    rewrites_of,
+    size_with_messages,
+    with_structure,
+)
+from convexlearn.families.structured.examples import fit_layout, in_order
+from convexlearn.families.structured.factored import on_factor
+from convexlearn.families.structured.formulation import (
+    LineCoordinates,
+    formulate_structured,
+    structure_of,
+    with_spec_penalties,
+)
+from convexlearn.families.structured.layouts.base import Layout
+from convexlearn.families.structured.messages import compact, obstacle_to_program
 from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
+from convexlearn.families.structured.saved_points import (
+    duals_to_save,
+    point_in_checkpoint,
+    saved_outputs,
+)
 from convexlearn.families.structured.search import StructuredSearch
 from convexlearn.families.structured.solvers.base import StructuredSolver
+from convexlearn.families.structured.solvers.compact import Compact
 from convexlearn.families.structured.structures.base import Outputs
 from convexlearn.families.structured.structures.custom import Custom
 from convexlearn.families.structured.summed import SummedProblem
+from convexlearn.features.columns import Columns
+from convexlearn.features.fitted import Features
 from convexlearn.features.gram import singular_values
+from convexlearn.functions.conic import Need
 from convexlearn.model.machine import Machine
 from convexlearn.model.record import Record, Structured
+from convexlearn.solvers.base import ProblemSolver, RouteSummary, Solver, Unavailable
 from convexlearn.solvers.budget import Budget
-from convexlearn.spec.spec import blaming
+from convexlearn.solvers.search import Incumbent, WarmStart
+from convexlearn.spec.spec import Spec, error_in
 
-# The keys under which a model keeps the outputs of its dual point.
-_OUTPUTS = [f"loss/{field}" for field in Outputs._fields]
-
-
-class StructuredState(NamedTuple):
-    """With what holds at every positive strength."""
-
-    solution: StructuredSolution
-    routes: list[StructuredSolver]
-    attained: bool
+Route: TypeAlias = Solver[Any, StructuredSolution]
 
 
-def solve_structured(
-    task: Task, problem: StructuredProblem, budget: Budget, start: StructuredState | None
-) -> Outcome:
-    with blaming(task.spec, "solve", "solver"):
-        routes = start.routes if start else routes_for(problem, task.spec.solve)
-    outcome = solve_by(routes, task, problem, budget, start)
-    structure, outputs, found = (
-        problem.structure,
-        outcome.state.solution.outputs,
-        outcome.structured,
-    )
-    if isinstance(structure, Custom) and outputs is not None and found is not None:
-        seen = [structure.seen[part].output for part in outputs.parts.tolist()]
-        found = Structured(found.layout, found.shared, seen)
-    notes = [structure.caveat] if structure.caveat and structure.is_exact else []
-    return replace(outcome, notes=notes, structured=found)
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SummedFamily(Family[Any, StructuredSolution], StructuredSearch):
+    """What needs only sums over the examples, wherever those are held."""
 
+    problem: SummedProblem
+    coordinates: LineCoordinates
+    # How rows become structures and back. The F-measure of plain labels has none.
+    layout: Layout | None
+    # Where a kernel's negative eigenvalues were set to zero, the eigenvectors that are left.
+    kept_space: Array | None = None
 
-def solve_by(
-    routes: list[StructuredSolver],
-    task: Task,
-    problem: SummedProblem,
-    budget: Budget,
-    start: StructuredState | None,
-) -> Outcome:
-    search = StructuredSearch(task.spec, problem, task.spec.solve.tolerance, budget)
-    with parallel.team():
-        if start is None:
-            check_constraints(task, problem, budget)
-        attained = (start is not None and start.attained) or has_minimiser(task, problem, budget)
-        for route in routes:
-            search.run(route.warmed(start.solution) if start and route is routes[0] else route)
-            if search.over:
-                break
-            if route is routes[0] and problem.kind == "hard":
-                assert isinstance(problem, StructuredProblem)
-                check_margins(task, problem, budget)
-        solution, certificate, image = search.conclude()
-    coordinates = task.coordinates
-    assert isinstance(coordinates, LineCoordinates)
-    (coef, intercept), machine, KA = coordinates.to_user(solution.w), None, None
-    if task.kernel is not None:
-        A, KA = (each[: problem.n_coupled].reshape(-1, problem.k) for each in (solution.w, image))
-        A = A if task.kept_space is None else task.kept_space @ (task.kept_space.T @ A)
-        support, points = np.flatnonzero(A.any(axis=1)), task.samples["train"].inputs.matrix
-        machine = Machine.of(task.kernel, points, support, None, singular_values(A, KA))
-        coef = A[support, 0] if coordinates.is_single else A[support]
-    return Outcome(
-        certificate,
-        attained,
-        coef,
-        intercept,
-        _saved(problem, solution),
-        search.finder,
-        search.certify_seconds,
-        products=KA,
-        machine=machine,
-        structured=Structured(task.layout, coordinates.shared(solution.w), None)
-        if task.layout
-        else None,
-        has_bound=problem.is_exact,
-        state=StructuredState(solution, routes, attained),
-    )
+    def why_unsupported(self, solver: Route) -> str | None:
+        return preferences.why_unsupported(solver, self.problem, self.spec.solve.form)
 
+    def solve(
+        self,
+        budget: Budget,
+        start: WarmStart[StructuredSolution] | None = None,
+        is_on_path: bool = False,
+    ) -> Outcome:
+        with parallel.team():
+            return super().solve(budget, start, is_on_path)
 
-def _saved(problem: SummedProblem, solution: StructuredSolution) -> dict[str, Array]:
-    saved: dict[str, Any] = {}
-    if solution.duals is not None:
-        saved = duals_by_origin(
-            problem.on_cut(solution.w, 0.0, 1.0), [np.zeros(0), *solution.duals]
+    def check_minimiser(self, budget: Budget) -> bool:
+        diagnosis.check_constraints(self, self.problem, budget)
+        return diagnosis.has_minimiser(self, self.problem, budget)
+
+    @property
+    def has_bound(self) -> bool:
+        return self.problem.is_exact
+
+    def outcome(self, incumbent: Incumbent[StructuredSolution], routes: Sequence[Route]) -> Outcome:
+        problem = self.problem
+        point, certificate, image = incumbent.best
+        coef, intercept = self.coordinates.to_user(point.w)
+        machine = None
+        KA = None
+        if self.kernel is not None:
+            assert image is not None
+            A, KA = (each[: problem.n_coupled].reshape(-1, problem.k) for each in (point.w, image))
+            support, A = support_of(A, self.kept_space)
+            rows = self.samples["train"].inputs.matrix
+            machine = Machine.of(self.kernel, rows, support, None, singular_values(A, KA))
+            coef = A[support, 0] if self.coordinates.is_single else A[support]
+        shared = self.coordinates.shared(point.w)
+        return Outcome(
+            certificate,
+            incumbent.has_minimiser,
+            coef,
+            intercept,
+            duals_to_save(problem, point),
+            incumbent.found_by,
+            incumbent.certify_seconds,
+            products=KA,
+            machine=machine,
+            structured=None if self.layout is None else Structured(self.layout, shared),
+            start=WarmStart(point, routes=routes, has_minimiser=incumbent.has_minimiser),
         )
-    if solution.outputs is not None:
-        saved |= dict(zip(_OUTPUTS, solution.outputs, strict=True)) | {"loss": solution.masses}
-    return {key: np.asarray(values, float) for key, values in saved.items()}
+
+    def weights_of(self, model: Record) -> Array:
+        """Return a model's weights as the problem's variables. Raise if it is another problem's."""
+        shared = model.structured.shared if model.structured else np.zeros(0)
+        layouts = self.layout, model.structured and model.structured.layout
+        is_same = len(shared) == self.coordinates.n_shared
+        if is_same:
+            ours, theirs = (each and list(each.named(shared)) for each in layouts)
+            is_same = ours == theirs
+        if not is_same or (model.machine and not has_support_among(self, model)):
+            raise DataError(
+                "The model does not belong to this spec and its data: its pairs, rules or support "
+                "vectors are not theirs. Give the spec and the data that it was fitted with."
+            )
+        coef = model.dense_coef() if model.machine is None else on_all_rows(self, model)
+        return self.coordinates.joined(coef, model.intercept, shared)
+
+    def recertify_with(self, model: Record, outputs: Outputs | None) -> Recertified:
+        """Certify a model, with these outputs in its dual point. The products are its image."""
+        problem = self.problem
+        w = self.weights_of(model)
+        duals = duals_by_term(problem.on_cut(w, 0.0, 1.0), model.duals)[1:]
+        point = StructuredSolution(w, outputs, model.duals.get("loss"), duals)
+        with parallel.team():
+            _, found, image = certify_structured(problem, point, self.spec.solve.tolerance)
+            try:
+                holds = problem.is_exact and diagnosis.has_minimiser(self, problem, Budget())
+            except UnboundedError:
+                holds = False
+        return Recertified(found, holds, image)
+
+    def lambda_max(self, index: int, budget: Budget) -> PathStart:
+        from convexlearn.families.structured.lambda_max import structured_lambda_max
+
+        if self.spec.loss.is_constraint:
+            return PathStart(0.0)
+        return structured_lambda_max(self, index, budget)
+
+    def scales(self, index: int, vanishes: bool) -> Scales:
+        problem = self.problem
+        if problem.gram is not None:
+            return Scales(spread_of_spectrum([problem.gram]))
+        # Its scores and columns are of size one.
+        charges = charges_of(self.spec, index, problem.penalties, problem.width)
+        return scales_from_sizes(self.spec, index, vanishes, charges[charges > 0])
 
 
-def _outputs(model: Record, problem: StructuredProblem) -> Outputs | None:
-    """Those that the model keeps, if they have the right shape."""
-    if not all(key in model.duals for key in ("loss", *_OUTPUTS)):
-        return None
-    *numbers, shares = (model.duals[key] for key in _OUTPUTS)
-    examples, ends, parts = (
-        np.clip(np.nan_to_num(each), -1, 2**53).astype(np.intp) for each in numbers
-    )
-    if {len(examples), len(ends) - 1} != {len(model.duals["loss"])} or (np.diff(ends) < 0).any():
-        return None
-    if ends[0] != 0 or {ends[-1], len(parts)} != {len(shares)}:
-        return None
-    structure, seen = problem.structure, model.structured and model.structured.seen
-    if isinstance(structure, Custom):
-        if (
-            not seen
-            or len(seen) != len(examples)
-            or not np.isin(examples, structure.truth.examples).all()
-        ):
-            return None
-        parts = np.array(list(map(structure.number, examples.tolist(), seen)))
-    return Outputs(examples, ends, parts, shares)
+@dataclass(frozen=True, kw_only=True, eq=False)
+class StructuredFamily(SummedFamily):
+    """A structured problem whose examples are in memory, so that any one can be decoded."""
 
+    problem: StructuredProblem
 
-def recertify_structured(
-    model: Record, task: Task, problem: StructuredProblem
-) -> tuple[Certificate, bool, Array]:
-    """Also whether a minimiser is known to exist, and the products that were certified."""
-    w = weights_of(model, task, problem)
-    found, attained, image = recertify_at(w, _outputs(model, problem), model, task, problem)
-    if model.machine:
-        return found, attained, image[: problem.n_coupled]
-    return found, attained, task.samples["train"].inputs.matrix @ model.dense_coef()
-
-
-def weights_of(model: Record, task: Task, problem: SummedProblem) -> Array:
-    """The model's w. Raises if it is no model of this problem."""
-    coordinates, coef = task.coordinates, model.dense_coef()
-    assert isinstance(coordinates, LineCoordinates)
-    shared = model.structured.shared if model.structured else np.zeros(0)
-    rows: Any = task.samples["train"].inputs.matrix if model.machine else None
-    named = (
-        [
-            each and list(each.named(shared))
-            for each in (task.layout, model.structured and model.structured.layout)
-        ]
-        if len(shared) == coordinates.n_shared
-        else [0, 1]
-    )
-    if named[0] != named[1] or (
-        model.machine and not np.isin(model.machine.support.rows, rows.rows).all()
-    ):
-        raise DataError(
-            "The model does not belong to this spec and its data: its pairs, rules or support "
-            "vectors are not theirs. Give the spec and the data that it was fitted with."
+    @classmethod
+    def compile(cls, spec: Spec, dataset: Dataset) -> CompiledTask:
+        layout = None
+        if dataset.kind is None:
+            test = dataset.test and in_order(spec, dataset.test)
+            dataset = dataset._replace(training=in_order(spec, dataset.training), test=test)
+            layout = fit_layout(spec, dataset.training)
+        task = prepare_task(spec, dataset, None if layout is None else layout.head)
+        rows = task.samples["train"]
+        gram = None
+        kept_space = None
+        if task.kernel is not None:
+            (gram,), kernel, kept_space = fit_kernel(spec, task.kernel, rows, task.training.table)
+            task = replace(task, kernel=kernel)
+        structure = structure_of(layout, task.training, rows)
+        problem, coordinates = formulate_structured(
+            spec, structure, task.training, rows, task.features, task.head.kind == "single", gram
         )
-    if model.machine is not None:
-        coef = np.zeros((len(rows), problem.k))
-        coef[np.searchsorted(rows.rows, model.machine.support.rows)] = model.dense_coef().reshape(
-            -1, problem.k
+        return cls(
+            **task.task_fields(),
+            problem=problem,
+            coordinates=coordinates,
+            layout=layout,
+            kept_space=kept_space,
         )
-    return coordinates.joined(coef, model.intercept, shared)
 
+    @property
+    def needs(self) -> frozenset[Need] | None:
+        return self.problem.needs
 
-def recertify_at(
-    w: Array, outputs: Outputs | None, model: Record, task: Task, problem: SummedProblem
-) -> tuple[Certificate, bool, Array]:
-    """Also whether a minimiser is known to exist, and the image."""
-    duals = duals_by_term(problem.on_cut(w, 0.0, 1.0), model.duals)[1:]
-    solution = StructuredSolution(w, outputs, model.duals.get("loss"), duals)
-    with parallel.team():
-        _, found, image = certify_structured(problem, solution, task.spec.solve.tolerance)
-        try:
-            attained = problem.is_exact and has_minimiser(task, problem, Budget())
-        except UnboundedError:
-            attained = False
-    return found, attained, image
+    def as_problem(self) -> ExplicitTask:
+        problem = self.problem
+        if reason := obstacle_to_program(problem):
+            raise error_in(self.spec, f"This problem cannot be written out: {reason}.", "loss")
+        if problem.gram is None:
+            return on_variables(self, compact(problem).problem, self.coordinates)
+        problem = on_factor(self.spec, problem).problem
+        rank = problem.design.shape[1] - self.spec.intercept
+        features = Features([Columns([f"kernel feature {j + 1}" for j in range(rank)])])
+        coordinates = replace(self.coordinates, centre=np.zeros(rank), scale=np.ones(rank))
+        return on_variables(replace(self, features=features), compact(problem).problem, coordinates)
+
+    def solvers(self) -> list[Route]:
+        return [*preferences.native_solvers()]
+
+    def route_through(self, solver: ProblemSolver) -> Route:
+        if solver.is_native:
+            return Unavailable(solver.name, "it has no route for a structured loss")
+        return Compact(solver)
+
+    def preferred_routes(self, is_on_path: bool) -> list[Route]:
+        return preferences.in_preferred_order(self.problem, self.spec.solve)
+
+    def diagnose(self, incumbent: Incumbent[StructuredSolution]) -> None:
+        if self.problem.kind == "hard" and incumbent.routes_tried == 1 and not incumbent.is_final:
+            diagnosis.check_margins(self, self.problem, incumbent.budget)
+
+    def outcome(self, incumbent: Incumbent[StructuredSolution], routes: Sequence[Route]) -> Outcome:
+        outcome = super().outcome(incumbent, routes)
+        structure = self.problem.structure
+        outputs = incumbent.best.point.outputs
+        structured = outcome.structured
+        if isinstance(structure, Custom) and outputs is not None and structured is not None:
+            seen = [structure.seen[part].output for part in outputs.parts.tolist()]
+            structured = structured._replace(seen=seen)
+        notes = [structure.caveat] if structure.caveat and structure.is_exact else []
+        return replace(outcome, notes=notes, structured=structured)
+
+    def recertify(self, model: Record) -> Recertified:
+        found = self.recertify_with(model, saved_outputs(model, self.problem))
+        if model.machine is not None and found.products is not None:
+            return found._replace(products=found.products[: self.problem.n_coupled])
+        return found._replace(products=self.samples["train"].inputs.matrix @ model.dense_coef())
+
+    def with_strength(self, index: int, strength: float) -> Self:
+        spec = with_strength(self.spec, index, strength)
+        problem = self.problem
+        origin = dotted(("regularizer", index))
+        factor = strength / self.spec.regularizer[index].strength
+        functions = [times(t.function, factor) for t in problem.penalties if t.origin == origin]
+        if problem.gram is None and None not in functions:
+            problem = replace(
+                problem, penalties=with_functions(problem.penalties, origin, functions)
+            )
+        else:
+            problem = with_spec_penalties(
+                spec, problem, self.coordinates, self.features, self.training
+            )
+        return replace(self, spec=spec, problem=problem)
+
+    def describe(self, usual: Statement) -> Statement:
+        if self.spec.structure is None:
+            return usual
+        structure = self.problem.structure
+        return with_structure(usual, self.spec.structure, structure.n_examples, structure.n_shared)
+
+    def summarise_route(self, solver: Route) -> RouteSummary:
+        assert isinstance(solver, StructuredSolver)
+        is_factored = self.needs_factor(solver)
+        form = "kernel" if is_factored else solver.forms[0]
+        steps = rewrites_of(self.problem, solver, is_factored)
+        return RouteSummary(steps, solver.name, form, solver.rationale)
+
+    def program_size(self) -> dict[str, int] | None:
+        return size_with_messages(self.problem) if self.problem.structure.has_program else None
+
+    def checkpoint_arrays(self, iterate: Any) -> dict[str, Array]:
+        return named_arrays(iterate)
+
+    def resume_from(self, arrays: Mapping[str, Array]) -> WarmStart[StructuredSolution]:
+        return WarmStart(point_in_checkpoint(self.problem, arrays))

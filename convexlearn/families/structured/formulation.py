@@ -8,8 +8,9 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
 from convexlearn.compiler.forms import entrywise_strengths
-from convexlearn.compiler.formulation import Coefficients, Sample, penalty_parts
+from convexlearn.compiler.formulation import Coefficients, penalty_parts
 from convexlearn.compiler.inputs.examples import Examples
+from convexlearn.compiler.task import Sample
 from convexlearn.data import Table
 from convexlearn.errors import dotted
 from convexlearn.families.structured.conditioning import centre_of, conditioned, reach_of, scale_for
@@ -75,7 +76,7 @@ def structure_of(layout: Layout | None, examples: Examples, rows: Sample) -> Str
     return layout.structure(examples.table, Truth(examples.targets, rows.y))
 
 
-def pose(
+def formulate_structured(
     spec: Spec,
     structure: Structure,
     examples: Examples,

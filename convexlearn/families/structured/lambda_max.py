@@ -12,17 +12,17 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, total
-from convexlearn.compiler.family import Bespoke
+from convexlearn.compiler.family import CompiledTask
+from convexlearn.compiler.strengths import PathStart
 from convexlearn.compiler.task import Task
 from convexlearn.errors import dotted
-from convexlearn.families.linear.strengths import Restater
 from convexlearn.families.linear.threshold import NEGLIGIBLE, threshold, under_square
-from convexlearn.families.structured.family import StructuredState, solve_structured
-from convexlearn.families.structured.problem import StructuredProblem
+from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
 from convexlearn.families.structured.summed import SummedProblem
 from convexlearn.features.operators import Selection
 from convexlearn.problem.terms import Solution, Term
 from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.search import WarmStart
 
 _MOST_STEPS = 20
 # For a smooth loss, whose gradient is known only to about the root of the gap.
@@ -33,53 +33,50 @@ _ZERO = 1e-7
 
 class _Fit(NamedTuple):
     strength: float
-    state: StructuredState
+    start: WarmStart[StructuredSolution]
     objective: float
     has_left_zero: bool
 
 
-def structured_threshold(
-    task: Task, problem: SummedProblem, index: int, budget: Budget
-) -> tuple[float, bool, StructuredState | None]:
-    """The strength, whether weights vanish there, and the null fit if it took a solve."""
+def structured_lambda_max(task: CompiledTask, index: int, budget: Budget) -> PathStart:
+    """Return the strength, whether weights vanish there, and the null fit if it took a solve."""
+    problem: SummedProblem = task.problem
     origin, options = dotted(("regularizer", index)), task.spec.solve
     own = [term for term in problem.penalties if term.origin == origin]
     if not own and problem.gram is None:
-        return 0.0, False, None
+        return PathStart(0.0)
     strength, vanishes = _at(
         task, problem, index, np.zeros(problem.width), problem.reference, budget
     )
     is_smooth, compiled_at = problem.kind == "crf", task.spec.regularizer[index].strength
     if not 0 < strength < np.inf or (is_smooth and _is_all_held(problem, own)):
-        return strength, vanishes, None
+        return PathStart(strength, vanishes)
     if is_smooth:
         options = options.model_copy(update={"tolerance": min(options.tolerance, _TOLERANCE)})
-    restater = Restater(replace(task, spec=task.spec.model_copy(update={"solve": options})), index)
+    precise = replace(task, spec=task.spec.model_copy(update={"solve": options}))
 
-    def fit(at: float, start: StructuredState | None) -> _Fit:
-        restated = restater.at(at)
-        if isinstance(restated.posed, Bespoke):
-            outcome = restated.posed.outcome(restated, budget, start)
-        else:
-            assert isinstance(restated.posed, StructuredProblem)
-            outcome = solve_structured(restated, restated.posed, budget, start)
-        w, objective = outcome.state.solution.w, outcome.certificate.objective
+    def fit(at: float, start: WarmStart[StructuredSolution] | None) -> _Fit:
+        outcome = precise.with_strength(index, at).solve(budget, start)
+        assert outcome.start is not None
+        w, objective = outcome.start.point.w, outcome.certificate.objective
         size = sum(term.function.value(term.at(w)) for term in own) * at / compiled_at
-        return _Fit(at, outcome.state, objective, vanishes and size > _ZERO * objective)
+        return _Fit(at, outcome.start, objective, vanishes and size > _ZERO * objective)
 
     null = fit(4 * strength, None)
     for _ in range(_MOST_STEPS):
         if null.has_left_zero and not budget.spent:
-            null = fit(4 * null.strength, null.state)
+            null = fit(4 * null.strength, null.start)
     if is_smooth:
-        return *_at(task, problem, index, null.state.solution.w, null.objective, budget), null.state
+        return PathStart(
+            *_at(task, problem, index, null.start.point.w, null.objective, budget), null.start
+        )
     enough = (1 - NEGLIGIBLE) * null.objective
     for _ in range(_MOST_STEPS):
-        weaker = fit(null.strength / 2, null.state)
+        weaker = fit(null.strength / 2, null.start)
         if budget.spent or weaker.has_left_zero or weaker.objective < enough:
             break
         null = weaker
-    return null.strength, vanishes, null.state
+    return PathStart(null.strength, vanishes, null.start)
 
 
 def _is_all_held(problem: SummedProblem, own: list[Term]) -> bool:

@@ -1,74 +1,94 @@
-"""Run the routes of a structured problem, and keep the best that its certificate has seen."""
+"""The search loop's view of a structured problem."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+import math
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.families.structured.certificate import StructuredCertificate, certify_structured
+from convexlearn.certificate.gap import Certified
+from convexlearn.families.structured.certificate import certify_structured
 from convexlearn.families.structured.factored import on_factor
 from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
 from convexlearn.families.structured.solvers.base import StructuredSolver
-from convexlearn.families.structured.solvers.lbfgs import LBFGS
-from convexlearn.families.structured.solvers.proximal import Proximal
 from convexlearn.families.structured.summed import SummedProblem
 from convexlearn.features.operators import Selection
 from convexlearn.functions.piecewise import Piecewise
+from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.search import BestSeen
+from convexlearn.solvers.search import Incumbent, Searchable
 from convexlearn.spec.spec import Spec
 
 
-class StructuredSearch(BestSeen[StructuredSolution, StructuredCertificate]):
-    def __init__(
-        self, spec: Spec, problem: SummedProblem, tolerance: float, budget: Budget
-    ) -> None:
-        super().__init__(tolerance, budget, "primal")
-        self.spec, self.problem = spec, problem
+class StructuredSearch(Searchable[Any, StructuredSolution]):
+    """Certifies weights by exact inference on every example."""
 
-    def run(self, route: StructuredSolver) -> None:
-        self.budget.begin(route.name)
-        self.form = route.forms[0]
-        for solution in self._solutions(route):
-            for w in self._candidates(solution):
-                self.judge(solution._replace(w=w))
-                if self.proved:
-                    return
-            if self.budget.spent:
+    spec: Spec
+    problem: SummedProblem
+
+    def certify(
+        self, point: StructuredSolution, tolerance: float, seconds: float = math.inf
+    ) -> Certified[StructuredSolution]:
+        return certify_structured(self.problem, point, tolerance)
+
+    def with_duals_of(
+        self, point: StructuredSolution, other: StructuredSolution
+    ) -> StructuredSolution | None:
+        return None if other.outputs is None else other._replace(w=point.w)
+
+    def fallback(self, incumbent: Incumbent[StructuredSolution]) -> StructuredSolution | None:
+        leader = incumbent.leader
+        if leader is not None and leader.certificate.objective <= self.problem.reference:
+            return None
+        return StructuredSolution(self._confined(np.zeros(self.problem.width)))
+
+    def candidates(
+        self, solver: Solver[Any, StructuredSolution], incumbent: Incumbent[StructuredSolution]
+    ) -> Generator[StructuredSolution]:
+        assert isinstance(solver, StructuredSolver)
+        budget = incumbent.budget
+        if incumbent.routes_tried:
+            solver = solver.warmed(None)
+        if self.needs_factor(solver):
+            solutions = self._on_factor(solver, incumbent.tolerance, budget)
+        else:
+            solutions = solver.solutions(self.problem, incumbent.tolerance, budget)
+        for solution in solutions:
+            w = solution.w
+            # What is only a conic solver's residue is set to zero first.
+            negligible = (np.abs(w) < 1e-7 * max(np.abs(w).max(), 1.0)) & (w != 0)
+            if solution.duals is not None and negligible.any():
+                yield solution._replace(w=self._confined(w * ~negligible))
+            yield solution._replace(w=self._confined(w.copy()))
+            if budget.spent:
                 return
 
-    def _solutions(self, route: StructuredSolver) -> Iterator[StructuredSolution]:
+    def needs_factor(self, solver: StructuredSolver) -> bool:
+        """Return whether the solver gets a factor of the kernel as its design."""
         problem = self.problem
-        if not isinstance(problem, StructuredProblem):
-            assert isinstance(route, LBFGS | Proximal)
-            return route.solutions(problem, self.tolerance, self.budget)
-        if problem.gram is None or route.takes_kernel(problem):
-            return route.solutions(problem, self.tolerance, self.budget)
-        self.form = "kernel"
-        return self._on_factor(route, problem)
+        has_kernel = isinstance(problem, StructuredProblem) and problem.gram is not None
+        return has_kernel and not solver.takes_kernel(cast(StructuredProblem, problem))
 
     def _on_factor(
-        self, route: StructuredSolver, problem: StructuredProblem
+        self, solver: StructuredSolver, tolerance: float, budget: Budget
     ) -> Iterator[StructuredSolution]:
+        assert isinstance(self.problem, StructuredProblem)
+        budget.credit(budget.info._replace(form="kernel"))
         found = None
-        with self.budget.abandoning():
-            found = on_factor(self.spec, problem, route.start)
-        if found is not None:
-            warmed = route.warmed(found.start)
-            with self.budget.keeping(found.restore_iterate):
-                yield from map(
-                    found.restore, warmed.solutions(found.problem, self.tolerance, self.budget)
-                )
-
-    def _candidates(self, solution: StructuredSolution) -> Iterator[Array]:
-        """Within the bounds, and first with what is only a solver's residue set to zero."""
-        w = solution.w
-        faint = (np.abs(w) < 1e-7 * max(np.abs(w).max(), 1.0)) & (w != 0)
-        if solution.duals is not None and faint.any():
-            yield self._confined(w * ~faint)
-        yield self._confined(w.copy())
+        with budget.abandoning():
+            found = on_factor(self.spec, self.problem, solver.start)
+        if found is None:
+            return
+        solutions = solver.warmed(found.start).solutions(found.problem, tolerance, budget)
+        with budget.keeping(found.restore_iterate):
+            yield from map(found.restore, solutions)
 
     def _confined(self, w: Array) -> Array:
+        """Move the weights within their bounds, in place."""
         for term in self.problem.penalties:
             if term.is_bound:
                 assert isinstance(term.function, Piecewise) and isinstance(term.operator, Selection)
@@ -77,22 +97,10 @@ class StructuredSearch(BestSeen[StructuredSolution, StructuredCertificate]):
         w[self.problem.first_shared + self.problem.n_shared :] = 0.0
         return w
 
-    def _certify(self, solution: StructuredSolution) -> StructuredCertificate:
-        return certify_structured(self.problem, solution, self.tolerance)
 
-    def _joined(
-        self, best: StructuredCertificate, bound: StructuredCertificate
-    ) -> StructuredSolution | None:
-        if bound.solution.outputs is None:
-            return None
-        return bound.solution._replace(w=best.solution.w)
+@dataclass(frozen=True, eq=False)
+class BareStructured(StructuredSearch):
+    """A structured problem that is solved to learn something of another."""
 
-    def conclude(self) -> StructuredCertificate:
-        """The best point; zero weights if no solver did better."""
-        if self.best is None or not (
-            self.proved or self.best.certificate.objective <= self.problem.reference
-        ):
-            self.form = "primal"
-            self.judge(StructuredSolution(self._confined(np.zeros(self.problem.width))))
-        assert self.best is not None
-        return self.best
+    spec: Spec
+    problem: SummedProblem

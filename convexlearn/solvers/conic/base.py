@@ -17,7 +17,7 @@ from convexlearn.arrays import Array
 from convexlearn.functions.conic import Need
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.rewrite.footprint import too_large
-from convexlearn.solvers.base import Solver
+from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class Effort(NamedTuple):
     previous: Answer | None = None
 
 
-class ConicSolver(Solver):
+class ConicSolver(ProblemSolver):
     # The module that must be installed.
     library: str
     # What it handles beyond linear programs.
@@ -70,7 +70,8 @@ class ConicSolver(Solver):
     accuracies: tuple[float, ...]
     # Whether it holds a dense matrix on the entries of each semidefinite cone.
     factorises_cones = True
-    forms = ("primal", "dual")
+    is_native = False
+    forms: tuple[str, ...] = ("primal", "dual")
     # Its last answer, if it keeps one. A `start` lacks the program's own variables, so a solver
     # that is given one begins there instead.
     _kept: list[Answer] | None = None
@@ -102,7 +103,7 @@ class ConicSolver(Solver):
         rational = problem.has_rational_powers
         return lacking & frozenset({"quadratic", "power"} if rational else {"quadratic"})
 
-    def obstacle(self, problem: Problem) -> str | None:
+    def why_unsupported(self, problem: Problem) -> str | None:
         if problem.needs is None:
             return "the loss is a Python function, which has no conic form"
         if not _is_installed(self.library):

@@ -125,14 +125,14 @@ class Bridge(ConicSolver):
         }
         return frozenset(need for need, present in has.items() if present)
 
-    def obstacle(self, problem: Problem) -> str | None:
+    def why_unsupported(self, problem: Problem) -> str | None:
         try:
             import cvxpy as cp
         except ImportError:
             return "it is not installed (pip install cvxpy)"
         if self.target not in cp.installed_solvers():
             return f"CVXPY has no such solver, only {', '.join(cp.installed_solvers())}"
-        return super().obstacle(problem)
+        return super().why_unsupported(problem)
 
     def run(self, program: ConicProgram, effort: Effort, budget: Budget) -> Answer:
         import cvxpy as cp

@@ -18,7 +18,7 @@ from convexlearn.functions.norms import typical
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.hessian import NewtonSystems
 from convexlearn.problem.terms import Problem, Solution, Term
-from convexlearn.solvers.base import Solver
+from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.second_order import Smoothed
 
@@ -33,13 +33,13 @@ _WARM_STIFFNESS = 30.0
 _MOST_MAGNIFIED = 1e6
 
 
-class AugmentedLagrangian(Solver):
+class AugmentedLagrangian(ProblemSolver):
     name = "augmented_lagrangian"
     # The method of multipliers is the proximal point method on the dual.
     forms = ("primal", "dual")
-    merit = "every term has a prox, so Newton steps on their envelopes need no cones"
+    rationale = "every term has a prox, so Newton steps on their envelopes need no cones"
 
-    def obstacle(self, problem: Problem) -> str | None:
+    def why_unsupported(self, problem: Problem) -> str | None:
         return None
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:

@@ -24,7 +24,7 @@ from convexlearn.problem.normal import LARGEST_FACTOR, Space, factorise, space_o
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.remote import added, each_summed, held, summed
 from convexlearn.rewrite.epigraph import is_of_maximum, lift_maxima
-from convexlearn.solvers.base import Solver
+from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.complementarity import Move, Standing, TermState
 from convexlearn.solvers.native.settling import Settled, settle, undecided
@@ -46,13 +46,13 @@ _RIGIDITY = 1e9
 T = TypeVar("T")
 
 
-class InteriorPoint(Solver):
+class InteriorPoint(ProblemSolver):
     name = "interior_point"
     # It iterates on both at once.
     forms = ("primal", "dual")
-    merit = "every term is piecewise linear-quadratic, so the per-example variables drop out"
+    rationale = "every term is piecewise linear-quadratic, so the per-example variables drop out"
 
-    def obstacle(self, problem: Problem) -> str | None:
+    def why_unsupported(self, problem: Problem) -> str | None:
         for term in problem.terms:
             if not (isinstance(term.function, Piecewise | Highest) or is_of_maximum(term.function)):
                 return f"`{term.origin}` is not piecewise linear-quadratic entry by entry"

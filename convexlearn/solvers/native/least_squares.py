@@ -14,15 +14,15 @@ from convexlearn.problem import spectrum
 from convexlearn.problem.normal import Solve, cholesky, normal_equations, space_of
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.rewrite.compress import squares_of
-from convexlearn.solvers.base import Solver
+from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
 
 
-class LeastSquares(Solver):
+class LeastSquares(ProblemSolver):
     name = "least_squares"
-    merit = "every term is a sum of squares, so one factorisation solves it"
+    rationale = "every term is a sum of squares, so one factorisation solves it"
 
-    def obstacle(self, problem: Problem) -> str | None:
+    def why_unsupported(self, problem: Problem) -> str | None:
         others = (term.origin for term in problem.terms if not as_quadratic(term.function))
         return next((f"`{origin}` is not a sum of squares" for origin in others), None)
 

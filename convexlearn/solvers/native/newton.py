@@ -25,7 +25,7 @@ from convexlearn.problem.hessian import gram_of
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.remote import each_summed, held, summed
 from convexlearn.rewrite.compress import from_sums
-from convexlearn.solvers.base import Solver
+from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.nested import first_able
 
@@ -37,14 +37,14 @@ _LEAST_DAMPING = 1e-7
 _STALE = 1e-3
 
 
-class Newton(Solver):
+class Newton(ProblemSolver):
     name = "newton"
-    merit = "the loss is smooth, so a few weighted least-squares steps reach the optimum"
+    rationale = "the loss is smooth, so a few weighted least-squares steps reach the optimum"
 
-    def __init__(self, inner: Sequence[Solver]) -> None:
+    def __init__(self, inner: Sequence[ProblemSolver]) -> None:
         self._candidates = inner
 
-    def inner(self, problem: Problem) -> Solver:
+    def inner(self, problem: Problem) -> ProblemSolver:
         """The solver for the quadratic models of this problem."""
         square = Piecewise(Piece(softness=1.0))
         blocks = tuple(replace(block, function=square) for block in problem.blocks)
@@ -52,7 +52,7 @@ class Newton(Solver):
             blocks = (Term(square, Dense(np.eye(problem.width))),)
         return first_able(self._candidates, replace(problem, blocks=blocks))
 
-    def obstacle(self, problem: Problem) -> str | None:
+    def why_unsupported(self, problem: Problem) -> str | None:
         if not (problem.loss.smooth or (problem.is_parted and isinstance(problem.loss, LogSumExp))):
             return "the loss is not smooth" + " entry by entry" * problem.loss.differentiable
         return None
@@ -145,7 +145,7 @@ class _ChoicesState(_BlockState):
 
 class _Iterate:
     def __init__(
-        self, problem: Problem, inner: Solver, budget: Budget, start: Solution | None
+        self, problem: Problem, inner: ProblemSolver, budget: Budget, start: Solution | None
     ) -> None:
         self.problem, self.inner, self.budget = problem, inner, budget
         kind = _BlockState if problem.loss.smooth else _ChoicesState

@@ -11,18 +11,18 @@ import numpy as np
 
 from convexlearn.problem.hessian import NewtonSystems
 from convexlearn.problem.terms import Problem, Solution
-from convexlearn.solvers.base import Solver
+from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.second_order import Smoothed
 
 _MOST_ITERATIONS = 300
 
 
-class NewtonCG(Solver):
+class NewtonCG(ProblemSolver):
     name = "newton_cg"
-    merit = "every term is smooth, so Newton steps need only products with the data"
+    rationale = "every term is smooth, so Newton steps need only products with the data"
 
-    def obstacle(self, problem: Problem) -> str | None:
+    def why_unsupported(self, problem: Problem) -> str | None:
         rough = (term.origin for term in problem.terms if not term.function.has_gradient)
         return next((f"`{origin}` is not smooth" for origin in rough), None)
 

@@ -14,7 +14,7 @@ from convexlearn.features.operators import Selection
 from convexlearn.functions.curvature import AmongChoices
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.terms import Problem, Solution, Term
-from convexlearn.solvers.base import Solver
+from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.partial_svd import PartialProx
 
@@ -22,15 +22,15 @@ from convexlearn.solvers.native.partial_svd import PartialProx
 _WINDOW = 50
 
 
-class ProximalGradient(Solver):
+class ProximalGradient(ProblemSolver):
     name = "proximal_gradient"
-    merit = "the loss is smooth and the penalties have a prox, so steps are cheap"
+    rationale = "the loss is smooth and the penalties have a prox, so steps are cheap"
 
     def __init__(self, patience: int | None = None) -> None:
         """With `patience`, it gives way once it would need more iterations than that."""
         self.patience = patience
 
-    def obstacle(self, problem: Problem) -> str | None:
+    def why_unsupported(self, problem: Problem) -> str | None:
         if not problem.loss.has_gradient:
             return "the loss is not smooth"
         uses = np.zeros(problem.width, int)

@@ -16,7 +16,7 @@ from convexlearn.features.linear_maps import Operator
 from convexlearn.problem.normal import Solve, cholesky
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.remote import each_held, each_summed, held, summed
-from convexlearn.solvers.base import Solver
+from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.two_loop import two_loop
 
@@ -27,11 +27,13 @@ _MEMORY = 12
 _PATIENCE = 60
 
 
-class QuasiNewton(Solver):
+class QuasiNewton(ProblemSolver):
     name = "quasi_newton"
-    merit = "every term is smooth, and a rough Hessian with L-BFGS needs few passes over the data"
+    rationale = (
+        "every term is smooth, and a rough Hessian with L-BFGS needs few passes over the data"
+    )
 
-    def obstacle(self, problem: Problem) -> str | None:
+    def why_unsupported(self, problem: Problem) -> str | None:
         if problem.per_output is not None:
             return "there is more than one output"
         if problem.width > min(problem.n_rows, _WIDEST):

@@ -18,7 +18,7 @@ from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.remote import each_held, held, summed
 from convexlearn.rewrite.epigraph import is_of_maximum, lift_maxima
 from convexlearn.rewrite.row_subsets import SetAside, distance_to_kink, sample
-from convexlearn.solvers.base import Solver
+from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.nested import first_able, solve_part, solve_roughly
 
@@ -30,21 +30,23 @@ _BAND = 3.0
 _MOST_SENT, _DISTANCES = 4_000_000, 20_011
 
 
-class Subsample(Solver):
+class Subsample(ProblemSolver):
     name = "subsample"
-    merit = "the data are tall, so a sample shows on which side of its kink nearly every row lies"
+    rationale = (
+        "the data are tall, so a sample shows on which side of its kink nearly every row lies"
+    )
     needs_polish = False
 
-    def __init__(self, inner: Sequence[Solver]) -> None:
+    def __init__(self, inner: Sequence[ProblemSolver]) -> None:
         self._inner = inner
 
-    def obstacle(self, problem: Problem) -> str | None:
+    def why_unsupported(self, problem: Problem) -> str | None:
         loss = problem.loss
         if not is_of_maximum(loss) and not (isinstance(loss, Piecewise) and loss.pieces[0].sides):
             return "the loss is not made of pieces that meet at kinks"
         if problem.per_output is not None:
             return "there is more than one output"
-        if problem.is_parted and (loss.smooth or self._inner[0].obstacle(problem)):
+        if problem.is_parted and (loss.smooth or self._inner[0].why_unsupported(problem)):
             return "on rows that workers hold, it needs linear pieces and the interior-point method"
         if problem.n_rows < _LEAST_ROWS_PER_COLUMN * (problem.width + 5):
             return "there are too few rows for each column"

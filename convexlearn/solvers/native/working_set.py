@@ -16,7 +16,7 @@ from convexlearn.features.operators import held
 from convexlearn.features.per_output import PerOutput
 from convexlearn.problem.groupwise import Groupwise, groupwise, penalty_duals
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
-from convexlearn.solvers.base import Solver
+from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.nested import solve_part, solve_roughly
 
@@ -26,15 +26,17 @@ _FIRST_SIZE = 100
 _NEARLY = 0.02
 
 
-class WorkingSet(Solver):
+class WorkingSet(ProblemSolver):
     name = "working_set"
-    merit = "the penalty sets most of many coefficients to zero, so a few columns at a time suffice"
+    rationale = (
+        "the penalty sets most of many coefficients to zero, so a few columns at a time suffice"
+    )
     needs_polish = False
 
-    def __init__(self, inner: Sequence[Solver]) -> None:
+    def __init__(self, inner: Sequence[ProblemSolver]) -> None:
         self._inner = inner
 
-    def obstacle(self, problem: Problem) -> str | None:
+    def why_unsupported(self, problem: Problem) -> str | None:
         if problem.loss.is_constraint:
             return "the loss is a constraint, which a few features may be unable to meet"
         penalty = groupwise(problem)

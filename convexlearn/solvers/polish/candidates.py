@@ -18,10 +18,12 @@ _MOST_GUESSES = 3
 _FAINT = 1e-6, 1e-9
 
 
-def candidates(problem: Problem, solution: Solution, hurried: bool = False) -> Iterator[Solution]:
+def candidates(
+    problem: Problem, solution: Solution, skip_polish: bool = False
+) -> Iterator[Solution]:
     """Polished points, best first, and last the solution itself. All meet their bounds exactly."""
     for w in _without_faint(problem, solution.w):
-        yield from _plain_candidates(problem, Solution(w, solution.duals), hurried)
+        yield from _plain_candidates(problem, Solution(w, solution.duals), skip_polish)
 
 
 def _without_faint(problem: Problem, w: Array) -> Iterator[Array]:
@@ -34,8 +36,10 @@ def _without_faint(problem: Problem, w: Array) -> Iterator[Array]:
     yield w
 
 
-def _plain_candidates(problem: Problem, solution: Solution, hurried: bool) -> Iterator[Solution]:
-    if not hurried and not all(term.function.has_gradient for term in problem.terms):
+def _plain_candidates(
+    problem: Problem, solution: Solution, skip_polish: bool
+) -> Iterator[Solution]:
+    if not skip_polish and not all(term.function.has_gradient for term in problem.terms):
         with suppress(np.linalg.LinAlgError):
             for polished in _polished(problem, solution):
                 yield Solution(confined(problem, polished.w), polished.duals)

@@ -12,13 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.compiler.formulation import Sample, formulate
+from convexlearn.compiler.capabilities import Resamplable
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.outcome import verdict
-from convexlearn.compiler.records import Fitter
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.task import Sample
 from convexlearn.errors import DataError, InfeasibleError, UnboundedError, listing
-from convexlearn.families.kernel.formulation import pose_kernel
-from convexlearn.families.kernel.problem import KernelProblem
+from convexlearn.families.kernel.support import on_all_rows
 from convexlearn.in_fold import in_a_fold
 from convexlearn.model.machine import Machine
 from convexlearn.model.record import Record
@@ -32,7 +31,6 @@ from convexlearn.uncertainty.estimation.landscape import (
     MOST_COEFFICIENTS,
     inverse_root,
     landscape_of,
-    on_all_rows,
 )
 from convexlearn.uncertainty.estimation.linearisation import Linearisation, linearised
 from convexlearn.uncertainty.estimation.scatter import observed_outcomes
@@ -62,7 +60,7 @@ class _Design(NamedTuple):
         return self.sandwich.highest_leverage > _HIGH_LEVERAGE
 
 
-def _design_of(task: Task, record: Record) -> _Design | None:
+def _design_of(task: CompiledTask, record: Record) -> _Design | None:
     """Return None where the features are not written out, or a penalty settles much of the fit."""
     if task.kernel is not None or has_custom(problem := task.problem):
         return None
@@ -76,7 +74,7 @@ def _design_of(task: Task, record: Record) -> _Design | None:
     return _Design(linear, bias_reduced(linear))
 
 
-def _freedom_of_units(task: Task) -> float:
+def _freedom_of_units(task: CompiledTask) -> float:
     """Return the effective number of rows or groups, less one."""
     if (groups := task.training.groups) is None:
         return max(float(counts_of(task).sum()) - 1, 1.0)
@@ -101,7 +99,7 @@ def _lacking(design: _Design, moves: Array, random: np.random.Generator) -> Arra
     return random.normal(size=drawn.shape) @ root @ basis
 
 
-def _resampled(task: Task, random: np.random.Generator) -> Array:
+def _resampled(task: CompiledTask, random: np.random.Generator) -> Array:
     """Return the factor on each row's weight. Every task keeps its number of rows.
 
     One group fewer is drawn than there are, which makes the variance of a mean unbiased (Rao and
@@ -121,7 +119,7 @@ def _resampled(task: Task, random: np.random.Generator) -> Array:
     return factors
 
 
-def _on_rows(task: Task, factors: Array) -> Task:
+def _on_rows(task: CompiledTask, factors: Array) -> CompiledTask:
     """Rows repeat only where the loss takes no weights."""
     (matrix, output), y, weight, offset = task.samples["train"]
     if task.spec.loss.sums_over_rows:
@@ -136,17 +134,12 @@ def _on_rows(task: Task, factors: Array) -> Task:
     sample = Sample(inputs, y[rows], weight[rows], offset[rows] if np.ndim(offset) else offset)  # type: ignore[index]
     examples = task.training.take(rows)
     examples = replace(examples, table=quietly(examples.table), weight=sample.weight)
-    task = replace(task, training=examples, samples={"train": sample})
-    if task.kernel is None:
-        posed, coordinates = formulate(task.spec, task.head, sample, task.features, examples.table)
-        return replace(task, posed=posed, coordinates=coordinates)
-    problem, _, kept_space = pose_kernel(task.spec, task.kernel, task.head, sample, examples.table)
-    coordinates = problem.skeleton.coordinates
-    return replace(task, posed=problem, coordinates=coordinates, kept_space=kept_space)
+    assert isinstance(task, Resamplable)
+    return task.on_rows(examples, sample)
 
 
 class _Refits:
-    def __init__(self, task: Task, record: Record, budget: Budget, trace: float) -> None:
+    def __init__(self, task: CompiledTask, record: Record, budget: Budget, trace: float) -> None:
         self.trace = trace
         self.task, self.budget, self.rows = task, budget, task.samples["train"]
         self.lines: list[Array] = []
@@ -156,8 +149,8 @@ class _Refits:
         self.emptied: set[int] = set()
         # Each row's scores, summed over the fits that left it out.
         self.sums, self.times = np.zeros(self.rows.y.shape), np.zeros(len(self.rows.y))
-        if isinstance(task.posed, KernelProblem):
-            self.design = task.posed.gram
+        if task.kernel is not None:
+            self.design = task.problem.gram
             self.centre = np.append(record.intercept, on_all_rows(task, record))
 
     def add(self, factors: Array) -> None:
@@ -165,7 +158,7 @@ class _Refits:
         try:
             with in_a_fold(), self.budget.nested():
                 task = _on_rows(whole, np.maximum(factors, self.trace))
-                outcome = Fitter(self.budget).outcome(task)
+                outcome = task.solve(self.budget)
         except (DataError, InfeasibleError, UnboundedError) as error:
             self.failures.append(str(error))
             return
@@ -219,7 +212,9 @@ def _lone_unit_warnings(design: _Design) -> list[str]:
     ]
 
 
-def bootstrap(task: Task, record: Record, figures: Uncertainty, budget: Budget) -> Finding | None:
+def bootstrap(
+    task: CompiledTask, record: Record, figures: Uncertainty, budget: Budget
+) -> Finding | None:
     method, groups, basis = task.spec.uncertainty, task.training.groups, None
     assert isinstance(method, Bootstrap)
     if (copies_of(task).sum() if groups is None else len(groups.levels().values)) < 2:

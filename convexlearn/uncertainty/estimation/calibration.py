@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.inputs.examples import Examples
 from convexlearn.compiler.inputs.holdout import split
 from convexlearn.compiler.samples import sample_of
-from convexlearn.compiler.task import Task
 from convexlearn.errors import SpecError
 from convexlearn.families.compiling import recompiled
 from convexlearn.model.record import Record
@@ -27,14 +27,14 @@ from convexlearn.uncertainty.prediction.conformal import (
 from convexlearn.uncertainty.prediction.figures import Uncertainty
 
 
-def units_of(task: Task, examples: Examples) -> Indices:
+def units_of(task: CompiledTask, examples: Examples) -> Indices:
     """For each row, the group or example that it is in, or else a number of its own."""
     tune = task.spec.tune
     groups = examples.by if tune and tune.has_groups else examples.groups
     return np.arange(examples.table.n_rows) if groups is None else groups.levels().codes
 
 
-def held_apart(task: Task) -> tuple[Task, Examples | None]:
+def held_apart(task: CompiledTask) -> tuple[CompiledTask, Examples | None]:
     """The task on the rows to fit, and the others. They are drawn as a holdout is."""
     spec, method, examples = task.spec, task.spec.uncertainty, task.training
     if not isinstance(method, Conformal):
@@ -56,7 +56,7 @@ def held_apart(task: Task) -> tuple[Task, Examples | None]:
     return replace(own, warnings=warnings, timings=task.timings, tuning=task.tuning), apart
 
 
-def _too_few(task: Task, method: Conformal, count: int, weight: Array) -> SpecError:
+def _too_few(task: CompiledTask, method: Conformal, count: int, weight: Array) -> SpecError:
     needed = int(np.ceil(method.level / (1 - method.level) - 1e-9))
     is_grouped = units_of(task, task.training).max() + 1 < task.training.table.n_rows
     message = (
@@ -98,7 +98,9 @@ def _misses(record: Record, scores: Array, y: Array) -> Array:
     return np.maximum(low - y, y - high) / unit
 
 
-def calibrated(task: Task, record: Record, figures: Uncertainty, apart: Examples) -> Finding:
+def calibrated(
+    task: CompiledTask, record: Record, figures: Uncertainty, apart: Examples
+) -> Finding:
     spec, method = task.spec, task.spec.uncertainty
     assert isinstance(method, Conformal)
     if spec.structure is not None:

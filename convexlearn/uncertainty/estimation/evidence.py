@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, dense, total
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import dotted
 from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.kernels.base import Kernel
@@ -44,7 +44,7 @@ class Parts(NamedTuple):
     volume: Array
 
 
-def observed(task: Task, values: Array) -> Array:
+def observed(task: CompiledTask, values: Array) -> Array:
     """With a line for each output, which is zero on the rows that lack its target."""
     rows, k = task.samples["train"], task.head.n_outputs
     if rows.inputs.output is not None:
@@ -53,7 +53,7 @@ def observed(task: Task, values: Array) -> Array:
 
 
 class Evidence(ABC):
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: CompiledTask) -> None:
         self.task, self.counts = task, observed(task, counts_of(task)).sum(axis=1)
         # The determinants are those of repeated rows. Precisions also narrow each row's density.
         logs = observed(task, np.log(task.training.weight)).sum(axis=1)
@@ -88,7 +88,7 @@ class Evidence(ABC):
 class OnFeatures(Evidence):
     """V = log det(X′WX + P) − log det P over the penalised coefficients, in their own units."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: CompiledTask) -> None:
         super().__init__(task)
         self.problem, self.unit, k = task.problem, objective_scale(task), task.head.n_outputs
         local = [
@@ -142,7 +142,7 @@ class OnFeatures(Evidence):
 class OnKernel(Evidence):
     """V = log det(I + WK/β), with a further factor for an intercept."""
 
-    def __init__(self, task: Task, kernel: Kernel | None) -> None:
+    def __init__(self, task: CompiledTask, kernel: Kernel | None) -> None:
         super().__init__(task)
         rows, self.kernel = task.samples["train"], kernel or LinearKernel()
         self.points = rows.inputs.matrix

@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import SpecError
-from convexlearn.families.boosting.problem import Boosting
 from convexlearn.model.record import Record
 from convexlearn.spec.spec import error_in
 from convexlearn.uncertainty.estimation.weighting import reading_of
@@ -34,15 +33,15 @@ class Finding(NamedTuple):
     is_complete: bool = True
 
 
-def refusal(task: Task, message: str, *key: str) -> SpecError:
+def refusal(task: CompiledTask, message: str, *key: str) -> SpecError:
     return error_in(task.spec, message, "uncertainty", *key)
 
 
-def has_groups(task: Task) -> bool:
+def has_groups(task: CompiledTask) -> bool:
     return task.training.groups is not None
 
 
-def with_weights_told(task: Task, found: Finding) -> Finding:
+def with_weights_told(task: CompiledTask, found: Finding) -> Finding:
     """Return the finding with a note on the reading of the weights that it rests on."""
     if (task.training.weight == 1).all():
         return found
@@ -51,16 +50,16 @@ def with_weights_told(task: Task, found: Finding) -> Finding:
     return found._replace(figures=replace(found.figures, weights=reading, notes=notes))
 
 
-def training_scores(task: Task, record: Record) -> Array:
+def training_scores(task: CompiledTask, record: Record) -> Array:
     rows = task.samples["train"]
     # Boosting's training rows lack the features that it went on to find.
-    is_stale = isinstance(task.posed, Boosting)
+    is_stale = task.learner is not None
     return record.scores_at(
         record.inputs(quietly(task.training.table)) if is_stale else rows.inputs, rows.offset
     )
 
 
-def by_target(task: Task, scores: Array, weight: Array) -> list[tuple[Array, Array, Array]]:
+def by_target(task: CompiledTask, scores: Array, weight: Array) -> list[tuple[Array, Array, Array]]:
     """For each of a row's scores: the targets that were observed, their scores and weights."""
     y = task.samples["train"].y.reshape(len(scores), -1)
     pairs = zip(

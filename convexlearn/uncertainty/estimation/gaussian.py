@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import listing
 from convexlearn.model.record import Record
 from convexlearn.problem.hessian import gram_of
@@ -85,7 +85,7 @@ def posterior_at_mode(land: Landscape, noise: Noise, is_expected: bool = False) 
 
 
 def of_likelihood(
-    task: Task, belief: Distribution, noise: Noise, scores: Array, figures: Uncertainty
+    task: CompiledTask, belief: Distribution, noise: Noise, scores: Array, figures: Uncertainty
 ) -> Finding:
     """Return the finding, with outcomes around these scores of the training rows."""
     is_shown = family_of(task).has_noise or noise.is_dispersion
@@ -97,7 +97,7 @@ def of_likelihood(
     return Finding(replace(belief, outcomes=outcomes), figures)
 
 
-def laplace(task: Task, record: Record, figures: Uncertainty, budget: Budget) -> Finding:
+def laplace(task: CompiledTask, record: Record, figures: Uncertainty, budget: Budget) -> Finding:
     land = landscape_of(task, record)
     noise = noise_of(task, record, land)
     spread = posterior_at_mode(land, noise)

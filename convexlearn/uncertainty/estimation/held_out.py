@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.compiler.records import Fitter, record_of
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
+from convexlearn.compiler.records import record_of
 from convexlearn.errors import ConvexLearnError
 from convexlearn.families.compiling import recompiled
 from convexlearn.in_fold import in_a_fold
@@ -25,7 +25,7 @@ _LEAST_FOLDS = 5
 _MOST_REFITTED_ROWS = 40_000
 
 
-def _fold_count(task: Task, usage: Usage | None) -> int:
+def _fold_count(task: CompiledTask, usage: Usage | None) -> int:
     """Return so many that a fold leaves out about a tenth of the residual degrees of freedom."""
     rows = task.training.table.n_rows
     if usage is None:
@@ -36,7 +36,7 @@ def _fold_count(task: Task, usage: Usage | None) -> int:
     return max(min(wanted, affordable, len(np.unique(units_of(task, task.training)))), 2)
 
 
-def held_out_scores(task: Task, own: Array, usage: Usage | None, budget: Budget) -> Array:
+def held_out_scores(task: CompiledTask, own: Array, usage: Usage | None, budget: Budget) -> Array:
     """Return each row's scores by a fit that left it out, or NaN where that fit failed."""
     scores = np.full(own.shape, np.nan)
     tune = task.spec.tune or Tune(folds=_fold_count(task, usage))
@@ -48,7 +48,7 @@ def held_out_scores(task: Task, own: Array, usage: Usage | None, budget: Budget)
                 part = recompiled(
                     task, task.spec, *(replace(e, table=quietly(e.table)) for e in parts)
                 )
-                fit = record_of(part, Fitter(budget).outcome(part), budget, 0.0)
+                fit = record_of(part, part.solve(budget), budget, 0.0)
         except ConvexLearnError:
             continue
         if budget.spent and not np.isnan(scores).all():

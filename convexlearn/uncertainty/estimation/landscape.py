@@ -8,12 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, dense, total
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.outcome import duals_by_term
-from convexlearn.compiler.task import Task
 from convexlearn.families.kernel.factored import largest_rank
 from convexlearn.families.kernel.problem import KernelProblem
-from convexlearn.families.linear.solving import on_design
-from convexlearn.families.structured.problem import StructuredProblem
+from convexlearn.families.kernel.support import on_all_rows
+from convexlearn.families.linear.family import on_design
 from convexlearn.features.contrasts import Contrasts
 from convexlearn.features.linear_maps import Operator
 from convexlearn.features.operators import Selection
@@ -40,7 +40,7 @@ _FLAT = 1e-13
 @dataclass(frozen=True)
 class Landscape:
     # With a kernel, on the features of `basis`.
-    task: Task
+    task: CompiledTask
     record: Record
     problem: Problem
     mode: Array
@@ -66,10 +66,10 @@ class Landscape:
         rows = [dense(t.operator.to_sparse()) for t in self.problem.penalties if is_equation(t)]
         if isinstance(design := self.problem.per_output, Contrasts):
             rows.append(np.tile(np.eye(design.p)[self.problem.free_columns[: design.p]], design.k))
-        if isinstance(self.task.posed, StructuredProblem):
+        if self.task.spec.has_oracle:
             from convexlearn.uncertainty.estimation.random_field import idle_directions
 
-            rows.append(idle_directions(self.task, self.task.posed))
+            rows.append(idle_directions(self.task, self.task.problem))
         if not len(equations := np.vstack([np.zeros((0, width)), *rows])):
             return None
         from scipy.linalg import null_space
@@ -150,31 +150,21 @@ def entry_outputs(operator: Operator, outputs: Indices) -> Indices:
     return (np.arange(operator.shape[0]) if operator.plus is None else operator.plus) // operator.n
 
 
-def single_kernel(task: Task, record: Record) -> KernelProblem:
+def single_kernel(task: CompiledTask, record: Record) -> KernelProblem:
     """With any learnt weights of its kernels taken as given."""
-    assert isinstance(task.posed, KernelProblem) and record.machine is not None
-    mix = record.machine.weights
-    return task.posed if mix is None else task.posed.mixed(mix)
-
-
-def on_all_rows(task: Task, record: Record) -> Array:
-    """A kernel model's coefficients, with a line for every training row."""
     assert record.machine is not None
-    rows = task.samples["train"].inputs.matrix.rows
-    A = np.zeros((len(rows), record.head.n_outputs))
-    A[np.searchsorted(rows, record.machine.support.rows)] = record.dense_coef().reshape(
-        -1, A.shape[1]
-    )
-    return A
+    problem: KernelProblem = task.problem
+    mix = record.machine.weights
+    return problem if mix is None else problem.mixed(mix)
 
 
-def landscape_of(task: Task, record: Record, most: int = MOST_COEFFICIENTS) -> Landscape:
-    if isinstance(task.posed, KernelProblem):
+def landscape_of(task: CompiledTask, record: Record, most: int = MOST_COEFFICIENTS) -> Landscape:
+    if task.kernel is not None and not task.spec.has_oracle:
         return _of_kernel(task, record, most)
-    if isinstance(task.posed, StructuredProblem):
+    if task.spec.has_oracle:
         from convexlearn.uncertainty.estimation.random_field import as_plain_problem
 
-        problem, mode = as_plain_problem(task, task.posed, record)
+        problem, mode = as_plain_problem(task, task.problem, record)
     else:
         problem = task.problem
         mode = task.coordinates.from_user(record.dense_coef(), record.intercept)
@@ -182,7 +172,7 @@ def landscape_of(task: Task, record: Record, most: int = MOST_COEFFICIENTS) -> L
     return Landscape(task, record, problem, mode, duals)
 
 
-def _of_kernel(task: Task, record: Record, most: int) -> Landscape:
+def _of_kernel(task: CompiledTask, record: Record, most: int) -> Landscape:
     """With K = LL′ the model is linear in the rows of L, under the same `l2`."""
     from convexlearn.features.gram import pivoted_cholesky
 
@@ -204,7 +194,7 @@ def _of_kernel(task: Task, record: Record, most: int) -> Landscape:
     points = task.samples["train"].inputs.matrix
     machine = Machine.of(own.kernel, points, kept, own.weights, np.zeros(0))
     plain = task.spec.model_copy(update={"kernel": own.mixed})
-    linear = on_design(replace(task, spec=plain), L, lambda j: f"kernel feature {j + 1}", ())
+    linear = on_design(replace(task, spec=plain), L, lambda j: f"kernel feature {j + 1}")
     V = L.T @ on_all_rows(task, record)
     mode = linear.coordinates.from_user(V[:, 0] if k == 1 else V, record.intercept)
     duals = linear.problem.zero_solution().duals[len(linear.problem.blocks) :]

@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.functions.piecewise import Piecewise
-from convexlearn.losses.families import Counts, Family, Law
+from convexlearn.losses.families import Counts, Law, Likelihood
 from convexlearn.losses.residual_law import ResidualLaw
 from convexlearn.model.record import Record
 from convexlearn.problem.hessian import gram_of
@@ -71,7 +71,7 @@ class Usage(NamedTuple):
     used: Array
     used_squared: Array
 
-    def residual_freedom(self, task: Task) -> Array:
+    def residual_freedom(self, task: CompiledTask) -> Array:
         """Return the divisor that makes the estimate of the noise unbiased."""
         if not is_survey(task):
             return self.counts - self.used
@@ -79,7 +79,7 @@ class Usage(NamedTuple):
         rows = self.counts * len(task.training.weight) / counts_of(task).sum()
         return self.counts * np.maximum(1 - self.used / rows, 0.0) ** (rows / self.counts)
 
-    def student_freedom(self, task: Task) -> Array:
+    def student_freedom(self, task: CompiledTask) -> Array:
         """Return the degrees of freedom of that estimate."""
         left = self.residual_freedom(task)
         if is_survey(task):
@@ -88,7 +88,7 @@ class Usage(NamedTuple):
         return np.maximum(np.clip(left**2 / squares, left, self.counts), 1.0)
 
 
-def stated_noise(task: Task, record: Record) -> Noise | None:
+def stated_noise(task: CompiledTask, record: Record) -> Noise | None:
     """Return the noise where nothing is left to estimate."""
     family = family_of(task)
     given = getattr(task.spec.uncertainty, "noise", None)
@@ -97,23 +97,23 @@ def stated_noise(task: Task, record: Record) -> Noise | None:
     return None if given is None else Noise(np.full(scores_in_a_row(record), given))
 
 
-def _has_unit_dispersion(task: Task) -> bool:
+def _has_unit_dispersion(task: CompiledTask) -> bool:
     """Return whether the dispersion should be one. Precisions leave it open, as their scale is."""
     return has_discrete_targets(task) and reading_of(task) != "precision"
 
 
-def _may_be_overdispersed(task: Task) -> bool:
+def _may_be_overdispersed(task: CompiledTask) -> bool:
     """One draw of a class cannot vary more than its probability says."""
     if fixes_likelihood(task) or task.spec.loss.is_structured:
         return False
     return isinstance(family_of(task), Counts) or not _has_unit_dispersion(task)
 
 
-def counts_by_target(task: Task, scores: Array) -> Array:
+def counts_by_target(task: CompiledTask, scores: Array) -> Array:
     return np.array([own.sum() for *_, own in by_target(task, scores, counts_of(task))])
 
 
-def noise_of(task: Task, record: Record, land: Landscape) -> Noise:
+def noise_of(task: CompiledTask, record: Record, land: Landscape) -> Noise:
     """Return the noise that the spec gives, or else an estimate from the fit's own residuals."""
     if (stated := stated_noise(task, record)) is not None:
         return stated
@@ -134,7 +134,9 @@ def noise_of(task: Task, record: Record, land: Landscape) -> Noise:
     return with_freedom(task, values, usage)
 
 
-def estimated(task: Task, scores: Array, freedom: Array, land: Landscape | None = None) -> Array:
+def estimated(
+    task: CompiledTask, scores: Array, freedom: Array, land: Landscape | None = None
+) -> Array:
     """Return the noise of each target from the residuals of these scores."""
     family = family_of(task)
     if isinstance(family, Law) and task.head.classes is None:
@@ -150,7 +152,7 @@ def estimated(task: Task, scores: Array, freedom: Array, land: Landscape | None 
     return np.full(len(freedom), pearson.sum() / max(freedom.sum() - lost, LEAST_FREEDOM))
 
 
-def with_freedom(task: Task, values: Array, usage: Usage) -> Noise:
+def with_freedom(task: CompiledTask, values: Array, usage: Usage) -> Noise:
     """Return these estimates with their degrees of freedom, or one for counts that are Poisson."""
     family, freedom = family_of(task), usage.student_freedom(task)
     stretch = np.sqrt(usage.counts / usage.residual_freedom(task))
@@ -172,7 +174,7 @@ def with_freedom(task: Task, values: Array, usage: Usage) -> Noise:
     return Noise(values, freedom.tolist(), (said,), stretch, is_dispersion=True)
 
 
-def _from_objective(task: Task, scores: Array, land: Landscape, usage: Usage) -> Noise:
+def _from_objective(task: CompiledTask, scores: Array, land: Landscape, usage: Usage) -> Noise:
     """Return the noise of a fit that has all but removed its residuals.
 
     The penalty then holds what they lack, so the whole objective stands for the loss. For `l2` this
@@ -205,7 +207,7 @@ def _penalty(land: Landscape, point: Array) -> float:
     return sum(term.function.value(term.at(point)) for term in penalties)
 
 
-def require_scatter(task: Task, noise: Array, freedom: Array) -> Array:
+def require_scatter(task: CompiledTask, noise: Array, freedom: Array) -> Array:
     if not (freedom.min() >= LEAST_FREEDOM and 0 < noise.min() <= noise.max() < np.inf):
         raise refusal(
             task,
@@ -215,7 +217,7 @@ def require_scatter(task: Task, noise: Array, freedom: Array) -> Array:
     return noise
 
 
-def loss_curvature(land: Landscape, family: Family, noise: Array) -> Array:
+def loss_curvature(land: Landscape, family: Likelihood, noise: Array) -> Array:
     """Return the objective's share of the curvature.
 
     A loss with kinks has on average that of the parabola whose likelihood is as wide.
@@ -233,7 +235,7 @@ def _evenly_curved(land: Landscape, factors: list[float]) -> Array:
     return land.gram(np.outer(np.resize(factors, land.task.head.n_outputs), weight))
 
 
-def usage_of(task: Task, scores: Array, land: Landscape) -> Usage:
+def usage_of(task: CompiledTask, scores: Array, land: Landscape) -> Usage:
     family, counts = family_of(task), counts_by_target(task, scores)
     if isinstance(family, ResidualLaw):
         noise = require_scatter(task, estimated(task, scores, counts), counts)

@@ -10,10 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.model.record import Record
 from convexlearn.problem.custom import has_custom
-from convexlearn.problem.terms import Problem
 from convexlearn.solvers.budget import Budget
 from convexlearn.uncertainty.estimation.calibration import ranking_of
 from convexlearn.uncertainty.estimation.finding import Finding, refusal, training_scores
@@ -39,7 +38,7 @@ from convexlearn.uncertainty.prediction.figures import Uncertainty
 _NEGLIGIBLE_SHARE = 0.05
 
 
-def predictive(task: Task, record: Record, figures: Uncertainty, budget: Budget) -> Finding:
+def predictive(task: CompiledTask, record: Record, figures: Uncertainty, budget: Budget) -> Finding:
     family, scores = family_of(task), training_scores(task, record)
     if task.head.classes is not None:
         belief = Distribution(ranking=_ranking_of_classes(task, record, scores, budget))
@@ -61,12 +60,11 @@ def predictive(task: Task, record: Record, figures: Uncertainty, budget: Budget)
     return of_likelihood(task, belief, noise, scores, replace(figures, notes=notes))
 
 
-def _usage(task: Task, record: Record, scores: Array) -> Usage | None:
+def _usage(task: CompiledTask, record: Record, scores: Array) -> Usage | None:
     """Return None where the objective's curvature is not at hand."""
-    posed = task.posed
-    if not isinstance(posed, Problem) or task.head.kind == "matrix" or has_custom(posed):
+    if task.explicit is None or task.head.kind == "matrix" or has_custom(task.problem):
         return None
-    if posed.width > MOST_COEFFICIENTS:
+    if task.problem.width > MOST_COEFFICIENTS:
         return None
     return usage_of(task, scores, landscape_of(task, record))
 
@@ -75,7 +73,7 @@ def _is_small(usage: Usage) -> bool:
     return bool((usage.used <= _NEGLIGIBLE_SHARE * usage.counts).all())
 
 
-def _held_out_noise(task: Task, scores: Array, usage: Usage | None) -> Noise:
+def _held_out_noise(task: CompiledTask, scores: Array, usage: Usage | None) -> Noise:
     counts = counts_by_target(task, scores)
     if not counts.all():
         message = "No fold of cross-validation could be fitted. Give `noise`, or use more rows."
@@ -96,13 +94,13 @@ def _held_out_noise(task: Task, scores: Array, usage: Usage | None) -> Noise:
 
 
 def _ranking_of_classes(
-    task: Task, record: Record, scores: Array, budget: Budget
+    task: CompiledTask, record: Record, scores: Array, budget: Budget
 ) -> Ranking | None:
     """Return how far down its classes a held-out row's true one came, if the fit can overfit."""
     if not has_sets(task.head) or task.spec.structure is not None:
         return None
     counts = counts_by_target(task, scores)
-    if isinstance(task.posed, Problem) and task.posed.width <= _NEGLIGIBLE_SHARE * counts.sum():
+    if task.explicit is not None and task.problem.width <= _NEGLIGIBLE_SHARE * counts.sum():
         return None
     held_out = held_out_scores(task, scores, None, budget)
     rows = np.flatnonzero(~np.isnan(held_out).reshape(len(scores), -1).any(axis=1))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import dotted
 from convexlearn.model.machine import Machine
 from convexlearn.model.record import Record
@@ -38,23 +38,23 @@ from convexlearn.uncertainty.prediction.process import Process
 from convexlearn.uncertainty.prediction.spread import Spread
 
 
-def is_on_features(task: Task) -> bool:
+def is_on_features(task: CompiledTask) -> bool:
     return task.kernel is None and task.problem.width <= MOST_COEFFICIENTS
 
 
-def can_be_stretched(task: Task) -> bool:
+def can_be_stretched(task: CompiledTask) -> bool:
     """Return whether the sandwich is within reach, for which features must be written out."""
     if task.kernel is None:
         return is_on_features(task)
     return (task.training.table.n_rows + 1) * task.head.n_outputs <= MOST_COEFFICIENTS
 
 
-def _method(task: Task) -> GaussianProcess:
+def _method(task: CompiledTask) -> GaussianProcess:
     assert isinstance(task.spec.uncertainty, GaussianProcess)
     return task.spec.uncertainty
 
 
-def choose(task: Task, budget: Budget) -> tuple[dict[str, float], list[str]]:
+def choose(task: CompiledTask, budget: Budget) -> tuple[dict[str, float], list[str]]:
     """Return by key the parameters of the highest marginal likelihood found, and any notes."""
     method, names = _method(task), {"regularizer": "strength", "kernel": "kernel"}
     start = {k: v for k, v in parameters_of(task).items() if names[str(k[0])] in method.searched}
@@ -71,7 +71,7 @@ def choose(task: Task, budget: Budget) -> tuple[dict[str, float], list[str]]:
     return {dotted(key): value for key, value in found.values.items()}, notes
 
 
-def _parts(task: Task, evidence: Evidence) -> Parts:
+def _parts(task: CompiledTask, evidence: Evidence) -> Parts:
     try:
         return evidence.parts({})
     except np.linalg.LinAlgError:
@@ -79,18 +79,20 @@ def _parts(task: Task, evidence: Evidence) -> Parts:
         raise refusal(task, message) from None
 
 
-def _likeliest_noise(task: Task, evidence: Evidence, parts: Parts) -> Noise:
+def _likeliest_noise(task: CompiledTask, evidence: Evidence, parts: Parts) -> Noise:
     values = require_scatter(task, evidence.likeliest_noise(parts), parts.freedom)
     return Noise(values, evidence.pooled(parts.freedom).tolist())
 
 
-def _settled_noise(task: Task, record: Record, evidence: Evidence, parts: Parts) -> Noise | None:
+def _settled_noise(
+    task: CompiledTask, record: Record, evidence: Evidence, parts: Parts
+) -> Noise | None:
     if "noise" in _method(task).searched:
         return _likeliest_noise(task, evidence, parts)
     return stated_noise(task, record)
 
 
-def _residual_noise(task: Task, evidence: OnKernel, parts: Parts) -> Noise:
+def _residual_noise(task: CompiledTask, evidence: OnKernel, parts: Parts) -> Noise:
     """Return the noise from the residuals α/weight, which M = P/weight makes of the targets."""
     squares, used, used_squared = np.empty((3, len(evidence.y)))
     for fit in evidence.fits:
@@ -107,7 +109,7 @@ def _residual_noise(task: Task, evidence: OnKernel, parts: Parts) -> Noise:
     return with_freedom(task, evidence.pooled(squares) / freedom, usage)
 
 
-def _on_features(task: Task, record: Record) -> tuple[Spread, Noise, float]:
+def _on_features(task: CompiledTask, record: Record) -> tuple[Spread, Noise, float]:
     """Return the posterior, the noise and the negative log marginal likelihood.
 
     Under sampling weights a kernel comes here too, as its features are needed for the sandwich.
@@ -124,7 +126,7 @@ def _on_features(task: Task, record: Record) -> tuple[Spread, Noise, float]:
     return spread, noise, evidence.cost(parts, noise.values)
 
 
-def _on_kernel(task: Task, record: Record) -> tuple[Spread, Noise, float]:
+def _on_kernel(task: CompiledTask, record: Record) -> tuple[Spread, Noise, float]:
     """Return the same in kernel form."""
     own = record.machine
     evidence = OnKernel(task, own.mixed if own else None)
@@ -139,7 +141,9 @@ def _on_kernel(task: Task, record: Record) -> tuple[Spread, Noise, float]:
     return spread, noise, evidence.cost(parts, noise.values)
 
 
-def gaussian_process(task: Task, record: Record, figures: Uncertainty, budget: Budget) -> Finding:
+def gaussian_process(
+    task: CompiledTask, record: Record, figures: Uncertainty, budget: Budget
+) -> Finding:
     is_stretched = is_survey(task) and can_be_stretched(task)
     form = _on_features if is_on_features(task) or is_stretched else _on_kernel
     spread, noise, cost = form(task, record)

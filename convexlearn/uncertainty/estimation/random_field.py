@@ -3,7 +3,7 @@
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.families.structured.formulation import LineCoordinates
 from convexlearn.families.structured.problem import StructuredProblem
 from convexlearn.features.operators import Selection
@@ -49,7 +49,9 @@ class _LogPartition(Function):
         raise NotImplementedError
 
 
-def as_plain_problem(task: Task, posed: StructuredProblem, record: Record) -> tuple[Problem, Array]:
+def as_plain_problem(
+    task: CompiledTask, posed: StructuredProblem, record: Record
+) -> tuple[Problem, Array]:
     """With the model's weights."""
     assert isinstance(task.coordinates, LineCoordinates) and record.structured is not None
     identity = Selection(np.arange(posed.width), np.ones(posed.width), posed.width)
@@ -57,11 +59,11 @@ def as_plain_problem(task: Task, posed: StructuredProblem, record: Record) -> tu
     return posed.with_loss(Term(_LogPartition(posed), identity), 1.0), mode
 
 
-def intercepts_of(task: Task, posed: StructuredProblem) -> slice:
+def intercepts_of(task: CompiledTask, posed: StructuredProblem) -> slice:
     return slice(posed.first_shared - posed.k * task.spec.intercept, posed.first_shared)
 
 
-def idle_directions(task: Task, posed: StructuredProblem) -> Array:
+def idle_directions(task: CompiledTask, posed: StructuredProblem) -> Array:
     """The entries that only fill up the last line, and a common shift of the intercepts."""
     assert isinstance(task.coordinates, LineCoordinates)
     first = posed.first_shared + posed.structure.n_shared

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.model.record import Record
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.uncertainty import MCMC
@@ -40,7 +40,9 @@ _LEAST_DRAWS = 10
 _R_HAT, _SIZE = 1.01, 100
 
 
-def mcmc(task: Task, record: Record, figures: Uncertainty, budget: Budget) -> Finding | None:
+def mcmc(
+    task: CompiledTask, record: Record, figures: Uncertainty, budget: Budget
+) -> Finding | None:
     method, family = task.spec.uncertainty, family_of(task)
     assert isinstance(method, MCMC)
     land = landscape_of(task, record, MOST_SAMPLED)

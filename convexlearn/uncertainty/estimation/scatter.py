@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.losses.families import Amounts, Counts, Gaussian, Law
 from convexlearn.losses.negative_binomial_law import NegativeBinomial
 from convexlearn.uncertainty.estimation.finding import by_target, refusal
@@ -43,7 +43,7 @@ class _Target(NamedTuple):
     stretch: float
 
 
-def _targets(task: Task, scores: Array, stretch: Array) -> list[_Target]:
+def _targets(task: CompiledTask, scores: Array, stretch: Array) -> list[_Target]:
     found = []
     rows = by_target(task, scores, np.arange(len(scores), dtype=float))
     for (y, z, places), factor in zip(rows, np.resize(stretch, len(rows)).tolist(), strict=True):
@@ -65,7 +65,7 @@ def _quantiles(values: Array, weight: Array, copies: Array) -> Array:
     return np.interp(CHANCES, places / (weight.sum() + newcomer), values[order].repeat(2))
 
 
-def _excess(task: Task, target: _Target, weight: Array) -> float:
+def _excess(task: CompiledTask, target: _Target, weight: Array) -> float:
     """Return the κ for which the variance of counts is most nearly proportional to μ + κμ²."""
     if not isinstance(family := family_of(task), Counts):
         return 0.0
@@ -79,7 +79,7 @@ def _excess(task: Task, target: _Target, weight: Array) -> float:
     return float(min(_EXCESSES / (share @ mean), key=cost))
 
 
-def _covers(task: Task, law: Law, target: _Target) -> bool:
+def _covers(task: CompiledTask, law: Law, target: _Target) -> bool:
     """Return whether the law's tails hold no more of these rows than chance explains.
 
     A skewed law of the right variance can still miss: a wild row or a wild fit gives it so small a
@@ -100,7 +100,7 @@ def _covers(task: Task, law: Law, target: _Target) -> bool:
     return True
 
 
-def _from_residuals(task: Task, target: _Target) -> Law:
+def _from_residuals(task: CompiledTask, target: _Target) -> Law:
     """Return the law of a new row of unknown weight, wide enough for each population."""
     loss, weights = task.spec.loss, populations(task, target.weight)
     excess = _excess(task, target, weights[-1])
@@ -117,7 +117,7 @@ def _from_residuals(task: Task, target: _Target) -> Law:
     return Observed(loss=loss, residuals=widest, excess=excess, is_whole=is_whole)
 
 
-def _at_unit_weight(task: Task, target: _Target) -> Law:
+def _at_unit_weight(task: CompiledTask, target: _Target) -> Law:
     """Return the law that, divided by the root of a row's precision, is that row's."""
     loss, ones = task.spec.loss, np.ones(len(target.y))
     mean = loss.mean(target.scores)
@@ -128,11 +128,13 @@ def _at_unit_weight(task: Task, target: _Target) -> Law:
     return Observed(loss=loss, residuals=_quantiles(errors, ones, ones), excess=excess)
 
 
-def _has_real_outcomes(task: Task) -> bool:
+def _has_real_outcomes(task: CompiledTask) -> bool:
     return task.head.classes is None and not task.spec.loss.variants()
 
 
-def observed_outcomes(task: Task, scores: Array, stretch: Array, freedom: Array | None) -> Outcomes:
+def observed_outcomes(
+    task: CompiledTask, scores: Array, stretch: Array, freedom: Array | None
+) -> Outcomes:
     """Return outcomes that scatter as the residuals of these scores do, whatever the likelihood.
 
     `stretch` and `freedom` have an item for each target, or one for all.
@@ -148,7 +150,7 @@ def observed_outcomes(task: Task, scores: Array, stretch: Array, freedom: Array 
     return Outcomes(laws, unit_laws, by_target)
 
 
-def likelihood_outcomes(task: Task, scores: Array, noise: Noise) -> Outcomes:
+def likelihood_outcomes(task: CompiledTask, scores: Array, noise: Noise) -> Outcomes:
     """Return outcomes of the likelihood's family, or overdispersed ones where it has no noise."""
     family = family_of(task)
     if not _has_real_outcomes(task) or not isinstance(family, Law):
@@ -186,7 +188,7 @@ def _is_in_doubt(law: Law, noise: Noise) -> bool:
     return noise.is_held_out and not law.is_exponential
 
 
-def _for_new_rows(task: Task, law: Law, target: _Target) -> Law:
+def _for_new_rows(task: CompiledTask, law: Law, target: _Target) -> Law:
     """Return the law at the noise of the widest population, and not that of the likelihood."""
     if are_equal(target.weight) and target.weight.mean() == 1:
         return law

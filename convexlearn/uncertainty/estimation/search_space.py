@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, dense, row_squares
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import dotted
 from convexlearn.families.compiling import recompiled
 from convexlearn.kernels.base import Kernel, Points
@@ -53,7 +53,7 @@ def kernel_parameters(kernel: Kernel, at: Key = ("kernel",)) -> Iterator[Paramet
         yield from kernel_parameters(part, (*at, "kernels", index))
 
 
-def parameters_of(task: Task) -> Values:
+def parameters_of(task: CompiledTask) -> Values:
     """Return all that a search may choose, as they stand."""
     found: Values = {
         ("regularizer", index, "strength"): each.strength
@@ -65,7 +65,7 @@ def parameters_of(task: Task) -> Values:
     return found
 
 
-def at_chosen(task: Task, chosen: dict[str, float]) -> Task:
+def at_chosen(task: CompiledTask, chosen: dict[str, float]) -> CompiledTask:
     """Return the task at the values that a search chose, by their dotted keys."""
     keys = parameters_of(task) if chosen else {}
     if not (values := {key: chosen[dotted(key)] for key in keys if dotted(key) in chosen}):

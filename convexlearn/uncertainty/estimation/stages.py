@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from convexlearn import clock
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.inputs.examples import Examples
-from convexlearn.compiler.records import solve_task, solving
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.records import solving
 from convexlearn.model.record import Record
 from convexlearn.progress import Progress
 from convexlearn.solvers.budget import Budget
@@ -27,41 +27,55 @@ from convexlearn.uncertainty.prediction.figures import Uncertainty
 Listener = Callable[[Progress], None] | None
 
 
-def fitted_with_uncertainty(
-    task: Task, tune: Callable[[Task], Task], listener: Listener, keep_after: float
-) -> tuple[Task, Record]:
-    method, started = task.spec.uncertainty, clock.now()
-    assert method is not None
-    require_suitable(task, method)
-    task, apart = held_apart(task)
-    # Tuning may choose what the method does not suit.
-    if (tuned := tune(task)) is not task:
-        require_suitable(task := tuned, method)
-    figures, is_complete = Uncertainty(method.type, method.level), True
-    if isinstance(method, GaussianProcess) and method.searched:
-        budget = _budget(task, started, 0.5, listener)
-        with solving(None, budget, keep_after):
+class UncertaintyStages:
+    """What a method does before and after the solve, within one time limit."""
+
+    def __init__(self, task: CompiledTask, listener: Listener, keep_after: float) -> None:
+        assert task.spec.uncertainty is not None
+        self._method = task.spec.uncertainty
+        self._listener = listener
+        self._keep_after = keep_after
+        self._started = clock.now()
+        self._figures = Uncertainty(self._method.type, self._method.level)
+        self._is_complete = True
+        require_suitable(task, self._method)
+        self.on_fitted_rows, self._apart = held_apart(task)
+
+    def choose_parameters(self, task: CompiledTask) -> CompiledTask:
+        """Return the task at the values that any marginal likelihood chooses."""
+        method = self._method
+        if task is not self.on_fitted_rows:
+            # Tuning may have chosen what the method does not suit.
+            require_suitable(task, method)
+        if not isinstance(method, GaussianProcess) or not method.searched:
+            return task
+        budget = _budget(task, self._started, 0.5, self._listener)
+        with solving(None, budget, self._keep_after):
             chosen, notes = choose(task, budget)
-        warnings = []
-        if not (is_complete := not budget.spent):
+        self._is_complete = not budget.spent
+        self._figures = replace(self._figures, chosen=chosen, notes=notes)
+        task = at_chosen(task, chosen)
+        warnings = task.warnings.copy()
+        if budget.spent:
             warnings.append(
                 f"{_stop(budget)}: the search for the marginal likelihood is unfinished."
             )
-        task, figures = at_chosen(task, chosen), replace(figures, chosen=chosen, notes=notes)
-        timings = task.timings | {"tune": clock.now() - started}
-        task = replace(task, warnings=task.warnings + warnings, timings=timings)
-    record = solve_task(task, listener, keep_after)
-    budget, solved = _budget(task, started, 1.0, listener), clock.now()
-    # The time that the fit took counts, or an early Ctrl-C would lose it.
-    with solving(None, budget, keep_after - (solved - started)):
-        record = _measured(task, record, figures, apart, budget)
-    result = record.result
-    timings = result.timings | {"uncertainty": clock.now() - solved}
-    result = replace(result, timings=timings, status=result.status if is_complete else "limit")
-    return task, replace(record, result=result)
+        timings = task.timings | {"tune": clock.now() - self._started}
+        return replace(task, warnings=warnings, timings=timings)
+
+    def measure(self, task: CompiledTask, record: Record) -> Record:
+        """Return the model with its uncertainty."""
+        solved = clock.now()
+        budget = _budget(task, self._started, 1.0, self._listener)
+        # The time that the fit took counts, or an early Ctrl-C would lose it.
+        with solving(None, budget, self._keep_after - (solved - self._started)):
+            record = _measured(task, record, self._figures, self._apart, budget)
+        timings = record.result.timings | {"uncertainty": clock.now() - solved}
+        status = record.result.status if self._is_complete else "limit"
+        return replace(record, result=replace(record.result, timings=timings, status=status))
 
 
-def _budget(task: Task, started: float, share: float, listener: Listener) -> Budget:
+def _budget(task: CompiledTask, started: float, share: float, listener: Listener) -> Budget:
     limit = task.spec.solve.time_limit
     return Budget(limit and share * (limit - (clock.now() - started)), listener)
 
@@ -70,7 +84,7 @@ def _stop(budget: Budget) -> str:
     return "Interrupted" if budget.interrupted else "Stopped at the time limit"
 
 
-_METHODS: dict[str, Callable[[Task, Record, Uncertainty, Budget], Finding | None]] = {
+_METHODS: dict[str, Callable[[CompiledTask, Record, Uncertainty, Budget], Finding | None]] = {
     "predictive": predictive,
     "gaussian_process": gaussian_process,
     "laplace": laplace,
@@ -80,7 +94,7 @@ _METHODS: dict[str, Callable[[Task, Record, Uncertainty, Budget], Finding | None
 }
 
 
-def found_at(task: Task, record: Record, budget: Budget) -> Finding | None:
+def found_at(task: CompiledTask, record: Record, budget: Budget) -> Finding | None:
     """Run the spec's method, which must not be `conformal`, at a fit that is already made."""
     method = task.spec.uncertainty
     assert method is not None
@@ -89,7 +103,7 @@ def found_at(task: Task, record: Record, budget: Budget) -> Finding | None:
 
 
 def _found(
-    task: Task, record: Record, figures: Uncertainty, apart: Examples | None, budget: Budget
+    task: CompiledTask, record: Record, figures: Uncertainty, apart: Examples | None, budget: Budget
 ) -> Finding | None:
     """Calibration is valid for any model. All else rests on a fit that was not cut short."""
     if apart is not None:
@@ -102,7 +116,7 @@ def _found(
 
 
 def _measured(
-    task: Task, record: Record, figures: Uncertainty, apart: Examples | None, budget: Budget
+    task: CompiledTask, record: Record, figures: Uncertainty, apart: Examples | None, budget: Budget
 ) -> Record:
     result, method = record.result, figures.method
     if (found := _found(task, record, figures, apart, budget)) is None:

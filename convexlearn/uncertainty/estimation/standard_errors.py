@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.arrays import Array, dense, side_by_side, total
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.losses.families import Gaussian
 from convexlearn.model.record import Record
 from convexlearn.solvers.budget import Budget
@@ -53,7 +53,7 @@ _SIGNIFICANCE = 0.05
 
 
 def standard_errors(
-    task: Task, record: Record, figures: Uncertainty, budget: Budget
+    task: CompiledTask, record: Record, figures: Uncertainty, budget: Budget
 ) -> Finding | None:
     method, land = task.spec.uncertainty, landscape_of(task, record)
     assert isinstance(method, StandardErrors)

@@ -2,16 +2,12 @@
 
 import numpy as np
 
-from convexlearn.compiler.family import Bespoke
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.forms import entrywise_strengths
-from convexlearn.compiler.task import Task
-from convexlearn.families.boosting.problem import Boosting
-from convexlearn.families.kernel.problem import KernelProblem
-from convexlearn.families.structured.problem import StructuredProblem
 from convexlearn.features.operators import Selection
 from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.kernels.given import PrecomputedKernel
-from convexlearn.losses.families import Family, Law
+from convexlearn.losses.families import Law, Likelihood
 from convexlearn.problem.custom import has_custom
 from convexlearn.problem.terms import Problem
 from convexlearn.spec.uncertainty import (
@@ -37,8 +33,8 @@ from convexlearn.uncertainty.estimation.weighting import fixes_likelihood, readi
 from convexlearn.uncertainty.prediction.process import Process
 
 
-def require_suitable(task: Task, method: Method) -> None:
-    if isinstance(task.posed, Bespoke) and not task.spec.loss.is_relaxed:
+def require_suitable(task: CompiledTask, method: Method) -> None:
+    if task.spec.outputs.latent:
         raise refusal(task, "This model predicts no outcome from a score. Remove this key.")
     if (reason := _obstacle(task, method)) is not None:
         raise refusal(task, f"`{method.type}` {reason}.")
@@ -52,7 +48,7 @@ def require_suitable(task: Task, method: Method) -> None:
         )
 
 
-def _needs_reading(task: Task, method: Method) -> bool:
+def _needs_reading(task: CompiledTask, method: Method) -> bool:
     """Return whether the result rests on the likelihood, with no residuals to correct it."""
     if fixes_likelihood(task):
         return True
@@ -61,8 +57,8 @@ def _needs_reading(task: Task, method: Method) -> bool:
     return isinstance(method, Laplace | MCMC) and task.spec.loss.is_structured
 
 
-def _obstacle(task: Task, method: Method) -> str | None:
-    posed, family = task.posed, task.spec.loss.family() or Family()
+def _obstacle(task: CompiledTask, method: Method) -> str | None:
+    posed, family = task.problem, task.spec.loss.family() or Likelihood()
     if isinstance(method, Conformal):
         return None
     is_robust = isinstance(method, StandardErrors) and not method.asks_for_classical
@@ -73,23 +69,22 @@ def _obstacle(task: Task, method: Method) -> str | None:
             return reason
     if isinstance(method, Predictive):
         return None
-    if isinstance(posed, Boosting):
+    if task.learner is not None:
         return "needs features that are fixed before the fit. With boosting use `conformal`"
     if isinstance(method, Bootstrap):
-        is_selecting = isinstance(posed, KernelProblem) and posed.selection is not None
+        is_selecting = task.kernel is not None and posed.selection is not None
         return "needs a fixed kernel. Use `type: sum`, or `conformal`" if is_selecting else None
     if isinstance(method, GaussianProcess):
         return _obstacle_to_process(task, method)
-    if isinstance(posed, KernelProblem):
+    if task.kernel is not None and not task.spec.has_oracle:
         return _obstacle_to_kernel(task) or _obstacle_to_curvature(posed.skeleton.problem, method)
-    assert isinstance(posed, Problem | StructuredProblem)
     most = MOST_SAMPLED if isinstance(method, MCMC) else MOST_COEFFICIENTS
     if posed.width > most:
         return (
             f"varies at most {most:,} coefficients, and there are {posed.width:,}. Use fewer "
             "features, or `conformal`"
         )
-    if isinstance(posed, StructuredProblem):
+    if task.spec.has_oracle:
         from convexlearn.uncertainty.estimation.random_field import intercepts_of
 
         free = posed.free.copy()
@@ -101,7 +96,7 @@ def _obstacle(task: Task, method: Method) -> str | None:
     return _obstacle_to_curvature(posed, method)
 
 
-def _obstacle_to_likelihood(task: Task, method: Method, family: Family) -> str | None:
+def _obstacle_to_likelihood(task: CompiledTask, method: Method, family: Likelihood) -> str | None:
     head, loss = task.head, task.spec.loss
     if head.classes is not None and not family.of_classes:
         return (
@@ -119,7 +114,7 @@ def _obstacle_to_likelihood(task: Task, method: Method, family: Family) -> str |
     return None
 
 
-def _obstacle_to_kernel(task: Task) -> str | None:
+def _obstacle_to_kernel(task: CompiledTask) -> str | None:
     l1, l2 = entrywise_strengths(task.spec) or (0.0, 0.0)
     if l1 or not l2:
         return "in kernel form needs `l2` on all features, and nothing else, as its prior. Use that"
@@ -128,7 +123,7 @@ def _obstacle_to_kernel(task: Task) -> str | None:
     return None
 
 
-def _obstacle_to_process(task: Task, method: GaussianProcess) -> str | None:
+def _obstacle_to_process(task: CompiledTask, method: GaussianProcess) -> str | None:
     if is_on_features(task):
         terms = task.problem.penalties
         if all(as_quadratic(t.function) and isinstance(t.operator, Selection) for t in terms):
@@ -136,7 +131,7 @@ def _obstacle_to_process(task: Task, method: GaussianProcess) -> str | None:
         return "needs a Gaussian prior, which is `l2`. For other regularizers use `mcmc`"
     if reason := _obstacle_to_kernel(task):
         return reason
-    if getattr(task.posed, "selection", None) and set(method.searched) - {"noise"}:
+    if getattr(task.problem, "selection", None) and set(method.searched) - {"noise"}:
         return "cannot `optimize` a kernel whose weights the fit learns. Use `type: sum`"
     copies = 3 if method.searched else 1.5
     needed = copies * Process.bytes_for(observed(task, task.training.weight)) / 1e9

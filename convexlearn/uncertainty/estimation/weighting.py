@@ -13,8 +13,8 @@ reading, a method must hold under both of the first two, or else ask.
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.compiler.task import Task
-from convexlearn.losses.families import Bernoulli, Counts, Family
+from convexlearn.compiler.family import CompiledTask
+from convexlearn.losses.families import Bernoulli, Counts, Likelihood
 from convexlearn.spec.uncertainty import Weights
 
 # Weights whose standard deviation is below this share of their mean give the same intervals under
@@ -26,11 +26,11 @@ def are_equal(weight: Array) -> bool:
     return bool(np.std(weight / weight.mean()) < _NEGLIGIBLE_VARIATION)
 
 
-def family_of(task: Task) -> Family:
-    return task.spec.loss.family() or Family()
+def family_of(task: CompiledTask) -> Likelihood:
+    return task.spec.loss.family() or Likelihood()
 
 
-def has_discrete_targets(task: Task) -> bool:
+def has_discrete_targets(task: CompiledTask) -> bool:
     """Return whether the targets are classes or counts, and not shares, rates or measurements."""
     family = family_of(task)
     if task.head.classes is not None and task.head.kind != "shares":
@@ -43,14 +43,14 @@ def has_discrete_targets(task: Task) -> bool:
     return family.of_classes and bool(np.isin(y, [low, 1.0]).all())
 
 
-def fixes_likelihood(task: Task) -> bool:
+def fixes_likelihood(task: CompiledTask) -> bool:
     """Return whether the spec asks for the likelihood as it stands, with no check on its spread."""
     method = task.spec.uncertainty
     is_classical = getattr(method, "covariance", None) == "classical"
     return is_classical or getattr(method, "noise", None) is not None
 
 
-def reading_of(task: Task) -> Weights | None:
+def reading_of(task: CompiledTask) -> Weights | None:
     """Return the reading of the weights, or None where it is unknown and may matter."""
     method, family = task.spec.uncertainty, task.spec.loss.family()
     assert method is not None
@@ -71,18 +71,18 @@ def reading_of(task: Task) -> Weights | None:
     return "sampling" if not has_noise and has_discrete_targets(task) else None
 
 
-def is_survey(task: Task) -> bool:
+def is_survey(task: CompiledTask) -> bool:
     """Return whether the weights differ for a reason that the likelihood knows nothing of."""
     return reading_of(task) in ("sampling", None) and not are_equal(task.training.weight)
 
 
-def copies_of(task: Task) -> Array:
+def copies_of(task: CompiledTask) -> Array:
     """Return how many independent observations each row is."""
     weight = task.training.weight
     return weight if reading_of(task) == "frequency" else np.ones(len(weight))
 
 
-def likelihood_weights(task: Task) -> Array:
+def likelihood_weights(task: CompiledTask) -> Array:
     """Return the power that each row's likelihood is raised to."""
     weight = task.training.weight
     if reading_of(task) in ("precision", "frequency"):
@@ -91,18 +91,18 @@ def likelihood_weights(task: Task) -> Array:
     return relative * (relative.sum() / (relative @ relative))
 
 
-def counts_of(task: Task) -> Array:
+def counts_of(task: CompiledTask) -> Array:
     """Return how much each row adds to the likelihood's number of observations."""
     return copies_of(task) if reading_of(task) == "precision" else likelihood_weights(task)
 
 
-def objective_scale(task: Task) -> float:
+def objective_scale(task: CompiledTask) -> float:
     """Return the objective's loss over the sum of the rows' losses at their likelihood weights."""
     total = 1.0 if task.spec.loss.reduction == "mean" else float(task.training.weight.sum())
     return total / float(likelihood_weights(task).sum())
 
 
-def populations(task: Task, weight: Array) -> list[Array]:
+def populations(task: CompiledTask, weight: Array) -> list[Array]:
     """Return the ways to weigh these rows so that they stand for new ones.
 
     A new row is drawn in proportion to sampling weights and frequencies, but not to precisions.

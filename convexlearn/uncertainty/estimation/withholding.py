@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Mask
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import listing
 from convexlearn.model.record import Record
 from convexlearn.uncertainty.estimation.bias_reduction import Sandwich
@@ -39,7 +39,7 @@ class Withheld(NamedTuple):
     warnings: list[str]
 
 
-def is_regularized(task: Task) -> bool:
+def is_regularized(task: CompiledTask) -> bool:
     return any(each.strength for each in task.spec.regularizer)
 
 
@@ -55,7 +55,9 @@ def _shrunken(linear: Linearisation) -> Mask:
     return is_shrunken | (is_shrunken.mean() > _LARGEST_SHARE)
 
 
-def withheld(task: Task, record: Record, design: tuple[Linearisation, Sandwich] | None) -> Withheld:
+def withheld(
+    task: CompiledTask, record: Record, design: tuple[Linearisation, Sandwich] | None
+) -> Withheld:
     """Return the coefficients that get no limits. `design` is None where none could be formed."""
     if record.machine is not None:
         return Withheld([], [])

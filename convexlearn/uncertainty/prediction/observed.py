@@ -8,7 +8,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.losses.base import Loss
-from convexlearn.losses.families import Family, Law
+from convexlearn.losses.families import Law, Likelihood
 
 RESIDUALS = 1001
 CHANCES = np.linspace(0.0, 1.0, RESIDUALS)
@@ -18,7 +18,7 @@ _CELLS = 50
 
 def spread_of(loss: Loss, z: Array, excess: float = 0.0) -> Array:
     """Return what a residual is divided by, so that all are about alike."""
-    spread = (loss.family() or Family()).spread(z)
+    spread = (loss.family() or Likelihood()).spread(z)
     return spread * np.sqrt(1 + excess * spread**2) if excess else spread
 
 

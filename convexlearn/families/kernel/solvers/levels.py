@@ -10,7 +10,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 
-MERIT = "each step is a warm-started fit with one kernel, and few steps are needed"
+RATIONALE = "each step is a warm-started fit with one kernel, and few steps are needed"
 # Where the level lies, from the lower bound to the upper.
 _LEVEL = 0.5
 

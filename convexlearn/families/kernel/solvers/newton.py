@@ -35,16 +35,17 @@ _CHEAP = 1.5e9
 
 class KernelNewton(KernelSolver):
     name = "kernel_newton"
-    form = "kernel"
-    merit = "the loss is smooth, so a few linear systems in the kernel reach the optimum"
+    forms = ("kernel", "dual")
+    rationale = "the loss is smooth, so a few linear systems in the kernel reach the optimum"
 
-    def obstacle(self, problem: KernelProblem) -> str | None:
+    def why_unsupported(self, problem: KernelProblem) -> str | None:
         smooth = problem.skeleton.loss.function.has_gradient
-        return super().obstacle(problem) if smooth else "the loss is not smooth"
+        return super().why_unsupported(problem) if smooth else "the loss is not smooth"
 
     def solutions(
-        self, problem: KernelProblem, tolerance: float, budget: Budget, start: KernelSolution
+        self, problem: KernelProblem, tolerance: float, budget: Budget
     ) -> Iterator[KernelSolution]:
+        start = self.start or problem.zero_solution()
         iterate, goal = _Iterate(problem, start, budget), 10 * tolerance
         quadratic, gain, idle = as_quadratic(problem.skeleton.loss.function) is not None, 1.0, 0
         # A step leaves a thousandth of the intercept's error, and a small ridge should be exact.

@@ -18,22 +18,25 @@ _PATIENCE = 150
 
 class SMO(KernelSolver):
     name = "smo"
-    form = "dual"
-    merit = "the dual is simple in each row, and needs only the kernel's rows for support vectors"
+    forms = ("dual", "kernel")
+    rationale = (
+        "the dual is simple in each row, and needs only the kernel's rows for support vectors"
+    )
 
     def __init__(self, steps_per_row: float = 1e5) -> None:
         self.steps_per_row = steps_per_row
 
-    def obstacle(self, problem: KernelProblem) -> str | None:
+    def why_unsupported(self, problem: KernelProblem) -> str | None:
         loss, design = problem.skeleton.loss.function, problem.skeleton.problem.per_output
         plain = not isinstance(design, Contrasts) and loss.separable_conjugate() is not None
         if not plain and not isinstance(loss, Highest):
             return "the loss's dual is not a quadratic on a box or a simplex"
-        return super().obstacle(problem)
+        return super().why_unsupported(problem)
 
     def solutions(
-        self, problem: KernelProblem, tolerance: float, budget: Budget, start: KernelSolution
+        self, problem: KernelProblem, tolerance: float, budget: Budget
     ) -> Iterator[KernelSolution]:
+        start = self.start or problem.zero_solution()
         many = isinstance(problem.skeleton.loss.function, Highest)
         rounds = _of_classes if many else _of_outputs
         goal, slope = 0.5 * tolerance, [tolerance * problem.skeleton.problem.score_unit]

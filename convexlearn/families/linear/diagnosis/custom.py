@@ -12,7 +12,7 @@ from convexlearn.arrays import Array, total
 from convexlearn.certificate.existence import free_side
 from convexlearn.certificate.gap import Certificate
 from convexlearn.certificate.violation import LARGEST_VIOLATION, violation
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import ExplicitTask
 from convexlearn.errors import InfeasibleError, UnboundedError, dotted, listing
 from convexlearn.features.operators import Dense
 from convexlearn.functions.cones import into_dual_cone
@@ -30,7 +30,7 @@ from convexlearn.solvers.conic.clarabel import Clarabel
 _SLACK = 1e-7
 
 
-def check_program(task: Task, budget: Budget) -> None:
+def check_program(task: ExplicitTask, budget: Budget) -> None:
     """Raises if it can show that the problem is infeasible, or its objective has no lower bound."""
     problem = task.problem
     confining = (t for t in problem.terms if t.function.is_constraint or _is_custom(t))
@@ -53,7 +53,7 @@ def check_program(task: Task, budget: Budget) -> None:
                 raise _endless(task, answer.ray[: problem.width])
 
 
-def check_minimiser(task: Task, best: Certificate, budget: Budget) -> bool:
+def check_minimiser(task: ExplicitTask, best: Certificate, budget: Budget) -> bool:
     """Raises if the objective falls for ever without reaching its infimum. False if that could not
     be settled. What leaves the custom terms' arguments as they are is the usual check's to find."""
     problem, w = task.problem, best.solution.w
@@ -185,7 +185,7 @@ def _falls_along(problem: Problem, w: Array, is_nearly_optimal: bool) -> bool:
     return is_nearly_optimal or values[-1] < values[-2]
 
 
-def _endless(task: Task, direction: Array) -> UnboundedError:
+def _endless(task: ExplicitTask, direction: Array) -> UnboundedError:
     sizes = np.abs(direction)
     order = np.argsort(-sizes, kind="stable")
     names = task.names_of(order[sizes[order] > 1e-4 * sizes.max()])
@@ -196,7 +196,7 @@ def _endless(task: Task, direction: Array) -> UnboundedError:
     )
 
 
-def _conflict(task: Task, origins: list[str]) -> str:
+def _conflict(task: ExplicitTask, origins: list[str]) -> str:
     spec = task.spec
     texts = {"loss": f"the loss ({spec.loss.formula()})", ORDERING: "the order of the quantiles"}
     for key in ("regularizer", "constraints"):

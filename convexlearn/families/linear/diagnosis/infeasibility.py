@@ -19,14 +19,14 @@ from convexlearn.penalties.on_scores import Calibration
 from convexlearn.problem.constraint_rows import stated_box
 from convexlearn.problem.limits import Limit
 from convexlearn.problem.terms import ORDERING, Problem, Term
-from convexlearn.solvers.attempts import Search
+from convexlearn.solvers.attempts import BareProblem
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.planner import plan
+from convexlearn.solvers.preferences import preferred_solvers
+from convexlearn.solvers.search import search
 
 
-def check_feasible(task: Task, budget: Budget) -> None:
+def check_feasible(task: Task, problem: Problem, budget: Budget) -> None:
     """Raises if it can prove that no coefficients meet the constraints."""
-    problem = task.problem
     origins = list(dict.fromkeys(t.origin for t in problem.terms if t.function.is_constraint))
     # Every output has the same constraints, so equal outputs meet them and are in order.
     origins = [origin for origin in origins if origin != ORDERING]
@@ -37,7 +37,7 @@ def check_feasible(task: Task, budget: Budget) -> None:
         others = [other for other in origins if other != origin]
         if smaller := _conflict(problem, others, budget):
             origins, proof = others, smaller
-    raise InfeasibleError(_explanation(task, origins, proof))
+    raise InfeasibleError(_explanation(task, problem, origins, proof))
 
 
 def softened(problem: Problem, term: Term, price: float = 1.0) -> Term:
@@ -70,12 +70,9 @@ def _conflict(problem: Problem, origins: list[str], budget: Budget) -> Certifica
     at_zero = elastic.value(elastic.arguments(np.zeros(problem.width)))
     if at_zero == 0:
         return None
-    search = Search(replace(elastic, objective_unit=at_zero, reference=at_zero), 1e-4, budget)
+    space = BareProblem(replace(elastic, objective_unit=at_zero, reference=at_zero))
     with budget.nested():
-        for solver in plan(elastic).routes[:2]:
-            if not search.proved:
-                search.run(solver)
-    found = search.conclude()
+        found = search(space, preferred_solvers(elastic)[:2], 1e-4, budget).best.certificate
     # Each entry may be off by its tolerance, and together they must be off by more.
     pairs = zip(elastic.terms, found.solution.duals, strict=True)
     allowed = 1e-9 * max(sum(term.size * np.abs(alpha).sum() for term, alpha in pairs), 1.0)
@@ -90,12 +87,12 @@ def _conflicting_levels(problem: Problem, origin: str, proof: Certificate) -> li
     return list(dict.fromkeys(limited.names[j % len(limited.names)] for j in limited.kept[order]))
 
 
-def _explanation(task: Task, origins: list[str], proof: Certificate) -> str:
+def _explanation(task: Task, problem: Problem, origins: list[str], proof: Certificate) -> str:
     keys = {dotted(("constraints", k)): each for k, each in enumerate(task.spec.constraints)}
     named = [f"{key} ({each.formula()})" for key, each in keys.items() if key in origins]
     if "loss" not in origins:
         if len(origins) == 1 and isinstance(only := keys.get(origins[0]), Calibration):
-            levels = listing(_conflicting_levels(task.problem, origins[0], proof))
+            levels = listing(_conflicting_levels(problem, origins[0], proof))
             return (
                 f"Infeasible: no coefficients satisfy {named[0]}, since the features cannot move "
                 f"the means of {levels} apart as their targets need. Raise its `bound`, or make "
@@ -104,9 +101,9 @@ def _explanation(task: Task, origins: list[str], proof: Certificate) -> str:
         if len(named) == 1:
             return f"Infeasible: no coefficients satisfy {named[0]}. Loosen or remove it."
         return f"Infeasible: {' and '.join(named)} cannot hold together. Loosen or remove one."
-    pull = np.abs(np.concatenate(proof.solution.duals[: len(task.problem.blocks)]))
+    pull = np.abs(np.concatenate(proof.solution.duals[: len(problem.blocks)]))
     rows = np.flatnonzero(pull > 1e-6 * pull.max())
-    if design := task.problem.per_output:
+    if design := problem.per_output:
         rows = np.unique((rows if design.plus is None else design.plus[rows]) % design.n)
     table = task.training.table
     places = [table.where(int(row)).removeprefix(f"{table.source}, ") for row in rows[:6]]

@@ -11,7 +11,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask, SparseMatrix, total
 from convexlearn.certificate.existence import free_side, movable_columns, surely_attained
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import UnboundedError, listing
 from convexlearn.problem.parted import places
 from convexlearn.problem.terms import Problem, Term
@@ -26,11 +26,8 @@ class _Undecided(Exception):
     """The check ended before it reached an answer."""
 
 
-def is_attained(
-    task: Task, duals: list[Array], budget: Budget, problem: Problem | None = None
-) -> bool:
+def is_attained(task: CompiledTask, problem: Problem, duals: list[Array], budget: Budget) -> bool:
     """Whether a minimiser is known to exist. Raises UnboundedError if none does."""
-    problem = problem or task.problem
     if surely_attained(problem, duals):
         return True
     is_intercept = task.features_of(np.arange(problem.width)) < 0

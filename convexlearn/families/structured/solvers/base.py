@@ -1,40 +1,17 @@
-"""What a solver of a structured problem offers. The verdict is again the certificate's."""
+"""What the solvers of a structured problem share."""
 
-import copy
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import Self
+from typing import Any
 
 from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
-from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.base import Solver
 
 
-class StructuredSolver(ABC):
-    name: str
-    merit: str
-    # The forms that it solves. The first is reported, unless the spec names another.
-    forms: tuple[str, ...] = ("primal",)
-    # A solution near the problem's, as from another strength.
-    start: StructuredSolution | None = None
+class StructuredSolver(Solver[Any, StructuredSolution]):
+    """Those that need only sums over the examples take a `SummedProblem`, which may be on a
+    cluster. The others take a `StructuredProblem`."""
 
-    def warmed(self, start: StructuredSolution | None) -> Self:
-        twin = copy.copy(self)
-        twin.start = start
-        return twin
-
-    @abstractmethod
-    def obstacle(self, problem: StructuredProblem) -> str | None: ...
+    drawback = "it is expected to be slower"
 
     def takes_kernel(self, problem: StructuredProblem) -> bool:
-        """Otherwise it gets a factor of the kernel as its design."""
+        """Return whether it works with the kernel itself. Otherwise it gets a factor of that."""
         return False
-
-    @abstractmethod
-    def steps(self, problem: StructuredProblem) -> list[str]:
-        """How it rewrites the problem, in words."""
-
-    @abstractmethod
-    def solutions(
-        self, problem: StructuredProblem, tolerance: float, budget: Budget
-    ) -> Iterator[StructuredSolution]:
-        """Ever more accurate ones. When the budget is spent, the latest comes last."""

@@ -11,9 +11,8 @@ from convexlearn.families.structured.problem import StructuredProblem, Structure
 from convexlearn.families.structured.solvers.base import StructuredSolver
 from convexlearn.features.operators import Dense
 from convexlearn.problem.terms import Problem, Term
-from convexlearn.solvers.base import Solver
+from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.conic.base import ConicSolver
 
 
 def _stand_in(problem: StructuredProblem) -> Problem:
@@ -25,16 +24,23 @@ def _stand_in(problem: StructuredProblem) -> Problem:
 
 
 class Compact(StructuredSolver):
-    merit = "the program with message variables is small"
+    rationale = "the program with message variables is small"
 
-    def __init__(self, solver: Solver) -> None:
-        self.solver = solver.remembering() if isinstance(solver, ConicSolver) else solver
-        self.name, self.forms = solver.name, (*solver.forms, "kernel")
+    def __init__(self, solver: ProblemSolver) -> None:
+        self.solver = solver.remembering()
+        self.name = solver.name
+        self.forms = (*solver.forms, "kernel")
+        self.is_native = solver.is_native
+        self.honours_time_limit = solver.honours_time_limit
 
-    def obstacle(self, problem: StructuredProblem) -> str | None:
-        return obstacle_to_program(problem) or self.solver.obstacle(_stand_in(problem))
+    def in_form(self, form: str) -> "Compact | None":
+        solver = self.solver.in_form(form)
+        return None if solver is None else Compact(solver)
 
-    def steps(self, problem: StructuredProblem) -> list[str]:
+    def why_unsupported(self, problem: StructuredProblem) -> str | None:
+        return obstacle_to_program(problem) or self.solver.why_unsupported(_stand_in(problem))
+
+    def rewrites(self, problem: StructuredProblem) -> list[str]:
         return self.solver.rewrite(_stand_in(problem)).steps
 
     def solutions(

@@ -26,17 +26,17 @@ _IDLE_ROUNDS = 20
 
 def _has_squares(problem: StructuredProblem) -> bool:
     penalty = separable(problem)
-    if penalty is None or FrankWolfe().obstacle(problem) is not None:
+    if penalty is None or FrankWolfe().why_unsupported(problem) is not None:
         return False
     return bool(penalty.l2[problem.n_coupled // problem.k :].all())
 
 
 class CuttingPlanes(StructuredSolver):
     name = "cutting_planes"
-    merit = "few of the constraints matter, and the oracle finds them"
+    rationale = "few of the constraints matter, and the oracle finds them"
     forms = ("primal", "dual", "kernel")
 
-    def obstacle(self, problem: StructuredProblem) -> str | None:
+    def why_unsupported(self, problem: StructuredProblem) -> str | None:
         return (
             "the loss is smooth, so no few constraints describe it"
             if problem.kind == "crf"
@@ -46,7 +46,7 @@ class CuttingPlanes(StructuredSolver):
     def takes_kernel(self, problem: StructuredProblem) -> bool:
         return _has_squares(problem)
 
-    def steps(self, problem: StructuredProblem) -> list[str]:
+    def rewrites(self, problem: StructuredProblem) -> list[str]:
         return ["Keep only the margin constraints that have been the most violated."]
 
     def solutions(

@@ -34,14 +34,14 @@ _WIDE = 200_000
 
 class FrankWolfe(StructuredSolver):
     name = "frank_wolfe"
-    merit = "the dual splits by example, and needs only the outputs that the oracle finds"
+    rationale = "the dual splits by example, and needs only the outputs that the oracle finds"
     forms = ("dual", "kernel", "primal")
 
     def __init__(self, thorough: bool = False) -> None:
         """If `thorough`, every round asks about every example, and solves over the cuts."""
         self.thorough = thorough
 
-    def obstacle(self, problem: StructuredProblem) -> str | None:
+    def why_unsupported(self, problem: StructuredProblem) -> str | None:
         if problem.kind != "hinge":
             return "the loss is not a hinge"
         penalty = separable(problem)
@@ -54,7 +54,7 @@ class FrankWolfe(StructuredSolver):
     def takes_kernel(self, problem: StructuredProblem) -> bool:
         return True
 
-    def steps(self, problem: StructuredProblem) -> list[str]:
+    def rewrites(self, problem: StructuredProblem) -> list[str]:
         return [
             "Take the dual, in which each example spreads its weight over a few of its outputs."
         ]

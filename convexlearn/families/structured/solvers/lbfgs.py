@@ -30,16 +30,16 @@ _WIDE_BEND = 0.002
 
 class LBFGS(StructuredSolver):
     name = "lbfgs"
-    merit = "the loss is smooth, and each gradient is one pass of inference"
+    rationale = "the loss is smooth, and each gradient is one pass of inference"
 
-    def obstacle(self, problem: SummedProblem) -> str | None:
+    def why_unsupported(self, problem: SummedProblem) -> str | None:
         if problem.kind != "crf":
             return "the loss is not smooth"
         if separable(problem) is None:
             return "it needs `l2`, `l1`, `elastic_net`, `relative_entropy` or bounds"
         return None
 
-    def steps(self, problem: SummedProblem) -> list[str]:
+    def rewrites(self, problem: SummedProblem) -> list[str]:
         return []
 
     def solutions(

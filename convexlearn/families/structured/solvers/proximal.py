@@ -38,15 +38,12 @@ def _as_usual(problem: SummedProblem, size: float) -> Problem:
 
 
 class Proximal(StructuredSolver):
-    name, merit = ProximalGradient.name, ProximalGradient.merit
+    name, rationale = ProximalGradient.name, ProximalGradient.rationale
 
-    def obstacle(self, problem: SummedProblem) -> str | None:
+    def why_unsupported(self, problem: SummedProblem) -> str | None:
         if problem.kind != "crf":
             return "the loss is not smooth"
-        return ProximalGradient().obstacle(_as_usual(problem, 1.0))
-
-    def steps(self, problem: SummedProblem) -> list[str]:
-        return []
+        return ProximalGradient().why_unsupported(_as_usual(problem, 1.0))
 
     def solutions(
         self, problem: SummedProblem, tolerance: float, budget: Budget

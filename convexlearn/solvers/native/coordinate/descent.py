@@ -23,7 +23,7 @@ from convexlearn.functions.of_norm import is_length
 from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.problem.groupwise import Groupwise, groupwise, penalty_duals
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
-from convexlearn.solvers.base import Solver
+from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.coordinate.quadratic_model import (
     WIDEST_GRAM,
@@ -59,16 +59,18 @@ class _Ending(NamedTuple):
 _endings: WeakKeyDictionary[Term, _Ending] = WeakKeyDictionary()
 
 
-class CoordinateDescent(Solver):
+class CoordinateDescent(ProblemSolver):
     name = "coordinate_descent"
-    merit = "the loss is smooth and the penalty sets coefficients to zero, so few features matter"
+    rationale = (
+        "the loss is smooth and the penalty sets coefficients to zero, so few features matter"
+    )
     needs_polish = False
 
     def __init__(self, visits: float = np.inf) -> None:
         """It gives way once it has made this many visits to an entry. With none it only pivots."""
         self._visits = visits
 
-    def obstacle(self, problem: Problem) -> str | None:
+    def why_unsupported(self, problem: Problem) -> str | None:
         if not problem.loss.has_gradient and not is_length(problem.loss):
             return "the loss is not smooth"
         penalty = groupwise(problem)

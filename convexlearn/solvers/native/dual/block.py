@@ -19,7 +19,7 @@ from convexlearn.features.operators import Dense, Selection
 from convexlearn.functions.choices import Highest, choices_around
 from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.problem.terms import Problem, Solution
-from convexlearn.solvers.base import Solver
+from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.dual.rounds import in_rounds
 
@@ -28,12 +28,12 @@ _PASSES = 100
 _PATIENCE = 12
 
 
-class DualBlock(Solver):
+class DualBlock(ProblemSolver):
     name = "dual_block"
     forms = ("dual",)
-    merit = "the dual splits into one small simplex for each row, and few rows stay in play"
+    rationale = "the dual splits into one small simplex for each row, and few rows stay in play"
 
-    def obstacle(self, problem: Problem) -> str | None:
+    def why_unsupported(self, problem: Problem) -> str | None:
         if not isinstance(problem.loss, Highest):
             return "the loss is not the multiclass hinge"
         for term in problem.penalties:

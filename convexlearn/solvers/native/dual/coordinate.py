@@ -18,7 +18,7 @@ from convexlearn.features.operators import Dense
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.groupwise import Groupwise, groupwise, penalty_duals
 from convexlearn.problem.terms import Problem, Rewritten, Solution
-from convexlearn.solvers.base import Solver
+from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.dual.rounds import in_rounds
 
@@ -27,10 +27,10 @@ _PASSES = 30
 _PATIENCE = 40
 
 
-class DualCoordinate(Solver):
+class DualCoordinate(ProblemSolver):
     name = "dual_coordinate"
     forms = ("dual",)
-    merit = (
+    rationale = (
         "the dual has one bounded variable for each row, and a step costs only that row's entries"
     )
     needs_polish = False
@@ -39,7 +39,7 @@ class DualCoordinate(Solver):
         """It gives way once it would need more than this many passes over the data."""
         self._passes = passes
 
-    def obstacle(self, problem: Problem) -> str | None:
+    def why_unsupported(self, problem: Problem) -> str | None:
         if not isinstance(problem.loss, Piecewise):
             return "the loss is not piecewise linear-quadratic entry by entry"
         if problem.per_output is not None:

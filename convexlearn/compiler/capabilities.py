@@ -1,0 +1,54 @@
+"""What only some families can do. Each feature that needs one asks with `isinstance`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+from convexlearn.arrays import Array
+from convexlearn.compiler.family import CompiledTask
+from convexlearn.compiler.inputs.examples import Examples
+from convexlearn.compiler.outcome import Outcome
+from convexlearn.compiler.task import Sample
+from convexlearn.problem.terms import Problem, Term
+from convexlearn.solvers.search import WarmStart
+
+
+@runtime_checkable
+class Resumable(Protocol):
+    """A family whose fit can go on from a checkpoint."""
+
+    def checkpoint_arrays(self, iterate: Any) -> dict[str, Array]:
+        """Return whatever one of its solvers offered to `Budget.keep` as named arrays."""
+
+    def resume_from(self, arrays: Mapping[str, Array]) -> WarmStart[Any] | Array | None:
+        """Return those as a start, or on a cluster as the coefficients alone.
+
+        None means that its routes take no start. Raise KeyError or ValueError if they do not fit.
+        """
+
+
+class DualView(NamedTuple):
+    """The terms that a certified dual point belongs to."""
+
+    # Where the coefficients are not written out, this is the loss alone.
+    problem: Problem
+    # Its penalties, as functions of its own variables at the fitted scores.
+    penalties: tuple[Term, ...]
+    # For a kernel under constraints: the weights' singular values, and ⟨W, −∇loss⟩.
+    spectrum: tuple[Array, float] | None = None
+
+
+@runtime_checkable
+class HasDuals(Protocol):
+    """A family whose duals say how much each row and constraint holds the fit."""
+
+    def dual_view(self, outcome: Outcome) -> DualView | None:
+        """Return None where this task's duals cannot be read."""
+
+
+@runtime_checkable
+class Resamplable(Protocol):
+    """A family that can be posed on a resample of its rows, with the features as they are."""
+
+    def on_rows(self, training: Examples, sample: Sample) -> CompiledTask: ...

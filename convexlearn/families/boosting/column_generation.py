@@ -1,0 +1,151 @@
+"""Totally corrective boosting: add the features with the largest edges, and refit them all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from convexlearn.arrays import Indices
+from convexlearn.compiler.family import ExplicitTask
+from convexlearn.compiler.outcome import duals_by_origin, duals_by_term
+from convexlearn.compiler.task import Task
+from convexlearn.families.boosting.problem import Boosting, Ensemble
+from convexlearn.families.linear.diagnosis.infeasibility import softened
+from convexlearn.families.linear.family import on_design, why_unsupported_on_design
+from convexlearn.problem.terms import Solution
+from convexlearn.solvers.base import Adapter, ProblemSolver
+from convexlearn.solvers.budget import Budget, SolverInfo
+from convexlearn.solvers.planner import inner_routes
+from convexlearn.solvers.registry import COLUMN_GENERATION
+from convexlearn.solvers.search import WarmStart, search
+
+_MOST_ROUNDS = 10_000
+_LEAST_BATCH = 30
+# A loss that is a constraint is priced at first at this multiple of the penalty, then ever higher.
+_PRICES = (1e2, 1e4, 1e6, 1e8)
+
+
+class ColumnGeneration(Adapter[Boosting, Ensemble]):
+    """Solves a linear model on the columns found so far, whose duals price all the others."""
+
+    name = COLUMN_GENERATION
+    rationale = "few of the features are needed at the optimum"
+    drawback = "another route comes first"
+
+    def __init__(self, task: Task, inner: ProblemSolver | None = None) -> None:
+        super().__init__(inner)
+        self.task = task
+
+    def why_unsupported(self, problem: Boosting) -> str | None:
+        return None if self.inner is None else why_unsupported_on_design(self.inner, self.task, 2)
+
+    def rewrites(self, problem: Boosting) -> list[str]:
+        return ["Refit all the columns found so far after each round."]
+
+    def solutions(self, problem: Boosting, tolerance: float, budget: Budget) -> Iterator[Ensemble]:
+        skeleton = problem.skeleton
+        learner = problem.learner
+        written = problem.written.shape[1]
+        prices = list(_PRICES) if skeleton.loss.function.is_constraint else []
+        ensemble = self.start if self.start and self.start.per_example is None else None
+        chosen = ensemble.chosen if ensemble else np.zeros(0, np.intp)
+        lowest = np.inf
+        for number in range(_MOST_ROUNDS):
+            price = prices[0] if prices else None
+            earlier = self.start and ensemble
+            ensemble, objective = self._restricted(
+                problem, chosen, price, earlier, tolerance, budget
+            )
+            G = skeleton.on_scores(ensemble.duals)
+            is_last = number == problem.rounds
+            if not is_last:
+                learner.search(G)
+            budget.credit(SolverInfo(self.name, number))
+            yield ensemble
+            gap = budget.certified_gap
+            budget.report(gap)
+            budget.keep(lambda: ensemble)  # noqa: B023
+            edges = np.abs(learner.edges(G))
+            # An edge counts from where it is above both the penalty and its own output's rounding.
+            least = problem.l1 * (1 + tolerance / 10) + 1e-13 * np.abs(G).sum(axis=0)
+            excess = (edges - least).max(axis=1, initial=0.0)
+            excess[chosen] = 0.0
+            # Under `l2` every feature with an edge will be needed, however like its neighbours.
+            if not (problem.l2 and gap < 0.1):
+                excess = learner.promising(excess)
+            is_one_a_round = problem.rounds and learner.is_exact
+            count = 1 if is_one_a_round else max(_LEAST_BATCH, len(chosen) // 2)
+            new = np.argsort(-excess)[: min(count, np.count_nonzero(excess))]
+            if len(new) and objective < lowest and learner.is_exact:
+                is_weak = edges.max(axis=1, initial=0.0)[chosen] < 0.9 * problem.l1
+                chosen = chosen[ensemble.coef[written:].any(axis=1) | ~is_weak]
+                lowest = objective * (1 - 1e-9)
+            if not len(new):
+                if not prices:
+                    return
+                prices = prices[1:]
+                lowest = np.inf
+            if is_last:
+                budget.limit = f"Stopped after {number:,} rounds"
+                return
+            if 32.0 * skeleton.shape[0] * (len(chosen) + len(new)) > problem.room:
+                budget.limit = (
+                    f"Stopped at {len(chosen):,} columns, which is all that `solve.memory` allows"
+                )
+                return
+            chosen = np.union1d(chosen, new)
+
+    def _restricted(
+        self,
+        problem: Boosting,
+        chosen: Indices,
+        price: float | None,
+        earlier: Ensemble | None,
+        tolerance: float,
+        budget: Budget,
+    ) -> tuple[Ensemble, float]:
+        """Return the optimum over the chosen columns, and its objective.
+
+        With too few columns a constraint could not be met, so breaking it has a `price` instead.
+        """
+        skeleton = problem.skeleton
+        written = problem.written.shape[1]
+        names = self.task.features.names
+        design = problem.design(chosen)
+        linear = on_design(
+            self.task,
+            # Solvers need a column, and one of zeros changes nothing.
+            design if design.shape[1] or skeleton.has_intercept else np.zeros((design.shape[0], 1)),
+            lambda j: names[j] if j < written else f"boosted feature {j - written + 1}",
+        )
+        if price is not None:
+            unit = skeleton.problem.score_unit
+            cost = price * ((problem.l1 + problem.l2 * unit) * unit or 1.0)
+            blocks = tuple(softened(linear.problem, block, cost) for block in linear.problem.blocks)
+            linear = replace(linear, problem=replace(linear.problem, blocks=blocks))
+        start = None
+        if earlier is not None and design.shape[1]:
+            start = WarmStart(_carried(linear, problem, earlier, chosen))
+        routes = inner_routes(self, linear)
+        is_penalised = bool(problem.l1 or problem.l2)
+        with budget.nested():
+            inner = search(linear, routes, tolerance / 10, budget, start, is_penalised)
+        point, certificate, _ = inner.best
+        coef, intercept = linear.coordinates.to_user(point.w)
+        coef = coef.reshape(-1, skeleton.shape[1])[: written + len(chosen)]
+        duals = duals_by_term(skeleton.problem, duals_by_origin(linear.problem, point.duals))
+        found = Ensemble(chosen, coef, skeleton.w_of(intercept), duals, None, inner.has_minimiser)
+        return found, certificate.objective
+
+
+def _carried(task: ExplicitTask, problem: Boosting, earlier: Ensemble, chosen: Indices) -> Solution:
+    """Return an ensemble as a point of the task on these columns."""
+    skeleton, written = problem.skeleton, problem.written.shape[1]
+    _, here, there = np.intersect1d(chosen, earlier.chosen, return_indices=True)
+    coef = np.zeros((written + len(chosen), skeleton.shape[1]))
+    coef[:written], coef[written + here] = earlier.coef[:written], earlier.coef[written + there]
+    coef = coef[:, 0] if task.head.kind == "single" else coef
+    duals = duals_by_term(task.problem, duals_by_origin(skeleton.problem, earlier.duals))
+    return Solution(task.coordinates.from_user(coef, skeleton.intercept(earlier.w)), duals)

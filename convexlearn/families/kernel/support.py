@@ -1,0 +1,34 @@
+"""The support vectors that a model keeps, and their coefficients laid out on all the rows again."""
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices
+from convexlearn.compiler.task import Task
+from convexlearn.model.record import Record
+
+
+def support_of(A: Array, kept_space: Array | None) -> tuple[Indices, Array]:
+    """Return the rows whose coefficients are not zero, and the coefficients of all rows.
+
+    Where a kernel was repaired, these are confined to its `kept_space`. There the kernel as given
+    agrees with the repaired one, also on new rows.
+    """
+    if kept_space is not None:
+        A = kept_space @ (kept_space.T @ A)
+    return np.flatnonzero(A.any(axis=1)), A
+
+
+def has_support_among(task: Task, model: Record) -> bool:
+    """Return whether all of a model's support vectors are training rows of the task."""
+    assert model.machine is not None
+    return bool(np.isin(model.machine.support.rows, task.samples["train"].inputs.matrix.rows).all())
+
+
+def on_all_rows(task: Task, model: Record) -> Array:
+    """Return a kernel model's coefficients, with a row for every training row."""
+    assert model.machine is not None
+    rows = task.samples["train"].inputs.matrix.rows
+    coef = model.dense_coef()
+    A = np.zeros((len(rows), coef.shape[1] if coef.ndim > 1 else 1))
+    A[np.searchsorted(rows, model.machine.support.rows)] = coef.reshape(-1, A.shape[1])
+    return A
