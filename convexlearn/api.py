@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 from convexlearn.checkpoints.checkpointer import EVERY, Checkpointer
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.inputs.examples import Given
+from convexlearn.compiler.inputs.examples import FitArguments
 from convexlearn.errors import ConvexLearnError, ConvexLearnWarning, ModelFileError
 from convexlearn.families.compiling import on_stated_features
 from convexlearn.model import file
 from convexlearn.model.model import Model
 from convexlearn.model.path import RegularizationPath
-from convexlearn.model.record import Record
-from convexlearn.model.result import Evaluation, Verdict
+from convexlearn.model.result import Evaluation, VerificationResult
+from convexlearn.model.state import ModelState
 from convexlearn.pipeline import Fitted, Observers, compile_task, fit, on_fitted_rows
 from convexlearn.progress import bar
 from convexlearn.report.destination import checked
@@ -49,7 +49,9 @@ class Compiled:
         """See `solve`."""
         inputs = [self._task.training.table.source, *files_of(self._task.spec)]
         path = None if report is None else checked(report, inputs)
-        run = _Run(self._task, progress, path, _keeper(checkpoint, resume, checkpoint_every, path))
+        run = _Run(
+            self._task, progress, path, _checkpointer(checkpoint, resume, checkpoint_every, path)
+        )
         return run.model_of(fit(self._task, run.observers))
 
     def path(
@@ -71,7 +73,7 @@ class Compiled:
 
         return explain_task(self._task)
 
-    def verify(self, model: Model | str | os.PathLike[str]) -> Verdict:
+    def verify(self, model: Model | str | os.PathLike[str]) -> VerificationResult:
         """Recompute a model's or model file's certificate on this problem, with no solver."""
         from convexlearn.verification.verify import verify_model
 
@@ -112,7 +114,9 @@ def _draw(done: int, total: int) -> None:
     print(f"\r{bar(done, total)}" if total else "\n", end="", file=sys.stderr, flush=True)
 
 
-def _keeper(path: Any, resume: bool, every: float, report: Path | None) -> Checkpointer | None:
+def _checkpointer(
+    path: Any, resume: bool, every: float, report: Path | None
+) -> Checkpointer | None:
     if path is None and not resume and every == EVERY:
         return None
     if not isinstance(path, str | os.PathLike):
@@ -128,13 +132,19 @@ class _Run:
     """What a call of `solve` does around the fit: its warnings, progress and report."""
 
     def __init__(
-        self, task: CompiledTask, progress: bool, report: Path | None, keeper: Checkpointer | None
+        self,
+        task: CompiledTask,
+        progress: bool,
+        report: Path | None,
+        checkpointer: Checkpointer | None,
     ) -> None:
         self._report = report
         self._history = History()
         listener = self._history if report else None
         # If every Ctrl-C ended one fit quietly, a loop of quick fits could not be stopped.
-        self.observers = Observers(listener, _draw if progress else None, keeper, keep_after=0.25)
+        self.observers = Observers(
+            listener, _draw if progress else None, checkpointer, keep_after=0.25
+        )
         # Those about the data come before the wait.
         self._n_said = len(task.warnings)
         for warning in task.warnings:
@@ -142,15 +152,15 @@ class _Run:
 
     def model_of(self, fitted: Fitted) -> Model:
         task, record = fitted
-        if (keeper := self.observers.checkpointer) is not None:
-            keeper.close(record.result.status)
+        if (checkpointer := self.observers.checkpointer) is not None:
+            checkpointer.close(record.result.status)
         failures = _reported(task, record, self._history, self._report) if self._report else []
         for warning in record.result.warnings[self._n_said :] + failures:
             warnings.warn(warning, ConvexLearnWarning, stacklevel=3)
         return Model(record)
 
 
-def _reported(task: CompiledTask, record: Record, history: History, path: Path) -> list[str]:
+def _reported(task: CompiledTask, record: ModelState, history: History, path: Path) -> list[str]:
     """A report that cannot be written must not cost the fit, so that is only a warning."""
     from convexlearn.report.page import write_report
 
@@ -180,7 +190,7 @@ def compile(
     groups: Any = None,
 ) -> Compiled:
     """Check a spec against its data and build its problem. The arguments are those of `solve`."""
-    return Compiled(compile_task(as_spec(spec), Given(data, y, weight, offset, groups)))
+    return Compiled(compile_task(as_spec(spec), FitArguments(data, y, weight, offset, groups)))
 
 
 def solve(
@@ -209,11 +219,12 @@ def solve(
     An infeasible problem, or one with no minimiser, raises. A model that is not proved optimal
     is returned with a warning.
     """
-    valid, given = as_spec(spec), Given(data, y, weight, offset, groups)
+    valid = as_spec(spec)
+    given = FitArguments(data, y, weight, offset, groups)
     path = None if report is None else checked(report, [spec, data, *files_of(valid)])
-    keeper = _keeper(checkpoint, resume, checkpoint_every, path)
+    checkpointer = _checkpointer(checkpoint, resume, checkpoint_every, path)
     task = compile_task(valid, given)
-    run = _Run(task, progress, path, keeper)
+    run = _Run(task, progress, path, checkpointer)
     return run.model_of(fit(task, run.observers))
 
 
@@ -241,10 +252,8 @@ def solve_path(
     from convexlearn.tuning.path import spec_for_path
     from convexlearn.tuning.strengths import grid_of
 
-    grid, given = (
-        grid_of(strengths, count, ratio, regularizer),
-        Given(data, y, weight, offset, groups),
-    )
+    grid = grid_of(strengths, count, ratio, regularizer)
+    given = FitArguments(data, y, weight, offset, groups)
     return _traced(compile_task(spec_for_path(as_spec(spec), grid), given), grid)
 
 
@@ -261,7 +270,7 @@ def evaluate(
     from convexlearn.evaluation import saved_model as evaluation
 
     record = (model if isinstance(model, Model) else load(model))._current()
-    found = evaluation.evaluate(record, Given(data, y, weight, offset, groups))
+    found = evaluation.evaluate(record, FitArguments(data, y, weight, offset, groups))
     for warning in found.warnings:
         warnings.warn(warning, ConvexLearnWarning, stacklevel=2)
     return found
@@ -271,7 +280,7 @@ def to_cvxpy(spec: SpecLike, data: Any = None, y: Any = None, **rows: Any) -> An
     """Short for `compile(...).to_cvxpy()`."""
     from convexlearn.export.conic_form import compile_for_program
 
-    return Compiled(compile_for_program(as_spec(spec), Given(data, y, **rows))).to_cvxpy()
+    return Compiled(compile_for_program(as_spec(spec), FitArguments(data, y, **rows))).to_cvxpy()
 
 
 def load(path: str | os.PathLike[str], spec: SpecLike | None = None) -> Model:

@@ -130,7 +130,8 @@ def prefetch(_: Any, array: Any, place: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = context.make_array(array)(context, builder, arguments[0]).data
-        word, pointer = ir.IntType(32), ir.IntType(8).as_pointer()
+        word = ir.IntType(32)
+        pointer = ir.IntType(8).as_pointer()
         address = builder.bitcast(builder.gep(data, [arguments[1]]), pointer)
         shape = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
         hint = builder.module.declare_intrinsic("llvm.prefetch", [pointer], shape)

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.forms import check_form
-from convexlearn.compiler.inputs.examples import Given, with_names
-from convexlearn.compiler.outcome import Outcome
-from convexlearn.compiler.records import record_of, solving, with_caveats
-from convexlearn.compiler.samples import load_dataset
+from convexlearn.compiler.inputs.examples import FitArguments, with_names
+from convexlearn.compiler.outcome import SolveResult
+from convexlearn.compiler.samples import load_split
+from convexlearn.compiler.solving import record_of, solving, with_caveats
 from convexlearn.evaluation.measures import measured, scores_of, with_metrics
 from convexlearn.families.compiling import pose
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.progress import Progress
 from convexlearn.sensitivity.reading import with_duals
 from convexlearn.solvers.budget import Budget
@@ -43,10 +43,10 @@ class Observers(NamedTuple):
 class Fitted(NamedTuple):
     # The task that was solved in the end, on the rows and at the parameters that were chosen.
     task: CompiledTask
-    record: Record
+    record: ModelState
 
 
-def compile_task(spec: Spec, given: Given) -> CompiledTask:
+def compile_task(spec: Spec, given: FitArguments) -> CompiledTask:
     """Read the data, and pose the spec on them as a problem of its family."""
     started = time.perf_counter()
     spec, given = with_names(spec, given)
@@ -60,8 +60,8 @@ def compile_task(spec: Spec, given: Given) -> CompiledTask:
         from convexlearn.distributed.fitting.compiling import partitioned_task
 
         return partitioned_task(spec, given)
-    dataset = load_dataset(spec, given)
-    return pose(spec, dataset, time.perf_counter() - started)
+    data = load_split(spec, given)
+    return pose(spec, data, time.perf_counter() - started)
 
 
 def fit(task: CompiledTask, observers: Observers = Observers()) -> Fitted:  # noqa: B008
@@ -118,7 +118,9 @@ def _budget_to_solve(task: CompiledTask, listener: Callable[[Progress], None] | 
     return Budget(limit and max(limit - task.timings.get("tune", 0.0), limit / 4), listener)
 
 
-def _with_metrics_and_duals(task: CompiledTask, outcome: Outcome, record: Record) -> Record:
+def _with_metrics_and_duals(
+    task: CompiledTask, outcome: SolveResult, record: ModelState
+) -> ModelState:
     if task.parts is not None:
         return measured(task, record, {})
     scores = scores_of(task, record, {"train": outcome.products})
@@ -134,7 +136,7 @@ def on_fitted_rows(task: CompiledTask) -> CompiledTask:
     return held_apart(task)[0]
 
 
-def as_fitted(model: Record, task: CompiledTask) -> CompiledTask:
+def as_fitted(model: ModelState, task: CompiledTask) -> CompiledTask:
     """Return the task on the rows, and at the parameters, that its uncertainty method settled."""
     if model.result.uncertainty is None:
         return task

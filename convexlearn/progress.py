@@ -22,7 +22,7 @@ class AbandonedError(Exception):
 is_spent: ContextVar[Callable[[], bool]] = ContextVar("is_spent", default=lambda: False)
 
 
-def checkpoint() -> None:
+def raise_if_abandoned() -> None:
     if is_spent.get()():
         raise AbandonedError
 

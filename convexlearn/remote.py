@@ -42,7 +42,7 @@ class Step(NamedTuple):
         return found
 
 
-class Crew(ABC):
+class Executor(ABC):
     """Those who hold the blocks. Each block begins with its term, in slot 0."""
 
     def __init__(self) -> None:
@@ -61,21 +61,22 @@ class Crew(ABC):
 
 
 class Remote:
-    def __init__(self, crew: Crew, slot: int) -> None:
-        self.crew, self.slot = crew, slot
+    def __init__(self, executor: Executor, slot: int) -> None:
+        self.executor = executor
+        self.slot = slot
 
     @property
     def remote(self) -> Remote:
         return self
 
     def update(self, step: Callable[[Any], Any]) -> None:
-        self.crew.post(Step(step, (Slot(self.slot),), self.slot))
+        self.executor.post(Step(step, (Slot(self.slot),), self.slot))
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a remote value goes to a step as an argument of its own")
 
     def __del__(self) -> None:
-        self.crew.forget(self.slot)
+        self.executor.forget(self.slot)
 
 
 def added(a: Any, b: Any) -> Any:
@@ -89,11 +90,11 @@ def listed(a: list[T], b: list[T]) -> list[T]:
     return a + b
 
 
-def _crew_of(arguments: Sequence[Any]) -> Crew | None:
+def _crew_of(arguments: Sequence[Any]) -> Executor | None:
     for argument in arguments:
         if hasattr(argument, "remote"):
-            crew: Crew = argument.remote.crew
-            return crew
+            executor: Executor = argument.remote.executor
+            return executor
     return None
 
 
@@ -103,18 +104,18 @@ def _named(arguments: Sequence[Any]) -> tuple[Any, ...]:
 
 def held(step: Callable[..., Any], *arguments: Any) -> Any:
     """The result, left where the rows are."""
-    if (crew := _crew_of(arguments)) is None:
+    if (executor := _crew_of(arguments)) is None:
         return step(*arguments)
-    found = Remote(crew, next(crew.slots))
-    crew.post(Step(step, _named(arguments), found.slot))
+    found = Remote(executor, next(executor.slots))
+    executor.post(Step(step, _named(arguments), found.slot))
     return found
 
 
 def summed(step: Callable[..., T], *arguments: Any, add: Callable[[Any, Any], Any] = added) -> T:
     """The result, added up over the blocks."""
-    if (crew := _crew_of(arguments)) is None:
+    if (executor := _crew_of(arguments)) is None:
         return step(*arguments)
-    found: T = crew.ask(Step(step, _named(arguments), add=add))
+    found: T = executor.ask(Step(step, _named(arguments), add=add))
     return found
 
 

@@ -82,7 +82,8 @@ def _suite(what: Sequence[str], settings: Settings) -> tuple[str, Callable[[Sitt
 
 
 def _conditions(report: Report, sitting: Sitting, raced: bool) -> dict[str, str]:
-    limits, race = sitting.settings.limits, sitting.settings.race
+    limits = sitting.settings.limits
+    race = sitting.settings.race
     caps = f"{limits.seconds:g} s and {limits.gigabytes:g} GB for each run"
     caps += f", and {race:g} times the fastest of its group" if raced and race else ""
     conditions = machine.describe() | {"Threads": str(limits.threads), "Caps": caps}

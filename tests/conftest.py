@@ -12,6 +12,7 @@ from hypothesis.internal.conjecture import providers
 
 ROOT = Path(__file__).parent.parent
 SPECS = ROOT / "specs"
+FIXTURES = ROOT / "tests" / "fixtures"
 
 settings.register_profile(
     "seeded",

@@ -40,11 +40,13 @@ def absorbed(
 ) -> tuple[list[Array], Array] | None:
     """`duals` lie in their domains, and `repair` makes a small problem's feasible. Returns the new
     duals, and what rounding leaves of Σ Aⱼ'αⱼ."""
-    n_blocks, free = len(problem.blocks), np.flatnonzero(problem.free_columns)
+    n_blocks = len(problem.blocks)
+    free = np.flatnonzero(problem.free_columns)
     takers = [j for j in range(n_blocks, len(duals)) if _absorbs(problem.terms[j])]
     # A square takes anything at a cost of second order, so squares go first.
     takers.sort(key=lambda j: not problem.terms[j].function.smooth)
-    covered, k = problem.free_columns.copy(), problem.per_output.k if problem.per_output else 1
+    covered = problem.free_columns.copy()
+    k = problem.per_output.k if problem.per_output else 1
     for j in takers:
         covered |= problem.terms[j].operator.column_norms > 0
     if not covered.all() or not takers or problem.n_rows * len(free) > k * k * _MOST_DENSIFIED:

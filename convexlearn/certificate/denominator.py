@@ -75,7 +75,8 @@ def _ordinary_loss(problem: Problem) -> float:
 @memoised
 def _starting_losses(problem: Problem) -> tuple[Array, Array]:
     """Return each group's loss at the start, whole and without what lies in a few huge rows."""
-    groups, values = independent_groups(problem), _at_start(problem.blocks[0])
+    groups = independent_groups(problem)
+    values = _at_start(problem.blocks[0])
     assert groups is not None
     owners = groups.of_entries[0]
     parts = np.split(values[np.argsort(owners, kind="stable")], np.cumsum(np.bincount(owners))[:-1])

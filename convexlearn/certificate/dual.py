@@ -20,7 +20,7 @@ from convexlearn.problem.conditioning import WeakDirections
 from convexlearn.problem.normal import normal_equations, seconds_to_solve, space_of
 from convexlearn.problem.parted import PartedTerm
 from convexlearn.problem.terms import Problem, Term
-from convexlearn.progress import abandoned_once, checkpoint
+from convexlearn.progress import abandoned_once, raise_if_abandoned
 from convexlearn.remote import each_held, each_summed, held, summed
 
 # Σ Aⱼ'αⱼ counts as zero when each entry is this small beside the size of its summands: α is then
@@ -31,7 +31,8 @@ SUM_ERROR = float(np.finfo(float).eps) / 4
 # Round by round, the share of the objective that the correction may give up to gain room.
 _SHARES = (1e-9, 1e-9, 1e-8, 1e-7, 1e-5, 1e-2, 1.0, 1e3)
 # Up to this width, and this size of n·p², the correction on all columns costs next to nothing.
-_WIDEST_CHEAP, _MOST_CHEAP = 150, 2e7
+_WIDEST_CHEAP = 150
+_MOST_CHEAP = 2e7
 
 
 class Bound(NamedTuple):
@@ -102,7 +103,9 @@ def bound_at(
         # Both count only where w is not zero.
         used = np.flatnonzero(w != 0)
         residual = problem.adjoint(duals) if residual is None else residual
-        w, residual, sizes = w[used], residual[used], summands(problem, duals, used)
+        w = w[used]
+        residual = residual[used]
+        sizes = summands(problem, duals, used)
     parts = np.array(each_summed(_dual_value, problem.terms, duals))
     # What rounding leaves of the sum is charged against the bound.
     products = float(sizes @ np.abs(w))
@@ -147,7 +150,8 @@ def _on_first_block(
         return _on_first_held_block(problem, whole, duals, objective)
     n = len(problem.blocks)
     rest = total(parallel.each(lambda b, a: b.operator.adjoint(a), problem.blocks[1:], duals[1:n]))
-    part, own = replace(problem, blocks=problem.blocks[:1]), [duals[0], *duals[n:]]
+    part = replace(problem, blocks=problem.blocks[:1])
+    own = [duals[0], *duals[n:]]
     if (found := _feasible(part, own, objective, rest)) is None:
         return None
     # Sizes serve only to tell rounding from a fault, so an estimate will do.
@@ -178,18 +182,21 @@ def _feasible(
     # Conjugate gradients need the well-conditioned systems that generous room gives.
     shares = _SHARES[-2:] * 3 if space_of(problem) == "iterative" else _SHARES
     for share in (*shares[: None if rest is None else 1], None):
-        residual, sizes = problem.adjoint(duals), summands(problem, duals)
+        residual = problem.adjoint(duals)
+        sizes = summands(problem, duals)
         residual = residual if rest is None else residual + rest
         if np.all(np.abs(residual) <= ROUNDING * sizes):
             return duals, residual, sizes
         if any(len(each.null) for each in weak):
-            whole, residual = residual, _without_null(residual, weak)
+            whole = residual
+            residual = _without_null(residual, weak)
             if np.all(np.abs(residual) <= ROUNDING * sizes):
                 return duals, whole, sizes
         if rest is None and np.abs(residual).max() <= ROUNDING * sizes.max():
             # A column whose summands are all rounding errors passes once they are zeros.
             flushed = each_held(lambda a: a * (np.abs(a) > 1e-14 * np.abs(a).max()), duals)
-            left, its_sizes = problem.adjoint(flushed), summands(problem, flushed)
+            left = problem.adjoint(flushed)
+            its_sizes = summands(problem, flushed)
             if np.all(np.abs(left) <= ROUNDING * its_sizes):
                 return flushed, left, its_sizes
         try:
@@ -217,7 +224,7 @@ def _corrected(
         room = term.function.room(alpha, share, objective)
         return np.clip(room, 0.0, np.maximum(dual_unit, np.abs(alpha))) / unit
 
-    checkpoint()
+    raise_if_abandoned()
     weights = each_held(mobility, problem.terms, duals, problem.units)
     step = normal_equations(problem, weights)(residual)
 

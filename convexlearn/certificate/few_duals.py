@@ -23,9 +23,11 @@ from convexlearn.remote import held, summed
 
 MOST_KEPT = 1_000_000
 # Under these keys a model keeps them.
-PLACES, VALUES = "loss.places", "loss.values"
+PLACES = "loss.places"
+VALUES = "loss.values"
 # A dual is kept if it is off the slope by this share of its natural size: at a kink, on a curve.
-_AT_KINK, _ON_CURVE = 1e-6, 1e-3
+_AT_KINK = 1e-6
+_ON_CURVE = 1e-3
 
 
 def exceptions(problem: Problem, w: Array, alpha: Any) -> tuple[Array, Array]:
@@ -66,7 +68,8 @@ def _per_row(problem: Problem) -> int:
 
 
 def _slope(block: Block, w: Array) -> Array:
-    function, z = block.function, block.at(w)
+    function = block.function
+    z = block.at(w)
     if function.has_gradient:
         return function.local(z).slope
     if isinstance(function, Highest):
@@ -91,7 +94,8 @@ def _furthest(first: Array, second: Array) -> Array:
 
 
 def _rebuilt(w: Array, places: Array, values: Array, block: Block) -> Array:
-    alpha, own = _slope(block, w), parted.places(block)
+    alpha = _slope(block, w)
+    own = parted.places(block)
     if len(places):
         nearest = np.minimum(np.searchsorted(places, own), len(places) - 1)
         alpha = np.where(places[nearest] == own, values[nearest], alpha)

@@ -176,7 +176,9 @@ def certify_subproblem(problem: Problem, solution: Solution, tolerance: float) -
 def _certify(
     problem: Problem, solution: Solution, effort: _Effort, strict: bool, is_claim: bool = True
 ) -> Certificate:
-    w, arguments, is_custom = solution.w, problem.arguments(solution.w), has_custom(problem)
+    w = solution.w
+    arguments = problem.arguments(solution.w)
+    is_custom = has_custom(problem)
     scale = GapScale(problem, arguments, strict)
     floor = -math.inf if is_custom else 0.0
     if not math.isfinite(scale.objective):
@@ -243,11 +245,13 @@ def judged(
     """Return the gap between an objective and a bound. `broken` is the point's violation, and
     `gained` what that may have taken off the objective."""
     rounding = 1e-12 * (abs(objective) + bound.magnitude)
-    lower, surplus = bound.value, bound.value - objective
+    lower = bound.value
+    surplus = bound.value - objective
     inconsistent = bool(surplus > gained + rounding + 1e-12 * problem.reference)
     distance = -surplus
     if 0 < surplus <= min(rounding, 1e-9 * denominator):
-        lower, distance = objective, 0.0
+        lower = objective
+        distance = 0.0
     elif broken <= LARGEST_VIOLATION and not inconsistent:
         lower = min(lower, objective)
         distance = max(surplus, distance + (gained if math.isfinite(gained) else 0.0))

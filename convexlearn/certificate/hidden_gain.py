@@ -30,10 +30,12 @@ NOTHING_HIDDEN = HiddenGain(0.0, 0.0, np.zeros(0, np.intp))
 
 def hidden_gain(problem: Problem, weak: list[WeakDirections], duals: list[Array]) -> HiddenGain:
     """Return how far the optimum may lie below the value of these duals."""
-    residual, sizes = problem.adjoint(duals), summands(problem, duals)
+    residual = problem.adjoint(duals)
+    sizes = summands(problem, duals)
     design = problem.per_output
     by_output = np.zeros(1 if design is None else design.k)
-    unavoidable, columns = 0.0, NOTHING_HIDDEN.columns
+    unavoidable = 0.0
+    columns = NOTHING_HIDDEN.columns
     for each in weak:
         errors = SUM_ERROR * (np.abs(each.vectors) @ sizes[each.columns])
         if not errors.any():

@@ -10,7 +10,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.certificate.dual import Bound
-from convexlearn.functions.described import Described
+from convexlearn.functions.cvxpy_function import CvxpyFunction
 from convexlearn.problem.custom import witness_of
 from convexlearn.problem.terms import Problem, Solution
 
@@ -26,18 +26,22 @@ def bound_from_residuals(
     problem: Problem, solution: Solution, arguments: list[Array], size: float
 ) -> Bound:
     """`size` is that of the objective."""
-    described = [t.function for t in problem.terms if isinstance(t.function, Described)]
+    described = [t.function for t in problem.terms if isinstance(t.function, CvxpyFunction)]
     floor = Bound(problem.constant + sum(each.floor for each in described), solution.duals, 0.0)
-    witness, ends = witness_of(solution), np.cumsum([each.witness_size for each in described])
+    witness = witness_of(solution)
+    ends = np.cumsum([each.witness_size for each in described])
     if witness is None or len(witness) != ends[-1]:
         return floor
     if not all(np.isfinite(part).all() for part in (witness, *solution.duals)):
         return floor
-    witnesses, duals = iter(np.split(witness, ends[:-1])), []
-    value, magnitude, charge = problem.constant, 0.0, 0.0
+    witnesses = iter(np.split(witness, ends[:-1]))
+    duals = []
+    value = problem.constant
+    magnitude = 0.0
+    charge = 0.0
     pairs = zip(problem.terms, arguments, solution.duals, problem.units, strict=True)
     for term, z, alpha, (unit, _) in pairs:
-        if isinstance(function := term.function, Described):
+        if isinstance(function := term.function, CvxpyFunction):
             units = np.broadcast_to(unit, len(z))
             conjugate, its_charge = function.witnessed(z, alpha, next(witnesses), units)
             charge += its_charge

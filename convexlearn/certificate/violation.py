@@ -11,7 +11,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise
 from convexlearn.features.per_output import PerOutput
-from convexlearn.functions.described import Described
+from convexlearn.functions.cvxpy_function import CvxpyFunction
 from convexlearn.problem.constraint_rows import least_entries, nonzeros_of
 from convexlearn.problem.terms import ORDERING, Problem, Term
 
@@ -36,7 +36,7 @@ def gain_of_breaking(problem: Problem, arguments: list[Array], duals: list[Array
     return sum(
         float(np.sum(np.abs(alpha) * term.function.excess(z)))
         for term, z, alpha in zip(problem.terms, arguments, duals, strict=True)
-        if term.function.is_constraint and not isinstance(term.function, Described)
+        if term.function.is_constraint and not isinstance(term.function, CvxpyFunction)
     )
 
 
@@ -47,7 +47,7 @@ def is_within_bounds(problem: Problem, arguments: list[Array]) -> bool:
 
 
 def _of_term(problem: Problem, term: Term, w: Array, z: Array) -> float:
-    if isinstance(term.function, Described):
+    if isinstance(term.function, CvxpyFunction):
         return term.function.breach(z, problem.score_unit * term.operator.row_norms)
     excess = term.function.excess(z)
     if not excess.any():
@@ -65,7 +65,8 @@ def _scale_of_scores(problem: Problem, term: Term) -> Entrywise:
 
 def _scale_of_coefficients(problem: Problem, term: Term, w: Array) -> Entrywise:
     """Return the scale of each row, or of a norm ball as a whole."""
-    operator, scales = term.operator, problem.output_scales
+    operator = term.operator
+    scales = problem.output_scales
     unit = problem.score_unit if scales is None else float(scales.units.min())
     dearest = unit * least_entries(operator)
     if term.is_bound:
@@ -76,5 +77,7 @@ def _scale_of_coefficients(problem: Problem, term: Term, w: Array) -> Entrywise:
     cap = _RUN_OFF * max(term.size, problem.score_unit * float(operator.row_norms.min()))
     own = np.maximum(term.size or _LEAST_SCALE * dearest, min(summands.max(), cap))
     if not term.function.separable:
-        own, dearest, sums = own.min(), dearest.min(), sums.max()
+        own = own.min()
+        dearest = dearest.min()
+        sums = sums.max()
     return np.minimum(own, np.maximum(dearest, _ROUNDING / LARGEST_VIOLATION * sums))

@@ -16,7 +16,7 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.compiler.capabilities import Resumable
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.outcome import Outcome
+from convexlearn.compiler.outcome import SolveResult
 from convexlearn.errors import ConvexLearnError, InfeasibleError, UnboundedError
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.search import WarmStart
@@ -52,9 +52,13 @@ class Checkpointer:
             raise ConvexLearnError(
                 f"{path} is where a result goes. Give the checkpoint another name."
             )
-        self.path, self._resume, self._warn = path, resume, warn
-        self._every, self._eager = every, eager
-        self._lock, self._has_warned = threading.RLock(), False
+        self.path = path
+        self._resume = resume
+        self._warn = warn
+        self._every = every
+        self._eager = eager
+        self._lock = threading.RLock()
+        self._has_warned = False
         # Whether the file is of this problem.
         self.is_ours = False
         # What was taken from it, in words.
@@ -114,7 +118,8 @@ class Checkpointer:
             whose = "this problem, which was not resumed" if self.is_ours else "another problem"
             self._warn(f"{self.path} is a checkpoint of {whose}. This solve may replace it.")
         elif self.is_ours:
-            self.saved, count = found, sum(len(scores) for scores, _ in found.folds.values())
+            self.saved = found
+            count = sum(len(scores) for scores, _ in found.folds.values())
             self._taken += [f"{count:,} fit(s) of cross-validation"] * bool(count)
         else:
             raise ConvexLearnError(
@@ -165,7 +170,7 @@ class Checkpointer:
 
     def attach(self, task: CompiledTask, budget: Budget) -> WarmStart[Any] | None:
         """Keep the iterates that solvers offer to this budget, and return any start to resume."""
-        budget.keeper = lambda make: self.offer(lambda: self._hold(task, budget, make))
+        budget.checkpointer = lambda make: self.offer(lambda: self._hold(task, budget, make))
         start = self._start(task) if self._resume and self.saved.point else None
         budget.is_resuming = start is not None
         if isinstance(start, np.ndarray):
@@ -173,9 +178,9 @@ class Checkpointer:
             return None
         return start and replace(start, running=self.saved.solver)
 
-    def detach(self, task: CompiledTask, budget: Budget, outcome: Outcome) -> None:
+    def detach(self, task: CompiledTask, budget: Budget, outcome: SolveResult) -> None:
         """Keep the last point of a solve that was cut short, or that long work will follow."""
-        budget.keeper = None
+        budget.checkpointer = None
         is_followed = task.spec.uncertainty is not None and self.is_ours
         if budget.spent or is_followed:
             last = outcome.start and outcome.start.point

@@ -17,7 +17,8 @@ _CELLS_AT_ONCE = 2**20
 def of_spec(task: CompiledTask) -> str:
     """Without how it is solved and where its files are. But parts have coordinates of their own,
     and folds that are done are not solved again, so for them the tolerance counts."""
-    spec, keys = task.spec, task.spec.to_dict()
+    spec = task.spec
+    keys = task.spec.to_dict()
     keys["solve"] = task.parts is not None, is_tuned(spec) and spec.solve.tolerance
     keys["data"] = {k: v for k, v in keys["data"].items() if k not in ("train", "test")}
     return hashlib.sha256(repr(keys).encode(errors="replace")).hexdigest()
@@ -25,7 +26,8 @@ def of_spec(task: CompiledTask) -> str:
 
 def of_data(task: CompiledTask) -> str:
     """Of the training rows as they were read, in the columns that are used."""
-    digest, rows = hashlib.sha256(), task.training
+    digest = hashlib.sha256()
+    rows = task.training
     if task.parts is not None:
         # Sums, to fewer digits than depend on how the rows are cut.
         parts = task.parts["train"]

@@ -6,7 +6,7 @@ from pathlib import Path
 from convexlearn.cli.destination import check_output
 from convexlearn.cli.reading import offering_set, stated_in
 from convexlearn.cli.terminal import warn
-from convexlearn.compiler.inputs.examples import Given
+from convexlearn.compiler.inputs.examples import FitArguments
 from convexlearn.model import file
 from convexlearn.model.summary import certificate_lines, evaluation_lines
 from convexlearn.pipeline import compile_task
@@ -20,7 +20,7 @@ from convexlearn.verification.verify import verify_model
 def explain(path: Path, settings: list[str], as_json: bool) -> None:
     from convexlearn.explain.explanation import explain_task
 
-    explanation = explain_task(compile_task(read_spec(path, settings), Given()))
+    explanation = explain_task(compile_task(read_spec(path, settings), FitArguments()))
     warn(explanation.warnings)
     print(dumps(explanation.to_dict()) if as_json else explanation)
 
@@ -32,7 +32,7 @@ def export(path: Path, settings: list[str], out: Path) -> None:
     spec = read_spec(path, settings)
     format_of(out)
     check_output(out, [path, *files_of(spec)])
-    task = compile_for_program(spec, Given())
+    task = compile_for_program(spec, FitArguments())
     warn(task.warnings)
     export_task(task, out)
 
@@ -42,14 +42,15 @@ def evaluate(model: Path, data: Path, settings: list[str], as_json: bool) -> Non
 
     stated = stated_in(settings)
     with offering_set():
-        found = evaluation.evaluate(file.read(model), Given(data), stated)
+        found = evaluation.evaluate(file.read(model), FitArguments(data), stated)
     warn(found.warnings)
     print(dumps(asdict(found)) if as_json else "\n".join(evaluation_lines(found)))
 
 
 def verify(model: Path, path: Path, settings: list[str], as_json: bool) -> int:
-    record, spec = file.read(model), read_spec(path, settings)
-    found = verify_model(record, compile_task(spec, Given()))
+    record = file.read(model)
+    spec = read_spec(path, settings)
+    found = verify_model(record, compile_task(spec, FitArguments()))
     print(
         dumps(asdict(found))
         if as_json
@@ -57,7 +58,8 @@ def verify(model: Path, path: Path, settings: list[str], as_json: bool) -> int:
     )
     if found.status == "optimal":
         return 0
-    ours, theirs = record.spec.to_dict(), spec.to_dict()
+    ours = record.spec.to_dict()
+    theirs = spec.to_dict()
     tuned = {key[0] for key in choices_of(spec)}
     changed = [f"`{k}`" for k in ours | theirs if ours.get(k) != theirs.get(k) and k not in tuned]
     hint = f" It was fitted with another {' and '.join(changed)}." if changed else ""

@@ -9,13 +9,13 @@ from convexlearn.cli.destination import are_of_a_path, check_ending, check_outpu
 from convexlearn.cli.solve import told
 from convexlearn.cli.table_output import write_table
 from convexlearn.cli.terminal import live_progress, warn
-from convexlearn.compiler.inputs.examples import Given
+from convexlearn.compiler.inputs.examples import FitArguments
 from convexlearn.errors import InfeasibleError, SpecError, UnboundedError
 from convexlearn.families.latent.predictor.showing import column_names
 from convexlearn.model.as_json import as_json
 from convexlearn.model.numerals import figure
 from convexlearn.model.path import RegularizationPath
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.pipeline import compile_task
 from convexlearn.spec.spec import files_of, read_spec
 from convexlearn.strict_json import dumps
@@ -43,7 +43,8 @@ def run(path: Path, settings: list[str], grid: Grid, out: Path | None, wants_jso
             raise SpecError(f"{out}: a path is written as CSV. For a model, use `solve --out`.")
         check_ending(out)
         check_table(out, "a path", are_of_a_path)
-    task, stage = compile_task(spec_for_path(spec, grid), Given()), [""]
+    task = compile_task(spec_for_path(spec, grid), FitArguments())
+    stage = [""]
     warn(task.warnings)
 
     def on_point(done: int, count: int) -> None:
@@ -70,7 +71,7 @@ def run(path: Path, settings: list[str], grid: Grid, out: Path | None, wants_jso
     return 0 if traced.status == "optimal" else 4
 
 
-def _size(record: Record) -> dict[str, int]:
+def _size(record: ModelState) -> dict[str, int]:
     """How much of the model is in use."""
     if (values := record.singular_values()) is not None:
         return {"rank": len(values)}
@@ -88,7 +89,8 @@ def _table(traced: Traced) -> str:
     size = next(iter(_size(first))).replace("_", " ")
     rows = [["strength", size, "objective", "gap", "status", *(f"{s} {metric}" for s in samples)]]
     for strength, record in zip(traced.strengths, traced.records, strict=True):
-        result, (used,) = record.result, _size(record).values()
+        result = record.result
+        (used,) = _size(record).values()
         figures = figure(result.objective, ".8g"), figure(result.gap, ".1e"), result.status
         metrics = (figure(result.metrics[sample].get(metric), ".5g") for sample in samples)
         rows.append([figure(strength, ".5g"), f"{used:,}", *figures, *metrics])
@@ -98,7 +100,8 @@ def _table(traced: Traced) -> str:
 
 def _write(traced: Traced, out: Path) -> None:
     """A row for each point: its figures, its intercepts, and any coefficients."""
-    path, first = RegularizationPath(traced.strengths, traced.records), traced.records[0]
+    path = RegularizationPath(traced.strengths, traced.records)
+    first = traced.records[0]
     metrics = [(sample, name) for sample, its in first.result.metrics.items() for name in its]
     names = ["strength", *_size(first), "objective", "gap", "status"]
     names += [f"{sample}_{name}" for sample, name in metrics]
@@ -114,7 +117,7 @@ def _write(traced: Traced, out: Path) -> None:
         names += _for_each_output(features, first, path.coefs[0, :1].size)
         numbers = np.hstack([numbers, path.coefs.reshape(len(path), -1)])
 
-    def row(strength: float, record: Record, values: np.ndarray) -> list[Any]:
+    def row(strength: float, record: ModelState, values: np.ndarray) -> list[Any]:
         result = record.result
         figures = [strength, *_size(record).values(), result.objective, result.gap, result.status]
         return figures + [result.metrics[s].get(name) for s, name in metrics] + values.tolist()
@@ -122,8 +125,8 @@ def _write(traced: Traced, out: Path) -> None:
     write_table(out, names, map(row, traced.strengths, traced.records, numbers))
 
 
-def _for_each_output(names: list[str], record: Record, count: int) -> list[str]:
+def _for_each_output(names: list[str], record: ModelState, count: int) -> list[str]:
     if count == 1:
         return names
-    outputs = record.head.texts if len(record.head.texts) == count else range(count)
+    outputs = record.schema.texts if len(record.schema.texts) == count else range(count)
     return [f"{name}[{output}]" for name in names for output in outputs]

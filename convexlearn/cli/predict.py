@@ -19,7 +19,7 @@ from convexlearn.families.latent.predictor.methods import reconstruction
 from convexlearn.families.structured.layouts.base import Decoded
 from convexlearn.model import file
 from convexlearn.model.batches import tables_in
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.printable import printable, spreadsheet_text
 from convexlearn.uncertainty.prediction.showing import uncertainty_columns
 
@@ -49,7 +49,8 @@ def run(
         first = next(batches)
         # With one table they come before the rows, and with more some come after.
         warn(early := said.copy())
-        names, each = [name for name, _ in first], chain([first], batches)
+        names = [name for name, _ in first]
+        each = chain([first], batches)
         rows = chain.from_iterable(map(_in_slices, each))
         write_batches(out, names, rows, shown)
     warn(condensed(warning for warning in said if warning not in early))
@@ -64,7 +65,7 @@ def _in_slices(columns: list[tuple[str, np.ndarray]]) -> Iterator[Iterable[Itera
 
 
 def _predicted(
-    record: Record, table: Table, shown: Callable[[str], str], is_typed: bool, said: list[str]
+    record: ModelState, table: Table, shown: Callable[[str], str], is_typed: bool, said: list[str]
 ) -> list[tuple[str, np.ndarray]]:
     scores = record.scores(table)
     found = record.decode(table, scores)
@@ -76,33 +77,34 @@ def _predicted(
 
 
 def _columns(
-    record: Record, scores: Array, found: Decoded, shown: Callable[[str], str], is_typed: bool
+    record: ModelState, scores: Array, found: Decoded, shown: Callable[[str], str], is_typed: bool
 ) -> list[tuple[str, np.ndarray]]:
-    head, (predictions, chances) = record.head, found
+    schema = record.schema
+    (predictions, chances) = found
     if record.spec.structure == "parse":
         return [("prediction", np.array(list(map(shown, predictions.tolist())), object))]
-    if head.classes is not None and head.kind != "shares" and not is_typed:
-        cells = {label: shown(spreadsheet_text(label_text(label))) for label in head.classes}
+    if schema.classes is not None and schema.kind != "shares" and not is_typed:
+        cells = {label: shown(spreadsheet_text(label_text(label))) for label in schema.classes}
         predictions = np.vectorize(cells.__getitem__, otypes=[object])(predictions)
 
-    if is_typed and any(isinstance(c, int) and abs(c) >= 2**63 for c in head.classes or ()):
-        predictions = predictions if head.kind == "shares" else predictions.astype(str)
+    if is_typed and any(isinstance(c, int) and abs(c) >= 2**63 for c in schema.classes or ()):
+        predictions = predictions if schema.kind == "shares" else predictions.astype(str)
 
     def each(prefix: str, names: list[str], values: np.ndarray) -> list[tuple[str, np.ndarray]]:
         return [(prefix + name, line) for name, line in zip(names, values.T, strict=True)]
 
-    if head.kind == "codes":
-        return each("", head.texts, predictions)
+    if schema.kind == "codes":
+        return each("", schema.texts, predictions)
     if predictions.ndim == 2:
-        columns = each("", head.texts, predictions)
+        columns = each("", schema.texts, predictions)
     else:
         best = scores if scores.ndim == 1 else scores.max(axis=1)
         if record.structured and scores.ndim == 2:
-            best = scores[found.predictions[:, None] == np.array(head.names)]
+            best = scores[found.predictions[:, None] == np.array(schema.names)]
         columns = [("prediction", predictions), ("score", best)]
     if scores.ndim == 2:
-        columns += each("score_", head.texts, scores)
+        columns += each("score_", schema.texts, scores)
     if chances is not None:
-        names = head.texts if scores.ndim == 2 else list(map(label_text, head.classes or ()))
+        names = schema.texts if scores.ndim == 2 else list(map(label_text, schema.classes or ()))
         columns += each("p_", names, chances)
     return columns

@@ -10,7 +10,7 @@ from convexlearn.checkpoints.checkpointer import EVERY, SUFFIX, Checkpointer
 from convexlearn.cli.destination import check_output
 from convexlearn.cli.terminal import live_progress, warn, warn_if_a_part
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.inputs.examples import Given
+from convexlearn.compiler.inputs.examples import FitArguments
 from convexlearn.errors import InfeasibleError, UnboundedError
 from convexlearn.functions.conic import program_class
 from convexlearn.model.as_json import as_json
@@ -29,12 +29,14 @@ class Checkpoints(NamedTuple):
     resume: bool = False
     every: float | None = None
 
-    def keeper(self, spec: Path, out: Path | None, report: Path | None) -> Checkpointer:
+    def checkpointer(self, spec: Path, out: Path | None, report: Path | None) -> Checkpointer:
         """By default beside the model or the spec, whichever is not a stream."""
         files = (p for p in (out, spec) if p and (p.is_file() or not p.exists()))
         beside = next((p for p in files if str(p.parent) not in ("/dev", "/dev/fd")), "convexlearn")
-        path, every = self.file or Path(f"{beside}{SUFFIX}"), self.every
-        every, eager = EVERY if every is None else every, self.file is not None or self.resume
+        path = self.file or Path(f"{beside}{SUFFIX}")
+        every = self.every
+        every = EVERY if every is None else every
+        eager = self.file is not None or self.resume
         return Checkpointer(
             path, self.resume, every, lambda text: warn([text]), eager, [out, report]
         )
@@ -56,10 +58,12 @@ def run(
         file.check_replaceable(out)
     if report is not None:
         checked(report, [path, *files_of(spec)], out)
-    keeper = checkpoints.keeper(path, out, report)
-    task = compile_task(spec, Given())
+    checkpointer = checkpoints.checkpointer(path, out, report)
+    task = compile_task(spec, FitArguments())
     warn(task.warnings)
-    started, said, stage = time.perf_counter(), len(task.warnings), [""]
+    started = time.perf_counter()
+    said = len(task.warnings)
+    stage = [""]
 
     def count(done: int, total: int) -> None:
         stage[0] = bar(done, total) if total else ""
@@ -67,7 +71,9 @@ def run(
     try:
         with live_progress(lambda: stage[0]) as listener:
             history = History(listener)
-            task, record = fit(task, Observers(history if report else listener, count, keeper))
+            task, record = fit(
+                task, Observers(history if report else listener, count, checkpointer)
+            )
     except (InfeasibleError, UnboundedError) as error:
         status = told(error)
         if report is not None:
@@ -80,9 +86,11 @@ def run(
         file.write(record, out)
         warn_if_a_part(out, files_of(spec))
     print(dumps(as_json(record)) if wants_json else summarise(record), flush=True)
-    keeper.close(record.result.status)
-    if keeper.is_ours:
-        print(printable(f"--resume goes on from the checkpoint {keeper.path}."), file=sys.stderr)
+    checkpointer.close(record.result.status)
+    if checkpointer.is_ours:
+        print(
+            printable(f"--resume goes on from the checkpoint {checkpointer.path}."), file=sys.stderr
+        )
     if report is not None:
         from convexlearn.report.page import write_report
 
@@ -108,7 +116,7 @@ def _no_model(task: CompiledTask, status: str, message: str, seconds: float) -> 
         "status": status,
         "message": message,
         **dict.fromkeys(absent),
-        **({"classes": task.head.classes} if task.head.classes else {}),
+        **({"classes": task.schema.classes} if task.schema.classes else {}),
         "solver": route.solver,
         "form": route.form,
         "program": program_class(task.needs),

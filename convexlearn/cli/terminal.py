@@ -33,7 +33,9 @@ def live_progress(stage: Callable[[], str] = str) -> Iterator[Callable[[Progress
     anything that a solver prints is kept out of the results. `stage` says how far a longer
     job is."""
     latest: list[Progress] = []
-    finished, started, on_terminal = threading.Event(), time.perf_counter(), sys.stderr.isatty()
+    finished = threading.Event()
+    started = time.perf_counter()
+    on_terminal = sys.stderr.isatty()
 
     def draw() -> None:
         wait = _QUIET_SECONDS

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.inputs.examples import Examples
-from convexlearn.compiler.outcome import Outcome
-from convexlearn.compiler.task import Sample
+from convexlearn.compiler.inputs.examples import Dataset
+from convexlearn.compiler.outcome import SolveResult
+from convexlearn.compiler.task import EncodedRows
 from convexlearn.problem.terms import Problem, Term
 from convexlearn.solvers.search import WarmStart
 
@@ -43,7 +43,7 @@ class DualView(NamedTuple):
 class HasDuals(Protocol):
     """A family whose duals say how much each row and constraint holds the fit."""
 
-    def dual_view(self, outcome: Outcome) -> DualView | None:
+    def dual_view(self, outcome: SolveResult) -> DualView | None:
         """Return None where this task's duals cannot be read."""
 
 
@@ -51,4 +51,4 @@ class HasDuals(Protocol):
 class Resamplable(Protocol):
     """A family that can be posed on a resample of its rows, with the features as they are."""
 
-    def on_rows(self, training: Examples, sample: Sample) -> CompiledTask: ...
+    def on_rows(self, training: Dataset, sample: EncodedRows) -> CompiledTask: ...

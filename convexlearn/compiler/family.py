@@ -17,13 +17,13 @@ import numpy as np
 from convexlearn.arrays import Array, Indices
 from convexlearn.certificate.gap import Certificate
 from convexlearn.compiler.description import Statement
-from convexlearn.compiler.outcome import Outcome
-from convexlearn.compiler.samples import Dataset
+from convexlearn.compiler.outcome import SolveResult
+from convexlearn.compiler.samples import DataSplit
 from convexlearn.compiler.strengths import PathStart, Scales
 from convexlearn.compiler.task import Task
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.functions.conic import Need
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.problem.terms import Problem, Solution
 from convexlearn.solvers.base import PointT, ProblemT, RouteSummary, Solver
 from convexlearn.solvers.budget import Budget
@@ -55,7 +55,7 @@ class Family(Task, Plannable[ProblemT, PointT], Searchable[ProblemT, PointT]):
 
     @classmethod
     @abstractmethod
-    def compile(cls, spec: Spec, dataset: Dataset) -> CompiledTask:
+    def compile(cls, spec: Spec, data: DataSplit) -> CompiledTask:
         """Pose the spec on these rows. A special case may go to a simpler family."""
 
     @property
@@ -76,7 +76,7 @@ class Family(Task, Plannable[ProblemT, PointT], Searchable[ProblemT, PointT]):
 
     def solve(
         self, budget: Budget, start: WarmStart[PointT] | None = None, is_on_path: bool = False
-    ) -> Outcome:
+    ) -> SolveResult:
         """Run the plan, and return the best certified point as the parts of a model."""
         routes = start.routes if start and start.routes else plan(self, is_on_path).routes
         if start is not None and start.running:
@@ -97,17 +97,17 @@ class Family(Task, Plannable[ProblemT, PointT], Searchable[ProblemT, PointT]):
     @abstractmethod
     def outcome(
         self, incumbent: Incumbent[PointT], routes: Sequence[Solver[ProblemT, PointT]]
-    ) -> Outcome:
+    ) -> SolveResult:
         """Turn a finished search into the parts of a model."""
 
-    def caveats(self, outcome: Outcome) -> list[str]:
+    def caveats(self, outcome: SolveResult) -> list[str]:
         """Return warnings about a proved outcome that are too costly to find for every fit."""
         return []
 
     # Verifying.
 
     @abstractmethod
-    def recertify(self, model: Record) -> Recertified:
+    def recertify(self, model: ModelState) -> Recertified:
         """Certify the point that a saved model holds."""
 
     @property
@@ -163,7 +163,7 @@ class Family(Task, Plannable[ProblemT, PointT], Searchable[ProblemT, PointT]):
     def features_of(self, columns: Indices) -> Indices:
         """Return the feature that each of these columns belongs to, with −1 for an intercept."""
         places = self.coordinates.places()
-        features = np.full(places.size + self.head.n_outputs, -1)
+        features = np.full(places.size + self.schema.n_outputs, -1)
         features[places] = np.arange(len(places))[:, None]
         return features[columns]
 

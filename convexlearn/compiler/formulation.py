@@ -10,7 +10,7 @@ from convexlearn.compiler.forms import selection_of
 from convexlearn.compiler.inputs.magnitudes import check_sizes, check_target_size
 from convexlearn.compiler.inputs.weights import loss_weights
 from convexlearn.compiler.score_limits import scores_at_origin, with_limits
-from convexlearn.compiler.task import Sample
+from convexlearn.compiler.task import EncodedRows
 from convexlearn.data import Table
 from convexlearn.errors import SpecError, dotted
 from convexlearn.features.columns import Columns
@@ -19,14 +19,14 @@ from convexlearn.features.curves import rises
 from convexlearn.features.fitted import Features
 from convexlearn.features.neighbours import chains
 from convexlearn.functions.piecewise import Piecewise
-from convexlearn.model.head import Head
+from convexlearn.model.schema import OutputSchema
 from convexlearn.penalties.base import Part, View
 from convexlearn.penalties.on_scores import OnScores
 from convexlearn.problem import many_outputs
 from convexlearn.problem.build import LossTerms, assemble, levelled, loss_terms
 from convexlearn.problem.many_outputs import Observed
 from convexlearn.problem.terms import Problem
-from convexlearn.spec.spec import Spec, blaming, error_in
+from convexlearn.spec.spec import Spec, error_context, error_in
 
 
 @dataclass(frozen=True)
@@ -57,40 +57,46 @@ class Coefficients:
 
 
 def formulate(
-    spec: Spec, head: Head, rows: Sample, features: Features, table: Table
+    spec: Spec, schema: OutputSchema, rows: EncodedRows, features: Features, table: Table
 ) -> tuple[Problem, Coordinates]:
     """Return the problem with every coefficient written out, and the coordinates that it is in."""
-    weight = loss_weights(spec, head, rows.y, rows.weight)
-    if head.kind == "matrix":
-        problem, coordinates = _on_cells(spec, head, rows, weight, features)
+    weight = loss_weights(spec, schema, rows.y, rows.weight)
+    if schema.kind == "matrix":
+        problem, coordinates = _on_cells(spec, schema, rows, weight, features)
     else:
-        loss = _loss_terms(spec, head, rows, weight)
+        loss = _loss_terms(spec, schema, rows, weight)
         check_sizes(loss, rows.inputs.matrix, features.names, table)
         widths = [1] * len(features.names) if selection_of(spec) else None
-        coefficients = Coefficients(features, head.n_outputs, table)
+        coefficients = Coefficients(features, schema.n_outputs, table)
         problem, coordinates = penalised(spec, loss, coefficients, widths)
     if any(isinstance(constraint, OnScores) for constraint in spec.constraints):
-        task = rows.inputs.output if head.kind == "tasks" else None
+        task = rows.inputs.output if schema.kind == "tasks" else None
         scores = scores_at_origin(len(rows.y), coordinates.origin, rows.offset, task)
-        problem = with_limits(spec, head, problem, table, rows.y, rows.weight, scores, task)
+        problem = with_limits(spec, schema, problem, table, rows.y, rows.weight, scores, task)
         coordinates = levelled(problem, coordinates)
     return problem, coordinates
 
 
 def formulate_on(
-    spec: Spec, head: Head, rows: Sample, matrix: Array | SparseMatrix, widths: list[int] | None
+    spec: Spec,
+    schema: OutputSchema,
+    rows: EncodedRows,
+    matrix: Array | SparseMatrix,
+    widths: list[int] | None,
 ) -> tuple[Problem, Coordinates]:
     """On features that the spec does not name. `widths` are those of kernels to select from."""
     rows = rows._replace(inputs=rows.inputs._replace(matrix=matrix))
-    loss = _loss_terms(spec, head, rows, loss_weights(spec, head, rows.y, rows.weight))
-    return penalised(spec, loss, nameless(matrix.shape[1], head.n_outputs), widths)
+    loss = _loss_terms(spec, schema, rows, loss_weights(spec, schema, rows.y, rows.weight))
+    return penalised(spec, loss, nameless(matrix.shape[1], schema.n_outputs), widths)
 
 
-def loss_only_problem(spec: Spec, head: Head, rows: Sample) -> tuple[Problem, Coordinates]:
+def loss_only_problem(
+    spec: Spec, schema: OutputSchema, rows: EncodedRows
+) -> tuple[Problem, Coordinates]:
     """Return the problem on no features, in one block, whose variables are the intercepts."""
     nothing = rows._replace(inputs=rows.inputs._replace(matrix=np.zeros((len(rows.y), 0))))
-    weight = loss_weights(spec, head, rows.y, rows.weight)
-    loss = _loss_terms(spec, head, nothing, weight, whole=True)
+    weight = loss_weights(spec, schema, rows.y, rows.weight)
+    loss = _loss_terms(spec, schema, nothing, weight, whole=True)
     check_target_size(loss)
     return assemble(loss, {}, {}, None)
 
@@ -106,19 +112,21 @@ def nameless(width: int, n_outputs: int) -> Coefficients:
 
 
 def _loss_terms(
-    spec: Spec, head: Head, rows: Sample, weight: Array, whole: bool = False
+    spec: Spec, schema: OutputSchema, rows: EncodedRows, weight: Array, whole: bool = False
 ) -> LossTerms:
-    loss, (matrix, task), y = spec.loss, rows.inputs, rows.y
-    if head.kind == "single":
+    loss = spec.loss
+    (matrix, task) = rows.inputs
+    y = rows.y
+    if schema.kind == "single":
         return loss_terms(loss, matrix, y, weight, rows.offset, spec.intercept, whole)
-    if head.kind in ("classes", "shares"):
+    if schema.kind in ("classes", "shares"):
         if loss.across_classes != "never":
             if np.ndim(rows.offset):
                 message = "An offset on every class's score would change nothing. Remove it."
                 raise error_in(spec, message, "data", "offset")
-            with blaming(spec, "loss"):
+            with error_context(spec, "loss"):
                 return many_outputs.competing_classes(
-                    loss, matrix, y, head.names, weight, spec.intercept
+                    loss, matrix, y, schema.names, weight, spec.intercept
                 )
         negative, positive = loss.class_codes() or (-1.0, 1.0)
         y = np.where(y > 0, positive, negative)
@@ -151,8 +159,9 @@ def penalised(
 
 def penalty_parts(spec: Spec, key: str, index: int, coefficients: Coefficients) -> list[Part]:
     """Those of one regularizer or constraint."""
-    component, features = getattr(spec, key)[index], coefficients.features
-    with blaming(spec, key, index):
+    component = getattr(spec, key)[index]
+    features = coefficients.features
+    with error_context(spec, key, index):
         parts: list[Part] = component.parts(coefficients)
         if not all(len(part.view) and len(part.view.columns) for part in parts):
             raise SpecError("There are too few coefficients for it to act on. Remove it.")
@@ -169,7 +178,8 @@ def _runs(part: Part, is_marked: Mask) -> list[Part]:
 
     Those outside a working basis then keep their own penalty, and with it their exact zeros.
     """
-    view, function = part.view, part.function
+    view = part.view
+    function = part.function
     if view.matrix is not None or not isinstance(function, Piecewise):
         return [part]
     if any(np.ndim(parameter) for piece in function.pieces for parameter in astuple(piece)):
@@ -193,7 +203,7 @@ def _behind(part: Part, change: SparseMatrix) -> Part:
     return replace(part, view=View(used, matrix=seen[:, used]))
 
 
-def loss_on_cells(spec: Spec, sample: Sample, weight: Array) -> LossTerms:
+def loss_on_cells(spec: Spec, sample: EncodedRows, weight: Array) -> LossTerms:
     """Return the loss on a matrix's observed cells, as a function of the intercept alone."""
     nothing = np.zeros((len(sample.y), 0))
     loss = loss_terms(spec.loss, nothing, sample.y, weight, sample.offset, spec.intercept, True)
@@ -202,12 +212,12 @@ def loss_on_cells(spec: Spec, sample: Sample, weight: Array) -> LossTerms:
 
 
 def _on_cells(
-    spec: Spec, head: Head, sample: Sample, weight: Array, features: Features
+    spec: Spec, schema: OutputSchema, sample: EncodedRows, weight: Array, features: Features
 ) -> tuple[Problem, Coordinates]:
     """Return the problem with a coefficient for every cell of a partly observed matrix."""
     rows, columns = sample.inputs
     assert columns is not None
     loss = loss_on_cells(spec, sample, weight)
     scalar, _ = assemble(loss, {}, {}, None)
-    dense = many_outputs.cells(scalar, loss, rows, columns, (len(features.names), head.n_outputs))
-    return penalised(spec, dense, Coefficients(features, head.n_outputs))
+    dense = many_outputs.cells(scalar, loss, rows, columns, (len(features.names), schema.n_outputs))
+    return penalised(spec, dense, Coefficients(features, schema.n_outputs))

@@ -12,11 +12,11 @@ from convexlearn.families.latent.predictor.clusters import Clusters
 from convexlearn.families.latent.predictor.codes import Codes
 from convexlearn.features.factors import Factors
 from convexlearn.features.fitted import Features
-from convexlearn.model.head import Head
-from convexlearn.model.machine import Machine
-from convexlearn.model.record import Structured
+from convexlearn.model.kernel_expansion import KernelExpansion
 from convexlearn.model.relaxation import Relaxation
 from convexlearn.model.result import Status
+from convexlearn.model.schema import OutputSchema
+from convexlearn.model.state import Structured
 from convexlearn.problem.terms import Problem
 from convexlearn.solvers.budget import Budget, SolverInfo
 from convexlearn.solvers.search import WarmStart
@@ -24,7 +24,7 @@ from convexlearn.spec.sections import Solve
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SolveResult:
     """The best certified point of a solve, as the parts of a model."""
 
     certificate: Certificate
@@ -44,7 +44,7 @@ class Outcome:
     limit: str = ""
     # The training rows' features times the coefficients, where they are known already.
     products: Array | None = None
-    machine: Machine | None = None
+    machine: KernelExpansion | None = None
     # The task's, with those that boosting has found.
     features: Features | None = None
     structured: Structured | None = None
@@ -54,7 +54,7 @@ class Outcome:
     relaxation: Relaxation | None = None
     latent: Codes | Clusters | None = None
     # In place of the task's, where the fit decides how many outputs there are.
-    head: Head | None = None
+    schema: OutputSchema | None = None
 
 
 def duals_by_origin(problem: Problem, duals: list[Array]) -> dict[str, Array]:
@@ -80,10 +80,11 @@ def duals_by_term(problem: Problem, saved: dict[str, Array]) -> list[Array]:
 
 
 def verdict(
-    outcome: Outcome, options: Solve, budget: Budget, has_bound: bool = True
+    outcome: SolveResult, options: Solve, budget: Budget, has_bound: bool = True
 ) -> tuple[Status, list[str]]:
     """Return the status that an outcome earns, and the warnings that go with it."""
-    best, tolerance = outcome.certificate, options.tolerance
+    best = outcome.certificate
+    tolerance = options.tolerance
     if not has_bound:
         return "limit" if budget.spent else "inaccurate", [
             "The oracle is not `exact`, so nothing is proved, and the objective may be higher "

@@ -6,72 +6,72 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexlearn.compiler.inputs.examples import Examples, Given, load_test, load_training
-from convexlearn.compiler.inputs.featuring import Featured, Fitting, fit_features
+from convexlearn.compiler.inputs.examples import Dataset, FitArguments, load_test, load_training
+from convexlearn.compiler.inputs.featuring import FittedFeatures, Fitting, fit_features
 from convexlearn.compiler.inputs.footprint import require_room
 from convexlearn.compiler.inputs.holdout import split
-from convexlearn.compiler.inputs.targets import encode, fit_head, is_two_sided, kind_of
-from convexlearn.compiler.task import Sample, Task
+from convexlearn.compiler.inputs.targets import encode, fit_schema, is_two_sided, kind_of
+from convexlearn.compiler.task import EncodedRows, Task
 from convexlearn.compiler.working_bases import in_working_bases
 from convexlearn.features.columns import Columns
 from convexlearn.features.fitted import Features
 from convexlearn.features.level_order import natural_order, stated_order
-from convexlearn.model.head import Head, Kind
+from convexlearn.model.schema import Kind, OutputSchema
 from convexlearn.model.scoring import Inputs, inputs_of, outputs_of
-from convexlearn.spec.spec import Spec, blaming, error_in
+from convexlearn.spec.spec import Spec, error_context, error_in
 from convexlearn.spec.tables import Role
 
 MOST_COEFFICIENTS = 100_000_000
 
 
-class Dataset(NamedTuple):
+class DataSplit(NamedTuple):
     """The rows that a family is posed on."""
 
     # The kind of outputs, unless they are a structure.
     kind: Kind | None
-    training: Examples
-    test: Examples | None
+    training: Dataset
+    test: Dataset | None
     # Whether to do without working bases, so that the variables are the named coefficients.
     as_stated: bool = False
 
 
-def load_dataset(spec: Spec, given: Given) -> Dataset:
+def load_split(spec: Spec, given: FitArguments) -> DataSplit:
     """Read the rows to train and to test on."""
     training = load_training(spec, given)
     test = load_test(spec, training)
     kind = None if spec.structure else kind_of(spec, training)
     if spec.data.holdout is not None:
         training, test = split(spec, training, strata_of(spec, training, kind) if kind else [])
-    return Dataset(kind, training, test)
+    return DataSplit(kind, training, test)
 
 
-def prepare_task(spec: Spec, dataset: Dataset, head: Head | None = None) -> Task:
+def prepare_task(spec: Spec, data: DataSplit, schema: OutputSchema | None = None) -> Task:
     """Fit the outputs and the features, and turn the rows into numbers.
 
-    A `head` is needed only for a structure, whose outputs its own family works out.
+    A `schema` is needed only for a structure, whose outputs its own family works out.
     """
     started = time.perf_counter()
-    kind, training, test, as_stated = dataset
-    if head is None:
+    kind, training, test, as_stated = data
+    if schema is None:
         assert kind is not None
-        head = fit_head(spec, training, kind)
-    featured, inputs = fit_inputs(spec, training, head, as_stated=as_stated)
+        schema = fit_schema(spec, training, kind)
+    featured, inputs = fit_inputs(spec, training, schema, as_stated=as_stated)
     features = featured.features
     width = len(features.names) if featured.kernel is None else 0
     n_test = test.table.n_rows if test else 0
-    require_room(spec, head.kind, head.n_outputs, training.table.n_rows, n_test, width)
-    if head.key is not None:
+    require_room(spec, schema.kind, schema.n_outputs, training.table.n_rows, n_test, width)
+    if schema.key is not None:
         table = training.table
-        used = {head.key, *features.columns}
-        head = replace(head, layout=[n for n in table.names if table.positional or n in used])
-    samples = {"train": sample_of(spec, head, training, inputs)}
+        used = {schema.key, *features.columns}
+        schema = replace(schema, layout=[n for n in table.names if table.positional or n in used])
+    samples = {"train": sample_of(spec, schema, training, inputs)}
     if test is not None:
-        test_inputs = inputs_of(features, head, test.table, featured.kernel)
-        samples["test"] = sample_of(spec, head, test, test_inputs)
+        test_inputs = inputs_of(features, schema, test.table, featured.kernel)
+        samples["test"] = sample_of(spec, schema, test, test_inputs)
     return Task(
         spec=spec,
         features=features,
-        head=head,
+        schema=schema,
         training=training,
         test=test,
         samples=samples,
@@ -82,21 +82,21 @@ def prepare_task(spec: Spec, dataset: Dataset, head: Head | None = None) -> Task
     )
 
 
-def sample_of(spec: Spec, head: Head, examples: Examples, inputs: Inputs) -> Sample:
+def sample_of(spec: Spec, schema: OutputSchema, examples: Dataset, inputs: Inputs) -> EncodedRows:
     if not examples.targets:
-        cells = inputs.matrix if head.kind == "codes" else np.zeros(len(examples.weight))
-        return Sample(inputs, cells, examples.weight, examples.offsets())
+        cells = inputs.matrix if schema.kind == "codes" else np.zeros(len(examples.weight))
+        return EncodedRows(inputs, cells, examples.weight, examples.offsets())
     is_whole = spec.structure in ("parse", "custom")
-    y = np.zeros(0) if is_whole else encode(spec, examples.targets, head)
-    return Sample(inputs, y, examples.weight, examples.offsets())
+    y = np.zeros(0) if is_whole else encode(spec, examples.targets, schema)
+    return EncodedRows(inputs, y, examples.weight, examples.offsets())
 
 
-def threaded_shape(head: Head, inputs: Inputs) -> tuple[int, int]:
+def threaded_shape(schema: OutputSchema, inputs: Inputs) -> tuple[int, int]:
     """The shape that our threads share. Many outputs are one block, left to those of BLAS."""
-    return getattr(inputs.matrix, "shape", (0, 0)) if head.kind == "single" else (0, 0)
+    return getattr(inputs.matrix, "shape", (0, 0)) if schema.kind == "single" else (0, 0)
 
 
-def strata_of(spec: Spec, examples: Examples, kind: Kind) -> list[Role]:
+def strata_of(spec: Spec, examples: Dataset, kind: Kind) -> list[Role]:
     """The columns whose every level must keep some rows in training."""
     if kind == "tasks" and examples.key is not None:
         return [examples.key]
@@ -104,7 +104,7 @@ def strata_of(spec: Spec, examples: Examples, kind: Kind) -> list[Role]:
     return examples.targets if kind == "classes" or two_sided else []
 
 
-def _rows_of_matrix(spec: Spec, examples: Examples) -> Features:
+def _rows_of_matrix(spec: Spec, examples: Dataset) -> Features:
     table = examples.table
     if spec.features is not None:
         raise error_in(spec, "A matrix has only rows and columns. Remove this key.", "features")
@@ -125,34 +125,34 @@ def _rows_of_matrix(spec: Spec, examples: Examples) -> Features:
 
 def fit_inputs(
     spec: Spec,
-    examples: Examples,
-    head: Head,
+    examples: Dataset,
+    schema: OutputSchema,
     fitting: Fitting | None = None,
     as_stated: bool = False,
-) -> tuple[Featured, Inputs]:
+) -> tuple[FittedFeatures, Inputs]:
     """Fit the features, each block in a working basis if it needs one, or else all `as_stated`.
 
     The kernel that it returns is None unless the model is nonlinear in the features.
     """
     table = examples.table
-    if head.kind == "matrix":
+    if schema.kind == "matrix":
         features = _rows_of_matrix(spec, examples)
-        return Featured(features, None, None, None), inputs_of(features, head, table)
+        return FittedFeatures(features, None, None, None), inputs_of(features, schema, table)
     features, matrix, kernel, learner = featured = fit_features(spec, examples, fitting)
-    with blaming(spec, "kernel"):
+    with error_context(spec, "kernel"):
         if kernel is not None and kernel.is_linear(features.select):
             featured = featured._replace(kernel=(kernel := None))
     if kernel is not None:
-        return featured, Inputs(features.points(table, kernel, matrix), outputs_of(head, table))
+        return featured, Inputs(features.points(table, kernel, matrix), outputs_of(schema, table))
     if not as_stated:
-        featured = in_working_bases(spec, head, featured, fitting or Fitting(spec, examples))
+        featured = in_working_bases(spec, schema, featured, fitting or Fitting(spec, examples))
     if not features.names and learner is None and not (spec.intercept or spec.structure):
         message = "With no features and no intercept there is nothing to fit."
         raise error_in(spec, message, "features")
-    if head.n_outputs > 1 and len(features.names) * head.n_outputs > MOST_COEFFICIENTS:
+    if schema.n_outputs > 1 and len(features.names) * schema.n_outputs > MOST_COEFFICIENTS:
         message = (
-            f"{len(features.names):,} features for each of {head.n_outputs:,} outputs are over "
+            f"{len(features.names):,} features for each of {schema.n_outputs:,} outputs are over "
             f"{MOST_COEFFICIENTS:,} coefficients. Use fewer, or for ratings `type: matrix`."
         )
         raise error_in(spec, message, "outputs")
-    return featured, Inputs(featured.matrix, outputs_of(head, table))
+    return featured, Inputs(featured.matrix, outputs_of(schema, table))

@@ -8,18 +8,18 @@ from convexlearn.arrays import Array, Entrywise, Indices
 from convexlearn.data import Table
 from convexlearn.errors import DataError, InfeasibleError, SpecError, dotted, listing
 from convexlearn.losses.base import Loss
-from convexlearn.model.head import Head
+from convexlearn.model.schema import OutputSchema
 from convexlearn.penalties.on_scores import OnScores, Sums
 from convexlearn.problem.limits import limit_terms, limited
 from convexlearn.problem.terms import Problem, Term
-from convexlearn.spec.spec import Spec, blaming, error_in
+from convexlearn.spec.spec import Spec, error_context, error_in
 
 MOST_NUMBERS = 50_000_000
 
 
 def with_limits(
     spec: Spec,
-    head: Head,
+    schema: OutputSchema,
     problem: Problem,
     table: Table,
     y: Array,
@@ -32,7 +32,9 @@ def with_limits(
     for index, constraint in enumerate(spec.constraints):
         if not isinstance(constraint, OnScores):
             continue
-        key, bound, values = ("constraints", index), constraint.bound, at_origin
+        key = ("constraints", index)
+        bound = constraint.bound
+        values = at_origin
         try:
             table.find(constraint.column)
         except DataError as error:
@@ -42,10 +44,10 @@ def with_limits(
                 f"{table.where(int(gaps.argmax()))}, column {constraint.column!r}: the value is "
                 "missing, and a constraint needs it. Fill it in, or set `data.missing: drop`."
             )
-        with blaming(spec, *key):
+        with error_context(spec, *key):
             weights = [weight]
             if constraint.against_target:
-                _require_identity(spec.loss, head, constraint.column)
+                _require_identity(spec.loss, schema, constraint.column)
                 absent = np.isnan(targets := y.reshape(len(y), -1))
                 values = np.where(absent, 0.0, at_origin - targets)
                 weights = list(weight * ~absent.T) if absent.any() else weights
@@ -81,14 +83,14 @@ def _check_size(sums: Sums, problem: Problem, copies: int) -> None:
         )
 
 
-def _require_identity(loss: Loss, head: Head, column: str) -> None:
+def _require_identity(loss: Loss, schema: OutputSchema, column: str) -> None:
     probe = np.array([-2.5, 0.0, 0.7, 40.0])
     if loss.variants():
         raise SpecError(
             "Each quantile of a target would be pulled to its mean. Calibrate a fit of one "
             "quantile, or remove this."
         )
-    if head.classes is None and np.array_equal(loss.mean(probe), probe):
+    if schema.classes is None and np.array_equal(loss.mean(probe), probe):
         return
     exact = (
         f"Make {column!r} a categorical feature that no regularizer covers, by listing the other "
@@ -100,8 +102,8 @@ def _require_identity(loss: Loss, head: Head, column: str) -> None:
             f"this constraint is not convex. {exact}with this loss, and no `class_weight`, every "
             "group is then calibrated exactly."
         )
-    nearest = "poisson" if head.classes is None else "logistic"
-    cause = "is not linear in the score" if head.classes is None else "is a class"
+    nearest = "poisson" if schema.classes is None else "logistic"
+    cause = "is not linear in the score" if schema.classes is None else "is a class"
     raise SpecError(
         f"Under the {loss.type} loss the prediction {cause}, so this constraint is not convex. "
         f"{exact}with the `{nearest}` loss every group is then calibrated exactly."

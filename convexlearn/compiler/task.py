@@ -5,19 +5,19 @@ from dataclasses import dataclass, fields
 from typing import Any, NamedTuple, Protocol
 
 from convexlearn.arrays import Array, Entrywise
-from convexlearn.compiler.inputs.examples import Examples
+from convexlearn.compiler.inputs.examples import Dataset
 from convexlearn.compiler.inputs.footprint import bytes_to_fit
 from convexlearn.expansions.base import Learner
 from convexlearn.features.fitted import Features
 from convexlearn.kernels.base import Kernel
-from convexlearn.model.head import Head
-from convexlearn.model.record import Record
 from convexlearn.model.result import Tuning
+from convexlearn.model.schema import OutputSchema
 from convexlearn.model.scoring import Inputs
+from convexlearn.model.state import ModelState
 from convexlearn.spec.spec import Spec
 
 
-class Sample(NamedTuple):
+class EncodedRows(NamedTuple):
     """Rows as numbers."""
 
     inputs: Inputs
@@ -39,7 +39,7 @@ class RemoteRows(Protocol):
     @property
     def is_weighted(self) -> bool: ...
 
-    def metrics(self, model: Record) -> dict[str, float | None]:
+    def metrics(self, model: ModelState) -> dict[str, float | None]:
         """Return a model's metrics on these rows."""
 
     def absolute_sums(self) -> Array:
@@ -52,11 +52,11 @@ class Task:
 
     spec: Spec
     features: Features
-    head: Head
-    training: Examples
-    test: Examples | None
+    schema: OutputSchema
+    training: Dataset
+    test: Dataset | None
     # The rows as numbers: "train", and "test" where there are test rows.
-    samples: dict[str, Sample]
+    samples: dict[str, EncodedRows]
     warnings: list[str]
     timings: dict[str, float]
     # A nonlinear kernel, if the features are mapped through one.
@@ -80,6 +80,7 @@ class Task:
         """Return about what a fit takes for its many outputs, if it has them in this process."""
         if self.parts is not None:
             return 0.0
-        head, n_rows = self.head, self.training.table.n_rows
+        schema = self.schema
+        n_rows = self.training.table.n_rows
         width = len(self.features.names) if self.kernel is None else 0
-        return bytes_to_fit(self.spec, head.kind, head.n_outputs, n_rows, n_features=width)
+        return bytes_to_fit(self.spec, schema.kind, schema.n_outputs, n_rows, n_features=width)

@@ -10,7 +10,7 @@ import numpy as np
 from convexlearn.arrays import Array, SparseMatrix
 from convexlearn.compiler.forms import selection_of
 from convexlearn.compiler.formulation import Coefficients
-from convexlearn.compiler.inputs.featuring import Featured, Fitting
+from convexlearn.compiler.inputs.featuring import FittedFeatures, Fitting
 from convexlearn.errors import dotted
 from convexlearn.expansions.base import Expansion, Powers
 from convexlearn.expansions.items import Window
@@ -19,13 +19,13 @@ from convexlearn.expansions.working_basis import Demand, applied, decimals, long
 from convexlearn.features.expanded import Expanded
 from convexlearn.features.fitted import Features, Part
 from convexlearn.functions.piecewise import as_quadratic
-from convexlearn.model.head import Head
-from convexlearn.model.record import Record
+from convexlearn.model.schema import OutputSchema
+from convexlearn.model.state import ModelState
 from convexlearn.penalties.base import Part as PenaltyPart
 from convexlearn.penalties.entropy import RelativeEntropy
 from convexlearn.penalties.on_scores import OnScores
 from convexlearn.solvers.registry import CONIC
-from convexlearn.spec.spec import Spec, blaming, error_in
+from convexlearn.spec.spec import Spec, error_context, error_in
 
 # Stated features stay while they magnify rounding at most this much, which leaves ten digits.
 _LIMIT = 1e6
@@ -56,12 +56,15 @@ class _Charge(NamedTuple):
     is_rotation_invariant: bool
 
 
-def in_working_bases(spec: Spec, head: Head, featured: Featured, fitting: Fitting) -> Featured:
+def in_working_bases(
+    spec: Spec, schema: OutputSchema, featured: FittedFeatures, fitting: Fitting
+) -> FittedFeatures:
     """Return the features with a working basis for each block that needs one and can have one."""
-    features, table = featured.features, fitting.examples.table
+    features = featured.features
+    table = fitting.examples.table
     if selection_of(spec):
         return featured
-    charges = cache(partial(_charges, spec, head, features))
+    charges = cache(partial(_charges, spec, schema, features))
     parts = features.parts.copy()
     for j, (part, span) in enumerate(zip(features.parts, features.spans, strict=True)):
         if not isinstance(part, Expanded):
@@ -103,15 +106,16 @@ def _left_as_stated(block: Expanded, wants_basis: bool) -> Iterator[Expanded]:
         yield replace(block, steps=block.steps[:count], states=block.states[:count])
 
 
-def _charges(spec: Spec, head: Head, features: Features) -> list[_Charge]:
-    found, coefficients = [], Coefficients(features, head.n_outputs)
+def _charges(spec: Spec, schema: OutputSchema, features: Features) -> list[_Charge]:
+    found = []
+    coefficients = Coefficients(features, schema.n_outputs)
     for index, regularizer in enumerate(spec.regularizer):
-        with blaming(spec, "regularizer", index):
+        with error_context(spec, "regularizer", index):
             parts = regularizer.parts(coefficients)
         found += [_Charge(part, True, regularizer.is_rotation_invariant) for part in parts]
     for index, constraint in enumerate(spec.constraints):
         if constraint.in_own_units and not isinstance(constraint, OnScores):
-            with blaming(spec, "constraints", index):
+            with error_context(spec, "constraints", index):
                 found += [_Charge(part, False, False) for part in constraint.parts(coefficients)]
     return found
 
@@ -125,7 +129,8 @@ def _is_regularized(charges: list[_Charge], span: slice) -> bool:
 def _demand(spec: Spec, charges: list[_Charge], span: slice) -> Demand:
     """Return what the problem asks of the block whose features are at `span`."""
     is_seen = np.zeros(span.stop - span.start, bool)
-    is_invariant, has_kinks = True, False
+    is_invariant = True
+    has_kinks = False
     for part, _, is_rotation_invariant in charges:
         view = part.view
         inside = (span.start <= view.columns) & (view.columns < span.stop)
@@ -144,7 +149,7 @@ def _demand(spec: Spec, charges: list[_Charge], span: slice) -> Demand:
     return Demand(spec.intercept, "kinks" if has_kinks else "squares", free)
 
 
-def _needs_plain_penalties(spec: Spec, featured: Featured) -> bool:
+def _needs_plain_penalties(spec: Spec, featured: FittedFeatures) -> bool:
     """Return whether the fit, or what follows it, counts on a penalty on each coefficient alone."""
     solver = spec.solve.named_solver
     is_general = solver is None or solver in _GENERAL_SOLVERS or solver.startswith("cvxpy:")
@@ -153,7 +158,7 @@ def _needs_plain_penalties(spec: Spec, featured: Featured) -> bool:
     return not is_general or has_prior or has_own_route
 
 
-def in_bases_of(model: Record, features: Features) -> Record:
+def in_bases_of(model: ModelState, features: Features) -> ModelState:
     """Return the same model, with the working bases of these features in place of its own.
 
     They differ if an earlier release fitted it, or if one side read its rows in parts. A model
@@ -186,7 +191,8 @@ def _are_alike(part: Part, other: Part) -> bool:
         return False
     if (recipe := _recipe(part)) is None:
         return True
-    saved, made = part.basis, part.in_basis(*recipe).basis
+    saved = part.basis
+    made = part.in_basis(*recipe).basis
     if saved is None or made is None:
         return False
     return all(_agree(saved[key], made[key]) for key in ("mixing", "to_stated", "from_stated"))
@@ -199,9 +205,10 @@ def _agree(saved: SparseMatrix | None, made: SparseMatrix | None) -> bool:
     return saved.shape == made.shape and bool((abs(saved - made) - 1e-12 * abs(made)).max() <= 0)
 
 
-def _moved(model: Record, index: int, old: Expanded, new: Expanded) -> Record:
+def _moved(model: ModelState, index: int, old: Expanded, new: Expanded) -> ModelState:
     """Return the model with one part replaced. The stated coefficients need long decimals."""
-    span, coef = model.features.spans[index], model.dense_coef().copy()
+    span = model.features.spans[index]
+    coef = model.dense_coef().copy()
     exact = decimals(np.concatenate([coef[span], np.asarray(model.intercept)[None]]))
     with long_decimals():
         if (recipe := _recipe(old)) and (change := old.exact_change(*recipe)):
@@ -227,9 +234,10 @@ def _rotation(part: Expanded) -> SparseMatrix:
     return part.basis["from_stated"][:-1]
 
 
-def _turned_duals(model: Record, span: slice, rotation: SparseMatrix) -> dict[str, Array]:
+def _turned_duals(model: ModelState, span: slice, rotation: SparseMatrix) -> dict[str, Array]:
     """Return the duals of the rotation invariant regularizers on the block at `span`, rotated."""
-    found, k = {}, model.head.n_outputs
+    found = {}
+    k = model.schema.n_outputs
     for index, regularizer in enumerate(model.spec.regularizer):
         origin = dotted(("regularizer", index))
         if not regularizer.is_rotation_invariant or origin not in model.duals:

@@ -64,7 +64,8 @@ def _listed(values: Any) -> list[Any]:
 def _spread(given: Mapping[str, Any], is_whole: bool) -> list[Any]:
     usage = "A range has `from` and `to`, and perhaps a `count` and a `scale` of log or linear."
     try:
-        first, last = float(given["from"]), float(given["to"])
+        first = float(given["from"])
+        last = float(given["to"])
         natural = min(abs(last - first) + 1, 10) if is_whole else 10
         count = float(given.get("count", natural))
     except (KeyError, TypeError, ValueError, OverflowError):

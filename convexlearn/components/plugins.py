@@ -39,7 +39,8 @@ class Plugins:
     """Those of one kind. A class says which it is in `extends`, and its name in `plugin_name`."""
 
     def __init__(self, kind: str, is_taken: Callable[[str], bool]) -> None:
-        self.kind, self._is_taken = kind, is_taken
+        self.kind = kind
+        self._is_taken = is_taken
         self.group = f"convexlearn.{kind}{'es' if kind.endswith('s') else 's'}"
         self.loaded: dict[str, Any] = {}
         # The name and version of the package that each came from.

@@ -53,7 +53,8 @@ class NumberColumn:
     """Booleans, integers or floats, with an optional mask of missing rows."""
 
     def __init__(self, values: NDArray[Any], missing: Mask | None = None) -> None:
-        self._values, self._missing = values, missing
+        self._values = values
+        self._missing = missing
 
     def is_numeric(self, warn: Warn) -> bool:
         return True
@@ -161,7 +162,9 @@ class TextColumn:
     """Text that may spell numbers. Only text from a file is trimmed and retyped as levels."""
 
     def __init__(self, cells: Cells, notation: Notation, from_file: bool) -> None:
-        self._cells, self._notation, self._from_file = cells, notation, from_file
+        self._cells = cells
+        self._notation = notation
+        self._from_file = from_file
 
     def is_numeric(self, warn: Warn) -> bool:
         if self._measurements is not None or not self._reading.words.any():

@@ -38,11 +38,10 @@ def _patterns() -> list[tuple[re.Pattern[str], Literal["plain", "numerals", "par
         r"(?: ?(?P<half>[ap])\.?m\.?)? ?(?:z|utc|gmt)?"
         r"(?:(?P<sign>[-+])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?)?"
     )
-    time, weekday = (
-        rf"(?:(?:t|,? | at |:){clock})?",
-        r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?",
-    )
-    day, name = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", rf"(?P<month>{'|'.join(_MONTHS)})\.?"
+    time = rf"(?:(?:t|,? | at |:){clock})?"
+    weekday = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    day = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
+    name = rf"(?P<month>{'|'.join(_MONTHS)})\.?"
     year = r"(?P<year>\d{4}|\d\d)"
     full = r"(?P<year>\d{4})"
     plain = [
@@ -79,11 +78,13 @@ def spelt(text: str) -> Spelt | None:
         if not (match := pattern.fullmatch(text)):
             continue
         found = match.groupdict()
-        year, time = found.get("year", "1970"), _microseconds(found)
+        year = found.get("year", "1970")
+        time = _microseconds(found)
         if kind != "numerals":
             days = _days(year, found.get("month", "1"), found.get("day", "1"), time)
             return Spelt((days,) * len(ORDERS), kind, len(year) == 2)
-        a, b = found["a"], found["b"]
+        a = found["a"]
+        b = found["b"]
         each = _days(year, b, a, time), _days(year, a, b, time), _days(a, b, year, time)
         return Spelt(each, kind, len(year) == 2)
     return None

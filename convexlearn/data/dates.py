@@ -64,7 +64,10 @@ class WrittenDates:
     def __init__(
         self, texts: Sequence[str], codes: Indices, missing: Mask, found: list[Any], how: Notation
     ) -> None:
-        self._texts, self._codes, self._missing, self._notation = texts, codes, missing, how
+        self._texts = texts
+        self._codes = codes
+        self._missing = missing
+        self._notation = how
         nothing = (np.nan,) * len(ORDERS)
         days = np.array([each.days if each else nothing for each in found]).T
         self._days = dict(zip(ORDERS, days, strict=True))
@@ -110,7 +113,8 @@ class WrittenDates:
         return trained or ("dmy" if dotted else self._notation.usual_order)
 
     def numbers(self, rows: Rows, warn: Warn, trained: Order | None = None) -> Array:
-        order, codes = self.order(trained), self._codes[rows]
+        order = self.order(trained)
+        codes = self._codes[rows]
         values = self._days[order or "dmy"][codes]
         if np.isnan(values).any():
             raise self._fault(first_row(np.isnan(values), rows), order)

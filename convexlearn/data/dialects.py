@@ -44,7 +44,9 @@ def notations(
     Training's mark decides only what the file's content and form leave open."""
     if precedent is None or own.stated:
         return lambda _: own
-    own, stated, dialect = own._replace(is_later=True), precedent.decimal, precedent.dialect
+    own = own._replace(is_later=True)
+    stated = precedent.decimal
+    dialect = precedent.dialect
     marks = dialect.marks if dialect else {}
     texts = {
         folded(name): [cell.strip() for cell in cells if isinstance(cell, str)]

@@ -62,7 +62,8 @@ def with_constants(table: Table, constants: Mapping[str, str]) -> Table:
 
 class _Joined(Table):
     def __init__(self, source: str, tables: list[Table]) -> None:
-        first, ends = tables[0], ends_of(np.array([table.n_rows for table in tables]))
+        first = tables[0]
+        ends = ends_of(np.array([table.n_rows for table in tables]))
         self._tables = tables
 
         def load(j: int) -> Column:
@@ -78,7 +79,9 @@ class _Joined(Table):
 
         super().__init__(source, first.names, int(ends[-1]), load)
         self.warnings = list(chain.from_iterable(table.warnings for table in tables))
-        self.form, self.targets, self.reserved = first.form, first.targets, first.reserved
+        self.form = first.form
+        self.targets = first.targets
+        self.reserved = first.reserved
         self.is_headerless = first.is_headerless
         self.assumed_encoding = first.assumed_encoding
         self.part_ends = ends

@@ -48,7 +48,8 @@ def from_memory(data: Any, source: str) -> Table:
         raise DataError(f"{source} must have one or two dimensions, not shape {array.shape}.")
     array = array[:, None] if array.ndim == 1 else array
     plain = array.dtype.kind in _NUMERIC_KINDS and type(array) is np.ndarray
-    names, block = _positional_names(array.shape[1]), array if plain else None
+    names = _positional_names(array.shape[1])
+    block = array if plain else None
     return Table(
         source, names, len(array), lambda j: _column(array[:, j]), block=block, positional=True
     )
@@ -139,13 +140,15 @@ def _from_sparse(data: SparseMatrix, source: str) -> Table:
 
 
 def from_columns(data: Any, source: str) -> Table:
-    data, pandas = computed(data), sys.modules.get("pandas")
+    data = computed(data)
+    pandas = sys.modules.get("pandas")
     if pandas and isinstance(data, pandas.DataFrame):  # Wide frames are slow column by column.
         dtypes = set(data.dtypes)
         plain = len(dtypes) == 1 and all(
             isinstance(dtype, np.dtype) and dtype.kind in _NUMERIC_KINDS for dtype in dtypes
         )
-        names, block = tuple(map(str, data.columns)), data.to_numpy() if plain else None
+        names = tuple(map(str, data.columns))
+        block = data.to_numpy() if plain else None
         return Table(source, names, len(data), lambda j: _column(data.iloc[:, j]), block=block)
     pairs = data.items() if isinstance(data, Mapping) else _frame_columns(data)
     names = tuple(str(name) for name, _ in pairs)

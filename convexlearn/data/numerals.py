@@ -83,7 +83,8 @@ def marks_shown(cells: Iterable[str]) -> set[str]:
 
 def infer_notation(cells: Iterable[str], separator: str, stated: str | None) -> Notation:
     """The notation of a file, from a sample of its cells."""
-    shown, words = set(), set()
+    shown = set()
+    words = set()
     for cell in cells:
         marks = [mark for mark, pattern in _PATTERNS.items() if pattern.fullmatch(cell)]
         if len(marks) == 1:
@@ -111,7 +112,8 @@ def parse_all(texts: Sequence[str], notation: Notation) -> tuple[Array, list[int
     if notation.stated:
         return np.array([parse(text, notation.stated) for text in texts]), []
     point, comma = (np.array([parse(text, mark) for text in texts]) for mark in ".,")
-    only_point, only_comma = np.isnan(comma) > np.isnan(point), np.isnan(point) > np.isnan(comma)
+    only_point = np.isnan(comma) > np.isnan(point)
+    only_comma = np.isnan(point) > np.isnan(comma)
     if only_point.any() or only_comma.any():
         return (point if only_point.sum() >= only_comma.sum() else comma), []
     doubtful = np.flatnonzero(~np.isnan(point) & (point != comma)).tolist()

@@ -154,7 +154,8 @@ def check_alike(source: str, names: Sequence[str], first: str, first_names: Sequ
     """Their order is free."""
     if sorted(names) == sorted(first_names):
         return
-    own, theirs = set(names), set(first_names)
+    own = set(names)
+    theirs = set(first_names)
     if lacking := [name for name in first_names if name not in own]:
         difference = f"lacks the column {listing(lacking)} of {first}"
     elif extra := [name for name in names if name not in theirs]:

@@ -86,7 +86,8 @@ def pieces_in(
     path: str | os.PathLike[str], cuts_files: bool = True, most_cells: float = math.inf
 ) -> list[Piece]:
     """In the order of the rows. A row group is cut only if it has more than `most_cells`."""
-    pieces, source = [], os.fspath(path)
+    pieces = []
+    source = os.fspath(path)
     for file in part_files(source) or [located(source)]:
         stamp = Stamp.of(file)
         ranges = _ranges(file, cuts_files, most_cells) if _is_parquet(file) else [None]
@@ -109,7 +110,8 @@ def _ranges(path: str, is_cut: bool, most_cells: float) -> list[tuple[int, int]]
     from convexlearn.data.readers.parquet import row_groups
 
     ends, width = row_groups(path)
-    cuts, usual = [0], min(PART_CELLS, most_cells)
+    cuts = [0]
+    usual = min(PART_CELLS, most_cells)
     for start, stop in pairwise(ends.tolist()) if is_cut else ():
         if start > cuts[-1] and (stop - cuts[-1]) * width > usual:
             cuts.append(start)

@@ -33,7 +33,8 @@ class Places:
 
     def shifted(self, offset: tuple[int, ...]) -> Indices:
         """For each row, the one that is this far away, or −1."""
-        sides, moved = self.coordinates.max(axis=0) + 1, self.coordinates + offset
+        sides = self.coordinates.max(axis=0) + 1
+        moved = self.coordinates + offset
         inside = ((moved >= 0) & (moved < sides)).all(axis=1)
         keys, wanted = (
             np.ravel_multi_index(tuple(c.T), sides, "clip") for c in (self.coordinates, moved)

@@ -71,9 +71,14 @@ class Table:
     ) -> None:
         if n_rows == 0:
             raise NoRowsError(f"{source} has no rows.")
-        self.source, self.names, self.n_rows, self.positional = source, names, n_rows, positional
+        self.source = source
+        self.names = names
+        self.n_rows = n_rows
+        self.positional = positional
         self.warnings: list[str] = []
-        self._load, self._block, self._lines = load, block, lines
+        self._load = load
+        self._block = block
+        self._lines = lines
         self._columns: dict[int, Column] = {}
         self._positions = _positions(names)
         self._rows: Rows = slice(None)
@@ -309,7 +314,8 @@ class Table:
 
     def _numbers_or_nan(self, name: str, order: Order | None) -> Array:
         self.is_numeric(name)
-        values, rows = np.full(self.n_rows, np.nan), np.flatnonzero(~self.missing(name))
+        values = np.full(self.n_rows, np.nan)
+        rows = np.flatnonzero(~self.missing(name))
         values[rows] = self.take(rows).numbers(name, order)
         return values
 
@@ -337,7 +343,9 @@ class Table:
         """These rows, with the types, warnings and line numbers of the whole table."""
         subset = copy.copy(self)
         chosen = self.positions()[rows]
-        subset._rows, subset.n_rows, subset.places = chosen, len(chosen), None
+        subset._rows = chosen
+        subset.n_rows = len(chosen)
+        subset.places = None
         return subset
 
     def positions(self) -> Indices:
@@ -347,7 +355,8 @@ class Table:
     def renamed(self, names: Sequence[str]) -> "Table":
         """The same columns, and the same list of warnings, under other names."""
         other = copy.copy(self)
-        other.names, other.positional = tuple(names), False
+        other.names = tuple(names)
+        other.positional = False
         other.array_width = other.first_index = None
         other._positions = _positions(other.names)
         vars(other).pop("_by_folded_name", None)
@@ -359,7 +368,8 @@ class Table:
         def load(j: int) -> Column:
             return self._load(j) if j < len(self.names) else other._load(j - len(self.names))
 
-        names, lines = self.names + other.names, other._lines
+        names = self.names + other.names
+        lines = other._lines
         both = Table(self.source, names, self.n_rows, load, block=self._block, lines=lines)
         both.array_width = self.array_width
         return both
@@ -379,7 +389,10 @@ class Table:
             return self._load(j - width + old.shape[1])
 
         other = self.renamed([*(f"x{j}" for j in range(width)), *self.names[old.shape[1] :]])
-        other._block, other._load, other._columns, other.array_width = block, load, {}, width
+        other._block = block
+        other._load = load
+        other._columns = {}
+        other.array_width = width
         return other
 
     def told(self, meanings: Meanings) -> "Table":

@@ -177,7 +177,8 @@ def _layout(table: Table, labels: list[Cells], has_target: Mask) -> _Layout:
     for start, stop in pairwise(table.part_ends.tolist()):
         with_target = np.flatnonzero(has_target[start:stop])
         last = start + int(with_target[-1]) if len(with_target) else start
-        seen, n_others = set[str](), 0
+        seen = set[str]()
+        n_others = 0
         for row in reversed(range(start, min(stop, last + 1 + _MOST_REMARKS))):
             label = _closing_label(labels, row, slice(start, stop)) or layout.labelled.get(row)
             # A label that recurs is a level, as that of a firm called Total is.
@@ -308,7 +309,8 @@ def _labelled_summaries(
     Rows with one label are judged together, so that a firm called Total keeps the rows that add
     up by chance.
     """
-    labelled, last_rows = layout.labelled, layout.closing
+    labelled = layout.labelled
+    last_rows = layout.closing
     rows = sorted(labelled)
     outer_rows = {*rows[:1], *rows[-_OTHER_CLOSING_ROWS:], *last_rows}
     by_label: dict[str, dict[int, _Agreement]] = defaultdict(dict)
@@ -332,7 +334,8 @@ def _labelled_summaries(
         is_phrase = not (_SUM.fullmatch(label) or _MEAN.fullmatch(label))
         best = max(candidates, key=lambda each: (each.telling, each.equal))
         by_label["" if is_phrase else label.casefold()][row] = best
-    found, unequal = list[int](), list[int]()
+    found = list[int]()
+    unequal = list[int]()
     for label, agreements in by_label.items():
         equal = [row for row, each in agreements.items() if each.equal]
         if agreements.keys() <= last_rows:
@@ -430,7 +433,8 @@ def _sums_the_rest(table: Table, figures: Array, rest: Indices, row: int, is_fir
     In skewed data the largest row may come to that by chance. So after the first row, the sum
     must be exact in two columns that are not proportional, and less evidence is an error.
     """
-    own, terms = figures[row], _without_doubling(figures[rest])
+    own = figures[row]
+    terms = _without_doubling(figures[rest])
     near = _agreement(own, terms, _UNLABELLED_TOLERANCE, _LEAST_TERMS_UNMARKED)
     exact = _agreement(own, terms, 1e-9, _LEAST_TERMS_UNMARKED)
     is_likely = near.precise > 1 or (exact.precise > 0 and 2 * near.equal > near.figures)

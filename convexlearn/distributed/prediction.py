@@ -8,16 +8,16 @@ import numpy as np
 from convexlearn.data.lazy import is_lazy
 from convexlearn.errors import DataError
 from convexlearn.model.batches import groups_of, shared_group
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 
 Output = Literal["score", "prediction", "probability"]
 
 
-def specimen(record: Record, output: Output) -> np.ndarray | None:
+def prototype(record: ModelState, output: Output) -> np.ndarray | None:
     """No rows, with the type and the width of the result; None if the model has no such one."""
-    head = record.head
-    is_one = head.kind in ("single", "tasks", "matrix")
-    scores = np.zeros((1,) if is_one else (1, head.n_outputs))
+    schema = record.schema
+    is_one = schema.kind in ("single", "tasks", "matrix")
+    scores = np.zeros((1,) if is_one else (1, schema.n_outputs))
     if output == "prediction":
         return record.predictions(scores)[:0]
     if output == "score" or (record.structured and record.spec.loss.type == "crf"):
@@ -30,7 +30,9 @@ class _Task:
     """Dask would take a bound method's model apart, and hash it."""
 
     def __init__(self, predict: Callable[..., Any], empty: np.ndarray, names: Any) -> None:
-        self._predict, self._empty, self._names = predict, empty, names
+        self._predict = predict
+        self._empty = empty
+        self._names = names
 
     def __call__(self, rows: Any, offset: Any, groups: Any) -> Any:
         found = self._predict(rows, offset=offset, groups=groups) if rows.shape[0] else self._empty
@@ -44,7 +46,7 @@ class _Task:
 
 
 def lazily(
-    record: Record,
+    record: ModelState,
     predict: Callable[..., Any],
     empty: np.ndarray,
     output: Output,
@@ -60,8 +62,8 @@ def lazily(
                 "Beside a Dask collection, `offset` and `groups` are names of its columns, or Dask "
                 "collections of its kind with the same partitions."
             )
-    head = record.head
-    names = output if empty.ndim == 1 else head.names or head.classes
+    schema = record.schema
+    names = output if empty.ndim == 1 else schema.names or schema.classes
     task = _Task(predict, empty, names)
     if record.structured is not None:
         _check_whole(record, data, beside[1], is_frame)
@@ -78,7 +80,7 @@ def lazily(
     )
 
 
-def _check_whole(record: Record, data: Any, groups: Any, is_frame: bool) -> None:
+def _check_whole(record: ModelState, data: Any, groups: Any, is_frame: bool) -> None:
     """This is computed at once, since no part can see it alone."""
     import dask
 

@@ -16,7 +16,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from convexlearn.compiler.records import solving
+from convexlearn.compiler.solving import solving
 from convexlearn.compiler.task import Task
 from convexlearn.distributed.cluster.lanes import (
     POLL_SECONDS,
@@ -30,7 +30,7 @@ from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import Spec
 from convexlearn.tuning.fold_fits import FoldFits
 from convexlearn.tuning.folds import Fold
-from convexlearn.tuning.scoring import Judge
+from convexlearn.tuning.scoring import Scorer
 
 _MOST_LOSSES = 5
 _IN_MEMORY = "Or tune with `solve.engine: memory`."
@@ -42,7 +42,8 @@ class _Shipped:
     """The rows and folds, opened only by a worker that fits on them. It moves without its fits."""
 
     def __init__(self, name: str, content: bytes) -> None:
-        self.name, self.content = name, content
+        self.name = name
+        self.content = content
         self.budget = _budgets.setdefault(name, Budget())
         # By fold: the setting and the place on its path that the fits have reached.
         self.held: dict[int, tuple[tuple[int, int], FoldFits]] = {}
@@ -91,12 +92,15 @@ def _carry_out(shipped: _Shipped, order: _Order) -> _Progress | ConvexLearnError
 
 
 def _advance(shipped: _Shipped, order: _Order) -> _Progress:
-    (whole, folds), budget = shipped.opened, shipped.budget
+    (whole, folds) = shipped.opened
+    budget = shipped.budget
     place, own = shipped.held.pop(order.fold, (None, None))
     if own is None or place != (order.setting, order.first):
-        spec, fold = pickle.loads(order.spec), folds[order.fold]
-        own = FoldFits(whole, spec, fold, Judge(whole), budget.beside(), order.keeps)
-    own.scores, own.unproved = [], 0
+        spec = pickle.loads(order.spec)
+        fold = folds[order.fold]
+        own = FoldFits(whole, spec, fold, Scorer(whole), budget.beside(), order.keeps)
+    own.scores = []
+    own.unproved = 0
     with solving(None, Budget(), math.inf):
         own.advance(order.regularizer, order.strengths, lambda: None)
     shipped.held[order.fold] = (order.setting, order.first + len(own.scores)), own
@@ -122,13 +126,16 @@ def _pickled(value: object) -> bytes:
 
 class Spread:
     def __init__(self, client: Any, task: Task, folds: list[Fold], budget: Budget) -> None:
-        self._client, self._budget, self._name = client, budget, uuid.uuid4().hex
+        self._client = client
+        self._budget = budget
+        self._name = uuid.uuid4().hex
         # Folds are compiled anew from the examples.
         bare = replace(task.without_problem(), samples={}, test=None, kernel=None, learner=None)
         self._content = _pickled((bare, folds))
         self._sent: Any = None
         self._homes: dict[int, str] = {}
-        self._spec, self._losses = task.spec, 0
+        self._spec = task.spec
+        self._losses = 0
         self._discounted_at = time.perf_counter()
 
     def advance(
@@ -142,7 +149,9 @@ class Spread:
         """As `FoldFits.advance` for each."""
         from distributed import KilledWorker
 
-        spec, orders, running = _pickled(_in_memory(fits[0].spec)), {}, dict[int, Any]()
+        spec = _pickled(_in_memory(fits[0].spec))
+        orders = {}
+        running = dict[int, Any]()
         for k, (own, its) in enumerate(zip(fits, strengths, strict=True)):
             if own.failure is not None:
                 own.advance(index, its, lambda: None)
@@ -162,7 +171,9 @@ class Spread:
                     continue
                 if isinstance(found, ConvexLearnError):
                     raise found
-                own, self._losses, (scores, unproved, failure, metric) = fits[k], 0, found
+                own = fits[k]
+                self._losses = 0
+                (scores, unproved, failure, metric) = found
                 own.scores, own.unproved = own.scores + scores, own.unproved + unproved
                 own.failure, own.judge.metric = failure, own.judge.metric or metric
                 dones[k](len(scores))

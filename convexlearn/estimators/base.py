@@ -107,13 +107,15 @@ class ConvexEstimator(BaseEstimator):
             if self.model_.spec.outputs.latent:
                 raise AttributeError("This model has no `coef_`. See `model_.dictionary`.")
             raise AttributeError("A nonlinear kernel has no `coef_`. See `model_.dual_coef`.")
-        names, width = self.model_.feature_names, getattr(self, "n_features_in_", 0)
+        names = self.model_.feature_names
+        width = getattr(self, "n_features_in_", 0)
         places = {
             name: j for j, name in enumerate(self._columns or map("x{}".format, range(width)))
         }
         if names and all(name in places for name in names):
             # Feature selectors take these to be in the order of X.
-            own, coef = coef, np.zeros((width, *coef.shape[1:]))
+            own = coef
+            coef = np.zeros((width, *coef.shape[1:]))
             coef[[places[name] for name in names]] = own
         return self._by_output(coef).T
 

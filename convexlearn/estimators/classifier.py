@@ -88,7 +88,9 @@ class ConvexClassifier(ClassifierMixin, ConvexEstimator):
         self._classes: list[Label] = []
         if spec.structure == "custom":
             return spec, y
-        loss, outputs, values = spec.loss, spec.outputs, np.asarray(y)
+        loss = spec.loss
+        outputs = spec.outputs
+        values = np.asarray(y)
         is_joint = loss.across_classes == "always"
         if outputs.type == "real" or loss.variants() or not (is_joint or loss.class_codes()):
             message = "This is for real targets. Use `cl.ConvexRegressor`, or a loss for classes."
@@ -188,7 +190,7 @@ class ConvexClassifier(ClassifierMixin, ConvexEstimator):
         if self._lacks_classes:
             whole = self._for_all_classes(values, values.mean(axis=1, keepdims=True) - margin)
             return np.diff(whole) if len(self._classes) == 2 else whole
-        two = self.model_._record.head.two_classes
+        two = self.model_._record.schema.two_classes
         if two is not None:
             values = values if two.positive else -values
             return values[:, None] if values.ndim == 1 else values
@@ -224,7 +226,7 @@ class ConvexClassifier(ClassifierMixin, ConvexEstimator):
         chances = self._ask_or([1.0], Model.predict_proba, X, offset, groups)
         if self._lacks_classes:
             return self._for_all_classes(chances, 0.0)
-        two = self.model_._record.head.two_classes
+        two = self.model_._record.schema.two_classes
         return 1 - chances if self._labels and two and not two.positive else chances
 
     @available_if(_has_probabilities)

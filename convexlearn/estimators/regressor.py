@@ -20,7 +20,8 @@ class ConvexRegressor(RegressorMixin, ConvexEstimator):
     _default: ClassVar = {"loss": "squared", "regularizer": "l2"}
 
     def _posed(self, spec: Spec, y: Any) -> tuple[Spec, Any]:
-        loss, outputs = spec.loss, spec.outputs
+        loss = spec.loss
+        outputs = spec.outputs
         advice = "Use `cl.ConvexClassifier`, or"
         if spec.structure or outputs.type not in (None, "real", "matrix") or outputs.positive:
             raise error_in(spec, f"These outputs are classes. {advice} `type: real`.", "outputs")

@@ -1,1 +1,1 @@
-"""TODO."""
+"""A model's metrics, on the rows of its fit or on others."""

@@ -6,18 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise
-from convexlearn.compiler.inputs.examples import Examples
-from convexlearn.compiler.task import Sample, Task
+from convexlearn.compiler.inputs.examples import Dataset
+from convexlearn.compiler.task import EncodedRows, Task
 from convexlearn.families.latent.predictor.clusters import Clusters
 from convexlearn.families.latent.predictor.codes import Codes
 from convexlearn.families.structured.layouts.base import Truth
 from convexlearn.kernels.given import PrecomputedKernel
 from convexlearn.model.metrics import defined, measure
-from convexlearn.model.record import Record
 from convexlearn.model.scoring import from_products
+from convexlearn.model.state import ModelState
 
 
-def measured(task: Task, record: Record, known: Mapping[str, Array | None]) -> Record:
+def measured(task: Task, record: ModelState, known: Mapping[str, Array | None]) -> ModelState:
     """`known` has, for some samples, their features times the coefficients."""
     if task.parts is not None:
         metrics = {name: parts.metrics(record) for name, parts in task.parts.items()}
@@ -25,21 +25,24 @@ def measured(task: Task, record: Record, known: Mapping[str, Array | None]) -> R
     return with_metrics(task, record, scores_of(task, record, known))
 
 
-def scores_of(task: Task, record: Record, known: Mapping[str, Array | None]) -> dict[str, Array]:
+def scores_of(
+    task: Task, record: ModelState, known: Mapping[str, Array | None]
+) -> dict[str, Array]:
     found = {}
     for name, rows in task.samples.items():
         if (products := known.get(name)) is not None:
-            products = products[:, 0] if task.head.kind == "single" else products
+            products = products[:, 0] if task.schema.kind == "single" else products
             found[name] = from_products(products, rows.inputs.output, record.intercept, rows.offset)
-        elif name == "train" and task.head.kind == "codes" and isinstance(record.latent, Codes):
+        elif name == "train" and task.schema.kind == "codes" and isinstance(record.latent, Codes):
             found[name] = record.latent.of_features(record.latent.codes, rows.offset)
         else:
             found[name] = record.scores_at(rows.inputs, rows.offset)
     return found
 
 
-def with_metrics(task: Task, record: Record, scores: Mapping[str, Array]) -> Record:
-    result, metrics = record.result, {}
+def with_metrics(task: Task, record: ModelState, scores: Mapping[str, Array]) -> ModelState:
+    result = record.result
+    metrics = {}
     for name, rows in task.samples.items():
         examples = task.test if name == "test" and task.test else task.training
         metrics[name] = metrics_of(record, examples, rows, scores[name], name == "train")
@@ -49,7 +52,11 @@ def with_metrics(task: Task, record: Record, scores: Mapping[str, Array]) -> Rec
 
 
 def metrics_of(
-    record: Record, examples: Examples, rows: Sample, scores: Array, is_training: bool = False
+    record: ModelState,
+    examples: Dataset,
+    rows: EncodedRows,
+    scores: Array,
+    is_training: bool = False,
 ) -> dict[str, float | None]:
     if isinstance(record.latent, Clusters):
         halves: Entrywise = 0.0
@@ -60,7 +67,8 @@ def metrics_of(
             halves = machine.kernel.diagonal(rows.inputs.matrix) / 2 if is_known else np.nan
         return defined(record.latent.measure(scores, halves, rows.weight))
     if record.structured is None:
-        return measure(record.spec.loss, record.head, scores, rows.y, rows.weight)
-    table, truth = examples.table, Truth(examples.targets, rows.y)
+        return measure(record.spec.loss, record.schema, scores, rows.y, rows.weight)
+    table = examples.table
+    truth = Truth(examples.targets, rows.y)
     found = record.decode(table, scores)
     return defined(record.structured.layout.measure(table, truth, found, rows.weight))

@@ -4,17 +4,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexlearn.compiler.inputs.examples import Given, check_offset, load_labelled, with_names
+from convexlearn.compiler.inputs.examples import (
+    FitArguments,
+    check_offset,
+    load_labelled,
+    with_names,
+)
 from convexlearn.compiler.samples import sample_of
 from convexlearn.distributed.fitting.evaluation import evaluate_parts, goes_over_parts
 from convexlearn.evaluation.measures import metrics_of
-from convexlearn.model.record import Record
 from convexlearn.model.result import Evaluation
+from convexlearn.model.state import ModelState
 from convexlearn.spec.sections import Data
 from convexlearn.uncertainty.estimation.metrics import belief_metrics
 
 
-def evaluate(record: Record, given: Given, stated: Data | None = None) -> Evaluation:
+def evaluate(record: ModelState, given: FitArguments, stated: Data | None = None) -> Evaluation:
     spec, given = with_names(record.spec, given)
     if goes_over_parts(record, given.data):
         return evaluate_parts(replace(record, spec=spec), given, stated)
@@ -25,7 +30,7 @@ def evaluate(record: Record, given: Given, stated: Data | None = None) -> Evalua
         from convexlearn.families.structured.examples import in_order
 
         examples = in_order(spec, examples)
-    rows = sample_of(spec, record.head, examples, record.inputs(examples.table))
+    rows = sample_of(spec, record.schema, examples, record.inputs(examples.table))
     with np.errstate(all="ignore"):
         scores = record.scores_at(rows.inputs, rows.offset)
         metrics = metrics_of(replace(record, spec=spec), examples, rows, scores)
@@ -35,14 +40,14 @@ def evaluate(record: Record, given: Given, stated: Data | None = None) -> Evalua
     return Evaluation(examples.table.n_rows, metrics, list(warnings))
 
 
-def _targets_of(record: Record) -> list[str]:
+def _targets_of(record: ModelState) -> list[str]:
     """Return the names of the columns that were the model's targets."""
-    head = record.head
+    schema = record.schema
     if record.spec.outputs.is_unsupervised or record.spec.structure not in (None, "multilabel"):
         return []
-    if head.kind not in ("targets", "shares"):
+    if schema.kind not in ("targets", "shares"):
         return ["y"]
     variants = list(record.spec.loss.variants())
     if not variants:
-        return head.texts
-    return [name.removesuffix(f"_{variants[0]}") for name in head.texts[:: len(variants)]]
+        return schema.texts
+    return [name.removesuffix(f"_{variants[0]}") for name in schema.texts[:: len(variants)]]

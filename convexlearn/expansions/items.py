@@ -102,7 +102,8 @@ class Window(Expansion):
         return state
 
     def features(self, inputs: list[Feature], state: State) -> list[Feature]:
-        found, first = [], inputs[0]
+        found = []
+        first = inputs[0]
         for offset in self._offsets(state):
             place = f"[{', '.join(f'{step:+}' if step else '0' for step in offset)}]"
             found += [Feature(each.name + place, each.sources) for each in inputs]
@@ -116,7 +117,8 @@ class Window(Expansion):
     def apply_at(self, X: Any, state: State, places: Places | None) -> Array | SparseMatrix:
         from scipy import sparse
 
-        n, blocks = X.shape[0], []
+        n = X.shape[0]
+        blocks = []
         stack = np.vstack if isinstance(X, np.ndarray) else sparse.vstack
         padded = stack([X, 0 * X[:1]])
         for offset in self._offsets(state):

@@ -52,7 +52,9 @@ class _Searching(Generator):
 
 class _Found(Learner):
     def __init__(self, expansion: _Searching, X: Array, weight: Array) -> None:
-        self._expansion, self._X, self._find = expansion, X, expansion.searcher(X, weight)
+        self._expansion = expansion
+        self._X = X
+        self._find = expansion.searcher(X, weight)
         self._rules: list[Any] = []
         self._lines = np.zeros((0, len(X)))
 
@@ -94,12 +96,15 @@ class Trees(_Searching):
 
         def grow(g: Array, inside: Mask, depth: int) -> Any:
             """A leaf's value, or [input, threshold, the tree below it, the tree above it]."""
-            leaf, size = 1.0 if g[inside].sum() >= 0 else -1.0, np.count_nonzero(inside)
+            leaf = 1.0 if g[inside].sum() >= 0 else -1.0
+            size = np.count_nonzero(inside)
             if depth == 0 or size < 2 or not len(order):
                 return leaf
             rows = order[inside[order]].reshape(-1, size)
-            x, sums = np.take_along_axis(X.T, rows, axis=1), np.cumsum(g[rows], axis=1)
-            below, above = sums[:, :-1], sums[:, -1:] - sums[:, :-1]
+            x = np.take_along_axis(X.T, rows, axis=1)
+            sums = np.cumsum(g[rows], axis=1)
+            below = sums[:, :-1]
+            above = sums[:, -1:] - sums[:, :-1]
             # The last split is chosen for the edge itself, and earlier ones as in regression.
             gain = np.abs(above - below)
             if depth > 1:

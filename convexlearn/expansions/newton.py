@@ -43,7 +43,8 @@ class Newton(NamedTuple):
     def of_powers(self) -> np.ndarray:
         """Return in decimals the matrix whose column k writes xᵏ in these polynomials."""
         matrix = decimals(np.eye(len(self.nodes) + 1))
-        nodes, divisors = decimals([*self.nodes, 0]), decimals([*self.divisors, 0])
+        nodes = decimals([*self.nodes, 0])
+        divisors = decimals([*self.divisors, 0])
         for k in range(len(self.nodes)):
             # x·φⱼ is nodeⱼ·φⱼ + divisorⱼ·φⱼ₊₁.
             matrix[:, k + 1] = nodes * matrix[:, k] + np.roll(divisors * matrix[:, k], 1)
@@ -52,7 +53,8 @@ class Newton(NamedTuple):
 
 def newton_on(values: Array, degree: int) -> Newton:
     """Return the polynomials up to this degree. Zeros of a sparse column stay zeros."""
-    nodes, divisors = [float(values[np.abs(values).argmin()])], list[float]()
+    nodes = [float(values[np.abs(values).argmin()])]
+    divisors = list[float]()
     latest = np.ones(len(values))
     while len(divisors) < degree:
         latest *= values - nodes[-1]

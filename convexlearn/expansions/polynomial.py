@@ -42,7 +42,9 @@ class Polynomial(Powers):
     learns = "shape"
 
     def fit(self, X: Any, setting: Setting) -> State:
-        inputs, (n, p), d = setting.inputs, X.shape, self.degree
+        inputs = setting.inputs
+        (n, p) = X.shape
+        d = self.degree
         width = math.comb(p + d, d) - 1 if self.interactions else p * d
         filled = 1.0 if isinstance(X, np.ndarray) else X.nnz / max(n * p, 1)
         setting.reserve(min(width, 1e300), filled)
@@ -112,7 +114,8 @@ class Polynomial(Powers):
     def change(self, state: State, anchors: list[Any], demand: Demand) -> Change | None:
         """The stable functions are the monomials with Newton polynomials for powers, and then 1."""
         monomials = [tuple(m) for m in state["monomials"]]
-        newtons, width = _newtons(anchors), len(monomials)
+        newtons = _newtons(anchors)
+        width = len(monomials)
         C = _substituted(monomials, {j: each.of_powers() for j, each in newtons.items()})
         if demand.penalty == "none" and demand.has_intercept:
             T = _substituted(monomials, {j: each.in_powers() for j, each in newtons.items()})

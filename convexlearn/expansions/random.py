@@ -20,7 +20,8 @@ def _projections(X: Any, setting: Setting, shifts: Array, deviation: float) -> S
 
 def _projected(X: Any, state: State) -> Array:
     """Return the shifted projections. Centring first keeps the digits of columns far from zero."""
-    directions, centre = state["directions"], state["centre"]
+    directions = state["directions"]
+    centre = state["centre"]
     if centre is None:
         return X @ directions + state["shifts"]
     if isinstance(X, np.ndarray):

@@ -77,7 +77,8 @@ class AllStumps(Learner):
     is_exact = True
 
     def __init__(self, X: Array) -> None:
-        self.X, self._order = X, np.argsort(X.T, axis=1, kind="stable")
+        self.X = X
+        self._order = np.argsort(X.T, axis=1, kind="stable")
         ordered = np.take_along_axis(X.T, self._order, axis=1)
         self.inputs, self._last = np.nonzero(np.diff(ordered, axis=1))
         self.thresholds = midpoints(*(ordered[self.inputs, self._last + k] for k in (0, 1)))
@@ -115,7 +116,8 @@ class _StumpPairs(Pairs):
     is_explicit = True
 
     def __init__(self, stumps: AllStumps) -> None:
-        self.stumps, self.shape = stumps, (len(stumps.X), len(stumps.X))
+        self.stumps = stumps
+        self.shape = (len(stumps.X), len(stumps.X))
         self._state = stumps.state(np.arange(len(stumps.inputs)))
         ranks = np.zeros(stumps.X.shape)
         for j, its in _by_input(self._state):

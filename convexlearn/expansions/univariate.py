@@ -144,7 +144,8 @@ class Spline(_Univariate, Powers):
 
     def fit_one(self, x: Array, index: int, setting: Setting) -> dict[str, Any]:
         values, codes = np.unique(x, return_inverse=True)
-        low, high = values[0], values[-1]
+        low = values[0]
+        high = values[-1]
         # A column with few values gets no more functions than it can tell apart.
         degree = min(self.degree, len(values) - 1)
         if isinstance(self.knots, list):
@@ -183,7 +184,8 @@ class Spline(_Univariate, Powers):
         return knots[is_inside]
 
     def names(self, name: str, fitted: Any) -> list[str]:
-        inner, degree = fitted["breaks"][1:-1], fitted["degree"]
+        inner = fitted["breaks"][1:-1]
+        degree = fitted["degree"]
         if self.basis == "bspline":
             return [
                 f"spline{j + 1}({name})" for j in range(fitted["first"], len(inner) + degree + 1)
@@ -193,7 +195,8 @@ class Spline(_Univariate, Powers):
         return powers + [f"{shift}₊^{degree}" for shift in shifts]
 
     def basis_at(self, x: Array, fitted: Any) -> Array | SparseMatrix:
-        breaks, degree = np.array(fitted["breaks"]), fitted["degree"]
+        breaks = np.array(fitted["breaks"])
+        degree = fitted["degree"]
         if self.basis == "truncated_power":
             beyond = np.maximum(x[:, None] - breaks[1:-1], 0.0)
             return np.hstack([x[:, None] ** np.arange(1, degree + 1), beyond**degree])
@@ -216,7 +219,8 @@ class Spline(_Univariate, Powers):
         return state["inputs"][index] and _pieces(state, index)
 
     def apply(self, X: Any, state: State) -> Array | SparseMatrix:
-        stated, basis = super().apply(X, state), state.get("basis")
+        stated = super().apply(X, state)
+        basis = state.get("basis")
         if basis is None:
             return stated
         stable = [b_splines(dense(X[:, [j]])[:, 0], *_pieces(state, j)) for j in basis["anchors"]]
@@ -244,7 +248,8 @@ class Spline(_Univariate, Powers):
         if max(widths[j] for j in anchors) > LARGEST_GROUP:
             return None
         starts = np.cumsum([0, *widths]).tolist()
-        groups, first = [], starts[-1]
+        groups = []
+        first = starts[-1]
         for j in anchors:
             breaks, degree = _pieces(state, j)
             matrix = in_b_splines(decimals(breaks), degree)

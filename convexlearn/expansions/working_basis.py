@@ -87,7 +87,9 @@ def long_decimals() -> Any:
 
 def factored(groups: Iterable[Group], n_functions: int, width: int, demand: Demand) -> Change:
     """Return the change for `width` features. One in no group is the function at its own place."""
-    mixing, to_stated, from_stated = Exact(), Exact(), Exact()
+    mixing = Exact()
+    to_stated = Exact()
+    from_stated = Exact()
     untouched = set(range(width))
     for group in groups:
         untouched -= set(group.features)
@@ -124,7 +126,8 @@ def _eliminated(group: Group, demand: Demand) -> tuple[np.ndarray, np.ndarray, n
     # The column operations that turn C into Z turn the identity into T.
     work = np.vstack([with_constant, decimals(np.eye(p + 1))])
     S = decimals(np.zeros((p + 1, p + 1)))
-    rows, columns = list(range(n)), list(range(p))
+    rows = list(range(n))
+    columns = list(range(p))
     # On too few distinct values, the free features alone might offer only rounding as a pivot.
     free = set() if group.unseen is not None and group.unseen.any() else set(demand.free)
 
@@ -153,13 +156,16 @@ def _eliminated(group: Group, demand: Demand) -> tuple[np.ndarray, np.ndarray, n
 
 def _rotated(group: Group) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the same, where S without its last row is orthogonal."""
-    work, (n, p) = group.matrix.copy(), group.matrix.shape
-    rows, level = list(range(n)), decimals(np.zeros(p))
+    work = group.matrix.copy()
+    (n, p) = group.matrix.shape
+    rows = list(range(n))
+    level = decimals(np.zeros(p))
     if group.constant is not None:
         rows.remove(row := int(group.constant.argmax()))
         level = work[row].copy()
         work -= np.outer(decimals(group.constant), level)
-    Z, S = decimals(np.zeros((n, p))), decimals(np.zeros((p, p)))
+    Z = decimals(np.zeros((n, p)))
+    S = decimals(np.zeros((p, p)))
     for k in range(p):
         sizes = abs(work[rows]).max(axis=1)
         if group.unseen is not None:
@@ -213,7 +219,8 @@ def without_noise(to_stated: SparseMatrix, coef: Array) -> Array:
     An entry of c is known to a small share of its natural size, which is the lesser of those at
     which it would outweigh the others in the scores and in the penalty.
     """
-    stated, sizes = to_stated @ coef, abs(to_stated)
+    stated = to_stated @ coef
+    sizes = abs(to_stated)
     in_penalty = np.multiply.outer(1 / sizes.max(axis=0).toarray().ravel(), abs(stated).max(axis=0))
     natural = np.minimum(abs(coef).max(axis=0), in_penalty)
     return np.where(abs(stated) > _NOISE * (sizes @ natural), stated, 0.0)

@@ -94,7 +94,7 @@ def explain_task(task: CompiledTask) -> Explanation:
         notation=", ".join(statement.notation),
         rows=task.n_rows,
         features=len(task.features.names) + generated,
-        outputs=task.head.n_outputs,
+        outputs=task.schema.n_outputs,
         program=program_class(task.needs),
         warnings=task.warnings + [unsettled] * bool(choices_of(spec)) + [searched] * is_searched,
         defaults=task.defaults(),

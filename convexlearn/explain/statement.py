@@ -48,13 +48,15 @@ def _names_in(value: Any, key: str = "") -> Iterator[str]:
 
 
 def _loss_formula(task: CompiledTask) -> str:
-    loss, weight, head = task.spec.loss, task.training.weight, task.head
+    loss = task.spec.loss
+    weight = task.training.weight
+    schema = task.schema
     parts = task.parts["train"] if task.parts else None
     weighted = parts.is_weighted if parts else bool((weight != 1).any())
     weighted = weighted or task.spec.outputs.class_weight is not None
     summed = parts.total_weight if parts else weight.sum()
-    by_output = head.kind == "targets" or (
-        head.kind == "classes" and loss.across_classes == "never"
+    by_output = schema.kind == "targets" or (
+        schema.kind == "classes" and loss.across_classes == "never"
     )
     by_output = by_output and not task.spec.structure
     total = f"Σᵢ{'ₖ' * by_output} {'weightᵢ·' * weighted}{loss.formula()}"
@@ -67,19 +69,20 @@ _SCORES = {"single": "x·w", "tasks": "x·W[:, task]", "matrix": "W[row, column]
 
 
 def _notation(task: CompiledTask) -> list[str]:
-    head, loss = task.head, task.spec.loss
-    score = f"z = {_SCORES.get(head.kind, 'x·W')}" + " + b" * task.spec.intercept
+    schema = task.schema
+    loss = task.spec.loss
+    score = f"z = {_SCORES.get(schema.kind, 'x·W')}" + " + b" * task.spec.intercept
     score += " + offset" * bool(task.training.offset)
     target = f"y = {', '.join(each.name for each in task.training.targets[:8])}"
     target += ", …" * (len(task.training.targets) > 8)
     low, high = loss.class_codes() or (-1, 1)
     derived = {"m": "m = y·z", "r": "r = z − y"}
-    if head.two_classes is not None:
-        negative, positive = head.two_classes.negative_and_positive()
+    if schema.two_classes is not None:
+        negative, positive = schema.two_classes.negative_and_positive()
         target = f"y = {high:g} for {positive!r} and {low:g} for {negative!r}"
-    elif head.kind == "classes" and loss.across_classes == "never":
+    elif schema.kind == "classes" and loss.across_classes == "never":
         target = f"y = {high:g} for the row's class and {low:g} for each other"
-    elif head.kind == "classes":
+    elif schema.kind == "classes":
         derived["m"] = "m = z_y − zₖ for each other class k"
     symbols = re.findall("[a-z]+", loss.formula())
     notes = [score, *(text for symbol, text in derived.items() if symbol in symbols), target]

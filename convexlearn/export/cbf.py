@@ -15,7 +15,8 @@ def _section(keyword: str, *columns: Any) -> Iterator[str]:
 
 
 def write(program: Program) -> Iterator[str]:
-    k, n = program.cones, len(program.cost)
+    k = program.cones
+    n = len(program.cost)
     yield from (f"# {comment}" for comment in program.comments)
     # The oldest version that has these cones, since readers refuse newer ones than they know.
     yield from ("VER", "3" if k.power else "2" if k.exponential else "1")
@@ -43,13 +44,15 @@ def write(program: Program) -> Iterator[str]:
     places[first + apart :][: 3 * k.exponential] += np.tile([2, 0, -2], k.exponential)
     rows, columns, values = program.entries()
     in_matrix = (rows >= first) & (rows < first + apart)
-    linear, constant = ~in_matrix & (columns > 0), ~in_matrix & (columns == 0)
+    linear = ~in_matrix & (columns > 0)
+    constant = ~in_matrix & (columns == 0)
     yield from _section("ACOORD", places[rows[linear]], columns[linear] - 1, values[linear])
     yield from _section("BCOORD", places[rows[constant]], values[constant])
     if parts:
         cone, i, j, factor = (
             np.concatenate(x)[rows[in_matrix] - first] for x in zip(*parts, strict=True)
         )
-        columns, values = columns[in_matrix], factor * values[in_matrix]
+        columns = columns[in_matrix]
+        values = factor * values[in_matrix]
         yield from _section("HCOORD", *(x[columns > 0] for x in (cone, columns - 1, i, j, values)))
         yield from _section("DCOORD", *(x[columns == 0] for x in (cone, i, j, values)))

@@ -1,7 +1,7 @@
 """Writing out a task of any kind as a plain problem, and lowering that to cones."""
 
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.inputs.examples import Given
+from convexlearn.compiler.inputs.examples import FitArguments
 from convexlearn.functions.conic import ALL_NEEDS, Need
 from convexlearn.pipeline import compile_task
 from convexlearn.rewrite.footprint import too_large
@@ -9,7 +9,7 @@ from convexlearn.rewrite.lowering import ConicProgram, lower
 from convexlearn.spec.spec import Spec, error_in, require_settled
 
 
-def compile_for_program(spec: Spec, given: Given) -> CompiledTask:
+def compile_for_program(spec: Spec, given: FitArguments) -> CompiledTask:
     """Compile a spec that is to be written out as a program. No cluster is started or contacted."""
     require_settled(spec, "A program")
     if spec.solve.on_dask:

@@ -69,7 +69,9 @@ def export_task(task: CompiledTask, path: Path) -> None:
 def _substitution(task: CompiledTask, n_variables: int) -> tuple[SparseMatrix, Array]:
     """T and t, where the program's variables are Tu + t, and u is W row by row, the intercepts
     and then the auxiliary variables."""
-    coordinates, width, unit = task.coordinates, task.problem.width, task.problem.score_unit
+    coordinates = task.coordinates
+    width = task.problem.width
+    unit = task.problem.score_unit
     places = coordinates.places()
     others = np.setdiff1d(np.arange(n_variables), places)
     order = np.append(places, others)
@@ -89,7 +91,8 @@ def _substitution(task: CompiledTask, n_variables: int) -> tuple[SparseMatrix, A
 
 def _in_user_units(task: CompiledTask, program: ConicProgram) -> Program:
     matrix, start = _substitution(task, len(program.q))
-    scale, G = program.objective_scale, -(program.A.tocsr() @ matrix)
+    scale = program.objective_scale
+    G = -(program.A.tocsr() @ matrix)
     # Undoing the centring leaves rounding errors where the data had zeros.
     G = G.multiply(abs(G) > 1e-15 * (abs(program.A.tocsr()) @ abs(matrix))).tocsr()
     names, comments = _legend(task)
@@ -103,12 +106,14 @@ def _in_user_units(task: CompiledTask, program: ConicProgram) -> Program:
 
 
 def _dual(primal: ConicProgram) -> Program:
-    dual, scale = dual_of(primal), primal.objective_scale
+    dual = dual_of(primal)
+    scale = primal.objective_scale
     comments = [
         f"Written by convexlearn {__version__}. This is the dual program, whose",
         "optimum is minus the spec's objective.",
     ]
-    curvature, constant = scale * dual.P.diagonal(), float(scale * dual.constant)
+    curvature = scale * dual.P.diagonal()
+    constant = float(scale * dual.constant)
     return Program(
         curvature,
         scale * dual.q,
@@ -123,18 +128,19 @@ def _dual(primal: ConicProgram) -> Program:
 
 def _legend(task: CompiledTask) -> tuple[list[str], list[str]]:
     """The variables' names, and comments that say what they stand for."""
-    head, features = task.head, task.features.names
-    suffixes = [f"_{c + 1}" for c in range(len(head.names))] or [""]
+    schema = task.schema
+    features = task.features.names
+    suffixes = [f"_{c + 1}" for c in range(len(schema.names))] or [""]
     names = [f"w{j + 1}{suffix}" for j in range(len(features)) for suffix in suffixes]
     if task.spec.intercept:
-        names += ["b"] if head.kind == "matrix" else [f"b{suffix}" for suffix in suffixes]
+        names += ["b"] if schema.kind == "matrix" else [f"b{suffix}" for suffix in suffixes]
     comments = [
         f"Written by convexlearn {__version__}. The optimum is the spec's objective.",
         "The first variables are the coefficients, feature by feature and within",
         "a feature output by output, and then any intercepts.",
         *["The weights of the structure's pairs or rules come next."] * bool(task.spec.structure),
     ]
-    for what, labels in (("feature", features), ("output", head.texts)):
+    for what, labels in (("feature", features), ("output", schema.texts)):
         comments += [
             f"{what} {j + 1}: {ascii(text)[:_LONGEST_NAME]}" for j, text in enumerate(labels)
         ]

@@ -14,15 +14,19 @@ from convexlearn.export.program import Program, lines, triangle
 
 
 def write(program: Program) -> Iterator[str]:
-    k, n = program.cones, len(program.cost)
-    linear, n_rows = k.zero + k.nonnegative, len(program.h)
+    k = program.cones
+    n = len(program.cost)
+    linear = k.zero + k.nonnegative
+    n_rows = len(program.h)
     # For each entry of each block: the row that it is a multiple of, its place, and the factor.
     sources = np.concatenate([np.arange(linear), np.arange(k.zero), [n_rows]])
     signs = np.concatenate([np.ones(linear), -np.ones(k.zero), [1.0]])
     blocks = [(sources, np.arange(len(sources)), np.arange(len(sources)), signs)]
-    sides, first = [-len(sources), *k.second_order, *k.semidefinite], linear
+    sides = [-len(sources), *k.second_order, *k.semidefinite]
+    first = linear
     for size in k.second_order:
-        each, zeros = np.arange(size), np.zeros(size, int)
+        each = np.arange(size)
+        zeros = np.zeros(size, int)
         arrow = np.append(zeros, each[1:]), np.append(each, each[1:]), np.append(each, zeros[1:])
         blocks.append((first + arrow[0], arrow[1], arrow[2], np.ones(2 * size - 1)))
         first += size
@@ -34,7 +38,8 @@ def write(program: Program) -> Iterator[str]:
     sources, i, j, factors = map(np.concatenate, zip(*blocks, strict=True))
 
     rows, columns, values = program.entries()
-    rows, columns = np.append(rows, [n_rows, n_rows]), np.append(columns, [0, n + 1])
+    rows = np.append(rows, [n_rows, n_rows])
+    columns = np.append(columns, [0, n + 1])
     values = np.append(values, [-program.constant, 1.0]) * np.where(columns == 0, -1.0, 1.0)
     stored = (
         sparse.csr_array((values, (rows, columns)), (n_rows + 1, n + 2))[sources].tocsc().tocoo()

@@ -22,12 +22,14 @@ def to_cvxpy(task: CompiledTask, program: ConicProgram) -> Any:
 
 def _coefficients(task: CompiledTask) -> list[Any]:
     """The problem's vector, in pieces, from variables in the user's units."""
-    coordinates, k = task.coordinates, task.head.n_outputs
-    p, single = len(coordinates.scale), task.head.kind == "single"
+    coordinates = task.coordinates
+    k = task.schema.n_outputs
+    p = len(coordinates.scale)
+    single = task.schema.kind == "single"
     coef = cp.Variable(p if single else (p, k), name="coef") if p else None
     intercept = cp.Variable(np.shape(coordinates.origin), name="intercept")
     level = cp.reshape(intercept - coordinates.origin, (1, -1), order="C")
-    if task.head.kind == "matrix":
+    if task.schema.kind == "matrix":
         return [cp.vec(part, order="C") for part in [coef, level][: 1 + coordinates.has_intercept]]
     if isinstance(coordinates, LineCoordinates):
         return _line_by_line(coordinates, coef, k)
@@ -40,7 +42,8 @@ def _coefficients(task: CompiledTask) -> list[Any]:
 
 
 def _line_by_line(coordinates: LineCoordinates, coef: Any, k: int) -> list[Any]:
-    pieces, level = [], cp.Variable(() if coordinates.is_single else k, name="intercept")
+    pieces = []
+    level = cp.Variable(() if coordinates.is_single else k, name="intercept")
     if coef is not None:
         matrix = cp.reshape(coef, (-1, k), order="C")
         pieces.append(cp.vec(cp.multiply(coordinates.scale[:, None], matrix), order="C"))

@@ -12,8 +12,8 @@ from convexlearn.compiler.forms import (
     check_form,
     obstacle_to_representer,
 )
-from convexlearn.compiler.inputs.examples import Examples
-from convexlearn.compiler.samples import Dataset
+from convexlearn.compiler.inputs.examples import Dataset
+from convexlearn.compiler.samples import DataSplit
 from convexlearn.compiler.task import Task
 from convexlearn.spec.latent import is_semidefinite
 from convexlearn.spec.spec import Spec
@@ -50,10 +50,10 @@ def family_for(spec: Spec) -> type[CompiledTask]:
     return family
 
 
-def pose(spec: Spec, dataset: Dataset, seconds_to_read: float = 0.0) -> CompiledTask:
+def pose(spec: Spec, data: DataSplit, seconds_to_read: float = 0.0) -> CompiledTask:
     """Return the spec as a task of its family, with the warnings and timings of compiling it."""
     started = time.perf_counter()
-    task = family_for(spec).compile(spec, dataset)
+    task = family_for(spec).compile(spec, data)
     seconds = time.perf_counter() - started
     on_features = task.timings["features"]
     timings = {"load": seconds_to_read + on_features, "compile": seconds - on_features}
@@ -67,16 +67,16 @@ def pose(spec: Spec, dataset: Dataset, seconds_to_read: float = 0.0) -> Compiled
 
 
 def recompiled(
-    task: Task, spec: Spec, training: Examples, test: Examples | None = None
+    task: Task, spec: Spec, training: Dataset, test: Dataset | None = None
 ) -> CompiledTask:
     """Return a task with the same kind of outputs, at other parameters or on some of the rows."""
     check_form(spec)
-    return pose(spec, Dataset(None if spec.structure else task.head.kind, training, test))
+    return pose(spec, DataSplit(None if spec.structure else task.schema.kind, training, test))
 
 
 def on_stated_features(task: CompiledTask) -> CompiledTask:
     """Return the task with no working basis, so that its variables are the named coefficients."""
     if not task.features.has_working_basis:
         return task
-    kind = None if task.spec.structure else task.head.kind
-    return pose(task.spec, Dataset(kind, task.training, None, as_stated=True))
+    kind = None if task.spec.structure else task.schema.kind
+    return pose(task.spec, DataSplit(kind, task.training, None, as_stated=True))

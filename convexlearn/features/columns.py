@@ -100,7 +100,8 @@ class Columns:
         return [f"{column}={label_text(level)}" for level in self.levels[column]]
 
     def _kept(self, column: str) -> list[Label]:
-        levels, baseline = self.levels[column], self.baseline(column)
+        levels = self.levels[column]
+        baseline = self.baseline(column)
         return levels if baseline is None else levels[:baseline] + levels[baseline + 1 :]
 
     @cached_property
@@ -142,7 +143,9 @@ class Columns:
             ones += [self._levels(table, k) for k, c in enumerate(self.columns) if c in self.levels]
         nothing = (np.zeros(0, np.intp),) * 2
         rows, places = map(np.concatenate, zip(nothing, *ones, strict=True))
-        n, p, starts = table.n_rows, len(self.names), self._starts[self._numeric]
+        n = table.n_rows
+        p = len(self.names)
+        starts = self._starts[self._numeric]
         thin = n * p > LEAST_SPARSE_ENTRIES and len(self.columns) < MOST_SPARSE_DENSITY * p
         if isinstance(numbers, np.ndarray) and not thin:
             matrix = np.zeros((n, p))
@@ -168,7 +171,8 @@ class Columns:
         numbers = table.matrix(names, as_stored, bool(self.fills), self.dates)
         if not self.fills or not len((gaps := gaps_in(numbers))[0]):
             return numbers, []
-        (rows, columns), values = gaps, np.zeros(len(names))
+        (rows, columns) = gaps
+        values = np.zeros(len(names))
         for j in np.unique(columns).tolist():
             if names[j] not in self.fills:
                 table.numbers(names[j], self.dates.get(names[j]))  # Raises, with the place.
@@ -201,13 +205,16 @@ class Columns:
 
     def _levels(self, table: Table, k: int) -> tuple[Indices, Indices]:
         """The row and the feature of every one, for column k."""
-        column, gaps = self.columns[k], np.zeros(0, np.intp)
+        column = self.columns[k]
+        gaps = np.zeros(0, np.intp)
         if (
             column in self.fills
             and (gap := without_level(table, column, self.levels[column])).any()
         ):
-            gaps, rest = np.flatnonzero(gap), np.flatnonzero(~gap)
-            known, unseen = np.full(table.n_rows, int(self.fills[column])), list[Label]()
+            gaps = np.flatnonzero(gap)
+            rest = np.flatnonzero(~gap)
+            known = np.full(table.n_rows, int(self.fills[column]))
+            unseen = list[Label]()
             if len(rest):
                 known[rest], unseen = self._match(table.take(rest), column)
             if column in self.dropping:
@@ -230,7 +237,8 @@ class Columns:
 
     def _match(self, table: Table, column: str) -> tuple[Indices, list[Label]]:
         """Return each row's position among the levels, or −1, and the levels that have none."""
-        levels, absent = self.levels[column], self.absent.get(column, [])
+        levels = self.levels[column]
+        absent = self.absent.get(column, [])
         known, unseen = table.match(column, levels + [level for level, _ in absent])
         for j in np.unique(known[known >= len(levels)]).tolist():
             level, neighbour = absent[j - len(levels)]
@@ -319,8 +327,12 @@ def arranged(
     """Return the columns with their sorted levels put in order, and their baselines left out."""
     if not fitted.levels:
         return fitted
-    levels, fills = fitted.levels.copy(), fitted.fills.copy()
-    baselines, references, absent, orders = set(), {}, {}, {}
+    levels = fitted.levels.copy()
+    fills = fitted.fills.copy()
+    baselines = set()
+    references = {}
+    absent = {}
+    orders = {}
     for source, column in ((s, c) for s in sources for c in s.columns if levels.get(c)):
         order = stated_order(table, column, levels[column], source.levels)
         if order is None:
@@ -364,7 +376,8 @@ def with_moments(
     """Standardised where the sources ask for it. A constant column is divided by one."""
     chosen = np.repeat([s.standardize for s in sources], [len(s.columns) for s in sources])
     if fitted.has_indicators:
-        own, chosen = chosen[fitted._numeric], np.zeros(len(fitted.names), bool)
+        own = chosen[fitted._numeric]
+        chosen = np.zeros(len(fitted.names), bool)
         chosen[fitted._starts[fitted._numeric]] = own
     if not chosen.any():
         return fitted
@@ -430,7 +443,8 @@ def _fills(
     fitted: Columns, table: Table, policies: dict[str, Policy], weight: Array
 ) -> tuple[dict[str, float], dict[str, int]]:
     """Also how many gaps each column has."""
-    fills, n_gaps = dict[str, float](), dict[str, int]()
+    fills = dict[str, float]()
+    n_gaps = dict[str, int]()
     if numeric := [column for column in policies if column not in fitted.levels]:
         by_median = np.array([policies[column] == "median" for column in numeric])
         values, counts = centres(table.matrix(numeric, gaps=True), weight, by_median)
@@ -467,13 +481,16 @@ def moments_of(matrix: Array | SparseMatrix, share: Array) -> tuple[Array, Array
     mean = share @ matrix
     with np.errstate(over="ignore", invalid="ignore"):
         if isinstance(matrix, np.ndarray):
-            moments, step = np.zeros((2, p)), max(2**17 // p, 1)
+            moments = np.zeros((2, p))
+            step = max(2**17 // p, 1)
             for start in range(0, n, step):
-                centred, part = matrix[start : start + step] - mean, share[start : start + step]
+                centred = matrix[start : start + step] - mean
+                part = share[start : start + step]
                 moments += [part @ centred, part @ centred**2]
         else:
             matrix = matrix.tocsr()
-            part, column = np.repeat(share, np.diff(matrix.indptr)), matrix.indices
+            part = np.repeat(share, np.diff(matrix.indptr))
+            column = matrix.indices
             centred = matrix.data - mean[column]
             has_zeros = np.bincount(column, minlength=p) < n
             absent = has_zeros * (1 - np.bincount(column, part, p))

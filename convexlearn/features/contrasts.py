@@ -11,7 +11,7 @@ from convexlearn.arrays import Array, Entrywise, Indices, Mask
 from convexlearn.features.linear_maps import CACHE_ENTRIES, Explicit
 from convexlearn.features.per_output import PerOutput
 from convexlearn.functions.choices import choices_around
-from convexlearn.progress import checkpoint
+from convexlearn.progress import raise_if_abandoned
 
 # Up to this many classes, a table of every score's place reorders them faster than a mask does.
 _MOST_TABULATED = 32
@@ -26,10 +26,13 @@ class Contrasts(PerOutput):
     """
 
     def __init__(self, base: Explicit, k: int, reference: Indices) -> None:
-        self.base, self.k, self.reference = base, k, reference
+        self.base = base
+        self.k = k
+        self.reference = reference
         self.n, self.p = base.shape
         self.shape = (k - 1) * self.n, k * self.p
-        self.has_differences, self._thin = True, False
+        self.has_differences = True
+        self._thin = False
 
     @cached_property
     def _is_past_reference(self) -> Mask:
@@ -137,7 +140,10 @@ class Contrasts(PerOutput):
         shares = q / (q.sum(axis=0) + 1e-300)
         leading = np.partition(q, -2, axis=0)[-2:]
         least = 1e-12 * float((leading[0] * shares.max(axis=0)).max())
-        plus, minus, weights, count = [], [], [], 0
+        plus = []
+        minus = []
+        weights = []
+        count = 0
         for first in range(self.k - 1):
             own = (shares[first] * q[first + 1 :]).ravel()
             kept = np.flatnonzero(own > least)
@@ -159,17 +165,19 @@ class Contrasts(PerOutput):
             return self._assembled((a, b, self._gram_of_rows(q[a] * shares[b])) for a, b in pairs)
         couplings = np.zeros((self.k, self.k, self.p, self.p))
         for a in range(1, self.k):
-            checkpoint()
+            raise_if_abandoned()
             couplings[a, :a] = couplings[:a, a] = _grams(self.base, q[a] * shares[:a])
         return self._laplacian(couplings)
 
 
 def _grams(design: Explicit, weights: Array) -> Array:
     """Return the design's Gram matrix for each line of weights."""
-    (n, p), count = design.shape, len(weights)
+    (n, p) = design.shape
+    count = len(weights)
     if p > count:
         return np.array([design._gram(line) for line in weights])
-    grams, step = np.zeros((count, p * p)), max(8 * CACHE_ENTRIES // max(p * p, 1), 1)
+    grams = np.zeros((count, p * p))
+    step = max(8 * CACHE_ENTRIES // max(p * p, 1), 1)
     for start in range(0, n, step):
         rows = design.take(np.arange(start, min(start + step, n)), np.arange(p))
         products = (rows[:, :, None] * rows[:, None, :]).reshape(len(rows), p * p)

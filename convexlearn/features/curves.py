@@ -39,7 +39,8 @@ def rises(features: Features, column: str, table: Table) -> SparseMatrix:
     parts = [part for part in features.parts if column in part.columns]
     points: Array | list[Label]
     if all(column in _encoder(part).levels for part in parts):
-        points, degree = _ordered_levels(parts, column), 1
+        points = _ordered_levels(parts, column)
+        degree = 1
     elif table.is_numeric(column):
         values = np.unique(table.take(np.flatnonzero(~table.missing(column))).numbers(column))
         points, degree = _points(values, [_pieces(part, column) for part in parts])
@@ -51,7 +52,8 @@ def rises(features: Features, column: str, table: Table) -> SparseMatrix:
     if degree == 1:
         rows = curve[1:] - curve[:-1]
     else:
-        t, k = np.linspace(0, 1, degree + 1)[:, None], np.arange(degree + 1)
+        t = np.linspace(0, 1, degree + 1)[:, None]
+        k = np.arange(degree + 1)
         bernstein = [math.comb(degree, i) for i in k] * t**k * (1 - t) ** (degree - k)
         steps = np.diff(np.linalg.inv(bernstein), axis=0)
         rows = sparse.kron(sparse.eye_array(len(points) // (degree + 1)), steps) @ curve
@@ -117,7 +119,8 @@ def _points(values: Array, pieces: list[Pieces | None]) -> tuple[Array, int]:
         return values, 1
     if any(each.degree == 0 for each in known):
         # Steps lie midway between values, and the rest of the curve must rise up to each.
-        middles, sliver = (values[:-1] + values[1:]) / 2, 1e-9 * np.diff(values)
+        middles = (values[:-1] + values[1:]) / 2
+        sliver = 1e-9 * np.diff(values)
         return np.sort(np.concatenate([values, middles - sliver, middles + sliver])), 1
     if len(known) < len(pieces):
         spaced = values[np.linspace(0, len(values) - 1, _MOST_VALUES).astype(int)]

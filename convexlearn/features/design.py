@@ -25,7 +25,8 @@ def conditioned(
     """The design's blocks. A column too large to square gets an infinite scale."""
     build = _sparse_blocks
     if isinstance(matrix, np.ndarray):
-        (n, p), by_column = matrix.shape, matrix.flags.f_contiguous
+        (n, p) = matrix.shape
+        by_column = matrix.flags.f_contiguous
         is_wide = len(blocks) == 1 and p > _NARROW and (by_column or n <= _PIECE // 16)
         build = _wide_block if is_wide else _dense_blocks
     with np.errstate(over="ignore", invalid="ignore"):
@@ -74,7 +75,9 @@ def with_scaled_columns(operator: Operator, factors: Array) -> Operator:
 
 def in_coordinates(matrix: Array | SparseMatrix, coordinates: Coordinates) -> Explicit:
     """Some rows of a design whose centre and scale are settled."""
-    centre, scale, has_intercept = coordinates.centre, coordinates.scale, coordinates.has_intercept
+    centre = coordinates.centre
+    scale = coordinates.scale
+    has_intercept = coordinates.has_intercept
     if isinstance(matrix, np.ndarray):
         block = _centred(matrix, centre, has_intercept)
         block[:, : len(scale)] *= 1 / scale
@@ -113,10 +116,14 @@ def _wide_block(
 ) -> tuple[list[Explicit], Array, Array]:
     """A few columns at a time, so that memory is read and written once. Medians would cost more
     than the rest, so the centre is the mean, kept within the middle of a few values."""
-    (n, p), step = matrix.shape, max(_PIECE // len(matrix), 1)
-    block, (centre, squares) = np.empty((n, p + has_intercept), order="F"), np.zeros((2, p))
-    few, share = np.sort(matrix[:: max(n // 8, 1)], axis=0), np.full(n, 1 / n)
-    low, high = few[(len(few) - 1) // 4], few[-1 - (len(few) - 1) // 4]
+    (n, p) = matrix.shape
+    step = max(_PIECE // len(matrix), 1)
+    block = np.empty((n, p + has_intercept), order="F")
+    (centre, squares) = np.zeros((2, p))
+    few = np.sort(matrix[:: max(n // 8, 1)], axis=0)
+    share = np.full(n, 1 / n)
+    low = few[(len(few) - 1) // 4]
+    high = few[-1 - (len(few) - 1) // 4]
     block[:, p:] = 1.0
     for start in range(0, p, step):
         some = slice(start, min(start + step, p))
@@ -162,7 +169,8 @@ def _sparse_blocks(
 ) -> tuple[list[Explicit], Array, Array]:
     from scipy import sparse
 
-    (n, p), counts = matrix.shape, None
+    (n, p) = matrix.shape
+    counts = None
     centre = _far_centres(matrix) if has_intercept else np.zeros(p)
     if centre.any():
         matrix = matrix - sparse.csr_array(np.ones((n, 1))) @ sparse.csr_array(centre[None, :])
@@ -191,8 +199,10 @@ def _sparse_blocks(
 
 def _far_centres(matrix: SparseMatrix) -> Array:
     """Only a column that is nearly full can lie far from zero, so centring those costs little."""
-    (n, p), random = matrix.shape, np.random.default_rng(0)
-    rows, centre = random.choice(n, min(n, _SAMPLE_ROWS), replace=False), np.zeros(p)
+    (n, p) = matrix.shape
+    random = np.random.default_rng(0)
+    rows = random.choice(n, min(n, _SAMPLE_ROWS), replace=False)
+    centre = np.zeros(p)
     if matrix.format == "csc":
         full = np.flatnonzero(np.diff(matrix.indptr) > 0.9 * n)
         sample = matrix[:, full].toarray()[rows]
@@ -209,9 +219,12 @@ def _scaled_columns(matrix: SparseMatrix, with_ones: bool) -> tuple[SparseMatrix
     """A scaled copy of a CSC matrix, each column's sum of squares, and its scale."""
     from scipy import sparse
 
-    (n, p), size, counts = matrix.shape, matrix.nnz, np.diff(matrix.indptr)
+    (n, p) = matrix.shape
+    size = matrix.nnz
+    counts = np.diff(matrix.indptr)
     index = sparse.get_index_dtype(maxval=size + n)
-    values, squares = np.zeros(size + n), np.zeros(p)
+    values = np.zeros(size + n)
+    squares = np.zeros(p)
     np.square(matrix.data, out=values[:size])
     squares[counts > 0] = np.add.reduceat(values, matrix.indptr[:-1][counts > 0])
     scale = scale_for(squares / n)

@@ -30,7 +30,8 @@ class Factors(NamedTuple):
         return self.left @ self.right.T
 
     def at(self, rows: Indices, columns: Indices) -> Array:
-        values, step = np.empty(len(rows)), _CACHE_ENTRIES // max(self.left.shape[1], 1) + 64
+        values = np.empty(len(rows))
+        step = _CACHE_ENTRIES // max(self.left.shape[1], 1) + 64
         for start in range(0, len(rows), step):
             part = slice(start, start + step)
             pair = self.left.take(rows[part], axis=0), self.right.take(columns[part], axis=0)
@@ -39,7 +40,8 @@ class Factors(NamedTuple):
 
     def svd(self) -> tuple[Array, Array, Array]:
         """U, σ and V, without the singular values that are rounding error."""
-        (left, r_left), (right, r_right) = np.linalg.qr(self.left), np.linalg.qr(self.right)
+        (left, r_left) = np.linalg.qr(self.left)
+        (right, r_right) = np.linalg.qr(self.right)
         u, values, vt = np.linalg.svd(r_left @ r_right.T, full_matrices=False)
         kept = values > 1e-15 * values.max(initial=0.0)
         return left @ u[:, kept], values[kept], right @ vt[kept].T

@@ -228,7 +228,8 @@ class Features:
 
     def _find(self, name: str, narrow: bool) -> list[int]:
         if name.endswith("^1") and name not in self._by_name and name not in self._by_column:
-            name, narrow = name.removesuffix("^1"), True
+            name = name.removesuffix("^1")
+            narrow = True
         name = self.spelling(name)
         if name in self._by_column and not (narrow and name in self._by_name):
             return self._by_column[name]
@@ -282,7 +283,9 @@ class Features:
 
     def _as_wide(self, table: Table) -> Table:
         """A LIBSVM file does not show columns of zeros at either end."""
-        width, own, first = len(self.by_position), table.array_width or 0, table.first_index
+        width = len(self.by_position)
+        own = table.array_width or 0
+        first = table.first_index
         if (own, first) == (width, self.first_index):
             return table
         shift = int((first, self.first_index) == (1, 0))
@@ -328,7 +331,8 @@ class Features:
 
     def with_generated(self, state: State) -> tuple[Features, int]:
         """With the features that boosting has found, and where the first of them is."""
-        parts, j = self.parts.copy(), self.generated
+        parts = self.parts.copy()
+        j = self.generated
         assert j is not None
         part = parts[j]
         assert isinstance(part, Expanded)
@@ -338,7 +342,8 @@ class Features:
     def points(self, table: Table, kernel: Kernel, matrix: Array | None = None) -> Points:
         """These rows as the kernel sees them. `matrix` is their features, if they are at hand."""
         matrix = self.matrix(table) if matrix is None else matrix
-        table, leaves = self.aligned(table), [leaf for leaf in kernel.leaves() if leaf.takes_text]
+        table = self.aligned(table)
+        leaves = [leaf for leaf in kernel.leaves() if leaf.takes_text]
         texts = {
             c: read_texts(table, c, *(leaf.check for leaf in leaves if c in (leaf.columns or ())))
             for c in self.texts

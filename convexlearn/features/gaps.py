@@ -32,13 +32,16 @@ def filled(matrix: Array | SparseMatrix, values: Array) -> Array | SparseMatrix:
 
 def centres(matrix: Array | SparseMatrix, weight: Array, by_median: Mask) -> tuple[Array, Indices]:
     """Each column's mean or median, or zero if it has no values, and how many gaps it has."""
-    (n, p), (rows, columns) = matrix.shape, gaps_in(matrix)
-    counts, share = np.bincount(columns, minlength=p), weight / weight.sum()
+    (n, p) = matrix.shape
+    (rows, columns) = gaps_in(matrix)
+    counts = np.bincount(columns, minlength=p)
+    share = weight / weight.sum()
     known = filled(matrix, np.zeros(p)) if len(rows) else matrix
     if isinstance(matrix, np.ndarray):
         present = share @ ~np.isnan(matrix)
     else:
-        present, matrix = 1 - np.bincount(columns, share[rows], p), matrix.tocsc()
+        present = 1 - np.bincount(columns, share[rows], p)
+        matrix = matrix.tocsc()
     found = np.divide(share @ known, present, out=np.zeros(p), where=(counts < n) & (present > 0))
     # Where most values are zero, so is the median.
     is_open = (counts < n) & (share @ (known != 0) > 0.49 * present) if by_median.any() else False

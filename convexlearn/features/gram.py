@@ -23,8 +23,12 @@ class Gram(Pairs):
     """Where the store is full, the rows used longest ago give way."""
 
     def __init__(self, pairs: Pairs, diagonal: Array, room: float) -> None:
-        self.pairs, self.own, self.room = pairs, diagonal, room
-        self.shape, self.is_explicit, n = pairs.shape, pairs.is_explicit, len(diagonal)
+        self.pairs = pairs
+        self.own = diagonal
+        self.room = room
+        self.shape = pairs.shape
+        self.is_explicit = pairs.is_explicit
+        n = len(diagonal)
         self.capacity = 0 if pairs.is_explicit else min(n, int(room // (8 * n)))
         # A better way to a factor than from the values, where there is one.
         self.factor: Callable[[], Factor] | None = None
@@ -37,7 +41,8 @@ class Gram(Pairs):
 
     def release(self) -> None:
         """Give back the store's memory."""
-        self._store, self._filled = None, 0
+        self._store = None
+        self._filled = 0
         self._slot[:] = self._holder[:] = -1
 
     def keep(self, rows: Indices) -> None:
@@ -54,7 +59,8 @@ class Gram(Pairs):
         stale = np.flatnonzero(self._used[: self._filled] < self._clock)
         stale = stale[np.argsort(self._used[stale], kind="stable")[: len(missing) - len(fresh)]]
         self._slot[self._holder[stale]] = -1
-        slots, store = np.concatenate([fresh, stale]), self._store
+        slots = np.concatenate([fresh, stale])
+        store = self._store
         missing = missing[: len(slots)]
 
         def put(i: slice, j: slice, tile: Array) -> None:
@@ -80,7 +86,8 @@ class Gram(Pairs):
         self._asked[used] += 1
         times = 2 if len(used) == len(coef) else _TIMES_ASKED if len(coef) >= _LONG_ROW else 1
         self.keep(used[self._asked[used] >= times] if self.pairs.is_quick else used)
-        kept, rest = used[self._slot[used] >= 0], lines.copy()
+        kept = used[self._slot[used] >= 0]
+        rest = lines.copy()
         rest[kept] = 0.0
         product = self._of_kept(self._slot[kept], lines[kept])
         return (product + self.pairs @ rest if len(kept) < len(used) else product).reshape(
@@ -90,7 +97,8 @@ class Gram(Pairs):
     def _of_kept(self, slots: Indices, lines: Array) -> Array:
         if self._store is None or not len(slots):
             return np.zeros((self.shape[0], lines.shape[1]))
-        store, weights = self._store[: self._filled], np.zeros((lines.shape[1], self._filled))
+        store = self._store[: self._filled]
+        weights = np.zeros((lines.shape[1], self._filled))
         weights[:, slots] = lines.T
         if 2 * np.count_nonzero(weights) >= self._filled:
             return (weights @ store).T
@@ -107,7 +115,8 @@ def singular_values(A: Array, KA: Array, doubt: Callable[[Array], float] = lambd
     rounding error. The `doubt` about each column a is added to a′Ka."""
     if A.shape[1] > 1 and np.isfinite(KA).all():
         turn = np.linalg.eigh(A.T @ KA + KA.T @ A)[1]
-        A, KA = A @ turn, KA @ turn
+        A = A @ turn
+        KA = KA @ turn
     squares = np.maximum(np.einsum("ij,ij->j", A, KA), 0.0) + [doubt(a[:, None]) for a in A.T]
     return np.sort(np.sqrt(squares))[::-1]
 
@@ -132,12 +141,16 @@ def pivoted_cholesky(gram: Gram, most: int) -> Factor:
     proportion to what is left of the diagonal (Chen, Epperly, Tropp and Webber 2022)."""
     from scipy.linalg import lapack, solve_triangular
 
-    n, random = gram.shape[0], np.random.default_rng(0)
+    n = gram.shape[0]
+    random = np.random.default_rng(0)
     # On a unit diagonal, rounding error has one size in every row.
     root = np.sqrt(np.maximum(gram.own, 0.0))
     shrink = 1 / np.where(root > 0, root, np.inf)
-    floor, most = 2e-15 * max(np.sqrt(n), 10), min(most, n)
-    lines, left, pivots = np.empty((most, n)), (root > 0) * 1.0, np.zeros(0, np.intp)
+    floor = 2e-15 * max(np.sqrt(n), 10)
+    most = min(most, n)
+    lines = np.empty((most, n))
+    left = (root > 0) * 1.0
+    pivots = np.zeros(0, np.intp)
     while len(pivots) < most and len(open_rows := np.flatnonzero(left > floor)):
         rank = len(pivots)
         size = n if n <= 600 else min(max(rank, 64), max(_BATCH // n, 32), 512)

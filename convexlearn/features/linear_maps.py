@@ -60,7 +60,7 @@ class Operator(ABC):
         return self.n_stored
 
     @property
-    def specimen(self) -> Operator:
+    def prototype(self) -> Operator:
         """An operator of the same kind whose rows are at hand."""
         return self
 
@@ -149,7 +149,8 @@ class Explicit(Operator):
     def _updated_gram(self, d: Array, old_d: Array, old_gram: Array) -> Array:
         if np.count_nonzero(d != old_d) > len(d) / 4:
             return self._gram(d)
-        up, down = np.flatnonzero(d > old_d), np.flatnonzero(d < old_d)
+        up = np.flatnonzero(d > old_d)
+        down = np.flatnonzero(d < old_d)
         removed = self.rows(down)._gram(old_d[down] - d[down])
         gram = old_gram + self.rows(up)._gram(d[up] - old_d[up]) - removed
         # Taking away most of a diagonal entry would leave mostly rounding error.

@@ -41,7 +41,8 @@ class Dense(Explicit):
         return super().summands(alpha, columns)
 
     def _summands(self, alpha: Array) -> Array:
-        size, step = np.abs(alpha), max(CACHE_ENTRIES // max(len(alpha), 1), 1)
+        size = np.abs(alpha)
+        step = max(CACHE_ENTRIES // max(len(alpha), 1), 1)
         pieces = (self.matrix[:, k : k + step] for k in range(0, self.shape[1], step))
         return np.concatenate([np.zeros(0), *(size @ np.abs(piece) for piece in pieces)])
 
@@ -70,7 +71,8 @@ class Dense(Explicit):
 
         n, p = self.shape
         index = sparse.get_index_dtype(maxval=n * p)
-        columns, starts = np.tile(np.arange(p, dtype=index), n), np.arange(n + 1, dtype=index) * p
+        columns = np.tile(np.arange(p, dtype=index), n)
+        starts = np.arange(n + 1, dtype=index) * p
         matrix = sparse.csr_array((self.matrix.flatten(), columns, starts), shape=self.shape)
         matrix.eliminate_zeros()
         return matrix
@@ -102,7 +104,8 @@ class Selection(Operator):
     """Entry i is scale[i]·w[columns[i]], with scale > 0. Its Gram matrix is diagonal."""
 
     def __init__(self, columns: Indices, scale: Array, width: int) -> None:
-        self.columns, self.scale = columns, scale
+        self.columns = columns
+        self.scale = scale
         self.shape = len(columns), width
 
     def apply(self, w: Array) -> Array:

@@ -25,7 +25,10 @@ class PerOutput(Explicit):
     def __init__(
         self, base: Explicit, k: int, plus: Indices | None = None, minus: Indices | None = None
     ) -> None:
-        self.base, self.k, self.plus, self.minus = base, k, plus, minus
+        self.base = base
+        self.k = k
+        self.plus = plus
+        self.minus = minus
         self.n, self.p = base.shape
         self.shape = k * self.n if plus is None else len(plus), k * self.p
         self.has_differences = minus is not None
@@ -69,7 +72,8 @@ class PerOutput(Explicit):
         return self.to_sparse()
 
     def _scores(self, w: Array) -> Array:
-        matrix, coefficients = self.base.matrix, w.reshape(self.k, self.p)
+        matrix = self.base.matrix
+        coefficients = w.reshape(self.k, self.p)
         if isinstance(self.base, Dense):
             return (coefficients @ matrix.T).ravel()
         return (matrix @ coefficients.T).T.ravel()
@@ -131,7 +135,8 @@ class PerOutput(Explicit):
     def blocks(self, d: Entrywise) -> Array:
         """The k diagonal blocks of the Gram matrix; just one where they are all the same."""
         if self._thin and not self.has_differences:
-            d, blocks = np.broadcast_to(d, self.shape[0]), np.zeros((self.k, self.p, self.p))
+            d = np.broadcast_to(d, self.shape[0])
+            blocks = np.zeros((self.k, self.p, self.p))
             for output, entries, rows in self.by_output():
                 blocks[output] = rows.gram(d[entries])
             return blocks
@@ -160,7 +165,8 @@ class PerOutput(Explicit):
         return gram.reshape(self.shape[1], self.shape[1])
 
     def _gram(self, d: Array | None) -> Array:
-        rows, weights = self._entries[0], np.ones(self.shape[0]) if d is None else d
+        rows = self._entries[0]
+        weights = np.ones(self.shape[0]) if d is None else d
         return self._assembled(
             (a, b, self._gram_of_rows(np.bincount(rows[g], weights[g], self.n).view(np.float64)))
             for a, b, g in self._groups

@@ -66,7 +66,8 @@ def focus_on(whole: Weighted, shares: Array) -> Focus:
     """`whole` is of the first pass, which moved at most 1/count of the weight past any value."""
     count = fineness(shares)
     below = np.searchsorted(whole.values, _at(whole, shares - 2 / count)) - 1
-    lows, highs = whole.values[np.maximum(below, 0)], _at(whole, shares + 1 / count)
+    lows = whole.values[np.maximum(below, 0)]
+    highs = _at(whole, shares + 1 / count)
     return Focus(np.unique(np.concatenate([_edges(whole, count), lows, highs])), lows, highs)
 
 

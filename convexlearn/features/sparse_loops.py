@@ -29,7 +29,8 @@ def _add_rows(values: Array, columns: Any, starts: Any, d: Array, gram: Array) -
     for i in range(len(d)):
         if d[i] != 0:
             for a in range(starts[i], starts[i + 1]):
-                j, weighted = columns[a], d[i] * values[a]
+                j = columns[a]
+                weighted = d[i] * values[a]
                 for b in range(np.uint64(a), np.uint64(starts[i + 1])):
                     gram[j, columns[b]] += weighted * values[b]
     for j in range(len(gram)):
@@ -53,9 +54,11 @@ def _add_squares(values: Array, columns: Any, sums: Array) -> None:
 
 def scaled(matrix: SparseMatrix, factors: Array, with_ones: bool) -> SparseMatrix:
     """A copy with its columns multiplied, and perhaps a last column of ones."""
-    (n, p), extra = matrix.shape, int(with_ones)
+    (n, p) = matrix.shape
+    extra = int(with_ones)
     index = sparse.get_index_dtype(maxval=max(matrix.nnz + n, p + 1))
-    values, columns = np.empty(matrix.nnz + extra * n), np.empty(matrix.nnz + extra * n, index)
+    values = np.empty(matrix.nnz + extra * n)
+    columns = np.empty(matrix.nnz + extra * n, index)
     _copy_rows(*stored(matrix), factors, extra, values, unsigned(columns))
     starts = matrix.indptr.astype(index) + extra * np.arange(n + 1, dtype=index)
     return sparse.csr_array((values, columns, starts), shape=(n, p + extra))
@@ -80,7 +83,8 @@ def columns_of(matrix: SparseMatrix, kept: Indices, counts: Indices) -> SparseMa
     # For each column, where its next entry goes, counted from one; zero if it is not wanted.
     cursor = np.zeros(matrix.shape[1], index)
     cursor[kept] = starts[:-1] + 1
-    values, rows = np.empty(starts[-1]), np.empty(starts[-1], index)
+    values = np.empty(starts[-1])
+    rows = np.empty(starts[-1], index)
     scratch = np.empty(np.diff(matrix.indptr).max() + 1, np.uint64)
     _pick(*stored(matrix), unsigned(cursor), scratch, values, unsigned(rows))
     return sparse.csc_array((values, rows, starts), shape=(matrix.shape[0], len(kept)))
@@ -158,7 +162,8 @@ def gram_lines(
 ) -> Array:
     """The lines of part'·diag(d)·part from `first` on. `part` is CSC, and holds these columns of
     `whole`, which is CSR: so only the rows that those lines touch are visited."""
-    lines, sums = np.empty((len(features) - first, len(features))), np.zeros(whole.shape[1])
+    lines = np.empty((len(features) - first, len(features)))
+    sums = np.zeros(whole.shape[1])
     values, rows, starts = stored(part)
     _fill_lines(values, rows, starts[first:], np.array(d), *stored(whole), features, sums, lines)
     return lines

@@ -39,7 +39,8 @@ class Affine:
         if not isinstance(other, Affine):
             return replace(self, constant=self.constant + other)
         size = max(len(self), len(other))
-        left, right = self._repeated(size), other._repeated(size)
+        left = self._repeated(size)
+        right = other._repeated(size)
         return Affine(
             np.concatenate([left.rows, right.rows]),
             np.concatenate([left.columns, right.columns]),

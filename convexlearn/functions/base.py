@@ -1,7 +1,7 @@
 """What solvers and the certificate may ask of a convex function f of a vector z.
 
 Every function is nonnegative, so the zero dual is always feasible and any dual may be shrunk
-towards it. The certificate relies on both. The exception is `Described`, which has its own.
+towards it. The certificate relies on both. The exception is `CvxpyFunction`, which has its own.
 """
 
 from abc import ABC, abstractmethod

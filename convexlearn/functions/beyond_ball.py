@@ -25,7 +25,9 @@ class _BeyondBall(Function):
     differentiable = True
 
     def __init__(self, sizes: list[int], radius: float, strength: float) -> None:
-        self.sizes, self.radius, self.strength = np.array(sizes), radius, strength
+        self.sizes = np.array(sizes)
+        self.radius = radius
+        self.strength = strength
         self._starts = np.cumsum(self.sizes) - self.sizes
 
     def _dots(self, a: Array, b: Array) -> Array:

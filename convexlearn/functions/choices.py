@@ -40,7 +40,8 @@ def all_on_reference(k: int, n: int) -> Array:
 
 class _OfChoices(Function):
     def __init__(self, targets: Array, weight: Entrywise) -> None:
-        self.targets, self.weight = targets, weight
+        self.targets = targets
+        self.weight = weight
         self.shape = len(targets) - 1, targets.shape[1]
         self._cap = weight * targets[0]
         self._has_shares = bool(targets[1:].any())
@@ -90,7 +91,8 @@ class LogSumExp(_OfChoices):
 
     def _by_rows(self, of: Callable[[Array, slice], Array], entries: Array) -> Array:
         """Return a number for each row, from pieces that stay in cache."""
-        entries, step = entries.reshape(self.shape), max(_PIECE // self.shape[0], _FEWEST_ROWS)
+        entries = entries.reshape(self.shape)
+        step = max(_PIECE // self.shape[0], _FEWEST_ROWS)
         spans = (slice(start, start + step) for start in range(0, self.shape[1], step))
         return np.concatenate([np.zeros(0), *(of(entries[:, rows], rows) for rows in spans)])
 
@@ -110,7 +112,8 @@ class LogSumExp(_OfChoices):
         scores = z.reshape(self.shape)
         logs, q, sums = _exponentials(scores)
         q *= self.weight / sums
-        value, slope = float(np.sum(self.weight * logs)) + self.constant, q[1:]
+        value = float(np.sum(self.weight * logs)) + self.constant
+        slope = q[1:]
         if self._has_shares:
             value += float(np.vdot(self._floor, scores))
             slope = slope + self._floor
@@ -131,7 +134,8 @@ class LogSumExp(_OfChoices):
 
     def describe(self, form: ConicForm, z: Affine) -> None:
         n = self.shape[1]
-        bound, shares = form.variable(np.ones(n)), form.variable(np.ones(len(z)))
+        bound = form.variable(np.ones(n))
+        shares = form.variable(np.ones(len(z)))
         form.exponential(z - self._per_choice(bound), shares)
         form.exponential(-bound, 1.0 - shares.summed(np.arange(len(z)) % n, n))
         form.add_linear(bound * self.weight + self.constant / n)
@@ -171,7 +175,8 @@ class Highest(_OfChoices):
 
     def envelope(self, v: Array, sigma: Entrywise) -> Local:
         # The slope is σ·max(r − level, 0), at the least level ≥ 0 that keeps its sum within c.
-        r, size = v.reshape(self.shape) + self.costs[1:], self.weight / sigma
+        r = v.reshape(self.shape) + self.costs[1:]
+        size = self.weight / sigma
         level = np.maximum(r.max(axis=0) - size, 0.0)
         for _ in range(len(r) + 1):
             active = r > level

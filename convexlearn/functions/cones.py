@@ -13,7 +13,8 @@ def into_dual_cone(cone: Cone, y: Array, sizes: Indices, exponent: float = 0.0) 
     if cone == "nonnegative":
         return np.maximum(y, 0.0)
     if cone == "second_order":
-        heads, y = np.cumsum(sizes) - sizes, y.copy()
+        heads = np.cumsum(sizes) - sizes
+        y = y.copy()
         squares = y**2
         squares[heads] = 0.0
         y[heads] = np.maximum(y[heads], np.sqrt(np.add.reduceat(squares, heads)))
@@ -22,7 +23,8 @@ def into_dual_cone(cone: Cone, y: Array, sizes: Indices, exponent: float = 0.0) 
         return np.concatenate([_semidefinite(own) for own in np.split(y, np.cumsum(sizes)[:-1])])
     u, v, w = y.reshape(-1, 3).T
     if cone == "power":
-        u, v = np.maximum(u, 0.0), np.maximum(v, 0.0)
+        u = np.maximum(u, 0.0)
+        v = np.maximum(v, 0.0)
         most = (u / exponent) ** exponent * (v / (1 - exponent)) ** (1 - exponent)
         return np.column_stack([u, v, np.clip(w, -most, most)]).ravel()
     # The exponential cone's dual: u ≤ 0 ≤ w, and v ≥ u + u·log(w/−u).

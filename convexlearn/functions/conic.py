@@ -139,7 +139,8 @@ class ConicForm:
             raise NotImplementedError(f"the power {exponent!r} is not a small fraction")
         # With exponent k/m and N = 2^l ≥ m:  |z| ≤ w ≤ (x^k · y^(m−k) · w^(N−m))^(1/N), a binary
         # tree of geometric means of two. Equal leaves merge, which leaves O(l) cones.
-        k, m = fraction.numerator, fraction.denominator
+        k = fraction.numerator
+        m = fraction.denominator
         w = self.variable(z.magnitude())
         self.nonnegative(w - z)
         self.nonnegative(w + z)
@@ -162,7 +163,8 @@ class ConicForm:
     def _add_triples(
         self, cone: Cone, x: Affine, y: Affine, z: Affine, exponent: float = 0.0
     ) -> None:
-        starts, total = 3 * np.arange(len(x)), 3 * len(x)
+        starts = 3 * np.arange(len(x))
+        total = 3 * len(x)
         woven = x.placed(starts, total) + y.placed(starts + 1, total) + z.placed(starts + 2, total)
         self.member(cone, woven, np.full(len(x), 3), exponent)
 

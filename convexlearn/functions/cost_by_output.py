@@ -12,16 +12,16 @@ import numpy as np
 from convexlearn.arrays import Array, Entrywise, Indices
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.conic import ConicForm
-from convexlearn.functions.described import Conjugate, Described
+from convexlearn.functions.cvxpy_function import Conjugate, CvxpyFunction
 from convexlearn.functions.description import Description
 
 
-class CostByOutput(Described):
+class CostByOutput(CvxpyFunction):
     """The sum of one cost for each output. The entries of z are those of each output in turn."""
 
     separable = True
 
-    def __init__(self, costs: Sequence[Described]) -> None:
+    def __init__(self, costs: Sequence[CvxpyFunction]) -> None:
         sizes = [cost.size for cost in costs]
         super().__init__(sum(sizes))
         self.costs = costs
@@ -37,7 +37,7 @@ class CostByOutput(Described):
     def _compiled(self) -> Description:
         raise NotImplementedError("each output has its own description")
 
-    def _each(self) -> list[tuple[Described, Indices]]:
+    def _each(self) -> list[tuple[CvxpyFunction, Indices]]:
         return list(zip(self.costs, self._entries, strict=True))
 
     def entries(self, z: Array) -> Array:

@@ -68,14 +68,20 @@ class Description:
     def _slots(self) -> _Slots:
         from scipy import sparse
 
-        m, exponents, exponential = len(self.h), [np.zeros(0)], [np.zeros(0, bool)]
+        m = len(self.h)
+        exponents = [np.zeros(0)]
+        exponential = [np.zeros(0, bool)]
         share = np.ones(m)
-        slot, mixed, count = np.zeros(m, np.intp), np.zeros(0, np.intp), 0
+        slot = np.zeros(m, np.intp)
+        mixed = np.zeros(0, np.intp)
+        count = 0
         for cone, rows, sizes, exponent in self.cones:
-            starts, own = np.cumsum(sizes) - sizes, np.full(len(sizes), exponent)
+            starts = np.cumsum(sizes) - sizes
+            own = np.full(len(sizes), exponent)
             if cone == "second_order":
                 wide = np.flatnonzero(sizes > 2)
-                first, second = self.M[rows[starts[wide]]], self.M[rows[starts[wide] + 1]]
+                first = self.M[rows[starts[wide]]]
+                second = self.M[rows[starts[wide] + 1]]
                 means = wide[abs(first + second).multiply(abs(first - second)).sum(axis=1) == 0]
                 own[means], mixed = 0.5, rows[starts[means]]
             number = np.repeat(np.arange(len(sizes)), sizes)
@@ -85,7 +91,8 @@ class Description:
             count += len(sizes)
             exponents.append(own)
             exponential.append(np.full(len(sizes), cone == "exponential"))
-        diagonal, half = np.ones(m), np.ones(m)
+        diagonal = np.ones(m)
+        half = np.ones(m)
         diagonal[mixed + 1], half[mixed], half[mixed + 1] = -1.0, 0.5, 0.5
         across = sparse.csr_array((np.ones(len(mixed)), (mixed, mixed + 1)), shape=(m, m))
         together = sparse.csr_array(sparse.diags_array(diagonal) + across + across.T)
@@ -96,12 +103,14 @@ class Description:
     def scaling(self, of_z: Array) -> Scaling:
         from scipy import sparse
 
-        own, spread = self._slots, _Spread(self, self._slots, of_z)
+        own = self._slots
+        spread = _Spread(self, self._slots, of_z)
         for _ in range(_FARTHEST):
             if spread.units.all() or not (spread.step() or spread.through_cycles()):
                 break
         spread.units[spread.units == 0] = 1.0
-        sizes, p = spread.sizes(), own.exponent
+        sizes = spread.sizes()
+        p = own.exponent
         a, b = (np.where((p > 0) & (side > 0), side, 1.0) for side in sizes.T[:2])
         each = np.column_stack([a, b, a**p * b ** (1 - p)]).ravel()[own.slot]
         # Mixing a with b before they are of one size would lose the smaller.
@@ -117,11 +126,14 @@ class _Spread:
     def __init__(self, description: Description, slots: _Slots, of_z: Array) -> None:
         M = slots.apart @ description.M
         M.eliminate_zeros()
-        M, p = M.tocoo(), slots.exponent
-        self.slot, self.column = slots.slot[M.row], M.col
+        M = M.tocoo()
+        p = slots.exponent
+        self.slot = slots.slot[M.row]
+        self.column = M.col
         self.weight = np.abs(M.data) * slots.share[M.row]
         self.units = np.append(of_z, np.zeros(len(description.q) - len(of_z)))
-        self.is_mean, self.is_exponential = p > 0, slots.is_exponential
+        self.is_mean = p > 0
+        self.is_exponential = slots.is_exponential
         # In a mean, the logarithms of the sizes times these add up to zero.
         self.powers = np.column_stack([p, 1 - p, -np.ones(len(p))])
         self.constants = np.zeros(3 * len(p))
@@ -141,7 +153,8 @@ class _Spread:
 
     def step(self) -> bool:
         """Whether it reached another variable."""
-        sizes, is_open = self.sizes(), self._open()
+        sizes = self.sizes()
+        is_open = self._open()
         logs = np.log(np.where(is_open | (sizes == 0), 1.0, sizes))
         settled = self.is_mean & (is_open.sum(axis=1) == 1)
         rest = (self.powers * logs)[settled].sum(axis=1, keepdims=True)
@@ -160,7 +173,9 @@ class _Spread:
         from scipy import sparse
         from scipy.sparse.linalg import lsqr
 
-        sizes, is_open, cone = self.sizes(), self._open(), self.slot // 3
+        sizes = self.sizes()
+        is_open = self._open()
+        cone = self.slot // 3
         entries = np.flatnonzero(self.is_mean[cone] & (self.units[self.column] == 0))
         if not len(entries):
             return False

@@ -20,7 +20,7 @@ from scipy import sparse
 from convexlearn.arrays import Array, Entrywise, SparseMatrix
 from convexlearn.errors import SpecError
 from convexlearn.functions.conic import Cone, packed
-from convexlearn.functions.described import Described
+from convexlearn.functions.cvxpy_function import CvxpyFunction
 from convexlearn.functions.description import Description, Rows
 from convexlearn.quiet import ignoring_warnings
 
@@ -32,7 +32,7 @@ _RULES = "See the rules at https://www.cvxpy.org/tutorial/dcp."
 _LEAST_SIZE = 0.1
 
 
-class _Written(Described):
+class _Written(CvxpyFunction):
     """`write` gets a variable of this shape, whose entries by rows are those of z. `title` names
     the term in errors."""
 
@@ -109,7 +109,8 @@ class Cost(_Written):
         with _ALONE:
             summands = _summands(found, self.size) if found.size == 1 else None
         self._entries = found if summands is None else summands
-        self._weight, self._domain = weight, found.domain
+        self._weight = weight
+        self._domain = found.domain
         self.shape: tuple[int, ...] = self._entries.shape
         self.is_total = found.size == 1
         self.floor = 0.0 if found.is_nonneg() else -np.inf
@@ -214,7 +215,8 @@ class Region(_Written):
             pairs = zip(moved, levels(z), strict=True)
             return [1e3 * _finite(np.abs(np.array(new) - old)).max(axis=0) for new, old in pairs]
 
-        own, natural = changes(np.minimum(np.abs(z), 1e3 * unit)), changes(_LEAST_SIZE * unit)
+        own = changes(np.minimum(np.abs(z), 1e3 * unit))
+        natural = changes(_LEAST_SIZE * unit)
         constants = (_finite(np.abs(level)) for level in levels(0 * z))
         return max(
             float(np.max(excess / np.maximum(np.where(constant, constant, least), size + 1e-300)))
@@ -235,26 +237,33 @@ def _finite(values: Array) -> Array:
 
 def _description(data: dict[str, Any], constant: float, first: int, size: int) -> Description:
     """From the data for SCS, in which z begins at column `first`."""
-    n, own = len(data["c"]), np.arange(first, first + size)
+    n = len(data["c"])
+    own = np.arange(first, first + size)
     order = np.append(own, np.setdiff1d(np.arange(n), own))
-    dims, M = data["dims"], sparse.csr_array(-data["A"])[:, order]
+    dims = data["dims"]
+    M = sparse.csr_array(-data["A"])[:, order]
     idle = (abs(M).sum(axis=1) == 0) & (data["b"] > 0) | (data["b"] == np.inf)
     idle[: dims.zero] = idle[dims.zero + dims.nonneg :] = False
-    q, M, h = data["c"][order], M[np.flatnonzero(~idle)], data["b"][~idle]
+    q = data["c"][order]
+    M = M[np.flatnonzero(~idle)]
+    h = data["b"][~idle]
     cones = _cones(dims, dims.nonneg - int(idle.sum()))
     P = sparse.csr_array(data.get("P", (n, n)))[order][:, order]
     D, roots = _diagonalised(P)
     if k := roots.shape[0]:
         cones.append(Rows("zero", len(h) + np.arange(k), np.ones(k, np.intp)))
         M = sparse.block_array([[M, None], [roots, -sparse.eye_array(k)]], format="csr")
-        D, q, h = np.append(D, np.ones(k)), np.append(q, np.zeros(k)), np.append(h, np.zeros(k))
+        D = np.append(D, np.ones(k))
+        q = np.append(q, np.zeros(k))
+        h = np.append(h, np.zeros(k))
     M.eliminate_zeros()
     return Description(D, q, constant, M, h, cones)
 
 
 def _diagonalised(P: SparseMatrix) -> tuple[Array, SparseMatrix]:
     """D and R, with P = diag(D) + R'R."""
-    entries, D = P.tocoo(), np.array(P.diagonal(), float)
+    entries = P.tocoo()
+    D = np.array(P.diagonal(), float)
     coupled = np.unique(entries.row[(entries.row != entries.col) & (entries.data != 0)])
     # At a unit diagonal, the small eigenvalues do not depend on the variables' units.
     scale = np.sqrt(D[coupled])
@@ -266,7 +275,8 @@ def _diagonalised(P: SparseMatrix) -> tuple[Array, SparseMatrix]:
 
 
 def _cones(dims: Any, n_nonnegative: int) -> list[Rows]:
-    found, first = list[Rows](), 0
+    found = list[Rows]()
+    first = 0
 
     def following(count: int) -> Any:
         nonlocal first
@@ -285,7 +295,8 @@ def _cones(dims: Any, n_nonnegative: int) -> list[Rows]:
         order = np.argsort(packed(side)[np.triu_indices(side)])
         found.append(Rows("semidefinite", following(len(order))[order], np.array([len(order)])))
     found.append(Rows("exponential", following(3 * dims.exp), np.full(dims.exp, 3)))
-    exponents, triples = np.array(dims.p3d, float), following(3 * len(dims.p3d)).reshape(-1, 3)
+    exponents = np.array(dims.p3d, float)
+    triples = following(3 * len(dims.p3d)).reshape(-1, 3)
     for exponent in np.unique(exponents).tolist():
         rows = triples[exponents == exponent]
         found.append(Rows("power", rows.ravel(), np.full(len(rows), 3), exponent))

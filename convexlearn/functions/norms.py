@@ -91,7 +91,8 @@ class LargestSum(Norm):
     """The largest absolute sum along one axis of the matrix that z is, row by row."""
 
     def __init__(self, shape: tuple[int, int], axis: int) -> None:
-        self.shape, self.axis = shape, axis
+        self.shape = shape
+        self.axis = axis
 
     def value(self, z: Array) -> float:
         return float(np.abs(z).reshape(self.shape).sum(axis=self.axis).max())

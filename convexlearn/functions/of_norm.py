@@ -28,9 +28,11 @@ class OfNorm(Function):
     """g(‖z‖), where `outer` is g as a piecewise function of one nonnegative number."""
 
     def __init__(self, norm: Norm, outer: Piecewise) -> None:
-        self.norm, self.outer = norm, outer
+        self.norm = norm
+        self.outer = outer
         self.needs = norm.needs | (outer.needs or frozenset())
-        self.is_constraint, self.cone_sides = outer.is_constraint, norm.cone_sides
+        self.is_constraint = outer.is_constraint
+        self.cone_sides = norm.cone_sides
         self.exponent = norm.exponent
         # The radius of the conjugate's domain: β for β‖z‖, otherwise infinite.
         self._reach = float(outer.pieces[0].upper)
@@ -90,7 +92,8 @@ class OfNorm(Function):
         if math.isfinite(self._reach):
             return gauge.shrink(z, self._reach / sigma)
         piece = self.outer.pieces[0]
-        radius, give = float(piece.kink), float(piece.softness) * sigma
+        radius = float(piece.kink)
+        give = float(piece.softness) * sigma
         if gauge.value(z) <= radius:
             return shrinkage.entrywise(z, 1.0 if radius else 0.0)
 

@@ -148,7 +148,8 @@ class Piecewise(Function):
         if (square := as_quadratic(self)) is not None:
             curvature = np.full(z.shape, 1 / square.softness)
             return (z - square.sign * square.kink) / square.softness, curvature
-        slope, curvature = np.zeros_like(z), np.zeros_like(z)
+        slope = np.zeros_like(z)
+        curvature = np.zeros_like(z)
         for p in self.pieces:
             free = p.residual(z) / p.softness
             u = p.clip(free)
@@ -182,7 +183,8 @@ class Piecewise(Function):
         return np.minimum(room, np.abs(alpha)) if len(self.pieces) > 1 else room
 
     def face(self, z: Array, alpha: Array, ratio: Entrywise) -> Face:
-        held, at = np.zeros(len(z), bool), np.zeros_like(z)
+        held = np.zeros(len(z), bool)
+        at = np.zeros_like(z)
         if self.smooth:
             return Face(held, at, *self.derivatives(z))
         slope = np.zeros_like(z)

@@ -56,7 +56,9 @@ class Rowwise:
     def __init__(self, function: Function, n: int, cap: float) -> None:
         """`function` has weights of one."""
         assert isinstance(function, Piecewise | CurveSum)
-        self.function, self.n, self.cap = function, n, cap
+        self.function = function
+        self.n = n
+        self.cap = cap
 
     def values(self, z: Array) -> Array:
         """ℓ, which is infinite where it overflows."""
@@ -75,7 +77,8 @@ class Rowwise:
     @cached_property
     def inside(self) -> Array:
         """Scores at which ℓ ≤ cap/2. Polyak's steps towards zero never overshoot."""
-        f, z = self.function, np.zeros(self.n)
+        f = self.function
+        z = np.zeros(self.n)
         for _ in range(10 * _MOST_STEPS):
             if not (high := (values := self.values(z)) > self.cap / 2).any():
                 break
@@ -92,11 +95,13 @@ class Rowwise:
         """Each row is clipped at these two scores and beyond. They may be infinite."""
         found = []
         for sign, steepest in zip((-1.0, 1.0), self.function.dual_box(), strict=True):
-            near, far = np.full(self.n, -500.0), np.full(self.n, 500.0)
+            near = np.full(self.n, -500.0)
+            far = np.full(self.n, 500.0)
             for _ in range(60):
                 middle = (near + far) / 2
                 is_kept = self.values(self.inside + sign * np.exp2(middle)) < self.cap
-                near, far = np.where(is_kept, middle, near), np.where(is_kept, far, middle)
+                near = np.where(is_kept, middle, near)
+                far = np.where(is_kept, far, middle)
             found.append(self.inside + sign * np.where(steepest == 0, np.inf, np.exp2(far)))
         return found[0], found[1]
 
@@ -132,18 +137,23 @@ class Rowwise:
         self, f: CurveSum, m: Array, pull: Entrywise, bend: Array, guess: Entrywise
     ) -> Tangent:
         """Newton's method, with bisection where it leaves its bracket or swings."""
-        z, last = np.clip(m + guess, *self.ends), np.zeros(self.n)
-        low, high = np.full(self.n, -np.inf), np.full(self.n, np.inf)
+        z = np.clip(m + guess, *self.ends)
+        last = np.zeros(self.n)
+        low = np.full(self.n, -np.inf)
+        high = np.full(self.n, np.inf)
         for _ in range(_MOST_STEPS):
-            at, (slope, curvature) = z, f.derivatives(z)
+            at = z
+            (slope, curvature) = f.derivatives(z)
             excess = slope - pull + bend * (z - m)
             reach = z - 2 * excess / bend
             low = np.where(excess > 0, np.maximum(low, reach), z)
             high = np.where(excess > 0, z, np.minimum(high, reach))
-            new, tiny = z - excess / (curvature + bend), 1e-13 * (np.abs(z) + self.unit)
+            new = z - excess / (curvature + bend)
+            tiny = 1e-13 * (np.abs(z) + self.unit)
             swings = (excess * last < 0) & (2 * np.abs(excess) > np.abs(last))
             trusted = ((low < new) & (new < high) & ~swings) | (np.abs(new - z) <= tiny)
-            z, last = np.clip(np.where(trusted, new, (low + high) / 2), *self.ends), excess
+            z = np.clip(np.where(trusted, new, (low + high) / 2), *self.ends)
+            last = excess
             if not (np.abs(z - at) > tiny).any():
                 break
         step = np.where(bend > curvature, (pull - slope) / bend, at - m)
@@ -153,7 +163,8 @@ class Rowwise:
 
     def envelope(self, m: Array, v: Array) -> Envelope:
         """By Dinkelbach's steps on κ = cap − φ: the best d is a prox step of length v/2κ."""
-        cap, v = self.cap, np.maximum(v, (1e-11 * self.unit) ** 2)
+        cap = self.cap
+        v = np.maximum(v, (1e-11 * self.unit) ** 2)
         d = (np.clip(m, *self.ends) + self.inside) / 2 - m
         kappa = v * (cap - self.values(m + d)) / (v + d * d)
         d = np.where((own := cap - self.values(m)) > kappa, 0.0, d)
@@ -161,7 +172,8 @@ class Rowwise:
         for _ in range(_MOST_STEPS):
             bend = 2 * kappa / v
             d, alpha, _, curvature = self.tangent(m, 0.0, bend, d)
-            rho, loss = v / (v + d * d), self.values(m + d)
+            rho = v / (v + d * d)
+            loss = self.values(m + d)
             if not ((better := rho * (cap - loss)) > kappa * (1 + 1e-13)).any():
                 break
             kappa = np.maximum(kappa, better)

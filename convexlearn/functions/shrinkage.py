@@ -33,7 +33,9 @@ def entrywise(x: Array, diagonal: Entrywise) -> Shrunk:
 def falling_root(measure: Callable[[float], tuple[float, float, T]], highest: float) -> T:
     """What `measure` gives where its first result, whose slope is the second, falls through zero
     in (0, highest). Newton's method, kept inside a bracket."""
-    low, high, t = 0.0, highest, highest / 2
+    low = 0.0
+    high = highest
+    t = highest / 2
     for _ in range(200):
         value, slope, found = measure(t)
         low, high = (t, high) if value > 0 else (low, t)

@@ -49,8 +49,11 @@ class CurveSum(Function):
     smooth = True
 
     def __init__(self, curve: Curve, y: Array, weight: Entrywise) -> None:
-        self.curve, self.y, self.weight = curve, y, weight
-        self.needs, self.exponent = curve.needs, curve.exponent
+        self.curve = curve
+        self.y = y
+        self.weight = weight
+        self.needs = curve.needs
+        self.exponent = curve.exponent
         self.attains_minimum = curve.attains_minimum
         self.largest_curvature = curve.largest_curvature * float(np.max(weight))
 
@@ -85,7 +88,8 @@ class CurveSum(Function):
     def separable_conjugate(self) -> SeparableConjugate | None:
         if (plain := self.curve.separable_conjugate(self.y)) is None:
             return None
-        (lower, upper), c = self.dual_box(), self.weight
+        (lower, upper) = self.dual_box()
+        c = self.weight
         return SeparableConjugate(lower, upper, *plain[2:4], plain.softness / c, plain.barrier * c)
 
     def face(self, z: Array, alpha: Array, ratio: Entrywise) -> Face:

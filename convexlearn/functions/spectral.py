@@ -45,7 +45,8 @@ class _PowerNorm(Norm):
         return shrinkage.of_power(z, t, self.p)
 
     def epigraph(self, form: ConicForm, z: Affine) -> Affine:
-        t, parts = form.variable(typical(z.magnitude())), form.variable(z.magnitude())
+        t = form.variable(typical(z.magnitude()))
+        parts = form.variable(z.magnitude())
         form.power(parts, t.take(np.zeros(len(z), np.intp)), z, 1 / self.p)
         form.nonnegative(t - parts.sum())
         return t
@@ -53,7 +54,8 @@ class _PowerNorm(Norm):
 
 class Schatten(Norm):
     def __init__(self, shape: tuple[int, int], p: float) -> None:
-        self.shape, self.p = shape, p
+        self.shape = shape
+        self.p = p
         self.gauge = SumNorm() if p == 1 else MaxNorm() if p == math.inf else _PowerNorm(p)
         self.needs = frozenset({"semidefinite"})
         self.cone_sides = [sum(shape)]
@@ -131,14 +133,17 @@ class Schatten(Norm):
         return jacobian
 
     def epigraph(self, form: ConicForm, z: Affine) -> Affine:
-        long, short, unit = max(self.shape), min(self.shape), typical(z.magnitude())
+        long = max(self.shape)
+        short = min(self.shape)
+        unit = typical(z.magnitude())
         if self.p < 2:
             top = _symmetric(form, long, unit)
         else:
             t = form.variable(unit)
             top = _times_identity(t, long)
         corner = _times_identity(t, short) if self.p == math.inf else _symmetric(form, short, unit)
-        places, size = packed(long + short), (long + short) * (long + short + 1) // 2
+        places = packed(long + short)
+        size = (long + short) * (long + short + 1) // 2
         across = places[:long, long:] if self.shape[0] >= self.shape[1] else places[long:, :long]
         form.semidefinite(
             top.placed(np.arange(len(top)), size)
@@ -170,11 +175,13 @@ def _eigenvalue_norm(form: ConicForm, matrix: Affine, side: int, order: float) -
     if order == 1:
         return _trace(matrix, side)
     unit = typical(matrix.magnitude())
-    x, first = form.variable(np.repeat(unit, side)), np.arange(side)
+    x = form.variable(np.repeat(unit, side))
+    first = np.arange(side)
     form.nonnegative(x.take(first[:-1]) - x.take(first[1:]))
     form.nonnegative(x.sum() - _trace(matrix, side))
     for j in range(1, side):
-        level, excess = form.variable(unit), _symmetric(form, side, unit)
+        level = form.variable(unit)
+        excess = _symmetric(form, side, unit)
         form.semidefinite(excess)
         form.semidefinite(excess - matrix + _times_identity(level, side))
         form.nonnegative(x.take(first[:j]).sum() - level * float(j) - _trace(excess, side))

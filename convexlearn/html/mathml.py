@@ -94,7 +94,8 @@ def typeset(formula: str, names: Collection[str] = ()) -> Html:
 
 def _tokens(formula: str, names: Collection[str]) -> Iterator[tuple[str, str]]:
     present = sorted({name for name in names if name.strip() and name in formula}, key=len)
-    place, last_name = 0, -1
+    place = 0
+    last_name = -1
     while place < len(formula):
         is_due = formula.endswith(_BEFORE_A_NAME, 0, place) or (
             place == last_name + 2 and formula.endswith(", ", 0, place)
@@ -151,7 +152,8 @@ def _row(atoms: list[_Atom], continues: bool = False) -> list[Html]:
     """`continues` says that something stands to its left."""
     found: list[Html] = []
     for j, atom in enumerate(atoms):
-        before, after = atoms[j - 1] if j else None, atoms[j + 1] if j + 1 < len(atoms) else None
+        before = atoms[j - 1] if j else None
+        after = atoms[j + 1] if j + 1 < len(atoms) else None
         if atom.kind == "space":
             if not any(each is None or each.is_sign(_BINARY + ",/") for each in (before, after)):
                 found.append(tag("mspace", width="0.22em"))

@@ -45,10 +45,12 @@ def exact_distances(left: Any, right: Any, metric: str) -> Pairs:
     left, right = alike(left, right)
 
     def block(i: Rows, j: Rows) -> Array:
-        a, b = left[i], right[j]
+        a = left[i]
+        b = right[j]
         if not isinstance(a, np.ndarray):
             used = np.union1d(a.indices, b.indices)
-            a, b = a[:, used].toarray(), b[:, used].toarray()
+            a = a[:, used].toarray()
+            b = b[:, used].toarray()
         return cdist(a, b, metric)
 
     return Computed((left.shape[0], right.shape[0]), block)
@@ -60,8 +62,10 @@ def gaussian(left: Any, right: Any, gamma: float) -> Pairs:
     is_dense = isinstance(b, np.ndarray)
     if is_dense and len(b):
         centre = b.mean(axis=0)
-        a, b = a - centre, b - centre
-    own_a, own_b = gamma * row_squares(a), gamma * row_squares(b)
+        a = a - centre
+        b = b - centre
+    own_a = gamma * row_squares(a)
+    own_b = gamma * row_squares(b)
     if is_dense:
         # With two more columns the product is the whole exponent.
         a = np.column_stack([2 * gamma * a, -own_a, np.ones(len(a))])

@@ -71,7 +71,9 @@ class CustomKernel(GivenKernel):
         return np.array(points.texts[names[0]], object)
 
     def plain_pairs(self, left: Points, right: Points) -> Pairs:
-        a, b, alone = self._arguments(left), self._arguments(right), threading.Lock()
+        a = self._arguments(left)
+        b = self._arguments(right)
+        alone = threading.Lock()
 
         def block(i: Rows, j: Rows) -> Array:
             first, second = (x.tolist() if self.text else x.copy() for x in (a[i], b[j]))

@@ -75,7 +75,8 @@ class _Stationary(Kernel):
     @classmethod
     def other_meaning_of_list(cls, key: str, given: Mapping[str, Any]) -> str | None:
         """As many length scales as the kernel names columns read like one for each."""
-        columns, scales = given.get("columns"), given.get(key)
+        columns = given.get("columns")
+        scales = given.get(key)
         if key != "length_scale" or not isinstance(columns, list) or not isinstance(scales, list):
             return None
         if len(columns) == len(scales) > 1:
@@ -146,7 +147,8 @@ class MaternKernel(_Stationary):
 
     def _of(self, distances: Array) -> Array:
         assert self.length_scale is not None
-        nu, t = self.nu, distances * (math.sqrt(2 * self.nu) / self.length_scale)
+        nu = self.nu
+        t = distances * (math.sqrt(2 * self.nu) / self.length_scale)
         if nu in (0.5, 1.5, 2.5):
             return (1 + t * (nu > 1) + t * t * (nu > 2) / 3) * np.exp(-t)
         from scipy.special import kv
@@ -156,7 +158,8 @@ class MaternKernel(_Stationary):
         return np.where(np.isfinite(values) & (values > 0), values, t < 1)
 
     def plain_pairs(self, left: Points, right: Points) -> Pairs:
-        a, b = left.numbers(self.columns), right.numbers(self.columns)
+        a = left.numbers(self.columns)
+        b = right.numbers(self.columns)
         return mapped(exact_distances(a, b, "euclidean"), self._of)
 
     def plain_formula(self) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, Indices, dense, total
-from convexlearn.progress import checkpoint
+from convexlearn.progress import raise_if_abandoned
 
 Rows: TypeAlias = Indices | slice
 ALL = slice(None)
@@ -46,7 +46,8 @@ class Pairs(ABC):
 
     def tiles(self, i: Rows, j: Rows, visit: Callable[[slice, slice, Array], None]) -> None:
         """Hand over block(i, j) piece by piece. Pieces of the same rows come from one thread."""
-        height, width = count(i, self.shape[0]), count(j, self.shape[1])
+        height = count(i, self.shape[0])
+        width = count(j, self.shape[1])
         across = -(-width // max(-(-width // _TILE_WIDTH), 1)) or 1
         down = max(min(_TILE // across, -(-height // 2)), 1)
 
@@ -54,7 +55,7 @@ class Pairs(ABC):
             rows = slice(start, start + down)
             left = within(i, rows, self.shape[0])
             for first in range(0, width, across):
-                checkpoint()
+                raise_if_abandoned()
                 columns = slice(first, first + across)
                 visit(rows, columns, self.block(left, within(j, columns, self.shape[1])))
 
@@ -76,7 +77,8 @@ class Pairs(ABC):
     def __matmul__(self, coef: Array) -> Array:
         used = np.flatnonzero(coef.reshape(len(coef), -1).any(axis=1)) if coef.size else ALL
         j: Rows = ALL if count(used, len(coef)) == len(coef) else used
-        product, factors = np.zeros((self.shape[0], *coef.shape[1:])), coef[j]
+        product = np.zeros((self.shape[0], *coef.shape[1:]))
+        factors = coef[j]
 
         def add(rows: slice, columns: slice, tile: Array) -> None:
             product[rows] += tile @ factors[columns]
@@ -91,7 +93,8 @@ class Inner(Pairs):
     is_explicit = True
 
     def __init__(self, left: Any, right: Any) -> None:
-        self.left, self.right = left, right
+        self.left = left
+        self.right = right
         self.shape = left.shape[0], right.shape[0]
 
     def block(self, i: Rows, j: Rows) -> Array:
@@ -110,7 +113,9 @@ class Computed(Pairs):
         function: Callable[[Rows, Rows], Array],
         is_quick: bool = False,
     ) -> None:
-        self.shape, self._function, self.is_quick = shape, function, is_quick
+        self.shape = shape
+        self._function = function
+        self.is_quick = is_quick
 
     def block(self, i: Rows, j: Rows) -> Array:
         return self._function(i, j)
@@ -131,7 +136,9 @@ class Scaled(Pairs):
     """diag(left)·K·diag(right)."""
 
     def __init__(self, pairs: Pairs, left: Entrywise, right: Entrywise = 1.0) -> None:
-        self.pairs, self.shape, self.is_explicit = pairs, pairs.shape, pairs.is_explicit
+        self.pairs = pairs
+        self.shape = pairs.shape
+        self.is_explicit = pairs.is_explicit
         self.left, self.right = map(np.broadcast_to, (left, right), pairs.shape)
 
     def block(self, i: Rows, j: Rows) -> Array:
@@ -146,7 +153,8 @@ class Scaled(Pairs):
 
 class Sum(Pairs):
     def __init__(self, parts: Sequence[Pairs], shape: tuple[int, int]) -> None:
-        self.parts, self.shape = parts, shape
+        self.parts = parts
+        self.shape = shape
         self.is_explicit = all(part.is_explicit for part in parts)
 
     def block(self, i: Rows, j: Rows) -> Array:

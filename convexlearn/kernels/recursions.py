@@ -46,12 +46,15 @@ def fragments(
     block = np.zeros((len(left), len(right)))
     for a in range(len(left)):
         for b in range(len(right)):
-            s, t = tree_ends[left[a]], tree_ends[right[b]]
+            s = tree_ends[left[a]]
+            t = tree_ends[right[b]]
             common = np.zeros((tree_ends[left[a] + 1] - s, tree_ends[right[b] + 1] - t))
             for i in range(common.shape[0]):
                 for j in range(common.shape[1]):
                     if productions[s + i] == productions[t + j]:
-                        value, first, second = decay, child_ends[s + i], child_ends[t + j]
+                        value = decay
+                        first = child_ends[s + i]
+                        second = child_ends[t + j]
                         for c in range(child_ends[s + i + 1] - first):
                             value *= stop + common[children[first + c], children[second + c]]
                         common[i, j] = value

@@ -45,7 +45,8 @@ class SubsequenceKernel(TextKernel):
 
     def _listed(self, codes: Indices, ends: Indices) -> Array | None:
         """The weight of every possible subsequence in each string, where there are few."""
-        n, letters = len(ends) - 1, int(codes.max(initial=0)) + 1
+        n = len(ends) - 1
+        letters = int(codes.max(initial=0)) + 1
         if letters**self.length > min(_MOST_LISTED, 5e7 / max(n, 1)):
             return None
         # Level j holds the subsequences of j letters, decayed up to the current position.

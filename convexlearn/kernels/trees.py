@@ -62,7 +62,8 @@ class Forest(NamedTuple):
 
 
 def _forest(texts: list[str]) -> Forest:
-    trees, codes = list(map(_parse, texts)), dict[tuple[str, ...], int]()
+    trees = list(map(_parse, texts))
+    codes = dict[tuple[str, ...], int]()
     nodes = [node for tree in trees for node in tree]
     return Forest(
         np.array([codes.setdefault(node.production, len(codes)) for node in nodes], np.intp),
@@ -90,7 +91,8 @@ class SubtreeKernel(TextKernel):
 
         forest = _forest(left if left is right else left + right)
         first = len(forest.tree_ends) - 1 - len(right)
-        places, stop = (np.arange(len(left)), first + np.arange(len(right))), 1.0 - self.complete
+        places = (np.arange(len(left)), first + np.arange(len(right)))
+        stop = 1.0 - self.complete
 
         def block(i: Rows, j: Rows) -> Array:
             return fragments(*forest, places[0][i], places[1][j], self.decay, stop)

@@ -17,7 +17,7 @@ from convexlearn.data import Label
 from convexlearn.functions.base import Function
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.functions.smooth import CurveSum
-from convexlearn.losses.families import Likelihood
+from convexlearn.losses.likelihoods import Likelihood
 from convexlearn.losses.residual_law import ResidualLaw
 
 # A weighted quantile to start from is taken on at most this many rows.
@@ -177,7 +177,8 @@ class ResidualLoss(Loss):
         return starting_constant(y - offset, weight, 0.5)
 
     def unit(self, z: Array, y: Array) -> float:
-        spread, size = float(np.abs(z).mean()), float(np.abs(y).max())
+        spread = float(np.abs(z).mean())
+        size = float(np.abs(y).max())
         return spread if spread > 1e-15 * size else size or 1.0
 
     def family(self) -> Likelihood | None:

@@ -54,8 +54,10 @@ class WrittenLoss(Loss):
         y = np.array([1.0, -1, 1, 1, -1, -1, 1]) if self.classifies else y
         z = np.abs(y[::-1]) * 0.9 + 0.02
         try:
-            whole, part = self._cost(y, 1.0, 0.0), self._cost(y[:3], 1.0, 0.0)
-            each, first = whole.entries(z), part.entries(z[:3])
+            whole = self._cost(y, 1.0, 0.0)
+            part = self._cost(y[:3], 1.0, 0.0)
+            each = whole.entries(z)
+            first = part.entries(z[:3])
             least = min(whole.value(y * factor) for factor in (0.5, 0.999, 1.001, 2))
             aims = not self.classifies and whole.value(y) <= least < np.inf
         except SpecError:
@@ -89,7 +91,8 @@ class WrittenLoss(Loss):
     def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:
         if self._habits.aims_at_target:
             return float(np.median(y - offset))
-        cost, scores = self._cost(y, weight, 0.0), np.outer(np.exp2(range(-1, 5)), [1, -1]).ravel()
+        cost = self._cost(y, weight, 0.0)
+        scores = np.outer(np.exp2(range(-1, 5)), [1, -1]).ravel()
         level = -float(np.mean(offset))
         return float(min([level, *scores + level], key=lambda b: cost.value(0 * y + b + offset)))
 

@@ -10,7 +10,7 @@ from convexlearn.functions.base import Function
 from convexlearn.functions.conic import ConicForm
 from convexlearn.functions.smooth import Curve, CurveSum, log_total, xlogx
 from convexlearn.losses.base import Loss
-from convexlearn.losses.families import Amounts, Counts, Likelihood
+from convexlearn.losses.likelihoods import Amounts, Counts, Likelihood
 
 
 class _LogLink(Loss):

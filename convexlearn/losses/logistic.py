@@ -11,7 +11,7 @@ from convexlearn.functions.base import Function
 from convexlearn.functions.conic import ConicForm
 from convexlearn.functions.smooth import Curve, CurveSum, xlogx
 from convexlearn.losses.base import MarginLoss
-from convexlearn.losses.families import Bernoulli, Likelihood
+from convexlearn.losses.likelihoods import Bernoulli, Likelihood
 
 
 class Logistic(MarginLoss):
@@ -37,7 +37,8 @@ class Logistic(MarginLoss):
 
 
 def average_log_odds(y: Array, weight: Array) -> float:
-    positive, negative = float(weight @ y), float(weight @ (1 - y))
+    positive = float(weight @ y)
+    negative = float(weight @ (1 - y))
     return math.log(positive / negative) if positive > 0 and negative > 0 else 0.0
 
 
@@ -74,7 +75,8 @@ class CrossEntropy(Curve):
         # log(1 + eˢ) ≤ b is e⁻ᵇ + eˢ⁻ᵇ ≤ 1. Take s = ±t, whichever a good fit makes negative.
         side = np.where(y > 0.5, -1.0, 1.0)
         s = z * (self.gain * side)
-        bound, share = form.variable(np.ones(len(y))), form.variable(np.ones(len(y)))
+        bound = form.variable(np.ones(len(y)))
+        share = form.variable(np.ones(len(y)))
         form.exponential(-bound, share)
         form.exponential(s - bound, 1.0 - share)
         return bound - s * np.minimum(y, 1 - y) - self._entropy(y)

@@ -18,7 +18,7 @@ from convexlearn.errors import suggest
 from convexlearn.functions.base import Function
 from convexlearn.functions.smooth import CurveSum, sigmoid
 from convexlearn.losses.base import Choices, Loss
-from convexlearn.losses.families import Bernoulli, Likelihood
+from convexlearn.losses.likelihoods import Bernoulli, Likelihood
 from convexlearn.losses.log_link import Poisson
 from convexlearn.losses.logistic import CrossEntropy, average_log_odds
 from convexlearn.losses.multiclass import SoftmaxDivergence

@@ -68,7 +68,8 @@ class _MEDCurve(Curve):
 
     def epigraph(self, form: ConicForm, z: Affine, y: Array) -> Affine:
         # The loss is the least v − 1 − log v over v ≥ u.
-        v, loss = form.variable(np.ones(len(y))), form.variable(np.ones(len(y)))
+        v = form.variable(np.ones(len(y)))
+        loss = form.variable(np.ones(len(y)))
         form.nonnegative(v + z * (self.c * y) - self.c)
         form.exponential(v - loss - 1.0, v)
         return loss

@@ -13,7 +13,7 @@ from convexlearn.errors import SpecError, suggest
 from convexlearn.functions.base import Function
 from convexlearn.functions.choices import Highest, LogSumExp, choices_around
 from convexlearn.losses.base import Choices, Loss
-from convexlearn.losses.families import Categorical, Likelihood
+from convexlearn.losses.likelihoods import Categorical, Likelihood
 
 
 class _Joint(Loss):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.losses.families import Counts
+from convexlearn.losses.likelihoods import Counts
 
 # The entropy is summed over the counts below this, and integrated over the rest.
 _SUMMED = 200

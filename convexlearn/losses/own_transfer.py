@@ -15,7 +15,7 @@ from convexlearn.functions.base import Function
 from convexlearn.functions.conic import ConicForm
 from convexlearn.functions.smooth import Curve, CurveSum
 from convexlearn.losses.base import Loss
-from convexlearn.losses.families import Likelihood
+from convexlearn.losses.likelihoods import Likelihood
 
 # Scores are sought within ±2^_DOUBLINGS.
 _DOUBLINGS = 60
@@ -28,7 +28,8 @@ class OwnTransfer(Loss):
 
     def check(self) -> None:
         """Refuse a pair that, on a grid, is not an increasing function and its integral."""
-        z, step = np.linspace(-8, 8, 161) + 0.0123, 1e-5
+        z = np.linspace(-8, 8, 161) + 0.0123
+        step = 1e-5
         f = self.mean(z)
         if np.shape(f) != z.shape or not np.all(np.diff(f) >= 0) or f[0] == f[-1]:
             raise invalid(
@@ -62,16 +63,20 @@ class OwnTransfer(Loss):
         return Likelihood()
 
     def inverse(self, v: Array) -> Array:
-        low, high = -np.ones_like(v), np.ones_like(v)
+        low = -np.ones_like(v)
+        high = np.ones_like(v)
         for _ in range(_DOUBLINGS):
-            too_high, too_low = self.mean(low) > v, self.mean(high) < v
+            too_high = self.mean(low) > v
+            too_low = self.mean(high) < v
             if not (too_high.any() or too_low.any()):
                 break
-            low, high = np.where(too_high, 2 * low, low), np.where(too_low, 2 * high, high)
+            low = np.where(too_high, 2 * low, low)
+            high = np.where(too_low, 2 * high, high)
         for _ in range(60):
             middle = (low + high) / 2
             reached = self.mean(middle)
-            low, high = np.where(reached <= v, middle, low), np.where(reached >= v, middle, high)
+            low = np.where(reached <= v, middle, low)
+            high = np.where(reached >= v, middle, high)
         return (low + high) / 2
 
     def dual_potential(self, v: Array) -> Array:
@@ -91,7 +96,8 @@ class _OwnCurve(Curve):
         return self.loss.potential(z) + self.at_target - z * y
 
     def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
-        f, step = self.loss.mean, 1e-5 * (1 + np.abs(z))
+        f = self.loss.mean
+        step = 1e-5 * (1 + np.abs(z))
         return f(z) - y, np.maximum(f(z + step) - f(z - step), 0.0) / (2 * step)
 
     def conjugate(self, a: Array, y: Array) -> Array:

@@ -13,7 +13,7 @@ from convexlearn.functions.base import Function
 from convexlearn.functions.conic import ConicForm
 from convexlearn.functions.smooth import Curve, CurveSum
 from convexlearn.losses.base import ResidualLoss
-from convexlearn.losses.families import Gaussian, Likelihood
+from convexlearn.losses.likelihoods import Gaussian, Likelihood
 from convexlearn.losses.pinball import Absolute
 from convexlearn.losses.squared import Squared
 
@@ -61,7 +61,9 @@ class _PowerCurve(Curve):
     attains_minimum = True
 
     def __init__(self, p: float) -> None:
-        self.p, self.exponent, self.twice_differentiable = p, 1 / p, p >= 2
+        self.p = p
+        self.exponent = 1 / p
+        self.twice_differentiable = p >= 2
 
     def value(self, z: Array, y: Array) -> Array:
         return np.abs(z) ** self.p / self.p

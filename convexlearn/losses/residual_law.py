@@ -13,7 +13,7 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.functions.smooth import CurveSum
-from convexlearn.losses.families import Law
+from convexlearn.losses.likelihoods import Law
 
 if TYPE_CHECKING:
     from convexlearn.losses.base import Loss
@@ -36,7 +36,9 @@ class _Table(NamedTuple):
 @dataclass(frozen=True)
 class ResidualLaw(Law):
     loss: Loss = field(kw_only=True)
-    name, has_noise, is_exponential = "exp(−loss/noise)", True, False
+    name = "exp(−loss/noise)"
+    has_noise = True
+    is_exponential = False
 
     def cost(self, errors: Array) -> Array:
         """Of each y − z."""
@@ -54,7 +56,8 @@ class ResidualLaw(Law):
 
     @cached_property
     def _table(self) -> _Table:
-        reach, sides = np.exp2(np.arange(-400.0, 400.0)), []
+        reach = np.exp2(np.arange(-400.0, 400.0))
+        sides = []
         for sign in (-1.0, 1.0):
             far = reach[np.argmax(self.cost(sign * reach) > _DEPTH * self.noise)]
             sides.append(np.linspace(0.0, sign * far, _CELLS + 1))

@@ -6,7 +6,7 @@ from convexlearn.arrays import Array, Entrywise
 from convexlearn.functions.base import Function
 from convexlearn.functions.piecewise import Piece, Piecewise
 from convexlearn.losses.base import ResidualLoss
-from convexlearn.losses.families import Gaussian, Likelihood
+from convexlearn.losses.likelihoods import Gaussian, Likelihood
 
 
 class Squared(ResidualLoss):

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 from convexlearn.arrays import Array, Entrywise
 from convexlearn.functions.base import Function
 from convexlearn.losses.base import Loss
-from convexlearn.losses.families import Categorical, Likelihood
+from convexlearn.losses.likelihoods import Categorical, Likelihood
 from convexlearn.losses.multiclass import Costs
 
 

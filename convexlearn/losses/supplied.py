@@ -46,11 +46,13 @@ class SuppliedLoss(Loss):
         y = np.repeat(targets, len(moves))
         z = np.tile(moves, len(targets)) + y * self._aims_at_target(targets)
         step = 1e-5 + 1e-9 * np.abs(z)
-        value, (slope, curvature) = self.value(z, y), self.derivatives(z, y)
+        value = self.value(z, y)
+        (slope, curvature) = self.derivatives(z, y)
         if any(np.shape(each) != z.shape for each in (value, slope, curvature)):
             raise ValueError("`value` and `derivatives` must give a number for each row")
         quotient = (self.value(z + step, y) - self.value(z - step, y)) / (2 * step)
-        steepest, (lower, upper) = np.abs(slope).max(), self.slopes(y)
+        steepest = np.abs(slope).max()
+        (lower, upper) = self.slopes(y)
         size = np.abs(slope * z) + np.abs(value) + 1e-3 * np.abs(value).max()
         dual = self.conjugate(np.clip(slope, lower, upper), y)
         error = 1e-4 * steepest + 1e-14 * np.abs(value) / step

@@ -8,7 +8,7 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.families.clipping.outliers import outliers_as_json
 from convexlearn.families.latent.predictor.showing import latent_as_json
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.uncertainty.prediction.posterior import coefficient_deviations
 from convexlearn.uncertainty.prediction.showing import uncertainty_as_json
 
@@ -16,13 +16,13 @@ from convexlearn.uncertainty.prediction.showing import uncertainty_as_json
 MOST_LISTED_CELLS = 100_000
 
 
-def as_json(record: Record) -> dict[str, Any]:
+def as_json(record: ModelState) -> dict[str, Any]:
     def named(values: Array | None) -> dict[str, Any] | None:
         names = record.features.names
         return None if values is None else dict(zip(names, values.tolist(), strict=True))
 
-    head = record.head
-    too_large = head.kind == "matrix" and np.prod(record.coef.shape) > MOST_LISTED_CELLS
+    schema = record.schema
+    too_large = schema.kind == "matrix" and np.prod(record.coef.shape) > MOST_LISTED_CELLS
     is_written = not (record.machine or record.latent)
     coef, intercept = (
         record.in_own_units() if is_written and not too_large else (None, record.intercept)
@@ -41,13 +41,13 @@ def as_json(record: Record) -> dict[str, Any]:
     if record.structured is not None:
         weights_of = record.structured.named().items()
         found["structure_weights"] = {name: np.asarray(w).tolist() for name, w in weights_of}
-    if head.classes is not None:
-        found["classes"] = head.classes
-    if head.two_classes is not None:
-        found["positive"] = head.two_classes.negative_and_positive()[1]
-    if head.kind != "single":
-        found["outputs"] = head.names
-    if head.kind not in ("single", "matrix") and is_written:
+    if schema.classes is not None:
+        found["classes"] = schema.classes
+    if schema.two_classes is not None:
+        found["positive"] = schema.two_classes.negative_and_positive()[1]
+    if schema.kind != "single":
+        found["outputs"] = schema.names
+    if schema.kind not in ("single", "matrix") and is_written:
         found["selected"] = record.selected()
     if (values := record.singular_values()) is not None:
         found |= {"rank": len(values), "singular_values": values.tolist()}

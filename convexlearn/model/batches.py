@@ -10,20 +10,23 @@ from convexlearn.data.parts import check_alike, empty_parts
 from convexlearn.data.pieces import is_in_pieces, pieces_in
 from convexlearn.families.structured.layouts.arrangement import groups_in
 from convexlearn.kernels.given import PrecomputedKernel
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.spec.sections import Data
 
 
-def goes_part_by_part(record: Record) -> bool:
+def goes_part_by_part(record: ModelState) -> bool:
     """Whether a prediction depends only on its own row, or on those of its own sequence."""
     leaves = record.machine.kernel.leaves() if record.machine else []
     is_given = any(isinstance(leaf, PrecomputedKernel) for leaf in leaves)
     return record.latent is None and not is_given and record.spec.structure in (None, "sequence")
 
 
-def tables_in(record: Record, path: str | os.PathLike[str], stated: Data | None) -> Iterator[Table]:
+def tables_in(
+    record: ModelState, path: str | os.PathLike[str], stated: Data | None
+) -> Iterator[Table]:
     """In order. It is one table where the parts cannot be predicted apart."""
-    is_rowwise, kind = record.spec.structure is None, stated and stated.format
+    is_rowwise = record.spec.structure is None
+    kind = stated and stated.format
     if not goes_part_by_part(record) or kind or not is_in_pieces(path, is_rowwise):
         return iter([record.open(path, stated=stated)])
 
@@ -46,7 +49,7 @@ def tables_in(record: Record, path: str | os.PathLike[str], stated: Data | None)
     return iter([record.open(path, stated=stated)])
 
 
-def groups_of(record: Record, table: Table, given: object = None) -> list[Label]:
+def groups_of(record: ModelState, table: Table, given: object = None) -> list[Label]:
     """Annotated text numbers its sentences anew in each file."""
     groups = None if is_corpus(table) else groups_in(record.spec, table, given)
     return [] if groups is None else groups.levels().values

@@ -8,8 +8,8 @@ from convexlearn.arrays import Array, Indices
 from convexlearn.families.latent.predictor.showing import latent_table
 from convexlearn.html.markup import Html, bar, explained, items, joined, note, table, tag
 from convexlearn.model.numerals import figure, number
-from convexlearn.model.record import Record
-from convexlearn.model.result import Result, Verdict
+from convexlearn.model.result import Result, VerificationResult
+from convexlearn.model.state import ModelState
 from convexlearn.uncertainty.prediction.posterior import coefficient_deviations
 from convexlearn.uncertainty.prediction.showing import uncertainty_html
 
@@ -38,7 +38,7 @@ def metric_name(key: str) -> str:
     return METRICS.get(key, (key.replace("_", " ").capitalize(),))[0]
 
 
-def describe(record: Record) -> str:
+def describe(record: ModelState) -> str:
     """The kind of model, in a line."""
     spec = record.spec
     parts = [f"{spec.loss.type} loss"]
@@ -66,7 +66,7 @@ def metrics_table(result: Result, meanings: bool = False) -> Html:
     return table(["Metric", *(SAMPLES[name] for name in result.metrics)], rows)
 
 
-def certificate_table(result: Verdict, meanings: bool = False) -> Html:
+def certificate_table(result: VerificationResult, meanings: bool = False) -> Html:
     at = "in the relaxation" if getattr(result, "relaxation", None) else "at this model"
     rows = [
         ("Objective", f"Its value {at}", number(result.objective, 10)),
@@ -111,18 +111,19 @@ def weights_table(heading: str, names: Sequence[str], values: Array, most: int) 
     )
 
 
-def coefficients(record: Record, most: int) -> Html:
+def coefficients(record: ModelState, most: int) -> Html:
     """At most so many rows of them, or what stands for them in a kernel or a completed matrix."""
-    head, names = record.head, record.features.names
+    schema = record.schema
+    names = record.features.names
     if record.latent is not None:
         (heading, *rows), said = latent_table(record)
         return joined([table(heading, rows), note(" ".join(said))])
-    if record.machine is None and head.kind != "matrix":
+    if record.machine is None and schema.kind != "matrix":
         if not names and not record.spec.intercept:
             return Html()
-        return _one_output(record, most) if head.kind == "single" else _many_outputs(record, most)
+        return _one_output(record, most) if schema.kind == "single" else _many_outputs(record, most)
     if record.machine is None:
-        rows = [["Matrix", f"{len(names):,} × {head.n_outputs:,}"]]
+        rows = [["Matrix", f"{len(names):,} × {schema.n_outputs:,}"]]
     else:
         rows = [["Support vectors", f"{len(record.machine.support):,}"]]
     if record.spec.intercept and np.size(record.intercept) == 1:
@@ -132,8 +133,9 @@ def coefficients(record: Record, most: int) -> Html:
     return table([], rows)
 
 
-def _one_output(record: Record, most: int) -> Html:
-    (coef, intercept), seen = record.in_own_units(), record.standardized_coef()
+def _one_output(record: ModelState, most: int) -> Html:
+    (coef, intercept) = record.in_own_units()
+    seen = record.standardized_coef()
     found = {
         "Coefficient": coef,
         "Standardised": seen,
@@ -149,15 +151,17 @@ def _one_output(record: Record, most: int) -> Html:
     if record.spec.intercept:
         rows.insert(0, ["(intercept)", number(float(intercept)), *[""] * len(views)])
     remark = _share_shown(shown, sizes, "coefficients")
-    if (classes := record.head.two_classes) is not None:
+    if (classes := record.schema.two_classes) is not None:
         negative, positive = classes.negative_and_positive()
         remark += f"A positive score means {positive!r}, not {negative!r}."
     return joined([table(["Feature", *views, ""], rows), note(remark)])
 
 
-def _many_outputs(record: Record, most: int) -> Html:
-    (coef, intercept), seen = record.in_own_units(), record.standardized_coef()
-    sizes, outputs = np.linalg.norm(coef if seen is None else seen, axis=1), record.head.texts
+def _many_outputs(record: ModelState, most: int) -> Html:
+    (coef, intercept) = record.in_own_units()
+    seen = record.standardized_coef()
+    sizes = np.linalg.norm(coef if seen is None else seen, axis=1)
+    outputs = record.schema.texts
     shown = largest(sizes, most)
     lines = [("(intercept)", np.atleast_1d(intercept))] * record.spec.intercept
     lines += [(record.features.names[j], coef[j]) for j in shown]
@@ -168,7 +172,7 @@ def _many_outputs(record: Record, most: int) -> Html:
     return joined([table(["Feature", *outputs[:_MOST_OUTPUTS]], rows), note(remark)])
 
 
-def other_weights(record: Record, most: int) -> Html:
+def other_weights(record: ModelState, most: int) -> Html:
     """Those of selected kernels, and a structure's own."""
     found = []
     if (weights := record.kernel_weights()) is not None:
@@ -176,8 +180,10 @@ def other_weights(record: Record, most: int) -> Html:
         names = numbered if record.machine else record.features.names
         found.append(weights_table("Kernel", names, weights, most))
     if record.structured is not None and len(shared := record.structured.shared):
-        named, labels = record.structured.named(), record.head.texts
-        kinds, shape = list(named), np.shape(next(iter(named.values())))
+        named = record.structured.named()
+        labels = record.schema.texts
+        kinds = list(named)
+        shape = np.shape(next(iter(named.values())))
         names = [""] * len(shared)
         for j in largest(shared, most).tolist():
             kind, *places = np.unravel_index(j, (len(kinds), *shape))
@@ -198,8 +204,9 @@ def relaxation_table(result: Result) -> Html:
     return table([f"The {found.of}", ""], [*rows, ["Gap", number(found.gap, 3)]])
 
 
-def model_html(record: Record) -> Html:
-    result, chosen = record.result, Html()
+def model_html(record: ModelState) -> Html:
+    result = record.result
+    chosen = Html()
     if result.tuning and result.tuning.chosen:
         rows = [[key, parameter(value)] for key, value in result.tuning.chosen.items()]
         chosen = table(["Cross-validation", "Chosen"], rows)
@@ -227,7 +234,7 @@ def parameter(value: object) -> str:
     return number(value) if isinstance(value, float) else str(value)
 
 
-def _in_use(record: Record) -> tuple[str, int]:
+def _in_use(record: ModelState) -> tuple[str, int]:
     if (values := record.singular_values()) is not None:
         return "Rank", len(values)
     if record.machine is not None:
@@ -236,8 +243,9 @@ def _in_use(record: Record) -> tuple[str, int]:
     return "Nonzeros", int(np.count_nonzero(record.stated_coef()) + np.count_nonzero(shared))
 
 
-def path_html(strengths: Sequence[float], records: Sequence[Record]) -> Html:
-    first, known = records[0], records[0].result.metrics["train"]
+def path_html(strengths: Sequence[float], records: Sequence[ModelState]) -> Html:
+    first = records[0]
+    known = records[0].result.metrics["train"]
     metric = next((key for key in ("pinball", "accuracy", "rmse", *known) if key in known), "")
     samples = list(first.result.metrics) if metric else []
     shown = np.unique(np.linspace(0, len(records) - 1, _MOST_POINTS).round().astype(int)).tolist()

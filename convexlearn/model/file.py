@@ -21,7 +21,6 @@ from convexlearn.errors import ModelFileError, SpecError
 from convexlearn.families.latent.predictor.codes import Codes
 from convexlearn.families.latent.predictor.saved import latent_from
 from convexlearn.features.factors import Factors
-from convexlearn.model.head import Head
 from convexlearn.model.packing import (
     checked,
     features_as_data,
@@ -31,8 +30,9 @@ from convexlearn.model.packing import (
     packed,
     unpacked,
 )
-from convexlearn.model.record import Record, Structured
 from convexlearn.model.result import Result
+from convexlearn.model.schema import OutputSchema
+from convexlearn.model.state import ModelState, Structured
 from convexlearn.model.upgrades import FORMAT_VERSION, in_former_units, upgrade
 from convexlearn.spec.spec import Spec, as_spec
 from convexlearn.strict_json import dumps
@@ -78,9 +78,11 @@ def _cannot_write(path: Path, error: OSError) -> ModelFileError:
     return ModelFileError(f"{path}: cannot write the model: {error.strerror}. Check the path.")
 
 
-def write(record: Record, path: Path) -> None:
+def write(record: ModelState, path: Path) -> None:
     check_replaceable(path)
-    head, coef, arrays = record.head, record.coef, dict[str, Array]()
+    schema = record.schema
+    coef = record.coef
+    arrays = dict[str, Array]()
     header = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -92,8 +94,13 @@ def write(record: Record, path: Path) -> None:
         "structure": record.structured and _structure_as_data(record.structured, arrays),
         "belief": record.belief and packed(record.belief.state(), arrays),
         "latent": record.latent and packed(vars(record.latent), arrays),
-        "classes": head.two_classes and asdict(head.two_classes),
-        "outputs": {"kind": head.kind, "names": head.names, "key": head.key, "layout": head.layout},
+        "classes": schema.two_classes and asdict(schema.two_classes),
+        "outputs": {
+            "kind": schema.kind,
+            "names": schema.names,
+            "key": schema.key,
+            "layout": schema.layout,
+        },
         "dialect": record.dialect and record.dialect._asdict(),
         "has_offset": record.has_offset,
         "intercept": np.asarray(record.intercept).tolist(),
@@ -143,11 +150,12 @@ def _tagged(value: Any) -> Any:
     return {_VALUES: value.tolist()} if value.ndim else value.item()
 
 
-def _structure_from(saved: dict[str, Any], spec: Spec, head: Head) -> Structured:
+def _structure_from(saved: dict[str, Any], spec: Spec, schema: OutputSchema) -> Structured:
     from convexlearn.families.structured.layouts.choice import layout_from
 
-    layout, shared = layout_from(spec, head, saved["state"]), saved["shared"]
-    if shared.shape != (layout.n_shared,) or layout.head != head:
+    layout = layout_from(spec, schema, saved["state"])
+    shared = saved["shared"]
+    if shared.shape != (layout.n_shared,) or layout.schema != schema:
         raise ValueError("the weights do not match the structure")
     seen = json.loads(
         saved["seen"], object_hook=lambda d: np.array(d[_VALUES]) if _VALUES in d else d
@@ -155,7 +163,7 @@ def _structure_from(saved: dict[str, Any], spec: Spec, head: Head) -> Structured
     return Structured(layout, shared, seen)
 
 
-def read(path: Path, spec: Spec | None = None) -> Record:
+def read(path: Path, spec: Spec | None = None) -> ModelState:
     """`spec` supplies the Python objects that a saved spec cannot hold."""
     try:
         with zipfile.ZipFile(path) as archive:
@@ -201,9 +209,9 @@ def _floats(content: bytes) -> Array:
 
 
 def _coefficients(
-    header: dict[str, Any], arrays: dict[str, Array], n_features: int, head: Head
+    header: dict[str, Any], arrays: dict[str, Array], n_features: int, schema: OutputSchema
 ) -> tuple[Array | Factors, Entrywise]:
-    shape = (n_features,) if head.kind == "single" else (n_features, len(head.names))
+    shape = (n_features,) if schema.kind == "single" else (n_features, len(schema.names))
     intercept = np.array(header["intercept"], float)
     coef: Array | Factors
     if "coef" in arrays:
@@ -211,48 +219,51 @@ def _coefficients(
     else:
         coef = Factors(arrays["left"], arrays["right"])
         if (
-            head.kind != "matrix"
+            schema.kind != "matrix"
             or coef.left.ndim != 2
             or coef.left.shape[1:] != coef.right.shape[1:]
         ):
             raise ValueError("not the factors of a matrix")
     parts = [*(coef if isinstance(coef, Factors) else [coef]), intercept]
-    if coef.shape != shape or intercept.shape != (() if head.kind == "matrix" else shape[1:]):
+    if coef.shape != shape or intercept.shape != (() if schema.kind == "matrix" else shape[1:]):
         raise ValueError("coefficients do not match the features and outputs")
     if not all(np.isfinite(part).all() for part in parts):
         raise ValueError("coefficients are not finite")
     return coef, intercept if intercept.ndim else float(intercept)
 
 
-def _record(header: dict[str, Any], arrays: dict[str, Array], spec: Spec | None) -> Record:
+def _record(header: dict[str, Any], arrays: dict[str, Array], spec: Spec | None) -> ModelState:
     _require_plugins(header.get("plugins", []) if spec is None else [])
-    supplied, spec = spec is not None, spec or as_spec(dict(header["spec"]))
+    supplied = spec is not None
+    spec = spec or as_spec(dict(header["spec"]))
     spec = at_saved_choices(spec, header["result"]) if supplied else spec
     if supplied and header["format_version"] < 3:
         spec = in_former_units(spec, header["spec"])
     for key in ("loss", "kernel", "features") if supplied else ():
-        ours, theirs = header["spec"].get(key), spec.to_dict().get(key)
+        ours = header["spec"].get(key)
+        theirs = spec.to_dict().get(key)
         if ours != theirs and (key != "features" or '"expand"' in dumps([ours, theirs])):
             raise SpecError(f"the spec that was supplied has another {key} than the model.")
     saved = {"deviations": arrays.get("deviations")} | unpacked(header["features"], arrays)
-    features, machine = features_from(saved, spec), None
+    features = features_from(saved, spec)
+    machine = None
     if header.get("machine") is not None or (
         spec.kernel and not spec.kernel.is_linear(features.select)
     ):
         machine = machine_from(unpacked(header["machine"], arrays), spec, features)
-    head = checked(Head, {**header.get("outputs", {}), "two_classes": header["classes"]})
-    classes = head.two_classes
-    if (head.key is None) == (head.kind in ("tasks", "matrix")):
+    schema = checked(OutputSchema, {**header.get("outputs", {}), "two_classes": header["classes"]})
+    classes = schema.two_classes
+    if (schema.key is None) == (schema.kind in ("tasks", "matrix")):
         raise ValueError("unknown outputs")
     n_rows = len(features.names) if machine is None else len(machine.support)
     latent = None
-    if spec.outputs.latent or head.kind in ("codes", "clusters") or header.get("latent"):
+    if spec.outputs.latent or schema.kind in ("codes", "clusters") or header.get("latent"):
         saved = unpacked(header["latent"], arrays)
-        latent = latent_from(saved, spec, head, features, machine is not None)
+        latent = latent_from(saved, spec, schema, features, machine is not None)
     coef: Array | Factors = np.zeros(0)
     intercept: Entrywise = latent.intercept if isinstance(latent, Codes) else np.zeros(0)
     if latent is None or machine is not None:
-        coef, intercept = _coefficients(header, arrays, n_rows, head)
+        coef, intercept = _coefficients(header, arrays, n_rows, schema)
     if classes and (len(classes.labels) != 2 or classes.positive not in (0, 1)):
         raise ValueError("not two classes")
     # Strict JSON has no infinity, which is what a missing certificate figure was.
@@ -276,13 +287,13 @@ def _record(header: dict[str, Any], arrays: dict[str, Array], spec: Spec | None)
     }
     structured = None
     if spec.structure is not None or header.get("structure") is not None:
-        structured = _structure_from(unpacked(header["structure"], arrays), spec, head)
+        structured = _structure_from(unpacked(header["structure"], arrays), spec, schema)
     has_offset = bool(header["has_offset"])
     dialect = checked(Dialect | None, header.get("dialect"))
-    return Record(
+    return ModelState(
         spec,
         features,
-        head,
+        schema,
         has_offset,
         coef,
         intercept,

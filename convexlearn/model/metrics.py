@@ -9,25 +9,25 @@ import numpy as np
 from convexlearn.arrays import Array, Mask
 from convexlearn.families.latent.predictor.codes import of_reconstruction
 from convexlearn.losses.base import Loss
-from convexlearn.model.head import Head
+from convexlearn.model.schema import OutputSchema
 
 # Probabilities are formed for this many scores at a time.
 _PIECE = 2**17
 
 
 def measure(
-    loss: Loss, head: Head, scores: Array, y: Array, weight: Array, ranks: bool = True
+    loss: Loss, schema: OutputSchema, scores: Array, y: Array, weight: Array, ranks: bool = True
 ) -> dict[str, float | None]:
     """Without `ranks`, the auc of one output is left undefined, which saves a sort."""
     with np.errstate(all="ignore"):
-        if head.kind in ("classes", "shares"):
-            found = _of_classes(loss, head, scores, y, weight / weight.sum())
-        elif head.kind == "codes":
+        if schema.kind in ("classes", "shares"):
+            found = _of_classes(loss, schema, scores, y, weight / weight.sum())
+        elif schema.kind == "codes":
             found = of_reconstruction(loss, scores, y, weight)
-        elif head.kind == "targets":
-            found = _of_targets(loss, head, scores, y, weight)
+        elif schema.kind == "targets":
+            found = _of_targets(loss, schema, scores, y, weight)
         else:
-            found = _of_one(loss, head, scores, y, weight, ranks)
+            found = _of_one(loss, schema, scores, y, weight, ranks)
     return defined(found)
 
 
@@ -36,23 +36,25 @@ def defined(found: dict[str, Any]) -> dict[str, float | None]:
 
 
 def _of_one(
-    loss: Loss, head: Head, scores: Array, y: Array, weight: Array, ranks: bool = True
+    loss: Loss, schema: OutputSchema, scores: Array, y: Array, weight: Array, ranks: bool = True
 ) -> dict[str, Any]:
     share = weight / weight.sum()
-    if head.two_classes is None:
+    if schema.two_classes is None:
         return _regression(loss.mean(scores), y, share)
     return _classification(scores, loss.log_odds(scores), y > 0, share, ranks)
 
 
-def _of_targets(loss: Loss, head: Head, scores: Array, y: Array, weight: Array) -> dict[str, Any]:
+def _of_targets(
+    loss: Loss, schema: OutputSchema, scores: Array, y: Array, weight: Array
+) -> dict[str, Any]:
     """Over all the observed targets, except that r2 and auc are the means of each output's."""
     seen = ~np.isnan(y)
-    found = _of_one(loss, head, scores[seen], y[seen], weight[np.nonzero(seen)[0]])
-    name = "r2" if head.two_classes is None else "auc"
+    found = _of_one(loss, schema, scores[seen], y[seen], weight[np.nonzero(seen)[0]])
+    name = "r2" if schema.two_classes is None else "auc"
     columns = [
         (z[rows], t[rows], weight[rows]) for z, t, rows in zip(scores.T, y.T, seen.T, strict=True)
     ]
-    each = [_of_one(loss, head, *column)[name] for column in columns if len(column[0])]
+    each = [_of_one(loss, schema, *column)[name] for column in columns if len(column[0])]
     if variants := list(loss.variants().values()):
         # Each quantile is meant to miss the target, so only its own loss judges it.
         pairs = zip(cycle(variants), columns)
@@ -63,7 +65,9 @@ def _of_targets(loss: Loss, head: Head, scores: Array, y: Array, weight: Array) 
 
 def class_counts(scores: Array, y: Array, share: Array) -> tuple[Any, Any]:
     """For each class the weight of its hits, and that of its rows plus its predictions."""
-    k, true, predicted = y.shape[1], y.argmax(axis=1), scores.argmax(axis=1)
+    k = y.shape[1]
+    true = y.argmax(axis=1)
+    predicted = scores.argmax(axis=1)
     # A class that training did not have counts as one more.
     true[~y.any(axis=1)] = k
     hits = np.bincount(true, share * (true == predicted), k + 1)
@@ -75,23 +79,27 @@ def mean_f1(hits: Array, both: Array) -> float:
     return float(np.mean(2 * hits[both > 0] / both[both > 0]))
 
 
-def _of_classes(loss: Loss, head: Head, scores: Array, y: Array, share: Array) -> dict[str, Any]:
+def _of_classes(
+    loss: Loss, schema: OutputSchema, scores: Array, y: Array, share: Array
+) -> dict[str, Any]:
     """`y` holds each class's share."""
-    (hits, both), unseen = class_counts(scores, y, share), ~y.any(axis=1)
+    (hits, both) = class_counts(scores, y, share)
+    unseen = ~y.any(axis=1)
     found = {"accuracy": min(hits.sum(), 1.0), "f1": mean_f1(hits, both)}
     if loss.class_probabilities(scores[:1]) is None:
         return found
     log_loss = mean_square = 0.0
     step = max(_PIECE // y.shape[1], 1)
     for rows in (slice(start, start + step) for start in range(0, len(y), step)):
-        own, chances = scores[rows], loss.class_probabilities(scores[rows])
+        own = scores[rows]
+        chances = loss.class_probabilities(scores[rows])
         assert chances is not None
         logs = own - own.max(axis=1, keepdims=True) + np.log(chances.max(axis=1, keepdims=True))
         log_loss -= share[rows] @ np.sum(y[rows] * logs, axis=1)
-        if head.kind == "shares":
+        if schema.kind == "shares":
             mean_square += share[rows] @ np.mean((chances - y[rows]) ** 2, axis=1)
     found["log_loss"] = math.inf if unseen.any() else log_loss
-    if head.kind == "shares":
+    if schema.kind == "shares":
         found["rmse"] = np.sqrt(mean_square)
     return found
 
@@ -111,7 +119,8 @@ def _classification(
     scores: Array, log_odds: Array | None, positive: Mask, share: Array, ranks: bool
 ) -> dict[str, float]:
     predicted = scores > 0
-    hits, misses = share @ (predicted & positive), share @ (predicted != positive)
+    hits = share @ (predicted & positive)
+    misses = share @ (predicted != positive)
     found = {
         "accuracy": max(1 - misses, 0.0),
         "f1": 2 * hits / (2 * hits + misses),

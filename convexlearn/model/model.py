@@ -16,7 +16,7 @@ import numpy as np
 from convexlearn.arrays import Array, Indices
 from convexlearn.data import Label, Table
 from convexlearn.data.lazy import is_lazy
-from convexlearn.distributed.prediction import Output, lazily, specimen
+from convexlearn.distributed.prediction import Output, lazily, prototype
 from convexlearn.errors import ConvexLearnWarning, SpecError
 from convexlearn.families.clipping.outliers import outlier_weights
 from convexlearn.families.latent.predictor.codes import Codes
@@ -27,8 +27,8 @@ from convexlearn.model import file
 from convexlearn.model.as_json import as_json
 from convexlearn.model.batches import goes_part_by_part
 from convexlearn.model.numerals import figure
-from convexlearn.model.record import Record
 from convexlearn.model.result import Result
+from convexlearn.model.state import ModelState
 from convexlearn.model.summary import summarise
 from convexlearn.spec.spec import Spec
 from convexlearn.uncertainty.prediction.methods import UncertaintyMethods
@@ -48,7 +48,7 @@ class Model(UncertaintyMethods, LatentMethods):
     With `lazy`, the default for a model fitted on Dask, a Dask frame or array gives a Dask result.
     """
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: ModelState) -> None:
         self._record = record
         self.spec: Spec = record.spec
         self.result: Result = record.result
@@ -127,7 +127,7 @@ class Model(UncertaintyMethods, LatentMethods):
     @property
     def outputs(self) -> list[Label] | None:
         """What each column of `coef` is for: a class, target, quantile, task or matrix column."""
-        return list(self._record.head.names) or None
+        return list(self._record.schema.names) or None
 
     @property
     def feature_names(self) -> list[str]:
@@ -136,7 +136,7 @@ class Model(UncertaintyMethods, LatentMethods):
     @property
     def classes(self) -> list[Label] | None:
         """In sorted order; None for a real target."""
-        return list(self._record.head.classes or ()) or None
+        return list(self._record.schema.classes or ()) or None
 
     @property
     def structure_weights(self) -> dict[str, Any] | None:
@@ -159,7 +159,7 @@ class Model(UncertaintyMethods, LatentMethods):
         is_wanted = self._record.spec.solve.on_dask if lazy is None else lazy
         if not is_wanted or not is_lazy(rows[0]) or not goes_part_by_part(self._record):
             return None
-        if (empty := specimen(self._record, output)) is None:
+        if (empty := prototype(self._record, output)) is None:
             raise SpecError(_NO_PROBABILITIES)
         # Later changes to the coefficients must not reach a result that is not computed yet.
         own = Model(replace(self._current(), duals={}, result=replace(self.result, duals=None)))
@@ -207,7 +207,7 @@ class Model(UncertaintyMethods, LatentMethods):
     def save(self, path: str | os.PathLike[str]) -> None:
         file.write(self._current(), Path(path))
 
-    def _current(self) -> Record:
+    def _current(self) -> ModelState:
         """The record with the coefficients as they stand, which a caller may have changed."""
         many = np.ndim(self._record.intercept)
         intercept = np.asarray(self.intercept, float) if many else float(self.intercept)
@@ -216,7 +216,8 @@ class Model(UncertaintyMethods, LatentMethods):
         if self._change is None:
             return replace(self._record, coef=self._coef, intercept=intercept, latent=latent)
         # Only the difference goes the way back, which would cost the whole many digits.
-        fitted, (coef, level) = self._record, self._record.in_own_units()
+        fitted = self._record
+        (coef, level) = self._record.in_own_units()
         moved = self.coef - coef
         intercept = fitted.intercept + (intercept - level) + self._change.constant @ moved
         return replace(

@@ -18,10 +18,11 @@ from convexlearn.features.fitted import Features, Part
 from convexlearn.kernels import KERNELS
 from convexlearn.kernels.base import Kernel, Points
 from convexlearn.kernels.combined import MultipleKernel
-from convexlearn.model.machine import Machine
+from convexlearn.model.kernel_expansion import KernelExpansion
 from convexlearn.spec.spec import Spec
 
-_ARRAY, _SPARSE = "$array", "$sparse"
+_ARRAY = "$array"
+_SPARSE = "$sparse"
 # Sizes that a sparse matrix claims are not backed by bytes in the file.
 _LARGEST_SIDE = 100_000_000
 
@@ -161,7 +162,7 @@ def _check_fills(own: Columns) -> None:
         raise ValueError("a fill is no level")
 
 
-def machine_as_data(machine: Machine) -> dict[str, Any]:
+def machine_as_data(machine: KernelExpansion) -> dict[str, Any]:
     support = machine.support
     return {
         "leaves": [leaf.to_dict() for leaf in machine.kernel.leaves()],
@@ -171,7 +172,7 @@ def machine_as_data(machine: Machine) -> dict[str, Any]:
     }
 
 
-def machine_from(saved: dict[str, Any], spec: Spec, features: Features) -> Machine:
+def machine_from(saved: dict[str, Any], spec: Spec, features: Features) -> KernelExpansion:
     """The spec's kernel supplies the structure, and any Python functions."""
     if spec.kernel is None or len(saved["leaves"]) != len(spec.kernel.leaves()):
         raise ValueError("the kernel is not the spec's")
@@ -180,18 +181,19 @@ def machine_from(saved: dict[str, Any], spec: Spec, features: Features) -> Machi
     def fitted(leaf: Kernel) -> Kernel:
         return KERNELS.parse(next(leaves) | {key: each for key, each in leaf if callable(each)})
 
-    own, kernel = saved["support"], spec.kernel.with_leaves(fitted)
+    own = saved["support"]
+    kernel = spec.kernel.with_leaves(fitted)
     texts = checked(dict[str, list[str]], own["texts"])
     rows = own["rows"].astype(np.intp).ravel()
     support = Points(own["matrix"], texts, rows, features.select, features.deviations)
-    machine = Machine(kernel, support, saved["weights"], saved["spectrum"].ravel())
+    machine = KernelExpansion(kernel, support, saved["weights"], saved["spectrum"].ravel())
     selected = (len(kernel.parts()),) if isinstance(kernel, MultipleKernel) else None
     if (None if machine.weights is None else machine.weights.shape) != selected:
         raise ValueError("the weights do not match the kernels")
     lengths = {len(support), support.matrix.shape[0], *map(len, texts.values())}
     if len(lengths) > 1 or support.rows.min(initial=0) < 0 or list(texts) != features.texts:
         raise ValueError("the support vectors do not match")
-    if support.matrix.shape[1] != len(features.names) * Machine.keeps_features(kernel):
+    if support.matrix.shape[1] != len(features.names) * KernelExpansion.keeps_features(kernel):
         raise ValueError("the support vectors do not match the features")
     for leaf in machine.mixed.leaves():
         if leaf.is_trusted:

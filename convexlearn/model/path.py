@@ -10,14 +10,14 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.model.model import Model
-from convexlearn.model.record import Record
 from convexlearn.model.result import Result
+from convexlearn.model.state import ModelState
 
 
 class RegularizationPath:
     """A fit for each strength, from the strongest down. `path[i]` is an ordinary `Model`."""
 
-    def __init__(self, strengths: list[float], records: list[Record]) -> None:
+    def __init__(self, strengths: list[float], records: list[ModelState]) -> None:
         self._records = records
         self.strengths: Array = np.array(strengths)
         self.results: list[Result] = [record.result for record in records]

@@ -11,7 +11,7 @@ Status: TypeAlias = Literal["optimal", "inaccurate", "limit"]
 
 
 @dataclass(frozen=True)
-class Verdict:
+class VerificationResult:
     """The certificate's figures, and the status that follows from them."""
 
     status: Status
@@ -65,7 +65,7 @@ class Evaluation:
 
 
 @dataclass(frozen=True)
-class Result(Verdict):
+class Result(VerificationResult):
     """With the route that led to it, and how well the model fits."""
 
     solver: str

@@ -10,7 +10,7 @@ from convexlearn.errors import DataError, listing
 from convexlearn.features.factors import Factors
 from convexlearn.features.fitted import Features
 from convexlearn.kernels.base import Kernel
-from convexlearn.model.head import Head
+from convexlearn.model.schema import OutputSchema
 
 
 class Inputs(NamedTuple):
@@ -23,23 +23,25 @@ class Inputs(NamedTuple):
     output: Indices | None = None
 
 
-def inputs_of(features: Features, head: Head, table: Table, kernel: Kernel | None = None) -> Inputs:
-    table = _with_key(features, head, table)
-    if head.kind == "matrix":
+def inputs_of(
+    features: Features, schema: OutputSchema, table: Table, kernel: Kernel | None = None
+) -> Inputs:
+    table = _with_key(features, schema, table)
+    if schema.kind == "matrix":
         ((name, levels),) = vars(features.parts[0])["levels"].items()
         return Inputs(
-            _positions(table, name, levels, "the intercept alone"), outputs_of(head, table)
+            _positions(table, name, levels, "the intercept alone"), outputs_of(schema, table)
         )
     matrix = features.read(table) if kernel is None else features.points(table, kernel)
-    return Inputs(matrix, outputs_of(head, table))
+    return Inputs(matrix, outputs_of(schema, table))
 
 
-def _with_key(features: Features, head: Head, table: Table) -> Table:
+def _with_key(features: Features, schema: OutputSchema, table: Table) -> Table:
     """Where the model or the rows have no column names, order decides, as it does for features."""
-    layout = head.layout
+    layout = schema.layout
     if not layout or not (table.positional or features.array_width):
         return table
-    if all(map(table.has, [*features.columns, head.key or ""])) and not table.positional:
+    if all(map(table.has, [*features.columns, schema.key or ""])) and not table.positional:
         return table
     if len(table.names) != len(layout):
         raise DataError(
@@ -49,9 +51,9 @@ def _with_key(features: Features, head: Head, table: Table) -> Table:
     return table.renamed(layout)
 
 
-def outputs_of(head: Head, table: Table) -> Indices | None:
-    instead = "the mean of all tasks" if head.kind == "tasks" else "the intercept alone"
-    return None if head.key is None else _positions(table, head.key, head.names, instead)
+def outputs_of(schema: OutputSchema, table: Table) -> Indices | None:
+    instead = "the mean of all tasks" if schema.kind == "tasks" else "the intercept alone"
+    return None if schema.key is None else _positions(table, schema.key, schema.names, instead)
 
 
 def _positions(table: Table, column: str, known: list[Label], instead: str) -> Indices:
@@ -75,11 +77,15 @@ def from_products(
 
 
 def scores_of(
-    head: Head, inputs: Inputs, coef: Array | Factors, intercept: Entrywise, offset: Entrywise
+    schema: OutputSchema,
+    inputs: Inputs,
+    coef: Array | Factors,
+    intercept: Entrywise,
+    offset: Entrywise,
 ) -> Array:
     """One for each row, or a row of them where every row has every output."""
     matrix, output = inputs
-    if head.kind == "matrix":
+    if schema.kind == "matrix":
         assert output is not None
         found = coef.at(matrix, output) if isinstance(coef, Factors) else coef[matrix, output]
         return np.where((matrix < 0) | (output < 0), 0.0, found) + intercept + offset

@@ -9,9 +9,9 @@ from convexlearn.families.clipping.outliers import outlier_rows
 from convexlearn.families.latent.predictor.showing import latent_table
 from convexlearn.model.duals import Pulls, ShadowPrice, Unused
 from convexlearn.model.numerals import figure
-from convexlearn.model.record import Record
 from convexlearn.model.relaxation import Relaxation
-from convexlearn.model.result import Evaluation, Verdict
+from convexlearn.model.result import Evaluation, VerificationResult
+from convexlearn.model.state import ModelState
 from convexlearn.printable import printable
 from convexlearn.uncertainty.prediction.posterior import coefficient_deviations
 from convexlearn.uncertainty.prediction.showing import uncertainty_tables
@@ -22,13 +22,14 @@ _MOST_ROWS = 15
 _MOST_LEADING = 5
 
 
-def summarise(record: Record) -> str:
-    spec, result = record.spec, record.result
+def summarise(record: ModelState) -> str:
+    spec = record.spec
+    result = record.result
     parts = [f"{spec.loss.type} loss", *(each.type for each in spec.regularizer)]
     title = " + ".join(parts) + "".join(f", {each.type}" for each in spec.constraints)
     title += f", on outputs of type {spec.structure}" * bool(spec.structure)
     title += f", for {spec.outputs.latent}" * bool(spec.outputs.latent)
-    if (classes := record.head.two_classes) is not None:
+    if (classes := record.schema.two_classes) is not None:
         negative, positive = classes.negative_and_positive()
         title += f"; a positive score means {positive!r}, not {negative!r}"
     names = list(result.metrics["train"])
@@ -65,7 +66,7 @@ def _relaxation(found: Relaxation | None) -> list[str]:
     return _table(rows)
 
 
-def _tuning(record: Record) -> list[str]:
+def _tuning(record: ModelState) -> list[str]:
     if (tuning := record.result.tuning) is None:
         return []
     chosen = tuning.curve[tuning.chosen_index]
@@ -78,7 +79,7 @@ def _tuning(record: Record) -> list[str]:
     return _table(rows) + [f"  {note}" for note in notes]
 
 
-def _duals(record: Record) -> list[list[str]]:
+def _duals(record: ModelState) -> list[list[str]]:
     if (duals := record.result.duals) is None:
         return []
     return [_prices(duals.constraints), _unused(duals.unused), _pulls(duals.examples), duals.notes]
@@ -111,7 +112,8 @@ def _pulls(pulls: Pulls) -> list[str]:
         return []
     pinned = [each for each in pulls.leading if each.role == "pinned"]
     shown = pinned[:_MOST_LEADING] + pulls.leading[len(pinned) :][:_MOST_LEADING]
-    has_roles, is_real = bool(pulls.pinned or pulls.capped), shown[0].residual is not None
+    has_roles = bool(pulls.pinned or pulls.capped)
+    is_real = shown[0].residual is not None
     rows = [["Rows that hold the fit", "pull", "residual" if is_real else "score", ""]]
     for each in shown:
         name = each.place if each.output is None else f"{each.place}, for {each.output}"
@@ -122,7 +124,7 @@ def _pulls(pulls: Pulls) -> list[str]:
     return [*_table(rows), f"  {pulls.pulling:,} of {pulls.rows:,} rows pull{counts}."]
 
 
-def _weights(record: Record) -> list[str]:
+def _weights(record: ModelState) -> list[str]:
     if record.latent:
         rows, said = latent_table(record)
         return _table(rows) + [printable(f"  {line}") for line in said] + _rank(record)
@@ -130,10 +132,10 @@ def _weights(record: Record) -> list[str]:
         return _support(record)
     if not record.features.names and not record.spec.intercept:
         return []
-    return _coefficients(record) if record.head.kind == "single" else _matrix(record)
+    return _coefficients(record) if record.schema.kind == "single" else _matrix(record)
 
 
-def certificate_lines(result: Verdict) -> list[str]:
+def certificate_lines(result: VerificationResult) -> list[str]:
     rows = [
         ["Certificate", result.status],
         ["objective", f"{result.objective:.12g}"],
@@ -150,15 +152,17 @@ def evaluation_lines(found: Evaluation) -> list[str]:
     return _table([["Metrics", f"{found.rows:,} row{'s' * (found.rows != 1)}"], *rows])
 
 
-def _coefficients(record: Record) -> list[str]:
-    (coef, intercept), standardized = record.in_own_units(), record.standardized_coef()
+def _coefficients(record: ModelState) -> list[str]:
+    (coef, intercept) = record.in_own_units()
+    standardized = record.standardized_coef()
     found = {
         "value": coef,
         "standardized": standardized,
         "posterior std": coefficient_deviations(record),
     }
     views = {name: view for name, view in found.items() if view is not None}
-    shown, notes = np.arange(len(coef)), []
+    shown = np.arange(len(coef))
+    notes = []
     if len(coef) > _MOST_COEFFICIENTS:
         largest = np.argsort(-np.abs(views.get("standardized", coef)), kind="stable")[
             :_MOST_COEFFICIENTS
@@ -177,26 +181,28 @@ def _coefficients(record: Record) -> list[str]:
     return _table(rows) + notes
 
 
-def _matrix(record: Record) -> list[str]:
+def _matrix(record: ModelState) -> list[str]:
     """A corner of the coefficients, and what the regularizers have made of them."""
-    head, names = record.head, record.features.names
-    if head.kind == "matrix":
-        lines = [f"A matrix of {len(names):,} × {head.n_outputs:,}, plus {record.intercept:.6g}"]
+    schema = record.schema
+    names = record.features.names
+    if schema.kind == "matrix":
+        lines = [f"A matrix of {len(names):,} × {schema.n_outputs:,}, plus {record.intercept:.6g}"]
         if len(selected := record.selected()) < len(names):
             lines.append(f"  Selected rows, {len(selected):,} of {len(names):,}.")
     else:
-        (coef, intercept), seen = record.in_own_units(), record.standardized_coef()
+        (coef, intercept) = record.in_own_units()
+        seen = record.standardized_coef()
         sizes = np.linalg.norm(coef if seen is None else seen, axis=1)
         shown = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_ROWS])
         shown = shown if len(names) <= _MOST_ROWS else shown[sizes[shown] > 0]
         rows = [("(intercept)", np.asarray(intercept))] * record.spec.intercept
         rows += [(names[j], coef[j]) for j in shown]
         cells = [[name, *map(figure, values[:_MOST_OUTPUTS])] for name, values in rows]
-        lines = _table([["Coefficients", *map(printable, head.texts[:_MOST_OUTPUTS])], *cells])
-        if len(shown) < len(names) or head.n_outputs > _MOST_OUTPUTS:
+        lines = _table([["Coefficients", *map(printable, schema.texts[:_MOST_OUTPUTS])], *cells])
+        if len(shown) < len(names) or schema.n_outputs > _MOST_OUTPUTS:
             lines.append(
                 f"  Shown: the {len(shown)} largest of {len(names):,} rows, and "
-                f"{min(head.n_outputs, _MOST_OUTPUTS)} of {head.n_outputs:,} outputs. "
+                f"{min(schema.n_outputs, _MOST_OUTPUTS)} of {schema.n_outputs:,} outputs. "
                 "The JSON result has them all."
             )
         selected = record.selected()
@@ -205,14 +211,14 @@ def _matrix(record: Record) -> list[str]:
     return lines + _rank(record)
 
 
-def _rank(record: Record) -> list[str]:
+def _rank(record: ModelState) -> list[str]:
     if (values := record.singular_values()) is None:
         return []
     leading = ", ".join(f"{value:.4g}" for value in values[:8]) + ", …" * (len(values) > 8)
     return [f"  Rank {len(values)}" + f", with singular values {leading}" * bool(leading)]
 
 
-def _support(record: Record) -> list[str]:
+def _support(record: ModelState) -> list[str]:
     assert record.machine is not None
     levels = np.atleast_1d(record.intercept)
     shown = ", ".join(map(figure, levels[:_MOST_OUTPUTS])) + ", …" * (len(levels) > _MOST_OUTPUTS)
@@ -224,7 +230,7 @@ def _support(record: Record) -> list[str]:
     ]
 
 
-def _kernel_weights(record: Record) -> list[str]:
+def _kernel_weights(record: ModelState) -> list[str]:
     if (weights := record.kernel_weights()) is None:
         return []
     names = [f"μ{j + 1}" for j in range(len(weights))] if record.machine else record.features.names
@@ -235,12 +241,14 @@ def _kernel_weights(record: Record) -> list[str]:
     )
 
 
-def _structure(record: Record) -> list[str]:
+def _structure(record: ModelState) -> list[str]:
     """The largest of its weights on pairs or rules."""
     if record.structured is None or not len(shared := record.structured.shared):
         return []
-    named, labels = record.structured.named(), record.head.texts
-    names, shape = list(named), np.shape(next(iter(named.values())))
+    named = record.structured.named()
+    labels = record.schema.texts
+    names = list(named)
+    shape = np.shape(next(iter(named.values())))
     rows = [["Structure weights", f"{np.count_nonzero(shared):,} of {len(shared):,} nonzero"]]
     for j in np.argsort(-np.abs(shared), kind="stable")[:_MOST_ROWS].tolist():
         name, *places = np.unravel_index(j, (len(names), *shape))

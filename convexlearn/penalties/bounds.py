@@ -65,7 +65,8 @@ class Bounds(Constraint):
     def _has_a_side(self) -> Self:
         if not _limits(self.lower, "") and not _limits(self.upper, ""):
             raise invalid("Bounds need a finite `lower`, `upper` or both.")
-        lower, upper = self.lower, self.upper
+        lower = self.lower
+        upper = self.upper
         if isinstance(lower, float) and isinstance(upper, float) and lower > upper:
             raise invalid(f"`lower` is above `upper` ({upper:g}). Swap them.", "lower")
         return self
@@ -81,7 +82,8 @@ class Bounds(Constraint):
             return between(View(columns), self.lower, self.upper)
         _, lower, upper = self.box(coefficients)
         if (crossed := lower > upper).any():
-            low, high = lower[crossed][0], upper[crossed][0]
+            low = lower[crossed][0]
+            high = upper[crossed][0]
             raise SpecError(
                 f"A coefficient's `lower` ({low:g}) is above its `upper` ({high:g}). Swap them."
             )

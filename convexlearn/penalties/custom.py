@@ -42,7 +42,8 @@ class WrittenRegularizer(Regularizer):
     def parts(self, coefficients: Coefficients) -> list[Part]:
         from convexlearn.functions.from_cvxpy import Cost
 
-        columns, title = coefficients.select(self.features), f"{self._name()}(w)"
+        columns = coefficients.select(self.features)
+        title = f"{self._name()}(w)"
         if self.strength == 0 or len(columns) == 0:
             return []
         cost = Cost(self.expression, _shape(columns, coefficients), title, self.strength)
@@ -75,7 +76,8 @@ class WrittenConstraint(Constraint):
 
         if len(columns := coefficients.select(self.features)) == 0:
             return []
-        shape, title = _shape(columns, coefficients), f"{self._name()}(w)"
+        shape = _shape(columns, coefficients)
+        title = f"{self._name()}(w)"
         return [Part(Region(self.constraints, shape, title).compiled(), View(columns))]
 
     def obstacle_to_kernel(self) -> str | None:

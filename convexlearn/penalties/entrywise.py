@@ -136,7 +136,9 @@ class ElasticNet(Regularizer):
         return keys
 
     def _halves(self) -> tuple[L1, L2]:
-        beta, rho, features = self.strength, self.l1_ratio, self.features
+        beta = self.strength
+        rho = self.l1_ratio
+        features = self.features
         return (
             L1(strength=beta * rho, features=features),
             L2(strength=beta * (1 - rho), features=features),

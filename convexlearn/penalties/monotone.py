@@ -30,10 +30,8 @@ class Monotone(Constraint):
 
     def parts(self, coefficients: Coefficients) -> list[Part]:
         rises = coefficients.rises(self.column)
-        used, side = (
-            np.unique(rises.indices),
-            at_least if self.direction == "increasing" else at_most,
-        )
+        used = np.unique(rises.indices)
+        side = at_least if self.direction == "increasing" else at_most
         if len(used) == rises.nnz == rises.shape[0] and (rises.data > 0).all():
             return [Part(Piecewise(side(0.0)), View(used))] if len(used) else []
         return [Part(Piecewise(side(0.0)), View(used, matrix=rises[:, used]))]

@@ -38,7 +38,8 @@ class Sums:
             return np.asarray(self.factors[rows] @ values).reshape(1, -1)
         from scipy import sparse
 
-        codes, shape = self.codes[rows], (len(self.names), values.shape[0])
+        codes = self.codes[rows]
+        shape = (len(self.names), values.shape[0])
         found = sparse.csr_array((self.factors[rows], (codes, np.arange(len(codes)))), shape)
         sums = found @ values
         sums = sums if isinstance(sums, np.ndarray) else sums.toarray()
@@ -94,15 +95,18 @@ class Covariance(OnScores):
     categorical: bool = False
 
     def sums(self, table: Table, weight: Array) -> Sums:
-        name, share = table.find(self.column), weight / weight.sum()
+        name = table.find(self.column)
+        share = weight / weight.sum()
         if not self.categorical and table.is_numeric(name):
-            names, values = [name], table.numbers(name)
+            names = [name]
+            values = table.numbers(name)
         else:
             names, codes = self._levels(table, "Merge some, or name a numeric column.")
             if len(names) > 2:
                 return Sums(names, codes, share, np.bincount(codes, share).view(np.float64), 0.5)
             # The other level's covariance is minus this one's.
-            names, values = names[-1:], codes.astype(float)
+            names = names[-1:]
+            values = codes.astype(float)
         # Taking off one value first keeps the digits of a column far from zero.
         centred = values - values[0]
         centred -= share @ centred

@@ -29,7 +29,8 @@ class KernelSelection(NamedTuple):
 
     def parts(self, widths: list[int], n_outputs: int) -> list[Part]:
         """On features that belong to each kernel in turn."""
-        sizes, view = [width * n_outputs for width in widths], View(np.arange(sum(widths)))
+        sizes = [width * n_outputs for width in widths]
+        view = View(np.arange(sum(widths)))
         if not self.price:
             norm = group_norm(sizes if self.price is None else [sum(sizes)])
             return [Part(of_norm.squared(norm, self.strength, sum(sizes)), view)]

@@ -15,7 +15,7 @@ from convexlearn.features.linear_maps import Explicit, Operator
 from convexlearn.features.operators import Dense, Selection, stacked
 from convexlearn.features.per_output import PerOutput
 from convexlearn.features.sparse import Sparse
-from convexlearn.functions.described import Described
+from convexlearn.functions.cvxpy_function import CvxpyFunction
 from convexlearn.functions.norms import SumNorm
 from convexlearn.losses.base import Loss
 from convexlearn.penalties.base import Part, View
@@ -83,7 +83,7 @@ def assemble(
 ) -> tuple[Problem, Coordinates]:
     """The problem, which takes over the blocks, and the coordinates that it ends up in."""
     blocks, coordinates, score_unit, good_score, best_constant, ordering, output_scales = loss
-    design = blocks[0].operator.specimen
+    design = blocks[0].operator.prototype
 
     def penalties(scale: Array) -> tuple[Term, ...]:
         # Regularizers see standardised coefficients; constraints see the columns' own units.
@@ -132,7 +132,9 @@ def selected(view: View, scale: Array, places: Indices, width: int) -> Selection
 
 def _operator(part: Part, scale: Array, places: Indices, design: Operator) -> Operator:
     """The map from v to a view of scale ⊙ v, for every output."""
-    view, k, width = part.view, places.shape[1], design.shape[1]
+    view = part.view
+    k = places.shape[1]
+    width = design.shape[1]
     if view.matrix is None:
         return selected(view, scale, places, width)
     factors = view.scale * scale[view.columns]
@@ -140,7 +142,7 @@ def _operator(part: Part, scale: Array, places: Indices, design: Operator) -> Op
         base = _mixed(view.matrix, Selection(view.columns, factors, design.p))
         by_row = np.arange(k * len(view)).reshape(k, -1).T.ravel()
         alike = isinstance(getattr(part.function, "norm", None), SumNorm | None)
-        alike = alike and not isinstance(part.function, Described)
+        alike = alike and not isinstance(part.function, CvxpyFunction)
         return PerOutput(base, k, None if alike else by_row)
     parts = [
         _mixed(view.matrix, Selection(each[view.columns], factors, width)) for each in places.T

@@ -42,7 +42,8 @@ class WeakDirections(NamedTuple):
 def weak_directions(problem: Problem) -> list[WeakDirections]:
     """Return the weak directions of each output. There are none on well-conditioned data."""
     operators = designs(problem.blocks)
-    n, p = sum(operator.shape[0] for operator in operators), operators[0].shape[1]
+    n = sum(operator.shape[0] for operator in operators)
+    p = operators[0].shape[1]
     reaches = _own_reaches(problem)[:p]
     columns = np.flatnonzero(reaches > _HELD * problem.score_unit)
     if len(columns) > 1 and operators[0].n_stored < operators[0].shape[0] * p:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from convexlearn.arrays import Array
-from convexlearn.functions.described import Described
+from convexlearn.functions.cvxpy_function import CvxpyFunction
 from convexlearn.problem.terms import Problem, Solution
 
 # The key under which a model keeps it, beside the duals.
@@ -17,12 +17,14 @@ class Witnessed(Solution):
 
 
 def has_custom(problem: Problem) -> bool:
-    return any(isinstance(term.function, Described) for term in problem.terms)
+    return any(isinstance(term.function, CvxpyFunction) for term in problem.terms)
 
 
 def has_negative(problem: Problem) -> bool:
     """Whether some term is not known to be nonnegative."""
-    return any(isinstance(t.function, Described) and t.function.floor < 0 for t in problem.terms)
+    return any(
+        isinstance(t.function, CvxpyFunction) and t.function.floor < 0 for t in problem.terms
+    )
 
 
 def witness_of(solution: Solution) -> Array | None:

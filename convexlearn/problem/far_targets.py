@@ -72,15 +72,18 @@ def far_limit(problem: Problem) -> Entrywise | None:
         limit, largest = _limit_and_largest(problem.blocks)
     else:
         assert isinstance(whole.function, Piecewise)
-        shift, outputs = np.asarray(whole.shift), problem.per_output.outputs
+        shift = np.asarray(whole.shift)
+        outputs = problem.per_output.outputs
         parts = np.split(shift, np.flatnonzero(np.diff(outputs)) + 1)
         limits = [far_limit_of(whole.function, part) for part in parts]
-        limit, largest = np.repeat(limits, list(map(len, parts))), np.abs(shift)
+        limit = np.repeat(limits, list(map(len, parts)))
+        largest = np.abs(shift)
     return limit if np.any((limit > 0) & (largest > WELL_BEYOND * limit)) else None
 
 
 def _limit_and_largest(blocks: Sequence[Term]) -> Array:
-    function, shift = blocks[0].function, np.hstack([block.shift for block in blocks])
+    function = blocks[0].function
+    shift = np.hstack([block.shift for block in blocks])
     assert isinstance(function, Piecewise)
     return np.array([far_limit_of(function, shift), np.abs(shift).max()])
 

@@ -56,7 +56,8 @@ class Groupwise:
 
     def terms(self, k: int) -> tuple[Term, ...]:
         """As terms for k outputs. Each group must be listed without a break."""
-        p, found = len(self.l1), []
+        p = len(self.l1)
+        found = []
 
         def add(function: Function, chosen: Mask, scale: Array) -> None:
             if len(features := np.flatnonzero(chosen)):
@@ -154,17 +155,21 @@ def groupwise(problem: Problem) -> Groupwise | str:
 def _gathered(problem: Problem) -> Groupwise | str:
     p = problem.per_output.p if problem.per_output else problem.width
     k = problem.width // p
-    (l1, l2, weight), leader = np.zeros((3, p)), np.arange(p)
+    (l1, l2, weight) = np.zeros((3, p))
+    leader = np.arange(p)
     lower, upper = np.broadcast_to([[-np.inf], [np.inf]], (2, p))
     has_groups = any(isinstance(term.function, OfNorm) for term in problem.penalties)
     if has_bounds := any(term.is_bound for term in problem.penalties):
-        lower, upper = lower.copy(), upper.copy()
+        lower = lower.copy()
+        upper = upper.copy()
     for term in problem.penalties:
-        function, operator = term.function, term.operator
+        function = term.function
+        operator = term.operator
         refusal = f"`{term.origin}` is not `l1`, `l2`, `bounds` or a sum of Euclidean norms"
         if not isinstance(operator, Selection):
             return refusal
-        features, scale = operator.columns[::k], operator.scale[::k]
+        features = operator.columns[::k]
+        scale = operator.scale[::k]
 
         if (square := as_quadratic(function)) is not None:
             l2 += operator.diagonal(1 / square.softness)[:p]
@@ -197,9 +202,12 @@ def penalty_duals(problem: Problem, w: Array, gradient: Array) -> list[Array]:
         is_last = term.is_bound or isinstance(term.function, OfNorm)
         return 0 if term.function.smooth else 1 + is_last
 
-    duals, left = {}, -gradient
+    duals = {}
+    left = -gradient
     for term in sorted(problem.penalties, key=turn):
-        function, operator, z = term.function, term.operator, term.operator.apply(w)
+        function = term.function
+        operator = term.operator
+        z = term.operator.apply(w)
         assert isinstance(operator, Selection)
         alpha = function.clip(left[operator.places] / operator.scale)
         if turn(term) == 0:

@@ -28,7 +28,7 @@ from convexlearn.problem.normal import (
     through_rows,
 )
 from convexlearn.problem.terms import Problem
-from convexlearn.progress import checkpoint
+from convexlearn.progress import raise_if_abandoned
 
 _MOST_PRODUCTS = 1000
 _FEW_PRODUCTS = 8
@@ -37,7 +37,8 @@ _MOST_DENSIFIED = 20_000_000
 _WIDEST_BLOCK = 400
 _MOST_ROWS = 1000
 # In floating-point operations of a matrix product: a call's overhead, and a visit to one number.
-_CALL, _VISIT = 1e6, 40.0
+_CALL = 1e6
+_VISIT = 40.0
 
 
 def _diagonal(curvature: Curvature) -> Entrywise:
@@ -62,11 +63,13 @@ class NewtonSystems:
 
     def __init__(self, problem: Problem, steady: bool = False) -> None:
         """If the curvature is `steady`, a preconditioner is kept for as long as it serves well."""
-        self.problem, self._steady = problem, steady
+        self.problem = problem
+        self._steady = steady
         self._kept: Solve | None = None
         self._factor: Solve | None = None
         # How many more systems to factorise without trying an old factor, and how many next time.
-        self._direct_steps, self._backoff = 0, 1
+        self._direct_steps = 0
+        self._backoff = 1
 
     def solve(
         self, curvatures: Sequence[Curvature], ridge: float, r: Array, accuracy: float
@@ -89,8 +92,10 @@ class NewtonSystems:
         return self._factor(r)
 
     def _products_per_factorisation(self, curvatures: Sequence[Curvature]) -> float:
-        problem, design = self.problem, self.problem.per_output
-        k, width = (design.k if design else 1), problem.width
+        problem = self.problem
+        design = self.problem.per_output
+        k = design.k if design else 1
+        width = problem.width
         base = design.base if design else problem.blocks[0].operator
         stored = sum(block.operator.n_stored for block in problem.blocks)
         # Products with few outputs are bound by memory, and sparse ones more so.
@@ -120,7 +125,8 @@ class NewtonSystems:
         problem = self.problem
         if all(isinstance(curvature, Diagonal) for curvature in curvatures):
             return normal_equations(problem, list(map(_diagonal, curvatures)), ridge)
-        matrix, diagonal = np.zeros((problem.width,) * 2), np.full(problem.width, ridge)
+        matrix = np.zeros((problem.width,) * 2)
+        diagonal = np.full(problem.width, ridge)
         for term, curvature in zip(problem.terms, curvatures, strict=True):
             if isinstance(term.operator, Selection) and isinstance(curvature, Diagonal):
                 diagonal += term.operator.diagonal(curvature.diagonal)
@@ -130,7 +136,8 @@ class NewtonSystems:
         return cholesky(matrix)
 
     def _preconditioner(self, curvatures: Sequence[Curvature], ridge: float) -> Solve:
-        problem, design = self.problem, self.problem.per_output
+        problem = self.problem
+        design = self.problem.per_output
         pairs = list(zip(problem.terms, curvatures, strict=True))
         n_blocks = len(problem.blocks)
         own = sum(
@@ -158,7 +165,8 @@ class NewtonSystems:
 
     def _few_rows(self, curvature: Curvature) -> tuple[Explicit, Array] | None:
         """The rows in which the loss bends and their weights, if they are few beside the width."""
-        problem, operator = self.problem, self.problem.blocks[0].operator
+        problem = self.problem
+        operator = self.problem.blocks[0].operator
         design = problem.per_output
         n_examples = design.n if design else problem.n_rows
         most = min(problem.width // 2, _MOST_ROWS)
@@ -182,11 +190,12 @@ class NewtonSystems:
     ) -> tuple[Array, float]:
         """Also the products that it took, or infinity if it did not converge."""
         operators = [term.operator for term in self.problem.terms]
-        x, direction = np.zeros_like(r), precondition(r)
+        x = np.zeros_like(r)
+        direction = precondition(r)
         length = float(r @ direction)
         goal = accuracy**2 * length
         for count in range(1, most + 1):
-            checkpoint()
+            raise_if_abandoned()
             image = sum(
                 parallel.each(partial(_bent, direction), operators, curvatures), ridge * direction
             )
@@ -196,7 +205,8 @@ class NewtonSystems:
             x += length / bend * direction
             r = r - length / bend * image
             smoothed = precondition(r)
-            earlier, length = length, float(r @ smoothed)
+            earlier = length
+            length = float(r @ smoothed)
             if length <= goal:
                 return x, count
             direction = smoothed + length / earlier * direction

@@ -49,7 +49,8 @@ def limited(
 ) -> Limited:
     """`at_origin` has the values that are summed at v = 0, in a column for each of a row's scores.
     `sums` has one for all columns, or one for each. `task` says which output is each row's."""
-    design, first = problem.per_output, sums[0]
+    design = problem.per_output
+    first = sums[0]
     operator: Explicit
     if design is None:
         operator = Dense(_summed(first, [block.operator for block in problem.blocks]))
@@ -86,7 +87,8 @@ def _cleared(rows: Array, sums: Sums, column_norms: Array) -> Array:
 def limit_terms(found: Limited, bound: float, origin: str, size: float) -> list[Term]:
     if not len(found.kept):
         return []
-    constant, is_whole = found.constant[found.kept], len(found.kept) == len(found.constant)
+    constant = found.constant[found.kept]
+    is_whole = len(found.kept) == len(found.constant)
     operator = found.operator if is_whole else found.operator.rows(found.kept)
     pieces = [Piece(kink=-constant)]
     if bound > 0:

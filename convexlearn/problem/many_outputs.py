@@ -54,7 +54,9 @@ def separate_outputs(
     has_intercept: bool,
 ) -> LossTerms:
     """A scalar loss, summed over outputs. Its variants, such as quantiles, take turns."""
-    n, k, variants = matrix.shape[0], len(outputs), list(loss.variants().values()) or [loss]
+    n = matrix.shape[0]
+    k = len(outputs)
+    variants = list(loss.variants().values()) or [loss]
     offsets = [offset[each.rows] if isinstance(offset, np.ndarray) else 0.0 for each in outputs]
     centres = np.array(
         [
@@ -112,7 +114,8 @@ def among_classes(
     loss: Loss, shares: Array, labels: list[Label], weight: Array
 ) -> tuple[Function, Indices]:
     """Return the loss, and each row's reference class."""
-    (n, k), reference = shares.shape, shares.argmax(axis=1)
+    (n, k) = shares.shape
+    reference = shares.argmax(axis=1)
     if np.count_nonzero(shares) == n and (shares[np.arange(n), reference] == 1).all():
         targets = all_on_reference(k, n)
     else:
@@ -159,7 +162,9 @@ def cells(
     """`scalar`, a problem in the intercept alone, with a coefficient for every cell."""
     from scipy import sparse
 
-    (block,), n, size = scalar.blocks, len(rows), shape[0] * shape[1]
+    (block,) = scalar.blocks
+    n = len(rows)
+    size = shape[0] * shape[1]
     matrix = sparse.csr_array((np.ones(n), rows * shape[1] + columns, np.arange(n + 1)), (n, size))
     assert isinstance(block.operator, Dense)
     operator = Sparse(sparse.hstack([matrix, sparse.csr_array(block.operator.matrix)]))

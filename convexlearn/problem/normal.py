@@ -18,7 +18,7 @@ from convexlearn.features.linear_maps import Explicit, Operator
 from convexlearn.features.operators import Selection
 from convexlearn.features.per_output import PerOutput
 from convexlearn.problem.terms import Problem
-from convexlearn.progress import checkpoint
+from convexlearn.progress import raise_if_abandoned
 
 Space: TypeAlias = Literal["columns", "rows", "outputs", "iterative"]
 Solve: TypeAlias = Callable[[Array], Array]
@@ -39,7 +39,8 @@ def space_of(problem: Problem) -> Space:
     if problem.is_parted:
         return "columns"
     operators = [term.operator for term in problem.coupling_terms]
-    rows, columns = sum(operator.shape[0] for operator in operators), problem.width
+    rows = sum(operator.shape[0] for operator in operators)
+    columns = problem.width
     space: Space = "columns" if columns <= max(1.5 * rows, 64) else "rows"
     size = columns if space == "columns" else rows
     room = max(LARGEST_FACTOR**2, 2 * sum(o.n_stored for o in operators))
@@ -66,7 +67,8 @@ def seconds_to_solve(problem: Problem) -> float:
         operations = stored**2 / p + rows**3 / 3
     else:
         # Those for one output. Outputs that are tied together cost k² Gram matrices and one factor.
-        gram, factor = stored**2 * k / max(rows, 1), p**3 / 3
+        gram = stored**2 * k / max(rows, 1)
+        factor = p**3 / 3
         operations = k * (gram + factor) if space == "outputs" else k**2 * gram + k**3 * factor
     return operations / _OPERATIONS_PER_SECOND
 
@@ -85,7 +87,8 @@ def share(space: Space, operator: Operator, d: Entrywise) -> Array:
 def factorise(
     problem: Problem, space: Space, shares: Sequence[Array], ridge: Entrywise = 0.0
 ) -> Solve:
-    diagonal, coupled = np.zeros(problem.width) + ridge, []
+    diagonal = np.zeros(problem.width) + ridge
+    coupled = []
     for term, part in zip(problem.terms, shares, strict=True):
         if isinstance(term.operator, Selection):
             diagonal += part
@@ -151,7 +154,8 @@ def through_rows(rows: Explicit, d: Array, e: Array) -> Solve:
     that l1 keeps) stay out of it and are solved for in a small Schur complement.
     """
     m = rows.shape[0]
-    root, coupling = np.sqrt(d), rows.diagonal(d)
+    root = np.sqrt(d)
+    coupling = rows.diagonal(d)
     strength = e / np.where(coupling > 0, coupling, np.nan)
     weak = np.flatnonzero(strength < 1e-6)
     weak = weak[np.argsort(strength[weak])]
@@ -186,7 +190,7 @@ def _conjugate_gradients(rows: Explicit, d: Array, e: Array) -> Solve:
     scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
 
     def product(x: Array) -> Array:
-        checkpoint()
+        raise_if_abandoned()
         x = scale * x
         return scale * (e * x + rows.adjoint(d * rows.apply(x)))
 

@@ -85,7 +85,8 @@ class Subproblem:
     """The problem of some groups of outputs, and where its solution lies in that of the whole."""
 
     def __init__(self, whole: Problem, groups: Groups, chosen: Mask) -> None:
-        design, scales = whole.per_output, whole.output_scales
+        design = whole.per_output
+        scales = whole.output_scales
         assert design is not None and scales is not None
         self.outputs = np.flatnonzero(chosen[groups.of_outputs])
         self._columns = (self.outputs[:, None] * design.p + np.arange(design.p)).ravel()

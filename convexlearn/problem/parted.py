@@ -19,9 +19,10 @@ from convexlearn.remote import Remote, held, summed
 
 
 class PartedOperator(Operator):
-    def __init__(self, terms: Remote, specimen: Operator) -> None:
-        """`specimen` is the operator of a few rows, which shows what kind it is."""
-        self.terms, self._specimen = terms, specimen
+    def __init__(self, terms: Remote, prototype: Operator) -> None:
+        """`prototype` is the operator of a few rows, which shows what kind it is."""
+        self.terms = terms
+        self._specimen = prototype
         n_rows, width, self._n_stored, self.n_blocks = summed(_sizes, terms)
         self.shape = n_rows, width // self.n_blocks
 
@@ -34,18 +35,18 @@ class PartedOperator(Operator):
     def first(self) -> "PartedOperator":
         """Of the first block alone."""
         terms = held(lambda term: None if term.start else term, self.terms)
-        return PartedOperator(terms, self.specimen)
+        return PartedOperator(terms, self.prototype)
 
     @cached_property
     def base(self) -> "PartedOperator":
         """The design that all outputs share."""
-        if not isinstance(self.specimen, PerOutput):
+        if not isinstance(self.prototype, PerOutput):
             return self
         terms = held(lambda term: replace(term, operator=term.operator.base), self.terms)
-        return PartedOperator(terms, self.specimen.base)
+        return PartedOperator(terms, self.prototype.base)
 
     @property
-    def specimen(self) -> Operator:
+    def prototype(self) -> Operator:
         return self._specimen
 
     def apply(self, w: Array) -> Any:
@@ -69,7 +70,7 @@ class PartedOperator(Operator):
     def shrunk(self, by: Array) -> "PartedOperator":
         """With its columns divided. This one is spent."""
         self.terms.update(lambda term: replace(term, operator=shrunk(term.operator, by)))
-        return PartedOperator(self.terms, self.specimen)
+        return PartedOperator(self.terms, self.prototype)
 
     @property
     def n_stored(self) -> int:
@@ -111,9 +112,9 @@ class PartedTerm(Term):
     def at(self, w: Array) -> Any:
         return held(Term.at, self, w)
 
-    def of(self, terms: Remote, specimen: Operator | None = None) -> "PartedTerm":
+    def of(self, terms: Remote, prototype: Operator | None = None) -> "PartedTerm":
         """That of other blocks, which were made from its own."""
-        return replace(self, operator=PartedOperator(terms, specimen or self.operator.specimen))
+        return replace(self, operator=PartedOperator(terms, prototype or self.operator.prototype))
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,7 +22,8 @@ def _loss_at(block: Term, score: Entrywise) -> float:
 def _usable_loss(blocks: tuple[Term, ...], score: Entrywise) -> float | None:
     """The size of that loss, unless it is infinite or no more than a rounding error in the score
     causes. Only a loss written in CVXPY can be negative."""
-    loss, error = abs(_constant_loss(blocks, score)), 1e-14 * np.abs(score) + 1e-8 * blocks[0].size
+    loss = abs(_constant_loss(blocks, score))
+    error = 1e-14 * np.abs(score) + 1e-8 * blocks[0].size
     nearby = max(abs(_constant_loss(blocks, score + step)) for step in (error, -error))
     return loss if nearby < 2 * loss < math.inf else None
 
@@ -53,7 +54,9 @@ def sizes(
 def output_references(problem: Problem) -> Array:
     """Return the same bound on s for each output. Where that is zero or infinite, the problem's own
     stands in, made smaller for an output in smaller units."""
-    (block,), design, scales = problem.blocks, problem.per_output, problem.output_scales
+    (block,) = problem.blocks
+    design = problem.per_output
+    scales = problem.output_scales
     assert design is not None and scales is not None
 
     def losses(scores: Array) -> Array:
@@ -62,7 +65,8 @@ def output_references(problem: Problem) -> Array:
 
     references = np.full(design.k, np.inf)
     for scores in np.unique([np.zeros(design.k), scales.constants], axis=0):
-        loss, error = losses(scores), 1e-14 * np.abs(scores) + 1e-8 * scales.sizes
+        loss = losses(scores)
+        error = 1e-14 * np.abs(scores) + 1e-8 * scales.sizes
         is_usable = np.maximum(losses(scores + error), losses(scores - error)) < 2 * loss
         references = np.minimum(references, np.where(is_usable, loss, np.inf))
     stand_ins = problem.reference * np.minimum(scales.units / problem.score_unit, 1.0) ** 2
@@ -78,14 +82,18 @@ def best_constant_loss(blocks: tuple[Term, ...], unit: float) -> float | None:
     reach = unit
     while min(loss(reach), loss(-reach)) < min(loss(reach / 2), loss(-reach / 2)) and reach < 1e150:
         reach *= 2
-    low, high, golden = -reach, reach, (3 - math.sqrt(5)) / 2
-    best, least = 0.0, loss(0.0)
+    low = -reach
+    high = reach
+    golden = (3 - math.sqrt(5)) / 2
+    best = 0.0
+    least = loss(0.0)
     for _ in range(90):
         trial = best + golden * (high - best if high - best > best - low else low - best)
         value = loss(trial)
         if value < least:
             low, high = (best, high) if trial > best else (low, best)
-            best, least = trial, value
+            best = trial
+            least = value
         else:
             low, high = (low, trial) if trial > best else (trial, high)
     # A loss that only tends to zero is followed until it underflows.

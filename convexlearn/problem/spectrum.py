@@ -69,7 +69,8 @@ def triangle(
     def reduce(operator: Operator, weight: Entrywise, last: Array | None) -> Array:
         n = operator.shape[0]
         root = np.broadcast_to(np.sqrt(weight), n)
-        factor, last = np.zeros((0, width)), np.zeros((n, 0)) if last is None else last
+        factor = np.zeros((0, width))
+        last = np.zeros((n, 0)) if last is None else last
         for start in range(0, n, step):
             rows = np.arange(start, min(start + step, n))
             piece = np.column_stack([operator.take(rows, columns), last[rows]])
@@ -96,7 +97,8 @@ class Spectrum(NamedTuple):
 
 def singular_directions(operators: Sequence[Operator], columns: Indices) -> Spectrum | None:
     """Return the spectrum of A[:, columns], or None where they are comfortably independent."""
-    known, key = operators[0].spectra, np.append(columns, len(operators)).tobytes()
+    known = operators[0].spectra
+    key = np.append(columns, len(operators)).tobytes()
     if key not in known:
         known[key] = None if _are_independent(operators, columns) else _spectrum(operators, columns)
     found: Spectrum | None = known[key]
@@ -116,7 +118,8 @@ def _are_independent(operators: Sequence[Operator], columns: Indices) -> bool:
     """Return True where a test that is quicker than a factorisation shows it."""
     if len(columns) <= 1:
         return not len(columns) or any(each.column_norms[columns[0]] for each in operators)
-    n, width = sum(operator.shape[0] for operator in operators), operators[0].shape[1]
+    n = sum(operator.shape[0] for operator in operators)
+    width = operators[0].shape[1]
     # The whole Gram matrix is the quick way, if it is not much more than what is asked for.
     if width > min(n, 4 * len(columns) + 64):
         return False
@@ -134,7 +137,7 @@ def _spectrum(operators: Sequence[Operator], columns: Indices) -> Spectrum | Non
     if len(values) == len(columns) and values[-1] ** 2 > _HEALTHY * values[0] ** 2:
         return None
     n = sum(operator.shape[0] for operator in operators)
-    centres = operators[0].specimen.centres[columns]
+    centres = operators[0].prototype.centres[columns]
     lengths = np.hypot(np.linalg.norm(factor, axis=0), np.sqrt(n) * centres)
     rounding = _DATA_ROUNDING * (np.abs(vectors) @ lengths) + _EPSILON * values[0]
     # The factorisation's own error may be all there is to a value this small.

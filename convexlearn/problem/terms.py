@@ -115,7 +115,7 @@ class Problem:
     @property
     def per_output(self) -> PerOutput | None:
         """The loss's one operator, where there are many outputs on one design."""
-        operator = self.blocks[0].operator.specimen
+        operator = self.blocks[0].operator.prototype
         return operator if isinstance(operator, PerOutput) and len(self.blocks) == 1 else None
 
     @cached_property
@@ -215,10 +215,10 @@ class Rewritten:
     """An equivalent problem, the way back from its solutions, and what was done, in words."""
 
     problem: Problem
-    restore: Callable[[Solution], Solution] = lambda solution: solution
+    postsolve: Callable[[Solution], Solution] = lambda solution: solution
     steps: list[str] = field(default_factory=list)
     # The way there, for a point to start from.
-    carry: Callable[[Solution], Solution] = lambda solution: solution
+    map_start: Callable[[Solution], Solution] = lambda solution: solution
 
     def then(self, rule: Callable[[Problem], Rewritten | None]) -> Rewritten:
         """Apply a rule, which returns None where it has nothing to do."""
@@ -227,7 +227,7 @@ class Rewritten:
             return self
         return Rewritten(
             further.problem,
-            lambda solution: self.restore(further.restore(solution)),
+            lambda solution: self.postsolve(further.postsolve(solution)),
             self.steps + further.steps,
-            lambda solution: further.carry(self.carry(solution)),
+            lambda solution: further.map_start(self.map_start(solution)),
         )

@@ -9,7 +9,9 @@ from convexlearn.arrays import Array, Indices
 
 # They stay distinct to the colour-blind.
 COLOURS = ("#2f6db5", "#d9772b", "#1f9470", "#b8508f", "#56b4e9", "#8a6d1d", "#5a46a8", "#222222")
-BLUE, ORANGE, GREY = COLOURS[0], COLOURS[1], "#8b929b"
+BLUE = COLOURS[0]
+ORANGE = COLOURS[1]
+GREY = "#8b929b"
 
 
 @dataclass(frozen=True)

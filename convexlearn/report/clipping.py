@@ -6,7 +6,7 @@ from convexlearn.compiler.family import CompiledTask
 from convexlearn.families.clipping.outliers import clipped_rows, row_figures
 from convexlearn.html.markup import note, table, tag
 from convexlearn.losses.clipping import RelaxedClipping
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.report.charts import BLUE, GREY, ORANGE, Chart, Plot, Series, some_of
 
 _MOST_DOTS = 1_000
@@ -15,8 +15,9 @@ _MOST_LISTED = 10
 _FLOOR = 1e-3
 
 
-def outlier_cells(task: CompiledTask, record: Record) -> list[Chart | str]:
-    loss, data = record.spec.loss, task.training.table
+def outlier_cells(task: CompiledTask, record: ModelState) -> list[Chart | str]:
+    loss = record.spec.loss
+    data = task.training.table
     if (figures := row_figures(record)) is None or not isinstance(loss, RelaxedClipping):
         return []
     if figures.shape[1] != data.n_all_rows:

@@ -8,8 +8,8 @@ from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.data import Table, as_table
 from convexlearn.features.expanded import Expanded
-from convexlearn.model.machine import Machine
-from convexlearn.model.record import Record
+from convexlearn.model.kernel_expansion import KernelExpansion
+from convexlearn.model.state import ModelState
 from convexlearn.report.charts import (
     BLUE,
     COLOURS,
@@ -33,12 +33,15 @@ _MOST_ROWS = 100_000
 _SIDE = 60
 
 
-def fitted_curves(task: CompiledTask, record: Record, rows: Rows) -> list[Chart]:
+def fitted_curves(task: CompiledTask, record: ModelState, rows: Rows) -> list[Chart]:
     """A linear model of several columns has none: its coefficients say it all."""
-    features, machine = record.features, record.machine
-    if record.structured or record.head.key is not None or len(features.columns) > _MOST_COLUMNS:
+    features = record.features
+    machine = record.machine
+    if record.structured or record.schema.key is not None or len(features.columns) > _MOST_COLUMNS:
         return []
-    if features.texts or (machine is not None and not Machine.keeps_features(machine.kernel)):
+    if features.texts or (
+        machine is not None and not KernelExpansion.keeps_features(machine.kernel)
+    ):
         return []
     if any(isinstance(part, Expanded) and part.steps[0].takes_text for part in features.parts):
         return []
@@ -49,19 +52,20 @@ def fitted_curves(task: CompiledTask, record: Record, rows: Rows) -> list[Chart]
     if len(features.columns) == 1:
         return [_curve(probe, column, rows) for column in probe.varying]
     candidates = probe.varying if machine else _bent(record, probe.varying)
-    if len(features.columns) == len(probe.varying) == 2 and record.head.kind == "single":
+    if len(features.columns) == len(probe.varying) == 2 and record.schema.kind == "single":
         is_joint = machine or any(len(sources) > 1 for sources in features.sources)
-        if is_joint or record.head.two_classes:
+        if is_joint or record.schema.two_classes:
             return [_surface(probe, rows)]
     reach = {column: probe.reach(column) for column in candidates[:_MOST_CANDIDATES]}
     chosen = sorted(filter(reach.__getitem__, reach), key=lambda column: -reach[column])
     return [_curve(probe, column, rows) for column in chosen[:_MOST_CURVES]]
 
 
-def _bent(record: Record, varying: list[str]) -> list[str]:
+def _bent(record: ModelState, varying: list[str]) -> list[str]:
     """The expanded columns that the model uses, those with the larger coefficients first."""
-    features, sizes = record.features, dict.fromkeys(varying, 0.0)
-    coef = np.abs(record.dense_coef()).reshape(len(features.names), record.head.n_outputs)
+    features = record.features
+    sizes = dict.fromkeys(varying, 0.0)
+    coef = np.abs(record.dense_coef()).reshape(len(features.names), record.schema.n_outputs)
     for part, span in zip(features.parts, features.spans, strict=True):
         if isinstance(part, Expanded):
             for sources, size in zip(features.sources[span], coef[span].sum(axis=1), strict=True):
@@ -72,8 +76,9 @@ def _bent(record: Record, varying: list[str]) -> list[str]:
 class _Probe:
     """Scores of made-up rows, whose other columns are at their median or commonest level."""
 
-    def __init__(self, task: CompiledTask, record: Record) -> None:
-        self.record, features = record, record.features
+    def __init__(self, task: CompiledTask, record: ModelState) -> None:
+        self.record = record
+        features = record.features
         table = task.training.table
         table = features.aligned(table.take(some_of(table.n_rows, _MOST_ROWS)))
         encoders = [p.inputs if isinstance(p, Expanded) else p for p in features.parts]
@@ -96,7 +101,8 @@ class _Probe:
     def read(self, table: Table, column: str) -> Array:
         """With NaN where a value is missing."""
         table = self.record.features.aligned(table)
-        values, present = np.full(table.n_rows, np.nan), np.flatnonzero(~table.missing(column))
+        values = np.full(table.n_rows, np.nan)
+        present = np.flatnonzero(~table.missing(column))
         if len(present):
             values[present] = table.take(present).numbers(column, self.dates.get(column))
         return values
@@ -125,14 +131,17 @@ class _Probe:
 
 
 def _curve(probe: _Probe, column: str, rows: Rows) -> Plot:
-    record, head, alone = probe.record, probe.record.head, len(probe.typical) == 1
+    record = probe.record
+    schema = probe.record.schema
+    alone = len(probe.typical) == 1
     x = probe.span(column, 600 if alone else 150)
-    scores, target = probe.scores({column: x}), rows.examples.targets[0].name
-    is_real = head.classes is None
+    scores = probe.scores({column: x})
+    target = rows.examples.targets[0].name
+    is_real = schema.classes is None
     if is_real:
         curves = record.spec.loss.mean(scores)
         y_name = target if len(rows.examples.targets) == 1 else "prediction"
-    elif head.kind == "single":
+    elif schema.kind == "single":
         odds = record.spec.loss.log_odds(scores) if alone or record.belief else None
         curves = scores if odds is None else 1 / (1 + np.exp(-odds))
         y_name = f"{'score for' if odds is None else 'probability of'} {sides_of(record)[1]}"
@@ -141,13 +150,13 @@ def _curve(probe: _Probe, column: str, rows: Rows) -> Plot:
         curves, y_name = (scores, "score") if chances is None else (chances, "probability")
     is_score = np.array_equal(curves, scores)
     curves, bands = _with_bands(probe, {column: x}, scores, curves)
-    names = head.texts[: len(COLOURS)] or [""]
+    names = schema.texts[: len(COLOURS)] or [""]
     series = [Series("line", x, curves[:, j], colour(j), name) for j, name in enumerate(names)]
     series += bands
     caption = "" if alone else "Other columns are at their median or commonest level. "
     caption += "The offset is zero. " * record.has_offset
-    caption += f"The first {len(names)} of {head.n_outputs:,} outputs. " * (
-        len(names) < head.n_outputs
+    caption += f"The first {len(names)} of {schema.n_outputs:,} outputs. " * (
+        len(names) < schema.n_outputs
     )
     shown = some_of(len(rows.weight), MOST_DOTS if alone else MOST_DOTS // 4)
     at = probe.read(rows.examples.table, column)[shown]
@@ -156,7 +165,7 @@ def _curve(probe: _Probe, column: str, rows: Rows) -> Plot:
     if is_plain and alone:
         series.insert(0, Series("dots", at, rows.y.reshape(len(rows.y), -1)[shown, 0], GREY))
         caption += f"Dots: {said[0].lower()}{said[1:]}"
-    elif is_plain and head.kind == "single" and is_score:
+    elif is_plain and schema.kind == "single" and is_score:
         moved = np.interp(at, x, curves[:, 0]) + (rows.y - rows.scores)[shown]
         series.insert(0, Series("dots", at, moved, GREY))
         caption += f"Dots are the curve plus a row's residual: {said[0].lower()}{said[1:]}"
@@ -171,12 +180,17 @@ def _with_bands(
     probe: _Probe, varied: dict[str, Array], scores: Array, curves: Array
 ) -> tuple[Array, list[Series]]:
     """The curves as the model's belief has them, and their intervals."""
-    record, (x,) = probe.record, varied.values()
-    belief, figures, two = record.belief, record.result.uncertainty, record.head.two_classes
+    record = probe.record
+    (x,) = varied.values()
+    belief = record.belief
+    figures = record.result.uncertainty
+    two = record.schema.two_classes
     if belief is None or figures is None:
         return curves, []
-    table, is_single = probe.table(varied), record.head.kind == "single"
-    scores, bands = scores[:, 0] if is_single else scores, []
+    table = probe.table(varied)
+    is_single = record.schema.kind == "single"
+    scores = scores[:, 0] if is_single else scores
+    bands = []
     if belief.moves_predictions:
         predictions, chances = record.decode(table, scores)
         chances = chances[:, two.positive] if two and is_single and chances is not None else chances
@@ -193,14 +207,17 @@ def _with_bands(
 
 
 def _surface(probe: _Probe, rows: Rows) -> Plot:
-    record, (first, second) = probe.record, probe.varying
-    x, y = probe.span(first, _SIDE), probe.span(second, _SIDE)
+    record = probe.record
+    (first, second) = probe.varying
+    x = probe.span(first, _SIDE)
+    y = probe.span(second, _SIDE)
     scores = probe.scores({first: np.tile(x, _SIDE), second: np.repeat(y, _SIDE)})
-    scores, shown = scores.reshape(_SIDE, _SIDE), some_of(len(rows.weight), MOST_DOTS // 2)
+    scores = scores.reshape(_SIDE, _SIDE)
+    shown = some_of(len(rows.weight), MOST_DOTS // 2)
     across, up = (probe.read(rows.examples.table, column)[shown] for column in probe.varying)
     said = rows.said(most=len(shown)) + " The offset is zero." * record.has_offset
     scales = probe.scale(first), probe.scale(second)
-    if record.head.two_classes is None:
+    if record.schema.two_classes is None:
         surface = Surface(x, y, record.spec.loss.mean(scores), signed=False)
         caption = f"{said} Shading is the predicted {rows.examples.targets[0].name}."
         dots = [Series("dots", across, up, COLOURS[-1])]

@@ -141,7 +141,10 @@ def _name_ticks(axis: Any, names: list[str]) -> None:
 
 
 def _series(axes: Any, series: Series) -> None:
-    kind, x, y, colour = series.kind, _finite(series.x), _finite(series.y), series.colour
+    kind = series.kind
+    x = _finite(series.x)
+    y = _finite(series.y)
+    colour = series.colour
     dashed = {"color": colour, "linewidth": 1, "linestyle": (0, (4, 3))}
     if kind in ("line", "joined"):
         marker = "o" if kind == "joined" and len(x) <= 40 else ""
@@ -178,7 +181,9 @@ def _shades(*colours: str) -> Any:
 
 
 def _surface(axes: Any, surface: Surface) -> None:
-    x, y, values = surface.x, surface.y, np.nan_to_num(_finite(surface.values))
+    x = surface.x
+    y = surface.y
+    values = np.nan_to_num(_finite(surface.values))
     if not surface.signed:
         filled = axes.contourf(x, y, values, 10, cmap=_shades("white", BLUE))
         axes.figure.colorbar(filled).outline.set_visible(False)
@@ -194,10 +199,13 @@ def _heatmap(axes: Any, chart: Heatmap) -> None:
     has_figures = len(chart.columns) <= 12 and len(chart.rows) <= 16
     if chart.counts:
         totals = values.sum(axis=1, keepdims=True)
-        shade, colours = values / np.where(totals > 0, totals, 1), _shades("#f6f8fa", BLUE)
-        low, high = 0.0, 1.0
+        shade = values / np.where(totals > 0, totals, 1)
+        colours = _shades("#f6f8fa", BLUE)
+        low = 0.0
+        high = 1.0
     else:
-        shade, colours = values, _shades(ORANGE, "#f6f8fa", BLUE)
+        shade = values
+        colours = _shades(ORANGE, "#f6f8fa", BLUE)
         low = -(high := float(np.abs(values).max()) or 1.0)
     image = axes.imshow(shade, colours, aspect="auto", interpolation="none", vmin=low, vmax=high)
     if has_figures:

@@ -16,7 +16,10 @@ class History:
         self._other = other
         self._kept: list[Progress] = []
         self._latest: Progress | None = None
-        self._heard, self._stride, self._before, self._iteration = 0, 1, 0, 0
+        self._heard = 0
+        self._stride = 1
+        self._before = 0
+        self._iteration = 0
 
     def __call__(self, progress: Progress) -> None:
         if self._other is not None:

@@ -9,14 +9,17 @@ from convexlearn.families.latent.predictor.codes import Codes
 from convexlearn.families.latent.predictor.methods import labels_of
 from convexlearn.families.latent.predictor.showing import column_names
 from convexlearn.model.display import largest
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.report.charts import COLOURS, GREY, Chart, Heatmap, Plot, Series, colour, some_of
 from convexlearn.report.predictions import MOST_DOTS
 
-_MOST_LABELS, _MOST_ATOMS, _MOST_VALUES, _MOST_PRINTED = 30, 10, 100, 16
+_MOST_LABELS = 30
+_MOST_ATOMS = 10
+_MOST_VALUES = 100
+_MOST_PRINTED = 16
 
 
-def latent_charts(task: CompiledTask, record: Record) -> list[Chart]:
+def latent_charts(task: CompiledTask, record: ModelState) -> list[Chart]:
     if isinstance(own := record.latent, Codes):
         return _of_codes(record, own) if len(own.dictionary) else []
     assert isinstance(own, Clusters)
@@ -45,16 +48,19 @@ def _shaded(title: str, caption: str, x: str, lines: Array, names: list[str], fi
     return Heatmap(title, caption, x, "", *labels, lines[:, shown].T)
 
 
-def _of_codes(record: Record, own: Codes) -> list[Chart]:
-    values, head = own.spectrum[:_MOST_VALUES], record.head
+def _of_codes(record: ModelState, own: Codes) -> list[Chart]:
+    values = own.spectrum[:_MOST_VALUES]
+    schema = record.schema
     series = [Series("level", 0, 0, GREY), Series("joined", np.arange(len(values)) + 1, values)]
     caption = f"The reconstruction has rank {len(own.spectrum):,}. A greater strength lowers it."
-    shown, groups, labels = some_of(len(own.codes), MOST_DOTS), None, labels_of(record)
+    shown = some_of(len(own.codes), MOST_DOTS)
+    groups = None
+    labels = labels_of(record)
     said = f"{_which(shown, len(own.codes))} that took part"
-    if head.classes and labels is not None and labels.ndim == 1:
-        groups = np.argmax(labels[shown, None] == np.array(head.classes), axis=1)
+    if schema.classes and labels is not None and labels.ndim == 1:
+        groups = np.argmax(labels[shown, None] == np.array(schema.classes), axis=1)
         said += ", by their label in the completed matrix"
-    dots = _dots(own.codes[shown], groups, list(map(str, head.classes or ())))
+    dots = _dots(own.codes[shown], groups, list(map(str, schema.classes or ())))
     meaning = "What one unit of each leading code adds to each feature's score."
     # A small chart prints its figures, which must fit their cells.
     is_small = own.dictionary.shape[1] <= _MOST_PRINTED
@@ -66,8 +72,9 @@ def _of_codes(record: Record, own: Codes) -> list[Chart]:
     ]
 
 
-def _of_clusters(task: CompiledTask, record: Record, own: Clusters) -> list[Chart]:
-    shown, k = some_of(len(own.labels), 600), len(own.centres)
+def _of_clusters(task: CompiledTask, record: ModelState, own: Clusters) -> list[Chart]:
+    shown = some_of(len(own.labels), 600)
+    k = len(own.centres)
     # Classical scaling, which for squared distances is the rows' principal plane.
     apart = task.problem.divergences[np.ix_(shown, shown)]
     apart = (apart + apart.T) / 2

@@ -8,8 +8,8 @@ from convexlearn.compiler.family import CompiledTask
 from convexlearn.html.markup import Html, items, joined, note, tag
 from convexlearn.model.display import METRICS, describe, metric_name, status_badge
 from convexlearn.model.numerals import counted, number
-from convexlearn.model.record import Record
 from convexlearn.model.result import Result
+from convexlearn.model.state import ModelState
 
 _HEADLINES = ("pinball", "r2", "accuracy", "span_f1", "auc", "rmse", "f1")
 _SHARES = ("accuracy", "example_accuracy")
@@ -18,7 +18,9 @@ _MOST_WARNINGS = 30
 
 def title(task: CompiledTask) -> str:
     if not (names := [target.name for target in task.training.targets]):
-        return f"{task.head.kind.capitalize()} from {counted(len(task.features.columns), 'column')}"
+        return (
+            f"{task.schema.kind.capitalize()} from {counted(len(task.features.columns), 'column')}"
+        )
     more = f" and {len(names) - 3:,} more" * (len(names) > 3)
     return f"A model of {', '.join(names[:3])}{more}"
 
@@ -42,8 +44,10 @@ def _sizes(task: CompiledTask) -> dict[str, int]:
     return {name: examples.table.n_rows for name, examples in both.items() if examples}
 
 
-def overview(task: CompiledTask, record: Record) -> Html:
-    result, table, warnings = record.result, task.training.table, record.result.warnings
+def overview(task: CompiledTask, record: ModelState) -> Html:
+    result = record.result
+    table = task.training.table
+    warnings = record.result.warnings
     sizes = _sizes(task)
     rows = f"{counted(sizes['train'], 'training row')}"
     if record.latent and (others := len(record.latent.rows) - table.n_rows):
@@ -68,7 +72,7 @@ def _tile(name: str, value: str, remark: str) -> Html:
     return tag("div", tag("span", name), tag("strong", value), tag("small", remark))
 
 
-def _tiles(task: CompiledTask, record: Record) -> list[Html]:
+def _tiles(task: CompiledTask, record: ModelState) -> list[Html]:
     result = record.result
     name, rows = ("test", "held out") if "test" in result.metrics else ("train", "training")
     metrics = result.metrics[name]
@@ -88,10 +92,10 @@ def _tiles(task: CompiledTask, record: Record) -> list[Html]:
     return [*tiles, _size(task, record), _tile("Time", f"{number(seconds, 2)} s", took)]
 
 
-def _size(task: CompiledTask, record: Record) -> Html:
-    if record.head.kind == "clusters" and (found := record.result.relaxation):
+def _size(task: CompiledTask, record: ModelState) -> Html:
+    if record.schema.kind == "clusters" and (found := record.result.relaxation):
         remark = f"Within {100 * found.gap:.3g}% of the best possible"
-        return _tile("Clusters", f"{record.head.n_outputs:,}", remark)
+        return _tile("Clusters", f"{record.schema.n_outputs:,}", remark)
     if (values := record.singular_values()) is not None:
         sharing = "columns" if record.latent else "outputs"
         return _tile("Rank", f"{len(values):,}", f"Patterns that the {sharing} share")

@@ -17,7 +17,7 @@ from convexlearn.explain.statement import statement_of
 from convexlearn.html.markup import STYLE, Html, escaped, items, joined, note, table, tag
 from convexlearn.model import display
 from convexlearn.model.numerals import counted, number
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.progress import Progress
 from convexlearn.report.charts import Chart
 from convexlearn.report.clipping import outlier_cells
@@ -43,7 +43,9 @@ _ROUTE_SECONDS = 2.0
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
-def write_report(task: CompiledTask, record: Record, estimates: list[Progress], path: Path) -> None:
+def write_report(
+    task: CompiledTask, record: ModelState, estimates: list[Progress], path: Path
+) -> None:
     """`estimates` are what the solvers said of their gap."""
     with np.errstate(all="ignore"):
         text = _Page(task, record, estimates).html()
@@ -61,8 +63,11 @@ def _cell(tables: Html, is_wide: bool = False) -> Html:
 
 
 class _Page:
-    def __init__(self, task: CompiledTask, record: Record, estimates: list[Progress]) -> None:
-        self.task, self.record, self.result, self.estimates = task, record, record.result, estimates
+    def __init__(self, task: CompiledTask, record: ModelState, estimates: list[Progress]) -> None:
+        self.task = task
+        self.record = record
+        self.result = record.result
+        self.estimates = estimates
         self._figures = count(1)
 
     @cached_property
@@ -133,16 +138,17 @@ class _Page:
         return joined([tag("p", said), self._grid([metrics, *charts])])
 
     def _weights(self) -> Html:
-        record, said = self.record, ""
+        record = self.record
+        said = ""
         if record.latent is not None:
             own = _cell(display.coefficients(record, 0), is_wide=True)
             return self._grid([*latent_charts(self.task, record), own])
         if record.machine is not None:
             said = "A kernel model has no coefficients for features. It scores a row by its "
             said += "likeness to some training rows, the support vectors."
-        elif record.head.kind != "matrix" and record.features.names:
+        elif record.schema.kind != "matrix" and record.features.names:
             said = "A coefficient is what one more unit of a feature adds to the score."
-            if record.features.deviations is not None and record.head.kind == "single":
+            if record.features.deviations is not None and record.schema.kind == "single":
                 said += " A standardised one is for a standard deviation of a standardised column."
             elif record.features.deviations is None:
                 said += " Where features differ in units, its size is no measure of importance."
@@ -150,11 +156,12 @@ class _Page:
         charts += [] if self.task.parts else fitted_curves(self.task, record, self.rows)
         charts += weight_charts(record)
         charts += [] if self.result.tuning else [coefficient_path(self.task, record)]
-        has_columns = record.head.kind not in ("single", "matrix") and not record.machine
+        has_columns = record.schema.kind not in ("single", "matrix") and not record.machine
         longest = max(map(len, record.features.names), default=0)
-        is_wide = has_columns and longest + 9 * record.head.n_outputs > 45
-        most = _MOST_COEFFICIENTS // (1 if record.head.kind == "single" else 2)
-        own, other = display.coefficients(record, most), display.other_weights(record, 15)
+        is_wide = has_columns and longest + 9 * record.schema.n_outputs > 45
+        most = _MOST_COEFFICIENTS // (1 if record.schema.kind == "single" else 2)
+        own = display.coefficients(record, most)
+        other = display.other_weights(record, 15)
         tables = [_cell(own, is_wide), _cell(other)]
         return joined([tag("p", said) if said else "", self._grid([*tables, *charts])])
 
@@ -191,7 +198,8 @@ class _Page:
         return joined([tag("p", said), self._grid([figures, convergence(self.estimates, result)])])
 
     def _route(self) -> Html:
-        result, route = self.result, None
+        result = self.result
+        route = None
         # Naming a kernel's route can take a factorisation, which the fit may not have finished.
         with Budget(_ROUTE_SECONDS + result.timings["solve"]).abandoning():
             route = first_route(self.task)

@@ -7,16 +7,17 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.records import solving
+from convexlearn.compiler.solving import solving
 from convexlearn.errors import ConvexLearnError, dotted
 from convexlearn.model.numerals import number
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.report.charts import COLOURS, GREY, Plot, Series
 from convexlearn.solvers.budget import Budget
 from convexlearn.tuning.path import lambda_max, points
 
 # The path may take this long, and as long again as the fit did, up to the most.
-SPARE_SECONDS, _MOST_SECONDS = 2.0, 30.0
+SPARE_SECONDS = 2.0
+_MOST_SECONDS = 30.0
 _POINTS = 25
 _MOST_LINES = 40
 # No eye sees more.
@@ -24,10 +25,11 @@ _TOLERANCE = 1e-5
 _FAINT = "#cdd2d8"
 
 
-def coefficient_path(task: CompiledTask, record: Record) -> Plot | str:
+def coefficient_path(task: CompiledTask, record: ModelState) -> Plot | str:
     """Where there is none, a remark on why, or nothing if none is to be expected."""
-    strengths, result = [each.strength for each in task.spec.regularizer], record.result
-    if task.explicit is None or task.head.kind == "matrix":
+    strengths = [each.strength for each in task.spec.regularizer]
+    result = record.result
+    if task.explicit is None or task.schema.kind == "matrix":
         return ""
     if not any(strengths) or not record.features.names or task.spec.kernel is not None:
         return ""
@@ -43,7 +45,7 @@ def coefficient_path(task: CompiledTask, record: Record) -> Plot | str:
     return _plot(record, index, found, is_whole)
 
 
-def _sizes(record: Record) -> Array:
+def _sizes(record: ModelState) -> Array:
     """What a line shows: a singular value, a coefficient, or the norm of a feature's."""
     seen = record.standardized_coef()
     coef = record.stated_coef() if seen is None else seen
@@ -53,13 +55,15 @@ def _sizes(record: Record) -> Array:
 
 
 def _traced(
-    task: CompiledTask, record: Record, index: int, budget: Budget
+    task: CompiledTask, record: ModelState, index: int, budget: Budget
 ) -> tuple[dict[float, Array], bool]:
     """The sizes by falling strength, and whether all are there. Only proved points count."""
-    spec, own = task.spec, task.spec.regularizer[index].strength
+    spec = task.spec
+    own = task.spec.regularizer[index].strength
     tolerance = max(spec.solve.tolerance, _TOLERANCE)
     solve = spec.solve.model_copy(update={"tolerance": tolerance})
-    task, found = replace(task, spec=spec.model_copy(update={"solve": solve})), {}
+    task = replace(task, spec=spec.model_copy(update={"solve": solve}))
+    found = {}
     with suppress(ConvexLearnError), solving(task, budget, 0.0), budget.abandoning():
         largest = lambda_max(task, index, budget)
         top = largest.strength if largest.vanishes else min(largest.strength, 1e4 * own)
@@ -75,15 +79,19 @@ def _traced(
     return dict(sorted(found.items(), reverse=True)), is_whole
 
 
-def _plot(record: Record, index: int, found: dict[float, Array], is_whole: bool) -> Plot:
-    strengths, lines = np.array(list(found)), np.array(list(found.values())).T
-    own, peaks = record.spec.regularizer[index].strength, np.abs(lines).max(axis=1)
+def _plot(record: ModelState, index: int, found: dict[float, Array], is_whole: bool) -> Plot:
+    strengths = np.array(list(found))
+    lines = np.array(list(found.values())).T
+    own = record.spec.regularizer[index].strength
+    peaks = np.abs(lines).max(axis=1)
     order = np.lexsort((-peaks, -np.abs(_sizes(record))))
-    order, names = order[peaks[order] > 0], record.features.names
+    order = order[peaks[order] > 0]
+    names = record.features.names
     what = "standardised " * (record.features.deviations is not None) + "coefficient"
     if record.singular_values() is not None:
-        what, names = "singular value", [f"σ{j + 1}" for j in range(len(lines))]
-    elif record.head.kind != "single":
+        what = "singular value"
+        names = [f"σ{j + 1}" for j in range(len(lines))]
+    elif record.schema.kind != "single":
         what = "norm of a feature's coefficients"
     named = zip(order, COLOURS, strict=False)
     series = [Series("line", strengths, lines[j], hue, names[j]) for j, hue in named]

@@ -7,9 +7,9 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.inputs.examples import Examples
+from convexlearn.compiler.inputs.examples import Dataset
 from convexlearn.data import label_text
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.report.charts import (
     BLUE,
     COLOURS,
@@ -33,7 +33,7 @@ class Rows(NamedTuple):
     """The held-out rows if there are any, and else the training rows."""
 
     name: str
-    examples: Examples
+    examples: Dataset
     y: Array
     weight: Array
     scores: Array
@@ -50,7 +50,7 @@ class Rows(NamedTuple):
         return " They count by their weights." * bool((self.weight != 1).any())
 
 
-def rows_of(task: CompiledTask, record: Record) -> Rows:
+def rows_of(task: CompiledTask, record: ModelState) -> Rows:
     sample = task.samples["test" if task.test else "train"]
     # Boosting's training rows lack the features that it went on to find.
     is_stale = task.learner is not None and not task.test
@@ -60,29 +60,32 @@ def rows_of(task: CompiledTask, record: Record) -> Rows:
     return Rows(name, task.test or task.training, sample.y, sample.weight, scores)
 
 
-def prediction_charts(record: Record, rows: Rows) -> list[Chart]:
-    head = record.head
+def prediction_charts(record: ModelState, rows: Rows) -> list[Chart]:
+    schema = record.schema
     if record.structured is not None:
         return _of_structure(record, rows)
-    if head.kind == "classes":
+    if schema.kind == "classes":
         return _of_classes(record, rows)
-    if head.kind == "shares":
+    if schema.kind == "shares":
         shares = record.predictions(rows.scores).ravel()
         shown = some_of(len(shares), MOST_DOTS)
         which = f" A random {MOST_DOTS:,} shares are drawn." * (len(shown) < len(shares))
         return [_against("share", rows.y.ravel()[shown], shares[shown], rows.said() + which)]
-    if head.two_classes is None:
+    if schema.two_classes is None:
         return _of_numbers(record, rows)
-    if head.kind == "targets":
-        return _roc_of_each(head.texts, rows.scores, rows.y, rows, "label")
+    if schema.kind == "targets":
+        return _roc_of_each(schema.texts, rows.scores, rows.y, rows, "label")
     return _of_two_classes(record, rows)
 
 
-def _of_numbers(record: Record, rows: Rows) -> list[Chart]:
-    loss, n = record.spec.loss, len(rows.weight)
-    actual, predicted = rows.y.reshape(n, -1), loss.mean(rows.scores).reshape(n, -1)
-    names = record.head.texts if actual.shape[1] > 1 else [rows.examples.targets[0].name]
-    outputs, charts = list(range(min(len(names), _MOST_TARGETS))), list[Chart]()
+def _of_numbers(record: ModelState, rows: Rows) -> list[Chart]:
+    loss = record.spec.loss
+    n = len(rows.weight)
+    actual = rows.y.reshape(n, -1)
+    predicted = loss.mean(rows.scores).reshape(n, -1)
+    names = record.schema.texts if actual.shape[1] > 1 else [rows.examples.targets[0].name]
+    outputs = list(range(min(len(names), _MOST_TARGETS)))
+    charts = list[Chart]()
     if taus := [vars(each)["tau"] for each in loss.variants().values() if hasattr(each, "tau")]:
         charts.append(_coverage(np.array(taus), actual, predicted, rows))
         middle = int(np.abs(np.array(taus) - 0.5).argmin())
@@ -92,8 +95,11 @@ def _of_numbers(record: Record, rows: Rows) -> list[Chart]:
         seen = np.flatnonzero(np.isfinite(actual[:, j] - predicted[:, j]))
         if not len(seen):
             continue
-        y, fitted, shown = actual[seen, j], predicted[seen, j], some_of(len(seen), MOST_DOTS)
-        said, of = rows.said(len(seen), MOST_DOTS), f": {names[j]}" * (len(names) > 1)
+        y = actual[seen, j]
+        fitted = predicted[seen, j]
+        shown = some_of(len(seen), MOST_DOTS)
+        said = rows.said(len(seen), MOST_DOTS)
+        of = f": {names[j]}" * (len(names) > 1)
         dots = [Series("dots", fitted[shown], (y - fitted)[shown]), Series("level", 0, 0, GREY)]
         caption = f"{said} A bend or a funnel is a pattern that the model misses."
         charts += [
@@ -132,7 +138,8 @@ def _coverage(taus: Array, actual: Array, predicted: Array, rows: Rows) -> Plot:
     def by_quantile(counts: Mask) -> Array:
         return (rows.weight @ counts).reshape(-1, len(taus)).sum(axis=0)
 
-    below, order = by_quantile(actual <= predicted) / by_quantile(~np.isnan(actual)), taus.argsort()
+    below = by_quantile(actual <= predicted) / by_quantile(~np.isnan(actual))
+    order = taus.argsort()
     series = [Series("rule", [0, 1], [0, 1], GREY), Series("joined", taus[order], below[order])]
     caption = f"{rows.said()}{rows.weighted} A quantile that is right lies on the dashed line."
     return Plot("Coverage", caption, "quantile", "share of rows at or below it", series)
@@ -177,14 +184,17 @@ def _roc_of_each(names: list[str], scores: Array, y: Array, rows: Rows, kind: st
 
 def confusion(names: list[str], true: Indices, predicted: Indices, rows: Rows) -> Heatmap:
     """A true class of len(names) is one that training did not have."""
-    k, weight = len(names), rows.weight
+    k = len(names)
+    weight = rows.weight
     common = np.argsort(-np.bincount(true, weight, k + 1)[:k], kind="stable")
     kept = np.sort(common[: k if k <= _MOST_CLASSES else _MOST_CLASSES - 1])
-    place, side = np.full(k + 1, len(kept)), len(kept) + 1
+    place = np.full(k + 1, len(kept))
+    side = len(kept) + 1
     place[kept] = np.arange(len(kept))
     counts = np.bincount(place[true] * side + place[predicted], weight, side * side)
     labels = [*(names[j] for j in kept), "(others)" if len(kept) < k else "(unseen)"]
-    height, width = len(kept) + bool((place[true] == len(kept)).any()), len(kept) + (len(kept) < k)
+    height = len(kept) + bool((place[true] == len(kept)).any())
+    width = len(kept) + (len(kept) < k)
     caption = f"{rows.said()}{rows.weighted} Right predictions lie on the diagonal, and shading is "
     caption += "the share of the actual class."
     caption += f" The rarest {k - len(kept):,} classes are pooled." * (len(kept) < k)
@@ -197,22 +207,26 @@ def _true_classes(y: Array) -> Indices:
     return np.where(y.any(axis=1), y.argmax(axis=1), y.shape[1])
 
 
-def _of_classes(record: Record, rows: Rows) -> list[Chart]:
-    names, chances = record.head.texts, record.probabilities(rows.scores)
+def _of_classes(record: ModelState, rows: Rows) -> list[Chart]:
+    names = record.schema.texts
+    chances = record.probabilities(rows.scores)
     return [
         confusion(names, _true_classes(rows.y), rows.scores.argmax(axis=1), rows),
         *_roc_of_each(names, rows.scores if chances is None else chances, rows.y, rows, "class"),
     ]
 
 
-def sides_of(record: Record) -> list[str]:
+def sides_of(record: ModelState) -> list[str]:
     """The negative class and the positive."""
-    assert record.head.two_classes is not None
-    return list(map(label_text, record.head.two_classes.negative_and_positive()))
+    assert record.schema.two_classes is not None
+    return list(map(label_text, record.schema.two_classes.negative_and_positive()))
 
 
-def _of_two_classes(record: Record, rows: Rows) -> list[Chart]:
-    sides, positive, scores, weight = sides_of(record), rows.y > 0, rows.scores, rows.weight
+def _of_two_classes(record: ModelState, rows: Rows) -> list[Chart]:
+    sides = sides_of(record)
+    positive = rows.y > 0
+    scores = rows.scores
+    weight = rows.weight
     said = rows.said() + rows.weighted
     charts: list[Chart] = [confusion(sides, 1 * positive, 1 * (scores > 0), rows)]
     if not np.isfinite(scores).all():
@@ -231,8 +245,8 @@ def _of_two_classes(record: Record, rows: Rows) -> list[Chart]:
     series.append(Series("upright", 0, 0, GREY))
     charts.append(Plot("Scores by class", caption, "score", "rows", series))
     if (chances := record.probabilities(scores)) is not None and len(scores) >= 40:
-        assert record.head.two_classes is not None
-        charts.append(_calibration(chances[:, record.head.two_classes.positive], rows, sides[1]))
+        assert record.schema.two_classes is not None
+        charts.append(_calibration(chances[:, record.schema.two_classes.positive], rows, sides[1]))
     return charts
 
 
@@ -253,26 +267,29 @@ def _calibration(chances: Array, rows: Rows, name: str) -> Plot:
     return Plot("Calibration", caption, f"predicted probability of {name}", "actual share", series)
 
 
-def _of_structure(record: Record, rows: Rows) -> list[Chart]:
-    spec, head = record.spec, record.head
+def _of_structure(record: ModelState, rows: Rows) -> list[Chart]:
+    spec = record.spec
+    schema = record.schema
     # With cuts alone, a model cannot tell a labelling from its opposite.
     is_unnamed = spec.outputs.pairs == "cut" and spec.features == [] and not spec.intercept
     if spec.structure in ("parse", "custom") or is_unnamed:
         return []
     found = record.decode(rows.examples.table, rows.scores)
-    if head.two_classes is None:
-        places = {name: j for j, name in enumerate(np.array(head.names).tolist())}
+    if schema.two_classes is None:
+        places = {name: j for j, name in enumerate(np.array(schema.names).tolist())}
         predicted = np.array([places[name] for name in found.predictions.tolist()])
-        return [confusion(head.texts, _true_classes(rows.y), predicted, rows)]
-    on, true = found.predictions == head.two_classes.negative_and_positive()[1], rows.y > 0
+        return [confusion(schema.texts, _true_classes(rows.y), predicted, rows)]
+    on = found.predictions == schema.two_classes.negative_and_positive()[1]
+    true = rows.y > 0
     if on.ndim == 1:
         return [confusion(sides_of(record), 1 * true, 1 * on, rows)]
     cells = [true & on, true & ~on, ~true & on, ~true & ~on]
     counts = np.column_stack([rows.weight @ each for each in cells])[:_MOST_CLASSES]
     caption = rows.said() + rows.weighted
     caption += f" The first {len(counts)} of {on.shape[1]:,} labels." * (len(counts) < on.shape[1])
-    columns, labels = ["found", "missed", "spurious", "absent"], head.texts[:_MOST_CLASSES]
+    columns = ["found", "missed", "spurious", "absent"]
+    labels = schema.texts[:_MOST_CLASSES]
     table = Heatmap("Outcomes by label", caption, "", "label", columns, labels, counts, counts=True)
     if found.chances is None:
         return [table]
-    return [table, *_roc_of_each(head.texts, found.chances, rows.y, rows, "label")]
+    return [table, *_roc_of_each(schema.texts, found.chances, rows.y, rows, "label")]

@@ -13,7 +13,8 @@ _FAMILY = re.compile(r"font-family:[^;]*;?\s*|(?<=px) '[^;]*")
 
 def inlined(document: str, key: str, label: str) -> Html:
     """It fills its container, takes the page's font, and has ids that begin with `key`."""
-    root, ids = ElementTree.fromstring(document), dict[str, str]()
+    root = ElementTree.fromstring(document)
+    ids = dict[str, str]()
 
     def renamed(old: str) -> str:
         return ids.setdefault(old, f"{key}-{len(ids)}")

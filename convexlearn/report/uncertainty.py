@@ -4,7 +4,7 @@ import numpy as np
 
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.html.markup import tag
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.report.charts import BLUE, GREY, ORANGE, Chart, Plot, Series, colour, some_of
 from convexlearn.report.predictions import Rows, rows_of
 from convexlearn.uncertainty.estimation.metrics import covered
@@ -27,8 +27,9 @@ _LONGEST_TRACE = 300
 _LEVELS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 
-def uncertainty_cells(task: CompiledTask, record: Record) -> list[Chart | str]:
-    belief, found = record.belief, record.result.uncertainty
+def uncertainty_cells(task: CompiledTask, record: ModelState) -> list[Chart | str]:
+    belief = record.belief
+    found = record.result.uncertainty
     if belief is None or found is None:
         return []
     cells: list[Chart | str] = [tag("div", method_html(found))]
@@ -46,7 +47,7 @@ def uncertainty_cells(task: CompiledTask, record: Record) -> list[Chart | str]:
     ]
 
 
-def _coefficients(record: Record, found: Uncertainty) -> list[Chart]:
+def _coefficients(record: ModelState, found: Uncertainty) -> list[Chart]:
     deviations = record.features.deviations
     is_scaled = deviations is not None and record.features.change_of_units() is None
     scales = (
@@ -57,25 +58,32 @@ def _coefficients(record: Record, found: Uncertainty) -> list[Chart]:
     if not shown:
         return []
     values = np.array([[e.value, e.lower, e.upper] for e in shown], float).T
-    values, places = values * [scales.get(e.name, 1.0) for e in shown], np.arange(len(shown))
+    values = values * [scales.get(e.name, 1.0) for e in shown]
+    places = np.arange(len(shown))
     series = [Series("upright", 0, 0, GREY), Series("spans", values[1:], places)]
     series.append(Series("dots", values[0], places))
     caption = f"{percent(found.level)} intervals. The dashed line is no effect."
-    name, names = "standardised " * is_scaled + "coefficient", list(map(title_of, shown))
+    name = "standardised " * is_scaled + "coefficient"
+    names = list(map(title_of, shown))
     return [Plot("Coefficients and their intervals", caption, name, "", series, y_names=names)]
 
 
-def _predictions(record: Record, belief: Belief, level: float, rows: Rows) -> list[Chart]:
+def _predictions(record: ModelState, belief: Belief, level: float, rows: Rows) -> list[Chart]:
     if distance_of(record):
         return []
-    n, table = len(rows.weight), quietly(rows.examples.table)
+    n = len(rows.weight)
+    table = quietly(rows.examples.table)
     kept = np.arange(n) if record.structured else some_of(n, _MOST_JUDGED)
-    table, said = table if len(kept) == n else table.take(kept), rows.said(most=len(kept))
-    y, weight, scores = rows.y[kept], rows.weight[kept], rows.scores[kept]
+    table = table if len(kept) == n else table.take(kept)
+    said = rows.said(most=len(kept))
+    y = rows.y[kept]
+    weight = rows.weight[kept]
+    scores = rows.scores[kept]
     forecast = belief.forecast(record, table, scores, level)
     if covered(record, forecast, y) is None:
         return []
-    levels, shares = sorted({*_LEVELS, level}), []
+    levels = sorted({*_LEVELS, level})
+    shares = []
     for each in levels:
         both = covered(record, belief.forecast(record, table, scores, each), y)
         assert both is not None
@@ -99,8 +107,11 @@ def _intervals(forecast: Forecast, y: np.ndarray, level: float, rows: Rows) -> P
     ends = np.array([np.asarray(each).reshape(len(y), -1)[:, 0] for each in forecast.outcome[1:]])
     shown = some_of(len(y), _MOST_INTERVALS)
     shown = shown[np.argsort(ends[:, shown].sum(axis=0))]
-    (lower, upper), y, x = ends[:, shown], y[shown], np.arange(1, len(shown) + 1)
-    inside, name = (lower <= y) & (y <= upper), rows.examples.targets[0].name
+    (lower, upper) = ends[:, shown]
+    y = y[shown]
+    x = np.arange(1, len(shown) + 1)
+    inside = (lower <= y) & (y <= upper)
+    name = rows.examples.targets[0].name
     series = [
         Series("band", x, [lower, upper], BLUE, f"{percent(level)} interval"),
         Series("dots", x[inside], y[inside], BLUE, "inside"),
@@ -115,12 +126,14 @@ def _intervals(forecast: Forecast, y: np.ndarray, level: float, rows: Rows) -> P
 def _chains(belief: Belief, found: Uncertainty) -> list[Chart]:
     if found.sampling is None or not isinstance(draws := belief.spread, Draws):
         return []
-    lines, name = draws.values[:, -len(found.coefficients) :], "kernel feature"
+    lines = draws.values[:, -len(found.coefficients) :]
+    name = "kernel feature"
     place = int(lines.std(axis=0).argmax())
     if found.coefficients:
         place = int(np.argmax([each.r_hat or 0.0 for each in found.coefficients]))
         name = title_of(found.coefficients[place])
-    chains, x = lines[:, place].reshape(draws.chains, -1), np.arange(found.sampling.draws)
+    chains = lines[:, place].reshape(draws.chains, -1)
+    x = np.arange(found.sampling.draws)
     x = x[:: -(-len(x) // _LONGEST_TRACE)]
     series = [Series("trace", x + 1, line[x], colour(j)) for j, line in enumerate(chains[:8])]
     caption = "The coefficient with the largest R-hat. " * bool(found.coefficients)

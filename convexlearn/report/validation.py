@@ -24,7 +24,8 @@ def validation_curves(tuning: Tuning) -> list[Plot]:
 def _curve(tuning: Tuning, key: str, scored: list[Candidate]) -> Plot | None:
     """Strengths are tried with the other parameters at their choice. Each of those has its own
     strengths, so it shows its best."""
-    chosen, sign = tuning.curve[tuning.chosen_index], sign_of(tuning.metric)
+    chosen = tuning.curve[tuning.chosen_index]
+    sign = sign_of(tuning.metric)
     along = [each for each in scored if each.parameters | {key: 0} == chosen.parameters | {key: 0}]
     how = " Other parameters are at their chosen values." * (len(tuning.chosen) > 1)
     if len(along) < len({repr(each.parameters[key]) for each in scored}) and not key.endswith(
@@ -33,17 +34,21 @@ def _curve(tuning: Tuning, key: str, scored: list[Candidate]) -> Plot | None:
         best: dict[str, Candidate] = {}
         for each in sorted(scored, key=lambda each: sign * (each.mean or 0.0)):
             best.setdefault(repr(each.parameters[key]), each)
-        along, how = list(best.values()), " Each value is shown with its best other parameters."
+        along = list(best.values())
+        how = " Each value is shown with its best other parameters."
     if len(along) < 2:
         return None
-    names, value = None, chosen.parameters[key]
+    names = None
+    value = chosen.parameters[key]
     if all(_is_number(each.parameters[key]) for each in along):
         along.sort(key=lambda each: each.parameters[key])
-        x, at = np.array([each.parameters[key] for each in along], float), value
+        x = np.array([each.parameters[key] for each in along], float)
+        at = value
     else:
         along.sort(key=lambda each: each.parameters[key] != value)
         along = along[:_MOST_NAMES]
-        x, at = np.arange(float(len(along))), 0
+        x = np.arange(float(len(along)))
+        at = 0
         names = [parameter(each.parameters[key]) for each in along]
     means = np.array([each.mean for each in along], float)
     errors = np.array([each.standard_error or 0.0 for each in along])

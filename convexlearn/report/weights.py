@@ -3,7 +3,7 @@
 import numpy as np
 
 from convexlearn.model.display import largest
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.report.charts import GREY, Chart, Heatmap, Plot, Series
 
 _MOST_LABELS = 30
@@ -12,16 +12,17 @@ _MOST_TABLES = 2
 _LONGEST_PROFILE = 2000
 
 
-def weight_charts(record: Record) -> list[Chart]:
+def weight_charts(record: ModelState) -> list[Chart]:
     return [*_profile(record), *_matrix(record), *_singular_values(record), *_transitions(record)]
 
 
-def _profile(record: Record) -> list[Chart]:
+def _profile(record: ModelState) -> list[Chart]:
     """Total variation says that the features' order has a meaning."""
     is_ordered = any(each.type == "total_variation" for each in record.spec.regularizer)
-    if not is_ordered or record.head.kind != "single":
+    if not is_ordered or record.schema.kind != "single":
         return []
-    names, coef = record.features.names, record.in_own_units()[0]
+    names = record.features.names
+    coef = record.in_own_units()[0]
     step = -(-len(coef) // _LONGEST_PROFILE)
     places = np.arange(0, len(coef), step)
     series = [Series("level", 0, 0, GREY), Series("line", places + 1, coef[places])]
@@ -29,9 +30,10 @@ def _profile(record: Record) -> list[Chart]:
     return [Plot("Coefficients in order", caption, "feature", "coefficient", series, "whole")]
 
 
-def _matrix(record: Record) -> list[Chart]:
-    head, names = record.head, record.features.names
-    if record.machine or head.kind in ("single", "matrix") or len(names) < 2:
+def _matrix(record: ModelState) -> list[Chart]:
+    schema = record.schema
+    names = record.features.names
+    if record.machine or schema.kind in ("single", "matrix") or len(names) < 2:
         return []
     seen = record.standardized_coef()
     coef = record.in_own_units()[0] if seen is None else seen
@@ -43,15 +45,16 @@ def _matrix(record: Record) -> list[Chart]:
     caption += " Blue raises an output's score, and orange lowers it."
     for shown, count, what in (
         (rows, len(names), "features"),
-        (columns, head.n_outputs, "outputs"),
+        (columns, schema.n_outputs, "outputs"),
     ):
         caption += f" The largest {len(shown)} of {count:,} {what}." * (len(shown) < count)
-    outputs, kind = head.texts, {"classes": "class", "tasks": "task"}.get(head.kind, "output")
+    outputs = schema.texts
+    kind = {"classes": "class", "tasks": "task"}.get(schema.kind, "output")
     labels = [outputs[j] for j in columns], [names[j] for j in rows]
     return [Heatmap(f"Coefficients by {kind}", caption, kind, "", *labels, coef[rows][:, columns])]
 
 
-def _singular_values(record: Record) -> list[Chart]:
+def _singular_values(record: ModelState) -> list[Chart]:
     if (values := record.singular_values()) is None or not len(values):
         return []
     shown = values[:_MOST_VALUES]
@@ -63,7 +66,7 @@ def _singular_values(record: Record) -> list[Chart]:
     return [Plot("Singular values", caption, "pattern", "singular value", series, "whole")]
 
 
-def _transitions(record: Record) -> list[Chart]:
+def _transitions(record: ModelState) -> list[Chart]:
     if record.structured is None:
         return []
     tables = {name: w for name, w in record.structured.named().items() if np.ndim(w) == 2}
@@ -75,7 +78,8 @@ def _transitions(record: Record) -> list[Chart]:
     x, y = ends.get(record.spec.structure or "", ("second label", "first label"))
     charts: list[Chart] = []
     for name in [name for name in order if tables[name].any()][:_MOST_TABLES]:
-        weights, texts = np.abs(tables[name]), record.head.texts
+        weights = np.abs(tables[name])
+        texts = record.schema.texts
         shown = np.sort(largest(weights.sum(axis=0) + weights.sum(axis=1), _MOST_LABELS))
         caption = "Blue favours a pair of neighbouring labels, and orange disfavours it."
         caption += " Forbidden pairs never occur, whatever their weight." * bool(
@@ -83,6 +87,7 @@ def _transitions(record: Record) -> list[Chart]:
         )
         caption += f" {len(shown)} of {len(texts):,} labels." * (len(shown) < len(texts))
         caption += f" One of {len(tables):,} such tables." * (len(tables) > 1)
-        title, labels = "Transitions" + f": {name}" * (len(tables) > 1), [texts[j] for j in shown]
+        title = "Transitions" + f": {name}" * (len(tables) > 1)
+        labels = [texts[j] for j in shown]
         charts.append(Heatmap(title, caption, x, y, labels, labels, tables[name][shown][:, shown]))
     return charts

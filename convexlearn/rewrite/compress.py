@@ -57,7 +57,8 @@ def from_sums(hessian: Array, gradient: Array, mass: float, w: Array) -> tuple[T
     least = 1e-15 * max(values[-1], 1.0)
     roots = np.sqrt(np.maximum(values, 10 * least))
     pull = (values > 3 * least) * ((gradient / length) @ vectors) / roots
-    factor, root = roots[:, None] * vectors.T * length, np.sqrt(mass / len(w))
+    factor = roots[:, None] * vectors.T * length
+    root = np.sqrt(mass / len(w))
     square = Piecewise(Piece(softness=1 / root**2))
     return Term(square, Dense(factor / root), (pull - factor @ w) / root), float(pull @ pull) / 2
 
@@ -88,7 +89,8 @@ def _is_tall(problem: Problem) -> bool:
 
 
 def compress(problem: Problem) -> Rewritten | None:
-    p, design = problem.width, problem.per_output
+    p = problem.width
+    design = problem.per_output
     if problem.is_parted or not as_quadratic(problem.loss) or not _is_tall(problem):
         return None
     operators = [block.operator for block in problem.blocks]
@@ -109,18 +111,18 @@ def compress(problem: Problem) -> Rewritten | None:
         operator = PerOutput(operator, design.k, None if len(factor) == design.p else own)
     block = Term(square, operator, -target.ravel() / root)
 
-    def restore(solution: Solution) -> Solution:
+    def postsolve(solution: Solution) -> Solution:
         w = solution.w
         slopes = parallel.each(lambda a, c, b: c * (a.apply(w) - b), operators, weights, targets)
         return Solution(w, slopes + solution.duals[1:])
 
-    def carry(solution: Solution) -> Solution:
+    def map_start(solution: Solution) -> Solution:
         slope = square.derivatives(block.at(solution.w))[0]
         return Solution(solution.w, [slope, *solution.duals[len(operators) :]])
 
     return Rewritten(
         replace(problem, blocks=(block,), constant=problem.constant + left_over / 2),
-        restore,
+        postsolve,
         [f"Compress the {problem.n_rows:,} rows of the least squares to {p:,} of a triangle."],
-        carry,
+        map_start,
     )

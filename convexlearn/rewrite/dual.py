@@ -34,7 +34,8 @@ def _into_own_cones(cones: Cones, rows: int) -> SparseMatrix:
 
 
 def dual_of(program: ConicProgram) -> ConicProgram:
-    (rows, columns), roots = program.A.shape, np.sqrt(program.P.diagonal())
+    (rows, columns) = program.A.shape
+    roots = np.sqrt(program.P.diagonal())
     curved = sparse.diags_array(roots, format="csc")[:, np.flatnonzero(roots)]
     memberships = -_into_own_cones(program.cones, rows)
     A = sparse.csc_matrix(sparse.block_array([[program.A.T, curved], [memberships, None]]))

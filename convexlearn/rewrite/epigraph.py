@@ -27,9 +27,11 @@ def lift_maxima(problem: Problem) -> Rewritten | None:
     width = problem.width + sum(is_of_maximum(term.function) for term in problem.terms)
     if width == problem.width:
         return None
-    positions, column = np.arange(problem.width), problem.width
+    positions = np.arange(problem.width)
+    column = problem.width
     terms: list[Term] = []
-    outer_terms, sources = [], []
+    outer_terms = []
+    sources = []
     for index, term in enumerate(problem.terms):
         operator = relocated(term.operator, positions, width)
         if not is_of_maximum(term.function):
@@ -47,14 +49,15 @@ def lift_maxima(problem: Problem) -> Rewritten | None:
         column += 1
     n_blocks = sum(source < len(problem.blocks) for source in sources)
 
-    def restore(solution: Solution) -> Solution:
+    def postsolve(solution: Solution) -> Solution:
         duals: list[Array] = problem.zero_solution().duals
         for source, alpha in zip(sources, solution.duals, strict=False):
             duals[source] += alpha
         return Solution(solution.w[: problem.width], duals)
 
-    def carry(solution: Solution) -> Solution:
-        w, duals = solution.w, solution.duals
+    def map_start(solution: Solution) -> Solution:
+        w = solution.w
+        duals = solution.duals
         lifted = [j for j, term in enumerate(problem.terms) if is_of_maximum(term.function)]
         maxima = [np.abs(problem.terms[j].at(w)).max() for j in lifted]
         units = [term.operator.row_norms.item() for term in outer_terms]
@@ -65,12 +68,13 @@ def lift_maxima(problem: Problem) -> Rewritten | None:
         outer = [np.abs(duals[j]).sum(keepdims=True) for j in lifted]
         return Solution(np.append(w, np.divide(maxima, units)), own + outer)
 
-    blocks, penalties = tuple(terms[:n_blocks]), (*terms[n_blocks:], *outer_terms)
+    blocks = tuple(terms[:n_blocks])
+    penalties = (*terms[n_blocks:], *outer_terms)
     return Rewritten(
         replace(problem, blocks=blocks, penalties=penalties),
-        restore,
+        postsolve,
         ["Replace each largest absolute value by a new variable that bounds all the entries."],
-        carry,
+        map_start,
     )
 
 

@@ -64,10 +64,12 @@ class ConicProgram:
     def solution(self, x: Array, y: Array) -> Solution:
         problem = self._problem
         x, y = self._as_primal(x, y) if self._as_primal else (x, y)
-        w, y = problem.score_unit * x[: problem.width], self.objective_scale * y[self._places]
+        w = problem.score_unit * x[: problem.width]
+        y = self.objective_scale * y[self._places]
         ends = np.cumsum([len(part.b) for part in self._parts])
         lasts = problem.width + np.cumsum([len(part.cost_t) for part in self._parts])
-        duals, witnesses = [], []
+        duals = []
+        witnesses = []
         for part, its_y, last in zip(self._parts, np.split(y, ends[:-1]), lasts, strict=True):
             duals.append(part.dual(w, its_y))
             witnesses += part.witnesses(x[last - len(part.cost_t) : last], its_y)
@@ -106,10 +108,15 @@ class _Lowered:
     def __init__(
         self, term: Term, unit: Array, score_unit: float, available: frozenset[Need]
     ) -> None:
-        form, m = _describe(term, unit, available), len(unit)
-        self.term, self.unit, self.memberships = term, unit, form.memberships
+        form = _describe(term, unit, available)
+        m = len(unit)
+        self.term = term
+        self.unit = unit
+        self.memberships = form.memberships
         self._witness = form.witness
-        curvature, cost, self.constant = np.zeros(form.n_variables), np.zeros(form.n_variables), 0.0
+        curvature = np.zeros(form.n_variables)
+        cost = np.zeros(form.n_variables)
+        self.constant = 0.0
         for linear in form.linear:
             cost += np.bincount(linear.columns, linear.values, len(cost))
             self.constant += float(linear.constant.sum())
@@ -120,12 +127,16 @@ class _Lowered:
             )
             self.constant += float(square.constant @ square.constant) / 2
         matrix, constant = _rows(form.memberships, form.n_variables)
-        self.on_z, self.on_t = matrix[:, :m], matrix[:, m:]
-        self.curvature_z, self.curvature_t = curvature[:m], curvature[m:]
-        self.cost_z, self.cost_t = cost[:m], cost[m:]
+        self.on_z = matrix[:, :m]
+        self.on_t = matrix[:, m:]
+        self.curvature_z = curvature[:m]
+        self.curvature_t = curvature[m:]
+        self.cost_z = cost[:m]
+        self.cost_t = cost[m:]
 
         # The form's first variables are z/unit = gain ⊙ A(w/score_unit) + shift.
-        gain, shift = score_unit / unit, term.shift / unit
+        gain = score_unit / unit
+        shift = term.shift / unit
         self.on_scores = self.on_z @ sparse.diags_array(gain)
         self.b = constant + self.on_z @ shift
         self.curvature_w = (
@@ -169,7 +180,8 @@ def lower(problem: Problem, available: frozenset[Need] = ALL_NEEDS) -> ConicProg
     P.eliminate_zeros()
     b = np.concatenate([part.b for part in parts])[by_cone]
     constant = (problem.constant + sum(part.constant for part in parts)) / scale
-    cones, places = _cones(memberships), np.argsort(by_cone)
+    cones = _cones(memberships)
+    places = np.argsort(by_cone)
     return ConicProgram(P, cost / scale, A, b, cones, constant, scale, problem, parts, places)
 
 

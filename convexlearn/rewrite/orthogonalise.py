@@ -20,7 +20,8 @@ _MOST_DENSIFIED = 2_000_000
 
 def orthogonalise(problem: Problem) -> Rewritten | None:
     operators = designs(problem.blocks)
-    n, p = sum(operator.shape[0] for operator in operators), operators[0].shape[1]
+    n = sum(operator.shape[0] for operator in operators)
+    p = operators[0].shape[1]
     # The basis makes a sparse design dense, so with a large one solvers cope on their own.
     is_dense = isinstance(operators[0], Dense) or (
         problem.is_parted and operators[0].n_stored == n * p
@@ -29,7 +30,8 @@ def orthogonalise(problem: Problem) -> Rewritten | None:
         return None
     # Every output has the same penalties, so the first stands for all.
     is_free = problem.free_columns[:p]
-    free, kept = np.flatnonzero(is_free), np.flatnonzero(~is_free)
+    free = np.flatnonzero(is_free)
+    kept = np.flatnonzero(~is_free)
     seen = row_space(operators, free)
     if seen is None or len(seen[0]) + len(kept) == 0:
         return None
@@ -42,9 +44,10 @@ def orthogonalise(problem: Problem) -> Rewritten | None:
 
     def in_new_basis(block: Term) -> Term:
         if isinstance(block, PartedTerm):
-            specimen = in_new_basis(Term(block.function, block.operator.specimen))
-            return block.of(held(in_new_basis, block), specimen.operator)
-        own, (operator,) = block.operator, designs((block,))
+            prototype = in_new_basis(Term(block.function, block.operator.prototype))
+            return block.of(held(in_new_basis, block), prototype.operator)
+        own = block.operator
+        (operator,) = designs((block,))
         rows = np.arange(operator.shape[0])
         matrix = np.empty((len(rows), width), order="F")
         matrix[:, : len(kept)] = operator.take(rows, kept)
@@ -52,12 +55,13 @@ def orthogonalise(problem: Problem) -> Rewritten | None:
         changed = own.on(Dense(matrix)) if isinstance(own, PerOutput) else Dense(matrix)
         return replace(block, operator=changed)
 
-    def restore(solution: Solution) -> Solution:
-        w, found = np.empty((k, p)), solution.w.reshape(k, width)
+    def postsolve(solution: Solution) -> Solution:
+        w = np.empty((k, p))
+        found = solution.w.reshape(k, width)
         w[:, kept], w[:, free] = found[:, : len(kept)], found[:, len(kept) :] @ basis.T
         return Solution(w.ravel(), solution.duals)
 
-    def carry(solution: Solution) -> Solution:
+    def map_start(solution: Solution) -> Solution:
         w = solution.w.reshape(k, p)
         found = np.hstack([w[:, kept], w[:, free] @ vectors.T * (values / np.sqrt(n))])
         return Solution(found.ravel(), solution.duals)
@@ -72,7 +76,7 @@ def orthogonalise(problem: Problem) -> Rewritten | None:
             blocks=tuple(map(in_new_basis, problem.blocks)),
             penalties=tuple(penalties),
         ),
-        restore,
+        postsolve,
         [f"Replace {len(free):,} collinear free columns by {len(values):,} orthogonal ones."],
-        carry,
+        map_start,
     )

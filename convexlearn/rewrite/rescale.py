@@ -11,7 +11,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.features.design import with_scaled_columns
-from convexlearn.functions.described import Described, share_in_use
+from convexlearn.functions.cvxpy_function import CvxpyFunction, share_in_use
 from convexlearn.problem.balance import further_scale
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 
@@ -39,15 +39,15 @@ def rescaled(problem: Problem, w: Array, objective: float) -> Rewritten | None:
     n_blocks = len(problem.blocks)
     return Rewritten(
         replace(resized, blocks=tuple(terms[:n_blocks]), penalties=tuple(terms[n_blocks:])),
-        restore=lambda solution: replace(solution, w=solution.w * factors),
-        carry=lambda solution: Solution(solution.w / factors, solution.duals),
+        postsolve=lambda solution: replace(solution, w=solution.w * factors),
+        map_start=lambda solution: Solution(solution.w / factors, solution.duals),
     )
 
 
 def _score_unit(problem: Problem, w: Array) -> float:
     """Return the size of a change in score that matters near this point."""
     arguments = problem.blocks[0].at(w)
-    if isinstance(problem.loss, Described):
+    if isinstance(problem.loss, CvxpyFunction):
         return share_in_use(arguments, problem.score_unit) * problem.score_unit
     typical = float(np.abs(arguments).mean())
     return typical if typical > _TOLERABLE * problem.score_unit else problem.score_unit

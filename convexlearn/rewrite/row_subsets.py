@@ -44,7 +44,8 @@ def _taken(block: Term, rows: Indices) -> tuple[Explicit, Array]:
 
 def _restricted(block: Term, rows: Indices) -> Term:
     function = Piecewise(*(piece.rows(rows) for piece in _pieces(block)))
-    operator, shift = block.operator.rows(rows), np.asarray(block.shift)[rows]
+    operator = block.operator.rows(rows)
+    shift = np.asarray(block.shift)[rows]
     return replace(block, function=function, operator=operator, shift=shift)
 
 
@@ -52,7 +53,8 @@ def _blocks_of(
     like: Term, taken: Sequence[tuple[Explicit, Array]], weight: float
 ) -> tuple[Term, ...]:
     operators, parts = zip(*taken, strict=True)
-    design, numbers = stacked(operators), np.hstack(parts)
+    design = stacked(operators)
+    numbers = np.hstack(parts)
 
     def block(rows: slice) -> Term:
         shift, *parameters = numbers[:, rows]
@@ -73,7 +75,8 @@ def sample(problem: Problem, size: int) -> Problem:
         drawn = summed(partial(_drawn, share), problem.blocks[0], add=listed)
         taken = [rows for _, rows in sorted(drawn, key=itemgetter(0))]
     else:
-        random, counts = np.random.default_rng(0), (b.operator.shape[0] for b in problem.blocks)
+        random = np.random.default_rng(0)
+        counts = (b.operator.shape[0] for b in problem.blocks)
         taken = parallel.each(_taken, problem.blocks, [_draw(random, share, n) for n in counts])
     weight = problem.n_rows / sum(operator.shape[0] for operator, _ in taken)
     return replace(problem, blocks=_blocks_of(problem.blocks[0], taken, weight))
@@ -115,7 +118,10 @@ class _Aside:
     """One block's rows that are not `near` a kink, on the pieces that they have at z."""
 
     def __init__(self, block: Term, z: Array, near: Mask) -> None:
-        self.block, self.z, self.near, self.kept = block, z, near, np.flatnonzero(near)
+        self.block = block
+        self.z = z
+        self.near = near
+        self.kept = np.flatnonzero(near)
         slope, self.bend = _slopes(block, z)
         self.slope = np.where(near, 0.0, slope)
         if self.bend is not None:
@@ -133,7 +139,9 @@ class _Aside:
         return self.z - self.block.shift - self.slope / np.where(self.bend > 0, self.bend, 1.0)
 
     def at(self, w: Array, of_kept: Array) -> tuple[Array, Array, Mask]:
-        z, dual, bend = self.block.at(w), self.slope.copy(), self.bend
+        z = self.block.at(w)
+        dual = self.slope.copy()
+        bend = self.bend
         slope, now = _slopes(self.block, z)
         if bend is None:
             strayed = slope != dual
@@ -149,10 +157,13 @@ class SetAside:
     Rows that workers hold stay with them, and their loss must then have no parabolas."""
 
     def __init__(self, whole: Problem, z: Sequence[Array], near: Sequence[Mask]) -> None:
-        self.whole, self._asides = whole, each_held(_Aside, whole.blocks, z, near)
+        self.whole = whole
+        self._asides = each_held(_Aside, whole.blocks, z, near)
         self._kept = [held(attrgetter("kept"), aside) for aside in self._asides]
         lines, constants = zip(*each_summed(_Aside.line, self._asides), strict=True)
-        extra, n, constant = [], whole.n_rows, sum(constants)
+        extra = []
+        n = whole.n_rows
+        constant = sum(constants)
         if np.any(line := total(lines)):
             # On their pieces these rows' losses are positive, so the hinge changes nothing there.
             extra.append(Term(Piecewise(Piece(0.0, float(n))), Dense(line[None] / n), constant / n))
@@ -163,7 +174,8 @@ class SetAside:
                 [aside.bend for aside in self._asides],
                 [aside.target() for aside in self._asides],
             )
-            used, square = factor.any(axis=1), Piecewise(Piece(softness=1.0))
+            used = factor.any(axis=1)
+            square = Piecewise(Piece(softness=1.0))
             extra.append(Term(square, Dense(factor[used]), -target[used]))
             constant += (left + float(np.sum(target[~used] ** 2))) / 2
         if isinstance(first := whole.blocks[0], PartedTerm):
@@ -177,8 +189,9 @@ class SetAside:
             constant=whole.constant + constant,
         )
 
-    def carry(self, solution: Solution) -> Solution:
-        n_blocks, w = len(self._kept), solution.w
+    def map_start(self, solution: Solution) -> Solution:
+        n_blocks = len(self._kept)
+        w = solution.w
         rows = [held(np.take, a, k) for a, k in zip(solution.duals, self._kept, strict=False)]
         if not self.whole.is_parted:
             ends = np.cumsum([block.operator.shape[0] for block in self.problem.blocks])[:-1]
@@ -187,9 +200,10 @@ class SetAside:
         own = [_slopes(term, term.at(w))[0] for term in extra]
         return Solution(w, [*rows, *solution.duals[n_blocks:], *own])
 
-    def restore(self, solution: Solution) -> tuple[Solution, list[Array], list[Mask]]:
+    def postsolve(self, solution: Solution) -> tuple[Solution, list[Array], list[Mask]]:
         """Also the scores, and the rows set aside that have left their pieces."""
-        n_blocks, w = len(self.problem.blocks), solution.w
+        n_blocks = len(self.problem.blocks)
+        w = solution.w
         of_kept = solution.duals[:n_blocks]
         if not self.whole.is_parted:
             ends = np.cumsum([len(rows) for rows in self._kept])[:-1]

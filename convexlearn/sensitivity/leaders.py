@@ -9,7 +9,8 @@ _SAMPLED = 64
 
 def leaders(sizes: Array, count: int) -> Indices:
     """The positions of the largest positive ones, in falling order; of equals, the earlier."""
-    floor, sample = 0.0, sizes[::_SAMPLED]
+    floor = 0.0
+    sample = sizes[::_SAMPLED]
     if len(sample) > count:
         floor = float(np.partition(sample, -count)[-count])
     chosen = np.flatnonzero(sizes >= floor if floor > 0 else sizes > 0)

@@ -58,7 +58,9 @@ def kernel_prices(
 ) -> list[ShadowPrice]:
     """Those of balls on a kernel's weights W, which have these singular values. `work` is Σ α′W
     over all penalties, which the scores' pulls balance. A ball's part is its price times radius."""
-    spec, z, seen = task.spec, np.diag(spectrum).ravel(), nameless(len(spectrum), len(spectrum))
+    spec = task.spec
+    z = np.diag(spectrum).ravel()
+    seen = nameless(len(spectrum), len(spectrum))
     # Each regularizer is linear or quadratic along the ray of W, so this difference is exact.
     parts = (part for each in spec.regularizer for part in each.parts(seen))
     work -= sum(part.function.value(2 * z) / 2 for part in parts)
@@ -68,11 +70,13 @@ def kernel_prices(
     tight = [j for j in balls if slacks[j] < 1e-4 and (work > 1e-5 * objective or not z.any())]
     found = []
     for j, ball in balls.items():
-        price, binds = None, j in tight
+        price = None
+        binds = j in tight
         if not binds or (len(tight) == 1 and ball.radius):
             price = -work / ball.radius if binds else 0.0
         entries = [] if price is None else [Entry("norm", lengths[j], price)]
-        key, formula = dotted(("constraints", j)), ball.formula()
+        key = dotted(("constraints", j))
+        formula = ball.formula()
         found.append(
             ShadowPrice(key, formula, "radius", binds, price, 1, int(binds), entries, None)
         )
@@ -82,7 +86,8 @@ def kernel_prices(
 def _price(
     key: str, formula: str, parameter: str, prices: Array, some: list[Entry], unique: bool | None
 ) -> ShadowPrice:
-    binding, price = int(np.count_nonzero(prices)), float(prices.sum()) + 0.0
+    binding = int(np.count_nonzero(prices))
+    price = float(prices.sum()) + 0.0
     return ShadowPrice(
         key, formula, parameter, binding > 0, price, len(prices), binding, some, unique
     )
@@ -98,7 +103,7 @@ def _entries(name: Callable[[int], str], values: Array, prices: Array, all_: boo
 
 
 def _for_output(task: CompiledTask, name: str, output: int, n_outputs: int) -> str:
-    return f"{name}, for {label_text(task.head.names[output])}" if n_outputs > 1 else name
+    return f"{name}, for {label_text(task.schema.names[output])}" if n_outputs > 1 else name
 
 
 def _of_limit(
@@ -124,7 +129,7 @@ def _of_limit(
 
 
 def _of_ball(task: CompiledTask, ball: NormBall, side: Side) -> tuple[Array, list[Entry]]:
-    norm = ball.length(Coefficients(task.features, task.head.n_outputs))
+    norm = ball.length(Coefficients(task.features, task.schema.n_outputs))
     price = -norm.dual(side.alpha) + 0.0
     return np.array([price]), [Entry("norm", norm.value(side.z), price)]
 
@@ -132,9 +137,12 @@ def _of_ball(task: CompiledTask, ball: NormBall, side: Side) -> tuple[Array, lis
 def _of_linear(
     task: CompiledTask, constraint: Constraint, side: Side
 ) -> tuple[str, Array, list[Entry]]:
-    term, k, features = side.term, task.head.n_outputs, task.features
+    term = side.term
+    k = task.schema.n_outputs
+    features = task.features
     assert isinstance(term.function, Piecewise)
-    piece, n_lines = term.function.pieces[0], len(side.z) // k
+    piece = term.function.pieces[0]
+    n_lines = len(side.z) // k
     relation = "equal" if not piece.sides else "upper" if np.all(piece.sign > 0) else "lower"
     named = features.select(getattr(constraint, "features", []))
 

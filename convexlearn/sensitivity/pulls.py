@@ -38,13 +38,17 @@ def settled(task: CompiledTask, problem: Problem, alpha: Array, scores: Array) -
             return Settled(alpha)
         return Settled(alpha * (np.abs(alpha) > _CLOSE * np.abs(alpha).max()))
     largest = float(max(alpha.max(), -alpha.min()))
-    moved, start = _from_origin(task, problem.per_output, scores), 0
+    moved = _from_origin(task, problem.per_output, scores)
+    start = 0
     held, capped = np.zeros((2, len(alpha)), bool)
-    own, distance = np.zeros(len(alpha)), np.empty(len(alpha))
+    own = np.zeros(len(alpha))
+    distance = np.empty(len(alpha))
     for block in problem.blocks:
-        span, function = slice(start, start := start + block.operator.shape[0]), block.function
+        span = slice(start, start := start + block.operator.shape[0])
+        function = block.function
         assert isinstance(function, Piecewise)
-        z, (lower, upper) = block.shift + moved[span], function.dual_box()
+        z = block.shift + moved[span]
+        (lower, upper) = function.dual_box()
         residuals = [piece.residual(z) for piece in function.pieces]
         distance[span] = reduce(np.minimum, map(np.abs, residuals))
         # With no dual at all, the objective is zero and nothing pulls.
@@ -63,7 +67,8 @@ def _at_kinks(
 ) -> tuple[Array, Mask]:
     """The duals, and the entries that are held. Most are at an end of their range already."""
     lower, upper = function.dual_box()
-    own, held = np.clip(alpha * (1 + _CLOSE), lower, upper), np.zeros(len(z), bool)
+    own = np.clip(alpha * (1 + _CLOSE), lower, upper)
+    held = np.zeros(len(z), bool)
     if len(inside := np.flatnonzero((own > lower) & (own < upper))):
         rest = Piecewise(*(piece.rows(inside) for piece in function.pieces))
         face = rest.face(z[inside], alpha[inside], largest / unit)
@@ -75,11 +80,12 @@ def _at_kinks(
 
 def _from_origin(task: CompiledTask, design: PerOutput | None, scores: Array) -> Array:
     """What the coefficients add to each entry of the loss's argument."""
-    rows, origin = task.samples["train"], task.coordinates.origin
+    rows = task.samples["train"]
+    origin = task.coordinates.origin
     moved = (scores.T - rows.offset).T if np.ndim(rows.offset) else scores
     if design is None:
         return moved - origin
-    if task.head.kind == "tasks":
+    if task.schema.kind == "tasks":
         moved = moved - np.asarray(origin)[rows.inputs.output]
         return moved if design.plus is None else moved[design.plus % design.n]
     return design.of_scores((moved - origin).T.ravel())
@@ -94,7 +100,8 @@ def pulls_of(
     unique: bool | None,
 ) -> tuple[Pulls, dict[str, Array]]:
     """With the arrays that hold every row's, unless the `saved` dual point is that already."""
-    n, table = len(scores), task.training.table
+    n = len(scores)
+    table = task.training.table
     owners = None if design is None else _owners(design)
 
     def by_row(values: np.ndarray) -> Array:
@@ -149,19 +156,23 @@ def _examples(
     scores: Array,
     positions: Indices | None,
 ) -> list[Example]:
-    table, head, rows = task.training.table, task.head, task.samples["train"]
-    pull, score, y = -alpha[chosen], scores[chosen], rows.y[chosen]
+    table = task.training.table
+    schema = task.schema
+    rows = task.samples["train"]
+    pull = -alpha[chosen]
+    score = scores[chosen]
+    y = rows.y[chosen]
     outputs = None if rows.inputs.output is None else rows.inputs.output[chosen]
     if pull.ndim > 1:
         # Of two classes that are pulled apart, this picks the row's own.
         outputs = (np.abs(pull) + _CLOSE * pull).argmax(axis=1)
         pull, score, y = (each[np.arange(len(chosen)), outputs] for each in (pull, score, y))
     residuals = [None] * len(chosen)
-    if head.classes is None and head.kind != "shares":
+    if schema.classes is None and schema.kind != "shares":
         miss = y - task.spec.loss.mean(score)
         residuals = np.where(np.abs(miss) > 1e-13 * np.abs(y), miss, 0.0).tolist()
     names = (
-        [None] * len(chosen) if outputs is None else [label_text(head.names[c]) for c in outputs]
+        [None] * len(chosen) if outputs is None else [label_text(schema.names[c]) for c in outputs]
     )
     places = (table.where(row).removeprefix(f"{table.source}, ") for row in chosen.tolist())
     original = (chosen if positions is None else positions[chosen]).tolist()

@@ -5,9 +5,9 @@ from dataclasses import replace
 from convexlearn.arrays import Array
 from convexlearn.compiler.capabilities import HasDuals
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.outcome import Outcome
+from convexlearn.compiler.outcome import SolveResult
 from convexlearn.model.duals import Duals, Pulls, ShadowPrice, Unused
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.sensitivity.prices import kernel_prices, linear_prices, ordering_prices
 from convexlearn.sensitivity.pulls import pulls_of, settled
 from convexlearn.sensitivity.sides import side_of
@@ -15,7 +15,9 @@ from convexlearn.sensitivity.uniqueness import doubtful
 from convexlearn.sensitivity.unused import unused_of
 
 
-def with_duals(task: CompiledTask, outcome: Outcome, record: Record, scores: Array) -> Record:
+def with_duals(
+    task: CompiledTask, outcome: SolveResult, record: ModelState, scores: Array
+) -> ModelState:
     """`scores` are the training rows'."""
     if record.result.status != "optimal" or not isinstance(task, HasDuals):
         return record
@@ -38,7 +40,8 @@ def with_duals(task: CompiledTask, outcome: Outcome, record: Record, scores: Arr
     examples, arrays = pulls_of(
         task, problem.per_output, found, outcome.duals["loss"], scores, unique("loss")
     )
-    prices, unused = list[ShadowPrice](), None
+    prices = list[ShadowPrice]()
+    unused = None
     if is_explicit:
         prices = list(linear_prices(task, sides, solution.w, unique))
         unused, shares = unused_of(task, sides, unique)

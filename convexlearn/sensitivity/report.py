@@ -6,14 +6,14 @@ from convexlearn.html.markup import Html, bar, explained, joined, note, table, t
 from convexlearn.html.mathml import typeset
 from convexlearn.model.duals import Example, Pulls, ShadowPrice, Unused
 from convexlearn.model.numerals import counted, number
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 
 _MOST_ROWS = 8
 _MOST_CONSTRAINTS = 20
 _MOST_ENTRIES = 4
 
 
-def duals_html(record: Record, names: Collection[str]) -> Html:
+def duals_html(record: ModelState, names: Collection[str]) -> Html:
     """`names` are the user's own, in formulas."""
     if (duals := record.result.duals) is None:
         return Html()

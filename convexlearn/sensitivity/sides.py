@@ -24,11 +24,13 @@ class Side(NamedTuple):
 
 
 def side_of(problem: Problem, term: Term, z: Array, alpha: Array, objective: float) -> Side:
-    function, size = term.function, problem.size(objective)
+    function = term.function
+    size = problem.size(objective)
     if function.has_gradient:
         return Side(term, z, alpha, np.zeros(len(z), bool))
     if isinstance(function, OfNorm) and function.is_constraint:
-        price, slack = function.norm.dual(alpha), 1 - function.norm.value(z) / term.size
+        price = function.norm.dual(alpha)
+        slack = 1 - function.norm.value(z) / term.size
         binds = price * term.size / size > max(slack, _TELLING)
         return Side(term, z, alpha * binds, (z == 0) & binds)
     if function.is_constraint and not isinstance(function, Piecewise):

@@ -15,7 +15,8 @@ from convexlearn.problem.terms import Problem
 from convexlearn.sensitivity.sides import Side
 
 # A larger system would cost noticeable time.
-_MOST_WORK, _MOST_NUMBERS = 2e6, 200_000
+_MOST_WORK = 2e6
+_MOST_NUMBERS = 200_000
 
 
 def doubtful(problem: Problem, held: Mask | None, sides: list[Side]) -> dict[str, bool | None]:
@@ -27,9 +28,12 @@ def doubtful(problem: Problem, held: Mask | None, sides: list[Side]) -> dict[str
     if not is_known or (held is None and not problem.loss.has_gradient):
         return everything
     taken = np.zeros(problem.width)
-    balls, coupled, singles = [], [], []
+    balls = []
+    coupled = []
+    singles = []
     for side in sides:
-        term, rows = side.term, np.flatnonzero(side.held)
+        term = side.term
+        rows = np.flatnonzero(side.held)
         if isinstance(term.function, OfNorm) and term.function.is_constraint and side.alpha.any():
             balls.append(side)
         if isinstance(term.operator, Selection):
@@ -48,7 +52,8 @@ def doubtful(problem: Problem, held: Mask | None, sides: list[Side]) -> dict[str
     found: dict[str, bool | None] = dict.fromkeys((term.origin for term in shared), False)
     origins = [term.origin for term, _ in coupled] + [side.term.origin for side in balls]
     counts = [len(rows) for _, rows in coupled] + [1] * len(balls)
-    free, m = np.flatnonzero(taken == 0), sum(counts)
+    free = np.flatnonzero(taken == 0)
+    m = sum(counts)
     if m == 0:
         return found
     if m * len(free) > _MOST_NUMBERS or (m > 1 and m * m * max(m, len(free)) > _MOST_WORK):

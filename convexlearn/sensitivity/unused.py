@@ -14,7 +14,7 @@ from convexlearn.arrays import Array, Indices, total
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import dotted
 from convexlearn.features.operators import Selection
-from convexlearn.functions.described import Described
+from convexlearn.functions.cvxpy_function import CvxpyFunction
 from convexlearn.functions.norms import GroupNorm, SumNorm
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.functions.piecewise import Piecewise, as_quadratic
@@ -39,14 +39,16 @@ class _Selector(NamedTuple):
 
 
 def _selector(side: Side) -> _Selector | None:
-    function, operator = side.term.function, side.term.operator
+    function = side.term.function
+    operator = side.term.operator
     if not isinstance(operator, Selection):
         return None
     if isinstance(function, Piecewise) and function.radius:
         return _Selector(side, operator, None, function.radius, True)
     if not isinstance(function, OfNorm) or not isinstance(function.norm, SumNorm | GroupNorm):
         return None
-    sizes, strength = getattr(function.norm, "sizes", None), float(function.dual_box()[1])
+    sizes = getattr(function.norm, "sizes", None)
+    strength = float(function.dual_box()[1])
     is_fixed = bool(np.isfinite(strength))
     level = strength if is_fixed else function.norm.dual(side.alpha)
     # One Euclidean norm of everything selects nothing, until it sets it all to zero.
@@ -66,24 +68,32 @@ def unused_of(
     known = [*(each.side for each in selectors), *bounds, *squares]
     on_own = (side for side in known if isinstance(side.term.operator, Selection))
     gain = total(side.term.operator.adjoint(side.alpha) for side in on_own)
-    owners, k = task.features_of(np.arange(len(gain))), task.head.n_outputs
-    shares, covered = np.ones(len(task.features.names)), np.zeros(len(task.features.names), bool)
-    count, leading, checks = 0, list[Waiting](), list[bool | None]()
+    owners = task.features_of(np.arange(len(gain)))
+    k = task.schema.n_outputs
+    shares = np.ones(len(task.features.names))
+    covered = np.zeros(len(task.features.names), bool)
+    count = 0
+    leading = list[Waiting]()
+    checks = list[bool | None]()
     grouped = [each.operator.columns for each in selectors if each.sizes is not None]
     memberships = np.bincount(np.concatenate([np.zeros(0, np.intp), *grouped]))
     # A feature that waits in a group is not listed again on its own.
     for selector in sorted(selectors, key=lambda each: each.sizes is None):
-        side, operator = selector.side, selector.operator
-        sizes, features = selector.sizes, owners[operator.columns[::k]]
+        side = selector.side
+        operator = selector.operator
+        sizes = selector.sizes
+        features = owners[operator.columns[::k]]
         is_overlapping = sizes is not None and memberships[operator.columns].max() > 1
         alpha = side.alpha
         if not is_overlapping:
             alpha = _unopposed(gain, selector, selectors, bounds)[operator.places] / operator.scale
         if sizes is None:
-            lines, need = None, _by_line(np.abs(alpha), k)
+            lines = None
+            need = _by_line(np.abs(alpha), k)
             waits = (_by_line(np.abs(side.z), k) == 0) & ~covered[features]
         else:
-            lines, starts = sizes // k, np.cumsum(sizes) - sizes
+            lines = sizes // k
+            starts = np.cumsum(sizes) - sizes
             need = np.sqrt(np.add.reduceat(alpha**2, starts))
             waits = np.add.reduceat(np.abs(side.z), starts) == 0
         share = np.minimum(need / selector.level, 1.0) * (need > 1e-12 * selector.level)
@@ -103,7 +113,7 @@ def unused_of(
             enters_at = None if strength is None else part * strength
             leading.append(Waiting(_name(task, own), side.term.origin, part, enters_at, slope))
     # A term written in CVXPY may have a kink of its own at zero.
-    checks += [False for side in sides if isinstance(side.term.function, Described)]
+    checks += [False for side in sides if isinstance(side.term.function, CvxpyFunction)]
     leading.sort(key=lambda each: -each.share)
     is_unique = False if False in checks else None if None in checks else True
     return Unused(count, leading[:_LEADING], is_unique if count else True), {SHARES: shares}

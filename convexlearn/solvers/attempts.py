@@ -77,13 +77,15 @@ class ExplicitSearch(Searchable[Problem, Solution]):
         is_solved_whole = groups is None or groups.are_of_like_size
         for attempt in self._attempts(incumbent) if is_solved_whole else ():
             own = solver.rewrite(attempt.problem)
-            warmed = solver.warmed(start and own.carry(attempt.carry(start)))
+            warmed = solver.warmed(start and own.map_start(attempt.map_start(start)))
             start = None
-            with budget.keeping(attempt.then(lambda _: own).restore):  # noqa: B023
+            with budget.keeping(attempt.then(lambda _: own).postsolve):  # noqa: B023
                 for solution in warmed.solutions(own.problem, incumbent.tolerance, budget):
                     skip_polish = budget.spent or not solver.needs_polish
                     witness = witness_of(solution)
-                    yield from self._restored(attempt, own.restore(solution), skip_polish, witness)
+                    yield from self._restored(
+                        attempt, own.postsolve(solution), skip_polish, witness
+                    )
                     if budget.spent:
                         return
             if budget.spent:
@@ -102,7 +104,7 @@ class ExplicitSearch(Searchable[Problem, Solution]):
         for _ in range(_MOST_RESCALINGS):
             point, certificate, _products = incumbent.best
             objective = certificate.objective if certificate.feasible else certificate.lower_bound
-            resized = rescaled(prepared.problem, prepared.carry(point).w, objective)
+            resized = rescaled(prepared.problem, prepared.map_start(point).w, objective)
             if resized is None:
                 return
             yield prepared.then(lambda _: resized)  # noqa: B023
@@ -112,7 +114,7 @@ class ExplicitSearch(Searchable[Problem, Solution]):
     ) -> Iterator[Solution]:
         """Yield a solution of a rewritten form as points of the problem, polished ones first."""
         for candidate in polished(form.problem, solution, skip_polish):
-            restored = form.restore(candidate)
+            restored = form.postsolve(candidate)
             yield witnessed(self.as_returned(restored.w), restored.duals, witness)
 
     def _output_by_output(

@@ -45,7 +45,7 @@ class Budget:
         # Whether the next start is a checkpoint's: a point of this very problem.
         self.is_resuming = False
         # Decides when a checkpoint is due, and writes it.
-        self.keeper: Callable[[Callable[[], Any]], None] | None = None
+        self.checkpointer: Callable[[Callable[[], Any]], None] | None = None
         self._listener = listener
         # The limit runs on a clock that stops for compiling. Ctrl-C goes by the time really waited.
         self._start = clock.now()
@@ -114,28 +114,30 @@ class Budget:
         """Whether the start in hand is a checkpoint's. Only the first to ask is told so."""
         if self._nested:
             return False
-        found, self.is_resuming = self.is_resuming, False
+        found = self.is_resuming
+        self.is_resuming = False
         return found
 
     def keep(self, make: Callable[[], Any]) -> None:
         """Offer the iterate for a checkpoint. `make` is called only when one is due."""
-        if self.keeper is not None and not self._nested:
-            self.keeper(make)
+        if self.checkpointer is not None and not self._nested:
+            self.checkpointer(make)
 
     @contextmanager
-    def keeping(self, restore: Callable[[Any], Any]) -> Iterator[None]:
-        """Work on a rewritten problem, whose iterates `restore` takes back for a checkpoint."""
-        if (outer := self.keeper) is not None:
-            self.keeper = lambda make: outer(lambda: restore(make()))
+    def keeping(self, postsolve: Callable[[Any], Any]) -> Iterator[None]:
+        """Work on a rewritten problem, whose iterates `postsolve` takes back for a checkpoint."""
+        if (outer := self.checkpointer) is not None:
+            self.checkpointer = lambda make: outer(lambda: postsolve(make()))
         try:
             yield
         finally:
-            self.keeper = outer
+            self.checkpointer = outer
 
     @contextmanager
     def nested(self) -> Iterator[None]:
         """Work on a subproblem, whose iterations are not reported."""
-        outer, self._nested = self._nested, True
+        outer = self._nested
+        self._nested = True
         try:
             yield
         finally:

@@ -43,11 +43,11 @@ class _Part(Searchable[Problem, Solution]):
         prepared = self.prepared
         budget = incumbent.budget
         own = solver.rewrite(prepared.problem)
-        warmed = solver.warmed(solver.start and own.carry(prepared.carry(solver.start)))
+        warmed = solver.warmed(solver.start and own.map_start(prepared.map_start(solver.start)))
         for solution in warmed.solutions(own.problem, incumbent.tolerance, budget):
             skip_polish = budget.spent or not solver.needs_polish
-            polished = candidates(prepared.problem, own.restore(solution), skip_polish)
-            yield from map(prepared.restore, polished)
+            polished = candidates(prepared.problem, own.postsolve(solution), skip_polish)
+            yield from map(prepared.postsolve, polished)
             if budget.spent:
                 return
 
@@ -77,9 +77,9 @@ def solve_roughly(
     """To about this gap, with no polish and no proof."""
     solver = first_able(solvers, problem)
     rewritten = solver.rewrite(problem)
-    solver = solver.warmed(start and rewritten.carry(start))
+    solver = solver.warmed(start and rewritten.map_start(start))
     with budget.nested():
         found = next(
             solver.solutions(rewritten.problem, solver.tolerance_for(accuracy), budget), None
         )
-    return found and rewritten.restore(found)
+    return found and rewritten.postsolve(found)

@@ -74,7 +74,8 @@ class _Design:
 def _design(problem: Problem) -> _Design:
     outputs = problem.per_output
     parts = [outputs.base] if outputs else [block.operator for block in problem.blocks]
-    n, stored = sum(part.shape[0] for part in parts), sum(part.n_stored for part in parts)
+    n = sum(part.shape[0] for part in parts)
+    stored = sum(part.n_stored for part in parts)
     p = parts[0].shape[1]
     return _Design(n, p, problem.width // p, stored, isinstance(parts[0], Dense))
 
@@ -143,7 +144,8 @@ def _native_in_order(
     if DualBlock in routes and InteriorPoint in routes and narrow:
         routes = {InteriorPoint: routes[InteriorPoint]} | routes
     if isinstance(newton := routes.get(Newton), Newton):
-        inner, tall = newton.inner(problem), problem.n_rows >= 4 * problem.width
+        inner = newton.inner(problem)
+        tall = problem.n_rows >= 4 * problem.width
         is_quadratic = as_quadratic(problem.loss) is not None
         if isinstance(inner, LeastSquares) and tall and not is_quadratic:
             routes = {Newton: newton} | routes
@@ -159,7 +161,8 @@ def _specialists(
     problem: Problem, routes: dict[type, ProblemSolver], warm: bool
 ) -> list[ProblemSolver]:
     """Those that go before the general methods."""
-    design, first = _design(problem), list[ProblemSolver]()
+    design = _design(problem)
+    first = list[ProblemSolver]()
     if design.k > 1 and 8 * problem.n_rows < design.n * design.k:
         # Each row is one task's, and these methods would compute all tasks' scores for it.
         return first
@@ -193,7 +196,9 @@ def _specialists(
 def _on_parts(problem: Problem) -> list[ProblemSolver]:
     """The routes for rows that workers hold. Where they are many, the first two need fewer passes
     over them; the others bear any conditioning."""
-    n, p, is_piecewise = problem.n_rows, problem.width, isinstance(problem.loss, Piecewise)
+    n = problem.n_rows
+    p = problem.width
+    is_piecewise = isinstance(problem.loss, Piecewise)
     is_dense = problem.blocks[0].operator.n_stored == n * p
     wanted = {
         "quasi_newton": not is_piecewise and is_dense and n >= 1000 * p and n * p >= 3 * _LARGE,

@@ -51,7 +51,8 @@ def is_semidefinite(spec: Spec) -> bool:
 
 
 def check_latent(spec: Spec) -> None:
-    outputs, kind = spec.outputs, spec.outputs.latent
+    outputs = spec.outputs
+    kind = spec.outputs.latent
     for key, kinds in _OWNERS.items():
         if getattr(outputs, key) is not None and kind not in kinds:
             owners = " or ".join(_SPELLINGS[each] for each in kinds)
@@ -136,7 +137,8 @@ def _check_codes(spec: Spec) -> None:
 
 
 def _check_clusters(spec: Spec) -> None:
-    outputs, loss = spec.outputs, spec.loss
+    outputs = spec.outputs
+    loss = spec.loss
     if spec.regularizer:
         message = "Clusters take none. `outputs.count` or `outputs.temperature` says how many."
         raise invalid(message, "regularizer")

@@ -243,7 +243,7 @@ def require_settled(spec: Spec, purpose: str) -> None:
 
 
 @contextmanager
-def blaming(spec: Spec, *key: str | int) -> Iterator[None]:
+def error_context(spec: Spec, *key: str | int) -> Iterator[None]:
     """Spec errors raised within are about this key."""
     try:
         yield

@@ -41,7 +41,8 @@ def structure_of(loss: Loss, outputs: Outputs) -> str | None:
 
 
 def check_structure(loss: Loss, outputs: Outputs) -> None:
-    kind, on_outputs = structure_of(loss, outputs), loss.is_structured and loss.sums_over_rows
+    kind = structure_of(loss, outputs)
+    on_outputs = loss.is_structured and loss.sums_over_rows
     if kind is None and on_outputs:
         remedy = "Use a structure such as `sequence`, or the loss `softmax` or `multiclass_hinge`."
         raise invalid(f"The {loss.type} loss is for whole outputs. {remedy}", "outputs", "type")

@@ -9,7 +9,7 @@ from pydantic import Field, TypeAdapter, WrapValidator
 from convexlearn.components.base import Component
 from convexlearn.components.registry import Registry
 from convexlearn.components.values import Count, Fraction, Name, Positive, invalid, listed
-from convexlearn.losses.families import Gaussian, Likelihood
+from convexlearn.losses.likelihoods import Gaussian, Likelihood
 from convexlearn.spec.tuning import choices_of
 
 if TYPE_CHECKING:

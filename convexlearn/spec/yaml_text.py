@@ -115,7 +115,8 @@ def _no_break_line(text: str | bytes) -> int | None:
 
 class _Reader:
     def __init__(self, origin: Origin) -> None:
-        self.origin, self.count = origin, 0
+        self.origin = origin
+        self.count = 0
 
     def _refuse(self, node: yaml.Node, message: str) -> SpecError:
         return SpecError(f"{self.origin.name}, line {node.start_mark.line + 1}: {message}")

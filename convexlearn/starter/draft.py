@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from convexlearn.compiler.inputs.examples import Given
+from convexlearn.compiler.inputs.examples import FitArguments
 from convexlearn.data import Table
 from convexlearn.data.readers.corpora import SENTENCE
 from convexlearn.data.totals import summary_rows
@@ -27,7 +27,8 @@ _HOLDOUT = 0.2
 _LEAST_FOR_HOLDOUT = 20
 _MOST_LISTED = 40
 # Rows times columns times classes, beyond which the search for a strength is cut down, or left out.
-_LARGE, _HUGE = 20_000_000, 1_000_000_000
+_LARGE = 20_000_000
+_HUGE = 1_000_000_000
 # The columns that free text counts for in that.
 _TEXT_WIDTH = 1000
 
@@ -54,7 +55,8 @@ def starter_spec(
     clusters: int | None = None,
 ) -> tuple[str, list[str]]:
     """The text of a spec that will lie at `out`, if that is known, and any warnings."""
-    source, folder = open_source(path, targets, settings), out and out.parent
+    source = open_source(path, targets, settings)
+    folder = out and out.parent
     data = {"train": path_from(folder, path)} | written_keys(source, folder)
     said = list(source.table.warnings)
     is_open = not source.is_corpus and "missing_values" not in data
@@ -67,7 +69,8 @@ def starter_spec(
         ordinary = np.delete(np.arange(source.table.n_rows), summaries)
         source = source._replace(table=source.table.emptied(summaries).take(ordinary))
         said = list(dict.fromkeys([*said, source.table.warnings[-1]]))
-    table, saved = source.table, printable(shlex.quote(str(out))) if out else "SPEC"
+    table = source.table
+    saved = printable(shlex.quote(str(out))) if out else "SPEC"
     aim = listing(source.targets) if targets else "clusters" if clusters else "codes"
     lines = comment(f"A starter spec for {aim}, from {table.n_rows:,} rows.")
     lines += [
@@ -92,7 +95,7 @@ def _compiled(text: str, source: Source, folder: Path | None) -> list[str]:
     spec = Spec(**data)
     spec._origin = origin
     try:
-        warnings = compile_task(spec, Given(source.table)).warnings
+        warnings = compile_task(spec, FitArguments(source.table)).warnings
     except SpecError as error:
         raise DataError(f"{source.table.source} gives no spec that solves. {error}") from None
     # Nothing has been trained, and which rows are held out is no fact about the file.
@@ -100,7 +103,8 @@ def _compiled(text: str, source: Source, folder: Path | None) -> list[str]:
 
 
 def _for_table(source: Source, data: dict[str, Any], said: list[str]) -> list[list[str]]:
-    table, targets = source.table, source.targets
+    table = source.table
+    targets = source.targets
     outcome = outcome_of(table, targets, said)
     others = _others(table, targets, data)
     has_target = ~np.all([table.missing(name) for name in targets], axis=0)
@@ -133,7 +137,8 @@ def _others(table: Table, targets: list[str], data: dict[str, Any]) -> list[str]
 def _without_target(
     table: Table, data: dict[str, Any], clusters: int | None, said: list[str]
 ) -> list[list[str]]:
-    others, n = _others(table, [], data), table.n_rows
+    others = _others(table, [], data)
+    n = table.n_rows
     if others and table.is_in_one_array(others):
         features, found = _matrix_features(table, others)
     else:
@@ -183,10 +188,8 @@ def _is_uneven(outcome: Outcome) -> bool:
 
 
 def _data(keys: dict[str, Any], holds_out: bool, found: list[Finding]) -> list[str]:
-    lines, notes = (
-        ["data:"],
-        {"missing_values": "Missing among text too. Remove any that is a level."},
-    )
+    lines = ["data:"]
+    notes = {"missing_values": "Missing among text too. Remove any that is a level."}
     for key, value in keys.items():
         lines += entry(key, value, notes.get(key, ""), 2)
     if holds_out and not keys.keys() & {"holdout", "test"}:
@@ -203,7 +206,8 @@ def _matrix_features(rows: Table, columns: list[str]) -> tuple[list[str], list[F
     """Those of a file that holds a matrix, which may have too many columns to look at each."""
     matrix = rows.matrix(columns, as_stored=True, gaps=True)
     if isinstance(matrix, np.ndarray):
-        gaps, lines = np.isnan(matrix).sum(axis=0), entry("features", {"standardize": True})
+        gaps = np.isnan(matrix).sum(axis=0)
+        lines = entry("features", {"standardize": True})
     else:
         gaps = np.asarray((matrix != matrix).sum(axis=0)).ravel()
         note = "Sparse columns keep their scale, since rare ones would grow large."
@@ -213,7 +217,8 @@ def _matrix_features(rows: Table, columns: list[str]) -> tuple[list[str], list[F
 
 
 def _features(found: list[Finding], table: Table) -> list[str]:
-    unused, lines = [each for each in found if each.kind == "unused"], list[str]()
+    unused = [each for each in found if each.kind == "unused"]
+    lines = list[str]()
     for kind, (note, keys) in _BLOCKS.items():
         if not (columns := [each.name for each in found if each.kind == kind]):
             continue
@@ -234,10 +239,12 @@ def _features(found: list[Finding], table: Table) -> list[str]:
 
 
 def _regularization(found: list[Finding], outcome: Outcome, said: list[str]) -> list[list[str]]:
-    used, n = [each for each in found if each.kind != "unused"], int(outcome.sizes.sum())
+    used = [each for each in found if each.kind != "unused"]
+    n = int(outcome.sizes.sum())
     if not used:
         return []
-    kernel, kinds = [], [each.kind for each in used]
+    kernel = []
+    kinds = [each.kind for each in used]
     if "graph" in kinds:
         graphs = [each.name for each in used if each.kind == "graph"]
         leaf = {"type": "weisfeiler_lehman", "columns": graphs, "normalize": True}
@@ -252,7 +259,8 @@ def _regularization(found: list[Finding], outcome: Outcome, said: list[str]) -> 
     if n < 6 or (len(outcome.sizes) > 1 and np.sort(outcome.sizes)[-2] < 3):
         return [kernel, lines + entry("strength", 1, "There are too few rows to tune it.", 2)]
     width = sum(_TEXT_WIDTH if kind in ("words", "characters") else 1 for kind in kinds)
-    work, has_many = n * min(width, _TEXT_WIDTH) * len(outcome.sizes), len(outcome.sizes) > 2
+    work = n * min(width, _TEXT_WIDTH) * len(outcome.sizes)
+    has_many = len(outcome.sizes) > 2
     if has_many and work > _HUGE and not is_wide:
         said.append(
             f"With {len(outcome.sizes):,} classes on this much data even one fit is slow, so the "
@@ -275,7 +283,8 @@ def _for_corpus(source: Source, data: dict[str, Any]) -> list[list[str]]:
             f"{source.table.source} holds annotated text. Give --target one of its columns: "
             f"{listing([name for name in source.table.names if name != SENTENCE])}."
         )
-    table, (target,) = source.table, source.targets
+    table = source.table
+    (target,) = source.targets
     word = "form" if table.has("form") else table.names[table.names[0] == SENTENCE]
     if word == target:
         raise DataError(f"{table.source}: {word!r} holds the words. Name a column of their labels.")

@@ -27,7 +27,8 @@ class Source(NamedTuple):
 def open_source(path: Path, targets: list[str], settings: list[str]) -> Source:
     if path.exists() and not (path.is_file() or path.is_dir()):
         raise DataError(f"{path} can be read only once, so a spec cannot name it. Save it first.")
-    keys, targets = _data_keys(settings), list(dict.fromkeys(targets))
+    keys = _data_keys(settings)
+    targets = list(dict.fromkeys(targets))
 
     def opened(loss: str) -> Source:
         spec = as_spec({"data": keys, "outputs": {"target": targets or None}, "loss": loss})

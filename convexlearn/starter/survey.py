@@ -60,7 +60,8 @@ def marks_of_gaps(table: Table, targets: list[str]) -> list[str]:
     file's numbers use them too, or they stand beside a target's two classes."""
     if table.is_in_one_array([name for name in table.names if name not in table.reserved]):
         return []
-    in_text, as_gaps = set[str](), set[str]()
+    in_text = set[str]()
+    as_gaps = set[str]()
     for name in table.names:
         with suppress(DataError):
             if table.is_numeric(name):
@@ -146,7 +147,8 @@ def _of_levels(count: int, n: int, kind: Kind) -> tuple[Kind, str]:
 
 
 def _of_text(levels: Levels, texts: list[str]) -> tuple[Kind, str]:
-    count, n = len(levels.values), len(levels.codes)
+    count = len(levels.values)
+    n = len(levels.codes)
     if 1 < count <= 3 and {str(value).lower() for value in levels.values} <= _SPLITS:
         return "unused", "it marks training and test rows"
     if count > min(max(n / 5, _FEW), MOST_LEVELS) and texts:

@@ -52,7 +52,8 @@ def has_turned(scored: list[Scored], metric: str, path: Key, spread: float) -> b
     unlike scales leave level stretches that are `spread` times longer."""
     if (found := choose(scored, metric, "best", path)) is None:
         return True
-    (best, _), (means, errors) = found, _spread(scored)
+    (best, _) = found
+    (means, errors) = _spread(scored)
     behind = sign_of(metric) * (means - means[best]) > errors[best]
     fall = scored[best].values[path] / scored[-1].values[path]
     return bool(

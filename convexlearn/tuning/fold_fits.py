@@ -8,9 +8,9 @@ import numpy as np
 
 from convexlearn.arrays import Indices
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.inputs.examples import Examples
-from convexlearn.compiler.outcome import Outcome
-from convexlearn.compiler.records import record_of
+from convexlearn.compiler.inputs.examples import Dataset
+from convexlearn.compiler.outcome import SolveResult
+from convexlearn.compiler.solving import record_of
 from convexlearn.compiler.strengths import with_strength
 from convexlearn.compiler.task import Task
 from convexlearn.errors import DataError, InfeasibleError, SpecError, UnboundedError
@@ -22,7 +22,7 @@ from convexlearn.spec.spec import Spec
 from convexlearn.tuning.folds import Fold
 from convexlearn.tuning.path import points
 from convexlearn.tuning.quick_path import QuickPath, has_quick_path
-from convexlearn.tuning.scoring import Judge
+from convexlearn.tuning.scoring import Scorer
 
 # This many strengths share one product with the held-out rows.
 _AT_ONCE = 25
@@ -31,13 +31,13 @@ _AT_ONCE = 25
 def scorable(task: CompiledTask, fold: Fold) -> Fold:
     """Without the held-out rows of a class that the fold does not train on, which no candidate
     could get right."""
-    if task.head.kind != "classes" or task.spec.structure is not None:
+    if task.schema.kind != "classes" or task.spec.structure is not None:
         return fold
     codes = task.training.targets[0].levels().codes
     return fold._replace(test=fold.test[np.isin(codes[fold.test], codes[fold.train])])
 
 
-def _apart(examples: Examples, rows: Indices) -> Examples:
+def _apart(examples: Dataset, rows: Indices) -> Dataset:
     """What is odd about one fold, such as a level that it lacks, is no news about the data."""
     part = examples.take(rows)
     for table in (part.table, *(target.table for target in part.targets)):
@@ -49,11 +49,15 @@ class FoldFits:
     """Features are fitted anew, on the fold's training rows alone."""
 
     def __init__(
-        self, whole: Task, spec: Spec, fold: Fold, judge: Judge, budget: Budget, keeps: bool
+        self, whole: Task, spec: Spec, fold: Fold, judge: Scorer, budget: Budget, keeps: bool
     ) -> None:
         """If it `keeps` its task between calls, each call starts where the last one ended."""
-        self._whole, self.spec, self._fold, self.keeps = whole, spec, fold, keeps
-        self.judge, self._budget = judge, budget
+        self._whole = whole
+        self.spec = spec
+        self._fold = fold
+        self.keeps = keeps
+        self.judge = judge
+        self._budget = budget
         self._task: CompiledTask | None = None
         self._start: WarmStart[Any] | None = None
         self._quick: QuickPath | None = None
@@ -77,7 +81,8 @@ class FoldFits:
 
     def _fit(self, index: int | None, strengths: list[float], done: Callable[[], None]) -> None:
         try:
-            task, budget = self._task or self._compiled(index, strengths[0]), self._budget
+            task = self._task or self._compiled(index, strengths[0])
+            budget = self._budget
         except SpecError as error:
             self.failure = error
             return None
@@ -91,7 +96,8 @@ class FoldFits:
             done()
         if self.keeps:
             is_finite = math.isfinite(outcome.certificate.objective)
-            self._task, self._start = restated, outcome.start if is_finite else None
+            self._task = restated
+            self._start = outcome.start if is_finite else None
 
     def _quickly(
         self, task: CompiledTask, index: int, strengths: list[float], done: Callable[[], None]
@@ -99,7 +105,8 @@ class FoldFits:
         """Returns the strengths that are left to the usual routes."""
         if self._task is None and not self._is_lost and has_quick_path(task):
             self._quick = QuickPath(task, index, self._budget)
-        quick, left = self._quick, strengths.copy()
+        quick = self._quick
+        left = strengths.copy()
         while quick is not None and left and not self._budget.spent:
             found = quick.scores(some := left[:_AT_ONCE])
             for scores in found:
@@ -107,7 +114,8 @@ class FoldFits:
                 done()
             del left[: len(found)]
             if len(found) < len(some):
-                quick, self._is_lost = None, True
+                quick = None
+                self._is_lost = True
         self._task, self._quick = (task, quick) if self.keeps else (None, None)
         return [] if self._budget.spent else left
 
@@ -118,7 +126,7 @@ class FoldFits:
         training, test = (_apart(self._whole.training, rows) for rows in self._fold)
         return recompiled(self._whole, spec, training, test)
 
-    def _score(self, task: CompiledTask, outcome: Outcome) -> None:
+    def _score(self, task: CompiledTask, outcome: SolveResult) -> None:
         record = record_of(task, outcome, self._budget, 0.0)
         if record.result.status == "optimal" or not self._budget.spent:
             self.unproved += record.result.status != "optimal"

@@ -20,11 +20,15 @@ class Fold(NamedTuple):
 
 def make_folds(task: CompiledTask, tune: Tune) -> tuple[str, list[Fold]]:
     """With the name of the split."""
-    spec, examples = task.spec, task.training
-    units, groups = np.arange(examples.table.n_rows), examples.groups
+    spec = task.spec
+    examples = task.training
+    units = np.arange(examples.table.n_rows)
+    groups = examples.groups
     if groups is not None and examples.table.places is not None:
-        units, groups = groups.levels().codes, None
-    firsts, split = np.unique(units, return_index=True)[1], tune.split
+        units = groups.levels().codes
+        groups = None
+    firsts = np.unique(units, return_index=True)[1]
+    split = tune.split
     column = examples.by or groups
     if split == "auto":
         split = "grouped" if column else "kfold" if _strata(task) is None else "stratified"
@@ -55,12 +59,13 @@ def make_folds(task: CompiledTask, tune: Tune) -> tuple[str, list[Fold]]:
 
 
 def _strata(task: CompiledTask) -> Indices | None:
-    examples, head = task.training, task.head
+    examples = task.training
+    schema = task.schema
     if task.spec.structure is not None:
         return None
-    if head.kind == "tasks" and examples.key is not None:
+    if schema.kind == "tasks" and examples.key is not None:
         return examples.key.levels().codes
-    has_classes = head.kind == "classes" or (head.kind == "single" and head.two_classes)
+    has_classes = schema.kind == "classes" or (schema.kind == "single" and schema.two_classes)
     return examples.targets[0].levels().codes if has_classes else None
 
 
@@ -77,7 +82,8 @@ def _dealt(strata: Indices, folds: int, random: np.random.Generator | None) -> I
     strata = firsts[codes]
     order = np.arange(len(strata)) if random is None else random.permutation(len(strata))
     order = order[np.argsort(strata[order], kind="stable")]
-    turns, part = np.arange(len(order)) % folds, np.empty(len(order), np.intp)
+    turns = np.arange(len(order)) % folds
+    part = np.empty(len(order), np.intp)
     part[order] = turns[np.lexsort((turns, strata[order]))]
     return part
 
@@ -85,7 +91,8 @@ def _dealt(strata: Indices, folds: int, random: np.random.Generator | None) -> I
 def _balanced(sizes: Indices, folds: int, random: np.random.Generator | None) -> Indices:
     """The largest group first, each into the fold that is then the smallest."""
     order = np.arange(len(sizes)) if random is None else random.permutation(len(sizes))
-    part, filled = np.empty(len(sizes), np.intp), [0] * folds
+    part = np.empty(len(sizes), np.intp)
+    filled = [0] * folds
     for group in order[np.argsort(-sizes[order], kind="stable")].tolist():
         part[group] = smallest = filled.index(min(filled))
         filled[smallest] += int(sizes[group])

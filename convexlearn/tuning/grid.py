@@ -29,7 +29,9 @@ _ENTRY_OF_SQUARE = 1e6
 
 class Grid:
     def __init__(self, task: CompiledTask, tune: Tune, budget: Budget) -> None:
-        self._task, self._tune, self._budget = task, tune, budget
+        self._task = task
+        self._tune = tune
+        self._budget = budget
         self.choices = choices = choices_of(task.spec)
         choices |= _ratios_for_units(task)
         paths = [key for key, choice in choices.items() if _is_path(key, choice)]

@@ -9,14 +9,14 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.outcome import Outcome
-from convexlearn.compiler.records import record_of, solving, with_caveats
+from convexlearn.compiler.outcome import SolveResult
+from convexlearn.compiler.solving import record_of, solving, with_caveats
 from convexlearn.compiler.strengths import PathStart, with_strength
 from convexlearn.errors import SpecError
 from convexlearn.evaluation.measures import measured
 from convexlearn.memory import shortage
-from convexlearn.model.record import Record
 from convexlearn.model.result import Status
+from convexlearn.model.state import ModelState
 from convexlearn.progress import Progress
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.search import WarmStart
@@ -33,7 +33,7 @@ _SCORES_AT_ONCE = 4_000_000
 class Point(NamedTuple):
     # At this point's strength.
     task: CompiledTask
-    outcome: Outcome
+    outcome: SolveResult
     seconds: float
 
 
@@ -76,7 +76,7 @@ def _check(spec: Spec, grid: Grid) -> None:
 
 class Traced(NamedTuple):
     strengths: list[float]
-    records: list[Record]
+    records: list[ModelState]
     # Each once, for the whole path.
     warnings: list[str]
     # The worst of its points', and "limit" if some are missing.
@@ -97,10 +97,12 @@ def trace(
         message = "It was compiled at strength zero, which leaves it out. Give it any other."
         raise error_in(task.spec, message, "regularizer", grid.index)
     _require_room(task, grid.count if grid.strengths is None else len(grid.strengths))
-    budget, records = Budget(task.spec.solve.time_limit, listener), list[Record]()
+    budget = Budget(task.spec.solve.time_limit, listener)
+    records = list[ModelState]()
     products: list[Array | None] = []
     with solving(task, budget, keep_after):
-        strengths, start = grid.strengths, None
+        strengths = grid.strengths
+        start = None
         if strengths is None:
             largest = lambda_max(task, grid.index, budget)
             strengths = grid.below(largest.strength, _default_ratio(task, grid.index, largest))
@@ -152,13 +154,14 @@ def usual_ratio(task: CompiledTask, largest: PathStart) -> float:
 
 
 def _measured(
-    task: CompiledTask, records: list[Record], products: list[Array | None]
-) -> Iterator[Record]:
-    if task.explicit is None or task.head.kind == "matrix":
+    task: CompiledTask, records: list[ModelState], products: list[Array | None]
+) -> Iterator[ModelState]:
+    if task.explicit is None or task.schema.kind == "matrix":
         for record, known in zip(records, products, strict=True):
             yield measured(task, record, {"train": known})
         return
-    k, used = task.head.n_outputs, np.zeros(len(task.features.names), bool)
+    k = task.schema.n_outputs
+    used = np.zeros(len(task.features.names), bool)
     coefs = [record.dense_coef().reshape(len(used), k) for record in records]
     for coef in coefs:
         used |= coef[:, 0] != 0 if k == 1 else coef.any(axis=1)
@@ -177,7 +180,7 @@ def _measured(
             yield measured(task, record, own)
 
 
-def _warnings(strengths: list[float], records: list[Record]) -> list[str]:
+def _warnings(strengths: list[float], records: list[ModelState]) -> list[str]:
     """Those that all points share, and then those of the first point of each status that has
     more to say. They differ from point to point only in their figures."""
     results = [record.result for record in records]

@@ -18,7 +18,7 @@ _WEAK = 1e-20
 def has_quick_path(task: CompiledTask) -> bool:
     options = task.spec.solve
     is_open = options.named_solver is None and options.form == "auto"
-    is_plain = task.head.kind == "single" and task.spec.kernel is None
+    is_plain = task.schema.kind == "single" and task.spec.kernel is None
     return is_open and is_plain and task.explicit is not None and can_follow(task.problem)
 
 
@@ -27,7 +27,8 @@ class QuickPath:
         # Columns that were shrunk to suit a strong penalty would seem settled under a weak one.
         self.task = task = task.with_strength(index, _WEAK * task.spec.regularizer[index].strength)
         self._strength = task.spec.regularizer[index].strength
-        problem, origin = task.problem, dotted(("regularizer", index))
+        problem = task.problem
+        origin = dotted(("regularizer", index))
         own = tuple(term for term in problem.penalties if term.origin == origin)
         others = tuple(term for term in problem.penalties if term.origin != origin)
         own_penalty = groupwise(replace(problem, penalties=own))
@@ -39,7 +40,9 @@ class QuickPath:
 
     def scores(self, strengths: list[float]) -> list[Array]:
         """Those of the held-out rows at each strength, until it loses the path."""
-        others, (l1, l2), fits = self._others, self._own, []
+        others = self._others
+        (l1, l2) = self._own
+        fits = []
         for factor in np.divide(strengths, self._strength):
             penalty = replace(others, l1=others.l1 + factor * l1, l2=others.l2 + factor * l2)
             if (w := self._follower.follow(penalty)) is None:
@@ -47,6 +50,7 @@ class QuickPath:
             fits.append(self.task.coordinates.to_user(w))
         if not fits:
             return []
-        (coefs, intercepts), rows = zip(*fits, strict=True), self.task.samples["test"]
+        (coefs, intercepts) = zip(*fits, strict=True)
+        rows = self.task.samples["test"]
         products = rows.inputs.matrix @ np.column_stack(coefs) + np.array(intercepts)
         return list(np.ascontiguousarray(products.T) + rows.offset)

@@ -10,7 +10,7 @@ from convexlearn.errors import listing
 from convexlearn.evaluation.measures import metrics_of
 from convexlearn.losses.clipping import RelaxedClipping
 from convexlearn.model.metrics import measure
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.spec.spec import error_in
 from convexlearn.spec.tuning import choices_of
 
@@ -24,20 +24,22 @@ def sign_of(metric: str) -> float:
 
 def _has_own_loss(task: Task) -> bool:
     """Whether the loss can score held-out rows, and is the same for all candidates."""
-    spec, loss = task.spec, task.spec.loss
+    spec = task.spec
+    loss = task.spec.loss
     is_fixed = all(key[0] != "loss" for key in choices_of(spec))
-    is_plain = task.head.kind in ("single", "tasks", "matrix") and not spec.has_oracle
+    is_plain = task.schema.kind in ("single", "tasks", "matrix") and not spec.has_oracle
     return is_fixed and is_plain and loss.sums_over_rows and not loss.is_constraint
 
 
-class Judge:
+class Scorer:
     """Without a metric in the spec, it takes the one that suits the first model that it sees."""
 
     def __init__(self, task: Task) -> None:
-        self._task, self._has_own_loss = task, _has_own_loss(task)
+        self._task = task
+        self._has_own_loss = _has_own_loss(task)
         self.metric: str | None = task.spec.tune.metric if task.spec.tune else None
 
-    def score(self, fold: Task, record: Record) -> float:
+    def score(self, fold: Task, record: ModelState) -> float:
         """NaN where the held-out rows do not define it."""
         rows = fold.samples["test"]
         scores = record.scores_at(rows.inputs, rows.offset)
@@ -47,9 +49,11 @@ class Judge:
         return self._pick(metrics_of(record, fold.test, rows, scores))
 
     def of_scores(self, fold: Task, scores: Array) -> float:
-        rows, loss, found = fold.samples["test"], fold.spec.loss, dict[str, float | None]()
+        rows = fold.samples["test"]
+        loss = fold.spec.loss
+        found = dict[str, float | None]()
         if self.metric != "loss" or not self._has_own_loss:
-            found = measure(loss, fold.head, scores, rows.y, rows.weight)
+            found = measure(loss, fold.schema, scores, rows.y, rows.weight)
         if "rmse" in found:
             found["mse"] = None if found["rmse"] is None else found["rmse"] ** 2
         if self._has_own_loss and self.metric not in found:

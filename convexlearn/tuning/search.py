@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from convexlearn import clock, parallel
 from convexlearn.checkpoints.checkpointer import Checkpointer
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.records import solving
+from convexlearn.compiler.solving import solving
 from convexlearn.components.values import PYTHON_OBJECT
 from convexlearn.errors import DataError, dotted
 from convexlearn.families.compiling import recompiled
@@ -39,7 +39,7 @@ from convexlearn.tuning.fold_fits import FoldFits, scorable
 from convexlearn.tuning.folds import make_folds
 from convexlearn.tuning.grid import Grid, Scored
 from convexlearn.tuning.quick_path import has_quick_path
-from convexlearn.tuning.scoring import Judge
+from convexlearn.tuning.scoring import Scorer
 
 if TYPE_CHECKING:
     from convexlearn.distributed.tuning import Spread
@@ -53,14 +53,18 @@ Counter = Callable[[int, int], None]
 
 
 def tuned(
-    task: CompiledTask, counter: Counter | None, keep_after: float, keeper: Checkpointer | None
+    task: CompiledTask,
+    counter: Counter | None,
+    keep_after: float,
+    checkpointer: Checkpointer | None,
 ) -> CompiledTask:
     """Return the task at the values that cross-validation chooses."""
-    spec, started = task.spec, clock.now()
+    spec = task.spec
+    started = clock.now()
     limit = spec.solve.time_limit
     budget = Budget(limit and _SHARE * limit)
     with solving(None, budget, keep_after), ExitStack() as stack:
-        search = _Search(task, spec.tune or Tune(), budget, counter, keeper)
+        search = _Search(task, spec.tune or Tune(), budget, counter, checkpointer)
         if spec.solve.on_dask:
             from convexlearn.distributed.cluster.connection import connected
             from convexlearn.distributed.tuning import Spread
@@ -92,20 +96,30 @@ class _Search:
         tune: Tune,
         budget: Budget,
         counter: Counter | None,
-        keeper: Checkpointer | None,
+        checkpointer: Checkpointer | None,
     ) -> None:
-        self.task, self.tune, self.budget = task, tune, budget
+        self.task = task
+        self.tune = tune
+        self.budget = budget
         self.split, folds = make_folds(task, tune)
-        self.folds, self.warnings = [scorable(task, fold) for fold in folds], list[str]()
+        self.folds = [scorable(task, fold) for fold in folds]
+        self.warnings = list[str]()
         if lost := sum(len(a.test) - len(b.test) for a, b in zip(folds, self.folds, strict=True)):
             self.warnings.append(
                 f"Cross-validation does not score {lost:,} row(s), whose class is missing from "
                 "their fold's training rows. Use fewer folds, or merge rare classes."
             )
-        self.grid, self.judge = Grid(task, tune, budget), Judge(task)
-        self.settings, self.scored = self.grid.settings(), list[Scored]()
-        self.failures, self.unproved, self.is_cut = list[tuple[int, Exception]](), 0, False
-        self._counter, self._lock, self._done, self._total = counter, threading.Lock(), 0, 0
+        self.grid = Grid(task, tune, budget)
+        self.judge = Scorer(task)
+        self.settings = self.grid.settings()
+        self.scored = list[Scored]()
+        self.failures = list[tuple[int, Exception]]()
+        self.unproved = 0
+        self.is_cut = False
+        self._counter = counter
+        self._lock = threading.Lock()
+        self._done = 0
+        self._total = 0
         # A user's functions and an outside solver may not be safe on threads.
         is_ours = task.spec.solve.named_solver is None
         is_plain = PYTHON_OBJECT not in repr(task.spec.to_dict())
@@ -122,9 +136,9 @@ class _Search:
         self.keeps = held * len(folds) <= task.spec.solve.memory * 1e9
         self.spread: Spread | None = None
         # No fingerprint tells whether a Python function is the one that gave the scores.
-        self._keeper = keeper if is_plain else None
-        if self._keeper is not None:
-            self.judge.metric = self.judge.metric or self._keeper.saved.metric
+        self._checkpointer = checkpointer if is_plain else None
+        if self._checkpointer is not None:
+            self.judge.metric = self.judge.metric or self._checkpointer.saved.metric
 
     def run(self) -> None:
         for number, setting in enumerate(self.settings):
@@ -138,8 +152,8 @@ class _Search:
                 # The workers' first scores may be long in coming.
                 self._counter(self._done, self._total)
             self._descend(number, setting, strengths)
-        if self._keeper is not None and (self.is_cut or self._keeper.is_ours):
-            self._keeper.offer(last=True)
+        if self._checkpointer is not None and (self.is_cut or self._checkpointer.is_ours):
+            self._checkpointer.offer(last=True)
 
     def _count(self, key: str, own: FoldFits, count: int = 1) -> None:
         with self._lock:
@@ -147,11 +161,12 @@ class _Search:
             if self._counter is not None:
                 self._counter(self._done, self._total)
         # A failure is not kept, but met again.
-        if self._keeper is not None and own.failure is None:
-            self._keeper.note_fold(key, own.scores.copy(), own.unproved, self.judge.metric)
+        if self._checkpointer is not None and own.failure is None:
+            self._checkpointer.note_fold(key, own.scores.copy(), own.unproved, self.judge.metric)
 
     def _descend(self, number: int, setting: dict[Key, Any], strengths: list[float]) -> None:
-        path, spec = self.grid.path, self._spec_for_folds(setting)
+        path = self.grid.path
+        spec = self._spec_for_folds(setting)
         fits = [
             FoldFits(self.task, spec, fold, self.judge, self.budget.beside(), self.keeps)
             for fold in self.folds
@@ -160,14 +175,17 @@ class _Search:
         grid = f"{strengths[0]:.3g}-{strengths[-1]:.3g}"
         keys = [f"{number}/{k}/{grid}" for k in range(len(fits))]
         dones = [partial(self._count, key, own) for key, own in zip(keys, fits, strict=True)]
-        saved = self._keeper.saved.folds if self._keeper else {}
+        saved = self._checkpointer.saved.folds if self._checkpointer else {}
         for key, own in zip(keys, fits, strict=True):
             scores, own.unproved = saved.get(key, ([], 0))
-            own.scores, self._done = scores.copy(), self._done + len(scores)
+            own.scores = scores.copy()
+            self._done = self._done + len(scores)
         may_stop = self.grid.stops_early or self.budget.time_limit is not None
         step = 5 if self.keeps and may_stop else 25 if self.keeps or may_stop else len(strengths)
-        scored, index = list[Scored](), int(path[1]) if path else None
-        first, most = 0, 2 * len(strengths)
+        scored = list[Scored]()
+        index = int(path[1]) if path else None
+        first = 0
+        most = 2 * len(strengths)
         while first < len(strengths):
             end = min(first + step, len(strengths))
             some = [strengths[len(own.scores) : end] for own in fits]
@@ -191,7 +209,8 @@ class _Search:
         self.failures += [(k, own.failure) for k, own in enumerate(fits, 1) if own.failure]
 
     def _has_turned(self, scored: list[Scored]) -> bool:
-        path, metric = self.grid.path, self.judge.metric or "loss"
+        path = self.grid.path
+        metric = self.judge.metric or "loss"
         if not self.grid.stops_early or path is None:
             return False
         if scored[-1].values[path] > self.grid.may_stop_at and not has_failed(scored):
@@ -200,7 +219,8 @@ class _Search:
 
     def _beyond_the_grid(self, scored: list[Scored]) -> list[float]:
         """Return further strengths to try, if the last one has not shown that none is better."""
-        path, metric = self.grid.path, self.judge.metric or "loss"
+        path = self.grid.path
+        metric = self.judge.metric or "loss"
         if not self.grid.stops_early or path is None or scored[-1].values[path] < 1e-90:
             return []
         if is_falling(scored, metric):
@@ -220,14 +240,17 @@ class _Search:
         return spec.model_copy(update={"solve": spec.solve.model_copy(update={"memory": memory})})
 
     def conclude(self) -> tuple[dict[Key, Any], Tuning | None]:
-        path, metric = self.grid.strength, self.judge.metric or "loss"
+        path = self.grid.strength
+        metric = self.judge.metric or "loss"
         found = choose(self.scored, metric, self.tune.rule, path) if self.scored else None
         if found is None and not self.is_cut:
             raise self._no_choice(metric)
         if found is None:
-            self.scored, found = [Scored(self.settings[0], [math.nan] * len(self.folds))], (0, 0)
+            self.scored = [Scored(self.settings[0], [math.nan] * len(self.folds))]
+            found = (0, 0)
         self._warn(metric)
-        (best, place), curve = found, curve_of(self.scored)
+        (best, place) = found
+        curve = curve_of(self.scored)
         values = self.scored[place].values
         figures = self.split, len(self.folds), metric, self.tune.rule, named(values), place, best
         notes = self._notes(values) + (self.spread.notes() if self.spread else [])

@@ -9,7 +9,8 @@ import numpy as np
 from convexlearn.errors import SpecError
 from convexlearn.spec.spec import Spec
 
-_WEAKEST, _STRONGEST = 1e-100, 1e100
+_WEAKEST = 1e-100
+_STRONGEST = 1e100
 _MOST_POINTS = 100_000
 
 

@@ -1,1 +1,1 @@
-"""TODO."""
+"""Intervals and posteriors: estimating them after a fit, and predicting with them."""

@@ -10,8 +10,8 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.records import solving
-from convexlearn.model.record import Record
+from convexlearn.compiler.solving import solving
+from convexlearn.model.state import ModelState
 from convexlearn.solvers.budget import Budget
 from convexlearn.uncertainty.estimation.stages import found_at
 from convexlearn.uncertainty.prediction.spread import Ellipsoid
@@ -23,20 +23,23 @@ _AVERAGING = ("laplace", "mcmc", "gaussian_process")
 _STANDARD_ERRORS = 6.0
 
 
-def has_its_posterior(model: Record, task: CompiledTask) -> bool:
+def has_its_posterior(model: ModelState, task: CompiledTask) -> bool:
     method = task.spec.uncertainty
     is_moved = model.belief is not None and model.belief.moves_predictions
     if method is None or not (method.type in _AVERAGING or getattr(method, "predictor", None)):
         return not is_moved
-    expected, budget = replace(model, spec=task.spec, belief=None), Budget()
+    expected = replace(model, spec=task.spec, belief=None)
+    budget = Budget()
     with solving(None, budget, keep_after=np.inf):
         found = found_at(task, expected, budget)
     if found is None or is_moved != found.belief.moves_predictions:
         return False
     if model.belief is None or not is_moved:
         return True
-    expected, table = replace(expected, belief=found.belief), task.training.table
-    own, spread = model.belief.spread, found.belief.spread
+    expected = replace(expected, belief=found.belief)
+    table = task.training.table
+    own = model.belief.spread
+    spread = found.belief.spread
     if type(own) is not type(spread):
         return False
     if isinstance(own, Ellipsoid) and isinstance(spread, Ellipsoid):
@@ -57,7 +60,7 @@ def has_its_posterior(model: Record, task: CompiledTask) -> bool:
     return bool(np.all(np.abs(ours - theirs) <= room))
 
 
-def _averages(record: Record, task: CompiledTask, scores: Array) -> Array:
+def _averages(record: ModelState, task: CompiledTask, scores: Array) -> Array:
     """Return a row of probabilities for each training row, or else of predictions."""
     predictions, chances = record.decode(task.training.table, scores)
     return np.reshape(predictions if chances is None else chances, (len(scores), -1))

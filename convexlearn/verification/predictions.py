@@ -23,7 +23,7 @@ from convexlearn.features.columns import Columns
 from convexlearn.features.expanded import Expanded
 from convexlearn.features.fitted import Features
 from convexlearn.model.packing import features_as_data
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.spec.tables import READING_KEYS
 
 # What is computed again on another machine, or over parts, agrees to this share of its size.
@@ -37,7 +37,7 @@ _INDIRECT_OUTPUTS = frozenset(
 _UNSTABLE_STATE = "whitening"
 
 
-def differences(model: Record, task: CompiledTask) -> list[str]:
+def differences(model: ModelState, task: CompiledTask) -> list[str]:
     """Name the parts of the model that would make it predict otherwise than the spec's fit."""
     found = [*_in_spec(model, task), *_in_roles(model, task)]
     if not _has_its_features(model, task):
@@ -49,7 +49,7 @@ def differences(model: Record, task: CompiledTask) -> list[str]:
     return found
 
 
-def gives_products(model: Record, task: CompiledTask, products: Array) -> bool:
+def gives_products(model: ModelState, task: CompiledTask, products: Array) -> bool:
     """Return whether the model's own features and kernel give these on the training rows."""
     try:
         own = model.design(model.inputs(task.training.table).matrix) @ model.dense_coef()
@@ -60,7 +60,7 @@ def gives_products(model: Record, task: CompiledTask, products: Array) -> bool:
     )
 
 
-def gives_same_scores(model: Record, other: Record, task: CompiledTask) -> bool:
+def gives_same_scores(model: ModelState, other: ModelState, task: CompiledTask) -> bool:
     """Return whether two forms of one model score the training rows alike."""
     own, expected = (
         each.scores_at(each.inputs(task.training.table), 0.0) for each in (model, other)
@@ -86,8 +86,9 @@ def agree(ours: Any, theirs: Any) -> bool:
     return bool(np.array_equal(ours, theirs))
 
 
-def _in_spec(model: Record, task: CompiledTask) -> Iterator[str]:
-    ours, theirs = model.spec.to_dict(), task.spec.to_dict()
+def _in_spec(model: ModelState, task: CompiledTask) -> Iterator[str]:
+    ours = model.spec.to_dict()
+    theirs = task.spec.to_dict()
     if ours["loss"] | {"reduction": None} != theirs["loss"] | {"reduction": None}:
         yield "`loss`"
     for key in sorted((ours["outputs"].keys() | theirs["outputs"].keys()) - _INDIRECT_OUTPUTS):
@@ -100,7 +101,8 @@ def _in_spec(model: Record, task: CompiledTask) -> Iterator[str]:
             yield f"`data.{key}`"
     if task.spec.structure and ours.get("intercept") != theirs.get("intercept"):
         yield "`intercept`"
-    own, dialect = model.dialect, task.training.dialect(task.features.columns)
+    own = model.dialect
+    dialect = task.training.dialect(task.features.columns)
     if own is not None and dialect is not None and not _read_numbers_alike(own, dialect):
         yield "decimal marks"
 
@@ -113,9 +115,10 @@ def _read_numbers_alike(ours: Dialect, theirs: Dialect) -> bool:
     return all(own.get(column, mark) == mark for column, mark in expected.items())
 
 
-def _in_roles(model: Record, task: CompiledTask) -> Iterator[str]:
+def _in_roles(model: ModelState, task: CompiledTask) -> Iterator[str]:
     """A column that the model names may have been passed as values to the task, or the reverse."""
-    training, table = task.training, task.training.table
+    training = task.training
+    table = task.training.table
 
     def is_same(ours: str | None, theirs: str | None, own: Any, expected: Any) -> bool:
         if ours == theirs or (ours and theirs) or task.parts is not None:
@@ -145,7 +148,7 @@ def _in_roles(model: Record, task: CompiledTask) -> Iterator[str]:
         yield "`outputs.group`"
 
 
-def _has_its_features(model: Record, task: CompiledTask) -> bool:
+def _has_its_features(model: ModelState, task: CompiledTask) -> bool:
     gappy = model.latent.gappy if isinstance(model.latent, Codes) else None
     if gappy != getattr(getattr(task, "columns", None), "gappy", None):
         return False
@@ -176,7 +179,8 @@ def _are_same_features(ours: Features, theirs: Features, is_scaled: bool, has_ro
 def _take_arrays_alike(ours: Features, theirs: Features) -> bool:
     """Return whether rows without names, or from a LIBSVM file, get the same columns. A model that
     takes another number of them would refuse such rows, and predict nothing wrongly."""
-    own, expected = ours.by_position, theirs.by_position
+    own = ours.by_position
+    expected = theirs.by_position
     if len(own) == len(expected) and own != expected:
         return False
     return None in (ours.first_index, theirs.first_index) or ours.first_index == theirs.first_index
@@ -226,12 +230,13 @@ def _uncentred(state: State) -> State:
     return state | {"shifts": shifts, "centre": None}
 
 
-def _has_its_kernel(model: Record, task: CompiledTask) -> bool:
+def _has_its_kernel(model: ModelState, task: CompiledTask) -> bool:
     if model.machine is None or task.kernel is None:
         return model.machine is None and task.kernel is None
     if not agree(model.machine.kernel.to_dict(), task.kernel.to_dict()):
         return False
-    support, points = model.machine.support, task.samples["train"].inputs.matrix
+    support = model.machine.support
+    points = task.samples["train"].inputs.matrix
     if not np.isin(support.rows, points.rows).all():
         return False
     order = np.argsort(points.rows)
@@ -241,14 +246,14 @@ def _has_its_kernel(model: Record, task: CompiledTask) -> bool:
     return is_same and agree(support.texts, expected.texts)
 
 
-def _has_its_outputs(model: Record, task: CompiledTask) -> bool:
-    head = model.head
-    if head.kind == "clusters":
-        return head.texts == [str(k) for k in range(head.n_outputs)]
-    if head.kind == "codes" and isinstance(model.latent, Codes):
+def _has_its_outputs(model: ModelState, task: CompiledTask) -> bool:
+    schema = model.schema
+    if schema.kind == "clusters":
+        return schema.texts == [str(k) for k in range(schema.n_outputs)]
+    if schema.kind == "codes" and isinstance(model.latent, Codes):
         count = task.spec.outputs.count or max(len(model.latent.dictionary), 1)
-        return head.names == [f"code_{k + 1}" for k in range(count)]
-    if head.layout and task.head.layout and head.layout != task.head.layout:
+        return schema.names == [f"code_{k + 1}" for k in range(count)]
+    if schema.layout and task.schema.layout and schema.layout != task.schema.layout:
         return False
     theirs = getattr(task, "layout", None)
     if model.structured is None or theirs is None:

@@ -15,8 +15,8 @@ from convexlearn.families.compiling import recompiled
 from convexlearn.features.columns import Columns
 from convexlearn.features.expanded import Expanded
 from convexlearn.features.fitted import Features
-from convexlearn.model.record import Record
-from convexlearn.model.result import Status, Verdict
+from convexlearn.model.result import Status, VerificationResult
+from convexlearn.model.state import ModelState
 from convexlearn.pipeline import as_fitted
 from convexlearn.spec.spec import require_settled
 from convexlearn.spec.tuning import choices_of, settled
@@ -24,10 +24,11 @@ from convexlearn.strict_json import dumps
 from convexlearn.verification.predictions import differences, gives_products, gives_same_scores
 
 
-def verify_model(model: Record, task: CompiledTask) -> Verdict:
+def verify_model(model: ModelState, task: CompiledTask) -> VerificationResult:
     task = _with_its_levels(model, as_fitted(model, _at_its_choices(model, task)))
     _check_same_shape(model, task)
-    saved, model = model, in_bases_of(model, task.features)
+    saved = model
+    model = in_bases_of(model, task.features)
     tolerance = task.spec.solve.tolerance
     with np.errstate(all="ignore"):
         found, attained = _recertify(model, task)
@@ -48,10 +49,10 @@ def verify_model(model: Record, task: CompiledTask) -> Verdict:
     status: Status = "optimal" if is_proved and not differing else "inaccurate"
     lower_bound, gap = (found.lower_bound, found.gap) if task.has_bound else (None, None)
     figures = found.objective, lower_bound, gap, found.violation
-    return Verdict(status, *figures, tolerance, notes=notes)
+    return VerificationResult(status, *figures, tolerance, notes=notes)
 
 
-def _at_its_choices(model: Record, task: CompiledTask) -> CompiledTask:
+def _at_its_choices(model: ModelState, task: CompiledTask) -> CompiledTask:
     """The proof is for the values that were chosen. It does not repeat the choice."""
     chosen = model.result.tuning.chosen if model.result.tuning else {}
     choices = choices_of(task.spec)
@@ -73,7 +74,7 @@ def _is_among(value: object, offered: list[object]) -> bool:
     return json.loads(dumps(value)) in json.loads(dumps(offered))
 
 
-def _with_its_levels(model: Record, task: CompiledTask) -> CompiledTask:
+def _with_its_levels(model: ModelState, task: CompiledTask) -> CompiledTask:
     """Return the task with its levels laid out as a model of format 1 or 2 has them.
 
     Those sort every column's levels and leave fewer out. Format 1 took dates in text for levels.
@@ -94,7 +95,7 @@ def _with_its_levels(model: Record, task: CompiledTask) -> CompiledTask:
     return recompiled(task, task.spec, replace(task.training, table=table))
 
 
-def _recertify(model: Record, task: CompiledTask) -> tuple[Certificate, bool]:
+def _recertify(model: ModelState, task: CompiledTask) -> tuple[Certificate, bool]:
     """Return a model's certificate, and whether that speaks of the model as it predicts."""
     certificate, holds, products = task.recertify(model)
     return certificate, holds and (products is None or gives_products(model, task, products))
@@ -110,10 +111,10 @@ def _kind(step: Expansion) -> object:
     return step.to_dict() if isinstance(step, Generator) else step.type
 
 
-def _check_same_shape(model: Record, task: CompiledTask) -> None:
+def _check_same_shape(model: ModelState, task: CompiledTask) -> None:
     ours, theirs = (_written_names(each.features, task) for each in (model, task))
     # The fit decides how many codes or clusters there are.
-    head = replace(model.head, names=[]) if task.spec.outputs.is_unsupervised else model.head
+    schema = replace(model.schema, names=[]) if task.spec.outputs.is_unsupervised else model.schema
     kinds = [
         [_kind(p.steps[-1]) for p in e.features.parts if isinstance(p, Expanded)]
         for e in (model, task)
@@ -126,8 +127,8 @@ def _check_same_shape(model: Record, task: CompiledTask) -> None:
         difference = "the expansions or the kernel differ"
     elif model.spec.outputs.latent != task.spec.outputs.latent:
         difference = "the outputs differ"
-    elif head != task.head or model.spec.structure != task.spec.structure:
-        difference = "the classes differ" if model.head.classes else "the outputs differ"
+    elif schema != task.schema or model.spec.structure != task.spec.structure:
+        difference = "the classes differ" if model.schema.classes else "the outputs differ"
     elif np.any(model.intercept) and not task.spec.intercept:
         difference = "it has an intercept, and the spec has none"
     else:

@@ -34,7 +34,9 @@ def _takes(paths: bool, task: Task) -> bool:
 def _solve(approach: tuple[float, ...], threaded: bool, task: Task) -> Fit:
     import adelie as ad
 
-    y, p, threads = task.y, task.X.shape[1], task.threads if threaded else 1
+    y = task.y
+    p = task.X.shape[1]
+    threads = task.threads if threaded else 1
     if task.loss == "softmax":
         y = indicators(y).astype(float)
         family = ad.glm.multinomial(y)

@@ -111,7 +111,9 @@ class Centred(NamedTuple):
 
     @classmethod
     def of(cls, task: Task) -> "Centred":
-        X, y, p = task.X, task.y, task.X.shape[1]
+        X = task.X
+        y = task.y
+        p = task.X.shape[1]
         if not task.intercept:
             return cls(X, np.asfortranarray(y), {}, np.zeros(p), np.zeros(y.shape[1:]))
         mean = np.asarray(X.sum(axis=0)).ravel() / len(y)

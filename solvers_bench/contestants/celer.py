@@ -32,7 +32,8 @@ def _solve(task: Task) -> Fit:
     if task.loss == "logistic":
         found = celer_path(task.X, task.y, "logreg", alphas=task.strengths, use_PN=True, **options)
         return along(task, found[1].T, np.zeros(len(task.strengths)))
-    centred, alphas = Centred.of(task), task.strengths / len(task.y)
+    centred = Centred.of(task)
+    alphas = task.strengths / len(task.y)
     if task.penalty == "l21":
         return centred.fit(task, mtl_path(centred.X, centred.y, alphas=alphas, **options)[1])
     grouped = task.penalty == "group_l2"

@@ -20,7 +20,8 @@ def _takes(task: Task) -> bool:
 def _trainer(task: Task) -> Any:
     import pycrfsuite
 
-    (X, ends), trainer = task.X, pycrfsuite.Trainer(verbose=False)
+    (X, ends) = task.X
+    trainer = pycrfsuite.Trainer(verbose=False)
     rows, columns = X.nonzero()
     items = [
         its.astype(str).tolist() for its in np.split(columns, np.flatnonzero(np.diff(rows)) + 1)
@@ -44,9 +45,11 @@ def _train(every_weight: bool, task: Task) -> Fit:
 def _weights(saved: tuple[bytes, int, int]) -> Any:
     import pycrfsuite
 
-    (content, p, k), tagger = saved, pycrfsuite.Tagger()
+    (content, p, k) = saved
+    tagger = pycrfsuite.Tagger()
     tagger.open_inmemory(content)
-    info, found = tagger.info(), (np.zeros((p, k)), np.zeros((k, k)))
+    info = tagger.info()
+    found = (np.zeros((p, k)), np.zeros((k, k)))
     for matrix, weights in zip(found, (info.state_features, info.transitions), strict=True):
         for (row, column), value in weights.items():
             matrix[int(row), int(column)] = value

@@ -41,7 +41,8 @@ def _squared_hinge(z: cp.Expression, y: Array) -> _Loss:
 
 
 def _tube(z: cp.Expression, y: Array, epsilon: float) -> _Loss:
-    above, below = cp.Variable(z.shape, nonneg=True), cp.Variable(z.shape, nonneg=True)
+    above = cp.Variable(z.shape, nonneg=True)
+    below = cp.Variable(z.shape, nonneg=True)
     inside = cp.Variable(z.shape, bounds=[-epsilon, epsilon])
     return cp.sum(above + below), [z - y == above - below + inside]
 
@@ -65,7 +66,8 @@ def _row_norms(w: cp.Expression, strength: Any) -> cp.Expression:
 
 def _group_l2(w: cp.Expression, strength: Any, groups: list[list[str]]) -> cp.Expression:
     """Groups of one size are the rows of one matrix, which builds far faster than a norm each."""
-    columns, total = group_columns(groups), cp.Constant(0)
+    columns = group_columns(groups)
+    total = cp.Constant(0)
     for size in sorted(set(map(len, columns))):
         alike = [group for group in columns if len(group) == size]
         total += _row_norms(cp.reshape(w[np.ravel(alike)], (len(alike), -1), order="C"), strength)
@@ -109,8 +111,10 @@ def _slopes(spec: Spec, y: Array) -> cp.Variable:
 def build_dual(spec: Spec, X: Array, y: Array) -> tuple[cp.Problem, cp.Expression, cp.Expression]:
     """For a loss with one kink, and `l1`, `l2` or no penalty. It has a constraint for each feature,
     not for each example, and the coefficients and the intercept are their multipliers."""
-    alpha, p = _slopes(spec, y), X.shape[1]
-    cost, pull = -y @ alpha, np.zeros(p)
+    alpha = _slopes(spec, y)
+    p = X.shape[1]
+    cost = -y @ alpha
+    pull = np.zeros(p)
     for term in spec.get("regularizer", []):
         if term["type"] == "l1":
             pull = cp.Variable(p, bounds=[-term["strength"], term["strength"]])
@@ -125,7 +129,8 @@ def build_dual(spec: Spec, X: Array, y: Array) -> tuple[cp.Problem, cp.Expressio
 def _kernel_dual(spec: Spec, X: Array, y: Array) -> tuple[cp.Problem, cp.Expression, Any]:
     """The dual, which has K once and no other matrix. The intercept is a multiplier."""
     strength = spec["regularizer"][0]["strength"]
-    K, alpha = cp.psd_wrap(rbf(X, X, spec["kernel"]["gamma"])), _slopes(spec, y)
+    K = cp.psd_wrap(rbf(X, X, spec["kernel"]["gamma"]))
+    alpha = _slopes(spec, y)
     balance = cp.sum(alpha) == 0
     cost = cp.quad_form(alpha, K) / (2 * strength) - y @ alpha
     problem = cp.Problem(cp.Minimize(cost), [balance])
@@ -136,7 +141,8 @@ def build(spec: Spec, X: Array, y: Array) -> tuple[cp.Problem, cp.Expression, cp
     """The problem, with its variables for the coefficients and the intercept."""
     if "kernel" in spec:
         return _kernel_dual(spec, X, y)
-    loss, outputs = dict(spec["loss"]), y.shape[1:]
+    loss = dict(spec["loss"])
+    outputs = y.shape[1:]
     if loss["type"] in ("softmax", "multiclass_hinge"):
         outputs = indicators(y).shape[1:]
     coef = cp.Variable((X.shape[1], *outputs))

@@ -48,9 +48,11 @@ def _train(solvers: _Solvers, task: Task) -> Fit:
 
     options = f"-s {solvers[task.loss, task.penalty]} -c {1 / task.strength} -e {task.tolerance}"
     options += f" -p {task.spec['loss'].get('epsilon', 0)}" + " -B 1 -R" * task.intercept
-    settings, printed = parameter(options), list[bytes]()
+    settings = parameter(options)
+    printed = list[bytes]()
     settings.print_func = PRINT_STRING_FUN(printed.append)
-    model, p = train(task.prepared, settings), task.X.shape[1]
+    model = train(task.prepared, settings)
+    p = task.X.shape[1]
     claim = "warned" if any(b"WARNING" in text for text in printed) else "converged"
     if task.loss == "multiclass_hinge":
         weights = np.ctypeslib.as_array(model.w, (p, model.nr_class))

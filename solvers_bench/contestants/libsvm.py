@@ -30,7 +30,8 @@ def _train(task: Task) -> Fit:
     kernel = f"-t 2 -g {task.spec['kernel']['gamma']}" if task.kind == "kernel" else "-t 0"
     options = f"-q {kernel} -c {1 / task.strength} -e {task.tolerance} -m {CACHE_MEGABYTES}"
     model = svm_train(task.prepared, options)
-    sign, count = model.label[0], model.l
+    sign = model.label[0]
+    count = model.l
     support = np.array(model.sv_indices[:count]) - 1
     coef = by_row(task, support, sign * np.array(model.sv_coef[0][:count]))
     return Fit(coef if task.kind == "kernel" else task.X.T @ coef, -sign * model.rho[0])

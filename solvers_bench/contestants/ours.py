@@ -48,7 +48,8 @@ def _fit(task: Task, options: dict[str, Any]) -> Fit:
     else:
         model = cl.solve(spec, task.X, task.y)
         if task.kind == "kernel":
-            coef, predict = by_row(task, model.support, model.dual_coef), model.predict
+            coef = by_row(task, model.support, model.dual_coef)
+            predict = model.predict
         else:
             coef = model.factors if task.kind == "matrix" else model.coef
     return Fit(coef, model.intercept, model.result.status, predict, model.result.solver)

@@ -30,7 +30,8 @@ def _has_coordinate_descent(task: Task) -> bool:
 def _coordinate_descent(task: Task) -> Fit:
     from sklearn.linear_model import enet_path
 
-    centred, (n, p) = Centred.of(task), task.X.shape
+    centred = Centred.of(task)
+    (n, p) = task.X.shape
     _, coefs, _ = enet_path(
         centred.X,
         centred.y,

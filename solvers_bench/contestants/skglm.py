@@ -67,16 +67,21 @@ def _parts(task: Task) -> tuple[Any, Any, Any]:
 
 def _solve(task: Task) -> Fit:
     method, datafit, penalty = _parts(task)
-    X, y, (n, p) = task.X, np.asfortranarray(task.y), task.X.shape
+    X = task.X
+    y = np.asfortranarray(task.y)
+    (n, p) = task.X.shape
     solver = method(tol=task.tolerance, max_iter=_ROUNDS, fit_intercept=task.intercept)
-    w, scores = np.zeros((p + task.intercept, *y.shape[1:])), np.zeros(y.shape)
-    found, worst = [], 0.0
+    w = np.zeros((p + task.intercept, *y.shape[1:]))
+    scores = np.zeros(y.shape)
+    found = []
+    worst = 0.0
     for alpha in task.strengths / (1 if task.loss == "residual_norm" else n):
         # It updates both in place, which warms the next start.
         w, _, violation = solver.solve(X, y, datafit, penalty(alpha), w, scores)
         found.append(w.copy())
         worst = max(worst, violation)
-    coefs, claim = np.array(found), "converged" if worst <= task.tolerance else "stopped"
+    coefs = np.array(found)
+    claim = "converged" if worst <= task.tolerance else "stopped"
     return along(task, coefs[:, :p], coefs[:, p:].sum(axis=1), claim)
 
 
@@ -84,7 +89,8 @@ def _gram(task: Task) -> Fit:
     from skglm.penalties import L1_plus_L2
     from skglm.solvers import GramCD
 
-    centred, penalty = Centred.of(task), L1_plus_L2(task.strength / len(task.y), task.l1_ratio)
+    centred = Centred.of(task)
+    penalty = L1_plus_L2(task.strength / len(task.y), task.l1_ratio)
     solver = GramCD(max_iter=UNLIMITED, tol=task.tolerance, fit_intercept=False)
     return centred.fit(task, solver.solve(centred.X, centred.y, None, penalty)[0][:, None])
 

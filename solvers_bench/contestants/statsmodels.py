@@ -22,7 +22,9 @@ def _takes(task: Task) -> bool:
 def _fit(task: Task) -> Fit:
     import statsmodels.api as sm
 
-    X, y, tolerance = task.prepared, task.y, task.tolerance
+    X = task.prepared
+    y = task.y
+    tolerance = task.tolerance
     if task.loss == "huber":
         # With its scale held at 1, the threshold is ours.
         model = sm.RLM(y, X, M=sm.robust.norms.HuberT(task.spec["loss"]["delta"]))

@@ -41,11 +41,14 @@ def _solve(
     options = options | dict.fromkeys(tolerances, task.tolerance)
     if threads:
         options[threads] = task.threads
-    spec, strength = task.spec, cp.Parameter(nonneg=True)
+    spec = task.spec
+    strength = cp.Parameter(nonneg=True)
     if task.path:
         spec = spec | {"regularizer": [spec["regularizer"][0] | {"strength": strength}]}
     problem, coef, intercept = (build_dual if dual else build)(spec, task.X, task.y)
-    coefs, intercepts, claims = [], [], set()
+    coefs = []
+    intercepts = []
+    claims = set()
     for strength.value in task.strengths:
         try:
             problem.solve(solver=solver, canon_backend="SCIPY", **options)

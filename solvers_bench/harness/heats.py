@@ -12,7 +12,8 @@ from solvers_bench.harness.sweep import accurate, fastest_accurate, lowest
 
 HEATS = 3
 # Those within this factor of their group's fastest are leaders, up to two of them.
-_NEAR, _MOST = 1.5, 2
+_NEAR = 1.5
+_MOST = 2
 _LONGEST = 2.0  # seconds
 
 
@@ -30,11 +31,13 @@ def leaders(swept: Sequence[Run]) -> list[Run]:
 def heats(
     entries: Sequence[Job], execute: Callable[[Job], Run], swept: Sequence[Run], done: Sequence[Run]
 ) -> list[Run]:
-    jobs, found = {job.contestant.name: job for job in entries}, []
+    jobs = {job.contestant.name: job for job in entries}
+    found = []
     known = {(run.contestant, run.tolerance, run.heat): run for run in done}
     for heat in range(1, HEATS + 1):
         for leader in leaders(swept):
-            name, tolerance = leader.contestant, leader.tolerance
+            name = leader.contestant
+            tolerance = leader.tolerance
             job = replace(jobs[name], tolerance=tolerance, best=lowest(swept), heat=heat)
             found.append(known.get((name, tolerance, heat)) or execute(job))
     return found

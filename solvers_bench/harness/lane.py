@@ -80,15 +80,18 @@ def _end_with_the_worker() -> None:
 def _take_cores(place: int, count: int) -> int:
     """Workers on one host divide its cores."""
     cores = machine.cores()
-    first, share = place * cores // count, max(cores // count, 1)
+    first = place * cores // count
+    share = max(cores // count, 1)
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[first : first + share])
     return share
 
 
 def _answer(order: Order, folder: Path) -> Answer:
-    conditions, (place, count) = machine.describe(), order.place
-    crowded, settings = count > machine.cores(), order.settings
+    conditions = machine.describe()
+    (place, count) = order.place
+    crowded = count > machine.cores()
+    settings = order.settings
     assert settings.cluster is not None
     share = _take_cores(place, count)
     limits = replace(settings.limits, threads=min(settings.cluster.threads or share, share))

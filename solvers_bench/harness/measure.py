@@ -58,7 +58,9 @@ class Bench:
     def __init__(
         self, threads: int, limit: float, announce: Callable[[float | None], None]
     ) -> None:
-        self._threads, self._limit, self._watch = threads, limit, Stopwatch(announce)
+        self._threads = threads
+        self._limit = limit
+        self._watch = Stopwatch(announce)
         self._imported = False
         self._held: tuple[Path, str] | None = None
         self._tasks: list[Task] = []
@@ -85,7 +87,9 @@ class Bench:
         return replace(run, import_seconds=imported)
 
     def forget(self) -> None:
-        self._held, self._tasks, self._warm = None, [], False
+        self._held = None
+        self._tasks = []
+        self._warm = False
         gc.collect()
         machine.release_memory()
 
@@ -95,7 +99,8 @@ class Bench:
         start = time.perf_counter()
         for module in library.modules:
             import_module(module)
-        seconds, self._imported = time.perf_counter() - start, True
+        seconds = time.perf_counter() - start
+        self._imported = True
         if library.compiles:
             self._watch.follow_numba()
         # The modules will never be garbage, and looking through them would slow every collection.
@@ -114,19 +119,23 @@ class Bench:
         self._held = data, contestant.name
 
     def _time_and_score(self, job: Job) -> Run:
-        contestant, allowance = job.contestant, job.allowance(self._limit)
+        contestant = job.contestant
+        allowance = job.allowance(self._limit)
         tasks = [task._replace(tolerance=job.tolerance) for task in self._tasks]
 
         def work() -> list[Fit | None]:
             return [contestant.call(task) for task in tasks]
 
-        first, compiling = None, 0.0
+        first = None
+        compiling = 0.0
         while True:
             machine.forget_peak()
             with warnings.catch_warnings(record=True, action="always") as raised:
                 fits, lap = self._watch.time(work, allowance + WARMING * (not self._warm))
-            peak, compiling = machine.peak_bytes(os.getpid()), compiling + lap.compiling
-            was_warm, self._warm = self._warm, True
+            peak = machine.peak_bytes(os.getpid())
+            compiling = compiling + lap.compiling
+            was_warm = self._warm
+            self._warm = True
             first = first if was_warm else sum(lap) / len(tasks)
             if was_warm or lap.seconds > LONG:
                 break
@@ -136,7 +145,8 @@ class Bench:
 
         warned = any(_doubts_convergence(each) for each in raised or ())
         run = _judged(job, tasks, fits, warned)
-        times, prediction = [lap.seconds], None
+        times = [lap.seconds]
+        prediction = None
         if run.status == "ok" and excess(run.objectives, job.best) <= run.target:
             # Having finished once, it is not cut short for an unlucky repeat.
             while _wants_more(times, job.behind * len(tasks)):

@@ -116,7 +116,8 @@ def scaling(series: dict[str, list[Contest]], path: Path) -> None:
         peaks.plot(sizes, [run.peak_bytes / 1e6 for _, run in done], marker="o")
     for panel, label in ((times, "seconds"), (peaks, "the whole process's peak, MB")):
         _logarithmic(panel, "xy")
-        (left, right), (bottom, top) = panel.get_xlim(), panel.get_ylim()
+        (left, right) = panel.get_xlim()
+        (bottom, top) = panel.get_ylim()
         through = max(bottom / left, math.sqrt(bottom * top / (left * right)))
         guide = {"color": "black", "linestyle": ":", "linewidth": 1}
         line = [through * left, through * right]

@@ -73,7 +73,8 @@ class Runner:
             run, survives = self._watch(job, worker)
         except (EOFError, ConnectionError):
             worker.process.join(1)
-            run, survives = job.outcome("crashed", f"exit code {worker.process.exitcode}"), False
+            run = job.outcome("crashed", f"exit code {worker.process.exitcode}")
+            survives = False
         if not survives:
             self._workers.pop(library).end()
         return run
@@ -93,7 +94,8 @@ class Runner:
 
     def _watch(self, job: Job, worker: _Worker) -> tuple[Run, bool]:
         """The run, and whether the process is fit for another."""
-        deadline, limits = time.monotonic() + UNTIMED_SECONDS, self._limits
+        deadline = time.monotonic() + UNTIMED_SECONDS
+        limits = self._limits
         timed = False
         assert worker.process.pid is not None
         while True:

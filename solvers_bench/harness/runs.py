@@ -60,7 +60,8 @@ class Job:
     heat: int = 0
 
     def outcome(self, status: Status, detail: str = "") -> Run:
-        problem, contestant = self.problem, self.contestant
+        problem = self.problem
+        contestant = self.contestant
         return Run(
             *(problem.name, problem.rows, contestant.name, self.tolerance, status, detail),
             target=problem.target,

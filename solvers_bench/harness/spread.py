@@ -31,7 +31,8 @@ class SpreadSitting(Sitting):
 def _contests(
     sitting: Sitting, problems: Sequence[Problem], entrants: Sequence[Contestant], racing: bool
 ) -> list[Contest]:
-    own, found = sitting.settings, dict[int, Contest]()
+    own = sitting.settings
+    found = dict[int, Contest]()
     assert own.cluster is not None
     plain = Settings(own.limits, redo=own.redo, race=own.race, cluster=own.cluster)
     shared = list(entrants), racing, plain, sitting.started, sitting.journal.content()
@@ -55,7 +56,8 @@ def _answers(client: Any, orders: list[Order]) -> Iterator[tuple[int, str, objec
     """Each worker has one order at a time. That of a lost worker begins again on another."""
     from distributed import KilledWorker
 
-    waiting, tries = list(range(len(orders))), Counter[int]()
+    waiting = list(range(len(orders)))
+    tries = Counter[int]()
     running: dict[str, tuple[int, Any]] = {}
     # By host, the worker that has each share of its cores.
     seats: dict[str, list[str]] = {}
@@ -76,7 +78,8 @@ def _answers(client: Any, orders: list[Order]) -> Iterator[tuple[int, str, objec
             for worker in [each for each in workers if each not in running]:
                 if waiting and (place := _seat(seats, worker, workers)) is not None:
                     tries[j := waiting.pop(0)] += 1
-                    name, order = f"bench-{uuid.uuid4().hex}", orders[j]._replace(place=place)
+                    name = f"bench-{uuid.uuid4().hex}"
+                    order = orders[j]._replace(place=place)
                     step = partial(carry_out, name, pickle.dumps(order))
                     running[worker] = j, client.submit(step, key=name, workers=[worker])
             await_any([future for _, future in running.values()])

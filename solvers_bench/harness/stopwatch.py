@@ -26,7 +26,8 @@ class _OnImport:
     """A finder that finds nothing, and tells when a module is asked for."""
 
     def __init__(self, name: str, tell: Callable[[], None]) -> None:
-        self._name, self._tell = name, tell
+        self._name = name
+        self._tell = tell
 
     def find_spec(self, name: str, *_: Any, **__: Any) -> None:
         if name == self._name:
@@ -45,7 +46,8 @@ class Stopwatch:
     def time(self, work: Callable[[], T], allowance: float) -> tuple[T, Lap]:
         previous = signal.signal(signal.SIGALRM, self._ring)
         try:
-            self._compiling, self._running = 0.0, True
+            self._compiling = 0.0
+            self._running = True
             self._arm(allowance)
             start = time.perf_counter()
             done = work()
@@ -67,7 +69,8 @@ class Stopwatch:
         from numba.core import event
 
         class Pauser(event.Listener):
-            on_start, on_end = self._pause, self._resume
+            on_start = self._pause
+            on_end = self._resume
 
         if not self._follows_numba:
             event.register("numba:compiler_lock", Pauser())

@@ -33,9 +33,11 @@ def _of(family: str, *problems: Problem) -> list[Problem]:
     return [replace(problem, family=family) for problem in problems]
 
 
-_LASSO, _SPARSE_LOGISTIC = make_spec("squared", "l1"), make_spec("logistic", "l1")
+_LASSO = make_spec("squared", "l1")
+_SPARSE_LOGISTIC = make_spec("logistic", "l1")
 _ELASTIC = [{"type": "elastic_net", "strength": 1.0, "l1_ratio": 0.5}]
-_SVM, _PLAIN_SVM = make_spec("hinge", "l2"), make_spec("hinge", "l2", intercept=False)
+_SVM = make_spec("hinge", "l2")
+_PLAIN_SVM = make_spec("hinge", "l2", intercept=False)
 _UPPER = {"type": "quantile", "tau": 0.9}
 _HUBER = {"type": "huber", "delta": 1.0}
 

@@ -65,7 +65,8 @@ class Chunking(Chains):
     def read(self) -> list[tuple[Any, Any, Any]]:
         from scipy import sparse
 
-        found, places = [], dict[str, int]()
+        found = []
+        places = dict[str, int]()
         for name in ("train", "test"):
             text = gzip.decompress(
                 locate(f"conll2000/{name}.txt.gz", self.folder).read_bytes()
@@ -80,7 +81,8 @@ class Chunking(Chains):
                     for j, trait in enumerate(sorted({trait for its in items for trait in its}))
                 }
             known = [[places[trait] for trait in its if trait in places] for its in items]
-            columns, starts = np.concatenate(known), np.cumsum([0, *map(len, known)])
+            columns = np.concatenate(known)
+            starts = np.cumsum([0, *map(len, known)])
             X = sparse.csr_array(
                 (np.ones(len(columns)), columns, starts), (len(items), len(places))
             )

@@ -101,7 +101,8 @@ class Messages(Problem):
 
         _, *rows = csv.reader(read_lines(locate("sms_spam.csv.gz", self.folder)))
         labels, texts = zip(*rows[: self.rows], strict=True)
-        places, cells = dict[str, int](), Counter[tuple[int, int]]()
+        places = dict[str, int]()
+        cells = Counter[tuple[int, int]]()
         for row, text in enumerate(texts):
             words = re.findall(r"\w+", text.lower())
             for term in [*words, *map(" ".join, pairwise(words))]:

@@ -75,8 +75,11 @@ def _by_length(ends: Any) -> list[Any]:
 
 def chain_objective(spec: Spec, data: Any, y: Any, coef: Any) -> float:
     """`data` is the items' features and where the sequences end, and `coef` is W and T."""
-    (X, ends), (W, T), smooth = data, coef, spec["loss"]["type"] == "crf"
-    scores, total = X @ W, spec["regularizer"][0]["strength"] * (np.sum(W * W) + np.sum(T * T)) / 2
+    (X, ends) = data
+    (W, T) = coef
+    smooth = spec["loss"]["type"] == "crf"
+    scores = X @ W
+    total = spec["regularizer"][0]["strength"] * (np.sum(W * W) + np.sum(T * T)) / 2
     total -= scores[np.arange(len(y)), y].sum()
     scores, add = (
         (scores, np.logaddexp)
@@ -92,7 +95,9 @@ def chain_objective(spec: Spec, data: Any, y: Any, coef: Any) -> float:
 
 
 def chain_accuracy(data: Any, y: Any, coef: Any) -> float:
-    (X, ends), (W, T), right = data, coef, 0
+    (X, ends) = data
+    (W, T) = coef
+    right = 0
     best = X @ W
     for rows in _by_length(ends):
         for before, items in zip(rows.T, rows.T[1:], strict=False):
@@ -100,7 +105,8 @@ def chain_accuracy(data: Any, y: Any, coef: Any) -> float:
         ahead: Any = 0.0
         for items in rows.T[::-1]:
             labels = np.argmax(best[items] + ahead, axis=1)
-            right, ahead = right + np.sum(labels == y[items]), T.T[labels]
+            right = right + np.sum(labels == y[items])
+            ahead = T.T[labels]
     return float(right / len(y))
 
 
@@ -111,12 +117,14 @@ def objective(spec: Spec, X: Array, y: Array, coef: Any, intercept: Any) -> floa
         return chain_objective(spec, X, y, coef)
     scores: Any
     if "kernel" in spec:
-        used, gamma = np.flatnonzero(coef), spec["kernel"]["gamma"]
+        used = np.flatnonzero(coef)
+        gamma = spec["kernel"]["gamma"]
         blocks = np.array_split(X, len(X) // 500 + 1)
         scores = np.concatenate([rbf(rows, X[used], gamma) @ coef[used] for rows in blocks])
         coef = np.sqrt([coef @ scores])
     elif isinstance(coef, tuple):
-        (left, right), (rows, columns) = coef, (np.unique(x, return_inverse=True)[1] for x in X.T)
+        (left, right) = coef
+        (rows, columns) = (np.unique(x, return_inverse=True)[1] for x in X.T)
         scores = sum(u[rows] * v[columns] for u, v in zip(left.T, right.T, strict=True))
         # This small matrix has the singular values of the whole.
         coef = np.linalg.qr(left, mode="r") @ np.transpose(np.linalg.qr(right, mode="r"))

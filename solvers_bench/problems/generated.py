@@ -25,7 +25,8 @@ class Correlated(Problem):
     outputs: int = 0  # 0 for a vector of targets
 
     def generate(self, seed: int) -> tuple[Array, Array]:
-        rng, size = np.random.default_rng(seed), self.group_size or 1
+        rng = np.random.default_rng(seed)
+        size = self.group_size or 1
         lines = rng.standard_normal((self.columns, self.rows))
         lines[1:] *= np.sqrt(1 - self.correlation**2)
         for j in range(1, self.columns):
@@ -50,10 +51,12 @@ class Text(Problem):
 
         rng = np.random.default_rng(seed)
         starts = np.append(0, np.cumsum(1 + rng.poisson(self.words - 1, self.rows)))
-        frequency, by_rank = 1 / np.arange(1, self.columns + 1), rng.permutation(self.columns)
+        frequency = 1 / np.arange(1, self.columns + 1)
+        by_rank = rng.permutation(self.columns)
         drawn = rng.choice(by_rank, starts[-1], p=frequency / frequency.sum())
         shape = self.rows, self.columns
         X = tfidf(sparse.csr_matrix((np.ones(len(drawn)), drawn, starts), shape))
-        truth, used = np.zeros(self.columns), by_rank[:2000:4]
+        truth = np.zeros(self.columns)
+        used = by_rank[:2000:4]
         truth[used] = rng.standard_normal(len(used))
         return X, self.targets(_scaled(X @ truth), rng)

@@ -32,7 +32,8 @@ class LowRankRegression(Problem):
     outputs: int = 30
 
     def generate(self, seed: int) -> tuple[Array, Array]:
-        rng, outputs = np.random.default_rng(seed), min(self.outputs, self.columns)
+        rng = np.random.default_rng(seed)
+        outputs = min(self.outputs, self.columns)
         truth = rng.standard_normal((self.columns, 5)) @ rng.standard_normal((5, outputs))
         X = rng.standard_normal((self.rows, self.columns))
         return X, self.targets(X @ truth / np.sqrt(self.columns) + 1, rng)
@@ -47,10 +48,8 @@ class PlantedMatrix(Problem):
     columns: int = 5000
 
     def generate(self, seed: int) -> tuple[Array, Array]:
-        rng, side = (
-            np.random.default_rng(seed),
-            max(self.columns, self.rows // 4 if self.rows < 1000 else 0),
-        )
+        rng = np.random.default_rng(seed)
+        side = max(self.columns, self.rows // 4 if self.rows < 1000 else 0)
         left, right = rng.standard_normal((2, side, 10))
         cells = np.unique(rng.integers(side * side, size=self.rows + self.rows // 8))
         rows, columns = np.divmod(rng.permutation(cells)[: self.rows], side)

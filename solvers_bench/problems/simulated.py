@@ -12,7 +12,7 @@ NEW_ROWS = 100
 Indices = NDArray[np.intp]
 Random = np.random.Generator
 # From the true scores, the features and the rows' precisions to their outcomes.
-Outcome = Callable[[Array, Array, Array, Random], Array]
+SolveResult = Callable[[Array, Array, Array, Random], Array]
 
 
 def gaussian(z: Array, X: Array, precision: Array, random: Random) -> Array:
@@ -58,7 +58,7 @@ class Design(NamedTuple):
     """Gaussian features, of which the first three have coefficients drawn from N(0, effect²)."""
 
     name: str
-    outcome: Outcome
+    outcome: SolveResult
     rows: int = 300
     features: int = 3
     effect: float = 1.0

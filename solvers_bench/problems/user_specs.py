@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.inputs.examples import Given
+from convexlearn.compiler.inputs.examples import FitArguments
 from convexlearn.compiler.task import Task
 from convexlearn.functions.conic import program_class
 from convexlearn.pipeline import compile_task
@@ -40,7 +40,7 @@ class Own(Problem):
 
 def from_file(path: Path) -> Problem:
     """Raises our usual errors for a spec that does not compile."""
-    task = compile_task(read_spec(path), Given())
+    task = compile_task(read_spec(path), FitArguments())
     family = "kernel" if task.kernel else program_class(task.needs) or ""
     problem = Own(str(path), {}, rows=task.training.table.n_rows, family=family)
     if (spec := _plain_spec(task)) and (arrays := _arrays(task)):
@@ -69,7 +69,8 @@ def _known(component: Any, formulas: dict[str, Callable[..., Any]], *also: str) 
 
 def _plain_spec(task: CompiledTask) -> Spec | None:
     """A mean over the rows becomes their sum, with every strength multiplied to match."""
-    spec, n = task.spec, task.training.table.n_rows
+    spec = task.spec
+    n = task.training.table.n_rows
     loss = _known(spec.loss, LOSSES, "reduction")
     penalties = [_known(each, REGULARIZERS) for each in spec.regularizer]
     if task.explicit is None or spec.constraints or spec.kernel:
@@ -84,8 +85,11 @@ def _plain_spec(task: CompiledTask) -> Spec | None:
 def _arrays(task: Task) -> tuple[Any, Any] | None:
     from scipy import sparse
 
-    rows, kind = task.samples["train"], task.head.kind
-    X, y, on_classes = rows.inputs.matrix, rows.y, task.spec.loss.type in _ON_CLASSES
+    rows = task.samples["train"]
+    kind = task.schema.kind
+    X = rows.inputs.matrix
+    y = rows.y
+    on_classes = task.spec.loss.type in _ON_CLASSES
     is_matrix = isinstance(X, np.ndarray) or sparse.issparse(X)
     is_weighted = (rows.weight != 1).any() or task.spec.outputs.class_weight is not None
     if not is_matrix or not X.shape[1] or is_weighted or np.any(rows.offset) or np.isnan(y).any():
@@ -96,7 +100,8 @@ def _arrays(task: Task) -> tuple[Any, Any] | None:
         kind == "single" or (kind, task.spec.loss.type) == ("targets", "squared")
     ):
         return None
-    deviations, means = task.features.deviations, task.features.means
+    deviations = task.features.deviations
+    means = task.features.means
     scales = np.ones(X.shape[1]) if deviations is None else 1 / deviations
     if sparse.issparse(X):
         return sparse.csr_matrix(X @ sparse.diags(scales)), np.array(y, float)

@@ -35,7 +35,8 @@ class Case(NamedTuple):
 
 def fitted(case: Case, folder: Path | None, seconds: float) -> dict[str, str]:
     """A row of the table."""
-    row, data = {"data": case.data, "model": case.model}, dict(case.spec["data"])
+    row = {"data": case.data, "model": case.model}
+    data = dict(case.spec["data"])
     for key in sorted({"train", "test"} & data.keys()):
         try:
             data[key] = str(locate(data[key], folder))
@@ -50,7 +51,8 @@ def fitted(case: Case, folder: Path | None, seconds: float) -> dict[str, str]:
                 s: _result(held_out | _l2(s), case.groups).metrics["test"] for s in case.strengths
             }
             strength = max(tried, key=lambda s: tried[s]["accuracy"])
-            spec, row["strength"] = spec | _l2(strength), f"{strength:g}"
+            spec = spec | _l2(strength)
+            row["strength"] = f"{strength:g}"
         started = time.perf_counter()
         result = _result(spec | {"data": data}, case.groups if "holdout" in data else None)
     row |= {"status": result.status + f" ({result.gap:.0e})" * (result.status != "optimal")}

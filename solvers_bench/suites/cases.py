@@ -29,10 +29,8 @@ def _splice(**keys: Any) -> Spec:
 
 
 def _crabs(loss: Spec | str, strength: float, **keys: Any) -> Spec:
-    data, features = (
-        {"train": "crabs.csv", "holdout": 0.6},
-        ["FL", "RW", "CL", "CW", "BD"],
-    )
+    data = {"train": "crabs.csv", "holdout": 0.6}
+    features = ["FL", "RW", "CL", "CW", "BD"]
     return _spec(data, {"target": "sex"}, loss, strength, features=features, **keys)
 
 

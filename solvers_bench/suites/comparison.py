@@ -26,7 +26,8 @@ class _Line:
     """One problem's figures."""
 
     def __init__(self, contest: Contest, limit: float) -> None:
-        self.contest, self.name = contest, escaped(contest.problem.name)
+        self.contest = contest
+        self.name = escaped(contest.problem.name)
         self.standings = standings(contest.runs)
         self.auto = best_of(self.standings, ["auto"], limit)
         self.best = {side: best_of(self.standings, of, limit) for side, of in _SIDES.items()}
@@ -96,7 +97,8 @@ def _summarise(lines: Sequence[_Line], report: Report) -> None:
 
     for side, key in ((_CVXPY, "cvxpy"), (_SPECIALISTS, "specialists")):
         if found := ratios(side):
-            mean, (worst, where) = Ratio.geometric_mean([each for each, _ in found]), min(found)
+            mean = Ratio.geometric_mean([each for each, _ in found])
+            (worst, where) = min(found)
             report.figures[key] = {"geometric_mean": mean._asdict(), "worst": worst._asdict()}
             text = f"{side[0].upper()}{side[1:]} / `auto`: a geometric mean of {mean} over "
             text += f"{_problems(len(found))}; at worst {worst}, on {where}."
@@ -125,7 +127,8 @@ def _problems(count: int) -> str:
 
 
 def _details(standing: Standing) -> dict[str, str]:
-    run, counts = standing.run, standing.counts
+    run = standing.run
+    counts = standing.counts
     spread = f"{duration(min(run.samples))} to {duration(max(run.samples))}" if counts else ""
     note = f"stopped at {duration(run.cap)}" if run.cap else escaped(run.detail[:100])
     return {

@@ -163,7 +163,8 @@ def simulate(case: Case, repeats: int) -> dict[str, Covered]:
     for seed in range(repeats):
         random = np.random.default_rng(seed)
         true = design.coefficients(random)
-        rows, new = design.training(true, random), design.new(true, random)
+        rows = design.training(true, random)
+        new = design.new(true, random)
         spec = case.spec | {"seed": seed}
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -193,7 +194,8 @@ def simulate(case: Case, repeats: int) -> dict[str, Covered]:
 def table() -> Report:
     report = Report(f"Coverage of {LEVEL:.0%} intervals and sets, ± one standard error.")
     for case in CASES:
-        started, found = time.perf_counter(), simulate(case, case.repeats)
+        started = time.perf_counter()
+        found = simulate(case, case.repeats)
         row = {"data": case.design.name, "rows": str(sum(case.design.groups) or case.design.rows)}
         row |= {"model": case.model, "method": case.method}
         name = "; ".join(row.values())

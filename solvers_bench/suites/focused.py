@@ -76,7 +76,8 @@ def completion(sitting: Sitting) -> Report:
 
 
 def chains(sitting: Sitting) -> Report:
-    settings, most = sitting.settings, {problem.name: problem.rows for problem in CHAINS}
+    settings = sitting.settings
+    most = {problem.name: problem.rows for problem in CHAINS}
     if settings.data is None:
         raise UnknownNameError("this suite needs --data")
     report = Report(
@@ -127,7 +128,8 @@ def _accuracies(cases: Sequence[Case], sitting: Sitting) -> Report:
 def _compare(
     title: str, problems: Sequence[Problem], contestants: Sequence[Contestant], sitting: Sitting
 ) -> Report:
-    report, entrants = Report(title), sitting.settings.entrants(contestants)
+    report = Report(title)
+    entrants = sitting.settings.entrants(contestants)
     contests = sitting.contests(sitting.settings.problems(problems), entrants)
     for contest in contests:
         row = {CONVEXLEARN.name: contest.obstacle} if contest.obstacle else columns(contest.runs)

@@ -17,7 +17,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from convexlearn import pipeline
-from convexlearn.compiler.inputs.examples import Given
+from convexlearn.compiler.inputs.examples import FitArguments
 from convexlearn.distributed.cluster.connection import Connection, local_cluster
 from convexlearn.errors import ConvexLearnError
 from convexlearn.pipeline import compile_task
@@ -27,10 +27,15 @@ from solvers_bench.harness import machine
 from solvers_bench.harness.report import Report, Table, duration, megabytes, ratio
 from solvers_bench.harness.sitting import Sitting, check_names
 
-_ROWS, _COLUMNS, _PART_ROWS = 5_000_000, 50, 65_536
-_REPEATS, _BILLION = 3, 10**9
+_ROWS = 5_000_000
+_COLUMNS = 50
+_PART_ROWS = 65_536
+_REPEATS = 3
+_BILLION = 10**9
 # The data are this many times the workers' memory. A worker's libraries need a floor under that.
-_BEYOND, _LIMIT, _LEAST_LIMIT = 3.05, 600e6, 450e6
+_BEYOND = 3.05
+_LIMIT = 600e6
+_LEAST_LIMIT = 450e6
 _SECTIONS = "time", "traffic", "memory"
 _FEATURES = [f"x{j}" for j in range(_COLUMNS)]
 
@@ -69,7 +74,8 @@ def _write_part(folder: Path, index: int) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    random, truth = np.random.default_rng([1, index]), np.random.default_rng(0)
+    random = np.random.default_rng([1, index])
+    truth = np.random.default_rng(0)
     lines = random.standard_normal((_COLUMNS, _PART_ROWS))
     amount = truth.standard_normal(_COLUMNS) / 5 @ lines + random.logistic(size=_PART_ROWS)
     table = pa.table([*lines, amount, amount > 0], [*_FEATURES, "amount", "label"])
@@ -80,7 +86,8 @@ class Files:
     """Whole parts, so a size is rounded up. Smaller sizes link to the first parts of the larger."""
 
     def __init__(self, root: Path) -> None:
-        self._root, self._written = root, 0
+        self._root = root
+        self._written = 0
 
     def of(self, rows: float) -> tuple[Path, int]:
         count = max(math.ceil(rows / _PART_ROWS), 2)
@@ -112,7 +119,8 @@ def _cluster(workers: int, limit: float | None, root: Path) -> Iterator[Any]:
 
 
 def _fit(name: str, data: tuple[Path, int], client: Any = None, solver: str = "auto") -> Fit:
-    (folder, rows), model = data, _MODELS[name]
+    (folder, rows) = data
+    model = _MODELS[name]
     where = {"scheduler": client.scheduler.address} if client else {"engine": "memory"}
     spec = {
         "data": {"train": str(folder)},
@@ -121,17 +129,20 @@ def _fit(name: str, data: tuple[Path, int], client: Any = None, solver: str = "a
         "loss": model.loss,
         "solve": where | {"solver": solver},
     }
-    started, seen = time.perf_counter(), []
-    task = compile_task(as_spec(spec), Given())
-    traffic = vars(task)["crew"].traffic if client else None
+    started = time.perf_counter()
+    seen = []
+    task = compile_task(as_spec(spec), FitArguments())
+    traffic = vars(task)["executor"].traffic if client else None
 
     def note(progress: Progress) -> None:
         if traffic and progress.iteration:
             seen.append((traffic.round_trips, traffic.bytes_sent + traffic.bytes_received))
 
     result = pipeline.fit(task, pipeline.Observers(note)).record.result
-    seconds, solving = time.perf_counter() - started, result.timings["solve"]
-    solving, gap = solving + result.timings["certify"], result.gap or 0.0
+    seconds = time.perf_counter() - started
+    solving = result.timings["solve"]
+    solving = solving + result.timings["certify"]
+    gap = result.gap or 0.0
     fit = Fit(rows, seconds, solving, result.status, result.solver, result.objective, gap)
     if traffic and task.parts:
         steps = [(b[0] - a[0], b[1] - a[1]) for a, b in pairwise(seen)]
@@ -163,7 +174,8 @@ def _proof(*fits: Fit) -> str:
 
 
 def _time(report: Report, files: Files, rows: int, client: Any) -> dict[str, Fit]:
-    data, on_dask = files.of(rows), {}
+    data = files.of(rows)
+    on_dask = {}
     for name in _MODELS:
         here = _median(lambda: _fit(name, data))  # noqa: B023
         there = on_dask[name] = _median(lambda: _fit(name, data, client))  # noqa: B023
@@ -199,7 +211,9 @@ def _memory(report: Report, files: Files, rows: int, workers: int, root: Path) -
     limit = max(_LIMIT * rows / _ROWS, _LEAST_LIMIT)
     # Well below the full size the floor applies, and the data are less than that many times it.
     data = files.of(_BEYOND * workers * _LIMIT * rows / _ROWS / (8 * _COLUMNS))
-    size, table, fits = 8 * _COLUMNS * data[1], Table(), {}
+    size = 8 * _COLUMNS * data[1]
+    table = Table()
+    fits = {}
     for name in _MODELS:
         with _cluster(workers, limit, root) as client:
             before = client.run(os.getpid)
@@ -227,7 +241,8 @@ def _cost_model(
     """seconds = fixed + rows × per_row / workers, by least squares on the relative errors."""
     from scipy.optimize import nnls
 
-    fitted, projected = Table(), Table()
+    fitted = Table()
+    projected = Table()
     for name, fits in series.items():
         rows, seconds = np.array([(fit.rows, fit.seconds) for fit in fits]).T
         design = np.column_stack([np.ones(len(rows)), rows / workers]) / seconds[:, None]
@@ -261,7 +276,8 @@ def partitioned(sitting: Sitting) -> Report:
         raise ConvexLearnError("this suite needs Dask, which is convexlearn's extra `[dask]`")
     settings = sitting.settings
     check_names(settings.only, _SECTIONS)
-    wanted, rows = settings.only or _SECTIONS, settings.rows or _ROWS
+    wanted = settings.only or _SECTIONS
+    rows = settings.rows or _ROWS
     workers = settings.limits.threads
     report = Report(
         f"Parquet parts of {_PART_ROWS:,} × {_COLUMNS}, on {workers} one-thread worker(s). "
@@ -272,7 +288,8 @@ def partitioned(sitting: Sitting) -> Report:
         tempfile.TemporaryDirectory(prefix="convexlearn-parts-") as folder,
         threadpool_limits(workers),
     ):
-        files, series = Files(root := Path(folder)), dict[str, list[Fit]]()
+        files = Files(root := Path(folder))
+        series = dict[str, list[Fit]]()
         if {"time", "traffic"} & set(wanted):
             started = time.perf_counter()
             with _cluster(workers, None, root) as client:

@@ -25,7 +25,8 @@ def by_column(column: str, training: str) -> Callable[[Path, Path], Files]:
 
     def prepare(source: Path, scratch: Path) -> Files:
         header, *rows = csv.reader(read_lines(source))
-        j, files = header.index(column), {}
+        j = header.index(column)
+        files = {}
         for name, wanted in (("train", True), ("test", False)):
             kept = [header, *(row for row in rows if (row[j] == training) == wanted)]
             files[name] = _write(scratch / f"{name}.csv", (row[:j] + row[j + 1 :] for row in kept))
@@ -73,10 +74,8 @@ def alignments(source: Path, scratch: Path) -> Files:
                 kept += [(i, j)] * (not one_each or all(i != k and j != m for k, m in kept))
             for i, j in product(range(len(a)), range(len(b))):
                 near = (dice(a[(i + s) % len(a)], b[(j + s) % len(b)]) for s in (0, -1, 1))
-                spelling, apart = (
-                    SequenceMatcher(None, a[i], b[j]).ratio() ** 2,
-                    abs(i / len(a) - j / len(b)),
-                )
+                spelling = SequenceMatcher(None, a[i], b[j]).ratio() ** 2
+                apart = abs(i / len(a) - j / len(b))
                 yield (
                     number,
                     i,

@@ -28,7 +28,8 @@ _TITLE = (
 
 def _race(problems: Sequence[Problem], listed: Sequence[Contestant], sitting: Sitting) -> Report:
     settings = sitting.settings
-    entrants, chosen = settings.entrants(listed), settings.problems(problems)
+    entrants = settings.entrants(listed)
+    chosen = settings.problems(problems)
     contests = sitting.contests(chosen, entrants, racing=True)
     return compare(_TITLE, contests, settings.limits.seconds)
 

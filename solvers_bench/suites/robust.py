@@ -12,7 +12,10 @@ from solvers_bench.harness.report import Report, Table, duration
 from solvers_bench.harness.sitting import Sitting, check_names
 
 SEEDS = 10
-_ROWS, _FEATURES, _TEST_ROWS, _NOISE = 200, 5, 2_000, 0.5
+_ROWS = 200
+_FEATURES = 5
+_TEST_ROWS = 2_000
+_NOISE = 0.5
 # How far along the true direction the planted rows lie, and their spread about there.
 _PLACES = {"none": None, "near": (3.0, 0.5), "far": (10.0, 1.0), "scattered": (0.0, 5.0)}
 
@@ -33,7 +36,9 @@ def draw(
     random = np.random.default_rng(seed)
     direction = random.normal(size=p)
     direction /= np.linalg.norm(direction)
-    X, sign, planted = random.normal(size=(n + _TEST_ROWS, p)), np.ones(n + _TEST_ROWS), 0
+    X = random.normal(size=(n + _TEST_ROWS, p))
+    sign = np.ones(n + _TEST_ROWS)
+    planted = 0
     if (where := _PLACES[place]) is not None:
         planted = n // 5
         X[:planted], sign[:planted] = where[0] * direction + where[1] * X[:planted], -1.0
@@ -87,7 +92,8 @@ def _errors(classes: bool, b: float = 1.0) -> Table:
     table = []
     for place in _PLACES:
         drawn = [draw(place, classes, seed, b=b) for seed in range(SEEDS)]
-        row, models = {"outliers": place}, {name: list(map(fits[name], drawn)) for name in fits}
+        row = {"outliers": place}
+        models = {name: list(map(fits[name], drawn)) for name in fits}
         for name, its in models.items():
             misses = [m.predict(d.test[0]) - d.test[1] for m, d in zip(its, drawn, strict=True)]
             errors = [np.mean(r != 0) if classes else np.sqrt(np.mean(r**2)) for r in misses]

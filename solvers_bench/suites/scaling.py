@@ -37,7 +37,8 @@ def scaling(sitting: Sitting) -> Report:
         "Time, and the peak memory of a whole process that has done nothing else. Growth is over "
         "the figure for a tenth of the size."
     )
-    entrants, series = sitting.settings.entrants([CONVEXLEARN]), dict[str, list[Contest]]()
+    entrants = sitting.settings.entrants([CONVEXLEARN])
+    series = dict[str, list[Contest]]()
     for problem in sitting.settings.problems([*PROBLEMS, *_MORE]):
         solved = {}
         for factor, sized in _grown(problem):

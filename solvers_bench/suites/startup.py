@@ -39,7 +39,8 @@ PAIRS = {
 
 
 def startup(sitting: Sitting) -> Report:
-    settings, report = sitting.settings, Report("Time for a whole command in a fresh process.")
+    settings = sitting.settings
+    report = Report("Time for a whole command in a fresh process.")
     check_names(settings.only, PAIRS)
     _write_bytecode()
     for name in settings.only or PAIRS:
@@ -68,10 +69,8 @@ def first_run(sitting: Sitting) -> Report:
         report.table.append(row | {"first words on standard error": escaped(run.detail[:100])})
         report.runs.append(run)
     done = [run for run in report.runs if run.status == "ok"]
-    quick, slowest = (
-        [r for r in done if r.seconds < PATIENCE],
-        max(done, key=_seconds, default=None),
-    )
+    quick = [r for r in done if r.seconds < PATIENCE]
+    slowest = max(done, key=_seconds, default=None)
     text = f"{len(quick)} of {len(report.runs)} are solved in under {duration(PATIENCE)}."
     if slowest:
         text += f" The slowest is {escaped(slowest.problem)}, at {duration(slowest.seconds)}."

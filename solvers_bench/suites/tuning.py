@@ -19,9 +19,11 @@ from solvers_bench.problems.evaluator import objective
 from solvers_bench.problems.generated import Correlated, Text
 from solvers_bench.problems.tasks import Task, pose
 
-_FOLDS, _TURNS = 5, 3
+_FOLDS = 5
+_TURNS = 3
 _NAMED = {problem.name: problem for problem in FULL}
-_LASSO, _LOGISTIC = _NAMED["lasso"].spec, make_spec("logistic", "l2")
+_LASSO = _NAMED["lasso"].spec
+_LOGISTIC = make_spec("logistic", "l2")
 _PATH: dict[str, Any] = {"share": 0.01, "points": 100}
 _DIABETES: dict[str, Any] = {"file": "diabetes.csv", "column": "progression", "standardised": True}
 PROBLEMS = (
@@ -72,7 +74,8 @@ def _lasso(task: Task, jobs: int, tolerance: float) -> Chosen:
 def _logistic(task: Task, solver: str, jobs: int, tolerance: float) -> Chosen:
     from sklearn.linear_model import LogisticRegressionCV
 
-    Cs, options = 1 / _grid(task), {"tol": tolerance, "max_iter": 10**5, "n_jobs": jobs}
+    Cs = 1 / _grid(task)
+    options = {"tol": tolerance, "max_iter": 10**5, "n_jobs": jobs}
     found = LogisticRegressionCV(Cs=Cs, cv=_FOLDS, scoring="neg_log_loss", solver=solver, **options)
     found.fit(task.X, task.y)
     return Chosen(int(np.abs(Cs - found.C_).argmin()), found.coef_[0], found.intercept_[0])
@@ -87,7 +90,8 @@ def _peers(task: Task) -> Iterator[tuple[str, Callable[[float], Chosen]]]:
 
 
 def _timed(work: Callable[[], Chosen]) -> tuple[float, Chosen]:
-    start, found = time.perf_counter(), work()
+    start = time.perf_counter()
+    found = work()
     return time.perf_counter() - start, found
 
 
@@ -96,7 +100,8 @@ def _row(task: Task) -> dict[str, str]:
         spec = task.at(_grid(task)[found.place])
         return objective(spec, task.X, task.y, found.coef, found.intercept)
 
-    ours, accurate = _ours(task), []
+    ours = _ours(task)
+    accurate = []
     for name, peer in _peers(task):
         for tolerance in 10.0 ** -np.arange(2, 11):
             seconds, found = _timed(partial(peer, tolerance))

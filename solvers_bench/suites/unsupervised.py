@@ -19,7 +19,8 @@ Row = dict[str, str]
 def _timed(work: Callable[[], Any], turns: int = 1) -> tuple[float, Any]:
     times = []
     for _ in range(turns):
-        started, found = time.perf_counter(), work()
+        started = time.perf_counter()
+        found = work()
         times.append(time.perf_counter() - started)
     return min(times), found
 
@@ -49,7 +50,8 @@ def _codes() -> Iterator[Row]:
     import cvxpy as cp
 
     L, random = _low_rank(2000, 300, 10)
-    X, codes = L + random.normal(size=L.shape), {"type": "codes"}
+    X = L + random.normal(size=L.shape)
+    codes = {"type": "codes"}
     ours = _solve(codes, "squared", 100, X, turns=3)
     seconds, (U, s, Vt) = _timed(lambda: np.linalg.svd(X - X.mean(axis=0), False), 3)
     error = np.abs(ours[1].reconstruct() - X.mean(axis=0) - U * np.maximum(s - 100, 0) @ Vt).max()
@@ -57,12 +59,16 @@ def _codes() -> Iterator[Row]:
     for n, p, rank in ((80, 40, 2), (500, 100, 5), (1000, 300, 10)):
         L, random = _low_rank(n, p, rank)
         X = L + (random.random(L.shape) < 0.1) * random.normal(0, 20, L.shape)
-        ours, peer, seconds = _solve(codes, "absolute", n**0.5, X), "", 0.0
+        ours = _solve(codes, "absolute", n**0.5, X)
+        peer = ""
+        seconds = 0.0
         if n < 100:
-            Z, b = cp.Variable(X.shape), cp.Variable((1, p))
+            Z = cp.Variable(X.shape)
+            b = cp.Variable((1, p))
             cost = cp.sum(cp.abs(Z + np.ones((n, 1)) @ b - X)) + n**0.5 * cp.normNuc(Z)
             work = partial(cp.Problem(cp.Minimize(cost)).solve, solver="SCS", eps=1e-6)
-            peer, seconds = "CVXPY with SCS", _timed(work)[0]
+            peer = "CVXPY with SCS"
+            seconds = _timed(work)[0]
         error = np.linalg.norm(ours[1].reconstruct() - L) / np.linalg.norm(L)
         name = f"robust PCA, {n:,} × {p}, rank {rank}, 10% gross errors"
         yield _row(name, ours, f"rank {ours[1].rank}, relative error {error:.0e}", peer, seconds)
@@ -82,18 +88,22 @@ def _clusters() -> Iterator[Row]:
     def relaxed(name: str, X: Array, truth: Any, k: int) -> Row:
         ours = _solve({"type": "clusters", "count": k}, "squared", None, X)
         seconds, lloyd = _timed(partial(KMeans(k, n_init=10, random_state=0).fit, X))
-        peer, bound = "KMeans, no bound", ours[1].result.relaxation
+        peer = "KMeans, no bound"
+        bound = ours[1].result.relaxation
         if len(X) <= 100:
             Z = cp.Variable((len(X), len(X)), PSD=True)
             limits = [Z >= 0, cp.sum(Z, axis=1) == 1, cp.trace(Z) == k]
             problem = cp.Problem(cp.Maximize(cp.sum(cp.multiply(X @ X.T, Z))), limits)
-            peer, seconds = "CVXPY with SCS", _timed(partial(problem.solve, "SCS", eps=1e-4))[0]
+            peer = "CVXPY with SCS"
+            seconds = _timed(partial(problem.solve, "SCS", eps=1e-4))[0]
         found = f"within {bound.gap:.2%} of the best, {2 * bound.rounded / lloyd.inertia_:.4f} of "
         found += f"KMeans's objective, ARI {adjusted_rand_score(truth, ours[1].labels):.2f}"
         return _row(name, ours, found, peer, seconds)
 
-    random, truth = np.random.default_rng(0), np.arange(2000) % 4
-    X, (digits, digit) = random.normal(size=(2000, 10)), load_digits(return_X_y=True)
+    random = np.random.default_rng(0)
+    truth = np.arange(2000) % 4
+    X = random.normal(size=(2000, 10))
+    (digits, digit) = load_digits(return_X_y=True)
     yield relaxed("k-means, 100 digits, k = 10", digits[:100], digit[:100], 10)
     yield relaxed("k-means, 1,000 digits, k = 10", digits[:1000], digit[:1000], 10)
     yield relaxed("k-means, 2,000 separated rows, k = 4", X + 10 * np.eye(10)[truth], truth, 4)
@@ -107,7 +117,8 @@ def _transduction() -> Iterator[Row]:
     from sklearn.linear_model import LogisticRegression
 
     L, random = _low_rank(1000, 50, 5)
-    truth, known = 1.0 * (L[:, 0] + L[:, 1] > 0), np.arange(1000) < 100
+    truth = 1.0 * (L[:, 0] + L[:, 1] > 0)
+    known = np.arange(1000) < 100
     X = np.where(random.random(L.shape) < 0.5, np.nan, L + 0.5 * random.normal(size=L.shape))
     ours = _solve({"transductive": True}, "logistic", 15, X, np.where(known, truth, np.nan))
     filled = np.where(np.isnan(X), np.nanmean(X, axis=0), X)

@@ -12,8 +12,8 @@ import cvxpy as cp
 import numpy as np
 
 from tests.differential.cases import RESIDUAL_LOSSES
-from tests.matrix_oracle import constraints_of, joint_loss, regularizer_of
-from tests.oracle import loss_of
+from tests.support.matrix_oracle import constraints_of, joint_loss, regularizer_of
+from tests.support.oracle import loss_of
 
 # A sum meets its bound if it misses by this fraction of its terms.
 ROUNDING = 1e-13

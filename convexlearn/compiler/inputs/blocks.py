@@ -11,7 +11,7 @@ from convexlearn.spec.sections import Block
 from convexlearn.spec.spec import Spec, error_in
 
 if TYPE_CHECKING:
-    from convexlearn.compiler.inputs.examples import Examples
+    from convexlearn.compiler.inputs.examples import Dataset
 
 
 class Blocks(NamedTuple):
@@ -23,7 +23,7 @@ class Blocks(NamedTuple):
     texts: list[str]
 
 
-def blocks_of(spec: Spec, examples: Examples) -> Blocks:
+def blocks_of(spec: Spec, examples: Dataset) -> Blocks:
     blocks = [Block()] if spec.features is None else spec.features
     columns = _columns(spec, examples, blocks)
     return Blocks(blocks, columns, *_share_with_kernel(spec, examples, blocks, columns))
@@ -33,11 +33,12 @@ def policy_of(spec: Spec, block: Block) -> Policy:
     return block.missing or spec.data.missing or "error"
 
 
-def _columns(spec: Spec, examples: Examples, blocks: list[Block]) -> list[list[str]]:
+def _columns(spec: Spec, examples: Dataset, blocks: list[Block]) -> list[list[str]]:
     """Those of each block. A column may be expanded in many, but plain in only one."""
     table = examples.table
     named = [[table.find(name) for name in block.columns or ()] for block in blocks]
-    spoken_for, plain = examples.taken.union(*named), set[str]()
+    spoken_for = examples.taken.union(*named)
+    plain = set[str]()
     targets = _target_names(examples)
     for index, block in enumerate(blocks):
         left_out = {table.find(name) for name in block.exclude or ()}
@@ -67,16 +68,17 @@ def _columns(spec: Spec, examples: Examples, blocks: list[Block]) -> list[list[s
     return named
 
 
-def _target_names(examples: Examples) -> set[str]:
+def _target_names(examples: Dataset) -> set[str]:
     """Return those of the targets that are columns of the main table."""
     return {t.name for t in examples.targets if t.table.source == examples.table.source}
 
 
 def _share_with_kernel(
-    spec: Spec, examples: Examples, blocks: list[Block], columns: list[list[str]]
+    spec: Spec, examples: Dataset, blocks: list[Block], columns: list[list[str]]
 ) -> tuple[Kernel | None, list[str]]:
     """Take from `columns` those that the kernel reads as text or has no use for."""
-    kernel, table = spec.kernel, examples.table
+    kernel = spec.kernel
+    table = examples.table
     if kernel is None or not kernel.leaves():
         return kernel, []
     numeric = [leaf for leaf in kernel.leaves() if not leaf.takes_text]

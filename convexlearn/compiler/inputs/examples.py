@@ -21,7 +21,7 @@ from convexlearn.data.lazy import is_lazy
 from convexlearn.data.totals import summary_rows
 from convexlearn.errors import DataError, SpecError, listing
 from convexlearn.families.structured.layouts.arrangement import groups_in, placing_columns
-from convexlearn.model.head import Kind
+from convexlearn.model.schema import Kind
 from convexlearn.spec.sections import Data
 from convexlearn.spec.spec import Spec, error_in, path_in
 from convexlearn.spec.tables import Role, open_table, role, roles
@@ -29,7 +29,7 @@ from convexlearn.spec.tuning import choices_of
 
 
 @dataclass(frozen=True)
-class Given:
+class FitArguments:
     """What Python callers pass beside the spec. Each takes the place of the spec's own."""
 
     data: Any = None
@@ -40,7 +40,7 @@ class Given:
 
 
 @dataclass(frozen=True)
-class Examples:
+class Dataset:
     table: Table
     targets: list[Role]
     weight: Array
@@ -53,9 +53,9 @@ class Examples:
     # The column that cross-validation splits by.
     by: Role | None = None
     # In a transduction these are the labelled rows of a whole, which is given with its other rows.
-    whole: "tuple[Examples, Mask] | None" = None
+    whole: "tuple[Dataset, Mask] | None" = None
 
-    def with_unlabelled(self) -> "tuple[Examples, Mask]":
+    def with_unlabelled(self) -> "tuple[Dataset, Mask]":
         """These rows and any unlabelled ones, in the data's order, and which of them these are."""
         if self.whole is None:
             return self, np.ones(self.table.n_rows, bool)
@@ -74,15 +74,16 @@ class Examples:
         """That of their file, for these columns and those that have a role."""
         return self.table.dialect([*features, *sorted(self.taken)])
 
-    def take(self, rows: Indices) -> "Examples":
+    def take(self, rows: Indices) -> "Dataset":
         others = self.offset, self.groups, self.key, self.by
         offset, groups, key, by = (role and role.take(rows) for role in others)
         targets = [target.take(rows) for target in self.targets]
-        table, weight = self.table.take(rows), self.weight[rows]
-        return Examples(table, targets, weight, offset, groups, key, self.taken, by, self.whole)
+        table = self.table.take(rows)
+        weight = self.weight[rows]
+        return Dataset(table, targets, weight, offset, groups, key, self.taken, by, self.whole)
 
 
-def with_names(spec: Spec, given: Given) -> tuple[Spec, Given]:
+def with_names(spec: Spec, given: FitArguments) -> tuple[Spec, FitArguments]:
     """Column names that were passed in the call, moved into the spec so that the model has them."""
     keys = {"y": ("outputs", "target"), "weight": ("data", "weight"), "offset": ("data", "offset")}
     if spec.has_groups:
@@ -113,7 +114,7 @@ def _is_list_of_columns(spec: Spec, y: Any, data: Any) -> bool:
     return len(y) != table.n_rows and all(map(table.has, y))
 
 
-def load_training(spec: Spec, given: Given) -> Examples:
+def load_training(spec: Spec, given: FitArguments) -> Dataset:
     if given.data is None and spec.data.train is None:
         raise error_in(
             spec, "There is no data. Name a file here, or in Python pass it.", "data", "train"
@@ -122,7 +123,7 @@ def load_training(spec: Spec, given: Given) -> Examples:
     return training_in(spec, _opened(spec, replace(given, data=data), is_training=True), given)
 
 
-def _opened(spec: Spec, given: Given, **how: Any) -> Table:
+def _opened(spec: Spec, given: FitArguments, **how: Any) -> Table:
     """Return the table without a file's empty rows, unless values passed apart count them."""
     table = open_table(spec, given.data, **how, empty_rows="none")
     beside = (given.y, given.weight, given.offset, given.groups)
@@ -143,7 +144,7 @@ def _length(values: Any) -> int:
     return int(shape[0]) if shape else 0
 
 
-def training_in(spec: Spec, table: Table, given: Given) -> Examples:
+def training_in(spec: Spec, table: Table, given: FitArguments) -> Dataset:
     method = spec.uncertainty
     if given.groups is None and (group := getattr(method, "group", None)) is not None:
         given = replace(given, groups=group)
@@ -167,33 +168,33 @@ def training_in(spec: Spec, table: Table, given: Given) -> Examples:
     return replace(examples.take(np.flatnonzero(~unlabelled)), whole=(examples, unlabelled))
 
 
-def dialect_of(spec: Spec, training: Examples) -> Dialect | None:
+def dialect_of(spec: Spec, training: Dataset) -> Dialect | None:
     blocks = [block.columns or training.table.names for block in spec.features or ()]
     used = training.table.names if spec.features is None else [c for b in blocks for c in b]
     return training.dialect(used)
 
 
-def load_test(spec: Spec, training: Examples) -> Examples | None:
+def load_test(spec: Spec, training: Dataset) -> Dataset | None:
     if spec.data.test is None:
         return None
     # A LIBSVM file does not show its own width.
     own = training.table
     expected = own.names[: own.array_width] if spec.kernel and own.first_index is not None else ()
-    given = Given(path_in(spec, spec.data.test))
+    given = FitArguments(path_in(spec, spec.data.test))
     table = _opened(spec, given, expected=expected, dialect=dialect_of(spec, training))
     if _lacks_target(spec, table):
         raise error_in(spec, "Name the test file's target column here.", "outputs", "target")
-    return labelled(spec, table, Given(), [target.name for target in training.targets])
+    return labelled(spec, table, FitArguments(), [target.name for target in training.targets])
 
 
 def load_labelled(
     spec: Spec,
-    given: Given,
+    given: FitArguments,
     expected: Sequence[str],
     dialect: Dialect | None,
     stated: Data | None,
     targets: Sequence[str] = (),
-) -> Examples:
+) -> Dataset:
     """Rows to score, which need not have the spec's weights."""
     table = _opened(spec, given, expected=expected, dialect=dialect, stated=stated)
     if len(targets) < 2 or table.label_lists is None:
@@ -206,7 +207,7 @@ def check_offset(was_fitted_with_one: bool, has_one: bool) -> None:
         raise DataError("The model was fitted with an offset. Pass `offset=` for these rows.")
 
 
-def check_has_target(spec: Spec, given: Given, table: Table) -> None:
+def check_has_target(spec: Spec, given: FitArguments, table: Table) -> None:
     if given.y is None and _lacks_target(spec, table):
         raise DataError(
             f"{table.source}: the model's spec names no target column. Pass these rows' targets, "
@@ -218,7 +219,7 @@ def _lacks_target(spec: Spec, table: Table) -> bool:
     return spec.outputs.target is None and not table.targets and not spec.outputs.is_unsupervised
 
 
-def labelled(spec: Spec, table: Table, given: Given, targets: Sequence[str] = ()) -> Examples:
+def labelled(spec: Spec, table: Table, given: FitArguments, targets: Sequence[str] = ()) -> Dataset:
     """Return rows to score. `targets` are the names of the model's, if they are known."""
     if len(targets) > 1 and given.y is None and table.label_lists is not None:
         table = with_labels(table, targets)
@@ -232,7 +233,7 @@ def labelled(spec: Spec, table: Table, given: Given, targets: Sequence[str] = ()
     return _with_targets_in_order(examples, targets) if targets else examples
 
 
-def _with_targets_in_order(examples: Examples, names: Sequence[str]) -> Examples:
+def _with_targets_in_order(examples: Dataset, names: Sequence[str]) -> Dataset:
     """Return the examples with their targets matched to the model's: by name, else by position."""
     by_name = {folded(target.name): target for target in examples.targets}
     if all(folded(name) in by_name for name in names):
@@ -247,7 +248,7 @@ def _with_targets_in_order(examples: Examples, names: Sequence[str]) -> Examples
     return examples
 
 
-def _examples(spec: Spec, table: Table, given: Given, is_training: bool = False) -> Examples:
+def _examples(spec: Spec, table: Table, given: FitArguments, is_training: bool = False) -> Dataset:
     outputs = spec.outputs
     names = list(table.targets) if outputs.target is None else outputs.target
     if outputs.is_unsupervised:
@@ -292,7 +293,7 @@ def _examples(spec: Spec, table: Table, given: Given, is_training: bool = False)
     if weight is not None:
         rows = np.flatnonzero(weights)
         weights[rows] = _weights(spec, weight.take(rows) if len(summaries) else weight)
-    examples = Examples(table, targets, weights, offset, groups, key, frozenset(taken))
+    examples = Dataset(table, targets, weights, offset, groups, key, frozenset(taken))
     # A row of weight zero, or with no target, is not there, also for levels, classes and scales.
     if not targets or (outputs.transductive and is_training):
         kept = weights > 0

@@ -16,7 +16,7 @@ from convexlearn.compiler.forms import (
 )
 from convexlearn.compiler.inputs.baselines import Baselines, compared_columns, unweighted_columns
 from convexlearn.compiler.inputs.blocks import blocks_of, policy_of
-from convexlearn.compiler.inputs.examples import Examples
+from convexlearn.compiler.inputs.examples import Dataset
 from convexlearn.data import Table
 from convexlearn.errors import DataError, SpecError
 from convexlearn.expansions.base import MOST_FEATURES, Generator, Learner, Setting
@@ -26,12 +26,12 @@ from convexlearn.features.expanded import Expanded, reads_own_units
 from convexlearn.features.fitted import Features, Part, ends_in_bsplines, joined
 from convexlearn.kernels.base import Kernel
 from convexlearn.spec.sections import Block
-from convexlearn.spec.spec import Spec, blaming, error_in
+from convexlearn.spec.spec import Spec, error_context, error_in
 
 _CURVES = ("spline", "trigonometric")
 
 
-class Featured(NamedTuple):
+class FittedFeatures(NamedTuple):
     features: Features
     # On the training rows, without those that the learner supplies.
     matrix: Array | SparseMatrix
@@ -43,8 +43,9 @@ class Featured(NamedTuple):
 class Fitting:
     """The steps that look at the training rows, here for rows in memory."""
 
-    def __init__(self, spec: Spec, examples: Examples) -> None:
-        self.spec, self.examples = spec, examples
+    def __init__(self, spec: Spec, examples: Dataset) -> None:
+        self.spec = spec
+        self.examples = examples
         self.start(frozenset())
 
     def start(self, unweighted: frozenset[str]) -> None:
@@ -65,7 +66,9 @@ class Fitting:
     def expanded(
         self, block: Expanded, X: Any, setting: Setting
     ) -> tuple[Expanded, Array | SparseMatrix, Learner | None]:
-        count, last, n = len(block.steps), block.steps[-1], len(setting.weight)
+        count = len(block.steps)
+        last = block.steps[-1]
+        n = len(setting.weight)
         block, X = block.fitted(X, setting, count - 1)
         if isinstance(last, Generator) and boosting_strengths(self.spec) is not None:
             learner = last.learner(X, replace(setting, inputs=block.features))
@@ -90,11 +93,12 @@ class Fitting:
     def _columns(
         self, sources: list[Source], has_baseline: Callable[[str], bool], as_stored: bool
     ) -> tuple[Columns, Array | SparseMatrix]:
-        table, weight = self.examples.table, self.examples.weight
+        table = self.examples.table
+        weight = self.examples.weight
         return fit_columns(table, sources, weight, has_baseline, self.spec.intercept, as_stored)
 
 
-def fit_features(spec: Spec, examples: Examples, fitting: Fitting | None = None) -> Featured:
+def fit_features(spec: Spec, examples: Dataset, fitting: Fitting | None = None) -> FittedFeatures:
     fitting = fitting or Fitting(spec, examples)
     featured = _fit_blocks(spec, examples, fitting)
     # `weights` go by the features' names and places, which are known only now.
@@ -105,10 +109,13 @@ def fit_features(spec: Spec, examples: Examples, fitting: Fitting | None = None)
     return featured
 
 
-def _fit_blocks(spec: Spec, examples: Examples, fitting: Fitting) -> Featured:
-    table, (blocks, columns, kernel, texts) = examples.table, blocks_of(spec, examples)
+def _fit_blocks(spec: Spec, examples: Dataset, fitting: Fitting) -> FittedFeatures:
+    table = examples.table
+    (blocks, columns, kernel, texts) = blocks_of(spec, examples)
     parts: list[Part] = []
-    matrices, learner, plain = [], None, list[Source]()
+    matrices = []
+    learner = None
+    plain = list[Source]()
 
     def add(part: Part, matrix: Array | SparseMatrix) -> None:
         parts.append(part)
@@ -124,7 +131,10 @@ def _fit_blocks(spec: Spec, examples: Examples, fitting: Fitting) -> Featured:
             plain += [_source(spec, table, block, names)] * bool(names)
         elif names:
             add_plain()
-            with blaming(spec, "features", index, "expand"), _naming_identifiers(table, names):
+            with (
+                error_context(spec, "features", index, "expand"),
+                _naming_identifiers(table, names),
+            ):
                 part, matrix, its_learner = _fit_block(fitting, block, names, index)
             add(part, matrix)
             if (width := sum(each.shape[1] for each in matrices)) > MOST_FEATURES:
@@ -139,7 +149,7 @@ def _fit_blocks(spec: Spec, examples: Examples, fitting: Fitting) -> Featured:
             f"{table.source}: two features would be named {twice!r}. Leave its column out of one "
             "of the blocks that give this feature, or rename a column that has this name."
         )
-    return Featured(features, joined(matrices, table.n_rows), kernel, learner)
+    return FittedFeatures(features, joined(matrices, table.n_rows), kernel, learner)
 
 
 def _source(spec: Spec, table: Table, block: Block, names: list[str]) -> Source:
@@ -181,7 +191,9 @@ def _may_be_by_column(spec: Spec, blocks: list[Block]) -> bool:
 def _fit_block(
     fitting: Fitting, block: Block, names: list[str], index: int
 ) -> tuple[Expanded, Array | SparseMatrix, Learner | None]:
-    spec, examples, steps = fitting.spec, fitting.examples, block.steps()
+    spec = fitting.spec
+    examples = fitting.examples
+    steps = block.steps()
     if steps[0].takes_text:
         X = fitting.texts(part := Expanded(Columns(names), index, steps, []))
     else:
@@ -192,7 +204,8 @@ def _fit_block(
         only_shifts &= not examples.table.is_of_format_2
         inputs, X = fitting.inputs(source, steps[0].keeps_levels or only_shifts)
         part = Expanded(inputs, index, steps, [])
-    random, room = np.random.default_rng([spec.seed, index]), spec.solve.memory * 1e9
+    random = np.random.default_rng([spec.seed, index])
+    room = spec.solve.memory * 1e9
     curves = [name for name in names if name not in part.inputs.levels]
     sums_to_one = bool(curves) and ends_in_bsplines(steps)
     if sums_to_one and len(steps) == 1 and not examples.table.is_of_format_2:

@@ -5,7 +5,7 @@ for each score and each coefficient. The counts here are measured peaks.
 """
 
 from convexlearn.memory import shortage
-from convexlearn.model.head import Kind
+from convexlearn.model.schema import Kind
 from convexlearn.spec.spec import Spec, error_in
 
 # Numbers for each training score: of classes that compete, of separate outputs, and of outputs that

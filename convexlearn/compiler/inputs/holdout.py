@@ -2,18 +2,20 @@
 
 import numpy as np
 
-from convexlearn.compiler.inputs.examples import Examples, held_out, nothing_held_out
+from convexlearn.compiler.inputs.examples import Dataset, held_out, nothing_held_out
 from convexlearn.spec.spec import Spec
 from convexlearn.spec.tables import Role
 
 
-def split(spec: Spec, examples: Examples, alike: list[Role]) -> tuple[Examples, Examples]:
+def split(spec: Spec, examples: Dataset, alike: list[Role]) -> tuple[Dataset, Dataset]:
     """Hold out a seeded random share of the groups, or else of each level of one column `alike`.
     Of several, every level keeps a row in training. Where folds follow time, the latest rows are
     held out."""
     assert spec.data.holdout is not None
-    n, random = examples.table.n_rows, np.random.default_rng(spec.seed)
-    units, strata = np.arange(n), [np.arange(n)]
+    n = examples.table.n_rows
+    random = np.random.default_rng(spec.seed)
+    units = np.arange(n)
+    strata = [np.arange(n)]
     tune = spec.tune
     if (groups := examples.by if tune and tune.has_groups else examples.groups) is not None:
         units = groups.levels().codes
@@ -25,7 +27,8 @@ def split(spec: Spec, examples: Examples, alike: list[Role]) -> tuple[Examples, 
     is_test = np.isin(units, np.concatenate(held))
     if tune and tune.split == "time":
         moments = examples.moments()[np.unique(units, return_index=True)[1]]
-        is_test, alike = (moments > np.quantile(moments, 1 - spec.data.holdout))[units], []
+        is_test = (moments > np.quantile(moments, 1 - spec.data.holdout))[units]
+        alike = []
     for column in alike if len(alike) > 1 else ():
         rows = np.flatnonzero(~column.missing())
         codes = column.take(rows).levels().codes if len(rows) else rows

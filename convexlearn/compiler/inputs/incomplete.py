@@ -16,15 +16,16 @@ from convexlearn.penalties.on_scores import OnScores
 from convexlearn.spec.spec import Spec
 
 if TYPE_CHECKING:
-    from convexlearn.compiler.inputs.examples import Examples
+    from convexlearn.compiler.inputs.examples import Dataset
 
 
-def complete_rows(spec: Spec, examples: Examples) -> Examples:
+def complete_rows(spec: Spec, examples: Dataset) -> Dataset:
     """A structure's example goes as a whole."""
     written = [*(spec.features or ()), *(spec.outputs.edge_features or ())]
     if "drop" not in (spec.data.missing, *(block.missing for block in written)):
         return examples
-    table, columns = examples.table, _dropping(spec, examples)
+    table = examples.table
+    columns = _dropping(spec, examples)
     if spec.data.missing == "drop":
         named = [each.column for each in spec.constraints if isinstance(each, OnScores)]
         named += [spec.tune.by] if spec.tune and spec.tune.by else []
@@ -36,7 +37,8 @@ def complete_rows(spec: Spec, examples: Examples) -> Examples:
     lacking, counts = _gaps(table, list(dict.fromkeys(columns)))
     if not lacking.any():
         return examples
-    first, names = table.where(int(lacking.argmax())), sorted(counts, key=lambda c: -counts[c])
+    first = table.where(int(lacking.argmax()))
+    names = sorted(counts, key=lambda c: -counts[c])
     if spec.structure not in (None, "multilabel") and examples.groups is not None:
         codes = examples.groups.levels().codes
         lacking = np.isin(codes, codes[lacking])
@@ -53,7 +55,7 @@ def complete_rows(spec: Spec, examples: Examples) -> Examples:
     return examples.take(np.flatnonzero(~lacking))
 
 
-def _dropping(spec: Spec, examples: Examples) -> list[str]:
+def _dropping(spec: Spec, examples: Dataset) -> list[str]:
     """In free text, an empty cell is a text like any other."""
     blocks, columns, *_ = blocks_of(spec, examples)
     return [
@@ -66,11 +68,13 @@ def _dropping(spec: Spec, examples: Examples) -> list[str]:
 
 def _gaps(table: Table, columns: list[str]) -> tuple[Mask, dict[str, int]]:
     """The rows that have one, and how many are in each column that has one."""
-    lacking, counts = np.zeros(table.n_rows, bool), np.zeros(len(columns), int)
+    lacking = np.zeros(table.n_rows, bool)
+    counts = np.zeros(len(columns), int)
     if columns and table.is_in_one_array(columns):
         rows, places = gaps_in(table.matrix(columns, gaps=True))
         lacking[rows], counts = True, np.bincount(places)
     else:
         for j, missing in enumerate(map(table.missing, columns)):
-            lacking, counts[j] = lacking | missing, missing.sum()
+            lacking = lacking | missing
+            counts[j] = missing.sum()
     return lacking, {columns[j]: int(counts[j]) for j in np.flatnonzero(counts)}

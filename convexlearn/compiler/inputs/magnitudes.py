@@ -22,7 +22,8 @@ def check_target_size(loss: LossTerms) -> None:
 
 
 def are_usable(coordinates: Coordinates) -> Mask:
-    scale, centre = coordinates.scale, coordinates.centre
+    scale = coordinates.scale
+    centre = coordinates.centre
     return (scale + np.abs(centre) < LARGEST_VALUE) & (scale > SMALLEST_VALUE)
 
 
@@ -30,7 +31,8 @@ def check_sizes(
     loss: LossTerms, matrix: Array | SparseMatrix, names: list[str], table: Table
 ) -> None:
     """Refuse extreme columns, and warn of those that a few wild values dominate."""
-    scale, centre = loss.coordinates.scale, loss.coordinates.centre
+    scale = loss.coordinates.scale
+    centre = loss.coordinates.centre
     usable = are_usable(loss.coordinates)
     # Squares that underflow make a column look empty.
     operators = [getattr(block.operator, "base", block.operator) for block in loss.blocks]
@@ -45,7 +47,9 @@ def check_sizes(
     check_target_size(loss)
     if isinstance(matrix, np.ndarray) and len(matrix) >= 20:
         # Three rows clear most columns.
-        a, b, c = matrix[0], matrix[len(matrix) // 2], matrix[-1]
+        a = matrix[0]
+        b = matrix[len(matrix) // 2]
+        c = matrix[-1]
         suspects = np.flatnonzero(scale > 1e-2 * _LOPSIDED * np.minimum(abs(a - b), abs(b - c)))
         sample = np.sort(matrix[:: max(len(matrix) // 100, 1), suspects], axis=0)
         spread = sample[-1 - len(sample) // 10] - sample[len(sample) // 10]

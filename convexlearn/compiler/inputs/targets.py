@@ -3,22 +3,25 @@
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
-from convexlearn.compiler.inputs.examples import Examples
+from convexlearn.compiler.inputs.examples import Dataset
 from convexlearn.compiler.inputs.magnitudes import LARGEST_VALUE
 from convexlearn.data import Label, label_text, match_levels
 from convexlearn.errors import DataError, listing, suggest
-from convexlearn.model.head import Classes, Head, Kind
+from convexlearn.model.schema import Classes, Kind, OutputSchema
 from convexlearn.spec.spec import Spec, error_in
 from convexlearn.spec.tables import Role
 
 MOST_CLASSES = 2000
 
 
-def kind_of(spec: Spec, examples: Examples) -> Kind:
+def kind_of(spec: Spec, examples: Dataset) -> Kind:
     if not examples.targets:
         return "codes" if spec.outputs.type == "codes" else "clusters"
-    loss, outputs, target = spec.loss, spec.outputs, examples.targets[0]
-    several, joint = len(examples.targets) > 1, loss.across_classes == "always"
+    loss = spec.loss
+    outputs = spec.outputs
+    target = examples.targets[0]
+    several = len(examples.targets) > 1
+    joint = loss.across_classes == "always"
     if examples.key is not None:
         key = "type" if outputs.is_matrix else "task"
         if several or joint or loss.variants():
@@ -64,7 +67,8 @@ def kind_of(spec: Spec, examples: Examples) -> Kind:
 
 def is_two_sided(spec: Spec, target: Role) -> bool:
     """Whether a score's sign is to pick between two classes."""
-    loss, outputs = spec.loss, spec.outputs
+    loss = spec.loss
+    outputs = spec.outputs
     if outputs.type == "real" and loss.classifies:
         message = f"The {loss.type} loss needs classes. Use `binary`, or a regression loss."
         raise error_in(spec, message, "outputs", "type")
@@ -78,19 +82,19 @@ def is_two_sided(spec: Spec, target: Role) -> bool:
     return not target.is_numeric()
 
 
-def fit_head(spec: Spec, examples: Examples, kind: Kind) -> Head:
+def fit_schema(spec: Spec, examples: Dataset, kind: Kind) -> OutputSchema:
     targets = examples.targets
     if kind == "classes":
-        return Head(kind, _many_classes(targets[0]))
+        return OutputSchema(kind, _many_classes(targets[0]))
     if kind == "shares":
-        return Head(kind, [target.name for target in targets])
+        return OutputSchema(kind, [target.name for target in targets])
     present = [_present(target)[1] for target in targets] if len(targets) > 1 else targets
     classes = _two_classes(spec, present) if is_two_sided(spec, targets[0]) else None
     if examples.key is not None:
-        return Head(kind, examples.key.levels().values, classes, examples.key.name)
+        return OutputSchema(kind, examples.key.levels().values, classes, examples.key.name)
     suffixes = [f"_{name}" for name in spec.loss.variants()] or [""]
     names: list[Label] = [target.name + suffix for target in targets for suffix in suffixes]
-    return Head(kind, names if kind == "targets" else [], classes)
+    return OutputSchema(kind, names if kind == "targets" else [], classes)
 
 
 def _present(target: Role) -> tuple[Indices, Role]:
@@ -153,34 +157,35 @@ def class_named(spec: Spec, name: str, labels: list[Label], key: str) -> int:
     return position
 
 
-def encode(spec: Spec, targets: list[Role], head: Head) -> Array:
+def encode(spec: Spec, targets: list[Role], schema: OutputSchema) -> Array:
     """One number for each row, or a column for each output: a class's share, or a target, which
     is NaN where it is missing."""
-    if head.kind == "classes":
+    if schema.kind == "classes":
         target = targets[0]
-        positions, unseen = target.table.match(target.name, head.names)
+        positions, unseen = target.table.match(target.name, schema.names)
         if unseen:
             target.table.warnings.append(
                 f"{target.table.source}: column {target.name!r} has classes not seen in training "
                 f"({listing(unseen)}). Their rows count as mistakes."
             )
-        return (positions[:, None] == np.arange(head.n_outputs)) * 1.0
-    if head.kind == "shares":
+        return (positions[:, None] == np.arange(schema.n_outputs)) * 1.0
+    if schema.kind == "shares":
         return _shares(targets)
-    if head.kind != "targets":
-        return _column(spec, targets[0], head.two_classes)
+    if schema.kind != "targets":
+        return _column(spec, targets[0], schema.two_classes)
     y = np.full((len(targets), targets[0].table.n_rows), np.nan)
     for line, target in zip(y, targets, strict=True):
         if len(rows := np.flatnonzero(~target.missing())):
             present = target if len(rows) == len(line) else target.take(rows)
-            line[rows] = _column(spec, present, head.two_classes)
-    return np.repeat(y, head.n_outputs // len(targets), axis=0).T
+            line[rows] = _column(spec, present, schema.two_classes)
+    return np.repeat(y, schema.n_outputs // len(targets), axis=0).T
 
 
 def _positions(target: Role, known: list[Label]) -> Indices:
     positions, unseen = target.table.match(target.name, known)
     if unseen:
-        (labels, codes), row = target.levels(), int(positions.argmin())
+        (labels, codes) = target.levels()
+        row = int(positions.argmin())
         remedy = "Write every label with the same two values."
         raise target.fault(
             row,
@@ -223,7 +228,8 @@ def _in_range(spec: Spec, target: Role) -> Array:
         raise target.fault(0, f"the target is text, but the {spec.loss.type} loss needs numbers.")
     y = target.numbers()
     low, high = spec.loss.target_range()
-    low, high = max(low, -LARGEST_VALUE), min(high, LARGEST_VALUE)
+    low = max(low, -LARGEST_VALUE)
+    high = min(high, LARGEST_VALUE)
     if y.min() >= low and y.max() <= high:
         return y
     row = int(np.argmax((y < low) | (y > high)))

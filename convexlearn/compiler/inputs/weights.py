@@ -8,7 +8,7 @@ from convexlearn.arrays import Array
 from convexlearn.compiler.inputs.targets import class_named
 from convexlearn.data import match_levels
 from convexlearn.in_fold import is_fold
-from convexlearn.model.head import Head
+from convexlearn.model.schema import OutputSchema
 from convexlearn.spec.spec import Spec, error_in
 
 
@@ -19,45 +19,47 @@ class Totals(NamedTuple):
     by_class: Any
 
 
-def totals_of(spec: Spec, head: Head, y: Array, weight: Array) -> Totals:
-    if spec.outputs.class_weight is None or head.classes is None:
+def totals_of(spec: Spec, schema: OutputSchema, y: Array, weight: Array) -> Totals:
+    if spec.outputs.class_weight is None or schema.classes is None:
         return Totals(weight.sum(), 0.0)
-    labels = y.T if head.kind == "targets" else [y]
-    return Totals(weight.sum(), np.array([weight @ _shares(head, each) for each in labels]))
+    labels = y.T if schema.kind == "targets" else [y]
+    return Totals(weight.sum(), np.array([weight @ _shares(schema, each) for each in labels]))
 
 
 def loss_weights(
-    spec: Spec, head: Head, y: Array, weight: Array, whole: Totals | None = None
+    spec: Spec, schema: OutputSchema, y: Array, weight: Array, whole: Totals | None = None
 ) -> Array:
     """One for each row; for many labels with class weights, a column for each label. `whole` is
     of all the rows, where these are a part."""
-    divisor, totals = whole or totals_of(spec, head, y, weight)
+    divisor, totals = whole or totals_of(spec, schema, y, weight)
     if spec.outputs.class_weight is not None:
-        if head.classes is None or not spec.loss.sums_over_rows:
+        if schema.classes is None or not spec.loss.sums_over_rows:
             message = "This needs classes, and a loss that is a sum over rows. Remove it."
             raise error_in(spec, message, "outputs", "class_weight")
-        if head.kind == "targets":
+        if schema.kind == "targets":
             # The divisor stays that of the rows, since each label weighs them differently.
             each = (
-                _shares(head, c) @ _factors(spec, head, t) for c, t in zip(y.T, totals, strict=True)
+                _shares(schema, c) @ _factors(spec, schema, t)
+                for c, t in zip(y.T, totals, strict=True)
             )
             weight = np.column_stack([weight * factor for factor in each])
         else:
-            factors = _factors(spec, head, totals[0])
-            weight = weight * (_shares(head, y) @ factors)
+            factors = _factors(spec, schema, totals[0])
+            weight = weight * (_shares(schema, y) @ factors)
             divisor = totals[0] @ factors if whole else weight.sum()
     return weight / divisor if spec.loss.reduction == "mean" else weight
 
 
-def _shares(head: Head, y: Array) -> Array:
-    if head.two_classes is None:
+def _shares(schema: OutputSchema, y: Array) -> Array:
+    if schema.two_classes is None:
         return y
     sides = [y <= 0, y > 0]
-    return np.array(sides if head.two_classes.positive else sides[::-1], float).T
+    return np.array(sides if schema.two_classes.positive else sides[::-1], float).T
 
 
-def _factors(spec: Spec, head: Head, totals: Array) -> Array:
-    labels, given = head.classes or [], spec.outputs.class_weight
+def _factors(spec: Spec, schema: OutputSchema, totals: Array) -> Array:
+    labels = schema.classes or []
+    given = spec.outputs.class_weight
     factors = np.ones(len(labels))
     if isinstance(given, dict):
         for name, factor in given.items():

@@ -84,7 +84,8 @@ def _conll(source: str, lines: list[str]) -> _Rows:
         return _TABS.split(line) if "\t" in line else [cell for cell in line.split(" ") if cell]
 
     words = (cells for cells in map(split, lines) if cells and cells[0][:1] not in "#-")
-    starts, width = True, len(next(words, []))
+    starts = True
+    width = len(next(words, []))
     for number, line in enumerate(lines, 1):
         cells = split(line)
         # A word may start with #, but then it has the usual columns, and no equals sign.
@@ -119,7 +120,8 @@ def _trees(source: str, lines: list[str]) -> _Rows:
     words: list[tuple[int, list[str]]] = []
     # For each open bracket: its label, its first word, and its own word if it is a tag's.
     stack: list[tuple[str, int, str | None]] = []
-    previous, opened = "", 0
+    previous = ""
+    opened = 0
     for number, line in enumerate(lines, 1):
         for token in () if line.startswith(_BANNER) else TREE_TOKEN.findall(line):
             label, first, word = stack[-1] if stack else ("", 0, None)

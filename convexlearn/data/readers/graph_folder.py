@@ -65,7 +65,8 @@ def read_graph_folder(source: str, encoding: str | None) -> Table:
             f"{stem}_node_labels.txt, line {labels.index('') + 1} is empty. Fill it in."
         )
     nodes: list[list[str]] = [[] for _ in range(max(owners) + 1)]
-    places, edges = [], [set[tuple[int, int]]() for _ in nodes]
+    places = []
+    edges = [set[tuple[int, int]]() for _ in nodes]
     for owner, label in zip(owners, labels, strict=True):
         places.append(len(nodes[owner]))
         nodes[owner].append(re.sub(r"[\s;]+", "", label) or "0")

@@ -17,7 +17,8 @@ from convexlearn.data.table import Table
 from convexlearn.errors import DataError
 
 _SHAPE = 'Write an object for each row, as in {"size": 1.5, "town": "Bonn"}.'
-_SPACE, _COMMA = re.compile(r"\s*"), re.compile(r"\s*,?\s*")
+_SPACE = re.compile(r"\s*")
+_COMMA = re.compile(r"\s*,?\s*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -40,7 +41,8 @@ def read_json_lines(
             column[row] = value
     if not columns:
         raise DataError(f"{source} is empty. {_SHAPE}")
-    cells, has_halves = list(columns.values()), bool(re.search(rb"\\u[dD][89a-fA-F]", data))
+    cells = list(columns.values())
+    has_halves = bool(re.search(rb"\\u[dD][89a-fA-F]", data))
     first = (column.get(row) for row in range(len(lines)) for column in cells)
     notation = notation_of(first, decimal, is_local=False)
     names = tuple(map(_mended, columns))
@@ -57,7 +59,8 @@ def read_json_lines(
         )
 
     table = Table(source, names, len(lines), load, lines=np.array(lines))
-    table.has_a_row_a_line, table.form = False, "jsonl"
+    table.has_a_row_a_line = False
+    table.form = "jsonl"
     return table
 
 
@@ -78,13 +81,17 @@ def _flattened(pairs: _Pairs) -> Iterator[tuple[str, Any]]:
 
 def _objects(source: str, text: str) -> Iterator[tuple[int, _Pairs]]:
     """Each with the line that it starts on."""
-    decode, text = json.JSONDecoder(object_pairs_hook=_Pairs).raw_decode, text.rstrip()
+    decode = json.JSONDecoder(object_pairs_hook=_Pairs).raw_decode
+    text = text.rstrip()
     at = counted = _past(_SPACE, text, 0)
-    line, end = 1 + text.count("\n", 0, at), len(text)
+    line = 1 + text.count("\n", 0, at)
+    end = len(text)
     if text[at : at + 1] == "[" and text.endswith("]"):
-        at, end = _past(_SPACE, text, at + 1), end - 1
+        at = _past(_SPACE, text, at + 1)
+        end = end - 1
     while at < end:
-        line, counted = line + text.count("\n", counted, at), at
+        line = line + text.count("\n", counted, at)
+        counted = at
         try:
             found, at = decode(text, at)
         except (ValueError, RecursionError) as error:

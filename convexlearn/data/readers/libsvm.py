@@ -135,9 +135,11 @@ def _matrix(source: str, pairs: tuple[bytes, ...], lines: Indices) -> tuple[Spar
     """With the index of its first column, which is one unless the file has a zero."""
     from scipy import sparse
 
-    ends, text = ends_of([each.count(b":") for each in pairs]), b" ".join(pairs).replace(b":", b" ")
+    ends = ends_of([each.count(b":") for each in pairs])
+    text = b" ".join(pairs).replace(b":", b" ")
     flat: Array = np.fromstring(text, sep=" ") if ends[-1] else np.zeros(0)
-    indices, values = flat[::2], flat[1::2].copy()
+    indices = flat[::2]
+    values = flat[1::2].copy()
 
     def refuse(entry: np.intp, cause: str) -> DataError:
         line = lines[np.searchsorted(ends, entry, "right") - 1]

@@ -57,7 +57,8 @@ class ParquetRows(Table):
                 for field in file.schema_arrow
                 for j, own in enumerate(_fields(field))
             ]
-        ends, self._start = _ends(file.metadata), start
+        ends = _ends(file.metadata)
+        self._start = start
         groups = np.flatnonzero((ends[1:] > start) & (ends[:-1] < stop)).tolist()
         # Those that are known to hold numbers, without reading them.
         self.numeric = {own.name for _, _, own in places if _is_plain(own.type)}

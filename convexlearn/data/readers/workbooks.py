@@ -32,7 +32,8 @@ def read_workbook(source: str, data: bytes, options: Options) -> Table:
     with _reading(source):
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         sheets = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
-    names, warnings = [each.name for each in sheets], list[str]()
+    names = [each.name for each in sheets]
+    warnings = list[str]()
     chosen = None if sheet is None else _named(sheet, names)
     if sheet is not None and chosen is None and options.needs_sheet:
         raise DataError(f"{source} has no sheet {sheet!r} (data.sheet). {suggest(sheet, names)}")

@@ -9,9 +9,11 @@ import os
 from contextlib import suppress
 from typing import Any
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_TRIM_THRESHOLD = -1
+_MMAP_THRESHOLD = -3
 # What glibc would come to keep by itself, and the most that it may of a worker's limit.
-_MOST_KEPT, _SHARE = 64 * 2**20, 1 / 16
+_MOST_KEPT = 64 * 2**20
+_SHARE = 1 / 16
 
 
 def reuse_memory(dask_worker: Any) -> None:

@@ -16,7 +16,8 @@ from typing import Any
 from convexlearn.errors import ConvexLearnError
 
 _CONNECT_SECONDS = 10
-_GLANCE_SECONDS, _IDLE_SECONDS = 5.0, 60.0
+_GLANCE_SECONDS = 5.0
+_IDLE_SECONDS = 60.0
 _current: ContextVar["Connection | None"] = ContextVar("connection", default=None)
 
 
@@ -75,7 +76,8 @@ def connected(solve: Any) -> Iterator[Any]:
 
 def await_futures(client: Any, futures: list[Any]) -> None:
     """Dask pauses a worker whose memory is nearly full, and would wait for it without end."""
-    idle, waiting = 0.0, list(futures)
+    idle = 0.0
+    waiting = list(futures)
     while waiting:
         try:
             # Unlike Dask's `wait`, this needs no default client.

@@ -26,10 +26,11 @@ from convexlearn.distributed.cluster import worker
 from convexlearn.distributed.cluster.holding import Order, joined
 from convexlearn.distributed.cluster.lanes import discount_compiling
 from convexlearn.errors import ConvexLearnError
-from convexlearn.remote import Crew, Step
+from convexlearn.remote import Executor, Step
 
 # How often to look for missing workers during a step, and how long to wait while there are none.
-_GLANCE, _PATIENCE = 0.5, 60.0
+_GLANCE = 0.5
+_PATIENCE = 60.0
 _MOST_LOSSES_IN_A_ROW = 5
 # No worker can have loaded numba in a step of fewer seconds than this.
 _QUICK_STEP = 0.2
@@ -48,7 +49,7 @@ class Traffic:
     blocks_spilled: int = 0
 
 
-class DaskCrew(Crew):
+class DaskExecutor(Executor):
     def __init__(
         self,
         client: Any,
@@ -61,9 +62,13 @@ class DaskCrew(Crew):
         changes a block, turn off `replays_questions`: those steps then leave the log, and a lost
         part does not repeat them."""
         super().__init__()
-        self.client, self.traffic = client, Traffic()
-        self._parts, self._sizes, self._cuts = parts, sizes, cuts
-        self._name, self._replays_questions = uuid.uuid4().hex, replays_questions
+        self.client = client
+        self.traffic = Traffic()
+        self._parts = parts
+        self._sizes = sizes
+        self._cuts = cuts
+        self._name = uuid.uuid4().hex
+        self._replays_questions = replays_questions
         self._log: list[Order] = []
         self._done = self._loaded_at = self._losses = 0
         # By worker, its parts and the futures that keep them there; and who knows its own list.
@@ -84,7 +89,8 @@ class DaskCrew(Crew):
         # The garbage collector may have added to the log since.
         while isinstance(orders[-1], int):
             orders.pop()
-        done, self._done = self._done, self._done + len(orders)
+        done = self._done
+        self._done = self._done + len(orders)
         answers = self._visit(done, orders)
         if self._homeless:
             self.traffic.parts_rebuilt += len(self._homeless) * bool(done)
@@ -127,7 +133,8 @@ class DaskCrew(Crew):
             how = {"workers": [address], "on_error": "return", "asynchronous": True}
             return (await self.client.run(worker.visit, *errands[address], **how)).get(address)
 
-        calls, replies = {asyncio.ensure_future(call(a)): a for a in errands}, dict[str, Any]()
+        calls = {asyncio.ensure_future(call(a)): a for a in errands}
+        replies = dict[str, Any]()
         try:
             while calls:
                 ended, waiting = await asyncio.wait(calls, timeout=_GLANCE)

@@ -23,7 +23,8 @@ def decoded(orders: Sequence[Order]) -> list[Step | int]:
 
 def joined(steps: Sequence[Step | int], answers: Iterable[Any]) -> Any:
     """The sum of answers to the last step. None stands for no rows."""
-    last, given = steps[-1], (answer for answer in answers if answer is not None)
+    last = steps[-1]
+    given = (answer for answer in answers if answer is not None)
     assert isinstance(last, Step) and last.add is not None
     first = next(given, None)
     return reduce(last.add, given, first)
@@ -54,7 +55,8 @@ class Holding:
             return found
 
         # A visit that fails halfway leaves blocks that no later one may use.
-        done, self.done = self.done, -1
+        done = self.done
+        self.done = -1
         answer = joined(steps, mapping(on, self.blocks))
         self.done = done + len(steps)
         return answer

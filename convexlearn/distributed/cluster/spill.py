@@ -59,7 +59,9 @@ class _Reader(pickle.Unpickler):
 class Spilled:
     def __init__(self, folder: Path, values: dict[int, Any]) -> None:
         folder.mkdir(parents=True)
-        self._folder, self._names, self._files = folder, count(), dict[int, _Stored]()
+        self._folder = folder
+        self._names = count()
+        self._files = dict[int, _Stored]()
         (folder / "rest").touch()
         self._write(values, {})
 

@@ -20,7 +20,9 @@ from convexlearn.distributed.cluster.holding import Holding, Order, decoded, joi
 
 # Blocks stay in memory up to the first share of the worker's limit, and up to the second together
 # with its libraries and a step's own arrays. Dask cannot spill them, and at 0.8 it runs no tasks.
-_RESIDENT_SHARE, _UNSPILLABLE_SHARE, _OVERHEAD = 0.3, 0.6, 300e6
+_RESIDENT_SHARE = 0.3
+_UNSPILLABLE_SHARE = 0.6
+_OVERHEAD = 300e6
 
 # By worker, since several may share a process, and then by the loading task or the crew.
 _holdings: dict[tuple[str, str], Holding] = {}
@@ -35,7 +37,7 @@ class Loaded(NamedTuple):
 
 
 def load(
-    crew: str,
+    executor: str,
     key: str,
     cut: Callable[[Any], Iterable[tuple[Any, int]]],
     orders: Sequence[Order],
@@ -44,12 +46,13 @@ def load(
     """`cut` gives the first value of each block, and the bytes that the block will come to need."""
     worker = get_worker()
     reuse_memory(worker)
-    address, limit = worker.address, worker.memory_manager.memory_limit
+    address = worker.address
+    limit = worker.memory_manager.memory_limit
     holding = Holding(Path(worker.local_directory) / key)
     if (earlier := _holdings.get((address, key))) is not None:
         earlier.release()
     _holdings[address, key], spilled = holding, 0
-    worker.loop.add_callback(_release_in_time, worker, crew, key)
+    worker.loop.add_callback(_release_in_time, worker, executor, key)
     for first, size in cut(part):
         with _counting:
             used = sum(each.resident for (at, _), each in _holdings.copy().items() if at == address)
@@ -71,13 +74,13 @@ async def visit(*errand: Any, dask_worker: Any) -> bytes | None:
 
 
 def _visit(
-    worker: Any, crew: str, roster: Sequence[str] | None, done: int, orders: Sequence[Order]
+    worker: Any, executor: str, roster: Sequence[str] | None, done: int, orders: Sequence[Order]
 ) -> bytes | None:
     """`roster` names the holdings, where they have changed. None if any of them is not here, or
     has not carried out exactly `done` orders."""
     if roster is not None:
-        _rosters[worker.address, crew] = roster
-    keys = _rosters.get((worker.address, crew), ())
+        _rosters[worker.address, executor] = roster
+    keys = _rosters.get((worker.address, executor), ())
     mine = [h for key in keys if (h := _holdings.get((worker.address, key))) and h.done == done]
     if not mine or len(mine) < len(keys):
         return None
@@ -95,11 +98,11 @@ def _mapping(threads: int) -> Iterator[Callable[..., Any]]:
         yield pool.map
 
 
-async def _release_in_time(worker: Any, crew: str, key: str) -> None:
+async def _release_in_time(worker: Any, executor: str, key: str) -> None:
     while key in worker.state.tasks and worker.status.name not in ("closing", "closed"):
         await asyncio.sleep(0.5)
-    if key in _rosters.get((worker.address, crew), ()):
-        del _rosters[worker.address, crew]
+    if key in _rosters.get((worker.address, executor), ()):
+        del _rosters[worker.address, executor]
     if (holding := _holdings.pop((worker.address, key), None)) is not None:
         # Not on a thread, which would race with a closing worker that clears its own folder.
         holding.release()

@@ -10,16 +10,16 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.compiler.description import Statement
 from convexlearn.compiler.family import CompiledTask, Recertified
-from convexlearn.compiler.inputs.examples import Examples
+from convexlearn.compiler.inputs.examples import Dataset
 from convexlearn.compiler.iterates import floats_in, named_arrays
-from convexlearn.compiler.samples import Dataset
+from convexlearn.compiler.samples import DataSplit
 from convexlearn.compiler.strengths import with_strength
-from convexlearn.compiler.task import Sample, Task
+from convexlearn.compiler.task import EncodedRows, Task
 from convexlearn.data import Table
-from convexlearn.distributed.cluster.driver import DaskCrew
+from convexlearn.distributed.cluster.driver import DaskExecutor
 from convexlearn.distributed.fitting.chain_sums import OverParts
 from convexlearn.distributed.parts.refusals import refusal
-from convexlearn.distributed.parts.samples import Parts, PartSample
+from convexlearn.distributed.parts.samples import EncodedPart, Parts
 from convexlearn.errors import dotted
 from convexlearn.families.structured import formulation as posing
 from convexlearn.families.structured.conditioning import centre_of, conditioned, reach_of, scale_for
@@ -37,8 +37,8 @@ from convexlearn.families.structured.solvers.lbfgs import LBFGS
 from convexlearn.families.structured.solvers.proximal import Proximal
 from convexlearn.features.fitted import Features
 from convexlearn.functions.conic import Need
-from convexlearn.model.head import Head
-from convexlearn.model.record import Record
+from convexlearn.model.schema import OutputSchema
+from convexlearn.model.state import ModelState
 from convexlearn.remote import Remote, summed
 from convexlearn.solvers.base import ProblemSolver, RouteSummary, Solver, Unavailable
 from convexlearn.solvers.planner import plan
@@ -57,8 +57,8 @@ class ChainsOnParts(SummedFamily):
     held: Parts
 
     @classmethod
-    def compile(cls, spec: Spec, dataset: Dataset) -> CompiledTask:
-        return StructuredFamily.compile(spec, dataset)
+    def compile(cls, spec: Spec, data: DataSplit) -> CompiledTask:
+        return StructuredFamily.compile(spec, data)
 
     @property
     def needs(self) -> frozenset[Need]:
@@ -82,7 +82,7 @@ class ChainsOnParts(SummedFamily):
     def preferred_routes(self, is_on_path: bool) -> list[Solver[Any, StructuredSolution]]:
         return super().preferred_routes(is_on_path)[:1]
 
-    def recertify(self, model: Record) -> Recertified:
+    def recertify(self, model: ModelState) -> Recertified:
         return self.recertify_with(model, None)._replace(products=None)
 
     def with_strength(self, index: int, strength: float) -> Self:
@@ -114,23 +114,24 @@ class ChainsOnParts(SummedFamily):
 def pose(task: Task, parts: Parts) -> ChainsOnParts:
     """Pose a CRF on the parts that hold its training examples."""
     spec = task.spec
-    head = task.head
+    schema = task.schema
     features = task.features
     if spec.solve.form not in ("auto", "primal"):
         raise refusal(spec, "sums over the parts give only the primal form", "solve", "form")
     samples = [sample for sample, n in zip(parts.samples, parts.sizes, strict=True) if n]
-    sizes, layout = [n for n in parts.sizes if n], layout_for(spec, head, None)
+    sizes = [n for n in parts.sizes if n]
+    layout = layout_for(spec, schema, None)
     parts = replace(parts, samples=samples, sizes=sizes)
     cuts = [partial(_cut, layout)] * len(sizes)
-    crew = DaskCrew(parts.client, samples, sizes, cuts, replays_questions=False)
-    held = Remote(crew, 0)
+    executor = DaskExecutor(parts.client, samples, sizes, cuts, replays_questions=False)
+    held = Remote(executor, 0)
     whole = summed(_survey, held, spec.intercept, add=_Survey.joined)
     # Any centre gives the same model, since the intercept makes up for it.
     centre = np.clip(whole.centres / sum(sizes), whole.low, whole.high) * spec.intercept
     reach = np.maximum(whole.high - centre, centre - whole.low)
     scale = scale_for(reach, features.names, spec.data.train or "the data")
     coordinates = LineCoordinates(
-        centre, scale, spec.intercept, 0.0, head.n_outputs, layout.n_shared, False, True
+        centre, scale, spec.intercept, 0.0, schema.n_outputs, layout.n_shared, False, True
     )
     divisor = whole.weight if spec.loss.reduction == "mean" else 1.0
     held.update(partial(_conditioned, coordinates, divisor))
@@ -164,19 +165,19 @@ def _key_of(spec: Spec, origin: str) -> tuple[str | int, ...]:
     return next((key for key in keys if dotted(key) == origin), ("outputs", "pairs"))
 
 
-def _as_given(layout: Layout, rows: Sample, table: Table, truth: Truth) -> StructuredProblem:
+def _as_given(layout: Layout, rows: EncodedRows, table: Table, truth: Truth) -> StructuredProblem:
     """In the columns' own units, with no intercept yet."""
     matrix = rows.inputs.matrix
     matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsr()
     return posing.unpenalised(layout.spec, layout.structure(table, truth), table, rows, matrix)
 
 
-def check_chains(spec: Spec, head: Head, examples: Examples, rows: Sample) -> None:
+def check_chains(spec: Spec, schema: OutputSchema, examples: Dataset, rows: EncodedRows) -> None:
     """Raises what posing these would, while a message can still name the file and the line."""
-    _as_given(layout_for(spec, head, None), rows, examples.table, Truth(examples.targets, rows.y))
+    _as_given(layout_for(spec, schema, None), rows, examples.table, Truth(examples.targets, rows.y))
 
 
-def _cut(layout: Layout, rows: PartSample) -> Iterator[tuple[StructuredProblem, int]]:
+def _cut(layout: Layout, rows: EncodedPart) -> Iterator[tuple[StructuredProblem, int]]:
     """A part is one block. A sparse design is held twice, beside the items' edges and labels."""
     part = _as_given(layout, rows, *rows.items())
     entry = 8 if isinstance(part.design, np.ndarray) else 24
@@ -193,7 +194,8 @@ class _Survey(NamedTuple):
     weight: float
 
     def joined(self, other: "_Survey") -> "_Survey":
-        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        low = np.minimum(self.low, other.low)
+        high = np.maximum(self.high, other.high)
         return _Survey(self.centres + other.centres, low, high, self.weight + other.weight)
 
 
@@ -201,7 +203,8 @@ def _survey(part: StructuredProblem, has_intercept: bool) -> _Survey:
     matrix = part.design
     centre = centre_of(matrix, has_intercept)
     if isinstance(matrix, np.ndarray):
-        low, high = matrix.min(axis=0), matrix.max(axis=0)
+        low = matrix.min(axis=0)
+        high = matrix.max(axis=0)
     else:
         low = -(high := reach_of(matrix, centre))
     return _Survey(centre * matrix.shape[0], low, high, float(part.weight.sum()))

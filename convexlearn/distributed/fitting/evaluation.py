@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from convexlearn.compiler.inputs.examples import Given, check_has_target, check_offset
+from convexlearn.compiler.inputs.examples import FitArguments, check_has_target, check_offset
 from convexlearn.data.lazy import is_lazy
 from convexlearn.data.parts import empty_parts, part_files
 from convexlearn.data.paths import located
@@ -13,17 +13,18 @@ from convexlearn.distributed.fitting.compiling import parts_of, sampled
 from convexlearn.distributed.parts.metrics import metrics_over
 from convexlearn.distributed.parts.reading import Reading, rows_of
 from convexlearn.distributed.parts.sources import is_parted
-from convexlearn.model.record import Record
 from convexlearn.model.result import Evaluation
+from convexlearn.model.state import ModelState
 from convexlearn.spec.sections import Data
 
 # Files of fewer bytes in all are read as one table, which takes one pass and not several.
 JOINED_BYTES = 100_000_000
 
 
-def goes_over_parts(record: Record, data: Any) -> bool:
-    spec, is_linear = record.spec, not (record.machine or record.latent or record.belief)
-    if not is_linear or record.head.kind not in ("single", "classes", "shares"):
+def goes_over_parts(record: ModelState, data: Any) -> bool:
+    spec = record.spec
+    is_linear = not (record.machine or record.latent or record.belief)
+    if not is_linear or record.schema.kind not in ("single", "classes", "shares"):
         return False
     if spec.structure and (spec.structure != "sequence" or not spec.solve.on_dask):
         return False
@@ -33,14 +34,16 @@ def goes_over_parts(record: Record, data: Any) -> bool:
     return sum(Path(file).stat().st_size for file in files if Path(file).exists()) > JOINED_BYTES
 
 
-def evaluate_parts(record: Record, given: Given, stated: Data | None) -> Evaluation:
-    spec, head, client = record.spec, record.head, _client(given.data)
+def evaluate_parts(record: ModelState, given: FitArguments, stated: Data | None) -> Evaluation:
+    spec = record.spec
+    schema = record.schema
+    client = _client(given.data)
     reading = Reading(spec, False, record.dialect, tuple(record.features.columns), stated)
     rows = rows_of(client, reading, given)
     check_has_target(spec, given, rows.outline(1))
     check_offset(record.has_offset, given.offset is not None or spec.data.offset is not None)
-    samples = rows.futures(sampled, spec, head, record.features, False)
-    parts, warnings = parts_of(spec, head, client, samples)
+    samples = rows.futures(sampled, spec, schema, record.features, False)
+    parts, warnings = parts_of(spec, schema, client, samples)
     warnings += empty_parts(given.data)
     return Evaluation(sum(parts.sizes), metrics_over(record, parts), warnings)
 
@@ -57,7 +60,8 @@ def _client(data: Any) -> Any:
 
 class _Later:
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self._function, self._arguments = function, arguments
+        self._function = function
+        self._arguments = arguments
 
     def result(self) -> Any:
         return self._function(*map(_resolved, self._arguments))

@@ -13,14 +13,14 @@ from convexlearn.certificate.few_duals import MOST_KEPT, PLACES, VALUES, excepti
 from convexlearn.certificate.gap import certify
 from convexlearn.compiler.family import Recertified
 from convexlearn.compiler.iterates import floats_in, named_arrays
-from convexlearn.compiler.outcome import Outcome, duals_by_origin, duals_by_term
+from convexlearn.compiler.outcome import SolveResult, duals_by_origin, duals_by_term
 from convexlearn.distributed.parts.refusals import refusal
 from convexlearn.errors import UnboundedError, listing
 from convexlearn.families.linear.diagnosis.separation import is_attained
 from convexlearn.families.linear.family import LinearFamily
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.problem.terms import Problem, Solution
-from convexlearn.remote import Crew
+from convexlearn.remote import Executor
 from convexlearn.solvers.base import ProblemSolver, RouteSummary, Solver, Unavailable
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.registry import ON_PARTS, SOLVERS
@@ -37,7 +37,7 @@ _NEEDS_ROWS = (
 class LinearOnParts(LinearFamily):
     """The linear family, with a problem whose loss is one term that the workers hold."""
 
-    crew: Crew
+    executor: Executor
 
     @property
     def explicit(self) -> None:
@@ -65,7 +65,7 @@ class LinearOnParts(LinearFamily):
 
     def solve(
         self, budget: Budget, start: WarmStart[Solution] | None = None, is_on_path: bool = False
-    ) -> Outcome:
+    ) -> SolveResult:
         # A checkpoint holds the coefficients alone, since the rows' duals cannot be had here.
         w = budget.resumed
         if w is not None and w.shape == (self.problem.width,):
@@ -80,7 +80,7 @@ class LinearOnParts(LinearFamily):
 
     def outcome(
         self, incumbent: Incumbent[Solution], routes: Sequence[Solver[Problem, Solution]]
-    ) -> Outcome:
+    ) -> SolveResult:
         outcome = super().outcome(incumbent, routes)
         if len(outcome.duals[PLACES]) < MOST_KEPT:
             return outcome
@@ -90,7 +90,7 @@ class LinearOnParts(LinearFamily):
         )
         return replace(outcome, notes=[crowded])
 
-    def recertify(self, model: Record) -> Recertified:
+    def recertify(self, model: ModelState) -> Recertified:
         problem = self.problem
         tolerance = self.spec.solve.tolerance
         w = self.coordinates.from_user(model.dense_coef(), model.intercept)
@@ -132,5 +132,5 @@ class LinearOnParts(LinearFamily):
     def resume_from(self, arrays: Mapping[str, Array]) -> Array:
         return floats_in(arrays, "w", None)
 
-    def dual_view(self, outcome: Outcome) -> None:
+    def dual_view(self, outcome: SolveResult) -> None:
         return None

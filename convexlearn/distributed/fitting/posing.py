@@ -15,69 +15,73 @@ from convexlearn.distributed.parts.refusals import refusal
 from convexlearn.distributed.parts.samples import Parts, gathered, submitted
 from convexlearn.errors import DataError
 from convexlearn.features.fitted import Features
-from convexlearn.functions.described import Described
-from convexlearn.model.head import Head
+from convexlearn.functions.cvxpy_function import CvxpyFunction
+from convexlearn.model.schema import OutputSchema
 from convexlearn.penalties.monotone import Monotone
 from convexlearn.penalties.on_scores import OnScores
 from convexlearn.problem.normal import LARGEST_FACTOR
-from convexlearn.remote import Crew
+from convexlearn.remote import Executor
 from convexlearn.solvers.planner import plan
-from convexlearn.spec.spec import Spec, blaming, error_in
+from convexlearn.spec.spec import Spec, error_context, error_in
 
 _ONE_PROGRAM = "a term written in CVXPY needs all the rows in one conic program"
 
 
 def pose(task: Task, parts: Parts) -> LinearOnParts:
     """Pose a linear model on the parts that hold its training rows."""
-    from convexlearn.distributed.cluster.driver import DaskCrew
+    from convexlearn.distributed.cluster.driver import DaskExecutor
 
     spec = task.spec
-    check_supported(spec, task.head, task.features)
+    check_supported(spec, task.schema, task.features)
     samples = [sample for sample, n in zip(parts.samples, parts.sizes, strict=True) if n]
     sizes = [n for n in parts.sizes if n]
-    client, weighing = parts.client, parts.loss_weights
+    client = parts.client
+    weighing = parts.loss_weights
     assert weighing is not None
     surveys = gathered(client, submitted(client, survey, samples, sum(sizes), weighing))
-    recipe = checked_recipe(spec, task.head, task.features, surveys, weighing)
+    recipe = checked_recipe(spec, task.schema, task.features, surveys, weighing)
     cuts = [partial(recipe.cut, start) for start in accumulate([0, *sizes[:-1]])]
-    return pose_on(DaskCrew(client, samples, sizes, cuts), task, recipe)
+    return pose_on(DaskExecutor(client, samples, sizes, cuts), task, recipe)
 
 
-def pose_on(crew: Crew, task: Task, recipe: Recipe) -> LinearOnParts:
+def pose_on(executor: Executor, task: Task, recipe: Recipe) -> LinearOnParts:
     """Pose it on blocks that have been cut by this recipe, and refuse what no route takes."""
     spec = task.spec
-    loss = loss_terms_on(crew, recipe)
+    loss = loss_terms_on(executor, recipe)
     check_target_size(loss)
-    problem, coordinates = penalised(spec, loss, Coefficients(task.features, task.head.n_outputs))
+    problem, coordinates = penalised(spec, loss, Coefficients(task.features, task.schema.n_outputs))
     for term in problem.penalties:
-        if isinstance(term.function, Described):
+        if isinstance(term.function, CvxpyFunction):
             raise refusal(spec, _ONE_PROGRAM, term.origin.partition("[")[0])
     if spec.solve.form == "kernel":
         reason = "its solvers have no kernel form of this problem"
         raise refusal(spec, reason, "solve", "form", instead="Use `auto`")
-    posed = LinearOnParts(**task.task_fields(), problem=problem, coordinates=coordinates, crew=crew)
+    posed = LinearOnParts(
+        **task.task_fields(), problem=problem, coordinates=coordinates, executor=executor
+    )
     plan(posed)
     return posed
 
 
 def checked_recipe(
-    spec: Spec, head: Head, features: Features, surveys: list[Survey], weighing: Weighing
+    spec: Spec, schema: OutputSchema, features: Features, surveys: list[Survey], weighing: Weighing
 ) -> Recipe:
-    if head.kind != "single" and any(each.has_offset for each in surveys):
+    if schema.kind != "single" and any(each.has_offset for each in surveys):
         message = "An offset on every class's score would change nothing. Remove it."
         raise error_in(spec, message, "data", "offset")
-    with blaming(spec, "loss"), np.errstate(all="ignore"):
-        recipe = recipe_for(spec, head, surveys, weighing)
+    with error_context(spec, "loss"), np.errstate(all="ignore"):
+        recipe = recipe_for(spec, schema, surveys, weighing)
     if not (usable := are_usable(recipe.coordinates)).all():
         name = features.names[int(usable.argmin())]
         raise DataError(f"Column {name!r}: its spread must be {LIMITS}. Change the column's units.")
-    if recipe.specimen and isinstance(recipe.specimen.function, Described):
+    if recipe.prototype and isinstance(recipe.prototype.function, CvxpyFunction):
         raise refusal(spec, _ONE_PROGRAM, "loss", instead="Choose another")
     return recipe
 
 
-def check_supported(spec: Spec, head: Head, features: Features) -> None:
-    loss, width = spec.loss, (len(features.names) + spec.intercept) * head.n_outputs
+def check_supported(spec: Spec, schema: OutputSchema, features: Features) -> None:
+    loss = spec.loss
+    width = (len(features.names) + spec.intercept) * schema.n_outputs
 
     if not loss.sums_over_rows:
         reason = f"the loss must be a sum over rows, and `{loss.type}` ties them together"
@@ -85,8 +89,8 @@ def check_supported(spec: Spec, head: Head, features: Features) -> None:
     if loss.is_constraint:
         reason = f"the loss cannot be a constraint on every row, as `{loss.type}` is"
         raise refusal(spec, reason, "loss", instead="Choose one that allows errors")
-    competing = head.kind in ("classes", "shares") and loss.across_classes != "never"
-    if head.kind != "single" and not competing:
+    competing = schema.kind in ("classes", "shares") and loss.across_classes != "never"
+    if schema.kind != "single" and not competing:
         reason = "a model has one output, or classes that compete as in `softmax`"
         raise refusal(
             spec,

@@ -6,11 +6,12 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, dense, total
-from convexlearn.compiler.task import Sample
+from convexlearn.compiler.task import EncodedRows
 from convexlearn.features.design import centre_of, scale_for
 
 # From all parts together, about this many rows of the design, and this many targets.
-_ROWS, _TARGETS = 256, 4096
+_ROWS = 256
+_TARGETS = 4096
 
 # From a part's targets and weights, its weights in the loss.
 Weighing: TypeAlias = Callable[[Array, Array], Array]
@@ -34,20 +35,24 @@ class Survey(NamedTuple):
     has_offset: bool
 
 
-def survey(rows: Sample, n_all: int, weighing: Weighing) -> Survey:
+def survey(rows: EncodedRows, n_all: int, weighing: Weighing) -> Survey:
     rows = rows._replace(weight=weighing(rows.y, rows.weight))
-    matrix, n = rows.inputs.matrix, len(rows.y)
+    matrix = rows.inputs.matrix
+    n = len(rows.y)
 
     def spaced(count: int) -> Indices:
         return np.linspace(0, n - 1, min(-(-count * n // n_all), n)).astype(np.intp)
 
-    few_rows, is_sparse = dense(matrix[spaced(_ROWS)]), not isinstance(matrix, np.ndarray)
+    few_rows = dense(matrix[spaced(_ROWS)])
+    is_sparse = not isinstance(matrix, np.ndarray)
     middle = np.zeros(matrix.shape[1])
     with np.errstate(over="ignore", invalid="ignore"):
         if is_sparse:
-            sums, squares = np.ones(n) @ matrix, np.ones(n) @ matrix.power(2)
+            sums = np.ones(n) @ matrix
+            squares = np.ones(n) @ matrix.power(2)
         elif _is_near_zero(matrix[:: max(n // 64, 1)]):
-            sums, squares = np.ones(n) @ matrix, np.einsum("ij,ij->j", matrix, matrix)
+            sums = np.ones(n) @ matrix
+            squares = np.einsum("ij,ij->j", matrix, matrix)
         else:
             middle, (sums, squares) = centre_of(few_rows), np.zeros((2, len(middle)))
             for start in range(0, n, 2048):
@@ -60,7 +65,8 @@ def survey(rows: Sample, n_all: int, weighing: Weighing) -> Survey:
         (rows.y[chosen], rows.weight[chosen], offset[chosen])
         for chosen in (spaced(_TARGETS), np.array([first.argmin(), first.argmax()]))
     )
-    totals, has_offset = rows.weight @ rows.y, bool(np.ndim(rows.offset))
+    totals = rows.weight @ rows.y
+    has_offset = bool(np.ndim(rows.offset))
     return Survey(n, is_sparse, few_rows, middle, sums, squares, few, extremes, totals, has_offset)
 
 

@@ -64,7 +64,8 @@ class Evidence(NamedTuple):
 def evidence_of(table: Table, name: str) -> Evidence:
     """Of a table with all its rows."""
     with table._using(table._position(name)) as (whole, _):
-        column, is_category = undeclared(whole), isinstance(whole, CategoryColumn)
+        column = undeclared(whole)
+        is_category = isinstance(whole, CategoryColumn)
     order = table.declared_order(name)
     if isinstance(column, TextColumn):
         return _of_text(table, name, column)._replace(is_category=is_category, order=order)
@@ -81,9 +82,12 @@ def evidence_of(table: Table, name: str) -> Evidence:
 def _of_text(table: Table, name: str, column: TextColumn) -> Evidence:
     found = Evidence("text", notation=column._notation, from_file=column._from_file)
     if column._measurements is not None:
-        n, spelling = table.n_rows, f"0{column.decimal_mark}5"
+        n = table.n_rows
+        spelling = f"0{column.decimal_mark}5"
         return found._replace(spellings=(spelling,), present=n, numerals=n)
-    read, dates, stray = column._reading, column.dates, None
+    read = column._reading
+    dates = column.dates
+    stray = None
     kinds = [read.missing, read.words, read.ambiguous, read.numbers % 1 > 0]
     kinds.append(np.array([text.strip().lower() in BOOLEANS for text in read.texts]))
     for mark in ".,":
@@ -121,7 +125,8 @@ def _count_dates(column: TextColumn) -> int:
 
 def pooled(parts: Sequence[Evidence]) -> Evidence:
     """That of the whole column."""
-    kinds, present = {each.kind for each in parts}, sum(each.present for each in parts)
+    kinds = {each.kind for each in parts}
+    present = sum(each.present for each in parts)
     is_category = any(each.is_category for each in parts)
     order = common_order([each.order for each in parts if each.is_category] or [None])
     if len(kinds) == 1 and "text" not in kinds:
@@ -150,7 +155,7 @@ def pooled(parts: Sequence[Evidence]) -> Evidence:
     )
 
 
-def specimen(whole: Evidence) -> Column:
+def prototype(whole: Evidence) -> Column:
     """A column of the same type, with a few values."""
     blank = _BLANKS.get(whole.kind)
     cells = Cells([*whole.spellings, ""])
@@ -167,7 +172,9 @@ def typed(table: Table, wholes: Mapping[str, Evidence]) -> Table:
         return table._load(j) if whole is None else _typed(table._load(j), whole)
 
     other = copy.copy(table)
-    other._load, other._columns, other._block = load, {}, None
+    other._load = load
+    other._columns = {}
+    other._block = None
     return other
 
 
@@ -182,7 +189,9 @@ class _Beside(Cells):
     """With more texts, which no row has."""
 
     def __init__(self, own: Cells, others: Sequence[str], has_shortcut: bool) -> None:
-        self._own, self._others, self._has_shortcut = own, others, has_shortcut
+        self._own = own
+        self._others = others
+        self._has_shortcut = has_shortcut
 
     def distinct(self) -> tuple[list[str], Indices]:
         texts, codes = self._own.distinct()

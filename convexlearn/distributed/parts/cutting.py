@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Indices
-from convexlearn.compiler.inputs.examples import Examples
-from convexlearn.compiler.task import Sample
+from convexlearn.compiler.inputs.examples import Dataset
+from convexlearn.compiler.task import EncodedRows
 from convexlearn.data import Levels
 from convexlearn.data.places import Places
-from convexlearn.distributed.parts.samples import PartSample, submitted
+from convexlearn.distributed.parts.samples import EncodedPart, submitted
 from convexlearn.model.scoring import Inputs
 
 # Numbers in a part.
@@ -21,13 +21,14 @@ _MOST_CELLS = 8_000_000
 class _Parcel:
     """Dask would take a tuple apart."""
 
-    def __init__(self, sample: PartSample) -> None:
+    def __init__(self, sample: EncodedPart) -> None:
         self.sample = sample
 
 
-def cut(client: Any, examples: Examples, rows: Sample) -> list[Any]:
+def cut(client: Any, examples: Dataset, rows: EncodedRows) -> list[Any]:
     """Futures of their parts. A structure's examples stay whole."""
-    matrix, places = rows.inputs.matrix, examples.table.places
+    matrix = rows.inputs.matrix
+    places = examples.table.places
     matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsr()
     threads = max(sum(client.nthreads().values()), 1)
     count = threads * math.ceil((matrix.size + rows.y.size) / _MOST_CELLS / threads)
@@ -44,14 +45,14 @@ def cut(client: Any, examples: Examples, rows: Sample) -> list[Any]:
 
 
 def part_of(
-    rows: Sample, places: Places | None, labels: Levels | None, start: int, stop: int
-) -> PartSample:
+    rows: EncodedRows, places: Places | None, labels: Levels | None, start: int, stop: int
+) -> EncodedPart:
     """Items are counted, and put, in the order of their examples."""
     own: slice | Indices = slice(start, stop) if places is None else places.rows[start:stop]
     output = None if rows.inputs.output is None else rows.inputs.output[own]
     offset = rows.offset[own] if isinstance(rows.offset, np.ndarray) else rows.offset
     inputs = Inputs(rows.inputs.matrix[own], output)
-    part = PartSample(inputs, rows.y[own], rows.weight[own], offset)
+    part = EncodedPart(inputs, rows.y[own], rows.weight[own], offset)
     if places is not None and labels is not None:
         inner = places.ends[(places.ends >= start) & (places.ends <= stop)] - start
         part.places = Places(np.arange(stop - start), inner, places.coordinates[own])
@@ -59,5 +60,5 @@ def part_of(
     return part
 
 
-def _sample(parcel: _Parcel) -> PartSample:
+def _sample(parcel: _Parcel) -> EncodedPart:
     return parcel.sample

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, SparseMatrix, dense
-from convexlearn.compiler.inputs.examples import Examples
+from convexlearn.compiler.inputs.examples import Dataset
 from convexlearn.compiler.inputs.featuring import Fitting
 from convexlearn.data.places import Places
 from convexlearn.distributed.parts.outline import Census, Outline, census_of, merged
-from convexlearn.distributed.parts.samples import Parts, PartSample
+from convexlearn.distributed.parts.samples import EncodedPart, Parts
 from convexlearn.expansions.base import Counting, Expansion, Setting, State
 from convexlearn.expansions.univariate import Spline
 from convexlearn.features import quantiles
@@ -36,7 +36,7 @@ from convexlearn.features.gaps import centres, commonest, median
 from convexlearn.spec.spec import Spec
 
 # From a part's examples, some columns of numbers in which NaN is a gap.
-_Numbers = Callable[[Examples], Array | SparseMatrix]
+_Numbers = Callable[[Dataset], Array | SparseMatrix]
 # Each pass settles the knots up to the next tied value that it finds.
 _MOST_KNOT_PASSES = 5
 # How many quantiles of a part stand for all its values.
@@ -54,7 +54,8 @@ class OverParts(Fitting):
 
     def __init__(self, spec: Spec, outline: Outline) -> None:
         super().__init__(spec, outline.examples)
-        self._rows, self._largest = outline.rows, max(each.n_rows for each in outline.tallies)
+        self._rows = outline.rows
+        self._largest = max(each.n_rows for each in outline.tallies)
 
     def start(self, unweighted: frozenset[str]) -> None:
         super().start(unweighted)
@@ -99,7 +100,8 @@ class OverParts(Fitting):
         return [quantiles.pooled(parts).values for parts in zip(*found, strict=True)]
 
     def _state(self, step: Expansion, block: Expanded, setting: Setting) -> State:
-        inputs, each = partial(_through, block), self._rows.each
+        inputs = partial(_through, block)
+        each = self._rows.each
         if isinstance(step, Counting):
             return step.from_counts(each(_counts, block), setting)
         if isinstance(step, Spline):
@@ -136,7 +138,8 @@ class OverParts(Fitting):
         return [(whole.values, whole.weights) for whole in wholes]
 
     def _unscaled(self, sources: Sequence[Source], baselines: bool) -> Columns:
-        table, policies = self.examples.table, policies_of(sources)
+        table = self.examples.table
+        policies = policies_of(sources)
         columns = list(chain.from_iterable(source.columns for source in sources))
         worded = [c for s in sources for c in s.columns if s.is_category(table, c)]
         numeric = list(filterfalse(set(worded).__contains__, columns))
@@ -145,7 +148,8 @@ class OverParts(Fitting):
         is_needed = worded or gappy.columns
         found = self._rows.each(_contents, worded, {*policies}, gappy) if is_needed else []
         censuses = {c: merged([own[c] for own, _ in found])[0] for c in worded}
-        fills, n_gaps = dict[str, float](), dict[str, int]()
+        fills = dict[str, float]()
+        n_gaps = dict[str, int]()
         if gappy.columns:
             values, counts = _means([own for _, own in found])
             fills |= zip(gappy.columns, values.tolist(), strict=True)
@@ -170,10 +174,12 @@ class OverParts(Fitting):
 
 
 def _contents(
-    examples: Examples, worded: list[str], may_lack: set[str], gappy: Columns
+    examples: Dataset, worded: list[str], may_lack: set[str], gappy: Columns
 ) -> tuple[dict[str, Census], Array | None]:
     """The levels of some columns; of others the mean, its weight, and the number of gaps."""
-    table, weight, censuses = examples.table, examples.weight, {}
+    table = examples.table
+    weight = examples.weight
+    censuses = {}
     for column in worded:
         rows = np.flatnonzero(~table.missing(column) if column in may_lack else weight)
         if not len(rows):
@@ -193,7 +199,8 @@ def _contents(
 def _means(parts: list[Array]) -> tuple[Array, Any]:
     means, weights, counts = np.array(parts).transpose(1, 0, 2)
     # About one of them, so that a constant column stays so.
-    near, total = means[weights.argmax(axis=0), np.arange(means.shape[1])], weights.sum(axis=0)
+    near = means[weights.argmax(axis=0), np.arange(means.shape[1])]
+    total = weights.sum(axis=0)
     shift = (weights * (means - near)).sum(axis=0) / np.where(total > 0, total, 1.0)
     return near + shift, counts.sum(axis=0).astype(np.intp)
 
@@ -210,37 +217,37 @@ def _moments_of(matrix: Array | SparseMatrix, weight: Array) -> Moments:
     return Moments(weight.sum(), *moments_of(matrix, weight / weight.sum()))
 
 
-def _moments(examples: Examples, numbers: _Numbers) -> Moments:
+def _moments(examples: Dataset, numbers: _Numbers) -> Moments:
     return _moments_of(numbers(examples), examples.weight)
 
 
-def _moments_in_sample(rows: PartSample, span: slice) -> Moments:
+def _moments_in_sample(rows: EncodedPart, span: slice) -> Moments:
     return _moments_of(rows.inputs.matrix[:, span], rows.weight)
 
 
-def _of_columns(fitted: Columns, examples: Examples) -> Array | SparseMatrix:
+def _of_columns(fitted: Columns, examples: Dataset) -> Array | SparseMatrix:
     return fitted.matrix(examples.table)
 
 
-def _with_gaps(columns: Columns, examples: Examples) -> Array | SparseMatrix:
+def _with_gaps(columns: Columns, examples: Dataset) -> Array | SparseMatrix:
     return examples.table.matrix(columns.columns, gaps=True, orders=columns.dates)
 
 
-def _through(block: Expanded, examples: Examples) -> Any:
+def _through(block: Expanded, examples: Dataset) -> Any:
     return block.through(block.read(examples.table), places=examples.table.places)
 
 
-def _some(numbers: _Numbers, chosen: list[int], examples: Examples) -> Array | SparseMatrix:
+def _some(numbers: _Numbers, chosen: list[int], examples: Dataset) -> Array | SparseMatrix:
     return numbers(examples)[:, chosen]
 
 
-def _counts(examples: Examples, block: Expanded) -> Any:
+def _counts(examples: Dataset, block: Expanded) -> Any:
     step = block.steps[0]
     assert isinstance(step, Counting)
     return step.counts(block.read(examples.table), examples.weight)
 
 
-def _few_rows(examples: Examples, numbers: _Numbers) -> tuple[Any, Places | None]:
+def _few_rows(examples: Dataset, numbers: _Numbers) -> tuple[Any, Places | None]:
     places = examples.table.places
     alone = places and Places(np.arange(1), np.arange(2), places.coordinates[:1])
     return numbers(examples)[:16], alone
@@ -255,13 +262,15 @@ def _present(matrix: Array | SparseMatrix, j: int, weight: Array) -> tuple[Array
     return x[~np.isnan(x)], weight[~np.isnan(x)]
 
 
-def _coarse(examples: Examples, numbers: _Numbers, count: int) -> list[quantiles.Weighted]:
-    matrix, weight = numbers(examples), examples.weight
+def _coarse(examples: Dataset, numbers: _Numbers, count: int) -> list[quantiles.Weighted]:
+    matrix = numbers(examples)
+    weight = examples.weight
     return [quantiles.coarse(*_present(matrix, j, weight), count) for j in range(matrix.shape[1])]
 
 
 def _fine(
-    examples: Examples, numbers: _Numbers, foci: dict[int, quantiles.Focus]
+    examples: Dataset, numbers: _Numbers, foci: dict[int, quantiles.Focus]
 ) -> dict[int, quantiles.Weighted]:
-    matrix, weight = numbers(examples), examples.weight
+    matrix = numbers(examples)
+    weight = examples.weight
     return {j: quantiles.fine(*_present(matrix, j, weight), focus) for j, focus in foci.items()}

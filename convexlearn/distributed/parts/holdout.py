@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexlearn.arrays import Mask, ends_of
-from convexlearn.compiler.inputs.examples import Examples, held_out, nothing_held_out
+from convexlearn.compiler.inputs.examples import Dataset, held_out, nothing_held_out
 from convexlearn.distributed.parts.outline import Outline, merged, numbered_on
 from convexlearn.distributed.parts.reading import Rows
 from convexlearn.spec.spec import Spec
@@ -22,8 +22,9 @@ class _Side:
     by_class: bool
     is_test: bool
 
-    def __call__(self, examples: Examples) -> Mask:
-        n, held = examples.table.n_rows, np.unpackbits(self.bits) == self.is_test
+    def __call__(self, examples: Dataset) -> Mask:
+        n = examples.table.n_rows
+        held = np.unpackbits(self.bits) == self.is_test
         if examples.groups is not None:
             return held[examples.groups.levels().codes]
         if not self.by_class:
@@ -34,7 +35,8 @@ class _Side:
 
 
 def split(spec: Spec, outline: Outline, by_class: bool) -> tuple[Rows, Rows]:
-    tallies, random = outline.tallies, np.random.default_rng(spec.seed)
+    tallies = outline.tallies
+    random = np.random.default_rng(spec.seed)
 
     def drawn(count: int) -> Mask:
         held = np.zeros(count, bool)
@@ -43,7 +45,8 @@ def split(spec: Spec, outline: Outline, by_class: bool) -> tuple[Rows, Rows]:
 
     if groups := [each.groups for each in tallies if each.groups]:
         whole, places = merged(numbered_on(tallies) if outline.rows.first.is_corpus else groups)
-        held, what = drawn(len(whole.values)), f"{len(whole.values):,} group(s)"
+        held = drawn(len(whole.values))
+        what = f"{len(whole.values):,} group(s)"
         masks = [held[own] for own in places]
     else:
         counts = np.array([[each.n_rows for each in tallies]])
@@ -55,7 +58,8 @@ def split(spec: Spec, outline: Outline, by_class: bool) -> tuple[Rows, Rows]:
                 counts[own, j] = census.counts
         strata = [(drawn(int(each.sum())), ends_of(each).tolist()) for each in counts]
         pieces = ([held[a:b] for a, b in pairwise(ends)] for held, ends in strata)
-        masks, what = list(map(np.concatenate, zip(*pieces, strict=True))), f"{counts.sum():,} rows"
+        masks = list(map(np.concatenate, zip(*pieces, strict=True)))
+        what = f"{counts.sum():,} rows"
     if not any(map(np.any, masks)):
         raise nothing_held_out(spec, what)
     sides = [_Side(np.packbits(mask), by_class, False) for mask in masks]

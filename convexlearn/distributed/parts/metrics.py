@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.distributed.parts.samples import Parts, PartSample, gathered, submitted
+from convexlearn.distributed.parts.samples import EncodedPart, Parts, gathered, submitted
 from convexlearn.families.structured.layouts import tags
 from convexlearn.model.metrics import area_under, class_counts, defined, mean_f1, measure
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 
 # The scores are counted at, and between, about this many of them. With no more rows AUC is exact.
 _EDGES = 2**16
@@ -19,14 +19,16 @@ _EDGES = 2**16
 _AT_ONCE = 64
 
 
-def metrics_over(record: Record, parts: Parts) -> dict[str, float | None]:
+def metrics_over(record: ModelState, parts: Parts) -> dict[str, float | None]:
     record = replace(record, duals={}, result=replace(record.result, duals=None))
     if record.structured is not None:
         return defined(_of_chains(parts.each(_chain_sums, record)))
-    head, share = record.head, _EDGES / sum(parts.sizes)
+    schema = record.schema
+    share = _EDGES / sum(parts.sizes)
     tallies = parts.each(_tally, record, share)
     weights = np.array([each["weight"] for each in tallies])
-    tallies, weights = [t for t in tallies if t["weight"]], weights[weights > 0]
+    tallies = [t for t in tallies if t["weight"]]
+    weights = weights[weights > 0]
 
     def mean(name: str, power: int = 1) -> Any:
         values = np.array([each["own"][name] for each in tallies], float)
@@ -37,9 +39,9 @@ def metrics_over(record: Record, parts: Parts) -> dict[str, float | None]:
 
     with np.errstate(all="ignore"):
         found = {name: mean(name, 2 if name == "rmse" else 1) for name in tallies[0]["own"]}
-        if head.kind in ("classes", "shares"):
+        if schema.kind in ("classes", "shares"):
             found["f1"] = mean_f1(*total("counts"))
-        elif head.two_classes is None:
+        elif schema.two_classes is None:
             found["r2"] = _mean_of_defined(_r2(np.array([each["moments"] for each in tallies])))
         else:
             hits, misses = total("counts")
@@ -54,7 +56,7 @@ def _mean_of_defined(values: Any) -> Any:
     return np.mean([value for value in values if math.isfinite(value)] or math.nan)
 
 
-def _columns(rows: PartSample, scores: Array) -> list[tuple[Array, Array, Array]]:
+def _columns(rows: EncodedPart, scores: Array) -> list[tuple[Array, Array, Array]]:
     """Each output's scores, targets and weights, where it has a target."""
     if scores.ndim == 1:
         return [(scores, rows.y, rows.weight)]
@@ -62,16 +64,18 @@ def _columns(rows: PartSample, scores: Array) -> list[tuple[Array, Array, Array]
     return [(z[seen], y[seen], rows.weight[seen]) for z, y, seen in each]
 
 
-def _tally(rows: PartSample, record: Record, share: float) -> dict[str, Any]:
+def _tally(rows: EncodedPart, record: ModelState, share: float) -> dict[str, Any]:
     """The part's own metrics, of which most are means, and the sums behind the others."""
-    head, loss, scores = record.head, record.spec.loss, record.scores_at(rows.inputs, rows.offset)
-    found: dict[str, Any] = {"own": measure(loss, head, scores, rows.y, rows.weight, ranks=False)}
-    if head.kind in ("classes", "shares"):
+    schema = record.schema
+    loss = record.spec.loss
+    scores = record.scores_at(rows.inputs, rows.offset)
+    found: dict[str, Any] = {"own": measure(loss, schema, scores, rows.y, rows.weight, ranks=False)}
+    if schema.kind in ("classes", "shares"):
         counts = np.array(class_counts(scores, rows.y, rows.weight))
         return found | {"weight": rows.weight.sum(), "counts": counts}
     columns = _columns(rows, scores)
     found["weight"] = sum(w.sum() for _, _, w in columns)
-    if head.two_classes is None:
+    if schema.two_classes is None:
         return found | {"moments": [_moments(loss.mean(z), y, w) for z, y, w in columns]}
     sides = sum(
         np.array([w @ ((z > 0) & (y > 0)), w @ ((z > 0) != (y > 0))]) for z, y, w in columns
@@ -96,7 +100,7 @@ def _r2(moments: Array) -> Array:
     return np.where(low.min(axis=0) < high.max(axis=0), 1 - error.sum(axis=0) / variance, np.nan)
 
 
-def _areas(record: Record, parts: Parts, edges: list[Array]) -> list[float]:
+def _areas(record: ModelState, parts: Parts, edges: list[Array]) -> list[float]:
     """Two scores strictly between the same two edges count as a tie."""
     totals = [np.zeros((2, 2 * len(each) + 1)) for each in edges]
     for start in range(0, len(parts.samples), _AT_ONCE):
@@ -107,12 +111,15 @@ def _areas(record: Record, parts: Parts, edges: list[Array]) -> list[float]:
     return [area_under(*total) for total in totals]
 
 
-def _bins(rows: PartSample, record: Record, edges: list[Array]) -> list[Any]:
-    found, columns = [], _columns(rows, record.scores_at(rows.inputs, rows.offset))
+def _bins(rows: EncodedPart, record: ModelState, edges: list[Array]) -> list[Any]:
+    found = []
+    columns = _columns(rows, record.scores_at(rows.inputs, rows.offset))
     for (z, y, w), its in zip(columns, edges, strict=True):
         # Searching in order is several times as fast.
         order = np.argsort(z)
-        z, y, w = z[order], y[order], w[order]
+        z = z[order]
+        y = y[order]
+        w = w[order]
         below = np.searchsorted(its, z)
         bins = 2 * below + (np.append(its, np.nan)[below] == z)
         found.append(
@@ -121,10 +128,12 @@ def _bins(rows: PartSample, record: Record, edges: list[Array]) -> list[Any]:
     return found
 
 
-def _chain_sums(rows: PartSample, record: Record) -> dict[str, tuple[float, float]]:
+def _chain_sums(rows: EncodedPart, record: ModelState) -> dict[str, tuple[float, float]]:
     """Each metric is a mean, and has its weight beside it."""
     assert record.structured is not None and rows.places is not None
-    (table, truth), places, weight = rows.items(), rows.places, rows.weight
+    (table, truth) = rows.items()
+    places = rows.places
+    weight = rows.weight
     decoded = record.decode(table, record.scores_at(rows.inputs, rows.offset))
     own = record.structured.layout.measure(table, truth, decoded, weight)
     weights = {"example_accuracy": weight[places.rows[places.ends[:-1]]].sum()}
@@ -138,7 +147,8 @@ def _chain_sums(rows: PartSample, record: Record) -> dict[str, tuple[float, floa
 
 
 def _of_chains(tallies: list[dict[str, tuple[float, float]]]) -> dict[str, float]:
-    sums, weights = Counter[str](), Counter[str]()
+    sums = Counter[str]()
+    weights = Counter[str]()
     for each in tallies:
         sums.update({name: value * w for name, (value, w) in each.items() if w})
         weights.update({name: w for name, (_, w) in each.items()})

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
-from convexlearn.compiler.inputs.examples import Examples
+from convexlearn.compiler.inputs.examples import Dataset
 from convexlearn.compiler.inputs.targets import MOST_CLASSES, is_two_sided, too_many_classes
 from convexlearn.data import Label, Levels, Table
 from convexlearn.data.labels import distinct_levels
@@ -46,7 +46,8 @@ def merged(parts: Sequence[Census]) -> tuple[Census, list[Indices]]:
     values, codes = distinct_levels(Levels(spellings, np.arange(len(spellings))), merges)
     position = dict(zip(spellings, codes.tolist(), strict=True))
     places = [np.array([position[label] for label in each], np.intp) for each in labels]
-    counts, weights = np.zeros(len(values), np.intp), np.zeros(len(values))
+    counts = np.zeros(len(values), np.intp)
+    weights = np.zeros(len(values))
     for own, each in zip(places, parts, strict=True):
         counts[own] += each.counts
         weights[own] += each.weights
@@ -72,7 +73,7 @@ class Tally(NamedTuple):
 class Outline:
     rows: Rows
     tallies: list[Tally]
-    examples: Examples
+    examples: Dataset
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,8 @@ def outline_of(rows: Rows) -> Outline:
     """After one pass. Parts that have no examples are left out."""
     spec = rows.reading.spec
     rows, tallies = rows.surveyed(_tally, spec, rows.reading.is_training)
-    n, first = sum(each.n_rows for each in tallies), tallies[0]
+    n = sum(each.n_rows for each in tallies)
+    first = tallies[0]
     table = rows.outline(n)
     apart = table.renamed(table.names)
     apart.source = "y"
@@ -112,7 +114,7 @@ def outline_of(rows: Rows) -> Outline:
         for numeric in [all(each.targets[j][2] for each in tallies)]
     ]
     offset = None if first.offset is None else Role(table, first.offset)
-    examples = Examples(table, targets, np.broadcast_to(1.0, n), offset, None, None, first.taken)
+    examples = Dataset(table, targets, np.broadcast_to(1.0, n), offset, None, None, first.taken)
     outline = Outline(rows, tallies, examples)
     if classes := [each.classes for each in tallies if each.classes]:
         table.compare_levels(targets[0].name, merged(classes)[0].values)
@@ -121,8 +123,11 @@ def outline_of(rows: Rows) -> Outline:
     return outline
 
 
-def _tally(examples: Examples, spec: Spec, is_training: bool) -> Tally:
-    table, target, classes, firsts = examples.table, examples.targets[0], None, []
+def _tally(examples: Dataset, spec: Spec, is_training: bool) -> Tally:
+    table = examples.table
+    target = examples.targets[0]
+    classes = None
+    firsts = []
     if is_training and len(examples.targets) == 1 and _may_have_classes(spec, target):
         classes = census_of(target.table, target.name, examples.weight)
         if len(classes.values) > MOST_CLASSES:
@@ -171,7 +176,8 @@ def _check_whole(spec: Spec, tallies: list[Tally]) -> None:
 
 def numbered_on(tallies: list[Tally]) -> list[Census]:
     """The groups of annotated text, whose every file numbers its sentences from one."""
-    found, before = [], 0
+    found = []
+    before = 0
     for own in filter(None, (each.groups for each in tallies)):
         numbers = [before + int(label) for label in own.values]
         found.append(own._replace(values=[*numbers]))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexlearn.compiler.inputs.examples import Examples, Given, labelled, training_in
+from convexlearn.compiler.inputs.examples import Dataset, FitArguments, labelled, training_in
 from convexlearn.components.values import listed
 from convexlearn.data import Table, as_table
 from convexlearn.data.dialects import Dialect, folded
@@ -21,7 +21,7 @@ from convexlearn.data.lazy import is_lazy
 from convexlearn.data.parts import check_alike, condensed
 from convexlearn.data.pieces import Piece
 from convexlearn.data.readers.corpora import SENTENCE
-from convexlearn.distributed.parts.agreement import Evidence, evidence_of, pooled, specimen, typed
+from convexlearn.distributed.parts.agreement import Evidence, evidence_of, pooled, prototype, typed
 from convexlearn.distributed.parts.samples import gathered, submitted
 from convexlearn.distributed.parts.sources import alongside, pieces_of
 from convexlearn.errors import DataError
@@ -68,7 +68,7 @@ class Own:
 
     number: int
     # Which of its examples' rows are meant, if not all.
-    choose: Callable[[Examples], Any] | None = None
+    choose: Callable[[Dataset], Any] | None = None
 
 
 class Header(NamedTuple):
@@ -113,14 +113,17 @@ class Rows:
         rows = replace(self, parts=[self.parts[j] for j in kept], left_out=condensed(said))
         return rows, [found[j] for j in kept]
 
-    def choosing(self, choices: Iterable[Callable[[Examples], Any]]) -> "Rows":
+    def choosing(self, choices: Iterable[Callable[[Dataset], Any]]) -> "Rows":
         pairs = zip(self.parts, choices, strict=True)
         return replace(self, parts=[[Own(p[0].number, c), *p[1:]] for p, c in pairs])
 
     def outline(self, n_rows: int) -> Table:
         """A table with the names and types of the whole, and none of its values."""
-        names, types = self.first.names, self.reading.types
-        table = Table(self.source, names, n_rows, lambda j: specimen(types.get(names[j], _NUMBERS)))
+        names = self.first.names
+        types = self.reading.types
+        table = Table(
+            self.source, names, n_rows, lambda j: prototype(types.get(names[j], _NUMBERS))
+        )
         vars(table).update(self.first.traits)
         return table
 
@@ -131,7 +134,7 @@ class Nothing:
     reason: NoRowsError
 
 
-def rows_of(client: Any, reading: Reading, given: Given) -> Rows:
+def rows_of(client: Any, reading: Reading, given: FitArguments) -> Rows:
     """After one pass, in which the parts agree on their columns."""
     data = given.data
     source = f"the Dask {type(data).__name__}" if is_lazy(data) else os.fspath(data)
@@ -141,7 +144,8 @@ def rows_of(client: Any, reading: Reading, given: Given) -> Rows:
     found = gathered(client, submitted(client, _header, parts, reading))
     if not (headers := list(filter(None, found))):
         raise NoRowsError(f"{source} has no rows in any of its parts.")
-    first, sizes = headers[0], [each.n_rows if each else 0 for each in found]
+    first = headers[0]
+    sizes = [each.n_rows if each else 0 for each in found]
     for each in headers:
         check_alike(each.source, each.names, first.source, first.names)
     types = {
@@ -165,7 +169,8 @@ def _header(part: list[Any], reading: Reading) -> Header | None:
         table = reading.table(data, own.number)
     except NoRowsError:
         return None
-    evidence, numeric = dict[str, Evidence](), getattr(table, "numeric", ())
+    evidence = dict[str, Evidence]()
+    numeric = getattr(table, "numeric", ())
     for name in () if table.is_one_array else _used(reading.spec, table):
         try:
             evidence |= {} if name in numeric else {name: evidence_of(table, name)}
@@ -188,8 +193,10 @@ def _used(spec: Spec, table: Table) -> list[str]:
 
 
 def _on(part: list[Any], reading: Reading, function: Callable[..., Any], shared: Any) -> Any:
-    (own, data, *beside), spec = part, reading.spec
-    table, given = reading.table(data, own.number), Given(None, *beside)
+    (own, data, *beside) = part
+    spec = reading.spec
+    table = reading.table(data, own.number)
+    given = FitArguments(None, *beside)
     try:
         examples = (training_in if reading.is_training else labelled)(spec, table, given)
     except NoRowsError as error:

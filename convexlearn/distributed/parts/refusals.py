@@ -2,7 +2,7 @@
 
 from convexlearn.errors import SpecError
 from convexlearn.expansions.base import Generator
-from convexlearn.model.head import Kind
+from convexlearn.model.schema import Kind
 from convexlearn.spec.spec import Spec, error_in
 
 IN_MEMORY = "set `solve.engine: memory`"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.compiler.task import Sample
+from convexlearn.compiler.task import EncodedRows
 from convexlearn.data import Levels, Table
 from convexlearn.data.columns import TagColumn
 from convexlearn.data.labels import label_text
@@ -17,12 +17,12 @@ from convexlearn.data.places import Places
 from convexlearn.distributed.cluster.connection import await_futures
 from convexlearn.errors import ConvexLearnError
 from convexlearn.families.structured.layouts.base import Truth
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.quiet import ignoring_warnings
 from convexlearn.spec.tables import Role
 
 
-class PartSample(Sample):
+class EncodedPart(EncodedRows):
     """The rows of one part."""
 
     warnings: Sequence[str] = ()
@@ -42,7 +42,7 @@ class PartSample(Sample):
 @dataclass(frozen=True)
 class Parts:
     client: Any
-    # Futures of a `PartSample` each, with no row of weight zero. Dask can compute them anew.
+    # Futures of a `EncodedPart` each, with no row of weight zero. Dask can compute them anew.
     samples: list[Any]
     sizes: list[int]
     # The sum of the rows' own weights, and whether any is not one.
@@ -54,7 +54,7 @@ class Parts:
     # The cluster lasts as long as this does.
     connection: Any = field(default=None, repr=False)
 
-    def metrics(self, model: Record) -> dict[str, float | None]:
+    def metrics(self, model: ModelState) -> dict[str, float | None]:
         """Return a model's metrics on these rows."""
         from convexlearn.distributed.parts.metrics import metrics_over
 
@@ -73,7 +73,8 @@ class Sealed:
     """A call whose shared arguments Dask does not search for keys, and sends once in a graph."""
 
     def __init__(self, function: Callable[..., Any], *shared: Any) -> None:
-        self._function, self._shared = function, shared
+        self._function = function
+        self._shared = shared
 
     def __call__(self, *own: Any) -> Any:
         """Our errors are returned, since Dask would log them with a traceback."""
@@ -117,7 +118,7 @@ def gathered(client: Any, futures: list[Any]) -> list[Any]:
     return found
 
 
-def _absolute_sums(rows: Sample) -> Array:
+def _absolute_sums(rows: EncodedRows) -> Array:
     columns = np.asarray(abs(rows.inputs.matrix).sum(axis=0)).ravel()
     offset = np.broadcast_to(rows.offset, len(rows.weight))
     return np.append(columns, [np.abs(each).sum() for each in (rows.y, rows.weight, offset)])

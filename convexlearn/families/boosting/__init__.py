@@ -1,1 +1,1 @@
-"""TODO."""
+"""Boosting: features that a weak learner supplies on demand."""

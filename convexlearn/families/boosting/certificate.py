@@ -33,4 +33,6 @@ def certify_boosting(problem: Boosting, solution: Ensemble, scores: Array) -> Ce
         return Price(np.abs(np.vecdot(G.T, scores.T)) if vanishes else math.inf)
 
     penalty = Penalty(problem.penalties(solution.coef), price)
-    return certify_implicit(problem.skeleton, scores, penalty, Solution(solution.w, solution.duals))
+    return certify_implicit(
+        problem.loss_only, scores, penalty, Solution(solution.w, solution.duals)
+    )

@@ -45,10 +45,10 @@ class ColumnGeneration(Adapter[Boosting, Ensemble]):
         return ["Refit all the columns found so far after each round."]
 
     def solutions(self, problem: Boosting, tolerance: float, budget: Budget) -> Iterator[Ensemble]:
-        skeleton = problem.skeleton
+        loss_only = problem.loss_only
         learner = problem.learner
         written = problem.written.shape[1]
-        prices = list(_PRICES) if skeleton.loss.function.is_constraint else []
+        prices = list(_PRICES) if loss_only.loss.function.is_constraint else []
         ensemble = self.start if self.start and self.start.per_example is None else None
         chosen = ensemble.chosen if ensemble else np.zeros(0, np.intp)
         lowest = np.inf
@@ -58,7 +58,7 @@ class ColumnGeneration(Adapter[Boosting, Ensemble]):
             ensemble, objective = self._restricted(
                 problem, chosen, price, earlier, tolerance, budget
             )
-            G = skeleton.on_scores(ensemble.duals)
+            G = loss_only.on_scores(ensemble.duals)
             is_last = number == problem.rounds
             if not is_last:
                 learner.search(G)
@@ -90,7 +90,7 @@ class ColumnGeneration(Adapter[Boosting, Ensemble]):
             if is_last:
                 budget.limit = f"Stopped after {number:,} rounds"
                 return
-            if 32.0 * skeleton.shape[0] * (len(chosen) + len(new)) > problem.room:
+            if 32.0 * loss_only.shape[0] * (len(chosen) + len(new)) > problem.room:
                 budget.limit = (
                     f"Stopped at {len(chosen):,} columns, which is all that `solve.memory` allows"
                 )
@@ -110,18 +110,20 @@ class ColumnGeneration(Adapter[Boosting, Ensemble]):
 
         With too few columns a constraint could not be met, so breaking it has a `price` instead.
         """
-        skeleton = problem.skeleton
+        loss_only = problem.loss_only
         written = problem.written.shape[1]
         names = self.task.features.names
         design = problem.design(chosen)
         linear = on_design(
             self.task,
             # Solvers need a column, and one of zeros changes nothing.
-            design if design.shape[1] or skeleton.has_intercept else np.zeros((design.shape[0], 1)),
+            design
+            if design.shape[1] or loss_only.has_intercept
+            else np.zeros((design.shape[0], 1)),
             lambda j: names[j] if j < written else f"boosted feature {j - written + 1}",
         )
         if price is not None:
-            unit = skeleton.problem.score_unit
+            unit = loss_only.problem.score_unit
             cost = price * ((problem.l1 + problem.l2 * unit) * unit or 1.0)
             blocks = tuple(softened(linear.problem, block, cost) for block in linear.problem.blocks)
             linear = replace(linear, problem=replace(linear.problem, blocks=blocks))
@@ -134,18 +136,19 @@ class ColumnGeneration(Adapter[Boosting, Ensemble]):
             inner = search(linear, routes, tolerance / 10, budget, start, is_penalised)
         point, certificate, _ = inner.best
         coef, intercept = linear.coordinates.to_user(point.w)
-        coef = coef.reshape(-1, skeleton.shape[1])[: written + len(chosen)]
-        duals = duals_by_term(skeleton.problem, duals_by_origin(linear.problem, point.duals))
-        found = Ensemble(chosen, coef, skeleton.w_of(intercept), duals, None, inner.has_minimiser)
+        coef = coef.reshape(-1, loss_only.shape[1])[: written + len(chosen)]
+        duals = duals_by_term(loss_only.problem, duals_by_origin(linear.problem, point.duals))
+        found = Ensemble(chosen, coef, loss_only.w_of(intercept), duals, None, inner.has_minimiser)
         return found, certificate.objective
 
 
 def _carried(task: ExplicitTask, problem: Boosting, earlier: Ensemble, chosen: Indices) -> Solution:
     """Return an ensemble as a point of the task on these columns."""
-    skeleton, written = problem.skeleton, problem.written.shape[1]
+    loss_only = problem.loss_only
+    written = problem.written.shape[1]
     _, here, there = np.intersect1d(chosen, earlier.chosen, return_indices=True)
-    coef = np.zeros((written + len(chosen), skeleton.shape[1]))
+    coef = np.zeros((written + len(chosen), loss_only.shape[1]))
     coef[:written], coef[written + here] = earlier.coef[:written], earlier.coef[written + there]
-    coef = coef[:, 0] if task.head.kind == "single" else coef
-    duals = duals_by_term(task.problem, duals_by_origin(skeleton.problem, earlier.duals))
-    return Solution(task.coordinates.from_user(coef, skeleton.intercept(earlier.w)), duals)
+    coef = coef[:, 0] if task.schema.kind == "single" else coef
+    duals = duals_by_term(task.problem, duals_by_origin(loss_only.problem, earlier.duals))
+    return Solution(task.coordinates.from_user(coef, loss_only.intercept(earlier.w)), duals)

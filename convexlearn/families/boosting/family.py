@@ -17,8 +17,8 @@ from convexlearn.compiler.description import program_size
 from convexlearn.compiler.family import CompiledTask, ExplicitTask, Family, Recertified
 from convexlearn.compiler.forms import boosting_strengths
 from convexlearn.compiler.iterates import floats_in, indices_in, solution_in
-from convexlearn.compiler.outcome import Outcome, duals_by_origin, duals_by_term
-from convexlearn.compiler.samples import Dataset, prepare_task
+from convexlearn.compiler.outcome import SolveResult, duals_by_origin, duals_by_term
+from convexlearn.compiler.samples import DataSplit, prepare_task
 from convexlearn.compiler.strengths import PathStart, Scales, scales_from_sizes, with_strength
 from convexlearn.families.boosting.certificate import certify_boosting
 from convexlearn.families.boosting.column_generation import ColumnGeneration
@@ -29,21 +29,21 @@ from convexlearn.families.boosting.kernel_form import (
     why_no_kernel_form,
 )
 from convexlearn.families.boosting.problem import Boosting, Ensemble
-from convexlearn.families.kernel.family import KernelFamily, intercept_is_finite, skeleton_view
+from convexlearn.families.kernel.family import KernelFamily, intercept_is_finite, loss_only_view
 from convexlearn.families.kernel.iterates import (
     arrays_of,
     holds_kernel_solution,
     kernel_solution_in,
 )
 from convexlearn.families.kernel.linear_form import with_any_kernel
-from convexlearn.families.kernel.loss_only import skeleton_of
+from convexlearn.families.kernel.loss_only import loss_only_of
 from convexlearn.families.linear.family import LinearFamily
 from convexlearn.families.linear.null_fit import constant_fit
 from convexlearn.families.linear.threshold import under_square
 from convexlearn.features.columns import moments_of, standardised
 from convexlearn.features.expanded import Expanded
 from convexlearn.functions.conic import Need
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.solvers.base import ProblemSolver, RouteSummary, Solver, Unavailable
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.planner import automatic_routes
@@ -62,8 +62,8 @@ class BoostingFamily(Family[Boosting, Ensemble]):
     """A model whose features are partly written out, and partly found while it is solved."""
 
     @classmethod
-    def compile(cls, spec: Spec, dataset: Dataset) -> CompiledTask:
-        task = prepare_task(spec, dataset)
+    def compile(cls, spec: Spec, data: DataSplit) -> CompiledTask:
+        task = prepare_task(spec, data)
         if task.learner is None:
             # Every stump has been written out.
             return with_any_kernel(task)
@@ -72,10 +72,10 @@ class BoostingFamily(Family[Boosting, Ensemble]):
         assert isinstance(part, Expanded)
         written = standardised(rows.inputs.matrix, None, task.features.deviations)
         rounds = vars(part.steps[-1])["rounds"]
-        skeleton = skeleton_of(spec, task.head, rows)
-        bare = Boosting(skeleton, written, task.learner, 0.0, 0.0, rounds, spec.solve.memory * 1e9)
+        loss_only = loss_only_of(spec, task.schema, rows)
+        bare = Boosting(loss_only, written, task.learner, 0.0, 0.0, rounds, spec.solve.memory * 1e9)
         problem = _with_spec_strengths(bare, spec)
-        return cls(**task.task_fields(), problem=problem, coordinates=skeleton.coordinates)
+        return cls(**task.task_fields(), problem=problem, coordinates=loss_only.coordinates)
 
     @property
     def needs(self) -> frozenset[Need] | None:
@@ -123,19 +123,19 @@ class BoostingFamily(Family[Boosting, Ensemble]):
         if reason is None and form != "primal":
             first = OnStumpKernel(self._kernel, automatic_routes(self._kernel))
             return [first, ColumnGeneration(self)] if form == "auto" else [first]
-        is_plain = problem.skeleton.loss.function.has_gradient and not (problem.l1 or problem.l2)
+        is_plain = problem.loss_only.loss.function.has_gradient and not (problem.l1 or problem.l2)
         return [Greedy()] if is_plain and form != "dual" else [ColumnGeneration(self)]
 
     def solve(
         self, budget: Budget, start: WarmStart[Ensemble] | None = None, is_on_path: bool = False
-    ) -> Outcome:
+    ) -> SolveResult:
         # A number of `rounds` is part of the model, so those count from nothing.
         return super().solve(budget, None if self.problem.rounds else start, is_on_path)
 
     def check_minimiser(self, budget: Budget) -> bool:
         problem = self.problem
-        is_held = bool(problem.l1 or problem.l2) or problem.skeleton.loss.function.attains_minimum
-        return intercept_is_finite(self, problem.skeleton, budget) and is_held
+        is_held = bool(problem.l1 or problem.l2) or problem.loss_only.loss.function.attains_minimum
+        return intercept_is_finite(self, problem.loss_only, budget) and is_held
 
     def certify(
         self, point: Ensemble, tolerance: float, seconds: float = math.inf
@@ -148,7 +148,7 @@ class BoostingFamily(Family[Boosting, Ensemble]):
 
     def outcome(
         self, incumbent: Incumbent[Ensemble], routes: Sequence[Solver[Boosting, Ensemble]]
-    ) -> Outcome:
+    ) -> SolveResult:
         problem = self.problem
         ensemble, certificate, scores = incumbent.best
         if not incumbent.is_proved:
@@ -161,12 +161,12 @@ class BoostingFamily(Family[Boosting, Ensemble]):
         coef = np.insert(ensemble.coef[:written], [place] * len(used), generated, axis=0)
         if features.deviations is not None:
             coef = coef / features.deviations[:, None]
-        return Outcome(
+        return SolveResult(
             certificate,
             incumbent.has_minimiser or ensemble.has_minimiser,
-            coef[:, 0] if self.head.kind == "single" else coef,
-            problem.skeleton.intercept(ensemble.w),
-            duals_by_origin(problem.skeleton.problem, certificate.solution.duals),
+            coef[:, 0] if self.schema.kind == "single" else coef,
+            problem.loss_only.intercept(ensemble.w),
+            duals_by_origin(problem.loss_only.problem, certificate.solution.duals),
             incumbent.found_by,
             incumbent.certify_seconds,
             notes=[] if problem.learner.is_exact else [FOUND_ONLY],
@@ -176,17 +176,17 @@ class BoostingFamily(Family[Boosting, Ensemble]):
             start=WarmStart(ensemble),
         )
 
-    def recertify(self, model: Record) -> Recertified:
-        skeleton = self.problem.skeleton
+    def recertify(self, model: ModelState) -> Recertified:
+        loss_only = self.problem.loss_only
         coef = model.dense_coef()
         state = model.features.generated_state()
         self.problem.learner.adopt(state)
         # The spec's own features, and of the model's only those that boosting found.
         features = self.features.with_generated(state)[0]
-        scores = (features.read(self.training.table) @ coef).reshape(skeleton.shape)
+        scores = (features.read(self.training.table) @ coef).reshape(loss_only.shape)
         seen = coef if features.deviations is None else (coef.T * features.deviations).T
-        duals = duals_by_term(skeleton.problem, model.duals)
-        ensemble = Ensemble(np.zeros(0, np.intp), seen, skeleton.w_of(model.intercept), duals)
+        duals = duals_by_term(loss_only.problem, model.duals)
+        ensemble = Ensemble(np.zeros(0, np.intp), seen, loss_only.w_of(model.intercept), duals)
         found = certify_boosting(self.problem, ensemble, scores)
         return Recertified(found, self.check_minimiser(Budget()), scores)
 
@@ -199,8 +199,8 @@ class BoostingFamily(Family[Boosting, Ensemble]):
             return PathStart(0.0)
         problem = self.problem
         regularizer = self.spec.regularizer[index]
-        null = constant_fit(self, problem.skeleton.problem, budget)
-        G = problem.skeleton.on_scores(null.solution.duals)
+        null = constant_fit(self, problem.loss_only.problem, budget)
+        G = problem.loss_only.on_scores(null.solution.duals)
         problem.learner.search(G)
         l1, l2 = regularizer.entrywise() or (0.0, 0.0)
         excess = np.maximum(np.abs(problem.edges(G)) - (problem.l1 - l1), 0.0)
@@ -216,7 +216,7 @@ class BoostingFamily(Family[Boosting, Ensemble]):
         if written.shape[1]:
             n = written.shape[0]
             deviations = np.append(deviations, moments_of(written, np.full(n, 1 / n))[1])
-        sizes = self.problem.skeleton.problem.score_unit / deviations[deviations > 0]
+        sizes = self.problem.loss_only.problem.score_unit / deviations[deviations > 0]
         return scales_from_sizes(self.spec, index, vanishes, sizes)
 
     def summarise_route(self, solver: Solver[Boosting, Ensemble]) -> RouteSummary:
@@ -231,7 +231,7 @@ class BoostingFamily(Family[Boosting, Ensemble]):
     def program_size(self) -> dict[str, int] | None:
         problem = self.problem
         n_features = problem.written.shape[1] + problem.learner.count
-        return program_size(problem.skeleton.problem, problem.skeleton.shape[1] * n_features)
+        return program_size(problem.loss_only.problem, problem.loss_only.shape[1] * n_features)
 
     def checkpoint_arrays(self, iterate: Any) -> dict[str, Array]:
         return arrays_of(iterate)
@@ -241,21 +241,21 @@ class BoostingFamily(Family[Boosting, Ensemble]):
         # The columns of a learner that searches are not kept, and `rounds` count from nothing.
         if problem.rounds or not problem.learner.is_exact:
             return None
-        n, k = problem.skeleton.shape
+        n, k = problem.loss_only.shape
         written = problem.written.shape[1]
         if holds_kernel_solution(arrays):
-            A, w, duals, *_ = kernel_solution_in(arrays, problem.skeleton)
+            A, w, duals, *_ = kernel_solution_in(arrays, problem.loss_only)
             every = np.arange(problem.learner.count)
             return WarmStart(Ensemble(every, problem.edges(A), w, duals, A))
-        own = solution_in(arrays, problem.skeleton.problem)
+        own = solution_in(arrays, problem.loss_only.problem)
         chosen = indices_in(arrays, "chosen", problem.learner.count)
         coef = floats_in(arrays, "coef", written + len(chosen), k)
         per_example = floats_in(arrays, "per_example", n, k) if "per_example" in arrays else None
         return WarmStart(Ensemble(chosen, coef, own.w, own.duals, per_example))
 
-    def dual_view(self, outcome: Outcome) -> DualView:
+    def dual_view(self, outcome: SolveResult) -> DualView:
         assert outcome.products is not None
-        return skeleton_view(self.problem.skeleton, outcome.products)
+        return loss_only_view(self.problem.loss_only, outcome.products)
 
 
 def _with_spec_strengths(problem: Boosting, spec: Spec) -> Boosting:

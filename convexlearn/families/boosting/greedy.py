@@ -22,7 +22,7 @@ class Greedy(Solver[Boosting, Ensemble]):
     rationale = "the loss is smooth, so each round is one search and one exact step"
 
     def why_unsupported(self, problem: Boosting) -> str | None:
-        return None if problem.skeleton.loss.function.has_gradient else "it needs a smooth loss"
+        return None if problem.loss_only.loss.function.has_gradient else "it needs a smooth loss"
 
     def in_form(self, form: str) -> Self | None:
         return None if form == "kernel" else super().in_form(form)
@@ -34,13 +34,19 @@ class Greedy(Solver[Boosting, Ensemble]):
 
 def _rounds(problem: Boosting, budget: Budget, start: Ensemble | None) -> Iterator[Ensemble]:
     """Yield the ensemble after ever longer runs of rounds."""
-    skeleton, (n, k), written = problem.skeleton, problem.skeleton.shape, problem.written.shape[1]
-    coef, scores, w = np.zeros((0, k)), np.zeros((n, k)), np.zeros(skeleton.problem.width)
+    loss_only = problem.loss_only
+    (n, k) = problem.loss_only.shape
+    written = problem.written.shape[1]
+    coef = np.zeros((0, k))
+    scores = np.zeros((n, k))
+    w = np.zeros(loss_only.problem.width)
     if start is not None:
-        coef, w = np.zeros((written + problem.learner.count, k)), start.w.copy()
+        coef = np.zeros((written + problem.learner.count, k))
+        w = start.w.copy()
         coef[np.append(np.arange(written), written + start.chosen)] = start.coef
         scores = problem.design(start.chosen) @ start.coef + (w if len(w) else 0.0)
-    rounds, next_check = problem.rounds or USUAL_ROUNDS, 1
+    rounds = problem.rounds or USUAL_ROUNDS
+    next_check = 1
 
     def ensemble() -> Ensemble:
         chosen = np.flatnonzero(coef[written:].any(axis=1))
@@ -52,7 +58,7 @@ def _rounds(problem: Boosting, budget: Budget, start: Ensemble | None) -> Iterat
             change = _best_step(problem, scores, c, np.ones(n), 0.0, 0.0, 0.0)
             w[c], scores[:, c] = w[c] + change, scores[:, c] + change
         slope = _slope(problem, scores)
-        G = skeleton.on_scores([slope])
+        G = loss_only.on_scores([slope])
         last = number == rounds or budget.spent
         if not last:
             problem.learner.search(G)
@@ -83,7 +89,7 @@ def _rounds(problem: Boosting, budget: Budget, start: Ensemble | None) -> Iterat
 
 
 def _slope(problem: Boosting, scores: Array) -> Array:
-    block = problem.skeleton.given(scores).blocks[0]
+    block = problem.loss_only.given(scores).blocks[0]
     return block.function.local(np.asarray(block.shift)).slope
 
 
@@ -96,7 +102,7 @@ def _best_step(
     def slope(t: float, side: float) -> float:
         moved = scores.copy()
         moved[:, c] += t * column
-        edge = column @ problem.skeleton.on_scores([_slope(problem, moved)])[:, c]
+        edge = column @ problem.loss_only.on_scores([_slope(problem, moved)])[:, c]
         return float(np.nan_to_num(edge, nan=np.sign(t))) + l2 * (now + t) + l1 * side
 
     # The coefficient ends on the side of zero that the slope there points to, or at zero.
@@ -104,7 +110,8 @@ def _best_step(
     if abs(at_zero) <= l1:
         return -now
     side = -np.sign(at_zero)
-    near, far = -now, -now + side * problem.skeleton.problem.score_unit / np.abs(column).max()
+    near = -now
+    far = -now + side * problem.loss_only.problem.score_unit / np.abs(column).max()
     for _ in range(10):
         if side * slope(far, side) >= 0:
             return float(

@@ -30,11 +30,11 @@ def why_no_kernel_form(problem: Boosting) -> str | None:
 def in_kernel_form(task: Task, problem: Boosting) -> KernelFamily:
     """Return the task as a kernel problem."""
     if not problem.grams:
-        n = problem.skeleton.shape[0]
+        n = problem.loss_only.shape[0]
         pairs = Sum([problem.learner.pairs(), Inner(problem.written, problem.written)], (n, n))
         diagonal = row_squares(problem.written) + problem.learner.count
         problem.grams.append(Gram(pairs, diagonal, STORE_SHARE * problem.room))
-    kernel = kernel_problem(task.spec, task.head, task.samples["train"], problem.grams)
+    kernel = kernel_problem(task.spec, task.schema, task.samples["train"], problem.grams)
     return KernelFamily.on_problem(task, kernel)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices, SparseMatrix, side_by_side
 from convexlearn.expansions.base import Learner
-from convexlearn.families.kernel.loss_only import Skeleton
+from convexlearn.families.kernel.loss_only import LossOnlyProblem
 from convexlearn.features.gram import Gram
 from convexlearn.functions.conic import Need
 
@@ -30,7 +30,7 @@ class Ensemble(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Boosting:
-    skeleton: Skeleton
+    loss_only: LossOnlyProblem
     # Divided by their standard deviations, where they are standardised.
     written: Array | SparseMatrix
     learner: Learner
@@ -44,13 +44,13 @@ class Boosting:
 
     @property
     def needs(self) -> frozenset[Need] | None:
-        needs = self.skeleton.problem.needs
+        needs = self.loss_only.problem.needs
         return needs | {"quadratic"} if needs is not None and self.l2 else needs
 
     def at_strengths(self, l1: float, l2: float) -> "Boosting":
-        unit = self.skeleton.problem.score_unit
-        skeleton = self.skeleton.sized((l1 + l2 * unit / 2) * unit)
-        return replace(self, skeleton=skeleton, l1=l1, l2=l2)
+        unit = self.loss_only.problem.score_unit
+        loss_only = self.loss_only.sized((l1 + l2 * unit / 2) * unit)
+        return replace(self, loss_only=loss_only, l1=l1, l2=l2)
 
     def design(self, chosen: Indices) -> Array | SparseMatrix:
         return side_by_side([self.written, self.learner.columns(chosen)])
@@ -67,10 +67,10 @@ class Boosting:
 
     def penalties(self, coef: Array) -> Array:
         """Return the penalty on each output's coefficients."""
-        coef = coef.reshape(-1, self.skeleton.shape[1])
+        coef = coef.reshape(-1, self.loss_only.shape[1])
         return np.sum(self.l1 * np.abs(coef) + self.l2 * coef**2 / 2, axis=0)
 
     def zero_solution(self) -> Ensemble:
-        zero = self.skeleton.problem.zero_solution()
-        coef = np.zeros((self.written.shape[1], self.skeleton.shape[1]))
+        zero = self.loss_only.problem.zero_solution()
+        coef = np.zeros((self.written.shape[1], self.loss_only.shape[1]))
         return Ensemble(np.zeros(0, np.intp), coef, zero.w, zero.duals)

@@ -24,10 +24,12 @@ _MARGINS = np.logspace(0, -13, 105)
 def certify_clipped(problem: Clipped, point: Moments, dual: Minorants) -> Certificate:
     """Nothing about the point or the dual is trusted."""
     point = problem.confined(point)
-    solution, objective = Solution(point.mean, [dual.slope, dual.bend]), problem.value(point)
+    solution = Solution(point.mean, [dual.slope, dual.bend])
+    objective = problem.value(point)
     if not math.isfinite(objective):
         return Certificate(solution, math.inf, 0.0, math.inf, 0.0)
-    lower, size = lower_bound(problem, point.mean, dual), problem.size(objective)
+    lower = lower_bound(problem, point.mean, dual)
+    size = problem.size(objective)
     rounding = 1e-9 * size + 1e-13 * problem.reference
     lower = objective if 0 < lower - objective <= rounding else lower
     gap = (objective - lower) / size
@@ -37,9 +39,12 @@ def certify_clipped(problem: Clipped, point: Moments, dual: Minorants) -> Certif
 def _parabolas(problem: Clipped, mean: Array, dual: Minorants) -> tuple[Array, Array]:
     """The greatest heights at the mean scores that keep them under the cap and under a tangent of
     the loss, with the bends that they then have. Both are weighted."""
-    rows, weight, m = problem.rows, problem.weight, problem.shift + problem.X @ mean
+    rows = problem.rows
+    weight = problem.weight
+    m = problem.shift + problem.X @ mean
     flattest = 1e-13 / max(float(weight @ row_squares(problem.X)), 1e-200)
-    g, h = dual.slope / weight, np.maximum(dual.bend / weight, flattest)
+    g = dual.slope / weight
+    h = np.maximum(dual.bend / weight, flattest)
     line = rows.tangent(m, g, h)
     height = line.height - (line.slope - g) ** 2 / (2 * h)
     # Well under the cap, more bend costs less than less height does.
@@ -50,7 +55,8 @@ def _parabolas(problem: Clipped, mean: Array, dual: Minorants) -> tuple[Array, A
 
 def lower_bound(problem: Clipped, mean: Array, dual: Minorants) -> float:
     heights, bends = _parabolas(problem, mean, dual)
-    own, constant = np.ones(problem.width), 0.0
+    own = np.ones(problem.width)
+    constant = 0.0
     if (region := problem.region) is not None:
         price = min(dual.price, (1 - 1e-13) / max(region.growth, 1e-300))
         own[:-1], own[-1], constant = 1 - price * region.growth, price, -price * region.room / 2

@@ -40,7 +40,8 @@ def _times(matrix: Array, x: Affine) -> Affine:
 
 def _over(form: ConicForm, x: Affine, share: Affine, unit: Array) -> Affine:
     """An expression that is at least x²/share."""
-    bound, n = form.variable(unit), len(unit)
+    bound = form.variable(unit)
+    n = len(unit)
     pairs = (bound - share * unit).placed(2 * np.arange(n), 2 * n)
     pairs += (2.0 * x).placed(2 * np.arange(n) + 1, 2 * n)
     form.second_order(bound + share * unit, pairs, np.full(n, 2))
@@ -51,8 +52,10 @@ class Lifted(Function):
     """The whole objective, as a function of θ/sizes that only describes itself."""
 
     def __init__(self, problem: Clipped) -> None:
-        self.problem, loss = problem, problem.rows.function
-        self.needs, self.exponent = needs_of(loss), loss.exponent
+        self.problem = problem
+        loss = problem.rows.function
+        self.needs = needs_of(loss)
+        self.exponent = loss.exponent
         self.cone_sides = [problem.width + 1]
         # The natural sizes of θ's entries and of the scores.
         square = problem.size(problem.ceiling)
@@ -63,16 +66,23 @@ class Lifted(Function):
 
     def as_problem(self) -> Problem:
         """Its coefficients are θ·unit/sizes."""
-        width, problem = self.problem.width, self.problem
+        width = self.problem.width
+        problem = self.problem
         term = Term(self, Selection(np.arange(width), np.ones(width), width))
         size = problem.size(problem.ceiling) * width / len(problem.weight)
         return Problem((term,), (), self.unit, size, problem.reference, lambda: None)
 
     def describe(self, form: ConicForm, z: Affine) -> None:
-        problem, rows = self.problem, self.problem.rows
-        X, (n, q), weight = problem.X * self.sizes, problem.X.shape, problem.weight
-        theta, (i, j), places = z * (1 / self.unit), np.tril_indices(q), packed(q + 1)
-        T, entries = form.variable(np.ones(len(i))), places[-1, -1] + 1
+        problem = self.problem
+        rows = self.problem.rows
+        X = problem.X * self.sizes
+        (n, q) = problem.X.shape
+        weight = problem.weight
+        theta = z * (1 / self.unit)
+        (i, j) = np.tril_indices(q)
+        places = packed(q + 1)
+        T = form.variable(np.ones(len(i)))
+        entries = places[-1, -1] + 1
         Z = theta.placed(places[0, 1:], entries) + T.placed(places[i + 1, j + 1], entries)
         form.semidefinite(Z + np.eye(1, entries)[0])
         squares = T.take(np.flatnonzero(i == j)) * self.sizes**2
@@ -81,7 +91,9 @@ class Lifted(Function):
 
         unit = np.full(n, rows.unit)
         reach = np.maximum(np.linalg.norm(X, axis=1), rows.unit)
-        zeta, tau, ones = form.variable(reach), form.variable(reach**2), np.ones(n, np.intp)
+        zeta = form.variable(reach)
+        tau = form.variable(reach**2)
+        ones = np.ones(n, np.intp)
         second = X[:, i] * X[:, j] * np.where(i == j, 1.0, 2.0)
         named = [form.member("zero", zeta - _times(X, theta), ones)]
         named.append(form.member("zero", tau - _times(second, T), ones))
@@ -98,7 +110,9 @@ class Lifted(Function):
 
     def _perspective(self, form: ConicForm, rho: Affine, unit: Array) -> Affine:
         """Add Σ weight·ρ·ℓ(u/ρ) to the objective, and return u."""
-        own, n, first = ConicForm(unit, form.available - {"quadratic"}), len(unit), form.n_variables
+        own = ConicForm(unit, form.available - {"quadratic"})
+        n = len(unit)
+        first = form.n_variables
         self.problem.rows.function.describe(own, own.argument)
         form.variable(np.ones(own.n_variables))
 
@@ -114,10 +128,12 @@ class Lifted(Function):
         return homogeneous(own.argument)
 
     def read(self, solution: Solution) -> tuple[Moments, Minorants]:
-        problem, witness = self.problem, witness_of(solution)
+        problem = self.problem
+        witness = witness_of(solution)
         if witness is None or not np.isfinite(witness).all():
             return problem.nothing()
-        (n, q), theta = problem.X.shape, solution.w / self.unit
+        (n, q) = problem.X.shape
+        theta = solution.w / self.unit
         entries, on_mean, on_square, price = np.split(witness, np.cumsum([q * (q + 1) // 2, n, n]))
         values, vectors = np.linalg.eigh(entries[packed(q)] - np.outer(theta, theta))
         spread = self.sizes[:, None] * vectors * np.sqrt(np.maximum(values, 0.0))

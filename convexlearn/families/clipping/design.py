@@ -26,12 +26,14 @@ _NEEDS_L2 = "Relaxed clipping needs `l2` on every feature"
 
 def strengths_of(task: Task) -> Array:
     """β for each coefficient in its own units, or the one β of a kernel."""
-    spec, is_linear = task.spec, task.kernel is None
+    spec = task.spec
+    is_linear = task.kernel is None
     seen = Coefficients(task.features, 1, task.training.table) if is_linear else nameless(1, 1)
     strengths = np.zeros(len(seen.features.names))
     for index in range(len(spec.regularizer) * bool(len(strengths))):
         for part in penalty_parts(spec, "regularizer", index, seen):
-            piece, view = as_quadratic(part.function), part.view
+            piece = as_quadratic(part.function)
+            view = part.view
             if piece is None or view.matrix is not None or np.any(piece.kink):
                 message = (
                     f"{_NEEDS_L2} and no other regularizer, since the relaxation comes from the "
@@ -54,7 +56,8 @@ def strengths_of(task: Task) -> Array:
 
 
 def check_size(task: Task, width: int) -> None:
-    n, spec = task.training.table.n_rows, task.spec
+    n = task.training.table.n_rows
+    spec = task.spec
     if unknowns(n, width + 1) > MOST_UNKNOWNS:
         what = f"{width:,} features" if task.kernel is None else "a kernel of higher rank"
         message = (

@@ -14,8 +14,8 @@ from convexlearn.arrays import Array, Mask
 from convexlearn.certificate.gap import Certificate, Certified
 from convexlearn.compiler.description import Statement
 from convexlearn.compiler.family import CompiledTask, ExplicitTask, Family, Recertified
-from convexlearn.compiler.outcome import Outcome
-from convexlearn.compiler.samples import Dataset, prepare_task
+from convexlearn.compiler.outcome import SolveResult
+from convexlearn.compiler.samples import DataSplit, prepare_task
 from convexlearn.compiler.strengths import PathStart, with_strength
 from convexlearn.compiler.task import Task
 from convexlearn.families.clipping import messages
@@ -52,8 +52,8 @@ from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.fitted import Features
 from convexlearn.features.gram import Gram
 from convexlearn.functions.conic import Need
-from convexlearn.model.record import Record
 from convexlearn.model.relaxation import Relaxation
+from convexlearn.model.state import ModelState
 from convexlearn.solvers.base import ProblemSolver, RouteSummary, Solver
 from convexlearn.solvers.budget import Budget, SolverInfo
 from convexlearn.solvers.planner import plan
@@ -74,10 +74,12 @@ class _Prepared(NamedTuple):
 
 def _prepared(rows: Rows, design: Design, budget: Budget) -> _Prepared:
     """The intercept's range rests on a model, which comes from starts that draw nothing."""
-    alternation, central = Alternation(rows, budget), central_rows(design.matrix, rows.weight)
+    alternation = Alternation(rows, budget)
+    central = central_rows(design.matrix, rows.weight)
     alternation.improve(alternation.first_starts(central))
     known = min(alternation.best.scored, rows.constant, key=lambda each: each.objective)
-    problem, limits = posed(rows, design.matrix, central, None, known.objective), None
+    problem = posed(rows, design.matrix, central, None, known.objective)
+    limits = None
     if rows.task.spec.intercept:
         limits = range_for(rows, design.matrix, central, known, problem.size(known.objective))
         problem = posed(rows, design.matrix, central, limits, known.objective)
@@ -127,8 +129,8 @@ class ClippingFamily(Family[Clipped, RelaxedPoint]):
     prepared: _Prepared | None = None
 
     @classmethod
-    def compile(cls, spec: Spec, dataset: Dataset) -> CompiledTask:
-        task = prepare_task(spec, dataset)
+    def compile(cls, spec: Spec, data: DataSplit) -> CompiledTask:
+        task = prepare_task(spec, data)
         gram = None
         is_repaired = False
         if task.kernel is not None:
@@ -136,7 +138,7 @@ class ClippingFamily(Family[Clipped, RelaxedPoint]):
             task = replace(task, kernel=fitted.kernel)
             gram = fitted.grams[0]
             is_repaired = fitted.kept_space is not None
-        elif task.head.kind == "single":
+        elif task.schema.kind == "single":
             # This refuses columns and targets of sizes that no fit could take.
             LinearFamily.on_task(task)
         check_relaxable(task, is_repaired)
@@ -175,7 +177,8 @@ class ClippingFamily(Family[Clipped, RelaxedPoint]):
         design = linear_design(self, written_out=True) if self.gram is None else self.design
         with np.errstate(all="ignore"):
             problem, _, central, limits, _ = _prepared(rows, design, Budget())
-        lifted, root = Lifted(problem), np.sqrt(rows.strengths) * np.ones(width)
+        lifted = Lifted(problem)
+        root = np.sqrt(rows.strengths) * np.ones(width)
         centre: Array = np.average(design.matrix[central], axis=0, weights=rows.weight[central])
         scale = root * lifted.unit / lifted.sizes[:width]
         origin = rows.origin + (limits.middle if limits else 0.0)
@@ -201,7 +204,7 @@ class ClippingFamily(Family[Clipped, RelaxedPoint]):
 
     def solve(
         self, budget: Budget, start: WarmStart[RelaxedPoint] | None = None, is_on_path: bool = False
-    ) -> Outcome:
+    ) -> SolveResult:
         routes = plan(self).routes
         budget.begin("alternation")
         started = clock.now()
@@ -239,7 +242,7 @@ class ClippingFamily(Family[Clipped, RelaxedPoint]):
 
     def outcome(
         self, incumbent: Incumbent[RelaxedPoint], routes: Sequence[Solver[Clipped, RelaxedPoint]]
-    ) -> Outcome:
+    ) -> SolveResult:
         """Round the relaxation to a fit of the kept rows, and bound the clipped objective."""
         assert self.prepared is not None
         rows = self.rows
@@ -288,7 +291,7 @@ class ClippingFamily(Family[Clipped, RelaxedPoint]):
             relaxation=Relaxation("clipped objective", bound, rounded, gap),
         )
 
-    def recertify(self, model: Record) -> Recertified:
+    def recertify(self, model: ModelState) -> Recertified:
         """The model must be the fit to its kept rows, and reach the objective that it claims."""
         rows = self.rows
         design = self.design
@@ -344,7 +347,7 @@ class ClippingFamily(Family[Clipped, RelaxedPoint]):
         return messages.relaxation_size(self.problem)
 
 
-def _proof_of_refit(model: Record, rows: Rows, kept: Mask) -> Certificate | None:
+def _proof_of_refit(model: ModelState, rows: Rows, kept: Mask) -> Certificate | None:
     """Return the proof that the model is optimal for the base loss on these rows, if it is."""
     if not kept.any():
         return None

@@ -9,8 +9,8 @@ from convexlearn.spec.spec import error_in
 def check_relaxable(task: Task, is_repaired: bool) -> None:
     """Refuse a task that has no relaxation. Its kernel `is_repaired` if it was not semidefinite."""
     spec = task.spec
-    if task.head.kind != "single":
-        remedy = IN_PAIRS if task.head.kind == "classes" else "Fit each output on its own."
+    if task.schema.kind != "single":
+        remedy = IN_PAIRS if task.schema.kind == "classes" else "Fit each output on its own."
         message = f"Relaxed clipping fits one real target or two classes. {remedy}"
         raise error_in(spec, message, "outputs")
     if spec.constraints:

@@ -54,13 +54,16 @@ def _limits(rows: Rows) -> tuple[Array, Array]:
 
 def range_for(rows: Rows, matrix: Array, central: Mask, known: Scored, size: float) -> Range:
     """The narrowest that is found. `size` is the known objective, if that is not about zero."""
-    weight, length = rows.weight, math.sqrt(size) / 2
+    weight = rows.weight
+    length = math.sqrt(size) / 2
     distances = np.sqrt(row_squares(centred(matrix, weight, central)))
     level = float(np.average(known.scores[central], weights=weight[central]))
-    needed, found = known.objective * (1 + _SAFETY) / rows.loss.cap, []
+    needed = known.objective * (1 + _SAFETY) / rows.loss.cap
+    found = []
     for k in range(1, _RADII + 1):
         near = least_share(distances, weight, k / _RADII)
-        radius, ends = float(distances[near].max()) * (1 + _SAFETY), []
+        radius = float(distances[near].max()) * (1 + _SAFETY)
+        ends = []
         for sign, limits in zip((-1, 1), _limits(rows), strict=True):
             usable = near & np.isfinite(limits)
             if (held := weight[usable].sum()) <= needed and k < _RADII:

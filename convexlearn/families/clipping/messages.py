@@ -39,7 +39,8 @@ def relaxation_size(problem: Clipped) -> dict[str, int] | None:
 
     if needs_of(problem.rows.function) is None:
         return None
-    narrow, side = replace(problem, X=problem.X[:, -1:]), problem.width + 1
+    narrow = replace(problem, X=problem.X[:, -1:])
+    side = problem.width + 1
     size = size_of(Lifted(narrow).as_problem())
     more = side * (side + 1) // 2 - 3
     size |= {key: size[key] + more for key in ("variables", "constraints")}
@@ -58,10 +59,11 @@ def doubts(rows: Rows, best: Refit) -> list[str]:
 
 def cautions(rows: Rows, best: Refit) -> list[str]:
     """Where the cap sets aside more than outliers."""
-    is_over, y = rows.losses(best.scored.scores) > rows.loss.cap, rows.sample.y
+    is_over = rows.losses(best.scored.scores) > rows.loss.cap
+    y = rows.sample.y
     share = rows.weight[is_over].sum() / rows.weight.sum()
     is_constant = rows.constant.objective < best.scored.objective * (1 - 1e-6)
-    if rows.task.head.two_classes and (is_constant or len(set(y[best.kept] > 0)) < 2):
+    if rows.task.schema.two_classes and (is_constant or len(set(y[best.kept] > 0)) < 2):
         return [
             "Clipping a whole class costs no more than any fit to both that was found. Raise "
             "`cap`, lower the strength, or set `outputs.class_weight: balanced`."

@@ -20,7 +20,9 @@ NAME = "moment_newton"
 RATIONALE = "the semidefinite matrix has a side for each feature, and the rows' variables drop out"
 _MOST_STEPS = 300
 # What μ is multiplied by. A large Z takes gentler cuts, until one step follows each.
-_CUT, _GENTLE_CUT, _LARGE_SIDE = 0.2, 0.5, 300
+_CUT = 0.2
+_GENTLE_CUT = 0.5
+_LARGE_SIDE = 300
 # The share of the way to the cone's boundary that a step may go.
 _REACH = 0.8
 _BATCH = 2**22
@@ -38,14 +40,19 @@ def _symmetric(matrix: Array) -> Array:
 def _inverse(Y: Array, g0: Array, along: Array, across: Array) -> Callable[[Array], Array]:
     """That of I + B′B on symmetric matrices, where (BΔ)ᵢ = yᵢ′Δ(acrossᵢ·yᵢ + alongᵢ·g₀)."""
     used = (along != 0) | (across != 0)
-    Y, along, across = Y[used], along[used], across[used]
-    (n, side), N = Y.shape, across[:, None] * Y + along[:, None] * g0
+    Y = Y[used]
+    along = along[used]
+    across = across[used]
+    (n, side) = Y.shape
+    N = across[:, None] * Y + along[:, None] * g0
     if unknowns(n, side - 1) < n:
         i, j = np.triu_indices(side)
         stretch = np.where(i == j, 1.0, math.sqrt(2))
-        system, batch = np.eye(len(i)), max(_BATCH // len(i), 1)
+        system = np.eye(len(i))
+        batch = max(_BATCH // len(i), 1)
         for first in range(0, n, batch):
-            y, own = Y[first : first + batch], N[first : first + batch]
+            y = Y[first : first + batch]
+            own = N[first : first + batch]
             B = (y[:, i] * own[:, j] + y[:, j] * own[:, i]) * (stretch / 2)
             system += B.T @ B
         solve = _solver(system)
@@ -63,10 +70,12 @@ def _inverse(Y: Array, g0: Array, along: Array, across: Array) -> Callable[[Arra
 
     def on_rows(R: Array) -> Array:
         # The second pass takes back what cancellation lost in the first.
-        found, pulls = R, np.zeros(n)
+        found = R
+        pulls = np.zeros(n)
         for _ in range(2):
             more = solve(np.einsum("ij,ij->i", Y @ found, N) - pulls)
-            found, pulls = found - _symmetric((Y.T * more) @ N), pulls + more
+            found = found - _symmetric((Y.T * more) @ N)
+            pulls = pulls + more
         return found
 
     return on_rows
@@ -86,11 +95,16 @@ class _Model:
     """The quadratic model at one iterate, in the moments of θ less its mean."""
 
     def __init__(self, problem: Clipped, G: Array, d: Array) -> None:
-        self.problem, self.d, self.g0 = problem, d, G[0]
-        g0, p, weight = G[0], problem.n_features, problem.weight
+        self.problem = problem
+        self.d = d
+        self.g0 = G[0]
+        g0 = G[0]
+        p = problem.n_features
+        weight = problem.weight
         mean = G[1:] @ (d * g0) / (d @ g0**2)
         centred = G[1:] - np.outer(mean, g0)
-        self.point, self.Y = Moments(mean, centred * np.sqrt(d)), problem.X @ centred
+        self.point = Moments(mean, centred * np.sqrt(d))
+        self.Y = problem.X @ centred
         self.m, self.v = problem.shift + problem.X @ mean, self.Y**2 @ d
         self.rows = rows = problem.rows.envelope(self.m, self.v)
         self.loss = float(weight @ rows.value)
@@ -145,15 +159,19 @@ class _Model:
 
     def dual(self, step: Array, price: float) -> Minorants:
         """The gradient that the model expects after the step."""
-        rows, weight, moves = self.rows, self.problem.weight, self.moves(step)
+        rows = self.rows
+        weight = self.problem.weight
+        moves = self.moves(step)
         change = rows.along * moves[0] + rows.across * moves[1]
-        slope, bend = rows.slope + rows.along * change, rows.bend - 2 * rows.across * change
+        slope = rows.slope + rows.along * change
+        bend = rows.bend - 2 * rows.across * change
         return Minorants(weight * slope, weight * bend, price)
 
     def length(self, step: Array, mu: float, fall: float) -> float:
         """By backtracking; zero if nothing is gained."""
         values = _shares(step, self.d)
-        length, (dm, dv) = _longest(values), self.moves(step)
+        length = _longest(values)
+        (dm, dv) = self.moves(step)
         of_w = float(np.vdot(self.of_w, step)) / 2
         for _ in range(30):
             v = self.v + length * dv - (length * dm) ** 2
@@ -176,7 +194,8 @@ def _longest(values: Array) -> float:
 
 def _start(problem: Clipped) -> tuple[Array, Array, float]:
     """G, d and μ at θ = 0, on the region's boundary."""
-    p, size = problem.n_features, problem.size(problem.ceiling)
+    p = problem.n_features
+    size = problem.size(problem.ceiling)
     diagonal = [1.0, *[size / max(p, 1)] * p]
     if problem.region is not None:
         diagonal.append(problem.region.room + problem.region.growth * size * bool(p))
@@ -199,14 +218,17 @@ def solutions(
 ) -> Iterator[tuple[Moments, Minorants]]:
     """Ever more accurate ones, from about the tolerance on. The latest iterate comes last."""
     G, d, mu = _start(problem)
-    latest, side, since_cut = None, len(d), 0
+    latest = None
+    side = len(d)
+    since_cut = 0
     cut = gentlest = _GENTLE_CUT if side > _LARGE_SIDE else _CUT
     for _ in range(_MOST_STEPS):
         try:
             rows = problem.rows.softened(mu * side / float(problem.weight.sum()))
             model = _Model(replace(problem, rows=rows), G, d)
             step, fall, price = model.step(mu)
-            size, latest = problem.size(model.value), (model.point, model.dual(step, price))
+            size = problem.size(model.value)
+            latest = (model.point, model.dual(step, price))
             budget.report(gap := (mu * side + abs(fall)) / size)
             if gap <= tolerance:
                 yield latest
@@ -216,7 +238,8 @@ def solutions(
             # Leaving the central path early ends in tiny steps where Z is large.
             if fall <= mu * side / 10 and np.abs(_shares(step, d)).max() < 1:
                 cut = max(0.6 * cut, _CUT) if since_cut == 1 else gentlest if since_cut > 2 else cut
-                mu, since_cut = mu * cut, 0
+                mu = mu * cut
+                since_cut = 0
                 step, fall, _ = model.step(mu)
             step, dual_step, fall = model.corrected(step, fall, mu)
             if not (length := model.length(step, mu, fall)) or budget.spent:

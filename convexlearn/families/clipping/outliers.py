@@ -7,7 +7,7 @@ import numpy as np
 from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.data import Table
 from convexlearn.errors import ModelFileError
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 
 # The keys of the arrays, which have −1 for a row that was held out or left out.
 KEPT, RELAXED, LOSSES = _KEYS = tuple(f"outliers/{key}" for key in ("kept", "relaxed", "losses"))
@@ -21,7 +21,7 @@ def by_row(table: Table, kept: Mask, relaxed: Array, losses: Array) -> dict[str,
     return dict(zip(_KEYS, arrays, strict=True))
 
 
-def row_figures(record: Record) -> Array | None:
+def row_figures(record: ModelState) -> Array | None:
     """Three lines, of the rounded ρ, the relaxed ρ and the base loss; NaN for a row not fitted."""
     if not record.spec.loss.is_relaxed:
         return None
@@ -37,11 +37,11 @@ def clipped_rows(figures: Array) -> Indices:
     return rows[np.argsort(-figures[2, rows], kind="stable")]
 
 
-def outlier_weights(record: Record) -> Array | None:
+def outlier_weights(record: ModelState) -> Array | None:
     return None if (figures := row_figures(record)) is None else figures[0]
 
 
-def outliers_as_json(record: Record) -> dict[str, Any]:
+def outliers_as_json(record: ModelState) -> dict[str, Any]:
     if (figures := row_figures(record)) is None:
         return {}
     weights, relaxed = np.where(np.isnan(figures), None, figures)[:2].tolist()  # type: ignore[call-overload]
@@ -49,11 +49,12 @@ def outliers_as_json(record: Record) -> dict[str, Any]:
     return {"outliers": {"rows": rows, "weights": weights, "relaxed_weights": relaxed}}
 
 
-def outlier_rows(record: Record) -> list[list[str]]:
+def outlier_rows(record: ModelState) -> list[list[str]]:
     """A table for the summary, with its heading first."""
     if (figures := row_figures(record)) is None:
         return []
-    rows, n = clipped_rows(figures), np.count_nonzero(figures[0] >= 0)
+    rows = clipped_rows(figures)
+    n = np.count_nonzero(figures[0] >= 0)
     if not len(rows):
         return [[f"Clipped: none of {n:,} rows"]]
     table = [[f"Clipped: {len(rows):,} of {n:,} rows", "base loss", "relaxed ρ"]]

@@ -70,7 +70,8 @@ class Clipped:
 
     def squares(self, point: Moments) -> tuple[float, float]:
         """The expectations of ‖w‖² and of b²."""
-        each, p = point.mean**2 + row_squares(point.spread), self.n_features
+        each = point.mean**2 + row_squares(point.spread)
+        p = self.n_features
         return float(each[:p].sum()), float(each[p:].sum())
 
     def value(self, point: Moments) -> float:

@@ -13,8 +13,8 @@ import numpy as np
 from convexlearn.arrays import Array, Indices, Mask, row_squares
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.inputs.weights import loss_weights
-from convexlearn.compiler.outcome import Outcome
-from convexlearn.compiler.task import Sample, Task
+from convexlearn.compiler.outcome import SolveResult
+from convexlearn.compiler.task import EncodedRows, Task
 from convexlearn.errors import UnboundedError
 from convexlearn.families.clipping.design import strengths_of
 from convexlearn.families.clipping.problem import Clipped, Moments
@@ -24,7 +24,7 @@ from convexlearn.families.kernel.linear_form import with_any_kernel
 from convexlearn.features.gram import Gram
 from convexlearn.kernels.pairs import Computed
 from convexlearn.losses.clipping import RelaxedClipping
-from convexlearn.model.machine import Machine
+from convexlearn.model.kernel_expansion import KernelExpansion
 from convexlearn.solvers.budget import Budget
 
 # Every start gets two fits, and so many of the best go on until they settle.
@@ -49,7 +49,7 @@ class Scored(NamedTuple):
 class Refit(NamedTuple):
     scored: Scored
     kept: Mask
-    outcome: Outcome
+    outcome: SolveResult
     is_proved: bool
 
 
@@ -65,11 +65,16 @@ class Rows:
     """The training rows under the clipped objective, and the convex problem on any of them."""
 
     def __init__(self, task: Task, gram: Gram | None) -> None:
-        spec, sample, loss = task.spec, task.samples["train"], task.spec.loss
+        spec = task.spec
+        sample = task.samples["train"]
+        loss = task.spec.loss
         assert isinstance(loss, RelaxedClipping)
-        self.task, self.gram, self.sample = task, gram, sample
-        self.loss, self.strengths = loss.rowwise(sample.y), strengths_of(task)
-        self.weight = loss_weights(spec, task.head, sample.y, sample.weight)
+        self.task = task
+        self.gram = gram
+        self.sample = sample
+        self.loss = loss.rowwise(sample.y)
+        self.strengths = strengths_of(task)
+        self.weight = loss_weights(spec, task.schema, sample.y, sample.weight)
         self.origin = loss.centre(sample.y, self.weight, sample.offset) if spec.intercept else 0.0
         self.shift = np.zeros(len(sample.y)) + (self.origin - loss.anchor(sample.y)) + sample.offset
         # The weights already hold the classes' and the reduction.
@@ -93,10 +98,11 @@ class Rows:
         objective = float(self.weight @ self.loss.clipped(self.shift + scores)) + length**2 / 2
         return Scored(objective, scores, length)
 
-    def of_model(self, coef: Array, intercept: float, machine: Machine | None) -> Scored:
+    def of_model(self, coef: Array, intercept: float, machine: KernelExpansion | None) -> Scored:
         matrix = self.sample.inputs.matrix
         if machine is None or self.gram is None:
-            products, square = matrix @ coef, self.strengths @ coef**2
+            products = matrix @ coef
+            square = self.strengths @ coef**2
         else:
             A = np.zeros(len(self.weight))
             A[np.searchsorted(matrix.rows, machine.support.rows)] = coef
@@ -107,7 +113,8 @@ class Rows:
     @cached_property
     def constant(self) -> Scored:
         """About the best constant. Far ones stand for those that clip a whole class."""
-        n, levels = len(self.weight), [0.0]
+        n = len(self.weight)
+        levels = [0.0]
         if self.task.spec.intercept:
             good = self.loss.inside - self.shift
             levels += [good[least_share(good, self.weight, k / 16)].max() for k in range(1, 16)]
@@ -119,23 +126,27 @@ class Rows:
 
     def on(self, kept: Indices) -> CompiledTask:
         """The base loss on these rows, with the features and the kernel as they are."""
-        task, spec, gram, (inputs, y, _, offset) = self.task, self._plain, self.gram, self.sample
+        task = self.task
+        spec = self._plain
+        gram = self.gram
+        (inputs, y, _, offset) = self.sample
         matrix = inputs.matrix[kept] if gram is None else inputs.matrix.take(kept)
         offset = offset[kept] if isinstance(offset, np.ndarray) else offset
-        rows = Sample(inputs._replace(matrix=matrix), y[kept], self.weight[kept], offset)
+        rows = EncodedRows(inputs._replace(matrix=matrix), y[kept], self.weight[kept], offset)
         task = replace(task.without_problem(), spec=spec, samples={"train": rows})
         if gram is None:
             return with_any_kernel(task)
         pairs = Computed((len(kept), len(kept)), lambda i, j: gram.block(kept[i], kept[j]))
         part = Gram(pairs, gram.own[kept], STORE_SHARE * spec.solve.memory * 1e9 / 2)
-        return KernelFamily.on_problem(task, kernel_problem(spec, task.head, rows, [part]))
+        return KernelFamily.on_problem(task, kernel_problem(spec, task.schema, rows, [part]))
 
 
 class Alternation:
     """It begins with the fit to all rows, so its best is never worse than that."""
 
     def __init__(self, rows: Rows, budget: Budget) -> None:
-        self.rows, self.budget = rows, budget
+        self.rows = rows
+        self.budget = budget
         self._seen: dict[bytes, Scored | None] = {}
         self.best = self._refit(everything := np.ones(len(rows.weight), bool))
         self.plain = self._seen[np.packbits(everything).tobytes()] = self.best.scored
@@ -151,7 +162,8 @@ class Alternation:
 
     def _tried(self, kept: Mask) -> Refit | None:
         """None where these rows have no fit, or there is no time."""
-        y, fades = self.rows.sample.y[kept], not self.rows.loss.function.attains_minimum
+        y = self.rows.sample.y[kept]
+        fades = not self.rows.loss.function.attains_minimum
         if not len(y) or self.budget.spent:
             return None
         spec = self.rows.task.spec
@@ -189,7 +201,8 @@ class Alternation:
 
     def settled(self) -> Refit:
         """The best, as the fit to just those rows that it keeps under the cap."""
-        best, slack = self.best, 1 + self.rows.task.spec.solve.tolerance
+        best = self.best
+        slack = 1 + self.rows.task.spec.solve.tolerance
         for _ in range(_MOST_FITS):
             kept = self.kept_by(best.scored.scores)
             if (kept == best.kept).all() or (new := self._tried(kept)) is None:
@@ -210,14 +223,16 @@ class Alternation:
     def roundings(self, problem: Clipped, point: Moments, seed: int | None) -> Iterator[Mask]:
         """The rows with the largest ρ, and those that the mean keeps. With a seed there are more,
         and those that the best draws keep."""
-        rho, level = problem.envelope(point).kept, problem.shift - self.rows.shift
+        rho = problem.envelope(point).kept
+        level = problem.shift - self.rows.shift
         yield least_share(1 - rho, problem.weight, _SHARES[0])
         yield self.kept_by(level + problem.X @ point.mean)
         if seed is None:
             return
         yield rho >= 0.5
         yield from (least_share(1 - rho, problem.weight, share) for share in _SHARES[1:])
-        random, p = np.random.default_rng(seed), problem.n_features
+        random = np.random.default_rng(seed)
+        p = problem.n_features
         for scale in _SCALES:
             noise = random.standard_normal((_DRAWS, point.spread.shape[1])) @ point.spread.T
             draws = point.mean + scale * noise

@@ -31,7 +31,8 @@ class Slice(NamedTuple):
     dual: Minorants
 
     def of(self, problem: Clipped) -> Clipped:
-        shift, half = problem.shift + (self.low + self.high) / 2, (self.high - self.low) / 2
+        shift = problem.shift + (self.low + self.high) / 2
+        half = (self.high - self.low) / 2
         return replace(problem, shift=shift, region=Region(half**2, 0.0))
 
     def bound(self, problem: Clipped) -> float:
@@ -56,7 +57,8 @@ def sliced(
 
     def solved(low: float, high: float) -> tuple[float, Slice]:
         empty = Slice(low, high, *problem.nothing())
-        best, own = (0.0, empty), empty.of(problem)
+        best = (0.0, empty)
+        own = empty.of(problem)
         with budget.nested():
             for point, dual in solutions(own, _TOLERANCE, budget):
                 found = certify_clipped(own, point, dual)

@@ -94,13 +94,15 @@ def _narrowed(problem: Clipped, point: Moments, tolerance: float) -> Moments:
     """With as few columns of spread as cost next to nothing. An optimum has few."""
     if problem.width <= 32 or not np.isfinite(point.spread).all():
         return point
-    p, value = problem.n_features, problem.value(point)
+    p = problem.n_features
+    value = problem.value(point)
     # b counts as the weights that would let it be so large.
     sizes = np.sqrt(np.repeat(problem.squares(point), [p, problem.width - p]))
     lines = point.spread / sizes[:, None]
     if not np.isfinite(lines).all():
         return point
-    spread, rank = point.spread @ np.linalg.eigh(lines.T @ lines)[1][:, ::-1], 4
+    spread = point.spread @ np.linalg.eigh(lines.T @ lines)[1][:, ::-1]
+    rank = 4
     while rank < problem.width:
         narrow = problem.confined(Moments(point.mean, spread[:, :rank]))
         if problem.value(narrow) <= value + tolerance * problem.size(value) / 20:

@@ -15,7 +15,8 @@ _KEYS = tuple(f"relaxation/{key}" for key in ("point", "dual", "central", "range
 
 
 def packed(design: Design, point: Moments) -> Array:
-    lines, p = np.column_stack(point), design.matrix.shape[1]
+    lines = np.column_stack(point)
+    p = design.matrix.shape[1]
     return np.vstack([design.saved(lines[:p]), lines[p:]])
 
 
@@ -53,8 +54,10 @@ class Witness(NamedTuple):
     def of(arrays: dict[str, Array], design: Design, has_intercept: bool) -> "Witness | None":
         """None if the arrays do not fit this design."""
         point, dual, central, numbers, slices = (arrays.get(key, np.zeros(0)) for key in _KEYS)
-        n, length = len(design.matrix), design.saved_length + has_intercept
-        end, stride = 2 + length, 2 + length + 2 * n + 1
+        n = len(design.matrix)
+        length = design.saved_length + has_intercept
+        end = 2 + length
+        stride = 2 + length + 2 * n + 1
         if (len(dual), len(central), len(numbers)) != (2 * n + 1, n, 4 * has_intercept):
             return None
         if not len(point) or len(point) % length or len(slices) % stride or not central.max() > 0:

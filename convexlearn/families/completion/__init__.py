@@ -1,1 +1,1 @@
-"""TODO."""
+"""Completing a partly observed matrix that is held as factors."""

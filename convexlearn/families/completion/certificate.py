@@ -30,6 +30,6 @@ def certify_completion(
 
     scores = factors.at(problem.rows, problem.columns)[:, None]
     penalty = Penalty(problem.strength * float(values.sum()), price)
-    found = certify_implicit(problem.skeleton, scores, penalty, Solution(w, [dual]))
+    found = certify_implicit(problem.loss_only, scores, penalty, Solution(w, [dual]))
     point = solution._replace(dual=found.solution.duals[0])
     return Certified(point, replace(found, is_randomised=probabilistic))

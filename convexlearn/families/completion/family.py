@@ -17,8 +17,8 @@ from convexlearn.compiler.family import CompiledTask, ExplicitTask, Family, Rece
 from convexlearn.compiler.formulation import loss_on_cells
 from convexlearn.compiler.inputs.weights import loss_weights
 from convexlearn.compiler.iterates import floats_in, named_arrays
-from convexlearn.compiler.outcome import Outcome
-from convexlearn.compiler.samples import Dataset, prepare_task
+from convexlearn.compiler.outcome import SolveResult
+from convexlearn.compiler.samples import DataSplit, prepare_task
 from convexlearn.compiler.strengths import PathStart, with_strength
 from convexlearn.errors import UnboundedError
 from convexlearn.families.completion.certificate import certify_completion
@@ -30,7 +30,7 @@ from convexlearn.families.linear.family import LinearFamily
 from convexlearn.families.linear.null_fit import constant_fit
 from convexlearn.features.factors import Factors
 from convexlearn.functions.conic import Need
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.penalties.matrix import Trace
 from convexlearn.problem.build import assemble
 from convexlearn.problem.terms import Problem, Solution
@@ -55,13 +55,13 @@ class CompletionFamily(Family[Completion, LowRankSolution]):
     """A completion whose matrix is never formed. A small one is a linear model on its cells."""
 
     @classmethod
-    def compile(cls, spec: Spec, dataset: Dataset) -> CompiledTask:
-        task = prepare_task(spec, dataset)
+    def compile(cls, spec: Spec, data: DataSplit) -> CompiledTask:
+        task = prepare_task(spec, data)
         sample = task.samples["train"]
         rows, columns = sample.inputs
         assert columns is not None
-        shape = len(task.features.names), task.head.n_outputs
-        weight = loss_weights(spec, task.head, sample.y, sample.weight)
+        shape = len(task.features.names), task.schema.n_outputs
+        weight = loss_weights(spec, task.schema, sample.y, sample.weight)
         scalar, coordinates = assemble(loss_on_cells(spec, sample, weight), {}, {}, None)
         lacking = _what_factors_need(spec, scalar, shape)
         named = spec.solve.named_solver
@@ -118,9 +118,9 @@ class CompletionFamily(Family[Completion, LowRankSolution]):
         self,
         incumbent: Incumbent[LowRankSolution],
         routes: Sequence[Solver[Completion, LowRankSolution]],
-    ) -> Outcome:
+    ) -> SolveResult:
         point, certificate, _ = incumbent.best
-        return Outcome(
+        return SolveResult(
             certificate,
             incumbent.has_minimiser,
             point.factors,
@@ -132,7 +132,7 @@ class CompletionFamily(Family[Completion, LowRankSolution]):
             start=WarmStart(point, has_minimiser=incumbent.has_minimiser),
         )
 
-    def recertify(self, model: Record) -> Recertified:
+    def recertify(self, model: ModelState) -> Recertified:
         factors = model.coef if isinstance(model.coef, Factors) else Factors.of(model.coef)
         dual = model.duals.get("loss", np.zeros(0))
         if len(dual) != len(self.problem.rows):
@@ -173,7 +173,7 @@ class CompletionFamily(Family[Completion, LowRankSolution]):
         dual = floats_in(arrays, "dual", len(problem.rows))
         return WarmStart(LowRankSolution(Factors(left, right), w, dual))
 
-    def dual_view(self, outcome: Outcome) -> DualView:
+    def dual_view(self, outcome: SolveResult) -> DualView:
         return DualView(self.problem.scalar, self.problem.scalar.penalties)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, SparseMatrix
-from convexlearn.families.kernel.loss_only import Skeleton
+from convexlearn.families.kernel.loss_only import LossOnlyProblem
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.factors import Factors
 from convexlearn.functions.conic import Need
@@ -40,10 +40,10 @@ class Completion:
         return None if needs is None else needs | {"semidefinite"}
 
     @cached_property
-    def skeleton(self) -> Skeleton:
+    def loss_only(self) -> LossOnlyProblem:
         """The loss, with one score for each observed cell."""
         nothing = Coordinates(np.zeros(0), np.zeros(0), self.scalar.width > 0, 0.0)
-        return Skeleton(self.scalar, nothing, (len(self.rows), 1))
+        return LossOnlyProblem(self.scalar, nothing, (len(self.rows), 1))
 
     def given(self, factors: Factors) -> Problem:
         """The problem in the intercept alone at this W, without the regularizer."""

@@ -65,7 +65,8 @@ class LowRank(Solver[Completion, LowRankSolution]):
 def _rounds(
     problem: Completion, tolerance: float, budget: Budget, seed: int, start: LowRankSolution | None
 ) -> Iterator[LowRankSolution]:
-    iterate, goal = _Iterate(problem, budget, seed), 0.3 * tolerance
+    iterate = _Iterate(problem, budget, seed)
+    goal = 0.3 * tolerance
     accuracy = 1e-2
     if start is not None:
         iterate.begin_at(start)
@@ -88,8 +89,11 @@ def _rounds(
 
 class _Iterate:
     def __init__(self, problem: Completion, budget: Budget, seed: int) -> None:
-        self.problem, self.budget, self.random = problem, budget, np.random.default_rng(seed)
-        self.rank, self.gap = 0, 1.0
+        self.problem = problem
+        self.budget = budget
+        self.random = np.random.default_rng(seed)
+        self.rank = 0
+        self.gap = 1.0
         # Directions beyond V that the last partial SVD found.
         self.spare = np.zeros((problem.shape[1], 0))
         self.point = self._at(np.zeros(problem.scalar.width))
@@ -100,16 +104,19 @@ class _Iterate:
         self.point = self._at(np.concatenate([left.ravel(), right.ravel(), start.w]))
 
     def _parts(self, x: Array) -> tuple[Factors, Array]:
-        (m, n), r = self.problem.shape, self.rank
+        (m, n) = self.problem.shape
+        r = self.rank
         factors = Factors(x[: m * r].reshape(m, r), x[m * r : (m + n) * r].reshape(n, r))
         return factors, x[(m + n) * r :]
 
     def _at(self, x: Array) -> _Point:
-        problem, (factors, w) = self.problem, self._parts(x)
+        problem = self.problem
+        (factors, w) = self._parts(x)
         (block,) = problem.given(factors).blocks
         z = np.asarray(block.shift) + w.sum()
         slope, curvature = block.function.derivatives(z)
-        pull, own = problem.spread(slope), x[: len(x) - len(w)]
+        pull = problem.spread(slope)
+        own = x[: len(x) - len(w)]
         parts = (pull @ factors.right).ravel(), (pull.T @ factors.left).ravel()
         gradient = np.concatenate([*parts, np.full(len(w), slope.sum())])
         gradient[: len(own)] += problem.strength * own
@@ -122,7 +129,8 @@ class _Iterate:
 
     def _bends(self) -> Array:
         """Each cell's curvature, kept away from zero."""
-        scalar, curvature = self.problem.scalar, self.point.curvature
+        scalar = self.problem.scalar
+        curvature = self.point.curvature
         natural = np.abs(self.point.slope).mean() / scalar.score_unit
         return np.maximum(curvature, 0.3 * curvature.mean() + 1e-3 * natural + 1e-300)
 
@@ -139,7 +147,8 @@ class _Iterate:
             old = self.point
             if not self._search(-_quasi_newton(old.gradient, diagonal, history)):
                 break
-            step, change = self.point.x - old.x, self.point.gradient - old.gradient
+            step = self.point.x - old.x
+            change = self.point.gradient - old.gradient
             if (bend := float(step @ change)) > 0:
                 history.append((step, change, bend))
             self.budget.report(
@@ -151,7 +160,8 @@ class _Iterate:
     def _error(self) -> float:
         """How far the gradient can put the dual's spectral norm above the strength, and the
         intercept's share."""
-        problem, (left, right) = self.problem, self._parts(self.point.x)[0]
+        problem = self.problem
+        (left, right) = self._parts(self.point.x)[0]
         (on_left, on_right), on_intercept = self._parts(self.point.gradient)
         size = problem.scalar.size(self.point.value)
         error = float(np.abs(on_intercept).sum()) * problem.scalar.score_unit / size
@@ -171,7 +181,8 @@ class _Iterate:
         )
 
     def _search(self, direction: Array) -> bool:
-        start, length = self.point, 1.0
+        start = self.point
+        length = 1.0
         descent = float(start.gradient @ direction)
         for _ in range(30 if descent < 0 else 0):
             trial = self._at(start.x + length * direction)
@@ -187,28 +198,34 @@ class _Iterate:
 
     def change_rank(self) -> float:
         """A proximal gradient step. Returns the share of the gap due to missing directions."""
-        problem, (factors, w) = self.problem, self._parts(self.point.x)
-        start, rank, pull = self.point, self.rank, problem.spread(self.point.slope)
+        problem = self.problem
+        (factors, w) = self._parts(self.point.x)
+        start = self.point
+        rank = self.rank
+        pull = problem.spread(self.point.slope)
         u, values, v = factors.svd()
         extra_u, extra, extra_v = self._leading_beyond(pull, u, v)
         excess = max(float(extra.max(initial=0.0)) / problem.strength - 1, 0.0)
         self.gap = min(excess, 1.0) * max(self._penalty_share(), min(excess, 1.0))
         # Each direction moves by its own Newton step, which is long where few cells are seen.
         bends = problem.spread(self._bends())
-        u, v = np.hstack([u, extra_u]), np.hstack([v, extra_v])
+        u = np.hstack([u, extra_u])
+        v = np.hstack([v, extra_v])
         forces = -np.sum(u * (pull @ v), axis=0) - problem.strength
         steps = forces / (np.sum(u**2 * (bends @ v**2), axis=0) + 1e-300)
         values = np.append(values, np.zeros(len(extra)))
         for _ in range(12):
             moved = values + steps
             kept = moved > 0
-            root, self.rank = np.sqrt(moved[kept]), int(kept.sum())
+            root = np.sqrt(moved[kept])
+            self.rank = int(kept.sum())
             x = np.concatenate([(u[:, kept] * root).ravel(), (v[:, kept] * root).ravel(), w])
             self.point = self._at(x)
             if self.point.value <= start.value * (1 + 1e-13):
                 return self.gap
             steps /= 2
-        self.point, self.rank = start, rank
+        self.point = start
+        self.rank = rank
         return self.gap
 
     def _leading_beyond(self, pull: SparseMatrix, u: Array, v: Array) -> tuple[Array, Array, Array]:
@@ -217,7 +234,8 @@ class _Iterate:
         room = min(self.problem.shape) - v.shape[1]
         count = min(max(v.shape[1] // 2, 8), room)
         fresh = self.random.standard_normal((len(v), count))
-        block, blocks = np.hstack([self.spare[:, : max(count - 2, 0)], fresh])[:, :count], [v]
+        block = np.hstack([self.spare[:, : max(count - 2, 0)], fresh])[:, :count]
+        blocks = [v]
 
         def image(x: Array) -> Array:
             y = pull @ x

@@ -33,7 +33,8 @@ def spectral_bound(matrix: SparseMatrix, left: Array, right: Array, enough: floa
     """`left` and `right` are orthonormal guesses at the leading singular vectors. No work is spent
     on a bound below `enough`."""
     if matrix.shape[0] < matrix.shape[1]:
-        matrix, right = matrix.T, left
+        matrix = matrix.T
+        right = left
     n = matrix.shape[1]
     if n <= LARGEST_EXACT:
         largest = np.linalg.eigvalsh((matrix.T @ matrix).toarray())[-1]
@@ -47,7 +48,8 @@ def spectral_bound(matrix: SparseMatrix, left: Array, right: Array, enough: floa
     def joined(rest: float) -> float:
         return float(np.sqrt((inside + rest) / 2 + np.hypot((inside - rest) / 2, across)))
 
-    lanczos, bound = _Lanczos(matrix, right), np.inf
+    lanczos = _Lanczos(matrix, right)
+    bound = np.inf
     logarithm = np.log(1.648 * np.sqrt(n) * len(_CHECKPOINTS) / FAILURE)
     for steps in _CHECKPOINTS:
         estimate, exact = lanczos.run(steps)
@@ -65,7 +67,9 @@ class _Lanczos:
     """On G'G outside a subspace, with full reorthogonalisation."""
 
     def __init__(self, matrix: SparseMatrix, outside: Array) -> None:
-        self.matrix, self.basis, self.first = matrix, outside.T, outside.shape[1]
+        self.matrix = matrix
+        self.basis = outside.T
+        self.first = outside.shape[1]
         # The start follows from G, so that G cannot be chosen to suit it and the bound repeats.
         random = np.random.default_rng(zlib.crc32(matrix.data.tobytes()))
         self.next = random.standard_normal(matrix.shape[1])
@@ -76,7 +80,8 @@ class _Lanczos:
         """The largest Ritz value after this many steps in all, and whether the space ran out."""
         from scipy.linalg import eigvalsh_tridiagonal
 
-        done, exact = self.first + len(self.diagonal), False
+        done = self.first + len(self.diagonal)
+        exact = False
         self.basis = np.vstack([self.basis, np.empty((self.first + steps - done, len(self.next)))])
         for row in range(done, self.first + steps):
             before = np.linalg.norm(self.next)

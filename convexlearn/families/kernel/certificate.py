@@ -43,9 +43,13 @@ def lost_to_rounding(gram: Gram, G: Array) -> float:
 
 def certify_kernel(problem: KernelProblem, solution: KernelSolution) -> Certified[KernelSolution]:
     """Judge any coefficients per example, and any guess at the duals. The products are KA."""
-    A, mix, selection = solution.coef, solution.mix, problem.selection
+    A = solution.coef
+    mix = solution.mix
+    selection = problem.selection
     gram = problem.gram if mix is None else problem.mixed(mix).gram
-    scores, beta, excess = gram @ A, problem.strength, 0.0
+    scores = gram @ A
+    beta = problem.strength
+    excess = 0.0
     values: Entrywise
     if beta is not None:
         values = beta * np.maximum(np.vecdot(A.T, scores.T), 0.0) / 2
@@ -97,7 +101,7 @@ def certify_kernel(problem: KernelProblem, solution: KernelSolution) -> Certifie
 
     penalty = Penalty(values, price, max(float(excess), _misfit(problem, mix)))
     found = certify_implicit(
-        problem.skeleton, scores, penalty, Solution(solution.w, solution.duals)
+        problem.loss_only, scores, penalty, Solution(solution.w, solution.duals)
     )
     point = solution._replace(duals=found.solution.duals)
     return Certified(point, replace(found, rounding=charged), scores)
@@ -128,7 +132,8 @@ def _shared(problem: KernelProblem, values: Array, shares: Array | None, objecti
     if shares is None or shares.shape != (len(functions), len(values)):
         shares = np.zeros((len(functions), len(values)))
     taken = [f.clip(np.diag(share).ravel()) for f, share in zip(functions, shares, strict=True)]
-    left, prices = np.diag(values).ravel() - sum(taken), []
+    left = np.diag(values).ravel() - sum(taken)
+    prices = []
     for taker, function in enumerate(functions):
         duals = [alpha + left * (j == taker) for j, alpha in enumerate(taken)]
         shrink = function.overshoot(duals[taker])

@@ -38,25 +38,28 @@ class Factored:
 
     def lowered(self, solution: KernelSolution) -> Solution:
         """The weights that these coefficients per example give, to start from."""
-        skeleton, ((L, *_),), task = self.problem.skeleton, self.factors, self.task
-        duals = duals_by_term(task.problem, duals_by_origin(skeleton.problem, solution.duals))
+        loss_only, ((L, *_),), task = self.problem.loss_only, self.factors, self.task
+        duals = duals_by_term(task.problem, duals_by_origin(loss_only.problem, solution.duals))
         if len(self.problem.penalties) == 1 and L.shape[1]:
-            duals[len(task.problem.blocks)] = -(L.T @ skeleton.on_scores(solution.duals)).ravel()
+            duals[len(task.problem.blocks)] = -(L.T @ loss_only.on_scores(solution.duals)).ravel()
         V = L.T @ solution.coef
-        V = V[:, 0] if task.head.kind == "single" else V
-        return Solution(task.coordinates.from_user(V, skeleton.intercept(solution.w)), duals)
+        V = V[:, 0] if task.schema.kind == "single" else V
+        return Solution(task.coordinates.from_user(V, loss_only.intercept(solution.w)), duals)
 
     def lifted(self, solution: Solution) -> Iterator[KernelSolution]:
         """Coefficients per example that give these weights, the sparsest first."""
-        skeleton, ((L, preimage, _),) = self.problem.skeleton, self.factors
+        loss_only = self.problem.loss_only
+        ((L, preimage, _),) = self.factors
         V, intercept = self.task.coordinates.to_user(solution.w)
-        V, duals = V.reshape(L.shape[1], skeleton.shape[1]), self.duals(solution)
-        G = -skeleton.on_scores(duals)
+        V = V.reshape(L.shape[1], loss_only.shape[1])
+        duals = self.duals(solution)
+        G = -loss_only.on_scores(duals)
         pulled = L.T @ G
-        found = KernelSolution(G, skeleton.w_of(intercept), duals, self._shares(pulled, solution))
+        found = KernelSolution(G, loss_only.w_of(intercept), duals, self._shares(pulled, solution))
         if self.problem.penalties and np.isfinite(pulled).all() and np.isfinite(V).all():
             # The weights are the dual times a k × k multiplier, which for `l2` is 1/β.
-            beta, A = self.problem.strength, G * (self._reach(G) > 1e-7)
+            beta = self.problem.strength
+            A = G * (self._reach(G) > 1e-7)
             A = A / beta if beta else A @ np.linalg.lstsq(pulled, V, rcond=1e-9)[0]
             yield found._replace(coef=A)
             support = np.flatnonzero(A.any(axis=1))
@@ -89,7 +92,7 @@ def constantly(factor: Factor) -> Callable[[], Factor]:
 
 
 def largest_rank(problem: KernelProblem) -> int:
-    return int(problem.room / factor_bytes(problem.skeleton.shape[0]))
+    return int(problem.room / factor_bytes(problem.loss_only.shape[0]))
 
 
 def factored(
@@ -133,7 +136,7 @@ def required_factors(
     found = factored(task, problem, most, keep, is_turned)
     if found is not None:
         return found
-    n = problem.skeleton.shape[0]
+    n = problem.loss_only.shape[0]
     raise error_in(
         task.spec,
         f"This route needs a factor of the kernel's {n:,} × {n:,} matrix, and its rank is over the "

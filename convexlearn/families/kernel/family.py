@@ -13,9 +13,9 @@ from convexlearn.certificate.gap import Certificate
 from convexlearn.compiler.capabilities import DualView
 from convexlearn.compiler.description import program_size
 from convexlearn.compiler.family import CompiledTask, ExplicitTask, Family, Recertified
-from convexlearn.compiler.inputs.examples import Examples
-from convexlearn.compiler.outcome import Outcome, duals_by_origin, duals_by_term
-from convexlearn.compiler.samples import Dataset, prepare_task
+from convexlearn.compiler.inputs.examples import Dataset
+from convexlearn.compiler.outcome import SolveResult, duals_by_origin, duals_by_term
+from convexlearn.compiler.samples import DataSplit, prepare_task
 from convexlearn.compiler.strengths import (
     PathStart,
     Scales,
@@ -23,7 +23,7 @@ from convexlearn.compiler.strengths import (
     spread_of_price,
     with_strength,
 )
-from convexlearn.compiler.task import Sample, Task
+from convexlearn.compiler.task import EncodedRows, Task
 from convexlearn.errors import DataError
 from convexlearn.families.kernel.certificate import certify_kernel
 from convexlearn.families.kernel.factored import required_factors
@@ -33,7 +33,7 @@ from convexlearn.families.kernel.formulation import (
     with_spec_penalties,
 )
 from convexlearn.families.kernel.iterates import arrays_of, kernel_solution_in
-from convexlearn.families.kernel.loss_only import Skeleton
+from convexlearn.families.kernel.loss_only import LossOnlyProblem
 from convexlearn.families.kernel.preferences import single_kernel_routes
 from convexlearn.families.kernel.problem import KernelProblem, KernelSolution
 from convexlearn.families.kernel.search import KernelSearch
@@ -46,8 +46,8 @@ from convexlearn.families.kernel.support import has_support_among, on_all_rows, 
 from convexlearn.families.linear.diagnosis.separation import is_attained
 from convexlearn.features.gram import singular_values
 from convexlearn.functions.conic import Need
-from convexlearn.model.machine import Machine
-from convexlearn.model.record import Record
+from convexlearn.model.kernel_expansion import KernelExpansion
+from convexlearn.model.state import ModelState
 from convexlearn.solvers.base import ProblemSolver, RouteSummary, Solver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.search import Incumbent, WarmStart
@@ -68,8 +68,8 @@ class KernelFamily(Family[KernelProblem, KernelSolution], KernelSearch):
     kept_space: Array | None = None
 
     @classmethod
-    def compile(cls, spec: Spec, dataset: Dataset) -> CompiledTask:
-        return cls.on_task(prepare_task(spec, dataset))
+    def compile(cls, spec: Spec, data: DataSplit) -> CompiledTask:
+        return cls.on_task(prepare_task(spec, data))
 
     @classmethod
     def on_task(cls, task: Task) -> Self:
@@ -82,9 +82,9 @@ class KernelFamily(Family[KernelProblem, KernelSolution], KernelSearch):
     @classmethod
     def on_problem(cls, task: Task, problem: KernelProblem) -> Self:
         """Return the task with a kernel problem that is already built."""
-        return cls(**task.task_fields(), problem=problem, coordinates=problem.skeleton.coordinates)
+        return cls(**task.task_fields(), problem=problem, coordinates=problem.loss_only.coordinates)
 
-    def on_rows(self, training: Examples, sample: Sample) -> Self:
+    def on_rows(self, training: Dataset, sample: EncodedRows) -> Self:
         return self.on_task(replace(self, training=training, samples={"train": sample}))
 
     @property
@@ -108,15 +108,15 @@ class KernelFamily(Family[KernelProblem, KernelSolution], KernelSearch):
         if self.problem.selection is None:
             return single_kernel_routes(self, self.problem)
         # Under a constraint some weights admit no fit at all, and give no cut.
-        if self.spec.solve.form == "primal" or self.problem.skeleton.loss.function.is_constraint:
+        if self.spec.solve.form == "primal" or self.problem.loss_only.loss.function.is_constraint:
             return [JointProgram(self)]
         return [LevelMethod(self), JointProgram(self, is_optional=True)]
 
     def check_minimiser(self, budget: Budget) -> bool:
         problem = self.problem
-        if not intercept_is_finite(self, problem.skeleton, budget):
+        if not intercept_is_finite(self, problem.loss_only, budget):
             return False
-        if problem.penalties or problem.skeleton.loss.function.attains_minimum:
+        if problem.penalties or problem.loss_only.loss.function.attains_minimum:
             return True
         with budget.abandoning():
             linear = required_factors(self, problem, keep=True).task
@@ -127,21 +127,23 @@ class KernelFamily(Family[KernelProblem, KernelSolution], KernelSearch):
         self,
         incumbent: Incumbent[KernelSolution],
         routes: Sequence[Solver[KernelProblem, KernelSolution]],
-    ) -> Outcome:
+    ) -> SolveResult:
         point, certificate, scores = incumbent.best
         assert self.kernel is not None and scores is not None
-        skeleton = self.problem.skeleton
+        loss_only = self.problem.loss_only
         support, A = support_of(point.coef, self.kept_space)
         rows = self.samples["train"].inputs.matrix
-        machine = Machine.of(self.kernel, rows, support, point.mix, singular_values(A, scores))
-        duals = duals_by_origin(skeleton.problem, point.duals)
+        machine = KernelExpansion.of(
+            self.kernel, rows, support, point.mix, singular_values(A, scores)
+        )
+        duals = duals_by_origin(loss_only.problem, point.duals)
         if point.shares is not None:
             duals[_SHARES] = point.shares.ravel()
-        return Outcome(
+        return SolveResult(
             certificate,
             incumbent.has_minimiser,
-            A[support, 0] if self.head.kind == "single" else A[support],
-            skeleton.intercept(point.w),
+            A[support, 0] if self.schema.kind == "single" else A[support],
+            loss_only.intercept(point.w),
             duals,
             incumbent.found_by,
             incumbent.certify_seconds,
@@ -156,7 +158,7 @@ class KernelFamily(Family[KernelProblem, KernelSolution], KernelSearch):
         largest = max(gram.own.max() for gram in self.problem.grams)
         # What rounding may do to a score, which counts at a kink however small the duals are.
         blur = np.finfo(float).eps * largest * np.abs(A).max()
-        is_blurred = blur > tolerance * self.problem.skeleton.problem.score_unit
+        is_blurred = blur > tolerance * self.problem.loss_only.problem.score_unit
         is_charged = certificate.rounding > 0.01 * tolerance * certificate.objective
         if certificate.feasible and not is_blurred and not is_charged:
             return []
@@ -166,10 +168,10 @@ class KernelFamily(Family[KernelProblem, KernelSolution], KernelSearch):
             "kernel, or regularize more."
         ]
 
-    def recertify(self, model: Record) -> Recertified:
+    def recertify(self, model: ModelState) -> Recertified:
         assert model.machine is not None
         problem = self.problem
-        skeleton = problem.skeleton
+        loss_only = problem.loss_only
         mix = model.machine.weights
         n_selected = 0 if problem.selection is None else len(problem.grams)
         if not has_support_among(self, model) or (0 if mix is None else len(mix)) != n_selected:
@@ -177,11 +179,11 @@ class KernelFamily(Family[KernelProblem, KernelSolution], KernelSearch):
                 "The model does not belong to this spec and its data: its support vectors or "
                 "kernels are not among theirs. Give the spec and the data that it was fitted with."
             )
-        k = skeleton.shape[1]
+        k = loss_only.shape[1]
         shares = model.duals.get(_SHARES)
         shares = shares.reshape(-1, k) if shares is not None and len(shares) % k == 0 else None
-        duals = duals_by_term(skeleton.problem, model.duals)
-        w = skeleton.w_of(model.intercept)
+        duals = duals_by_term(loss_only.problem, model.duals)
+        w = loss_only.w_of(model.intercept)
         found = certify_kernel(
             problem, KernelSolution(on_all_rows(self, model), w, duals, shares, mix)
         )
@@ -207,46 +209,48 @@ class KernelFamily(Family[KernelProblem, KernelSolution], KernelSearch):
         spread = spread_of_spectrum(self.problem.grams)
         if is_plain_norm(self.spec, vanishes):
             spread = spread**0.5
-        return Scales(spread * spread_of_price(self.spec, self.problem.skeleton.problem))
+        return Scales(spread * spread_of_price(self.spec, self.problem.loss_only.problem))
 
     def summarise_route(self, solver: Solver[KernelProblem, KernelSolution]) -> RouteSummary:
         summary = solver.summary(self.problem)
         return summary._replace(rewrites=[REPRESENTER, *summary.rewrites])
 
     def program_size(self) -> dict[str, int] | None:
-        skeleton = self.problem.skeleton
-        return program_size(skeleton.problem, int(np.prod(skeleton.shape)))
+        loss_only = self.problem.loss_only
+        return program_size(loss_only.problem, int(np.prod(loss_only.shape)))
 
     def checkpoint_arrays(self, iterate: Any) -> dict[str, Array]:
         return arrays_of(iterate)
 
     def resume_from(self, arrays: Mapping[str, Array]) -> WarmStart[KernelSolution]:
-        point = kernel_solution_in(arrays, self.problem.skeleton)
+        point = kernel_solution_in(arrays, self.problem.loss_only)
         if point.mix is not None and point.mix.shape != (len(self.problem.grams),):
             raise ValueError("other kernels")
         return WarmStart(point)
 
-    def dual_view(self, outcome: Outcome) -> DualView:
+    def dual_view(self, outcome: SolveResult) -> DualView:
         assert outcome.products is not None and outcome.machine is not None
-        skeleton = self.problem.skeleton
-        view = skeleton_view(skeleton, outcome.products)
+        loss_only = self.problem.loss_only
+        view = loss_only_view(loss_only, outcome.products)
         if not self.spec.constraints:
             return view
-        G = skeleton.on_scores(outcome.certificate.solution.duals)
+        G = loss_only.on_scores(outcome.certificate.solution.duals)
         work = -float(np.vdot(G, outcome.products))
         return view._replace(spectrum=(outcome.machine.spectrum, work))
 
 
-def skeleton_view(skeleton: Skeleton, products: Array) -> DualView:
+def loss_only_view(loss_only: LossOnlyProblem, products: Array) -> DualView:
     """Return the terms that the duals belong to, where the weights are not written out."""
-    has_ordering = bool(skeleton.problem.penalties)
-    return DualView(skeleton.problem, skeleton.given(products).penalties if has_ordering else ())
+    has_ordering = bool(loss_only.problem.penalties)
+    return DualView(loss_only.problem, loss_only.given(products).penalties if has_ordering else ())
 
 
-def intercept_is_finite(task: CompiledTask, skeleton: Skeleton, budget: Budget) -> bool:
+def intercept_is_finite(task: CompiledTask, loss_only: LossOnlyProblem, budget: Budget) -> bool:
     """Return whether the intercept has a best value. Under a penalty nothing else can run off."""
-    problem, loss = skeleton.problem, skeleton.loss
-    w, duals = np.zeros(problem.width), problem.zero_solution().duals
+    problem = loss_only.problem
+    loss = loss_only.loss
+    w = np.zeros(problem.width)
+    duals = problem.zero_solution().duals
     if loss.function.has_gradient and not loss.function.attains_minimum:
         # The origin is near the best constant, whose slopes spare the linear program.
         duals[0] = loss.function.local(loss.at(w)).slope

@@ -10,19 +10,19 @@ from convexlearn.arrays import Array, Indices, dense
 from convexlearn.compiler.forms import selection_of
 from convexlearn.compiler.formulation import penalties_on_spectrum
 from convexlearn.compiler.inputs.magnitudes import LARGEST_VALUE, SMALLEST_VALUE
-from convexlearn.compiler.task import Sample, Task
+from convexlearn.compiler.task import EncodedRows, Task
 from convexlearn.data import Table
 from convexlearn.errors import DataError
 from convexlearn.families.kernel.factored import largest_rank
-from convexlearn.families.kernel.loss_only import skeleton_of
+from convexlearn.families.kernel.loss_only import loss_only_of
 from convexlearn.families.kernel.problem import KernelProblem
 from convexlearn.features.gram import Gram, pivoted_cholesky
 from convexlearn.kernels.base import Kernel, Points
 from convexlearn.kernels.combined import MultipleKernel
 from convexlearn.kernels.given import PrecomputedKernel
 from convexlearn.kernels.pairs import Computed, Pairs
-from convexlearn.model.head import Head
-from convexlearn.spec.spec import Spec, blaming, error_in
+from convexlearn.model.schema import OutputSchema
+from convexlearn.spec.spec import Spec, error_context, error_in
 
 # The share of the memory budget that keeps the kernel's rows. The rest is the solvers'.
 STORE_SHARE = 0.7
@@ -46,7 +46,7 @@ class FittedKernel(NamedTuple):
 def nonlinear_problem(task: Task, fitted: FittedKernel) -> KernelProblem:
     """Return the task's problem, which can also tell what rounding hides of the kernel's rank."""
     rows = task.samples["train"]
-    problem = kernel_problem(task.spec, task.head, rows, fitted.grams)
+    problem = kernel_problem(task.spec, task.schema, rows, fitted.grams)
     if len(fitted.grams) > 1:
         return problem
     points = rows.inputs.matrix
@@ -54,18 +54,21 @@ def nonlinear_problem(task: Task, fitted: FittedKernel) -> KernelProblem:
     return replace(problem, unresolved=cache(partial(_unresolved, fitted.kernel, points, problem)))
 
 
-def fit_kernel(spec: Spec, kernel: Kernel, rows: Sample, table: Table) -> FittedKernel:
+def fit_kernel(spec: Spec, kernel: Kernel, rows: EncodedRows, table: Table) -> FittedKernel:
     """Fill in a kernel's defaults from these rows, and check its values on them."""
-    points, room = rows.inputs.matrix, spec.solve.memory * 1e9
-    with blaming(spec, "kernel"):
+    points = rows.inputs.matrix
+    room = spec.solve.memory * 1e9
+    with error_context(spec, "kernel"):
         kernel = kernel.with_leaves(lambda leaf: leaf.fitted(points, rows.weight))
         for leaf in kernel.leaves():
             _check_leaf(spec, leaf, points, table)
     parts = kernel.parts() if isinstance(kernel, MultipleKernel) else [kernel]
-    grams, kept_space = [], None
+    grams = []
+    kept_space = None
     for part in parts:
         with np.errstate(over="ignore", invalid="ignore"):
-            pairs, diagonal = part.pairs(points, points), part.diagonal(points)
+            pairs = part.pairs(points, points)
+            diagonal = part.diagonal(points)
         _check_size(spec, diagonal, table)
         if not all(leaf.is_trusted for leaf in part.leaves()):
             pairs, kept_space = _semidefinite(spec, part, pairs, room / len(parts), table)
@@ -91,18 +94,21 @@ def _unresolved(kernel: Kernel, points: Points, problem: KernelProblem) -> Indic
     return twins if rank < min(int(twins.max()) + 1, kernel.dimension(points)) else None
 
 
-def kernel_problem(spec: Spec, head: Head, rows: Sample, grams: list[Gram]) -> KernelProblem:
-    bare = KernelProblem(skeleton_of(spec, head, rows), grams, [], spec.solve.memory * 1e9)
+def kernel_problem(
+    spec: Spec, schema: OutputSchema, rows: EncodedRows, grams: list[Gram]
+) -> KernelProblem:
+    bare = KernelProblem(loss_only_of(spec, schema, rows), grams, [], spec.solve.memory * 1e9)
     return with_spec_penalties(bare, spec)
 
 
 def with_spec_penalties(problem: KernelProblem, spec: Spec) -> KernelProblem:
-    skeleton, k = problem.skeleton, problem.skeleton.shape[1]
+    loss_only = problem.loss_only
+    k = problem.loss_only.shape[1]
     penalties = penalties_on_spectrum(spec, k)
     longest = np.sqrt(max(gram.own.max() for gram in problem.grams)) or 1.0
-    z = np.eye(1, k * k)[0] * skeleton.problem.score_unit / longest
-    skeleton = skeleton.sized(sum(part.function.value(z) for part in penalties))
-    return replace(problem, skeleton=skeleton, penalties=penalties, selection=selection_of(spec))
+    z = np.eye(1, k * k)[0] * loss_only.problem.score_unit / longest
+    loss_only = loss_only.sized(sum(part.function.value(z) for part in penalties))
+    return replace(problem, loss_only=loss_only, penalties=penalties, selection=selection_of(spec))
 
 
 def _check_leaf(spec: Spec, leaf: Kernel, points: Points, table: Table) -> None:
@@ -137,10 +143,12 @@ def _semidefinite(
     spec: Spec, kernel: Kernel, pairs: Pairs, room: float, table: Table
 ) -> tuple[Pairs, Array | None]:
     """Check values that the user supplies. Where they are repaired, also the space that is kept."""
-    n, repairs = pairs.shape[0], any(getattr(leaf, "repair", None) for leaf in kernel.leaves())
+    n = pairs.shape[0]
+    repairs = any(getattr(leaf, "repair", None) for leaf in kernel.leaves())
     rows = np.unique(np.linspace(0, n - 1, min(max(int(np.sqrt(room / 32)), 2), n)).astype(np.intp))
     K = dense(pairs.matrix(rows, rows))
-    largest, skew = float(np.abs(K).max()), np.abs(K - K.T)
+    largest = float(np.abs(K).max())
+    skew = np.abs(K - K.T)
     if skew.max() > 10 * _WRITTEN * largest:
         i, j = np.unravel_index(skew.argmax(), skew.shape)
         message = (

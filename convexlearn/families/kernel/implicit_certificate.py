@@ -14,7 +14,7 @@ from convexlearn.arrays import Array, Entrywise
 from convexlearn.certificate.dual import bound_at, feasible_dual
 from convexlearn.certificate.gap import Certificate, GapScale, judged, stricter, with_group_gaps
 from convexlearn.certificate.violation import gain_of_breaking, violation
-from convexlearn.families.kernel.loss_only import Skeleton
+from convexlearn.families.kernel.loss_only import LossOnlyProblem
 from convexlearn.problem.far_targets import far_limit, pulled_in
 from convexlearn.problem.terms import Solution
 
@@ -44,37 +44,42 @@ class Penalty(NamedTuple):
 
 
 def certify_implicit(
-    skeleton: Skeleton, scores: Array, penalty: Penalty, solution: Solution
+    loss_only: LossOnlyProblem, scores: Array, penalty: Penalty, solution: Solution
 ) -> Certificate:
     """Judge a point by its scores without the intercept, and by what its penalties say."""
-    problem = skeleton.problem
+    problem = loss_only.problem
     if (limit := far_limit(problem)) is None or not np.isfinite(scores).all():
-        return _certify(skeleton, scores, penalty, solution, strict=True)
-    fitted = skeleton.entries(skeleton.loss, scores) + skeleton.loss.operator.apply(solution.w)
-    nearer = skeleton.with_problem(pulled_in(problem, limit, [fitted]))
+        return _certify(loss_only, scores, penalty, solution, strict=True)
+    fitted = loss_only.entries(loss_only.loss, scores) + loss_only.loss.operator.apply(solution.w)
+    nearer = loss_only.with_problem(pulled_in(problem, limit, [fitted]))
     near = _certify(nearer, scores, penalty, solution, strict=True)
-    return stricter(_certify(skeleton, scores, penalty, solution, strict=False), near)
+    return stricter(_certify(loss_only, scores, penalty, solution, strict=False), near)
 
 
 def _certify(
-    skeleton: Skeleton, scores: Array, penalty: Penalty, solution: Solution, strict: bool
+    loss_only: LossOnlyProblem, scores: Array, penalty: Penalty, solution: Solution, strict: bool
 ) -> Certificate:
-    problem, fitted, w = skeleton.problem, skeleton.given(scores), solution.w
+    problem = loss_only.problem
+    fitted = loss_only.given(scores)
+    w = solution.w
     arguments = fitted.arguments(w)
     scale = GapScale(problem, arguments, strict, penalty.values)
-    objective, denominator = scale.objective, scale.denominator
+    objective = scale.objective
+    denominator = scale.denominator
     if not math.isfinite(objective):
         return Certificate(solution, math.inf, 0.0, math.inf, math.inf)
     duals = None
     if objective > 0 and all(np.isfinite(alpha).all() for alpha in solution.duals):
         duals = feasible_dual(problem, solution.duals, denominator)
     price = (
-        Price(math.inf) if duals is None else penalty.price(skeleton.on_scores(duals), denominator)
+        Price(math.inf) if duals is None else penalty.price(loss_only.on_scores(duals), denominator)
     )
-    bound, gained = bound_at(problem, w, None), 0.0
+    bound = bound_at(problem, w, None)
+    gained = 0.0
     if duals is not None and price.cost < math.inf:
         plain = bound_at(problem, w, [alpha / price.shrink for alpha in duals])
-        value, magnitude = plain.value - price.cost, plain.magnitude + price.cost
+        value = plain.value - price.cost
+        magnitude = plain.magnitude + price.cost
         # Even where the trivial bound is better, this dual is the one to go on from.
         bound = plain._replace(value=max(value, bound.value), magnitude=magnitude)
         gained = price.gained + gain_of_breaking(fitted, arguments, bound.duals)

@@ -5,7 +5,7 @@ from typing import Any
 
 from convexlearn.arrays import Array
 from convexlearn.compiler.iterates import floats_in, named_arrays, solution_in
-from convexlearn.families.kernel.loss_only import Skeleton
+from convexlearn.families.kernel.loss_only import LossOnlyProblem
 from convexlearn.families.kernel.problem import KernelSolution
 
 KERNEL_PREFIX = "kernel/"
@@ -21,14 +21,14 @@ def holds_kernel_solution(arrays: Mapping[str, Array]) -> bool:
     return f"{KERNEL_PREFIX}coef" in arrays
 
 
-def kernel_solution_in(arrays: Mapping[str, Array], skeleton: Skeleton) -> KernelSolution:
+def kernel_solution_in(arrays: Mapping[str, Array], loss_only: LossOnlyProblem) -> KernelSolution:
     """Return that point, for a problem with this loss."""
 
     def optional(name: str, *shape: int | None) -> Array | None:
         key = KERNEL_PREFIX + name
         return floats_in(arrays, key, *shape) if key in arrays else None
 
-    coef = floats_in(arrays, f"{KERNEL_PREFIX}coef", *skeleton.shape)
-    own = solution_in(arrays, skeleton.problem, KERNEL_PREFIX)
-    shares = optional("shares", None, skeleton.shape[1])
+    coef = floats_in(arrays, f"{KERNEL_PREFIX}coef", *loss_only.shape)
+    own = solution_in(arrays, loss_only.problem, KERNEL_PREFIX)
+    shares = optional("shares", None, loss_only.shape[1])
     return KernelSolution(coef, own.w, own.duals, shares, optional("mix", None))

@@ -9,7 +9,7 @@ from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.forms import selection_of
 from convexlearn.compiler.formulation import nameless
 from convexlearn.compiler.strengths import PathStart
-from convexlearn.families.kernel.loss_only import skeleton_of
+from convexlearn.families.kernel.loss_only import loss_only_of
 from convexlearn.families.kernel.problem import KernelProblem, KernelSolution
 from convexlearn.families.linear.null_fit import constant_fit
 from convexlearn.families.linear.threshold import threshold, under_square
@@ -24,11 +24,14 @@ def kernel_lambda_max(
     task: CompiledTask, problem: KernelProblem, index: int, budget: Budget
 ) -> PathStart:
     """Return it from the diagonal matrix of singular values, which is all that penalties see."""
-    spec, skeleton, k = task.spec, problem.skeleton, problem.skeleton.shape[1]
-    null = constant_fit(task, skeleton.problem, budget)
-    G = skeleton.on_scores(null.solution.duals)
+    spec = task.spec
+    loss_only = problem.loss_only
+    k = problem.loss_only.shape[1]
+    null = constant_fit(task, loss_only.problem, budget)
+    G = loss_only.on_scores(null.solution.duals)
     g = np.diag(singular_values(G, problem.gram @ G)).ravel()
-    whole, seen = Selection(np.arange(k * k), np.ones(k * k), k * k), nameless(k, k)
+    whole = Selection(np.arange(k * k), np.ones(k * k), k * k)
+    seen = nameless(k, k)
     terms = [
         Term(part.function, whole, origin=str(j))
         for j, regularizer in enumerate(spec.regularizer)
@@ -36,7 +39,7 @@ def kernel_lambda_max(
     ]
     zero = Solution(np.zeros(k * k), [np.zeros(k * k)] * len(terms))
     found = threshold(terms, str(index), zero, g, null.objective, 1.0, budget)
-    start = KernelSolution(np.zeros(skeleton.shape), null.solution.w, null.solution.duals)
+    start = KernelSolution(np.zeros(loss_only.shape), null.solution.w, null.solution.duals)
     return PathStart(
         found.factor * spec.regularizer[index].strength, found.vanishes, WarmStart(start)
     )
@@ -51,9 +54,9 @@ def selection_lambda_max(
     """
     selection = selection_of(task.spec)
     assert selection is not None
-    skeleton = skeleton_of(task.spec, task.head, task.samples["train"])
-    null = constant_fit(task, skeleton.problem, budget)
-    squares = squares_at(skeleton.on_scores(null.solution.duals))
+    loss_only = loss_only_of(task.spec, task.schema, task.samples["train"])
+    null = constant_fit(task, loss_only.problem, budget)
+    squares = squares_at(loss_only.on_scores(null.solution.duals))
     if selection.price:
         return PathStart(squares.max() / (2 * selection.price), True)
     at_unit_strength = selection._replace(strength=1.0).conjugate(squares)

@@ -13,8 +13,8 @@ from convexlearn.arrays import Array, SparseMatrix, row_squares
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.forms import asks_for_kernel_form, obstacle_to_representer, selection_of
 from convexlearn.compiler.iterates import named_arrays, solution_in
-from convexlearn.compiler.outcome import Outcome, duals_by_origin, duals_by_term
-from convexlearn.compiler.samples import Dataset, prepare_task
+from convexlearn.compiler.outcome import SolveResult, duals_by_origin, duals_by_term
+from convexlearn.compiler.samples import DataSplit, prepare_task
 from convexlearn.compiler.strengths import PathStart
 from convexlearn.compiler.task import Task
 from convexlearn.families.kernel.family import KernelFamily
@@ -68,8 +68,8 @@ class LinearKernelFamily(LinearFamily):
     _grams: list[_LinearGram] = field(default_factory=list, repr=False)
 
     @classmethod
-    def compile(cls, spec: Spec, dataset: Dataset) -> CompiledTask:
-        return with_any_kernel(prepare_task(spec, dataset))
+    def compile(cls, spec: Spec, data: DataSplit) -> CompiledTask:
+        return with_any_kernel(prepare_task(spec, data))
 
     @property
     def linear_gram(self) -> _LinearGram:
@@ -90,7 +90,7 @@ class LinearKernelFamily(LinearFamily):
     def in_kernel_form(self) -> KernelFamily:
         """The same task as a kernel problem."""
         grams = [self.linear_gram.gram]
-        problem = kernel_problem(self.spec, self.head, self.samples["train"], grams)
+        problem = kernel_problem(self.spec, self.schema, self.samples["train"], grams)
         return KernelFamily.on_problem(self, problem)
 
     @property
@@ -130,7 +130,7 @@ class LinearKernelFamily(LinearFamily):
         # Steps on sparse features cost less than the dense matrix that they would give.
         is_wide = p > n and n * n <= 10 * matrix.size
         is_ridge = all(each.entrywise() is not None for each in self.spec.regularizer)
-        if self.head.kind != "single" or not is_ridge:
+        if self.schema.kind != "single" or not is_ridge:
             is_wide = is_wide or (p > n and not is_smooth)
         elif not is_on_path:
             is_wide = is_wide and n <= _FEW_ROWS
@@ -154,7 +154,7 @@ class LinearKernelFamily(LinearFamily):
 
     def outcome(
         self, incumbent: Incumbent[Solution], routes: Sequence[Solver[Problem, Solution]]
-    ) -> Outcome:
+    ) -> SolveResult:
         # A route in the kernel form holds the task at this strength, so the next plans anew.
         is_reusable = not any(isinstance(route, InKernelForm) for route in routes)
         return super().outcome(incumbent, routes if is_reusable else ())
@@ -183,7 +183,7 @@ class LinearKernelFamily(LinearFamily):
         if not holds_kernel_solution(arrays):
             return super().resume_from(arrays)
         own = solution_in(arrays, self.problem) if "w" in arrays else self.problem.zero_solution()
-        per_example = kernel_solution_in(arrays, self.in_kernel_form.problem.skeleton)
+        per_example = kernel_solution_in(arrays, self.in_kernel_form.problem.loss_only)
         return WarmStart(WithKernelForm(own.w, own.duals, per_example))
 
 
@@ -235,13 +235,14 @@ def _as_linear(task: LinearKernelFamily, solution: KernelSolution) -> Solution:
     kernel = task.in_kernel_form.problem
     _, X, centre = task.linear_gram
     W = X.T @ solution.coef
-    intercept = kernel.skeleton.intercept(solution.w) - centre @ W
+    intercept = kernel.loss_only.intercept(solution.w) - centre @ W
     deviations = task.features.deviations
     coef = W if deviations is None else W / deviations[:, None]
-    if task.head.kind == "single":
-        coef, intercept = coef[:, 0], intercept[0]
-    duals = duals_by_term(problem, duals_by_origin(kernel.skeleton.problem, solution.duals))
-    G = -(X.T @ kernel.skeleton.on_scores(solution.duals))
+    if task.schema.kind == "single":
+        coef = coef[:, 0]
+        intercept = intercept[0]
+    duals = duals_by_term(problem, duals_by_origin(kernel.loss_only.problem, solution.duals))
+    G = -(X.T @ kernel.loss_only.on_scores(solution.duals))
     own = [G] * len(kernel.penalties)
     if beta := kernel.strength:
         squares = filter(None, (as_quadratic(part.function) for part in kernel.penalties))

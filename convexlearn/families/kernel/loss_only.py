@@ -9,16 +9,16 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, total
 from convexlearn.compiler.formulation import loss_only_problem
-from convexlearn.compiler.task import Sample
+from convexlearn.compiler.task import EncodedRows
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.per_output import PerOutput
-from convexlearn.model.head import Head
+from convexlearn.model.schema import OutputSchema
 from convexlearn.problem.terms import Problem, Term
 from convexlearn.spec.spec import Spec
 
 
 @dataclass(frozen=True, eq=False)
-class Skeleton:
+class LossOnlyProblem:
     """Scores are a matrix with a column for each output. w holds the intercepts, if there are any,
     measured from their origin."""
 
@@ -35,7 +35,7 @@ class Skeleton:
     def has_intercept(self) -> bool:
         return self.problem.width > 0
 
-    def sized(self, cheapest: float) -> "Skeleton":
+    def sized(self, cheapest: float) -> "LossOnlyProblem":
         """A loss that is a constraint has no size. The objective's is then the penalty on the
         cheapest weights that move a score by a unit."""
         if not self.loss.function.is_constraint or not cheapest:
@@ -58,7 +58,7 @@ class Skeleton:
         flat = scores.T.ravel()
         return term.operator.of_scores(flat) if isinstance(term.operator, PerOutput) else flat
 
-    def with_problem(self, problem: Problem) -> "Skeleton":
+    def with_problem(self, problem: Problem) -> "LossOnlyProblem":
         """Return the skeleton of another loss on the same rows, such as that of fewer outputs."""
         design = problem.per_output
         return replace(self, problem=problem, shape=(self.shape[0], design.k if design else 1))
@@ -70,7 +70,8 @@ class Skeleton:
 
     def dual_of(self, on_scores: Array) -> Array:
         """The loss's dual that gives this."""
-        design, flat = self.problem.per_output, on_scores.T.ravel()
+        design = self.problem.per_output
+        flat = on_scores.T.ravel()
         return flat if design is None or design.plus is None else flat[design.plus]
 
     def intercept(self, w: Array) -> Entrywise:
@@ -80,6 +81,6 @@ class Skeleton:
         return np.atleast_1d(intercept - self.coordinates.origin)[: self.problem.width]
 
 
-def skeleton_of(spec: Spec, head: Head, rows: Sample) -> Skeleton:
+def loss_only_of(spec: Spec, schema: OutputSchema, rows: EncodedRows) -> LossOnlyProblem:
     """Return the spec's loss on these rows."""
-    return Skeleton(*loss_only_problem(spec, head, rows), (len(rows.y), head.n_outputs))
+    return LossOnlyProblem(*loss_only_problem(spec, schema, rows), (len(rows.y), schema.n_outputs))

@@ -25,8 +25,8 @@ def single_kernel_routes(
     takes_smo = SMO().why_unsupported(problem) is None
     if task.spec.solve.form == "primal" or not (takes_newton or takes_smo):
         return [ThroughFactor(task)]
-    n, k = problem.skeleton.shape
-    loss = problem.skeleton.loss.function
+    n, k = problem.loss_only.shape
+    loss = problem.loss_only.loss.function
     factor = ThroughFactor(task, is_optional=True)
     if takes_newton:
         lower, upper = loss.dual_box()

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
-from convexlearn.families.kernel.loss_only import Skeleton
+from convexlearn.families.kernel.loss_only import LossOnlyProblem
 from convexlearn.features.gram import Gram
 from convexlearn.functions.conic import Need
 from convexlearn.functions.piecewise import as_quadratic
@@ -36,7 +36,7 @@ class KernelSolution(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class KernelProblem:
-    skeleton: Skeleton
+    loss_only: LossOnlyProblem
     # One, unless there is a selection among them.
     grams: list[Gram]
     penalties: list[Part]
@@ -67,18 +67,19 @@ class KernelProblem:
         parts = self.penalties
         if self.selection is not None:
             parts = self.selection.parts([2] * len(self.grams), 1)
-        needs = self.skeleton.problem.needs
+        needs = self.loss_only.problem.needs
         return None if needs is None else needs.union(*(p.function.needs or () for p in parts))
 
     def mixed(self, mix: Array) -> KernelProblem:
         """The problem for one kernel, the sum at these weights."""
         used = [(gram, mu) for gram, mu in zip(self.grams, mix.tolist(), strict=True) if mu > 0]
-        n = self.skeleton.shape[0]
+        n = self.loss_only.shape[0]
         diagonal = sum((mu * gram.own for gram, mu in used), np.zeros(n))
         pairs = Sum([Scaled(gram, mu) for gram, mu in used], (n, n))
         return replace(self, grams=[Gram(pairs, diagonal, 0.0)], selection=None)
 
     def zero_solution(self) -> KernelSolution:
-        zero, count = self.skeleton.problem.zero_solution(), len(self.grams)
+        zero = self.loss_only.problem.zero_solution()
+        count = len(self.grams)
         mix = None if self.selection is None else self.selection.weights(np.zeros(count))
-        return KernelSolution(np.zeros(self.skeleton.shape), zero.w, zero.duals, mix=mix)
+        return KernelSolution(np.zeros(self.loss_only.shape), zero.w, zero.duals, mix=mix)

@@ -52,14 +52,14 @@ class KernelSearch(Searchable[KernelProblem, KernelSolution]):
         self, solver: KernelSolver, incumbent: Incumbent[KernelSolution]
     ) -> Iterator[KernelSolution]:
         """Run a solver of the kernel form from the best point, first with far targets pulled in."""
-        skeleton = self.problem.skeleton
+        loss_only = self.problem.loss_only
         budget = incumbent.budget
         if incumbent.leader is not None:
             solver = solver.warmed(incumbent.leader.point)
-        for guess in with_outliers_pulled_in(skeleton.problem):
+        for guess in with_outliers_pulled_in(loss_only.problem):
             problem = self.problem
-            if guess.problem is not skeleton.problem:
-                problem = replace(problem, skeleton=skeleton.with_problem(guess.problem))
+            if guess.problem is not loss_only.problem:
+                problem = replace(problem, loss_only=loss_only.with_problem(guess.problem))
             for solution in solver.solutions(problem, incumbent.tolerance, budget):
                 yield solution
                 if budget.spent:

@@ -150,7 +150,7 @@ class LevelMethod(Solver[KernelProblem, KernelSolution]):
 def _gains(problem: KernelProblem, point: KernelSolution) -> Array:
     """Return α′Kα/2β for each kernel: what a unit of its weight takes off the objective."""
     assert problem.selection is not None
-    G = problem.skeleton.on_scores(point.duals)
+    G = problem.loss_only.on_scores(point.duals)
     squares = np.array([np.vdot(G, gram @ G) for gram in problem.grams])
     return squares / (2 * problem.selection.strength)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices
 from convexlearn.compiler.task import Task
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 
 
 def support_of(A: Array, kept_space: Array | None) -> tuple[Indices, Array]:
@@ -18,13 +18,13 @@ def support_of(A: Array, kept_space: Array | None) -> tuple[Indices, Array]:
     return np.flatnonzero(A.any(axis=1)), A
 
 
-def has_support_among(task: Task, model: Record) -> bool:
+def has_support_among(task: Task, model: ModelState) -> bool:
     """Return whether all of a model's support vectors are training rows of the task."""
     assert model.machine is not None
     return bool(np.isin(model.machine.support.rows, task.samples["train"].inputs.matrix.rows).all())
 
 
-def on_all_rows(task: Task, model: Record) -> Array:
+def on_all_rows(task: Task, model: ModelState) -> Array:
     """Return a kernel model's coefficients, with a row for every training row."""
     assert model.machine is not None
     rows = task.samples["train"].inputs.matrix.rows

@@ -20,7 +20,8 @@ def _judged(objective: float, bound: float, scale: float, violation: float = 0.0
     """No objective here is negative, so zero is always a bound."""
     if not math.isfinite(objective + violation):
         return FAILED
-    bound, denominator = bound if bound > 0 else 0.0, max(objective, FLOOR * scale) or 1.0
+    bound = bound if bound > 0 else 0.0
+    denominator = max(objective, FLOOR * scale) or 1.0
     inconsistent = bound - objective > 1e-9 * denominator + (1e-12 + 10 * violation) * scale
     bound = bound if inconsistent or violation > 1e-8 else min(bound, objective)
     gap = (objective - bound) / denominator
@@ -50,7 +51,9 @@ def certify_kmeans(problem: KMeans, point: Affinity) -> Certificate:
     """A feasible Z has the eigenvector u, and eigenvalues from 0 to 1 that sum to the count. So for
     any N ≥ 0, ⟨C, Z⟩ ≥ ⟨C − N, Z⟩ ≥ u′(C − N)u + the count − 1 least eigenvalues of C − N across u.
     """
-    Z, u, k = point.matrix(), problem.u, problem.count
+    Z = point.matrix()
+    u = problem.u
+    k = problem.count
     objective = max(float(np.vdot(problem.cost, Z)), 0.0)
     breaches = -np.min(Z / u / u[:, None]), np.abs(Z @ u / u - 1).max(), abs(Z.trace() / k - 1)
     dual = np.maximum(np.nan_to_num(point.dual, posinf=0.0), 0.0)
@@ -59,7 +62,8 @@ def certify_kmeans(problem: KMeans, point: Affinity) -> Certificate:
 
 
 def _kmeans_bound(problem: KMeans, dual: Array) -> float:
-    u, k = problem.u, problem.count
+    u = problem.u
+    k = problem.count
     gain = (dual + dual.T) / 2 - problem.cost
     largest = np.linalg.eigvalsh(problem.across(gain))[len(u) - k + 1 :]
     rounding = 4 * k * math.sqrt(len(u)) * _EPSILON * float(np.linalg.norm(gain))
@@ -69,7 +73,9 @@ def _kmeans_bound(problem: KMeans, dual: Array) -> float:
 def certify_exemplars(problem: Exemplars, shares: Array) -> Certificate:
     """By Jensen's inequality, no shares gain more than T·Σw·log maxⱼ ηⱼ, where ηⱼ is the weighted
     mean of exemplar j's likeness to a row over the mixture's."""
-    T, weight, used = problem.temperature, problem.weight, np.flatnonzero(shares > 0)
+    T = problem.temperature
+    weight = problem.weight
+    used = np.flatnonzero(shares > 0)
     if not len(used):
         return FAILED
     logs = np.log(shares[used]) - problem.divergences[:, used] / T

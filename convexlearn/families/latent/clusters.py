@@ -12,16 +12,16 @@ from convexlearn.arrays import Array, Indices, dense
 from convexlearn.certificate.denominator import FLOOR
 from convexlearn.certificate.gap import Certificate
 from convexlearn.compiler.family import Recertified
-from convexlearn.compiler.outcome import Outcome
+from convexlearn.compiler.outcome import SolveResult
 from convexlearn.compiler.task import Task
 from convexlearn.families.latent.certificate import FAILED
 from convexlearn.families.latent.family import LatentFamily
 from convexlearn.families.latent.predictor.clusters import Clusters
 from convexlearn.families.latent.problem.divergences import divergences, scores_for, touches_edge
-from convexlearn.model.head import Head
-from convexlearn.model.machine import Machine
-from convexlearn.model.record import Record
+from convexlearn.model.kernel_expansion import KernelExpansion
 from convexlearn.model.relaxation import Relaxation
+from convexlearn.model.schema import OutputSchema
+from convexlearn.model.state import ModelState
 from convexlearn.solvers.base import PointT, ProblemSolver, ProblemT, Solver, Unavailable
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.search import Incumbent
@@ -121,17 +121,20 @@ class Clustering(LatentFamily[ProblemT, PointT]):
         self.with_strength(index, 1.0)
 
     @abstractmethod
-    def reached(self, model: Record, own: Clusters) -> Reached:
+    def reached(self, model: ModelState, own: Clusters) -> Reached:
         """For a model that has a label for each row, and as many clusters as the spec asks."""
 
-    def recertify(self, model: Record) -> Recertified:
-        own, said = model.latent, model.result.relaxation
+    def recertify(self, model: ModelState) -> Recertified:
+        own = model.latent
+        said = model.result.relaxation
         assert isinstance(own, Clusters)
-        table, count = self.training.table, self.spec.outputs.count
-        if len(own.labels) != self.side or count not in (None, model.head.n_outputs):
+        table = self.training.table
+        count = self.spec.outputs.count
+        if len(own.labels) != self.side or count not in (None, model.schema.n_outputs):
             return Recertified(FAILED, False)
         found, rounded, expected = self.reached(model, own)
-        scores, T = model.scores_at(model.inputs(table), 0.0), own.temperature or 1.0
+        scores = model.scores_at(model.inputs(table), 0.0)
+        T = own.temperature or 1.0
         halves = np.zeros(1) if self.kernel is None else self.centres[:, None] / (2 * T)
         scale = max(rounded, FLOOR * self.reference) or 1.0
         # It predicts by the clusters that were judged, and gives each row its own.
@@ -155,22 +158,27 @@ class Clustering(LatentFamily[ProblemT, PointT]):
         mixtures: Array,
         lengths: Array,
         hard: tuple[str, float],
-    ) -> Outcome:
+    ) -> SolveResult:
         """The centres are these `mixtures` of the rows. Under a kernel they have these squared
         `lengths`."""
-        coef, intercept, machine = np.zeros(0), np.zeros(0), None
+        coef = np.zeros(0)
+        intercept = np.zeros(0)
+        machine = None
         if self.kernel is None:
             own = replace(own, centres=np.ascontiguousarray(dense(self.centres.T @ mixtures).T))
         else:
             if (kept := self.kept_space) is not None:
                 mixtures = kept @ (kept.T @ mixtures)
-            support, T = np.flatnonzero(mixtures.any(axis=1)), own.temperature or 1.0
+            support = np.flatnonzero(mixtures.any(axis=1))
+            T = own.temperature or 1.0
             points = self.samples["train"].inputs.matrix
-            machine = Machine.of(self.kernel, points, support, None, np.zeros(0))
-            coef, intercept = mixtures[support] / T, own.log_shares - lengths / (2 * T)
-        (of, rounded), bound = hard, min(incumbent.best.certificate.lower_bound, hard[1])
+            machine = KernelExpansion.of(self.kernel, points, support, None, np.zeros(0))
+            coef = mixtures[support] / T
+            intercept = own.log_shares - lengths / (2 * T)
+        (of, rounded) = hard
+        bound = min(incumbent.best.certificate.lower_bound, hard[1])
         scale = max(rounded, FLOOR * self.reference) or 1.0
-        return Outcome(
+        return SolveResult(
             incumbent.best.certificate,
             True,
             coef,
@@ -182,7 +190,7 @@ class Clustering(LatentFamily[ProblemT, PointT]):
             machine=machine,
             relaxation=Relaxation(of, bound, rounded, (rounded - bound) / scale),
             latent=own,
-            head=Head("clusters", list(range(mixtures.shape[1]))),
+            schema=OutputSchema("clusters", list(range(mixtures.shape[1]))),
         )
 
     def _distance(self) -> str:

@@ -12,8 +12,8 @@ import numpy as np
 from convexlearn.certificate.gap import Certified
 from convexlearn.compiler.description import Statement
 from convexlearn.compiler.family import CompiledTask, ExplicitTask, Recertified
-from convexlearn.compiler.outcome import Outcome
-from convexlearn.compiler.samples import Dataset
+from convexlearn.compiler.outcome import SolveResult
+from convexlearn.compiler.samples import DataSplit
 from convexlearn.compiler.strengths import PathStart, with_strength
 from convexlearn.errors import UnboundedError, listing
 from convexlearn.families.latent.certificate import certify_codes
@@ -29,8 +29,8 @@ from convexlearn.features.columns import Columns
 from convexlearn.features.coordinates import MatrixCoordinates
 from convexlearn.features.fitted import Features
 from convexlearn.functions.conic import Need
-from convexlearn.model.head import Head
-from convexlearn.model.record import Record
+from convexlearn.model.schema import OutputSchema
+from convexlearn.model.state import ModelState
 from convexlearn.problem.terms import Solution
 from convexlearn.rewrite.outliers import STRETCHES
 from convexlearn.solvers.base import RouteSummary, Solver
@@ -91,10 +91,10 @@ class CodesFamily(LatentFamily[Reconstruction, Coded]):
     is_on_path: bool = False
 
     @classmethod
-    def compile(cls, spec: Spec, dataset: Dataset) -> CompiledTask:
-        task, everyone = prepare_latent(spec, dataset)
+    def compile(cls, spec: Spec, data: DataSplit) -> CompiledTask:
+        task, everyone = prepare_latent(spec, data)
         problem, columns = formulate_codes(task, everyone)
-        if task.head.kind == "codes" and has_l1_codes(spec):
+        if task.schema.kind == "codes" and has_l1_codes(spec):
             task.warnings.append(DEGENERATE)
         return cls(**task.task_fields(), problem=problem, columns=columns)
 
@@ -123,7 +123,7 @@ class CodesFamily(LatentFamily[Reconstruction, Coded]):
         return replace(
             on_variables(self, of_reconstruction(problem), plain),
             features=Features([Columns([f"Z at position {row}" for row in self.columns.rows])]),
-            head=Head("targets", list(self.columns.names)),
+            schema=OutputSchema("targets", list(self.columns.names)),
         )
 
     def read(self, solution: Solution) -> Coded:
@@ -179,12 +179,12 @@ class CodesFamily(LatentFamily[Reconstruction, Coded]):
 
     def outcome(
         self, incumbent: Incumbent[Coded], routes: Sequence[Solver[Reconstruction, Coded]]
-    ) -> Outcome:
+    ) -> SolveResult:
         point, certificate, _ = incumbent.best
         own = self._as_codes(point)
         count = self.spec.outputs.count or max(len(own.dictionary), 1)
-        head = Head("codes", [f"code_{k + 1}" for k in range(count)])
-        return Outcome(
+        schema = OutputSchema("codes", [f"code_{k + 1}" for k in range(count)])
+        return SolveResult(
             certificate,
             True,
             np.zeros(0),
@@ -196,11 +196,12 @@ class CodesFamily(LatentFamily[Reconstruction, Coded]):
             notes=self.defaults(),
             start=WarmStart(point),
             latent=own,
-            head=head if self.head.kind == "codes" else None,
+            schema=schema if self.schema.kind == "codes" else None,
         )
 
     def _caveats(self, point: Coded, count: int) -> list[str]:
-        problem, atoms = self.problem, len(point.dictionary)
+        problem = self.problem
+        atoms = len(point.dictionary)
         if atoms < count:
             zero = "the other codes are zero" if atoms else "every code is zero"
             return [
@@ -208,7 +209,8 @@ class CodesFamily(LatentFamily[Reconstruction, Coded]):
                 "Lower `regularizer.strength`."
             ]
         nearer = problem.pulled_in(point.codes @ point.dictionary + point.level)
-        (part, span), n = next(nearer.spans()), problem.shape[0]
+        (part, span) = next(nearer.spans())
+        n = problem.shape[0]
         if problem.by_rows or part.function.has_gradient or 2 * atoms <= min(n, span.stop):
             return []
         scores = point.codes @ point.dictionary[:, span] + point.level[span]
@@ -220,7 +222,8 @@ class CodesFamily(LatentFamily[Reconstruction, Coded]):
         return [said] * (part.value(scores) <= 1e-4 * part.value(0 * scores))
 
     def defaults(self) -> list[str]:
-        spec, found = self.spec, []
+        spec = self.spec
+        found = []
         if "regularizer" not in spec.model_fields_set:
             found.append("`regularizer` is `trace`, at strength 1.")
         if self.columns.label_weight is not None and spec.outputs.label_weight is None:
@@ -240,7 +243,8 @@ class CodesFamily(LatentFamily[Reconstruction, Coded]):
         return Coded(np.zeros((n, 0)), np.zeros((0, p)), np.zeros(p), np.zeros((n, p)))
 
     def _as_codes(self, point: Coded) -> Codes:
-        problem, (codes, atoms, level, _) = self.problem, point
+        problem = self.problem
+        (codes, atoms, level, _) = point
         spectrum = problem.sizes(codes)
         if problem.by_rows:
             spectrum = np.asarray(np.linalg.svdvals(problem.root * codes @ atoms), float)
@@ -253,12 +257,14 @@ class CodesFamily(LatentFamily[Reconstruction, Coded]):
         labels = self.columns.scale, self.columns.label_weight, self.label_scale
         return Codes(self.columns.rows, self.columns.offset, *learnt, self.columns.gappy, *labels)
 
-    def recertify(self, model: Record) -> Recertified:
-        problem, own = self.problem, model.latent
+    def recertify(self, model: ModelState) -> Recertified:
+        problem = self.problem
+        own = model.latent
         assert isinstance(own, Codes)
         if len(own.codes) != problem.shape[0]:
             return Recertified(certify_codes(problem, self._nothing()), False)
-        saved, zero = model.duals.get("loss", np.zeros(0)), np.zeros(problem.shape)
+        saved = model.duals.get("loss", np.zeros(0))
+        zero = np.zeros(problem.shape)
         dual = saved.reshape(zero.shape) if saved.size == zero.size else zero
         level = own.intercept - problem.origin
         point = Coded(own.codes, own.dictionary, level, dual)
@@ -266,7 +272,8 @@ class CodesFamily(LatentFamily[Reconstruction, Coded]):
         if not found.proves(self.spec.solve.tolerance):
             return Recertified(found, False)
         # New rows are coded by these, and read by the model's own features.
-        ours, table = self._as_codes(point), self.training.table
+        ours = self._as_codes(point)
+        table = self.training.table
         pairs = [
             (own.spectrum, ours.spectrum),
             (np.append(own.scale, own.strength), np.append(ours.scale, ours.strength)),
@@ -280,8 +287,10 @@ class CodesFamily(LatentFamily[Reconstruction, Coded]):
         return Recertified(found, agrees and is_same and not self._runaways())
 
     def describe(self, usual: Statement) -> Statement:
-        spec, problem = self.spec, self.problem
-        weighted, loss = bool((problem.weight != 1).any()), loss_on_features(spec)
+        spec = self.spec
+        problem = self.problem
+        weighted = bool((problem.weight != 1).any())
+        loss = loss_on_features(spec)
         each = "weightᵢ·" * weighted
         total = f"Σᵢ{'ⱼ' * (loss.across_classes != 'always')} {each}{loss.formula()}"
         notation = ["z = Z + b" if spec.intercept else "z = Z", "Z = codes·dictionary"]
@@ -308,7 +317,8 @@ class CodesFamily(LatentFamily[Reconstruction, Coded]):
 
     def lambda_max(self, index: int, budget: Budget) -> PathStart:
         """Return the dual norm of the loss's slope at the best intercepts."""
-        problem, point = replace(self.problem, strength=1e100), self._nothing()
+        problem = replace(self.problem, strength=1e100)
+        point = self._nothing()
         with budget.nested():
             for _, point in zip(
                 range(100), splitting.solutions(problem, budget, 1e8), strict=False

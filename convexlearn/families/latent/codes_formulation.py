@@ -7,7 +7,7 @@ import numpy as np
 from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.compiler.inputs.magnitudes import SMALLEST_VALUE
 from convexlearn.compiler.inputs.weights import loss_weights
-from convexlearn.compiler.task import Sample, Task
+from convexlearn.compiler.task import EncodedRows, Task
 from convexlearn.errors import DataError
 from convexlearn.families.latent.formulation import LatentRows
 from convexlearn.families.latent.predictor.codes import has_l1_codes
@@ -15,9 +15,9 @@ from convexlearn.families.latent.problem.cells import Cells
 from convexlearn.families.latent.problem.parts import Scaled, cells_of
 from convexlearn.families.latent.problem.reconstruction import Reconstruction
 from convexlearn.losses.base import ResidualLoss
-from convexlearn.model.head import Head
+from convexlearn.model.schema import OutputSchema
 from convexlearn.spec.latent import loss_on_features
-from convexlearn.spec.spec import Spec, blaming, error_in
+from convexlearn.spec.spec import Spec, error_context, error_in
 
 # Label columns as large as the features would pay for their own length, and the unlabelled rows'
 # scores would shrink to the intercept.
@@ -42,31 +42,39 @@ class CodedColumns(NamedTuple):
 def formulate_codes(task: Task, everyone: LatentRows) -> tuple[Reconstruction, CodedColumns]:
     """Return the reconstruction of the cells, with any labels as further columns."""
     spec = task.spec
-    head = task.head
+    schema = task.schema
     features = task.features
     rows, cells, is_labelled, gappy = everyone
-    labels = None if head.kind == "codes" else (task.samples["train"], is_labelled)
-    weight, offset = rows.weight, np.zeros(len(cells)) + rows.offsets()
+    labels = None if schema.kind == "codes" else (task.samples["train"], is_labelled)
+    weight = rows.weight
+    offset = np.zeros(len(cells)) + rows.offsets()
     divisor = float(weight.sum()) if spec.loss.reduction == "mean" else 1.0
     if (spec.outputs.count or 0) > cells.shape[1] and not has_l1_codes(spec):
         message = f"{cells.shape[1]:,} features give at most as many codes. Ask for fewer."
         raise error_in(spec, message, "outputs", "count")
-    shares, own_offset = weight[:, None] / divisor, rows.offsets() if labels is None else 0.0
+    shares = weight[:, None] / divisor
+    own_offset = rows.offsets() if labels is None else 0.0
     parts = [cells_of(loss_on_features(spec), cells, shares, own_offset, spec.intercept)]
     if not parts[0].seen.any() or not parts[0].unit > SMALLEST_VALUE:
         raise DataError(
             f"{rows.table.source}: the features are all missing, or spread over less than "
             f"{SMALLEST_VALUE:g}. Fill them in, or change their units."
         )
-    names, scale, label_weight = features.names, np.zeros(0), None
+    names = features.names
+    scale = np.zeros(0)
+    label_weight = None
     if labels is not None:
         known = float(weight @ parts[0].seen.sum(axis=1))
         is_scaled = features.deviations is not None
-        part, scale, label_weight = _labels(spec, head, *labels, offset, known, divisor, is_scaled)
+        part, scale, label_weight = _labels(
+            spec, schema, *labels, offset, known, divisor, is_scaled
+        )
         share = float(labels[0].weight.sum() / weight.sum())
         factor = spec.outputs.label_scale or _LIGHT * share**0.5 * parts[0].unit / part.unit
-        part, scale = Scaled(part, factor), scale / factor
-        parts, names = [*parts, part], names + (head.texts or [rows.targets[0].name])
+        part = Scaled(part, factor)
+        scale = scale / factor
+        parts = [*parts, part]
+        names = names + (schema.texts or [rows.targets[0].name])
     strength = spec.regularizer[0].strength
     problem = Reconstruction(tuple(parts), weight, strength, spec.intercept, has_l1_codes(spec))
     positions = rows.table.positions()
@@ -75,8 +83,8 @@ def formulate_codes(task: Task, everyone: LatentRows) -> tuple[Reconstruction, C
 
 def _labels(
     spec: Spec,
-    head: Head,
-    rows: Sample,
+    schema: OutputSchema,
+    rows: EncodedRows,
     is_labelled: Mask,
     offset: Array,
     known: float,
@@ -85,22 +93,26 @@ def _labels(
 ) -> tuple[Cells, Array, float]:
     """The loss on the labels, what each output is divided by, and a label's weight. By default the
     labels together weigh as much as the `known` cells of the features."""
-    loss, k, y = spec.loss, head.n_outputs, rows.y.reshape(len(rows.y), -1)
-    is_joint, scale = loss.across_classes == "always", np.ones(k)
+    loss = spec.loss
+    k = schema.n_outputs
+    y = rows.y.reshape(len(rows.y), -1)
+    is_joint = loss.across_classes == "always"
+    scale = np.ones(k)
     counts = rows.weight @ ~np.isnan(y)
     label_weight = spec.outputs.label_weight or known / float(counts.sum()) * (k if is_joint else 1)
-    if head.kind == "classes" and not is_joint:
+    if schema.kind == "classes" and not is_joint:
         y = np.where(y > 0, *reversed(loss.class_codes() or (-1.0, 1.0)))
-    elif is_scaled and head.classes is None and isinstance(loss, ResidualLoss):
+    elif is_scaled and schema.classes is None and isinstance(loss, ResidualLoss):
         means = rows.weight @ np.nan_to_num(y) / counts
         scale = np.sqrt(rows.weight @ np.nan_to_num(y - means) ** 2 / counts)
         scale = np.where(scale > 1e-14 * np.abs(means), scale, 1.0)
     summed = spec.model_copy(update={"loss": loss.model_copy(update={"reduction": "sum"})})
-    own = loss_weights(summed, head, rows.y, rows.weight).reshape(len(y), -1)
-    cells, weight = np.full((len(offset), k), np.nan), np.ones((len(offset), own.shape[1]))
+    own = loss_weights(summed, schema, rows.y, rows.weight).reshape(len(y), -1)
+    cells = np.full((len(offset), k), np.nan)
+    weight = np.ones((len(offset), own.shape[1]))
     # A missing label of a labelled row may have a weight of zero, which no function takes.
     cells[is_labelled], weight[is_labelled] = y / scale, np.where(own > 0, own, 1.0)
     weight *= label_weight / divisor
-    with blaming(spec, "loss"):
-        part = cells_of(loss, cells, weight, offset[:, None] / scale, spec.intercept, head.names)
+    with error_context(spec, "loss"):
+        part = cells_of(loss, cells, weight, offset[:, None] / scale, spec.intercept, schema.names)
     return part, scale, label_weight

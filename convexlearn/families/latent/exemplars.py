@@ -13,8 +13,8 @@ from convexlearn.arrays import Array
 from convexlearn.certificate.gap import Certified
 from convexlearn.compiler.description import Statement
 from convexlearn.compiler.family import CompiledTask, ExplicitTask
-from convexlearn.compiler.outcome import Outcome
-from convexlearn.compiler.samples import Dataset
+from convexlearn.compiler.outcome import SolveResult
+from convexlearn.compiler.samples import DataSplit
 from convexlearn.families.latent.certificate import certify_exemplars
 from convexlearn.families.latent.clusters import (
     Clustering,
@@ -30,7 +30,7 @@ from convexlearn.families.latent.problem import programs
 from convexlearn.families.latent.problem.clustering import Exemplars
 from convexlearn.families.latent.solvers import exemplars, rounding
 from convexlearn.functions.conic import Need
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.problem.terms import Solution
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
@@ -68,8 +68,8 @@ class ExemplarsFamily(Clustering[Exemplars, Array]):
     smoothing: float
 
     @classmethod
-    def compile(cls, spec: Spec, dataset: Dataset) -> CompiledTask:
-        task, found = divergences_of(prepare_latent(spec, dataset)[0])
+    def compile(cls, spec: Spec, data: DataSplit) -> CompiledTask:
+        task, found = divergences_of(prepare_latent(spec, data)[0])
         apart = found.matrix
         weight = weights_of_rows(task)
         share = weight / weight.sum()
@@ -133,7 +133,7 @@ class ExemplarsFamily(Clustering[Exemplars, Array]):
 
     def solve(
         self, budget: Budget, start: WarmStart[Array] | None = None, is_on_path: bool = False
-    ) -> Outcome:
+    ) -> SolveResult:
         """Halve a temperature that the spec leaves open, until there are enough clusters."""
         outputs = self.spec.outputs
         for halvings in range(_MOST_HALVINGS):
@@ -148,16 +148,16 @@ class ExemplarsFamily(Clustering[Exemplars, Array]):
         outcome = task.outcome(incumbent, routes)
         notes = [outcome.notes[0], *self.defaults()]
         if halvings:
-            assert outcome.head is not None
+            assert outcome.schema is not None
             notes.append(
                 f"The temperature was then lowered to {task.problem.temperature:.6g}, to part the "
-                f"rows into {outcome.head.n_outputs} clusters."
+                f"rows into {outcome.schema.n_outputs} clusters."
             )
         return replace(outcome, notes=notes)
 
     def outcome(
         self, incumbent: Incumbent[Array], routes: Sequence[Solver[Exemplars, Array]]
-    ) -> Outcome:
+    ) -> SolveResult:
         problem = self.problem
         outputs = self.spec.outputs
         budget = incumbent.budget
@@ -165,10 +165,14 @@ class ExemplarsFamily(Clustering[Exemplars, Array]):
         chosen, shares = rounding.exemplars_of(problem, mixture, None, budget)
         if outputs.count not in (None, len(chosen)):
             chosen, shares = rounding.exemplars_of(problem, mixture, outputs.count, budget)
-        T, k, rows = problem.temperature, len(chosen), self.training.table.positions()
+        T = problem.temperature
+        k = len(chosen)
+        rows = self.training.table.positions()
         labels = np.argmin(problem.divergences[:, chosen] - T * np.log(shares), axis=1)
         order = by_size(labels, problem.weight, k)
-        chosen, shares, labels = chosen[order], shares[order], np.argsort(order)[labels]
+        chosen = chosen[order]
+        shares = shares[order]
+        labels = np.argsort(order)[labels]
         spread = problem.reference / problem.weight.sum()
         own = Clusters(rows, labels, np.zeros((k, 0)), np.log(shares), spread, T, rows[chosen])
         picks = 1.0 * (np.arange(self.side)[:, None] == chosen)
@@ -180,8 +184,10 @@ class ExemplarsFamily(Clustering[Exemplars, Array]):
         empty = f"{own.sizes().count(0)} cluster(s) win no row. Lower `outputs.temperature`."
         return replace(outcome, caveats=[empty])
 
-    def reached(self, model: Record, own: Clusters) -> Reached:
-        outputs, rows, T = self.spec.outputs, self.training.table.positions(), own.temperature
+    def reached(self, model: ModelState, own: Clusters) -> Reached:
+        outputs = self.spec.outputs
+        rows = self.training.table.positions()
+        T = own.temperature
         halvings = round(np.log2(self.problem.temperature / T)) if T else 0
         is_open = outputs.temperature is None and outputs.count is not None
         halvings = min(max(halvings, 0), _MOST_HALVINGS) * is_open
@@ -190,7 +196,8 @@ class ExemplarsFamily(Clustering[Exemplars, Array]):
         found = certify_exemplars(problem, shares if len(shares) == len(rows) else np.zeros(0))
         if own.exemplars is None or not np.isin(own.exemplars, rows).all():
             return Reached(found, np.nan, np.full((len(rows), len(own.log_shares)), np.nan))
-        chosen, mixed = np.argmax(own.exemplars[:, None] == rows, axis=1), np.exp(own.log_shares)
+        chosen = np.argmax(own.exemplars[:, None] == rows, axis=1)
+        mixed = np.exp(own.log_shares)
         scores = np.log(mixed := mixed / mixed.sum())
         scores = scores - problem.divergences[:, chosen] / problem.temperature
         return Reached(found, problem.value(chosen, mixed, own.labels), scores)

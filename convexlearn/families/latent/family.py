@@ -16,7 +16,7 @@ from convexlearn.families.linear.family import on_variables
 from convexlearn.features.columns import Columns
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.fitted import Features
-from convexlearn.model.head import Head
+from convexlearn.model.schema import OutputSchema
 from convexlearn.problem.terms import Problem, Solution
 from convexlearn.solvers.base import Adapter, PointT, ProblemSolver, ProblemT, Solver
 from convexlearn.solvers.budget import Budget
@@ -112,7 +112,7 @@ class WrittenOut(Adapter[ProblemT, PointT]):
     def solutions(self, problem: ProblemT, tolerance: float, budget: Budget) -> Iterator[PointT]:
         rewritten = self.inner.rewrite(self.task.program.problem)
         for solution in self.inner.solutions(rewritten.problem, tolerance / 10, budget):
-            restored = rewritten.restore(solution)
+            restored = rewritten.postsolve(solution)
             if np.isfinite(restored.w).all():
                 yield self.task.read(restored)
 
@@ -122,4 +122,4 @@ def on_named_variables(task: Task, problem: Problem, names: list[str]) -> Explic
     plain = Coordinates(np.zeros(len(names)), np.ones(len(names)), False, 0.0)
     spec = task.spec.model_copy(update={"intercept": False})
     linear = on_variables(task, problem, plain)
-    return replace(linear, spec=spec, features=Features([Columns(names)]), head=Head())
+    return replace(linear, spec=spec, features=Features([Columns(names)]), schema=OutputSchema())

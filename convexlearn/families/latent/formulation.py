@@ -8,24 +8,26 @@ import numpy as np
 
 from convexlearn.arrays import Array, Mask, SparseMatrix
 from convexlearn.compiler.inputs.blocks import blocks_of
-from convexlearn.compiler.inputs.examples import Examples
+from convexlearn.compiler.inputs.examples import Dataset
 from convexlearn.compiler.inputs.featuring import fit_features
-from convexlearn.compiler.inputs.targets import fit_head
-from convexlearn.compiler.samples import Dataset, sample_of
-from convexlearn.compiler.task import Sample, Task
+from convexlearn.compiler.inputs.targets import fit_schema
+from convexlearn.compiler.samples import DataSplit, sample_of
+from convexlearn.compiler.task import EncodedRows, Task
 from convexlearn.families.latent.predictor.codes import has_l1_codes
 from convexlearn.families.latent.predictor.reading import cells_in, gaps_of
 from convexlearn.features.columns import Columns
 from convexlearn.features.fitted import Features
 from convexlearn.in_fold import is_fold
 from convexlearn.kernels.base import Kernel
-from convexlearn.model.head import Head
+from convexlearn.model.schema import OutputSchema
 from convexlearn.model.scoring import Inputs
 from convexlearn.penalties.matrix import Trace
 from convexlearn.spec.latent import is_semidefinite, is_squared, loss_on_features
-from convexlearn.spec.spec import Spec, blaming, error_in
+from convexlearn.spec.spec import Spec, error_context, error_in
 
-MOST_RELAXED_ROWS, MOST_EXEMPLAR_ROWS, MOST_L1_ROWS = 2_000, 5_000, 2_000
+MOST_RELAXED_ROWS = 2_000
+MOST_EXEMPLAR_ROWS = 5_000
+MOST_L1_ROWS = 2_000
 _BYTES_A_CELL = 100
 # The share of a fold's cells that are hidden from its codes, and then score them.
 _HIDDEN = 0.25
@@ -34,39 +36,41 @@ _HIDDEN = 0.25
 class LatentRows(NamedTuple):
     """All the rows whose features are modelled, which in a transduction include unlabelled ones."""
 
-    examples: Examples
+    examples: Dataset
     cells: Any
     is_labelled: Mask
     # The columns whose gaps are left out of the loss.
     gappy: list[str]
 
 
-def prepare_latent(spec: Spec, dataset: Dataset) -> tuple[Task, LatentRows]:
+def prepare_latent(spec: Spec, data: DataSplit) -> tuple[Task, LatentRows]:
     """Fit the features on all the rows. The task has only those with any labels that it needs."""
     started = time.perf_counter()
-    kind, training, test, _ = dataset
+    kind, training, test, _ = data
     assert kind is not None
     everyone, is_labelled = training.with_unlabelled()
     _check_rows(spec, everyone)
-    head = Head(kind) if kind in ("codes", "clusters") else fit_head(spec, training, kind)
+    schema = (
+        OutputSchema(kind) if kind in ("codes", "clusters") else fit_schema(spec, training, kind)
+    )
     features, matrix, kernel, gappy = _features(spec, everyone)
 
-    def inputs(examples: Examples, matrix: Any = None) -> Any:
+    def inputs(examples: Dataset, matrix: Any = None) -> Any:
         if kernel is not None:
             return features.points(examples.table, kernel, matrix)
         return cells_in(spec, features, examples.table, gappy, matrix)
 
     cells = inputs(everyone, matrix)
     own = cells if everyone is training else cells[is_labelled]
-    samples = {"train": sample_of(spec, head, training, Inputs(own))}
+    samples = {"train": sample_of(spec, schema, training, Inputs(own))}
     if test is not None:
-        samples["test"] = sample_of(spec, head, test, Inputs(inputs(test)))
+        samples["test"] = sample_of(spec, schema, test, Inputs(inputs(test)))
         if kind == "codes" and is_fold.get():
             samples["test"] = _partly_hidden(spec, samples["test"])
     task = Task(
         spec=spec,
         features=features,
-        head=head,
+        schema=schema,
         training=training,
         test=test,
         samples=samples,
@@ -77,14 +81,13 @@ def prepare_latent(spec: Spec, dataset: Dataset) -> tuple[Task, LatentRows]:
     return task, LatentRows(everyone, cells, is_labelled, gappy)
 
 
-def _check_rows(spec: Spec, examples: Examples) -> None:
+def _check_rows(spec: Spec, examples: Dataset) -> None:
     if spec.outputs.type == "clusters" and is_semidefinite(spec):
-        most, remedy = (
-            MOST_RELAXED_ROWS,
-            f"`method: exemplars` takes {MOST_EXEMPLAR_ROWS:,}. Or fit",
-        )
+        most = MOST_RELAXED_ROWS
+        remedy = f"`method: exemplars` takes {MOST_EXEMPLAR_ROWS:,}. Or fit"
     elif spec.outputs.type == "clusters":
-        most, remedy = MOST_EXEMPLAR_ROWS, "Fit"
+        most = MOST_EXEMPLAR_ROWS
+        remedy = "Fit"
     else:
         most = MOST_L1_ROWS if has_l1_codes(spec) else examples.table.n_rows
         remedy = "Use `regularizer: trace`, or fit"
@@ -102,10 +105,11 @@ def _check_rows(spec: Spec, examples: Examples) -> None:
 
 
 def _features(
-    spec: Spec, examples: Examples
+    spec: Spec, examples: Dataset
 ) -> tuple[Features, Array | SparseMatrix, Kernel | None, list[str]]:
     """Also the columns whose gaps are left out of the loss, as the spec has no rule for them."""
-    has_gaps, gappy = spec.outputs.type != "clusters" and spec.data.missing is None, list[str]()
+    has_gaps = spec.outputs.type != "clusters" and spec.data.missing is None
+    gappy = list[str]()
     # Under a regularizer, every level of a category is a feature.
     seen = spec.model_copy(update={"regularizer": [Trace()]})
     if has_gaps:
@@ -114,9 +118,10 @@ def _features(
             gappy += names * (not block.missing and not any(s.takes_text for s in block.steps()))
         seen = seen.model_copy(update={"data": spec.data.model_copy(update={"missing": "mean"})})
     features, matrix, kernel, _ = fit_features(seen, examples)
-    with blaming(spec, "kernel"):
+    with error_context(spec, "kernel"):
         kernel = None if kernel is None or kernel.is_linear(features.select) else kernel
-    (n, p), loss = matrix.shape, loss_on_features(spec)
+    (n, p) = matrix.shape
+    loss = loss_on_features(spec)
     if not p and kernel is None:
         raise error_in(spec, "There are no features to learn from. Name some.", "features")
     is_held = spec.outputs.type == "clusters" and is_squared(loss)
@@ -144,7 +149,7 @@ def _without_fills(features: Features, present: Array) -> Features:
     return replace(features, parts=parts)
 
 
-def _partly_hidden(spec: Spec, rows: Sample) -> Sample:
+def _partly_hidden(spec: Spec, rows: EncodedRows) -> EncodedRows:
     if spec.loss.across_classes == "always":
         message = "Tuning hides single cells, and this loss takes whole rows. Give plain values."
         raise error_in(spec, message, "loss")

@@ -12,8 +12,8 @@ from convexlearn.arrays import Indices
 from convexlearn.certificate.gap import Certified
 from convexlearn.compiler.description import Statement
 from convexlearn.compiler.family import CompiledTask, ExplicitTask
-from convexlearn.compiler.outcome import Outcome
-from convexlearn.compiler.samples import Dataset
+from convexlearn.compiler.outcome import SolveResult
+from convexlearn.compiler.samples import DataSplit
 from convexlearn.families.latent.certificate import certify_kmeans
 from convexlearn.families.latent.clusters import (
     Clustering,
@@ -29,7 +29,7 @@ from convexlearn.families.latent.problem import programs
 from convexlearn.families.latent.problem.clustering import Affinity, KMeans
 from convexlearn.families.latent.solvers import kmeans, rounding
 from convexlearn.functions.conic import Need, packed
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.problem.terms import Solution
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
@@ -75,8 +75,8 @@ class KMeansFamily(Clustering[KMeans, Affinity]):
     _first: list[Indices] = field(default_factory=list, repr=False)
 
     @classmethod
-    def compile(cls, spec: Spec, dataset: Dataset) -> CompiledTask:
-        task, found = divergences_of(prepare_latent(spec, dataset)[0])
+    def compile(cls, spec: Spec, data: DataSplit) -> CompiledTask:
+        task, found = divergences_of(prepare_latent(spec, data)[0])
         apart = (found.matrix + found.matrix.T) / 2
         np.fill_diagonal(apart, 0.0)
         is_open = "tolerance" not in spec.solve.model_fields_set
@@ -129,7 +129,7 @@ class KMeansFamily(Clustering[KMeans, Affinity]):
 
     def solve(
         self, budget: Budget, start: WarmStart[Affinity] | None = None, is_on_path: bool = False
-    ) -> Outcome:
+    ) -> SolveResult:
         self._first.clear()
         return super().solve(budget, start, is_on_path)
 
@@ -155,17 +155,19 @@ class KMeansFamily(Clustering[KMeans, Affinity]):
 
     def outcome(
         self, incumbent: Incumbent[Affinity], routes: Sequence[Solver[KMeans, Affinity]]
-    ) -> Outcome:
+    ) -> SolveResult:
         problem = self.problem
         budget = incumbent.budget
         n = self.side
         first = self.first_clustering(budget)
-        (factor, ridge, dual), labels = incumbent.best.point, first
+        (factor, ridge, dual) = incumbent.best.point
+        labels = first
         if problem.value(first) > incumbent.best.certificate.lower_bound * (1 + 1e-9):
             second = rounding.best_clustering(problem, self.spec.seed, budget, factor)
             labels = min(first, second, key=problem.value)
         labels = np.argsort(by_size(labels, problem.weight, problem.count))[labels]
-        members, k = problem.members(labels), problem.count
+        members = problem.members(labels)
+        k = problem.count
         spread = problem.reference / problem.weight.sum()
         own = Clusters(
             self.training.table.positions(), labels, np.zeros((k, 0)), np.zeros(k), spread
@@ -178,8 +180,9 @@ class KMeansFamily(Clustering[KMeans, Affinity]):
         hard = "k-means objective", problem.value(labels)
         return self._outcome(incumbent, proof, own, members, lengths, hard)
 
-    def reached(self, model: Record, own: Clusters) -> Reached:
-        n, none = self.side, np.zeros(0)
+    def reached(self, model: ModelState, own: Clusters) -> Reached:
+        n = self.side
+        none = np.zeros(0)
         factor, ridge, pairs = (model.duals.get(key, none) for key in ("factor", "ridge", "pairs"))
         fits = len(pairs) == n * (n + 1) // 2 and len(factor) % n == 0
         point = kmeans.of_clustering(self.problem, np.arange(n) % self.problem.count, np.eye(n))

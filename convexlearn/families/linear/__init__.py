@@ -1,1 +1,1 @@
-"""TODO."""
+"""Linear models, on which the other families build."""

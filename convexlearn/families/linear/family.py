@@ -19,10 +19,10 @@ from convexlearn.compiler.description import program_size
 from convexlearn.compiler.family import CompiledTask, ExplicitTask, Family, Recertified
 from convexlearn.compiler.forms import obstacle_to_representer
 from convexlearn.compiler.formulation import formulate, formulate_on
-from convexlearn.compiler.inputs.examples import Examples
+from convexlearn.compiler.inputs.examples import Dataset
 from convexlearn.compiler.iterates import named_arrays, solution_in
-from convexlearn.compiler.outcome import Outcome, duals_by_origin, duals_by_term
-from convexlearn.compiler.samples import Dataset, prepare_task, threaded_shape
+from convexlearn.compiler.outcome import SolveResult, duals_by_origin, duals_by_term
+from convexlearn.compiler.samples import DataSplit, prepare_task, threaded_shape
 from convexlearn.compiler.strengths import (
     PathStart,
     Scales,
@@ -31,7 +31,7 @@ from convexlearn.compiler.strengths import (
     spread_of_price,
     with_strength,
 )
-from convexlearn.compiler.task import Sample, Task
+from convexlearn.compiler.task import EncodedRows, Task
 from convexlearn.errors import UnboundedError
 from convexlearn.families.linear.diagnosis.checks import check_solvable, has_minimiser
 from convexlearn.families.linear.strengths import at_strength, with_penalties
@@ -41,7 +41,7 @@ from convexlearn.features.contrasts import Contrasts
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.fitted import Features
 from convexlearn.functions.conic import Need
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.problem.custom import WITNESS, has_custom, has_negative, witness_of, witnessed
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.solvers import preferences
@@ -71,20 +71,20 @@ class LinearFamily(Family[Problem, Solution], ExplicitSearch):
     _path_base: tuple[int, Self] | None = field(default=None, repr=False)
 
     @classmethod
-    def compile(cls, spec: Spec, dataset: Dataset) -> CompiledTask:
-        return cls.on_task(prepare_task(spec, dataset))
+    def compile(cls, spec: Spec, data: DataSplit) -> CompiledTask:
+        return cls.on_task(prepare_task(spec, data))
 
     @classmethod
     def on_task(cls, task: Task) -> Self:
         """Pose a task's loss and penalties on its own features."""
         rows = task.samples["train"]
-        with parallel.threads(*threaded_shape(task.head, rows.inputs)):
+        with parallel.threads(*threaded_shape(task.schema, rows.inputs)):
             problem, coordinates = formulate(
-                task.spec, task.head, rows, task.features, task.training.table
+                task.spec, task.schema, rows, task.features, task.training.table
             )
         return cls(**task.task_fields(), problem=problem, coordinates=coordinates)
 
-    def on_rows(self, training: Examples, sample: Sample) -> Self:
+    def on_rows(self, training: Dataset, sample: EncodedRows) -> Self:
         return self.on_task(replace(self, training=training, samples={"train": sample}))
 
     @property
@@ -164,7 +164,7 @@ class LinearFamily(Family[Problem, Solution], ExplicitSearch):
 
     def outcome(
         self, incumbent: Incumbent[Solution], routes: Sequence[Solver[Problem, Solution]]
-    ) -> Outcome:
+    ) -> SolveResult:
         point, certificate, _ = incumbent.best
         is_custom = has_custom(self.problem)
         # A term that can be negative may outweigh the others at one strength and not at another.
@@ -172,7 +172,7 @@ class LinearFamily(Family[Problem, Solution], ExplicitSearch):
         start = LinearStart(
             point, routes=routes, has_minimiser=always_has_minimiser, coordinates=self.coordinates
         )
-        return Outcome(
+        return SolveResult(
             certificate,
             incumbent.has_minimiser,
             *self.coordinates.to_user(point.w),
@@ -191,10 +191,10 @@ class LinearFamily(Family[Problem, Solution], ExplicitSearch):
             duals[WITNESS] = witness
         return duals
 
-    def caveats(self, outcome: Outcome) -> list[str]:
+    def caveats(self, outcome: SolveResult) -> list[str]:
         return identification_warnings(self, outcome.certificate)
 
-    def recertify(self, model: Record) -> Recertified:
+    def recertify(self, model: ModelState) -> Recertified:
         problem = self.problem
         tolerance = self.spec.solve.tolerance
         w = self.coordinates.from_user(model.dense_coef(), model.intercept)
@@ -204,7 +204,7 @@ class LinearFamily(Family[Problem, Solution], ExplicitSearch):
             duals[: len(problem.blocks)] = rebuilt(problem, w, model.duals)
         found = certify(problem, witnessed(w, duals, model.duals.get(WITNESS)), tolerance)
         products = None
-        if self.head.kind != "matrix":
+        if self.schema.kind != "matrix":
             products = self.samples["train"].inputs.matrix @ model.coef
         try:
             holds = found.proves(tolerance) and has_minimiser(self, found, Budget())
@@ -219,7 +219,9 @@ class LinearFamily(Family[Problem, Solution], ExplicitSearch):
         if problem is not None:
             return replace(self, spec=spec, problem=problem, _path_base=(index, base))
         rows = self.samples["train"]
-        problem, coordinates = formulate(spec, self.head, rows, self.features, self.training.table)
+        problem, coordinates = formulate(
+            spec, self.schema, rows, self.features, self.training.table
+        )
         return replace(self, spec=spec, problem=problem, coordinates=coordinates, _path_base=None)
 
     def lambda_max(self, index: int, budget: Budget) -> PathStart:
@@ -268,7 +270,7 @@ class LinearFamily(Family[Problem, Solution], ExplicitSearch):
     def resume_from(self, arrays: Mapping[str, Array]) -> WarmStart[Solution] | Array | None:
         return WarmStart(solution_in(arrays, self.problem))
 
-    def dual_view(self, outcome: Outcome) -> DualView | None:
+    def dual_view(self, outcome: SolveResult) -> DualView | None:
         return DualView(self.problem, self.problem.penalties)
 
 
@@ -283,7 +285,9 @@ def on_design(
     `widths` are those of the kernels to select from, if the features are their factors.
     """
     features = Features([Columns(list(map(name, range(matrix.shape[1]))))])
-    problem, coordinates = formulate_on(task.spec, task.head, task.samples["train"], matrix, widths)
+    problem, coordinates = formulate_on(
+        task.spec, task.schema, task.samples["train"], matrix, widths
+    )
     return replace(on_variables(task, problem, coordinates), features=features)
 
 

@@ -9,7 +9,7 @@ from convexlearn.compiler.task import Task
 from convexlearn.errors import dotted
 from convexlearn.families.linear.null_fit import null_fit
 from convexlearn.families.linear.threshold import NEGLIGIBLE, threshold
-from convexlearn.functions.described import Described
+from convexlearn.functions.cvxpy_function import CvxpyFunction
 from convexlearn.problem.terms import Problem, Solution
 from convexlearn.remote import summed
 from convexlearn.solvers.budget import Budget
@@ -23,13 +23,14 @@ def linear_lambda_max(task: ExplicitTask, index: int, budget: Budget) -> PathSta
     n_blocks = len(problem.blocks)
     if all(term.origin != origin for term in problem.penalties):
         return PathStart(0.0)
-    if any(isinstance(t.function, Described) for t in problem.penalties if t.origin == origin):
+    if any(isinstance(t.function, CvxpyFunction) for t in problem.penalties if t.origin == origin):
         return _by_its_size(task, problem, index)
     if (null := null_fit(task, origin, budget)) is None:
         return _away_from_zero(task, problem, index, budget)
     if not np.isfinite(null.objective):
         return _by_its_size(task, problem, index)
-    w, on_loss = null.solution.w, null.solution.duals[:n_blocks]
+    w = null.solution.w
+    on_loss = null.solution.duals[:n_blocks]
     g = total(b.operator.adjoint(alpha) for b, alpha in zip(problem.blocks, on_loss, strict=True))
     point = Solution(w, null.solution.duals[n_blocks:])
     factor, vanishes, duals = threshold(
@@ -42,7 +43,8 @@ def linear_lambda_max(task: ExplicitTask, index: int, budget: Budget) -> PathSta
 def _by_its_size(task: Task, problem: Problem, index: int) -> PathStart:
     """Where nothing is known of the null fit: the strength at which the loss is negligible beside
     how much the regularizer changes among coefficients of their natural size."""
-    origin, random = dotted(("regularizer", index)), np.random.default_rng(0)
+    origin = dotted(("regularizer", index))
+    random = np.random.default_rng(0)
     own = [term for term in problem.penalties if term.origin == origin]
     points = problem.score_unit * random.normal(size=(4, problem.width))
     values = np.array(
@@ -59,8 +61,10 @@ def _by_its_size(task: Task, problem: Problem, index: int) -> PathStart:
 def _away_from_zero(task: ExplicitTask, problem: Problem, index: int, budget: Budget) -> PathStart:
     """Where constraints forbid zero: the strength at which the rest of the objective is negligible
     beside the regularizer, at the fit for the spec's own strength."""
-    outcome, origin = task.solve(budget), dotted(("regularizer", index))
-    w, regularizers = outcome.certificate.solution.w, problem.penalties
+    outcome = task.solve(budget)
+    origin = dotted(("regularizer", index))
+    w = outcome.certificate.solution.w
+    regularizers = problem.penalties
     others = (term for term in problem.terms if term.origin != origin)
     own = sum(t.function.value(t.at(w)) for t in regularizers if t.origin == origin)
     rest = sum(summed(lambda t: t.function.value(t.at(w)), t) for t in others)

@@ -108,11 +108,14 @@ def _without_columns(problem: Problem, kept: Mask) -> _Narrow | None:
     """None if some term cannot do without the others."""
     columns = np.flatnonzero(kept)
     blocks = tuple(replace(b, operator=_on_columns(b.operator, columns)) for b in problem.blocks)
-    width, positions = blocks[0].operator.shape[1], np.where(kept, np.cumsum(kept) - 1, -1)
+    width = blocks[0].operator.shape[1]
+    positions = np.where(kept, np.cumsum(kept) - 1, -1)
     places: list[tuple[int, Indices | slice]] = [(j, slice(None)) for j in range(len(blocks))]
     penalties: list[Term] = []
     for j, term in enumerate(problem.penalties, len(blocks)):
-        operator, function, seen = term.operator, term.function, term.operator.column_norms > 0
+        operator = term.operator
+        function = term.function
+        seen = term.operator.column_norms > 0
         if not (seen & kept).any():
             continue
         if isinstance(operator, Selection) and isinstance(function, Piecewise):

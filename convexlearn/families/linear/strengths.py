@@ -56,7 +56,7 @@ def at_strength(base: ExplicitTask, latest: Problem, index: int, spec: Spec) -> 
         return problem if problem.is_parted else None
     functions = [times(t.function, factor) for t in problem.penalties if t.origin == origin]
     if None in functions:
-        seen = Coefficients(base.features, base.head.n_outputs, base.training.table)
+        seen = Coefficients(base.features, base.schema.n_outputs, base.training.table)
         functions = [part.function for part in penalty_parts(spec, "regularizer", index, seen)]
     found = with_penalties(latest, with_functions(problem.penalties, origin, functions))
     if problem.is_parted:

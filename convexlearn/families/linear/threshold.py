@@ -56,7 +56,8 @@ def threshold(
     places = [j for j, term in enumerate(penalties) if term.origin == origin]
     # Beside a part that vanishes, a square has no slope at zero and no say.
     own = max(places, key=lambda j: _vanishes(penalties[j].function))
-    duals, function = _least_duals(penalties, own, null, g, unit, budget), penalties[own].function
+    duals = _least_duals(penalties, own, null, g, unit, budget)
+    function = penalties[own].function
     return Threshold(_factor(function, duals[own], objective), _vanishes(function), duals)
 
 
@@ -81,8 +82,11 @@ def _least_duals(
     penalties: Sequence[Term], own: int, null: Solution, g: Array, unit: float, budget: Budget
 ) -> list[Array]:
     """A dual for each penalty, such that number `own` has the least."""
-    term, w, duals = penalties[own], null.w, list(null.duals)
-    covered, rough = term.operator.column_norms > 0, []
+    term = penalties[own]
+    w = null.w
+    duals = list(null.duals)
+    covered = term.operator.column_norms > 0
+    rough = []
     for j, other in enumerate(penalties):
         if other.function.has_gradient and j != own:
             duals[j] = other.function.local(other.at(w)).slope
@@ -120,7 +124,8 @@ def _steepest(
 ) -> list[Array]:
     """The duals of the best short step within a ball of the term's norm, whose own dual is the
     least possible. `enough` is one that serves. Nothing, if the solver fails."""
-    norm, step = _norm_of(term.function), _STEP * unit
+    norm = _norm_of(term.function)
+    step = _STEP * unit
     radius = step * typical(term.operator.row_norms).item()
     size = radius * norm.dual(enough)
     # No step gains more than `size`, so this hinge is linear wherever it matters.

@@ -20,9 +20,11 @@ def unresolved_warnings(task: ExplicitTask, best: Certificate) -> list[str]:
 def identification_warnings(task: ExplicitTask, best: Certificate) -> list[str]:
     """Return a warning that names the coefficients which the optimum leaves open, if any."""
     # Cells that nobody observed are what a completion is for.
-    if task.head.kind == "matrix" or not len(columns := unidentified(task.problem, best.solution)):
+    if task.schema.kind == "matrix" or not len(
+        columns := unidentified(task.problem, best.solution)
+    ):
         return []
-    rows = "some task's rows" if task.head.kind == "tasks" else "these rows"
+    rows = "some task's rows" if task.schema.kind == "tasks" else "these rows"
     return [
         f"The coefficients of {listing(task.names_of(columns))} are not identified: they are "
         f"constant or depend on each other in {rows}, so the solution is not unique. Remove "

@@ -41,7 +41,10 @@ def certify_structured(
     problem: SummedProblem, solution: StructuredSolution, tolerance: float
 ) -> Certified[StructuredSolution]:
     """Judge any weights. The products are their image, which under a kernel begins with KA."""
-    w, image, excess, cuts = solution.w, problem.image(solution.w), 0.0, []
+    w = solution.w
+    image = problem.image(solution.w)
+    excess = 0.0
+    cuts = []
     seen = [term.at(w) for term in problem.penalties]
     penalty = sum(t.function.value(z) for t, z in zip(problem.penalties, seen, strict=True))
     penalty += (
@@ -86,7 +89,9 @@ def _mixture(
     problem: StructuredProblem, solution: StructuredSolution, image: Array
 ) -> tuple[StructuredSolution, _Cut | None]:
     """The solution with only the outputs that count, and their cut."""
-    outputs, masses, structure = solution.outputs, solution.masses, problem.structure
+    outputs = solution.outputs
+    masses = solution.masses
+    structure = problem.structure
     assert outputs is not None and masses is not None
     usable = np.bincount(outputs.owners, ~structure.knows(outputs.parts), len(masses)) == 0
     usable &= (outputs.examples >= 0) & (outputs.examples < structure.n_examples)
@@ -94,7 +99,8 @@ def _mixture(
     kept = kept[structure.admits(outputs.take(kept))] if len(kept) else kept
     if not len(kept):
         return solution._replace(outputs=None, masses=None), None
-    outputs, masses = outputs.take(kept), masses[kept]
+    outputs = outputs.take(kept)
+    masses = masses[kept]
     # Under a constraint an example has any weight that its outputs need.
     used = np.bincount(outputs.examples, masses, structure.n_examples)
     weight = 2 * used.astype(float) if problem.kind == "hard" else problem.weight
@@ -166,14 +172,14 @@ def _tangents(
         return None
     # A step this long lowers a tangent by a small part of what is allowed.
     items = problem.weight_of_items
-    entries, steps = (
-        np.repeat(free, 2),
-        np.tile([-1.0, 1.0], len(free)) * math.sqrt(allowed / items),
-    )
+    entries = np.repeat(free, 2)
+    steps = np.tile([-1.0, 1.0], len(free)) * math.sqrt(allowed / items)
     values, slopes = problem.tangents_near(image, entries, steps)
     values -= steps * slopes[np.arange(len(steps)), entries]
-    values, slopes = np.append(loss, values), np.vstack([slope, slopes])
-    cuts, on_free = Cuts(sparse.csr_array(slopes), values - slopes @ image), slopes[:, free]
+    values = np.append(loss, values)
+    slopes = np.vstack([slope, slopes])
+    cuts = Cuts(sparse.csr_array(slopes), values - slopes @ image)
+    on_free = slopes[:, free]
     system = np.vstack([on_free.T / (np.abs(on_free).max() or 1.0), np.ones(len(slopes))])
     try:
         masses = nnls(system, np.eye(len(system))[-1], maxiter=30 * len(slopes))[0]
@@ -189,7 +195,9 @@ def _tangents(
 def _bound(
     problem: SummedProblem, solution: StructuredSolution, cut: _Cut, size: float, enough: float
 ) -> Bound:
-    w, slope, price = solution.w, cut.slope.copy(), 0.0
+    w = solution.w
+    slope = cut.slope.copy()
+    price = 0.0
     if problem.gram is not None:
         G = cut.slope[: problem.n_coupled].reshape(-1, problem.k)
         square = max(float(np.vdot(G, problem.gram @ G)), 0.0) + lost_to_rounding(problem.gram, G)
@@ -215,11 +223,14 @@ def _bound(
 def _shared_out(master: Problem, w: Array) -> list[Array]:
     """A guess at the penalties' duals. Smooth ones take their slopes, and the others what is left,
     but a bound only where it holds."""
-    left, duals = -master.blocks[0].operator.adjoint(np.ones(1)), {}
+    left = -master.blocks[0].operator.adjoint(np.ones(1))
+    duals = {}
     for term in sorted(
         master.penalties, key=lambda t: (not t.function.smooth, t.function.is_constraint)
     ):
-        function, operator, z = term.function, term.operator, term.at(w)
+        function = term.function
+        operator = term.operator
+        z = term.at(w)
         if function.smooth:
             alpha = function.derivatives(z)[0]
         else:

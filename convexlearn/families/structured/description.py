@@ -23,9 +23,11 @@ def rewrites_of(
         steps.append("Factorise K = LL′ to rounding, and solve for V = L′A.")
     if structure.has_program:
         parts, messages, log_outputs = structure.size()
-        written, compact = "margin constraints", "inequalities"
+        written = "margin constraints"
+        compact = "inequalities"
         if problem.kind == "crf":
-            written, compact = "terms of the sums", "exponential cones"
+            written = "terms of the sums"
+            compact = "exponential cones"
         step = (
             f"Messages turn the {_count(log_outputs)} {written}, one for each output, into "
             f"{parts:,} {compact} on {messages:,} more variables."

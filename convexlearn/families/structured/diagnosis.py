@@ -38,7 +38,8 @@ def check_margins(task: Task, problem: StructuredProblem, budget: Budget) -> Non
         _, certificate, image = search(BareStructured(task.spec, soft), routes, 0.5, budget).best
     if image is not None and certificate.lower_bound > 1e-9 * soft.reference:
         worst = int(soft.losses(image).argmax())
-        rows, ends = problem.structure.rows, problem.structure.ends
+        rows = problem.structure.rows
+        ends = problem.structure.ends
         place = task.training.table.where(int(rows[ends[worst]]) if len(rows) else worst)
         raise InfeasibleError(
             "No weights give every true output a margin of Δ over every other. The example at "
@@ -64,7 +65,8 @@ def has_minimiser(task: CompiledTask, problem: SummedProblem, budget: Budget) ->
         return not len(loose)
     from scipy.optimize import linprog
 
-    falling, direction = problem.tangent(np.zeros(problem.width))[1][loose], np.zeros(problem.width)
+    falling = problem.tangent(np.zeros(problem.width))[1][loose]
+    direction = np.zeros(problem.width)
     rows = np.zeros((0, len(loose)))
     for _ in range(_MOST_ROUNDS):
         found = linprog(falling, rows, np.zeros(len(rows)), bounds=(-1, 1))

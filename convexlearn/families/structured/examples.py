@@ -2,31 +2,31 @@
 
 from dataclasses import replace
 
-from convexlearn.compiler.inputs.examples import Examples
+from convexlearn.compiler.inputs.examples import Dataset
 from convexlearn.compiler.inputs.featuring import fit_features
-from convexlearn.compiler.inputs.targets import fit_head
+from convexlearn.compiler.inputs.targets import fit_schema
 from convexlearn.families.structured.layouts.arrangement import arranged
 from convexlearn.families.structured.layouts.base import Layout
 from convexlearn.families.structured.layouts.choice import layout_for, spec_of_edges
 from convexlearn.features.fitted import Features
-from convexlearn.model.head import Head, Kind
+from convexlearn.model.schema import Kind, OutputSchema
 from convexlearn.spec.spec import Spec
 
 
-def in_order(spec: Spec, examples: Examples) -> Examples:
+def in_order(spec: Spec, examples: Dataset) -> Dataset:
     return replace(examples, table=arranged(spec, examples.table, examples.groups))
 
 
-def fit_layout(spec: Spec, examples: Examples) -> Layout:
+def fit_layout(spec: Spec, examples: Dataset) -> Layout:
     if spec.structure == "parse":
         from convexlearn.families.structured.layouts.parsed import Parsed
 
         return Parsed.fitted(spec, examples.table, examples.targets[0])
     if spec.structure == "custom":
-        return layout_for(spec, Head(), None)
+        return layout_for(spec, OutputSchema(), None)
     kinds: dict[str | None, Kind] = {"matching": "single", "multilabel": "targets"}
-    head = fit_head(spec, examples, kinds.get(spec.structure, "classes"))
+    schema = fit_schema(spec, examples, kinds.get(spec.structure, "classes"))
     on_edges: Features | None = None
     if spec.outputs.edge_features:
         on_edges = fit_features(spec_of_edges(spec), examples).features
-    return layout_for(spec, head, on_edges)
+    return layout_for(spec, schema, on_edges)

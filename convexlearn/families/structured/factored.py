@@ -15,21 +15,22 @@ from convexlearn.spec.spec import Spec, error_in
 
 class OnFactor(NamedTuple):
     problem: StructuredProblem
-    restore: Callable[[StructuredSolution], StructuredSolution]
+    postsolve: Callable[[StructuredSolution], StructuredSolution]
     start: StructuredSolution | None
 
     def restore_iterate(self, kept: Any) -> StructuredSolution | None:
         """Of whatever a solver keeps for a checkpoint; None if it is a subproblem's."""
         if not isinstance(kept, StructuredSolution):
             kept = StructuredSolution(getattr(kept, "w", kept))
-        return self.restore(kept) if len(kept.w) == self.problem.width else None
+        return self.postsolve(kept) if len(kept.w) == self.problem.width else None
 
 
 def on_factor(
     spec: Spec, problem: StructuredProblem, start: StructuredSolution | None = None
 ) -> OnFactor:
     """Where there is a start there will be more solves, so the factor is kept."""
-    gram, k = problem.gram, problem.k
+    gram = problem.gram
+    k = problem.k
     assert gram is not None
     gram.release()
     n = gram.shape[0]
@@ -46,11 +47,12 @@ def on_factor(
     linear = replace(problem, design=with_ones(np.ascontiguousarray(L), spec.intercept), gram=None)
     linear = replace(with_square(linear, linear.first_shared, written), strength=0.0)
 
-    def restore(solution: StructuredSolution) -> StructuredSolution:
+    def postsolve(solution: StructuredSolution) -> StructuredSolution:
         A = preimage(solution.w[:written].reshape(-1, k))
         return solution._replace(w=np.append(A, solution.w[written:]), duals=None)
 
     if start is not None:
-        gram.factor, (A, rest) = lambda: factor, np.split(start.w, [problem.n_coupled])
+        gram.factor = lambda: factor
+        (A, rest) = np.split(start.w, [problem.n_coupled])
         start = start._replace(w=np.append(L.T @ A.reshape(-1, k), rest), duals=None)
-    return OnFactor(linear, restore, start)
+    return OnFactor(linear, postsolve, start)

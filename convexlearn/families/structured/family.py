@@ -13,8 +13,8 @@ from convexlearn.arrays import Array
 from convexlearn.compiler.description import Statement
 from convexlearn.compiler.family import CompiledTask, ExplicitTask, Family, Recertified
 from convexlearn.compiler.iterates import named_arrays
-from convexlearn.compiler.outcome import Outcome, duals_by_term
-from convexlearn.compiler.samples import Dataset, prepare_task
+from convexlearn.compiler.outcome import SolveResult, duals_by_term
+from convexlearn.compiler.samples import DataSplit, prepare_task
 from convexlearn.compiler.strengths import (
     PathStart,
     Scales,
@@ -61,8 +61,8 @@ from convexlearn.features.columns import Columns
 from convexlearn.features.fitted import Features
 from convexlearn.features.gram import singular_values
 from convexlearn.functions.conic import Need
-from convexlearn.model.machine import Machine
-from convexlearn.model.record import Record, Structured
+from convexlearn.model.kernel_expansion import KernelExpansion
+from convexlearn.model.state import ModelState, Structured
 from convexlearn.solvers.base import ProblemSolver, RouteSummary, Solver, Unavailable
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.search import Incumbent, WarmStart
@@ -90,7 +90,7 @@ class SummedFamily(Family[Any, StructuredSolution], StructuredSearch):
         budget: Budget,
         start: WarmStart[StructuredSolution] | None = None,
         is_on_path: bool = False,
-    ) -> Outcome:
+    ) -> SolveResult:
         with parallel.team():
             return super().solve(budget, start, is_on_path)
 
@@ -102,7 +102,9 @@ class SummedFamily(Family[Any, StructuredSolution], StructuredSearch):
     def has_bound(self) -> bool:
         return self.problem.is_exact
 
-    def outcome(self, incumbent: Incumbent[StructuredSolution], routes: Sequence[Route]) -> Outcome:
+    def outcome(
+        self, incumbent: Incumbent[StructuredSolution], routes: Sequence[Route]
+    ) -> SolveResult:
         problem = self.problem
         point, certificate, image = incumbent.best
         coef, intercept = self.coordinates.to_user(point.w)
@@ -113,10 +115,10 @@ class SummedFamily(Family[Any, StructuredSolution], StructuredSearch):
             A, KA = (each[: problem.n_coupled].reshape(-1, problem.k) for each in (point.w, image))
             support, A = support_of(A, self.kept_space)
             rows = self.samples["train"].inputs.matrix
-            machine = Machine.of(self.kernel, rows, support, None, singular_values(A, KA))
+            machine = KernelExpansion.of(self.kernel, rows, support, None, singular_values(A, KA))
             coef = A[support, 0] if self.coordinates.is_single else A[support]
         shared = self.coordinates.shared(point.w)
-        return Outcome(
+        return SolveResult(
             certificate,
             incumbent.has_minimiser,
             coef,
@@ -130,7 +132,7 @@ class SummedFamily(Family[Any, StructuredSolution], StructuredSearch):
             start=WarmStart(point, routes=routes, has_minimiser=incumbent.has_minimiser),
         )
 
-    def weights_of(self, model: Record) -> Array:
+    def weights_of(self, model: ModelState) -> Array:
         """Return a model's weights as the problem's variables. Raise if it is another problem's."""
         shared = model.structured.shared if model.structured else np.zeros(0)
         layouts = self.layout, model.structured and model.structured.layout
@@ -146,7 +148,7 @@ class SummedFamily(Family[Any, StructuredSolution], StructuredSearch):
         coef = model.dense_coef() if model.machine is None else on_all_rows(self, model)
         return self.coordinates.joined(coef, model.intercept, shared)
 
-    def recertify_with(self, model: Record, outputs: Outputs | None) -> Recertified:
+    def recertify_with(self, model: ModelState, outputs: Outputs | None) -> Recertified:
         """Certify a model, with these outputs in its dual point. The products are its image."""
         problem = self.problem
         w = self.weights_of(model)
@@ -183,13 +185,13 @@ class StructuredFamily(SummedFamily):
     problem: StructuredProblem
 
     @classmethod
-    def compile(cls, spec: Spec, dataset: Dataset) -> CompiledTask:
+    def compile(cls, spec: Spec, data: DataSplit) -> CompiledTask:
         layout = None
-        if dataset.kind is None:
-            test = dataset.test and in_order(spec, dataset.test)
-            dataset = dataset._replace(training=in_order(spec, dataset.training), test=test)
-            layout = fit_layout(spec, dataset.training)
-        task = prepare_task(spec, dataset, None if layout is None else layout.head)
+        if data.kind is None:
+            test = data.test and in_order(spec, data.test)
+            data = data._replace(training=in_order(spec, data.training), test=test)
+            layout = fit_layout(spec, data.training)
+        task = prepare_task(spec, data, None if layout is None else layout.schema)
         rows = task.samples["train"]
         gram = None
         kept_space = None
@@ -198,7 +200,7 @@ class StructuredFamily(SummedFamily):
             task = replace(task, kernel=kernel)
         structure = structure_of(layout, task.training, rows)
         problem, coordinates = formulate_structured(
-            spec, structure, task.training, rows, task.features, task.head.kind == "single", gram
+            spec, structure, task.training, rows, task.features, task.schema.kind == "single", gram
         )
         return cls(
             **task.task_fields(),
@@ -239,7 +241,9 @@ class StructuredFamily(SummedFamily):
         if self.problem.kind == "hard" and incumbent.routes_tried == 1 and not incumbent.is_final:
             diagnosis.check_margins(self, self.problem, incumbent.budget)
 
-    def outcome(self, incumbent: Incumbent[StructuredSolution], routes: Sequence[Route]) -> Outcome:
+    def outcome(
+        self, incumbent: Incumbent[StructuredSolution], routes: Sequence[Route]
+    ) -> SolveResult:
         outcome = super().outcome(incumbent, routes)
         structure = self.problem.structure
         outputs = incumbent.best.point.outputs
@@ -250,7 +254,7 @@ class StructuredFamily(SummedFamily):
         notes = [structure.caveat] if structure.caveat and structure.is_exact else []
         return replace(outcome, notes=notes, structured=structured)
 
-    def recertify(self, model: Record) -> Recertified:
+    def recertify(self, model: ModelState) -> Recertified:
         found = self.recertify_with(model, saved_outputs(model, self.problem))
         if model.machine is not None and found.products is not None:
             return found._replace(products=found.products[: self.problem.n_coupled])

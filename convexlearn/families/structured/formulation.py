@@ -9,8 +9,8 @@ import numpy as np
 from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
 from convexlearn.compiler.forms import entrywise_strengths
 from convexlearn.compiler.formulation import Coefficients, penalty_parts
-from convexlearn.compiler.inputs.examples import Examples
-from convexlearn.compiler.task import Sample
+from convexlearn.compiler.inputs.examples import Dataset
+from convexlearn.compiler.task import EncodedRows
 from convexlearn.data import Table
 from convexlearn.errors import dotted
 from convexlearn.families.structured.conditioning import centre_of, conditioned, reach_of, scale_for
@@ -53,7 +53,8 @@ class LineCoordinates(Coordinates):
         return np.arange(len(self.scale) * self.k).reshape(-1, self.k)
 
     def to_user(self, v: Array) -> tuple[Array, Entrywise]:
-        lines, p = v.reshape(-1, self.k), len(self.scale)
+        lines = v.reshape(-1, self.k)
+        p = len(self.scale)
         W = lines[:p] / self.scale[:, None] + 0.0
         intercept = lines[p] - self.centre @ W if self.has_intercept else np.zeros(self.k)
         intercept = intercept - self.is_levelled * intercept.mean()
@@ -70,7 +71,7 @@ class LineCoordinates(Coordinates):
         )
 
 
-def structure_of(layout: Layout | None, examples: Examples, rows: Sample) -> Structure:
+def structure_of(layout: Layout | None, examples: Dataset, rows: EncodedRows) -> Structure:
     if layout is None:
         return Signs(rows.y > 0)
     return layout.structure(examples.table, Truth(examples.targets, rows.y))
@@ -79,8 +80,8 @@ def structure_of(layout: Layout | None, examples: Examples, rows: Sample) -> Str
 def formulate_structured(
     spec: Spec,
     structure: Structure,
-    examples: Examples,
-    rows: Sample,
+    examples: Dataset,
+    rows: EncodedRows,
     features: Features,
     is_single: bool,
     gram: Gram | None = None,
@@ -108,10 +109,11 @@ def formulate_structured(
 
 
 def unpenalised(
-    spec: Spec, structure: Structure, table: Table, rows: Sample, design: Array | SparseMatrix
+    spec: Spec, structure: Structure, table: Table, rows: EncodedRows, design: Array | SparseMatrix
 ) -> StructuredProblem:
     """The sum of the examples' weighted losses."""
-    (n, k), places = structure.shape, table.places
+    (n, k) = structure.shape
+    places = table.places
     if np.ndim(rows.offset) and (k > 1 or not n):
         raise error_in(spec, f"A {spec.structure} takes no offset. Remove it.", "data", "offset")
     weight = rows.weight if places is None else rows.weight[places.rows[places.ends[:-1]]]
@@ -136,7 +138,7 @@ def with_spec_penalties(
     problem: StructuredProblem,
     coordinates: LineCoordinates,
     features: Features,
-    examples: Examples,
+    examples: Dataset,
 ) -> StructuredProblem:
     if problem.gram is not None:
         return with_square(replace(problem, strength=_strength(spec)), problem.first_shared)
@@ -188,11 +190,9 @@ def penalties_of(
     """The shared weights count as more lines of W, for regularizers and balls."""
     from scipy import sparse
 
-    k, p, n_lines = (
-        problem.k,
-        len(coordinates.scale),
-        (problem.width - problem.first_shared) // problem.k,
-    )
+    k = problem.k
+    p = len(coordinates.scale)
+    n_lines = (problem.width - problem.first_shared) // problem.k
     numbered = Columns([f"w{j}" for j in range(n_lines)])
     shared = (
         numbered

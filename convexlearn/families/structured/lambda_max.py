@@ -41,14 +41,16 @@ class _Fit(NamedTuple):
 def structured_lambda_max(task: CompiledTask, index: int, budget: Budget) -> PathStart:
     """Return the strength, whether weights vanish there, and the null fit if it took a solve."""
     problem: SummedProblem = task.problem
-    origin, options = dotted(("regularizer", index)), task.spec.solve
+    origin = dotted(("regularizer", index))
+    options = task.spec.solve
     own = [term for term in problem.penalties if term.origin == origin]
     if not own and problem.gram is None:
         return PathStart(0.0)
     strength, vanishes = _at(
         task, problem, index, np.zeros(problem.width), problem.reference, budget
     )
-    is_smooth, compiled_at = problem.kind == "crf", task.spec.regularizer[index].strength
+    is_smooth = problem.kind == "crf"
+    compiled_at = task.spec.regularizer[index].strength
     if not 0 < strength < np.inf or (is_smooth and _is_all_held(problem, own)):
         return PathStart(strength, vanishes)
     if is_smooth:
@@ -58,7 +60,8 @@ def structured_lambda_max(task: CompiledTask, index: int, budget: Budget) -> Pat
     def fit(at: float, start: WarmStart[StructuredSolution] | None) -> _Fit:
         outcome = precise.with_strength(index, at).solve(budget, start)
         assert outcome.start is not None
-        w, objective = outcome.start.point.w, outcome.certificate.objective
+        w = outcome.start.point.w
+        objective = outcome.certificate.objective
         size = sum(term.function.value(term.at(w)) for term in own) * at / compiled_at
         return _Fit(at, outcome.start, objective, vanishes and size > _ZERO * objective)
 

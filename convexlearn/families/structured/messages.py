@@ -32,10 +32,13 @@ class Compact:
     polytope: Polytope
     parts: Indices
 
-    def restore(self, solution: Solution) -> StructuredSolution:
+    def postsolve(self, solution: Solution) -> StructuredSolution:
         """The duals are one mixture of outputs for each example."""
-        source, (balance, supply, truth, _), alpha = self.source, self.polytope, solution.duals[0]
-        masses, examples = source.weight, np.arange(len(source.weight))
+        source = self.source
+        (balance, supply, truth, _) = self.polytope
+        alpha = solution.duals[0]
+        masses = source.weight
+        examples = np.arange(len(source.weight))
         if source.kind == "hard":
             masses = (
                 2 * truth.multiply(np.maximum(-alpha, 0.0)).max(axis=1).toarray().ravel() + 1e-30
@@ -55,16 +58,19 @@ class Compact:
 
 
 def compact(source: StructuredProblem) -> Compact:
-    structure, parts = source.structure, source.structure.all_parts()
+    structure = source.structure
+    parts = source.structure.all_parts()
     parts = parts[np.isfinite(structure.cost(parts))]
-    entries, supplied = structure.balance(parts), structure.supply()
+    entries = structure.balance(parts)
+    supplied = structure.supply()
     used, columns = np.unique(np.append(entries.columns, supplied.columns), return_inverse=True)
     balance = entries._replace(columns=columns[: len(entries.rows)]).matrix(len(parts), len(used))
     supply = supplied._replace(columns=columns[len(entries.rows) :]).matrix(
         structure.n_examples, len(used)
     )
     kept = _possible(balance, supply)
-    parts, balance = parts[kept], balance[kept]
+    parts = parts[kept]
+    balance = balance[kept]
     live = np.unique(balance.indices)
     true = structure.truth
     places = true.owners, np.searchsorted(parts, true.parts), true.shares
@@ -85,8 +91,11 @@ def over_parts(
 
 def _possible(balance: SparseMatrix, supply: SparseMatrix) -> Indices:
     """Without the parts of a balance that has no supply and only entries of one sign."""
-    kept, unsupplied = np.ones(balance.shape[0]), np.ones(supply.shape[0]) @ supply == 0
-    giving, taking, either = 1.0 * (balance > 0), 1.0 * (balance < 0), abs(balance)
+    kept = np.ones(balance.shape[0])
+    unsupplied = np.ones(supply.shape[0]) @ supply == 0
+    giving = 1.0 * (balance > 0)
+    taking = 1.0 * (balance < 0)
+    either = abs(balance)
     while (
         dead := kept * (either @ (unsupplied & ((kept @ giving) * (kept @ taking) == 0))) > 0
     ).any():
@@ -99,7 +108,8 @@ def _owners(balance: SparseMatrix, supply: SparseMatrix) -> Indices:
     from scipy import sparse
     from scipy.sparse.csgraph import connected_components
 
-    links, n = sparse.vstack([supply, balance]), supply.shape[0]
+    links = sparse.vstack([supply, balance])
+    n = supply.shape[0]
     both = sparse.block_array([[None, links], [links.T, None]], format="csr")
     components = connected_components(sparse.csr_matrix(abs(both)), directed=False)[1]
     example = np.zeros(components.max() + 1, np.intp)
@@ -113,7 +123,8 @@ def _met(shares: Array, matrices: list[SparseMatrix], sums: list[Array]) -> Arra
     from scipy import sparse
     from scipy.sparse.linalg import splu
 
-    matrix, wanted = sparse.hstack(matrices, format="csr"), np.concatenate(sums)
+    matrix = sparse.hstack(matrices, format="csr")
+    wanted = np.concatenate(sums)
     sizes = np.maximum(np.ones(len(shares)) @ abs(matrix) / 100, 1.0)
     for attempt in range(12):
         residual = shares @ matrix - wanted

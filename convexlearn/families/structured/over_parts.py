@@ -54,15 +54,19 @@ class OverParts(ThroughOracle):
     """Its dual is each example's weight times the shares of its parts, less the true ones."""
 
     def __init__(self, polytope: Polytope, weight: Array, kind: Kind) -> None:
-        self.polytope, self.weight, self.kind = polytope, weight, kind
+        self.polytope = polytope
+        self.weight = weight
+        self.kind = kind
         self.needs = frozenset({"exponential"} if kind == "crf" else ())
 
     def describe(self, form: ConicForm, z: Affine) -> None:
         balance, supply, truth, cost = self.polytope
         messages = form.variable(np.ones(balance.shape[1]))
-        above, losses = z - _times(balance, messages), _times(supply, messages) - _times(truth, z)
+        above = z - _times(balance, messages)
+        losses = _times(supply, messages) - _times(truth, z)
         if self.kind == "crf":
-            shares, heads = form.variable(np.ones(len(z))), balance.indices[balance.data > 0]
+            shares = form.variable(np.ones(len(z)))
+            heads = balance.indices[balance.data > 0]
             form.exponential(above, shares)
             form.nonnegative(1.0 - shares.summed(heads, balance.shape[1]))
         else:

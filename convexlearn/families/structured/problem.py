@@ -118,7 +118,8 @@ class StructuredProblem(SummedProblem):
     ) -> Array:
         """z; or only these rows of its cells, from these rows of the design."""
         z = np.empty(self.structure.n_cells + self.structure.n_shared)
-        (cells, shared), W = self.structure.split(z), image[: self.first_shared].reshape(-1, self.k)
+        (cells, shared) = self.structure.split(z)
+        W = image[: self.first_shared].reshape(-1, self.k)
         blocks = self._row_blocks if rows is None else [(rows, design)]
         parallel.each(lambda block: cells.__setitem__(block[0], block[1] @ W), blocks)
         if self.offset is not None:
@@ -130,7 +131,8 @@ class StructuredProblem(SummedProblem):
 
     def pulled(self, on_scores: Array) -> Array:
         """The derivative in the image of a product with z."""
-        (cells, shared), found = self.structure.split(on_scores), np.zeros(self.width)
+        (cells, shared) = self.structure.split(on_scores)
+        found = np.zeros(self.width)
         if self._row_blocks:
             parts = parallel.each(lambda block: block[1].T @ cells[block[0]], self._row_blocks)
             found[: self.first_shared] = total(parts).ravel()
@@ -144,7 +146,8 @@ class StructuredProblem(SummedProblem):
 
     def losses(self, image: Array) -> Array:
         """Of each example."""
-        z, structure = self.scores(image), self.structure
+        z = self.scores(image)
+        structure = self.structure
         if self.kind != "crf":
             return self.most_violated(z, np.arange(structure.n_examples)).values
         return np.maximum(
@@ -156,7 +159,8 @@ class StructuredProblem(SummedProblem):
         return self.pulled(self.weight @ self.structure.true_usage)
 
     def tangent(self, image: Array) -> tuple[float, Array]:
-        z, structure = self.scores(image), self.structure
+        z = self.scores(image)
+        structure = self.structure
         totals, expected = structure.marginals(z, self.weight)
         value = float(self.weight @ np.maximum(totals - structure.true_usage @ z, 0.0))
         return value, self.pulled(expected) - self._true_slope
@@ -174,7 +178,8 @@ class StructuredProblem(SummedProblem):
         return float(np.abs(self.scores(image)).max())
 
     def outscoring(self, direction: Array, columns: Indices) -> Array:
-        plain, examples = replace(self, offset=None, kind="hinge"), np.arange(len(self.weight))
+        plain = replace(self, offset=None, kind="hinge")
+        examples = np.arange(len(self.weight))
         outputs = self.structure.best(plain.scores(direction), examples, augmented=False).outputs
         slopes = dense(plain.cuts(outputs).slopes[:, columns])
         return slopes[slopes @ direction[columns] > 1e-6]
@@ -189,11 +194,15 @@ class StructuredProblem(SummedProblem):
         """The same affine functions of the image that these rows are of z."""
         from scipy import sparse
 
-        structure, k, stored = self.structure, self.k, usage.tocoo()
+        structure = self.structure
+        k = self.k
+        stored = usage.tocoo()
         own = stored.col < structure.n_cells
-        owners, (rows, columns) = stored.row[own].astype(np.intp), np.divmod(stored.col[own], k)
+        owners = stored.row[own].astype(np.intp)
+        (rows, columns) = np.divmod(stored.col[own], k)
         keys, lines = np.unique(owners * k + columns, return_inverse=True)
-        values, height = stored.data[own], usage.shape[0]
+        values = stored.data[own]
+        height = usage.shape[0]
         product = (
             sparse.csr_array((values, (lines, rows)), (len(keys), structure.shape[0]))
             @ self._sparse_design
@@ -210,7 +219,8 @@ class StructuredProblem(SummedProblem):
         )
 
     def cuts(self, outputs: Outputs) -> Cuts:
-        structure, count = self.structure, len(outputs.examples)
+        structure = self.structure
+        count = len(outputs.examples)
         usage = outputs.totals(structure.usage(outputs.parts))
         true = structure.true_usage[outputs.examples]
         slopes, constants = self.of_image(usage.matrix(count, true.shape[1]) - true)

@@ -12,7 +12,7 @@ from convexlearn.families.structured.problem import StructuredProblem, Structure
 from convexlearn.families.structured.structures.base import Outputs
 from convexlearn.families.structured.structures.custom import Custom
 from convexlearn.families.structured.summed import SummedProblem
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 
 # The keys under which a model keeps the outputs of its dual point.
 _OUTPUTS = [f"loss/{field}" for field in Outputs._fields]
@@ -30,7 +30,7 @@ def duals_to_save(problem: SummedProblem, solution: StructuredSolution) -> dict[
     return {key: np.asarray(values, float) for key, values in saved.items()}
 
 
-def saved_outputs(model: Record, problem: StructuredProblem) -> Outputs | None:
+def saved_outputs(model: ModelState, problem: StructuredProblem) -> Outputs | None:
     """Return the outputs that a model keeps, if they have the right shape."""
     if not all(key in model.duals for key in ("loss", *_OUTPUTS)):
         return None
@@ -42,7 +42,8 @@ def saved_outputs(model: Record, problem: StructuredProblem) -> Outputs | None:
         return None
     if ends[0] != 0 or {ends[-1], len(parts)} != {len(shares)}:
         return None
-    structure, seen = problem.structure, model.structured and model.structured.seen
+    structure = problem.structure
+    seen = model.structured and model.structured.seen
     if isinstance(structure, Custom):
         if (
             not seen
@@ -58,7 +59,8 @@ def point_in_checkpoint(
     problem: StructuredProblem, arrays: Mapping[str, Array]
 ) -> StructuredSolution:
     """Return the weights, and any mixture of outputs, that a checkpoint holds."""
-    w, structure = floats_in(arrays, "w", problem.width), problem.structure
+    w = floats_in(arrays, "w", problem.width)
+    structure = problem.structure
     # A user's own structure numbers its outputs as it meets them.
     if "masses" not in arrays or isinstance(structure, Custom):
         return StructuredSolution(w)

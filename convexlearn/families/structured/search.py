@@ -85,7 +85,7 @@ class StructuredSearch(Searchable[Any, StructuredSolution]):
             return
         solutions = solver.warmed(found.start).solutions(found.problem, tolerance, budget)
         with budget.keeping(found.restore_iterate):
-            yield from map(found.restore, solutions)
+            yield from map(found.postsolve, solutions)
 
     def _confined(self, w: Array) -> Array:
         """Move the weights within their bounds, in place."""

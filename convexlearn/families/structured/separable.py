@@ -39,16 +39,19 @@ class Separable(NamedTuple):
 
 def separable(problem: SummedProblem) -> Separable | None:
     """None if the penalties are not of this kind."""
-    k, n = problem.k, problem.width // problem.k
+    k = problem.k
+    n = problem.width // problem.k
     l1, l2, rate, lower, upper = np.array([[0.0], [0.0], [0.0], [-np.inf], [np.inf]]).repeat(
         n, axis=1
     )
     for term in problem.penalties:
-        function, operator = term.function, term.operator
+        function = term.function
+        operator = term.operator
         if not isinstance(operator, Selection):
             return None
         firsts = operator.columns % k == 0
-        lines, scale = operator.columns[firsts] // k, operator.scale[firsts]
+        lines = operator.columns[firsts] // k
+        scale = operator.scale[firsts]
 
         def own(values: float | Array, firsts: Mask = firsts) -> Array:
             return np.broadcast_to(values, len(firsts))[firsts]

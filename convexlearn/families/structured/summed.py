@@ -120,7 +120,8 @@ class SummedProblem(ABC):
 
     def tangents_near(self, image: Array, entries: Indices, steps: Array) -> tuple[Array, Array]:
         """The tangent's value and gradient after each of these steps, along its entry alone."""
-        values, slopes = np.empty(len(steps)), np.empty((len(steps), len(image)))
+        values = np.empty(len(steps))
+        slopes = np.empty((len(steps), len(image)))
         for i, (j, step) in enumerate(zip(entries, steps, strict=True)):
             (point := image.copy())[j] += step
             values[i], slopes[i] = self.tangent(point)

@@ -58,7 +58,9 @@ def write_in_cvxpy(program: ConicProgram, x: Any) -> tuple[Any, list[tuple[Any, 
     entry of a semidefinite matrix."""
     import cvxpy as cp
 
-    k, A, curvature = program.cones, program.A.tocsr(), program.P.diagonal()
+    k = program.cones
+    A = program.A.tocsr()
+    curvature = program.P.diagonal()
     objective = program.q @ x
     if len(curved := np.flatnonzero(curvature)):
         objective += cp.sum_squares(cp.multiply(np.sqrt(curvature[curved] / 2), x[curved]))

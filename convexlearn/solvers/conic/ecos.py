@@ -41,7 +41,8 @@ class ECOS(ConicSolver):
 def _run(program: ConicProgram, accuracy: float, iterations: int) -> Answer:
     import ecos
 
-    k, n_rows = program.cones, len(program.b)
+    k = program.cones
+    n_rows = len(program.b)
     # Its exponential cone has the last two entries the other way round.
     order = np.arange(n_rows)
     middles = np.arange(n_rows - 3 * k.exponential + 1, n_rows, 3)

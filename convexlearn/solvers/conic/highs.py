@@ -69,7 +69,9 @@ class HiGHS(ConicSolver):
         highs.cbSimplexInterrupt.subscribe(should_stop)
         with own_highs_threads():
             highs.run()
-        status, found, info = highs.getModelStatus().name, highs.getSolution(), highs.getInfo()
+        status = highs.getModelStatus().name
+        found = highs.getSolution()
+        info = highs.getInfo()
         if status in ("kInfeasible", "kUnboundedOrInfeasible", "kUnbounded"):
             return Answer("unbounded" if status == "kUnbounded" else "infeasible")
         if not found.value_valid:
@@ -77,7 +79,8 @@ class HiGHS(ConicSolver):
         iterations = max(info.simplex_iteration_count, info.qp_iteration_count, 0)
         claim: Claim = "solved" if status == "kOptimal" else "stopped"
         basis = None if program.P.nnz else highs.getBasis()
-        x, y = np.array(found.col_value), -np.array(found.row_dual)
+        x = np.array(found.col_value)
+        y = -np.array(found.row_dual)
         return Answer(claim, x, y, iterations, basis)
 
 
@@ -85,11 +88,18 @@ def _model(program: ConicProgram) -> Any:
     import highspy
 
     model = highspy.HighsModel()
-    lp, (n_rows, n_columns) = model.lp_, program.A.shape
-    lp.num_row_, lp.num_col_, lp.col_cost_ = n_rows, n_columns, program.q
-    lp.col_lower_, lp.col_upper_ = np.full(n_columns, -np.inf), np.full(n_columns, np.inf)
-    lp.row_lower_, lp.row_upper_ = program.row_lower_bounds(), program.b
+    lp = model.lp_
+    (n_rows, n_columns) = program.A.shape
+    lp.num_row_ = n_rows
+    lp.num_col_ = n_columns
+    lp.col_cost_ = program.q
+    lp.col_lower_ = np.full(n_columns, -np.inf)
+    lp.col_upper_ = np.full(n_columns, np.inf)
+    lp.row_lower_ = program.row_lower_bounds()
+    lp.row_upper_ = program.b
     for target, matrix in ((lp.a_matrix_, program.A), (model.hessian_, program.P)):
-        target.start_, target.index_, target.value_ = matrix.indptr, matrix.indices, matrix.data
+        target.start_ = matrix.indptr
+        target.index_ = matrix.indices
+        target.value_ = matrix.data
     model.hessian_.dim_ = n_columns if program.P.nnz else 0
     return model

@@ -28,12 +28,14 @@ class SCS(ConicSolver):
 
         k = program.cones
         # It packs a semidefinite matrix by rows of the upper triangle, where we go by columns.
-        order, first = np.arange(len(program.b)), k.zero + k.nonnegative + sum(k.second_order)
+        order = np.arange(len(program.b))
+        first = k.zero + k.nonnegative + sum(k.second_order)
         for side in k.semidefinite:
             by_rows = packed(side)[np.triu_indices(side)]
             order[first : first + len(by_rows)] = first + by_rows
             first += len(by_rows)
-        A, b = program.A[order] if k.semidefinite else program.A, program.b[order]
+        A = program.A[order] if k.semidefinite else program.A
+        b = program.b[order]
         # SCS listens for Ctrl-C while it factorises, too.
         with lending_ctrl_c() as loan:
             solver = scs.SCS(

@@ -43,8 +43,10 @@ class AugmentedLagrangian(ProblemSolver):
         return None
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
-        iterate, goal = _Iterate(problem, self.start or problem.zero_solution()), 0.05 * tolerance
-        least, waited = np.inf, 0
+        iterate = _Iterate(problem, self.start or problem.zero_solution())
+        goal = 0.05 * tolerance
+        least = np.inf
+        waited = 0
         for _ in range(_MOST_ROUNDS):
             gap = iterate.round(goal, budget)
             least, waited = (gap, 0) if gap < 0.9 * least else (least, waited + 1)
@@ -89,7 +91,8 @@ class _TermState:
         """Its value, and about how much of that is due to z being off its prox."""
         if self.exact:
             return local.value, 0.0
-        value, alpha = self.function.value(z), local.slope
+        value = self.function.value(z)
+        alpha = local.slope
         error = float(np.abs((alpha - self.alpha) / self.sigma) @ np.abs(alpha))
         if not self.function.is_constraint:
             error += abs(value + self.function.conjugate(alpha) - float(alpha @ z))
@@ -98,7 +101,8 @@ class _TermState:
 
 class _Iterate:
     def __init__(self, problem: Problem, start: Solution) -> None:
-        self.problem, self.solution = problem, start
+        self.problem = problem
+        self.solution = start
         self.systems = NewtonSystems(problem)
         pairs = zip(problem.terms, problem.units, strict=True)
         self.states = [_TermState(term, *units) for term, units in pairs]
@@ -107,16 +111,15 @@ class _Iterate:
 
     def round(self, goal: float, budget: Budget) -> float:
         """One update of the duals. Returns an estimate of the gap."""
-        problem, w, arguments = (
-            self.problem,
-            self.solution.w,
-            self.problem.arguments(self.solution.w),
-        )
+        problem = self.problem
+        w = self.solution.w
+        arguments = self.problem.arguments(self.solution.w)
         for j, state in enumerate(self.states):
             state.begin(arguments[j], self.solution.duals[j], float(self.stiffness[j]))
         pull = 1e-4 * problem.objective_unit / problem.n_rows / problem.score_unit**2
         objective = Smoothed(problem, [s.local for s in self.states], w, pull / self.stiffness[-1])
-        point, steps = objective.at(w, arguments), 0
+        point = objective.at(w, arguments)
+        steps = 0
         while True:
             gradient = objective.gradient(point)
             values, errors = zip(

@@ -48,7 +48,8 @@ def _net(per_side: Array) -> Array:
 
 class PieceState:
     def __init__(self, piece: Piece, unit: Entrywise, dual_unit: Entrywise) -> None:
-        self.piece, self.unit = piece, unit
+        self.piece = piece
+        self.unit = unit
         self.is_equality = piece.hard and piece.sides == 0
         self.signed = isinstance(piece.sign, np.ndarray) or piece.sign != 1
         self.directions = _DIRECTIONS[: piece.sides]
@@ -57,8 +58,10 @@ class PieceState:
 
     def rows(self, kept: Indices) -> PieceState:
         part = PieceState(self.piece.rows(kept), self.unit, self.dual_unit)
-        part.r, part.u = self.r[kept], self.u[kept]
-        part.T, part.S = self.T.take(kept, axis=1), self.S.take(kept, axis=1)
+        part.r = self.r[kept]
+        part.u = self.u[kept]
+        part.T = self.T.take(kept, axis=1)
+        part.S = self.S.take(kept, axis=1)
         return part
 
     def oriented(self, x: Array) -> Array:
@@ -66,7 +69,8 @@ class PieceState:
 
     def pull(self, z: Array) -> tuple[Entrywise, Array]:
         """The weight and the residual of this piece in the least-squares start."""
-        p, r = self.piece, self.piece.residual(z)
+        p = self.piece
+        r = self.piece.residual(z)
         weight = (
             (p.upper - p.lower) / (2 * self.unit) if p.sides == 2 else self.dual_unit / self.unit
         )
@@ -179,7 +183,8 @@ class TermState:
 
     def __init__(self, term: Term, units: tuple[Entrywise, Entrywise], space: Space) -> None:
         assert isinstance(term.function, Piecewise)
-        self.term, self.space = term, space
+        self.term = term
+        self.space = space
         self.pieces = [PieceState(piece, *units) for piece in term.function.pieces]
 
     @property
@@ -213,7 +218,8 @@ class TermState:
     def misfit(self, w: Array, alpha: Array) -> float:
         """How far the pair is from complementary."""
         function = self.term.function
-        self._z, alpha = self.term.at(w), function.clip(alpha)
+        self._z = self.term.at(w)
+        alpha = function.clip(alpha)
         return abs(function.value(self._z) + function.conjugate(alpha) - float(alpha @ self._z))
 
     def resume(self, alpha: Array, mu: float) -> None:

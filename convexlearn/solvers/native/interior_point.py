@@ -86,9 +86,11 @@ class InteriorPoint(ProblemSolver):
                 if iterate.wider is not None:
                     iterate = iterate.abandoned()
                 elif is_warm and iterate.gap() > goal:
-                    iterate, is_warm = _Iterate(problem), False
+                    iterate = _Iterate(problem)
+                    is_warm = False
                 elif may_restart and iterate.gap() > tolerance:
-                    iterate, may_restart = _Iterate(problem, reach=1e4), False
+                    iterate = _Iterate(problem, reach=1e4)
+                    may_restart = False
                 else:
                     break
                 continue
@@ -150,7 +152,8 @@ class _Iterate:
         is_own: bool = False,
     ) -> None:
         """`is_own` says that `start` is an iterate of this problem, and not of a neighbour."""
-        self.problem, self.space = problem, _space(problem)
+        self.problem = problem
+        self.space = _space(problem)
         self.n_blocks = len(problem.blocks)
         pairs = zip(problem.terms, problem.units, strict=True)
         self.states = [held(_state, term, units, self.space) for term, units in pairs]
@@ -159,7 +162,8 @@ class _Iterate:
         # The iterate that this one was narrowed from, the rows set aside, and their linear loss.
         self.wider: _Iterate | None = None
         self.settled: list[Settled] = []
-        self.slope, self.constant = np.zeros(problem.width), problem.constant
+        self.slope = np.zeros(problem.width)
+        self.constant = problem.constant
         self.caution = 5.0
 
         if start is None or isinstance(problem.loss, Highest):
@@ -180,7 +184,8 @@ class _Iterate:
         self._count()
         # A step of length a removes the share a of what the linear equations still miss.
         self.infeasibility = max(self.standing.products, problem.objective_unit)
-        self._least_error, self._waited = np.inf, 0
+        self._least_error = np.inf
+        self._waited = 0
 
     def _least_squares(self) -> Array:
         made = each_summed(methodcaller("least_squares"), self.states)
@@ -207,7 +212,8 @@ class _Iterate:
         return self._error() / self._size()
 
     def solution(self) -> Solution:
-        duals, level = [held(methodcaller("dual"), state) for state in self.states], self
+        duals = [held(methodcaller("dual"), state) for state in self.states]
+        level = self
         while level.wider is not None:
             duals[: self.n_blocks] = map(partial(held, Settled.full_dual), level.settled, duals)
             level = level.wider
@@ -291,9 +297,12 @@ class _Iterate:
         kept, narrow.settled = ([held(itemgetter(k), pair) for pair in pairs] for k in (0, 1))
         narrow.states = kept + [state.copy() for state in self.states[self.n_blocks :]]
         slopes, constants = zip(*self._each(Settled.line, narrow.settled), strict=True)
-        narrow.slope, narrow.constant = sum(slopes, self.slope), sum(constants, self.constant)
-        narrow.wider, narrow.infeasibility = self, self._error()
-        narrow._least_error, narrow._waited = np.inf, 0
+        narrow.slope = sum(slopes, self.slope)
+        narrow.constant = sum(constants, self.constant)
+        narrow.wider = self
+        narrow.infeasibility = self._error()
+        narrow._least_error = np.inf
+        narrow._waited = 0
         narrow._count()
         return narrow
 
@@ -306,7 +315,8 @@ class _Iterate:
     def validated(self, gap: float) -> _Iterate:
         """This iterate if the rows set aside are still on their sides, to within this gap;
         else the last one before any that are not were set aside."""
-        valid, level = self, self
+        valid = self
+        level = self
         while level.wider is not None:
             shortfalls = level.wider._each(partial(Settled.shortfall, w=self.w), level.settled)
             if sum(shortfalls) > gap * self._size():

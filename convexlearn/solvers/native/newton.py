@@ -63,7 +63,8 @@ class Newton(ProblemSolver):
         return Rewritten(problem, steps=[step])
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
-        iterate, goal = _Iterate(problem, self.inner(problem), budget, self.start), tolerance * 1e-4
+        iterate = _Iterate(problem, self.inner(problem), budget, self.start)
+        goal = tolerance * 1e-4
         if not iterate.become_feasible():
             return
         for _ in range(_MOST_ITERATIONS):
@@ -131,7 +132,8 @@ class _ChoicesState(_BlockState):
     """For softmax, whose curvature couples the entries of each row."""
 
     def sums(self, damping: float, least: float, sloped: bool) -> tuple[Array, Array, float]:
-        local, operator = self.term.function.local(self.z), self.term.operator
+        local = self.term.function.local(self.z)
+        operator = self.term.operator
         among = local.curvature()
         assert isinstance(among, AmongChoices)
         steepest = np.abs(local.slope).reshape(len(among.q) - 1, -1).max(axis=0)
@@ -147,7 +149,9 @@ class _Iterate:
     def __init__(
         self, problem: Problem, inner: ProblemSolver, budget: Budget, start: Solution | None
     ) -> None:
-        self.problem, self.inner, self.budget = problem, inner, budget
+        self.problem = problem
+        self.inner = inner
+        self.budget = budget
         kind = _BlockState if problem.loss.smooth else _ChoicesState
         self.states = [held(kind, block, start and start.w) for block in problem.blocks]
         self.solution = start or problem.zero_solution()
@@ -195,7 +199,9 @@ class _Iterate:
 
     def _proposal(self, tolerance: float, sloped: bool = True) -> Solution | None:
         """The minimiser of the quadratic model."""
-        problem, unit, size = self.problem, self.problem.score_unit, self._size()
+        problem = self.problem
+        unit = self.problem.score_unit
+        size = self._size()
         size = size if sloped else problem.objective_unit
         # Rounded to a power of two, so that it does not change every row's curvature every time.
         floor = (self.damping**4 if sloped else 1.0) * size / (problem.n_rows * unit**2)
@@ -216,7 +222,7 @@ class _Iterate:
             found = next(solutions, None)
         if found is None or self.budget.spent:
             return None
-        found = rewritten.restore(found)
+        found = rewritten.postsolve(found)
         if problem.is_parted:
             found.duals[0] = held(methodcaller("dual", found.w), self.states[0])
         return found
@@ -227,7 +233,8 @@ class _Iterate:
         proposal = self._proposal(max(100 * goal, 1e-10))
         if proposal is None or self.damping > 1e6:
             return None
-        w, size = self.solution.w, self._size()
+        w = self.solution.w
+        size = self._size()
         value = self.loss + self._penalty(w)
         change = sum(each_summed(methodcaller("aim", proposal.w), self.states))
         promised = self._penalty(w) - self._penalty(proposal.w) - change
@@ -236,7 +243,8 @@ class _Iterate:
             self.damping *= 100
             return 1.0
         # Backtrack until the objective falls by a share of what was promised.
-        length, trial = 1.0, proposal.w
+        length = 1.0
+        trial = proposal.w
         for _ in range(60):
             loss = self._sum(methodcaller("value", length))
             allowed = value - 0.1 * length * promised if promised > 0 else value - 2 * promised
@@ -247,7 +255,8 @@ class _Iterate:
         else:
             return None
         self._accept()
-        self.solution, self.loss = Solution(trial, proposal.duals), loss
+        self.solution = Solution(trial, proposal.duals)
+        self.loss = loss
         if length == 1:
             self.damping = max(self.damping / 10, _LEAST_DAMPING)
         elif length < 0.2:

@@ -30,11 +30,14 @@ class NewtonCG(ProblemSolver):
         start = np.zeros(problem.width) if self.start is None else self.start.w
         systems = NewtonSystems(problem, steady=True)
         objective = Smoothed(problem, [term.function.local for term in problem.terms], start, 0.0)
-        point, goal, gain = objective.at(start), tolerance, 1.0
+        point = objective.at(start)
+        goal = tolerance
+        gain = 1.0
         for _ in range(_MOST_ITERATIONS):
             if budget.spent:
                 break
-            value, gradient = objective.value(point), objective.gradient(point)
+            value = objective.value(point)
+            gradient = objective.gradient(point)
             size = problem.size(value + problem.constant)
             # Levenberg's damping, which fades with the gradient, keeps flat directions in check.
             ridge = 1e-4 * float(np.linalg.norm(gradient)) / problem.score_unit
@@ -45,7 +48,8 @@ class NewtonCG(ProblemSolver):
                 found = objective.step(point, gradient, systems, accuracy, ridge)
             if found is None:
                 break
-            point, gain = found, abs(value - objective.value(found)) / size
+            point = found
+            gain = abs(value - objective.value(found)) / size
             budget.report(gain)
             budget.keep(partial(Solution, point.w, point.slopes))
             if gain <= goal:

@@ -19,7 +19,8 @@ _SPARE = 8
 
 class PartialProx:
     def __init__(self, shape: tuple[int, int], strength: float) -> None:
-        self.shape, self.strength = shape, strength
+        self.shape = shape
+        self.strength = strength
         self.basis: Array | None = None
 
     @staticmethod
@@ -31,7 +32,8 @@ class PartialProx:
         return PartialProx(norm.shape, strength) if suits else None
 
     def __call__(self, v: Array, sigma: float) -> Array:
-        matrix, threshold = v.reshape(self.shape), self.strength / sigma
+        matrix = v.reshape(self.shape)
+        threshold = self.strength / sigma
         found = None if self.basis is None else _leading(matrix, self.basis)
         if found is None or found[1][-1] > threshold:
             found = np.linalg.svd(matrix, full_matrices=False)

@@ -46,7 +46,8 @@ class ProximalGradient(ProblemSolver):
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
         w = np.zeros(problem.width) if self.start is None else self.start.w
-        iterate, goal = _Iterate(problem, w), 0.1 * tolerance
+        iterate = _Iterate(problem, w)
+        goal = 0.1 * tolerance
         least = earlier = np.inf
         for iteration in range(1, 100_000):
             gap = None if budget.spent else iterate.step()
@@ -91,7 +92,8 @@ class _Iterate:
 
     def _sigma(self, term: Term) -> Entrywise:
         assert isinstance(term.operator, Selection)
-        columns, squares = term.operator.columns, term.operator.scale**2
+        columns = term.operator.columns
+        squares = term.operator.scale**2
         if isinstance(term.function, Piecewise):
             return self.metric[columns] / squares
         sigma = float(np.mean(self.metric[columns] / squares))
@@ -103,7 +105,8 @@ class _Iterate:
         penalty = 0.0
         for term, sigma, partial in zip(self.rough, self.sigmas, self.partials, strict=True):
             assert isinstance(term.operator, Selection)
-            v, stiff = term.at(w), self.lipschitz * sigma
+            v = term.at(w)
+            stiff = self.lipschitz * sigma
             if partial is None:
                 self.duals[term] = alpha = term.function.envelope(v, stiff).slope
             else:
@@ -123,10 +126,12 @@ class _Iterate:
             return None
         for _ in range(200):
             w, penalty = self._prox(self.ahead - gradient / (self.lipschitz * self.metric))
-            step, z = w - self.ahead, [term.at(w) for term in self.smooth]
+            step = w - self.ahead
+            z = [term.at(w) for term in self.smooth]
             pull = self.lipschitz * self.metric * step
             loss = sum(t.function.value(x) for t, x in zip(self.smooth, z, strict=True))
-            bound, bend = float(pull @ step) / 2, loss - value - float(gradient @ step)
+            bound = float(pull @ step) / 2
+            bend = loss - value - float(gradient @ step)
             if bound < 1e-11 * value:
                 # Values have lost their digits, and slopes have not.
                 pairs = zip(self.smooth, z, self.z_ahead, here, strict=True)
@@ -140,10 +145,11 @@ class _Iterate:
         self.lipschitz *= 0.8 if bend < 0.4 * bound else 1.0
         earlier = 1.0 if pull @ (w - self.w) < 0 else self.momentum
         self.momentum = (1 + np.sqrt(1 + 4 * earlier**2)) / 2
-        carry = (earlier - 1) / self.momentum
-        self.ahead = w + carry * (w - self.w)
-        self.z_ahead = [new + carry * (new - old) for new, old in zip(z, self.z, strict=True)]
-        self.w, self.z = w, z
+        map_start = (earlier - 1) / self.momentum
+        self.ahead = w + map_start * (w - self.w)
+        self.z_ahead = [new + map_start * (new - old) for new, old in zip(z, self.z, strict=True)]
+        self.w = w
+        self.z = z
         reach = max(float(np.linalg.norm(w)), self.problem.score_unit)
         size = self.problem.size(loss + penalty + self.problem.constant)
         return float(np.linalg.norm(pull)) * reach / size

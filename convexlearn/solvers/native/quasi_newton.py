@@ -46,7 +46,9 @@ class QuasiNewton(ProblemSolver):
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
         iterate = _Iterate(problem, np.zeros(problem.width) if self.start is None else self.start.w)
-        goal, mark, waited = tolerance, np.inf, 0
+        goal = tolerance
+        mark = np.inf
+        waited = 0
         while not budget.spent and waited < _PATIENCE and (gap := iterate.step(goal)) is not None:
             budget.report(gap)
             budget.keep(iterate.solution)
@@ -85,7 +87,8 @@ def _share(
     floor: tuple[float, float] | None,
 ) -> Array:
     """Of the Hessian. The loss's curvature is at least its slope times floor[0], plus floor[1]."""
-    whole, h = term.operator, visit.curvature().diagonal
+    whole = term.operator
+    h = visit.curvature().diagonal
     if floor is not None:
         h = np.maximum(h, np.abs(visit.slope) * floor[0] + floor[1])
     if sample is None:
@@ -105,16 +108,21 @@ class _Iterate:
             sample = partial(_sample, self.stride)
             self.samples[: len(problem.blocks)] = each_held(sample, problem.blocks)
         self.pairs: list[tuple[Array, Array, float]] = []
-        self.gain, self.damping = 1.0, 1e-6
+        self.gain = 1.0
+        self.damping = 1e-6
         self._arrive(w)
 
     def _arrive(self, w: Array) -> None:
         visits = each_held(partial(_visit, w), self.problem.terms)
         values, parts = zip(*(summed(attrgetter("sums"), each) for each in visits), strict=True)
-        self.visits, self.w, self.gradient, self.value = visits, w, total(parts), sum(values)
+        self.visits = visits
+        self.w = w
+        self.gradient = total(parts)
+        self.value = sum(values)
 
     def _hessian(self) -> Solve:
-        problem, n = self.problem, len(self.problem.blocks)
+        problem = self.problem
+        n = len(self.problem.blocks)
         least = self.damping**2 * problem.size(self.value) / problem.n_rows / problem.score_unit**2
         floors = [(self.damping / problem.score_unit, least)] * n + [None] * len(problem.penalties)
         share = partial(_share, self.stride)
@@ -122,7 +130,8 @@ class _Iterate:
 
     def step(self, goal: float) -> float | None:
         """Move, unless the gap is within the goal. Returns the gap, or None where it is stuck."""
-        problem, size = self.problem, self.problem.size(self.value + self.problem.constant)
+        problem = self.problem
+        size = self.problem.size(self.value + self.problem.constant)
         try:
             if not self.pairs or self.gain > 3e-3:
                 self.solve, self.pairs = self._hessian(), self.pairs[-1:] * (self.stride > 1)
@@ -136,8 +145,11 @@ class _Iterate:
             return None
         if cost <= goal * size:
             return cost / size
-        before, length = vars(self).copy(), 1.0
-        w, value, gradient = self.w, self.value, self.gradient
+        before = vars(self).copy()
+        length = 1.0
+        w = self.w
+        value = self.value
+        gradient = self.gradient
         for _ in range(40):
             self._arrive(w + length * direction)
             excess = self.value - value + length * promised
@@ -149,7 +161,8 @@ class _Iterate:
             return None
         self.gain = (value - self.value) / size
         self.damping = min(self.damping * 30, 1.0) if length < 0.2 else max(self.damping / 10, 1e-6)
-        s, y = self.w - w, self.gradient - gradient
+        s = self.w - w
+        y = self.gradient - gradient
         if (bend := float(s @ y)) > 0:
             self.pairs = [*self.pairs[1 - _MEMORY :], (s, y, bend)]
         return cost / size

@@ -36,7 +36,10 @@ class Smoothed:
         anchor: Array,
         pull: float,
     ) -> None:
-        self.problem, self.parts, self.anchor, self.pull = problem, parts, anchor, pull
+        self.problem = problem
+        self.parts = parts
+        self.anchor = anchor
+        self.pull = pull
 
     def at(self, w: Array, arguments: list[Array] | None = None) -> Point:
         arguments = arguments or self.problem.arguments(w)
@@ -73,8 +76,10 @@ class Smoothed:
         changes = parallel.each(lambda term: term.operator.apply(dw), self.problem.terms)
         value = self.value(start)
         rounding = 1e-13 * sum(abs(local.value) for local in start.locals)
-        (low, low_slope), (high, high_slope) = (0.0, descent), (np.inf, np.inf)
-        length, best = 1.0, None
+        (low, low_slope) = (0.0, descent)
+        (high, high_slope) = (np.inf, np.inf)
+        length = 1.0
+        best = None
         for _ in range(50):
             moved = [z + length * dz for z, dz in zip(start.arguments, changes, strict=True)]
             point = self.at(start.w + length * dw, moved)
@@ -85,9 +90,11 @@ class Smoothed:
                 if abs(slope) <= -0.25 * descent:
                     return point
             if slope <= 0:
-                low, low_slope = length, slope
+                low = length
+                low_slope = slope
             else:
-                high, high_slope = length, slope if np.isfinite(slope) else np.inf
+                high = length
+                high_slope = slope if np.isfinite(slope) else np.inf
             if high == np.inf:
                 if length >= 8:
                     break

@@ -70,7 +70,8 @@ def settle(state: TermState, keep: Mask) -> tuple[TermState, Settled]:
     """The state of the kept rows, and the record of the others. `state` is left as it was."""
     # A block keeps at least one row, so that its sums and extremes are defined.
     keep = np.append(True, keep[1:])
-    term, kept = state.term, np.flatnonzero(keep)
+    term = state.term
+    kept = np.flatnonzero(keep)
     assert isinstance(term.operator, Explicit)
     dual = np.where(keep, 0.0, total(piece.oriented(_end(piece)) for piece in state.pieces))
     narrowed = copy.copy(state)

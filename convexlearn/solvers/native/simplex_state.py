@@ -23,8 +23,11 @@ class SimplexState:
 
     def __init__(self, term: Term, units: tuple[Entrywise, Entrywise]) -> None:
         assert isinstance(term.function, Highest) and isinstance(term.operator, Contrasts)
-        self.term, self.function, self.operator = term, term.function, term.operator
-        self.n_products, self.unit = term.function.costs.size, float(np.max(units[0]))
+        self.term = term
+        self.function = term.function
+        self.operator = term.operator
+        self.n_products = term.function.costs.size
+        self.unit = float(np.max(units[0]))
 
     def _residual(self, z: Array) -> Array:
         return self.function.with_reference(z) + self.function.costs

@@ -27,7 +27,8 @@ _MOST_ROUNDS = 12
 # The share of rows kept, in units of √(p/m).
 _BAND = 3.0
 # Workers send a sample of at most this many numbers, and this many distances to choose a band by.
-_MOST_SENT, _DISTANCES = 4_000_000, 20_011
+_MOST_SENT = 4_000_000
+_DISTANCES = 20_011
 
 
 class Subsample(ProblemSolver):
@@ -58,7 +59,8 @@ class Subsample(ProblemSolver):
         return Rewritten(problem, steps=[step]).then(lift_maxima)
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
-        n, p = problem.n_rows, problem.width
+        n = problem.n_rows
+        p = problem.width
         size = int(min(0.6 * (n * n * p) ** (1 / 3), n / 3))
         size = min(size, _MOST_SENT // p) if problem.is_parted else size
         pilot = sample(problem, size)
@@ -66,16 +68,19 @@ class Subsample(ProblemSolver):
         guess = self.start or solve_roughly(self._inner, pilot, None, 0.03 * p / size, budget)
         if guess is None:
             return
-        w, solution = guess.w, self.start
+        w = guess.w
+        solution = self.start
         z = each_held(lambda block: block.at(w), problem.blocks)
-        leverage, share = _leverages(problem, pilot), _BAND * (p / size) ** 0.5
-        near, goal = _nearest(problem, z, leverage, share), 0.5 * tolerance
+        leverage = _leverages(problem, pilot)
+        share = _BAND * (p / size) ** 0.5
+        near = _nearest(problem, z, leverage, share)
+        goal = 0.5 * tolerance
         for _ in range(_MOST_ROUNDS):
             part = SetAside(problem, z, near)
-            start = solution and part.carry(solution)
+            start = solution and part.map_start(solution)
             if (found := solve_part(self._inner, part.problem, start, goal, budget)) is None:
                 return
-            solution, scores, strayed = part.restore(found.solution)
+            solution, scores, strayed = part.postsolve(found.solution)
             count = sum(summed(np.count_nonzero, mask) for mask in strayed)
             budget.report(None if count else found.gap)
             budget.keep(lambda: solution)  # noqa: B023
@@ -86,7 +91,8 @@ class Subsample(ProblemSolver):
                 goal /= 100
             elif count > 0.1 * share * n:
                 # The fit ran off, so it tells nothing.
-                share, solution = 2 * share, self.start
+                share = 2 * share
+                solution = self.start
                 near = each_held(np.logical_or, near, _nearest(problem, z, leverage, share))
             else:
                 closer = _nearest(problem, z := scores, leverage, share / 2)

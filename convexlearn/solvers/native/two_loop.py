@@ -10,7 +10,8 @@ def two_loop(
 ) -> Array:
     """`pairs` has each step s, its change in the gradient y, and s·y, oldest first. `first` is the
     inverse Hessian that they correct."""
-    r, shares = gradient.copy(), []
+    r = gradient.copy()
+    shares = []
     for s, y, bend in reversed(pairs):
         shares.append(float(s @ r) / bend)
         r -= shares[-1] * y

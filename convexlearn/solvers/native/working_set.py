@@ -48,7 +48,8 @@ class WorkingSet(ProblemSolver):
         return Rewritten(problem, steps=["Solve on a growing set of the features."])
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
-        iterate, goal = _Iterate(problem, self.start), 0.3 * tolerance
+        iterate = _Iterate(problem, self.start)
+        goal = 0.3 * tolerance
         beyond = 1.0 if self.start is None else 0.1
         for _ in range(_MOST_ROUNDS):
             part, start = iterate.next_part()
@@ -74,13 +75,16 @@ class _Iterate:
     def __init__(self, problem: Problem, start: Solution | None) -> None:
         penalty = groupwise(problem)
         assert isinstance(penalty, Groupwise)
-        self.problem, self.penalty, p = problem, penalty, len(penalty.l1)
+        self.problem = problem
+        self.penalty = penalty
+        p = len(penalty.l1)
         self.level = np.where(penalty.threshold > 0, penalty.threshold, 1.0)
         self.always = (penalty.threshold == 0) | (penalty.lower > 0) | (penalty.upper < 0)
         self.W = (np.zeros(problem.width) if start is None else start.w).reshape(-1, p)
         self.chosen = self.used = self.always | penalty.support(self.W)
         # How often each feature has been dropped, which is limited so that the rounds end.
-        self.dropped, self.is_warm = np.zeros(p), start is not None
+        self.dropped = np.zeros(p)
+        self.is_warm = start is not None
         if start is None:
             self._price([_some_slope(block, problem.score_unit) for block in problem.blocks])
         else:
@@ -103,13 +107,15 @@ class _Iterate:
         self.chosen = outside >= np.partition(outside, -wanted)[-wanted]
         self.chosen |= outside == -np.inf
         self.features = features = self.penalty.in_runs(np.flatnonzero(self.chosen))
-        part, w = _on_features(self.problem, self.penalty, features), self.W[:, features].ravel()
+        part = _on_features(self.problem, self.penalty, features)
+        w = self.W[:, features].ravel()
         duals = self.duals + penalty_duals(part, w, self.G[:, features].ravel())
         return part, Solution(w, duals) if self.is_warm else None
 
     def adopt(self, found: Solution, is_exact: bool) -> float:
         """Returns the hardest pull on a feature that was left out."""
-        self.W, self.is_warm = np.zeros(self.W.shape), True
+        self.W = np.zeros(self.W.shape)
+        self.is_warm = True
         self.W[:, self.features] = found.w.reshape(len(self.W), -1)
         self._price(found.duals[: len(self.problem.blocks)])
         # Without a polish, only the duals tell which coefficients are zero.
@@ -124,7 +130,8 @@ class _Iterate:
 
 def _some_slope(block: Term, unit: float) -> Array:
     """Near a subgradient of the loss, where all coefficients are zero."""
-    z, function = np.array(np.broadcast_to(block.shift, block.operator.shape[0])), block.function
+    z = np.array(np.broadcast_to(block.shift, block.operator.shape[0]))
+    function = block.function
     if function.has_gradient:
         return function.local(z).slope
     steepest = max(float(np.max(np.abs(end))) for end in function.dual_box())

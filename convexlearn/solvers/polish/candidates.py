@@ -7,7 +7,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.functions.base import Face
-from convexlearn.functions.described import Described
+from convexlearn.functions.cvxpy_function import CvxpyFunction
 from convexlearn.problem.parted import PartedTerm
 from convexlearn.problem.terms import Problem, Solution
 from convexlearn.solvers.polish.confinement import confined
@@ -28,7 +28,7 @@ def candidates(
 
 def _without_faint(problem: Problem, w: Array) -> Iterator[Array]:
     """A custom term shows no kinks or bounds, but most have them at zero. Last comes w itself."""
-    custom = [term for term in problem.penalties if isinstance(term.function, Described)]
+    custom = [term for term in problem.penalties if isinstance(term.function, CvxpyFunction)]
     for share in _FAINT if custom else ():
         covered = np.any([term.operator.column_norms > 0 for term in custom], axis=0)
         if (faint := covered & (np.abs(w) < share * problem.score_unit)).any():
@@ -57,7 +57,8 @@ def _polished(problem: Problem, solution: Solution) -> Iterator[Solution]:
         if latest is None:
             break
         yield latest
-        guessed, found = found, _faces(problem, latest)
+        guessed = found
+        found = _faces(problem, latest)
         if all(np.array_equal(a.held, b.held) for a, b in zip(guessed, found, strict=True)):
             break
     # Failing that, give the coefficients their exact zeros and let the rows be.

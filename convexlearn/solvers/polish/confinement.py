@@ -27,7 +27,8 @@ def confined(problem: Problem, w: Array) -> Array:
     rows = np.vstack([t.operator.take(np.arange(t.operator.shape[0]), every) for t in terms])
     least, most = np.hstack([interval_of(term) for term in terms])
     box = stated_box(problem.penalties, problem.width)
-    active, moved = least == most, w
+    active = least == most
+    moved = w
     for attempt in range(_MOST_ROUNDS):
         sums = rows @ moved
         misses = np.clip(sums, least, most) - sums
@@ -78,7 +79,8 @@ def _in_balls(problem: Problem, w: Array) -> Array:
 def _clipped(problem: Problem, w: Array) -> Array:
     """Clip w to the bounds, in place."""
     for term in problem.penalties:
-        function, operator = term.function, term.operator
+        function = term.function
+        operator = term.operator
         if term.is_bound:
             assert isinstance(function, Piecewise) and isinstance(operator, Selection)
             w[operator.columns] = function.confine(term.at(w)) / operator.scale

@@ -18,7 +18,8 @@ _WIDEST_FOR_MANY = 300
 def on_face(problem: Problem, solution: Solution, found: list[Face]) -> Solution | None:
     """The minimiser with the held entries at their kinks. Where the terms give no model of the
     rest, or it is too wide, just the nearest such point. None if too many rows are held."""
-    w, moving = solution.w.copy(), np.ones(problem.width, bool)
+    w = solution.w.copy()
+    moving = np.ones(problem.width, bool)
     held: dict[int, Indices] = {}
     for index, (term, face) in enumerate(zip(problem.terms, found, strict=True)):
         if isinstance(term.operator, Selection):
@@ -76,7 +77,8 @@ class _HeldRows:
         left, values, right = np.linalg.svd(rows / lengths[:, None], full_matrices=complete)
         rank = int(np.sum(values > 1e-11 * values.max(initial=0.0)))
         self._left = left[:, :rank] / values[:rank] / lengths[:, None]
-        self._right, self.null_space = right[:rank], right[rank:]
+        self._right = right[:rank]
+        self.null_space = right[rank:]
         self._ends = np.cumsum([len(part) for part in parts], dtype=int)
 
     def step_to(self, misses: list[Array]) -> Array:
@@ -104,7 +106,8 @@ def _newton_step(
     """The step within the rows of `along` that minimises the quadratic model."""
     hessian = np.zeros((len(columns), len(columns)))
     for term, face in zip(problem.terms, found, strict=True):
-        operator, curvature = term.operator, face.curvature
+        operator = term.operator
+        curvature = face.curvature
         if curvature is None or not curvature.any():
             continue
         if isinstance(operator, Selection):

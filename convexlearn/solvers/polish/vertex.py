@@ -26,7 +26,8 @@ def slide_to_vertex(
             along = along[1:]
             continue
         length, index, entry, at = hit
-        w, operator = w + length * direction, problem.terms[index].operator
+        w = w + length * direction
+        operator = problem.terms[index].operator
         found[index].held[entry] = True
         normal = along @ operator.take(np.array([entry]), columns)[0]
         along = np.linalg.svd(normal[None, :])[2][1:] @ along
@@ -43,7 +44,8 @@ def _next_kink(
     hits = []
     for index, (term, face) in enumerate(zip(problem.terms, found, strict=True)):
         assert isinstance(term.function, Piecewise)
-        z, dz = term.at(w), term.operator.apply(direction)
+        z = term.at(w)
+        dz = term.operator.apply(direction)
         moves = ~face.held & (np.abs(dz) > 1e-9 * term.operator.row_norms)
         for piece in term.function.pieces:
             at = np.broadcast_to(piece.sign * piece.kink, len(z))

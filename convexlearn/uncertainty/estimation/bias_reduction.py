@@ -84,16 +84,15 @@ def _joined(parts: Iterable[Components]) -> Components:
 
 def _components(linear: Linearisation, model: WorkingModel, entries: slice) -> Components:
     """Return those of a batch. Outputs that do not compete are decomposed one by one."""
-    features, units, outputs = (
-        linear.whitened(entries),
-        linear.units[entries],
-        linear.outputs[entries],
-    )
+    features = linear.whitened(entries)
+    units = linear.units[entries]
+    outputs = linear.outputs[entries]
     # The copies of a row in a group are all in that group.
     copies = np.ones(len(units)) if linear.has_groups else linear.copies[entries]
     features /= np.sqrt(copies)[:, None]
     residuals = linear.residuals[entries] / np.sqrt(copies)
-    variances, shifts = model.variances[entries], model.shifts[entries]
+    variances = model.variances[entries]
+    shifts = model.shifts[entries]
     is_start = np.diff(units, prepend=-1) != 0
     if linear.probabilities is None:
         is_start |= np.diff(outputs, prepend=-1) != 0
@@ -156,7 +155,8 @@ def _correlations(own: Components, expected: Array, contrasts: Array) -> Array:
     """Return, for each contrast, the sum of squared covariances between different units' terms."""
     from scipy import sparse
 
-    starts, adjustments = own.starts, _adjustments(own, expected)
+    starts = own.starts
+    adjustments = _adjustments(own, expected)
     ends = np.append(starts, len(own.units))
     partners = own.features @ expected / 2 - own.variances[:, None] * own.features
     found = []

@@ -15,13 +15,13 @@ from convexlearn.arrays import Array
 from convexlearn.compiler.capabilities import Resamplable
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.outcome import verdict
-from convexlearn.compiler.task import Sample
+from convexlearn.compiler.task import EncodedRows
 from convexlearn.errors import DataError, InfeasibleError, UnboundedError, listing
 from convexlearn.families.kernel.support import on_all_rows
 from convexlearn.in_fold import in_a_fold
-from convexlearn.model.machine import Machine
-from convexlearn.model.record import Record
+from convexlearn.model.kernel_expansion import KernelExpansion
 from convexlearn.model.scoring import Inputs, scores_of
+from convexlearn.model.state import ModelState
 from convexlearn.problem.custom import has_custom
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.uncertainty import Bootstrap
@@ -60,7 +60,7 @@ class _Design(NamedTuple):
         return self.sandwich.highest_leverage > _HIGH_LEVERAGE
 
 
-def _design_of(task: CompiledTask, record: Record) -> _Design | None:
+def _design_of(task: CompiledTask, record: ModelState) -> _Design | None:
     """Return None where the features are not written out, or a penalty settles much of the fit."""
     if task.kernel is not None or has_custom(problem := task.problem):
         return None
@@ -94,7 +94,8 @@ def _lacking(design: _Design, moves: Array, random: np.random.Generator) -> Arra
     basis = land.parameters(design.linear.root.T)
     scale = np.linalg.norm(basis, axis=0) + 1e-300
     whitening = np.linalg.pinv(basis / scale) / scale[:, None]
-    wanted, drawn = factor @ whitening, (moves - moves.mean(axis=0)) @ whitening
+    wanted = factor @ whitening
+    drawn = (moves - moves.mean(axis=0)) @ whitening
     root = symmetric_root(wanted.T @ wanted - drawn.T @ drawn / (len(drawn) - 1))
     return random.normal(size=drawn.shape) @ root @ basis
 
@@ -105,14 +106,16 @@ def _resampled(task: CompiledTask, random: np.random.Generator) -> Array:
     One group fewer is drawn than there are, which makes the variance of a mean unbiased (Rao and
     Wu 1988).
     """
-    counts, groups = copies_of(task), task.training.groups
+    counts = copies_of(task)
+    groups = task.training.groups
     if groups is not None:
         codes = groups.levels().codes
         size = int(codes.max()) + 1
         times = np.bincount(random.integers(size, size=size - 1), minlength=size)[codes]
         scale = size / (size - 1) if task.spec.loss.sums_over_rows else 1.0
         return np.asarray(times * scale, float)
-    output, factors = task.samples["train"].inputs.output, np.empty(len(counts))
+    output = task.samples["train"].inputs.output
+    factors = np.empty(len(counts))
     for rows in [slice(None)] if output is None else (output == c for c in np.unique(output)):
         own = counts[rows]
         factors[rows] = random.multinomial(max(round(own.sum()), 1), own / own.sum()) / own
@@ -123,15 +126,16 @@ def _on_rows(task: CompiledTask, factors: Array) -> CompiledTask:
     """Rows repeat only where the loss takes no weights."""
     (matrix, output), y, weight, offset = task.samples["train"]
     if task.spec.loss.sums_over_rows:
-        rows, weight = np.flatnonzero(factors), weight * factors
+        rows = np.flatnonzero(factors)
+        weight = weight * factors
     else:
         rows = np.repeat(np.arange(len(factors)), factors.astype(np.intp))
     output = None if output is None else output[rows]
     has_gap = np.isnan(y[rows]).all(axis=0).any()
-    if has_gap or (output is not None and len(np.unique(output)) < task.head.n_outputs):
+    if has_gap or (output is not None and len(np.unique(output)) < task.schema.n_outputs):
         raise DataError("An output is left with no rows.")
     inputs = Inputs(matrix[rows] if task.kernel is None else matrix.take(rows), output)
-    sample = Sample(inputs, y[rows], weight[rows], offset[rows] if np.ndim(offset) else offset)  # type: ignore[index]
+    sample = EncodedRows(inputs, y[rows], weight[rows], offset[rows] if np.ndim(offset) else offset)  # type: ignore[index]
     examples = task.training.take(rows)
     examples = replace(examples, table=quietly(examples.table), weight=sample.weight)
     assert isinstance(task, Resamplable)
@@ -139,12 +143,17 @@ def _on_rows(task: CompiledTask, factors: Array) -> CompiledTask:
 
 
 class _Refits:
-    def __init__(self, task: CompiledTask, record: Record, budget: Budget, trace: float) -> None:
+    def __init__(
+        self, task: CompiledTask, record: ModelState, budget: Budget, trace: float
+    ) -> None:
         self.trace = trace
-        self.task, self.budget, self.rows = task, budget, task.samples["train"]
+        self.task = task
+        self.budget = budget
+        self.rows = task.samples["train"]
         self.lines: list[Array] = []
         self.failures: list[str] = []
-        self.design, self.centre = self.rows.inputs.matrix, parameters_of(record)
+        self.design = self.rows.inputs.matrix
+        self.centre = parameters_of(record)
         # The columns without a penalty that were constant in some resample.
         self.emptied: set[int] = set()
         # Each row's scores, summed over the fits that left it out.
@@ -154,7 +163,8 @@ class _Refits:
             self.centre = np.append(record.intercept, on_all_rows(task, record))
 
     def add(self, factors: Array) -> None:
-        whole, k = self.task, self.task.head.n_outputs
+        whole = self.task
+        k = self.task.schema.n_outputs
         try:
             with in_a_fold(), self.budget.nested():
                 task = _on_rows(whole, np.maximum(factors, self.trace))
@@ -170,17 +180,18 @@ class _Refits:
             coef = np.zeros((len(factors), k))
             places = np.searchsorted(self.rows.inputs.matrix.rows, outcome.machine.support.rows)
             np.add.at(coef, places, np.reshape(outcome.coef, (-1, k)))
-            coef = coef[:, 0] if whole.head.kind == "single" else coef
+            coef = coef[:, 0] if whole.schema.kind == "single" else coef
         else:
             norms = sum(block.operator.column_norms for block in task.problem.blocks)
             self.emptied.update(np.flatnonzero(task.problem.free_columns & (norms == 0)).tolist())
         self.lines.append(np.append(outcome.intercept, coef))
-        inputs, left = self.rows.inputs._replace(matrix=self.design), factors == 0
-        scores = scores_of(whole.head, inputs, coef, outcome.intercept, self.rows.offset)
+        inputs = self.rows.inputs._replace(matrix=self.design)
+        left = factors == 0
+        scores = scores_of(whole.schema, inputs, coef, outcome.intercept, self.rows.offset)
         self.sums[left] += scores[left]
         self.times += left
 
-    def held_out_scores(self, record: Record) -> Array:
+    def held_out_scores(self, record: ModelState) -> Array:
         """The fit's own, on a row that every resample had."""
         own = record.scores_at(self.rows.inputs, self.rows.offset)
         return np.where(self.times > 0, self.sums.T / self.times, own.T).T
@@ -213,9 +224,11 @@ def _lone_unit_warnings(design: _Design) -> list[str]:
 
 
 def bootstrap(
-    task: CompiledTask, record: Record, figures: Uncertainty, budget: Budget
+    task: CompiledTask, record: ModelState, figures: Uncertainty, budget: Budget
 ) -> Finding | None:
-    method, groups, basis = task.spec.uncertainty, task.training.groups, None
+    method = task.spec.uncertainty
+    groups = task.training.groups
+    basis = None
     assert isinstance(method, Bootstrap)
     if (copies_of(task).sum() if groups is None else len(groups.levels().values)) < 2:
         raise refusal(task, "One row, or one group, cannot be resampled. Give more.")
@@ -241,7 +254,9 @@ def bootstrap(
         return None
     if (own := record.machine) is not None:
         points = task.samples["train"].inputs.matrix
-        basis = Basis(Machine.of(own.kernel, points, np.arange(len(points)), None, np.zeros(0)))
+        basis = Basis(
+            KernelExpansion.of(own.kernel, points, np.arange(len(points)), None, np.zeros(0))
+        )
     moves = np.array(refits.lines) - refits.centre
     lacking = _lacking(design, moves, random) if design and is_fragile else None
     freedom = (

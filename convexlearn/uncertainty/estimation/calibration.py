@@ -6,12 +6,12 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.inputs.examples import Examples
+from convexlearn.compiler.inputs.examples import Dataset
 from convexlearn.compiler.inputs.holdout import split
 from convexlearn.compiler.samples import sample_of
 from convexlearn.errors import SpecError
 from convexlearn.families.compiling import recompiled
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.spec.uncertainty import Conformal
 from convexlearn.uncertainty.estimation.finding import Finding, finite, refusal, training_scores
 from convexlearn.uncertainty.estimation.metrics import distances_of
@@ -27,20 +27,22 @@ from convexlearn.uncertainty.prediction.conformal import (
 from convexlearn.uncertainty.prediction.figures import Uncertainty
 
 
-def units_of(task: CompiledTask, examples: Examples) -> Indices:
+def units_of(task: CompiledTask, examples: Dataset) -> Indices:
     """For each row, the group or example that it is in, or else a number of its own."""
     tune = task.spec.tune
     groups = examples.by if tune and tune.has_groups else examples.groups
     return np.arange(examples.table.n_rows) if groups is None else groups.levels().codes
 
 
-def held_apart(task: CompiledTask) -> tuple[CompiledTask, Examples | None]:
+def held_apart(task: CompiledTask) -> tuple[CompiledTask, Dataset | None]:
     """The task on the rows to fit, and the others. They are drawn as a holdout is."""
-    spec, method, examples = task.spec, task.spec.uncertainty, task.training
+    spec = task.spec
+    method = task.spec.uncertainty
+    examples = task.training
     if not isinstance(method, Conformal):
         return task, None
-    alike = examples.targets if has_sets(task.head) and spec.structure is None else []
-    alike = [examples.key] if task.head.kind == "tasks" and examples.key else alike
+    alike = examples.targets if has_sets(task.schema) and spec.structure is None else []
+    alike = [examples.key] if task.schema.kind == "tasks" and examples.key else alike
     data = spec.data.model_copy(update={"holdout": method.calibration})
     try:
         kept, apart = split(spec.model_copy(update={"data": data}), examples, alike)
@@ -81,7 +83,8 @@ def _ranking(strangeness: Array, weight: Array, units: Indices, joint: bool) -> 
     """A new unit counts as one more that is infinitely strange. Where units differ in weight, its
     weight is that of the unit of a random row."""
     seen = ~np.isnan(strangeness)
-    strangeness, weight = strangeness[seen], weight[seen]
+    strangeness = strangeness[seen]
+    weight = weight[seen]
     units = np.unique(units[seen], return_inverse=True)[1]
     masses = np.bincount(units, weight).astype(float)
     if joint:
@@ -93,29 +96,32 @@ def _ranking(strangeness: Array, weight: Array, units: Indices, joint: bool) -> 
     return Ranking(strangeness[order], np.cumsum(weight[order]) / whole)
 
 
-def _misses(record: Record, scores: Array, y: Array) -> Array:
-    (low, high, unit), y = band_of(record, scores), targets_of(record, y)
+def _misses(record: ModelState, scores: Array, y: Array) -> Array:
+    (low, high, unit) = band_of(record, scores)
+    y = targets_of(record, y)
     return np.maximum(low - y, y - high) / unit
 
 
 def calibrated(
-    task: CompiledTask, record: Record, figures: Uncertainty, apart: Examples
+    task: CompiledTask, record: ModelState, figures: Uncertainty, apart: Dataset
 ) -> Finding:
-    spec, method = task.spec, task.spec.uncertainty
+    spec = task.spec
+    method = task.spec.uncertainty
     assert isinstance(method, Conformal)
     if spec.structure is not None:
         from convexlearn.families.structured.examples import in_order
 
         apart = in_order(spec, apart)
     known = len(apart.table.warnings)
-    rows = sample_of(spec, record.head, apart, record.inputs(apart.table))
+    rows = sample_of(spec, record.schema, apart, record.inputs(apart.table))
     scores = record.scores_at(rows.inputs, rows.offset)
     weight = rows.weight
     if distance := distance_of(record):
         found, weight = distances_of(record, apart, rows.y, scores)
-        found, scales = found[:, None], np.ones(1)
+        found = found[:, None]
+        scales = np.ones(1)
         weight = rows.weight if method.joint else weight
-    elif has_sets(record.head):
+    elif has_sets(record.schema):
         each = strangeness_of_classes(record, apart.table, scores)
         found = np.where(truth_by_label(record, rows.y), each, np.inf).min(axis=2)
         found[np.isnan(rows.y).reshape(len(found), -1)[:, : found.shape[1]]] = np.nan
@@ -130,7 +136,8 @@ def calibrated(
     units = units_of(task, apart)
     weights = [each * (weight / rows.weight) for each in populations(task, rows.weight)]
     rankings = [ranking_of(line, weights, units, method.joint) for line in lines]
-    fitted, count = task.training.table.n_rows, apart.table.n_rows
+    fitted = task.training.table.n_rows
+    count = apart.table.n_rows
     notes = [
         f"The fit and its certificate are for {fitted:,} of the {fitted + count:,} training rows.",
         "The others calibrate it. Coverage holds on average over rows like those"

@@ -66,8 +66,10 @@ class Density:
     """Over changes d of the mode. Linear inequalities are `walls`·d ≤ `room`."""
 
     def __init__(self, land: Landscape, temperatures: Array, of_loss: Array) -> None:
-        self.mode, width = land.mode, land.problem.width
-        self.linear, self.square = np.zeros(width), np.zeros((width, width))
+        self.mode = land.mode
+        width = land.problem.width
+        self.linear = np.zeros(width)
+        self.square = np.zeros((width, width))
         self.curved: list[tuple[Term, Function, float, Callable[[Array], Array]]] = []
         self.balls: list[Term] = []
         cold = 1 / np.sqrt(temperatures[land.outputs])
@@ -76,7 +78,8 @@ class Density:
         self.prior = np.zeros((width, width))
         costs = [term for term in land.problem.terms if not term.function.is_constraint]
         for term in costs:
-            (function, factor), z = _tempered(land, term, temperatures), term.at(land.mode)
+            (function, factor) = _tempered(land, term, temperatures)
+            z = term.at(land.mode)
             if term not in land.problem.blocks:
                 bend = term.operator.gram(_bend(function, factor, z))
                 curvature = curvature + bend
@@ -95,9 +98,12 @@ class Density:
     def _confine(self, land: Landscape, curvature: Array, coldness: Array) -> Array:
         """Refuse an improper posterior. Returns R, with RR′ a first guess at its covariance: a
         constraint that presses with the force α leaves a layer 1/α thick."""
-        walls, room, pressing = [np.zeros((0, len(self.mode)))], [np.zeros(0)], 0 * curvature
+        walls = [np.zeros((0, len(self.mode)))]
+        room = [np.zeros(0)]
+        pressing = 0 * curvature
         for term, alpha in zip(land.problem.penalties, land.duals, strict=True):
-            function, operator = term.function, term.operator
+            function = term.function
+            operator = term.operator
             if not function.is_constraint or is_equation(term):
                 continue
             if isinstance(function, Piecewise):
@@ -111,7 +117,8 @@ class Density:
                 self.balls.append(term)
                 curvature = curvature + operator.gram(operator.shape[0] / term.size**2)
                 pressing += np.outer(*[operator.adjoint(alpha) * coldness] * 2)
-        self.walls, self.room = np.vstack(walls), np.maximum(np.concatenate(room), 0.0)
+        self.walls = np.vstack(walls)
+        self.room = np.maximum(np.concatenate(room), 0.0)
         root, flat = inverse_root(land, curvature)
         if flat.size and _escapes(self.walls @ flat):
             raise undetermined(land, flat, "the posterior is improper")
@@ -132,7 +139,8 @@ class Density:
         return found + sum(factor * f.value(term.at(v)) for term, f, factor, _ in self.curved)
 
     def gradient(self, d: Array) -> Array:
-        found, v = self.linear + self.square @ d, self.mode + d
+        found = self.linear + self.square @ d
+        v = self.mode + d
         for term, _, factor, slope in self.curved:
             found += factor * term.operator.adjoint(slope(term.at(v)))
         return found

@@ -40,13 +40,15 @@ def _normal_scores(draws: Array) -> Array:
 
 
 def _r_hat(draws: Array) -> float:
-    n, within = draws.shape[1], draws.var(axis=1, ddof=1).mean()
+    n = draws.shape[1]
+    within = draws.var(axis=1, ddof=1).mean()
     return float(np.sqrt((n - 1) / n + draws.mean(axis=1).var(ddof=1) / within))
 
 
 def _effective(draws: Array) -> float:
     """Autocorrelations are summed in pairs, while those are positive and falling (Geyer 1992)."""
-    n, means = draws.shape[1], draws.mean(axis=1)
+    n = draws.shape[1]
+    means = draws.mean(axis=1)
     power = np.abs(np.fft.rfft(draws - means[:, None], 2 * n)) ** 2
     covariances = np.fft.irfft(power.mean(axis=0))[:n] / n
     if not (variance := covariances[0] + means.var(ddof=1)) > 0:

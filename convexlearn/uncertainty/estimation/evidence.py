@@ -46,7 +46,8 @@ class Parts(NamedTuple):
 
 def observed(task: CompiledTask, values: Array) -> Array:
     """With a line for each output, which is zero on the rows that lack its target."""
-    rows, k = task.samples["train"], task.head.n_outputs
+    rows = task.samples["train"]
+    k = task.schema.n_outputs
     if rows.inputs.output is not None:
         return values * (rows.inputs.output == np.arange(k)[:, None])
     return np.where(np.isnan(rows.y.T.reshape(k, -1)), 0.0, values)
@@ -54,7 +55,8 @@ def observed(task: CompiledTask, values: Array) -> Array:
 
 class Evidence(ABC):
     def __init__(self, task: CompiledTask) -> None:
-        self.task, self.counts = task, observed(task, counts_of(task)).sum(axis=1)
+        self.task = task
+        self.counts = observed(task, counts_of(task)).sum(axis=1)
         # The determinants are those of repeated rows. Precisions also narrow each row's density.
         logs = observed(task, np.log(task.training.weight)).sum(axis=1)
         self.narrowing = logs if reading_of(task) == "precision" else 0.0
@@ -75,7 +77,7 @@ class Evidence(ABC):
 
     def pooled(self, by_output: Array) -> Array:
         """Tasks share one noise."""
-        return by_output.sum(keepdims=True) if self.task.head.kind == "tasks" else by_output
+        return by_output.sum(keepdims=True) if self.task.schema.kind == "tasks" else by_output
 
     def likeliest_noise(self, parts: Parts) -> Array:
         return self.pooled(parts.squares) / self.pooled(parts.freedom)
@@ -90,7 +92,9 @@ class OnFeatures(Evidence):
 
     def __init__(self, task: CompiledTask) -> None:
         super().__init__(task)
-        self.problem, self.unit, k = task.problem, objective_scale(task), task.head.n_outputs
+        self.problem = task.problem
+        self.unit = objective_scale(task)
+        k = task.schema.n_outputs
         local = [
             (t.operator, t.function.local(t.at(np.zeros(self.problem.width))))
             for t in self.problem.blocks
@@ -103,7 +107,8 @@ class OnFeatures(Evidence):
         self.scale = np.append(task.coordinates.scale, 1.0)[: self.pull.shape[1]]
 
     def _prior(self, values: Values) -> Array:
-        found, regularizers = np.zeros(self.problem.width), self.task.spec.regularizer
+        found = np.zeros(self.problem.width)
+        regularizers = self.task.spec.regularizer
         factors = {
             dotted(key[:2]): v / regularizers[int(key[1])].strength for key, v in values.items()
         }
@@ -124,8 +129,10 @@ class OnFeatures(Evidence):
         return found
 
     def parts(self, values: Values) -> Parts:
-        prior, blocks = self._prior(values), self.problem.blocks
-        whole, is_flat = self.grams + np.diag(prior), prior == 0
+        prior = self._prior(values)
+        blocks = self.problem.blocks
+        whole = self.grams + np.diag(prior)
+        is_flat = prior == 0
         volume = 2 * np.log(np.linalg.cholesky(whole / self.unit).diagonal(0, 1, 2)).sum(axis=1)
         volume += 2 * np.log(self.scale[is_flat]).sum() - np.log(prior[~is_flat] / self.unit).sum()
         self.mean: Array = np.linalg.solve(whole, self.pull[..., None])[..., 0].astype(float)
@@ -144,7 +151,8 @@ class OnKernel(Evidence):
 
     def __init__(self, task: CompiledTask, kernel: Kernel | None) -> None:
         super().__init__(task)
-        rows, self.kernel = task.samples["train"], kernel or LinearKernel()
+        rows = task.samples["train"]
+        self.kernel = kernel or LinearKernel()
         self.points = rows.inputs.matrix
         if kernel is None:
             self.points = task.features.points(quietly(task.training.table), self.kernel)
@@ -191,7 +199,8 @@ class OnKernel(Evidence):
         return prior
 
     def parts(self, values: Values) -> Parts:
-        has_intercept, self.fits = self.task.spec.intercept, []
+        has_intercept = self.task.spec.intercept
+        self.fits = []
         self.fits = conditioned(self._prior(values), self.weight, self.y, has_intercept)
         squares, volume = np.empty((2, len(self.y)))
         for fit in self.fits:
@@ -200,7 +209,8 @@ class OnKernel(Evidence):
 
     def slopes(self, values: Values, noise: Array) -> Array:
         """½ tr((P − αα′/σ²)·dK/β), with dK a difference of two matrices."""
-        prior, noise = self._prior(values), np.resize(noise, len(self.y))
+        prior = self._prior(values)
+        noise = np.resize(noise, len(self.y))
         pull = np.zeros(prior.shape)
         for fit in self.fits:
             own = len(fit.outputs) * fit.precision() - fit.alpha / noise[fit.outputs] @ fit.alpha.T

@@ -9,7 +9,7 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import SpecError
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.spec.spec import error_in
 from convexlearn.uncertainty.estimation.weighting import reading_of
 from convexlearn.uncertainty.prediction.belief import Belief, quietly
@@ -50,7 +50,7 @@ def with_weights_told(task: CompiledTask, found: Finding) -> Finding:
     return found._replace(figures=replace(found.figures, weights=reading, notes=notes))
 
 
-def training_scores(task: CompiledTask, record: Record) -> Array:
+def training_scores(task: CompiledTask, record: ModelState) -> Array:
     rows = task.samples["train"]
     # Boosting's training rows lack the features that it went on to find.
     is_stale = task.learner is not None
@@ -73,7 +73,7 @@ def finite(value: float) -> float | None:
 
 
 def estimates_of(
-    record: Record, figures: Uncertainty, mixing: Sequence[Sequence[float] | None] = ()
+    record: ModelState, figures: Uncertainty, mixing: Sequence[Sequence[float] | None] = ()
 ) -> list[Estimate]:
     """`mixing` has the diagnostics of each entry of a move."""
     if (spread := spread_of_coefficients(record)) is None:
@@ -94,4 +94,4 @@ def estimates_of(
         Estimate(name, output, *map(finite, [*line, *((mixing and mixing[j]) or ())]))
         for j, ((name, output), line) in enumerate(zip(names_of(record), lines, strict=True))
     ]
-    return found if record.spec.intercept else found[record.head.n_outputs :]
+    return found if record.spec.intercept else found[record.schema.n_outputs :]

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.arrays import Array, row_squares, total
-from convexlearn.losses.families import Gaussian
+from convexlearn.losses.likelihoods import Gaussian
 from convexlearn.solvers.budget import Budget
 from convexlearn.uncertainty.estimation.finding import refusal
 from convexlearn.uncertainty.estimation.landscape import Landscape
@@ -38,7 +38,8 @@ _DIFFERENCE = 1e-3
 
 def can_be_biased(land: Landscape) -> bool:
     """Return whether the loss is a smooth one that inflates the fit where features are many."""
-    loss, family = land.task.spec.loss, land.task.spec.loss.family()
+    loss = land.task.spec.loss
+    family = land.task.spec.loss.family()
     if not land.problem.loss.has_gradient or isinstance(family, Gaussian):
         return False
     return is_glm(land) or loss.classifies
@@ -61,7 +62,8 @@ def _curvature_slopes(linear: Linearisation, step: float) -> Array:
     land = linear.land
 
     def curvature(change: float) -> Array:
-        blocks, design = land.problem.blocks, land.problem.per_output
+        blocks = land.problem.blocks
+        design = land.problem.per_output
         found = []
         for block in blocks:
             local = block.function.local(block.at(land.mode) + change)
@@ -123,7 +125,8 @@ def is_biased(linear: Linearisation, covariance: Array, limit: float = NEGLIGIBL
 
 def firth_estimate(linear: Linearisation, covariance: Array, budget: Budget) -> Landscape | None:
     """Return the landscape around Firth's estimate, or None if the budget ends first."""
-    land, rank = linear.land, linear.rank
+    land = linear.land
+    rank = linear.rank
     if not is_glm(land):
         raise refusal(
             land.task,
@@ -139,7 +142,8 @@ def firth_estimate(linear: Linearisation, covariance: Array, budget: Budget) -> 
         )
     dispersions = dispersions_of(linear, covariance)
     tolerance = _TOLERANCE**2 * np.trace(covariance) / rank
-    damping, last_move = 1.0, np.zeros(len(land.mode))
+    damping = 1.0
+    last_move = np.zeros(len(land.mode))
     for _ in range(_MOST_STEPS):
         if budget.spent:
             return None

@@ -7,7 +7,7 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import listing
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.problem.hessian import gram_of
 from convexlearn.solvers.budget import Budget
 from convexlearn.uncertainty.estimation.finding import Finding, refusal, training_scores
@@ -50,7 +50,7 @@ def determined_root(land: Landscape, curvature: Array, consequence: str) -> Arra
 
 def temperatures(land: Landscape, noise: Noise) -> Array:
     """Return, for each output, what the objective is divided by in the posterior."""
-    return np.resize(noise.values, land.task.head.n_outputs) * land.objective_scale
+    return np.resize(noise.values, land.task.schema.n_outputs) * land.objective_scale
 
 
 def basis_at(land: Landscape, noise: Noise) -> Basis | None:
@@ -97,7 +97,9 @@ def of_likelihood(
     return Finding(replace(belief, outcomes=outcomes), figures)
 
 
-def laplace(task: CompiledTask, record: Record, figures: Uncertainty, budget: Budget) -> Finding:
+def laplace(
+    task: CompiledTask, record: ModelState, figures: Uncertainty, budget: Budget
+) -> Finding:
     land = landscape_of(task, record)
     noise = noise_of(task, record, land)
     spread = posterior_at_mode(land, noise)

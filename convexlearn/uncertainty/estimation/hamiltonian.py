@@ -40,7 +40,8 @@ class _Point(NamedTuple):
 
 class _Sampler:
     def __init__(self, density: Density, random: np.random.Generator) -> None:
-        self.density, self.random = density, random
+        self.density = density
+        self.random = random
         self.step = min(1.0, 1.2 * max(density.root.shape[1], 1) ** -0.25)
         self.use(density.root)
 
@@ -58,7 +59,8 @@ class _Sampler:
         if density.balls:
             inner = np.asarray(np.linalg.lstsq(self.root, 0.02 * density.inward())[0], float)
             u = inner if (self.walls @ inner <= density.room + 1e-12).all() else u
-        p, least = self.random.normal(size=len(u)), density.value(self.root @ u)
+        p = self.random.normal(size=len(u))
+        least = density.value(self.root @ u)
         for time in 2.0 ** -np.arange(-1, 30):
             moved = self._drift(u, p, time)
             if moved is not None and density.outward(d := self.root @ moved[0]) is None:  # noqa: SIM102
@@ -76,20 +78,28 @@ class _Sampler:
             )
             if not times[first := times.argmin()] < time:
                 return u + time * p, p
-            u, p, time = u + times[first] * p, _mirrored(p, self.walls[first]), time - times[first]
+            u = u + times[first] * p
+            p = _mirrored(p, self.walls[first])
+            time = time - times[first]
         return None
 
     def advance(self, start: _Point) -> tuple[_Point, float]:
         """The next point, and the error in the energy of the one proposed."""
-        density, root, (jitter, turn, luck) = self.density, self.root, self.random.random(3)
-        step, u, gradient = self.step * (0.7 + 0.6 * jitter), start.u, start.gradient
+        density = self.density
+        root = self.root
+        (jitter, turn, luck) = self.random.random(3)
+        step = self.step * (0.7 + 0.6 * jitter)
+        u = start.u
+        gradient = start.gradient
         count = min(max(round(math.pi * (0.3 + 0.5 * turn) / step), 1), _MOST_STEPS)
         p = self.random.normal(size=len(u))
-        energy, p = start.value + float(p @ p) / 2, p - step / 2 * gradient
+        energy = start.value + float(p @ p) / 2
+        p = p - step / 2 * gradient
         for left in range(count - 1, -1, -1):
             if (moved := self._drift(u, p, step)) is None:
                 return start, _DIVERGED
-            (u, p), d = moved, root @ moved[0]
+            (u, p) = moved
+            d = root @ moved[0]
             if density.balls and (normal := density.outward(d)) is not None:
                 if not left:
                     return start, _DIVERGED
@@ -127,7 +137,9 @@ def _covariance_root(window: Array) -> Array | None:
 
 
 def _warm(sampler: _Sampler, points: list[_Point], length: int, budget: Budget) -> list[_Point]:
-    ends, window, steps = [int(share * length) for share in _WINDOWS], [], []
+    ends = [int(share * length) for share in _WINDOWS]
+    window = []
+    steps = []
     for time in range(1, length + 1):
         if budget.spent:
             break
@@ -153,7 +165,8 @@ def sample(
     """The chains go side by side, so all are as long when the budget is spent."""
     sampler = _Sampler(density, np.random.default_rng([seed, 2]))
     points = _warm(sampler, [sampler.start() for _ in range(chains)], warmup, budget)
-    found, errors = np.empty((draws, chains, sampler.root.shape[1])), list[float]()
+    found = np.empty((draws, chains, sampler.root.shape[1]))
+    errors = list[float]()
     while len(errors) < draws * chains and not budget.spent:
         points, own = map(list, zip(*map(sampler.advance, points), strict=True))
         found[len(errors) // chains] = [point.u for point in points]

@@ -7,7 +7,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.records import record_of
+from convexlearn.compiler.solving import record_of
 from convexlearn.errors import ConvexLearnError
 from convexlearn.families.compiling import recompiled
 from convexlearn.in_fold import in_a_fold

@@ -21,8 +21,8 @@ from convexlearn.features.per_output import PerOutput
 from convexlearn.functions.base import Function
 from convexlearn.functions.curvature import Curvature
 from convexlearn.functions.piecewise import Piecewise, as_quadratic
-from convexlearn.model.machine import Machine
-from convexlearn.model.record import Record
+from convexlearn.model.kernel_expansion import KernelExpansion
+from convexlearn.model.state import ModelState
 from convexlearn.problem.hessian import gram_of
 from convexlearn.problem.terms import Problem, Term
 from convexlearn.uncertainty.estimation.finding import refusal
@@ -41,7 +41,7 @@ _FLAT = 1e-13
 class Landscape:
     # With a kernel, on the features of `basis`.
     task: CompiledTask
-    record: Record
+    record: ModelState
     problem: Problem
     mode: Array
     # One for each of the problem's penalties.
@@ -124,7 +124,8 @@ def inverse_root(land: Landscape, curvature: Array) -> tuple[Array, Array]:
     H = curvature if within is None else within.T @ curvature @ within
     scale = np.sqrt(np.where(H.diagonal() > 0, H.diagonal(), 1.0))
     values, vectors = np.linalg.eigh((H + H.T) / (2 * scale * scale[:, None]))
-    is_flat, vectors = values <= _FLAT * values.max(initial=1.0), vectors / scale[:, None]
+    is_flat = values <= _FLAT * values.max(initial=1.0)
+    vectors = vectors / scale[:, None]
     vectors = vectors if within is None else within @ vectors
     return vectors[:, ~is_flat] / np.sqrt(values[~is_flat]), vectors[:, is_flat]
 
@@ -150,7 +151,7 @@ def entry_outputs(operator: Operator, outputs: Indices) -> Indices:
     return (np.arange(operator.shape[0]) if operator.plus is None else operator.plus) // operator.n
 
 
-def single_kernel(task: CompiledTask, record: Record) -> KernelProblem:
+def single_kernel(task: CompiledTask, record: ModelState) -> KernelProblem:
     """With any learnt weights of its kernels taken as given."""
     assert record.machine is not None
     problem: KernelProblem = task.problem
@@ -158,7 +159,9 @@ def single_kernel(task: CompiledTask, record: Record) -> KernelProblem:
     return problem if mix is None else problem.mixed(mix)
 
 
-def landscape_of(task: CompiledTask, record: Record, most: int = MOST_COEFFICIENTS) -> Landscape:
+def landscape_of(
+    task: CompiledTask, record: ModelState, most: int = MOST_COEFFICIENTS
+) -> Landscape:
     if task.kernel is not None and not task.spec.has_oracle:
         return _of_kernel(task, record, most)
     if task.spec.has_oracle:
@@ -172,12 +175,13 @@ def landscape_of(task: CompiledTask, record: Record, most: int = MOST_COEFFICIEN
     return Landscape(task, record, problem, mode, duals)
 
 
-def _of_kernel(task: CompiledTask, record: Record, most: int) -> Landscape:
+def _of_kernel(task: CompiledTask, record: ModelState, most: int) -> Landscape:
     """With K = LL′ the model is linear in the rows of L, under the same `l2`."""
     from convexlearn.features.gram import pivoted_cholesky
 
     assert record.machine is not None
-    problem, k = single_kernel(task, record), task.head.n_outputs
+    problem = single_kernel(task, record)
+    k = task.schema.n_outputs
     room = min(most // k - 1, largest_rank(problem))
     L, preimage, _ = pivoted_cholesky(problem.gram, room + 1)
     sizes = np.abs(L / np.sqrt(np.maximum(problem.gram.own, 1e-300))[:, None]).max(
@@ -189,10 +193,12 @@ def _of_kernel(task: CompiledTask, record: Record, most: int) -> Landscape:
             f"The kernel's rank on these rows is over the {room:,} that this method can vary. Use "
             "`expand: nystroem` in its place, or `conformal`.",
         )
-    whitening, L = preimage(np.eye(L.shape[1])[:, :rank]), L[:, :rank]
-    kept, own = np.flatnonzero(whitening.any(axis=1)), record.machine
+    whitening = preimage(np.eye(L.shape[1])[:, :rank])
+    L = L[:, :rank]
+    kept = np.flatnonzero(whitening.any(axis=1))
+    own = record.machine
     points = task.samples["train"].inputs.matrix
-    machine = Machine.of(own.kernel, points, kept, own.weights, np.zeros(0))
+    machine = KernelExpansion.of(own.kernel, points, kept, own.weights, np.zeros(0))
     plain = task.spec.model_copy(update={"kernel": own.mixed})
     linear = on_design(replace(task, spec=plain), L, lambda j: f"kernel feature {j + 1}")
     V = L.T @ on_all_rows(task, record)

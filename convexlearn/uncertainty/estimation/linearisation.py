@@ -42,9 +42,12 @@ class Derivatives(NamedTuple):
 
 
 def derivatives_of(land: Landscape) -> Derivatives:
-    task, design, blocks = land.task, land.problem.per_output, land.problem.blocks
-    rows, family = task.samples["train"], task.spec.loss.family()
-    weight = np.atleast_2d(loss_weights(task.spec, task.head, rows.y, rows.weight).T)
+    task = land.task
+    design = land.problem.per_output
+    blocks = land.problem.blocks
+    rows = task.samples["train"]
+    family = task.spec.loss.family()
+    weight = np.atleast_2d(loss_weights(task.spec, task.schema, rows.y, rows.weight).T)
     is_smooth = land.problem.loss.has_gradient
     slope = np.concatenate(land.slopes())
     if isinstance(design, Contrasts):
@@ -112,7 +115,7 @@ class Linearisation:
     @cached_property
     def pools(self) -> Indices:
         """Entries of one pool have one scale: each of several targets has its own."""
-        is_apart = self.land.task.head.kind == "targets"
+        is_apart = self.land.task.schema.kind == "targets"
         return self.outputs if is_apart else np.zeros(len(self.rows), np.intp)
 
     @cached_property
@@ -130,7 +133,8 @@ class Linearisation:
 
     def whitened(self, entries: slice) -> Array:
         """Return the whitened features of these entries."""
-        rows, outputs = self.rows[entries], self.outputs[entries]
+        rows = self.rows[entries]
+        outputs = self.outputs[entries]
         roots = self.root.reshape(-1, self._matrix.shape[1], self.rank)
         if len(roots) == 1:
             return self.loading[entries, None] * (self._matrix[rows] @ roots[0])
@@ -183,7 +187,9 @@ def linearised(
     if (groups := land.task.training.groups) is not None:
         units = groups.levels().codes[rows]
         order = np.lexsort((outputs, units))
-        rows, outputs, units = rows[order], outputs[order], units[order]
+        rows = rows[order]
+        outputs = outputs[order]
+        units = units[order]
     # A row that is fitted beyond doubt may have no curvature at all.
     own = weight[outputs, rows]
     least = 1e-12 * own * (curvature.sum(axis=1) / weight.sum(axis=1))[outputs] + 1e-300

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array, Mask
-from convexlearn.compiler.inputs.examples import Examples
+from convexlearn.compiler.inputs.examples import Dataset
 from convexlearn.families.structured.layouts.base import Truth
 from convexlearn.losses.logistic import Logistic
 from convexlearn.losses.multiclass import Softmax
 from convexlearn.losses.squared import Squared
 from convexlearn.model.metrics import defined, measure
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.uncertainty.prediction.belief import Forecast, quietly, truth_by_label
 from convexlearn.uncertainty.prediction.conformal import Calibrated, targets_of
 
@@ -19,7 +19,7 @@ from convexlearn.uncertainty.prediction.conformal import Calibrated, targets_of
 MOST_COVERED = 5000
 
 
-def covered(record: Record, found: Forecast, y: Array) -> tuple[Mask, Mask] | None:
+def covered(record: ModelState, found: Forecast, y: Array) -> tuple[Mask, Mask] | None:
     """By row and target: whether the outcome is within what was forecast, and is known."""
     if found.sets is not None:
         hits = np.asarray((found.sets & truth_by_label(record, y)).any(axis=2))
@@ -32,27 +32,35 @@ def covered(record: Record, found: Forecast, y: Array) -> tuple[Mask, Mask] | No
 
 
 def distances_of(
-    record: Record, examples: Examples, y: Array, scores: Array
+    record: ModelState, examples: Dataset, y: Array, scores: Array
 ) -> tuple[Array, Array]:
     """By row: its example's distance from the prediction, and its share of that one's weight."""
     assert record.structured is not None
-    table, truth, weight = quietly(examples.table), Truth(examples.targets, y), examples.weight
+    table = quietly(examples.table)
+    truth = Truth(examples.targets, y)
+    weight = examples.weight
     if (places := table.places) is not None:
         lengths = np.diff(places.ends)
         weight = weight / np.repeat(lengths, lengths)[np.argsort(places.rows)]
     return record.structured.layout.distances(table, truth, record.decode(table, scores)), weight
 
 
-def belief_metrics(record: Record, examples: Examples, y: Array) -> dict[str, float | None]:
-    belief, figures = record.belief, record.result.uncertainty
+def belief_metrics(record: ModelState, examples: Dataset, y: Array) -> dict[str, float | None]:
+    belief = record.belief
+    figures = record.result.uncertainty
     if belief is None or figures is None:
         return {}
-    table, weight, n = quietly(examples.table), examples.weight, len(examples.weight)
+    table = quietly(examples.table)
+    weight = examples.weight
+    n = len(examples.weight)
     scores = record.scores_at(record.inputs(table), examples.offsets())
     found = _of_predictions(record, examples, y, scores) if belief.moves_predictions else {}
     if n > MOST_COVERED and record.structured is None and not isinstance(belief, Calibrated):
         rows = np.linspace(0, n - 1, MOST_COVERED).astype(np.intp)
-        table, scores, y, weight = table.take(rows), scores[rows], y[rows], weight[rows]
+        table = table.take(rows)
+        scores = scores[rows]
+        y = y[rows]
+        weight = weight[rows]
     forecast = belief.forecast(record, table, scores, figures.level)
     if forecast.radius is not None:
         distances, weight = distances_of(record, examples, y, scores)
@@ -72,21 +80,23 @@ def belief_metrics(record: Record, examples: Examples, y: Array) -> dict[str, fl
 
 
 def _of_predictions(
-    record: Record, examples: Examples, y: Array, scores: Array
+    record: ModelState, examples: Dataset, y: Array, scores: Array
 ) -> dict[str, float | None]:
     """Through the scores that would give them."""
-    head, weight, table = record.head, examples.weight, quietly(examples.table)
+    schema = record.schema
+    weight = examples.weight
+    table = quietly(examples.table)
     found = record.decode(table, scores)
     if record.structured is not None:
         truth = Truth(examples.targets, y)
         return defined(record.structured.layout.measure(table, truth, found, weight))
     if found.chances is None:
-        return measure(Squared(), head, found.predictions, y, weight)
+        return measure(Squared(), schema, found.predictions, y, weight)
     logs = np.log(np.maximum(found.chances, 1e-300))
-    if (two := head.two_classes) is None:
-        return measure(Softmax(), head, logs, y, weight)
-    if head.kind == "targets":
+    if (two := schema.two_classes) is None:
+        return measure(Softmax(), schema, logs, y, weight)
+    if schema.kind == "targets":
         odds = logs - np.log(np.maximum(1 - found.chances, 1e-300))
     else:
         odds = logs[:, two.positive] - logs[:, 1 - two.positive]
-    return measure(Logistic(), head, odds, y, weight)
+    return measure(Logistic(), schema, odds, y, weight)

@@ -16,9 +16,9 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.functions.piecewise import Piecewise
-from convexlearn.losses.families import Counts, Law, Likelihood
+from convexlearn.losses.likelihoods import Counts, Law, Likelihood
 from convexlearn.losses.residual_law import ResidualLaw
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.problem.hessian import gram_of
 from convexlearn.uncertainty.estimation.finding import by_target, refusal, training_scores
 from convexlearn.uncertainty.estimation.landscape import Landscape, is_twice_differentiable
@@ -88,7 +88,7 @@ class Usage(NamedTuple):
         return np.maximum(np.clip(left**2 / squares, left, self.counts), 1.0)
 
 
-def stated_noise(task: CompiledTask, record: Record) -> Noise | None:
+def stated_noise(task: CompiledTask, record: ModelState) -> Noise | None:
     """Return the noise where nothing is left to estimate."""
     family = family_of(task)
     given = getattr(task.spec.uncertainty, "noise", None)
@@ -113,7 +113,7 @@ def counts_by_target(task: CompiledTask, scores: Array) -> Array:
     return np.array([own.sum() for *_, own in by_target(task, scores, counts_of(task))])
 
 
-def noise_of(task: CompiledTask, record: Record, land: Landscape) -> Noise:
+def noise_of(task: CompiledTask, record: ModelState, land: Landscape) -> Noise:
     """Return the noise that the spec gives, or else an estimate from the fit's own residuals."""
     if (stated := stated_noise(task, record)) is not None:
         return stated
@@ -139,22 +139,23 @@ def estimated(
 ) -> Array:
     """Return the noise of each target from the residuals of these scores."""
     family = family_of(task)
-    if isinstance(family, Law) and task.head.classes is None:
+    if isinstance(family, Law) and task.schema.classes is None:
         pairs = zip(by_target(task, scores, likelihood_weights(task)), freedom, strict=True)
         return np.array([family.estimate(*own, left) for own, left in pairs])
     assert land is not None
     slope, curvature, *_ = derivatives_of(land)
     pearson = np.sum(slope**2 / (curvature + 1e-300), axis=1) / land.objective_scale
-    if task.head.kind == "targets":
+    if task.schema.kind == "targets":
         return pearson / freedom
     # The classes of a row have one degree of freedom fewer than scores.
-    lost = counts_of(task).sum() if task.head.kind in ("classes", "shares") else 0.0
+    lost = counts_of(task).sum() if task.schema.kind in ("classes", "shares") else 0.0
     return np.full(len(freedom), pearson.sum() / max(freedom.sum() - lost, LEAST_FREEDOM))
 
 
 def with_freedom(task: CompiledTask, values: Array, usage: Usage) -> Noise:
     """Return these estimates with their degrees of freedom, or one for counts that are Poisson."""
-    family, freedom = family_of(task), usage.student_freedom(task)
+    family = family_of(task)
+    freedom = usage.student_freedom(task)
     stretch = np.sqrt(usage.counts / usage.residual_freedom(task))
     if family.has_noise:
         require_scatter(task, values, freedom)
@@ -180,7 +181,8 @@ def _from_objective(task: CompiledTask, scores: Array, land: Landscape, usage: U
     The penalty then holds what they lack, so the whole objective stands for the loss. For `l2` this
     is the marginal likelihood's estimate, and for `l1` the natural lasso's (Yu and Bien 2019).
     """
-    problem, is_exponential = land.problem, family_of(task).is_exponential
+    problem = land.problem
+    is_exponential = family_of(task).is_exponential
     freedom = usage.counts - np.count_nonzero(problem.free_columns) / len(usage.counts)
     require_scatter(task, np.ones(1), freedom)
     values = estimated(task, scores, freedom)
@@ -232,11 +234,12 @@ def loss_curvature(land: Landscape, family: Likelihood, noise: Array) -> Array:
 def _evenly_curved(land: Landscape, factors: list[float]) -> Array:
     """Return the curvature of a loss that has these second derivatives, one for each target."""
     weight = likelihood_weights(land.task) * land.objective_scale
-    return land.gram(np.outer(np.resize(factors, land.task.head.n_outputs), weight))
+    return land.gram(np.outer(np.resize(factors, land.task.schema.n_outputs), weight))
 
 
 def usage_of(task: CompiledTask, scores: Array, land: Landscape) -> Usage:
-    family, counts = family_of(task), counts_by_target(task, scores)
+    family = family_of(task)
+    counts = counts_by_target(task, scores)
     if isinstance(family, ResidualLaw):
         noise = require_scatter(task, estimated(task, scores, counts), counts)
         laws = [replace(family, noise=each) for each in noise.tolist()]
@@ -253,9 +256,12 @@ def usage_of(task: CompiledTask, scores: Array, land: Landscape) -> Usage:
 
 def _influence(land: Landscape, of_loss: Array) -> Array:
     """Return A, in coordinates that give H a unit diagonal."""
-    whole, rigid = of_loss.copy(), _RIGID * (of_loss.diagonal().max(initial=0.0) or 1.0)
+    whole = of_loss.copy()
+    rigid = _RIGID * (of_loss.diagonal().max(initial=0.0) or 1.0)
     for term, alpha in zip(land.problem.penalties, land.duals, strict=True):
-        z, function, lengths = term.at(land.mode), term.function, term.operator.row_norms
+        z = term.at(land.mode)
+        function = term.function
+        lengths = term.operator.row_norms
         if is_twice_differentiable(function):
             whole += gram_of(term.operator, function.local(z).curvature())
             continue

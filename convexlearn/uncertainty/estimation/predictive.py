@@ -11,7 +11,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.problem.custom import has_custom
 from convexlearn.solvers.budget import Budget
 from convexlearn.uncertainty.estimation.calibration import ranking_of
@@ -38,9 +38,12 @@ from convexlearn.uncertainty.prediction.figures import Uncertainty
 _NEGLIGIBLE_SHARE = 0.05
 
 
-def predictive(task: CompiledTask, record: Record, figures: Uncertainty, budget: Budget) -> Finding:
-    family, scores = family_of(task), training_scores(task, record)
-    if task.head.classes is not None:
+def predictive(
+    task: CompiledTask, record: ModelState, figures: Uncertainty, budget: Budget
+) -> Finding:
+    family = family_of(task)
+    scores = training_scores(task, record)
+    if task.schema.classes is not None:
         belief = Distribution(ranking=_ranking_of_classes(task, record, scores, budget))
         notes = [f"Outcomes are {family.name}."]
         if belief.ranking is not None:
@@ -60,9 +63,9 @@ def predictive(task: CompiledTask, record: Record, figures: Uncertainty, budget:
     return of_likelihood(task, belief, noise, scores, replace(figures, notes=notes))
 
 
-def _usage(task: CompiledTask, record: Record, scores: Array) -> Usage | None:
+def _usage(task: CompiledTask, record: ModelState, scores: Array) -> Usage | None:
     """Return None where the objective's curvature is not at hand."""
-    if task.explicit is None or task.head.kind == "matrix" or has_custom(task.problem):
+    if task.explicit is None or task.schema.kind == "matrix" or has_custom(task.problem):
         return None
     if task.problem.width > MOST_COEFFICIENTS:
         return None
@@ -94,10 +97,10 @@ def _held_out_noise(task: CompiledTask, scores: Array, usage: Usage | None) -> N
 
 
 def _ranking_of_classes(
-    task: CompiledTask, record: Record, scores: Array, budget: Budget
+    task: CompiledTask, record: ModelState, scores: Array, budget: Budget
 ) -> Ranking | None:
     """Return how far down its classes a held-out row's true one came, if the fit can overfit."""
-    if not has_sets(task.head) or task.spec.structure is not None:
+    if not has_sets(task.schema) or task.spec.structure is not None:
         return None
     counts = counts_by_target(task, scores)
     if task.explicit is not None and task.problem.width <= _NEGLIGIBLE_SHARE * counts.sum():

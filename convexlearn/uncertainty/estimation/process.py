@@ -6,8 +6,8 @@ import numpy as np
 
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import dotted
-from convexlearn.model.machine import Machine
-from convexlearn.model.record import Record
+from convexlearn.model.kernel_expansion import KernelExpansion
+from convexlearn.model.state import ModelState
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.uncertainty import GaussianProcess
 from convexlearn.uncertainty.estimation.evidence import Evidence, OnFeatures, OnKernel, Parts
@@ -46,7 +46,7 @@ def can_be_stretched(task: CompiledTask) -> bool:
     """Return whether the sandwich is within reach, for which features must be written out."""
     if task.kernel is None:
         return is_on_features(task)
-    return (task.training.table.n_rows + 1) * task.head.n_outputs <= MOST_COEFFICIENTS
+    return (task.training.table.n_rows + 1) * task.schema.n_outputs <= MOST_COEFFICIENTS
 
 
 def _method(task: CompiledTask) -> GaussianProcess:
@@ -56,7 +56,8 @@ def _method(task: CompiledTask) -> GaussianProcess:
 
 def choose(task: CompiledTask, budget: Budget) -> tuple[dict[str, float], list[str]]:
     """Return by key the parameters of the highest marginal likelihood found, and any notes."""
-    method, names = _method(task), {"regularizer": "strength", "kernel": "kernel"}
+    method = _method(task)
+    names = {"regularizer": "strength", "kernel": "kernel"}
     start = {k: v for k, v in parameters_of(task).items() if names[str(k[0])] in method.searched}
     if not start:
         return {}, []
@@ -85,7 +86,7 @@ def _likeliest_noise(task: CompiledTask, evidence: Evidence, parts: Parts) -> No
 
 
 def _settled_noise(
-    task: CompiledTask, record: Record, evidence: Evidence, parts: Parts
+    task: CompiledTask, record: ModelState, evidence: Evidence, parts: Parts
 ) -> Noise | None:
     if "noise" in _method(task).searched:
         return _likeliest_noise(task, evidence, parts)
@@ -109,7 +110,7 @@ def _residual_noise(task: CompiledTask, evidence: OnKernel, parts: Parts) -> Noi
     return with_freedom(task, evidence.pooled(squares) / freedom, usage)
 
 
-def _on_features(task: CompiledTask, record: Record) -> tuple[Spread, Noise, float]:
+def _on_features(task: CompiledTask, record: ModelState) -> tuple[Spread, Noise, float]:
     """Return the posterior, the noise and the negative log marginal likelihood.
 
     Under sampling weights a kernel comes here too, as its features are needed for the sandwich.
@@ -126,7 +127,7 @@ def _on_features(task: CompiledTask, record: Record) -> tuple[Spread, Noise, flo
     return spread, noise, evidence.cost(parts, noise.values)
 
 
-def _on_kernel(task: CompiledTask, record: Record) -> tuple[Spread, Noise, float]:
+def _on_kernel(task: CompiledTask, record: ModelState) -> tuple[Spread, Noise, float]:
     """Return the same in kernel form."""
     own = record.machine
     evidence = OnKernel(task, own.mixed if own else None)
@@ -134,7 +135,7 @@ def _on_kernel(task: CompiledTask, record: Record) -> tuple[Spread, Noise, float
     noise = _settled_noise(task, record, evidence, parts) or _residual_noise(task, evidence, parts)
     kernel, mix = (own.kernel, own.weights) if own else (evidence.kernel, None)
     rows = np.arange(len(evidence.points))
-    machine = Machine.of(kernel, evidence.points, rows, mix, np.zeros(0))
+    machine = KernelExpansion.of(kernel, evidence.points, rows, mix, np.zeros(0))
     prior = evidence.strength({}), task.spec.intercept, noise.values.tolist()
     spread = Process(machine, evidence.weight, evidence.y, *prior, noise.freedom)
     vars(spread)["parts"] = evidence.fits
@@ -142,7 +143,7 @@ def _on_kernel(task: CompiledTask, record: Record) -> tuple[Spread, Noise, float
 
 
 def gaussian_process(
-    task: CompiledTask, record: Record, figures: Uncertainty, budget: Budget
+    task: CompiledTask, record: ModelState, figures: Uncertainty, budget: Budget
 ) -> Finding:
     is_stretched = is_survey(task) and can_be_stretched(task)
     form = _on_features if is_on_features(task) or is_stretched else _on_kernel

@@ -11,7 +11,7 @@ from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Face, Function
 from convexlearn.functions.conic import ConicForm
 from convexlearn.functions.curvature import General, Local
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.problem.terms import Problem, Term
 
 _STEP = 1e-6
@@ -20,7 +20,8 @@ _STEP = 1e-6
 class _LogPartition(Function):
     """Only its value and derivatives are known. The curvature is a difference of gradients."""
 
-    needs, differentiable = None, True
+    needs = None
+    differentiable = True
 
     def __init__(self, problem: StructuredProblem) -> None:
         self.problem = problem
@@ -50,7 +51,7 @@ class _LogPartition(Function):
 
 
 def as_plain_problem(
-    task: CompiledTask, posed: StructuredProblem, record: Record
+    task: CompiledTask, posed: StructuredProblem, record: ModelState
 ) -> tuple[Problem, Array]:
     """With the model's weights."""
     assert isinstance(task.coordinates, LineCoordinates) and record.structured is not None

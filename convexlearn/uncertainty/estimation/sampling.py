@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.uncertainty import MCMC
 from convexlearn.uncertainty.estimation.density import Density, separates_outputs
@@ -37,13 +37,15 @@ from convexlearn.uncertainty.prediction.spread import Draws
 MOST_SAMPLED = 1000
 _LEAST_DRAWS = 10
 # The limits that Vehtari and others recommend; the size is for each chain.
-_R_HAT, _SIZE = 1.01, 100
+_R_HAT = 1.01
+_SIZE = 100
 
 
 def mcmc(
-    task: CompiledTask, record: Record, figures: Uncertainty, budget: Budget
+    task: CompiledTask, record: ModelState, figures: Uncertainty, budget: Budget
 ) -> Finding | None:
-    method, family = task.spec.uncertainty, family_of(task)
+    method = task.spec.uncertainty
+    family = family_of(task)
     assert isinstance(method, MCMC)
     land = landscape_of(task, record, MOST_SAMPLED)
     if (needed := 40e-9 * method.chains * method.draws * len(land.mode)) > task.spec.solve.memory:
@@ -111,7 +113,8 @@ def _density(land: Landscape, noise: Noise) -> Density:
 
 
 def _doubts(worst: Mixing, chains: int, divergences: int) -> list[str]:
-    size, faults = np.min(worst[1:]), []
+    size = np.min(worst[1:])
+    faults = []
     if np.isnan(worst).any():
         faults.append("a chain hardly moved")
     if worst.r_hat > _R_HAT:

@@ -7,7 +7,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.losses.families import Amounts, Counts, Gaussian, Law
+from convexlearn.losses.likelihoods import Amounts, Counts, Gaussian, Law
 from convexlearn.losses.negative_binomial_law import NegativeBinomial
 from convexlearn.uncertainty.estimation.finding import by_target, refusal
 from convexlearn.uncertainty.estimation.noise import Noise
@@ -70,7 +70,8 @@ def _excess(task: CompiledTask, target: _Target, weight: Array) -> float:
     if not isinstance(family := family_of(task), Counts):
         return 0.0
     mean = family.mean(target.scores)
-    squares, share = (target.y - mean) ** 2 + 1e-300, weight / weight.sum()
+    squares = (target.y - mean) ** 2 + 1e-300
+    share = weight / weight.sum()
 
     def cost(excess: float) -> float:
         variances = mean * (1 + excess * mean)
@@ -102,7 +103,8 @@ def _covers(task: CompiledTask, law: Law, target: _Target) -> bool:
 
 def _from_residuals(task: CompiledTask, target: _Target) -> Law:
     """Return the law of a new row of unknown weight, wide enough for each population."""
-    loss, weights = task.spec.loss, populations(task, target.weight)
+    loss = task.spec.loss
+    weights = populations(task, target.weight)
     excess = _excess(task, target, weights[-1])
     errors = target.y - loss.mean(target.scores)
     errors *= target.stretch / spread_of(loss, target.scores, excess)
@@ -119,7 +121,8 @@ def _from_residuals(task: CompiledTask, target: _Target) -> Law:
 
 def _at_unit_weight(task: CompiledTask, target: _Target) -> Law:
     """Return the law that, divided by the root of a row's precision, is that row's."""
-    loss, ones = task.spec.loss, np.ones(len(target.y))
+    loss = task.spec.loss
+    ones = np.ones(len(target.y))
     mean = loss.mean(target.scores)
     # The excess is judged on residuals as they would be at the weight one.
     errors = (target.y - mean) * np.sqrt(target.weight)
@@ -129,7 +132,7 @@ def _at_unit_weight(task: CompiledTask, target: _Target) -> Law:
 
 
 def _has_real_outcomes(task: CompiledTask) -> bool:
-    return task.head.classes is None and not task.spec.loss.variants()
+    return task.schema.classes is None and not task.spec.loss.variants()
 
 
 def observed_outcomes(

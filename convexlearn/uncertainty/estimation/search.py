@@ -71,7 +71,8 @@ class _Search:
 
     def _cost(self, values: Values, with_slopes: bool = False) -> tuple[float, Array]:
         """Return the cost, which is infinite where the posterior is singular, and its slopes."""
-        evidence, slopes = self.evidence, np.zeros(len(values))
+        evidence = self.evidence
+        slopes = np.zeros(len(values))
         try:
             with np.errstate(all="ignore"):
                 parts = evidence.parts(values)
@@ -88,9 +89,11 @@ class _Search:
         """Run L-BFGS on the logarithms, and keep the result if it is the best so far."""
         from scipy.optimize import minimize
 
-        keys, size = list(self.best.values), float(self.evidence.counts.sum())
+        keys = list(self.best.values)
+        size = float(self.evidence.counts.sum())
         first = np.log([start[key] for key in keys])
-        lowest, summit = np.inf, first
+        lowest = np.inf
+        summit = first
         history: list[float] = []
 
         def cost(logs: Array) -> tuple[float, Array]:
@@ -139,7 +142,8 @@ class _Search:
 
     def _variants(self, changes: Values) -> list[Values]:
         """Return the best values with these changes to the kernel, at a few strengths."""
-        evidence, values = self.evidence, self.best.values | changes
+        evidence = self.evidence
+        values = self.best.values | changes
         assert isinstance(evidence, OnKernel)
         values |= balanced_scales(kernel_at(evidence.kernel, values), evidence.points)
         strengths = evidence.even_strengths(values)

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from convexlearn import clock
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.inputs.examples import Examples
-from convexlearn.compiler.records import solving
-from convexlearn.model.record import Record
+from convexlearn.compiler.inputs.examples import Dataset
+from convexlearn.compiler.solving import solving
+from convexlearn.model.state import ModelState
 from convexlearn.progress import Progress
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.uncertainty import GaussianProcess
@@ -63,7 +63,7 @@ class UncertaintyStages:
         timings = task.timings | {"tune": clock.now() - self._started}
         return replace(task, warnings=warnings, timings=timings)
 
-    def measure(self, task: CompiledTask, record: Record) -> Record:
+    def measure(self, task: CompiledTask, record: ModelState) -> ModelState:
         """Return the model with its uncertainty."""
         solved = clock.now()
         budget = _budget(task, self._started, 1.0, self._listener)
@@ -84,7 +84,7 @@ def _stop(budget: Budget) -> str:
     return "Interrupted" if budget.interrupted else "Stopped at the time limit"
 
 
-_METHODS: dict[str, Callable[[CompiledTask, Record, Uncertainty, Budget], Finding | None]] = {
+_METHODS: dict[str, Callable[[CompiledTask, ModelState, Uncertainty, Budget], Finding | None]] = {
     "predictive": predictive,
     "gaussian_process": gaussian_process,
     "laplace": laplace,
@@ -94,7 +94,7 @@ _METHODS: dict[str, Callable[[CompiledTask, Record, Uncertainty, Budget], Findin
 }
 
 
-def found_at(task: CompiledTask, record: Record, budget: Budget) -> Finding | None:
+def found_at(task: CompiledTask, record: ModelState, budget: Budget) -> Finding | None:
     """Run the spec's method, which must not be `conformal`, at a fit that is already made."""
     method = task.spec.uncertainty
     assert method is not None
@@ -103,7 +103,11 @@ def found_at(task: CompiledTask, record: Record, budget: Budget) -> Finding | No
 
 
 def _found(
-    task: CompiledTask, record: Record, figures: Uncertainty, apart: Examples | None, budget: Budget
+    task: CompiledTask,
+    record: ModelState,
+    figures: Uncertainty,
+    apart: Dataset | None,
+    budget: Budget,
 ) -> Finding | None:
     """Calibration is valid for any model. All else rests on a fit that was not cut short."""
     if apart is not None:
@@ -116,22 +120,29 @@ def _found(
 
 
 def _measured(
-    task: CompiledTask, record: Record, figures: Uncertainty, apart: Examples | None, budget: Budget
-) -> Record:
-    result, method = record.result, figures.method
+    task: CompiledTask,
+    record: ModelState,
+    figures: Uncertainty,
+    apart: Dataset | None,
+    budget: Budget,
+) -> ModelState:
+    result = record.result
+    method = figures.method
     if (found := _found(task, record, figures, apart, budget)) is None:
         said = f"The fit ended before `{method}` had a result, so the model has no uncertainty."
         return replace(
             record, result=replace(result, status="limit", warnings=[*result.warnings, said])
         )
-    record, figures = replace(record, belief=found.belief), found.figures
+    record = replace(record, belief=found.belief)
+    figures = found.figures
     figures = replace(figures, coefficients=figures.coefficients or estimates_of(record, figures))
     warnings = [*result.warnings, *found.warnings]
     if not found.is_complete:
         warnings.append(f"{_stop(budget)}: `{method}` keeps what it had so far.")
     status = result.status if found.is_complete else "limit"
     result = replace(result, uncertainty=figures, status=status, warnings=warnings)
-    record, samples = replace(record, result=result), {"train": task.training, "test": task.test}
+    record = replace(record, result=result)
+    samples = {"train": task.training, "test": task.test}
     metrics = {
         name: result.metrics[name] | belief_metrics(record, examples, task.samples[name].y)
         for name, examples in samples.items()

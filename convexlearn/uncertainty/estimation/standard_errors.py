@@ -10,8 +10,8 @@ import numpy as np
 
 from convexlearn.arrays import Array, dense, side_by_side, total
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.losses.families import Gaussian
-from convexlearn.model.record import Record
+from convexlearn.losses.likelihoods import Gaussian
+from convexlearn.model.state import ModelState
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.uncertainty import StandardErrors
 from convexlearn.uncertainty.estimation.bias_reduction import Sandwich, bias_reduced, symmetric_root
@@ -53,9 +53,10 @@ _SIGNIFICANCE = 0.05
 
 
 def standard_errors(
-    task: CompiledTask, record: Record, figures: Uncertainty, budget: Budget
+    task: CompiledTask, record: ModelState, figures: Uncertainty, budget: Budget
 ) -> Finding | None:
-    method, land = task.spec.uncertainty, landscape_of(task, record)
+    method = task.spec.uncertainty
+    land = landscape_of(task, record)
     assert isinstance(method, StandardErrors)
     if method.covariance == "sandwich":
         return _plain_sandwich(land, record, figures)
@@ -66,21 +67,22 @@ def standard_errors(
     return _bias_reduced(land, record, figures, budget)
 
 
-def _likelihood_stands(land: Landscape, record: Record) -> bool:
+def _likelihood_stands(land: Landscape, record: ModelState) -> bool:
     """Return whether nothing in the spec or the residuals speaks against the classical formula."""
-    task, family = land.task, land.task.spec.loss.family()
+    task = land.task
+    family = land.task.spec.loss.family()
     if family is None or not family.is_exponential or task.spec.outputs.class_weight:
         return False
     if has_groups(task) or is_survey(task):
         return False
-    if task.head.kind == "classes" and task.spec.loss.across_classes == "never":
+    if task.schema.kind == "classes" and task.spec.loss.across_classes == "never":
         return False
     if not family.has_noise:
         return stated_noise(task, record) is not None
-    return task.head.classes is None and not _is_uneven(linearised(land), record)
+    return task.schema.classes is None and not _is_uneven(linearised(land), record)
 
 
-def _is_uneven(linear: Linearisation, record: Record) -> bool:
+def _is_uneven(linear: Linearisation, record: ModelState) -> bool:
     """Return whether the rows that move some coefficient most have larger residuals than the rest.
 
     This is White's test on the diagonal: with equal variances, the ratio of a coefficient's
@@ -123,9 +125,10 @@ def _classical_centre(land: Landscape, noise: Noise, budget: Budget) -> Landscap
 
 
 def _classical(
-    land: Landscape, record: Record, figures: Uncertainty, budget: Budget, is_named: bool
+    land: Landscape, record: ModelState, figures: Uncertainty, budget: Budget, is_named: bool
 ) -> Finding | None:
-    task, family = land.task, family_of(land.task)
+    task = land.task
+    family = family_of(land.task)
     noise = noise_of(task, record, land)
     # The textbook formula takes a gamma's dispersion as known.
     if is_named and not isinstance(family, Gaussian):
@@ -144,9 +147,10 @@ def _classical(
     return of_likelihood(task, Distribution(spread), noise, training_scores(task, record), figures)
 
 
-def _residual_freedom(land: Landscape, record: Record, rank: int) -> float:
+def _residual_freedom(land: Landscape, record: ModelState, rank: int) -> float:
     """Return the observations less the coefficients, and refuse too few rows or groups."""
-    task, groups = land.task, land.task.training.groups
+    task = land.task
+    groups = land.task.training.groups
     if (left := float(copies_of(task).sum()) - rank / scores_in_a_row(record)) < 1:
         raise refusal(task, "There are no more rows than coefficients. Use fewer features.")
     if groups is not None and len(groups.levels().values) < 2:
@@ -162,14 +166,15 @@ def sandwich_factor(linear: Linearisation, sandwich: Sandwich, bread: Array) -> 
 
 
 def _bias_reduced(
-    land: Landscape, record: Record, figures: Uncertainty, budget: Budget
+    land: Landscape, record: ModelState, figures: Uncertainty, budget: Budget
 ) -> Finding | None:
     task = land.task
     bread = determined_root(land, land.information(False), _NO_ERRORS)
     _residual_freedom(land, record, bread.shape[1])
     linear = linearised(land)
     sandwich = bias_reduced(linear)
-    model, centre = sandwich.model, land
+    model = sandwich.model
+    centre = land
     if is_biased(linear, sandwich.covariance):
         if (corrected := firth_estimate(linear, sandwich.covariance, budget)) is None:
             return None
@@ -200,7 +205,7 @@ def _bias_reduced(
     return Finding(Distribution(spread, outcomes), figures)
 
 
-def _plain_sandwich(land: Landscape, record: Record, figures: Uncertainty) -> Finding:
+def _plain_sandwich(land: Landscape, record: ModelState, figures: Uncertainty) -> Finding:
     task = land.task
     root = determined_root(land, land.information(False), _NO_ERRORS)
     count = float(copies_of(task).sum())
@@ -223,22 +228,28 @@ def _plain_sandwich(land: Landscape, record: Record, figures: Uncertainty) -> Fi
 def _meat(land: Landscape) -> Array:
     from scipy import sparse
 
-    groups, design = land.task.training.groups, land.problem.per_output
-    codes, counts = None if groups is None else groups.levels().codes, copies_of(land.task)
-    sums, squares, first = list[Array](), list[Array](), 0
+    groups = land.task.training.groups
+    design = land.problem.per_output
+    codes = None if groups is None else groups.levels().codes
+    counts = copies_of(land.task)
+    sums = list[Array]()
+    squares = list[Array]()
+    first = 0
     for block in land.problem.blocks:
         slope = block.function.local(block.at(land.mode)).slope
         lines = slope[None] if design is None else design.on_scores(slope)
-        X, own = (
-            vars(design.base if design else block.operator)["matrix"],
-            np.arange(lines.shape[1]),
-        )
+        X = vars(design.base if design else block.operator)["matrix"]
+        own = np.arange(lines.shape[1])
         if codes is None:
-            lines, units, height = lines / np.sqrt(counts[first + own]), own, len(own)
+            lines = lines / np.sqrt(counts[first + own])
+            units = own
+            height = len(own)
         else:
-            units, height = codes[first + own], int(codes.max()) + 1
+            units = codes[first + own]
+            height = int(codes.max()) + 1
         parts = [sparse.csr_array((line, (units, own)), (height, len(own))) @ X for line in lines]
-        gradients, first = side_by_side(parts), first + len(own)
+        gradients = side_by_side(parts)
+        first = first + len(own)
         if codes is None:
             squares.append(dense(gradients.T @ gradients))
         else:

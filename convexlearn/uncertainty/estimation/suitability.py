@@ -7,7 +7,7 @@ from convexlearn.compiler.forms import entrywise_strengths
 from convexlearn.features.operators import Selection
 from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.kernels.given import PrecomputedKernel
-from convexlearn.losses.families import Law, Likelihood
+from convexlearn.losses.likelihoods import Law, Likelihood
 from convexlearn.problem.custom import has_custom
 from convexlearn.problem.terms import Problem
 from convexlearn.spec.uncertainty import (
@@ -58,7 +58,8 @@ def _needs_reading(task: CompiledTask, method: Method) -> bool:
 
 
 def _obstacle(task: CompiledTask, method: Method) -> str | None:
-    posed, family = task.problem, task.spec.loss.family() or Likelihood()
+    posed = task.problem
+    family = task.spec.loss.family() or Likelihood()
     if isinstance(method, Conformal):
         return None
     is_robust = isinstance(method, StandardErrors) and not method.asks_for_classical
@@ -77,7 +78,7 @@ def _obstacle(task: CompiledTask, method: Method) -> str | None:
     if isinstance(method, GaussianProcess):
         return _obstacle_to_process(task, method)
     if task.kernel is not None and not task.spec.has_oracle:
-        return _obstacle_to_kernel(task) or _obstacle_to_curvature(posed.skeleton.problem, method)
+        return _obstacle_to_kernel(task) or _obstacle_to_curvature(posed.loss_only.problem, method)
     most = MOST_SAMPLED if isinstance(method, MCMC) else MOST_COEFFICIENTS
     if posed.width > most:
         return (
@@ -97,19 +98,20 @@ def _obstacle(task: CompiledTask, method: Method) -> str | None:
 
 
 def _obstacle_to_likelihood(task: CompiledTask, method: Method, family: Likelihood) -> str | None:
-    head, loss = task.head, task.spec.loss
-    if head.classes is not None and not family.of_classes:
+    schema = task.schema
+    loss = task.spec.loss
+    if schema.classes is not None and not family.of_classes:
         return (
             f"needs a likelihood, and the {loss.type} loss is none for classes. Use `logistic` or "
             "`softmax`, or else `conformal`"
         )
     if not isinstance(method, Predictive):
-        is_each_alone = head.kind == "classes" and loss.across_classes == "never"
+        is_each_alone = schema.kind == "classes" and loss.across_classes == "never"
         reason = "needs one likelihood for all of a row's classes. Use the loss `softmax`"
         return reason if is_each_alone and not loss.is_structured else None
-    if head.classes is None and not isinstance(family, Law):
+    if schema.classes is None and not isinstance(family, Law):
         return "cannot tell the distribution that your transfer stands for. Use `conformal`"
-    if head.classes is not None and method.predictor not in (None, "mode"):
+    if schema.classes is not None and method.predictor not in (None, "mode"):
         return "predicts a class by its mode, and `p_` columns hold the mean. Remove `predictor`"
     return None
 

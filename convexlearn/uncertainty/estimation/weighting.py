@@ -14,7 +14,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.losses.families import Bernoulli, Counts, Likelihood
+from convexlearn.losses.likelihoods import Bernoulli, Counts, Likelihood
 from convexlearn.spec.uncertainty import Weights
 
 # Weights whose standard deviation is below this share of their mean give the same intervals under
@@ -33,7 +33,7 @@ def family_of(task: CompiledTask) -> Likelihood:
 def has_discrete_targets(task: CompiledTask) -> bool:
     """Return whether the targets are classes or counts, and not shares, rates or measurements."""
     family = family_of(task)
-    if task.head.classes is not None and task.head.kind != "shares":
+    if task.schema.classes is not None and task.schema.kind != "shares":
         return True
     y = task.samples["train"].y
     y = y[~np.isnan(y)]
@@ -52,7 +52,8 @@ def fixes_likelihood(task: CompiledTask) -> bool:
 
 def reading_of(task: CompiledTask) -> Weights | None:
     """Return the reading of the weights, or None where it is unknown and may matter."""
-    method, family = task.spec.uncertainty, task.spec.loss.family()
+    method = task.spec.uncertainty
+    family = task.spec.loss.family()
     assert method is not None
     if method.weights == "frequency" and family is not None and not family.has_noise:
         # A share or a rate is the mean of its trials, and not what each of them came to.
@@ -60,7 +61,8 @@ def reading_of(task: CompiledTask) -> Weights | None:
         return "precision" if is_mean else "frequency"
     if method.weights is not None:
         return method.weights
-    weight, has_noise = task.training.weight, family_of(task).has_noise
+    weight = task.training.weight
+    has_noise = family_of(task).has_noise
     is_noise_estimated = has_noise and getattr(method, "noise", None) is None
     if not are_equal(weight):
         # The classical formula is that of weighted least squares.

@@ -11,7 +11,7 @@ import numpy as np
 from convexlearn.arrays import Array, Mask
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import listing
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.uncertainty.estimation.bias_reduction import Sandwich
 from convexlearn.uncertainty.estimation.firth import (
     NEGLIGIBLE_BIAS,
@@ -56,13 +56,13 @@ def _shrunken(linear: Linearisation) -> Mask:
 
 
 def withheld(
-    task: CompiledTask, record: Record, design: tuple[Linearisation, Sandwich] | None
+    task: CompiledTask, record: ModelState, design: tuple[Linearisation, Sandwich] | None
 ) -> Withheld:
     """Return the coefficients that get no limits. `design` is None where none could be formed."""
     if record.machine is not None:
         return Withheld([], [])
     names = [name for name, _ in names_of(record)]
-    first = 0 if task.spec.intercept else record.head.n_outputs
+    first = 0 if task.spec.intercept else record.schema.n_outputs
     places = list(range(first, len(names)))
     which = "the coefficients"
     is_shrunken = None

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask, row_squares
-from convexlearn.losses.families import Counts
+from convexlearn.losses.likelihoods import Counts
 from convexlearn.uncertainty.estimation.linearisation import Linearisation
 from convexlearn.uncertainty.estimation.weighting import family_of, reading_of
 
@@ -63,7 +63,7 @@ def _variances(linear: Linearisation, pool: Mask, residuals: Array, freedom: Arr
     of_weight: tuple[float, ...] = _POWERS
     if reading_of(task) == "precision":
         of_weight = (0.0,)
-    elif reading_of(task) is not None or (task.head.classes and task.head.kind != "shares"):
+    elif reading_of(task) is not None or (task.schema.classes and task.schema.kind != "shares"):
         of_weight = (1.0,)
     of_mean = _POWERS if isinstance(family_of(task), Counts) else (0.0,)
     squares = residuals**2 + 1e-300
@@ -85,12 +85,15 @@ def _variances(linear: Linearisation, pool: Mask, residuals: Array, freedom: Arr
 def working_model(linear: Linearisation) -> WorkingModel:
     variances, deviations = np.zeros((2, len(linear.rows)))
     shifts = _shifts_of(linear) if linear.has_groups else None
-    stretches, freedoms = [], []
+    stretches = []
+    freedoms = []
     for index in range(linear.pools.max() + 1):
         pool = linear.pools == index
-        residuals, left = linear.residuals[pool], linear.residual_freedom[pool]
+        residuals = linear.residuals[pool]
+        left = linear.residual_freedom[pool]
         own = _variances(linear, pool, residuals, left)
-        between, freedom = 0.0, float(left.sum())
+        between = 0.0
+        freedom = float(left.sum())
         if shifts is not None:
             own, between, freedom = _with_shifts(linear, pool, shifts, own)
         variances[pool] = own
@@ -108,7 +111,8 @@ def _with_shifts(
 
     The third value is the degrees of freedom of their sum.
     """
-    codes, loading = shifts.codes[pool], linear.loading[pool]
+    codes = shifts.codes[pool]
+    loading = linear.loading[pool]
     groups = np.unique(codes)
     share = loading**2 / shifts.precisions[codes]
     within = np.maximum(linear.residual_freedom[pool] - share * shifts.freedom[codes], 0.0)

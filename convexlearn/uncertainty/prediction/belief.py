@@ -12,10 +12,10 @@ import numpy as np
 from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.data import Table
 from convexlearn.families.structured.layouts.base import Decoded
-from convexlearn.model.head import Head
+from convexlearn.model.schema import OutputSchema
 
 if TYPE_CHECKING:
-    from convexlearn.model.record import Record
+    from convexlearn.model.state import ModelState
     from convexlearn.uncertainty.prediction.spread import Spread
 
 
@@ -50,7 +50,9 @@ class Belief(ABC):
         """Plain data and arrays, for the model file."""
 
     @abstractmethod
-    def forecast(self, record: Record, table: Table, scores: Array, level: float) -> Forecast: ...
+    def forecast(
+        self, record: ModelState, table: Table, scores: Array, level: float
+    ) -> Forecast: ...
 
     def at_precisions(self, weight: Array) -> Belief | None:
         """Return the belief about rows of these weights, or None if it makes no use of them."""
@@ -60,7 +62,7 @@ class Belief(ABC):
     def moves_predictions(self) -> bool:
         return False
 
-    def decoded(self, record: Record, table: Table, scores: Array, plain: Decoded) -> Decoded:
+    def decoded(self, record: ModelState, table: Table, scores: Array, plain: Decoded) -> Decoded:
         """The predictions, given those of the fitted coefficients alone."""
         return plain
 
@@ -72,33 +74,33 @@ def quietly(table: Table, rows: Indices | None = None) -> Table:
     return again
 
 
-def distance_of(record: Record) -> str | None:
+def distance_of(record: ModelState) -> str | None:
     """In words, where a set is all outputs near the predicted one."""
     return record.structured.layout.distance if record.structured else None
 
 
-def has_sets(head: Head) -> bool:
-    return head.classes is not None and head.kind != "shares"
+def has_sets(schema: OutputSchema) -> bool:
+    return schema.classes is not None and schema.kind != "shares"
 
 
-def by_label(record: Record, values: Array, opposite: Array) -> Array:
+def by_label(record: ModelState, values: Array, opposite: Array) -> Array:
     """By row, label and class, from a number for each score. Where a score decides between two
     classes, the negative one gets the `opposite`."""
-    if (two := record.head.two_classes) is None:
+    if (two := record.schema.two_classes) is None:
         return values[:, None, :]
     sides = [each.reshape(len(values), -1) for each in (opposite, values)]
     return np.stack(sides if two.positive else sides[::-1], axis=2)
 
 
-def chances_by_label(record: Record, chances: Array) -> Array:
-    is_many = record.head.kind == "targets"
+def chances_by_label(record: ModelState, chances: Array) -> Array:
+    is_many = record.schema.kind == "targets"
     return by_label(record, chances, 1 - chances) if is_many else chances[:, None, :]
 
 
-def truth_by_label(record: Record, y: Array) -> Mask:
+def truth_by_label(record: ModelState, y: Array) -> Mask:
     """A label that is missing, or a class that training did not have, is true nowhere."""
     return by_label(record, (y > 0).astype(float), (y <= 0).astype(float)) > 0
 
 
-def scores_in_a_row(record: Record) -> int:
-    return record.head.n_outputs if record.head.key is None else 1
+def scores_in_a_row(record: ModelState) -> int:
+    return record.schema.n_outputs if record.schema.key is None else 1

@@ -46,7 +46,8 @@ class Cloud:
         if (count := self.nodes.shape[2]) <= NODES:
             return self.nodes, self.shares
         ends = np.linspace(0, count, NODES + 1).astype(np.intp)
-        mean, shares = self.nodes.mean(axis=2, keepdims=True), np.diff(ends) / count
+        mean = self.nodes.mean(axis=2, keepdims=True)
+        shares = np.diff(ends) / count
         moves = np.sort(self.nodes, axis=2) - mean
         means = np.add.reduceat(moves, ends[:-1], axis=2) / np.diff(ends)
         stretch = np.sqrt(np.mean(moves**2, axis=2) / (means**2 @ shares + 1e-300))
@@ -57,7 +58,9 @@ class Bell(Cloud):
     """Each score is normal. Only rising functions of one score may be taken."""
 
     def __init__(self, mean: Array, std: Array, freedom: Freedom = None) -> None:
-        self.mean, self.std, self.freedom = mean, std, freedom
+        self.mean = mean
+        self.std = std
+        self.freedom = freedom
 
     @cached_property
     def nodes(self) -> Array:  # type: ignore[override]

@@ -1,23 +1,24 @@
 """The entries of a move, by name."""
 
 from convexlearn.arrays import Array
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.uncertainty.prediction.spread import OfCoefficients
 
 INTERCEPT = "(intercept)"
 
 
-def spread_of_coefficients(record: Record) -> OfCoefficients | None:
+def spread_of_coefficients(record: ModelState) -> OfCoefficients | None:
     """A kernel's coefficients mean nothing one by one."""
     spread = record.belief.spread if record.belief else None
     return spread if isinstance(spread, OfCoefficients) and spread.basis is None else None
 
 
-def apart(record: Record, values: Array) -> dict[str, Array]:
+def apart(record: ModelState, values: Array) -> dict[str, Array]:
     """The last axis, cut into the shapes that the model has."""
-    k, lead = record.head.n_outputs, values.shape[:-1]
+    k = record.schema.n_outputs
+    lead = values.shape[:-1]
     end = values.shape[-1] - (len(record.structured.shared) if record.structured else 0)
-    outputs = () if record.head.kind == "single" else (k,)
+    outputs = () if record.schema.kind == "single" else (k,)
     weights = values[..., k:end].reshape(*lead, end // k - 1, *outputs)
     return {
         "intercept": values[..., :k].reshape((*lead, *outputs)),
@@ -26,9 +27,9 @@ def apart(record: Record, values: Array) -> dict[str, Array]:
     }
 
 
-def names_of(record: Record) -> list[tuple[str, str | None]]:
+def names_of(record: ModelState) -> list[tuple[str, str | None]]:
     """A linear model's, each with its output if there are several."""
-    texts = record.head.texts
+    texts = record.schema.texts
     outputs: list[str | None] = [*texts] or [None]
     found = [(name, output) for name in (INTERCEPT, *record.features.names) for output in outputs]
     for name, weights in record.structured.named().items() if record.structured else ():

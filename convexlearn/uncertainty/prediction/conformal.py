@@ -32,7 +32,7 @@ from convexlearn.uncertainty.prediction.belief import (
 from convexlearn.uncertainty.prediction.observed import spread_of
 
 if TYPE_CHECKING:
-    from convexlearn.model.record import Record
+    from convexlearn.model.state import ModelState
 
 
 class Ranking(NamedTuple):
@@ -55,29 +55,31 @@ class Band(NamedTuple):
     unit: Array
 
 
-def band_of(record: Record, scores: Array) -> Band:
-    loss, z = record.spec.loss, scores.reshape(len(scores), -1)
+def band_of(record: ModelState, scores: Array) -> Band:
+    loss = record.spec.loss
+    z = scores.reshape(len(scores), -1)
     predicted = record.predictions(scores).reshape(len(z), -1, len(loss.variants()) or 1)
     unit = np.ones(predicted.shape[:2]) if loss.variants() else spread_of(loss, z)
     return Band(predicted.min(axis=2), predicted.max(axis=2), unit)
 
 
-def targets_of(record: Record, y: Array) -> Array:
+def targets_of(record: ModelState, y: Array) -> Array:
     """By row and target, where several quantiles repeat each."""
     return y.reshape(len(y), -1)[:, :: len(record.spec.loss.variants()) or 1]
 
 
-def strangeness_of_classes(record: Record, table: Table, scores: Array) -> Array:
+def strangeness_of_classes(record: ModelState, table: Table, scores: Array) -> Array:
     """By row, label and class."""
-    found, head = record.decode(quietly(table), scores), record.head
-    if found.chances is not None and (record.structured or head.two_classes is None):
+    found = record.decode(quietly(table), scores)
+    schema = record.schema
+    if found.chances is not None and (record.structured or schema.two_classes is None):
         return 1 - chances_by_label(record, found.chances)
     z = by_label(record, scores, -scores)
     second, best = np.moveaxis(np.sort(z, axis=2)[..., -2:, None], 2, 0)
     behind = np.where(z == best, second, best) - z
     if record.structured is None:
         return behind
-    decoded = found.predictions.reshape(len(z), -1, 1) == np.array(head.classes)
+    decoded = found.predictions.reshape(len(z), -1, 1) == np.array(schema.classes)
     return np.arctan(behind) / np.pi + ~decoded
 
 
@@ -91,17 +93,20 @@ class Calibrated(Belief):
     def state(self) -> dict[str, Any]:
         return {"kind": "conformal", "rankings": self.rankings, "scales": self.scales}
 
-    def forecast(self, record: Record, table: Table, scores: Array, level: float) -> Forecast:
+    def forecast(self, record: ModelState, table: Table, scores: Array, level: float) -> Forecast:
         limits = np.array([each.threshold(level) for each in self.rankings]) * self.scales
         if distance_of(record):
             return Forecast([], radius=float(limits[0]))
-        names = record.head.texts if scores.ndim == 2 else []
-        if has_sets(record.head):
+        names = record.schema.texts if scores.ndim == 2 else []
+        if has_sets(record.schema):
             strangeness = strangeness_of_classes(record, table, scores)
             return Forecast(names, sets=strangeness <= limits[:, None])
-        loss, (low, high, unit) = record.spec.loss, band_of(record, scores)
-        lower, upper, middle = low - limits * unit, high + limits * unit, (low + high) / 2
-        possible = (0.0, 1.0) if record.head.kind == "shares" else loss.target_range()
+        loss = record.spec.loss
+        (low, high, unit) = band_of(record, scores)
+        lower = low - limits * unit
+        upper = high + limits * unit
+        middle = (low + high) / 2
+        possible = (0.0, 1.0) if record.schema.kind == "shares" else loss.target_range()
         ends = np.clip([np.minimum(lower, middle), np.maximum(upper, middle)], *possible)
         if variants := list(loss.variants()):
             names = [name.removesuffix(f"_{variants[0]}") for name in names[:: len(variants)]]

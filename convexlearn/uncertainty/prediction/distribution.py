@@ -27,7 +27,7 @@ from convexlearn.uncertainty.prediction.outcomes import Outcomes, stated_precisi
 from convexlearn.uncertainty.prediction.spread import OfCoefficients, Spread, moved
 
 if TYPE_CHECKING:
-    from convexlearn.model.record import Record
+    from convexlearn.model.state import ModelState
 
 # Rows are taken a few at a time, with about this many numbers.
 _AT_ONCE = 2_000_000
@@ -62,7 +62,7 @@ class Distribution(Belief):
     def at_precisions(self, weight: Array) -> Belief | None:
         return replace(self, precisions=weight) if self.outcomes.unit_laws else None
 
-    def _clouds(self, record: Record, table: Table, scores: Array) -> Iterator[Cloud]:
+    def _clouds(self, record: ModelState, table: Table, scores: Array) -> Iterator[Cloud]:
         scores = scores.reshape(len(scores), -1)
         if self.spread is None:
             yield Cloud(scores[..., None])
@@ -74,43 +74,47 @@ class Distribution(Belief):
                 yield self.spread.cloud(record, quietly(table, rows), scores[rows])
 
     def _passes(
-        self, record: Record, table: Table, scores: Array, at_mean: bool = False
+        self, record: ModelState, table: Table, scores: Array, at_mean: bool = False
     ) -> Iterator[Any]:
         """A structure's inference, under each of some draws or under their mean."""
         assert isinstance(self.spread, OfCoefficients) and record.structured is not None
         moves = self.spread.mean_move[None] if at_mean else self.spread.some(_STRUCTURED_DRAWS)
-        table, shared = quietly(table), record.structured.shared
+        table = quietly(table)
+        shared = record.structured.shared
         changes = moved(record, table, moves, None)[0]
         for j, move in enumerate(moves):
             own = record.structured._replace(shared=shared + move[len(move) - len(shared) :])
             yield own.decode(table, scores + changes[..., j])
 
-    def decoded(self, record: Record, table: Table, scores: Array, plain: Decoded) -> Decoded:
+    def decoded(self, record: ModelState, table: Table, scores: Array, plain: Decoded) -> Decoded:
         if self.predictor is None:
             return plain
-        head, columns = record.head, scores.reshape(len(scores), -1).T
+        schema = record.schema
+        columns = scores.reshape(len(scores), -1).T
         if self.predictor != "average":
             pairs = zip(self.outcomes.laws, columns, strict=True)
             each = [getattr(law, self.predictor)(z) for law, z in pairs]
             return Decoded(np.transpose(each).reshape(scores.shape))
-        transfer, clouds = _transfer(record), self._clouds(record, table, scores)
+        transfer = _transfer(record)
+        clouds = self._clouds(record, table, scores)
         with np.errstate(all="ignore"):
             mean = np.vstack([cloud.moments(transfer)[0] for cloud in clouds]).reshape(scores.shape)
         if record.structured is not None:
             return Decoded(next(self._passes(record, table, scores, True)).predictions, mean)
-        if (two := head.two_classes) is None:
-            best = record.predictions(mean) if head.kind == "classes" else mean
-            return Decoded(best, None if head.classes is None else mean)
+        if (two := schema.two_classes) is None:
+            best = record.predictions(mean) if schema.kind == "classes" else mean
+            return Decoded(best, None if schema.classes is None else mean)
         sides = [1 - mean, mean] if two.positive else [mean, 1 - mean]
-        chances = mean if head.kind == "targets" else np.column_stack(sides)
+        chances = mean if schema.kind == "targets" else np.column_stack(sides)
         return Decoded(record.predictions(mean - 0.5), chances)
 
-    def forecast(self, record: Record, table: Table, scores: Array, level: float) -> Forecast:
-        found = Forecast(record.head.texts if scores.ndim == 2 else [])
+    def forecast(self, record: ModelState, table: Table, scores: Array, level: float) -> Forecast:
+        found = Forecast(record.schema.texts if scores.ndim == 2 else [])
         transfer = _transfer(record)
         possible = _possible_means(record)
         precisions = self._precisions_of(record, table)
-        means, outcomes = [], []
+        means = []
+        outcomes = []
         first = 0
         with np.errstate(all="ignore"):
             for cloud in self._clouds(record, table, scores):
@@ -127,7 +131,7 @@ class Distribution(Belief):
             return None if whole is None else Interval(*whole)
 
         found = replace(found, outcome=joined(outcomes), mean=joined(means))
-        if record.head.classes is not None:
+        if record.schema.classes is not None:
             chances = record.decode(quietly(table), scores).chances
             return _with_classes(found, record, chances, level, self.ranking)
         if self.spread is not None:
@@ -135,7 +139,7 @@ class Distribution(Belief):
         entropy = self.outcomes.entropy(scores.reshape(len(scores), -1), precisions)
         return replace(found, entropy=entropy.reshape(scores.shape))
 
-    def _precisions_of(self, record: Record, table: Table) -> Array:
+    def _precisions_of(self, record: ModelState, table: Table) -> Array:
         """Return each row's weight, or zero where it is unknown or is no precision."""
         if self.precisions is not None:
             return self.precisions
@@ -144,40 +148,45 @@ class Distribution(Belief):
         return stated_precisions(table, None, record.spec.data.weight)
 
 
-def _possible_means(record: Record) -> tuple[float, float]:
-    if record.head.classes is None:
+def _possible_means(record: ModelState) -> tuple[float, float]:
+    if record.schema.classes is None:
         return record.spec.loss.target_range()
     has_chances = record.spec.loss.family() is not None and record.spec.loss.classifies
     return (0.0, 1.0) if has_chances else (-np.inf, np.inf)
 
 
-def _transfer(record: Record) -> Callable[[Array], Array]:
+def _transfer(record: ModelState) -> Callable[[Array], Array]:
     """From a cloud's scores to means or probabilities; to themselves where there are none."""
     if record.structured is not None:
         return lambda chances: chances
-    if record.head.classes is None:
+    if record.schema.classes is None:
         return record.spec.loss.mean
     return partial(_chances, record)
 
 
-def _chances(record: Record, z: Array) -> Array:
-    if record.head.two_classes is not None:
+def _chances(record: ModelState, z: Array) -> Array:
+    if record.schema.two_classes is not None:
         return z if (odds := record.spec.loss.log_odds(z)) is None else sigmoid(odds)
     chances = record.probabilities(z.transpose(0, 2, 1).reshape(-1, z.shape[1]))
     return z if chances is None else chances.reshape(len(z), -1, z.shape[1]).transpose(0, 2, 1)
 
 
 def _with_classes(
-    found: Forecast, record: Record, chances: Array | None, level: float, ranking: Ranking | None
+    found: Forecast,
+    record: ModelState,
+    chances: Array | None,
+    level: float,
+    ranking: Ranking | None,
 ) -> Forecast:
     if chances is None:
         return found
-    p, head = chances_by_label(record, chances), record.head
+    p = chances_by_label(record, chances)
+    schema = record.schema
     entropy = -xlogx(p).sum(axis=2) + 0.0
     found = replace(
         found,
-        entropy=entropy if head.kind == "targets" else entropy[:, 0],
-        sets=_likeliest(p, level, ranking) if has_sets(record.head) else None,
+        entropy=entropy if schema.kind == "targets" else entropy[:, 0],
+        sets=_likeliest(p, level, ranking) if has_sets(record.schema) else None,
     )
     if found.mean is not None:
         return found

@@ -8,7 +8,7 @@ import numpy as np
 from convexlearn.arrays import Array, Mask
 from convexlearn.data import Table
 from convexlearn.errors import SpecError
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.uncertainty.prediction.belief import Forecast, Interval, distance_of
 from convexlearn.uncertainty.prediction.coefficients import apart, spread_of_coefficients
 from convexlearn.uncertainty.prediction.outcomes import stated_precisions
@@ -21,7 +21,7 @@ _VARYING = "`standard_errors`, `bootstrap`, `gaussian_process`, `laplace` or `mc
 
 
 class UncertaintyMethods:
-    _record: Record
+    _record: ModelState
 
     def _from_scores(
         self, use: Callable[[Table, Array], T], data: Any, offset: Any, groups: Any
@@ -53,7 +53,9 @@ class UncertaintyMethods:
     def _forecast(
         self, data: Any, offset: Any, groups: Any, level: float | None, weight: Any = None
     ) -> Forecast:
-        record, belief, chance = self._record, self._record.belief, self._level(level)
+        record = self._record
+        belief = self._record.belief
+        chance = self._level(level)
         if belief is None:
             return Forecast([])
 
@@ -126,7 +128,7 @@ class UncertaintyMethods:
         if (sets := self._forecast(data, offset, groups, level).sets) is None:
             needs = "classes, and `conformal` or a method on a loss with probabilities"
             raise self._lacks("sets of classes", needs)
-        return sets if self._record.head.kind == "targets" else sets[:, 0]
+        return sets if self._record.schema.kind == "targets" else sets[:, 0]
 
     def predict_entropy(self, data: Any, *, offset: Any = None, groups: Any = None) -> Array:
         """That of each row's predictive distribution, in nats."""
@@ -161,7 +163,7 @@ class UncertaintyMethods:
         """That of `result.uncertainty.coefficients`, in their order."""
         if (spread := spread_of_coefficients(self._record)) is None:
             return None
-        first = 0 if self._record.spec.intercept else self._record.head.n_outputs
+        first = 0 if self._record.spec.intercept else self._record.schema.n_outputs
         return spread.covariance(self._record)[first:, first:]
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.losses.base import Loss
-from convexlearn.losses.families import Law, Likelihood
+from convexlearn.losses.likelihoods import Law, Likelihood
 
 RESIDUALS = 1001
 CHANCES = np.linspace(0.0, 1.0, RESIDUALS)

@@ -7,7 +7,7 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.data import Table
 from convexlearn.losses.base import Loss
-from convexlearn.losses.families import Counts, Gaussian, Law
+from convexlearn.losses.likelihoods import Counts, Gaussian, Law
 from convexlearn.losses.negative_binomial_law import NegativeBinomial
 from convexlearn.spec.tables import role
 from convexlearn.uncertainty.prediction.clouds import Bell, Cloud

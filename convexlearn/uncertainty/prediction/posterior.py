@@ -9,21 +9,22 @@ from convexlearn.data import Table
 from convexlearn.features.columns import standardised
 from convexlearn.kernels.combined import MultipleKernel
 from convexlearn.kernels.given import PrecomputedKernel
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.penalties.entropy import RelativeEntropy
 
 
-def _variances(record: Record) -> Entrywise | None:
+def _variances(record: ModelState) -> Entrywise | None:
     """Those of the weights, if the model has a posterior for which they can be computed."""
     if record.belief is not None:
         return None
-    spec, each = record.spec, [regularizer.entrywise() for regularizer in record.spec.regularizer]
+    spec = record.spec
+    each = [regularizer.entrywise() for regularizer in record.spec.regularizer]
     leaves = spec.kernel.leaves() if spec.kernel else []
     if isinstance(spec.kernel, MultipleKernel) or any(
         isinstance(k, PrecomputedKernel) for k in leaves
     ):
         return None
-    if spec.constraints or record.head.kind in ("matrix", "tasks") or not each:
+    if spec.constraints or record.schema.kind in ("matrix", "tasks") or not each:
         return None
     prior = spec.regularizer[0]
     if record.features.generated is not None and not spec.has_oracle:
@@ -41,17 +42,18 @@ def _variances(record: Record) -> Entrywise | None:
     return 1 / beta if (beta := sum(pair[1] for pair in each if pair)) else None
 
 
-def coefficient_deviations(record: Record) -> Array | None:
+def coefficient_deviations(record: ModelState) -> Array | None:
     """In the columns' own units. Under a Gaussian prior they are the same for every output."""
     if (seen := _variances(record)) is None or record.machine is not None:
         return None
-    features, change = record.features, record.features.change_of_units()
+    features = record.features
+    change = record.features.change_of_units()
     scales = np.ones(len(features.names)) if features.deviations is None else features.deviations
     variances = (np.transpose(seen) / scales**2).T
     return np.sqrt(variances if change is None else change.matrix.power(2) @ variances)
 
 
-def score_deviations(record: Record, table: Table) -> Array | None:
+def score_deviations(record: ModelState, table: Table) -> Array | None:
     if (seen := _variances(record)) is None:
         return None
     features = record.features

@@ -16,14 +16,14 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.data import Table
-from convexlearn.model.machine import Machine
+from convexlearn.model.kernel_expansion import KernelExpansion
 from convexlearn.model.packing import machine_as_data
 from convexlearn.model.scoring import inputs_of
 from convexlearn.uncertainty.prediction.clouds import Bell, Cloud
 from convexlearn.uncertainty.prediction.spread import Spread
 
 if TYPE_CHECKING:
-    from convexlearn.model.record import Record
+    from convexlearn.model.state import ModelState
 
 
 class Conditioned:
@@ -35,7 +35,8 @@ class Conditioned:
     ) -> None:
         from scipy.linalg import cho_solve, cholesky
 
-        self.rows, self.outputs = np.flatnonzero(weight), outputs
+        self.rows = np.flatnonzero(weight)
+        self.outputs = outputs
         self.weight, y, n = weight[self.rows], y[:, self.rows].T, len(self.rows)
         C = prior[np.ix_(self.rows, self.rows)]
         C.flat[:: n + 1] += 1 / self.weight
@@ -83,7 +84,7 @@ def conditioned(prior: Array, weight: Array, y: Array, has_intercept: bool) -> l
 class Process(Spread):
     """It keeps all the training rows, and factorises their matrix when first asked."""
 
-    machine: Machine
+    machine: KernelExpansion
     # A line for each output. Where the weight is zero, the row has no such target.
     weight: Array
     y: Array
@@ -105,11 +106,11 @@ class Process(Spread):
         prior /= self.strength
         return conditioned(prior, self.weight, self.y, self.has_intercept)
 
-    def size(self, record: Record) -> int:
+    def size(self, record: ModelState) -> int:
         return max(self.y.shape)
 
-    def cloud(self, record: Record, table: Table, scores: Array) -> Cloud:
-        points, task = inputs_of(record.features, record.head, table, self.machine.kernel)
+    def cloud(self, record: ModelState, table: Table, scores: Array) -> Cloud:
+        points, task = inputs_of(record.features, record.schema, table, self.machine.kernel)
         prior = self.machine.pairs(points).matrix() / self.strength
         own = self.machine.mixed.diagonal(points) / self.strength
         mean, variance = np.empty((2, table.n_rows, len(self.y)))
@@ -118,7 +119,8 @@ class Process(Spread):
             variance[:, part.outputs] = its[:, None]
         if task is not None:
             # A task that training did not have is the mean of all, and goes last.
-            places, k = (np.arange(len(task))[:, None], task[:, None]), len(self.y)
+            places = (np.arange(len(task))[:, None], task[:, None])
+            k = len(self.y)
             mean = np.column_stack([mean, mean.mean(axis=1)])[places]
             variance = np.column_stack([variance, variance.mean(axis=1) / k])[places]
         offset = scores - record.scores_at(record.inputs(table), 0.0).reshape(scores.shape)

@@ -10,11 +10,11 @@ from pydantic import Field
 from convexlearn.arrays import Array
 from convexlearn.components.values import NonNegative, Positive
 from convexlearn.kernels.numeric import LinearKernel
-from convexlearn.losses.families import Counts, Law
+from convexlearn.losses.likelihoods import Counts, Law
 from convexlearn.losses.negative_binomial_law import NegativeBinomial
-from convexlearn.model.machine import Machine
+from convexlearn.model.kernel_expansion import KernelExpansion
 from convexlearn.model.packing import checked, machine_from
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.spec.spec import Spec
 from convexlearn.spec.tuning import settled
 from convexlearn.uncertainty.prediction.belief import Belief, distance_of, scores_in_a_row
@@ -38,7 +38,7 @@ def at_saved_choices(spec: Spec, result: dict[str, Any]) -> Spec:
     return spec
 
 
-def with_belief(record: Record, state: dict[str, Any] | None) -> Record:
+def with_belief(record: ModelState, state: dict[str, Any] | None) -> ModelState:
     _require((state is None) == (record.result.uncertainty is None))
     if state is None or (figures := record.result.uncertainty) is None:
         return record
@@ -63,9 +63,9 @@ def _ranking(values: Any, shares: Any) -> Ranking:
     return ranking
 
 
-def _calibrated(record: Record, state: dict[str, Any]) -> Belief:
+def _calibrated(record: ModelState, state: dict[str, Any]) -> Belief:
     count = scores_in_a_row(record) // (len(record.spec.loss.variants()) or 1)
-    count = 1 if record.head.kind == "classes" or distance_of(record) else count
+    count = 1 if record.schema.kind == "classes" or distance_of(record) else count
     rankings = [_ranking(*each) for each in state["rankings"]]
     _require(len(rankings) in (1, count))
     scales = _shaped(state["scales"], count)
@@ -73,7 +73,7 @@ def _calibrated(record: Record, state: dict[str, Any]) -> Belief:
     return Calibrated(rankings, scales)
 
 
-def _law(record: Record, saved: Any) -> Law:
+def _law(record: ModelState, saved: Any) -> Law:
     loss = record.spec.loss
     family = loss.family()
     if isinstance(saved, np.ndarray):
@@ -90,13 +90,13 @@ def _law(record: Record, saved: Any) -> Law:
     return NegativeBinomial(checked(Positive, saved["noise"]), excess)
 
 
-def _freedom_by_score(record: Record, saved: Any) -> list[float] | None:
+def _freedom_by_score(record: ModelState, saved: Any) -> list[float] | None:
     freedom: list[float] | None = checked(list[Positive] | None, saved)
     _require(freedom is None or len(freedom) == scores_in_a_row(record))
     return freedom
 
 
-def _freedom(record: Record, saved: Any, width: int) -> list[float] | Satterthwaite | None:
+def _freedom(record: ModelState, saved: Any, width: int) -> list[float] | Satterthwaite | None:
     if not isinstance(saved, dict):
         return _freedom_by_score(record, saved)
     directions = _shaped(saved["directions"], None, width)
@@ -106,11 +106,11 @@ def _freedom(record: Record, saved: Any, width: int) -> list[float] | Satterthwa
     return Satterthwaite(of_coefficients, directions, of_directions)
 
 
-def _distribution(record: Record, state: dict[str, Any]) -> Belief:
+def _distribution(record: ModelState, state: dict[str, Any]) -> Belief:
     laws = tuple(_law(record, each) for each in state["laws"])
     unit_laws = tuple(_law(record, each) for each in state.get("unit_laws", []))
     spread = _spread(record, state["spread"]) if state["spread"] else None
-    is_real = record.head.classes is None
+    is_real = record.schema.classes is None
     _require(len(laws) in (0, scores_in_a_row(record) if is_real else 0))
     _require(laws or spread or not is_real)
     _require(len(unit_laws) in (0, len(laws)))
@@ -124,15 +124,16 @@ def _distribution(record: Record, state: dict[str, Any]) -> Belief:
     return Distribution(spread, outcomes, predictor, ranking)
 
 
-def _machine(record: Record, saved: dict[str, Any]) -> Machine:
+def _machine(record: ModelState, saved: dict[str, Any]) -> KernelExpansion:
     spec = record.spec
     spec = spec if record.machine else spec.model_copy(update={"kernel": LinearKernel()})
     return machine_from(saved, spec, record.features)
 
 
-def _spread(record: Record, state: dict[str, Any]) -> Spread:
-    k, basis = record.head.n_outputs, None
-    _require(record.head.kind != "matrix")
+def _spread(record: ModelState, state: dict[str, Any]) -> Spread:
+    k = record.schema.n_outputs
+    basis = None
+    _require(record.schema.kind != "matrix")
     if state["kind"] == "process":
         machine = _machine(record, state["machine"])
         weight, y = (_shaped(state[key], k, len(machine.support)) for key in ("weight", "y"))
@@ -156,7 +157,8 @@ def _spread(record: Record, state: dict[str, Any]) -> Spread:
     unbounded = checked(list[int], state.get("unbounded", []))
     _require(all(0 <= place < width for place in unbounded))
     if state["kind"] == "gaussian":
-        factor, shift = _shaped(state["factor"], None, width), _shaped(state["shift"], width)
+        factor = _shaped(state["factor"], None, width)
+        shift = _shaped(state["shift"], width)
         return Ellipsoid(factor, shift, basis, freedom, tuple(unbounded))
     values = _shaped(state["draws"], None, width)
     chains = checked(Annotated[int, Field(ge=1)], state["chains"])

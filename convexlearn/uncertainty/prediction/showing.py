@@ -9,7 +9,7 @@ from convexlearn.arrays import Array
 from convexlearn.data import Table, label_text
 from convexlearn.html.markup import Html, joined, note, table
 from convexlearn.model.numerals import number
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 from convexlearn.printable import printable
 from convexlearn.uncertainty.prediction.belief import Forecast, Interval
 from convexlearn.uncertainty.prediction.coefficients import apart, spread_of_coefficients
@@ -22,13 +22,13 @@ _MOST_ESTIMATES = 40
 
 
 def uncertainty_columns(
-    record: Record, table: Table, scores: Array, text: Callable[[str], str]
+    record: ModelState, table: Table, scores: Array, text: Callable[[str], str]
 ) -> list[tuple[str, np.ndarray]]:
     """`text` makes a user's text safe where it is to be written."""
     if record.belief is not None and (figures := record.result.uncertainty) is not None:
         found = record.belief.forecast(record, table, scores, figures.level)
     elif (deviations := score_deviations(record, table)) is not None:
-        found = Forecast(record.head.texts, Interval(deviations))
+        found = Forecast(record.schema.texts, Interval(deviations))
     else:
         return []
     named: dict[str, Any] = (found.outcome or found.mean or Interval(None))._asdict()
@@ -40,10 +40,10 @@ def uncertainty_columns(
     if found.radius is not None:
         named["radius"] = np.full(table.n_rows, found.radius)
     if found.sets is not None:
-        labels = np.array(_joinable(list(map(label_text, record.head.classes or ()))), object)
+        labels = np.array(_joinable(list(map(label_text, record.schema.classes or ()))), object)
         kinds, places = np.unique(found.sets.reshape(-1, len(labels)), axis=0, return_inverse=True)
         cells = np.array([text("|".join(labels[kind])) for kind in kinds], object)
-        shape = found.sets.shape[: 1 + (record.head.kind == "targets")]
+        shape = found.sets.shape[: 1 + (record.schema.kind == "targets")]
         named |= {"set": cells[places].reshape(shape), "set_size": found.sets.sum(2).reshape(shape)}
     columns: list[tuple[str, np.ndarray]] = []
     for key, values in named.items():
@@ -122,7 +122,7 @@ def method_rows(found: Uncertainty, write: Writer) -> list[list[str]]:
     return rows
 
 
-def uncertainty_tables(record: Record) -> list[tuple[list[list[str]], list[str]]]:
+def uncertainty_tables(record: ModelState) -> list[tuple[list[list[str]], list[str]]]:
     """For the summary: tables with their headings first, each with the remarks under it."""
     if (found := record.result.uncertainty) is None:
         return []
@@ -148,12 +148,12 @@ def estimates_html(found: Uncertainty, most: int) -> Html:
     return joined([table(heading, rows), note(remark)]) if rows else Html()
 
 
-def uncertainty_html(record: Record) -> Html:
+def uncertainty_html(record: ModelState) -> Html:
     found = record.result.uncertainty
     return joined([method_html(found), estimates_html(found, 15)] if found else [])
 
 
-def uncertainty_as_json(record: Record) -> dict[str, Any]:
+def uncertainty_as_json(record: ModelState) -> dict[str, Any]:
     """Keys beside those of the result."""
     if (spread := spread_of_coefficients(record)) is None:
         return {}

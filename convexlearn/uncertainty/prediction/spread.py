@@ -15,14 +15,14 @@ import numpy as np
 
 from convexlearn.arrays import Array, row_squares
 from convexlearn.data import Table
-from convexlearn.model.machine import Machine
+from convexlearn.model.kernel_expansion import KernelExpansion
 from convexlearn.model.packing import machine_as_data
 from convexlearn.uncertainty.prediction.belief import Interval, scores_in_a_row
 from convexlearn.uncertainty.prediction.clouds import NODES, Bell, Cloud
 from convexlearn.uncertainty.prediction.student import Freedom, Satterthwaite, central, multiples
 
 if TYPE_CHECKING:
-    from convexlearn.model.record import Record
+    from convexlearn.model.state import ModelState
 
 # A Gaussian is sampled, always alike, where a probability depends on several scores.
 _JOINT_DRAWS = 2000
@@ -30,11 +30,11 @@ _JOINT_DRAWS = 2000
 
 class Spread(ABC):
     @abstractmethod
-    def cloud(self, record: Record, table: Table, scores: Array) -> Cloud:
+    def cloud(self, record: ModelState, table: Table, scores: Array) -> Cloud:
         """`scores` are the fit's, with a column for each of a row's."""
 
     @abstractmethod
-    def size(self, record: Record) -> int:
+    def size(self, record: ModelState) -> int:
         """About how many numbers that takes for each row."""
 
     @abstractmethod
@@ -45,7 +45,7 @@ class Spread(ABC):
 class Basis:
     """A kernel's features: its values with some training rows, times `whitening` if any."""
 
-    machine: Machine
+    machine: KernelExpansion
     whitening: Array | None = None
     # For each output, the prior variance of the weights on what those features leave out.
     prior: Array | None = None
@@ -54,7 +54,7 @@ class Basis:
     def width(self) -> int:
         return len(self.machine.support) if self.whitening is None else self.whitening.shape[1]
 
-    def of(self, record: Record, table: Table) -> tuple[Array, Array | None]:
+    def of(self, record: ModelState, table: Table) -> tuple[Array, Array | None]:
         """These rows' features, and what they leave of k(x, x)."""
         points = record.inputs(table).matrix
         values = self.machine.pairs(points).matrix()
@@ -68,16 +68,18 @@ class Basis:
         return {"machine": machine_as_data(self.machine), **own}
 
 
-def parameters_of(record: Record) -> Array:
+def parameters_of(record: ModelState) -> Array:
     """A linear model's, laid out like a move."""
     shared = record.structured.shared if record.structured else np.zeros(0)
     return np.concatenate([np.ravel(record.intercept), record.dense_coef().ravel(), shared])
 
 
-def in_own_units(record: Record, moves: Array) -> Array:
+def in_own_units(record: ModelState, moves: Array) -> Array:
     if record.machine is not None or (change := record.features.change_of_units()) is None:
         return moves
-    k, p, moves = record.head.n_outputs, len(record.features.names), moves.copy()
+    k = record.schema.n_outputs
+    p = len(record.features.names)
+    moves = moves.copy()
     for c in range(k):
         own = moves[:, k + c : k + p * k : k]
         moves[:, c] += own @ change.constant
@@ -86,10 +88,11 @@ def in_own_units(record: Record, moves: Array) -> Array:
 
 
 def moved(
-    record: Record, table: Table, moves: Array, basis: Basis | None
+    record: ModelState, table: Table, moves: Array, basis: Basis | None
 ) -> tuple[Array, Array | None]:
     """The change of the scores by row, score and move; and the variance that they leave out."""
-    k, count = record.head.n_outputs, len(moves)
+    k = record.schema.n_outputs
+    count = len(moves)
     width = len(record.features.names) if basis is None else basis.width
     lines = np.ascontiguousarray(moves[:, : (width + 1) * k].T).reshape(width + 1, k, count)
     inputs = record.inputs(table)
@@ -125,13 +128,13 @@ class OfCoefficients(Spread):
         """About so many moves that are drawn from it, always the same."""
 
     @abstractmethod
-    def summary(self, record: Record, level: float) -> tuple[Array, Interval]:
+    def summary(self, record: ModelState, level: float) -> tuple[Array, Interval]:
         """The mean and the interval of every coefficient, in its own units."""
 
     @abstractmethod
-    def covariance(self, record: Record) -> Array: ...
+    def covariance(self, record: ModelState) -> Array: ...
 
-    def _sampled(self, record: Record, table: Table, scores: Array, moves: Array) -> Cloud:
+    def _sampled(self, record: ModelState, table: Table, scores: Array, moves: Array) -> Cloud:
         changes, left = moved(record, table, moves, self.basis)
         if left is not None:
             changes = changes + np.sqrt(left)[..., None] * _normals(len(moves), left.shape[1]).T
@@ -143,7 +146,7 @@ class OfCoefficients(Spread):
             return self.freedom.of_coefficients
         return None if self.freedom is None else np.resize(self.freedom, count)
 
-    def _freedom_of_scores(self, record: Record, table: Table) -> Freedom:
+    def _freedom_of_scores(self, record: ModelState, table: Table) -> Freedom:
         if not isinstance(self.freedom, Satterthwaite):
             return self.freedom
         return self.freedom.of_scores(moved(record, table, self.freedom.directions, self.basis)[0])
@@ -191,25 +194,25 @@ class Ellipsoid(OfCoefficients):
     def _joint(self) -> Array:
         return self.some(_JOINT_DRAWS)
 
-    def size(self, record: Record) -> int:
-        own = _JOINT_DRAWS if record.head.kind in ("classes", "shares") else NODES
+    def size(self, record: ModelState) -> int:
+        own = _JOINT_DRAWS if record.schema.kind in ("classes", "shares") else NODES
         return scores_in_a_row(record) * max(len(self.factor), own)
 
-    def cloud(self, record: Record, table: Table, scores: Array) -> Cloud:
-        if record.head.kind in ("classes", "shares"):
+    def cloud(self, record: ModelState, table: Table, scores: Array) -> Cloud:
+        if record.schema.kind in ("classes", "shares"):
             return self._sampled(record, table, scores, self._joint)
         changes, left = moved(record, table, np.vstack([self.shift, self.factor]), self.basis)
         variance = np.sum(changes[..., 1:] ** 2, axis=2) + (0.0 if left is None else left)
         freedom = self._freedom_of_scores(record, table)
         return Bell(scores + changes[..., 0], np.sqrt(variance), freedom)
 
-    def summary(self, record: Record, level: float) -> tuple[Array, Interval]:
+    def summary(self, record: ModelState, level: float) -> tuple[Array, Interval]:
         mean = in_own_units(record, (parameters_of(record) + self.shift)[None])[0]
         std = np.linalg.norm(in_own_units(record, self.factor), axis=0)
         reach = std * multiples(level, self.freedom_of_coefficients(len(std)))
         return mean, self._interval(std, mean - reach, mean + reach)
 
-    def covariance(self, record: Record) -> Array:
+    def covariance(self, record: ModelState) -> Array:
         factor = in_own_units(record, self.factor)
         return factor.T @ factor
 
@@ -235,7 +238,9 @@ class Draws(OfCoefficients):
     unbounded: tuple[int, ...] = ()
 
     @staticmethod
-    def of(record: Record, centre: Array, moves: Array, chains: int, basis: Basis | None) -> Draws:
+    def of(
+        record: ModelState, centre: Array, moves: Array, chains: int, basis: Basis | None
+    ) -> Draws:
         fitted = centre + moves
         return Draws(in_own_units(record, fitted), fitted, centre, chains, basis)
 
@@ -250,20 +255,21 @@ class Draws(OfCoefficients):
     def some(self, count: int) -> Array:
         return self._moves[:: max(len(self.values) // count, 1)]
 
-    def size(self, record: Record) -> int:
+    def size(self, record: ModelState) -> int:
         return max(
             scores_in_a_row(record) * len(self.values), self.basis.width if self.basis else 0
         )
 
-    def cloud(self, record: Record, table: Table, scores: Array) -> Cloud:
+    def cloud(self, record: ModelState, table: Table, scores: Array) -> Cloud:
         return self._sampled(record, table, scores, self._moves)
 
-    def summary(self, record: Record, level: float) -> tuple[Array, Interval]:
-        mean, std = self.values.mean(axis=0), self.values.std(axis=0, ddof=1)
+    def summary(self, record: ModelState, level: float) -> tuple[Array, Interval]:
+        mean = self.values.mean(axis=0)
+        std = self.values.std(axis=0, ddof=1)
         lower, upper = central(self.values.T, level, self.freedom_of_coefficients(len(std)))
         return mean, self._interval(std, lower, upper)
 
-    def covariance(self, record: Record) -> Array:
+    def covariance(self, record: ModelState) -> Array:
         return np.atleast_2d(np.cov(self.values.T))
 
     def state(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ class KernelSolver(Solver[KernelProblem, KernelSolution]):
     def why_unsupported(self, problem: KernelProblem) -> str | None:
         if problem.strength is None:
             return "it needs the `l2` regularizer, and no other or constraint"
-        return "it cannot keep quantiles in order" if problem.skeleton.problem.penalties else None
+        return "it cannot keep quantiles in order" if problem.loss_only.problem.penalties else None
 
     def rewrites(self, problem: KernelProblem) -> list[str]:
         if self.forms[0] != "dual":

@@ -32,13 +32,15 @@ class BoxDual:
     ) -> None:
         """`shape` has a line for each variable, as in `SeparableConjugate`, with the shift."""
         assert problem.strength is not None
-        self.gram, self.beta, self.paired = (
-            problem.gram,
-            problem.strength,
-            problem.skeleton.has_intercept,
-        )
-        self.rows, self.shape, self.alpha, self.budget = rows, shape, alpha, budget
-        self.largest, self.steps = largest_set(problem), 0
+        self.gram = problem.gram
+        self.beta = problem.strength
+        self.paired = problem.loss_only.has_intercept
+        self.rows = rows
+        self.shape = shape
+        self.alpha = alpha
+        self.budget = budget
+        self.largest = largest_set(problem)
+        self.steps = 0
         self.up, self.down = np.empty((2, len(rows)))
         self.f = self._product(alpha)
         self._last: tuple[Indices, Array | None] = np.zeros(0, np.intp), None
@@ -62,7 +64,8 @@ class BoxDual:
         self.steepest = max(highest - least if self.paired else max(highest, -least), 0.0)
 
     def _working_set(self) -> Indices:
-        n, free = len(self.rows), np.flatnonzero(self.free)
+        n = len(self.rows)
+        free = np.flatnonzero(self.free)
         if n <= min(3 * _USUAL_SET, self.largest):
             return np.arange(n)
         wanting = np.maximum(self.level - self.rise, self.fall - self.level)
@@ -95,7 +98,9 @@ class BoxDual:
             self.forget()
             K = self.gram.matrix(self.rows[chosen], self.rows[chosen])
             self._last = chosen, K if self.beta == 1 else np.divide(K, self.beta, out=K)
-        shape, alpha, f = self.shape[chosen], self.alpha[chosen], self.f[chosen]
+        shape = self.shape[chosen]
+        alpha = self.alpha[chosen]
+        f = self.f[chosen]
         whole = not np.delete(self.free, chosen).any()
         aim = max(self.steepest * (0.02 if whole else 0.2), min(goal, self.steepest / 2))
         for _ in range(8 if whole else 1):
@@ -123,10 +128,12 @@ def _newton_on_face(K: Array, shape: Array, alpha: Array, f: Array, paired: bool
     slopes(shape, alpha, up, down, 0, len(alpha))
     if len(free := np.flatnonzero(up == down)) < 2:
         return
-    (lower, upper, below, above, softness, _), x = shape[free].T, alpha[free]
+    (lower, upper, below, above, softness, _) = shape[free].T
+    x = alpha[free]
     lower = np.where((below != above) & (x > 0), 0.0, lower) - x
     upper = np.where((below != above) & (x < 0), 0.0, upper) - x
-    H, slope = K[np.ix_(free, free)] + np.diag(softness), (f + up)[free]
+    H = K[np.ix_(free, free)] + np.diag(softness)
+    slope = (f + up)[free]
     slope = slope - slope.mean() * paired
     step, balance = cholesky(H + 1e-12 * np.diag(H.diagonal()))(
         np.column_stack([-slope, x * 0 + 1])
@@ -148,7 +155,8 @@ def _newton_on_face(K: Array, shape: Array, alpha: Array, f: Array, paired: bool
 
 def _projected(move: Array, lower: Array, upper: Array, paired: bool) -> Array:
     """The nearest move within the bounds, of sum zero if `paired`."""
-    low, high = -float(np.abs(move).max()), float(np.abs(move).max())
+    low = -float(np.abs(move).max())
+    high = float(np.abs(move).max())
     for _ in range(60 * paired):
         middle = (low + high) / 2
         low, high = (

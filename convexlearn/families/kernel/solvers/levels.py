@@ -36,7 +36,8 @@ class Cuts:
         """Around the best weights so far and their objective, which is about `gap` too high."""
         from scipy.optimize import linprog
 
-        slopes, m = np.array(self._slopes), len(centre)
+        slopes = np.array(self._slopes)
+        m = len(centre)
         # In the step from the centre, and in units of the gap.
         heights = (np.array(self._constants) + slopes @ centre - upper) / gap
         slopes = (slopes - slopes[:, [centre.argmax()]] * self.on_simplex) / gap

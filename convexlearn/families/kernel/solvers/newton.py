@@ -23,7 +23,7 @@ from convexlearn.features.gram import pivoted_cholesky
 from convexlearn.functions.curvature import AmongChoices, Curvature
 from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.problem.normal import Solve, cholesky
-from convexlearn.progress import checkpoint
+from convexlearn.progress import raise_if_abandoned
 from convexlearn.solvers.budget import Budget
 
 _MOST_ITERATIONS = 200
@@ -39,17 +39,20 @@ class KernelNewton(KernelSolver):
     rationale = "the loss is smooth, so a few linear systems in the kernel reach the optimum"
 
     def why_unsupported(self, problem: KernelProblem) -> str | None:
-        smooth = problem.skeleton.loss.function.has_gradient
+        smooth = problem.loss_only.loss.function.has_gradient
         return super().why_unsupported(problem) if smooth else "the loss is not smooth"
 
     def solutions(
         self, problem: KernelProblem, tolerance: float, budget: Budget
     ) -> Iterator[KernelSolution]:
         start = self.start or problem.zero_solution()
-        iterate, goal = _Iterate(problem, start, budget), 10 * tolerance
-        quadratic, gain, idle = as_quadratic(problem.skeleton.loss.function) is not None, 1.0, 0
+        iterate = _Iterate(problem, start, budget)
+        goal = 10 * tolerance
+        quadratic = as_quadratic(problem.loss_only.loss.function) is not None
+        gain = 1.0
+        idle = 0
         # A step leaves a thousandth of the intercept's error, and a small ridge should be exact.
-        is_small = problem.skeleton.has_intercept and problem.gram.shape[0] <= _FEW_ROWS
+        is_small = problem.loss_only.has_intercept and problem.gram.shape[0] <= _FEW_ROWS
         for _ in range(_MOST_ITERATIONS):
             with budget.abandoning():
                 for _ in range(3 if quadratic and is_small else 1):
@@ -68,51 +71,57 @@ class KernelNewton(KernelSolver):
 class _Iterate:
     def __init__(self, problem: KernelProblem, start: KernelSolution, budget: Budget) -> None:
         assert problem.strength is not None
-        self.skeleton, self.beta, self.gram = problem.skeleton, problem.strength, problem.gram
+        self.loss_only = problem.loss_only
+        self.beta = problem.strength
+        self.gram = problem.gram
         self.A, self.KA = start.coef, self.gram @ start.coef
-        self.b = start.w if self.skeleton.has_intercept else np.zeros(self.A.shape[1])
-        self.systems, self.damping = _Systems(problem, budget), 1e-6
+        self.b = start.w if self.loss_only.has_intercept else np.zeros(self.A.shape[1])
+        self.systems = _Systems(problem, budget)
+        self.damping = 1e-6
 
     def _entries(self, KA: Array, b: Array) -> Array:
-        return np.asarray(self.skeleton.given(KA + b).blocks[0].shift)
+        return np.asarray(self.loss_only.given(KA + b).blocks[0].shift)
 
     def _value(self, A: Array, KA: Array, b: Array) -> float:
         return (
-            self.skeleton.loss.function.value(self._entries(KA, b)) + self.beta * np.vdot(A, KA) / 2
+            self.loss_only.loss.function.value(self._entries(KA, b))
+            + self.beta * np.vdot(A, KA) / 2
         )
 
     def solutions(self) -> Iterator[KernelSolution]:
         """Both duals tend to the same one, but either may be much nearer."""
-        w = self.b[: self.skeleton.problem.width]
-        yield KernelSolution(self.A, w, [self.skeleton.dual_of(-self.beta * self.A)])
-        slope = self.skeleton.loss.function.local(self._entries(self.KA, self.b)).slope
+        w = self.b[: self.loss_only.problem.width]
+        yield KernelSolution(self.A, w, [self.loss_only.dual_of(-self.beta * self.A)])
+        slope = self.loss_only.loss.function.local(self._entries(self.KA, self.b)).slope
         yield KernelSolution(self.A, w, [slope])
 
     def _curvatures(self, curvature: Curvature, slope: Array) -> tuple[Array, bool]:
         """On the scores, and whether a row's classes are coupled."""
-        design = self.skeleton.problem.per_output
+        design = self.loss_only.problem.per_output
         if isinstance(curvature, AmongChoices):
             assert isinstance(design, Contrasts)
             return design.by_class(curvature.q).T, True
         # Levenberg's damping: no score asks to move further than 1/damping.
-        least = np.abs(slope) * (self.damping / self.skeleton.problem.score_unit)
-        return self.skeleton.on_scores([np.maximum(curvature.diagonal, least)]), False
+        least = np.abs(slope) * (self.damping / self.loss_only.problem.score_unit)
+        return self.loss_only.on_scores([np.maximum(curvature.diagonal, least)]), False
 
     def step(self, accuracy: float) -> float:
         """Returns the share of the objective that it removed."""
-        skeleton, beta, A = self.skeleton, self.beta, self.A
-        local = skeleton.loss.function.local(self._entries(self.KA, self.b))
-        g, (D, coupled) = (
-            skeleton.on_scores([local.slope]),
-            self._curvatures(local.curvature(), local.slope),
-        )
+        loss_only = self.loss_only
+        beta = self.beta
+        A = self.A
+        local = loss_only.loss.function.local(self._entries(self.KA, self.b))
+        g = loss_only.on_scores([local.slope])
+        (D, coupled) = self._curvatures(local.curvature(), local.slope)
         own = float(self.gram.own.mean())
-        natural = 1e-6 * skeleton.problem.objective_unit / skeleton.problem.score_unit**2
-        rho = 1e3 * (own + beta / max(D.sum(axis=0).min(), natural)) * skeleton.has_intercept
+        natural = 1e-6 * loss_only.problem.objective_unit / loss_only.problem.score_unit**2
+        rho = 1e3 * (own + beta / max(D.sum(axis=0).min(), natural)) * loss_only.has_intercept
         dA = self.systems.step(D, coupled, rho, g + beta * A, rho * A.sum(axis=0), accuracy)
-        dKA, db = self.gram @ dA, rho * (A + dA).sum(axis=0)
-        value, length = self._value(A, self.KA, self.b), 1.0
-        size = skeleton.problem.size(value)
+        dKA = self.gram @ dA
+        db = rho * (A + dA).sum(axis=0)
+        value = self._value(A, self.KA, self.b)
+        length = 1.0
+        size = loss_only.problem.size(value)
         descent = float(np.vdot(g + beta * A, dKA) + g.sum(axis=0) @ db)
         for _ in range(40):
             trial = A + length * dA, self.KA + length * dKA, self.b + length * db
@@ -132,11 +141,13 @@ class _Systems:
 
     def __init__(self, problem: KernelProblem, budget: Budget) -> None:
         assert problem.strength is not None
-        self.gram, self.beta, self.budget = problem.gram, problem.strength, budget
+        self.gram = problem.gram
+        self.beta = problem.strength
+        self.budget = budget
         n = self.gram.shape[0]
         self._room = 0.1 * problem.room / 8
         # The factor has a line for each row, and each output has a square matrix of its own.
-        fitting = min(self._room / n, (self._room / problem.skeleton.shape[1]) ** 0.5)
+        fitting = min(self._room / n, (self._room / problem.loss_only.shape[1]) ** 0.5)
         self._most_rank = max(min(int(fitting), n), 1)
         self._rank = min(int(6 * n**0.5), self._most_rank)
         self._factor: Array | None = None
@@ -146,7 +157,8 @@ class _Systems:
         self, D: Array, coupled: bool, rho: float, e: Array, lead: Array, accuracy: float
     ) -> Array:
         """d of (βI + SS′(K + ρ))·d = −e − SS′·lead."""
-        root, beta = np.sqrt(D), self.beta
+        root = np.sqrt(D)
+        beta = self.beta
         unit = root / np.sqrt(D.sum(axis=1, keepdims=True) + 1e-300)
 
         def level(u: Array) -> Array:
@@ -171,7 +183,9 @@ class _Systems:
             self.budget,
         )
         if not converged and self._rank < self._most_rank:
-            self._rank, self._factor, self._kept = min(2 * self._rank, self._most_rank), None, None
+            self._rank = min(2 * self._rank, self._most_rank)
+            self._factor = None
+            self._kept = None
         return root * u - rest / beta
 
     def _preconditioner(self, D: Array, rho: float) -> Solve:
@@ -193,10 +207,8 @@ class _Systems:
     def _exact(self, d: Array, rho: float) -> Solve:
         rows = np.flatnonzero(d)
         self.gram.keep(rows)
-        matrix, root = (
-            self.gram.matrix(rows, rows if len(rows) < len(d) else slice(None)),
-            np.sqrt(d[rows]),
-        )
+        matrix = self.gram.matrix(rows, rows if len(rows) < len(d) else slice(None))
+        root = np.sqrt(d[rows])
         matrix += rho
         matrix *= root
         matrix *= root[:, None]
@@ -216,10 +228,11 @@ class _Systems:
             self._factor = pivoted_cholesky(self.gram, self._rank).matrix
         L = self._factor
         inverse = 1 / (self.beta + D * np.maximum(self.gram.own - row_squares(L), 0.0)[:, None])
-        root, constant = np.sqrt(D), np.sqrt(rho)
+        root = np.sqrt(D)
+        constant = np.sqrt(rho)
 
         def factorised(weights: Array) -> Solve:
-            checkpoint()
+            raise_if_abandoned()
             scaled = np.column_stack([L, np.full(len(L), constant)])
             scaled *= weights[:, None]
             return cholesky(np.eye(scaled.shape[1]) + scaled.T @ scaled)
@@ -250,7 +263,8 @@ def _conjugate_gradients(
 ) -> tuple[Array, bool]:
     """On matrices. The residual is judged in the preconditioner's norm, which stands for that of
     the error, and so ignores the large part that the constant feature adds."""
-    x, r = np.zeros_like(right), right
+    x = np.zeros_like(right)
+    r = right
     direction = precondition(r)
     energy = first = float(np.vdot(r, direction))
     for _ in range(_MOST_PRODUCTS):
@@ -260,7 +274,8 @@ def _conjugate_gradients(
         if not (curvature := float(np.vdot(direction, moved))):
             return x, False
         length = energy / curvature
-        x, r = x + length * direction, r - length * moved
+        x = x + length * direction
+        r = r - length * moved
         z = precondition(r)
         energy, previous = float(np.vdot(r, z)), energy
         direction = z + (energy / previous) * direction

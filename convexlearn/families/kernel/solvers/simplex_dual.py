@@ -22,18 +22,25 @@ class SimplexDual:
     """Arrays have a line for each class."""
 
     def __init__(self, problem: KernelProblem, start: KernelSolution) -> None:
-        skeleton, gram = problem.skeleton, problem.gram
-        design, loss = skeleton.problem.per_output, skeleton.loss.function
+        loss_only = problem.loss_only
+        gram = problem.gram
+        design = loss_only.problem.per_output
+        loss = loss_only.loss.function
         assert isinstance(design, Contrasts) and isinstance(loss, Highest) and problem.strength
-        self.problem, self.beta, self.steps, n = problem, problem.strength, 0, design.n
+        self.problem = problem
+        self.beta = problem.strength
+        self.steps = 0
+        n = design.n
         self.costs = design.by_class(
-            loss.costs + loss.with_reference(np.asarray(skeleton.loss.shift))
+            loss.costs + loss.with_reference(np.asarray(loss_only.loss.shift))
         )
         self.truth = design.by_class(loss.targets * loss.weight)
         self.u = np.maximum(self.truth + design.on_scores(loss.clip(start.duals[0])), 0.0)
         # The kernel becomes K − m·1′ − 1·m′ + constant.
-        self.m, self.constant, self.pull = np.zeros(n), 0.0, 0.0
-        if skeleton.has_intercept:
+        self.m = np.zeros(n)
+        self.constant = 0.0
+        self.pull = 0.0
+        if loss_only.has_intercept:
             sample = np.zeros(n)
             sample[:: max(n // _CENTRE_ROWS, 1)] = 1.0
             self.m = gram @ (sample / sample.sum())
@@ -44,7 +51,7 @@ class SimplexDual:
             self.pull = self.pull or self.beta / n
             self.constant = middle + self.pull
         self.KA = (gram @ self.coef().T).T
-        self.anchor = self.coef() @ self.m + (start.w if skeleton.has_intercept else 0.0)
+        self.anchor = self.coef() @ self.m + (start.w if loss_only.has_intercept else 0.0)
         self._last = np.zeros(0, np.intp), np.zeros((0, 0))
         self._take_stock()
 
@@ -60,7 +67,8 @@ class SimplexDual:
         self.steepest = float(self.wanting.max())
 
     def round(self, goal: float) -> None:
-        n, largest = len(self.wanting), largest_set(self.problem)
+        n = len(self.wanting)
+        largest = largest_set(self.problem)
         free = np.count_nonzero(self.u, axis=0) > 1
         doubtful = free | (self.wanting > 0)
         if n <= min(2 * _USUAL_SET, largest):
@@ -94,6 +102,6 @@ class SimplexDual:
         return missed
 
     def solution(self) -> KernelSolution:
-        skeleton = self.problem.skeleton
-        w = self.levels[: skeleton.problem.width]
-        return KernelSolution(self.coef().T, w, [skeleton.dual_of((self.u - self.truth).T)])
+        loss_only = self.problem.loss_only
+        w = self.levels[: loss_only.problem.width]
+        return KernelSolution(self.coef().T, w, [loss_only.dual_of((self.u - self.truth).T)])

@@ -27,7 +27,8 @@ class SMO(KernelSolver):
         self.steps_per_row = steps_per_row
 
     def why_unsupported(self, problem: KernelProblem) -> str | None:
-        loss, design = problem.skeleton.loss.function, problem.skeleton.problem.per_output
+        loss = problem.loss_only.loss.function
+        design = problem.loss_only.problem.per_output
         plain = not isinstance(design, Contrasts) and loss.separable_conjugate() is not None
         if not plain and not isinstance(loss, Highest):
             return "the loss's dual is not a quadratic on a box or a simplex"
@@ -37,11 +38,15 @@ class SMO(KernelSolver):
         self, problem: KernelProblem, tolerance: float, budget: Budget
     ) -> Iterator[KernelSolution]:
         start = self.start or problem.zero_solution()
-        many = isinstance(problem.skeleton.loss.function, Highest)
+        many = isinstance(problem.loss_only.loss.function, Highest)
         rounds = _of_classes if many else _of_outputs
-        goal, slope = 0.5 * tolerance, [tolerance * problem.skeleton.problem.score_unit]
-        most, best, waited = self.steps_per_row * len(start.duals[0]), np.inf, 0
-        running, solution = rounds(problem, start, slope, budget), start
+        goal = 0.5 * tolerance
+        slope = [tolerance * problem.loss_only.problem.score_unit]
+        most = self.steps_per_row * len(start.duals[0])
+        best = np.inf
+        waited = 0
+        running = rounds(problem, start, slope, budget)
+        solution = start
         while True:
             latest = None
             with budget.abandoning(), parallel.team(len(start.coef) > 1000):
@@ -75,13 +80,15 @@ def _gap(
     problem: KernelProblem, solution: KernelSolution, scores: Array, steepest: float, missed: float
 ) -> float:
     assert problem.strength is not None
-    skeleton, alpha = problem.skeleton, solution.duals[0]
-    z, loss = skeleton.given(scores).blocks[0].at(solution.w), skeleton.loss.function
+    loss_only = problem.loss_only
+    alpha = solution.duals[0]
+    z = loss_only.given(scores).blocks[0].at(solution.w)
+    loss = loss_only.loss.function
     value = loss.value(z)
-    size = skeleton.problem.size(value + problem.strength * np.vdot(solution.coef, scores) / 2)
+    size = loss_only.problem.size(value + problem.strength * np.vdot(solution.coef, scores) / 2)
     gap = (abs(value + loss.conjugate(alpha) - float(alpha @ z)) + missed) / size
     # A constraint must hold about a hundred times more closely than the usual gap.
-    return max(gap, 200 * steepest / skeleton.loss.size) if loss.is_constraint else gap
+    return max(gap, 200 * steepest / loss_only.loss.size) if loss.is_constraint else gap
 
 
 def _of_outputs(
@@ -90,18 +97,22 @@ def _of_outputs(
     """Under `l2` nothing ties the outputs together, but they share the kernel's rows."""
     from convexlearn.families.kernel.solvers.box_dual import BoxDual
 
-    skeleton, (n, k) = problem.skeleton, problem.skeleton.shape
-    conjugate, shift = skeleton.loss.function.separable_conjugate(), skeleton.loss.shift
+    loss_only = problem.loss_only
+    (n, k) = problem.loss_only.shape
+    conjugate = loss_only.loss.function.separable_conjugate()
+    shift = loss_only.loss.shift
     assert conjugate is not None and problem.strength is not None
     tilted = conjugate._replace(below=conjugate.below - shift, above=conjugate.above - shift)
     shape = np.column_stack(np.broadcast_arrays(*tilted))
     outputs, rows = np.divmod(
-        skeleton.dual_of(np.arange(float(n * k)).reshape(k, n).T).astype(np.intp), n
+        loss_only.dual_of(np.arange(float(n * k)).reshape(k, n).T).astype(np.intp), n
     )
-    alpha, entries = skeleton.loss.function.clip(start.duals[0]), [outputs == c for c in range(k)]
+    alpha = loss_only.loss.function.clip(start.duals[0])
+    entries = [outputs == c for c in range(k)]
     duals = [BoxDual(problem, rows[e], shape[e], alpha[e], budget) for e in entries]
     while True:
-        before, scores = sum(dual.steps for dual in duals), np.zeros((n, k))
+        before = sum(dual.steps for dual in duals)
+        scores = np.zeros((n, k))
         steepest = max(dual.steepest for dual in duals)
         for c, dual in enumerate(duals):
             if dual.steepest >= steepest / 4 and not budget.spent:
@@ -109,9 +120,9 @@ def _of_outputs(
                 if k > 1:
                     dual.forget()
             alpha[entries[c]], scores[dual.rows, c] = dual.alpha, -dual.f
-        w = np.array([dual.level for dual in duals])[: skeleton.problem.width]
+        w = np.array([dual.level for dual in duals])[: loss_only.problem.width]
         solution = KernelSolution(
-            skeleton.on_scores([alpha]) / -problem.strength, w, [alpha.copy()]
+            loss_only.on_scores([alpha]) / -problem.strength, w, [alpha.copy()]
         )
         steps = sum(dual.steps for dual in duals) - before
         yield solution, scores, max(dual.steepest for dual in duals), 0.0, steps
@@ -126,6 +137,7 @@ def _of_classes(
     while True:
         before = dual.steps
         dual.round(slope[0])
-        solution, steepest = dual.solution(), dual.steepest
-        missed = dual.follow() if problem.skeleton.has_intercept else 0.0
+        solution = dual.solution()
+        steepest = dual.steepest
+        missed = dual.follow() if problem.loss_only.has_intercept else 0.0
         yield solution, dual.KA.T, steepest, missed, dual.steps - before

@@ -14,7 +14,8 @@ def _own(shape: Array, i: int, x: float, rising: bool) -> tuple[float, float, fl
     """The slope and curvature of variable i's own cost at x, and how far it can go that way."""
     lower, upper, below, above, softness, barrier = shape[i]
     positive = x >= 0 if rising else x > 0
-    slope, curvature = (above if positive else below) + softness * x, softness
+    slope = (above if positive else below) + softness * x
+    curvature = softness
     if barrier > 0:
         left = max(upper - lower - abs(x), 1e-300)
         slope += barrier / left if upper > 0 else -barrier / left
@@ -39,15 +40,21 @@ def slopes(shape: Array, alpha: Array, up: Array, down: Array, first: int, last:
 def _length(shape: Array, alpha: Array, i: int, j: int, pull: float, bend: float) -> float:
     """The best t in raising variable i and lowering j by it, where −1 stands for neither. `pull`
     and `bend` are the slope and curvature of the kernel's part."""
-    low, high, t, exact = 0.0, BLOCKED, 0.0, True
+    low = 0.0
+    high = BLOCKED
+    t = 0.0
+    exact = True
     for attempt in range(50):
-        slope, curvature = pull + bend * t, bend
+        slope = pull + bend * t
+        curvature = bend
         for index, sign in ((i, 1.0), (j, -1.0)):
             if index >= 0:
                 own = _own(shape, index, alpha[index] + sign * t, sign > 0)
-                slope, curvature = slope + sign * own[0], curvature + own[1]
+                slope = slope + sign * own[0]
+                curvature = curvature + own[1]
                 if attempt == 0:
-                    high, exact = min(high, own[2]), exact and shape[index, 5] == 0
+                    high = min(high, own[2])
+                    exact = exact and shape[index, 5] == 0
         step = -slope / curvature
         if exact or abs(step) <= 1e-4 * t:
             return min(t + step, high)
@@ -84,22 +91,29 @@ def descend(
     slope over `goal`. Pairs keep Σα, and are chosen by second-order gain (Fan, Chen and Lin 2005).
     Returns the steps taken and the steepest slope left."""
     m = len(alpha)
-    up, down, gains = np.empty(m), np.empty(m), np.empty(m)
+    up = np.empty(m)
+    down = np.empty(m)
+    gains = np.empty(m)
     slopes(shape, alpha, up, down, 0, m)
     own = np.diag(K).copy()
     floor = 1e-13 * own.max() + 1e-300
-    stiff, steepest = own + shape[:, 4], np.inf
+    stiff = own + shape[:, 4]
+    steepest = np.inf
     for step in range(most):
-        i, least, highest = 0, BLOCKED, -BLOCKED
+        i = 0
+        least = BLOCKED
+        highest = -BLOCKED
         for t in range(m):
             if f[t] + up[t] < least:
-                i, least = t, f[t] + up[t]
+                i = t
+                least = f[t] + up[t]
             if f[t] + down[t] > highest:
                 highest = f[t] + down[t]
         steepest = highest - least if paired else max(highest, -least)
         if steepest <= goal:
             return step, steepest
-        row, own_i = K[i], stiff[i]
+        row = K[i]
+        own_i = stiff[i]
         if paired:
             for t in range(m):
                 slope = max(f[t] + down[t] - least, 0.0)
@@ -108,22 +122,29 @@ def descend(
             for t in range(m):
                 slope = max(max(f[t] + down[t], -f[t] - up[t]), 0.0)
                 gains[t] = slope * slope / max(stiff[t], floor)
-        j, best = 0, -1.0
+        j = 0
+        best = -1.0
         for t in range(m):
             if gains[t] > best:
-                j, best = t, gains[t]
+                j = t
+                best = gains[t]
         if paired:
             bend = max(own[i] + own[j] - 2 * row[j], floor)
             rise = fall = _length(shape, alpha, i, j, f[i] - f[j], bend)
         elif f[j] + up[j] < 0:
-            i, rise, fall = j, _length(shape, alpha, j, -1, f[j], max(own[j], floor)), 0.0
+            i = j
+            rise = _length(shape, alpha, j, -1, f[j], max(own[j], floor))
+            fall = 0.0
         else:
-            i, rise, fall = j, 0.0, _length(shape, alpha, -1, j, -f[j], max(own[j], floor))
+            i = j
+            rise = 0.0
+            fall = _length(shape, alpha, -1, j, -f[j], max(own[j], floor))
         for index, change in ((i, rise), (j, -fall)):
             if change != 0:
                 _move(shape, alpha, index, change)
                 slopes(shape, alpha, up, down, index, index + 1)
-        first, second = K[i], K[j]
+        first = K[i]
+        second = K[j]
         for t in range(m):
             f[t] += rise * first[t] - fall * second[t]
     return most, steepest
@@ -135,11 +156,13 @@ def trade(K: Array, u: Array, r: Array, goal: float, most: int) -> int:
     their scores with costs. In passes over the rows, weight goes from a row's lowest class in use
     to its highest, where they differ by much. Returns the steps taken."""
     k, m = u.shape
-    level, steps = np.inf, 0
+    level = np.inf
+    steps = 0
     while steps < most:
         steepest = 0.0
         for i in range(m):
-            high, low = 0, -1
+            high = 0
+            low = -1
             for c in range(k):
                 if r[c, i] > r[high, i]:
                     high = c
@@ -150,7 +173,9 @@ def trade(K: Array, u: Array, r: Array, goal: float, most: int) -> int:
             if slope > level:
                 moved = min(slope / (2 * K[i, i] + 1e-300), u[low, i])
                 u[high, i], u[low, i] = u[high, i] + moved, u[low, i] - moved
-                row, falling, rising = K[i], r[high], r[low]
+                row = K[i]
+                falling = r[high]
+                rising = r[low]
                 for t in range(m):
                     falling[t] -= moved * row[t]
                 for t in range(m):
@@ -158,5 +183,6 @@ def trade(K: Array, u: Array, r: Array, goal: float, most: int) -> int:
                 steps += 1
         if steepest <= goal:
             break
-        level, steps = max(steepest / 4, goal), steps + 1
+        level = max(steepest / 4, goal)
+        steps = steps + 1
     return steps

@@ -74,7 +74,7 @@ class ThroughFactor(Adapter[KernelProblem, KernelSolution]):
     ) -> Iterator[KernelSolution]:
         found = None
         with budget.abandoning():
-            found = self.factor_of(problem, LARGEST_FACTOR // problem.skeleton.shape[1])
+            found = self.factor_of(problem, LARGEST_FACTOR // problem.loss_only.shape[1])
         if found is None:
             return
         start = self.start and found.lowered(self.start)

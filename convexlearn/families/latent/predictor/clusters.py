@@ -8,7 +8,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices
 from convexlearn.families.latent.problem.divergences import divergences
-from convexlearn.model.head import Head
+from convexlearn.model.schema import OutputSchema
 from convexlearn.spec.spec import Spec
 
 
@@ -27,8 +27,9 @@ class Clusters:
     temperature: float | None = None
     exemplars: Indices | None = None
 
-    def check(self, spec: Spec, head: Head, width: int) -> None:
-        k, chosen = head.n_outputs, self.log_shares if self.exemplars is None else self.exemplars
+    def check(self, spec: Spec, schema: OutputSchema, width: int) -> None:
+        k = schema.n_outputs
+        chosen = self.log_shares if self.exemplars is None else self.exemplars
         shapes = [each.shape for each in (self.labels, self.centres, self.log_shares, chosen)]
         if shapes != [(len(self.rows),), (k, width), (k,), (k,)] or self.labels.max() >= k:
             raise ValueError("the centres do not match the clusters")
@@ -37,7 +38,7 @@ class Clusters:
         if (self.temperature is None) != (self.exemplars is None):
             raise ValueError("a temperature goes with exemplars, and with nothing else")
 
-    def scores(self, spec: Spec, head: Head, cells: Array, offset: Entrywise) -> Array:
+    def scores(self, spec: Spec, schema: OutputSchema, cells: Array, offset: Entrywise) -> Array:
         apart = divergences(spec.loss, cells, self.centres)
         return self.log_shares - apart / (self.temperature or 1.0)
 

@@ -11,7 +11,7 @@ from convexlearn.families.latent.problem.divergences import values_of
 from convexlearn.families.latent.problem.parts import cells_of
 from convexlearn.families.latent.solvers.coding import ridge_codes, sparse_code
 from convexlearn.losses.base import Loss
-from convexlearn.model.head import Head
+from convexlearn.model.schema import OutputSchema
 from convexlearn.penalties.entrywise import L1
 from convexlearn.spec.latent import loss_on_features
 from convexlearn.spec.spec import Spec
@@ -46,8 +46,9 @@ class Codes:
         """How many features there are."""
         return len(self.intercept) - len(self.scale)
 
-    def check(self, spec: Spec, head: Head, width: int) -> None:
-        (n, k), outputs = self.codes.shape, head.n_outputs * (head.kind != "codes")
+    def check(self, spec: Spec, schema: OutputSchema, width: int) -> None:
+        (n, k) = self.codes.shape
+        outputs = schema.n_outputs * (schema.kind != "codes")
         arrays = self.rows, self.offset, self.dictionary, self.intercept, self.scale, self.spectrum
         rank = len(self.spectrum) if has_l1_codes(spec) else k
         shapes = [(n,), (n,), (k, width + outputs), (width + outputs,), (outputs,), (rank,)]
@@ -57,7 +58,8 @@ class Codes:
             raise ValueError("sizes are positive")
 
     def encode(self, spec: Spec, cells: Array, offset: Entrywise) -> Array:
-        loss, atoms = loss_on_features(spec), self.dictionary[:, : self.width]
+        loss = loss_on_features(spec)
+        atoms = self.dictionary[:, : self.width]
         level = self.intercept[None, : self.width]
         if np.ndim(offset) and not len(self.scale):
             level = level + np.reshape(offset, (-1, 1))
@@ -79,29 +81,32 @@ class Codes:
         scores = codes @ self.dictionary[:, : self.width] + self.intercept[: self.width]
         return scores if len(self.scale) or not np.any(offset) else (scores.T + offset).T
 
-    def of_outputs(self, head: Head, codes: Array, offset: Entrywise) -> Array:
+    def of_outputs(self, schema: OutputSchema, codes: Array, offset: Entrywise) -> Array:
         """The scores that the spec's loss is on."""
-        if head.kind == "codes":
+        if schema.kind == "codes":
             return self.of_features(codes, offset)
         scores = codes @ self.dictionary[:, self.width :] + self.intercept[self.width :]
         scores = ((scores * self.scale).T + offset).T
-        return scores[:, 0] if head.kind == "single" else scores
+        return scores[:, 0] if schema.kind == "single" else scores
 
-    def scores(self, spec: Spec, head: Head, cells: Array, offset: Entrywise) -> Array:
-        return self.of_outputs(head, self.encode(spec, cells, offset), offset)
+    def scores(self, spec: Spec, schema: OutputSchema, cells: Array, offset: Entrywise) -> Array:
+        return self.of_outputs(schema, self.encode(spec, cells, offset), offset)
 
 
 def of_reconstruction(loss: Loss, scores: Array, cells: Array, weight: Array) -> dict[str, Any]:
     """Metrics over the cells that are there. r2 measures from each column's mean."""
-    gaps, own = np.isnan(cells), cells_of(loss, cells, weight[:, None])
+    gaps = np.isnan(cells)
+    own = cells_of(loss, cells, weight[:, None])
     actual = np.maximum(cells, 0.0) if loss.classifies else cells
 
     def sums(values: Array) -> Array:
         return weight @ (np.where(gaps, 0.0, values) if gaps.any() else values)
 
-    counts, error = weight @ ~gaps, values_of(loss, scores) - actual
+    counts = weight @ ~gaps
+    error = values_of(loss, scores) - actual
     spread = sums((actual - sums(actual) / np.maximum(counts, 1e-300)) ** 2).sum()
-    squares, total = sums(error**2).sum(), counts.sum()
+    squares = sums(error**2).sum()
+    total = counts.sum()
     return {
         "r2": 1 - squares / spread,
         "rmse": np.sqrt(squares / total),

@@ -17,22 +17,22 @@ from convexlearn.families.latent.problem.divergences import values_of
 from convexlearn.spec.latent import loss_on_features
 
 if TYPE_CHECKING:
-    from convexlearn.model.record import Record
+    from convexlearn.model.state import ModelState
 
 
-def labels_of(record: Record) -> np.ndarray | None:
-    if isinstance(own := record.latent, Codes) and record.head.kind != "codes":
-        return record.predictions(own.of_outputs(record.head, own.codes, own.offset))
+def labels_of(record: ModelState) -> np.ndarray | None:
+    if isinstance(own := record.latent, Codes) and record.schema.kind != "codes":
+        return record.predictions(own.of_outputs(record.schema, own.codes, own.offset))
     return own.labels if isinstance(own, Clusters) else None
 
 
-def centres_of(record: Record) -> Array | None:
+def centres_of(record: ModelState) -> Array | None:
     if not isinstance(own := record.latent, Clusters) or record.machine:
         return None
     return in_own_units(record.features, values_of(record.spec.loss, own.centres))
 
 
-def reconstruction(record: Record, table: Table | None, offset: Any = None) -> Array:
+def reconstruction(record: ModelState, table: Table | None, offset: Any = None) -> Array:
     if not isinstance(own := record.latent, Codes):
         raise SpecError(
             "This model reconstructs nothing. That needs `outputs.type: codes`, or "
@@ -41,7 +41,8 @@ def reconstruction(record: Record, table: Table | None, offset: Any = None) -> A
     if table is None:
         scores = own.of_features(own.codes, own.offset)
     else:
-        cells, offsets = record.inputs(table).matrix, record.offsets(table, offset)
+        cells = record.inputs(table).matrix
+        offsets = record.offsets(table, offset)
         with np.errstate(all="ignore"):
             scores = own.of_features(own.encode(record.spec, cells, offsets), offsets)
     return in_own_units(record.features, values_of(loss_on_features(record.spec), scores))
@@ -50,9 +51,9 @@ def reconstruction(record: Record, table: Table | None, offset: Any = None) -> A
 class LatentMethods:
     """Each property is None for a model that has no such thing."""
 
-    _record: Record
+    _record: ModelState
 
-    def _current(self) -> Record:
+    def _current(self) -> ModelState:
         raise NotImplementedError
 
     @property

@@ -19,7 +19,8 @@ _LARGEST = 1e100
 
 def gaps_of(features: Features, table: Table, gappy: Sequence[str]) -> Mask | None:
     """The features that are made from a missing value in one of these columns."""
-    table, lacking = features.aligned(table), dict[str, Mask]()
+    table = features.aligned(table)
+    lacking = dict[str, Mask]()
     own = (part if isinstance(part, Columns) else part.inputs for part in features.parts)
     levels = {name: its for columns in own for name, its in columns.levels.items()}
     if numeric := [name for name in gappy if name not in levels]:
@@ -46,7 +47,8 @@ def cells_in(
 ) -> Array | SparseMatrix:
     """As the loss takes them: standardised where the spec says so, and NaN in the gaps of the
     `gappy` columns. `matrix` is their features, if they are at hand."""
-    matrix, loss = features.matrix(table) if matrix is None else matrix, loss_on_features(spec)
+    matrix = features.matrix(table) if matrix is None else matrix
+    loss = loss_on_features(spec)
     cells = standardised(matrix, features.means, features.deviations)
     is_held = spec.outputs.type == "clusters" and is_squared(loss)
     if is_held and not isinstance(cells, np.ndarray) and abs(cells).max() <= _LARGEST:

@@ -8,22 +8,24 @@ from convexlearn.arrays import Array
 from convexlearn.families.latent.predictor.clusters import Clusters
 from convexlearn.families.latent.predictor.codes import Codes
 from convexlearn.families.latent.predictor.methods import centres_of, labels_of
-from convexlearn.model.record import Record
+from convexlearn.model.state import ModelState
 
 _MOST_LISTED = 100_000
-_MOST_ROWS, _MOST_COLUMNS = 12, 6
+_MOST_ROWS = 12
+_MOST_COLUMNS = 6
 Rows = list[list[str]]
 
 
-def column_names(record: Record) -> list[str]:
+def column_names(record: ModelState) -> list[str]:
     """Those of the dictionary."""
-    head, names = record.head, record.features.names
-    if head.kind in ("codes", "clusters"):
+    schema = record.schema
+    names = record.features.names
+    if schema.kind in ("codes", "clusters"):
         return names
-    return names + ([f"target {text}" for text in head.texts] or ["(target)"])
+    return names + ([f"target {text}" for text in schema.texts] or ["(target)"])
 
 
-def latent_as_json(record: Record) -> dict[str, Any]:
+def latent_as_json(record: ModelState) -> dict[str, Any]:
     def named(lines: Array | None) -> dict[str, Any] | None:
         if lines is None or lines.size > _MOST_LISTED:
             return None
@@ -44,11 +46,13 @@ def latent_as_json(record: Record) -> dict[str, Any]:
     return found
 
 
-def latent_table(record: Record) -> tuple[Rows, list[str]]:
+def latent_table(record: ModelState) -> tuple[Rows, list[str]]:
     """A corner of the dictionary or the centres, with its heading first, and remarks on it."""
-    names, own = column_names(record), record.latent
+    names = column_names(record)
+    own = record.latent
     if isinstance(own, Codes):
-        lines, spread = own.dictionary, np.linalg.norm(own.dictionary[:_MOST_COLUMNS], axis=0)
+        lines = own.dictionary
+        spread = np.linalg.norm(own.dictionary[:_MOST_COLUMNS], axis=0)
         top = [["Dictionary", *(f"atom {k + 1}" for k in range(len(lines)))]]
         said = [f"{len(lines):,} atom(s) for {len(own.rows):,} rows."]
         if own.label_weight is not None:
@@ -56,9 +60,11 @@ def latent_table(record: Record) -> tuple[Rows, list[str]]:
         count = len(lines)
     else:
         assert isinstance(own, Clusters)
-        centres, count = centres_of(record), record.head.n_outputs
-        lines, spread = own.centres if centres is None else centres, own.centres.std(axis=0)
-        top = [["Cluster", *record.head.texts], ["(rows)", *(f"{n:,}" for n in own.sizes())]]
+        centres = centres_of(record)
+        count = record.schema.n_outputs
+        lines = own.centres if centres is None else centres
+        spread = own.centres.std(axis=0)
+        top = [["Cluster", *record.schema.texts], ["(rows)", *(f"{n:,}" for n in own.sizes())]]
         said = [f"Kernel {record.machine.kernel.formula()}."] if record.machine else []
         if own.exemplars is not None:
             top.append(["(exemplar's position)", *map(str, own.exemplars)])

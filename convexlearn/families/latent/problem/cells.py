@@ -67,13 +67,17 @@ class Separate(Cells):
     def __init__(
         self, loss: Loss, y: Array, weight: Array, offset: Entrywise, centred: bool
     ) -> None:
-        self.loss, self.y, self.weight, self.seen = loss, y, weight, ~np.isnan(y)
+        self.loss = loss
+        self.y = y
+        self.weight = weight
+        self.seen = ~np.isnan(y)
         self.is_whole = bool(self.seen.all())
         if not self.is_whole:
             # A cell that is left out holds any valid target, and never gets a slope.
             y = np.where(self.seen, y, y.flat[self.seen.argmax()] if self.seen.any() else 1.0)
         self.function = loss.function(y.ravel(), _flat(weight, y.shape))
-        self.origin, offset = np.zeros(y.shape[1]), np.c_[offset] if np.ndim(offset) else offset
+        self.origin = np.zeros(y.shape[1])
+        offset = np.c_[offset] if np.ndim(offset) else offset
         each = (np.broadcast_to(values, y.shape).T for values in (y, weight, offset, self.seen))
         for j, (line, weights, offsets, seen) in enumerate(
             zip(*each, strict=True) if centred else ()
@@ -127,14 +131,17 @@ class Separate(Cells):
         return self._kept(slope), self._kept(curvature)
 
     def pull(self, v: Array, sigma: Entrywise, near: Array) -> Array:
-        at, stiffness = self.argument(v), _flat(np.asarray(sigma), v.shape)
+        at = self.argument(v)
+        stiffness = _flat(np.asarray(sigma), v.shape)
         if isinstance(self.function, Piecewise):
             pieces = self.function.pieces
             pulls = (p.sign * p.clip(p.residual(at) / (p.softness + 1 / stiffness)) for p in pieces)
             return self._kept(sum(pulls, np.zeros(1)))
         # Newton's method on each cell, within a bracket that is halved where it does not help.
-        z, last = self.argument(near), np.full(1, np.inf)
-        low, high = -last, last
+        z = self.argument(near)
+        last = np.full(1, np.inf)
+        low = -last
+        high = last
         for _ in range(_MOST_STEPS):
             slope, curvature = self.function.derivatives(z)
             excess = slope + stiffness * (z - at)
@@ -142,12 +149,14 @@ class Separate(Cells):
             if (size := np.abs(step)).max() <= 1e-6 * self.unit:
                 return self._kept(stiffness * (at - z + step))
             far = z - excess / stiffness
-            low, high = np.fmax(low, np.fmin(z, far)), np.fmin(high, np.fmax(z, far))
+            low = np.fmax(low, np.fmin(z, far))
+            high = np.fmin(high, np.fmax(z, far))
             trusted = (size <= 0.6 * last) | (size <= 1e-6 * self.unit)
             trusted &= (z - step >= low) & (z - step <= high)
             step = np.where(trusted, step, z - (low + high) / 2)
             reach = 4 * self.unit + np.abs(z)
-            z, last = z - np.clip(step, -reach, reach), np.abs(step)
+            z = z - np.clip(step, -reach, reach)
+            last = np.abs(step)
         return self._kept(stiffness * (at - z))
 
     def feasible(self, alpha: Array, balanced: bool) -> Array:
@@ -157,7 +166,8 @@ class Separate(Cells):
         # The domain holds zero, so the heavier sign of each column may shrink.
         above = np.maximum(alpha, 0.0)
         below = above - alpha
-        up, down = above.sum(axis=0), below.sum(axis=0)
+        up = above.sum(axis=0)
+        down = below.sum(axis=0)
         both = np.minimum(up, down)
         return above * (both / np.maximum(up, 1e-300)) - below * (both / np.maximum(down, 1e-300))
 

@@ -88,7 +88,8 @@ class KMeans:
 
     def across(self, matrix: Array) -> Array:
         """A symmetric matrix on the space orthogonal to u, with u sent below its spectrum."""
-        image, depth = matrix @ self.u, 2 * float(np.linalg.norm(matrix)) or 1.0
+        image = matrix @ self.u
+        depth = 2 * float(np.linalg.norm(matrix)) or 1.0
         half = np.outer(self.u, image - (self.u @ image - depth) / 2 * self.u)
         return matrix - half - half.T
 

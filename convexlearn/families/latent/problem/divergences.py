@@ -15,7 +15,8 @@ def half_squares(rows: Array | SparseMatrix, centres: Array | SparseMatrix) -> A
     """½‖x − c‖² for each pair."""
     if isinstance(rows, np.ndarray):
         middle = dense(centres).mean(axis=0)
-        rows, centres = rows - middle, dense(centres) - middle
+        rows = rows - middle
+        centres = dense(centres) - middle
     found = row_squares(rows)[:, None] / 2 - dense(rows @ centres.T)
     found += row_squares(centres) / 2
     return np.maximum(found, 0.0, out=found)
@@ -47,7 +48,8 @@ def scores_for(loss: Loss, values: Array) -> Array:
     """Those at which the loss of each value is least."""
     if loss.across_classes == "always":
         return np.log(np.maximum(values, np.exp(-_FAR)))
-    function, z = loss.function(values.ravel(), 1.0), np.zeros(values.size)
+    function = loss.function(values.ravel(), 1.0)
+    z = np.zeros(values.size)
     for halvings in range(1, 55 * (not function.attains_minimum)):
         z -= np.sign(function.derivatives(z)[0]) * _FAR / 2**halvings
     return z.reshape(values.shape) + loss.anchor(values)

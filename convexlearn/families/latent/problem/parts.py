@@ -86,13 +86,12 @@ class Scaled(Cells):
     """Another loss, whose scores the matrix holds times a factor."""
 
     def __init__(self, inner: Cells, factor: float) -> None:
-        self.inner, self.factor, self.function, self.seen = (
-            inner,
-            factor,
-            inner.function,
-            inner.seen,
-        )
-        self.origin, self.unit = factor * inner.origin, factor * inner.unit
+        self.inner = inner
+        self.factor = factor
+        self.function = inner.function
+        self.seen = inner.seen
+        self.origin = factor * inner.origin
+        self.unit = factor * inner.unit
 
     def argument(self, scores: Array) -> Array:
         return self.inner.argument(scores / self.factor)

@@ -41,8 +41,10 @@ def of_reconstruction(problem: Reconstruction) -> Problem:
     """w holds each column of Z in turn, followed by its intercept."""
     from scipy import sparse
 
-    (n, p), has_intercept = problem.shape, problem.has_intercept
-    width, blocks = (n + has_intercept) * p, []
+    (n, p) = problem.shape
+    has_intercept = problem.has_intercept
+    width = (n + has_intercept) * p
+    blocks = []
     places = np.arange(n)[:, None] + (n + has_intercept) * np.arange(p)
     every = sparse.eye_array(width, format="csr")
     for part, span in problem.spans():
@@ -65,7 +67,8 @@ class _OverSemidefinite(Function):
     needs = frozenset({"semidefinite"})
 
     def __init__(self, cost: Array) -> None:
-        self.cost, self.cone_sides = cost, [side_of(len(cost))]
+        self.cost = cost
+        self.cone_sides = [side_of(len(cost))]
 
     def value(self, z: Array) -> float:
         return float(self.cost @ z)
@@ -88,7 +91,8 @@ def of_kmeans(problem: KMeans) -> Problem:
     """w is the lower triangle of Z, row by row. The first penalty is Z ≥ 0."""
     from scipy import sparse
 
-    u, n = problem.u, len(problem.u)
+    u = problem.u
+    n = len(problem.u)
     i, j = np.tril_indices(n)
     places = np.arange(len(i))
     every = Selection(places, np.ones(len(i)), len(i))
@@ -127,11 +131,13 @@ class _Surprise(Curve):
 
 def of_exemplars(problem: Exemplars) -> Problem:
     """w is the shares."""
-    n, weight = len(problem.weight), problem.temperature * problem.weight
+    n = len(problem.weight)
+    weight = problem.temperature * problem.weight
     block = Term(CurveSum(_Surprise(), np.zeros(n), weight), Dense(problem.likeness))
     penalties = (
         Term(Piecewise(at_least(0.0)), Selection(np.arange(n), np.ones(n), n)),
         Term(Piecewise(equal_to(1.0)), Dense(np.ones((1, n)))),
     )
-    size, constant = float(weight.sum()), float(problem.weight @ problem.nearest)
+    size = float(weight.sum())
+    constant = float(problem.weight @ problem.nearest)
     return Problem((block,), penalties, 1.0, size, size, lambda: size, constant)

@@ -15,11 +15,15 @@ class Anderson:
         self.forget()
 
     def forget(self) -> None:
-        self._count, self._length, self._scale = 0, np.inf, 0.0
+        self._count = 0
+        self._length = np.inf
+        self._scale = 0.0
         self._last: tuple[Array, np.ndarray] | None = None
 
     def after(self, x: Array, residual: Array) -> Array:
-        plain, length, memory = x + residual, float(np.linalg.norm(residual)), len(self._gram)
+        plain = x + residual
+        length = float(np.linalg.norm(residual))
+        memory = len(self._gram)
         if self._last is not None and self._count and not length <= 1.5 * self._length:
             plain = self._last[0]
             self.forget()
@@ -31,8 +35,10 @@ class Anderson:
         last, self._last, self._length = self._last, (plain, small), min(length, self._length)
         if last is None:
             return plain
-        slot, self._count = self._count % memory, self._count + 1
-        moves, changes = self._moves[: self._count], self._changes[: self._count]
+        slot = self._count % memory
+        self._count = self._count + 1
+        moves = self._moves[: self._count]
+        changes = self._changes[: self._count]
         np.multiply((plain - last[0]).ravel(), self._scale, out=moves[slot], casting="same_kind")
         np.subtract(small, last[1], out=changes[slot])
         used = len(moves)

@@ -23,10 +23,12 @@ _MOST_STEPS = 100
 
 def ridge_codes(cells_of: CellsOf, n: int, atoms: Array, level: Array, ridge: Array) -> Array:
     """`level` has a row for each row, or one for all."""
-    codes, rows = np.zeros((n, len(atoms))), np.arange(n)
+    codes = np.zeros((n, len(atoms)))
+    rows = np.arange(n)
     if not len(atoms):
         return codes
-    level, cells = np.broadcast_to(level, (n, atoms.shape[1])), cells_of(rows)
+    level = np.broadcast_to(level, (n, atoms.shape[1]))
+    cells = cells_of(rows)
     # In these units the penalty is ½‖c‖².
     scaled = atoms / np.sqrt(ridge)[:, None]
     if isinstance(cells, Separate) and as_quadratic(cells.function) is not None:
@@ -42,12 +44,17 @@ def ridge_codes(cells_of: CellsOf, n: int, atoms: Array, level: Array, ridge: Ar
 
 class _Batch:
     def __init__(self, cells_of: CellsOf, rows: Indices, atoms: Array, level: Array) -> None:
-        self.cells_of, self.rows, self.atoms, self.level = cells_of, rows, atoms, level
-        self.codes, self.alpha = np.zeros((len(rows), len(atoms))), np.zeros(level.shape)
+        self.cells_of = cells_of
+        self.rows = rows
+        self.atoms = atoms
+        self.level = level
+        self.codes = np.zeros((len(rows), len(atoms)))
+        self.alpha = np.zeros(level.shape)
         self.sigma = np.inf
 
     def solve(self) -> Array:
-        left, cells = np.arange(len(self.rows)), self.cells_of(self.rows)
+        left = np.arange(len(self.rows))
+        cells = self.cells_of(self.rows)
         if cells.function.has_gradient:
             self._descend(left)
             return self.codes
@@ -76,7 +83,8 @@ class _Batch:
     def _descend(self, rows: Indices) -> None:
         atoms = self.atoms
         for _ in range(_MOST_STEPS):
-            cells, codes = self.cells_of(self.rows[rows]), self.codes[rows]
+            cells = self.cells_of(self.rows[rows])
+            codes = self.codes[rows]
             slope, curvature = self._derivatives(cells, rows, codes)
             gradient = slope @ atoms.T + codes
             hessian = (atoms * curvature[:, None, :]) @ atoms.T + np.eye(len(atoms))
@@ -91,7 +99,9 @@ class _Batch:
 
     def _lengths(self, rows: Indices, step: Array, descent: Array) -> Array:
         """Where along each step the slope has about vanished, by bisection."""
-        length, low, high = np.ones(len(rows)), np.zeros(len(rows)), np.ones(len(rows))
+        length = np.ones(len(rows))
+        low = np.zeros(len(rows))
+        high = np.ones(len(rows))
         left = np.arange(len(rows))
         for _ in range(50):
             codes = self.codes[rows[left]] + length[left, None] * step[left]
@@ -117,7 +127,8 @@ def sparse_code(cells: Separate, atoms: Array, level: Array, strength: float) ->
     from convexlearn.solvers.budget import Budget
     from convexlearn.solvers.registry import SOLVERS
 
-    k, shift = len(atoms), cells.argument(level[None])
+    k = len(atoms)
+    shift = cells.argument(level[None])
     if not k or not (size := cells.function.value(shift)):
         return np.zeros(k)
     loss = Term(cells.function, Dense(np.asfortranarray(atoms.T)), shift)

@@ -16,7 +16,8 @@ _MOST_ROUNDS = 60
 
 
 def solutions(problem: Exemplars, budget: Budget, seed: int) -> Iterator[Array]:
-    L, s = problem.likeness, problem.weight / problem.weight.sum()
+    L = problem.likeness
+    s = problem.weight / problem.weight.sum()
     chosen = np.random.default_rng(seed).permutation(len(s))[:_FIRST]
     chosen = np.union1d(chosen, L[L[:, chosen].max(axis=1) < 1e-4].argmax(axis=1))
     for _ in range(_MOST_ROUNDS):
@@ -32,13 +33,15 @@ def solutions(problem: Exemplars, budget: Budget, seed: int) -> Iterator[Array]:
 
 
 def _on_columns(L: Array, s: Array, budget: Budget) -> Array:
-    q, slack = np.full(L.shape[1], 1 / L.shape[1]), np.ones(L.shape[1])
+    q = np.full(L.shape[1], 1 / L.shape[1])
+    slack = np.ones(L.shape[1])
     for _ in range(20):
         q = (q * ((s / (L @ q)) @ L) + 0.1 / len(q)) / 1.1
     length = 0.0
     for _ in range(200):
         mixture = L @ q
-        gradient, mu = 1 - (s / mixture) @ L, float(q @ slack) / len(q)
+        gradient = 1 - (s / mixture) @ L
+        mu = float(q @ slack) / len(q)
         if budget.spent or (mu * len(q) < 1e-13 and np.abs(gradient - slack).max() < 1e-11):
             break
         mu = max(mu * (0.03 if length > 0.9 else 0.3), 1e-14 / len(q))
@@ -50,6 +53,7 @@ def _on_columns(L: Array, s: Array, budget: Budget) -> Array:
         # The mixture is under a logarithm, whose parabola holds only so far.
         falls = -np.min(step / q) / 0.995, -np.min(L @ step / mixture) / 0.7
         length = 1 / float(max(*falls, 1.0))
-        q, slack = q + length * step, slack + other / max(-np.min(other / slack) / 0.995, 1.0)
+        q = q + length * step
+        slack = slack + other / max(-np.min(other / slack) / 0.995, 1.0)
         budget.iterations += 1
     return q if budget.spent else q * (q > 1e-3 * slack * s.min())

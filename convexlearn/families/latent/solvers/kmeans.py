@@ -26,7 +26,8 @@ def of_clustering(problem: KMeans, labels: Indices, dual: Array) -> Affinity:
 def repaired(problem: KMeans, factor: Array, dual: Array) -> Affinity:
     """A feasible point near factor·factor′. One more column lifts the negative entries, a scaling
     of the rows restores Zu = u, and a share of uu′ or of the identity the trace."""
-    u, k = problem.u, problem.count
+    u = problem.u
+    k = problem.count
     lack = np.maximum(-(factor @ factor.T), 0.0)
     lift = np.sqrt(lack.max(axis=1)) + 1e-150
     for _ in range(2):
@@ -57,7 +58,8 @@ def _leading(problem: KMeans, matrix: Array, basis: Array | None) -> tuple[Array
     if basis is None or 6 * basis.shape[1] > len(matrix):
         values, vectors = np.linalg.eigh(problem.across(matrix))
         return values[:0:-1], vectors[:, :0:-1]
-    image, known = matrix @ basis, np.column_stack([problem.u, basis])
+    image = matrix @ basis
+    known = np.column_stack([problem.u, basis])
     fresh = image
     for _ in range(2):
         fresh = fresh - known @ (known.T @ fresh)
@@ -76,15 +78,22 @@ def solutions(
     stated = problem
     if stated.pulled_in and stated.value(labels) <= stated.ordinary:
         problem = stated.pulled_in
-    cost, u, k = problem.cost, problem.u, problem.count
-    rounded, start = problem.value(labels), of_clustering(problem, labels, np.zeros(cost.shape))
+    cost = problem.cost
+    u = problem.u
+    k = problem.count
+    rounded = problem.value(labels)
+    start = of_clustering(problem, labels, np.zeros(cost.shape))
     if k == 1 or rounded <= 1e-13 * stated.ordinary:
         yield start
         return
-    x, rho, basis = start.matrix(), rounded, None
+    x = start.matrix()
+    rho = rounded
+    basis = None
     # A long memory pays only for the last digits.
     anderson = Anderson(x.size, int(min(6 if tolerance > 1e-5 else 20, room // (32 * x.size))))
-    scaled, goal, tilt = cost / rho, 0.9 * tolerance, 0.0
+    scaled = cost / rho
+    goal = 0.9 * tolerance
+    tilt = 0.0
     for iteration in range(1, _MOST_ITERATIONS + 1):
         mirrored = np.abs(x)
         mirrored -= scaled
@@ -97,23 +106,27 @@ def solutions(
         budget.iterations += 1
         if iteration % _BETWEEN_CHECKS == 0 or budget.spent or iteration == _MOST_ITERATIONS:
             dual = rho * np.maximum(-x, 0.0)
-            point, gain = repaired(problem, factor, dual), dual - cost
+            point = repaired(problem, factor, dual)
+            gain = dual - cost
             upper = float(np.vdot(point.factor, cost @ point.factor))
             lower = -float(u @ gain @ u + _leading(problem, gain, basis)[0][: k - 1].sum())
             least = min(upper, rounded)
             budget.report(gap := (least - lower) / max(least, 1e-6 * stated.ordinary), 0)
             if gap <= goal or budget.spent or iteration == _MOST_ITERATIONS:
                 yield point if upper < rounded else start._replace(dual=dual)
-                goal, basis = 0.7 * max(gap, 0.1 * goal), None
+                goal = 0.7 * max(gap, 0.1 * goal)
+                basis = None
             # The Lagrangian is nearer to the optimum than either side.
             middle = -float(np.vdot(gain, residual))
             sides = abs(upper - middle) + 1e-300, abs(middle - lower) + 1e-300
             tilt += float(np.log(sides[0] / sides[1]))
             if iteration % (2 * _BETWEEN_CHECKS) == 0:
-                change, tilt = np.exp(np.clip(tilt / 4, -1, 1)), 0.0
+                change = np.exp(np.clip(tilt / 4, -1, 1))
+                tilt = 0.0
                 if not 0.6 < change < 1.7:
                     rho *= float(change)
-                    x, scaled = np.maximum(x, 0.0) - dual / rho, cost / rho
+                    x = np.maximum(x, 0.0) - dual / rho
+                    scaled = cost / rho
                     anderson.forget()
                     continue
         residual -= np.maximum(x, 0.0)

@@ -15,7 +15,9 @@ def best_clustering(
 ) -> Indices:
     """Lloyd's method from several k-means++ starts. With a `factor` of Z, these are first clustered
     in its rows, which coincide within each cluster of a tight relaxation."""
-    random, seen, found = np.random.default_rng(seed), problem, list[Indices]()
+    random = np.random.default_rng(seed)
+    seen = problem
+    found = list[Indices]()
     if factor is not None:
         points = factor / problem.u[:, None]
         halves = row_squares(points) / 2
@@ -29,7 +31,9 @@ def best_clustering(
 
 def _seeds(problem: KMeans, random: np.random.Generator) -> Array:
     """The divergences to rows that lie far apart, each the best of a few draws."""
-    d, weight, chosen = problem.divergences, problem.weight, []
+    d = problem.divergences
+    weight = problem.weight
+    chosen = []
     nearest = np.full(len(d), d.max())
     for _ in range(problem.count):
         chances = weight * nearest + 1e-300
@@ -40,7 +44,8 @@ def _seeds(problem: KMeans, random: np.random.Generator) -> Array:
 
 
 def _lloyd(problem: KMeans, apart: Array) -> Indices:
-    labels, rows = np.full(len(apart), -1), np.arange(len(apart))
+    labels = np.full(len(apart), -1)
+    rows = np.arange(len(apart))
     for _ in range(_MOST_STEPS):
         fresh = apart.argmin(axis=1)
         for empty in np.setdiff1d(np.arange(problem.count), fresh):
@@ -57,8 +62,11 @@ def exemplars_of(
 ) -> tuple[Indices, Array]:
     """The exemplars and their clusters' shares. From those in use, clusters are merged while that
     lowers the cost, or down to `count`."""
-    d, w, T = problem.divergences, problem.weight, problem.temperature
-    exemplars, least = np.flatnonzero(shares), count or 1
+    d = problem.divergences
+    w = problem.weight
+    T = problem.temperature
+    exemplars = np.flatnonzero(shares)
+    least = count or 1
     labels = np.argmin(d[:, exemplars] - T * np.log(shares[exemplars]), axis=1)
     labels = np.unique(labels, return_inverse=True)[1]
     while labels.max() + 1 < least:
@@ -70,7 +78,8 @@ def exemplars_of(
         labels[leaving] = labels.max() + 1
     for _ in range(_MOST_STEPS):
         merged = _merged(problem, labels, count)
-        exemplars, sizes = _costs(problem, merged).argmin(axis=1), np.bincount(merged, w) / w.sum()
+        exemplars = _costs(problem, merged).argmin(axis=1)
+        sizes = np.bincount(merged, w) / w.sum()
         kept, fresh = np.unique(
             np.argmin(d[:, exemplars] - T * np.log(sizes), axis=1), return_inverse=True
         )
@@ -94,24 +103,31 @@ def _costs(problem: Exemplars, labels: Indices) -> Array:
 
 def _merged(problem: Exemplars, labels: Indices, count: int | None) -> Indices:
     """A pair is judged by the better of its two exemplars, and its few best by every row."""
-    costs, sizes = _costs(problem, labels), np.bincount(labels, problem.weight)
-    alive, labels, T = np.arange(len(sizes)), labels.copy(), problem.temperature
+    costs = _costs(problem, labels)
+    sizes = np.bincount(labels, problem.weight)
+    alive = np.arange(len(sizes))
+    labels = labels.copy()
+    T = problem.temperature
     exemplars = costs.argmin(axis=1)
     while len(alive) > (count or 1):
-        between, own = costs[np.ix_(alive, exemplars[alive])], sizes[alive]
-        both, gains = own + own[:, None], own * np.log(own)
+        between = costs[np.ix_(alive, exemplars[alive])]
+        own = sizes[alive]
+        both = own + own[:, None]
+        gains = own * np.log(own)
         saved = T * (both * np.log(both) - gains - gains[:, None])
         change = between - between.diagonal()[:, None] - saved
         np.fill_diagonal(change, np.inf)
         partner = change.argmin(axis=1)
         some = np.argsort(change.min(axis=1))[:20]
-        a, b = alive[some], alive[partner[some]]
+        a = alive[some]
+        b = alive[partner[some]]
         exact = (costs[a] + costs[b]).min(axis=1) - costs[a, exemplars[a]] - costs[b, exemplars[b]]
         exact -= saved[some, partner[some]]
         if exact.min() >= 0 and count is None:
             break
         # Where clusters are many, all the good pairs that share none go at once.
-        touched, left = set[int](), len(alive)
+        touched = set[int]()
+        left = len(alive)
         for j in np.argsort(exact)[: max(1, (left - (count or 1)) // 20)]:
             if not touched & {a[j], b[j]} and (exact[j] < 0 or count):
                 touched |= {a[j], b[j]}

@@ -48,7 +48,8 @@ def shrunk(
     matrix = centred * problem.root
     is_tall = len(matrix) >= matrix.shape[1]
     squares, vectors = np.linalg.eigh(matrix.T @ matrix if is_tall else matrix @ matrix.T)
-    values, vectors = np.sqrt(np.maximum(squares[::-1], 0.0)), vectors[:, ::-1]
+    values = np.sqrt(np.maximum(squares[::-1], 0.0))
+    vectors = vectors[:, ::-1]
     if by < _RESOLVED * values[0] and values[-1] < _RESOLVED * values[0]:
         _, values, atoms = np.linalg.svd(matrix, full_matrices=False)
         atoms = atoms[values > by]
@@ -61,8 +62,10 @@ def shrunk(
 def as_coded(codes: Array, atoms: Array, level: Array, dual: Array) -> Coded:
     """From what `shrunk` gives. An atom's largest entry is positive, and none is held twice."""
     if codes.ndim == 1:
-        rows, lengths = np.flatnonzero(codes), codes
-        atoms, codes = atoms[rows], np.zeros((len(lengths), len(rows)))
+        rows = np.flatnonzero(codes)
+        lengths = codes
+        atoms = atoms[rows]
+        codes = np.zeros((len(lengths), len(rows)))
         codes[rows, np.arange(len(rows))] = lengths[rows]
         signs = _signs(atoms)
         keys = np.round(atoms * signs[:, None], 11) + 0.0
@@ -93,23 +96,33 @@ def solutions(
     problem: Reconstruction, budget: Budget, room: float, start: Coded | None = None
 ) -> Iterator[Coded]:
     """`room` is the bytes for extrapolation."""
-    weight, level = problem.weight[:, None], np.zeros(problem.shape[1])
+    weight = problem.weight[:, None]
+    level = np.zeros(problem.shape[1])
     if curvature := curvature_of(problem):
         target = -problem.parts[0].argument(np.zeros(problem.shape)).reshape(problem.shape)
         found = shrunk(problem, target, problem.strength / curvature, level)
         budget.report(None)
         yield as_coded(*found, (_scores(*found) - target) * (curvature * weight))
-    rho, scores, alpha = natural_step(problem), np.zeros(problem.shape), np.zeros(problem.shape)
+    rho = natural_step(problem)
+    scores = np.zeros(problem.shape)
+    alpha = np.zeros(problem.shape)
     if start is not None:
-        scores, alpha, level = start.codes @ start.dictionary + start.level, start.dual, start.level
+        scores = start.codes @ start.dictionary + start.level
+        alpha = start.dual
+        level = start.level
     memory = int(min(10, room // (32 * scores.size)))
-    anderson, root = Anderson(scores.size, memory), problem.root
-    x, near = root * scores - alpha / (rho * root), scores
-    marked, epoch = (scores, alpha), _BETWEEN_OFFERS
+    anderson = Anderson(scores.size, memory)
+    root = problem.root
+    x = root * scores - alpha / (rho * root)
+    near = scores
+    marked = (scores, alpha)
+    epoch = _BETWEEN_OFFERS
     for iteration in range(1, _MOST_ITERATIONS + 1):
         v = x / root
         found = shrunk(problem, v, problem.strength / rho, level)
-        scores, level, sigma = _scores(*found), found[2], rho * weight
+        scores = _scores(*found)
+        level = found[2]
+        sigma = rho * weight
         mirrored = 2 * scores - v
         alpha = np.hstack([p.pull(mirrored[:, s], sigma, near[:, s]) for p, s in problem.spans()])
         near = mirrored - alpha / sigma
@@ -122,7 +135,8 @@ def solutions(
         if iteration == epoch:
             moved = float(np.linalg.norm(root * (scores - marked[0])))
             pulled = float(np.linalg.norm((alpha - marked[1]) / root))
-            marked, epoch = (scores, alpha), epoch + max(_BETWEEN_OFFERS, epoch // 5)
+            marked = (scores, alpha)
+            epoch = epoch + max(_BETWEEN_OFFERS, epoch // 5)
             factor = np.clip(np.sqrt(pulled / moved / rho), 0.1, 10) if moved and pulled else 1.0
             if not 0.7 < factor < 1.4:
                 rho *= float(factor)

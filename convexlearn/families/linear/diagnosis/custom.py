@@ -17,7 +17,7 @@ from convexlearn.errors import InfeasibleError, UnboundedError, dotted, listing
 from convexlearn.features.operators import Dense
 from convexlearn.functions.cones import into_dual_cone
 from convexlearn.functions.conic import Cone
-from convexlearn.functions.described import Described
+from convexlearn.functions.cvxpy_function import CvxpyFunction
 from convexlearn.functions.piecewise import Piece, Piecewise
 from convexlearn.problem.custom import has_negative
 from convexlearn.problem.terms import ORDERING, Problem, Term
@@ -56,7 +56,8 @@ def check_program(task: ExplicitTask, budget: Budget) -> None:
 def check_minimiser(task: ExplicitTask, best: Certificate, budget: Budget) -> bool:
     """Raises if the objective falls for ever without reaching its infimum. False if that could not
     be settled. What leaves the custom terms' arguments as they are is the usual check's to find."""
-    problem, w = task.problem, best.solution.w
+    problem = task.problem
+    w = best.solution.w
     if best.feasible and _falls_along(problem, w, abs(best.gap) <= 1e-3):
         raise _endless(task, w)
     if problem.loss.attains_minimum or not any(map(_is_custom, problem.penalties)):
@@ -84,7 +85,7 @@ def check_minimiser(task: ExplicitTask, best: Certificate, budget: Budget) -> bo
 
 
 def _is_custom(term: Term) -> bool:
-    return isinstance(term.function, Described)
+    return isinstance(term.function, CvxpyFunction)
 
 
 def _run(program: ConicProgram, budget: Budget) -> Answer:
@@ -108,13 +109,16 @@ def _is_feasible(problem: Problem, origins: list[str], budget: Budget) -> bool |
     y = answer.ray.copy()
     for cone, rows, sizes, exponent in _cones(program):
         y[rows] = into_dual_cone(cone, y[rows], np.array(sizes), exponent)
-    left, shortfall = np.abs(program.A.T @ y).max(), -float(program.b @ y)
+    left = np.abs(program.A.T @ y).max()
+    shortfall = -float(program.b @ y)
     is_real = shortfall > 1e-10 * np.abs(program.b) @ np.abs(y)
     return False if is_real and left <= 10 * _SLACK * shortfall else None
 
 
 def _cones(program: ConicProgram) -> list[tuple[Cone, slice, list[int], float]]:
-    k, found, first = program.cones, [], 0
+    k = program.cones
+    found = []
+    first = 0
     kinds: list[tuple[Cone, list[int], float]] = [
         ("zero", [1] * k.zero, 0.0),
         ("nonnegative", [1] * k.nonnegative, 0.0),
@@ -131,14 +135,16 @@ def _cones(program: ConicProgram) -> list[tuple[Cone, slice, list[int], float]]:
 
 def _recedes(program: ConicProgram, direction: Array) -> bool:
     """Whether any multiple of it can be added to a feasible point, with no square growing."""
-    slack, most = -(program.A @ direction), _SLACK * np.abs(direction).max()
+    slack = -(program.A @ direction)
+    most = _SLACK * np.abs(direction).max()
     for cone, rows, sizes, exponent in _cones(program):
         own = slack[rows]
         if cone == "zero":
             miss = own
         elif cone == "exponential":
             x, y, z = own.reshape(-1, 3).T
-            y, z = np.maximum(y, 0.0) + most / 2, np.maximum(z, 0.0) + most / 2
+            y = np.maximum(y, 0.0) + most / 2
+            z = np.maximum(z, 0.0) + most / 2
             miss = np.append(np.maximum(x - y * np.log(z / y), 0.0), np.minimum(own[1::3], 0.0))
             miss = np.append(miss, np.minimum(own[2::3], 0.0))
         else:
@@ -152,8 +158,11 @@ def _recedes(program: ConicProgram, direction: Array) -> bool:
 
 def _directions(program: ConicProgram, gain: Array) -> ConicProgram:
     """The most gain among the directions, up to one in each coefficient, that cost nothing."""
-    n, width, k = len(program.q), len(gain), program.cones
-    each, A = sparse.eye_array(n, format="csr"), program.A.tocsr()
+    n = len(program.q)
+    width = len(gain)
+    k = program.cones
+    each = sparse.eye_array(n, format="csr")
+    A = program.A.tocsr()
     still = each[np.flatnonzero(program.P.diagonal())]
     cost = sparse.csr_array(program.q[None, :] / (np.abs(program.q).max() or 1.0))
     rows = sparse.vstack([still, A[: k.zero], each[:width], -each[:width], cost, A[k.zero :]])

@@ -27,7 +27,8 @@ _MOST_PENALISED = 200
 
 
 def _pinned(term: Term, w: Array, alpha: Array) -> Mask:
-    function, z = term.function, term.at(w)
+    function = term.function
+    z = term.at(w)
     if isinstance(function, OfNorm):
         if function.is_constraint and function.norm.value(z) < (1 - 1e-6) * term.size:
             return np.zeros(len(z), bool)
@@ -44,11 +45,13 @@ def _pinned(term: Term, w: Array, alpha: Array) -> Mask:
 
 
 def unidentified(problem: Problem, solution: Solution) -> Indices:
-    loose, rows = np.ones(problem.width, bool), [block.operator for block in problem.blocks]
+    loose = np.ones(problem.width, bool)
+    rows = [block.operator for block in problem.blocks]
     shared = designs(problem.blocks)
     duals = solution.duals[len(problem.blocks) :]
     for term, alpha in zip(problem.penalties, duals, strict=True):
-        operator, pinned = term.operator, np.flatnonzero(_pinned(term, solution.w, alpha))
+        operator = term.operator
+        pinned = np.flatnonzero(_pinned(term, solution.w, alpha))
         if isinstance(operator, Selection):
             loose[operator.columns[pinned]] = False
         elif problem.per_output is not None:
@@ -57,7 +60,8 @@ def unidentified(problem: Problem, solution: Solution) -> Indices:
             unit_rows = operator.to_sparse()[pinned].multiply(1 / operator.row_norms[pinned, None])
             rows.append(Sparse(unit_rows))
     if (design := problem.per_output) is None:
-        penalised, n_rows = loose & ~problem.free_columns, sum(each.shape[0] for each in rows)
+        penalised = loose & ~problem.free_columns
+        n_rows = sum(each.shape[0] for each in rows)
         if penalised.sum() > _MOST_PENALISED and loose.sum() <= n_rows and not problem.is_parted:
             loose &= ~penalised | _has_twin(rows, loose)
         return _dependent(rows, np.flatnonzero(loose))
@@ -74,7 +78,8 @@ def unidentified(problem: Problem, solution: Solution) -> Indices:
 
 def _has_twin(rows: list[Operator], among: Mask) -> Mask:
     """Two random combinations of the rows have one ratio in columns that are proportional."""
-    random, columns = np.random.default_rng(0), np.flatnonzero(among)
+    random = np.random.default_rng(0)
+    columns = np.flatnonzero(among)
     parts = [each.columns(columns) for each in rows if isinstance(each, Explicit)]
     first, second = total((random.random((2, part.shape[0])) - 0.5) @ part for part in parts)
     angles = np.arctan2(first, second) % np.pi

@@ -36,7 +36,8 @@ def check_feasible(task: Task, problem: Problem, budget: Budget) -> None:
     for origin in reversed(origins.copy()):
         others = [other for other in origins if other != origin]
         if smaller := _conflict(problem, others, budget):
-            origins, proof = others, smaller
+            origins = others
+            proof = smaller
     raise InfeasibleError(_explanation(task, problem, origins, proof))
 
 
@@ -111,9 +112,10 @@ def _explanation(task: Task, problem: Problem, origins: list[str], proof: Certif
     within = f" within {' and '.join(named)}" if named else ""
     if task.spec.loss.classifies:
         cause = "no hyperplane separates the classes with margin one"
-        remedy = "`multiclass_hinge`" if task.head.kind == "classes" else "`hinge`"
+        remedy = "`multiclass_hinge`" if task.schema.kind == "classes" else "`hinge`"
     else:
-        cause, remedy = "no coefficients fit every row exactly", "`squared` or `absolute`"
+        cause = "no coefficients fit every row exactly"
+        remedy = "`squared` or `absolute`"
     within += " to within the rounding of the kernel's values" * (task.kernel is not None)
     return (
         f"Infeasible: {cause}{within}, as the {task.spec.loss.type} loss demands. The conflict is "

@@ -41,15 +41,15 @@ def is_attained(task: CompiledTask, problem: Problem, duals: list[Array], budget
     order = np.argsort(-slopes, kind="stable")
     names = task.names_of(order[slopes[order] > 1e-9 * np.abs(direction).max()])
     if not names:
-        outputs = task.head.names if len(task.head.names) == is_intercept.sum() else []
+        outputs = task.schema.names if len(task.schema.names) == is_intercept.sum() else []
         moving = [name for name, d in zip(outputs, direction[is_intercept], strict=False) if d]
-        of = f" of {listing(moving)}" if moving and task.head.kind != "shares" else ""
+        of = f" of {listing(moving)}" if moving and task.schema.kind != "shares" else ""
         raise UnboundedError(
             f"No minimiser exists: every target{of} is at the edge of what the loss can predict, "
             "so the intercept grows without bound. Check the target column."
         )
     cause = "the classes are separable, wholly or in part,"
-    if task.head.classes is None:
+    if task.schema.classes is None:
         cause = (
             "targets at the edge of their range, such as zero counts, are separable from the rest"
         )
@@ -64,7 +64,8 @@ def _free_direction(problem: Problem, is_intercept: Mask, budget: Budget) -> Arr
     from scipy import sparse
     from scipy.optimize import linprog
 
-    columns, terms = movable_columns(problem), problem.terms
+    columns = movable_columns(problem)
+    terms = problem.terms
     n_blocks = len(problem.blocks)
     most = _rows_in_a_round(problem, len(columns)) // n_blocks + 1
     gains = each_summed(lambda own: own.operator.adjoint(1.0 * free_side(own)), problem.blocks)
@@ -126,8 +127,10 @@ class _Harmed(NamedTuple):
 def _most_harmed(
     direction: Array, columns: Indices, included: Indices, most: int, term: Term
 ) -> _Harmed:
-    operator, side = term.operator, free_side(term)
-    change, own = operator.apply(direction), places(term)
+    operator = term.operator
+    side = free_side(term)
+    change = operator.apply(direction)
+    own = places(term)
     harm = np.where(side == 0, np.abs(change), -side * change)
     harmed = np.flatnonzero(harm > 0)
     # Harm within the rounding of a row's own sum is none. Rows that the program already has are

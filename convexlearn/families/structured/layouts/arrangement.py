@@ -43,11 +43,13 @@ def arranged(spec: Spec, table: Table, groups: Role | None) -> Table:
     """The table with its `places`, if it has groups."""
     if groups is None or not spec.has_groups:
         return table
-    examples, placing = groups.levels().codes, placing_columns(spec)
+    examples = groups.levels().codes
+    placing = placing_columns(spec)
     keys = [placing[key] for key in ("row", "column", "order") if key in placing]
     read = _whole_numbers if spec.structure == "grid" else _ranks
     columns = [read(Role(table, table.find(name))) for name in keys]
-    rows, ends = np.lexsort([*columns[::-1], examples]), ends_of(np.bincount(examples))
+    rows = np.lexsort([*columns[::-1], examples])
+    ends = ends_of(np.bincount(examples))
     if keys and len(
         twice := np.flatnonzero(~np.diff([c[rows] for c in (examples, *columns)]).any(axis=0))
     ):

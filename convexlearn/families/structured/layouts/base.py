@@ -10,7 +10,7 @@ import numpy as np
 from convexlearn.arrays import Array, Mask
 from convexlearn.data import Table
 from convexlearn.families.structured.structures.base import Structure
-from convexlearn.model.head import Head
+from convexlearn.model.schema import OutputSchema
 from convexlearn.spec.spec import Spec
 from convexlearn.spec.tables import Role
 
@@ -32,8 +32,9 @@ class Layout(ABC):
     # Where rows have no classes: in words, what `distances` measures.
     distance: str | None = None
 
-    def __init__(self, spec: Spec, head: Head) -> None:
-        self.spec, self.head = spec, head
+    def __init__(self, spec: Spec, schema: OutputSchema) -> None:
+        self.spec = spec
+        self.schema = schema
 
     @abstractmethod
     def structure(self, table: Table, truth: Truth | None = None) -> Structure:
@@ -78,7 +79,8 @@ class Layout(ABC):
 def accuracies(table: Table, right: Mask, weight: Array) -> dict[str, Any]:
     """Over items, and over whole examples. `right` may have several items in a row."""
     right = right.reshape(len(weight), -1)
-    whole, places = np.asarray(right.all(axis=1)), table.places
+    whole = np.asarray(right.all(axis=1))
+    places = table.places
     found = {"accuracy": np.average(right.mean(axis=1), weights=weight)}
     if places is not None:
         whole = np.logical_and.reduceat(whole[places.rows], places.ends[:-1])

@@ -71,7 +71,8 @@ def _phrase(label: str, children: list[Node]) -> Node:
 
 def written(phrases: list[tuple[int, int, Symbol]], size: int) -> list[str]:
     """Each word's brackets, from (first word, length, symbol) with the outer phrases first."""
-    opening, closing = [""] * size, [""] * size
+    opening = [""] * size
+    closing = [""] * size
     for first, length, symbol in phrases:
         opening[first] += "".join(f"({label}" for label in labels_of(symbol))
         closing[first + length - 1] += ")" * len(labels_of(symbol))

@@ -7,8 +7,8 @@ from convexlearn.families.structured.layouts.labelled import Labelled, Multilabe
 from convexlearn.families.structured.layouts.linked import Linked
 from convexlearn.families.structured.layouts.supplied import Supplied
 from convexlearn.features.fitted import Features
-from convexlearn.model.head import Head
 from convexlearn.model.packing import checked, features_from
+from convexlearn.model.schema import OutputSchema
 from convexlearn.spec.spec import Spec
 
 
@@ -18,24 +18,24 @@ def spec_of_edges(spec: Spec) -> Spec:
     return spec.model_copy(update=edges)
 
 
-def layout_for(spec: Spec, head: Head, on_edges: Features | None) -> Layout:
+def layout_for(spec: Spec, schema: OutputSchema, on_edges: Features | None) -> Layout:
     """Any but that of a parse, which has a head of its own."""
     if spec.structure == "custom":
         return Supplied(spec)
     simple = {"matching": Linked, "multilabel": Multilabel}.get(spec.structure or "")
-    return simple(spec, head) if simple else Labelled(spec, head, on_edges)
+    return simple(spec, schema) if simple else Labelled(spec, schema, on_edges)
 
 
-def layout_from(spec: Spec, head: Head, state: dict[str, Any]) -> Layout:
+def layout_from(spec: Spec, schema: OutputSchema, state: dict[str, Any]) -> Layout:
     if spec.structure == "parse":
         from convexlearn.families.structured.layouts.parsed import Parsed
 
         return Parsed.restored(spec, state)
     if spec.structure == "custom":
         return Supplied(spec, checked(int, state["width"]))
-    if spec.structure in ("matching", "multilabel") and head.two_classes is None:
+    if spec.structure in ("matching", "multilabel") and schema.two_classes is None:
         raise ValueError("no classes")
     edges = spec.outputs.edge_features
     return layout_for(
-        spec, head, features_from(state["edges"], spec_of_edges(spec)) if edges else None
+        spec, schema, features_from(state["edges"], spec_of_edges(spec)) if edges else None
     )

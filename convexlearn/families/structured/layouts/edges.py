@@ -36,7 +36,8 @@ def edges_in(spec: Spec, table: Table) -> Edges:
         return Edges(first, ahead[ahead >= 0], directions)
     if spec.structure == "sequence":
         later = np.delete(np.arange(table.n_rows), places.ends[:-1])
-        first, second = places.rows[later - 1], places.rows[later]
+        first = places.rows[later - 1]
+        second = places.rows[later]
     elif spec.structure == "tree":
         second, first = _links(spec, table, "parent")
     else:
@@ -48,7 +49,8 @@ def _links(spec: Spec, table: Table, key: str) -> tuple[Indices, Indices]:
     """Each row with each of those that it names."""
     own, other = (Role(table, table.find(placing_columns(spec)[k])) for k in ("id", key))
     assert table.places is not None
-    (names, codes), examples = own.levels(), table.places.example_of.tolist()
+    (names, codes) = own.levels()
+    examples = table.places.example_of.tolist()
     row_of: dict[tuple[int, int], int] = {}
     for row, place in enumerate(zip(examples, codes.tolist(), strict=True)):
         if row_of.setdefault(place, row) != row:
@@ -86,7 +88,8 @@ def _rule(spec: Spec) -> str:
 
 
 def edge_names(spec: Spec, features: Features | None) -> list[str]:
-    names, rule = ["(constant)"], _rule(spec)
+    names = ["(constant)"]
+    rule = _rule(spec)
     if features is not None:
         scaled = (
             np.ones(len(features.names)) if features.deviations is None else features.deviations
@@ -107,10 +110,12 @@ def edge_names(spec: Spec, features: Features | None) -> list[str]:
 def edge_values(spec: Spec, features: Features | None, table: Table, edges: Edges) -> SparseMatrix:
     from scipy import sparse
 
-    blocks, rule = [np.ones((len(edges.first), 1))], _rule(spec)
+    blocks = [np.ones((len(edges.first), 1))]
+    rule = _rule(spec)
     if features is not None:
         values = sparse.csr_array(standardised(features.matrix(table), None, features.deviations))
-        first, second = values[edges.first], values[edges.second]
+        first = values[edges.first]
+        second = values[edges.second]
         if rule == "similarity":
             blocks.append(np.exp(-(dense(first - second) ** 2)))
         else:
@@ -118,6 +123,7 @@ def edge_values(spec: Spec, features: Features | None, table: Table, edges: Edge
                 abs(first - second)
             ]
     found = sparse.hstack(list(map(sparse.csr_array, blocks)), format="coo")
-    width, ways = found.shape[1], len(_DIRECTIONS) if spec.structure == "grid" else 1
+    width = found.shape[1]
+    ways = len(_DIRECTIONS) if spec.structure == "grid" else 1
     places = found.row, found.col + width * edges.directions[found.row]
     return sparse.csr_array((found.data, places), shape=(found.shape[0], ways * width))

@@ -27,9 +27,9 @@ from convexlearn.families.structured.structures.labellings import labellings
 from convexlearn.families.structured.structures.pairwise import Gold, Labels, Pairwise
 from convexlearn.features.fitted import Features
 from convexlearn.losses.multiclass import cost_matrix
-from convexlearn.model.head import Head
 from convexlearn.model.packing import features_as_data
-from convexlearn.spec.spec import Spec, blaming, error_in
+from convexlearn.model.schema import OutputSchema
+from convexlearn.spec.spec import Spec, error_context, error_in
 
 # Inference holds the tables of the pairs' scores about this many times over.
 _COPIES = 6
@@ -42,10 +42,13 @@ class _OnGraphs(Layout):
     def _structure(
         self, graphs: Graphs, rows: Indices, labels: Labels, y: Indices | None, names: list[Label]
     ) -> Pairwise:
-        spec, k, gold = self.spec, len(names), None
-        mistakes, is_cut = getattr(spec.loss, "mistakes", "items"), spec.outputs.pairs == "cut"
+        spec = self.spec
+        k = len(names)
+        gold = None
+        mistakes = getattr(spec.loss, "mistakes", "items")
+        is_cut = spec.outputs.pairs == "cut"
         if y is not None:
-            with blaming(spec, "loss"):
+            with error_context(spec, "loss"):
                 costs = cost_matrix(getattr(spec.loss, "costs", None), names) * (
                     mistakes != "pairs"
                 )
@@ -59,7 +62,8 @@ class _OnGraphs(Layout):
                 f"{needed:,.3g} GB. Raise this, or use `edge_features` with fewer different values."
             )
             raise error_in(spec, message, "solve", "memory")
-        smooth, associative = spec.loss.type == "crf", spec.outputs.pairs == "associative"
+        smooth = spec.loss.type == "crf"
+        associative = spec.outputs.pairs == "associative"
         found = labellings(graphs, rows, labels, gold, associative, self._only_cuts, smooth)
         if smooth and y is not None and not found.has_marginals:
             message = (
@@ -110,13 +114,14 @@ class _OnGraphs(Layout):
 
 
 class Labelled(_OnGraphs):
-    def __init__(self, spec: Spec, head: Head, on_edges: Features | None) -> None:
-        super().__init__(spec, head)
+    def __init__(self, spec: Spec, schema: OutputSchema, on_edges: Features | None) -> None:
+        super().__init__(spec, schema)
         self.on_edges = on_edges
 
     @cached_property
     def _labels(self) -> Labels:
-        k, agree = self.head.n_outputs, np.eye(self.head.n_outputs, dtype=bool)
+        k = self.schema.n_outputs
+        agree = np.eye(self.schema.n_outputs, dtype=bool)
         slots = {
             "full": np.arange(k * k).reshape(k, k),
             "associative": np.where(agree, np.arange(k), -1),
@@ -124,7 +129,7 @@ class Labelled(_OnGraphs):
             "none": np.full((k, k), -1),
         }
         return Labels(
-            slots[self.spec.outputs.pairs or "full"], *tags.forbidden(self.spec, self.head.names)
+            slots[self.spec.outputs.pairs or "full"], *tags.forbidden(self.spec, self.schema.names)
         )
 
     @property
@@ -132,7 +137,8 @@ class Labelled(_OnGraphs):
         return len(edge_names(self.spec, self.on_edges)) * (int(self._labels.slots.max()) + 1)
 
     def structure(self, table: Table, truth: Truth | None = None) -> Pairwise:
-        spec, places = self.spec, table.places
+        spec = self.spec
+        places = table.places
         assert places is not None
         edges = edges_in(spec, table)
         if (
@@ -149,20 +155,19 @@ class Labelled(_OnGraphs):
                 f"{edge_names(spec, self.on_edges)[feature]!r} is negative, which associative "
                 "pairs do not allow. Use `edge_values: similarity` or `distance`."
             )
-        y, item = None if truth is None else truth.y.argmax(axis=1), np.argsort(places.rows)
+        y = None if truth is None else truth.y.argmax(axis=1)
+        item = np.argsort(places.rows)
         if truth is not None and y is not None:
             self._check_allowed(truth, y, places.rows[places.ends[:-1]], edges.first, edges.second)
         graphs = graphs_of(places.ends, item[edges.first], item[edges.second], values)
         in_order = None if y is None else y[places.rows]
-        return self._structure(graphs, places.rows, self._labels, in_order, self.head.names)
+        return self._structure(graphs, places.rows, self._labels, in_order, self.schema.names)
 
     def _check_allowed(
         self, truth: Truth, y: Indices, starts: Indices, first: Indices, second: Indices
     ) -> None:
-        names, remedy = (
-            self.head.texts,
-            "which `outputs.forbid` forbids. Correct it, or allow that.",
-        )
+        names = self.schema.texts
+        remedy = "which `outputs.forbid` forbids. Correct it, or allow that."
         for row in starts[np.isinf(self._labels.starts[y[starts]])][:1].tolist():
             raise truth.targets[0].fault(row, f"{names[y[row]]!r} starts a sequence, {remedy}")
         for e in np.flatnonzero(np.isinf(self._labels.pairs[y[first], y[second]]))[:1].tolist():
@@ -171,10 +176,12 @@ class Labelled(_OnGraphs):
 
     def _by_row(self, table: Table, y: Indices) -> np.ndarray:
         assert table.places is not None
-        return np.array(self.head.names)[y[np.argsort(table.places.rows)]]
+        return np.array(self.schema.names)[y[np.argsort(table.places.rows)]]
 
     def measure(self, table: Table, truth: Truth, found: Decoded, weight: Array) -> dict[str, Any]:
-        places, names, true = table.places, self.head.names, truth.y.argmax(axis=1)
+        places = table.places
+        names = self.schema.names
+        true = truth.y.argmax(axis=1)
         assert places is not None
         seen = truth.y.any(axis=1)
         right = (found.predictions == np.array(names)[true]) & seen
@@ -196,7 +203,8 @@ class Labelled(_OnGraphs):
         return metrics
 
     def named(self, shared: Array) -> dict[str, Any]:
-        names, k = edge_names(self.spec, self.on_edges), self.head.n_outputs
+        names = edge_names(self.spec, self.on_edges)
+        k = self.schema.n_outputs
         shape = {"associative": (k,), "cut": ()}.get(self.spec.outputs.pairs or "", (k, k))
         return dict(zip(names, shared.reshape(-1, *shape), strict=True)) if len(shared) else {}
 
@@ -209,7 +217,8 @@ class Multilabel(_OnGraphs):
 
     @cached_property
     def _pairs(self) -> Indices:
-        names, outputs = self.head.texts, self.spec.outputs
+        names = self.schema.texts
+        outputs = self.spec.outputs
         if outputs.edges is None or outputs.pairs == "none":
             pairs = list(combinations(range(len(names)), 2)) * (outputs.pairs != "none")
             return np.array(pairs, np.intp).reshape(-1, 2)
@@ -227,13 +236,15 @@ class Multilabel(_OnGraphs):
         return len(self._pairs)
 
     def _sides(self) -> list[Label]:
-        assert self.head.two_classes is not None
-        return list(self.head.two_classes.negative_and_positive())
+        assert self.schema.two_classes is not None
+        return list(self.schema.two_classes.negative_and_positive())
 
     def structure(self, table: Table, truth: Truth | None = None) -> Pairwise:
         from scipy import sparse
 
-        n, k, m = table.n_rows, self.head.n_outputs, len(self._pairs)
+        n = table.n_rows
+        k = self.schema.n_outputs
+        m = len(self._pairs)
         first, second = (k * np.arange(n)[:, None, None] + self._pairs).reshape(-1, 2).T
         own = sparse.eye_array(m, format="csr")[np.tile(np.arange(m), n)]
         labels = Labels(
@@ -247,7 +258,8 @@ class Multilabel(_OnGraphs):
         return np.array(self._sides())[y.reshape(table.n_rows, -1)]
 
     def measure(self, table: Table, truth: Truth, found: Decoded, weight: Array) -> dict[str, Any]:
-        true, on = truth.y > 0, found.predictions == self._sides()[1]
+        true = truth.y > 0
+        on = found.predictions == self._sides()[1]
         metrics = accuracies(table, true == on, weight) | {"f1": f1_of_signs(true, on, weight)}
         if found.chances is not None:
             logs = np.log(np.where(true, found.chances, 1 - found.chances))
@@ -255,7 +267,7 @@ class Multilabel(_OnGraphs):
         return metrics
 
     def named(self, shared: Array) -> dict[str, Any]:
-        names = list(map(label_text, self.head.names))
+        names = list(map(label_text, self.schema.names))
         return {
             f"{names[a]} & {names[b]}": w for (a, b), w in zip(self._pairs, shared, strict=True)
         }

@@ -23,7 +23,8 @@ class Linked(Layout):
         left, right = places.coordinates[places.rows].T
         if truth is None:
             return Matchings(places.rows, places.ends, (left, right))
-        linked, scales = truth.y[places.rows] > 0, self._scales(np.diff(places.ends))
+        linked = truth.y[places.rows] > 0
+        scales = self._scales(np.diff(places.ends))
         found = Matchings(places.rows, places.ends, (left, right), linked, scales)
         for ends, key in ((found.left, "row"), (found.right, "column")):
             if len(shared := np.flatnonzero(linked & (np.bincount(ends, linked)[ends] > 1))):
@@ -36,17 +37,17 @@ class Linked(Layout):
         return found
 
     def decode(self, table: Table, cells: Array, shared: Array) -> Decoded:
-        assert self.head.two_classes is not None
-        structure, made = self.structure(table), np.zeros(table.n_rows, np.intp)
-        z, examples = np.append(cells, shared), np.arange(structure.n_examples)
+        assert self.schema.two_classes is not None
+        structure = self.structure(table)
+        made = np.zeros(table.n_rows, np.intp)
+        z = np.append(cells, shared)
+        examples = np.arange(structure.n_examples)
         best = structure.best(z, examples, augmented=False).outputs
         made[structure.usage(best.parts).columns] = 1
-        return Decoded(np.array(self.head.two_classes.negative_and_positive())[made])
+        return Decoded(np.array(self.schema.two_classes.negative_and_positive())[made])
 
     def measure(self, table: Table, truth: Truth, found: Decoded, weight: Array) -> dict[str, Any]:
-        assert self.head.two_classes is not None
-        true, made = (
-            truth.y > 0,
-            found.predictions == self.head.two_classes.negative_and_positive()[1],
-        )
+        assert self.schema.two_classes is not None
+        true = truth.y > 0
+        made = found.predictions == self.schema.two_classes.negative_and_positive()[1]
         return accuracies(table, true == made, weight) | {"f1": f1_of_signs(true, made, weight)}

@@ -20,7 +20,7 @@ from convexlearn.families.structured.layouts.brackets import (
     written,
 )
 from convexlearn.families.structured.structures.parses import LENGTHS, ROLES, Grammar, Parses
-from convexlearn.model.head import Head
+from convexlearn.model.schema import OutputSchema
 from convexlearn.spec.spec import Spec
 from convexlearn.spec.tables import Role
 
@@ -29,7 +29,8 @@ LONGEST = 200
 
 def _trees(table: Table, target: Role, texts: list[str] | None = None) -> list[Node]:
     assert table.places is not None
-    texts, rows = texts or target.table.texts(target.name), table.places.rows.tolist()
+    texts = texts or target.table.texts(target.name)
+    rows = table.places.rows.tolist()
     return [tree_of(target, texts, rows[a:b]) for a, b in pairwise(table.places.ends.tolist())]
 
 
@@ -51,8 +52,9 @@ class Parsed(Layout):
 
     def __init__(self, spec: Spec, symbols: list[Symbol], grammar: Grammar) -> None:
         names = [f"{role} {name_of(symbol)}" for role in ROLES for symbol in symbols]
-        super().__init__(spec, Head("targets", [*names]))
-        self.symbols, self.grammar = symbols, grammar
+        super().__init__(spec, OutputSchema("targets", [*names]))
+        self.symbols = symbols
+        self.grammar = grammar
 
     @staticmethod
     def fitted(spec: Spec, table: Table, target: Role) -> Parsed:
@@ -65,7 +67,8 @@ class Parsed(Layout):
             for node in nodes
             if node.children
         }
-        leaves, roots = {n.symbol for n in nodes if not n.children}, {tree.symbol for tree in trees}
+        leaves = {n.symbol for n in nodes if not n.children}
+        roots = {tree.symbol for tree in trees}
         allowed = (np.array([symbol in some for symbol in symbols]) for some in (leaves, roots))
         return Parsed(
             spec, symbols, Grammar(np.array(sorted(rules), np.intp).reshape(-1, 3), *allowed)
@@ -73,7 +76,8 @@ class Parsed(Layout):
 
     @staticmethod
     def restored(spec: Spec, state: dict[str, Any]) -> Parsed:
-        symbols, rules = [tuple(map(str, each)) for each in state["symbols"]], state["rules"]
+        symbols = [tuple(map(str, each)) for each in state["symbols"]]
+        rules = state["rules"]
         leaves, roots = (
             np.array(state[key], bool).reshape(len(symbols)) for key in ("leaves", "roots")
         )
@@ -131,7 +135,8 @@ class Parsed(Layout):
 
     def decode(self, table: Table, cells: Array, shared: Array) -> Decoded:
         structure = self.structure(table)
-        examples, ends = np.arange(structure.n_examples), structure.ends
+        examples = np.arange(structure.n_examples)
+        ends = structure.ends
         trees, values = structure.best_trees(np.append(cells, shared), examples, augmented=False)
         phrases = [(first, length, self.symbols[k]) for first, length, k in trees[:, :3].tolist()]
         if len(lost := np.flatnonzero(~np.isfinite(values))):
@@ -143,7 +148,8 @@ class Parsed(Layout):
         return Decoded(np.array(written(phrases, table.n_rows))[np.argsort(structure.rows)])
 
     def distances(self, table: Table, truth: Truth, found: Decoded) -> Array:
-        target, places = truth.targets[0], table.places
+        target = truth.targets[0]
+        places = table.places
         assert places is not None
         true, made = (
             [dict.fromkeys(_phrases(tree), 1.0) for tree in _trees(table, target, column)]
@@ -153,7 +159,8 @@ class Parsed(Layout):
         return np.repeat(each, np.diff(places.ends))[np.argsort(places.rows)]
 
     def measure(self, table: Table, truth: Truth, found: Decoded, weight: Array) -> dict[str, Any]:
-        target, places = truth.targets[0], table.places
+        target = truth.targets[0]
+        places = table.places
         assert places is not None
         texts = _brackets(target)
 

@@ -8,7 +8,7 @@ from convexlearn.arrays import Array
 from convexlearn.data import Table
 from convexlearn.families.structured.layouts.base import Decoded, Layout, Truth
 from convexlearn.families.structured.structures.custom import Callbacks, Custom
-from convexlearn.model.head import Head
+from convexlearn.model.schema import OutputSchema
 from convexlearn.spec.spec import Spec, error_in
 
 
@@ -16,9 +16,10 @@ class Supplied(Layout):
     distance = "the structure's `cost`"
 
     def __init__(self, spec: Spec, width: int = 0) -> None:
-        super().__init__(spec, Head())
+        super().__init__(spec, OutputSchema())
         assert spec.outputs.structure is not None
-        self.own, self.width = spec.outputs.structure, width
+        self.own = spec.outputs.structure
+        self.width = width
 
     @property
     def n_shared(self) -> int:

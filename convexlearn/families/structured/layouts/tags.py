@@ -19,7 +19,9 @@ def are_bio(labels: list[Label]) -> bool:
 
 def spans(tags: list[str], starts: Indices, weight: Array) -> dict[tuple[int, int, str], float]:
     """As CoNLL's scorer finds them: an I that continues nothing begins a span too."""
-    found, first, fresh = {}, -1, set(starts.tolist())
+    found = {}
+    first = -1
+    fresh = set(starts.tolist())
     for t, tag in enumerate([*tags, "O"]):
         continues = first >= 0 and tag[:1] == "I" and tag[2:] == tags[first][2:] and t not in fresh
         if first >= 0 and not continues:
@@ -31,8 +33,11 @@ def spans(tags: list[str], starts: Indices, weight: Array) -> dict[tuple[int, in
 
 def forbidden(spec: Spec, labels: list[Label]) -> tuple[Array, Array]:
     """−∞ for each start and transition that is, and zero for the others."""
-    k, asked, texts = len(labels), spec.outputs.forbid, list(map(label_text, labels))
-    starts, pairs = np.zeros(k), np.zeros((k, k))
+    k = len(labels)
+    asked = spec.outputs.forbid
+    texts = list(map(label_text, labels))
+    starts = np.zeros(k)
+    pairs = np.zeros((k, k))
 
     def position(name: str) -> int:
         if (found := int(match_levels([name], labels)[0])) < 0:

@@ -26,14 +26,17 @@ _IDLE_VISITS = 2
 
 class Blocks:
     def __init__(self, problem: StructuredProblem, penalty: Separable) -> None:
-        self.problem, self.penalty, k = problem, penalty, problem.k
+        self.problem = problem
+        self.penalty = penalty
+        k = problem.k
         l1, l2, rate, lower, upper = (each[:, 0] for each in penalty)
         self._loose = np.flatnonzero((l2 == 0) & (rate == 0))
         self._loose = self._loose[self._loose >= problem.n_coupled // k]
         give = np.where(rate > 0, 2 / (rate**2 + 1e-300), (l2 > 0) / (l2 + 1e-300))
         give[self._loose] = self._give_of_anchors(give)
         self.has_barrier, self._anchor = bool(rate.any()), np.zeros((len(self._loose), k))
-        lines, width = np.column_stack([give, l1, rate, lower, upper]), problem.width
+        lines = np.column_stack([give, l1, rate, lower, upper])
+        width = problem.width
         self.space = Space(
             np.zeros(width),
             np.zeros(width),
@@ -46,12 +49,14 @@ class Blocks:
         sweeps.refresh(self.space, self.problem.n_coupled)
         # The weights jitter from step to step, so the oracle is asked at a mean of them.
         self.mean = self._state()
-        self._sum, self._noted = np.zeros(len(self.mean)), 0.0
+        self._sum = np.zeros(len(self.mean))
+        self._noted = 0.0
         self.shards = [Shard(self, examples) for examples in self._partition()]
 
     def _give_of_anchors(self, give: Array) -> float:
         """About as much as all the other weights give to one row's score."""
-        problem, design = self.problem, self.problem.design
+        problem = self.problem
+        design = self.problem.design
         if problem.gram is not None:
             return float(problem.gram.own.mean()) / problem.strength / 2 or 1.0
         squares = np.ones(design.shape[0]) @ (design * design) / max(design.shape[0], 1)
@@ -59,7 +64,8 @@ class Blocks:
         return (float(squares @ give[: len(squares)]) or 1 / problem.weight.mean()) / (1 + loose)
 
     def _partition(self) -> list[Indices]:
-        problem, n = self.problem, self.problem.structure.n_examples
+        problem = self.problem
+        n = self.problem.structure.n_examples
         count = min(max(n // _USUAL_SHARD, 1), _MOST_SHARDS)
         if problem.gram is not None:
             count = min(math.ceil(problem.gram.shape[0] / math.sqrt(0.25 * problem.room / 8)), n)
@@ -69,10 +75,13 @@ class Blocks:
 
     def resume(self, start: StructuredSolution) -> None:
         """Begin at these outputs and masses, with the anchors at its weights."""
-        problem, (pull, w), lines = self.problem, self.space[:2], self.space.lines
+        problem = self.problem
+        (pull, w) = self.space[:2]
+        lines = self.space.lines
         if start.outputs is not None and start.masses is not None:
             used = np.flatnonzero(start.masses > 1e-9 * problem.weight[start.outputs.examples])
-            outputs, masses = start.outputs.take(used), start.masses[used]
+            outputs = start.outputs.take(used)
+            masses = start.masses[used]
             totals = np.bincount(outputs.examples, masses, len(problem.weight))
             masses = masses / np.maximum(totals / problem.weight, 1.0)[outputs.examples]
             pull[:] = -(masses @ problem.cuts(outputs).slopes)
@@ -109,7 +118,8 @@ class Blocks:
     def settle(self) -> None:
         """Make `mean` that of the weights that were noted since, or else those that stand."""
         self.mean = self._sum / self._noted if self._noted else self._state()
-        self._sum, self._noted = np.zeros(len(self.mean)), 0.0
+        self._sum = np.zeros(len(self.mean))
+        self._noted = 0.0
 
     def _state(self) -> Array:
         """The image of w, and then any coefficients of the kernel."""
@@ -118,8 +128,10 @@ class Blocks:
         )
 
     def _penalty(self, state: Array) -> float:
-        problem, (image, A) = self.problem, np.split(state, [self.problem.width])
-        W, l1 = image.reshape(-1, problem.k), self.penalty.l1
+        problem = self.problem
+        (image, A) = np.split(state, [self.problem.width])
+        W = image.reshape(-1, problem.k)
+        l1 = self.penalty.l1
         rough = float(np.vdot(l1, np.abs(W).sum(axis=1))) if l1.any() else 0.0
         return (
             self.penalty.smooth_part(W)[0]
@@ -130,7 +142,9 @@ class Blocks:
     def gap(self) -> tuple[float, float]:
         """At the mean, as far as the oracle has been asked: itself, and as a share of the
         objective."""
-        problem, (pull, w), penalty = self.problem, self.space[:2], self._penalty(self.mean)
+        problem = self.problem
+        (pull, w) = self.space[:2]
+        penalty = self._penalty(self.mean)
         beyond_tangent = (
             penalty - self._penalty(self._state()) - float(pull @ (self.mean[: len(w)] - w))
         )
@@ -153,9 +167,13 @@ class Shard:
     def __init__(self, blocks: Blocks, examples: Indices) -> None:
         from scipy import sparse
 
-        self.blocks, self.examples, problem, n = blocks, examples, blocks.problem, len(examples)
+        self.blocks = blocks
+        self.examples = examples
+        problem = blocks.problem
+        n = len(examples)
         self.rows = problem.structure.rows[runs(problem.structure.ends, examples)[0]]
-        self._design, self._kernel = problem.design[self.rows], np.zeros((0, 0))
+        self._design = problem.design[self.rows]
+        self._kernel = np.zeros((0, 0))
         # With a kernel: the entry of w that each of its own is, and the other way.
         self._places = self._own = np.zeros(0, np.intp)
         if problem.gram is not None:
@@ -165,28 +183,34 @@ class Shard:
             self._own[self._places] = np.arange(len(self._places))
         self._outputs = Outputs(examples, np.zeros(n + 1, np.intp), examples[:0], np.zeros(0))
         self._slopes = sparse.csr_array((n, len(self._places) or problem.width))
-        self._idle, ones = np.zeros(n, np.intp), np.arange(n + 1)
+        self._idle = np.zeros(n, np.intp)
+        ones = np.arange(n + 1)
         self._cache = self._cached(ones, np.zeros(n), problem.weight[examples], np.zeros(n), ones)
         # At each example's last visit by the oracle, and then by a sweep.
-        self.losses, self.gaps, self.cached_gaps = np.zeros(n), np.full(n, np.inf), np.zeros(n)
+        self.losses = np.zeros(n)
+        self.gaps = np.full(n, np.inf)
+        self.cached_gaps = np.zeros(n)
 
     def _cached(
         self, ends: Indices, constants: Array, masses: Array, products: Array, product_ends: Indices
     ) -> Cache:
         slopes = self._slopes
-        indptr, indices = slopes.indptr.astype(np.intp), slopes.indices.astype(np.int32, copy=False)
+        indptr = slopes.indptr.astype(np.intp)
+        indices = slopes.indices.astype(np.int32, copy=False)
         return Cache(ends, indptr, indices, slopes.data, constants, masses, products, product_ends)
 
     @contextmanager
     def entered(self) -> Iterator[Space]:
-        whole, problem = self.blocks.space, self.blocks.problem
+        whole = self.blocks.space
+        problem = self.blocks.problem
         if problem.gram is None:
             yield whole
             return
         if not self._kernel.size:
             self._kernel = problem.gram.matrix(self.rows, self.rows)
             self._kernel /= problem.strength
-        places, before = self._places, whole.pull[: problem.n_coupled].copy()
+        places = self._places
+        before = whole.pull[: problem.n_coupled].copy()
         lines = whole.lines[len(whole.lines) - len(places) // whole.k :]
         own = whole._replace(
             pull=whole.pull[places], w=whole.w[places], lines=lines, kernel=self._kernel
@@ -204,9 +228,11 @@ class Shard:
         left = np.flatnonzero(np.isin(outputs.examples, self.examples))
         while len(left):
             examples, firsts = np.unique(outputs.examples[left], return_index=True)
-            positions, layer = np.searchsorted(self.examples, examples), left[firsts]
+            positions = np.searchsorted(self.examples, examples)
+            layer = left[firsts]
             self._renew(outputs.take(layer), positions, space)
-            own, ends = self._cache.masses, self._cache.ends
+            own = self._cache.masses
+            ends = self._cache.ends
             own[ends[positions + 1] - 1] = masses[layer]
             own[ends[positions]] = np.maximum(own[ends[positions]] - masses[layer], 0.0)
             left = np.delete(left, firsts)
@@ -214,18 +240,15 @@ class Shard:
     def consult(self, space: Space, random: np.random.Generator | None) -> None:
         """Ask the oracle about all the examples or a sample, and keep the outputs that are new."""
         chosen = np.arange(len(self.gaps)) if random is None else _by_gap(self.gaps, random)
-        problem, cache, weight = (
-            self.blocks.problem,
-            self._cache,
-            self.blocks.problem.weight[self.examples],
-        )
+        problem = self.blocks.problem
+        cache = self._cache
+        weight = self.blocks.problem.weight[self.examples]
         image = self.blocks.mean[: problem.width]
-        z, own = (
-            problem.scores(image, self.rows, self._design),
-            image[self._places] if problem.gram else image,
-        )
+        z = problem.scores(image, self.rows, self._design)
+        own = image[self._places] if problem.gram else image
         outputs, losses = problem.most_violated(z, self.examples[chosen])
-        scores, starts = self._slopes @ own + cache.constants, cache.ends[:-1]
+        scores = self._slopes @ own + cache.constants
+        starts = cache.ends[:-1]
         mixed = np.add.reduceat(cache.masses * scores, starts)[chosen]
         self.losses[chosen], self.gaps[chosen] = (
             losses,
@@ -242,26 +265,25 @@ class Shard:
     def _renew(self, outputs: Outputs, positions: Indices, space: Space) -> None:
         from scipy import sparse
 
-        old, (slopes, constants), sizes = (
-            self._cache,
-            self.blocks.problem.cuts(outputs),
-            np.diff(self._cache.ends),
-        )
+        old = self._cache
+        (slopes, constants) = self.blocks.problem.cuts(outputs)
+        sizes = np.diff(self._cache.ends)
         if len(self._places):
             parts = slopes.data, self._own[slopes.indices], slopes.indptr
             slopes = sparse.csr_array(parts, shape=(len(positions), len(self._places)))
-        owners, nothing = np.repeat(np.arange(len(sizes)), sizes), np.zeros(len(positions), np.intp)
+        owners = np.repeat(np.arange(len(sizes)), sizes)
+        nothing = np.zeros(len(positions), np.intp)
         source = np.append(np.arange(len(owners)) - old.ends[owners], nothing - 1)
-        owners, idle = np.append(owners, positions), np.append(self._idle, nothing)
+        owners = np.append(owners, positions)
+        idle = np.append(self._idle, nothing)
         kept = np.flatnonzero(idle <= _IDLE_VISITS)
         kept = kept[np.argsort(owners[kept], kind="stable")]
         self._slopes = sparse.vstack([self._slopes, slopes], format="csr")[kept]
-        self._outputs, self._idle = Outputs.joined([self._outputs, outputs]).take(kept), idle[kept]
+        self._outputs = Outputs.joined([self._outputs, outputs]).take(kept)
+        self._idle = idle[kept]
         counts = np.bincount(owners[kept])
-        constants, masses = (
-            np.append(old.constants, constants)[kept],
-            np.append(old.masses, np.zeros(len(positions)))[kept],
-        )
+        constants = np.append(old.constants, constants)[kept]
+        masses = np.append(old.masses, np.zeros(len(positions)))[kept]
         squares = ends_of(counts**2)
         self._cache = self._cached(
             ends_of(counts), constants, masses, np.empty(squares[-1]), squares

@@ -56,4 +56,4 @@ class Compact(StructuredSolver):
             # A conic solver takes any start as a sign to begin at its last answer.
             start = scaled.zero_solution() if self.start and factor == 1 else None
             for solution in self.solver.warmed(start).solutions(scaled, tolerance, budget):
-                yield program.restore(solution)
+                yield program.postsolve(solution)

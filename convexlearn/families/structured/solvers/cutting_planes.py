@@ -58,14 +58,14 @@ class CuttingPlanes(StructuredSolver):
             )
             return
         examples = np.arange(problem.structure.n_examples)
-        solution, outputs = (
-            StructuredSolution(np.zeros(problem.width)),
-            problem.structure.truth.take(examples[:0]),
-        )
+        solution = StructuredSolution(np.zeros(problem.width))
+        outputs = problem.structure.truth.take(examples[:0])
         if (start := self.start) and start.outputs is not None and start.masses is not None:
             used = np.flatnonzero(start.masses > 1e-7 * start.masses.max(initial=0.0))
-            solution, outputs = StructuredSolution(start.w), start.outputs.take(used)
-        idle, known = np.zeros(len(outputs.examples), np.intp), np.zeros(len(examples))
+            solution = StructuredSolution(start.w)
+            outputs = start.outputs.take(used)
+        idle = np.zeros(len(outputs.examples), np.intp)
+        known = np.zeros(len(examples))
         for number in range(_MOST_ROUNDS):
             found, losses = problem.most_violated(problem.scores(solution.w), examples)
             penalty = sum(term.function.value(term.at(solution.w)) for term in problem.penalties)
@@ -100,8 +100,10 @@ def _restricted(
 
     from convexlearn.families.structured.messages import over_parts
 
-    n, (slopes, constants) = problem.structure.n_examples, problem.cuts(outputs)
-    owners, count = np.append(outputs.examples, np.arange(n)), len(constants)
+    n = problem.structure.n_examples
+    (slopes, constants) = problem.cuts(outputs)
+    owners = np.append(outputs.examples, np.arange(n))
+    count = len(constants)
     balance = Entries.of((np.arange(count + n), owners, 1.0)).matrix(count + n, n)
     polytope = Polytope(
         balance,

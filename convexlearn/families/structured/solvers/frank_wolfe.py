@@ -64,9 +64,14 @@ class FrankWolfe(StructuredSolver):
     ) -> Iterator[StructuredSolution]:
         from convexlearn.families.structured.solvers.blocks import Blocks
 
-        penalty, random = separable(problem), np.random.default_rng(0)
+        penalty = separable(problem)
+        random = np.random.default_rng(0)
         assert penalty is not None
-        blocks, goal, best, waited, gap = Blocks(problem, penalty), 0.8 * tolerance, np.inf, 0, 1.0
+        blocks = Blocks(problem, penalty)
+        goal = 0.8 * tolerance
+        best = np.inf
+        waited = 0
+        gap = 1.0
         if self.start is not None:
             blocks.resume(self.start)
         turns, share = (300, 0.05) if self.thorough or problem.structure.is_costly else (30, 0.15)

@@ -50,7 +50,8 @@ class LBFGS(StructuredSolver):
         w = np.zeros(problem.width) if self.start is None else self.start.w
         if (kept := budget.resumed) is not None and kept.shape == w.shape:
             w = kept
-        iterate, goal = _Iterate(problem, penalty, w), 0.95 * tolerance
+        iterate = _Iterate(problem, penalty, w)
+        goal = 0.95 * tolerance
         earlier = np.inf
         for number in range(_MOST_ITERATIONS):
             if budget.spent or not iterate.step():
@@ -71,8 +72,11 @@ class _Metric:
     """W = Mx. M scales each entry, after mixing the design's lines where that is allowed."""
 
     def __init__(self, problem: SummedProblem, penalty: Separable) -> None:
-        k, p, usage = problem.k, problem.n_columns, problem.usage()
-        shared, mean = usage.shared, usage.total / max(usage.n_cells, 1)
+        k = problem.k
+        p = problem.n_columns
+        usage = problem.usage()
+        shared = usage.shared
+        mean = usage.total / max(usage.n_cells, 1)
         # Some of a row's doubt falls on the labels that it does not have.
         spread = 0.5 * mean + 1e-3 * usage.weight / usage.n_examples
         own = penalty.l2 + penalty.rate**2 / 2 + penalty.l1
@@ -82,7 +86,8 @@ class _Metric:
         is_wide = penalty.is_smooth and p > _MOST_WHITENED
         self.bend = (_WIDE_BEND if is_wide else _BEND) * bend.reshape(-1, k) + own
         self.bend[self.bend == 0] = 1.0
-        self.scale, self._mixing = self.bend**-0.5, np.zeros((0, 0))
+        self.scale = self.bend**-0.5
+        self._mixing = np.zeros((0, 0))
         if penalty.is_smooth and 0 < p <= _MOST_WHITENED:
             gram = problem.design_products() * _BEND * (0.5 * mean + spread) + np.diag(own[:p, 0])
             values, vectors = np.linalg.eigh(gram)
@@ -107,18 +112,22 @@ class _History:
     def __init__(self, width: int, room: float) -> None:
         self.size = int(min(max(room / (16 * width), 3), 10 if width > 100_000 else 30))
         self._lines = np.zeros((2 * self.size, width), np.float32)
-        self._products, self.order = np.zeros((2 * self.size,) * 2), list[int]()
+        self._products = np.zeros((2 * self.size,) * 2)
+        self.order = list[int]()
         pieces = parallel.shares(np.arange(width), min(self._lines.size / 4, 1e7))
         self._spans = [slice(piece[0], piece[-1] + 1) for piece in pieces]
 
     def forget(self) -> bool:
         """Whether there was anything to."""
-        had, self.order = bool(self.order), []
+        had = bool(self.order)
+        self.order = []
         return had
 
     def direction(self, g: Array, s: Array | None, y: Array | None) -> Array:
         """−Hg, once the pair is added."""
-        m, lines, unit = self.size, self._lines, float(np.linalg.norm(g)) or 1.0
+        m = self.size
+        lines = self._lines
+        unit = float(np.linalg.norm(g)) or 1.0
         asked = [(g / unit).astype(np.float32)]
         if s is not None and y is not None and (bend := float(s @ y)) > 1e-300:
             slot = self.order.pop(0) if len(self.order) == m else len(self.order)
@@ -133,7 +142,9 @@ class _History:
             self._products[m + slot] = self._products[:, m + slot] = found[1]
         if not self.order:
             return -g
-        on_g, mix, alphas = found[0], np.zeros(2 * m), np.zeros(m)
+        on_g = found[0]
+        mix = np.zeros(2 * m)
+        alphas = np.zeros(m)
         # Only the products of a step with later changes count, and s·y is one.
         for i in reversed(self.order):
             alphas[i] = on_g[i] + self._products[i, m:] @ mix[m:]
@@ -150,8 +161,11 @@ class _History:
 
 class _Iterate:
     def __init__(self, problem: SummedProblem, penalty: Separable, w: Array) -> None:
-        self.problem, self.penalty, self.is_smooth = problem, penalty, penalty.is_smooth
-        self.metric, self.history = _Metric(problem, penalty), _History(problem.width, problem.room)
+        self.problem = problem
+        self.penalty = penalty
+        self.is_smooth = penalty.is_smooth
+        self.metric = _Metric(problem, penalty)
+        self.history = _History(problem.width, problem.room)
         self.W = np.clip(w.reshape(self.metric.scale.shape), penalty.lower, penalty.upper)
         self.value, self.G = self._at(self.W)
         self.steepest, self._g = self._steepest(), self.metric.adjoint(self.G)
@@ -159,7 +173,8 @@ class _Iterate:
 
     def _at(self, W: Array) -> tuple[float, Array]:
         """The objective, and the gradient of its smooth part."""
-        (loss, slope), (value, own) = self.problem.tangent(W.ravel()), self.penalty.smooth_part(W)
+        (loss, slope) = self.problem.tangent(W.ravel())
+        (value, own) = self.penalty.smooth_part(W)
         rough = 0.0 if self.is_smooth else float(self.penalty.l1[:, 0] @ np.abs(W).sum(axis=1))
         own += slope.reshape(W.shape)
         return loss + value + rough, own
@@ -168,14 +183,17 @@ class _Iterate:
         """The shortest subgradient."""
         if self.is_smooth:
             return self.G
-        W, G, (l1, _, _, lower, upper) = self.W, self.G, self.penalty
+        W = self.W
+        G = self.G
+        (l1, _, _, lower, upper) = self.penalty
         G = np.where(W == 0, G - np.clip(G, -l1, l1), G + np.copysign(l1, W))
         return G * np.where(G > 0, lower < W, upper > W)
 
     def gap(self) -> float:
         """An estimate of the certificate's."""
         l1, l2, rate = (each[:, 0] for each in self.penalty[:3])
-        square, squares = l2 + rate**2 / 2, np.einsum("ij,ij->i", self.steepest, self.steepest)
+        square = l2 + rate**2 / 2
+        squares = np.einsum("ij,ij->i", self.steepest, self.steepest)
         lacking = squares @ (0.5 / np.where(square > 0, square, self.metric.bend[:, 0]))
         size = max(self.value, 1e-7 * self.problem.reference)
         if len(rough := np.flatnonzero((square == 0) & (l1 > 0))):
@@ -189,7 +207,8 @@ class _Iterate:
     def step(self) -> bool:
         """False if no step lowers the objective."""
         g = self._g if self.is_smooth else self.metric.adjoint(self.steepest)
-        x, self._pair = self.history.direction(g, *self._pair), (None, None)
+        x = self.history.direction(g, *self._pair)
+        self._pair = (None, None)
         D = self.metric.times(x)
         # Correlated features add up, so a step that has no history behind it can be far too long.
         length = 1.0 if self.history.order else 3 / max(self.problem.largest_score(D.ravel()), 3.0)
@@ -218,10 +237,8 @@ class _Iterate:
             if descent < 0 and (
                 value <= self.value + 1e-4 * descent or (flat and descent < -1e-28 * value)
             ):
-                s, before = (
-                    length * x if self.is_smooth else ((W - self.W) / self.metric.scale).ravel(),
-                    self._g,
-                )
+                s = length * x if self.is_smooth else ((W - self.W) / self.metric.scale).ravel()
+                before = self._g
                 self.W, self.value, self.G, self._g = W, value, G, self.metric.adjoint(G)
                 self.steepest, y = self._steepest(), self._g - before
                 self._pair = s, y if self.is_smooth else y * (s != 0)

@@ -38,7 +38,8 @@ def _as_usual(problem: SummedProblem, size: float) -> Problem:
 
 
 class Proximal(StructuredSolver):
-    name, rationale = ProximalGradient.name, ProximalGradient.rationale
+    name = ProximalGradient.name
+    rationale = ProximalGradient.rationale
 
     def why_unsupported(self, problem: SummedProblem) -> str | None:
         if problem.kind != "crf":

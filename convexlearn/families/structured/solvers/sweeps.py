@@ -62,7 +62,8 @@ def refresh(s: Space, first: int) -> None:
 @step
 def _gather(c: Cache, cut: int, amount: float, scratch: Array, touched: Indices, count: int) -> int:
     """Add a multiple of a slope to `scratch`. Returns how many entries are then in use."""
-    indices, data = c.indices, c.data
+    indices = c.indices
+    data = c.data
     for place in range(c.indptr[cut], c.indptr[cut + 1]):
         j = np.uintp(indices[place])
         touched[count] = j
@@ -86,9 +87,12 @@ def fill_products(
 ) -> None:
     """`source` has each cut's former position within its example, or −1 for a new one, which is
     last."""
-    m, scratch = len(s.kernel), s.scratch
+    m = len(s.kernel)
+    scratch = s.scratch
     for i in range(len(c.ends) - 1):
-        first, size, at = c.ends[i], c.ends[i + 1] - c.ends[i], c.product_ends[i]
+        first = c.ends[i]
+        size = c.ends[i + 1] - c.ends[i]
+        at = c.product_ends[i]
         known = size - (source[first + size - 1] < 0)
         for a in range(known):
             for b in range(known):
@@ -99,7 +103,8 @@ def fill_products(
         new = slice(c.indptr[first + known], c.indptr[first + size])
         for j, value in zip(c.indices[new], c.data[new]):  # noqa: B905
             if j < m * s.k:
-                start, row = j - j % m, s.kernel[j % m]
+                start = j - j % m
+                row = s.kernel[j % m]
                 for t in range(m):
                     scratch[start + t] += value * row[t]
             else:
@@ -115,9 +120,13 @@ def fill_products(
 @step
 def _trade(products: Array, scores: Array, masses: Array, moved: Array) -> None:
     """Pairwise steps within one example, from a low cut in use to the highest."""
-    size, first_slope = len(scores), 0.0
+    size = len(scores)
+    first_slope = 0.0
     for _ in range(4 * size):
-        high, low, best, slope = 0, -1, 0.0, 0.0
+        high = 0
+        low = -1
+        best = 0.0
+        slope = 0.0
         for j in range(size):
             if scores[j] > scores[high]:
                 high = j
@@ -130,7 +139,8 @@ def _trade(products: Array, scores: Array, masses: Array, moved: Array) -> None:
                 slope = max(slope, rise)
                 gain = amount * (rise - amount * bend / 2)
                 if gain > best:
-                    low, best = j, gain
+                    low = j
+                    best = gain
         first_slope = max(first_slope, slope)
         if low < 0 or slope < 0.1 * first_slope:
             return
@@ -148,7 +158,8 @@ def _damped(s: Space, count: int, slope: float) -> float:
     Laplace prior's barrier."""
     bend = 1e-300
     for j in s.touched[:count]:
-        rate, give = s.lines[j // s.k, RATE] ** 2, s.lines[j // s.k, GIVE]
+        rate = s.lines[j // s.k, RATE] ** 2
+        give = s.lines[j // s.k, GIVE]
         if rate > 0:
             give = 2 * (rate + s.pull[j] ** 2) / (rate - s.pull[j] ** 2) ** 2
         bend += give * s.scratch[j] ** 2
@@ -160,40 +171,56 @@ def sweep(c: Cache, s: Space, gaps: Array, least: float, order: Indices, barrier
     """Visit these examples, noting each one's gap over its cuts, and improve those above
     `least`."""
     # Here `np.diff` would take longer to compile than all the rest.
-    m, most = len(s.kernel), 0
+    m = len(s.kernel)
+    most = 0
     for i in order:
         most = max(most, c.ends[i + 1] - c.ends[i])
-    pull, w, scratch, touched, lines, k = s.pull, s.w, s.scratch, s.touched, s.lines, np.uint32(s.k)
-    before, scores, moved = np.empty(most), np.empty(most), np.empty(most)
+    pull = s.pull
+    w = s.w
+    scratch = s.scratch
+    touched = s.touched
+    lines = s.lines
+    k = np.uint32(s.k)
+    before = np.empty(most)
+    scores = np.empty(most)
+    moved = np.empty(most)
     for i in order:
-        first, size = c.ends[i], c.ends[i + 1] - c.ends[i]
-        masses, top, mean, weight = c.masses[first : first + size], 0.0, 0.0, 0.0
+        first = c.ends[i]
+        size = c.ends[i + 1] - c.ends[i]
+        masses = c.masses[first : first + size]
+        top = 0.0
+        mean = 0.0
+        weight = 0.0
         for j in range(size):
             score = c.constants[first + j] + _dot(c.indptr, c.indices, c.data, first + j, w)
             before[j], scores[j], moved[j] = score, score, 0.0
-            top, mean, weight = max(top, score), mean + masses[j] * score, weight + masses[j]
+            top = max(top, score)
+            mean = mean + masses[j] * score
+            weight = weight + masses[j]
         gaps[i] = weight * top - mean
         if gaps[i] <= least:
             continue
         _trade(c.products[c.product_ends[i] : c.product_ends[i + 1]], scores[:size], masses, moved)
-        count, slope, share = 0, 0.0, 1.0
+        count = 0
+        slope = 0.0
+        share = 1.0
         for j in range(size):
             if moved[j]:
-                count, slope = (
-                    _gather(c, first + j, moved[j], scratch, touched, count),
-                    slope + moved[j] * before[j],
-                )
+                count = _gather(c, first + j, moved[j], scratch, touched, count)
+                slope = slope + moved[j] * before[j]
         if barrier:
             share = _damped(s, count, slope)
             for j in range(size):
                 masses[j] = max(masses[j] - (1 - share) * moved[j], 0.0)
         for place in range(count):
             entry = np.uint32(touched[place])
-            change, scratch[entry] = share * scratch[entry], 0.0
+            change = share * scratch[entry]
+            scratch[entry] = 0.0
             pull[entry] -= change
             if entry >= m * k:
                 w[entry] = _weight(pull[entry], lines, entry // k)
             else:
-                row, label = s.kernel[entry % m], w[entry - entry % m :]
+                row = s.kernel[entry % m]
+                label = w[entry - entry % m :]
                 for t in range(m):
                     label[t] -= change * row[t]

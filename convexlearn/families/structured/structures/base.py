@@ -122,8 +122,12 @@ class Structure(ABC):
 
     def __init__(self, rows: Indices, ends: Indices, shape: tuple[int, int], n_shared: int) -> None:
         """Example i has rows[ends[i]:ends[i + 1]] of the cells, which have this `shape`."""
-        self.rows, self.ends, self.shape, self.n_shared = rows, ends, shape, n_shared
-        self.n_examples, self.n_cells = len(ends) - 1, shape[0] * shape[1]
+        self.rows = rows
+        self.ends = ends
+        self.shape = shape
+        self.n_shared = n_shared
+        self.n_examples = len(ends) - 1
+        self.n_cells = shape[0] * shape[1]
 
     @property
     @abstractmethod
@@ -177,7 +181,8 @@ class Structure(ABC):
         return self._meets(outputs, self.balance(outputs.parts), self.supply())
 
     def _meets(self, outputs: Outputs, balance: Entries, supply: Entries) -> Mask:
-        count, width = len(outputs.examples), int(balance.columns.max(initial=0)) + 1
+        count = len(outputs.examples)
+        width = int(balance.columns.max(initial=0)) + 1
         width = max(width, int(supply.columns.max()) + 1)
         wanted = supply.matrix(self.n_examples, width)[outputs.examples].tocoo()
         missed = Entries.of(outputs.totals(balance), (wanted.row, wanted.col, -wanted.data))

@@ -33,18 +33,24 @@ class Setting(NamedTuple):
 @compiled
 def _chart(s: Setting, example: int, smooth: bool) -> tuple[Array, Array]:
     """By first word, length and symbol: the phrase's whole score, and that of its splits alone."""
-    start, n, k = s.ends[example], s.ends[example + 1] - s.ends[example], len(s.leaf_scores)
-    whole, below = np.full((n, n + 1, k), -np.inf), np.full((n, n + 1, k), -np.inf)
-    sums, rules, by_left, rule_scores = np.zeros(k), s.rules, s.by_left, s.rule_scores
+    start = s.ends[example]
+    n = s.ends[example + 1] - s.ends[example]
+    k = len(s.leaf_scores)
+    whole = np.full((n, n + 1, k), -np.inf)
+    below = np.full((n, n + 1, k), -np.inf)
+    sums = np.zeros(k)
+    rules = s.rules
+    by_left = s.by_left
+    rule_scores = s.rule_scores
     for length in range(1, n + 1):
         for i in range(n - length + 1):
-            top, first, last = below[i, length], s.rows[start + i], s.rows[start + i + length - 1]
+            top = below[i, length]
+            first = s.rows[start + i]
+            last = s.rows[start + i + length - 1]
             for adding in range(2 if smooth else 1):
                 for m in range(1, length):
-                    split, right = (
-                        s.cells[s.rows[start + i + m - 1], _SPLIT],
-                        whole[i + m, length - m],
-                    )
+                    split = s.cells[s.rows[start + i + m - 1], _SPLIT]
+                    right = whole[i + m, length - m]
                     for a in range(k):
                         left = whole[i, m, a]
                         if left == -np.inf:
@@ -74,9 +80,13 @@ def best(s: Setting, examples: Indices) -> tuple[Indices, Array]:
     size = 0
     for example in examples:
         size += 2 * (s.ends[example + 1] - s.ends[example])
-    trees, values, done, size = np.zeros((size, 5), np.intp), np.empty(len(examples)), 0, 0
+    trees = np.zeros((size, 5), np.intp)
+    values = np.empty(len(examples))
+    done = 0
+    size = 0
     for position, example in enumerate(examples):
-        whole, start = _chart(s, example, False)[0], s.ends[example]
+        whole = _chart(s, example, False)[0]
+        start = s.ends[example]
         tops = whole[0, len(whole)] + s.root_scores
         root = tops.argmax()
         values[position] = tops[root]
@@ -84,7 +94,10 @@ def best(s: Setting, examples: Indices) -> tuple[Indices, Array]:
             trees[size, 0], trees[size, 1], trees[size, 2] = start, len(whole), root
             size += 1
         while done < size:
-            first, length, symbol, top = trees[done, 0], trees[done, 1], trees[done, 2], -np.inf
+            first = trees[done, 0]
+            length = trees[done, 1]
+            symbol = trees[done, 2]
+            top = -np.inf
             for r in range(len(s.rules)):
                 for m in range(1, length if s.rules[r, 2] == symbol else 0):
                     x = s.rule_scores[r] + s.cells[s.rows[first + m - 1], _SPLIT, symbol]
@@ -92,7 +105,9 @@ def best(s: Setting, examples: Indices) -> tuple[Indices, Array]:
                     x += whole[first - start + m, length - m, s.rules[r, 1]]
                     if x > top:
                         top, trees[done, 3], trees[done, 4] = x, m, r
-            m, r, done = trees[done, 3], trees[done, 4], done + 1
+            m = trees[done, 3]
+            r = trees[done, 4]
+            done = done + 1
             for side in range(2 if m else 0):
                 trees[size, 0], trees[size, 1] = first + side * m, length - m if side else m
                 trees[size, 2], size = s.rules[r, side], size + 1
@@ -103,11 +118,16 @@ def best(s: Setting, examples: Indices) -> tuple[Indices, Array]:
 def expect(s: Setting, examples: Indices, weight: Array, cells: Array) -> tuple[Array, Array]:
     """Adds the expected use of the cells. Returns the log totals, and that of the shared
     weights."""
-    k, n_rules, totals = len(s.leaf_scores), len(s.rules), np.empty(len(examples))
-    shared, rules = np.zeros(n_rules + k + s.length_scores.size), s.rules
+    k = len(s.leaf_scores)
+    n_rules = len(s.rules)
+    totals = np.empty(len(examples))
+    shared = np.zeros(n_rules + k + s.length_scores.size)
+    rules = s.rules
     for position, example in enumerate(examples):
-        (whole, below), start = _chart(s, example, True), s.ends[example]
-        n, mass = len(whole), np.zeros(whole.shape)
+        (whole, below) = _chart(s, example, True)
+        start = s.ends[example]
+        n = len(whole)
+        mass = np.zeros(whole.shape)
         tops = whole[0, n] + s.root_scores
         totals[position] = -np.inf
         for top in tops:
@@ -117,11 +137,9 @@ def expect(s: Setting, examples: Indices, weight: Array, cells: Array) -> tuple[
             shared[n_rules + c] += mass[0, n, c]
         for length in range(n, 0, -1):
             for i in range(n - length + 1):
-                own, first, last = (
-                    mass[i, length],
-                    s.rows[start + i],
-                    s.rows[start + i + length - 1],
-                )
+                own = mass[i, length]
+                first = s.rows[start + i]
+                last = s.rows[start + i + length - 1]
                 for c in range(k):
                     cells[first, _FIRST if length > 1 else _ALONE, c] += own[c]
                     if length > 1:
@@ -130,7 +148,9 @@ def expect(s: Setting, examples: Indices, weight: Array, cells: Array) -> tuple[
                 for m in range(1, length):
                     word = s.rows[start + i + m - 1]
                     for r in range(n_rules):
-                        a, b, parent = rules[r, 0], rules[r, 1], rules[r, 2]
+                        a = rules[r, 0]
+                        b = rules[r, 1]
+                        parent = rules[r, 2]
                         if own[parent] > 0:
                             x = whole[i, m, a] + whole[i + m, length - m, b] + s.rule_scores[r]
                             x += s.cells[word, _SPLIT, parent] - below[i, length, parent]

@@ -17,7 +17,7 @@ from convexlearn.families.structured.structures.base import (
     Size,
     Structure,
 )
-from convexlearn.progress import checkpoint
+from convexlearn.progress import raise_if_abandoned
 
 
 class Callbacks(NamedTuple):
@@ -43,8 +43,11 @@ class Custom(Structure):
     def __init__(
         self, calls: Callbacks, inputs: Sequence[Any], outputs: Sequence[Any], is_exact: bool
     ) -> None:
-        self.calls, self.inputs, self.true_outputs = calls, inputs, outputs
-        self.is_exact, self.has_marginals = is_exact, calls.marginals is not None
+        self.calls = calls
+        self.inputs = inputs
+        self.true_outputs = outputs
+        self.is_exact = is_exact
+        self.has_marginals = calls.marginals is not None
         self.caveat = "The certificate takes your oracle's word that its outputs are the best."
         width = dense(calls.feature_map(inputs[0], outputs[0])).size
         super().__init__(np.zeros(0, np.intp), np.zeros(len(inputs) + 1, np.intp), (0, 1), width)
@@ -86,7 +89,7 @@ class Custom(Structure):
     def best(self, z: Array, examples: Indices, augmented: bool) -> Best:
         parts = []
         for i in examples.tolist():
-            checkpoint()
+            raise_if_abandoned()
             true = self.true_outputs[i] if augmented else None
             parts.append(self.number(i, self.calls.oracle(self.inputs[i], z.copy(), true)))
         values = [
@@ -96,7 +99,8 @@ class Custom(Structure):
 
     def marginals(self, z: Array, weight: Array) -> Marginals:
         assert self.calls.marginals is not None
-        totals, expected = np.empty(self.n_examples), np.zeros(len(z))
+        totals = np.empty(self.n_examples)
+        expected = np.zeros(len(z))
         for i, x in enumerate(self.inputs):
             totals[i], mean = self.calls.marginals(x, z.copy())
             expected += weight[i] * self._vector(mean, "marginals", i)

@@ -22,7 +22,8 @@ class Enumerated(Pairwise):
         return self.n_parts + ends_of(self.k ** np.diff(self.graphs.item_ends))
 
     def _tried(self, batch: Batch, weight: Array) -> tuple[Indices, Array, Array, Array]:
-        ends, edges = (batch.item_ends, batch.edge_ends), (batch.first, batch.second, batch.kinds)
+        ends = (batch.item_ends, batch.edge_ends)
+        edges = (batch.first, batch.second, batch.kinds)
         return _try_all(*ends, *edges, batch.tables, batch.unary, weight)
 
     def _best(self, batch: Batch) -> Best:
@@ -32,7 +33,8 @@ class Enumerated(Pairwise):
         return self._tried(batch, weight)[1:]
 
     def _labelled(self, batch: Batch, y: Indices) -> Outputs:
-        usual, starts = super()._labelled(batch, y), batch.item_ends[:-1]
+        usual = super()._labelled(batch, y)
+        starts = batch.item_ends[:-1]
         places = np.arange(len(y)) - np.repeat(starts, np.diff(batch.item_ends))
         wholes = self._whole_ends[batch.examples] + np.add.reduceat(y * self.k**places, starts)
         owners = np.append(usual.owners, np.arange(len(wholes)))
@@ -40,8 +42,10 @@ class Enumerated(Pairwise):
 
     def balance(self, parts: Indices) -> Entries:
         """One for each usual part, and then one for each example."""
-        graphs, k = self.graphs, self.k
-        usual, at = np.flatnonzero(parts < self.n_parts), np.flatnonzero(parts >= self.n_parts)
+        graphs = self.graphs
+        k = self.k
+        usual = np.flatnonzero(parts < self.n_parts)
+        at = np.flatnonzero(parts >= self.n_parts)
         examples = np.searchsorted(self._whole_ends, parts[at], side="right") - 1
         numbers = parts[at] - self._whole_ends[examples]
 
@@ -52,7 +56,8 @@ class Enumerated(Pairwise):
         def label(items: Indices, whole: Indices) -> Indices:
             return numbers[whole] // k ** (items - graphs.item_ends[examples[whole]]) % k
 
-        (items, a), (edges, b) = members(graphs.item_ends), members(graphs.edge_ends)
+        (items, a) = members(graphs.item_ends)
+        (edges, b) = members(graphs.edge_ends)
         pairs = (edges * k + label(graphs.first[edges], b)) * k + label(graphs.second[edges], b)
         return Entries.of(
             (usual, parts[usual], 1.0),
@@ -85,11 +90,16 @@ def _try_all(
 ) -> tuple[Indices, Array, Array, Array]:
     """The best labels, and if there are weights what `Pairwise._marginals` returns."""
     k = unary.shape[1]
-    y, best = np.zeros(len(unary), np.intp), np.zeros(len(unary), np.intp)
-    totals, chances, counts = np.zeros(len(weight)), np.zeros(unary.shape), np.zeros(tables.shape)
+    y = np.zeros(len(unary), np.intp)
+    best = np.zeros(len(unary), np.intp)
+    totals = np.zeros(len(weight))
+    chances = np.zeros(unary.shape)
+    counts = np.zeros(tables.shape)
     for i in range(len(item_ends) - 1):
-        start, end = item_ends[i], item_ends[i + 1]
-        scores, top = np.zeros(k ** (end - start)), -np.inf
+        start = item_ends[i]
+        end = item_ends[i + 1]
+        scores = np.zeros(k ** (end - start))
+        top = -np.inf
         for turn in range(2 if len(weight) else 1):
             for number in range(len(scores)):
                 if turn == 0:

@@ -19,7 +19,8 @@ class Signs(Structure):
 
     def __init__(self, positive: Mask) -> None:
         """The positive rows come first in `rows`."""
-        self.n, self.n_positive = len(positive), int(positive.sum())
+        self.n = len(positive)
+        self.n_positive = int(positive.sum())
         super().__init__(
             np.argsort(~positive, kind="stable"), np.array([0, self.n]), (self.n, 1), 0
         )
@@ -54,12 +55,15 @@ class Signs(Structure):
             return first + second[alarms] + augmented * self._cost(misses, alarms)
 
         # For each number of misses the value is concave in the false alarms.
-        low, high = np.zeros_like(misses), np.full_like(misses, len(second) - 1)
+        low = np.zeros_like(misses)
+        high = np.full_like(misses, len(second) - 1)
         while (low < high).any():
             middle = (low + high) // 2
             rises = value(np.minimum(middle + 1, high)) > value(middle)
-            low, high = np.where(rises, middle + 1, low), np.where(rises, high, middle)
-        a, flips = int(value(low).argmax()), np.zeros(self.n, bool)
+            low = np.where(rises, middle + 1, low)
+            high = np.where(rises, high, middle)
+        a = int(value(low).argmax())
+        flips = np.zeros(self.n, bool)
         flips[orders[0][:a]] = flips[self.n_positive + orders[1][: low[a]]] = True
         return Best(self._flipping(flips), value(low)[[a]])
 
@@ -77,14 +81,17 @@ class Signs(Structure):
         return Entries.of((at, self.rows[row], self._gain[row] * flips))
 
     def cost(self, parts: Indices) -> Array:
-        (at, misses, alarms), costs = self._joins(parts), np.zeros(len(parts))
+        (at, misses, alarms) = self._joins(parts)
+        costs = np.zeros(len(parts))
         costs[at] = self._cost(misses, alarms)
         return costs
 
     def balance(self, parts: Indices) -> Entries:
         """One for the whole, and then one for each row and count of the flips up to it."""
-        (at, row, before, flips), (joins, misses, alarms) = self._steps(parts), self._joins(parts)
-        later, stride = self._turn[row] > 0, self.n + 1
+        (at, row, before, flips) = self._steps(parts)
+        (joins, misses, alarms) = self._joins(parts)
+        later = self._turn[row] > 0
+        stride = self.n + 1
         return Entries.of(
             (at, 1 + row * stride + before + flips, 1.0),
             (at[later], (1 + (row - 1) * stride + before)[later], -1.0),

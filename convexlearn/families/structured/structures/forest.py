@@ -26,8 +26,10 @@ class Forest(Pairwise):
         return self._scored(batch, y)
 
     def _marginals(self, batch: Batch, weight: Array) -> tuple[Array, Array, Array]:
-        edges, starts = (batch.first, batch.second, batch.kinds), batch.item_ends[:-1]
-        weights, counts = np.repeat(weight, np.diff(batch.edge_ends)), np.zeros(batch.tables.shape)
+        edges = (batch.first, batch.second, batch.kinds)
+        starts = batch.item_ends[:-1]
+        weights = np.repeat(weight, np.diff(batch.edge_ends))
+        counts = np.zeros(batch.tables.shape)
         beliefs, logs, fits = _lowered(batch.unary)
         tables, levels, fit = _lowered(batch.tables.reshape(len(batch.tables), self.k**2))
         if fits and fit:
@@ -48,7 +50,8 @@ def _viterbi(
     n, k = best.shape
     message = np.empty(k)
     for e in range(len(first) - 1, -1, -1):
-        table, child = turned[kinds[e]], second[e]
+        table = turned[kinds[e]]
+        child = second[e]
         for j in range(k):
             message[j] = -np.inf
         for c in range(k):
@@ -68,14 +71,17 @@ def _viterbi(
         for c in range(k):
             through = turned[kinds[e], c, y[first[e]]] + best[second[e], c]
             if through > top:
-                top, y[second[e]] = through, c
+                top = through
+                y[second[e]] = c
     return y
 
 
 @compiled
 def _lowered(scores: Array) -> tuple[Array, Array, bool]:
     """Each row less its highest, those highest, and whether no exponential will be too small."""
-    lowered, tops, fits = np.empty(scores.shape), np.empty(len(scores)), True
+    lowered = np.empty(scores.shape)
+    tops = np.empty(len(scores))
+    fits = True
     floor = np.log(_SMALLEST)
     for t in range(len(scores)):
         top = -np.inf
@@ -103,15 +109,16 @@ def _sum_product(
 ) -> bool:
     """`beliefs` become the marginals, and `logs` add up to each example's log total. `counts` are
     still to be multiplied by the tables. False if it met a number too small to go on with."""
-    (n, k), m = beliefs.shape, len(first)
-    messages, is_root, ratio, pulled = (
-        np.empty((m, k)),
-        np.ones(n, np.bool_),
-        np.empty(k),
-        np.empty(k),
-    )
+    (n, k) = beliefs.shape
+    m = len(first)
+    messages = np.empty((m, k))
+    is_root = np.ones(n, np.bool_)
+    ratio = np.empty(k)
+    pulled = np.empty(k)
     for e in range(m - 1, -1, -1):
-        kind, parent, child = kinds[e], first[e], second[e]
+        kind = kinds[e]
+        parent = first[e]
+        child = second[e]
         is_root[child], total, faint = False, 0.0, False
         for j in range(k):
             message = 0.0
@@ -134,7 +141,9 @@ def _sum_product(
             beliefs[t] /= total
             logs[t] += np.log(total)
     for e in range(m):
-        kind, parent, child = kinds[e], first[e], second[e]
+        kind = kinds[e]
+        parent = first[e]
+        child = second[e]
         for j in range(k):
             ratio[j] = beliefs[parent, j] / (messages[e, j] + 1e-300)
             pulled[j] = beliefs[child, j] * weights[e]
@@ -151,7 +160,8 @@ def _sum_product(
 
 @compiled
 def _log_sum(logs: Array) -> float:
-    top, total = logs.max(), 0.0
+    top = logs.max()
+    total = 0.0
     for x in logs:
         # Anything lower would not change the sum.
         if x > top - 38:
@@ -171,8 +181,11 @@ def _sum_product_of_logs(
 ) -> Array:
     """`beliefs` go from scores to the logarithms of the marginals. Returns each root's log
     total."""
-    (n, k), m = beliefs.shape, len(first)
-    messages, is_root, logs = np.empty((m, k)), np.ones(n, np.bool_), np.zeros(n)
+    (n, k) = beliefs.shape
+    m = len(first)
+    messages = np.empty((m, k))
+    is_root = np.ones(n, np.bool_)
+    logs = np.zeros(n)
     pair = np.empty((k, k))
     for e in range(m - 1, -1, -1):
         is_root[second[e]] = False

@@ -48,14 +48,16 @@ def graphs_of(
     """From directed edges in any order. Those between the same two items are merged."""
     from scipy import sparse
 
-    n, width = int(item_ends[-1]), features.shape[1]
+    n = int(item_ends[-1])
+    width = features.shape[1]
     if (first < second).all() and (np.diff(second) > 0).all():
         kinds, distinct = _distinct_rows(features)
         nothing = sparse.csr_array(distinct.shape)
         return Graphs(item_ends, first, second, np.ones(len(first), bool), kinds, distinct, nothing)
     rank, parent = _breadth_first(n, first, second)
     turned = rank[first] > rank[second]
-    early, late = np.where(turned, second, first), np.where(turned, first, second)
+    early = np.where(turned, second, first)
+    late = np.where(turned, first, second)
     example = np.searchsorted(item_ends, late, side="right")
     keys, edge = np.unique(
         np.column_stack([example, rank[late], late, early]), axis=0, return_inverse=True

@@ -28,7 +28,8 @@ def labellings(
         relaxed,
     )
 
-    given, k = (graphs, rows, labels, gold), len(labels.slots)
+    given = (graphs, rows, labels, gold)
+    k = len(labels.slots)
     small = np.diff(graphs.item_ends).max() * math.log2(k) <= math.log2(enumerated.MOST_LABELLINGS)
     binary = k == 2 and not (small and prefers_marginals)
     found: Pairwise

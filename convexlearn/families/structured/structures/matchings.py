@@ -25,13 +25,15 @@ class Matchings(Structure):
         """`sides` names the two ends of each of `rows` within its example, and `linked` says which
         of them are true. `scales` has a factor on Δ for each example."""
         super().__init__(rows, ends, (len(rows), 1), 0)
-        self.n, self.example_of = len(rows), np.repeat(np.arange(len(ends) - 1), np.diff(ends))
+        self.n = len(rows)
+        self.example_of = np.repeat(np.arange(len(ends) - 1), np.diff(ends))
         width = int(np.max(sides)) + 1
         keys = [(2 * self.example_of + side) * width + names for side, names in enumerate(sides)]
         names, numbers = np.unique(keys, return_inverse=True)
         self.left, self.right = numbers.reshape(2, -1)
         self._owners = names // (2 * width)
-        self._linked, self._scales = linked, scales
+        self._linked = linked
+        self._scales = scales
 
     def _made(self, examples: Indices, links: Indices) -> Outputs:
         position = np.full(self.n_examples, -1)
@@ -49,7 +51,8 @@ class Matchings(Structure):
     @cached_property
     def _costs(self) -> Array:
         """A link that is missed is charged to whatever its left end does instead."""
-        linked, scales = self._linked, self._scales
+        linked = self._linked
+        scales = self._scales
         assert linked is not None and scales is not None
         missed = np.bincount(self.left, linked, len(self._owners))
         of_links = np.where(linked, 0.0, 1 + missed[self.left])
@@ -59,7 +62,8 @@ class Matchings(Structure):
         from scipy.optimize import linear_sum_assignment
 
         costs = self._costs if augmented else np.zeros(self.n + len(self._owners))
-        scores, chosen = z[self.rows] + costs[: self.n], []
+        scores = z[self.rows] + costs[: self.n]
+        chosen = []
         gains = scores - costs[self.n + self.left]
         for start, end in zip(self.ends[examples], self.ends[examples + 1], strict=True):
             links = start + np.flatnonzero(gains[start:end] > 0)
@@ -80,7 +84,8 @@ class Matchings(Structure):
         return self._costs[parts]
 
     def balance(self, parts: Indices) -> Entries:
-        at, alone = np.flatnonzero(parts < self.n), np.flatnonzero(parts >= self.n)
+        at = np.flatnonzero(parts < self.n)
+        alone = np.flatnonzero(parts >= self.n)
         ends = ((at, side[parts[at]], 1.0) for side in (self.left, self.right))
         return Entries.of(*ends, (alone, parts[alone] - self.n, 1.0))
 

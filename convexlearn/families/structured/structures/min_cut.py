@@ -13,11 +13,13 @@ class MinCut(Pairwise):
     method = "minimum cuts"
 
     def _best(self, batch: Batch) -> Best:
-        n, (a, b, c, d) = len(batch.unary), batch.tables[batch.kinds].reshape(-1, 4).T
+        n = len(batch.unary)
+        (a, b, c, d) = batch.tables[batch.kinds].reshape(-1, 4).T
         # An edge scores a + (d − b)·y₁ + (b − a)·y₂, less (a + d − b − c) where y₁ = 1 and y₂ = 0.
         gains = batch.unary[:, 1] - batch.unary[:, 0]
         gains += np.bincount(batch.first, d - b, n) + np.bincount(batch.second, b - a, n)
-        tails, room = np.append(batch.first, batch.second), np.maximum(a + d - b - c, 0.0)
+        tails = np.append(batch.first, batch.second)
+        room = np.maximum(a + d - b - c, 0.0)
         arcs = np.argsort(tails, kind="stable")
         heads = np.append(batch.second, batch.first)[arcs]
         twins = np.argsort(arcs)[(arcs + len(room)) % max(len(arcs), 1)]
@@ -30,9 +32,12 @@ class MinCut(Pairwise):
 def _source_side(ends: Indices, heads: Indices, twins: Indices, room: Array, gains: Array) -> Mask:
     """Flow goes from the items with a gain to those with a loss, until no path has room."""
     n = len(gains)
-    level, queue, path = np.empty(n, np.intp), np.empty(n, np.intp), np.empty(n, np.intp)
+    level = np.empty(n, np.intp)
+    queue = np.empty(n, np.intp)
+    path = np.empty(n, np.intp)
     while True:
-        size, reached = 0, False
+        size = 0
+        reached = False
         for t in range(n):
             level[t] = 0 if gains[t] > 0 else -1
             if gains[t] > 0:
@@ -50,7 +55,8 @@ def _source_side(ends: Indices, heads: Indices, twins: Indices, room: Array, gai
             return level >= 0
         following = ends[:-1].copy()
         for source in queue[:sources]:
-            t, depth = source, 0
+            t = source
+            depth = 0
             while gains[source] > 0:
                 if gains[t] < 0:
                     flow = min(gains[source], -gains[t])
@@ -61,7 +67,8 @@ def _source_side(ends: Indices, heads: Indices, twins: Indices, room: Array, gai
                         room[twins[arc]] += flow
                     gains[source] -= flow
                     gains[t] += flow
-                    t, depth = source, 0
+                    t = source
+                    depth = 0
                 elif following[t] < ends[t + 1]:
                     arc = following[t]
                     if room[arc] > 0 and level[heads[arc]] == level[t] + 1:

@@ -74,8 +74,12 @@ class Pairwise(Structure):
         self, graphs: Graphs, rows: Indices, labels: Labels, gold: Gold | None = None
     ) -> None:
         """`rows` has each item's row of the cells; with switches, each example's."""
-        self.graphs, self.labels, self._gold, self.k = graphs, labels, gold, len(labels.slots)
-        self.n_slots, n = int(labels.slots.max()) + 1, graphs.n_items
+        self.graphs = graphs
+        self.labels = labels
+        self._gold = gold
+        self.k = len(labels.slots)
+        self.n_slots = int(labels.slots.max()) + 1
+        n = graphs.n_items
         self.n_item_parts = n * self.k
         self.n_parts = self.n_item_parts + len(graphs.first) * self.k**2
         ends = np.arange(len(rows) + 1) if labels.are_switches else graphs.item_ends
@@ -96,7 +100,8 @@ class Pairwise(Structure):
         raise NotImplementedError(f"{type(self).__name__} has no marginals")
 
     def _tables(self, z: Array) -> Array:
-        graphs, slots = self.graphs, self.labels.slots
+        graphs = self.graphs
+        slots = self.labels.slots
         weights = self.split(z)[1].reshape(graphs.forward.shape[1], self.n_slots)
         weights = np.column_stack([weights, np.zeros(len(weights))])
         tables = (graphs.forward @ weights)[:, slots] + self.labels.pairs
@@ -123,13 +128,16 @@ class Pairwise(Structure):
                 chosen = self.gold.pair_classes[None]
                 tables = tables[kinds] + self._pair_costs(edges[:, None, None], chosen)
                 kinds = np.arange(len(edges))
-        first, second = graphs.first[edges] + moved, graphs.second[edges] + moved
+        first = graphs.first[edges] + moved
+        second = graphs.second[edges] + moved
         return Batch(
             examples, items, edges, item_ends, edge_ends, first, second, unary, kinds, tables
         )
 
     def _pair_costs(self, edges: Indices, chosen: Indices) -> Array:
-        gold, first, second = self.gold, self.graphs.first[edges], self.graphs.second[edges]
+        gold = self.gold
+        first = self.graphs.first[edges]
+        second = self.graphs.second[edges]
         wrong = gold.pair_classes[gold.labels[first], gold.labels[second]] != chosen
         return wrong * gold.pair_cost * gold.scales[self.graphs.example_of[first]]
 
@@ -147,7 +155,9 @@ class Pairwise(Structure):
         return Best(Outputs.joined(outputs), np.concatenate(values))
 
     def marginals(self, z: Array, weight: Array) -> Marginals:
-        tables, graphs, expected = self._tables(z), self.graphs, np.empty(len(z))
+        tables = self._tables(z)
+        graphs = self.graphs
+        expected = np.empty(len(z))
         cells, shared = self.split(expected)
 
         def of_share(examples: Indices) -> tuple[Array, Array]:
@@ -164,7 +174,8 @@ class Pairwise(Structure):
         totals, counts = zip(
             *parallel.each(of_share, self._shares(np.arange(self.n_examples))), strict=True
         )
-        by_pair, shared[:] = total(counts).reshape(len(tables), self.k**2), 0.0
+        by_pair = total(counts).reshape(len(tables), self.k**2)
+        shared[:] = 0.0
         for features, slots in self._directions():
             used = np.flatnonzero(slots.ravel() >= 0)
             pooling = Entries.of((used, slots.ravel()[used], 1.0)).matrix(self.k**2, self.n_slots)
@@ -176,7 +187,8 @@ class Pairwise(Structure):
         return [(features, slots) for features, slots in both if features.nnz]
 
     def _labelled(self, batch: Batch, y: Indices) -> Outputs:
-        positions, k = np.arange(len(batch.examples)), self.k
+        positions = np.arange(len(batch.examples))
+        k = self.k
         owners = [np.repeat(positions, np.diff(e)) for e in (batch.item_ends, batch.edge_ends)]
         pairs = self.n_item_parts + (batch.edges * k + y[batch.first]) * k + y[batch.second]
         return Outputs.of(
@@ -193,13 +205,15 @@ class Pairwise(Structure):
 
     def labels_in(self, outputs: Outputs) -> Indices:
         """Each item's label, or of a fractional output the one with the largest share."""
-        shares, of_items = np.zeros(self.n_item_parts), outputs.parts < self.n_item_parts
+        shares = np.zeros(self.n_item_parts)
+        of_items = outputs.parts < self.n_item_parts
         shares[outputs.parts[of_items]] = outputs.shares[of_items]
         return shares.reshape(-1, self.k).argmax(axis=1)
 
     @cached_property
     def truth(self) -> Outputs:
-        zero, examples = np.zeros(self.n_cells + self.n_shared), np.arange(self.n_examples)
+        zero = np.zeros(self.n_cells + self.n_shared)
+        examples = np.arange(self.n_examples)
         return self._labelled(self._batch(zero, np.zeros(0), examples, False), self.gold.labels)
 
     def _items_among(self, parts: Indices) -> tuple[Indices, Indices, Indices]:
@@ -227,7 +241,8 @@ class Pairwise(Structure):
         return Entries.of(*pieces)
 
     def cost(self, parts: Indices) -> Array:
-        gold, costs = self.gold, np.zeros(len(parts))
+        gold = self.gold
+        costs = np.zeros(len(parts))
         at, items, y = self._items_among(parts)
         examples = self.graphs.example_of[items]
         costs[at] = gold.item_costs[gold.labels[items], y] * gold.scales[examples]
@@ -248,10 +263,13 @@ class Pairwise(Structure):
 
     def balance(self, parts: Indices) -> Entries:
         """One for each root, at its item's number, and then one for each side and label."""
-        (ends, sides, signs), n, m = self._sides, self.graphs.n_items, len(self.graphs.first)
+        (ends, sides, signs) = self._sides
+        n = self.graphs.n_items
+        m = len(self.graphs.first)
         at, items, y = self._items_among(parts)
         places, item_ends = runs(ends, items)
-        each, roots = np.repeat(np.arange(len(at)), np.diff(item_ends)), self.graphs.is_root[items]
+        each = np.repeat(np.arange(len(at)), np.diff(item_ends))
+        roots = self.graphs.is_root[items]
         at_edges, edges, j, k = self._edges_among(parts)
         return Entries.of(
             (at[roots], items[roots], 1.0),

@@ -59,9 +59,12 @@ class Parses(Structure):
         trees: Indices | None = None,
         scales: Array | None = None,
     ) -> None:
-        self.grammar, self.k, self._trees = grammar, len(grammar.leaves), trees
+        self.grammar = grammar
+        self.k = len(grammar.leaves)
+        self._trees = trees
         super().__init__(rows, ends, (len(rows), len(ROLES) * self.k), grammar.n_shared)
-        self.longest, self.n_rules = int(np.diff(ends).max()), len(grammar.rules)
+        self.longest = int(np.diff(ends).max())
+        self.n_rules = len(grammar.rules)
         self.example_of = np.repeat(np.arange(self.n_examples), np.diff(ends))
         self._first_root = len(rows) * self.longest * self.k
         self._first_rule = self._first_root + self.n_examples * self.k
@@ -80,7 +83,8 @@ class Parses(Structure):
         position = np.zeros(self.n_examples, np.intp)
         position[examples] = np.arange(len(examples))
         example = self.example_of[first]
-        whole, inner = length == np.diff(self.ends)[example], length > 1
+        whole = length == np.diff(self.ends)[example]
+        inner = length > 1
         splits = (first * self.longest + length - 1) * self.longest + left
         parts = [
             self._phrase(first, length, symbol),
@@ -96,7 +100,8 @@ class Parses(Structure):
         return self._grown(np.arange(self.n_examples), self._trees)
 
     def _chart(self, z: Array, scales: Array) -> cky.Setting:
-        (cells, shared), grammar = self.split(z), self.grammar
+        (cells, shared) = self.split(z)
+        grammar = self.grammar
         rules, roots, lengths = np.split(shared, [self.n_rules, self.n_rules + self.k])
         by_left = np.searchsorted(grammar.rules[:, 0], np.arange(self.k + 1))
         return cky.Setting(
@@ -128,7 +133,8 @@ class Parses(Structure):
         return Best(self._grown(examples, trees), values)
 
     def marginals(self, z: Array, weight: Array) -> Marginals:
-        setting, expected = self._chart(z, 0 * self._scales), np.zeros(len(z))
+        setting = self._chart(z, 0 * self._scales)
+        expected = np.zeros(len(z))
         cells = self.split(expected)[0].reshape(setting.cells.shape)
         shares = parallel.shares(np.arange(self.n_examples), math.inf)
         found = parallel.each(lambda some: cky.expect(setting, some, weight, cells), shares)
@@ -158,7 +164,8 @@ class Parses(Structure):
             return (self.rows[words] * len(ROLES) + ROLES.index(role)) * self.k + symbols
 
         at, first, length, symbol = self._phrases(parts)
-        inner, after_rules = 1.0 * (length > 1), self.n_cells + self.n_rules
+        inner = 1.0 * (length > 1)
+        after_rules = self.n_cells + self.n_rules
         classes = 1 + self._length_class[length]
         roots, _, root = self._roots(parts)
         splits, start, _, left, rule = self._splits(parts)
@@ -173,7 +180,8 @@ class Parses(Structure):
         )
 
     def cost(self, parts: Indices) -> Array:
-        (at, first, length, symbol), costs = self._phrases(parts), np.zeros(len(parts))
+        (at, first, length, symbol) = self._phrases(parts)
+        costs = np.zeros(len(parts))
         costs[at] = (self._true[first, length - 1] != symbol) * self._scales[self.example_of[first]]
         costs[at[(length == 1) & ~self.grammar.leaves[symbol]]] = -np.inf
         at, _, root = self._roots(parts)
@@ -185,7 +193,8 @@ class Parses(Structure):
         at, _, length, _ = self._phrases(parts)
         roots, example, root = self._roots(parts)
         splits, first, whole, left, rule = self._splits(parts)
-        (a, b, parent), n = self.grammar.rules[rule].T, self._first_root
+        (a, b, parent) = self.grammar.rules[rule].T
+        n = self._first_root
         return Entries.of(
             (at, parts[at], 1.0),
             (at[length > 1], n + parts[at[length > 1]], -1.0),
@@ -228,7 +237,8 @@ class Parses(Structure):
 
     def size(self) -> Size:
         n = np.diff(self.ends)
-        spans, splits = int((n * (n + 1) // 2).sum()), int(((n**3 - n) // 6).sum())
+        spans = int((n * (n + 1) // 2).sum())
+        splits = int(((n**3 - n) // 6).sum())
         # With scores of zero the totals count trees. One sentence of each length is enough.
         _, examples, repeats = np.unique(n, return_index=True, return_counts=True)
         setting = self._chart(np.zeros(self.n_cells + self.n_shared), 0 * self._scales)

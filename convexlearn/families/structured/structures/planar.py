@@ -16,7 +16,7 @@ from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.families.structured.structures.base import Best, Entries, Outputs, Size
 from convexlearn.families.structured.structures.graphs import Graphs
 from convexlearn.families.structured.structures.pairwise import Batch, Pairwise
-from convexlearn.progress import checkpoint
+from convexlearn.progress import raise_if_abandoned
 
 # The ways to cut a triangle's sides.
 _EVEN = np.array([[0, 0, 0], [0, 1, 1], [1, 0, 1], [1, 1, 0]])
@@ -57,10 +57,12 @@ class Planar(Pairwise):
     faces: Indices
 
     def _best(self, batch: Batch) -> Best:
-        tables, y = batch.tables[batch.kinds], np.zeros(len(batch.unary), np.intp)
-        gains, cut = tables[:, 0, 1] - tables[:, 0, 0], np.zeros(len(tables), bool)
+        tables = batch.tables[batch.kinds]
+        y = np.zeros(len(batch.unary), np.intp)
+        gains = tables[:, 0, 1] - tables[:, 0, 0]
+        cut = np.zeros(len(tables), bool)
         for edges in map(slice, batch.edge_ends[:-1], batch.edge_ends[1:]):
-            checkpoint()
+            raise_if_abandoned()
             cut[edges] = _best_cut(gains[edges], self.faces[batch.edges[edges]])
         for e in np.flatnonzero(self.graphs.spans[batch.edges]).tolist():
             y[batch.second[e]] = y[batch.first[e]] ^ cut[e]
@@ -72,7 +74,8 @@ class Planar(Pairwise):
         import heapq
 
         around = {item: set(others) for item, others in _network(self.graphs).adjacency()}
-        waiting, found = sorted((len(others), item) for item, others in around.items()), []
+        waiting = sorted((len(others), item) for item, others in around.items())
+        found = []
         while waiting:
             count, item = heapq.heappop(waiting)
             if item in around and count == len(around[item]):
@@ -104,7 +107,9 @@ class Planar(Pairwise):
 
     def balance(self, parts: Indices) -> Entries:
         """The added parts are each triangle's four ways, and then each added edge's being cut."""
-        (sides, _, added), base, m = self._triangles, self._first_balance, len(self.graphs.first)
+        (sides, _, added) = self._triangles
+        base = self._first_balance
+        m = len(self.graphs.first)
         first_added = self.n_parts + 4 * len(sides)
         ways = np.flatnonzero((parts >= self.n_parts) & (parts < first_added))
         triangle, way = np.divmod(parts[ways] - self.n_parts, 4)
@@ -136,8 +141,10 @@ class Planar(Pairwise):
         return self.size().parts
 
     def size(self) -> Size:
-        usual, counts = super().size(), [len(others) for _, others in self._cliques]
-        ways, added = sum(2 * n * (n - 1) for n in counts), sum(counts) - len(self.graphs.first)
+        usual = super().size()
+        counts = [len(others) for _, others in self._cliques]
+        ways = sum(2 * n * (n - 1) for n in counts)
+        added = sum(counts) - len(self.graphs.first)
         return Size(usual.parts + ways + added, usual.balances + ways, usual.log_outputs)
 
 
@@ -146,14 +153,16 @@ def _best_cut(gains: Array, faces: Indices) -> Mask:
     from scipy import sparse
     from scipy.sparse.csgraph import dijkstra
 
-    cut, faces = gains > 0, np.sort(np.unique(faces, return_inverse=True)[1].reshape(-1, 2))
+    cut = gains > 0
+    faces = np.sort(np.unique(faces, return_inverse=True)[1].reshape(-1, 2))
     odd = np.flatnonzero(np.bincount(faces[cut].ravel()) % 2)
     if not len(odd):
         return cut
     # Of the edges between two faces, only the cheapest can be on a path.
     dearest_first = np.argsort(-np.abs(gains)).tolist()
     between = dict(zip(map(tuple, faces[dearest_first].tolist()), dearest_first, strict=True))
-    kept, size = np.array(list(between.values())), int(faces.max()) + 1
+    kept = np.array(list(between.values()))
+    size = int(faces.max()) + 1
     lengths = np.abs(gains[kept]) / np.abs(gains).max() + 1e-300
     dual = sparse.csr_matrix((lengths, faces[kept].T), shape=(size, size))
     apart, before = dijkstra(dual, directed=False, indices=odd, return_predecessors=True)

@@ -12,7 +12,7 @@ from convexlearn.compiled import compiled
 from convexlearn.families.structured.structures.base import Best, Outputs
 from convexlearn.families.structured.structures.pairwise import Batch, Pairwise
 from convexlearn.parallel import HIGHS_THREADS, own_highs_threads
-from convexlearn.progress import checkpoint
+from convexlearn.progress import raise_if_abandoned
 
 _PASSES = 200
 _OPTIONS = {
@@ -34,19 +34,22 @@ class Relaxed(Pairwise):
     )
 
     def _best(self, batch: Batch) -> Best:
-        k, values, found = self.k, np.empty(len(batch.examples)), []
+        k = self.k
+        values = np.empty(len(batch.examples))
+        found = []
         for i in range(len(values)):
-            checkpoint()
+            raise_if_abandoned()
             items, edges = (slice(*ends[i : i + 2]) for ends in (batch.item_ends, batch.edge_ends))
-            first, second = batch.first[edges] - items.start, batch.second[edges] - items.start
-            unary, tables = batch.unary[items], batch.tables[batch.kinds[edges]]
+            first = batch.first[edges] - items.start
+            second = batch.second[edges] - items.start
+            unary = batch.unary[items]
+            tables = batch.tables[batch.kinds[edges]]
             _pass_messages(first, second, unary, tables, _PASSES)
-            y, (values[i], left) = (
-                unary.argmax(axis=1),
-                _lowered(np.append(unary, tables), len(unary), k),
-            )
+            y = unary.argmax(axis=1)
+            (values[i], left) = _lowered(np.append(unary, tables), len(unary), k)
             pairs = unary.size + (np.arange(len(first)) * k + y[first]) * k + y[second]
-            used, start = np.append(np.arange(len(y)) * k + y, pairs), batch.edges[edges][:1].sum()
+            used = np.append(np.arange(len(y)) * k + y, pairs)
+            start = batch.edges[edges][:1].sum()
             parts = np.append(
                 batch.items[items.start] * k + np.arange(unary.size),
                 self.n_item_parts + start * k * k + np.arange(tables.size),
@@ -63,13 +66,13 @@ class Relaxed(Pairwise):
         """The positions and shares of the best one's parts, and a bound on its score."""
         import highspy
 
-        balance, highs, unit = self.balance(parts), highspy.Highs(), -float(scores.min())
+        balance = self.balance(parts)
+        highs = highspy.Highs()
+        unit = -float(scores.min())
         rows, columns = np.unique(balance.columns, return_inverse=True)
         matrix = balance._replace(columns=columns).matrix(n := len(parts), len(rows))
-        supply, stored = (
-            np.where(rows < self.graphs.n_items, 1.0, 0.0),
-            (matrix.indptr, matrix.indices, matrix.data),
-        )
+        supply = np.where(rows < self.graphs.n_items, 1.0, 0.0)
+        stored = (matrix.indptr, matrix.indices, matrix.data)
         for name, value in _OPTIONS.items():
             highs.setOptionValue(name, value)
         highs.addRows(len(rows), supply, supply, 0, np.zeros(len(rows), np.int32), [], [])
@@ -78,7 +81,8 @@ class Relaxed(Pairwise):
         with own_highs_threads():
             highs.run()
         found = highs.getSolution()
-        u, prices = np.array(found.col_value), -unit * np.array(found.row_dual)
+        u = np.array(found.col_value)
+        prices = -unit * np.array(found.row_dual)
         used = np.flatnonzero(u > 1e-13)
         # Any prices give a bound, since each item's and each edge's shares add up to one.
         return (
@@ -103,11 +107,14 @@ def _pass_messages(
 ) -> None:
     """Each edge in turn gathers its items' scores, and gives each of them half of its maxima."""
     k = unary.shape[1]
-    rows, columns = np.empty(k), np.empty(k)
+    rows = np.empty(k)
+    columns = np.empty(k)
     for _ in range(passes):
         moved = 0.0
         for e in range(len(first)):
-            a, b, table = unary[first[e]], unary[second[e]], tables[e]
+            a = unary[first[e]]
+            b = unary[second[e]]
+            table = tables[e]
             rows[:], columns[:] = -np.inf, -np.inf
             for j in range(k):
                 for c in range(k):

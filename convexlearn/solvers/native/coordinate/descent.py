@@ -85,16 +85,20 @@ class CoordinateDescent(ProblemSolver):
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
         work = Work(self._visits, budget)
-        iterate, goal = _Iterate(problem, self.start, work), 0.5 * tolerance
+        iterate = _Iterate(problem, self.start, work)
+        goal = 0.5 * tolerance
         if sum(block.operator.n_stored for block in problem.blocks) < _LEAST_COSTLY:
             goal *= 1e-4
-        least, lowest, waited = np.inf, np.inf, 0
+        least = np.inf
+        lowest = np.inf
+        waited = 0
         for _ in range(_MOST_ROUNDS):
             gap = iterate.round(goal)
             budget.report(gap)
             budget.keep(iterate.solution)
             improved = gap < 0.7 * least or iterate.size < (1 - 0.1 * min(gap, 1e-3)) * lowest
-            least, lowest = min(gap, least), min(iterate.size, lowest)
+            least = min(gap, least)
+            lowest = min(iterate.size, lowest)
             waited = 0 if improved else waited + 1
             # A residual's length has a kink at zero, which steps on parabolas only creep towards.
             if is_length(problem.loss) and np.count_nonzero(iterate.W) > 0.9 * problem.n_rows:
@@ -115,30 +119,37 @@ def _is_same(old: Array, new: Array, unit: float) -> bool:
 
 class _Iterate:
     def __init__(self, problem: Problem, start: Solution | None, work: Work) -> None:
-        self.problem, self.work, self.outputs = problem, work, problem.per_output
+        self.problem = problem
+        self.work = work
+        self.outputs = problem.per_output
         penalty = groupwise(problem)
         assert isinstance(penalty, Groupwise)
-        self.penalty, p = penalty, len(penalty.l1)
+        self.penalty = penalty
+        p = len(penalty.l1)
         operators = [self.outputs.base] if self.outputs else [b.operator for b in problem.blocks]
         self.designs = [each for each in operators if isinstance(each, Explicit)]
         self.is_coupled = isinstance(self.outputs, Contrasts)
         self.is_quadratic = as_quadratic(problem.loss) is not None
         # Whether the rows' curvatures change only by a common factor.
         self.is_fixed = self.is_quadratic or is_length(problem.loss)
-        self.damping, self.crawled = _LEAST_DAMPING, False
+        self.damping = _LEAST_DAMPING
+        self.crawled = False
         # The last column, which is the intercept's if there is one, is minimised out if it is free.
         self.has_free = bool(problem.free_columns[p - 1]) and not self.is_coupled
         w = np.zeros(problem.width) if start is None else start.w
         W = w.reshape(-1, p)
         self.W = np.clip(W, penalty.lower, penalty.upper) if penalty.has_bounds else W.copy()
-        self.is_warm, ending = start is not None, _endings.pop(problem.blocks[0], None)
+        self.is_warm = start is not None
+        ending = _endings.pop(problem.blocks[0], None)
         if ending and not (self.is_warm and (ending.columns.free is not None) == self.has_free):
             ending = None
         self.columns = ending.columns if ending else self._new_columns()
         # Those that screening has left, and their columns; None for all.
         self.alive: WorkingColumns | None = None
         if ending and _is_same(ending.W, self.W, problem.score_unit):
-            self.z, self.locals, self.G = ending.z, ending.locals, ending.G
+            self.z = ending.z
+            self.locals = ending.locals
+            self.G = ending.G
             self.loss = sum(local.value for local in self.locals)
         else:
             self._arrive(parallel.each(lambda block: block.at(self.W.ravel()), problem.blocks))
@@ -150,14 +161,16 @@ class _Iterate:
         # The gap for each unit of the largest violation.
         self.sensitivity = 1.0
         # The set grows faster where a round is dear beside the sweeps that more columns would cost.
-        is_dense, n = isinstance(self.designs[0], Dense), self.columns.n_rows
+        is_dense = isinstance(self.designs[0], Dense)
+        n = self.columns.n_rows
         self.growth = 0.3 if is_dense and len(self.W) == 1 and not penalty.has_groups else 1.5
         share = min(max(500 / n / len(self.W), 1.0), 3.0) if is_dense else 5.0
         self.least_growth = int(_FIRST_SIZE * share * (1 + penalty.has_groups * (len(self.W) == 1)))
 
     def _levels(self) -> Array:
         """The gradient sizes that violations are measured against."""
-        level, problem = self.penalty.threshold.copy(), self.problem
+        level = self.penalty.threshold.copy()
+        problem = self.problem
         lengths = self.lengths[unheld := np.flatnonzero(level == 0)]
         typical = self.size / problem.score_unit / np.sqrt(problem.n_rows)
         if len(unheld) < len(level) and (held := self.lengths.sum() - lengths.sum()) > 0:
@@ -166,7 +179,8 @@ class _Iterate:
         return level
 
     def _new_columns(self) -> WorkingColumns:
-        free, last = None, np.array([self.W.shape[1] - 1])
+        free = None
+        last = np.array([self.W.shape[1] - 1])
         if self.has_free:
             free = [design.take(np.arange(design.shape[0]), last)[:, 0] for design in self.designs]
         if can_turn(self.designs, self.penalty):
@@ -187,7 +201,8 @@ class _Iterate:
     def _curvature(self, local: Local) -> Array:
         """The same of the curvatures. Levenberg's damping keeps any row from asking to move further
         than 1/damping."""
-        curvature, problem = local.curvature(), self.problem
+        curvature = local.curvature()
+        problem = self.problem
         if isinstance(curvature, AmongChoices):
             assert isinstance(self.outputs, Contrasts)
             q = curvature.q
@@ -219,7 +234,8 @@ class _Iterate:
 
     def _choose(self) -> float:
         """Renew the working set. Returns the hardest pull on a feature that is left out."""
-        columns, used = self.columns, self.penalty.support(self.W)
+        columns = self.columns
+        used = self.penalty.support(self.W)
         n_used = int(np.count_nonzero(used))
         pull = np.where(used, -np.inf, self.pull)
         idle = (pull[columns.features] < -0.03) & ~used[columns.features]
@@ -229,7 +245,8 @@ class _Iterate:
         pull[len(pull) - self.has_free :] = -np.inf
         wanted = max(int(n_used * self.growth), self.least_growth)
         wanted = min(wanted, 2 * int(np.count_nonzero(pull > 0)) + _FIRST_SIZE // 5)
-        near, left_out = np.flatnonzero(pull > -0.1), 0.0
+        near = np.flatnonzero(pull > -0.1)
+        left_out = 0.0
         if len(near) > wanted:
             left_out = float(
                 np.partition(pull[near], len(near) - wanted - 1)[len(near) - wanted - 1]
@@ -260,12 +277,15 @@ class _Iterate:
 
     def _solve(self, goal: float, outside: float) -> None:
         """Newton steps, until the working set's violations are within goal·level."""
-        columns, features = self.columns, self.columns.features
-        penalty, level = self.penalty.on(columns.penalised_as), self.level[columns.penalised_as]
+        columns = self.columns
+        features = self.columns.features
+        penalty = self.penalty.on(columns.penalised_as)
+        level = self.level[columns.penalised_as]
         # With features still to be found, more digits would be wasted.
         goal = max(goal, 1e-3 * outside * (not self.is_quadratic))
         for step in range(_MOST_STEPS):
-            X, slopes = columns.inward(self.W[:, features]), self._slopes()
+            X = columns.inward(self.W[:, features])
+            slopes = self._slopes()
             gradient = columns.adjoint(slopes) if step else columns.slopes(self.G[:, features])
             worst = float(np.max(np.abs(penalty.violation(X, gradient)) / level, initial=0.0))
             if step and (worst <= goal or self.work.is_spent):
@@ -300,11 +320,13 @@ class _Iterate:
 
     def _overshoot(self, penalty: Groupwise, X: Array, found: Array, on_free: Array) -> bool:
         """A length bends less than its parabola along the residual, so the step is stretched."""
-        (z,), (dz,) = self.z, self._change(found - X, on_free)
+        (z,) = self.z
+        (dz,) = self._change(found - X, on_free)
         stretch = 1 / max(1 - float(z @ dz) ** 2 / float(z @ z * (dz @ dz) + 1e-300), 0.1)
         further = X + stretch * (found - X)
         further = np.clip(further * (further * found > 0), penalty.lower, penalty.upper)
-        loss, beyond = self.problem.loss, z + self._change(further - X, stretch * on_free)[0]
+        loss = self.problem.loss
+        beyond = z + self._change(further - X, stretch * on_free)[0]
         if loss.value(beyond) + penalty.value(further) >= loss.value(z + dz) + penalty.value(found):
             return False
         return self._advance(penalty, X, further, stretch * on_free)
@@ -312,10 +334,14 @@ class _Iterate:
     def _advance(self, penalty: Groupwise, X: Array, found: Array, on_free: Array) -> bool:
         """Backtrack until the objective falls by a share of what the slope promises."""
         dz = self._change(found - X, on_free)
-        z, locals_, loss, before = self.z, self.locals, self.loss, penalty.value(X)
+        z = self.z
+        locals_ = self.locals
+        loss = self.loss
+        before = penalty.value(X)
         promised = before - penalty.value(found)
         promised -= sum(float(local.slope @ d) for local, d in zip(locals_, dz, strict=True))
-        length, trial = 1.0, found
+        length = 1.0
+        trial = found
         for _ in range(50):
             self._arrive([own + length * d for own, d in zip(z, dz, strict=True)])
             value = self.loss + penalty.value(trial)
@@ -324,7 +350,9 @@ class _Iterate:
             length /= 2
             trial = X + length * (found - X)
         else:
-            self.z, self.locals, self.loss = z, locals_, loss
+            self.z = z
+            self.locals = locals_
+            self.loss = loss
             return False
         self.W[:, self.columns.features] = self.columns.outward(trial)
         self.W[:, -1] += length * on_free * self.has_free
@@ -338,12 +366,15 @@ class _Iterate:
 
     def _gap(self) -> float:
         """At the loss's slopes, shrunk by θ into the penalties' dual domain."""
-        problem, near = self.problem, self.pull > 0
+        problem = self.problem
+        near = self.pull > 0
         near[self.columns.features] = True
         features = self._in_groups(np.flatnonzero(near))
         if self.has_free:
             features = np.append(features, self.W.shape[1] - 1)
-        penalty, X, G = self.penalty.on(features), self.W[:, features], self.G[:, features]
+        penalty = self.penalty.on(features)
+        X = self.W[:, features]
+        G = self.G[:, features]
         violation = np.abs(penalty.violation(X, G))
         relative = np.sqrt(
             penalty.over_groups(np.sum((violation / self.level[features]) ** 2, axis=0))

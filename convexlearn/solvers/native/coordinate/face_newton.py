@@ -29,7 +29,8 @@ def newton_point(
         moving |= slope != 0
     if not moving.any():
         return None
-    found, k = X.copy(), len(X)
+    found = X.copy()
+    k = len(X)
     try:
         for lines in [slice(k)] if penalty.has_groups else map(slice, range(k), range(1, k + 1)):
             if (face := moving[lines]).any():
@@ -43,14 +44,19 @@ def _on_face(
     penalty: Groupwise, gram: Array, less: Array, X: Array, slope: Array, moving: Mask
 ) -> Array:
     outputs, face = np.nonzero(moving)
-    hessian, less, here = gram[face].take(face, axis=1), less[face], X[moving]
+    hessian = gram[face].take(face, axis=1)
+    less = less[face]
+    here = X[moving]
     extra = penalty.l2[face] + 1e-11 * hessian.diagonal() + 1e-300
     if len(X) > 1:
-        hessian, less = (hessian - less[:, None] * less) * (outputs[:, None] == outputs), 0 * less
+        hessian = (hessian - less[:, None] * less) * (outputs[:, None] == outputs)
+        less = 0 * less
     hessian.flat[:: len(face) + 1] += extra
     if penalty.has_groups:
         _add_groups(hessian, penalty, penalty.lengths(X)[face], here, face)
-    slope, low, high = slope[moving], penalty.lower[face], penalty.upper[face]
+    slope = slope[moving]
+    low = penalty.lower[face]
+    high = penalty.upper[face]
     side = np.where(here == 0, -slope, here) * penalty.l1[face]
     low = np.where(side > 0, np.maximum(low, 0.0), low)
     high = np.where(side < 0, np.minimum(high, 0.0), high)
@@ -84,7 +90,8 @@ def _add_groups(
     hessian: Array, penalty: Groupwise, lengths: Array, x: Array, face: Indices
 ) -> None:
     lengths[lengths == 0] = 1.0
-    squares, leader = penalty.weight[face] ** 2, penalty.leader[face]
+    squares = penalty.weight[face] ** 2
+    leader = penalty.leader[face]
     radial = squares * x / lengths**1.5
     a, b = np.nonzero(leader[:, None] == leader)
     hessian[a, b] += (a == b) * (squares / lengths)[a] - radial[a] * radial[b]
@@ -94,7 +101,8 @@ def _within_box(solve: Solve, slope: Array, x: Array, low: Array, high: Array) -
     """Towards the minimiser of the quadratic, holding each entry at the side that it meets.
     Holding one takes a term of rank one from the inverse."""
     step = -solve(slope)
-    taken, moving = np.empty((_MOST_HELD, len(x))), np.ones(len(x))
+    taken = np.empty((_MOST_HELD, len(x)))
+    moving = np.ones(len(x))
     inverse: dict[int, Array] = {}
     for count in range(_MOST_HELD):
         side = np.where(step > 0, high, low)
@@ -108,7 +116,8 @@ def _within_box(solve: Solve, slope: Array, x: Array, low: Array, high: Array) -
             soon = list(dict.fromkeys([j] + [e for e in soon if lengths[e] < 1]))[:_BATCH]
             units = 1.0 * (np.arange(len(x)) == np.array(soon)[:, None])
             inverse |= zip(soon, solve(units), strict=True)
-        x, step = x + lengths[j] * step, (1 - lengths[j]) * step
+        x = x + lengths[j] * step
+        step = (1 - lengths[j]) * step
         x[j], moving[j] = side[j], 0.0
         column = inverse[j] - taken[:count, j] @ taken[:count]
         if not column[j] > 0:

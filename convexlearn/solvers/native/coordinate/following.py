@@ -28,13 +28,16 @@ def can_follow(problem: Problem) -> bool:
     """With only the intercept free, a minimiser exists."""
     if problem.per_output or not problem.loss.smooth or problem.free_columns[:-1].any():
         return False
-    penalty, is_narrow = groupwise(problem), problem.width <= min(problem.n_rows // 2, _WIDEST)
+    penalty = groupwise(problem)
+    is_narrow = problem.width <= min(problem.n_rows // 2, _WIDEST)
     return is_narrow and isinstance(penalty, Groupwise) and not penalty.has_groups
 
 
 class Follower:
     def __init__(self, problem: Problem, tolerance: float, budget: Budget) -> None:
-        self.problem, self.tolerance, self.budget = problem, tolerance, budget
+        self.problem = problem
+        self.tolerance = tolerance
+        self.budget = budget
         designs = [b.operator for b in problem.blocks if isinstance(b.operator, Explicit)]
         self.columns = WorkingColumns.whole(designs)
         self.is_quadratic = as_quadratic(problem.loss) is not None
@@ -46,7 +49,8 @@ class Follower:
 
     def _arrive(self, X: Array) -> None:
         blocks = self.problem.blocks
-        self.at, self.locals = X, [block.function.local(block.at(X[0])) for block in blocks]
+        self.at = X
+        self.locals = [block.function.local(block.at(X[0])) for block in blocks]
         self.loss = sum(local.value for local in self.locals)
         pairs = zip(blocks, self.locals, strict=True)
         self.G = total(block.operator.adjoint(local.slope) for block, local in pairs)[None]
@@ -64,7 +68,8 @@ class Follower:
         G = self.G + (X - self.at) @ self.gram
         if not penalty.l1.any() and not penalty.has_bounds:
             return X - np.linalg.solve(self.gram + np.diag(penalty.l2), (G + penalty.l2 * X)[0])
-        size, work = self.problem.size(self.loss), Work(_MOST_VISITS, self.budget)
+        size = self.problem.size(self.loss)
+        work = Work(_MOST_VISITS, self.budget)
         level = np.where(
             penalty.l1 > 0, penalty.l1, penalty.l1.mean() or size / self.problem.score_unit
         )
@@ -90,7 +95,8 @@ class Follower:
         for _ in range(_MOST_STEPS):
             if (aim := self._minimiser(penalty, X)) is None:
                 return None
-            start, value = self.at, self.loss + penalty.value(self.at)
+            start = self.at
+            value = self.loss + penalty.value(self.at)
             promised = value - self.loss - penalty.value(aim) - float(np.vdot(self.G, aim - start))
             if abs(promised) <= self.tolerance * self.problem.size(value):
                 return aim

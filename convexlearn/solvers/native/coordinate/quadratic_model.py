@@ -29,7 +29,8 @@ from convexlearn.solvers.native.coordinate.working_columns import WorkingColumns
 
 WIDEST_GRAM = 4000
 # The most visits before the clock is looked at, and for one model.
-_STRETCH, _MOST_VISITS = 1e8, 1e10
+_STRETCH = 1e8
+_MOST_VISITS = 1e10
 _SWEEPS_PER_CYCLE = 8
 _MOST_PIVOTS = 20
 # Setting up a model and stepping along its answer take as long as this many visits.
@@ -70,7 +71,8 @@ class Work:
 
 def prefers_gram(columns: WorkingColumns, k: int, is_fixed: bool) -> bool:
     """Whether a Gram matrix for k outputs pays for itself. A fixed one serves later models too."""
-    m, sweeps = len(columns.features), k * (200 if is_fixed else 25)
+    m = len(columns.features)
+    sweeps = k * (200 if is_fixed else 25)
     saved = sweeps * (_sweep_cost(columns, False) - _sweep_cost(columns, True))
     missing = 1 - (columns.in_gram / max(m, 1)) ** 2 * is_fixed
     is_small = m <= SMALL_FACE and columns.n_stored < LEAST_COMPILED
@@ -92,34 +94,48 @@ class Model:
         is_fixed: bool,
         by_gram: bool,
     ) -> None:
-        lines, m, parts = len(h[0]), len(columns.features), columns.parts
-        centre, mass, T = np.zeros((lines, m)), np.ones(lines), np.zeros(len(gradient))
+        lines = len(h[0])
+        m = len(columns.features)
+        parts = columns.parts
+        centre = np.zeros((lines, m))
+        mass = np.ones(lines)
+        T = np.zeros(len(gradient))
         if columns.free is not None:
             centre, mass = columns.centres(h, is_fixed)
             T = total(map(np.matmul, slopes, columns.free))
-        self.gram, rows, weights = None, np.zeros(0, np.uint32), np.zeros((0, 0))
+        self.gram = None
+        rows = np.zeros(0, np.uint32)
+        weights = np.zeros((0, 0))
         coupling = 1 / (h[0].sum(axis=0) + 1e-300) if is_coupled else np.zeros(0)
         if by_gram:
             self.gram = columns.gram(h, is_fixed)
-            kind, values, starts = GRAM, self.gram.ravel(), np.arange(m) * len(self.gram)
-            squares, R = self.gram.diagonal()[None, :m], np.array(gradient, order="C")
+            kind = GRAM
+            values = self.gram.ravel()
+            starts = np.arange(m) * len(self.gram)
+            squares = self.gram.diagonal()[None, :m]
+            R = np.array(gradient, order="C")
         else:
             weights, R = (np.array(np.hstack(each), order="C") for each in (h, slopes))
             own = weights * np.maximum(1 - weights * coupling, 1e-9) if is_coupled else weights
             squares = columns.squares(own)
             if columns.is_dense:
                 matrix = parts[0].T if len(parts) == 1 else np.hstack([part.T for part in parts])
-                kind, values, starts = DENSE, matrix.ravel(), np.arange(m) * R.shape[1]
+                kind = DENSE
+                values = matrix.ravel()
+                starts = np.arange(m) * R.shape[1]
             else:
                 from scipy import sparse
 
                 matrix = parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csc")
-                kind, values, starts = SPARSE, matrix.data, matrix.indptr.astype(np.intp)
+                kind = SPARSE
+                values = matrix.data
+                starts = matrix.indptr.astype(np.intp)
                 rows = matrix.indices.astype(np.int32, copy=False).view(np.uint32)
         # A column that is a multiple of the free one has no curvature but rounding error.
         diagonal = np.maximum(squares - centre**2 * mass[:, None], 1e-12 * squares + 1e-300)
         # Set where sweeps gave up, because they were too slow.
-        self.columns, self.crawled = columns, False
+        self.columns = columns
+        self.crawled = False
         is_turned = isinstance(columns, TurnedColumns) and is_fixed
         self.is_orthogonal = is_turned and all(d.min() == d.max() == h[0][0, 0] for d in h)
         self.q = Quadratic(
@@ -163,11 +179,16 @@ class Model:
         pen = Penalty(
             penalty.l1, penalty.l2, penalty.lower, penalty.upper, penalty.weight, ends, level
         )
-        overlaps, nudge = self.columns.overlaps[ends[:-1]], 1e-3 * size**0.5
+        overlaps = self.columns.overlaps[ends[:-1]]
+        nudge = 1e-3 * size**0.5
         if self.is_orthogonal:
             overlaps[:] = 1.0
         cycle = _SWEEPS_PER_CYCLE * len(X) * _sweep_cost(self.columns, self.gram is not None) + 1
-        visited, cycles, before, least, waited = 0.0, 1, math.inf, math.inf, 0
+        visited = 0.0
+        cycles = 1
+        before = math.inf
+        least = math.inf
+        waited = 0
         rate = 2.0
         while (left := descend(self.q, pen, X, overlaps, goal, cycles, nudge)) > goal:
             visited += cycles * cycle
@@ -184,11 +205,13 @@ class Model:
                 self.crawled = min(6 * visited, ahead) > _gram_cost(self.columns) + 3 * newton
                 if self.crawled:
                     break
-            cycles, before = min(2 * cycles, int(_STRETCH // cycle) + 1), left
+            cycles = min(2 * cycles, int(_STRETCH // cycle) + 1)
+            before = left
             if self.gram is not None and max(ahead, visited) > 1.5 * newton:
                 work.left -= newton
                 is_whole = self._newton_step(penalty, X, penalty.violation(X, self._gradient()))
-                cycles, before = 1 if is_whole else cycles, math.inf
+                cycles = 1 if is_whole else cycles
+                before = math.inf
         self.columns.overlaps[ends[:-1]] = overlaps
 
     def _newton_step(
@@ -196,14 +219,20 @@ class Model:
     ) -> bool:
         """Move X, as far as that helps. Returns whether that was all the way."""
         assert self.gram is not None
-        q, gram, gradient = self.q, self.gram[: X.shape[1], : X.shape[1]], self._gradient()
-        centre, mass = q.centre[0], q.mass[0]
+        q = self.q
+        gram = self.gram[: X.shape[1], : X.shape[1]]
+        gradient = self._gradient()
+        centre = q.centre[0]
+        mass = q.mass[0]
         aim = newton_point(penalty, gram, centre * np.sqrt(mass), X, slope, entering)
         if aim is None:
             return False
         step = aim - X
-        pushed, along, before = step @ gram, step @ centre, penalty.value(X)
-        rise, bend = np.vdot(gradient, step), np.vdot(pushed, step) - mass * (along @ along)
+        pushed = step @ gram
+        along = step @ centre
+        before = penalty.value(X)
+        rise = np.vdot(gradient, step)
+        bend = np.vdot(pushed, step) - mass * (along @ along)
         for length in (1.0, 0.5, 0.25, 0.1, 0.01):
             trial = aim if length == 1 else X + length * step
             change = length * rise + length**2 * bend / 2 + penalty.value(trial) - before

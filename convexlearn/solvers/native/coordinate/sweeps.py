@@ -19,7 +19,9 @@ _POWER_STEPS = 6
 
 @inlined
 def _slope(q: Quadratic, j: int, c: int) -> float:
-    line, start, total = min(c, len(q.centre) - 1), q.starts[j], 0.0
+    line = min(c, len(q.centre) - 1)
+    start = q.starts[j]
+    total = 0.0
     if q.kind == GRAM:
         total = q.R[c, j]
     elif q.kind == DENSE:
@@ -31,7 +33,8 @@ def _slope(q: Quadratic, j: int, c: int) -> float:
             for i in range(len(column)):
                 total += column[i] * q.R[c, i]
     else:
-        column, rows = q.values[start : q.starts[j + 1]], q.rows[start : q.starts[j + 1]]
+        column = q.values[start : q.starts[j + 1]]
+        rows = q.rows[start : q.starts[j + 1]]
         if len(q.M):
             for e in range(len(column)):
                 total += column[e] * (q.R[c, rows[e]] - q.h[c, rows[e]] * q.M[rows[e]])
@@ -43,10 +46,12 @@ def _slope(q: Quadratic, j: int, c: int) -> float:
 
 @inlined
 def _move(q: Quadratic, j: int, c: int, by: float) -> None:
-    line, start = min(c, len(q.centre) - 1), q.starts[j]
+    line = min(c, len(q.centre) - 1)
+    start = q.starts[j]
     q.T[c] += by * q.centre[line, j] * q.mass[line]
     if q.kind == SPARSE:
-        column, rows = q.values[start : q.starts[j + 1]], q.rows[start : q.starts[j + 1]]
+        column = q.values[start : q.starts[j + 1]]
+        rows = q.rows[start : q.starts[j + 1]]
         for e in range(len(column)):
             q.R[c, rows[e]] += by * q.h[line, rows[e]] * column[e]
         for e in range(len(column) if len(q.M) else 0):
@@ -83,7 +88,10 @@ def _overlap(q: Quadratic, first: int, last: int, nudge: float, scratch: Array) 
     """The largest eigenvalue of a group's block of the Hessian, scaled to a unit diagonal, by the
     power method. Sweeps converge as long as this is over half of the truth, and fastest a little
     below it."""
-    base, at, aim, k = scratch[0], scratch[1], scratch[2], len(q.R)
+    base = scratch[0]
+    at = scratch[1]
+    aim = scratch[2]
+    k = len(q.R)
     _slopes(q, first, last, base)
     for j in range(first, last):
         for c in range(k):
@@ -114,7 +122,10 @@ def _step_group(
 ) -> float:
     """A proximal step in the metric overlap·diagonal. The new X is push/(bend + weight²/t), where
     t = ‖weight ⊙ X‖ comes from Newton's method on a secular equation."""
-    push, bend, k, beyond = scratch[0], scratch[1], len(X), 0.0
+    push = scratch[0]
+    bend = scratch[1]
+    k = len(X)
+    beyond = 0.0
     _slopes(q, first, last, push)
     for j in range(first, last):
         for c in range(k):
@@ -159,7 +170,8 @@ def _sweep(
     """One step on each of these groups. Returns the largest violation that it met."""
     worst = 0.0
     for g in groups:
-        j, last = pen.ends[g], pen.ends[g + 1]
+        j = pen.ends[g]
+        last = pen.ends[g + 1]
         if pen.weight[j] > 0:
             if overlaps[g] == 0:
                 alone = last == j + 1 and not len(q.M)
@@ -186,7 +198,8 @@ def _jump(q: Quadratic, pen: Penalty, X: Array, to: Array, groups: Indices) -> f
         before = after = 0.0
         for j in range(pen.ends[g], pen.ends[g + 1]):
             for c in range(len(X)):
-                old, new = X[c, j], to[c, j]
+                old = X[c, j]
+                new = to[c, j]
                 if new != old:
                     own = q.diagonal[min(c, len(q.diagonal) - 1), j]
                     slope = _slope(q, j, c) + (own * (new - old) + pen.l2[j] * (new + old)) / 2
@@ -252,8 +265,10 @@ def descend(
     """Cycles of a sweep over all groups, several over those that are not zero, and an extrapolation
     that is kept if it helps (Bertrand and Massias 2021). Returns the violation that is left."""
     k, m = X.shape
-    everyone, active = np.arange(len(overlaps)), np.arange(len(overlaps))
-    history, scratch = np.empty((_MEMORY + 1, k, m)), np.empty((3, k, m))
+    everyone = np.arange(len(overlaps))
+    active = np.arange(len(overlaps))
+    history = np.empty((_MEMORY + 1, k, m))
+    scratch = np.empty((3, k, m))
     system = np.empty((_MEMORY + 1, _MEMORY + 1))
     for cycle in range(cycles + 1):
         worst = _sweep(q, pen, X, everyone, overlaps, nudge, scratch)

@@ -37,7 +37,8 @@ class TurnedColumns(WorkingColumns):
         self, designs: Sequence[Explicit], free: list[Array] | None, penalty: Groupwise
     ) -> None:
         super().__init__(designs, free)
-        self._leader, grouped = penalty.leader, penalty.weight > 0
+        self._leader = penalty.leader
+        grouped = penalty.weight > 0
         self._ratio = np.ones(len(grouped))
         self._ratio[grouped] = penalty.weight[penalty.leader[grouped]] / penalty.weight[grouped]
         # For each column, its lines of Q and of Q', padded with zeros.
@@ -52,11 +53,13 @@ class TurnedColumns(WorkingColumns):
 
     def _gathered(self, features: Indices) -> list[Array]:
         lines = [part.T for part in super()._gathered(features)]
-        firsts, turns = self._firsts(features), np.zeros((2, len(features), self._turns.shape[2]))
+        firsts = self._firsts(features)
+        turns = np.zeros((2, len(features), self._turns.shape[2]))
         sizes = np.diff(firsts, append=len(features))
         for size in np.unique(sizes).tolist():
             places = firsts[sizes == size, None] + np.arange(size)
-            is_all, ratio = places.size == len(features), self._ratio[features[places], None]
+            is_all = places.size == len(features)
+            ratio = self._ratio[features[places], None]
             groups = [each.reshape(*places.shape, -1) if is_all else each[places] for each in lines]
             gram = total(group @ group.mT for group in groups)
             if self.free is not None:
@@ -74,7 +77,8 @@ class TurnedColumns(WorkingColumns):
         return [each.T for each in lines]
 
     def _mixed(self, turns: Array, X: Array) -> Array:
-        firsts, m = self._firsts(self.features), len(self.features)
+        firsts = self._firsts(self.features)
+        m = len(self.features)
         mates = firsts.repeat(np.diff(firsts, append=m))[:, None] + np.arange(turns.shape[1])
         return np.vecdot(X[:, np.minimum(mates, m - 1)], turns)
 

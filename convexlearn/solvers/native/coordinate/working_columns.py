@@ -16,21 +16,27 @@ class WorkingColumns:
     """`parts` holds them for each block of rows. `free` is one more column, to be minimised out."""
 
     def __init__(self, designs: Sequence[Explicit], free: list[Array] | None) -> None:
-        self.designs, self.free = designs, free
+        self.designs = designs
+        self.free = free
         self.n_rows = sum(design.shape[0] for design in designs)
         self.features: Indices = np.zeros(0, np.intp)
         self._parts: list[Any] = []
         self._transposes: list[Any] = []
         # At each group's first feature, the largest eigenvalue of its correlations, once known.
-        self.overlaps, self._weight = np.zeros(0), 1.0
+        self.overlaps = np.zeros(0)
+        self._weight = 1.0
         self._squared: list[Any] | None = None
-        self._gram, self.in_gram, self._centres = np.zeros((0, 0)), 0, np.zeros((0, 0))
+        self._gram = np.zeros((0, 0))
+        self.in_gram = 0
+        self._centres = np.zeros((0, 0))
 
     @classmethod
     def whole(cls, designs: Sequence[Explicit]) -> "WorkingColumns":
         """All the columns as they are stored: for their Gram matrix, not for sweeps on them."""
-        found, width = cls(designs, None), designs[0].shape[1]
-        found.features, found.overlaps = np.arange(width), np.zeros(width)
+        found = cls(designs, None)
+        width = designs[0].shape[1]
+        found.features = np.arange(width)
+        found.overlaps = np.zeros(width)
         found.parts = [design.matrix for design in designs]
         return found
 
@@ -40,7 +46,9 @@ class WorkingColumns:
 
     @parts.setter
     def parts(self, parts: list[Any]) -> None:
-        self._parts, self._transposes, self._squared = parts, [part.T for part in parts], None
+        self._parts = parts
+        self._transposes = [part.T for part in parts]
+        self._squared = None
 
     def keep(self, places: Indices) -> None:
         """Drop all but these, which are in order."""
@@ -104,7 +112,8 @@ class WorkingColumns:
         assert self.free is not None
         weighted = [d * v for d, v in zip(h, self.free, strict=True)]
         mass = total(map(np.matmul, weighted, self.free)) + 1e-300
-        known, m = self._centres.shape[1] * is_fixed, len(self.features)
+        known = self._centres.shape[1] * is_fixed
+        m = len(self.features)
         if 2 * known <= m:
             self._centres = np.ascontiguousarray(self.adjoint(weighted) / mass[:, None])
         elif known < m:
@@ -125,7 +134,8 @@ class WorkingColumns:
     def gram(self, h: Sequence[Array], is_fixed: bool) -> Array:
         """In the corner of a square that may be larger. While the rows' weights h are fixed but for
         a factor, only the lines of new columns are computed."""
-        m, known = len(self.features), self.in_gram * is_fixed
+        m = len(self.features)
+        known = self.in_gram * is_fixed
         if known and h[0][0, 0] != self._weight and min(h[0][0, 0], self._weight) > 0:
             self._gram[:known, :known] *= h[0][0, 0] / self._weight
         self._weight = h[0][0, 0]
@@ -141,7 +151,8 @@ class WorkingColumns:
             self._gram = np.ascontiguousarray(total(parallel.each(_gram, self.parts, h)))
         elif known < m:
             if len(self._gram) < m:
-                old, self._gram = self._gram, np.empty((m + m // 2,) * 2)
+                old = self._gram
+                self._gram = np.empty((m + m // 2,) * 2)
                 self._gram[:known, :known] = old[:known, :known]
             new = total(parallel.each(new_lines, self.designs, self.parts, h))
             self._gram[known:m, :m], self._gram[:m, known:m] = new, new.T
@@ -164,11 +175,14 @@ class WorkingColumns:
 def _beside(old: Any, new: Any) -> Any:
     """Dense columns grow into spare room, so that a few more do not cost a copy of all."""
     if not isinstance(old, np.ndarray):
-        values, rows = np.append(old.data, new.data), np.append(old.indices, new.indices)
+        values = np.append(old.data, new.data)
+        rows = np.append(old.indices, new.indices)
         index = rows.dtype if len(rows) < 2**31 else np.int64
         starts = np.append(old.indptr, new.indptr[1:].astype(index) + old.nnz).astype(index)
         return type(old)((values, rows, starts), (old.shape[0], len(starts) - 1))
-    (n, known), m, room = old.shape, old.shape[1] + new.shape[1], old.base
+    (n, known) = old.shape
+    m = old.shape[1] + new.shape[1]
+    room = old.base
     if room is None or room.shape[1] < m or room.strides != (8, 8 * n) or len(room) != n:
         room = np.empty((n, 2 * m), order="F")
         room[:, :known] = old

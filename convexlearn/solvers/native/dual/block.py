@@ -47,9 +47,11 @@ class DualBlock(ProblemSolver):
 
 class _Iterate:
     def __init__(self, problem: Problem, start: Solution | None) -> None:
-        design, loss = problem.per_output, problem.loss
+        design = problem.per_output
+        loss = problem.loss
         assert isinstance(design, Contrasts) and isinstance(loss, Highest)
-        self.problem, self.design = problem, design
+        self.problem = problem
+        self.design = design
         strength = total(
             term.operator.diagonal(term.function.derivatives(np.zeros(term.operator.shape[0]))[1])
             for term in problem.penalties
@@ -72,7 +74,8 @@ class _Iterate:
         shifted = loss.costs + loss.with_reference(np.asarray(problem.blocks[0].shift))
         self.costs = np.ascontiguousarray(design.by_class(shifted).T)
         self.truth = np.ascontiguousarray(design.by_class(loss.targets * loss.weight).T)
-        self.u, self.W = self.truth.copy(), np.zeros((design.k, design.p))
+        self.u = self.truth.copy()
+        self.W = np.zeros((design.k, design.p))
         self.anchor = self.W[:, self.free]
         if start is not None:
             moved = design.on_scores(loss.clip(start.duals[0])).T
@@ -85,7 +88,8 @@ class _Iterate:
     def _take_stock(self) -> None:
         # Classes along the first axis, where numpy reduces fastest.
         self.r = (self.X @ self.W.T + self.costs).T.copy()
-        weights, highest = self.u.T, self.r.max(axis=0)
+        weights = self.u.T
+        highest = self.r.max(axis=0)
         self.shortfall = float(np.vdot(weights, highest - self.r))
         loss = float(np.vdot(self.truth.T, highest - self.r) + np.vdot(self.truth, self.costs))
         self.size = self.problem.size(loss + float(np.sum(self.W[:, ~self.free] ** 2)) / 2)
@@ -113,7 +117,8 @@ class _Iterate:
         return False
 
     def solution(self) -> Solution:
-        w, design = self.found.ravel(), self.design
+        w = self.found.ravel()
+        design = self.design
         others = choices_around(design.reference, design.k)[1:]
         alpha = self.u[np.arange(design.n), others].ravel()
         slopes = [term.function.derivatives(term.at(w))[0] for term in self.problem.penalties]

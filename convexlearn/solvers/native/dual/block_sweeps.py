@@ -31,11 +31,16 @@ def sweep(
     tempting it is dropped, and so is a row with one class left. Between passes u and W carry on in
     the direction of the last one, with Nesterov's weights, until a pass turns against it.
     """
-    counts, classes = in_play.sum(axis=1), np.zeros(u.shape, np.intp)
+    counts = in_play.sum(axis=1)
+    classes = np.zeros(u.shape, np.intp)
     classes[np.arange(len(W)) < counts[:, None]] = np.nonzero(in_play)[1]
-    rows, random = np.flatnonzero(counts > 1), np.random.default_rng(seed)
-    last_u, last_W, scratch = u.copy(), W.copy(), np.empty((2, len(W)))
-    margin, age = np.inf, 0
+    rows = np.flatnonzero(counts > 1)
+    random = np.random.default_rng(seed)
+    last_u = u.copy()
+    last_W = W.copy()
+    scratch = np.empty((2, len(W)))
+    margin = np.inf
+    age = 0
     while visits > 0 and len(rows):
         random.shuffle(rows)
         visits -= len(rows) + _VISITS_PER_PASS + W.size * len(u) // (8 * len(data.values) + 1)
@@ -53,22 +58,26 @@ def sweep(
         gap, margin, turn = _visit(*data, u, last_u, W, classes, counts, rows, margin, scratch)
         if gap <= goal:
             return
-        rows, age = rows[counts[rows] > 1], 1 if turn < 0 else age + 1
+        rows = rows[counts[rows] > 1]
+        age = 1 if turn < 0 else age + 1
 
 
 @compiled
 def _simplex_level(values: Array, count: int, size: float) -> float:
     """The level above which the first `count` values add up to `size` (Michelot's method)."""
-    level, kept = -np.inf, count + 1
+    level = -np.inf
+    kept = count + 1
     while True:
-        total, above = 0.0, 0
+        total = 0.0
+        above = 0
         for c in range(count):
             if values[c] > level:
                 total += values[c]
                 above += 1
         if above >= kept or above == 0:
             return level
-        level, kept = (total - size) / above, above
+        level = (total - size) / above
+        kept = above
 
 
 @compiled
@@ -89,13 +98,21 @@ def _visit(
 ) -> tuple[float, float, float]:
     """One pass. Returns the gap that it met, the worst shortfall of a class in use, and how much
     its steps agreed with the momentum."""
-    r, moved = scratch[0], scratch[1]
-    gap, worst, turn = 0.0, 0.0, 0.0
+    r = scratch[0]
+    moved = scratch[1]
+    gap = 0.0
+    worst = 0.0
+    turn = 0.0
     for i in rows:
-        x, places = values[starts[i] : starts[i + 1]], columns[starts[i] : starts[i + 1]]
-        own, count, highest, lowest_used = classes[i], counts[i], -np.inf, np.inf
+        x = values[starts[i] : starts[i + 1]]
+        places = columns[starts[i] : starts[i + 1]]
+        own = classes[i]
+        count = counts[i]
+        highest = -np.inf
+        lowest_used = np.inf
         for c in range(count):
-            w, score = W[own[c]], costs[i, own[c]]
+            w = W[own[c]]
+            score = costs[i, own[c]]
             for j in range(len(places)):
                 score += x[j] * w[places[j]]
             for j in range(len(x) - len(places)):
@@ -115,8 +132,10 @@ def _visit(
             moved[c] = u[i, own[c]] + (r[c] - highest) / squares[i]
         level = _simplex_level(moved, count, size)
         for c in range(count):
-            w, new = W[own[c]], max(moved[c] - level, 0.0)
-            step, u[i, own[c]] = new - u[i, own[c]], new
+            w = W[own[c]]
+            new = max(moved[c] - level, 0.0)
+            step = new - u[i, own[c]]
+            u[i, own[c]] = new
             turn += squares[i] * step * (new - last_u[i, own[c]])
             if step != 0:
                 for j in range(len(places)):
@@ -135,10 +154,10 @@ def _carry_on(
     classes: Indices,
     counts: Indices,
     rows: Indices,
-    carry: float,
+    map_start: float,
 ) -> None:
     for i in rows:
         for c in classes[i, : counts[i]]:
-            u[i, c], last_u[i, c] = u[i, c] + carry * (u[i, c] - last_u[i, c]), u[i, c]
+            u[i, c], last_u[i, c] = u[i, c] + map_start * (u[i, c] - last_u[i, c]), u[i, c]
     for j in range(len(w)):
-        w[j], last_w[j] = w[j] + carry * (w[j] - last_w[j]), w[j]
+        w[j], last_w[j] = w[j] + map_start * (w[j] - last_w[j]), w[j]

@@ -65,10 +65,14 @@ class _Iterate:
         from convexlearn.features import sparse_loops
         from convexlearn.solvers.native.dual import coordinate_sweeps as sweeps
 
-        penalty, design = groupwise(problem), problem.coupling_rows
+        penalty = groupwise(problem)
+        design = problem.coupling_rows
         assert isinstance(penalty, Groupwise)
-        self.problem, self.penalty, self.most_passes = problem, penalty, most_passes
-        strength, lengths = penalty.l2.copy(), design.column_norms**2
+        self.problem = problem
+        self.penalty = penalty
+        self.most_passes = most_passes
+        strength = penalty.l2.copy()
+        lengths = design.column_norms**2
         loose = strength == 0
         reach = float(np.sum(lengths[~loose] / strength[~loose]))
         # Together the anchored columns weigh a fraction of the others in each row's length.
@@ -83,7 +87,8 @@ class _Iterate:
             squares = row_squares(self.A)
         else:
             self.A = sparse_loops.scaled(design.matrix, self.scale, with_ones=False)
-            stored, squares = sparse_loops.stored(self.A), sparse_loops.row_squares(self.A)
+            stored = sparse_loops.stored(self.A)
+            squares = sparse_loops.row_squares(self.A)
         self.table = table = np.zeros((n, 8))
         table[:, sweeps.SQUARE] = squares + (1e-12 * squares.mean() + 1e-300)
         self.ends = np.cumsum([block.operator.shape[0] for block in problem.blocks])[:-1]
@@ -96,8 +101,10 @@ class _Iterate:
             part[:, sweeps.SOFTNESS] = shape.softness
         # Copies that numpy can run through quickly.
         self.conjugate = table[:, sweeps.LOWER : sweeps.ALPHA].T.copy()
-        self.rows, self.alpha = sweeps.Rows._make([*stored, table]), table[:, sweeps.ALPHA]
-        v, anchored = np.zeros(p), np.flatnonzero(loose)
+        self.rows = sweeps.Rows._make([*stored, table])
+        self.alpha = table[:, sweeps.ALPHA]
+        v = np.zeros(p)
+        anchored = np.flatnonzero(loose)
         if start is not None:
             self.alpha[:] = np.concatenate(start.duals[: len(problem.blocks)])
             v[anchored] = (start.w / self.scale)[anchored]
@@ -109,7 +116,9 @@ class _Iterate:
         self.c = sweeps.Coefficients(
             v, v.copy() if shrinks else v, shrinks, penalty.l1 * self.scale, *box, anchored, anchor
         )
-        self.active, self.margin, self.passes = np.arange(n), np.inf, 0.0
+        self.active = np.arange(n)
+        self.margin = np.inf
+        self.passes = 0.0
         self.size = self.shortfall = problem.objective_unit
 
     def round(self, number: int, goal: float) -> float:
@@ -125,13 +134,18 @@ class _Iterate:
         return self._take_stock()
 
     def _take_stock(self) -> float:
-        problem, c, alpha = self.problem, self.c, self.alpha.copy()
+        problem = self.problem
+        c = self.c
+        alpha = self.alpha.copy()
         products = self.A @ c.w
         self.w = np.clip(c.w * self.scale, self.penalty.lower, self.penalty.upper)
-        value, self.shortfall, broken = self.penalty.value(self.w[None]), 0.0, 0.0
+        value = self.penalty.value(self.w[None])
+        self.shortfall = 0.0
+        broken = 0.0
         own = np.split(products, self.ends), np.split(alpha, self.ends)
         for block, z, its in zip(problem.blocks, *own, strict=True):
-            function, z = block.function, z + block.shift
+            function = block.function
+            z = z + block.shift
             value += (loss := function.value(z))
             self.shortfall += abs(loss + function.conjugate(its) - float(its @ z))
             if function.is_constraint:
@@ -142,10 +156,8 @@ class _Iterate:
         # Which way each dual is pushed, and how far a resting one is from moving.
         lower, upper, below, above, softness = self.conjugate
         free = products - softness * alpha
-        up, down = (
-            free - np.where(alpha < 0, below, above),
-            np.where(alpha > 0, above, below) - free,
-        )
+        up = free - np.where(alpha < 0, below, above)
+        down = np.where(alpha > 0, above, below) - free
         push = np.maximum(
             np.where(alpha < upper, up, -np.inf), np.where(alpha > lower, down, -np.inf)
         )

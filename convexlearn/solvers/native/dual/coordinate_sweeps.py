@@ -49,11 +49,18 @@ def _visit(data: Rows, c: Coefficients, rows: Indices, margin: float) -> tuple[f
     """One step on each row. Those that rest further than `margin` from moving are dropped from the
     list. Returns how many are left, their gap, the largest violation, and whether the pass went on
     in the direction of the last (positive) or turned against it."""
-    values, columns, table, w = data.values, data.columns, data.table, c.w
-    count, gap, worst, turn = 0, 0.0, 0.0, 0.0
+    values = data.values
+    columns = data.columns
+    table = data.table
+    w = c.w
+    count = 0
+    gap = 0.0
+    worst = 0.0
+    turn = 0.0
     for place, i in enumerate(rows):
         # Rows come in random order, which the processor cannot foresee.
-        soon, later = rows[min(place + 3, len(rows) - 1)], rows[min(place + 8, len(rows) - 1)]
+        soon = rows[min(place + 3, len(rows) - 1)]
+        later = rows[min(place + 8, len(rows) - 1)]
         prefetch(table, 8 * later)
         prefetch(table, 8 * later + 7)
         prefetch(data.starts, later)
@@ -61,7 +68,9 @@ def _visit(data: Rows, c: Coefficients, rows: Indices, margin: float) -> tuple[f
         for ahead in range(begin, min(np.intp(data.starts[soon + 1]) + 7, begin + 128), 8):
             prefetch(values, ahead)
             prefetch(columns, ahead if len(columns) else 0)
-        first, last, z = data.starts[i], data.starts[i + 1], 0.0
+        first = data.starts[i]
+        last = data.starts[i + 1]
+        z = 0.0
         row = values[first:last]
         if len(columns):
             for e in range(first, last):
@@ -69,13 +78,13 @@ def _visit(data: Rows, c: Coefficients, rows: Indices, margin: float) -> tuple[f
         else:
             for j in range(len(row)):
                 z += row[j] * w[j]
-        square, alpha, softness = table[i, SQUARE], table[i, ALPHA], table[i, SOFTNESS]
-        lower, upper, below, above = (
-            table[i, LOWER],
-            table[i, UPPER],
-            table[i, BELOW],
-            table[i, ABOVE],
-        )
+        square = table[i, SQUARE]
+        alpha = table[i, ALPHA]
+        softness = table[i, SOFTNESS]
+        lower = table[i, LOWER]
+        upper = table[i, UPPER]
+        below = table[i, BELOW]
+        above = table[i, ABOVE]
         aim = z + square * alpha
         free = (aim - min(max(aim, below), above)) / (square + softness)
         new = min(max(free, lower), upper)
@@ -117,7 +126,10 @@ def ascend(
     a pass turns against it; and the anchors move to where their coefficients are. Returns the
     visits that are left.
     """
-    table, last_v, state, age = data.table, c.v.copy(), np.uint64(2 * seed + 88172645463325253), 0
+    table = data.table
+    last_v = c.v.copy()
+    state = np.uint64(2 * seed + 88172645463325253)
+    age = 0
     for i in rows:
         table[i, LAST] = table[i, ALPHA]
     while visits > 0 and len(rows):
@@ -143,5 +155,7 @@ def ascend(
         count, gap, worst, turn = _visit(data, c, rows, margin)
         if gap <= goal:
             break
-        rows, margin, age = rows[: int(count)], 0.1 * worst, 0 if turn < 0 else age + 1
+        rows = rows[: int(count)]
+        margin = 0.1 * worst
+        age = 0 if turn < 0 else age + 1
     return visits

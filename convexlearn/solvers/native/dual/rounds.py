@@ -23,7 +23,8 @@ class Ascent(Protocol):
 
 def in_rounds(ascent: Ascent, goal: float, patience: int, budget: Budget) -> Iterator[Solution]:
     """It ends after `patience` rounds that fail to halve the gap."""
-    mark, marked = np.inf, 0
+    mark = np.inf
+    marked = 0
     for number in range(_MOST_ROUNDS):
         gap = ascent.round(number, goal)
         mark, marked = (gap, number) if gap < mark / 2 else (mark, marked)

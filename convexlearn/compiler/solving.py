@@ -1,0 +1,87 @@
+"""The conditions that a solve runs under, and the record of a model from its outcome."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from convexlearn import parallel
+from convexlearn.compiler.family import CompiledTask
+from convexlearn.compiler.outcome import SolveResult, verdict
+from convexlearn.compiler.samples import threaded_shape
+from convexlearn.compiler.task import Task
+from convexlearn.features.curves import caveat
+from convexlearn.functions.conic import program_class
+from convexlearn.model.result import Result
+from convexlearn.model.state import ModelState
+from convexlearn.penalties.monotone import Monotone
+from convexlearn.solvers.budget import Budget
+
+
+@contextmanager
+def solving(task: Task | None, budget: Budget, keep_after: float) -> Iterator[None]:
+    """The threads, the handling of Ctrl-C and the floating-point rules that solvers run under."""
+    is_here = task is not None and task.parts is None
+    shape = (
+        threaded_shape(task.schema, task.samples["train"].inputs) if task and is_here else (0, 0)
+    )
+    # Iterates of an infeasible problem overflow. What comes of them is judged, not trusted.
+    with (
+        budget.catching_interrupts(keep_after),
+        parallel.threads(*shape),
+        np.errstate(all="ignore"),
+    ):
+        yield
+
+
+def record_of(
+    task: CompiledTask, outcome: SolveResult, budget: Budget, seconds: float
+) -> ModelState:
+    """Return the model of an outcome, with no metrics yet."""
+    spec = task.spec
+    best = outcome.certificate
+    asked = task.spec.solve.form
+    status, warnings = verdict(outcome, spec.solve, budget, task.has_bound)
+    status = "limit" if task.tuning and not task.tuning.complete else status
+    timings = {"solve": seconds - outcome.certify_seconds, "certify": outcome.certify_seconds}
+    curves = (caveat(task.features, c.column) for c in spec.constraints if isinstance(c, Monotone))
+    result = Result(
+        status=status,
+        objective=best.objective,
+        lower_bound=best.lower_bound if task.has_bound else None,
+        gap=best.gap if task.has_bound else None,
+        violation=best.violation,
+        tolerance=spec.solve.tolerance,
+        solver=outcome.found_by.solver,
+        form=outcome.found_by.form if asked == "auto" else asked,
+        program=program_class(task.needs),
+        iterations=outcome.found_by.iterations,
+        metrics={},
+        timings=task.timings | timings,
+        warnings=task.warnings + warnings,
+        notes=outcome.notes + [note for note in curves if note],
+        tuning=task.tuning,
+        relaxation=outcome.relaxation,
+    )
+    return ModelState(
+        spec,
+        outcome.features or task.features,
+        outcome.schema or task.schema,
+        task.training.offset is not None,
+        outcome.coef,
+        outcome.intercept,
+        outcome.duals,
+        result,
+        outcome.machine,
+        outcome.structured,
+        dialect=task.training.dialect(task.features.columns),
+        latent=outcome.latent,
+    )
+
+
+def with_caveats(task: CompiledTask, outcome: SolveResult) -> SolveResult:
+    """Return the outcome with the costlier warnings that apply if it is proved."""
+    if not (outcome.attained and outcome.certificate.proves(task.spec.solve.tolerance)):
+        return outcome
+    return replace(outcome, caveats=outcome.caveats + task.caveats(outcome))

@@ -1,0 +1,158 @@
+"""A function that is known by its values and by a conic description, and not by its conjugate:
+
+    f(z) = min over t of  ½x'Dx + q'x + c,   subject to  Mx + h in K,      x = (z, t), D diagonal.
+
+It may be negative, and infinite. A *witness* is t followed by the multipliers y of the cones. For y
+in the dual cone, and g = (α, 0) − q + M'y,
+
+    f*(α) ≤ y'h − c + Σ g²/2D,      if g = 0 wherever D = 0.
+
+What is left of g there is the program's dual residual.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from convexlearn.arrays import Array, Entrywise
+from convexlearn.functions.affine import Affine
+from convexlearn.functions.base import Face, Function
+from convexlearn.functions.cones import into_dual_cone
+from convexlearn.functions.conic import ConicForm, Need, as_fraction, side_of
+from convexlearn.functions.description import Description, Scaling
+
+
+def share_in_use(z: Array, unit: Entrywise) -> float:
+    """How much smaller than its natural size z is, as a power of two. A good fit leaves small
+    residuals, and their powers are far smaller still."""
+    return float(np.exp2(np.round(np.log2(np.clip(np.abs(z / unit).mean(), 2.0**-10, 1.0)))))
+
+
+class Conjugate(NamedTuple):
+    """A bound on f*(α), but for the residual, and what that could be worth."""
+
+    value: float
+    charge: float
+
+
+class CvxpyFunction(Function):
+    # A value that it is known never to fall below.
+    floor = -np.inf
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._latest: Scaling | None = None
+
+    @abstractmethod
+    def _compiled(self) -> Description: ...
+
+    @abstractmethod
+    def entries(self, z: Array) -> Array:
+        """The summands of f(z): one for each entry where it has such, and otherwise one."""
+
+    def breach(self, z: Array, unit: Array) -> float:
+        """How far z breaks the constraint, relative to the constraint's own scale."""
+        raise NotImplementedError(f"{type(self).__name__} is not a constraint")
+
+    def compiled(self) -> Self:
+        """Itself, once any error in compiling it has been raised."""
+        vars(self)["description"] = self._compiled()
+        return self
+
+    @cached_property
+    def description(self) -> Description:
+        return self._compiled()
+
+    @cached_property
+    def needs(self) -> frozenset[Need]:  # type: ignore[override]
+        found = {own.cone for own in self.description.cones} - {"zero", "nonnegative"}
+        return frozenset([*found, *["quadratic"] * bool(self.description.D.any())])  # type: ignore[list-item]
+
+    @cached_property
+    def exponent(self) -> float | None:  # type: ignore[override]
+        """Of several, one that second-order cones cannot stand in for, if there is one."""
+        each = [own.exponent for own in self.description.cones if own.cone == "power"]
+        return min(each, key=lambda exponent: as_fraction(exponent) is not None, default=None)
+
+    @cached_property
+    def cone_sides(self) -> list[int]:  # type: ignore[override]
+        cones = self.description.cones
+        return [side_of(len(own.rows)) for own in cones if own.cone == "semidefinite"]
+
+    @property
+    def witness_size(self) -> int:
+        return len(self.description.q) - self.size + len(self.description.h)
+
+    def _scaling(self, unit: Array) -> Scaling:
+        latest = self._latest
+        if latest is None or not np.array_equal(latest.units[: self.size], unit):
+            latest = self._latest = self.description.scaling(unit)
+        return latest
+
+    def value(self, z: Array) -> float:
+        with np.errstate(all="ignore"):
+            total = float(np.sum(self.entries(z)))
+        return np.inf if np.isnan(total) else total
+
+    def values(self, z: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return self.entries(z)
+
+    def conjugate(self, alpha: Array) -> float:
+        raise NotImplementedError("a described function's conjugate needs a witness")
+
+    def dual_box(self) -> tuple[Entrywise, Entrywise]:
+        return -np.inf, np.inf
+
+    def face(self, z: Array, alpha: Array, ratio: Entrywise) -> Face:
+        return Face(np.zeros(len(z), bool), np.zeros_like(z))
+
+    def witnessed(self, z: Array, alpha: Array, witness: Array, unit: Array) -> Conjugate:
+        """The residual is charged as if each variable were off by its own size."""
+        own = self.description
+        scaled = self._scaling(unit * share_in_use(z, unit))
+        t, y = np.split(witness, [len(own.q) - self.size])
+        y = scaled.from_kept @ y
+        for cone, rows, sizes, exponent in own.cones:
+            y[rows] = into_dual_cone(cone, y[rows], sizes, exponent)
+        g = np.append(alpha, np.zeros(len(t))) - own.q + scaled.M.T @ y
+        curved = own.D > 0
+        value = y @ scaled.h - own.c + np.sum(g[curved] ** 2 / own.D[curved]) / 2
+        reach = np.abs(np.append(z, t)) + np.append(unit, scaled.units[self.size :])
+        return Conjugate(float(value), float(np.abs(g[~curved]) @ reach[~curved]))
+
+    def describe(self, form: ConicForm, z: Affine) -> None:
+        own = self.description
+        n = len(self.description.q)
+        scaled = self._scaling(z.magnitude())
+        t = form.variable(scaled.units[self.size :])
+        x = z.placed(np.arange(self.size), n) + t.placed(np.arange(self.size, n), n)
+        costly = np.flatnonzero(own.q)
+        curved = np.flatnonzero(own.D)
+        form.add_linear((x.take(costly) * own.q[costly]).sum() + own.c)
+        if len(curved):
+            form.add_squares(x.take(curved), own.D[curved])
+        places = []
+        for cone, rows, sizes, exponent in own.cones:
+            M = scaled.M[rows].tocoo()
+            slack = (x.take(M.col) * M.data).summed(M.row, len(rows)) + scaled.h[rows]
+            if cone == "power" and "power" not in form.available:
+                # The multipliers of this equation are those that the power cones would have had.
+                named = form.variable(np.maximum(slack.magnitude(), np.abs(slack.constant)))
+                places.append(form.member("zero", slack - named, np.ones(len(rows), np.intp)))
+                a, b, c = (named.take(np.arange(j, len(rows), 3)) for j in range(3))
+                form.power(a, b, c, exponent)
+            else:
+                places.append(form.member(cone, slack, sizes, exponent))
+
+        def witness(variables: Array, multipliers: list[Array]) -> Array:
+            y = np.zeros(len(own.h))
+            for its, place in zip(own.cones, places, strict=True):
+                y[its.rows] = multipliers[place]
+            return np.append(t.values * variables[t.columns], scaled.to_kept @ y)
+
+        form.witness = witness

@@ -1,0 +1,245 @@
+"""The distribution of an outcome y given its score z, for a loss that is a negative log
+likelihood:  p(y | z) ∝ exp(−loss(z, y)/noise)."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from convexlearn.arrays import Array
+from convexlearn.functions.smooth import sigmoid, xlogx
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """A likelihood. Only a `Law` is also known as a distribution of real outcomes."""
+
+    noise: float = 1.0
+
+    name: ClassVar[str] = "matching"
+    # Whether `noise` is a parameter. Otherwise it is one, unless the outcomes are overdispersed.
+    has_noise: ClassVar[bool] = False
+    is_exponential: ClassVar[bool] = True
+    # Whether the loss's curvature is the same for every y, and so is Fisher's information.
+    is_canonical: ClassVar[bool] = True
+    of_classes: ClassVar[bool] = False
+
+    def at(self, noise: float) -> Self:
+        return replace(self, noise=noise)
+
+    def spread(self, z: Array) -> Array:
+        """What the standard deviation is proportional to."""
+        return np.ones_like(z)
+
+
+class Categorical(Likelihood):
+    name = "categorical"
+    of_classes = True
+
+
+class Law(Likelihood, ABC):
+    @abstractmethod
+    def mean(self, z: Array) -> Array: ...
+
+    @abstractmethod
+    def cdf(self, y: Array, z: Array) -> Array: ...
+
+    @abstractmethod
+    def quantile(self, q: float, z: Array) -> Array: ...
+
+    @abstractmethod
+    def entropy(self, z: Array) -> Array:
+        """In nats."""
+
+    def std(self, z: Array) -> Array:
+        return math.sqrt(self.noise) * self.spread(z)
+
+    def median(self, z: Array) -> Array:
+        return self.quantile(0.5, z)
+
+    def mode(self, z: Array) -> Array:
+        return z
+
+    def estimate(self, y: Array, z: Array, weight: Array, freedom: float) -> float:
+        """Pearson's estimate of the noise, on so many residual degrees of freedom."""
+        return float(weight @ ((y - self.mean(z)) / self.spread(z)) ** 2 / freedom)
+
+    def mixed_quantile(self, q: float, nodes: Array, shares: Array) -> Array:
+        """Return the quantile where each row's score is one of its `nodes`, with these chances."""
+        return self.scaled_quantile(q, nodes, shares, None)
+
+    def scaled_quantile(self, q: float, nodes: Array, shares: Array, scale: Array | None) -> Array:
+        """Return `mixed_quantile`, where each row strays `scale` times as far from its mean."""
+        ends = self.quantile(q, nodes)
+        means = self.mean(nodes)
+        if scale is not None:
+            ends = means + (ends - means) * scale[:, None]
+        if nodes.shape[1] == 1:
+            return ends[:, 0]
+        from scipy.optimize.elementwise import find_root
+
+        def surplus(y: Array, places: Array) -> Array:
+            rows = places.astype(np.intp)
+            y = y[:, None]
+            if scale is not None:
+                y = means[rows] + (y - means[rows]) / scale[rows, None]
+            return self.cdf(y, nodes[rows]) @ shares - q
+
+        low = ends.min(axis=1)
+        high = ends.max(axis=1)
+        found = find_root(
+            surplus,
+            (low, high),
+            args=(np.arange(len(nodes)),),
+            tolerances={"fatol": 1e-6 * min(q, 1 - q)},
+            maxiter=200,
+        )
+        return np.where(np.isfinite(found.x), found.x, low if q < 0.5 else high)
+
+
+class Gaussian(Law):
+    name = "Gaussian"
+    has_noise = True
+
+    def mean(self, z: Array) -> Array:
+        return z
+
+    def cdf(self, y: Array, z: Array) -> Array:
+        from scipy.special import ndtr
+
+        return ndtr((y - z) / math.sqrt(self.noise))
+
+    def quantile(self, q: float, z: Array) -> Array:
+        return z + math.sqrt(self.noise) * standard_quantile(q)
+
+    def entropy(self, z: Array) -> Array:
+        return np.full(z.shape, math.log(2 * math.pi * math.e * self.noise) / 2)
+
+
+def standard_quantile(q: float) -> float:
+    """Return the standard normal distribution's quantile."""
+    from scipy.special import ndtri
+
+    return float(ndtri(q))
+
+
+def _exp(z: Array) -> Array:
+    return np.exp(np.clip(z, -300.0, 300.0))
+
+
+class Counts(Law):
+    name = "Poisson"
+
+    def mean(self, z: Array) -> Array:
+        return _exp(z)
+
+    def spread(self, z: Array) -> Array:
+        return np.sqrt(_exp(z))
+
+    def mode(self, z: Array) -> Array:
+        return np.floor(_exp(z))
+
+    def cdf(self, y: Array, z: Array) -> Array:
+        from scipy.special import pdtr
+
+        return np.where(y < 0, 0.0, pdtr(np.maximum(y, 0.0), _exp(z)))
+
+    def quantile(self, q: float, z: Array) -> Array:
+        return self.mixed_quantile(q, z.reshape(-1, 1), np.ones(1)).reshape(z.shape)
+
+    def _bracket(self, q: float, nodes: Array) -> tuple[Array, Array]:
+        """Return, for each row, a count below the quantile and one that is not."""
+        least = _exp(nodes.min(axis=1))
+        most = _exp(nodes.max(axis=1))
+        far = abs(standard_quantile(q)) + 1
+        low = np.maximum(np.floor(least - far * np.sqrt(least)) - 1, -1.0)
+        return low, np.ceil(most + far * np.sqrt(most) + far**2)
+
+    def mixed_quantile(self, q: float, nodes: Array, shares: Array) -> Array:
+        low, high = self._bracket(q, nodes)
+        while len(wide := np.flatnonzero(high - low > np.maximum(1.0, 1e-12 * high))):
+            below = low[wide]
+            above = high[wide]
+            middle = np.clip(np.floor(np.sqrt((below + 2) * (above + 2))) - 2, below + 1, above - 1)
+            enough = self.cdf(middle[:, None], nodes[wide]) @ shares >= q
+            low[wide], high[wide] = np.where(enough, [below, middle], [middle, above])
+        return high
+
+    def entropy(self, z: Array) -> Array:
+        from scipy.special import gammaln
+
+        mean = _exp(z)
+        summed = np.zeros(z.shape)
+        small = np.minimum(mean, 100.0)
+        large = np.maximum(mean, 100.0)
+        for count in range(200):
+            summed -= xlogx(np.exp(count * np.log(small) - small - gammaln(count + 1)))
+        series = np.log(2 * np.pi * np.e * large) / 2 - (1 + 0.5 / large) / (12 * large)
+        return np.where(mean <= 100, summed, series)
+
+
+class Amounts(Law):
+    """The gamma distribution of shape 1/noise."""
+
+    name = "gamma"
+    has_noise = True
+    is_canonical = False
+
+    def mean(self, z: Array) -> Array:
+        return _exp(z)
+
+    def spread(self, z: Array) -> Array:
+        return _exp(z)
+
+    def mode(self, z: Array) -> Array:
+        return _exp(z) * max(1 - self.noise, 0.0)
+
+    def cdf(self, y: Array, z: Array) -> Array:
+        from scipy.special import gammainc
+
+        return gammainc(1 / self.noise, np.maximum(y, 0.0) / (self.noise * _exp(z)))
+
+    def quantile(self, q: float, z: Array) -> Array:
+        from scipy.special import gammaincinv
+
+        return _exp(z) * self.noise * gammaincinv(1 / self.noise, q)
+
+    def entropy(self, z: Array) -> Array:
+        from scipy.special import digamma
+
+        shape = 1 / self.noise
+        return z + shape - math.log(shape) + math.lgamma(shape) + (1 - shape) * digamma(shape)
+
+
+@dataclass(frozen=True)
+class Bernoulli(Law):
+    """The outcome is `low` or one, and the log odds of one are (1 − low)·z."""
+
+    low: float = 0.0
+    name = "Bernoulli"
+    of_classes = True
+
+    def _chance(self, z: Array) -> Array:
+        return sigmoid((1 - self.low) * z)
+
+    def mean(self, z: Array) -> Array:
+        return self.low + (1 - self.low) * self._chance(z)
+
+    def spread(self, z: Array) -> Array:
+        return (1 - self.low) * np.sqrt(np.maximum(self._chance(z) * self._chance(-z), 1e-300))
+
+    def mode(self, z: Array) -> Array:
+        return self.median(z)
+
+    def cdf(self, y: Array, z: Array) -> Array:
+        return np.where(y >= 1, 1.0, (y >= self.low) * self._chance(-z))
+
+    def quantile(self, q: float, z: Array) -> Array:
+        return np.where(self._chance(-z) >= q, self.low, 1.0)
+
+    def entropy(self, z: Array) -> Array:
+        return -xlogx(self._chance(z)) - xlogx(self._chance(-z))
