@@ -78,8 +78,10 @@ def automatic_routes(
     if allowed:
         message = f"No {kind} takes this problem in its {options.form} form. Use `form: auto`."
         raise error_in(task.spec, message, "solve", "form")
-    reasons = (_why_refused(task, each) for each in catalogue(task).values())
-    cause = next(filter(None, reasons), "none is expected to finish")
+    # The most general solver of each kind says best what stands in the way.
+    most_general = "augmented_lagrangian" if options.is_native_only else "clarabel"
+    solver = task.route_through(SOLVERS[most_general])
+    cause = _why_refused(task, solver) or "none is expected to finish"
     raise _refusal(task, f"No {kind} can solve this problem: {cause}.")
 
 
@@ -94,7 +96,7 @@ def catalogue(task: Plannable[ProblemT, PointT]) -> dict[str, Solver[ProblemT, P
     """Return every built-in route to this problem, by the name that a spec gives it."""
     own = {solver.name: solver for solver in task.solvers()}
     general = {name: task.route_through(each) for name, each in SOLVERS.items() if name not in own}
-    return general | own
+    return own | general
 
 
 def passed_over(
@@ -149,4 +151,6 @@ def _refusal(task: Plannable[Any, Any], message: str) -> SpecError:
         remedy = f"These can: {', '.join(able)}. Or leave it to `auto`."
     else:
         remedy = "Use `form: auto`, or other terms, such as the regularizer `l2`."
+    if task.spec.solve.on_dask:
+        remedy += " More solvers run under `engine: memory`."
     return error_in(task.spec, f"{message} {remedy}", "solve", "solver")

@@ -105,7 +105,7 @@ def test_an_identifier_is_named_before_any_solving(solve, monkeypatch):
     def stop(*_, **__):
         raise cl.ConvexLearnError("Stopped.")
 
-    monkeypatch.setattr("convexlearn.cli.solve.fitted", stop)
+    monkeypatch.setattr("convexlearn.cli.solve.fit", stop)
     rows = "".join(f"c{i},{i % 7},{i % 5}\n" for i in range(20_000))
     solve(CLEAN)
     tracemalloc.start()

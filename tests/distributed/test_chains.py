@@ -187,7 +187,7 @@ def test_a_missing_minimiser_is_found(cluster):
     [
         ({"loss": "structured_hinge"}, "under `crf`"),
         ({"regularizer": ["l1", "l21"]}, r"regularizer\[1\].*overlaps"),
-        ({"regularizer": "l21", "solve": {"solver": "lbfgs"}}, "Use `proximal_gradient`"),
+        ({"regularizer": "l21", "solve": {"solver": "lbfgs"}}, "These can: proximal_gradient"),
         ({"solve": {"solver": "clarabel"}}, "only `lbfgs`"),
     ],
 )

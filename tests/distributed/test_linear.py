@@ -94,7 +94,8 @@ def parted(folder, spec, X, y, ends=(0.3, 0.95), **more):
     surveys = [survey(part, n, weighing) for part in parts]
     recipe = posing.checked_recipe(spec, schema, task.features, surveys, weighing)
     blocks = [b for start, part in zip(cuts, parts, strict=False) for b in recipe.cut(start, part)]
-    return posing.pose_on(Here(folder, blocks), task, recipe)
+    on_dask = spec.model_copy(update={"solve": spec.solve.model_copy(update={"engine": "dask"})})
+    return posing.pose_on(Here(folder, blocks), replace(task, spec=on_dask), recipe)
 
 
 def solved(task, budget=None):
@@ -241,7 +242,7 @@ def test_a_checkpoint_holds_the_point_alone(tmp_path, loss):
     task, budget, kept = parted(tmp_path, {"loss": loss}, *data()), Budget(), []
     budget.checkpointer = lambda make: kept.append(make())
     first, again = solved(task, budget).result, Budget()
-    again.resumed = kept[-1]
+    again.resumed = task.resume_from(task.checkpoint_arrays(kept[-1]))
     second = solved(task, again).result
     assert second.status == "optimal" and second.iterations <= first.iterations + 3
     assert second.objective == pytest.approx(first.objective, rel=1e-6)

@@ -28,8 +28,7 @@ from convexlearn.solvers.search import Incumbent, WarmStart
 from convexlearn.spec.spec import error_in
 
 _NEEDS_ROWS = (
-    f"on Dask only {listing(ON_PARTS)} work from sums over the rows, and it would need them in one "
-    "place"
+    "on Dask a solver must work from sums over the rows, and it needs them in one place"
 )
 
 

@@ -49,7 +49,7 @@ _CORRECTED = (
     "Firth's, which correct for that. The model's coefficients and predictions stay as fitted."
 )
 # The chance that rows of equal variance are taken for uneven ones.
-_SIGNIFICANCE = 0.05
+_SIGNIFICANCE = 0.025
 
 
 def standard_errors(
