@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from convexlearn.arrays import Array, SparseMatrix, dense
-from convexlearn.components.plugins import running
+from convexlearn.components.plugins import plugin_errors
 from convexlearn.errors import SpecError
 from convexlearn.expansions import base as expansions
-from convexlearn.expansions.base import Feature, Setting, State, all_sources
+from convexlearn.expansions.base import Feature, FitContext, State, all_sources
 from convexlearn.kernels.base import Points
 from convexlearn.kernels.given import CustomKernel, GivenKernel
 from convexlearn.kernels.pairs import Pairs
@@ -74,7 +74,7 @@ class Kernel(GivenKernel):
 
     def _as_function(self) -> CustomKernel:
         def values(left: Any, right: Any) -> Array:
-            with running("kernel", self.type):
+            with plugin_errors("kernel", self.type):
                 return np.asarray(self.values(dense(left), dense(right)), float)
 
         return CustomKernel(function=values, columns=self.columns)
@@ -106,9 +106,9 @@ class Expansion(expansions.Expansion):
     def names(self, inputs: list[str], state: State) -> list[str]:
         """Those of its features, given those of the columns of X."""
 
-    def fit(self, X: Any, setting: Setting) -> State:
+    def fit(self, X: Any, setting: FitContext) -> State:
         setting.reserve(X.shape[1])
-        with running("expansion", self.type):
+        with plugin_errors("expansion", self.type):
             own = self.learn(np.array(dense(X)), setting.weight.copy(), setting.random)
             names = list(map(str, self.names([each.name for each in setting.inputs], own)))
             if len(set(names)) < len(names):
@@ -123,7 +123,7 @@ class Expansion(expansions.Expansion):
     def apply(self, X: Any, state: State) -> Array | SparseMatrix:
         from scipy import sparse
 
-        with running("expansion", self.type), np.errstate(all="ignore"):
+        with plugin_errors("expansion", self.type), np.errstate(all="ignore"):
             found = self.transform(np.array(dense(X)), state["own"])
             is_sparse = sparse.issparse(found)
             found = sparse.csr_array(found, dtype=float) if is_sparse else np.array(found, float)

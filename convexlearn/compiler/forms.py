@@ -1,6 +1,6 @@
 """Which other forms a spec allows, from the spec alone."""
 
-from convexlearn.expansions.base import Generator, Learner
+from convexlearn.expansions.base import BoostedExpansion, Learner
 from convexlearn.kernels.combined import MultipleKernel
 from convexlearn.penalties.on_scores import OnScores
 from convexlearn.penalties.selection import KernelSelection
@@ -16,7 +16,7 @@ def obstacle_to_representer(spec: Spec) -> tuple[str, tuple[str | int, ...]] | N
         return "a partly observed matrix has no features", ("outputs",)
     for key in ("regularizer", "constraints"):
         for index, component in enumerate(getattr(spec, key)):
-            if (reason := component.obstacle_to_kernel()) is not None:
+            if (reason := component.why_no_kernel_form()) is not None:
                 return reason, (key, index)
     return None
 
@@ -25,7 +25,7 @@ def require_representer(spec: Spec, what: str) -> None:
     for index, constraint in enumerate(spec.constraints):
         if isinstance(constraint, OnScores):
             message = (
-                f"No {what}: {constraint.obstacle_to_kernel()}. Use the primal form, and for a "
+                f"No {what}: {constraint.why_no_kernel_form()}. Use the primal form, and for a "
                 "nonlinear model explicit features, such as `expand: nystroem`."
             )
             raise error_in(spec, message, "constraints", index)
@@ -81,13 +81,15 @@ def selection_of(spec: Spec) -> KernelSelection | None:
 def boosting_strengths(spec: Spec) -> tuple[float, float] | None:
     """β₁ and β₂, where features can be generated on demand."""
     last_steps = [step for block in spec.features or () for step in block.steps()[-1:]]
-    alone = sum(isinstance(step, Generator) for step in last_steps) == 1
+    alone = sum(isinstance(step, BoostedExpansion) for step in last_steps) == 1
     return (
         entrywise_strengths(spec) if alone and spec.kernel is None and not spec.has_oracle else None
     )
 
 
-def prefers_written_stumps(spec: Spec, generator: Generator, learner: Learner, n_rows: int) -> bool:
+def prefers_written_stumps(
+    spec: Spec, generator: BoostedExpansion, learner: Learner, n_rows: int
+) -> bool:
     """Only with all its columns can a problem be shown infeasible, or without a minimiser."""
     l1, l2 = boosting_strengths(spec) or (0.0, 0.0)
     if (

@@ -24,7 +24,7 @@ def _package(point: Any) -> str:
 
 
 @contextmanager
-def running(kind: str, name: str) -> Iterator[None]:
+def plugin_errors(kind: str, name: str) -> Iterator[None]:
     """An error within is the plug-in's."""
     try:
         yield

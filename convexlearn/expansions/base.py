@@ -19,7 +19,7 @@ from convexlearn.components.base import Component
 from convexlearn.components.values import Count
 from convexlearn.data.places import Places
 from convexlearn.errors import SpecError
-from convexlearn.expansions.working_basis import Change, Demand
+from convexlearn.expansions.working_basis import BasisChange, Demand
 from convexlearn.kernels.pairs import Pairs
 
 State: TypeAlias = dict[str, Any]
@@ -38,7 +38,7 @@ class Feature(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Setting:
+class FitContext:
     """All that fitting needs beside the training rows."""
 
     inputs: list[Feature]
@@ -47,7 +47,7 @@ class Setting:
     # The columns that are to lose a feature which only duplicates the intercept.
     baselines: frozenset[str]
     # The memory budget, in bytes.
-    room: float
+    memory_budget: float
     places: Places | None = None
     # Where the inputs are standardised columns, what was taken from each and what divided it.
     means: Array | None = None
@@ -69,10 +69,11 @@ class Setting:
         if width > MOST_FEATURES:
             count = f"{width:,.0f}" if width < 1e15 else f"{width:.0e}"
             raise SpecError(f"It gives {count} features, over {MOST_FEATURES:,}. Use fewer.")
-        if needed > self.room:
+        if needed > self.memory_budget:
             raise SpecError(
                 f"Its {width:,.0f} features would take {needed / 1e9:,.2g} GB to fit on "
-                f"{len(self.weight):,} rows, and `solve.memory` allows {self.room / 1e9:g} GB. "
+                f"{len(self.weight):,} rows, and `solve.memory` allows "
+                f"{self.memory_budget / 1e9:g} GB. "
                 "Raise that, or use fewer features or a `kernel`."
             )
 
@@ -94,7 +95,7 @@ class Expansion(Component):
     learns: ClassVar[Literal["shape", "moments", "quantiles", "counts", "rows"]] = "rows"
 
     @abstractmethod
-    def fit(self, X: Any, setting: Setting) -> State: ...
+    def fit(self, X: Any, setting: FitContext) -> State: ...
 
     @abstractmethod
     def features(self, inputs: list[Feature], state: State) -> list[Feature]: ...
@@ -144,11 +145,11 @@ class Powers(Expansion):
         """Return one for each input whose features magnify rounding more than `limit` times."""
 
     @abstractmethod
-    def change(self, state: State, anchors: list[Any], demand: Demand) -> Change | None:
+    def change(self, state: State, anchors: list[Any], demand: Demand) -> BasisChange | None:
         """Return the exact change of basis, or None if it is too large. Needs `long_decimals`."""
 
 
-class Counts(NamedTuple):
+class TermCounts(NamedTuple):
     """Of a column of text: its weight, and how many rows and how much weight have each term."""
 
     weight: float
@@ -167,9 +168,9 @@ class Counting(Expansion):
         """Whether each row has each term. New terms are added to `places`."""
 
     @abstractmethod
-    def state_of(self, columns: list[Counts], setting: Setting) -> State: ...
+    def state_of(self, columns: list[TermCounts], setting: FitContext) -> State: ...
 
-    def counts(self, X: Any, weight: Array) -> list[Counts]:
+    def counts(self, X: Any, weight: Array) -> list[TermCounts]:
         found = []
         for texts in X:
             present = self.present(texts, places := dict[str, int]())
@@ -177,10 +178,10 @@ class Counting(Expansion):
                 Counter(dict(zip(places, sums.tolist(), strict=False)))
                 for sums in (present.sum(axis=0), weight @ present)
             )
-            found.append(Counts(weight.sum(), rows, weights))
+            found.append(TermCounts(weight.sum(), rows, weights))
         return found
 
-    def from_counts(self, parts: list[list[Counts]], setting: Setting) -> State:
+    def from_counts(self, parts: list[list[TermCounts]], setting: FitContext) -> State:
         columns = []
         for first, *rest in zip(*parts, strict=True):
             for each in rest:
@@ -189,7 +190,7 @@ class Counting(Expansion):
             columns.append(first._replace(weight=first.weight + sum(e.weight for e in rest)))
         return self.state_of(columns, setting)
 
-    def fit(self, X: Any, setting: Setting) -> State:
+    def fit(self, X: Any, setting: FitContext) -> State:
         return self.state_of(self.counts(X, setting.weight), setting)
 
 
@@ -231,13 +232,13 @@ class Learner(ABC):
         raise NotImplementedError
 
 
-class Generator(Expansion):
+class BoostedExpansion(Expansion):
     """Features that are too many to write out, so that boosting finds those that help."""
 
     rounds: Width | None = None
 
     @abstractmethod
-    def learner(self, X: Any, setting: Setting) -> Learner: ...
+    def learner(self, X: Any, setting: FitContext) -> Learner: ...
 
 
 def all_sources(inputs: Sequence[Feature]) -> tuple[str, ...]:

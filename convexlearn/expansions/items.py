@@ -12,7 +12,7 @@ from convexlearn.components.values import Count
 from convexlearn.data.places import Places
 from convexlearn.data.spellings import composed
 from convexlearn.errors import SpecError
-from convexlearn.expansions.base import Counting, Counts, Expansion, Feature, Setting, State
+from convexlearn.expansions.base import Counting, Expansion, Feature, FitContext, State, TermCounts
 from convexlearn.kernels.base import count_matrix
 
 _Short = Annotated[Count, Field(le=20)]
@@ -55,7 +55,7 @@ class Token(Counting):
     def present(self, texts: list[str], places: dict[str, int]) -> SparseMatrix:
         return self._counts(list(map(composed, texts)), places, True)
 
-    def state_of(self, columns: list[Counts], setting: Setting) -> State:
+    def state_of(self, columns: list[TermCounts], setting: FitContext) -> State:
         fitted = []
         for counts, each in zip(columns, setting.inputs, strict=True):
             fitted.append(sorted(t for t, rows in counts.rows.items() if rows >= self.min_rows))
@@ -90,7 +90,7 @@ class Window(Expansion):
             raise ValueError("neither a line nor a grid")
         return list(product(range(-self.size, self.size + 1), repeat=state["dimensions"]))
 
-    def fit(self, X: Any, setting: Setting) -> State:
+    def fit(self, X: Any, setting: FitContext) -> State:
         if setting.places is None:
             raise SpecError(
                 "A window needs items in order. Use a structure, such as `outputs.type: sequence`; "

@@ -11,10 +11,10 @@ from convexlearn.arrays import Array, Indices, Mask, dense
 from convexlearn.components.values import PYTHON_FUNCTION, Count
 from convexlearn.errors import SpecError
 from convexlearn.expansions.base import (
+    BoostedExpansion,
     Feature,
-    Generator,
+    FitContext,
     Learner,
-    Setting,
     State,
     Width,
     all_sources,
@@ -23,7 +23,7 @@ from convexlearn.expansions.base import (
 from convexlearn.expansions.stumps import midpoints
 
 
-class _Searching(Generator):
+class _Searching(BoostedExpansion):
     """Its state is a list of rules, each of which is one feature."""
 
     rounds: Width = 100
@@ -35,13 +35,13 @@ class _Searching(Generator):
     @abstractmethod
     def values(self, rule: Any, X: Any) -> Array: ...
 
-    def fit(self, X: Any, setting: Setting) -> State:
+    def fit(self, X: Any, setting: FitContext) -> State:
         raise SpecError(
             f"`{self.type}` is found by boosting, which takes one such block, `l1`, `l2` or "
             "`elastic_net` on all features, and no kernel or constraint. Use `stumps` otherwise."
         )
 
-    def learner(self, X: Any, setting: Setting) -> Learner:
+    def learner(self, X: Any, setting: FitContext) -> Learner:
         setting.reserve(self.rounds + 3 * X.shape[1])
         return _Found(self, dense(X), setting.weight)
 

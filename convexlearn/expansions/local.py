@@ -11,16 +11,16 @@ from pydantic import TypeAdapter, WrapValidator, model_validator
 from convexlearn.arrays import Array, Indices, SparseMatrix, dense, row_squares
 from convexlearn.components.values import Positive, invalid
 from convexlearn.errors import SpecError
-from convexlearn.expansions.base import Expansion, Feature, Setting, State, Width, numbered
+from convexlearn.expansions.base import Expansion, Feature, FitContext, State, Width, numbered
 from convexlearn.kernels import KERNELS
 from convexlearn.kernels.base import AnyKernel, Kernel, Points
-from convexlearn.kernels.distances import gaussian, spread
+from convexlearn.kernels.distances import gaussian, total_variance
 from convexlearn.kernels.numeric import RBFKernel
 
 _LLOYD_STEPS = 10
 
 
-def _dense_inputs(X: Any, setting: Setting) -> Array:
+def _dense_inputs(X: Any, setting: FitContext) -> Array:
     setting.reserve(X.shape[1])
     return dense(X)
 
@@ -69,7 +69,7 @@ class RBF(Expansion):
     gamma: Positive | None = None
     positional = ("centers", "gamma")
 
-    def fit(self, X: Any, setting: Setting) -> State:
+    def fit(self, X: Any, setting: FitContext) -> State:
         if self.centers == "all":
             setting.reserve(X.shape[0])
             centres = X.copy()
@@ -79,7 +79,7 @@ class RBF(Expansion):
             centres = _dense_inputs(X[first], setting)
             if self.centers < len(first):
                 centres = _k_means(centres, weight, self.centers, setting.random)
-        return {"centres": centres, "gamma": self.gamma or 1 / spread(X, setting.weight)}
+        return {"centres": centres, "gamma": self.gamma or 1 / total_variance(X, setting.weight)}
 
     def features(self, inputs: list[Feature], state: State) -> list[Feature]:
         return numbered("rbf", state["centres"].shape[0], inputs)
@@ -96,7 +96,7 @@ class KNN(Expansion):
     k: Width = 5
     positional = ("k",)
 
-    def fit(self, X: Any, setting: Setting) -> State:
+    def fit(self, X: Any, setting: FitContext) -> State:
         if self.k > X.shape[0]:
             raise SpecError(f"`k` is {self.k:,}, but there are {X.shape[0]:,} rows. Lower it.")
         setting.reserve(X.shape[0], min(10 * self.k / X.shape[0], 1.0))
@@ -163,7 +163,7 @@ class Nystroem(Expansion):
         rows = np.arange(matrix.shape[0])
         return Points(matrix, texts, rows, lambda _: np.zeros(0, np.intp), deviations)
 
-    def fit(self, X: Any, setting: Setting) -> State:
+    def fit(self, X: Any, setting: FitContext) -> State:
         points = self._points(X, setting.deviations)
         kernel = self.kernel or RBFKernel(gamma=self.gamma)
         kernel = kernel.with_leaves(lambda leaf: leaf.fitted(points, setting.weight))

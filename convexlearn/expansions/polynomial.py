@@ -12,14 +12,14 @@ from pydantic import Field
 
 from convexlearn.arrays import Array, SparseMatrix, dense, side_by_side
 from convexlearn.components.values import Count
-from convexlearn.expansions.base import Feature, Pieces, Powers, Setting, State, all_sources
+from convexlearn.expansions.base import Feature, FitContext, Pieces, Powers, State, all_sources
 from convexlearn.expansions.newton import Newton, newton_on
 from convexlearn.expansions.working_basis import (
     LARGEST_GROUP,
-    Change,
+    BasisChange,
     Demand,
-    Exact,
-    Group,
+    ExactMatrix,
+    FeatureGroup,
     decimals,
     factored,
     long_decimals,
@@ -41,7 +41,7 @@ class Polynomial(Powers):
     keeps_levels = True
     learns = "shape"
 
-    def fit(self, X: Any, setting: Setting) -> State:
+    def fit(self, X: Any, setting: FitContext) -> State:
         inputs = setting.inputs
         (n, p) = X.shape
         d = self.degree
@@ -111,7 +111,7 @@ class Polynomial(Powers):
                     found.append([j, *newton])
         return found
 
-    def change(self, state: State, anchors: list[Any], demand: Demand) -> Change | None:
+    def change(self, state: State, anchors: list[Any], demand: Demand) -> BasisChange | None:
         """The stable functions are the monomials with Newton polynomials for powers, and then 1."""
         monomials = [tuple(m) for m in state["monomials"]]
         newtons = _newtons(anchors)
@@ -119,7 +119,7 @@ class Polynomial(Powers):
         C = _substituted(monomials, {j: each.of_powers() for j, each in newtons.items()})
         if demand.penalty == "none" and demand.has_intercept:
             T = _substituted(monomials, {j: each.in_powers() for j, each in newtons.items()})
-            return Change(None, T, C, (width, width))
+            return BasisChange(None, T, C, (width, width))
         # Monomials mix with those that have the same other factors.
         members: dict[Any, list[int]] = {}
         for place, m in enumerate(monomials):
@@ -138,7 +138,9 @@ class Polynomial(Powers):
             has_constant = demand.has_intercept and not others
             constant = 1.0 * (np.array(functions) == width) if has_constant else None
             if len(functions) > 1:
-                groups.append(Group(functions, features, matrix, constant, unseen[functions]))
+                groups.append(
+                    FeatureGroup(functions, features, matrix, constant, unseen[functions])
+                )
         return factored(groups, width + 1, width, demand)
 
 
@@ -163,13 +165,13 @@ def _products(X: Any, lists: list[list[int]]) -> Array | SparseMatrix:
     return side_by_side(blocks or [X])
 
 
-def _substituted(monomials: list[tuple[int, ...]], rules: dict[int, np.ndarray]) -> Exact:
+def _substituted(monomials: list[tuple[int, ...]], rules: dict[int, np.ndarray]) -> ExactMatrix:
     """Return the matrix that rewrites the monomials, with a last row for the constant.
 
     Column k of an input's rule rewrites its k-th power in the lower ones. Other inputs stay.
     """
     places = {m: j for j, m in enumerate([*monomials, ()])}
-    entries = Exact()
+    entries = ExactMatrix()
     for column, factors in enumerate(monomials):
         choices = [
             [((j,) * i, rules[j][i, k]) for i in range(k + 1) if rules[j][i, k]]

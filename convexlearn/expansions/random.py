@@ -6,11 +6,11 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.components.values import Positive
-from convexlearn.expansions.base import Expansion, Feature, Setting, State, Width, numbered
-from convexlearn.kernels.distances import spread
+from convexlearn.expansions.base import Expansion, Feature, FitContext, State, Width, numbered
+from convexlearn.kernels.distances import total_variance
 
 
-def _projections(X: Any, setting: Setting, shifts: Array, deviation: float) -> State:
+def _projections(X: Any, setting: FitContext, shifts: Array, deviation: float) -> State:
     """Normal directions through the mean of the rows, which are then shifted."""
     setting.reserve(len(shifts) * max(X.shape[1] / X.shape[0], 1))
     directions = setting.random.normal(scale=deviation, size=(X.shape[1], len(shifts)))
@@ -39,9 +39,9 @@ class RandomLayer(Expansion):
     positional = ("units", "activation")
     learns = "moments"
 
-    def fit(self, X: Any, setting: Setting) -> State:
+    def fit(self, X: Any, setting: FitContext) -> State:
         shifts = setting.random.normal(size=self.units)
-        return _projections(X, setting, shifts, spread(X, setting.weight) ** -0.5)
+        return _projections(X, setting, shifts, total_variance(X, setting.weight) ** -0.5)
 
     def features(self, inputs: list[Feature], state: State) -> list[Feature]:
         return numbered(self.activation, len(state["shifts"]), inputs)
@@ -63,8 +63,8 @@ class RandomFourier(Expansion):
     positional = ("components", "gamma")
     learns = "moments"
 
-    def fit(self, X: Any, setting: Setting) -> State:
-        gamma = self.gamma or 1 / spread(X, setting.weight)
+    def fit(self, X: Any, setting: FitContext) -> State:
+        gamma = self.gamma or 1 / total_variance(X, setting.weight)
         phases = setting.random.uniform(0, 2 * np.pi, self.components)
         return _projections(X, setting, phases, np.sqrt(2 * gamma))
 

@@ -6,30 +6,30 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices, dense
 from convexlearn.expansions.base import (
+    BoostedExpansion,
     Feature,
-    Generator,
+    FitContext,
     Learner,
     Pieces,
-    Setting,
     State,
     short_numbers,
 )
 from convexlearn.kernels.distances import exact_distances
-from convexlearn.kernels.pairs import Pairs, Rows
+from convexlearn.kernels.pairs import Pairs, RowIndex
 
 
-class Stumps(Generator):
+class Stumps(BoostedExpansion):
     """+1 above a threshold and −1 below it, for every input and every midpoint between its
     training values. `rounds` stops boosting early."""
 
     type: Literal["stumps"] = "stumps"
     positional = ("rounds",)
 
-    def learner(self, X: Any, setting: Setting) -> "AllStumps":
+    def learner(self, X: Any, setting: FitContext) -> "AllStumps":
         setting.reserve(3 * X.shape[1])
         return AllStumps(dense(X))
 
-    def fit(self, X: Any, setting: Setting) -> State:
+    def fit(self, X: Any, setting: FitContext) -> State:
         stumps = self.learner(X, setting)
         setting.reserve(len(stumps.inputs))
         return stumps.state(np.arange(len(stumps.inputs)))
@@ -124,7 +124,7 @@ class _StumpPairs(Pairs):
             ranks[:, j] = np.searchsorted(stumps.thresholds[its], stumps.X[:, j])
         self._apart = exact_distances(ranks, ranks, "cityblock")
 
-    def block(self, i: Rows, j: Rows) -> Array:
+    def block(self, i: RowIndex, j: RowIndex) -> Array:
         return len(self.stumps.inputs) - 2 * self._apart.block(i, j)
 
     def __matmul__(self, coef: Array) -> Array:

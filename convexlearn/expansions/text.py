@@ -11,7 +11,7 @@ from pydantic import Field, TypeAdapter, WrapValidator
 from convexlearn.arrays import Array, SparseMatrix, row_squares, side_by_side
 from convexlearn.components.values import Count, invalid
 from convexlearn.errors import SpecError
-from convexlearn.expansions.base import Counting, Counts, Expansion, Feature, Setting, State
+from convexlearn.expansions.base import Counting, Expansion, Feature, FitContext, State, TermCounts
 from convexlearn.kernels.base import count_matrix
 
 _Length = Annotated[Count, Field(ge=1, le=20)]
@@ -23,7 +23,7 @@ class OneHot(Expansion):
     type: Literal["one_hot"] = "one_hot"
 
     # Its inputs arrive as indicators already.
-    def fit(self, X: Any, setting: Setting) -> State:
+    def fit(self, X: Any, setting: FitContext) -> State:
         return {}
 
     def features(self, inputs: list[Feature], state: State) -> list[Feature]:
@@ -75,7 +75,7 @@ class Text(Counting):
     def present(self, texts: list[str], places: dict[str, int]) -> SparseMatrix:
         return count_matrix(map(self._terms, texts), places, grow=True).sign()
 
-    def state_of(self, columns: list[Counts], setting: Setting) -> State:
+    def state_of(self, columns: list[TermCounts], setting: FitContext) -> State:
         fitted = []
         for counts, each in zip(columns, setting.inputs, strict=True):
             terms = sorted(term for term, rows in counts.rows.items() if rows >= self.min_rows)

@@ -14,9 +14,9 @@ from convexlearn.errors import SpecError
 from convexlearn.expansions.base import (
     Expansion,
     Feature,
+    FitContext,
     Pieces,
     Powers,
-    Setting,
     State,
     short_numbers,
 )
@@ -24,9 +24,9 @@ from convexlearn.expansions.knots import at_quantiles, even_shares
 from convexlearn.expansions.truncated_powers import amplification, b_splines, in_b_splines
 from convexlearn.expansions.working_basis import (
     LARGEST_GROUP,
-    Change,
+    BasisChange,
     Demand,
-    Group,
+    FeatureGroup,
     decimals,
     factored,
     mixed,
@@ -40,7 +40,7 @@ class _Univariate(Expansion):
     keeps_levels = True
 
     @abstractmethod
-    def fit_one(self, x: Array, index: int, setting: Setting) -> Any: ...
+    def fit_one(self, x: Array, index: int, setting: FitContext) -> Any: ...
 
     @abstractmethod
     def names(self, name: str, fitted: Any) -> list[str]: ...
@@ -48,7 +48,7 @@ class _Univariate(Expansion):
     @abstractmethod
     def basis_at(self, x: Array, fitted: Any) -> Array | SparseMatrix: ...
 
-    def fit(self, X: Any, setting: Setting) -> State:
+    def fit(self, X: Any, setting: FitContext) -> State:
         fitted = [
             None if each.is_level else self.fit_one(dense(X[:, [j]])[:, 0], j, setting)
             for j, each in enumerate(setting.inputs)
@@ -85,7 +85,7 @@ class Trigonometric(_Univariate):
     def other_meaning_of_list(cls, key: str, given: Mapping[str, Any]) -> str | None:
         return "For several periods at once, write a block for each." if key == "period" else None
 
-    def fit_one(self, x: Array, index: int, setting: Setting) -> bool:
+    def fit_one(self, x: Array, index: int, setting: FitContext) -> bool:
         setting.reserve(2 * self.harmonics * len(setting.inputs))
         return True
 
@@ -122,7 +122,7 @@ class Spline(_Univariate, Powers):
     positional = ("knots", "basis")
     learns = "quantiles"
 
-    def shares(self, columns: Iterable[tuple[Array, Array]] = ()) -> Array:
+    def quantile_levels(self, columns: Iterable[tuple[Array, Array]] = ()) -> Array:
         """Return the quantiles that decide the knots, in order.
 
         Tied values call for further ones, which the distinct values and weights of `columns` show.
@@ -135,14 +135,14 @@ class Spline(_Univariate, Powers):
         ]
         return np.unique(np.concatenate([even_shares(count), *further]).round(12))
 
-    def fit_each(self, columns: dict[int, tuple[Array, Array]], setting: Setting) -> State:
+    def fit_each(self, columns: dict[int, tuple[Array, Array]], setting: FitContext) -> State:
         """From values and weights for each numeric input, which need not be those of rows."""
         fitted: list[Any] = [None] * len(setting.inputs)
         for j, (x, weight) in columns.items():
             fitted[j] = self.fit_one(x, j, replace(setting, weight=weight))
         return {"inputs": fitted}
 
-    def fit_one(self, x: Array, index: int, setting: Setting) -> dict[str, Any]:
+    def fit_one(self, x: Array, index: int, setting: FitContext) -> dict[str, Any]:
         values, codes = np.unique(x, return_inverse=True)
         low = values[0]
         high = values[-1]
@@ -163,7 +163,7 @@ class Spline(_Univariate, Powers):
         has_baseline = not setting.baselines.isdisjoint(setting.inputs[index].sources)
         return {"breaks": breaks, "degree": degree, "first": int(has_baseline)}
 
-    def _listed_knots(self, low: float, high: float, index: int, setting: Setting) -> Array:
+    def _listed_knots(self, low: float, high: float, index: int, setting: FitContext) -> Array:
         """Return the listed knots in the units of one input, which runs from `low` to `high`."""
         if self.in_units == "standardized":
             name = setting.inputs[index].name
@@ -242,7 +242,7 @@ class Spline(_Univariate, Powers):
             if width > 1 and amplification(*_pieces(state, j)) > limit
         ]
 
-    def change(self, state: State, anchors: list[Any], demand: Demand) -> Change | None:
+    def change(self, state: State, anchors: list[Any], demand: Demand) -> BasisChange | None:
         """The stable functions are the stated features, and then each such input's B-splines."""
         widths = _truncated_widths(state)
         if max(widths[j] for j in anchors) > LARGEST_GROUP:
@@ -255,7 +255,9 @@ class Spline(_Univariate, Powers):
             matrix = in_b_splines(decimals(breaks), degree)
             functions = list(range(first, first + len(matrix)))
             constant = np.ones(len(matrix)) if demand.has_intercept else None
-            groups.append(Group(functions, list(range(starts[j], starts[j + 1])), matrix, constant))
+            groups.append(
+                FeatureGroup(functions, list(range(starts[j], starts[j + 1])), matrix, constant)
+            )
             first += len(matrix)
         return factored(groups, first, starts[-1], demand)
 

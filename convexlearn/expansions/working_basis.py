@@ -23,7 +23,7 @@ import numpy as np
 from convexlearn.arrays import Array, Mask, SparseMatrix
 
 # A sparse matrix of decimals, by row and column.
-Exact: TypeAlias = dict[tuple[int, int], Decimal]
+ExactMatrix: TypeAlias = dict[tuple[int, int], Decimal]
 # Features lie between 1e-100 and 1e100, so this leaves a float's digits after any cancellation.
 _MOST_DIGITS = 240
 _SPARE_DIGITS = 45
@@ -47,7 +47,7 @@ class Demand(NamedTuple):
     free: list[int]
 
 
-class Group(NamedTuple):
+class FeatureGroup(NamedTuple):
     """Some stated features, written in the stable functions that they alone use."""
 
     functions: list[int]
@@ -60,13 +60,13 @@ class Group(NamedTuple):
     unseen: Mask | None = None
 
 
-class Change(NamedTuple):
+class BasisChange(NamedTuple):
     """Z, T and S. With p features, T and S have a row p, for what the intercept grows by."""
 
     # None where the first p stable functions are the working features themselves.
-    mixing: Exact | None
-    to_stated: Exact
-    from_stated: Exact
+    mixing: ExactMatrix | None
+    to_stated: ExactMatrix
+    from_stated: ExactMatrix
     # How many stable functions and how many features there are.
     shape: tuple[int, int]
 
@@ -85,11 +85,13 @@ def long_decimals() -> Any:
     return localcontext(prec=_MOST_DIGITS)
 
 
-def factored(groups: Iterable[Group], n_functions: int, width: int, demand: Demand) -> Change:
+def factored(
+    groups: Iterable[FeatureGroup], n_functions: int, width: int, demand: Demand
+) -> BasisChange:
     """Return the change for `width` features. One in no group is the function at its own place."""
-    mixing = Exact()
-    to_stated = Exact()
-    from_stated = Exact()
+    mixing = ExactMatrix()
+    to_stated = ExactMatrix()
+    from_stated = ExactMatrix()
     untouched = set(range(width))
     for group in groups:
         untouched -= set(group.features)
@@ -104,7 +106,7 @@ def factored(groups: Iterable[Group], n_functions: int, width: int, demand: Dema
         to_stated |= _entries(T, rows, group.features)
         from_stated |= _entries(S, rows, group.features)
     identity = {(j, j): Decimal(1) for j in untouched}
-    return Change(
+    return BasisChange(
         mixing | identity, to_stated | identity, from_stated | identity, (n_functions, width)
     )
 
@@ -115,7 +117,7 @@ def _digits_for(matrix: np.ndarray) -> int:
     return min(_SPARE_DIGITS + 2 * (max(exponents) - min(exponents)), _MOST_DIGITS)
 
 
-def _eliminated(group: Group, demand: Demand) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _eliminated(group: FeatureGroup, demand: Demand) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return Z, T and S of one group. The last row of T and of S is the intercept's.
 
     Free features are pivots first, so that no penalty sees the working features that span them.
@@ -154,7 +156,7 @@ def _eliminated(group: Group, demand: Demand) -> tuple[np.ndarray, np.ndarray, n
     return np.where(abs(Z) > _NEGLIGIBLE, Z, 0), work[n:, :p], S[:, :p]
 
 
-def _rotated(group: Group) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _rotated(group: FeatureGroup) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the same, where S without its last row is orthogonal."""
     work = group.matrix.copy()
     (n, p) = group.matrix.shape
@@ -184,18 +186,18 @@ def decimals(values: Any) -> np.ndarray:
     return np.frompyfunc(Decimal, 1, 1)(np.asarray(values, float))
 
 
-def _entries(matrix: np.ndarray, rows: list[int], columns: list[int]) -> Exact:
+def _entries(matrix: np.ndarray, rows: list[int], columns: list[int]) -> ExactMatrix:
     return {(rows[i], columns[j]): matrix[i, j] for i, j in np.argwhere(matrix).tolist()}
 
 
-def rounded(exact: Exact, shape: tuple[int, int]) -> SparseMatrix:
+def rounded(exact: ExactMatrix, shape: tuple[int, int]) -> SparseMatrix:
     from scipy import sparse
 
     rows, columns = zip(*exact, strict=True)
     return sparse.csr_array((list(map(float, exact.values())), (rows, columns)), shape=shape)
 
 
-def applied(exact: Exact, coef: np.ndarray) -> np.ndarray:
+def applied(exact: ExactMatrix, coef: np.ndarray) -> np.ndarray:
     """Return T or S applied to decimal coefficients, whose last row is the intercept."""
     found = 0 * coef
     found[-1] = coef[-1]

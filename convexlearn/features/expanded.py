@@ -13,11 +13,11 @@ from convexlearn.arrays import Array, SparseMatrix
 from convexlearn.data import Table
 from convexlearn.data.places import Places
 from convexlearn.errors import DataError, SpecError
-from convexlearn.expansions.base import Expansion, Feature, Powers, Setting, State
+from convexlearn.expansions.base import Expansion, Feature, FitContext, Powers, State
 from convexlearn.expansions.items import Window
 from convexlearn.expansions.polynomial import Polynomial, substitution
 from convexlearn.expansions.univariate import Trigonometric
-from convexlearn.expansions.working_basis import Change, Demand, long_decimals
+from convexlearn.expansions.working_basis import BasisChange, Demand, long_decimals
 from convexlearn.features.columns import Columns
 
 
@@ -76,7 +76,7 @@ class Expanded:
     def with_state(self, state: State) -> Expanded:
         return replace(self, states=[*self.states, state])
 
-    def setting_of_next(self, setting: Setting) -> Setting:
+    def setting_of_next(self, setting: FitContext) -> FitContext:
         """That of the first step that is not fitted yet."""
         if not self.features:
             raise SpecError("There is nothing to expand. Name columns that vary.")
@@ -86,7 +86,7 @@ class Expanded:
         baselines = setting.baselines if is_last else frozenset()
         return replace(setting, inputs=self.features, baselines=baselines)
 
-    def fitted(self, X: Any, setting: Setting, count: int) -> tuple[Expanded, Any]:
+    def fitted(self, X: Any, setting: FitContext, count: int) -> tuple[Expanded, Any]:
         """With its first `count` steps fitted, and what they make of the training rows. X is
         what the steps that are fitted already make of them."""
         block = self
@@ -113,7 +113,7 @@ class Expanded:
         """Whether a term with kinks sees it through the change out of a working basis."""
         return self.demand is not None and self.demand.penalty == "kinks"
 
-    def exact_change(self, anchors: list[Any], demand: Demand) -> Change | None:
+    def exact_change(self, anchors: list[Any], demand: Demand) -> BasisChange | None:
         """Return that of a working basis with these anchors, or None if it is too large."""
         last = self.steps[-1]
         assert isinstance(last, Powers)

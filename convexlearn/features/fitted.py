@@ -14,7 +14,7 @@ from convexlearn.arrays import Array, Indices, Mask, SparseMatrix, side_by_side,
 from convexlearn.data import Table, label_text
 from convexlearn.data.spellings import composed
 from convexlearn.errors import DataError, SpecError, listing, suggest
-from convexlearn.expansions.base import Expansion, Generator, State
+from convexlearn.expansions.base import BoostedExpansion, Expansion, State
 from convexlearn.expansions.univariate import Spline
 from convexlearn.expansions.working_basis import without_noise
 from convexlearn.features.columns import Columns, standardised
@@ -322,7 +322,7 @@ class Features:
     def generated(self) -> int | None:
         """The part that ends in an expansion for boosting."""
         parts = ((j, part) for j, part in enumerate(self.parts) if isinstance(part, Expanded))
-        return next((j for j, part in parts if isinstance(part.steps[-1], Generator)), None)
+        return next((j for j, part in parts if isinstance(part.steps[-1], BoostedExpansion)), None)
 
     def generated_state(self) -> State:
         part = self.parts[self.generated or 0]

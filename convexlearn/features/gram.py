@@ -9,7 +9,7 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, total
-from convexlearn.kernels.pairs import ALL, Pairs, Rows
+from convexlearn.kernels.pairs import ALL, Pairs, RowIndex
 
 # Rows that are not kept are computed in batches of about this many values.
 _BATCH = 2**22
@@ -70,7 +70,7 @@ class Gram(Pairs):
         self._slot[missing], self._holder[slots], self._used[slots] = slots, missing, self._clock
         self._filled += len(fresh)
 
-    def block(self, i: Rows, j: Rows) -> Array:
+    def block(self, i: RowIndex, j: RowIndex) -> Array:
         slots = self._slot[i]
         if self._store is None or (slots < 0).any():
             return self.pairs.block(i, j)

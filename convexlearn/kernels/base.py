@@ -16,7 +16,7 @@ from convexlearn.components.base import Component
 from convexlearn.components.registry import Registry
 from convexlearn.components.values import Names, Positive
 from convexlearn.errors import SpecError
-from convexlearn.kernels.pairs import Inner, Pairs, Scaled, Sum
+from convexlearn.kernels.pairs import Inner, Pairs, ScaledPairs, Sum
 
 
 @dataclass(frozen=True)
@@ -77,10 +77,10 @@ class Kernel(Component):
     def pairs(self, left: Points, right: Points) -> Pairs:
         pairs = self.plain_pairs(left, right)
         if not self.normalize:
-            return pairs if self.scale == 1 else Scaled(pairs, self.scale)
+            return pairs if self.scale == 1 else ScaledPairs(pairs, self.scale)
         shrink = _inverse_root(self.plain_diagonal(left))
         other = shrink if right is left else _inverse_root(self.plain_diagonal(right))
-        return Scaled(pairs, self.scale * shrink, other)
+        return ScaledPairs(pairs, self.scale * shrink, other)
 
     def diagonal(self, points: Points) -> Array:
         plain = self.plain_diagonal(points)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array, dense, row_squares
-from convexlearn.kernels.pairs import Computed, Inner, Pairs, Rows
+from convexlearn.kernels.pairs import Computed, Inner, Pairs, RowIndex
 
 # x·x + x′·x′ − 2x·x′ is off by a rounding error of its terms, so they may be this large.
 _LARGEST_TERM = 2e4
@@ -15,7 +15,7 @@ _MOST_GROWTH = 30
 _NARROW = 100
 
 
-def alike(left: Any, right: Any) -> tuple[Any, Any]:
+def in_same_format(left: Any, right: Any) -> tuple[Any, Any]:
     """Both dense or both sparse, as suits the right one."""
     if isinstance(right, np.ndarray) or _MOST_GROWTH * right.nnz >= np.prod(
         right.shape, dtype=float
@@ -27,7 +27,7 @@ def alike(left: Any, right: Any) -> tuple[Any, Any]:
     return sparse.csr_array(left), right
 
 
-def spread(matrix: Any, weight: Array) -> float:
+def total_variance(matrix: Any, weight: Array) -> float:
     """The sum of the columns' variances; one where that is zero."""
     share = weight / weight.sum()
     mean = share @ matrix
@@ -42,9 +42,9 @@ def exact_distances(left: Any, right: Any, metric: str) -> Pairs:
     """From the differences themselves, by one of scipy's metrics."""
     from scipy.spatial.distance import cdist
 
-    left, right = alike(left, right)
+    left, right = in_same_format(left, right)
 
-    def block(i: Rows, j: Rows) -> Array:
+    def block(i: RowIndex, j: RowIndex) -> Array:
         a = left[i]
         b = right[j]
         if not isinstance(a, np.ndarray):
@@ -58,7 +58,7 @@ def exact_distances(left: Any, right: Any, metric: str) -> Pairs:
 
 def gaussian(left: Any, right: Any, gamma: float) -> Pairs:
     """exp(−γ‖x − x′‖²)."""
-    a, b = alike(left, right)
+    a, b = in_same_format(left, right)
     is_dense = isinstance(b, np.ndarray)
     if is_dense and len(b):
         centre = b.mean(axis=0)
@@ -75,7 +75,7 @@ def gaussian(left: Any, right: Any, gamma: float) -> Pairs:
     exact = exact_distances(left, right, "sqeuclidean") if far.any() else None
     places = np.arange(len(far))
 
-    def block(i: Rows, j: Rows) -> Array:
+    def block(i: RowIndex, j: RowIndex) -> Array:
         exponent = inner.block(i, j)
         if not is_dense:
             exponent = 2 * gamma * exponent - own_a[i, None] - own_b[j]

@@ -11,7 +11,7 @@ from convexlearn.arrays import Array, dense
 from convexlearn.components.values import PYTHON_FUNCTION, invalid
 from convexlearn.errors import SpecError
 from convexlearn.kernels.base import Kernel, Points
-from convexlearn.kernels.pairs import Computed, Pairs, Rows
+from convexlearn.kernels.pairs import Computed, Pairs, RowIndex
 
 
 class GivenKernel(Kernel):
@@ -75,7 +75,7 @@ class CustomKernel(GivenKernel):
         b = self._arguments(right)
         alone = threading.Lock()
 
-        def block(i: Rows, j: Rows) -> Array:
+        def block(i: RowIndex, j: RowIndex) -> Array:
             first, second = (x.tolist() if self.text else x.copy() for x in (a[i], b[j]))
             with alone:
                 values = np.array(dense(self.function(first, second)), float)

@@ -11,7 +11,7 @@ from pydantic import Field
 from convexlearn.arrays import Array, Entrywise, Indices, dense, row_squares
 from convexlearn.components.values import Count, NonNegative, Positive
 from convexlearn.kernels.base import Kernel, Points
-from convexlearn.kernels.distances import alike, exact_distances, gaussian, spread
+from convexlearn.kernels.distances import exact_distances, gaussian, in_same_format, total_variance
 from convexlearn.kernels.pairs import Inner, Pairs, mapped
 
 
@@ -28,7 +28,7 @@ class LinearKernel(Kernel):
         )
 
     def plain_pairs(self, left: Points, right: Points) -> Pairs:
-        return Inner(*alike(left.numbers(self.columns), right.numbers(self.columns)))
+        return Inner(*in_same_format(left.numbers(self.columns), right.numbers(self.columns)))
 
     def plain_diagonal(self, points: Points) -> Array:
         return row_squares(points.numbers(self.columns))
@@ -99,7 +99,7 @@ class RBFKernel(_Stationary):
 
     def fitted(self, points: Points, weight: Array) -> Self:
         return self._default(
-            "gamma", self.gamma or 1 / spread(points.numbers(self.columns), weight)
+            "gamma", self.gamma or 1 / total_variance(points.numbers(self.columns), weight)
         )
 
     def plain_pairs(self, left: Points, right: Points) -> Pairs:
@@ -119,7 +119,7 @@ class LaplacianKernel(_Stationary):
 
     def fitted(self, points: Points, weight: Array) -> Self:
         matrix = points.numbers(self.columns)
-        return self._default("gamma", (spread(matrix, weight) * matrix.shape[1]) ** -0.5)
+        return self._default("gamma", (total_variance(matrix, weight) * matrix.shape[1]) ** -0.5)
 
     def plain_pairs(self, left: Points, right: Points) -> Pairs:
         gamma = self.gamma
@@ -143,7 +143,9 @@ class MaternKernel(_Stationary):
     positional = ("nu", "length_scale")
 
     def fitted(self, points: Points, weight: Array) -> Self:
-        return self._default("length_scale", spread(points.numbers(self.columns), weight) ** 0.5)
+        return self._default(
+            "length_scale", total_variance(points.numbers(self.columns), weight) ** 0.5
+        )
 
     def _of(self, distances: Array) -> Array:
         assert self.length_scale is not None

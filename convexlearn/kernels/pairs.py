@@ -13,7 +13,7 @@ from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, Indices, dense, total
 from convexlearn.progress import raise_if_abandoned
 
-Rows: TypeAlias = Indices | slice
+RowIndex: TypeAlias = Indices | slice
 ALL = slice(None)
 
 # A tile of this many values stays in the processor's cache from the product to the exponential.
@@ -22,11 +22,11 @@ _TILE_WIDTH = 1024
 _LEAST_THREADED = 200_000
 
 
-def count(rows: Rows, size: int) -> int:
+def count(rows: RowIndex, size: int) -> int:
     return len(range(size)[rows]) if isinstance(rows, slice) else len(rows)
 
 
-def within(rows: Rows, piece: slice, size: int) -> Rows:
+def within(rows: RowIndex, piece: slice, size: int) -> RowIndex:
     if not isinstance(rows, slice):
         return rows[piece]
     part = range(size)[rows][piece]
@@ -41,10 +41,10 @@ class Pairs(ABC):
     is_quick = False
 
     @abstractmethod
-    def block(self, i: Rows, j: Rows) -> Array:
+    def block(self, i: RowIndex, j: RowIndex) -> Array:
         """A new array of the values between these left rows and these right rows."""
 
-    def tiles(self, i: Rows, j: Rows, visit: Callable[[slice, slice, Array], None]) -> None:
+    def tiles(self, i: RowIndex, j: RowIndex, visit: Callable[[slice, slice, Array], None]) -> None:
         """Hand over block(i, j) piece by piece. Pieces of the same rows come from one thread."""
         height = count(i, self.shape[0])
         width = count(j, self.shape[1])
@@ -62,7 +62,7 @@ class Pairs(ABC):
         with parallel.team(height * width >= _LEAST_THREADED):
             parallel.each(strip, range(0, height, down))
 
-    def matrix(self, i: Rows = ALL, j: Rows = ALL, out: Array | None = None) -> Array:
+    def matrix(self, i: RowIndex = ALL, j: RowIndex = ALL, out: Array | None = None) -> Array:
         """The same as `block`, for a large one."""
         shape = count(i, self.shape[0]), count(j, self.shape[1])
         whole = np.empty(shape) if out is None else out
@@ -76,7 +76,7 @@ class Pairs(ABC):
 
     def __matmul__(self, coef: Array) -> Array:
         used = np.flatnonzero(coef.reshape(len(coef), -1).any(axis=1)) if coef.size else ALL
-        j: Rows = ALL if count(used, len(coef)) == len(coef) else used
+        j: RowIndex = ALL if count(used, len(coef)) == len(coef) else used
         product = np.zeros((self.shape[0], *coef.shape[1:]))
         factors = coef[j]
 
@@ -97,7 +97,7 @@ class Inner(Pairs):
         self.right = right
         self.shape = left.shape[0], right.shape[0]
 
-    def block(self, i: Rows, j: Rows) -> Array:
+    def block(self, i: RowIndex, j: RowIndex) -> Array:
         return dense(self.left[i] @ self.right[j].T)
 
     def __matmul__(self, coef: Array) -> Array:
@@ -110,14 +110,14 @@ class Computed(Pairs):
     def __init__(
         self,
         shape: tuple[int, int],
-        function: Callable[[Rows, Rows], Array],
+        function: Callable[[RowIndex, RowIndex], Array],
         is_quick: bool = False,
     ) -> None:
         self.shape = shape
         self._function = function
         self.is_quick = is_quick
 
-    def block(self, i: Rows, j: Rows) -> Array:
+    def block(self, i: RowIndex, j: RowIndex) -> Array:
         return self._function(i, j)
 
 
@@ -132,7 +132,7 @@ def product(parts: Sequence[Pairs]) -> Pairs:
     )
 
 
-class Scaled(Pairs):
+class ScaledPairs(Pairs):
     """diag(left)·K·diag(right)."""
 
     def __init__(self, pairs: Pairs, left: Entrywise, right: Entrywise = 1.0) -> None:
@@ -141,7 +141,7 @@ class Scaled(Pairs):
         self.is_explicit = pairs.is_explicit
         self.left, self.right = map(np.broadcast_to, (left, right), pairs.shape)
 
-    def block(self, i: Rows, j: Rows) -> Array:
+    def block(self, i: RowIndex, j: RowIndex) -> Array:
         values = self.pairs.block(i, j)
         values *= self.left[i, None]
         values *= self.right[j]
@@ -157,7 +157,7 @@ class Sum(Pairs):
         self.shape = shape
         self.is_explicit = all(part.is_explicit for part in parts)
 
-    def block(self, i: Rows, j: Rows) -> Array:
+    def block(self, i: RowIndex, j: RowIndex) -> Array:
         if not self.parts:
             return np.zeros((count(i, self.shape[0]), count(j, self.shape[1])))
         return total(part.block(i, j) for part in self.parts)

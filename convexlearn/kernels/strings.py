@@ -9,7 +9,7 @@ from pydantic import Field
 from convexlearn.arrays import Array, Indices, row_squares
 from convexlearn.components.values import Count, Positive
 from convexlearn.kernels.base import CountingKernel, TextKernel
-from convexlearn.kernels.pairs import Computed, Inner, Pairs, Rows
+from convexlearn.kernels.pairs import Computed, Inner, Pairs, RowIndex
 
 Length = Annotated[Count, Field(ge=1, le=100)]
 Decay = Annotated[Positive, Field(le=1)]
@@ -70,7 +70,7 @@ class SubsequenceKernel(TextKernel):
 
         places = np.arange(len(left)), first + np.arange(len(right))
 
-        def block(i: Rows, j: Rows) -> Array:
+        def block(i: RowIndex, j: RowIndex) -> Array:
             return subsequences(codes, ends, places[0][i], places[1][j], self.length, self.decay)
 
         return Computed((len(left), len(right)), block)

@@ -11,7 +11,7 @@ import numpy as np
 from convexlearn.arrays import Array, Indices
 from convexlearn.data.readers.corpora import TREE_TOKEN
 from convexlearn.kernels.base import TextKernel
-from convexlearn.kernels.pairs import Computed, Pairs, Rows
+from convexlearn.kernels.pairs import Computed, Pairs, RowIndex
 from convexlearn.kernels.strings import Decay
 
 _REMEDY = "Write one tree, as in (S (NP dogs) (VP bark))."
@@ -94,7 +94,7 @@ class SubtreeKernel(TextKernel):
         places = (np.arange(len(left)), first + np.arange(len(right)))
         stop = 1.0 - self.complete
 
-        def block(i: Rows, j: Rows) -> Array:
+        def block(i: RowIndex, j: RowIndex) -> Array:
             return fragments(*forest, places[0][i], places[1][j], self.decay, stop)
 
         return Computed((len(left), len(right)), block)

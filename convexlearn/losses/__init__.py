@@ -13,9 +13,9 @@ from convexlearn.losses.med import MED
 from convexlearn.losses.multiclass import MulticlassHinge, Softmax
 from convexlearn.losses.pinball import Absolute, EpsilonInsensitive, Quantile
 from convexlearn.losses.power import Power
+from convexlearn.losses.residual_vector import Exact, Minimax, ResidualNorm
 from convexlearn.losses.squared import Squared
 from convexlearn.losses.structured import CRF, FMeasure, StructuredHinge
-from convexlearn.losses.whole import Exact, Minimax, ResidualNorm
 
 LOSSES.register(
     Squared,

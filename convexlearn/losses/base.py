@@ -10,8 +10,8 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices
 from convexlearn.components.base import Summand
+from convexlearn.components.non_convex import NOT_CONVEX
 from convexlearn.components.registry import Registry
-from convexlearn.components.traps import NOT_CONVEX
 from convexlearn.components.values import invalid
 from convexlearn.data import Label
 from convexlearn.functions.base import Function
@@ -26,7 +26,7 @@ _MOST_SORTED = 5_000
 _APART = 1e4
 
 
-class Choices(NamedTuple):
+class ClassTargets(NamedTuple):
     """Each row's classes in a column: its reference class, and then the others in order."""
 
     # The share of the row's target that each one has.
@@ -86,7 +86,7 @@ class Loss(Summand):
         """The log odds of the positive class, for a loss that models them."""
         return None
 
-    def family(self) -> Likelihood | None:
+    def likelihood(self) -> Likelihood | None:
         """The likelihood that it is the negative logarithm of, if there is one."""
         return None
 
@@ -107,7 +107,7 @@ class Loss(Summand):
         """When it weighs a row's classes against each other, by the next three methods."""
         return "never"
 
-    def joint_function(self, choices: Choices, weight: Entrywise) -> Function:
+    def joint_function(self, choices: ClassTargets, weight: Entrywise) -> Function:
         """The weighted loss, as a function of each other class's score less the reference's."""
         raise NotImplementedError(f"{self.type} takes one score at a time")
 
@@ -181,7 +181,7 @@ class ResidualLoss(Loss):
         size = float(np.abs(y).max())
         return spread if spread > 1e-15 * size else size or 1.0
 
-    def family(self) -> Likelihood | None:
+    def likelihood(self) -> Likelihood | None:
         if self.variants() or self.is_constraint or not self.sums_over_rows:
             return None
         is_entrywise = isinstance(self.function(np.zeros(1), 1.0), Piecewise | CurveSum)

@@ -5,7 +5,7 @@ from typing import Literal
 from convexlearn.arrays import Array, Entrywise
 from convexlearn.functions.base import Function
 from convexlearn.functions.piecewise import Piece, Piecewise, at_most
-from convexlearn.losses.base import Choices, MarginLoss
+from convexlearn.losses.base import ClassTargets, MarginLoss
 
 
 class Hinge(MarginLoss):
@@ -45,7 +45,7 @@ class HardMargin(MarginLoss):
     def across_classes(self) -> Literal["if_many"]:
         return "if_many"
 
-    def joint_function(self, choices: Choices, weight: Entrywise) -> Function:
+    def joint_function(self, choices: ClassTargets, weight: Entrywise) -> Function:
         return Piecewise(at_most(-1.0))
 
     def formula(self) -> str:

@@ -131,7 +131,7 @@ def _exp(z: Array) -> Array:
     return np.exp(np.clip(z, -300.0, 300.0))
 
 
-class Counts(Law):
+class PoissonLaw(Law):
     name = "Poisson"
 
     def mean(self, z: Array) -> Array:
@@ -182,7 +182,7 @@ class Counts(Law):
         return np.where(mean <= 100, summed, series)
 
 
-class Amounts(Law):
+class GammaLaw(Law):
     """The gamma distribution of shape 1/noise."""
 
     name = "gamma"

@@ -10,7 +10,7 @@ from convexlearn.functions.base import Function
 from convexlearn.functions.conic import ConicForm
 from convexlearn.functions.smooth import Curve, CurveSum, log_total, xlogx
 from convexlearn.losses.base import Loss
-from convexlearn.losses.likelihoods import Amounts, Counts, Likelihood
+from convexlearn.losses.likelihoods import GammaLaw, Likelihood, PoissonLaw
 
 
 class _LogLink(Loss):
@@ -40,8 +40,8 @@ class Poisson(_LogLink):
     def target_range(self) -> tuple[float, float]:
         return 0.0, np.inf
 
-    def family(self) -> Likelihood:
-        return Counts()
+    def likelihood(self) -> Likelihood:
+        return PoissonLaw()
 
     def formula(self) -> str:
         return "(exp(z) − y − y·z + y·log y)"
@@ -62,8 +62,8 @@ class Gamma(_LogLink):
     def target_range(self) -> tuple[float, float]:
         return float(np.finfo(float).tiny), np.inf
 
-    def family(self) -> Likelihood:
-        return Amounts()
+    def likelihood(self) -> Likelihood:
+        return GammaLaw()
 
     def formula(self) -> str:
         return "(y·exp(−z) + z − log y − 1)"

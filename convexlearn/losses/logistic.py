@@ -29,7 +29,7 @@ class Logistic(MarginLoss):
     def log_odds(self, z: Array) -> Array:
         return z
 
-    def family(self) -> Likelihood:
+    def likelihood(self) -> Likelihood:
         return Bernoulli()
 
     def formula(self) -> str:

@@ -17,12 +17,12 @@ from convexlearn.components.values import AS_SAVED, PYTHON_OBJECT, invalid, pyth
 from convexlearn.errors import suggest
 from convexlearn.functions.base import Function
 from convexlearn.functions.smooth import CurveSum, sigmoid
-from convexlearn.losses.base import Choices, Loss
+from convexlearn.losses.base import ClassTargets, Loss
+from convexlearn.losses.custom_transfer import CustomTransfer
 from convexlearn.losses.likelihoods import Bernoulli, Likelihood
 from convexlearn.losses.log_link import Poisson
 from convexlearn.losses.logistic import CrossEntropy, average_log_odds
 from convexlearn.losses.multiclass import SoftmaxDivergence
-from convexlearn.losses.own_transfer import OwnTransfer
 from convexlearn.losses.squared import Squared
 
 
@@ -50,7 +50,7 @@ class _Squashing(Loss):
     def mean(self, z: Array) -> Array:
         return self.low + (1 - self.low) * sigmoid(self.log_odds(z))
 
-    def family(self) -> Likelihood:
+    def likelihood(self) -> Likelihood:
         return Bernoulli(low=self.low)
 
     def log_odds(self, z: Array) -> Array:
@@ -104,7 +104,7 @@ class Matching(Loss):
                 "A transfer of your own needs its integral as `potential`; a named one takes none.",
                 "potential",
             )
-        if isinstance(self._equivalent, OwnTransfer):
+        if isinstance(self._equivalent, CustomTransfer):
             self._equivalent.check()
         return self
 
@@ -113,7 +113,7 @@ class Matching(Loss):
         if isinstance(self.transfer, str):
             return _NAMED[self.transfer]()
         assert self.potential is not None
-        return OwnTransfer(transfer=self.transfer, potential=self.potential)
+        return CustomTransfer(transfer=self.transfer, potential=self.potential)
 
     def function(self, y: Array, weight: Entrywise) -> Function:
         return self._equivalent.function(y, weight)
@@ -143,7 +143,7 @@ class Matching(Loss):
     def across_classes(self) -> Literal["always", "if_many", "never"]:
         return self._equivalent.across_classes
 
-    def joint_function(self, choices: Choices, weight: Entrywise) -> Function:
+    def joint_function(self, choices: ClassTargets, weight: Entrywise) -> Function:
         return self._equivalent.joint_function(choices, weight)
 
     def class_constants(self, totals: Array) -> list[Array]:
@@ -152,8 +152,8 @@ class Matching(Loss):
     def class_probabilities(self, z: Array) -> Array | None:
         return self._equivalent.class_probabilities(z)
 
-    def family(self) -> Likelihood | None:
-        return self._equivalent.family()
+    def likelihood(self) -> Likelihood | None:
+        return self._equivalent.likelihood()
 
     def formula(self) -> str:
         name = self.transfer if isinstance(self.transfer, str) else "your transfer"

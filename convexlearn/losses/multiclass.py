@@ -12,7 +12,7 @@ from convexlearn.data import Label, label_text, match_levels
 from convexlearn.errors import SpecError, suggest
 from convexlearn.functions.base import Function
 from convexlearn.functions.choices import Highest, LogSumExp, choices_around
-from convexlearn.losses.base import Choices, Loss
+from convexlearn.losses.base import ClassTargets, Loss
 from convexlearn.losses.likelihoods import Categorical, Likelihood
 
 
@@ -34,7 +34,7 @@ class Softmax(_Joint):
     type: Literal["softmax"] = "softmax"
     matches = "softmax"
 
-    def joint_function(self, choices: Choices, weight: Entrywise) -> Function:
+    def joint_function(self, choices: ClassTargets, weight: Entrywise) -> Function:
         return LogSumExp(choices.targets, weight)
 
     def class_constants(self, totals: Array) -> list[Array]:
@@ -44,7 +44,7 @@ class Softmax(_Joint):
         odds = np.exp(z - z.max(axis=1, keepdims=True))
         return odds / odds.sum(axis=1, keepdims=True)
 
-    def family(self) -> Likelihood:
+    def likelihood(self) -> Likelihood:
         return Categorical()
 
     def formula(self) -> str:
@@ -54,7 +54,7 @@ class Softmax(_Joint):
 class SoftmaxDivergence(Softmax):
     """The matching loss of the softmax: less the targets' entropy, so zero at a perfect fit."""
 
-    def joint_function(self, choices: Choices, weight: Entrywise) -> Function:
+    def joint_function(self, choices: ClassTargets, weight: Entrywise) -> Function:
         return LogSumExp(choices.targets, weight, divergence=True)
 
 
@@ -71,7 +71,7 @@ class MulticlassHinge(_Joint):
     costs: Costs | None = None
     positional = ("costs",)
 
-    def joint_function(self, choices: Choices, weight: Entrywise) -> Function:
+    def joint_function(self, choices: ClassTargets, weight: Entrywise) -> Function:
         order = choices_around(choices.reference, len(choices.labels))
         return Highest(cost_matrix(self.costs, choices.labels)[choices.reference, order], weight)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.losses.likelihoods import Counts
+from convexlearn.losses.likelihoods import PoissonLaw
 
 # The entropy is summed over the counts below this, and integrated over the rest.
 _SUMMED = 200
@@ -14,7 +14,7 @@ _INTEGRATION_NODES = 400
 
 
 @dataclass(frozen=True)
-class NegativeBinomial(Counts):
+class NegativeBinomial(PoissonLaw):
     """Where that variance is below μ, the distribution is Poisson's."""
 
     excess: float = 0.0

@@ -49,8 +49,8 @@ class Power(ResidualLoss):
             )
         return unit
 
-    def family(self) -> Likelihood | None:
-        return Gaussian() if self.p == 2 else super().family()
+    def likelihood(self) -> Likelihood | None:
+        return Gaussian() if self.p == 2 else super().likelihood()
 
     def formula(self) -> str:
         return f"|r|^{self.p:g} / {self.p:g}"

@@ -18,7 +18,7 @@ class Squared(ResidualLoss):
     def function(self, y: Array, weight: Entrywise) -> Function:
         return Piecewise(Piece(softness=1.0), weight=weight)
 
-    def family(self) -> Likelihood:
+    def likelihood(self) -> Likelihood:
         return Gaussian()
 
     def formula(self) -> str:

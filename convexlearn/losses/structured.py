@@ -41,7 +41,7 @@ class CRF(_OnOutputs):
 
     type: Literal["crf"] = "crf"
 
-    def family(self) -> Likelihood:
+    def likelihood(self) -> Likelihood:
         return Categorical()
 
     def formula(self) -> str:

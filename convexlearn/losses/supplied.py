@@ -8,7 +8,7 @@ from abc import abstractmethod
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise
-from convexlearn.components.plugins import running
+from convexlearn.components.plugins import plugin_errors
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Function
 from convexlearn.functions.conic import ConicForm
@@ -37,7 +37,7 @@ class SuppliedLoss(Loss):
         """The least interval that the slope lies in."""
 
     def function(self, y: Array, weight: Entrywise) -> Function:
-        with running("loss", self.type), np.errstate(all="ignore"):
+        with plugin_errors("loss", self.type), np.errstate(all="ignore"):
             self._check(y[:: max(len(y) // _CHECKED_ROWS, 1)])
         return CurveSum(_SuppliedCurve(self), y, weight)
 
@@ -69,7 +69,7 @@ class SuppliedLoss(Loss):
 
     def _aims_at_target(self, y: Array) -> bool:
         """Whether z = y is best, so that scores are in the target's units."""
-        with running("loss", self.type), np.errstate(all="ignore"):
+        with plugin_errors("loss", self.type), np.errstate(all="ignore"):
             return not self.classifies and not np.any(self.derivatives(y, y)[0])
 
     def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:
@@ -90,19 +90,19 @@ class _SuppliedCurve(Curve):
         self.loss = loss
 
     def value(self, z: Array, y: Array) -> Array:
-        with running("loss", self.loss.type):
+        with plugin_errors("loss", self.loss.type):
             return self.loss.value(z, y)
 
     def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
-        with running("loss", self.loss.type):
+        with plugin_errors("loss", self.loss.type):
             return self.loss.derivatives(z, y)
 
     def conjugate(self, a: Array, y: Array) -> Array:
-        with running("loss", self.loss.type):
+        with plugin_errors("loss", self.loss.type):
             return self.loss.conjugate(a, y)
 
     def slopes(self, y: Array) -> tuple[Entrywise, Entrywise]:
-        with running("loss", self.loss.type):
+        with plugin_errors("loss", self.loss.type):
             return self.loss.slopes(y)
 
     def epigraph(self, form: ConicForm, z: Affine, y: Array) -> Affine:

@@ -19,7 +19,7 @@ from convexlearn.functions.norms import Norm
 FeatureNames = Annotated[Names, Field(min_length=1)]
 
 
-class Selector(Protocol):
+class FeatureSelector(Protocol):
     """Finds features by name. A negative position is a baseline level, which is fixed at zero."""
 
     def select(self, names: Sequence[str] | None, narrow: bool = False) -> Indices:
@@ -33,7 +33,7 @@ class Selector(Protocol):
         """Return the column whose baseline level has this name, if any has."""
 
 
-class Coefficients(Selector, Protocol):
+class CoefficientSelector(FeatureSelector, Protocol):
     """Finds coefficients by name. Each feature has one for every output."""
 
     @property
@@ -76,7 +76,7 @@ class Part:
 
 class OnCoefficients(Component):
     @abstractmethod
-    def parts(self, coefficients: Coefficients) -> list[Part]:
+    def parts(self, coefficients: CoefficientSelector) -> list[Part]:
         """The functions whose sum this is."""
 
     def covered(self) -> list[str] | None:
@@ -88,7 +88,7 @@ class OnCoefficients(Component):
         """Whether it may change when all the levels of a category move by one amount."""
         return True
 
-    def obstacle_to_kernel(self) -> str | None:
+    def why_no_kernel_form(self) -> str | None:
         """Why it is no nondecreasing function of W′W, or None if it is one."""
         return f"`{self.type}` singles out coefficients, and changes when the features are rotated"
 
@@ -121,7 +121,7 @@ class Regularizer(OnCoefficients, Summand):
         """Whether it may exempt some of the features that it covers."""
         return False
 
-    def penalised(self, features: Selector) -> Indices:
+    def penalised(self, features: FeatureSelector) -> Indices:
         """Return the features that it covers and does not exempt."""
         return features.select(self.covered())
 
@@ -133,12 +133,12 @@ class Regularizer(OnCoefficients, Summand):
     def is_rotation_invariant(self) -> bool:
         return False
 
-    def obstacle_to_kernel(self) -> str | None:
+    def why_no_kernel_form(self) -> str | None:
         if self.strength == 0 or (self.is_rotation_invariant and self.features is None):
             return None
         if self.is_rotation_invariant:
             return f"`{self.type}` covers only some `features`"
-        return super().obstacle_to_kernel()
+        return super().why_no_kernel_form()
 
     def __mul__(self, factor: float) -> Self:
         return self._scaled("strength", factor)
@@ -152,14 +152,14 @@ class NormRegularizer(Regularizer):
     lowers_rank: ClassVar[bool] = False
 
     @abstractmethod
-    def norm(self, coefficients: Coefficients) -> tuple[Norm, View]:
+    def norm(self, coefficients: CoefficientSelector) -> tuple[Norm, View]:
         """The norm, and the vector it is taken of."""
 
     @abstractmethod
     def symbol(self) -> str:
         """The norm in mathematics."""
 
-    def parts(self, coefficients: Coefficients) -> list[Part]:
+    def parts(self, coefficients: CoefficientSelector) -> list[Part]:
         norm, view = self.norm(coefficients)
         if self.strength == 0 or len(view) == 0:
             return []

@@ -15,11 +15,11 @@ from convexlearn.errors import SpecError
 from convexlearn.functions.piecewise import Piece, Piecewise
 from convexlearn.in_fold import is_fold
 from convexlearn.penalties.base import (
-    Coefficients,
+    CoefficientSelector,
     Constraint,
     FeatureNames,
+    FeatureSelector,
     Part,
-    Selector,
     View,
     subscript,
 )
@@ -76,7 +76,7 @@ class Bounds(Constraint):
             return self.features
         return [*(self.lower or ()), *(self.upper or ())]
 
-    def parts(self, coefficients: Coefficients) -> list[Part]:
+    def parts(self, coefficients: CoefficientSelector) -> list[Part]:
         columns = coefficients.select(self.features)
         if not isinstance(self.lower, dict) and not isinstance(self.upper, dict):
             return between(View(columns), self.lower, self.upper)
@@ -99,13 +99,15 @@ class Bounds(Constraint):
             if bounded.any()
         ]
 
-    def box(self, selector: Selector) -> tuple[Indices, Array, Array]:
+    def box(self, selector: FeatureSelector) -> tuple[Indices, Array, Array]:
         """Return the coefficients that it covers, and the lower and upper bound of each."""
         columns = selector.select(self.features)
         lower = self._for_each("lower", -math.inf, columns, selector)
         return columns, lower, self._for_each("upper", math.inf, columns, selector)
 
-    def _for_each(self, key: str, infinity: float, columns: Indices, selector: Selector) -> Array:
+    def _for_each(
+        self, key: str, infinity: float, columns: Indices, selector: FeatureSelector
+    ) -> Array:
         """Return the bound on one side of each of these coefficients."""
         side = getattr(self, key)
         if not isinstance(side, dict):

@@ -1,7 +1,7 @@
 """The constraints. To add one, write its file and name its class here."""
 
+from convexlearn.components.non_convex import NOT_CONVEX
 from convexlearn.components.registry import Registry
-from convexlearn.components.traps import NOT_CONVEX
 from convexlearn.penalties.base import Constraint
 from convexlearn.penalties.bounds import Bounds
 from convexlearn.penalties.monotone import Monotone

@@ -9,7 +9,7 @@ from pydantic import Field
 from convexlearn.arrays import Indices
 from convexlearn.components.values import PYTHON_FUNCTION, name_of
 from convexlearn.penalties.base import (
-    Coefficients,
+    CoefficientSelector,
     Constraint,
     FeatureNames,
     Part,
@@ -23,7 +23,7 @@ from convexlearn.penalties.regularizers import REGULARIZERS
 _NO_KERNEL = "a term written in CVXPY needs the coefficients themselves"
 
 
-def _shape(columns: Indices, coefficients: Coefficients) -> tuple[int, ...]:
+def _shape(columns: Indices, coefficients: CoefficientSelector) -> tuple[int, ...]:
     k = coefficients.n_outputs
     return (len(columns), k) if k > 1 else (len(columns),)
 
@@ -39,7 +39,7 @@ class WrittenRegularizer(Regularizer):
     def _name(self) -> str:
         return self.type
 
-    def parts(self, coefficients: Coefficients) -> list[Part]:
+    def parts(self, coefficients: CoefficientSelector) -> list[Part]:
         from convexlearn.functions.from_cvxpy import Cost
 
         columns = coefficients.select(self.features)
@@ -51,7 +51,7 @@ class WrittenRegularizer(Regularizer):
             raise cost.fault(f"has the shape {cost.shape}. Return one number, as `cp.sum` does.")
         return [Part(cost.compiled(), View(columns))]
 
-    def obstacle_to_kernel(self) -> str | None:
+    def why_no_kernel_form(self) -> str | None:
         return _NO_KERNEL if self.strength else None
 
     def formula(self) -> str:
@@ -71,7 +71,7 @@ class WrittenConstraint(Constraint):
     def _name(self) -> str:
         return self.type
 
-    def parts(self, coefficients: Coefficients) -> list[Part]:
+    def parts(self, coefficients: CoefficientSelector) -> list[Part]:
         from convexlearn.functions.from_cvxpy import Region
 
         if len(columns := coefficients.select(self.features)) == 0:
@@ -80,7 +80,7 @@ class WrittenConstraint(Constraint):
         title = f"{self._name()}(w)"
         return [Part(Region(self.constraints, shape, title).compiled(), View(columns))]
 
-    def obstacle_to_kernel(self) -> str | None:
+    def why_no_kernel_form(self) -> str | None:
         return _NO_KERNEL
 
     def formula(self) -> str:

@@ -13,7 +13,7 @@ from convexlearn.arrays import Array, Entrywise
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.conic import ConicForm
 from convexlearn.functions.smooth import Curve, CurveSum
-from convexlearn.penalties.base import Coefficients, Part, Regularizer, View, subscript
+from convexlearn.penalties.base import CoefficientSelector, Part, Regularizer, View, subscript
 from convexlearn.penalties.entrywise import L2
 
 
@@ -28,12 +28,12 @@ class RelativeEntropy(Regularizer):
     def _square(self) -> L2:
         return L2(strength=self.strength, features=self.features)
 
-    def parts(self, coefficients: Coefficients) -> list[Part]:
+    def parts(self, coefficients: CoefficientSelector) -> list[Part]:
         columns = coefficients.select(self.features)
         if self.prior == "gaussian" or not self.strength or not len(columns):
             return self._square().parts(coefficients)
         rates = np.full(len(columns) * coefficients.n_outputs, self.strength**0.5)
-        return [Part(CurveSum(Laplace(), rates, 1.0), View(columns))]
+        return [Part(CurveSum(LaplacePrior(), rates, 1.0), View(columns))]
 
     def entrywise(self) -> tuple[float, float] | None:
         return self._square().entrywise() if self.prior == "gaussian" else super().entrywise()
@@ -46,7 +46,7 @@ class RelativeEntropy(Regularizer):
         """The posterior's, at its mean."""
         if self.prior == "gaussian":
             return 1 / self.strength
-        return 1 / Laplace().derivatives(w, np.sqrt(self.strength))[1]
+        return 1 / LaplacePrior().derivatives(w, np.sqrt(self.strength))[1]
 
     def formula(self) -> str:
         if self.prior == "gaussian":
@@ -57,7 +57,7 @@ class RelativeEntropy(Regularizer):
         )
 
 
-class Laplace(Curve):
+class LaplacePrior(Curve):
     """Its y is the prior's rate, √β."""
 
     attains_minimum = True

@@ -12,11 +12,11 @@ from convexlearn.errors import SpecError
 from convexlearn.functions.norms import MaxNorm, Norm, SumNorm, group_norm
 from convexlearn.in_fold import is_fold
 from convexlearn.penalties.base import (
-    Coefficients,
+    CoefficientSelector,
+    FeatureSelector,
     NormRegularizer,
     Part,
     Regularizer,
-    Selector,
     View,
 )
 
@@ -35,10 +35,10 @@ class _Weighted(NormRegularizer):
             self.weights.values() if isinstance(self.weights, dict) else self.weights or ()
         )
 
-    def penalised(self, features: Selector) -> Indices:
+    def penalised(self, features: FeatureSelector) -> Indices:
         return self._view(features, 1.0).columns
 
-    def _view(self, coefficients: Selector, power: float) -> View:
+    def _view(self, coefficients: FeatureSelector, power: float) -> View:
         """The covered coefficients, times their weights to this power."""
         columns = coefficients.select(self.features)
         if self.weights is None:
@@ -82,7 +82,7 @@ class L2(_Weighted):
     type: Literal["l2"] = "l2"
     squared: bool = True
 
-    def norm(self, coefficients: Coefficients) -> tuple[Norm, View]:
+    def norm(self, coefficients: CoefficientSelector) -> tuple[Norm, View]:
         view = self._view(coefficients, 0.5)
         return group_norm([len(view) * coefficients.n_outputs]), view
 
@@ -93,10 +93,10 @@ class L2(_Weighted):
     def is_rotation_invariant(self) -> bool:
         return True
 
-    def obstacle_to_kernel(self) -> str | None:
+    def why_no_kernel_form(self) -> str | None:
         weighted = self.weights is not None and self.strength > 0
         return (
-            "`l2` has `weights` for single features" if weighted else super().obstacle_to_kernel()
+            "`l2` has `weights` for single features" if weighted else super().why_no_kernel_form()
         )
 
     def symbol(self) -> str:
@@ -108,7 +108,7 @@ class L1(_Weighted):
 
     type: Literal["l1"] = "l1"
 
-    def norm(self, coefficients: Coefficients) -> tuple[Norm, View]:
+    def norm(self, coefficients: CoefficientSelector) -> tuple[Norm, View]:
         return SumNorm(), self._view(coefficients, 1.0)
 
     def entrywise(self) -> tuple[float, float] | None:
@@ -144,7 +144,7 @@ class ElasticNet(Regularizer):
             L2(strength=beta * (1 - rho), features=features),
         )
 
-    def parts(self, coefficients: Coefficients) -> list[Part]:
+    def parts(self, coefficients: CoefficientSelector) -> list[Part]:
         return [part for half in self._halves() for part in half.parts(coefficients)]
 
     def entrywise(self) -> tuple[float, float] | None:
@@ -164,7 +164,7 @@ class Linf(NormRegularizer):
 
     type: Literal["linf"] = "linf"
 
-    def norm(self, coefficients: Coefficients) -> tuple[Norm, View]:
+    def norm(self, coefficients: CoefficientSelector) -> tuple[Norm, View]:
         return MaxNorm(), View(coefficients.select(self.features))
 
     def symbol(self) -> str:

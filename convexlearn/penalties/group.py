@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from convexlearn.components.values import invalid
 from convexlearn.functions.norms import Norm, group_norm
-from convexlearn.penalties.base import Coefficients, FeatureNames, NormRegularizer, View
+from convexlearn.penalties.base import CoefficientSelector, FeatureNames, NormRegularizer, View
 
 Groups = Annotated[
     list[FeatureNames],
@@ -36,7 +36,7 @@ class GroupL2(NormRegularizer):
     def covered(self) -> list[str] | None:
         return [name for group in self.groups for name in group] if self.groups else self.features
 
-    def norm(self, coefficients: Coefficients) -> tuple[Norm, View]:
+    def norm(self, coefficients: CoefficientSelector) -> tuple[Norm, View]:
         if self.groups:
             groups = [coefficients.select(group) for group in self.groups]
         else:

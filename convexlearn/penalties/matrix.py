@@ -9,14 +9,14 @@ from pydantic import field_validator
 from convexlearn.components.values import invalid
 from convexlearn.functions.norms import Norm, group_norm, largest_sum
 from convexlearn.functions.spectral import schatten_norm
-from convexlearn.penalties.base import Coefficients, NormRegularizer, View
+from convexlearn.penalties.base import CoefficientSelector, NormRegularizer, View
 
 
 class _MatrixNorm(NormRegularizer):
     @abstractmethod
     def of_shape(self, shape: tuple[int, int]) -> Norm: ...
 
-    def norm(self, coefficients: Coefficients) -> tuple[Norm, View]:
+    def norm(self, coefficients: CoefficientSelector) -> tuple[Norm, View]:
         columns = coefficients.select(self.features)
         return self.of_shape((len(columns), coefficients.n_outputs)), View(columns)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from convexlearn.components.values import Name
 from convexlearn.functions.piecewise import Piecewise, at_least, at_most
-from convexlearn.penalties.base import Coefficients, Constraint, Part, View
+from convexlearn.penalties.base import CoefficientSelector, Constraint, Part, View
 
 
 class Monotone(Constraint):
@@ -28,7 +28,7 @@ class Monotone(Constraint):
     def sees_shifts(self) -> bool:
         return False
 
-    def parts(self, coefficients: Coefficients) -> list[Part]:
+    def parts(self, coefficients: CoefficientSelector) -> list[Part]:
         rises = coefficients.rises(self.column)
         used = np.unique(rises.indices)
         side = at_least if self.direction == "increasing" else at_most

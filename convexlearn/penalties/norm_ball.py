@@ -8,7 +8,7 @@ from convexlearn.components.values import NonNegative, invalid
 from convexlearn.functions import of_norm
 from convexlearn.functions.norms import Norm
 from convexlearn.penalties.base import (
-    Coefficients,
+    CoefficientSelector,
     Constraint,
     FeatureNames,
     NormRegularizer,
@@ -55,16 +55,16 @@ class NormBall(Constraint):
     def sees_shifts(self) -> bool:
         return self.norm.sees_shifts
 
-    def length(self, coefficients: Coefficients) -> Norm:
+    def length(self, coefficients: CoefficientSelector) -> Norm:
         """The norm that it limits."""
         return self._scoped().norm(coefficients)[0]
 
-    def parts(self, coefficients: Coefficients) -> list[Part]:
+    def parts(self, coefficients: CoefficientSelector) -> list[Part]:
         norm, view = self._scoped().norm(coefficients)
         return [Part(of_norm.ball(norm, self.radius), view, self.radius)]
 
-    def obstacle_to_kernel(self) -> str | None:
-        return self._scoped().obstacle_to_kernel()
+    def why_no_kernel_form(self) -> str | None:
+        return self._scoped().why_no_kernel_form()
 
     def formula(self) -> str:
         return f"{self.norm.symbol()} ≤ {self.radius:g}{subscript(self._scoped().features)}"

@@ -15,20 +15,20 @@ from convexlearn.arrays import Array, Indices, SparseMatrix
 from convexlearn.components.values import Name, NonNegative
 from convexlearn.data import Table, label_text
 from convexlearn.errors import SpecError
-from convexlearn.penalties.base import Coefficients, Constraint, Part
+from convexlearn.penalties.base import CoefficientSelector, Constraint, Part
 
 MOST_LEVELS = 1000
 
 
 @dataclass(frozen=True)
 class Sums:
-    """Sum g is Σ factorᵢ·zᵢ over the rows of code g, less shares[g] times that over all rows."""
+    """Sum g is Σ factorᵢ·zᵢ over the rows of code g, less its fraction of that over all rows."""
 
     names: list[str]
     codes: Indices
     factors: Array
     # With these, the sums add up to zero.
-    shares: Array | None = None
+    level_fractions: Array | None = None
     # The size of a sum, for scores of size one.
     spread: float = 1.0
 
@@ -43,7 +43,11 @@ class Sums:
         found = sparse.csr_array((self.factors[rows], (codes, np.arange(len(codes)))), shape)
         sums = found @ values
         sums = sums if isinstance(sums, np.ndarray) else sums.toarray()
-        return sums if self.shares is None else sums - np.outer(self.shares, sums.sum(axis=0))
+        return (
+            sums
+            if self.level_fractions is None
+            else sums - np.outer(self.level_fractions, sums.sum(axis=0))
+        )
 
     def lengths(self) -> Array:
         """About the Euclidean length of each sum's factors."""
@@ -64,13 +68,13 @@ class OnScores(Constraint):
     def sums(self, table: Table, weight: Array) -> Sums:
         """A row of weight zero does not count."""
 
-    def parts(self, coefficients: Coefficients) -> list[Part]:
+    def parts(self, coefficients: CoefficientSelector) -> list[Part]:
         raise SpecError(
             f"`{self.type}` limits each row's score, and a structured loss scores whole outputs. "
             "Remove it, or use a loss on rows, such as `softmax`."
         )
 
-    def obstacle_to_kernel(self) -> str | None:
+    def why_no_kernel_form(self) -> str | None:
         return f"`{self.type}` is written out on the features, which the kernel form does not have"
 
     def _levels(self, table: Table, remedy: str) -> tuple[list[str], Indices]:

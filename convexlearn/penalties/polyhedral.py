@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from convexlearn.components.values import Name, Number, absent_at, invalid
 from convexlearn.functions.piecewise import Piece, Piecewise, at_least, at_most, equal_to
 from convexlearn.penalties.base import (
-    Coefficients,
+    CoefficientSelector,
     Constraint,
     FeatureNames,
     Part,
@@ -68,7 +68,7 @@ class Linear(Constraint):
     def _sides(self) -> tuple[float | None, float | None]:
         return (self.at_least, self.at_most) if self.equals is None else (self.equals, self.equals)
 
-    def parts(self, coefficients: Coefficients) -> list[Part]:
+    def parts(self, coefficients: CoefficientSelector) -> list[Part]:
         chosen = [coefficients.select([name], narrow=True) for name in self.terms]
         row = np.repeat(list(self.terms.values()), [len(columns) for columns in chosen])
         return between(View(np.concatenate(chosen), matrix=row[None, :]), *self._sides())
@@ -86,7 +86,7 @@ class Simplex(Constraint):
     positional = ("features",)
     numbers: ClassVar[Mapping[str, str]] = {"lower": "floor", "equal": "total"}
 
-    def parts(self, coefficients: Coefficients) -> list[Part]:
+    def parts(self, coefficients: CoefficientSelector) -> list[Part]:
         columns = coefficients.select(self.features)
         total = View(columns, matrix=np.ones((1, len(columns))))
         return between(View(columns), 0.0, None) + between(total, 1.0, 1.0)

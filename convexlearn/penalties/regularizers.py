@@ -1,7 +1,7 @@
 """The regularizers. To add one, write its file and name its class here."""
 
+from convexlearn.components.non_convex import NOT_CONVEX
 from convexlearn.components.registry import Registry
-from convexlearn.components.traps import NOT_CONVEX
 from convexlearn.penalties.base import Regularizer
 from convexlearn.penalties.entropy import RelativeEntropy
 from convexlearn.penalties.entrywise import L1, L2, ElasticNet, Linf

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from convexlearn.functions.norms import Norm, SumNorm
-from convexlearn.penalties.base import Coefficients, NormRegularizer, View
+from convexlearn.penalties.base import CoefficientSelector, NormRegularizer, View
 
 
 class TotalVariation(NormRegularizer):
@@ -22,7 +22,7 @@ class TotalVariation(NormRegularizer):
     def sees_shifts(self) -> bool:
         return False
 
-    def norm(self, coefficients: Coefficients) -> tuple[Norm, View]:
+    def norm(self, coefficients: CoefficientSelector) -> tuple[Norm, View]:
         from scipy import sparse
 
         k = self.order

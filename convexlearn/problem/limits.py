@@ -66,11 +66,11 @@ def limited(
     columns = np.split(at_origin, len(sums), axis=1)
     constant = np.hstack([s.of(values) for s, values in zip(sums, columns, strict=True)]).T.ravel()
     needed = (operator.row_norms > 0).reshape(-1, len(first.names))
-    if first.shares is not None and bound == 0:
+    if first.level_fractions is not None and bound == 0:
         # The others' equations imply one of them, and solvers prefer independent equations.
         needed[np.arange(len(needed)), needed.argmax(axis=1)] = False
     kept = np.flatnonzero(needed)
-    return Limited(first.names, operator, constant, kept, first.shares is not None)
+    return Limited(first.names, operator, constant, kept, first.level_fractions is not None)
 
 
 def _summed(sums: Sums, blocks: list[Any]) -> Array:

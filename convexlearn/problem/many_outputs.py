@@ -21,7 +21,7 @@ from convexlearn.features.sparse import Sparse
 from convexlearn.functions.base import Function
 from convexlearn.functions.choices import all_on_reference, choices_around
 from convexlearn.functions.piecewise import Piecewise, at_most
-from convexlearn.losses.base import Choices, Loss
+from convexlearn.losses.base import ClassTargets, Loss
 from convexlearn.problem.build import LossTerms, target_size
 from convexlearn.problem.scale import best_constant_loss
 from convexlearn.problem.terms import ORDERING, OutputScales, Problem, Term
@@ -120,7 +120,7 @@ def among_classes(
         targets = all_on_reference(k, n)
     else:
         targets = shares[np.arange(n), choices_around(reference, k)]
-    return loss.joint_function(Choices(targets, reference, labels), uniform(weight)), reference
+    return loss.joint_function(ClassTargets(targets, reference, labels), uniform(weight)), reference
 
 
 def constant_contrasts(reference: Indices, constants: Array) -> Array:

@@ -4,7 +4,7 @@ import warnings
 from typing import Any
 
 from convexlearn.components.choices import AUTO
-from convexlearn.components.plugins import running
+from convexlearn.components.plugins import plugin_errors
 from convexlearn.components.registry import Registry
 from convexlearn.errors import ConvexLearnWarning, SpecError
 from convexlearn.spec.spec import REGISTRIES, Spec
@@ -45,7 +45,7 @@ def _definitions(registry: Registry[Any]) -> dict[str, Any]:
     for name, cls in registry.plugins.everything().items():
         prefix = f"{registry.kind}.{name}."
         try:
-            with running(registry.kind, name):
+            with plugin_errors(registry.kind, name):
                 definitions[name] = cls.model_json_schema(ref_template=f"#/$defs/{prefix}{{model}}")
         except SpecError as error:
             warnings.warn(str(error), ConvexLearnWarning, stacklevel=2)

@@ -26,7 +26,7 @@ from convexlearn.components.values import (
 from convexlearn.data.date_spellings import Order
 from convexlearn.data.formats import Format
 from convexlearn.expansions import EXPANSIONS
-from convexlearn.expansions.base import Expansion, Generator
+from convexlearn.expansions.base import BoostedExpansion, Expansion
 from convexlearn.expansions.text import OneHot
 from convexlearn.features.gaps import Policy
 
@@ -125,7 +125,7 @@ class Block(Section):
                     "expand",
                     index,
                 )
-            if index < len(steps) - 1 and isinstance(step, Generator):
+            if index < len(steps) - 1 and isinstance(step, BoostedExpansion):
                 raise invalid(f"Nothing can follow `{step.type}`. Put it last.", "expand", index)
         return self
 

@@ -24,7 +24,7 @@ from convexlearn.components.values import Count, invalid, listed
 from convexlearn.data.paths import located
 from convexlearn.errors import SpecError, dotted
 from convexlearn.expansions import EXPANSIONS
-from convexlearn.expansions.base import Generator
+from convexlearn.expansions.base import BoostedExpansion
 from convexlearn.kernels import KERNELS
 from convexlearn.kernels.base import AnyKernel
 from convexlearn.losses import LOSSES
@@ -127,7 +127,7 @@ class Spec(Section):
             if self.kernel is not None:
                 raise invalid(f"{remedy} `expand: nystroem` in place of the kernel.", "kernel")
             for index, block in enumerate(self.features or ()):
-                if any(isinstance(step, Generator) for step in block.steps()):
+                if any(isinstance(step, BoostedExpansion) for step in block.steps()):
                     raise invalid(f"{remedy} an expansion such as `spline`.", "features", index)
         return self
 

@@ -58,7 +58,7 @@ class Method(Component):
         raise NotImplementedError
 
     def _require_coefficients(self, spec: Spec, takes_crf: bool = False) -> None:
-        is_crf = takes_crf and spec.loss.family() is not None and spec.kernel is None
+        is_crf = takes_crf and spec.loss.likelihood() is not None and spec.kernel is None
         if spec.outputs.is_matrix or (spec.has_oracle and not is_crf) or spec.loss.is_relaxed:
             what = "a completed matrix" if spec.outputs.is_matrix else "this structured model"
             what = "a relaxation" if spec.loss.is_relaxed else what
@@ -72,7 +72,7 @@ class OnLikelihood(Method):
 
     def _family(self, spec: Spec) -> Likelihood:
         loss = spec.loss
-        if (family := None if loss.is_relaxed else loss.family()) is None:
+        if (family := None if loss.is_relaxed else loss.likelihood()) is None:
             nearest = "`logistic`, `softmax` or `crf`" if loss.classifies else "`squared`"
             nearest = "one `tau` at a time" if loss.variants() else nearest
             raise _refusal(
@@ -126,7 +126,7 @@ class GaussianProcess(OnLikelihood):
         return (*asked, "noise") if asked and self.noise is None else asked
 
     def _check(self, spec: Spec) -> None:
-        if not isinstance(spec.loss.family(), Gaussian) or spec.constraints:
+        if not isinstance(spec.loss.likelihood(), Gaussian) or spec.constraints:
             raise _refusal(
                 "A Gaussian process is the `squared` loss with `l2`, and no constraints. For other "
                 "likelihoods use `laplace`, and with constraints `mcmc`."
@@ -186,7 +186,7 @@ class StandardErrors(OnLikelihood):
                 "Standard errors are for a fit with no regularizer or kernel, which would bias it. "
                 "Use `laplace` or `mcmc` for a posterior, or `bootstrap` for intervals of outcomes."
             )
-        family = spec.loss.family()
+        family = spec.loss.likelihood()
         is_classical = family is not None and family.is_exponential and self.group is None
         if self.covariance == "classical" and not is_classical:
             message = "This needs an exponential family, and independent rows. Remove it."

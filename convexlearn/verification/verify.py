@@ -10,7 +10,7 @@ from convexlearn.certificate.gap import Certificate
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.working_bases import in_bases_of
 from convexlearn.errors import DataError, dotted, listing
-from convexlearn.expansions.base import Expansion, Generator
+from convexlearn.expansions.base import BoostedExpansion, Expansion
 from convexlearn.families.compiling import recompiled
 from convexlearn.features.columns import Columns
 from convexlearn.features.expanded import Expanded
@@ -108,7 +108,7 @@ def _written_names(features: Features, task: CompiledTask) -> list[str]:
 
 def _kind(step: Expansion) -> object:
     """A search for features proves nothing about another search."""
-    return step.to_dict() if isinstance(step, Generator) else step.type
+    return step.to_dict() if isinstance(step, BoostedExpansion) else step.type
 
 
 def _check_same_shape(model: ModelState, task: CompiledTask) -> None:

@@ -19,7 +19,7 @@ from convexlearn.compiler.inputs.blocks import blocks_of, policy_of
 from convexlearn.compiler.inputs.examples import Dataset
 from convexlearn.data import Table
 from convexlearn.errors import DataError, SpecError
-from convexlearn.expansions.base import MOST_FEATURES, Generator, Learner, Setting
+from convexlearn.expansions.base import MOST_FEATURES, BoostedExpansion, FitContext, Learner
 from convexlearn.expansions.items import Window
 from convexlearn.features.columns import IDENTIFIER, Columns, Source, fit_columns
 from convexlearn.features.expanded import Expanded, reads_own_units
@@ -64,13 +64,13 @@ class Fitting:
         return block.read(self.examples.table)
 
     def expanded(
-        self, block: Expanded, X: Any, setting: Setting
+        self, block: Expanded, X: Any, setting: FitContext
     ) -> tuple[Expanded, Array | SparseMatrix, Learner | None]:
         count = len(block.steps)
         last = block.steps[-1]
         n = len(setting.weight)
         block, X = block.fitted(X, setting, count - 1)
-        if isinstance(last, Generator) and boosting_strengths(self.spec) is not None:
+        if isinstance(last, BoostedExpansion) and boosting_strengths(self.spec) is not None:
             learner = last.learner(X, replace(setting, inputs=block.features))
             if not prefers_written_stumps(self.spec, last, learner, n):
                 nothing = learner.state(np.zeros(0, np.intp))
@@ -212,7 +212,7 @@ def _fit_block(
         baselines = [name for name in curves if fitting.baselines.leaves_out([name], True)]
     else:
         baselines = names if fitting.baselines.leaves_out(curves or names, sums_to_one) else []
-    setting = Setting(
+    setting = FitContext(
         [], examples.weight, random, frozenset(baselines), room, examples.table.places
     )
     return fitting.expanded(part, X, setting)

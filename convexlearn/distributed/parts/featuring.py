@@ -14,7 +14,7 @@ from convexlearn.compiler.inputs.featuring import Fitting
 from convexlearn.data.places import Places
 from convexlearn.distributed.parts.outline import Census, Outline, census_of, merged
 from convexlearn.distributed.parts.samples import EncodedPart, Parts
-from convexlearn.expansions.base import Counting, Expansion, Setting, State
+from convexlearn.expansions.base import Counting, Expansion, FitContext, State
 from convexlearn.expansions.univariate import Spline
 from convexlearn.features import quantiles
 from convexlearn.features.columns import (
@@ -87,7 +87,9 @@ class OverParts(Fitting):
     def texts(self, block: Expanded) -> None:
         return None
 
-    def expanded(self, block: Expanded, X: None, setting: Setting) -> tuple[Expanded, Array, None]:
+    def expanded(
+        self, block: Expanded, X: None, setting: FitContext
+    ) -> tuple[Expanded, Array, None]:
         # Memory is needed for one part at a time.
         setting = replace(setting, weight=np.broadcast_to(1.0, self._largest))
         for step in block.steps:
@@ -99,7 +101,7 @@ class OverParts(Fitting):
         found = self._rows.each(_coarse, partial(_some, before_last, chosen), _SKETCH_SIZE)
         return [quantiles.pooled(parts).values for parts in zip(*found, strict=True)]
 
-    def _state(self, step: Expansion, block: Expanded, setting: Setting) -> State:
+    def _state(self, step: Expansion, block: Expanded, setting: FitContext) -> State:
         inputs = partial(_through, block)
         each = self._rows.each
         if isinstance(step, Counting):
@@ -118,10 +120,10 @@ class OverParts(Fitting):
 
     def _quantiles_for_knots(self, step: Spline, numbers: _Numbers) -> list[tuple[Array, Array]]:
         """Return `_quantiles` at all the shares that decide the knots, which ties add to."""
-        shares = step.shares()
+        shares = step.quantile_levels()
         for _ in range(_MOST_KNOT_PASSES):
             found = self._quantiles(numbers, shares)
-            needed = step.shares(found)
+            needed = step.quantile_levels(found)
             if quantiles.are_resolved(needed, shares):
                 break
             shares = np.union1d(shares, needed)

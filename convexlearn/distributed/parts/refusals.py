@@ -1,7 +1,7 @@
 """What is not fitted over parts, and why."""
 
 from convexlearn.errors import SpecError
-from convexlearn.expansions.base import Generator
+from convexlearn.expansions.base import BoostedExpansion
 from convexlearn.model.schema import Kind
 from convexlearn.spec.spec import Spec, error_in
 
@@ -32,7 +32,7 @@ def check_spec(spec: Spec) -> None:
     if outputs.edge_features:
         raise refusal(spec, "parts hold only the items' features", "outputs", "edge_features")
     for index, block in enumerate(spec.features or ()):
-        if any(isinstance(step, Generator) for step in block.steps()):
+        if any(isinstance(step, BoostedExpansion) for step in block.steps()):
             reason = "boosting searches all the rows for each new feature"
             raise refusal(spec, reason, "features", index, "expand", instead="Use `spline`")
 

@@ -18,7 +18,7 @@ from convexlearn.families.kernel.loss_only import LossOnlyProblem
 from convexlearn.features.gram import Gram
 from convexlearn.functions.conic import Need
 from convexlearn.functions.piecewise import as_quadratic
-from convexlearn.kernels.pairs import Scaled, Sum
+from convexlearn.kernels.pairs import ScaledPairs, Sum
 from convexlearn.penalties.base import Part
 from convexlearn.penalties.selection import KernelSelection
 
@@ -75,7 +75,7 @@ class KernelProblem:
         used = [(gram, mu) for gram, mu in zip(self.grams, mix.tolist(), strict=True) if mu > 0]
         n = self.loss_only.shape[0]
         diagonal = sum((mu * gram.own for gram, mu in used), np.zeros(n))
-        pairs = Sum([Scaled(gram, mu) for gram, mu in used], (n, n))
+        pairs = Sum([ScaledPairs(gram, mu) for gram, mu in used], (n, n))
         return replace(self, grams=[Gram(pairs, diagonal, 0.0)], selection=None)
 
     def zero_solution(self) -> KernelSolution:

@@ -11,7 +11,7 @@ from convexlearn.arrays import Array, Mask
 from convexlearn.families.structured.summed import SummedProblem
 from convexlearn.features.operators import Selection
 from convexlearn.functions.piecewise import Piecewise, as_quadratic
-from convexlearn.penalties.entropy import Laplace
+from convexlearn.penalties.entropy import LaplacePrior
 
 
 class Separable(NamedTuple):
@@ -32,8 +32,8 @@ class Separable(NamedTuple):
         slope = self.l2 * W
         value = float(np.vdot(slope, W)) / 2
         if self.rate.any():
-            value += float(Laplace().value(W, self.rate).sum())
-            slope += Laplace().derivatives(W, self.rate)[0]
+            value += float(LaplacePrior().value(W, self.rate).sum())
+            slope += LaplacePrior().derivatives(W, self.rate)[0]
         return value, slope
 
 
@@ -64,7 +64,7 @@ def separable(problem: SummedProblem) -> Separable | None:
             np.minimum.at(upper, lines, own(most) / scale)
         elif isinstance(function, Piecewise) and not function.pieces[0].curved:
             np.add.at(l1, lines, scale * own(function.dual_box()[1]))
-        elif isinstance(getattr(function, "curve", None), Laplace) and not rate[lines].any():
+        elif isinstance(getattr(function, "curve", None), LaplacePrior) and not rate[lines].any():
             rate[lines] = scale * own(vars(function)["y"])
         else:
             return None

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, SparseMatrix
-from convexlearn.components.plugins import running
+from convexlearn.components.plugins import plugin_errors
 from convexlearn.functions.conic import ALL_NEEDS
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.conic.base import Answer, ConicSolver, Effort
@@ -55,7 +55,7 @@ class Plugged(ConicSolver):
 
     def __init__(self, solver: type[Solver]) -> None:
         self.name = solver.name
-        with running("solver", self.name):
+        with plugin_errors("solver", self.name):
             if unknown := set(solver.handles) - ALL_NEEDS:
                 raise ValueError(f"`handles` has {unknown}, not among {sorted(ALL_NEEDS)}")
             self._solver = solver()
@@ -66,7 +66,7 @@ class Plugged(ConicSolver):
         own = Program(
             program.P.copy(), program.q.copy(), program.A.copy(), program.b.copy(), program.cones
         )
-        with running("solver", self.name):
+        with plugin_errors("solver", self.name):
             if (found := self._solver.solve(own, effort.accuracy, budget.seconds_allowed)) is None:
                 return Answer("failed")
             x, y = (np.array(each, float) for each in found)

@@ -39,14 +39,14 @@ _DIFFERENCE = 1e-3
 def can_be_biased(land: Landscape) -> bool:
     """Return whether the loss is a smooth one that inflates the fit where features are many."""
     loss = land.task.spec.loss
-    family = land.task.spec.loss.family()
+    family = land.task.spec.loss.likelihood()
     if not land.problem.loss.has_gradient or isinstance(family, Gaussian):
         return False
     return is_glm(land) or loss.classifies
 
 
 def is_glm(land: Landscape) -> bool:
-    family = land.task.spec.loss.family()
+    family = land.task.spec.loss.likelihood()
     return family is not None and family.is_exponential
 
 

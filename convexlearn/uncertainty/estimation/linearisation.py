@@ -46,7 +46,7 @@ def derivatives_of(land: Landscape) -> Derivatives:
     design = land.problem.per_output
     blocks = land.problem.blocks
     rows = task.samples["train"]
-    family = task.spec.loss.family()
+    family = task.spec.loss.likelihood()
     weight = np.atleast_2d(loss_weights(task.spec, task.schema, rows.y, rows.weight).T)
     is_smooth = land.problem.loss.has_gradient
     slope = np.concatenate(land.slopes())
@@ -171,7 +171,7 @@ def linearised(
     """
     slope, curvature, weight, information = derivatives_of(land)
     if temperatures is not None:
-        if not ((family := land.task.spec.loss.family()) and family.is_exponential):
+        if not ((family := land.task.spec.loss.likelihood()) and family.is_exponential):
             noise = temperatures / land.objective_scale
             curvature = curvature / noise[:, None]
             information = information / noise[land.outputs, None]

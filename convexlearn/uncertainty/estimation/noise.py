@@ -16,7 +16,7 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.functions.piecewise import Piecewise
-from convexlearn.losses.likelihoods import Counts, Law, Likelihood
+from convexlearn.losses.likelihoods import Law, Likelihood, PoissonLaw
 from convexlearn.losses.residual_law import ResidualLaw
 from convexlearn.model.state import ModelState
 from convexlearn.problem.hessian import gram_of
@@ -106,7 +106,7 @@ def _may_be_overdispersed(task: CompiledTask) -> bool:
     """One draw of a class cannot vary more than its probability says."""
     if fixes_likelihood(task) or task.spec.loss.is_structured:
         return False
-    return isinstance(family_of(task), Counts) or not _has_unit_dispersion(task)
+    return isinstance(family_of(task), PoissonLaw) or not _has_unit_dispersion(task)
 
 
 def counts_by_target(task: CompiledTask, scores: Array) -> Array:

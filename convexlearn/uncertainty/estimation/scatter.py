@@ -7,7 +7,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.losses.likelihoods import Amounts, Counts, Gaussian, Law
+from convexlearn.losses.likelihoods import GammaLaw, Gaussian, Law, PoissonLaw
 from convexlearn.losses.negative_binomial_law import NegativeBinomial
 from convexlearn.uncertainty.estimation.finding import by_target, refusal
 from convexlearn.uncertainty.estimation.noise import Noise
@@ -67,7 +67,7 @@ def _quantiles(values: Array, weight: Array, copies: Array) -> Array:
 
 def _excess(task: CompiledTask, target: _Target, weight: Array) -> float:
     """Return the κ for which the variance of counts is most nearly proportional to μ + κμ²."""
-    if not isinstance(family := family_of(task), Counts):
+    if not isinstance(family := family_of(task), PoissonLaw):
         return 0.0
     mean = family.mean(target.scores)
     squares = (target.y - mean) ** 2 + 1e-300
@@ -89,7 +89,7 @@ def _covers(task: CompiledTask, law: Law, target: _Target) -> bool:
     from scipy.special import betainc
 
     below = law.cdf(target.y, target.scores) < _TAIL
-    before = target.y - 1 if isinstance(law, Counts) else target.y
+    before = target.y - 1 if isinstance(law, PoissonLaw) else target.y
     above = law.cdf(before, target.scores) > 1 - _TAIL
     for weight in populations(task, target.weight):
         share = weight / weight.sum()
@@ -108,7 +108,7 @@ def _from_residuals(task: CompiledTask, target: _Target) -> Law:
     excess = _excess(task, target, weights[-1])
     errors = target.y - loss.mean(target.scores)
     errors *= target.stretch / spread_of(loss, target.scores, excess)
-    is_whole = isinstance(family_of(task), Counts) and has_discrete_targets(task)
+    is_whole = isinstance(family_of(task), PoissonLaw) and has_discrete_targets(task)
     if is_whole:
         noise = max(float(np.average(errors**2, weights=each)) for each in weights)
         law = NegativeBinomial(max(noise, 1e-300), excess)
@@ -186,7 +186,7 @@ def _is_in_doubt(law: Law, noise: Noise) -> bool:
     Above a dispersion of one, the gamma's mass piles up at zero. And the error of an overfitted
     model does not have the shape of the loss, which may be as lopsided as a quantile's.
     """
-    if isinstance(law, Amounts):
+    if isinstance(law, GammaLaw):
         return law.noise > 1
     return noise.is_held_out and not law.is_exponential
 

@@ -70,7 +70,7 @@ def standard_errors(
 def _likelihood_stands(land: Landscape, record: ModelState) -> bool:
     """Return whether nothing in the spec or the residuals speaks against the classical formula."""
     task = land.task
-    family = land.task.spec.loss.family()
+    family = land.task.spec.loss.likelihood()
     if family is None or not family.is_exponential or task.spec.outputs.class_weight:
         return False
     if has_groups(task) or is_survey(task):

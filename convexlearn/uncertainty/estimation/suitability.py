@@ -59,7 +59,7 @@ def _needs_reading(task: CompiledTask, method: Method) -> bool:
 
 def _obstacle(task: CompiledTask, method: Method) -> str | None:
     posed = task.problem
-    family = task.spec.loss.family() or Likelihood()
+    family = task.spec.loss.likelihood() or Likelihood()
     if isinstance(method, Conformal):
         return None
     is_robust = isinstance(method, StandardErrors) and not method.asks_for_classical

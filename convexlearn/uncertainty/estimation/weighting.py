@@ -14,7 +14,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.losses.likelihoods import Bernoulli, Counts, Likelihood
+from convexlearn.losses.likelihoods import Bernoulli, Likelihood, PoissonLaw
 from convexlearn.spec.uncertainty import Weights
 
 # Weights whose standard deviation is below this share of their mean give the same intervals under
@@ -27,7 +27,7 @@ def are_equal(weight: Array) -> bool:
 
 
 def family_of(task: CompiledTask) -> Likelihood:
-    return task.spec.loss.family() or Likelihood()
+    return task.spec.loss.likelihood() or Likelihood()
 
 
 def has_discrete_targets(task: CompiledTask) -> bool:
@@ -37,7 +37,7 @@ def has_discrete_targets(task: CompiledTask) -> bool:
         return True
     y = task.samples["train"].y
     y = y[~np.isnan(y)]
-    if isinstance(family, Counts):
+    if isinstance(family, PoissonLaw):
         return not np.any(y % 1)
     low = family.low if isinstance(family, Bernoulli) else 0.0
     return family.of_classes and bool(np.isin(y, [low, 1.0]).all())
@@ -53,7 +53,7 @@ def fixes_likelihood(task: CompiledTask) -> bool:
 def reading_of(task: CompiledTask) -> Weights | None:
     """Return the reading of the weights, or None where it is unknown and may matter."""
     method = task.spec.uncertainty
-    family = task.spec.loss.family()
+    family = task.spec.loss.likelihood()
     assert method is not None
     if method.weights == "frequency" and family is not None and not family.has_noise:
         # A share or a rate is the mean of its trials, and not what each of them came to.

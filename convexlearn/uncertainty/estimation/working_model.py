@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask, row_squares
-from convexlearn.losses.likelihoods import Counts
+from convexlearn.losses.likelihoods import PoissonLaw
 from convexlearn.uncertainty.estimation.linearisation import Linearisation
 from convexlearn.uncertainty.estimation.weighting import family_of, reading_of
 
@@ -65,7 +65,7 @@ def _variances(linear: Linearisation, pool: Mask, residuals: Array, freedom: Arr
         of_weight = (0.0,)
     elif reading_of(task) is not None or (task.schema.classes and task.schema.kind != "shares"):
         of_weight = (1.0,)
-    of_mean = _POWERS if isinstance(family_of(task), Counts) else (0.0,)
+    of_mean = _POWERS if isinstance(family_of(task), PoissonLaw) else (0.0,)
     squares = residuals**2 + 1e-300
     some = slice(None, None, len(squares) // _MOST_JUDGED + 1)
 

@@ -151,7 +151,7 @@ class Distribution(Belief):
 def _possible_means(record: ModelState) -> tuple[float, float]:
     if record.schema.classes is None:
         return record.spec.loss.target_range()
-    has_chances = record.spec.loss.family() is not None and record.spec.loss.classifies
+    has_chances = record.spec.loss.likelihood() is not None and record.spec.loss.classifies
     return (0.0, 1.0) if has_chances else (-np.inf, np.inf)
 
 

@@ -18,7 +18,7 @@ _CELLS = 50
 
 def spread_of(loss: Loss, z: Array, excess: float = 0.0) -> Array:
     """Return what a residual is divided by, so that all are about alike."""
-    spread = (loss.family() or Likelihood()).spread(z)
+    spread = (loss.likelihood() or Likelihood()).spread(z)
     return spread * np.sqrt(1 + excess * spread**2) if excess else spread
 
 

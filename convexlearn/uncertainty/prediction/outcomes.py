@@ -7,7 +7,7 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.data import Table
 from convexlearn.losses.base import Loss
-from convexlearn.losses.likelihoods import Counts, Gaussian, Law
+from convexlearn.losses.likelihoods import Gaussian, Law, PoissonLaw
 from convexlearn.losses.negative_binomial_law import NegativeBinomial
 from convexlearn.spec.tables import role
 from convexlearn.uncertainty.prediction.clouds import Bell, Cloud
@@ -80,7 +80,7 @@ class Outcomes(NamedTuple):
                 centre = np.clip(mean, *limits)
                 limits = centre + stretches[column] * (limits - centre)
                 limits = np.clip(limits, *loss.target_range())
-            if isinstance(law, Counts) or (isinstance(law, Observed) and law.is_whole):
+            if isinstance(law, PoissonLaw) or (isinstance(law, Observed) and law.is_whole):
                 limits = np.sort([np.ceil(limits[0] - 1e-9), np.floor(limits[1] + 1e-9)], 0) + 0.0
             found[0, :, column] = np.sqrt(variances @ shares)
             found[1:, :, column] = limits

@@ -10,7 +10,7 @@ from pydantic import Field
 from convexlearn.arrays import Array
 from convexlearn.components.values import NonNegative, Positive
 from convexlearn.kernels.numeric import LinearKernel
-from convexlearn.losses.likelihoods import Counts, Law
+from convexlearn.losses.likelihoods import Law, PoissonLaw
 from convexlearn.losses.negative_binomial_law import NegativeBinomial
 from convexlearn.model.kernel_expansion import KernelExpansion
 from convexlearn.model.packing import checked, machine_from
@@ -75,13 +75,13 @@ def _calibrated(record: ModelState, state: dict[str, Any]) -> Belief:
 
 def _law(record: ModelState, saved: Any) -> Law:
     loss = record.spec.loss
-    family = loss.family()
+    family = loss.likelihood()
     if isinstance(saved, np.ndarray):
         return Observed(loss=loss, residuals=_shaped(saved, RESIDUALS))
     if not isinstance(saved, dict):
         assert isinstance(family, Law)
         return family.at(checked(Positive, saved))
-    _require(isinstance(family, Counts))
+    _require(isinstance(family, PoissonLaw))
     excess = checked(NonNegative, saved["excess"])
     if "residuals" in saved:
         residuals = _shaped(saved["residuals"], RESIDUALS)

@@ -6,7 +6,7 @@ from convexlearn.arrays import Array, Entrywise, Indices, Mask
 from convexlearn.data import Label
 from convexlearn.families.latent.problem.cells import Cells, Separate
 from convexlearn.functions.choices import Highest, choices_around
-from convexlearn.losses.base import Choices, Loss
+from convexlearn.losses.base import ClassTargets, Loss
 from convexlearn.losses.multiclass import Softmax
 
 _MOST_STEPS = 100
@@ -24,7 +24,9 @@ class Joint(Cells):
         self.rows = np.flatnonzero(self.seen[:, 0])
         self.shares, self.weight = y[self.rows], weight[self.rows]
         self.order: Indices = choices_around(self.shares.argmax(axis=1), y.shape[1])
-        choices = Choices(np.take_along_axis(self.shares.T, self.order, 0), self.order[0], labels)
+        choices = ClassTargets(
+            np.take_along_axis(self.shares.T, self.order, 0), self.order[0], labels
+        )
         self.function = loss.joint_function(choices, self.weight[:, 0])
         self.totals = self.weight[:, 0] @ self.shares
         self.origin = loss.class_constants(self.totals)[0] * centred

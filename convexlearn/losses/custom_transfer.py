@@ -21,7 +21,7 @@ from convexlearn.losses.likelihoods import Likelihood
 _DOUBLINGS = 60
 
 
-class OwnTransfer(Loss):
+class CustomTransfer(Loss):
     type: str = "matching"
     transfer: Callable[[Array], Array]
     potential: Callable[[Array], Array]
@@ -59,7 +59,7 @@ class OwnTransfer(Loss):
         with np.errstate(all="ignore"):
             return self.transfer(z)
 
-    def family(self) -> Likelihood:
+    def likelihood(self) -> Likelihood:
         return Likelihood()
 
     def inverse(self, v: Array) -> Array:
@@ -87,7 +87,7 @@ class OwnTransfer(Loss):
 class _OwnCurve(Curve):
     needs = None
 
-    def __init__(self, loss: OwnTransfer, y: Array) -> None:
+    def __init__(self, loss: CustomTransfer, y: Array) -> None:
         self.loss = loss
         self.at_target = loss.dual_potential(y)
         self.range = loss.target_range()
