@@ -5,6 +5,7 @@ import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
+from subprocess import DEVNULL
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -29,6 +30,22 @@ providers._get_local_constants = lambda: providers._local_constants
 
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="Run every cell of each grid.")
+    parser.addoption("--rotation", type=int, help="Which share of each grid to run, from 0 to 5.")
+
+
+def _rotation(config):
+    """Return the number that picks this run's share of the grids, by default from the commit."""
+    if (given := config.getoption("--rotation")) is not None:
+        return given
+    try:
+        commit = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=ROOT, stderr=DEVNULL)
+    except (OSError, subprocess.CalledProcessError):
+        return 0
+    return int(commit, 16) % 6
+
+
+def pytest_report_header(config):
+    return f"grids: --rotation {_rotation(config)}"
 
 
 def pytest_configure(config):
@@ -45,14 +62,16 @@ def _place(item, names, values):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Of a grid, every third diagonal, or every second if it is narrow. So every value runs."""
+    """Run every third diagonal of a grid, or every second if it is narrow, so that every value
+    runs. Which diagonals those are rotates with the commit."""
     if config.getoption("--exhaustive"):
         return
     left_out = set()
+    rotation = _rotation(config)
     for item in (item for item in items if item.get_closest_marker("grid")):
         axes = [mark.args for mark in item.iter_markers("parametrize")]
         across = sum(sorted(len(values) - 1 for _, values in axes)[:-1]) + 1
-        if sum(_place(item, *axis) for axis in axes) % min(across, 3):
+        if (rotation + sum(_place(item, *axis) for axis in axes)) % min(across, 3):
             left_out.add(item)
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]

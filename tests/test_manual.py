@@ -53,18 +53,32 @@ def test_shell_examples_run(page, run, tmp_path, monkeypatch):
             assert any(each.startswith(line) for each in real), (line, printed)
 
 
+def assert_is_worth_showing(result):
+    """An example is proved, and its model has learnt something that holds on every sample."""
+    assert result.status == "optimal"
+    for metrics in result.metrics.values():
+        assert any(value is not None for value in metrics.values())
+        assert metrics.get("r2", 1) > 0.1
+        assert metrics.get("accuracy", 1) > 0.7
+
+
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_python_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "specs", tmp_path / "specs")
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks(page, "python")), names := {})
-    assert names["model"].result.status == "optimal"
+    assert_is_worth_showing(names["model"].result)
 
 
 @pytest.mark.parametrize("text", [b for p in PAGES for b in blocks(p, "yaml") if "loss:" in b])
 def test_example_specs_solve(text, monkeypatch):
     monkeypatch.chdir(ROOT)
-    assert cl.solve(cl.Spec.from_yaml(text)).result.status == "optimal"
+    compiled = cl.compile(cl.Spec.from_yaml(text))
+    model = compiled.solve()
+    assert_is_worth_showing(model.result)
+    verdict = compiled.verify(model)
+    assert verdict.status == "optimal"
+    assert verdict.objective == pytest.approx(model.result.objective)
 
 
 def test_every_public_name_is_in_the_manual():

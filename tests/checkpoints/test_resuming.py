@@ -2,7 +2,6 @@
 
 import errno
 import json
-import math
 import signal
 import subprocess
 import sys
@@ -18,55 +17,26 @@ from convexlearn.checkpoints import file
 from convexlearn.solvers.budget import Budget
 from convexlearn.tuning.scoring import Scorer
 from tests.conftest import SPECS
-from tests.distributed.test_chains import SPEC as CRF
-from tests.distributed.test_chains import chains
+from tests.support.chain_cases import SPEC as CRF
+from tests.support.chain_cases import chains
+from tests.support.checkpoint_cases import (
+    BINARY,
+    KEPT,
+    L2,
+    LOGISTIC,
+    MEDIAN,
+    REAL,
+    TUNED,
+    Counted,
+    X,
+)
 
-RANDOM = np.random.default_rng(0)
-X = RANDOM.normal(size=(120, 6))
 X[:, 1] += 2 * X[:, 0]
-REAL = pd.DataFrame(X).add_prefix("x").assign(y=X[:, 0] - X[:, 2] + RANDOM.standard_t(3, 120))
-BINARY = REAL.assign(y=REAL.y > 0)
-L1, L2 = {"type": "l1", "strength": 15}, {"type": "l2", "strength": 0.1}
-MEDIAN = {"outputs": {"target": "y"}, "loss": "absolute", "regularizer": L1}
 ENGEL = {"outputs": {"target": "foodexp"}, "loss": {"type": "quantile", "tau": 0.9}}
-LOGISTIC = MEDIAN | {"loss": "logistic", "regularizer": L2}
-TUNED = MEDIAN | {"regularizer": {"type": "l1", "strength": [30, 10, 3, 1]}, "tune": {"folds": 3}}
 
 
 def by(solver, spec):
     return spec | {"solve": {"solver": solver}}
-
-
-class Killed(BaseException):
-    pass
-
-
-class Counted:
-    """Counts a method's calls, and can end the solve at one of them with no chance to tidy up."""
-
-    def __init__(self, monkeypatch, owner, name):
-        self.count, self.fatal, real = 0, math.inf, getattr(owner, name)
-
-        def counting(*arguments, **options):
-            self.count += 1
-            if self.count > self.fatal:
-                raise Killed
-            return real(*arguments, **options)
-
-        monkeypatch.setattr(owner, name, counting)
-
-    def solve(self, *arguments, **options):
-        self.count = 0
-        return cl.solve(*arguments, **options), self.count
-
-    def kill(self, after, spec, data=None):
-        self.fatal = after
-        with pytest.raises(Killed):
-            self.solve(spec, data, checkpoint=KEPT, checkpoint_every=0)
-        self.fatal = math.inf
-
-
-KEPT = Path("fit.checkpoint")
 
 
 @pytest.fixture(autouse=True)

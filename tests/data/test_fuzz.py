@@ -14,7 +14,7 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 from convexlearn.data import as_table, read_table
 from convexlearn.data.numerals import parse
 from convexlearn.errors import DataError
-from tests.data.test_formats import MATRICES, TABLES
+from tests.support.file_cases import MATRICES, TABLES
 
 SAMPLES = {
     "csv": 'Title\n\na;b;d\n1.234,5;"x;y";13/01/2024\nNA;z;02/02/2024 10:00\n',

@@ -11,7 +11,7 @@ import convexlearn as cl
 from convexlearn.data import as_table, read_table
 from convexlearn.data.readers import csv_files
 from convexlearn.data.totals import summary_rows
-from tests.distributed.test_reading import assert_as_in_memory
+from tests.support.parts_cases import assert_as_in_memory
 
 SQUARED = {"loss": "squared"}
 

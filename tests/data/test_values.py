@@ -14,7 +14,7 @@ from scipy import sparse
 
 import convexlearn as cl
 from convexlearn.data import as_table
-from tests.distributed.test_reading import assert_as_in_memory, write_parts
+from tests.support.parts_cases import assert_as_in_memory, write_parts
 
 SQUARED = {"loss": "squared", "outputs": {"target": "y"}}
 RIDGE = SQUARED | {"regularizer": "l2"}

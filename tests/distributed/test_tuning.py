@@ -11,15 +11,15 @@ import pytest
 import convexlearn as cl
 from convexlearn.distributed import tuning as spread
 from convexlearn.tuning import fold_fits
-from tests.checkpoints.test_resuming import (
+from tests.support.chain_cases import SPEC as CRF
+from tests.support.chain_cases import chains
+from tests.support.checkpoint_cases import (
     BINARY,
-    CRF,
     KEPT,
     LOGISTIC,
     REAL,
     TUNED,
     Counted,
-    chains,
 )
 
 pytestmark = pytest.mark.xdist_group("dask")

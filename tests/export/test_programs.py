@@ -13,6 +13,7 @@ import pytest
 import convexlearn as cl
 from tests.conftest import SPECS, run_cli
 from tests.support.cases import data_for, fit
+from tests.support.exported_programs import read_cbf
 from tests.support.matrix_cases import classes_for, targets_for
 from tests.support.oracle import optimum_of
 
@@ -26,16 +27,6 @@ def read_mps(path):
     highs.run()
     assert highs.getModelStatus().name == "kOptimal"
     return highs.getObjectiveValue(), np.array(highs.getSolution().col_value)
-
-
-def read_cbf(path):
-    import picos
-
-    problem, variables, *_ = picos.import_cbf(str(path))
-    problem.solve(
-        solver="cvxopt", abs_prim_fsb_tol=1e-7, rel_prim_fsb_tol=1e-7, rel_ipm_opt_tol=1e-7
-    )
-    return problem.value, np.ravel(variables[0].value)
 
 
 def read_sdpa(path):

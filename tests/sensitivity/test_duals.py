@@ -13,8 +13,8 @@ from sklearn.svm import SVC
 import convexlearn as cl
 from convexlearn.sensitivity.leaders import leaders
 from tests.conftest import SPECS
-from tests.penalties.test_score_constraints import FEATURES, matrix, people, spec_of, sums
 from tests.support.cases import data_for, fit
+from tests.support.fairness_cases import FEATURES, matrix, people, spec_of, sums
 
 TIGHT = {"solve": {"tolerance": 1e-10}}
 

@@ -19,8 +19,8 @@ from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native import subsample
 from convexlearn.solvers.native.coordinate import descent as coordinate_descent
 from convexlearn.solvers.search import search
-from tests.families.linear.test_against_cvxpy import check
 from tests.support.cases import data_for, fit, label
+from tests.support.cvxpy_check import check
 from tests.support.matrix_cases import agrees, classes_for, targets_for
 
 LAYOUTS = pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -11,23 +12,10 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct, Wh
 
 import convexlearn as cl
 from convexlearn.uncertainty.estimation.diagnostics import mixing
+from tests.support.regression_cases import method, ridge, rows
 
 SHORT = {"type": "mcmc", "chains": 2, "draws": 500, "warmup": 100}
 unmixed = pytest.mark.filterwarnings("ignore:The draws may not")
-
-
-def rows(n=60, p=3, seed=0):
-    random = np.random.default_rng(seed)
-    X = random.normal(size=(n, p)) + 0.5
-    return X, X @ np.linspace(0.6, -0.4, p) + 0.3, random
-
-
-def method(kind, **keys):
-    return {"uncertainty": {"type": kind, **keys}}
-
-
-def ridge(strength):
-    return {"loss": "squared", "regularizer": {"type": "l2", "strength": strength}}
 
 
 @pytest.mark.parametrize("kernel", [None, {"type": "rbf", "gamma": 0.5}])
@@ -93,7 +81,6 @@ def test_laplace_on_a_kernel_is_the_process_for_squared_loss():
 @pytest.mark.parametrize("covariance", ["classical", "sandwich"])
 @pytest.mark.parametrize("loss", ["squared", "logistic", "poisson", "gamma", "softmax"])
 def test_standard_errors_are_statsmodels(loss, covariance):
-    sm = pytest.importorskip("statsmodels.api")
     X, z, random = rows(200)
     A, families = sm.add_constant(X), sm.families
     y = {
@@ -126,7 +113,6 @@ def test_standard_errors_are_statsmodels(loss, covariance):
 
 
 def test_precisions_and_clusters_are_statsmodels():
-    sm = pytest.importorskip("statsmodels.api")
     X, z, random = rows(120)
     y, w, groups = z + random.normal(size=120), random.uniform(1, 3, 120), np.arange(120) // 4
     spec = {"loss": {"type": "squared", "reduction": "mean"}}

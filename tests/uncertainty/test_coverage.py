@@ -8,7 +8,7 @@ from scipy import linalg, stats
 import convexlearn as cl
 from convexlearn.losses.negative_binomial_law import NegativeBinomial
 from solvers_bench.suites.coverage import CASES, simulate
-from tests.uncertainty.test_against_peers import method, ridge, rows
+from tests.support.regression_cases import method, ridge, rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::convexlearn.ConvexLearnWarning")
 # The other cases of these methods are left to the benchmark.

@@ -5,10 +5,11 @@ import io
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import convexlearn as cl
-from tests.uncertainty.test_methods import QUICK, frame, spec_of
+from tests.support.uncertainty_cases import QUICK, frame, spec_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::convexlearn.ConvexLearnWarning")
 WHOLE = np.random.default_rng(1).integers(1, 5, 60)
@@ -64,7 +65,6 @@ def test_a_method_that_needs_the_meaning_asks(method, loss, weight):
 
 
 def test_a_new_rows_precision_sets_its_interval(run, tmp_path):
-    sm = pytest.importorskip("statsmodels.api")
     data = frame() | {"w": WHOLE}
     spec = unpenalised("standard_errors", covariance="classical") | {"data": {"weight": "w"}}
     cl.solve(spec, data).save(tmp_path / "m")

@@ -10,8 +10,8 @@ import convexlearn as cl
 from convexlearn.families.clipping.rounding import Alternation
 from convexlearn.solvers.budget import Budget
 from tests.conftest import ROOT, SPECS
-from tests.export.test_programs import read_cbf
 from tests.support.clipping_cases import enumerated, planted, solved, spec_for
+from tests.support.exported_programs import read_cbf
 
 pytestmark = pytest.mark.filterwarnings("ignore::convexlearn.ConvexLearnWarning")
 STACKLOSS, FIXTURES = SPECS / "stackloss_clipped.yaml", ROOT / "tests" / "fixtures" / "clipping"

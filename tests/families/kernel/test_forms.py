@@ -38,15 +38,50 @@ INVARIANT = [
 ]
 
 
+# By the name of a loss, or of the transfer of `matching`.
+TAKEN_BY = {
+    "smo": [
+        "absolute",
+        "epsilon_insensitive",
+        "exact",
+        "hard_margin",
+        "hinge",
+        "huber",
+        "identity",
+        "med",
+        "multiclass_hinge",
+        "quantile",
+        "squared",
+        "squared_hinge",
+    ],
+    "kernel_newton": [
+        "exp",
+        "exponential",
+        "gamma",
+        "huber",
+        "identity",
+        "logistic",
+        "med",
+        "poisson",
+        "power",
+        "sigmoid",
+        "softmax",
+        "squared",
+        "squared_hinge",
+        "tanh",
+    ],
+}
+
+
 def kernel_solvers(spec, X, y):
-    found = []
-    for name in ("smo", "kernel_newton"):
-        try:
-            cl.compile({**spec, "solve": {"solver": name}}, X, y).explain()
-            found.append(name)
-        except cl.SpecError:
-            pass
-    return found
+    """Return the kernel's own solvers that must take a spec, going by its loss and regularizer."""
+    regularizer = spec.get("regularizer")
+    name = regularizer.get("type") if isinstance(regularizer, dict) else regularizer
+    loss = spec["loss"] if isinstance(spec["loss"], dict) else {"type": spec["loss"]}
+    kind = loss.get("transfer", loss["type"])
+    if name != "l2" or "constraints" in spec:
+        return []
+    return [solver for solver, losses in TAKEN_BY.items() if kind in losses]
 
 
 def assert_all_routes_agree(spec, X, y, optimum, conic, **rows):

@@ -26,7 +26,11 @@ def test_what_rounding_hides_from_a_kernel_never_raises_the_bound(regularizer, s
     optimum = cl.solve({"loss": "squared", "regularizer": regularizer}, written, Y).result.objective
     result = cl.solve(QUADRATIC | {"regularizer": regularizer}, X * [scale, 1], Y).result
     assert result.lower_bound <= optimum * (1 + 1e-9)
-    assert result.status == "optimal" or scale > 1
+    if result.status == "optimal":
+        assert result.objective == pytest.approx(optimum, rel=2e-6)
+    else:
+        assert scale > 1 and result.status == "inaccurate"
+        assert "rounding errors count" in " ".join(result.warnings)
 
 
 def test_an_interpolation_that_rounding_prevents_is_not_called_infeasible():
