@@ -18,7 +18,7 @@ from convexlearn.evaluation.measures import measured, scores_of, with_metrics
 from convexlearn.families.compiling import pose
 from convexlearn.model.state import ModelState
 from convexlearn.progress import Progress
-from convexlearn.sensitivity.reading import with_duals
+from convexlearn.sensitivity.analysis import with_duals
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import Spec, is_tuned
 
@@ -131,9 +131,9 @@ def on_fitted_rows(task: CompiledTask) -> CompiledTask:
     """Return the task without any rows that its uncertainty method keeps out of the fit."""
     if task.spec.uncertainty is None:
         return task
-    from convexlearn.uncertainty.estimation.calibration import held_apart
+    from convexlearn.uncertainty.estimation.conformal import split_calibration_rows
 
-    return held_apart(task)[0]
+    return split_calibration_rows(task)[0]
 
 
 def as_fitted(model: ModelState, task: CompiledTask) -> CompiledTask:

@@ -16,7 +16,7 @@ from convexlearn.evaluation.measures import metrics_of
 from convexlearn.model.result import Evaluation
 from convexlearn.model.state import ModelState
 from convexlearn.spec.sections import Data
-from convexlearn.uncertainty.estimation.metrics import belief_metrics
+from convexlearn.uncertainty.estimation.metrics import uncertainty_metrics
 
 
 def evaluate(record: ModelState, given: FitArguments, stated: Data | None = None) -> Evaluation:
@@ -34,7 +34,7 @@ def evaluate(record: ModelState, given: FitArguments, stated: Data | None = None
     with np.errstate(all="ignore"):
         scores = record.scores_at(rows.inputs, rows.offset)
         metrics = metrics_of(replace(record, spec=spec), examples, rows, scores)
-        metrics |= belief_metrics(record, examples, rows.y)
+        metrics |= uncertainty_metrics(record, examples, rows.y)
     tables = [examples.table, *(target.table for target in examples.targets[:1])]
     warnings = dict.fromkeys(warning for table in tables for warning in table.warnings)
     return Evaluation(examples.table.n_rows, metrics, list(warnings))

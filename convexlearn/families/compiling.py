@@ -31,9 +31,9 @@ def _has_kernel_form(spec: Spec) -> bool:
 # The first family whose test a spec passes takes it. Each is named by its module and class, so that
 # a fit imports no other.
 FAMILIES: list[tuple[Callable[[Spec], bool], str, str]] = [
-    (_is_kmeans, "latent.kmeans", "KMeansFamily"),
-    (lambda spec: spec.outputs.type == "clusters", "latent.exemplars", "ExemplarsFamily"),
-    (lambda spec: bool(spec.outputs.latent), "latent.codes", "CodesFamily"),
+    (_is_kmeans, "latent.family.kmeans", "KMeansFamily"),
+    (lambda spec: spec.outputs.type == "clusters", "latent.family.exemplars", "ExemplarsFamily"),
+    (lambda spec: bool(spec.outputs.latent), "latent.family.codes", "CodesFamily"),
     (lambda spec: spec.loss.is_relaxed, "clipping.family", "ClippingFamily"),
     (lambda spec: spec.has_oracle, "structured.family", "StructuredFamily"),
     (lambda spec: spec.outputs.is_matrix, "completion.family", "CompletionFamily"),

@@ -36,7 +36,7 @@ class Example:
 
 
 @dataclass(frozen=True)
-class Pulls:
+class ExampleDuals:
     """The training rows that hold the fit. Removing a row that does not pull changes nothing."""
 
     rows: int
@@ -81,7 +81,7 @@ class ShadowPrice:
 
 
 @dataclass(frozen=True)
-class Waiting:
+class InactiveFeature:
     """A feature, or a group of them, that a norm keeps at zero."""
 
     name: str
@@ -96,19 +96,19 @@ class Waiting:
 
 
 @dataclass(frozen=True)
-class Unused:
+class InactiveSet:
     # How many features or groups there are, and the nearest to entering.
     count: int
-    leading: list[Waiting]
+    leading: list[InactiveFeature]
     unique: bool | None
 
 
 @dataclass(frozen=True)
 class Duals:
-    examples: Pulls
+    examples: ExampleDuals
     constraints: list[ShadowPrice]
     # None where no norm selects features.
-    unused: Unused | None
+    unused: InactiveSet | None
     # Where the figures are not unique, in words.
     notes: list[str]
 

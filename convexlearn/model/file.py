@@ -36,7 +36,7 @@ from convexlearn.model.state import ModelState, Structured
 from convexlearn.model.upgrades import FORMAT_VERSION, in_former_units, upgrade
 from convexlearn.spec.spec import Spec, as_spec
 from convexlearn.strict_json import dumps
-from convexlearn.uncertainty.prediction.saved import at_saved_choices, with_belief
+from convexlearn.uncertainty.prediction.saved import at_saved_choices, with_uncertainty_model
 from convexlearn.version import __version__
 
 FORMAT = "convexlearn-model"
@@ -92,7 +92,7 @@ def write(record: ModelState, path: Path) -> None:
         "features": packed(features_as_data(record.features), arrays),
         "machine": record.machine and packed(machine_as_data(record.machine), arrays),
         "structure": record.structured and _structure_as_data(record.structured, arrays),
-        "belief": record.belief and packed(record.belief.state(), arrays),
+        "belief": record.uncertainty_model and packed(record.uncertainty_model.state(), arrays),
         "latent": record.latent and packed(vars(record.latent), arrays),
         "classes": schema.two_classes and asdict(schema.two_classes),
         "outputs": {
@@ -183,7 +183,7 @@ def read(path: Path, spec: Spec | None = None) -> ModelState:
             arrays = {name.removesuffix(".npy"): _floats(archive.read(name)) for name in names}
             upgrade(header)
             record = _record(header, arrays, spec)
-            return with_belief(record, unpacked(header.get("belief"), arrays))
+            return with_uncertainty_model(record, unpacked(header.get("belief"), arrays))
     except OSError as error:
         raise ModelFileError(
             f"{path}: cannot read the model: {error.strerror}. Check the path."

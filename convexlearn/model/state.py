@@ -30,7 +30,7 @@ from convexlearn.penalties.selection import KernelSelection
 from convexlearn.spec.sections import Data
 from convexlearn.spec.spec import Spec
 from convexlearn.spec.tables import open_table, role
-from convexlearn.uncertainty.prediction.belief import Belief
+from convexlearn.uncertainty.prediction.base import UncertaintyModel
 
 # Singular values below this fraction of the largest do not count towards the rank.
 _NEGLIGIBLE = 1e-7
@@ -72,7 +72,7 @@ class ModelState:
     structured: Structured | None = None
     # How the training file was written.
     dialect: Dialect | None = None
-    belief: Belief | None = None
+    uncertainty_model: UncertaintyModel | None = None
     # What stands for `coef` where the features themselves are modelled, unless there is a kernel.
     latent: Codes | Clusters | None = None
 
@@ -146,11 +146,15 @@ class ModelState:
         else:
             with parallel.team():
                 plain = self.structured.decode(table, scores)
-        return self.belief.decoded(self, table, scores, plain) if self.belief else plain
+        return (
+            self.uncertainty_model.decoded(self, table, scores, plain)
+            if self.uncertainty_model
+            else plain
+        )
 
     def predicted(self, table: Table, scores: Array) -> np.ndarray:
         """The predictions of `decode`, without the cost of its probabilities."""
-        if self.belief is not None:
+        if self.uncertainty_model is not None:
             return self.decode(table, scores).predictions
         if self.structured is None:
             return self.predictions(scores)
@@ -159,7 +163,7 @@ class ModelState:
 
     def chances(self, table: Table, scores: Array) -> Array | None:
         """And the reverse."""
-        if self.belief is not None or self.structured is None:
+        if self.uncertainty_model is not None or self.structured is None:
             return self.decode(table, scores).chances
         with parallel.team():
             return self.structured.layout.chances(table, scores, self.structured.shared)

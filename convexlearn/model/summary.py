@@ -7,7 +7,7 @@ import numpy as np
 from convexlearn.errors import listing
 from convexlearn.families.clipping.outliers import outlier_rows
 from convexlearn.families.latent.predictor.showing import latent_table
-from convexlearn.model.duals import Pulls, ShadowPrice, Unused
+from convexlearn.model.duals import ExampleDuals, InactiveSet, ShadowPrice
 from convexlearn.model.numerals import figure
 from convexlearn.model.relaxation import Relaxation
 from convexlearn.model.result import Evaluation, VerificationResult
@@ -97,7 +97,7 @@ def _prices(prices: list[ShadowPrice]) -> list[str]:
     return [*_table(rows), note] if prices else []
 
 
-def _unused(unused: Unused | None) -> list[str]:
+def _unused(unused: InactiveSet | None) -> list[str]:
     if unused is None or not unused.count:
         return []
     rows = [["Nearest to entering", "share", "enters at strength"]]
@@ -107,7 +107,7 @@ def _unused(unused: Unused | None) -> list[str]:
     return _table(rows) + more * (unused.count > len(shown))
 
 
-def _pulls(pulls: Pulls) -> list[str]:
+def _pulls(pulls: ExampleDuals) -> list[str]:
     if not pulls.leading:
         return []
     pinned = [each for each in pulls.leading if each.role == "pinned"]

@@ -142,7 +142,7 @@ def _curve(probe: _Probe, column: str, rows: Rows) -> Plot:
         curves = record.spec.loss.mean(scores)
         y_name = target if len(rows.examples.targets) == 1 else "prediction"
     elif schema.kind == "single":
-        odds = record.spec.loss.log_odds(scores) if alone or record.belief else None
+        odds = record.spec.loss.log_odds(scores) if alone or record.uncertainty_model else None
         curves = scores if odds is None else 1 / (1 + np.exp(-odds))
         y_name = f"{'score for' if odds is None else 'probability of'} {sides_of(record)[1]}"
     else:
@@ -182,20 +182,20 @@ def _with_bands(
     """The curves as the model's belief has them, and their intervals."""
     record = probe.record
     (x,) = varied.values()
-    belief = record.belief
+    uncertainty_model = record.uncertainty_model
     figures = record.result.uncertainty
     two = record.schema.two_classes
-    if belief is None or figures is None:
+    if uncertainty_model is None or figures is None:
         return curves, []
     table = probe.table(varied)
     is_single = record.schema.kind == "single"
     scores = scores[:, 0] if is_single else scores
     bands = []
-    if belief.moves_predictions:
+    if uncertainty_model.changes_predictions:
         predictions, chances = record.decode(table, scores)
         chances = chances[:, two.positive] if two and is_single and chances is not None else chances
         curves = (predictions if chances is None else chances).reshape(curves.shape)
-    found = belief.forecast(record, table, scores, figures.level)
+    found = uncertainty_model.forecast(record, table, scores, figures.level)
     for interval, what in ((found.outcome, "of outcomes"), (found.mean, "for the curve")):
         if interval is not None and interval.lower is not None:
             ends = np.array(interval[1:]).reshape(2, len(x), -1)

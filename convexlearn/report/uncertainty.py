@@ -8,7 +8,13 @@ from convexlearn.model.state import ModelState
 from convexlearn.report.charts import BLUE, GREY, ORANGE, Chart, Plot, Series, colour, some_of
 from convexlearn.report.predictions import Rows, rows_of
 from convexlearn.uncertainty.estimation.metrics import covered
-from convexlearn.uncertainty.prediction.belief import Belief, Forecast, distance_of, quietly
+from convexlearn.uncertainty.prediction.base import (
+    Forecast,
+    UncertaintyModel,
+    distance_of,
+    without_warnings,
+)
+from convexlearn.uncertainty.prediction.coefficient_posterior import SampledPosterior
 from convexlearn.uncertainty.prediction.conformal import targets_of
 from convexlearn.uncertainty.prediction.figures import Uncertainty
 from convexlearn.uncertainty.prediction.showing import (
@@ -18,7 +24,6 @@ from convexlearn.uncertainty.prediction.showing import (
     percent,
     title_of,
 )
-from convexlearn.uncertainty.prediction.spread import Draws
 
 _MOST_INTERVALS = 120
 _MOST_JUDGED = 1000
@@ -28,22 +33,23 @@ _LEVELS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 
 def uncertainty_cells(task: CompiledTask, record: ModelState) -> list[Chart | str]:
-    belief = record.belief
+    uncertainty_model = record.uncertainty_model
     found = record.result.uncertainty
-    if belief is None or found is None:
+    if uncertainty_model is None or found is None:
         return []
     cells: list[Chart | str] = [tag("div", method_html(found))]
     if found.coefficients:
         cells += _coefficients(record, found)
         cells += [tag("div", estimates_html(found, _MOST_COEFFICIENTS), class_="whole")]
     cells += [
-        *_predictions(record, belief, found.level, rows_of(task, record)),
-        *_chains(belief, found),
+        *_predictions(record, uncertainty_model, found.level, rows_of(task, record)),
+        *_chains(uncertainty_model, found),
     ]
     said = "The metrics and these charts are of the predictive distribution. The charts under "
     return [
         *cells,
-        f"{said}“How well it predicts” are of the fit itself." * belief.moves_predictions,
+        f"{said}“How well it predicts” are of the fit itself."
+        * uncertainty_model.changes_predictions,
     ]
 
 
@@ -68,24 +74,26 @@ def _coefficients(record: ModelState, found: Uncertainty) -> list[Chart]:
     return [Plot("Coefficients and their intervals", caption, name, "", series, y_names=names)]
 
 
-def _predictions(record: ModelState, belief: Belief, level: float, rows: Rows) -> list[Chart]:
+def _predictions(
+    record: ModelState, uncertainty_model: UncertaintyModel, level: float, rows: Rows
+) -> list[Chart]:
     if distance_of(record):
         return []
     n = len(rows.weight)
-    table = quietly(rows.examples.table)
+    table = without_warnings(rows.examples.table)
     kept = np.arange(n) if record.structured else some_of(n, _MOST_JUDGED)
     table = table if len(kept) == n else table.take(kept)
     said = rows.said(most=len(kept))
     y = rows.y[kept]
     weight = rows.weight[kept]
     scores = rows.scores[kept]
-    forecast = belief.forecast(record, table, scores, level)
+    forecast = uncertainty_model.forecast(record, table, scores, level)
     if covered(record, forecast, y) is None:
         return []
     levels = sorted({*_LEVELS, level})
     shares = []
     for each in levels:
-        both = covered(record, belief.forecast(record, table, scores, each), y)
+        both = covered(record, uncertainty_model.forecast(record, table, scores, each), y)
         assert both is not None
         shares.append(weight @ both[0].sum(axis=1) / (weight @ both[1].sum(axis=1)))
     series = [
@@ -123,8 +131,10 @@ def _intervals(forecast: Forecast, y: np.ndarray, level: float, rows: Rows) -> P
     )
 
 
-def _chains(belief: Belief, found: Uncertainty) -> list[Chart]:
-    if found.sampling is None or not isinstance(draws := belief.spread, Draws):
+def _chains(uncertainty_model: UncertaintyModel, found: Uncertainty) -> list[Chart]:
+    if found.sampling is None or not isinstance(
+        draws := uncertainty_model.posterior, SampledPosterior
+    ):
         return []
     lines = draws.values[:, -len(found.coefficients) :]
     name = "kernel feature"

@@ -20,15 +20,15 @@ from convexlearn.penalties.norm_ball import NormBall
 from convexlearn.penalties.on_scores import OnScores
 from convexlearn.problem.limits import Limit
 from convexlearn.problem.terms import ORDERING
-from convexlearn.sensitivity.leaders import leaders
-from convexlearn.sensitivity.sides import Side
+from convexlearn.sensitivity.term_duals import TermDual
+from convexlearn.sensitivity.top_k import top_k
 
 _LEADING = 20
 Unique = Callable[[str], bool | None]
 
 
 def linear_prices(
-    task: CompiledTask, sides: list[Side], w: Array, unique: Unique
+    task: CompiledTask, sides: list[TermDual], w: Array, unique: Unique
 ) -> Iterator[ShadowPrice]:
     for index, constraint in enumerate(task.spec.constraints):
         key = dotted(("constraints", index))
@@ -47,7 +47,7 @@ def linear_prices(
             yield _price(key, constraint.formula(), parameter, prices, entries, unique(key))
 
 
-def ordering_prices(sides: list[Side], unique: Unique) -> list[ShadowPrice]:
+def ordering_prices(sides: list[TermDual], unique: Unique) -> list[ShadowPrice]:
     formula = "no quantile is above the next"
     own = (side for side in sides if side.term.origin == ORDERING)
     return [_price(ORDERING, formula, "overlap", -side.alpha, [], unique(ORDERING)) for side in own]
@@ -95,9 +95,9 @@ def _price(
 
 def _entries(name: Callable[[int], str], values: Array, prices: Array, all_: bool) -> list[Entry]:
     """Those that bind, and if `all_` then the largest others."""
-    chosen = leaders(np.abs(prices), _LEADING)
+    chosen = top_k(np.abs(prices), _LEADING)
     if all_:
-        others = leaders((np.abs(values) + 1e-300) * (prices == 0), _LEADING)
+        others = top_k((np.abs(values) + 1e-300) * (prices == 0), _LEADING)
         chosen = np.append(chosen, others)[:_LEADING]
     return [Entry(name(j), float(values[j]), float(prices[j]) + 0.0) for j in chosen.tolist()]
 
@@ -107,7 +107,7 @@ def _for_output(task: CompiledTask, name: str, output: int, n_outputs: int) -> s
 
 
 def _of_limit(
-    task: CompiledTask, constraint: OnScores, sides: list[Side], w: Array
+    task: CompiledTask, constraint: OnScores, sides: list[TermDual], w: Array
 ) -> tuple[Array, list[Entry]]:
     if not sides:
         return np.zeros(0), []
@@ -128,14 +128,14 @@ def _of_limit(
     return prices, _entries(name, operator.apply(w) + constant, prices, True)
 
 
-def _of_ball(task: CompiledTask, ball: NormBall, side: Side) -> tuple[Array, list[Entry]]:
+def _of_ball(task: CompiledTask, ball: NormBall, side: TermDual) -> tuple[Array, list[Entry]]:
     norm = ball.length(Coefficients(task.features, task.schema.n_outputs))
     price = -norm.dual(side.alpha) + 0.0
     return np.array([price]), [Entry("norm", norm.value(side.z), price)]
 
 
 def _of_linear(
-    task: CompiledTask, constraint: Constraint, side: Side
+    task: CompiledTask, constraint: Constraint, side: TermDual
 ) -> tuple[str, Array, list[Entry]]:
     term = side.term
     k = task.schema.n_outputs

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from convexlearn.html.markup import Html, bar, explained, joined, note, table, tag
 from convexlearn.html.mathml import typeset
-from convexlearn.model.duals import Example, Pulls, ShadowPrice, Unused
+from convexlearn.model.duals import Example, ExampleDuals, InactiveSet, ShadowPrice
 from convexlearn.model.numerals import counted, number
 from convexlearn.model.state import ModelState
 
@@ -25,7 +25,7 @@ def duals_html(record: ModelState, names: Collection[str]) -> Html:
     return joined([tag("div", *cells, class_="grid"), *map(note, duals.notes)])
 
 
-def _examples(pulls: Pulls) -> Html:
+def _examples(pulls: ExampleDuals) -> Html:
     said = "A row's pull is how fast the loss would fall if its score rose. "
     if pulls.pulling == pulls.rows:
         said += f"All {counted(pulls.rows, 'training row')} pull on the fit."
@@ -75,7 +75,7 @@ def _prices(prices: list[ShadowPrice], names: Collection[str]) -> Html:
     return joined([tag("h3", "Constraints"), tag("p", said), listed, note(rest)])
 
 
-def _unused(unused: Unused) -> Html:
+def _unused(unused: InactiveSet) -> Html:
     shown = unused.leading[:_MOST_ROWS]
     has_strength = any(each.enters_at is not None for each in shown)
     rows = (

@@ -12,14 +12,14 @@ from convexlearn.features.operators import Selection
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.terms import Problem
-from convexlearn.sensitivity.sides import Side
+from convexlearn.sensitivity.term_duals import TermDual
 
 # A larger system would cost noticeable time.
 _MOST_WORK = 2e6
 _MOST_NUMBERS = 200_000
 
 
-def doubtful(problem: Problem, held: Mask | None, sides: list[Side]) -> dict[str, bool | None]:
+def doubtful(problem: Problem, held: Mask | None, sides: list[TermDual]) -> dict[str, bool | None]:
     """By the spec's key: False where its duals may not be unique, and None where that is not known.
     `held` is the loss's entries at a kink, if it is piecewise."""
     everything: dict[str, bool | None] = dict.fromkeys(term.origin for term in problem.terms)

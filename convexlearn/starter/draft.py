@@ -11,8 +11,8 @@ from convexlearn.data import Table
 from convexlearn.data.readers.corpora import SENTENCE
 from convexlearn.data.totals import summary_rows
 from convexlearn.errors import DataError, SpecError, listing
-from convexlearn.families.latent.formulation import MOST_RELAXED_ROWS
-from convexlearn.families.latent.kmeans import MOST_TIGHT_ROWS
+from convexlearn.families.latent.family.kmeans import MOST_TIGHT_ROWS
+from convexlearn.families.latent.formulation.rows import MOST_RELAXED_ROWS
 from convexlearn.features.columns import UNSEEN
 from convexlearn.pipeline import compile_task
 from convexlearn.printable import printable

@@ -13,8 +13,8 @@ from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.solving import solving
 from convexlearn.model.state import ModelState
 from convexlearn.solvers.budget import Budget
-from convexlearn.uncertainty.estimation.stages import found_at
-from convexlearn.uncertainty.prediction.spread import Ellipsoid
+from convexlearn.uncertainty.estimation.stages import estimate_at_fit
+from convexlearn.uncertainty.prediction.coefficient_posterior import GaussianPosterior
 from convexlearn.verification.predictions import ROUNDING, agree
 
 # The methods whose predictions are averages over a posterior.
@@ -25,35 +25,35 @@ _STANDARD_ERRORS = 6.0
 
 def has_its_posterior(model: ModelState, task: CompiledTask) -> bool:
     method = task.spec.uncertainty
-    is_moved = model.belief is not None and model.belief.moves_predictions
+    is_moved = model.uncertainty_model is not None and model.uncertainty_model.changes_predictions
     if method is None or not (method.type in _AVERAGING or getattr(method, "predictor", None)):
         return not is_moved
-    expected = replace(model, spec=task.spec, belief=None)
+    expected = replace(model, spec=task.spec, uncertainty_model=None)
     budget = Budget()
     with solving(None, budget, keep_after=np.inf):
-        found = found_at(task, expected, budget)
-    if found is None or is_moved != found.belief.moves_predictions:
+        found = estimate_at_fit(task, expected, budget)
+    if found is None or is_moved != found.uncertainty_model.changes_predictions:
         return False
-    if model.belief is None or not is_moved:
+    if model.uncertainty_model is None or not is_moved:
         return True
-    expected = replace(expected, belief=found.belief)
+    expected = replace(expected, uncertainty_model=found.uncertainty_model)
     table = task.training.table
-    own = model.belief.spread
-    spread = found.belief.spread
-    if type(own) is not type(spread):
+    own = model.uncertainty_model.posterior
+    posterior = found.uncertainty_model.posterior
+    if type(own) is not type(posterior):
         return False
-    if isinstance(own, Ellipsoid) and isinstance(spread, Ellipsoid):
+    if isinstance(own, GaussianPosterior) and isinstance(posterior, GaussianPosterior):
         # Where features outnumber rows, a shift need not show on these rows.
-        if not agree(own.shift, spread.shift):
+        if not agree(own.shift, posterior.shift):
             return False
-        if _have_same_covariance(own, spread):
+        if _have_same_covariance(own, posterior):
             return True
     scores = expected.scores_at(expected.inputs(table), task.training.offsets())
     ours, theirs = (_averages(each, task, scores) for each in (model, expected))
     room = ROUNDING * (np.abs(theirs) + np.ptp(theirs))
     if (run := found.figures.sampling) is not None:
         # On another machine a chain takes another course, with the same distribution.
-        mean = found.belief.forecast(expected, table, scores, found.figures.level).mean
+        mean = found.uncertainty_model.forecast(expected, table, scores, found.figures.level).mean
         assert mean is not None and mean.std is not None
         error = mean.std.reshape(len(scores), -1) * np.sqrt(2 / (run.ess_bulk or 1.0))
         room = room + _STANDARD_ERRORS * error
@@ -66,7 +66,7 @@ def _averages(record: ModelState, task: CompiledTask, scores: Array) -> Array:
     return np.reshape(predictions if chances is None else chances, (len(scores), -1))
 
 
-def _have_same_covariance(ours: Ellipsoid, theirs: Ellipsoid) -> bool:
+def _have_same_covariance(ours: GaussianPosterior, theirs: GaussianPosterior) -> bool:
     """Averages over draws depend on which root of it was kept, and that may vary by machine."""
     if ours.basis is not None or theirs.basis is not None:
         return False

@@ -36,7 +36,7 @@ def verify_model(model: ModelState, task: CompiledTask) -> VerificationResult:
         differing = differences(model, task)
         if model is not saved and task.parts is None and not gives_same_scores(saved, model, task):
             differing.append("working basis")
-        if is_proved and not differing and (model.belief or task.spec.uncertainty):
+        if is_proved and not differing and (model.uncertainty_model or task.spec.uncertainty):
             from convexlearn.verification.posterior import has_its_posterior
 
             differing = [] if has_its_posterior(model, task) else ["`uncertainty`"]

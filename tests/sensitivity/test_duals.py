@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sklearn.svm import SVC
 
 import convexlearn as cl
-from convexlearn.sensitivity.leaders import leaders
+from convexlearn.sensitivity.top_k import top_k
 from tests.conftest import SPECS
 from tests.support.cases import data_for, fit
 from tests.support.fairness_cases import FEATURES, matrix, people, spec_of, sums
@@ -300,4 +300,4 @@ def test_names_stay_text_in_the_summary():
 def test_leaders_are_the_largest(n, count):
     sizes = np.maximum(np.random.default_rng(n).integers(-50, 200, n), 0).astype(float)
     expected = sorted(np.flatnonzero(sizes), key=lambda j: -sizes[j])[:count]
-    assert leaders(sizes, count).tolist() == expected
+    assert top_k(sizes, count).tolist() == expected

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import convexlearn as cl
-from convexlearn.uncertainty.estimation import search
+from convexlearn.uncertainty.estimation import likelihood_search as search
 
 ROWS = 90
 RANDOM = np.random.default_rng(0)

@@ -23,7 +23,7 @@ JOINED_BYTES = 100_000_000
 
 def goes_over_parts(record: ModelState, data: Any) -> bool:
     spec = record.spec
-    is_linear = not (record.machine or record.latent or record.belief)
+    is_linear = not (record.machine or record.latent or record.uncertainty_model)
     if not is_linear or record.schema.kind not in ("single", "classes", "shares"):
         return False
     if spec.structure and (spec.structure != "sequence" or not spec.solve.on_dask):

@@ -27,9 +27,7 @@ from convexlearn.solvers.registry import ON_PARTS, SOLVERS
 from convexlearn.solvers.search import Incumbent, WarmStart
 from convexlearn.spec.spec import error_in
 
-_NEEDS_ROWS = (
-    "on Dask a solver must work from sums over the rows, and it needs them in one place"
-)
+_NEEDS_ROWS = "on Dask a solver must work from sums over the rows, and it needs them in one place"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -14,14 +14,16 @@ import numpy as np
 
 from convexlearn.arrays import Array, row_squares
 from convexlearn.certificate.gap import Certificate
-from convexlearn.families.clipping.problem import Clipped, Minorants, Moments
+from convexlearn.families.clipping.problem import ClippedRelaxation, Minorants, ParameterMoments
 from convexlearn.problem.terms import Solution
 
 # How far below the largest t each trial stays. The last leaves room for the eigenvalues' rounding.
 _MARGINS = np.logspace(0, -13, 105)
 
 
-def certify_clipped(problem: Clipped, point: Moments, dual: Minorants) -> Certificate:
+def certify_clipped(
+    problem: ClippedRelaxation, point: ParameterMoments, dual: Minorants
+) -> Certificate:
     """Nothing about the point or the dual is trusted."""
     point = problem.confined(point)
     solution = Solution(point.mean, [dual.slope, dual.bend])
@@ -36,7 +38,7 @@ def certify_clipped(problem: Clipped, point: Moments, dual: Minorants) -> Certif
     return Certificate(solution, objective, lower, gap, 0.0, inconsistent=lower > objective)
 
 
-def _parabolas(problem: Clipped, mean: Array, dual: Minorants) -> tuple[Array, Array]:
+def _parabolas(problem: ClippedRelaxation, mean: Array, dual: Minorants) -> tuple[Array, Array]:
     """The greatest heights at the mean scores that keep them under the cap and under a tangent of
     the loss, with the bends that they then have. Both are weighted."""
     rows = problem.rows
@@ -53,7 +55,7 @@ def _parabolas(problem: Clipped, mean: Array, dual: Minorants) -> tuple[Array, A
     return weight * np.minimum(height, under_cap), weight * h
 
 
-def lower_bound(problem: Clipped, mean: Array, dual: Minorants) -> float:
+def lower_bound(problem: ClippedRelaxation, mean: Array, dual: Minorants) -> float:
     heights, bends = _parabolas(problem, mean, dual)
     own = np.ones(problem.width)
     constant = 0.0

@@ -20,21 +20,20 @@ from convexlearn.compiler.strengths import PathStart, with_strength
 from convexlearn.compiler.task import Task
 from convexlearn.families.clipping import messages
 from convexlearn.families.clipping.certificate import certify_clipped
-from convexlearn.families.clipping.conic_form import Lifted, needs_of
-from convexlearn.families.clipping.design import Design, factor_of, linear_design
-from convexlearn.families.clipping.formulation import check_relaxable
-from convexlearn.families.clipping.intercept import (
-    Range,
+from convexlearn.families.clipping.formulation.checks import check_relaxable
+from convexlearn.families.clipping.formulation.design import ScaledDesign, factor_of, linear_design
+from convexlearn.families.clipping.formulation.intercept import (
+    InterceptRange,
     central_rows,
     least_outside,
     posed,
     range_for,
 )
 from convexlearn.families.clipping.outliers import KEPT, LOSSES, by_row
-from convexlearn.families.clipping.problem import Clipped
-from convexlearn.families.clipping.rounding import Alternation, Rows
-from convexlearn.families.clipping.slices import least_inside, sliced
-from convexlearn.families.clipping.solvers import (
+from convexlearn.families.clipping.problem import ClippedRelaxation
+from convexlearn.families.clipping.solvers.conic_form import Lifted, needs_of
+from convexlearn.families.clipping.solvers.rounding import Alternation, ClippedObjective
+from convexlearn.families.clipping.solvers.routes import (
     MOST_IN_RESERVE,
     MomentNewton,
     OnCones,
@@ -43,6 +42,7 @@ from convexlearn.families.clipping.solvers import (
     products_in,
     sparing,
 )
+from convexlearn.families.clipping.solvers.slices import least_inside, sliced
 from convexlearn.families.clipping.witness import Witness, as_saved
 from convexlearn.families.kernel.formulation import fit_kernel
 from convexlearn.families.kernel.support import has_support_among
@@ -65,14 +65,14 @@ _ROUNDED_SLICES = 3
 
 
 class _Prepared(NamedTuple):
-    problem: Clipped
+    problem: ClippedRelaxation
     alternation: Alternation
     central: Mask
-    limits: Range | None
+    limits: InterceptRange | None
     seconds_to_round: float = 0.0
 
 
-def _prepared(rows: Rows, design: Design, budget: Budget) -> _Prepared:
+def _prepared(rows: ClippedObjective, design: ScaledDesign, budget: Budget) -> _Prepared:
     """The intercept's range rests on a model, which comes from starts that draw nothing."""
     alternation = Alternation(rows, budget)
     central = central_rows(design.matrix, rows.weight)
@@ -86,13 +86,17 @@ def _prepared(rows: Rows, design: Design, budget: Budget) -> _Prepared:
     return _Prepared(problem, alternation, central, limits)
 
 
-def _floor(rows: Rows, kept: Mask, refit: Certificate) -> float:
+def _floor(rows: ClippedObjective, kept: Mask, refit: Certificate) -> float:
     """A model either pays the cap for some row, or costs no less than the fit to all rows."""
     return min(rows.least_cap, refit.lower_bound) if kept.all() else 0.0
 
 
 def _bound(
-    rows: Rows, problem: Clipped, witness: Witness, whole: Certificate, objective: float
+    rows: ClippedObjective,
+    problem: ClippedRelaxation,
+    witness: Witness,
+    whole: Certificate,
+    objective: float,
 ) -> float:
     """On the clipped objective of any model, given that of one."""
     inside = least_inside(problem, witness.limits, witness.slices, objective)
@@ -100,31 +104,31 @@ def _bound(
     return min(max(whole.lower_bound, inside), outside, objective)
 
 
-def _outline(rows: Rows, design: Design) -> Clipped:
+def _outline(rows: ClippedObjective, design: ScaledDesign) -> ClippedRelaxation:
     """A problem of the right shape, with no fit."""
-    limits = Range(0.0, 1.0, 0.0, 1.0) if rows.task.spec.intercept else None
+    limits = InterceptRange(0.0, 1.0, 0.0, 1.0) if rows.task.spec.intercept else None
     return posed(rows, design.matrix, rows.weight > 0, limits, 1.0)
 
 
-def _design_of(rows: Rows, factor: Design | None) -> Design:
+def _design_of(rows: ClippedObjective, factor: ScaledDesign | None) -> ScaledDesign:
     if factor is None:
         return linear_design(rows.task)
     return factor.over(math.sqrt(rows.strengths[0]))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ClippingFamily(Family[Clipped, RelaxedPoint]):
+class ClippingFamily(Family[ClippedRelaxation, RelaxedPoint]):
     """The relaxation of a clipped loss, from which a convex fit to the kept rows is rounded.
 
     The intercept's range rests on local fits. So until `solve` has made those, `problem` has only
     the right shape.
     """
 
-    rows: Rows
-    design: Design
+    rows: ClippedObjective
+    design: ScaledDesign
     # The kernel on the training rows, and its factor, which serve at every strength.
     gram: Gram | None
-    factor: Design | None
+    factor: ScaledDesign | None
     # The local fits, while it is being solved.
     prepared: _Prepared | None = None
 
@@ -145,8 +149,8 @@ class ClippingFamily(Family[Clipped, RelaxedPoint]):
         return cls._on(task, gram, None if gram is None else factor_of(task, gram))
 
     @classmethod
-    def _on(cls, task: Task, gram: Gram | None, factor: Design | None) -> Self:
-        rows = Rows(task, gram)
+    def _on(cls, task: Task, gram: Gram | None, factor: ScaledDesign | None) -> Self:
+        rows = ClippedObjective(task, gram)
         with np.errstate(all="ignore"):
             design = _design_of(rows, factor)
             problem = _outline(rows, design)
@@ -189,13 +193,13 @@ class ClippingFamily(Family[Clipped, RelaxedPoint]):
             task = replace(task, features=Features([Columns(names)]))
         return on_variables(task, lifted.as_problem(), coordinates)
 
-    def solvers(self) -> list[Solver[Clipped, RelaxedPoint]]:
+    def solvers(self) -> list[Solver[ClippedRelaxation, RelaxedPoint]]:
         return [MomentNewton()]
 
-    def route_through(self, solver: ProblemSolver) -> Solver[Clipped, RelaxedPoint]:
+    def route_through(self, solver: ProblemSolver) -> Solver[ClippedRelaxation, RelaxedPoint]:
         return OnCones(solver)
 
-    def preferred_routes(self, is_on_path: bool) -> list[Solver[Clipped, RelaxedPoint]]:
+    def preferred_routes(self, is_on_path: bool) -> list[Solver[ClippedRelaxation, RelaxedPoint]]:
         reserve = OnCones(SOLVERS["clarabel"])
         is_small = products_in(*self.problem.X.shape) <= MOST_IN_RESERVE
         if is_small and self.why_unsupported(reserve) is None:
@@ -241,7 +245,9 @@ class ClippingFamily(Family[Clipped, RelaxedPoint]):
         return self._constant() if incumbent.leader is None else None
 
     def outcome(
-        self, incumbent: Incumbent[RelaxedPoint], routes: Sequence[Solver[Clipped, RelaxedPoint]]
+        self,
+        incumbent: Incumbent[RelaxedPoint],
+        routes: Sequence[Solver[ClippedRelaxation, RelaxedPoint]],
     ) -> SolveResult:
         """Round the relaxation to a fit of the kept rows, and bound the clipped objective."""
         assert self.prepared is not None
@@ -335,7 +341,7 @@ class ClippingFamily(Family[Clipped, RelaxedPoint]):
         said = "and the program is the semidefinite relaxation of this"
         return usual._replace(notation=[*usual.notation, said])
 
-    def summarise_route(self, solver: Solver[Clipped, RelaxedPoint]) -> RouteSummary:
+    def summarise_route(self, solver: Solver[ClippedRelaxation, RelaxedPoint]) -> RouteSummary:
         summary = solver.summary(self.problem)
         is_factored = self.design.preimage is not None
         steps = messages.rewrites_around(
@@ -347,7 +353,7 @@ class ClippingFamily(Family[Clipped, RelaxedPoint]):
         return messages.relaxation_size(self.problem)
 
 
-def _proof_of_refit(model: ModelState, rows: Rows, kept: Mask) -> Certificate | None:
+def _proof_of_refit(model: ModelState, rows: ClippedObjective, kept: Mask) -> Certificate | None:
     """Return the proof that the model is optimal for the base loss on these rows, if it is."""
     if not kept.any():
         return None

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from convexlearn.families.clipping.conic_form import Lifted, needs_of
-from convexlearn.families.clipping.problem import Clipped
-from convexlearn.families.clipping.rounding import Refit, Rows
+from convexlearn.families.clipping.problem import ClippedRelaxation
+from convexlearn.families.clipping.solvers.conic_form import Lifted, needs_of
+from convexlearn.families.clipping.solvers.rounding import ClippedObjective, Refit
 
 NOTE = (
     "The certificate is that of the semidefinite relaxation. The model is rounded from it: a "
@@ -14,7 +14,7 @@ NOTE = (
 
 
 def rewrites_around(
-    own: list[str], problem: Clipped, is_factored: bool, has_intercept: bool
+    own: list[str], problem: ClippedRelaxation, is_factored: bool, has_intercept: bool
 ) -> list[str]:
     """Return all the steps of a clipped fit, around a solver's `own`."""
     steps = ["Write min(cap, loss) as the least ρ·loss + (1 − ρ)·cap, for ρ of 0 or 1."]
@@ -33,7 +33,7 @@ def rewrites_around(
     ]
 
 
-def relaxation_size(problem: Clipped) -> dict[str, int] | None:
+def relaxation_size(problem: ClippedRelaxation) -> dict[str, int] | None:
     """Return it from the program on one column, since the whole may be too large to write."""
     from convexlearn.rewrite.lowering import size_of
 
@@ -47,7 +47,7 @@ def relaxation_size(problem: Clipped) -> dict[str, int] | None:
     return size | {"rows_in_the_largest_matrix": side}
 
 
-def doubts(rows: Rows, best: Refit) -> list[str]:
+def doubts(rows: ClippedObjective, best: Refit) -> list[str]:
     """For a relaxation that is not proved."""
     if best.is_proved and best.kept.all() and best.scored.objective < rows.least_cap:
         return [
@@ -57,7 +57,7 @@ def doubts(rows: Rows, best: Refit) -> list[str]:
     return []
 
 
-def cautions(rows: Rows, best: Refit) -> list[str]:
+def cautions(rows: ClippedObjective, best: Refit) -> list[str]:
     """Where the cap sets aside more than outliers."""
     is_over = rows.losses(best.scored.scores) > rows.loss.cap
     y = rows.sample.y

@@ -18,12 +18,12 @@ from convexlearn.arrays import Array, row_squares
 from convexlearn.functions.rowwise import Envelope, Rowwise
 
 
-class Region(NamedTuple):
+class InterceptRegion(NamedTuple):
     room: float
     growth: float
 
 
-class Moments(NamedTuple):
+class ParameterMoments(NamedTuple):
     """θ has this mean, and the covariance spread·spread′."""
 
     mean: Array
@@ -40,13 +40,13 @@ class Minorants(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Clipped:
+class ClippedRelaxation:
     rows: Rowwise
     weight: Array
     shift: Array
     # With a last column of ones if there is a region.
     X: Array
-    region: Region | None
+    region: InterceptRegion | None
     # A clipped objective that some model reaches, and s, that of the best constant.
     ceiling: float
     reference: float
@@ -63,29 +63,29 @@ class Clipped:
         """What the gap is relative to."""
         return max(objective, 1e-6 * self.reference)
 
-    def envelope(self, point: Moments) -> Envelope:
+    def envelope(self, point: ParameterMoments) -> Envelope:
         return self.rows.envelope(
             self.shift + self.X @ point.mean, row_squares(self.X @ point.spread)
         )
 
-    def squares(self, point: Moments) -> tuple[float, float]:
+    def squares(self, point: ParameterMoments) -> tuple[float, float]:
         """The expectations of ‖w‖² and of b²."""
         each = point.mean**2 + row_squares(point.spread)
         p = self.n_features
         return float(each[:p].sum()), float(each[p:].sum())
 
-    def value(self, point: Moments) -> float:
+    def value(self, point: ParameterMoments) -> float:
         return float(self.weight @ self.envelope(point).value) + self.squares(point)[0] / 2
 
-    def confined(self, point: Moments) -> Moments:
+    def confined(self, point: ParameterMoments) -> ParameterMoments:
         """With b shrunk into its region."""
         of_w, of_b = self.squares(point)
         if self.region is None or of_b <= (most := self.region.room + self.region.growth * of_w):
             return point
         factors = np.append(np.ones(self.n_features), np.sqrt(most / of_b))
-        return Moments(point.mean * factors, point.spread * factors[:, None])
+        return ParameterMoments(point.mean * factors, point.spread * factors[:, None])
 
-    def nothing(self) -> tuple[Moments, Minorants]:
+    def nothing(self) -> tuple[ParameterMoments, Minorants]:
         n = len(self.weight)
-        point = Moments(np.zeros(self.width), np.zeros((self.width, 0)))
+        point = ParameterMoments(np.zeros(self.width), np.zeros((self.width, 0)))
         return point, Minorants(np.zeros(n), np.zeros(n), 0.0)

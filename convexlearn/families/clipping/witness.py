@@ -6,26 +6,26 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Mask
-from convexlearn.families.clipping.design import Design
-from convexlearn.families.clipping.intercept import Range
-from convexlearn.families.clipping.problem import Minorants, Moments
-from convexlearn.families.clipping.slices import Slice
+from convexlearn.families.clipping.formulation.design import ScaledDesign
+from convexlearn.families.clipping.formulation.intercept import InterceptRange
+from convexlearn.families.clipping.problem import Minorants, ParameterMoments
+from convexlearn.families.clipping.solvers.slices import Slice
 
 _KEYS = tuple(f"relaxation/{key}" for key in ("point", "dual", "central", "range", "slices"))
 
 
-def packed(design: Design, point: Moments) -> Array:
+def packed(design: ScaledDesign, point: ParameterMoments) -> Array:
     lines = np.column_stack(point)
     p = design.matrix.shape[1]
     return np.vstack([design.saved(lines[:p]), lines[p:]])
 
 
-def unpacked(design: Design, lines: Array) -> Moments:
+def unpacked(design: ScaledDesign, lines: Array) -> ParameterMoments:
     lines = np.vstack([design.restored(lines[: design.saved_length]), lines[design.saved_length :]])
-    return Moments(lines[:, 0], lines[:, 1:])
+    return ParameterMoments(lines[:, 0], lines[:, 1:])
 
 
-def as_saved(design: Design, point: Moments) -> Moments:
+def as_saved(design: ScaledDesign, point: ParameterMoments) -> ParameterMoments:
     return unpacked(design, packed(design, point))
 
 
@@ -35,15 +35,17 @@ def _dual(flat: Array) -> Minorants:
 
 
 class Witness(NamedTuple):
-    point: Moments
+    point: ParameterMoments
     dual: Minorants
     central: Mask
-    limits: Range | None
+    limits: InterceptRange | None
     slices: list[Slice]
 
-    def arrays(self, design: Design) -> dict[str, Array]:
+    def arrays(self, design: ScaledDesign) -> dict[str, Array]:
         slices = [
-            np.hstack([low, high, packed(design, Moments(mean, spread[:, :0]))[:, 0], *dual])
+            np.hstack(
+                [low, high, packed(design, ParameterMoments(mean, spread[:, :0]))[:, 0], *dual]
+            )
             for low, high, (mean, spread), dual in self.slices
         ]
         parts = packed(design, self.point), np.hstack(self.dual), self.central, self.limits or ()
@@ -51,7 +53,7 @@ class Witness(NamedTuple):
         return dict(zip(_KEYS, flat, strict=True))
 
     @staticmethod
-    def of(arrays: dict[str, Array], design: Design, has_intercept: bool) -> "Witness | None":
+    def of(arrays: dict[str, Array], design: ScaledDesign, has_intercept: bool) -> "Witness | None":
         """None if the arrays do not fit this design."""
         point, dual, central, numbers, slices = (arrays.get(key, np.zeros(0)) for key in _KEYS)
         n = len(design.matrix)
@@ -62,7 +64,7 @@ class Witness(NamedTuple):
             return None
         if not len(point) or len(point) % length or len(slices) % stride or not central.max() > 0:
             return None
-        limits = Range(*numbers.tolist()) if has_intercept else None
+        limits = InterceptRange(*numbers.tolist()) if has_intercept else None
         if limits and not (math.isfinite(sum(limits)) and min(limits[1:]) >= 0 < limits.length):
             return None
         each = [

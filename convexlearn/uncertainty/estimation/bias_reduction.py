@@ -20,7 +20,7 @@ import numpy as np
 from convexlearn.arrays import Array, Indices, Mask, row_squares
 from convexlearn.uncertainty.estimation.linearisation import Linearisation
 from convexlearn.uncertainty.estimation.working_model import WorkingModel, working_model
-from convexlearn.uncertainty.prediction.spread import in_own_units
+from convexlearn.uncertainty.prediction.coefficient_posterior import in_own_units
 from convexlearn.uncertainty.prediction.student import Satterthwaite
 
 # Above this leverage, what is left of a residual is mostly the solver's error.
@@ -190,8 +190,8 @@ def bias_reduced(linear: Linearisation, has_prior: bool = False) -> Sandwich:
     expected += covariance
     # These directions part what a few units inform from what many do.
     directions = np.linalg.eigh(concentration)[1]
-    moves = linear.land.parameters(linear.root.T)
-    contrasts = np.hstack([in_own_units(linear.land.record, moves), directions])
+    moves = linear.objective.parameters(linear.root.T)
+    contrasts = np.hstack([in_own_units(linear.objective.record, moves), directions])
     means = np.einsum("ij,ij->j", expected @ contrasts, contrasts)
     contrasts = contrasts / np.sqrt(np.where(means > 0, means, 1.0))
     # Half the variance of each contrast's estimated variance, whose mean is now one.

@@ -26,21 +26,25 @@ from convexlearn.problem.custom import has_custom
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.uncertainty import Bootstrap
 from convexlearn.uncertainty.estimation.bias_reduction import Sandwich, bias_reduced, symmetric_root
-from convexlearn.uncertainty.estimation.finding import Finding, refusal, training_scores
-from convexlearn.uncertainty.estimation.landscape import (
+from convexlearn.uncertainty.estimation.biased_coefficients import is_regularized, withheld
+from convexlearn.uncertainty.estimation.linearisation import Linearisation, linearised
+from convexlearn.uncertainty.estimation.local_objective import (
     MOST_COEFFICIENTS,
     inverse_root,
-    landscape_of,
+    local_objective,
 )
-from convexlearn.uncertainty.estimation.linearisation import Linearisation, linearised
-from convexlearn.uncertainty.estimation.scatter import observed_outcomes
+from convexlearn.uncertainty.estimation.outcome_laws import observed_outcomes
+from convexlearn.uncertainty.estimation.result import UncertaintyResult, refusal, training_scores
 from convexlearn.uncertainty.estimation.standard_errors import sandwich_factor
-from convexlearn.uncertainty.estimation.weighting import copies_of, counts_of
-from convexlearn.uncertainty.estimation.withholding import is_regularized, withheld
-from convexlearn.uncertainty.prediction.belief import quietly, scores_in_a_row
-from convexlearn.uncertainty.prediction.distribution import Distribution
+from convexlearn.uncertainty.estimation.weights import copies_of, counts_of
+from convexlearn.uncertainty.prediction.base import scores_in_a_row, without_warnings
+from convexlearn.uncertainty.prediction.coefficient_posterior import (
+    KernelBasis,
+    SampledPosterior,
+    parameters_of,
+)
+from convexlearn.uncertainty.prediction.distribution import PredictiveDistribution
 from convexlearn.uncertainty.prediction.figures import Uncertainty
-from convexlearn.uncertainty.prediction.spread import Basis, Draws, parameters_of
 
 _LEAST_FITS = 10
 # Below this leverage, a resample loses all the rows of a direction less than once in 20,000.
@@ -66,7 +70,7 @@ def _design_of(task: CompiledTask, record: ModelState) -> _Design | None:
         return None
     if problem.width > MOST_COEFFICIENTS or not task.spec.loss.sums_over_rows:
         return None
-    linear = linearised(landscape_of(task, record))
+    linear = linearised(local_objective(task, record))
     rank = linear.rank / scores_in_a_row(record)
     is_penalised = is_regularized(task)
     if not 0 < rank <= (copies_of(task).sum() / 2 if is_penalised else copies_of(task).sum() - 1):
@@ -84,14 +88,14 @@ def _freedom_of_units(task: CompiledTask) -> float:
 
 def _lacking(design: _Design, moves: Array, random: np.random.Generator) -> Array | None:
     """Return Gaussian moves that bring these up to the sandwich's variance, if there is one."""
-    land = design.linear.land
-    if land.problem.penalties or not land.problem.loss.has_gradient:
+    objective = design.linear.objective
+    if objective.problem.penalties or not objective.problem.loss.has_gradient:
         return None
-    bread, flat = inverse_root(land, land.information(False))
-    if flat.shape[1] > land.problem.width - design.linear.rank:
+    bread, flat = inverse_root(objective, objective.information(False))
+    if flat.shape[1] > objective.problem.width - design.linear.rank:
         return None
     factor = sandwich_factor(design.linear, design.sandwich, bread)
-    basis = land.parameters(design.linear.root.T)
+    basis = objective.parameters(design.linear.root.T)
     scale = np.linalg.norm(basis, axis=0) + 1e-300
     whitening = np.linalg.pinv(basis / scale) / scale[:, None]
     wanted = factor @ whitening
@@ -137,7 +141,7 @@ def _on_rows(task: CompiledTask, factors: Array) -> CompiledTask:
     inputs = Inputs(matrix[rows] if task.kernel is None else matrix.take(rows), output)
     sample = EncodedRows(inputs, y[rows], weight[rows], offset[rows] if np.ndim(offset) else offset)  # type: ignore[index]
     examples = task.training.take(rows)
-    examples = replace(examples, table=quietly(examples.table), weight=sample.weight)
+    examples = replace(examples, table=without_warnings(examples.table), weight=sample.weight)
     assert isinstance(task, Resamplable)
     return task.on_rows(examples, sample)
 
@@ -214,7 +218,7 @@ class _Refits:
 
 def _lone_unit_warnings(design: _Design) -> list[str]:
     """A regularizer that lets a coefficient go when its one row is left out does show it vary."""
-    if is_regularized(design.linear.land.task):
+    if is_regularized(design.linear.objective.task):
         return []
     unit = "group" if design.linear.has_groups else "row"
     return [
@@ -225,7 +229,7 @@ def _lone_unit_warnings(design: _Design) -> list[str]:
 
 def bootstrap(
     task: CompiledTask, record: ModelState, figures: Uncertainty, budget: Budget
-) -> Finding | None:
+) -> UncertaintyResult | None:
     method = task.spec.uncertainty
     groups = task.training.groups
     basis = None
@@ -254,7 +258,7 @@ def bootstrap(
         return None
     if (own := record.machine) is not None:
         points = task.samples["train"].inputs.matrix
-        basis = Basis(
+        basis = KernelBasis(
             KernelExpansion.of(own.kernel, points, np.arange(len(points)), None, np.zeros(0))
         )
     moves = np.array(refits.lines) - refits.centre
@@ -269,7 +273,7 @@ def bootstrap(
         stretch = design.sandwich.model.stretch
         outcomes = observed_outcomes(task, training_scores(task, record), stretch, freedom)
     by_score = np.resize(freedom, scores_in_a_row(record)).tolist()
-    draws = Draws.of(record, refits.centre, moves, 1, basis)
+    draws = SampledPosterior.of(record, refits.centre, moves, 1, basis)
     draws = replace(draws, freedom=by_score if design is None else design.sandwich.freedom)
     biased = withheld(task, record, design)
     draws = replace(draws, unbounded=tuple(biased.places))
@@ -285,4 +289,6 @@ def bootstrap(
         notes.append("New outcomes are taken to scatter as the residuals do.")
     figures = replace(figures, resamples=len(refits.lines), notes=notes)
     is_complete = len(refits.lines) + len(refits.failures) == method.resamples
-    return Finding(Distribution(draws, outcomes), figures, warnings, is_complete)
+    return UncertaintyResult(
+        PredictiveDistribution(draws, outcomes), figures, warnings, is_complete
+    )

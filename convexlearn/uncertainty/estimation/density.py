@@ -11,9 +11,9 @@ from convexlearn.functions.piecewise import Piecewise, as_quadratic
 from convexlearn.functions.smooth import CurveSum
 from convexlearn.problem.hessian import gram_of
 from convexlearn.problem.terms import Term
-from convexlearn.uncertainty.estimation.gaussian import undetermined
-from convexlearn.uncertainty.estimation.landscape import (
-    Landscape,
+from convexlearn.uncertainty.estimation.laplace import undetermined
+from convexlearn.uncertainty.estimation.local_objective import (
+    LocalObjective,
     entry_outputs,
     inverse_root,
     is_equation,
@@ -23,17 +23,17 @@ from convexlearn.uncertainty.estimation.landscape import (
 _SHARP = 1e4
 
 
-def separates_outputs(land: Landscape) -> bool:
+def separates_outputs(objective: LocalObjective) -> bool:
     """Whether each output is a problem of its own, which may have its own noise."""
-    return all(isinstance(term.function, Piecewise | CurveSum) for term in land.problem.terms)
+    return all(isinstance(term.function, Piecewise | CurveSum) for term in objective.problem.terms)
 
 
-def _tempered(land: Landscape, term: Term, temperatures: Array) -> tuple[Function, float]:
+def _tempered(objective: LocalObjective, term: Term, temperatures: Array) -> tuple[Function, float]:
     """The function and a factor, whose product is its share of the negative log density."""
     function = term.function
     if np.ptp(temperatures) == 0:
         return function, 1 / float(temperatures[0])
-    factors = 1 / temperatures[entry_outputs(term.operator, land.outputs)]
+    factors = 1 / temperatures[entry_outputs(term.operator, objective.outputs)]
     if isinstance(function, CurveSum):
         return CurveSum(function.curve, function.y, function.weight * factors), 1.0
     assert isinstance(function, Piecewise)
@@ -63,24 +63,24 @@ def _bend(function: Function, factor: float, z: Array) -> Array:
 
 
 class Density:
-    """Over changes d of the mode. Linear inequalities are `walls`·d ≤ `room`."""
+    """Over changes d of the mode. Linear inequalities are `boundaries`·d ≤ `room`."""
 
-    def __init__(self, land: Landscape, temperatures: Array, of_loss: Array) -> None:
-        self.mode = land.mode
-        width = land.problem.width
+    def __init__(self, objective: LocalObjective, temperatures: Array, of_loss: Array) -> None:
+        self.mode = objective.mode
+        width = objective.problem.width
         self.linear = np.zeros(width)
         self.square = np.zeros((width, width))
         self.curved: list[tuple[Term, Function, float, Callable[[Array], Array]]] = []
         self.balls: list[Term] = []
-        cold = 1 / np.sqrt(temperatures[land.outputs])
+        cold = 1 / np.sqrt(temperatures[objective.outputs])
         curvature = of_loss * cold * cold[:, None]
         # The curvature of a Gaussian that is about as wide as the prior.
         self.prior = np.zeros((width, width))
-        costs = [term for term in land.problem.terms if not term.function.is_constraint]
+        costs = [term for term in objective.problem.terms if not term.function.is_constraint]
         for term in costs:
-            (function, factor) = _tempered(land, term, temperatures)
-            z = term.at(land.mode)
-            if term not in land.problem.blocks:
+            (function, factor) = _tempered(objective, term, temperatures)
+            z = term.at(objective.mode)
+            if term not in objective.problem.blocks:
                 bend = term.operator.gram(_bend(function, factor, z))
                 curvature = curvature + bend
                 self.prior += bend
@@ -93,45 +93,47 @@ class Density:
                 self.curved.append(
                     (term, function, factor, _slope(function, _SHARP * size / factor))
                 )
-        self.root = self._confine(land, curvature, cold**2)
+        self.root = self._confine(objective, curvature, cold**2)
 
-    def _confine(self, land: Landscape, curvature: Array, coldness: Array) -> Array:
+    def _confine(self, objective: LocalObjective, curvature: Array, coldness: Array) -> Array:
         """Refuse an improper posterior. Returns R, with RR′ a first guess at its covariance: a
         constraint that presses with the force α leaves a layer 1/α thick."""
-        walls = [np.zeros((0, len(self.mode)))]
+        boundaries = [np.zeros((0, len(self.mode)))]
         room = [np.zeros(0)]
         pressing = 0 * curvature
-        for term, alpha in zip(land.problem.penalties, land.duals, strict=True):
+        for term, alpha in zip(objective.problem.penalties, objective.duals, strict=True):
             function = term.function
             operator = term.operator
             if not function.is_constraint or is_equation(term):
                 continue
             if isinstance(function, Piecewise):
                 rows = dense(operator.to_sparse())
-                walls += [(rows.T * p.sign).T for p in function.pieces]
+                boundaries += [(rows.T * p.sign).T for p in function.pieces]
                 room += [-p.residual(term.at(self.mode)) for p in function.pieces]
-                loose = 1 / (100 * land.problem.score_unit * operator.row_norms)
+                loose = 1 / (100 * objective.problem.score_unit * operator.row_norms)
                 pressing += operator.gram(alpha**2) * coldness * coldness[:, None]
                 pressing += operator.gram(loose**2)
             else:
                 self.balls.append(term)
                 curvature = curvature + operator.gram(operator.shape[0] / term.size**2)
                 pressing += np.outer(*[operator.adjoint(alpha) * coldness] * 2)
-        self.walls = np.vstack(walls)
+        self.boundaries = np.vstack(boundaries)
         self.room = np.maximum(np.concatenate(room), 0.0)
-        root, flat = inverse_root(land, curvature)
-        if flat.size and _escapes(self.walls @ flat):
-            raise undetermined(land, flat, "the posterior is improper")
-        root = inverse_root(land, curvature + pressing)[0] if pressing.any() else root
+        root, flat = inverse_root(objective, curvature)
+        if flat.size and _escapes(self.boundaries @ flat):
+            raise undetermined(objective, flat, "the posterior is improper")
+        root = inverse_root(objective, curvature + pressing)[0] if pressing.any() else root
         # An equation may settle an inequality too.
-        sizes = np.linalg.norm(self.walls @ root, axis=1)
-        is_met = sizes > 1e-12 * np.linalg.norm(self.walls, axis=1) * np.abs(root).max(initial=0.0)
-        self.walls, self.room = self.walls[is_met], self.room[is_met]
+        sizes = np.linalg.norm(self.boundaries @ root, axis=1)
+        is_met = sizes > 1e-12 * np.linalg.norm(self.boundaries, axis=1) * np.abs(root).max(
+            initial=0.0
+        )
+        self.boundaries, self.room = self.boundaries[is_met], self.room[is_met]
         return root
 
     @property
     def is_confined(self) -> bool:
-        return bool(self.balls or len(self.walls))
+        return bool(self.balls or len(self.boundaries))
 
     def value(self, d: Array) -> float:
         v = self.mode + d

@@ -14,15 +14,15 @@ import numpy as np
 from convexlearn.arrays import Array, row_squares, total
 from convexlearn.losses.likelihoods import Gaussian
 from convexlearn.solvers.budget import Budget
-from convexlearn.uncertainty.estimation.finding import refusal
-from convexlearn.uncertainty.estimation.landscape import Landscape
 from convexlearn.uncertainty.estimation.linearisation import (
     Linearisation,
     derivatives_of,
     linearised,
 )
-from convexlearn.uncertainty.estimation.weighting import family_of
-from convexlearn.uncertainty.prediction.spread import in_own_units
+from convexlearn.uncertainty.estimation.local_objective import LocalObjective
+from convexlearn.uncertainty.estimation.result import refusal
+from convexlearn.uncertainty.estimation.weights import family_of
+from convexlearn.uncertainty.prediction.coefficient_posterior import in_own_units
 
 # A bias of this many standard errors takes the coverage of a 90% interval to 88%.
 NEGLIGIBLE_BIAS = 1 / 3
@@ -36,17 +36,17 @@ _GAMMA_ROWS = 5
 _DIFFERENCE = 1e-3
 
 
-def can_be_biased(land: Landscape) -> bool:
+def can_be_biased(objective: LocalObjective) -> bool:
     """Return whether the loss is a smooth one that inflates the fit where features are many."""
-    loss = land.task.spec.loss
-    family = land.task.spec.loss.likelihood()
-    if not land.problem.loss.has_gradient or isinstance(family, Gaussian):
+    loss = objective.task.spec.loss
+    family = objective.task.spec.loss.likelihood()
+    if not objective.problem.loss.has_gradient or isinstance(family, Gaussian):
         return False
-    return is_glm(land) or loss.classifies
+    return is_glm(objective) or loss.classifies
 
 
-def is_glm(land: Landscape) -> bool:
-    family = land.task.spec.loss.likelihood()
+def is_glm(objective: LocalObjective) -> bool:
+    family = objective.task.spec.loss.likelihood()
     return family is not None and family.is_exponential
 
 
@@ -59,14 +59,14 @@ def dispersions_of(linear: Linearisation, covariance: Array) -> Array:
 
 def _curvature_slopes(linear: Linearisation, step: float) -> Array:
     """Return the derivative of each entry's log curvature along its score."""
-    land = linear.land
+    objective = linear.objective
 
     def curvature(change: float) -> Array:
-        blocks = land.problem.blocks
-        design = land.problem.per_output
+        blocks = objective.problem.blocks
+        design = objective.problem.per_output
         found = []
         for block in blocks:
-            local = block.function.local(block.at(land.mode) + change)
+            local = block.function.local(block.at(objective.mode) + change)
             found.append(np.broadcast_to(vars(local.curvature())["diagonal"], local.slope.shape))
         values = np.concatenate(found)
         by_output = values[None] if design is None else design.on_scores(values)
@@ -81,8 +81,8 @@ def _adjustments(linear: Linearisation, dispersions: Array) -> Array:
     if linear.probabilities is not None:
         # Whitened features are centred over the classes, which supplies the softmax's other term.
         return variances / (2 * linear.loading)
-    if is_glm(linear.land):
-        is_canonical = family_of(linear.land.task).is_canonical
+    if is_glm(linear.objective):
+        is_canonical = family_of(linear.objective.task).is_canonical
         # The only link that is not canonical is the gamma's logarithm, for which μ″ = μ′.
         skew = _curvature_slopes(linear, _DIFFERENCE) if is_canonical else 1.0
         return variances * skew / (2 * linear.loading)
@@ -104,18 +104,18 @@ def _largest_change(linear: Linearisation, step: Array) -> float:
 
 def likelihood_covariance(linear: Linearisation, temperatures: Array) -> Array:
     """Return the whitened covariance noise·H⁻¹, given each output's temperature."""
-    whitening = linear.root.T @ derivatives_of(linear.land).information
-    return whitening @ (temperatures[linear.land.outputs, None] * linear.root)
+    whitening = linear.root.T @ derivatives_of(linear.objective).information
+    return whitening @ (temperatures[linear.objective.outputs, None] * linear.root)
 
 
 def is_biased(linear: Linearisation, covariance: Array, limit: float = NEGLIGIBLE_BIAS) -> bool:
     """Return whether some coefficient, or the typical score, is off by `limit` standard errors."""
-    if linear.rank <= _FEW_COEFFICIENTS or not can_be_biased(linear.land):
+    if linear.rank <= _FEW_COEFFICIENTS or not can_be_biased(linear.objective):
         return False
-    if linear.probabilities is not None and not is_glm(linear.land):
+    if linear.probabilities is not None and not is_glm(linear.objective):
         return False
     bias = _summed(linear, _adjustments(linear, dispersions_of(linear, covariance)))
-    contrasts = in_own_units(linear.land.record, linear.land.parameters(linear.root.T))
+    contrasts = in_own_units(linear.objective.record, linear.objective.parameters(linear.root.T))
     variances = np.sum(contrasts * (covariance @ contrasts), axis=0)
     # An equation may fix a coefficient, which then has only rounding for a variance.
     varies = row_squares(contrasts.T) > 1e-24 * row_squares(contrasts.T).max()
@@ -123,51 +123,56 @@ def is_biased(linear: Linearisation, covariance: Array, limit: float = NEGLIGIBL
     return bool(is_off[varies].any() or bias @ bias > limit**2 * np.trace(covariance))
 
 
-def firth_estimate(linear: Linearisation, covariance: Array, budget: Budget) -> Landscape | None:
+def firth_estimate(
+    linear: Linearisation, covariance: Array, budget: Budget
+) -> LocalObjective | None:
     """Return the landscape around Firth's estimate, or None if the budget ends first."""
-    land = linear.land
+    objective = linear.objective
     rank = linear.rank
-    if not is_glm(land):
+    if not is_glm(objective):
         raise refusal(
-            land.task,
+            objective.task,
             f"With {rank:,} coefficients on these rows the fit is inflated, and no correction is "
-            f"known for the {land.task.spec.loss.type} loss, so intervals would miss. Use the loss "
-            "`logistic`, or fewer features.",
+            f"known for the {objective.task.spec.loss.type} loss, so intervals would miss. Use the "
+            "loss `logistic`, or fewer features.",
         )
-    if not family_of(land.task).is_canonical and linear.copies.sum() < _GAMMA_ROWS * (rank - 1):
+    if not family_of(objective.task).is_canonical and linear.copies.sum() < _GAMMA_ROWS * (
+        rank - 1
+    ):
         raise refusal(
-            land.task,
+            objective.task,
             f"With under {_GAMMA_ROWS} rows for each feature, a gamma's intervals would be too "
             "narrow. Use fewer features, or the loss `squared` on the target's logarithm.",
         )
     dispersions = dispersions_of(linear, covariance)
     tolerance = _TOLERANCE**2 * np.trace(covariance) / rank
     damping = 1.0
-    last_move = np.zeros(len(land.mode))
+    last_move = np.zeros(len(objective.mode))
     for _ in range(_MOST_STEPS):
         if budget.spent:
             return None
         step = _summed(linear, _adjustments(linear, dispersions) - linear.residuals)
         if step @ step <= tolerance:
-            return land
+            return objective
         move = linear.root @ step
-        has_turned = move @ derivatives_of(land).information @ last_move < 0
+        has_turned = move @ derivatives_of(objective).information @ last_move < 0
         damping = damping / 2 if has_turned else min(1.25 * damping, 1.0)
         # Near separation the curvature is tiny, and a whole step would leap past zero.
-        reach = max(_largest_score(land) / 3, 1.0)
+        reach = max(_largest_score(objective) / 3, 1.0)
         last_move = move * min(damping, reach / _largest_change(linear, step))
-        land = replace(land, mode=land.mode + last_move)
-        linear = linearised(land)
+        objective = replace(objective, mode=objective.mode + last_move)
+        linear = linearised(objective)
         if linear.rank < rank:
             break
     raise refusal(
-        land.task,
+        objective.task,
         f"With {rank:,} coefficients on these rows the fit is biased, and Firth's correction does "
         "not settle, so intervals would miss. Use fewer features, or `l2` with `mcmc`.",
     )
 
 
-def _largest_score(land: Landscape) -> float:
+def _largest_score(objective: LocalObjective) -> float:
     return max(
-        float(np.abs(b.at(land.mode) - b.at(0 * land.mode)).max()) for b in land.problem.blocks
+        float(np.abs(b.at(objective.mode) - b.at(0 * objective.mode)).max())
+        for b in objective.problem.blocks
     )

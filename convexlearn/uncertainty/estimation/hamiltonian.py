@@ -46,7 +46,7 @@ class _Sampler:
         self.use(density.root)
 
     def use(self, root: Array) -> None:
-        self.root, self.walls = root, self.density.walls @ root
+        self.root, self.boundaries = root, self.density.boundaries @ root
 
     def point(self, u: Array) -> _Point:
         d = self.root @ u
@@ -58,7 +58,7 @@ class _Sampler:
         u: Array = np.zeros(self.root.shape[1])
         if density.balls:
             inner = np.asarray(np.linalg.lstsq(self.root, 0.02 * density.inward())[0], float)
-            u = inner if (self.walls @ inner <= density.room + 1e-12).all() else u
+            u = inner if (self.boundaries @ inner <= density.room + 1e-12).all() else u
         p = self.random.normal(size=len(u))
         least = density.value(self.root @ u)
         for time in 2.0 ** -np.arange(-1, 30):
@@ -69,17 +69,17 @@ class _Sampler:
         return self.point(u)
 
     def _drift(self, u: Array, p: Array, time: float) -> tuple[Array, Array] | None:
-        if not len(self.walls):
+        if not len(self.boundaries):
             return u + time * p, p
         for _ in range(_MOST_BOUNCES):
-            rates = self.walls @ p
+            rates = self.boundaries @ p
             times = np.where(
-                rates > 0, np.maximum(self.density.room - self.walls @ u, 0) / rates, np.inf
+                rates > 0, np.maximum(self.density.room - self.boundaries @ u, 0) / rates, np.inf
             )
             if not times[first := times.argmin()] < time:
                 return u + time * p, p
             u = u + times[first] * p
-            p = _mirrored(p, self.walls[first])
+            p = _mirrored(p, self.boundaries[first])
             time = time - times[first]
         return None
 

@@ -21,8 +21,8 @@ from convexlearn.features.contrasts import Contrasts
 from convexlearn.features.operators import stacked
 from convexlearn.functions.curvature import AmongChoices, Curvature, Diagonal
 from convexlearn.problem.hessian import gram_of
-from convexlearn.uncertainty.estimation.landscape import Landscape, inverse_root
-from convexlearn.uncertainty.estimation.weighting import copies_of
+from convexlearn.uncertainty.estimation.local_objective import LocalObjective, inverse_root
+from convexlearn.uncertainty.estimation.weights import copies_of
 
 # Whitened features are formed about this many numbers at a time.
 _BATCH = 2_000_000
@@ -41,20 +41,20 @@ class Derivatives(NamedTuple):
     information: Array
 
 
-def derivatives_of(land: Landscape) -> Derivatives:
-    task = land.task
-    design = land.problem.per_output
-    blocks = land.problem.blocks
+def derivatives_of(objective: LocalObjective) -> Derivatives:
+    task = objective.task
+    design = objective.problem.per_output
+    blocks = objective.problem.blocks
     rows = task.samples["train"]
     family = task.spec.loss.likelihood()
     weight = np.atleast_2d(loss_weights(task.spec, task.schema, rows.y, rows.weight).T)
-    is_smooth = land.problem.loss.has_gradient
-    slope = np.concatenate(land.slopes())
+    is_smooth = objective.problem.loss.has_gradient
+    slope = np.concatenate(objective.slopes())
     if isinstance(design, Contrasts):
         weight = np.broadcast_to(weight, (design.k, design.n))
         among = AmongChoices(weight / design.k)
         if is_smooth:
-            own = blocks[0].function.local(blocks[0].at(land.mode)).curvature()
+            own = blocks[0].function.local(blocks[0].at(objective.mode)).curvature()
             assert isinstance(own, AmongChoices)
             among = own
         information = gram_of(design, among)
@@ -65,19 +65,21 @@ def derivatives_of(land: Landscape) -> Derivatives:
 
     slope, weight = by_output(slope), weight * by_output(np.ones(len(slope)))
     if family is not None and family.is_exponential:
-        curvature = by_output(_diagonal(land.curvatures(is_expected=not family.is_canonical), land))
+        curvature = by_output(
+            _diagonal(objective.curvatures(is_expected=not family.is_canonical), objective)
+        )
     elif is_smooth and task.spec.loss.classifies:
-        curvature = by_output(_diagonal(land.curvatures(is_expected=False), land))
+        curvature = by_output(_diagonal(objective.curvatures(is_expected=False), objective))
     else:
         # By the information identity, the mean squared slope stands for the curvature.
         squares = np.sum(slope**2 / np.where(weight > 0, weight, 1.0), axis=1) / weight.sum(axis=1)
         curvature = weight * np.where(squares > 0, squares, 1.0)[:, None]
-    return Derivatives(slope, curvature, weight, land.gram(curvature))
+    return Derivatives(slope, curvature, weight, objective.gram(curvature))
 
 
-def _diagonal(curvatures: list[Curvature], land: Landscape) -> Array:
+def _diagonal(curvatures: list[Curvature], objective: LocalObjective) -> Array:
     found = []
-    for curvature, block in zip(curvatures, land.problem.blocks, strict=True):
+    for curvature, block in zip(curvatures, objective.problem.blocks, strict=True):
         assert isinstance(curvature, Diagonal)
         found.append(np.broadcast_to(curvature.diagonal, block.operator.shape[0]))
     return np.concatenate(found)
@@ -87,7 +89,7 @@ def _diagonal(curvatures: list[Curvature], land: Landscape) -> Array:
 class Linearisation:
     """Arrays have an item for each entry. Entries are sorted by unit, and then by output."""
 
-    land: Landscape
+    objective: LocalObjective
     root: Array
     rows: Indices
     outputs: Indices
@@ -105,23 +107,25 @@ class Linearisation:
 
     @property
     def has_groups(self) -> bool:
-        return self.land.task.training.groups is not None
+        return self.objective.task.training.groups is not None
 
     @cached_property
     def copies(self) -> Array:
         """How many observations each entry is."""
-        return copies_of(self.land.task)[self.rows]
+        return copies_of(self.objective.task)[self.rows]
 
     @cached_property
     def pools(self) -> Indices:
         """Entries of one pool have one scale: each of several targets has its own."""
-        is_apart = self.land.task.schema.kind == "targets"
+        is_apart = self.objective.task.schema.kind == "targets"
         return self.outputs if is_apart else np.zeros(len(self.rows), np.intp)
 
     @cached_property
     def _matrix(self) -> Array | SparseMatrix:
-        design = self.land.problem.per_output
-        base = design.base if design else stacked([b.operator for b in self.land.problem.blocks])
+        design = self.objective.problem.per_output
+        base = (
+            design.base if design else stacked([b.operator for b in self.objective.problem.blocks])
+        )
         return base.matrix if isinstance(base.matrix, np.ndarray) else base.matrix.tocsr()
 
     def batches(self) -> Iterator[slice]:
@@ -163,28 +167,28 @@ class Linearisation:
 
 
 def linearised(
-    land: Landscape, temperatures: Array | None = None, prior: Array | None = None
+    objective: LocalObjective, temperatures: Array | None = None, prior: Array | None = None
 ) -> Linearisation:
     """Return the linearisation of the loss alone, or else of a negative log posterior.
 
     That is the loss over each output's temperature, plus a prior of this curvature.
     """
-    slope, curvature, weight, information = derivatives_of(land)
+    slope, curvature, weight, information = derivatives_of(objective)
     if temperatures is not None:
-        if not ((family := land.task.spec.loss.likelihood()) and family.is_exponential):
-            noise = temperatures / land.objective_scale
+        if not ((family := objective.task.spec.loss.likelihood()) and family.is_exponential):
+            noise = temperatures / objective.objective_scale
             curvature = curvature / noise[:, None]
-            information = information / noise[land.outputs, None]
+            information = information / noise[objective.outputs, None]
         slope = slope / temperatures[:, None]
         curvature = curvature / temperatures[:, None]
-        information = information / temperatures[land.outputs, None]
-    root = inverse_root(land, information if prior is None else information + prior)[0]
+        information = information / temperatures[objective.outputs, None]
+    root = inverse_root(objective, information if prior is None else information + prior)[0]
     probabilities = None
-    if isinstance(land.problem.per_output, Contrasts):
+    if isinstance(objective.problem.per_output, Contrasts):
         probabilities = curvature / (curvature.sum(axis=0) + 1e-300)
     rows, outputs = np.nonzero(weight.T)
     units = rows
-    if (groups := land.task.training.groups) is not None:
+    if (groups := objective.task.training.groups) is not None:
         units = groups.levels().codes[rows]
         order = np.lexsort((outputs, units))
         rows = rows[order]
@@ -195,4 +199,6 @@ def linearised(
     least = 1e-12 * own * (curvature.sum(axis=1) / weight.sum(axis=1))[outputs] + 1e-300
     loading = np.sqrt(np.maximum(curvature[outputs, rows], least))
     residuals = slope[outputs, rows] / loading
-    return Linearisation(land, root, rows, outputs, units, loading, residuals, own, probabilities)
+    return Linearisation(
+        objective, root, rows, outputs, units, loading, residuals, own, probabilities
+    )

@@ -12,8 +12,8 @@ from convexlearn.losses.multiclass import Softmax
 from convexlearn.losses.squared import Squared
 from convexlearn.model.metrics import defined, measure
 from convexlearn.model.state import ModelState
-from convexlearn.uncertainty.prediction.belief import Forecast, quietly, truth_by_label
-from convexlearn.uncertainty.prediction.conformal import Calibrated, targets_of
+from convexlearn.uncertainty.prediction.base import Forecast, truth_by_label, without_warnings
+from convexlearn.uncertainty.prediction.conformal import ConformalPredictor, targets_of
 
 # Where an interval takes a search, coverage is measured on so many evenly spaced rows.
 MOST_COVERED = 5000
@@ -36,7 +36,7 @@ def distances_of(
 ) -> tuple[Array, Array]:
     """By row: its example's distance from the prediction, and its share of that one's weight."""
     assert record.structured is not None
-    table = quietly(examples.table)
+    table = without_warnings(examples.table)
     truth = Truth(examples.targets, y)
     weight = examples.weight
     if (places := table.places) is not None:
@@ -45,23 +45,31 @@ def distances_of(
     return record.structured.layout.distances(table, truth, record.decode(table, scores)), weight
 
 
-def belief_metrics(record: ModelState, examples: Dataset, y: Array) -> dict[str, float | None]:
-    belief = record.belief
+def uncertainty_metrics(record: ModelState, examples: Dataset, y: Array) -> dict[str, float | None]:
+    uncertainty_model = record.uncertainty_model
     figures = record.result.uncertainty
-    if belief is None or figures is None:
+    if uncertainty_model is None or figures is None:
         return {}
-    table = quietly(examples.table)
+    table = without_warnings(examples.table)
     weight = examples.weight
     n = len(examples.weight)
     scores = record.scores_at(record.inputs(table), examples.offsets())
-    found = _of_predictions(record, examples, y, scores) if belief.moves_predictions else {}
-    if n > MOST_COVERED and record.structured is None and not isinstance(belief, Calibrated):
+    found = (
+        _of_predictions(record, examples, y, scores)
+        if uncertainty_model.changes_predictions
+        else {}
+    )
+    if (
+        n > MOST_COVERED
+        and record.structured is None
+        and not isinstance(uncertainty_model, ConformalPredictor)
+    ):
         rows = np.linspace(0, n - 1, MOST_COVERED).astype(np.intp)
         table = table.take(rows)
         scores = scores[rows]
         y = y[rows]
         weight = weight[rows]
-    forecast = belief.forecast(record, table, scores, figures.level)
+    forecast = uncertainty_model.forecast(record, table, scores, figures.level)
     if forecast.radius is not None:
         distances, weight = distances_of(record, examples, y, scores)
         both: Any = (distances <= forecast.radius)[:, None], np.ones((n, 1), bool)
@@ -85,7 +93,7 @@ def _of_predictions(
     """Through the scores that would give them."""
     schema = record.schema
     weight = examples.weight
-    table = quietly(examples.table)
+    table = without_warnings(examples.table)
     found = record.decode(table, scores)
     if record.structured is not None:
         truth = Truth(examples.targets, y)

@@ -11,10 +11,10 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.uncertainty.estimation.bias_reduction import bias_reduced, symmetric_root
-from convexlearn.uncertainty.estimation.landscape import Landscape
 from convexlearn.uncertainty.estimation.linearisation import linearised
+from convexlearn.uncertainty.estimation.local_objective import LocalObjective
 from convexlearn.uncertainty.estimation.noise import Noise
-from convexlearn.uncertainty.estimation.weighting import is_survey
+from convexlearn.uncertainty.estimation.weights import is_survey
 from convexlearn.uncertainty.prediction.student import Satterthwaite
 
 STRETCHED = (
@@ -30,18 +30,18 @@ class Stretch(NamedTuple):
     largest_factor: float
 
 
-def is_misspecified(land: Landscape, noise: Noise) -> bool:
-    is_structured = land.task.spec.loss.is_structured
-    return (noise.is_dispersion or is_survey(land.task)) and not is_structured
+def is_misspecified(objective: LocalObjective, noise: Noise) -> bool:
+    is_structured = objective.task.spec.loss.is_structured
+    return (noise.is_dispersion or is_survey(objective.task)) and not is_structured
 
 
-def stretch_of(land: Landscape, temperatures: Array, prior: Array) -> Stretch:
+def stretch_of(objective: LocalObjective, temperatures: Array, prior: Array) -> Stretch:
     """Return the stretch, given the curvature of the negative log prior."""
-    linear = linearised(land, temperatures, prior)
+    linear = linearised(objective, temperatures, prior)
     sandwich = bias_reduced(linear, has_prior=True)
     stretched = linear.root @ symmetric_root(sandwich.covariance)
-    before = np.sum(land.parameters(linear.root.T) ** 2, axis=0)
-    after = np.sum(land.parameters(stretched.T) ** 2, axis=0)
+    before = np.sum(objective.parameters(linear.root.T) ** 2, axis=0)
+    after = np.sum(objective.parameters(stretched.T) ** 2, axis=0)
     varies = before > 1e-24 * before.max()
     scale = np.linalg.norm(linear.root, axis=1, keepdims=True) + 1e-300
     whitening = np.linalg.pinv(linear.root / scale) / scale.T

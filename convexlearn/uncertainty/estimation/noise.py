@@ -20,10 +20,13 @@ from convexlearn.losses.likelihoods import Law, Likelihood, PoissonLaw
 from convexlearn.losses.residual_law import ResidualLaw
 from convexlearn.model.state import ModelState
 from convexlearn.problem.hessian import gram_of
-from convexlearn.uncertainty.estimation.finding import by_target, refusal, training_scores
-from convexlearn.uncertainty.estimation.landscape import Landscape, is_twice_differentiable
 from convexlearn.uncertainty.estimation.linearisation import derivatives_of
-from convexlearn.uncertainty.estimation.weighting import (
+from convexlearn.uncertainty.estimation.local_objective import (
+    LocalObjective,
+    is_twice_differentiable,
+)
+from convexlearn.uncertainty.estimation.result import by_target, refusal, training_scores
+from convexlearn.uncertainty.estimation.weights import (
     counts_of,
     family_of,
     fixes_likelihood,
@@ -32,7 +35,7 @@ from convexlearn.uncertainty.estimation.weighting import (
     likelihood_weights,
     reading_of,
 )
-from convexlearn.uncertainty.prediction.belief import scores_in_a_row
+from convexlearn.uncertainty.prediction.base import scores_in_a_row
 
 # A kink is this many times as curved as the loss.
 _RIGID = 1e7
@@ -64,7 +67,7 @@ class Noise(NamedTuple):
         return float(self.values[0]) if len(self.values) == 1 else self.values.tolist()
 
 
-class Usage(NamedTuple):
+class DegreesOfFreedom(NamedTuple):
     """For each target: its observations, and tr(A) and tr(A²)."""
 
     counts: Array
@@ -113,38 +116,40 @@ def counts_by_target(task: CompiledTask, scores: Array) -> Array:
     return np.array([own.sum() for *_, own in by_target(task, scores, counts_of(task))])
 
 
-def noise_of(task: CompiledTask, record: ModelState, land: Landscape) -> Noise:
+def noise_of(task: CompiledTask, record: ModelState, objective: LocalObjective) -> Noise:
     """Return the noise that the spec gives, or else an estimate from the fit's own residuals."""
     if (stated := stated_noise(task, record)) is not None:
         return stated
     scores = training_scores(task, record)
-    usage = usage_of(task, scores, land)
-    freedom = usage.residual_freedom(task)
-    is_kinked = not all(is_twice_differentiable(t.function) for t in land.problem.penalties)
-    is_saturated = bool((usage.used > usage.counts / 2).any())
+    degrees = degrees_of_freedom(task, scores, objective)
+    freedom = degrees.residual_freedom(task)
+    is_kinked = not all(is_twice_differentiable(t.function) for t in objective.problem.penalties)
+    is_saturated = bool((degrees.used > degrees.counts / 2).any())
     if is_saturated and not family_of(task).is_exponential:
-        is_of_prior = _penalty(land, 2 * land.mode) > _BEYOND_A_NORM * _penalty(land, land.mode)
-        return _from_objective(task, scores, land, usage)._replace(is_of_prior=is_of_prior)
+        is_of_prior = _penalty(objective, 2 * objective.mode) > _BEYOND_A_NORM * _penalty(
+            objective, objective.mode
+        )
+        return _from_objective(task, scores, objective, degrees)._replace(is_of_prior=is_of_prior)
     if family_of(task).has_noise and is_saturated and (is_kinked or freedom.min() < LEAST_FREEDOM):
-        return _from_objective(task, scores, land, usage)
+        return _from_objective(task, scores, objective, degrees)
     if freedom.min() < LEAST_FREEDOM and not family_of(task).has_noise:
         return Noise(np.ones(scores_in_a_row(record)))
     require_scatter(task, np.ones(1), freedom)
-    values = estimated(task, scores, freedom, land)
-    return with_freedom(task, values, usage)
+    values = estimated(task, scores, freedom, objective)
+    return with_freedom(task, values, degrees)
 
 
 def estimated(
-    task: CompiledTask, scores: Array, freedom: Array, land: Landscape | None = None
+    task: CompiledTask, scores: Array, freedom: Array, objective: LocalObjective | None = None
 ) -> Array:
     """Return the noise of each target from the residuals of these scores."""
     family = family_of(task)
     if isinstance(family, Law) and task.schema.classes is None:
         pairs = zip(by_target(task, scores, likelihood_weights(task)), freedom, strict=True)
         return np.array([family.estimate(*own, left) for own, left in pairs])
-    assert land is not None
-    slope, curvature, *_ = derivatives_of(land)
-    pearson = np.sum(slope**2 / (curvature + 1e-300), axis=1) / land.objective_scale
+    assert objective is not None
+    slope, curvature, *_ = derivatives_of(objective)
+    pearson = np.sum(slope**2 / (curvature + 1e-300), axis=1) / objective.objective_scale
     if task.schema.kind == "targets":
         return pearson / freedom
     # The classes of a row have one degree of freedom fewer than scores.
@@ -152,11 +157,11 @@ def estimated(
     return np.full(len(freedom), pearson.sum() / max(freedom.sum() - lost, LEAST_FREEDOM))
 
 
-def with_freedom(task: CompiledTask, values: Array, usage: Usage) -> Noise:
+def with_freedom(task: CompiledTask, values: Array, degrees: DegreesOfFreedom) -> Noise:
     """Return these estimates with their degrees of freedom, or one for counts that are Poisson."""
     family = family_of(task)
-    freedom = usage.student_freedom(task)
-    stretch = np.sqrt(usage.counts / usage.residual_freedom(task))
+    freedom = degrees.student_freedom(task)
+    stretch = np.sqrt(degrees.counts / degrees.residual_freedom(task))
     if family.has_noise:
         require_scatter(task, values, freedom)
         said = f"The noise is estimated from residuals, on {freedom.min():,.6g} degrees of freedom."
@@ -175,37 +180,41 @@ def with_freedom(task: CompiledTask, values: Array, usage: Usage) -> Noise:
     return Noise(values, freedom.tolist(), (said,), stretch, is_dispersion=True)
 
 
-def _from_objective(task: CompiledTask, scores: Array, land: Landscape, usage: Usage) -> Noise:
+def _from_objective(
+    task: CompiledTask, scores: Array, objective: LocalObjective, degrees: DegreesOfFreedom
+) -> Noise:
     """Return the noise of a fit that has all but removed its residuals.
 
     The penalty then holds what they lack, so the whole objective stands for the loss. For `l2` this
     is the marginal likelihood's estimate, and for `l1` the natural lasso's (Yu and Bien 2019).
     """
-    problem = land.problem
+    problem = objective.problem
     is_exponential = family_of(task).is_exponential
-    freedom = usage.counts - np.count_nonzero(problem.free_columns) / len(usage.counts)
+    freedom = degrees.counts - np.count_nonzero(problem.free_columns) / len(degrees.counts)
     require_scatter(task, np.ones(1), freedom)
     values = estimated(task, scores, freedom)
     if is_exponential:
-        loss = sum(block.function.value(block.at(land.mode)) for block in problem.blocks)
+        loss = sum(block.function.value(block.at(objective.mode)) for block in problem.blocks)
         require_scatter(task, np.array([loss]), freedom)
-        values = values * (1 + _penalty(land, land.mode) / loss)
+        values = values * (1 + _penalty(objective, objective.mode) / loss)
     else:
         # A loss with kinks can vanish. A Gaussian prior costs half the noise in each direction.
-        of_targets = land.outputs % len(values) == np.arange(len(values))[:, None]
-        penalties = np.array([_penalty(land, land.mode * is_own) for is_own in of_targets])
-        values = values + 2 * penalties / land.objective_scale / freedom
-    if (left := usage.residual_freedom(task)).min() >= 1:
+        of_targets = objective.outputs % len(values) == np.arange(len(values))[:, None]
+        penalties = np.array(
+            [_penalty(objective, objective.mode * is_own) for is_own in of_targets]
+        )
+        values = values + 2 * penalties / objective.objective_scale / freedom
+    if (left := degrees.residual_freedom(task)).min() >= 1:
         values = np.maximum(values, estimated(task, scores, left))
     said = "The fit leaves few residuals, so the noise is estimated from the whole objective."
     stretch = np.ones(1)
     if is_exponential:
-        stretch = np.sqrt(values / estimated(task, scores, usage.counts))
+        stretch = np.sqrt(values / estimated(task, scores, degrees.counts))
     return Noise(require_scatter(task, values, freedom), freedom.tolist(), (said,), stretch)
 
 
-def _penalty(land: Landscape, point: Array) -> float:
-    penalties = [term for term in land.problem.penalties if not term.function.is_constraint]
+def _penalty(objective: LocalObjective, point: Array) -> float:
+    penalties = [term for term in objective.problem.penalties if not term.function.is_constraint]
     return sum(term.function.value(term.at(point)) for term in penalties)
 
 
@@ -219,47 +228,49 @@ def require_scatter(task: CompiledTask, noise: Array, freedom: Array) -> Array:
     return noise
 
 
-def loss_curvature(land: Landscape, family: Likelihood, noise: Array) -> Array:
+def loss_curvature(objective: LocalObjective, family: Likelihood, noise: Array) -> Array:
     """Return the objective's share of the curvature.
 
     A loss with kinks has on average that of the parabola whose likelihood is as wide.
     """
     if family.is_exponential:
-        return land.information(is_expected=not family.is_canonical)
+        return objective.information(is_expected=not family.is_canonical)
     assert isinstance(family, Law)
     factors = [each / family.at(each).std(np.zeros(1))[0] ** 2 for each in noise.tolist()]
-    return _evenly_curved(land, factors)
+    return _evenly_curved(objective, factors)
 
 
-def _evenly_curved(land: Landscape, factors: list[float]) -> Array:
+def _evenly_curved(objective: LocalObjective, factors: list[float]) -> Array:
     """Return the curvature of a loss that has these second derivatives, one for each target."""
-    weight = likelihood_weights(land.task) * land.objective_scale
-    return land.gram(np.outer(np.resize(factors, land.task.schema.n_outputs), weight))
+    weight = likelihood_weights(objective.task) * objective.objective_scale
+    return objective.gram(np.outer(np.resize(factors, objective.task.schema.n_outputs), weight))
 
 
-def usage_of(task: CompiledTask, scores: Array, land: Landscape) -> Usage:
+def degrees_of_freedom(
+    task: CompiledTask, scores: Array, objective: LocalObjective
+) -> DegreesOfFreedom:
     family = family_of(task)
     counts = counts_by_target(task, scores)
     if isinstance(family, ResidualLaw):
         noise = require_scatter(task, estimated(task, scores, counts), counts)
         laws = [replace(family, noise=each) for each in noise.tolist()]
-        of_loss = _evenly_curved(land, [law.mean_curvature() for law in laws])
+        of_loss = _evenly_curved(objective, [law.mean_curvature() for law in laws])
     else:
-        of_loss = loss_curvature(land, family, np.ones(len(counts)))
-    influence = _influence(land, of_loss)
+        of_loss = loss_curvature(objective, family, np.ones(len(counts)))
+    influence = _influence(objective, of_loss)
     used = influence.diagonal().reshape(len(counts), -1).sum(axis=1)
-    if not land.problem.penalties:
-        return Usage(counts, np.round(used), np.round(used))
+    if not objective.problem.penalties:
+        return DegreesOfFreedom(counts, np.round(used), np.round(used))
     squared = np.einsum("ij,ji->i", influence, influence).reshape(len(counts), -1).sum(axis=1)
-    return Usage(counts, used, squared)
+    return DegreesOfFreedom(counts, used, squared)
 
 
-def _influence(land: Landscape, of_loss: Array) -> Array:
+def _influence(objective: LocalObjective, of_loss: Array) -> Array:
     """Return A, in coordinates that give H a unit diagonal."""
     whole = of_loss.copy()
     rigid = _RIGID * (of_loss.diagonal().max(initial=0.0) or 1.0)
-    for term, alpha in zip(land.problem.penalties, land.duals, strict=True):
-        z = term.at(land.mode)
+    for term, alpha in zip(objective.problem.penalties, objective.duals, strict=True):
+        z = term.at(objective.mode)
         function = term.function
         lengths = term.operator.row_norms
         if is_twice_differentiable(function):

@@ -14,24 +14,27 @@ from convexlearn.compiler.family import CompiledTask
 from convexlearn.model.state import ModelState
 from convexlearn.problem.custom import has_custom
 from convexlearn.solvers.budget import Budget
-from convexlearn.uncertainty.estimation.calibration import ranking_of
-from convexlearn.uncertainty.estimation.finding import Finding, refusal, training_scores
-from convexlearn.uncertainty.estimation.gaussian import of_likelihood
-from convexlearn.uncertainty.estimation.held_out import held_out_scores
-from convexlearn.uncertainty.estimation.landscape import MOST_COEFFICIENTS, landscape_of
+from convexlearn.uncertainty.estimation.conformal import calibration_scores
+from convexlearn.uncertainty.estimation.cross_validation import held_out_scores
+from convexlearn.uncertainty.estimation.laplace import of_likelihood
+from convexlearn.uncertainty.estimation.local_objective import MOST_COEFFICIENTS, local_objective
 from convexlearn.uncertainty.estimation.noise import (
+    DegreesOfFreedom,
     Noise,
-    Usage,
     counts_by_target,
+    degrees_of_freedom,
     estimated,
     stated_noise,
-    usage_of,
     with_freedom,
 )
-from convexlearn.uncertainty.estimation.weighting import family_of, populations
-from convexlearn.uncertainty.prediction.belief import chances_by_label, has_sets, truth_by_label
-from convexlearn.uncertainty.prediction.conformal import Ranking
-from convexlearn.uncertainty.prediction.distribution import Distribution, chance_of_likelier
+from convexlearn.uncertainty.estimation.result import UncertaintyResult, refusal, training_scores
+from convexlearn.uncertainty.estimation.weights import family_of, populations
+from convexlearn.uncertainty.prediction.base import chances_by_label, has_sets, truth_by_label
+from convexlearn.uncertainty.prediction.conformal import CalibrationScores
+from convexlearn.uncertainty.prediction.distribution import (
+    PredictiveDistribution,
+    chance_of_likelier,
+)
 from convexlearn.uncertainty.prediction.figures import Uncertainty
 
 # A fit that uses at most this share of the degrees of freedom costs a 90% interval one point.
@@ -40,65 +43,71 @@ _NEGLIGIBLE_SHARE = 0.05
 
 def predictive(
     task: CompiledTask, record: ModelState, figures: Uncertainty, budget: Budget
-) -> Finding:
+) -> UncertaintyResult:
     family = family_of(task)
     scores = training_scores(task, record)
     if task.schema.classes is not None:
-        belief = Distribution(ranking=_ranking_of_classes(task, record, scores, budget))
+        uncertainty_model = PredictiveDistribution(
+            ranking=_ranking_of_classes(task, record, scores, budget)
+        )
         notes = [f"Outcomes are {family.name}."]
-        if belief.ranking is not None:
+        if uncertainty_model.ranking is not None:
             notes.append("Sets hold as many classes as cross-validation shows that they need.")
-        return Finding(belief, replace(figures, notes=notes))
+        return UncertaintyResult(uncertainty_model, replace(figures, notes=notes))
     if (noise := stated_noise(task, record)) is None:
-        usage = _usage(task, record, scores)
-        if usage is not None and _is_small(usage):
-            values = estimated(task, scores, usage.residual_freedom(task))
-            noise = with_freedom(task, values, usage)
-            noise = noise._replace(freedom=None) if usage.counts.min() >= 100 else noise
+        degrees = _usage(task, record, scores)
+        if degrees is not None and _is_small(degrees):
+            values = estimated(task, scores, degrees.residual_freedom(task))
+            noise = with_freedom(task, values, degrees)
+            noise = noise._replace(freedom=None) if degrees.counts.min() >= 100 else noise
         else:
-            scores = held_out_scores(task, scores, usage, budget)
-            noise = _held_out_noise(task, scores, usage)
-    belief = Distribution(predictor=getattr(task.spec.uncertainty, "predictor", None))
+            scores = held_out_scores(task, scores, degrees, budget)
+            noise = _held_out_noise(task, scores, degrees)
+    uncertainty_model = PredictiveDistribution(
+        predictor=getattr(task.spec.uncertainty, "predictor", None)
+    )
     notes = [] if noise.is_dispersion else [f"The likelihood is {family.name}."]
-    return of_likelihood(task, belief, noise, scores, replace(figures, notes=notes))
+    return of_likelihood(task, uncertainty_model, noise, scores, replace(figures, notes=notes))
 
 
-def _usage(task: CompiledTask, record: ModelState, scores: Array) -> Usage | None:
+def _usage(task: CompiledTask, record: ModelState, scores: Array) -> DegreesOfFreedom | None:
     """Return None where the objective's curvature is not at hand."""
     if task.explicit is None or task.schema.kind == "matrix" or has_custom(task.problem):
         return None
     if task.problem.width > MOST_COEFFICIENTS:
         return None
-    return usage_of(task, scores, landscape_of(task, record))
+    return degrees_of_freedom(task, scores, local_objective(task, record))
 
 
-def _is_small(usage: Usage) -> bool:
-    return bool((usage.used <= _NEGLIGIBLE_SHARE * usage.counts).all())
+def _is_small(degrees: DegreesOfFreedom) -> bool:
+    return bool((degrees.used <= _NEGLIGIBLE_SHARE * degrees.counts).all())
 
 
-def _held_out_noise(task: CompiledTask, scores: Array, usage: Usage | None) -> Noise:
+def _held_out_noise(task: CompiledTask, scores: Array, degrees: DegreesOfFreedom | None) -> Noise:
     counts = counts_by_target(task, scores)
     if not counts.all():
         message = "No fold of cross-validation could be fitted. Give `noise`, or use more rows."
         raise refusal(task, message)
     nothing = np.zeros(len(counts))
-    noise = with_freedom(task, estimated(task, scores, counts), Usage(counts, nothing, nothing))
+    noise = with_freedom(
+        task, estimated(task, scores, counts), DegreesOfFreedom(counts, nothing, nothing)
+    )
     said = "The scatter is that of cross-validated residuals, which include the fit's own error."
     notes = (said, *noise.notes) if noise.is_dispersion else (said,)
     noise = noise._replace(notes=notes, is_held_out=True)
-    if usage is None or noise.freedom is None:
+    if degrees is None or noise.freedom is None:
         return noise
     # Held-out residuals share the fit's error, so they tell no more than the fit's own do. But
     # where p features interpolate n rows, and leave none of those, they have about n·(1 − n/p).
     features = task.problem.width / len(counts)
     of_interpolation = counts * (1 - counts / features)
-    freedom = np.maximum(usage.student_freedom(task), of_interpolation)
+    freedom = np.maximum(degrees.student_freedom(task), of_interpolation)
     return noise._replace(freedom=freedom.tolist())
 
 
 def _ranking_of_classes(
     task: CompiledTask, record: ModelState, scores: Array, budget: Budget
-) -> Ranking | None:
+) -> CalibrationScores | None:
     """Return how far down its classes a held-out row's true one came, if the fit can overfit."""
     if not has_sets(task.schema) or task.spec.structure is not None:
         return None
@@ -112,4 +121,6 @@ def _ranking_of_classes(
     likelier = chance_of_likelier(chances_by_label(record, chances))
     true_rows, *places = np.nonzero(truth_by_label(record, task.samples["train"].y[rows]))
     weights = populations(task, task.training.weight[rows][true_rows])
-    return ranking_of(likelier[true_rows, *places], weights, np.arange(len(true_rows)), False)
+    return calibration_scores(
+        likelier[true_rows, *places], weights, np.arange(len(true_rows)), False
+    )

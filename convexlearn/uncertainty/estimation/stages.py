@@ -12,13 +12,17 @@ from convexlearn.progress import Progress
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.uncertainty import GaussianProcess
 from convexlearn.uncertainty.estimation.bootstrap import bootstrap
-from convexlearn.uncertainty.estimation.calibration import calibrated, held_apart
-from convexlearn.uncertainty.estimation.finding import Finding, estimates_of, with_weights_told
-from convexlearn.uncertainty.estimation.gaussian import laplace
-from convexlearn.uncertainty.estimation.metrics import belief_metrics
+from convexlearn.uncertainty.estimation.conformal import calibrated, split_calibration_rows
+from convexlearn.uncertainty.estimation.gaussian_process import choose, gaussian_process
+from convexlearn.uncertainty.estimation.laplace import laplace
+from convexlearn.uncertainty.estimation.mcmc import mcmc
+from convexlearn.uncertainty.estimation.metrics import uncertainty_metrics
 from convexlearn.uncertainty.estimation.predictive import predictive
-from convexlearn.uncertainty.estimation.process import choose, gaussian_process
-from convexlearn.uncertainty.estimation.sampling import mcmc
+from convexlearn.uncertainty.estimation.result import (
+    UncertaintyResult,
+    estimates_of,
+    with_weights_told,
+)
 from convexlearn.uncertainty.estimation.search_space import at_chosen
 from convexlearn.uncertainty.estimation.standard_errors import standard_errors
 from convexlearn.uncertainty.estimation.suitability import require_suitable
@@ -39,7 +43,7 @@ class UncertaintyStages:
         self._figures = Uncertainty(self._method.type, self._method.level)
         self._is_complete = True
         require_suitable(task, self._method)
-        self.on_fitted_rows, self._apart = held_apart(task)
+        self.on_fitted_rows, self._apart = split_calibration_rows(task)
 
     def choose_parameters(self, task: CompiledTask) -> CompiledTask:
         """Return the task at the values that any marginal likelihood chooses."""
@@ -84,7 +88,9 @@ def _stop(budget: Budget) -> str:
     return "Interrupted" if budget.interrupted else "Stopped at the time limit"
 
 
-_METHODS: dict[str, Callable[[CompiledTask, ModelState, Uncertainty, Budget], Finding | None]] = {
+_METHODS: dict[
+    str, Callable[[CompiledTask, ModelState, Uncertainty, Budget], UncertaintyResult | None]
+] = {
     "predictive": predictive,
     "gaussian_process": gaussian_process,
     "laplace": laplace,
@@ -94,7 +100,9 @@ _METHODS: dict[str, Callable[[CompiledTask, ModelState, Uncertainty, Budget], Fi
 }
 
 
-def found_at(task: CompiledTask, record: ModelState, budget: Budget) -> Finding | None:
+def estimate_at_fit(
+    task: CompiledTask, record: ModelState, budget: Budget
+) -> UncertaintyResult | None:
     """Run the spec's method, which must not be `conformal`, at a fit that is already made."""
     method = task.spec.uncertainty
     assert method is not None
@@ -108,7 +116,7 @@ def _found(
     figures: Uncertainty,
     apart: Dataset | None,
     budget: Budget,
-) -> Finding | None:
+) -> UncertaintyResult | None:
     """Calibration is valid for any model. All else rests on a fit that was not cut short."""
     if apart is not None:
         return with_weights_told(task, calibrated(task, record, figures, apart))
@@ -133,7 +141,7 @@ def _measured(
         return replace(
             record, result=replace(result, status="limit", warnings=[*result.warnings, said])
         )
-    record = replace(record, belief=found.belief)
+    record = replace(record, uncertainty_model=found.uncertainty_model)
     figures = found.figures
     figures = replace(figures, coefficients=figures.coefficients or estimates_of(record, figures))
     warnings = [*result.warnings, *found.warnings]
@@ -144,7 +152,7 @@ def _measured(
     record = replace(record, result=result)
     samples = {"train": task.training, "test": task.test}
     metrics = {
-        name: result.metrics[name] | belief_metrics(record, examples, task.samples[name].y)
+        name: result.metrics[name] | uncertainty_metrics(record, examples, task.samples[name].y)
         for name, examples in samples.items()
         if examples is not None
     }

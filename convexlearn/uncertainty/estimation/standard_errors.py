@@ -15,32 +15,37 @@ from convexlearn.model.state import ModelState
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.uncertainty import StandardErrors
 from convexlearn.uncertainty.estimation.bias_reduction import Sandwich, bias_reduced, symmetric_root
-from convexlearn.uncertainty.estimation.finding import Finding, has_groups, refusal, training_scores
 from convexlearn.uncertainty.estimation.firth import (
     can_be_biased,
     firth_estimate,
     is_biased,
     likelihood_covariance,
 )
-from convexlearn.uncertainty.estimation.gaussian import (
+from convexlearn.uncertainty.estimation.laplace import (
     determined_root,
     of_likelihood,
     posterior_at_mode,
     temperatures,
 )
-from convexlearn.uncertainty.estimation.landscape import Landscape, landscape_of
 from convexlearn.uncertainty.estimation.linearisation import (
     Linearisation,
     derivatives_of,
     linearised,
 )
+from convexlearn.uncertainty.estimation.local_objective import LocalObjective, local_objective
 from convexlearn.uncertainty.estimation.noise import Noise, noise_of, stated_noise
-from convexlearn.uncertainty.estimation.scatter import observed_outcomes
-from convexlearn.uncertainty.estimation.weighting import copies_of, family_of, is_survey
-from convexlearn.uncertainty.prediction.belief import scores_in_a_row
-from convexlearn.uncertainty.prediction.distribution import Distribution
+from convexlearn.uncertainty.estimation.outcome_laws import observed_outcomes
+from convexlearn.uncertainty.estimation.result import (
+    UncertaintyResult,
+    has_groups,
+    refusal,
+    training_scores,
+)
+from convexlearn.uncertainty.estimation.weights import copies_of, family_of, is_survey
+from convexlearn.uncertainty.prediction.base import scores_in_a_row
+from convexlearn.uncertainty.prediction.coefficient_posterior import GaussianPosterior, in_own_units
+from convexlearn.uncertainty.prediction.distribution import PredictiveDistribution
 from convexlearn.uncertainty.prediction.figures import Uncertainty
-from convexlearn.uncertainty.prediction.spread import Ellipsoid, in_own_units
 
 _NO_ERRORS = "they have no standard errors"
 _AS_RESIDUALS = "New outcomes are taken to scatter as the residuals do."
@@ -54,23 +59,23 @@ _SIGNIFICANCE = 0.025
 
 def standard_errors(
     task: CompiledTask, record: ModelState, figures: Uncertainty, budget: Budget
-) -> Finding | None:
+) -> UncertaintyResult | None:
     method = task.spec.uncertainty
-    land = landscape_of(task, record)
+    objective = local_objective(task, record)
     assert isinstance(method, StandardErrors)
     if method.covariance == "sandwich":
-        return _plain_sandwich(land, record, figures)
+        return _plain_sandwich(objective, record, figures)
     if method.asks_for_classical:
-        return _classical(land, record, figures, budget, is_named=True)
-    if method.covariance is None and _likelihood_stands(land, record):
-        return _classical(land, record, figures, budget, is_named=False)
-    return _bias_reduced(land, record, figures, budget)
+        return _classical(objective, record, figures, budget, is_named=True)
+    if method.covariance is None and _likelihood_stands(objective, record):
+        return _classical(objective, record, figures, budget, is_named=False)
+    return _bias_reduced(objective, record, figures, budget)
 
 
-def _likelihood_stands(land: Landscape, record: ModelState) -> bool:
+def _likelihood_stands(objective: LocalObjective, record: ModelState) -> bool:
     """Return whether nothing in the spec or the residuals speaks against the classical formula."""
-    task = land.task
-    family = land.task.spec.loss.likelihood()
+    task = objective.task
+    family = objective.task.spec.loss.likelihood()
     if family is None or not family.is_exponential or task.spec.outputs.class_weight:
         return False
     if has_groups(task) or is_survey(task):
@@ -79,7 +84,7 @@ def _likelihood_stands(land: Landscape, record: ModelState) -> bool:
         return False
     if not family.has_noise:
         return stated_noise(task, record) is not None
-    return task.schema.classes is None and not _is_uneven(linearised(land), record)
+    return task.schema.classes is None and not _is_uneven(linearised(objective), record)
 
 
 def _is_uneven(linear: Linearisation, record: ModelState) -> bool:
@@ -90,7 +95,7 @@ def _is_uneven(linear: Linearisation, record: ModelState) -> bool:
     """
     from scipy.special import chdtrc
 
-    contrasts = in_own_units(record, linear.land.parameters(linear.root.T))
+    contrasts = in_own_units(record, linear.objective.parameters(linear.root.T))
     left = linear.residual_freedom
     freedom = np.bincount(linear.pools, left)
     noise = np.bincount(linear.pools, linear.residuals**2) / np.maximum(freedom, 1e-9)
@@ -111,46 +116,56 @@ def _is_uneven(linear: Linearisation, record: ModelState) -> bool:
     return bool(chances.min(initial=1.0) * len(chances) < _SIGNIFICANCE)
 
 
-def _shift(land: Landscape, centre: Landscape) -> Array:
+def _shift(objective: LocalObjective, centre: LocalObjective) -> Array:
     """Return the move from the fit to the centre of the intervals."""
-    return land.parameters((centre.mode - land.mode)[None])[0]
+    return objective.parameters((centre.mode - objective.mode)[None])[0]
 
 
-def _classical_centre(land: Landscape, noise: Noise, budget: Budget) -> Landscape | None:
-    if not can_be_biased(land):
-        return land
-    linear = linearised(land)
-    covariance = likelihood_covariance(linear, temperatures(land, noise))
-    return firth_estimate(linear, covariance, budget) if is_biased(linear, covariance) else land
+def _classical_centre(
+    objective: LocalObjective, noise: Noise, budget: Budget
+) -> LocalObjective | None:
+    if not can_be_biased(objective):
+        return objective
+    linear = linearised(objective)
+    covariance = likelihood_covariance(linear, temperatures(objective, noise))
+    return (
+        firth_estimate(linear, covariance, budget) if is_biased(linear, covariance) else objective
+    )
 
 
 def _classical(
-    land: Landscape, record: ModelState, figures: Uncertainty, budget: Budget, is_named: bool
-) -> Finding | None:
-    task = land.task
-    family = family_of(land.task)
-    noise = noise_of(task, record, land)
+    objective: LocalObjective,
+    record: ModelState,
+    figures: Uncertainty,
+    budget: Budget,
+    is_named: bool,
+) -> UncertaintyResult | None:
+    task = objective.task
+    family = family_of(objective.task)
+    noise = noise_of(task, record, objective)
     # The textbook formula takes a gamma's dispersion as known.
     if is_named and not isinstance(family, Gaussian):
         noise = noise._replace(freedom=None)
-    spread = posterior_at_mode(land, noise, is_expected=not family.is_canonical)
+    posterior = posterior_at_mode(objective, noise, is_expected=not family.is_canonical)
     said = f"These standard errors hold if rows are independent, and outcomes {family.name}."
     notes = [said]
-    centre = land if is_named else _classical_centre(land, noise, budget)
+    centre = objective if is_named else _classical_centre(objective, noise, budget)
     if centre is None:
         return None
-    if centre is not land:
-        spread = posterior_at_mode(centre, noise, is_expected=not family.is_canonical)
-        spread = replace(spread, shift=_shift(land, centre))
+    if centre is not objective:
+        posterior = posterior_at_mode(centre, noise, is_expected=not family.is_canonical)
+        posterior = replace(posterior, shift=_shift(objective, centre))
         notes.append(_CORRECTED)
     figures = replace(figures, covariance="classical", notes=notes)
-    return of_likelihood(task, Distribution(spread), noise, training_scores(task, record), figures)
+    return of_likelihood(
+        task, PredictiveDistribution(posterior), noise, training_scores(task, record), figures
+    )
 
 
-def _residual_freedom(land: Landscape, record: ModelState, rank: int) -> float:
+def _residual_freedom(objective: LocalObjective, record: ModelState, rank: int) -> float:
     """Return the observations less the coefficients, and refuse too few rows or groups."""
-    task = land.task
-    groups = land.task.training.groups
+    task = objective.task
+    groups = objective.task.training.groups
     if (left := float(copies_of(task).sum()) - rank / scores_in_a_row(record)) < 1:
         raise refusal(task, "There are no more rows than coefficients. Use fewer features.")
     if groups is not None and len(groups.levels().values) < 2:
@@ -160,21 +175,21 @@ def _residual_freedom(land: Landscape, record: ModelState, rank: int) -> float:
 
 def sandwich_factor(linear: Linearisation, sandwich: Sandwich, bread: Array) -> Array:
     """Return moves whose Gram matrix is the covariance. `bread` is a root of H⁻¹."""
-    information = derivatives_of(linear.land).information
+    information = derivatives_of(linear.objective).information
     response = bread @ (bread.T @ information @ linear.root)
-    return linear.land.parameters(symmetric_root(sandwich.covariance) @ response.T)
+    return linear.objective.parameters(symmetric_root(sandwich.covariance) @ response.T)
 
 
 def _bias_reduced(
-    land: Landscape, record: ModelState, figures: Uncertainty, budget: Budget
-) -> Finding | None:
-    task = land.task
-    bread = determined_root(land, land.information(False), _NO_ERRORS)
-    _residual_freedom(land, record, bread.shape[1])
-    linear = linearised(land)
+    objective: LocalObjective, record: ModelState, figures: Uncertainty, budget: Budget
+) -> UncertaintyResult | None:
+    task = objective.task
+    bread = determined_root(objective, objective.information(False), _NO_ERRORS)
+    _residual_freedom(objective, record, bread.shape[1])
+    linear = linearised(objective)
     sandwich = bias_reduced(linear)
     model = sandwich.model
-    centre = land
+    centre = objective
     if is_biased(linear, sandwich.covariance):
         if (corrected := firth_estimate(linear, sandwich.covariance, budget)) is None:
             return None
@@ -183,7 +198,7 @@ def _bias_reduced(
         linear = linearised(centre)
         sandwich = bias_reduced(linear)
     factor = sandwich_factor(linear, sandwich, bread)
-    spread = Ellipsoid(factor, _shift(land, centre), freedom=sandwich.freedom)
+    posterior = GaussianPosterior(factor, _shift(objective, centre), freedom=sandwich.freedom)
     outcomes = observed_outcomes(task, training_scores(task, record), model.stretch, model.freedom)
     units = "rows"
     if task.training.groups is not None:
@@ -193,7 +208,7 @@ def _bias_reduced(
         f"intervals are Student's, on {sandwich.freedom.of_coefficients.min():,.1f} or more "
         "degrees of freedom."
     ]
-    if centre is not land:
+    if centre is not objective:
         notes.append(_CORRECTED)
     if sandwich.has_lone_unit:
         notes.append(
@@ -202,41 +217,47 @@ def _bias_reduced(
     if outcomes.laws:
         notes.append(_AS_RESIDUALS)
     figures = replace(figures, covariance="bias_reduced", notes=notes)
-    return Finding(Distribution(spread, outcomes), figures)
+    return UncertaintyResult(PredictiveDistribution(posterior, outcomes), figures)
 
 
-def _plain_sandwich(land: Landscape, record: ModelState, figures: Uncertainty) -> Finding:
-    task = land.task
-    root = determined_root(land, land.information(False), _NO_ERRORS)
+def _plain_sandwich(
+    objective: LocalObjective, record: ModelState, figures: Uncertainty
+) -> UncertaintyResult:
+    task = objective.task
+    root = determined_root(objective, objective.information(False), _NO_ERRORS)
     count = float(copies_of(task).sum())
-    left = _residual_freedom(land, record, root.shape[1])
-    meat = _meat(land)
+    left = _residual_freedom(objective, record, root.shape[1])
+    meat = _meat(objective)
     notes = ["The sandwich (HC0) holds for many independent rows."]
     if task.training.groups is not None:
         groups = len(task.training.groups.levels().values)
         meat *= groups / (groups - 1) * (count - 1) / left
         notes = [f"The sandwich holds for many independent groups, of which there are {groups:,}."]
-    factor = land.parameters(symmetric_root(root.T @ meat @ root) @ root.T)
+    factor = objective.parameters(symmetric_root(root.T @ meat @ root) @ root.T)
     stretch = np.sqrt([count / left])
     outcomes = observed_outcomes(task, training_scores(task, record), stretch, None)
     if outcomes.laws:
         notes.append(_AS_RESIDUALS)
-    belief = Distribution(Ellipsoid(factor, np.zeros(factor.shape[1])), outcomes)
-    return Finding(belief, replace(figures, covariance="sandwich", notes=notes))
+    uncertainty_model = PredictiveDistribution(
+        GaussianPosterior(factor, np.zeros(factor.shape[1])), outcomes
+    )
+    return UncertaintyResult(
+        uncertainty_model, replace(figures, covariance="sandwich", notes=notes)
+    )
 
 
-def _meat(land: Landscape) -> Array:
+def _meat(objective: LocalObjective) -> Array:
     from scipy import sparse
 
-    groups = land.task.training.groups
-    design = land.problem.per_output
+    groups = objective.task.training.groups
+    design = objective.problem.per_output
     codes = None if groups is None else groups.levels().codes
-    counts = copies_of(land.task)
+    counts = copies_of(objective.task)
     sums = list[Array]()
     squares = list[Array]()
     first = 0
-    for block in land.problem.blocks:
-        slope = block.function.local(block.at(land.mode)).slope
+    for block in objective.problem.blocks:
+        slope = block.function.local(block.at(objective.mode)).slope
         lines = slope[None] if design is None else design.on_scores(slope)
         X = vars(design.base if design else block.operator)["matrix"]
         own = np.arange(lines.shape[1])

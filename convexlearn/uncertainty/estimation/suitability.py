@@ -20,17 +20,17 @@ from convexlearn.spec.uncertainty import (
     Predictive,
     StandardErrors,
 )
-from convexlearn.uncertainty.estimation.evidence import observed
-from convexlearn.uncertainty.estimation.finding import has_groups, refusal
-from convexlearn.uncertainty.estimation.landscape import (
+from convexlearn.uncertainty.estimation.gaussian_process import can_be_stretched, is_on_features
+from convexlearn.uncertainty.estimation.local_objective import (
     MOST_COEFFICIENTS,
     is_equation,
     is_twice_differentiable,
 )
-from convexlearn.uncertainty.estimation.process import can_be_stretched, is_on_features
-from convexlearn.uncertainty.estimation.sampling import MOST_SAMPLED
-from convexlearn.uncertainty.estimation.weighting import fixes_likelihood, reading_of
-from convexlearn.uncertainty.prediction.process import Process
+from convexlearn.uncertainty.estimation.marginal_likelihood import observed
+from convexlearn.uncertainty.estimation.mcmc import MOST_SAMPLED
+from convexlearn.uncertainty.estimation.result import has_groups, refusal
+from convexlearn.uncertainty.estimation.weights import fixes_likelihood, reading_of
+from convexlearn.uncertainty.prediction.gaussian_process import ProcessPosterior
 
 
 def require_suitable(task: CompiledTask, method: Method) -> None:
@@ -136,7 +136,7 @@ def _obstacle_to_process(task: CompiledTask, method: GaussianProcess) -> str | N
     if getattr(task.problem, "selection", None) and set(method.searched) - {"noise"}:
         return "cannot `optimize` a kernel whose weights the fit learns. Use `type: sum`"
     copies = 3 if method.searched else 1.5
-    needed = copies * Process.bytes_for(observed(task, task.training.weight)) / 1e9
+    needed = copies * ProcessPosterior.bytes_for(observed(task, task.training.weight)) / 1e9
     if needed > task.spec.solve.memory:
         return (
             f"needs {needed:,.3g} GB for {task.training.table.n_rows:,} rows. Raise "

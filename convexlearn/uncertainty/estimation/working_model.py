@@ -13,7 +13,7 @@ import numpy as np
 from convexlearn.arrays import Array, Indices, Mask, row_squares
 from convexlearn.losses.likelihoods import PoissonLaw
 from convexlearn.uncertainty.estimation.linearisation import Linearisation
-from convexlearn.uncertainty.estimation.weighting import family_of, reading_of
+from convexlearn.uncertainty.estimation.weights import family_of, reading_of
 
 _POWERS = (0.0, 0.25, 0.5, 0.75, 1.0)
 # The powers are chosen on at most about this many entries.
@@ -57,7 +57,7 @@ def _shifts_of(linear: Linearisation) -> _Shifts:
 
 def _variances(linear: Linearisation, pool: Mask, residuals: Array, freedom: Array) -> Array:
     """Return those of a pool's entries, at the powers of highest Gaussian likelihood."""
-    task = linear.land.task
+    task = linear.objective.task
     log_weight = np.log(linear.weight[pool] / linear.copies[pool])
     log_mean = np.log(linear.loading[pool] ** 2 / linear.weight[pool])
     of_weight: tuple[float, ...] = _POWERS

@@ -2,15 +2,19 @@
 
 from convexlearn.arrays import Array
 from convexlearn.model.state import ModelState
-from convexlearn.uncertainty.prediction.spread import OfCoefficients
+from convexlearn.uncertainty.prediction.coefficient_posterior import CoefficientPosterior
 
 INTERCEPT = "(intercept)"
 
 
-def spread_of_coefficients(record: ModelState) -> OfCoefficients | None:
+def coefficient_posterior_of(record: ModelState) -> CoefficientPosterior | None:
     """A kernel's coefficients mean nothing one by one."""
-    spread = record.belief.spread if record.belief else None
-    return spread if isinstance(spread, OfCoefficients) and spread.basis is None else None
+    posterior = record.uncertainty_model.posterior if record.uncertainty_model else None
+    return (
+        posterior
+        if isinstance(posterior, CoefficientPosterior) and posterior.basis is None
+        else None
+    )
 
 
 def apart(record: ModelState, values: Array) -> dict[str, Array]:

@@ -19,23 +19,23 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.data import Table
-from convexlearn.uncertainty.prediction.belief import (
-    Belief,
+from convexlearn.uncertainty.prediction.base import (
     Forecast,
     Interval,
+    UncertaintyModel,
     by_label,
     chances_by_label,
     distance_of,
     has_sets,
-    quietly,
+    without_warnings,
 )
-from convexlearn.uncertainty.prediction.observed import spread_of
+from convexlearn.uncertainty.prediction.empirical_law import spread_of
 
 if TYPE_CHECKING:
     from convexlearn.model.state import ModelState
 
 
-class Ranking(NamedTuple):
+class CalibrationScores(NamedTuple):
     """The calibration rows' strangeness in rising order, and the share of all rows that are no
     stranger. A new row counts among all, so the shares stay below one."""
 
@@ -68,9 +68,9 @@ def targets_of(record: ModelState, y: Array) -> Array:
     return y.reshape(len(y), -1)[:, :: len(record.spec.loss.variants()) or 1]
 
 
-def strangeness_of_classes(record: ModelState, table: Table, scores: Array) -> Array:
+def class_nonconformity(record: ModelState, table: Table, scores: Array) -> Array:
     """By row, label and class."""
-    found = record.decode(quietly(table), scores)
+    found = record.decode(without_warnings(table), scores)
     schema = record.schema
     if found.chances is not None and (record.structured or schema.two_classes is None):
         return 1 - chances_by_label(record, found.chances)
@@ -84,9 +84,9 @@ def strangeness_of_classes(record: ModelState, table: Table, scores: Array) -> A
 
 
 @dataclass(frozen=True)
-class Calibrated(Belief):
+class ConformalPredictor(UncertaintyModel):
     # One for each target or label, or one for all.
-    rankings: list[Ranking]
+    rankings: list[CalibrationScores]
     # Each target's typical strangeness in training, which makes them comparable.
     scales: Array
 
@@ -99,8 +99,8 @@ class Calibrated(Belief):
             return Forecast([], radius=float(limits[0]))
         names = record.schema.texts if scores.ndim == 2 else []
         if has_sets(record.schema):
-            strangeness = strangeness_of_classes(record, table, scores)
-            return Forecast(names, sets=strangeness <= limits[:, None])
+            nonconformity = class_nonconformity(record, table, scores)
+            return Forecast(names, sets=nonconformity <= limits[:, None])
         loss = record.spec.loss
         (low, high, unit) = band_of(record, scores)
         lower = low - limits * unit

@@ -13,18 +13,22 @@ from convexlearn.arrays import Array, Mask
 from convexlearn.data import Table
 from convexlearn.families.structured.layouts.base import Decoded
 from convexlearn.functions.smooth import sigmoid, xlogx
-from convexlearn.uncertainty.prediction.belief import (
-    Belief,
+from convexlearn.uncertainty.prediction.base import (
     Forecast,
     Interval,
+    UncertaintyModel,
     chances_by_label,
     has_sets,
-    quietly,
+    without_warnings,
 )
-from convexlearn.uncertainty.prediction.clouds import Cloud
-from convexlearn.uncertainty.prediction.conformal import Ranking
+from convexlearn.uncertainty.prediction.coefficient_posterior import (
+    CoefficientPosterior,
+    Posterior,
+    moved,
+)
+from convexlearn.uncertainty.prediction.conformal import CalibrationScores
 from convexlearn.uncertainty.prediction.outcomes import Outcomes, stated_precisions
-from convexlearn.uncertainty.prediction.spread import OfCoefficients, Spread, moved
+from convexlearn.uncertainty.prediction.scores import SampledScores
 
 if TYPE_CHECKING:
     from convexlearn.model.state import ModelState
@@ -36,50 +40,54 @@ _STRUCTURED_DRAWS = 50
 
 
 @dataclass(frozen=True)
-class Distribution(Belief):
-    spread: Spread | None = None
+class PredictiveDistribution(UncertaintyModel):
+    posterior: Posterior | None = None
     outcomes: Outcomes = field(default_factory=Outcomes)
     # "average" over the spread, a method of the laws, or None for the fit's own prediction.
     predictor: str | None = None
     # For rows that the fit had not seen, the chance that it gave to classes likelier than the true.
-    ranking: Ranking | None = None
+    ranking: CalibrationScores | None = None
     # The weights of the rows to forecast, where a caller passes them. They are not saved.
     precisions: Array | None = None
 
     @property
-    def moves_predictions(self) -> bool:
+    def changes_predictions(self) -> bool:
         return self.predictor is not None
 
     def state(self) -> dict[str, Any]:
         return {
             "kind": "distribution",
-            "spread": self.spread and self.spread.state(),
+            "spread": self.posterior and self.posterior.state(),
             "predictor": self.predictor,
             "ranking": self.ranking,
             **self.outcomes.state(),
         }
 
-    def at_precisions(self, weight: Array) -> Belief | None:
+    def at_precisions(self, weight: Array) -> UncertaintyModel | None:
         return replace(self, precisions=weight) if self.outcomes.unit_laws else None
 
-    def _clouds(self, record: ModelState, table: Table, scores: Array) -> Iterator[Cloud]:
+    def _clouds(self, record: ModelState, table: Table, scores: Array) -> Iterator[SampledScores]:
         scores = scores.reshape(len(scores), -1)
-        if self.spread is None:
-            yield Cloud(scores[..., None])
+        if self.posterior is None:
+            yield SampledScores(scores[..., None])
         elif record.structured is not None:
-            yield Cloud(np.stack([each.chances for each in self._passes(record, table, scores)], 2))
+            yield SampledScores(
+                np.stack([each.chances for each in self._passes(record, table, scores)], 2)
+            )
         else:
-            step = max(_AT_ONCE // self.spread.size(record), 16)
+            step = max(_AT_ONCE // self.posterior.size(record), 16)
             for rows in np.split(np.arange(len(scores)), range(step, len(scores), step)):
-                yield self.spread.cloud(record, quietly(table, rows), scores[rows])
+                yield self.posterior.cloud(record, without_warnings(table, rows), scores[rows])
 
     def _passes(
         self, record: ModelState, table: Table, scores: Array, at_mean: bool = False
     ) -> Iterator[Any]:
         """A structure's inference, under each of some draws or under their mean."""
-        assert isinstance(self.spread, OfCoefficients) and record.structured is not None
-        moves = self.spread.mean_move[None] if at_mean else self.spread.some(_STRUCTURED_DRAWS)
-        table = quietly(table)
+        assert isinstance(self.posterior, CoefficientPosterior) and record.structured is not None
+        moves = (
+            self.posterior.mean_move[None] if at_mean else self.posterior.some(_STRUCTURED_DRAWS)
+        )
+        table = without_warnings(table)
         shared = record.structured.shared
         changes = moved(record, table, moves, None)[0]
         for j, move in enumerate(moves):
@@ -118,7 +126,7 @@ class Distribution(Belief):
         first = 0
         with np.errstate(all="ignore"):
             for cloud in self._clouds(record, table, scores):
-                if self.spread is not None:
+                if self.posterior is not None:
                     limits = np.clip(cloud.between(transfer, level), *possible)
                     means.append([cloud.moments(transfer)[1], *limits])
                 if self.outcomes.laws:
@@ -132,9 +140,9 @@ class Distribution(Belief):
 
         found = replace(found, outcome=joined(outcomes), mean=joined(means))
         if record.schema.classes is not None:
-            chances = record.decode(quietly(table), scores).chances
+            chances = record.decode(without_warnings(table), scores).chances
             return _with_classes(found, record, chances, level, self.ranking)
-        if self.spread is not None:
+        if self.posterior is not None:
             return found
         entropy = self.outcomes.entropy(scores.reshape(len(scores), -1), precisions)
         return replace(found, entropy=entropy.reshape(scores.shape))
@@ -176,7 +184,7 @@ def _with_classes(
     record: ModelState,
     chances: Array | None,
     level: float,
-    ranking: Ranking | None,
+    ranking: CalibrationScores | None,
 ) -> Forecast:
     if chances is None:
         return found
@@ -201,7 +209,7 @@ def chance_of_likelier(p: Array) -> Array:
     return np.take_along_axis(falling.cumsum(axis=2) - falling, order.argsort(axis=2), 2)
 
 
-def _likeliest(p: Array, level: float, ranking: Ranking | None) -> Mask:
+def _likeliest(p: Array, level: float, ranking: CalibrationScores | None) -> Mask:
     """Return the fewest classes whose chances reach the level, and more where rows that the fit
     had not seen needed more."""
     likelier = chance_of_likelier(p)

@@ -9,11 +9,11 @@ from convexlearn.arrays import Array, Mask
 from convexlearn.data import Table
 from convexlearn.errors import SpecError
 from convexlearn.model.state import ModelState
-from convexlearn.uncertainty.prediction.belief import Forecast, Interval, distance_of
-from convexlearn.uncertainty.prediction.coefficients import apart, spread_of_coefficients
+from convexlearn.uncertainty.prediction.base import Forecast, Interval, distance_of
+from convexlearn.uncertainty.prediction.coefficient_posterior import SampledPosterior
+from convexlearn.uncertainty.prediction.coefficients import apart, coefficient_posterior_of
 from convexlearn.uncertainty.prediction.outcomes import stated_precisions
 from convexlearn.uncertainty.prediction.posterior import coefficient_deviations, score_deviations
-from convexlearn.uncertainty.prediction.spread import Draws
 
 T = TypeVar("T")
 Of = Literal["outcome", "mean"] | None
@@ -54,15 +54,15 @@ class UncertaintyMethods:
         self, data: Any, offset: Any, groups: Any, level: float | None, weight: Any = None
     ) -> Forecast:
         record = self._record
-        belief = self._record.belief
+        uncertainty_model = self._record.uncertainty_model
         chance = self._level(level)
-        if belief is None:
+        if uncertainty_model is None:
             return Forecast([])
 
         def forecast(table: Table, scores: Array) -> Forecast:
             if weight is None:
-                return belief.forecast(record, table, scores, chance)
-            weighted = belief.at_precisions(stated_precisions(table, weight, None))
+                return uncertainty_model.forecast(record, table, scores, chance)
+            weighted = uncertainty_model.at_precisions(stated_precisions(table, weight, None))
             if weighted is None:
                 raise SpecError(
                     "This model's intervals do not depend on a row's weight. That needs a real "
@@ -137,9 +137,9 @@ class UncertaintyMethods:
         return entropy
 
     def _of_coefficients(self, level: float | None, part: str) -> list[Any] | None:
-        if (spread := spread_of_coefficients(self._record)) is None:
+        if (posterior := coefficient_posterior_of(self._record)) is None:
             return None
-        found = spread.summary(self._record, self._level(level))[1]
+        found = posterior.summary(self._record, self._level(level))[1]
         return [apart(self._record, np.asarray(each))[part][()] for each in found]
 
     @property
@@ -161,18 +161,22 @@ class UncertaintyMethods:
     @property
     def covariance(self) -> Array | None:
         """That of `result.uncertainty.coefficients`, in their order."""
-        if (spread := spread_of_coefficients(self._record)) is None:
+        if (posterior := coefficient_posterior_of(self._record)) is None:
             return None
         first = 0 if self._record.spec.intercept else self._record.schema.n_outputs
-        return spread.covariance(self._record)[first:, first:]
+        return posterior.covariance(self._record)[first:, first:]
 
     @property
     def draws(self) -> dict[str, Array] | None:
         """Those of `mcmc` or `bootstrap`, by name and then chain and draw, as ArviZ takes them."""
         record = self._record
-        if record.belief is None or not isinstance(spread := record.belief.spread, Draws):
+        if record.uncertainty_model is None or not isinstance(
+            posterior := record.uncertainty_model.posterior, SampledPosterior
+        ):
             return None
-        found = apart(record, spread.values.reshape(spread.chains, -1, spread.values.shape[1]))
+        found = apart(
+            record, posterior.values.reshape(posterior.chains, -1, posterior.values.shape[1])
+        )
         if not record.spec.intercept:
             del found["intercept"]
         return {name: values.copy() for name, values in found.items() if values.size}

@@ -10,8 +10,8 @@ from convexlearn.losses.base import Loss
 from convexlearn.losses.likelihoods import Gaussian, Law, PoissonLaw
 from convexlearn.losses.negative_binomial_law import NegativeBinomial
 from convexlearn.spec.tables import role
-from convexlearn.uncertainty.prediction.clouds import Bell, Cloud
-from convexlearn.uncertainty.prediction.observed import Observed
+from convexlearn.uncertainty.prediction.empirical_law import EmpiricalLaw
+from convexlearn.uncertainty.prediction.scores import GaussianScores, SampledScores
 from convexlearn.uncertainty.prediction.student import multiples
 
 
@@ -32,7 +32,7 @@ class Outcomes(NamedTuple):
             "freedom": self.freedom,
         }
 
-    def summary(self, loss: Loss, cloud: Cloud, level: float, precisions: Array) -> Array:
+    def summary(self, loss: Loss, cloud: SampledScores, level: float, precisions: Array) -> Array:
         """Return the standard deviation and the limits, each by row and score.
 
         A row's precision is zero where it is unknown.
@@ -56,10 +56,15 @@ class Outcomes(NamedTuple):
         return found
 
     def _summary(
-        self, loss: Loss, laws: tuple[Law, ...], cloud: Cloud, level: float, scale: Array | None
+        self,
+        loss: Loss,
+        laws: tuple[Law, ...],
+        cloud: SampledScores,
+        level: float,
+        scale: Array | None,
     ) -> Array:
         squared_scale = 1.0 if scale is None else scale[:, None] ** 2
-        if isinstance(cloud, Bell) and isinstance(laws[0], Gaussian):
+        if isinstance(cloud, GaussianScores) and isinstance(laws[0], Gaussian):
             std = np.sqrt(cloud.std**2 + squared_scale * np.array([law.noise for law in laws]))
             reach = std * multiples(level, self.freedom)
             return np.array([std, cloud.mean - reach, cloud.mean + reach])
@@ -80,7 +85,7 @@ class Outcomes(NamedTuple):
                 centre = np.clip(mean, *limits)
                 limits = centre + stretches[column] * (limits - centre)
                 limits = np.clip(limits, *loss.target_range())
-            if isinstance(law, PoissonLaw) or (isinstance(law, Observed) and law.is_whole):
+            if isinstance(law, PoissonLaw) or (isinstance(law, EmpiricalLaw) and law.is_whole):
                 limits = np.sort([np.ceil(limits[0] - 1e-9), np.floor(limits[1] + 1e-9)], 0) + 0.0
             found[0, :, column] = np.sqrt(variances @ shares)
             found[1:, :, column] = limits
@@ -90,7 +95,7 @@ class Outcomes(NamedTuple):
 def _state_of(law: Law) -> Any:
     if isinstance(law, NegativeBinomial):
         return {"noise": law.noise, "excess": law.excess}
-    if isinstance(law, Observed):
+    if isinstance(law, EmpiricalLaw):
         of_counts = {"residuals": law.residuals, "excess": law.excess, "is_whole": law.is_whole}
         return of_counts if law.excess or law.is_whole else law.residuals
     return law.noise

@@ -15,7 +15,7 @@ from convexlearn.penalties.entropy import RelativeEntropy
 
 def _variances(record: ModelState) -> Entrywise | None:
     """Those of the weights, if the model has a posterior for which they can be computed."""
-    if record.belief is not None:
+    if record.uncertainty_model is not None:
         return None
     spec = record.spec
     each = [regularizer.entrywise() for regularizer in record.spec.regularizer]

@@ -17,13 +17,18 @@ from convexlearn.model.packing import checked, machine_from
 from convexlearn.model.state import ModelState
 from convexlearn.spec.spec import Spec
 from convexlearn.spec.tuning import settled
-from convexlearn.uncertainty.prediction.belief import Belief, distance_of, scores_in_a_row
-from convexlearn.uncertainty.prediction.conformal import Calibrated, Ranking
-from convexlearn.uncertainty.prediction.distribution import Distribution
-from convexlearn.uncertainty.prediction.observed import RESIDUALS, Observed
+from convexlearn.uncertainty.prediction.base import UncertaintyModel, distance_of, scores_in_a_row
+from convexlearn.uncertainty.prediction.coefficient_posterior import (
+    GaussianPosterior,
+    KernelBasis,
+    Posterior,
+    SampledPosterior,
+)
+from convexlearn.uncertainty.prediction.conformal import CalibrationScores, ConformalPredictor
+from convexlearn.uncertainty.prediction.distribution import PredictiveDistribution
+from convexlearn.uncertainty.prediction.empirical_law import RESIDUALS, EmpiricalLaw
+from convexlearn.uncertainty.prediction.gaussian_process import ProcessPosterior
 from convexlearn.uncertainty.prediction.outcomes import Outcomes
-from convexlearn.uncertainty.prediction.process import Process
-from convexlearn.uncertainty.prediction.spread import Basis, Draws, Ellipsoid, Spread
 from convexlearn.uncertainty.prediction.student import Satterthwaite
 
 
@@ -38,13 +43,13 @@ def at_saved_choices(spec: Spec, result: dict[str, Any]) -> Spec:
     return spec
 
 
-def with_belief(record: ModelState, state: dict[str, Any] | None) -> ModelState:
+def with_uncertainty_model(record: ModelState, state: dict[str, Any] | None) -> ModelState:
     _require((state is None) == (record.result.uncertainty is None))
     if state is None or (figures := record.result.uncertainty) is None:
         return record
     _require(0 < figures.level < 1)
     reader = {"conformal": _calibrated, "distribution": _distribution}[state["kind"]]
-    return replace(record, belief=reader(record, state))
+    return replace(record, uncertainty_model=reader(record, state))
 
 
 def _require(holds: Any) -> None:
@@ -57,27 +62,27 @@ def _shaped(array: Any, *shape: int | None) -> Array:
     return np.asarray(array, float)
 
 
-def _ranking(values: Any, shares: Any) -> Ranking:
-    ranking = Ranking(_shaped(values, None), _shaped(shares, len(values)))
+def _ranking(values: Any, shares: Any) -> CalibrationScores:
+    ranking = CalibrationScores(_shaped(values, None), _shaped(shares, len(values)))
     _require((np.diff(ranking) >= 0).all())
     return ranking
 
 
-def _calibrated(record: ModelState, state: dict[str, Any]) -> Belief:
+def _calibrated(record: ModelState, state: dict[str, Any]) -> UncertaintyModel:
     count = scores_in_a_row(record) // (len(record.spec.loss.variants()) or 1)
     count = 1 if record.schema.kind == "classes" or distance_of(record) else count
     rankings = [_ranking(*each) for each in state["rankings"]]
     _require(len(rankings) in (1, count))
     scales = _shaped(state["scales"], count)
     _require((scales > 0).all())
-    return Calibrated(rankings, scales)
+    return ConformalPredictor(rankings, scales)
 
 
 def _law(record: ModelState, saved: Any) -> Law:
     loss = record.spec.loss
     family = loss.likelihood()
     if isinstance(saved, np.ndarray):
-        return Observed(loss=loss, residuals=_shaped(saved, RESIDUALS))
+        return EmpiricalLaw(loss=loss, residuals=_shaped(saved, RESIDUALS))
     if not isinstance(saved, dict):
         assert isinstance(family, Law)
         return family.at(checked(Positive, saved))
@@ -86,7 +91,7 @@ def _law(record: ModelState, saved: Any) -> Law:
     if "residuals" in saved:
         residuals = _shaped(saved["residuals"], RESIDUALS)
         is_whole = checked(bool, saved.get("is_whole", False))
-        return Observed(loss=loss, residuals=residuals, excess=excess, is_whole=is_whole)
+        return EmpiricalLaw(loss=loss, residuals=residuals, excess=excess, is_whole=is_whole)
     return NegativeBinomial(checked(Positive, saved["noise"]), excess)
 
 
@@ -106,22 +111,22 @@ def _freedom(record: ModelState, saved: Any, width: int) -> list[float] | Satter
     return Satterthwaite(of_coefficients, directions, of_directions)
 
 
-def _distribution(record: ModelState, state: dict[str, Any]) -> Belief:
+def _distribution(record: ModelState, state: dict[str, Any]) -> UncertaintyModel:
     laws = tuple(_law(record, each) for each in state["laws"])
     unit_laws = tuple(_law(record, each) for each in state.get("unit_laws", []))
-    spread = _spread(record, state["spread"]) if state["spread"] else None
+    posterior = _spread(record, state["spread"]) if state["spread"] else None
     is_real = record.schema.classes is None
     _require(len(laws) in (0, scores_in_a_row(record) if is_real else 0))
-    _require(laws or spread or not is_real)
+    _require(laws or posterior or not is_real)
     _require(len(unit_laws) in (0, len(laws)))
     # Before format 3, outcomes had the degrees of freedom of the coefficients.
     freedom = state.get("freedom", (state["spread"] or {}).get("freedom"))
     outcomes = Outcomes(laws, unit_laws, _freedom_by_score(record, freedom))
-    allowed = Literal["average", None] if spread else Literal["mean", "median", "mode", None]
+    allowed = Literal["average", None] if posterior else Literal["mean", "median", "mode", None]
     predictor = checked(allowed, state["predictor"])
-    _require(spread or laws or predictor is None)
+    _require(posterior or laws or predictor is None)
     ranking = _ranking(*state["ranking"]) if state.get("ranking") else None
-    return Distribution(spread, outcomes, predictor, ranking)
+    return PredictiveDistribution(posterior, outcomes, predictor, ranking)
 
 
 def _machine(record: ModelState, saved: dict[str, Any]) -> KernelExpansion:
@@ -130,7 +135,7 @@ def _machine(record: ModelState, saved: dict[str, Any]) -> KernelExpansion:
     return machine_from(saved, spec, record.features)
 
 
-def _spread(record: ModelState, state: dict[str, Any]) -> Spread:
+def _spread(record: ModelState, state: dict[str, Any]) -> Posterior:
     k = record.schema.n_outputs
     basis = None
     _require(record.schema.kind != "matrix")
@@ -141,16 +146,18 @@ def _spread(record: ModelState, state: dict[str, Any]) -> Spread:
         _require(
             len(noise) == scores_in_a_row(record) and weight.min() >= 0 and weight.any(1).all()
         )
-        _require(Process.bytes_for(weight) <= 1e9 * record.spec.solve.memory)
+        _require(ProcessPosterior.bytes_for(weight) <= 1e9 * record.spec.solve.memory)
         strength = checked(Positive, state["strength"])
         of_noise = _freedom_by_score(record, state.get("freedom"))
-        return Process(machine, weight, y, strength, record.spec.intercept, noise, of_noise)
+        return ProcessPosterior(
+            machine, weight, y, strength, record.spec.intercept, noise, of_noise
+        )
     _require((state["basis"] is None) == (record.machine is None))
     if own := state["basis"]:
-        basis = Basis(machine := _machine(record, own["machine"]))
+        basis = KernelBasis(machine := _machine(record, own["machine"]))
         if own["whitening"] is not None:
             whitening = _shaped(own["whitening"], len(machine.support), None)
-            basis = Basis(machine, whitening, np.abs(_shaped(own["prior"], k)))
+            basis = KernelBasis(machine, whitening, np.abs(_shaped(own["prior"], k)))
     width = k * (1 + (len(record.features.names) if basis is None else basis.width))
     width += len(record.structured.shared) if record.structured else 0
     freedom = _freedom(record, state.get("freedom"), width)
@@ -159,10 +166,10 @@ def _spread(record: ModelState, state: dict[str, Any]) -> Spread:
     if state["kind"] == "gaussian":
         factor = _shaped(state["factor"], None, width)
         shift = _shaped(state["shift"], width)
-        return Ellipsoid(factor, shift, basis, freedom, tuple(unbounded))
+        return GaussianPosterior(factor, shift, basis, freedom, tuple(unbounded))
     values = _shaped(state["draws"], None, width)
     chains = checked(Annotated[int, Field(ge=1)], state["chains"])
     _require(len(values) > 1 and len(values) % chains == 0)
     fitted = values if state["fitted"] is None else _shaped(state["fitted"], *values.shape)
     centre = _shaped(state["centre"], width)
-    return Draws(values, fitted, centre, chains, basis, freedom, tuple(unbounded))
+    return SampledPosterior(values, fitted, centre, chains, basis, freedom, tuple(unbounded))

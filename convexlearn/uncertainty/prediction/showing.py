@@ -11,8 +11,8 @@ from convexlearn.html.markup import Html, joined, note, table
 from convexlearn.model.numerals import number
 from convexlearn.model.state import ModelState
 from convexlearn.printable import printable
-from convexlearn.uncertainty.prediction.belief import Forecast, Interval
-from convexlearn.uncertainty.prediction.coefficients import apart, spread_of_coefficients
+from convexlearn.uncertainty.prediction.base import Forecast, Interval
+from convexlearn.uncertainty.prediction.coefficients import apart, coefficient_posterior_of
 from convexlearn.uncertainty.prediction.figures import Estimate, Uncertainty
 from convexlearn.uncertainty.prediction.posterior import score_deviations
 
@@ -25,8 +25,8 @@ def uncertainty_columns(
     record: ModelState, table: Table, scores: Array, text: Callable[[str], str]
 ) -> list[tuple[str, np.ndarray]]:
     """`text` makes a user's text safe where it is to be written."""
-    if record.belief is not None and (figures := record.result.uncertainty) is not None:
-        found = record.belief.forecast(record, table, scores, figures.level)
+    if record.uncertainty_model is not None and (figures := record.result.uncertainty) is not None:
+        found = record.uncertainty_model.forecast(record, table, scores, figures.level)
     elif (deviations := score_deviations(record, table)) is not None:
         found = Forecast(record.schema.texts, Interval(deviations))
     else:
@@ -34,7 +34,11 @@ def uncertainty_columns(
     named: dict[str, Any] = (found.outcome or found.mean or Interval(None))._asdict()
     if found.outcome and found.mean:
         named |= {f"mean_{key}": values for key, values in found.mean._asdict().items()}
-    if record.belief is not None and record.belief.spread is None and named["std"] is not None:
+    if (
+        record.uncertainty_model is not None
+        and record.uncertainty_model.posterior is None
+        and named["std"] is not None
+    ):
         named["variance"] = named["std"] ** 2
     named["entropy"] = found.entropy
     if found.radius is not None:
@@ -155,9 +159,9 @@ def uncertainty_html(record: ModelState) -> Html:
 
 def uncertainty_as_json(record: ModelState) -> dict[str, Any]:
     """Keys beside those of the result."""
-    if (spread := spread_of_coefficients(record)) is None:
+    if (posterior := coefficient_posterior_of(record)) is None:
         return {}
-    std = apart(record, np.asarray(spread.summary(record, 0.5)[1].std))
+    std = apart(record, np.asarray(posterior.summary(record, 0.5)[1].std))
     return {
         "coefficient_std": dict(zip(record.features.names, std["coef"].tolist(), strict=True)),
         "intercept_std": std["intercept"].tolist(),

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import convexlearn as cl
-from convexlearn.families.clipping.rounding import Alternation
+from convexlearn.families.clipping.solvers.rounding import Alternation
 from convexlearn.solvers.budget import Budget
 from tests.conftest import ROOT, SPECS
 from tests.support.clipping_cases import enumerated, planted, solved, spec_for
@@ -136,7 +136,7 @@ def test_where_no_row_is_worth_clipping_the_plain_fit_is_proved_best(kernel):
 
 
 def test_an_unproved_relaxation_under_a_huge_cap_says_what_to_use(monkeypatch):
-    monkeypatch.setattr("convexlearn.families.clipping.moment_newton._MOST_STEPS", 1)
+    monkeypatch.setattr("convexlearn.families.clipping.solvers.moment_newton._MOST_STEPS", 1)
     result = cl.solve(spec_for(cap=1e6, solve={"solver": "native"}), *planted(n=10)).result
     assert "use the base loss itself" in result.warnings[-1]
 

@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.metrics.pairwise import rbf_kernel
 
 import convexlearn as cl
-from convexlearn.families.clipping.intercept import Range
+from convexlearn.families.clipping.formulation.intercept import InterceptRange
 from convexlearn.losses import LOSSES as REGISTERED
 from tests.support.clipping_cases import (
     LOSSES,
@@ -66,7 +66,7 @@ def test_with_an_intercept_it_is_that_relaxation_at_the_regions_best_price():
     X, y = planted(n=9)
     model = solved(spec_for(strength=2), X, y)
     saved = model._record.duals
-    limits, price = Range(*saved["relaxation/range"]), saved["relaxation/dual"][-1]
+    limits, price = InterceptRange(*saved["relaxation/range"]), saved["relaxation/dual"][-1]
     centred = X - X[saved["relaxation/central"] > 0].mean(axis=0)
     at = [
         in_rows(

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices
-from convexlearn.families.latent.problem.cells import Cells, Separate
+from convexlearn.families.latent.problem.cell_losses import CellLoss, SeparableLoss
 from convexlearn.families.latent.problem.divergences import values_of
-from convexlearn.families.latent.problem.parts import cells_of
+from convexlearn.families.latent.problem.joint_loss import cell_loss
 from convexlearn.families.latent.solvers.coding import ridge_codes, sparse_code
 from convexlearn.losses.base import Loss
 from convexlearn.model.schema import OutputSchema
@@ -65,14 +65,14 @@ class Codes:
             level = level + np.reshape(offset, (-1, 1))
         if not has_l1_codes(spec):
 
-            def of(rows: Indices) -> Cells:
-                return cells_of(loss, cells[rows], np.ones((len(rows), 1)))
+            def of(rows: Indices) -> CellLoss:
+                return cell_loss(loss, cells[rows], np.ones((len(rows), 1)))
 
             return ridge_codes(of, len(cells), atoms, level, self.strength / self.spectrum)
         codes = np.zeros((len(cells), len(atoms)))
         for code, row, its in zip(codes, cells, np.broadcast_to(level, cells.shape), strict=True):
             if (seen := ~np.isnan(row)).any():
-                own = Separate(loss, row[None, seen], np.ones((1, 1)), 0.0, False)
+                own = SeparableLoss(loss, row[None, seen], np.ones((1, 1)), 0.0, False)
                 code[:] = sparse_code(own, atoms[:, seen], its[seen], self.strength)
         return codes
 
@@ -96,7 +96,7 @@ class Codes:
 def of_reconstruction(loss: Loss, scores: Array, cells: Array, weight: Array) -> dict[str, Any]:
     """Metrics over the cells that are there. r2 measures from each column's mean."""
     gaps = np.isnan(cells)
-    own = cells_of(loss, cells, weight[:, None])
+    own = cell_loss(loss, cells, weight[:, None])
     actual = np.maximum(cells, 0.0) if loss.classifies else cells
 
     def sums(values: Array) -> Array:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, SparseMatrix
-from convexlearn.families.latent.problem.cells import Cells, Separate
+from convexlearn.families.latent.problem.cell_losses import CellLoss, SeparableLoss
 from convexlearn.families.latent.problem.clustering import Exemplars, KMeans
-from convexlearn.families.latent.problem.parts import Joint, Scaled
+from convexlearn.families.latent.problem.joint_loss import JointLoss, ScaledLoss
 from convexlearn.families.latent.problem.reconstruction import Reconstruction
 from convexlearn.features.operators import Dense, Selection
 from convexlearn.features.sparse import Sparse
@@ -20,20 +20,20 @@ from convexlearn.functions.spectral import schatten_norm
 from convexlearn.problem.terms import Problem, Term
 
 
-def on_scores(part: Cells) -> tuple[SparseMatrix, Array, Function]:
+def on_scores(part: CellLoss) -> tuple[SparseMatrix, Array, Function]:
     """The part as a function of matrix·scores + shift, with its scores row by row."""
     from scipy import sparse
 
-    if isinstance(part, Scaled):
+    if isinstance(part, ScaledLoss):
         matrix, shift, function = on_scores(part.inner)
         return matrix / part.factor, shift, function
     cells = sparse.eye_array(part.seen.size, format="csr")
-    if isinstance(part, Joint):
+    if isinstance(part, JointLoss):
         places = part.rows * part.seen.shape[1] + part.order
         references = np.broadcast_to(places[0], places[1:].shape)
         matrix = cells[places[1:].ravel()] - cells[references.ravel()]
         return matrix, part.argument(np.zeros(part.seen.shape)), part.function
-    assert isinstance(part, Separate)
+    assert isinstance(part, SeparableLoss)
     return cells[np.flatnonzero(part.seen)], part.shift[part.seen], part.of_seen()
 
 

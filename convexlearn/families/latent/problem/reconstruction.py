@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, row_squares
-from convexlearn.families.latent.problem.cells import Cells
+from convexlearn.families.latent.problem.cell_losses import CellLoss
 from convexlearn.functions.conic import Need
 
 
@@ -32,7 +32,7 @@ class Coded(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Reconstruction:
     # Side by side: the features, and then any labels.
-    parts: tuple[Cells, ...]
+    parts: tuple[CellLoss, ...]
     weight: Array
     strength: float
     has_intercept: bool
@@ -58,7 +58,7 @@ class Reconstruction:
         """√weight, as a column."""
         return np.sqrt(self.weight)[:, None]
 
-    def spans(self) -> Iterator[tuple[Cells, slice]]:
+    def spans(self) -> Iterator[tuple[CellLoss, slice]]:
         first = 0
         for part in self.parts:
             yield part, slice(first, first := first + len(part.origin))

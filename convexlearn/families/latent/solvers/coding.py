@@ -11,40 +11,40 @@ from collections.abc import Callable
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
-from convexlearn.families.latent.problem.cells import Cells, Separate
-from convexlearn.families.latent.problem.parts import Joint
+from convexlearn.families.latent.problem.cell_losses import CellLoss, SeparableLoss
+from convexlearn.families.latent.problem.joint_loss import JointLoss
 from convexlearn.functions.piecewise import as_quadratic
 
 # The cells of some rows, whose scores are measured from zero.
-CellsOf = Callable[[Indices], Cells]
+LossOfRows = Callable[[Indices], CellLoss]
 _AT_ONCE = 4_000_000
 _MOST_STEPS = 100
 
 
-def ridge_codes(cells_of: CellsOf, n: int, atoms: Array, level: Array, ridge: Array) -> Array:
+def ridge_codes(cell_loss: LossOfRows, n: int, atoms: Array, level: Array, ridge: Array) -> Array:
     """`level` has a row for each row, or one for all."""
     codes = np.zeros((n, len(atoms)))
     rows = np.arange(n)
     if not len(atoms):
         return codes
     level = np.broadcast_to(level, (n, atoms.shape[1]))
-    cells = cells_of(rows)
+    cells = cell_loss(rows)
     # In these units the penalty is ½‖c‖².
     scaled = atoms / np.sqrt(ridge)[:, None]
-    if isinstance(cells, Separate) and as_quadratic(cells.function) is not None:
+    if isinstance(cells, SeparableLoss) and as_quadratic(cells.function) is not None:
         whole = cells.seen.all(axis=1)
         hessian = scaled @ scaled.T + np.eye(len(atoms))
         codes[whole] = -(level + cells.shift)[whole] @ np.linalg.solve(hessian, scaled).T
         rows = rows[~whole]
     step = max(_AT_ONCE // atoms.size, 1)
     for some in (rows[first : first + step] for first in range(0, len(rows), step)):
-        codes[some] = _Batch(cells_of, some, scaled, level[some]).solve()
+        codes[some] = _Batch(cell_loss, some, scaled, level[some]).solve()
     return codes / np.sqrt(ridge)
 
 
 class _Batch:
-    def __init__(self, cells_of: CellsOf, rows: Indices, atoms: Array, level: Array) -> None:
-        self.cells_of = cells_of
+    def __init__(self, cell_loss: LossOfRows, rows: Indices, atoms: Array, level: Array) -> None:
+        self.cell_loss = cell_loss
         self.rows = rows
         self.atoms = atoms
         self.level = level
@@ -54,27 +54,27 @@ class _Batch:
 
     def solve(self) -> Array:
         left = np.arange(len(self.rows))
-        cells = self.cells_of(self.rows)
+        cells = self.cell_loss(self.rows)
         if cells.function.has_gradient:
             self._descend(left)
             return self.codes
-        assert isinstance(cells, Separate)
+        assert isinstance(cells, SeparableLoss)
         unit = float(np.abs((self.level + cells.shift) * cells.seen).mean()) or cells.unit
         for turn in range(40):
             self.sigma = 10.0 ** min(turn, 6) / unit
             self._descend(left)
-            slope = self._derivatives(self.cells_of(self.rows[left]), left, self.codes[left])[0]
+            slope = self._derivatives(self.cell_loss(self.rows[left]), left, self.codes[left])[0]
             moved = np.abs(slope - self.alpha[left]).max(axis=1) / self.sigma
             self.alpha[left] = slope
             if not len(left := left[moved > 1e-10 * unit]):
                 break
         return self.codes
 
-    def _derivatives(self, cells: Cells, rows: Indices, codes: Array) -> tuple[Array, Array]:
+    def _derivatives(self, cells: CellLoss, rows: Indices, codes: Array) -> tuple[Array, Array]:
         scores = codes @ self.atoms + self.level[rows] + self.alpha[rows] / self.sigma
-        if isinstance(cells, Separate):
+        if isinstance(cells, SeparableLoss):
             return cells.derivatives(scores, self.sigma)
-        assert isinstance(cells, Joint)
+        assert isinstance(cells, JointLoss)
         slope, chances = np.zeros((2, *scores.shape))
         chances[cells.rows] = cells.chances(scores)
         slope[cells.rows] = chances[cells.rows] - cells.shares
@@ -83,12 +83,12 @@ class _Batch:
     def _descend(self, rows: Indices) -> None:
         atoms = self.atoms
         for _ in range(_MOST_STEPS):
-            cells = self.cells_of(self.rows[rows])
+            cells = self.cell_loss(self.rows[rows])
             codes = self.codes[rows]
             slope, curvature = self._derivatives(cells, rows, codes)
             gradient = slope @ atoms.T + codes
             hessian = (atoms * curvature[:, None, :]) @ atoms.T + np.eye(len(atoms))
-            if isinstance(cells, Joint):
+            if isinstance(cells, JointLoss):
                 means = curvature @ atoms.T
                 hessian -= means[:, :, None] * means[:, None, :]
             step = np.asarray(np.linalg.solve(hessian, -gradient[..., None])[..., 0], float)
@@ -105,7 +105,7 @@ class _Batch:
         left = np.arange(len(rows))
         for _ in range(50):
             codes = self.codes[rows[left]] + length[left, None] * step[left]
-            slope = self._derivatives(self.cells_of(self.rows[rows[left]]), rows[left], codes)[0]
+            slope = self._derivatives(self.cell_loss(self.rows[rows[left]]), rows[left], codes)[0]
             rise = np.sum((slope @ self.atoms.T + codes) * step[left], axis=1)
             is_short = rise <= 0
             low[left[is_short]], high[left[~is_short]] = (
@@ -119,7 +119,7 @@ class _Batch:
         return length[:, None]
 
 
-def sparse_code(cells: Separate, atoms: Array, level: Array, strength: float) -> Array:
+def sparse_code(cells: SeparableLoss, atoms: Array, level: Array, strength: float) -> Array:
     """Of one row with no gaps. It is a lasso, for the usual solvers."""
     from convexlearn.features.operators import Dense, Selection
     from convexlearn.functions.piecewise import Piece, Piecewise

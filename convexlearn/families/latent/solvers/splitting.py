@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from convexlearn.arrays import Array, row_squares
-from convexlearn.families.latent.problem.cells import Separate
+from convexlearn.families.latent.problem.cell_losses import SeparableLoss
 from convexlearn.families.latent.problem.reconstruction import Coded, Reconstruction
 from convexlearn.families.latent.solvers.anderson import Anderson
 from convexlearn.functions.piecewise import as_quadratic
@@ -24,7 +24,7 @@ _RESOLVED = 1e-4
 def curvature_of(problem: Reconstruction) -> float | None:
     """That of the loss, if it is one sum of squares over all the cells. One prox then solves it."""
     (part, *others) = problem.parts
-    if others or not isinstance(part, Separate) or not part.is_whole:
+    if others or not isinstance(part, SeparableLoss) or not part.is_whole:
         return None
     return float(part.weight[0, 0] / problem.weight[0]) if as_quadratic(part.function) else None
 

@@ -1,0 +1,1 @@
+"""Solving the relaxation, tightening its bound on slices, and rounding it to a model."""

@@ -1,0 +1,1 @@
+"""The families of codes, k-means and exemplars, and the base classes that they share."""

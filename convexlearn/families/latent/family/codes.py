@@ -1,0 +1,328 @@
+"""Codes on a learnt dictionary, and transduction: a low-rank reconstruction of the cells."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from convexlearn.certificate.gap import Certified
+from convexlearn.compiler.description import Statement
+from convexlearn.compiler.family import CompiledTask, ExplicitTask, Recertified
+from convexlearn.compiler.outcome import SolveResult
+from convexlearn.compiler.samples import DataSplit
+from convexlearn.compiler.strengths import PathStart, with_strength
+from convexlearn.errors import UnboundedError, listing
+from convexlearn.families.latent.certificate import certify_codes
+from convexlearn.families.latent.family.base import LatentFamily
+from convexlearn.families.latent.formulation.codes import CodedColumns, formulate_codes
+from convexlearn.families.latent.formulation.rows import prepare_latent
+from convexlearn.families.latent.predictor.codes import Codes, has_l1_codes
+from convexlearn.families.latent.problem.joint_loss import JointLoss, ScaledLoss
+from convexlearn.families.latent.problem.reconstruction import Coded, Reconstruction
+from convexlearn.families.latent.solvers import splitting
+from convexlearn.families.linear.family import on_variables
+from convexlearn.features.columns import Columns
+from convexlearn.features.coordinates import MatrixCoordinates
+from convexlearn.features.fitted import Features
+from convexlearn.functions.conic import Need
+from convexlearn.model.schema import OutputSchema
+from convexlearn.model.state import ModelState
+from convexlearn.problem.terms import Solution
+from convexlearn.rewrite.outliers import STRETCHES
+from convexlearn.solvers.base import RouteSummary, Solver
+from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.registry import SPLITTING
+from convexlearn.solvers.search import Incumbent, WarmStart
+from convexlearn.spec.latent import loss_on_features
+from convexlearn.spec.spec import Spec
+
+DEGENERATE = (
+    "With `l1` codes and a dictionary of any size, the optimum gives each example an atom of its "
+    "own, so the codes share nothing. `regularizer: trace` gives row-sparse codes: few atoms, "
+    "which all examples use."
+)
+
+
+class Splitting(Solver[Reconstruction, Coded]):
+    """Douglas–Rachford splitting between the loss and the norm."""
+
+    name = SPLITTING
+
+    def __init__(self, memory: float) -> None:
+        # Half of `solve.memory`, in bytes, is for extrapolation.
+        self.room = memory * 5e8
+
+    def summary(self, problem: Reconstruction) -> RouteSummary:
+        norm = "the rows' lengths" if problem.by_rows else "the trace norm"
+        steps = [
+            f"Write Z for codes·dictionary. Over all dictionaries, the codes' norm becomes {norm}.",
+            "Recover the dictionary and the codes from Z.",
+        ]
+        rationale = "the loss and the norm each have a quick prox"
+        if splitting.curvature_of(problem):
+            rationale = "the loss is a sum of squares on every cell, so one thresholding solves it"
+        return RouteSummary(steps, self.name, "primal", rationale)
+
+    def solutions(
+        self, problem: Reconstruction, tolerance: float, budget: Budget
+    ) -> Iterator[Coded]:
+        # Any far cells are pulled in first.
+        for stretch in STRETCHES:
+            nearer = problem.pulled_in(np.zeros(problem.shape), stretch)
+            if nearer is problem:
+                break
+            for point in splitting.solutions(nearer, budget, self.room, self.start):
+                yield point
+                if certify_codes(nearer, point).proves(tolerance / 10):
+                    break
+        yield from splitting.solutions(problem, budget, self.room, self.start)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CodesFamily(LatentFamily[Reconstruction, Coded]):
+    """A reconstruction of the features, and in a transduction of the labels beside them."""
+
+    columns: CodedColumns
+    # On a path a rank of zero, or an exact fit, is no surprise.
+    is_on_path: bool = False
+
+    @classmethod
+    def compile(cls, spec: Spec, data: DataSplit) -> CompiledTask:
+        task, everyone = prepare_latent(spec, data)
+        problem, columns = formulate_codes(task, everyone)
+        if task.schema.kind == "codes" and has_l1_codes(spec):
+            task.warnings.append(DEGENERATE)
+        return cls(**task.task_fields(), problem=problem, columns=columns)
+
+    @property
+    def needs(self) -> frozenset[Need] | None:
+        return self.problem.needs
+
+    @property
+    def side(self) -> int:
+        return sum(self.problem.shape)
+
+    @property
+    def label_scale(self) -> float:
+        return last.factor if isinstance(last := self.problem.parts[-1], ScaledLoss) else 1.0
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.columns.rows)
+
+    def write_out(self) -> ExplicitTask:
+        from convexlearn.families.latent.problem.programs import of_reconstruction
+
+        problem = self.problem
+        n = self.n_rows
+        plain = MatrixCoordinates(np.zeros(n), np.ones(n), problem.has_intercept, problem.origin)
+        return replace(
+            on_variables(self, of_reconstruction(problem), plain),
+            features=Features([Columns([f"Z at position {row}" for row in self.columns.rows])]),
+            schema=OutputSchema("targets", list(self.columns.names)),
+        )
+
+    def read(self, solution: Solution) -> Coded:
+        from convexlearn.families.latent.problem.programs import on_scores
+
+        problem = self.problem
+        n, p = problem.shape
+        matrix = solution.w.reshape(p, -1).T
+        pairs = zip(problem.parts, solution.duals, strict=False)
+        dual = np.hstack([(on_scores(part)[0].T @ alpha).reshape(n, -1) for part, alpha in pairs])
+        level = matrix[n:].sum(axis=0)
+        scores = matrix[:n] + level
+        # One step of the native route makes small singular values zero.
+        rho = splitting.natural_step(problem)
+        pushed = scores - dual / (rho * problem.weight[:, None])
+        threshold = problem.strength / rho
+        stepped = splitting.as_coded(*splitting.shrunk(problem, pushed, threshold, level), dual)
+        if certify_codes(problem, stepped).proves(self.spec.solve.tolerance):
+            return stepped
+        return splitting.as_coded(*splitting.shrunk(problem, scores, 1e-9 * threshold, level), dual)
+
+    def solvers(self) -> list[Solver[Reconstruction, Coded]]:
+        return [Splitting(self.spec.solve.memory)]
+
+    def why_unsupported(self, solver: Solver[Reconstruction, Coded]) -> str | None:
+        if self.spec.solve.form == "kernel":
+            return "codes have no kernel form"
+        return solver.why_unsupported(self.problem)
+
+    def _runaways(self) -> list[str]:
+        found = np.concatenate([part.runaway() for part in self.problem.parts])
+        return [self.columns.names[j] for j in np.flatnonzero(found & self.problem.has_intercept)]
+
+    def check_minimiser(self, budget: Budget) -> bool:
+        if names := self._runaways():
+            raise UnboundedError(
+                f"No minimiser exists: every value of {listing(names)} is at the edge of what the "
+                "loss can predict, so its intercept grows without bound. Leave it out with "
+                "`features.exclude`, or set `intercept: false`."
+            )
+        return True
+
+    def certify(
+        self, point: Coded, tolerance: float, seconds: float = math.inf
+    ) -> Certified[Coded]:
+        return Certified(point, certify_codes(self.problem, point))
+
+    def with_duals_of(self, point: Coded, other: Coded) -> Coded:
+        return point._replace(dual=other.dual)
+
+    def fallback(self, incumbent: Incumbent[Coded]) -> Coded | None:
+        return self._nothing() if incumbent.leader is None else None
+
+    def outcome(
+        self, incumbent: Incumbent[Coded], routes: Sequence[Solver[Reconstruction, Coded]]
+    ) -> SolveResult:
+        point, certificate, _ = incumbent.best
+        own = self._as_codes(point)
+        count = self.spec.outputs.count or max(len(own.dictionary), 1)
+        schema = OutputSchema("codes", [f"code_{k + 1}" for k in range(count)])
+        return SolveResult(
+            certificate,
+            True,
+            np.zeros(0),
+            own.intercept,
+            {"loss": point.dual.ravel()},
+            incumbent.found_by,
+            incumbent.certify_seconds,
+            [] if self.is_on_path else self._caveats(point, count),
+            notes=self.defaults(),
+            start=WarmStart(point),
+            latent=own,
+            schema=schema if self.schema.kind == "codes" else None,
+        )
+
+    def _caveats(self, point: Coded, count: int) -> list[str]:
+        problem = self.problem
+        atoms = len(point.dictionary)
+        if atoms < count:
+            zero = "the other codes are zero" if atoms else "every code is zero"
+            return [
+                f"At this strength {atoms} atom(s) are in use, so {zero}. "
+                "Lower `regularizer.strength`."
+            ]
+        nearer = problem.pulled_in(point.codes @ point.dictionary + point.level)
+        (part, span) = next(nearer.spans())
+        n = problem.shape[0]
+        if problem.by_rows or part.function.has_gradient or 2 * atoms <= min(n, span.stop):
+            return []
+        scores = point.codes @ point.dictionary[:, span] + point.level[span]
+        usual = max(problem.shape) ** 0.5 / self.columns.divisor
+        said = (
+            "At this strength the features are reconstructed exactly, so no cell is set aside as "
+            f"an error. Raise `regularizer.strength`: {usual:.2g} is usual for the absolute loss."
+        )
+        return [said] * (part.value(scores) <= 1e-4 * part.value(0 * scores))
+
+    def defaults(self) -> list[str]:
+        spec = self.spec
+        found = []
+        if "regularizer" not in spec.model_fields_set:
+            found.append("`regularizer` is `trace`, at strength 1.")
+        if self.columns.label_weight is not None and spec.outputs.label_weight is None:
+            found.append(
+                f"`outputs.label_weight` is {self.columns.label_weight:.4g}, so that all the "
+                "labels weigh as much as all the features."
+            )
+        if self.columns.label_weight is not None and spec.outputs.label_scale is None:
+            found.append(
+                f"`outputs.label_scale` is {self.label_scale:.4g}. At 1, the norm would see the "
+                "labels' scores as they are."
+            )
+        return found
+
+    def _nothing(self) -> Coded:
+        n, p = self.problem.shape
+        return Coded(np.zeros((n, 0)), np.zeros((0, p)), np.zeros(p), np.zeros((n, p)))
+
+    def _as_codes(self, point: Coded) -> Codes:
+        problem = self.problem
+        (codes, atoms, level, _) = point
+        spectrum = problem.sizes(codes)
+        if problem.by_rows:
+            spectrum = np.asarray(np.linalg.svdvals(problem.root * codes @ atoms), float)
+            spectrum = spectrum[spectrum > 1e-12 * spectrum.max()]
+        intercept = problem.origin + level
+        for part, span in problem.spans():
+            if isinstance(part.inner if isinstance(part, ScaledLoss) else part, JointLoss):
+                intercept[span] -= intercept[span].mean()
+        learnt = codes, atoms, intercept, spectrum, problem.strength * self.columns.divisor
+        labels = self.columns.scale, self.columns.label_weight, self.label_scale
+        return Codes(self.columns.rows, self.columns.offset, *learnt, self.columns.gappy, *labels)
+
+    def recertify(self, model: ModelState) -> Recertified:
+        problem = self.problem
+        own = model.latent
+        assert isinstance(own, Codes)
+        if len(own.codes) != problem.shape[0]:
+            return Recertified(certify_codes(problem, self._nothing()), False)
+        saved = model.duals.get("loss", np.zeros(0))
+        zero = np.zeros(problem.shape)
+        dual = saved.reshape(zero.shape) if saved.size == zero.size else zero
+        level = own.intercept - problem.origin
+        point = Coded(own.codes, own.dictionary, level, dual)
+        found = certify_codes(problem, point)
+        if not found.proves(self.spec.solve.tolerance):
+            return Recertified(found, False)
+        # New rows are coded by these, and read by the model's own features.
+        ours = self._as_codes(point)
+        table = self.training.table
+        pairs = [
+            (own.spectrum, ours.spectrum),
+            (np.append(own.scale, own.strength), np.append(ours.scale, ours.strength)),
+            (np.linalg.norm(own.dictionary, axis=1), np.ones(len(own.dictionary))),
+            (own.offset, ours.offset),
+            (model.inputs(table).matrix, self.samples["train"].inputs.matrix),
+        ]
+        agrees = all(a.shape == b.shape and np.allclose(a, b, 1e-6, 1e-12, True) for a, b in pairs)
+        is_same = loss_on_features(model.spec) == loss_on_features(self.spec)
+        is_same &= has_l1_codes(model.spec) == problem.by_rows
+        return Recertified(found, agrees and is_same and not self._runaways())
+
+    def describe(self, usual: Statement) -> Statement:
+        spec = self.spec
+        problem = self.problem
+        weighted = bool((problem.weight != 1).any())
+        loss = loss_on_features(spec)
+        each = "weightᵢ·" * weighted
+        total = f"Σᵢ{'ⱼ' * (loss.across_classes != 'always')} {each}{loss.formula()}"
+        notation = ["z = Z + b" if spec.intercept else "z = Z", "Z = codes·dictionary"]
+        notation[0] += " + offset" * bool(self.training.offset)
+        if self.columns.label_weight is not None:
+            total += f" + {self.columns.label_weight:g}·Σᵢₖ {each}{spec.loss.formula()}"
+            notation.append("the first sum is over the features, and the second over the labels")
+            notation.append(f"the labels' scores are z/{self.label_scale:.4g}")
+            is_scaled = not np.allclose(self.columns.scale * self.label_scale, 1)
+            notation += ["targets are standardised"] * is_scaled
+        notation += ["y is the cell's value", "missing cells are left out"]
+        notation += ["r = z − y"] * ("r = z − y" in usual.notation or not loss.classifies)
+        notation += ["m = y·z"] * (loss.classifies or "m = y·z" in usual.notation)
+        total = (
+            f"(1/{self.columns.divisor:g})·({total})" if spec.loss.reduction == "mean" else total
+        )
+        norm = f"Σᵢ {each}‖Zᵢ‖₂" if problem.by_rows else f"‖{'√weight·' * weighted}Z‖_trace"
+        return Statement(f"{total} + {problem.strength:g}·{norm}", [], notation, usual.names)
+
+    def with_strength(self, index: int, strength: float) -> Self:
+        spec = with_strength(self.spec, index, strength)
+        problem = replace(self.problem, strength=strength)
+        return replace(self, spec=spec, problem=problem, is_on_path=True)
+
+    def lambda_max(self, index: int, budget: Budget) -> PathStart:
+        """Return the dual norm of the loss's slope at the best intercepts."""
+        problem = replace(self.problem, strength=1e100)
+        point = self._nothing()
+        with budget.nested():
+            for _, point in zip(
+                range(100), splitting.solutions(problem, budget, 1e8), strict=False
+            ):
+                if budget.spent or certify_codes(problem, point).proves(1e-9):
+                    break
+        return PathStart(problem.dual_norm(point.dual) * (1 + 1e-4), True, WarmStart(point))

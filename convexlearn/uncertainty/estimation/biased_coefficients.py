@@ -1,0 +1,110 @@
+"""Which coefficients are too biased for refits, or a flat prior's posterior, to cover them.
+
+Refits share the bias of the fit, so resampling cannot show it. A regularizer's is measured as in a
+score test: by the Newton step that the loss alone would take from the fit, over its standard error.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from convexlearn.arrays import Array, Mask
+from convexlearn.compiler.family import CompiledTask
+from convexlearn.errors import listing
+from convexlearn.model.state import ModelState
+from convexlearn.uncertainty.estimation.bias_reduction import Sandwich
+from convexlearn.uncertainty.estimation.firth import (
+    NEGLIGIBLE_BIAS,
+    can_be_biased,
+    is_biased,
+    likelihood_covariance,
+)
+from convexlearn.uncertainty.estimation.linearisation import Linearisation, linearised
+from convexlearn.uncertainty.estimation.local_objective import LocalObjective
+from convexlearn.uncertainty.prediction.coefficient_posterior import in_own_units
+from convexlearn.uncertainty.prediction.coefficients import names_of
+
+# A posterior keeps its limits up to a bias of this many standard errors, where 90% covers 86%.
+_LARGEST_POSTERIOR_BIAS = 0.5
+# Where a larger share of the coefficients is biased, the rest may look unbiased by chance.
+_LARGEST_SHARE = 1 / 3
+_STILL_HOLDS = (
+    "`std` and the intervals of the mean show only how the fit varies. Those of outcomes hold."
+)
+
+
+class Withheld(NamedTuple):
+    # Places in a move.
+    places: list[int]
+    warnings: list[str]
+
+
+def is_regularized(task: CompiledTask) -> bool:
+    return any(each.strength for each in task.spec.regularizer)
+
+
+def _shrunken(linear: Linearisation) -> Mask:
+    """Return, for each entry of a move, whether the loss alone would put it elsewhere."""
+    contrasts = in_own_units(linear.objective.record, linear.objective.parameters(linear.root.T))
+    step, variance = np.zeros((2, contrasts.shape[1]))
+    for entries in linear.batches():
+        influence = linear.residuals[entries, None] * (linear.whitened(entries) @ contrasts)
+        step += influence.sum(axis=0)
+        variance += (1 / linear.copies[entries]) @ influence**2
+    is_shrunken = step**2 > NEGLIGIBLE_BIAS**2 * variance
+    return is_shrunken | (is_shrunken.mean() > _LARGEST_SHARE)
+
+
+def withheld(
+    task: CompiledTask, record: ModelState, design: tuple[Linearisation, Sandwich] | None
+) -> Withheld:
+    """Return the coefficients that get no limits. `design` is None where none could be formed."""
+    if record.machine is not None:
+        return Withheld([], [])
+    names = [name for name, _ in names_of(record)]
+    first = 0 if task.spec.intercept else record.schema.n_outputs
+    places = list(range(first, len(names)))
+    which = "the coefficients"
+    is_shrunken = None
+    if is_regularized(task) or any(each.type == "norm_ball" for each in task.spec.constraints):
+        is_shrunken = np.ones(len(names), bool) if design is None else _shrunken(design[0])
+    if is_shrunken is not None and is_shrunken[first:].any():
+        if not is_shrunken[first:].all():
+            places = [place for place in places if is_shrunken[place]]
+            which = listing(list(dict.fromkeys(names[place] for place in places)))
+        cause = "The regularizer or norm ball may settle much of their values"
+        remedy = (
+            "For confidence intervals, use `standard_errors` with no regularizer, on fewer "
+            "features than rows. If it is a prior that you believe, use `laplace` or `mcmc`."
+        )
+    elif design is not None and is_biased(design[0], design[1].covariance):
+        # A regularizer too weak to move any coefficient does not undo this bias either.
+        cause = "So many features on these rows bias the fit"
+        remedy = "Use `standard_errors` on a likelihood with no regularizer, which corrects for it."
+    else:
+        return Withheld([], [])
+    warning = (
+        f"`bootstrap` gives no limits for {which}. {cause}, and refits share that bias, so "
+        f"percentiles would miss. {remedy} {_STILL_HOLDS}"
+    )
+    return Withheld(places, [warning])
+
+
+def withheld_under_flat_prior(objective: LocalObjective, temperatures: Array) -> Withheld:
+    """Return all the coefficients if the fit is biased and no prior holds it back."""
+    if (
+        objective.problem.penalties
+        or objective.task.spec.loss.is_structured
+        or not can_be_biased(objective)
+    ):
+        return Withheld([], [])
+    linear = linearised(objective)
+    covariance = likelihood_covariance(linear, temperatures)
+    if not is_biased(linear, covariance, _LARGEST_POSTERIOR_BIAS):
+        return Withheld([], [])
+    warning = (
+        "The posterior gives no limits for the coefficients. So many features on these rows bias "
+        "the fit, and under a flat prior its intervals would miss. Use `standard_errors`, which "
+        "corrects for that, or add a regularizer as a prior."
+    )
+    return Withheld(list(range(len(names_of(objective.record)))), [warning])

@@ -1,0 +1,167 @@
+"""`gaussian_process`: the exact posterior of squared loss with `l2`, on features or on a kernel."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from convexlearn.compiler.family import CompiledTask
+from convexlearn.errors import dotted
+from convexlearn.model.kernel_expansion import KernelExpansion
+from convexlearn.model.state import ModelState
+from convexlearn.solvers.budget import Budget
+from convexlearn.spec.uncertainty import GaussianProcess
+from convexlearn.uncertainty.estimation.laplace import (
+    determined_root,
+    of_likelihood,
+    posterior_at_mode,
+    prior_curvature,
+)
+from convexlearn.uncertainty.estimation.likelihood_search import search
+from convexlearn.uncertainty.estimation.local_objective import MOST_COEFFICIENTS, local_objective
+from convexlearn.uncertainty.estimation.marginal_likelihood import (
+    EvidenceTerms,
+    MarginalLikelihood,
+    OnFeatures,
+    OnKernel,
+)
+from convexlearn.uncertainty.estimation.misspecification import STRETCHED
+from convexlearn.uncertainty.estimation.noise import (
+    LEAST_FREEDOM,
+    DegreesOfFreedom,
+    Noise,
+    noise_of,
+    require_scatter,
+    stated_noise,
+    with_freedom,
+)
+from convexlearn.uncertainty.estimation.result import (
+    UncertaintyResult,
+    finite,
+    refusal,
+    training_scores,
+)
+from convexlearn.uncertainty.estimation.search_space import parameters_of
+from convexlearn.uncertainty.estimation.weights import is_survey
+from convexlearn.uncertainty.prediction.coefficient_posterior import Posterior
+from convexlearn.uncertainty.prediction.distribution import PredictiveDistribution
+from convexlearn.uncertainty.prediction.figures import Uncertainty
+from convexlearn.uncertainty.prediction.gaussian_process import ProcessPosterior
+
+
+def is_on_features(task: CompiledTask) -> bool:
+    return task.kernel is None and task.problem.width <= MOST_COEFFICIENTS
+
+
+def can_be_stretched(task: CompiledTask) -> bool:
+    """Return whether the sandwich is within reach, for which features must be written out."""
+    if task.kernel is None:
+        return is_on_features(task)
+    return (task.training.table.n_rows + 1) * task.schema.n_outputs <= MOST_COEFFICIENTS
+
+
+def _method(task: CompiledTask) -> GaussianProcess:
+    assert isinstance(task.spec.uncertainty, GaussianProcess)
+    return task.spec.uncertainty
+
+
+def choose(task: CompiledTask, budget: Budget) -> tuple[dict[str, float], list[str]]:
+    """Return by key the parameters of the highest marginal likelihood found, and any notes."""
+    method = _method(task)
+    names = {"regularizer": "strength", "kernel": "kernel"}
+    start = {k: v for k, v in parameters_of(task).items() if names[str(k[0])] in method.searched}
+    if not start:
+        return {}, []
+    evidence = OnFeatures(task) if is_on_features(task) else OnKernel(task, task.kernel)
+    noise = None if "noise" in method.searched else np.array([method.noise])
+    found = search(evidence, start, noise, budget)
+    notes = [
+        f"The marginal likelihood still rises where the search leaves {dotted(key)}, at "
+        f"{found.values[key]:.3g}, as it does when the targets are free of noise or are only noise."
+        for key in found.at_limit
+    ]
+    return {dotted(key): value for key, value in found.values.items()}, notes
+
+
+def _parts(task: CompiledTask, evidence: MarginalLikelihood) -> EvidenceTerms:
+    try:
+        return evidence.parts({})
+    except np.linalg.LinAlgError:
+        message = "The posterior is singular to rounding error. Raise the regularizer's strength."
+        raise refusal(task, message) from None
+
+
+def _likeliest_noise(
+    task: CompiledTask, evidence: MarginalLikelihood, parts: EvidenceTerms
+) -> Noise:
+    values = require_scatter(task, evidence.likeliest_noise(parts), parts.freedom)
+    return Noise(values, evidence.pooled(parts.freedom).tolist())
+
+
+def _settled_noise(
+    task: CompiledTask, record: ModelState, evidence: MarginalLikelihood, parts: EvidenceTerms
+) -> Noise | None:
+    if "noise" in _method(task).searched:
+        return _likeliest_noise(task, evidence, parts)
+    return stated_noise(task, record)
+
+
+def _residual_noise(task: CompiledTask, evidence: OnKernel, parts: EvidenceTerms) -> Noise:
+    """Return the noise from the residuals α/weight, which M = P/weight makes of the targets."""
+    squares, used, used_squared = np.empty((3, len(evidence.y)))
+    for fit in evidence.fits:
+        squares[fit.outputs] = 1 / fit.weight @ fit.alpha**2
+        hat = fit.precision()
+        hat /= -np.sqrt(fit.weight)
+        hat /= np.sqrt(fit.weight)[:, None]
+        hat.flat[:: len(hat) + 1] += 1
+        used[fit.outputs] = np.trace(hat)
+        used_squared[fit.outputs] = np.vdot(hat, hat)
+    degrees = DegreesOfFreedom(*map(evidence.pooled, (evidence.counts, used, used_squared)))
+    if (freedom := degrees.residual_freedom(task)).min() < LEAST_FREEDOM:
+        return _likeliest_noise(task, evidence, parts)
+    return with_freedom(task, evidence.pooled(squares) / freedom, degrees)
+
+
+def _on_features(task: CompiledTask, record: ModelState) -> tuple[Posterior, Noise, float]:
+    """Return the posterior, the noise and the negative log marginal likelihood.
+
+    Under sampling weights a kernel comes here too, as its features are needed for the sandwich.
+    """
+    objective = local_objective(task, record)
+    # This refuses an improper posterior by name.
+    prior = prior_curvature(objective)
+    determined_root(objective, objective.information(False) + prior, "the posterior is improper")
+    evidence = OnFeatures(objective.task)
+    parts = _parts(task, evidence)
+    noise = _settled_noise(task, record, evidence, parts) or noise_of(task, record, objective)
+    shift = objective.parameters((evidence.mean.ravel() - objective.mode)[None])[0]
+    posterior = replace(posterior_at_mode(objective, noise), shift=shift)
+    return posterior, noise, evidence.cost(parts, noise.values)
+
+
+def _on_kernel(task: CompiledTask, record: ModelState) -> tuple[Posterior, Noise, float]:
+    """Return the same in kernel form."""
+    own = record.machine
+    evidence = OnKernel(task, own.mixed if own else None)
+    parts = _parts(task, evidence)
+    noise = _settled_noise(task, record, evidence, parts) or _residual_noise(task, evidence, parts)
+    kernel, mix = (own.kernel, own.weights) if own else (evidence.kernel, None)
+    rows = np.arange(len(evidence.points))
+    machine = KernelExpansion.of(kernel, evidence.points, rows, mix, np.zeros(0))
+    prior = evidence.strength({}), task.spec.intercept, noise.values.tolist()
+    posterior = ProcessPosterior(machine, evidence.weight, evidence.y, *prior, noise.freedom)
+    vars(posterior)["parts"] = evidence.fits
+    return posterior, noise, evidence.cost(parts, noise.values)
+
+
+def gaussian_process(
+    task: CompiledTask, record: ModelState, figures: Uncertainty, budget: Budget
+) -> UncertaintyResult:
+    is_stretched = is_survey(task) and can_be_stretched(task)
+    form = _on_features if is_on_features(task) or is_stretched else _on_kernel
+    posterior, noise, cost = form(task, record)
+    said = "The posterior is exact, given the noise, the strength and any kernel."
+    notes = [STRETCHED if is_stretched else said, *figures.notes]
+    figures = replace(figures, notes=notes, log_marginal_likelihood=finite(-cost))
+    uncertainty_model = PredictiveDistribution(posterior, predictor="average")
+    return of_likelihood(task, uncertainty_model, noise, training_scores(task, record), figures)

@@ -1,0 +1,209 @@
+"""The objective around its certified minimiser, over coefficients that are all written out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from convexlearn.arrays import Array, Indices, dense, total
+from convexlearn.compiler.family import CompiledTask
+from convexlearn.compiler.outcome import duals_by_term
+from convexlearn.families.kernel.factored import largest_rank
+from convexlearn.families.kernel.problem import KernelProblem
+from convexlearn.families.kernel.support import on_all_rows
+from convexlearn.families.linear.family import on_design
+from convexlearn.features.contrasts import Contrasts
+from convexlearn.features.linear_maps import Operator
+from convexlearn.features.operators import Selection
+from convexlearn.features.per_output import PerOutput
+from convexlearn.functions.base import Function
+from convexlearn.functions.curvature import Curvature
+from convexlearn.functions.piecewise import Piecewise, as_quadratic
+from convexlearn.model.kernel_expansion import KernelExpansion
+from convexlearn.model.state import ModelState
+from convexlearn.problem.hessian import gram_of
+from convexlearn.problem.terms import Problem, Term
+from convexlearn.uncertainty.estimation.result import refusal
+from convexlearn.uncertainty.estimation.weights import objective_scale
+from convexlearn.uncertainty.prediction.coefficient_posterior import KernelBasis
+
+# The most coefficients that a covariance is formed for.
+MOST_COEFFICIENTS = 3000
+# A kernel's features end at pivots below this share of √k(x, x), where rounding would take over.
+_LEAST_PIVOT = 1e-5
+# On a unit diagonal, an eigenvalue below this share of the largest is rounding error.
+_FLAT = 1e-13
+
+
+@dataclass(frozen=True)
+class LocalObjective:
+    # With a kernel, on the features of `basis`.
+    task: CompiledTask
+    record: ModelState
+    problem: Problem
+    mode: Array
+    # One for each of the problem's penalties.
+    duals: list[Array]
+    basis: KernelBasis | None = None
+
+    @cached_property
+    def objective_scale(self) -> float:
+        return objective_scale(self.task)
+
+    @cached_property
+    def outputs(self) -> Indices:
+        """The output that each entry of the mode belongs to."""
+        design = self.problem.per_output
+        return np.arange(self.problem.width) // (design.p if design else self.problem.width or 1)
+
+    @cached_property
+    def directions(self) -> Array | None:
+        """Orthonormal columns that keep every equation, and leave out shifts of all classes
+        together. None where every direction does."""
+        width = self.problem.width
+        rows = [dense(t.operator.to_sparse()) for t in self.problem.penalties if is_equation(t)]
+        if isinstance(design := self.problem.per_output, Contrasts):
+            rows.append(np.tile(np.eye(design.p)[self.problem.free_columns[: design.p]], design.k))
+        if self.task.spec.has_oracle:
+            from convexlearn.uncertainty.estimation.random_field import idle_directions
+
+            rows.append(idle_directions(self.task, self.task.problem))
+        if not len(equations := np.vstack([np.zeros((0, width)), *rows])):
+            return None
+        from scipy.linalg import null_space
+
+        return null_space(equations / np.linalg.norm(equations, axis=1, keepdims=True))
+
+    def parameters(self, lines: Array, are_changes: bool = True) -> Array:
+        """From lines in the solvers' coordinates to the model's, laid out as moves."""
+        coordinates = self.task.coordinates
+        if are_changes:
+            coordinates = replace(coordinates, origin=0 * coordinates.origin)
+        shared = getattr(coordinates, "shared", lambda v: v[:0])
+
+        def one(v: Array) -> Array:
+            coef, intercept = coordinates.to_user(v)
+            return np.concatenate([np.ravel(intercept), coef.ravel(), shared(v)])
+
+        return np.array([one(v) for v in [self.mode, *lines]])[1:]
+
+    def slopes(self) -> list[Array]:
+        """Return each block's slopes. Those of a loss with kinks are its certified duals."""
+        blocks = self.problem.blocks
+        if self.problem.loss.has_gradient:
+            return [block.function.local(block.at(self.mode)).slope for block in blocks]
+        return duals_by_term(self.problem, self.record.duals)[: len(blocks)]
+
+    def curvatures(self, is_expected: bool) -> list[Curvature]:
+        """Return each block's. Where it depends on y, Fisher's is that at a perfect fit."""
+        found = []
+        for block in self.problem.blocks:
+            z = np.zeros(block.operator.shape[0]) if is_expected else block.at(self.mode)
+            found.append(block.function.local(z).curvature())
+        return found
+
+    def information(self, is_expected: bool) -> Array:
+        """Return the loss's curvature, as a matrix over the coefficients."""
+        pairs = zip(self.problem.blocks, self.curvatures(is_expected), strict=True)
+        return total(gram_of(block.operator, curvature) for block, curvature in pairs)
+
+    def gram(self, weight: Array) -> Array:
+        """Return X′·diag(weight)·X for each output, from weights by output and row."""
+        if (design := self.problem.per_output) is not None:
+            return design.gram(design.of_scores(weight.ravel()))
+        ends = np.cumsum([block.operator.shape[0] for block in self.problem.blocks])
+        pairs = zip(self.problem.blocks, np.split(weight[0], ends[:-1]), strict=True)
+        return total(block.operator.gram(own) for block, own in pairs)
+
+
+def inverse_root(objective: LocalObjective, curvature: Array) -> tuple[Array, Array]:
+    """Return R with RR′ = H⁻¹ within the equations, and the directions in which H is flat."""
+    within = objective.directions
+    H = curvature if within is None else within.T @ curvature @ within
+    scale = np.sqrt(np.where(H.diagonal() > 0, H.diagonal(), 1.0))
+    values, vectors = np.linalg.eigh((H + H.T) / (2 * scale * scale[:, None]))
+    is_flat = values <= _FLAT * values.max(initial=1.0)
+    vectors = vectors / scale[:, None]
+    vectors = vectors if within is None else within @ vectors
+    return vectors[:, ~is_flat] / np.sqrt(values[~is_flat]), vectors[:, is_flat]
+
+
+def is_equation(term: Term) -> bool:
+    function = term.function
+    is_hard = isinstance(function, Piecewise) and function.is_constraint
+    return is_hard and all(piece.sides == 0 for piece in vars(function)["pieces"])
+
+
+def is_twice_differentiable(function: Function) -> bool:
+    if isinstance(function, Piecewise):
+        return as_quadratic(function) is not None
+    curve = getattr(function, "curve", None)
+    return function.has_gradient and (curve is None or curve.twice_differentiable)
+
+
+def entry_outputs(operator: Operator, outputs: Indices) -> Indices:
+    """Which output each of its entries sees."""
+    if isinstance(operator, Selection):
+        return outputs[operator.columns]
+    assert isinstance(operator, PerOutput)
+    return (np.arange(operator.shape[0]) if operator.plus is None else operator.plus) // operator.n
+
+
+def single_kernel(task: CompiledTask, record: ModelState) -> KernelProblem:
+    """With any learnt weights of its kernels taken as given."""
+    assert record.machine is not None
+    problem: KernelProblem = task.problem
+    mix = record.machine.weights
+    return problem if mix is None else problem.mixed(mix)
+
+
+def local_objective(
+    task: CompiledTask, record: ModelState, most: int = MOST_COEFFICIENTS
+) -> LocalObjective:
+    if task.kernel is not None and not task.spec.has_oracle:
+        return _of_kernel(task, record, most)
+    if task.spec.has_oracle:
+        from convexlearn.uncertainty.estimation.random_field import as_plain_problem
+
+        problem, mode = as_plain_problem(task, task.problem, record)
+    else:
+        problem = task.problem
+        mode = task.coordinates.from_user(record.dense_coef(), record.intercept)
+    duals = duals_by_term(problem, record.duals)[len(problem.blocks) :]
+    return LocalObjective(task, record, problem, mode, duals)
+
+
+def _of_kernel(task: CompiledTask, record: ModelState, most: int) -> LocalObjective:
+    """With K = LL′ the model is linear in the rows of L, under the same `l2`."""
+    from convexlearn.features.gram import pivoted_cholesky
+
+    assert record.machine is not None
+    problem = single_kernel(task, record)
+    k = task.schema.n_outputs
+    room = min(most // k - 1, largest_rank(problem))
+    L, preimage, _ = pivoted_cholesky(problem.gram, room + 1)
+    sizes = np.abs(L / np.sqrt(np.maximum(problem.gram.own, 1e-300))[:, None]).max(
+        axis=0, initial=0
+    )
+    if (rank := int(np.flatnonzero(sizes > _LEAST_PIVOT).max(initial=-1)) + 1) > room:
+        raise refusal(
+            task,
+            f"The kernel's rank on these rows is over the {room:,} that this method can vary. Use "
+            "`expand: nystroem` in its place, or `conformal`.",
+        )
+    whitening = preimage(np.eye(L.shape[1])[:, :rank])
+    L = L[:, :rank]
+    kept = np.flatnonzero(whitening.any(axis=1))
+    own = record.machine
+    points = task.samples["train"].inputs.matrix
+    machine = KernelExpansion.of(own.kernel, points, kept, own.weights, np.zeros(0))
+    plain = task.spec.model_copy(update={"kernel": own.mixed})
+    linear = on_design(replace(task, spec=plain), L, lambda j: f"kernel feature {j + 1}")
+    V = L.T @ on_all_rows(task, record)
+    mode = linear.coordinates.from_user(V[:, 0] if k == 1 else V, record.intercept)
+    duals = linear.problem.zero_solution().duals[len(linear.problem.blocks) :]
+    prior = np.full(k, 1 / (problem.strength or np.inf))
+    basis = KernelBasis(machine, whitening[kept], prior)
+    return LocalObjective(linear, record, linear.problem, mode, duals, basis)

@@ -1,0 +1,280 @@
+"""What is unknown about the coefficients, and so about the scores.
+
+A *move* is a change of all the coefficients, as one vector: the k intercepts, then k numbers for
+each feature, then a structure's own weights.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from convexlearn.arrays import Array, row_squares
+from convexlearn.data import Table
+from convexlearn.model.kernel_expansion import KernelExpansion
+from convexlearn.model.packing import machine_as_data
+from convexlearn.uncertainty.prediction.base import Interval, scores_in_a_row
+from convexlearn.uncertainty.prediction.scores import NODES, GaussianScores, SampledScores
+from convexlearn.uncertainty.prediction.student import Freedom, Satterthwaite, central, multiples
+
+if TYPE_CHECKING:
+    from convexlearn.model.state import ModelState
+
+# A Gaussian is sampled, always alike, where a probability depends on several scores.
+_JOINT_DRAWS = 2000
+
+
+class Posterior(ABC):
+    @abstractmethod
+    def cloud(self, record: ModelState, table: Table, scores: Array) -> SampledScores:
+        """`scores` are the fit's, with a column for each of a row's."""
+
+    @abstractmethod
+    def size(self, record: ModelState) -> int:
+        """About how many numbers that takes for each row."""
+
+    @abstractmethod
+    def state(self) -> dict[str, Any]: ...
+
+
+@dataclass(frozen=True)
+class KernelBasis:
+    """A kernel's features: its values with some training rows, times `whitening` if any."""
+
+    machine: KernelExpansion
+    whitening: Array | None = None
+    # For each output, the prior variance of the weights on what those features leave out.
+    prior: Array | None = None
+
+    @property
+    def width(self) -> int:
+        return len(self.machine.support) if self.whitening is None else self.whitening.shape[1]
+
+    def of(self, record: ModelState, table: Table) -> tuple[Array, Array | None]:
+        """These rows' features, and what they leave of k(x, x)."""
+        points = record.inputs(table).matrix
+        values = self.machine.pairs(points).matrix()
+        if self.whitening is None:
+            return values, None
+        features = values @ self.whitening
+        return features, np.maximum(self.machine.mixed.diagonal(points) - row_squares(features), 0)
+
+    def state(self) -> dict[str, Any]:
+        own = {"whitening": self.whitening, "prior": self.prior}
+        return {"machine": machine_as_data(self.machine), **own}
+
+
+def parameters_of(record: ModelState) -> Array:
+    """A linear model's, laid out like a move."""
+    shared = record.structured.shared if record.structured else np.zeros(0)
+    return np.concatenate([np.ravel(record.intercept), record.dense_coef().ravel(), shared])
+
+
+def in_own_units(record: ModelState, moves: Array) -> Array:
+    if record.machine is not None or (change := record.features.change_of_units()) is None:
+        return moves
+    k = record.schema.n_outputs
+    p = len(record.features.names)
+    moves = moves.copy()
+    for c in range(k):
+        own = moves[:, k + c : k + p * k : k]
+        moves[:, c] += own @ change.constant
+        own[:] = (change.matrix @ own.T).T
+    return moves
+
+
+def moved(
+    record: ModelState, table: Table, moves: Array, basis: KernelBasis | None
+) -> tuple[Array, Array | None]:
+    """The change of the scores by row, score and move; and the variance that they leave out."""
+    k = record.schema.n_outputs
+    count = len(moves)
+    width = len(record.features.names) if basis is None else basis.width
+    lines = np.ascontiguousarray(moves[:, : (width + 1) * k].T).reshape(width + 1, k, count)
+    inputs = record.inputs(table)
+    design, left = (inputs.matrix, None) if basis is None else basis.of(record, table)
+    prior = (
+        None if not basis or basis.prior is None or left is None else left[:, None] * basis.prior
+    )
+    if inputs.output is None:
+        products = design @ lines[1:].reshape(width, k * count)
+        return products.reshape(-1, k, count) + lines[0], prior
+    found = np.empty((table.n_rows, 1, count))
+    for task in np.unique(inputs.output).tolist():
+        rows = np.flatnonzero(inputs.output == task)
+        own = lines.mean(axis=1) if task < 0 else lines[:, task]
+        part = design[rows] if basis else record.inputs(table.take(rows)).matrix
+        found[rows, 0] = part @ own[1:] + own[0]
+    return found, None if prior is None else prior[:, :1]
+
+
+class CoefficientPosterior(Posterior):
+    basis: KernelBasis | None
+    # For Student's intervals: the degrees of freedom of each of a row's scores, or by direction.
+    freedom: list[float] | Satterthwaite | None
+    # The places in a move whose limits are withheld, because they would not cover.
+    unbounded: tuple[int, ...]
+
+    @property
+    @abstractmethod
+    def mean_move(self) -> Array: ...
+
+    @abstractmethod
+    def some(self, count: int) -> Array:
+        """About so many moves that are drawn from it, always the same."""
+
+    @abstractmethod
+    def summary(self, record: ModelState, level: float) -> tuple[Array, Interval]:
+        """The mean and the interval of every coefficient, in its own units."""
+
+    @abstractmethod
+    def covariance(self, record: ModelState) -> Array: ...
+
+    def _sampled(
+        self, record: ModelState, table: Table, scores: Array, moves: Array
+    ) -> SampledScores:
+        changes, left = moved(record, table, moves, self.basis)
+        if left is not None:
+            changes = changes + np.sqrt(left)[..., None] * _normals(len(moves), left.shape[1]).T
+        return SampledScores(scores[..., None] + changes, self._freedom_of_scores(record, table))
+
+    def freedom_of_coefficients(self, count: int) -> Freedom:
+        """Return the degrees of freedom of each of a move's `count` entries."""
+        if isinstance(self.freedom, Satterthwaite):
+            return self.freedom.of_coefficients
+        return None if self.freedom is None else np.resize(self.freedom, count)
+
+    def _freedom_of_scores(self, record: ModelState, table: Table) -> Freedom:
+        if not isinstance(self.freedom, Satterthwaite):
+            return self.freedom
+        return self.freedom.of_scores(moved(record, table, self.freedom.directions, self.basis)[0])
+
+    def _interval(self, std: Array, lower: Array, upper: Array) -> Interval:
+        is_unbounded = np.isin(np.arange(len(std)), self.unbounded)
+        return Interval(
+            std, np.where(is_unbounded, -np.inf, lower), np.where(is_unbounded, np.inf, upper)
+        )
+
+    def _shared_state(self) -> dict[str, Any]:
+        freedom = vars(self.freedom) if isinstance(self.freedom, Satterthwaite) else self.freedom
+        return {
+            "basis": self.basis and self.basis.state(),
+            "freedom": freedom,
+            "unbounded": list(self.unbounded),
+        }
+
+
+def _normals(count: int, width: int, seed: int = 0) -> Array:
+    """In opposite pairs, and of variance one."""
+    half = np.random.default_rng([seed, width]).normal(size=(-(-count // 2), width))
+    half /= np.sqrt(np.mean(half**2, axis=0))
+    return np.vstack([half, -half])[:count]
+
+
+@dataclass(frozen=True)
+class GaussianPosterior(CoefficientPosterior):
+    """A Gaussian: the fit plus `shift`, plus each line of `factor` times a standard normal."""
+
+    factor: Array
+    shift: Array
+    basis: KernelBasis | None = None
+    freedom: list[float] | Satterthwaite | None = None
+    unbounded: tuple[int, ...] = ()
+
+    @property
+    def mean_move(self) -> Array:
+        return self.shift
+
+    def some(self, count: int) -> Array:
+        return self.shift + _normals(count, len(self.factor), seed=1) @ self.factor
+
+    @cached_property
+    def _joint(self) -> Array:
+        return self.some(_JOINT_DRAWS)
+
+    def size(self, record: ModelState) -> int:
+        own = _JOINT_DRAWS if record.schema.kind in ("classes", "shares") else NODES
+        return scores_in_a_row(record) * max(len(self.factor), own)
+
+    def cloud(self, record: ModelState, table: Table, scores: Array) -> SampledScores:
+        if record.schema.kind in ("classes", "shares"):
+            return self._sampled(record, table, scores, self._joint)
+        changes, left = moved(record, table, np.vstack([self.shift, self.factor]), self.basis)
+        variance = np.sum(changes[..., 1:] ** 2, axis=2) + (0.0 if left is None else left)
+        freedom = self._freedom_of_scores(record, table)
+        return GaussianScores(scores + changes[..., 0], np.sqrt(variance), freedom)
+
+    def summary(self, record: ModelState, level: float) -> tuple[Array, Interval]:
+        mean = in_own_units(record, (parameters_of(record) + self.shift)[None])[0]
+        std = np.linalg.norm(in_own_units(record, self.factor), axis=0)
+        reach = std * multiples(level, self.freedom_of_coefficients(len(std)))
+        return mean, self._interval(std, mean - reach, mean + reach)
+
+    def covariance(self, record: ModelState) -> Array:
+        factor = in_own_units(record, self.factor)
+        return factor.T @ factor
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "kind": "gaussian",
+            "factor": self.factor,
+            "shift": self.shift,
+        } | self._shared_state()
+
+
+@dataclass(frozen=True)
+class SampledPosterior(CoefficientPosterior):
+    """A line for each draw, chain after chain. `values` are in the columns' own units, and `fitted`
+    in the fit's, where `centre` is the fit itself."""
+
+    values: Array
+    fitted: Array
+    centre: Array
+    chains: int
+    basis: KernelBasis | None = None
+    freedom: list[float] | Satterthwaite | None = None
+    unbounded: tuple[int, ...] = ()
+
+    @staticmethod
+    def of(
+        record: ModelState, centre: Array, moves: Array, chains: int, basis: KernelBasis | None
+    ) -> SampledPosterior:
+        fitted = centre + moves
+        return SampledPosterior(in_own_units(record, fitted), fitted, centre, chains, basis)
+
+    @cached_property
+    def _moves(self) -> Array:
+        return np.asfortranarray(self.fitted - self.centre)
+
+    @property
+    def mean_move(self) -> Array:
+        return self._moves.mean(axis=0)
+
+    def some(self, count: int) -> Array:
+        return self._moves[:: max(len(self.values) // count, 1)]
+
+    def size(self, record: ModelState) -> int:
+        return max(
+            scores_in_a_row(record) * len(self.values), self.basis.width if self.basis else 0
+        )
+
+    def cloud(self, record: ModelState, table: Table, scores: Array) -> SampledScores:
+        return self._sampled(record, table, scores, self._moves)
+
+    def summary(self, record: ModelState, level: float) -> tuple[Array, Interval]:
+        mean = self.values.mean(axis=0)
+        std = self.values.std(axis=0, ddof=1)
+        lower, upper = central(self.values.T, level, self.freedom_of_coefficients(len(std)))
+        return mean, self._interval(std, lower, upper)
+
+    def covariance(self, record: ModelState) -> Array:
+        return np.atleast_2d(np.cov(self.values.T))
+
+    def state(self) -> dict[str, Any]:
+        fitted = None if self.fitted is self.values else self.fitted
+        own = {"draws": self.values, "fitted": fitted, "centre": self.centre, "chains": self.chains}
+        return {"kind": "draws", **own} | self._shared_state()
