@@ -35,6 +35,10 @@ class Coefficients:
     n_outputs: int
     table: Table | None = None
 
+    @property
+    def is_fold(self) -> bool:
+        return self.features.is_fold
+
     def select(self, names: Sequence[str] | None, narrow: bool = False) -> Indices:
         return self.features.select(names, narrow)
 

@@ -120,7 +120,7 @@ def _rows_of_matrix(spec: Spec, examples: Dataset) -> Features:
     if order is None:
         order = natural_order(levels)
     rows = Columns([name], {name: levels}, orders={} if order is None else {name: order})
-    return Features([rows], array_width=width)
+    return Features([rows], array_width=width, is_fold=examples.is_fold)
 
 
 def fit_inputs(

@@ -52,6 +52,8 @@ class FitContext:
     # Where the inputs are standardised columns, what was taken from each and what divided it.
     means: Array | None = None
     deviations: Array | None = None
+    # Whether the rows are one fold's, whose range may not hold every listed knot.
+    is_fold: bool = False
 
     def standardised(self, index: int, values: Array) -> Array:
         """Return these values of one input's column as the expansion receives them."""

@@ -31,7 +31,6 @@ from convexlearn.expansions.working_basis import (
     factored,
     mixed,
 )
-from convexlearn.in_fold import is_fold
 
 _Many = Annotated[Count, Field(le=10_000)]
 
@@ -175,7 +174,7 @@ class Spline(_Univariate, Powers):
         listed = np.unique(self.knots)
         knots = setting.standardised(index, listed)
         is_inside = (knots > low) & (knots < high)
-        if not is_inside.all() and not is_fold.get():
+        if not is_inside.all() and not setting.is_fold:
             low, high = (setting.in_own_units(index, end) for end in (low, high))
             raise SpecError(
                 f"The knot {listed[~is_inside][0]:g} is not inside the training range of {name}, "

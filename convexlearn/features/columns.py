@@ -55,6 +55,8 @@ class Source:
     reference: str | None = None
     # The columns whose levels `total_variation` or `monotone` compares with their neighbours.
     compared: frozenset[str] = frozenset()
+    # Whether the rows are one fold's, which may lack the reference level.
+    is_fold: bool = False
 
     def is_category(self, table: Table, column: str) -> bool:
         """Return whether one of its columns gets a feature for each level."""
@@ -346,7 +348,7 @@ def arranged(
                 absent[column] = absent_levels(table, column, levels[column], source.levels)
         if order is not None:
             orders[column] = order
-        reference = reference_among(table, column, levels[column], source.reference)
+        reference = reference_among(table, column, levels[column], source.reference, source.is_fold)
         if has_baseline(column):
             baselines.add(column)
             if reference:

@@ -44,6 +44,8 @@ class Features:
     first_index: int | None = None
     # Whether kernels see equal Unicode texts as equal. Those of model formats 1 and 2 do not.
     composes: bool = True
+    # Whether they were fitted on one fold, which may lack a level that the spec names.
+    is_fold: bool = False
 
     @cached_property
     def columns(self) -> list[str]:

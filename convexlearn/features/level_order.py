@@ -8,7 +8,6 @@ from convexlearn.arrays import Indices
 from convexlearn.data import Label, Table, label_text
 from convexlearn.data.labels import magnitude_of, match_levels
 from convexlearn.errors import DataError, SpecError, listing, suggest
-from convexlearn.in_fold import is_fold
 
 
 def stated_order(
@@ -56,12 +55,14 @@ def natural_order(levels: list[Label]) -> Indices | None:
     return np.argsort(magnitudes, kind="stable")
 
 
-def reference_among(table: Table, column: str, levels: list[Label], named: str | None) -> int:
+def reference_among(
+    table: Table, column: str, levels: list[Label], named: str | None, is_fold: bool
+) -> int:
     """Return the position of the reference level, which is the first unless one is `named`."""
     if named is None:
         return 0
     position = int(match_levels([named], levels, bool(table.meanings.merge_levels))[0])
-    if position < 0 and not is_fold.get():
+    if position < 0 and not is_fold:
         raise DataError(
             f"{table.source}: no training row of column {column!r} has the `reference` {named!r}. "
             f"{suggest(named, list(map(label_text, levels)))}"

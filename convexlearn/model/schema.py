@@ -41,6 +41,8 @@ class OutputSchema:
     key: str | None = None
     # With a key: it and the other input columns in training's order, for rows without names.
     layout: list[str] = field(default_factory=list, compare=False)
+    # Whether it was fitted on one fold, which may lack a class that the spec names.
+    is_fold: bool = field(default=False, compare=False)
 
     @property
     def n_outputs(self) -> int:

@@ -22,6 +22,10 @@ FeatureNames = Annotated[Names, Field(min_length=1)]
 class FeatureSelector(Protocol):
     """Finds features by name. A negative position is a baseline level, which is fixed at zero."""
 
+    @property
+    def is_fold(self) -> bool:
+        """Whether the features are one fold's, which may lack a level that the spec names."""
+
     def select(self, names: Sequence[str] | None, narrow: bool = False) -> Indices:
         """Those of these features or source columns, in this order; all of them for None. Where a
         column and one of its features share a name, `narrow` means the feature."""

@@ -13,7 +13,6 @@ from convexlearn.components.choices import is_range
 from convexlearn.components.values import Name, invalid
 from convexlearn.errors import SpecError
 from convexlearn.functions.piecewise import Piece, Piecewise
-from convexlearn.in_fold import is_fold
 from convexlearn.penalties.base import (
     CoefficientSelector,
     Constraint,
@@ -118,14 +117,14 @@ class Bounds(Constraint):
                 named[name] = selector.select([name], narrow=True)
             except SpecError:
                 # A fold may lack a level.
-                if not is_fold.get():
+                if not selector.is_fold:
                     raise
         positions = {column: j for j, column in enumerate(columns.tolist())}
         bounds = np.full(len(columns), infinity)
         # A feature's own bound goes last, and so overrides that of its column.
         for name in sorted(named, key=lambda name: -len(named[name])):
             covered = [positions[j] for j in named[name].tolist() if j in positions]
-            if not covered and not is_fold.get():
+            if not covered and not selector.is_fold:
                 raise SpecError(f"`{key}` names {name!r}, which `features` leaves out.")
             bounds[covered] = infinity if side[name] is None else side[name]
         return bounds

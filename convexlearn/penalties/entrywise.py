@@ -10,7 +10,6 @@ from convexlearn.components.choices import AUTO
 from convexlearn.components.values import Name, NonNegative, Proportion, mapping_or_list
 from convexlearn.errors import SpecError
 from convexlearn.functions.norms import MaxNorm, Norm, SumNorm, group_norm
-from convexlearn.in_fold import is_fold
 from convexlearn.penalties.base import (
     CoefficientSelector,
     FeatureSelector,
@@ -50,7 +49,7 @@ class _Weighted(NormRegularizer):
                     named = np.isin(columns, coefficients.select([name], narrow=True))
                 except SpecError:
                     is_baseline = coefficients.column_with_baseline(name) is not None
-                    if is_fold.get() or (is_baseline and not weight * self.strength):
+                    if coefficients.is_fold or (is_baseline and not weight * self.strength):
                         continue
                     raise
                 if not named.any():

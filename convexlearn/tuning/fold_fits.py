@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,6 @@ from convexlearn.compiler.strengths import with_strength
 from convexlearn.compiler.task import Task
 from convexlearn.errors import DataError, InfeasibleError, SpecError, UnboundedError
 from convexlearn.families.compiling import recompiled
-from convexlearn.in_fold import in_a_fold
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.search import WarmStart
 from convexlearn.spec.spec import Spec
@@ -39,7 +39,7 @@ def scorable(task: CompiledTask, fold: Fold) -> Fold:
 
 def _apart(examples: Dataset, rows: Indices) -> Dataset:
     """What is odd about one fold, such as a level that it lacks, is no news about the data."""
-    part = examples.take(rows)
+    part = replace(examples.take(rows), is_fold=True)
     for table in (part.table, *(target.table for target in part.targets)):
         table.warnings = []
     return part
@@ -72,8 +72,7 @@ class FoldFits:
         wanted = len(self.scores) + len(strengths)
         try:
             if strengths and self.failure is None and not self._budget.spent:
-                with in_a_fold():
-                    self._fit(index, strengths, done)
+                self._fit(index, strengths, done)
         except (DataError, InfeasibleError, UnboundedError) as error:
             self.failure = error
         if self.failure is not None:

@@ -54,6 +54,9 @@ class Dataset:
     by: Role | None = None
     # In a transduction these are the labelled rows of a whole, which is given with its other rows.
     whole: "tuple[Dataset, Mask] | None" = None
+    # Whether these are one fold's rows. The spec has then been checked on all the rows, so a knot,
+    # a class or a level that it names and the fold lacks is passed over.
+    is_fold: bool = False
 
     def with_unlabelled(self) -> "tuple[Dataset, Mask]":
         """These rows and any unlabelled ones, in the data's order, and which of them these are."""
@@ -61,7 +64,7 @@ class Dataset:
             return self, np.ones(self.table.n_rows, bool)
         whole, unlabelled = self.whole
         rows = np.flatnonzero(unlabelled | np.isin(whole.table.positions(), self.table.positions()))
-        return whole.take(rows), ~unlabelled[rows]
+        return replace(whole.take(rows), is_fold=self.is_fold), ~unlabelled[rows]
 
     def moments(self) -> Array:
         """Each row's place in time, which without a column is its place in the data."""
@@ -80,7 +83,9 @@ class Dataset:
         targets = [target.take(rows) for target in self.targets]
         table = self.table.take(rows)
         weight = self.weight[rows]
-        return Dataset(table, targets, weight, offset, groups, key, self.taken, by, self.whole)
+        return Dataset(
+            table, targets, weight, offset, groups, key, self.taken, by, self.whole, self.is_fold
+        )
 
 
 def with_names(spec: Spec, given: FitArguments) -> tuple[Spec, FitArguments]:

@@ -128,7 +128,7 @@ def _fit_blocks(spec: Spec, examples: Dataset, fitting: Fitting) -> FittedFeatur
 
     for index, (block, names) in enumerate(zip(blocks, columns, strict=True)):
         if not block.steps():
-            plain += [_source(spec, table, block, names)] * bool(names)
+            plain += [_source(spec, examples, block, names)] * bool(names)
         elif names:
             add_plain()
             with (
@@ -142,7 +142,9 @@ def _fit_blocks(spec: Spec, examples: Dataset, fitting: Fitting) -> FittedFeatur
                 raise error_in(spec, message, "features", index)
             learner = learner or its_learner
     add_plain()
-    features = Features(parts, texts, table.array_width, table.first_index)
+    features = Features(
+        parts, texts, table.array_width, table.first_index, is_fold=examples.is_fold
+    )
     if not features.are_columns and len(set(features.names)) < len(features.names):
         ((twice, _),) = Counter(features.names).most_common(1)
         raise DataError(
@@ -152,18 +154,18 @@ def _fit_blocks(spec: Spec, examples: Dataset, fitting: Fitting) -> FittedFeatur
     return FittedFeatures(features, joined(matrices, table.n_rows), kernel, learner)
 
 
-def _source(spec: Spec, table: Table, block: Block, names: list[str]) -> Source:
+def _source(spec: Spec, examples: Dataset, block: Block, names: list[str]) -> Source:
     # Whoever asks for a curve of the hours 00 to 23 means them as numbers.
     is_curve = bool(block.columns) and any(step.type in _CURVES for step in block.steps())
     numeric = True if is_curve and block.numeric is None else block.numeric
     policy = policy_of(spec, block)
     source = Source(names, block.standardize, block.is_categorical, policy, numeric)
-    source = replace(source, compared=compared_columns(spec, names))
+    source = replace(source, compared=compared_columns(spec, names), is_fold=examples.is_fold)
     if block.levels is None and block.reference is None:
         return source
     # These keys are meant for the block's categories, and if it has none for all its columns.
     try:
-        has_category = any(source.is_category(table, name) for name in names)
+        has_category = any(source.is_category(examples.table, name) for name in names)
     except DataError:  # Such as 1, 2 and 3+.
         has_category = False
     categorical = source.categorical or not has_category
@@ -197,7 +199,7 @@ def _fit_block(
     if steps[0].takes_text:
         X = fitting.texts(part := Expanded(Columns(names), index, steps, []))
     else:
-        source = _source(spec, examples.table, block, names)
+        source = _source(spec, examples, block, names)
         if reads_own_units(steps):
             source = replace(source, standardize=False)
         only_shifts = all(isinstance(step, Window) for step in steps)
@@ -213,6 +215,12 @@ def _fit_block(
     else:
         baselines = names if fitting.baselines.leaves_out(curves or names, sums_to_one) else []
     setting = FitContext(
-        [], examples.weight, random, frozenset(baselines), room, examples.table.places
+        [],
+        examples.weight,
+        random,
+        frozenset(baselines),
+        room,
+        examples.table.places,
+        is_fold=examples.is_fold,
     )
     return fitting.expanded(part, X, setting)

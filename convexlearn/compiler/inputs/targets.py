@@ -1,5 +1,7 @@
 """What the target columns are: the outputs that they call for, and their values as numbers."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
@@ -83,6 +85,11 @@ def is_two_sided(spec: Spec, target: Role) -> bool:
 
 
 def fit_schema(spec: Spec, examples: Dataset, kind: Kind) -> OutputSchema:
+    """Return the outputs and classes that these rows have."""
+    return replace(_schema_of(spec, examples, kind), is_fold=examples.is_fold)
+
+
+def _schema_of(spec: Spec, examples: Dataset, kind: Kind) -> OutputSchema:
     targets = examples.targets
     if kind == "classes":
         return OutputSchema(kind, _many_classes(targets[0]))

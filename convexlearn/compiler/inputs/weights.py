@@ -7,7 +7,6 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.compiler.inputs.targets import class_named
 from convexlearn.data import match_levels
-from convexlearn.in_fold import is_fold
 from convexlearn.model.schema import OutputSchema
 from convexlearn.spec.spec import Spec, error_in
 
@@ -63,7 +62,7 @@ def _factors(spec: Spec, schema: OutputSchema, totals: Array) -> Array:
     factors = np.ones(len(labels))
     if isinstance(given, dict):
         for name, factor in given.items():
-            if is_fold.get() and match_levels([name], labels, bool(spec.data.merge_levels))[0] < 0:
+            if schema.is_fold and match_levels([name], labels, bool(spec.data.merge_levels))[0] < 0:
                 continue
             factors[class_named(spec, name, labels, "class_weight")] = factor
     else:

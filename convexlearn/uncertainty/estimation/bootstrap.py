@@ -18,7 +18,6 @@ from convexlearn.compiler.outcome import verdict
 from convexlearn.compiler.task import EncodedRows
 from convexlearn.errors import DataError, InfeasibleError, UnboundedError, listing
 from convexlearn.families.kernel.support import on_all_rows
-from convexlearn.in_fold import in_a_fold
 from convexlearn.model.kernel_expansion import KernelExpansion
 from convexlearn.model.scoring import Inputs, scores_of
 from convexlearn.model.state import ModelState
@@ -170,7 +169,7 @@ class _Refits:
         whole = self.task
         k = self.task.schema.n_outputs
         try:
-            with in_a_fold(), self.budget.nested():
+            with self.budget.nested():
                 task = _on_rows(whole, np.maximum(factors, self.trace))
                 outcome = task.solve(self.budget)
         except (DataError, InfeasibleError, UnboundedError) as error:

@@ -10,7 +10,6 @@ from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.solving import record_of
 from convexlearn.errors import ConvexLearnError
 from convexlearn.families.compiling import recompiled
-from convexlearn.in_fold import in_a_fold
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.tuning import Tune
 from convexlearn.tuning.folds import make_folds
@@ -46,9 +45,11 @@ def held_out_scores(
     for fold in make_folds(task, tune)[1]:
         parts = (task.training.take(rows) for rows in fold)
         try:
-            with in_a_fold(), budget.nested():
+            with budget.nested():
                 part = recompiled(
-                    task, task.spec, *(replace(e, table=without_warnings(e.table)) for e in parts)
+                    task,
+                    task.spec,
+                    *(replace(e, table=without_warnings(e.table), is_fold=True) for e in parts),
                 )
                 fit = record_of(part, part.solve(budget), budget, 0.0)
         except ConvexLearnError:

@@ -17,7 +17,6 @@ from convexlearn.families.latent.predictor.codes import has_l1_codes
 from convexlearn.families.latent.predictor.reading import cells_in, gaps_of
 from convexlearn.features.columns import Columns
 from convexlearn.features.fitted import Features
-from convexlearn.in_fold import is_fold
 from convexlearn.kernels.base import Kernel
 from convexlearn.model.schema import OutputSchema
 from convexlearn.model.scoring import Inputs
@@ -65,7 +64,7 @@ def prepare_latent(spec: Spec, data: DataSplit) -> tuple[Task, LatentRows]:
     samples = {"train": sample_of(spec, schema, training, Inputs(own))}
     if test is not None:
         samples["test"] = sample_of(spec, schema, test, Inputs(inputs(test)))
-        if kind == "codes" and is_fold.get():
+        if kind == "codes" and training.is_fold:
             samples["test"] = _partly_hidden(spec, samples["test"])
     task = Task(
         spec=spec,
