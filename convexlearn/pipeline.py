@@ -52,14 +52,14 @@ def compile_task(spec: Spec, given: FitArguments) -> CompiledTask:
     spec, given = with_names(spec, given)
     check_form(spec)
     if spec.solve.on_dask and is_tuned(spec):
-        from convexlearn.distributed.parts.room import check_source
+        from convexlearn.distributed.memory_check import check_source_fits_workers
 
         # The workers get whole folds, so the rows are read here as usual.
-        check_source(spec, given.data)
+        check_source_fits_workers(spec, given.data)
     elif spec.solve.on_dask:
-        from convexlearn.distributed.fitting.compiling import partitioned_task
+        from convexlearn.distributed.task import distributed_task
 
-        return partitioned_task(spec, given)
+        return distributed_task(spec, given)
     data = load_split(spec, given)
     return pose(spec, data, time.perf_counter() - started)
 
@@ -121,7 +121,7 @@ def _budget_to_solve(task: CompiledTask, listener: Callable[[Progress], None] | 
 def _with_metrics_and_duals(
     task: CompiledTask, outcome: SolveResult, record: ModelState
 ) -> ModelState:
-    if task.parts is not None:
+    if task.distributed_rows is not None:
         return measured(task, record, {})
     scores = scores_of(task, record, {"train": outcome.products})
     return with_duals(task, outcome, with_metrics(task, record, scores), scores["train"])

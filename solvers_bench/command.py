@@ -11,9 +11,9 @@ from convexlearn.atomic import has_content, replacing
 from convexlearn.errors import ConvexLearnError, suggest
 from convexlearn.printable import printable
 from solvers_bench.harness import machine
+from solvers_bench.harness.benchmark_run import Settings, Sitting
 from solvers_bench.harness.report import Report, escaped, summary
 from solvers_bench.harness.runs import Run
-from solvers_bench.harness.sitting import Settings, Sitting
 from solvers_bench.harness.spread import SpreadSitting
 from solvers_bench.suites.registry import RACES, SUITES, own_specs
 

@@ -17,8 +17,8 @@ from convexlearn import clock, parallel
 from convexlearn.arrays import Array, Entrywise, Indices, total
 from convexlearn.certificate.absorption import absorbed
 from convexlearn.problem.conditioning import WeakDirections
+from convexlearn.problem.distributed_terms import DistributedTerm
 from convexlearn.problem.normal import normal_equations, seconds_to_solve, space_of
-from convexlearn.problem.parted import PartedTerm
 from convexlearn.problem.terms import Problem, Term
 from convexlearn.progress import abandoned_once, raise_if_abandoned
 from convexlearn.remote import each_held, each_summed, held, summed
@@ -79,7 +79,7 @@ def _repairs(
     if problem.n_blocks > 1 and space_of(problem) == "columns":
         yield _on_first_block(problem, duals, objective)
     is_dear = problem.width > _WIDEST_CHEAP or problem.n_rows * problem.width**2 > _MOST_CHEAP
-    if is_dear and not problem.is_parted:
+    if is_dear and not problem.is_distributed:
         yield absorbed(problem, duals, lambda part, its: feasible_dual(part, its, objective))
     latest_start = deadline - seconds_to_solve(problem) if is_dear else np.inf
     found = None
@@ -146,7 +146,7 @@ def _on_first_block(
     problem: Problem, duals: list[Array], objective: float
 ) -> tuple[list[Array], Array, Array] | None:
     """The same as `_feasible`, with the other blocks' duals left as they are."""
-    if isinstance(whole := problem.blocks[0], PartedTerm):
+    if isinstance(whole := problem.blocks[0], DistributedTerm):
         return _on_first_held_block(problem, whole, duals, objective)
     n = len(problem.blocks)
     rest = total(parallel.each(lambda b, a: b.operator.adjoint(a), problem.blocks[1:], duals[1:n]))
@@ -159,7 +159,7 @@ def _on_first_block(
 
 
 def _on_first_held_block(
-    problem: Problem, whole: PartedTerm, duals: list[Array], objective: float
+    problem: Problem, whole: DistributedTerm, duals: list[Array], objective: float
 ) -> tuple[list[Array], Array, Array] | None:
     first = replace(whole, operator=whole.operator.first)
     rest = summed(lambda b, a: b.operator.adjoint(a) * bool(b.start), whole, duals[0])

@@ -15,8 +15,8 @@ from convexlearn.features.linear_maps import Operator
 from convexlearn.features.operators import Dense, Selection
 from convexlearn.features.per_output import PerOutput
 from convexlearn.problem import spectrum
+from convexlearn.problem.distributed_terms import DistributedOperator
 from convexlearn.problem.normal import LARGEST_FACTOR
-from convexlearn.problem.parted import PartedOperator
 from convexlearn.problem.terms import Problem, Term
 from convexlearn.remote import held, summed
 
@@ -78,7 +78,7 @@ def surely_attained(problem: Problem, duals: list[Array]) -> bool:
             return found
     if len(columns) > LARGEST_FACTOR:
         return False
-    if isinstance(design := operators[0], PartedOperator):
+    if isinstance(design := operators[0], DistributedOperator):
         if design.n_blocks > 1 and _is_definite([design.first], weights[:1], columns, noise):
             return True
         return _is_definite(operators, weights, columns, noise)
@@ -152,7 +152,7 @@ def _is_definite(
 ) -> bool:
     width = operators[0].shape[1]
     are_few = 8 * len(columns) <= width or len(columns) == 1 or width > LARGEST_FACTOR
-    if are_few and not isinstance(operators[0], PartedOperator):
+    if are_few and not isinstance(operators[0], DistributedOperator):
         factor = spectrum.triangle(operators, weights, columns)
         matrix = factor.T @ factor
     else:

@@ -16,8 +16,8 @@ from convexlearn.arrays import Array, total
 from convexlearn.features.contrasts import Contrasts
 from convexlearn.functions.choices import Highest
 from convexlearn.functions.piecewise import Piecewise
-from convexlearn.problem import parted
-from convexlearn.problem.parted import Block
+from convexlearn.problem import distributed_terms
+from convexlearn.problem.distributed_terms import Block
 from convexlearn.problem.terms import Problem
 from convexlearn.remote import held, summed
 
@@ -56,7 +56,7 @@ def rebuilt(problem: Problem, w: Array, saved: Mapping[str, Array]) -> list[Arra
         places = np.arange(len(values), dtype=float)
     count = min(len(places), len(values))
     step = partial(_rebuilt, w, places[:count], values[:count])
-    if problem.is_parted:
+    if problem.is_distributed:
         return [held(step, problem.blocks[0])]
     starts = accumulate((block.operator.shape[0] for block in problem.blocks), initial=0)
     pairs = zip(problem.blocks, starts, strict=False)
@@ -83,7 +83,7 @@ def _slope(block: Block, w: Array) -> Array:
 def _exceptions(w: Array, least: float, block: Block, alpha: Array) -> Array:
     distance = np.abs(alpha - _slope(block, w))
     kept = np.flatnonzero(distance > least)
-    return np.array([parted.places(block)[kept], alpha[kept], distance[kept]])
+    return np.array([distributed_terms.places(block)[kept], alpha[kept], distance[kept]])
 
 
 def _furthest(first: Array, second: Array) -> Array:
@@ -95,7 +95,7 @@ def _furthest(first: Array, second: Array) -> Array:
 
 def _rebuilt(w: Array, places: Array, values: Array, block: Block) -> Array:
     alpha = _slope(block, w)
-    own = parted.places(block)
+    own = distributed_terms.places(block)
     if len(places):
         nearest = np.minimum(np.searchsorted(places, own), len(places) - 1)
         alpha = np.where(places[nearest] == own, values[nearest], alpha)

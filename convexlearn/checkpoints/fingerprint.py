@@ -19,7 +19,7 @@ def of_spec(task: CompiledTask) -> str:
     and folds that are done are not solved again, so for them the tolerance counts."""
     spec = task.spec
     keys = task.spec.to_dict()
-    keys["solve"] = task.parts is not None, is_tuned(spec) and spec.solve.tolerance
+    keys["solve"] = task.distributed_rows is not None, is_tuned(spec) and spec.solve.tolerance
     keys["data"] = {k: v for k, v in keys["data"].items() if k not in ("train", "test")}
     return hashlib.sha256(repr(keys).encode(errors="replace")).hexdigest()
 
@@ -28,9 +28,9 @@ def of_data(task: CompiledTask) -> str:
     """Of the training rows as they were read, in the columns that are used."""
     digest = hashlib.sha256()
     rows = task.training
-    if task.parts is not None:
+    if task.distributed_rows is not None:
         # Sums, to fewer digits than depend on how the rows are cut.
-        parts = task.parts["train"]
+        parts = task.distributed_rows["train"]
         sums = [f"{each:.5e}" for each in parts.absolute_sums()]
         return hashlib.sha256(_bytes((task.features.names, sum(parts.sizes), sums))).hexdigest()
     roles = [r for r in (*rows.targets, rows.offset, rows.groups, rows.key, rows.by) if r]

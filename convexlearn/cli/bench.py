@@ -116,8 +116,8 @@ def bench(
     """
     from solvers_bench import command
     from solvers_bench.harness import machine
+    from solvers_bench.harness.benchmark_run import Cluster, Settings
     from solvers_bench.harness.runner import Limits
-    from solvers_bench.harness.sitting import Cluster, Settings
 
     if workers and scheduler is not None:
         raise typer.BadParameter("give it or --scheduler, not both", param_hint="--workers")

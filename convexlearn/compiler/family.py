@@ -158,7 +158,11 @@ class Family(Task, Plannable[ProblemT, PointT], Searchable[ProblemT, PointT]):
     @property
     def n_rows(self) -> int:
         """The number of rows that take part in the fit."""
-        return self.training.table.n_rows if self.parts is None else sum(self.parts["train"].sizes)
+        return (
+            self.training.table.n_rows
+            if self.distributed_rows is None
+            else sum(self.distributed_rows["train"].sizes)
+        )
 
     def features_of(self, columns: Indices) -> Indices:
         """Return the feature that each of these columns belongs to, with −1 for an intercept."""

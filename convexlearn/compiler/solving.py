@@ -22,7 +22,7 @@ from convexlearn.solvers.budget import Budget
 @contextmanager
 def solving(task: Task | None, budget: Budget, keep_after: float) -> Iterator[None]:
     """The threads, the handling of Ctrl-C and the floating-point rules that solvers run under."""
-    is_here = task is not None and task.parts is None
+    is_here = task is not None and task.distributed_rows is None
     shape = (
         threaded_shape(task.schema, task.samples["train"].inputs) if task and is_here else (0, 0)
     )

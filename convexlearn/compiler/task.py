@@ -26,7 +26,7 @@ class EncodedRows(NamedTuple):
     offset: Entrywise
 
 
-class RemoteRows(Protocol):
+class DistributedRows(Protocol):
     """Rows that the workers of a cluster hold."""
 
     @property
@@ -66,7 +66,7 @@ class Task:
     # How its parameters were chosen.
     tuning: Tuning | None = None
     # On a cluster, these stand for `samples`, and `training` may have no values.
-    parts: Mapping[str, RemoteRows] | None = None
+    distributed_rows: Mapping[str, DistributedRows] | None = None
 
     def task_fields(self) -> dict[str, Any]:
         """Return the fields above by name, from which to build a family's task."""
@@ -78,7 +78,7 @@ class Task:
 
     def bytes_for_outputs(self) -> float:
         """Return about what a fit takes for its many outputs, if it has them in this process."""
-        if self.parts is not None:
+        if self.distributed_rows is not None:
             return 0.0
         schema = self.schema
         n_rows = self.training.table.n_rows

@@ -18,13 +18,13 @@ from weakref import WeakValueDictionary
 
 from convexlearn.compiler.solving import solving
 from convexlearn.compiler.task import Task
-from convexlearn.distributed.cluster.lanes import (
+from convexlearn.distributed.cluster.worker_pool import (
     POLL_SECONDS,
     await_any,
     discount_compiling,
     workers_of,
 )
-from convexlearn.distributed.parts.room import check_room
+from convexlearn.distributed.memory_check import check_room
 from convexlearn.errors import ConvexLearnError
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import Spec
@@ -124,7 +124,7 @@ def _pickled(value: object) -> bytes:
         ) from None
 
 
-class Spread:
+class DistributedFolds:
     def __init__(self, client: Any, task: Task, folds: list[Fold], budget: Budget) -> None:
         self._client = client
         self._budget = budget

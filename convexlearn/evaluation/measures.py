@@ -19,8 +19,8 @@ from convexlearn.model.state import ModelState
 
 def measured(task: Task, record: ModelState, known: Mapping[str, Array | None]) -> ModelState:
     """`known` has, for some samples, their features times the coefficients."""
-    if task.parts is not None:
-        metrics = {name: parts.metrics(record) for name, parts in task.parts.items()}
+    if task.distributed_rows is not None:
+        metrics = {name: parts.metrics(record) for name, parts in task.distributed_rows.items()}
         return replace(record, result=replace(record.result, metrics=metrics))
     return with_metrics(task, record, scores_of(task, record, known))
 

@@ -11,7 +11,7 @@ from convexlearn.compiler.inputs.examples import (
     with_names,
 )
 from convexlearn.compiler.samples import sample_of
-from convexlearn.distributed.fitting.evaluation import evaluate_parts, goes_over_parts
+from convexlearn.distributed.evaluation import evaluate_parts, goes_over_parts
 from convexlearn.evaluation.measures import metrics_of
 from convexlearn.model.result import Evaluation
 from convexlearn.model.state import ModelState

@@ -51,7 +51,7 @@ def _loss_formula(task: CompiledTask) -> str:
     loss = task.spec.loss
     weight = task.training.weight
     schema = task.schema
-    parts = task.parts["train"] if task.parts else None
+    parts = task.distributed_rows["train"] if task.distributed_rows else None
     weighted = parts.is_weighted if parts else bool((weight != 1).any())
     weighted = weighted or task.spec.outputs.class_weight is not None
     summed = parts.total_weight if parts else weight.sum()

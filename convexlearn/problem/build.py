@@ -20,7 +20,7 @@ from convexlearn.functions.norms import SumNorm
 from convexlearn.losses.base import Loss
 from convexlearn.penalties.base import Part, View
 from convexlearn.problem.balance import initial_scale
-from convexlearn.problem.parted import PartedOperator
+from convexlearn.problem.distributed_terms import DistributedOperator
 from convexlearn.problem.scale import best_constant_loss, sizes
 from convexlearn.problem.terms import OutputScales, Problem, Term
 
@@ -114,7 +114,9 @@ def assemble(
 
 
 def _shrunk(block: Operator, by: Array) -> Operator:
-    return block.shrunk(by) if isinstance(block, PartedOperator) else shrunk_in_place(block, by)
+    return (
+        block.shrunk(by) if isinstance(block, DistributedOperator) else shrunk_in_place(block, by)
+    )
 
 
 def levelled(problem: Problem, coordinates: Coordinates) -> Coordinates:

@@ -13,7 +13,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise
 from convexlearn.functions.piecewise import Piecewise
-from convexlearn.problem.parted import PartedTerm
+from convexlearn.problem.distributed_terms import DistributedTerm
 from convexlearn.problem.terms import Problem, Term, memoised
 from convexlearn.remote import each_held, each_summed, summed
 
@@ -66,7 +66,7 @@ def far_limit(problem: Problem) -> Entrywise | None:
     if not has_linear_tails(problem.loss):
         return None
     whole = problem.blocks[0]
-    if isinstance(whole, PartedTerm):
+    if isinstance(whole, DistributedTerm):
         limit, largest = summed(lambda block: _limit_and_largest([block]), whole, add=np.maximum)
     elif problem.output_scales is None or problem.per_output is None:
         limit, largest = _limit_and_largest(problem.blocks)
@@ -93,7 +93,7 @@ def pulled_in(problem: Problem, limit: Entrywise, scores: Sequence[Entrywise]) -
     Its natural sizes are those of the new targets."""
     blocks = tuple(each_held(partial(_pulled_block, limit), problem.blocks, scores))
     loss, length = map(sum, zip(*each_summed(_loss_and_length, blocks), strict=True))
-    if isinstance(whole := problem.blocks[0], PartedTerm):
+    if isinstance(whole := problem.blocks[0], DistributedTerm):
         blocks = (whole.of(blocks[0]),)
     scales = problem.output_scales
     if scales is not None and (design := problem.per_output) is not None:

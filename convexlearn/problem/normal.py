@@ -36,7 +36,7 @@ def keeps_outputs_apart(operator: Operator) -> bool:
 
 
 def space_of(problem: Problem) -> Space:
-    if problem.is_parted:
+    if problem.is_distributed:
         return "columns"
     operators = [term.operator for term in problem.coupling_terms]
     rows = sum(operator.shape[0] for operator in operators)

@@ -10,7 +10,7 @@ from convexlearn.arrays import Array, Entrywise, Indices, total
 from convexlearn.features.linear_maps import Operator
 from convexlearn.features.operators import Dense
 from convexlearn.features.sparse import Sparse
-from convexlearn.problem.parted import PartedOperator
+from convexlearn.problem.distributed_terms import DistributedOperator
 from convexlearn.remote import each_summed
 
 # No fit can use a direction whose singular value is below this fraction of the largest.
@@ -49,7 +49,7 @@ def some_rows(operator: Operator) -> Indices | None:
 
 def gram_of_some(operator: Operator, weights: Entrywise) -> Array | None:
     """That of `some_rows`, or of the first block that workers hold."""
-    if isinstance(operator, PartedOperator):
+    if isinstance(operator, DistributedOperator):
         return operator.first.gram(weights) if operator.n_blocks > 1 else None
     if (few := some_rows(operator)) is None:
         return None

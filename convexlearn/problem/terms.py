@@ -108,7 +108,7 @@ class Problem:
         return self.blocks[0].function
 
     @property
-    def is_parted(self) -> bool:
+    def is_distributed(self) -> bool:
         """Whether workers hold the rows, and with them the loss's arguments and duals."""
         return hasattr(self.blocks[0], "remote")
 

@@ -38,8 +38,8 @@ def verdict(result: Result) -> str:
 
 
 def _sizes(task: CompiledTask) -> dict[str, int]:
-    if task.parts:
-        return {name: sum(parts.sizes) for name, parts in task.parts.items()}
+    if task.distributed_rows:
+        return {name: sum(parts.sizes) for name, parts in task.distributed_rows.items()}
     both = {"train": task.training, "test": task.test}
     return {name: examples.table.n_rows for name, examples in both.items() if examples}
 

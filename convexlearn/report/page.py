@@ -131,7 +131,7 @@ class _Page:
             "the model: set data.holdout or data.test for fair ones."
         )
         metrics = display.metrics_table(self.result, meanings=True)
-        if self.task.parts:
+        if self.task.distributed_rows:
             absent = "The rows stay with the workers, so there are no charts of them."
             return joined([tag("p", said), self._grid([metrics, absent])])
         charts = prediction_charts(self.record, self.rows) if self.task.training.targets else []
@@ -153,7 +153,7 @@ class _Page:
             elif record.features.deviations is None:
                 said += " Where features differ in units, its size is no measure of importance."
         charts: list[Chart | str] = []
-        charts += [] if self.task.parts else fitted_curves(self.task, record, self.rows)
+        charts += [] if self.task.distributed_rows else fitted_curves(self.task, record, self.rows)
         charts += weight_charts(record)
         charts += [] if self.result.tuning else [coefficient_path(self.task, record)]
         has_columns = record.schema.kind not in ("single", "matrix") and not record.machine

@@ -91,7 +91,7 @@ def _is_tall(problem: Problem) -> bool:
 def compress(problem: Problem) -> Rewritten | None:
     p = problem.width
     design = problem.per_output
-    if problem.is_parted or not as_quadratic(problem.loss) or not _is_tall(problem):
+    if problem.is_distributed or not as_quadratic(problem.loss) or not _is_tall(problem):
         return None
     operators = [block.operator for block in problem.blocks]
     weights, targets = zip(*map(squares_of, problem.blocks), strict=True)

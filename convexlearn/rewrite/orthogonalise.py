@@ -10,7 +10,7 @@ import numpy as np
 
 from convexlearn.features.operators import Dense, relocated
 from convexlearn.features.per_output import PerOutput
-from convexlearn.problem.parted import PartedTerm, designs
+from convexlearn.problem.distributed_terms import DistributedTerm, designs
 from convexlearn.problem.spectrum import row_space
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.remote import held
@@ -24,7 +24,7 @@ def orthogonalise(problem: Problem) -> Rewritten | None:
     p = operators[0].shape[1]
     # The basis makes a sparse design dense, so with a large one solvers cope on their own.
     is_dense = isinstance(operators[0], Dense) or (
-        problem.is_parted and operators[0].n_stored == n * p
+        problem.is_distributed and operators[0].n_stored == n * p
     )
     if not is_dense and n * p > _MOST_DENSIFIED:
         return None
@@ -43,7 +43,7 @@ def orthogonalise(problem: Problem) -> Rewritten | None:
     positions[:, kept] = np.arange(len(kept)) + width * np.arange(k)[:, None]
 
     def in_new_basis(block: Term) -> Term:
-        if isinstance(block, PartedTerm):
+        if isinstance(block, DistributedTerm):
             prototype = in_new_basis(Term(block.function, block.operator.prototype))
             return block.of(held(in_new_basis, block), prototype.operator)
         own = block.operator

@@ -27,7 +27,7 @@ def rescaled(problem: Problem, w: Array, objective: float) -> Rewritten | None:
     misfit = max(size / problem.objective_unit, problem.objective_unit / size)
     if not (misfit < _RUN_OFF and np.isfinite(w).all()):
         return None
-    if problem.is_parted:
+    if problem.is_distributed:
         return Rewritten(replace(problem, objective_unit=size)) if misfit > _TOLERABLE else None
     unit = _score_unit(problem, w)
     resized = replace(problem, objective_unit=size, score_unit=unit)

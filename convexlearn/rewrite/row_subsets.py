@@ -19,7 +19,7 @@ from convexlearn.features.linear_maps import Explicit
 from convexlearn.features.operators import Dense, stacked
 from convexlearn.features.operators import held as operator_of
 from convexlearn.functions.piecewise import Piece, Piecewise
-from convexlearn.problem.parted import Block, PartedTerm
+from convexlearn.problem.distributed_terms import Block, DistributedTerm
 from convexlearn.problem.terms import Problem, Solution, Term
 from convexlearn.remote import each_held, each_summed, held, listed, summed
 from convexlearn.rewrite.compress import triangle_of
@@ -71,7 +71,7 @@ def _blocks_of(
 def sample(problem: Problem, size: int) -> Problem:
     """About this many rows, drawn by a fixed seed and weighted up. Workers send theirs here."""
     share = size / problem.n_rows
-    if problem.is_parted:
+    if problem.is_distributed:
         drawn = summed(partial(_drawn, share), problem.blocks[0], add=listed)
         taken = [rows for _, rows in sorted(drawn, key=itemgetter(0))]
     else:
@@ -178,7 +178,7 @@ class SetAside:
             square = Piecewise(Piece(softness=1.0))
             extra.append(Term(square, Dense(factor[used]), -target[used]))
             constant += (left + float(np.sum(target[~used] ** 2))) / 2
-        if isinstance(first := whole.blocks[0], PartedTerm):
+        if isinstance(first := whole.blocks[0], DistributedTerm):
             blocks: tuple[Term, ...] = (first.of(held(_restricted, first, self._kept[0])),)
         else:
             blocks = _blocks_of(first, parallel.each(_taken, whole.blocks, self._kept), 1.0)
@@ -193,7 +193,7 @@ class SetAside:
         n_blocks = len(self._kept)
         w = solution.w
         rows = [held(np.take, a, k) for a, k in zip(solution.duals, self._kept, strict=False)]
-        if not self.whole.is_parted:
+        if not self.whole.is_distributed:
             ends = np.cumsum([block.operator.shape[0] for block in self.problem.blocks])[:-1]
             rows = np.split(np.concatenate(rows), ends)
         extra = self.problem.penalties[len(self.whole.penalties) :]
@@ -205,7 +205,7 @@ class SetAside:
         n_blocks = len(self.problem.blocks)
         w = solution.w
         of_kept = solution.duals[:n_blocks]
-        if not self.whole.is_parted:
+        if not self.whole.is_distributed:
             ends = np.cumsum([len(rows) for rows in self._kept])[:-1]
             of_kept = np.split(np.concatenate(of_kept), ends)
         visits = each_held(lambda aside, alpha: aside.at(w, alpha), self._asides, of_kept)

@@ -28,7 +28,7 @@ from convexlearn.solvers.native.proximal_gradient import ProximalGradient
 from convexlearn.solvers.native.quasi_newton import QuasiNewton
 from convexlearn.solvers.native.subsample import Subsample
 from convexlearn.solvers.native.working_set import WorkingSet
-from convexlearn.solvers.registry import CONIC, NATIVE, ON_PARTS, SOLVERS
+from convexlearn.solvers.registry import CONIC, DISTRIBUTED_SOLVERS, NATIVE, SOLVERS
 
 # With fewer numbers than this in the data, any route is done long before numba would have loaded.
 _TINY = 10_000
@@ -95,8 +95,8 @@ def preferred_solvers(
     problem: Problem, form: str = "auto", warm: bool = False
 ) -> list[ProblemSolver]:
     """Return the solvers to try, in order. `warm` says that there will be a point to start from."""
-    if problem.is_parted:
-        return _on_parts(problem)
+    if problem.is_distributed:
+        return _for_distributed_rows(problem)
     if has_custom(problem):
         return _conic_solvers(problem) or _able(problem, CONIC)[-1:]
     native = _native_in_order(problem, _able(problem, NATIVE), warm)
@@ -193,7 +193,7 @@ def _specialists(
     return first
 
 
-def _on_parts(problem: Problem) -> list[ProblemSolver]:
+def _for_distributed_rows(problem: Problem) -> list[ProblemSolver]:
     """The routes for rows that workers hold. Where they are many, the first two need fewer passes
     over them; the others bear any conditioning."""
     n = problem.n_rows
@@ -204,7 +204,7 @@ def _on_parts(problem: Problem) -> list[ProblemSolver]:
         "quasi_newton": not is_piecewise and is_dense and n >= 1000 * p and n * p >= 3 * _LARGE,
         "subsample": n >= max(3000 * p, 80_000) and p <= _NARROW,
     }
-    solvers = (SOLVERS[name] for name in ON_PARTS if wanted.get(name, True))
+    solvers = (SOLVERS[name] for name in DISTRIBUTED_SOLVERS if wanted.get(name, True))
     return [solver for solver in solvers if solver.why_unsupported(problem) is None]
 
 

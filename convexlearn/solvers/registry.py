@@ -39,7 +39,7 @@ NATIVE: list[ProblemSolver] = [
 CONIC: list[ProblemSolver] = [Clarabel(), HiGHS(), ECOS(), SCS(), OSQP()]
 SOLVERS = {solver.name: solver for solver in NATIVE + CONIC}
 # Those that ask no more of the rows than sums over them, and a sample.
-ON_PARTS = "quasi_newton", "subsample", "newton", "interior_point"
+DISTRIBUTED_SOLVERS = "quasi_newton", "subsample", "newton", "interior_point"
 
 
 # The names of the families' own solvers, which are loaded only with their family.

@@ -42,7 +42,7 @@ from convexlearn.tuning.quick_path import has_quick_path
 from convexlearn.tuning.scoring import Scorer
 
 if TYPE_CHECKING:
-    from convexlearn.distributed.tuning import Spread
+    from convexlearn.distributed.tuning import DistributedFolds
 
 # The share of a time limit that is not kept for the refit.
 _SHARE = 0.75
@@ -67,10 +67,10 @@ def tuned(
         search = _Search(task, spec.tune or Tune(), budget, counter, checkpointer)
         if spec.solve.on_dask:
             from convexlearn.distributed.cluster.connection import connected
-            from convexlearn.distributed.tuning import Spread
+            from convexlearn.distributed.tuning import DistributedFolds
 
             client = stack.enter_context(connected(spec.solve))
-            search.spread = Spread(client, task, search.folds, budget)
+            search.spread = DistributedFolds(client, task, search.folds, budget)
             stack.callback(search.spread.close)
         search.run()
         values, tuning = search.conclude()
@@ -134,7 +134,7 @@ class _Search:
         # Between its fits a fold holds about a quarter of its peak.
         held = 16 * _size(task) + for_outputs / 4
         self.keeps = held * len(folds) <= task.spec.solve.memory * 1e9
-        self.spread: Spread | None = None
+        self.spread: DistributedFolds | None = None
         # No fingerprint tells whether a Python function is the one that gave the scores.
         self._checkpointer = checkpointer if is_plain else None
         if self._checkpointer is not None:

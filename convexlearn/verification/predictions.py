@@ -121,7 +121,7 @@ def _in_roles(model: ModelState, task: CompiledTask) -> Iterator[str]:
     table = task.training.table
 
     def is_same(ours: str | None, theirs: str | None, own: Any, expected: Any) -> bool:
-        if ours == theirs or (ours and theirs) or task.parts is not None:
+        if ours == theirs or (ours and theirs) or task.distributed_rows is not None:
             return ours == theirs
         try:
             return bool(np.array_equal(own(), expected()))
@@ -154,7 +154,9 @@ def _has_its_features(model: ModelState, task: CompiledTask) -> bool:
         return False
     # Otherwise a plain column's coefficient is in its own unit, however it was standardised.
     is_scaled = model.machine is not None or model.latent is not None
-    return _are_same_features(model.features, task.features, is_scaled, task.parts is None)
+    return _are_same_features(
+        model.features, task.features, is_scaled, task.distributed_rows is None
+    )
 
 
 def _are_same_features(ours: Features, theirs: Features, is_scaled: bool, has_rows: bool) -> bool:

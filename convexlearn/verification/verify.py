@@ -34,7 +34,11 @@ def verify_model(model: ModelState, task: CompiledTask) -> VerificationResult:
         found, attained = _recertify(model, task)
         is_proved = found.proves(tolerance) and attained
         differing = differences(model, task)
-        if model is not saved and task.parts is None and not gives_same_scores(saved, model, task):
+        if (
+            model is not saved
+            and task.distributed_rows is None
+            and not gives_same_scores(saved, model, task)
+        ):
             differing.append("working basis")
         if is_proved and not differing and (model.uncertainty_model or task.spec.uncertainty):
             from convexlearn.verification.posterior import has_its_posterior
@@ -85,7 +89,7 @@ def _with_its_levels(model: ModelState, task: CompiledTask) -> CompiledTask:
 
     dates = {name for part in columns(task.features) for name in part.dates}
     names = dates & {name for part in columns(model.features) for name in part.levels}
-    is_older = not model.features.composes and task.parts is None
+    is_older = not model.features.composes and task.distributed_rows is None
     has_absent = any(part.absent for part in columns(task.features))
     if not names and not (is_older and (has_absent or model.features.names != task.features.names)):
         return task

@@ -18,7 +18,7 @@ from typing import IO, Any, NamedTuple
 from convexlearn.errors import ConvexLearnError
 from solvers_bench.contestants.base import Contestant
 from solvers_bench.harness import machine
-from solvers_bench.harness.sitting import JOURNAL, Contest, Settings, Sitting
+from solvers_bench.harness.benchmark_run import JOURNAL, Contest, Settings, Sitting
 from solvers_bench.problems.base import Problem
 
 # By order, the pipe whose closing ends its process.

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from convexlearn.printable import printable
+from solvers_bench.harness.benchmark_run import Contest
 from solvers_bench.harness.heats import retimed
-from solvers_bench.harness.sitting import Contest
 from solvers_bench.harness.standings import best_of, standings
 from solvers_bench.harness.sweep import error, fastest_accurate
 

@@ -10,12 +10,12 @@ from functools import partial
 from typing import Any
 
 from convexlearn.distributed.cluster.connection import connected
-from convexlearn.distributed.cluster.lanes import await_any, workers_of
+from convexlearn.distributed.cluster.worker_pool import await_any, workers_of
 from convexlearn.errors import ConvexLearnError
 from convexlearn.spec.sections import Solve
 from solvers_bench.contestants.base import Contestant
+from solvers_bench.harness.benchmark_run import Contest, Settings, Sitting
 from solvers_bench.harness.lane import Answer, Order, call_off, carry_out
-from solvers_bench.harness.sitting import Contest, Settings, Sitting
 from solvers_bench.problems.base import Problem
 
 _MOST_TRIES = 3

@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 from solvers_bench.harness import plots
+from solvers_bench.harness.benchmark_run import Contest
 from solvers_bench.harness.report import Report, Table, duration, escaped, megabytes
 from solvers_bench.harness.runs import Run
-from solvers_bench.harness.sitting import Contest
 from solvers_bench.harness.standings import Ratio, Standing, best_of, claim_is_true, standings
 
 NEAR = 1.5  # times our best route

@@ -16,7 +16,7 @@ from solvers_bench.problems.base import Spec
 from solvers_bench.problems.simulated import NEW_ROWS, Design
 
 if TYPE_CHECKING:
-    from solvers_bench.harness.sitting import Sitting
+    from solvers_bench.harness.benchmark_run import Sitting
 
 LEVEL = 0.9
 

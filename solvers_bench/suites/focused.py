@@ -8,9 +8,9 @@ from functools import partial
 from solvers_bench.contestants import crfsuite, ours, scikit_learn, through_cvxpy
 from solvers_bench.contestants.base import Contestant
 from solvers_bench.harness import plots
+from solvers_bench.harness.benchmark_run import PEER_COPIES, Sitting, UnknownNameError, check_names
 from solvers_bench.harness.report import Report, duration, megabytes, ratio, summary
 from solvers_bench.harness.runs import Run
-from solvers_bench.harness.sitting import PEER_COPIES, Sitting, UnknownNameError, check_names
 from solvers_bench.harness.standings import standings
 from solvers_bench.problems.base import MEDIAN_REGRESSIONS, PROBLEMS, TARGET, Problem
 from solvers_bench.problems.chains import CHAINS

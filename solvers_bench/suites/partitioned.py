@@ -24,8 +24,8 @@ from convexlearn.pipeline import compile_task
 from convexlearn.progress import Progress
 from convexlearn.spec.spec import as_spec
 from solvers_bench.harness import machine
+from solvers_bench.harness.benchmark_run import Sitting, check_names
 from solvers_bench.harness.report import Report, Table, duration, megabytes, ratio
-from solvers_bench.harness.sitting import Sitting, check_names
 
 _ROWS = 5_000_000
 _COLUMNS = 50
@@ -144,10 +144,10 @@ def _fit(name: str, data: tuple[Path, int], client: Any = None, solver: str = "a
     solving = solving + result.timings["certify"]
     gap = result.gap or 0.0
     fit = Fit(rows, seconds, solving, result.status, result.solver, result.objective, gap)
-    if traffic and task.parts:
+    if traffic and task.distributed_rows:
         steps = [(b[0] - a[0], b[1] - a[1]) for a, b in pairwise(seen)]
         fit = replace(fit, traffic=asdict(traffic), iterations=steps)
-        link: Connection = vars(task.parts["train"])["connection"]
+        link: Connection = vars(task.distributed_rows["train"])["connection"]
         link.close()
         _await_release(client)
     said = f"{name}, {rows:,} rows, {'Dask' if client else 'in memory'}, {fit.solver}"

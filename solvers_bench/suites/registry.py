@@ -5,8 +5,8 @@ from pathlib import Path
 
 from solvers_bench import contestants
 from solvers_bench.contestants.base import Contestant
+from solvers_bench.harness.benchmark_run import Sitting
 from solvers_bench.harness.report import Report, escaped
-from solvers_bench.harness.sitting import Sitting
 from solvers_bench.problems.base import STRUCTURED_TARGET, TARGET, Problem
 from solvers_bench.problems.catalogue import FULL, HELD_OUT, QUICK
 from solvers_bench.problems.user_specs import from_file

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array
+from solvers_bench.harness.benchmark_run import Sitting, check_names
 from solvers_bench.harness.report import Report, Table, duration
-from solvers_bench.harness.sitting import Sitting, check_names
 
 SEEDS = 10
 _ROWS = 200

@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from solvers_bench.harness import plots
+from solvers_bench.harness.benchmark_run import Contest, Sitting
 from solvers_bench.harness.report import Report, megabytes, ratio, summary
-from solvers_bench.harness.sitting import Contest, Sitting
 from solvers_bench.problems.base import PROBLEMS, Problem
 from solvers_bench.problems.catalogue import FULL
 from solvers_bench.suites.focused import CONVEXLEARN

@@ -15,10 +15,10 @@ from pathlib import Path
 import convexlearn
 from convexlearn.errors import ConvexLearnError
 from solvers_bench.harness import machine
+from solvers_bench.harness.benchmark_run import Sitting, check_names
 from solvers_bench.harness.report import Report, duration, escaped, ratio, summary
 from solvers_bench.harness.runner import Limits
 from solvers_bench.harness.runs import Run
-from solvers_bench.harness.sitting import Sitting, check_names
 from solvers_bench.problems.datasets import specs_folder
 
 REPEATS = 11

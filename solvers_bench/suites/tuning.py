@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from solvers_bench.harness import machine
+from solvers_bench.harness.benchmark_run import Sitting, UnknownNameError
 from solvers_bench.harness.report import Report, duration, ratio
-from solvers_bench.harness.sitting import Sitting, UnknownNameError
 from solvers_bench.problems.base import TARGET, Array, gaussian, make_spec, noisy_labels
 from solvers_bench.problems.catalogue import FULL
 from solvers_bench.problems.datasets import MissingDataError, Tabular

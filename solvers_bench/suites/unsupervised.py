@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from solvers_bench.harness import machine
+from solvers_bench.harness.benchmark_run import Sitting, UnknownNameError
 from solvers_bench.harness.report import Report, duration, ratio
-from solvers_bench.harness.sitting import Sitting, UnknownNameError
 from solvers_bench.problems.base import Array
 
 Row = dict[str, str]

@@ -16,12 +16,12 @@ import pytest
 from solvers_bench.contestants import own
 from solvers_bench.contestants.base import Contestant, Fit, Library, ladder
 from solvers_bench.harness import plots
+from solvers_bench.harness.benchmark_run import Contest, Settings, Sitting
 from solvers_bench.harness.heats import heats
 from solvers_bench.harness.journal import Journal
 from solvers_bench.harness.report import escaped
 from solvers_bench.harness.runner import Limits
 from solvers_bench.harness.runs import Job, Run
-from solvers_bench.harness.sitting import Contest, Settings, Sitting
 from solvers_bench.harness.standings import standings
 from solvers_bench.harness.stopwatch import Overdue, Stopwatch
 from solvers_bench.harness.sweep import fastest_accurate, sweep

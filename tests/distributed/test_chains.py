@@ -88,7 +88,7 @@ def test_the_sums_are_those_of_the_whole(cluster):
     task = compile_task(as_spec(on(cluster, spec)), FitArguments(chains()))
     parted = task.problem
     w, some, steps = np.random.default_rng(0).normal(size=whole.width), [0, 5], np.array([1, -2.0])
-    assert len(task.parts["train"].sizes) > 1
+    assert len(task.distributed_rows["train"].sizes) > 1
     for ask in (
         lambda problem: problem.tangent(w),
         lambda problem: problem.tangents_near(w, some, steps),

@@ -21,9 +21,9 @@ from convexlearn.compiler.inputs.examples import FitArguments
 from convexlearn.compiler.inputs.weights import loss_weights, totals_of
 from convexlearn.compiler.solving import record_of
 from convexlearn.compiler.task import EncodedRows
-from convexlearn.distributed.cluster.holding import Holding, decoded, joined
-from convexlearn.distributed.fitting import posing
-from convexlearn.distributed.fitting.survey import survey
+from convexlearn.distributed.cluster.worker_partition import Holding, decoded, joined
+from convexlearn.distributed.linear import formulation as posing
+from convexlearn.distributed.linear.design_summary import survey
 from convexlearn.pipeline import compile_task
 from convexlearn.remote import Executor
 from convexlearn.solvers.budget import Budget
@@ -294,7 +294,7 @@ def test_bytes_for_an_iteration_do_not_grow_with_the_rows(cluster, kind, loss, s
 
         with pytest.raises(EnoughError):
             solve_task(task, note)
-        task.parts["train"].connection.close()
+        task.distributed_rows["train"].connection.close()
         before, after = (t.bytes_sent + t.bytes_received for t in seen[2:])
         costs.append(after - before)
         assert 0 < seen[3].round_trips - seen[2].round_trips <= trips
@@ -314,7 +314,7 @@ def test_a_path_a_time_limit_and_a_saved_model(cluster, tmp_path):
         assert np.array_equal(ours.coef == 0, theirs.coef == 0)
     compiled.solve().save(tmp_path / "model.zip")
     assert compiled.verify(tmp_path / "model.zip").status == "optimal"
-    compiled._task.parts["train"].connection.close()
+    compiled._task.distributed_rows["train"].connection.close()
     assert cl.compile(spec, X, y).verify(tmp_path / "model.zip").status == "optimal"
     with pytest.warns(match="time limit"):
         hurried = cl.solve(spec | {"solve": there | {"time_limit": 1e-4}}, X, y).result
@@ -351,7 +351,7 @@ def test_killed_workers_cost_only_time():
             assert task.executor.traffic.blocks_spilled > 0
             assert result.objective == pytest.approx(expected.result.objective, rel=1e-6)
             assert result.metrics["train"] == pytest.approx(expected.result.metrics["train"], 1e-3)
-            task.parts["train"].connection.close()
+            task.distributed_rows["train"].connection.close()
         deadline = time.monotonic() + 20
         while any(client.run(count_holdings).values()):
             assert time.monotonic() < deadline, "the workers still hold blocks"

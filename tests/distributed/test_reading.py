@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 import convexlearn as cl
 from convexlearn.compiler.inputs.examples import FitArguments
 from convexlearn.data import as_table, pieces
+from convexlearn.distributed import evaluation
 from convexlearn.distributed.cluster.connection import _hushed, _uninterrupted, await_futures
-from convexlearn.distributed.fitting import evaluation
 from convexlearn.features import quantiles
 from convexlearn.pipeline import compile_task
 from convexlearn.spec.spec import as_spec

@@ -60,7 +60,7 @@ def test_the_curve_is_that_in_memory(cluster, monkeypatch, spec, data):
 
 
 def test_a_killed_worker_costs_only_time(cluster, monkeypatch):
-    killed, submit = [], spread.Spread._submit
+    killed, submit = [], spread.DistributedFolds._submit
 
     def fatal(self, order, workers):
         future, home = submit(self, order, workers), self._homes[order.fold]
@@ -69,7 +69,7 @@ def test_a_killed_worker_costs_only_time(cluster, monkeypatch):
             os.kill(killed[0][0], signal.SIGKILL)
         return future
 
-    monkeypatch.setattr(spread.Spread, "_submit", fatal)
+    monkeypatch.setattr(spread.DistributedFolds, "_submit", fatal)
     spec = TUNED | {"regularizer": {"type": "l1", "strength": "auto"}}
     assert_same(cl.solve(on(cluster, spec), REAL), cl.solve(spec, REAL))
     from distributed import Client
@@ -81,7 +81,7 @@ def test_a_killed_worker_costs_only_time(cluster, monkeypatch):
 
 def test_finished_folds_are_not_sent_again(cluster, monkeypatch):
     spec = TUNED | {"loss": {"type": "quantile", "tau": {"try": [0.4, 0.6]}}}
-    orders = Counted(monkeypatch, spread.Spread, "_submit")
+    orders = Counted(monkeypatch, spread.DistributedFolds, "_submit")
     orders.kill(3, on(cluster, spec), REAL)
     model, left = orders.solve(on(cluster, spec), REAL, checkpoint=KEPT, resume=True)
     assert left == 3

@@ -13,7 +13,7 @@ import pytest
 from numba.core.caching import IndexDataCacheFile
 
 from convexlearn import clock
-from convexlearn.distributed.cluster.lanes import discount_compiling
+from convexlearn.distributed.cluster.worker_pool import discount_compiling
 from convexlearn.solvers.budget import Budget
 
 SOURCE = (

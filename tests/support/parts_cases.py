@@ -7,8 +7,8 @@ import numpy as np
 
 from convexlearn.arrays import dense
 from convexlearn.compiler.inputs.examples import FitArguments
-from convexlearn.distributed.fitting import compiling
-from convexlearn.distributed.parts.reading import Nothing
+from convexlearn.distributed import task as compiling
+from convexlearn.distributed.rows.dataset import Nothing
 from convexlearn.pipeline import compile_task
 from convexlearn.spec.spec import as_spec
 

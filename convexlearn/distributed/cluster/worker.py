@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from distributed import get_worker
 
 from convexlearn.distributed.cluster.allocator import hand_back_memory, reuse_memory
-from convexlearn.distributed.cluster.holding import Holding, Order, decoded, joined
+from convexlearn.distributed.cluster.worker_partition import Holding, Order, decoded, joined
 
 # Blocks stay in memory up to the first share of the worker's limit, and up to the second together
 # with its libraries and a step's own arrays. Dask cannot spill them, and at 0.8 it runs no tasks.

@@ -52,7 +52,9 @@ def null_fit(task: ExplicitTask, origin: str, budget: Budget) -> NullFit | None:
         ),
     )
     kept = np.all([term.operator.column_norms == 0 for term in own], axis=0)
-    simple = not problem.is_parted and all(isinstance(term.operator, Selection) for term in own)
+    simple = not problem.is_distributed and all(
+        isinstance(term.operator, Selection) for term in own
+    )
     narrow = (_without_columns(problem, kept) if simple else None) or _Narrow(whole)
 
     def diagnose() -> None:

@@ -53,13 +53,13 @@ def at_strength(base: ExplicitTask, latest: Problem, index: int, spec: Spec) -> 
         return problem
     # The sizes of a problem whose loss is a constraint come from its penalties.
     if problem.loss.is_constraint or all(term.origin != origin for term in problem.penalties):
-        return problem if problem.is_parted else None
+        return problem if problem.is_distributed else None
     functions = [times(t.function, factor) for t in problem.penalties if t.origin == origin]
     if None in functions:
         seen = Coefficients(base.features, base.schema.n_outputs, base.training.table)
         functions = [part.function for part in penalty_parts(spec, "regularizer", index, seen)]
     found = with_penalties(latest, with_functions(problem.penalties, origin, functions))
-    if problem.is_parted:
+    if problem.is_distributed:
         return found
     needs_shrinking = factor > _DRIFT and initial_scale(found).max() >= _DRIFT
     is_too_shrunk = factor < 1 / _DRIFT and _has_shrunk_columns(problem)

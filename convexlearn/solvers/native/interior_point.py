@@ -60,7 +60,7 @@ class InteriorPoint(ProblemSolver):
             is_of_maximum(t.function) for t in problem.terms
         ):
             return "it does not join the multiclass hinge with a largest absolute value"
-        if problem.is_parted and any(is_of_maximum(t.function) for t in problem.terms):
+        if problem.is_distributed and any(is_of_maximum(t.function) for t in problem.terms):
             return "it does not take a largest absolute value on rows that workers hold"
         if _space(problem) == "iterative":
             return f"it would factorise a dense matrix over {LARGEST_FACTOR:,} wide"
@@ -256,7 +256,7 @@ class _Iterate:
         self, step: Callable[..., T], *arguments: Sequence[Any], add: Callable[..., Any] = added
     ) -> list[T]:
         """A step that returns sums; by default on the states."""
-        if self.problem.is_parted:
+        if self.problem.is_distributed:
             step = partial(summed, step, add=add)
         return self._map(step, *arguments or (self.states,))
 

@@ -48,12 +48,14 @@ class Newton(ProblemSolver):
         """The solver for the quadratic models of this problem."""
         square = Piecewise(Piece(softness=1.0))
         blocks = tuple(replace(block, function=square) for block in problem.blocks)
-        if problem.is_parted:
+        if problem.is_distributed:
             blocks = (Term(square, Dense(np.eye(problem.width))),)
         return first_able(self._candidates, replace(problem, blocks=blocks))
 
     def why_unsupported(self, problem: Problem) -> str | None:
-        if not (problem.loss.smooth or (problem.is_parted and isinstance(problem.loss, LogSumExp))):
+        if not (
+            problem.loss.smooth or (problem.is_distributed and isinstance(problem.loss, LogSumExp))
+        ):
             return "the loss is not smooth" + " entry by entry" * problem.loss.differentiable
         return None
 
@@ -207,7 +209,7 @@ class _Iterate:
         floor = (self.damping**4 if sloped else 1.0) * size / (problem.n_rows * unit**2)
         least = 2.0 ** np.round(np.log2(floor))
         settings = self.damping / unit, least, sloped
-        if problem.is_parted:
+        if problem.is_distributed:
             hessian, gradient, mass = summed(methodcaller("sums", *settings), self.states[0])
             if not np.isfinite(hessian).all():
                 return None
@@ -223,7 +225,7 @@ class _Iterate:
         if found is None or self.budget.spent:
             return None
         found = rewritten.postsolve(found)
-        if problem.is_parted:
+        if problem.is_distributed:
             found.duals[0] = held(methodcaller("dual", found.w), self.states[0])
         return found
 

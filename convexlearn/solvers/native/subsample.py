@@ -47,7 +47,7 @@ class Subsample(ProblemSolver):
             return "the loss is not made of pieces that meet at kinks"
         if problem.per_output is not None:
             return "there is more than one output"
-        if problem.is_parted and (loss.smooth or self._inner[0].why_unsupported(problem)):
+        if problem.is_distributed and (loss.smooth or self._inner[0].why_unsupported(problem)):
             return "on rows that workers hold, it needs linear pieces and the interior-point method"
         if problem.n_rows < _LEAST_ROWS_PER_COLUMN * (problem.width + 5):
             return "there are too few rows for each column"
@@ -62,7 +62,7 @@ class Subsample(ProblemSolver):
         n = problem.n_rows
         p = problem.width
         size = int(min(0.6 * (n * n * p) ** (1 / 3), n / 3))
-        size = min(size, _MOST_SENT // p) if problem.is_parted else size
+        size = min(size, _MOST_SENT // p) if problem.is_distributed else size
         pilot = sample(problem, size)
         # The sample's fit need only be well within its sampling error.
         guess = self.start or solve_roughly(self._inner, pilot, None, 0.03 * p / size, budget)

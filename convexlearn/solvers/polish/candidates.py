@@ -8,7 +8,7 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.functions.base import Face
 from convexlearn.functions.cvxpy_function import CvxpyFunction
-from convexlearn.problem.parted import PartedTerm
+from convexlearn.problem.distributed_terms import DistributedTerm
 from convexlearn.problem.terms import Problem, Solution
 from convexlearn.solvers.polish.confinement import confined
 from convexlearn.solvers.polish.face import on_face
@@ -48,7 +48,7 @@ def _plain_candidates(
 
 def _polished(problem: Problem, solution: Solution) -> Iterator[Solution]:
     first = found = _faces(problem, solution)
-    latest = None if problem.is_parted else solution
+    latest = None if problem.is_distributed else solution
     # Each result shows which entries were guessed wrongly, as in an active-set method.
     for _ in range(_MOST_GUESSES):
         latest = latest and on_face(
@@ -75,7 +75,7 @@ def _faces(problem: Problem, solution: Solution) -> list[Face]:
     )
     found = []
     for term, z, alpha, (unit, dual_unit) in described:
-        if isinstance(term, PartedTerm):
+        if isinstance(term, DistributedTerm):
             found.append(Face(np.zeros(0, bool), np.zeros(0)))
             continue
         lower, upper = term.function.dual_box()

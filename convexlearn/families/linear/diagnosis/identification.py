@@ -14,8 +14,8 @@ from convexlearn.features.sparse import Sparse
 from convexlearn.functions.norms import MaxNorm
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.functions.piecewise import Piecewise
+from convexlearn.problem.distributed_terms import DistributedOperator, designs
 from convexlearn.problem.normal import LARGEST_FACTOR
-from convexlearn.problem.parted import PartedOperator, designs
 from convexlearn.problem.spectrum import gram, is_healthy, row_space
 from convexlearn.problem.terms import ORDERING, Problem, Solution, Term
 
@@ -62,7 +62,11 @@ def unidentified(problem: Problem, solution: Solution) -> Indices:
     if (design := problem.per_output) is None:
         penalised = loose & ~problem.free_columns
         n_rows = sum(each.shape[0] for each in rows)
-        if penalised.sum() > _MOST_PENALISED and loose.sum() <= n_rows and not problem.is_parted:
+        if (
+            penalised.sum() > _MOST_PENALISED
+            and loose.sum() <= n_rows
+            and not problem.is_distributed
+        ):
             loose &= ~penalised | _has_twin(rows, loose)
         return _dependent(rows, np.flatnonzero(loose))
     lines = loose.reshape(design.k, design.p)
@@ -95,7 +99,7 @@ def _dependent(rows: list[Operator], columns: Indices) -> Indices:
     if len(columns) * min(len(columns), n_rows) > LARGEST_FACTOR**2:
         # Too large to factorise; more columns than rows settles it all the same.
         return columns if len(columns) > n_rows else columns[:0]
-    if narrowed := len(columns) > _FEW and not isinstance(rows[0], PartedOperator):
+    if narrowed := len(columns) > _FEW and not isinstance(rows[0], DistributedOperator):
         rows, columns = _suspects(rows, columns)
         if not len(columns):
             return columns

@@ -13,7 +13,7 @@ from convexlearn.arrays import Array, Indices, Mask, SparseMatrix, total
 from convexlearn.certificate.existence import free_side, movable_columns, surely_attained
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import UnboundedError, listing
-from convexlearn.problem.parted import places
+from convexlearn.problem.distributed_terms import places
 from convexlearn.problem.terms import Problem, Term
 from convexlearn.remote import each_summed, summed
 from convexlearn.solvers.budget import Budget

@@ -9,10 +9,10 @@ from convexlearn.compiler.inputs.examples import FitArguments, check_has_target,
 from convexlearn.data.lazy import is_lazy
 from convexlearn.data.parts import empty_parts, part_files
 from convexlearn.data.paths import located
-from convexlearn.distributed.fitting.compiling import parts_of, sampled
-from convexlearn.distributed.parts.metrics import metrics_over
-from convexlearn.distributed.parts.reading import Reading, rows_of
-from convexlearn.distributed.parts.sources import is_parted
+from convexlearn.distributed.metrics import metrics_over
+from convexlearn.distributed.rows.dataset import Reading, rows_of
+from convexlearn.distributed.rows.sources import is_read_by_workers
+from convexlearn.distributed.task import parts_of, sampled
 from convexlearn.model.result import Evaluation
 from convexlearn.model.state import ModelState
 from convexlearn.spec.sections import Data
@@ -28,7 +28,7 @@ def goes_over_parts(record: ModelState, data: Any) -> bool:
         return False
     if spec.structure and (spec.structure != "sequence" or not spec.solve.on_dask):
         return False
-    if is_lazy(data) or not is_parted(spec, data):
+    if is_lazy(data) or not is_read_by_workers(spec, data):
         return is_lazy(data)
     files = part_files(data) or [located(data)]
     return sum(Path(file).stat().st_size for file in files if Path(file).exists()) > JOINED_BYTES

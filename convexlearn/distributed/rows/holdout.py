@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from convexlearn.arrays import Mask, ends_of
 from convexlearn.compiler.inputs.examples import Dataset, held_out, nothing_held_out
-from convexlearn.distributed.parts.outline import Outline, merged, numbered_on
-from convexlearn.distributed.parts.reading import Rows
+from convexlearn.distributed.rows.dataset import Rows
+from convexlearn.distributed.rows.metadata import Outline, merged, numbered_on
 from convexlearn.spec.spec import Spec
 
 

@@ -23,8 +23,8 @@ import cloudpickle  # type: ignore[import-untyped]
 from distributed import KilledWorker
 
 from convexlearn.distributed.cluster import worker
-from convexlearn.distributed.cluster.holding import Order, joined
-from convexlearn.distributed.cluster.lanes import discount_compiling
+from convexlearn.distributed.cluster.worker_partition import Order, joined
+from convexlearn.distributed.cluster.worker_pool import discount_compiling
 from convexlearn.errors import ConvexLearnError
 from convexlearn.remote import Executor, Step
 

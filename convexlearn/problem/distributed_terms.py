@@ -18,7 +18,7 @@ from convexlearn.problem.terms import Term
 from convexlearn.remote import Remote, held, summed
 
 
-class PartedOperator(Operator):
+class DistributedOperator(Operator):
     def __init__(self, terms: Remote, prototype: Operator) -> None:
         """`prototype` is the operator of a few rows, which shows what kind it is."""
         self.terms = terms
@@ -32,18 +32,18 @@ class PartedOperator(Operator):
         return found
 
     @cached_property
-    def first(self) -> "PartedOperator":
+    def first(self) -> "DistributedOperator":
         """Of the first block alone."""
         terms = held(lambda term: None if term.start else term, self.terms)
-        return PartedOperator(terms, self.prototype)
+        return DistributedOperator(terms, self.prototype)
 
     @cached_property
-    def base(self) -> "PartedOperator":
+    def base(self) -> "DistributedOperator":
         """The design that all outputs share."""
         if not isinstance(self.prototype, PerOutput):
             return self
         terms = held(lambda term: replace(term, operator=term.operator.base), self.terms)
-        return PartedOperator(terms, self.prototype.base)
+        return DistributedOperator(terms, self.prototype.base)
 
     @property
     def prototype(self) -> Operator:
@@ -67,10 +67,10 @@ class PartedOperator(Operator):
     def _summands(self, alpha: Array) -> Array:
         return self._sum("summands", alpha)
 
-    def shrunk(self, by: Array) -> "PartedOperator":
+    def shrunk(self, by: Array) -> "DistributedOperator":
         """With its columns divided. This one is spent."""
         self.terms.update(lambda term: replace(term, operator=shrunk(term.operator, by)))
-        return PartedOperator(self.terms, self.prototype)
+        return DistributedOperator(self.terms, self.prototype)
 
     @property
     def n_stored(self) -> int:
@@ -100,10 +100,10 @@ def _of_operator(method: str, term: Term, *arguments: Any) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class PartedTerm(Term):
+class DistributedTerm(Term):
     """Its `function` is that of a few rows, and only shows what the loss is capable of."""
 
-    operator: PartedOperator
+    operator: DistributedOperator
 
     @property
     def remote(self) -> Remote:
@@ -112,9 +112,11 @@ class PartedTerm(Term):
     def at(self, w: Array) -> Any:
         return held(Term.at, self, w)
 
-    def of(self, terms: Remote, prototype: Operator | None = None) -> "PartedTerm":
+    def of(self, terms: Remote, prototype: Operator | None = None) -> "DistributedTerm":
         """That of other blocks, which were made from its own."""
-        return replace(self, operator=PartedOperator(terms, prototype or self.operator.prototype))
+        return replace(
+            self, operator=DistributedOperator(terms, prototype or self.operator.prototype)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +140,8 @@ def places(term: Term) -> Indices:
 def designs(blocks: tuple[Term, ...]) -> list[Operator]:
     """The blocks of the one design that all outputs share."""
     first = blocks[0].operator
-    if isinstance(first, PartedOperator) or (isinstance(first, PerOutput) and len(blocks) == 1):
+    if isinstance(first, DistributedOperator) or (
+        isinstance(first, PerOutput) and len(blocks) == 1
+    ):
         return [first.base]
     return [block.operator for block in blocks]

@@ -56,7 +56,7 @@ class Parts:
 
     def metrics(self, model: ModelState) -> dict[str, float | None]:
         """Return a model's metrics on these rows."""
-        from convexlearn.distributed.parts.metrics import metrics_over
+        from convexlearn.distributed.metrics import metrics_over
 
         return metrics_over(model, self)
 

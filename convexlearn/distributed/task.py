@@ -17,14 +17,14 @@ from convexlearn.compiler.task import EncodedRows, Task
 from convexlearn.data.lazy import is_lazy
 from convexlearn.data.parts import condensed, empty_parts
 from convexlearn.distributed.cluster.connection import Connection, connection
-from convexlearn.distributed.parts.cutting import cut, part_of
-from convexlearn.distributed.parts.featuring import OverParts
-from convexlearn.distributed.parts.holdout import split
-from convexlearn.distributed.parts.outline import outline_of
-from convexlearn.distributed.parts.reading import Nothing, Reading, rows_of
-from convexlearn.distributed.parts.refusals import check_expansions, check_kind, check_spec, refusal
-from convexlearn.distributed.parts.samples import EncodedPart, Parts, gathered, submitted
-from convexlearn.distributed.parts.sources import is_parted
+from convexlearn.distributed.refusals import check_expansions, check_kind, check_spec, refusal
+from convexlearn.distributed.rows.cutting import cut, part_of
+from convexlearn.distributed.rows.dataset import Nothing, Reading, rows_of
+from convexlearn.distributed.rows.encoded import EncodedPart, Parts, gathered, submitted
+from convexlearn.distributed.rows.features import OverParts
+from convexlearn.distributed.rows.holdout import split
+from convexlearn.distributed.rows.metadata import outline_of
+from convexlearn.distributed.rows.sources import is_read_by_workers
 from convexlearn.families.structured.examples import in_order
 from convexlearn.features.expanded import Expanded, check_finite
 from convexlearn.features.fitted import Features
@@ -43,12 +43,12 @@ class Prepared(NamedTuple):
     warnings: list[str]
 
 
-def partitioned_task(spec: Spec, given: FitArguments) -> CompiledTask:
+def distributed_task(spec: Spec, given: FitArguments) -> CompiledTask:
     started = time.perf_counter()
     check_spec(spec)
     if given.data is None and spec.data.train is not None:
         given = replace(given, data=path_in(spec, spec.data.train))
-    if is_read_there := is_parted(spec, given.data):
+    if is_read_there := is_read_by_workers(spec, given.data):
         check_expansions(spec)
     link = connection(spec.solve, is_lazy(given.data))
     prepared = (_from_parts if is_read_there else _from_memory)(spec, given, link)
@@ -100,7 +100,7 @@ def _from_parts(spec: Spec, given: FitArguments, link: Connection) -> Prepared:
 
 def _test_samples(spec: Spec, prepared: Prepared, client: Any) -> list[Any]:
     schema, features, training, *_ = prepared
-    if not is_parted(spec, path := path_in(spec, spec.data.test or "")):
+    if not is_read_by_workers(spec, path := path_in(spec, spec.data.test or "")):
         test = load_test(spec, training)
         assert test is not None
         return _cut_test(spec, prepared, test, client)
@@ -139,7 +139,7 @@ def sampled(
 
 def _check_training(spec: Spec, schema: OutputSchema, examples: Dataset, rows: EncodedRows) -> None:
     if spec.structure is not None:
-        from convexlearn.distributed.fitting.chains import check_chains
+        from convexlearn.distributed.chains.family import check_chains
 
         check_chains(spec, schema, examples, rows)
 
@@ -165,15 +165,15 @@ def _posed(spec: Spec, link: Connection, prepared: Prepared, started: float) -> 
         samples={},
         warnings=[*dict.fromkeys(warnings), *spec.loss.cautions()],
         timings={"load": loaded - started},
-        parts=parts,
+        distributed_rows=parts,
     )
     posed: CompiledTask
     if spec.structure is None:
-        from convexlearn.distributed.fitting.posing import pose
+        from convexlearn.distributed.linear.formulation import pose
 
         posed = pose(task, parts["train"])
     else:
-        from convexlearn.distributed.fitting import chains
+        from convexlearn.distributed.chains import family as chains
 
         posed = chains.pose(task, parts["train"])
     return replace(posed, timings=task.timings | {"compile": time.perf_counter() - loaded})

@@ -10,7 +10,7 @@ from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, SparseMatrix
 from convexlearn.compiler.task import EncodedRows
 from convexlearn.data import Label
-from convexlearn.distributed.fitting.survey import (
+from convexlearn.distributed.linear.design_summary import (
     Survey,
     Weighing,
     centre_and_scale,
@@ -22,8 +22,8 @@ from convexlearn.features.design import in_coordinates
 from convexlearn.losses.base import Loss
 from convexlearn.model.schema import OutputSchema
 from convexlearn.problem.build import LossTerms, target_size
+from convexlearn.problem.distributed_terms import Block, DistributedOperator, DistributedTerm
 from convexlearn.problem.many_outputs import among_classes, constant_contrasts, uniform
-from convexlearn.problem.parted import Block, PartedOperator, PartedTerm
 from convexlearn.problem.scale import best_constant_loss
 from convexlearn.problem.terms import Term
 from convexlearn.remote import Executor, Remote, summed
@@ -109,8 +109,8 @@ def loss_terms_on(executor: Executor, recipe: Recipe) -> LossTerms:
     terms = Remote(executor, 0)
     origin = recipe.coordinates.origin
     assert prototype is not None
-    operator = PartedOperator(terms, prototype.operator)
-    term = PartedTerm(prototype.function, operator, size=recipe.size)
+    operator = DistributedOperator(terms, prototype.operator)
+    term = DistributedTerm(prototype.function, operator, size=recipe.size)
     good = recipe.constants - origin
     if isinstance(good, np.ndarray):
         at_best = partial(_at_constants, np.asarray(recipe.constants))

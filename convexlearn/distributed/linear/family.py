@@ -14,8 +14,8 @@ from convexlearn.certificate.gap import certify
 from convexlearn.compiler.family import Recertified
 from convexlearn.compiler.iterates import floats_in, named_arrays
 from convexlearn.compiler.outcome import SolveResult, duals_by_origin, duals_by_term
-from convexlearn.distributed.parts.refusals import refusal
-from convexlearn.errors import UnboundedError, listing
+from convexlearn.distributed.refusals import refusal
+from convexlearn.errors import UnboundedError
 from convexlearn.families.linear.diagnosis.separation import is_attained
 from convexlearn.families.linear.family import LinearFamily
 from convexlearn.model.state import ModelState
@@ -23,7 +23,7 @@ from convexlearn.problem.terms import Problem, Solution
 from convexlearn.remote import Executor
 from convexlearn.solvers.base import ProblemSolver, RouteSummary, Solver, Unavailable
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.registry import ON_PARTS, SOLVERS
+from convexlearn.solvers.registry import DISTRIBUTED_SOLVERS, SOLVERS
 from convexlearn.solvers.search import Incumbent, WarmStart
 from convexlearn.spec.spec import error_in
 
@@ -50,7 +50,9 @@ class LinearOnParts(LinearFamily):
         return []
 
     def route_through(self, solver: ProblemSolver) -> Solver[Problem, Solution]:
-        return solver if solver.name in ON_PARTS else Unavailable(solver.name, _NEEDS_ROWS)
+        return (
+            solver if solver.name in DISTRIBUTED_SOLVERS else Unavailable(solver.name, _NEEDS_ROWS)
+        )
 
     def preferred_routes(self, is_on_path: bool) -> list[Solver[Problem, Solution]]:
         if routes := super().preferred_routes(is_on_path):

@@ -21,9 +21,15 @@ from convexlearn.data.lazy import is_lazy
 from convexlearn.data.parts import check_alike, condensed
 from convexlearn.data.pieces import Piece
 from convexlearn.data.readers.corpora import SENTENCE
-from convexlearn.distributed.parts.agreement import Evidence, evidence_of, pooled, prototype, typed
-from convexlearn.distributed.parts.samples import gathered, submitted
-from convexlearn.distributed.parts.sources import alongside, pieces_of
+from convexlearn.distributed.rows.column_types import (
+    Evidence,
+    evidence_of,
+    pooled,
+    prototype,
+    typed,
+)
+from convexlearn.distributed.rows.encoded import gathered, submitted
+from convexlearn.distributed.rows.sources import alongside, pieces_of
 from convexlearn.errors import DataError
 from convexlearn.families.structured.examples import in_order
 from convexlearn.families.structured.layouts.arrangement import placing_columns

@@ -12,8 +12,8 @@ from convexlearn.arrays import Array, SparseMatrix, dense
 from convexlearn.compiler.inputs.examples import Dataset
 from convexlearn.compiler.inputs.featuring import Fitting
 from convexlearn.data.places import Places
-from convexlearn.distributed.parts.outline import Census, Outline, census_of, merged
-from convexlearn.distributed.parts.samples import EncodedPart, Parts
+from convexlearn.distributed.rows.encoded import EncodedPart, Parts
+from convexlearn.distributed.rows.metadata import Census, Outline, census_of, merged
 from convexlearn.expansions.base import Counting, Expansion, FitContext, State
 from convexlearn.expansions.univariate import Spline
 from convexlearn.features import quantiles

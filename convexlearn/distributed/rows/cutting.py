@@ -11,7 +11,7 @@ from convexlearn.compiler.inputs.examples import Dataset
 from convexlearn.compiler.task import EncodedRows
 from convexlearn.data import Levels
 from convexlearn.data.places import Places
-from convexlearn.distributed.parts.samples import EncodedPart, submitted
+from convexlearn.distributed.rows.encoded import EncodedPart, submitted
 from convexlearn.model.scoring import Inputs
 
 # Numbers in a part.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.distributed.parts.samples import EncodedPart, Parts, gathered, submitted
+from convexlearn.distributed.rows.encoded import EncodedPart, Parts, gathered, submitted
 from convexlearn.families.structured.layouts import tags
 from convexlearn.model.metrics import area_under, class_counts, defined, mean_f1, measure
 from convexlearn.model.state import ModelState

@@ -8,11 +8,11 @@ import numpy as np
 from convexlearn.compiler.formulation import Coefficients, penalised
 from convexlearn.compiler.inputs.magnitudes import LIMITS, are_usable, check_target_size
 from convexlearn.compiler.task import Task
-from convexlearn.distributed.fitting.linear import LinearOnParts
-from convexlearn.distributed.fitting.survey import Survey, Weighing, survey
-from convexlearn.distributed.fitting.terms import Recipe, loss_terms_on, recipe_for
-from convexlearn.distributed.parts.refusals import refusal
-from convexlearn.distributed.parts.samples import Parts, gathered, submitted
+from convexlearn.distributed.linear.blocks import Recipe, loss_terms_on, recipe_for
+from convexlearn.distributed.linear.design_summary import Survey, Weighing, survey
+from convexlearn.distributed.linear.family import LinearOnParts
+from convexlearn.distributed.refusals import refusal
+from convexlearn.distributed.rows.encoded import Parts, gathered, submitted
 from convexlearn.errors import DataError
 from convexlearn.features.fitted import Features
 from convexlearn.functions.cvxpy_function import CvxpyFunction
@@ -29,7 +29,7 @@ _ONE_PROGRAM = "a term written in CVXPY needs all the rows in one conic program"
 
 def pose(task: Task, parts: Parts) -> LinearOnParts:
     """Pose a linear model on the parts that hold its training rows."""
-    from convexlearn.distributed.cluster.driver import DaskExecutor
+    from convexlearn.distributed.cluster.executor import DaskExecutor
 
     spec = task.spec
     check_supported(spec, task.schema, task.features)

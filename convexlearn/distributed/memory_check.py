@@ -11,7 +11,7 @@ from convexlearn.data.lazy import bytes_of, is_lazy
 from convexlearn.data.parts import part_files
 from convexlearn.data.paths import located
 from convexlearn.data.readers.compression import COMPRESSED_ENDING
-from convexlearn.distributed.parts.sources import is_parted
+from convexlearn.distributed.rows.sources import is_read_by_workers
 from convexlearn.errors import SpecError
 from convexlearn.spec.spec import Spec, error_in, path_in
 
@@ -21,14 +21,14 @@ _WHY = "Cross-validation gives each worker all the rows"
 _SAMPLE = "Tune on a sample, such as one part, and fit all the rows at the chosen values"
 
 
-def check_source(spec: Spec, data: Any) -> None:
+def check_source_fits_workers(spec: Spec, data: Any) -> None:
     """Refuses parts that are too large, before any is read. `data` stands for `data.train`."""
     if is_lazy(data):
         check_room(spec, bytes_of(data), _memories(spec))
         return
     if data is None and spec.data.train is not None:
         data = path_in(spec, spec.data.train)
-    if is_parted(spec, data):
+    if is_read_by_workers(spec, data):
         files = part_files(data) or [located(data)]
         check_room(spec, sum(map(_bytes_in, files)), _memories(spec))
 
@@ -52,7 +52,7 @@ def _refusal(spec: Spec, message: str) -> SpecError:
 def _memories(spec: Spec) -> list[float | None]:
     """This machine's, which reads the rows, and the workers'. No local cluster is started."""
     from convexlearn.distributed.cluster.connection import connected
-    from convexlearn.distributed.cluster.lanes import workers_of
+    from convexlearn.distributed.cluster.worker_pool import workers_of
 
     try:
         from dask.system import CPU_COUNT

@@ -11,7 +11,7 @@ from convexlearn.compiler.inputs.examples import Dataset
 from convexlearn.compiler.inputs.targets import MOST_CLASSES, is_two_sided, too_many_classes
 from convexlearn.data import Label, Levels, Table
 from convexlearn.data.labels import distinct_levels
-from convexlearn.distributed.parts.reading import Rows
+from convexlearn.distributed.rows.dataset import Rows
 from convexlearn.errors import DataError
 from convexlearn.spec.spec import Spec
 from convexlearn.spec.tables import Role

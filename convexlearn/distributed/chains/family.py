@@ -16,10 +16,10 @@ from convexlearn.compiler.samples import DataSplit
 from convexlearn.compiler.strengths import with_strength
 from convexlearn.compiler.task import EncodedRows, Task
 from convexlearn.data import Table
-from convexlearn.distributed.cluster.driver import DaskExecutor
-from convexlearn.distributed.fitting.chain_sums import OverParts
-from convexlearn.distributed.parts.refusals import refusal
-from convexlearn.distributed.parts.samples import EncodedPart, Parts
+from convexlearn.distributed.chains.problem import OverParts
+from convexlearn.distributed.cluster.executor import DaskExecutor
+from convexlearn.distributed.refusals import refusal
+from convexlearn.distributed.rows.encoded import EncodedPart, Parts
 from convexlearn.errors import dotted
 from convexlearn.families.structured import formulation as posing
 from convexlearn.families.structured.conditioning import centre_of, conditioned, reach_of, scale_for

@@ -18,7 +18,7 @@ from convexlearn.spec.spec import Spec
 _LARGEST_SHARE = 1 / 12
 
 
-def is_parted(spec: Spec, data: Any) -> bool:
+def is_read_by_workers(spec: Spec, data: Any) -> bool:
     """Whether the workers read it. They would cut a structure's examples apart in one file."""
     if not isinstance(data, str | os.PathLike):
         return is_lazy(data)

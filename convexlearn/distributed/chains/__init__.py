@@ -1,0 +1,1 @@
+"""A linear-chain CRF whose sequences stay with the workers."""

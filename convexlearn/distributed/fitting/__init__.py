@@ -1,1 +1,0 @@
-"""Fitting on rows that stay with the workers of a Dask cluster."""

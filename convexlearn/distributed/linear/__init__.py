@@ -1,0 +1,1 @@
+"""A linear model whose rows stay with the workers."""
