@@ -21,8 +21,6 @@ class Statement(NamedTuple):
     objective: str
     constraints: list[str]
     notation: list[str]
-    # The user's own names that may occur in these, and are not mathematics.
-    names: frozenset[str]
 
 
 # Counting the cones describes the loss, which takes this much for each of its entries.

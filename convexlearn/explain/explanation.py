@@ -45,7 +45,7 @@ class Explanation:
         return f"{self.rows:,} rows, {self.features:,} features{outputs}"
 
     def _repr_html_(self) -> str:
-        plain = Statement(self.objective, self.constraints, [self.notation], frozenset())
+        plain = Statement(self.objective, self.constraints, [self.notation])
         route = Route(*(getattr(self, name) for name in Route._fields))
         return for_notebook(
             statement_html(self._statement or plain),

@@ -1,8 +1,6 @@
 """A task's objective and constraints, in mathematics."""
 
 import re
-from collections.abc import Iterator
-from typing import Any
 
 from convexlearn.compiler.description import Statement
 from convexlearn.compiler.family import CompiledTask
@@ -27,24 +25,8 @@ def statement_of(task: CompiledTask) -> Statement:
         constraints.insert(0, "s(y) − s(ŷ) ≥ Δ(y, ŷ) for every example and output ŷ")
     else:
         constraints.insert(0, f"{spec.loss.formula()} in every row")
-    parts = [*spec.regularizer, *spec.constraints, *filter(None, [task.kernel or spec.kernel])]
-    names = {name for part in parts for name in _names_in(part.model_dump(exclude_none=True))}
-    names |= {target.name for target in task.training.targets[:8]}
-    usual = Statement(" + ".join(costs) or "0", constraints, _notation(task), frozenset(names))
+    usual = Statement(" + ".join(costs) or "0", constraints, _notation(task))
     return task.describe(usual)
-
-
-def _names_in(value: Any, key: str = "") -> Iterator[str]:
-    """The texts among a component's parameters."""
-    if isinstance(value, str) and key != "type":
-        yield value
-    elif isinstance(value, list | tuple):
-        for each in value:
-            yield from _names_in(each)
-    elif isinstance(value, dict):
-        yield from map(str, value if key == "terms" else ())
-        for its_key, each in value.items():
-            yield from _names_in(each, its_key)
 
 
 def _loss_formula(task: CompiledTask) -> str:

@@ -1,1 +1,1 @@
-"""The HTML and MathML that notebooks and reports share."""
+"""The HTML that notebooks and reports share."""

@@ -1,5 +1,7 @@
-"""The pieces of HTML that notebooks and reports share. A plain `str` is always text, and is escaped
-wherever it goes; only `Html` passes as it is."""
+"""The pieces of HTML that notebooks and reports share.
+
+A plain `str` is always text, and is escaped wherever it goes. Only `Html` passes as it is.
+"""
 
 import html
 from collections.abc import Iterable, Sequence
@@ -39,9 +41,8 @@ STYLE = """
  align-items:baseline;margin:.8em 0}
 .convexlearn .statement>*{margin:0;padding:0;float:none;width:auto}
 .convexlearn .statement dt{opacity:.72;font-weight:400}
-.convexlearn .formula,.convexlearn math{font-family:"STIX Two Math","Cambria Math",
- "Latin Modern Math","DejaVu Math TeX Gyre",math,serif}
-.convexlearn .formula{font-size:1.1em;line-height:1.75;overflow-wrap:anywhere}
+.convexlearn .formula{font-family:"STIX Two Text",Cambria,"DejaVu Serif",serif;font-size:1.1em;
+ line-height:1.75;overflow-wrap:anywhere}
 """
 
 
@@ -50,15 +51,20 @@ class Html(str):
 
 
 def escaped(text: str) -> Html:
+    """Return text as markup that shows it. What is markup already is returned as it is."""
     return text if isinstance(text, Html) else Html(html.escape(printable(text)))
 
 
 def joined(parts: Iterable[str]) -> Html:
+    """Return the parts one after another, with those that are text escaped."""
     return Html("".join(map(escaped, parts)))
 
 
 def tag(name: str, *content: str, **attributes: str) -> Html:
-    """`class_` stands for `class`, and `aria_label` for `aria-label`."""
+    """Return an element with this content, and those of the attributes that are not empty.
+
+    `class_` stands for `class`, and `aria_label` for `aria-label`.
+    """
     pairs = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{escaped(value)}"'
         for key, value in attributes.items()
@@ -67,35 +73,56 @@ def tag(name: str, *content: str, **attributes: str) -> Html:
     return Html(f"<{name}{pairs}>{joined(content)}</{name}>")
 
 
+def formula(text: str) -> Html:
+    """Return a formula as the same Unicode text that a terminal shows, such as 3·‖w‖₁."""
+    return tag("span", text, class_="formula")
+
+
 def note(text: str) -> Html:
+    """Return a paragraph in small print, or nothing if there is no text."""
     return tag("p", text, class_="note") if text else Html()
 
 
 def items(texts: Sequence[str], kind: str = "ul", class_: str = "") -> Html:
+    """Return a list of these texts, or nothing if there are none."""
     return tag(kind, *(tag("li", text) for text in texts), class_=class_) if texts else Html()
 
 
 def table(heading: Sequence[str], rows: Iterable[Sequence[str]], prose: bool = False) -> Html:
-    """Each row begins with its name. The other cells are figures, unless they are `prose`."""
+    """Return a table that scrolls sideways if it is too wide.
+
+    Each row begins with its name. The other cells are figures, unless they are `prose`.
+    """
     head = tag("thead", tag("tr", *(tag("th", cell) for cell in heading))) if heading else ""
     body = (tag("tr", tag("th", name), *(tag("td", c) for c in cells)) for name, *cells in rows)
-    whole = tag("table", head, tag("tbody", *body), class_="prose" * prose)
+    whole = tag("table", head, tag("tbody", *body), class_="prose" if prose else "")
     return tag("div", whole, class_="scroll")
 
 
 def explained(name: str, meaning: str) -> Html:
+    """Return a name, with any meaning below it in small print."""
     return joined([name, tag("small", meaning) if meaning else ""])
 
 
-def bar(share: float, signed: bool = True) -> Html:
-    """A share of the largest, which if `signed` goes right or left from the middle."""
-    width = (50 if signed else 100) * abs(share) if abs(share) <= 1 else 0.0
-    place = f"width:{width:.1f}%" + f";margin-left:{50 - width * (share < 0):.1f}%" * signed
-    filled = tag("i", class_="below" * bool(share < 0), style=place)
-    return tag("span", filled, class_="bar" + " gauge" * (not signed))
+def bar(fraction: float, signed: bool = True) -> Html:
+    """Return a bar that is this fraction of the longest.
+
+    If it is `signed`, it goes right or left from the middle.
+    """
+    longest = 50 if signed else 100
+    width = longest * abs(fraction) if abs(fraction) <= 1 else 0.0
+    style = f"width:{width:.1f}%"
+    if signed:
+        left = 50 - width if fraction < 0 else 50
+        style += f";margin-left:{left:.1f}%"
+    filled = tag("i", class_="below" if fraction < 0 else "", style=style)
+    return tag("span", filled, class_="bar" if signed else "bar gauge")
 
 
 def for_notebook(*content: str) -> str:
-    """With its own style, and the classes that keep MathJax from a name like $x$."""
+    """Return the content with its style sheet, for `_repr_html_`.
+
+    Its classes keep MathJax from typesetting a name like $x$.
+    """
     classes = "convexlearn tex2jax_ignore mathjax_ignore"
     return str(tag("div", tag("style", Html(STYLE)), *content, class_=classes))

@@ -87,7 +87,7 @@ class _Page:
             ),
             ("outliers", "Rows set aside", self._grid(outlier_cells(self.task, self.record))),
             ("tuning", "Cross-validation", self._tuning()),
-            ("duals", "What holds the fit", duals_html(self.record, statement.names)),
+            ("duals", "What holds the fit", duals_html(self.record)),
             ("problem", "The problem", statement_html(statement)),
             ("certificate", "The proof", self._certificate()),
             ("route", "How it was solved", self._route()),

@@ -1,9 +1,6 @@
 """What the duals tell: the rows that hold the fit, what constraints cost, and what may enter."""
 
-from collections.abc import Collection
-
-from convexlearn.html.markup import Html, bar, explained, joined, note, table, tag
-from convexlearn.html.mathml import typeset
+from convexlearn.html.markup import Html, bar, explained, formula, joined, note, table, tag
 from convexlearn.model.duals import Example, ExampleDuals, InactiveSet, ShadowPrice
 from convexlearn.model.numerals import counted, number
 from convexlearn.model.state import ModelState
@@ -13,15 +10,15 @@ _MOST_CONSTRAINTS = 20
 _MOST_ENTRIES = 4
 
 
-def duals_html(record: ModelState, names: Collection[str]) -> Html:
-    """`names` are the user's own, in formulas."""
+def duals_html(record: ModelState) -> Html:
+    """Return the report's section on the duals, which is empty if the model has none."""
     if (duals := record.result.duals) is None:
         return Html()
     cells = [tag("div", _examples(duals.examples))]
     if duals.unused and duals.unused.leading:
         cells.append(tag("div", _unused(duals.unused)))
     if duals.constraints:
-        cells.append(tag("div", _prices(duals.constraints, names), class_="whole"))
+        cells.append(tag("div", _prices(duals.constraints), class_="whole"))
     return joined([tag("div", *cells, class_="grid"), *map(note, duals.notes)])
 
 
@@ -51,7 +48,7 @@ def _examples(pulls: ExampleDuals) -> Html:
     return joined([tag("h3", "Rows"), tag("p", said), listed])
 
 
-def _prices(prices: list[ShadowPrice], names: Collection[str]) -> Html:
+def _prices(prices: list[ShadowPrice]) -> Html:
     def row(each: ShadowPrice) -> list[str]:
         entries = [f"{e.name}: {number(e.price)}" for e in each.leading[:_MOST_ENTRIES] if e.price]
         detail = "; ".join(entries) if each.entries > 1 else ""
@@ -62,7 +59,7 @@ def _prices(prices: list[ShadowPrice], names: Collection[str]) -> Html:
             if each.entries == 1
             else f"{each.binding:,} of {each.entries:,}"
         )
-        name = explained(typeset(each.formula[:300], names), detail)
+        name = explained(formula(each.formula[:300]), detail)
         return [name, each.parameter, binds, number(each.price)]
 
     said = (

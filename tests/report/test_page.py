@@ -67,7 +67,7 @@ def test_each_kind_of_model_gets_its_plots(reported, name, titles):
     assert set(titles) <= set(charts)
     assert shown.figures_of("Objective") == pytest.approx([model.result.objective], rel=1e-9)
     assert ("No rows were held out" in shown.text) == ("test" not in model.result.metrics)
-    assert "math" in shown.tags
+    assert cl.compile(SPECS / f"{name}.yaml").explain().notation.split(", ")[0] in shown.text
 
 
 def test_roc_and_confusion_are_for_the_test_file_and_its_weights(reported, tmp_path):

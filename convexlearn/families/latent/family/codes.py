@@ -308,7 +308,7 @@ class CodesFamily(LatentFamily[Reconstruction, Coded]):
             f"(1/{self.columns.divisor:g})·({total})" if spec.loss.reduction == "mean" else total
         )
         norm = f"Σᵢ {each}‖Zᵢ‖₂" if problem.by_rows else f"‖{'√weight·' * weighted}Z‖_trace"
-        return Statement(f"{total} + {problem.strength:g}·{norm}", [], notation, usual.names)
+        return Statement(f"{total} + {problem.strength:g}·{norm}", [], notation)
 
     def with_strength(self, index: int, strength: float) -> Self:
         spec = with_strength(self.spec, index, strength)

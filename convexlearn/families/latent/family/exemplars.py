@@ -110,7 +110,7 @@ class ExemplarsFamily(Clustering[Exemplars, Array]):
             moved = f", moved {self.smoothing:g} of the way to the mean" * bool(self.smoothing)
             notation.append(f"y is row i, and z is the score that predicts row j{moved}")
         objective = f"−T·Σᵢ {weight}log Σⱼ qⱼ·exp(−dᵢⱼ/T)"
-        return Statement(objective, ["q ≥ 0", "Σq = 1"], notation, usual.names)
+        return Statement(objective, ["q ≥ 0", "Σq = 1"], notation)
 
     def write_out(self) -> ExplicitTask:
         names = [f"share of position {row}" for row in self.training.table.positions()]

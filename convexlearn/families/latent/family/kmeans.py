@@ -109,9 +109,7 @@ class KMeansFamily(Clustering[KMeans, Affinity]):
         limits = ["Z is semidefinite", "Z ≥ 0", "Z·u = u", f"tr Z = {self.problem.count}"]
         weight = "√(weight/Σ weight)" if self.spec.loss.reduction == "mean" else "√weight"
         notation = [f"u = {weight}", self._distance(), "r is the difference of two rows"]
-        return Statement(
-            "½ Σᵢⱼ uᵢ·uⱼ·dᵢⱼ·Zᵢⱼ", limits, notation[: 3 - bool(self.kernel)], usual.names
-        )
+        return Statement("½ Σᵢⱼ uᵢ·uⱼ·dᵢⱼ·Zᵢⱼ", limits, notation[: 3 - bool(self.kernel)])
 
     def write_out(self) -> ExplicitTask:
         names = [f"Z[{i}, {j}]" for i in range(self.side) for j in range(i + 1)]
