@@ -267,10 +267,10 @@ def evaluate(
     groups: Any = None,
 ) -> Evaluation:
     """The metrics of a model or model file on rows with known targets, given as to `solve`."""
-    from convexlearn.evaluation import saved_model as evaluation
+    from convexlearn import pipeline
 
     record = (model if isinstance(model, Model) else load(model))._current()
-    found = evaluation.evaluate(record, FitArguments(data, y, weight, offset, groups))
+    found = pipeline.evaluate(record, FitArguments(data, y, weight, offset, groups))
     for warning in found.warnings:
         warnings.warn(warning, ConvexLearnWarning, stacklevel=2)
     return found

@@ -16,10 +16,12 @@ from convexlearn.compiler.samples import load_split
 from convexlearn.compiler.solving import record_of, solving, with_caveats
 from convexlearn.evaluation.measures import measured, scores_of, with_metrics
 from convexlearn.families.compiling import pose
+from convexlearn.model.result import Evaluation
 from convexlearn.model.state import ModelState
 from convexlearn.progress import Progress
 from convexlearn.sensitivity.analysis import with_duals
 from convexlearn.solvers.budget import Budget
+from convexlearn.spec.sections import Data
 from convexlearn.spec.spec import Spec, is_tuned
 
 if TYPE_CHECKING:
@@ -125,6 +127,19 @@ def _with_metrics_and_duals(
         return measured(task, record, {})
     scores = scores_of(task, record, {"train": outcome.products})
     return with_duals(task, outcome, with_metrics(task, record, scores), scores["train"])
+
+
+def evaluate(model: ModelState, given: FitArguments, stated: Data | None = None) -> Evaluation:
+    """Return a model's metrics on labelled rows. `stated` has any options for reading them."""
+    from convexlearn.distributed.evaluation import evaluate_by_partition, is_evaluated_by_partition
+    from convexlearn.evaluation.saved_model import evaluate_in_memory
+    from convexlearn.uncertainty.estimation.metrics import uncertainty_metrics
+
+    spec, given = with_names(model.spec, given)
+    model = replace(model, spec=spec)
+    if is_evaluated_by_partition(model, given.data):
+        return evaluate_by_partition(model, given, stated)
+    return evaluate_in_memory(model, given, stated, uncertainty_metrics)
 
 
 def on_fitted_rows(task: CompiledTask) -> CompiledTask:

@@ -38,11 +38,11 @@ def export(path: Path, settings: list[str], out: Path) -> None:
 
 
 def evaluate(model: Path, data: Path, settings: list[str], as_json: bool) -> None:
-    from convexlearn.evaluation import saved_model as evaluation
+    from convexlearn import pipeline
 
     stated = stated_in(settings)
     with offering_set():
-        found = evaluation.evaluate(file.read(model), FitArguments(data), stated)
+        found = pipeline.evaluate(file.read(model), FitArguments(data), stated)
     warn(found.warnings)
     print(dumps(asdict(found)) if as_json else "\n".join(evaluation_lines(found)))
 

@@ -21,7 +21,7 @@ from convexlearn.spec.sections import Data
 JOINED_BYTES = 100_000_000
 
 
-def goes_over_parts(record: ModelState, data: Any) -> bool:
+def is_evaluated_by_partition(record: ModelState, data: Any) -> bool:
     spec = record.spec
     is_linear = not (record.machine or record.latent or record.uncertainty_model)
     if not is_linear or record.schema.kind not in ("single", "classes", "shares"):
@@ -34,7 +34,9 @@ def goes_over_parts(record: ModelState, data: Any) -> bool:
     return sum(Path(file).stat().st_size for file in files if Path(file).exists()) > JOINED_BYTES
 
 
-def evaluate_parts(record: ModelState, given: FitArguments, stated: Data | None) -> Evaluation:
+def evaluate_by_partition(
+    record: ModelState, given: FitArguments, stated: Data | None
+) -> Evaluation:
     spec = record.spec
     schema = record.schema
     client = _client(given.data)

@@ -9,7 +9,7 @@ from convexlearn.arrays import Array, Entrywise
 from convexlearn.compiler.inputs.examples import Dataset
 from convexlearn.compiler.task import EncodedRows, Task
 from convexlearn.families.latent.predictor.clusters import Clusters
-from convexlearn.families.latent.predictor.codes import Codes
+from convexlearn.families.latent.predictor.codes import Codes, of_reconstruction
 from convexlearn.families.structured.layouts.base import Truth
 from convexlearn.kernels.given import PrecomputedKernel
 from convexlearn.model.metrics import defined, measure
@@ -66,6 +66,9 @@ def metrics_of(
             is_known = is_training or not is_given
             halves = machine.kernel.diagonal(rows.inputs.matrix) / 2 if is_known else np.nan
         return defined(record.latent.measure(scores, halves, rows.weight))
+    if record.schema.kind == "codes":
+        with np.errstate(all="ignore"):
+            return defined(of_reconstruction(record.spec.loss, scores, rows.y, rows.weight))
     if record.structured is None:
         return measure(record.spec.loss, record.schema, scores, rows.y, rows.weight)
     table = examples.table

@@ -1,28 +1,35 @@
 """A fitted model's metrics on rows with known targets."""
 
-from dataclasses import replace
+from collections.abc import Callable
 
 import numpy as np
 
+from convexlearn.arrays import Array
 from convexlearn.compiler.inputs.examples import (
+    Dataset,
     FitArguments,
     check_offset,
     load_labelled,
-    with_names,
 )
 from convexlearn.compiler.samples import sample_of
-from convexlearn.distributed.evaluation import evaluate_parts, goes_over_parts
 from convexlearn.evaluation.measures import metrics_of
 from convexlearn.model.result import Evaluation
 from convexlearn.model.state import ModelState
 from convexlearn.spec.sections import Data
-from convexlearn.uncertainty.estimation.metrics import uncertainty_metrics
 
 
-def evaluate(record: ModelState, given: FitArguments, stated: Data | None = None) -> Evaluation:
-    spec, given = with_names(record.spec, given)
-    if goes_over_parts(record, given.data):
-        return evaluate_parts(replace(record, spec=spec), given, stated)
+def evaluate_in_memory(
+    record: ModelState,
+    given: FitArguments,
+    stated: Data | None,
+    further_metrics: Callable[[ModelState, Dataset, Array], dict[str, float | None]],
+) -> Evaluation:
+    """Read labelled rows into this process, and return the model's metrics on them.
+
+    `further_metrics` takes the model, the rows and their encoded targets. What it returns is added
+    to the usual metrics, or replaces those of the same name.
+    """
+    spec = record.spec
     columns = record.features.columns
     examples = load_labelled(spec, given, columns, record.dialect, stated, _targets_of(record))
     check_offset(record.has_offset, examples.offset is not None)
@@ -33,8 +40,8 @@ def evaluate(record: ModelState, given: FitArguments, stated: Data | None = None
     rows = sample_of(spec, record.schema, examples, record.inputs(examples.table))
     with np.errstate(all="ignore"):
         scores = record.scores_at(rows.inputs, rows.offset)
-        metrics = metrics_of(replace(record, spec=spec), examples, rows, scores)
-        metrics |= uncertainty_metrics(record, examples, rows.y)
+        metrics = metrics_of(record, examples, rows, scores)
+        metrics |= further_metrics(record, examples, rows.y)
     tables = [examples.table, *(target.table for target in examples.targets[:1])]
     warnings = dict.fromkeys(warning for table in tables for warning in table.warnings)
     return Evaluation(examples.table.n_rows, metrics, list(warnings))

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array, Mask
-from convexlearn.families.latent.predictor.codes import of_reconstruction
 from convexlearn.losses.base import Loss
 from convexlearn.model.schema import OutputSchema
 
@@ -22,8 +21,6 @@ def measure(
     with np.errstate(all="ignore"):
         if schema.kind in ("classes", "shares"):
             found = _of_classes(loss, schema, scores, y, weight / weight.sum())
-        elif schema.kind == "codes":
-            found = of_reconstruction(loss, scores, y, weight)
         elif schema.kind == "targets":
             found = _of_targets(loss, schema, scores, y, weight)
         else:

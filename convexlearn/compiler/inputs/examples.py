@@ -19,7 +19,7 @@ from convexlearn.data.faults import NoRowsError
 from convexlearn.data.label_sets import with_labels
 from convexlearn.data.lazy import is_lazy
 from convexlearn.data.totals import summary_rows
-from convexlearn.errors import DataError, SpecError, listing
+from convexlearn.errors import DataError, listing
 from convexlearn.families.structured.layouts.arrangement import groups_in, placing_columns
 from convexlearn.model.schema import Kind
 from convexlearn.spec.sections import Data
@@ -385,17 +385,3 @@ def _weights(spec: Spec, column: Role) -> Array:
             f"the {spec.loss.type} loss is no sum over rows, so it takes no weights but 0 and 1.",
         )
     return weight
-
-
-def held_out(spec: Spec, members: Any, random: np.random.Generator) -> Indices:
-    """The spec's share of them, but never all. They are shuffled in place."""
-    random.shuffle(members)
-    chosen: Indices = members[
-        : min(round((spec.data.holdout or 0) * len(members)), len(members) - 1)
-    ]
-    return chosen
-
-
-def nothing_held_out(spec: Spec, what: str) -> SpecError:
-    message = f"This share of {what} leaves none to test on. Raise it, or remove it."
-    return error_in(spec, message, "data", "holdout")

@@ -1,9 +1,13 @@
 """Setting some of the training rows aside to test on."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
-from convexlearn.compiler.inputs.examples import Dataset, held_out, nothing_held_out
-from convexlearn.spec.spec import Spec
+from convexlearn.arrays import Mask
+from convexlearn.compiler.inputs.examples import Dataset
+from convexlearn.errors import SpecError
+from convexlearn.spec.spec import Spec, error_in
 from convexlearn.spec.tables import Role
 
 
@@ -13,7 +17,6 @@ def split(spec: Spec, examples: Dataset, alike: list[Role]) -> tuple[Dataset, Da
     held out."""
     assert spec.data.holdout is not None
     n = examples.table.n_rows
-    random = np.random.default_rng(spec.seed)
     units = np.arange(n)
     strata = [np.arange(n)]
     tune = spec.tune
@@ -23,7 +26,8 @@ def split(spec: Spec, examples: Dataset, alike: list[Role]) -> tuple[Dataset, Da
     elif len(alike) == 1:
         codes = alike[0].levels().codes
         strata = [np.flatnonzero(codes == code) for code in range(codes.max() + 1)]
-    held = [held_out(spec, members, random) for members in strata]
+    masks = draw_holdout(spec, map(len, strata))
+    held = [members[mask] for members, mask in zip(strata, masks, strict=True)]
     is_test = np.isin(units, np.concatenate(held))
     if tune and tune.split == "time":
         moments = examples.moments()[np.unique(units, return_index=True)[1]]
@@ -38,3 +42,26 @@ def split(spec: Spec, examples: Dataset, alike: list[Role]) -> tuple[Dataset, Da
         what = f"{n:,} rows" if groups is None else f"{len(strata[0]):,} group(s)"
         raise nothing_held_out(spec, what)
     return examples.take(np.flatnonzero(~is_test)), examples.take(np.flatnonzero(is_test))
+
+
+def draw_holdout(spec: Spec, sizes: Iterable[int]) -> list[Mask]:
+    """Return which members are held out, for each stratum of these sizes.
+
+    That is the spec's fraction of each, but never all of it. The draw depends on the seed and the
+    sizes alone, so a cluster holds out the same rows without seeing them.
+    """
+    random = np.random.default_rng(spec.seed)
+    masks = []
+    for size in sizes:
+        members = np.arange(size, dtype=np.min_scalar_type(size))
+        random.shuffle(members)
+        n_held = min(round((spec.data.holdout or 0) * size), size - 1)
+        is_held = np.zeros(size, bool)
+        is_held[members[:n_held]] = True
+        masks.append(is_held)
+    return masks
+
+
+def nothing_held_out(spec: Spec, what: str) -> SpecError:
+    message = f"This share of {what} leaves none to test on. Raise it, or remove it."
+    return error_in(spec, message, "data", "holdout")

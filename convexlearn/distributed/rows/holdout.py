@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexlearn.arrays import Mask, ends_of
-from convexlearn.compiler.inputs.examples import Dataset, held_out, nothing_held_out
+from convexlearn.compiler.inputs.examples import Dataset
+from convexlearn.compiler.inputs.holdout import draw_holdout, nothing_held_out
 from convexlearn.distributed.rows.dataset import Rows
 from convexlearn.distributed.rows.metadata import Outline, merged, numbered_on
 from convexlearn.spec.spec import Spec
@@ -36,16 +37,9 @@ class _Side:
 
 def split(spec: Spec, outline: Outline, by_class: bool) -> tuple[Rows, Rows]:
     tallies = outline.tallies
-    random = np.random.default_rng(spec.seed)
-
-    def drawn(count: int) -> Mask:
-        held = np.zeros(count, bool)
-        held[held_out(spec, np.arange(count, dtype=np.min_scalar_type(count)), random)] = True
-        return held
-
     if groups := [each.groups for each in tallies if each.groups]:
         whole, places = merged(numbered_on(tallies) if outline.rows.first.is_corpus else groups)
-        held = drawn(len(whole.values))
+        (held,) = draw_holdout(spec, [len(whole.values)])
         what = f"{len(whole.values):,} group(s)"
         masks = [held[own] for own in places]
     else:
@@ -56,7 +50,8 @@ def split(spec: Spec, outline: Outline, by_class: bool) -> tuple[Rows, Rows]:
             counts = np.zeros((len(whole.values), len(tallies)), np.intp)
             for j, (own, census) in enumerate(zip(places, classes, strict=True)):
                 counts[own, j] = census.counts
-        strata = [(drawn(int(each.sum())), ends_of(each).tolist()) for each in counts]
+        drawn = draw_holdout(spec, counts.sum(axis=1).tolist())
+        strata = zip(drawn, (ends_of(each).tolist() for each in counts), strict=True)
         pieces = ([held[a:b] for a, b in pairwise(ends)] for held, ends in strata)
         masks = list(map(np.concatenate, zip(*pieces, strict=True)))
         what = f"{counts.sum():,} rows"
