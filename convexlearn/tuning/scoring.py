@@ -31,6 +31,14 @@ def _has_own_loss(task: Task) -> bool:
     return is_fixed and is_plain and loss.sums_over_rows and not loss.is_constraint
 
 
+def _with_mse(metrics: dict[str, float | None]) -> dict[str, float | None]:
+    """Return the metrics with the mean squared error, if they have its root."""
+    if "rmse" not in metrics:
+        return metrics
+    rmse = metrics["rmse"]
+    return metrics | {"mse": None if rmse is None else rmse**2}
+
+
 class Scorer:
     """Without a metric in the spec, it takes the one that suits the first model that it sees."""
 
@@ -43,19 +51,17 @@ class Scorer:
         """NaN where the held-out rows do not define it."""
         rows = fold.samples["test"]
         scores = record.scores_at(rows.inputs, rows.offset)
-        if record.structured is None:
+        if record.structured is None and fold.schema.kind != "codes":
             return self.of_scores(fold, scores)
         assert fold.test is not None
-        return self._pick(metrics_of(record, fold.test, rows, scores))
+        return self._pick(_with_mse(metrics_of(record, fold.test, rows, scores)))
 
     def of_scores(self, fold: Task, scores: Array) -> float:
         rows = fold.samples["test"]
         loss = fold.spec.loss
         found = dict[str, float | None]()
         if self.metric != "loss" or not self._has_own_loss:
-            found = measure(loss, fold.schema, scores, rows.y, rows.weight)
-        if "rmse" in found:
-            found["mse"] = None if found["rmse"] is None else found["rmse"] ** 2
+            found = _with_mse(measure(loss, fold.schema, scores, rows.y, rows.weight))
         if self._has_own_loss and self.metric not in found:
             z = scores - loss.anchor(rows.y)
             if isinstance(loss, RelaxedClipping):
