@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from convexlearn.checkpoints.checkpointer import EVERY, Checkpointer
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.inputs.examples import FitArguments
+from convexlearn.compiler.inputs.dataset import FitArguments
 from convexlearn.errors import ConvexLearnError, ConvexLearnWarning, ModelFileError
 from convexlearn.families.compiling import on_stated_features
 from convexlearn.model import file

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.forms import check_form
-from convexlearn.compiler.inputs.examples import FitArguments, with_names
+from convexlearn.compiler.inputs.dataset import FitArguments, with_names
 from convexlearn.compiler.outcome import SolveResult
-from convexlearn.compiler.samples import load_split
-from convexlearn.compiler.solving import record_of, solving, with_caveats
+from convexlearn.compiler.solve_run import record_of, solve_conditions, with_caveats
+from convexlearn.compiler.task import load_split
 from convexlearn.evaluation.measures import measured, scores_of, with_metrics
 from convexlearn.families.compiling import pose
 from convexlearn.model.result import Evaluation
@@ -73,7 +73,7 @@ def fit(task: CompiledTask, observers: Observers = Observers()) -> Fitted:  # no
         uncertainty = _uncertainty_stages(task, observers)
         task = _with_parameters_chosen(task, uncertainty, observers)
         budget = _budget_to_solve(task, listener)
-        with solving(task, budget, keep_after):
+        with solve_conditions(task, budget, keep_after):
             started = time.perf_counter()
             start = checkpointer.attach(task, budget) if checkpointer else None
             outcome = task.solve(budget, start)

@@ -12,8 +12,7 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, total
-from convexlearn.features.linear_maps import Operator
-from convexlearn.features.operators import Dense, Selection
+from convexlearn.features.operators import Dense, Operator, Selection
 from convexlearn.features.per_output import PerOutput
 from convexlearn.problem.terms import Problem, Term
 

@@ -10,10 +10,8 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices, total
 from convexlearn.certificate.dual import ROUNDING
-from convexlearn.features.contrasts import Contrasts
-from convexlearn.features.linear_maps import Operator
-from convexlearn.features.operators import Dense, Selection
-from convexlearn.features.per_output import PerOutput
+from convexlearn.features.operators import Dense, Operator, Selection
+from convexlearn.features.per_output import Contrasts, PerOutput
 from convexlearn.problem import spectrum
 from convexlearn.problem.distributed_terms import DistributedOperator
 from convexlearn.problem.normal import LARGEST_FACTOR

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array, total
-from convexlearn.features.contrasts import Contrasts
+from convexlearn.features.per_output import Contrasts
 from convexlearn.functions.choices import Highest
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem import distributed_terms

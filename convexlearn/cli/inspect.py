@@ -6,7 +6,7 @@ from pathlib import Path
 from convexlearn.cli.destination import check_output
 from convexlearn.cli.reading import offering_set, stated_in
 from convexlearn.cli.terminal import warn
-from convexlearn.compiler.inputs.examples import FitArguments
+from convexlearn.compiler.inputs.dataset import FitArguments
 from convexlearn.model import file
 from convexlearn.model.summary import certificate_lines, evaluation_lines
 from convexlearn.pipeline import compile_task

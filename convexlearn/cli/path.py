@@ -9,7 +9,7 @@ from convexlearn.cli.destination import are_of_a_path, check_ending, check_outpu
 from convexlearn.cli.solve import told
 from convexlearn.cli.table_output import write_table
 from convexlearn.cli.terminal import live_progress, warn
-from convexlearn.compiler.inputs.examples import FitArguments
+from convexlearn.compiler.inputs.dataset import FitArguments
 from convexlearn.errors import InfeasibleError, SpecError, UnboundedError
 from convexlearn.families.latent.predictor.showing import column_names
 from convexlearn.model.as_json import as_json

@@ -14,7 +14,7 @@ from convexlearn.cli.reading import offering_set, stated_in
 from convexlearn.cli.table_output import is_parquet, write_batches, write_rebuilt
 from convexlearn.cli.terminal import warn, warn_if_a_part
 from convexlearn.data import Table, label_text
-from convexlearn.data.parts import condensed
+from convexlearn.data.parts import condensed_warnings
 from convexlearn.families.latent.predictor.methods import reconstruction
 from convexlearn.families.structured.layouts.base import Decoded
 from convexlearn.model import file
@@ -53,7 +53,7 @@ def run(
         each = chain([first], batches)
         rows = chain.from_iterable(map(_in_slices, each))
         write_batches(out, names, rows, shown)
-    warn(condensed(warning for warning in said if warning not in early))
+    warn(condensed_warnings(warning for warning in said if warning not in early))
     warn_if_a_part(out, [data])
 
 

@@ -10,7 +10,7 @@ from convexlearn.checkpoints.checkpointer import EVERY, SUFFIX, Checkpointer
 from convexlearn.cli.destination import check_output
 from convexlearn.cli.terminal import live_progress, warn, warn_if_a_part
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.inputs.examples import FitArguments
+from convexlearn.compiler.inputs.dataset import FitArguments
 from convexlearn.errors import InfeasibleError, UnboundedError
 from convexlearn.functions.conic import program_class
 from convexlearn.model.as_json import as_json

@@ -18,9 +18,8 @@ from convexlearn.arrays import Array, Indices
 from convexlearn.certificate.gap import Certificate
 from convexlearn.compiler.description import Statement
 from convexlearn.compiler.outcome import SolveResult
-from convexlearn.compiler.samples import DataSplit
 from convexlearn.compiler.strengths import PathStart, Scales
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.task import DataSplit, Task
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.functions.conic import Need
 from convexlearn.model.state import ModelState

@@ -10,7 +10,7 @@ from convexlearn.spec.spec import Spec, error_in
 _ROTATION_INVARIANT = "`l2`, `frobenius`, `trace`, `spectral` or `schatten`"
 
 
-def obstacle_to_representer(spec: Spec) -> tuple[str, tuple[str | int, ...]] | None:
+def why_no_representer(spec: Spec) -> tuple[str, tuple[str | int, ...]] | None:
     """Why the weights need not be a combination of the examples, and the key at fault."""
     if spec.outputs.is_matrix:
         return "a partly observed matrix has no features", ("outputs",)
@@ -29,7 +29,7 @@ def require_representer(spec: Spec, what: str) -> None:
                 "nonlinear model explicit features, such as `expand: nystroem`."
             )
             raise error_in(spec, message, "constraints", index)
-    if (obstacle := obstacle_to_representer(spec)) is not None:
+    if (obstacle := why_no_representer(spec)) is not None:
         reason, key = obstacle
         raise error_in(
             spec,

@@ -7,17 +7,14 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask, SparseMatrix
 from convexlearn.compiler.forms import selection_of
-from convexlearn.compiler.inputs.magnitudes import check_sizes, check_target_size
+from convexlearn.compiler.inputs.size_checks import check_sizes, check_target_size
 from convexlearn.compiler.inputs.weights import loss_weights
-from convexlearn.compiler.score_limits import scores_at_origin, with_limits
 from convexlearn.compiler.task import EncodedRows
 from convexlearn.data import Table
 from convexlearn.errors import SpecError, dotted
 from convexlearn.features.columns import Columns
 from convexlearn.features.coordinates import Coordinates
-from convexlearn.features.curves import rises
 from convexlearn.features.fitted import Features
-from convexlearn.features.neighbours import chains
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.model.schema import OutputSchema
 from convexlearn.penalties.base import Part, View
@@ -30,7 +27,7 @@ from convexlearn.spec.spec import Spec, error_context, error_in
 
 
 @dataclass(frozen=True)
-class Coefficients:
+class NamedCoefficients:
     features: Features
     n_outputs: int
     table: Table | None = None
@@ -49,9 +46,13 @@ class Coefficients:
         return self.features.column_with_baseline(name)
 
     def chains(self, names: Sequence[str] | None) -> list[Indices]:
+        from convexlearn.features.neighbours import chains
+
         return chains(self.features, names)
 
     def rises(self, column: str) -> SparseMatrix:
+        from convexlearn.features.curves import rises
+
         if self.table is None:
             raise SpecError("A matrix has no curves. Remove this constraint.")
         return rises(self.features, column, self.table)
@@ -71,9 +72,11 @@ def formulate(
         loss = _loss_terms(spec, schema, rows, weight)
         check_sizes(loss, rows.inputs.matrix, features.names, table)
         widths = [1] * len(features.names) if selection_of(spec) else None
-        coefficients = Coefficients(features, schema.n_outputs, table)
-        problem, coordinates = penalised(spec, loss, coefficients, widths)
+        coefficients = NamedCoefficients(features, schema.n_outputs, table)
+        problem, coordinates = penalised_problem(spec, loss, coefficients, widths)
     if any(isinstance(constraint, OnScores) for constraint in spec.constraints):
+        from convexlearn.compiler.score_limits import scores_at_origin, with_limits
+
         task = rows.inputs.output if schema.kind == "tasks" else None
         scores = scores_at_origin(len(rows.y), coordinates.origin, rows.offset, task)
         problem = with_limits(spec, schema, problem, table, rows.y, rows.weight, scores, task)
@@ -91,7 +94,9 @@ def formulate_on(
     """On features that the spec does not name. `widths` are those of kernels to select from."""
     rows = rows._replace(inputs=rows.inputs._replace(matrix=matrix))
     loss = _loss_terms(spec, schema, rows, loss_weights(spec, schema, rows.y, rows.weight))
-    return penalised(spec, loss, nameless(matrix.shape[1], schema.n_outputs), widths)
+    return penalised_problem(
+        spec, loss, unnamed_coefficients(matrix.shape[1], schema.n_outputs), widths
+    )
 
 
 def loss_only_problem(
@@ -108,11 +113,13 @@ def loss_only_problem(
 def penalties_on_spectrum(spec: Spec, k: int) -> list[Part]:
     """The regularizers and constraints, on a k × k matrix."""
     components = [*spec.regularizer, *spec.constraints]
-    return [part for component in components for part in component.parts(nameless(k, k))]
+    return [
+        part for component in components for part in component.parts(unnamed_coefficients(k, k))
+    ]
 
 
-def nameless(width: int, n_outputs: int) -> Coefficients:
-    return Coefficients(Features([Columns(list(map(str, range(width))))]), n_outputs)
+def unnamed_coefficients(width: int, n_outputs: int) -> NamedCoefficients:
+    return NamedCoefficients(Features([Columns(list(map(str, range(width))))]), n_outputs)
 
 
 def _loss_terms(
@@ -144,8 +151,8 @@ def _loss_terms(
     return many_outputs.separate_outputs(loss, matrix, outputs, rows.offset, spec.intercept)
 
 
-def penalised(
-    spec: Spec, loss: LossTerms, coefficients: Coefficients, widths: list[int] | None = None
+def penalised_problem(
+    spec: Spec, loss: LossTerms, coefficients: NamedCoefficients, widths: list[int] | None = None
 ) -> tuple[Problem, Coordinates]:
     deviations = coefficients.features.deviations
     if not len(coefficients.features.names) and (spec.kernel or coefficients.table is None):
@@ -161,7 +168,7 @@ def penalised(
     return assemble(loss, parts("regularizer"), parts("constraints"), deviations)
 
 
-def penalty_parts(spec: Spec, key: str, index: int, coefficients: Coefficients) -> list[Part]:
+def penalty_parts(spec: Spec, key: str, index: int, coefficients: NamedCoefficients) -> list[Part]:
     """Those of one regularizer or constraint."""
     component = getattr(spec, key)[index]
     features = coefficients.features
@@ -224,4 +231,4 @@ def _on_cells(
     loss = loss_on_cells(spec, sample, weight)
     scalar, _ = assemble(loss, {}, {}, None)
     dense = many_outputs.cells(scalar, loss, rows, columns, (len(features.names), schema.n_outputs))
-    return penalised(spec, dense, Coefficients(features, schema.n_outputs))
+    return penalised_problem(spec, dense, NamedCoefficients(features, schema.n_outputs))

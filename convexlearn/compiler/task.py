@@ -1,20 +1,28 @@
 """A task: a spec with its rows and fitted features, before any problem is posed on them."""
 
+import time
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from convexlearn.arrays import Array, Entrywise
-from convexlearn.compiler.inputs.examples import Dataset
-from convexlearn.compiler.inputs.footprint import bytes_to_fit
+from convexlearn.compiler.inputs.dataset import Dataset, FitArguments, load_test, load_training
+from convexlearn.compiler.inputs.feature_fitter import FeatureFitter, FittedFeatures, fit_features
+from convexlearn.compiler.inputs.size_checks import bytes_to_fit, require_memory
+from convexlearn.compiler.inputs.targets import encode, fit_schema, is_two_sided, kind_of
 from convexlearn.expansions.base import Learner
+from convexlearn.features.columns import Columns
 from convexlearn.features.fitted import Features
+from convexlearn.features.level_order import natural_order, stated_order
 from convexlearn.kernels.base import Kernel
 from convexlearn.model.result import Tuning
-from convexlearn.model.schema import OutputSchema
-from convexlearn.model.scoring import Inputs
+from convexlearn.model.schema import Kind, OutputSchema
+from convexlearn.model.scoring import Inputs, inputs_of, outputs_of
 from convexlearn.model.state import ModelState
-from convexlearn.spec.spec import Spec
+from convexlearn.spec.spec import Spec, error_context, error_in
+from convexlearn.spec.tables import Role
 
 
 class EncodedRows(NamedTuple):
@@ -84,3 +92,146 @@ class Task:
         n_rows = self.training.table.n_rows
         width = len(self.features.names) if self.kernel is None else 0
         return bytes_to_fit(self.spec, schema.kind, schema.n_outputs, n_rows, n_features=width)
+
+
+MOST_COEFFICIENTS = 100_000_000
+
+
+class DataSplit(NamedTuple):
+    """The rows that a family is posed on."""
+
+    # The kind of outputs, unless they are a structure.
+    kind: Kind | None
+    training: Dataset
+    test: Dataset | None
+    # Whether to do without working bases, so that the variables are the named coefficients.
+    as_stated: bool = False
+
+
+def load_split(spec: Spec, given: FitArguments) -> DataSplit:
+    """Read the rows to train and to test on."""
+    training = load_training(spec, given)
+    test = load_test(spec, training)
+    kind = None if spec.structure else kind_of(spec, training)
+    if spec.data.holdout is not None:
+        from convexlearn.compiler.inputs.holdout import split
+
+        training, test = split(spec, training, strata_of(spec, training, kind) if kind else [])
+    return DataSplit(kind, training, test)
+
+
+def prepare_task(spec: Spec, data: DataSplit, schema: OutputSchema | None = None) -> Task:
+    """Fit the outputs and the features, and turn the rows into numbers.
+
+    A `schema` is needed only for a structure, whose outputs its own family works out.
+    """
+    started = time.perf_counter()
+    kind, training, test, as_stated = data
+    if schema is None:
+        assert kind is not None
+        schema = fit_schema(spec, training, kind)
+    featured, inputs = fit_inputs(spec, training, schema, as_stated=as_stated)
+    features = featured.features
+    width = len(features.names) if featured.kernel is None else 0
+    n_test = test.table.n_rows if test else 0
+    require_memory(spec, schema.kind, schema.n_outputs, training.table.n_rows, n_test, width)
+    if schema.key is not None:
+        table = training.table
+        used = {schema.key, *features.columns}
+        schema = replace(schema, layout=[n for n in table.names if table.positional or n in used])
+    samples = {"train": encode_rows(spec, schema, training, inputs)}
+    if test is not None:
+        test_inputs = inputs_of(features, schema, test.table, featured.kernel)
+        samples["test"] = encode_rows(spec, schema, test, test_inputs)
+    return Task(
+        spec=spec,
+        features=features,
+        schema=schema,
+        training=training,
+        test=test,
+        samples=samples,
+        warnings=[],
+        timings={"features": time.perf_counter() - started},
+        kernel=featured.kernel,
+        learner=featured.learner,
+    )
+
+
+def encode_rows(spec: Spec, schema: OutputSchema, examples: Dataset, inputs: Inputs) -> EncodedRows:
+    if not examples.targets:
+        cells = inputs.matrix if schema.kind == "codes" else np.zeros(len(examples.weight))
+        return EncodedRows(inputs, cells, examples.weight, examples.offsets())
+    is_whole = spec.structure in ("parse", "custom")
+    y = np.zeros(0) if is_whole else encode(spec, examples.targets, schema)
+    return EncodedRows(inputs, y, examples.weight, examples.offsets())
+
+
+def threaded_shape(schema: OutputSchema, inputs: Inputs) -> tuple[int, int]:
+    """The shape that our threads share. Many outputs are one block, left to those of BLAS."""
+    return getattr(inputs.matrix, "shape", (0, 0)) if schema.kind == "single" else (0, 0)
+
+
+def strata_of(spec: Spec, examples: Dataset, kind: Kind) -> list[Role]:
+    """The columns whose every level must keep some rows in training."""
+    if kind == "tasks" and examples.key is not None:
+        return [examples.key]
+    two_sided = kind in ("single", "targets") and is_two_sided(spec, examples.targets[0])
+    return examples.targets if kind == "classes" or two_sided else []
+
+
+def _rows_of_matrix(spec: Spec, examples: Dataset) -> Features:
+    table = examples.table
+    if spec.features is not None:
+        raise error_in(spec, "A matrix has only rows and columns. Remove this key.", "features")
+    others = [name for name in table.names if name not in examples.taken]
+    if spec.outputs.row is None and len(others) == 1:
+        name = others[0]
+    elif spec.outputs.row is None or (name := table.find(spec.outputs.row)) not in others:
+        message = "Name the column, with no other role, that holds each cell's row."
+        raise error_in(spec, message, "outputs", "row")
+    width = len(table.names) if table.positional else None
+    levels = table.levels(name).values
+    order = stated_order(table, name, levels, None)
+    if order is None:
+        order = natural_order(levels)
+    rows = Columns([name], {name: levels}, orders={} if order is None else {name: order})
+    return Features([rows], array_width=width, is_fold=examples.is_fold)
+
+
+def fit_inputs(
+    spec: Spec,
+    examples: Dataset,
+    schema: OutputSchema,
+    fitting: FeatureFitter | None = None,
+    as_stated: bool = False,
+) -> tuple[FittedFeatures, Inputs]:
+    """Fit the features, each block in a working basis if it needs one, or else all `as_stated`.
+
+    The kernel that it returns is None unless the model is nonlinear in the features.
+    """
+    table = examples.table
+    if schema.kind == "matrix":
+        features = _rows_of_matrix(spec, examples)
+        return FittedFeatures(features, None, None, None), inputs_of(features, schema, table)
+    features, matrix, kernel, learner = featured = fit_features(spec, examples, fitting)
+    with error_context(spec, "kernel"):
+        if kernel is not None and kernel.is_linear(features.select):
+            featured = featured._replace(kernel=(kernel := None))
+    if kernel is not None:
+        return featured, Inputs(features.points(table, kernel, matrix), outputs_of(schema, table))
+    if not as_stated and features.has_expansions:
+        from convexlearn.compiler.working_bases import in_working_bases
+
+        featured = in_working_bases(
+            spec, schema, featured, fitting or FeatureFitter(spec, examples)
+        )
+    if not features.names and learner is None and not (spec.intercept or spec.structure):
+        message = "With no features and no intercept there is nothing to fit."
+        raise error_in(spec, message, "features")
+    if schema.n_outputs > 1 and len(features.names) * schema.n_outputs > MOST_COEFFICIENTS:
+        message = (
+            f"{len(features.names):,} features for each of {schema.n_outputs:,} outputs are over "
+            f"{MOST_COEFFICIENTS:,} coefficients. Use fewer, or for ratings `type: matrix`."
+        )
+        raise error_in(spec, message, "outputs")
+    return featured, Inputs(featured.matrix, outputs_of(schema, table))

@@ -9,15 +9,15 @@ import numpy as np
 
 from convexlearn.arrays import Array, SparseMatrix
 from convexlearn.compiler.forms import selection_of
-from convexlearn.compiler.formulation import Coefficients
-from convexlearn.compiler.inputs.featuring import FittedFeatures, Fitting
+from convexlearn.compiler.formulation import NamedCoefficients
+from convexlearn.compiler.inputs.feature_fitter import FeatureFitter, FittedFeatures
 from convexlearn.errors import dotted
 from convexlearn.expansions.base import Expansion, Powers
 from convexlearn.expansions.items import Window
 from convexlearn.expansions.polynomial import Polynomial
 from convexlearn.expansions.working_basis import Demand, applied, decimals, long_decimals
 from convexlearn.features.expanded import Expanded
-from convexlearn.features.fitted import Features, Part
+from convexlearn.features.fitted import FeaturePart, Features
 from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.model.schema import OutputSchema
 from convexlearn.model.state import ModelState
@@ -57,7 +57,7 @@ class _Charge(NamedTuple):
 
 
 def in_working_bases(
-    spec: Spec, schema: OutputSchema, featured: FittedFeatures, fitting: Fitting
+    spec: Spec, schema: OutputSchema, featured: FittedFeatures, fitting: FeatureFitter
 ) -> FittedFeatures:
     """Return the features with a working basis for each block that needs one and can have one."""
     features = featured.features
@@ -88,7 +88,7 @@ def in_working_bases(
     return featured._replace(features=features, matrix=matrix)
 
 
-def _anchors(block: Expanded, fitting: Fitting, limit: float) -> list[Any]:
+def _anchors(block: Expanded, fitting: FeatureFitter, limit: float) -> list[Any]:
     """Return one for each input whose powers, in the last step, magnify rounding beyond `limit`."""
     if not isinstance(last := block.steps[-1], Powers):
         return []
@@ -108,7 +108,7 @@ def _left_as_stated(block: Expanded, wants_basis: bool) -> Iterator[Expanded]:
 
 def _charges(spec: Spec, schema: OutputSchema, features: Features) -> list[_Charge]:
     found = []
-    coefficients = Coefficients(features, schema.n_outputs)
+    coefficients = NamedCoefficients(features, schema.n_outputs)
     for index, regularizer in enumerate(spec.regularizer):
         with error_context(spec, "regularizer", index):
             parts = regularizer.parts(coefficients)
@@ -177,13 +177,13 @@ def in_bases_of(model: ModelState, features: Features) -> ModelState:
 _AS_STATED: tuple[list[object], Demand] = ([], Demand(False, "none", []))
 
 
-def _recipe(part: Part) -> tuple[list[object], Demand] | None:
+def _recipe(part: FeaturePart) -> tuple[list[object], Demand] | None:
     """Return what a part's working basis follows from, if it has one."""
     basis = part.basis if isinstance(part, Expanded) else None
     return None if basis is None else (basis["anchors"], Demand(*basis["demand"]))
 
 
-def _are_alike(part: Part, other: Part) -> bool:
+def _are_alike(part: FeaturePart, other: FeaturePart) -> bool:
     """Return whether both have the same steps, and the first is what its recipe makes it."""
     if not isinstance(part, Expanded) or not isinstance(other, Expanded):
         return False

@@ -1,8 +1,7 @@
 """Files, frames and arrays to typed columns."""
 
-from convexlearn.data.files import as_table, read_table
 from convexlearn.data.labels import Label, Levels, label_text, match_levels
-from convexlearn.data.memory import as_column, as_columns
+from convexlearn.data.memory import as_column, as_columns, as_table
 from convexlearn.data.table import Table
 
 __all__ = [
@@ -14,5 +13,4 @@ __all__ = [
     "as_table",
     "label_text",
     "match_levels",
-    "read_table",
 ]

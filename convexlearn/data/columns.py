@@ -12,18 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexlearn.arrays import Array, Indices, Mask
-from convexlearn.data.date_spellings import Order
+from convexlearn.data.date_spellings import DateOrder
 from convexlearn.data.dates import DateColumn, WrittenDates
 from convexlearn.data.faults import (
     OR_CATEGORICAL,
-    Fault,
-    Gap,
-    Rows,
+    ColumnFault,
+    MissingValueFault,
+    RowSelection,
     Warn,
     first_row,
     quoted,
 )
-from convexlearn.data.labels import Label, Levels, label_text
+from convexlearn.data.labels import Label, Levels, composed, label_text
 from convexlearn.data.numerals import (
     BOOLEANS,
     MISSING,
@@ -33,7 +33,6 @@ from convexlearn.data.numerals import (
     parse_all,
     values_of,
 )
-from convexlearn.data.spellings import composed
 
 _LEADING_ZERO = re.compile(r"\s*0[0-9]+\s*")
 _DECORATION = " \u00a0$€£¥₹%()'=\""
@@ -43,9 +42,9 @@ class Column(Protocol):
     """A whole column. Its type never depends on the rows asked for."""
 
     def is_numeric(self, warn: Warn) -> bool: ...
-    def numbers(self, rows: Rows, warn: Warn) -> Array: ...
-    def levels(self, rows: Rows, warn: Warn, as_written: bool) -> Levels: ...
-    def texts(self, rows: Rows) -> list[str]: ...
+    def numbers(self, rows: RowSelection, warn: Warn) -> Array: ...
+    def levels(self, rows: RowSelection, warn: Warn, as_written: bool) -> Levels: ...
+    def texts(self, rows: RowSelection) -> list[str]: ...
     def missing(self) -> Mask: ...
 
 
@@ -59,10 +58,10 @@ class NumberColumn:
     def is_numeric(self, warn: Warn) -> bool:
         return True
 
-    def numbers(self, rows: Rows, warn: Warn) -> Array:
+    def numbers(self, rows: RowSelection, warn: Warn) -> Array:
         return self._checked(rows).astype(np.float64, copy=False)
 
-    def levels(self, rows: Rows, warn: Warn, as_written: bool) -> Levels:
+    def levels(self, rows: RowSelection, warn: Warn, as_written: bool) -> Levels:
         checked = self._checked(rows)
         # Ordering the rows would take many times as long, as most of them tie.
         ordered = np.sort(checked)
@@ -73,7 +72,7 @@ class NumberColumn:
             values = values.astype(str).astype(np.float64)
         return Levels(values.tolist(), codes)
 
-    def texts(self, rows: Rows) -> list[str]:
+    def texts(self, rows: RowSelection) -> list[str]:
         pairs = zip(self._values[rows].tolist(), self.missing()[rows].tolist(), strict=True)
         return ["" if missing else label_text(value) for value, missing in pairs]
 
@@ -85,20 +84,20 @@ class NumberColumn:
         values = self._values.astype(np.float64, copy=False)
         return values if self._missing is None else np.where(self._missing, np.nan, values)
 
-    def _checked(self, rows: Rows) -> NDArray[Any]:
+    def _checked(self, rows: RowSelection) -> NDArray[Any]:
         if self._missing is not None and self._missing[rows].any():
-            raise Gap(first_row(self._missing[rows], rows))
+            raise MissingValueFault(first_row(self._missing[rows], rows))
         values = self._values[rows]
         finite = np.isfinite(values)
         if not finite.all():
             row = first_row(~finite, rows)
             if np.isnan(self._values[row]):
-                raise Gap(row, "NaN")
-            raise Fault(row, "the value is infinite. Correct it or remove the row.")
+                raise MissingValueFault(row, "NaN")
+            raise ColumnFault(row, "the value is infinite. Correct it or remove the row.")
         return values
 
 
-class Cells:
+class TextCells:
     """The text of one column. Another store overrides every method."""
 
     def __init__(self, texts: Sequence[str]) -> None:
@@ -122,10 +121,10 @@ class Cells:
         return word in "\n".join(self._texts).lower()
 
 
-class _Emptied(Cells):
+class _Emptied(TextCells):
     """Cells of which some count as empty, so that they have no say in the column's type."""
 
-    def __init__(self, own: Cells, rows: Indices) -> None:
+    def __init__(self, own: TextCells, rows: Indices) -> None:
         self._own = own
         self._rows = rows
 
@@ -161,7 +160,7 @@ class _Reading(NamedTuple):
 class TextColumn:
     """Text that may spell numbers. Only text from a file is trimmed and retyped as levels."""
 
-    def __init__(self, cells: Cells, notation: Notation, from_file: bool) -> None:
+    def __init__(self, cells: TextCells, notation: Notation, from_file: bool) -> None:
         self._cells = cells
         self._notation = notation
         self._from_file = from_file
@@ -200,7 +199,7 @@ class TextColumn:
             numeric[i] = is_number(read.texts[i].strip(_DECORATION))
         return int(numeric[read.codes].sum())
 
-    def numbers(self, rows: Rows, warn: Warn) -> Array:
+    def numbers(self, rows: RowSelection, warn: Warn) -> Array:
         if self._measurements is not None:
             return self._measurements[rows]
         if self.dates is not None:
@@ -211,7 +210,7 @@ class TextColumn:
             raise self._fault(first_row(~finite, rows))
         return values
 
-    def levels(self, rows: Rows, warn: Warn, as_written: bool) -> Levels:
+    def levels(self, rows: RowSelection, warn: Warn, as_written: bool) -> Levels:
         read = self._reading
         labels = read.texts if as_written else self._labels()
         if as_written or read.words.any() or read.missing.all():
@@ -241,7 +240,7 @@ class TextColumn:
         recode = np.array([positions.get(label, -1) for label in labels], dtype=np.intp)
         return Levels(values, recode[codes])
 
-    def texts(self, rows: Rows) -> list[str]:
+    def texts(self, rows: RowSelection) -> list[str]:
         read = self._reading
         return [read.texts[code] for code in read.codes[rows].tolist()]
 
@@ -332,27 +331,27 @@ class TextColumn:
             return None
         return next(filter(_LEADING_ZERO.fullmatch, self._reading.texts), None)
 
-    def _fault(self, row: int) -> Fault:
+    def _fault(self, row: int) -> ColumnFault:
         read = self._reading
         code = read.codes[row]
         text = read.texts[code]
         shown = quoted(text)
         if read.missing[code]:
-            return Gap(row, shown if text else "")
+            return MissingValueFault(row, shown if text else "")
         if np.isinf(read.numbers[code]):
-            return Fault(row, f"{shown} is infinite. Correct it or remove the row.")
+            return ColumnFault(row, f"{shown} is infinite. Correct it or remove the row.")
         if read.ambiguous[code]:
             remedy = 'Set data.decimal to "." or ",".' if self._from_file else "Pass numbers."
             if self._notation.is_later:
                 remedy = "Write the file as the training file is written, or s" + remedy[1:]
             cause = "is ambiguous: the mark may be a decimal mark or a thousands separator."
-            return Fault(row, f"{shown} {cause} {remedy}")
+            return ColumnFault(row, f"{shown} {cause} {remedy}")
         if is_number(text) and self._from_file:
             cause = "does not have the decimal mark in use. Correct it, or set data.decimal."
-            return Fault(row, f"{shown} {cause}")
+            return ColumnFault(row, f"{shown} {cause}")
         remedy = f"Write a plain number{OR_CATEGORICAL}."
         remedy += " If it means missing, list it in `data.missing_values`."
-        return Fault(row, f"{shown} is not a number. {remedy}")
+        return ColumnFault(row, f"{shown} is not a number. {remedy}")
 
 
 class CategoryColumn:
@@ -366,13 +365,13 @@ class CategoryColumn:
     def is_numeric(self, warn: Warn) -> bool:
         return False
 
-    def numbers(self, rows: Rows, warn: Warn) -> Array:
+    def numbers(self, rows: RowSelection, warn: Warn) -> Array:
         return self._values.numbers(rows, warn)
 
-    def levels(self, rows: Rows, warn: Warn, as_written: bool) -> Levels:
+    def levels(self, rows: RowSelection, warn: Warn, as_written: bool) -> Levels:
         return self._values.levels(rows, warn, as_written)
 
-    def texts(self, rows: Rows) -> list[str]:
+    def texts(self, rows: RowSelection) -> list[str]:
         return self._values.texts(rows)
 
     def missing(self) -> Mask:
@@ -389,21 +388,21 @@ class TagColumn:
 
     def __init__(self, texts: Sequence[str], absent: str | None = None) -> None:
         self._absent = absent
-        self._texts, self._codes = Cells(texts).distinct()
+        self._texts, self._codes = TextCells(texts).distinct()
 
     def is_numeric(self, warn: Warn) -> bool:
         return False
 
-    def numbers(self, rows: Rows, warn: Warn) -> Array:
-        raise Fault(None, "it holds words or tags, where numbers are needed. Name another.")
+    def numbers(self, rows: RowSelection, warn: Warn) -> Array:
+        raise ColumnFault(None, "it holds words or tags, where numbers are needed. Name another.")
 
-    def levels(self, rows: Rows, warn: Warn, as_written: bool) -> Levels:
+    def levels(self, rows: RowSelection, warn: Warn, as_written: bool) -> Levels:
         present = sorted(np.unique(self._codes[rows]).tolist(), key=self._texts.__getitem__)
         recode = np.zeros(len(self._texts), np.intp)
         recode[present] = np.arange(len(present))
         return Levels([self._texts[i] for i in present], recode[self._codes[rows]])
 
-    def texts(self, rows: Rows) -> list[str]:
+    def texts(self, rows: RowSelection) -> list[str]:
         return [self._texts[code] for code in self._codes[rows].tolist()]
 
     def missing(self) -> Mask:
@@ -418,7 +417,7 @@ class ObjectColumn(TagColumn):
         self.values = values
 
 
-def told(column: Column, order: Order | None, absent: frozenset[str]) -> Column:
+def with_meanings(column: Column, order: DateOrder | None, absent: frozenset[str]) -> Column:
     """With the user's word on the order in dates, and on which values mean missing."""
     if isinstance(column, TextColumn):
         notation = column._notation._replace(date_order=order, absent=absent)
@@ -427,7 +426,7 @@ def told(column: Column, order: Order | None, absent: frozenset[str]) -> Column:
         values = column._values
         return NumberColumn(values, column.missing() | is_among(values, absent))
     if isinstance(column, CategoryColumn):
-        return CategoryColumn(told(column._values, order, absent), column.order)
+        return CategoryColumn(with_meanings(column._values, order, absent), column.order)
     if isinstance(column, DateColumn) and absent:
         return column.without(absent)
     return column

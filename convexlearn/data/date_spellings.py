@@ -12,8 +12,8 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Literal, NamedTuple, TypeAlias
 
-Order: TypeAlias = Literal["dmy", "mdy", "ymd"]
-ORDERS: tuple[Order, ...] = ("dmy", "mdy", "ymd")
+DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
+ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
 MICROSECONDS = 86_400_000_000
 
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
@@ -22,7 +22,7 @@ _MONTHS = {n[:k]: m for m, n in enumerate(_NAMES.split(), 1) for k in (3, 9)} | 
 _LONGEST = 64
 
 
-class Spelt(NamedTuple):
+class ParsedDate(NamedTuple):
     """One text's days in each of `ORDERS`; NaN where it is then no date."""
 
     days: tuple[float, ...]
@@ -69,7 +69,7 @@ def _patterns() -> list[tuple[re.Pattern[str], Literal["plain", "numerals", "par
     ]
 
 
-def spelt(text: str) -> Spelt | None:
+def parse_date(text: str) -> ParsedDate | None:
     """None unless it has the shape of a date, as 2024-02-30 has."""
     if not 4 < len(text) <= _LONGEST or not re.search("[0-9][0-9]", text):
         return None
@@ -82,11 +82,11 @@ def spelt(text: str) -> Spelt | None:
         time = _microseconds(found)
         if kind != "numerals":
             days = _days(year, found.get("month", "1"), found.get("day", "1"), time)
-            return Spelt((days,) * len(ORDERS), kind, len(year) == 2)
+            return ParsedDate((days,) * len(ORDERS), kind, len(year) == 2)
         a = found["a"]
         b = found["b"]
         each = _days(year, b, a, time), _days(year, a, b, time), _days(a, b, year, time)
-        return Spelt(each, kind, len(year) == 2)
+        return ParsedDate(each, kind, len(year) == 2)
     return None
 
 
@@ -115,11 +115,11 @@ def _days(year: str, month: str, day: str, time: int | None) -> float:
     return ((date.toordinal() - _EPOCH) * MICROSECONDS + time) / MICROSECONDS
 
 
-def evident_order(cells: Iterable[str]) -> Order | None:
+def evident_order(cells: Iterable[str]) -> DateOrder | None:
     """The order that some of these cells need, if none needs the other."""
-    shown = set[Order]()
+    shown = set[DateOrder]()
     for cell in cells:
-        if re.match(r"\d\d?[-/]\d\d?[-/]", cell) and (found := spelt(cell)):
+        if re.match(r"\d\d?[-/]\d\d?[-/]", cell) and (found := parse_date(cell)):
             fits = [o for o, days in zip(ORDERS[:2], found.days, strict=False) if days == days]
             shown.update(fits if len(fits) == 1 else ())
     return shown.pop() if len(shown) == 1 else None

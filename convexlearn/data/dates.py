@@ -7,14 +7,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexlearn.arrays import Array, Indices, Mask
-from convexlearn.data.date_spellings import MICROSECONDS, ORDERS, Order, spelt
-from convexlearn.data.faults import OR_CATEGORICAL, Fault, Gap, Rows, Warn, first_row, quoted
+from convexlearn.data.date_spellings import MICROSECONDS, ORDERS, DateOrder, parse_date
+from convexlearn.data.faults import (
+    OR_CATEGORICAL,
+    ColumnFault,
+    MissingValueFault,
+    RowSelection,
+    Warn,
+    first_row,
+    quoted,
+)
 from convexlearn.data.labels import Levels
 from convexlearn.data.numerals import Notation
 
 _FIRST = {"dmy": "day", "mdy": "month", "ymd": "year"}
 # If none of this many different words is a date, the rest are not looked at.
-TRIED = 50
+DATE_PROBES = 50
 
 
 class DateColumn:
@@ -27,14 +35,14 @@ class DateColumn:
     def is_numeric(self, warn: Warn) -> bool:
         return True
 
-    def numbers(self, rows: Rows, warn: Warn) -> Array:
+    def numbers(self, rows: RowSelection, warn: Warn) -> Array:
         return self._checked(rows).astype(np.int64) / MICROSECONDS
 
-    def levels(self, rows: Rows, warn: Warn, as_written: bool) -> Levels:
+    def levels(self, rows: RowSelection, warn: Warn, as_written: bool) -> Levels:
         values, codes = np.unique(self._checked(rows), return_inverse=True)
         return Levels([*self._spelt(values)], codes)
 
-    def texts(self, rows: Rows) -> list[str]:
+    def texts(self, rows: RowSelection) -> list[str]:
         return self._spelt(self._values[rows])
 
     def missing(self) -> Mask:
@@ -42,7 +50,7 @@ class DateColumn:
 
     def without(self, marks: Iterable[str]) -> "DateColumn":
         """Return the column with a gap wherever it has a date that one of these texts spells."""
-        days = [date.days[0] for date in map(spelt, marks) if date and date.kind == "plain"]
+        days = [date.days[0] for date in map(parse_date, marks) if date and date.kind == "plain"]
         if self.is_duration or not days:
             return self
         is_marked = np.isin(self._values.astype(np.int64) / MICROSECONDS, days)
@@ -52,9 +60,9 @@ class DateColumn:
         texts = map(str, values.tolist())
         return ["" if text == "None" else text.removesuffix(" 00:00:00") for text in texts]
 
-    def _checked(self, rows: Rows) -> NDArray[Any]:
+    def _checked(self, rows: RowSelection) -> NDArray[Any]:
         if (absent := np.isnat(self._values[rows])).any():
-            raise Gap(first_row(absent, rows))
+            raise MissingValueFault(first_row(absent, rows))
         return self._values[rows]
 
 
@@ -85,10 +93,10 @@ class WrittenDates:
         cls, texts: Sequence[str], codes: Indices, words: Mask, missing: Mask, how: Notation
     ) -> "WrittenDates | None":
         """If half or more of the values are dates. Months and times count only if all are."""
-        if not any(spelt(texts[i].strip()) for i in np.flatnonzero(words)[:TRIED]):
+        if not any(parse_date(texts[i].strip()) for i in np.flatnonzero(words)[:DATE_PROBES]):
             return None
         missing = missing | np.array([text.strip() == "NaT" for text in texts])
-        found = [spelt(text.strip()) for text in texts]
+        found = [parse_date(text.strip()) for text in texts]
         valid = np.array([bool(e and any(days == days for days in e.days)) for e in found])
         whole = valid & np.array([bool(each and each.kind != "part") for each in found])
         if (valid | missing).all() or 2 * whole[codes].sum() >= (~missing)[codes].sum():
@@ -102,7 +110,7 @@ class WrittenDates:
         if self._is_stray.any():
             raise self._fault(int(self._is_stray[self._codes].argmax()), None)
 
-    def order(self, trained: Order | None = None) -> Order | None:
+    def order(self, trained: DateOrder | None = None) -> DateOrder | None:
         """What the user says, else the column, else training, else the rest of the file."""
         if not self._numerals:
             return None
@@ -112,7 +120,7 @@ class WrittenDates:
         dotted = self._texts[self._numerals[0]].split(":")[0].count(".") == 2
         return trained or ("dmy" if dotted else self._notation.usual_order)
 
-    def numbers(self, rows: Rows, warn: Warn, trained: Order | None = None) -> Array:
+    def numbers(self, rows: RowSelection, warn: Warn, trained: DateOrder | None = None) -> Array:
         order = self.order(trained)
         codes = self._codes[rows]
         values = self._days[order or "dmy"][codes]
@@ -120,7 +128,7 @@ class WrittenDates:
             raise self._fault(first_row(np.isnan(values), rows), order)
         if order is None and (differs := values != self._days["mdy"][codes]).any():
             row = first_row(differs, rows)
-            raise Fault(
+            raise ColumnFault(
                 row,
                 f"{quoted(self._texts[self._codes[row]])} is ambiguous: the day or the month may "
                 "come first. Set data.date_order to dmy or mdy, or write dates as in 2024-12-31.",
@@ -137,14 +145,14 @@ class WrittenDates:
             )
         return values
 
-    def _fault(self, row: int, order: Order | None) -> Fault:
+    def _fault(self, row: int, order: DateOrder | None) -> ColumnFault:
         code = self._codes[row]
         shown = quoted(self._texts[code])
         if self._missing[code]:
-            return Gap(row, shown if self._texts[code] else "")
+            return MissingValueFault(row, shown if self._texts[code] else "")
         if self._is_stray[code]:
             remedy = f"Correct it{OR_CATEGORICAL}."
             remedy += " If it means missing, list it in `data.missing_values`."
-            return Fault(row, f"{shown} is not a date, as most of the column is. {remedy}")
+            return ColumnFault(row, f"{shown} is not a date, as most of the column is. {remedy}")
         cause = f"is not a date with the {_FIRST[order or 'dmy']} first"
-        return Fault(row, f"{shown} {cause}. Write all dates alike, or set data.date_order.")
+        return ColumnFault(row, f"{shown} {cause}. Write all dates alike, or set data.date_order.")

@@ -6,14 +6,14 @@ from typing import TypeAlias
 from convexlearn.arrays import Indices, Mask
 from convexlearn.errors import DataError
 
-Rows: TypeAlias = Indices | slice
+RowSelection: TypeAlias = Indices | slice
 Warn: TypeAlias = Callable[[str], None]
 
 CATEGORICAL = "set `categorical: true` on its feature block"
 OR_CATEGORICAL = f" or, if the column holds categories, {CATEGORICAL}"
 
 
-class Fault(Exception):
+class ColumnFault(Exception):
     """An unusable value in `row` of the whole column, or an unusable column if `row` is None."""
 
     def __init__(self, row: int | None, cause: str) -> None:
@@ -22,10 +22,10 @@ class Fault(Exception):
 
     def __reduce__(self) -> tuple[object, ...]:
         """Dask may send an error together with the fault that led to it."""
-        return Fault, (self.row, str(self))
+        return ColumnFault, (self.row, str(self))
 
 
-class Gap(Fault):
+class MissingValueFault(ColumnFault):
     """A missing value, perhaps with how it is spelt."""
 
     def __init__(self, row: int, shown: str = "") -> None:
@@ -53,7 +53,7 @@ def read_as(encoding: str | None) -> str:
     return f" It is read as {encoding}, like training's file. For another, set data.encoding."
 
 
-def first_row(bad: Mask, rows: Rows) -> int:
+def first_row(bad: Mask, rows: RowSelection) -> int:
     position = int(bad.argmax())
     return position if isinstance(rows, slice) else int(rows[position])
 

@@ -7,14 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from convexlearn.data.faults import NoRowsError, read_as
-from convexlearn.data.formats import BINARY, CORPORA, binary_format, is_zipped_table, text_format
-from convexlearn.data.memory import from_memory
+from convexlearn.data.options import ReadOptions
 from convexlearn.data.parts import part_files
+from convexlearn.data.paths import FilePiece
 from convexlearn.data.readers.corpora import format_of, read_corpus
 from convexlearn.data.readers.csv_files import read_csv
-from convexlearn.data.readers.decoding import as_text, read_bytes
+from convexlearn.data.readers.file_content import as_text, read_bytes
+from convexlearn.data.readers.formats import (
+    BINARY,
+    CORPORA,
+    binary_format,
+    is_zipped_table,
+    text_format,
+)
 from convexlearn.data.readers.graph_folder import is_graph_folder, read_graph_folder
-from convexlearn.data.readers.options import Options
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError
 
@@ -28,29 +34,24 @@ _SEPARATOR_NAMES = {
 }
 
 
-def as_table(data: Any, source: str = "X") -> Table:
-    """A table from a path, or from data in memory."""
-    if isinstance(data, Table):
-        return data
-    if isinstance(data, str | os.PathLike):
-        return read_table(os.fspath(data))
-    return from_memory(data, source)
-
-
-def read_table(path: str | Path, **how: Any) -> Table:
+def read_table(path: str | Path | FilePiece, **how: Any) -> Table:
     """Return a file, or the parts that a folder or a glob stands for, as one table.
 
     The keywords are the fields of `Options`.
     """
-    read = partial(read_file, options=_checked(Options(**how)))
+    if isinstance(path, FilePiece):
+        from convexlearn.data.pieces import read_piece
+
+        return read_piece(path, partial(read_table, **how))
+    read = partial(read_file, options=_checked(ReadOptions(**how)))
     if (files := part_files(path)) is None:
         return read(os.fspath(path))
-    from convexlearn.data.joining import read_parts
+    from convexlearn.data.joined_table import read_parts
 
     return read_parts(os.fspath(path), files, read)
 
 
-def _checked(options: Options) -> Options:
+def _checked(options: ReadOptions) -> ReadOptions:
     """Return the options with each separator as its character."""
     if options.decimal not in (None, ".", ","):
         raise DataError(f'data.decimal must be "." or ",", not {options.decimal!r}.')
@@ -59,15 +60,17 @@ def _checked(options: Options) -> Options:
         if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
             raise DataError(f'data.separator must be one character such as ";", not {separator!r}.')
         options = replace(options, separator=separator)
-    if (precedent := options.precedent) and precedent.separator:
-        trained = _SEPARATOR_NAMES.get(precedent.separator, precedent.separator)
-        options = replace(options, precedent=precedent._replace(separator=trained))
+    if (training_file := options.training_file) and training_file.separator:
+        trained = _SEPARATOR_NAMES.get(training_file.separator, training_file.separator)
+        options = replace(options, training_file=training_file._replace(separator=trained))
     return options
 
 
-def read_file(source: str, options: Options) -> Table:
+def read_file(source: str, options: ReadOptions) -> Table:
     """Return the table in one file, plain or compressed."""
-    encoding = options.encoding or (options.precedent.encoding if options.precedent else None)
+    encoding = options.encoding or (
+        options.training_file.encoding if options.training_file else None
+    )
     if is_graph_folder(source):
         return read_graph_folder(source, encoding)
     data = read_bytes(source)
@@ -103,7 +106,7 @@ def read_file(source: str, options: Options) -> Table:
     return table
 
 
-def _read_text(source: str, data: bytes, kind: str | None, options: Options) -> Table:
+def _read_text(source: str, data: bytes, kind: str | None, options: ReadOptions) -> Table:
     """Return the table in this text, which has the format `kind` if that is stated."""
     kind = kind or text_format(source, data)
     if kind is None and options.kind is None:
@@ -115,7 +118,7 @@ def _read_text(source: str, data: bytes, kind: str | None, options: Options) -> 
     if kind == "jsonl":
         from convexlearn.data.readers.json_lines import read_json_lines
 
-        return read_json_lines(source, data, options.decimal, options.precedent)
+        return read_json_lines(source, data, options.decimal, options.training_file)
     if kind == "libsvm":
         from convexlearn.data.readers.libsvm import read_libsvm
 

@@ -1,5 +1,6 @@
 """Levels of a categorical column: how they are spelt, and how two sets of them are matched."""
 
+import unicodedata
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
@@ -8,9 +9,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from convexlearn.arrays import Indices
-from convexlearn.data.date_spellings import spelt
+from convexlearn.data.date_spellings import parse_date
 from convexlearn.data.numerals import BOOLEANS, parse
-from convexlearn.data.spellings import composed, loosely, unified
 
 Label: TypeAlias = str | int | float | bool
 
@@ -79,14 +79,14 @@ def magnitude_of(label: Label) -> float | None:
     value = _value(label)
     if not isinstance(value, str):
         return float(value)
-    date = spelt(str(label).strip())
+    date = parse_date(str(label).strip())
     if date is None or date.kind == "numerals" or np.isnan(date.days[0]):
         return None
     return date.days[0]
 
 
 def _loose_text(label: Label) -> Label:
-    return loosely(label_text(label))
+    return loose_form(label_text(label))
 
 
 def _value(label: Label) -> Label:
@@ -97,7 +97,52 @@ def _value(label: Label) -> Label:
         return BOOLEANS[text.lower()]
     number = parse(text, ".")
     if not np.isfinite(number):
-        date = spelt(text)
+        date = parse_date(text)
         is_date = date is not None and date.kind == "plain" and np.isfinite(date.days[0])
         return f"\0{date.days[0]!r}" if date and is_date else composed(text)
     return int(text) if text.removeprefix("-").isdecimal() and len(text) < 400 else number
+
+
+def composed(text: str) -> str:
+    """Return the text in its composed Unicode form, with plain spaces for no-break ones."""
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ")
+
+
+def loose_form(text: str) -> str:
+    """Return the text without its case, width, padding and final full stop."""
+    plain = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    if plain.endswith((".", "。")) and plain.strip(".。"):
+        return plain[:-1].rstrip()
+    return plain
+
+
+def unified(texts: Sequence[str], merges: bool) -> tuple[list[str], Indices]:
+    """Return one spelling of each level, in order, and the position of each text among those.
+
+    The choice depends on no counts, so parts of a table come to the same one as the whole.
+    """
+    keys = list(map(loose_form if merges else composed, texts))
+    chosen: dict[str, str] = {}
+    for key, text in zip(keys, texts, strict=True):
+        chosen[key] = min(chosen[key], text, key=_oddness) if key in chosen else text
+    order = sorted(chosen)
+    positions = {key: position for position, key in enumerate(order)}
+    return [chosen[key] for key in order], np.array([positions[key] for key in keys], np.intp)
+
+
+def _oddness(text: str) -> tuple[bool, bool, bool, int, bool, bool, str]:
+    """Rank spellings so that Lyon comes before LYON, lyon and Lyon with a full stop."""
+    is_wide = not unicodedata.is_normalized("NFKC", text)
+    is_decomposed = not unicodedata.is_normalized("NFC", text)
+    has_stop = text.endswith((".", "。"))
+    return is_wide, is_decomposed, has_stop, len(text), text.isupper(), text.islower(), text
+
+
+def lookalikes(texts: Sequence[str]) -> list[tuple[str, str]]:
+    """Return the pairs of these distinct texts that `loosely` would merge."""
+    first: dict[str, str] = {}
+    pairs = []
+    for text in texts:
+        if (other := first.setdefault(loose_form(text), text)) != text:
+            pairs.append((other, text))
+    return pairs

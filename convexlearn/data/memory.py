@@ -14,22 +14,33 @@ from numpy.typing import NDArray
 from convexlearn.arrays import SparseMatrix
 from convexlearn.data.columns import (
     CategoryColumn,
-    Cells,
     Column,
     NumberColumn,
     ObjectColumn,
+    TextCells,
     TextColumn,
 )
 from convexlearn.data.dates import DateColumn
-from convexlearn.data.faults import Fault
+from convexlearn.data.faults import ColumnFault
 from convexlearn.data.labels import Label, common_order, label_text
-from convexlearn.data.lazy import computed
 from convexlearn.data.numerals import Notation
+from convexlearn.data.paths import is_on_disk
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError
 
 _NUMERIC_KINDS = "biuf"
 _CONVERT = "Convert the column to real numbers, dates or text."
+
+
+def as_table(data: Any, source: str = "X") -> Table:
+    """Return the table in a file, or in any data in memory."""
+    if isinstance(data, Table):
+        return data
+    if is_on_disk(data):
+        from convexlearn.data.files import read_table
+
+        return read_table(data)
+    return from_memory(data, source)
 
 
 def from_memory(data: Any, source: str) -> Table:
@@ -188,7 +199,7 @@ def _column(values: Any) -> Column:
     if values.dtype.kind in "mM" and type(values) is np.ndarray:
         return DateColumn(values)
     if values.dtype.kind in "cV":
-        raise Fault(None, f"values of type {values.dtype} cannot be used. {_CONVERT}")
+        raise ColumnFault(None, f"values of type {values.dtype} cannot be used. {_CONVERT}")
     return _object_column(values.tolist())
 
 
@@ -208,7 +219,7 @@ def _series_column(native: Any) -> Column:
     if dtype in (narwhals.Date, narwhals.Datetime, narwhals.Duration):
         return _column(series.to_numpy())
     if dtype.is_nested():
-        raise Fault(None, f"values of type {dtype} cannot be used. {_CONVERT}")
+        raise ColumnFault(None, f"values of type {dtype} cannot be used. {_CONVERT}")
     missing = series.is_null().to_numpy()
     if (dtype.is_numeric() or dtype == narwhals.Boolean) and not missing.any():
         return _column(series.to_numpy())
@@ -242,7 +253,7 @@ def _object_column(values: list[Any]) -> Column:
             if numbers.dtype.kind in _NUMERIC_KINDS:
                 return NumberColumn(numbers, np.array([value is None for value in values]))
         values = ["" if value is None else label_text(value) for value in values]
-    return TextColumn(Cells(values), Notation(), from_file=False)
+    return TextColumn(TextCells(values), Notation(), from_file=False)
 
 
 def _plain(value: Any, row: int) -> Any:
@@ -257,7 +268,7 @@ def _plain(value: Any, row: int) -> Any:
         try:
             return value.decode()
         except UnicodeError:
-            raise Fault(row, f"{value!r:.40} is not UTF-8 text. Decode the column.") from None
+            raise ColumnFault(row, f"{value!r:.40} is not UTF-8 text. Decode the column.") from None
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return None
     if type(value).__name__ == "Interval":  # As pandas.cut gives.
@@ -270,7 +281,7 @@ def _plain(value: Any, row: int) -> Any:
         return value / datetime.timedelta(days=1)
     if isinstance(value, datetime.date | datetime.time):
         return str(value).removesuffix(" 00:00:00")
-    raise Fault(row, f"a value of type {type(value).__name__} cannot be used. {_CONVERT}")
+    raise ColumnFault(row, f"a value of type {type(value).__name__} cannot be used. {_CONVERT}")
 
 
 def objects_table(given: Any, source: str) -> Table:
@@ -283,3 +294,12 @@ def objects_table(given: Any, source: str) -> Table:
         raise DataError(f"{source} must be a list with an entry for each example of the structure.")
     column = ObjectColumn(list(given))
     return Table(source, (source,), len(column.values), lambda j: column)
+
+
+def is_lazy(data: Any) -> bool:
+    return hasattr(type(data), "__dask_graph__") and hasattr(type(data), "to_delayed")
+
+
+def computed(data: Any) -> Any:
+    """A collection as one frame, series or array in memory, and anything else as it is."""
+    return data.compute() if is_lazy(data) else data

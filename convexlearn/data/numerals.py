@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.data.date_spellings import Order, evident_order
+from convexlearn.data.date_spellings import DateOrder, evident_order
 
 BOOLEANS = {"true": True, "false": False}
 MISSING = frozenset(
@@ -41,8 +41,8 @@ class Notation(NamedTuple):
     point: str | None = "."
     comma: str | None = None
     # The order in dates: the user's word, and what the source's first rows show.
-    date_order: Order | None = None
-    usual_order: Order | None = None
+    date_order: DateOrder | None = None
+    usual_order: DateOrder | None = None
     # What the user says is missing.
     absent: frozenset[str] = frozenset()
     # Whether the source is read after a training file, whose dialect it need not have.

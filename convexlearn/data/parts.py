@@ -3,14 +3,13 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
-from convexlearn.data.paths import located
+from convexlearn.data.paths import expand_home
 from convexlearn.data.readers.compression import COMPRESSED_ENDING
 from convexlearn.data.readers.graph_folder import is_graph_folder
-from convexlearn.data.table import Table
 from convexlearn.errors import DataError, listing
 
 _ENDINGS = re.compile(
@@ -28,7 +27,7 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 def part_files(path: str | os.PathLike[str]) -> list[str] | None:
     """In natural order, so that part 2 is before part 10. None if the path is that of one table."""
     source = os.fspath(path)
-    whole = located(source)
+    whole = expand_home(source)
     if "://" in source or "\0" in source:
         return None
     if os.path.isdir(whole):  # noqa: PTH112
@@ -60,7 +59,7 @@ def empty_parts(source: object) -> list[str]:
         warnings.append(
             f"{empty[0]} is empty{others}, and is passed over. Check that no rows were lost."
         )
-    if (folder := Path(located(source))).is_dir():
+    if (folder := Path(expand_home(source))).is_dir():
         shown = (path for path in folder.iterdir() if _is_shown(path) and str(path) not in files)
         if unread := sorted(path.name for path in shown if _OTHER_DATA.search(path.name)):
             warnings.append(
@@ -102,7 +101,7 @@ def _in_folder(folder: str) -> list[str]:
 def folder_values(source: str, file: str) -> dict[str, str]:
     """The columns in the names of a part's folders, as Hive and Spark write them. A folder that
     the source itself spells out is the same for all, and gives none."""
-    spelt = Path(located(source)).parts
+    spelt = Path(expand_home(source)).parts
     found = (_KEYED.fullmatch(name) for name in Path(file).parent.parts if name not in spelt)
     return {unquote(m[1]): "" if m[2] == _NO_VALUE else unquote(m[2]) for m in found if m}
 
@@ -142,32 +141,7 @@ def _naturally(name: str) -> tuple[list[str | int], str]:
     return [int(piece) if j % 2 else piece for j, piece in enumerate(pieces)], name
 
 
-def check_joinable(table: Table) -> None:
-    if table.array_width is not None:
-        raise DataError(
-            f"{table.source}: parts are matched by the names of their columns, and this format "
-            "has none. Write Parquet or CSV parts, or join them into one file."
-        )
-
-
-def check_alike(source: str, names: Sequence[str], first: str, first_names: Sequence[str]) -> None:
-    """Their order is free."""
-    if sorted(names) == sorted(first_names):
-        return
-    own = set(names)
-    theirs = set(first_names)
-    if lacking := [name for name in first_names if name not in own]:
-        difference = f"lacks the column {listing(lacking)} of {first}"
-    elif extra := [name for name in names if name not in theirs]:
-        difference = f"has the column {listing(extra)}, which {first} lacks"
-    else:
-        difference = f"repeats other columns than {first} does"
-    raise DataError(
-        f"{source} {difference}. Give every part the same header, or name only the parts by a glob."
-    )
-
-
-def condensed(warnings: Iterable[str]) -> list[str]:
+def condensed_warnings(warnings: Iterable[str]) -> list[str]:
     """Of those that differ only in their place and their figures, the first, with a count."""
     alike: dict[str, list[str]] = {}
     for warning in dict.fromkeys(warnings):

@@ -1,9 +1,14 @@
 """What a tilde at the start of a path means."""
 
 import os
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from stat import S_ISREG
+from typing import NamedTuple
 
 
-def located(path: str | os.PathLike[str]) -> str:
+def expand_home(path: str | os.PathLike[str]) -> str:
     """Return the path with a leading `~` or `~user` expanded, unless a folder has that name."""
     written = os.fspath(path)
     first = written.replace(os.sep, "/").partition("/")[0]
@@ -11,3 +16,47 @@ def located(path: str | os.PathLike[str]) -> str:
         return written
     # Unlike Path's, this leaves a ~name alone where there is no such user.
     return os.path.expanduser(written)  # noqa: PTH111
+
+
+class FileStamp(NamedTuple):
+    """A file's size and time of change, and when it was seen to have them."""
+
+    size: int
+    modified: float
+    seen: float
+
+    @staticmethod
+    def of(path: str) -> "FileStamp | None":
+        """Return None for a pipe, and for a file whose reader will say what is wrong with it."""
+        try:
+            found = Path(path).stat()
+        except OSError:
+            return None
+        return (
+            FileStamp(found.st_size, found.st_mtime, time.time())
+            if S_ISREG(found.st_mode)
+            else None
+        )
+
+    def holds_for(self, path: str) -> bool:
+        """A worker may have its own copy of the file, which was made earlier at another time."""
+        now = FileStamp.of(path)
+        if now is None:
+            return True
+        return now.size == self.size and (now.modified == self.modified or now.modified < self.seen)
+
+
+@dataclass(frozen=True)
+class FilePiece:
+    path: str
+    # Of a Parquet file; None for all of any file.
+    rows: tuple[int, int] | None = None
+    # The columns that its folders' names give.
+    constants: dict[str, str] = field(default_factory=dict)
+    # Pieces are read many times, and must have the same rows each time.
+    stamp: FileStamp | None = None
+
+
+def is_on_disk(data: object) -> bool:
+    """Return whether the data are a path or a piece of a file, and so have yet to be read."""
+    return isinstance(data, str | os.PathLike | FilePiece)

@@ -2,19 +2,15 @@
 
 import math
 import os
-import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
-from stat import S_ISREG
-from typing import NamedTuple
 
 import numpy as np
 
-from convexlearn.data.joining import with_constants
-from convexlearn.data.parts import check_joinable, folder_values, part_files
-from convexlearn.data.paths import located
+from convexlearn.data.joined_table import check_joinable, with_constants
+from convexlearn.data.parts import folder_values, part_files
+from convexlearn.data.paths import FilePiece, FileStamp, expand_home
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError
 
@@ -22,59 +18,11 @@ from convexlearn.errors import DataError
 PART_CELLS = 4_000_000
 
 
-class Stamp(NamedTuple):
-    """A file's size and time of change, and when it was seen to have them."""
-
-    size: int
-    modified: float
-    seen: float
-
-    @staticmethod
-    def of(path: str) -> "Stamp | None":
-        """Return None for a pipe, and for a file whose reader will say what is wrong with it."""
-        try:
-            found = Path(path).stat()
-        except OSError:
-            return None
-        return Stamp(found.st_size, found.st_mtime, time.time()) if S_ISREG(found.st_mode) else None
-
-    def holds_for(self, path: str) -> bool:
-        """A worker may have its own copy of the file, which was made earlier at another time."""
-        now = Stamp.of(path)
-        if now is None:
-            return True
-        return now.size == self.size and (now.modified == self.modified or now.modified < self.seen)
-
-
-@dataclass(frozen=True)
-class Piece:
-    path: str
-    # Of a Parquet file; None for all of any file.
-    rows: tuple[int, int] | None = None
-    # The columns that its folders' names give.
-    constants: dict[str, str] = field(default_factory=dict)
-    # Pieces are read many times, and must have the same rows each time.
-    stamp: Stamp | None = None
-
-    def table(self, read_file: Callable[[str], Table]) -> Table:
-        if self.stamp is not None and not self.stamp.holds_for(self.path):
-            raise DataError(
-                f"{self.path} changed while its rows were in use. Run again once it is complete."
-            )
-        if self.rows is None:
-            check_joinable(table := read_file(self.path))
-        else:
-            from convexlearn.data.readers.parquet import ParquetRows
-
-            table = ParquetRows(self.path, *self.rows)
-        return with_constants(table, self.constants)
-
-
 def is_in_pieces(path: str | os.PathLike[str], cuts_files: bool = True) -> bool:
     """Whether it is a folder or a glob of parts, or else a Parquet file that is worth cutting."""
     if part_files(path) is not None:
         return True
-    if not cuts_files or not _is_parquet(whole := located(path)):
+    if not cuts_files or not _is_parquet(whole := expand_home(path)):
         return False
     from convexlearn.data.readers.parquet import row_groups
 
@@ -84,14 +32,14 @@ def is_in_pieces(path: str | os.PathLike[str], cuts_files: bool = True) -> bool:
 
 def pieces_in(
     path: str | os.PathLike[str], cuts_files: bool = True, most_cells: float = math.inf
-) -> list[Piece]:
+) -> list[FilePiece]:
     """In the order of the rows. A row group is cut only if it has more than `most_cells`."""
     pieces = []
     source = os.fspath(path)
-    for file in part_files(source) or [located(source)]:
-        stamp = Stamp.of(file)
+    for file in part_files(source) or [expand_home(source)]:
+        stamp = FileStamp.of(file)
         ranges = _ranges(file, cuts_files, most_cells) if _is_parquet(file) else [None]
-        pieces += [Piece(file, rows, folder_values(source, file), stamp) for rows in ranges]
+        pieces += [FilePiece(file, rows, folder_values(source, file), stamp) for rows in ranges]
     return pieces
 
 
@@ -118,3 +66,19 @@ def _ranges(path: str, is_cut: bool, most_cells: float) -> list[tuple[int, int]]
         if (count := math.ceil((stop - start) * width / most_cells)) > 1:
             cuts += np.linspace(start, stop, count + 1)[1:].astype(int).tolist()
     return list(pairwise(sorted({*cuts, int(ends[-1])})))
+
+
+def read_piece(piece: FilePiece, read_file: Callable[[str], Table]) -> Table:
+    """Return the piece's rows, or refuse if its file has changed since it was found."""
+    if piece.stamp is not None and not piece.stamp.holds_for(piece.path):
+        raise DataError(
+            f"{piece.path} changed while its rows were in use. Run again once it is complete."
+        )
+    if piece.rows is None:
+        table = read_file(piece.path)
+        check_joinable(table)
+    else:
+        from convexlearn.data.readers.parquet import ParquetRows
+
+        table = ParquetRows(piece.path, *piece.rows)
+    return with_constants(table, piece.constants)

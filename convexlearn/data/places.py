@@ -7,6 +7,9 @@ import numpy as np
 
 from convexlearn.arrays import Indices
 
+# The column that numbers the sentences of annotated text, from one.
+SENTENCE = "sentence"
+
 
 @dataclass(frozen=True, eq=False)
 class Places:

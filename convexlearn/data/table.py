@@ -20,24 +20,30 @@ from convexlearn.data.columns import (
     TextColumn,
     emptied,
     is_among,
-    told,
+    with_meanings,
 )
-from convexlearn.data.date_spellings import Order
+from convexlearn.data.date_spellings import DateOrder
 from convexlearn.data.dates import DateColumn
-from convexlearn.data.dialects import Dialect, folded
 from convexlearn.data.faults import (
-    Fault,
-    Gap,
+    ColumnFault,
     MissingValueError,
+    MissingValueFault,
     NoRowsError,
-    Rows,
+    RowSelection,
     Warn,
     for_role,
     read_as,
 )
-from convexlearn.data.labels import Label, Levels, distinct_levels, match_levels
+from convexlearn.data.labels import (
+    Label,
+    Levels,
+    composed,
+    distinct_levels,
+    lookalikes,
+    match_levels,
+)
+from convexlearn.data.options import Dialect, folded
 from convexlearn.data.places import Places
-from convexlearn.data.spellings import composed, lookalikes
 from convexlearn.errors import DataError, suggest
 
 _REPEATED = -1
@@ -46,7 +52,7 @@ _REPEATED = -1
 class Meanings(NamedTuple):
     """The user's word on what values mean, which holds however they arrive."""
 
-    date_order: Order | None = None
+    date_order: DateOrder | None = None
     missing_values: tuple[str, ...] = ()
     merge_levels: bool | None = None
 
@@ -81,7 +87,7 @@ class Table:
         self._lines = lines
         self._columns: dict[int, Column] = {}
         self._positions = _positions(names)
-        self._rows: Rows = slice(None)
+        self._rows: RowSelection = slice(None)
         # Before any were left out.
         self.n_all_rows = n_rows
         # Where its rows are items of larger examples.
@@ -185,7 +191,7 @@ class Table:
         with self._using(self._position(name)) as (column, _):
             return column.order if isinstance(column, CategoryColumn) else None
 
-    def numbers(self, name: str, order: Order | None = None) -> Array:
+    def numbers(self, name: str, order: DateOrder | None = None) -> Array:
         """The column as finite floats. It may be a view of the input: do not write to it. Dates
         are days since 1970, and have this `order` if they do not show their own."""
         with self._using(self._position(name)) as (column, warn):
@@ -193,9 +199,9 @@ class Table:
                 return column.dates.numbers(self._rows, warn, order)
             return column.numbers(self._rows, warn)
 
-    def dates(self, names: Sequence[str]) -> dict[str, Order | None]:
+    def dates(self, names: Sequence[str]) -> dict[str, DateOrder | None]:
         """Those of these columns that hold dates, each with its order if that is settled."""
-        found: dict[str, Order | None] = {}
+        found: dict[str, DateOrder | None] = {}
         for name in () if self.is_in_one_array(names) else names:
             if (position := self._position(name)) >= self._block_width:
                 with self._using(position) as (column, _):
@@ -291,7 +297,7 @@ class Table:
         names: Sequence[str],
         as_stored: bool = False,
         gaps: bool = False,
-        orders: Mapping[str, Order | None] | None = None,
+        orders: Mapping[str, DateOrder | None] | None = None,
     ) -> Array | SparseMatrix:
         """These columns as finite floats, but for NaN where they may have `gaps`. It may be the
         input itself: do not write to it. A sparse one is CSR, unless it may stay `as_stored`."""
@@ -312,7 +318,7 @@ class Table:
         both = sparse.hstack([sparse.csr_array(columns.T), block], format="csr")
         return both[:, np.argsort(np.argsort(is_inner, kind="stable"))].sorted_indices()
 
-    def _numbers_or_nan(self, name: str, order: Order | None) -> Array:
+    def _numbers_or_nan(self, name: str, order: DateOrder | None) -> Array:
         self.is_numeric(name)
         values = np.full(self.n_rows, np.nan)
         rows = np.flatnonzero(~self.missing(name))
@@ -395,14 +401,14 @@ class Table:
         other.array_width = width
         return other
 
-    def told(self, meanings: Meanings) -> "Table":
+    def with_meanings(self, meanings: Meanings) -> "Table":
         """Return the table with the user's word on what its values mean."""
         if meanings == self.meanings:
             return self
         marks = frozenset(composed(text.strip()) for text in meanings.missing_values)
         other = copy.copy(self)
         other.meanings = meanings
-        other._load = lambda j: told(self._load(j), meanings.date_order, marks)
+        other._load = lambda j: with_meanings(self._load(j), meanings.date_order, marks)
         other._columns = {}
         if marks and self._block is not None:
             other._block = _with_gaps(self._block, marks)
@@ -469,9 +475,9 @@ class Table:
             if position not in self._columns:
                 self._columns[position] = self._load(position)
             yield self._columns[position], warn
-        except Fault as fault:
+        except ColumnFault as fault:
             place = self.source if fault.row is None else self._place(fault.row)
-            kind = MissingValueError if isinstance(fault, Gap) else DataError
+            kind = MissingValueError if isinstance(fault, MissingValueFault) else DataError
             raise kind(f"{place}, column {name!r}: {advised(str(fault))}") from None
 
 

@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from convexlearn.compiler.inputs.examples import FitArguments, check_has_target, check_offset
-from convexlearn.data.lazy import is_lazy
+from convexlearn.compiler.inputs.dataset import FitArguments, check_has_target, check_offset
+from convexlearn.data.memory import is_lazy
 from convexlearn.data.parts import empty_parts, part_files
-from convexlearn.data.paths import located
+from convexlearn.data.paths import expand_home
 from convexlearn.distributed.metrics import metrics_over
 from convexlearn.distributed.rows.dataset import Reading, rows_of
 from convexlearn.distributed.rows.sources import is_read_by_workers
@@ -30,7 +30,7 @@ def is_evaluated_by_partition(record: ModelState, data: Any) -> bool:
         return False
     if is_lazy(data) or not is_read_by_workers(spec, data):
         return is_lazy(data)
-    files = part_files(data) or [located(data)]
+    files = part_files(data) or [expand_home(data)]
     return sum(Path(file).stat().st_size for file in files if Path(file).exists()) > JOINED_BYTES
 
 

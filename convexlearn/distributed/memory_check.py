@@ -7,9 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from convexlearn.data.lazy import bytes_of, is_lazy
+from convexlearn.data.dask_collections import bytes_of
+from convexlearn.data.memory import is_lazy
 from convexlearn.data.parts import part_files
-from convexlearn.data.paths import located
+from convexlearn.data.paths import expand_home
 from convexlearn.data.readers.compression import COMPRESSED_ENDING
 from convexlearn.distributed.rows.sources import is_read_by_workers
 from convexlearn.errors import SpecError
@@ -29,7 +30,7 @@ def check_source_fits_workers(spec: Spec, data: Any) -> None:
     if data is None and spec.data.train is not None:
         data = path_in(spec, spec.data.train)
     if is_read_by_workers(spec, data):
-        files = part_files(data) or [located(data)]
+        files = part_files(data) or [expand_home(data)]
         check_room(spec, sum(map(_bytes_in, files)), _memories(spec))
 
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from convexlearn.data.lazy import is_lazy
+from convexlearn.data.memory import is_lazy
 from convexlearn.errors import DataError
 from convexlearn.model.batches import groups_of, shared_group
 from convexlearn.model.state import ModelState
@@ -85,7 +85,7 @@ def _check_whole(record: ModelState, data: Any, groups: Any, is_frame: bool) -> 
     import dask
 
     from convexlearn.data import as_table
-    from convexlearn.data.lazy import row_pieces
+    from convexlearn.data.dask_collections import row_pieces
 
     def own(rows: Any, given: Any) -> list[Any]:
         return groups_of(record, as_table(rows), given) if rows.shape[0] else []

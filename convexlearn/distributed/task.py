@@ -9,13 +9,19 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.inputs.examples import Dataset, FitArguments, dialect_of, load_test
+from convexlearn.compiler.inputs.dataset import Dataset, FitArguments, dialect_of, load_test
 from convexlearn.compiler.inputs.targets import fit_schema, kind_of
-from convexlearn.compiler.inputs.weights import Totals, loss_weights, totals_of
-from convexlearn.compiler.samples import fit_inputs, load_split, sample_of, strata_of
-from convexlearn.compiler.task import EncodedRows, Task
-from convexlearn.data.lazy import is_lazy
-from convexlearn.data.parts import condensed, empty_parts
+from convexlearn.compiler.inputs.weights import WeightTotals, loss_weights, weight_totals
+from convexlearn.compiler.task import (
+    EncodedRows,
+    Task,
+    encode_rows,
+    fit_inputs,
+    load_split,
+    strata_of,
+)
+from convexlearn.data.memory import is_lazy
+from convexlearn.data.parts import condensed_warnings, empty_parts
 from convexlearn.distributed.cluster.connection import Connection, connection
 from convexlearn.distributed.refusals import check_expansions, check_kind, check_spec, refusal
 from convexlearn.distributed.rows.cutting import cut, part_of
@@ -64,7 +70,7 @@ def _from_memory(spec: Spec, given: FitArguments, link: Connection) -> Prepared:
     training = in_order(spec, training)
     schema = fit_schema(spec, training, kind or "classes")
     featured, inputs = fit_inputs(spec, training, schema)
-    rows = sample_of(spec, schema, training, inputs)
+    rows = encode_rows(spec, schema, training, inputs)
     _check_training(spec, schema, training, rows)
     samples = {"train": cut(link.client, training, rows)}
     prepared = Prepared(schema, featured.features, training, samples, _warnings_of(training))
@@ -113,7 +119,7 @@ def _cut_test(spec: Spec, prepared: Prepared, test: Dataset, client: Any) -> lis
     schema = prepared.schema
     test = in_order(spec, test)
     inputs = Inputs(prepared.features.matrix(test.table), outputs_of(schema, test.table))
-    futures = cut(client, test, sample_of(spec, schema, test, inputs))
+    futures = cut(client, test, encode_rows(spec, schema, test, inputs))
     prepared.warnings.extend(_warnings_of(test))
     return futures
 
@@ -128,7 +134,7 @@ def sampled(
         if is_training and isinstance(part, Expanded):
             with error_context(spec, "features", part.block, "expand"):
                 check_finite(matrix[:, span])
-    rows = sample_of(spec, schema, examples, Inputs(matrix, outputs_of(schema, table)))
+    rows = encode_rows(spec, schema, examples, Inputs(matrix, outputs_of(schema, table)))
     if is_training:
         _check_training(spec, schema, examples, rows)
     labels = None if table.places is None else examples.targets[0].levels()
@@ -189,20 +195,22 @@ def parts_of(
         raise found[0].reason
     samples = [samples[j] for j in kept]
     sizes, totals, weighted, warnings = zip(*(found[j] for j in kept), strict=True)
-    whole = Totals(*(sum(each) for each in zip(*totals, strict=True)))
+    whole = WeightTotals(*(sum(each) for each in zip(*totals, strict=True)))
     weighing = partial(_weights, spec, schema, whole)
     parts = Parts(client, samples, list(sizes), whole.weight, any(weighted), weighing)
-    return parts, condensed(warning for each in warnings for warning in each)
+    return parts, condensed_warnings(warning for each in warnings for warning in each)
 
 
 def _counted(
     rows: EncodedPart | Nothing, spec: Spec, schema: OutputSchema
-) -> tuple[int, Totals, bool, list[str]] | Nothing:
+) -> tuple[int, WeightTotals, bool, list[str]] | Nothing:
     if isinstance(rows, Nothing):
         return rows
-    totals = totals_of(spec, schema, rows.y, rows.weight)
+    totals = weight_totals(spec, schema, rows.y, rows.weight)
     return len(rows.y), totals, bool(np.any(rows.weight != 1)), list(rows.warnings)
 
 
-def _weights(spec: Spec, schema: OutputSchema, whole: Totals, y: Array, weight: Array) -> Array:
+def _weights(
+    spec: Spec, schema: OutputSchema, whole: WeightTotals, y: Array, weight: Array
+) -> Array:
     return loss_weights(spec, schema, y, weight, whole)

@@ -16,7 +16,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from convexlearn.compiler.solving import solving
+from convexlearn.compiler.solve_run import solve_conditions
 from convexlearn.compiler.task import Task
 from convexlearn.distributed.cluster.worker_pool import (
     POLL_SECONDS,
@@ -101,7 +101,7 @@ def _advance(shipped: _Shipped, order: _Order) -> _Progress:
         own = FoldFits(whole, spec, fold, Scorer(whole), budget.beside(), order.keeps)
     own.scores = []
     own.unproved = 0
-    with solving(None, Budget(), math.inf):
+    with solve_conditions(None, Budget(), math.inf):
         own.advance(order.regularizer, order.strengths, lambda: None)
     shipped.held[order.fold] = (order.setting, order.first + len(own.scores)), own
     return _Progress(own.scores, own.unproved, own.failure, own.judge.metric)

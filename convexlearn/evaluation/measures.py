@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise
-from convexlearn.compiler.inputs.examples import Dataset
+from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.task import EncodedRows, Task
 from convexlearn.families.latent.predictor.clusters import Clusters
 from convexlearn.families.latent.predictor.codes import Codes, of_reconstruction

@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.compiler.inputs.examples import (
+from convexlearn.compiler.inputs.dataset import (
     Dataset,
     FitArguments,
     check_offset,
     load_labelled,
 )
-from convexlearn.compiler.samples import sample_of
+from convexlearn.compiler.task import encode_rows
 from convexlearn.evaluation.measures import metrics_of
 from convexlearn.model.result import Evaluation
 from convexlearn.model.state import ModelState
@@ -37,7 +37,7 @@ def evaluate_in_memory(
         from convexlearn.families.structured.examples import in_order
 
         examples = in_order(spec, examples)
-    rows = sample_of(spec, record.schema, examples, record.inputs(examples.table))
+    rows = encode_rows(spec, record.schema, examples, record.inputs(examples.table))
     with np.errstate(all="ignore"):
         scores = record.scores_at(rows.inputs, rows.offset)
         metrics = metrics_of(record, examples, rows, scores)

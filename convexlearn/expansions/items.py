@@ -9,8 +9,8 @@ from pydantic import Field
 
 from convexlearn.arrays import Array, SparseMatrix, side_by_side
 from convexlearn.components.values import Count
+from convexlearn.data.labels import composed
 from convexlearn.data.places import Places
-from convexlearn.data.spellings import composed
 from convexlearn.errors import SpecError
 from convexlearn.expansions.base import Counting, Expansion, Feature, FitContext, State, TermCounts
 from convexlearn.kernels.base import count_matrix

@@ -1,7 +1,7 @@
 """Writing out a task of any kind as a plain problem, and lowering that to cones."""
 
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.inputs.examples import FitArguments
+from convexlearn.compiler.inputs.dataset import FitArguments
 from convexlearn.functions.conic import ALL_NEEDS, Need
 from convexlearn.pipeline import compile_task
 from convexlearn.rewrite.footprint import too_large

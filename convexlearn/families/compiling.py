@@ -10,11 +10,10 @@ from convexlearn.compiler.forms import (
     asks_for_kernel_form,
     boosting_strengths,
     check_form,
-    obstacle_to_representer,
+    why_no_representer,
 )
-from convexlearn.compiler.inputs.examples import Dataset
-from convexlearn.compiler.samples import DataSplit
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.inputs.dataset import Dataset
+from convexlearn.compiler.task import DataSplit, Task
 from convexlearn.spec.latent import is_semidefinite
 from convexlearn.spec.spec import Spec
 
@@ -24,7 +23,7 @@ def _is_kmeans(spec: Spec) -> bool:
 
 
 def _has_kernel_form(spec: Spec) -> bool:
-    is_optional = bool(spec.regularizer) and obstacle_to_representer(spec) is None
+    is_optional = bool(spec.regularizer) and why_no_representer(spec) is None
     return spec.kernel is not None or asks_for_kernel_form(spec) or is_optional
 
 

@@ -19,11 +19,18 @@ from convexlearn.arrays import (
     SparseMatrix,
 )
 from convexlearn.data import Label, Table, label_text
-from convexlearn.data.date_spellings import Order
+from convexlearn.data.date_spellings import DateOrder
 from convexlearn.data.faults import MissingValueError
 from convexlearn.errors import DataError, listing
 from convexlearn.expansions.base import Feature
-from convexlearn.features.gaps import Policy, centres, commonest, filled, gaps_in, without_level
+from convexlearn.features.gaps import (
+    MissingPolicy,
+    centres,
+    commonest,
+    filled,
+    gaps_in,
+    without_level,
+)
 from convexlearn.features.level_order import (
     absent_levels,
     natural_order,
@@ -41,13 +48,13 @@ IDENTIFIER = "like an identifier, and each becomes a feature"
 
 
 @dataclass(frozen=True)
-class Source:
+class ColumnSettings:
     """A block's columns, and how it asks for them to be treated."""
 
     columns: list[str]
     standardize: bool = False
     categorical: bool = False
-    missing: Policy = "error"
+    missing: MissingPolicy = "error"
     # Whether whole numbers with leading zeros are numbers or codes; None if the spec does not say.
     numeric: bool | None = None
     # For its categories: the order of their levels, and the one to leave out where one is.
@@ -81,7 +88,7 @@ class Columns:
     # Those whose gaps cost training the row, so that filling one deserves a warning.
     dropping: frozenset[str] = frozenset()
     # Columns of dates, with the order that training settled, if it needed one.
-    dates: dict[str, Order | None] = field(default_factory=dict)
+    dates: dict[str, DateOrder | None] = field(default_factory=dict)
     # The position of each baseline that is not its column's first level.
     references: dict[str, int] = field(default_factory=dict)
     # Levels of a stated order that training lacked, each with the position of its neighbour.
@@ -295,7 +302,7 @@ def standardised(
 
 def fit_columns(
     table: Table,
-    sources: Sequence[Source],
+    sources: Sequence[ColumnSettings],
     weight: Array,
     has_baseline: Callable[[str], bool],
     centred: bool,
@@ -324,7 +331,10 @@ def fit_columns(
 
 
 def arranged(
-    fitted: Columns, table: Table, sources: Sequence[Source], has_baseline: Callable[[str], bool]
+    fitted: Columns,
+    table: Table,
+    sources: Sequence[ColumnSettings],
+    has_baseline: Callable[[str], bool],
 ) -> Columns:
     """Return the columns with their sorted levels put in order, and their baselines left out."""
     if not fitted.levels:
@@ -364,14 +374,14 @@ def arranged(
     )
 
 
-def policies_of(sources: Sequence[Source]) -> dict[str, Policy]:
+def policies_of(sources: Sequence[ColumnSettings]) -> dict[str, MissingPolicy]:
     """Of the columns that may have gaps."""
     return {c: s.missing for s in sources if s.missing != "error" for c in s.columns}
 
 
 def with_moments(
     fitted: Columns,
-    sources: Sequence[Source],
+    sources: Sequence[ColumnSettings],
     moments: Callable[[], Sequence[Array]],
     centred: bool,
 ) -> Columns:
@@ -389,7 +399,9 @@ def with_moments(
     return replace(fitted, deviations=deviations, means=middles)
 
 
-def _levels_of(table: Table, source: Source, column: str, may_have_gaps: bool) -> list[Label]:
+def _levels_of(
+    table: Table, source: ColumnSettings, column: str, may_have_gaps: bool
+) -> list[Label]:
     rows = table.take(np.flatnonzero(~table.missing(column))) if may_have_gaps else table
     values = rows.levels(column).values if rows.n_rows else []
     check_codes(table, source, column, len(values), rows.n_rows)
@@ -404,7 +416,9 @@ def named_levels(values: list[Label]) -> list[Label]:
     ]
 
 
-def check_codes(table: Table, source: Source, column: str, n_levels: int, n_rows: int) -> None:
+def check_codes(
+    table: Table, source: ColumnSettings, column: str, n_levels: int, n_rows: int
+) -> None:
     """Warn if only its leading zeros make the column a category, and refuse if few values recur.
 
     Such numbers may be codes or padded quantities. `n_rows` have a value.
@@ -442,7 +456,7 @@ def check_levels(table: Table, column: str, n_levels: int, n_rows: int | None) -
 
 
 def _fills(
-    fitted: Columns, table: Table, policies: dict[str, Policy], weight: Array
+    fitted: Columns, table: Table, policies: dict[str, MissingPolicy], weight: Array
 ) -> tuple[dict[str, float], dict[str, int]]:
     """Also how many gaps each column has."""
     fills = dict[str, float]()
@@ -463,7 +477,7 @@ def _fills(
 def with_fills(
     fitted: Columns,
     table: Table,
-    policies: dict[str, Policy],
+    policies: dict[str, MissingPolicy],
     fills: dict[str, float],
     n_gaps: dict[str, int],
 ) -> Columns:

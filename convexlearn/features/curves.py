@@ -14,7 +14,7 @@ from convexlearn.data import Label, Table, as_table
 from convexlearn.errors import SpecError
 from convexlearn.expansions.base import Pieces
 from convexlearn.features.columns import Columns
-from convexlearn.features.fitted import Features, Part
+from convexlearn.features.fitted import FeaturePart, Features
 from convexlearn.features.level_order import no_order
 
 _LEAST_CELLS = 64
@@ -69,7 +69,7 @@ def rises(features: Features, column: str, table: Table) -> SparseMatrix:
     return rows[new] @ sparse.eye_array(len(features.names), format="csr")[chosen]
 
 
-def caveat(features: Features, column: str) -> str | None:
+def monotonicity_note(features: Features, column: str) -> str | None:
     """How those conditions differ from rising, if they do."""
     column = features.spelling(column)
     pieces = [_pieces(part, column) for part in features.parts if column in part.columns]
@@ -83,11 +83,11 @@ def caveat(features: Features, column: str) -> str | None:
     return f"The curve of {column!r} is kept monotone {how}. The certificate is for that problem."
 
 
-def _encoder(part: Part) -> Columns:
+def _encoder(part: FeaturePart) -> Columns:
     return part if isinstance(part, Columns) else part.inputs
 
 
-def _ordered_levels(parts: list[Part], column: str) -> list[Label]:
+def _ordered_levels(parts: list[FeaturePart], column: str) -> list[Label]:
     for encoder in map(_encoder, parts):
         levels = encoder.levels[column]
         if column in encoder.orders:
@@ -97,7 +97,7 @@ def _ordered_levels(parts: list[Part], column: str) -> list[Label]:
     return levels
 
 
-def _pieces(part: Part, column: str) -> Pieces | None:
+def _pieces(part: FeaturePart, column: str) -> Pieces | None:
     """In the column's own units."""
     encoder = _encoder(part)
     if column in encoder.levels:
@@ -136,7 +136,7 @@ def _points(values: Array, pieces: list[Pieces | None]) -> tuple[Array, int]:
     return np.linspace(ends[:-1], ends[1:], degree + 1).T.ravel(), degree
 
 
-def _curve(part: Part, column: str, points: Array | list[Label]) -> SparseMatrix:
+def _curve(part: FeaturePart, column: str, points: Array | list[Label]) -> SparseMatrix:
     """The part's features of this column at these values of it."""
     from scipy import sparse
 

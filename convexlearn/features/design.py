@@ -7,10 +7,15 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.arrays import Array, SparseMatrix
 from convexlearn.features.coordinates import Coordinates
-from convexlearn.features.linear_maps import Explicit, Operator
-from convexlearn.features.operators import Dense, Selection
+from convexlearn.features.operators import (
+    LEAST_COMPILED,
+    Dense,
+    Explicit,
+    Operator,
+    Selection,
+    Sparse,
+)
 from convexlearn.features.per_output import PerOutput
-from convexlearn.features.sparse import LEAST_COMPILED, Sparse
 
 # A centre need not be exact, so about this many rows are enough to find one.
 _SAMPLE_ROWS = 256

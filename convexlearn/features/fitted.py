@@ -12,7 +12,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask, SparseMatrix, side_by_side, total
 from convexlearn.data import Table, label_text
-from convexlearn.data.spellings import composed
+from convexlearn.data.labels import composed
 from convexlearn.errors import DataError, SpecError, listing, suggest
 from convexlearn.expansions.base import BoostedExpansion, Expansion, State
 from convexlearn.expansions.univariate import Spline
@@ -21,7 +21,7 @@ from convexlearn.features.columns import Columns, standardised
 from convexlearn.features.expanded import Expanded, read_texts
 from convexlearn.kernels.base import Kernel, Points
 
-Part: TypeAlias = Columns | Expanded
+FeaturePart: TypeAlias = Columns | Expanded
 # In place of a feature's position: a baseline level, whose coefficient is fixed at zero.
 LEFT_OUT = -1
 
@@ -35,7 +35,7 @@ class ChangeOfUnits(NamedTuple):
 
 @dataclass(frozen=True)
 class Features:
-    parts: list[Part]
+    parts: list[FeaturePart]
     # The columns that a kernel reads as text.
     texts: list[str] = field(default_factory=list)
     # How many columns the training data had, if it was an array and they had no names.
@@ -126,6 +126,10 @@ class Features:
         ]
         matrix = sparse.block_diag([own[:-1] for own in each], format="csr")
         return ChangeOfUnits(matrix, np.concatenate([own[[-1]].toarray()[0] for own in each]))
+
+    @property
+    def has_expansions(self) -> bool:
+        return any(isinstance(part, Expanded) for part in self.parts)
 
     @cached_property
     def has_working_basis(self) -> bool:
@@ -316,7 +320,7 @@ class Features:
 
     def read(self, table: Table) -> Unexpanded | Array | SparseMatrix:
         """That matrix, or where it could be large something that multiplies like it."""
-        if table.places or not any(isinstance(part, Expanded) for part in self.parts):
+        if table.places or not self.has_expansions:
             return self.matrix(table)
         return Unexpanded(self, [part.read(self.aligned(table)) for part in self.parts])
 

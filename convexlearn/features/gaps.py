@@ -8,7 +8,7 @@ from convexlearn.arrays import Array, Indices, Mask, SparseMatrix
 from convexlearn.data import Label, Table
 from convexlearn.data.numerals import MISSING
 
-Policy: TypeAlias = Literal["error", "drop", "mean", "median", "indicator"]
+MissingPolicy: TypeAlias = Literal["error", "drop", "mean", "median", "indicator"]
 
 
 def gaps_in(matrix: Array | SparseMatrix) -> tuple[Indices, Indices]:

@@ -22,16 +22,16 @@ _LONG_ROW = 10_000
 class Gram(Pairs):
     """Where the store is full, the rows used longest ago give way."""
 
-    def __init__(self, pairs: Pairs, diagonal: Array, room: float) -> None:
+    def __init__(self, pairs: Pairs, diagonal: Array, memory_budget: float) -> None:
         self.pairs = pairs
-        self.own = diagonal
-        self.room = room
+        self.diagonal = diagonal
+        self.memory_budget = memory_budget
         self.shape = pairs.shape
         self.is_explicit = pairs.is_explicit
         n = len(diagonal)
-        self.capacity = 0 if pairs.is_explicit else min(n, int(room // (8 * n)))
+        self.capacity = 0 if pairs.is_explicit else min(n, int(memory_budget // (8 * n)))
         # A better way to a factor than from the values, where there is one.
-        self.factor: Callable[[], Factor] | None = None
+        self.factor: Callable[[], GramFactor] | None = None
         self._store: Array | None = None
         self._slot = np.full(n, -1)
         # For each slot, its row and when that was last used.
@@ -121,7 +121,7 @@ def singular_values(A: Array, KA: Array, doubt: Callable[[Array], float] = lambd
     return np.sort(np.sqrt(squares))[::-1]
 
 
-class Factor(NamedTuple):
+class GramFactor(NamedTuple):
     """K ≈ LL′."""
 
     matrix: Array
@@ -136,7 +136,7 @@ def factor_bytes(n_rows: int, rank: int = 1) -> int:
     return 8 * 4 * n_rows * rank
 
 
-def pivoted_cholesky(gram: Gram, most: int) -> Factor:
+def pivoted_cholesky(gram: Gram, most: int) -> GramFactor:
     """Of rank at most `most`. Candidates for pivots are taken a batch at a time, drawn in
     proportion to what is left of the diagonal (Chen, Epperly, Tropp and Webber 2022)."""
     from scipy.linalg import lapack, solve_triangular
@@ -144,7 +144,7 @@ def pivoted_cholesky(gram: Gram, most: int) -> Factor:
     n = gram.shape[0]
     random = np.random.default_rng(0)
     # On a unit diagonal, rounding error has one size in every row.
-    root = np.sqrt(np.maximum(gram.own, 0.0))
+    root = np.sqrt(np.maximum(gram.diagonal, 0.0))
     shrink = 1 / np.where(root > 0, root, np.inf)
     floor = 2e-15 * max(np.sqrt(n), 10)
     most = min(most, n)
@@ -182,11 +182,13 @@ def pivoted_cholesky(gram: Gram, most: int) -> Factor:
         A[pivots] = solve_triangular(lines[:, pivots], V, check_finite=False)
         return A
 
-    return Factor(lines.T, preimage, not (left > floor).any())
+    return GramFactor(lines.T, preimage, not (left > floor).any())
 
 
-def singular_factor(X: Array) -> Factor:
+def singular_factor(X: Array) -> GramFactor:
     """Of XX′, without squaring the condition number."""
     left, values, _ = np.linalg.svd(X, full_matrices=False)
     kept = values > 1e-14 * values.max(initial=0.0)
-    return Factor(left[:, kept] * values[kept], lambda V: left[:, kept] / values[kept] @ V, True)
+    return GramFactor(
+        left[:, kept] * values[kept], lambda V: left[:, kept] / values[kept] @ V, True
+    )

@@ -2,16 +2,159 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
-from convexlearn.features.linear_maps import CACHE_ENTRIES, Explicit, Operator
-from convexlearn.features.sparse import Sparse
 
-__all__ = ["Dense", "Explicit", "Operator", "Selection", "Sparse", "held", "relocated", "stacked"]
+# This many numbers stay in cache.
+CACHE_ENTRIES = 2**17
+
+
+class Operator(ABC):
+    shape: tuple[int, int]
+
+    @abstractmethod
+    def apply(self, w: Array) -> Array:
+        """Return Aw, as a new array."""
+
+    @abstractmethod
+    def adjoint(self, alpha: Array) -> Array:
+        """A'α."""
+
+    @abstractmethod
+    def diagonal(self, d: Entrywise) -> Array:
+        """The diagonal of A'·diag(d)·A."""
+
+    @abstractmethod
+    def gram(self, d: Entrywise) -> Array:
+        """A'·diag(d)·A, for d ≥ 0."""
+
+    @abstractmethod
+    def take(self, rows: Indices, columns: Indices) -> Array:
+        """These rows and columns, dense."""
+
+    @abstractmethod
+    def rows(self, kept: Indices) -> Operator: ...
+
+    @abstractmethod
+    def to_sparse(self) -> SparseMatrix:
+        """A as a CSR array."""
+
+    @property
+    @abstractmethod
+    def row_norms(self) -> Array: ...
+
+    @property
+    @abstractmethod
+    def n_stored(self) -> int:
+        """How many numbers it holds."""
+
+    @property
+    def n_nonzero(self) -> int:
+        """About how many it would hold as a sparse matrix."""
+        return self.n_stored
+
+    @property
+    def prototype(self) -> Operator:
+        """An operator of the same kind whose rows are at hand."""
+        return self
+
+    @cached_property
+    def centres(self) -> Array:
+        """What was subtracted from each column. Its rounding goes by the values as they were."""
+        return np.zeros(self.shape[1])
+
+    @cached_property
+    def spectra(self) -> dict[bytes, Any]:
+        """What `problem.spectrum` has found out about sets of its columns."""
+        return {}
+
+    @cached_property
+    def column_norms(self) -> Array:
+        return np.sqrt(self.diagonal(1.0))
+
+    def summands(self, alpha: Array, columns: Indices | None = None) -> Array:
+        """|A|'|α|, which the rounding error of A'α is proportional to; or these entries of it."""
+        return self._summands(alpha) if columns is None else self._summands(alpha)[columns]
+
+    @abstractmethod
+    def _summands(self, alpha: Array) -> Array: ...
+
+
+class Explicit(Operator):
+    """An operator held as a matrix."""
+
+    matrix: Any
+    # Not a cached_property, whose lock in Python 3.11 would make the blocks wait for each other.
+    _plain_gram: Array | None = None
+    _latest: tuple[Array, Array] | None = None
+    _latest_adjoint: tuple[Array, Array] | None = None
+
+    def apply(self, w: Array) -> Array:
+        return self.matrix @ w
+
+    def adjoint(self, alpha: Array) -> Array:
+        """The latest is remembered: a solver's last gradient is the certificate's first product."""
+        if self.n_stored < 10 * len(alpha) or self.n_stored < CACHE_ENTRIES:
+            return self._adjoint(alpha)
+        latest = self._latest_adjoint
+        if latest is None or not np.array_equal(latest[0], alpha):
+            latest = self._latest_adjoint = alpha.copy(), self._adjoint(alpha)
+        return latest[1].copy()
+
+    @abstractmethod
+    def _adjoint(self, alpha: Array) -> Array: ...
+
+    @abstractmethod
+    def outer(self, e: Array) -> Array:
+        """A·diag(e)·A', for e ≥ 0."""
+
+    @abstractmethod
+    def rows(self, kept: Indices) -> Explicit: ...
+
+    def _few(self, w: Array) -> Indices | None:
+        """The entries that are not zero, if it pays to multiply by those alone."""
+        if self.n_stored < CACHE_ENTRIES or w.ndim > 1:
+            return None
+        used = np.flatnonzero(w != 0)
+        return used if 6 * len(used) < len(w) else None
+
+    def columns(self, kept: Indices) -> Array | SparseMatrix:
+        """These distinct columns, as a matrix that is stored column by column."""
+        return self.to_sparse().tocsc()[:, kept]
+
+    @abstractmethod
+    def _gram(self, d: Array | None) -> Array: ...
+
+    def gram(self, d: Entrywise) -> Array:
+        """Where few weights differ from the last call's, only their rows are visited."""
+        if isinstance(d, np.ndarray) and len(d) and d[0] == d[-1] and (d == d[0]).all():
+            d = float(d[0])
+        if not isinstance(d, np.ndarray):
+            if self._plain_gram is None:
+                self._plain_gram = self._gram(None)
+            return d * self._plain_gram
+        if self._latest is None or self.n_stored < CACHE_ENTRIES:
+            gram = self._gram(d)
+        else:
+            gram = self._updated_gram(d, *self._latest)
+        self._latest = d, gram
+        return gram
+
+    def _updated_gram(self, d: Array, old_d: Array, old_gram: Array) -> Array:
+        if np.count_nonzero(d != old_d) > len(d) / 4:
+            return self._gram(d)
+        up = np.flatnonzero(d > old_d)
+        down = np.flatnonzero(d < old_d)
+        removed = self.rows(down)._gram(old_d[down] - d[down])
+        gram = old_gram + self.rows(up)._gram(d[up] - old_d[up]) - removed
+        # Taking away most of a diagonal entry would leave mostly rounding error.
+        return gram if np.all(removed.diagonal() <= gram.diagonal()) else self._gram(d)
 
 
 class Dense(Explicit):
@@ -167,7 +310,7 @@ class Selection(Operator):
         return len(self.columns)
 
 
-def held(matrix: Array | SparseMatrix) -> Explicit:
+def as_operator(matrix: Array | SparseMatrix) -> Explicit:
     return Dense(matrix) if isinstance(matrix, np.ndarray) else Sparse(matrix)
 
 
@@ -197,3 +340,131 @@ def relocated(operator: Operator, positions: Indices, width: int) -> Operator:
     old = operator.to_sparse()
     parts = old.data, positions[old.indices], old.indptr
     return Sparse(sparse.csr_array(parts, shape=(operator.shape[0], width)))
+
+
+# Sparse work of this many steps is worth loading numba for.
+LEAST_COMPILED = 200_000
+# Picking columns out of rows this many times costs as much as a copy stored by column.
+_GATHERINGS_PER_COPY = 8
+
+
+class Sparse(Explicit):
+    def __init__(self, matrix: SparseMatrix, ones: int | None = None) -> None:
+        """`ones` is a column that is known to hold nothing else."""
+        self._stored = matrix if matrix.format == "csc" else matrix.tocsr()
+        # Some scipy operations sort in place, which would corrupt a matrix that shares this data.
+        self._stored.sum_duplicates()
+        self.shape, self.ones, self._transpose = matrix.shape, ones, self._stored.T
+        self._by_column = matrix if matrix.format == "csc" else None
+        self._by_row = None if matrix.format == "csc" else self._stored
+        self._gatherings = self._spared = 0
+        # How many entries each column has, where that is known.
+        self.counts: Indices | None = None
+
+    @property
+    def matrix(self) -> SparseMatrix:
+        """By rows."""
+        if self._by_row is None:
+            self._by_row = self._stored.tocsr()
+        return self._by_row
+
+    def is_worth_rows(self, spared: int) -> bool:
+        """Whether to use `matrix` for a job that would otherwise visit this many entries. The copy
+        is made once such jobs have cost as much as it does."""
+        self._spared += spared
+        return self._by_row is not None or self._spared > self.n_stored
+
+    def _adjoint(self, alpha: Array) -> Array:
+        return self._transpose @ alpha
+
+    def apply(self, w: Array) -> Array:
+        if (used := self._few(w)) is not None and not len(used):
+            return np.zeros(self.shape[0])
+        if used is not None and self._by_column is not None:
+            from convexlearn.features import sparse_loops
+
+            return sparse_loops.combined(self._by_column, used, w[used])
+        return self._stored @ w
+
+    def summands(self, alpha: Array, columns: Indices | None = None) -> Array:
+        if columns is None or self._by_column is None or self.n_stored < CACHE_ENTRIES:
+            return super().summands(alpha, columns)
+        from convexlearn.features import sparse_loops
+
+        return sparse_loops.summands(self._by_column, columns, np.abs(alpha))
+
+    def _summands(self, alpha: Array) -> Array:
+        return self._magnitudes @ np.abs(alpha)
+
+    @cached_property
+    def _magnitudes(self) -> SparseMatrix:
+        return (
+            self._with_values(np.abs(self._stored.data)).T if self._is_signed else self._transpose
+        )
+
+    @cached_property
+    def _is_signed(self) -> bool:
+        return bool(self._stored.data.min(initial=0.0) < 0)
+
+    def _with_values(self, values: Array) -> SparseMatrix:
+        return type(self._stored)((values, self._stored.indices, self._stored.indptr), self.shape)
+
+    @cached_property
+    def _squares(self) -> SparseMatrix:
+        return self._with_values(self._stored.data**2)
+
+    def diagonal(self, d: Entrywise) -> Array:
+        return self._squares.T @ np.broadcast_to(d, self.shape[0])
+
+    def _gram(self, d: Array | None) -> Array:
+        if self.n_stored**2 >= LEAST_COMPILED * self.shape[0]:
+            from convexlearn.features import sparse_loops
+
+            return sparse_loops.gram(self.matrix, np.ones(self.shape[0]) if d is None else d)
+        scaled = self.matrix if d is None else self.matrix.multiply(d[:, None])
+        return (self._transpose @ scaled).toarray()
+
+    def outer(self, e: Array) -> Array:
+        return (self.matrix.multiply(e) @ self._transpose).toarray()
+
+    def divided(self, by: Array) -> Sparse:
+        """With its columns divided. This one is spent."""
+        stored = self._stored
+        is_by_row = stored.format == "csr"
+        stored.data /= by[stored.indices] if is_by_row else by.repeat(np.diff(stored.indptr))
+        shrunk = Sparse(stored, self.ones)
+        shrunk.counts = self.counts
+        return shrunk
+
+    def columns(self, kept: Indices) -> SparseMatrix:
+        self._gatherings += 1
+        if self._by_column is None and self._gatherings > _GATHERINGS_PER_COPY:
+            self._by_column = self.matrix.tocsc()
+        if self._by_column is not None:
+            return self._by_column[:, kept]
+        if self.counts is None:
+            return self.matrix[:, kept].tocsc()
+        from convexlearn.features import sparse_loops
+
+        return sparse_loops.columns_of(self.matrix, kept, self.counts[kept])
+
+    def rows(self, kept: Indices) -> Sparse:
+        return Sparse(self.matrix[kept], self.ones)
+
+    def take(self, rows: Indices, columns: Indices) -> Array:
+        if len(columns) == 1 and columns[0] == self.ones:
+            return np.ones((len(rows), 1))
+        if len(columns) == 1 and 2 * len(rows) > self.shape[0]:
+            return self.apply(1.0 * (np.arange(self.shape[1]) == columns[0]))[rows, None]
+        return self.matrix[rows][:, columns].toarray()
+
+    def to_sparse(self) -> SparseMatrix:
+        return self.matrix
+
+    @cached_property
+    def row_norms(self) -> Array:
+        return np.sqrt(self._squares @ np.ones(self.shape[1]))
+
+    @property
+    def n_stored(self) -> int:
+        return self._stored.nnz

@@ -13,7 +13,7 @@ import numpy as np
 from convexlearn.arrays import Array
 
 
-class Weighted(NamedTuple):
+class WeightedValues(NamedTuple):
     """Sorted distinct values."""
 
     values: Array
@@ -33,23 +33,23 @@ def fineness(shares: Array) -> int:
     return max(1024, 64 * len(shares))
 
 
-def _distinct(x: Array, weight: Array, is_rounded: bool) -> Weighted:
+def _distinct(x: Array, weight: Array, is_rounded: bool) -> WeightedValues:
     values, codes = np.unique(x, return_inverse=True)
-    return Weighted(values, np.bincount(codes, weight).astype(float), is_rounded)
+    return WeightedValues(values, np.bincount(codes, weight).astype(float), is_rounded)
 
 
-def _at(own: Weighted, shares: Array) -> Array:
+def _at(own: WeightedValues, shares: Array) -> Array:
     reached = np.cumsum(own.weights)
     return own.values[np.minimum(np.searchsorted(reached, shares * reached[-1]), len(reached) - 1)]
 
 
-def _edges(own: Weighted, count: int) -> Array:
+def _edges(own: WeightedValues, count: int) -> Array:
     """By weight, and also by rank, so that they show that there are many values."""
     ranks = np.linspace(0, len(own.values) - 1, count).astype(np.intp)
     return np.union1d(_at(own, np.linspace(0, 1, count + 1)), own.values[ranks])
 
 
-def coarse(x: Array, weight: Array, count: int) -> Weighted:
+def coarse(x: Array, weight: Array, count: int) -> WeightedValues:
     own = _distinct(x, weight, False)
     if len(own.values) <= 2 * count:
         return own
@@ -57,12 +57,12 @@ def coarse(x: Array, weight: Array, count: int) -> Weighted:
     return _distinct(edges[np.searchsorted(edges, own.values)], own.weights, True)
 
 
-def pooled(parts: Sequence[Weighted]) -> Weighted:
+def pooled(parts: Sequence[WeightedValues]) -> WeightedValues:
     values, weights, rounded = zip(*parts, strict=True)
     return _distinct(np.concatenate(values), np.concatenate(weights), any(rounded))
 
 
-def focus_on(whole: Weighted, shares: Array) -> Focus:
+def focus_on(whole: WeightedValues, shares: Array) -> Focus:
     """`whole` is of the first pass, which moved at most 1/count of the weight past any value."""
     count = fineness(shares)
     below = np.searchsorted(whole.values, _at(whole, shares - 2 / count)) - 1
@@ -78,7 +78,7 @@ def are_resolved(needed: Array, shares: Array) -> bool:
     return bool(np.all(near > 0))
 
 
-def fine(x: Array, weight: Array, focus: Focus) -> Weighted:
+def fine(x: Array, weight: Array, focus: Focus) -> WeightedValues:
     is_kept = np.searchsorted(focus.lows, x) > np.searchsorted(focus.highs, x)
     rounded = focus.edges[np.searchsorted(focus.edges, x)]
     return _distinct(np.where(is_kept, x, rounded), weight, True)

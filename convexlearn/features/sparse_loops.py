@@ -157,7 +157,7 @@ def _add_sizes(
         found[place] = total
 
 
-def gram_lines(
+def gram_rows(
     part: SparseMatrix, first: int, d: Array, whole: SparseMatrix, features: Indices
 ) -> Array:
     """The lines of part'·diag(d)·part from `first` on. `part` is CSC, and holds these columns of

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 
 from convexlearn.data import Label, Table
 from convexlearn.data.faults import NoRowsError
-from convexlearn.data.joining import is_corpus
-from convexlearn.data.parts import check_alike, empty_parts
+from convexlearn.data.joined_table import check_alike, is_corpus
+from convexlearn.data.parts import empty_parts
 from convexlearn.data.pieces import is_in_pieces, pieces_in
-from convexlearn.families.structured.layouts.arrangement import groups_in
 from convexlearn.kernels.given import PrecomputedKernel
 from convexlearn.model.state import ModelState
+from convexlearn.spec.arrangement import groups_in
 from convexlearn.spec.sections import Data
 
 

@@ -16,7 +16,7 @@ from convexlearn.atomic import has_content, replacing
 from convexlearn.components.base import Component
 from convexlearn.components.plugins import PLUGINS
 from convexlearn.components.section import Section
-from convexlearn.data.dialects import Dialect
+from convexlearn.data.options import Dialect
 from convexlearn.errors import ModelFileError, SpecError
 from convexlearn.families.latent.predictor.codes import Codes
 from convexlearn.families.latent.predictor.saved import latent_from

@@ -15,7 +15,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices
 from convexlearn.data import Label, Table
-from convexlearn.data.lazy import is_lazy
+from convexlearn.data.memory import is_lazy
 from convexlearn.distributed.prediction import Output, lazily, prototype
 from convexlearn.errors import ConvexLearnWarning, SpecError
 from convexlearn.families.clipping.outliers import outlier_weights

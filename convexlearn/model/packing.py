@@ -8,13 +8,13 @@ from pydantic import Field, FiniteFloat, TypeAdapter
 
 from convexlearn.arrays import Array
 from convexlearn.data import Label
-from convexlearn.data.date_spellings import Order
+from convexlearn.data.date_spellings import DateOrder
 from convexlearn.errors import ModelFileError
 from convexlearn.expansions.base import Expansion
 from convexlearn.expansions.working_basis import Demand
 from convexlearn.features.columns import Columns
 from convexlearn.features.expanded import Expanded
-from convexlearn.features.fitted import Features, Part
+from convexlearn.features.fitted import FeaturePart, Features
 from convexlearn.kernels import KERNELS
 from convexlearn.kernels.base import Kernel, Points
 from convexlearn.kernels.combined import MultipleKernel
@@ -75,7 +75,7 @@ def unpacked(saved: Any, arrays: dict[str, Array]) -> Any:
 
 
 def features_as_data(features: Features) -> dict[str, Any]:
-    def of_part(part: Part) -> dict[str, Any]:
+    def of_part(part: FeaturePart) -> dict[str, Any]:
         own = part if isinstance(part, Columns) else part.inputs
         found: dict[str, Any] = {
             "columns": own.columns,
@@ -100,7 +100,7 @@ def features_as_data(features: Features) -> dict[str, Any]:
 
 
 def features_from(saved: dict[str, Any], spec: Spec) -> Features:
-    def part(own: dict[str, Any]) -> Part:
+    def part(own: dict[str, Any]) -> FeaturePart:
         columns = Columns(
             checked(list[str], own["columns"]),
             checked(dict[str, list[Label]], own["levels"]),
@@ -110,7 +110,7 @@ def features_from(saved: dict[str, Any], spec: Spec) -> Features:
             dict(checked(list[tuple[str, FiniteFloat]], own.get("fills", []))),
             checked(frozenset[str], own.get("flagged", [])),
             checked(frozenset[str], own.get("dropping", [])),
-            dict(checked(list[tuple[str, Order | None]], own.get("dates", []))),
+            dict(checked(list[tuple[str, DateOrder | None]], own.get("dates", []))),
             dict(checked(list[tuple[str, int]], own.get("references", []))),
             dict(checked(list[tuple[str, list[tuple[Label, int]]]], own.get("absent", []))),
         )

@@ -8,12 +8,11 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, SparseMatrix
 from convexlearn.data import Table
-from convexlearn.data.dialects import Dialect
+from convexlearn.data.options import Dialect
 from convexlearn.errors import DataError
 from convexlearn.families.latent.predictor.clusters import Clusters
 from convexlearn.families.latent.predictor.codes import Codes
 from convexlearn.families.latent.predictor.reading import cells_in
-from convexlearn.families.structured.layouts.arrangement import arranged, groups_in
 from convexlearn.families.structured.layouts.base import Decoded, Layout
 from convexlearn.features.factors import Factors
 from convexlearn.features.fitted import Features, Unexpanded
@@ -27,6 +26,7 @@ from convexlearn.model.schema import OutputSchema
 from convexlearn.model.scoring import Inputs, inputs_of, scores_of
 from convexlearn.penalties.bounds import Bounds
 from convexlearn.penalties.selection import KernelSelection
+from convexlearn.spec.arrangement import arranged, groups_in
 from convexlearn.spec.sections import Data
 from convexlearn.spec.spec import Spec
 from convexlearn.spec.tables import open_table, role

@@ -8,13 +8,10 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
-from convexlearn.features.contrasts import Contrasts
 from convexlearn.features.coordinates import CellCoordinates, Coordinates, MatrixCoordinates
 from convexlearn.features.design import conditioned, shrunk_in_place
-from convexlearn.features.linear_maps import Explicit, Operator
-from convexlearn.features.operators import Dense, Selection, stacked
-from convexlearn.features.per_output import PerOutput
-from convexlearn.features.sparse import Sparse
+from convexlearn.features.operators import Dense, Explicit, Operator, Selection, Sparse, stacked
+from convexlearn.features.per_output import Contrasts, PerOutput
 from convexlearn.functions.cvxpy_function import CvxpyFunction
 from convexlearn.functions.norms import SumNorm
 from convexlearn.losses.base import Loss

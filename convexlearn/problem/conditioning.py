@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, total
-from convexlearn.features.linear_maps import Operator
-from convexlearn.features.operators import Selection
+from convexlearn.features.operators import Operator, Selection
 from convexlearn.problem import spectrum
 from convexlearn.problem.balance import affordable
 from convexlearn.problem.constraint_rows import implied_box

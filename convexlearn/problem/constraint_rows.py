@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
-from convexlearn.features.linear_maps import Operator
-from convexlearn.features.operators import Dense, Selection
+from convexlearn.features.operators import Dense, Operator, Selection
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.terms import ORDERING, Problem, Term, memoised

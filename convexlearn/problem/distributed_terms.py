@@ -12,7 +12,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices
 from convexlearn.features.design import shrunk
-from convexlearn.features.linear_maps import Operator
+from convexlearn.features.operators import Operator
 from convexlearn.features.per_output import PerOutput
 from convexlearn.problem.terms import Term
 from convexlearn.remote import Remote, held, summed

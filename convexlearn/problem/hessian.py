@@ -13,10 +13,8 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, total
-from convexlearn.features.contrasts import Contrasts
-from convexlearn.features.linear_maps import Explicit, Operator
-from convexlearn.features.operators import Dense, Selection
-from convexlearn.features.per_output import PerOutput
+from convexlearn.features.operators import Dense, Explicit, Operator, Selection
+from convexlearn.features.per_output import Contrasts, PerOutput
 from convexlearn.functions.curvature import AmongChoices, Curvature, Diagonal
 from convexlearn.problem.normal import (
     LARGEST_FACTOR,

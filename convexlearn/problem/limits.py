@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, total
-from convexlearn.features.linear_maps import Explicit
-from convexlearn.features.operators import Dense
+from convexlearn.features.operators import Dense, Explicit
 from convexlearn.features.per_output import PerOutput
 from convexlearn.functions.piecewise import Piece, Piecewise
 from convexlearn.penalties.on_scores import Sums

@@ -11,13 +11,10 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
 from convexlearn.data import Label
-from convexlearn.features.contrasts import Contrasts
 from convexlearn.features.coordinates import CellCoordinates, MatrixCoordinates
 from convexlearn.features.design import conditioned
-from convexlearn.features.linear_maps import Explicit
-from convexlearn.features.operators import Dense
-from convexlearn.features.per_output import PerOutput
-from convexlearn.features.sparse import Sparse
+from convexlearn.features.operators import Dense, Explicit, Sparse
+from convexlearn.features.per_output import Contrasts, PerOutput
 from convexlearn.functions.base import Function
 from convexlearn.functions.choices import all_on_reference, choices_around
 from convexlearn.functions.piecewise import Piecewise, at_most

@@ -14,8 +14,7 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, total
-from convexlearn.features.linear_maps import Explicit, Operator
-from convexlearn.features.operators import Selection
+from convexlearn.features.operators import Explicit, Operator, Selection
 from convexlearn.features.per_output import PerOutput
 from convexlearn.problem.terms import Problem
 from convexlearn.progress import raise_if_abandoned

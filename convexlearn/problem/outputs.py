@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices, Mask
-from convexlearn.features.linear_maps import Operator
-from convexlearn.features.operators import Selection
+from convexlearn.features.operators import Operator, Selection
 from convexlearn.features.per_output import PerOutput
 from convexlearn.functions.cost_by_output import CostByOutput
 from convexlearn.problem.custom import witness_of, witnessed

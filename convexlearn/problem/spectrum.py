@@ -7,9 +7,7 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, Indices, total
-from convexlearn.features.linear_maps import Operator
-from convexlearn.features.operators import Dense
-from convexlearn.features.sparse import Sparse
+from convexlearn.features.operators import Dense, Operator, Sparse
 from convexlearn.problem.distributed_terms import DistributedOperator
 from convexlearn.remote import each_summed
 

@@ -15,8 +15,7 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, Mask, total
-from convexlearn.features.linear_maps import Explicit, Operator
-from convexlearn.features.operators import Selection, stacked
+from convexlearn.features.operators import Explicit, Operator, Selection, stacked
 from convexlearn.features.per_output import PerOutput
 from convexlearn.functions.base import Function
 from convexlearn.functions.conic import Need, as_fraction

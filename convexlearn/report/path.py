@@ -7,7 +7,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.solving import solving
+from convexlearn.compiler.solve_run import solve_conditions
 from convexlearn.errors import ConvexLearnError, dotted
 from convexlearn.model.numerals import number
 from convexlearn.model.state import ModelState
@@ -64,7 +64,7 @@ def _traced(
     solve = spec.solve.model_copy(update={"tolerance": tolerance})
     task = replace(task, spec=spec.model_copy(update={"solve": solve}))
     found = {}
-    with suppress(ConvexLearnError), solving(task, budget, 0.0), budget.abandoning():
+    with suppress(ConvexLearnError), solve_conditions(task, budget, 0.0), budget.abandoning():
         largest = lambda_max(task, index, budget)
         top = largest.strength if largest.vanishes else min(largest.strength, 1e4 * own)
         strengths = np.geomspace(max(top, own), min(own / 10, top / 100), _POINTS).tolist()

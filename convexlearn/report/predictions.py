@@ -7,7 +7,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.inputs.examples import Dataset
+from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.data import label_text
 from convexlearn.model.state import ModelState
 from convexlearn.report.charts import (

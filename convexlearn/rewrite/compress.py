@@ -13,8 +13,7 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, total
-from convexlearn.features.linear_maps import Explicit, Operator
-from convexlearn.features.operators import Dense
+from convexlearn.features.operators import Dense, Explicit, Operator
 from convexlearn.features.per_output import PerOutput
 from convexlearn.functions.piecewise import Piece, Piecewise, as_quadratic
 from convexlearn.problem import spectrum

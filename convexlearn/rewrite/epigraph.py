@@ -9,9 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.features.linear_maps import Operator
-from convexlearn.features.operators import Dense, Selection, relocated
-from convexlearn.features.sparse import Sparse
+from convexlearn.features.operators import Dense, Operator, Selection, Sparse, relocated
 from convexlearn.functions.base import Function
 from convexlearn.functions.norms import MaxNorm, typical
 from convexlearn.functions.of_norm import OfNorm

@@ -15,9 +15,8 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Entrywise, Indices, Mask, total
-from convexlearn.features.linear_maps import Explicit
-from convexlearn.features.operators import Dense, stacked
-from convexlearn.features.operators import held as operator_of
+from convexlearn.features.operators import Dense, Explicit, stacked
+from convexlearn.features.operators import as_operator as operator_of
 from convexlearn.functions.piecewise import Piece, Piecewise
 from convexlearn.problem.distributed_terms import Block, DistributedTerm
 from convexlearn.problem.terms import Problem, Solution, Term

@@ -9,7 +9,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.formulation import Coefficients, nameless
+from convexlearn.compiler.formulation import NamedCoefficients, unnamed_coefficients
 from convexlearn.data import label_text
 from convexlearn.errors import dotted
 from convexlearn.features.operators import Selection
@@ -60,7 +60,7 @@ def kernel_prices(
     over all penalties, which the scores' pulls balance. A ball's part is its price times radius."""
     spec = task.spec
     z = np.diag(spectrum).ravel()
-    seen = nameless(len(spectrum), len(spectrum))
+    seen = unnamed_coefficients(len(spectrum), len(spectrum))
     # Each regularizer is linear or quadratic along the ray of W, so this difference is exact.
     parts = (part for each in spec.regularizer for part in each.parts(seen))
     work -= sum(part.function.value(2 * z) / 2 for part in parts)
@@ -129,7 +129,7 @@ def _of_limit(
 
 
 def _of_ball(task: CompiledTask, ball: NormBall, side: TermDual) -> tuple[Array, list[Entry]]:
-    norm = ball.length(Coefficients(task.features, task.schema.n_outputs))
+    norm = ball.length(NamedCoefficients(task.features, task.schema.n_outputs))
     price = -norm.dual(side.alpha) + 0.0
     return np.array([price]), [Entry("norm", norm.value(side.z), price)]
 

@@ -23,12 +23,12 @@ from convexlearn.components.values import (
     invalid,
     listed,
 )
-from convexlearn.data.date_spellings import Order
-from convexlearn.data.formats import Format
+from convexlearn.data.date_spellings import DateOrder
+from convexlearn.data.options import FileFormat
 from convexlearn.expansions import EXPANSIONS
 from convexlearn.expansions.base import BoostedExpansion, Expansion
 from convexlearn.expansions.text import OneHot
-from convexlearn.features.gaps import Policy
+from convexlearn.features.gaps import MissingPolicy
 
 FilePath = Annotated[
     str,
@@ -60,10 +60,10 @@ class Data(Section):
     separator: str | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
-    format: Format | None = None
+    format: FileFormat | None = None
     sheet: Name | None = None
-    date_order: Order | None = None
-    missing: Policy | None = None
+    date_order: DateOrder | None = None
+    missing: MissingPolicy | None = None
     missing_values: Names | None = None
     columns: Names | None = None
     header: bool | None = None
@@ -93,7 +93,7 @@ class Block(Section):
     expand: (
         Annotated[list[Annotated[Expansion, *EXPANSIONS.field()]], BeforeValidator(listed)] | None
     ) = None
-    missing: Policy | None = None
+    missing: MissingPolicy | None = None
     numeric: bool | None = None
     levels: Annotated[list[Level], Field(min_length=1), BeforeValidator(_as_list)] | None = None
     reference: Level | None = None

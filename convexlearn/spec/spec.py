@@ -21,7 +21,7 @@ from convexlearn.components.base import Objective, Summand
 from convexlearn.components.registry import Registry
 from convexlearn.components.section import TOO_DEEP, Section, spec_error
 from convexlearn.components.values import Count, invalid, listed
-from convexlearn.data.paths import located
+from convexlearn.data.paths import expand_home
 from convexlearn.errors import SpecError, dotted
 from convexlearn.expansions import EXPANSIONS
 from convexlearn.expansions.base import BoostedExpansion
@@ -224,7 +224,7 @@ def path_in(spec: Spec, name: str) -> str:
     beside = spec._origin.folder / name
     if not name.startswith("~/") and os.path.lexists(spec._origin.folder / name.partition("/")[0]):
         return str(beside)
-    return str(spec._origin.folder / located(name))
+    return str(spec._origin.folder / expand_home(name))
 
 
 def files_of(spec: Spec) -> list[str]:

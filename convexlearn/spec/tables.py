@@ -1,21 +1,19 @@
 """Opening a table the way a spec says, and finding the columns that it gives a role."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.components.values import listed
-from convexlearn.data import Label, Levels, Table, as_column, as_columns, as_table, read_table
-from convexlearn.data.dialects import Dialect, Precedent
+from convexlearn.data import Label, Levels, Table, as_column, as_columns, as_table
 from convexlearn.data.memory import objects_table
 from convexlearn.data.numerals import MISSING
-from convexlearn.data.pieces import Piece
-from convexlearn.data.readers.corpora import SENTENCE
-from convexlearn.data.readers.options import EmptyRows
+from convexlearn.data.options import Dialect, EmptyRows, TrainingFile
+from convexlearn.data.paths import is_on_disk
+from convexlearn.data.places import SENTENCE
 from convexlearn.data.table import Meanings
 from convexlearn.errors import DataError
 from convexlearn.spec.sections import Block, Data
@@ -110,18 +108,21 @@ def open_table(
     binding = spec.data if is_training else stated or Data()
     keys = {key: getattr(binding, key) for key in binding.model_fields_set & {*READING_KEYS}}
     how = spec.data.model_copy(update=keys)
-    if isinstance(data, str | Piece) or hasattr(data, "__fspath__"):
-        precedent = Precedent(how.separator, how.decimal, how.encoding, how.quotes, dialect)
-        read: Callable[[Any], Table] = partial(
-            read_table,
+    if is_on_disk(data):
+        from convexlearn.data.files import read_table
+
+        training_file = TrainingFile(how.separator, how.decimal, how.encoding, how.quotes, dialect)
+        table = read_table(
+            data,
             **_reading_options(spec, expected, how, binding),
-            precedent=None if is_training else precedent,
+            training_file=None if is_training else training_file,
             empty_rows=empty_rows or ("none" if is_training else _empty_rows_to_predict(spec)),
         )
-        table = data.table(read) if isinstance(data, Piece) else read(data)
     else:
         table = as_table(data, "X")
-    return table.told(Meanings(how.date_order, tuple(how.missing_values or ()), how.merge_levels))
+    return table.with_meanings(
+        Meanings(how.date_order, tuple(how.missing_values or ()), how.merge_levels)
+    )
 
 
 def _reading_options(
@@ -196,4 +197,4 @@ def _beside(table: Table, apart: Table, what: str) -> Table:
             "could follow either. Sort its lines by index 0."
         )
     apart.warnings = table.warnings
-    return apart.told(table.meanings)
+    return apart.with_meanings(table.meanings)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from convexlearn.compiler.inputs.examples import FitArguments
+from convexlearn.compiler.inputs.dataset import FitArguments
 from convexlearn.data import Table
-from convexlearn.data.readers.corpora import SENTENCE
-from convexlearn.data.totals import summary_rows
+from convexlearn.data.places import SENTENCE
+from convexlearn.data.totals.detection import summary_rows
 from convexlearn.errors import DataError, SpecError, listing
 from convexlearn.families.latent.family.kmeans import MOST_TIGHT_ROWS
 from convexlearn.families.latent.formulation.rows import MOST_RELAXED_ROWS
@@ -62,7 +62,7 @@ def starter_spec(
     is_open = not source.is_corpus and "missing_values" not in data
     if is_open and (marks := marks_of_gaps(source.table, source.targets)):
         meanings = source.table.meanings._replace(missing_values=tuple(marks))
-        source = source._replace(table=source.table.told(meanings))
+        source = source._replace(table=source.table.with_meanings(meanings))
         data["missing_values"] = marks
     may_have_totals = not source.is_corpus and not data.get("keep_totals")
     if may_have_totals and len(summaries := summary_rows(source.table, source.targets)):

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from convexlearn.data import Table
-from convexlearn.data.formats import CORPORA
-from convexlearn.data.readers.corpora import SENTENCE
+from convexlearn.data.places import SENTENCE
+from convexlearn.data.readers.formats import CORPORA
 from convexlearn.errors import DataError, SpecError
 from convexlearn.spec.overrides import override
 from convexlearn.spec.spec import as_spec

@@ -9,9 +9,9 @@ import numpy as np
 
 from convexlearn.arrays import Indices
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.inputs.examples import Dataset
+from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.outcome import SolveResult
-from convexlearn.compiler.solving import record_of
+from convexlearn.compiler.solve_run import record_of
 from convexlearn.compiler.strengths import with_strength
 from convexlearn.compiler.task import Task
 from convexlearn.errors import DataError, InfeasibleError, SpecError, UnboundedError

@@ -34,7 +34,7 @@ def make_folds(task: CompiledTask, tune: Tune) -> tuple[str, list[Fold]]:
         split = "grouped" if column else "kfold" if _strata(task) is None else "stratified"
     random = np.random.default_rng([spec.seed, 1]) if tune.shuffle else None
     if split == "time":
-        moments = examples.moments()[firsts]
+        moments = examples.times()[firsts]
         part = _by_time(spec, np.unique(moments, return_inverse=True)[1], tune.folds)[units]
         pairs = [(part < k, part == k) for k in range(1, tune.folds + 1)]
         return split, [Fold(*map(np.flatnonzero, pair)) for pair in pairs]

@@ -10,7 +10,7 @@ import numpy as np
 from convexlearn.arrays import Array, Indices
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.outcome import SolveResult
-from convexlearn.compiler.solving import record_of, solving, with_caveats
+from convexlearn.compiler.solve_run import record_of, solve_conditions, with_caveats
 from convexlearn.compiler.strengths import PathStart, with_strength
 from convexlearn.errors import SpecError
 from convexlearn.evaluation.measures import measured
@@ -100,7 +100,7 @@ def trace(
     budget = Budget(task.spec.solve.time_limit, listener)
     records = list[ModelState]()
     products: list[Array | None] = []
-    with solving(task, budget, keep_after):
+    with solve_conditions(task, budget, keep_after):
         strengths = grid.strengths
         start = None
         if strengths is None:

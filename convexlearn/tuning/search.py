@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from convexlearn import clock, parallel
 from convexlearn.checkpoints.checkpointer import Checkpointer
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.solving import solving
+from convexlearn.compiler.solve_run import solve_conditions
 from convexlearn.components.values import PYTHON_OBJECT
 from convexlearn.errors import DataError, dotted
 from convexlearn.families.compiling import recompiled
@@ -63,7 +63,7 @@ def tuned(
     started = clock.now()
     limit = spec.solve.time_limit
     budget = Budget(limit and _SHARE * limit)
-    with solving(None, budget, keep_after), ExitStack() as stack:
+    with solve_conditions(None, budget, keep_after), ExitStack() as stack:
         search = _Search(task, spec.tune or Tune(), budget, counter, checkpointer)
         if spec.solve.on_dask:
             from convexlearn.distributed.cluster.connection import connected

@@ -10,7 +10,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.solving import solving
+from convexlearn.compiler.solve_run import solve_conditions
 from convexlearn.model.state import ModelState
 from convexlearn.solvers.budget import Budget
 from convexlearn.uncertainty.estimation.stages import estimate_at_fit
@@ -30,7 +30,7 @@ def has_its_posterior(model: ModelState, task: CompiledTask) -> bool:
         return not is_moved
     expected = replace(model, spec=task.spec, uncertainty_model=None)
     budget = Budget()
-    with solving(None, budget, keep_after=np.inf):
+    with solve_conditions(None, budget, keep_after=np.inf):
         found = estimate_at_fit(task, expected, budget)
     if found is None or is_moved != found.uncertainty_model.changes_predictions:
         return False

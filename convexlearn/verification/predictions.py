@@ -13,17 +13,17 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.data import label_text
-from convexlearn.data.dialects import Dialect
+from convexlearn.data.options import Dialect
 from convexlearn.errors import ConvexLearnError
 from convexlearn.expansions.base import State
 from convexlearn.families.latent.predictor.codes import Codes
-from convexlearn.families.structured.layouts.arrangement import groups_in
 from convexlearn.families.structured.layouts.labelled import Labelled
 from convexlearn.features.columns import Columns
 from convexlearn.features.expanded import Expanded
 from convexlearn.features.fitted import Features
 from convexlearn.model.packing import features_as_data
 from convexlearn.model.state import ModelState
+from convexlearn.spec.arrangement import groups_in
 from convexlearn.spec.tables import READING_KEYS
 
 # What is computed again on another machine, or over parts, agrees to this share of its size.

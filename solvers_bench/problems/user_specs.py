@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.inputs.examples import FitArguments
+from convexlearn.compiler.inputs.dataset import FitArguments
 from convexlearn.compiler.task import Task
 from convexlearn.functions.conic import program_class
 from convexlearn.pipeline import compile_task

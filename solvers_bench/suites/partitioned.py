@@ -17,7 +17,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from convexlearn import pipeline
-from convexlearn.compiler.inputs.examples import FitArguments
+from convexlearn.compiler.inputs.dataset import FitArguments
 from convexlearn.distributed.cluster.connection import Connection, local_cluster
 from convexlearn.errors import ConvexLearnError
 from convexlearn.pipeline import compile_task

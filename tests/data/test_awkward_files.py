@@ -147,7 +147,7 @@ def test_too_wide_an_expansion_is_refused_before_it_is_built(expand):
 
 
 def test_the_limit_on_width_is_for_all_blocks_together(monkeypatch):
-    monkeypatch.setattr("convexlearn.compiler.inputs.featuring.MOST_FEATURES", 150)
+    monkeypatch.setattr("convexlearn.compiler.inputs.feature_fitter.MOST_FEATURES", 150)
     blocks = [{"columns": "x", "expand": kind} for kind in ("random_layer", "random_fourier")]
     with pytest.raises(cl.SpecError, match="give 200 features"):
         cl.compile(RIDGE | {"features": blocks}, identified(20), "y")

@@ -12,11 +12,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from convexlearn.data import as_table, read_table
+from convexlearn.data import as_table
+from convexlearn.data.files import read_table
+from convexlearn.data.options import ReadOptions
 from convexlearn.data.readers import csv_files
 from convexlearn.data.readers import csv_layout as layout
 from convexlearn.data.readers import large_csv as large
-from convexlearn.data.readers.options import Options
 from convexlearn.errors import DataError
 
 CLEAN = "size,town,y\n1234.5,Köln,1\n-2,Bonn,0\n0.25,Köln,1\n"
@@ -229,7 +230,7 @@ def test_paths_that_are_not_files(tmp_path):
 @pytest.mark.parametrize("spelling", ["clean", "decimal commas", "blank rows", "empty columns"])
 def test_pyarrow_takes_regular_files(spelling):
     data = SPELLINGS[spelling].encode()
-    found = layout.find_layout(data, "t.csv", None, Options(), [])
+    found = layout.find_layout(data, "t.csv", None, ReadOptions(), [])
     cells, lines = large.split_regular(data, found)
     assert (len(cells), len(lines)) == (3, 3)
 

@@ -28,7 +28,7 @@ def days(moment):
 
 
 def numbers(values, order=None):
-    table = as_table({"d": values}).told(Meanings(order))
+    table = as_table({"d": values}).with_meanings(Meanings(order))
     assert table.is_numeric("d")
     return table.numbers("d").tolist()
 

@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from sklearn.datasets import dump_svmlight_file
 
 import convexlearn as cl
-from convexlearn.data import read_table
+from convexlearn.data.files import read_table
 from tests.support.file_cases import (
     FRAME,
     MATRICES,

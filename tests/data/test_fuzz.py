@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
-from convexlearn.data import as_table, read_table
+from convexlearn.data import as_table
+from convexlearn.data.files import read_table
 from convexlearn.data.numerals import parse
 from convexlearn.errors import DataError
 from tests.support.file_cases import MATRICES, TABLES

@@ -8,9 +8,10 @@ import pandas as pd
 import pytest
 
 import convexlearn as cl
-from convexlearn.data import as_table, read_table
+from convexlearn.data import as_table
+from convexlearn.data.files import read_table
 from convexlearn.data.readers import csv_files
-from convexlearn.data.totals import summary_rows
+from convexlearn.data.totals.detection import summary_rows
 from tests.support.parts_cases import assert_as_in_memory
 
 SQUARED = {"loss": "squared"}

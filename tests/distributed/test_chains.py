@@ -9,7 +9,7 @@ import pycrfsuite
 import pytest
 
 import convexlearn as cl
-from convexlearn.compiler.inputs.examples import FitArguments
+from convexlearn.compiler.inputs.dataset import FitArguments
 from convexlearn.distributed.cluster.spill import Spilled
 from convexlearn.pipeline import compile_task
 from convexlearn.solvers.budget import Budget

@@ -17,9 +17,9 @@ import pytest
 from scipy import sparse
 
 import convexlearn as cl
-from convexlearn.compiler.inputs.examples import FitArguments
-from convexlearn.compiler.inputs.weights import loss_weights, totals_of
-from convexlearn.compiler.solving import record_of
+from convexlearn.compiler.inputs.dataset import FitArguments
+from convexlearn.compiler.inputs.weights import loss_weights, weight_totals
+from convexlearn.compiler.solve_run import record_of
 from convexlearn.compiler.task import EncodedRows
 from convexlearn.distributed.cluster.worker_partition import Holding, decoded, joined
 from convexlearn.distributed.linear import formulation as posing
@@ -88,7 +88,7 @@ def parted(folder, spec, X, y, ends=(0.3, 0.95), **more):
         for a, b in pairwise(cuts)
     ]
     weighing = partial(
-        loss_weights, spec, schema, whole=totals_of(spec, schema, rows.y, rows.weight)
+        loss_weights, spec, schema, whole=weight_totals(spec, schema, rows.y, rows.weight)
     )
     posing.check_supported(spec, schema, task.features)
     surveys = [survey(part, n, weighing) for part in parts]

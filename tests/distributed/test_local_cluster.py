@@ -15,7 +15,7 @@ from distributed import Client, Security
 from distributed.comm import connect
 
 import convexlearn as cl
-from convexlearn.data import read_table
+from convexlearn.data.files import read_table
 from convexlearn.data.pieces import pieces_in
 from convexlearn.distributed.cluster.connection import local_cluster
 
@@ -126,4 +126,4 @@ def test_a_part_that_changes_after_it_was_listed_is_refused(tmp_path):
     assert copied.table(read_table).n_rows == 1
     for piece in (longer, rewritten):
         with pytest.raises(cl.DataError, match="changed while its rows were in use"):
-            piece.table(read_table)
+            read_table(piece)

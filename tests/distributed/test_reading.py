@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import convexlearn as cl
-from convexlearn.compiler.inputs.examples import FitArguments
+from convexlearn.compiler.inputs.dataset import FitArguments
 from convexlearn.data import as_table, pieces
 from convexlearn.distributed import evaluation
 from convexlearn.distributed.cluster.connection import _hushed, _uninterrupted, await_futures
@@ -303,7 +303,7 @@ def test_a_bad_part_leaves_no_output_and_no_part_is_overwritten(saved, run, tmp_
 def test_large_parts_are_evaluated_one_at_a_time(written, saved, monkeypatch, no_dask):
     expected = cl.evaluate(saved, written["whole"])
     monkeypatch.setattr(evaluation, "JOINED_BYTES", 0)
-    monkeypatch.setattr("convexlearn.data.joining._Joined", None)
+    monkeypatch.setattr("convexlearn.data.joined_table._Joined", None)
     found = cl.evaluate(saved, written["csv"])
     assert found.rows == 240 and found.metrics == pytest.approx(expected.metrics)
 

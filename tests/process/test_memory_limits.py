@@ -14,11 +14,10 @@ import convexlearn as cl
 from convexlearn import memory
 from convexlearn.certificate import existence
 from convexlearn.cli import predict
-from convexlearn.compiler.inputs import footprint
+from convexlearn.compiler.inputs import size_checks
 from convexlearn.families.linear.diagnosis import separation
-from convexlearn.features.contrasts import Contrasts
-from convexlearn.features.operators import Dense
-from convexlearn.features.sparse import Sparse
+from convexlearn.features.operators import Dense, Sparse
+from convexlearn.features.per_output import Contrasts
 
 SOFTMAX = {"loss": "softmax", "regularizer": "l2"}
 
@@ -71,7 +70,7 @@ def test_many_classes_get_scikit_learns_fit_within_the_estimate():
     expected = LogisticRegression(tol=1e-9, max_iter=500).fit(X, y).predict_proba(X)
     assert model.result.status == "optimal"
     assert np.allclose(model.predict_proba(X), expected, rtol=2e-2)
-    assert peak_of(lambda: cl.solve(SOFTMAX, X, y)) < 8 * footprint._PER_CONTRAST * 2000 * 400
+    assert peak_of(lambda: cl.solve(SOFTMAX, X, y)) < 8 * size_checks._PER_CONTRAST * 2000 * 400
 
 
 @pytest.mark.parametrize(

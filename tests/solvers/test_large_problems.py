@@ -216,7 +216,7 @@ def test_compiled_sparse_passes_equal_scipys(intercept, monkeypatch):
     (plain,), _ = design.conditioned(X, [slice(0, 300)], intercept, 0.0)
     A = plain.matrix.toarray()
     monkeypatch.setattr(design, "LEAST_COMPILED", 0)
-    monkeypatch.setattr("convexlearn.features.sparse.LEAST_COMPILED", 0)
+    monkeypatch.setattr("convexlearn.features.operators.LEAST_COMPILED", 0)
     (fast,), _ = design.conditioned(X, [slice(0, 300)], intercept, 0.0)
     assert fast.counts is not None
     assert np.array_equal(fast.matrix.toarray(), A)

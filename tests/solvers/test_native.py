@@ -9,8 +9,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import convexlearn as cl
 from convexlearn import parallel
-from convexlearn.features.operators import Dense
-from convexlearn.features.sparse import Sparse
+from convexlearn.features.operators import Dense, Sparse
 from convexlearn.problem import normal
 from convexlearn.solvers.native import interior_point
 from tests.support.cases import ALL_LOSSES, data_for, fit, label

@@ -7,7 +7,7 @@ needs an entry here only for parameters other than its defaults.
 import numpy as np
 
 import convexlearn as cl
-from convexlearn.compiler.inputs.examples import FitArguments
+from convexlearn.compiler.inputs.dataset import FitArguments
 from convexlearn.losses import LOSSES
 from convexlearn.penalties.constraints import CONSTRAINTS
 from convexlearn.penalties.on_scores import OnScores

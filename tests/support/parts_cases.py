@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from convexlearn.arrays import dense
-from convexlearn.compiler.inputs.examples import FitArguments
+from convexlearn.compiler.inputs.dataset import FitArguments
 from convexlearn.distributed import task as compiling
 from convexlearn.distributed.rows.dataset import Nothing
 from convexlearn.pipeline import compile_task

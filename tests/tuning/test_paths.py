@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import convexlearn as cl
-from convexlearn.compiler.inputs.examples import FitArguments
-from convexlearn.compiler.solving import solving
+from convexlearn.compiler.inputs.dataset import FitArguments
+from convexlearn.compiler.solve_run import solve_conditions
 from convexlearn.compiler.strengths import with_strength
 from convexlearn.pipeline import compile_task
 from convexlearn.solvers.budget import Budget
@@ -238,7 +238,7 @@ def test_points_share_the_design_and_the_penalties_operators():
         compile_task(spec_of("logistic", "elastic_net"), FitArguments(X, SIGNS)),
         Budget(),
     )
-    with solving(task, budget, 0.0):
+    with solve_conditions(task, budget, 0.0):
         problems = [point.task.problem for point in points(task, 0, [5.0, 0.5, 1e-4], budget)]
     for problem in problems:
         assert problem.blocks is task.problem.blocks

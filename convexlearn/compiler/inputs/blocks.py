@@ -5,16 +5,16 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from convexlearn.errors import listing
-from convexlearn.features.gaps import Policy
+from convexlearn.features.gaps import MissingPolicy
 from convexlearn.kernels.base import Kernel
 from convexlearn.spec.sections import Block
 from convexlearn.spec.spec import Spec, error_in
 
 if TYPE_CHECKING:
-    from convexlearn.compiler.inputs.examples import Dataset
+    from convexlearn.compiler.inputs.dataset import Dataset
 
 
-class Blocks(NamedTuple):
+class BlockColumns(NamedTuple):
     blocks: list[Block]
     # Those of each block.
     columns: list[list[str]]
@@ -23,13 +23,13 @@ class Blocks(NamedTuple):
     texts: list[str]
 
 
-def blocks_of(spec: Spec, examples: Dataset) -> Blocks:
+def blocks_of(spec: Spec, examples: Dataset) -> BlockColumns:
     blocks = [Block()] if spec.features is None else spec.features
     columns = _columns(spec, examples, blocks)
-    return Blocks(blocks, columns, *_share_with_kernel(spec, examples, blocks, columns))
+    return BlockColumns(blocks, columns, *_share_with_kernel(spec, examples, blocks, columns))
 
 
-def policy_of(spec: Spec, block: Block) -> Policy:
+def policy_of(spec: Spec, block: Block) -> MissingPolicy:
     return block.missing or spec.data.missing or "error"
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from convexlearn.arrays import Mask
-from convexlearn.compiler.inputs.examples import Dataset
+from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.errors import SpecError
 from convexlearn.spec.spec import Spec, error_in
 from convexlearn.spec.tables import Role
@@ -30,7 +30,7 @@ def split(spec: Spec, examples: Dataset, alike: list[Role]) -> tuple[Dataset, Da
     held = [members[mask] for members, mask in zip(strata, masks, strict=True)]
     is_test = np.isin(units, np.concatenate(held))
     if tune and tune.split == "time":
-        moments = examples.moments()[np.unique(units, return_index=True)[1]]
+        moments = examples.times()[np.unique(units, return_index=True)[1]]
         is_test = (moments > np.quantile(moments, 1 - spec.data.holdout))[units]
         alike = []
     for column in alike if len(alike) > 1 else ():

@@ -13,17 +13,15 @@ from convexlearn.data.faults import NoRowsError
 from convexlearn.errors import listing
 from convexlearn.features.gaps import gaps_in
 from convexlearn.penalties.on_scores import OnScores
+from convexlearn.spec.arrangement import spec_of_edges
 from convexlearn.spec.spec import Spec
 
 if TYPE_CHECKING:
-    from convexlearn.compiler.inputs.examples import Dataset
+    from convexlearn.compiler.inputs.dataset import Dataset
 
 
 def complete_rows(spec: Spec, examples: Dataset) -> Dataset:
     """A structure's example goes as a whole."""
-    written = [*(spec.features or ()), *(spec.outputs.edge_features or ())]
-    if "drop" not in (spec.data.missing, *(block.missing for block in written)):
-        return examples
     table = examples.table
     columns = _dropping(spec, examples)
     if spec.data.missing == "drop":
@@ -31,8 +29,6 @@ def complete_rows(spec: Spec, examples: Dataset) -> Dataset:
         named += [spec.tune.by] if spec.tune and spec.tune.by else []
         columns += [table.find(name) for name in named if table.has(name)]
     if spec.outputs.edge_features:
-        from convexlearn.families.structured.layouts.choice import spec_of_edges
-
         columns += _dropping(spec_of_edges(spec), examples)
     lacking, counts = _gaps(table, list(dict.fromkeys(columns)))
     if not lacking.any():

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
-from convexlearn.compiler.inputs.examples import Dataset
-from convexlearn.compiler.inputs.magnitudes import LARGEST_VALUE
+from convexlearn.compiler.inputs.dataset import Dataset
+from convexlearn.compiler.inputs.size_checks import LARGEST_VALUE
 from convexlearn.data import Label, label_text, match_levels
 from convexlearn.errors import DataError, listing, suggest
 from convexlearn.model.schema import Classes, Kind, OutputSchema

@@ -11,26 +11,26 @@ from convexlearn.model.schema import OutputSchema
 from convexlearn.spec.spec import Spec, error_in
 
 
-class Totals(NamedTuple):
+class WeightTotals(NamedTuple):
     """The weight of some rows, and where classes are weighted that of each, for each label."""
 
     weight: float
     by_class: Any
 
 
-def totals_of(spec: Spec, schema: OutputSchema, y: Array, weight: Array) -> Totals:
+def weight_totals(spec: Spec, schema: OutputSchema, y: Array, weight: Array) -> WeightTotals:
     if spec.outputs.class_weight is None or schema.classes is None:
-        return Totals(weight.sum(), 0.0)
+        return WeightTotals(weight.sum(), 0.0)
     labels = y.T if schema.kind == "targets" else [y]
-    return Totals(weight.sum(), np.array([weight @ _shares(schema, each) for each in labels]))
+    return WeightTotals(weight.sum(), np.array([weight @ _shares(schema, each) for each in labels]))
 
 
 def loss_weights(
-    spec: Spec, schema: OutputSchema, y: Array, weight: Array, whole: Totals | None = None
+    spec: Spec, schema: OutputSchema, y: Array, weight: Array, whole: WeightTotals | None = None
 ) -> Array:
     """One for each row; for many labels with class weights, a column for each label. `whole` is
     of all the rows, where these are a part."""
-    divisor, totals = whole or totals_of(spec, schema, y, weight)
+    divisor, totals = whole or weight_totals(spec, schema, y, weight)
     if spec.outputs.class_weight is not None:
         if schema.classes is None or not spec.loss.sums_over_rows:
             message = "This needs classes, and a loss that is a sum over rows. Remove it."

@@ -9,14 +9,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from convexlearn.data.columns import Cells, Column, TagColumn, TextColumn
-from convexlearn.data.formats import Format
+from convexlearn.data.columns import Column, TagColumn, TextCells, TextColumn
 from convexlearn.data.numerals import Notation, is_number
+from convexlearn.data.options import FileFormat
+from convexlearn.data.places import SENTENCE
 from convexlearn.data.readers.compression import ending_of
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError
 
-SENTENCE = "sentence"
 _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 # The Penn Treebank's files may start with lines of this.
 _BANNER = "*x*"
@@ -29,7 +29,7 @@ _TABS = re.compile(" *\t[ \t]*")
 _Rows: TypeAlias = Iterator[tuple[int, bool, list[str]]]
 
 
-def format_of(source: str, data: bytes, names: Sequence[str]) -> Format:
+def format_of(source: str, data: bytes, names: Sequence[str]) -> FileFormat:
     """`names` are columns that a table's header would have."""
     if (ending := ending_of(source)) in ("csv", "conllu"):
         return "csv" if ending == "csv" else "conllu"
@@ -72,7 +72,7 @@ def read_corpus(source: str, data: bytes, kind: str, columns: Sequence[str] | No
     def load(j: int) -> Column:
         name, texts = list(cells.items())[j]
         if name not in ("word", "form") and all(map(is_number, set(texts))):
-            return TextColumn(Cells(texts), Notation(), True)
+            return TextColumn(TextCells(texts), Notation(), True)
         return TagColumn(texts, "_" if kind == "conllu" and name in _ALWAYS_GIVEN else None)
 
     return Table(source, tuple(cells), len(rows), load, lines=np.array(numbers))

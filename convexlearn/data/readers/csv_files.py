@@ -8,17 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Indices
-from convexlearn.data.columns import Cells, Column, TextColumn
-from convexlearn.data.dialects import UNDIVIDED, folded, notations
+from convexlearn.data.columns import Column, TextCells, TextColumn
 from convexlearn.data.faults import NoRowsError
 from convexlearn.data.numerals import infer_notation
-from convexlearn.data.readers.csv_layout import Layout, find_layout
-from convexlearn.data.readers.empty_rows import rows_that_count
+from convexlearn.data.options import UNDIVIDED, ReadOptions, folded, rows_that_count
+from convexlearn.data.readers.csv_layout import CsvLayout, find_layout
 from convexlearn.data.readers.footers import without_footer
 from convexlearn.data.readers.headers import named_columns, repeated_header
-from convexlearn.data.readers.options import Options
+from convexlearn.data.readers.later_files import column_notations
 from convexlearn.data.readers.quotes import check_quotes
-from convexlearn.data.readers.records import QUOTES_REMEDY, Record, all_records
+from convexlearn.data.readers.records import QUOTES_REMEDY, CsvRecord, all_records
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError
 
@@ -30,11 +29,11 @@ _SAMPLE_CELLS = 2_000
 class _Body(NamedTuple):
     """The cells below the header by column, and the line of each row."""
 
-    cells: Sequence[Cells]
+    cells: Sequence[TextCells]
     lines: Indices
 
 
-def read_csv(source: str, data: bytes, options: Options) -> Table:
+def read_csv(source: str, data: bytes, options: ReadOptions) -> Table:
     """Return the table in this text, whose separator may be any."""
     separator = _known_separator(data, source, options)
     warnings: list[str] = []
@@ -57,7 +56,7 @@ def read_csv(source: str, data: bytes, options: Options) -> Table:
     def is_filled(j: int) -> bool:
         return any(map(str.strip, cells[j].distinct()[0]))
 
-    notation_for = notations(notation, form, first_rows, options.precedent)
+    notation_for = column_notations(notation, form, first_rows, options.training_file)
     kept = named_columns(names, is_filled, source, warnings)
 
     def load(position: int) -> Column:
@@ -73,23 +72,27 @@ def read_csv(source: str, data: bytes, options: Options) -> Table:
     return table
 
 
-def _known_separator(data: bytes, source: str, options: Options) -> str | None:
+def _known_separator(data: bytes, source: str, options: ReadOptions) -> str | None:
     """Return the separator that is stated, or that training's file settles; else None."""
     if options.separator is not None:
         return options.separator
-    precedent = options.precedent
-    if precedent and precedent.separator and _fits(data, source, precedent.separator, options):
-        return precedent.separator
+    training_file = options.training_file
+    if (
+        training_file
+        and training_file.separator
+        and _fits(data, source, training_file.separator, options)
+    ):
+        return training_file.separator
     first_line = data[: data.index(b"\n")].decode().strip(' "')
     is_one_column = list(map(folded, options.expected)) == [folded(first_line)]
     if not is_one_column:
         return None
     # It is the one column, and no title, whatever marks its cells hold.
-    trained = precedent.dialect.form if precedent and precedent.dialect else ""
+    trained = training_file.dialect.form if training_file and training_file.dialect else ""
     return trained if len(trained) == 1 and trained.encode() not in data else ","
 
 
-def _fits(data: bytes, source: str, separator: str, options: Options) -> bool:
+def _fits(data: bytes, source: str, separator: str, options: ReadOptions) -> bool:
     """Return whether training's separator finds the columns as well as the file's own would."""
     names = {*map(folded, options.expected), *map(folded, options.wanted)}
 
@@ -105,7 +108,7 @@ def _fits(data: bytes, source: str, separator: str, options: Options) -> bool:
 
 
 def _split(
-    data: bytes, layout: Layout, source: str, options: Options, warnings: list[str]
+    data: bytes, layout: CsvLayout, source: str, options: ReadOptions, warnings: list[str]
 ) -> _Body:
     header = layout.header
     if len(data) > LARGE_FILE and header.sample:
@@ -128,10 +131,10 @@ def _split(
             raise _wrong_width(row, layout, source)
     columns = islice(zip(*(row.cells for row in rows), strict=False), width)
     lines = np.array([row.line for row in rows], dtype=np.intp)
-    return _Body([Cells(column) for column in columns], lines)
+    return _Body([TextCells(column) for column in columns], lines)
 
 
-def _without_spacing(rows: list[Record], width: int, options: Options) -> list[Record]:
+def _without_spacing(rows: list[CsvRecord], width: int, options: ReadOptions) -> list[CsvRecord]:
     """Return the rows that count. A line that lacks even the separators is never one, but a file
     of one column has none to lack."""
     if options.empty_rows == "none":
@@ -145,13 +148,13 @@ def _without_spacing(rows: list[Record], width: int, options: Options) -> list[R
     return [rows[i] for i in kept]
 
 
-def _is_double_spaced(rows: list[Record]) -> bool:
+def _is_double_spaced(rows: list[CsvRecord]) -> bool:
     """Return whether an empty line is above every row, as where line ends were converted twice."""
     has_gaps_above = not any(row.cells for row in rows[::2])
     return len(rows) > 2 and has_gaps_above and all(row.cells for row in rows[1::2])
 
 
-def _wrong_width(row: Record, layout: Layout, source: str) -> DataError:
+def _wrong_width(row: CsvRecord, layout: CsvLayout, source: str) -> DataError:
     header = layout.header
     names = "the table" if header.row is None else f"the header on line {header.row.line}"
     separator = layout.syntax.separator

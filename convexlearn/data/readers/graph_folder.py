@@ -6,10 +6,10 @@ Its columns are `graph`, as graph kernels read it, and `label` or `target` if th
 import re
 from pathlib import Path
 
-from convexlearn.data.columns import Cells, TextColumn
+from convexlearn.data.columns import TextCells, TextColumn
 from convexlearn.data.numerals import Notation
-from convexlearn.data.paths import located
-from convexlearn.data.readers.decoding import as_text, read_bytes
+from convexlearn.data.paths import expand_home
+from convexlearn.data.readers.file_content import as_text, read_bytes
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError
 
@@ -19,14 +19,14 @@ _NUMBER = re.compile(r"[0-9]{1,9}")
 
 def _stems(source: str) -> list[str]:
     """Hidden files, such as macOS leaves beside each one, do not count."""
-    folder = Path(located(source))
+    folder = Path(expand_home(source))
     paths = [path for ending in _NEEDED for path in folder.glob(f"[!.]*{ending}")]
     return list({re.sub(f"({'|'.join(_NEEDED)})$", "", str(path)) for path in paths})
 
 
 def is_graph_folder(source: str) -> bool:
     try:
-        return Path(located(source)).is_dir() and len(_stems(source)) == 1
+        return Path(expand_home(source)).is_dir() and len(_stems(source)) == 1
     except OSError:
         return False
 
@@ -81,7 +81,7 @@ def read_graph_folder(source: str, encoding: str | None) -> Table:
     for column, name in (("label", "graph_labels"), ("target", "graph_attributes")):
         if Path(f"{stem}_{name}.txt").exists():
             columns[column] = lines(name, len(nodes))
-    cells = list(map(Cells, columns.values()))
+    cells = list(map(TextCells, columns.values()))
     return Table(
         source,
         tuple(columns),

@@ -9,11 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from convexlearn.data.dialects import folded
 from convexlearn.data.numerals import is_number, parse
-from convexlearn.data.readers.options import Options
-from convexlearn.data.readers.profiles import VALUE_KINDS, Profile, kind_of
-from convexlearn.data.readers.records import Record
+from convexlearn.data.options import ReadOptions, folded
+from convexlearn.data.readers.profiles import VALUE_KINDS, ColumnProfile, kind_of
+from convexlearn.data.readers.records import CsvRecord
 from convexlearn.errors import DataError, listing
 
 # A header with known names is looked for among this many rows.
@@ -21,17 +20,17 @@ _MOST_TITLES = 20
 _YEARS = range(1800, 2101)
 
 
-class Header(NamedTuple):
+class TableHeader(NamedTuple):
     """The names, with "" for an unnamed column, and the row that they are in or stand for."""
 
     names: list[str]
-    row: Record | None
+    row: CsvRecord | None
     # The first rows of data.
-    sample: list[Record]
+    sample: list[CsvRecord]
     # Whether the names are made up for a later file, so that only the columns' order counts.
     is_positional: bool = False
 
-    def is_repeated_in(self, row: Record) -> bool:
+    def is_repeated_in(self, row: CsvRecord) -> bool:
         """Return whether the row is the header again, as where files were joined."""
         if self.row is None or len(self.names) < 2 or row.cells[1:] != self.row.cells[1:]:
             return False
@@ -39,7 +38,9 @@ class Header(NamedTuple):
         return is_same and not all(map(is_number, filter(None, self.names)))
 
 
-def find_header(rows: list[Record], source: str, options: Options, warnings: list[str]) -> Header:
+def find_header(
+    rows: list[CsvRecord], source: str, options: ReadOptions, warnings: list[str]
+) -> TableHeader:
     """Return the header among a file's first rows that are not empty."""
     position = _position_by_names(rows, options)
     if position is None and options.is_headerless:
@@ -62,7 +63,7 @@ def find_header(rows: list[Record], source: str, options: Options, warnings: lis
         )
     if position:
         warnings.append(f"{source}: line {row.line} is the header; the text above is skipped.")
-    return Header(names, row, sample)
+    return TableHeader(names, row, sample)
 
 
 def named_columns(
@@ -85,17 +86,17 @@ def repeated_header(source: str, line: int) -> str:
     return f"{source}, line {line}: the header is repeated, and is skipped wherever it is."
 
 
-def _folded_cells(row: Record) -> set[str]:
+def _folded_cells(row: CsvRecord) -> set[str]:
     return {folded(cell) for cell in row.cells if cell.strip()}
 
 
-def _position_by_names(rows: list[Record], options: Options) -> int | None:
+def _position_by_names(rows: list[CsvRecord], options: ReadOptions) -> int | None:
     """Return the position of the first row that has the columns that the file is known to have."""
     expected = set(map(folded, options.expected))
     stated = set(map(folded, options.columns or ()))
     if not expected and not stated:
         return None
-    if options.header is False and options.precedent is None:
+    if options.header is False and options.training_file is None:
         return None
     widest = max(row.extent for row in rows)
     for position, row in enumerate(rows[:_MOST_TITLES]):
@@ -107,7 +108,7 @@ def _position_by_names(rows: list[Record], options: Options) -> int | None:
     return None
 
 
-def _position_by_shape(rows: list[Record], options: Options) -> int:
+def _position_by_shape(rows: list[CsvRecord], options: ReadOptions) -> int:
     """Return the position of the first row as wide as the table. Narrower rows above are titles."""
     extents = [row.extent for row in rows]
     width = max(Counter(extents).items(), key=lambda item: item[::-1])[0]
@@ -127,11 +128,11 @@ def _position_by_shape(rows: list[Record], options: Options) -> int:
     return position
 
 
-def _has_number(row: Record) -> bool:
+def _has_number(row: CsvRecord) -> bool:
     return any(is_number(cell.strip()) for cell in row.cells)
 
 
-def _without_header(rows: list[Record], source: str, options: Options) -> Header:
+def _without_header(rows: list[CsvRecord], source: str, options: ReadOptions) -> TableHeader:
     place = f"{source}, line {rows[0].line}"
     first = [cell.strip() for cell in rows[0].cells]
     if options.header is None and _has_a_name_over_values(first, rows[1:]):
@@ -144,25 +145,25 @@ def _without_header(rows: list[Record], source: str, options: Options) -> Header
     if options.columns is not None:
         # The last columns may be empty in all of these rows.
         width = max(width, min(len(first), len(options.columns)))
-        return Header(_stated_names(width, place, options), None, rows)
-    dialect = options.precedent.dialect if options.precedent else None
+        return TableHeader(_stated_names(width, place, options), None, rows)
+    dialect = options.training_file.dialect if options.training_file else None
     if dialect and dialect.width:
         numbered = [f"x{j}" for j in range(dialect.width)]
         width = max(width, min(len(first), dialect.width))
-        return Header(_fitted_names(numbered, width, place, options), None, rows)
+        return TableHeader(_fitted_names(numbered, width, place, options), None, rows)
     names = [f"x{j}" for j in range(len(first))]
-    return Header(names, None, rows, is_positional=options.precedent is not None)
+    return TableHeader(names, None, rows, is_positional=options.training_file is not None)
 
 
-def _stated_names(width: int, place: str, options: Options) -> list[str]:
+def _stated_names(width: int, place: str, options: ReadOptions) -> list[str]:
     return _fitted_names(list(options.columns or ()), width, place, options)
 
 
-def _fitted_names(names: list[str], width: int, place: str, options: Options) -> list[str]:
+def _fitted_names(names: list[str], width: int, place: str, options: ReadOptions) -> list[str]:
     """Return the names for this many columns. A later file may lack the targets, or have only the
     columns that it must have."""
     choices = [names]
-    if options.precedent is not None:
+    if options.training_file is not None:
         targets = set(map(folded, options.targets))
         expected = set(map(folded, options.expected))
         choices.append([name for name in names if folded(name) not in targets])
@@ -176,12 +177,14 @@ def _fitted_names(names: list[str], width: int, place: str, options: Options) ->
     )
 
 
-def _beside_profiles(first: list[str], below: list[Record]) -> Iterator[tuple[str, Profile]]:
+def _beside_profiles(
+    first: list[str], below: list[CsvRecord]
+) -> Iterator[tuple[str, ColumnProfile]]:
     for j, cell in enumerate(first):
-        yield cell, Profile(row.cells[j] for row in below if j < len(row.cells))
+        yield cell, ColumnProfile(row.cells[j] for row in below if j < len(row.cells))
 
 
-def _has_a_name_over_values(first: list[str], below: list[Record]) -> bool:
+def _has_a_name_over_values(first: list[str], below: list[CsvRecord]) -> bool:
     """Return whether some column of numbers, dates or booleans starts with something else."""
     return any(
         profile.kind in VALUE_KINDS
@@ -191,7 +194,7 @@ def _has_a_name_over_values(first: list[str], below: list[Record]) -> bool:
     )
 
 
-def _is_data(first: list[str], below: list[Record], wanted: Sequence[str]) -> bool:
+def _is_data(first: list[str], below: list[CsvRecord], wanted: Sequence[str]) -> bool:
     """Return whether the first row is more like the rows below it than like their names."""
     if _has_a_name_over_values(first, below):
         return False
@@ -213,7 +216,7 @@ def _is_data(first: list[str], below: list[Record], wanted: Sequence[str]) -> bo
     return bool(values) and not _are_numbered_names(values, has_a_name or is_wanted)
 
 
-def _are_numbered_names(columns: list[tuple[str, Profile]], is_likely: bool) -> bool:
+def _are_numbered_names(columns: list[tuple[str, ColumnProfile]], is_likely: bool) -> bool:
     """Return whether the numbers above these columns count them, as positions, years or
     wavelengths do. It takes less to show that if they are likely to be names on other grounds."""
     names = [parse(cell, ".") for cell, _ in columns]
@@ -235,11 +238,11 @@ def _are_numbered_names(columns: list[tuple[str, Profile]], is_likely: bool) -> 
     return are_years and not has_years and (len(names) > 1 or is_likely)
 
 
-def _is_whole(profile: Profile) -> bool:
+def _is_whole(profile: ColumnProfile) -> bool:
     return all(cell.lstrip("-+").isdecimal() for cell in profile.counts)
 
 
-def _is_far(number: float, profile: Profile) -> bool:
+def _is_far(number: float, profile: ColumnProfile) -> bool:
     """Return whether the number is many times the size of any in the column."""
     sizes = [abs(parse(cell.replace(",", "."), ".")) for cell in profile.counts]
     return bool(sizes) and all(10 * size < abs(number) for size in sizes)

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from convexlearn.data.columns import Column
-from convexlearn.data.dialects import Precedent, notations
 from convexlearn.data.faults import quoted
-from convexlearn.data.readers.cells import column_of, notation_of
+from convexlearn.data.options import TrainingFile
+from convexlearn.data.readers.later_files import column_notations
 from convexlearn.data.readers.records import SAMPLE_ROWS
+from convexlearn.data.readers.typed_cells import column_of, notation_of
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError
 
@@ -27,7 +28,7 @@ class _Pairs(tuple[tuple[str, Any], ...]):
 
 
 def read_json_lines(
-    source: str, data: bytes, decimal: str | None, precedent: Precedent | None = None
+    source: str, data: bytes, decimal: str | None, training_file: TrainingFile | None = None
 ) -> Table:
     columns: dict[str, dict[int, Any]] = {}
     lines: list[int] = []
@@ -50,7 +51,7 @@ def read_json_lines(
     def first_rows() -> dict[str, Iterator[Any]]:
         return {n: map(c.get, range(SAMPLE_ROWS)) for n, c in zip(names, cells, strict=True)}
 
-    notation_for = notations(notation, "jsonl", first_rows, precedent)
+    notation_for = column_notations(notation, "jsonl", first_rows, training_file)
 
     def load(j: int) -> Column:
         values = [None if value == "" else value for value in map(cells[j].get, range(len(lines)))]

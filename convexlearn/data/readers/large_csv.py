@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from convexlearn.arrays import Array, Indices, Mask
-from convexlearn.data.columns import Cells
-from convexlearn.data.readers.csv_layout import Layout
+from convexlearn.data.columns import TextCells
+from convexlearn.data.readers.csv_layout import CsvLayout
 from convexlearn.data.readers.records import SPACES
 
 
-class ArrowCells(Cells):
+class ArrowCells(TextCells):
     """The text of one column, without a Python object for each cell."""
 
     def __init__(self, column: Any) -> None:
@@ -49,7 +49,7 @@ def _floats(column: Any, mark: str) -> Array | None:
 
 
 def split_regular(
-    data: bytes, layout: Layout, skips_empty: bool = True
+    data: bytes, layout: CsvLayout, skips_empty: bool = True
 ) -> tuple[list[ArrowCells], Indices] | None:
     """Return the columns and each row's line, if every row is one line with the same number of
     cells. Unless it `skips_empty` rows, there must be none."""
@@ -107,7 +107,7 @@ def _has_padded_quotes(data: bytes, separator: str) -> bool:
     return b'"' in data and b' "' in data and bool(re.search(padded_quote, data))
 
 
-def _may_repeat_header(table: Any, layout: Layout) -> bool:
+def _may_repeat_header(table: Any, layout: CsvLayout) -> bool:
     row = layout.header.row
     if row is None or len(layout.header.names) < 2 or row.extent > table.num_columns:
         return False

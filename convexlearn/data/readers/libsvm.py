@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, SparseMatrix, ends_of
-from convexlearn.data.columns import Cells, Column, TextColumn
+from convexlearn.data.columns import Column, TextCells, TextColumn
 from convexlearn.data.faults import quoted
 from convexlearn.data.label_sets import indicator, rows_by_label
 from convexlearn.data.memory import from_memory
 from convexlearn.data.numerals import Notation
-from convexlearn.data.readers.options import Options
+from convexlearn.data.options import ReadOptions
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError
 
@@ -38,7 +38,7 @@ class _Row(NamedTuple):
     pairs: bytes
 
 
-def read_libsvm(source: str, data: bytes, options: Options) -> Table:
+def read_libsvm(source: str, data: bytes, options: ReadOptions) -> Table:
     """Return the table in this text."""
     if options.is_kernel:
         data = _UNKNOWN_SERIAL.sub(b"0:0", data)
@@ -48,7 +48,7 @@ def read_libsvm(source: str, data: bytes, options: Options) -> Table:
     block, first = _matrix(source, tuple(row.pairs for row in rows), lines)
     is_reordered = False
     if options.is_kernel and first == 0 and _has_serials(block, options):
-        order = np.arange(len(rows)) if options.precedent else _by_serial(source, block, lines)
+        order = np.arange(len(rows)) if options.training_file else _by_serial(source, block, lines)
         is_reordered = bool((np.diff(order) < 0).any())
         rows = [rows[i] for i in order]
         lines = lines[order]
@@ -63,7 +63,7 @@ def read_libsvm(source: str, data: bytes, options: Options) -> Table:
     def load(j: int) -> Column:
         if isinstance(own := beside[keys[j]], set):
             return indicator(own, len(lines))
-        return TextColumn(Cells(own), Notation("."), from_file=True)
+        return TextColumn(TextCells(own), Notation("."), from_file=True)
 
     names = [f"x{j}" for j in range(first, first + block.shape[1])]
     table = from_memory(block, source).renamed(names)
@@ -77,7 +77,7 @@ def read_libsvm(source: str, data: bytes, options: Options) -> Table:
     return table
 
 
-def _rows(source: str, data: bytes, options: Options) -> list[_Row]:
+def _rows(source: str, data: bytes, options: ReadOptions) -> list[_Row]:
     """Return the rows. One with no label and only zeros is a line of nothing but spaces, so where
     other rows lack a label or list several, such a line is a row too."""
     rows = []
@@ -110,9 +110,9 @@ def _row(source: str, number: int, line: bytes) -> _Row:
     return _Row(number, label.decode(), group.decode(), pairs)
 
 
-def _has_serials(kernel: SparseMatrix, options: Options) -> bool:
+def _has_serials(kernel: SparseMatrix, options: ReadOptions) -> bool:
     """Return whether index 0 is a serial number, and not the first of the kernel's columns."""
-    n_training_rows = len(options.expected) if options.precedent else kernel.shape[0]
+    n_training_rows = len(options.expected) if options.training_file else kernel.shape[0]
     return bool(kernel.shape[1] > n_training_rows)
 
 

@@ -11,7 +11,7 @@ import pyarrow.parquet
 
 from convexlearn.arrays import Indices, ends_of
 from convexlearn.data.columns import Column, NumberColumn
-from convexlearn.data.date_spellings import Order
+from convexlearn.data.date_spellings import DateOrder
 from convexlearn.data.memory import from_columns
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError
@@ -80,7 +80,7 @@ class ParquetRows(Table):
     def is_known_numeric(self, name: str) -> bool:
         return name in self.numeric
 
-    def dates(self, names: Sequence[str]) -> dict[str, Order | None]:
+    def dates(self, names: Sequence[str]) -> dict[str, DateOrder | None]:
         return super().dates([name for name in names if name not in self.numeric])
 
     def _place(self, row: int) -> str:

@@ -6,14 +6,14 @@ from functools import cached_property
 from statistics import median
 from typing import Literal, TypeAlias
 
-from convexlearn.data.date_spellings import spelt
+from convexlearn.data.date_spellings import parse_date
 from convexlearn.data.numerals import BOOLEANS, MISSING, is_number
 
-Kind: TypeAlias = Literal["missing", "number", "boolean", "date", "text"]
+CellKind: TypeAlias = Literal["missing", "number", "boolean", "date", "text"]
 VALUE_KINDS = ("number", "boolean", "date")
 
 
-def kind_of(cell: str) -> Kind:
+def kind_of(cell: str) -> CellKind:
     """Return what a trimmed cell spells."""
     if is_number(cell):
         return "number"
@@ -21,10 +21,10 @@ def kind_of(cell: str) -> Kind:
         return "missing"
     if cell.lower() in BOOLEANS:
         return "boolean"
-    return "date" if spelt(cell) else "text"
+    return "date" if parse_date(cell) else "text"
 
 
-class Profile:
+class ColumnProfile:
     """Some cells of one column."""
 
     def __init__(self, cells: Iterable[str]) -> None:
@@ -32,7 +32,7 @@ class Profile:
         self.counts = Counter(cell for cell in trimmed if cell.lower() not in MISSING)
 
     @cached_property
-    def kind(self) -> Kind:
+    def kind(self) -> CellKind:
         """The kind of most of its cells, or text if none has a majority."""
         if not self.counts:
             return "missing"

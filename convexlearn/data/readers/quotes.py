@@ -6,8 +6,8 @@ A cell that merely starts with a quote would swallow the rows below it, up to th
 import re
 from collections.abc import Sequence
 
-from convexlearn.data.readers.profiles import VALUE_KINDS, Profile, kind_of
-from convexlearn.data.readers.records import SAMPLE_ROWS, Record
+from convexlearn.data.readers.profiles import VALUE_KINDS, ColumnProfile, kind_of
+from convexlearn.data.readers.records import SAMPLE_ROWS, CsvRecord
 from convexlearn.errors import DataError
 
 
@@ -27,7 +27,7 @@ def has_literal_quotes(data: bytes, separator: str) -> bool:
     return not has_quoted_header and not is_well_quoted(data, separator)
 
 
-def check_quotes(data: bytes, rows: Sequence[Record], separator: str, source: str) -> None:
+def check_quotes(data: bytes, rows: Sequence[CsvRecord], separator: str, source: str) -> None:
     """Refuse a cell of several lines that may be rows between two stray quotes."""
     spanning = [row for row in rows if row.last_line > row.line]
     if not spanning:
@@ -35,7 +35,7 @@ def check_quotes(data: bytes, rows: Sequence[Record], separator: str, source: st
     lines = data.split(b"\n")
     width = len(spanning[0].cells)
     sample = [row.cells for row in rows[:SAMPLE_ROWS] if len(row.cells) == width]
-    profiles = [Profile(column) for column in zip(*sample, strict=True)]
+    profiles = [ColumnProfile(column) for column in zip(*sample, strict=True)]
     for row in spanning:
         own = lines[row.line - 1 : row.last_line]
         is_sound = is_well_quoted(b"\n".join(own) + b"\n", separator)
@@ -48,7 +48,9 @@ def check_quotes(data: bytes, rows: Sequence[Record], separator: str, source: st
             )
 
 
-def _are_rows(row: Record, lines: list[bytes], separator: str, profiles: list[Profile]) -> bool:
+def _are_rows(
+    row: CsvRecord, lines: list[bytes], separator: str, profiles: list[ColumnProfile]
+) -> bool:
     """Return whether each line has the table's columns, with cells that belong in them."""
     width = len(profiles)
     split = [line.decode().split(separator) for line in lines if line.strip()]
@@ -74,7 +76,7 @@ def _are_rows(row: Record, lines: list[bytes], separator: str, profiles: list[Pr
     return is_confirmed or (is_regular and (separator == "\t" or len(split) > 2))
 
 
-def _fits(cell: str, profile: Profile) -> bool | None:
+def _fits(cell: str, profile: ColumnProfile) -> bool | None:
     """Return whether the cell belongs in the column, or None if nothing shows it."""
     kind = kind_of(cell)
     if kind == "missing":

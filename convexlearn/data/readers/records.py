@@ -19,14 +19,14 @@ _LONGEST_CELL = 2**31 - 1
 _limit_lock = threading.Lock()
 
 
-class Syntax(NamedTuple):
+class CsvSyntax(NamedTuple):
     """What parts the cells, and whether double quotes may enclose one."""
 
     separator: str
     quotes: bool = True
 
 
-class Record(NamedTuple):
+class CsvRecord(NamedTuple):
     """One row of a file, with its first and last line."""
 
     line: int
@@ -46,14 +46,14 @@ class Record(NamedTuple):
 class UnclosedQuoteError(DataError):
     """A quote that swallows the rest of the file."""
 
-    def __init__(self, message: str, above: list[Record] | None = None) -> None:
+    def __init__(self, message: str, above: list[CsvRecord] | None = None) -> None:
         super().__init__(message)
         self.above = above or []
 
 
-def first_records(data: bytes, syntax: Syntax, source: str, skip: int = 0) -> list[Record]:
+def first_records(data: bytes, syntax: CsvSyntax, source: str, skip: int = 0) -> list[CsvRecord]:
     """Return the first rows that are not empty, after `skip` lines."""
-    found: list[Record] = []
+    found: list[CsvRecord] = []
     with _cells_of_any_length():
         try:
             filled = (row for row in _records(data, syntax, source, skip) if not row.is_empty)
@@ -63,13 +63,13 @@ def first_records(data: bytes, syntax: Syntax, source: str, skip: int = 0) -> li
     return found
 
 
-def all_records(data: bytes, syntax: Syntax, source: str, skip: int = 0) -> list[Record]:
+def all_records(data: bytes, syntax: CsvSyntax, source: str, skip: int = 0) -> list[CsvRecord]:
     """Return every row after `skip` lines, the empty ones too."""
     with _cells_of_any_length():
         return list(_records(data, syntax, source, skip))
 
 
-def _records(data: bytes, syntax: Syntax, source: str, skip: int) -> Iterator[Record]:
+def _records(data: bytes, syntax: CsvSyntax, source: str, skip: int) -> Iterator[CsvRecord]:
     lines: Iterator[str] = map(bytes.decode, islice(io.BytesIO(data), skip, None))
     if syntax.separator == SPACES:
         lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
@@ -89,7 +89,7 @@ def _records(data: bytes, syntax: Syntax, source: str, skip: int) -> Iterator[Re
                 f"{source}, line {line}: a quote is opened and never closed. {QUOTES_REMEDY}"
             )
         last_line = skip + reader.line_num
-        yield Record(line, last_line, cells)
+        yield CsvRecord(line, last_line, cells)
         line = last_line + 1
 
 

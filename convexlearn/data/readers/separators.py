@@ -2,13 +2,12 @@
 
 from collections import Counter
 
-from convexlearn.data.dialects import folded
 from convexlearn.data.numerals import is_number
-from convexlearn.data.readers.options import Options
+from convexlearn.data.options import ReadOptions, folded
 from convexlearn.data.readers.records import (
     SPACES,
-    Record,
-    Syntax,
+    CsvRecord,
+    CsvSyntax,
     UnclosedQuoteError,
     first_records,
 )
@@ -18,7 +17,7 @@ _SEPARATORS = "\t;|,"
 _HEAD_BYTES = 1 << 16
 
 
-def find_separator(data: bytes, options: Options) -> str:
+def find_separator(data: bytes, options: ReadOptions) -> str:
     """Return the separator that splits the most rows into the same number of cells."""
     scores = {separator: _agreement(data, separator, options) for separator in _SEPARATORS}
     best = max(scores, key=scores.__getitem__) if any(scores.values()) else None
@@ -27,14 +26,14 @@ def find_separator(data: bytes, options: Options) -> str:
     return best or ","
 
 
-def _first_rows(data: bytes, separator: str, quotes: bool) -> list[Record]:
+def _first_rows(data: bytes, separator: str, quotes: bool) -> list[CsvRecord]:
     try:
-        return first_records(data, Syntax(separator, quotes), "")
+        return first_records(data, CsvSyntax(separator, quotes), "")
     except UnclosedQuoteError as error:  # Reported when the file is read with its own separator.
         return error.above
 
 
-def _agreement(data: bytes, separator: str, options: Options) -> int:
+def _agreement(data: bytes, separator: str, options: ReadOptions) -> int:
     """Return how many of the first rows have the commonest width above one, or 0 if too few do."""
     if data.find(separator.encode(), 0, _HEAD_BYTES) < 0:
         return 0
@@ -50,7 +49,7 @@ def _agreement(data: bytes, separator: str, options: Options) -> int:
     return divided if 2 * divided >= undivided else 0
 
 
-def _is_spaced(data: bytes, rival: str | None, options: Options) -> bool:
+def _is_spaced(data: bytes, rival: str | None, options: ReadOptions) -> bool:
     """Return whether runs of spaces part the columns, and are not just within cells of text."""
     first_line = data[:_HEAD_BYTES].lstrip().partition(b"\n")[0]
     if rival is not None and rival.encode() in first_line:
@@ -80,5 +79,5 @@ def _is_spaced(data: bytes, rival: str | None, options: Options) -> bool:
     return has_numbers and (len(rows[0].cells) > 1 or not _has_number(rows[1]))
 
 
-def _has_number(row: Record) -> bool:
+def _has_number(row: CsvRecord) -> bool:
     return any(map(is_number, row.cells))

@@ -9,14 +9,18 @@ import numpy as np
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from convexlearn.data.columns import Column
-from convexlearn.data.dialects import notations
 from convexlearn.data.faults import NoRowsError
-from convexlearn.data.readers.cells import cell_text, column_of, notation_of
-from convexlearn.data.readers.empty_rows import rows_that_count
-from convexlearn.data.readers.footers import MOST_FOOTER_LINES, footer_line, skipped
-from convexlearn.data.readers.headers import Header, find_header, named_columns, repeated_header
-from convexlearn.data.readers.options import Options
-from convexlearn.data.readers.records import SAMPLE_ROWS, Record
+from convexlearn.data.options import ReadOptions, rows_that_count
+from convexlearn.data.readers.footers import MOST_FOOTER_LINES, footer_line, footer_warning
+from convexlearn.data.readers.headers import (
+    TableHeader,
+    find_header,
+    named_columns,
+    repeated_header,
+)
+from convexlearn.data.readers.later_files import column_notations
+from convexlearn.data.readers.records import SAMPLE_ROWS, CsvRecord
+from convexlearn.data.readers.typed_cells import cell_text, column_of, notation_of
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError, listing, suggest
 
@@ -24,7 +28,7 @@ from convexlearn.errors import DataError, listing, suggest
 _Rows: TypeAlias = list[tuple[int, list[Any]]]
 
 
-def read_workbook(source: str, data: bytes, options: Options) -> Table:
+def read_workbook(source: str, data: bytes, options: ReadOptions) -> Table:
     """Return the sheet of this name, or else of this position from one. Without either, it is the
     first of those that show the most of the columns that are wanted."""
     sheet = options.sheet
@@ -90,11 +94,11 @@ def _merit(rows: _Rows, wanted: Sequence[str]) -> tuple[int, bool]:
     return len(top & {name.casefold() for name in wanted}), is_table
 
 
-def _records(rows: _Rows) -> list[Record]:
-    return [Record(line, line, list(map(cell_text, row))) for line, row in rows]
+def _records(rows: _Rows) -> list[CsvRecord]:
+    return [CsvRecord(line, line, list(map(cell_text, row))) for line, row in rows]
 
 
-def _table(source: str, rows: _Rows, options: Options, warnings: list[str]) -> Table:
+def _table(source: str, rows: _Rows, options: ReadOptions, warnings: list[str]) -> Table:
     header = find_header(_records(_filled(rows)[:SAMPLE_ROWS]), source, options, warnings)
     body = _body(source, rows, header, warnings)
     columns = list(zip(*(row for _, row in body), strict=True))
@@ -110,7 +114,7 @@ def _table(source: str, rows: _Rows, options: Options, warnings: list[str]) -> T
     def first_rows() -> dict[str, Sequence[Any]]:
         return {names[j]: columns[j][:SAMPLE_ROWS] for j in kept}
 
-    notation_for = notations(notation, "xlsx", first_rows, options.precedent)
+    notation_for = column_notations(notation, "xlsx", first_rows, options.training_file)
 
     def load(j: int) -> Column:
         values = (columns[kept[j]][i] for i in counted)
@@ -125,7 +129,7 @@ def _table(source: str, rows: _Rows, options: Options, warnings: list[str]) -> T
     return table
 
 
-def _body(source: str, rows: _Rows, header: Header, warnings: list[str]) -> _Rows:
+def _body(source: str, rows: _Rows, header: TableHeader, warnings: list[str]) -> _Rows:
     """Return the rows between the header and any remarks below the table."""
     if not header.sample:
         raise NoRowsError(f"{source} has a header but no rows.")
@@ -133,7 +137,7 @@ def _body(source: str, rows: _Rows, header: Header, warnings: list[str]) -> _Row
     filled = _filled(body)
     ending = _records(filled[-MOST_FOOTER_LINES:])
     if footer := footer_line(ending, header.sample, len(body[0][1])):
-        warnings.append(skipped(source, footer))
+        warnings.append(footer_warning(source, footer))
         last = max(line for line, _ in filled if line < footer)
         body = [(line, row) for line, row in body if line <= last]
     if header.row is not None:

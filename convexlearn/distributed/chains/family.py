@@ -10,11 +10,10 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.compiler.description import Statement
 from convexlearn.compiler.family import CompiledTask, Recertified
-from convexlearn.compiler.inputs.examples import Dataset
+from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.iterates import floats_in, named_arrays
-from convexlearn.compiler.samples import DataSplit
 from convexlearn.compiler.strengths import with_strength
-from convexlearn.compiler.task import EncodedRows, Task
+from convexlearn.compiler.task import DataSplit, EncodedRows, Task
 from convexlearn.data import Table
 from convexlearn.distributed.chains.problem import OverParts
 from convexlearn.distributed.cluster.executor import DaskExecutor

@@ -16,9 +16,9 @@ from convexlearn.distributed.linear.design_summary import (
     centre_and_scale,
     few_targets,
 )
-from convexlearn.features.contrasts import Contrasts
 from convexlearn.features.coordinates import Coordinates, MatrixCoordinates
 from convexlearn.features.design import in_coordinates
+from convexlearn.features.per_output import Contrasts
 from convexlearn.losses.base import Loss
 from convexlearn.model.schema import OutputSchema
 from convexlearn.problem.build import LossTerms, target_size

@@ -5,8 +5,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from convexlearn.compiler.formulation import Coefficients, penalised
-from convexlearn.compiler.inputs.magnitudes import LIMITS, are_usable, check_target_size
+from convexlearn.compiler.formulation import NamedCoefficients, penalised_problem
+from convexlearn.compiler.inputs.size_checks import LIMITS, are_usable, check_target_size
 from convexlearn.compiler.task import Task
 from convexlearn.distributed.linear.blocks import Recipe, loss_terms_on, recipe_for
 from convexlearn.distributed.linear.design_summary import Survey, Weighing, survey
@@ -49,7 +49,9 @@ def pose_on(executor: Executor, task: Task, recipe: Recipe) -> LinearOnParts:
     spec = task.spec
     loss = loss_terms_on(executor, recipe)
     check_target_size(loss)
-    problem, coordinates = penalised(spec, loss, Coefficients(task.features, task.schema.n_outputs))
+    problem, coordinates = penalised_problem(
+        spec, loss, NamedCoefficients(task.features, task.schema.n_outputs)
+    )
     for term in problem.penalties:
         if isinstance(term.function, CvxpyFunction):
             raise refusal(spec, _ONE_PROGRAM, term.origin.partition("[")[0])

@@ -14,17 +14,17 @@ import numpy as np
 from convexlearn.arrays import Array, Indices
 from convexlearn.data.columns import (
     CategoryColumn,
-    Cells,
     Column,
     NumberColumn,
     TagColumn,
+    TextCells,
     TextColumn,
     undeclared,
 )
-from convexlearn.data.date_spellings import spelt
-from convexlearn.data.dates import TRIED, DateColumn, WrittenDates
-from convexlearn.data.faults import Fault, Warn
-from convexlearn.data.joining import agreed, cells_of
+from convexlearn.data.date_spellings import parse_date
+from convexlearn.data.dates import DATE_PROBES, DateColumn, WrittenDates
+from convexlearn.data.faults import ColumnFault, Warn
+from convexlearn.data.joined_table import cells_of, common_notation
 from convexlearn.data.labels import Label, common_order
 from convexlearn.data.numerals import BOOLEANS, Notation, marks_shown
 from convexlearn.data.table import Table
@@ -117,9 +117,9 @@ def _count_dates(column: TextColumn) -> int:
     read = column._reading
     if column.dates is not None:
         return int((~read.missing & ~column.dates._is_stray)[read.codes].sum())
-    if not any(spelt(read.texts[i].strip()) for i in np.flatnonzero(read.words)[:TRIED]):
+    if not any(parse_date(read.texts[i].strip()) for i in np.flatnonzero(read.words)[:DATE_PROBES]):
         return 0
-    found = (spelt(text.strip()) for text in read.texts)
+    found = (parse_date(text.strip()) for text in read.texts)
     return int(np.array([bool(each and each.kind != "part") for each in found])[read.codes].sum())
 
 
@@ -131,7 +131,7 @@ def pooled(parts: Sequence[Evidence]) -> Evidence:
     order = common_order([each.order for each in parts if each.is_category] or [None])
     if len(kinds) == 1 and "text" not in kinds:
         return Evidence(kinds.pop(), is_category, order=order)
-    notation = agreed([each.notation for each in parts if each.notation])
+    notation = common_notation([each.notation for each in parts if each.notation])
     mark = notation.stated or notation.comma or "."
     spellings = dict.fromkeys(
         text.replace(".", mark) if each.kind == "numbers" else text
@@ -158,7 +158,7 @@ def pooled(parts: Sequence[Evidence]) -> Evidence:
 def prototype(whole: Evidence) -> Column:
     """A column of the same type, with a few values."""
     blank = _BLANKS.get(whole.kind)
-    cells = Cells([*whole.spellings, ""])
+    cells = TextCells([*whole.spellings, ""])
     return _typed(blank() if blank else TextColumn(cells, Notation(), False), whole)
 
 
@@ -185,10 +185,10 @@ def _typed(column: Column, whole: Evidence) -> Column:
     return CategoryColumn(column, whole.order) if whole.is_category else column
 
 
-class _Beside(Cells):
+class _Beside(TextCells):
     """With more texts, which no row has."""
 
-    def __init__(self, own: Cells, others: Sequence[str], has_shortcut: bool) -> None:
+    def __init__(self, own: TextCells, others: Sequence[str], has_shortcut: bool) -> None:
         self._own = own
         self._others = others
         self._has_shortcut = has_shortcut
@@ -208,7 +208,7 @@ class _Beside(Cells):
 
 
 class _Agreed(TextColumn):
-    def __init__(self, own: Cells, whole: Evidence) -> None:
+    def __init__(self, own: TextCells, whole: Evidence) -> None:
         assert whole.notation is not None
         cells = _Beside(own, whole.spellings, whole.numerals == whole.present and not whole.stray)
         super().__init__(cells, whole.notation, whole.from_file)
@@ -225,7 +225,7 @@ class _Agreed(TextColumn):
         if whole.has_dates:
             return True
         # No part has a stray value by itself, so they differ from each other.
-        raise Fault(
+        raise ColumnFault(
             None,
             f"its parts are not written alike, as in {listing(whole.spellings)}. Give all of them "
             "numbers with one decimal mark, or all dates.",

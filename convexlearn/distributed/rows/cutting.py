@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Indices
-from convexlearn.compiler.inputs.examples import Dataset
+from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.task import EncodedRows
 from convexlearn.data import Levels
 from convexlearn.data.places import Places

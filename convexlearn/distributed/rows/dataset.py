@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexlearn.compiler.inputs.examples import Dataset, FitArguments, labelled, training_in
+from convexlearn.compiler.inputs.dataset import Dataset, FitArguments, labelled, training_in
 from convexlearn.components.values import listed
 from convexlearn.data import Table, as_table
-from convexlearn.data.dialects import Dialect, folded
 from convexlearn.data.faults import NoRowsError
-from convexlearn.data.joining import is_corpus
-from convexlearn.data.lazy import is_lazy
-from convexlearn.data.parts import check_alike, condensed
-from convexlearn.data.pieces import Piece
-from convexlearn.data.readers.corpora import SENTENCE
+from convexlearn.data.joined_table import check_alike, is_corpus
+from convexlearn.data.memory import is_lazy
+from convexlearn.data.options import Dialect, folded
+from convexlearn.data.parts import condensed_warnings
+from convexlearn.data.paths import FilePiece
+from convexlearn.data.places import SENTENCE
 from convexlearn.distributed.rows.column_types import (
     Evidence,
     evidence_of,
@@ -32,7 +32,7 @@ from convexlearn.distributed.rows.encoded import gathered, submitted
 from convexlearn.distributed.rows.sources import alongside, pieces_of
 from convexlearn.errors import DataError
 from convexlearn.families.structured.examples import in_order
-from convexlearn.families.structured.layouts.arrangement import placing_columns
+from convexlearn.spec.arrangement import placing_columns
 from convexlearn.spec.sections import Data
 from convexlearn.spec.spec import Spec
 from convexlearn.spec.tables import open_table
@@ -55,7 +55,7 @@ class Reading:
     types: dict[str, Evidence] = field(default_factory=dict)
 
     def table(self, data: Any, number: int) -> Table:
-        if not isinstance(data, Piece):
+        if not isinstance(data, FilePiece):
             data = as_table(data, f"partition {number}")
         elif not os.path.exists(data.path):  # noqa: PTH110
             raise DataError(
@@ -116,7 +116,7 @@ class Rows:
         said = [
             f"{each}: no row of this part counts, for gaps, weights or lengths." for each in idle
         ]
-        rows = replace(self, parts=[self.parts[j] for j in kept], left_out=condensed(said))
+        rows = replace(self, parts=[self.parts[j] for j in kept], left_out=condensed_warnings(said))
         return rows, [found[j] for j in kept]
 
     def choosing(self, choices: Iterable[Callable[[Dataset], Any]]) -> "Rows":

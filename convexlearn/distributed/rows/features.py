@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, SparseMatrix, dense
-from convexlearn.compiler.inputs.examples import Dataset
-from convexlearn.compiler.inputs.featuring import Fitting
+from convexlearn.compiler.inputs.dataset import Dataset
+from convexlearn.compiler.inputs.feature_fitter import FeatureFitter
 from convexlearn.data.places import Places
 from convexlearn.distributed.rows.encoded import EncodedPart, Parts
 from convexlearn.distributed.rows.metadata import Census, Outline, census_of, merged
@@ -19,7 +19,7 @@ from convexlearn.expansions.univariate import Spline
 from convexlearn.features import quantiles
 from convexlearn.features.columns import (
     Columns,
-    Source,
+    ColumnSettings,
     arranged,
     check_codes,
     check_levels,
@@ -49,7 +49,7 @@ class Moments(NamedTuple):
     deviations: Array
 
 
-class OverParts(Fitting):
+class OverParts(FeatureFitter):
     """The matrices that it returns have no rows."""
 
     def __init__(self, spec: Spec, outline: Outline) -> None:
@@ -59,9 +59,9 @@ class OverParts(Fitting):
 
     def start(self, unweighted: frozenset[str]) -> None:
         super().start(unweighted)
-        self._plain: list[Sequence[Source]] = []
+        self._plain: list[Sequence[ColumnSettings]] = []
 
-    def plain(self, sources: list[Source], as_stored: bool) -> tuple[Columns, Array]:
+    def plain(self, sources: list[ColumnSettings], as_stored: bool) -> tuple[Columns, Array]:
         """Not yet standardised: they stay in their own units, so the samples can be made first."""
         self._plain.append(list(sources))
         fitted = self._unscaled(sources, True)
@@ -76,7 +76,7 @@ class OverParts(Fitting):
                 parts[j] = with_moments(part, sources, lambda w=whole: w, self.spec.intercept)  # type: ignore[misc]
         return replace(features, parts=parts)
 
-    def inputs(self, source: Source, baselines: bool) -> tuple[Columns, None]:
+    def inputs(self, source: ColumnSettings, baselines: bool) -> tuple[Columns, None]:
         fitted = self._unscaled([source], baselines)
 
         def moments() -> Sequence[Array]:
@@ -139,7 +139,7 @@ class OverParts(Fitting):
                 wholes[j] = quantiles.pooled([each[j] for each in found])
         return [(whole.values, whole.weights) for whole in wholes]
 
-    def _unscaled(self, sources: Sequence[Source], baselines: bool) -> Columns:
+    def _unscaled(self, sources: Sequence[ColumnSettings], baselines: bool) -> Columns:
         table = self.examples.table
         policies = policies_of(sources)
         columns = list(chain.from_iterable(source.columns for source in sources))

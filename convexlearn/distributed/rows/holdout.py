@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexlearn.arrays import Mask, ends_of
-from convexlearn.compiler.inputs.examples import Dataset
+from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.inputs.holdout import draw_holdout, nothing_held_out
 from convexlearn.distributed.rows.dataset import Rows
 from convexlearn.distributed.rows.metadata import Outline, merged, numbered_on

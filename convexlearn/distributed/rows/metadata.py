@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices
-from convexlearn.compiler.inputs.examples import Dataset
+from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.inputs.targets import MOST_CLASSES, is_two_sided, too_many_classes
 from convexlearn.data import Label, Levels, Table
 from convexlearn.data.labels import distinct_levels

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from convexlearn.data.lazy import is_lazy, row_pieces
+from convexlearn.data.dask_collections import row_pieces
+from convexlearn.data.memory import is_lazy
 from convexlearn.data.pieces import is_in_pieces, pieces_in
 from convexlearn.errors import DataError
 from convexlearn.spec.spec import Spec

@@ -18,8 +18,8 @@ from convexlearn.compiler.family import CompiledTask, ExplicitTask, Family, Rece
 from convexlearn.compiler.forms import boosting_strengths
 from convexlearn.compiler.iterates import floats_in, indices_in, solution_in
 from convexlearn.compiler.outcome import SolveResult, duals_by_origin, duals_by_term
-from convexlearn.compiler.samples import DataSplit, prepare_task
 from convexlearn.compiler.strengths import PathStart, Scales, scales_from_sizes, with_strength
+from convexlearn.compiler.task import DataSplit, prepare_task
 from convexlearn.families.boosting.certificate import certify_boosting
 from convexlearn.families.boosting.column_generation import ColumnGeneration
 from convexlearn.families.boosting.greedy import Greedy

@@ -15,9 +15,8 @@ from convexlearn.certificate.gap import Certificate, Certified
 from convexlearn.compiler.description import Statement
 from convexlearn.compiler.family import CompiledTask, ExplicitTask, Family, Recertified
 from convexlearn.compiler.outcome import SolveResult
-from convexlearn.compiler.samples import DataSplit, prepare_task
 from convexlearn.compiler.strengths import PathStart, with_strength
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.task import DataSplit, Task, prepare_task
 from convexlearn.families.clipping import messages
 from convexlearn.families.clipping.certificate import certify_clipped
 from convexlearn.families.clipping.formulation.checks import check_relaxable

@@ -18,8 +18,8 @@ from convexlearn.compiler.formulation import loss_on_cells
 from convexlearn.compiler.inputs.weights import loss_weights
 from convexlearn.compiler.iterates import floats_in, named_arrays
 from convexlearn.compiler.outcome import SolveResult
-from convexlearn.compiler.samples import DataSplit, prepare_task
 from convexlearn.compiler.strengths import PathStart, with_strength
+from convexlearn.compiler.task import DataSplit, prepare_task
 from convexlearn.errors import UnboundedError
 from convexlearn.families.completion.certificate import certify_completion
 from convexlearn.families.completion.problem import Completion, LowRankSolution

@@ -21,7 +21,7 @@ _VANISHING = 1e-12
 
 def _lengths(gram: Gram) -> Array:
     """Return the length of each example's features."""
-    return np.sqrt(np.maximum(gram.own, 0.0))
+    return np.sqrt(np.maximum(gram.diagonal, 0.0))
 
 
 def _sizes(gram: Gram, A: Array) -> Array:

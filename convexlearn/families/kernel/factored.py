@@ -11,7 +11,7 @@ from convexlearn.compiler.outcome import duals_by_origin, duals_by_term
 from convexlearn.compiler.task import Task
 from convexlearn.families.kernel.problem import KernelProblem, KernelSolution
 from convexlearn.families.linear.family import LinearFamily, on_design
-from convexlearn.features.gram import Factor, factor_bytes, pivoted_cholesky
+from convexlearn.features.gram import GramFactor, factor_bytes, pivoted_cholesky
 from convexlearn.problem.terms import ORDERING, Solution
 from convexlearn.spec.spec import error_in
 
@@ -22,7 +22,7 @@ class Factored:
 
     task: LinearFamily
     problem: KernelProblem
-    factors: list[Factor]
+    factors: list[GramFactor]
 
     def lengths(self, solution: Solution) -> Array:
         """Of each kernel's own weights."""
@@ -87,7 +87,7 @@ class Factored:
         return shares
 
 
-def constantly(factor: Factor) -> Callable[[], Factor]:
+def constantly(factor: GramFactor) -> Callable[[], GramFactor]:
     return lambda: factor
 
 
@@ -121,11 +121,11 @@ def factored(
     return Factored(linear, problem, factors)
 
 
-def _turned(factor: Factor) -> Factor:
+def _turned(factor: GramFactor) -> GramFactor:
     """Any rotation of a factor is one too, and a random one has columns of like size."""
     rank = factor.matrix.shape[1]
     turn = np.linalg.qr(np.random.default_rng(0).normal(size=(rank, rank)))[0]
-    return Factor(factor.matrix @ turn, lambda V: factor.preimage(turn @ V), factor.is_whole)
+    return GramFactor(factor.matrix @ turn, lambda V: factor.preimage(turn @ V), factor.is_whole)
 
 
 def required_factors(

@@ -13,9 +13,8 @@ from convexlearn.certificate.gap import Certificate
 from convexlearn.compiler.capabilities import DualView
 from convexlearn.compiler.description import program_size
 from convexlearn.compiler.family import CompiledTask, ExplicitTask, Family, Recertified
-from convexlearn.compiler.inputs.examples import Dataset
+from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.outcome import SolveResult, duals_by_origin, duals_by_term
-from convexlearn.compiler.samples import DataSplit, prepare_task
 from convexlearn.compiler.strengths import (
     PathStart,
     Scales,
@@ -23,7 +22,7 @@ from convexlearn.compiler.strengths import (
     spread_of_price,
     with_strength,
 )
-from convexlearn.compiler.task import EncodedRows, Task
+from convexlearn.compiler.task import DataSplit, EncodedRows, Task, prepare_task
 from convexlearn.errors import DataError
 from convexlearn.families.kernel.certificate import certify_kernel
 from convexlearn.families.kernel.factored import required_factors
@@ -155,7 +154,7 @@ class KernelFamily(Family[KernelProblem, KernelSolution], KernelSearch):
 
     def _rounding_warnings(self, A: Array, certificate: Certificate) -> list[str]:
         tolerance = self.spec.solve.tolerance
-        largest = max(gram.own.max() for gram in self.problem.grams)
+        largest = max(gram.diagonal.max() for gram in self.problem.grams)
         # What rounding may do to a score, which counts at a kink however small the duals are.
         blur = np.finfo(float).eps * largest * np.abs(A).max()
         is_blurred = blur > tolerance * self.problem.loss_only.problem.score_unit

@@ -9,7 +9,7 @@ import numpy as np
 from convexlearn.arrays import Array, Indices, dense
 from convexlearn.compiler.forms import selection_of
 from convexlearn.compiler.formulation import penalties_on_spectrum
-from convexlearn.compiler.inputs.magnitudes import LARGEST_VALUE, SMALLEST_VALUE
+from convexlearn.compiler.inputs.size_checks import LARGEST_VALUE, SMALLEST_VALUE
 from convexlearn.compiler.task import EncodedRows, Task
 from convexlearn.data import Table
 from convexlearn.errors import DataError
@@ -105,7 +105,7 @@ def with_spec_penalties(problem: KernelProblem, spec: Spec) -> KernelProblem:
     loss_only = problem.loss_only
     k = problem.loss_only.shape[1]
     penalties = penalties_on_spectrum(spec, k)
-    longest = np.sqrt(max(gram.own.max() for gram in problem.grams)) or 1.0
+    longest = np.sqrt(max(gram.diagonal.max() for gram in problem.grams)) or 1.0
     z = np.eye(1, k * k)[0] * loss_only.problem.score_unit / longest
     loss_only = loss_only.sized(sum(part.function.value(z) for part in penalties))
     return replace(problem, loss_only=loss_only, penalties=penalties, selection=selection_of(spec))

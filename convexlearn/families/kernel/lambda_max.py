@@ -7,7 +7,7 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.forms import selection_of
-from convexlearn.compiler.formulation import nameless
+from convexlearn.compiler.formulation import unnamed_coefficients
 from convexlearn.compiler.strengths import PathStart
 from convexlearn.families.kernel.loss_only import loss_only_of
 from convexlearn.families.kernel.problem import KernelProblem, KernelSolution
@@ -31,7 +31,7 @@ def kernel_lambda_max(
     G = loss_only.on_scores(null.solution.duals)
     g = np.diag(singular_values(G, problem.gram @ G)).ravel()
     whole = Selection(np.arange(k * k), np.ones(k * k), k * k)
-    seen = nameless(k, k)
+    seen = unnamed_coefficients(k, k)
     terms = [
         Term(part.function, whole, origin=str(j))
         for j, regularizer in enumerate(spec.regularizer)

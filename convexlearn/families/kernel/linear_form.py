@@ -11,12 +11,11 @@ import numpy as np
 
 from convexlearn.arrays import Array, SparseMatrix, row_squares
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.forms import asks_for_kernel_form, obstacle_to_representer, selection_of
+from convexlearn.compiler.forms import asks_for_kernel_form, selection_of, why_no_representer
 from convexlearn.compiler.iterates import named_arrays, solution_in
 from convexlearn.compiler.outcome import SolveResult, duals_by_origin, duals_by_term
-from convexlearn.compiler.samples import DataSplit, prepare_task
 from convexlearn.compiler.strengths import PathStart
-from convexlearn.compiler.task import Task
+from convexlearn.compiler.task import DataSplit, Task, prepare_task
 from convexlearn.families.kernel.family import KernelFamily
 from convexlearn.families.kernel.formulation import STORE_SHARE, kernel_problem
 from convexlearn.families.kernel.iterates import (
@@ -191,7 +190,7 @@ def with_any_kernel(task: Task) -> CompiledTask:
     """Pose a task on its nonlinear kernel, or else as a linear model with any kernel form."""
     if task.kernel is not None:
         return KernelFamily.on_task(task)
-    if obstacle_to_representer(task.spec) is None:
+    if why_no_representer(task.spec) is None:
         return LinearKernelFamily.on_task(task)
     return LinearFamily.on_task(task)
 

@@ -74,7 +74,7 @@ class KernelProblem:
         """The problem for one kernel, the sum at these weights."""
         used = [(gram, mu) for gram, mu in zip(self.grams, mix.tolist(), strict=True) if mu > 0]
         n = self.loss_only.shape[0]
-        diagonal = sum((mu * gram.own for gram, mu in used), np.zeros(n))
+        diagonal = sum((mu * gram.diagonal for gram, mu in used), np.zeros(n))
         pairs = Sum([ScaledPairs(gram, mu) for gram, mu in used], (n, n))
         return replace(self, grams=[Gram(pairs, diagonal, 0.0)], selection=None)
 

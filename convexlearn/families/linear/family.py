@@ -17,12 +17,11 @@ from convexlearn.certificate.residuals import NOTE
 from convexlearn.compiler.capabilities import DualView
 from convexlearn.compiler.description import program_size
 from convexlearn.compiler.family import CompiledTask, ExplicitTask, Family, Recertified
-from convexlearn.compiler.forms import obstacle_to_representer
+from convexlearn.compiler.forms import why_no_representer
 from convexlearn.compiler.formulation import formulate, formulate_on
-from convexlearn.compiler.inputs.examples import Dataset
+from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.iterates import named_arrays, solution_in
 from convexlearn.compiler.outcome import SolveResult, duals_by_origin, duals_by_term
-from convexlearn.compiler.samples import DataSplit, prepare_task, threaded_shape
 from convexlearn.compiler.strengths import (
     PathStart,
     Scales,
@@ -31,15 +30,15 @@ from convexlearn.compiler.strengths import (
     spread_of_price,
     with_strength,
 )
-from convexlearn.compiler.task import EncodedRows, Task
+from convexlearn.compiler.task import DataSplit, EncodedRows, Task, prepare_task, threaded_shape
 from convexlearn.errors import UnboundedError
 from convexlearn.families.linear.diagnosis.checks import check_solvable, has_minimiser
 from convexlearn.families.linear.strengths import at_strength, with_penalties
 from convexlearn.families.linear.warnings import identification_warnings, unresolved_warnings
 from convexlearn.features.columns import Columns
-from convexlearn.features.contrasts import Contrasts
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.fitted import Features
+from convexlearn.features.per_output import Contrasts
 from convexlearn.functions.conic import Need
 from convexlearn.model.state import ModelState
 from convexlearn.problem.custom import WITNESS, has_custom, has_negative, witness_of, witnessed
@@ -99,7 +98,7 @@ class LinearFamily(Family[Problem, Solution], ExplicitSearch):
         return self
 
     def solvers(self) -> list[Solver[Problem, Solution]]:
-        obstacle = obstacle_to_representer(self.spec)
+        obstacle = why_no_representer(self.spec)
         reason = f"there is no kernel form, as {obstacle[0]}" if obstacle else "it needs `l2`"
         return [Unavailable(name, reason) for name in KERNEL_SOLVERS]
 

@@ -16,10 +16,8 @@ from convexlearn.compiler.family import CompiledTask, ExplicitTask
 from convexlearn.errors import InfeasibleError
 from convexlearn.families.linear.diagnosis.infeasibility import check_feasible
 from convexlearn.families.linear.diagnosis.separation import is_attained
-from convexlearn.features.linear_maps import Explicit, Operator
-from convexlearn.features.operators import Dense, Selection, relocated
+from convexlearn.features.operators import Dense, Explicit, Operator, Selection, Sparse, relocated
 from convexlearn.features.per_output import PerOutput
-from convexlearn.features.sparse import Sparse
 from convexlearn.functions.piecewise import Piecewise, equal_to
 from convexlearn.problem.terms import Problem, Solution, Term
 from convexlearn.solvers.attempts import BareProblem

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.compiler.family import ExplicitTask
-from convexlearn.compiler.formulation import Coefficients, penalty_parts
+from convexlearn.compiler.formulation import NamedCoefficients, penalty_parts
 from convexlearn.errors import dotted
 from convexlearn.functions.base import Function
 from convexlearn.functions.of_norm import OfNorm
@@ -56,7 +56,7 @@ def at_strength(base: ExplicitTask, latest: Problem, index: int, spec: Spec) -> 
         return problem if problem.is_distributed else None
     functions = [times(t.function, factor) for t in problem.penalties if t.origin == origin]
     if None in functions:
-        seen = Coefficients(base.features, base.schema.n_outputs, base.training.table)
+        seen = NamedCoefficients(base.features, base.schema.n_outputs, base.training.table)
         functions = [part.function for part in penalty_parts(spec, "regularizer", index, seen)]
     found = with_penalties(latest, with_functions(problem.penalties, origin, functions))
     if problem.is_distributed:

@@ -7,7 +7,7 @@ a time, and it is scaled by each column's largest value, so that rare indicators
 import numpy as np
 
 from convexlearn.arrays import Array, SparseMatrix, dense
-from convexlearn.compiler.inputs.magnitudes import LARGEST_VALUE, SMALLEST_VALUE
+from convexlearn.compiler.inputs.size_checks import LARGEST_VALUE, SMALLEST_VALUE
 from convexlearn.errors import DataError
 
 

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from convexlearn.compiler.inputs.examples import Dataset
-from convexlearn.compiler.inputs.featuring import fit_features
+from convexlearn.compiler.inputs.dataset import Dataset
+from convexlearn.compiler.inputs.feature_fitter import fit_features
 from convexlearn.compiler.inputs.targets import fit_schema
-from convexlearn.families.structured.layouts.arrangement import arranged
 from convexlearn.families.structured.layouts.base import Layout
-from convexlearn.families.structured.layouts.choice import layout_for, spec_of_edges
+from convexlearn.families.structured.layouts.choice import layout_for
 from convexlearn.features.fitted import Features
 from convexlearn.model.schema import Kind, OutputSchema
+from convexlearn.spec.arrangement import arranged, spec_of_edges
 from convexlearn.spec.spec import Spec
 
 

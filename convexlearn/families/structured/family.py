@@ -14,7 +14,6 @@ from convexlearn.compiler.description import Statement
 from convexlearn.compiler.family import CompiledTask, ExplicitTask, Family, Recertified
 from convexlearn.compiler.iterates import named_arrays
 from convexlearn.compiler.outcome import SolveResult, duals_by_term
-from convexlearn.compiler.samples import DataSplit, prepare_task
 from convexlearn.compiler.strengths import (
     PathStart,
     Scales,
@@ -22,6 +21,7 @@ from convexlearn.compiler.strengths import (
     scales_from_sizes,
     with_strength,
 )
+from convexlearn.compiler.task import DataSplit, prepare_task
 from convexlearn.errors import DataError, UnboundedError, dotted
 from convexlearn.families.kernel.formulation import fit_kernel
 from convexlearn.families.kernel.spectrum import spread_of_spectrum

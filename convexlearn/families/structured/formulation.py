@@ -8,8 +8,8 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix
 from convexlearn.compiler.forms import entrywise_strengths
-from convexlearn.compiler.formulation import Coefficients, penalty_parts
-from convexlearn.compiler.inputs.examples import Dataset
+from convexlearn.compiler.formulation import NamedCoefficients, penalty_parts
+from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.task import EncodedRows
 from convexlearn.data import Table
 from convexlearn.errors import dotted
@@ -24,8 +24,7 @@ from convexlearn.features.columns import Columns
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.fitted import Features
 from convexlearn.features.gram import Gram
-from convexlearn.features.operators import Selection
-from convexlearn.features.sparse import Sparse
+from convexlearn.features.operators import Selection, Sparse
 from convexlearn.functions.piecewise import Piece, Piecewise, at_least
 from convexlearn.penalties.base import Part
 from convexlearn.problem.build import selected
@@ -219,7 +218,7 @@ def penalties_of(
             on_all = (
                 key == "regularizer" or component.type == "norm_ball" or spec.structure == "custom"
             )
-            seen = Coefficients(everything if on_all else features, k, table)
+            seen = NamedCoefficients(everything if on_all else features, k, table)
             parts = penalty_parts(spec, key, index, seen)
             if any(part.view.columns.max() >= p for part in parts):
                 _check_rows(

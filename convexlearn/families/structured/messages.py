@@ -8,7 +8,7 @@ from convexlearn.arrays import Array, Indices, SparseMatrix
 from convexlearn.families.structured.over_parts import OverParts, Polytope
 from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
 from convexlearn.families.structured.structures.base import Entries, Outputs
-from convexlearn.features.sparse import Sparse
+from convexlearn.features.operators import Sparse
 from convexlearn.memory import shortage
 from convexlearn.problem.terms import Problem, Solution, Term
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, total
-from convexlearn.features.linear_maps import Operator
+from convexlearn.features.operators import Operator
 from convexlearn.problem.normal import Solve, cholesky
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.remote import each_held, each_summed, held, summed

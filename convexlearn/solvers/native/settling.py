@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask, total
-from convexlearn.features.linear_maps import Explicit
+from convexlearn.features.operators import Explicit
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.solvers.native.complementarity import PieceState, TermState
 

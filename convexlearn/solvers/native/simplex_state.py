@@ -12,7 +12,7 @@ have a line for each choice and a column for each row.
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise
-from convexlearn.features.contrasts import Contrasts
+from convexlearn.features.per_output import Contrasts
 from convexlearn.functions.choices import Highest
 from convexlearn.problem.terms import Term
 from convexlearn.solvers.native.complementarity import Move, Standing

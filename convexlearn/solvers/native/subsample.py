@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from convexlearn.arrays import Array, Mask, row_squares
-from convexlearn.features.linear_maps import Explicit
+from convexlearn.features.operators import Explicit
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem import spectrum
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term

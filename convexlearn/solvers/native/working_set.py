@@ -11,8 +11,7 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, total
-from convexlearn.features.linear_maps import Explicit
-from convexlearn.features.operators import held
+from convexlearn.features.operators import Explicit, as_operator
 from convexlearn.features.per_output import PerOutput
 from convexlearn.problem.groupwise import Groupwise, groupwise, penalty_duals
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
@@ -142,9 +141,11 @@ def _on_features(problem: Problem, penalty: Groupwise, features: Indices) -> Pro
     def narrowed(block: Term) -> Term:
         operator = block.operator
         if isinstance(operator, PerOutput):
-            return replace(block, operator=operator.on(held(operator.base.columns(features))))
+            return replace(
+                block, operator=operator.on(as_operator(operator.base.columns(features)))
+            )
         assert isinstance(operator, Explicit)
-        return replace(block, operator=held(operator.columns(features)))
+        return replace(block, operator=as_operator(operator.columns(features)))
 
     k = problem.width // len(penalty.l1)
     blocks = tuple(map(narrowed, problem.blocks))

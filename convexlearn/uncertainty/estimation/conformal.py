@@ -6,9 +6,9 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.inputs.examples import Dataset
+from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.inputs.holdout import split
-from convexlearn.compiler.samples import sample_of
+from convexlearn.compiler.task import encode_rows
 from convexlearn.errors import SpecError
 from convexlearn.families.compiling import recompiled
 from convexlearn.model.state import ModelState
@@ -122,7 +122,7 @@ def calibrated(
 
         apart = in_order(spec, apart)
     known = len(apart.table.warnings)
-    rows = sample_of(spec, record.schema, apart, record.inputs(apart.table))
+    rows = encode_rows(spec, record.schema, apart, record.inputs(apart.table))
     scores = record.scores_at(rows.inputs, rows.offset)
     weight = rows.weight
     if distance := distance_of(record):

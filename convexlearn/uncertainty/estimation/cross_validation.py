@@ -7,7 +7,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.solving import record_of
+from convexlearn.compiler.solve_run import record_of
 from convexlearn.errors import ConvexLearnError
 from convexlearn.families.compiling import recompiled
 from convexlearn.solvers.budget import Budget

@@ -17,8 +17,8 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices, SparseMatrix, row_squares, total
 from convexlearn.compiler.inputs.weights import loss_weights
-from convexlearn.features.contrasts import Contrasts
 from convexlearn.features.operators import stacked
+from convexlearn.features.per_output import Contrasts
 from convexlearn.functions.curvature import AmongChoices, Curvature, Diagonal
 from convexlearn.problem.hessian import gram_of
 from convexlearn.uncertainty.estimation.local_objective import LocalObjective, inverse_root

@@ -14,10 +14,8 @@ from convexlearn.families.kernel.factored import largest_rank
 from convexlearn.families.kernel.problem import KernelProblem
 from convexlearn.families.kernel.support import on_all_rows
 from convexlearn.families.linear.family import on_design
-from convexlearn.features.contrasts import Contrasts
-from convexlearn.features.linear_maps import Operator
-from convexlearn.features.operators import Selection
-from convexlearn.features.per_output import PerOutput
+from convexlearn.features.operators import Operator, Selection
+from convexlearn.features.per_output import Contrasts, PerOutput
 from convexlearn.functions.base import Function
 from convexlearn.functions.curvature import Curvature
 from convexlearn.functions.piecewise import Piecewise, as_quadratic
@@ -184,7 +182,7 @@ def _of_kernel(task: CompiledTask, record: ModelState, most: int) -> LocalObject
     k = task.schema.n_outputs
     room = min(most // k - 1, largest_rank(problem))
     L, preimage, _ = pivoted_cholesky(problem.gram, room + 1)
-    sizes = np.abs(L / np.sqrt(np.maximum(problem.gram.own, 1e-300))[:, None]).max(
+    sizes = np.abs(L / np.sqrt(np.maximum(problem.gram.diagonal, 1e-300))[:, None]).max(
         axis=0, initial=0
     )
     if (rank := int(np.flatnonzero(sizes > _LEAST_PIVOT).max(initial=-1)) + 1) > room:

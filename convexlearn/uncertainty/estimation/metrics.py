@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array, Mask
-from convexlearn.compiler.inputs.examples import Dataset
+from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.families.structured.layouts.base import Truth
 from convexlearn.losses.logistic import Logistic
 from convexlearn.losses.multiclass import Softmax

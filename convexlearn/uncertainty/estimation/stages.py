@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from convexlearn import clock
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.inputs.examples import Dataset
-from convexlearn.compiler.solving import solving
+from convexlearn.compiler.inputs.dataset import Dataset
+from convexlearn.compiler.solve_run import solve_conditions
 from convexlearn.model.state import ModelState
 from convexlearn.progress import Progress
 from convexlearn.solvers.budget import Budget
@@ -54,7 +54,7 @@ class UncertaintyStages:
         if not isinstance(method, GaussianProcess) or not method.searched:
             return task
         budget = _budget(task, self._started, 0.5, self._listener)
-        with solving(None, budget, self._keep_after):
+        with solve_conditions(None, budget, self._keep_after):
             chosen, notes = choose(task, budget)
         self._is_complete = not budget.spent
         self._figures = replace(self._figures, chosen=chosen, notes=notes)
@@ -72,7 +72,7 @@ class UncertaintyStages:
         solved = clock.now()
         budget = _budget(task, self._started, 1.0, self._listener)
         # The time that the fit took counts, or an early Ctrl-C would lose it.
-        with solving(None, budget, self._keep_after - (solved - self._started)):
+        with solve_conditions(None, budget, self._keep_after - (solved - self._started)):
             record = _measured(task, record, self._figures, self._apart, budget)
         timings = record.result.timings | {"uncertainty": clock.now() - solved}
         status = record.result.status if self._is_complete else "limit"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, dense, row_squares
-from convexlearn.compiler.formulation import Coefficients, nameless, penalty_parts
+from convexlearn.compiler.formulation import NamedCoefficients, penalty_parts, unnamed_coefficients
 from convexlearn.compiler.task import Task
 from convexlearn.families.clipping.solvers.moment_newton import unknowns
 from convexlearn.features.columns import standardised
@@ -28,7 +28,11 @@ def strengths_of(task: Task) -> Array:
     """β for each coefficient in its own units, or the one β of a kernel."""
     spec = task.spec
     is_linear = task.kernel is None
-    seen = Coefficients(task.features, 1, task.training.table) if is_linear else nameless(1, 1)
+    seen = (
+        NamedCoefficients(task.features, 1, task.training.table)
+        if is_linear
+        else unnamed_coefficients(1, 1)
+    )
     strengths = np.zeros(len(seen.features.names))
     for index in range(len(spec.regularizer) * bool(len(strengths))):
         for part in penalty_parts(spec, "regularizer", index, seen):

@@ -139,7 +139,7 @@ class ClippedObjective:
         if gram is None:
             return with_any_kernel(task)
         pairs = Computed((len(kept), len(kept)), lambda i, j: gram.block(kept[i], kept[j]))
-        part = Gram(pairs, gram.own[kept], STORE_SHARE * spec.solve.memory * 1e9 / 2)
+        part = Gram(pairs, gram.diagonal[kept], STORE_SHARE * spec.solve.memory * 1e9 / 2)
         return KernelFamily.on_problem(task, kernel_problem(spec, task.schema, rows, [part]))
 
 

@@ -18,8 +18,8 @@ import numpy as np
 from convexlearn.arrays import Array, row_squares
 from convexlearn.families.kernel.problem import KernelProblem, KernelSolution
 from convexlearn.families.kernel.solvers.base import KernelSolver
-from convexlearn.features.contrasts import Contrasts
 from convexlearn.features.gram import pivoted_cholesky
+from convexlearn.features.per_output import Contrasts
 from convexlearn.functions.curvature import AmongChoices, Curvature
 from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.problem.normal import Solve, cholesky
@@ -113,7 +113,7 @@ class _Iterate:
         local = loss_only.loss.function.local(self._entries(self.KA, self.b))
         g = loss_only.on_scores([local.slope])
         (D, coupled) = self._curvatures(local.curvature(), local.slope)
-        own = float(self.gram.own.mean())
+        own = float(self.gram.diagonal.mean())
         natural = 1e-6 * loss_only.problem.objective_unit / loss_only.problem.score_unit**2
         rho = 1e3 * (own + beta / max(D.sum(axis=0).min(), natural)) * loss_only.has_intercept
         dA = self.systems.step(D, coupled, rho, g + beta * A, rho * A.sum(axis=0), accuracy)
@@ -168,7 +168,7 @@ class _Systems:
             return level(root * (self.gram @ d + rho * d.sum(axis=0)))
 
         # Where the curvature hardly counts, dividing by its root would only swamp the other rows.
-        rest = np.where(D * (self.gram.own[:, None] + 1e-3 * rho) <= 1e-6 * beta, e, 0.0)
+        rest = np.where(D * (self.gram.diagonal[:, None] + 1e-3 * rho) <= 1e-6 * beta, e, 0.0)
         if coupled:
             rest[np.arange(len(D)), D.argmax(axis=1)] -= rest.sum(axis=1) - e.sum(axis=1)
         right = seen(rest / beta) - level(
@@ -227,7 +227,9 @@ class _Systems:
         if self._factor is None:
             self._factor = pivoted_cholesky(self.gram, self._rank).matrix
         L = self._factor
-        inverse = 1 / (self.beta + D * np.maximum(self.gram.own - row_squares(L), 0.0)[:, None])
+        inverse = 1 / (
+            self.beta + D * np.maximum(self.gram.diagonal - row_squares(L), 0.0)[:, None]
+        )
         root = np.sqrt(D)
         constant = np.sqrt(rho)
 

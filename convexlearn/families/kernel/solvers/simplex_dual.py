@@ -11,7 +11,7 @@ from convexlearn.arrays import Array
 from convexlearn.families.kernel.problem import KernelProblem, KernelSolution
 from convexlearn.families.kernel.solvers.box_dual import largest_set
 from convexlearn.families.kernel.solvers.smo_steps import trade
-from convexlearn.features.contrasts import Contrasts
+from convexlearn.features.per_output import Contrasts
 from convexlearn.functions.choices import Highest
 
 _USUAL_SET = 1024
@@ -46,7 +46,8 @@ class SimplexDual:
             self.m = gram @ (sample / sample.sum())
             middle = float(self.m @ sample / sample.sum())
             self.pull = (
-                0.5 * float(np.mean(gram.own - 2 * self.m + middle)) + 1e-9 * gram.own.mean()
+                0.5 * float(np.mean(gram.diagonal - 2 * self.m + middle))
+                + 1e-9 * gram.diagonal.mean()
             )
             self.pull = self.pull or self.beta / n
             self.constant = middle + self.pull

@@ -8,7 +8,7 @@ from convexlearn import parallel
 from convexlearn.arrays import Array
 from convexlearn.families.kernel.problem import KernelProblem, KernelSolution
 from convexlearn.families.kernel.solvers.base import KernelSolver
-from convexlearn.features.contrasts import Contrasts
+from convexlearn.features.per_output import Contrasts
 from convexlearn.functions.choices import Highest
 from convexlearn.solvers.budget import Budget
 

@@ -66,7 +66,7 @@ def divergences_of(task: Task) -> tuple[Task, Divergences]:
 
         (gram,), kernel, kept_space = fit_kernel(spec, task.kernel, rows, task.training.table)
         task = replace(task, kernel=kernel)
-        centres = gram.own
+        centres = gram.diagonal
         apart = np.maximum((centres + centres[:, None]) / 2 - gram.pairs.matrix(), 0.0)
     else:
         cells = centres = rows.inputs.matrix

@@ -13,8 +13,8 @@ from convexlearn.certificate.gap import Certified
 from convexlearn.compiler.description import Statement
 from convexlearn.compiler.family import CompiledTask, ExplicitTask, Recertified
 from convexlearn.compiler.outcome import SolveResult
-from convexlearn.compiler.samples import DataSplit
 from convexlearn.compiler.strengths import PathStart, with_strength
+from convexlearn.compiler.task import DataSplit
 from convexlearn.errors import UnboundedError, listing
 from convexlearn.families.latent.certificate import certify_codes
 from convexlearn.families.latent.family.base import LatentFamily

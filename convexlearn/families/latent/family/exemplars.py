@@ -14,7 +14,7 @@ from convexlearn.certificate.gap import Certified
 from convexlearn.compiler.description import Statement
 from convexlearn.compiler.family import CompiledTask, ExplicitTask
 from convexlearn.compiler.outcome import SolveResult
-from convexlearn.compiler.samples import DataSplit
+from convexlearn.compiler.task import DataSplit
 from convexlearn.families.latent.certificate import certify_exemplars
 from convexlearn.families.latent.family.base import on_named_variables
 from convexlearn.families.latent.family.clusters import (

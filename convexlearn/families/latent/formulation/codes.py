@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask
-from convexlearn.compiler.inputs.magnitudes import SMALLEST_VALUE
+from convexlearn.compiler.inputs.size_checks import SMALLEST_VALUE
 from convexlearn.compiler.inputs.weights import loss_weights
 from convexlearn.compiler.task import EncodedRows, Task
 from convexlearn.errors import DataError

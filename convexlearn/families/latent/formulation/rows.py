@@ -8,11 +8,10 @@ import numpy as np
 
 from convexlearn.arrays import Array, Mask, SparseMatrix
 from convexlearn.compiler.inputs.blocks import blocks_of
-from convexlearn.compiler.inputs.examples import Dataset
-from convexlearn.compiler.inputs.featuring import fit_features
+from convexlearn.compiler.inputs.dataset import Dataset
+from convexlearn.compiler.inputs.feature_fitter import fit_features
 from convexlearn.compiler.inputs.targets import fit_schema
-from convexlearn.compiler.samples import DataSplit, sample_of
-from convexlearn.compiler.task import EncodedRows, Task
+from convexlearn.compiler.task import DataSplit, EncodedRows, Task, encode_rows
 from convexlearn.families.latent.predictor.codes import has_l1_codes
 from convexlearn.families.latent.predictor.reading import cells_in, gaps_of
 from convexlearn.features.columns import Columns
@@ -61,9 +60,9 @@ def prepare_latent(spec: Spec, data: DataSplit) -> tuple[Task, LatentRows]:
 
     cells = inputs(everyone, matrix)
     own = cells if everyone is training else cells[is_labelled]
-    samples = {"train": sample_of(spec, schema, training, Inputs(own))}
+    samples = {"train": encode_rows(spec, schema, training, Inputs(own))}
     if test is not None:
-        samples["test"] = sample_of(spec, schema, test, Inputs(inputs(test)))
+        samples["test"] = encode_rows(spec, schema, test, Inputs(inputs(test)))
         if kind == "codes" and training.is_fold:
             samples["test"] = _partly_hidden(spec, samples["test"])
     task = Task(

@@ -7,8 +7,7 @@ from convexlearn.families.latent.problem.cell_losses import CellLoss, SeparableL
 from convexlearn.families.latent.problem.clustering import Exemplars, KMeans
 from convexlearn.families.latent.problem.joint_loss import JointLoss, ScaledLoss
 from convexlearn.families.latent.problem.reconstruction import Reconstruction
-from convexlearn.features.operators import Dense, Selection
-from convexlearn.features.sparse import Sparse
+from convexlearn.features.operators import Dense, Selection, Sparse
 from convexlearn.functions import of_norm
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Face, Function

@@ -8,9 +8,7 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, Mask, total
-from convexlearn.features.linear_maps import Explicit, Operator
-from convexlearn.features.operators import Selection, held
-from convexlearn.features.sparse import Sparse
+from convexlearn.features.operators import Explicit, Operator, Selection, Sparse, as_operator
 from convexlearn.functions.norms import MaxNorm
 from convexlearn.functions.of_norm import OfNorm
 from convexlearn.functions.piecewise import Piecewise
@@ -115,7 +113,11 @@ def _suspects(rows: list[Operator], columns: Indices) -> tuple[list[Operator], I
     from scipy.linalg import lapack, solve_triangular
 
     def on(kept: Indices) -> list[Explicit]:
-        return [held(operator.columns(kept)) for operator in rows if isinstance(operator, Explicit)]
+        return [
+            as_operator(operator.columns(kept))
+            for operator in rows
+            if isinstance(operator, Explicit)
+        ]
 
     if 2 * len(columns) > rows[0].shape[1] and rows[0].shape[1] <= LARGEST_FACTOR:
         matrix = gram(rows, [1.0] * len(rows))[np.ix_(columns, columns)]

@@ -9,13 +9,8 @@ from convexlearn.families.structured.layouts.supplied import Supplied
 from convexlearn.features.fitted import Features
 from convexlearn.model.packing import checked, features_from
 from convexlearn.model.schema import OutputSchema
+from convexlearn.spec.arrangement import spec_of_edges
 from convexlearn.spec.spec import Spec
-
-
-def spec_of_edges(spec: Spec) -> Spec:
-    """One whose features are the edges'."""
-    edges = {"features": spec.outputs.edge_features, "kernel": None, "intercept": False}
-    return spec.model_copy(update=edges)
 
 
 def layout_for(spec: Spec, schema: OutputSchema, on_edges: Features | None) -> Layout:

@@ -8,9 +8,9 @@ import numpy as np
 from convexlearn.arrays import Indices, SparseMatrix, dense
 from convexlearn.data import Table, label_text, match_levels
 from convexlearn.data.numerals import MISSING
-from convexlearn.families.structured.layouts.arrangement import placing_columns
 from convexlearn.features.columns import standardised
 from convexlearn.features.fitted import Features
+from convexlearn.spec.arrangement import placing_columns
 from convexlearn.spec.spec import Spec
 from convexlearn.spec.tables import Role
 

@@ -58,7 +58,7 @@ class Blocks:
         problem = self.problem
         design = self.problem.design
         if problem.gram is not None:
-            return float(problem.gram.own.mean()) / problem.strength / 2 or 1.0
+            return float(problem.gram.diagonal.mean()) / problem.strength / 2 or 1.0
         squares = np.ones(design.shape[0]) @ (design * design) / max(design.shape[0], 1)
         loose = squares[self._loose[self._loose < len(squares)]].sum()
         return (float(squares @ give[: len(squares)]) or 1 / problem.weight.mean()) / (1 + loose)

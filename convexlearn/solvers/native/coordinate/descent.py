@@ -15,9 +15,8 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, total
-from convexlearn.features.contrasts import Contrasts
-from convexlearn.features.linear_maps import Explicit
-from convexlearn.features.operators import Dense
+from convexlearn.features.operators import Dense, Explicit
+from convexlearn.features.per_output import Contrasts
 from convexlearn.functions.curvature import AmongChoices, Local
 from convexlearn.functions.of_norm import is_length
 from convexlearn.functions.piecewise import as_quadratic

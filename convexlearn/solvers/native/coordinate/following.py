@@ -8,7 +8,7 @@ tolerance. Nothing is proved, so this is for fits that only rank candidates.
 import numpy as np
 
 from convexlearn.arrays import Array, total
-from convexlearn.features.linear_maps import Explicit
+from convexlearn.features.operators import Explicit
 from convexlearn.functions.curvature import Diagonal
 from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.problem.groupwise import Groupwise, groupwise

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convexlearn.arrays import Array, total
-from convexlearn.features.sparse import LEAST_COMPILED
+from convexlearn.features.operators import LEAST_COMPILED
 from convexlearn.problem.groupwise import Groupwise
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.coordinate.face_newton import SMALL_FACE, newton_point

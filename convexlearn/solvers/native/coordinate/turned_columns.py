@@ -10,8 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, total
-from convexlearn.features.linear_maps import Explicit
-from convexlearn.features.operators import Dense
+from convexlearn.features.operators import Dense, Explicit
 from convexlearn.problem.groupwise import Groupwise
 from convexlearn.solvers.native.coordinate.working_columns import WorkingColumns
 

@@ -7,9 +7,7 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, total
-from convexlearn.features.linear_maps import CACHE_ENTRIES, Explicit
-from convexlearn.features.operators import held
-from convexlearn.features.sparse import Sparse
+from convexlearn.features.operators import CACHE_ENTRIES, Explicit, Sparse, as_operator
 
 
 class WorkingColumns:
@@ -145,7 +143,7 @@ class WorkingColumns:
                 return (part[:, known:].T * d) @ part
             from convexlearn.features import sparse_loops
 
-            return sparse_loops.gram_lines(part, known, d[0], design.matrix, self.features)
+            return sparse_loops.gram_rows(part, known, d[0], design.matrix, self.features)
 
         if 2 * known < m or (known < m and not self._has_cheap_lines(known)):
             self._gram = np.ascontiguousarray(total(parallel.each(_gram, self.parts, h)))
@@ -195,4 +193,4 @@ def _squared(part: Any) -> Any:
 
 
 def _gram(part: Any, h: Array) -> Array:
-    return held(part).gram(h[0])
+    return as_operator(part).gram(h[0])

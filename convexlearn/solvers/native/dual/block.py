@@ -14,8 +14,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from convexlearn.arrays import total
-from convexlearn.features.contrasts import Contrasts
 from convexlearn.features.operators import Dense, Selection
+from convexlearn.features.per_output import Contrasts
 from convexlearn.functions.choices import Highest, choices_around
 from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.problem.terms import Problem, Solution

@@ -8,20 +8,15 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices, Mask
-from convexlearn.compiler.inputs.footprint import require_room
-from convexlearn.compiler.inputs.incomplete import complete_rows
-from convexlearn.compiler.inputs.magnitudes import LARGEST_VALUE, SMALLEST_VALUE
-from convexlearn.compiler.inputs.whole_examples import whole_examples
+from convexlearn.compiler.inputs.size_checks import LARGEST_VALUE, SMALLEST_VALUE, require_memory
 from convexlearn.components.values import listed
 from convexlearn.data import Table
-from convexlearn.data.dialects import Dialect, folded
 from convexlearn.data.faults import NoRowsError
-from convexlearn.data.label_sets import with_labels
-from convexlearn.data.lazy import is_lazy
-from convexlearn.data.totals import summary_rows
+from convexlearn.data.memory import is_lazy
+from convexlearn.data.options import Dialect, folded
 from convexlearn.errors import DataError, listing
-from convexlearn.families.structured.layouts.arrangement import groups_in, placing_columns
 from convexlearn.model.schema import Kind
+from convexlearn.spec.arrangement import groups_in, placing_columns, whole_examples
 from convexlearn.spec.sections import Data
 from convexlearn.spec.spec import Spec, error_in, path_in
 from convexlearn.spec.tables import Role, open_table, role, roles
@@ -66,7 +61,7 @@ class Dataset:
         rows = np.flatnonzero(unlabelled | np.isin(whole.table.positions(), self.table.positions()))
         return replace(whole.take(rows), is_fold=self.is_fold), ~unlabelled[rows]
 
-    def moments(self) -> Array:
+    def times(self) -> Array:
         """Each row's place in time, which without a column is its place in the data."""
         return np.arange(float(self.table.n_rows)) if self.by is None else self.by.moments()
 
@@ -162,7 +157,10 @@ def training_in(spec: Spec, table: Table, given: FitArguments) -> Dataset:
     if spec.tune is not None and spec.tune.by is not None:
         by = Role(examples.table, examples.table.find(spec.tune.by))
         examples = replace(examples, by=by, taken=examples.taken | {by.name})
-    examples = complete_rows(spec, examples)
+    if _drops_incomplete_rows(spec):
+        from convexlearn.compiler.inputs.incomplete import complete_rows
+
+        examples = complete_rows(spec, examples)
     if not spec.outputs.transductive:
         return examples
     unlabelled = np.all([target.missing() for target in examples.targets], axis=0)
@@ -171,6 +169,11 @@ def training_in(spec: Spec, table: Table, given: FitArguments) -> Dataset:
             0, "the target is missing, as in every row. Label some, or use `type: clusters`."
         )
     return replace(examples.take(np.flatnonzero(~unlabelled)), whole=(examples, unlabelled))
+
+
+def _drops_incomplete_rows(spec: Spec) -> bool:
+    blocks = [*(spec.features or ()), *(spec.outputs.edge_features or ())]
+    return "drop" in (spec.data.missing, *(block.missing for block in blocks))
 
 
 def dialect_of(spec: Spec, training: Dataset) -> Dialect | None:
@@ -227,6 +230,8 @@ def _lacks_target(spec: Spec, table: Table) -> bool:
 def labelled(spec: Spec, table: Table, given: FitArguments, targets: Sequence[str] = ()) -> Dataset:
     """Return rows to score. `targets` are the names of the model's, if they are known."""
     if len(targets) > 1 and given.y is None and table.label_lists is not None:
+        from convexlearn.data.label_sets import with_labels
+
         table = with_labels(table, targets)
     named = listed(spec.outputs.target) or ()
     if len(named) == len(table.targets) and not all(map(table.has, named)):
@@ -263,7 +268,7 @@ def _examples(spec: Spec, table: Table, given: FitArguments, is_training: bool =
     if is_training and given.y is None and len(listed(names)) > 1:
         # A small file of label lists may stand for more columns than could even be read.
         kind: Kind = "shares" if spec.loss.across_classes == "always" else "targets"
-        require_room(spec, kind, len(names), table.n_rows)
+        require_memory(spec, kind, len(names), table.n_rows)
     summaries = _summaries(spec, table, listed(names) if given.y is None else [])
     if len(summaries):
         table = table.emptied(summaries)
@@ -312,8 +317,11 @@ def _examples(spec: Spec, table: Table, given: FitArguments, is_training: bool =
 
 def _summaries(spec: Spec, table: Table, targets: Sequence[str]) -> Indices:
     """Return the rows that are totals of others. A structure's rows are items, and have none."""
-    if spec.data.keep_totals or spec.structure not in (None, "multilabel"):
+    is_array = table.array_width is not None
+    if is_array or spec.data.keep_totals or spec.structure not in (None, "multilabel"):
         return np.zeros(0, np.intp)
+    from convexlearn.data.totals.detection import summary_rows
+
     return summary_rows(table, [table.find(name) for name in targets if table.has(name)])
 
 

@@ -8,20 +8,21 @@ import numpy as np
 from convexlearn.arrays import Array, Indices, ends_of
 from convexlearn.data.columns import (
     CategoryColumn,
-    Cells,
     Column,
     NumberColumn,
     TagColumn,
+    TextCells,
     TextColumn,
     undeclared,
 )
 from convexlearn.data.dates import DateColumn
-from convexlearn.data.faults import Fault, NoRowsError
+from convexlearn.data.faults import ColumnFault, NoRowsError
 from convexlearn.data.labels import common_order
 from convexlearn.data.numerals import Notation
-from convexlearn.data.parts import check_alike, check_joinable, empty_parts, folder_values
-from convexlearn.data.readers.corpora import SENTENCE
+from convexlearn.data.parts import empty_parts, folder_values
+from convexlearn.data.places import SENTENCE
 from convexlearn.data.table import Table
+from convexlearn.errors import DataError, listing
 
 _ALL = slice(None)
 
@@ -52,7 +53,7 @@ def with_constants(table: Table, constants: Mapping[str, str]) -> Table:
     def load(j: int) -> Column:
         if j < len(table.names):
             return table._load(j)
-        cells = Cells([constants[names[j - len(table.names)]]] * table.n_rows)
+        cells = TextCells([constants[names[j - len(table.names)]]] * table.n_rows)
         return TextColumn(cells, Notation("."), from_file=True)
 
     other = table.renamed([*table.names, *names])
@@ -71,8 +72,8 @@ class _Joined(Table):
             for table, start in zip(tables, ends.tolist(), strict=False):
                 try:
                     columns.append(table._load(position_in(table, first.names, j)))
-                except Fault as fault:
-                    raise Fault(start + (fault.row or 0), str(fault)) from None
+                except ColumnFault as fault:
+                    raise ColumnFault(start + (fault.row or 0), str(fault)) from None
             if j == 0 and is_corpus(first):
                 return _counted_on(columns)
             return _joined(columns, ends)
@@ -127,12 +128,12 @@ def _joined(columns: list[Column], ends: Indices) -> Column:
         texts = [text for column in columns for text in column.texts(_ALL)]
         return TagColumn(texts, vars(columns[0])["_absent"])
     written = [column for column in columns if isinstance(column, TextColumn)]
-    notation = agreed([column._notation for column in written])
+    notation = common_notation([column._notation for column in written])
     cells = _JoinedCells([cells_of(column, notation) for column in columns], ends)
     return TextColumn(cells, notation, any(column._from_file for column in written))
 
 
-def agreed(notations: Sequence[Notation]) -> Notation:
+def common_notation(notations: Sequence[Notation]) -> Notation:
     """That of the first part whose first rows show one."""
     found = next(
         (each for each in notations if each.comma), notations[0] if notations else Notation()
@@ -141,18 +142,18 @@ def agreed(notations: Sequence[Notation]) -> Notation:
     return found._replace(usual_order=next(orders, None))
 
 
-def cells_of(column: Column, notation: Notation) -> Cells:
+def cells_of(column: Column, notation: Notation) -> TextCells:
     """As they are written, or would be."""
     if isinstance(column, TextColumn):
         return column._cells
     texts = column.texts(_ALL)
     if isinstance(column, NumberColumn) and (notation.stated or notation.comma) == ",":
         texts = [text.replace(".", ",") for text in texts]
-    return Cells(texts)
+    return TextCells(texts)
 
 
-class _JoinedCells(Cells):
-    def __init__(self, parts: list[Cells], ends: Indices) -> None:
+class _JoinedCells(TextCells):
+    def __init__(self, parts: list[TextCells], ends: Indices) -> None:
         self._parts = parts
         self._ends = ends
 
@@ -178,3 +179,28 @@ class _JoinedCells(Cells):
                 return None
             found.append(values)
         return np.concatenate(found)
+
+
+def check_joinable(table: Table) -> None:
+    if table.array_width is not None:
+        raise DataError(
+            f"{table.source}: parts are matched by the names of their columns, and this format "
+            "has none. Write Parquet or CSV parts, or join them into one file."
+        )
+
+
+def check_alike(source: str, names: Sequence[str], first: str, first_names: Sequence[str]) -> None:
+    """Their order is free."""
+    if sorted(names) == sorted(first_names):
+        return
+    own = set(names)
+    theirs = set(first_names)
+    if lacking := [name for name in first_names if name not in own]:
+        difference = f"lacks the column {listing(lacking)} of {first}"
+    elif extra := [name for name in names if name not in theirs]:
+        difference = f"has the column {listing(extra)}, which {first} lacks"
+    else:
+        difference = f"repeats other columns than {first} does"
+    raise DataError(
+        f"{source} {difference}. Give every part the same header, or name only the parts by a glob."
+    )

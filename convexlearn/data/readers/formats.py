@@ -3,24 +3,21 @@
 import io
 import re
 from itertools import islice
-from typing import Literal, TypeAlias
 
+from convexlearn.data.options import FileFormat
 from convexlearn.data.readers.compression import ending_of
 
-Format: TypeAlias = Literal[
-    "csv", "xlsx", "parquet", "jsonl", "libsvm", "npz", "conll", "conllu", "trees"
-]
 BINARY = {"xlsx": "a workbook", "parquet": "a Parquet file", "npz": "an npz file"}
 CORPORA = ("conll", "conllu", "trees")
 
-_ENDINGS: dict[str, Format] = {"jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl"}
+_ENDINGS: dict[str, FileFormat] = {"jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl"}
 _ENDINGS |= {"libsvm": "libsvm", "svm": "libsvm", "svmlight": "libsvm"}
 _LIBSVM_START = (
     rb"\s*(?:[-+.,0-9eE]+|nan)?\s*(?:qid:\d+\s*)?(?:#|$|(?<!\S)(\d+:[^\s:,;]+)(?= ?#| \d+:|$))"
 )
 
 
-def binary_format(data: bytes) -> Format | None:
+def binary_format(data: bytes) -> FileFormat | None:
     if data.startswith(b"PAR1") and (data.endswith(b"PAR1") or data[4:5] == b"\x15"):
         return "parquet"
     if data.startswith(b"\x93NUMPY"):
@@ -41,7 +38,7 @@ def _first_member(archive: bytes) -> bytes:
     return archive[30 : 30 + int.from_bytes(archive[26:28], "little")]
 
 
-def text_format(source: str, data: bytes) -> Format | None:
+def text_format(source: str, data: bytes) -> FileFormat | None:
     """JSON Lines or LIBSVM, if it is one of them."""
     if re.match(rb'\s*(\[\s*)?\{\s*"(?:[^"\\\n]|\\.)*"\s*:', data[:4096]):
         return "jsonl"

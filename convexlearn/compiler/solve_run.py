@@ -9,9 +9,7 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.outcome import SolveResult, verdict
-from convexlearn.compiler.samples import threaded_shape
-from convexlearn.compiler.task import Task
-from convexlearn.features.curves import caveat
+from convexlearn.compiler.task import Task, threaded_shape
 from convexlearn.functions.conic import program_class
 from convexlearn.model.result import Result
 from convexlearn.model.state import ModelState
@@ -20,7 +18,7 @@ from convexlearn.solvers.budget import Budget
 
 
 @contextmanager
-def solving(task: Task | None, budget: Budget, keep_after: float) -> Iterator[None]:
+def solve_conditions(task: Task | None, budget: Budget, keep_after: float) -> Iterator[None]:
     """The threads, the handling of Ctrl-C and the floating-point rules that solvers run under."""
     is_here = task is not None and task.distributed_rows is None
     shape = (
@@ -45,7 +43,6 @@ def record_of(
     status, warnings = verdict(outcome, spec.solve, budget, task.has_bound)
     status = "limit" if task.tuning and not task.tuning.complete else status
     timings = {"solve": seconds - outcome.certify_seconds, "certify": outcome.certify_seconds}
-    curves = (caveat(task.features, c.column) for c in spec.constraints if isinstance(c, Monotone))
     result = Result(
         status=status,
         objective=best.objective,
@@ -60,7 +57,7 @@ def record_of(
         metrics={},
         timings=task.timings | timings,
         warnings=task.warnings + warnings,
-        notes=outcome.notes + [note for note in curves if note],
+        notes=outcome.notes + _notes_on_curves(task),
         tuning=task.tuning,
         relaxation=outcome.relaxation,
     )
@@ -85,3 +82,14 @@ def with_caveats(task: CompiledTask, outcome: SolveResult) -> SolveResult:
     if not (outcome.attained and outcome.certificate.proves(task.spec.solve.tolerance)):
         return outcome
     return replace(outcome, caveats=outcome.caveats + task.caveats(outcome))
+
+
+def _notes_on_curves(task: Task) -> list[str]:
+    """Return a note for each `monotone` constraint that is not imposed exactly."""
+    columns = [each.column for each in task.spec.constraints if isinstance(each, Monotone)]
+    if not columns:
+        return []
+    from convexlearn.features.curves import monotonicity_note
+
+    notes = (monotonicity_note(task.features, column) for column in columns)
+    return [note for note in notes if note]

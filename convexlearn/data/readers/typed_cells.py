@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from convexlearn.data.columns import Cells, Column, NumberColumn, TextColumn
-from convexlearn.data.faults import Fault
+from convexlearn.data.columns import Column, NumberColumn, TextCells, TextColumn
+from convexlearn.data.faults import ColumnFault
 from convexlearn.data.numerals import Notation, infer_notation, is_number
 
 _SAMPLE_CELLS = 2_000
@@ -35,7 +35,7 @@ def column_of(values: Sequence[Any], notation: Notation) -> Column:
     kinds = set(map(type, values)) - {type(None)}
     if kinds & {list, dict}:
         row = next(i for i, value in enumerate(values) if isinstance(value, list | dict))
-        raise Fault(row, "a list cannot be used. Give each of its values a key of its own.")
+        raise ColumnFault(row, "a list cannot be used. Give each of its values a key of its own.")
     if kinds <= {float, int} and all(abs(value) < 2**53 for value in values if type(value) is int):
         numbers = np.array(values, np.float64)
         missing = np.isnan(numbers)
@@ -45,4 +45,6 @@ def column_of(values: Sequence[Any], notation: Notation) -> Column:
     mark = notation.stated or notation.point or "."
     if float in kinds and not any(isinstance(v, str) and is_number(v.strip()) for v in values):
         notation = notation._replace(stated=mark)
-    return TextColumn(Cells([cell_text(value, mark) for value in values]), notation, from_file=True)
+    return TextColumn(
+        TextCells([cell_text(value, mark) for value in values]), notation, from_file=True
+    )

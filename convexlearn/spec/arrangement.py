@@ -4,11 +4,11 @@ import copy
 
 import numpy as np
 
-from convexlearn.arrays import Indices, ends_of
+from convexlearn.arrays import Array, Indices, Mask, ends_of
 from convexlearn.data import Table
+from convexlearn.data.faults import NoRowsError
 from convexlearn.data.numerals import is_number
-from convexlearn.data.places import Places
-from convexlearn.data.readers.corpora import SENTENCE
+from convexlearn.data.places import SENTENCE, Places
 from convexlearn.errors import DataError
 from convexlearn.spec.spec import Spec
 from convexlearn.spec.tables import Role, role
@@ -82,3 +82,33 @@ def _whole_numbers(column: Role) -> Indices:
         message = f"a grid's places are whole numbers, at most {_FARTHEST:,} apart. Correct it."
         raise column.fault(int(bad[0]), message)
     return values.astype(np.intp)
+
+
+def whole_examples(
+    spec: Spec, targets: list[Role], groups: Role | None, weight: Role | None, weights: Array
+) -> Mask:
+    """Return the rows of the examples that count. `weights` are the values of `weight`."""
+    kept = weights > 0
+    if groups is not None:
+        _, firsts, codes, sizes = np.unique(groups.levels().codes, True, True, True)
+        if weight is not None and (other := weights != weights[firsts][codes]).any():
+            message = f"a weight is that of a whole {spec.structure}. Give all its rows the same."
+            raise weight.fault(int(other.argmax()), message)
+        if not (kept := kept & (sizes[codes] <= (spec.data.longest or np.inf))).any():
+            raise NoRowsError(
+                f"{groups.table.source}: every example is longer than `data.longest`. Raise it."
+            )
+    for target in targets:
+        if (missing := target.missing() & kept).any():
+            message = (
+                "the target is missing, and a structure needs all its items. Fill it in, or "
+                "remove the example."
+            )
+            raise target.fault(int(missing.argmax()), message)
+    return kept
+
+
+def spec_of_edges(spec: Spec) -> Spec:
+    """One whose features are the edges'."""
+    edges = {"features": spec.outputs.edge_features, "kernel": None, "intercept": False}
+    return spec.model_copy(update=edges)

@@ -11,19 +11,19 @@ import numpy as np
 from convexlearn.arrays import Array, SparseMatrix
 from convexlearn.compiler.forms import (
     boosting_strengths,
-    obstacle_to_representer,
     prefers_written_stumps,
+    why_no_representer,
 )
 from convexlearn.compiler.inputs.baselines import Baselines, compared_columns, unweighted_columns
 from convexlearn.compiler.inputs.blocks import blocks_of, policy_of
-from convexlearn.compiler.inputs.examples import Dataset
+from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.data import Table
 from convexlearn.errors import DataError, SpecError
 from convexlearn.expansions.base import MOST_FEATURES, BoostedExpansion, FitContext, Learner
 from convexlearn.expansions.items import Window
-from convexlearn.features.columns import IDENTIFIER, Columns, Source, fit_columns
+from convexlearn.features.columns import IDENTIFIER, Columns, ColumnSettings, fit_columns
 from convexlearn.features.expanded import Expanded, reads_own_units
-from convexlearn.features.fitted import Features, Part, ends_in_bsplines, joined
+from convexlearn.features.fitted import FeaturePart, Features, ends_in_bsplines, joined
 from convexlearn.kernels.base import Kernel
 from convexlearn.spec.sections import Block
 from convexlearn.spec.spec import Spec, error_context, error_in
@@ -40,7 +40,7 @@ class FittedFeatures(NamedTuple):
     learner: Learner | None
 
 
-class Fitting:
+class FeatureFitter:
     """The steps that look at the training rows, here for rows in memory."""
 
     def __init__(self, spec: Spec, examples: Dataset) -> None:
@@ -52,10 +52,12 @@ class Fitting:
         """Begin with the first block, knowing that no penalty has any weight on these columns."""
         self.baselines = Baselines(self.spec, unweighted, self.examples.table.is_of_format_2)
 
-    def plain(self, sources: list[Source], as_stored: bool) -> tuple[Columns, Array | SparseMatrix]:
+    def plain(
+        self, sources: list[ColumnSettings], as_stored: bool
+    ) -> tuple[Columns, Array | SparseMatrix]:
         return self._columns(sources, self.has_baseline, as_stored)
 
-    def inputs(self, source: Source, baselines: bool) -> tuple[Columns, Any]:
+    def inputs(self, source: ColumnSettings, baselines: bool) -> tuple[Columns, Any]:
         """Those of an expansion."""
         fitted, X = self._columns([source], lambda c: baselines and self.has_baseline(c), False)
         return fitted, fitted.standardised(X)
@@ -91,15 +93,17 @@ class Fitting:
         return self.baselines.leaves_out([column], sums_to_one=True)
 
     def _columns(
-        self, sources: list[Source], has_baseline: Callable[[str], bool], as_stored: bool
+        self, sources: list[ColumnSettings], has_baseline: Callable[[str], bool], as_stored: bool
     ) -> tuple[Columns, Array | SparseMatrix]:
         table = self.examples.table
         weight = self.examples.weight
         return fit_columns(table, sources, weight, has_baseline, self.spec.intercept, as_stored)
 
 
-def fit_features(spec: Spec, examples: Dataset, fitting: Fitting | None = None) -> FittedFeatures:
-    fitting = fitting or Fitting(spec, examples)
+def fit_features(
+    spec: Spec, examples: Dataset, fitting: FeatureFitter | None = None
+) -> FittedFeatures:
+    fitting = fitting or FeatureFitter(spec, examples)
     featured = _fit_blocks(spec, examples, fitting)
     # `weights` go by the features' names and places, which are known only now.
     if unweighted := unweighted_columns(spec, featured.features):
@@ -109,15 +113,15 @@ def fit_features(spec: Spec, examples: Dataset, fitting: Fitting | None = None) 
     return featured
 
 
-def _fit_blocks(spec: Spec, examples: Dataset, fitting: Fitting) -> FittedFeatures:
+def _fit_blocks(spec: Spec, examples: Dataset, fitting: FeatureFitter) -> FittedFeatures:
     table = examples.table
     (blocks, columns, kernel, texts) = blocks_of(spec, examples)
-    parts: list[Part] = []
+    parts: list[FeaturePart] = []
     matrices = []
     learner = None
-    plain = list[Source]()
+    plain = list[ColumnSettings]()
 
-    def add(part: Part, matrix: Array | SparseMatrix) -> None:
+    def add(part: FeaturePart, matrix: Array | SparseMatrix) -> None:
         parts.append(part)
         matrices.append(matrix)
 
@@ -154,12 +158,12 @@ def _fit_blocks(spec: Spec, examples: Dataset, fitting: Fitting) -> FittedFeatur
     return FittedFeatures(features, joined(matrices, table.n_rows), kernel, learner)
 
 
-def _source(spec: Spec, examples: Dataset, block: Block, names: list[str]) -> Source:
+def _source(spec: Spec, examples: Dataset, block: Block, names: list[str]) -> ColumnSettings:
     # Whoever asks for a curve of the hours 00 to 23 means them as numbers.
     is_curve = bool(block.columns) and any(step.type in _CURVES for step in block.steps())
     numeric = True if is_curve and block.numeric is None else block.numeric
     policy = policy_of(spec, block)
-    source = Source(names, block.standardize, block.is_categorical, policy, numeric)
+    source = ColumnSettings(names, block.standardize, block.is_categorical, policy, numeric)
     source = replace(source, compared=compared_columns(spec, names), is_fold=examples.is_fold)
     if block.levels is None and block.reference is None:
         return source
@@ -187,11 +191,11 @@ def _may_be_by_column(spec: Spec, blocks: list[Block]) -> bool:
     """Whether a CSC matrix can go to the solvers as it is. Those that select features prefer it."""
     is_linear = spec.kernel is None and not spec.has_oracle and spec.outputs.task is None
     is_plain = not any(block.steps() for block in blocks)
-    return is_linear and is_plain and obstacle_to_representer(spec) is not None
+    return is_linear and is_plain and why_no_representer(spec) is not None
 
 
 def _fit_block(
-    fitting: Fitting, block: Block, names: list[str], index: int
+    fitting: FeatureFitter, block: Block, names: list[str], index: int
 ) -> tuple[Expanded, Array | SparseMatrix, Learner | None]:
     spec = fitting.spec
     examples = fitting.examples

@@ -16,9 +16,9 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask
-from convexlearn.data.columns import Cells, Column, NumberColumn, TextColumn, undeclared
-from convexlearn.data.statistic_rows import is_statistic_of, may_be_a_name, names_a_statistic
+from convexlearn.data.columns import Column, NumberColumn, TextCells, TextColumn, undeclared
 from convexlearn.data.table import Table
+from convexlearn.data.totals.statistics import is_statistic_of, may_be_a_name, names_a_statistic
 from convexlearn.errors import DataError
 
 _SUM = re.compile(r"(?:(?:grand|sub)[- ]?)?totals?|sum", re.IGNORECASE)
@@ -97,7 +97,7 @@ def summary_rows(table: Table, targets: Sequence[str]) -> Indices:
     return np.array(sorted(found), np.intp)
 
 
-def _summaries(table: Table, labels: list[Cells], numbers: Array, layout: _Layout) -> list[int]:
+def _summaries(table: Table, labels: list[TextCells], numbers: Array, layout: _Layout) -> list[int]:
     """Return the rows that the arithmetic shows to be summaries."""
     figures = _figures(numbers)
     is_ordinary = _has_a_number(numbers)
@@ -164,14 +164,14 @@ def _column(table: Table, name: str) -> Column | None:
     return None
 
 
-def _label_cells(table: Table, targets: Sequence[str]) -> list[Cells]:
+def _label_cells(table: Table, targets: Sequence[str]) -> list[TextCells]:
     """Return the text of the columns that a summary's label would be in."""
     names = dict.fromkeys([*table.names[:_LABEL_COLUMNS], *targets[:1]])
     columns = (_column(table, name) for name in names if not table.is_known_numeric(name))
     return [column._cells for column in columns if isinstance(column, TextColumn)]
 
 
-def _layout(table: Table, labels: list[Cells], has_target: Mask) -> _Layout:
+def _layout(table: Table, labels: list[TextCells], has_target: Mask) -> _Layout:
     """Return the layout, for which each file is read upwards from its last target."""
     layout = _Layout(_rows_called_total(labels), {}, set(), [])
     for start, stop in pairwise(table.part_ends.tolist()):
@@ -197,7 +197,7 @@ def _layout(table: Table, labels: list[Cells], has_target: Mask) -> _Layout:
     return layout
 
 
-def _closing_label(labels: list[Cells], row: int, part: slice) -> str | None:
+def _closing_label(labels: list[TextCells], row: int, part: slice) -> str | None:
     """Return the row's label if it names a statistic and no other row of its file has it."""
     for cells in labels:
         if _is_closing_label(text := _bare(cells.at(row))):
@@ -211,7 +211,7 @@ def _is_closing_label(text: str) -> bool:
     return bool(_SUM.fullmatch(text) or _MEAN.fullmatch(text) or names_a_statistic(text))
 
 
-def _rows_called_total(labels: list[Cells]) -> dict[int, str]:
+def _rows_called_total(labels: list[TextCells]) -> dict[int, str]:
     """Return the label of each row that has one like a total's, wherever the row is."""
     found: dict[int, str] = {}
     for cells in labels:
@@ -228,11 +228,11 @@ def _bare(text: str) -> str:
     return text.strip(" :*")
 
 
-def _is_blank_at(cells: Cells, row: int) -> bool:
+def _is_blank_at(cells: TextCells, row: int) -> bool:
     return not cells.at(row).strip() and bool(cells.at(max(row - 1, 0)).strip())
 
 
-def _recurs(cells: Cells, row: int) -> bool:
+def _recurs(cells: TextCells, row: int) -> bool:
     """Return whether the row's cell is a word that other rows have too."""
     if not any(map(str.isalpha, cells.at(row))):
         return False
@@ -365,7 +365,7 @@ def _check_not_larger(table: Table, own: Array, others: Array, row: int) -> None
 
 def _unlabelled_sums(
     table: Table,
-    labels: list[Cells],
+    labels: list[TextCells],
     figures: Array,
     layout: _Layout,
     totals: list[int],

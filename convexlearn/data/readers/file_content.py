@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from convexlearn.data.paths import located
+from convexlearn.data.paths import expand_home
 from convexlearn.data.readers.compression import decompressed
 from convexlearn.errors import DataError
 
@@ -18,7 +18,7 @@ def read_bytes(source: str) -> bytes:
     if re.match(r"[A-Za-z][\w+.-]+://|(https?|ftp|s3):/", source):
         raise DataError(f"{source} is a URL, and those are never opened. Download the file first.")
     try:
-        path = Path(located(source))
+        path = Path(expand_home(source))
         if path.is_dir():
             raise DataError(f"{source} is a directory, not a data file.")
         data = path.read_bytes()

@@ -8,15 +8,6 @@ import numpy as np
 from convexlearn.errors import DataError
 
 
-def is_lazy(data: Any) -> bool:
-    return hasattr(type(data), "__dask_graph__") and hasattr(type(data), "to_delayed")
-
-
-def computed(data: Any) -> Any:
-    """A collection as one frame, series or array in memory, and anything else as it is."""
-    return data.compute() if is_lazy(data) else data
-
-
 def bytes_of(data: Any) -> int:
     """What a collection would take in memory. That of a frame costs a pass over it."""
     if hasattr(type(data), "chunks"):
