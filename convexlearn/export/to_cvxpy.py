@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.families.structured.formulation import LineCoordinates
+from convexlearn.families.structured.formulation import StructuredCoordinates
 from convexlearn.rewrite.lowering import ConicProgram
 from convexlearn.solvers.conic.bridge import write_in_cvxpy
 
@@ -31,7 +31,7 @@ def _coefficients(task: CompiledTask) -> list[Any]:
     level = cp.reshape(intercept - coordinates.origin, (1, -1), order="C")
     if task.schema.kind == "matrix":
         return [cp.vec(part, order="C") for part in [coef, level][: 1 + coordinates.has_intercept]]
-    if isinstance(coordinates, LineCoordinates):
+    if isinstance(coordinates, StructuredCoordinates):
         return _line_by_line(coordinates, coef, k)
     lines = []
     if coef is not None:
@@ -41,7 +41,7 @@ def _coefficients(task: CompiledTask) -> list[Any]:
     return [cp.vec(cp.vstack(lines + [level] * coordinates.has_intercept), order="F")]
 
 
-def _line_by_line(coordinates: LineCoordinates, coef: Any, k: int) -> list[Any]:
+def _line_by_line(coordinates: StructuredCoordinates, coef: Any, k: int) -> list[Any]:
     pieces = []
     level = cp.Variable(() if coordinates.is_single else k, name="intercept")
     if coef is not None:

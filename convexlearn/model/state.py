@@ -13,7 +13,7 @@ from convexlearn.errors import DataError
 from convexlearn.families.latent.predictor.clusters import Clusters
 from convexlearn.families.latent.predictor.codes import Codes
 from convexlearn.families.latent.predictor.reading import cells_in
-from convexlearn.families.structured.layouts.base import Decoded, Layout
+from convexlearn.families.structured.layouts.base import Decoded, StructureLayout
 from convexlearn.features.factors import Factors
 from convexlearn.features.fitted import Features, Unexpanded
 from convexlearn.functions.smooth import sigmoid
@@ -43,7 +43,7 @@ _SOLVED = 1e-6
 class Structured(NamedTuple):
     """What turns the rows' scores into whole outputs."""
 
-    layout: Layout
+    layout: StructureLayout
     shared: Array
     # For a user's own structure, the outputs of the dual point.
     seen: list[Any] | None = None

@@ -21,18 +21,23 @@ from convexlearn.distributed.refusals import refusal
 from convexlearn.distributed.rows.encoded import EncodedPart, Parts
 from convexlearn.errors import dotted
 from convexlearn.families.structured import formulation as posing
-from convexlearn.families.structured.conditioning import centre_of, conditioned, reach_of, scale_for
 from convexlearn.families.structured.description import with_structure
+from convexlearn.families.structured.design import (
+    centre_of,
+    conditioned,
+    largest_deviations,
+    scale_for,
+)
 from convexlearn.families.structured.family import (
     StructuredFamily,
     SummedFamily,
 )
-from convexlearn.families.structured.formulation import LineCoordinates
-from convexlearn.families.structured.layouts.base import Layout, Truth
+from convexlearn.families.structured.formulation import StructuredCoordinates
+from convexlearn.families.structured.layouts.base import StructureLayout, Truth
 from convexlearn.families.structured.layouts.choice import layout_for
-from convexlearn.families.structured.preferences import native_solvers
 from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
 from convexlearn.families.structured.solvers.lbfgs import LBFGS
+from convexlearn.families.structured.solvers.preferences import native_solvers
 from convexlearn.families.structured.solvers.proximal import Proximal
 from convexlearn.features.fitted import Features
 from convexlearn.functions.conic import Need
@@ -129,7 +134,7 @@ def pose(task: Task, parts: Parts) -> ChainsOnParts:
     centre = np.clip(whole.centres / sum(sizes), whole.low, whole.high) * spec.intercept
     reach = np.maximum(whole.high - centre, centre - whole.low)
     scale = scale_for(reach, features.names, spec.data.train or "the data")
-    coordinates = LineCoordinates(
+    coordinates = StructuredCoordinates(
         centre, scale, spec.intercept, 0.0, schema.n_outputs, layout.n_shared, False, True
     )
     divisor = whole.weight if spec.loss.reduction == "mean" else 1.0
@@ -148,7 +153,7 @@ def pose(task: Task, parts: Parts) -> ChainsOnParts:
 
 
 def _penalised(
-    spec: Spec, problem: OverParts, coordinates: LineCoordinates, features: Features
+    spec: Spec, problem: OverParts, coordinates: StructuredCoordinates, features: Features
 ) -> OverParts:
     """Return the problem with the spec's penalties, or refuse the first that no solver takes."""
     terms = posing.penalties_of(spec, problem, coordinates, features, None)
@@ -164,7 +169,9 @@ def _key_of(spec: Spec, origin: str) -> tuple[str | int, ...]:
     return next((key for key in keys if dotted(key) == origin), ("outputs", "pairs"))
 
 
-def _as_given(layout: Layout, rows: EncodedRows, table: Table, truth: Truth) -> StructuredProblem:
+def _as_given(
+    layout: StructureLayout, rows: EncodedRows, table: Table, truth: Truth
+) -> StructuredProblem:
     """In the columns' own units, with no intercept yet."""
     matrix = rows.inputs.matrix
     matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsr()
@@ -176,7 +183,7 @@ def check_chains(spec: Spec, schema: OutputSchema, examples: Dataset, rows: Enco
     _as_given(layout_for(spec, schema, None), rows, examples.table, Truth(examples.targets, rows.y))
 
 
-def _cut(layout: Layout, rows: EncodedPart) -> Iterator[tuple[StructuredProblem, int]]:
+def _cut(layout: StructureLayout, rows: EncodedPart) -> Iterator[tuple[StructuredProblem, int]]:
     """A part is one block. A sparse design is held twice, beside the items' edges and labels."""
     part = _as_given(layout, rows, *rows.items())
     entry = 8 if isinstance(part.design, np.ndarray) else 24
@@ -205,10 +212,12 @@ def _survey(part: StructuredProblem, has_intercept: bool) -> _Survey:
         low = matrix.min(axis=0)
         high = matrix.max(axis=0)
     else:
-        low = -(high := reach_of(matrix, centre))
+        low = -(high := largest_deviations(matrix, centre))
     return _Survey(centre * matrix.shape[0], low, high, float(part.weight.sum()))
 
 
-def _conditioned(to: LineCoordinates, divisor: float, part: StructuredProblem) -> StructuredProblem:
+def _conditioned(
+    to: StructuredCoordinates, divisor: float, part: StructuredProblem
+) -> StructuredProblem:
     design = conditioned(part.design, to.centre, to.scale, to.has_intercept)
     return replace(part, design=design, weight=part.weight / divisor)

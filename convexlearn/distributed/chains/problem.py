@@ -15,7 +15,7 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices
 from convexlearn.families.structured.problem import StructuredProblem
-from convexlearn.families.structured.summed import SummedProblem, Usage
+from convexlearn.families.structured.summed_problem import FeatureUsage, SummedProblem
 from convexlearn.problem.terms import Term
 from convexlearn.remote import Remote, added, summed
 
@@ -68,13 +68,13 @@ class OverParts(SummedProblem):
     # Of a worker.
     threads: int
     totals: Totals
-    room: float
+    memory_budget: float
     penalties: tuple[Term, ...] = ()
     kind = "crf"
 
     @classmethod
-    def of(cls, parts: Remote, threads: int, room: float) -> "OverParts":
-        return cls(parts, threads, summed(_totals, parts, add=_added_totals), room)
+    def of(cls, parts: Remote, threads: int, memory_budget: float) -> "OverParts":
+        return cls(parts, threads, summed(_totals, parts, add=_added_totals), memory_budget)
 
     @property
     def k(self) -> int:
@@ -121,7 +121,7 @@ class OverParts(SummedProblem):
         values, slopes = map(np.concatenate, zip(*found, strict=True))
         return values, slopes
 
-    def usage(self) -> Usage:
+    def usage(self) -> FeatureUsage:
         return self._ask(StructuredProblem.usage)
 
     def design_products(self) -> Array:

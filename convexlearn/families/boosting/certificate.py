@@ -11,7 +11,11 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.certificate.gap import Certificate
 from convexlearn.families.boosting.problem import Boosting, Ensemble
-from convexlearn.families.kernel.implicit_certificate import Penalty, Price, certify_implicit
+from convexlearn.families.kernel.implicit_certificate import (
+    ImplicitPenalty,
+    PenaltyConjugate,
+    certify_implicit,
+)
 from convexlearn.problem.terms import Solution
 
 # With no penalty every edge must vanish. It counts as zero when this small beside its summands.
@@ -19,20 +23,20 @@ _VANISHING = 1e-12
 
 
 def certify_boosting(problem: Boosting, solution: Ensemble, scores: Array) -> Certificate:
-    def price(G: Array, _: float) -> Price:
+    def price(G: Array, _: float) -> PenaltyConjugate:
         sizes = np.abs(problem.edges(G))
         if problem.l2:
-            return Price(
+            return PenaltyConjugate(
                 np.sum(np.maximum(sizes - problem.l1, 0.0) ** 2, axis=0) / (2 * problem.l2)
             )
         if problem.l1:
-            return Price(0.0, max(float(sizes.max(initial=0.0)) / problem.l1, 1.0))
+            return PenaltyConjugate(0.0, max(float(sizes.max(initial=0.0)) / problem.l1, 1.0))
         summands = np.full(sizes.shape, np.abs(G).sum(axis=0))
         summands[: problem.written.shape[1]] = abs(problem.written).T @ np.abs(G)
         vanishes = (sizes <= _VANISHING * summands).all()
-        return Price(np.abs(np.vecdot(G.T, scores.T)) if vanishes else math.inf)
+        return PenaltyConjugate(np.abs(np.vecdot(G.T, scores.T)) if vanishes else math.inf)
 
-    penalty = Penalty(problem.penalties(solution.coef), price)
+    penalty = ImplicitPenalty(problem.penalties(solution.coef), price)
     return certify_implicit(
         problem.loss_only, scores, penalty, Solution(solution.w, solution.duals)
     )

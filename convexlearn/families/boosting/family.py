@@ -21,22 +21,22 @@ from convexlearn.compiler.outcome import SolveResult, duals_by_origin, duals_by_
 from convexlearn.compiler.strengths import PathStart, Scales, scales_from_sizes, with_strength
 from convexlearn.compiler.task import DataSplit, prepare_task
 from convexlearn.families.boosting.certificate import certify_boosting
-from convexlearn.families.boosting.column_generation import ColumnGeneration
-from convexlearn.families.boosting.greedy import Greedy
-from convexlearn.families.boosting.kernel_form import (
+from convexlearn.families.boosting.problem import Boosting, Ensemble
+from convexlearn.families.boosting.solvers.column_generation import ColumnGeneration
+from convexlearn.families.boosting.solvers.greedy import Greedy
+from convexlearn.families.boosting.solvers.stump_kernel import (
     OnStumpKernel,
     in_kernel_form,
     why_no_kernel_form,
 )
-from convexlearn.families.boosting.problem import Boosting, Ensemble
 from convexlearn.families.kernel.family import KernelFamily, intercept_is_finite, loss_only_view
-from convexlearn.families.kernel.iterates import (
+from convexlearn.families.kernel.linear_form import with_any_kernel
+from convexlearn.families.kernel.loss_only import loss_only_of
+from convexlearn.families.kernel.saved_points import (
     arrays_of,
     holds_kernel_solution,
     kernel_solution_in,
 )
-from convexlearn.families.kernel.linear_form import with_any_kernel
-from convexlearn.families.kernel.loss_only import loss_only_of
 from convexlearn.families.linear.family import LinearFamily
 from convexlearn.families.linear.null_fit import constant_fit
 from convexlearn.families.linear.threshold import under_square
@@ -84,7 +84,7 @@ class BoostingFamily(Family[Boosting, Ensemble]):
     def as_problem(self) -> ExplicitTask:
         learner = self.problem.learner
         table = self.training.table
-        if not learner.is_exact or 32.0 * table.n_rows * learner.count > self.problem.room:
+        if not learner.is_exact or 32.0 * table.n_rows * learner.count > self.problem.memory_budget:
             remedy = "Raise `solve.memory`." if learner.is_exact else "Use `stumps`."
             message = f"Its features are too many to write out. {remedy}"
             raise error_in(self.spec, message, "features")

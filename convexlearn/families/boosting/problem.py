@@ -38,7 +38,7 @@ class Boosting:
     l2: float
     rounds: int | None
     # The memory budget, in bytes.
-    room: float
+    memory_budget: float
     # The kernel of all the features, once it has been made. It serves every strength.
     grams: list[Gram] = field(default_factory=list)
 

@@ -10,7 +10,11 @@ from convexlearn.arrays import Array
 from convexlearn.certificate.gap import Certified
 from convexlearn.families.completion.problem import Completion, LowRankSolution
 from convexlearn.families.completion.spectral_bound import spectral_bound
-from convexlearn.families.kernel.implicit_certificate import Penalty, Price, certify_implicit
+from convexlearn.families.kernel.implicit_certificate import (
+    ImplicitPenalty,
+    PenaltyConjugate,
+    certify_implicit,
+)
 from convexlearn.problem.terms import Solution
 
 
@@ -22,14 +26,14 @@ def certify_completion(
     left, values, right = factors.svd()
     probabilistic = False
 
-    def price(G: Array, _: float) -> Price:
+    def price(G: Array, _: float) -> PenaltyConjugate:
         nonlocal probabilistic
         norm = spectral_bound(problem.spread(G[:, 0]), left, right, problem.strength)
         probabilistic = norm.probabilistic
-        return Price(0.0, max(norm.value / problem.strength, 1.0))
+        return PenaltyConjugate(0.0, max(norm.value / problem.strength, 1.0))
 
     scores = factors.at(problem.rows, problem.columns)[:, None]
-    penalty = Penalty(problem.strength * float(values.sum()), price)
+    penalty = ImplicitPenalty(problem.strength * float(values.sum()), price)
     found = certify_implicit(problem.loss_only, scores, penalty, Solution(w, [dual]))
     point = solution._replace(dual=found.solution.duals[0])
     return Certified(point, replace(found, is_randomised=probabilistic))

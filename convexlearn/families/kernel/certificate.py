@@ -8,7 +8,11 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, row_squares
 from convexlearn.certificate.gap import Certified
-from convexlearn.families.kernel.implicit_certificate import Penalty, Price, certify_implicit
+from convexlearn.families.kernel.implicit_certificate import (
+    ImplicitPenalty,
+    PenaltyConjugate,
+    certify_implicit,
+)
 from convexlearn.families.kernel.problem import KernelProblem, KernelSolution
 from convexlearn.features.gram import Gram, singular_values
 from convexlearn.problem.terms import Solution
@@ -63,7 +67,7 @@ def certify_kernel(problem: KernelProblem, solution: KernelSolution) -> Certifie
         excess = max((p.function.excess(z).max() / (p.size or 1.0) for p in balls), default=0.0)
     charged = 0.0
 
-    def price(G: Array, objective: float) -> Price:
+    def price(G: Array, objective: float) -> PenaltyConjugate:
         nonlocal charged
         on_scores: Entrywise = _EPSILON * _size(gram, G) * _size(gram, A)
         if np.ndim(values):
@@ -72,11 +76,11 @@ def certify_kernel(problem: KernelProblem, solution: KernelSolution) -> Certifie
         if selection is not None:
             lost = np.array([lost_to_rounding(K, G) for K in problem.grams])
             squares = np.array([np.vdot(G, K @ G) for K in problem.grams])
-            plain, found = (Price(selection.conjugate(squares + e)) for e in (0.0, lost))
+            plain, found = (PenaltyConjugate(selection.conjugate(squares + e)) for e in (0.0, lost))
         elif beta is not None:
             squares = _squares_near(gram, G, -beta * A, -beta * scores, beta * objective)
             lost = _EPSILON * _sizes(gram, G) ** 2
-            plain, found = (Price((squares + e) / (2 * beta)) for e in (0.0, lost))
+            plain, found = (PenaltyConjugate((squares + e) / (2 * beta)) for e in (0.0, lost))
         elif problem.penalties:
             KG = gram @ G
             plain, found = (
@@ -91,15 +95,15 @@ def certify_kernel(problem: KernelProblem, solution: KernelSolution) -> Certifie
             KG = gram @ G
             floor = _VANISHING * np.outer(_lengths(gram), _lengths(gram) @ np.abs(G))
             vanishes = (np.abs(KG) <= floor).all()
-            plain = found = Price(np.abs(np.vecdot(KG.T, A.T)) if vanishes else math.inf)
+            plain = found = PenaltyConjugate(np.abs(np.vecdot(KG.T, A.T)) if vanishes else math.inf)
         else:
             charged = objective
-            return Price(math.inf)
+            return PenaltyConjugate(math.inf)
         found = found._replace(costs=found.costs + on_scores)
         charged = found.cost - plain.cost + (1 - plain.shrink / found.shrink) * objective
         return found
 
-    penalty = Penalty(values, price, max(float(excess), _misfit(problem, mix)))
+    penalty = ImplicitPenalty(values, price, max(float(excess), _misfit(problem, mix)))
     found = certify_implicit(
         problem.loss_only, scores, penalty, Solution(solution.w, solution.duals)
     )
@@ -126,7 +130,9 @@ def _squares_near(gram: Gram, G: Array, near: Array, product: Array, scale: floa
     return squares + remainders
 
 
-def _shared(problem: KernelProblem, values: Array, shares: Array | None, objective: float) -> Price:
+def _shared(
+    problem: KernelProblem, values: Array, shares: Array | None, objective: float
+) -> PenaltyConjugate:
     """Each penalty takes its share of the singular values, and one of them what is left."""
     functions = [part.function for part in problem.penalties]
     if shares is None or shares.shape != (len(functions), len(values)):
@@ -138,5 +144,5 @@ def _shared(problem: KernelProblem, values: Array, shares: Array | None, objecti
         duals = [alpha + left * (j == taker) for j, alpha in enumerate(taken)]
         shrink = function.overshoot(duals[taker])
         cost = sum(f.conjugate(alpha / shrink) for f, alpha in zip(functions, duals, strict=True))
-        prices.append(Price(cost, shrink))
+        prices.append(PenaltyConjugate(cost, shrink))
     return min(prices, key=lambda price: price.cost + (1 - 1 / price.shrink) * objective)

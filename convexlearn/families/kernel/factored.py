@@ -92,7 +92,7 @@ def constantly(factor: GramFactor) -> Callable[[], GramFactor]:
 
 
 def largest_rank(problem: KernelProblem) -> int:
-    return int(problem.room / factor_bytes(problem.loss_only.shape[0]))
+    return int(problem.memory_budget / factor_bytes(problem.loss_only.shape[0]))
 
 
 def factored(
@@ -140,7 +140,7 @@ def required_factors(
     raise error_in(
         task.spec,
         f"This route needs a factor of the kernel's {n:,} × {n:,} matrix, and its rank is over the "
-        f"{most:,} that fit in {problem.room / 1e9:g} GB. It may need up to "
+        f"{most:,} that fit in {problem.memory_budget / 1e9:g} GB. It may need up to "
         f"{factor_bytes(n, n) * len(problem.grams) / 1e9:,.3g} GB. Raise `solve.memory`; or use "
         "`solver: auto` with `l2`, which needs no factor for most losses; or approximate the "
         "kernel by `expand: nystroem`.",

@@ -31,13 +31,13 @@ from convexlearn.families.kernel.formulation import (
     nonlinear_problem,
     with_spec_penalties,
 )
-from convexlearn.families.kernel.iterates import arrays_of, kernel_solution_in
 from convexlearn.families.kernel.loss_only import LossOnlyProblem
-from convexlearn.families.kernel.preferences import single_kernel_routes
 from convexlearn.families.kernel.problem import KernelProblem, KernelSolution
+from convexlearn.families.kernel.saved_points import arrays_of, kernel_solution_in
 from convexlearn.families.kernel.search import KernelSearch
-from convexlearn.families.kernel.selection import JointProgram, LevelMethod, Routes
 from convexlearn.families.kernel.solvers.newton import KernelNewton
+from convexlearn.families.kernel.solvers.preferences import single_kernel_routes
+from convexlearn.families.kernel.solvers.selection import JointProgram, LevelMethod, Routes
 from convexlearn.families.kernel.solvers.smo import SMO
 from convexlearn.families.kernel.solvers.through_factor import ThroughFactor
 from convexlearn.families.kernel.spectrum import spread_of_spectrum

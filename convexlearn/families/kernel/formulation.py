@@ -25,7 +25,7 @@ from convexlearn.model.schema import OutputSchema
 from convexlearn.spec.spec import Spec, error_context, error_in
 
 # The share of the memory budget that keeps the kernel's rows. The rest is the solvers'.
-STORE_SHARE = 0.7
+CACHE_FRACTION = 0.7
 # Negative eigenvalues up to this share of the largest are the arithmetic's own.
 _ARITHMETIC = 1e-13
 # Values that were written with six digits, or as float32, are off by this share of the largest.
@@ -57,7 +57,7 @@ def nonlinear_problem(task: Task, fitted: FittedKernel) -> KernelProblem:
 def fit_kernel(spec: Spec, kernel: Kernel, rows: EncodedRows, table: Table) -> FittedKernel:
     """Fill in a kernel's defaults from these rows, and check its values on them."""
     points = rows.inputs.matrix
-    room = spec.solve.memory * 1e9
+    memory_budget = spec.solve.memory * 1e9
     with error_context(spec, "kernel"):
         kernel = kernel.with_leaves(lambda leaf: leaf.fitted(points, rows.weight))
         for leaf in kernel.leaves():
@@ -71,9 +71,9 @@ def fit_kernel(spec: Spec, kernel: Kernel, rows: EncodedRows, table: Table) -> F
             diagonal = part.diagonal(points)
         _check_size(spec, diagonal, table)
         if not all(leaf.is_trusted for leaf in part.leaves()):
-            pairs, kept_space = _semidefinite(spec, part, pairs, room / len(parts), table)
+            pairs, kept_space = _semidefinite(spec, part, pairs, memory_budget / len(parts), table)
             diagonal = np.maximum(pairs.diagonal(step=32), 0.0)
-        grams.append(Gram(pairs, diagonal, STORE_SHARE * room / len(parts)))
+        grams.append(Gram(pairs, diagonal, CACHE_FRACTION * memory_budget / len(parts)))
     return FittedKernel(grams, kernel, kept_space)
 
 
@@ -140,12 +140,14 @@ def _check_size(spec: Spec, diagonal: Array, table: Table) -> None:
 
 
 def _semidefinite(
-    spec: Spec, kernel: Kernel, pairs: Pairs, room: float, table: Table
+    spec: Spec, kernel: Kernel, pairs: Pairs, memory_budget: float, table: Table
 ) -> tuple[Pairs, Array | None]:
     """Check values that the user supplies. Where they are repaired, also the space that is kept."""
     n = pairs.shape[0]
     repairs = any(getattr(leaf, "repair", None) for leaf in kernel.leaves())
-    rows = np.unique(np.linspace(0, n - 1, min(max(int(np.sqrt(room / 32)), 2), n)).astype(np.intp))
+    rows = np.unique(
+        np.linspace(0, n - 1, min(max(int(np.sqrt(memory_budget / 32)), 2), n)).astype(np.intp)
+    )
     K = dense(pairs.matrix(rows, rows))
     largest = float(np.abs(K).max())
     skew = np.abs(K - K.T)

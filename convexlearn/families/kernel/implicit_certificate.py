@@ -19,7 +19,7 @@ from convexlearn.problem.far_targets import far_limit, pulled_in
 from convexlearn.problem.terms import Solution
 
 
-class Price(NamedTuple):
+class PenaltyConjugate(NamedTuple):
     """The penalties' conjugate, once the dual is divided by `shrink` to enter its domain."""
 
     # For each output, unless the penalties tie them together.
@@ -33,18 +33,18 @@ class Price(NamedTuple):
         return float(np.sum(self.costs))
 
 
-class Penalty(NamedTuple):
+class ImplicitPenalty(NamedTuple):
     """The penalties at one point."""
 
     # For each output, unless the penalties tie them together.
     values: Entrywise
     # Takes the loss's dual on the scores, and the size of the objective.
-    price: Callable[[Array, float], Price]
+    price: Callable[[Array, float], PenaltyConjugate]
     violation: float = 0.0
 
 
 def certify_implicit(
-    loss_only: LossOnlyProblem, scores: Array, penalty: Penalty, solution: Solution
+    loss_only: LossOnlyProblem, scores: Array, penalty: ImplicitPenalty, solution: Solution
 ) -> Certificate:
     """Judge a point by its scores without the intercept, and by what its penalties say."""
     problem = loss_only.problem
@@ -57,7 +57,11 @@ def certify_implicit(
 
 
 def _certify(
-    loss_only: LossOnlyProblem, scores: Array, penalty: Penalty, solution: Solution, strict: bool
+    loss_only: LossOnlyProblem,
+    scores: Array,
+    penalty: ImplicitPenalty,
+    solution: Solution,
+    strict: bool,
 ) -> Certificate:
     problem = loss_only.problem
     fitted = loss_only.given(scores)
@@ -72,7 +76,9 @@ def _certify(
     if objective > 0 and all(np.isfinite(alpha).all() for alpha in solution.duals):
         duals = feasible_dual(problem, solution.duals, denominator)
     price = (
-        Price(math.inf) if duals is None else penalty.price(loss_only.on_scores(duals), denominator)
+        PenaltyConjugate(math.inf)
+        if duals is None
+        else penalty.price(loss_only.on_scores(duals), denominator)
     )
     bound = bound_at(problem, w, None)
     gained = 0.0

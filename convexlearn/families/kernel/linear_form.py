@@ -17,15 +17,15 @@ from convexlearn.compiler.outcome import SolveResult, duals_by_origin, duals_by_
 from convexlearn.compiler.strengths import PathStart
 from convexlearn.compiler.task import DataSplit, Task, prepare_task
 from convexlearn.families.kernel.family import KernelFamily
-from convexlearn.families.kernel.formulation import STORE_SHARE, kernel_problem
-from convexlearn.families.kernel.iterates import (
+from convexlearn.families.kernel.formulation import CACHE_FRACTION, kernel_problem
+from convexlearn.families.kernel.problem import KernelSolution
+from convexlearn.families.kernel.saved_points import (
     arrays_of,
     holds_kernel_solution,
     kernel_solution_in,
 )
-from convexlearn.families.kernel.problem import KernelSolution
-from convexlearn.families.kernel.selection import Routes
 from convexlearn.families.kernel.solvers.newton import KernelNewton
+from convexlearn.families.kernel.solvers.selection import Routes
 from convexlearn.families.kernel.solvers.smo import SMO
 from convexlearn.families.linear.family import LinearFamily
 from convexlearn.features.columns import standardised
@@ -79,7 +79,7 @@ class LinearKernelFamily(LinearFamily):
             if self.spec.intercept and isinstance(X, np.ndarray):
                 centre = X.mean(axis=0)
                 X = X - centre
-            gram = Gram(Inner(X, X), row_squares(X), STORE_SHARE * self.spec.solve.memory * 1e9)
+            gram = Gram(Inner(X, X), row_squares(X), CACHE_FRACTION * self.spec.solve.memory * 1e9)
             if asks_for_kernel_form(self.spec) and isinstance(X, np.ndarray):
                 gram.factor = partial(singular_factor, X)
             self._grams.append(_LinearGram(gram, X, centre))

@@ -41,7 +41,7 @@ class KernelProblem:
     grams: list[Gram]
     penalties: list[Part]
     # The memory budget, in bytes.
-    room: float
+    memory_budget: float
     selection: KernelSelection | None = None
     # None where the kernel's whole rank shows above rounding. Otherwise a number for each row,
     # which is the same for equal rows.

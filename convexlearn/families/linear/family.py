@@ -33,8 +33,11 @@ from convexlearn.compiler.strengths import (
 from convexlearn.compiler.task import DataSplit, EncodedRows, Task, prepare_task, threaded_shape
 from convexlearn.errors import UnboundedError
 from convexlearn.families.linear.diagnosis.checks import check_solvable, has_minimiser
+from convexlearn.families.linear.diagnosis.warnings import (
+    identification_warnings,
+    unresolved_warnings,
+)
 from convexlearn.families.linear.strengths import at_strength, with_penalties
-from convexlearn.families.linear.warnings import identification_warnings, unresolved_warnings
 from convexlearn.features.columns import Columns
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.fitted import Features

@@ -18,8 +18,12 @@ from convexlearn.certificate.dual import ROUNDING, Bound, bound_at, lower_bound,
 from convexlearn.certificate.gap import Certificate, Certified, judged
 from convexlearn.certificate.violation import gain_of_breaking, is_within_bounds, violation
 from convexlearn.families.kernel.certificate import lost_to_rounding
-from convexlearn.families.structured.problem import Cuts, StructuredProblem, StructuredSolution
-from convexlearn.families.structured.summed import SummedProblem
+from convexlearn.families.structured.problem import (
+    AffineCuts,
+    StructuredProblem,
+    StructuredSolution,
+)
+from convexlearn.families.structured.summed_problem import SummedProblem
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem.normal import cholesky
 from convexlearn.problem.terms import Problem
@@ -114,7 +118,7 @@ def _mixture(
     )
 
 
-def _summed(problem: SummedProblem, cuts: Cuts, masses: Array, image: Array) -> _Cut:
+def _summed(problem: SummedProblem, cuts: AffineCuts, masses: Array, image: Array) -> _Cut:
     slope = masses @ cuts.slopes
     # What rounding leaves on the unpenalised weights is charged against the bound.
     constant = masses @ cuts.constants - np.abs(slope[problem.free]) @ np.abs(image[problem.free])
@@ -123,7 +127,7 @@ def _summed(problem: SummedProblem, cuts: Cuts, masses: Array, image: Array) -> 
 
 
 def _balanced(
-    problem: StructuredProblem, cuts: Cuts, groups: Indices, masses: Array, weight: Array
+    problem: StructuredProblem, cuts: AffineCuts, groups: Indices, masses: Array, weight: Array
 ) -> Array | None:
     """Nearby masses, of at most each group's weight, with no slope on the unpenalised weights. Each
     changes in proportion to itself, and so does the weight that its group has left."""
@@ -168,7 +172,7 @@ def _tangents(
     free = np.flatnonzero(problem.free)
     if not len(free):
         return _Cut(slope, loss - float(slope @ image), loss + float(np.abs(slope) @ np.abs(image)))
-    if len(free) > MOST_FREE or 16.0 * len(free) * len(image) > problem.room:
+    if len(free) > MOST_FREE or 16.0 * len(free) * len(image) > problem.memory_budget:
         return None
     # A step this long lowers a tangent by a small part of what is allowed.
     items = problem.weight_of_items
@@ -178,7 +182,7 @@ def _tangents(
     values -= steps * slopes[np.arange(len(steps)), entries]
     values = np.append(loss, values)
     slopes = np.vstack([slope, slopes])
-    cuts = Cuts(sparse.csr_array(slopes), values - slopes @ image)
+    cuts = AffineCuts(sparse.csr_array(slopes), values - slopes @ image)
     on_free = slopes[:, free]
     system = np.vstack([on_free.T / (np.abs(on_free).max() or 1.0), np.ones(len(slopes))])
     try:

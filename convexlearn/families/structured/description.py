@@ -6,7 +6,7 @@ from convexlearn.compiler.description import Statement
 from convexlearn.families.kernel.family import REPRESENTER
 from convexlearn.families.structured.problem import StructuredProblem
 from convexlearn.families.structured.solvers.base import StructuredSolver
-from convexlearn.families.structured.solvers.compact import Compact
+from convexlearn.families.structured.solvers.through_messages import ThroughMessages
 from convexlearn.problem.terms import Problem
 from convexlearn.rewrite.lowering import size_of
 
@@ -24,15 +24,15 @@ def rewrites_of(
     if structure.has_program:
         parts, messages, log_outputs = structure.size()
         written = "margin constraints"
-        compact = "inequalities"
+        per_part = "inequalities"
         if problem.kind == "crf":
             written = "terms of the sums"
-            compact = "exponential cones"
+            per_part = "exponential cones"
         step = (
             f"Messages turn the {_count(log_outputs)} {written}, one for each output, into "
-            f"{parts:,} {compact} on {messages:,} more variables."
+            f"{parts:,} {per_part} on {messages:,} more variables."
         )
-        if not isinstance(solver, Compact):
+        if not isinstance(solver, ThroughMessages):
             step += " This route does not write them out."
         steps.append(step)
     steps += [f"Inference is by {structure.method}.", *solver.rewrites(problem)]

@@ -10,10 +10,10 @@ from convexlearn.errors import InfeasibleError, UnboundedError, listing
 from convexlearn.families.linear.diagnosis.infeasibility import check_feasible
 from convexlearn.families.structured.certificate import MOST_FREE
 from convexlearn.families.structured.formulation import SHARED
-from convexlearn.families.structured.preferences import in_preferred_order
 from convexlearn.families.structured.problem import StructuredProblem
 from convexlearn.families.structured.search import BareStructured
-from convexlearn.families.structured.summed import SummedProblem
+from convexlearn.families.structured.solvers.preferences import in_preferred_order
+from convexlearn.families.structured.summed_problem import SummedProblem
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.search import search
 from convexlearn.spec.sections import Solve

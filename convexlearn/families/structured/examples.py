@@ -5,7 +5,7 @@ from dataclasses import replace
 from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.inputs.feature_fitter import fit_features
 from convexlearn.compiler.inputs.targets import fit_schema
-from convexlearn.families.structured.layouts.base import Layout
+from convexlearn.families.structured.layouts.base import StructureLayout
 from convexlearn.families.structured.layouts.choice import layout_for
 from convexlearn.features.fitted import Features
 from convexlearn.model.schema import Kind, OutputSchema
@@ -17,7 +17,7 @@ def in_order(spec: Spec, examples: Dataset) -> Dataset:
     return replace(examples, table=arranged(spec, examples.table, examples.groups))
 
 
-def fit_layout(spec: Spec, examples: Dataset) -> Layout:
+def fit_layout(spec: Spec, examples: Dataset) -> StructureLayout:
     if spec.structure == "parse":
         from convexlearn.families.structured.layouts.parsed import Parsed
 

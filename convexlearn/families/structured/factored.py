@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexlearn.families.structured.conditioning import with_ones
+from convexlearn.families.structured.design import with_ones
 from convexlearn.families.structured.formulation import with_square
 from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
 from convexlearn.features.gram import factor_bytes, pivoted_cholesky
@@ -34,7 +34,7 @@ def on_factor(
     assert gram is not None
     gram.release()
     n = gram.shape[0]
-    most = int(problem.room / factor_bytes(n))
+    most = int(problem.memory_budget / factor_bytes(n))
     L, preimage, is_whole = factor = gram.factor() if gram.factor else pivoted_cholesky(gram, most)
     if not is_whole:
         message = (

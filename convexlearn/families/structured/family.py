@@ -28,7 +28,7 @@ from convexlearn.families.kernel.spectrum import spread_of_spectrum
 from convexlearn.families.kernel.support import has_support_among, on_all_rows, support_of
 from convexlearn.families.linear.family import on_variables
 from convexlearn.families.linear.strengths import times, with_functions
-from convexlearn.families.structured import diagnosis, preferences
+from convexlearn.families.structured import diagnosis
 from convexlearn.families.structured.certificate import certify_structured
 from convexlearn.families.structured.description import (
     rewrites_of,
@@ -38,13 +38,13 @@ from convexlearn.families.structured.description import (
 from convexlearn.families.structured.examples import fit_layout, in_order
 from convexlearn.families.structured.factored import on_factor
 from convexlearn.families.structured.formulation import (
-    LineCoordinates,
+    StructuredCoordinates,
     formulate_structured,
     structure_of,
     with_spec_penalties,
 )
-from convexlearn.families.structured.layouts.base import Layout
-from convexlearn.families.structured.messages import compact, obstacle_to_program
+from convexlearn.families.structured.layouts.base import StructureLayout
+from convexlearn.families.structured.message_program import message_program, why_no_conic_form
 from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
 from convexlearn.families.structured.saved_points import (
     duals_to_save,
@@ -52,11 +52,12 @@ from convexlearn.families.structured.saved_points import (
     saved_outputs,
 )
 from convexlearn.families.structured.search import StructuredSearch
+from convexlearn.families.structured.solvers import preferences
 from convexlearn.families.structured.solvers.base import StructuredSolver
-from convexlearn.families.structured.solvers.compact import Compact
-from convexlearn.families.structured.structures.base import Outputs
-from convexlearn.families.structured.structures.custom import Custom
-from convexlearn.families.structured.summed import SummedProblem
+from convexlearn.families.structured.solvers.through_messages import ThroughMessages
+from convexlearn.families.structured.structures.base import StructuredOutputs
+from convexlearn.families.structured.structures.custom import CustomStructure
+from convexlearn.families.structured.summed_problem import SummedProblem
 from convexlearn.features.columns import Columns
 from convexlearn.features.fitted import Features
 from convexlearn.features.gram import singular_values
@@ -76,9 +77,9 @@ class SummedFamily(Family[Any, StructuredSolution], StructuredSearch):
     """What needs only sums over the examples, wherever those are held."""
 
     problem: SummedProblem
-    coordinates: LineCoordinates
+    coordinates: StructuredCoordinates
     # How rows become structures and back. The F-measure of plain labels has none.
-    layout: Layout | None
+    layout: StructureLayout | None
     # Where a kernel's negative eigenvalues were set to zero, the eigenvectors that are left.
     kept_space: Array | None = None
 
@@ -148,7 +149,7 @@ class SummedFamily(Family[Any, StructuredSolution], StructuredSearch):
         coef = model.dense_coef() if model.machine is None else on_all_rows(self, model)
         return self.coordinates.joined(coef, model.intercept, shared)
 
-    def recertify_with(self, model: ModelState, outputs: Outputs | None) -> Recertified:
+    def recertify_with(self, model: ModelState, outputs: StructuredOutputs | None) -> Recertified:
         """Certify a model, with these outputs in its dual point. The products are its image."""
         problem = self.problem
         w = self.weights_of(model)
@@ -216,15 +217,17 @@ class StructuredFamily(SummedFamily):
 
     def as_problem(self) -> ExplicitTask:
         problem = self.problem
-        if reason := obstacle_to_program(problem):
+        if reason := why_no_conic_form(problem):
             raise error_in(self.spec, f"This problem cannot be written out: {reason}.", "loss")
         if problem.gram is None:
-            return on_variables(self, compact(problem).problem, self.coordinates)
+            return on_variables(self, message_program(problem).problem, self.coordinates)
         problem = on_factor(self.spec, problem).problem
         rank = problem.design.shape[1] - self.spec.intercept
         features = Features([Columns([f"kernel feature {j + 1}" for j in range(rank)])])
         coordinates = replace(self.coordinates, centre=np.zeros(rank), scale=np.ones(rank))
-        return on_variables(replace(self, features=features), compact(problem).problem, coordinates)
+        return on_variables(
+            replace(self, features=features), message_program(problem).problem, coordinates
+        )
 
     def solvers(self) -> list[Route]:
         return [*preferences.native_solvers()]
@@ -232,7 +235,7 @@ class StructuredFamily(SummedFamily):
     def route_through(self, solver: ProblemSolver) -> Route:
         if solver.is_native:
             return Unavailable(solver.name, "it has no route for a structured loss")
-        return Compact(solver)
+        return ThroughMessages(solver)
 
     def preferred_routes(self, is_on_path: bool) -> list[Route]:
         return preferences.in_preferred_order(self.problem, self.spec.solve)
@@ -248,7 +251,11 @@ class StructuredFamily(SummedFamily):
         structure = self.problem.structure
         outputs = incumbent.best.point.outputs
         structured = outcome.structured
-        if isinstance(structure, Custom) and outputs is not None and structured is not None:
+        if (
+            isinstance(structure, CustomStructure)
+            and outputs is not None
+            and structured is not None
+        ):
             seen = [structure.seen[part].output for part in outputs.parts.tolist()]
             structured = structured._replace(seen=seen)
         notes = [structure.caveat] if structure.caveat and structure.is_exact else []

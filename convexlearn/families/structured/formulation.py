@@ -13,13 +13,18 @@ from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.task import EncodedRows
 from convexlearn.data import Table
 from convexlearn.errors import dotted
-from convexlearn.families.structured.conditioning import centre_of, conditioned, reach_of, scale_for
-from convexlearn.families.structured.layouts.base import Layout, Truth
-from convexlearn.families.structured.over_parts import Kind
+from convexlearn.families.structured.design import (
+    centre_of,
+    conditioned,
+    largest_deviations,
+    scale_for,
+)
+from convexlearn.families.structured.layouts.base import StructureLayout, Truth
+from convexlearn.families.structured.loss_over_parts import LossKind
 from convexlearn.families.structured.problem import StructuredProblem
 from convexlearn.families.structured.structures.base import Structure
-from convexlearn.families.structured.structures.f_measure import Signs
-from convexlearn.families.structured.summed import SummedProblem
+from convexlearn.families.structured.structures.f_measure import FMeasureSigns
+from convexlearn.families.structured.summed_problem import SummedProblem
 from convexlearn.features.columns import Columns
 from convexlearn.features.coordinates import Coordinates
 from convexlearn.features.fitted import Features
@@ -35,11 +40,11 @@ from convexlearn.spec.structured import LABELLED
 # What regularizers call the shared weights.
 SHARED = "(pairs)"
 _OF_MATRICES = ("l21", "trace", "spectral", "schatten", "induced_l1", "induced_linf")
-_KINDS: dict[str, Kind] = {"crf": "crf", "hard_margin": "hard"}
+_KINDS: dict[str, LossKind] = {"crf": "crf", "hard_margin": "hard"}
 
 
 @dataclass(frozen=True)
-class LineCoordinates(Coordinates):
+class StructuredCoordinates(Coordinates):
     """w is the scaled coefficients line by line, any intercepts, and then the shared weights."""
 
     k: int
@@ -70,9 +75,9 @@ class LineCoordinates(Coordinates):
         )
 
 
-def structure_of(layout: Layout | None, examples: Dataset, rows: EncodedRows) -> Structure:
+def structure_of(layout: StructureLayout | None, examples: Dataset, rows: EncodedRows) -> Structure:
     if layout is None:
-        return Signs(rows.y > 0)
+        return FMeasureSigns(rows.y > 0)
     return layout.structure(examples.table, Truth(examples.targets, rows.y))
 
 
@@ -84,7 +89,7 @@ def formulate_structured(
     features: Features,
     is_single: bool,
     gram: Gram | None = None,
-) -> tuple[StructuredProblem, LineCoordinates]:
+) -> tuple[StructuredProblem, StructuredCoordinates]:
     """With a kernel, `features` is not used."""
     from scipy import sparse
 
@@ -95,10 +100,10 @@ def formulate_structured(
         )
     matrix = sparse.eye_array(n, format="csr") if gram else rows.inputs.matrix[:n]
     centre = centre_of(matrix, spec.intercept)
-    scale = scale_for(reach_of(matrix, centre), features.names, examples.table.source)
+    scale = scale_for(largest_deviations(matrix, centre), features.names, examples.table.source)
     design = conditioned(matrix, centre, scale, spec.intercept)
     levelled = spec.structure in LABELLED
-    coordinates = LineCoordinates(
+    coordinates = StructuredCoordinates(
         centre, scale, spec.intercept, 0.0, k, structure.n_shared, is_single, levelled
     )
     problem = unpenalised(spec, structure, examples.table, rows, design)
@@ -135,7 +140,7 @@ def unpenalised(
 def with_spec_penalties(
     spec: Spec,
     problem: StructuredProblem,
-    coordinates: LineCoordinates,
+    coordinates: StructuredCoordinates,
     features: Features,
     examples: Dataset,
 ) -> StructuredProblem:
@@ -182,7 +187,7 @@ def with_square(
 def penalties_of(
     spec: Spec,
     problem: SummedProblem,
-    coordinates: LineCoordinates,
+    coordinates: StructuredCoordinates,
     features: Features,
     table: Table | None,
 ) -> tuple[Term, ...]:

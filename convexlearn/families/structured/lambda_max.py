@@ -18,7 +18,7 @@ from convexlearn.compiler.task import Task
 from convexlearn.errors import dotted
 from convexlearn.families.linear.threshold import NEGLIGIBLE, threshold, under_square
 from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
-from convexlearn.families.structured.summed import SummedProblem
+from convexlearn.families.structured.summed_problem import SummedProblem
 from convexlearn.features.operators import Selection
 from convexlearn.problem.terms import Solution, Term
 from convexlearn.solvers.budget import Budget

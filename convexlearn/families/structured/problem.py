@@ -19,15 +19,20 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, SparseMatrix, dense, total
-from convexlearn.families.structured.over_parts import Kind
-from convexlearn.families.structured.structures.base import Best, Entries, Outputs, Structure
-from convexlearn.families.structured.summed import SummedProblem, Usage
+from convexlearn.families.structured.loss_over_parts import LossKind
+from convexlearn.families.structured.structures.base import (
+    BestOutputs,
+    SparseEntries,
+    Structure,
+    StructuredOutputs,
+)
+from convexlearn.families.structured.summed_problem import FeatureUsage, SummedProblem
 from convexlearn.features.gram import Gram
 from convexlearn.functions.conic import Need
 from convexlearn.problem.terms import Term
 
 
-class Cuts(NamedTuple):
+class AffineCuts(NamedTuple):
     slopes: SparseMatrix
     constants: Array
 
@@ -36,7 +41,7 @@ class StructuredSolution(NamedTuple):
     w: Array
     # The dual point: some outputs, and how much of its example's weight each has. The true output
     # has the rest. A smooth loss needs none, as its tangent at w serves.
-    outputs: Outputs | None = None
+    outputs: StructuredOutputs | None = None
     masses: Array | None = None
     # One for each penalty, if the solver has them.
     duals: list[Array] | None = None
@@ -45,14 +50,14 @@ class StructuredSolution(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class StructuredProblem(SummedProblem):
     structure: Structure
-    kind: Kind
+    kind: LossKind
     design: Array | SparseMatrix
     # Added to the cells.
     offset: Array | None
     # Of each example.
     weight: Array
     penalties: tuple[Term, ...]
-    room: float
+    memory_budget: float
     gram: Gram | None = None
     strength: float = 0.0
 
@@ -129,7 +134,7 @@ class StructuredProblem(SummedProblem):
         shared[:] = image[self.first_shared :][: len(shared)]
         return z
 
-    def pulled(self, on_scores: Array) -> Array:
+    def adjoint(self, on_scores: Array) -> Array:
         """The derivative in the image of a product with z."""
         (cells, shared) = self.structure.split(on_scores)
         found = np.zeros(self.width)
@@ -139,10 +144,12 @@ class StructuredProblem(SummedProblem):
         found[self.first_shared :][: len(shared)] = shared
         return found
 
-    def most_violated(self, z: Array, examples: Indices) -> Best:
+    def most_violated(self, z: Array, examples: Indices) -> BestOutputs:
         """With each one's hinge loss as its value."""
         outputs, values = self.structure.best(z, examples, augmented=True)
-        return Best(outputs, np.maximum(values - self.structure.true_usage[examples] @ z, 0.0))
+        return BestOutputs(
+            outputs, np.maximum(values - self.structure.true_usage[examples] @ z, 0.0)
+        )
 
     def losses(self, image: Array) -> Array:
         """Of each example."""
@@ -156,20 +163,20 @@ class StructuredProblem(SummedProblem):
 
     @cached_property
     def _true_slope(self) -> Array:
-        return self.pulled(self.weight @ self.structure.true_usage)
+        return self.adjoint(self.weight @ self.structure.true_usage)
 
     def tangent(self, image: Array) -> tuple[float, Array]:
         z = self.scores(image)
         structure = self.structure
         totals, expected = structure.marginals(z, self.weight)
         value = float(self.weight @ np.maximum(totals - structure.true_usage @ z, 0.0))
-        return value, self.pulled(expected) - self._true_slope
+        return value, self.adjoint(expected) - self._true_slope
 
-    def usage(self) -> Usage:
+    def usage(self) -> FeatureUsage:
         cells, shared = self.structure.split(self.weight @ abs(self.structure.true_usage))
         squares = (self.design * self.design).T
         sizes = float(cells.sum()), cells.size, float(self.weight.sum()), len(self.weight)
-        return Usage(squares @ cells, squares @ np.ones(len(cells)), shared, *sizes)
+        return FeatureUsage(squares @ cells, squares @ np.ones(len(cells)), shared, *sizes)
 
     def design_products(self) -> Array:
         return dense(self.design.T @ self.design)
@@ -190,7 +197,7 @@ class StructuredProblem(SummedProblem):
 
         return sparse.csr_array(self.design)
 
-    def of_image(self, usage: SparseMatrix) -> Cuts:
+    def of_image(self, usage: SparseMatrix) -> AffineCuts:
         """The same affine functions of the image that these rows are of z."""
         from scipy import sparse
 
@@ -213,24 +220,26 @@ class StructuredProblem(SummedProblem):
         shared = stored.data[~own], (stored.row[~own], stored.col[~own] - structure.n_cells)
         on_shared = sparse.csr_array(shared, (height, self.width - self.first_shared))
         moved = values * (0.0 if self.offset is None else self.offset[rows])
-        return Cuts(
+        return AffineCuts(
             sparse.hstack([on_rows, on_shared], format="csr"),
             np.bincount(owners, moved, height).astype(float),
         )
 
-    def cuts(self, outputs: Outputs) -> Cuts:
+    def cuts(self, outputs: StructuredOutputs) -> AffineCuts:
         structure = self.structure
         count = len(outputs.examples)
         usage = outputs.totals(structure.usage(outputs.parts))
         true = structure.true_usage[outputs.examples]
         slopes, constants = self.of_image(usage.matrix(count, true.shape[1]) - true)
         own = self._surprises(outputs) if self.kind == "crf" else structure.cost(outputs.parts)
-        return Cuts(slopes, constants + np.bincount(outputs.owners, own * outputs.shares, count))
+        return AffineCuts(
+            slopes, constants + np.bincount(outputs.owners, own * outputs.shares, count)
+        )
 
-    def _surprises(self, outputs: Outputs) -> Array:
+    def _surprises(self, outputs: StructuredOutputs) -> Array:
         """−log of each part's chance among those that compete with it. Their mean is the
         entropy."""
-        balance: Entries = self.structure.balance(outputs.parts)
+        balance: SparseEntries = self.structure.balance(outputs.parts)
         heads = np.empty(len(outputs.parts), np.intp)
         heads[balance.rows[balance.values > 0]] = balance.columns[balance.values > 0]
         rivals = np.unique(

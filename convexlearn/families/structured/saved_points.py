@@ -9,13 +9,13 @@ from convexlearn.arrays import Array
 from convexlearn.compiler.iterates import floats_in, indices_in
 from convexlearn.compiler.outcome import duals_by_origin
 from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
-from convexlearn.families.structured.structures.base import Outputs
-from convexlearn.families.structured.structures.custom import Custom
-from convexlearn.families.structured.summed import SummedProblem
+from convexlearn.families.structured.structures.base import StructuredOutputs
+from convexlearn.families.structured.structures.custom import CustomStructure
+from convexlearn.families.structured.summed_problem import SummedProblem
 from convexlearn.model.state import ModelState
 
 # The keys under which a model keeps the outputs of its dual point.
-_OUTPUTS = [f"loss/{field}" for field in Outputs._fields]
+_OUTPUTS = [f"loss/{field}" for field in StructuredOutputs._fields]
 
 
 def duals_to_save(problem: SummedProblem, solution: StructuredSolution) -> dict[str, Array]:
@@ -30,7 +30,7 @@ def duals_to_save(problem: SummedProblem, solution: StructuredSolution) -> dict[
     return {key: np.asarray(values, float) for key, values in saved.items()}
 
 
-def saved_outputs(model: ModelState, problem: StructuredProblem) -> Outputs | None:
+def saved_outputs(model: ModelState, problem: StructuredProblem) -> StructuredOutputs | None:
     """Return the outputs that a model keeps, if they have the right shape."""
     if not all(key in model.duals for key in ("loss", *_OUTPUTS)):
         return None
@@ -44,7 +44,7 @@ def saved_outputs(model: ModelState, problem: StructuredProblem) -> Outputs | No
         return None
     structure = problem.structure
     seen = model.structured and model.structured.seen
-    if isinstance(structure, Custom):
+    if isinstance(structure, CustomStructure):
         if (
             not seen
             or len(seen) != len(examples)
@@ -52,7 +52,7 @@ def saved_outputs(model: ModelState, problem: StructuredProblem) -> Outputs | No
         ):
             return None
         parts = np.array(list(map(structure.number, examples.tolist(), seen)))
-    return Outputs(examples, ends, parts, shares)
+    return StructuredOutputs(examples, ends, parts, shares)
 
 
 def point_in_checkpoint(
@@ -62,12 +62,14 @@ def point_in_checkpoint(
     w = floats_in(arrays, "w", problem.width)
     structure = problem.structure
     # A user's own structure numbers its outputs as it meets them.
-    if "masses" not in arrays or isinstance(structure, Custom):
+    if "masses" not in arrays or isinstance(structure, CustomStructure):
         return StructuredSolution(w)
     examples = indices_in(arrays, "outputs/examples", structure.n_examples)
     parts = indices_in(arrays, "outputs/parts", 2**53)
     ends = indices_in(arrays, "outputs/ends", len(parts) + 1, len(examples) + 1)
     if (np.diff(ends) < 0).any() or not structure.knows(parts).all():
         raise ValueError("other outputs")
-    outputs = Outputs(examples, ends, parts, floats_in(arrays, "outputs/shares", len(parts)))
+    outputs = StructuredOutputs(
+        examples, ends, parts, floats_in(arrays, "outputs/shares", len(parts))
+    )
     return StructuredSolution(w, outputs, floats_in(arrays, "masses", len(examples)))

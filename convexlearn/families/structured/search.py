@@ -15,7 +15,7 @@ from convexlearn.families.structured.certificate import certify_structured
 from convexlearn.families.structured.factored import on_factor
 from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
 from convexlearn.families.structured.solvers.base import StructuredSolver
-from convexlearn.families.structured.summed import SummedProblem
+from convexlearn.families.structured.summed_problem import SummedProblem
 from convexlearn.features.operators import Selection
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.solvers.base import Solver

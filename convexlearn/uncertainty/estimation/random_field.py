@@ -4,7 +4,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.families.structured.formulation import LineCoordinates
+from convexlearn.families.structured.formulation import StructuredCoordinates
 from convexlearn.families.structured.problem import StructuredProblem
 from convexlearn.features.operators import Selection
 from convexlearn.functions.affine import Affine
@@ -54,7 +54,7 @@ def as_plain_problem(
     task: CompiledTask, posed: StructuredProblem, record: ModelState
 ) -> tuple[Problem, Array]:
     """With the model's weights."""
-    assert isinstance(task.coordinates, LineCoordinates) and record.structured is not None
+    assert isinstance(task.coordinates, StructuredCoordinates) and record.structured is not None
     identity = Selection(np.arange(posed.width), np.ones(posed.width), posed.width)
     mode = task.coordinates.joined(record.dense_coef(), record.intercept, record.structured.shared)
     return posed.with_loss(Term(_LogPartition(posed), identity), 1.0), mode
@@ -66,7 +66,7 @@ def intercepts_of(task: CompiledTask, posed: StructuredProblem) -> slice:
 
 def idle_directions(task: CompiledTask, posed: StructuredProblem) -> Array:
     """The entries that only fill up the last line, and a common shift of the intercepts."""
-    assert isinstance(task.coordinates, LineCoordinates)
+    assert isinstance(task.coordinates, StructuredCoordinates)
     first = posed.first_shared + posed.structure.n_shared
     shift = np.zeros((int(task.spec.intercept and task.coordinates.is_levelled), posed.width))
     shift[:, intercepts_of(task, posed)] = 1.0

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.special import logsumexp
 
 import convexlearn as cl
-from convexlearn.families.structured.solvers.blocks import Shard
+from convexlearn.families.structured.solvers.block_dual import Shard
 from tests.conftest import installed
 from tests.support.cases import fit
 from tests.support.structure_cases import CASES, spec_for, written_out

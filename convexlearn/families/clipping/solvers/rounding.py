@@ -19,7 +19,7 @@ from convexlearn.errors import UnboundedError
 from convexlearn.families.clipping.formulation.design import strengths_of
 from convexlearn.families.clipping.problem import ClippedRelaxation, ParameterMoments
 from convexlearn.families.kernel.family import KernelFamily
-from convexlearn.families.kernel.formulation import STORE_SHARE, kernel_problem
+from convexlearn.families.kernel.formulation import CACHE_FRACTION, kernel_problem
 from convexlearn.families.kernel.linear_form import with_any_kernel
 from convexlearn.features.gram import Gram
 from convexlearn.kernels.pairs import Computed
@@ -139,7 +139,7 @@ class ClippedObjective:
         if gram is None:
             return with_any_kernel(task)
         pairs = Computed((len(kept), len(kept)), lambda i, j: gram.block(kept[i], kept[j]))
-        part = Gram(pairs, gram.diagonal[kept], STORE_SHARE * spec.solve.memory * 1e9 / 2)
+        part = Gram(pairs, gram.diagonal[kept], CACHE_FRACTION * spec.solve.memory * 1e9 / 2)
         return KernelFamily.on_problem(task, kernel_problem(spec, task.schema, rows, [part]))
 
 

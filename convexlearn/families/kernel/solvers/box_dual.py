@@ -23,7 +23,7 @@ _LARGEST_SET = 6000
 
 def largest_set(problem: KernelProblem) -> int:
     """Its block, and a factor of that, take the part of the budget that the store leaves."""
-    return max(min(int(math.sqrt(0.1 * problem.room / 8)), _LARGEST_SET), 16)
+    return max(min(int(math.sqrt(0.1 * problem.memory_budget / 8)), _LARGEST_SET), 16)
 
 
 class BoxDual:

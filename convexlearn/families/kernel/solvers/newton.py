@@ -145,7 +145,7 @@ class _Systems:
         self.beta = problem.strength
         self.budget = budget
         n = self.gram.shape[0]
-        self._room = 0.1 * problem.room / 8
+        self._room = 0.1 * problem.memory_budget / 8
         # The factor has a line for each row, and each output has a square matrix of its own.
         fitting = min(self._room / n, (self._room / problem.loss_only.shape[1]) ** 0.5)
         self._most_rank = max(min(int(fitting), n), 1)

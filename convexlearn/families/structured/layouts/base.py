@@ -28,7 +28,7 @@ class Decoded(NamedTuple):
     chances: Array | None = None
 
 
-class Layout(ABC):
+class StructureLayout(ABC):
     # Where rows have no classes: in words, what `distances` measures.
     distance: str | None = None
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from convexlearn.families.structured.layouts.base import Layout
+from convexlearn.families.structured.layouts.base import StructureLayout
 from convexlearn.families.structured.layouts.labelled import Labelled, Multilabel
 from convexlearn.families.structured.layouts.linked import Linked
 from convexlearn.families.structured.layouts.supplied import Supplied
@@ -13,7 +13,7 @@ from convexlearn.spec.arrangement import spec_of_edges
 from convexlearn.spec.spec import Spec
 
 
-def layout_for(spec: Spec, schema: OutputSchema, on_edges: Features | None) -> Layout:
+def layout_for(spec: Spec, schema: OutputSchema, on_edges: Features | None) -> StructureLayout:
     """Any but that of a parse, which has a head of its own."""
     if spec.structure == "custom":
         return Supplied(spec)
@@ -21,7 +21,7 @@ def layout_for(spec: Spec, schema: OutputSchema, on_edges: Features | None) -> L
     return simple(spec, schema) if simple else Labelled(spec, schema, on_edges)
 
 
-def layout_from(spec: Spec, schema: OutputSchema, state: dict[str, Any]) -> Layout:
+def layout_from(spec: Spec, schema: OutputSchema, state: dict[str, Any]) -> StructureLayout:
     if spec.structure == "parse":
         from convexlearn.families.structured.layouts.parsed import Parsed
 

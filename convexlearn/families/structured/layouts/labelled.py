@@ -15,15 +15,15 @@ from convexlearn.errors import DataError, suggest
 from convexlearn.families.structured.layouts import tags
 from convexlearn.families.structured.layouts.base import (
     Decoded,
-    Layout,
+    StructureLayout,
     Truth,
     accuracies,
     f1,
     f1_of_signs,
 )
 from convexlearn.families.structured.layouts.edges import Edges, edge_names, edge_values, edges_in
+from convexlearn.families.structured.structures.choice import pairwise_structure
 from convexlearn.families.structured.structures.graphs import Graphs, graphs_of
-from convexlearn.families.structured.structures.labellings import labellings
 from convexlearn.families.structured.structures.pairwise import Gold, Labels, Pairwise
 from convexlearn.features.fitted import Features
 from convexlearn.losses.multiclass import cost_matrix
@@ -35,7 +35,7 @@ from convexlearn.spec.spec import Spec, error_context, error_in
 _COPIES = 6
 
 
-class _OnGraphs(Layout):
+class _OnGraphs(StructureLayout):
     @abstractmethod
     def structure(self, table: Table, truth: Truth | None = None) -> Pairwise: ...
 
@@ -64,7 +64,7 @@ class _OnGraphs(Layout):
             raise error_in(spec, message, "solve", "memory")
         smooth = spec.loss.type == "crf"
         associative = spec.outputs.pairs == "associative"
-        found = labellings(graphs, rows, labels, gold, associative, self._only_cuts, smooth)
+        found = pairwise_structure(graphs, rows, labels, gold, associative, self._only_cuts, smooth)
         if smooth and y is not None and not found.has_marginals:
             message = (
                 "On graphs with loops the sum over all labellings is intractable (#P-hard), and "

@@ -8,7 +8,7 @@ from convexlearn.arrays import Array
 from convexlearn.data import Table
 from convexlearn.families.structured.layouts.base import (
     Decoded,
-    Layout,
+    StructureLayout,
     Truth,
     accuracies,
     f1_of_signs,
@@ -16,7 +16,7 @@ from convexlearn.families.structured.layouts.base import (
 from convexlearn.families.structured.structures.matchings import Matchings
 
 
-class Linked(Layout):
+class Linked(StructureLayout):
     def structure(self, table: Table, truth: Truth | None = None) -> Matchings:
         places = table.places
         assert places is not None

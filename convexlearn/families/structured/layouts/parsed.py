@@ -10,7 +10,13 @@ import numpy as np
 from convexlearn.arrays import Array, Indices
 from convexlearn.data import Table
 from convexlearn.errors import DataError
-from convexlearn.families.structured.layouts.base import Decoded, Layout, Truth, accuracies, f1
+from convexlearn.families.structured.layouts.base import (
+    Decoded,
+    StructureLayout,
+    Truth,
+    accuracies,
+    f1,
+)
 from convexlearn.families.structured.layouts.brackets import (
     Node,
     Symbol,
@@ -47,7 +53,7 @@ def _phrases(tree: Node) -> list[tuple[int, int, str, int]]:
     ]
 
 
-class Parsed(Layout):
+class Parsed(StructureLayout):
     distance = "one less the F1 of a sentence's phrases"
 
     def __init__(self, spec: Spec, symbols: list[Symbol], grammar: Grammar) -> None:

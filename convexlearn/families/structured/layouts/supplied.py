@@ -6,13 +6,13 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.data import Table
-from convexlearn.families.structured.layouts.base import Decoded, Layout, Truth
-from convexlearn.families.structured.structures.custom import Callbacks, Custom
+from convexlearn.families.structured.layouts.base import Decoded, StructureLayout, Truth
+from convexlearn.families.structured.structures.custom import Callbacks, CustomStructure
 from convexlearn.model.schema import OutputSchema
 from convexlearn.spec.spec import Spec, error_in
 
 
-class Supplied(Layout):
+class Supplied(StructureLayout):
     distance = "the structure's `cost`"
 
     def __init__(self, spec: Spec, width: int = 0) -> None:
@@ -28,7 +28,7 @@ class Supplied(Layout):
     def state(self) -> dict[str, Any]:
         return {"width": self.width}
 
-    def structure(self, table: Table, truth: Truth | None = None) -> Custom:
+    def structure(self, table: Table, truth: Truth | None = None) -> CustomStructure:
         assert truth is not None
         own = self.own
         if self.spec.loss.type == "crf" and own.marginals is None:
@@ -37,7 +37,7 @@ class Supplied(Layout):
             )
             raise error_in(self.spec, message, "loss")
         calls = Callbacks(own.feature_map, own.oracle, own.cost, own.marginals)
-        found = Custom(calls, table.objects(), truth.targets[0].table.objects(), own.exact)
+        found = CustomStructure(calls, table.objects(), truth.targets[0].table.objects(), own.exact)
         self.width = found.n_shared
         return found
 

@@ -10,12 +10,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.families.structured.over_parts import Polytope
+from convexlearn.families.structured.loss_over_parts import Polytope
 from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
-from convexlearn.families.structured.separable import separable
+from convexlearn.families.structured.separable_penalty import separable_penalty
 from convexlearn.families.structured.solvers.base import StructuredSolver
 from convexlearn.families.structured.solvers.frank_wolfe import FrankWolfe
-from convexlearn.families.structured.structures.base import Entries, Outputs
+from convexlearn.families.structured.structures.base import SparseEntries, StructuredOutputs
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.conic.clarabel import Clarabel
 
@@ -25,7 +25,7 @@ _IDLE_ROUNDS = 20
 
 
 def _has_squares(problem: StructuredProblem) -> bool:
-    penalty = separable(problem)
+    penalty = separable_penalty(problem)
     if penalty is None or FrankWolfe().why_unsupported(problem) is not None:
         return False
     return bool(penalty.l2[problem.n_coupled // problem.k :].all())
@@ -82,7 +82,7 @@ class CuttingPlanes(StructuredSolver):
             if number and gap <= tolerance and problem.kind != "hard":
                 yield solution
             kept = np.flatnonzero(idle < _IDLE_ROUNDS)
-            outputs = Outputs.joined([outputs.take(kept), found.take(new)])
+            outputs = StructuredOutputs.joined([outputs.take(kept), found.take(new)])
             if (restricted := _restricted(problem, outputs, budget)) is None:
                 break
             solution, known = restricted
@@ -93,18 +93,18 @@ class CuttingPlanes(StructuredSolver):
 
 
 def _restricted(
-    problem: StructuredProblem, outputs: Outputs, budget: Budget
+    problem: StructuredProblem, outputs: StructuredOutputs, budget: Budget
 ) -> tuple[StructuredSolution, Array] | None:
     """The optimum over these outputs and the true ones, and each example's loss over them."""
     from scipy import sparse
 
-    from convexlearn.families.structured.messages import over_parts
+    from convexlearn.families.structured.message_program import over_parts
 
     n = problem.structure.n_examples
     (slopes, constants) = problem.cuts(outputs)
     owners = np.append(outputs.examples, np.arange(n))
     count = len(constants)
-    balance = Entries.of((np.arange(count + n), owners, 1.0)).matrix(count + n, n)
+    balance = SparseEntries.of((np.arange(count + n), owners, 1.0)).matrix(count + n, n)
     polytope = Polytope(
         balance,
         sparse.eye_array(n, format="csr"),

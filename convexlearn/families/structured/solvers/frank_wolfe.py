@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
-from convexlearn.families.structured.separable import separable
+from convexlearn.families.structured.separable_penalty import separable_penalty
 from convexlearn.families.structured.solvers.base import StructuredSolver
 from convexlearn.solvers.budget import Budget
 
 if TYPE_CHECKING:
-    from convexlearn.families.structured.solvers.blocks import Blocks
+    from convexlearn.families.structured.solvers.block_dual import BlockDual
 
 # It stops after this many rounds without a better gap.
 _PATIENCE = 100
@@ -44,7 +44,7 @@ class FrankWolfe(StructuredSolver):
     def why_unsupported(self, problem: StructuredProblem) -> str | None:
         if problem.kind != "hinge":
             return "the loss is not a hinge"
-        penalty = separable(problem)
+        penalty = separable_penalty(problem)
         if penalty is None or (
             penalty.rate.any() and not (penalty.is_smooth and not (penalty.rate * penalty.l2).any())
         ):
@@ -62,12 +62,12 @@ class FrankWolfe(StructuredSolver):
     def solutions(
         self, problem: StructuredProblem, tolerance: float, budget: Budget
     ) -> Iterator[StructuredSolution]:
-        from convexlearn.families.structured.solvers.blocks import Blocks
+        from convexlearn.families.structured.solvers.block_dual import BlockDual
 
-        penalty = separable(problem)
+        penalty = separable_penalty(problem)
         random = np.random.default_rng(0)
         assert penalty is not None
-        blocks = Blocks(problem, penalty)
+        blocks = BlockDual(problem, penalty)
         goal = 0.8 * tolerance
         best = np.inf
         waited = 0
@@ -93,7 +93,7 @@ class FrankWolfe(StructuredSolver):
         yield blocks.solution()
 
 
-def _consult(blocks: Blocks, random: np.random.Generator, whole: bool, online: bool) -> None:
+def _consult(blocks: BlockDual, random: np.random.Generator, whole: bool, online: bool) -> None:
     for shard in blocks.shards:
         with shard.entered() as space:
             shard.consult(space, None if whole else random)
@@ -104,7 +104,7 @@ def _consult(blocks: Blocks, random: np.random.Generator, whole: bool, online: b
 
 
 def _improve(
-    blocks: Blocks, random: np.random.Generator, turns: int, enough: float, budget: Budget
+    blocks: BlockDual, random: np.random.Generator, turns: int, enough: float, budget: Budget
 ) -> None:
     """Passes over the cached outputs, until the gap over them is down to `enough`."""
     # Changing shards takes a product with the kernel.

@@ -12,9 +12,9 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.arrays import Array, total
 from convexlearn.families.structured.problem import StructuredSolution
-from convexlearn.families.structured.separable import Separable, separable
+from convexlearn.families.structured.separable_penalty import SeparablePenalty, separable_penalty
 from convexlearn.families.structured.solvers.base import StructuredSolver
-from convexlearn.families.structured.summed import SummedProblem
+from convexlearn.families.structured.summed_problem import SummedProblem
 from convexlearn.solvers.budget import Budget
 
 _MOST_ITERATIONS = 20_000
@@ -35,7 +35,7 @@ class LBFGS(StructuredSolver):
     def why_unsupported(self, problem: SummedProblem) -> str | None:
         if problem.kind != "crf":
             return "the loss is not smooth"
-        if separable(problem) is None:
+        if separable_penalty(problem) is None:
             return "it needs `l2`, `l1`, `elastic_net`, `relative_entropy` or bounds"
         return None
 
@@ -45,7 +45,7 @@ class LBFGS(StructuredSolver):
     def solutions(
         self, problem: SummedProblem, tolerance: float, budget: Budget
     ) -> Iterator[StructuredSolution]:
-        penalty = separable(problem)
+        penalty = separable_penalty(problem)
         assert penalty is not None
         w = np.zeros(problem.width) if self.start is None else self.start.w
         if (kept := budget.resumed) is not None and kept.shape == w.shape:
@@ -71,7 +71,7 @@ class LBFGS(StructuredSolver):
 class _Metric:
     """W = Mx. M scales each entry, after mixing the design's lines where that is allowed."""
 
-    def __init__(self, problem: SummedProblem, penalty: Separable) -> None:
+    def __init__(self, problem: SummedProblem, penalty: SeparablePenalty) -> None:
         k = problem.k
         p = problem.n_columns
         usage = problem.usage()
@@ -81,7 +81,7 @@ class _Metric:
         spread = 0.5 * mean + 1e-3 * usage.weight / usage.n_examples
         own = penalty.l2 + penalty.rate**2 / 2 + penalty.l1
         bend = np.zeros(problem.width)
-        bend[: p * k] = (0.5 * usage.by_line + spread * usage.squares[:, None]).ravel()
+        bend[: p * k] = (0.5 * usage.weighted_squares + spread * usage.squares[:, None]).ravel()
         bend[p * k :][: len(shared)] = 0.5 * shared + 0.5 * shared.mean() if len(shared) else 0.0
         is_wide = penalty.is_smooth and p > _MOST_WHITENED
         self.bend = (_WIDE_BEND if is_wide else _BEND) * bend.reshape(-1, k) + own
@@ -109,8 +109,8 @@ class _History:
     """The last steps s and changes of the gradient y, in single precision, which a direction can
     bear."""
 
-    def __init__(self, width: int, room: float) -> None:
-        self.size = int(min(max(room / (16 * width), 3), 10 if width > 100_000 else 30))
+    def __init__(self, width: int, memory_budget: float) -> None:
+        self.size = int(min(max(memory_budget / (16 * width), 3), 10 if width > 100_000 else 30))
         self._lines = np.zeros((2 * self.size, width), np.float32)
         self._products = np.zeros((2 * self.size,) * 2)
         self.order = list[int]()
@@ -160,12 +160,12 @@ class _History:
 
 
 class _Iterate:
-    def __init__(self, problem: SummedProblem, penalty: Separable, w: Array) -> None:
+    def __init__(self, problem: SummedProblem, penalty: SeparablePenalty, w: Array) -> None:
         self.problem = problem
         self.penalty = penalty
         self.is_smooth = penalty.is_smooth
         self.metric = _Metric(problem, penalty)
-        self.history = _History(problem.width, problem.room)
+        self.history = _History(problem.width, problem.memory_budget)
         self.W = np.clip(w.reshape(self.metric.scale.shape), penalty.lower, penalty.upper)
         self.value, self.G = self._at(self.W)
         self.steepest, self._g = self._steepest(), self.metric.adjoint(self.G)

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.families.structured.over_parts import ThroughOracle
+from convexlearn.families.structured.loss_over_parts import ThroughOracle
 from convexlearn.families.structured.problem import StructuredSolution
 from convexlearn.families.structured.solvers.base import StructuredSolver
-from convexlearn.families.structured.summed import SummedProblem
+from convexlearn.families.structured.summed_problem import SummedProblem
 from convexlearn.features.operators import Selection
 from convexlearn.functions.curvature import Local
 from convexlearn.problem.terms import Problem, Term

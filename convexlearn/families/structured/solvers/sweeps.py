@@ -12,11 +12,11 @@ import numpy as np
 from convexlearn.arrays import Array, Indices
 from convexlearn.compiled import compiled, step
 
-# The columns of `Space.lines`.
+# The columns of `WeightState.lines`.
 GIVE, L1, RATE, LOWER, UPPER = range(5)
 
 
-class Space(NamedTuple):
+class WeightState(NamedTuple):
     # −a, plus the pull of any proximal anchor.
     pull: Array
     w: Array
@@ -30,7 +30,7 @@ class Space(NamedTuple):
     touched: Indices
 
 
-class Cache(NamedTuple):
+class CutCache(NamedTuple):
     # The cuts of example i are ends[i]:ends[i + 1], and the first is its true output's.
     ends: Indices
     indptr: Indices
@@ -53,14 +53,16 @@ def _weight(pull: float, lines: Array, line: int) -> float:
 
 
 @compiled
-def refresh(s: Space, first: int) -> None:
+def refresh(s: WeightState, first: int) -> None:
     """Set the weights from this one on, which no kernel acts on."""
     for j in range(first, len(s.w)):
         s.w[j] = _weight(s.pull[j], s.lines, j // s.k)
 
 
 @step
-def _gather(c: Cache, cut: int, amount: float, scratch: Array, touched: Indices, count: int) -> int:
+def _gather(
+    c: CutCache, cut: int, amount: float, scratch: Array, touched: Indices, count: int
+) -> int:
     """Add a multiple of a slope to `scratch`. Returns how many entries are then in use."""
     indices = c.indices
     data = c.data
@@ -83,7 +85,12 @@ def _dot(indptr: Indices, indices: Indices, data: Array, cut: int, w: Array) -> 
 
 @compiled
 def fill_products(
-    c: Cache, s: Space, old: Array, old_starts: Indices, old_sizes: Indices, source: Indices
+    c: CutCache,
+    s: WeightState,
+    old: Array,
+    old_starts: Indices,
+    old_sizes: Indices,
+    source: Indices,
 ) -> None:
     """`source` has each cut's former position within its example, or −1 for a new one, which is
     last."""
@@ -153,7 +160,7 @@ def _trade(products: Array, scores: Array, masses: Array, moved: Array) -> None:
 
 
 @step
-def _damped(s: Space, count: int, slope: float) -> float:
+def _damped(s: WeightState, count: int, slope: float) -> float:
     """The share of the move in `scratch` that Newton's damped step takes, which stays inside the
     Laplace prior's barrier."""
     bend = 1e-300
@@ -167,7 +174,9 @@ def _damped(s: Space, count: int, slope: float) -> float:
 
 
 @compiled
-def sweep(c: Cache, s: Space, gaps: Array, least: float, order: Indices, barrier: bool) -> None:
+def sweep(
+    c: CutCache, s: WeightState, gaps: Array, least: float, order: Indices, barrier: bool
+) -> None:
     """Visit these examples, noting each one's gap over its cuts, and improve those above
     `least`."""
     # Here `np.diff` would take longer to compile than all the rest.

@@ -23,7 +23,7 @@ from convexlearn.arrays import Array, Entrywise, Indices, Mask, SparseMatrix, en
 _ROUNDING = 1e-12
 
 
-class Entries(NamedTuple):
+class SparseEntries(NamedTuple):
     """A sparse matrix, in which entries at one place add up."""
 
     rows: Indices
@@ -31,10 +31,10 @@ class Entries(NamedTuple):
     values: Array
 
     @staticmethod
-    def of(*pieces: tuple[Indices, Indices | int, Any]) -> Entries:
+    def of(*pieces: tuple[Indices, Indices | int, Any]) -> SparseEntries:
         each = [np.broadcast_arrays(rows, columns, values) for rows, columns, values in pieces]
         rows, columns, values = (np.concatenate(column) for column in zip(*each, strict=True))
-        return Entries(rows, columns, values.astype(float))
+        return SparseEntries(rows, columns, values.astype(float))
 
     def matrix(self, height: int, width: int) -> SparseMatrix:
         from scipy import sparse
@@ -44,7 +44,7 @@ class Entries(NamedTuple):
         return found
 
 
-class Outputs(NamedTuple):
+class StructuredOutputs(NamedTuple):
     """Output j, of examples[j], has the parts from ends[j] to ends[j + 1]. Their shares are one,
     unless it is a mixture or a vertex of a relaxation."""
 
@@ -54,34 +54,38 @@ class Outputs(NamedTuple):
     shares: Array
 
     @staticmethod
-    def of(examples: Indices, owners: Indices, parts: Indices, shares: Entrywise = 1.0) -> Outputs:
+    def of(
+        examples: Indices, owners: Indices, parts: Indices, shares: Entrywise = 1.0
+    ) -> StructuredOutputs:
         """`owners` gives the position of each part's output."""
         order = np.argsort(owners, kind="stable")
         ends = ends_of(np.bincount(owners, minlength=len(examples)))
-        return Outputs(examples, ends, parts[order], (np.ones(len(parts)) * shares)[order])
+        return StructuredOutputs(
+            examples, ends, parts[order], (np.ones(len(parts)) * shares)[order]
+        )
 
     @staticmethod
-    def joined(pieces: Sequence[Outputs]) -> Outputs:
+    def joined(pieces: Sequence[StructuredOutputs]) -> StructuredOutputs:
         examples, _, parts, shares = (np.concatenate(each) for each in zip(*pieces, strict=True))
         ends = ends_of(np.concatenate([np.diff(piece.ends) for piece in pieces]))
-        return Outputs(examples, ends, parts, shares)
+        return StructuredOutputs(examples, ends, parts, shares)
 
     @property
     def owners(self) -> Indices:
         return np.repeat(np.arange(len(self.examples)), np.diff(self.ends))
 
-    def take(self, kept: Indices) -> Outputs:
+    def take(self, kept: Indices) -> StructuredOutputs:
         places, ends = runs(self.ends, kept)
-        return Outputs(self.examples[kept], ends, self.parts[places], self.shares[places])
+        return StructuredOutputs(self.examples[kept], ends, self.parts[places], self.shares[places])
 
-    def totals(self, of_parts: Entries) -> Entries:
+    def totals(self, of_parts: SparseEntries) -> SparseEntries:
         """A row for each output, from a row for each of its parts."""
         rows, columns, values = of_parts
-        return Entries(self.owners[rows], columns, values * self.shares[rows])
+        return SparseEntries(self.owners[rows], columns, values * self.shares[rows])
 
 
-class Best(NamedTuple):
-    outputs: Outputs
+class BestOutputs(NamedTuple):
+    outputs: StructuredOutputs
     # Their scores, with Δ if it was asked for. No output of an exact structure has more.
     values: Array
 
@@ -93,7 +97,7 @@ class Marginals(NamedTuple):
     expected: Array
 
 
-class Size(NamedTuple):
+class StructureSize(NamedTuple):
     """Of the conic description, and of the program with every output written out."""
 
     parts: int
@@ -131,17 +135,17 @@ class Structure(ABC):
 
     @property
     @abstractmethod
-    def truth(self) -> Outputs: ...
+    def truth(self) -> StructuredOutputs: ...
 
     @abstractmethod
-    def best(self, z: Array, examples: Indices, augmented: bool) -> Best:
+    def best(self, z: Array, examples: Indices, augmented: bool) -> BestOutputs:
         """The highest-scoring output of each. It reads only these examples' cells."""
 
     def marginals(self, z: Array, weight: Array) -> Marginals:
         raise NotImplementedError(f"{type(self).__name__} has no marginals")
 
     @abstractmethod
-    def usage(self, parts: Indices) -> Entries:
+    def usage(self, parts: Indices) -> SparseEntries:
         """A row for each part, whose product with z is its score."""
 
     @abstractmethod
@@ -149,11 +153,11 @@ class Structure(ABC):
         """Each part's share of Δ, or −∞ where it is forbidden."""
 
     @abstractmethod
-    def balance(self, parts: Indices) -> Entries:
+    def balance(self, parts: Indices) -> SparseEntries:
         """A row for each part."""
 
     @abstractmethod
-    def supply(self) -> Entries:
+    def supply(self) -> SparseEntries:
         """A row for each example."""
 
     @abstractmethod
@@ -161,7 +165,7 @@ class Structure(ABC):
         """In order."""
 
     @abstractmethod
-    def size(self) -> Size: ...
+    def size(self) -> StructureSize: ...
 
     @abstractmethod
     def knows(self, parts: Indices) -> Mask:
@@ -176,16 +180,18 @@ class Structure(ABC):
         totals = self.truth.totals(self.usage(self.truth.parts))
         return totals.matrix(self.n_examples, self.n_cells + self.n_shared)
 
-    def admits(self, outputs: Outputs) -> Mask:
+    def admits(self, outputs: StructuredOutputs) -> Mask:
         """Which of these lie in their example's polytope."""
         return self._meets(outputs, self.balance(outputs.parts), self.supply())
 
-    def _meets(self, outputs: Outputs, balance: Entries, supply: Entries) -> Mask:
+    def _meets(
+        self, outputs: StructuredOutputs, balance: SparseEntries, supply: SparseEntries
+    ) -> Mask:
         count = len(outputs.examples)
         width = int(balance.columns.max(initial=0)) + 1
         width = max(width, int(supply.columns.max()) + 1)
         wanted = supply.matrix(self.n_examples, width)[outputs.examples].tocoo()
-        missed = Entries.of(outputs.totals(balance), (wanted.row, wanted.col, -wanted.data))
+        missed = SparseEntries.of(outputs.totals(balance), (wanted.row, wanted.col, -wanted.data))
         found = missed.matrix(count, width).tocoo()
         faulty = ~(outputs.shares >= 0) | ~np.isfinite(self.cost(outputs.parts))
         wrong = np.append(found.row[~(np.abs(found.data) <= _ROUNDING)], outputs.owners[faulty])

@@ -12,7 +12,7 @@ _FIRST, _LAST, _SPLIT, _ALONE = range(4)
 _NOTHING = -38.0
 
 
-class Setting(NamedTuple):
+class ChartInputs(NamedTuple):
     rows: Indices
     ends: Indices
     # By row, role and symbol.
@@ -31,7 +31,7 @@ class Setting(NamedTuple):
 
 
 @compiled
-def _chart(s: Setting, example: int, smooth: bool) -> tuple[Array, Array]:
+def _chart(s: ChartInputs, example: int, smooth: bool) -> tuple[Array, Array]:
     """By first word, length and symbol: the phrase's whole score, and that of its splits alone."""
     start = s.ends[example]
     n = s.ends[example + 1] - s.ends[example]
@@ -76,7 +76,7 @@ def _chart(s: Setting, example: int, smooth: bool) -> tuple[Array, Array]:
 
 
 @compiled
-def best(s: Setting, examples: Indices) -> tuple[Indices, Array]:
+def best(s: ChartInputs, examples: Indices) -> tuple[Indices, Array]:
     size = 0
     for example in examples:
         size += 2 * (s.ends[example + 1] - s.ends[example])
@@ -115,7 +115,7 @@ def best(s: Setting, examples: Indices) -> tuple[Indices, Array]:
 
 
 @compiled
-def expect(s: Setting, examples: Indices, weight: Array, cells: Array) -> tuple[Array, Array]:
+def expect(s: ChartInputs, examples: Indices, weight: Array, cells: Array) -> tuple[Array, Array]:
     """Adds the expected use of the cells. Returns the log totals, and that of the shared
     weights."""
     k = len(s.leaf_scores)

@@ -10,12 +10,12 @@ import numpy as np
 from convexlearn.arrays import Array, Indices, Mask, dense
 from convexlearn.errors import SpecError
 from convexlearn.families.structured.structures.base import (
-    Best,
-    Entries,
+    BestOutputs,
     Marginals,
-    Outputs,
-    Size,
+    SparseEntries,
     Structure,
+    StructuredOutputs,
+    StructureSize,
 )
 from convexlearn.progress import raise_if_abandoned
 
@@ -35,7 +35,7 @@ class _Seen(NamedTuple):
     cost: float
 
 
-class Custom(Structure):
+class CustomStructure(Structure):
     method = "your oracle"
     has_program = False
     is_costly = True
@@ -82,11 +82,11 @@ class Custom(Structure):
         return self._numbers[key]
 
     @cached_property
-    def truth(self) -> Outputs:
+    def truth(self) -> StructuredOutputs:
         examples = np.arange(self.n_examples)
-        return Outputs.of(examples, examples, examples)
+        return StructuredOutputs.of(examples, examples, examples)
 
-    def best(self, z: Array, examples: Indices, augmented: bool) -> Best:
+    def best(self, z: Array, examples: Indices, augmented: bool) -> BestOutputs:
         parts = []
         for i in examples.tolist():
             raise_if_abandoned()
@@ -95,7 +95,9 @@ class Custom(Structure):
         values = [
             z[s.places] @ s.values + augmented * s.cost for s in map(self.seen.__getitem__, parts)
         ]
-        return Best(Outputs.of(examples, np.arange(len(parts)), np.array(parts)), np.array(values))
+        return BestOutputs(
+            StructuredOutputs.of(examples, np.arange(len(parts)), np.array(parts)), np.array(values)
+        )
 
     def marginals(self, z: Array, weight: Array) -> Marginals:
         assert self.calls.marginals is not None
@@ -106,20 +108,20 @@ class Custom(Structure):
             expected += weight[i] * self._vector(mean, "marginals", i)
         return Marginals(totals, expected)
 
-    def usage(self, parts: Indices) -> Entries:
+    def usage(self, parts: Indices) -> SparseEntries:
         seen = [self.seen[part] for part in parts.tolist()]
         pieces = [(np.array([j]), each.places, each.values) for j, each in enumerate(seen)]
-        return Entries.of((parts[:0], 0, 0.0), *pieces)
+        return SparseEntries.of((parts[:0], 0, 0.0), *pieces)
 
     def cost(self, parts: Indices) -> Array:
         return np.array([self.seen[part].cost for part in parts.tolist()])
 
-    def balance(self, parts: Indices) -> Entries:
+    def balance(self, parts: Indices) -> SparseEntries:
         examples = np.array([self.seen[part].example for part in parts.tolist()], np.intp)
-        return Entries.of((np.arange(len(parts)), examples, 1.0))
+        return SparseEntries.of((np.arange(len(parts)), examples, 1.0))
 
-    def supply(self) -> Entries:
-        return Entries.of((self.truth.examples, self.truth.examples, 1.0))
+    def supply(self) -> SparseEntries:
+        return SparseEntries.of((self.truth.examples, self.truth.examples, 1.0))
 
     def all_parts(self) -> Indices:
         return np.arange(len(self.seen))
@@ -127,5 +129,5 @@ class Custom(Structure):
     def knows(self, parts: Indices) -> Mask:
         return (parts >= 0) & (parts < len(self.seen))
 
-    def size(self) -> Size:
-        return Size(len(self.seen), self.n_examples, np.nan)
+    def size(self) -> StructureSize:
+        return StructureSize(len(self.seen), self.n_examples, np.nan)

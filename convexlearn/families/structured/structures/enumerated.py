@@ -7,13 +7,18 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices, ends_of, runs
 from convexlearn.compiled import compiled
-from convexlearn.families.structured.structures.base import Best, Entries, Outputs, Size
+from convexlearn.families.structured.structures.base import (
+    BestOutputs,
+    SparseEntries,
+    StructuredOutputs,
+    StructureSize,
+)
 from convexlearn.families.structured.structures.pairwise import Batch, Pairwise
 
 MOST_LABELLINGS = 4096
 
 
-class Enumerated(Pairwise):
+class EnumeratedLabelling(Pairwise):
     method = "enumeration"
     has_marginals = True
 
@@ -26,21 +31,21 @@ class Enumerated(Pairwise):
         edges = (batch.first, batch.second, batch.kinds)
         return _try_all(*ends, *edges, batch.tables, batch.unary, weight)
 
-    def _best(self, batch: Batch) -> Best:
+    def _best(self, batch: Batch) -> BestOutputs:
         return self._scored(batch, self._tried(batch, np.zeros(0))[0])
 
     def _marginals(self, batch: Batch, weight: Array) -> tuple[Array, Array, Array]:
         return self._tried(batch, weight)[1:]
 
-    def _labelled(self, batch: Batch, y: Indices) -> Outputs:
+    def _labelled(self, batch: Batch, y: Indices) -> StructuredOutputs:
         usual = super()._labelled(batch, y)
         starts = batch.item_ends[:-1]
         places = np.arange(len(y)) - np.repeat(starts, np.diff(batch.item_ends))
         wholes = self._whole_ends[batch.examples] + np.add.reduceat(y * self.k**places, starts)
         owners = np.append(usual.owners, np.arange(len(wholes)))
-        return Outputs.of(batch.examples, owners, np.append(usual.parts, wholes))
+        return StructuredOutputs.of(batch.examples, owners, np.append(usual.parts, wholes))
 
-    def balance(self, parts: Indices) -> Entries:
+    def balance(self, parts: Indices) -> SparseEntries:
         """One for each usual part, and then one for each example."""
         graphs = self.graphs
         k = self.k
@@ -59,22 +64,24 @@ class Enumerated(Pairwise):
         (items, a) = members(graphs.item_ends)
         (edges, b) = members(graphs.edge_ends)
         pairs = (edges * k + label(graphs.first[edges], b)) * k + label(graphs.second[edges], b)
-        return Entries.of(
+        return SparseEntries.of(
             (usual, parts[usual], 1.0),
             (at, self.n_parts + examples, 1.0),
             (at[a], items * k + label(items, a), -1.0),
             (at[b], self.n_item_parts + pairs, -1.0),
         )
 
-    def supply(self) -> Entries:
+    def supply(self) -> SparseEntries:
         examples = np.arange(self.n_examples)
-        return Entries.of((examples, self.n_parts + examples, 1.0))
+        return SparseEntries.of((examples, self.n_parts + examples, 1.0))
 
     def _count(self) -> int:
         return int(self._whole_ends[-1])
 
-    def size(self) -> Size:
-        return Size(self._count(), self.n_parts + self.n_examples, super().size().log_outputs)
+    def size(self) -> StructureSize:
+        return StructureSize(
+            self._count(), self.n_parts + self.n_examples, super().size().log_outputs
+        )
 
 
 @compiled

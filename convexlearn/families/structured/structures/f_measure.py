@@ -11,10 +11,16 @@ from functools import cached_property
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask
-from convexlearn.families.structured.structures.base import Best, Entries, Outputs, Size, Structure
+from convexlearn.families.structured.structures.base import (
+    BestOutputs,
+    SparseEntries,
+    Structure,
+    StructuredOutputs,
+    StructureSize,
+)
 
 
-class Signs(Structure):
+class FMeasureSigns(Structure):
     method = "sorting"
 
     def __init__(self, positive: Mask) -> None:
@@ -29,21 +35,21 @@ class Signs(Structure):
         self._gain = np.where(self._is_positive, -2.0, 2.0)
         self._first_join = 2 * self.n * (self.n + 1)
 
-    def _flipping(self, flips: Mask) -> Outputs:
+    def _flipping(self, flips: Mask) -> StructuredOutputs:
         sides = np.split(flips, [self.n_positive])
         before = np.concatenate([np.cumsum(side) - side for side in sides])
         join = self._first_join + sides[0].sum() * (self.n + 1) + sides[1].sum()
         parts = np.append(2 * (np.arange(self.n) * (self.n + 1) + before) + flips, join)
-        return Outputs.of(np.zeros(1, np.intp), np.zeros(len(parts), np.intp), parts)
+        return StructuredOutputs.of(np.zeros(1, np.intp), np.zeros(len(parts), np.intp), parts)
 
     @cached_property
-    def truth(self) -> Outputs:
+    def truth(self) -> StructuredOutputs:
         return self._flipping(np.zeros(self.n, bool))
 
     def _cost(self, misses: Indices, alarms: Indices) -> Array:
         return (misses + alarms) / (2 * self.n_positive - misses + alarms)
 
-    def best(self, z: Array, examples: Indices, augmented: bool) -> Best:
+    def best(self, z: Array, examples: Indices, augmented: bool) -> BestOutputs:
         gains = np.split(self._gain * z[self.rows], [self.n_positive])
         orders = [np.argsort(-side, kind="stable") for side in gains]
         first, second = (
@@ -65,7 +71,7 @@ class Signs(Structure):
         a = int(value(low).argmax())
         flips = np.zeros(self.n, bool)
         flips[orders[0][:a]] = flips[self.n_positive + orders[1][: low[a]]] = True
-        return Best(self._flipping(flips), value(low)[[a]])
+        return BestOutputs(self._flipping(flips), value(low)[[a]])
 
     def _steps(self, parts: Indices) -> tuple[Indices, Indices, Indices, Indices]:
         """The positions of such parts, their rows, the flips before them, and whether they flip."""
@@ -76,9 +82,9 @@ class Signs(Structure):
         at = np.flatnonzero(parts >= self._first_join)
         return at, *np.divmod(parts[at] - self._first_join, self.n + 1)
 
-    def usage(self, parts: Indices) -> Entries:
+    def usage(self, parts: Indices) -> SparseEntries:
         at, row, _, flips = self._steps(parts)
-        return Entries.of((at, self.rows[row], self._gain[row] * flips))
+        return SparseEntries.of((at, self.rows[row], self._gain[row] * flips))
 
     def cost(self, parts: Indices) -> Array:
         (at, misses, alarms) = self._joins(parts)
@@ -86,13 +92,13 @@ class Signs(Structure):
         costs[at] = self._cost(misses, alarms)
         return costs
 
-    def balance(self, parts: Indices) -> Entries:
+    def balance(self, parts: Indices) -> SparseEntries:
         """One for the whole, and then one for each row and count of the flips up to it."""
         (at, row, before, flips) = self._steps(parts)
         (joins, misses, alarms) = self._joins(parts)
         later = self._turn[row] > 0
         stride = self.n + 1
-        return Entries.of(
+        return SparseEntries.of(
             (at, 1 + row * stride + before + flips, 1.0),
             (at[later], (1 + (row - 1) * stride + before)[later], -1.0),
             (joins, 0, 1.0),
@@ -100,8 +106,8 @@ class Signs(Structure):
             (joins, 1 + (self.n - 1) * stride + alarms, -1.0),
         )
 
-    def supply(self) -> Entries:
-        return Entries.of((np.zeros(1, np.intp), 0, 1.0))
+    def supply(self) -> SparseEntries:
+        return SparseEntries.of((np.zeros(1, np.intp), 0, 1.0))
 
     def knows(self, parts: Indices) -> Mask:
         known = np.zeros(len(parts), bool)
@@ -115,7 +121,7 @@ class Signs(Structure):
         numbers = np.arange(self._first_join + (self.n + 1) ** 2)
         return numbers[self.knows(numbers)]
 
-    def size(self) -> Size:
+    def size(self) -> StructureSize:
         joins = (self.n_positive + 1) * (self.n - self.n_positive + 1)
         states = int(self._turn.sum()) + self.n
-        return Size(2 * states + joins, states + self.n + 1, self.n * math.log(2))
+        return StructureSize(2 * states + joins, states + self.n + 1, self.n * math.log(2))

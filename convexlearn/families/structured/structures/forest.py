@@ -9,18 +9,18 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices
 from convexlearn.compiled import compiled
-from convexlearn.families.structured.structures.base import Best
+from convexlearn.families.structured.structures.base import BestOutputs
 from convexlearn.families.structured.structures.pairwise import Batch, Pairwise
 
 # The product of three numbers of this size is still far from underflow.
 _SMALLEST = 1e-90
 
 
-class Forest(Pairwise):
+class ForestLabelling(Pairwise):
     method = "dynamic programming"
     has_marginals = True
 
-    def _best(self, batch: Batch) -> Best:
+    def _best(self, batch: Batch) -> BestOutputs:
         turned = np.ascontiguousarray(batch.tables.transpose(0, 2, 1))
         y = _viterbi(batch.first, batch.second, batch.kinds, turned, batch.unary.copy())
         return self._scored(batch, y)
@@ -114,7 +114,7 @@ def _sum_product(
     messages = np.empty((m, k))
     is_root = np.ones(n, np.bool_)
     ratio = np.empty(k)
-    pulled = np.empty(k)
+    adjoint = np.empty(k)
     for e in range(m - 1, -1, -1):
         kind = kinds[e]
         parent = first[e]
@@ -146,10 +146,10 @@ def _sum_product(
         child = second[e]
         for j in range(k):
             ratio[j] = beliefs[parent, j] / (messages[e, j] + 1e-300)
-            pulled[j] = beliefs[child, j] * weights[e]
+            adjoint[j] = beliefs[child, j] * weights[e]
         for j in range(k):
             for c in range(k):
-                counts[kind, j, c] += ratio[j] * pulled[c]
+                counts[kind, j, c] += ratio[j] * adjoint[c]
         for c in range(k):
             total = 0.0
             for j in range(k):

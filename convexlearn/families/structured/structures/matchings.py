@@ -8,7 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask
-from convexlearn.families.structured.structures.base import Best, Entries, Outputs, Size, Structure
+from convexlearn.families.structured.structures.base import (
+    BestOutputs,
+    SparseEntries,
+    Structure,
+    StructuredOutputs,
+    StructureSize,
+)
 
 
 class Matchings(Structure):
@@ -35,16 +41,18 @@ class Matchings(Structure):
         self._linked = linked
         self._scales = scales
 
-    def _made(self, examples: Indices, links: Indices) -> Outputs:
+    def _made(self, examples: Indices, links: Indices) -> StructuredOutputs:
         position = np.full(self.n_examples, -1)
         position[examples] = np.arange(len(examples))
         alone = position[self._owners] >= 0
         alone[self.left[links]] = alone[self.right[links]] = False
         owners = position[np.append(self.example_of[links], self._owners[alone])]
-        return Outputs.of(examples, owners, np.append(links, self.n + np.flatnonzero(alone)))
+        return StructuredOutputs.of(
+            examples, owners, np.append(links, self.n + np.flatnonzero(alone))
+        )
 
     @cached_property
-    def truth(self) -> Outputs:
+    def truth(self) -> StructuredOutputs:
         assert self._linked is not None
         return self._made(np.arange(self.n_examples), np.flatnonzero(self._linked))
 
@@ -58,7 +66,7 @@ class Matchings(Structure):
         of_links = np.where(linked, 0.0, 1 + missed[self.left])
         return np.append(of_links * scales[self.example_of], missed * scales[self._owners])
 
-    def best(self, z: Array, examples: Indices, augmented: bool) -> Best:
+    def best(self, z: Array, examples: Indices, augmented: bool) -> BestOutputs:
         from scipy.optimize import linear_sum_assignment
 
         costs = self._costs if augmented else np.zeros(self.n + len(self._owners))
@@ -74,23 +82,23 @@ class Matchings(Structure):
             chosen.append(picked[picked >= 0])
         outputs = self._made(examples, np.concatenate(chosen))
         of_parts = np.append(scores, costs[self.n :])[outputs.parts]
-        return Best(outputs, np.add.reduceat(of_parts, outputs.ends[:-1]))
+        return BestOutputs(outputs, np.add.reduceat(of_parts, outputs.ends[:-1]))
 
-    def usage(self, parts: Indices) -> Entries:
+    def usage(self, parts: Indices) -> SparseEntries:
         at = np.flatnonzero(parts < self.n)
-        return Entries.of((at, self.rows[parts[at]], 1.0))
+        return SparseEntries.of((at, self.rows[parts[at]], 1.0))
 
     def cost(self, parts: Indices) -> Array:
         return self._costs[parts]
 
-    def balance(self, parts: Indices) -> Entries:
+    def balance(self, parts: Indices) -> SparseEntries:
         at = np.flatnonzero(parts < self.n)
         alone = np.flatnonzero(parts >= self.n)
         ends = ((at, side[parts[at]], 1.0) for side in (self.left, self.right))
-        return Entries.of(*ends, (alone, parts[alone] - self.n, 1.0))
+        return SparseEntries.of(*ends, (alone, parts[alone] - self.n, 1.0))
 
-    def supply(self) -> Entries:
-        return Entries.of((self._owners, np.arange(len(self._owners)), 1.0))
+    def supply(self) -> SparseEntries:
+        return SparseEntries.of((self._owners, np.arange(len(self._owners)), 1.0))
 
     def all_parts(self) -> Indices:
         return np.arange(self.n + len(self._owners))
@@ -98,8 +106,10 @@ class Matchings(Structure):
     def knows(self, parts: Indices) -> Mask:
         return (parts >= 0) & (parts < self.n + len(self._owners))
 
-    def size(self) -> Size:
+    def size(self) -> StructureSize:
         """The count of outputs is from above: each left end takes one of its links, or none."""
         choices = np.log1p(np.bincount(self.left, minlength=len(self._owners)))
         logs = np.bincount(self._owners, choices)
-        return Size(self.n + len(self._owners), len(self._owners), float(np.logaddexp.reduce(logs)))
+        return StructureSize(
+            self.n + len(self._owners), len(self._owners), float(np.logaddexp.reduce(logs))
+        )

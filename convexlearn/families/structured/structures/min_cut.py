@@ -5,14 +5,14 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.compiled import compiled
-from convexlearn.families.structured.structures.base import Best
+from convexlearn.families.structured.structures.base import BestOutputs
 from convexlearn.families.structured.structures.pairwise import Batch, Pairwise
 
 
-class MinCut(Pairwise):
+class MinCutLabelling(Pairwise):
     method = "minimum cuts"
 
-    def _best(self, batch: Batch) -> Best:
+    def _best(self, batch: Batch) -> BestOutputs:
         n = len(batch.unary)
         (a, b, c, d) = batch.tables[batch.kinds].reshape(-1, 4).T
         # An edge scores a + (d − b)·y₁ + (b − a)·y₂, less (a + d − b − c) where y₁ = 1 and y₂ = 0.

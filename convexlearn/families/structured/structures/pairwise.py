@@ -18,12 +18,12 @@ import numpy as np
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, Mask, SparseMatrix, runs, total
 from convexlearn.families.structured.structures.base import (
-    Best,
-    Entries,
+    BestOutputs,
     Marginals,
-    Outputs,
-    Size,
+    SparseEntries,
     Structure,
+    StructuredOutputs,
+    StructureSize,
 )
 from convexlearn.families.structured.structures.graphs import Graphs
 
@@ -92,7 +92,7 @@ class Pairwise(Structure):
         return self._gold
 
     @abstractmethod
-    def _best(self, batch: Batch) -> Best: ...
+    def _best(self, batch: Batch) -> BestOutputs: ...
 
     def _marginals(self, batch: Batch, weight: Array) -> tuple[Array, Array, Array]:
         """Each example's log total, each item's probabilities, and the weighted sum of the edges'
@@ -146,13 +146,13 @@ class Pairwise(Structure):
         work = np.diff(self.graphs.item_ends)[examples].sum() * self.k**2
         return parallel.shares(examples, math.inf if self.is_costly else work)
 
-    def best(self, z: Array, examples: Indices, augmented: bool) -> Best:
+    def best(self, z: Array, examples: Indices, augmented: bool) -> BestOutputs:
         tables = self._tables(z)
         found = parallel.each(
             lambda some: self._best(self._batch(z, tables, some, augmented)), self._shares(examples)
         )
         outputs, values = zip(*found, strict=True)
-        return Best(Outputs.joined(outputs), np.concatenate(values))
+        return BestOutputs(StructuredOutputs.joined(outputs), np.concatenate(values))
 
     def marginals(self, z: Array, weight: Array) -> Marginals:
         tables = self._tables(z)
@@ -178,7 +178,9 @@ class Pairwise(Structure):
         shared[:] = 0.0
         for features, slots in self._directions():
             used = np.flatnonzero(slots.ravel() >= 0)
-            pooling = Entries.of((used, slots.ravel()[used], 1.0)).matrix(self.k**2, self.n_slots)
+            pooling = SparseEntries.of((used, slots.ravel()[used], 1.0)).matrix(
+                self.k**2, self.n_slots
+            )
             shared += ((features.T @ by_pair) @ pooling).ravel()
         return Marginals(np.concatenate(totals), expected)
 
@@ -186,24 +188,26 @@ class Pairwise(Structure):
         both = (self.graphs.forward, self.labels.slots), (self.graphs.backward, self.labels.slots.T)
         return [(features, slots) for features, slots in both if features.nnz]
 
-    def _labelled(self, batch: Batch, y: Indices) -> Outputs:
+    def _labelled(self, batch: Batch, y: Indices) -> StructuredOutputs:
         positions = np.arange(len(batch.examples))
         k = self.k
         owners = [np.repeat(positions, np.diff(e)) for e in (batch.item_ends, batch.edge_ends)]
         pairs = self.n_item_parts + (batch.edges * k + y[batch.first]) * k + y[batch.second]
-        return Outputs.of(
+        return StructuredOutputs.of(
             batch.examples, np.concatenate(owners), np.append(batch.items * k + y, pairs)
         )
 
-    def _scored(self, batch: Batch, y: Indices) -> Best:
+    def _scored(self, batch: Batch, y: Indices) -> BestOutputs:
         """From labels that are known to be the best. `unary` must be as it came."""
         on_items = batch.unary[np.arange(len(y)), y]
         values = np.add.reduceat(on_items, batch.item_ends[:-1])
         owners = np.repeat(np.arange(len(values)), np.diff(batch.edge_ends))
         on_edges = batch.tables[batch.kinds, y[batch.first], y[batch.second]]
-        return Best(self._labelled(batch, y), values + np.bincount(owners, on_edges, len(values)))
+        return BestOutputs(
+            self._labelled(batch, y), values + np.bincount(owners, on_edges, len(values))
+        )
 
-    def labels_in(self, outputs: Outputs) -> Indices:
+    def labels_in(self, outputs: StructuredOutputs) -> Indices:
         """Each item's label, or of a fractional output the one with the largest share."""
         shares = np.zeros(self.n_item_parts)
         of_items = outputs.parts < self.n_item_parts
@@ -211,7 +215,7 @@ class Pairwise(Structure):
         return shares.reshape(-1, self.k).argmax(axis=1)
 
     @cached_property
-    def truth(self) -> Outputs:
+    def truth(self) -> StructuredOutputs:
         zero = np.zeros(self.n_cells + self.n_shared)
         examples = np.arange(self.n_examples)
         return self._labelled(self._batch(zero, np.zeros(0), examples, False), self.gold.labels)
@@ -226,7 +230,7 @@ class Pairwise(Structure):
         edges, pairs = np.divmod(parts[at] - self.n_item_parts, self.k**2)
         return at, edges, *np.divmod(pairs, self.k)
 
-    def usage(self, parts: Indices) -> Entries:
+    def usage(self, parts: Indices) -> SparseEntries:
         at, items, y = self._items_among(parts)
         if self.labels.are_switches:
             pieces = [(at, items, 1.0 * y)]
@@ -238,7 +242,7 @@ class Pairwise(Structure):
             its = features[self.graphs.kinds[edges[used]]].tocoo()
             columns = self.n_cells + its.col * np.intp(self.n_slots) + slots[j, k][used][its.row]
             pieces.append((at[used][its.row], columns, its.data))
-        return Entries.of(*pieces)
+        return SparseEntries.of(*pieces)
 
     def cost(self, parts: Indices) -> Array:
         gold = self.gold
@@ -261,7 +265,7 @@ class Pairwise(Structure):
         signs = np.append(-np.ones(len(graphs.first)), np.where(graphs.spans, 1.0, -1.0))
         return np.searchsorted(items[order], np.arange(graphs.n_items + 1)), order, signs
 
-    def balance(self, parts: Indices) -> Entries:
+    def balance(self, parts: Indices) -> SparseEntries:
         """One for each root, at its item's number, and then one for each side and label."""
         (ends, sides, signs) = self._sides
         n = self.graphs.n_items
@@ -271,16 +275,16 @@ class Pairwise(Structure):
         each = np.repeat(np.arange(len(at)), np.diff(item_ends))
         roots = self.graphs.is_root[items]
         at_edges, edges, j, k = self._edges_among(parts)
-        return Entries.of(
+        return SparseEntries.of(
             (at[roots], items[roots], 1.0),
             (at[each], n + sides[places] * self.k + y[each], signs[sides[places]]),
             (at_edges, n + edges * self.k + j, 1.0),
             (at_edges, n + (m + edges) * self.k + k, -signs[m + edges]),
         )
 
-    def supply(self) -> Entries:
+    def supply(self) -> SparseEntries:
         roots = np.flatnonzero(self.graphs.is_root)
-        return Entries.of((self.graphs.example_of[roots], roots, 1.0))
+        return SparseEntries.of((self.graphs.example_of[roots], roots, 1.0))
 
     def _count(self) -> int:
         """Of all the parts, with any that a subclass adds."""
@@ -293,7 +297,7 @@ class Pairwise(Structure):
         usual = (parts < self.n_parts).all()
         return (parts >= 0) & (parts < (self.n_parts if usual else self._count()))
 
-    def size(self) -> Size:
+    def size(self) -> StructureSize:
         balances = int(self.graphs.is_root.sum()) + 2 * len(self.graphs.first) * self.k
         logs = np.diff(self.graphs.item_ends) * math.log(self.k)
-        return Size(self.n_parts, balances, float(np.logaddexp.reduce(logs)))
+        return StructureSize(self.n_parts, balances, float(np.logaddexp.reduce(logs)))

@@ -18,12 +18,12 @@ from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, Mask, runs
 from convexlearn.families.structured.structures import cky
 from convexlearn.families.structured.structures.base import (
-    Best,
-    Entries,
+    BestOutputs,
     Marginals,
-    Outputs,
-    Size,
+    SparseEntries,
     Structure,
+    StructuredOutputs,
+    StructureSize,
 )
 
 ROLES = ("first", "last", "split", "alone")
@@ -78,7 +78,7 @@ class Parses(Structure):
     def _phrase(self, first: Indices, length: Indices, symbol: Indices) -> Indices:
         return (first * self.longest + length - 1) * self.k + symbol
 
-    def _grown(self, examples: Indices, trees: Indices) -> Outputs:
+    def _grown(self, examples: Indices, trees: Indices) -> StructuredOutputs:
         first, length, symbol, left, rule = trees.T
         position = np.zeros(self.n_examples, np.intp)
         position[examples] = np.arange(len(examples))
@@ -92,19 +92,19 @@ class Parses(Structure):
             (self._first_rule + splits * self.n_rules + rule)[inner],
         ]
         owners = position[np.concatenate([example, example[whole], example[inner]])]
-        return Outputs.of(examples, owners, np.concatenate(parts))
+        return StructuredOutputs.of(examples, owners, np.concatenate(parts))
 
     @cached_property
-    def truth(self) -> Outputs:
+    def truth(self) -> StructuredOutputs:
         assert self._trees is not None
         return self._grown(np.arange(self.n_examples), self._trees)
 
-    def _chart(self, z: Array, scales: Array) -> cky.Setting:
+    def _chart(self, z: Array, scales: Array) -> cky.ChartInputs:
         (cells, shared) = self.split(z)
         grammar = self.grammar
         rules, roots, lengths = np.split(shared, [self.n_rules, self.n_rules + self.k])
         by_left = np.searchsorted(grammar.rules[:, 0], np.arange(self.k + 1))
-        return cky.Setting(
+        return cky.ChartInputs(
             self.rows,
             self.ends,
             cells.reshape(len(cells), len(ROLES), self.k),
@@ -128,9 +128,9 @@ class Parses(Structure):
         trees, values = zip(*found, strict=True)
         return np.concatenate(trees), np.concatenate(values)
 
-    def best(self, z: Array, examples: Indices, augmented: bool) -> Best:
+    def best(self, z: Array, examples: Indices, augmented: bool) -> BestOutputs:
         trees, values = self.best_trees(z, examples, augmented)
-        return Best(self._grown(examples, trees), values)
+        return BestOutputs(self._grown(examples, trees), values)
 
     def marginals(self, z: Array, weight: Array) -> Marginals:
         setting = self._chart(z, 0 * self._scales)
@@ -159,7 +159,7 @@ class Parses(Structure):
         first, more = np.divmod(splits // self.longest, self.longest)
         return at, first, more + 1, splits % self.longest, rule
 
-    def usage(self, parts: Indices) -> Entries:
+    def usage(self, parts: Indices) -> SparseEntries:
         def cell(words: Indices, role: str, symbols: Indices) -> Indices:
             return (self.rows[words] * len(ROLES) + ROLES.index(role)) * self.k + symbols
 
@@ -169,7 +169,7 @@ class Parses(Structure):
         classes = 1 + self._length_class[length]
         roots, _, root = self._roots(parts)
         splits, start, _, left, rule = self._splits(parts)
-        return Entries.of(
+        return SparseEntries.of(
             (at, cell(first, "first", symbol), inner),
             (at, cell(first + length - 1, "last", symbol), inner),
             (at, cell(first, "alone", symbol), 1 - inner),
@@ -188,14 +188,14 @@ class Parses(Structure):
         costs[at[~self.grammar.roots[root]]] = -np.inf
         return costs
 
-    def balance(self, parts: Indices) -> Entries:
+    def balance(self, parts: Indices) -> SparseEntries:
         """One for each phrase, one for each phrase's being split, and one for each example."""
         at, _, length, _ = self._phrases(parts)
         roots, example, root = self._roots(parts)
         splits, first, whole, left, rule = self._splits(parts)
         (a, b, parent) = self.grammar.rules[rule].T
         n = self._first_root
-        return Entries.of(
+        return SparseEntries.of(
             (at, parts[at], 1.0),
             (at[length > 1], n + parts[at[length > 1]], -1.0),
             (roots, 2 * n + example, 1.0),
@@ -205,9 +205,9 @@ class Parses(Structure):
             (splits, self._phrase(first + left, whole - left, b), -1.0),
         )
 
-    def supply(self) -> Entries:
+    def supply(self) -> SparseEntries:
         examples = np.arange(self.n_examples)
-        return Entries.of((examples, 2 * self._first_root + examples, 1.0))
+        return SparseEntries.of((examples, 2 * self._first_root + examples, 1.0))
 
     def _fits(self, first: Indices, length: Indices) -> Mask:
         inside = np.clip(first, 0, len(self.rows) - 1)
@@ -235,7 +235,7 @@ class Parses(Structure):
         )
         return np.concatenate([phrases, np.arange(self._first_root, self._first_rule), rules])
 
-    def size(self) -> Size:
+    def size(self) -> StructureSize:
         n = np.diff(self.ends)
         spans = int((n * (n + 1) // 2).sum())
         splits = int(((n**3 - n) // 6).sum())
@@ -243,7 +243,7 @@ class Parses(Structure):
         _, examples, repeats = np.unique(n, return_index=True, return_counts=True)
         setting = self._chart(np.zeros(self.n_cells + self.n_shared), 0 * self._scales)
         logs = cky.expect(setting, examples, 0 * self._scales, np.zeros(setting.cells.shape))[0]
-        return Size(
+        return StructureSize(
             (spans + self.n_examples) * self.k + splits * self.n_rules,
             (2 * spans - len(self.rows)) * self.k + self.n_examples,
             float(np.logaddexp.reduce(logs + np.log(repeats))),

@@ -13,7 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask
-from convexlearn.families.structured.structures.base import Best, Entries, Outputs, Size
+from convexlearn.families.structured.structures.base import (
+    BestOutputs,
+    SparseEntries,
+    StructuredOutputs,
+    StructureSize,
+)
 from convexlearn.families.structured.structures.graphs import Graphs
 from convexlearn.families.structured.structures.pairwise import Batch, Pairwise
 from convexlearn.progress import raise_if_abandoned
@@ -51,12 +56,12 @@ class _Triangles(NamedTuple):
     n_added: int
 
 
-class Planar(Pairwise):
+class PlanarLabelling(Pairwise):
     method = "perfect matching"
     is_costly = True
     faces: Indices
 
-    def _best(self, batch: Batch) -> Best:
+    def _best(self, batch: Batch) -> BestOutputs:
         tables = batch.tables[batch.kinds]
         y = np.zeros(len(batch.unary), np.intp)
         gains = tables[:, 0, 1] - tables[:, 0, 0]
@@ -105,7 +110,7 @@ class Planar(Pairwise):
         """Each triangle has four from here on: one for each side, and one for itself."""
         return self.graphs.n_items + 4 * len(self.graphs.first)
 
-    def balance(self, parts: Indices) -> Entries:
+    def balance(self, parts: Indices) -> SparseEntries:
         """The added parts are each triangle's four ways, and then each added edge's being cut."""
         (sides, _, added) = self._triangles
         base = self._first_balance
@@ -117,21 +122,21 @@ class Planar(Pairwise):
         at = np.append(at[j != k], np.flatnonzero(parts >= first_added))
         edges = np.append(edges[j != k], m + parts[parts >= first_added] - first_added)
         places = base + 4 * np.arange(len(sides))[:, None] + np.arange(3)
-        by_edge = Entries.of((sides.ravel(), places.ravel(), -1.0))
+        by_edge = SparseEntries.of((sides.ravel(), places.ravel(), -1.0))
         cut = by_edge.matrix(m + added, base + 4 * len(sides))[edges].tocoo()
-        return Entries.of(
+        return SparseEntries.of(
             super().balance(parts),
             (at[cut.row], cut.col, cut.data),
             (ways, base + 4 * triangle + 3, 1.0),
             *((ways, base + 4 * triangle + side, _EVEN[way, side] * 1.0) for side in range(3)),
         )
 
-    def supply(self) -> Entries:
+    def supply(self) -> SparseEntries:
         examples = self._triangles.examples
         own = self._first_balance + 4 * np.arange(len(examples)) + 3
-        return Entries.of(super().supply(), (examples, own, 1.0))
+        return SparseEntries.of(super().supply(), (examples, own, 1.0))
 
-    def admits(self, outputs: Outputs) -> Mask:
+    def admits(self, outputs: StructuredOutputs) -> Mask:
         """A whole labelling needs no triangles."""
         if (outputs.shares == 1).all() and (outputs.parts < self.n_parts).all():
             return self._meets(outputs, super().balance(outputs.parts), super().supply())
@@ -140,12 +145,12 @@ class Planar(Pairwise):
     def _count(self) -> int:
         return self.size().parts
 
-    def size(self) -> Size:
+    def size(self) -> StructureSize:
         usual = super().size()
         counts = [len(others) for _, others in self._cliques]
         ways = sum(2 * n * (n - 1) for n in counts)
         added = sum(counts) - len(self.graphs.first)
-        return Size(usual.parts + ways + added, usual.balances + ways, usual.log_outputs)
+        return StructureSize(usual.parts + ways + added, usual.balances + ways, usual.log_outputs)
 
 
 def _best_cut(gains: Array, faces: Indices) -> Mask:

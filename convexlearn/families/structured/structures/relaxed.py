@@ -9,7 +9,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices
 from convexlearn.compiled import compiled
-from convexlearn.families.structured.structures.base import Best, Outputs
+from convexlearn.families.structured.structures.base import BestOutputs, StructuredOutputs
 from convexlearn.families.structured.structures.pairwise import Batch, Pairwise
 from convexlearn.parallel import HIGHS_THREADS, own_highs_threads
 from convexlearn.progress import raise_if_abandoned
@@ -24,7 +24,7 @@ _OPTIONS = {
 }
 
 
-class Relaxed(Pairwise):
+class RelaxedLabelling(Pairwise):
     method = "the LP relaxation"
     is_costly = True
     caveat = (
@@ -33,7 +33,7 @@ class Relaxed(Pairwise):
         "true one."
     )
 
-    def _best(self, batch: Batch) -> Best:
+    def _best(self, batch: Batch) -> BestOutputs:
         k = self.k
         values = np.empty(len(batch.examples))
         found = []
@@ -60,7 +60,7 @@ class Relaxed(Pairwise):
                 values[i] += below
             found.append((np.full(len(used), i), parts[used], shares))
         owners, parts, shares = map(np.concatenate, zip(*found, strict=True))
-        return Best(Outputs.of(batch.examples, owners, parts, shares), values)
+        return BestOutputs(StructuredOutputs.of(batch.examples, owners, parts, shares), values)
 
     def _vertex(self, parts: Indices, scores: Array, n_items: int) -> tuple[Indices, Array, float]:
         """The positions and shares of the best one's parts, and a bound on its score."""

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexlearn.families.structured.messages import compact, obstacle_to_program
-from convexlearn.families.structured.over_parts import ThroughOracle
+from convexlearn.families.structured.loss_over_parts import ThroughOracle
+from convexlearn.families.structured.message_program import message_program, why_no_conic_form
 from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
 from convexlearn.families.structured.solvers.base import StructuredSolver
 from convexlearn.features.operators import Dense
@@ -23,7 +23,7 @@ def _stand_in(problem: StructuredProblem) -> Problem:
     return Problem((row,), problem.penalties, 1.0, 1.0, 1.0, lambda: None)
 
 
-class Compact(StructuredSolver):
+class ThroughMessages(StructuredSolver):
     rationale = "the program with message variables is small"
 
     def __init__(self, solver: ProblemSolver) -> None:
@@ -33,12 +33,12 @@ class Compact(StructuredSolver):
         self.is_native = solver.is_native
         self.honours_time_limit = solver.honours_time_limit
 
-    def in_form(self, form: str) -> "Compact | None":
+    def in_form(self, form: str) -> "ThroughMessages | None":
         solver = self.solver.in_form(form)
-        return None if solver is None else Compact(solver)
+        return None if solver is None else ThroughMessages(solver)
 
     def why_unsupported(self, problem: StructuredProblem) -> str | None:
-        return obstacle_to_program(problem) or self.solver.why_unsupported(_stand_in(problem))
+        return why_no_conic_form(problem) or self.solver.why_unsupported(_stand_in(problem))
 
     def rewrites(self, problem: StructuredProblem) -> list[str]:
         return self.solver.rewrite(_stand_in(problem)).steps
@@ -46,7 +46,7 @@ class Compact(StructuredSolver):
     def solutions(
         self, problem: StructuredProblem, tolerance: float, budget: Budget
     ) -> Iterator[StructuredSolution]:
-        program = compact(problem)
+        program = message_program(problem)
         # Solvers' tolerances are partly absolute, so a second size of the objective is another
         # chance.
         for factor in (1.0, 1e-2, 1e2):

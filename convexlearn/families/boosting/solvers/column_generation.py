@@ -90,7 +90,7 @@ class ColumnGeneration(Adapter[Boosting, Ensemble]):
             if is_last:
                 budget.limit = f"Stopped after {number:,} rounds"
                 return
-            if 32.0 * loss_only.shape[0] * (len(chosen) + len(new)) > problem.room:
+            if 32.0 * loss_only.shape[0] * (len(chosen) + len(new)) > problem.memory_budget:
                 budget.limit = (
                     f"Stopped at {len(chosen):,} columns, which is all that `solve.memory` allows"
                 )

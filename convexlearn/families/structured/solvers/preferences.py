@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
-from convexlearn.families.structured.separable import separable
+from convexlearn.families.structured.separable_penalty import separable_penalty
 from convexlearn.families.structured.solvers.base import StructuredSolver
-from convexlearn.families.structured.solvers.compact import Compact
 from convexlearn.families.structured.solvers.cutting_planes import CuttingPlanes
 from convexlearn.families.structured.solvers.frank_wolfe import FrankWolfe
 from convexlearn.families.structured.solvers.lbfgs import LBFGS
 from convexlearn.families.structured.solvers.proximal import Proximal
-from convexlearn.families.structured.summed import SummedProblem
+from convexlearn.families.structured.solvers.through_messages import ThroughMessages
+from convexlearn.families.structured.summed_problem import SummedProblem
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.registry import SOLVERS
 from convexlearn.spec.sections import Solve
@@ -38,7 +38,7 @@ def in_preferred_order(
     """Return the routes to try, of those that take the problem in the form that is asked for."""
     candidates = native_solvers()
     if not options.is_native_only:
-        candidates.append(Compact(SOLVERS["clarabel"]))
+        candidates.append(ThroughMessages(SOLVERS["clarabel"]))
     able = {
         solver.name: solver
         for solver in candidates
@@ -69,7 +69,7 @@ def _order(problem: StructuredProblem, able: Collection[str]) -> list[str]:
     if is_bearable:
         order.insert(1, "clarabel")
     # Frank-Wolfe is quick where every weight but the intercepts has a square on it.
-    penalty = separable(problem)
+    penalty = separable_penalty(problem)
     rows = slice(problem.n_coupled // problem.k, None)
     is_flat = penalty is None or np.count_nonzero((penalty.l2 + penalty.rate)[rows] == 0) > 1
     if is_small and (is_flat or problem.kind == "hard"):

@@ -10,11 +10,11 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.certificate.gap import Certified
 from convexlearn.compiler.task import Task
-from convexlearn.families.kernel.preferences import single_kernel_routes
 from convexlearn.families.kernel.problem import KernelProblem, KernelSolution
 from convexlearn.families.kernel.search import BareKernel
-from convexlearn.families.kernel.solvers import levels
+from convexlearn.families.kernel.solvers import level_cuts as levels
 from convexlearn.families.kernel.solvers.base import KernelSolver
+from convexlearn.families.kernel.solvers.preferences import single_kernel_routes
 from convexlearn.families.kernel.solvers.through_factor import ThroughFactor
 from convexlearn.solvers.base import RouteSummary, Solver
 from convexlearn.solvers.budget import Budget, SolverInfo
@@ -93,7 +93,7 @@ class LevelMethod(Solver[KernelProblem, KernelSolution]):
         budget = incumbent.budget
         selection = problem.selection
         assert selection is not None
-        cuts = levels.Cuts(selection.price is None)
+        cuts = levels.LevelCuts(selection.price is None)
         price = selection.price or 0.0
         start = self.start
         mix: Array | None = selection.weights(np.full(len(problem.grams), 1e100))

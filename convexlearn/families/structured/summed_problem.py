@@ -8,19 +8,19 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask
-from convexlearn.families.structured.over_parts import Kind
+from convexlearn.families.structured.loss_over_parts import LossKind
 from convexlearn.features.gram import Gram
 from convexlearn.features.operators import Dense
 from convexlearn.functions.piecewise import Piece, Piecewise
 from convexlearn.problem.terms import Problem, Term
 
 
-class Usage(NamedTuple):
+class FeatureUsage(NamedTuple):
     """The weighted use U that the true outputs make of the cells, with the design X. Every field
     adds up over examples."""
 
     # (X∘X)′U and (X∘X)′1.
-    by_line: Array
+    weighted_squares: Array
     squares: Array
     # Of the shared weights.
     shared: Array
@@ -32,10 +32,10 @@ class Usage(NamedTuple):
 
 
 class SummedProblem(ABC):
-    kind: Kind
+    kind: LossKind
     penalties: tuple[Term, ...]
     # The memory budget, in bytes.
-    room: float
+    memory_budget: float
     # With a kernel, the penalty on its lines is (strength/2)·tr(A′KA).
     gram: Gram | None = None
     strength: float = 0.0
@@ -78,7 +78,7 @@ class SummedProblem(ABC):
         """The smooth loss and its gradient."""
 
     @abstractmethod
-    def usage(self) -> Usage: ...
+    def usage(self) -> FeatureUsage: ...
 
     @abstractmethod
     def design_products(self) -> Array:

@@ -22,7 +22,7 @@ class Proposal(NamedTuple):
     shares: Array
 
 
-class Cuts:
+class LevelCuts:
     def __init__(self, on_simplex: bool) -> None:
         self.on_simplex = on_simplex
         self._constants: list[float] = []

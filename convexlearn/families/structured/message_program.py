@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, SparseMatrix
-from convexlearn.families.structured.over_parts import OverParts, Polytope
+from convexlearn.families.structured.loss_over_parts import LossOverParts, Polytope
 from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
-from convexlearn.families.structured.structures.base import Entries, Outputs
+from convexlearn.families.structured.structures.base import SparseEntries, StructuredOutputs
 from convexlearn.features.operators import Sparse
 from convexlearn.memory import shortage
 from convexlearn.problem.terms import Problem, Solution, Term
@@ -16,7 +16,7 @@ from convexlearn.problem.terms import Problem, Solution, Term
 _PER_PART = 2000
 
 
-def obstacle_to_program(problem: StructuredProblem) -> str | None:
+def why_no_conic_form(problem: StructuredProblem) -> str | None:
     if not problem.structure.has_program:
         return "the structure is a Python oracle, which has no conic form"
     parts = problem.structure.size().parts
@@ -26,7 +26,7 @@ def obstacle_to_program(problem: StructuredProblem) -> str | None:
 
 
 @dataclass(frozen=True)
-class Compact:
+class MessageProgram:
     source: StructuredProblem
     problem: Problem
     polytope: Polytope
@@ -53,11 +53,11 @@ class Compact:
             [np.ones(len(masses)) @ each for each in (supply, truth @ free)],
         )
         kept = shares > 0
-        outputs = Outputs.of(examples, owners[kept], self.parts[kept], shares[kept])
+        outputs = StructuredOutputs.of(examples, owners[kept], self.parts[kept], shares[kept])
         return StructuredSolution(solution.w, outputs, masses, solution.duals[1:])
 
 
-def compact(source: StructuredProblem) -> Compact:
+def message_program(source: StructuredProblem) -> MessageProgram:
     structure = source.structure
     parts = source.structure.all_parts()
     parts = parts[np.isfinite(structure.cost(parts))]
@@ -74,17 +74,19 @@ def compact(source: StructuredProblem) -> Compact:
     live = np.unique(balance.indices)
     true = structure.truth
     places = true.owners, np.searchsorted(parts, true.parts), true.shares
-    truth = Entries(*places).matrix(structure.n_examples, len(parts))
+    truth = SparseEntries(*places).matrix(structure.n_examples, len(parts))
     polytope = Polytope(balance[:, live], supply[:, live], truth, structure.cost(parts))
     usage = structure.usage(parts).matrix(len(parts), structure.n_cells + structure.n_shared)
-    return Compact(source, over_parts(source, polytope, *source.of_image(usage)), polytope, parts)
+    return MessageProgram(
+        source, over_parts(source, polytope, *source.of_image(usage)), polytope, parts
+    )
 
 
 def over_parts(
     source: StructuredProblem, polytope: Polytope, slopes: SparseMatrix, shift: Array
 ) -> Problem:
     """The problem whose parts have these affine scores."""
-    loss = Term(OverParts(polytope, source.weight, source.kind), Sparse(slopes), shift)
+    loss = Term(LossOverParts(polytope, source.weight, source.kind), Sparse(slopes), shift)
     each = source.reference if source.kind == "hard" else float(source.weight.mean())
     return source.with_loss(loss, len(shift) * each)
 

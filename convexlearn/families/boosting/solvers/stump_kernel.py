@@ -10,9 +10,9 @@ from convexlearn.arrays import row_squares
 from convexlearn.compiler.task import Task
 from convexlearn.families.boosting.problem import Boosting, Ensemble
 from convexlearn.families.kernel.family import KernelFamily
-from convexlearn.families.kernel.formulation import STORE_SHARE, kernel_problem
+from convexlearn.families.kernel.formulation import CACHE_FRACTION, kernel_problem
 from convexlearn.families.kernel.problem import KernelSolution
-from convexlearn.families.kernel.selection import Routes
+from convexlearn.families.kernel.solvers.selection import Routes
 from convexlearn.features.gram import Gram
 from convexlearn.kernels.pairs import Inner, Sum
 from convexlearn.solvers.base import RouteSummary, Solver
@@ -33,7 +33,7 @@ def in_kernel_form(task: Task, problem: Boosting) -> KernelFamily:
         n = problem.loss_only.shape[0]
         pairs = Sum([problem.learner.pairs(), Inner(problem.written, problem.written)], (n, n))
         diagonal = row_squares(problem.written) + problem.learner.count
-        problem.grams.append(Gram(pairs, diagonal, STORE_SHARE * problem.room))
+        problem.grams.append(Gram(pairs, diagonal, CACHE_FRACTION * problem.memory_budget))
     kernel = kernel_problem(task.spec, task.schema, task.samples["train"], problem.grams)
     return KernelFamily.on_problem(task, kernel)
 

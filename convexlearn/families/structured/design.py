@@ -30,7 +30,7 @@ def centre_of(matrix: Array | SparseMatrix, has_intercept: bool) -> Array:
     return np.zeros(matrix.shape[1])
 
 
-def reach_of(matrix: Array | SparseMatrix, centre: Array) -> Array:
+def largest_deviations(matrix: Array | SparseMatrix, centre: Array) -> Array:
     """Each column's largest distance from its centre."""
     if not all(matrix.shape):
         return np.zeros(len(centre))

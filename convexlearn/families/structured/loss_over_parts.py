@@ -15,7 +15,7 @@ from convexlearn.functions.base import Function
 from convexlearn.functions.conic import ConicForm
 
 # The highest score, that as a constraint, or the log total.
-Kind: TypeAlias = Literal["hinge", "hard", "crf"]
+LossKind: TypeAlias = Literal["hinge", "hard", "crf"]
 
 
 class Polytope(NamedTuple):
@@ -50,10 +50,10 @@ class ThroughOracle(Function):
         self._elsewhere()
 
 
-class OverParts(ThroughOracle):
+class LossOverParts(ThroughOracle):
     """Its dual is each example's weight times the shares of its parts, less the true ones."""
 
-    def __init__(self, polytope: Polytope, weight: Array, kind: Kind) -> None:
+    def __init__(self, polytope: Polytope, weight: Array, kind: LossKind) -> None:
         self.polytope = polytope
         self.weight = weight
         self.kind = kind

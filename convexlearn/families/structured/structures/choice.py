@@ -9,7 +9,7 @@ from convexlearn.families.structured.structures.graphs import Graphs
 from convexlearn.families.structured.structures.pairwise import Gold, Labels, Pairwise
 
 
-def labellings(
+def pairwise_structure(
     graphs: Graphs,
     rows: Indices,
     labels: Labels,
@@ -34,18 +34,20 @@ def labellings(
     binary = k == 2 and not (small and prefers_marginals)
     found: Pairwise
     if graphs.spans.all():
-        found = forest.Forest(*given)
+        found = forest.ForestLabelling(*given)
     elif binary and associative and not (gold and gold.pair_cost):
-        found = min_cut.MinCut(*given)
+        found = min_cut.MinCutLabelling(*given)
     elif (
         binary
         and only_cuts
         and not (gold and gold.item_costs.any())
         and (faces := planar.faces_of(graphs)) is not None
     ):
-        found = planar.Planar(*given)
+        found = planar.PlanarLabelling(*given)
         found.faces = faces
     else:
-        found = enumerated.Enumerated(*given) if small else relaxed.Relaxed(*given)
+        found = (
+            enumerated.EnumeratedLabelling(*given) if small else relaxed.RelaxedLabelling(*given)
+        )
     found.is_associative = associative
     return found

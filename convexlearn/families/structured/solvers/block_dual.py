@@ -13,10 +13,10 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices, ends_of, runs
 from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
-from convexlearn.families.structured.separable import Separable
+from convexlearn.families.structured.separable_penalty import SeparablePenalty
 from convexlearn.families.structured.solvers import sweeps
-from convexlearn.families.structured.solvers.sweeps import GIVE, RATE, Cache, Space
-from convexlearn.families.structured.structures.base import Outputs
+from convexlearn.families.structured.solvers.sweeps import GIVE, RATE, CutCache, WeightState
+from convexlearn.families.structured.structures.base import StructuredOutputs
 
 _USUAL_SHARD = 350
 _MOST_SHARDS = 16
@@ -24,8 +24,8 @@ _MOST_SHARDS = 16
 _IDLE_VISITS = 2
 
 
-class Blocks:
-    def __init__(self, problem: StructuredProblem, penalty: Separable) -> None:
+class BlockDual:
+    def __init__(self, problem: StructuredProblem, penalty: SeparablePenalty) -> None:
         self.problem = problem
         self.penalty = penalty
         k = problem.k
@@ -37,7 +37,7 @@ class Blocks:
         self.has_barrier, self._anchor = bool(rate.any()), np.zeros((len(self._loose), k))
         lines = np.column_stack([give, l1, rate, lower, upper])
         width = problem.width
-        self.space = Space(
+        self.space = WeightState(
             np.zeros(width),
             np.zeros(width),
             lines,
@@ -68,7 +68,9 @@ class Blocks:
         n = self.problem.structure.n_examples
         count = min(max(n // _USUAL_SHARD, 1), _MOST_SHARDS)
         if problem.gram is not None:
-            count = min(math.ceil(problem.gram.shape[0] / math.sqrt(0.25 * problem.room / 8)), n)
+            count = min(
+                math.ceil(problem.gram.shape[0] / math.sqrt(0.25 * problem.memory_budget / 8)), n
+            )
         return [
             np.sort(each) for each in np.array_split(np.random.default_rng(0).permutation(n), count)
         ]
@@ -160,11 +162,11 @@ class Blocks:
         w = np.append(A, image[len(A) :])
         # Steps that cancel leave rounding errors behind.
         w[np.abs(w) < 1e-15 * np.abs(w).max()] = 0.0
-        return StructuredSolution(w, Outputs.joined(outputs), np.concatenate(masses))
+        return StructuredSolution(w, StructuredOutputs.joined(outputs), np.concatenate(masses))
 
 
 class Shard:
-    def __init__(self, blocks: Blocks, examples: Indices) -> None:
+    def __init__(self, blocks: BlockDual, examples: Indices) -> None:
         from scipy import sparse
 
         self.blocks = blocks
@@ -181,7 +183,9 @@ class Shard:
             self._places = np.append(cells, np.arange(problem.n_coupled, problem.width))
             self._own = np.zeros(problem.width, np.intp)
             self._own[self._places] = np.arange(len(self._places))
-        self._outputs = Outputs(examples, np.zeros(n + 1, np.intp), examples[:0], np.zeros(0))
+        self._outputs = StructuredOutputs(
+            examples, np.zeros(n + 1, np.intp), examples[:0], np.zeros(0)
+        )
         self._slopes = sparse.csr_array((n, len(self._places) or problem.width))
         self._idle = np.zeros(n, np.intp)
         ones = np.arange(n + 1)
@@ -193,14 +197,16 @@ class Shard:
 
     def _cached(
         self, ends: Indices, constants: Array, masses: Array, products: Array, product_ends: Indices
-    ) -> Cache:
+    ) -> CutCache:
         slopes = self._slopes
         indptr = slopes.indptr.astype(np.intp)
         indices = slopes.indices.astype(np.int32, copy=False)
-        return Cache(ends, indptr, indices, slopes.data, constants, masses, products, product_ends)
+        return CutCache(
+            ends, indptr, indices, slopes.data, constants, masses, products, product_ends
+        )
 
     @contextmanager
-    def entered(self) -> Iterator[Space]:
+    def entered(self) -> Iterator[WeightState]:
         whole = self.blocks.space
         problem = self.blocks.problem
         if problem.gram is None:
@@ -223,7 +229,7 @@ class Shard:
             self._kernel = np.zeros((0, 0))
         whole.pull[places], whole.w[places] = own.pull, own.w
 
-    def resume(self, outputs: Outputs, masses: Array, space: Space) -> None:
+    def resume(self, outputs: StructuredOutputs, masses: Array, space: WeightState) -> None:
         """Take in those of its own examples, one for each example at a time."""
         left = np.flatnonzero(np.isin(outputs.examples, self.examples))
         while len(left):
@@ -237,7 +243,7 @@ class Shard:
             own[ends[positions]] = np.maximum(own[ends[positions]] - masses[layer], 0.0)
             left = np.delete(left, firsts)
 
-    def consult(self, space: Space, random: np.random.Generator | None) -> None:
+    def consult(self, space: WeightState, random: np.random.Generator | None) -> None:
         """Ask the oracle about all the examples or a sample, and keep the outputs that are new."""
         chosen = np.arange(len(self.gaps)) if random is None else _by_gap(self.gaps, random)
         problem = self.blocks.problem
@@ -262,7 +268,7 @@ class Shard:
         self._idle[starts] = 0
         self._renew(outputs.take(new), chosen[new], space)
 
-    def _renew(self, outputs: Outputs, positions: Indices, space: Space) -> None:
+    def _renew(self, outputs: StructuredOutputs, positions: Indices, space: WeightState) -> None:
         from scipy import sparse
 
         old = self._cache
@@ -279,7 +285,7 @@ class Shard:
         kept = np.flatnonzero(idle <= _IDLE_VISITS)
         kept = kept[np.argsort(owners[kept], kind="stable")]
         self._slopes = sparse.vstack([self._slopes, slopes], format="csr")[kept]
-        self._outputs = Outputs.joined([self._outputs, outputs]).take(kept)
+        self._outputs = StructuredOutputs.joined([self._outputs, outputs]).take(kept)
         self._idle = idle[kept]
         counts = np.bincount(owners[kept])
         constants = np.append(old.constants, constants)[kept]
@@ -292,7 +298,7 @@ class Shard:
             self._cache, space, old.products, old.product_ends, sizes, source[kept]
         )
 
-    def sweep(self, space: Space, random: np.random.Generator, everywhere: bool) -> float:
+    def sweep(self, space: WeightState, random: np.random.Generator, everywhere: bool) -> float:
         """One pass, over all examples or a sample by their gaps. Returns the gap over the cuts."""
         chosen = np.arange(len(self.examples)) if everywhere else _by_gap(self.cached_gaps, random)
         least = 0.0 if everywhere else 0.02 * float(self.cached_gaps.mean())
@@ -306,7 +312,7 @@ class Shard:
         )
         return float(self.cached_gaps.sum())
 
-    def in_use(self) -> tuple[Outputs, Array]:
+    def in_use(self) -> tuple[StructuredOutputs, Array]:
         used = np.flatnonzero((self._cache.masses > 0) & (np.diff(self._outputs.ends) > 0))
         return self._outputs.take(used), self._cache.masses[used]
 

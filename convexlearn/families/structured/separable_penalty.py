@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Mask
-from convexlearn.families.structured.summed import SummedProblem
+from convexlearn.families.structured.summed_problem import SummedProblem
 from convexlearn.features.operators import Selection
 from convexlearn.functions.piecewise import Piecewise, as_quadratic
 from convexlearn.penalties.entropy import LaplacePrior
 
 
-class Separable(NamedTuple):
+class SeparablePenalty(NamedTuple):
     """Each is a column, with an entry for every line."""
 
     l1: Array
@@ -37,7 +37,7 @@ class Separable(NamedTuple):
         return value, slope
 
 
-def separable(problem: SummedProblem) -> Separable | None:
+def separable_penalty(problem: SummedProblem) -> SeparablePenalty | None:
     """None if the penalties are not of this kind."""
     k = problem.k
     n = problem.width // problem.k
@@ -68,4 +68,4 @@ def separable(problem: SummedProblem) -> Separable | None:
             rate[lines] = scale * own(vars(function)["y"])
         else:
             return None
-    return Separable(*(each[:, None] for each in (l1, l2, rate, lower, upper)))
+    return SeparablePenalty(*(each[:, None] for each in (l1, l2, rate, lower, upper)))
