@@ -70,9 +70,11 @@ class Kernel(GivenKernel):
 
     @abstractmethod
     def values(self, left: Array, right: Array) -> Array:
-        """The m × n values between m and n rows of features."""
+        """Return the m × n matrix of the kernel's values between m and n rows of features."""
 
     def _as_function(self) -> CustomKernel:
+        """Return the `custom` kernel that calls `values`, and checks what it returns."""
+
         def values(left: Any, right: Any) -> Array:
             with plugin_errors("kernel", self.type):
                 return np.asarray(self.values(dense(left), dense(right)), float)
@@ -95,26 +97,27 @@ class Expansion(expansions.Expansion):
     extends = "expansion"
 
     def learn(self, X: Array, weight: Array, random: np.random.Generator) -> State:
-        """What the model keeps of the training rows: numbers, text, arrays, lists and dicts."""
+        """Return what the model keeps of the training rows: numbers, text, arrays, lists and
+        dicts."""
         return {}
 
     @abstractmethod
     def transform(self, X: Array, state: State) -> Array | SparseMatrix:
-        """The features of these rows, each from its own row alone."""
+        """Return the features of these rows, each computed from its own row alone."""
 
     @abstractmethod
     def names(self, inputs: list[str], state: State) -> list[str]:
-        """Those of its features, given those of the columns of X."""
+        """Return the names of the features, given those of the columns of X."""
 
-    def fit(self, X: Any, setting: FitContext) -> State:
-        setting.reserve(X.shape[1])
+    def fit(self, X: Any, context: FitContext) -> State:
+        context.reserve(X.shape[1])
         with plugin_errors("expansion", self.type):
-            own = self.learn(np.array(dense(X)), setting.weight.copy(), setting.random)
-            names = list(map(str, self.names([each.name for each in setting.inputs], own)))
+            learnt = self.learn(np.array(dense(X)), context.weight.copy(), context.random)
+            names = list(map(str, self.names([each.name for each in context.inputs], learnt)))
             if len(set(names)) < len(names):
                 raise ValueError("two of its features have one name")
-        setting.reserve(len(names))
-        return {"own": own, "names": names}
+        context.reserve(len(names))
+        return {"own": learnt, "names": names}
 
     def features(self, inputs: list[Feature], state: State) -> list[Feature]:
         sources = all_sources(inputs)
@@ -124,20 +127,25 @@ class Expansion(expansions.Expansion):
         from scipy import sparse
 
         with plugin_errors("expansion", self.type), np.errstate(all="ignore"):
-            found = self.transform(np.array(dense(X)), state["own"])
-            is_sparse = sparse.issparse(found)
-            found = sparse.csr_array(found, dtype=float) if is_sparse else np.array(found, float)
-            if found.shape != (shape := (X.shape[0], len(state["names"]))):
-                raise ValueError(f"`transform` gave the shape {found.shape}, not {shape}")
-        return found
+            features = self.transform(np.array(dense(X)), state["own"])
+            if sparse.issparse(features):
+                features = sparse.csr_array(features, dtype=float)
+            else:
+                features = np.array(features, float)
+            shape = X.shape[0], len(state["names"])
+            if features.shape != shape:
+                raise ValueError(f"`transform` gave the shape {features.shape}, not {shape}")
+        return features
 
     def some_input(self, width: int, state: State) -> Array:
         return np.ones((1, width))
 
 
 def register(cls: T) -> T:
-    """Make a class known by its name in this process, as an entry point does for all. It also
-    serves as a decorator."""
+    """Make a plug-in's class known by its name in this process, and return the class.
+
+    An entry point does the same for every process. This function also serves as a decorator.
+    """
     kinds = {each.kind: each for each in (SOLVER_PLUGINS, *(r.plugins for r in REGISTRIES))}
     if not isinstance(cls, type) or getattr(cls, "extends", None) not in kinds:
         raise SpecError(f"Register a subclass of a class of convexlearn.extension, not {cls!r}.")

@@ -11,37 +11,45 @@ from pydantic import (
     model_validator,
 )
 
-from convexlearn.components.choices import AUTO, Choice, choice_in, spelt
+from convexlearn.components.choices import AUTO, Choice, as_written, choice_in
 from convexlearn.components.section import Section
 from convexlearn.components.values import invalid
 from convexlearn.errors import SpecError
 
 
 class Component(Section):
-    """A section chosen by its `type`: a loss, a regularizer or a constraint."""
+    """A section chosen by its `type`, such as a loss, a regularizer or a kernel."""
 
     type: str
     # The parameters that cross-validation is to choose. Meanwhile each has its first value.
     _choices: dict[str, Choice] = PrivateAttr(default_factory=dict)
-    # For a plug-in, its kind.
+    # The kind of component that a plug-in is, such as "loss". It is None for a built-in one.
     extends: ClassVar[str | None] = None
+    # Whether it is a term that the user wrote in CVXPY.
+    is_written_in_cvxpy: ClassVar[bool] = False
 
     @classmethod
     def plugin_name(cls) -> Any:
+        """Return the name by which a spec asks for this class."""
         return cls.model_fields["type"].default
 
     @model_validator(mode="wrap")
     @classmethod
     def _with_choices(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
-        """Whatever is valid as a value is one."""
+        """Validate the keys, and set aside those that offer several values to tune among.
+
+        Whatever is valid as a value is taken as one, and not as a choice.
+        """
         try:
             return validate(given)
         except ValidationError:
             if not (choices := cls._choices_in(given)):
                 raise
-        firsts = {key: 1.0 if choice == AUTO else choice[0] for key, choice in choices.items()}
+        first_values = {
+            key: 1.0 if choice == AUTO else choice[0] for key, choice in choices.items()
+        }
         # Nested components are built once, and not again for each value.
-        first = cls.model_validate({**given, **firsts})
+        first = cls.model_validate({**given, **first_values})
         built = {key: getattr(first, key) for key in first.model_fields_set}
         for key, choice in choices.items():
             if isinstance(choice, list):
@@ -64,32 +72,37 @@ class Component(Section):
 
     @classmethod
     def _choices_in(cls, given: Any) -> dict[str, Choice]:
-        found = {}
-        for key, field in cls.model_fields.items() if isinstance(given, Mapping) else ():
+        """Return the choice that each key offers, for the keys that offer one."""
+        if not isinstance(given, Mapping):
+            return {}
+        choices = {}
+        for key, field in cls.model_fields.items():
             if key == "type":
                 continue
             other_meaning = cls.other_meaning_of_list(key, given)
             try:
                 if choice := choice_in(key, given.get(key), field.annotation, other_meaning):
-                    found[key] = choice
+                    choices[key] = choice
             except ValueError as error:
                 raise invalid(str(error), key) from None
-        return found
+        return choices
 
     def _offered(self) -> dict[str, Any]:
-        return {key: spelt(choice) for key, choice in self._choices.items()}
+        """Return the open choices as a spec would write them."""
+        return {key: as_written(choice) for key, choice in self._choices.items()}
 
     def _scaled(self, key: str, factor: float) -> Self:
+        """Return a copy with the parameter `key` multiplied by `factor`."""
         if key in self._choices:
             raise SpecError(f"The `{key}` of `{self.type}` is to be tuned. Leave the factor out.")
         return type(self)(**{**dict(self), **self._offered(), key: getattr(self, key) * factor})
 
     def to_dict(self) -> dict[str, Any]:
-        """As it would be written in YAML, with every parameter spelt out."""
+        """Return the keys as YAML would hold them, with every parameter spelt out."""
         return self.model_dump(exclude_none=True) | self._offered()
 
     def formula(self) -> str:
-        """Its mathematics, with the parameters filled in."""
+        """Return the mathematical formula, with the parameters filled in."""
         raise NotImplementedError
 
 

@@ -11,11 +11,13 @@ _RANGE_KEYS = ("from", "to", "count", "scale")
 
 
 def _mentions(annotation: Any, kinds: tuple[Any, ...]) -> bool:
-    own = get_origin(annotation) or annotation
-    return own in kinds or any(_mentions(each, kinds) for each in get_args(annotation))
+    """Return whether any of these types occurs in the annotation, at any depth."""
+    outermost = get_origin(annotation) or annotation
+    return outermost in kinds or any(_mentions(each, kinds) for each in get_args(annotation))
 
 
 def takes_one_value(annotation: Any) -> bool:
+    """Return whether a key of this type takes no list or mapping as its value."""
     return not _mentions(annotation, (list, tuple, dict, Sequence, Mapping, Any))
 
 
@@ -30,7 +32,7 @@ def choice_in(key: str, given: Any, annotation: Any, other_meaning: str | None) 
     Raises ValueError, with a remedy. `other_meaning` says how to write what else a bare list may
     mean for this key, and has such a list refused.
     """
-    given = _plain(given)
+    given = _as_plain_list(given)
     if isinstance(given, list) and other_meaning is not None:
         raise ValueError(
             f"A list here is ambiguous. {other_meaning} For values that cross-validation chooses "
@@ -39,48 +41,54 @@ def choice_in(key: str, given: Any, annotation: Any, other_meaning: str | None) 
     if isinstance(given, str):
         return AUTO if key == "strength" and given == AUTO else None
     if isinstance(given, Mapping) and set(given) == {"try"}:
-        return _listed(_plain(given["try"]))
+        return _checked_list(_as_plain_list(given["try"]))
     if isinstance(given, Mapping) and {"from", "to"} & set(given):
-        is_whole = _mentions(annotation, (int,)) and not _mentions(annotation, (float,))
-        return _spread(given, is_whole) if is_whole or _mentions(annotation, (float,)) else None
-    return _listed(given) if isinstance(given, list) and takes_one_value(annotation) else None
+        if not _mentions(annotation, (int, float)):
+            return None
+        return _range_values(given, is_whole=not _mentions(annotation, (float,)))
+    if isinstance(given, list) and takes_one_value(annotation):
+        return _checked_list(given)
+    return None
 
 
-def spelt(choice: Choice) -> Any:
+def as_written(choice: Choice) -> Any:
+    """Return a choice in the spelling that can mean nothing else."""
     return AUTO if choice == AUTO else {"try": choice}
 
 
-def _plain(given: Any) -> Any:
+def _as_plain_list(given: Any) -> Any:
     given = given.tolist() if hasattr(given, "tolist") else given
     return list(given) if isinstance(given, tuple | range) else given
 
 
-def _listed(values: Any) -> list[Any]:
+def _checked_list(values: Any) -> list[Any]:
     if not isinstance(values, list) or not 1 <= len(values) <= MOST_VALUES:
         raise ValueError(f"List from 1 to {MOST_VALUES:,} values to try.")
     return values
 
 
-def _spread(given: Mapping[str, Any], is_whole: bool) -> list[Any]:
+def _range_values(given: Mapping[str, Any], is_whole: bool) -> list[Any]:
+    """Return the distinct values of a range, rounded to whole numbers if `is_whole`."""
     usage = "A range has `from` and `to`, and perhaps a `count` and a `scale` of log or linear."
     try:
         first = float(given["from"])
         last = float(given["to"])
-        natural = min(abs(last - first) + 1, 10) if is_whole else 10
-        count = float(given.get("count", natural))
+        default_count = min(abs(last - first) + 1, 10) if is_whole else 10
+        count = float(given.get("count", default_count))
     except (KeyError, TypeError, ValueError, OverflowError):
         raise ValueError(f"{usage} Give the first three as numbers.") from None
     is_positive = min(first, last) > 0
-    are_all = is_whole and count > abs(last - first)
-    scale = given.get("scale", "log" if is_positive and not are_all else "linear")
+    lists_every_integer = is_whole and count > abs(last - first)
+    scale = given.get("scale", "log" if is_positive and not lists_every_integer else "linear")
     if set(given) - set(_RANGE_KEYS) or scale not in ("log", "linear"):
         raise ValueError(usage)
     if first == last or not math.isfinite(last - first) or (scale == "log" and not is_positive):
         raise ValueError("Give a range two different finite ends, above zero on a log scale.")
     if not (2 <= count <= MOST_VALUES and count.is_integer()):
         raise ValueError(f"A range's `count` is a whole number from 2 to {MOST_VALUES:,}.")
-    shares = [j / (count - 1) for j in range(int(count))]
-    values = [
-        first ** (1 - t) * last**t if scale == "log" else first * (1 - t) + last * t for t in shares
-    ]
+    fractions = [j / (count - 1) for j in range(int(count))]
+    if scale == "log":
+        values = [first ** (1 - t) * last**t for t in fractions]
+    else:
+        values = [first * (1 - t) + last * t for t in fractions]
     return list(dict.fromkeys(round(v) if is_whole else float(f"{v:.12g}") for v in values))

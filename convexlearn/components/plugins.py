@@ -11,21 +11,23 @@ from typing import Any
 
 from convexlearn.errors import ConvexLearnError, ConvexLearnWarning, SpecError
 
-# By kind.
+# The plug-ins of each kind, such as "loss" or "solver".
 PLUGINS: dict[str, "Plugins"] = {}
 
 
 def _cause(error: BaseException) -> str:
+    """Return an exception's type and message, shortened to fit in a sentence."""
     return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}".rstrip(".: ")
 
 
 def _package(point: Any) -> str:
+    """Return the name and version of the package that offers an entry point."""
     return f"{point.dist.name} {point.dist.version}" if point.dist else point.module
 
 
 @contextmanager
 def plugin_errors(kind: str, name: str) -> Iterator[None]:
-    """An error within is the plug-in's."""
+    """Turn any foreign exception raised within into a SpecError that blames the plug-in."""
     try:
         yield
     except ConvexLearnError:
@@ -36,7 +38,11 @@ def plugin_errors(kind: str, name: str) -> Iterator[None]:
 
 
 class Plugins:
-    """Those of one kind. A class says which it is in `extends`, and its name in `plugin_name`."""
+    """The plug-ins of one kind.
+
+    A class states its kind in `extends`, and its name in `plugin_name`. `is_taken` tells the names
+    that no plug-in may have.
+    """
 
     def __init__(self, kind: str, is_taken: Callable[[str], bool]) -> None:
         self.kind = kind
@@ -48,9 +54,10 @@ class Plugins:
         PLUGINS[kind] = self
 
     def _offers(self) -> dict[str, list[Any]]:
+        """Return the installed entry points of this group, by name."""
         from importlib.metadata import distributions
 
-        found: dict[str, list[Any]] = {}
+        offers: dict[str, list[Any]] = {}
         seen = set()
         # One at a time, so that a damaged package hides no other.
         for package in distributions():
@@ -65,21 +72,24 @@ class Plugins:
                 continue
             seen.add(package.name)
             for point in points:
-                found.setdefault(point.name, []).append(point)
-        return found
+                offers.setdefault(point.name, []).append(point)
+        return offers
 
     def names(self) -> list[str]:
-        """This imports none of them."""
+        """Return the names of the plug-ins, without importing any."""
         return sorted(name for name in {*self.loaded, *self._offers()} if not self._is_taken(name))
 
     def find(self, name: str) -> Any:
-        """None if nothing offers it. Raises SpecError if what offers it is broken."""
+        """Return the class of this name, or None if nothing offers it.
+
+        Raises SpecError if what offers it is broken.
+        """
         if name not in self.loaded and not self._is_taken(name):
             self._load(name, self._offers().get(name, []))
         return self.loaded.get(name)
 
-    def everything(self) -> dict[str, Any]:
-        """With a warning for each that cannot be used."""
+    def load_all(self) -> dict[str, Any]:
+        """Return every usable class by name, with a warning for each that cannot be used."""
         for name, points in self._offers().items():
             try:
                 if name not in self.loaded:
@@ -89,14 +99,15 @@ class Plugins:
         return dict(sorted(self.loaded.items()))
 
     def add(self, cls: Any) -> None:
-        """One that no package offers."""
+        """Register a class that no package offers."""
         name = cls.plugin_name()
-        if reason := self._obstacle(name, cls):
+        if reason := self._why_unusable(name, cls):
             raise SpecError(f"The {self.kind} {cls.__name__} cannot be registered: {reason}.")
         self.loaded[name] = cls
         self.packages.pop(name, None)
 
     def _load(self, name: str, points: list[Any]) -> None:
+        """Import and check the class that these entry points offer, if there are any."""
         if not points:
             return
         packages = " and ".join(sorted(map(_package, points)))
@@ -105,23 +116,26 @@ class Plugins:
             raise SpecError(f"{title}: the name is offered more than once. Uninstall all but one.")
         try:
             cls = None if self._is_taken(name) else points[0].load()
-            reason = self._obstacle(name, cls)
+            reason = self._why_unusable(name, cls)
         except (Exception, SystemExit) as error:
             reason = f"importing {points[0].value} failed with {_cause(error)}"
         if reason:
             raise SpecError(f"{title}: {reason}. Upgrade or uninstall that package.")
-        self.loaded[name], self.packages[name] = cls, _package(points[0])
+        self.loaded[name] = cls
+        self.packages[name] = _package(points[0])
 
-    def _obstacle(self, name: str, cls: Any) -> str | None:
+    def _why_unusable(self, name: str, cls: Any) -> str | None:
+        """Return why the class cannot be the plug-in of this name, or None if it can."""
         if self._is_taken(name):
             return f"the name {name!r} is convexlearn's own"
         if not isinstance(cls, type) or getattr(cls, "extends", None) != self.kind:
             return f"it is no subclass of convexlearn.extension.{self.kind.capitalize()}"
         key = "name" if self.kind == "solver" else "type"
-        if not isinstance(own := cls.plugin_name(), str) or not own or own != own.lower():  # type: ignore[attr-defined]
+        declared = cls.plugin_name()  # type: ignore[attr-defined]
+        if not isinstance(declared, str) or not declared or declared != declared.lower():
             return f"its `{key}` must be set to a name in lower case"
-        if own != name:
-            return f"its `{key}` is {own!r}, and must be the entry point's name"
-        if lacking := sorted(getattr(cls, "__abstractmethods__", ())):
-            return f"it does not define {', '.join(lacking)}"
+        if declared != name:
+            return f"its `{key}` is {declared!r}, and must be the entry point's name"
+        if missing := sorted(getattr(cls, "__abstractmethods__", ())):
+            return f"it does not define {', '.join(missing)}"
         return None

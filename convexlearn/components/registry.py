@@ -1,15 +1,16 @@
-"""The registries that give components their names."""
+"""The registry of one kind of component: a table from the names in a spec to classes.
+
+The table gives each class as "module:Class", as an entry point does. A module is imported only
+when one of its classes is asked for, so a problem loads no component that it does not use.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from pkgutil import resolve_name
 from typing import Any, Generic, TypeVar, cast
 
-from pydantic import (
-    PlainSerializer,
-    PlainValidator,
-    WithJsonSchema,
-)
+from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
 from convexlearn.components.base import Component
 from convexlearn.components.plugins import Plugins
@@ -20,28 +21,44 @@ C = TypeVar("C", bound=Component)
 
 
 class Registry(Generic[C]):
-    """The components of one kind by name, and the names that are refused with a reason.
-    `classes` has the built-in ones that a file can name."""
+    """The components of one kind, such as the losses. Iterating gives the names in `table`.
 
-    def __init__(self, kind: str, refused: Mapping[str, str]) -> None:
+    `table` holds the built-in components that a file can name. Those in `python_only` are made of
+    Python functions, so no list of names offers them. `refused` maps a name that users may try to
+    the reason why there is no such component. Any other name is sought among the plug-ins.
+    """
+
+    def __init__(
+        self,
+        kind: str,
+        table: Mapping[str, str],
+        python_only: Mapping[str, str] | None = None,
+        refused: Mapping[str, str] | None = None,
+    ) -> None:
         self.kind = kind
-        self.refused = refused
-        self.classes: dict[str, type[C]] = {}
-        self._for_python: dict[str, type[C]] = {}
-        self.plugins = Plugins(kind, lambda name: name in {*self, *self._for_python, *refused})
+        self.refused = refused or {}
+        self.plugins = Plugins(kind, self._is_reserved)
+        self._table = table
+        self._paths = {**table, **(python_only or {})}
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.classes)
+        return iter(self._table)
 
-    def register(self, *classes: type[C]) -> None:
-        self.classes.update({cls.model_fields["type"].default: cls for cls in classes})
+    def load(self, name: str) -> type[C]:
+        """Return the class of a built-in component, importing its module if need be."""
+        return resolve_name(self._paths[name])
 
-    def register_for_python(self, cls: type[C]) -> None:
-        """One that is made of Python functions, so that no list of names offers it."""
-        self._for_python[cls.model_fields["type"].default] = cls
+    @property
+    def classes(self) -> dict[str, type[C]]:
+        """The class of each name in the table. Asking for it imports all of their modules."""
+        return {name: self.load(name) for name in self}
+
+    def class_paths(self) -> dict[str, str]:
+        """Return the "module:Class" of each built-in class by the class's name, importing none."""
+        return {path.partition(":")[2]: path for path in self._paths.values()}
 
     def field(self) -> tuple[Any, ...]:
-        """The annotations of a key that holds one of these components."""
+        """Return the annotations of a key that holds one of these components."""
         return (
             PlainValidator(self.parse),
             PlainSerializer(lambda component: component.to_dict()),
@@ -49,35 +66,47 @@ class Registry(Generic[C]):
         )
 
     def parse(self, given: Any) -> C:
-        """A component from a bare name, a mapping with `type`, or itself."""
-        if isinstance(given, (*self.classes.values(), *self._for_python.values())):
+        """Return the component for a bare name, a mapping with `type`, or a component itself."""
+        if isinstance(given, str):
+            return self._find(given).model_validate({})
+        if isinstance(given, Mapping) and isinstance(given.get("type"), str):
+            return self._find(given["type"], "type").model_validate(given)
+        if self._is_built_in(given):
             return cast(C, given)
         if isinstance(given, Component) and given.extends == self.kind:
-            if type(given) is not self._plugin(given.type):
+            if type(given) is not self._find_plugin(given.type):
                 raise invalid(
                     f"{type(given).__name__} is not the {self.kind} that the name {given.type!r} "
                     "stands for. Install its package, or pass it to `extension.register`."
                 )
-            return given
-        if isinstance(given, str):
-            return self._class(given).model_validate({})
-        if isinstance(given, Mapping) and isinstance(given.get("type"), str):
-            return self._class(given["type"], "type").model_validate(given)
+            return cast(C, given)
         raise invalid(
             f"Each {self.kind} is a name, or a mapping with `type`, not {given!r:.80}. "
-            + suggest("", self.classes)
+            + suggest("", list(self))
         )
 
-    def _class(self, name: str, *key: str) -> type[C]:
-        if cls := self.classes.get(name) or self._for_python.get(name) or self._plugin(name, *key):
-            return cls
+    def _is_reserved(self, name: str) -> bool:
+        return name in self._paths or name in self.refused
+
+    def _is_built_in(self, given: Any) -> bool:
+        """Return whether this is an instance of a built-in class, without importing any."""
+        ancestors = {f"{cls.__module__}:{cls.__qualname__}" for cls in type(given).__mro__}
+        return not ancestors.isdisjoint(self._paths.values())
+
+    def _find(self, name: str, *key: str) -> type[C]:
+        """Return the class of this name, built in or plugged in. An error is placed at `key`."""
+        if name in self._paths:
+            return self.load(name)
         if name in self.refused:
             raise invalid(self.refused[name], *key)
-        nearest = suggest(name, [*self.classes, *self.plugins.names()])
-        nearest += " If it is a plug-in's, install that." * (not nearest.startswith("Did"))
-        raise invalid(f"Unknown {self.kind} {name!r}. {nearest}", *key)
+        if cls := self._find_plugin(name, *key):
+            return cls
+        advice = suggest(name, [*self, *self.plugins.names()])
+        if not advice.startswith("Did"):
+            advice += " If it is a plug-in's, install that."
+        raise invalid(f"Unknown {self.kind} {name!r}. {advice}", *key)
 
-    def _plugin(self, name: str, *key: str) -> type[C] | None:
+    def _find_plugin(self, name: str, *key: str) -> type[C] | None:
         try:
             return self.plugins.find(name)
         except SpecError as error:

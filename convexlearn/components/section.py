@@ -19,7 +19,7 @@ TOO_DEEP = "The spec has too many levels, or holds itself. Flatten it."
 
 
 def spec_error(error: ValidationError) -> SpecError:
-    """The first complaint in `error`, in the spec's own words."""
+    """Return the first of pydantic's complaints as an error in the spec's own words."""
     first = error.errors()[0]
     key = (*first["loc"], *first.get("ctx", {}).get("key", ()))
     if first["type"] == "too_short":
@@ -33,7 +33,8 @@ def spec_error(error: ValidationError) -> SpecError:
         message = f"{message}, not {first['input']!r:.80}."
         if first["type"] == "literal_error" and isinstance(first["input"], str):
             nearest = suggest(first["input"], first["ctx"]["expected"].split("'")[1::2])
-            message += f" {nearest}" if nearest.startswith("Did") else ""
+            if nearest.startswith("Did"):
+                message += f" {nearest}"
     return SpecError(f"{dotted(key)}: {message}" if key else message, key)
 
 
@@ -63,6 +64,7 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, given: Any) -> Any:
+        """Expand a short spelling, and refuse unknown keys with a suggestion."""
         given = cls.spell_out(given)
         if isinstance(given, cls):
             return given
@@ -77,5 +79,5 @@ class Section(BaseModel):
 
     @classmethod
     def spell_out(cls, given: Any) -> Any:
-        """Turn a short spelling into the full mapping."""
+        """Return the full mapping that a short spelling stands for."""
         return given

@@ -19,7 +19,7 @@ from pydantic_core import PydanticCustomError
 
 
 def invalid(message: str, *key: str | int) -> PydanticCustomError:
-    """A validation error, placed at `key` below the value being checked."""
+    """Return a validation error that is placed at `key`, below the value being checked."""
     return PydanticCustomError("spec", "{message}", {"message": message, "key": key})
 
 
@@ -30,6 +30,7 @@ def _not_boolean(value: Any) -> Any:
 
 
 def _name(value: Any) -> Any:
+    """Return a number as text, since a column or a class may be named by one."""
     if type(value) is str:
         return value
     value = value.item() if hasattr(value, "item") else value
@@ -37,14 +38,17 @@ def _name(value: Any) -> Any:
 
 
 def listed(value: Any) -> Any:
-    """One item may stand for a list of one."""
+    """Return the value as a list, where one item may stand for a list of one."""
     if isinstance(value, str | int | Mapping | BaseModel):
         return [value]
     return _plain_list(value)
 
 
 def mapping_or_list(as_mapping: Any, as_list: Any) -> Callable[[Any, Any], Any]:
-    """Validates as the one shape that was meant, so that an error speaks of that shape alone."""
+    """Return a validator for a key that takes a mapping or a list.
+
+    It validates only the shape that was meant, so that an error speaks of that shape alone.
+    """
 
     def validate(given: Any, _: Any) -> Any:
         shape = as_mapping if isinstance(given, Mapping) else as_list
@@ -54,7 +58,7 @@ def mapping_or_list(as_mapping: Any, as_list: Any) -> Callable[[Any, Any], Any]:
 
 
 def one_or_list(item: Any) -> Callable[[Any, Any], Any]:
-    """Likewise, for one item or a list of them."""
+    """Return a validator for a key that takes one item, or a list of distinct items."""
 
     def validate(given: Any, _: Any) -> Any:
         given = _plain_list(given)
@@ -78,11 +82,11 @@ def _plain_list(value: Any) -> Any:
 
 
 def absent_at(infinity: float) -> BeforeValidator:
-    """A limit at this infinity is no limit."""
+    """Return a validator that reads a limit at this infinity as no limit."""
 
     def validate(given: Any) -> Any:
-        spelt = str(given).lower().replace(".inf", "inf").lstrip("+")
-        return None if spelt == str(infinity) else given
+        text = str(given).lower().replace(".inf", "inf").lstrip("+")
+        return None if text == str(infinity) else given
 
     return BeforeValidator(validate)
 
@@ -101,6 +105,7 @@ PYTHON_OBJECT = "<python>"
 
 
 def python_function(given: Any) -> Any:
+    """Validate a key that holds a Python function."""
     if callable(given):
         return given
     if given == PYTHON_OBJECT:
@@ -112,11 +117,12 @@ def python_function(given: Any) -> Any:
 
 
 def name_of(function: Any, otherwise: str) -> str:
-    """That of a Python function, if it has one."""
+    """Return the name of a Python function, or `otherwise` for one such as a lambda."""
     name = getattr(function, "__name__", "")
     return name if name.isidentifier() else otherwise
 
 
+# The annotation that saves a function as `PYTHON_OBJECT`.
 AS_SAVED = PlainSerializer(lambda given: PYTHON_OBJECT if callable(given) else given)
 # The annotations of a key that holds such a function.
 PYTHON_FUNCTION = (PlainValidator(python_function), AS_SAVED, WithJsonSchema({"not": {}}))

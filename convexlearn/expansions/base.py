@@ -93,6 +93,8 @@ class Expansion(Component):
     takes_text: ClassVar[bool] = False
     # Whether indicators among its inputs are among its features too.
     keeps_levels: ClassVar[bool] = False
+    # Whether it only asks for its columns to be read as categories.
+    is_one_hot: ClassVar[bool] = False
     # What fitting takes from the training rows. All but the rows themselves add up over parts.
     learns: ClassVar[Literal["shape", "moments", "quantiles", "counts", "rows"]] = "rows"
 

@@ -21,6 +21,7 @@ class OneHot(Expansion):
     """An indicator for each value, as with `categorical: true`."""
 
     type: Literal["one_hot"] = "one_hot"
+    is_one_hot = True
 
     # Its inputs arrive as indicators already.
     def fit(self, X: Any, setting: FitContext) -> State:

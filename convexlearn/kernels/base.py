@@ -13,9 +13,9 @@ from pydantic import BeforeValidator, Field
 
 from convexlearn.arrays import Array, Entrywise, Indices, SparseMatrix, row_squares, total
 from convexlearn.components.base import Component
-from convexlearn.components.registry import Registry
 from convexlearn.components.values import Names, Positive
 from convexlearn.errors import SpecError
+from convexlearn.kernels import KERNELS
 from convexlearn.kernels.pairs import Inner, Pairs, ScaledPairs, Sum
 
 
@@ -62,6 +62,10 @@ class Kernel(Component):
     takes_text: ClassVar[bool] = False
     # False where nothing but a check of its matrix shows that it is positive semidefinite.
     is_trusted: ClassVar[bool] = True
+    # Whether the features are the kernel's values with the training rows.
+    is_precomputed: ClassVar[bool] = False
+    # Whether it is a sum of kernels whose weights are learnt with the model.
+    learns_weights: ClassVar[bool] = False
 
     @abstractmethod
     def plain_pairs(self, left: Points, right: Points) -> Pairs:
@@ -116,7 +120,7 @@ class Kernel(Component):
     def _joined(self, kind: str, other: Any) -> Kernel:
         if not isinstance(other, Kernel):
             raise SpecError("A kernel is no part of the objective. Pass it as `kernel=`.")
-        return KERNELS.classes[kind](**dict[str, Any](kernels=[self, other]))
+        return KERNELS.load(kind)(**dict[str, Any](kernels=[self, other]))
 
     def __add__(self, other: Kernel) -> Kernel:
         return self._joined("sum", other)
@@ -133,14 +137,6 @@ class Kernel(Component):
     __rmul__ = __mul__
 
 
-KERNELS = Registry[Kernel](
-    "kernel",
-    {
-        "sigmoid": "tanh(γ·x·x′ + c) is not positive semidefinite, so the problem would not be "
-        "convex. Use `rbf`, or the expansion `random_layer` with `activation: tanh`.",
-        "gaussian": "This kernel is called `rbf` here.",
-    },
-)
 AnyKernel = Annotated[
     Kernel,
     *KERNELS.field(),

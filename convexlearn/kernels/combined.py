@@ -92,6 +92,7 @@ class MultipleKernel(_Combination):
     kernels: Annotated[Kernels | Literal["per_feature"], WrapValidator(_kernels_or_per_feature)]
     selection: NonNegative | None = None
     positional = ("kernels", "selection")
+    learns_weights = True
 
     @model_validator(mode="after")
     def _leaves_scaling_to_its_parts(self) -> Self:

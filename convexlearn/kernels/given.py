@@ -24,6 +24,7 @@ class PrecomputedKernel(GivenKernel):
     data. `repair: clip` sets negative eigenvalues to zero."""
 
     type: Literal["precomputed"] = "precomputed"
+    is_precomputed = True
 
     @model_validator(mode="after")
     def _is_not_normalised(self) -> Self:

@@ -10,15 +10,12 @@ import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices
 from convexlearn.components.base import Summand
-from convexlearn.components.non_convex import NOT_CONVEX
-from convexlearn.components.registry import Registry
 from convexlearn.components.values import invalid
 from convexlearn.data import Label
 from convexlearn.functions.base import Function
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.functions.smooth import CurveSum
 from convexlearn.losses.likelihoods import Likelihood
-from convexlearn.losses.residual_law import ResidualLaw
 
 # A weighted quantile to start from is taken on at most this many rows.
 _MOST_SORTED = 5_000
@@ -182,6 +179,8 @@ class ResidualLoss(Loss):
         return spread if spread > 1e-15 * size else size or 1.0
 
     def likelihood(self) -> Likelihood | None:
+        from convexlearn.losses.residual_law import ResidualLaw
+
         if self.variants() or self.is_constraint or not self.sums_over_rows:
             return None
         is_entrywise = isinstance(self.function(np.zeros(1), 1.0), Piecewise | CurveSum)
@@ -192,6 +191,3 @@ class MarginLoss(Loss):
     """A function of the margin m = y·z, with y in {−1, +1}."""
 
     classifies = True
-
-
-LOSSES = Registry[Loss]("loss", NOT_CONVEX)

@@ -8,7 +8,8 @@ from convexlearn.arrays import Array, Entrywise
 from convexlearn.components.values import Positive, invalid
 from convexlearn.functions.base import Function
 from convexlearn.functions.rowwise import Rowwise
-from convexlearn.losses.base import LOSSES, Loss
+from convexlearn.losses import LOSSES
+from convexlearn.losses.base import Loss
 from convexlearn.losses.custom import CustomLoss
 
 _SIZES = 1e-60, 1e60

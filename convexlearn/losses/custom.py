@@ -34,6 +34,8 @@ class _Habits(NamedTuple):
 class WrittenLoss(Loss):
     """A loss in CVXPY: define `expression`."""
 
+    is_written_in_cvxpy = True
+
     @abstractmethod
     def expression(self, z: Any, y: Array) -> Any:
         """Each row's loss, or one number for all rows. z is a CVXPY vector of the scores, and y

@@ -17,8 +17,6 @@ from convexlearn.penalties.base import (
     View,
     subscript,
 )
-from convexlearn.penalties.constraints import CONSTRAINTS
-from convexlearn.penalties.regularizers import REGULARIZERS
 
 _NO_KERNEL = "a term written in CVXPY needs the coefficients themselves"
 
@@ -30,6 +28,8 @@ def _shape(columns: Indices, coefficients: CoefficientSelector) -> tuple[int, ..
 
 class WrittenRegularizer(Regularizer):
     """A regularizer in CVXPY: define `expression`."""
+
+    is_written_in_cvxpy = True
 
     @abstractmethod
     def expression(self, w: Any) -> Any:
@@ -62,6 +62,7 @@ class WrittenConstraint(Constraint):
     """A constraint in CVXPY: define `constraints`."""
 
     features: FeatureNames | None = None
+    is_written_in_cvxpy = True
 
     @abstractmethod
     def constraints(self, w: Any) -> Any:
@@ -115,7 +116,3 @@ class CustomConstraint(WrittenConstraint):
 
     def _name(self) -> str:
         return self.name or name_of(self.of, "constraint")
-
-
-REGULARIZERS.register_for_python(CustomPenalty)
-CONSTRAINTS.register_for_python(CustomConstraint)

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator
 from convexlearn.components.values import NonNegative, invalid
 from convexlearn.functions import of_norm
 from convexlearn.functions.norms import Norm
+from convexlearn.penalties import REGULARIZERS
 from convexlearn.penalties.base import (
     CoefficientSelector,
     Constraint,
@@ -15,7 +16,6 @@ from convexlearn.penalties.base import (
     Part,
     subscript,
 )
-from convexlearn.penalties.regularizers import REGULARIZERS
 
 _BY_ORDER = {"1": "l1", "2": "l2", "inf": "linf", ".inf": "linf"}
 

@@ -9,41 +9,30 @@ import numpy as np
 from convexlearn.components.values import invalid
 from convexlearn.functions.piecewise import Piecewise, as_quadratic
 from convexlearn.functions.smooth import CurveSum
-from convexlearn.kernels.combined import MultipleKernel
 from convexlearn.losses.base import Loss
-from convexlearn.losses.custom import WrittenLoss
 from convexlearn.losses.squared import Squared
 from convexlearn.penalties.entrywise import L1
 from convexlearn.penalties.matrix import L21, Trace
-from convexlearn.spec.outputs import STRUCTURES, Outputs
+from convexlearn.spec.outputs import LATENT_SPELLINGS, STRUCTURES, Outputs
 from convexlearn.spec.tuning import choices_of
 
 if TYPE_CHECKING:
     from convexlearn.spec.spec import Spec
 
-_OWNERS = {
-    "count": ("codes", "clusters"),
-    **dict.fromkeys(("method", "temperature", "smoothing"), ("clusters",)),
-    **dict.fromkeys(("label_weight", "label_scale", "feature_loss"), ("transduction",)),
-}
-_SPELLINGS = {
-    "codes": "`type: codes`",
-    "clusters": "`type: clusters`",
-    "transduction": "`transductive: true`",
-}
-
 
 def loss_on_features(spec: Spec) -> Loss:
+    """Return the loss by which the features are reconstructed."""
     return (spec.outputs.feature_loss or Squared()) if spec.outputs.transductive else spec.loss
 
 
 def is_squared(loss: Loss) -> bool:
-    joint = loss.across_classes == "always"
-    return not joint and as_quadratic(loss.function(np.ones(2), 1.0)) is not None
+    """Return whether the loss is a quadratic in each score."""
+    is_joint = loss.across_classes == "always"
+    return not is_joint and as_quadratic(loss.function(np.ones(2), 1.0)) is not None
 
 
 def is_semidefinite(spec: Spec) -> bool:
-    """Whether it asks for the relaxation of k-means."""
+    """Return whether the spec asks for the semidefinite relaxation of k-means."""
     outputs = spec.outputs
     if outputs.type != "clusters" or outputs.method is not None:
         return outputs.method == "semidefinite"
@@ -51,20 +40,18 @@ def is_semidefinite(spec: Spec) -> bool:
 
 
 def check_latent(spec: Spec) -> None:
+    """Refuse the keys that do not suit a latent problem, and set its default regularizer."""
     outputs = spec.outputs
-    kind = spec.outputs.latent
-    for key, kinds in _OWNERS.items():
-        if getattr(outputs, key) is not None and kind not in kinds:
-            owners = " or ".join(_SPELLINGS[each] for each in kinds)
-            raise invalid(f"This goes with {owners}. Add that, or remove it.", "outputs", key)
-    if kind is None:
-        return
+    kind = outputs.latent
+    assert kind is not None
     _check_outputs(outputs)
     if spec.uncertainty is not None:
-        message = f"No uncertainty is defined with {_SPELLINGS[kind]}. Remove one of the two."
+        message = f"No uncertainty is defined with {LATENT_SPELLINGS[kind]}. Remove one of the two."
         raise invalid(message, "uncertainty")
     if spec.constraints:
-        message = f"With {_SPELLINGS[kind]} there are no coefficients to constrain. Remove these."
+        message = (
+            f"With {LATENT_SPELLINGS[kind]} there are no coefficients to constrain. Remove these."
+        )
         raise invalid(message, "constraints")
     _check_loss(spec.loss, kind == "transduction", "loss")
     if outputs.feature_loss is not None:
@@ -74,7 +61,10 @@ def check_latent(spec: Spec) -> None:
             raise invalid(message, "outputs", "feature_loss", "reduction")
     if spec.data.offset and (kind == "clusters" or spec.loss.across_classes == "always"):
         raise invalid("An offset has no meaning for these outputs. Remove it.", "data", "offset")
-    (_check_clusters if kind == "clusters" else _check_codes)(spec)
+    if kind == "clusters":
+        _check_clusters(spec)
+    else:
+        _check_codes(spec)
 
 
 def _check_outputs(outputs: Outputs) -> None:
@@ -97,13 +87,14 @@ def _check_outputs(outputs: Outputs) -> None:
 
 
 def _check_loss(loss: Loss, on_labels: bool, *key: str) -> None:
+    """Refuse a loss that is not finite on each cell. One `on_labels` may join a row's classes."""
     if loss.across_classes == "always":
         suits = on_labels or loss.class_probabilities(np.zeros((1, 2))) is not None
     else:
         suits = not (
             loss.is_structured
             or loss.is_relaxed
-            or isinstance(loss, WrittenLoss)
+            or loss.is_written_in_cvxpy
             or loss.variants()
             or loss.is_constraint
         ) and isinstance(loss.function(np.ones(2), 1.0), Piecewise | CurveSum)
@@ -125,7 +116,8 @@ def _check_codes(spec: Spec) -> None:
         vars(spec)["regularizer"] = [Trace()]
     allowed = Trace if spec.outputs.transductive else Trace | L21 | L1
     others = "" if spec.outputs.transductive else ", or `l21` or `l1` on the codes"
-    if len(spec.regularizer) != 1 or not isinstance(norm := spec.regularizer[0], allowed):
+    norm = spec.regularizer[0]
+    if len(spec.regularizer) != 1 or not isinstance(norm, allowed):
         raise invalid(f"This takes one regularizer: `trace`{others}.", "regularizer")
     offered = choices_of(norm)
     for key in ("squared", "features", "weights"):
@@ -144,12 +136,13 @@ def _check_clusters(spec: Spec) -> None:
         raise invalid(message, "regularizer")
     if not spec.intercept:
         raise invalid("The clusters' centres are always free. Remove this.", "intercept")
-    for place in [("tune",)] * (spec.tune is not None) + list(choices_of(spec)):
+    tuned_keys = list(choices_of(spec)) if spec.tune is None else [("tune",)]
+    if tuned_keys:
         message = "No held-out metric compares clusterings, so nothing is tuned. Give plain values."
-        raise invalid(message, *place)
+        raise invalid(message, *tuned_keys[0])
     if loss.classifies and loss.across_classes != "always" and loss.log_odds(np.zeros(1)) is None:
         raise invalid(f"The {loss.type} loss is no divergence. Use `logistic`.", "loss")
-    if isinstance(spec.kernel, MultipleKernel):
+    if spec.kernel is not None and spec.kernel.learns_weights:
         raise invalid("Clusters take fixed kernels. Use `type: sum`.", "kernel")
     if spec.kernel is not None and (not is_squared(loss) or outputs.smoothing):
         message = "A kernel gives squared distances. Use `loss: squared`, with no `smoothing`."

@@ -38,12 +38,24 @@ def _class_weights(given: Any, _: Any) -> Any:
 
 
 # Keys that make no sense with these types.
-_EXCLUDED = {
+_TYPES_WITHOUT_KEY = {
     "positive": ("real", "multiclass"),
     "class_weight": ("real",),
     "task": ("multiclass", "multilabel", "matrix"),
     "row": ("real", "binary", "multiclass", "multilabel"),
     "column": ("real", "binary", "multiclass", "multilabel"),
+}
+
+# The kinds of latent problem that take each key, and how a spec asks for each kind.
+_LATENT_KEYS = {
+    "count": ("codes", "clusters"),
+    **dict.fromkeys(("method", "temperature", "smoothing"), ("clusters",)),
+    **dict.fromkeys(("label_weight", "label_scale", "feature_loss"), ("transduction",)),
+}
+LATENT_SPELLINGS = {
+    "codes": "`type: codes`",
+    "clusters": "`type: clusters`",
+    "transduction": "`transductive: true`",
 }
 
 STRUCTURES = ("sequence", "tree", "graph", "grid", "matching", "parse", "custom")
@@ -139,17 +151,27 @@ class Outputs(Section):
 
     @property
     def is_unsupervised(self) -> bool:
+        """Whether there is no target."""
         return self.type in ("codes", "clusters")
 
     @property
     def is_matrix(self) -> bool:
-        placed = self.row is not None or self.column is not None
-        return self.type == "matrix" or (placed and self.type not in STRUCTURES)
+        """Whether the rows are the observed cells of a matrix that is to be completed."""
+        has_coordinates = self.row is not None or self.column is not None
+        return self.type == "matrix" or (has_coordinates and self.type not in STRUCTURES)
+
+    def check_latent_keys(self) -> None:
+        """Refuse a key that belongs to a kind of latent problem that this is not."""
+        for key, kinds in _LATENT_KEYS.items():
+            if getattr(self, key) is not None and self.latent not in kinds:
+                spellings = " or ".join(LATENT_SPELLINGS[kind] for kind in kinds)
+                message = f"This goes with {spellings}. Add that, or remove it."
+                raise invalid(message, "outputs", key)
 
     @model_validator(mode="after")
     def _keys_suit_the_type(self) -> "Outputs":
         kind = self.type or ("matrix" if self.is_matrix else None)
-        for key, types in _EXCLUDED.items():
+        for key, types in _TYPES_WITHOUT_KEY.items():
             if getattr(self, key) is not None and kind in types:
                 raise invalid(f"A {kind} target has no `{key}`. Remove one of the two.", key)
         return self
@@ -214,7 +236,7 @@ def Structure(
     highest score. For `crf`, `marginals(x, w)` returns log Σ exp(score) and the mean of the feature
     map. An oracle that may miss the best is not `exact`, and gives no certificate.
     """
-    own = OwnStructure(
+    functions = OwnStructure(
         feature_map=feature_map, oracle=oracle, cost=cost, marginals=marginals, exact=exact
     )
-    return Outputs(type="custom", structure=own)
+    return Outputs(type="custom", structure=functions)

@@ -17,7 +17,7 @@ _SHORT_FOR["features"] = "columns"
 
 
 def override(data: Any, origin: Origin, setting: str) -> Any:
-    """`data` with one setting applied. Errors in the new value will point at the setting."""
+    """Return `data` with one setting applied. Errors in the new value will point at the setting."""
     path, equals, text = setting.partition("=")
     parts = [part for part in re.split(r"[.\[\]]", path.strip()) if part]
     label = f"{_FLAGS[path]} {text}" if path in _FLAGS else f"--set {setting}"
@@ -27,6 +27,7 @@ def override(data: Any, origin: Origin, setting: str) -> Any:
     value = text if text in (",", "|", "\t", ":", "?", "-") else yaml_text.parse(text, label)[0]
 
     def put(node: Any, at: Key, rest: list[str]) -> Any:
+        """Return the node at the key `at`, with the value put at the path `rest` below it."""
         if not rest:
             for stale in [key for key in origin.places if key[: len(at)] == at]:
                 del origin.places[stale]

@@ -11,6 +11,7 @@ from convexlearn.spec.spec import REGISTRIES, Spec
 
 
 def json_schema() -> dict[str, Any]:
+    """Return the JSON Schema of a spec, with the components of the installed plug-ins."""
     schema = Spec.model_json_schema()
     for registry in REGISTRIES:
         schema["$defs"] |= _definitions(registry)
@@ -30,8 +31,8 @@ def json_schema() -> dict[str, Any]:
     ):
         absent = [None] if key == "features" else [None, "none"]
         properties[key] = {"anyOf": [item, {"type": "array", "items": item}, {"enum": absent}]}
-    on_edges = schema["$defs"]["Outputs"]["properties"]
-    on_edges["edge_features"] = properties["features"]
+    output_keys = schema["$defs"]["Outputs"]["properties"]
+    output_keys["edge_features"] = properties["features"]
     step = {"component": "expansion"}
     schema["$defs"]["Block"]["properties"]["expand"] = {
         "anyOf": [step, {"type": "array", "items": step}, {"type": "null"}]
@@ -40,9 +41,11 @@ def json_schema() -> dict[str, Any]:
 
 
 def _definitions(registry: Registry[Any]) -> dict[str, Any]:
-    definitions = {name: cls.model_json_schema() for name, cls in registry.classes.items()}
+    """Return the schema's definitions for one kind of component: one for each, and their union."""
+    classes = registry.classes
+    definitions = {name: cls.model_json_schema() for name, cls in classes.items()}
     nested: dict[str, Any] = {}
-    for name, cls in registry.plugins.everything().items():
+    for name, cls in registry.plugins.load_all().items():
         prefix = f"{registry.kind}.{name}."
         try:
             with plugin_errors(registry.kind, name):
@@ -50,24 +53,30 @@ def _definitions(registry: Registry[Any]) -> dict[str, Any]:
         except SpecError as error:
             warnings.warn(str(error), ConvexLearnWarning, stacklevel=2)
             continue
-        nested |= {prefix + key: own for key, own in definitions[name].pop("$defs", {}).items()}
-    bare = [name for name, definition in definitions.items() if not definition.get("required")]
+        nested |= {
+            prefix + key: subschema for key, subschema in definitions[name].pop("$defs", {}).items()
+        }
+    bare_names = [
+        name for name, definition in definitions.items() if not definition.get("required")
+    ]
     for name, definition in definitions.items():
-        built_in = registry.classes.get(name)
-        for key, own in definition["properties"].items():
+        built_in = classes.get(name)
+        for key, subschema in definition["properties"].items():
             if key != "type":
                 is_ambiguous = built_in and built_in.other_meaning_of_list(key, {})
-                definition["properties"][key] = _or_choice(key, own, not is_ambiguous)
+                definition["properties"][key] = _or_choice(key, subschema, not is_ambiguous)
         definition["required"] = ["type", *definition.get("required", [])]
     # Components of different kinds may share a name.
     definitions = {f"{registry.kind}.{name}": each for name, each in definitions.items()}
-    choices = [{"enum": bare}, *({"$ref": f"#/$defs/{name}"} for name in definitions)]
+    choices = [{"enum": bare_names}, *({"$ref": f"#/$defs/{name}"} for name in definitions)]
     return definitions | nested | {registry.kind: {"anyOf": choices}}
 
 
-def _or_choice(key: str, own: dict[str, Any], takes_bare_list: bool) -> dict[str, Any]:
-    """A parameter may offer values to tune among."""
-    value = {name: own[name] for name in own if name not in ("title", "default", "description")}
+def _or_choice(key: str, schema: dict[str, Any], takes_bare_list: bool) -> dict[str, Any]:
+    """Return a parameter's schema, widened to take values to tune among."""
+    value = {
+        name: schema[name] for name in schema if name not in ("title", "default", "description")
+    }
     listed = {"type": "array", "items": value, "minItems": 1}
     tried = {"type": "object", "properties": {"try": listed}, "required": ["try"]}
     others: list[dict[str, Any]] = [tried, {"$ref": "#/$defs/Range"}]
@@ -75,11 +84,13 @@ def _or_choice(key: str, own: dict[str, Any], takes_bare_list: bool) -> dict[str
         others.insert(0, listed)
     if key == "strength":
         others.append({"const": AUTO})
-    return {name: own[name] for name in own if name not in value} | {"anyOf": [value, *others]}
+    return {name: schema[name] for name in schema if name not in value} | {
+        "anyOf": [value, *others]
+    }
 
 
 def _linked(node: Any) -> Any:
-    """With each placeholder for a component turned into a reference."""
+    """Return the schema with each placeholder for a component turned into a reference."""
     if isinstance(node, list):
         return [_linked(item) for item in node]
     if not isinstance(node, dict):

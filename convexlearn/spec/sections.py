@@ -27,7 +27,6 @@ from convexlearn.data.date_spellings import DateOrder
 from convexlearn.data.options import FileFormat
 from convexlearn.expansions import EXPANSIONS
 from convexlearn.expansions.base import BoostedExpansion, Expansion
-from convexlearn.expansions.text import OneHot
 from convexlearn.features.gaps import MissingPolicy
 
 FilePath = Annotated[
@@ -119,7 +118,7 @@ class Block(Section):
     def _steps_are_in_order(self) -> "Block":
         steps = self.expand or []
         for index, step in enumerate(steps):
-            if index and (step.takes_text or isinstance(step, OneHot)):
+            if index and (step.takes_text or step.is_one_hot):
                 raise invalid(
                     f"This `{step.type}` reads the columns themselves. Put it first.",
                     "expand",
@@ -131,11 +130,12 @@ class Block(Section):
 
     @property
     def is_categorical(self) -> bool:
-        return self.categorical or any(isinstance(step, OneHot) for step in self.expand or ())
+        """Whether the columns are read as categories, whatever they hold."""
+        return self.categorical or any(step.is_one_hot for step in self.expand or ())
 
     def steps(self) -> list[Expansion]:
-        """The expansions that follow any indicators."""
-        return [step for step in self.expand or () if not isinstance(step, OneHot)]
+        """Return the expansions to apply in turn, without `one_hot`, which reading does."""
+        return [step for step in self.expand or () if not step.is_one_hot]
 
     @classmethod
     def spell_out(cls, given: Any) -> Any:
@@ -169,4 +169,5 @@ class Solve(Section):
 
     @property
     def on_dask(self) -> bool:
+        """Whether the rows are to be held by Dask's workers."""
         return self.engine == "dask" or (self.engine is None and self.scheduler is not None)

@@ -1,4 +1,4 @@
-"""The spec as a whole."""
+"""The spec as a whole, how it is read, and errors that point at its keys."""
 
 from __future__ import annotations
 
@@ -29,15 +29,10 @@ from convexlearn.kernels import KERNELS
 from convexlearn.kernels.base import AnyKernel
 from convexlearn.losses import LOSSES
 from convexlearn.losses.base import Loss
-from convexlearn.losses.custom import WrittenLoss
+from convexlearn.penalties import CONSTRAINTS, REGULARIZERS
 from convexlearn.penalties.base import Constraint, Regularizer
-from convexlearn.penalties.constraints import CONSTRAINTS
-from convexlearn.penalties.custom import WrittenConstraint, WrittenRegularizer
-from convexlearn.penalties.regularizers import REGULARIZERS
 from convexlearn.spec import yaml_text
-from convexlearn.spec.latent import check_latent
 from convexlearn.spec.outputs import Outputs
-from convexlearn.spec.overrides import override
 from convexlearn.spec.sections import Block, Data, Solve
 from convexlearn.spec.structured import check_structure, structure_of
 from convexlearn.spec.tuning import Tune, choices_of
@@ -54,8 +49,8 @@ REGISTRIES: tuple[Registry[Any], ...] = (
     METHODS,
 )
 
-# On a structure, the routes whose tolerance is looser by default.
-_LOOSE = (None, "frank_wolfe", "cutting_planes", "lbfgs", "proximal_gradient")
+# On a structure, the solvers whose tolerance is looser by default.
+_LOOSE_SOLVERS = (None, "frank_wolfe", "cutting_planes", "lbfgs", "proximal_gradient")
 _NONE_ONE_OR_MANY = BeforeValidator(
     lambda given: [] if given is None or given in ("none", "None") else listed(given)
 )
@@ -98,31 +93,37 @@ class Spec(Section):
 
     @model_validator(mode="after")
     def _suits_its_outputs(self) -> Spec:
-        check_latent(self)
+        self.outputs.check_latent_keys()
+        if self.outputs.latent is not None:
+            from convexlearn.spec.latent import check_latent
+
+            check_latent(self)
         return self
 
     @model_validator(mode="after")
     def _suits_its_structure(self) -> Spec:
-        """A structure has other defaults."""
+        """Check the keys of a structure, and set its defaults for intercept and tolerance."""
         check_structure(self.loss, self.outputs)
         if self.data.longest is not None and not self.has_groups:
             raise invalid("This is for examples of several rows. Remove it.", "data", "longest")
         if self.structure is not None:
             if "intercept" not in self.model_fields_set:
                 vars(self)["intercept"] = False
-            if "tolerance" not in self.solve.model_fields_set and self.solve.named_solver in _LOOSE:
+            states_tolerance = "tolerance" in self.solve.model_fields_set
+            if not states_tolerance and self.solve.named_solver in _LOOSE_SOLVERS:
                 vars(self)["solve"] = self.solve.model_copy(update={"tolerance": 1e-3})
         return self
 
     @model_validator(mode="after")
     def _suits_its_custom_terms(self) -> Spec:
-        """Their certificate needs the whole program written out."""
+        """Refuse terms in CVXPY where the whole program cannot be written out, as their certificate
+        needs."""
         for key in ("regularizer", "constraints") if self.has_oracle else ():
             for index, each in enumerate(getattr(self, key)):
-                if isinstance(each, WrittenRegularizer | WrittenConstraint):
+                if each.is_written_in_cvxpy:
                     message = "A structured loss takes no term written in CVXPY. Use a built-in."
                     raise invalid(message, key, index)
-        if isinstance(self.loss, WrittenLoss):
+        if self.loss.is_written_in_cvxpy:
             remedy = "A loss written in CVXPY needs explicit features. Use"
             if self.kernel is not None:
                 raise invalid(f"{remedy} `expand: nystroem` in place of the kernel.", "kernel")
@@ -154,7 +155,7 @@ class Spec(Section):
 
     @classmethod
     def spell_out(cls, given: Any) -> Any:
-        """In Python, `objective=loss + regularizers` stands for those two keys."""
+        """Expand `objective=loss + regularizers`, as written in Python, into those two keys."""
         objective = given.get("objective") if isinstance(given, Mapping) else None
         if not isinstance(objective, Objective | Summand):
             return given
@@ -165,22 +166,23 @@ class Spec(Section):
                 "An objective is one loss plus any regularizers, in place of those keys.",
                 "objective",
             )
-        others = {key: value for key, value in given.items() if key != "objective"}
-        regularizers = [summand for summand in summands if not isinstance(summand, Loss)]
-        return {**others, "loss": losses[0]} | (
-            {"regularizer": regularizers} if regularizers else {}
-        )
+        keys = {key: value for key, value in given.items() if key != "objective"}
+        keys["loss"] = losses[0]
+        if regularizers := [summand for summand in summands if not isinstance(summand, Loss)]:
+            keys["regularizer"] = regularizers
+        return keys
 
     @classmethod
     def from_yaml(cls, text: str) -> Spec:
-        """Read YAML text. Its paths are relative to the working folder."""
+        """Return the spec in this YAML text. Its paths are relative to the working folder."""
         return _validated(*yaml_text.parse(text, "the spec"))
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data shaped like the YAML, with every default spelt out."""
+        """Return plain data shaped like the YAML, with every default spelt out."""
         return self.model_dump(exclude_none=True)
 
     def to_yaml(self) -> str:
+        """Return the spec as YAML text, with every default spelt out."""
         return yaml_text.write(self.to_dict())
 
 
@@ -188,6 +190,7 @@ SpecLike = Spec | Mapping[str, Any] | str | os.PathLike[str]
 
 
 def _validated(data: Any, origin: Origin) -> Spec:
+    """Return the spec in this plain data. An error names its place in `origin`."""
     if data is None:
         raise SpecError(f"{origin.name}: the spec is empty. It needs at least a `loss`.")
     try:
@@ -201,6 +204,9 @@ def _validated(data: Any, origin: Origin) -> Spec:
 
 
 def read_spec(path: Path, settings: Sequence[str] = ()) -> Spec:
+    """Return the spec in a YAML file, after applying settings of the form `key.path=value`."""
+    from convexlearn.spec.overrides import override
+
     data, origin = yaml_text.read(path)
     for setting in settings:
         data = override(data, origin, setting)
@@ -208,6 +214,7 @@ def read_spec(path: Path, settings: Sequence[str] = ()) -> Spec:
 
 
 def as_spec(given: SpecLike) -> Spec:
+    """Return the spec that is given as itself, as a mapping, or as the path of a YAML file."""
     if isinstance(given, Spec):
         return given
     if isinstance(given, str | os.PathLike):
@@ -218,7 +225,7 @@ def as_spec(given: SpecLike) -> Spec:
 
 
 def path_in(spec: Spec, name: str) -> str:
-    """A path that the spec names, as it can be opened."""
+    """Return a path that the spec names, resolved against the folder of the spec's file."""
     if "://" in name:
         return name
     beside = spec._origin.folder / name
@@ -228,15 +235,18 @@ def path_in(spec: Spec, name: str) -> str:
 
 
 def files_of(spec: Spec) -> list[str]:
+    """Return the paths of the training and test data that the spec names."""
     return [path_in(spec, name) for name in (spec.data.train, spec.data.test) if name]
 
 
 def error_in(spec: Spec, message: str, *key: str | int) -> SpecError:
-    """An error about a key, found only once the data or the solver is known."""
+    """Return an error about a key, for a fault that shows only once the data or the solver is
+    known."""
     return spec._origin.locate(SpecError(f"{dotted(key)}: {message}", key))
 
 
 def require_settled(spec: Spec, purpose: str) -> None:
+    """Raise SpecError if any parameter still offers a choice, which `purpose` cannot take."""
     for key in choices_of(spec):
         message = f"{purpose} needs one value here, not a choice. Give the one that `solve` chose."
         raise error_in(spec, message, *key)
@@ -244,7 +254,7 @@ def require_settled(spec: Spec, purpose: str) -> None:
 
 @contextmanager
 def error_context(spec: Spec, *key: str | int) -> Iterator[None]:
-    """Spec errors raised within are about this key."""
+    """Place at this key any SpecError that is raised within."""
     try:
         yield
     except SpecError as error:
@@ -252,4 +262,5 @@ def error_context(spec: Spec, *key: str | int) -> Iterator[None]:
 
 
 def is_tuned(spec: Spec) -> bool:
+    """Return whether the spec asks for cross-validation."""
     return spec.tune is not None or bool(choices_of(spec))

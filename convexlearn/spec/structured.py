@@ -4,9 +4,10 @@ from convexlearn.components.values import invalid
 from convexlearn.losses.base import Loss
 from convexlearn.spec.outputs import STRUCTURES, Outputs
 
+# The structures that give each item a label.
 LABELLED = ("sequence", "tree", "graph", "grid")
 # The structures that take each key.
-_KEYS = {
+_STRUCTURES_WITH_KEY = {
     "group": (*LABELLED, "matching", "parse"),
     "order": ("sequence", "tree", "graph", "parse"),
     "id": ("tree", "graph"),
@@ -19,7 +20,7 @@ _KEYS = {
     "forbid": ("sequence",),
     "structure": ("custom",),
 }
-_NEEDED = {
+_REQUIRED_KEYS = {
     "graph": ("id", "neighbours"),
     "grid": ("row", "column"),
     "matching": ("row", "column"),
@@ -28,45 +29,50 @@ _NEEDED = {
 
 
 def structure_of(loss: Loss, outputs: Outputs) -> str | None:
-    """Its type. `f_measure` has none: its outputs are ordinary classes."""
-    on_outputs = loss.is_structured and loss.sums_over_rows
+    """Return the type of the structured outputs, or None if the outputs have no structure.
+
+    The loss `f_measure` has none: its outputs are ordinary classes.
+    """
+    scores_whole_outputs = loss.is_structured and loss.sums_over_rows
     if outputs.type is not None:
-        takes = outputs.type in STRUCTURES or (outputs.type == "multilabel" and on_outputs)
-        return outputs.type if takes else None
+        is_structure = outputs.type in STRUCTURES or (
+            outputs.type == "multilabel" and scores_whole_outputs
+        )
+        return outputs.type if is_structure else None
     if outputs.structure is not None:
         return "custom"
-    if on_outputs:
+    if scores_whole_outputs:
         return "multilabel" if isinstance(outputs.target, list) else "sequence"
     return None
 
 
 def check_structure(loss: Loss, outputs: Outputs) -> None:
+    """Refuse a loss or a key of `outputs` that does not suit the structure, or its absence."""
     kind = structure_of(loss, outputs)
-    on_outputs = loss.is_structured and loss.sums_over_rows
-    if kind is None and on_outputs:
+    scores_whole_outputs = loss.is_structured and loss.sums_over_rows
+    if kind is None and scores_whole_outputs:
         remedy = "Use a structure such as `sequence`, or the loss `softmax` or `multiclass_hinge`."
         raise invalid(f"The {loss.type} loss is for whole outputs. {remedy}", "outputs", "type")
-    if kind is not None and not on_outputs and loss.type != "hard_margin":
+    if kind is not None and not scores_whole_outputs and loss.type != "hard_margin":
         message = f"A {kind} takes `structured_hinge`, `crf` or `hard_margin`, not `{loss.type}`."
         raise invalid(f"{message} To label items one by one, add `outputs.pairs: none`.", "loss")
-    for key, kinds in _KEYS.items():
+    for key, kinds in _STRUCTURES_WITH_KEY.items():
         if getattr(outputs, key) is not None and kind not in kinds:
             types = ", ".join(kinds)
             raise invalid(
                 f"This is for a structured loss on the types {types}. Remove it.", "outputs", key
             )
-    for key in _NEEDED.get(kind or "", ()):
+    for key in _REQUIRED_KEYS.get(kind or "", ()):
         if getattr(outputs, key) is None:
             raise invalid(f"A {kind} needs this key. Add it.", "outputs", key)
     if kind is None and not loss.is_structured:
         return
-    unfit = {
-        "task": True,
-        "class_weight": True,
-        "positive": kind not in (None, "matching", "multilabel"),
-    }
-    unfit |= dict.fromkeys(("row", "column"), kind not in ("grid", "matching"))
-    for key in filter(unfit.get, unfit):
+    refused_keys = ["task", "class_weight"]
+    if kind not in (None, "matching", "multilabel"):
+        refused_keys.append("positive")
+    if kind not in ("grid", "matching"):
+        refused_keys += ["row", "column"]
+    for key in refused_keys:
         if getattr(outputs, key) is not None:
             raise invalid(f"A {kind or loss.type} has no `{key}`. Remove it.", "outputs", key)
     if kind != "multilabel" and (
@@ -83,16 +89,20 @@ def check_structure(loss: Loss, outputs: Outputs) -> None:
 
 
 def _check_loss(loss: Loss, kind: str | None) -> None:
+    """Refuse a loss, or a key of its cost Δ, that this structure cannot take."""
     if loss.type == "crf" and kind == "matching":
         raise invalid(
             "The sum over all matchings is intractable (#P-hard). Use `structured_hinge`.", "loss"
         )
-    own = vars(loss)
+    parameters = vars(loss)
     if kind in (*LABELLED, "multilabel"):
-        if own.get("costs") is not None and own["mistakes"] == "pairs":
+        if parameters.get("costs") is not None and parameters["mistakes"] == "pairs":
             raise invalid("These are the costs of items. Use `mistakes: both`.", "loss", "costs")
         return
-    changed = {"costs": own.get("costs"), "mistakes": own.get("mistakes", "items") != "items"}
-    changed["normalize"] = kind == "custom" and own.get("normalize")
-    for key in filter(changed.get, changed):
-        raise invalid(f"A {kind} has its own Δ. Remove this key.", "loss", key)
+    message = f"A {kind} has its own Δ. Remove this key."
+    if parameters.get("costs"):
+        raise invalid(message, "loss", "costs")
+    if parameters.get("mistakes", "items") != "items":
+        raise invalid(message, "loss", "mistakes")
+    if kind == "custom" and parameters.get("normalize"):
+        raise invalid(message, "loss", "normalize")

@@ -48,7 +48,7 @@ class Tune(Section):
 
 
 def choices_of(section: Section) -> dict[Key, Choice]:
-    """By the key of each parameter, in the spec's order."""
+    """Return the choice that each tuned parameter offers, by its key, in the spec's order."""
     return dict(_choices(section, ()))
 
 
@@ -64,20 +64,25 @@ def _choices(node: Any, at: Key) -> Iterator[tuple[Key, Choice]]:
 
 
 def settled(section: S, values: Mapping[Key, Any]) -> S:
-    """With these values in place of choices. Every choice of a component must be given one."""
+    """Return the section with these values in place of its choices.
+
+    A component that is given any value must be given one for each of its choices.
+    """
     return _settled(section, values)
 
 
 def _settled(node: Any, values: Mapping[Key, Any]) -> Any:
-    below: dict[Any, dict[Key, Any]] = {}
+    by_child: dict[Any, dict[Key, Any]] = {}
     for (first, *rest), value in values.items():
-        below.setdefault(first, {})[tuple(rest)] = value
+        by_child.setdefault(first, {})[tuple(rest)] = value
     if isinstance(node, list):
-        return [_settled(item, below[j]) if j in below else item for j, item in enumerate(node)]
-    changed = {
-        key: own[()] if () in own else _settled(getattr(node, key), own)
-        for key, own in below.items()
-    }
+        return [
+            _settled(item, by_child[j]) if j in by_child else item for j, item in enumerate(node)
+        ]
+    changed = {}
+    for key, nested in by_child.items():
+        # An empty key means that the value is for this very parameter.
+        changed[key] = nested[()] if () in nested else _settled(getattr(node, key), nested)
     if isinstance(node, Component):
         return type(node)(**{key: getattr(node, key) for key in node.model_fields_set} | changed)
     return node.model_copy(update=changed)

@@ -35,6 +35,8 @@ def _refusal(message: str, *key: str) -> Exception:
 
 
 class Method(Component):
+    """A way to quantify uncertainty. `level` is the coverage of its intervals or sets."""
+
     level: Fraction = 0.9
     weights: Weights | None = None
     positional: ClassVar[tuple[str, ...]] = ("level",)
@@ -42,7 +44,7 @@ class Method(Component):
     takes_groups: ClassVar[bool] = False
 
     def check(self, spec: Spec) -> None:
-        """Raise `invalid` where it does not suit the rest of the spec."""
+        """Raise a validation error if the method does not suit the rest of the spec."""
         for key in self._choices:
             raise _refusal("Cross-validation does not choose this. Give one value.", key)
         if getattr(self, "group", None) is not None and spec.structure is not None:
@@ -55,33 +57,45 @@ class Method(Component):
         self._check(spec)
 
     def _check(self, spec: Spec) -> None:
+        """Make the checks that are particular to one method."""
         raise NotImplementedError
 
     def _require_coefficients(self, spec: Spec, takes_crf: bool = False) -> None:
+        """Refuse a model that has no vector of coefficients to vary."""
         is_crf = takes_crf and spec.loss.likelihood() is not None and spec.kernel is None
         if spec.outputs.is_matrix or (spec.has_oracle and not is_crf) or spec.loss.is_relaxed:
-            what = "a completed matrix" if spec.outputs.is_matrix else "this structured model"
-            what = "a relaxation" if spec.loss.is_relaxed else what
+            if spec.loss.is_relaxed:
+                what = "a relaxation"
+            elif spec.outputs.is_matrix:
+                what = "a completed matrix"
+            else:
+                what = "this structured model"
             raise _refusal(f"`{self.type}` cannot vary the weights of {what}. {_ANY_MODEL}.")
 
 
 class OnLikelihood(Method):
-    """It reads the loss as `noise` times a negative log likelihood."""
+    """A method that reads the loss as `noise` times a negative log likelihood."""
 
     noise: Positive | None = None
 
-    def _family(self, spec: Spec) -> Likelihood:
+    def _require_likelihood(self, spec: Spec) -> Likelihood:
+        """Return the likelihood of the spec's loss, and refuse a spec that has none."""
         loss = spec.loss
-        if (family := None if loss.is_relaxed else loss.likelihood()) is None:
-            nearest = "`logistic`, `softmax` or `crf`" if loss.classifies else "`squared`"
-            nearest = "one `tau` at a time" if loss.variants() else nearest
+        likelihood = None if loss.is_relaxed else loss.likelihood()
+        if likelihood is None:
+            if loss.variants():
+                nearest = "one `tau` at a time"
+            elif loss.classifies:
+                nearest = "`logistic`, `softmax` or `crf`"
+            else:
+                nearest = "`squared`"
             raise _refusal(
                 f"`{self.type}` needs a likelihood, and this {loss.type} loss is none: exp(−loss) "
                 f"is no distribution of a row's outcome. Use {nearest}. Or {_ANY_MODEL}."
             )
-        if self.noise not in (None, 1) and not family.has_noise:
+        if self.noise not in (None, 1) and not likelihood.has_noise:
             raise _refusal(
-                f"The {family.name} likelihood has no noise. Remove it, or write 1 to rule out "
+                f"The {likelihood.name} likelihood has no noise. Remove it, or write 1 to rule out "
                 "overdispersion.",
                 "noise",
             )
@@ -90,7 +104,7 @@ class OnLikelihood(Method):
                 f"`{self.type}` needs a likelihood, and with `class_weight` the loss is none. "
                 "Remove that, or use `bootstrap` or `conformal`."
             )
-        return family
+        return likelihood
 
 
 class Predictive(OnLikelihood):
@@ -101,7 +115,7 @@ class Predictive(OnLikelihood):
     predictor: Literal["mean", "median", "mode"] | None = None
 
     def _check(self, spec: Spec) -> None:
-        self._family(spec)
+        self._require_likelihood(spec)
 
 
 def _flag_or_quantities(given: Any, _: Any) -> Any:
@@ -121,7 +135,8 @@ class GaussianProcess(OnLikelihood):
 
     @property
     def searched(self) -> tuple[str, ...]:
-        """Noise that is not given is chosen with the rest."""
+        """The quantities that the marginal likelihood chooses. Noise that is not given is chosen
+        with the rest."""
         asked = get_args(Quantity) if self.optimize is True else tuple(listed(self.optimize or []))
         return (*asked, "noise") if asked and self.noise is None else asked
 
@@ -131,7 +146,7 @@ class GaussianProcess(OnLikelihood):
                 "A Gaussian process is the `squared` loss with `l2`, and no constraints. For other "
                 "likelihoods use `laplace`, and with constraints `mcmc`."
             )
-        self._family(spec)
+        self._require_likelihood(spec)
         self._require_coefficients(spec)
         sections = {"strength": "regularizer", "kernel": "kernel"}
         tuned = {key[0] for key in choices_of(spec)}
@@ -147,7 +162,7 @@ class Laplace(OnLikelihood):
     type: Literal["laplace"] = "laplace"
 
     def _check(self, spec: Spec) -> None:
-        self._family(spec)
+        self._require_likelihood(spec)
         self._require_coefficients(spec, takes_crf=True)
 
 
@@ -161,7 +176,7 @@ class MCMC(OnLikelihood):
     warmup: Annotated[Count, Field(ge=50, le=1_000_000)] = 300
 
     def _check(self, spec: Spec) -> None:
-        self._family(spec)
+        self._require_likelihood(spec)
         self._require_coefficients(spec, takes_crf=True)
 
 
@@ -186,13 +201,13 @@ class StandardErrors(OnLikelihood):
                 "Standard errors are for a fit with no regularizer or kernel, which would bias it. "
                 "Use `laplace` or `mcmc` for a posterior, or `bootstrap` for intervals of outcomes."
             )
-        family = spec.loss.likelihood()
-        is_classical = family is not None and family.is_exponential and self.group is None
+        likelihood = spec.loss.likelihood()
+        is_classical = likelihood is not None and likelihood.is_exponential and self.group is None
         if self.covariance == "classical" and not is_classical:
             message = "This needs an exponential family, and independent rows. Remove it."
             raise _refusal(message, "covariance")
         if self.asks_for_classical and is_classical:
-            self._family(spec)
+            self._require_likelihood(spec)
         elif self.noise is not None:
             raise _refusal("The sandwich takes the noise from the residuals. Remove it.", "noise")
 
@@ -210,8 +225,8 @@ class Bootstrap(Method):
 
 
 class Conformal(Method):
-    """Intervals, or sets of classes, for any model. The share `calibration` of the training rows
-    is kept out of the fit to size them. With `joint` they cover a whole example at once."""
+    """Intervals, or sets of classes, for any model. The fraction `calibration` of the training
+    rows is kept out of the fit to size them. With `joint` they cover a whole example at once."""
 
     type: Literal["conformal"] = "conformal"
     calibration: Fraction = 0.25
@@ -220,16 +235,26 @@ class Conformal(Method):
     takes_groups = True
 
     def _check(self, spec: Spec) -> None:
-        """It asks nothing of the model."""
+        """Accept any model."""
 
 
 _AS_COVARIANCE = "Write `uncertainty: {{type: standard_errors, covariance: {}}}`."
 METHODS = Registry[Method](
     "uncertainty",
-    {name: _AS_COVARIANCE.format(name) for name in ("classical", "sandwich", "bias_reduced")}
+    {
+        "predictive": "convexlearn.spec.uncertainty:Predictive",
+        "gaussian_process": "convexlearn.spec.uncertainty:GaussianProcess",
+        "laplace": "convexlearn.spec.uncertainty:Laplace",
+        "mcmc": "convexlearn.spec.uncertainty:MCMC",
+        "standard_errors": "convexlearn.spec.uncertainty:StandardErrors",
+        "bootstrap": "convexlearn.spec.uncertainty:Bootstrap",
+        "conformal": "convexlearn.spec.uncertainty:Conformal",
+    },
+    refused={
+        name: _AS_COVARIANCE.format(name) for name in ("classical", "sandwich", "bias_reduced")
+    }
     | {"hc0": _AS_COVARIANCE.format("sandwich")}
     | dict.fromkeys(("robust", "hc2", "cr2", "cluster"), _AS_COVARIANCE.format("bias_reduced"))
     | dict.fromkeys(("nuts", "hmc", "bayes"), "This method is called `mcmc` here.")
     | {"gp": "This method is called `gaussian_process` here."},
 )
-METHODS.register(Predictive, GaussianProcess, Laplace, MCMC, StandardErrors, Bootstrap, Conformal)

@@ -33,14 +33,16 @@ class Origin:
     places: dict[Key, int | str] = field(default_factory=dict, compare=False)
 
     def locate(self, error: SpecError) -> SpecError:
-        """The error with its file and line in front."""
+        """Return the error with its file and line in front."""
         return SpecError(f"{self.place(error.key)}: {error}", error.key) if self.name else error
 
     def place(self, key: Sequence[str | int]) -> str:
+        """Return where a key was written, such as "spec.yaml, line 3"."""
         # Parts that the file does not spell out, such as the index in a list of one, are skipped.
         known: Key = ()
         for part in key:
-            known = (*known, part) if (*known, part) in self.places else known
+            if (*known, part) in self.places:
+                known = (*known, part)
         place = self.places.get(known)
         if isinstance(place, str):
             return place
@@ -48,6 +50,7 @@ class Origin:
 
 
 def read(path: Path) -> tuple[Any, Origin]:
+    """Return the plain data in a YAML file, and where each key is."""
     try:
         with path.open("rb") as file:
             raw = file.read(LARGEST_FILE + 1)
@@ -76,7 +79,9 @@ def parse(text: str | bytes, name: str, folder: Path = Path()) -> tuple[Any, Ori
     if len(documents) > 1:
         line = documents[1].start_mark.line + 1
         raise SpecError(f"{name}, line {line}: a second YAML document. Keep one spec in a file.")
-    return _Reader(origin).value(documents[0], ()) if documents else None, origin
+    if not documents:
+        return None, origin
+    return _Reader(origin).value(documents[0], ()), origin
 
 
 def _character_error(error: yaml.reader.ReaderError, text: str | bytes, name: str) -> SpecError:
@@ -109,11 +114,13 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str | bytes, name: str) -> 
 def _no_break_line(text: str | bytes) -> int | None:
     """Return the first line with a no-break space in its indentation, or after a colon."""
     data = text.encode(errors="replace") if isinstance(text, str) else text
-    found = re.search(rb"(?m)(?:^[ -]*|:)\xc2\xa0", data)
-    return found and data.count(b"\n", 0, found.start()) + 1
+    match = re.search(rb"(?m)(?:^[ -]*|:)\xc2\xa0", data)
+    return match and data.count(b"\n", 0, match.start()) + 1
 
 
 class _Reader:
+    """Turns YAML's nodes into plain data, and notes the line of each key in `origin`."""
+
     def __init__(self, origin: Origin) -> None:
         self.origin = origin
         self.count = 0
@@ -122,6 +129,7 @@ class _Reader:
         return SpecError(f"{self.origin.name}, line {node.start_mark.line + 1}: {message}")
 
     def value(self, node: yaml.Node, key: Key) -> Any:
+        """Return the plain data of the node that is at this key."""
         self.count += 1
         if self.count > _MOST_VALUES or len(key) > _DEEPEST:
             limits = f"{_MOST_VALUES:,} values and {_DEEPEST} levels"
@@ -138,7 +146,7 @@ class _Reader:
         return None if tag == "null" else node.value
 
     def _mapping(self, node: yaml.MappingNode, key: Key) -> dict[str, Any]:
-        own: dict[str, Any] = {}
+        stated: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         for name_node, item in node.value:
             if not isinstance(name_node, yaml.ScalarNode):
@@ -147,15 +155,16 @@ class _Reader:
             if name_node.tag.endswith(":merge") and isinstance(item, yaml.MappingNode):
                 merged |= self.value(item, (*key, name))
                 continue
-            if name in own:
+            if name in stated:
                 first = self.origin.places[(*key, name)]
                 raise self._refuse(name_node, f"the key {name!r} repeats line {first}. Keep one.")
             self.origin.places[(*key, name)] = name_node.start_mark.line + 1
-            own[name] = self.value(item, (*key, name))
-        return merged | own
+            stated[name] = self.value(item, (*key, name))
+        return merged | stated
 
 
 def write(data: Any) -> str:
+    """Return plain data as YAML text that reads back the same."""
     # PyYAML writes Unicode's own line breaks in a way that it does not read back.
     plain = all(line_break not in repr(data) for line_break in ("\\x85", "\\u2028", "\\u2029"))
     return yaml.safe_dump(data, sort_keys=False, allow_unicode=plain, default_flow_style=None)

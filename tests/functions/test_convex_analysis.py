@@ -13,8 +13,7 @@ import convexlearn as cl
 from convexlearn.features.columns import Columns
 from convexlearn.features.fitted import Features
 from convexlearn.losses import LOSSES
-from convexlearn.penalties.constraints import CONSTRAINTS
-from convexlearn.penalties.regularizers import REGULARIZERS
+from convexlearn.penalties import CONSTRAINTS, REGULARIZERS
 from tests.support.cases import (
     ALL_CONSTRAINTS,
     ALL_LOSSES,

@@ -9,9 +9,8 @@ import numpy as np
 import convexlearn as cl
 from convexlearn.compiler.inputs.dataset import FitArguments
 from convexlearn.losses import LOSSES
-from convexlearn.penalties.constraints import CONSTRAINTS
+from convexlearn.penalties import CONSTRAINTS, REGULARIZERS
 from convexlearn.penalties.on_scores import OnScores
-from convexlearn.penalties.regularizers import REGULARIZERS
 from convexlearn.pipeline import Observers, compile_task
 from convexlearn.pipeline import fit as fit_task
 from convexlearn.solvers.registry import SOLVERS
