@@ -14,9 +14,9 @@ from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.inputs.dataset import FitArguments
 from convexlearn.errors import ConvexLearnError, ConvexLearnWarning, ModelFileError
 from convexlearn.families.compiling import on_stated_features
-from convexlearn.model import file
-from convexlearn.model.model import Model
-from convexlearn.model.path import RegularizationPath
+from convexlearn.fitted import file
+from convexlearn.fitted.model import Model
+from convexlearn.fitted.path import RegularizationPath
 from convexlearn.model.result import Evaluation, VerificationResult
 from convexlearn.model.state import ModelState
 from convexlearn.pipeline import Fitted, Observers, compile_task, fit, on_fitted_rows

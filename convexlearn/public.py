@@ -13,8 +13,8 @@ from convexlearn.errors import (
     SpecError,
     UnboundedError,
 )
-from convexlearn.model.model import Model
-from convexlearn.model.path import RegularizationPath
+from convexlearn.fitted.model import Model
+from convexlearn.fitted.path import RegularizationPath
 from convexlearn.model.result import Result
 from convexlearn.spec.outputs import (
     Binary,

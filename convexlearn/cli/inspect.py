@@ -7,8 +7,8 @@ from convexlearn.cli.destination import check_output
 from convexlearn.cli.reading import offering_set, stated_in
 from convexlearn.cli.terminal import warn
 from convexlearn.compiler.inputs.dataset import FitArguments
-from convexlearn.model import file
-from convexlearn.model.summary import certificate_lines, evaluation_lines
+from convexlearn.fitted import file
+from convexlearn.fitted.summary import certificate_lines, evaluation_lines
 from convexlearn.pipeline import compile_task
 from convexlearn.printable import printable
 from convexlearn.spec.spec import files_of, read_spec

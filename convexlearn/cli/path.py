@@ -12,9 +12,9 @@ from convexlearn.cli.terminal import live_progress, warn
 from convexlearn.compiler.inputs.dataset import FitArguments
 from convexlearn.errors import InfeasibleError, SpecError, UnboundedError
 from convexlearn.families.latent.predictor.showing import column_names
-from convexlearn.model.as_json import as_json
+from convexlearn.fitted.as_json import as_json
+from convexlearn.fitted.path import RegularizationPath
 from convexlearn.model.numerals import figure
-from convexlearn.model.path import RegularizationPath
 from convexlearn.model.state import ModelState
 from convexlearn.pipeline import compile_task
 from convexlearn.spec.spec import files_of, read_spec

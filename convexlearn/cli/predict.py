@@ -17,7 +17,7 @@ from convexlearn.data import Table, label_text
 from convexlearn.data.parts import condensed_warnings
 from convexlearn.families.latent.predictor.methods import reconstruction
 from convexlearn.families.structured.layouts.base import Decoded
-from convexlearn.model import file
+from convexlearn.fitted import file
 from convexlearn.model.batches import tables_in
 from convexlearn.model.state import ModelState
 from convexlearn.printable import printable, spreadsheet_text

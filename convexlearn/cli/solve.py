@@ -12,9 +12,9 @@ from convexlearn.cli.terminal import live_progress, warn, warn_if_a_part
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.inputs.dataset import FitArguments
 from convexlearn.errors import InfeasibleError, UnboundedError
+from convexlearn.fitted.as_json import as_json
+from convexlearn.fitted.summary import summarise
 from convexlearn.functions.conic import program_class
-from convexlearn.model.as_json import as_json
-from convexlearn.model.summary import summarise
 from convexlearn.pipeline import Observers, compile_task, fit
 from convexlearn.printable import printable
 from convexlearn.progress import bar
@@ -52,7 +52,7 @@ def run(
 ) -> int:
     spec = read_spec(path, settings)
     if out is not None:
-        from convexlearn.model import file
+        from convexlearn.fitted import file
 
         check_output(out, [path, *files_of(spec)])
         file.check_replaceable(out)

@@ -15,7 +15,7 @@ from convexlearn.errors import DataError, SpecError
 from convexlearn.estimators.errors import as_value_errors
 from convexlearn.estimators.inputs import column_of, is_frame, rows_of, targets_of
 from convexlearn.estimators.parameters import parameters_of, with_parameters
-from convexlearn.model.model import Model
+from convexlearn.fitted.model import Model
 from convexlearn.model.result import Result
 from convexlearn.spec.spec import Spec, SpecLike, as_spec, error_in
 from convexlearn.spec.tuning import choices_of

@@ -13,7 +13,7 @@ from convexlearn.arrays import Array
 from convexlearn.data import Label, as_columns, as_table, label_text, match_levels
 from convexlearn.errors import ConvexLearnWarning, DataError
 from convexlearn.estimators.base import ConvexEstimator, changed
-from convexlearn.model.model import Model
+from convexlearn.fitted.model import Model
 from convexlearn.spec.spec import Spec, error_in
 
 # A class of weight zero scores this far below the mean of the others. A softmax gives it less than

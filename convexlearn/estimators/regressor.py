@@ -7,7 +7,7 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from convexlearn.estimators.base import ConvexEstimator, changed
-from convexlearn.model.model import Model
+from convexlearn.fitted.model import Model
 from convexlearn.spec.spec import Spec, error_in
 
 

@@ -7,7 +7,7 @@ from sklearn.base import ClusterMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from convexlearn.estimators.base import ConvexEstimator
-from convexlearn.model.model import Model
+from convexlearn.fitted.model import Model
 from convexlearn.spec.spec import Spec, error_in
 
 

@@ -10,9 +10,9 @@ from convexlearn.arrays import Array, Entrywise, SparseMatrix
 from convexlearn.data import Table
 from convexlearn.data.options import Dialect
 from convexlearn.errors import DataError
+from convexlearn.families.latent.predictor.cells import cells_in
 from convexlearn.families.latent.predictor.clusters import Clusters
 from convexlearn.families.latent.predictor.codes import Codes
-from convexlearn.families.latent.predictor.reading import cells_in
 from convexlearn.families.structured.layouts.base import Decoded, StructureLayout
 from convexlearn.features.factors import Factors
 from convexlearn.features.fitted import Features, Unexpanded

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from convexlearn.model.charts import GREY, Plot, Series, colour
 from convexlearn.model.result import Result
 from convexlearn.progress import Progress
-from convexlearn.report.charts import GREY, Plot, Series, colour
 
 # Zero has no place on a log scale.
 _FLOOR = 1e-16

@@ -8,9 +8,7 @@ from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.data import Table, as_table
 from convexlearn.features.expanded import Expanded
-from convexlearn.model.kernel_expansion import KernelExpansion
-from convexlearn.model.state import ModelState
-from convexlearn.report.charts import (
+from convexlearn.model.charts import (
     BLUE,
     COLOURS,
     GREY,
@@ -22,7 +20,9 @@ from convexlearn.report.charts import (
     colour,
     some_of,
 )
-from convexlearn.report.predictions import MOST_DOTS, Rows, sides_of
+from convexlearn.model.kernel_expansion import KernelExpansion
+from convexlearn.model.prediction_charts import MOST_DOTS, Rows, sides_of
+from convexlearn.model.state import ModelState
 from convexlearn.uncertainty.prediction.showing import percent
 
 _MOST_CURVES = 6

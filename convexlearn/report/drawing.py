@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from convexlearn.html.markup import Html, tag
+from convexlearn.model.charts import BLUE, ORANGE, Chart, Heatmap, Plot, Series, Surface
 from convexlearn.model.numerals import number
 from convexlearn.printable import printable
 from convexlearn.quiet import ignoring_warnings
-from convexlearn.report.charts import BLUE, ORANGE, Chart, Heatmap, Plot, Series, Surface
 from convexlearn.report.svg import inlined
 
 _INK = "#3d444d"

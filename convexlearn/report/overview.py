@@ -5,8 +5,8 @@ from pathlib import PurePath
 import numpy as np
 
 from convexlearn.compiler.family import CompiledTask
+from convexlearn.fitted.notebook import METRICS, describe, metric_name, status_badge
 from convexlearn.html.markup import Html, items, joined, note, tag
-from convexlearn.model.display import METRICS, describe, metric_name, status_badge
 from convexlearn.model.numerals import counted, number
 from convexlearn.model.result import Result
 from convexlearn.model.state import ModelState

@@ -14,26 +14,26 @@ from convexlearn.errors import ConvexLearnError
 from convexlearn.explain.html import route_html, statement_html
 from convexlearn.explain.routes import first_route
 from convexlearn.explain.statement import statement_of
+from convexlearn.families.clipping.charts import outlier_cells
+from convexlearn.families.latent.predictor.charts import latent_charts
+from convexlearn.families.linear.charts import weight_charts
+from convexlearn.fitted import notebook as display
 from convexlearn.html.markup import STYLE, Html, escaped, items, joined, note, table, tag
-from convexlearn.model import display
+from convexlearn.model.charts import Chart
 from convexlearn.model.numerals import counted, number
+from convexlearn.model.prediction_charts import Rows, prediction_charts, rows_of
 from convexlearn.model.state import ModelState
 from convexlearn.progress import Progress
-from convexlearn.report.charts import Chart
-from convexlearn.report.clipping import outlier_cells
 from convexlearn.report.convergence import convergence
 from convexlearn.report.curves import fitted_curves
 from convexlearn.report.drawing import drawn
-from convexlearn.report.latent import latent_charts
 from convexlearn.report.overview import overview, title, verdict
-from convexlearn.report.path import coefficient_path
-from convexlearn.report.predictions import Rows, prediction_charts, rows_of
-from convexlearn.report.uncertainty import uncertainty_cells
-from convexlearn.report.validation import validation_curves
-from convexlearn.report.weights import weight_charts
 from convexlearn.sensitivity.report import duals_html
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec import yaml_text
+from convexlearn.tuning.path_chart import coefficient_path
+from convexlearn.tuning.validation_chart import validation_curves
+from convexlearn.uncertainty.report import uncertainty_cells
 from convexlearn.version import __version__
 
 _MOST_COEFFICIENTS = 30

@@ -15,7 +15,7 @@ from convexlearn.model.state import ModelState
 from convexlearn.solvers.budget import Budget
 from convexlearn.uncertainty.estimation.stages import estimate_at_fit
 from convexlearn.uncertainty.prediction.coefficient_posterior import GaussianPosterior
-from convexlearn.verification.predictions import ROUNDING, agree
+from convexlearn.verification.differences import ROUNDING, agree
 
 # The methods whose predictions are averages over a posterior.
 _AVERAGING = ("laplace", "mcmc", "gaussian_process")

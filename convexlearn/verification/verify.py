@@ -21,7 +21,7 @@ from convexlearn.pipeline import as_fitted
 from convexlearn.spec.spec import require_settled
 from convexlearn.spec.tuning import choices_of, settled
 from convexlearn.strict_json import dumps
-from convexlearn.verification.predictions import differences, gives_products, gives_same_scores
+from convexlearn.verification.differences import differences, gives_products, gives_same_scores
 
 
 def verify_model(model: ModelState, task: CompiledTask) -> VerificationResult:

@@ -11,8 +11,9 @@ from sklearn import linear_model, metrics
 import convexlearn as cl
 from convexlearn.html.markup import tag
 from convexlearn.progress import Progress
-from convexlearn.report import page, path
+from convexlearn.report import page
 from convexlearn.report.history import History
+from convexlearn.tuning import path_chart as path
 from tests.conftest import SPECS
 from tests.support.report_cases import NAMES, Parsed, awkward
 

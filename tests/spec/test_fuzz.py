@@ -126,7 +126,7 @@ def test_a_model_with_any_bytes(tmp_path, model, data):
 
 
 def test_a_model_that_unpacks_to_too_much_is_refused_unread(tmp_path, monkeypatch):
-    monkeypatch.setattr("convexlearn.model.file.LARGEST_CONTENT", 100)
+    monkeypatch.setattr("convexlearn.fitted.file.LARGEST_CONTENT", 100)
     monkeypatch.setattr(zipfile.ZipFile, "read", None)
     with pytest.raises(cl.ModelFileError, match="at most"):
         cl.load(MODELS[0])

@@ -12,8 +12,8 @@ from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.inputs.feature_fitter import fit_features
 from convexlearn.compiler.inputs.targets import fit_schema
 from convexlearn.compiler.task import DataSplit, EncodedRows, Task, encode_rows
+from convexlearn.families.latent.predictor.cells import cells_in, gaps_of
 from convexlearn.families.latent.predictor.codes import has_l1_codes
-from convexlearn.families.latent.predictor.reading import cells_in, gaps_of
 from convexlearn.features.columns import Columns
 from convexlearn.features.fitted import Features
 from convexlearn.kernels.base import Kernel

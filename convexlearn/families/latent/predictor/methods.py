@@ -10,9 +10,9 @@ import numpy as np
 from convexlearn.arrays import Array, Indices
 from convexlearn.data import Table
 from convexlearn.errors import ConvexLearnWarning, SpecError
+from convexlearn.families.latent.predictor.cells import in_own_units
 from convexlearn.families.latent.predictor.clusters import Clusters
 from convexlearn.families.latent.predictor.codes import Codes
-from convexlearn.families.latent.predictor.reading import in_own_units
 from convexlearn.families.latent.problem.divergences import values_of
 from convexlearn.spec.latent import loss_on_features
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from convexlearn.model.display import largest
+from convexlearn.fitted.notebook import largest
+from convexlearn.model.charts import GREY, Chart, Heatmap, Plot, Series
 from convexlearn.model.state import ModelState
-from convexlearn.report.charts import GREY, Chart, Heatmap, Plot, Series
 
 _MOST_LABELS = 30
 _MOST_VALUES = 100

@@ -6,8 +6,8 @@ from convexlearn.compiler.family import CompiledTask
 from convexlearn.families.clipping.outliers import clipped_rows, row_figures
 from convexlearn.html.markup import note, table, tag
 from convexlearn.losses.clipping import RelaxedClipping
+from convexlearn.model.charts import BLUE, GREY, ORANGE, Chart, Plot, Series, some_of
 from convexlearn.model.state import ModelState
-from convexlearn.report.charts import BLUE, GREY, ORANGE, Chart, Plot, Series, some_of
 
 _MOST_DOTS = 1_000
 _MOST_LISTED = 10

@@ -9,9 +9,9 @@ from convexlearn.arrays import Array
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.solve_run import solve_conditions
 from convexlearn.errors import ConvexLearnError, dotted
+from convexlearn.model.charts import COLOURS, GREY, Plot, Series
 from convexlearn.model.numerals import number
 from convexlearn.model.state import ModelState
-from convexlearn.report.charts import COLOURS, GREY, Plot, Series
 from convexlearn.solvers.budget import Budget
 from convexlearn.tuning.path import lambda_max, points
 

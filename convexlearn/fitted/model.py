@@ -22,14 +22,14 @@ from convexlearn.families.clipping.outliers import outlier_weights
 from convexlearn.families.latent.predictor.codes import Codes
 from convexlearn.families.latent.predictor.methods import LatentMethods
 from convexlearn.features.factors import Factors
+from convexlearn.fitted import file
+from convexlearn.fitted.as_json import as_json
+from convexlearn.fitted.summary import summarise
 from convexlearn.kernels.base import Kernel
-from convexlearn.model import file
-from convexlearn.model.as_json import as_json
 from convexlearn.model.batches import goes_part_by_part
 from convexlearn.model.numerals import figure
 from convexlearn.model.result import Result
 from convexlearn.model.state import ModelState
-from convexlearn.model.summary import summarise
 from convexlearn.spec.spec import Spec
 from convexlearn.uncertainty.prediction.methods import UncertaintyMethods
 
@@ -225,8 +225,8 @@ class Model(UncertaintyMethods, LatentMethods):
         )
 
     def _repr_html_(self) -> str:
+        from convexlearn.fitted.notebook import model_html
         from convexlearn.html.markup import for_notebook
-        from convexlearn.model.display import model_html
 
         return for_notebook(model_html(self._current()))
 

@@ -9,8 +9,7 @@ from convexlearn.arrays import Array, Indices, Mask
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.data import label_text
-from convexlearn.model.state import ModelState
-from convexlearn.report.charts import (
+from convexlearn.model.charts import (
     BLUE,
     COLOURS,
     GREY,
@@ -22,6 +21,7 @@ from convexlearn.report.charts import (
     colour,
     some_of,
 )
+from convexlearn.model.state import ModelState
 
 MOST_DOTS = 1200
 _MOST_CLASSES = 30

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from convexlearn.model.display import metric_name, parameter
+from convexlearn.fitted.notebook import metric_name, parameter
+from convexlearn.model.charts import BLUE, GREY, ORANGE, Plot, Series
 from convexlearn.model.result import Candidate, Tuning
-from convexlearn.report.charts import BLUE, GREY, ORANGE, Plot, Series
 from convexlearn.tuning.scoring import sign_of
 
 _MOST_PLOTS = 4

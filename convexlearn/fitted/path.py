@@ -9,7 +9,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.model.model import Model
+from convexlearn.fitted.model import Model
 from convexlearn.model.result import Result
 from convexlearn.model.state import ModelState
 
@@ -57,8 +57,8 @@ class RegularizationPath:
         return map(self.__getitem__, range(len(self)))
 
     def _repr_html_(self) -> str:
+        from convexlearn.fitted.notebook import path_html
         from convexlearn.html.markup import for_notebook
-        from convexlearn.model.display import path_html
 
         return for_notebook(path_html(self.strengths.tolist(), self._records))
 

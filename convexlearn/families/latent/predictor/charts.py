@@ -8,10 +8,10 @@ from convexlearn.families.latent.predictor.clusters import Clusters
 from convexlearn.families.latent.predictor.codes import Codes
 from convexlearn.families.latent.predictor.methods import labels_of
 from convexlearn.families.latent.predictor.showing import column_names
-from convexlearn.model.display import largest
+from convexlearn.fitted.notebook import largest
+from convexlearn.model.charts import COLOURS, GREY, Chart, Heatmap, Plot, Series, colour, some_of
+from convexlearn.model.prediction_charts import MOST_DOTS
 from convexlearn.model.state import ModelState
-from convexlearn.report.charts import COLOURS, GREY, Chart, Heatmap, Plot, Series, colour, some_of
-from convexlearn.report.predictions import MOST_DOTS
 
 _MOST_LABELS = 30
 _MOST_ATOMS = 10

@@ -4,9 +4,9 @@ import numpy as np
 
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.html.markup import tag
+from convexlearn.model.charts import BLUE, GREY, ORANGE, Chart, Plot, Series, colour, some_of
+from convexlearn.model.prediction_charts import Rows, rows_of
 from convexlearn.model.state import ModelState
-from convexlearn.report.charts import BLUE, GREY, ORANGE, Chart, Plot, Series, colour, some_of
-from convexlearn.report.predictions import Rows, rows_of
 from convexlearn.uncertainty.estimation.metrics import covered
 from convexlearn.uncertainty.prediction.base import (
     Forecast,
