@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,7 +18,7 @@ from convexlearn.evaluation.measures import measured, scores_of, with_metrics
 from convexlearn.families.compiling import pose
 from convexlearn.model.result import Evaluation
 from convexlearn.model.state import ModelState
-from convexlearn.progress import Progress
+from convexlearn.progress import FitCounter, Listener
 from convexlearn.sensitivity.analysis import with_duals
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.sections import Data
@@ -26,16 +26,21 @@ from convexlearn.spec.spec import Spec, is_tuned
 
 if TYPE_CHECKING:
     from convexlearn.checkpoints.checkpointer import Checkpointer
+    from convexlearn.tuning.folds import Fold
+    from convexlearn.tuning.search import RemoteFolds
     from convexlearn.uncertainty.estimation.stages import UncertaintyStages
+
+# The seconds between checkpoints, unless the user says otherwise.
+CHECKPOINT_SECONDS = 30.0
 
 
 class Observers(NamedTuple):
     """Who follows a fit while it runs."""
 
     # Hears each iteration of the final solve.
-    listener: Callable[[Progress], None] | None = None
-    # Hears how many fits of cross-validation are done, and of how many.
-    counter: Callable[[int, int], None] | None = None
+    listener: Listener | None = None
+    # Opens a context that lasts as long as cross-validation, and gives the counter of its fits.
+    counting_tuning: Callable[[], AbstractContextManager[FitCounter | None]] = nullcontext
     # The caller closes it, once the model is safe.
     checkpointer: Checkpointer | None = None
     # After this many seconds, Ctrl-C keeps the best model so far. Before, it raises.
@@ -43,6 +48,8 @@ class Observers(NamedTuple):
 
 
 class Fitted(NamedTuple):
+    """A model, and the task that it solves."""
+
     # The task that was solved in the end, on the rows and at the parameters that were chosen.
     task: CompiledTask
     record: ModelState
@@ -68,20 +75,19 @@ def compile_task(spec: Spec, given: FitArguments) -> CompiledTask:
 
 def fit(task: CompiledTask, observers: Observers = Observers()) -> Fitted:  # noqa: B008
     """Choose what the spec leaves open, solve and certify, and measure the model."""
-    listener, _, checkpointer, keep_after = observers
+    checkpointer = observers.checkpointer
     with checkpointer.following(task) if checkpointer else nullcontext():
         uncertainty = _uncertainty_stages(task, observers)
         task = _with_parameters_chosen(task, uncertainty, observers)
-        budget = _budget_to_solve(task, listener)
-        with solve_conditions(task, budget, keep_after):
+        budget = _budget_to_solve(task, observers.listener)
+        with solve_conditions(task, budget, observers.keep_after):
             started = time.perf_counter()
             start = checkpointer.attach(task, budget) if checkpointer else None
             outcome = task.solve(budget, start)
             if checkpointer:
                 checkpointer.detach(task, budget, outcome)
-            record = record_of(
-                task, with_caveats(task, outcome), budget, time.perf_counter() - started
-            )
+            outcome_with_caveats = with_caveats(task, outcome)
+            record = record_of(task, outcome_with_caveats, budget, time.perf_counter() - started)
             record = _with_metrics_and_duals(task, outcome, record)
         if uncertainty:
             record = uncertainty.measure(task, record)
@@ -108,21 +114,39 @@ def _with_parameters_chosen(
     if is_tuned(task.spec):
         from convexlearn.tuning.search import tuned
 
-        task = tuned(task, observers.counter, observers.keep_after, observers.checkpointer)
-        if observers.counter:
-            observers.counter(0, 0)
+        open_remote = _folds_on_cluster if task.spec.solve.on_dask else None
+        with observers.counting_tuning() as counter:
+            task = tuned(task, counter, observers.keep_after, observers.checkpointer, open_remote)
     return uncertainty.choose_parameters(task) if uncertainty else task
 
 
-def _budget_to_solve(task: CompiledTask, listener: Callable[[Progress], None] | None) -> Budget:
+@contextmanager
+def _folds_on_cluster(
+    task: CompiledTask, folds: list[Fold], budget: Budget
+) -> Iterator[RemoteFolds]:
+    """Connect to the spec's Dask cluster, and yield what fits these folds on its workers."""
+    from convexlearn.distributed.cluster.connection import connected
+    from convexlearn.distributed.tuning import DistributedFolds
+
+    with (
+        connected(task.spec.solve) as client,
+        closing(DistributedFolds(client, task, folds, budget)) as remote,
+    ):
+        yield remote
+
+
+def _budget_to_solve(task: CompiledTask, listener: Listener | None) -> Budget:
     """Return what tuning has left of the time limit, but at least a quarter of it."""
     limit = task.spec.solve.time_limit
-    return Budget(limit and max(limit - task.timings.get("tune", 0.0), limit / 4), listener)
+    if limit:
+        limit = max(limit - task.timings.get("tune", 0.0), limit / 4)
+    return Budget(limit, listener)
 
 
 def _with_metrics_and_duals(
     task: CompiledTask, outcome: SolveResult, record: ModelState
 ) -> ModelState:
+    """Return the model with its metrics and, if its rows are in memory, what its duals tell."""
     if task.distributed_rows is not None:
         return measured(task, record, {})
     scores = scores_of(task, record, {"train": outcome.products})

@@ -145,10 +145,11 @@ def solve(
     ] = None,
 ) -> None:
     """Fit a spec. Ctrl-C keeps the best model so far."""
-    from convexlearn.cli.solve import Checkpoints, run
+    from convexlearn.cli.solve import CheckpointOptions, run
 
-    kept = Checkpoints(checkpoint, resume, checkpoint_every)
-    raise typer.Exit(run(spec, _settings(settings, solver, form), out, as_json, report, kept))
+    checkpoints = CheckpointOptions(checkpoint, resume, checkpoint_every)
+    overrides = _settings(settings, solver, form)
+    raise typer.Exit(run(spec, overrides, out, as_json, report, checkpoints))
 
 
 @app.command(epilog=examples("path"))

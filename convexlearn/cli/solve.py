@@ -6,40 +6,48 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import NamedTuple
 
-from convexlearn.checkpoints.checkpointer import EVERY, SUFFIX, Checkpointer
+from convexlearn.checkpoints.checkpointer import SUFFIX, Checkpointer
 from convexlearn.cli.destination import check_output
-from convexlearn.cli.terminal import live_progress, warn, warn_if_a_part
+from convexlearn.cli.terminal import live_progress, report_no_solution, warn, warn_if_a_part
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.inputs.dataset import FitArguments
 from convexlearn.errors import InfeasibleError, UnboundedError
 from convexlearn.fitted.as_json import as_json
 from convexlearn.fitted.summary import summarise
 from convexlearn.functions.conic import program_class
-from convexlearn.pipeline import Observers, compile_task, fit
+from convexlearn.pipeline import CHECKPOINT_SECONDS, Observers, compile_task, fit
 from convexlearn.printable import printable
-from convexlearn.progress import bar
 from convexlearn.report.destination import checked
 from convexlearn.report.history import History
 from convexlearn.spec.spec import files_of, read_spec
 from convexlearn.strict_json import dumps
 
 
-class Checkpoints(NamedTuple):
+class CheckpointOptions(NamedTuple):
+    """`--checkpoint`, `--resume` and `--checkpoint-every`."""
+
     file: Path | None = None
     resume: bool = False
     every: float | None = None
 
     def checkpointer(self, spec: Path, out: Path | None, report: Path | None) -> Checkpointer:
-        """By default beside the model or the spec, whichever is not a stream."""
-        files = (p for p in (out, spec) if p and (p.is_file() or not p.exists()))
-        beside = next((p for p in files if str(p.parent) not in ("/dev", "/dev/fd")), "convexlearn")
-        path = self.file or Path(f"{beside}{SUFFIX}")
-        every = self.every
-        every = EVERY if every is None else every
-        eager = self.file is not None or self.resume
+        """Return the checkpointer for a solve of this spec, which writes these outputs."""
+        path = self.file or _default_checkpoint(spec, out)
+        every = CHECKPOINT_SECONDS if self.every is None else self.every
+        is_requested = self.file is not None or self.resume
         return Checkpointer(
-            path, self.resume, every, lambda text: warn([text]), eager, [out, report]
+            path, self.resume, every, lambda text: warn([text]), is_requested, [out, report]
         )
+
+
+def _default_checkpoint(spec: Path, out: Path | None) -> Path:
+    """Return a path beside the model or else the spec, whichever is not a stream."""
+    for path in (out, spec):
+        if path is None or str(path.parent) in ("/dev", "/dev/fd"):
+            continue
+        if path.is_file() or not path.exists():
+            return Path(f"{path}{SUFFIX}")
+    return Path(f"convexlearn{SUFFIX}")
 
 
 def run(
@@ -48,8 +56,9 @@ def run(
     out: Path | None,
     wants_json: bool,
     report: Path | None,
-    checkpoints: Checkpoints,
+    checkpoints: CheckpointOptions,
 ) -> int:
+    """Fit the spec, write what was asked for, and return the exit status."""
     spec = read_spec(path, settings)
     if out is not None:
         from convexlearn.fitted import file
@@ -62,35 +71,30 @@ def run(
     task = compile_task(spec, FitArguments())
     warn(task.warnings)
     started = time.perf_counter()
-    said = len(task.warnings)
-    stage = [""]
-
-    def count(done: int, total: int) -> None:
-        stage[0] = bar(done, total) if total else ""
-
+    n_warned = len(task.warnings)
     try:
-        with live_progress(lambda: stage[0]) as listener:
-            history = History(listener)
-            task, record = fit(
-                task, Observers(history if report else listener, count, checkpointer)
-            )
+        with live_progress() as display:
+            history = History(display.listen)
+            listener = history if report else display.listen
+            task, record = fit(task, Observers(listener, display.counting_tuning, checkpointer))
     except (InfeasibleError, UnboundedError) as error:
-        status = told(error)
+        status = report_no_solution(error)
         if report is not None:
             warn([f"There is no model, so {report} is not written."])
         if wants_json:
-            print(dumps(_no_model(task, status, str(error), time.perf_counter() - started)))
+            print(
+                dumps(_json_without_model(task, status, str(error), time.perf_counter() - started))
+            )
         return 3
-    warn(record.result.warnings[said:])
+    warn(record.result.warnings[n_warned:])
     if out is not None:
         file.write(record, out)
         warn_if_a_part(out, files_of(spec))
     print(dumps(as_json(record)) if wants_json else summarise(record), flush=True)
     checkpointer.close(record.result.status)
     if checkpointer.is_ours:
-        print(
-            printable(f"--resume goes on from the checkpoint {checkpointer.path}."), file=sys.stderr
-        )
+        advice = f"--resume goes on from the checkpoint {checkpointer.path}."
+        print(printable(advice), file=sys.stderr)
     if report is not None:
         from convexlearn.report.page import write_report
 
@@ -100,14 +104,10 @@ def run(
     return 0 if record.result.status == "optimal" else 4
 
 
-def told(error: InfeasibleError | UnboundedError) -> str:
-    """Say why there is no solution, and return the status."""
-    print(printable(str(error)), file=sys.stderr)
-    return "infeasible" if isinstance(error, InfeasibleError) else "unbounded"
-
-
-def _no_model(task: CompiledTask, status: str, message: str, seconds: float) -> dict[str, object]:
-    """The usual keys, for a problem that has no solution."""
+def _json_without_model(
+    task: CompiledTask, status: str, message: str, seconds: float
+) -> dict[str, object]:
+    """Return the usual keys of `--json`, for a problem that has no solution."""
     from convexlearn.explain.routes import first_route
 
     route = first_route(task)

@@ -1,1 +1,1 @@
-"""Choosing parameters by cross-validation."""
+"""Regularization paths, and choosing parameters by cross-validation."""

@@ -9,87 +9,108 @@ from convexlearn.arrays import Array
 from convexlearn.errors import dotted
 from convexlearn.model.result import Candidate
 from convexlearn.spec.yaml_text import Key
-from convexlearn.tuning.grid import Scored
+from convexlearn.tuning.grid import ScoredCandidate
 from convexlearn.tuning.scoring import sign_of
 
 
-def _spread(scored: list[Scored]) -> tuple[Array, Array]:
-    """Means and their standard errors, over the folds that score anybody. A candidate that lacks
-    one of those has NaN."""
+def _means_and_errors(scored: list[ScoredCandidate]) -> tuple[Array, Array]:
+    """Return each candidate's mean score and its standard error.
+
+    They are over the folds that score any candidate. One that lacks such a fold's score has NaN.
+    """
     table = np.array([each.scores for each in scored])
     table = table[:, np.isfinite(table).any(axis=0)]
-    count = table.shape[1]
-    means = table.sum(axis=1) / (count or math.nan)
+    n_folds = table.shape[1]
+    means = table.sum(axis=1) / (n_folds or math.nan)
     squares = np.sum((table - means[:, None]) ** 2, axis=1)
-    return np.where(np.isfinite(means), means, np.nan), np.sqrt(squares / max(count**2 - count, 1))
+    errors = np.sqrt(squares / max(n_folds**2 - n_folds, 1))
+    return np.where(np.isfinite(means), means, np.nan), errors
 
 
 def choose(
-    scored: list[Scored], metric: str, rule: str, path: Key | None
+    scored: list[ScoredCandidate], metric: str, rule: str, strength_key: Key | None
 ) -> tuple[int, int] | None:
-    """The places of the best candidate, and of the one that the rule takes. Of equals, the earlier
-    wins. None if none has a score."""
-    means, errors = _spread(scored)
+    """Return the positions of the best candidate, and of the one that the rule takes.
+
+    Of equals, the earlier wins. `one_se` takes the largest strength within a standard error of the
+    best, at the best one's other values. The result is None if no candidate has a score.
+    """
+    means, errors = _means_and_errors(scored)
     if np.isnan(means).all():
         return None
     costs = sign_of(metric) * means
-    best = int(np.argmax(costs <= np.nanmin(costs) + 1e-12 * abs(np.nanmin(costs))))
+    least = np.nanmin(costs)
+    best = int(np.argmax(costs <= least + 1e-12 * abs(least)))
     if rule == "best":
         return best, best
-
-    def is_alike(other: Scored) -> bool:
-        return all(key == path or v == scored[best].values[key] for key, v in other.values.items())
-
     near = np.flatnonzero(costs <= costs[best] + errors[best]).tolist()
-    if path is None:
+    if strength_key is None:
         return best, near[0]
-    return best, max((j for j in near if is_alike(scored[j])), key=lambda j: scored[j].values[path])
+
+    def is_on_best_path(j: int) -> bool:
+        pairs = scored[j].values.items()
+        return all(key == strength_key or value == scored[best].values[key] for key, value in pairs)
+
+    return best, max(filter(is_on_best_path, near), key=lambda j: scored[j].values[strength_key])
 
 
-def has_turned(scored: list[Scored], metric: str, path: Key, spread: float) -> bool:
-    """Whether strengths weaker than these, which descend, are unlikely to do better: a tenth of the
-    best one is clearly worse, or a hundredth is no better although the path has gained. Columns of
-    unlike scales leave level stretches that are `spread` times longer."""
-    if (found := choose(scored, metric, "best", path)) is None:
+def has_turned(
+    scored: list[ScoredCandidate], metric: str, strength_key: Key, scale_spread: float
+) -> bool:
+    """Return whether strengths weaker than these, which descend, are unlikely to do better.
+
+    That is so if a tenth of the best one is clearly worse, or a hundredth is no better although the
+    path has gained. Columns of unlike scales leave level stretches `scale_spread` times longer.
+    """
+    positions = choose(scored, metric, "best", strength_key)
+    if positions is None:
         return True
-    (best, _) = found
-    (means, errors) = _spread(scored)
-    behind = sign_of(metric) * (means - means[best]) > errors[best]
-    fall = scored[best].values[path] / scored[-1].values[path]
-    return bool(
-        np.isnan(means[-1]) or (fall >= 10 and behind[-1]) or (fall >= 100 * spread and behind[0])
-    )
+    best = positions[0]
+    means, errors = _means_and_errors(scored)
+    is_worse = sign_of(metric) * (means - means[best]) > errors[best]
+    decline = scored[best].values[strength_key] / scored[-1].values[strength_key]
+    has_worsened = decline >= 10 and is_worse[-1]
+    has_levelled = decline >= 100 * scale_spread and is_worse[0]
+    return bool(np.isnan(means[-1]) or has_worsened or has_levelled)
 
 
-def is_falling(scored: list[Scored], metric: str) -> bool:
-    """Whether the last few of these still gain a tenth of a standard error."""
-    means, errors = _spread(scored)
+def is_falling(scored: list[ScoredCandidate], metric: str) -> bool:
+    """Return whether the last few of these still gain a tenth of a standard error."""
+    means, errors = _means_and_errors(scored)
     costs = sign_of(metric) * means
-    return bool(
-        costs[-1] <= costs.min() and costs[-min(len(costs), 5)] - costs[-1] > errors[-1] / 10
-    )
+    gain = costs[-min(len(costs), 5)] - costs[-1]
+    return bool(costs[-1] <= costs.min() and gain > errors[-1] / 10)
 
 
-def is_level(scored: list[Scored]) -> bool:
+def is_level(scored: list[ScoredCandidate]) -> bool:
     """Return whether all these are within a tenth of a standard error: no fit has begun to move."""
-    means, errors = _spread(scored)
+    means, errors = _means_and_errors(scored)
     return bool(np.ptp(means) <= errors[0] / 10)
 
 
-def has_failed(scored: list[Scored]) -> bool:
+def has_failed(scored: list[ScoredCandidate]) -> bool:
     """Return whether the last of these lacks a score, as all that follow it will."""
-    return bool(np.isnan(_spread(scored)[0][-1]))
+    means, _ = _means_and_errors(scored)
+    return bool(np.isnan(means[-1]))
 
 
-def named(values: dict[Key, Any]) -> dict[str, Any]:
+def by_dotted_key(values: dict[Key, Any]) -> dict[str, Any]:
+    """Return the values under their keys as users write them."""
     return {dotted(key): value for key, value in values.items()}
 
 
-def curve_of(scored: list[Scored]) -> list[Candidate]:
-    def figure(value: float) -> float | None:
-        return float(value) if math.isfinite(value) else None
-
+def curve_of(scored: list[ScoredCandidate]) -> list[Candidate]:
+    """Return the validation curve as the result keeps it, with None for what is undefined."""
     return [
-        Candidate(named(each.values), figure(mean), figure(error), list(map(figure, each.scores)))
-        for each, mean, error in zip(scored, *_spread(scored), strict=True)
+        Candidate(
+            by_dotted_key(each.values),
+            _finite_or_none(mean),
+            _finite_or_none(error),
+            list(map(_finite_or_none, each.scores)),
+        )
+        for each, mean, error in zip(scored, *_means_and_errors(scored), strict=True)
     ]
+
+
+def _finite_or_none(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None

@@ -25,20 +25,25 @@ from convexlearn.tuning.quick_path import QuickPath, has_quick_path
 from convexlearn.tuning.scoring import Scorer
 
 # This many strengths share one product with the held-out rows.
-_AT_ONCE = 25
+_STRENGTHS_AT_ONCE = 25
 
 
-def scorable(task: CompiledTask, fold: Fold) -> Fold:
-    """Without the held-out rows of a class that the fold does not train on, which no candidate
-    could get right."""
+def without_unseen_classes(task: CompiledTask, fold: Fold) -> Fold:
+    """Return the fold without the held-out rows of a class that it does not train on.
+
+    No candidate could get those right.
+    """
     if task.schema.kind != "classes" or task.spec.structure is not None:
         return fold
     codes = task.training.targets[0].levels().codes
     return fold._replace(test=fold.test[np.isin(codes[fold.test], codes[fold.train])])
 
 
-def _apart(examples: Dataset, rows: Indices) -> Dataset:
-    """What is odd about one fold, such as a level that it lacks, is no news about the data."""
+def _fold_rows(examples: Dataset, rows: Indices) -> Dataset:
+    """Return these rows as a fold's, with warnings of their own that nobody reads.
+
+    What is odd about one fold, such as a level that it lacks, is no news about the data.
+    """
     part = replace(examples.take(rows), is_fold=True)
     for table in (part.table, *(target.table for target in part.targets)):
         table.warnings = []
@@ -46,7 +51,10 @@ def _apart(examples: Dataset, rows: Indices) -> Dataset:
 
 
 class FoldFits:
-    """Features are fitted anew, on the fold's training rows alone."""
+    """One fold's way down a path, and its scores so far.
+
+    Features are fitted anew, on the fold's training rows alone.
+    """
 
     def __init__(
         self, whole: Task, spec: Spec, fold: Fold, judge: Scorer, budget: Budget, keeps: bool
@@ -61,72 +69,86 @@ class FoldFits:
         self._task: CompiledTask | None = None
         self._start: WarmStart[Any] | None = None
         self._quick: QuickPath | None = None
-        self._is_lost = False
+        self._has_lost_quick_path = False
         self.scores: list[float] = []
+        # How many of the scored fits were not proved optimal.
         self.unproved = 0
         # Why its later candidates have no score.
         self.failure: Exception | None = None
 
-    def advance(self, index: int | None, strengths: list[float], done: Callable[[], None]) -> None:
-        """Score these strengths of a regularizer, or with no `index` the spec as it is."""
-        wanted = len(self.scores) + len(strengths)
+    def advance(
+        self, index: int | None, strengths: list[float], on_scored: Callable[[], None]
+    ) -> None:
+        """Score these strengths of a regularizer, or with no `index` the spec as it is.
+
+        After a failure, this and every later candidate scores NaN.
+        """
+        n_wanted = len(self.scores) + len(strengths)
         try:
             if strengths and self.failure is None and not self._budget.spent:
-                self._fit(index, strengths, done)
+                self._fit(index, strengths, on_scored)
         except (DataError, InfeasibleError, UnboundedError) as error:
             self.failure = error
         if self.failure is not None:
-            self.scores += [math.nan] * (wanted - len(self.scores))
+            self.scores += [math.nan] * (n_wanted - len(self.scores))
 
-    def _fit(self, index: int | None, strengths: list[float], done: Callable[[], None]) -> None:
+    def _fit(
+        self, index: int | None, strengths: list[float], on_scored: Callable[[], None]
+    ) -> None:
         try:
-            task = self._task or self._compiled(index, strengths[0])
-            budget = self._budget
+            task = self._task or self._compile(index, strengths[0])
         except SpecError as error:
             self.failure = error
-            return None
-        if index is None:
-            self._score(task, task.solve(budget))
-            return done()
-        if not (strengths := self._quickly(task, index, strengths, done)):
             return
-        for restated, outcome, _ in points(task, index, strengths, budget, self._start):
-            self._score(restated, outcome)
-            done()
+        if index is None:
+            self._score(task, task.solve(self._budget))
+            on_scored()
+            return
+        remaining = self._follow_quick_path(task, index, strengths, on_scored)
+        if not remaining:
+            return
+        for point in points(task, index, remaining, self._budget, self._start):
+            self._score(point.task, point.outcome)
+            on_scored()
         if self.keeps:
-            is_finite = math.isfinite(outcome.certificate.objective)
-            self._task = restated
-            self._start = outcome.start if is_finite else None
+            is_finite = math.isfinite(point.outcome.certificate.objective)
+            self._task = point.task
+            self._start = point.outcome.start if is_finite else None
 
-    def _quickly(
-        self, task: CompiledTask, index: int, strengths: list[float], done: Callable[[], None]
+    def _follow_quick_path(
+        self, task: CompiledTask, index: int, strengths: list[float], on_scored: Callable[[], None]
     ) -> list[float]:
-        """Returns the strengths that are left to the usual routes."""
-        if self._task is None and not self._is_lost and has_quick_path(task):
+        """Score as many strengths as a quick path can, and return those left to the solvers."""
+        if self._task is None and not self._has_lost_quick_path and has_quick_path(task):
             self._quick = QuickPath(task, index, self._budget)
         quick = self._quick
-        left = strengths.copy()
-        while quick is not None and left and not self._budget.spent:
-            found = quick.scores(some := left[:_AT_ONCE])
-            for scores in found:
+        remaining = strengths.copy()
+        while quick is not None and remaining and not self._budget.spent:
+            batch = remaining[:_STRENGTHS_AT_ONCE]
+            held_out_scores = quick.scores(batch)
+            for scores in held_out_scores:
                 self.scores.append(self.judge.of_scores(task, scores))
-                done()
-            del left[: len(found)]
-            if len(found) < len(some):
+                on_scored()
+            del remaining[: len(held_out_scores)]
+            if len(held_out_scores) < len(batch):
                 quick = None
-                self._is_lost = True
-        self._task, self._quick = (task, quick) if self.keeps else (None, None)
-        return [] if self._budget.spent else left
+                self._has_lost_quick_path = True
+        self._task = task if self.keeps else None
+        self._quick = quick if self.keeps else None
+        return [] if self._budget.spent else remaining
 
-    def _compiled(self, index: int | None, strength: float) -> CompiledTask:
+    def _compile(self, index: int | None, strength: float) -> CompiledTask:
         spec = self.spec if index is None else with_strength(self.spec, index, strength)
         if not len(self._fold.test):
             raise DataError("It holds out only classes that it does not train on.")
-        training, test = (_apart(self._whole.training, rows) for rows in self._fold)
+        training, test = (_fold_rows(self._whole.training, rows) for rows in self._fold)
         return recompiled(self._whole, spec, training, test)
 
     def _score(self, task: CompiledTask, outcome: SolveResult) -> None:
+        """Add a fit's score, unless the end of the budget cut it short."""
         record = record_of(task, outcome, self._budget, 0.0)
-        if record.result.status == "optimal" or not self._budget.spent:
-            self.unproved += record.result.status != "optimal"
-            self.scores.append(self.judge.score(task, record))
+        if record.result.status != "optimal":
+            if self._budget.spent:
+                return
+            self.unproved += 1
+        self.scores.append(self.judge.score(task, record))

@@ -14,51 +14,68 @@ from convexlearn.spec.tuning import Tune
 
 
 class Fold(NamedTuple):
+    """The positions of the rows that one fold trains on, and of those that it holds out."""
+
     train: Indices
     test: Indices
 
 
 def make_folds(task: CompiledTask, tune: Tune) -> tuple[str, list[Fold]]:
-    """With the name of the split."""
+    """Return the name of the split that `tune` calls for on this task, and its folds."""
     spec = task.spec
     examples = task.training
+    # Each row's unit. Where the groups are a structure's examples, they group nothing further.
     units = np.arange(examples.table.n_rows)
     groups = examples.groups
     if groups is not None and examples.table.places is not None:
         units = groups.levels().codes
         groups = None
-    firsts = np.unique(units, return_index=True)[1]
-    split = tune.split
+    first_rows = np.unique(units, return_index=True)[1]
     column = examples.by or groups
-    if split == "auto":
-        split = "grouped" if column else "kfold" if _strata(task) is None else "stratified"
+    split = tune.split
+    if split == "auto" and column:
+        split = "grouped"
+    elif split == "auto":
+        split = "kfold" if _strata(task) is None else "stratified"
     random = np.random.default_rng([spec.seed, 1]) if tune.shuffle else None
+
     if split == "time":
-        moments = examples.times()[firsts]
-        part = _by_time(spec, np.unique(moments, return_inverse=True)[1], tune.folds)[units]
-        pairs = [(part < k, part == k) for k in range(1, tune.folds + 1)]
-        return split, [Fold(*map(np.flatnonzero, pair)) for pair in pairs]
+        ranks = np.unique(examples.times()[first_rows], return_inverse=True)[1]
+        period = _periods(spec, ranks, tune.folds)[units]
+        return split, [
+            Fold(np.flatnonzero(period < k), np.flatnonzero(period == k))
+            for k in range(1, tune.folds + 1)
+        ]
     if split in ("grouped", "given"):
         if column is None and examples.groups is None:
             message = "Name the column that holds each row's group, as `by`."
             raise error_in(spec, message, "tune", "split")
         codes = column.levels().codes if column else units
-        keys = np.unique(codes[firsts], return_inverse=True)[1]
-        _require(spec, int(keys.max()) + 1, 2 if split == "given" else tune.folds, "groups")
-        part = keys if split == "given" else _balanced(np.bincount(keys), tune.folds, random)[keys]
+        group_of_unit = np.unique(codes[first_rows], return_inverse=True)[1]
+        n_groups = int(group_of_unit.max()) + 1
+        if split == "given":
+            _require_enough(spec, n_groups, 2, "groups")
+            fold_of_unit = group_of_unit
+        else:
+            _require_enough(spec, n_groups, tune.folds, "groups")
+            fold_of_group = _balanced_folds(np.bincount(group_of_unit), tune.folds, random)
+            fold_of_unit = fold_of_group[group_of_unit]
     else:
-        _require(spec, len(firsts), tune.folds, "examples")
+        _require_enough(spec, len(first_rows), tune.folds, "examples")
         strata = _strata(task) if split == "stratified" else np.zeros(len(units), np.intp)
         if strata is None:
             message = "A stratified split needs one column of classes or tasks. Use `kfold`."
             raise error_in(spec, message, "tune", "split")
-        part = _dealt(strata[firsts], tune.folds, random)
-    part = part[units]
-    count = int(part.max()) + 1
-    return split, [Fold(np.flatnonzero(part != k), np.flatnonzero(part == k)) for k in range(count)]
+        fold_of_unit = _stratified_folds(strata[first_rows], tune.folds, random)
+    fold_of_row = fold_of_unit[units]
+    return split, [
+        Fold(np.flatnonzero(fold_of_row != k), np.flatnonzero(fold_of_row == k))
+        for k in range(int(fold_of_row.max()) + 1)
+    ]
 
 
 def _strata(task: CompiledTask) -> Indices | None:
+    """Return each row's class or task as a code, or None if the rows count no strata."""
     examples = task.training
     schema = task.schema
     if task.spec.structure is not None:
@@ -69,39 +86,43 @@ def _strata(task: CompiledTask) -> Indices | None:
     return examples.targets[0].levels().codes if has_classes else None
 
 
-def _require(spec: Spec, have: int, folds: int, what: str) -> None:
-    if have < folds:
-        message = f"{folds:,} folds need as many {what}, and there are {have:,}. Use fewer folds."
+def _require_enough(spec: Spec, count: int, folds: int, what: str) -> None:
+    if count < folds:
+        message = f"{folds:,} folds need as many {what}, and there are {count:,}. Use fewer folds."
         raise error_in(spec, message, "tune", "folds")
 
 
-def _dealt(strata: Indices, folds: int, random: np.random.Generator | None) -> Indices:
-    """Each stratum is cut into runs, whose sizes, like those of the folds, differ by one.
-    Strata take turns in the order in which they first appear."""
+def _stratified_folds(strata: Indices, folds: int, random: np.random.Generator | None) -> Indices:
+    """Return each unit's fold, with every stratum spread evenly over the folds.
+
+    Each stratum is cut into runs, whose sizes, like those of the folds, differ by one. Strata take
+    turns in the order in which they first appear.
+    """
     _, firsts, codes = np.unique(strata, return_index=True, return_inverse=True)
     strata = firsts[codes]
     order = np.arange(len(strata)) if random is None else random.permutation(len(strata))
     order = order[np.argsort(strata[order], kind="stable")]
     turns = np.arange(len(order)) % folds
-    part = np.empty(len(order), np.intp)
-    part[order] = turns[np.lexsort((turns, strata[order]))]
-    return part
+    assignment = np.empty(len(order), np.intp)
+    assignment[order] = turns[np.lexsort((turns, strata[order]))]
+    return assignment
 
 
-def _balanced(sizes: Indices, folds: int, random: np.random.Generator | None) -> Indices:
-    """The largest group first, each into the fold that is then the smallest."""
+def _balanced_folds(sizes: Indices, folds: int, random: np.random.Generator | None) -> Indices:
+    """Return each group's fold. From the largest on, each joins the fold that is then smallest."""
     order = np.arange(len(sizes)) if random is None else random.permutation(len(sizes))
-    part = np.empty(len(sizes), np.intp)
-    filled = [0] * folds
+    assignment = np.empty(len(sizes), np.intp)
+    fold_sizes = [0] * folds
     for group in order[np.argsort(-sizes[order], kind="stable")].tolist():
-        part[group] = smallest = filled.index(min(filled))
-        filled[smallest] += int(sizes[group])
-    return part
+        smallest = fold_sizes.index(min(fold_sizes))
+        assignment[group] = smallest
+        fold_sizes[smallest] += int(sizes[group])
+    return assignment
 
 
-def _by_time(spec: Spec, ranks: Indices, folds: int) -> Indices:
-    """The moments in folds + 1 runs, of which the first takes the remainder."""
+def _periods(spec: Spec, ranks: Indices, folds: int) -> Indices:
+    """Return each moment's period, of folds + 1. The first period takes the remainder."""
     count = int(ranks.max()) + 1
-    _require(spec, count - 1, folds, "moments after the first")
+    _require_enough(spec, count - 1, folds, "moments after the first")
     size = count // (folds + 1)
     return np.maximum(folds - (count - 1 - ranks) // size, 0)

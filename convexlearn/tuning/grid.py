@@ -19,67 +19,76 @@ from convexlearn.spec.yaml_text import Key
 from convexlearn.tuning.path import lambda_max, usual_ratio
 
 MOST_SETTINGS = 10_000
-# For an `auto` strength other than the first.
-_COARSE = 7
+# How many values an `auto` strength other than the first gets.
+_COARSE_COUNT = 7
 _LEAST_PER_DECADE = 3
 # A column is well in play this far below its own largest useful strength.
 _ENTRY_OF_NORM = 1e2
 _ENTRY_OF_SQUARE = 1e6
 
 
-class Grid:
+class SearchGrid:
+    """The values that cross-validation tries, as settings that each have a path of strengths."""
+
     def __init__(self, task: CompiledTask, tune: Tune, budget: Budget) -> None:
         self._task = task
         self._tune = tune
         self._budget = budget
-        self.choices = choices = choices_of(task.spec)
-        choices |= _ratios_for_units(task)
+        choices = choices_of(task.spec) | _ratios_for_units(task)
+        self.choices = choices
         paths = [key for key, choice in choices.items() if _is_path(key, choice)]
         # The strength that warm starts run along.
-        self.path: Key | None = max(paths, key=lambda key: choices[key] == AUTO, default=None)
+        self.path_key: Key | None = max(paths, key=lambda key: choices[key] == AUTO, default=None)
         # The one that the rule `one_se` raises, also where a zero keeps it from being a path.
-        self.strength = self.path or next(filter(_is_strength, choices), None)
-        self._others = [key for key in choices if key != self.path]
-        sizes = [_COARSE if choices[key] == AUTO else len(choices[key]) for key in self._others]
-        if (count := math.prod(sizes)) > MOST_SETTINGS:
+        self.strength_key = self.path_key or next(filter(_is_strength, choices), None)
+        self._other_keys = [key for key in choices if key != self.path_key]
+        count = math.prod(
+            _COARSE_COUNT if choices[key] == AUTO else len(choices[key]) for key in self._other_keys
+        )
+        if count > MOST_SETTINGS:
             message = f"There are {count:,} combinations to try, and at most {MOST_SETTINGS:,} are."
-            raise error_in(task.spec, f"{message} List fewer values.", *self._others[-1])
+            raise error_in(task.spec, f"{message} List fewer values.", *self._other_keys[-1])
         # How many times further than usual the latest path has to go, for its columns' scales.
-        self.spread = 1.0
+        self.scale_spread = 1.0
         # The strength by which the smallest of those columns has come into play.
         self.may_stop_at = math.inf
-        self._firsts = {key: 1.0 if each == AUTO else each[0] for key, each in choices.items()}
+        self._first_values = {
+            key: 1.0 if choice == AUTO else choice[0] for key, choice in choices.items()
+        }
 
     @property
     def stops_early(self) -> bool:
-        """A grid that the spec does not spell out is left once weaker strengths cannot help."""
+        """Whether a path ends once weaker strengths cannot help. One that is spelt out does not."""
         is_open = self._tune.count is None and self._tune.ratio is None
-        return is_open and self.path is not None and self.choices[self.path] == AUTO
+        return is_open and self.path_key is not None and self.choices[self.path_key] == AUTO
 
     def settings(self) -> list[dict[Key, Any]]:
-        """Each has a value for every parameter; for the path's, a stand-in."""
-        lists = [self._values(key, self._alone(key), _COARSE) for key in self._others]
-        each = (
-            dict(zip(self._others, values, strict=True)) for values in itertools.product(*lists)
-        )
-        return [self._firsts | setting for setting in each]
+        """Return every combination of values, with a placeholder for the path's strength."""
+        lists = [self._values(key, self._alone(key), _COARSE_COUNT) for key in self._other_keys]
+        return [
+            self._first_values | dict(zip(self._other_keys, values, strict=True))
+            for values in itertools.product(*lists)
+        ]
 
     def _alone(self, key: Key) -> dict[Key, Any]:
         """Return the first values, with every other `auto` strength at zero.
 
-        Any other stand-in would be strong or weak according to the units of the data.
+        Any other placeholder would be strong or weak according to the units of the data.
         """
         others = (
             other for other, choice in self.choices.items() if choice == AUTO and other != key
         )
-        return self._firsts | dict.fromkeys(others, 0.0)
+        return self._first_values | dict.fromkeys(others, 0.0)
 
     def strengths(self, setting: dict[Key, Any]) -> list[float]:
-        assert self.path is not None
-        return sorted(self._values(self.path, setting, self._tune.count), reverse=True)
+        """Return the strengths of one setting's path, descending."""
+        assert self.path_key is not None
+        return sorted(self._values(self.path_key, setting, self._tune.count), reverse=True)
 
     def _values(self, key: Key, setting: dict[Key, Any], count: int | None) -> list[Any]:
-        if isinstance(choice := self.choices[key], list):
+        """Return the values to try for one parameter, with the others at this setting."""
+        choice = self.choices[key]
+        if isinstance(choice, list):
             return choice
         if not _is_path(key, choice):
             message = (
@@ -87,23 +96,30 @@ class Grid:
             )
             raise error_in(self._task.spec, message, *key)
         task = self._task
-        if setting != self._firsts:
+        if setting != self._first_values:
             task = recompiled(task, settled(task.spec, setting), task.training)
-        largest = lambda_max(task, int(key[1]), self._budget)
+        return self._auto_strengths(task, key, count)
+
+    def _auto_strengths(self, task: CompiledTask, key: Key, count: int | None) -> list[float]:
+        """Return strengths that fall evenly on a log scale from λ_max.
+
+        For the path's own strength, this also sets `scale_spread` and `may_stop_at`.
+        """
+        index = int(key[1])
+        largest = lambda_max(task, index, self._budget)
         is_cheap = task.explicit is not None and task.explicit.problem.loss.has_gradient
         count = count or (50 if is_cheap and largest.vanishes else 25)
         ratio = usual_ratio(task, largest)
         # With many rows for each column, the best strength is often below where a path would end.
         if task.rows_per_coefficient >= 100:
             ratio = min(ratio, 1e-6)
-        spread = task.scales(int(key[1]), largest.vanishes).spread
-        if key == self.path:
-            self.spread = spread
+        spread = task.scales(index, largest.vanishes).spread
+        if key == self.path_key:
+            self.scale_spread = spread
             self.may_stop_at = largest.strength
             if spread > 1:
-                self.may_stop_at /= spread * (
-                    _ENTRY_OF_NORM if largest.vanishes else _ENTRY_OF_SQUARE
-                )
+                entry = _ENTRY_OF_NORM if largest.vanishes else _ENTRY_OF_SQUARE
+                self.may_stop_at /= spread * entry
             if self._tune.count is None:
                 decades = math.log10(spread / ratio)
                 most = max(2 * count, round(_LEAST_PER_DECADE * decades))
@@ -117,6 +133,7 @@ def _is_strength(key: Key) -> bool:
 
 
 def _is_path(key: Key, choice: Choice) -> bool:
+    """Return whether these are positive strengths, along which fits can be warm started."""
     return _is_strength(key) and (choice == AUTO or 0 not in choice)
 
 
@@ -126,16 +143,16 @@ def _ratios_for_units(task: CompiledTask) -> dict[Key, Choice]:
     A norm and a square weigh alike at the default only for coefficients near one. In other units
     the ratio at which they do is tried as well.
     """
-    found: dict[Key, Choice] = {}
+    ratios: dict[Key, Choice] = {}
     for index, regularizer in enumerate(task.spec.regularizer):
         if isinstance(regularizer, ElasticNet) and regularizer.leaves_ratio_open:
             size = float(f"{task.scales(index, True).coefficient:.2g}")
             if not 1 / USUAL_SPREAD < size < USUAL_SPREAD:
-                found["regularizer", index, "l1_ratio"] = [regularizer.l1_ratio, size / (1 + size)]
-    return found
+                ratios["regularizer", index, "l1_ratio"] = [regularizer.l1_ratio, size / (1 + size)]
+    return ratios
 
 
-class Scored(NamedTuple):
+class ScoredCandidate(NamedTuple):
     """A candidate, and its metric on each fold: NaN where it has none."""
 
     values: dict[Key, Any]

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,12 +17,12 @@ from convexlearn.evaluation.measures import measured
 from convexlearn.memory import shortage
 from convexlearn.model.result import Status
 from convexlearn.model.state import ModelState
-from convexlearn.progress import Progress
+from convexlearn.progress import FitCounter, Listener
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.search import WarmStart
 from convexlearn.spec.spec import Spec, error_in, require_settled
 from convexlearn.spec.tuning import choices_of, settled
-from convexlearn.tuning.strengths import Grid
+from convexlearn.tuning.strengths import StrengthGrid
 
 # Exactly at the threshold, rounding would decide whether a coefficient is zero.
 _MARGIN = 1 + 1e-9
@@ -30,7 +30,9 @@ _MARGIN = 1 + 1e-9
 _SCORES_AT_ONCE = 4_000_000
 
 
-class Point(NamedTuple):
+class PathPoint(NamedTuple):
+    """One fit on a path."""
+
     # At this point's strength.
     task: CompiledTask
     outcome: SolveResult
@@ -43,15 +45,17 @@ def points(
     strengths: Sequence[float],
     budget: Budget,
     start: WarmStart[Any] | None = None,
-) -> Iterator[Point]:
-    """The fits at these positive strengths of one regularizer, until the budget is spent. Use it
-    within `solving`. `start` is the state that the first begins at."""
+) -> Iterator[PathPoint]:
+    """Yield the fits at these positive strengths of one regularizer, until the budget is spent.
+
+    Use it within `solve_conditions`. `start` is the state that the first fit begins at.
+    """
     for strength in strengths:
         started = time.perf_counter()
         task = task.with_strength(index, strength)
         outcome = task.solve(budget, start, is_on_path=len(strengths) > 1)
         start = outcome.start if math.isfinite(outcome.certificate.objective) else None
-        yield Point(task, outcome, time.perf_counter() - started)
+        yield PathPoint(task, outcome, time.perf_counter() - started)
         if budget.spent:
             return
 
@@ -61,20 +65,22 @@ def lambda_max(task: CompiledTask, index: int, budget: Budget) -> PathStart:
 
     Where the fit does not depend on the strength, that is the spec's own, which must be positive.
     """
-    found = task.lambda_max(index, budget)
-    if not 0 < found.strength < np.inf:
-        return found._replace(strength=task.spec.regularizer[index].strength)
-    return found._replace(strength=min(max(found.strength * _MARGIN, 1e-80), 1e100))
+    largest = task.lambda_max(index, budget)
+    if not 0 < largest.strength < np.inf:
+        return largest._replace(strength=task.spec.regularizer[index].strength)
+    return largest._replace(strength=min(max(largest.strength * _MARGIN, 1e-80), 1e100))
 
 
-def _check(spec: Spec, grid: Grid) -> None:
+def _check_has_path(spec: Spec, grid: StrengthGrid) -> None:
     if spec.outputs.type == "clusters":
         message = "Clusters have no strength for a path to vary. Use `solve` at each `count`."
         raise error_in(spec, message, "outputs", "type")
     grid.check(spec)
 
 
-class Traced(NamedTuple):
+class TracedPath(NamedTuple):
+    """The models of a path, from the strongest regularizer to the weakest."""
+
     strengths: list[float]
     records: list[ModelState]
     # Each once, for the whole path.
@@ -85,20 +91,23 @@ class Traced(NamedTuple):
 
 def trace(
     task: CompiledTask,
-    grid: Grid,
-    listener: Callable[[Progress], None] | None = None,
+    grid: StrengthGrid,
+    listener: Listener | None = None,
     keep_after: float = 0.0,
-    on_point: Callable[[int, int], None] | None = None,
-) -> Traced:
-    """`on_point` hears how many points are done, and of how many."""
-    _check(task.spec, grid)
+    on_point: FitCounter | None = None,
+) -> TracedPath:
+    """Fit and measure the task at each strength of the grid, within the spec's time limit.
+
+    `on_point` is told how many points are done, and of how many.
+    """
+    _check_has_path(task.spec, grid)
     require_settled(task.spec, "A path")
     if not task.spec.regularizer[grid.index].strength:
         message = "It was compiled at strength zero, which leaves it out. Give it any other."
         raise error_in(task.spec, message, "regularizer", grid.index)
-    _require_room(task, grid.count if grid.strengths is None else len(grid.strengths))
+    _require_memory(task, grid.count if grid.strengths is None else len(grid.strengths))
     budget = Budget(task.spec.solve.time_limit, listener)
-    records = list[ModelState]()
+    records: list[ModelState] = []
     products: list[Array | None] = []
     with solve_conditions(task, budget, keep_after):
         strengths = grid.strengths
@@ -107,29 +116,34 @@ def trace(
             largest = lambda_max(task, grid.index, budget)
             strengths = grid.below(largest.strength, _default_ratio(task, grid.index, largest))
             start = largest.start
-        for its_task, outcome, seconds in points(task, grid.index, strengths, budget, start):
+        for point_task, outcome, seconds in points(task, grid.index, strengths, budget, start):
             # The weakest penalty leaves the most undetermined, and the check is not cheap.
             if len(records) + 1 == len(strengths):
-                outcome = with_caveats(its_task, outcome)
-            records.append(record_of(its_task, outcome, budget, seconds))
+                outcome = with_caveats(point_task, outcome)
+            records.append(record_of(point_task, outcome, budget, seconds))
             products.append(outcome.products)
             if on_point is not None:
                 on_point(len(records), len(strengths))
-        records = list(_measured(task, records, products))
-    cause = []
-    if len(records) < len(strengths):
+        records = list(_with_metrics(task, records, products))
+    is_cut_short = len(records) < len(strengths)
+    warnings = _merged_warnings(strengths[: len(records)], records)
+    if is_cut_short:
         stop = "Interrupted" if budget.interrupted else "Stopped at the time limit"
-        cause = [f"{stop}: the path has {len(records):,} of its {len(strengths):,} points."]
-    seen = {record.result.status for record in records}
-    status: Status = "inaccurate" if "inaccurate" in seen else "optimal"
-    status = "limit" if cause or "limit" in seen else status
-    strengths = strengths[: len(records)]
+        warnings.append(f"{stop}: the path has {len(records):,} of its {len(strengths):,} points.")
     if task.spec.uncertainty is not None:
-        cause.append("A path's models have no `uncertainty`. For that, solve at one strength.")
-    return Traced(strengths, records, _warnings(strengths, records) + cause, status)
+        warnings.append("A path's models have no `uncertainty`. For that, solve at one strength.")
+    status = "limit" if is_cut_short else _worst_status(records)
+    return TracedPath(strengths[: len(records)], records, warnings, status)
 
 
-def _require_room(task: CompiledTask, count: int) -> None:
+def _worst_status(records: list[ModelState]) -> Status:
+    statuses = {record.result.status for record in records}
+    if "limit" in statuses:
+        return "limit"
+    return "inaccurate" if "inaccurate" in statuses else "optimal"
+
+
+def _require_memory(task: CompiledTask, count: int) -> None:
     """Refuse a path whose points, each with its coefficients and duals, would not fit in memory."""
     if task.explicit is None and (task.kernel is None or task.spec.has_oracle):
         return
@@ -153,55 +167,70 @@ def usual_ratio(task: CompiledTask, largest: PathStart) -> float:
     return 1e-4 if task.rows_per_coefficient >= 1 else 1e-2
 
 
-def _measured(
+def _with_metrics(
     task: CompiledTask, records: list[ModelState], products: list[Array | None]
 ) -> Iterator[ModelState]:
+    """Yield each model with its metrics. `products` are its training scores, where known.
+
+    Linear models share matrix products, on only the columns that some point uses.
+    """
     if task.explicit is None or task.schema.kind == "matrix":
         for record, known in zip(records, products, strict=True):
             yield measured(task, record, {"train": known})
         return
     k = task.schema.n_outputs
-    used = np.zeros(len(task.features.names), bool)
-    coefs = [record.dense_coef().reshape(len(used), k) for record in records]
+    is_used = np.zeros(len(task.features.names), bool)
+    coefs = [record.dense_coef().reshape(len(is_used), k) for record in records]
     for coef in coefs:
-        used |= coef[:, 0] != 0 if k == 1 else coef.any(axis=1)
+        is_used |= coef[:, 0] != 0 if k == 1 else coef.any(axis=1)
     matrices = {name: rows.inputs.matrix for name, rows in task.samples.items()}
     columns: Indices | slice = slice(None)
-    if 3 * used.sum() < len(used) and all(hasattr(each, "shape") for each in matrices.values()):
-        columns = np.flatnonzero(used)
+    is_sparse = 3 * is_used.sum() < len(is_used)
+    if is_sparse and all(hasattr(matrix, "shape") for matrix in matrices.values()):
+        columns = np.flatnonzero(is_used)
         matrices = {name: matrix[:, columns] for name, matrix in matrices.items()}
-    n = sum(len(rows.y) for rows in task.samples.values())
-    step = max(_SCORES_AT_ONCE // (max(n, len(coefs[0][columns])) * k), 1)
-    for first in range(0, len(records), step):
-        lines = np.vstack([coef[columns].T for coef in coefs[first : first + step]])
-        found = {name: np.asfortranarray(matrix @ lines.T) for name, matrix in matrices.items()}
-        for j, record in enumerate(records[first : first + step]):
-            own = {name: each[:, j * k : (j + 1) * k] for name, each in found.items()}
-            yield measured(task, record, own)
+    n_rows = sum(len(rows.y) for rows in task.samples.values())
+    n_columns = len(coefs[0][columns])
+    batch_size = max(_SCORES_AT_ONCE // (max(n_rows, n_columns) * k), 1)
+    for first in range(0, len(records), batch_size):
+        batch = slice(first, first + batch_size)
+        stacked = np.vstack([coef[columns].T for coef in coefs[batch]]).T
+        scores = {name: np.asfortranarray(matrix @ stacked) for name, matrix in matrices.items()}
+        for j, record in enumerate(records[batch]):
+            of_point = {name: each[:, j * k : (j + 1) * k] for name, each in scores.items()}
+            yield measured(task, record, of_point)
 
 
-def _warnings(strengths: list[float], records: list[ModelState]) -> list[str]:
-    """Those that all points share, and then those of the first point of each status that has
-    more to say. They differ from point to point only in their figures."""
+def _merged_warnings(strengths: list[float], records: list[ModelState]) -> list[str]:
+    """Return the warnings that all points share, then those of one point for each status.
+
+    That is the first point with more to say. The others' differ only in their figures.
+    """
     results = [record.result for record in records]
     common = [each for each in results[0].warnings if all(each in r.warnings for r in results)]
-    found = list(common)
+    merged = list(common)
     for status in ("optimal", "inaccurate", "limit"):
-        pairs = zip(strengths, results, strict=True)
-        alike = [(s, r) for s, r in pairs if r.status == status and len(r.warnings) > len(common)]
-        if alike:
-            strength, result = alike[0]
-            more = f" and {len(alike) - 1:,} more" * (len(alike) > 1)
-            own = (each for each in result.warnings if each not in common)
-            found += [f"At strength {strength:.4g}{more}: {each}" for each in own]
-    return found
+        with_more = [
+            (strength, result)
+            for strength, result in zip(strengths, results, strict=True)
+            if result.status == status and len(result.warnings) > len(common)
+        ]
+        if not with_more:
+            continue
+        strength, result = with_more[0]
+        where = f"At strength {strength:.4g}"
+        if len(with_more) > 1:
+            where += f" and {len(with_more) - 1:,} more"
+        merged += [f"{where}: {each}" for each in result.warnings if each not in common]
+    return merged
 
 
-def spec_for_path(spec: Spec, grid: Grid) -> Spec:
+def spec_for_path(spec: Spec, grid: StrengthGrid) -> Spec:
     """Return the spec at a strength that is positive, and on the path if that is known."""
-    _check(spec, grid)
-    if (key := ("regularizer", grid.index, "strength")) in (choices := choices_of(spec)):
-        spec = settled(spec, {key: 1.0}) if len(choices) == 1 else spec
-    own = spec.regularizer[grid.index].strength or 1.0
-    first = own if grid.strengths is None else grid.strengths[0]
-    return with_strength(spec, grid.index, first)
+    _check_has_path(spec, grid)
+    key = ("regularizer", grid.index, "strength")
+    if list(choices_of(spec)) == [key]:
+        spec = settled(spec, {key: 1.0})
+    if grid.strengths is not None:
+        return with_strength(spec, grid.index, grid.strengths[0])
+    return with_strength(spec, grid.index, spec.regularizer[grid.index].strength or 1.0)

@@ -18,17 +18,16 @@ _LOWER_IS_BETTER = ("loss", "mse", "rmse", "mae", "pinball", "log_loss")
 
 
 def sign_of(metric: str) -> float:
-    """Times this, lower is better."""
+    """Return the sign that turns this metric into a cost, of which lower is better."""
     return 1.0 if metric in _LOWER_IS_BETTER else -1.0
 
 
-def _has_own_loss(task: Task) -> bool:
-    """Whether the loss can score held-out rows, and is the same for all candidates."""
+def _loss_can_score(task: Task) -> bool:
+    """Return whether the loss can score held-out rows, and is the same for all candidates."""
     spec = task.spec
-    loss = task.spec.loss
     is_fixed = all(key[0] != "loss" for key in choices_of(spec))
     is_plain = task.schema.kind in ("single", "tasks", "matrix") and not spec.has_oracle
-    return is_fixed and is_plain and loss.sums_over_rows and not loss.is_constraint
+    return is_fixed and is_plain and spec.loss.sums_over_rows and not spec.loss.is_constraint
 
 
 def _with_mse(metrics: dict[str, float | None]) -> dict[str, float | None]:
@@ -40,15 +39,18 @@ def _with_mse(metrics: dict[str, float | None]) -> dict[str, float | None]:
 
 
 class Scorer:
-    """Without a metric in the spec, it takes the one that suits the first model that it sees."""
+    """Scores fits on their held-out rows.
+
+    Without a metric in the spec, it takes the one that suits the first model that it sees.
+    """
 
     def __init__(self, task: Task) -> None:
         self._task = task
-        self._has_own_loss = _has_own_loss(task)
+        self._loss_can_score = _loss_can_score(task)
         self.metric: str | None = task.spec.tune.metric if task.spec.tune else None
 
     def score(self, fold: Task, record: ModelState) -> float:
-        """NaN where the held-out rows do not define it."""
+        """Return a model's metric on the fold's held-out rows, or NaN if they do not define it."""
         rows = fold.samples["test"]
         scores = record.scores_at(rows.inputs, rows.offset)
         if record.structured is None and fold.schema.kind != "codes":
@@ -57,32 +59,40 @@ class Scorer:
         return self._pick(_with_mse(metrics_of(record, fold.test, rows, scores)))
 
     def of_scores(self, fold: Task, scores: Array) -> float:
+        """Return the metric of these linear scores of the fold's held-out rows."""
         rows = fold.samples["test"]
         loss = fold.spec.loss
-        found = dict[str, float | None]()
-        if self.metric != "loss" or not self._has_own_loss:
-            found = _with_mse(measure(loss, fold.schema, scores, rows.y, rows.weight))
-        if self._has_own_loss and self.metric not in found:
+        metrics: dict[str, float | None] = {}
+        if self.metric != "loss" or not self._loss_can_score:
+            metrics = _with_mse(measure(loss, fold.schema, scores, rows.y, rows.weight))
+        if self._loss_can_score and self.metric not in metrics:
             z = scores - loss.anchor(rows.y)
             if isinstance(loss, RelaxedClipping):
                 value = float(rows.weight @ loss.rowwise(rows.y).clipped(z))
             else:
                 value = loss.function(rows.y, rows.weight).value(z)
-            found["loss"] = value / float(np.sum(rows.weight))
-        return self._pick(found)
+            metrics["loss"] = value / float(np.sum(rows.weight))
+        return self._pick(metrics)
 
-    def _pick(self, found: dict[str, float | None]) -> float:
-        self.metric = self.metric or self._default(list(found))
-        if self.metric not in found:
-            message = f"This model has no {self.metric!r}. Use {listing(list(found), most=12)}."
+    def _pick(self, metrics: dict[str, float | None]) -> float:
+        self.metric = self.metric or self._default_metric(list(metrics))
+        if self.metric not in metrics:
+            message = f"This model has no {self.metric!r}. Use {listing(list(metrics), most=12)}."
             raise error_in(self._task.spec, message, "tune", "metric")
-        return math.nan if (value := found[self.metric]) is None else value
+        value = metrics[self.metric]
+        return math.nan if value is None else value
 
-    def _default(self, names: list[str]) -> str:
+    def _default_metric(self, available: list[str]) -> str:
+        """Return the one of these metrics that best suits the loss."""
         loss = self._task.spec.loss
         if loss.is_relaxed:
             # The held-out rows have outliers too.
-            return next(name for name in ("loss", "accuracy", "mae", *names) if name in names)
-        real = ["pinball", "loss", *["mae"] * (loss.type in ("huber", "quantile"))]
-        real = [*real * (loss.type != "squared"), "mse"]
-        return next(name for name in ("log_loss", "accuracy", *real, *names) if name in names)
+            preferred = ["loss", "accuracy", "mae"]
+        else:
+            preferred = ["log_loss", "accuracy"]
+            if loss.type != "squared":
+                preferred += ["pinball", "loss"]
+            if loss.type in ("huber", "quantile"):
+                preferred.append("mae")
+            preferred.append("mse")
+        return next(name for name in preferred + available if name in available)

@@ -15,7 +15,10 @@ _MOST_POINTS = 100_000
 
 
 @dataclass(frozen=True)
-class Grid:
+class StrengthGrid:
+    """The strengths that a user asks a path to visit."""
+
+    # The regularizer's position in the spec's list.
     index: int
     # Descending. Without them, `count` fall evenly on a log scale from the largest useful one.
     strengths: list[float] | None
@@ -23,6 +26,7 @@ class Grid:
     ratio: float | None
 
     def check(self, spec: Spec) -> None:
+        """Refuse a spec that lacks this regularizer."""
         if not spec.regularizer:
             raise SpecError(
                 "A path varies the strength of a regularizer, and the spec has none. Add one, "
@@ -33,33 +37,35 @@ class Grid:
             raise SpecError(f"The spec has no regularizer number {self.index}. Use {named}.")
 
     def below(self, largest: float, default_ratio: float) -> list[float]:
+        """Return `count` strengths that fall evenly on a log scale from the largest."""
         least = max(largest * (self.ratio or default_ratio), _WEAKEST)
         return np.geomspace(largest, least, self.count).tolist()
 
 
-def grid_of(strengths: Any, count: Any, ratio: Any, regularizer: Any) -> Grid:
-    """From what a user gives."""
-    if not _is(regularizer, Integral):
+def grid_of(strengths: Any, count: Any, ratio: Any, regularizer: Any) -> StrengthGrid:
+    """Return the grid that the arguments of `solve_path` ask for, or say what is wrong."""
+    if not _is_number(regularizer, Integral):
         raise SpecError(
             f"`regularizer` is a position in the spec's list, such as 0, not {regularizer!r}."
         )
-    if not _is(count, Integral) or not 1 <= count <= _MOST_POINTS:
+    if not _is_number(count, Integral) or not 1 <= count <= _MOST_POINTS:
         raise SpecError(f"`count` is a whole number from 1 to {_MOST_POINTS:,}, not {count!r}.")
-    if ratio is not None and not (_is(ratio, Real) and 0 < ratio < 1):
+    if ratio is not None and not (_is_number(ratio, Real) and 0 < ratio < 1):
         raise SpecError(
             f"`ratio` is the last strength over the first, between 0 and 1, not {ratio!r}."
         )
     if strengths is not None and ratio is not None:
         raise SpecError("`strengths` already says where the path ends. Leave `ratio` out.")
     given = None if strengths is None else _descending(strengths)
-    return Grid(int(regularizer), given, int(count), ratio and float(ratio))
+    return StrengthGrid(int(regularizer), given, int(count), ratio and float(ratio))
 
 
-def _is(value: Any, kind: type) -> bool:
+def _is_number(value: Any, kind: type) -> bool:
     return isinstance(value, kind) and not isinstance(value, bool)
 
 
 def _descending(strengths: Any) -> list[float]:
+    """Check the strengths that a user lists, and return them from the largest down."""
     try:
         values = list(strengths)
     except TypeError:
@@ -67,7 +73,7 @@ def _descending(strengths: Any) -> list[float]:
     if not values or isinstance(strengths, str | bytes):
         raise SpecError(f"`strengths` is a list of one or more numbers, not {strengths!r}.")
     for value in values:
-        if not _is(value, Real) or not _WEAKEST <= value <= _STRONGEST:
+        if not _is_number(value, Real) or not _WEAKEST <= value <= _STRONGEST:
             shown = f"{value:g}" if isinstance(value, float) else repr(value)
             raise SpecError(
                 f"`strengths` holds {shown}. Use numbers from {_WEAKEST:g} to {_STRONGEST:g}; "

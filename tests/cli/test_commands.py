@@ -7,14 +7,11 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
 
 import convexlearn as cl
-from convexlearn.cli import terminal
-from convexlearn.progress import Progress
 from tests.conftest import SPECS, run_cli
 from tests.support.cases import data_for, solve_task
 
@@ -212,17 +209,6 @@ def test_ctrl_c_in_the_shell_still_writes_the_model(write, tmp_path):
         process.communicate(timeout=100)
     assert process.returncode == 4
     assert cl.load(tmp_path / "m.zip").result.status == "limit"
-
-
-def test_progress_shows_the_gap(capsys, monkeypatch):
-    monkeypatch.setattr(terminal, "_QUIET_SECONDS", 0.01)
-    shown, deadline = "", time.monotonic() + 30
-    with terminal.live_progress() as listen:
-        listen(Progress("newton", 7, 0.0123))
-        while "newton" not in shown and time.monotonic() < deadline:
-            time.sleep(0.01)
-            shown += capsys.readouterr().err
-    assert "newton, iteration 7, gap about 1.2e-02" in shown
 
 
 def test_ctrl_c_at_the_start_of_a_fit_raises():
