@@ -10,6 +10,8 @@ from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.outcome import SolveResult
 from convexlearn.compiler.task import EncodedRows
+from convexlearn.model.kernel_expansion import KernelExpansion
+from convexlearn.model.state import ModelState
 from convexlearn.problem.terms import Problem, Term
 from convexlearn.solvers.search import WarmStart
 
@@ -51,4 +53,54 @@ class HasDuals(Protocol):
 class Resamplable(Protocol):
     """A family that can be posed on a resample of its rows, with the features as they are."""
 
-    def on_rows(self, training: Dataset, sample: EncodedRows) -> CompiledTask: ...
+    def on_rows(self, training: Dataset, sample: EncodedRows) -> CompiledTask:
+        """Return the task on other rows."""
+
+    def design_and_coefficients(self, model: ModelState) -> tuple[Any, Array]:
+        """Return the training rows' design matrix, and the model's coefficients on its columns."""
+
+
+class CurvatureTerms(NamedTuple):
+    """What can be said of an objective's derivatives before it is solved."""
+
+    # The terms whose derivatives will be taken. Under a kernel, this is the loss alone.
+    problem: Problem
+    # Why their curvature would give no posterior, as a phrase that follows a method's name.
+    obstacle: str | None = None
+
+
+class KernelFeatures(NamedTuple):
+    """Explicit features for a kernel: its values with some training rows, times `whitening`."""
+
+    expansion: KernelExpansion
+    whitening: Array
+    # For each output, the prior variance of a weight, which is the inverse of the strength.
+    prior: Array
+
+
+class LocalForm(NamedTuple):
+    """A fitted model as the minimiser of a problem whose coefficients are all written out."""
+
+    # Its `coordinates` lead from the problem's variables to coefficients.
+    task: CompiledTask
+    problem: Problem
+    minimiser: Array
+    # One for each of the problem's penalties.
+    duals: list[Array]
+    # A row for each direction that changes no prediction, where the terms do not show these.
+    idle_directions: Array | None = None
+    kernel_features: KernelFeatures | None = None
+
+
+@runtime_checkable
+class HasCurvature(Protocol):
+    """A family whose objective can be differentiated at a fit, for posteriors and their like."""
+
+    def curvature_terms(self) -> CurvatureTerms:
+        """Return what decides, before the solve, which uncertainty methods apply."""
+
+    def local_form(self, model: ModelState, max_coefficients: int) -> LocalForm:
+        """Return the objective around this model.
+
+        Raise a SpecError if only the fit shows that this takes over `max_coefficients`.
+        """

@@ -10,7 +10,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.certificate.gap import Certificate
-from convexlearn.compiler.capabilities import DualView
+from convexlearn.compiler.capabilities import CurvatureTerms, DualView, LocalForm
 from convexlearn.compiler.description import program_size
 from convexlearn.compiler.family import CompiledTask, ExplicitTask, Family, Recertified
 from convexlearn.compiler.inputs.dataset import Dataset
@@ -24,6 +24,7 @@ from convexlearn.compiler.strengths import (
 )
 from convexlearn.compiler.task import DataSplit, EncodedRows, Task, prepare_task
 from convexlearn.errors import DataError
+from convexlearn.families.kernel import curvature
 from convexlearn.families.kernel.certificate import certify_kernel
 from convexlearn.families.kernel.factored import required_factors
 from convexlearn.families.kernel.formulation import (
@@ -85,6 +86,15 @@ class KernelFamily(Family[KernelProblem, KernelSolution], KernelSearch):
 
     def on_rows(self, training: Dataset, sample: EncodedRows) -> Self:
         return self.on_task(replace(self, training=training, samples={"train": sample}))
+
+    def design_and_coefficients(self, model: ModelState) -> tuple[Any, Array]:
+        return self.problem.gram, on_all_rows(self, model)
+
+    def curvature_terms(self) -> CurvatureTerms:
+        return CurvatureTerms(self.problem.loss_only.problem)
+
+    def local_form(self, model: ModelState, max_coefficients: int) -> LocalForm:
+        return curvature.local_form(self, self.problem, model, max_coefficients)
 
     @property
     def needs(self) -> frozenset[Need] | None:

@@ -14,7 +14,7 @@ from convexlearn.arrays import Array, Indices, SparseMatrix, total
 from convexlearn.certificate.few_duals import PLACES, can_be_rebuilt, rebuilt
 from convexlearn.certificate.gap import certify
 from convexlearn.certificate.residuals import NOTE
-from convexlearn.compiler.capabilities import DualView
+from convexlearn.compiler.capabilities import CurvatureTerms, DualView, LocalForm
 from convexlearn.compiler.description import program_size
 from convexlearn.compiler.family import CompiledTask, ExplicitTask, Family, Recertified
 from convexlearn.compiler.forms import why_no_representer
@@ -88,6 +88,17 @@ class LinearFamily(Family[Problem, Solution], ExplicitSearch):
 
     def on_rows(self, training: Dataset, sample: EncodedRows) -> Self:
         return self.on_task(replace(self, training=training, samples={"train": sample}))
+
+    def design_and_coefficients(self, model: ModelState) -> tuple[Any, Array]:
+        return self.samples["train"].inputs.matrix, model.dense_coef()
+
+    def curvature_terms(self) -> CurvatureTerms:
+        return CurvatureTerms(self.problem)
+
+    def local_form(self, model: ModelState, max_coefficients: int) -> LocalForm:
+        minimiser = self.coordinates.from_user(model.dense_coef(), model.intercept)
+        duals = duals_by_term(self.problem, model.duals)[len(self.problem.blocks) :]
+        return LocalForm(self, self.problem, minimiser, duals)
 
     @property
     def needs(self) -> frozenset[Need] | None:

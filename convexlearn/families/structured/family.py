@@ -10,6 +10,7 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array
+from convexlearn.compiler.capabilities import CurvatureTerms, LocalForm
 from convexlearn.compiler.description import Statement
 from convexlearn.compiler.family import CompiledTask, ExplicitTask, Family, Recertified
 from convexlearn.compiler.iterates import named_arrays
@@ -28,7 +29,7 @@ from convexlearn.families.kernel.spectrum import spread_of_spectrum
 from convexlearn.families.kernel.support import has_support_among, on_all_rows, support_of
 from convexlearn.families.linear.family import on_variables
 from convexlearn.families.linear.strengths import times, with_functions
-from convexlearn.families.structured import diagnosis
+from convexlearn.families.structured import curvature, diagnosis
 from convexlearn.families.structured.certificate import certify_structured
 from convexlearn.families.structured.description import (
     rewrites_of,
@@ -214,6 +215,12 @@ class StructuredFamily(SummedFamily):
     @property
     def needs(self) -> frozenset[Need] | None:
         return self.problem.needs
+
+    def curvature_terms(self) -> CurvatureTerms:
+        return curvature.curvature_terms(self, self.problem)
+
+    def local_form(self, model: ModelState, max_coefficients: int) -> LocalForm:
+        return curvature.local_form(self, self.problem, model)
 
     def as_problem(self) -> ExplicitTask:
         problem = self.problem

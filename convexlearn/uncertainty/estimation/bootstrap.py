@@ -17,7 +17,6 @@ from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.outcome import verdict
 from convexlearn.compiler.task import EncodedRows
 from convexlearn.errors import DataError, InfeasibleError, UnboundedError, listing
-from convexlearn.families.kernel.support import on_all_rows
 from convexlearn.model.kernel_expansion import KernelExpansion
 from convexlearn.model.scoring import Inputs, scores_of
 from convexlearn.model.state import ModelState
@@ -28,9 +27,9 @@ from convexlearn.uncertainty.estimation.bias_reduction import Sandwich, bias_red
 from convexlearn.uncertainty.estimation.biased_coefficients import is_regularized, withheld
 from convexlearn.uncertainty.estimation.linearisation import Linearisation, linearised
 from convexlearn.uncertainty.estimation.local_objective import (
-    MOST_COEFFICIENTS,
     inverse_root,
     local_objective,
+    on_few_features,
 )
 from convexlearn.uncertainty.estimation.outcome_laws import observed_outcomes
 from convexlearn.uncertainty.estimation.result import UncertaintyResult, refusal, training_scores
@@ -40,7 +39,6 @@ from convexlearn.uncertainty.prediction.base import scores_in_a_row, without_war
 from convexlearn.uncertainty.prediction.coefficient_posterior import (
     KernelBasis,
     SampledPosterior,
-    parameters_of,
 )
 from convexlearn.uncertainty.prediction.distribution import PredictiveDistribution
 from convexlearn.uncertainty.prediction.figures import Uncertainty
@@ -65,9 +63,8 @@ class _Design(NamedTuple):
 
 def _design_of(task: CompiledTask, record: ModelState) -> _Design | None:
     """Return None where the features are not written out, or a penalty settles much of the fit."""
-    if task.kernel is not None or has_custom(problem := task.problem):
-        return None
-    if problem.width > MOST_COEFFICIENTS or not task.spec.loss.sums_over_rows:
+    explicit = on_few_features(task)
+    if explicit is None or has_custom(explicit.problem) or not task.spec.loss.sums_over_rows:
         return None
     linear = linearised(local_objective(task, record))
     rank = linear.rank / scores_in_a_row(record)
@@ -155,15 +152,13 @@ class _Refits:
         self.rows = task.samples["train"]
         self.lines: list[Array] = []
         self.failures: list[str] = []
-        self.design = self.rows.inputs.matrix
-        self.centre = parameters_of(record)
+        assert isinstance(task, Resamplable)
+        self.design, coef = task.design_and_coefficients(record)
+        self.centre = np.append(record.intercept, coef)
         # The columns without a penalty that were constant in some resample.
         self.emptied: set[int] = set()
         # Each row's scores, summed over the fits that left it out.
         self.sums, self.times = np.zeros(self.rows.y.shape), np.zeros(len(self.rows.y))
-        if task.kernel is not None:
-            self.design = task.problem.gram
-            self.centre = np.append(record.intercept, on_all_rows(task, record))
 
     def add(self, factors: Array) -> None:
         whole = self.task
@@ -184,9 +179,10 @@ class _Refits:
             places = np.searchsorted(self.rows.inputs.matrix.rows, outcome.machine.support.rows)
             np.add.at(coef, places, np.reshape(outcome.coef, (-1, k)))
             coef = coef[:, 0] if whole.schema.kind == "single" else coef
-        else:
-            norms = sum(block.operator.column_norms for block in task.problem.blocks)
-            self.emptied.update(np.flatnonzero(task.problem.free_columns & (norms == 0)).tolist())
+        elif task.explicit is not None:
+            problem = task.explicit.problem
+            norms = sum(block.operator.column_norms for block in problem.blocks)
+            self.emptied.update(np.flatnonzero(problem.free_columns & (norms == 0)).tolist())
         self.lines.append(np.append(outcome.intercept, coef))
         inputs = self.rows.inputs._replace(matrix=self.design)
         left = factors == 0
@@ -237,7 +233,8 @@ def bootstrap(
         raise refusal(task, "One row, or one group, cannot be resampled. Give more.")
     design = _design_of(task, record)
     is_fragile = design is not None and design.is_fragile
-    has_trace = is_fragile and not task.problem.loss.is_constraint
+    is_hard = design is not None and design.linear.objective.problem.loss.is_constraint
+    has_trace = is_fragile and not is_hard
     refits = _Refits(task, record, budget, _TRACE if has_trace else 0.0)
     random = np.random.default_rng([task.spec.seed, 3])
     if (needed := 32e-9 * method.resamples * len(refits.centre)) > task.spec.solve.memory:

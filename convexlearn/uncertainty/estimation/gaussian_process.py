@@ -17,7 +17,11 @@ from convexlearn.uncertainty.estimation.laplace import (
     prior_curvature,
 )
 from convexlearn.uncertainty.estimation.likelihood_search import search
-from convexlearn.uncertainty.estimation.local_objective import MOST_COEFFICIENTS, local_objective
+from convexlearn.uncertainty.estimation.local_objective import (
+    MOST_COEFFICIENTS,
+    local_objective,
+    on_few_features,
+)
 from convexlearn.uncertainty.estimation.marginal_likelihood import (
     EvidenceTerms,
     MarginalLikelihood,
@@ -48,14 +52,10 @@ from convexlearn.uncertainty.prediction.figures import Uncertainty
 from convexlearn.uncertainty.prediction.gaussian_process import ProcessPosterior
 
 
-def is_on_features(task: CompiledTask) -> bool:
-    return task.kernel is None and task.problem.width <= MOST_COEFFICIENTS
-
-
 def can_be_stretched(task: CompiledTask) -> bool:
     """Return whether the sandwich is within reach, for which features must be written out."""
     if task.kernel is None:
-        return is_on_features(task)
+        return on_few_features(task) is not None
     return (task.training.table.n_rows + 1) * task.schema.n_outputs <= MOST_COEFFICIENTS
 
 
@@ -71,7 +71,8 @@ def choose(task: CompiledTask, budget: Budget) -> tuple[dict[str, float], list[s
     start = {k: v for k, v in parameters_of(task).items() if names[str(k[0])] in method.searched}
     if not start:
         return {}, []
-    evidence = OnFeatures(task) if is_on_features(task) else OnKernel(task, task.kernel)
+    explicit = on_few_features(task)
+    evidence = OnKernel(task, task.kernel) if explicit is None else OnFeatures(explicit)
     noise = None if "noise" in method.searched else np.array([method.noise])
     found = search(evidence, start, noise, budget)
     notes = [
@@ -158,7 +159,7 @@ def gaussian_process(
     task: CompiledTask, record: ModelState, figures: Uncertainty, budget: Budget
 ) -> UncertaintyResult:
     is_stretched = is_survey(task) and can_be_stretched(task)
-    form = _on_features if is_on_features(task) or is_stretched else _on_kernel
+    form = _on_features if on_few_features(task) or is_stretched else _on_kernel
     posterior, noise, cost = form(task, record)
     said = "The posterior is exact, given the noise, the strength and any kernel."
     notes = [STRETCHED if is_stretched else said, *figures.notes]

@@ -8,29 +8,23 @@ from functools import cached_property
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, dense, total
-from convexlearn.compiler.family import CompiledTask
+from convexlearn.compiler.capabilities import HasCurvature
+from convexlearn.compiler.family import CompiledTask, ExplicitTask
 from convexlearn.compiler.outcome import duals_by_term
-from convexlearn.families.kernel.factored import largest_rank
-from convexlearn.families.kernel.problem import KernelProblem
-from convexlearn.families.kernel.support import on_all_rows
-from convexlearn.families.linear.family import on_design
 from convexlearn.features.operators import Operator, Selection
 from convexlearn.features.per_output import Contrasts, PerOutput
 from convexlearn.functions.base import Function
 from convexlearn.functions.curvature import Curvature
 from convexlearn.functions.piecewise import Piecewise, as_quadratic
-from convexlearn.model.kernel_expansion import KernelExpansion
 from convexlearn.model.state import ModelState
 from convexlearn.problem.hessian import gram_of
 from convexlearn.problem.terms import Problem, Term
-from convexlearn.uncertainty.estimation.result import refusal
 from convexlearn.uncertainty.estimation.weights import objective_scale
 from convexlearn.uncertainty.prediction.coefficient_posterior import KernelBasis
 
 # The most coefficients that a covariance is formed for.
 MOST_COEFFICIENTS = 3000
-# A kernel's features end at pivots below this share of √k(x, x), where rounding would take over.
-_LEAST_PIVOT = 1e-5
+
 # On a unit diagonal, an eigenvalue below this share of the largest is rounding error.
 _FLAT = 1e-13
 
@@ -44,7 +38,9 @@ class LocalObjective:
     mode: Array
     # One for each of the problem's penalties.
     duals: list[Array]
-    basis: KernelBasis | None = None
+    basis: KernelBasis | None
+    # A row for each direction that the family knows to change no prediction.
+    idle_directions: Array | None
 
     @cached_property
     def objective_scale(self) -> float:
@@ -64,10 +60,8 @@ class LocalObjective:
         rows = [dense(t.operator.to_sparse()) for t in self.problem.penalties if is_equation(t)]
         if isinstance(design := self.problem.per_output, Contrasts):
             rows.append(np.tile(np.eye(design.p)[self.problem.free_columns[: design.p]], design.k))
-        if self.task.spec.has_oracle:
-            from convexlearn.uncertainty.estimation.random_field import idle_directions
-
-            rows.append(idle_directions(self.task, self.task.problem))
+        if self.idle_directions is not None:
+            rows.append(self.idle_directions)
         if not len(equations := np.vstack([np.zeros((0, width)), *rows])):
             return None
         from scipy.linalg import null_space
@@ -149,59 +143,21 @@ def entry_outputs(operator: Operator, outputs: Indices) -> Indices:
     return (np.arange(operator.shape[0]) if operator.plus is None else operator.plus) // operator.n
 
 
-def single_kernel(task: CompiledTask, record: ModelState) -> KernelProblem:
-    """With any learnt weights of its kernels taken as given."""
-    assert record.machine is not None
-    problem: KernelProblem = task.problem
-    mix = record.machine.weights
-    return problem if mix is None else problem.mixed(mix)
-
-
 def local_objective(
-    task: CompiledTask, record: ModelState, most: int = MOST_COEFFICIENTS
+    task: CompiledTask, record: ModelState, max_coefficients: int = MOST_COEFFICIENTS
 ) -> LocalObjective:
-    if task.kernel is not None and not task.spec.has_oracle:
-        return _of_kernel(task, record, most)
-    if task.spec.has_oracle:
-        from convexlearn.uncertainty.estimation.random_field import as_plain_problem
-
-        problem, mode = as_plain_problem(task, task.problem, record)
-    else:
-        problem = task.problem
-        mode = task.coordinates.from_user(record.dense_coef(), record.intercept)
-    duals = duals_by_term(problem, record.duals)[len(problem.blocks) :]
-    return LocalObjective(task, record, problem, mode, duals)
-
-
-def _of_kernel(task: CompiledTask, record: ModelState, most: int) -> LocalObjective:
-    """With K = LL′ the model is linear in the rows of L, under the same `l2`."""
-    from convexlearn.features.gram import pivoted_cholesky
-
-    assert record.machine is not None
-    problem = single_kernel(task, record)
-    k = task.schema.n_outputs
-    room = min(most // k - 1, largest_rank(problem))
-    L, preimage, _ = pivoted_cholesky(problem.gram, room + 1)
-    sizes = np.abs(L / np.sqrt(np.maximum(problem.gram.diagonal, 1e-300))[:, None]).max(
-        axis=0, initial=0
+    """Return the objective around a fitted model, for a task that `require_suitable` has passed."""
+    assert isinstance(task, HasCurvature)
+    form = task.local_form(record, max_coefficients)
+    basis = None if form.kernel_features is None else KernelBasis(*form.kernel_features)
+    return LocalObjective(
+        form.task, record, form.problem, form.minimiser, form.duals, basis, form.idle_directions
     )
-    if (rank := int(np.flatnonzero(sizes > _LEAST_PIVOT).max(initial=-1)) + 1) > room:
-        raise refusal(
-            task,
-            f"The kernel's rank on these rows is over the {room:,} that this method can vary. Use "
-            "`expand: nystroem` in its place, or `conformal`.",
-        )
-    whitening = preimage(np.eye(L.shape[1])[:, :rank])
-    L = L[:, :rank]
-    kept = np.flatnonzero(whitening.any(axis=1))
-    own = record.machine
-    points = task.samples["train"].inputs.matrix
-    machine = KernelExpansion.of(own.kernel, points, kept, own.weights, np.zeros(0))
-    plain = task.spec.model_copy(update={"kernel": own.mixed})
-    linear = on_design(replace(task, spec=plain), L, lambda j: f"kernel feature {j + 1}")
-    V = L.T @ on_all_rows(task, record)
-    mode = linear.coordinates.from_user(V[:, 0] if k == 1 else V, record.intercept)
-    duals = linear.problem.zero_solution().duals[len(linear.problem.blocks) :]
-    prior = np.full(k, 1 / (problem.strength or np.inf))
-    basis = KernelBasis(machine, whitening[kept], prior)
-    return LocalObjective(linear, record, linear.problem, mode, duals, basis)
+
+
+def on_few_features(task: CompiledTask) -> ExplicitTask | None:
+    """Return the task as a linear model, if it is one whose covariance is small enough to form."""
+    explicit = task.explicit
+    if explicit is None or explicit.problem.width > MOST_COEFFICIENTS:
+        return None
+    return explicit

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, dense, total
-from convexlearn.compiler.family import CompiledTask
+from convexlearn.compiler.family import CompiledTask, ExplicitTask
 from convexlearn.errors import dotted
 from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.kernels.base import Kernel
@@ -90,7 +90,7 @@ class MarginalLikelihood(ABC):
 class OnFeatures(MarginalLikelihood):
     """V = log det(X′WX + P) − log det P over the penalised coefficients, in their own units."""
 
-    def __init__(self, task: CompiledTask) -> None:
+    def __init__(self, task: ExplicitTask) -> None:
         super().__init__(task)
         self.problem = task.problem
         self.unit = objective_scale(task)

@@ -17,7 +17,10 @@ from convexlearn.solvers.budget import Budget
 from convexlearn.uncertainty.estimation.conformal import calibration_scores
 from convexlearn.uncertainty.estimation.cross_validation import held_out_scores
 from convexlearn.uncertainty.estimation.laplace import of_likelihood
-from convexlearn.uncertainty.estimation.local_objective import MOST_COEFFICIENTS, local_objective
+from convexlearn.uncertainty.estimation.local_objective import (
+    local_objective,
+    on_few_features,
+)
 from convexlearn.uncertainty.estimation.noise import (
     DegreesOfFreedom,
     Noise,
@@ -72,9 +75,8 @@ def predictive(
 
 def _usage(task: CompiledTask, record: ModelState, scores: Array) -> DegreesOfFreedom | None:
     """Return None where the objective's curvature is not at hand."""
-    if task.explicit is None or task.schema.kind == "matrix" or has_custom(task.problem):
-        return None
-    if task.problem.width > MOST_COEFFICIENTS:
+    explicit = on_few_features(task)
+    if explicit is None or task.schema.kind == "matrix" or has_custom(explicit.problem):
         return None
     return degrees_of_freedom(task, scores, local_objective(task, record))
 
@@ -95,11 +97,11 @@ def _held_out_noise(task: CompiledTask, scores: Array, degrees: DegreesOfFreedom
     said = "The scatter is that of cross-validated residuals, which include the fit's own error."
     notes = (said, *noise.notes) if noise.is_dispersion else (said,)
     noise = noise._replace(notes=notes, is_held_out=True)
-    if degrees is None or noise.freedom is None:
+    if degrees is None or noise.freedom is None or task.explicit is None:
         return noise
     # Held-out residuals share the fit's error, so they tell no more than the fit's own do. But
     # where p features interpolate n rows, and leave none of those, they have about n·(1 − n/p).
-    features = task.problem.width / len(counts)
+    features = task.explicit.problem.width / len(counts)
     of_interpolation = counts * (1 - counts / features)
     freedom = np.maximum(degrees.student_freedom(task), of_interpolation)
     return noise._replace(freedom=freedom.tolist())
@@ -112,7 +114,8 @@ def _ranking_of_classes(
     if not has_sets(task.schema) or task.spec.structure is not None:
         return None
     counts = counts_by_target(task, scores)
-    if task.explicit is not None and task.problem.width <= _NEGLIGIBLE_SHARE * counts.sum():
+    explicit = task.explicit
+    if explicit is not None and explicit.problem.width <= _NEGLIGIBLE_SHARE * counts.sum():
         return None
     held_out = held_out_scores(task, scores, None, budget)
     rows = np.flatnonzero(~np.isnan(held_out).reshape(len(scores), -1).any(axis=1))

@@ -1,9 +1,8 @@
 """Whether a method suits the compiled problem, which is settled before anything is solved."""
 
-import numpy as np
-
+from convexlearn.compiler.capabilities import HasCurvature, Resamplable
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.forms import entrywise_strengths
+from convexlearn.compiler.forms import entrywise_strengths, selection_of
 from convexlearn.features.operators import Selection
 from convexlearn.functions.piecewise import as_quadratic
 from convexlearn.kernels.given import PrecomputedKernel
@@ -20,16 +19,17 @@ from convexlearn.spec.uncertainty import (
     Predictive,
     StandardErrors,
 )
-from convexlearn.uncertainty.estimation.gaussian_process import can_be_stretched, is_on_features
+from convexlearn.uncertainty.estimation.gaussian_process import can_be_stretched
 from convexlearn.uncertainty.estimation.local_objective import (
     MOST_COEFFICIENTS,
     is_equation,
     is_twice_differentiable,
+    on_few_features,
 )
 from convexlearn.uncertainty.estimation.marginal_likelihood import observed
 from convexlearn.uncertainty.estimation.mcmc import MOST_SAMPLED
 from convexlearn.uncertainty.estimation.result import has_groups, refusal
-from convexlearn.uncertainty.estimation.weights import fixes_likelihood, reading_of
+from convexlearn.uncertainty.estimation.weights import family_of, fixes_likelihood, reading_of
 from convexlearn.uncertainty.prediction.gaussian_process import ProcessPosterior
 
 
@@ -58,43 +58,53 @@ def _needs_reading(task: CompiledTask, method: Method) -> bool:
 
 
 def _obstacle(task: CompiledTask, method: Method) -> str | None:
-    posed = task.problem
-    family = task.spec.loss.likelihood() or Likelihood()
+    """Return why the method does not suit the task, as a phrase that follows its name."""
     if isinstance(method, Conformal):
         return None
-    is_robust = isinstance(method, StandardErrors) and not method.asks_for_classical
-    if isinstance(method, StandardErrors) and not is_robust and has_groups(task):
+    is_sandwich = isinstance(method, StandardErrors) and not method.asks_for_classical
+    if isinstance(method, StandardErrors) and not is_sandwich and has_groups(task):
         return "has no classical formula for rows in groups. Remove `covariance` and `noise`"
-    if not is_robust and not isinstance(method, Bootstrap):  # noqa: SIM102
-        if reason := _obstacle_to_likelihood(task, method, family):
-            return reason
+    needs_likelihood = not is_sandwich and not isinstance(method, Bootstrap)
+    if needs_likelihood and (reason := _obstacle_to_likelihood(task, method, family_of(task))):
+        return reason
     if isinstance(method, Predictive):
         return None
     if task.learner is not None:
         return "needs features that are fixed before the fit. With boosting use `conformal`"
     if isinstance(method, Bootstrap):
-        is_selecting = task.kernel is not None and posed.selection is not None
-        return "needs a fixed kernel. Use `type: sum`, or `conformal`" if is_selecting else None
+        return _obstacle_to_resampling(task)
+    if not isinstance(task, HasCurvature):
+        return "needs the objective's curvature, which this kind of model lacks. Use `conformal`"
     if isinstance(method, GaussianProcess):
         return _obstacle_to_process(task, method)
-    if task.kernel is not None and not task.spec.has_oracle:
-        return _obstacle_to_kernel(task) or _obstacle_to_curvature(posed.loss_only.problem, method)
-    most = MOST_SAMPLED if isinstance(method, MCMC) else MOST_COEFFICIENTS
-    if posed.width > most:
-        return (
-            f"varies at most {most:,} coefficients, and there are {posed.width:,}. Use fewer "
-            "features, or `conformal`"
-        )
-    if task.spec.has_oracle:
-        from convexlearn.uncertainty.estimation.random_field import intercepts_of
+    problem, of_family = task.curvature_terms()
+    if task.kernel is not None:
+        reason = _obstacle_to_kernel(task)
+    else:
+        reason = _obstacle_to_width(problem, method)
+    return reason or of_family or _obstacle_to_curvature(problem, method)
 
-        free = posed.free.copy()
-        free[intercepts_of(task, posed)] = False
-        if free.any():
-            return "needs a prior on all of a structure's weights. Add `l2`"
-        posed = posed.on_cut(np.zeros(posed.width), 0.0, 1.0)
-        return _obstacle_to_curvature(posed, method, with_loss=False)
-    return _obstacle_to_curvature(posed, method)
+
+def _learns_kernel(task: CompiledTask) -> bool:
+    return task.kernel is not None and selection_of(task.spec) is not None
+
+
+def _obstacle_to_resampling(task: CompiledTask) -> str | None:
+    if not isinstance(task, Resamplable):
+        return "cannot refit this kind of model on resampled rows. Use `conformal`"
+    if _learns_kernel(task):
+        return "needs a fixed kernel. Use `type: sum`, or `conformal`"
+    return None
+
+
+def _obstacle_to_width(problem: Problem, method: Method) -> str | None:
+    limit = MOST_SAMPLED if isinstance(method, MCMC) else MOST_COEFFICIENTS
+    if problem.width <= limit:
+        return None
+    return (
+        f"varies at most {limit:,} coefficients, and there are {problem.width:,}. Use fewer "
+        "features, or `conformal`"
+    )
 
 
 def _obstacle_to_likelihood(task: CompiledTask, method: Method, family: Likelihood) -> str | None:
@@ -126,14 +136,14 @@ def _obstacle_to_kernel(task: CompiledTask) -> str | None:
 
 
 def _obstacle_to_process(task: CompiledTask, method: GaussianProcess) -> str | None:
-    if is_on_features(task):
-        terms = task.problem.penalties
+    if (explicit := on_few_features(task)) is not None:
+        terms = explicit.problem.penalties
         if all(as_quadratic(t.function) and isinstance(t.operator, Selection) for t in terms):
             return None
         return "needs a Gaussian prior, which is `l2`. For other regularizers use `mcmc`"
     if reason := _obstacle_to_kernel(task):
         return reason
-    if getattr(task.problem, "selection", None) and set(method.searched) - {"noise"}:
+    if _learns_kernel(task) and set(method.searched) - {"noise"}:
         return "cannot `optimize` a kernel whose weights the fit learns. Use `type: sum`"
     copies = 3 if method.searched else 1.5
     needed = copies * ProcessPosterior.bytes_for(observed(task, task.training.weight)) / 1e9
@@ -145,12 +155,12 @@ def _obstacle_to_process(task: CompiledTask, method: GaussianProcess) -> str | N
     return None
 
 
-def _obstacle_to_curvature(problem: Problem, method: Method, with_loss: bool = True) -> str | None:
+def _obstacle_to_curvature(problem: Problem, method: Method) -> str | None:
     if has_custom(problem):
         return "needs derivatives, which a term written in CVXPY lacks. Use `bootstrap`"
     others = [term for term in problem.penalties if not is_equation(term)]
     if isinstance(method, Laplace):
-        for term in [*problem.blocks[:with_loss], *others]:
+        for term in [*problem.blocks[:1], *others]:
             if not is_twice_differentiable(term.function):
                 return f"needs second derivatives, which `{term.origin}` lacks. Use `mcmc`"
     if isinstance(method, StandardErrors):
