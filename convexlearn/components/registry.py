@@ -79,7 +79,7 @@ class Registry(Generic[C]):
                     f"{type(given).__name__} is not the {self.kind} that the name {given.type!r} "
                     "stands for. Install its package, or pass it to `extension.register`."
                 )
-            return cast(C, given)
+            return given
         raise invalid(
             f"Each {self.kind} is a name, or a mapping with `type`, not {given!r:.80}. "
             + suggest("", list(self))

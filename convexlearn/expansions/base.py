@@ -30,6 +30,8 @@ Width = Annotated[Count, Field(ge=1, le=MOST_FEATURES)]
 
 
 class Feature(NamedTuple):
+    """A feature's name, and where it comes from."""
+
     name: str
     # The columns of the data that it depends on.
     sources: tuple[str, ...]
@@ -46,7 +48,7 @@ class FitContext:
     random: np.random.Generator
     # The columns that are to lose a feature which only duplicates the intercept.
     baselines: frozenset[str]
-    # The memory budget, in bytes.
+    # In bytes.
     memory_budget: float
     places: Places | None = None
     # Where the inputs are standardised columns, what was taken from each and what divided it.
@@ -65,9 +67,9 @@ class FitContext:
         scaled = value if self.deviations is None else value * self.deviations[index]
         return scaled if self.means is None else scaled + self.means[index]
 
-    def reserve(self, width: float, filled: float = 1.0) -> None:
-        """Refuse this many features, with this share of nonzeros, if they would not fit."""
-        needed = 8.0 * _COPIES * len(self.weight) * width * filled
+    def reserve(self, width: float, density: float = 1.0) -> None:
+        """Refuse this many features, with this fraction of nonzeros, if they would not fit."""
+        needed = 8.0 * _COPIES * len(self.weight) * width * density
         if width > MOST_FEATURES:
             count = f"{width:,.0f}" if width < 1e15 else f"{width:.0e}"
             raise SpecError(f"It gives {count} features, over {MOST_FEATURES:,}. Use fewer.")
@@ -88,7 +90,10 @@ class Pieces(NamedTuple):
 
 
 class Expansion(Component):
-    """X is a matrix of inputs, dense or sparse, or for one that `takes_text` a list of columns."""
+    """A map from a block's inputs to its features, which is fitted on the training rows.
+
+    X is a matrix of inputs, dense or sparse, or for one that `takes_text` a list of columns.
+    """
 
     takes_text: ClassVar[bool] = False
     # Whether indicators among its inputs are among its features too.
@@ -99,20 +104,23 @@ class Expansion(Component):
     learns: ClassVar[Literal["shape", "moments", "quantiles", "counts", "rows"]] = "rows"
 
     @abstractmethod
-    def fit(self, X: Any, setting: FitContext) -> State: ...
+    def fit(self, X: Any, context: FitContext) -> State:
+        """Return the state that the training rows decide."""
 
     @abstractmethod
-    def features(self, inputs: list[Feature], state: State) -> list[Feature]: ...
+    def features(self, inputs: list[Feature], state: State) -> list[Feature]:
+        """Return the features that it makes of these inputs."""
 
     @abstractmethod
-    def apply(self, X: Any, state: State) -> Array | SparseMatrix: ...
+    def apply(self, X: Any, state: State) -> Array | SparseMatrix:
+        """Return the matrix of the features of these rows."""
 
     def apply_at(self, X: Any, state: State, places: Places | None) -> Array | SparseMatrix:
-        """The same, for an expansion that looks at a row's neighbours too."""
+        """Return the features of rows at these places, for one that looks at neighbours too."""
         return self.apply(X, state)
 
     def times(self, X: Any, state: State, coef: Array) -> Array:
-        """Its features times `coef`, a few rows at a time."""
+        """Return the features times `coef`, computing them a few rows at a time."""
         if self.takes_text:
             return self.apply(X, state) @ coef
         step = max(2**22 // max(len(coef), 1), 1)
@@ -120,22 +128,25 @@ class Expansion(Component):
         return np.concatenate(parts)
 
     def some_input(self, width: int, state: State) -> Any:
-        """One row that it can take."""
+        """Return one row of this width that it can take, on which a saved state can be tried."""
         return [[""]] * width if self.takes_text else np.zeros((1, width))
 
     def check(self, text: str) -> None:
-        """Raises ValueError, with cause and remedy, if it cannot take this text."""
+        """Raise ValueError, with cause and remedy, if it cannot take this text."""
 
     def pieces(self, state: State, index: int) -> Pieces | None:
-        """How its features depend on this input, if that is known. Degree zero means steps."""
+        """Return how the features depend on one input, or None if that is not known.
+
+        Pieces of degree zero are steps.
+        """
         return None
 
 
 class Powers(Expansion):
-    """Its stated features may be so ill conditioned that a working basis has to stand for them.
+    """An expansion whose stated features may be so ill conditioned that they need a working basis.
 
-    The state then has a `basis`, and `apply` gives the working features. The basis follows from
-    its anchors, which are plain data that the training rows decide.
+    The state then has a `basis`, and `apply` gives the working features. The basis follows from its
+    anchors, which are plain data that the training rows decide.
     """
 
     @abstractmethod
@@ -146,7 +157,7 @@ class Powers(Expansion):
         values_of: Callable[[list[int]], list[Array]],
         limit: float,
     ) -> list[Any]:
-        """Return one for each input whose features magnify rounding more than `limit` times."""
+        """Return an anchor for each input whose features magnify rounding over `limit` times."""
 
     @abstractmethod
     def change(self, state: State, anchors: list[Any], demand: Demand) -> BasisChange | None:
@@ -154,7 +165,7 @@ class Powers(Expansion):
 
 
 class TermCounts(NamedTuple):
-    """Of a column of text: its weight, and how many rows and how much weight have each term."""
+    """A text column's total weight, and how many rows and how much weight have each term."""
 
     weight: float
     rows: Counter[str]
@@ -162,40 +173,42 @@ class TermCounts(NamedTuple):
 
 
 class Counting(Expansion):
-    """Its features are terms that texts have."""
+    """An expansion whose features are the terms that texts contain."""
 
     takes_text = True
     learns = "counts"
 
     @abstractmethod
-    def present(self, texts: list[str], places: dict[str, int]) -> SparseMatrix:
-        """Whether each row has each term. New terms are added to `places`."""
+    def presence(self, texts: list[str], vocabulary: dict[str, int]) -> SparseMatrix:
+        """Return whether each row has each term. New terms are added to the vocabulary."""
 
     @abstractmethod
-    def state_of(self, columns: list[TermCounts], setting: FitContext) -> State: ...
+    def state_from(self, columns: list[TermCounts], context: FitContext) -> State:
+        """Return the state, given the counts of each column over all the training rows."""
 
     def counts(self, X: Any, weight: Array) -> list[TermCounts]:
-        found = []
+        """Return the counts of each column on these rows."""
+        columns = []
         for texts in X:
-            present = self.present(texts, places := dict[str, int]())
-            rows, weights = (
-                Counter(dict(zip(places, sums.tolist(), strict=False)))
-                for sums in (present.sum(axis=0), weight @ present)
-            )
-            found.append(TermCounts(weight.sum(), rows, weights))
-        return found
+            vocabulary: dict[str, int] = {}
+            presence = self.presence(texts, vocabulary)
+            rows = dict(zip(vocabulary, presence.sum(axis=0).tolist(), strict=False))
+            weights = dict(zip(vocabulary, (weight @ presence).tolist(), strict=False))
+            columns.append(TermCounts(weight.sum(), Counter(rows), Counter(weights)))
+        return columns
 
-    def from_counts(self, parts: list[list[TermCounts]], setting: FitContext) -> State:
+    def from_counts(self, parts: list[list[TermCounts]], context: FitContext) -> State:
+        """Return the state, given the counts of each partition. Those of the first are changed."""
         columns = []
         for first, *rest in zip(*parts, strict=True):
             for each in rest:
                 first.rows.update(each.rows)
                 first.weights.update(each.weights)
             columns.append(first._replace(weight=first.weight + sum(e.weight for e in rest)))
-        return self.state_of(columns, setting)
+        return self.state_from(columns, context)
 
-    def fit(self, X: Any, setting: FitContext) -> State:
-        return self.state_of(self.counts(X, setting.weight), setting)
+    def fit(self, X: Any, context: FitContext) -> State:
+        return self.state_from(self.counts(X, context.weight), context)
 
 
 class Learner(ABC):
@@ -212,27 +225,28 @@ class Learner(ABC):
 
     @abstractmethod
     def edges(self, G: Array) -> Array:
-        """Those of all the features that it knows."""
+        """Return the edges of all the features that it knows."""
 
     @abstractmethod
-    def columns(self, chosen: Indices) -> Array: ...
+    def columns(self, chosen: Indices) -> Array:
+        """Return the values of the chosen features on the training rows."""
 
     @abstractmethod
     def state(self, chosen: Indices) -> State:
-        """That of the expansion with only these features."""
+        """Return the state of the expansion that has only the chosen features."""
 
     def search(self, G: Array) -> None:  # noqa: B027
         """Look for new features with large edges."""
 
     def adopt(self, state: State) -> None:  # noqa: B027
-        """Know the features of this state too."""
+        """Add the features of this state to those that it knows."""
 
     def promising(self, sizes: Array) -> Array:
-        """These sizes of edges, with zero for a feature that a better one much resembles."""
+        """Return these sizes of edges, with zero for a feature that resembles a better one."""
         return sizes
 
     def pairs(self) -> Pairs:
-        """For an exact one, the inner products between rows over all its features."""
+        """Return the inner products between rows over all the features. It must be exact."""
         raise NotImplementedError
 
 
@@ -242,23 +256,26 @@ class BoostedExpansion(Expansion):
     rounds: Width | None = None
 
     @abstractmethod
-    def learner(self, X: Any, setting: FitContext) -> Learner: ...
+    def learner(self, X: Any, context: FitContext) -> Learner:
+        """Return the supply of its features on these training rows."""
 
 
 def all_sources(inputs: Sequence[Feature]) -> tuple[str, ...]:
+    """Return the columns that any of these inputs depends on, each once and in order."""
     return tuple(dict.fromkeys(source for each in inputs for source in each.sources))
 
 
 def numbered(stem: str, count: int, inputs: Sequence[Feature]) -> list[Feature]:
-    """Features that each depend on all the inputs, named like rbf3(a, b)."""
+    """Return features that each depend on all the inputs, named like rbf3(a, b)."""
     sources = all_sources(inputs)
     shown = ", ".join(sources) if len(sources) <= 3 else f"{sources[0]}, …, {sources[-1]}"
     return [Feature(f"{stem}{j + 1}({shown})", sources) for j in range(count)]
 
 
 def short_numbers(values: Sequence[float]) -> list[str]:
-    """With as few digits, from six on, as tell them apart."""
+    """Return the numbers as text, with as few digits, from six on, as tell them apart."""
     for digits in (6, 9, 12):
-        if len(set(texts := [f"{value:.{digits}g}" for value in values])) == len(texts):
+        texts = [f"{value:.{digits}g}" for value in values]
+        if len(set(texts)) == len(texts):
             return texts
     return list(map(repr, values))

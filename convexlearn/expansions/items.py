@@ -18,6 +18,15 @@ from convexlearn.kernels.base import count_matrix
 _Short = Annotated[Count, Field(le=20)]
 
 
+def _character_shape(character: str) -> str:
+    """Return X for a capital, x for another letter, d for a digit, and else the character."""
+    if character.isupper():
+        return "X"
+    if character.isalpha():
+        return "x"
+    return "d" if character.isdigit() else character
+
+
 class Token(Counting):
     """For a column of words: the `word` in lower case, its `case`, its `prefixes` and `suffixes` up
     to these lengths, and its `shape`, such as Xx-d; each where at least `min_rows` training rows
@@ -32,48 +41,50 @@ class Token(Counting):
     min_rows: Annotated[Count, Field(ge=1)] = 1
 
     def _traits(self, text: str) -> list[str]:
+        """Return the names of the features that a word has."""
         lower = text.lower()
-        traits = [f"word={lower}"] * self.word
+        traits = [f"word={lower}"] if self.word else []
         traits += [f"prefix={lower[:k]}" for k in range(1, min(self.prefixes, len(lower)) + 1)]
         traits += [f"suffix={lower[-k:]}" for k in range(1, min(self.suffixes, len(lower)) + 1)]
         if self.case:
             cases = {"lower": text.islower(), "title": text.istitle(), "upper": text.isupper()}
             traits.append(f"case={next(filter(cases.get, cases), 'other')}")
         if self.shape:
-            kinds = (
-                "X" if c.isupper() else "x" if c.isalpha() else "d" if c.isdigit() else c
-                for c in text
-            )
-            traits.append("shape=" + re.sub(r"(.)\1+", r"\1", "".join(kinds)))
+            shape = "".join(map(_character_shape, text))
+            traits.append("shape=" + re.sub(r"(.)\1+", r"\1", shape))
         return traits
 
-    def _counts(self, texts: list[str], places: dict[str, int], grow: bool) -> SparseMatrix:
+    def _counts(self, texts: list[str], vocabulary: dict[str, int], grow: bool) -> SparseMatrix:
+        """Return whether each word has each trait, working on each distinct word once."""
         distinct: dict[str, int] = {}
         codes = [distinct.setdefault(text, len(distinct)) for text in texts]
-        return count_matrix(map(self._traits, distinct), places, grow)[np.array(codes)]
+        return count_matrix(map(self._traits, distinct), vocabulary, grow)[np.array(codes)]
 
-    def present(self, texts: list[str], places: dict[str, int]) -> SparseMatrix:
-        return self._counts(list(map(composed, texts)), places, True)
+    def presence(self, texts: list[str], vocabulary: dict[str, int]) -> SparseMatrix:
+        return self._counts(list(map(composed, texts)), vocabulary, grow=True)
 
-    def state_of(self, columns: list[TermCounts], setting: FitContext) -> State:
+    def state_from(self, columns: list[TermCounts], context: FitContext) -> State:
         fitted = []
-        for counts, each in zip(columns, setting.inputs, strict=True):
+        for counts, each in zip(columns, context.inputs, strict=True):
             fitted.append(sorted(t for t, rows in counts.rows.items() if rows >= self.min_rows))
             if not fitted[-1]:
                 raise SpecError(f"The column {each.name!r} gives no features. Lower `min_rows`.")
-        setting.reserve(sum(map(len, fitted)), filled=0.0)
+        context.reserve(sum(map(len, fitted)), density=0.0)
         return {"traits": fitted, "composes": True}
 
     def features(self, inputs: list[Feature], state: State) -> list[Feature]:
         pairs = zip(inputs, state["traits"], strict=True)
-        return [Feature(f"{c.name}:{trait}", c.sources) for c, its in pairs for trait in its]
+        return [Feature(f"{c.name}:{trait}", c.sources) for c, traits in pairs for trait in traits]
 
     def apply(self, X: Any, state: State) -> Array | SparseMatrix:
         # Models of formats 1 and 2 tell the Unicode forms of a word apart.
         if state.get("composes"):
             X = [list(map(composed, texts)) for texts in X]
-        places = ({trait: j for j, trait in enumerate(its)} for its in state["traits"])
-        return side_by_side([self._counts(*pair, False) for pair in zip(X, places, strict=True)])
+        blocks = []
+        for texts, traits in zip(X, state["traits"], strict=True):
+            vocabulary = {trait: j for j, trait in enumerate(traits)}
+            blocks.append(self._counts(texts, vocabulary, grow=False))
+        return side_by_side(blocks)
 
 
 class Window(Expansion):
@@ -86,32 +97,34 @@ class Window(Expansion):
     learns = "shape"
 
     def _offsets(self, state: State) -> list[tuple[int, ...]]:
+        """Return the offset of each place in the window, along a line or in a grid."""
         if state["dimensions"] not in (1, 2):
             raise ValueError("neither a line nor a grid")
         return list(product(range(-self.size, self.size + 1), repeat=state["dimensions"]))
 
-    def fit(self, X: Any, setting: FitContext) -> State:
-        if setting.places is None:
+    def fit(self, X: Any, context: FitContext) -> State:
+        if context.places is None:
             raise SpecError(
                 "A window needs items in order. Use a structure, such as `outputs.type: sequence`; "
                 "with `pairs: none` its items are still labelled one by one."
             )
-        state = {"dimensions": setting.places.coordinates.shape[1]}
-        filled = 1.5 * X.size / np.prod(X.shape, dtype=float)
-        setting.reserve((X.shape[1] + 1) * len(self._offsets(state)), min(filled, 1.0))
+        state = {"dimensions": context.places.coordinates.shape[1]}
+        density = 1.5 * X.size / np.prod(X.shape, dtype=float)
+        context.reserve((X.shape[1] + 1) * len(self._offsets(state)), min(density, 1.0))
         return state
 
     def features(self, inputs: list[Feature], state: State) -> list[Feature]:
-        found = []
+        features = []
         first = inputs[0]
         for offset in self._offsets(state):
             place = f"[{', '.join(f'{step:+}' if step else '0' for step in offset)}]"
-            found += [Feature(each.name + place, each.sources) for each in inputs]
-            found += [Feature(f"outside({first.sources[0]}){place}", first.sources)] * any(offset)
-        return found
+            features += [Feature(each.name + place, each.sources) for each in inputs]
+            if any(offset):
+                features.append(Feature(f"outside({first.sources[0]}){place}", first.sources))
+        return features
 
     def apply(self, X: Any, state: State) -> Array | SparseMatrix:
-        """With no places, every row is alone."""
+        """Return the features of rows that have no places, so that each is alone."""
         return self.apply_at(X, state, None)
 
     def apply_at(self, X: Any, state: State, places: Places | None) -> Array | SparseMatrix:
@@ -122,6 +135,11 @@ class Window(Expansion):
         stack = np.vstack if isinstance(X, np.ndarray) else sparse.vstack
         padded = stack([X, 0 * X[:1]])
         for offset in self._offsets(state):
+            if not any(offset):
+                blocks.append(X)
+                continue
+            # Row −1 is the padding, which stands for a place outside the example.
             rows = np.full(n, -1) if places is None else places.shifted(offset)
-            blocks += [padded[rows], 1.0 * (rows[:, None] < 0)] if any(offset) else [X]
+            is_outside = rows[:, None] < 0
+            blocks += [padded[rows], is_outside.astype(float)]
         return side_by_side(blocks)

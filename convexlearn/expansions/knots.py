@@ -8,13 +8,15 @@ from convexlearn.arrays import Array
 
 
 class Knots(NamedTuple):
-    places: Array
-    # The quantiles of all the values that the search looked at, as shares of the whole weight.
-    shares: Array
+    """The inner knots of one input."""
+
+    positions: Array
+    # The levels of all the quantiles that the search looked at, as fractions of the whole weight.
+    levels: Array
 
 
-def even_shares(count: int) -> Array:
-    """Return the shares that cut a whole into `count` + 1 equal parts."""
+def even_levels(count: int) -> Array:
+    """Return the quantile levels that cut a whole into `count` + 1 equal parts."""
     return np.arange(1, count + 1) / (count + 1)
 
 
@@ -27,16 +29,16 @@ def at_quantiles(values: Array, weights: Array, count: int) -> Knots:
     is_inner = np.ones(len(values), bool)
     is_inner[[0, -1]] = False
     is_set_aside = np.zeros(len(values), bool)
-    shares = []
+    levels = []
     while True:
         keeps_a_knot = is_set_aside & is_inner
-        reached = np.cumsum(np.where(is_set_aside, 0.0, weights))
-        targets = even_shares(count - int(keeps_a_knot.sum())) * reached[-1]
-        chosen = np.searchsorted(reached, targets * (1 - 1e-12))
+        cumulative = np.cumsum(np.where(is_set_aside, 0.0, weights))
+        targets = even_levels(count - int(keeps_a_knot.sum())) * cumulative[-1]
+        chosen = np.searchsorted(cumulative, targets * (1 - 1e-12))
         passed_over = np.cumsum(np.where(is_set_aside, weights, 0.0))[chosen]
-        shares.append((targets + passed_over) / weights.sum())
+        levels.append((targets + passed_over) / weights.sum())
         hits = np.bincount(chosen, minlength=len(values))
         is_crowded = hits > is_inner
         if not is_crowded.any():
-            return Knots(values[keeps_a_knot | (hits > 0)], np.concatenate(shares))
+            return Knots(values[keeps_a_knot | (hits > 0)], np.concatenate(levels))
         is_set_aside |= is_crowded

@@ -23,40 +23,43 @@ from convexlearn.expansions.base import (
 from convexlearn.expansions.stumps import midpoints
 
 
-class _Searching(BoostedExpansion):
-    """Its state is a list of rules, each of which is one feature."""
+class _RuleExpansion(BoostedExpansion):
+    """An expansion whose state is a list of rules, each of which is one feature."""
 
     rounds: Width = 100
 
     @abstractmethod
     def searcher(self, X: Any, weight: Array) -> Callable[[Array], Any]:
-        """From a number for each row to a rule whose values follow them."""
+        """Return a function from a number for each row to a rule whose values follow them."""
 
     @abstractmethod
-    def values(self, rule: Any, X: Any) -> Array: ...
+    def values(self, rule: Any, X: Any) -> Array:
+        """Return the feature that a rule gives these rows."""
 
-    def fit(self, X: Any, setting: FitContext) -> State:
+    def fit(self, X: Any, context: FitContext) -> State:
         raise SpecError(
             f"`{self.type}` is found by boosting, which takes one such block, `l1`, `l2` or "
             "`elastic_net` on all features, and no kernel or constraint. Use `stumps` otherwise."
         )
 
-    def learner(self, X: Any, setting: FitContext) -> Learner:
-        setting.reserve(self.rounds + 3 * X.shape[1])
-        return _Found(self, dense(X), setting.weight)
+    def learner(self, X: Any, context: FitContext) -> Learner:
+        context.reserve(self.rounds + 3 * X.shape[1])
+        return _RuleLearner(self, dense(X), context.weight)
 
     def apply(self, X: Any, state: State) -> Array:
         X = dense(X)
         return np.column_stack([X[:, :0], *(self.values(rule, X) for rule in state["rules"])])
 
 
-class _Found(Learner):
-    def __init__(self, expansion: _Searching, X: Array, weight: Array) -> None:
+class _RuleLearner(Learner):
+    """The rules found so far, with a row of training values for each. None is there twice."""
+
+    def __init__(self, expansion: _RuleExpansion, X: Array, weight: Array) -> None:
         self._expansion = expansion
         self._X = X
         self._find = expansion.searcher(X, weight)
         self._rules: list[Any] = []
-        self._lines = np.zeros((0, len(X)))
+        self._values = np.zeros((0, len(X)))
 
     def search(self, G: Array) -> None:
         for g in G.T:
@@ -64,26 +67,26 @@ class _Found(Learner):
 
     def adopt(self, state: State) -> None:
         for rule in state["rules"]:
-            line = self._expansion.values(rule, self._X)
-            if not any((self._lines == sign * line).all(axis=1).any() for sign in (1, -1)):
+            values = self._expansion.values(rule, self._X)
+            if not any((self._values == sign * values).all(axis=1).any() for sign in (1, -1)):
                 self._rules.append(rule)
-                self._lines = np.vstack([self._lines, line])
+                self._values = np.vstack([self._values, values])
 
     @property
     def count(self) -> int:
         return len(self._rules)
 
     def edges(self, G: Array) -> Array:
-        return self._lines @ G
+        return self._values @ G
 
     def columns(self, chosen: Indices) -> Array:
-        return self._lines[chosen].T
+        return self._values[chosen].T
 
     def state(self, chosen: Indices) -> State:
         return {"rules": [self._rules[j] for j in chosen]}
 
 
-class Trees(_Searching):
+class Trees(_RuleExpansion):
     """Decision trees of this `depth` with leaves of ±1, grown greedily, one for each output in
     each of at most `rounds`."""
 
@@ -95,7 +98,7 @@ class Trees(_Searching):
         order = np.argsort(X.T, axis=1, kind="stable")
 
         def grow(g: Array, inside: Mask, depth: int) -> Any:
-            """A leaf's value, or [input, threshold, the tree below it, the tree above it]."""
+            """Return a leaf's value, or [input, threshold, the tree below, the tree above]."""
             leaf = 1.0 if g[inside].sum() >= 0 else -1.0
             size = np.count_nonzero(inside)
             if depth == 0 or size < 2 or not len(order):
@@ -108,15 +111,19 @@ class Trees(_Searching):
             # The last split is chosen for the edge itself, and earlier ones as in regression.
             gain = np.abs(above - below)
             if depth > 1:
-                left, right = (np.cumsum(weight[rows][:, ::s], axis=1)[:, :-1] for s in (1, -1))
-                gain = below**2 / left + above**2 / right[:, ::-1]
+                weights = weight[rows]
+                weight_below = np.cumsum(weights, axis=1)[:, :-1]
+                weight_above = np.cumsum(weights[:, ::-1], axis=1)[:, :-1][:, ::-1]
+                gain = below**2 / weight_below + above**2 / weight_above
             gain = np.where(np.diff(x, axis=1) > 0, gain, -1.0)
             j, last = np.unravel_index(gain.argmax(), gain.shape)
             if gain[j, last] < 0:
                 return leaf
             threshold = float(midpoints(x[j, last], x[j, last + 1]))
-            sides = [grow(g, inside & ((X[:, j] > threshold) == s), depth - 1) for s in (0, 1)]
-            return sides[0] if sides[0] == sides[1] else [int(j), threshold, *sides]
+            is_above = X[:, j] > threshold
+            lower = grow(g, inside & ~is_above, depth - 1)
+            upper = grow(g, inside & is_above, depth - 1)
+            return lower if lower == upper else [int(j), threshold, lower, upper]
 
         return lambda g: grow(g, np.ones(len(g), bool), self.depth)
 
@@ -127,23 +134,23 @@ class Trees(_Searching):
         return np.where(X[:, j] > threshold, self.values(above, X), self.values(below, X))
 
     def features(self, inputs: list[Feature], state: State) -> list[Feature]:
-        def spelt(rule: Any, used: list[Feature]) -> str:
+        def as_text(rule: Any, used: list[Feature]) -> str:
+            """Return a tree as nested conditionals, and add the inputs that it reads to `used`."""
             if not isinstance(rule, list):
                 return f"{rule:g}"
             j, threshold, below, above = rule
             used.append(inputs[j])
-            return (
-                f"({inputs[j].name}>{threshold:.6g} ? {spelt(above, used)} : {spelt(below, used)})"
-            )
+            condition = f"{inputs[j].name}>{threshold:.6g}"
+            return f"({condition} ? {as_text(above, used)} : {as_text(below, used)})"
 
-        found = []
+        features = []
         for number, rule in enumerate(state["rules"], 1):
             used: list[Feature] = []
-            found.append(Feature(f"tree{number} {spelt(rule, used)}", all_sources(used)))
-        return found
+            features.append(Feature(f"tree{number} {as_text(rule, used)}", all_sources(used)))
+        return features
 
 
-class WeakLearner(_Searching):
+class WeakLearner(_RuleExpansion):
     """Your own, in Python. `find(X, g)` returns a rule whose values on the rows X follow the
     numbers g, and `evaluate(rule, X)` gives those values. Without `evaluate`, the rule is itself a
     function of X; a model file holds only rules that are plain data."""

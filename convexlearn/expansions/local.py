@@ -20,13 +20,17 @@ from convexlearn.kernels.numeric import RBFKernel
 _LLOYD_STEPS = 10
 
 
-def _dense_inputs(X: Any, setting: FitContext) -> Array:
-    setting.reserve(X.shape[1])
+def _dense_inputs(X: Any, context: FitContext) -> Array:
+    """Return the inputs as a dense matrix, or refuse them if that would not fit."""
+    context.reserve(X.shape[1])
     return dense(X)
 
 
 def _distinct(X: Any, weight: Array) -> tuple[Indices, Array]:
-    """One of each set of equal rows, in an order that depends on their values, and its weight."""
+    """Return one row of each set of equal rows, and the total weight of each set.
+
+    Their order depends on their values alone.
+    """
     if isinstance(X, np.ndarray):
         _, first, codes = np.unique(X, axis=0, return_index=True, return_inverse=True)
     else:
@@ -36,20 +40,25 @@ def _distinct(X: Any, weight: Array) -> tuple[Indices, Array]:
 
 
 def _k_means(X: Array, weight: Array, count: int, random: np.random.Generator) -> Array:
-    """Seeded as by Arthur and Vassilvitskii (2007), and improved by a few steps of Lloyd's."""
+    """Return the centres of weighted k-means.
+
+    They are seeded as by Arthur and Vassilvitskii (2007), and improved by a few steps of Lloyd's.
+    """
     from scipy.cluster.vq import vq
 
     mean = weight @ X / weight.sum()
-    X, odds, nearest = X - mean, weight, np.full(len(X), np.inf)
+    X = X - mean
+    odds = weight
+    squared_distance = np.full(len(X), np.inf)
     centres = np.empty((count, X.shape[1]))
     for j in range(count):
         centres[j] = X[random.choice(len(X), p=odds / odds.sum())]
-        nearest = np.minimum(nearest, row_squares(X - centres[j]))
-        odds = weight * nearest + 1e-300
+        squared_distance = np.minimum(squared_distance, row_squares(X - centres[j]))
+        odds = weight * squared_distance + 1e-300
     for _ in range(_LLOYD_STEPS):
-        owner = vq(X, centres, check_finite=False)[0]
-        mass = np.bincount(owner, weight, count)
-        sums = np.column_stack([np.bincount(owner, weight * column, count) for column in X.T])
+        cluster = vq(X, centres, check_finite=False)[0]
+        mass = np.bincount(cluster, weight, count)
+        sums = np.column_stack([np.bincount(cluster, weight * column, count) for column in X.T])
         np.divide(sums, mass[:, None], out=centres, where=mass[:, None] > 0)
     return centres + mean
 
@@ -69,17 +78,17 @@ class RBF(Expansion):
     gamma: Positive | None = None
     positional = ("centers", "gamma")
 
-    def fit(self, X: Any, setting: FitContext) -> State:
+    def fit(self, X: Any, context: FitContext) -> State:
         if self.centers == "all":
-            setting.reserve(X.shape[0])
+            context.reserve(X.shape[0])
             centres = X.copy()
         else:
-            first, weight = _distinct(X, setting.weight)
-            setting.reserve(min(self.centers, len(first)))
-            centres = _dense_inputs(X[first], setting)
+            first, weight = _distinct(X, context.weight)
+            context.reserve(min(self.centers, len(first)))
+            centres = _dense_inputs(X[first], context)
             if self.centers < len(first):
-                centres = _k_means(centres, weight, self.centers, setting.random)
-        return {"centres": centres, "gamma": self.gamma or 1 / total_variance(X, setting.weight)}
+                centres = _k_means(centres, weight, self.centers, context.random)
+        return {"centres": centres, "gamma": self.gamma or 1 / total_variance(X, context.weight)}
 
     def features(self, inputs: list[Feature], state: State) -> list[Feature]:
         return numbered("rbf", state["centres"].shape[0], inputs)
@@ -96,11 +105,11 @@ class KNN(Expansion):
     k: Width = 5
     positional = ("k",)
 
-    def fit(self, X: Any, setting: FitContext) -> State:
+    def fit(self, X: Any, context: FitContext) -> State:
         if self.k > X.shape[0]:
             raise SpecError(f"`k` is {self.k:,}, but there are {X.shape[0]:,} rows. Lower it.")
-        setting.reserve(X.shape[0], min(10 * self.k / X.shape[0], 1.0))
-        return {"rows": _dense_inputs(X, setting).copy()}
+        context.reserve(X.shape[0], min(10 * self.k / X.shape[0], 1.0))
+        return {"rows": _dense_inputs(X, context).copy()}
 
     def features(self, inputs: list[Feature], state: State) -> list[Feature]:
         return numbered("near", len(state["rows"]), inputs)
@@ -110,8 +119,8 @@ class KNN(Expansion):
         from scipy.spatial import KDTree
 
         nearest = np.sort(KDTree(state["rows"]).query(dense(X), self.k)[1].reshape(-1, self.k))
-        parts = np.ones(nearest.size), nearest.ravel(), self.k * np.arange(len(nearest) + 1)
-        return sparse.csr_array(parts, shape=(len(nearest), len(state["rows"])))
+        csr_arrays = np.ones(nearest.size), nearest.ravel(), self.k * np.arange(len(nearest) + 1)
+        return sparse.csr_array(csr_arrays, shape=(len(nearest), len(state["rows"])))
 
     def times(self, X: Any, state: State, coef: Array) -> Array:
         return self.apply(X, state) @ coef
@@ -134,11 +143,11 @@ class Nystroem(Expansion):
         if self.gamma is not None:
             raise invalid("Put `gamma` in the `kernel`.", "gamma")
         leaves = self.kernel.leaves()
-        mixed = len({leaf.takes_text for leaf in leaves}) != 1 or self.kernel.type == "multiple"
+        mixes_inputs = len({leaf.takes_text for leaf in leaves}) != 1
         if not all(leaf.is_trusted for leaf in leaves):
             message = "Only built-in kernels are approximated. Use this one as the spec's `kernel`."
             raise invalid(message, "kernel")
-        if mixed or any(leaf.columns for leaf in leaves):
+        if mixes_inputs or self.kernel.learns_weights or any(leaf.columns for leaf in leaves):
             raise invalid(
                 "This takes a built-in kernel on all of the block, all numbers or all text, with "
                 "no `columns` or `multiple`. Use a block for each kernel.",
@@ -158,22 +167,23 @@ class Nystroem(Expansion):
         return [c[:1] for c in state["landmarks"]] if self.takes_text else np.zeros((1, width))
 
     def _points(self, X: Any, deviations: Array | None) -> Points:
+        """Return the block's inputs as kernels take them."""
         texts = {str(j): column for j, column in enumerate(X)} if self.takes_text else {}
         matrix = np.zeros((len(X[0]), 0)) if texts else X
         rows = np.arange(matrix.shape[0])
         return Points(matrix, texts, rows, lambda _: np.zeros(0, np.intp), deviations)
 
-    def fit(self, X: Any, setting: FitContext) -> State:
-        points = self._points(X, setting.deviations)
+    def fit(self, X: Any, context: FitContext) -> State:
+        points = self._points(X, context.deviations)
         kernel = self.kernel or RBFKernel(gamma=self.gamma)
-        kernel = kernel.with_leaves(lambda leaf: leaf.fitted(points, setting.weight))
+        kernel = kernel.with_leaves(lambda leaf: leaf.fitted(points, context.weight))
         codes = [
             np.unique(np.array(c, object), return_inverse=True)[1] for c in points.texts.values()
         ]
-        first, weight = _distinct(np.column_stack(codes) if codes else X, setting.weight)
+        first, weight = _distinct(np.column_stack(codes) if codes else X, context.weight)
         count = min(self.components, len(first))
-        setting.reserve(2 * count)
-        drawn = setting.random.choice(len(first), count, replace=False, p=weight / weight.sum())
+        context.reserve(2 * count)
+        drawn = context.random.choice(len(first), count, replace=False, p=weight / weight.sum())
         landmarks = points.take(first[np.sort(drawn)])
         values, vectors = np.linalg.eigh(kernel.pairs(landmarks, landmarks).matrix())
         kept = np.flatnonzero(values > 1e-12 * values[-1])[::-1]
@@ -182,7 +192,7 @@ class Nystroem(Expansion):
         return {
             "kernel": kernel.to_dict(),
             "landmarks": list(landmarks.texts.values()) or landmarks.matrix,
-            "deviations": setting.deviations,
+            "deviations": context.deviations,
             "mixing": vectors[:, kept] * (signs / np.sqrt(values[kept])),
         }
 
@@ -194,7 +204,8 @@ class Nystroem(Expansion):
 
     def times(self, X: Any, state: State, coef: Array | None) -> Array:
         kernel: Kernel = KERNELS.parse(state["kernel"])
-        rows, landmarks = (self._points(x, state["deviations"]) for x in (X, state["landmarks"]))
+        rows = self._points(X, state["deviations"])
+        landmarks = self._points(state["landmarks"], state["deviations"])
         pairs = kernel.pairs(rows, landmarks)
         mixing = state["mixing"].reshape(pairs.shape[1], state["mixing"].shape[1])
         return pairs @ (mixing if coef is None else mixing @ coef)

@@ -15,7 +15,9 @@ from convexlearn.arrays import Array
 from convexlearn.expansions.working_basis import decimals
 
 
-class Newton(NamedTuple):
+class NewtonBasis(NamedTuple):
+    """The Newton polynomials of one input, up to the degree len(nodes)."""
+
     nodes: list[float]
     divisors: list[float]
     # From this degree on they are zero on all the training values, which are too few.
@@ -51,7 +53,7 @@ class Newton(NamedTuple):
         return matrix
 
 
-def newton_on(values: Array, degree: int) -> Newton:
+def newton_basis(values: Array, degree: int) -> NewtonBasis:
     """Return the polynomials up to this degree. Zeros of a sparse column stay zeros."""
     nodes = [float(values[np.abs(values).argmin()])]
     divisors = list[float]()
@@ -64,7 +66,7 @@ def newton_on(values: Array, degree: int) -> Newton:
         nodes.append(float(values[largest]))
         divisors.append(float(abs(latest[largest])))
         latest /= divisors[-1]
-    lacking = degree - len(divisors)
-    spread = divisors[0] if divisors else 1.0
-    padded = nodes + nodes[-1:] * lacking
-    return Newton(padded[:degree], divisors + [spread] * lacking, len(divisors) + 1)
+    n_missing = degree - len(divisors)
+    first_divisor = divisors[0] if divisors else 1.0
+    padded = nodes + nodes[-1:] * n_missing
+    return NewtonBasis(padded[:degree], divisors + [first_divisor] * n_missing, len(divisors) + 1)

@@ -13,7 +13,7 @@ from pydantic import Field
 from convexlearn.arrays import Array, SparseMatrix, dense, side_by_side
 from convexlearn.components.values import Count
 from convexlearn.expansions.base import Feature, FitContext, Pieces, Powers, State, all_sources
-from convexlearn.expansions.newton import Newton, newton_on
+from convexlearn.expansions.newton import NewtonBasis, newton_basis
 from convexlearn.expansions.working_basis import (
     LARGEST_GROUP,
     BasisChange,
@@ -41,16 +41,19 @@ class Polynomial(Powers):
     keeps_levels = True
     learns = "shape"
 
-    def fit(self, X: Any, setting: FitContext) -> State:
-        inputs = setting.inputs
-        (n, p) = X.shape
+    def fit(self, X: Any, context: FitContext) -> State:
+        inputs = context.inputs
+        n, p = X.shape
         d = self.degree
         width = math.comb(p + d, d) - 1 if self.interactions else p * d
-        filled = 1.0 if isinstance(X, np.ndarray) else X.nnz / max(n * p, 1)
-        setting.reserve(min(width, 1e300), filled)
+        density = 1.0 if isinstance(X, np.ndarray) else X.nnz / max(n * p, 1)
+        context.reserve(min(width, 1e300), density)
 
         def is_new(factors: tuple[int, ...]) -> bool:
-            """An indicator times another input of its column is a multiple of that indicator."""
+            """Return whether the monomial is no multiple of a lower one.
+
+            An indicator times another input of its column is a multiple of that indicator.
+            """
             pairs = ((inputs[a], inputs[b]) for a, b in pairwise(factors))
             return not any((a.is_level or b.is_level) and a.sources == b.sources for a, b in pairs)
 
@@ -73,15 +76,15 @@ class Polynomial(Powers):
         basis = state.get("basis")
         if basis is None:
             return _products(X, state["monomials"])
-        newtons = _newtons(basis["anchors"])
-        factors = [newton.factors(dense(X[:, [j]])[:, 0]) for j, newton in newtons.items()]
-        starts = {j: X.shape[1] + i * self.degree for i, j in enumerate(newtons)}
+        bases = _newton_bases(basis["anchors"])
+        factors = [newton.factors(dense(X[:, [j]])[:, 0]) for j, newton in bases.items()]
+        starts = {j: X.shape[1] + i * self.degree for i, j in enumerate(bases)}
         # The k-th occurrence of such an input stands for its k-th factor.
-        lists = [
+        factor_lists = [
             [starts[j] + m[:i].count(j) if j in starts else j for i, j in enumerate(m)]
             for m in state["monomials"]
         ]
-        functions = _products(side_by_side([X, *factors]), lists)
+        functions = _products(side_by_side([X, *factors]), factor_lists)
         if basis["mixing"] is None:
             return functions
         return mixed(side_by_side([functions, np.ones((X.shape[0], 1))]), basis["mixing"])
@@ -96,40 +99,43 @@ class Polynomial(Powers):
         values_of: Callable[[list[int]], list[Array]],
         limit: float,
     ) -> list[Any]:
-        """Each is an input's position, and the fields of its Newton polynomials."""
+        """Return each ill-conditioned input's position, with the fields of its Newton basis."""
         numeric = [j for j, each in enumerate(inputs) if not each.is_level]
         if self.degree == 1 or not numeric:
             return []
-        found = []
+        anchors = []
         for j, values in zip(numeric, values_of(numeric), strict=True):
             # Fewer values with the same range only make the powers look worse.
-            few = np.append(values[:: len(values) // _SCREENED + 1], [values.min(), values.max()])
-            screened = newton_on(few, self.degree)
+            sample = np.append(
+                values[:: len(values) // _SCREENED + 1], [values.min(), values.max()]
+            )
+            screened = newton_basis(sample, self.degree)
             if screened.amplification() > limit or screened.rank <= self.degree:
-                newton = newton_on(values, self.degree)
+                newton = newton_basis(values, self.degree)
                 if newton.amplification() > limit:
-                    found.append([j, *newton])
-        return found
+                    anchors.append([j, *newton])
+        return anchors
 
     def change(self, state: State, anchors: list[Any], demand: Demand) -> BasisChange | None:
-        """The stable functions are the monomials with Newton polynomials for powers, and then 1."""
+        """Return the change of basis, or None if it is too large.
+
+        The stable functions are the monomials with Newton polynomials for powers, and then 1.
+        """
         monomials = [tuple(m) for m in state["monomials"]]
-        newtons = _newtons(anchors)
+        bases = _newton_bases(anchors)
         width = len(monomials)
-        C = _substituted(monomials, {j: each.of_powers() for j, each in newtons.items()})
+        C = _substituted(monomials, {j: each.of_powers() for j, each in bases.items()})
         if demand.penalty == "none" and demand.has_intercept:
-            T = _substituted(monomials, {j: each.in_powers() for j, each in newtons.items()})
+            T = _substituted(monomials, {j: each.in_powers() for j, each in bases.items()})
             return BasisChange(None, T, C, (width, width))
         # Monomials mix with those that have the same other factors.
         members: dict[Any, list[int]] = {}
-        for place, m in enumerate(monomials):
-            others = tuple(j for j in m if j not in newtons)
-            members.setdefault((others, self.interactions or m[0]), []).append(place)
+        for position, m in enumerate(monomials):
+            others = tuple(j for j in m if j not in bases)
+            members.setdefault((others, self.interactions or m[0]), []).append(position)
         if max(map(len, members.values())) > LARGEST_GROUP:
             return None
-        is_unseen = [
-            any(m.count(j) >= newtons[j].rank for j in m if j in newtons) for m in monomials
-        ]
+        is_unseen = [any(m.count(j) >= bases[j].rank for j in m if j in bases) for m in monomials]
         unseen = np.array([*is_unseen, False])
         groups = []
         for (others, _), features in members.items():
@@ -144,24 +150,25 @@ class Polynomial(Powers):
         return factored(groups, width + 1, width, demand)
 
 
-def _newtons(anchors: list[Any]) -> dict[int, Newton]:
-    newtons = {j: Newton(*fields) for j, *fields in anchors}
-    if not all(min(newton.divisors) > 0 for newton in newtons.values()):
+def _newton_bases(anchors: list[Any]) -> dict[int, NewtonBasis]:
+    """Return the Newton basis of each anchored input, by the input's position."""
+    bases = {j: NewtonBasis(*fields) for j, *fields in anchors}
+    if not all(min(newton.divisors) > 0 for newton in bases.values()):
         raise ValueError("the divisors of Newton polynomials must be positive")
-    return newtons
+    return bases
 
 
 def _products(X: Any, lists: list[list[int]]) -> Array | SparseMatrix:
     """Return the product of the columns in each list, which without its last is an earlier list."""
     blocks: list[Any] = []
-    places: dict[tuple[int, ...], int] = {}
+    positions: dict[tuple[int, ...], int] = {}
     for _, group in groupby(lists, len):
         monomials = list(map(tuple, group))
         block = X[:, [m[-1] for m in monomials]]
         if blocks:
-            block = block * blocks[-1][:, [places[m[:-1]] for m in monomials]]
+            block = block * blocks[-1][:, [positions[m[:-1]] for m in monomials]]
         blocks.append(block)
-        places = {m: j for j, m in enumerate(monomials)}
+        positions = {m: j for j, m in enumerate(monomials)}
     return side_by_side(blocks or [X])
 
 
@@ -170,7 +177,7 @@ def _substituted(monomials: list[tuple[int, ...]], rules: dict[int, np.ndarray])
 
     Column k of an input's rule rewrites its k-th power in the lower ones. Other inputs stay.
     """
-    places = {m: j for j, m in enumerate([*monomials, ()])}
+    positions = {m: j for j, m in enumerate([*monomials, ()])}
     entries = ExactMatrix()
     for column, factors in enumerate(monomials):
         choices = [
@@ -181,7 +188,7 @@ def _substituted(monomials: list[tuple[int, ...]], rules: dict[int, np.ndarray])
         ]
         for terms in product(*choices):
             powers, values = zip(*terms, strict=True)
-            entries[places[sum(powers, ())], column] = math.prod(values, start=Decimal(1))
+            entries[positions[sum(powers, ())], column] = math.prod(values, start=Decimal(1))
     return entries
 
 

@@ -10,11 +10,11 @@ from convexlearn.expansions.base import Expansion, Feature, FitContext, State, W
 from convexlearn.kernels.distances import total_variance
 
 
-def _projections(X: Any, setting: FitContext, shifts: Array, deviation: float) -> State:
-    """Normal directions through the mean of the rows, which are then shifted."""
-    setting.reserve(len(shifts) * max(X.shape[1] / X.shape[0], 1))
-    directions = setting.random.normal(scale=deviation, size=(X.shape[1], len(shifts)))
-    mean = setting.weight @ X / setting.weight.sum()
+def _projections(X: Any, context: FitContext, shifts: Array, deviation: float) -> State:
+    """Return the state of projections on normal directions, centred on the rows' mean."""
+    context.reserve(len(shifts) * max(X.shape[1] / X.shape[0], 1))
+    directions = context.random.normal(scale=deviation, size=(X.shape[1], len(shifts)))
+    mean = context.weight @ X / context.weight.sum()
     return {"directions": directions, "shifts": shifts, "centre": mean}
 
 
@@ -39,9 +39,9 @@ class RandomLayer(Expansion):
     positional = ("units", "activation")
     learns = "moments"
 
-    def fit(self, X: Any, setting: FitContext) -> State:
-        shifts = setting.random.normal(size=self.units)
-        return _projections(X, setting, shifts, total_variance(X, setting.weight) ** -0.5)
+    def fit(self, X: Any, context: FitContext) -> State:
+        shifts = context.random.normal(size=self.units)
+        return _projections(X, context, shifts, total_variance(X, context.weight) ** -0.5)
 
     def features(self, inputs: list[Feature], state: State) -> list[Feature]:
         return numbered(self.activation, len(state["shifts"]), inputs)
@@ -50,7 +50,9 @@ class RandomLayer(Expansion):
         z = _projected(X, state)
         if self.activation == "relu":
             return np.maximum(z, 0.0)
-        return np.tanh(z) if self.activation == "tanh" else np.where(z > 0, 1.0, -1.0)
+        if self.activation == "tanh":
+            return np.tanh(z)
+        return np.where(z > 0, 1.0, -1.0)
 
 
 class RandomFourier(Expansion):
@@ -63,10 +65,10 @@ class RandomFourier(Expansion):
     positional = ("components", "gamma")
     learns = "moments"
 
-    def fit(self, X: Any, setting: FitContext) -> State:
-        gamma = self.gamma or 1 / total_variance(X, setting.weight)
-        phases = setting.random.uniform(0, 2 * np.pi, self.components)
-        return _projections(X, setting, phases, np.sqrt(2 * gamma))
+    def fit(self, X: Any, context: FitContext) -> State:
+        gamma = self.gamma or 1 / total_variance(X, context.weight)
+        phases = context.random.uniform(0, 2 * np.pi, self.components)
+        return _projections(X, context, phases, np.sqrt(2 * gamma))
 
     def features(self, inputs: list[Feature], state: State) -> list[Feature]:
         return numbered("fourier", len(state["shifts"]), inputs)

@@ -25,30 +25,30 @@ class Stumps(BoostedExpansion):
     type: Literal["stumps"] = "stumps"
     positional = ("rounds",)
 
-    def learner(self, X: Any, setting: FitContext) -> "AllStumps":
-        setting.reserve(3 * X.shape[1])
+    def learner(self, X: Any, context: FitContext) -> "AllStumps":
+        context.reserve(3 * X.shape[1])
         return AllStumps(dense(X))
 
-    def fit(self, X: Any, setting: FitContext) -> State:
-        stumps = self.learner(X, setting)
-        setting.reserve(len(stumps.inputs))
+    def fit(self, X: Any, context: FitContext) -> State:
+        stumps = self.learner(X, context)
+        context.reserve(len(stumps.inputs))
         return stumps.state(np.arange(len(stumps.inputs)))
 
     def features(self, inputs: list[Feature], state: State) -> list[Feature]:
-        found = []
-        for j, its in _by_input(state):
-            texts = short_numbers(state["thresholds"][its].tolist())
-            found += [Feature(f"{inputs[j].name}>{text}", inputs[j].sources) for text in texts]
-        return found
+        features = []
+        for j, span in _by_input(state):
+            texts = short_numbers(state["thresholds"][span].tolist())
+            features += [Feature(f"{inputs[j].name}>{text}", inputs[j].sources) for text in texts]
+        return features
 
     def apply(self, X: Any, state: State) -> Array:
         return _signs(dense(X), state["inputs"].astype(np.intp), state["thresholds"])
 
     def times(self, X: Any, state: State, coef: Array) -> Array:
         scores = np.zeros((X.shape[0], *coef.shape[1:]))
-        for j, its in _by_input(state):
-            passed = np.searchsorted(state["thresholds"][its], dense(X[:, [j]])[:, 0])
-            sums = np.cumsum(np.concatenate([np.zeros_like(coef[:1]), coef[its]]), axis=0)
+        for j, span in _by_input(state):
+            passed = np.searchsorted(state["thresholds"][span], dense(X[:, [j]])[:, 0])
+            sums = np.cumsum(np.concatenate([np.zeros_like(coef[:1]), coef[span]]), axis=0)
             scores += 2 * sums[passed] - sums[-1]
         return scores
 
@@ -57,6 +57,7 @@ class Stumps(BoostedExpansion):
 
 
 def _by_input(state: State) -> list[tuple[int, slice]]:
+    """Return each input that has stumps, with the span of its stumps."""
     inputs, starts, counts = np.unique(state["inputs"], return_index=True, return_counts=True)
     return [(int(j), slice(a, a + m)) for j, a, m in zip(inputs, starts, counts, strict=True)]
 
@@ -66,13 +67,16 @@ def _signs(X: Array, inputs: Indices, thresholds: Array) -> Array:
 
 
 def midpoints(below: Array, above: Array) -> Array:
-    """Between neighbouring floats the midpoint may round up, and would then not part them."""
+    """Return thresholds that part each value below from the one above.
+
+    Between neighbouring floats the midpoint may round up, and the lower value is then taken.
+    """
     middle = below / 2 + above / 2
     return np.where(middle < above, middle, below)
 
 
 class AllStumps(Learner):
-    """In the order of their inputs, and then of their thresholds."""
+    """All the stumps of the training rows, ordered by input and then by threshold."""
 
     is_exact = True
 
@@ -81,7 +85,9 @@ class AllStumps(Learner):
         self._order = np.argsort(X.T, axis=1, kind="stable")
         ordered = np.take_along_axis(X.T, self._order, axis=1)
         self.inputs, self._last = np.nonzero(np.diff(ordered, axis=1))
-        self.thresholds = midpoints(*(ordered[self.inputs, self._last + k] for k in (0, 1)))
+        below = ordered[self.inputs, self._last]
+        above = ordered[self.inputs, self._last + 1]
+        self.thresholds = midpoints(below, above)
 
     @property
     def count(self) -> int:
@@ -102,8 +108,10 @@ class AllStumps(Learner):
 
         # Neighbouring thresholds are nearly the same feature.
         best = np.zeros_like(sizes)
-        for _, its in _by_input({"inputs": self.inputs}):
-            best[its] = maximum_filter1d(sizes[its], (its.stop - its.start) // 20 | 3)
+        for _, span in _by_input({"inputs": self.inputs}):
+            # The window is about a twentieth of the input's stumps, odd, and at least three.
+            window = (span.stop - span.start) // 20 | 3
+            best[span] = maximum_filter1d(sizes[span], window)
         return sizes * (sizes == best)
 
     def pairs(self) -> Pairs:
@@ -111,7 +119,10 @@ class AllStumps(Learner):
 
 
 class _StumpPairs(Pairs):
-    """Two rows agree on all stumps but those whose thresholds lie between them."""
+    """The inner products of rows over all stumps.
+
+    Two rows agree on all stumps but those whose thresholds lie between them.
+    """
 
     is_explicit = True
 
@@ -120,12 +131,12 @@ class _StumpPairs(Pairs):
         self.shape = (len(stumps.X), len(stumps.X))
         self._state = stumps.state(np.arange(len(stumps.inputs)))
         ranks = np.zeros(stumps.X.shape)
-        for j, its in _by_input(self._state):
-            ranks[:, j] = np.searchsorted(stumps.thresholds[its], stumps.X[:, j])
-        self._apart = exact_distances(ranks, ranks, "cityblock")
+        for j, span in _by_input(self._state):
+            ranks[:, j] = np.searchsorted(stumps.thresholds[span], stumps.X[:, j])
+        self._distances = exact_distances(ranks, ranks, "cityblock")
 
     def block(self, i: RowIndex, j: RowIndex) -> Array:
-        return len(self.stumps.inputs) - 2 * self._apart.block(i, j)
+        return len(self.stumps.inputs) - 2 * self._distances.block(i, j)
 
     def __matmul__(self, coef: Array) -> Array:
         edges = self.stumps.edges(coef.reshape(len(coef), -1))

@@ -24,7 +24,7 @@ class OneHot(Expansion):
     is_one_hot = True
 
     # Its inputs arrive as indicators already.
-    def fit(self, X: Any, setting: FitContext) -> State:
+    def fit(self, X: Any, context: FitContext) -> State:
         return {}
 
     def features(self, inputs: list[Feature], state: State) -> list[Feature]:
@@ -44,8 +44,11 @@ def _lengths(given: Any, _: Any) -> Any:
 
 
 @cache
-def _word() -> re.Pattern[str]:
-    """Python's \\w leaves out combining marks, which would cut up words in many scripts."""
+def _word_pattern() -> re.Pattern[str]:
+    """Return the pattern of a word, with the combining marks that Python's class leaves out.
+
+    Without them, words in many scripts would be cut up.
+    """
     marks = "".join(c for c in map(chr, range(0x300, 0x3100)) if unicodedata.category(c)[0] == "M")
     return re.compile(rf"[\w{marks}]+")
 
@@ -64,42 +67,47 @@ class Text(Counting):
     positional = ("ngrams", "unit", "weighting")
 
     def _terms(self, text: str) -> list[str]:
+        """Return the runs of words or characters in a text, with repeats."""
         low, high = self.ngrams if isinstance(self.ngrams, list) else (1, self.ngrams)
         text = unicodedata.normalize("NFC", text.lower() if self.lowercase else text)
         if self.unit == "characters":
             text = " ".join(text.split())
             return [text[i : i + k] for k in range(low, high + 1) for i in range(len(text) - k + 1)]
-        words = _word().findall(text)
+        words = _word_pattern().findall(text)
         runs = (words[i : i + k] for k in range(low, high + 1) for i in range(len(words) - k + 1))
         return list(map(" ".join, runs))
 
-    def present(self, texts: list[str], places: dict[str, int]) -> SparseMatrix:
-        return count_matrix(map(self._terms, texts), places, grow=True).sign()
+    def presence(self, texts: list[str], vocabulary: dict[str, int]) -> SparseMatrix:
+        return count_matrix(map(self._terms, texts), vocabulary, grow=True).sign()
 
-    def state_of(self, columns: list[TermCounts], setting: FitContext) -> State:
+    def state_from(self, columns: list[TermCounts], context: FitContext) -> State:
         fitted = []
-        for counts, each in zip(columns, setting.inputs, strict=True):
+        for counts, each in zip(columns, context.inputs, strict=True):
             terms = sorted(term for term, rows in counts.rows.items() if rows >= self.min_rows)
             if not terms:
                 raise SpecError(
                     f"The column {each.name!r} gives no terms. Lower `ngrams` or `min_rows`."
                 )
-            setting.reserve(len(terms), filled=0.0)
+            context.reserve(len(terms), density=0.0)
             rows = np.array([counts.weights[term] for term in terms])
             fitted.append({"terms": terms, "idf": 1 + np.log((1 + counts.weight) / (1 + rows))})
         return {"inputs": fitted}
 
     def features(self, inputs: list[Feature], state: State) -> list[Feature]:
         pairs = zip(inputs, state["inputs"], strict=True)
-        return [Feature(f"{c.name}:{term}", c.sources) for c, its in pairs for term in its["terms"]]
+        return [
+            Feature(f"{c.name}:{term}", c.sources)
+            for c, fitted in pairs
+            for term in fitted["terms"]
+        ]
 
     def apply(self, X: Any, state: State) -> Array | SparseMatrix:
         blocks = []
         for texts, fitted in zip(X, state["inputs"], strict=True):
-            places = {term: j for j, term in enumerate(fitted["terms"])}
-            counts = count_matrix(map(self._terms, texts), places, grow=False)
+            vocabulary = {term: j for j, term in enumerate(fitted["terms"])}
+            counts = count_matrix(map(self._terms, texts), vocabulary, grow=False)
             if self.weighting == "tfidf":
-                counts.data *= fitted["idf"].reshape(len(places))[counts.indices]
+                counts.data *= fitted["idf"].reshape(len(vocabulary))[counts.indices]
                 counts.data /= np.repeat(np.sqrt(row_squares(counts)), np.diff(counts.indptr))
             blocks.append(counts)
         return side_by_side(blocks)

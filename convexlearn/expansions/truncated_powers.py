@@ -33,10 +33,10 @@ def in_b_splines(breaks: np.ndarray, degree: int) -> np.ndarray:
     symmetric = [zero + 1] + [zero] * degree
     truncated = zero[:, None] + 1
     for r in range(degree):
-        own = knots[r : r + count]
+        rth_knots = knots[r : r + count]
         for k in range(degree, 0, -1):
-            symmetric[k] = symmetric[k] + own * symmetric[k - 1]
-        truncated = truncated * np.maximum(own[:, None] - breaks[1:-1], zero[:, None])
+            symmetric[k] = symmetric[k] + rth_knots * symmetric[k - 1]
+        truncated = truncated * np.maximum(rth_knots[:, None] - breaks[1:-1], zero[:, None])
     powers = [symmetric[k] / math.comb(degree, k) for k in range(1, degree + 1)]
     return np.column_stack([*powers, truncated])
 

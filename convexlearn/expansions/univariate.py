@@ -20,7 +20,7 @@ from convexlearn.expansions.base import (
     State,
     short_numbers,
 )
-from convexlearn.expansions.knots import at_quantiles, even_shares
+from convexlearn.expansions.knots import at_quantiles, even_levels
 from convexlearn.expansions.truncated_powers import amplification, b_splines, in_b_splines
 from convexlearn.expansions.working_basis import (
     LARGEST_GROUP,
@@ -32,34 +32,41 @@ from convexlearn.expansions.working_basis import (
     mixed,
 )
 
-_Many = Annotated[Count, Field(le=10_000)]
+_FunctionCount = Annotated[Count, Field(le=10_000)]
 
 
 class _Univariate(Expansion):
+    """An expansion of each numeric input by itself. Its state has an entry for each input."""
+
     keeps_levels = True
 
     @abstractmethod
-    def fit_one(self, x: Array, index: int, setting: FitContext) -> Any: ...
+    def fit_one(self, x: Array, index: int, context: FitContext) -> Any:
+        """Return the state of one input, given its training values."""
 
     @abstractmethod
-    def names(self, name: str, fitted: Any) -> list[str]: ...
+    def names(self, name: str, fitted: Any) -> list[str]:
+        """Return the names of the features of one input."""
 
     @abstractmethod
-    def basis_at(self, x: Array, fitted: Any) -> Array | SparseMatrix: ...
+    def basis_at(self, x: Array, fitted: Any) -> Array | SparseMatrix:
+        """Return the features of one input at these values."""
 
-    def fit(self, X: Any, setting: FitContext) -> State:
+    def fit(self, X: Any, context: FitContext) -> State:
         fitted = [
-            None if each.is_level else self.fit_one(dense(X[:, [j]])[:, 0], j, setting)
-            for j, each in enumerate(setting.inputs)
+            None if each.is_level else self.fit_one(dense(X[:, [j]])[:, 0], j, context)
+            for j, each in enumerate(context.inputs)
         ]
         return {"inputs": fitted}
 
     def features(self, inputs: list[Feature], state: State) -> list[Feature]:
-        found = []
+        features = []
         for each, fitted in zip(inputs, state["inputs"], strict=True):
-            names = [] if fitted is None else self.names(each.name, fitted)
-            found += [each] if fitted is None else [Feature(name, each.sources) for name in names]
-        return found
+            if fitted is None:
+                features.append(each)
+            else:
+                features += [Feature(name, each.sources) for name in self.names(each.name, fitted)]
+        return features
 
     def apply(self, X: Any, state: State) -> Array | SparseMatrix:
         blocks = [
@@ -75,7 +82,7 @@ class Trigonometric(_Univariate):
 
     type: Literal["trigonometric"] = "trigonometric"
     period: Positive
-    harmonics: Annotated[_Many, Field(ge=1)] = 1
+    harmonics: Annotated[_FunctionCount, Field(ge=1)] = 1
     in_units: Literal["standardized"] | None = None
     positional = ("period", "harmonics")
     learns = "shape"
@@ -84,8 +91,8 @@ class Trigonometric(_Univariate):
     def other_meaning_of_list(cls, key: str, given: Mapping[str, Any]) -> str | None:
         return "For several periods at once, write a block for each." if key == "period" else None
 
-    def fit_one(self, x: Array, index: int, setting: FitContext) -> bool:
-        setting.reserve(2 * self.harmonics * len(setting.inputs))
+    def fit_one(self, x: Array, index: int, context: FitContext) -> bool:
+        context.reserve(2 * self.harmonics * len(context.inputs))
         return True
 
     def names(self, name: str, fitted: Any) -> list[str]:
@@ -93,18 +100,17 @@ class Trigonometric(_Univariate):
         return [f"{f}({2 * k}π*{name}/{self.period:g})" for k in orders for f in ("sin", "cos")]
 
     def basis_at(self, x: Array, fitted: Any) -> Array:
-        angles = np.outer(
-            x % self.period / self.period, 2 * np.pi * np.arange(1, self.harmonics + 1)
-        )
+        phases = x % self.period / self.period
+        angles = np.outer(phases, 2 * np.pi * np.arange(1, self.harmonics + 1))
         waves = np.stack([np.sin(angles), np.cos(angles)], axis=2).reshape(len(x), -1)
         # Rounding would turn a wave that is zero on all the rows into a column of noise.
         return np.where(np.abs(waves) < 4e-15 * self.harmonics, 0.0, waves)
 
 
-def _count_or_places(given: Any, _: Any) -> Any:
+def _count_or_positions(given: Any, _: Any) -> Any:
     given = given.tolist() if hasattr(given, "tolist") else given
     is_list = isinstance(given, list | tuple)
-    return TypeAdapter(list[Number] if is_list else _Many).validate_python(given)
+    return TypeAdapter(list[Number] if is_list else _FunctionCount).validate_python(given)
 
 
 class Spline(_Univariate, Powers):
@@ -114,7 +120,7 @@ class Spline(_Univariate, Powers):
     do."""
 
     type: Literal["spline"] = "spline"
-    knots: Annotated[_Many | list[Number], WrapValidator(_count_or_places)] = 5
+    knots: Annotated[_FunctionCount | list[Number], WrapValidator(_count_or_positions)] = 5
     basis: Literal["bspline", "truncated_power"] = "bspline"
     degree: Annotated[Count, Field(ge=1, le=10)] = 3
     in_units: Literal["standardized"] | None = None
@@ -122,60 +128,63 @@ class Spline(_Univariate, Powers):
     learns = "quantiles"
 
     def quantile_levels(self, columns: Iterable[tuple[Array, Array]] = ()) -> Array:
-        """Return the quantiles that decide the knots, in order.
+        """Return the levels of the quantiles that decide the knots, in order.
 
         Tied values call for further ones, which the distinct values and weights of `columns` show.
         """
         count = 0 if isinstance(self.knots, list) else self.knots
         further = [
-            at_quantiles(values, weights, count).shares
+            at_quantiles(values, weights, count).levels
             for values, weights in columns
             if count < len(values) - self.degree - 1
         ]
-        return np.unique(np.concatenate([even_shares(count), *further]).round(12))
+        return np.unique(np.concatenate([even_levels(count), *further]).round(12))
 
-    def fit_each(self, columns: dict[int, tuple[Array, Array]], setting: FitContext) -> State:
-        """From values and weights for each numeric input, which need not be those of rows."""
-        fitted: list[Any] = [None] * len(setting.inputs)
+    def fit_each(self, columns: dict[int, tuple[Array, Array]], context: FitContext) -> State:
+        """Return the state, given values and weights for each numeric input.
+
+        They may be a summary of the input, and need not be those of rows.
+        """
+        fitted: list[Any] = [None] * len(context.inputs)
         for j, (x, weight) in columns.items():
-            fitted[j] = self.fit_one(x, j, replace(setting, weight=weight))
+            fitted[j] = self.fit_one(x, j, replace(context, weight=weight))
         return {"inputs": fitted}
 
-    def fit_one(self, x: Array, index: int, setting: FitContext) -> dict[str, Any]:
+    def fit_one(self, x: Array, index: int, context: FitContext) -> dict[str, Any]:
         values, codes = np.unique(x, return_inverse=True)
         low = values[0]
         high = values[-1]
         # A column with few values gets no more functions than it can tell apart.
         degree = min(self.degree, len(values) - 1)
         if isinstance(self.knots, list):
-            inner = self._listed_knots(low, high, index, setting)
+            inner = self._listed_knots(low, high, index, context)
             degree = self.degree if low < high else 0
         elif self.knots >= len(values) - degree - 1:
             inner = values[(degree + 1) // 2 :][: len(values) - degree - 1]
         else:
-            weights = np.bincount(codes, setting.weight).view(np.float64)
-            inner = at_quantiles(values, weights, self.knots).places
+            weights = np.bincount(codes, context.weight).view(np.float64)
+            inner = at_quantiles(values, weights, self.knots).positions
         width = len(inner) + degree + 1
-        filled = min(10 * (degree + 1) / width, 1.0) if self.basis == "bspline" else 1.0
-        setting.reserve(width * len(setting.inputs), filled)
+        density = min(10 * (degree + 1) / width, 1.0) if self.basis == "bspline" else 1.0
+        context.reserve(width * len(context.inputs), density)
         breaks = [low, *inner.tolist(), high]
-        has_baseline = not setting.baselines.isdisjoint(setting.inputs[index].sources)
+        has_baseline = not context.baselines.isdisjoint(context.inputs[index].sources)
         return {"breaks": breaks, "degree": degree, "first": int(has_baseline)}
 
-    def _listed_knots(self, low: float, high: float, index: int, setting: FitContext) -> Array:
+    def _listed_knots(self, low: float, high: float, index: int, context: FitContext) -> Array:
         """Return the listed knots in the units of one input, which runs from `low` to `high`."""
         if self.in_units == "standardized":
-            name = setting.inputs[index].name
-            setting = replace(setting, means=None, deviations=None)
-        elif setting.deviations is None:
-            name = setting.inputs[index].name
+            name = context.inputs[index].name
+            context = replace(context, means=None, deviations=None)
+        elif context.deviations is None:
+            name = context.inputs[index].name
         else:
-            (name,) = setting.inputs[index].sources
+            (name,) = context.inputs[index].sources
         listed = np.unique(self.knots)
-        knots = setting.standardised(index, listed)
+        knots = context.standardised(index, listed)
         is_inside = (knots > low) & (knots < high)
-        if not is_inside.all() and not setting.is_fold:
-            low, high = (setting.in_own_units(index, end) for end in (low, high))
+        if not is_inside.all() and not context.is_fold:
+            low, high = (context.in_own_units(index, end) for end in (low, high))
             raise SpecError(
                 f"The knot {listed[~is_inside][0]:g} is not inside the training range of {name}, "
                 f"{low:g} to {high:g}. Remove it."
@@ -207,11 +216,11 @@ class Spline(_Univariate, Powers):
         inside = np.clip(x, breaks[0], breaks[-1])
         basis = BSpline.design_matrix(inside, np.pad(breaks, degree, "edge"), degree)
         # At each end, just the two outermost functions have a slope.
-        for end, (own, other) in ((0, (0, 1)), (-1, (-1, -2))):
+        for end, (outer, inner) in ((0, (0, 1)), (-1, (-1, -2))):
             rows = np.flatnonzero((x != inside) & (inside == breaks[end]))
-            rise = degree * (x[rows] - breaks[own]) / (breaks[own] - breaks[other])
-            places = np.tile(rows, 2), np.repeat([own, other], len(rows)) % basis.shape[1]
-            basis = basis + sparse.csr_array((np.append(rise, -rise), places), shape=basis.shape)
+            rise = degree * (x[rows] - breaks[outer]) / (breaks[outer] - breaks[inner])
+            positions = np.tile(rows, 2), np.repeat([outer, inner], len(rows)) % basis.shape[1]
+            basis = basis + sparse.csr_array((np.append(rise, -rise), positions), shape=basis.shape)
         return basis[:, fitted["first"] :]
 
     def pieces(self, state: State, index: int) -> Pieces | None:
@@ -232,7 +241,7 @@ class Spline(_Univariate, Powers):
         values_of: Callable[[list[int]], list[Array]],
         limit: float,
     ) -> list[Any]:
-        """Each is the position of an input, whose knots say the rest."""
+        """Return the position of each ill-conditioned input. Its knots say the rest."""
         if self.basis == "bspline":
             return []
         return [
@@ -242,7 +251,10 @@ class Spline(_Univariate, Powers):
         ]
 
     def change(self, state: State, anchors: list[Any], demand: Demand) -> BasisChange | None:
-        """The stable functions are the stated features, and then each such input's B-splines."""
+        """Return the change of basis, or None if it is too large.
+
+        The stable functions are the stated features, and then each anchored input's B-splines.
+        """
         widths = _truncated_widths(state)
         if max(widths[j] for j in anchors) > LARGEST_GROUP:
             return None
@@ -268,4 +280,7 @@ def _pieces(state: State, index: int) -> Pieces:
 
 def _truncated_widths(state: State) -> list[int]:
     """Return how many features each input has in the truncated power basis."""
-    return [1 if own is None else len(own["breaks"]) - 2 + own["degree"] for own in state["inputs"]]
+    return [
+        1 if fitted is None else len(fitted["breaks"]) - 2 + fitted["degree"]
+        for fitted in state["inputs"]
+    ]

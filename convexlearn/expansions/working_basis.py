@@ -32,7 +32,7 @@ LARGEST_GROUP = 256
 # A function that is zero on the training rows is a pivot only when no other is left.
 _UNSEEN = Decimal("1e-120")
 _NEGLIGIBLE = Decimal("1e-35")
-# The share of its natural size to which a solver finds a coefficient.
+# The fraction of its natural size to which a solver finds a coefficient.
 _NOISE = 1e-10
 
 
@@ -43,7 +43,7 @@ class Demand(NamedTuple):
     # The least forgiving of the regularizers and constraints on its stated features' coefficients:
     # there are none, all are rotation invariant, all are squares, or some have kinks.
     penalty: Literal["none", "invariant", "squares", "kinks"]
-    # The places of the features that none of those see, if they see any.
+    # The positions of the features that none of those see, if they see any.
     free: list[int]
 
 
@@ -61,7 +61,10 @@ class FeatureGroup(NamedTuple):
 
 
 class BasisChange(NamedTuple):
-    """Z, T and S. With p features, T and S have a row p, for what the intercept grows by."""
+    """The matrices Z, T and S of a working basis.
+
+    With p features, T and S have a row p, for what the intercept grows by.
+    """
 
     # None where the first p stable functions are the working features themselves.
     mixing: ExactMatrix | None
@@ -88,7 +91,10 @@ def long_decimals() -> Any:
 def factored(
     groups: Iterable[FeatureGroup], n_functions: int, width: int, demand: Demand
 ) -> BasisChange:
-    """Return the change for `width` features. One in no group is the function at its own place."""
+    """Return the change of basis for `width` features, by factoring each group.
+
+    A feature that is in no group is the stable function at its own position.
+    """
     mixing = ExactMatrix()
     to_stated = ExactMatrix()
     from_stated = ExactMatrix()
@@ -97,10 +103,11 @@ def factored(
         untouched -= set(group.features)
         with localcontext(prec=_digits_for(group.matrix)):
             # The unary plus rounds to that precision.
-            short = group._replace(matrix=+group.matrix)
-            Z, T, S = (
-                _rotated(short) if demand.penalty == "invariant" else _eliminated(short, demand)
-            )
+            shortened = group._replace(matrix=+group.matrix)
+            if demand.penalty == "invariant":
+                Z, T, S = _rotated(shortened)
+            else:
+                Z, T, S = _eliminated(shortened, demand)
         rows = [*group.features, width]
         mixing |= _entries(Z, group.functions, group.features)
         to_stated |= _entries(T, rows, group.features)
@@ -112,7 +119,7 @@ def factored(
 
 
 def _digits_for(matrix: np.ndarray) -> int:
-    """Return enough to factor a C whose condition number is up to its entries' range squared."""
+    """Return enough digits to factor a C whose condition is up to its entries' range squared."""
     exponents = [entry.adjusted() for entry in matrix.flat if entry]
     return min(_SPARE_DIGITS + 2 * (max(exponents) - min(exponents)), _MOST_DIGITS)
 
@@ -150,22 +157,24 @@ def _eliminated(group: FeatureGroup, demand: Demand) -> tuple[np.ndarray, np.nda
         if group.unseen is not None:
             sizes[group.unseen[rows]] *= _UNSEEN
         i, j = divmod(int(sizes.argmax()), len(candidates))
-        columns.remove(column := candidates[j])
+        column = candidates[j]
+        columns.remove(column)
         pivot_on(rows[i], column)
     Z: Any = work[:n, :p]
     return np.where(abs(Z) > _NEGLIGIBLE, Z, 0), work[n:, :p], S[:, :p]
 
 
 def _rotated(group: FeatureGroup) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the same, where S without its last row is orthogonal."""
+    """Return Z, T and S of one group, where S without its last row is orthogonal."""
     work = group.matrix.copy()
-    (n, p) = group.matrix.shape
+    n, p = group.matrix.shape
     rows = list(range(n))
-    level = decimals(np.zeros(p))
+    intercept_row = decimals(np.zeros(p))
     if group.constant is not None:
-        rows.remove(row := int(group.constant.argmax()))
-        level = work[row].copy()
-        work -= np.outer(decimals(group.constant), level)
+        row = int(group.constant.argmax())
+        rows.remove(row)
+        intercept_row = work[row].copy()
+        work -= np.outer(decimals(group.constant), intercept_row)
     Z = decimals(np.zeros((n, p)))
     S = decimals(np.zeros((p, p)))
     for k in range(p):
@@ -178,7 +187,7 @@ def _rotated(group: FeatureGroup) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         Z[rows, k] = work[rows] @ S[k]
         work[rows] -= np.outer(Z[rows, k], S[k])
         Z[abs(Z[:, k]) < _NEGLIGIBLE * Z[row, k], k] = 0
-    return Z, np.vstack([S.T, -(S @ level)]), np.vstack([S, level])
+    return Z, np.vstack([S.T, -(S @ intercept_row)]), np.vstack([S, intercept_row])
 
 
 def decimals(values: Any) -> np.ndarray:
@@ -187,10 +196,12 @@ def decimals(values: Any) -> np.ndarray:
 
 
 def _entries(matrix: np.ndarray, rows: list[int], columns: list[int]) -> ExactMatrix:
+    """Return the nonzero entries of a matrix, renumbered to these rows and columns."""
     return {(rows[i], columns[j]): matrix[i, j] for i, j in np.argwhere(matrix).tolist()}
 
 
 def rounded(exact: ExactMatrix, shape: tuple[int, int]) -> SparseMatrix:
+    """Return an exact matrix in floats."""
     from scipy import sparse
 
     rows, columns = zip(*exact, strict=True)
@@ -199,11 +210,11 @@ def rounded(exact: ExactMatrix, shape: tuple[int, int]) -> SparseMatrix:
 
 def applied(exact: ExactMatrix, coef: np.ndarray) -> np.ndarray:
     """Return T or S applied to decimal coefficients, whose last row is the intercept."""
-    found = 0 * coef
-    found[-1] = coef[-1]
+    product = 0 * coef
+    product[-1] = coef[-1]
     for (row, column), entry in exact.items():
-        found[row] += entry * coef[column]
-    return found
+        product[row] += entry * coef[column]
+    return product
 
 
 def mixed(functions: Array | SparseMatrix, mixing: SparseMatrix) -> Array | SparseMatrix:
@@ -218,7 +229,7 @@ def mixed(functions: Array | SparseMatrix, mixing: SparseMatrix) -> Array | Spar
 def without_noise(to_stated: SparseMatrix, coef: Array) -> Array:
     """Return Tc, with zeros for the entries that differ from zero only by the error of c.
 
-    An entry of c is known to a small share of its natural size, which is the lesser of those at
+    An entry of c is known to a small fraction of its natural size, which is the lesser of those at
     which it would outweigh the others in the scores and in the penalty.
     """
     stated = to_stated @ coef

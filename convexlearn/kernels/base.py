@@ -38,6 +38,7 @@ class Points:
         return len(self.rows)
 
     def numbers(self, columns: Sequence[str] | None) -> Array | SparseMatrix:
+        """Return the features of these columns, or all the features for None."""
         return self.matrix if columns is None else self.matrix[:, self.select(columns)]
 
     def deviations_of(self, columns: Sequence[str] | None) -> Entrywise:
@@ -47,7 +48,8 @@ class Points:
         return self.deviations if columns is None else self.deviations[self.select(columns)]
 
     def take(self, kept: Indices) -> Points:
-        texts = {name: [its[i] for i in kept.tolist()] for name, its in self.texts.items()}
+        """Return the points at these positions."""
+        texts = {name: [cells[i] for i in kept.tolist()] for name, cells in self.texts.items()}
         return replace(self, matrix=self.matrix[kept], texts=texts, rows=self.rows[kept])
 
 
@@ -69,55 +71,67 @@ class Kernel(Component):
 
     @abstractmethod
     def plain_pairs(self, left: Points, right: Points) -> Pairs:
-        """Before normalising and scaling. The right rows are from the training data."""
+        """Return the values between two sets of rows, before normalising and scaling.
+
+        The right rows are from the training data.
+        """
 
     @abstractmethod
     def plain_diagonal(self, points: Points) -> Array:
-        """Likewise, k(x, x) for each row."""
+        """Return k(x, x) for each row, before normalising and scaling."""
 
     @abstractmethod
-    def plain_formula(self) -> str: ...
+    def plain_formula(self) -> str:
+        """Return the formula, before normalising and scaling."""
 
     def pairs(self, left: Points, right: Points) -> Pairs:
+        """Return the kernel matrix between two sets of rows, computed on demand."""
         pairs = self.plain_pairs(left, right)
         if not self.normalize:
             return pairs if self.scale == 1 else ScaledPairs(pairs, self.scale)
-        shrink = _inverse_root(self.plain_diagonal(left))
-        other = shrink if right is left else _inverse_root(self.plain_diagonal(right))
-        return ScaledPairs(pairs, self.scale * shrink, other)
+        left_factors = _inverse_root(self.plain_diagonal(left))
+        right_factors = left_factors if right is left else _inverse_root(self.plain_diagonal(right))
+        return ScaledPairs(pairs, self.scale * left_factors, right_factors)
 
     def diagonal(self, points: Points) -> Array:
+        """Return k(x, x) for each row."""
         plain = self.plain_diagonal(points)
         return self.scale * (np.sign(plain) if self.normalize else plain)
 
     def formula(self) -> str:
-        text = self.plain_formula() + (f" on {', '.join(self.columns)}" if self.columns else "")
-        text = f"normalised ({text})" if self.normalize else text
+        text = self.plain_formula()
+        if self.columns:
+            text += f" on {', '.join(self.columns)}"
+        if self.normalize:
+            text = f"normalised ({text})"
         return text if self.scale == 1 else f"{self.scale:g}·{text}"
 
     def is_linear(self, select: Callable[[Sequence[str] | None], Indices]) -> bool:
-        """Whether it gives the linear model on all the features, which `select` finds by name."""
+        """Return whether it gives the linear model on all features, which `select` finds by
+        name."""
         return False
 
     def dimension(self, points: Points) -> float:
-        """At least that of its feature space."""
+        """Return an upper bound on the dimension of the feature space."""
         return np.inf
 
     def leaves(self) -> list[Kernel]:
-        """The kernels that it is made of, which are not made of others."""
+        """Return the kernels that this one is made of, which are not made of others."""
         return [self]
 
     def with_leaves(self, change: Callable[[Kernel], Kernel]) -> Kernel:
+        """Return the same combination of kernels, with `change` applied to each leaf."""
         return change(self)
 
     def fitted(self, points: Points, weight: Array) -> Self:
-        """A leaf, with the parameters filled in that default to something about the data."""
+        """Return this leaf with the parameters filled in whose defaults depend on the data."""
         return self
 
     def check(self, text: str) -> None:
-        """Raises ValueError, with cause and remedy, if this is no input of a kernel on text."""
+        """Raise ValueError, with cause and remedy, if a kernel on text cannot take this cell."""
 
     def _joined(self, kind: str, other: Any) -> Kernel:
+        """Return the "sum" or the "product" of this kernel and another."""
         if not isinstance(other, Kernel):
             raise SpecError("A kernel is no part of the objective. Pass it as `kernel=`.")
         return KERNELS.load(kind)(**dict[str, Any](kernels=[self, other]))
@@ -126,7 +140,7 @@ class Kernel(Component):
         return self._joined("sum", other)
 
     def __radd__(self, other: Any) -> Kernel:
-        """So that `sum` works."""
+        """Accept the zero from which Python's `sum` starts."""
         return self if other == 0 else self + other
 
     def __mul__(self, other: Kernel | float) -> Kernel:
@@ -145,6 +159,7 @@ AnyKernel = Annotated[
 
 
 def _inverse_root(squares: Array) -> Array:
+    """Return 1/√x for each entry, and zero where x is not positive."""
     return 1 / np.sqrt(np.where(squares > 0, squares, np.inf))
 
 
@@ -154,10 +169,12 @@ class TextKernel(Kernel):
     takes_text = True
 
     @abstractmethod
-    def text_pairs(self, left: list[str], right: list[str]) -> Pairs: ...
+    def text_pairs(self, left: list[str], right: list[str]) -> Pairs:
+        """Return the values between the cells of one column on two sets of rows."""
 
     @abstractmethod
-    def text_diagonal(self, texts: list[str]) -> Array: ...
+    def text_diagonal(self, texts: list[str]) -> Array:
+        """Return each cell's value with itself."""
 
     def plain_pairs(self, left: Points, right: Points) -> Pairs:
         parts = [self.text_pairs(left.texts[c], right.texts[c]) for c in self.columns or left.texts]
@@ -168,11 +185,14 @@ class TextKernel(Kernel):
 
 
 class CountingKernel(TextKernel):
-    """The number of pairs of equal parts, one from each input."""
+    """A kernel that counts the pairs of equal parts, one from each input."""
 
     @abstractmethod
     def parts(self, text: str, codes: dict[Hashable, int]) -> Iterable[Hashable]:
-        """`codes` is shared by all the inputs, to give large parts short names."""
+        """Return the parts of one input, with repeats.
+
+        `codes` is shared by all the inputs, to give large parts short names.
+        """
 
     def _counts(self, texts: list[str]) -> SparseMatrix:
         codes: dict[Hashable, int] = {}
@@ -189,18 +209,21 @@ class CountingKernel(TextKernel):
 
 
 def count_matrix(
-    rows: Iterable[Iterable[Hashable]], places: dict[Any, int], grow: bool
+    rows: Iterable[Iterable[Hashable]], vocabulary: dict[Any, int], grow: bool
 ) -> SparseMatrix:
-    """How often each row holds each item. A new item is given a place, or else is ignored."""
+    """Return how often each row holds each item, in the column that `vocabulary` gives it.
+
+    A new item is added to the vocabulary if `grow` is set, and is otherwise ignored.
+    """
     from scipy import sparse
 
     columns: list[int] = []
     values: list[int] = []
     ends = [0]
     for row in rows:
-        counted = Counter(row if grow else filter(places.__contains__, row))
-        columns += [places.setdefault(item, len(places)) for item in counted]
+        counted = Counter(row if grow else filter(vocabulary.__contains__, row))
+        columns += [vocabulary.setdefault(item, len(vocabulary)) for item in counted]
         values += counted.values()
         ends.append(len(columns))
-    parts = np.array(values, float), np.array(columns, np.intp), np.array(ends)
-    return sparse.csr_array(parts, shape=(len(ends) - 1, len(places))).sorted_indices()
+    csr_arrays = np.array(values, float), np.array(columns, np.intp), np.array(ends)
+    return sparse.csr_array(csr_arrays, shape=(len(ends) - 1, len(vocabulary))).sorted_indices()

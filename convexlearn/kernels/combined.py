@@ -19,17 +19,18 @@ class _Combination(Kernel):
     positional: ClassVar[tuple[str, ...]] = ("kernels",)
 
     def parts(self) -> list[Kernel]:
-        """Each with these columns, unless it names its own."""
+        """Return the kernels that it combines. One that names no columns inherits these."""
         kernels = vars(self)["kernels"]
+        if not isinstance(kernels, list):
+            return []
         inherited = {"columns": self.columns}
-        listed = kernels if isinstance(kernels, list) else []
-        return [each if each.columns else each.model_copy(update=inherited) for each in listed]
+        return [each if each.columns else each.model_copy(update=inherited) for each in kernels]
 
     @model_validator(mode="after")
     def _suits_its_parts(self) -> Self:
-        if any(isinstance(part, MultipleKernel) for part in self.parts()):
+        if any(part.learns_weights for part in self.parts()):
             raise invalid("`multiple` must be the outermost kernel. Move it there.", "kernels")
-        if self.normalize and any(leaf.type == "precomputed" for leaf in self.leaves()):
+        if self.normalize and any(leaf.is_precomputed for leaf in self.leaves()):
             raise invalid(
                 "A precomputed kernel cannot be normalised. Do so beforehand.", "normalize"
             )
@@ -113,17 +114,15 @@ class MultipleKernel(_Combination):
         return self.per_feature
 
     def to_dict(self) -> dict[str, Any]:
-        kernels = (
-            self.kernels if isinstance(self.kernels, str) else [k.to_dict() for k in self.kernels]
-        )
-        return (
-            self.model_dump(exclude_none=True, exclude={"kernels"})
-            | {"kernels": kernels}
-            | self._offered()
-        )
+        keys = self.model_dump(exclude_none=True, exclude={"kernels"})
+        if isinstance(self.kernels, str):
+            keys["kernels"] = self.kernels
+        else:
+            keys["kernels"] = [kernel.to_dict() for kernel in self.kernels]
+        return keys | self._offered()
 
     def mixed(self, weights: Array) -> Kernel:
-        """The plain sum at these weights."""
+        """Return the plain sum of the kernels at these weights."""
         pairs = zip(self.parts(), weights.tolist(), strict=True)
         kept = [part.model_copy(update={"scale": part.scale * mu}) for part, mu in pairs if mu > 0]
         return SumKernel.model_construct(kernels=kept)

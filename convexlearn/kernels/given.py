@@ -15,6 +15,8 @@ from convexlearn.kernels.pairs import Computed, Pairs, RowIndex
 
 
 class GivenKernel(Kernel):
+    """A kernel that may not be positive semidefinite, which `repair: clip` mends."""
+
     repair: Literal["clip"] | None = None
     is_trusted = False
 
@@ -43,8 +45,8 @@ class PrecomputedKernel(GivenKernel):
         return Computed((len(left), len(right)), lambda i, j: dense(values[i][:, right.rows[j]]))
 
     def plain_diagonal(self, points: Points) -> Array:
-        """Only for training rows."""
-        return self.plain_pairs(points, points).diagonal()
+        """Return k(x, x), which is known for training rows only."""
+        return self.plain_pairs(points, points).compute_diagonal()
 
     def plain_formula(self) -> str:
         return "the precomputed values"
@@ -64,6 +66,7 @@ class CustomKernel(GivenKernel):
         return self.text
 
     def _arguments(self, points: Points) -> Any:
+        """Return these rows as the user's function takes them: features, or strings."""
         if not self.text:
             return points.numbers(self.columns)
         names = self.columns or list(points.texts)
@@ -74,11 +77,11 @@ class CustomKernel(GivenKernel):
     def plain_pairs(self, left: Points, right: Points) -> Pairs:
         a = self._arguments(left)
         b = self._arguments(right)
-        alone = threading.Lock()
+        lock = threading.Lock()
 
         def block(i: RowIndex, j: RowIndex) -> Array:
             first, second = (x.tolist() if self.text else x.copy() for x in (a[i], b[j]))
-            with alone:
+            with lock:
                 values = np.array(dense(self.function(first, second)), float)
             shape = a[i].shape[0], b[j].shape[0]
             if values.shape != shape or not np.isfinite(values).all():
@@ -91,7 +94,7 @@ class CustomKernel(GivenKernel):
         return Computed((len(left), len(right)), block)
 
     def plain_diagonal(self, points: Points) -> Array:
-        return self.plain_pairs(points, points).diagonal(step=32)
+        return self.plain_pairs(points, points).compute_diagonal(step=32)
 
     def plain_formula(self) -> str:
         return f"{getattr(self.function, '__name__', 'function')}(x, x′)"

@@ -17,16 +17,17 @@ _REMEDY = "Write the nodes' labels and then the edges, as in `C C O; 0-1 1-2`."
 
 
 def _parse(text: str) -> tuple[list[str], list[set[int]]]:
-    """Each node's label and neighbours."""
+    """Return each node's label and its set of neighbours. Raises ValueError for bad text."""
     nodes, semicolon, edges = text.partition(";")
     labels = nodes.split()
     if not labels or not semicolon:
         raise ValueError(f"this is not a graph. {_REMEDY}")
     neighbours: list[set[int]] = [set() for _ in labels]
     for edge in edges.split():
-        if not (found := _EDGE.fullmatch(edge)):
+        match = _EDGE.fullmatch(edge)
+        if not match:
             raise ValueError(f"{edge[:40]!r} is not an edge. {_REMEDY}")
-        a, b = map(int, found.groups())
+        a, b = map(int, match.groups())
         if max(a, b) >= len(labels):
             raise ValueError(
                 f"the edge {edge} leaves the nodes. Number them 0 to {len(labels) - 1}."
@@ -50,14 +51,15 @@ class WeisfeilerLehmanKernel(CountingKernel):
     def parts(self, text: str, codes: dict[Hashable, int]) -> Iterable[Hashable]:
         names, neighbours = _parse(text)
         labels = [codes.setdefault(name, len(codes)) for name in names]
-        seen = labels.copy()
+        all_labels = labels.copy()
         for _ in range(self.iterations):
             joined = [
-                (labels[a], *sorted(labels[b] for b in its)) for a, its in enumerate(neighbours)
+                (labels[a], *sorted(labels[b] for b in adjacent))
+                for a, adjacent in enumerate(neighbours)
             ]
             labels = [codes.setdefault(label, len(codes)) for label in joined]
-            seen += labels
-        return seen
+            all_labels += labels
+        return all_labels
 
     def plain_formula(self) -> str:
         return f"the node labels in common over {self.iterations} Weisfeiler-Lehman iterations"

@@ -49,7 +49,7 @@ class PolynomialKernel(Kernel):
     coef0: NonNegative = 1.0
     positional = ("degree",)
 
-    def _of(self, products: Array) -> Array:
+    def _from_products(self, products: Array) -> Array:
         base = self.gamma * products + self.coef0
         power = base.copy()
         # Many times faster than numpy's general power.
@@ -58,10 +58,12 @@ class PolynomialKernel(Kernel):
         return power
 
     def plain_pairs(self, left: Points, right: Points) -> Pairs:
-        return mapped(LinearKernel(columns=self.columns).plain_pairs(left, right), self._of)
+        return mapped(
+            LinearKernel(columns=self.columns).plain_pairs(left, right), self._from_products
+        )
 
     def plain_diagonal(self, points: Points) -> Array:
-        return self._of(row_squares(points.numbers(self.columns)))
+        return self._from_products(row_squares(points.numbers(self.columns)))
 
     def dimension(self, points: Points) -> float:
         inputs = points.numbers(self.columns).shape[1] + (self.coef0 > 0)
@@ -72,9 +74,11 @@ class PolynomialKernel(Kernel):
 
 
 class _Stationary(Kernel):
+    """A kernel that depends only on x − x′, and is one where that is zero."""
+
     @classmethod
     def other_meaning_of_list(cls, key: str, given: Mapping[str, Any]) -> str | None:
-        """As many length scales as the kernel names columns read like one for each."""
+        """Refuse a list of as many length scales as columns, which reads like one for each."""
         columns = given.get("columns")
         scales = given.get(key)
         if key != "length_scale" or not isinstance(columns, list) or not isinstance(scales, list):
@@ -86,7 +90,8 @@ class _Stationary(Kernel):
     def plain_diagonal(self, points: Points) -> Array:
         return np.ones(len(points))
 
-    def _default(self, key: str, value: float) -> Self:
+    def _with_default(self, key: str, value: float) -> Self:
+        """Return the kernel with this value for `key`, unless it has one already."""
         return self if getattr(self, key) is not None else self.model_copy(update={key: value})
 
 
@@ -98,9 +103,8 @@ class RBFKernel(_Stationary):
     positional = ("gamma",)
 
     def fitted(self, points: Points, weight: Array) -> Self:
-        return self._default(
-            "gamma", self.gamma or 1 / total_variance(points.numbers(self.columns), weight)
-        )
+        gamma = self.gamma or 1 / total_variance(points.numbers(self.columns), weight)
+        return self._with_default("gamma", gamma)
 
     def plain_pairs(self, left: Points, right: Points) -> Pairs:
         assert self.gamma is not None
@@ -119,15 +123,17 @@ class LaplacianKernel(_Stationary):
 
     def fitted(self, points: Points, weight: Array) -> Self:
         matrix = points.numbers(self.columns)
-        return self._default("gamma", (total_variance(matrix, weight) * matrix.shape[1]) ** -0.5)
+        return self._with_default(
+            "gamma", (total_variance(matrix, weight) * matrix.shape[1]) ** -0.5
+        )
 
     def plain_pairs(self, left: Points, right: Points) -> Pairs:
         gamma = self.gamma
         assert gamma is not None
-        apart = exact_distances(
+        distances = exact_distances(
             left.numbers(self.columns), right.numbers(self.columns), "cityblock"
         )
-        return mapped(apart, lambda d: np.exp(-gamma * d))
+        return mapped(distances, lambda d: np.exp(-gamma * d))
 
     def plain_formula(self) -> str:
         return f"exp(−{self.gamma:g}·‖x − x′‖₁)"
@@ -143,26 +149,31 @@ class MaternKernel(_Stationary):
     positional = ("nu", "length_scale")
 
     def fitted(self, points: Points, weight: Array) -> Self:
-        return self._default(
+        return self._with_default(
             "length_scale", total_variance(points.numbers(self.columns), weight) ** 0.5
         )
 
-    def _of(self, distances: Array) -> Array:
+    def _from_distances(self, distances: Array) -> Array:
         assert self.length_scale is not None
         nu = self.nu
         t = distances * (math.sqrt(2 * self.nu) / self.length_scale)
-        if nu in (0.5, 1.5, 2.5):
-            return (1 + t * (nu > 1) + t * t * (nu > 2) / 3) * np.exp(-t)
+        if nu == 0.5:
+            return np.exp(-t)
+        if nu == 1.5:
+            return (1 + t) * np.exp(-t)
+        if nu == 2.5:
+            return (1 + t + t * t / 3) * np.exp(-t)
         from scipy.special import kv
 
         with np.errstate(all="ignore"):
             values = 2 ** (1 - nu) / math.gamma(nu) * t**nu * kv(nu, t)
+        # Where the formula overflows or underflows, the value is its limit: one near, and zero far.
         return np.where(np.isfinite(values) & (values > 0), values, t < 1)
 
     def plain_pairs(self, left: Points, right: Points) -> Pairs:
         a = left.numbers(self.columns)
         b = right.numbers(self.columns)
-        return mapped(exact_distances(a, b, "euclidean"), self._of)
+        return mapped(exact_distances(a, b, "euclidean"), self._from_distances)
 
     def plain_formula(self) -> str:
         return f"Matérn(ν = {self.nu:g}) of ‖x − x′‖/{self.length_scale:g}"

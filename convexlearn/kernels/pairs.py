@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -22,11 +23,13 @@ _TILE_WIDTH = 1024
 _LEAST_THREADED = 200_000
 
 
-def count(rows: RowIndex, size: int) -> int:
+def _count(rows: RowIndex, size: int) -> int:
+    """Return how many rows this index picks out of `size`."""
     return len(range(size)[rows]) if isinstance(rows, slice) else len(rows)
 
 
-def within(rows: RowIndex, piece: slice, size: int) -> RowIndex:
+def _within(rows: RowIndex, piece: slice, size: int) -> RowIndex:
+    """Return the index of a contiguous piece of these rows."""
     if not isinstance(rows, slice):
         return rows[piece]
     part = range(size)[rows][piece]
@@ -34,6 +37,8 @@ def within(rows: RowIndex, piece: slice, size: int) -> RowIndex:
 
 
 class Pairs(ABC):
+    """A kernel matrix that is never held whole unless `matrix` is called."""
+
     shape: tuple[int, int]
     # Whether a product with it costs much less than its values would.
     is_explicit = False
@@ -42,41 +47,50 @@ class Pairs(ABC):
 
     @abstractmethod
     def block(self, i: RowIndex, j: RowIndex) -> Array:
-        """A new array of the values between these left rows and these right rows."""
+        """Return a new array of the values between these left rows and these right rows."""
 
     def tiles(self, i: RowIndex, j: RowIndex, visit: Callable[[slice, slice, Array], None]) -> None:
-        """Hand over block(i, j) piece by piece. Pieces of the same rows come from one thread."""
-        height = count(i, self.shape[0])
-        width = count(j, self.shape[1])
-        across = -(-width // max(-(-width // _TILE_WIDTH), 1)) or 1
-        down = max(min(_TILE // across, -(-height // 2)), 1)
+        """Call `visit(rows, columns, tile)` for each tile of block(i, j).
+
+        Tiles of the same rows come from one thread.
+        """
+        height = _count(i, self.shape[0])
+        width = _count(j, self.shape[1])
+        tiles_across = max(math.ceil(width / _TILE_WIDTH), 1)
+        tile_width = max(math.ceil(width / tiles_across), 1)
+        tile_height = max(min(_TILE // tile_width, math.ceil(height / 2)), 1)
 
         def strip(start: int) -> None:
-            rows = slice(start, start + down)
-            left = within(i, rows, self.shape[0])
-            for first in range(0, width, across):
+            rows = slice(start, start + tile_height)
+            left = _within(i, rows, self.shape[0])
+            for first in range(0, width, tile_width):
                 raise_if_abandoned()
-                columns = slice(first, first + across)
-                visit(rows, columns, self.block(left, within(j, columns, self.shape[1])))
+                columns = slice(first, first + tile_width)
+                visit(rows, columns, self.block(left, _within(j, columns, self.shape[1])))
 
         with parallel.team(height * width >= _LEAST_THREADED):
-            parallel.each(strip, range(0, height, down))
+            parallel.each(strip, range(0, height, tile_height))
 
     def matrix(self, i: RowIndex = ALL, j: RowIndex = ALL, out: Array | None = None) -> Array:
-        """The same as `block`, for a large one."""
-        shape = count(i, self.shape[0]), count(j, self.shape[1])
+        """Return the same as `block`, but computed in tiles and threads, for a large one."""
+        shape = _count(i, self.shape[0]), _count(j, self.shape[1])
         whole = np.empty(shape) if out is None else out
-        self.tiles(i, j, lambda rows, columns, tile: whole.__setitem__((rows, columns), tile))
+
+        def store(rows: slice, columns: slice, tile: Array) -> None:
+            whole[rows, columns] = tile
+
+        self.tiles(i, j, store)
         return whole
 
-    def diagonal(self, step: int = 1) -> Array:
-        """Where both sides are the same rows: from blocks of this size along the diagonal."""
+    def compute_diagonal(self, step: int = 1) -> Array:
+        """Return the diagonal of a square matrix, from blocks of `step` rows along it."""
         pieces = [slice(first, first + step) for first in range(0, self.shape[0], step)]
         return np.concatenate([np.zeros(0), *(self.block(i, i).diagonal() for i in pieces)])
 
     def __matmul__(self, coef: Array) -> Array:
+        """Return the product with `coef`, skipping the columns whose coefficients are zero."""
         used = np.flatnonzero(coef.reshape(len(coef), -1).any(axis=1)) if coef.size else ALL
-        j: RowIndex = ALL if count(used, len(coef)) == len(coef) else used
+        j: RowIndex = ALL if _count(used, len(coef)) == len(coef) else used
         product = np.zeros((self.shape[0], *coef.shape[1:]))
         factors = coef[j]
 
@@ -105,7 +119,7 @@ class Inner(Pairs):
 
 
 class Computed(Pairs):
-    """Any function from two sets of rows to their block."""
+    """A matrix whose blocks come from any function of the two sets of rows."""
 
     def __init__(
         self,
@@ -122,24 +136,26 @@ class Computed(Pairs):
 
 
 def mapped(pairs: Pairs, function: Callable[[Array], Array]) -> Pairs:
-    """The function of each value. It may overwrite its argument."""
+    """Return the matrix with a function applied to each value. It may overwrite its argument."""
     return Computed(pairs.shape, lambda i, j: function(pairs.block(i, j)))
 
 
 def product(parts: Sequence[Pairs]) -> Pairs:
+    """Return the entrywise product of these matrices."""
     return Computed(
         parts[0].shape, lambda i, j: reduce(np.multiply, (part.block(i, j) for part in parts))
     )
 
 
 class ScaledPairs(Pairs):
-    """diag(left)·K·diag(right)."""
+    """The matrix diag(left)·K·diag(right)."""
 
     def __init__(self, pairs: Pairs, left: Entrywise, right: Entrywise = 1.0) -> None:
         self.pairs = pairs
         self.shape = pairs.shape
         self.is_explicit = pairs.is_explicit
-        self.left, self.right = map(np.broadcast_to, (left, right), pairs.shape)
+        self.left = np.broadcast_to(left, pairs.shape[0])
+        self.right = np.broadcast_to(right, pairs.shape[1])
 
     def block(self, i: RowIndex, j: RowIndex) -> Array:
         values = self.pairs.block(i, j)
@@ -152,6 +168,8 @@ class ScaledPairs(Pairs):
 
 
 class Sum(Pairs):
+    """The sum of any number of matrices of this shape."""
+
     def __init__(self, parts: Sequence[Pairs], shape: tuple[int, int]) -> None:
         self.parts = parts
         self.shape = shape
@@ -159,7 +177,7 @@ class Sum(Pairs):
 
     def block(self, i: RowIndex, j: RowIndex) -> Array:
         if not self.parts:
-            return np.zeros((count(i, self.shape[0]), count(j, self.shape[1])))
+            return np.zeros((_count(i, self.shape[0]), _count(j, self.shape[1])))
         return total(part.block(i, j) for part in self.parts)
 
     def __matmul__(self, coef: Array) -> Array:

@@ -10,6 +10,10 @@ from convexlearn.compiled import compiled
 def subsequences(
     codes: Indices, ends: Indices, left: Indices, right: Indices, length: int, decay: float
 ) -> Array:
+    """Return the subsequence kernel between the strings numbered `left` and `right`.
+
+    String k has the letters codes[ends[k]:ends[k + 1]].
+    """
     block = np.zeros((len(left), len(right)))
     for b in range(len(right)):
         t = codes[ends[right[b]] : ends[right[b] + 1]]
@@ -17,17 +21,18 @@ def subsequences(
         # t[:j], decayed to the ends of both.
         table = np.empty((length, len(t) + 1))
         for a in range(len(left)):
-            table[0], table[1:] = 1.0, 0.0
-            found = 0.0
+            table[0] = 1.0
+            table[1:] = 0.0
+            total = 0.0
             for letter in codes[ends[left[a]] : ends[left[a] + 1]]:
                 for j in range(len(t)):
-                    found += (t[j] == letter) * table[length - 1, j]
+                    total += (t[j] == letter) * table[length - 1, j]
                 for level in range(length - 1, 0, -1):
                     running = 0.0
                     for j in range(len(t)):
                         running = decay * (running + (t[j] == letter) * decay * table[level - 1, j])
                         table[level, j + 1] = decay * table[level, j + 1] + running
-            block[a, b] = decay * decay * found
+            block[a, b] = decay * decay * total
     return block
 
 
@@ -42,7 +47,10 @@ def fragments(
     decay: float,
     stop: float,
 ) -> Array:
-    """`stop` is one where a fragment may end at an inner node, and otherwise zero."""
+    """Return the tree kernel between the trees numbered `left` and `right` of a `Forest`.
+
+    `stop` is one where a fragment may end at an inner node, and otherwise zero.
+    """
     block = np.zeros((len(left), len(right)))
     for a in range(len(left)):
         for b in range(len(right)):

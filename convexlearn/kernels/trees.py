@@ -25,8 +25,9 @@ class _Node(NamedTuple):
 
 
 def _parse(text: str) -> list[_Node]:
-    """The nodes, each after its children."""
+    """Return the nodes, each after its children. Raises ValueError for bad text."""
     nodes: list[_Node] = []
+    # The production and the children so far of each node whose bracket is open.
     stack: list[tuple[list[str], list[int]]] = []
     previous = ""
     for token in TREE_TOKEN.findall(text):
@@ -37,7 +38,8 @@ def _parse(text: str) -> list[_Node]:
         elif token == ")":
             production, children = stack.pop()
             # Treebanks wrap each tree in brackets with no label.
-            if production[0] or len(production) != 2 or stack or not children:
+            is_wrapper = not production[0] and len(production) == 2 and children and not stack
+            if not is_wrapper:
                 nodes.append(_Node(tuple(production), children))
             if stack:
                 stack[-1][0].append("(" + production[0])
@@ -47,8 +49,10 @@ def _parse(text: str) -> list[_Node]:
         else:
             stack[-1][0].append(token)
         previous = token
-    if stack or not nodes:
-        raise ValueError(f"{'a bracket is not closed' if stack else 'it is empty'}. {_REMEDY}")
+    if stack:
+        raise ValueError(f"a bracket is not closed. {_REMEDY}")
+    if not nodes:
+        raise ValueError(f"it is empty. {_REMEDY}")
     return nodes
 
 
@@ -91,16 +95,17 @@ class SubtreeKernel(TextKernel):
 
         forest = _forest(left if left is right else left + right)
         first = len(forest.tree_ends) - 1 - len(right)
-        places = (np.arange(len(left)), first + np.arange(len(right)))
-        stop = 1.0 - self.complete
+        left_ids = np.arange(len(left))
+        right_ids = first + np.arange(len(right))
+        stop = 0.0 if self.complete else 1.0
 
         def block(i: RowIndex, j: RowIndex) -> Array:
-            return fragments(*forest, places[0][i], places[1][j], self.decay, stop)
+            return fragments(*forest, left_ids[i], right_ids[j], self.decay, stop)
 
         return Computed((len(left), len(right)), block)
 
     def text_diagonal(self, texts: list[str]) -> Array:
-        return self.text_pairs(texts, texts).diagonal()
+        return self.text_pairs(texts, texts).compute_diagonal()
 
     def plain_formula(self) -> str:
         parts = "complete subtrees" if self.complete else "tree fragments"

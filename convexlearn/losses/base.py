@@ -17,16 +17,19 @@ from convexlearn.functions.piecewise import Piecewise
 from convexlearn.functions.smooth import CurveSum
 from convexlearn.losses.likelihoods import Likelihood
 
-# A weighted quantile to start from is taken on at most this many rows.
+# The weighted quantile that solvers start from is taken on at most this many rows.
 _MOST_SORTED = 5_000
 # It replaces the median once that is this many times as far away as its own neighbours are.
-_APART = 1e4
+_FAR_APART = 1e4
 
 
 class ClassTargets(NamedTuple):
-    """Each row's classes in a column: its reference class, and then the others in order."""
+    """The targets of a loss on all classes at once.
 
-    # The share of the row's target that each one has.
+    Each example has a column, which lists its reference class and then the others in order.
+    """
+
+    # The fraction of the example's target that each class has.
     targets: Array
     # Which class each row's reference is, among `labels`.
     reference: Indices
@@ -53,71 +56,91 @@ class Loss(Summand):
 
     @abstractmethod
     def function(self, y: Array, weight: Entrywise) -> Function:
-        """The weighted loss of these rows, as a function of z − anchor(y)."""
+        """Return the weighted loss of these rows, as a function of z − anchor(y)."""
 
     def anchor(self, y: Array) -> Entrywise:
-        """Where each score is measured from. Subtracting it once keeps large targets accurate."""
+        """Return the point from which each score is measured.
+
+        Subtracting it once keeps large targets accurate.
+        """
         return 0.0
 
     def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:
-        """A good constant score, from which solvers start."""
+        """Return a good constant score, from which solvers start."""
         return 0.0
 
     def unit(self, z: Array, y: Array) -> float:
-        """The size of a change in score that matters, given the starting z − anchor(y)."""
+        """Return the size of a change in score that matters, given the starting z − anchor(y)."""
         return 1.0
 
     def target_range(self) -> tuple[float, float]:
-        """The closed interval that targets must lie in."""
+        """Return the closed interval that targets must lie in."""
         return -np.inf, np.inf
 
     def class_codes(self) -> tuple[float, float] | None:
-        """The targets that stand for the negative and positive class; None if it takes none."""
+        """Return the targets that stand for the negative and the positive class.
+
+        A loss that takes no classes returns None.
+        """
         return -1.0, 1.0
 
     def mean(self, z: Array) -> Array:
-        """The prediction for a real target: the transfer of the score."""
+        """Return the prediction for a real target, which is the transfer of the score."""
         return z
 
     def log_odds(self, z: Array) -> Array | None:
-        """The log odds of the positive class, for a loss that models them."""
+        """Return the log odds of the positive class, or None if the loss does not model them."""
         return None
 
     def likelihood(self) -> Likelihood | None:
-        """The likelihood that it is the negative logarithm of, if there is one."""
+        """Return the likelihood whose negative logarithm this loss is, or None if it is none."""
         return None
 
     def variants(self) -> dict[str, Loss]:
-        """By name, the losses that each fit the target with an output of their own, if any."""
+        """Return by name the losses that each fit the target with an output of their own.
+
+        Only a loss such as `quantile` with several levels has any.
+        """
         return {}
 
     def function_of_outputs(self, y: Array, weight: Entrywise, output: Indices) -> Function:
-        """Return `function` for the entries of each output in turn. Its variants take turns."""
+        """Return the loss of entries that belong to several outputs.
+
+        `output` gives the output of each entry, in order. Any variants take the outputs in turn.
+        """
         return self.function(y, weight)
 
     def ordered_variants(self) -> list[tuple[int, int]]:
-        """Pairs of variants, of which the first must not outscore the second."""
+        """Return the pairs of variants of which the first must not outscore the second."""
         return []
 
     @property
     def across_classes(self) -> Literal["always", "if_many", "never"]:
-        """When it weighs a row's classes against each other, by the next three methods."""
+        """When the loss weighs all of a row's classes against each other.
+
+        It then does so through `joint_function`, `class_constants` and `class_probabilities`.
+        """
         return "never"
 
     def joint_function(self, choices: ClassTargets, weight: Entrywise) -> Function:
-        """The weighted loss, as a function of each other class's score less the reference's."""
+        """Return the weighted loss as a function of each other class's score less the reference
+        class's."""
         raise NotImplementedError(f"{self.type} takes one score at a time")
 
     def class_constants(self, totals: Array) -> list[Array]:
-        """Candidates for the best constant scores, given the weight of each class."""
+        """Return candidates for the best constant scores, given the weight of each class."""
         return [np.zeros(len(totals))]
 
     def class_probabilities(self, z: Array) -> Array | None:
-        """From a row of scores for each example, for a loss that models them."""
+        """Return the class probabilities for a row of scores for each example.
+
+        A loss that does not model them returns None.
+        """
         return None
 
     @property
     def is_constraint(self) -> bool:
+        """Whether the loss is only ever zero or infinite, as `hard_margin` is."""
         return (
             self.across_classes != "always"
             and not self.variants()
@@ -125,11 +148,12 @@ class Loss(Summand):
         )
 
     def cautions(self) -> list[str]:
-        """Warnings about its parameters."""
+        """Return warnings about the values of the parameters."""
         return []
 
     @classmethod
     def spell_out(cls, given: Any) -> Any:
+        """Drop a `transfer` key that matches the loss, and refuse one that does not."""
         if not isinstance(given, Mapping) or "transfer" not in given:
             return given
         if "transfer" in cls.model_fields:
@@ -157,11 +181,20 @@ def starting_constant(targets: Array, weight: Array, level: float) -> float:
     rows = slice(None, None, len(targets) // _MOST_SORTED + 1)
     order = np.argsort(targets[rows])
     ordered = targets[rows][order]
-    below = np.cumsum(weight[rows][order])
-    quantile = float(ordered[np.searchsorted(below, level * below[-1])])
+    cumulative = np.cumsum(weight[rows][order])
+    quantile = float(ordered[np.searchsorted(cumulative, level * cumulative[-1])])
     distances = np.abs(ordered[ordered != quantile] - quantile)
-    is_apart = len(distances) and abs(quantile - median) > _APART * np.quantile(distances, 0.02)
+    is_apart = len(distances) and abs(quantile - median) > _FAR_APART * np.quantile(distances, 0.02)
     return quantile if is_apart else median
+
+
+def residual_unit(residuals: Array, y: Array) -> float:
+    """Return the mean absolute residual, or the targets' size where that is only rounding."""
+    mean_residual = float(np.abs(residuals).mean())
+    size = float(np.abs(y).max())
+    if mean_residual > 1e-15 * size:
+        return mean_residual
+    return size or 1.0
 
 
 class ResidualLoss(Loss):
@@ -174,9 +207,7 @@ class ResidualLoss(Loss):
         return starting_constant(y - offset, weight, 0.5)
 
     def unit(self, z: Array, y: Array) -> float:
-        spread = float(np.abs(z).mean())
-        size = float(np.abs(y).max())
-        return spread if spread > 1e-15 * size else size or 1.0
+        return residual_unit(z, y)
 
     def likelihood(self) -> Likelihood | None:
         from convexlearn.losses.residual_law import ResidualLaw

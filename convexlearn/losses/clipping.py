@@ -12,7 +12,8 @@ from convexlearn.losses import LOSSES
 from convexlearn.losses.base import Loss
 from convexlearn.losses.custom import CustomLoss
 
-_SIZES = 1e-60, 1e60
+_SMALLEST_CAP = 1e-60
+_LARGEST_CAP = 1e60
 # One class against the rest would be uneven, and then clipping the whole class is often cheapest.
 IN_PAIRS = (
     "For more than two classes, fit each pair on its own, as scikit-learn's "
@@ -20,24 +21,28 @@ IN_PAIRS = (
 )
 
 
-def _base(given: Any) -> Loss:
+def _parse_base(given: Any) -> Loss:
+    """Return the loss to clip, and refuse one that gives no cost to each row by itself."""
     loss = LOSSES.parse(given)
     if isinstance(loss, CustomLoss):
-        fault = "is known only as a whole"
+        reason = "is known only as a whole"
     elif loss.is_relaxed:
-        fault = "is clipped already"
+        reason = "is clipped already"
     elif loss.is_structured or loss.across_classes == "always" or loss.variants():
-        fault = "takes several scores for each row"
+        reason = "takes several scores for each row"
     elif not loss.sums_over_rows or loss.is_constraint:
-        fault = "gives no row a cost of its own"
+        reason = "gives no row a cost of its own"
     elif loss.reduction != "sum":
         raise invalid("The cap is on one row's loss. Move this key up, beside `cap`.", "reduction")
     else:
         return loss
-    raise invalid(
-        f"This {loss.type} loss {fault}, so it cannot be clipped. Use one such as `squared`, "
-        "`absolute`, `hinge` or `logistic`." + f" {IN_PAIRS}" * (loss.across_classes == "always")
+    message = (
+        f"This {loss.type} loss {reason}, so it cannot be clipped. Use one such as `squared`, "
+        "`absolute`, `hinge` or `logistic`."
     )
+    if loss.across_classes == "always":
+        message += f" {IN_PAIRS}"
+    raise invalid(message)
 
 
 class RelaxedClipping(Loss):
@@ -47,12 +52,12 @@ class RelaxedClipping(Loss):
     type: Literal["relaxed_clipping"] = "relaxed_clipping"
     base: Annotated[
         Loss,
-        PlainValidator(_base),
+        PlainValidator(_parse_base),
         PlainSerializer(lambda loss: loss.to_dict()),
         WithJsonSchema({"component": "loss"}),
         Field(default="squared", validate_default=True),
     ]
-    cap: Annotated[Positive, Field(ge=_SIZES[0], le=_SIZES[1])] = 1.0
+    cap: Annotated[Positive, Field(ge=_SMALLEST_CAP, le=_LARGEST_CAP)] = 1.0
     positional = ("base", "cap")
     is_relaxed = True
 
@@ -64,6 +69,7 @@ class RelaxedClipping(Loss):
         return self.base.function(y, weight)
 
     def rowwise(self, y: Array) -> Rowwise:
+        """Return the base loss of each row by itself, with the cap."""
         return Rowwise(self.function(y, 1.0), len(y), self.cap)
 
     def anchor(self, y: Array) -> Entrywise:

@@ -18,15 +18,17 @@ from convexlearn.components.values import AS_SAVED, PYTHON_FUNCTION, name_of
 from convexlearn.errors import SpecError
 from convexlearn.functions.base import Function
 from convexlearn.functions.cost_by_output import CostByOutput
-from convexlearn.losses.base import Loss, ResidualLoss
+from convexlearn.losses.base import Loss, residual_unit
 
 if TYPE_CHECKING:
     from convexlearn.functions.from_cvxpy import Cost
 
 
-class _Habits(NamedTuple):
+class _Properties(NamedTuple):
+    """What trying a loss on a few made-up rows shows about it."""
+
     # Whether it has a value for each row, which depends on that row alone.
-    by_row: bool = False
+    is_rowwise: bool = False
     # Whether z = y is best, so that scores are in the target's units.
     aims_at_target: bool = False
 
@@ -38,10 +40,13 @@ class WrittenLoss(Loss):
 
     @abstractmethod
     def expression(self, z: Any, y: Array) -> Any:
-        """Each row's loss, or one number for all rows. z is a CVXPY vector of the scores, and y
-        the targets, with −1 and +1 for classes."""
+        """Return each row's loss, or one number for all rows.
+
+        z is a CVXPY vector of the scores, and y the targets, with −1 and +1 for classes.
+        """
 
     def _cost(self, y: Array, weight: Entrywise, anchor: Entrywise) -> Cost:
+        """Return the CVXPY-defined cost of these rows, as a function of z − anchor."""
         from convexlearn.functions.custom_loss import RowCost
 
         def write(z: Any) -> Any:
@@ -50,26 +55,33 @@ class WrittenLoss(Loss):
         return RowCost(write, len(y), f"loss: {self.formula()}", weight)
 
     @cached_property
-    def _habits(self) -> _Habits:
-        """One that cannot be tried on other rows is taken as a whole."""
-        y = np.array([0.13, 0.31, 0.47, 0.59, 0.71, 0.83, 0.97])
-        y = np.array([1.0, -1, 1, 1, -1, -1, 1]) if self.classifies else y
+    def _properties(self) -> _Properties:
+        """The results of a trial. A loss that fails on the trial's rows is taken as a whole."""
+        if self.classifies:
+            y = np.array([1.0, -1, 1, 1, -1, -1, 1])
+        else:
+            y = np.array([0.13, 0.31, 0.47, 0.59, 0.71, 0.83, 0.97])
         z = np.abs(y[::-1]) * 0.9 + 0.02
         try:
-            whole = self._cost(y, 1.0, 0.0)
-            part = self._cost(y[:3], 1.0, 0.0)
-            each = whole.entries(z)
-            first = part.entries(z[:3])
-            least = min(whole.value(y * factor) for factor in (0.5, 0.999, 1.001, 2))
-            aims = not self.classifies and whole.value(y) <= least < np.inf
+            of_all = self._cost(y, 1.0, 0.0)
+            of_three = self._cost(y[:3], 1.0, 0.0)
+            all_costs = of_all.entries(z)
+            three_costs = of_three.entries(z[:3])
+            nearby = min(of_all.value(y * factor) for factor in (0.5, 0.999, 1.001, 2))
+            aims_at_target = not self.classifies and of_all.value(y) <= nearby < np.inf
         except SpecError:
-            return _Habits()
-        by_row = each.shape == (7,) and first.shape == (3,) and np.isfinite(each).all()
-        return _Habits(bool(by_row and np.allclose(each[:3], first, rtol=1e-12, atol=0)), aims)
+            return _Properties()
+        is_rowwise = (
+            all_costs.shape == (7,)
+            and three_costs.shape == (3,)
+            and np.isfinite(all_costs).all()
+            and np.allclose(all_costs[:3], three_costs, rtol=1e-12, atol=0)
+        )
+        return _Properties(bool(is_rowwise), aims_at_target)
 
     @property
     def sums_over_rows(self) -> bool:  # type: ignore[override]
-        return self._habits.by_row
+        return self._properties.is_rowwise
 
     @property
     def is_constraint(self) -> bool:
@@ -84,23 +96,26 @@ class WrittenLoss(Loss):
         starts = np.flatnonzero(np.diff(output)) + 1
         targets = np.split(y, starts)
         weights = np.split(np.broadcast_to(weight, len(y)), starts)
-        pairs = zip(targets, weights, strict=True)
-        return CostByOutput([self._cost(own, w, self.anchor(own)).compiled() for own, w in pairs])
+        costs = [
+            self._cost(output_y, output_weight, self.anchor(output_y)).compiled()
+            for output_y, output_weight in zip(targets, weights, strict=True)
+        ]
+        return CostByOutput(costs)
 
     def anchor(self, y: Array) -> Entrywise:
-        return y if self._habits.aims_at_target else 0.0
+        return y if self._properties.aims_at_target else 0.0
 
     def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:
-        if self._habits.aims_at_target:
+        if self._properties.aims_at_target:
             return float(np.median(y - offset))
         cost = self._cost(y, weight, 0.0)
-        scores = np.outer(np.exp2(range(-1, 5)), [1, -1]).ravel()
-        level = -float(np.mean(offset))
-        return float(min([level, *scores + level], key=lambda b: cost.value(0 * y + b + offset)))
+        steps = np.outer(np.exp2(range(-1, 5)), [1, -1]).ravel()
+        origin = -float(np.mean(offset))
+        candidates = [origin, *(origin + steps)]
+        return float(min(candidates, key=lambda b: cost.value(np.full(len(y), b) + offset)))
 
     def unit(self, z: Array, y: Array) -> float:
-        aims = self._habits.aims_at_target
-        return ResidualLoss.unit(self, z, y) if aims else 1.0  # type: ignore[arg-type]
+        return residual_unit(z, y) if self._properties.aims_at_target else 1.0
 
     def formula(self) -> str:
         return f"{self.type}(z, y)"

@@ -22,6 +22,8 @@ _DOUBLINGS = 60
 
 
 class CustomTransfer(Loss):
+    """The matching loss of a transfer and its potential, both given as Python functions."""
+
     type: str = "matching"
     transfer: Callable[[Array], Array]
     potential: Callable[[Array], Array]
@@ -42,15 +44,15 @@ class CustomTransfer(Loss):
             raise invalid("The derivative of the potential must be the transfer.", "potential")
 
     def function(self, y: Array, weight: Entrywise) -> Function:
-        return CurveSum(_OwnCurve(self, y), y, weight)
+        return CurveSum(_MatchingCurve(self, y), y, weight)
 
     def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:
         average = np.array([np.average(y, weights=weight)])
         return float(self.inverse(average)[0] - np.mean(offset))
 
     def target_range(self) -> tuple[float, float]:
-        reach = np.logspace(0, _DOUBLINGS, _DOUBLINGS + 1, base=2, dtype=np.float64)
-        return float(np.nanmin(self.mean(-reach))), float(np.nanmax(self.mean(reach)))
+        scores = np.logspace(0, _DOUBLINGS, _DOUBLINGS + 1, base=2, dtype=np.float64)
+        return float(np.nanmin(self.mean(-scores))), float(np.nanmax(self.mean(scores)))
 
     def class_codes(self) -> None:
         return None
@@ -63,6 +65,11 @@ class CustomTransfer(Loss):
         return Likelihood()
 
     def inverse(self, v: Array) -> Array:
+        """Return scores at which the transfer is v, which must lie in `target_range`.
+
+        An end of the range is reached where the transfer rounds to it. SciPy's `bracket_root` and
+        `find_root` give the same conjugate, but their overhead doubles the time of a fit.
+        """
         low = -np.ones_like(v)
         high = np.ones_like(v)
         for _ in range(_DOUBLINGS):
@@ -74,17 +81,18 @@ class CustomTransfer(Loss):
             high = np.where(too_low, 2 * high, high)
         for _ in range(60):
             middle = (low + high) / 2
-            reached = self.mean(middle)
-            low = np.where(reached <= v, middle, low)
-            high = np.where(reached >= v, middle, high)
+            at_middle = self.mean(middle)
+            low = np.where(at_middle <= v, middle, low)
+            high = np.where(at_middle >= v, middle, high)
         return (low + high) / 2
 
     def dual_potential(self, v: Array) -> Array:
+        """Return F*(v), the conjugate of the potential."""
         z = self.inverse(v)
         return v * z - self.potential(z)
 
 
-class _OwnCurve(Curve):
+class _MatchingCurve(Curve):
     needs = None
 
     def __init__(self, loss: CustomTransfer, y: Array) -> None:

@@ -22,7 +22,8 @@ class Exponential(MarginLoss):
 
     def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:
         offset = np.broadcast_to(offset, len(y))
-        positive, negative = (log_total(weight[y == k], -k * offset[y == k]) for k in (1, -1))
+        positive = log_total(weight[y == 1], -offset[y == 1])
+        negative = log_total(weight[y == -1], offset[y == -1])
         return (positive - negative) / 2
 
     def formula(self) -> str:

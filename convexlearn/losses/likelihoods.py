@@ -29,31 +29,39 @@ class Likelihood:
     of_classes: ClassVar[bool] = False
 
     def at(self, noise: float) -> Self:
+        """Return the same likelihood with this noise."""
         return replace(self, noise=noise)
 
     def spread(self, z: Array) -> Array:
-        """What the standard deviation is proportional to."""
+        """Return what the standard deviation is proportional to, at these scores."""
         return np.ones_like(z)
 
 
 class Categorical(Likelihood):
+    """The distribution of one class among several."""
+
     name = "categorical"
     of_classes = True
 
 
 class Law(Likelihood, ABC):
-    @abstractmethod
-    def mean(self, z: Array) -> Array: ...
+    """A likelihood whose distribution of a real outcome is known, given the score z."""
 
     @abstractmethod
-    def cdf(self, y: Array, z: Array) -> Array: ...
+    def mean(self, z: Array) -> Array:
+        """Return the outcome's mean."""
 
     @abstractmethod
-    def quantile(self, q: float, z: Array) -> Array: ...
+    def cdf(self, y: Array, z: Array) -> Array:
+        """Return the probability of an outcome of at most y."""
+
+    @abstractmethod
+    def quantile(self, q: float, z: Array) -> Array:
+        """Return the least outcome whose cumulative probability reaches q."""
 
     @abstractmethod
     def entropy(self, z: Array) -> Array:
-        """In nats."""
+        """Return the outcome's entropy in nats."""
 
     def std(self, z: Array) -> Array:
         return math.sqrt(self.noise) * self.spread(z)
@@ -65,43 +73,48 @@ class Law(Likelihood, ABC):
         return z
 
     def estimate(self, y: Array, z: Array, weight: Array, freedom: float) -> float:
-        """Pearson's estimate of the noise, on so many residual degrees of freedom."""
+        """Return Pearson's estimate of the noise, given the residual degrees of freedom."""
         return float(weight @ ((y - self.mean(z)) / self.spread(z)) ** 2 / freedom)
 
-    def mixed_quantile(self, q: float, nodes: Array, shares: Array) -> Array:
-        """Return the quantile where each row's score is one of its `nodes`, with these chances."""
-        return self.scaled_quantile(q, nodes, shares, None)
+    def mixed_quantile(self, q: float, nodes: Array, probabilities: Array) -> Array:
+        """Return a mixture's quantile: each row's score is one of its `nodes`, with these
+        probabilities."""
+        return self.scaled_quantile(q, nodes, probabilities, None)
 
-    def scaled_quantile(self, q: float, nodes: Array, shares: Array, scale: Array | None) -> Array:
-        """Return `mixed_quantile`, where each row strays `scale` times as far from its mean."""
-        ends = self.quantile(q, nodes)
+    def scaled_quantile(
+        self, q: float, nodes: Array, probabilities: Array, scale: Array | None
+    ) -> Array:
+        """Return `mixed_quantile`, with each row's deviations from the mean times its `scale`."""
+        node_quantiles = self.quantile(q, nodes)
         means = self.mean(nodes)
         if scale is not None:
-            ends = means + (ends - means) * scale[:, None]
+            node_quantiles = means + (node_quantiles - means) * scale[:, None]
         if nodes.shape[1] == 1:
-            return ends[:, 0]
+            return node_quantiles[:, 0]
         from scipy.optimize.elementwise import find_root
 
-        def surplus(y: Array, places: Array) -> Array:
-            rows = places.astype(np.intp)
+        def surplus(y: Array, row_numbers: Array) -> Array:
+            rows = row_numbers.astype(np.intp)
             y = y[:, None]
             if scale is not None:
                 y = means[rows] + (y - means[rows]) / scale[rows, None]
-            return self.cdf(y, nodes[rows]) @ shares - q
+            return self.cdf(y, nodes[rows]) @ probabilities - q
 
-        low = ends.min(axis=1)
-        high = ends.max(axis=1)
-        found = find_root(
+        low = node_quantiles.min(axis=1)
+        high = node_quantiles.max(axis=1)
+        root = find_root(
             surplus,
             (low, high),
             args=(np.arange(len(nodes)),),
             tolerances={"fatol": 1e-6 * min(q, 1 - q)},
             maxiter=200,
         )
-        return np.where(np.isfinite(found.x), found.x, low if q < 0.5 else high)
+        return np.where(np.isfinite(root.x), root.x, low if q < 0.5 else high)
 
 
 class Gaussian(Law):
+    """The normal distribution of mean z and variance `noise`."""
+
     name = "Gaussian"
     has_noise = True
 
@@ -127,52 +140,59 @@ def standard_quantile(q: float) -> float:
     return float(ndtri(q))
 
 
-def _exp(z: Array) -> Array:
+def _clipped_exp(z: Array) -> Array:
     return np.exp(np.clip(z, -300.0, 300.0))
 
 
 class PoissonLaw(Law):
+    """The Poisson distribution of mean eᶻ."""
+
     name = "Poisson"
 
     def mean(self, z: Array) -> Array:
-        return _exp(z)
+        return _clipped_exp(z)
 
     def spread(self, z: Array) -> Array:
-        return np.sqrt(_exp(z))
+        return np.sqrt(_clipped_exp(z))
 
     def mode(self, z: Array) -> Array:
-        return np.floor(_exp(z))
+        return np.floor(_clipped_exp(z))
 
     def cdf(self, y: Array, z: Array) -> Array:
         from scipy.special import pdtr
 
-        return np.where(y < 0, 0.0, pdtr(np.maximum(y, 0.0), _exp(z)))
+        return np.where(y < 0, 0.0, pdtr(np.maximum(y, 0.0), _clipped_exp(z)))
 
     def quantile(self, q: float, z: Array) -> Array:
         return self.mixed_quantile(q, z.reshape(-1, 1), np.ones(1)).reshape(z.shape)
 
     def _bracket(self, q: float, nodes: Array) -> tuple[Array, Array]:
         """Return, for each row, a count below the quantile and one that is not."""
-        least = _exp(nodes.min(axis=1))
-        most = _exp(nodes.max(axis=1))
-        far = abs(standard_quantile(q)) + 1
-        low = np.maximum(np.floor(least - far * np.sqrt(least)) - 1, -1.0)
-        return low, np.ceil(most + far * np.sqrt(most) + far**2)
+        least = _clipped_exp(nodes.min(axis=1))
+        most = _clipped_exp(nodes.max(axis=1))
+        deviations = abs(standard_quantile(q)) + 1
+        low = np.maximum(np.floor(least - deviations * np.sqrt(least)) - 1, -1.0)
+        return low, np.ceil(most + deviations * np.sqrt(most) + deviations**2)
 
-    def mixed_quantile(self, q: float, nodes: Array, shares: Array) -> Array:
+    def mixed_quantile(self, q: float, nodes: Array, probabilities: Array) -> Array:
+        """Return the mixture's quantile, by bisection over the counts on a logarithmic scale."""
         low, high = self._bracket(q, nodes)
-        while len(wide := np.flatnonzero(high - low > np.maximum(1.0, 1e-12 * high))):
-            below = low[wide]
-            above = high[wide]
+        while True:
+            rows = np.flatnonzero(high - low > np.maximum(1.0, 1e-12 * high))
+            if not len(rows):
+                return high
+            below = low[rows]
+            above = high[rows]
             middle = np.clip(np.floor(np.sqrt((below + 2) * (above + 2))) - 2, below + 1, above - 1)
-            enough = self.cdf(middle[:, None], nodes[wide]) @ shares >= q
-            low[wide], high[wide] = np.where(enough, [below, middle], [middle, above])
-        return high
+            is_enough = self.cdf(middle[:, None], nodes[rows]) @ probabilities >= q
+            low[rows] = np.where(is_enough, below, middle)
+            high[rows] = np.where(is_enough, middle, above)
 
     def entropy(self, z: Array) -> Array:
+        """Return the entropy, as a sum for means up to 100 and by its asymptotic series beyond."""
         from scipy.special import gammaln
 
-        mean = _exp(z)
+        mean = _clipped_exp(z)
         summed = np.zeros(z.shape)
         small = np.minimum(mean, 100.0)
         large = np.maximum(mean, 100.0)
@@ -183,30 +203,30 @@ class PoissonLaw(Law):
 
 
 class GammaLaw(Law):
-    """The gamma distribution of shape 1/noise."""
+    """The gamma distribution of mean eᶻ and shape 1/noise."""
 
     name = "gamma"
     has_noise = True
     is_canonical = False
 
     def mean(self, z: Array) -> Array:
-        return _exp(z)
+        return _clipped_exp(z)
 
     def spread(self, z: Array) -> Array:
-        return _exp(z)
+        return _clipped_exp(z)
 
     def mode(self, z: Array) -> Array:
-        return _exp(z) * max(1 - self.noise, 0.0)
+        return _clipped_exp(z) * max(1 - self.noise, 0.0)
 
     def cdf(self, y: Array, z: Array) -> Array:
         from scipy.special import gammainc
 
-        return gammainc(1 / self.noise, np.maximum(y, 0.0) / (self.noise * _exp(z)))
+        return gammainc(1 / self.noise, np.maximum(y, 0.0) / (self.noise * _clipped_exp(z)))
 
     def quantile(self, q: float, z: Array) -> Array:
         from scipy.special import gammaincinv
 
-        return _exp(z) * self.noise * gammaincinv(1 / self.noise, q)
+        return _clipped_exp(z) * self.noise * gammaincinv(1 / self.noise, q)
 
     def entropy(self, z: Array) -> Array:
         from scipy.special import digamma
@@ -223,23 +243,25 @@ class Bernoulli(Law):
     name = "Bernoulli"
     of_classes = True
 
-    def _chance(self, z: Array) -> Array:
+    def _probability(self, z: Array) -> Array:
         return sigmoid((1 - self.low) * z)
 
     def mean(self, z: Array) -> Array:
-        return self.low + (1 - self.low) * self._chance(z)
+        return self.low + (1 - self.low) * self._probability(z)
 
     def spread(self, z: Array) -> Array:
-        return (1 - self.low) * np.sqrt(np.maximum(self._chance(z) * self._chance(-z), 1e-300))
+        return (1 - self.low) * np.sqrt(
+            np.maximum(self._probability(z) * self._probability(-z), 1e-300)
+        )
 
     def mode(self, z: Array) -> Array:
         return self.median(z)
 
     def cdf(self, y: Array, z: Array) -> Array:
-        return np.where(y >= 1, 1.0, (y >= self.low) * self._chance(-z))
+        return np.where(y >= 1, 1.0, (y >= self.low) * self._probability(-z))
 
     def quantile(self, q: float, z: Array) -> Array:
-        return np.where(self._chance(-z) >= q, self.low, 1.0)
+        return np.where(self._probability(-z) >= q, self.low, 1.0)
 
     def entropy(self, z: Array) -> Array:
-        return -xlogx(self._chance(z)) - xlogx(self._chance(-z))
+        return -xlogx(self._probability(z)) - xlogx(self._probability(-z))

@@ -14,8 +14,10 @@ from convexlearn.losses.likelihoods import GammaLaw, Likelihood, PoissonLaw
 
 
 class _LogLink(Loss):
+    """A loss whose prediction is eᶻ."""
+
     def anchor(self, y: Array) -> Entrywise:
-        return np.log(_size(y))
+        return np.log(_reference_mean(y))
 
     def class_codes(self) -> None:
         return None
@@ -69,8 +71,8 @@ class Gamma(_LogLink):
         return "(y·exp(−z) + z − log y − 1)"
 
 
-def _size(y: Array) -> Array:
-    """What exp(z) is measured against: y, or for a zero count one."""
+def _reference_mean(y: Array) -> Array:
+    """Return what exp(z) is measured against: y, or one where the count is zero."""
     return y + (y == 0)
 
 
@@ -78,14 +80,14 @@ class _PoissonCurve(Curve):
     """y·(eᵗ − t − 1), or eᵗ where y = 0."""
 
     def value(self, z: Array, y: Array) -> Array:
-        return np.where(y > 0, _size(y) * (np.expm1(z) - z), np.exp(z))
+        return np.where(y > 0, _reference_mean(y) * (np.expm1(z) - z), np.exp(z))
 
     def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
-        mean = _size(y) * np.exp(z)
+        mean = _reference_mean(y) * np.exp(z)
         return mean - y, mean
 
     def conjugate(self, a: Array, y: Array) -> Array:
-        return np.where(y > 0, y * _excess_entropy(a / _size(y)), xlogx(a) - a)
+        return np.where(y > 0, y * _excess_entropy(a / _reference_mean(y)), xlogx(a) - a)
 
     def slopes(self, y: Array) -> tuple[Entrywise, Entrywise]:
         return -y, np.inf
@@ -93,7 +95,7 @@ class _PoissonCurve(Curve):
     def epigraph(self, form: ConicForm, z: Affine, y: Array) -> Affine:
         loss = form.variable(np.ones(len(y)))
         form.exponential(z, loss + (z + 1.0) * np.sign(y))
-        return loss * _size(y)
+        return loss * _reference_mean(y)
 
 
 class _GammaCurve(Curve):
@@ -120,5 +122,5 @@ class _GammaCurve(Curve):
 
 
 def _excess_entropy(a: Array) -> Array:
-    """(1 + a)·log(1 + a) − a, the conjugate of eᵗ − t − 1, for a ≥ −1."""
+    """Return (1 + a)·log(1 + a) − a, the conjugate of eᵗ − t − 1, for a ≥ −1."""
     return (1 + a) * np.log1p(np.where(a > -1, a, 0.0)) - a

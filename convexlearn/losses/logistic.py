@@ -37,6 +37,7 @@ class Logistic(MarginLoss):
 
 
 def average_log_odds(y: Array, weight: Array) -> float:
+    """Return the log odds of the weighted mean of targets in [0, 1], or zero if infinite."""
     positive = float(weight @ y)
     negative = float(weight @ (1 - y))
     return math.log(positive / negative) if positive > 0 and negative > 0 else 0.0
@@ -51,6 +52,7 @@ class CrossEntropy(Curve):
         self.largest_curvature = gain**2 / 4
 
     def _entropy(self, y: Array) -> Entrywise:
+        """Return the entropy of the targets, which is zero unless they are `soft`."""
         return -xlogx(y) - xlogx(1 - y) if self.soft else 0.0
 
     def value(self, z: Array, y: Array) -> Array:
@@ -60,9 +62,9 @@ class CrossEntropy(Curve):
     def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
         # Built on the smaller of the two probabilities, so that tiny slopes keep their digits.
         odds = np.exp(-self.gain * np.abs(z))
-        rare = odds / (1 + odds)
-        slope = (~np.signbit(z) - y) - np.copysign(rare, z)
-        return self.gain * slope, self.gain**2 * rare * (1 - rare)
+        smaller = odds / (1 + odds)
+        slope = (~np.signbit(z) - y) - np.copysign(smaller, z)
+        return self.gain * slope, self.gain**2 * smaller * (1 - smaller)
 
     def conjugate(self, a: Array, y: Array) -> Array:
         a = a / self.gain
@@ -76,7 +78,7 @@ class CrossEntropy(Curve):
         side = np.where(y > 0.5, -1.0, 1.0)
         s = z * (self.gain * side)
         bound = form.variable(np.ones(len(y)))
-        share = form.variable(np.ones(len(y)))
-        form.exponential(-bound, share)
-        form.exponential(s - bound, 1.0 - share)
+        first_term = form.variable(np.ones(len(y)))
+        form.exponential(-bound, first_term)
+        form.exponential(s - bound, 1.0 - first_term)
         return bound - s * np.minimum(y, 1 - y) - self._entropy(y)

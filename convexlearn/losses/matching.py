@@ -26,20 +26,23 @@ from convexlearn.losses.multiclass import SoftmaxDivergence
 from convexlearn.losses.squared import Squared
 
 
-class _Squashing(Loss):
-    """A sigmoid stretched to rise from `low` to 1 with slope (1 − low)²/4 at zero."""
+class _StretchedSigmoid(Loss):
+    """The matching loss of a sigmoid that rises from `low` to 1, with slope (1 − low)²/4 at
+    zero."""
 
     type: str = "matching"
     low: float
 
-    def _share(self, y: Array) -> Array:
+    def _as_probability(self, y: Array) -> Array:
         return (y - self.low) / (1 - self.low)
 
     def function(self, y: Array, weight: Entrywise) -> Function:
-        return CurveSum(CrossEntropy(gain=1 - self.low, soft=True), self._share(y), weight)
+        return CurveSum(CrossEntropy(gain=1 - self.low, soft=True), self._as_probability(y), weight)
 
     def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:
-        return average_log_odds(self._share(y), weight) / (1 - self.low) - float(np.mean(offset))
+        return average_log_odds(self._as_probability(y), weight) / (1 - self.low) - float(
+            np.mean(offset)
+        )
 
     def target_range(self) -> tuple[float, float]:
         return self.low, 1.0
@@ -57,21 +60,21 @@ class _Squashing(Loss):
         return (1 - self.low) * z
 
 
-_NAMED: dict[str, Callable[[], Loss]] = {
+_NAMED_TRANSFERS: dict[str, Callable[[], Loss]] = {
     "identity": Squared,
     "exp": Poisson,
-    "sigmoid": lambda: _Squashing(low=0.0),
-    "tanh": lambda: _Squashing(low=-1.0),
+    "sigmoid": lambda: _StretchedSigmoid(low=0.0),
+    "tanh": lambda: _StretchedSigmoid(low=-1.0),
     "softmax": SoftmaxDivergence,
 }
 
 
 def _transfer(given: Any) -> Any:
-    if callable(given) or (isinstance(given, str) and given in _NAMED):
+    if callable(given) or (isinstance(given, str) and given in _NAMED_TRANSFERS):
         return given
     if given == PYTHON_OBJECT:
         return python_function(given)
-    raise invalid(f"Unknown transfer {given!r}. {suggest(str(given), _NAMED)}")
+    raise invalid(f"Unknown transfer {given!r}. {suggest(str(given), _NAMED_TRANSFERS)}")
 
 
 Elementwise = Callable[[Array], Array]
@@ -110,8 +113,9 @@ class Matching(Loss):
 
     @cached_property
     def _equivalent(self) -> Loss:
+        """The loss to which all the work is passed."""
         if isinstance(self.transfer, str):
-            return _NAMED[self.transfer]()
+            return _NAMED_TRANSFERS[self.transfer]()
         assert self.potential is not None
         return CustomTransfer(transfer=self.transfer, potential=self.potential)
 

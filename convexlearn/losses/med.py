@@ -29,8 +29,12 @@ class MED(MarginLoss):
         return CurveSum(_MEDCurve(self.c), y, weight)
 
     def cautions(self) -> list[str]:
-        trivial = "so zero coefficients already have no loss. Raise `c` above 1, say to 5."
-        return [f"The med loss has c = {self.c:g}, {trivial}"] if self.c <= 1 else []
+        if self.c > 1:
+            return []
+        return [
+            f"The med loss has c = {self.c:g}, so zero coefficients already have no loss. "
+            "Raise `c` above 1, say to 5."
+        ]
 
     def formula(self) -> str:
         return f"(u − 1 − log u, at u = max(1, {self.c:g}·(1 − m)))"
@@ -44,6 +48,7 @@ class _MEDCurve(Curve):
         self.c = c
 
     def _above_one(self, z: Array, y: Array) -> Array:
+        """Return max(u − 1, 0)."""
         return np.maximum(self.c - 1 - self.c * y * z, 0.0)
 
     def value(self, z: Array, y: Array) -> Array:
@@ -60,8 +65,8 @@ class _MEDCurve(Curve):
 
     def slopes(self, y: Array) -> tuple[Entrywise, Entrywise]:
         # The domain is open at c; stop a rounding error short of it.
-        far = -y * self.c * (1 - 1e-15)
-        return np.minimum(far, 0.0), np.maximum(far, 0.0)
+        end = -y * self.c * (1 - 1e-15)
+        return np.minimum(end, 0.0), np.maximum(end, 0.0)
 
     def separable_conjugate(self, y: Array) -> SeparableConjugate:
         return SeparableConjugate(*self.slopes(y), below=y, above=y, barrier=1.0)

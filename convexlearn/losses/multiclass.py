@@ -16,7 +16,9 @@ from convexlearn.losses.base import ClassTargets, Loss
 from convexlearn.losses.likelihoods import Categorical, Likelihood
 
 
-class _Joint(Loss):
+class _JointLoss(Loss):
+    """A loss that is a function of all of a row's class scores at once."""
+
     classifies = True
 
     @property
@@ -27,7 +29,7 @@ class _Joint(Loss):
         raise NotImplementedError(f"{self.type} is a function of all the classes")
 
 
-class Softmax(_Joint):
+class Softmax(_JointLoss):
     """log Σₖ exp zₖ − z_y: multinomial logistic regression. With several target columns that
     hold each class's share t, z_y is Σ tₖzₖ."""
 
@@ -52,7 +54,8 @@ class Softmax(_Joint):
 
 
 class SoftmaxDivergence(Softmax):
-    """The matching loss of the softmax: less the targets' entropy, so zero at a perfect fit."""
+    """The matching loss of the softmax. It is `softmax` less the targets' entropy, and so zero at a
+    perfect fit."""
 
     def joint_function(self, choices: ClassTargets, weight: Entrywise) -> Function:
         return LogSumExp(choices.targets, weight, divergence=True)
@@ -63,7 +66,7 @@ _InOrder = list[list[NonNegative]]
 Costs = Annotated[_ByName | _InOrder, WrapValidator(mapping_or_list(_ByName, _InOrder))]
 
 
-class MulticlassHinge(_Joint):
+class MulticlassHinge(_JointLoss):
     """maxₖ (Δ(y, k) + zₖ − z_y), after Crammer and Singer. Δ is 1 for every mistake unless `costs`
     says otherwise."""
 
@@ -76,13 +79,16 @@ class MulticlassHinge(_Joint):
         return Highest(cost_matrix(self.costs, choices.labels)[choices.reference, order], weight)
 
     def class_constants(self, totals: Array) -> list[Array]:
-        return [np.zeros(len(totals)), 1.0 * (np.arange(len(totals)) == totals.argmax())]
+        favours_largest = np.zeros(len(totals))
+        favours_largest[totals.argmax()] = 1.0
+        return [np.zeros(len(totals)), favours_largest]
 
     def formula(self) -> str:
         return "maxₖ (Δ(y, k) + zₖ − z_y)"
 
 
 def cost_matrix(costs: Costs | None, labels: list[Label]) -> Array:
+    """Return Δ, with a row for each true class and a column for each predicted one."""
     k = len(labels)
     matrix = 1 - np.eye(k)
     if isinstance(costs, Mapping):
@@ -103,6 +109,7 @@ def cost_matrix(costs: Costs | None, labels: list[Label]) -> Array:
 
 
 def _position(name: Any, labels: list[Label]) -> int:
+    """Return the position among the labels of a class that `costs` names."""
     position = int(match_levels([name], labels)[0])
     if position < 0:
         advice = suggest(name, map(label_text, labels))

@@ -43,11 +43,9 @@ class Quantile(ResidualLoss):
         return _pinball(self.tau, weight)
 
     def variants(self) -> dict[str, Loss]:
-        return (
-            {f"q{tau:.12g}": Quantile(tau=tau) for tau in self.tau}
-            if isinstance(self.tau, list)
-            else {}
-        )
+        if not isinstance(self.tau, list):
+            return {}
+        return {f"q{tau:.12g}": Quantile(tau=tau) for tau in self.tau}
 
     def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:
         return starting_constant(y - offset, weight, float(np.median(self.tau)))
@@ -57,9 +55,10 @@ class Quantile(ResidualLoss):
         return _pinball(levels[output % len(levels)], weight)
 
     def ordered_variants(self) -> list[tuple[int, int]]:
-        return (
-            list(pairwise(np.argsort(np.atleast_1d(self.tau)).tolist())) if self.noncrossing else []
-        )
+        if not self.noncrossing:
+            return []
+        order = np.argsort(np.atleast_1d(self.tau))
+        return list(pairwise(order.tolist()))
 
     def formula(self) -> str:
         if isinstance(self.tau, list):

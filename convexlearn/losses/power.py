@@ -36,8 +36,10 @@ class Power(ResidualLoss):
         return p
 
     def function(self, y: Array, weight: Entrywise) -> Function:
-        if self.p in (1, 2):
-            return (Absolute() if self.p == 1 else Squared()).function(y, weight)
+        if self.p == 1:
+            return Absolute().function(y, weight)
+        if self.p == 2:
+            return Squared().function(y, weight)
         return CurveSum(_PowerCurve(self.p), y, weight)
 
     def unit(self, z: Array, y: Array) -> float:
@@ -71,8 +73,8 @@ class _PowerCurve(Curve):
     def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
         size = np.abs(z)
         # Below p = 2 the curvature at zero is infinite; it is taken a rounding error away.
-        near = np.maximum(size, 1e-14 * size.max() or 1.0)
-        return np.sign(z) * size ** (self.p - 1), (self.p - 1) * near ** (self.p - 2)
+        floored = np.maximum(size, 1e-14 * size.max() or 1.0)
+        return np.sign(z) * size ** (self.p - 1), (self.p - 1) * floored ** (self.p - 2)
 
     def conjugate(self, a: Array, y: Array) -> Array:
         q = self.p / (self.p - 1)

@@ -10,7 +10,7 @@ from convexlearn.losses.likelihoods import Categorical, Likelihood
 from convexlearn.losses.multiclass import Costs
 
 
-class _OnOutputs(Loss):
+class _StructuredLoss(Loss):
     classifies = True
     is_structured = True
 
@@ -22,7 +22,7 @@ class _OnOutputs(Loss):
         return False
 
 
-class StructuredHinge(_OnOutputs):
+class StructuredHinge(_StructuredLoss):
     """max over ŷ of Δ(y, ŷ) + s(ŷ) − s(y): the max-margin Markov network, or structured SVM. Δ
     counts `mistakes` on `items`, on `pairs` or on `both`. `costs` are those of items, as in
     `multiclass_hinge`, and `normalize` divides Δ by the example's length."""
@@ -36,7 +36,7 @@ class StructuredHinge(_OnOutputs):
         return "max_ŷ (Δ(y, ŷ) + s(ŷ) − s(y))"
 
 
-class CRF(_OnOutputs):
+class CRF(_StructuredLoss):
     """log Σ over ŷ of exp s(ŷ) − s(y): the conditional random field."""
 
     type: Literal["crf"] = "crf"
@@ -48,7 +48,7 @@ class CRF(_OnOutputs):
         return "(log Σ_ŷ exp s(ŷ) − s(y))"
 
 
-class FMeasure(_OnOutputs):
+class FMeasure(_StructuredLoss):
     """One structured hinge on the signs of all the rows, with s(y) = Σ yᵢzᵢ and Δ = 1 − F₁
     (Joachims 2005). It is at least 1 − F₁ on the training rows."""
 

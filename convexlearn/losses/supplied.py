@@ -13,28 +13,29 @@ from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Function
 from convexlearn.functions.conic import ConicForm
 from convexlearn.functions.smooth import Curve, CurveSum
-from convexlearn.losses.base import Loss, ResidualLoss
+from convexlearn.losses.base import Loss, residual_unit
 
 _CHECKED_ROWS = 16
 
 
 class SuppliedLoss(Loss):
-    """ℓ(z, y) ≥ 0, entry by entry."""
+    """A smooth loss ℓ(z, y) ≥ 0 whose methods work entry by entry."""
 
     @abstractmethod
-    def value(self, z: Array, y: Array) -> Array: ...
+    def value(self, z: Array, y: Array) -> Array:
+        """Return ℓ(z, y)."""
 
     @abstractmethod
     def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
-        """Slope and curvature in z."""
+        """Return the slope and the curvature in z."""
 
     @abstractmethod
     def conjugate(self, a: Array, y: Array) -> Array:
-        """The supremum over z of a·z − ℓ(z, y), finite on the whole of `slopes(y)`."""
+        """Return the supremum over z of a·z − ℓ(z, y), finite on the whole of `slopes(y)`."""
 
     @abstractmethod
     def slopes(self, y: Array) -> tuple[Entrywise, Entrywise]:
-        """The least interval that the slope lies in."""
+        """Return the ends of the least interval that the slope lies in."""
 
     def function(self, y: Array, weight: Entrywise) -> Function:
         with plugin_errors("loss", self.type), np.errstate(all="ignore"):
@@ -42,25 +43,34 @@ class SuppliedLoss(Loss):
         return CurveSum(_SuppliedCurve(self), y, weight)
 
     def _check(self, targets: Array) -> None:
-        moves = np.array([-2.9, -1.3, -0.41, 0.07, 0.67, 2.3])
-        y = np.repeat(targets, len(moves))
-        z = np.tile(moves, len(targets)) + y * self._aims_at_target(targets)
+        """Raise ValueError if the four formulas disagree on some scores around these targets."""
+        offsets = np.array([-2.9, -1.3, -0.41, 0.07, 0.67, 2.3])
+        y = np.repeat(targets, len(offsets))
+        z = np.tile(offsets, len(targets))
+        if self._aims_at_target(targets):
+            z += y
         step = 1e-5 + 1e-9 * np.abs(z)
         value = self.value(z, y)
-        (slope, curvature) = self.derivatives(z, y)
+        slope, curvature = self.derivatives(z, y)
         if any(np.shape(each) != z.shape for each in (value, slope, curvature)):
             raise ValueError("`value` and `derivatives` must give a number for each row")
         quotient = (self.value(z + step, y) - self.value(z - step, y)) / (2 * step)
         steepest = np.abs(slope).max()
-        (lower, upper) = self.slopes(y)
+        lower, upper = self.slopes(y)
         size = np.abs(slope * z) + np.abs(value) + 1e-3 * np.abs(value).max()
         dual = self.conjugate(np.clip(slope, lower, upper), y)
-        error = 1e-4 * steepest + 1e-14 * np.abs(value) / step
+        tolerance = 1e-4 * steepest + 1e-14 * np.abs(value) / step
         for holds, fault in (
             (value >= -1e-12 * size, "its `value` is negative; add a constant"),
-            (np.abs(quotient - slope) <= error, "its slope is not the derivative of its `value`"),
+            (
+                np.abs(quotient - slope) <= tolerance,
+                "its slope is not the derivative of its `value`",
+            ),
             (curvature >= 0, "its curvature is negative, so it is not convex"),
-            (np.abs(np.clip(slope, lower, upper) - slope) <= error, "a slope is outside `slopes`"),
+            (
+                np.abs(np.clip(slope, lower, upper) - slope) <= tolerance,
+                "a slope is outside `slopes`",
+            ),
             (np.abs(value + dual - slope * z) <= 1e-8 * size, "`conjugate` is not its conjugate"),
         ):
             if not np.all(holds):
@@ -68,16 +78,16 @@ class SuppliedLoss(Loss):
                 raise ValueError(f"at z = {z[row]:g} and y = {y[row]:g}, {fault}")
 
     def _aims_at_target(self, y: Array) -> bool:
-        """Whether z = y is best, so that scores are in the target's units."""
+        """Return whether z = y is best, so that scores are in the target's units."""
         with plugin_errors("loss", self.type), np.errstate(all="ignore"):
             return not self.classifies and not np.any(self.derivatives(y, y)[0])
 
     def centre(self, y: Array, weight: Array, offset: Entrywise) -> float:
-        return float(np.median(y * self._aims_at_target(y) - offset))
+        best_scores = y if self._aims_at_target(y) else 0.0
+        return float(np.median(best_scores - offset))
 
     def unit(self, z: Array, y: Array) -> float:
-        aims = self._aims_at_target(y)
-        return ResidualLoss.unit(self, z - y, y) if aims else 1.0  # type: ignore[arg-type]
+        return residual_unit(z - y, y) if self._aims_at_target(y) else 1.0
 
     def formula(self) -> str:
         return f"{self.type}(z, y)"

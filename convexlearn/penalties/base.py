@@ -27,11 +27,14 @@ class FeatureSelector(Protocol):
         """Whether the features are one fold's, which may lack a level that the spec names."""
 
     def select(self, names: Sequence[str] | None, narrow: bool = False) -> Indices:
-        """Those of these features or source columns, in this order; all of them for None. Where a
-        column and one of its features share a name, `narrow` means the feature."""
+        """Return the positions of these features or source columns, in this order.
+
+        None stands for all features. Where a column and one of its features share a name, `narrow`
+        means the feature.
+        """
 
     def with_baselines(self, chosen: Indices) -> Indices:
-        """Return the chosen ones, and among each category's levels its baseline."""
+        """Return the chosen positions, with each category's baseline among its levels."""
 
     def column_with_baseline(self, name: str) -> str | None:
         """Return the column whose baseline level has this name, if any has."""
@@ -44,13 +47,13 @@ class CoefficientSelector(FeatureSelector, Protocol):
     def n_outputs(self) -> int: ...
 
     def chains(self, names: Sequence[str] | None) -> list[Indices]:
-        """Return those of these features or columns as runs of neighbours, baselines included."""
+        """Return these features or columns as runs of neighbours, baselines included."""
 
     def rises(self, column: str) -> SparseMatrix:
-        """Rows R, such that the column's fitted curve rises where Rw ≥ 0."""
+        """Return rows R such that the column's fitted curve rises where Rw ≥ 0."""
 
     def by_source(self, chosen: Indices) -> list[Indices]:
-        """The chosen ones, grouped by the column they come from."""
+        """Return the chosen positions, grouped by the column that they come from."""
 
 
 @dataclass(frozen=True)
@@ -79,12 +82,14 @@ class Part:
 
 
 class OnCoefficients(Component):
+    """A regularizer or a constraint: a term that depends on the coefficients alone."""
+
     @abstractmethod
     def parts(self, coefficients: CoefficientSelector) -> list[Part]:
-        """The functions whose sum this is."""
+        """Return the functions whose sum this term is."""
 
     def covered(self) -> list[str] | None:
-        """The names that it covers; None for all."""
+        """Return the names of the features or columns that it covers, or None for all."""
         return getattr(self, "features", None)
 
     @property
@@ -93,7 +98,7 @@ class OnCoefficients(Component):
         return True
 
     def why_no_kernel_form(self) -> str | None:
-        """Why it is no nondecreasing function of W′W, or None if it is one."""
+        """Return why the term is no nondecreasing function of W′W, or None if it is one."""
         return f"`{self.type}` singles out coefficients, and changes when the features are rotated"
 
 
@@ -130,11 +135,12 @@ class Regularizer(OnCoefficients, Summand):
         return features.select(self.covered())
 
     def entrywise(self) -> tuple[float, float] | None:
-        """β₁ and β₂, if it is Σ β₁|w| + ½β₂w² over all the coefficients."""
+        """Return β₁ and β₂ if the term is Σ β₁|w| + ½β₂w² over all coefficients, or else None."""
         return (0.0, 0.0) if self.strength == 0 else None
 
     @property
     def is_rotation_invariant(self) -> bool:
+        """Whether rotating the features that it covers leaves its value the same."""
         return False
 
     def why_no_kernel_form(self) -> str | None:
@@ -157,29 +163,28 @@ class NormRegularizer(Regularizer):
 
     @abstractmethod
     def norm(self, coefficients: CoefficientSelector) -> tuple[Norm, View]:
-        """The norm, and the vector it is taken of."""
+        """Return the norm, and the vector that it is taken of."""
 
     @abstractmethod
     def symbol(self) -> str:
-        """The norm in mathematics."""
+        """Return the norm as a formula writes it."""
 
     def parts(self, coefficients: CoefficientSelector) -> list[Part]:
         norm, view = self.norm(coefficients)
         if self.strength == 0 or len(view) == 0:
             return []
         if self.squared:
-            return [
-                Part(of_norm.squared(norm, self.strength, len(view) * coefficients.n_outputs), view)
-            ]
+            size = len(view) * coefficients.n_outputs
+            return [Part(of_norm.squared(norm, self.strength, size), view)]
         return [Part(of_norm.scaled(norm, self.strength), view)]
 
     def formula(self) -> str:
-        of = subscript(self.features)
+        scope = subscript(self.features)
         if self.squared:
-            return f"{self.strength / 2:g}·{self.symbol()}²{of}"
-        return f"{self.strength:g}·{self.symbol()}{of}"
+            return f"{self.strength / 2:g}·{self.symbol()}²{scope}"
+        return f"{self.strength:g}·{self.symbol()}{scope}"
 
 
 def subscript(features: Sequence[str] | None) -> str:
-    """Says in a formula which features it covers."""
+    """Return the words that say in a formula which features a term covers."""
     return f" on {', '.join(features)}" if features else ""

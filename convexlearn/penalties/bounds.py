@@ -62,7 +62,7 @@ class Bounds(Constraint):
 
     @model_validator(mode="after")
     def _has_a_side(self) -> Self:
-        if not _limits(self.lower, "") and not _limits(self.upper, ""):
+        if not _inequalities(self.lower, "") and not _inequalities(self.upper, ""):
             raise invalid("Bounds need a finite `lower`, `upper` or both.")
         lower = self.lower
         upper = self.upper
@@ -80,7 +80,8 @@ class Bounds(Constraint):
         if not isinstance(self.lower, dict) and not isinstance(self.upper, dict):
             return between(View(columns), self.lower, self.upper)
         _, lower, upper = self.box(coefficients)
-        if (crossed := lower > upper).any():
+        crossed = lower > upper
+        if crossed.any():
             low = lower[crossed][0]
             high = upper[crossed][0]
             raise SpecError(
@@ -101,10 +102,11 @@ class Bounds(Constraint):
     def box(self, selector: FeatureSelector) -> tuple[Indices, Array, Array]:
         """Return the coefficients that it covers, and the lower and upper bound of each."""
         columns = selector.select(self.features)
-        lower = self._for_each("lower", -math.inf, columns, selector)
-        return columns, lower, self._for_each("upper", math.inf, columns, selector)
+        lower = self._side_for_each("lower", -math.inf, columns, selector)
+        upper = self._side_for_each("upper", math.inf, columns, selector)
+        return columns, lower, upper
 
-    def _for_each(
+    def _side_for_each(
         self, key: str, infinity: float, columns: Indices, selector: FeatureSelector
     ) -> Array:
         """Return the bound on one side of each of these coefficients."""
@@ -132,13 +134,13 @@ class Bounds(Constraint):
     def formula(self) -> str:
         if not isinstance(self.lower, dict) and not isinstance(self.upper, dict):
             return interval_formula("w", self.lower, self.upper) + subscript(self.features)
-        limits = [*_limits(self.lower, "≥"), *_limits(self.upper, "≤")]
+        limits = [*_inequalities(self.lower, "≥"), *_inequalities(self.upper, "≤")]
         if len(limits) > _MOST_SHOWN:
             limits[_MOST_SHOWN - 1 :] = [f"{len(limits) - _MOST_SHOWN + 1:,} more bounds"]
         return " and ".join(limits) + subscript(self.features)
 
 
-def _limits(side: Any, relation: str) -> list[str]:
+def _inequalities(side: Any, relation: str) -> list[str]:
     """Return the inequalities that one side stands for, in mathematics."""
     if not isinstance(side, dict):
         return [] if side is None else [f"w {relation} {side:g}"]

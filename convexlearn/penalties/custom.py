@@ -22,6 +22,7 @@ _NO_KERNEL = "a term written in CVXPY needs the coefficients themselves"
 
 
 def _shape(columns: Indices, coefficients: CoefficientSelector) -> tuple[int, ...]:
+    """Return the shape of the CVXPY variable: a vector, or with many outputs a matrix."""
     k = coefficients.n_outputs
     return (len(columns), k) if k > 1 else (len(columns),)
 
@@ -33,8 +34,11 @@ class WrittenRegularizer(Regularizer):
 
     @abstractmethod
     def expression(self, w: Any) -> Any:
-        """The penalty at strength one, as one number. w is a CVXPY vector of the coefficients, or
-        with many outputs a matrix with a row for each feature."""
+        """Return the penalty at strength one, as one number.
+
+        w is a CVXPY vector of the coefficients, or with many outputs a matrix with a row for each
+        feature.
+        """
 
     def _name(self) -> str:
         return self.type
@@ -66,8 +70,11 @@ class WrittenConstraint(Constraint):
 
     @abstractmethod
     def constraints(self, w: Any) -> Any:
-        """A CVXPY constraint, or a list of them. w is a CVXPY vector of the coefficients, or with
-        many outputs a matrix with a row for each feature."""
+        """Return a CVXPY constraint, or a list of them.
+
+        w is a CVXPY vector of the coefficients, or with many outputs a matrix with a row for each
+        feature.
+        """
 
     def _name(self) -> str:
         return self.type
@@ -75,7 +82,8 @@ class WrittenConstraint(Constraint):
     def parts(self, coefficients: CoefficientSelector) -> list[Part]:
         from convexlearn.functions.from_cvxpy import Region
 
-        if len(columns := coefficients.select(self.features)) == 0:
+        columns = coefficients.select(self.features)
+        if len(columns) == 0:
             return []
         shape = _shape(columns, coefficients)
         title = f"{self._name()}(w)"

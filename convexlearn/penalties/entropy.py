@@ -25,32 +25,32 @@ class RelativeEntropy(Regularizer):
     type: Literal["relative_entropy"] = "relative_entropy"
     prior: Literal["gaussian", "laplace"] = "gaussian"
 
-    def _square(self) -> L2:
+    def _as_l2(self) -> L2:
         return L2(strength=self.strength, features=self.features)
 
     def parts(self, coefficients: CoefficientSelector) -> list[Part]:
         columns = coefficients.select(self.features)
         if self.prior == "gaussian" or not self.strength or not len(columns):
-            return self._square().parts(coefficients)
+            return self._as_l2().parts(coefficients)
         rates = np.full(len(columns) * coefficients.n_outputs, self.strength**0.5)
         return [Part(CurveSum(LaplacePrior(), rates, 1.0), View(columns))]
 
     def entrywise(self) -> tuple[float, float] | None:
-        return self._square().entrywise() if self.prior == "gaussian" else super().entrywise()
+        return self._as_l2().entrywise() if self.prior == "gaussian" else super().entrywise()
 
     @property
     def is_rotation_invariant(self) -> bool:
         return self.prior == "gaussian"
 
     def variances(self, w: Array) -> Entrywise:
-        """The posterior's, at its mean."""
+        """Return the posterior variances of the weights, given their posterior mean."""
         if self.prior == "gaussian":
             return 1 / self.strength
         return 1 / LaplacePrior().derivatives(w, np.sqrt(self.strength))[1]
 
     def formula(self) -> str:
         if self.prior == "gaussian":
-            return self._square().formula()
+            return self._as_l2().formula()
         return (
             "Σ (t − 1 − log((1 + t)/2), at t = √(1 + "
             f"{self.strength:g}·w²)){subscript(self.features)}"
@@ -58,7 +58,7 @@ class RelativeEntropy(Regularizer):
 
 
 class LaplacePrior(Curve):
-    """Its y is the prior's rate, √β."""
+    """The penalty on one weight z under the Laplace prior, whose rate √β is passed as y."""
 
     attains_minimum = True
 

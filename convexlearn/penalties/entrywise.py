@@ -23,22 +23,24 @@ _ByName = dict[Name, NonNegative]
 _InOrder = list[NonNegative]
 
 
-class _Weighted(NormRegularizer):
+class _WeightedNorm(NormRegularizer):
+    """A norm in which each feature may have a weight, given by name or in order."""
+
     weights: (
         Annotated[_ByName | _InOrder, WrapValidator(mapping_or_list(_ByName, _InOrder))] | None
     ) = None
 
     @property
     def has_zero_weights(self) -> bool:
-        return 0 in (
-            self.weights.values() if isinstance(self.weights, dict) else self.weights or ()
-        )
+        if isinstance(self.weights, dict):
+            return 0 in self.weights.values()
+        return 0 in (self.weights or ())
 
     def penalised(self, features: FeatureSelector) -> Indices:
         return self._view(features, 1.0).columns
 
     def _view(self, coefficients: FeatureSelector, power: float) -> View:
-        """The covered coefficients, times their weights to this power."""
+        """Return the view of the covered coefficients, times their weights to this power."""
         columns = coefficients.select(self.features)
         if self.weights is None:
             return View(columns)
@@ -69,13 +71,14 @@ class _Weighted(NormRegularizer):
 
     @property
     def _is_plain(self) -> bool:
+        """Whether it covers all the features, with equal weights."""
         return self.weights is None and self.features is None
 
     def _weighted(self, symbol: str) -> str:
         return symbol if self.weights is None else f"(weighted {symbol})"
 
 
-class L2(_Weighted):
+class L2(_WeightedNorm):
     """Ridge: (β/2) Σ weightⱼ·wⱼ²."""
 
     type: Literal["l2"] = "l2"
@@ -93,16 +96,15 @@ class L2(_Weighted):
         return True
 
     def why_no_kernel_form(self) -> str | None:
-        weighted = self.weights is not None and self.strength > 0
-        return (
-            "`l2` has `weights` for single features" if weighted else super().why_no_kernel_form()
-        )
+        if self.weights is not None and self.strength > 0:
+            return "`l2` has `weights` for single features"
+        return super().why_no_kernel_form()
 
     def symbol(self) -> str:
         return self._weighted("‖w‖₂")
 
 
-class L1(_Weighted):
+class L1(_WeightedNorm):
     """Lasso: β Σ weightⱼ·|wⱼ|, which sets coefficients to zero."""
 
     type: Literal["l1"] = "l1"
@@ -134,20 +136,16 @@ class ElasticNet(Regularizer):
             del keys["l1_ratio"]
         return keys
 
-    def _halves(self) -> tuple[L1, L2]:
-        beta = self.strength
-        rho = self.l1_ratio
-        features = self.features
-        return (
-            L1(strength=beta * rho, features=features),
-            L2(strength=beta * (1 - rho), features=features),
-        )
+    def _l1_and_l2(self) -> tuple[L1, L2]:
+        l1 = L1(strength=self.strength * self.l1_ratio, features=self.features)
+        l2 = L2(strength=self.strength * (1 - self.l1_ratio), features=self.features)
+        return l1, l2
 
     def parts(self, coefficients: CoefficientSelector) -> list[Part]:
-        return [part for half in self._halves() for part in half.parts(coefficients)]
+        return [part for term in self._l1_and_l2() for part in term.parts(coefficients)]
 
     def entrywise(self) -> tuple[float, float] | None:
-        l1, l2 = self._halves()
+        l1, l2 = self._l1_and_l2()
         return (l1.strength, l2.strength) if self.features is None else super().entrywise()
 
     @property
@@ -155,7 +153,7 @@ class ElasticNet(Regularizer):
         return self.l1_ratio == 0
 
     def formula(self) -> str:
-        return " + ".join(half.formula() for half in self._halves())
+        return " + ".join(term.formula() for term in self._l1_and_l2())
 
 
 class Linf(NormRegularizer):

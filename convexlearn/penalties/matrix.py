@@ -14,7 +14,8 @@ from convexlearn.penalties.base import CoefficientSelector, NormRegularizer, Vie
 
 class _MatrixNorm(NormRegularizer):
     @abstractmethod
-    def of_shape(self, shape: tuple[int, int]) -> Norm: ...
+    def of_shape(self, shape: tuple[int, int]) -> Norm:
+        """Return the norm on matrices of this shape."""
 
     def norm(self, coefficients: CoefficientSelector) -> tuple[Norm, View]:
         columns = coefficients.select(self.features)

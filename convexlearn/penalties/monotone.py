@@ -32,6 +32,7 @@ class Monotone(Constraint):
         rises = coefficients.rises(self.column)
         used = np.unique(rises.indices)
         side = at_least if self.direction == "increasing" else at_most
+        # Where each row picks out one coefficient, the constraint is a bound on those.
         if len(used) == rises.nnz == rises.shape[0] and (rises.data > 0).all():
             return [Part(Piecewise(side(0.0)), View(used))] if len(used) else []
         return [Part(Piecewise(side(0.0)), View(used, matrix=rises[:, used]))]

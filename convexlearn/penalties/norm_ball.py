@@ -20,9 +20,11 @@ from convexlearn.penalties.base import (
 _BY_ORDER = {"1": "l1", "2": "l2", "inf": "linf", ".inf": "linf"}
 
 
-def _is_plain_norm(given: Any) -> NormRegularizer:
+def _require_plain_norm(given: Any) -> NormRegularizer:
+    """Return the regularizer if it is a norm with no strength or square, or else refuse it."""
     if not isinstance(given, NormRegularizer):
-        norms = [n for n, cls in REGULARIZERS.classes.items() if issubclass(cls, NormRegularizer)]
+        classes = REGULARIZERS.classes
+        norms = [name for name, cls in classes.items() if issubclass(cls, NormRegularizer)]
         raise invalid(f"{given.type!r} is not a norm. Choose from {', '.join(norms)}.")
     if given.strength != 1 or given.squared != type(given).model_fields["squared"].default:
         raise invalid("A ball's norm takes no `strength` or `squared`. Change the radius instead.")
@@ -37,13 +39,14 @@ class NormBall(Constraint):
         NormRegularizer,
         *REGULARIZERS.field(),
         BeforeValidator(lambda given: _BY_ORDER.get(str(given), given)),
-        AfterValidator(_is_plain_norm),
+        AfterValidator(_require_plain_norm),
     ]
     radius: NonNegative
     features: FeatureNames | None = None
     positional = ("norm", "radius")
 
     def _scoped(self) -> NormRegularizer:
+        """Return the norm's regularizer, covering the ball's `features` if it names any."""
         if self.features is None:
             return self.norm
         return type(self.norm)(**{**dict(self.norm), "features": self.features})
@@ -56,7 +59,7 @@ class NormBall(Constraint):
         return self.norm.sees_shifts
 
     def length(self, coefficients: CoefficientSelector) -> Norm:
-        """The norm that it limits."""
+        """Return the norm that the ball limits."""
         return self._scoped().norm(coefficients)[0]
 
     def parts(self, coefficients: CoefficientSelector) -> list[Part]:

@@ -22,7 +22,10 @@ MOST_LEVELS = 1000
 
 @dataclass(frozen=True)
 class Sums:
-    """Sum g is Σ factorᵢ·zᵢ over the rows of code g, less its fraction of that over all rows."""
+    """Weighted sums of the rows' scores, one for each name.
+
+    Sum g is Σ factorᵢ·zᵢ over the rows of code g, less level_fractions[g] times that over all rows.
+    """
 
     names: list[str]
     codes: Indices
@@ -33,15 +36,15 @@ class Sums:
     spread: float = 1.0
 
     def of(self, values: Array | SparseMatrix, rows: Indices | slice = slice(None)) -> Array:
-        """What these rows add to each sum, for each column of their values."""
+        """Return what these rows add to each sum, for each column of their values."""
         if len(self.names) == 1:
             return np.asarray(self.factors[rows] @ values).reshape(1, -1)
         from scipy import sparse
 
         codes = self.codes[rows]
         shape = (len(self.names), values.shape[0])
-        found = sparse.csr_array((self.factors[rows], (codes, np.arange(len(codes)))), shape)
-        sums = found @ values
+        summing = sparse.csr_array((self.factors[rows], (codes, np.arange(len(codes)))), shape)
+        sums = summing @ values
         sums = sums if isinstance(sums, np.ndarray) else sums.toarray()
         return (
             sums
@@ -50,11 +53,13 @@ class Sums:
         )
 
     def lengths(self) -> Array:
-        """About the Euclidean length of each sum's factors."""
+        """Return the approximate Euclidean length of each sum's factors."""
         return np.sqrt(np.bincount(self.codes, self.factors**2, len(self.names)))
 
 
 class OnScores(Constraint):
+    """A constraint that keeps some sums of the training rows' scores within ±`bound`."""
+
     column: Name
     bound: NonNegative = 0.0
     positional = ("column", "bound")
@@ -66,7 +71,7 @@ class OnScores(Constraint):
 
     @abstractmethod
     def sums(self, table: Table, weight: Array) -> Sums:
-        """A row of weight zero does not count."""
+        """Return the sums that it limits on these rows. A row of weight zero does not count."""
 
     def parts(self, coefficients: CoefficientSelector) -> list[Part]:
         raise SpecError(
@@ -78,6 +83,7 @@ class OnScores(Constraint):
         return f"`{self.type}` is written out on the features, which the kernel form does not have"
 
     def _levels(self, table: Table, remedy: str) -> tuple[list[str], Indices]:
+        """Return the names of the column's levels and each row's code, or refuse too many."""
         name = table.find(self.column)
         values, codes = table.levels(name)
         if len(values) > MOST_LEVELS:
@@ -100,22 +106,23 @@ class Covariance(OnScores):
 
     def sums(self, table: Table, weight: Array) -> Sums:
         name = table.find(self.column)
-        share = weight / weight.sum()
+        fractions = weight / weight.sum()
         if not self.categorical and table.is_numeric(name):
             names = [name]
             values = table.numbers(name)
         else:
             names, codes = self._levels(table, "Merge some, or name a numeric column.")
             if len(names) > 2:
-                return Sums(names, codes, share, np.bincount(codes, share).view(np.float64), 0.5)
+                level_fractions = np.bincount(codes, fractions).view(np.float64)
+                return Sums(names, codes, fractions, level_fractions, spread=0.5)
             # The other level's covariance is minus this one's.
             names = names[-1:]
             values = codes.astype(float)
         # Taking off one value first keeps the digits of a column far from zero.
         centred = values - values[0]
-        centred -= share @ centred
-        spread = float(np.abs(centred) @ share)
-        return Sums(names, np.zeros(len(share), np.intp), share * centred, spread=spread)
+        centred -= fractions @ centred
+        spread = float(np.abs(centred) @ fractions)
+        return Sums(names, np.zeros(len(fractions), np.intp), fractions * centred, spread=spread)
 
     def formula(self) -> str:
         return self._within(f"cov(z, {self.column})")

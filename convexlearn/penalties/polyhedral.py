@@ -33,9 +33,14 @@ def between(view: View, lower: float | None, upper: float | None) -> list[Part]:
 
 
 def interval_formula(middle: str, lower: float | None, upper: float | None) -> str:
-    if lower is None or upper is None:
-        return f"{middle} ≤ {upper:g}" if lower is None else f"{middle} ≥ {lower:g}"
-    return f"{middle} = {lower:g}" if lower == upper else f"{lower:g} ≤ {middle} ≤ {upper:g}"
+    """Return the formula that keeps `middle` between two limits, of which one may be absent."""
+    if lower is None:
+        return f"{middle} ≤ {upper:g}"
+    if upper is None:
+        return f"{middle} ≥ {lower:g}"
+    if lower == upper:
+        return f"{middle} = {lower:g}"
+    return f"{lower:g} ≤ {middle} ≤ {upper:g}"
 
 
 class Linear(Constraint):

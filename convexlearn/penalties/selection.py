@@ -19,16 +19,19 @@ from convexlearn.penalties.base import Part, View
 
 
 class KernelSelection(NamedTuple):
+    """The penalty that `l2` at this strength becomes when the kernels' weights μ are learnt."""
+
     strength: float
-    # That of each unit of μ; None for the simplex.
+    # The price of each unit of μ, or None where μ lies on the simplex.
     price: float | None
 
     @property
     def _knee(self) -> float:
+        """The length t₀ at which a kernel's weight reaches one."""
         return math.sqrt(2 * (self.price or 0.0) / self.strength)
 
     def parts(self, widths: list[int], n_outputs: int) -> list[Part]:
-        """On features that belong to each kernel in turn."""
+        """Return the penalty on features that belong to each kernel in turn, so many to each."""
         sizes = [width * n_outputs for width in widths]
         view = View(np.arange(sum(widths)))
         if not self.price:
@@ -40,16 +43,16 @@ class KernelSelection(NamedTuple):
         ]
 
     def weights(self, lengths: Array) -> Array:
-        """The best μ for these t."""
+        """Return the best kernel weights μ for these lengths t."""
         if self.price is None:
-            return (
-                lengths / lengths.sum()
-                if lengths.any()
-                else np.full(len(lengths), 1 / len(lengths))
-            )
-        return np.minimum(lengths / self._knee, 1.0) if self.price else np.ones(len(lengths))
+            if not lengths.any():
+                return np.full(len(lengths), 1 / len(lengths))
+            return lengths / lengths.sum()
+        if self.price == 0:
+            return np.ones(len(lengths))
+        return np.minimum(lengths / self._knee, 1.0)
 
     def conjugate(self, squares: Array) -> float:
-        """At the dual whose α′Kⱼα are these."""
+        """Return the penalty's conjugate at a dual α, given α′Kⱼα for each kernel."""
         gains = squares / (2 * self.strength)
         return float(gains.max() if self.price is None else np.maximum(gains - self.price, 0).sum())

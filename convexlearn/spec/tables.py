@@ -38,11 +38,14 @@ READING_KEYS = (
 
 @dataclass(frozen=True)
 class Role:
-    """One column of a table: the main one, or a table of its own if it was given apart."""
+    """A column that has a role, such as the target or the weight.
+
+    It is in the main table, or in a table of its own if it was passed apart.
+    """
 
     table: Table
     name: str
-    # One of several columns that may each hold yes or no.
+    # Whether it is one of several columns that may each hold yes or no.
     is_label: bool = False
 
     def __post_init__(self) -> None:
@@ -52,14 +55,14 @@ class Role:
         return self.table.numbers(self.name)
 
     def moments(self) -> Array:
-        """Numbers, or dates as days."""
+        """Return the values as times: numbers as they are, and dates as days."""
         return self.numbers()
 
     def levels(self) -> Levels:
         return self.table.levels(self.name)
 
     def rarest(self) -> tuple[Label, str]:
-        """That level, and the place of its first row."""
+        """Return the rarest level, and the place of its first row."""
         labels, codes = self.levels()
         rarest = int(np.bincount(codes).argmin())
         return labels[rarest], self.table.where(int(np.argmax(codes == rarest)))
@@ -68,6 +71,7 @@ class Role:
         return self.table.is_numeric(self.name)
 
     def missing(self) -> Mask:
+        """Return which rows have no value."""
         missing = self.table.missing(self.name)
         if self.is_label and not missing.all() and not self.is_numeric():
             # Among other words NA may be a country, but not beside a label's two classes.
@@ -75,16 +79,18 @@ class Role:
             probe = self.table.take(rows)
             probe.warnings = []
             labels, codes = probe.levels(self.name)
-            marks = np.array([str(label).strip().lower() in MISSING for label in labels])
-            if np.count_nonzero(~marks) <= 2:
+            is_missing_word = np.array([str(label).strip().lower() in MISSING for label in labels])
+            if np.count_nonzero(~is_missing_word) <= 2:
                 missing = missing.copy()
-                missing[rows] = marks[codes]
+                missing[rows] = is_missing_word[codes]
         return missing
 
     def take(self, rows: Indices) -> "Role":
+        """Return the same column on these rows."""
         return replace(self, table=self.table.take(rows))
 
     def fault(self, row: int, message: str) -> DataError:
+        """Return an error that names this row and column."""
         return DataError(f"{self.table.where(row)}, column {self.name!r}: {message}")
 
 
@@ -107,27 +113,30 @@ def open_table(
         return objects_table(data, "X")
     binding = spec.data if is_training else stated or Data()
     keys = {key: getattr(binding, key) for key in binding.model_fields_set & {*READING_KEYS}}
-    how = spec.data.model_copy(update=keys)
+    options = spec.data.model_copy(update=keys)
     if is_on_disk(data):
         from convexlearn.data.files import read_table
 
-        training_file = TrainingFile(how.separator, how.decimal, how.encoding, how.quotes, dialect)
+        training_file = TrainingFile(
+            options.separator, options.decimal, options.encoding, options.quotes, dialect
+        )
         table = read_table(
             data,
-            **_reading_options(spec, expected, how, binding),
+            **_reading_options(spec, expected, options, binding),
             training_file=None if is_training else training_file,
             empty_rows=empty_rows or ("none" if is_training else _empty_rows_to_predict(spec)),
         )
     else:
         table = as_table(data, "X")
     return table.with_meanings(
-        Meanings(how.date_order, tuple(how.missing_values or ()), how.merge_levels)
+        Meanings(options.date_order, tuple(options.missing_values or ()), options.merge_levels)
     )
 
 
 def _reading_options(
-    spec: Spec, expected: Sequence[str], how: Data, binding: Data
+    spec: Spec, expected: Sequence[str], options: Data, binding: Data
 ) -> dict[str, Any]:
+    """Return the arguments of `read_table`. Only the keys of `binding` must hold."""
     targets = list(listed(spec.outputs.target) or ())
     named = targets + [name for block in spec.features or () for name in block.columns or ()]
     may_be_text = spec.structure in ("sequence", "tree", "parse")
@@ -138,10 +147,10 @@ def _reading_options(
         "decimal": binding.decimal,
         "encoding": binding.encoding,
         "quotes": binding.quotes,
-        "header": how.header,
-        "columns": how.columns,
-        "sheet": how.sheet,
-        "kind": how.format or (None if may_be_text else "table"),
+        "header": options.header,
+        "columns": options.columns,
+        "sheet": options.sheet,
+        "kind": options.format or (None if may_be_text else "table"),
         "needs_kind": binding.format is not None,
         "needs_sheet": binding.sheet is not None,
         "expected": expected,
@@ -152,8 +161,11 @@ def _reading_options(
 
 
 def _empty_rows_to_predict(spec: Spec) -> EmptyRows:
-    """Return which empty rows get a prediction, or an error. Those below the last value shift no
-    others, so they are passed over where the model could only refuse them."""
+    """Return which empty rows get a prediction, or an error.
+
+    Those below the last value shift no others, so they are passed over where the model could only
+    refuse them.
+    """
     if spec.has_groups:
         return "none"  # They part a structure's examples.
     blocks = spec.features or [Block()]
@@ -166,7 +178,7 @@ def _empty_rows_to_predict(spec: Spec) -> EmptyRows:
 
 
 def role(table: Table, given: Any, named: str | None, what: str) -> Role | None:
-    """The column that was passed or named in the call, or else the one that the spec names."""
+    """Return the column that was passed or named in the call, or else the one the spec names."""
     if given is None or isinstance(given, str):
         name = named if given is None else given
         return None if name is None else Role(table, table.find(name))
@@ -176,11 +188,12 @@ def role(table: Table, given: Any, named: str | None, what: str) -> Role | None:
 def roles(
     table: Table, given: Any, named: str | list[str] | None, what: str, as_objects: bool = False
 ) -> list[Role]:
-    """Likewise for any number of columns, or for one of Python objects."""
+    """Return what `role` does for any number of columns, or for one of Python objects."""
     if given is None:
         names = [named] if isinstance(named, str) else named or []
         return [Role(table, table.find(name)) for name in names]
-    apart = _beside(table, (objects_table if as_objects else as_columns)(given, what), what)
+    to_table = objects_table if as_objects else as_columns
+    apart = _beside(table, to_table(given, what), what)
     return [Role(apart, apart.find(name)) for name in apart.names]
 
 

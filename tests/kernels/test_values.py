@@ -112,7 +112,7 @@ def test_the_subsequence_kernel_counts_subsequences(most_listed, left, right, le
         return found
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(strings, "_MOST_LISTED", most_listed)
+        patch.setattr(strings, "_MOST_EXPLICIT", most_listed)
         found = values(cl.SubsequenceKernel(length, 0.7), left, right)
     assert found == pytest.approx(by_counts(features, left, right))
 

@@ -57,7 +57,7 @@ def test_listed_knots_are_in_the_columns_own_unit(basis):
 @given(st.lists(st.sampled_from([1.0, 1.0, 7.0, 1e3, 1e6]), min_size=4, max_size=30), st.data())
 def test_ties_cost_no_knots(weights, data):
     count = data.draw(st.integers(0, len(weights) - 3))
-    places = at_quantiles(np.arange(len(weights), dtype=float), np.array(weights), count).places
+    places = at_quantiles(np.arange(len(weights), dtype=float), np.array(weights), count).positions
     assert len(set(places)) == count
     assert set(places) <= set(range(1, len(weights) - 1))
 
@@ -65,7 +65,7 @@ def test_ties_cost_no_knots(weights, data):
 def test_knots_without_ties_are_the_plain_quantiles():
     x = np.sort(HOURS[:, 0])
     expected = np.quantile(x, np.arange(1, 5) / 5, method="inverted_cdf")
-    assert np.array_equal(at_quantiles(x, np.ones(60), 4).places, expected)
+    assert np.array_equal(at_quantiles(x, np.ones(60), 4).positions, expected)
 
 
 @pytest.mark.parametrize("tie", [0.0, 3000.0, 1e9], ids=["lowest", "inside", "highest"])

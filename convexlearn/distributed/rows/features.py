@@ -264,7 +264,7 @@ def _present(matrix: Array | SparseMatrix, j: int, weight: Array) -> tuple[Array
     return x[~np.isnan(x)], weight[~np.isnan(x)]
 
 
-def _coarse(examples: Dataset, numbers: _Numbers, count: int) -> list[quantiles.Weighted]:
+def _coarse(examples: Dataset, numbers: _Numbers, count: int) -> list[quantiles.WeightedValues]:
     matrix = numbers(examples)
     weight = examples.weight
     return [quantiles.coarse(*_present(matrix, j, weight), count) for j in range(matrix.shape[1])]
@@ -272,7 +272,7 @@ def _coarse(examples: Dataset, numbers: _Numbers, count: int) -> list[quantiles.
 
 def _fine(
     examples: Dataset, numbers: _Numbers, foci: dict[int, quantiles.Focus]
-) -> dict[int, quantiles.Weighted]:
+) -> dict[int, quantiles.WeightedValues]:
     matrix = numbers(examples)
     weight = examples.weight
     return {j: quantiles.fine(*_present(matrix, j, weight), focus) for j, focus in foci.items()}

@@ -72,7 +72,7 @@ def fit_kernel(spec: Spec, kernel: Kernel, rows: EncodedRows, table: Table) -> F
         _check_size(spec, diagonal, table)
         if not all(leaf.is_trusted for leaf in part.leaves()):
             pairs, kept_space = _semidefinite(spec, part, pairs, memory_budget / len(parts), table)
-            diagonal = np.maximum(pairs.diagonal(step=32), 0.0)
+            diagonal = np.maximum(pairs.compute_diagonal(step=32), 0.0)
         grams.append(Gram(pairs, diagonal, CACHE_FRACTION * memory_budget / len(parts)))
     return FittedKernel(grams, kernel, kept_space)
 
