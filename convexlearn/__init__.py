@@ -14,7 +14,7 @@ _ESTIMATORS = ("ConvexClassifier", "ConvexClusterer", "ConvexEncoder", "ConvexRe
 
 
 def __getattr__(name: str) -> Any:
-    """The public names load on first use, so that `convexlearn --help` needs none of them."""
+    """Import a public name on first use, so that `convexlearn --help` needs none of them."""
     if name in _ESTIMATORS:
         return getattr(import_module("convexlearn.estimators"), name)
     if name[0].isupper() or name in _LOWER_CASE:

@@ -1,4 +1,4 @@
-"""The array types used throughout."""
+"""The array types used throughout, and a few operations on them."""
 
 import operator
 from collections.abc import Iterable, Sequence
@@ -22,35 +22,36 @@ MOST_SPARSE_DENSITY = 0.1
 
 
 def total(parts: Iterable[Any]) -> Array:
-    """The sum of one or more arrays, with no copy of a single one."""
+    """Return the sum of one or more arrays, with no copy of a single one."""
     return reduce(operator.add, parts)
 
 
 def dense(matrix: Any) -> Array:
+    """Return a dense or sparse matrix as a NumPy array."""
     return matrix.toarray() if hasattr(matrix, "toarray") else np.asarray(matrix)
 
 
 def ends_of(lengths: Any) -> Indices:
-    """Where each of some consecutive runs begins, and where the last one ends."""
+    """Return where each of some consecutive runs begins, and where the last one ends."""
     return np.append(0, np.cumsum(lengths, dtype=np.intp))
 
 
 def runs(ends: Indices, chosen: Indices) -> tuple[Indices, Indices]:
-    """The positions in these runs, one run after another, and where each of them is in that
-    list."""
+    """Return the positions in the chosen runs, one run after another, and the runs' new `ends`."""
     lengths = ends[chosen + 1] - ends[chosen]
-    new = ends_of(lengths)
-    return np.arange(new[-1]) + np.repeat(ends[chosen] - new[:-1], lengths), new
+    new_ends = ends_of(lengths)
+    return np.arange(new_ends[-1]) + np.repeat(ends[chosen] - new_ends[:-1], lengths), new_ends
 
 
 def row_squares(matrix: Array | SparseMatrix) -> Array:
+    """Return the squared Euclidean norm of each row."""
     if isinstance(matrix, np.ndarray):
         return np.einsum("ij,ij->i", matrix, matrix)
     return matrix.power(2) @ np.ones(matrix.shape[1])
 
 
 def side_by_side(blocks: Sequence[Array | SparseMatrix]) -> Array | SparseMatrix:
-    """One matrix of these columns: sparse if some are, and it is large and mostly zeros."""
+    """Return these blocks of columns as one matrix, sparse if it is large and mostly zeros."""
     entries = sum(block.shape[0] * block.shape[1] for block in blocks)
     stored = sum(block.size for block in blocks)
     if entries <= LEAST_SPARSE_ENTRIES or stored >= MOST_SPARSE_DENSITY * entries:

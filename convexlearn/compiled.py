@@ -106,27 +106,33 @@ def compiled(function: Callable[..., Any]) -> Any:
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """For a `step` so short that handing it its arrays would cost more than its work. Each use
-    compiles it again."""
+    """Return a `step` that numba inlines, and so compiles again at each use.
+
+    It is for one so short that handing it its arrays would cost more than its work.
+    """
     return step(function, forceinline=True)
 
 
 @clock.paused()
 def step(function: Callable[..., Any], **options: Any) -> Any:
-    """For a function that only compiled code calls, and that allocates nothing. Counting references
-    to its arrays would cost more than its work."""
+    """Return the function compiled for calls from compiled code only. It must allocate nothing.
+
+    References to its arrays are not counted, since that would cost more than its work.
+    """
     return numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS, **options)(function)
 
 
 def unsigned(indices: NDArray[Any]) -> NDArray[Any]:
-    """The same indices, in a type that spares numba the test for negative ones."""
+    """Return the same indices in a type that spares numba the test for negative ones."""
     return indices.view(np.uint32 if indices.dtype == np.int32 else np.uint64)
 
 
 @intrinsic
 def prefetch(_: Any, array: Any, place: Any) -> Any:
-    """Start loading the cache line of an array's entry, counted as if it were flat. The entry need
-    not exist."""
+    """Start loading the cache line of an array's entry, counted as if the array were flat.
+
+    The entry need not exist.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = context.make_array(array)(context, builder, arguments[0]).data

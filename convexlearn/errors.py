@@ -40,7 +40,7 @@ class ConvexLearnWarning(UserWarning):
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:
-    """A sentence that offers the nearest valid name, or lists them where none is near."""
+    """Return a sentence that offers the nearest valid name, or lists them if none is near."""
     names = list(valid)
     by_lower_case = {candidate.lower(): candidate for candidate in names}
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
@@ -50,11 +50,11 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 
 
 def listing(names: Sequence[object], most: int = 8) -> str:
-    """Quoted names for a message, cut short after `most`."""
+    """Return quoted names for a message, cut short after `most`."""
     shown = ", ".join(repr(name) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
 def dotted(key: Sequence[str | int]) -> str:
-    """A key's path as users write it: regularizer[0].strength."""
+    """Return a key's path as users write it, such as regularizer[0].strength."""
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).lstrip(".")

@@ -6,14 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 
 # What a machine that does not say is taken to have.
-_ASSUMED = 64e9
+_ASSUMED_BYTES = 64e9
 # So few bytes are not worth the system calls, which a quick prediction would feel.
-_SLIGHT = 1e7
+_NEGLIGIBLE_BYTES = 1e7
 
 
 def available() -> float:
     """Return the bytes that the machine or its container has, or that a `ulimit` leaves."""
-    limits = [_ASSUMED]
+    limits = [_ASSUMED_BYTES]
     with suppress(AttributeError, ValueError, OSError):
         limits[0] = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
@@ -38,10 +38,14 @@ def _address_space_left() -> float:
 
 def shortage(needed: float) -> str | None:
     """Return a clause that sets these bytes against those available, or None if they fit."""
-    if needed <= _SLIGHT or needed <= (room := available()):
+    if needed <= _NEGLIGIBLE_BYTES:
         return None
-    return f"about {_gigabytes(needed)} of memory, and {_gigabytes(room)} is available"
+    limit = available()
+    if needed <= limit:
+        return None
+    return f"about {_gigabytes(needed)} of memory, and {_gigabytes(limit)} is available"
 
 
 def _gigabytes(size: float) -> str:
-    return f"{size / 1e9:,.{0 if size >= 1e10 else 1}f} GB"
+    decimals = 0 if size >= 1e10 else 1
+    return f"{size / 1e9:,.{decimals}f} GB"

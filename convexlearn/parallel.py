@@ -22,7 +22,7 @@ T = TypeVar("T")
 _BLOCK_ROWS = 32_768
 LEAST_THREADED_ENTRIES = 500_000
 _WIDEST_THREADED = 400
-# Its simplex and active-set methods are serial. By default it would start threads all the same.
+# HiGHS's simplex and active-set methods are serial, but by default it starts threads all the same.
 HIGHS_THREADS = 1
 
 _team: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("team", default=None)
@@ -30,15 +30,18 @@ _team: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("team", de
 _blas_owner = threading.Lock()
 
 
-def _threaded(n_rows: int, width: int) -> bool:
+def _gains_from_threads(n_rows: int, width: int) -> bool:
     return n_rows * width >= LEAST_THREADED_ENTRIES and width <= min(_WIDEST_THREADED, n_rows // 16)
 
 
 def row_blocks(n_rows: int, width: int) -> list[slice]:
-    """Equal blocks. They depend on the shape alone, so results do not depend on the threads."""
+    """Return the rows in equal blocks.
+
+    They depend on the shape alone, so results do not depend on the threads.
+    """
     # Each block yields a width × width matrix, which should stay small beside the block.
     count = max(n_rows // max(_BLOCK_ROWS, 16 * width), 1)
-    if _threaded(n_rows, width):
+    if _gains_from_threads(n_rows, width):
         count += count % 2
     ends = [n_rows * k // count for k in range(count + 1)]
     return [slice(ends[k], ends[k + 1]) for k in range(count)]
@@ -52,17 +55,18 @@ def _blas() -> Any:
 
 
 def allowed() -> int:
+    """Return how many threads BLAS is allowed at present."""
     return min((library["num_threads"] for library in _blas().info()), default=1)
 
 
 def threads(n_rows: int, width: int) -> AbstractContextManager[None]:
-    """A team, if a design of this shape gains from one."""
-    return team(_threaded(n_rows, width))
+    """Return a `team`, if a design of this shape gains from one."""
+    return team(_gains_from_threads(n_rows, width))
 
 
 @contextmanager
 def team(wanted: bool = True, count: int | None = None) -> Iterator[None]:
-    """Within this, `each` uses threads; by default as many as are `allowed`."""
+    """Make `each` use threads within this context; by default as many as are `allowed`."""
     if not wanted or not _blas_owner.acquire(blocking=False):
         yield
         return
@@ -81,7 +85,7 @@ def team(wanted: bool = True, count: int | None = None) -> Iterator[None]:
 
 
 @cache
-def _with_scipy() -> Any:
+def _blas_with_scipy() -> Any:
     import scipy.linalg  # noqa: F401
     from threadpoolctl import ThreadpoolController
 
@@ -90,13 +94,16 @@ def _with_scipy() -> Any:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """For calls to scipy's LAPACK between numpy's products. Each brings its own threads, which
-    would spend their time waiting for each other's cores."""
+    """Hold BLAS to one thread, for calls to SciPy's LAPACK between NumPy's products.
+
+    Each library brings its own threads, which would spend their time waiting for each other's
+    cores.
+    """
     if not _blas_owner.acquire(blocking=False):
         yield
         return
     try:
-        with _with_scipy().limit(limits=1):
+        with _blas_with_scipy().limit(limits=1):
             yield
     finally:
         _blas_owner.release()
@@ -118,14 +125,25 @@ def own_highs_threads() -> Iterator[None]:
 
 
 def shares(items: Any, work: float) -> list[Any]:
-    """An array in consecutive pieces, several if this many operations are worth threads. They do
-    not depend on the threads, and so neither do results."""
-    count = min(len(items), 1 if work < 1e6 else 2 if work < 2e7 else 8)
+    """Return an array in consecutive chunks, several if `work` operations are worth threads.
+
+    The chunks do not depend on the threads, and so neither do results.
+    """
+    if work < 1e6:
+        wanted = 1
+    elif work < 2e7:
+        wanted = 2
+    else:
+        wanted = 8
+    count = min(len(items), wanted)
     return [items[len(items) * k // count : len(items) * (k + 1) // count] for k in range(count)]
 
 
 def each(step: Callable[..., T], *arguments: Sequence[Any]) -> list[T]:
-    """Like `map`, in order. Steps must not touch each other's state."""
+    """Return what `map` would, in order, using the threads of any `team`.
+
+    Steps must not touch each other's state.
+    """
     calls = list(zip(*arguments, strict=True))
     members = _team.get()
     if members is None or len(calls) < 2:

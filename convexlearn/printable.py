@@ -6,13 +6,13 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def printable(text: str) -> str:
-    """With control characters spelt out, so that a name cannot drive the terminal."""
+    """Return the text with control characters spelt out, so that it cannot drive a terminal."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def spreadsheet_text(text: str) -> str:
-    """With an apostrophe before anything that a spreadsheet would run as a formula."""
-    runs = text.startswith(("=", "+", "-", "@", "\t", "\r")) and len(text) > 1
-    return f"'{text}" if runs and not _NUMBER.fullmatch(text) else text
+    """Return the text, with an apostrophe in front if a spreadsheet would run it as a formula."""
+    is_formula = text.startswith(("=", "+", "-", "@", "\t", "\r")) and len(text) > 1
+    return f"'{text}" if is_formula and not _NUMBER.fullmatch(text) else text

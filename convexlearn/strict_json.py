@@ -6,6 +6,7 @@ from typing import Any
 
 
 def dumps(value: Any) -> str:
+    """Return the value as indented JSON."""
     return json.dumps(_finite(value), indent=2, allow_nan=False)
 
 

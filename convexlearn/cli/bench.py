@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-_LONGEST = 1e8  # seconds; alarms cannot be set much further ahead
+_LONGEST_SECONDS = 1e8  # seconds; alarms cannot be set much further ahead
 
 
 def _positive(value: float | None) -> float | None:
@@ -15,7 +15,7 @@ def _positive(value: float | None) -> float | None:
     return value
 
 
-def _factor(value: float) -> float:
+def _race_factor(value: float) -> float:
     if value != 0 and not 1 <= value < math.inf:
         raise typer.BadParameter("it must be at least 1, or 0 for no race")
     return value
@@ -68,7 +68,7 @@ def bench(
         float,
         typer.Option(
             metavar="FACTOR",
-            callback=_factor,
+            callback=_race_factor,
             help="Stop a run at this multiple of the fastest time in its group; 0 for never.",
         ),
     ] = 2.0,
@@ -121,13 +121,14 @@ def bench(
 
     if workers and scheduler is not None:
         raise typer.BadParameter("give it or --scheduler, not both", param_hint="--workers")
-    if workers and workers > min(machine.cores(), 256):
-        message = f"each needs a core of its own, and at most {min(machine.cores(), 256)} can"
+    most_workers = min(machine.cores(), 256)
+    if workers and workers > most_workers:
+        message = f"each needs a core of its own, and at most {most_workers} can"
         raise typer.BadParameter(message, param_hint="--workers")
     if scheduler == "":
         raise typer.BadParameter("it is empty", param_hint="--scheduler")
     settings = Settings(
-        Limits(threads or machine.cores(), min(time_limit, _LONGEST), memory_limit),
+        Limits(threads or machine.cores(), min(time_limit, _LONGEST_SECONDS), memory_limit),
         _names(only),
         _names(contestants),
         rows,

@@ -51,34 +51,36 @@ def check_table(path: Path, kind: str, is_of_kind: Callable[[list[str]], bool]) 
 
 
 def would_be_lost(path: Path, kind: str) -> ConvexLearnError:
+    """Return the refusal to replace a file that is not of this kind."""
     return ConvexLearnError(
         f"{path} holds something other than {kind}, and would be lost. Give --out another name, "
         "or remove the file first."
     )
 
 
-def are_of_predictions(headings: list[str]) -> bool:
+def are_prediction_headings(headings: list[str]) -> bool:
     """Return whether `predict` writes these headings, for a model of any kind."""
     if not headings:
         return False
     if all(map(_CODE.fullmatch, headings)):
         return True
     if headings[:2] in (["prediction"], ["prediction", "score"]):
-        outputs = 1
+        n_outputs = 1
     else:
         # Each of several outputs has a score. A name like a formula has gained an apostrophe.
         scored = {name.removeprefix("score_") for name in headings if name.startswith("score_")}
         is_output = [name in scored or name.removeprefix("'") in scored for name in headings]
-        outputs = [*is_output, False].index(False)
-    return outputs > 0 and all(map(_BESIDE_A_PREDICTION.fullmatch, headings[outputs:]))
+        n_outputs = [*is_output, False].index(False)
+    return n_outputs > 0 and all(map(_BESIDE_A_PREDICTION.fullmatch, headings[n_outputs:]))
 
 
-def are_of_a_path(headings: list[str]) -> bool:
+def are_path_headings(headings: list[str]) -> bool:
+    """Return whether `path` writes these headings."""
     return headings[:1] == ["strength"] and headings[2:5] == ["objective", "gap", "status"]
 
 
 def _headings(path: Path) -> list[str]:
-    """Return those of a CSV or Parquet file as we write them, and none for any other file."""
+    """Return the headings of a CSV or Parquet file as we write it, and none for any other."""
     try:
         with path.open("rb") as file:
             is_parquet = file.read(4) == b"PAR1"

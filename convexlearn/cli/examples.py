@@ -37,5 +37,6 @@ _EXAMPLES = {
 
 
 def examples(command: str) -> str:
+    """Return the examples of one command, as the end of its help."""
     # A line of \b keeps the lines below it from being wrapped.
     return "\n".join(["\b", "Examples:", *(f"  convexlearn {line}" for line in _EXAMPLES[command])])

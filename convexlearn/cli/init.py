@@ -13,6 +13,7 @@ from convexlearn.starter import starter_spec
 def run(
     data: Path, targets: list[str], out: Path | None, settings: list[str], clusters: int | None
 ) -> None:
+    """Print a starter spec for the data, or write it to a new file."""
     if targets and clusters:
         raise ConvexLearnError("Clusters have no target. Remove --target or --clusters.")
     if out is not None:

@@ -71,6 +71,7 @@ ReadingSettings = Annotated[
 
 
 def _settings(settings: list[str] | None, solver: str | None, form: str | None) -> list[str]:
+    """Return the settings of `--set`, followed by those that `--solver` and `--form` stand for."""
     flags = {"solve.solver": solver, "solve.form": form}
     return [*(settings or ()), *(f"{key}={value}" for key, value in flags.items() if value)]
 
@@ -264,6 +265,7 @@ app.command(epilog=examples("bench"))(bench)
 
 
 def main() -> None:
+    """Run the command line, and turn our errors into a message and exit status 2."""
     # Imports make many objects and no garbage, so looking through them at the exit is wasted too.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from convexlearn.cli.destination import are_of_a_path, check_ending, check_output, check_table
+from convexlearn.cli.destination import are_path_headings, check_ending, check_output, check_table
 from convexlearn.cli.table_output import write_table
 from convexlearn.cli.terminal import live_progress, report_no_solution, warn
 from convexlearn.compiler.inputs.dataset import FitArguments
@@ -47,7 +47,7 @@ def run(
         if out.suffix.lower() == ".zip":
             raise SpecError(f"{out}: a path is written as CSV. For a model, use `solve --out`.")
         check_ending(out)
-        check_table(out, "a path", are_of_a_path)
+        check_table(out, "a path", are_path_headings)
     task = compile_task(spec_for_path(spec, grid), FitArguments())
     warn(task.warnings)
     try:

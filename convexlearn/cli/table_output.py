@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import BinaryIO, TextIO, TypeAlias
 
 from convexlearn.atomic import has_content, replacing
 from convexlearn.cli.destination import would_be_lost
@@ -15,72 +15,78 @@ from convexlearn.cli.terminal import warn
 from convexlearn.errors import ConvexLearnError
 from convexlearn.printable import spreadsheet_text
 
+_Rows: TypeAlias = Iterable[Iterable[object]]
+
 
 def is_parquet(out: Path | None) -> bool:
+    """Return whether the path's ending asks for Parquet."""
     return out is not None and out.suffix.lower() in (".parquet", ".pq")
 
 
 def write_table(
     out: Path | None,
     names: list[str],
-    rows: Iterable[Iterable[object]],
-    shown: Callable[[str], str] = str,
+    rows: _Rows,
+    escape: Callable[[str], str] = str,
 ) -> None:
-    """To a file, whole or not at all, or else to standard output."""
-    write_batches(out, names, [rows], shown)
+    """Write a table to a file, whole or not at all, or else to standard output.
+
+    `escape` is applied to the headings on standard output.
+    """
+    write_batches(out, names, [rows], escape)
 
 
 def write_batches(
     out: Path | None,
     names: list[str],
-    batches: Iterable[Iterable[Iterable[object]]],
-    shown: Callable[[str], str] = str,
+    batches: Iterable[_Rows],
+    escape: Callable[[str], str] = str,
 ) -> None:
-    """The same, holding one batch of rows at a time."""
+    """Write a table as `write_table` does, holding one batch of rows at a time."""
     if out is None:
-        _write_csv(sys.stdout, names, batches, shown)
+        _write_csv(sys.stdout, names, batches, escape)
         return
     with _writing(out) as raw:
         _write_file(raw, out, names, batches)
 
 
-def write_rebuilt(
-    out: Path | None, names: list[str], rows: list[list[float]], shown: Callable[[str], str]
+def write_reconstruction(
+    out: Path | None, names: list[str], rows: list[list[float]], escape: Callable[[str], str]
 ) -> None:
-    """Write reconstructed features. Their headings are those of a data file, so an earlier
-    reconstruction cannot be told from one, and only a file of the same content is accepted."""
+    """Write reconstructed features, but never over a file with other content.
+
+    Their headings are those of a data file, so an earlier reconstruction cannot be told from one.
+    """
     if out is None or not has_content(out):
-        write_table(out, names, rows, shown)
+        write_table(out, names, rows, escape)
         return
-    _write_file(content := io.BytesIO(), out, names, [rows])
+    content = io.BytesIO()
+    _write_file(content, out, names, [rows])
     if out.stat().st_size != len(content.getvalue()) or out.read_bytes() != content.getvalue():
         raise would_be_lost(out, "this reconstruction")
 
 
-def _write_file(
-    raw: BinaryIO, out: Path, names: list[str], batches: Iterable[Iterable[Iterable[object]]]
-) -> None:
+def _write_file(raw: BinaryIO, out: Path, names: list[str], batches: Iterable[_Rows]) -> None:
     if is_parquet(out):
         _write_parquet(raw, _distinct(names), batches)
         return
-    _write_csv(text := io.TextIOWrapper(raw, "utf-8", newline=""), names, batches, str)
+    text = io.TextIOWrapper(raw, "utf-8", newline="")
+    _write_csv(text, names, batches, str)
     text.detach()
 
 
 def _write_csv(
     stream: TextIO,
     names: list[str],
-    batches: Iterable[Iterable[Iterable[object]]],
-    shown: Callable[[str], str],
+    batches: Iterable[_Rows],
+    escape: Callable[[str], str],
 ) -> None:
     writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow([shown(spreadsheet_text(name)) for name in _distinct(names)])
+    writer.writerow([escape(spreadsheet_text(name)) for name in _distinct(names)])
     writer.writerows(chain.from_iterable(batches))
 
 
-def _write_parquet(
-    raw: BinaryIO, names: list[str], batches: Iterable[Iterable[Iterable[object]]]
-) -> None:
+def _write_parquet(raw: BinaryIO, names: list[str], batches: Iterable[_Rows]) -> None:
     import pyarrow as pa
     import pyarrow.parquet
 
@@ -107,7 +113,10 @@ def _writing(out: Path) -> Iterator[BinaryIO]:
 
 
 def _distinct(names: list[str]) -> list[str]:
-    """A target called score_a would otherwise share its heading with the score of a."""
+    """Return the headings, with underscores added to any that repeats an earlier one.
+
+    A target called score_a would otherwise share its heading with the score of a.
+    """
     taken: dict[str, None] = {}
     for name in names:
         unique = name

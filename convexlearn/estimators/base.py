@@ -22,34 +22,36 @@ from convexlearn.spec.tuning import choices_of
 
 
 class ConvexEstimator(BaseEstimator):
-    _default: ClassVar[Mapping[str, Any]]
+    """A scikit-learn estimator whose one parameter is a spec."""
+
+    _default_spec: ClassVar[Mapping[str, Any]]
     _takes_targets: ClassVar[bool] = True
     model_: Model
 
     def __init__(self, spec: SpecLike | None = None) -> None:
         self.spec = spec
 
-    def _given(self) -> SpecLike:
-        return self._default if self.spec is None else self.spec
+    def _spec_or_default(self) -> SpecLike:
+        return self._default_spec if self.spec is None else self.spec
 
     def _valid_spec(self) -> Spec | None:
-        """For the methods that must not raise, since a wrong spec is `fit`'s to report."""
+        """Return the spec, or None if it is wrong, which only `fit` may report."""
         with suppress(SpecError):
-            return as_spec(self._given())
+            return as_spec(self._spec_or_default())
         return None
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """`spec`, and if `deep` each of its values, as in `spec__regularizer__strength`."""
+        """Return `spec`, and if `deep` each of its values, as in `spec__regularizer__strength`."""
         spec = self._valid_spec() if deep else None
         return super().get_params(deep=False) | (dict(parameters_of(spec)) if spec else {})
 
     def set_params(self, **params: Any) -> Self:
-        """Nested keys put a changed copy in the place of `spec`."""
+        """Set parameters. Nested keys put a changed copy in the place of `spec`."""
         nested = {name: params.pop(name) for name in list(params) if name.startswith("spec__")}
         super().set_params(**params)
         if nested:
             with as_value_errors():
-                self.spec = with_parameters(self._given(), nested)
+                self.spec = with_parameters(self._spec_or_default(), nested)
         return self
 
     def fit(
@@ -58,8 +60,8 @@ class ConvexEstimator(BaseEstimator):
         """Solve the spec on these rows. `offset` and `groups` are those of `cl.solve`."""
         self.__dict__.pop("model_", None)
         with as_value_errors():
-            spec = as_spec(self._given())
-            spec = changed(spec, "data", train=None, test=None)
+            spec = as_spec(self._spec_or_default())
+            spec = with_keys(spec, "data", train=None, test=None)
             if spec.outputs.is_unsupervised and self._takes_targets:
                 message = "These have no target. Use `cl.ConvexEncoder` or `cl.ConvexClusterer`."
                 raise error_in(spec, message, "outputs", "type")
@@ -69,7 +71,7 @@ class ConvexEstimator(BaseEstimator):
                 validate_data(self, X, skip_check_array=True)
                 _check_shape(spec, X)
             self._columns = as_table(X).names if is_frame(X) else None
-            spec, y = self._posed(spec, _apart_from(y, self._columns or ()))
+            spec, y = self._adapt_to_targets(spec, _without_clashing_names(y, self._columns or ()))
             weight, offset, groups = map(column_of, (sample_weight, offset, groups))
             self._solve(spec, X, y, weight=weight, offset=offset, groups=groups)
         return self
@@ -80,12 +82,12 @@ class ConvexEstimator(BaseEstimator):
     def _fitted_spec(self) -> Spec:
         return self.model_.spec
 
-    def _posed(self, spec: Spec, y: Any) -> tuple[Spec, Any]:
-        """The spec with the type of outputs that this estimator and y call for."""
+    def _adapt_to_targets(self, spec: Spec, y: Any) -> tuple[Spec, Any]:
+        """Return the spec with the type of outputs that this estimator and y call for, and y."""
         raise NotImplementedError
 
-    def _ask(self, method: Callable[..., Any], X: Any, offset: Any, groups: Any) -> Any:
-        """A method of the model, on these rows."""
+    def _call_model(self, method: Callable[..., Any], X: Any, offset: Any, groups: Any) -> Any:
+        """Check these rows against those of `fit`, and call a method of the model on them."""
         check_is_fitted(self)
         with as_value_errors():
             if self._fitted_spec().structure != "custom":
@@ -96,27 +98,27 @@ class ConvexEstimator(BaseEstimator):
             return method(self.model_, X, offset=column_of(offset), groups=column_of(groups))
 
     def _by_output(self, values: Array) -> Array:
-        """Scores or coefficients, from the model's last axis to the estimator's."""
+        """Return scores or coefficients with the estimator's outputs on their last axis."""
         return values
 
     @property
     def coef_(self) -> Array:
-        """In the columns' own units, with a row for each output."""
+        """The coefficients in the columns' own units, with a row for each output."""
         check_is_fitted(self)
-        if (coef := self.model_.coef) is None:
+        coef = self.model_.coef
+        if coef is None:
             if self.model_.spec.outputs.latent:
                 raise AttributeError("This model has no `coef_`. See `model_.dictionary`.")
             raise AttributeError("A nonlinear kernel has no `coef_`. See `model_.dual_coef`.")
         names = self.model_.feature_names
         width = getattr(self, "n_features_in_", 0)
-        places = {
-            name: j for j, name in enumerate(self._columns or map("x{}".format, range(width)))
-        }
+        columns = self._columns or [f"x{j}" for j in range(width)]
+        places = {name: j for j, name in enumerate(columns)}
         if names and all(name in places for name in names):
             # Feature selectors take these to be in the order of X.
-            own = coef
+            by_feature = coef
             coef = np.zeros((width, *coef.shape[1:]))
-            coef[[places[name] for name in names]] = own
+            coef[[places[name] for name in names]] = by_feature
         return self._by_output(coef).T
 
     @property
@@ -146,8 +148,11 @@ class ConvexEstimator(BaseEstimator):
         return tags
 
 
-def _apart_from(y: Any, columns: Collection[str]) -> Any:
-    """`cl.solve` takes a column with the name of y for y itself. Here all of X is features."""
+def _without_clashing_names(y: Any, columns: Collection[str]) -> Any:
+    """Return y, without its names if X has a column of the same name.
+
+    `cl.solve` would take that column for y itself, but here all of X is features.
+    """
     names = y.columns if is_frame(y) else [getattr(y, "name", None)]
     return np.asarray(y) if any(name in columns for name in names) else y
 
@@ -164,6 +169,9 @@ def _check_shape(spec: Spec, X: Any) -> None:
         raise DataError(f"A precomputed kernel must be square, not of shape {X.shape}.")
 
 
-def changed(spec: Spec, section: str, **values: Any) -> Spec:
-    """It keeps the spec's file and lines, for messages."""
+def with_keys(spec: Spec, section: str, **values: Any) -> Spec:
+    """Return the spec with these keys of one section changed.
+
+    It keeps the spec's file and lines, for messages.
+    """
     return spec.model_copy(update={section: getattr(spec, section).model_copy(update=values)})

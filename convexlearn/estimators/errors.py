@@ -7,15 +7,16 @@ from convexlearn.errors import DataError, SpecError
 
 
 class InvalidSpecError(SpecError, ValueError):
-    pass
+    """A `SpecError` from an estimator."""
 
 
 class InvalidDataError(DataError, ValueError):
-    pass
+    """A `DataError` from an estimator."""
 
 
 @contextmanager
 def as_value_errors() -> Iterator[None]:
+    """Raise any error about the spec or the data as one that is also a `ValueError`."""
     try:
         yield
     except SpecError as error:

@@ -11,11 +11,12 @@ from convexlearn.errors import DataError
 
 
 def is_frame(X: Any) -> bool:
+    """Return whether X is a data frame, of any library."""
     return hasattr(type(X), "columns")
 
 
 def rows_of(X: Any, estimator: Any) -> Any:
-    """A frame as it is, and anything else as a matrix. A list of texts is one column."""
+    """Return a frame as it is, and anything else as a matrix. A list of texts is one column."""
     if is_frame(X):
         return X
     if not sparse.issparse(X) and not isinstance(X, np.ndarray):
@@ -34,13 +35,14 @@ def rows_of(X: Any, estimator: Any) -> Any:
 
 
 def column_of(values: Any) -> Any:
-    """Values for each row. A frame or a series keeps its names, and a name stays a name."""
+    """Return values for each row as an array. A frame, a series or a name stays as it is."""
     if values is None or isinstance(values, str) or hasattr(values, "to_numpy"):
         return values
     return values.toarray() if sparse.issparse(values) else np.asarray(values)
 
 
 def targets_of(y: Any, estimator: Any) -> Any:
+    """Return y as `column_of` does, but refuse None and a column's name."""
     if y is None or isinstance(y, str):
         raise DataError(
             f"{type(estimator).__name__} requires y to be passed, but the target y is {y!r}. Give "

@@ -9,11 +9,14 @@ from convexlearn.errors import SpecError
 from convexlearn.spec.spec import SpecLike, as_spec
 
 # Keys at which one item may stand for a list of one.
-_LISTS = ("features", "edge_features", "regularizer", "constraints", "expand")
+_LIST_KEYS = ("features", "edge_features", "regularizer", "constraints", "expand")
 
 
 def parameters_of(node: Any, name: str = "spec") -> Iterator[tuple[str, Any]]:
-    """Every value of a spec, defaults included. The only item of a list needs no position."""
+    """Yield the name and value of every key of a spec, defaults included.
+
+    The only item of a list needs no position.
+    """
     if isinstance(node, Section):
         offered = node._offered() if isinstance(node, Component) else {}
         for key, value in (dict(node) | offered).items():
@@ -26,12 +29,14 @@ def parameters_of(node: Any, name: str = "spec") -> Iterator[tuple[str, Any]]:
 
 
 def with_parameters(spec: SpecLike, values: Mapping[str, Any]) -> SpecLike:
-    """A changed copy: a dict of a dict, else a Spec. As in scikit-learn, a wrong name is an error
-    at once, and a wrong value only when it is used."""
+    """Return a copy of the spec with these values: a dict if it is one, and else a `Spec`.
+
+    As in scikit-learn, a wrong name is an error at once, and a wrong value only when it is used.
+    """
     is_plain = isinstance(spec, Mapping) and "objective" not in spec
     changed: Any = spec if is_plain else as_spec(spec)
     for name in sorted(values, key=lambda name: name.count("__")):
-        changed = _put(changed, "spec", name.split("__")[1:], values[name], name)
+        changed = _with_value(changed, "spec", name.split("__")[1:], values[name], name)
     try:
         valid = as_spec(changed)
     except SpecError as error:
@@ -41,30 +46,33 @@ def with_parameters(spec: SpecLike, values: Mapping[str, Any]) -> SpecLike:
     return changed if is_plain else valid
 
 
-def _put(node: Any, key: str, rest: list[str], value: Any, name: str) -> Any:
-    """`node` is the value of `key`, and `rest` the way from it to the parameter `name`."""
+def _with_value(node: Any, key: str, rest: list[str], value: Any, name: str) -> Any:
+    """Return a copy of `node` in which the parameter `name` has this value.
+
+    `node` is the value of `key`, and `rest` the way from it to the parameter.
+    """
     if not rest:
         return value
     first = rest[0]
-    if key in _LISTS and first.isdecimal() and not isinstance(node, list | tuple):
+    if key in _LIST_KEYS and first.isdecimal() and not isinstance(node, list | tuple):
         node = [] if node is None else [node]
     if isinstance(node, list | tuple) and (node or first.isdecimal()):
         if len(node) == 1 and not first.isdecimal():
-            return [_put(node[0], key, rest, value, name)]
+            return [_with_value(node[0], key, rest, value, name)]
         if not first.isdecimal() or int(first) > len(node):
             raise SpecError(
                 f"Invalid parameter {name!r}: `{key}` is a list of {len(node)}. Say which item, "
                 f"counting from zero, as in {key}__0__{rest[-1]}."
             )
         index = int(first)
-        item = _put(node[index] if index < len(node) else None, key, rest[1:], value, name)
+        item = _with_value(node[index] if index < len(node) else None, key, rest[1:], value, name)
         return [*node[:index], item, *node[index + 1 :]]
-    keys = _opened(node, key, name)
-    return keys | {first: _put(keys.get(first), first, rest[1:], value, name)}
+    keys = _given_keys(node, key, name)
+    return keys | {first: _with_value(keys.get(first), first, rest[1:], value, name)}
 
 
-def _opened(node: Any, key: str, name: str) -> dict[str, Any]:
-    """The keys that were given. Defaults stay out, since some depend on other keys."""
+def _given_keys(node: Any, key: str, name: str) -> dict[str, Any]:
+    """Return the keys that a node was given. Defaults stay out, as some depend on other keys."""
     if isinstance(node, Section):
         given = {field: value for field, value in node if field in node.model_fields_set}
         if isinstance(node, Component):

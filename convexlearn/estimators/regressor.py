@@ -6,20 +6,21 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from convexlearn.estimators.base import ConvexEstimator, changed
+from convexlearn.estimators.base import ConvexEstimator, with_keys
 from convexlearn.fitted.model import Model
 from convexlearn.spec.spec import Spec, error_in
 
 
 class ConvexRegressor(RegressorMixin, ConvexEstimator):
-    """Fits `spec`, a `cl.Spec`, a dict or a path; by default the squared loss with `l2`.
+    """A scikit-learn regressor that fits `spec`: a `cl.Spec`, a dict or a path.
 
-    After `fit`, `model_` is the `cl.Model`, and `result_` holds its certificate.
+    By default that is the squared loss with `l2`. After `fit`, `model_` is the `cl.Model`, and
+    `result_` holds its certificate.
     """
 
-    _default: ClassVar = {"loss": "squared", "regularizer": "l2"}
+    _default_spec: ClassVar = {"loss": "squared", "regularizer": "l2"}
 
-    def _posed(self, spec: Spec, y: Any) -> tuple[Spec, Any]:
+    def _adapt_to_targets(self, spec: Spec, y: Any) -> tuple[Spec, Any]:
         loss = spec.loss
         outputs = spec.outputs
         advice = "Use `cl.ConvexClassifier`, or"
@@ -29,14 +30,16 @@ class ConvexRegressor(RegressorMixin, ConvexEstimator):
         if (loss.classifies or loss.across_classes == "always") and not has_shares:
             message = f"The {loss.type} loss is for classes. {advice} a regression loss."
             raise error_in(spec, message, "loss")
-        return spec if outputs.is_matrix else changed(spec, "outputs", type="real"), y
+        if not outputs.is_matrix:
+            spec = with_keys(spec, "outputs", type="real")
+        return spec, y
 
     def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
-        """The value after the loss's transfer; a column for each of several outputs."""
-        return self._ask(Model.predict, X, offset, None)
+        """Return each row's value after the loss's transfer, with a column for each output."""
+        return self._call_model(Model.predict, X, offset, None)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """R², as the mean over the outputs. Each of several quantiles is such an output."""
+        """Return R², as the mean over the outputs. Each of several quantiles is an output."""
         predicted = self.predict(X, offset=offset)
         if variants := self.model_.spec.loss.variants():
             y = np.repeat(np.asarray(y).reshape(len(y), -1), len(variants), axis=1)

@@ -18,19 +18,24 @@ class _Unsupervised(ConvexEstimator):
         """Solve the spec on these rows. `y` is ignored, as pipelines expect."""
         return super().fit(X, None, sample_weight, **rows)
 
-    def _posed(self, spec: Spec, y: Any) -> tuple[Spec, Any]:
-        if spec.outputs.type != (kind := self._default["outputs"]["type"]):
+    def _adapt_to_targets(self, spec: Spec, y: Any) -> tuple[Spec, Any]:
+        kind = self._default_spec["outputs"]["type"]
+        if spec.outputs.type != kind:
             raise error_in(spec, f"This estimator takes `type: {kind}`.", "outputs", "type")
         return spec, None
 
 
 class ConvexEncoder(TransformerMixin, _Unsupervised):
-    """Fits `spec`, whose outputs are codes; by default the squared loss with `trace`."""
+    """A scikit-learn transformer that fits `spec`, whose outputs are codes.
 
-    _default: ClassVar = {"loss": "squared", "outputs": {"type": "codes"}}
+    By default that is the squared loss with `trace`.
+    """
+
+    _default_spec: ClassVar = {"loss": "squared", "outputs": {"type": "codes"}}
 
     def transform(self, X: Any, *, offset: Any = None) -> np.ndarray:
-        return self._ask(Model.predict, X, offset, None)
+        """Return each row's codes."""
+        return self._call_model(Model.predict, X, offset, None)
 
     @property
     def components_(self) -> Any:
@@ -49,17 +54,19 @@ class ConvexEncoder(TransformerMixin, _Unsupervised):
 
 
 class ConvexClusterer(ClusterMixin, _Unsupervised):
-    """Fits `spec`, whose outputs are clusters; by default k-means with two."""
+    """A scikit-learn clusterer that fits `spec`; by default k-means with two clusters."""
 
-    _default: ClassVar = {"loss": "squared", "outputs": {"type": "clusters", "count": 2}}
+    _default_spec: ClassVar = {"loss": "squared", "outputs": {"type": "clusters", "count": 2}}
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **rows: Any) -> Self:
-        """`labels_` also has the rows that took no part, such as those of weight zero."""
-        self.labels_ = super().fit(X, y, sample_weight, **rows).predict(X)
+        """Find the clusters. `labels_` also has the rows that took no part, as at weight zero."""
+        super().fit(X, y, sample_weight, **rows)
+        self.labels_ = self.predict(X)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._ask(Model.predict, X, None, None)
+        """Return each row's cluster."""
+        return self._call_model(Model.predict, X, None, None)
 
     @property
     def cluster_centers_(self) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 from convexlearn.compiler.description import Route, Statement
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import dotted, listing
-from convexlearn.explain.html import route_html, statement_html
+from convexlearn.explain.html import route_html, size_text, statement_html
 from convexlearn.explain.routes import first_route
 from convexlearn.explain.statement import statement_of
 from convexlearn.functions.conic import program_class
@@ -18,6 +18,8 @@ from convexlearn.spec.tuning import choices_of
 
 @dataclass(frozen=True)
 class Explanation:
+    """What a task's problem is, and how `solve` would go about it. Print it to read it."""
+
     objective: str
     constraints: list[str]
     notation: str
@@ -38,33 +40,34 @@ class Explanation:
     _statement: Statement | None = field(default=None, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return what `convexlearn explain --json` prints."""
         return {key: value for key, value in asdict(self).items() if key != "_statement"}
 
-    def _data(self) -> str:
-        outputs = f", {self.outputs:,} outputs" * (self.outputs > 1)
-        return f"{self.rows:,} rows, {self.features:,} features{outputs}"
+    def _data_size(self) -> str:
+        text = f"{self.rows:,} rows, {self.features:,} features"
+        return f"{text}, {self.outputs:,} outputs" if self.outputs > 1 else text
 
     def _repr_html_(self) -> str:
         plain = Statement(self.objective, self.constraints, [self.notation])
         route = Route(*(getattr(self, name) for name in Route._fields))
         return for_notebook(
             statement_html(self._statement or plain),
-            note(" ".join([f"On {self._data()}.", *self.defaults])),
+            note(" ".join([f"On {self._data_size()}.", *self.defaults])),
             items(self.warnings, class_="warnings"),
             route_html(route, self.program),
         )
 
     def __str__(self) -> str:
-        size = ", ".join(
-            f"{count:,} {name.replace('_', ' ')}" for name, count in (self.size or {}).items()
-        )
+        program = self.program or "no conic form"
+        if self.size:
+            program += f": {size_text(self.size)}"
         lines = [
             f"minimise    {self.objective}",
             *(f"subject to  {constraint}" for constraint in self.constraints),
             f"where       {self.notation}",
             "",
-            f"Data        {self._data()}",
-            f"Program     {self.program or 'no conic form'}" + f": {size}" * bool(size),
+            f"Data        {self._data_size()}",
+            f"Program     {program}",
             f"Route       {self.solver}, {self.form} form: {self.reason}",
             *(f"Default     {each}" for each in self.defaults),
             "",
@@ -78,25 +81,30 @@ class Explanation:
 
 
 def explain_task(task: CompiledTask) -> Explanation:
+    """Return the explanation of a task, without solving it."""
     task = on_fitted_rows(task)
     spec = task.spec
     statement = statement_of(task)
-    generated = 0 if task.learner is None else task.learner.count
-    tuned = listing(list(map(dotted, choices_of(spec))))
-    unsettled = (
-        f"Cross-validation will choose {tuned}. This shows the first values, and 1 for auto."
-    )
-    searched = "The marginal likelihood will choose parameters. This shows their starting values."
-    is_searched = bool(getattr(spec.uncertainty, "searched", ()))
+    n_generated = 0 if task.learner is None else task.learner.count
+    warnings = list(task.warnings)
+    if choices := choices_of(spec):
+        keys = listing(list(map(dotted, choices)))
+        warnings.append(
+            f"Cross-validation will choose {keys}. This shows the first values, and 1 for auto."
+        )
+    if getattr(spec.uncertainty, "searched", ()):
+        warnings.append(
+            "The marginal likelihood will choose parameters. This shows their starting values."
+        )
     return Explanation(
         objective=statement.objective,
         constraints=statement.constraints,
         notation=", ".join(statement.notation),
         rows=task.n_rows,
-        features=len(task.features.names) + generated,
+        features=len(task.features.names) + n_generated,
         outputs=task.schema.n_outputs,
         program=program_class(task.needs),
-        warnings=task.warnings + [unsettled] * bool(choices_of(spec)) + [searched] * is_searched,
+        warnings=warnings,
         defaults=task.defaults(),
         _statement=statement,
         **first_route(task)._asdict(),

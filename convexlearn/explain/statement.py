@@ -8,8 +8,12 @@ from convexlearn.errors import listing
 from convexlearn.features.expanded import Expanded
 from convexlearn.kernels.combined import MultipleKernel
 
+_MOST_TARGETS = 8
+_SCORES = {"single": "x·w", "tasks": "x·W[:, task]", "matrix": "W[row, column]"}
+
 
 def statement_of(task: CompiledTask) -> Statement:
+    """Return what the spec's components say of themselves, as the task's family amends it."""
     spec = task.spec
     costs = [regularizer.formula() for regularizer in spec.regularizer]
     constraints = [constraint.formula() for constraint in spec.constraints]
@@ -17,7 +21,8 @@ def statement_of(task: CompiledTask) -> Statement:
         constraints.insert(0, "z rises with τ in every row")
     if isinstance(spec.kernel, MultipleKernel):
         price = spec.kernel.selection
-        costs += [f"{price:g}·Σμ"] if price else []
+        if price:
+            costs.append(f"{price:g}·Σμ")
         constraints.append("μ ≥ 0 and Σμ = 1" if price is None else "0 ≤ μ ≤ 1")
     if not spec.loss.is_constraint:
         costs.insert(0, _loss_formula(task))
@@ -30,33 +35,42 @@ def statement_of(task: CompiledTask) -> Statement:
 
 
 def _loss_formula(task: CompiledTask) -> str:
-    loss = task.spec.loss
-    weight = task.training.weight
-    schema = task.schema
-    parts = task.distributed_rows["train"] if task.distributed_rows else None
-    weighted = parts.is_weighted if parts else bool((weight != 1).any())
-    weighted = weighted or task.spec.outputs.class_weight is not None
-    summed = parts.total_weight if parts else weight.sum()
-    by_output = schema.kind == "targets" or (
-        schema.kind == "classes" and loss.across_classes == "never"
-    )
-    by_output = by_output and not task.spec.structure
-    total = f"Σᵢ{'ₖ' * by_output} {'weightᵢ·' * weighted}{loss.formula()}"
-    total = total if loss.sums_over_rows else loss.formula()
-    divisor = "Σ weight" if task.spec.outputs.class_weight or task.spec.structure else f"{summed:g}"
-    return f"(1/{divisor})·{total}" if loss.reduction == "mean" else total
-
-
-_SCORES = {"single": "x·w", "tasks": "x·W[:, task]", "matrix": "W[row, column]"}
+    """Return the loss over all the rows, with its weights and any divisor."""
+    spec = task.spec
+    loss = spec.loss
+    if task.distributed_rows:
+        rows = task.distributed_rows["train"]
+        is_weighted = rows.is_weighted
+        total_weight = rows.total_weight
+    else:
+        is_weighted = bool((task.training.weight != 1).any())
+        total_weight = task.training.weight.sum()
+    formula = loss.formula()
+    if loss.sums_over_rows:
+        if is_weighted or spec.outputs.class_weight is not None:
+            formula = f"weightᵢ·{formula}"
+        is_one_against_rest = task.schema.kind == "classes" and loss.across_classes == "never"
+        is_by_output = (task.schema.kind == "targets" or is_one_against_rest) and not spec.structure
+        formula = f"Σᵢₖ {formula}" if is_by_output else f"Σᵢ {formula}"
+    if loss.reduction != "mean":
+        return formula
+    divisor = "Σ weight" if spec.outputs.class_weight or spec.structure else f"{total_weight:g}"
+    return f"(1/{divisor})·{formula}"
 
 
 def _notation(task: CompiledTask) -> list[str]:
+    """Return a clause for each symbol that the objective uses."""
     schema = task.schema
     loss = task.spec.loss
-    score = f"z = {_SCORES.get(schema.kind, 'x·W')}" + " + b" * task.spec.intercept
-    score += " + offset" * bool(task.training.offset)
-    target = f"y = {', '.join(each.name for each in task.training.targets[:8])}"
-    target += ", …" * (len(task.training.targets) > 8)
+    score = f"z = {_SCORES.get(schema.kind, 'x·W')}"
+    if task.spec.intercept:
+        score += " + b"
+    if task.training.offset:
+        score += " + offset"
+    names = [each.name for each in task.training.targets]
+    if len(names) > _MOST_TARGETS:
+        names[_MOST_TARGETS:] = ["…"]
+    target = f"y = {', '.join(names)}"
     low, high = loss.class_codes() or (-1, 1)
     derived = {"m": "m = y·z", "r": "r = z − y"}
     if schema.two_classes is not None:

@@ -1,1 +1,1 @@
-"""A conic program as the text of a standard file format. Each writer yields lines."""
+"""A task as a conic program for other solvers: in a standard file format, or in CVXPY."""

@@ -21,7 +21,7 @@ def compile_for_program(spec: Spec, given: FitArguments) -> CompiledTask:
 def conic_form(
     task: CompiledTask, available: frozenset[Need] = ALL_NEEDS
 ) -> tuple[CompiledTask, ConicProgram]:
-    """The program, and the task whose coordinates it is in."""
+    """Return the task with its variables written out, and its program in the available cones."""
     if task.needs is None:
         raise error_in(
             task.spec, "A loss that is given by Python functions has no conic form.", "loss"

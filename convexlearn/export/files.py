@@ -1,5 +1,7 @@
-"""Writing a task's conic program to a file, with the user's coefficients as its first variables
-and the user's objective as its own."""
+"""Writing a task's conic program to a file.
+
+Its first variables are the user's coefficients, and its objective is the user's objective.
+"""
 
 import io
 from collections.abc import Callable, Iterator
@@ -15,7 +17,7 @@ from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import ConvexLearnError
 from convexlearn.export import cbf, mps, sdpa
 from convexlearn.export.conic_form import conic_form
-from convexlearn.export.program import Program
+from convexlearn.export.program import ExportedProgram
 from convexlearn.families.compiling import on_stated_features
 from convexlearn.functions.conic import ALL_NEEDS, Need, program_class
 from convexlearn.pipeline import on_fitted_rows
@@ -26,29 +28,34 @@ from convexlearn.version import __version__
 _LONGEST_NAME = 60
 
 
-class Format(NamedTuple):
-    write: Callable[[Program], Iterator[str]]
+class FileFormat(NamedTuple):
+    """A format's writer, and what it can hold beyond a linear program."""
+
+    write: Callable[[ExportedProgram], Iterator[str]]
     holds: frozenset[Need]
 
 
 _FORMATS = {
-    ".mps": Format(mps.write, frozenset({"quadratic"})),
-    ".cbf": Format(cbf.write, ALL_NEEDS - {"quadratic"}),
-    ".dat-s": Format(sdpa.write, frozenset({"second_order", "semidefinite"})),
+    ".mps": FileFormat(mps.write, frozenset({"quadratic"})),
+    ".cbf": FileFormat(cbf.write, ALL_NEEDS - {"quadratic"}),
+    ".dat-s": FileFormat(sdpa.write, frozenset({"second_order", "semidefinite"})),
 }
 
 
-def format_of(path: Path) -> Format:
+def format_of(path: Path) -> FileFormat:
+    """Return the format that the path's ending names."""
     if path.suffix.lower() not in _FORMATS:
         raise ConvexLearnError(f"{path}: the ending picks the format. Use {', '.join(_FORMATS)}.")
     return _FORMATS[path.suffix.lower()]
 
 
 def export_task(task: CompiledTask, path: Path) -> None:
+    """Write the task's program, or under `form: dual` its dual, in the format of this path."""
     write, holds = format_of(path)
     task = on_stated_features(on_fitted_rows(task)).as_problem()
     lacking = (task.problem.needs or frozenset()) - holds
     if "second_order" in holds:
+        # Squares and rational powers can be written as second-order cones.
         lacking -= {"quadratic", "power"} if task.problem.has_rational_powers else {"quadratic"}
     if lacking:
         raise ConvexLearnError(
@@ -67,30 +74,34 @@ def export_task(task: CompiledTask, path: Path) -> None:
 
 
 def _substitution(task: CompiledTask, n_variables: int) -> tuple[SparseMatrix, Array]:
-    """T and t, where the program's variables are Tu + t, and u is W row by row, the intercepts
-    and then the auxiliary variables."""
+    """Return T and t, where the program's variables are Tu + t.
+
+    u is W row by row, then the intercepts, and then the auxiliary variables.
+    """
     coordinates = task.coordinates
     width = task.problem.width
     unit = task.problem.score_unit
     places = coordinates.places()
     others = np.setdiff1d(np.arange(n_variables), places)
     order = np.append(places, others)
-    levels = others[others < width][: places.shape[1] * coordinates.has_intercept]
+    n_intercepts = places.shape[1] if coordinates.has_intercept else 0
+    intercepts = others[others < width][:n_intercepts]
     factors = np.ones(n_variables)
     factors[: places.size] = np.repeat(coordinates.scale, places.shape[1])
     factors[:width] /= unit
     matrix = sparse.csr_array((factors, (order, np.arange(n_variables))))
-    start = np.zeros(n_variables)
-    if len(levels):
-        start[levels] = -np.asarray(coordinates.origin) / unit
-        rows = np.broadcast_to(levels, places.shape).ravel()
+    shift = np.zeros(n_variables)
+    if len(intercepts):
+        shift[intercepts] = -np.asarray(coordinates.origin) / unit
+        rows = np.broadcast_to(intercepts, places.shape).ravel()
         centres = np.repeat(coordinates.centre, places.shape[1]) / unit
         matrix += sparse.csr_array((centres, (rows, np.arange(places.size))), matrix.shape)
-    return matrix, start
+    return matrix, shift
 
 
-def _in_user_units(task: CompiledTask, program: ConicProgram) -> Program:
-    matrix, start = _substitution(task, len(program.q))
+def _in_user_units(task: CompiledTask, program: ConicProgram) -> ExportedProgram:
+    """Return the program in the variables u of `_substitution`, and the user's objective."""
+    matrix, shift = _substitution(task, len(program.q))
     scale = program.objective_scale
     G = -(program.A.tocsr() @ matrix)
     # Undoing the centring leaves rounding errors where the data had zeros.
@@ -98,14 +109,14 @@ def _in_user_units(task: CompiledTask, program: ConicProgram) -> Program:
     names, comments = _legend(task)
     # No square falls on an intercept, so the quadratic part stays diagonal.
     curvature = scale * (program.P.diagonal() @ matrix.power(2))
-    constant = float(scale * (program.constant + program.q @ start))
-    h = program.b - program.A @ start
-    return Program(
+    constant = float(scale * (program.constant + program.q @ shift))
+    h = program.b - program.A @ shift
+    return ExportedProgram(
         curvature, scale * (program.q @ matrix), constant, G, h, program.cones, names, comments
     )
 
 
-def _dual(primal: ConicProgram) -> Program:
+def _dual(primal: ConicProgram) -> ExportedProgram:
     dual = dual_of(primal)
     scale = primal.objective_scale
     comments = [
@@ -114,7 +125,7 @@ def _dual(primal: ConicProgram) -> Program:
     ]
     curvature = scale * dual.P.diagonal()
     constant = float(scale * dual.constant)
-    return Program(
+    return ExportedProgram(
         curvature,
         scale * dual.q,
         constant,
@@ -127,7 +138,7 @@ def _dual(primal: ConicProgram) -> Program:
 
 
 def _legend(task: CompiledTask) -> tuple[list[str], list[str]]:
-    """The variables' names, and comments that say what they stand for."""
+    """Return the variables' names, and comments that say what they stand for."""
     schema = task.schema
     features = task.features.names
     suffixes = [f"_{c + 1}" for c in range(len(schema.names))] or [""]
@@ -138,8 +149,9 @@ def _legend(task: CompiledTask) -> tuple[list[str], list[str]]:
         f"Written by convexlearn {__version__}. The optimum is the spec's objective.",
         "The first variables are the coefficients, feature by feature and within",
         "a feature output by output, and then any intercepts.",
-        *["The weights of the structure's pairs or rules come next."] * bool(task.spec.structure),
     ]
+    if task.spec.structure:
+        comments.append("The weights of the structure's pairs or rules come next.")
     for what, labels in (("feature", features), ("output", schema.texts)):
         comments += [
             f"{what} {j + 1}: {ascii(text)[:_LONGEST_NAME]}" for j, text in enumerate(labels)

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from convexlearn.export.program import Program
+from convexlearn.export.program import ExportedProgram
 
 
-def write(program: Program) -> Iterator[str]:
+def write(program: ExportedProgram) -> Iterator[str]:
+    """Yield the lines of the file."""
     names = program.names + [f"t{j + 1}" for j in range(len(program.cost) - len(program.names))]
     yield from (f"* {comment}" for comment in program.comments)
     yield from ("NAME convexlearn FREE", "ROWS", " N cost")
@@ -26,7 +27,8 @@ def write(program: Program) -> Iterator[str]:
     yield from (f" rhs r{i + 1} {-program.h[i]}" for i in np.flatnonzero(program.h))
     yield "BOUNDS"
     yield from (f" FR bound {name}" for name in names)
-    if len(curved := np.flatnonzero(program.curvature)):
+    curved = np.flatnonzero(program.curvature)
+    if len(curved):
         yield "QUADOBJ"
         yield from (f" {names[j]} {names[j]} {program.curvature[j]}" for j in curved)
     yield "ENDATA"

@@ -6,47 +6,73 @@ variable, bounded below by that constant.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from convexlearn.export.program import Program, lines, triangle
+from convexlearn.arrays import Array, Indices
+from convexlearn.export.program import ExportedProgram, text_rows, triangle
 
 
-def write(program: Program) -> Iterator[str]:
-    k = program.cones
+class _Block(NamedTuple):
+    """A diagonal block. Its entry (i, j) is a factor times one row of Gx + h, its source."""
+
+    # Negative for a block that is itself diagonal, as the format has it.
+    side: int
+    sources: Indices
+    i: Indices
+    j: Indices
+    factors: Array
+
+
+def write(program: ExportedProgram) -> Iterator[str]:
+    """Yield the lines of the file."""
     n = len(program.cost)
-    linear = k.zero + k.nonnegative
     n_rows = len(program.h)
-    # For each entry of each block: the row that it is a multiple of, its place, and the factor.
-    sources = np.concatenate([np.arange(linear), np.arange(k.zero), [n_rows]])
-    signs = np.concatenate([np.ones(linear), -np.ones(k.zero), [1.0]])
-    blocks = [(sources, np.arange(len(sources)), np.arange(len(sources)), signs)]
-    sides = [-len(sources), *k.second_order, *k.semidefinite]
-    first = linear
-    for size in k.second_order:
-        each = np.arange(size)
-        zeros = np.zeros(size, int)
-        arrow = np.append(zeros, each[1:]), np.append(each, each[1:]), np.append(each, zeros[1:])
-        blocks.append((first + arrow[0], arrow[1], arrow[2], np.ones(2 * size - 1)))
-        first += size
-    for side in k.semidefinite:
-        i, j, factors = triangle(side)
-        blocks.append((first + np.arange(len(i)), i, j, factors))
-        first += len(i)
-    block = np.repeat(np.arange(len(blocks)), [len(each[0]) for each in blocks])
-    sources, i, j, factors = map(np.concatenate, zip(*blocks, strict=True))
+    blocks = _blocks(program)
+    block_of_entry = np.repeat(np.arange(len(blocks)), [len(block.sources) for block in blocks])
+    sources = np.concatenate([block.sources for block in blocks])
+    i = np.concatenate([block.i for block in blocks])
+    j = np.concatenate([block.j for block in blocks])
+    factors = np.concatenate([block.factors for block in blocks])
 
+    # One more row bounds the last variable by the constant. F₀ is subtracted, so h changes sign.
     rows, columns, values = program.entries()
     rows = np.append(rows, [n_rows, n_rows])
     columns = np.append(columns, [0, n + 1])
     values = np.append(values, [-program.constant, 1.0]) * np.where(columns == 0, -1.0, 1.0)
-    stored = (
-        sparse.csr_array((values, (rows, columns)), (n_rows + 1, n + 2))[sources].tocsc().tocoo()
-    )
-    at = stored.row
+    by_row = sparse.csr_array((values, (rows, columns)), (n_rows + 1, n + 2))
+    stored = by_row[sources].tocsc().tocoo()
+    entry = stored.row
 
     yield from (f"* {comment}" for comment in program.comments)
-    yield from (str(n + 1), str(len(sides)), " ".join(map(str, sides)))
+    yield from (str(n + 1), str(len(blocks)), " ".join(str(block.side) for block in blocks))
     yield " ".join(map(str, [*program.cost.tolist(), 1.0]))
-    yield from lines(stored.col, block[at] + 1, j[at] + 1, i[at] + 1, factors[at] * stored.data)
+    places = block_of_entry[entry] + 1, j[entry] + 1, i[entry] + 1
+    yield from text_rows(stored.col, *places, factors[entry] * stored.data)
+
+
+def _blocks(program: ExportedProgram) -> list[_Block]:
+    """Return the block of the inequalities, and then one for each other cone."""
+    cones = program.cones
+    n_linear = cones.zero + cones.nonnegative
+    sources = np.concatenate([np.arange(n_linear), np.arange(cones.zero), [len(program.h)]])
+    signs = np.concatenate([np.ones(n_linear), -np.ones(cones.zero), [1.0]])
+    diagonal = np.arange(len(sources))
+    blocks = [_Block(-len(sources), sources, diagonal, diagonal, signs)]
+    first = n_linear
+    for size in cones.second_order:
+        # The diagonal is t, and the rest of the first column is v.
+        diagonal = np.arange(size)
+        zeros = np.zeros(size, int)
+        sources = first + np.append(zeros, diagonal[1:])
+        i = np.append(diagonal, diagonal[1:])
+        j = np.append(diagonal, zeros[1:])
+        blocks.append(_Block(size, sources, i, j, np.ones(2 * size - 1)))
+        first += size
+    for side in cones.semidefinite:
+        i, j, factors = triangle(side)
+        blocks.append(_Block(side, first + np.arange(len(i)), i, j, factors))
+        first += len(i)
+    return blocks

@@ -12,6 +12,7 @@ from convexlearn.solvers.conic.bridge import write_in_cvxpy
 
 
 def to_cvxpy(task: CompiledTask, program: ConicProgram) -> Any:
+    """Return the task's program as a `cvxpy.Problem` in the variables `coef` and `intercept`."""
     parts = [part / task.problem.score_unit for part in _coefficients(task)]
     if n_auxiliary := len(program.q) - task.problem.width:
         parts.append(cp.Variable(n_auxiliary, name="auxiliary"))
@@ -21,34 +22,42 @@ def to_cvxpy(task: CompiledTask, program: ConicProgram) -> Any:
 
 
 def _coefficients(task: CompiledTask) -> list[Any]:
-    """The problem's vector, in pieces, from variables in the user's units."""
+    """Return the problem's vector, in pieces, from variables in the user's units."""
     coordinates = task.coordinates
     k = task.schema.n_outputs
     p = len(coordinates.scale)
-    single = task.schema.kind == "single"
-    coef = cp.Variable(p if single else (p, k), name="coef") if p else None
+    is_single = task.schema.kind == "single"
+    coef = cp.Variable(p if is_single else (p, k), name="coef") if p else None
     intercept = cp.Variable(np.shape(coordinates.origin), name="intercept")
-    level = cp.reshape(intercept - coordinates.origin, (1, -1), order="C")
+    centred_intercept = cp.reshape(intercept - coordinates.origin, (1, -1), order="C")
     if task.schema.kind == "matrix":
-        return [cp.vec(part, order="C") for part in [coef, level][: 1 + coordinates.has_intercept]]
+        parts = [coef, centred_intercept] if coordinates.has_intercept else [coef]
+        return [cp.vec(part, order="C") for part in parts]
     if isinstance(coordinates, StructuredCoordinates):
-        return _line_by_line(coordinates, coef, k)
-    lines = []
+        return _structured_coefficients(coordinates, coef, k)
+    rows = []
     if coef is not None:
         matrix = cp.reshape(coef, (p, k), order="C")
-        lines.append(cp.multiply(coordinates.scale[:, None], matrix))
-        level += coordinates.centre[None, :] @ matrix
-    return [cp.vec(cp.vstack(lines + [level] * coordinates.has_intercept), order="F")]
+        rows.append(cp.multiply(coordinates.scale[:, None], matrix))
+        centred_intercept += coordinates.centre[None, :] @ matrix
+    if coordinates.has_intercept:
+        rows.append(centred_intercept)
+    return [cp.vec(cp.vstack(rows), order="F")]
 
 
-def _line_by_line(coordinates: StructuredCoordinates, coef: Any, k: int) -> list[Any]:
+def _structured_coefficients(coordinates: StructuredCoordinates, coef: Any, k: int) -> list[Any]:
+    """Return a structured problem's vector: W row by row, the intercepts, the shared weights."""
     pieces = []
-    level = cp.Variable(() if coordinates.is_single else k, name="intercept")
+    centred_intercept = cp.Variable(() if coordinates.is_single else k, name="intercept")
     if coef is not None:
         matrix = cp.reshape(coef, (-1, k), order="C")
         pieces.append(cp.vec(cp.multiply(coordinates.scale[:, None], matrix), order="C"))
-        level = level + coordinates.centre @ matrix
-    pieces += [cp.vec(level, order="C")] * coordinates.has_intercept
-    if n := coordinates.n_shared:
-        pieces += [cp.Variable(n, name="structure_weights"), *[np.zeros(-n % k)] * bool(n % k)]
+        centred_intercept = centred_intercept + coordinates.centre @ matrix
+    if coordinates.has_intercept:
+        pieces.append(cp.vec(centred_intercept, order="C"))
+    if coordinates.n_shared:
+        pieces.append(cp.Variable(coordinates.n_shared, name="structure_weights"))
+    # The shared weights are padded to whole rows of k.
+    if padding := -coordinates.n_shared % k:
+        pieces.append(np.zeros(padding))
     return pieces

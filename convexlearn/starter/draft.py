@@ -18,9 +18,9 @@ from convexlearn.pipeline import compile_task
 from convexlearn.printable import printable
 from convexlearn.spec import yaml_text
 from convexlearn.spec.spec import Spec
-from convexlearn.starter.outcome import Outcome, outcome_of
-from convexlearn.starter.source import Source, open_source, path_from, written_keys
-from convexlearn.starter.survey import Finding, Kind, marks_of_gaps, survey
+from convexlearn.starter.source import DataFile, open_source, path_from, written_keys
+from convexlearn.starter.survey import ColumnKind, ColumnProfile, missing_markers, survey
+from convexlearn.starter.target import LossChoice, choose_loss
 from convexlearn.starter.text import comment, entry, names
 
 _HOLDOUT = 0.2
@@ -32,7 +32,7 @@ _HUGE = 1_000_000_000
 # The columns that free text counts for in that.
 _TEXT_WIDTH = 1000
 
-_BLOCKS: dict[Kind, tuple[str, dict[str, Any]]] = {
+_BLOCKS: dict[ColumnKind, tuple[str, dict[str, Any]]] = {
     "number": ("Numbers. For curves, add `expand: spline`.", {"standardize": True}),
     "date": ("Dates, as days since 1970.", {"standardize": True}),
     "category": ("Categories: a feature for each level.", {}),
@@ -54,43 +54,65 @@ def starter_spec(
     out: Path | None,
     clusters: int | None = None,
 ) -> tuple[str, list[str]]:
-    """The text of a spec that will lie at `out`, if that is known, and any warnings."""
+    """Return the text of a starter spec for a data file, and any warnings.
+
+    `out` is where the spec will lie, if that is known. `settings` are those of `--set`.
+    """
     source = open_source(path, targets, settings)
     folder = out and out.parent
     data = {"train": path_from(folder, path)} | written_keys(source, folder)
-    said = list(source.table.warnings)
-    is_open = not source.is_corpus and "missing_values" not in data
-    if is_open and (marks := marks_of_gaps(source.table, source.targets)):
-        meanings = source.table.meanings._replace(missing_values=tuple(marks))
-        source = source._replace(table=source.table.with_meanings(meanings))
-        data["missing_values"] = marks
-    may_have_totals = not source.is_corpus and not data.get("keep_totals")
-    if may_have_totals and len(summaries := summary_rows(source.table, source.targets)):
-        ordinary = np.delete(np.arange(source.table.n_rows), summaries)
-        source = source._replace(table=source.table.emptied(summaries).take(ordinary))
-        said = list(dict.fromkeys([*said, source.table.warnings[-1]]))
+    warnings = list(source.table.warnings)
+    if not source.is_corpus:
+        source = _with_missing_markers(source, data)
+        if not data.get("keep_totals"):
+            source = _without_totals(source, warnings)
     table = source.table
-    saved = printable(shlex.quote(str(out))) if out else "SPEC"
-    aim = listing(source.targets) if targets else "clusters" if clusters else "codes"
+    spec_name = printable(shlex.quote(str(out))) if out else "SPEC"
+    aim = "clusters" if clusters else "codes"
+    if targets:
+        aim = listing(source.targets)
     lines = comment(f"A starter spec for {aim}, from {table.n_rows:,} rows.")
     lines += [
-        f"#   convexlearn solve {saved} --out model.zip --report report.html",
+        f"#   convexlearn solve {spec_name} --out model.zip --report report.html",
         "#   convexlearn predict model.zip NEW_DATA --out predictions.csv",
     ]
     if source.is_corpus:
-        sections = _for_corpus(source, data)
+        sections = _corpus_sections(source, data)
     elif targets:
-        sections = _for_table(source, data, said)
+        sections = _supervised_sections(source, data, warnings)
     else:
-        sections = _without_target(table, data, clusters, said)
+        sections = _unsupervised_sections(table, data, clusters, warnings)
     text = "\n\n".join("\n".join(section) for section in [lines, *sections] if section) + "\n"
     # Reading a column may also warn of what the spec then sees to, such as a level called NA.
     table.warnings[:] = [warning for warning in table.warnings if "merge_levels" in warning]
-    return text, list(dict.fromkeys([*said, *_compiled(text, source, folder)]))
+    return text, list(dict.fromkeys([*warnings, *_check_by_compiling(text, source, folder)]))
 
 
-def _compiled(text: str, source: Source, folder: Path | None) -> list[str]:
-    """What `solve` would refuse is refused now. Returns what it would warn of."""
+def _with_missing_markers(source: DataFile, data: dict[str, Any]) -> DataFile:
+    """Return the file with words such as NA read as missing, and list those words in `data`."""
+    if "missing_values" in data:
+        return source
+    markers = missing_markers(source.table, source.targets)
+    if not markers:
+        return source
+    data["missing_values"] = markers
+    meanings = source.table.meanings._replace(missing_values=tuple(markers))
+    return source._replace(table=source.table.with_meanings(meanings))
+
+
+def _without_totals(source: DataFile, warnings: list[str]) -> DataFile:
+    """Return the file without any rows that sum up the others, and add the warning about them."""
+    summaries = summary_rows(source.table, source.targets)
+    if not len(summaries):
+        return source
+    ordinary = np.delete(np.arange(source.table.n_rows), summaries)
+    table = source.table.emptied(summaries).take(ordinary)
+    warnings.append(table.warnings[-1])
+    return source._replace(table=table)
+
+
+def _check_by_compiling(text: str, source: DataFile, folder: Path | None) -> list[str]:
+    """Refuse now what `solve` would refuse of this spec, and return what it would warn of."""
     data, origin = yaml_text.parse(text, "", folder or Path())
     spec = Spec(**data)
     spec._origin = origin
@@ -102,61 +124,66 @@ def _compiled(text: str, source: Source, folder: Path | None) -> list[str]:
     return [warning for warning in warnings if UNSEEN not in warning]
 
 
-def _for_table(source: Source, data: dict[str, Any], said: list[str]) -> list[list[str]]:
+def _supervised_sections(
+    source: DataFile, data: dict[str, Any], warnings: list[str]
+) -> list[list[str]]:
+    """Return the lines of each section of a spec that predicts the targets."""
     table = source.table
     targets = source.targets
-    outcome = outcome_of(table, targets, said)
-    others = _others(table, targets, data)
+    choice = choose_loss(table, targets, warnings)
+    columns = _feature_columns(table, targets, data)
     has_target = ~np.all([table.missing(name) for name in targets], axis=0)
     rows = table if has_target.all() else table.take(np.flatnonzero(has_target))
-    if others and table.is_in_one_array(others):
-        features, found = _matrix_features(rows, others)
+    if columns and table.is_in_one_array(columns):
+        features, profiles = _matrix_features(rows, columns)
     else:
-        found = survey(rows, others, targets, said)
-        features = _features(found, table)
-    note = f"{(~has_target).sum():,} row(s) have none, and are left out." * (rows is not table)
-    outputs = ["outputs:", *entry("target", targets if targets[1:] else targets[0], note, 2)]
-    if len(targets) == 1 and len(outcome.sizes) > 1:
-        outputs += comment("class_weight: balanced", 2) * _is_uneven(outcome)
-    holds_out = rows.n_rows >= _LEAST_FOR_HOLDOUT and round(_HOLDOUT * outcome.sizes.max()) > 0
+        profiles = survey(rows, columns, targets, warnings)
+        features = _features_section(profiles, table)
+    note = "" if rows is table else f"{(~has_target).sum():,} row(s) have none, and are left out."
+    outputs = ["outputs:", *entry("target", targets if len(targets) > 1 else targets[0], note, 2)]
+    if len(targets) == 1 and len(choice.class_sizes) > 1 and _is_uneven(choice):
+        outputs += comment("class_weight: balanced", 2)
+    holds_out = rows.n_rows >= _LEAST_FOR_HOLDOUT and round(_HOLDOUT * choice.class_sizes.max()) > 0
     return [
-        _data(data, holds_out, found),
+        _data_section(data, holds_out, profiles),
         features,
         outputs,
-        entry("loss", outcome.loss, outcome.note),
-        *_regularization(found, outcome, said),
+        entry("loss", choice.loss, choice.note),
+        *_regularization_sections(profiles, choice, warnings),
     ]
 
 
-def _others(table: Table, targets: list[str], data: dict[str, Any]) -> list[str]:
+def _feature_columns(table: Table, targets: list[str], data: dict[str, Any]) -> list[str]:
+    """Return the columns that have no other role."""
     roles = [table.find(data[key]) for key in ("weight", "offset") if data.get(key)]
     taken = {*targets, *roles, *table.reserved}
     return [name for name in table.names if name not in taken]
 
 
-def _without_target(
-    table: Table, data: dict[str, Any], clusters: int | None, said: list[str]
+def _unsupervised_sections(
+    table: Table, data: dict[str, Any], clusters: int | None, warnings: list[str]
 ) -> list[list[str]]:
-    others = _others(table, [], data)
+    """Return the lines of each section of a spec for this many clusters, or else for codes."""
+    columns = _feature_columns(table, [], data)
     n = table.n_rows
-    if others and table.is_in_one_array(others):
-        features, found = _matrix_features(table, others)
+    if columns and table.is_in_one_array(columns):
+        features, profiles = _matrix_features(table, columns)
     else:
         reason = "it holds text or graphs, which would outweigh the other columns"
-        found = [
-            Finding(each.name, "unused", reason)
+        profiles = [
+            ColumnProfile(each.name, "unused", reason)
             if each.kind in ("words", "characters", "graph")
             else each
-            for each in survey(table, others, [], said)
+            for each in survey(table, columns, [], warnings)
         ]
-        features = _features(found, table)
-    if all(each.kind == "unused" for each in found):
+        features = _features_section(profiles, table)
+    if all(each.kind == "unused" for each in profiles):
         raise DataError(
             f"{table.source} has no numbers or categories to learn from. Give --target COLUMN."
         )
-    lines = _data(data, False, [])
+    lines = _data_section(data, False, [])
     if clusters is None:
-        said.append(
+        warnings.append(
             "With no --target, this spec learns codes, as PCA does. Give --target COLUMN to "
             "predict a column, or --clusters N to group the rows."
         )
@@ -171,10 +198,12 @@ def _without_target(
         ]
     if n > MOST_TIGHT_ROWS and not data.keys() & {"holdout", "test"}:
         note = f"A sample is fitted, for speed. At most {MOST_RELAXED_ROWS:,} rows can be."
-        share = -(-(n - MOST_TIGHT_ROWS) * 10**7 // n) / 10**7
-        lines += entry("holdout", share, note, 2)
-    if "missing" not in data and (gappy := [each.name for each in found if each.gaps]):
-        lines += entry("missing", "mean", f"Fills the gaps in {listing(gappy, 5)}. Or drop.", 2)
+        # Rounded up to seven decimals, so that no more rows than that are left.
+        fraction = -(-(n - MOST_TIGHT_ROWS) * 10**7 // n) / 10**7
+        lines += entry("holdout", fraction, note, 2)
+    with_gaps = [each.name for each in profiles if each.gaps]
+    if with_gaps and "missing" not in data:
+        lines += entry("missing", "mean", f"Fills the gaps in {listing(with_gaps, 5)}. Or drop.", 2)
     return [
         lines,
         features,
@@ -183,27 +212,35 @@ def _without_target(
     ]
 
 
-def _is_uneven(outcome: Outcome) -> bool:
-    return bool(outcome.sizes.max() >= 5 * outcome.sizes.min())
+def _is_uneven(choice: LossChoice) -> bool:
+    return bool(choice.class_sizes.max() >= 5 * choice.class_sizes.min())
 
 
-def _data(keys: dict[str, Any], holds_out: bool, found: list[Finding]) -> list[str]:
+def _data_section(
+    keys: dict[str, Any], holds_out: bool, profiles: list[ColumnProfile]
+) -> list[str]:
+    """Return the lines of `data`: these keys, any holdout, and what to do about gaps."""
     lines = ["data:"]
     notes = {"missing_values": "Missing among text too. Remove any that is a level."}
     for key, value in keys.items():
         lines += entry(key, value, notes.get(key, ""), 2)
     if holds_out and not keys.keys() & {"holdout", "test"}:
         lines += entry("holdout", _HOLDOUT, "Scored, but not fitted. Remove it to fit all rows.", 2)
-    if "missing" in keys or not found:
+    if "missing" in keys or not profiles:
         return lines
-    if gappy := [each.name for each in found if each.gaps]:
-        note = f"Fills the gaps in {listing(gappy, 5)}, and marks them. Or drop, mean or median."
+    if with_gaps := [each.name for each in profiles if each.gaps]:
+        note = (
+            f"Fills the gaps in {listing(with_gaps, 5)}, and marks them. Or drop, mean or median."
+        )
         return lines + entry("missing", "indicator", note, 2)
     return [*lines, "  # missing: median  # If new rows may have gaps."]
 
 
-def _matrix_features(rows: Table, columns: list[str]) -> tuple[list[str], list[Finding]]:
-    """Those of a file that holds a matrix, which may have too many columns to look at each."""
+def _matrix_features(rows: Table, columns: list[str]) -> tuple[list[str], list[ColumnProfile]]:
+    """Return the lines of `features`, and the profiles, for a file that holds a matrix.
+
+    It may have too many columns to look at each.
+    """
     matrix = rows.matrix(columns, as_stored=True, gaps=True)
     if isinstance(matrix, np.ndarray):
         gaps = np.isnan(matrix).sum(axis=0)
@@ -213,14 +250,16 @@ def _matrix_features(rows: Table, columns: list[str]) -> tuple[list[str], list[F
         note = "Sparse columns keep their scale, since rare ones would grow large."
         lines = entry("features", {"standardize": False}, note)
     pairs = zip(columns, gaps.tolist(), strict=True)
-    return lines, [Finding(name, "number", "", count) for name, count in pairs]
+    return lines, [ColumnProfile(name, "number", "", count) for name, count in pairs]
 
 
-def _features(found: list[Finding], table: Table) -> list[str]:
-    unused = [each for each in found if each.kind == "unused"]
-    lines = list[str]()
+def _features_section(profiles: list[ColumnProfile], table: Table) -> list[str]:
+    """Return the lines of `features`: a block for each kind of column, and what is left out."""
+    unused = [each for each in profiles if each.kind == "unused"]
+    lines: list[str] = []
     for kind, (note, keys) in _BLOCKS.items():
-        if not (columns := [each.name for each in found if each.kind == kind]):
+        columns = [each.name for each in profiles if each.kind == kind]
+        if not columns:
             continue
         if kind == "number" and len(columns) > _MOST_LISTED and table.has_distinct_names:
             note = f"The {len(columns):,} columns that are not named elsewhere are numbers."
@@ -238,9 +277,12 @@ def _features(found: list[Finding], table: Table) -> list[str]:
     return lines
 
 
-def _regularization(found: list[Finding], outcome: Outcome, said: list[str]) -> list[list[str]]:
-    used = [each for each in found if each.kind != "unused"]
-    n = int(outcome.sizes.sum())
+def _regularization_sections(
+    profiles: list[ColumnProfile], choice: LossChoice, warnings: list[str]
+) -> list[list[str]]:
+    """Return the lines of any `kernel`, of `regularizer` and of any `tune`."""
+    used = [each for each in profiles if each.kind != "unused"]
+    n = int(choice.class_sizes.sum())
     if not used:
         return []
     kernel = []
@@ -256,19 +298,19 @@ def _regularization(found: list[Finding], outcome: Outcome, said: list[str]) -> 
     note = "With more columns than rows, it picks some." if is_wide else "l1 would pick features."
     lines = ["regularizer:", *entry("type", penalty, "" if kernel else note, 2)]
     # Each fold must have two classes to train on.
-    if n < 6 or (len(outcome.sizes) > 1 and np.sort(outcome.sizes)[-2] < 3):
+    if n < 6 or (len(choice.class_sizes) > 1 and np.sort(choice.class_sizes)[-2] < 3):
         return [kernel, lines + entry("strength", 1, "There are too few rows to tune it.", 2)]
     width = sum(_TEXT_WIDTH if kind in ("words", "characters") else 1 for kind in kinds)
-    work = n * min(width, _TEXT_WIDTH) * len(outcome.sizes)
-    has_many = len(outcome.sizes) > 2
-    if has_many and work > _HUGE and not is_wide:
-        said.append(
-            f"With {len(outcome.sizes):,} classes on this much data even one fit is slow, so the "
-            "strength is not tuned. Merging rare classes would help."
+    work = n * min(width, _TEXT_WIDTH) * len(choice.class_sizes)
+    has_many_classes = len(choice.class_sizes) > 2
+    if has_many_classes and work > _HUGE and not is_wide:
+        warnings.append(
+            f"With {len(choice.class_sizes):,} classes on this much data even one fit is slow, so "
+            "the strength is not tuned. Merging rare classes would help."
         )
         note = "`auto` would tune it, which with so many classes is slow."
         return [kernel, lines + entry("strength", 1, note, 2)]
-    if has_many and work > _LARGE and not is_wide:
+    if has_many_classes and work > _LARGE and not is_wide:
         note = "Chosen by cross-validation. `auto` tries more, which takes longer."
         lines += entry("strength", [100, 10, 1], note, 2)
     else:
@@ -277,7 +319,8 @@ def _regularization(found: list[Finding], outcome: Outcome, said: list[str]) -> 
     return [kernel, lines, ["tune:", *tune]]
 
 
-def _for_corpus(source: Source, data: dict[str, Any]) -> list[list[str]]:
+def _corpus_sections(source: DataFile, data: dict[str, Any]) -> list[list[str]]:
+    """Return the lines of each section of a spec that tags or parses annotated text."""
     if not source.targets:
         raise DataError(
             f"{source.table.source} holds annotated text. Give --target one of its columns: "
@@ -285,7 +328,8 @@ def _for_corpus(source: Source, data: dict[str, Any]) -> list[list[str]]:
         )
     table = source.table
     (target,) = source.targets
-    word = "form" if table.has("form") else table.names[table.names[0] == SENTENCE]
+    first_column = 1 if table.names[0] == SENTENCE else 0
+    word = "form" if table.has("form") else table.names[first_column]
     if word == target:
         raise DataError(f"{table.source}: {word!r} holds the words. Name a column of their labels.")
     is_parse = target == "tree" and table.has("tag")
@@ -298,7 +342,7 @@ def _for_corpus(source: Source, data: dict[str, Any]) -> list[list[str]]:
         note = "Each word's form, affixes and shape, and its neighbours'."
     holds_out = len(table.levels(SENTENCE).values) >= _LEAST_FOR_HOLDOUT
     return [
-        _data(data, holds_out, []),
+        _data_section(data, holds_out, []),
         entry("features", block, note),
         entry("outputs", {"type": "parse" if is_parse else "sequence", "target": target}),
         entry("loss", "crf", "Or try structured_hinge."),

@@ -15,7 +15,9 @@ from convexlearn.spec.tables import open_table
 from convexlearn.spec.yaml_text import Origin
 
 
-class Source(NamedTuple):
+class DataFile(NamedTuple):
+    """The opened file, with what the user said about it."""
+
     table: Table
     # Under the table's own spellings.
     targets: list[str]
@@ -24,34 +26,38 @@ class Source(NamedTuple):
     is_corpus: bool
 
 
-def open_source(path: Path, targets: list[str], settings: list[str]) -> Source:
+def open_source(path: Path, targets: list[str], settings: list[str]) -> DataFile:
+    """Open the file as a table, or as annotated text if that is what it holds."""
     if path.exists() and not (path.is_file() or path.is_dir()):
         raise DataError(f"{path} can be read only once, so a spec cannot name it. Save it first.")
     keys = _data_keys(settings)
     targets = list(dict.fromkeys(targets))
 
-    def opened(loss: str) -> Source:
+    def open_for(loss: str) -> DataFile:
         spec = as_spec({"data": keys, "outputs": {"target": targets or None}, "loss": loss})
         table = open_table(spec, path, is_training=True)
-        found = list(dict.fromkeys(map(table.find, targets)))
-        table.roles.update(found)
-        return Source(table, found, keys, loss == "crf")
+        columns = list(dict.fromkeys(map(table.find, targets)))
+        table.roles.update(columns)
+        return DataFile(table, columns, keys, loss == "crf")
 
     is_corpus = keys.get("format") in CORPORA or "longest" in keys
     # With no target to miss, annotated text might pass for a table.
-    is_named = not targets and {".conll", ".conllu", ".tree"} & set(path.suffixes)
-    if len(targets) < 2 and (is_corpus or is_named):
-        return opened("crf")
+    has_corpus_ending = not targets and {".conll", ".conllu", ".tree"} & set(path.suffixes)
+    if len(targets) < 2 and (is_corpus or has_corpus_ending):
+        return open_for("crf")
     try:
-        return opened("squared")
+        return open_for("squared")
     except DataError:
         with suppress(DataError):
-            if len(targets) < 2 and (source := opened("crf")).table.has(SENTENCE):
-                return source
+            if len(targets) < 2:
+                source = open_for("crf")
+                if source.table.has(SENTENCE):
+                    return source
         raise
 
 
 def _data_keys(settings: list[str]) -> dict[str, Any]:
+    """Return the keys of `data` that `--set` gives, and refuse any others."""
     given: dict[str, Any] = {"data": {}}
     for setting in settings:
         key = setting.partition("=")[0]
@@ -64,8 +70,8 @@ def _data_keys(settings: list[str]) -> dict[str, Any]:
     return given["data"]
 
 
-def written_keys(source: Source, folder: Path | None) -> dict[str, Any]:
-    """The user's keys, as plain values, with any test file named from the spec's folder."""
+def written_keys(source: DataFile, folder: Path | None) -> dict[str, Any]:
+    """Return the user's keys as plain values, with any test file named from the spec's folder."""
     loss = "crf" if source.is_corpus else "squared"
     data = as_spec({"data": source.keys, "loss": loss}).data
     keys = {key: getattr(data, key) for key in source.keys}
@@ -73,7 +79,10 @@ def written_keys(source: Source, folder: Path | None) -> dict[str, Any]:
 
 
 def path_from(folder: Path | None, path: Path) -> str:
-    """In full where the spec's folder is unknown. The file's own name stays, even of a link."""
+    """Return a path as a spec in this folder names it, or in full if the folder is unknown.
+
+    The file's own name stays, even that of a link.
+    """
     full = path.parent.resolve() / path.name
     if folder is not None:
         with suppress(ValueError):  # On another drive.

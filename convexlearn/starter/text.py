@@ -14,8 +14,11 @@ _PLAIN = re.compile(r"[A-Za-z_/][A-Za-z0-9_./-]*")
 
 
 def flow(value: Any) -> str:
-    """On one line, and quoted unless any YAML reader would take it as written. Letters beyond
-    ASCII are always in double quotes, where they survive being escaped for a terminal."""
+    """Return a value as YAML on one line, quoted unless any reader would take it as written.
+
+    Letters beyond ASCII are always in double quotes, where they survive being escaped for a
+    terminal.
+    """
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{flow(key)}: {flow(each)}" for key, each in value.items()) + "}"
     if isinstance(value, list):
@@ -28,6 +31,7 @@ def flow(value: Any) -> str:
 
 
 def comment(text: str, indent: int = 0) -> list[str]:
+    """Return the text as the lines of a comment."""
     start = " " * indent + "# "
     return textwrap.wrap(
         printable(text),
@@ -40,18 +44,20 @@ def comment(text: str, indent: int = 0) -> list[str]:
 
 
 def entry(key: str, value: Any, note: str = "", indent: int = 0) -> list[str]:
-    """With its note beside it if there is room, and else above."""
+    """Return the lines of a key and its value. The note is beside it if it fits, or else above."""
     line = f"{' ' * indent}{key}: {flow(value)}"
-    if note and len(beside := f"{line}  # {printable(note)}") <= _WIDTH:
-        return [beside]
+    with_note = f"{line}  # {printable(note)}"
+    if note and len(with_note) <= _WIDTH:
+        return [with_note]
     return [*comment(note, indent), line]
 
 
 def names(key: str, columns: Iterable[str], indent: int) -> list[str]:
-    """A list that is broken only between its items."""
+    """Return the lines of a key and its list of names, broken only between the names."""
     lines = [f"{' ' * indent}{key}: ["]
     for item in map(flow, columns):
         if lines[-1].endswith(", ") and len(lines[-1]) + len(item) >= _WIDTH:
-            lines[-1:] = lines[-1].rstrip(), " " * (indent + 4)
+            lines[-1] = lines[-1].rstrip()
+            lines.append(" " * (indent + 4))
         lines[-1] += f"{item}, "
     return [*lines[:-1], lines[-1].removesuffix(", ") + "]"]

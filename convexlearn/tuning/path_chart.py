@@ -22,11 +22,14 @@ _POINTS = 25
 _MOST_LINES = 40
 # No eye sees more.
 _TOLERANCE = 1e-5
-_FAINT = "#cdd2d8"
+_PALE = "#cdd2d8"
 
 
 def coefficient_path(task: CompiledTask, record: ModelState) -> Plot | str:
-    """Where there is none, a remark on why, or nothing if none is to be expected."""
+    """Return the plot of the first regularizer's path.
+
+    Where there is none, return a remark on why, or an empty one if none is to be expected.
+    """
     strengths = [each.strength for each in task.spec.regularizer]
     result = record.result
     if task.explicit is None or task.schema.kind == "matrix":
@@ -39,69 +42,75 @@ def coefficient_path(task: CompiledTask, record: ModelState) -> Plot | str:
     seconds = min(
         SPARE_SECONDS + result.timings["solve"] + result.timings["certify"], _MOST_SECONDS
     )
-    found, is_whole = _traced(task, record, index, Budget(seconds))
-    if len(found) < 3:
+    sizes, is_complete = _trace_sizes(task, record, index, Budget(seconds))
+    if len(sizes) < 3:
         return "The coefficient path could not be traced quickly. `convexlearn path` computes it."
-    return _plot(record, index, found, is_whole)
+    return _plot(record, index, sizes, is_complete)
 
 
 def _sizes(record: ModelState) -> Array:
-    """What a line shows: a singular value, a coefficient, or the norm of a feature's."""
-    seen = record.standardized_coef()
-    coef = record.stated_coef() if seen is None else seen
+    """Return what the curves show: singular values, coefficients, or each feature's norm."""
+    standardized = record.standardized_coef()
+    coef = record.stated_coef() if standardized is None else standardized
     if (values := record.singular_values()) is not None:
         return np.pad(values, (0, min(coef.shape) - len(values)))
     return coef if coef.ndim == 1 else np.linalg.norm(coef, axis=1)
 
 
-def _traced(
+def _trace_sizes(
     task: CompiledTask, record: ModelState, index: int, budget: Budget
 ) -> tuple[dict[float, Array], bool]:
-    """The sizes by falling strength, and whether all are there. Only proved points count."""
+    """Return the sizes by falling strength, and whether all are there. Only proved points count."""
     spec = task.spec
-    own = task.spec.regularizer[index].strength
+    fitted_strength = task.spec.regularizer[index].strength
     tolerance = max(spec.solve.tolerance, _TOLERANCE)
     solve = spec.solve.model_copy(update={"tolerance": tolerance})
     task = replace(task, spec=spec.model_copy(update={"solve": solve}))
-    found = {}
+    sizes = {}
     with suppress(ConvexLearnError), solve_conditions(task, budget, 0.0), budget.abandoning():
         largest = lambda_max(task, index, budget)
-        top = largest.strength if largest.vanishes else min(largest.strength, 1e4 * own)
-        strengths = np.geomspace(max(top, own), min(own / 10, top / 100), _POINTS).tolist()
+        top = largest.strength if largest.vanishes else min(largest.strength, 1e4 * fitted_strength)
+        strengths = np.geomspace(
+            max(top, fitted_strength), min(fitted_strength / 10, top / 100), _POINTS
+        ).tolist()
         for strength, point in zip(
             strengths, points(task, index, strengths, budget, largest.start), strict=False
         ):
             if point.outcome.certificate.proves(tolerance):
-                found[strength] = _sizes(replace(record, coef=point.outcome.coef))
-    is_whole = len(found) == _POINTS
-    if found and min(found) <= own:
-        found[own] = _sizes(record)
-    return dict(sorted(found.items(), reverse=True)), is_whole
+                sizes[strength] = _sizes(replace(record, coef=point.outcome.coef))
+    is_complete = len(sizes) == _POINTS
+    if sizes and min(sizes) <= fitted_strength:
+        sizes[fitted_strength] = _sizes(record)
+    return dict(sorted(sizes.items(), reverse=True)), is_complete
 
 
-def _plot(record: ModelState, index: int, found: dict[float, Array], is_whole: bool) -> Plot:
-    strengths = np.array(list(found))
-    lines = np.array(list(found.values())).T
-    own = record.spec.regularizer[index].strength
-    peaks = np.abs(lines).max(axis=1)
+def _plot(record: ModelState, index: int, sizes: dict[float, Array], is_complete: bool) -> Plot:
+    strengths = np.array(list(sizes))
+    curves = np.array(list(sizes.values())).T
+    fitted_strength = record.spec.regularizer[index].strength
+    peaks = np.abs(curves).max(axis=1)
     order = np.lexsort((-peaks, -np.abs(_sizes(record))))
     order = order[peaks[order] > 0]
     names = record.features.names
-    what = "standardised " * (record.features.deviations is not None) + "coefficient"
+    y_label = "coefficient" if record.features.deviations is None else "standardised coefficient"
     if record.singular_values() is not None:
-        what = "singular value"
-        names = [f"σ{j + 1}" for j in range(len(lines))]
+        y_label = "singular value"
+        names = [f"σ{j + 1}" for j in range(len(curves))]
     elif record.schema.kind != "single":
-        what = "norm of a feature's coefficients"
+        y_label = "norm of a feature's coefficients"
     named = zip(order, COLOURS, strict=False)
-    series = [Series("line", strengths, lines[j], hue, names[j]) for j, hue in named]
+    series = [Series("line", strengths, curves[j], hue, names[j]) for j, hue in named]
     series += [
-        Series("line", strengths, lines[j], _FAINT) for j in order[len(COLOURS) : _MOST_LINES]
+        Series("line", strengths, curves[j], _PALE) for j in order[len(COLOURS) : _MOST_LINES]
     ]
-    series.append(Series("upright", own, 0, GREY, f"this model: {number(own)}"))
+    series.append(
+        Series("upright", fitted_strength, 0, GREY, f"this model: {number(fitted_strength)}")
+    )
     caption = "The model refitted to the training rows at other strengths of "
     caption += f"{record.spec.regularizer[index].type}. Further right, it is simpler."
-    caption += f" The largest {_MOST_LINES} of {len(order):,} lines." * (len(order) > _MOST_LINES)
-    caption += " Some strengths are left out to save time." * (not is_whole)
+    if len(order) > _MOST_LINES:
+        caption += f" The largest {_MOST_LINES} of {len(order):,} lines."
+    if not is_complete:
+        caption += " Some strengths are left out to save time."
     x = dotted(("regularizer", index, "strength"))
-    return Plot("Coefficient path", caption, x, what, series, "log")
+    return Plot("Coefficient path", caption, x, y_label, series, "log")

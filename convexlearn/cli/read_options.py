@@ -12,7 +12,8 @@ from convexlearn.spec.tables import READING_KEYS
 from convexlearn.spec.yaml_text import Origin
 
 
-def stated_in(settings: list[str]) -> Data | None:
+def read_options(settings: list[str]) -> Data | None:
+    """Return the keys of `data` that `--set` gives, or None if it gives none."""
     given: dict[str, object] = {"loss": "crf"}  # The loss that allows every format.
     for setting in settings:
         if setting.partition("=")[0].strip() not in [f"data.{key}" for key in READING_KEYS]:
@@ -25,11 +26,12 @@ def stated_in(settings: list[str]) -> Data | None:
 
 
 @contextmanager
-def offering_set() -> Iterator[None]:
-    """Where a remedy names a key, there is no spec to write it in."""
+def suggesting_set() -> Iterator[None]:
+    """Add to an error whose remedy names a key of `data` how to give it with no spec."""
     try:
         yield
     except DataError as error:
-        if not (keys := re.findall(rf"\bdata\.(?:{'|'.join(READING_KEYS)})\b", str(error))):
+        keys = re.findall(rf"\bdata\.(?:{'|'.join(READING_KEYS)})\b", str(error))
+        if not keys:
             raise
         raise DataError(f"{error} Here, that is `--set {keys[-1]}=VALUE`.") from None
