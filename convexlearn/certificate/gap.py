@@ -21,7 +21,6 @@ from convexlearn.certificate.denominator import (
     denominator_of,
 )
 from convexlearn.certificate.dual import Bound, lower_bound
-from convexlearn.certificate.hidden_gain import NOTHING_HIDDEN, HiddenGain, hidden_gain
 from convexlearn.certificate.residuals import bound_from_residuals
 from convexlearn.certificate.violation import (
     LARGEST_VIOLATION,
@@ -29,6 +28,7 @@ from convexlearn.certificate.violation import (
     is_within_bounds,
     violation,
 )
+from convexlearn.certificate.weak_directions import NOTHING_HIDDEN, HiddenGain, hidden_gain
 from convexlearn.problem.conditioning import weak_directions
 from convexlearn.problem.custom import has_custom, witness_of, witnessed
 from convexlearn.problem.far_targets import far_limit, pulled_in

@@ -21,12 +21,12 @@ from convexlearn.problem.normal import (
     Solve,
     by_output,
     cholesky,
+    conjugate_gradients,
     normal_equations,
     space_of,
     through_rows,
 )
 from convexlearn.problem.terms import Problem
-from convexlearn.progress import raise_if_abandoned
 
 _MOST_PRODUCTS = 1000
 _FEW_PRODUCTS = 8
@@ -77,11 +77,11 @@ class NewtonSystems:
         if worth > 12 and self._direct_steps == 0:
             precondition = self._factor or self._kept or self._preconditioner(curvatures, ridge)
             most = int(min(worth, _MOST_PRODUCTS))
-            x, products = self._conjugate_gradients(
-                curvatures, ridge, r, accuracy, precondition, most
-            )
-            self._kept = precondition if self._steady and products <= _FEW_PRODUCTS else None
-            if products <= most or worth > _MOST_PRODUCTS:
+            times = partial(self._times, curvatures, ridge)
+            x, products, has_converged = conjugate_gradients(times, precondition, r, accuracy, most)
+            serves_well = has_converged and products <= _FEW_PRODUCTS
+            self._kept = precondition if self._steady and serves_well else None
+            if has_converged or worth > _MOST_PRODUCTS:
                 self._backoff = 1
                 return x
             self._direct_steps, self._backoff = self._backoff, 2 * self._backoff
@@ -177,41 +177,14 @@ class NewtonSystems:
         kept = np.flatnonzero(weights > 0)
         return (operator.rows(kept), weights[kept]) if 0 < len(kept) <= most else None
 
-    def _conjugate_gradients(
-        self,
-        curvatures: Sequence[Curvature],
-        ridge: float,
-        r: Array,
-        accuracy: float,
-        precondition: Solve,
-        most: int,
-    ) -> tuple[Array, float]:
-        """Also the products that it took, or infinity if it did not converge."""
+    def _times(self, curvatures: Sequence[Curvature], ridge: float, direction: Array) -> Array:
+        """Return the system's matrix times a direction."""
         operators = [term.operator for term in self.problem.terms]
-        x = np.zeros_like(r)
-        direction = precondition(r)
-        length = float(r @ direction)
-        goal = accuracy**2 * length
-        for count in range(1, most + 1):
-            raise_if_abandoned()
-            image = sum(
-                parallel.each(partial(_bent, direction), operators, curvatures), ridge * direction
-            )
-            bend = float(direction @ image)
-            if not bend > 0:
-                break
-            x += length / bend * direction
-            r = r - length / bend * image
-            smoothed = precondition(r)
-            earlier = length
-            length = float(r @ smoothed)
-            if length <= goal:
-                return x, count
-            direction = smoothed + length / earlier * direction
-        return x, np.inf
+        products = parallel.each(partial(_hessian_product, direction), operators, curvatures)
+        return sum(products, ridge * direction)
 
 
-def _bent(direction: Array, operator: Operator, curvature: Curvature) -> Array:
+def _hessian_product(direction: Array, operator: Operator, curvature: Curvature) -> Array:
     return operator.adjoint(curvature.times(operator.apply(direction)))
 
 

@@ -8,7 +8,8 @@ is in its range.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Literal, TypeAlias
+from functools import partial
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -97,7 +98,7 @@ def factorise(
         return cholesky(sum(coupled, np.diag(diagonal)))
     if space == "outputs":
         return by_output(total(coupled), diagonal)
-    method = through_rows if space == "rows" else _conjugate_gradients
+    method = through_rows if space == "rows" else _iteratively
     return method(problem.coupling_rows, np.concatenate(coupled), diagonal)
 
 
@@ -182,16 +183,57 @@ def through_rows(rows: Explicit, d: Array, e: Array) -> Solve:
     return refined
 
 
-def _conjugate_gradients(rows: Explicit, d: Array, e: Array) -> Solve:
-    from scipy.sparse.linalg import LinearOperator, cg
-
+def _iteratively(rows: Explicit, d: Array, e: Array) -> Solve:
+    """Return a solver of (E + B'DB)x = r by conjugate gradients, preconditioned by the diagonal."""
     diagonal = e + rows.diagonal(d)
-    scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
+    inverse = 1 / np.where(diagonal > 0, diagonal, np.inf)
 
-    def product(x: Array) -> Array:
+    def times(x: Array) -> Array:
+        return e * x + rows.adjoint(d * rows.apply(x))
+
+    return lambda r: conjugate_gradients(times, partial(np.multiply, inverse), r, 1e-9, 1000).x
+
+
+class IterativeSolution(NamedTuple):
+    """Where conjugate gradients ended, and how many products with the matrix they took."""
+
+    x: Array
+    products: int
+    has_converged: bool
+
+
+def conjugate_gradients(
+    times: Callable[[Array], Array],
+    precondition: Solve,
+    right: Array,
+    accuracy: float,
+    most_products: int,
+    is_spent: Callable[[], bool] = lambda: False,
+) -> IterativeSolution:
+    """Solve a semidefinite system by preconditioned conjugate gradients, on arrays of any shape.
+
+    The residual must fall to `accuracy` times its first size in the preconditioner's norm, which
+    stands for the norm of the error. The iterations end early, unconverged, at a direction with no
+    curvature or once `is_spent` holds.
+    """
+    x = np.zeros_like(right)
+    residual = right
+    direction = precondition(residual)
+    squared_norm = float(np.vdot(residual, direction))
+    goal = accuracy**2 * squared_norm
+    products = 0
+    while not squared_norm <= goal and products < most_products and not is_spent():
         raise_if_abandoned()
-        x = scale * x
-        return scale * (e * x + rows.adjoint(d * rows.apply(x)))
-
-    system = LinearOperator((len(e), len(e)), product, dtype=float)
-    return lambda r: scale * cg(system, scale * r, rtol=1e-9, maxiter=1000)[0]
+        image = times(direction)
+        products += 1
+        curvature = float(np.vdot(direction, image))
+        if not curvature > 0:
+            break
+        length = squared_norm / curvature
+        x += length * direction
+        residual = residual - length * image
+        preconditioned = precondition(residual)
+        previous = squared_norm
+        squared_norm = float(np.vdot(residual, preconditioned))
+        direction = preconditioned + squared_norm / previous * direction
+    return IterativeSolution(x, products, squared_norm <= goal)

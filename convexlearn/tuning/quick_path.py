@@ -9,7 +9,7 @@ from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import dotted
 from convexlearn.problem.groupwise import Groupwise, groupwise
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.native.coordinate.following import Follower, can_follow
+from convexlearn.solvers.native.coordinate.path_follower import Follower, can_follow
 
 # At this fraction of its first strength, a regularizer has no say in how columns are scaled.
 _WEAK = 1e-20

@@ -8,7 +8,6 @@ sparse matrix, exceeds β. A partial SVD finds them. At a point that neither ste
 convex problem is solved.
 """
 
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -21,7 +20,7 @@ from convexlearn.features.factors import Factors
 from convexlearn.rewrite.outliers import with_outliers_pulled_in
 from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.native.two_loop import two_loop
+from convexlearn.solvers.native.lbfgs_history import LbfgsHistory
 from convexlearn.solvers.registry import LOW_RANK
 
 _MOST_ROUNDS = 200
@@ -104,14 +103,14 @@ class _Iterate:
         self.point = self._at(np.concatenate([left.ravel(), right.ravel(), start.w]))
 
     def _parts(self, x: Array) -> tuple[Factors, Array]:
-        (m, n) = self.problem.shape
+        m, n = self.problem.shape
         r = self.rank
         factors = Factors(x[: m * r].reshape(m, r), x[m * r : (m + n) * r].reshape(n, r))
         return factors, x[(m + n) * r :]
 
     def _at(self, x: Array) -> _Point:
         problem = self.problem
-        (factors, w) = self._parts(x)
+        factors, w = self._parts(x)
         (block,) = problem.given(factors).blocks
         z = np.asarray(block.shift) + w.sum()
         slope, curvature = block.function.derivatives(z)
@@ -140,17 +139,14 @@ class _Iterate:
         bends = self.problem.spread(self._bends())
         diagonal = np.concatenate([(bends @ right**2).ravel(), (bends.T @ left**2).ravel()])
         diagonal = np.append(diagonal + self.problem.strength, np.full(len(w), bends.data.sum()))
-        history: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
+        history = LbfgsHistory(_MEMORY)
         for _ in range(_MOST_STEPS):
             if self._error() <= accuracy or self.budget.spent:
                 break
             old = self.point
-            if not self._search(-_quasi_newton(old.gradient, diagonal, history)):
+            if not self._search(-history.solve_from_diagonal(old.gradient, diagonal)):
                 break
-            step = self.point.x - old.x
-            change = self.point.gradient - old.gradient
-            if (bend := float(step @ change)) > 0:
-                history.append((step, change, bend))
+            history.add(self.point.x - old.x, self.point.gradient - old.gradient)
             self.budget.report(
                 max(self.gap, self._error()) if self.gap > accuracy else self._error()
             )
@@ -161,7 +157,7 @@ class _Iterate:
         """How far the gradient can put the dual's spectral norm above the strength, and the
         intercept's share."""
         problem = self.problem
-        (left, right) = self._parts(self.point.x)[0]
+        left, right = self._parts(self.point.x)[0]
         (on_left, on_right), on_intercept = self._parts(self.point.gradient)
         size = problem.scalar.size(self.point.value)
         error = float(np.abs(on_intercept).sum()) * problem.scalar.score_unit / size
@@ -199,7 +195,7 @@ class _Iterate:
     def change_rank(self) -> float:
         """A proximal gradient step. Returns the share of the gap due to missing directions."""
         problem = self.problem
-        (factors, w) = self._parts(self.point.x)
+        factors, w = self._parts(self.point.x)
         start = self.point
         rank = self.rank
         pull = problem.spread(self.point.slope)
@@ -253,14 +249,3 @@ class _Iterate:
         left, values, right = np.linalg.svd(image(basis), full_matrices=False)
         self.spare = basis @ right[:count].T
         return -left[:, :count], values[:count], self.spare
-
-
-def _quasi_newton(
-    gradient: Array, diagonal: Array, history: deque[tuple[Array, Array, float]]
-) -> Array:
-    """From the diagonal, scaled to agree with the latest step."""
-    scale = 1.0
-    if history:
-        _, change, bend = history[-1]
-        scale = bend / float(change @ (change / diagonal))
-    return two_loop(gradient, history, lambda r: r / diagonal * scale)

@@ -27,7 +27,7 @@ from convexlearn.rewrite.epigraph import is_of_maximum, lift_maxima
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.complementarity import Move, Standing, TermState
-from convexlearn.solvers.native.settling import Settled, settle, undecided
+from convexlearn.solvers.native.settled_rows import Settled, settle, undecided
 from convexlearn.solvers.native.simplex_state import SimplexState
 
 _MOST_ITERATIONS = 400

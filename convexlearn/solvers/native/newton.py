@@ -27,7 +27,7 @@ from convexlearn.remote import each_summed, held, summed
 from convexlearn.rewrite.compress import from_sums
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.nested import first_able
+from convexlearn.solvers.subproblems import first_able
 
 _MOST_ITERATIONS = 400
 _TIGHTEST = 1e-16

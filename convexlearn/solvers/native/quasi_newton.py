@@ -18,7 +18,7 @@ from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.remote import each_held, each_summed, held, summed
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.native.two_loop import two_loop
+from convexlearn.solvers.native.lbfgs_history import LbfgsHistory
 
 _ROWS_PER_COLUMN = 300
 _WIDEST = 1000
@@ -107,7 +107,7 @@ class _Iterate:
         if self.stride > 1:
             sample = partial(_sample, self.stride)
             self.samples[: len(problem.blocks)] = each_held(sample, problem.blocks)
-        self.pairs: list[tuple[Array, Array, float]] = []
+        self.history = LbfgsHistory(_MEMORY)
         self.gain = 1.0
         self.damping = 1e-6
         self._arrive(w)
@@ -133,11 +133,13 @@ class _Iterate:
         problem = self.problem
         size = self.problem.size(self.value + self.problem.constant)
         try:
-            if not self.pairs or self.gain > 3e-3:
-                self.solve, self.pairs = self._hessian(), self.pairs[-1:] * (self.stride > 1)
+            if not self.history or self.gain > 3e-3:
+                self.solve = self._hessian()
+                # A Hessian of all the rows needs no correction.
+                self.history.keep_latest(1 if self.stride > 1 else 0)
         except np.linalg.LinAlgError:
             return None
-        direction = -two_loop(self.gradient, self.pairs, self.solve)
+        direction = -self.history.solve(self.gradient, self.solve)
         promised = -float(self.gradient @ direction)
         # The certificate makes the duals feasible at the expense of one block.
         cost = 2 * problem.n_blocks * promised
@@ -161,10 +163,7 @@ class _Iterate:
             return None
         self.gain = (value - self.value) / size
         self.damping = min(self.damping * 30, 1.0) if length < 0.2 else max(self.damping / 10, 1e-6)
-        s = self.w - w
-        y = self.gradient - gradient
-        if (bend := float(s @ y)) > 0:
-            self.pairs = [*self.pairs[1 - _MEMORY :], (s, y, bend)]
+        self.history.add(self.w - w, self.gradient - gradient)
         return cost / size
 
     def solution(self) -> Solution:

@@ -20,7 +20,7 @@ from convexlearn.rewrite.epigraph import is_of_maximum, lift_maxima
 from convexlearn.rewrite.row_subsets import SetAside, distance_to_kink, sample
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.nested import first_able, solve_part, solve_roughly
+from convexlearn.solvers.subproblems import first_able, solve_part, solve_roughly
 
 _LEAST_ROWS_PER_COLUMN = 20
 _MOST_ROUNDS = 12

@@ -17,7 +17,7 @@ from convexlearn.problem.groupwise import Groupwise, groupwise, penalty_duals
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.nested import solve_part, solve_roughly
+from convexlearn.solvers.subproblems import solve_part, solve_roughly
 
 _MOST_ROUNDS = 100
 _FIRST_SIZE = 100

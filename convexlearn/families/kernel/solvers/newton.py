@@ -11,7 +11,7 @@ Nyström approximation of K, which does not change the answer.
 An intercept is one more constant feature, with a light penalty on each step's change in it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from convexlearn.features.gram import pivoted_cholesky
 from convexlearn.features.per_output import Contrasts
 from convexlearn.functions.curvature import AmongChoices, Curvature
 from convexlearn.functions.piecewise import as_quadratic
-from convexlearn.problem.normal import Solve, cholesky
+from convexlearn.problem.normal import Solve, cholesky, conjugate_gradients
 from convexlearn.progress import raise_if_abandoned
 from convexlearn.solvers.budget import Budget
 
@@ -112,7 +112,7 @@ class _Iterate:
         A = self.A
         local = loss_only.loss.function.local(self._entries(self.KA, self.b))
         g = loss_only.on_scores([local.slope])
-        (D, coupled) = self._curvatures(local.curvature(), local.slope)
+        D, coupled = self._curvatures(local.curvature(), local.slope)
         own = float(self.gram.diagonal.mean())
         natural = 1e-6 * loss_only.problem.objective_unit / loss_only.problem.score_unit**2
         rho = 1e3 * (own + beta / max(D.sum(axis=0).min(), natural)) * loss_only.has_intercept
@@ -175,12 +175,14 @@ class _Systems:
             (e - rest) / np.where(root > 0, root, np.inf) + root * lead
         )
         inverse = self._preconditioner(D, rho)
-        u, converged = _conjugate_gradients(
+        # The preconditioner's norm ignores the large part that the constant feature adds.
+        u, _, converged = conjugate_gradients(
             lambda u: beta * u + seen(root * u),
             lambda r: level(inverse(r)),
             right,
             accuracy,
-            self.budget,
+            _MOST_PRODUCTS,
+            lambda: self.budget.spent,
         )
         if not converged and self._rank < self._most_rank:
             self._rank = min(2 * self._rank, self._most_rank)
@@ -254,31 +256,3 @@ def _by_column(solves: list[Solve]) -> Solve:
     if len(solves) == 1:
         return solves[0]
     return lambda r: np.hstack([each(r[:, [c]]) for c, each in enumerate(solves)])
-
-
-def _conjugate_gradients(
-    times: Callable[[Array], Array],
-    precondition: Solve,
-    right: Array,
-    accuracy: float,
-    budget: Budget,
-) -> tuple[Array, bool]:
-    """On matrices. The residual is judged in the preconditioner's norm, which stands for that of
-    the error, and so ignores the large part that the constant feature adds."""
-    x = np.zeros_like(right)
-    r = right
-    direction = precondition(r)
-    energy = first = float(np.vdot(r, direction))
-    for _ in range(_MOST_PRODUCTS):
-        if not energy > accuracy**2 * first or budget.spent:
-            return x, True
-        moved = times(direction)
-        if not (curvature := float(np.vdot(direction, moved))):
-            return x, False
-        length = energy / curvature
-        x = x + length * direction
-        r = r - length * moved
-        z = precondition(r)
-        energy, previous = float(np.vdot(r, z)), energy
-        direction = z + (energy / previous) * direction
-    return x, False
