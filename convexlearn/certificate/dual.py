@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexlearn import clock, parallel
-from convexlearn.arrays import Array, Entrywise, Indices, total
+from convexlearn.arrays import Array, Entrywise, total
 from convexlearn.certificate.absorption import absorbed
-from convexlearn.problem.conditioning import WeakDirections
+from convexlearn.certificate.weak_directions import SUM_ERROR, WeakDirections
 from convexlearn.problem.distributed_terms import DistributedTerm
 from convexlearn.problem.normal import normal_equations, seconds_to_solve, space_of
 from convexlearn.problem.terms import Problem, Term
@@ -26,8 +26,6 @@ from convexlearn.remote import each_held, each_summed, held, summed
 # Σ Aⱼ'αⱼ counts as zero when each entry is this small beside the size of its summands: α is then
 # exactly feasible for centred data in which each value is off by at most that fraction.
 ROUNDING = 1e-13
-# The error of a computed sum is about this fraction of its summands' sizes.
-SUM_ERROR = float(np.finfo(float).eps) / 4
 # Round by round, the share of the objective that the correction may give up to gain room.
 _SHARES = (1e-9, 1e-9, 1e-8, 1e-7, 1e-5, 1e-2, 1.0, 1e3)
 # Up to this width, and this size of n·p², the correction on all columns costs next to nothing.
@@ -105,7 +103,7 @@ def bound_at(
         residual = problem.adjoint(duals) if residual is None else residual
         w = w[used]
         residual = residual[used]
-        sizes = summands(problem, duals, used)
+        sizes = problem.summands(duals, used)
     parts = np.array(each_summed(_dual_value, problem.terms, duals))
     # What rounding leaves of the sum is charged against the bound.
     products = float(sizes @ np.abs(w))
@@ -135,11 +133,6 @@ def _clip(term: Term, alpha: Array) -> Array:
 
 def _count_not_finite(alpha: Array) -> int:
     return len(alpha) - int(np.count_nonzero(np.isfinite(alpha)))
-
-
-def summands(problem: Problem, duals: list[Array], columns: Indices | None = None) -> Array:
-    each = parallel.each(lambda t, alpha: t.operator.summands(alpha, columns), problem.terms, duals)
-    return total(each)
 
 
 def _on_first_block(
@@ -183,7 +176,7 @@ def _feasible(
     shares = _SHARES[-2:] * 3 if space_of(problem) == "iterative" else _SHARES
     for share in (*shares[: None if rest is None else 1], None):
         residual = problem.adjoint(duals)
-        sizes = summands(problem, duals)
+        sizes = problem.summands(duals)
         residual = residual if rest is None else residual + rest
         if np.all(np.abs(residual) <= ROUNDING * sizes):
             return duals, residual, sizes
@@ -196,7 +189,7 @@ def _feasible(
             # A column whose summands are all rounding errors passes once they are zeros.
             flushed = each_held(lambda a: a * (np.abs(a) > 1e-14 * np.abs(a).max()), duals)
             left = problem.adjoint(flushed)
-            its_sizes = summands(problem, flushed)
+            its_sizes = problem.summands(flushed)
             if np.all(np.abs(left) <= ROUNDING * its_sizes):
                 return flushed, left, its_sizes
         try:

@@ -17,7 +17,7 @@ from convexlearn.features.per_output import Contrasts
 from convexlearn.functions.choices import Highest
 from convexlearn.functions.piecewise import Piecewise
 from convexlearn.problem import distributed_terms
-from convexlearn.problem.distributed_terms import Block
+from convexlearn.problem.distributed_terms import WorkerBlock
 from convexlearn.problem.terms import Problem
 from convexlearn.remote import held, summed
 
@@ -60,14 +60,14 @@ def rebuilt(problem: Problem, w: Array, saved: Mapping[str, Array]) -> list[Arra
         return [held(step, problem.blocks[0])]
     starts = accumulate((block.operator.shape[0] for block in problem.blocks), initial=0)
     pairs = zip(problem.blocks, starts, strict=False)
-    return [step(Block(b.function, b.operator, b.shift, start=start)) for b, start in pairs]
+    return [step(WorkerBlock(b.function, b.operator, b.shift, start=start)) for b, start in pairs]
 
 
 def _per_row(problem: Problem) -> int:
     return 1 if (design := problem.per_output) is None else design.shape[0] // design.n
 
 
-def _slope(block: Block, w: Array) -> Array:
+def _slope(block: WorkerBlock, w: Array) -> Array:
     function = block.function
     z = block.at(w)
     if function.has_gradient:
@@ -80,7 +80,7 @@ def _slope(block: Block, w: Array) -> Array:
     return total(p.sign * np.where(p.residual(z) > 0, p.upper, p.lower) for p in function.pieces)
 
 
-def _exceptions(w: Array, least: float, block: Block, alpha: Array) -> Array:
+def _exceptions(w: Array, least: float, block: WorkerBlock, alpha: Array) -> Array:
     distance = np.abs(alpha - _slope(block, w))
     kept = np.flatnonzero(distance > least)
     return np.array([distributed_terms.places(block)[kept], alpha[kept], distance[kept]])
@@ -93,7 +93,7 @@ def _furthest(first: Array, second: Array) -> Array:
     return both[:, np.argpartition(-both[2], MOST_KEPT)[:MOST_KEPT]]
 
 
-def _rebuilt(w: Array, places: Array, values: Array, block: Block) -> Array:
+def _rebuilt(w: Array, places: Array, values: Array, block: WorkerBlock) -> Array:
     alpha = _slope(block, w)
     own = distributed_terms.places(block)
     if len(places):

@@ -28,9 +28,13 @@ from convexlearn.certificate.violation import (
     is_within_bounds,
     violation,
 )
-from convexlearn.certificate.weak_directions import NOTHING_HIDDEN, HiddenGain, hidden_gain
-from convexlearn.problem.conditioning import weak_directions
-from convexlearn.problem.custom import has_custom, witness_of, witnessed
+from convexlearn.certificate.weak_directions import (
+    NOTHING_HIDDEN,
+    HiddenGain,
+    hidden_gain,
+    weak_directions,
+)
+from convexlearn.problem.custom import cone_multipliers_of, has_custom, with_cone_multipliers
 from convexlearn.problem.far_targets import far_limit, pulled_in
 from convexlearn.problem.outputs import Groups, Subproblem, independent_groups
 from convexlearn.problem.terms import Problem, Solution
@@ -205,7 +209,7 @@ def _certify(
     found = with_group_gaps(found, gaps)
     return replace(
         found,
-        solution=witnessed(w, bound.duals, witness_of(solution)),
+        solution=with_cone_multipliers(w, bound.duals, cone_multipliers_of(solution)),
         within_bounds=is_within_bounds(problem, arguments),
         unresolved=_unresolved(hidden, effort.tolerance * scale.denominator),
     )

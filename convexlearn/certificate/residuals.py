@@ -11,7 +11,7 @@ import numpy as np
 from convexlearn.arrays import Array
 from convexlearn.certificate.dual import Bound
 from convexlearn.functions.cvxpy_function import CvxpyFunction
-from convexlearn.problem.custom import witness_of
+from convexlearn.problem.custom import cone_multipliers_of
 from convexlearn.problem.terms import Problem, Solution
 
 NOTE = (
@@ -28,7 +28,7 @@ def bound_from_residuals(
     """`size` is that of the objective."""
     described = [t.function for t in problem.terms if isinstance(t.function, CvxpyFunction)]
     floor = Bound(problem.constant + sum(each.floor for each in described), solution.duals, 0.0)
-    witness = witness_of(solution)
+    witness = cone_multipliers_of(solution)
     ends = np.cumsum([each.witness_size for each in described])
     if witness is None or len(witness) != ends[-1]:
         return floor

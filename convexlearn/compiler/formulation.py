@@ -21,7 +21,7 @@ from convexlearn.penalties.base import Part, View
 from convexlearn.penalties.on_scores import OnScores
 from convexlearn.problem import many_outputs
 from convexlearn.problem.build import LossTerms, assemble, levelled, loss_terms
-from convexlearn.problem.many_outputs import Observed
+from convexlearn.problem.many_outputs import OutputTargets
 from convexlearn.problem.terms import Problem
 from convexlearn.spec.spec import Spec, error_context, error_in
 
@@ -143,11 +143,11 @@ def _loss_terms(
         y = np.where(y > 0, positive, negative)
     if task is not None:
         groups = np.split(np.argsort(task, kind="stable"), np.cumsum(np.bincount(task))[:-1])
-        outputs = [Observed(group, y[group], weight[group]) for group in groups]
+        outputs = [OutputTargets(group, y[group], weight[group]) for group in groups]
     else:
         present = [np.flatnonzero(~np.isnan(column)) for column in y.T]
         weights = np.broadcast_to(weight.T, y.T.shape)
-        outputs = [Observed(i, y[i, c], weights[c, i]) for c, i in enumerate(present)]
+        outputs = [OutputTargets(i, y[i, c], weights[c, i]) for c, i in enumerate(present)]
     return many_outputs.separate_outputs(loss, matrix, outputs, rows.offset, spec.intercept)
 
 

@@ -44,7 +44,7 @@ _TOO_PARALLEL = (
 _GENERAL_SOLVERS = frozenset(
     {"interior_point", "augmented_lagrangian", "least_squares"}
     | {"newton", "newton_cg", "quasi_newton"}
-    | {solver.name for solver in CONIC}
+    | set(CONIC)
 )
 
 

@@ -84,7 +84,7 @@ class ConicForm:
         self.squares: list[Affine] = []
         # For a function that needs one: its witness, from the values of the variables and each
         # membership's multipliers before scaling.
-        self.witness: Callable[[Array, list[Array]], Array] | None = None
+        self.read_multipliers: Callable[[Array, list[Array]], Array] | None = None
 
     def variable(self, unit: Array) -> Affine:
         """New variables of about the sizes in `unit`."""

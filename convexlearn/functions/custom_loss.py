@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Mask
-from convexlearn.functions.from_cvxpy import Cost
+from convexlearn.functions.from_cvxpy import CvxpyCost
 
 _STEPS = np.exp2([*range(9), 12, 20, 40, 80])
 
 
-class RowCost(Cost):
+class RowCost(CvxpyCost):
     def __init__(self, write: Callable[[Any], Any], n: int, title: str, weight: Entrywise) -> None:
         is_even = np.min(weight) == np.max(weight)
         super().__init__(write, (n,), title, float(np.min(weight)) if is_even else weight)

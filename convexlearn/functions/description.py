@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array, Indices, Mask, SparseMatrix
+from convexlearn.functions.cones import into_dual_cone
 from convexlearn.functions.conic import Cone
 
 # A variable that is more cones than this away from z is taken to be of size one.
@@ -99,6 +100,12 @@ class Description:
         apart = sparse.diags_array(half) @ together
         kinds = np.concatenate(exponents), np.concatenate(exponential)
         return _Slots(apart, together, slot, *kinds, share)
+
+    def into_dual_cones(self, y: Array) -> Array:
+        """Move the multipliers y into the dual of K, in place, and return them."""
+        for cone, rows, sizes, exponent in self.cones:
+            y[rows] = into_dual_cone(cone, y[rows], sizes, exponent)
+        return y
 
     def scaling(self, of_z: Array) -> Scaling:
         from scipy import sparse

@@ -89,7 +89,7 @@ class _Written(CvxpyFunction):
             yield
 
 
-class Cost(_Written):
+class CvxpyCost(_Written):
     """Σ weight·write(z). It is infinite outside the domain of any atom."""
 
     def __init__(
@@ -161,7 +161,7 @@ def _excess(constraint: Any) -> Array:
     return np.abs(np.ravel(constraint.residual))
 
 
-class Region(_Written):
+class CvxpyConstraint(_Written):
     """The indicator of the set where the constraints write(z) hold."""
 
     is_constraint = True

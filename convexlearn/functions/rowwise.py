@@ -47,7 +47,7 @@ class Envelope(NamedTuple):
     value: Array
     kept: Array
     slope: Array
-    bend: Array
+    curvature: Array
     along: Array
     across: Array
 
@@ -143,7 +143,7 @@ class Rowwise:
         high = np.full(self.n, np.inf)
         for _ in range(_MOST_STEPS):
             at = z
-            (slope, curvature) = f.derivatives(z)
+            slope, curvature = f.derivatives(z)
             excess = slope - pull + bend * (z - m)
             reach = z - 2 * excess / bend
             low = np.where(excess > 0, np.maximum(low, reach), z)

@@ -17,11 +17,11 @@ from convexlearn.arrays import Array, Entrywise, Indices
 from convexlearn.components.values import AS_SAVED, PYTHON_FUNCTION, name_of
 from convexlearn.errors import SpecError
 from convexlearn.functions.base import Function
-from convexlearn.functions.cost_by_output import CostByOutput
+from convexlearn.functions.cvxpy_function import CostByOutput
 from convexlearn.losses.base import Loss, residual_unit
 
 if TYPE_CHECKING:
-    from convexlearn.functions.from_cvxpy import Cost
+    from convexlearn.functions.from_cvxpy import CvxpyCost
 
 
 class _Properties(NamedTuple):
@@ -45,7 +45,7 @@ class WrittenLoss(Loss):
         z is a CVXPY vector of the scores, and y the targets, with −1 and +1 for classes.
         """
 
-    def _cost(self, y: Array, weight: Entrywise, anchor: Entrywise) -> Cost:
+    def _cost(self, y: Array, weight: Entrywise, anchor: Entrywise) -> CvxpyCost:
         """Return the CVXPY-defined cost of these rows, as a function of z − anchor."""
         from convexlearn.functions.custom_loss import RowCost
 

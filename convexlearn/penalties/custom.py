@@ -44,13 +44,13 @@ class WrittenRegularizer(Regularizer):
         return self.type
 
     def parts(self, coefficients: CoefficientSelector) -> list[Part]:
-        from convexlearn.functions.from_cvxpy import Cost
+        from convexlearn.functions.from_cvxpy import CvxpyCost
 
         columns = coefficients.select(self.features)
         title = f"{self._name()}(w)"
         if self.strength == 0 or len(columns) == 0:
             return []
-        cost = Cost(self.expression, _shape(columns, coefficients), title, self.strength)
+        cost = CvxpyCost(self.expression, _shape(columns, coefficients), title, self.strength)
         if not cost.is_total:
             raise cost.fault(f"has the shape {cost.shape}. Return one number, as `cp.sum` does.")
         return [Part(cost.compiled(), View(columns))]
@@ -80,14 +80,14 @@ class WrittenConstraint(Constraint):
         return self.type
 
     def parts(self, coefficients: CoefficientSelector) -> list[Part]:
-        from convexlearn.functions.from_cvxpy import Region
+        from convexlearn.functions.from_cvxpy import CvxpyConstraint
 
         columns = coefficients.select(self.features)
         if len(columns) == 0:
             return []
         shape = _shape(columns, coefficients)
         title = f"{self._name()}(w)"
-        return [Part(Region(self.constraints, shape, title).compiled(), View(columns))]
+        return [Part(CvxpyConstraint(self.constraints, shape, title).compiled(), View(columns))]
 
     def why_no_kernel_form(self) -> str | None:
         return _NO_KERNEL

@@ -7,11 +7,11 @@ from convexlearn.functions.cvxpy_function import CvxpyFunction
 from convexlearn.problem.terms import Problem, Solution
 
 # The key under which a model keeps it, beside the duals.
-WITNESS = "witness"
+CONE_MULTIPLIERS = "witness"
 
 
 @dataclass(frozen=True)
-class Witnessed(Solution):
+class ConicSolution(Solution):
     # That of each described term in turn. No rewrite changes it.
     witness: Array
 
@@ -27,9 +27,9 @@ def has_negative(problem: Problem) -> bool:
     )
 
 
-def witness_of(solution: Solution) -> Array | None:
-    return solution.witness if isinstance(solution, Witnessed) else None
+def cone_multipliers_of(solution: Solution) -> Array | None:
+    return solution.witness if isinstance(solution, ConicSolution) else None
 
 
-def witnessed(w: Array, duals: list[Array], witness: Array | None) -> Solution:
-    return Solution(w, duals) if witness is None else Witnessed(w, duals, witness)
+def with_cone_multipliers(w: Array, duals: list[Array], witness: Array | None) -> Solution:
+    return Solution(w, duals) if witness is None else ConicSolution(w, duals, witness)

@@ -120,7 +120,7 @@ class DistributedTerm(Term):
 
 
 @dataclass(frozen=True, eq=False)
-class Block(Term):
+class WorkerBlock(Term):
     """Some of those rows, as their worker has them."""
 
     # The place of its first row among all the rows.
@@ -129,7 +129,7 @@ class Block(Term):
 
 def places(term: Term) -> Indices:
     """Of its entries among all the loss's, row by row, wherever blocks are cut."""
-    if not isinstance(term, Block):
+    if not isinstance(term, WorkerBlock):
         return np.arange(term.operator.shape[0])
     operator = term.operator
     n = operator.n if isinstance(operator, PerOutput) else operator.shape[0]

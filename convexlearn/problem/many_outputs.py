@@ -24,7 +24,7 @@ from convexlearn.problem.scale import best_constant_loss
 from convexlearn.problem.terms import ORDERING, OutputScales, Problem, Term
 
 
-class Observed(NamedTuple):
+class OutputTargets(NamedTuple):
     """The targets of one output: their rows, values and weights."""
 
     rows: Indices
@@ -46,7 +46,7 @@ def uniform(weight: Array) -> Entrywise:
 def separate_outputs(
     loss: Loss,
     matrix: Array | SparseMatrix,
-    outputs: Sequence[Observed],
+    outputs: Sequence[OutputTargets],
     offset: Entrywise,
     has_intercept: bool,
 ) -> LossTerms:
@@ -99,7 +99,7 @@ def separate_outputs(
 
 
 def _output_scales(
-    loss: Loss, outputs: Sequence[Observed], shift: Array, constants: Array
+    loss: Loss, outputs: Sequence[OutputTargets], shift: Array, constants: Array
 ) -> OutputScales:
     shifts = np.split(shift, np.cumsum([len(each.y) for each in outputs])[:-1])
     units = [loss.unit(own, each.y) for own, each in zip(shifts, outputs, strict=True)]

@@ -8,8 +8,8 @@ import numpy as np
 from convexlearn.arrays import Array, Entrywise, Indices, Mask
 from convexlearn.features.operators import Operator, Selection
 from convexlearn.features.per_output import PerOutput
-from convexlearn.functions.cost_by_output import CostByOutput
-from convexlearn.problem.custom import witness_of, witnessed
+from convexlearn.functions.cvxpy_function import CostByOutput
+from convexlearn.problem.custom import cone_multipliers_of, with_cone_multipliers
 from convexlearn.problem.scale import output_references
 from convexlearn.problem.terms import OutputScales, Problem, Solution, Term, memoised
 
@@ -119,13 +119,13 @@ class Subproblem:
     def taken_from(self, whole: Solution) -> Solution:
         """Return its part of a solution of the whole problem."""
         duals = [whole.duals[j][kept] for j, kept in self._entries.items()]
-        witness = witness_of(whole)
+        witness = cone_multipliers_of(whole)
         if witness is None or (loss := self._written_loss) is None:
             return Solution(whole.w[self._columns], duals)
         if len(witness) != loss.witness_size:
             witness = np.zeros(loss.witness_size)
         places = loss.witness_places(self._entries[0])
-        return witnessed(whole.w[self._columns], duals, witness[places])
+        return with_cone_multipliers(whole.w[self._columns], duals, witness[places])
 
     def put_into(self, whole: Solution, part: Solution) -> Solution:
         """Return a solution of the whole problem with its part replaced."""
@@ -135,8 +135,8 @@ class Subproblem:
             merged.duals[j][kept] = alpha
         if (loss := self._written_loss) is None:
             return merged
-        earlier = witness_of(whole)
+        earlier = cone_multipliers_of(whole)
         witness = np.zeros(loss.witness_size) if earlier is None else earlier.copy()
-        if (its_witness := witness_of(part)) is not None:
+        if (its_witness := cone_multipliers_of(part)) is not None:
             witness[loss.witness_places(self._entries[0])] = its_witness
-        return witnessed(merged.w, merged.duals, witness)
+        return with_cone_multipliers(merged.w, merged.duals, witness)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from convexlearn import parallel
-from convexlearn.arrays import Array, Entrywise, Mask, total
+from convexlearn.arrays import Array, Entrywise, Indices, Mask, total
 from convexlearn.features.operators import Explicit, Operator, Selection, stacked
 from convexlearn.features.per_output import PerOutput
 from convexlearn.functions.base import Function
@@ -175,6 +175,13 @@ class Problem:
     def adjoint(self, duals: list[Array]) -> Array:
         """Σ Aⱼ'αⱼ, which is zero for a feasible dual."""
         parts = parallel.each(lambda term, alpha: term.operator.adjoint(alpha), self.terms, duals)
+        return total(parts)
+
+    def summands(self, duals: list[Array], columns: Indices | None = None) -> Array:
+        """Return the size of the numbers that `adjoint` adds up, for these columns or for all."""
+        parts = parallel.each(
+            lambda term, alpha: term.operator.summands(alpha, columns), self.terms, duals
+        )
         return total(parts)
 
     def zero_solution(self) -> Solution:

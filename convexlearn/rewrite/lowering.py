@@ -18,7 +18,7 @@ from scipy import sparse
 from convexlearn.arrays import Array, Indices, SparseMatrix
 from convexlearn.features.operators import Selection
 from convexlearn.functions.conic import ALL_NEEDS, Cone, ConicForm, Membership, Need, side_of
-from convexlearn.problem.custom import witnessed
+from convexlearn.problem.custom import with_cone_multipliers
 from convexlearn.problem.terms import Problem, Solution, Term
 
 
@@ -73,7 +73,7 @@ class ConicProgram:
         for part, its_y, last in zip(self._parts, np.split(y, ends[:-1]), lasts, strict=True):
             duals.append(part.dual(w, its_y))
             witnesses += part.witnesses(x[last - len(part.cost_t) : last], its_y)
-        return witnessed(w, duals, np.concatenate(witnesses) if witnesses else None)
+        return with_cone_multipliers(w, duals, np.concatenate(witnesses) if witnesses else None)
 
 
 def _describe(term: Term, unit: Array, available: frozenset[Need]) -> ConicForm:
@@ -113,7 +113,7 @@ class _Lowered:
         self.term = term
         self.unit = unit
         self.memberships = form.memberships
-        self._witness = form.witness
+        self._witness = form.read_multipliers
         curvature = np.zeros(form.n_variables)
         cost = np.zeros(form.n_variables)
         self.constant = 0.0

@@ -18,7 +18,7 @@ from convexlearn.arrays import Array, Entrywise, Indices, Mask, total
 from convexlearn.features.operators import Dense, Explicit, stacked
 from convexlearn.features.operators import as_operator as operator_of
 from convexlearn.functions.piecewise import Piece, Piecewise
-from convexlearn.problem.distributed_terms import Block, DistributedTerm
+from convexlearn.problem.distributed_terms import DistributedTerm, WorkerBlock
 from convexlearn.problem.terms import Problem, Solution, Term
 from convexlearn.remote import each_held, each_summed, held, listed, summed
 from convexlearn.rewrite.compress import triangle_of
@@ -85,7 +85,7 @@ def _draw(random: np.random.Generator, share: float, n: int) -> Indices:
     return np.sort(random.choice(n, int(share * n) + 1, replace=False))
 
 
-def _drawn(share: float, block: Block) -> list[tuple[int, tuple[Explicit, Array]]]:
+def _drawn(share: float, block: WorkerBlock) -> list[tuple[int, tuple[Explicit, Array]]]:
     rows = _draw(np.random.default_rng(block.start), share, block.operator.shape[0])
     return [(block.start, _taken(block, rows))]
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.certificate.gap import Certified, certify
-from convexlearn.problem.custom import witness_of, witnessed
+from convexlearn.problem.custom import cone_multipliers_of, with_cone_multipliers
 from convexlearn.problem.outputs import Groups, Subproblem, independent_groups
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.rewrite.orthogonalise import orthogonalise
@@ -82,7 +82,7 @@ class ExplicitSearch(Searchable[Problem, Solution]):
             with budget.keeping(attempt.then(lambda _: own).postsolve):  # noqa: B023
                 for solution in warmed.solutions(own.problem, incumbent.tolerance, budget):
                     skip_polish = budget.spent or not solver.needs_polish
-                    witness = witness_of(solution)
+                    witness = cone_multipliers_of(solution)
                     yield from self._restored(
                         attempt, own.postsolve(solution), skip_polish, witness
                     )
@@ -115,7 +115,7 @@ class ExplicitSearch(Searchable[Problem, Solution]):
         """Yield a solution of a rewritten form as points of the problem, polished ones first."""
         for candidate in polished(form.problem, solution, skip_polish):
             restored = form.postsolve(candidate)
-            yield witnessed(self.as_returned(restored.w), restored.duals, witness)
+            yield with_cone_multipliers(self.as_returned(restored.w), restored.duals, witness)
 
     def _output_by_output(
         self,

@@ -2,8 +2,9 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import Generic, NamedTuple, Self, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.rewrite.compress import compress
@@ -75,6 +76,38 @@ class Solver(ABC, Generic[ProblemT, PointT]):
         twin = copy.copy(self)
         twin.forms = (form,)
         return twin
+
+
+class LazyRoutes(Sequence[Solver[ProblemT, PointT]]):
+    """A first route, and reserves that are worked out only if somebody looks beyond it.
+
+    Most solves end with their first route, and so never import the other solvers.
+    """
+
+    def __init__(
+        self,
+        first: Solver[ProblemT, PointT],
+        find_reserves: Callable[[], Sequence[Solver[ProblemT, PointT]]],
+    ) -> None:
+        self._first = first
+        self._find_reserves = find_reserves
+
+    @cached_property
+    def _reserves(self) -> Sequence[Solver[ProblemT, PointT]]:
+        return self._find_reserves()
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        return 1 + len(self._reserves)
+
+    def __iter__(self) -> Iterator[Solver[ProblemT, PointT]]:
+        yield self._first
+        yield from self._reserves
+
+    def __getitem__(self, place: Any) -> Any:
+        return self._first if place == 0 else list(self)[place]
 
 
 class ProblemSolver(Solver[Problem, Solution]):

@@ -6,12 +6,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic
 
 from convexlearn.errors import SpecError, suggest
 from convexlearn.problem.terms import Problem, Solution
-from convexlearn.solvers.base import Adapter, PointT, ProblemSolver, ProblemT, Solver
+from convexlearn.solvers.base import Adapter, LazyRoutes, PointT, ProblemSolver, ProblemT, Solver
 from convexlearn.solvers.registry import SOLVER_PLUGINS, SOLVERS, SPECIALISED, plugged
 from convexlearn.spec.spec import Spec, error_in
 
@@ -30,7 +32,7 @@ class Plannable(ABC, Generic[ProblemT, PointT]):
     def route_through(self, solver: ProblemSolver) -> Solver[ProblemT, PointT]:
         """Return an `Adapter` for a solver of the explicit form, or else `Unavailable`."""
 
-    def preferred_routes(self, is_on_path: bool) -> list[Solver[ProblemT, PointT]]:
+    def preferred_routes(self, is_on_path: bool) -> Sequence[Solver[ProblemT, PointT]]:
         """Return the routes that `solver: auto` tries, in order. All must be able to take it.
 
         On a path most solves have a point to start from, and what a route sets up serves them all.
@@ -46,7 +48,7 @@ class Plannable(ABC, Generic[ProblemT, PointT]):
 class Plan(Generic[ProblemT, PointT]):
     """The first route is taken, and the next only if the certificate is not yet met."""
 
-    routes: list[Solver[ProblemT, PointT]]
+    routes: Sequence[Solver[ProblemT, PointT]]
     # Whether the spec names the solver, or leaves the choice to us.
     is_named: bool
 
@@ -66,16 +68,15 @@ def plan(task: Plannable[ProblemT, PointT], is_on_path: bool = False) -> Plan[Pr
 
 def automatic_routes(
     task: Plannable[ProblemT, PointT], is_on_path: bool = False
-) -> list[Solver[ProblemT, PointT]]:
+) -> Sequence[Solver[ProblemT, PointT]]:
     """Return the preferred routes that `solve.form`, and any `solver: native`, allow."""
     options = task.spec.solve
     preferred = task.preferred_routes(is_on_path)
-    allowed = [solver for solver in preferred if solver.is_native or not options.is_native_only]
-    routes = [able for solver in allowed if (able := solver.in_form(options.form))]
-    if routes:
-        return routes
+    first = next(_allowed(task.spec, preferred), None)
+    if first is not None:
+        return LazyRoutes(first, partial(_allowed_reserves, task.spec, preferred))
     kind = "native solver" if options.is_native_only else "solver"
-    if allowed:
+    if any(solver.is_native or not options.is_native_only for solver in preferred):
         message = f"No {kind} takes this problem in its {options.form} form. Use `form: auto`."
         raise error_in(task.spec, message, "solve", "form")
     # The most general solver of each kind says best what stands in the way.
@@ -85,9 +86,26 @@ def automatic_routes(
     raise _refusal(task, f"No {kind} can solve this problem: {cause}.")
 
 
+def _allowed(
+    spec: Spec, routes: Sequence[Solver[ProblemT, PointT]]
+) -> Iterator[Solver[ProblemT, PointT]]:
+    """Yield the routes that the spec allows, each set to solve the form that it asks for."""
+    for solver in routes:
+        if spec.solve.is_native_only and not solver.is_native:
+            continue
+        if (able := solver.in_form(spec.solve.form)) is not None:
+            yield able
+
+
+def _allowed_reserves(
+    spec: Spec, routes: Sequence[Solver[ProblemT, PointT]]
+) -> list[Solver[ProblemT, PointT]]:
+    return list(_allowed(spec, routes))[1:]
+
+
 def inner_routes(
     adapter: Adapter[Any, Any], explicit: Plannable[Problem, Solution]
-) -> list[Solver[Problem, Solution]]:
+) -> Sequence[Solver[Problem, Solution]]:
     """Return the routes for the explicit form that an adapter has written out."""
     return automatic_routes(explicit) if adapter.inner is None else [adapter.inner]
 

@@ -5,7 +5,9 @@ shapes. Where the best route depends on the conditioning, which is not known bef
 that may be much faster goes first, and gives way once its progress shows that it would be slower.
 """
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from convexlearn.features.operators import Dense
 from convexlearn.functions.piecewise import Piecewise, as_quadratic
@@ -14,20 +16,7 @@ from convexlearn.problem.groupwise import Groupwise, groupwise
 from convexlearn.problem.normal import LARGEST_FACTOR, space_of
 from convexlearn.problem.terms import Problem, Solution
 from convexlearn.rewrite.footprint import dense_blocks
-from convexlearn.solvers.base import ProblemSolver, Solver
-from convexlearn.solvers.native.augmented_lagrangian import AugmentedLagrangian
-from convexlearn.solvers.native.coordinate.descent import CoordinateDescent
-from convexlearn.solvers.native.coordinate.face_newton import SMALL_FACE
-from convexlearn.solvers.native.dual.block import DualBlock
-from convexlearn.solvers.native.dual.coordinate import DualCoordinate
-from convexlearn.solvers.native.interior_point import InteriorPoint
-from convexlearn.solvers.native.least_squares import LeastSquares
-from convexlearn.solvers.native.newton import Newton
-from convexlearn.solvers.native.newton_cg import NewtonCG
-from convexlearn.solvers.native.proximal_gradient import ProximalGradient
-from convexlearn.solvers.native.quasi_newton import QuasiNewton
-from convexlearn.solvers.native.subsample import Subsample
-from convexlearn.solvers.native.working_set import WorkingSet
+from convexlearn.solvers.base import LazyRoutes, ProblemSolver, Solver
 from convexlearn.solvers.registry import CONIC, DISTRIBUTED_SOLVERS, NATIVE, SOLVERS
 
 # With fewer numbers than this in the data, any route is done long before numba would have loaded.
@@ -43,12 +32,14 @@ _LARGEST_CONIC_RESERVE = 20_000_000
 _LARGEST_CONE_RESERVE = 50e6
 ONLY_CONIC = "a term written in CVXPY needs a conic solver"
 # These serve only where a rule below asks for them.
-_ON_REQUEST = CoordinateDescent, DualCoordinate, QuasiNewton, Subsample, WorkingSet
+_ON_REQUEST = "coordinate_descent", "dual_coordinate", "quasi_newton", "subsample", "working_set"
+# These take nearly anything, and are seldom the fastest.
+_ALL_PURPOSE = "proximal_gradient", "augmented_lagrangian"
 
 
 @dataclass(frozen=True)
-class _Design:
-    """The matrix that all outputs share."""
+class _DesignSize:
+    """The size of the n × p matrix that all k outputs share."""
 
     n: int
     p: int
@@ -66,21 +57,21 @@ class _Design:
         side = min(self.n, self.p)
         if self.is_dense:
             return side / 15
-        return self.stored / max(self.n, self.p) / 2 + (side**3 / 100 + 10 * side**2) / (
-            self.stored + 1
-        )
+        to_form = self.stored / max(self.n, self.p) / 2
+        return to_form + (side**3 / 100 + 10 * side**2) / (self.stored + 1)
 
 
-def _design(problem: Problem) -> _Design:
+def _design_size(problem: Problem) -> _DesignSize:
     outputs = problem.per_output
     parts = [outputs.base] if outputs else [block.operator for block in problem.blocks]
     n = sum(part.shape[0] for part in parts)
     stored = sum(part.n_stored for part in parts)
     p = parts[0].shape[1]
-    return _Design(n, p, problem.width // p, stored, isinstance(parts[0], Dense))
+    return _DesignSize(n, p, problem.width // p, stored, isinstance(parts[0], Dense))
 
 
 def is_matrix(problem: Problem) -> bool:
+    """Return whether the coefficients form a matrix: for many outputs, or under a matrix norm."""
     return problem.per_output is not None or dense_blocks(problem) > 0
 
 
@@ -91,6 +82,32 @@ def why_unsupported(solver: Solver[Problem, Solution], problem: Problem) -> str 
     return solver.why_unsupported(problem)
 
 
+def preferred_routes(
+    problem: Problem, form: str, is_on_path: bool
+) -> Sequence[Solver[Problem, Solution]]:
+    """Return `preferred_solvers`, each ready to be used again at another strength.
+
+    Where the first is clear without asking the others, they are asked only if it fails.
+    """
+    # A path keeps its routes to the end, and lazy ones would keep its first problem's data too.
+    may_wait = not (is_on_path or problem.is_distributed or has_custom(problem))
+    first = _clear_first_choice(problem) if may_wait else None
+    if first is None:
+        return [solver.remembering() for solver in preferred_solvers(problem, form, is_on_path)]
+    return LazyRoutes(first.remembering(), partial(_reserves, problem, form))
+
+
+def _clear_first_choice(problem: Problem) -> ProblemSolver | None:
+    """Return the first of `preferred_solvers` if no rule on the other solvers can displace it."""
+    if specialists := _specialists(problem, warm=False):
+        return specialists[0]
+    return SOLVERS["least_squares"] if _can_take("least_squares", problem) else None
+
+
+def _reserves(problem: Problem, form: str) -> list[ProblemSolver]:
+    return [solver.remembering() for solver in preferred_solvers(problem, form)[1:]]
+
+
 def preferred_solvers(
     problem: Problem, form: str = "auto", warm: bool = False
 ) -> list[ProblemSolver]:
@@ -99,103 +116,132 @@ def preferred_solvers(
         return _for_distributed_rows(problem)
     if has_custom(problem):
         return _conic_solvers(problem) or _able(problem, CONIC)[-1:]
-    native = _native_in_order(problem, _able(problem, NATIVE), warm)
+    specialists = _specialists(problem, warm)
+    native = specialists + _generalists(problem, {solver.name for solver in specialists})
     nonzeros = sum(term.operator.n_nonzero for term in problem.terms)
     conic = [] if nonzeros > _LARGEST_CONIC_RESERVE else _conic_solvers(problem)
     solvers = native + conic
-    # The two methods that take nearly anything are no match for Clarabel with one output, or on a
-    # small LP or QP with a loss that has kinks.
+    # The all-purpose methods are no match for Clarabel with one output, or on a small LP or QP
+    # with a loss that has kinks.
     is_polyhedral = problem.needs in (frozenset(), {"quadratic"}) and not problem.loss.has_gradient
     is_easy = not is_matrix(problem) or (is_polyhedral and nonzeros <= _LARGE)
-    general = [each for each in native if isinstance(each, ProximalGradient | AugmentedLagrangian)]
     if conic and is_easy and space_of(problem) != "iterative":
-        solvers = [each for each in native if each not in general] + conic[:1] + general + conic[1:]
+        all_purpose = [solver for solver in native if solver.name in _ALL_PURPOSE]
+        faster = [solver for solver in native if solver.name not in _ALL_PURPOSE]
+        solvers = faster + conic[:1] + all_purpose + conic[1:]
     if form != "dual":
         return solvers
-    multipliers = [each for each in solvers if isinstance(each, AugmentedLagrangian)]
-    others = [each for each in solvers if each not in multipliers]
+    multipliers = [solver for solver in solvers if solver.name == "augmented_lagrangian"]
+    others = [solver for solver in solvers if solver not in multipliers]
     if all(term.function.has_gradient for term in problem.terms):
         # Smooth terms have no multipliers for the augmented Lagrangian to move.
         return others
     return others + multipliers if is_easy else solvers
 
 
-def _able(problem: Problem, solvers: list[ProblemSolver]) -> list[ProblemSolver]:
-    return [solver for solver in solvers if solver.why_unsupported(problem) is None]
+def _can_take(name: str, problem: Problem) -> bool:
+    return SOLVERS[name].why_unsupported(problem) is None
+
+
+def _able(problem: Problem, names: Iterable[str]) -> list[ProblemSolver]:
+    return [SOLVERS[name] for name in names if _can_take(name, problem)]
 
 
 def _conic_solvers(problem: Problem) -> list[ProblemSolver]:
     able = _able(problem, CONIC) if dense_blocks(problem) <= _LARGEST_CONE_RESERVE else []
     # What one interior-point solver cannot certify, these three would only try for a long time.
-    slow = ("scs", "osqp", "highs" if problem.needs else "")
+    slow = ("scs", "osqp", "highs") if problem.needs else ("scs", "osqp")
     return able[:1] + [solver for solver in able[1:] if solver.name not in slow]
 
 
-def _native_in_order(
-    problem: Problem, able: list[ProblemSolver], warm: bool
-) -> list[ProblemSolver]:
-    """`able` is in the registry's order. `warm` says that there will be a point to start from."""
-    routes: dict[type, ProblemSolver] = {type(solver): solver for solver in able}
-    first = _specialists(problem, routes, warm)
-    if ProximalGradient in routes:
+def _generalists(problem: Problem, already_chosen: set[str]) -> list[ProblemSolver]:
+    """Return the native solvers that follow the specialists, mostly in the registry's order."""
+    from convexlearn.solvers.native.newton import Newton
+    from convexlearn.solvers.native.proximal_gradient import ProximalGradient
+
+    names = (name for name in NATIVE if name not in _ON_REQUEST and name not in already_chosen)
+    routes = {solver.name: solver for solver in _able(problem, names)}
+    if "proximal_gradient" in routes:
         # Where Newton systems can be factorised, slow progress is soon not worth waiting for.
-        routes[ProximalGradient] = ProximalGradient(400 if problem.width <= 2000 else 4000)
-    narrow = problem.width <= _NARROW or problem.n_rows * problem.width**2 < _QUICK
-    if DualBlock in routes and InteriorPoint in routes and narrow:
-        routes = {InteriorPoint: routes[InteriorPoint]} | routes
-    if isinstance(newton := routes.get(Newton), Newton):
-        inner = newton.inner(problem)
-        tall = problem.n_rows >= 4 * problem.width
+        routes["proximal_gradient"] = ProximalGradient(400 if problem.width <= 2000 else 4000)
+    is_narrow = problem.width <= _NARROW or problem.n_rows * problem.width**2 < _QUICK
+    if "dual_block" in routes and "interior_point" in routes and is_narrow:
+        routes = {"interior_point": routes["interior_point"]} | routes
+    newton = routes.get("newton")
+    if isinstance(newton, Newton):
+        inner = newton.inner(problem).name
+        is_tall = problem.n_rows >= 4 * problem.width
         is_quadratic = as_quadratic(problem.loss) is not None
-        if isinstance(inner, LeastSquares) and tall and not is_quadratic:
-            routes = {Newton: newton} | routes
-        has_cones = not isinstance(inner, LeastSquares | InteriorPoint)
-        if has_cones and (is_quadratic or not tall or is_matrix(problem)):
-            del routes[Newton]
-    left_out = (*_ON_REQUEST, *map(type, first))
-    rest = [solver for solver in routes.values() if not isinstance(solver, left_out)]
-    return first + rest
+        if inner == "least_squares" and is_tall and not is_quadratic:
+            routes = {"newton": newton} | routes
+        has_cones = inner not in ("least_squares", "interior_point")
+        if has_cones and (is_quadratic or not is_tall or is_matrix(problem)):
+            del routes["newton"]
+    return list(routes.values())
 
 
-def _specialists(
-    problem: Problem, routes: dict[type, ProblemSolver], warm: bool
-) -> list[ProblemSolver]:
-    """Those that go before the general methods."""
-    design = _design(problem)
-    first = list[ProblemSolver]()
+def _specialists(problem: Problem, warm: bool) -> list[ProblemSolver]:
+    """Return the solvers that go before the general methods, on data of a shape that suits them."""
+    design = _design_size(problem)
+    chosen: list[ProblemSolver] = []
     if design.k > 1 and 8 * problem.n_rows < design.n * design.k:
         # Each row is one task's, and these methods would compute all tasks' scores for it.
-        return first
+        return chosen
     is_worth_numba = warm or not design.is_tiny
-    penalty = groupwise(problem) if routes.keys() & {CoordinateDescent, WorkingSet} else ""
-    if isinstance(penalty, Groupwise) and penalty.threshold.any():
-        is_pivoted = design.k == 1 and design.p <= SMALL_FACE and not penalty.has_groups
-        is_selective = 2 * (penalty.threshold > 0).sum() >= design.p or design.p <= _NARROW
-        if CoordinateDescent in routes and is_selective and (is_worth_numba or is_pivoted):
-            visits = _visits_to_try(problem, design) if is_worth_numba else 0.0
+    penalty = groupwise(problem)
+    if isinstance(penalty, Groupwise) and _is_selective(penalty, design):
+        descent = _coordinate_descent(problem, penalty, design, is_worth_numba)
+        if descent is not None:
             # What makes it give way is seldom a small working set, so few columns are no gain.
             is_large = design.stored >= _LARGE
-            return [CoordinateDescent(visits), *_by_columns(design, routes) * is_large]
-        first += _by_columns(design, routes) * bool(is_selective)
-    if DualCoordinate in routes and is_worth_numba and (passes := _passes_to_try(problem, design)):
-        first.insert(0, DualCoordinate(passes))
-    if NewtonCG in routes and design.k == 1 and not design.is_tiny:
+            return [descent, *_by_columns(problem, design)] if is_large else [descent]
+        chosen += _by_columns(problem, design)
+    if is_worth_numba and _can_take("dual_coordinate", problem):
+        from convexlearn.solvers.native.dual.coordinate import DualCoordinate
+
+        if passes := _passes_to_try(problem, design):
+            chosen.insert(0, DualCoordinate(passes))
+    if design.k == 1 and not design.is_tiny and _can_take("newton_cg", problem):
         # A sample's Hessian misleads where curvature is confined to some rows, as under `huber`.
         is_curved = not isinstance(problem.loss, Piecewise)
         # On less data, the further digits that true Newton steps give cost next to nothing.
         is_long = design.n >= 1000 * design.p and design.stored >= 3 * _LARGE
-        if QuasiNewton in routes and is_curved and design.is_dense and is_long:
-            first.append(routes[QuasiNewton])
-        if LeastSquares not in routes or design.factorisation > 100:
-            first.append(routes[NewtonCG])
-    elif Subsample in routes and design.n >= max(3000 * design.p, 80_000):
-        first += [routes[Subsample]] * (not problem.loss.smooth)
-    return first
+        if is_curved and design.is_dense and is_long:
+            chosen += _able(problem, ["quasi_newton"])
+        if design.factorisation > 100 or not _can_take("least_squares", problem):
+            chosen.append(SOLVERS["newton_cg"])
+    elif design.n >= max(3000 * design.p, 80_000) and not problem.loss.smooth:
+        chosen += _able(problem, ["subsample"])
+    return chosen
+
+
+def _is_selective(penalty: Groupwise, design: _DesignSize) -> bool:
+    """Return whether the penalty can set enough coefficients to zero for a working set to pay."""
+    n_selectable = int((penalty.threshold > 0).sum())
+    return n_selectable > 0 and (2 * n_selectable >= design.p or design.p <= _NARROW)
+
+
+def _coordinate_descent(
+    problem: Problem, penalty: Groupwise, design: _DesignSize, is_worth_numba: bool
+) -> ProblemSolver | None:
+    """Return coordinate descent with its allowance of work, or None if it is not worth trying."""
+    from convexlearn.solvers.native.coordinate.descent import CoordinateDescent
+    from convexlearn.solvers.native.coordinate.face_newton import SMALL_FACE
+
+    if not _can_take("coordinate_descent", problem):
+        return None
+    if is_worth_numba:
+        return CoordinateDescent(_visits_to_try(problem, design))
+    can_pivot = design.k == 1 and design.p <= SMALL_FACE and not penalty.has_groups
+    return CoordinateDescent(visits=0.0) if can_pivot else None
 
 
 def _for_distributed_rows(problem: Problem) -> list[ProblemSolver]:
-    """The routes for rows that workers hold. Where they are many, the first two need fewer passes
-    over them; the others bear any conditioning."""
+    """Return the routes for rows that workers hold.
+
+    Where the rows are many, the first two need fewer passes over them. The others bear any
+    conditioning.
+    """
     n = problem.n_rows
     p = problem.width
     is_piecewise = isinstance(problem.loss, Piecewise)
@@ -204,26 +250,28 @@ def _for_distributed_rows(problem: Problem) -> list[ProblemSolver]:
         "quasi_newton": not is_piecewise and is_dense and n >= 1000 * p and n * p >= 3 * _LARGE,
         "subsample": n >= max(3000 * p, 80_000) and p <= _NARROW,
     }
-    solvers = (SOLVERS[name] for name in DISTRIBUTED_SOLVERS if wanted.get(name, True))
-    return [solver for solver in solvers if solver.why_unsupported(problem) is None]
+    return _able(problem, (name for name in DISTRIBUTED_SOLVERS if wanted.get(name, True)))
 
 
-def _by_columns(design: _Design, routes: dict[type, ProblemSolver]) -> list[ProblemSolver]:
+def _by_columns(problem: Problem, design: _DesignSize) -> list[ProblemSolver]:
+    """Return column generation, if the data are wide enough for it and it can take the problem."""
     is_wide = design.p * design.k >= 300 and design.p > _NARROW / 2 and not design.is_tiny
-    return [routes[WorkingSet]] if WorkingSet in routes and is_wide else []
+    return _able(problem, ["working_set"]) if is_wide else []
 
 
-def _visits_to_try(problem: Problem, design: _Design) -> float:
-    """About what the routes that factorise would cost, in visits to an entry."""
+def _visits_to_try(problem: Problem, design: _DesignSize) -> float:
+    """Return about what the routes that factorise would cost, in visits to an entry."""
     if min(design.n, design.p) > LARGEST_FACTOR:
         return float("inf")
     steps = 30 if as_quadratic(problem.loss) else 100
     return steps * design.k * (design.stored * (10 + 2 * design.factorisation) + 1e6)
 
 
-def _passes_to_try(problem: Problem, design: _Design) -> float:
-    """How many passes of dual coordinate steps the other routes would cost as much as. Zero where
-    they are not worth trying: with many rows for each column, they crawl."""
+def _passes_to_try(problem: Problem, design: _DesignSize) -> float:
+    """Return how many passes of dual coordinate steps would cost as much as the other routes.
+
+    That is zero where they are not worth trying: with many rows for each column, they crawl.
+    """
     if problem.loss.smooth:
         is_direct = as_quadratic(problem.loss) is not None and design.factorisation <= 100
         return 0.0 if is_direct or design.n > 4 * design.p else 100.0

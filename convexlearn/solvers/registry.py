@@ -1,43 +1,63 @@
-"""The solvers by name, each list in order of preference."""
+"""The solvers by name. Each is imported when it is first asked for."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from importlib import import_module
 
 from convexlearn.components.plugins import Plugins
 from convexlearn.solvers.base import ProblemSolver
-from convexlearn.solvers.conic.clarabel import Clarabel
-from convexlearn.solvers.conic.ecos import ECOS
-from convexlearn.solvers.conic.highs import HiGHS
-from convexlearn.solvers.conic.osqp import OSQP
-from convexlearn.solvers.conic.plugin import Plugged
-from convexlearn.solvers.conic.scs import SCS
-from convexlearn.solvers.native.augmented_lagrangian import AugmentedLagrangian
-from convexlearn.solvers.native.coordinate.descent import CoordinateDescent
-from convexlearn.solvers.native.dual.block import DualBlock
-from convexlearn.solvers.native.dual.coordinate import DualCoordinate
-from convexlearn.solvers.native.interior_point import InteriorPoint
-from convexlearn.solvers.native.least_squares import LeastSquares
-from convexlearn.solvers.native.newton import Newton
-from convexlearn.solvers.native.newton_cg import NewtonCG
-from convexlearn.solvers.native.proximal_gradient import ProximalGradient
-from convexlearn.solvers.native.quasi_newton import QuasiNewton
-from convexlearn.solvers.native.subsample import Subsample
-from convexlearn.solvers.native.working_set import WorkingSet
 
-_GENERAL = [InteriorPoint(), Clarabel(), AugmentedLagrangian()]
-NATIVE: list[ProblemSolver] = [
-    LeastSquares(),
-    CoordinateDescent(),
-    DualBlock(),
-    InteriorPoint(),
-    DualCoordinate(),
-    Newton(inner=[LeastSquares(), *_GENERAL]),
-    NewtonCG(),
-    QuasiNewton(),
-    ProximalGradient(),
-    AugmentedLagrangian(),
-    Subsample(inner=_GENERAL),
-    WorkingSet(inner=_GENERAL),
-]
-CONIC: list[ProblemSolver] = [Clarabel(), HiGHS(), ECOS(), SCS(), OSQP()]
-SOLVERS = {solver.name: solver for solver in NATIVE + CONIC}
+# Each solver's module and class within `convexlearn.solvers`, in order of preference.
+NATIVE = {
+    "least_squares": "native.least_squares.LeastSquares",
+    "coordinate_descent": "native.coordinate.descent.CoordinateDescent",
+    "dual_block": "native.dual.block.DualBlock",
+    "interior_point": "native.interior_point.InteriorPoint",
+    "dual_coordinate": "native.dual.coordinate.DualCoordinate",
+    "newton": "native.newton.Newton",
+    "newton_cg": "native.newton_cg.NewtonCG",
+    "quasi_newton": "native.quasi_newton.QuasiNewton",
+    "proximal_gradient": "native.proximal_gradient.ProximalGradient",
+    "augmented_lagrangian": "native.augmented_lagrangian.AugmentedLagrangian",
+    "subsample": "native.subsample.Subsample",
+    "working_set": "native.working_set.WorkingSet",
+}
+CONIC = {
+    "clarabel": "conic.clarabel.Clarabel",
+    "highs": "conic.highs.HiGHS",
+    "ecos": "conic.ecos.ECOS",
+    "scs": "conic.scs.SCS",
+    "osqp": "conic.osqp.OSQP",
+}
+
+
+@cache
+def _load(path: str) -> ProblemSolver:
+    module, _, name = path.rpartition(".")
+    solver: ProblemSolver = getattr(import_module(f"convexlearn.solvers.{module}"), name)()
+    return solver
+
+
+class _LazySolvers(Mapping[str, ProblemSolver]):
+    """The solvers of the explicit form. Listing or testing their names imports none."""
+
+    def __init__(self, paths: Mapping[str, str]) -> None:
+        self._paths = paths
+
+    def __getitem__(self, name: str) -> ProblemSolver:
+        return _load(self._paths[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._paths
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._paths)
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+
+SOLVERS = _LazySolvers(NATIVE | CONIC)
 # Those that ask no more of the rows than sums over them, and a sample.
 DISTRIBUTED_SOLVERS = "quasi_newton", "subsample", "newton", "interior_point"
 
@@ -70,6 +90,11 @@ SOLVER_PLUGINS = Plugins(
 )
 
 
-def plugged(name: str) -> Plugged | None:
-    """The plug-in of this name, if there is one."""
-    return (found := SOLVER_PLUGINS.find(name)) and Plugged(found)
+def plugged(name: str) -> ProblemSolver | None:
+    """Return the plug-in of this name, if there is one."""
+    plugin = SOLVER_PLUGINS.find(name)
+    if plugin is None:
+        return None
+    from convexlearn.solvers.conic.plugin import Plugged
+
+    return Plugged(plugin)

@@ -10,10 +10,16 @@ from convexlearn.solvers.attempts import prepare
 from convexlearn.solvers.base import ProblemSolver, Solver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.polish.candidates import candidates
+from convexlearn.solvers.registry import SOLVERS
 from convexlearn.solvers.search import Incumbent, Searchable, search, start_at
 
+# Between them these take any subproblem. They are in order of preference.
+GENERAL_SOLVERS = "interior_point", "clarabel", "augmented_lagrangian"
 
-def first_able(solvers: Sequence[ProblemSolver], problem: Problem) -> ProblemSolver:
+
+def first_able(problem: Problem, names: Sequence[str] = GENERAL_SOLVERS) -> ProblemSolver:
+    """Return the first of these solvers that can take the problem."""
+    solvers = (SOLVERS[name] for name in names)
     return next(solver for solver in solvers if solver.why_unsupported(problem) is None)
 
 
@@ -53,29 +59,21 @@ class _Part(Searchable[Problem, Solution]):
 
 
 def solve_part(
-    solvers: Sequence[ProblemSolver],
-    problem: Problem,
-    start: Solution | None,
-    tolerance: float,
-    budget: Budget,
+    problem: Problem, start: Solution | None, tolerance: float, budget: Budget
 ) -> Certificate | None:
     """Return the best polished point of the first able solver, or None if it offers nothing."""
     part = _Part(problem, prepare(problem))
-    solver = first_able(solvers, part.prepared.problem)
+    solver = first_able(part.prepared.problem)
     with budget.nested():
         found = search(part, [solver], tolerance, budget, start_at(start)).leader
     return found and found.certificate
 
 
 def solve_roughly(
-    solvers: Sequence[ProblemSolver],
-    problem: Problem,
-    start: Solution | None,
-    accuracy: float,
-    budget: Budget,
+    problem: Problem, start: Solution | None, accuracy: float, budget: Budget
 ) -> Solution | None:
     """To about this gap, with no polish and no proof."""
-    solver = first_able(solvers, problem)
+    solver = first_able(problem)
     rewritten = solver.rewrite(problem)
     solver = solver.warmed(start and rewritten.map_start(start))
     with budget.nested():

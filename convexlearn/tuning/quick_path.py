@@ -9,7 +9,7 @@ from convexlearn.compiler.family import CompiledTask
 from convexlearn.errors import dotted
 from convexlearn.problem.groupwise import Groupwise, groupwise
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.native.coordinate.path_follower import Follower, can_follow
+from convexlearn.solvers.native.coordinate.path_follower import PathFollower, can_follow
 
 # At this fraction of its first strength, a regularizer has no say in how columns are scaled.
 _WEAK = 1e-20
@@ -40,7 +40,7 @@ class QuickPath:
         assert isinstance(varied, Groupwise) and isinstance(fixed, Groupwise)
         self._varied = varied
         self._fixed = fixed
-        self._follower = Follower(problem, task.spec.solve.tolerance, budget)
+        self._follower = PathFollower(problem, task.spec.solve.tolerance, budget)
 
     def scores(self, strengths: list[float]) -> list[Array]:
         """Return the held-out rows' linear scores at each strength, until the path is lost."""

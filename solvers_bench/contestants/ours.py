@@ -67,8 +67,7 @@ def routes() -> list[Contestant]:
     """Every solver in the registry, the native ones first. Those that refuse are `unable`."""
     from convexlearn.solvers.registry import CONIC, SOLVERS, SPECIALISED
 
-    conic = [solver.name for solver in CONIC]
-    return [*map(route, sorted(dict.fromkeys([*SOLVERS, *SPECIALISED]), key=conic.__contains__))]
+    return [*map(route, sorted(dict.fromkeys([*SOLVERS, *SPECIALISED]), key=CONIC.__contains__))]
 
 
 def _lower(task: Task) -> None:

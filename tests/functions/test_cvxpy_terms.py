@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import convexlearn as cl
 from convexlearn.certificate.gap import certify
 from convexlearn.functions.cones import into_dual_cone
-from convexlearn.problem.custom import Witnessed
+from convexlearn.problem.custom import ConicSolution
 from tests.conftest import SPECS
 from tests.support.cases import fit
 
@@ -294,7 +294,7 @@ def test_no_disturbed_dual_lifts_the_bound_above_the_optimum():
     for size in np.geomspace(1e-9, 1, 30):
         parts = [w, *duals_by_term(task.problem, record.duals), record.duals["witness"]]
         moved, *duals, witness = (x * (1 + size * random.normal(size=len(x))) for x in parts)
-        bound = certify(task.problem, Witnessed(moved, duals, witness)).lower_bound
+        bound = certify(task.problem, ConicSolution(moved, duals, witness)).lower_bound
         assert bound <= record.result.objective + 1e-7
         finite += bound > -np.inf
     assert 10 < finite < 30

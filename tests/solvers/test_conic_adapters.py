@@ -11,10 +11,13 @@ from convexlearn.rewrite.lowering import Cones, ConicProgram
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.conic.base import Effort
 from convexlearn.solvers.conic.bridge import Bridge
-from convexlearn.solvers.registry import CONIC
+from convexlearn.solvers.registry import CONIC, SOLVERS
 from tests.support.cases import data_for, fit
 
-ADAPTERS = [*CONIC, *map(Bridge, ("CLARABEL", "ECOS", "SCS", "OSQP", "HIGHS"))]
+ADAPTERS = [
+    *(SOLVERS[name] for name in CONIC),
+    *map(Bridge, ("CLARABEL", "ECOS", "SCS", "OSQP", "HIGHS")),
+]
 every_adapter = pytest.mark.parametrize("adapter", ADAPTERS, ids=lambda adapter: adapter.name)
 
 

@@ -52,7 +52,7 @@ def test_the_examples_meet_the_schema_and_solve(path):
     VALIDATOR.validate(yaml.safe_load(path.read_text(encoding="utf-8")))
     result = cl.solve(path).result
     assert (result.status, result.warnings) == ("optimal", [])
-    assert result.solver not in [solver.name for solver in CONIC]
+    assert result.solver not in CONIC
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from convexlearn.features.per_output import Contrasts
 from convexlearn.losses.base import Loss
 from convexlearn.model.schema import OutputSchema
 from convexlearn.problem.build import LossTerms, target_size
-from convexlearn.problem.distributed_terms import Block, DistributedOperator, DistributedTerm
+from convexlearn.problem.distributed_terms import DistributedOperator, DistributedTerm, WorkerBlock
 from convexlearn.problem.many_outputs import among_classes, constant_contrasts, uniform
 from convexlearn.problem.scale import best_constant_loss
 from convexlearn.problem.terms import Term
@@ -51,19 +51,19 @@ class Recipe:
 
     def block(
         self, matrix: Array | SparseMatrix, y: Array, weight: Array, offset: Entrywise, start: int
-    ) -> Block:
+    ) -> WorkerBlock:
         base = in_coordinates(matrix, self.coordinates)
         origin = self.coordinates.origin
         if isinstance(origin, np.ndarray):
             function, reference = among_classes(self.loss, y, self.labels, weight)
             shift = constant_contrasts(reference, origin)
             operator = Contrasts(base, len(self.labels), reference)
-            return Block(function, operator, shift, size=1.0, start=start)
+            return WorkerBlock(function, operator, shift, size=1.0, start=start)
         shift = np.broadcast_to((origin - self.loss.anchor(y)) + offset, len(y)).copy()
         function = self.loss.function(y.copy(), uniform(weight))
-        return Block(function, base, shift, size=self.size, start=start)
+        return WorkerBlock(function, base, shift, size=self.size, start=start)
 
-    def cut(self, start: int, part: EncodedRows) -> Iterator[tuple[Block, int]]:
+    def cut(self, start: int, part: EncodedRows) -> Iterator[tuple[WorkerBlock, int]]:
         """The blocks of a part that begins at this row, and the bytes that each will need."""
         matrix = part.inputs.matrix
         offset = np.broadcast_to(part.offset, len(part.y))
@@ -73,7 +73,7 @@ class Recipe:
         for rows in parallel.row_blocks(*matrix.shape):
             of_rows = matrix[rows], part.y[rows], weight[rows], offset[rows]
             block = self.block(*of_rows, start + rows.start)
-            (entries, width) = block.operator.shape
+            entries, width = block.operator.shape
             stored = block.operator.n_stored
             design = (8 if is_dense else 24) * stored
             yield block, int(_COPIES * design + _PER_ENTRY * entries + 32 * width**2)
@@ -83,8 +83,8 @@ def recipe_for(
     spec: Spec, schema: OutputSchema, surveys: list[Survey], weighing: Weighing
 ) -> Recipe:
     loss = spec.loss
-    (centre, scale) = centre_and_scale(surveys, spec.intercept)
-    (y, weight, offset) = few_targets(surveys)
+    centre, scale = centre_and_scale(surveys, spec.intercept)
+    y, weight, offset = few_targets(surveys)
     totals = np.sum([s.class_totals for s in surveys], 0)
     if schema.kind == "single":
         good = loss.centre(y, weight, offset)

@@ -54,7 +54,7 @@ class LinearOnParts(LinearFamily):
             solver if solver.name in DISTRIBUTED_SOLVERS else Unavailable(solver.name, _NEEDS_ROWS)
         )
 
-    def preferred_routes(self, is_on_path: bool) -> list[Solver[Problem, Solution]]:
+    def preferred_routes(self, is_on_path: bool) -> Sequence[Solver[Problem, Solution]]:
         if routes := super().preferred_routes(is_on_path):
             return routes
         general = SOLVERS["newton"], SOLVERS["interior_point"]

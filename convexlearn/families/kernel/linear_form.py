@@ -110,7 +110,7 @@ class LinearKernelFamily(LinearFamily):
             return Unavailable(solver.name, reason)
         return InKernelForm(self, [self.in_kernel_form.route_through(solver)])
 
-    def preferred_routes(self, is_on_path: bool) -> list[Solver[Problem, Solution]]:
+    def preferred_routes(self, is_on_path: bool) -> Sequence[Solver[Problem, Solution]]:
         is_required = self.spec.solve.form == "kernel"
         if is_required and has_custom(self.problem):
             message = "A loss written in CVXPY has no kernel form. Use `auto`."

@@ -44,7 +44,13 @@ from convexlearn.features.fitted import Features
 from convexlearn.features.per_output import Contrasts
 from convexlearn.functions.conic import Need
 from convexlearn.model.state import ModelState
-from convexlearn.problem.custom import WITNESS, has_custom, has_negative, witness_of, witnessed
+from convexlearn.problem.custom import (
+    CONE_MULTIPLIERS,
+    cone_multipliers_of,
+    has_custom,
+    has_negative,
+    with_cone_multipliers,
+)
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 from convexlearn.solvers import preferences
 from convexlearn.solvers.attempts import ExplicitSearch, first_attempt, prepare
@@ -119,9 +125,8 @@ class LinearFamily(Family[Problem, Solution], ExplicitSearch):
     def route_through(self, solver: ProblemSolver) -> Solver[Problem, Solution]:
         return solver.remembering()
 
-    def preferred_routes(self, is_on_path: bool) -> list[Solver[Problem, Solution]]:
-        solvers = preferences.preferred_solvers(self.problem, self.spec.solve.form, is_on_path)
-        return [solver.remembering() for solver in solvers]
+    def preferred_routes(self, is_on_path: bool) -> Sequence[Solver[Problem, Solution]]:
+        return preferences.preferred_routes(self.problem, self.spec.solve.form, is_on_path)
 
     def why_unsupported(self, solver: Solver[Problem, Solution]) -> str | None:
         return preferences.why_unsupported(solver, self.problem)
@@ -200,8 +205,8 @@ class LinearFamily(Family[Problem, Solution], ExplicitSearch):
     def saved_duals(self, point: Solution) -> dict[str, Array]:
         """Return the duals that the model keeps, by the spec's keys."""
         duals = duals_by_origin(self.problem, point.duals)
-        if (witness := witness_of(point)) is not None:
-            duals[WITNESS] = witness
+        if (multipliers := cone_multipliers_of(point)) is not None:
+            duals[CONE_MULTIPLIERS] = multipliers
         return duals
 
     def caveats(self, outcome: SolveResult) -> list[str]:
@@ -215,7 +220,9 @@ class LinearFamily(Family[Problem, Solution], ExplicitSearch):
         if PLACES in model.duals and can_be_rebuilt(problem):
             # The model was fitted on a cluster, and keeps the duals of only a few rows.
             duals[: len(problem.blocks)] = rebuilt(problem, w, model.duals)
-        found = certify(problem, witnessed(w, duals, model.duals.get(WITNESS)), tolerance)
+        found = certify(
+            problem, with_cone_multipliers(w, duals, model.duals.get(CONE_MULTIPLIERS)), tolerance
+        )
         products = None
         if self.schema.kind != "matrix":
             products = self.samples["train"].inputs.matrix @ model.coef

@@ -14,7 +14,7 @@ import numpy as np
 from convexlearn.arrays import Array, Indices, dense
 from convexlearn.certificate.absorption import absorbed
 from convexlearn.certificate.denominator import denominator_of
-from convexlearn.certificate.dual import ROUNDING, Bound, bound_at, lower_bound, summands
+from convexlearn.certificate.dual import ROUNDING, Bound, bound_at, lower_bound
 from convexlearn.certificate.gap import Certificate, Certified, judged
 from convexlearn.certificate.violation import gain_of_breaking, is_within_bounds, violation
 from convexlearn.families.kernel.certificate import lost_to_rounding
@@ -214,7 +214,7 @@ def _bound(
             np.ones(1),
             *(t.function.clip(a) for t, a in zip(master.penalties, guess, strict=True)),
         ]
-        exact = (np.abs(master.adjoint(duals)) <= ROUNDING * summands(master, duals)).all()
+        exact = (np.abs(master.adjoint(duals)) <= ROUNDING * master.summands(duals)).all()
         taken = None if exact else absorbed(master, duals, lambda part, its: its)
         quick = taken[0] if taken else duals if exact else None
         best = max(best, bound_at(master, w, quick), key=lambda each: each.value)

@@ -7,7 +7,7 @@ penalties. The model's duals are feasible for the problem itself. Where workers 
 send the model's Hessian and gradient, and so the entries of a row may be coupled, as in softmax.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from operator import methodcaller
 from typing import Any
@@ -27,7 +27,7 @@ from convexlearn.remote import each_summed, held, summed
 from convexlearn.rewrite.compress import from_sums
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.subproblems import first_able
+from convexlearn.solvers.subproblems import GENERAL_SOLVERS, first_able
 
 _MOST_ITERATIONS = 400
 _TIGHTEST = 1e-16
@@ -41,16 +41,13 @@ class Newton(ProblemSolver):
     name = "newton"
     rationale = "the loss is smooth, so a few weighted least-squares steps reach the optimum"
 
-    def __init__(self, inner: Sequence[ProblemSolver]) -> None:
-        self._candidates = inner
-
     def inner(self, problem: Problem) -> ProblemSolver:
         """The solver for the quadratic models of this problem."""
         square = Piecewise(Piece(softness=1.0))
         blocks = tuple(replace(block, function=square) for block in problem.blocks)
         if problem.is_distributed:
             blocks = (Term(square, Dense(np.eye(problem.width))),)
-        return first_able(self._candidates, replace(problem, blocks=blocks))
+        return first_able(replace(problem, blocks=blocks), ("least_squares", *GENERAL_SOLVERS))
 
     def why_unsupported(self, problem: Problem) -> str | None:
         if not (

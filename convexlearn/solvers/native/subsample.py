@@ -6,7 +6,7 @@ matrix. So the rows kept are those nearest a kink in units of their leverage: a 
 √(p/m).
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from convexlearn.rewrite.epigraph import is_of_maximum, lift_maxima
 from convexlearn.rewrite.row_subsets import SetAside, distance_to_kink, sample
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
+from convexlearn.solvers.registry import SOLVERS
 from convexlearn.solvers.subproblems import first_able, solve_part, solve_roughly
 
 _LEAST_ROWS_PER_COLUMN = 20
@@ -38,23 +39,22 @@ class Subsample(ProblemSolver):
     )
     needs_polish = False
 
-    def __init__(self, inner: Sequence[ProblemSolver]) -> None:
-        self._inner = inner
-
     def why_unsupported(self, problem: Problem) -> str | None:
         loss = problem.loss
         if not is_of_maximum(loss) and not (isinstance(loss, Piecewise) and loss.pieces[0].sides):
             return "the loss is not made of pieces that meet at kinks"
         if problem.per_output is not None:
             return "there is more than one output"
-        if problem.is_distributed and (loss.smooth or self._inner[0].why_unsupported(problem)):
+        if problem.is_distributed and (
+            loss.smooth or SOLVERS["interior_point"].why_unsupported(problem)
+        ):
             return "on rows that workers hold, it needs linear pieces and the interior-point method"
         if problem.n_rows < _LEAST_ROWS_PER_COLUMN * (problem.width + 5):
             return "there are too few rows for each column"
         return None
 
     def rewrite(self, problem: Problem) -> Rewritten:
-        inner = first_able(self._inner, problem).name
+        inner = first_able(problem).name
         step = f"Solve on a sample, and then on the rows near a kink, by {inner}."
         return Rewritten(problem, steps=[step]).then(lift_maxima)
 
@@ -65,7 +65,7 @@ class Subsample(ProblemSolver):
         size = min(size, _MOST_SENT // p) if problem.is_distributed else size
         pilot = sample(problem, size)
         # The sample's fit need only be well within its sampling error.
-        guess = self.start or solve_roughly(self._inner, pilot, None, 0.03 * p / size, budget)
+        guess = self.start or solve_roughly(pilot, None, 0.03 * p / size, budget)
         if guess is None:
             return
         w = guess.w
@@ -78,7 +78,7 @@ class Subsample(ProblemSolver):
         for _ in range(_MOST_ROUNDS):
             part = SetAside(problem, z, near)
             start = solution and part.map_start(solution)
-            if (found := solve_part(self._inner, part.problem, start, goal, budget)) is None:
+            if (found := solve_part(part.problem, start, goal, budget)) is None:
                 return
             solution, scores, strayed = part.postsolve(found.solution)
             count = sum(summed(np.count_nonzero, mask) for mask in strayed)

@@ -4,7 +4,7 @@ Another solver fits a few features. Its duals show which of the others would lea
 most eager of them join, until there are none.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -32,9 +32,6 @@ class WorkingSet(ProblemSolver):
     )
     needs_polish = False
 
-    def __init__(self, inner: Sequence[ProblemSolver]) -> None:
-        self._inner = inner
-
     def why_unsupported(self, problem: Problem) -> str | None:
         if problem.loss.is_constraint:
             return "the loss is a constraint, which a few features may be unable to meet"
@@ -54,9 +51,9 @@ class WorkingSet(ProblemSolver):
             part, start = iterate.next_part()
             proved = None
             if beyond > _NEARLY:
-                found = solve_roughly(self._inner, part, start, 0.01 * min(beyond, 0.1), budget)
+                found = solve_roughly(part, start, 0.01 * min(beyond, 0.1), budget)
             else:
-                proved = solve_part(self._inner, part, start, goal, budget)
+                proved = solve_part(part, start, goal, budget)
                 found = None if proved is None else proved.solution
             if found is None:
                 return

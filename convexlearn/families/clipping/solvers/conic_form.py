@@ -18,7 +18,7 @@ from convexlearn.features.operators import Selection
 from convexlearn.functions.affine import Affine
 from convexlearn.functions.base import Face, Function
 from convexlearn.functions.conic import ConicForm, Need, packed
-from convexlearn.problem.custom import witness_of
+from convexlearn.problem.custom import cone_multipliers_of
 from convexlearn.problem.terms import Problem, Solution, Term
 
 _ONLY_CONES = "the relaxation has a certificate of its own"
@@ -76,10 +76,10 @@ class Lifted(Function):
         problem = self.problem
         rows = self.problem.rows
         X = problem.X * self.sizes
-        (n, q) = problem.X.shape
+        n, q = problem.X.shape
         weight = problem.weight
         theta = z * (1 / self.unit)
-        (i, j) = np.tril_indices(q)
+        i, j = np.tril_indices(q)
         places = packed(q + 1)
         T = form.variable(np.ones(len(i)))
         entries = places[-1, -1] + 1
@@ -104,7 +104,7 @@ class Lifted(Function):
         a = self._perspective(form, rho, unit) - rho * problem.shift
         form.add_linear((1.0 - rho) * (weight * rows.cap))
         form.nonnegative(tau - _over(form, a, rho, reach) - _over(form, zeta - a, 1.0 - rho, reach))
-        form.witness = lambda values, multipliers: np.concatenate(
+        form.read_multipliers = lambda values, multipliers: np.concatenate(
             [values[T.columns], *(multipliers[place] for place in named)]
         )
 
@@ -129,12 +129,14 @@ class Lifted(Function):
 
     def read(self, solution: Solution) -> tuple[ParameterMoments, Minorants]:
         problem = self.problem
-        witness = witness_of(solution)
-        if witness is None or not np.isfinite(witness).all():
+        multipliers = cone_multipliers_of(solution)
+        if multipliers is None or not np.isfinite(multipliers).all():
             return problem.nothing()
-        (n, q) = problem.X.shape
+        n, q = problem.X.shape
         theta = solution.w / self.unit
-        entries, on_mean, on_square, price = np.split(witness, np.cumsum([q * (q + 1) // 2, n, n]))
+        entries, on_mean, on_square, price = np.split(
+            multipliers, np.cumsum([q * (q + 1) // 2, n, n])
+        )
         values, vectors = np.linalg.eigh(entries[packed(q)] - np.outer(theta, theta))
         spread = self.sizes[:, None] * vectors * np.sqrt(np.maximum(values, 0.0))
         point = ParameterMoments(theta * self.sizes, spread)

@@ -114,7 +114,7 @@ class _Model:
             lines = centred[part]
             return lines.T @ lines + _symmetric(np.outer(g0, 2 * mean[part] @ lines))
 
-        self.of_w, bent = of_squares(slice(p)), np.sqrt(weight * rows.bend)[:, None] * self.Y
+        self.of_w, bent = of_squares(slice(p)), np.sqrt(weight * rows.curvature)[:, None] * self.Y
         self.gradient = _symmetric(np.outer(g0, (weight * rows.slope) @ self.Y))
         self.gradient += (self.of_w - bent.T @ bent) / 2
         # The normals of Z₀₀ = 1 and of the region's boundary, on which an optimum lies.
@@ -164,7 +164,7 @@ class _Model:
         moves = self.moves(step)
         change = rows.along * moves[0] + rows.across * moves[1]
         slope = rows.slope + rows.along * change
-        bend = rows.bend - 2 * rows.across * change
+        bend = rows.curvature - 2 * rows.across * change
         return Minorants(weight * slope, weight * bend, price)
 
     def length(self, step: Array, mu: float, fall: float) -> float:

@@ -30,8 +30,11 @@ from convexlearn.solvers.native.coordinate.quadratic_model import (
     Work,
     prefers_gram,
 )
-from convexlearn.solvers.native.coordinate.turned_columns import TurnedColumns, can_turn
-from convexlearn.solvers.native.coordinate.working_columns import WorkingColumns
+from convexlearn.solvers.native.coordinate.working_columns import (
+    TurnedColumns,
+    WorkingColumns,
+    can_turn,
+)
 
 _MOST_ROUNDS = 200
 _MOST_STEPS = 12

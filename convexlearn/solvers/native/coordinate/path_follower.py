@@ -33,7 +33,7 @@ def can_follow(problem: Problem) -> bool:
     return is_narrow and isinstance(penalty, Groupwise) and not penalty.has_groups
 
 
-class Follower:
+class PathFollower:
     def __init__(self, problem: Problem, tolerance: float, budget: Budget) -> None:
         self.problem = problem
         self.tolerance = tolerance

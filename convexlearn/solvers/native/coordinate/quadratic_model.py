@@ -24,8 +24,7 @@ from convexlearn.solvers.native.coordinate.sweep_state import (
     Penalty,
     Quadratic,
 )
-from convexlearn.solvers.native.coordinate.turned_columns import TurnedColumns
-from convexlearn.solvers.native.coordinate.working_columns import WorkingColumns
+from convexlearn.solvers.native.coordinate.working_columns import TurnedColumns, WorkingColumns
 
 WIDEST_GRAM = 4000
 # The most visits before the clock is looked at, and for one model.

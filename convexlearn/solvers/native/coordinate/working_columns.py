@@ -7,7 +7,11 @@ import numpy as np
 
 from convexlearn import parallel
 from convexlearn.arrays import Array, Indices, total
-from convexlearn.features.operators import CACHE_ENTRIES, Explicit, Sparse, as_operator
+from convexlearn.features.operators import CACHE_ENTRIES, Dense, Explicit, Sparse, as_operator
+from convexlearn.problem.groupwise import Groupwise
+
+# Larger groups are not rotated.
+_LARGEST_GROUP = 100
 
 
 class WorkingColumns:
@@ -178,7 +182,7 @@ def _beside(old: Any, new: Any) -> Any:
         index = rows.dtype if len(rows) < 2**31 else np.int64
         starts = np.append(old.indptr, new.indptr[1:].astype(index) + old.nnz).astype(index)
         return type(old)((values, rows, starts), (old.shape[0], len(starts) - 1))
-    (n, known) = old.shape
+    n, known = old.shape
     m = old.shape[1] + new.shape[1]
     room = old.base
     if room is None or room.shape[1] < m or room.strides != (8, 8 * n) or len(room) != n:
@@ -194,3 +198,84 @@ def _squared(part: Any) -> Any:
 
 def _gram(part: Any, h: Array) -> Array:
     return as_operator(part).gram(h[0])
+
+
+def can_turn(designs: Sequence[Explicit], penalty: Groupwise) -> bool:
+    """Sparse columns would fill in, and `l1` would see the turn."""
+    if not penalty.has_groups or not isinstance(designs[0], Dense):
+        return False
+    grouped = np.flatnonzero(penalty.weight)
+    leader = penalty.leader[grouped]
+    ridge = penalty.l2[grouped] * (penalty.weight[leader] / penalty.weight[grouped]) ** 2
+    is_even = np.allclose(ridge, penalty.l2[leader], rtol=1e-13, atol=0)
+    largest = np.bincount(leader).max(initial=0)
+    return bool(1 < largest <= _LARGEST_GROUP and is_even and not penalty.l1[grouped].any())
+
+
+class TurnedColumns(WorkingColumns):
+    """It is extended and cut by whole groups, each listed without a break."""
+
+    def __init__(
+        self, designs: Sequence[Explicit], free: list[Array] | None, penalty: Groupwise
+    ) -> None:
+        super().__init__(designs, free)
+        self._leader = penalty.leader
+        grouped = penalty.weight > 0
+        self._ratio = np.ones(len(grouped))
+        self._ratio[grouped] = penalty.weight[penalty.leader[grouped]] / penalty.weight[grouped]
+        # For each column, its lines of Q and of Q', padded with zeros.
+        self._turns = np.zeros((2, 0, np.bincount(penalty.leader).max()))
+
+    def keep(self, places: Indices) -> None:
+        super().keep(places)
+        self._turns = self._turns[:, places]
+
+    def _firsts(self, features: Indices) -> Indices:
+        return np.flatnonzero(np.diff(self._leader[features], prepend=-1))
+
+    def _gathered(self, features: Indices) -> list[Array]:
+        lines = [part.T for part in super()._gathered(features)]
+        firsts = self._firsts(features)
+        turns = np.zeros((2, len(features), self._turns.shape[2]))
+        sizes = np.diff(firsts, append=len(features))
+        for size in np.unique(sizes).tolist():
+            places = firsts[sizes == size, None] + np.arange(size)
+            is_all = places.size == len(features)
+            ratio = self._ratio[features[places], None]
+            groups = [each.reshape(*places.shape, -1) if is_all else each[places] for each in lines]
+            gram = total(group @ group.mT for group in groups)
+            if self.free is not None:
+                along = total(map(np.matmul, groups, self.free))[:, :, None]
+                gram -= along * along.mT / (total(v @ v for v in self.free) + 1e-300)
+            Q = np.linalg.eigh(ratio * gram * ratio.mT)[1]
+            turns[0, places, :size], turns[1, places, :size] = Q, Q.mT
+            for j, group in enumerate(groups):
+                turned = (ratio * Q).mT @ group
+                if is_all:
+                    lines[j] = turned.reshape(len(features), -1)
+                else:
+                    lines[j][places] = turned
+        self._turns = np.concatenate([self._turns, turns], axis=1)
+        return [each.T for each in lines]
+
+    def _mixed(self, turns: Array, X: Array) -> Array:
+        firsts = self._firsts(self.features)
+        m = len(self.features)
+        mates = firsts.repeat(np.diff(firsts, append=m))[:, None] + np.arange(turns.shape[1])
+        return np.vecdot(X[:, np.minimum(mates, m - 1)], turns)
+
+    def inward(self, X: Array) -> Array:
+        return self._mixed(self._turns[1], X / self._ratio[self.features])
+
+    def outward(self, Y: Array) -> Array:
+        return self._ratio[self.features] * self._mixed(self._turns[0], Y)
+
+    def slopes(self, G: Array) -> Array:
+        return self._mixed(self._turns[1], G * self._ratio[self.features])
+
+    @property
+    def penalised_as(self) -> Indices:
+        return self._leader[self.features]
+
+    def _plain_squares(self) -> Array:
+        return total(np.vecdot(part.T, part.T) for part in self.parts)
