@@ -407,7 +407,7 @@ def _solve_task(
     observers = Observers(checkpointer=checkpointer, keep_after=_KEEP_AFTER)
     with ExitStack() as stack:
         if progress:
-            from convexlearn.progress_display import ProgressDisplay
+            from convexlearn.progress.display import ProgressDisplay
 
             display = stack.enter_context(ProgressDisplay(is_requested=True))
             observers = observers._replace(

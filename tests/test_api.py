@@ -23,6 +23,6 @@ def test_the_examples_in_docstrings_hold(tmp_path, monkeypatch):
 def test_a_plain_fit_imports_nothing_that_it_does_not_use():
     run = subprocess.run([sys.executable, "-c", LASSO], capture_output=True, text=True, check=True)
     modules = set(run.stdout.split())
-    unused = ["checkpoints", "cli", "explain", "export", "progress_display", "report", "tuning"]
+    unused = ["checkpoints", "cli", "explain", "export", "progress.display", "report", "tuning"]
     assert "convexlearn.pipeline" in modules
     assert not modules & {"rich", *(f"convexlearn.{name}" for name in unused)}

@@ -8,7 +8,7 @@ from pathlib import Path
 from convexlearn.data.parts import files_among
 from convexlearn.errors import InfeasibleError, UnboundedError
 from convexlearn.printable import printable
-from convexlearn.progress_display import ProgressDisplay
+from convexlearn.progress.display import ProgressDisplay
 
 
 def warn(messages: Iterable[str]) -> None:

@@ -8,9 +8,8 @@ import time
 import pytest
 
 import convexlearn as cl
-from convexlearn import progress_display
 from convexlearn.progress import Progress
-from convexlearn.progress_display import ProgressDisplay
+from convexlearn.progress.display import ProgressDisplay
 from tests.support.cases import data_for
 
 TUNED = {"loss": "squared", "regularizer": {"type": "l2", "strength": [10, 1]}}
@@ -30,7 +29,7 @@ def wait_for(text, stream):
 
 @pytest.fixture
 def no_delay(monkeypatch):
-    monkeypatch.setattr(progress_display, "_QUIET_SECONDS", 0.01)
+    monkeypatch.setattr("convexlearn.progress.display._QUIET_SECONDS", 0.01)
     for name in ("TTY_COMPATIBLE", "TTY_INTERACTIVE"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("FORCE_COLOR", "1")
