@@ -1,6 +1,5 @@
-"""A saved model's metrics on rows in parts. The cluster that its spec names is never asked."""
+"""A saved model's metrics on partitioned rows. The cluster that its spec names is never asked."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,11 @@ from convexlearn.compiler.inputs.dataset import FitArguments, check_has_target, 
 from convexlearn.data.memory import is_lazy
 from convexlearn.data.parts import empty_parts, part_files
 from convexlearn.data.paths import expand_home
-from convexlearn.distributed.metrics import metrics_over
-from convexlearn.distributed.rows.dataset import Reading, rows_of
+from convexlearn.distributed.cluster.tasks import SerialClient
+from convexlearn.distributed.rows.dataset import ReadOptions, open_dataset
+from convexlearn.distributed.rows.encoded import collect_partitions
 from convexlearn.distributed.rows.sources import is_read_by_workers
-from convexlearn.distributed.task import parts_of, sampled
+from convexlearn.distributed.task import encode_partition
 from convexlearn.model.result import Evaluation
 from convexlearn.model.state import ModelState
 from convexlearn.spec.sections import Data
@@ -21,71 +21,42 @@ from convexlearn.spec.sections import Data
 JOINED_BYTES = 100_000_000
 
 
-def is_evaluated_by_partition(record: ModelState, data: Any) -> bool:
-    spec = record.spec
-    is_linear = not (record.machine or record.latent or record.uncertainty_model)
-    if not is_linear or record.schema.kind not in ("single", "classes", "shares"):
+def is_evaluated_by_partition(model: ModelState, data: Any) -> bool:
+    """Return whether these data are to be evaluated one partition at a time, and can be."""
+    spec = model.spec
+    is_linear = not (model.machine or model.latent or model.uncertainty_model)
+    if not is_linear or model.schema.kind not in ("single", "classes", "shares"):
         return False
     if spec.structure and (spec.structure != "sequence" or not spec.solve.on_dask):
         return False
-    if is_lazy(data) or not is_read_by_workers(spec, data):
-        return is_lazy(data)
-    files = part_files(data) or [expand_home(data)]
-    return sum(Path(file).stat().st_size for file in files if Path(file).exists()) > JOINED_BYTES
+    if is_lazy(data):
+        return True
+    if not is_read_by_workers(spec, data):
+        return False
+    files = [Path(file) for file in part_files(data) or [expand_home(data)]]
+    return sum(file.stat().st_size for file in files if file.exists()) > JOINED_BYTES
 
 
 def evaluate_by_partition(
-    record: ModelState, given: FitArguments, stated: Data | None
+    model: ModelState, given: FitArguments, stated: Data | None
 ) -> Evaluation:
-    spec = record.spec
-    schema = record.schema
-    client = _client(given.data)
-    reading = Reading(spec, False, record.dialect, tuple(record.features.columns), stated)
-    rows = rows_of(client, reading, given)
-    check_has_target(spec, given, rows.outline(1))
-    check_offset(record.has_offset, given.offset is not None or spec.data.offset is not None)
-    samples = rows.futures(sampled, spec, schema, record.features, False)
-    parts, warnings = parts_of(spec, schema, client, samples)
-    warnings += empty_parts(given.data)
-    return Evaluation(sum(parts.sizes), metrics_over(record, parts), warnings)
+    """Return the model's metrics on labelled rows that no process holds all of."""
+    spec = model.spec
+    client = _client_for(given.data)
+    options = ReadOptions(spec, False, model.dialect, tuple(model.features.columns), stated)
+    dataset = open_dataset(client, options, given)
+    check_has_target(spec, given, dataset.prototype_table(1))
+    check_offset(model.has_offset, given.offset is not None or spec.data.offset is not None)
+    futures = dataset.submit(encode_partition, spec, model.schema, model.features, False)
+    rows, warnings = collect_partitions(spec, model.schema, client, futures)
+    return Evaluation(sum(rows.sizes), rows.metrics(model), warnings + empty_parts(given.data))
 
 
-def _client(data: Any) -> Any:
-    """The user's own, for a collection."""
+def _client_for(data: Any) -> Any:
+    """Return the user's client for a Dask collection, if there is one, or else a serial one."""
     if is_lazy(data):
         with suppress(ImportError, ValueError):
             from distributed import default_client
 
             return default_client()
-    return Serial()
-
-
-class _Later:
-    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self._function = function
-        self._arguments = arguments
-
-    def result(self) -> Any:
-        return self._function(*map(_resolved, self._arguments))
-
-
-def _resolved(value: Any) -> Any:
-    if type(value) is list:
-        return list(map(_resolved, value))
-    return value.result() if isinstance(value, _Later) else value
-
-
-class Serial:
-    """A client with no workers. A future is computed here when it is asked for, and not kept."""
-
-    def map(self, function: Callable[..., Any], own: list[Any], **_: Any) -> list[_Later]:
-        return [_Later(function, each) for each in own]
-
-    def compute(self, delayed: list[Any]) -> list[_Later]:
-        return [_Later(each.compute) for each in delayed]
-
-    def gather(self, futures: list[_Later]) -> list[Any]:
-        return [future.result() for future in futures]
-
-    def scheduler_info(self) -> dict[str, Any]:
-        return {"workers": {}}
+    return SerialClient()

@@ -14,20 +14,20 @@ Output = Literal["score", "prediction", "probability"]
 
 
 def prototype(record: ModelState, output: Output) -> np.ndarray | None:
-    """No rows, with the type and the width of the result; None if the model has no such one."""
+    """Return no rows of the result's type and width, or None if the model has no such result."""
     schema = record.schema
-    is_one = schema.kind in ("single", "tasks", "matrix")
-    scores = np.zeros((1,) if is_one else (1, schema.n_outputs))
+    has_one_score = schema.kind in ("single", "tasks", "matrix")
+    scores = np.zeros((1,) if has_one_score else (1, schema.n_outputs))
     if output == "prediction":
         return record.predictions(scores)[:0]
     if output == "score" or (record.structured and record.spec.loss.type == "crf"):
         return scores[:0]
-    chances = None if record.structured else record.probabilities(scores)
-    return None if chances is None else chances[:0]
+    probabilities = None if record.structured else record.probabilities(scores)
+    return None if probabilities is None else probabilities[:0]
 
 
-class _Task:
-    """Dask would take a bound method's model apart, and hash it."""
+class _PartitionPredictor:
+    """Predicts one partition. Dask would take a bound method's model apart, and hash it."""
 
     def __init__(self, predict: Callable[..., Any], empty: np.ndarray, names: Any) -> None:
         self._predict = predict
@@ -35,14 +35,16 @@ class _Task:
         self._names = names
 
     def __call__(self, rows: Any, offset: Any, groups: Any) -> Any:
-        found = self._predict(rows, offset=offset, groups=groups) if rows.shape[0] else self._empty
+        predicted = (
+            self._predict(rows, offset=offset, groups=groups) if rows.shape[0] else self._empty
+        )
         if not hasattr(rows, "iloc"):
-            return found
+            return predicted
         import pandas as pd  # type: ignore[import-untyped]
 
-        if found.ndim == 1:
-            return pd.Series(found, rows.index, name=self._names)
-        return pd.DataFrame(found, rows.index, self._names)
+        if predicted.ndim == 1:
+            return pd.Series(predicted, rows.index, name=self._names)
+        return pd.DataFrame(predicted, rows.index, self._names)
 
 
 def lazily(
@@ -51,11 +53,15 @@ def lazily(
     empty: np.ndarray,
     output: Output,
     data: Any,
-    *beside: Any,
+    *row_arguments: Any,
 ) -> Any:
-    """`beside` are the offset and the groups. A frame's result has its index."""
+    """Return a Dask collection that predicts each partition of the data when it is computed.
+
+    `empty` is the result's `prototype`, and `row_arguments` are the offset and the groups. A
+    frame's result has its index.
+    """
     is_frame = hasattr(type(data), "map_partitions")
-    for values in beside:
+    for values in row_arguments:
         is_alike = is_lazy(values) and hasattr(type(values), "map_partitions") == is_frame
         if not (values is None or isinstance(values, str) or is_alike):
             raise DataError(
@@ -64,37 +70,43 @@ def lazily(
             )
     schema = record.schema
     names = output if empty.ndim == 1 else schema.names or schema.classes
-    task = _Task(predict, empty, names)
+    task = _PartitionPredictor(predict, empty, names)
     if record.structured is not None:
-        _check_whole(record, data, beside[1], is_frame)
+        _check_sequences_are_whole(record, data, row_arguments[1], is_frame)
     if is_frame:
         meta = task(data._meta, None, None)
-        return data.map_partitions(task, *beside, meta=meta, enforce_metadata=False)
+        return data.map_partitions(task, *row_arguments, meta=meta, enforce_metadata=False)
     import dask.array as da
 
     data = data[:, None] if data.ndim == 1 else data
-    pairs = [each for values in beside for each in (values, "i" if is_lazy(values) else None)]
+    # Each argument is followed by its indices: i for rows, j for columns and k for outputs.
+    indexed = []
+    for values in row_arguments:
+        indexed += [values, "i" if is_lazy(values) else None]
     shape = dict(zip("k", empty.shape[1:], strict=False))
     return da.blockwise(
-        task, "ik"[: empty.ndim], data, "ij", *pairs, new_axes=shape, concatenate=True, meta=empty
+        task, "ik"[: empty.ndim], data, "ij", *indexed, new_axes=shape, concatenate=True, meta=empty
     )
 
 
-def _check_whole(record: ModelState, data: Any, groups: Any, is_frame: bool) -> None:
-    """This is computed at once, since no part can see it alone."""
+def _check_sequences_are_whole(record: ModelState, data: Any, groups: Any, is_frame: bool) -> None:
+    """Raise if a sequence has rows in two partitions.
+
+    This is computed at once, since no partition can see it alone.
+    """
     import dask
 
     from convexlearn.data import as_table
     from convexlearn.data.dask_collections import row_pieces
 
-    def own(rows: Any, given: Any) -> list[Any]:
+    def groups_in(rows: Any, given: Any) -> list[Any]:
         return groups_of(record, as_table(rows), given) if rows.shape[0] else []
 
     if is_lazy(groups) and not is_frame:
         groups = groups.rechunk({0: data.chunks[0]})
     pieces = row_pieces(data, is_lazy(groups))
     given = row_pieces(groups, True) if is_lazy(groups) else [groups] * len(pieces)
-    label = shared_group(dask.compute(*map(dask.delayed(own), pieces, given)))
+    label = shared_group(dask.compute(*map(dask.delayed(groups_in), pieces, given)))
     if label is not None:
         raise DataError(
             f"The sequence {label!r} has rows in two partitions, but each must lie within one. "

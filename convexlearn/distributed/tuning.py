@@ -1,4 +1,4 @@
-"""Folds on the workers of a Dask cluster.
+"""Cross-validation with its folds on the workers of a Dask cluster.
 
 The rows are sent once. Each fold stays with one worker, which keeps its fits between calls for
 their warm starts. The scores are the client's, so a lost worker costs only the fits it was making.
@@ -24,7 +24,7 @@ from convexlearn.distributed.cluster.worker_pool import (
     discount_compiling,
     workers_of,
 )
-from convexlearn.distributed.memory_check import check_room
+from convexlearn.distributed.memory_check import check_rows_fit_workers
 from convexlearn.errors import ConvexLearnError
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import Spec
@@ -32,56 +32,61 @@ from convexlearn.tuning.fold_fits import FoldFits
 from convexlearn.tuning.folds import Fold
 from convexlearn.tuning.scoring import Scorer
 
-_MOST_LOSSES = 5
+_MOST_LOSSES_PER_FOLD = 5
 _IN_MEMORY = "Or tune with `solve.engine: memory`."
 # On a worker, by search, what tells its fits to stop.
 _budgets: WeakValueDictionary[str, Budget] = WeakValueDictionary()
 
 
-class _Shipped:
-    """The rows and folds, opened only by a worker that fits on them. It moves without its fits."""
+class _SharedFolds:
+    """The rows and folds, which only a worker that fits on them unpickles.
+
+    When Dask moves it to another worker, its fits stay behind.
+    """
 
     def __init__(self, name: str, content: bytes) -> None:
         self.name = name
         self.content = content
         self.budget = _budgets.setdefault(name, Budget())
         # By fold: the setting and the place on its path that the fits have reached.
-        self.held: dict[int, tuple[tuple[int, int], FoldFits]] = {}
+        self.fits_by_fold: dict[int, tuple[tuple[int, int], FoldFits]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Shipped, (self.name, self.content)
+        return _SharedFolds, (self.name, self.content)
 
     def __sizeof__(self) -> int:
         return 2 * len(self.content)
 
     @cached_property
-    def opened(self) -> tuple[Task, list[Fold]]:
+    def unpickled(self) -> tuple[Task, list[Fold]]:
         whole, folds = pickle.loads(self.content)
         return whole, folds
 
 
-class _Order(NamedTuple):
+class _FoldCommand(NamedTuple):
+    """A stretch of one fold's path, for a worker to fit."""
+
     fold: int
+    # The number of the other parameters' setting, and the place on its path at which to begin.
     setting: int
     first: int
-    # Pickled.
-    spec: bytes
+    pickled_spec: bytes
     keeps: bool
     regularizer: int | None
     strengths: list[float]
 
 
-class _Progress(NamedTuple):
+class _FoldResult(NamedTuple):
     scores: list[float]
     unproved: int
     failure: Exception | None
     metric: str | None
 
 
-def _carry_out(shipped: _Shipped, order: _Order) -> _Progress | ConvexLearnError:
-    """On a worker. Our errors are returned, since Dask would log them with a traceback."""
+def _run_command(shared: _SharedFolds, command: _FoldCommand) -> _FoldResult | ConvexLearnError:
+    """Run a command on a worker. Our errors are returned, or Dask would log a traceback."""
     try:
-        return _advance(shipped, order)
+        return _advance(shared, command)
     except ConvexLearnError as error:
         return error
     except ImportError as error:
@@ -91,23 +96,33 @@ def _carry_out(shipped: _Shipped, order: _Order) -> _Progress | ConvexLearnError
         )
 
 
-def _advance(shipped: _Shipped, order: _Order) -> _Progress:
-    (whole, folds) = shipped.opened
-    budget = shipped.budget
-    place, own = shipped.held.pop(order.fold, (None, None))
-    if own is None or place != (order.setting, order.first):
-        spec = pickle.loads(order.spec)
-        fold = folds[order.fold]
-        own = FoldFits(whole, spec, fold, Scorer(whole), budget.beside(), order.keeps)
-    own.scores = []
-    own.unproved = 0
+def _advance(shared: _SharedFolds, command: _FoldCommand) -> _FoldResult:
+    """Fit a stretch of a fold's path, from the fits that this worker has if they end there."""
+    task, folds = shared.unpickled
+    budget = shared.budget
+    place, fits = shared.fits_by_fold.pop(command.fold, (None, None))
+    if fits is None or place != (command.setting, command.first):
+        spec = pickle.loads(command.pickled_spec)
+        fold = folds[command.fold]
+        fits = FoldFits(task, spec, fold, Scorer(task), budget.beside(), command.keeps)
+    fits.scores = []
+    fits.unproved = 0
     with solve_conditions(None, Budget(), math.inf):
-        own.advance(order.regularizer, order.strengths, lambda: None)
-    shipped.held[order.fold] = (order.setting, order.first + len(own.scores)), own
-    return _Progress(own.scores, own.unproved, own.failure, own.judge.metric)
+        fits.advance(command.regularizer, command.strengths, lambda: None)
+    shared.fits_by_fold[command.fold] = (command.setting, command.first + len(fits.scores)), fits
+    return _FoldResult(fits.scores, fits.unproved, fits.failure, fits.judge.metric)
+
+
+def _take_result(fits: FoldFits, result: _FoldResult) -> None:
+    """Add what a worker found to the client's record of a fold."""
+    fits.scores = fits.scores + result.scores
+    fits.unproved += result.unproved
+    fits.failure = result.failure
+    fits.judge.metric = fits.judge.metric or result.metric
 
 
 def _stop(name: str) -> None:
+    """Interrupt the fits that a search has running on this worker."""
     if (budget := _budgets.get(name)) is not None:
         budget.interrupted = True
 
@@ -125,6 +140,8 @@ def _pickled(value: object) -> bytes:
 
 
 class DistributedFolds:
+    """Fits the folds of one cross-validation on the workers of a Dask client."""
+
     def __init__(self, client: Any, task: Task, folds: list[Fold], budget: Budget) -> None:
         self._client = client
         self._budget = budget
@@ -132,8 +149,8 @@ class DistributedFolds:
         # Folds are compiled anew from the examples.
         bare = replace(task.without_problem(), samples={}, test=None, kernel=None, learner=None)
         self._content = _pickled((bare, folds))
-        self._sent: Any = None
-        self._homes: dict[int, str] = {}
+        self._scattered: Any = None
+        self._worker_of_fold: dict[int, str] = {}
         self._spec = task.spec
         self._losses = 0
         self._discounted_at = time.perf_counter()
@@ -146,38 +163,38 @@ class DistributedFolds:
         strengths: list[list[float]],
         dones: Sequence[Callable[[int], None]],
     ) -> None:
-        """As `FoldFits.advance` for each."""
+        """Do what `FoldFits.advance` does for each fold, and tell its `dones` of new scores."""
         from distributed import KilledWorker
 
         spec = _pickled(_in_memory(fits[0].spec))
-        orders = {}
+        commands = {}
         running = dict[int, Any]()
-        for k, (own, its) in enumerate(zip(fits, strengths, strict=True)):
-            if own.failure is not None:
-                own.advance(index, its, lambda: None)
-            elif its:
-                orders[k] = _Order(k, setting, len(own.scores), spec, own.keeps, index, its)
-        while orders and not self._is_spent():
-            if not (workers := workers_of(self._client, self._is_spent)):
+        for k, (fold, stretch) in enumerate(zip(fits, strengths, strict=True)):
+            if fold.failure is not None:
+                fold.advance(index, stretch, lambda: None)
+            elif stretch:
+                commands[k] = _FoldCommand(
+                    k, setting, len(fold.scores), spec, fold.keeps, index, stretch
+                )
+        while commands and not self._is_spent():
+            workers = workers_of(self._client, self._is_spent)
+            if not workers:
                 break
-            for k in orders.keys() - running.keys():
-                running[k] = self._submit(orders[k], workers)
+            for k in commands.keys() - running.keys():
+                running[k] = self._submit(commands[k], workers)
             await_any(running.values())
             for k in [k for k, future in running.items() if future.done()]:
                 try:
-                    found = running.pop(k).result()
+                    result = running.pop(k).result()
                 except (CancelledError, KilledWorker):
-                    self._lose(len(fits))
+                    self._count_loss(len(fits))
                     continue
-                if isinstance(found, ConvexLearnError):
-                    raise found
-                own = fits[k]
+                if isinstance(result, ConvexLearnError):
+                    raise result
                 self._losses = 0
-                (scores, unproved, failure, metric) = found
-                own.scores, own.unproved = own.scores + scores, own.unproved + unproved
-                own.failure, own.judge.metric = failure, own.judge.metric or metric
-                dones[k](len(scores))
-                del orders[k]
+                _take_result(fits[k], result)
+                dones[k](len(result.scores))
+                del commands[k]
         self._discount_compiling()
 
     def _is_spent(self) -> bool:
@@ -192,20 +209,27 @@ class DistributedFolds:
             self._discounted_at = time.perf_counter()
             discount_compiling(self._client, since)
 
-    def _submit(self, order: _Order, workers: dict[str, Any]) -> Any:
-        if self._homes.get(order.fold) not in workers:
-            self._homes[order.fold] = min(workers, key=[*self._homes.values()].count)
-        home = self._homes[order.fold]
-        if self._sent is None or self._sent.status != "finished":
+    def _submit(self, command: _FoldCommand, workers: dict[str, Any]) -> Any:
+        """Send a command to its fold's worker. A fold without one goes to the least busy."""
+        if self._worker_of_fold.get(command.fold) not in workers:
+            self._worker_of_fold[command.fold] = min(
+                workers, key=[*self._worker_of_fold.values()].count
+            )
+        address = self._worker_of_fold[command.fold]
+        if self._scattered is None or self._scattered.status != "finished":
             limits = (each.get("memory_limit") for each in workers.values())
-            check_room(self._spec, len(self._content), limits)
-            self._sent = self._client.scatter(_Shipped(self._name, self._content), hash=False)
-        options = {"workers": [home], "allow_other_workers": True, "pure": False}
-        return self._client.submit(partial(_carry_out, order=order), self._sent, **options)
+            check_rows_fit_workers(self._spec, len(self._content), limits)
+            self._scattered = self._client.scatter(
+                _SharedFolds(self._name, self._content), hash=False
+            )
+        options = {"workers": [address], "allow_other_workers": True, "pure": False}
+        return self._client.submit(
+            partial(_run_command, command=command), self._scattered, **options
+        )
 
-    def _lose(self, folds: int) -> None:
+    def _count_loss(self, n_folds: int) -> None:
         self._losses += 1
-        if self._losses > _MOST_LOSSES * folds:
+        if self._losses > _MOST_LOSSES_PER_FOLD * n_folds:
             raise ConvexLearnError(
                 "Workers keep dying in cross-validation, as they do when a fold needs more than "
                 f"their memory. Use fewer and larger workers. {_IN_MEMORY}"
@@ -213,13 +237,18 @@ class DistributedFolds:
         time.sleep(POLL_SECONDS)
 
     def notes(self) -> list[str]:
-        count = len(set(self._homes.values()))
-        said = f"The folds ran on {count:,} worker(s), each with a copy of all the rows."
-        return [f"{said} The last fit ran in memory."] * bool(count)
+        """Return the result's note on where the folds ran, if any did."""
+        count = len(set(self._worker_of_fold.values()))
+        if not count:
+            return []
+        return [
+            f"The folds ran on {count:,} worker(s), each with a copy of all the rows. The last fit "
+            "ran in memory."
+        ]
 
     def close(self) -> None:
-        """Fits that are still running stop at their next iteration."""
-        self._sent = None
+        """Free the workers' rows, and stop any running fits at their next iteration."""
+        self._scattered = None
         with suppress(OSError, CancelledError, RuntimeError):
             self._client.run(_stop, self._name, on_error="ignore")
 

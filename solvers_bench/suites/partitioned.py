@@ -157,10 +157,10 @@ def _fit(name: str, data: tuple[Path, int], client: Any = None, solver: str = "a
 
 def _await_release(client: Any) -> None:
     """So that a fit does not begin beside the blocks of the last."""
-    from convexlearn.distributed.cluster.worker import count_holdings
+    from convexlearn.distributed.cluster.worker import count_partitions
 
     deadline = time.monotonic() + 30
-    while any(client.run(count_holdings).values()) and time.monotonic() < deadline:
+    while any(client.run(count_partitions).values()) and time.monotonic() < deadline:
         time.sleep(0.1)
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import convexlearn as cl
 from convexlearn.compiler.inputs.dataset import FitArguments
-from convexlearn.distributed.cluster.spill import Spilled
+from convexlearn.distributed.cluster.spill import SpilledBlock
 from convexlearn.pipeline import compile_task
 from convexlearn.solvers.budget import Budget
 from convexlearn.spec.spec import as_spec
@@ -106,7 +106,7 @@ def test_traffic_does_not_grow_with_the_sequences(cluster, tmp_path):
             as_spec(on(cluster, SPEC)), FitArguments(in_parts(chains(count), folder))
         )
         problem = task.problem
-        seen = problem.parts.executor.traffic
+        seen = problem.partitions.executor.traffic
         before = seen.bytes_sent + seen.bytes_received
         problem.tangent(np.ones(problem.width))
         return seen.bytes_sent + seen.bytes_received - before
@@ -118,7 +118,7 @@ def test_a_part_on_disk_gives_the_same_sums(tmp_path):
     spec = SPEC | {"features": {"columns": "word", "expand": "token"}}
     frame = chains(400).assign(word=lambda rows: [f"w{j}" for j in range(len(rows))])
     part = compile_task(as_spec(spec), FitArguments(frame)).problem
-    spilled, w = Spilled(tmp_path / "part", {0: part}), np.sin(np.arange(part.width))
+    spilled, w = SpilledBlock(tmp_path / "part", {0: part}), np.sin(np.arange(part.width))
     for _ in range(2):
         with spilled.opened() as values:
             assert not values[0].design.data.flags.writeable
@@ -180,7 +180,7 @@ def test_the_rest_is_refused(cluster, changes, message):
 
 def test_a_killed_worker_costs_only_time(cluster, tmp_path):
     task = compile_task(as_spec(on(cluster, SPEC)), FitArguments(in_parts(chains(), tmp_path)))
-    executor, killed = task.problem.parts.executor, []
+    executor, killed = task.problem.partitions.executor, []
 
     def kill(progress):
         if progress.iteration == 4:

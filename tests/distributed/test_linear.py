@@ -21,9 +21,13 @@ from convexlearn.compiler.inputs.dataset import FitArguments
 from convexlearn.compiler.inputs.weights import loss_weights, weight_totals
 from convexlearn.compiler.solve_run import record_of
 from convexlearn.compiler.task import EncodedRows
-from convexlearn.distributed.cluster.worker_partition import Holding, decoded, joined
-from convexlearn.distributed.linear import formulation as posing
-from convexlearn.distributed.linear.design_summary import survey
+from convexlearn.distributed.cluster.worker_partition import (
+    WorkerPartition,
+    decode_commands,
+    sum_answers,
+)
+from convexlearn.distributed.linear import formulation
+from convexlearn.distributed.linear.design_summary import summarise_design
 from convexlearn.pipeline import compile_task
 from convexlearn.remote import Executor
 from convexlearn.solvers.budget import Budget
@@ -49,14 +53,16 @@ class Here(Executor):
         self.log.append(slot)
 
     def ask(self, step):
-        orders = [*self.log, cloudpickle.dumps(step)]
-        self.log.insert(len(orders) - 1, orders[-1])
+        commands = [*self.log, cloudpickle.dumps(step)]
+        self.log.insert(len(commands) - 1, commands[-1])
         if self.asked in (0, 17, 60):
-            self.holding = Holding(self.folder / str(self.asked))
+            self.partition = WorkerPartition(self.folder / str(self.asked))
             for index, block in enumerate(cloudpickle.loads(self.blocks)):
-                self.holding.take(block, is_spilled=index == 1)
+                self.partition.add_block(block, is_spilled=index == 1)
         self.asked += 1
-        return joined([step], [self.holding.visit(decoded(orders[self.holding.done :]))])
+        return sum_answers(
+            [step], [self.partition.run(decode_commands(commands[self.partition.n_commands_run :]))]
+        )
 
 
 def data(kind="real", n=900, p=5, seed=0):
@@ -73,7 +79,7 @@ def data(kind="real", n=900, p=5, seed=0):
     }[kind]
 
 
-def parted(folder, spec, X, y, ends=(0.3, 0.95), **more):
+def distributed(folder, spec, X, y, ends=(0.3, 0.95), **more):
     task = compile_task(as_spec(spec), FitArguments(X, y, **more))
     spec, schema, rows = task.spec, task.schema, task.samples["train"]
     n = len(rows.y)
@@ -90,12 +96,12 @@ def parted(folder, spec, X, y, ends=(0.3, 0.95), **more):
     weighing = partial(
         loss_weights, spec, schema, whole=weight_totals(spec, schema, rows.y, rows.weight)
     )
-    posing.check_supported(spec, schema, task.features)
-    surveys = [survey(part, n, weighing) for part in parts]
-    recipe = posing.checked_recipe(spec, schema, task.features, surveys, weighing)
-    blocks = [b for start, part in zip(cuts, parts, strict=False) for b in recipe.cut(start, part)]
+    formulation.check_supported(spec, schema, task.features)
+    summaries = [summarise_design(part, n, weighing) for part in parts]
+    builder = formulation.checked_builder(spec, schema, task.features, summaries, weighing)
+    blocks = [b for start, part in zip(cuts, parts, strict=False) for b in builder.cut(start, part)]
     on_dask = spec.model_copy(update={"solve": spec.solve.model_copy(update={"engine": "dask"})})
-    return posing.pose_on(Here(folder, blocks), replace(task, spec=on_dask), recipe)
+    return formulation.pose_on_blocks(Here(folder, blocks), replace(task, spec=on_dask), builder)
 
 
 def solved(task, budget=None):
@@ -112,14 +118,14 @@ def verified(record, task):
 
 def agrees(folder, spec, X, y, **more):
     record, expected = (
-        solved(parted(folder / "a", spec, X, y, **more)),
+        solved(distributed(folder / "a", spec, X, y, **more)),
         cl.solve(spec, X, y, **more),
     )
     assert record.result.status == "optimal"
     assert record.result.objective == pytest.approx(expected.result.objective, rel=1e-6)
     assert record.result.lower_bound <= expected.result.objective * (1 + 1e-11)
     # On other parts than it was fitted on.
-    assert verified(record, parted(folder / "b", spec, X, y, ends=[0.5], **more))
+    assert verified(record, distributed(folder / "b", spec, X, y, ends=[0.5], **more))
     return record, expected
 
 
@@ -214,7 +220,7 @@ def test_a_wild_target_does_not_blur_the_fit(tmp_path):
 
 
 def test_a_spoilt_model_is_not_verified(tmp_path):
-    task = parted(tmp_path, {"loss": "absolute"}, *data())
+    task = distributed(tmp_path, {"loss": "absolute"}, *data())
     record = solved(task)
     assert not verified(replace(record, coef=record.coef + 0.01), task)
     wild = {name: 1e3 * values + 1 for name, values in record.duals.items()}
@@ -228,18 +234,18 @@ def test_separable_classes_are_never_optimal(tmp_path, loss, wholly):
     X, y = data("binary", n=200)
     X[:, 0] = y if wholly else y * (np.arange(len(y)) < 30)
     with pytest.raises(cl.UnboundedError, match=r"separable, wholly or in part, by '?x0"):
-        solved(parted(tmp_path, {"loss": loss}, X, y))
+        solved(distributed(tmp_path, {"loss": loss}, X, y))
 
 
 def test_conflicting_constraints_are_named(tmp_path):
     spec = {"loss": "logistic", "constraints": ["simplex", {"type": "bounds", "upper": 0.1}]}
     with pytest.raises(cl.InfeasibleError, match="cannot hold together"):
-        solved(parted(tmp_path, spec, *data("binary")))
+        solved(distributed(tmp_path, spec, *data("binary")))
 
 
 @pytest.mark.parametrize("loss", ["absolute", "huber"])
 def test_a_checkpoint_holds_the_point_alone(tmp_path, loss):
-    task, budget, kept = parted(tmp_path, {"loss": loss}, *data()), Budget(), []
+    task, budget, kept = distributed(tmp_path, {"loss": loss}, *data()), Budget(), []
     budget.checkpointer = lambda make: kept.append(make())
     first, again = solved(task, budget).result, Budget()
     again.resumed = task.resume_from(task.checkpoint_arrays(kept[-1]))
@@ -265,7 +271,7 @@ def test_a_checkpoint_holds_the_point_alone(tmp_path, loss):
 )
 def test_the_rest_is_refused_with_the_reason(tmp_path, spec, reason):
     with pytest.raises(cl.SpecError, match=f"{reason}.*engine: memory"):
-        parted(tmp_path, spec, *data(n=50))
+        distributed(tmp_path, spec, *data(n=50))
 
 
 def on(address, spec, X, y, **solve):
@@ -323,14 +329,14 @@ def test_a_path_a_time_limit_and_a_saved_model(cluster, tmp_path):
 
 def test_a_model_with_few_duals_is_verified_in_memory(tmp_path):
     (X, y), spec = data(), {"loss": "absolute", "regularizer": L1}
-    record = solved(parted(tmp_path, spec, X, y))
+    record = solved(distributed(tmp_path, spec, X, y))
     assert verify_model(record, compile_task(as_spec(spec), FitArguments(X, y))).status == "optimal"
 
 
 def test_killed_workers_cost_only_time():
     from distributed import Client, LocalCluster
 
-    from convexlearn.distributed.cluster.worker import count_holdings
+    from convexlearn.distributed.cluster.worker import count_partitions
 
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
@@ -353,6 +359,6 @@ def test_killed_workers_cost_only_time():
             assert result.metrics["train"] == pytest.approx(expected.result.metrics["train"], 1e-3)
             task.distributed_rows["train"].connection.close()
         deadline = time.monotonic() + 20
-        while any(client.run(count_holdings).values()):
+        while any(client.run(count_partitions).values()):
             assert time.monotonic() < deadline, "the workers still hold blocks"
             time.sleep(0.2)

@@ -63,7 +63,7 @@ def test_a_killed_worker_costs_only_time(cluster, monkeypatch):
     killed, submit = [], spread.DistributedFolds._submit
 
     def fatal(self, order, workers):
-        future, home = submit(self, order, workers), self._homes[order.fold]
+        future, home = submit(self, order, workers), self._worker_of_fold[order.fold]
         if order.first and not killed:
             killed.append((self._client.run(os.getpid, workers=[home])[home], home))
             os.kill(killed[0][0], signal.SIGKILL)

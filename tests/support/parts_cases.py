@@ -1,14 +1,13 @@
 """Folders of parts, and the check that workers read them as one process does."""
 
 import pickle
-from types import SimpleNamespace
 
 import numpy as np
 
 from convexlearn.arrays import dense
 from convexlearn.compiler.inputs.dataset import FitArguments
 from convexlearn.distributed import task as compiling
-from convexlearn.distributed.rows.dataset import Nothing
+from convexlearn.distributed.rows.dataset import EmptyPartition
 from convexlearn.pipeline import compile_task
 from convexlearn.spec.spec import as_spec
 
@@ -40,9 +39,10 @@ def write_parts(folder, frame, ending="parquet", cuts=(10, 10, 90, 170)):
 
 
 def prepared(spec, data, memory=0, **beside):
-    link = SimpleNamespace(client=Here(memory))
     with np.errstate(all="ignore"):
-        found = compiling._from_parts(as_spec(spec), FitArguments(data, **beside), link)
+        found = compiling._read_on_workers(
+            as_spec(spec), FitArguments(data, **beside), Here(memory)
+        )
     for samples in found.samples.values():
         for error in (each for each in samples if isinstance(each, Exception)):
             raise error
@@ -63,7 +63,7 @@ def assert_as_in_memory(spec, parts, whole, **beside):
             np.testing.assert_allclose(getattr(ours.features, key), getattr(theirs.features, key))
     assert ours.samples.keys() == theirs.samples.keys()
     for name, rows in theirs.samples.items():
-        samples = [each for each in ours.samples[name] if not isinstance(each, Nothing)]
+        samples = [each for each in ours.samples[name] if not isinstance(each, EmptyPartition)]
         matrix = np.vstack([dense(each.inputs.matrix) for each in samples])
         expected = rows.inputs.matrix @ np.eye(matrix.shape[1])
         np.testing.assert_allclose(matrix, expected, rtol=1e-9, atol=1e-9)

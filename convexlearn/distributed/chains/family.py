@@ -1,4 +1,4 @@
-"""A CRF over parts: each becomes a problem of its own, in coordinates that all of them share."""
+"""A CRF on a cluster. Each partition is a problem of its own, in coordinates that all share."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -15,12 +15,12 @@ from convexlearn.compiler.iterates import floats_in, named_arrays
 from convexlearn.compiler.strengths import with_strength
 from convexlearn.compiler.task import DataSplit, EncodedRows, Task
 from convexlearn.data import Table
-from convexlearn.distributed.chains.problem import OverParts
+from convexlearn.distributed.chains.problem import DistributedChainProblem
 from convexlearn.distributed.cluster.executor import DaskExecutor
 from convexlearn.distributed.refusals import refusal
-from convexlearn.distributed.rows.encoded import EncodedPart, Parts
+from convexlearn.distributed.rows.encoded import EncodedPartition, EncodedPartitions
 from convexlearn.errors import dotted
-from convexlearn.families.structured import formulation as posing
+from convexlearn.families.structured import formulation
 from convexlearn.families.structured.description import with_structure
 from convexlearn.families.structured.design import (
     centre_of,
@@ -48,17 +48,17 @@ from convexlearn.solvers.base import ProblemSolver, RouteSummary, Solver, Unavai
 from convexlearn.solvers.planner import plan
 from convexlearn.spec.spec import Spec
 
-_ABLE: tuple[LBFGS, Proximal] = LBFGS(), Proximal()
+_SOLVERS: tuple[LBFGS, Proximal] = LBFGS(), Proximal()
 _ONLY_SUMS = "only `lbfgs` and `proximal_gradient` work from sums over the parts"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ChainsOnParts(SummedFamily):
+class DistributedChains(SummedFamily):
     """The structured family, for a CRF whose examples the workers hold."""
 
-    problem: OverParts
+    problem: DistributedChainProblem
     # Those that have rows. They keep the cluster open.
-    held: Parts
+    partitions: EncodedPartitions
 
     @classmethod
     def compile(cls, spec: Spec, data: DataSplit) -> CompiledTask:
@@ -66,17 +66,17 @@ class ChainsOnParts(SummedFamily):
 
     @property
     def needs(self) -> frozenset[Need]:
-        own: frozenset[Need] = frozenset(["exponential"])
-        return own.union(*(term.function.needs or () for term in self.problem.penalties))
+        of_loss: frozenset[Need] = frozenset(["exponential"])
+        return of_loss.union(*(term.function.needs or () for term in self.problem.penalties))
 
     def as_problem(self) -> NoReturn:
         reason = "a written-out program holds every example"
-        raise refusal(self.spec, reason, "solve", "engine", instead="Solve it instead")
+        raise refusal(self.spec, reason, "solve", "engine", remedy="Solve it instead")
 
     def solvers(self) -> list[Solver[Any, StructuredSolution]]:
-        able = {solver.name for solver in _ABLE}
+        names = {solver.name for solver in _SOLVERS}
         return [
-            solver if solver.name in able else Unavailable(solver.name, f"on Dask {_ONLY_SUMS}")
+            solver if solver.name in names else Unavailable(solver.name, f"on Dask {_ONLY_SUMS}")
             for solver in native_solvers()
         ]
 
@@ -91,7 +91,7 @@ class ChainsOnParts(SummedFamily):
 
     def with_strength(self, index: int, strength: float) -> Self:
         spec = with_strength(self.spec, index, strength)
-        problem = _penalised(spec, self.problem, self.coordinates, self.features)
+        problem = _with_penalties(spec, self.problem, self.coordinates, self.features)
         return replace(self, spec=spec, problem=problem)
 
     def describe(self, usual: Statement) -> Statement:
@@ -101,7 +101,7 @@ class ChainsOnParts(SummedFamily):
 
     def summarise_route(self, solver: Solver[Any, StructuredSolution]) -> RouteSummary:
         steps = [
-            f"Keep the examples on the workers, in {len(self.held.sizes):,} part(s), and do "
+            f"Keep the examples on the workers, in {len(self.partitions.sizes):,} part(s), and do "
             "inference there by dynamic programming.",
             f"For each evaluation send out {self.problem.width:,} weights, and add up the parts' "
             "values and gradients.",
@@ -115,109 +115,123 @@ class ChainsOnParts(SummedFamily):
         return floats_in(arrays, "w", None)
 
 
-def pose(task: Task, parts: Parts) -> ChainsOnParts:
-    """Pose a CRF on the parts that hold its training examples."""
+def pose_chains(task: Task, rows: EncodedPartitions) -> DistributedChains:
+    """Pose a CRF on the partitions that hold its training examples."""
     spec = task.spec
-    schema = task.schema
     features = task.features
     if spec.solve.form not in ("auto", "primal"):
         raise refusal(spec, "sums over the parts give only the primal form", "solve", "form")
-    samples = [sample for sample, n in zip(parts.samples, parts.sizes, strict=True) if n]
-    sizes = [n for n in parts.sizes if n]
-    layout = layout_for(spec, schema, None)
-    parts = replace(parts, samples=samples, sizes=sizes)
-    cuts = [partial(_cut, layout)] * len(sizes)
-    executor = DaskExecutor(parts.client, samples, sizes, cuts, replays_questions=False)
-    held = Remote(executor, 0)
-    whole = summed(_survey, held, spec.intercept, add=_Survey.joined)
+    rows = rows.nonempty()
+    layout = layout_for(spec, task.schema, None)
+    cuts = [partial(_as_one_block, layout)] * len(rows.sizes)
+    executor = DaskExecutor(rows.client, rows.futures, rows.sizes, cuts, replays_questions=False)
+    problems = Remote(executor, 0)
+    ranges = summed(_column_ranges, problems, spec.intercept, add=_ColumnRanges.merged)
     # Any centre gives the same model, since the intercept makes up for it.
-    centre = np.clip(whole.centres / sum(sizes), whole.low, whole.high) * spec.intercept
-    reach = np.maximum(whole.high - centre, centre - whole.low)
-    scale = scale_for(reach, features.names, spec.data.train or "the data")
+    centre = np.clip(ranges.centres / sum(rows.sizes), ranges.low, ranges.high) * spec.intercept
+    largest_magnitude = np.maximum(ranges.high - centre, centre - ranges.low)
+    scale = scale_for(largest_magnitude, features.names, spec.data.train or "the data")
     coordinates = StructuredCoordinates(
-        centre, scale, spec.intercept, 0.0, schema.n_outputs, layout.n_shared, False, True
+        centre, scale, spec.intercept, 0.0, task.schema.n_outputs, layout.n_shared, False, True
     )
-    divisor = whole.weight if spec.loss.reduction == "mean" else 1.0
-    held.update(partial(_conditioned, coordinates, divisor))
-    threads = min(parts.client.nthreads().values(), default=1)
-    problem = OverParts.of(held, threads, spec.solve.memory * 1e9)
-    posed = ChainsOnParts(
+    divisor = ranges.weight if spec.loss.reduction == "mean" else 1.0
+    problems.update(partial(_conditioned, coordinates, divisor))
+    threads = min(rows.client.nthreads().values(), default=1)
+    problem = DistributedChainProblem.of(problems, threads, spec.solve.memory * 1e9)
+    posed = DistributedChains(
         **task.task_fields(),
-        problem=_penalised(spec, problem, coordinates, features),
+        problem=_with_penalties(spec, problem, coordinates, features),
         coordinates=coordinates,
         layout=layout,
-        held=parts,
+        partitions=rows,
     )
     plan(posed)
     return posed
 
 
-def _penalised(
-    spec: Spec, problem: OverParts, coordinates: StructuredCoordinates, features: Features
-) -> OverParts:
+def _with_penalties(
+    spec: Spec,
+    problem: DistributedChainProblem,
+    coordinates: StructuredCoordinates,
+    features: Features,
+) -> DistributedChainProblem:
     """Return the problem with the spec's penalties, or refuse the first that no solver takes."""
-    terms = posing.penalties_of(spec, problem, coordinates, features, None)
+    terms = formulation.penalties_of(spec, problem, coordinates, features, None)
     for count, term in enumerate(terms, 1):
         so_far = replace(problem, penalties=terms[:count])
-        if all(reasons := [solver.why_unsupported(so_far) for solver in _ABLE]):
+        reasons = [solver.why_unsupported(so_far) for solver in _SOLVERS]
+        if all(reasons):
             raise refusal(spec, f"{_ONLY_SUMS}, and {reasons[-1]}", *_key_of(spec, term.origin))
     return replace(problem, penalties=terms)
 
 
 def _key_of(spec: Spec, origin: str) -> tuple[str | int, ...]:
-    keys = [(k, j) for k in ("regularizer", "constraints") for j in range(len(getattr(spec, k)))]
-    return next((key for key in keys if dotted(key) == origin), ("outputs", "pairs"))
+    """Return the key of the spec that a penalty comes from."""
+    for section in ("regularizer", "constraints"):
+        for index in range(len(getattr(spec, section))):
+            if dotted((section, index)) == origin:
+                return section, index
+    return "outputs", "pairs"
 
 
-def _as_given(
+def _unconditioned_problem(
     layout: StructureLayout, rows: EncodedRows, table: Table, truth: Truth
 ) -> StructuredProblem:
-    """In the columns' own units, with no intercept yet."""
+    """Return the loss on these rows in the columns' own units, with no intercept yet."""
     matrix = rows.inputs.matrix
     matrix = matrix if isinstance(matrix, np.ndarray) else matrix.tocsr()
-    return posing.unpenalised(layout.spec, layout.structure(table, truth), table, rows, matrix)
+    return formulation.unpenalised(layout.spec, layout.structure(table, truth), table, rows, matrix)
 
 
 def check_chains(spec: Spec, schema: OutputSchema, examples: Dataset, rows: EncodedRows) -> None:
-    """Raises what posing these would, while a message can still name the file and the line."""
-    _as_given(layout_for(spec, schema, None), rows, examples.table, Truth(examples.targets, rows.y))
+    """Raise what posing these rows would, while a message can still name file and line."""
+    _unconditioned_problem(
+        layout_for(spec, schema, None), rows, examples.table, Truth(examples.targets, rows.y)
+    )
 
 
-def _cut(layout: StructureLayout, rows: EncodedPart) -> Iterator[tuple[StructuredProblem, int]]:
-    """A part is one block. A sparse design is held twice, beside the items' edges and labels."""
-    part = _as_given(layout, rows, *rows.items())
-    entry = 8 if isinstance(part.design, np.ndarray) else 24
-    yield part, int(entry * part.design.size + 200 * len(rows.y))
+def _as_one_block(
+    layout: StructureLayout, rows: EncodedPartition
+) -> Iterator[tuple[StructuredProblem, int]]:
+    """Yield a partition's problem, and the bytes that it needs."""
+    problem = _unconditioned_problem(layout, rows, *rows.table_and_truth())
+    # A sparse design is held twice. Each item also has its edges and its label.
+    bytes_per_stored = 8 if isinstance(problem.design, np.ndarray) else 24
+    yield problem, int(bytes_per_stored * problem.design.size + 200 * len(rows.y))
 
 
-class _Survey(NamedTuple):
-    """Of the columns, and the examples' weight."""
+class _ColumnRanges(NamedTuple):
+    """The range of each column in some partitions, and the weight of their examples."""
 
-    # Each part's centre, times its rows.
+    # The sum of each partition's centre times its number of rows.
     centres: Array
     low: Array
     high: Array
     weight: float
 
-    def joined(self, other: "_Survey") -> "_Survey":
+    def merged(self, other: "_ColumnRanges") -> "_ColumnRanges":
         low = np.minimum(self.low, other.low)
         high = np.maximum(self.high, other.high)
-        return _Survey(self.centres + other.centres, low, high, self.weight + other.weight)
+        return _ColumnRanges(self.centres + other.centres, low, high, self.weight + other.weight)
 
 
-def _survey(part: StructuredProblem, has_intercept: bool) -> _Survey:
-    matrix = part.design
+def _column_ranges(problem: StructuredProblem, has_intercept: bool) -> _ColumnRanges:
+    matrix = problem.design
     centre = centre_of(matrix, has_intercept)
     if isinstance(matrix, np.ndarray):
         low = matrix.min(axis=0)
         high = matrix.max(axis=0)
     else:
-        low = -(high := largest_deviations(matrix, centre))
-    return _Survey(centre * matrix.shape[0], low, high, float(part.weight.sum()))
+        high = largest_deviations(matrix, centre)
+        low = -high
+    return _ColumnRanges(centre * matrix.shape[0], low, high, float(problem.weight.sum()))
 
 
 def _conditioned(
-    to: StructuredCoordinates, divisor: float, part: StructuredProblem
+    coordinates: StructuredCoordinates, divisor: float, problem: StructuredProblem
 ) -> StructuredProblem:
-    design = conditioned(part.design, to.centre, to.scale, to.has_intercept)
-    return replace(part, design=design, weight=part.weight / divisor)
+    """Return a partition's problem in the shared coordinates, with its weights divided."""
+    design = conditioned(
+        problem.design, coordinates.centre, coordinates.scale, coordinates.has_intercept
+    )
+    return replace(problem, design=design, weight=problem.weight / divisor)

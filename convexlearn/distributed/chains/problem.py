@@ -1,8 +1,8 @@
-"""A smooth structured loss whose examples are in parts, on the workers of a Dask cluster.
+"""A smooth structured loss whose examples are in partitions that the workers hold.
 
-A part is a problem of its own, with no penalties. A question takes one round trip: the point goes
-to each worker once, and the sum over that worker's parts comes back. No question leaves anything
-behind, so a lost part is only posed again.
+A partition is a problem of its own, with no penalties. A question takes one round trip: the point
+goes to each worker once, and the sum over that worker's partitions comes back. No question leaves
+anything behind, so a lost partition is only posed again.
 """
 
 from collections.abc import Callable
@@ -27,33 +27,36 @@ _MOST_NUMBERS = 1_000_000
 _MOST_OUTSCORING = 200
 
 
-class Totals(NamedTuple):
+class ChainTotals(NamedTuple):
+    """The shape that all partitions share, in four fields, and then sums over their examples."""
+
     k: int
     n_columns: int
     n_shared: int
     is_associative: bool
     n_examples: int
     weight_of_items: float
-    at_zero: float
+    loss_at_zero: float
 
 
-def _totals(part: StructuredProblem) -> Totals:
-    at_zero = float(part.weight @ part.losses(np.zeros(part.width)))
-    shape = part.k, part.n_columns, part.n_shared, part.is_associative
-    return Totals(*shape, len(part.weight), part.weight_of_items, at_zero)
+def _totals(partition: StructuredProblem) -> ChainTotals:
+    loss_at_zero = float(partition.weight @ partition.losses(np.zeros(partition.width)))
+    shape = partition.k, partition.n_columns, partition.n_shared, partition.is_associative
+    return ChainTotals(*shape, len(partition.weight), partition.weight_of_items, loss_at_zero)
 
 
-def _added_totals(a: Totals, b: Totals) -> Totals:
-    return Totals(*a[:4], *added(a[4:], b[4:]))
+def _merge_totals(a: ChainTotals, b: ChainTotals) -> ChainTotals:
+    return ChainTotals(*a[:4], *added(a[4:], b[4:]))
 
 
-def _leading(direction: Array, *answers: Array) -> Array:
+def _steepest(direction: Array, *answers: Array) -> Array:
+    """Return the distinct slopes that rise most along the direction, up to a limit."""
     slopes = np.unique(np.vstack(answers), axis=0)
     return slopes[np.argsort(-(slopes @ direction), kind="stable")[:_MOST_OUTSCORING]]
 
 
-def _outscoring(part: StructuredProblem, direction: Array, columns: Indices) -> Array:
-    return _leading(direction[columns], part.outscoring(direction, columns))
+def _outscoring(partition: StructuredProblem, direction: Array, columns: Indices) -> Array:
+    return _steepest(direction[columns], partition.outscoring(direction, columns))
 
 
 def _on_threads(count: int, question: Callable[..., T], *arguments: Any) -> T:
@@ -62,19 +65,26 @@ def _on_threads(count: int, question: Callable[..., T], *arguments: Any) -> T:
 
 
 @dataclass(frozen=True, eq=False)
-class OverParts(SummedProblem):
-    # A `StructuredProblem` each.
-    parts: Remote
-    # Of a worker.
+class DistributedChainProblem(SummedProblem):
+    """The problem of a CRF, which asks the workers for every sum over its examples."""
+
+    # Each is a `StructuredProblem`.
+    partitions: Remote
+    # The number that each worker has.
     threads: int
-    totals: Totals
+    totals: ChainTotals
     memory_budget: float
     penalties: tuple[Term, ...] = ()
     kind = "crf"
 
     @classmethod
-    def of(cls, parts: Remote, threads: int, memory_budget: float) -> "OverParts":
-        return cls(parts, threads, summed(_totals, parts, add=_added_totals), memory_budget)
+    def of(
+        cls, partitions: Remote, threads: int, memory_budget: float
+    ) -> "DistributedChainProblem":
+        """Return the problem on these partitions, after one round trip for their totals."""
+        return cls(
+            partitions, threads, summed(_totals, partitions, add=_merge_totals), memory_budget
+        )
 
     @property
     def k(self) -> int:
@@ -98,27 +108,28 @@ class OverParts(SummedProblem):
 
     @property
     def reference(self) -> float:
-        return self.totals.at_zero or 1.0
+        return self.totals.loss_at_zero or 1.0
 
     @property
     def weight_of_items(self) -> float:
         return self.totals.weight_of_items
 
     def _ask(
-        self, question: Callable[..., T], *given: Any, add: Callable[[Any, Any], Any] = added
+        self, question: Callable[..., T], *arguments: Any, add: Callable[[Any, Any], Any] = added
     ) -> T:
-        return summed(_on_threads, self.threads, question, self.parts, *given, add=add)
+        """Put a question to every partition, and return the sum of the answers."""
+        return summed(_on_threads, self.threads, question, self.partitions, *arguments, add=add)
 
     def tangent(self, image: Array) -> tuple[float, Array]:
         return self._ask(StructuredProblem.tangent, image)
 
     def tangents_near(self, image: Array, entries: Indices, steps: Array) -> tuple[Array, Array]:
         count = max(_MOST_NUMBERS // len(image), 1)
-        found = [
-            self._ask(StructuredProblem.tangents_near, image, entries[some], steps[some])
-            for some in (slice(i, i + count) for i in range(0, len(steps), count))
+        batches = [
+            self._ask(StructuredProblem.tangents_near, image, entries[batch], steps[batch])
+            for batch in (slice(i, i + count) for i in range(0, len(steps), count))
         ]
-        values, slopes = map(np.concatenate, zip(*found, strict=True))
+        values, slopes = map(np.concatenate, zip(*batches, strict=True))
         return values, slopes
 
     def usage(self) -> FeatureUsage:
@@ -131,4 +142,6 @@ class OverParts(SummedProblem):
         return float(self._ask(StructuredProblem.largest_score, image, add=np.maximum))
 
     def outscoring(self, direction: Array, columns: Indices) -> Array:
-        return self._ask(_outscoring, direction, columns, add=partial(_leading, direction[columns]))
+        return self._ask(
+            _outscoring, direction, columns, add=partial(_steepest, direction[columns])
+        )

@@ -1,1 +1,1 @@
-"""Blocks of rows on Dask's workers: running steps on them, spilling them, and rebuilding them."""
+"""Dask itself: connecting, and running steps on blocks that may be spilled or lost."""

@@ -16,20 +16,20 @@ from typing import Any
 from convexlearn.errors import ConvexLearnError
 
 _CONNECT_SECONDS = 10
-_GLANCE_SECONDS = 5.0
+_POLL_SECONDS = 5.0
 _IDLE_SECONDS = 60.0
 _current: ContextVar["Connection | None"] = ContextVar("connection", default=None)
 
 
 class Connection:
-    """A client of the scheduler that `solve` names, or of a local cluster. Either lasts until it
-    is closed, or nothing refers to this any more.
+    """A client of the scheduler that `solve` names, or of a local cluster.
 
-    If `is_lent`, as for data that Dask holds already, the user's own client serves where `solve`
-    names no other, and is left open.
+    It lasts until it is closed, or nothing refers to it any more. If it `may_borrow`, as for data
+    that Dask holds already, the user's own client serves where `solve` names no other, and is left
+    open.
     """
 
-    def __init__(self, solve: Any, is_lent: bool = False) -> None:
+    def __init__(self, solve: Any, may_borrow: bool = False) -> None:
         try:
             from distributed import Client, default_client
         except ImportError:
@@ -37,7 +37,7 @@ class Connection:
                 "`engine: dask` needs Dask. Install convexlearn with its extra, `[dask]`."
             ) from None
         self.client: Any = None
-        if is_lent and solve.scheduler is None and solve.workers is None:
+        if may_borrow and solve.scheduler is None and solve.workers is None:
             with suppress(ValueError):
                 self.client = default_client()
         with ExitStack() as stack:
@@ -50,39 +50,43 @@ class Connection:
                         f"solve.scheduler: no scheduler answers at {where!r:.80}. Check the "
                         "address."
                     ) from None
-                stack.callback(_hang_up, self.client)
+                stack.callback(_close_client, self.client)
             _await_a_worker(self.client)
             self.close = weakref.finalize(self, _close, stack.pop_all(), os.getpid())
 
 
-def connection(solve: Any, is_lent: bool = False) -> Connection:
-    """That of the `connected` block that this is called in, or else a new one."""
-    return _current.get() or Connection(solve, is_lent)
+def connection(solve: Any, may_borrow: bool = False) -> Connection:
+    """Return the connection of the enclosing `connected` block, or else a new one."""
+    return _current.get() or Connection(solve, may_borrow)
 
 
 @contextmanager
 def connected(solve: Any) -> Iterator[Any]:
-    """A client for the length of the block."""
+    """Provide a client for the length of the block. Nested blocks share it."""
     if (outer := _current.get()) is not None:
         yield outer.client
         return
-    token = _current.set(own := Connection(solve))
+    opened = Connection(solve)
+    token = _current.set(opened)
     try:
-        yield own.client
+        yield opened.client
     finally:
         _current.reset(token)
-        own.close()
+        opened.close()
 
 
 def await_futures(client: Any, futures: list[Any]) -> None:
-    """Dask pauses a worker whose memory is nearly full, and would wait for it without end."""
+    """Wait until the futures are done, and raise if no worker runs for a minute.
+
+    Dask pauses a worker whose memory is nearly full, and would wait for it without end.
+    """
     idle = 0.0
     waiting = list(futures)
     while waiting:
         try:
             # Unlike Dask's `wait`, this needs no default client.
             if not waiting[-1].done():
-                waiting[-1].exception(timeout=_GLANCE_SECONDS)
+                waiting[-1].exception(timeout=_POLL_SECONDS)
             waiting.pop()
         except CancelledError:
             return
@@ -90,7 +94,8 @@ def await_futures(client: Any, futures: list[Any]) -> None:
             is_running = client.run_on_scheduler(
                 lambda dask_scheduler: bool(dask_scheduler.running)
             )
-            if (idle := 0.0 if is_running else idle + _GLANCE_SECONDS) >= _IDLE_SECONDS:
+            idle = 0.0 if is_running else idle + _POLL_SECONDS
+            if idle >= _IDLE_SECONDS:
                 raise ConvexLearnError(
                     f"No worker has run for {_IDLE_SECONDS:g} seconds: they are gone, or Dask has "
                     "paused them for lack of memory. Restart them with more, or use smaller parts."
@@ -106,14 +111,17 @@ def _await_a_worker(client: Any) -> None:
         ) from None
 
 
-def _hang_up(client: Any) -> None:
-    """One whose scheduler has gone first would log its attempt to reconnect, with a traceback."""
+def _close_client(client: Any) -> None:
+    """Close a client quietly. If its scheduler has gone, it would log a traceback."""
     with _hushed(logging.CRITICAL):
         client.close()
 
 
 def _close(stack: ExitStack, owner: int) -> None:
-    """The garbage collector may call this within Dask's own loop, which cannot wait for itself."""
+    """Close what a connection opened, if this is the process that opened it.
+
+    The garbage collector may call this within Dask's own loop, which cannot wait for itself.
+    """
     import asyncio
 
     # A forked child has neither that loop nor any right to close its parent's cluster.
@@ -127,8 +135,10 @@ def _close(stack: ExitStack, owner: int) -> None:
 
 
 def _replace_offload_thread() -> None:
-    """Give a forked child a pool of its own for the thread on which Dask packs large messages.
-    It would wait for the parent's without end."""
+    """Give a forked child its own pool for the thread on which Dask packs large messages.
+
+    It would wait for the parent's without end.
+    """
     utilities: Any = sys.modules.get("distributed.utils")
     if utilities is not None:
         utilities._offload_executor = ThreadPoolExecutor(1, thread_name_prefix="Dask-Offload")
@@ -140,8 +150,11 @@ if hasattr(os, "register_at_fork"):
 
 @contextmanager
 def _hushed(least: int = logging.ERROR) -> Iterator[None]:
-    """Dask's `silence_logs` puts back the level that it found, which is wrong once clusters
-    overlap. A filter for each can go in any order."""
+    """Hide Dask's log records below this level for the length of the block.
+
+    Dask's `silence_logs` puts back the level that it found, which is wrong once clusters overlap. A
+    filter for each can be removed in any order.
+    """
 
     def is_shown(record: logging.LogRecord) -> bool:
         return record.levelno >= least
@@ -155,8 +168,11 @@ def _hushed(least: int = logging.ERROR) -> Iterator[None]:
 
 @contextmanager
 def _uninterrupted() -> Iterator[None]:
-    """Ctrl-C waits for the end of the block, since Dask cannot close a cluster that is half
-    started. The threads and processes that begin in it never get one."""
+    """Put off Ctrl-C until the end of the block.
+
+    Dask cannot close a cluster that is half started. The threads and processes that begin in the
+    block never get the signal.
+    """
     is_main = threading.current_thread() is threading.main_thread()
     if sys.platform == "win32" or not is_main or signal.getsignal(signal.SIGINT) is None:
         yield
@@ -181,8 +197,10 @@ def _uninterrupted() -> Iterator[None]:
 def local_cluster(
     workers: int | None, memory_limit: int | None = None, folder: Path | None = None
 ) -> Iterator[Any]:
-    """Run a cluster on this machine for the length of the block. Only a client that has its
-    `security` is admitted."""
+    """Run a cluster on this machine for the length of the block.
+
+    Only a client that has its `security` is admitted.
+    """
     from convexlearn.distributed.cluster import local
 
     with _hushed(), ExitStack() as stack:

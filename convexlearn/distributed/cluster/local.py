@@ -45,7 +45,7 @@ class _WorkerWithoutHttp(Worker):
         """Serve nothing."""
 
 
-class _Spawning:
+class _SpawnGuard:
     """The changes to this process that a new worker inherits, undone once the last has started.
 
     Dask sets variables such as OMP_NUM_THREADS in our own environment, and leaves them there.
@@ -85,13 +85,15 @@ class _Spawning:
                         os.environ.pop(self._added_variables.pop(), None)
 
 
-_spawning = _Spawning()
+_spawn_guard = _SpawnGuard()
 
 
 class _TidyNanny(Nanny):
+    """A nanny that leaves this process as it found it."""
+
     async def instantiate(self) -> Any:
         self.silence_logs = logging.ERROR  # For the worker's process alone.
-        with _spawning.worker([*self.pre_spawn_env, "__DASK_PARENT_PID"]):
+        with _spawn_guard.worker([*self.pre_spawn_env, "__DASK_PARENT_PID"]):
             return await super().instantiate()
 
 

@@ -1,4 +1,4 @@
-"""A linear model whose rows stay with the workers. It is solved by the usual search."""
+"""The linear family on rows that stay with the workers. It is solved by the usual search."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _NEEDS_ROWS = "on Dask a solver must work from sums over the rows, and it needs 
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class LinearOnParts(LinearFamily):
+class DistributedLinear(LinearFamily):
     """The linear family, with a problem whose loss is one term that the workers hold."""
 
     executor: Executor
@@ -59,8 +59,8 @@ class LinearOnParts(LinearFamily):
             return routes
         general = SOLVERS["newton"], SOLVERS["interior_point"]
         reasons = "; ".join(f"for {s.name}, {s.why_unsupported(self.problem)}" for s in general)
-        instead = "Use a smooth loss, such as `huber`, `logistic` or `softmax`"
-        raise refusal(self.spec, reasons, "loss", instead=instead)
+        remedy = "Use a smooth loss, such as `huber`, `logistic` or `softmax`"
+        raise refusal(self.spec, reasons, "loss", remedy=remedy)
 
     def solve(
         self, budget: Budget, start: WarmStart[Solution] | None = None, is_on_path: bool = False
@@ -72,8 +72,8 @@ class LinearOnParts(LinearFamily):
         return super().solve(budget, start, is_on_path)
 
     def saved_duals(self, point: Solution) -> dict[str, Array]:
-        on_loss, *others = point.duals
-        duals = duals_by_origin(replace(self.problem, blocks=()), others)
+        on_loss, *on_penalties = point.duals
+        duals = duals_by_origin(replace(self.problem, blocks=()), on_penalties)
         duals[PLACES], duals[VALUES] = exceptions(self.problem, point.w, on_loss)
         return duals
 
@@ -83,36 +83,39 @@ class LinearOnParts(LinearFamily):
         outcome = super().outcome(incumbent, routes)
         if len(outcome.duals[PLACES]) < MOST_KEPT:
             return outcome
-        crowded = (
+        note = (
             f"Over {MOST_KEPT:,} rows lie at a kink of the loss, and the model keeps the duals of "
             "only so many. `verify` may find a wider gap."
         )
-        return replace(outcome, notes=[crowded])
+        return replace(outcome, notes=[note])
 
     def recertify(self, model: ModelState) -> Recertified:
         problem = self.problem
         tolerance = self.spec.solve.tolerance
         w = self.coordinates.from_user(model.dense_coef(), model.intercept)
         point = self._point(w, model.duals)
-        found = certify(problem, point, tolerance)
-        turned = self.prepared.problem
-        if not found.proves(tolerance) and turned is not problem:
+        certificate = certify(problem, point, tolerance)
+        rewritten = self.prepared.problem
+        if not certificate.proves(tolerance) and rewritten is not problem:
             # Slopes are only near a feasible dual, which nearly dependent columns would hide.
-            duals = feasible_dual(turned, point.duals, found.objective)
-            found = certify(problem, Solution(w, duals or point.duals), tolerance)
-        if not found.proves(tolerance):
-            return Recertified(found, False)
-        if surely_attained(turned, found.solution.duals):
-            return Recertified(found, True)
+            duals = feasible_dual(rewritten, point.duals, certificate.objective)
+            certificate = certify(problem, Solution(w, duals or point.duals), tolerance)
+        if not certificate.proves(tolerance):
+            return Recertified(certificate, False)
+        if surely_attained(rewritten, certificate.solution.duals):
+            return Recertified(certificate, True)
         try:
-            return Recertified(found, is_attained(self, problem, found.solution.duals, Budget()))
+            return Recertified(
+                certificate, is_attained(self, problem, certificate.solution.duals, Budget())
+            )
         except UnboundedError:
-            return Recertified(found, False)
+            return Recertified(certificate, False)
 
     def _point(self, w: Array, saved: dict[str, Array]) -> Solution:
-        others = {origin: each for origin, each in saved.items() if origin != "loss"}
-        own = rebuilt(self.problem, w, saved)
-        return Solution(w, own + duals_by_term(self.problem, others)[1:])
+        """Return a point with these coefficients, from the duals that a model keeps."""
+        on_penalties = {origin: each for origin, each in saved.items() if origin != "loss"}
+        on_loss = rebuilt(self.problem, w, saved)
+        return Solution(w, on_loss + duals_by_term(self.problem, on_penalties)[1:])
 
     def summarise_route(self, solver: Solver[Problem, Solution]) -> RouteSummary:
         summary = solver.summary(self.problem)

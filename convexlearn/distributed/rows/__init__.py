@@ -1,1 +1,1 @@
-"""Rows in parts that workers read: their outline, features, holdout and metrics."""
+"""Rows that the workers read: their column types, metadata, holdout, features and encoding."""

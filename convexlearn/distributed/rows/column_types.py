@@ -1,6 +1,6 @@
-"""Typing a column that lies in several parts as if it were one, without joining them.
+"""The type of a column that lies in several partitions, found without joining them.
 
-The type of text follows from which kinds of spelling it has, and from two counts. So each part
+The type of text follows from which kinds of spelling it has, and from two counts. So each partition
 reports those, with a text of each kind, and is then read with the others' texts beside its own.
 """
 
@@ -30,7 +30,7 @@ from convexlearn.data.numerals import BOOLEANS, Notation, marks_shown
 from convexlearn.data.table import Table
 from convexlearn.errors import DataError, listing
 
-_BLANKS: dict[str, Callable[[], Column]] = {
+_PROTOTYPES: dict[str, Callable[[], Column]] = {
     "numbers": lambda: NumberColumn(np.zeros(1)),
     "dates": lambda: DateColumn(np.zeros(1, "M8[us]")),
     "durations": lambda: DateColumn(np.zeros(1, "m8[us]")),
@@ -38,19 +38,20 @@ _BLANKS: dict[str, Callable[[], Column]] = {
 }
 
 
-class Evidence(NamedTuple):
-    """What one part shows of a column."""
+class ColumnProfile(NamedTuple):
+    """What decides the type of a column, in one partition or in all."""
 
-    # One of `_BLANKS`, or "text".
+    # One of `_PROTOTYPES`, or "text".
     kind: str
     is_category: bool = False
+    # One text of each kind that it has.
     spellings: tuple[str, ...] = ()
     # How many rows have a value, how many of those look like numbers, and how many like dates.
-    present: int = 0
-    numerals: int = 0
-    dated: int = 0
+    n_present: int = 0
+    n_numerals: int = 0
+    n_dates: int = 0
     # Its first value that does not belong, should the column hold numbers or dates.
-    stray: DataError | None = None
+    stray_error: DataError | None = None
     notation: Notation | None = None
     from_file: bool = False
     # Its categories, if its frame says that they are ordered.
@@ -58,44 +59,47 @@ class Evidence(NamedTuple):
 
     @property
     def has_dates(self) -> bool:
-        return 0 < self.present <= 2 * self.dated
+        """Whether at least half of its values look like dates."""
+        return 0 < self.n_present <= 2 * self.n_dates
 
 
-def evidence_of(table: Table, name: str) -> Evidence:
-    """Of a table with all its rows."""
+def profile_column(table: Table, name: str) -> ColumnProfile:
+    """Return the profile of a column in a table that still has all its rows."""
     with table._using(table._position(name)) as (whole, _):
         column = undeclared(whole)
         is_category = isinstance(whole, CategoryColumn)
     order = table.declared_order(name)
     if isinstance(column, TextColumn):
-        return _of_text(table, name, column)._replace(is_category=is_category, order=order)
+        return _profile_text(table, name, column)._replace(is_category=is_category, order=order)
     kind = "tags" if isinstance(column, TagColumn) else "numbers"
     if isinstance(column, DateColumn):
         kind = "durations" if column.is_duration else "dates"
     rows = np.flatnonzero(~column.missing())
-    numerals = len(rows) * (kind == "numbers")
+    n_numerals = len(rows) if kind == "numbers" else 0
     spellings = tuple(column.texts(rows[:1]))
-    dated = len(rows) if kind == "dates" else 0
-    return Evidence(kind, is_category, spellings, len(rows), numerals, dated, order=order)
+    n_dates = len(rows) if kind == "dates" else 0
+    return ColumnProfile(kind, is_category, spellings, len(rows), n_numerals, n_dates, order=order)
 
 
-def _of_text(table: Table, name: str, column: TextColumn) -> Evidence:
-    found = Evidence("text", notation=column._notation, from_file=column._from_file)
+def _profile_text(table: Table, name: str, column: TextColumn) -> ColumnProfile:
+    profile = ColumnProfile("text", notation=column._notation, from_file=column._from_file)
     if column._measurements is not None:
         n = table.n_rows
         spelling = f"0{column.decimal_mark}5"
-        return found._replace(spellings=(spelling,), present=n, numerals=n)
-    read = column._reading
+        return profile._replace(spellings=(spelling,), n_present=n, n_numerals=n)
+    reading = column._reading
     dates = column.dates
-    stray = None
-    kinds = [read.missing, read.words, read.ambiguous, read.numbers % 1 > 0]
-    kinds.append(np.array([text.strip().lower() in BOOLEANS for text in read.texts]))
+    # Each mask sorts the distinct texts in one way. A text is kept for each combination of them.
+    kinds = [reading.missing, reading.words, reading.ambiguous, reading.numbers % 1 > 0]
+    kinds.append(np.array([text.strip().lower() in BOOLEANS for text in reading.texts]))
     for mark in ".,":
-        kinds.append(np.array([mark in t and marks_shown([t]) == {mark} for t in read.texts]))
-    kinds += [np.isnan(days) for days in dates._days.values()] if dates else []
+        kinds.append(np.array([mark in t and marks_shown([t]) == {mark} for t in reading.texts]))
+    if dates:
+        kinds += [np.isnan(days) for days in dates._days.values()]
     firsts = np.unique(2 ** np.arange(len(kinds)) @ kinds, return_index=True)[1]
-    spellings = [read.texts[i] for i in np.sort(firsts)] + [column._padded_code or ""]
-    words = (~read.missing if read.boolean else read.words)[read.codes]
+    spellings = [reading.texts[i] for i in np.sort(firsts)] + [column._padded_code or ""]
+    words = (~reading.missing if reading.boolean else reading.words)[reading.codes]
+    stray_error = None
     try:
         with table._using(table._position(name)):
             if dates is not None:
@@ -103,128 +107,138 @@ def _of_text(table: Table, name: str, column: TextColumn) -> Evidence:
             if words.any():
                 raise column._fault(int(words.argmax()))
     except DataError as error:
-        stray = error.with_traceback(None)
-    return found._replace(
+        stray_error = error.with_traceback(None)
+    return profile._replace(
         spellings=tuple(filter(None, spellings)),
-        present=int((~read.missing)[read.codes].sum()),
-        numerals=0 if read.boolean else column.count_numerals(),
-        dated=_count_dates(column),
-        stray=stray,
+        n_present=int((~reading.missing)[reading.codes].sum()),
+        n_numerals=0 if reading.boolean else column.count_numerals(),
+        n_dates=_count_dates(column),
+        stray_error=stray_error,
     )
 
 
 def _count_dates(column: TextColumn) -> int:
-    read = column._reading
+    """Return how many rows of a text column look like dates."""
+    reading = column._reading
     if column.dates is not None:
-        return int((~read.missing & ~column.dates._is_stray)[read.codes].sum())
-    if not any(parse_date(read.texts[i].strip()) for i in np.flatnonzero(read.words)[:DATE_PROBES]):
+        return int((~reading.missing & ~column.dates._is_stray)[reading.codes].sum())
+    if not any(
+        parse_date(reading.texts[i].strip()) for i in np.flatnonzero(reading.words)[:DATE_PROBES]
+    ):
         return 0
-    found = (parse_date(text.strip()) for text in read.texts)
-    return int(np.array([bool(each and each.kind != "part") for each in found])[read.codes].sum())
+    parsed = (parse_date(text.strip()) for text in reading.texts)
+    return int(
+        np.array([bool(each and each.kind != "part") for each in parsed])[reading.codes].sum()
+    )
 
 
-def pooled(parts: Sequence[Evidence]) -> Evidence:
-    """That of the whole column."""
-    kinds = {each.kind for each in parts}
-    present = sum(each.present for each in parts)
-    is_category = any(each.is_category for each in parts)
-    order = common_order([each.order for each in parts if each.is_category] or [None])
+def pool_profiles(partitions: Sequence[ColumnProfile]) -> ColumnProfile:
+    """Return the profile of a whole column, from those of its partitions."""
+    kinds = {each.kind for each in partitions}
+    n_present = sum(each.n_present for each in partitions)
+    is_category = any(each.is_category for each in partitions)
+    order = common_order([each.order for each in partitions if each.is_category] or [None])
     if len(kinds) == 1 and "text" not in kinds:
-        return Evidence(kinds.pop(), is_category, order=order)
-    notation = common_notation([each.notation for each in parts if each.notation])
+        return ColumnProfile(kinds.pop(), is_category, order=order)
+    notation = common_notation([each.notation for each in partitions if each.notation])
     mark = notation.stated or notation.comma or "."
     spellings = dict.fromkeys(
         text.replace(".", mark) if each.kind == "numbers" else text
-        for each in parts
+        for each in partitions
         for text in each.spellings
     )
-    dated = sum(each.dated for each in parts)
-    # Where most values are dates, a part of nothing else has none astray.
-    strays = (e.stray for e in parts if 2 * dated < present or e.dated < e.present)
-    return Evidence(
+    n_dates = sum(each.n_dates for each in partitions)
+    # Where most values are dates, a partition of nothing but dates has no stray value.
+    strays = (
+        e.stray_error for e in partitions if 2 * n_dates < n_present or e.n_dates < e.n_present
+    )
+    return ColumnProfile(
         "text",
         is_category,
         tuple(spellings),
-        present,
-        sum(each.numerals for each in parts),
-        dated,
+        n_present,
+        sum(each.n_numerals for each in partitions),
+        n_dates,
         next(filter(None, strays), None),
         notation,
-        any(each.from_file for each in parts),
+        any(each.from_file for each in partitions),
         order,
     )
 
 
-def prototype(whole: Evidence) -> Column:
-    """A column of the same type, with a few values."""
-    blank = _BLANKS.get(whole.kind)
+def prototype_column(whole: ColumnProfile) -> Column:
+    """Return a column of the profile's type, with a few values."""
+    blank = _PROTOTYPES.get(whole.kind)
     cells = TextCells([*whole.spellings, ""])
-    return _typed(blank() if blank else TextColumn(cells, Notation(), False), whole)
+    return _with_type(blank() if blank else TextColumn(cells, Notation(), False), whole)
 
 
-def typed(table: Table, wholes: Mapping[str, Evidence]) -> Table:
-    """The part, with these of its columns typed as they are in the whole."""
-    if not wholes:
+def with_column_types(table: Table, profiles: Mapping[str, ColumnProfile]) -> Table:
+    """Return a partition's table with these columns typed as they are in the whole."""
+    if not profiles:
         return table
 
     def load(j: int) -> Column:
-        whole = wholes.get(table.names[j])
-        return table._load(j) if whole is None else _typed(table._load(j), whole)
+        whole = profiles.get(table.names[j])
+        return table._load(j) if whole is None else _with_type(table._load(j), whole)
 
-    other = copy.copy(table)
-    other._load = load
-    other._columns = {}
-    other._block = None
-    return other
+    typed = copy.copy(table)
+    typed._load = load
+    typed._columns = {}
+    typed._block = None
+    return typed
 
 
-def _typed(column: Column, whole: Evidence) -> Column:
+def _with_type(column: Column, whole: ColumnProfile) -> Column:
     column = undeclared(column)
     if whole.notation is not None:
-        column = _Agreed(cells_of(column, whole.notation), whole)
+        column = _PartitionText(cells_of(column, whole.notation), whole)
     return CategoryColumn(column, whole.order) if whole.is_category else column
 
 
-class _Beside(TextCells):
-    """With more texts, which no row has."""
+class _CellsWithSpellings(TextCells):
+    """A partition's cells, whose distinct texts include spellings that no row of it has."""
 
-    def __init__(self, own: TextCells, others: Sequence[str], has_shortcut: bool) -> None:
-        self._own = own
-        self._others = others
-        self._has_shortcut = has_shortcut
+    def __init__(self, cells: TextCells, spellings: Sequence[str], are_all_numerals: bool) -> None:
+        self._cells = cells
+        self._spellings = spellings
+        self._are_all_numerals = are_all_numerals
 
     def distinct(self) -> tuple[list[str], Indices]:
-        texts, codes = self._own.distinct()
-        return list(dict.fromkeys([*texts, *self._others])), codes
+        texts, codes = self._cells.distinct()
+        return list(dict.fromkeys([*texts, *self._spellings])), codes
 
     def floats(self, mark: str) -> Array | None:
-        return self._own.floats(mark) if self._has_shortcut else None
+        return self._cells.floats(mark) if self._are_all_numerals else None
 
     def at(self, row: int) -> str:
-        return self._own.at(row)
+        return self._cells.at(row)
 
     def may_contain(self, word: str) -> bool:
-        return self._own.may_contain(word)
+        return self._cells.may_contain(word)
 
 
-class _Agreed(TextColumn):
-    def __init__(self, own: TextCells, whole: Evidence) -> None:
+class _PartitionText(TextColumn):
+    """A partition's text column, which decides its type by the profile of the whole."""
+
+    def __init__(self, cells: TextCells, whole: ColumnProfile) -> None:
         assert whole.notation is not None
-        cells = _Beside(own, whole.spellings, whole.numerals == whole.present and not whole.stray)
-        super().__init__(cells, whole.notation, whole.from_file)
+        are_all_numerals = whole.n_numerals == whole.n_present and not whole.stray_error
+        extended = _CellsWithSpellings(cells, whole.spellings, are_all_numerals)
+        super().__init__(extended, whole.notation, whole.from_file)
         self._whole = whole
 
     def is_numeric(self, warn: Warn) -> bool:
         whole = self._whole
         if self._measurements is not None or not self._reading.words.any():
             return True
-        if not whole.has_dates and 2 * whole.numerals < whole.present:
+        if not whole.has_dates and 2 * whole.n_numerals < whole.n_present:
             return False
-        if whole.stray is not None:
-            raise whole.stray
+        if whole.stray_error is not None:
+            raise whole.stray_error
         if whole.has_dates:
             return True
-        # No part has a stray value by itself, so they differ from each other.
+        # No partition has a stray value by itself, so they differ from each other.
         raise ColumnFault(
             None,
             f"its parts are not written alike, as in {listing(whole.spellings)}. Give all of them "

@@ -1,6 +1,9 @@
-"""Fitting features from what the parts report: levels, moments, quantiles and counts of terms."""
+"""Features fitted on what the partitions report: levels, moments, quantiles and counts of terms.
 
-from collections.abc import Callable, Sequence
+`FeatureFitter` decides which features there are. Only the steps that look at the rows differ here.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, filterfalse
@@ -12,8 +15,14 @@ from convexlearn.arrays import Array, SparseMatrix, dense
 from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.inputs.feature_fitter import FeatureFitter
 from convexlearn.data.places import Places
-from convexlearn.distributed.rows.encoded import EncodedPart, Parts
-from convexlearn.distributed.rows.metadata import Census, Outline, census_of, merged
+from convexlearn.distributed.cluster.tasks import gather, submit_each
+from convexlearn.distributed.rows.encoded import EncodedPartition
+from convexlearn.distributed.rows.metadata import (
+    DatasetMetadata,
+    LevelCounts,
+    count_levels,
+    merge_level_counts,
+)
 from convexlearn.expansions.base import Counting, Expansion, FitContext, State
 from convexlearn.expansions.univariate import Spline
 from convexlearn.features import quantiles
@@ -35,52 +44,73 @@ from convexlearn.features.fitted import Features
 from convexlearn.features.gaps import centres, commonest, median
 from convexlearn.spec.spec import Spec
 
-# From a part's examples, some columns of numbers in which NaN is a gap.
-_Numbers = Callable[[Dataset], Array | SparseMatrix]
+# From a partition's examples, some columns of numbers in which NaN is a gap.
+_ReadColumns = Callable[[Dataset], Array | SparseMatrix]
 # Each pass settles the knots up to the next tied value that it finds.
 _MOST_KNOT_PASSES = 5
-# How many quantiles of a part stand for all its values.
+# How many quantiles of a partition stand for all its values.
 _SKETCH_SIZE = 256
 
 
-class Moments(NamedTuple):
+class ColumnMoments(NamedTuple):
+    """The weight of some rows, with each column's mean and standard deviation on them."""
+
     weight: float
     means: Array
     deviations: Array
 
 
-class OverParts(FeatureFitter):
-    """The matrices that it returns have no rows."""
+class _ColumnSummary(NamedTuple):
+    """What one partition reports of the columns that have levels or may have gaps."""
 
-    def __init__(self, spec: Spec, outline: Outline) -> None:
-        super().__init__(spec, outline.examples)
-        self._rows = outline.rows
-        self._largest = max(each.n_rows for each in outline.tallies)
+    levels: dict[str, LevelCounts]
+    # Three rows for the numeric columns: their means, their observed weights and numbers of gaps.
+    means: Array
+
+
+class DistributedFeatureFitter(FeatureFitter):
+    """Fits features by passes over the partitions. The matrices that it returns have no rows."""
+
+    def __init__(self, spec: Spec, metadata: DatasetMetadata) -> None:
+        super().__init__(spec, metadata.prototype)
+        self._dataset = metadata.dataset
+        self._largest_partition = max(each.n_rows for each in metadata.statistics)
 
     def start(self, unweighted: frozenset[str]) -> None:
         super().start(unweighted)
-        self._plain: list[Sequence[ColumnSettings]] = []
+        self._plain_settings: list[Sequence[ColumnSettings]] = []
 
     def plain(self, sources: list[ColumnSettings], as_stored: bool) -> tuple[Columns, Array]:
-        """Not yet standardised: they stay in their own units, so the samples can be made first."""
-        self._plain.append(list(sources))
-        fitted = self._unscaled(sources, True)
+        """Fit plain columns, but leave their moments to `standardised`.
+
+        They stay in their own units, so the rows can be encoded first, and no pass is needed for
+        the moments.
+        """
+        self._plain_settings.append(list(sources))
+        fitted = self._fit_unscaled(sources, True)
         return fitted, np.zeros((0, len(fitted.names)))
 
-    def standardised(self, features: Features, samples: Parts) -> Features:
+    def standardised(self, features: Features, encoded: list[Any]) -> Features:
+        """Return the features with their plain columns' moments, given futures of encoded rows."""
+        client = self._dataset.client
+
+        def moments(span: slice) -> Sequence[Array]:
+            by_partition = gather(client, submit_each(client, _encoded_moments, encoded, span))
+            return _pool_moments(by_partition)[1:]
+
         parts = features.parts.copy()
         plain = ((j, part) for j, part in enumerate(features.parts) if isinstance(part, Columns))
-        for (j, part), sources in zip(plain, self._plain, strict=True):
+        for (j, part), sources in zip(plain, self._plain_settings, strict=True):
             if any(source.standardize for source in sources):
-                _, *whole = _pooled(samples.each(_moments_in_sample, features.spans[j]))
-                parts[j] = with_moments(part, sources, lambda w=whole: w, self.spec.intercept)  # type: ignore[misc]
+                of_part = partial(moments, features.spans[j])
+                parts[j] = with_moments(part, sources, of_part, self.spec.intercept)
         return replace(features, parts=parts)
 
     def inputs(self, source: ColumnSettings, baselines: bool) -> tuple[Columns, None]:
-        fitted = self._unscaled([source], baselines)
+        fitted = self._fit_unscaled([source], baselines)
 
         def moments() -> Sequence[Array]:
-            return _pooled(self._rows.each(_moments, partial(_of_columns, fitted)))[1:]
+            return _pool_moments(self._dataset.map(_moments, partial(_column_values, fitted)))[1:]
 
         return with_moments(fitted, [source], moments, self.spec.intercept), None
 
@@ -90,189 +120,228 @@ class OverParts(FeatureFitter):
     def expanded(
         self, block: Expanded, X: None, setting: FitContext
     ) -> tuple[Expanded, Array, None]:
-        # Memory is needed for one part at a time.
-        setting = replace(setting, weight=np.broadcast_to(1.0, self._largest))
+        # Memory is needed for one partition at a time.
+        setting = replace(setting, weight=np.broadcast_to(1.0, self._largest_partition))
         for step in block.steps:
-            block = block.with_state(self._state(step, block, block.setting_of_next(setting)))
+            block = block.with_state(self._fit_step(step, block, block.setting_of_next(setting)))
         return block, np.zeros((0, len(block.names))), None
 
     def last_inputs(self, block: Expanded, chosen: list[int]) -> list[Array]:
-        before_last = partial(_through, replace(block, states=block.states[:-1]))
-        found = self._rows.each(_coarse, partial(_some, before_last, chosen), _SKETCH_SIZE)
-        return [quantiles.pooled(parts).values for parts in zip(*found, strict=True)]
+        before_last = partial(_expanded_values, replace(block, states=block.states[:-1]))
+        read_columns = partial(_chosen_columns, before_last, chosen)
+        sketches = self._dataset.map(_coarse_sketches, read_columns, _SKETCH_SIZE)
+        return [quantiles.pooled(of_column).values for of_column in zip(*sketches, strict=True)]
 
-    def _state(self, step: Expansion, block: Expanded, setting: FitContext) -> State:
-        inputs = partial(_through, block)
-        each = self._rows.each
+    def _fit_step(self, step: Expansion, block: Expanded, context: FitContext) -> State:
+        """Return the state of the step that follows those which the block has fitted."""
+        dataset = self._dataset
+        read_inputs = partial(_expanded_values, block)
         if isinstance(step, Counting):
-            return step.from_counts(each(_counts, block), setting)
+            return step.from_counts(dataset.map(_term_counts, block), context)
         if isinstance(step, Spline):
-            numeric = [j for j, feature in enumerate(setting.inputs) if not feature.is_level]
-            found = self._quantiles_for_knots(step, partial(_some, inputs, numeric))
-            return step.fit_each(dict(zip(numeric, found, strict=True)), setting)
+            numeric = [j for j, feature in enumerate(context.inputs) if not feature.is_level]
+            sketches = self._quantiles_for_knots(
+                step, partial(_chosen_columns, read_inputs, numeric)
+            )
+            return step.fit_each(dict(zip(numeric, sketches, strict=True)), context)
         if step.learns == "moments":
-            _, mean, deviation = _pooled(each(_moments, inputs))
-            # Two rows that have them.
+            _, mean, deviation = _pool_moments(dataset.map(_moments, read_inputs))
+            # These two rows have the moments of all.
             pair = np.array([mean - deviation, mean + deviation])
-            return step.fit(pair, replace(setting, weight=np.ones(2)))
-        X, places = replace(self._rows, parts=self._rows.parts[:1]).each(_few_rows, inputs)[0]
-        return step.fit(X, replace(setting, places=places))
+            return step.fit(pair, replace(context, weight=np.ones(2)))
+        # The step learns nothing from the values, so a few rows show it their shape.
+        first_partition = replace(dataset, partitions=dataset.partitions[:1])
+        X, places = first_partition.map(_first_rows, read_inputs)[0]
+        return step.fit(X, replace(context, places=places))
 
-    def _quantiles_for_knots(self, step: Spline, numbers: _Numbers) -> list[tuple[Array, Array]]:
-        """Return `_quantiles` at all the shares that decide the knots, which ties add to."""
-        shares = step.quantile_levels()
+    def _quantiles_for_knots(
+        self, step: Spline, read_columns: _ReadColumns
+    ) -> list[tuple[Array, Array]]:
+        """Return `_quantiles` at all the levels that decide the knots, which ties add to."""
+        levels = step.quantile_levels()
         for _ in range(_MOST_KNOT_PASSES):
-            found = self._quantiles(numbers, shares)
-            needed = step.quantile_levels(found)
-            if quantiles.are_resolved(needed, shares):
+            sketches = self._quantiles(read_columns, levels)
+            needed = step.quantile_levels(sketches)
+            if quantiles.are_resolved(needed, levels):
                 break
-            shares = np.union1d(shares, needed)
-        return found
+            levels = np.union1d(levels, needed)
+        return sketches
 
-    def _quantiles(self, numbers: _Numbers, shares: Array) -> list[tuple[Array, Array]]:
-        """For each column, few values and weights that have the same quantiles as all."""
-        found = self._rows.each(_coarse, numbers, quantiles.fineness(shares))
-        wholes = list(map(quantiles.pooled, zip(*found, strict=True)))
-        if foci := {j: quantiles.focus_on(w, shares) for j, w in enumerate(wholes) if w.is_rounded}:
-            found = self._rows.each(_fine, numbers, foci)
+    def _quantiles(self, read_columns: _ReadColumns, levels: Array) -> list[tuple[Array, Array]]:
+        """Return for each column a few values and weights with its quantiles at these levels.
+
+        A first pass sketches each column. A second looks closely around the quantiles of those
+        whose sketch was not exact.
+        """
+        coarse = self._dataset.map(_coarse_sketches, read_columns, quantiles.fineness(levels))
+        sketches = [quantiles.pooled(of_column) for of_column in zip(*coarse, strict=True)]
+        foci = {
+            j: quantiles.focus_on(sketch, levels)
+            for j, sketch in enumerate(sketches)
+            if sketch.is_rounded
+        }
+        if foci:
+            fine = self._dataset.map(_fine_sketches, read_columns, foci)
             for j in foci:
-                wholes[j] = quantiles.pooled([each[j] for each in found])
-        return [(whole.values, whole.weights) for whole in wholes]
+                sketches[j] = quantiles.pooled([of_partition[j] for of_partition in fine])
+        return [(sketch.values, sketch.weights) for sketch in sketches]
 
-    def _unscaled(self, sources: Sequence[ColumnSettings], baselines: bool) -> Columns:
+    def _fit_unscaled(self, sources: Sequence[ColumnSettings], baselines: bool) -> Columns:
+        """Fit the columns' levels and the values that fill their gaps, as `fit_columns` does."""
         table = self.examples.table
         policies = policies_of(sources)
         columns = list(chain.from_iterable(source.columns for source in sources))
-        worded = [c for s in sources for c in s.columns if s.is_category(table, c)]
-        numeric = list(filterfalse(set(worded).__contains__, columns))
+        categorical = [c for s in sources for c in s.columns if s.is_category(table, c)]
+        numeric = list(filterfalse(set(categorical).__contains__, columns))
         dates = table.dates(numeric)
-        gappy = Columns([c for c in numeric if c in policies], dates=dates)
-        is_needed = worded or gappy.columns
-        found = self._rows.each(_contents, worded, {*policies}, gappy) if is_needed else []
-        censuses = {c: merged([own[c] for own, _ in found])[0] for c in worded}
-        fills = dict[str, float]()
-        n_gaps = dict[str, int]()
-        if gappy.columns:
-            values, counts = _means([own for _, own in found])
-            fills |= zip(gappy.columns, values.tolist(), strict=True)
-            n_gaps |= zip(gappy.columns, counts.tolist(), strict=True)
-        if middle := [c for c in fills if policies[c] == "median" and n_gaps[c] < table.n_rows]:
-            numbers = partial(_with_gaps, replace(gappy, columns=middle))
-            condensed = self._quantiles(numbers, np.array([0.5]))
-            fills |= {c: median(*own) for c, own in zip(middle, condensed, strict=True)}
-        for column, (levels, rows, weights, _) in censuses.items():
+        fillable = Columns([column for column in numeric if column in policies], dates=dates)
+        summaries = []
+        if categorical or fillable.columns:
+            summaries = self._dataset.map(_summarise_columns, categorical, {*policies}, fillable)
+        counted = {
+            column: merge_level_counts([summary.levels[column] for summary in summaries])[0]
+            for column in categorical
+        }
+        fills, n_gaps = self._numeric_fills(fillable, policies, summaries)
+        for column, (levels, counts, weights, _) in counted.items():
+            n_present = int(counts.sum())
             table.compare_levels(column, levels)
             source = next(each for each in sources if column in each.columns)
-            check_codes(table, source, column, len(levels), int(rows.sum()))
-            check_levels(table, column, len(levels), int(rows.sum()))
+            check_codes(table, source, column, len(levels), n_present)
+            check_levels(table, column, len(levels), n_present)
             if column in policies:
-                n_gaps[column] = table.n_rows - int(rows.sum())
+                n_gaps[column] = table.n_rows - n_present
                 fills[column] = commonest(np.arange(len(levels)), weights) if levels else -1
-        own_levels = {column: named_levels(census.values) for column, census in censuses.items()}
-        fitted = Columns(columns, own_levels, dates=dates)
+        named = {column: named_levels(each.values) for column, each in counted.items()}
+        fitted = Columns(columns, named, dates=dates)
         if policies:
             fitted = with_fills(fitted, table, policies, fills, n_gaps)
         return arranged(fitted, table, sources, lambda c: baselines and self.has_baseline(c))
 
+    def _numeric_fills(
+        self, fillable: Columns, policies: Mapping[str, str], summaries: list[_ColumnSummary]
+    ) -> tuple[dict[str, float], dict[str, int]]:
+        """Return for each numeric column the mean or median that fills gaps, and their number."""
+        if not fillable.columns:
+            return {}, {}
+        means, counts = _pool_means([summary.means for summary in summaries])
+        fills = dict(zip(fillable.columns, means.tolist(), strict=True))
+        n_gaps = dict(zip(fillable.columns, counts.tolist(), strict=True))
+        n_rows = self.examples.table.n_rows
+        by_median = [c for c in fills if policies[c] == "median" and n_gaps[c] < n_rows]
+        if by_median:
+            read_columns = partial(_values_with_gaps, replace(fillable, columns=by_median))
+            sketches = self._quantiles(read_columns, np.array([0.5]))
+            for column, sketch in zip(by_median, sketches, strict=True):
+                fills[column] = median(*sketch)
+        return fills, n_gaps
 
-def _contents(
-    examples: Dataset, worded: list[str], may_lack: set[str], gappy: Columns
-) -> tuple[dict[str, Census], Array | None]:
-    """The levels of some columns; of others the mean, its weight, and the number of gaps."""
+
+def _summarise_columns(
+    examples: Dataset, categorical: list[str], may_have_gaps: set[str], fillable: Columns
+) -> _ColumnSummary:
     table = examples.table
     weight = examples.weight
-    censuses = {}
-    for column in worded:
-        rows = np.flatnonzero(~table.missing(column) if column in may_lack else weight)
+    levels = {}
+    for column in categorical:
+        rows = np.flatnonzero(~table.missing(column) if column in may_have_gaps else weight)
         if not len(rows):
-            censuses[column] = Census([], rows, np.zeros(0))
+            levels[column] = LevelCounts([], rows, np.zeros(0))
             continue
         with offering_policies():
-            censuses[column] = own = census_of(table.take(rows), column, weight[rows])
-        check_levels(table, column, len(own.values), None)
-    if not gappy.columns:
-        return censuses, None
-    matrix = _with_gaps(gappy, examples)
-    means, counts = centres(matrix, weight, np.zeros(matrix.shape[1], bool))
-    present = [weight @ ~np.isnan(_column(matrix, j)) for j in range(len(means))]
-    return censuses, np.array([means, present, counts])
+            levels[column] = count_levels(table.take(rows), column, weight[rows])
+        check_levels(table, column, len(levels[column].values), None)
+    if not fillable.columns:
+        return _ColumnSummary(levels, np.zeros((3, 0)))
+    matrix = _values_with_gaps(fillable, examples)
+    means, n_gaps = centres(matrix, weight, np.zeros(matrix.shape[1], bool))
+    observed = [weight @ ~np.isnan(_column(matrix, j)) for j in range(len(means))]
+    return _ColumnSummary(levels, np.array([means, observed, n_gaps]))
 
 
-def _means(parts: list[Array]) -> tuple[Array, Any]:
-    means, weights, counts = np.array(parts).transpose(1, 0, 2)
-    # About one of them, so that a constant column stays so.
-    near = means[weights.argmax(axis=0), np.arange(means.shape[1])]
+def _pool_means(partitions: list[Array]) -> tuple[Array, Any]:
+    """Return each column's mean and number of gaps, from the `means` of every partition."""
+    means, weights, n_gaps = np.array(partitions).transpose(1, 0, 2)
+    # They are measured from one of them, so that a constant column stays so.
+    origin = means[weights.argmax(axis=0), np.arange(means.shape[1])]
     total = weights.sum(axis=0)
-    shift = (weights * (means - near)).sum(axis=0) / np.where(total > 0, total, 1.0)
-    return near + shift, counts.sum(axis=0).astype(np.intp)
+    shift = (weights * (means - origin)).sum(axis=0) / np.where(total > 0, total, 1.0)
+    return origin + shift, n_gaps.sum(axis=0).astype(np.intp)
 
 
-def _pooled(parts: list[Moments]) -> Moments:
-    weights, means, deviations = map(np.array, zip(*parts, strict=True))
-    share = weights / weights.sum()
+def _pool_moments(partitions: list[ColumnMoments]) -> ColumnMoments:
+    weights, means, deviations = map(np.array, zip(*partitions, strict=True))
+    fractions = weights / weights.sum()
     with np.errstate(over="ignore", invalid="ignore"):
-        mean = means[0] + share @ (means - means[0])
-        return Moments(weights.sum(), mean, np.sqrt(share @ (deviations**2 + (means - mean) ** 2)))
+        mean = means[0] + fractions @ (means - means[0])
+        variance = fractions @ (deviations**2 + (means - mean) ** 2)
+        return ColumnMoments(weights.sum(), mean, np.sqrt(variance))
 
 
-def _moments_of(matrix: Array | SparseMatrix, weight: Array) -> Moments:
-    return Moments(weight.sum(), *moments_of(matrix, weight / weight.sum()))
+def _moments_of(matrix: Array | SparseMatrix, weight: Array) -> ColumnMoments:
+    return ColumnMoments(weight.sum(), *moments_of(matrix, weight / weight.sum()))
 
 
-def _moments(examples: Dataset, numbers: _Numbers) -> Moments:
-    return _moments_of(numbers(examples), examples.weight)
+def _moments(examples: Dataset, read_columns: _ReadColumns) -> ColumnMoments:
+    return _moments_of(read_columns(examples), examples.weight)
 
 
-def _moments_in_sample(rows: EncodedPart, span: slice) -> Moments:
+def _encoded_moments(rows: EncodedPartition, span: slice) -> ColumnMoments:
     return _moments_of(rows.inputs.matrix[:, span], rows.weight)
 
 
-def _of_columns(fitted: Columns, examples: Dataset) -> Array | SparseMatrix:
+def _column_values(fitted: Columns, examples: Dataset) -> Array | SparseMatrix:
     return fitted.matrix(examples.table)
 
 
-def _with_gaps(columns: Columns, examples: Dataset) -> Array | SparseMatrix:
+def _values_with_gaps(columns: Columns, examples: Dataset) -> Array | SparseMatrix:
     return examples.table.matrix(columns.columns, gaps=True, orders=columns.dates)
 
 
-def _through(block: Expanded, examples: Dataset) -> Any:
+def _expanded_values(block: Expanded, examples: Dataset) -> Any:
+    """Return a partition's rows after the steps that the block has fitted so far."""
     return block.through(block.read(examples.table), places=examples.table.places)
 
 
-def _some(numbers: _Numbers, chosen: list[int], examples: Dataset) -> Array | SparseMatrix:
-    return numbers(examples)[:, chosen]
+def _chosen_columns(
+    read_columns: _ReadColumns, chosen: list[int], examples: Dataset
+) -> Array | SparseMatrix:
+    return read_columns(examples)[:, chosen]
 
 
-def _counts(examples: Dataset, block: Expanded) -> Any:
+def _term_counts(examples: Dataset, block: Expanded) -> Any:
     step = block.steps[0]
     assert isinstance(step, Counting)
     return step.counts(block.read(examples.table), examples.weight)
 
 
-def _few_rows(examples: Dataset, numbers: _Numbers) -> tuple[Any, Places | None]:
+def _first_rows(examples: Dataset, read_columns: _ReadColumns) -> tuple[Any, Places | None]:
     places = examples.table.places
-    alone = places and Places(np.arange(1), np.arange(2), places.coordinates[:1])
-    return numbers(examples)[:16], alone
+    one_example = places and Places(np.arange(1), np.arange(2), places.coordinates[:1])
+    return read_columns(examples)[:16], one_example
 
 
 def _column(matrix: Array | SparseMatrix, j: int) -> Array:
     return dense(matrix[:, [j]])[:, 0]
 
 
-def _present(matrix: Array | SparseMatrix, j: int, weight: Array) -> tuple[Array, Array]:
+def _observed(matrix: Array | SparseMatrix, j: int, weight: Array) -> tuple[Array, Array]:
+    """Return the values and the weights of the rows in which a column has no gap."""
     x = _column(matrix, j)
     return x[~np.isnan(x)], weight[~np.isnan(x)]
 
 
-def _coarse(examples: Dataset, numbers: _Numbers, count: int) -> list[quantiles.WeightedValues]:
-    matrix = numbers(examples)
+def _coarse_sketches(
+    examples: Dataset, read_columns: _ReadColumns, count: int
+) -> list[quantiles.WeightedValues]:
+    matrix = read_columns(examples)
     weight = examples.weight
-    return [quantiles.coarse(*_present(matrix, j, weight), count) for j in range(matrix.shape[1])]
+    return [quantiles.coarse(*_observed(matrix, j, weight), count) for j in range(matrix.shape[1])]
 
 
-def _fine(
-    examples: Dataset, numbers: _Numbers, foci: dict[int, quantiles.Focus]
+def _fine_sketches(
+    examples: Dataset, read_columns: _ReadColumns, foci: dict[int, quantiles.Focus]
 ) -> dict[int, quantiles.WeightedValues]:
-    matrix = numbers(examples)
+    matrix = read_columns(examples)
     weight = examples.weight
-    return {j: quantiles.fine(*_present(matrix, j, weight), focus) for j, focus in foci.items()}
+    return {j: quantiles.fine(*_observed(matrix, j, weight), focus) for j, focus in foci.items()}

@@ -1,4 +1,4 @@
-"""The holdout, drawn from counts: a seed holds out the same rows as it does in memory."""
+"""The holdout, drawn from counts alone. A seed holds out the same rows as it does in memory."""
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -6,57 +6,94 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from convexlearn.arrays import Mask, ends_of
+from convexlearn.arrays import Indices, Mask, ends_of
 from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.inputs.holdout import draw_holdout, nothing_held_out
-from convexlearn.distributed.rows.dataset import Rows
-from convexlearn.distributed.rows.metadata import Outline, merged, numbered_on
+from convexlearn.distributed.rows.dataset import DistributedDataset
+from convexlearn.distributed.rows.metadata import (
+    DatasetMetadata,
+    LevelCounts,
+    PartitionStatistics,
+    merge_level_counts,
+)
 from convexlearn.spec.spec import Spec
 
 
 @dataclass(frozen=True)
-class _Side:
-    """One part's rows on one side."""
+class _HoldoutSide:
+    """The choice of one partition's training rows, or of its test rows."""
 
     # A bit for each of its groups, or for each row, in their order or class by class.
-    bits: NDArray[np.uint8]
+    is_held_bits: NDArray[np.uint8]
     by_class: bool
     is_test: bool
 
     def __call__(self, examples: Dataset) -> Mask:
         n = examples.table.n_rows
-        held = np.unpackbits(self.bits) == self.is_test
+        is_on_side = np.unpackbits(self.is_held_bits) == self.is_test
         if examples.groups is not None:
-            return held[examples.groups.levels().codes]
+            return is_on_side[examples.groups.levels().codes]
         if not self.by_class:
-            return held[:n]
+            return is_on_side[:n]
         chosen = np.empty(n, bool)
-        chosen[np.argsort(examples.targets[0].levels().codes, kind="stable")] = held[:n]
+        chosen[np.argsort(examples.targets[0].levels().codes, kind="stable")] = is_on_side[:n]
         return chosen
 
 
-def split(spec: Spec, outline: Outline, by_class: bool) -> tuple[Rows, Rows]:
-    tallies = outline.tallies
-    if groups := [each.groups for each in tallies if each.groups]:
-        whole, places = merged(numbered_on(tallies) if outline.rows.first.is_corpus else groups)
-        (held,) = draw_holdout(spec, [len(whole.values)])
-        what = f"{len(whole.values):,} group(s)"
-        masks = [held[own] for own in places]
+def split_holdout(
+    spec: Spec, metadata: DatasetMetadata, by_class: bool
+) -> tuple[DistributedDataset, DistributedDataset]:
+    """Return the training rows and the held-out ones.
+
+    Whole groups are held out where there are any, and otherwise rows, of each class if `by_class`.
+    """
+    statistics = metadata.statistics
+    if groups := [each.groups for each in statistics if each.groups]:
+        if metadata.dataset.first_header.is_corpus:
+            groups = _numbered_consecutively(groups)
+        all_groups, positions = merge_level_counts(groups)
+        (is_held,) = draw_holdout(spec, [len(all_groups.values)])
+        masks = [is_held[among_all] for among_all in positions]
+        drawn_from = f"{len(all_groups.values):,} group(s)"
     else:
-        counts = np.array([[each.n_rows for each in tallies]])
-        if by_class:
-            classes = [each.classes for each in tallies if each.classes]
-            whole, places = merged(classes)
-            counts = np.zeros((len(whole.values), len(tallies)), np.intp)
-            for j, (own, census) in enumerate(zip(places, classes, strict=True)):
-                counts[own, j] = census.counts
-        drawn = draw_holdout(spec, counts.sum(axis=1).tolist())
-        strata = zip(drawn, (ends_of(each).tolist() for each in counts), strict=True)
-        pieces = ([held[a:b] for a, b in pairwise(ends)] for held, ends in strata)
-        masks = list(map(np.concatenate, zip(*pieces, strict=True)))
-        what = f"{counts.sum():,} rows"
-    if not any(map(np.any, masks)):
-        raise nothing_held_out(spec, what)
-    sides = [_Side(np.packbits(mask), by_class, False) for mask in masks]
-    tests = (replace(side, is_test=True) for side in sides)
-    return outline.rows.choosing(sides), outline.rows.choosing(tests)
+        counts = _rows_by_stratum(statistics, by_class)
+        masks = _draw_rows(spec, counts)
+        drawn_from = f"{counts.sum():,} rows"
+    if not any(mask.any() for mask in masks):
+        raise nothing_held_out(spec, drawn_from)
+    training = [_HoldoutSide(np.packbits(mask), by_class, is_test=False) for mask in masks]
+    test = [replace(side, is_test=True) for side in training]
+    return metadata.dataset.select_rows(training), metadata.dataset.select_rows(test)
+
+
+def _numbered_consecutively(groups: list[LevelCounts]) -> list[LevelCounts]:
+    """Renumber the sentences of annotated text, whose every file numbers them from one."""
+    renumbered = []
+    last = 0
+    for sentences in groups:
+        numbers = [last + int(label) for label in sentences.values]
+        renumbered.append(sentences._replace(values=[*numbers]))
+        last = max(numbers)
+    return renumbered
+
+
+def _rows_by_stratum(statistics: list[PartitionStatistics], by_class: bool) -> Indices:
+    """Return the numbers of rows, with a row for each stratum and a column for each partition."""
+    if not by_class:
+        return np.array([[each.n_rows for each in statistics]])
+    classes = [each.classes for each in statistics if each.classes]
+    all_classes, positions = merge_level_counts(classes)
+    counts = np.zeros((len(all_classes.values), len(statistics)), np.intp)
+    for j, (among_all, counted) in enumerate(zip(positions, classes, strict=True)):
+        counts[among_all, j] = counted.counts
+    return counts
+
+
+def _draw_rows(spec: Spec, counts: Indices) -> list[Mask]:
+    """Return which rows of each partition are held out, stratum after stratum."""
+    by_stratum = draw_holdout(spec, counts.sum(axis=1).tolist())
+    pieces = [
+        [is_held[start:stop] for start, stop in pairwise(ends_of(sizes).tolist())]
+        for is_held, sizes in zip(by_stratum, counts, strict=True)
+    ]
+    return [np.concatenate(of_partition) for of_partition in zip(*pieces, strict=True)]

@@ -1,4 +1,4 @@
-"""What the client knows of rows that the workers read: counts, roles and classes, and no values."""
+"""What the client knows of rows that the workers read: counts, roles and classes, but no values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,139 +11,159 @@ from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.inputs.targets import MOST_CLASSES, is_two_sided, too_many_classes
 from convexlearn.data import Label, Levels, Table
 from convexlearn.data.labels import distinct_levels
-from convexlearn.distributed.rows.dataset import Rows
+from convexlearn.distributed.rows.dataset import DistributedDataset
 from convexlearn.errors import DataError
 from convexlearn.spec.spec import Spec
 from convexlearn.spec.tables import Role
 
 
-class Census(NamedTuple):
+class LevelCounts(NamedTuple):
     """A column's sorted levels, with the rows and the weight of each."""
 
     values: list[Label]
     counts: Indices
     weights: Array
     # Whether levels that are spelt nearly alike are one.
-    merges: bool = False
+    merges_spellings: bool = False
 
 
-def census_of(table: Table, name: str, weight: Array) -> Census:
+def count_levels(table: Table, name: str, weight: Array) -> LevelCounts:
+    """Return the levels of a column, with the rows and the weight of each."""
     values, codes = table.levels(name)
     weights = np.bincount(codes, weight).view(np.float64)
-    return Census(values, np.bincount(codes), weights, bool(table.meanings.merge_levels))
+    return LevelCounts(values, np.bincount(codes), weights, bool(table.meanings.merge_levels))
 
 
-def merged(parts: Sequence[Census]) -> tuple[Census, list[Indices]]:
-    """Also where each part's levels are among all."""
-    labels = [each.values for each in parts]
-    # Whole numbers in one part and fractions in another are one column of floats.
-    kinds = {type(each[0]) for each in labels if each}
+def merge_level_counts(partitions: Sequence[LevelCounts]) -> tuple[LevelCounts, list[Indices]]:
+    """Return the counts over all partitions, and where each one's levels are among all."""
+    labels = [counted.values for counted in partitions]
+    # Whole numbers in one partition and fractions in another are one column of floats.
+    kinds = {type(values[0]) for values in labels if values}
     if len(kinds) > 1:
         common = next(kind for kind in (str, float, int) if kind in kinds)
-        labels = [list(map(common, each)) for each in labels]
-    spellings = sorted({label for each in labels for label in each})
-    merges = any(each.merges for each in parts)
-    values, codes = distinct_levels(Levels(spellings, np.arange(len(spellings))), merges)
-    position = dict(zip(spellings, codes.tolist(), strict=True))
-    places = [np.array([position[label] for label in each], np.intp) for each in labels]
-    counts = np.zeros(len(values), np.intp)
-    weights = np.zeros(len(values))
-    for own, each in zip(places, parts, strict=True):
-        counts[own] += each.counts
-        weights[own] += each.weights
-    return Census(values, counts, weights, merges), places
+        labels = [list(map(common, values)) for values in labels]
+    spellings = sorted({label for values in labels for label in values})
+    merges = any(counted.merges_spellings for counted in partitions)
+    levels, codes = distinct_levels(Levels(spellings, np.arange(len(spellings))), merges)
+    code_of = dict(zip(spellings, codes.tolist(), strict=True))
+    positions = [np.array([code_of[label] for label in values], np.intp) for values in labels]
+    counts = np.zeros(len(levels), np.intp)
+    weights = np.zeros(len(levels))
+    for among_all, counted in zip(positions, partitions, strict=True):
+        counts[among_all] += counted.counts
+        weights[among_all] += counted.weights
+    return LevelCounts(levels, counts, weights, merges), positions
 
 
-class Tally(NamedTuple):
-    """Of one part's examples."""
+class _TargetColumn(NamedTuple):
+    name: str
+    # False for an array that was given beside the table.
+    is_in_table: bool
+    is_numeric: bool
+
+
+class PartitionStatistics(NamedTuple):
+    """What a worker reports of one partition's examples."""
 
     source: str
     n_rows: int
+    # The columns that have a role, and so are no features.
     taken: frozenset[str]
-    # Each one's name, whether it is a column of the table, and whether it holds numbers.
-    targets: list[tuple[str, bool, bool]]
+    targets: list[_TargetColumn]
     offset: str | None
-    # Where there are classes, also the place of each one's first row.
-    classes: Census | None
-    firsts: list[str]
-    groups: Census | None
+    # Where there are classes, their counts, and how a message names the first row of each.
+    classes: LevelCounts | None
+    first_rows: list[str]
+    groups: LevelCounts | None
 
 
 @dataclass(frozen=True)
-class Outline:
-    rows: Rows
-    tallies: list[Tally]
-    examples: Dataset
+class DatasetMetadata:
+    """The partitions that have examples, with the statistics of each."""
+
+    dataset: DistributedDataset
+    statistics: list[PartitionStatistics]
+    # It has the names, types and roles of the whole, and none of its values.
+    prototype: Dataset
 
 
 @dataclass(frozen=True)
-class _Target(Role):
-    """It answers for all the parts."""
+class _DistributedTarget(Role):
+    """A target that answers from the statistics of all the partitions."""
 
     has_numbers: bool = True
-    tallies: list[Tally] = field(default_factory=list)
+    statistics: list[PartitionStatistics] = field(default_factory=list)
 
     def is_numeric(self) -> bool:
         return self.has_numbers
 
-    def _classes(self) -> tuple[Census, list[Indices]]:
-        return merged([each.classes for each in self.tallies if each.classes])
+    def _classes(self) -> tuple[LevelCounts, list[Indices]]:
+        return merge_level_counts([each.classes for each in self.statistics if each.classes])
 
     def levels(self) -> Levels:
         return Levels(self._classes()[0].values, np.zeros(0, np.intp))
 
     def rarest(self) -> tuple[Label, str]:
-        whole, places = self._classes()
-        rarest = int(whole.counts.argmin())
-        own, tally = next((p, t) for p, t in zip(places, self.tallies, strict=True) if rarest in p)
-        return whole.values[rarest], tally.firsts[own.tolist().index(rarest)]
+        classes, positions = self._classes()
+        rarest = int(classes.counts.argmin())
+        first = next(j for j, among_all in enumerate(positions) if rarest in among_all)
+        in_partition = positions[first].tolist().index(rarest)
+        return classes.values[rarest], self.statistics[first].first_rows[in_partition]
 
 
-def outline_of(rows: Rows) -> Outline:
-    """After one pass. Parts that have no examples are left out."""
-    spec = rows.reading.spec
-    rows, tallies = rows.surveyed(_tally, spec, rows.reading.is_training)
-    n = sum(each.n_rows for each in tallies)
-    first = tallies[0]
-    table = rows.outline(n)
-    apart = table.renamed(table.names)
-    apart.source = "y"
+def collect_metadata(dataset: DistributedDataset) -> DatasetMetadata:
+    """Make one pass for the partitions' statistics, and leave out those with no examples."""
+    spec = dataset.options.spec
+    dataset, statistics = dataset.map_nonempty(_statistics, spec, dataset.options.is_training)
+    n_rows = sum(each.n_rows for each in statistics)
+    first = statistics[0]
+    table = dataset.prototype_table(n_rows)
+    separate_table = table.renamed(table.names)
+    separate_table.source = "y"
     targets: list[Role] = [
-        _Target(table if inside else apart, name, has_numbers=numeric, tallies=tallies)
-        for j, (name, inside, _) in enumerate(first.targets)
-        for numeric in [all(each.targets[j][2] for each in tallies)]
+        _DistributedTarget(
+            table if target.is_in_table else separate_table,
+            target.name,
+            has_numbers=all(each.targets[j].is_numeric for each in statistics),
+            statistics=statistics,
+        )
+        for j, target in enumerate(first.targets)
     ]
     offset = None if first.offset is None else Role(table, first.offset)
-    examples = Dataset(table, targets, np.broadcast_to(1.0, n), offset, None, None, first.taken)
-    outline = Outline(rows, tallies, examples)
-    if classes := [each.classes for each in tallies if each.classes]:
-        table.compare_levels(targets[0].name, merged(classes)[0].values)
-    if spec.structure and not rows.first.is_corpus:
-        _check_whole(spec, tallies)
-    return outline
+    weight = np.broadcast_to(1.0, n_rows)
+    prototype = Dataset(table, targets, weight, offset, None, None, first.taken)
+    if classes := [each.classes for each in statistics if each.classes]:
+        table.compare_levels(targets[0].name, merge_level_counts(classes)[0].values)
+    if spec.structure and not dataset.first_header.is_corpus:
+        _check_examples_are_whole(spec, statistics)
+    return DatasetMetadata(dataset, statistics, prototype)
 
 
-def _tally(examples: Dataset, spec: Spec, is_training: bool) -> Tally:
+def _statistics(examples: Dataset, spec: Spec, is_training: bool) -> PartitionStatistics:
     table = examples.table
     target = examples.targets[0]
     classes = None
-    firsts = []
+    first_rows = []
     if is_training and len(examples.targets) == 1 and _may_have_classes(spec, target):
-        classes = census_of(target.table, target.name, examples.weight)
+        classes = count_levels(target.table, target.name, examples.weight)
         if len(classes.values) > MOST_CLASSES:
             raise too_many_classes(target, len(classes.values))
         rows = np.unique(target.levels().codes, return_index=True)[1]
-        firsts = list(map(target.table.where, rows.tolist()))
+        first_rows = list(map(target.table.where, rows.tolist()))
+    targets = [
+        _TargetColumn(role.name, role.table.source == table.source, _has_numbers(spec, role))
+        for role in examples.targets
+    ]
     groups = examples.groups
-    return Tally(
-        table.source,
-        table.n_rows,
-        examples.taken,
-        [(t.name, t.table.source == table.source, _has_numbers(spec, t)) for t in examples.targets],
-        examples.offset.name if examples.offset else None,
-        classes,
-        firsts,
-        census_of(groups.table, groups.name, examples.weight) if groups else None,
+    return PartitionStatistics(
+        source=table.source,
+        n_rows=table.n_rows,
+        taken=examples.taken,
+        targets=targets,
+        offset=examples.offset.name if examples.offset else None,
+        classes=classes,
+        first_rows=first_rows,
+        groups=count_levels(groups.table, groups.name, examples.weight) if groups else None,
     )
 
 
@@ -161,25 +181,16 @@ def _may_have_classes(spec: Spec, target: Role) -> bool:
     return bool(spec.structure) or is_many or is_two_sided(spec, target)
 
 
-def _check_whole(spec: Spec, tallies: list[Tally]) -> None:
-    whole, places = merged([each.groups for each in tallies if each.groups])
-    shared = np.flatnonzero(np.bincount(np.concatenate(places)) > 1)
+def _check_examples_are_whole(spec: Spec, statistics: list[PartitionStatistics]) -> None:
+    """Raise if an example of a structure has rows in two partitions."""
+    groups, positions = merge_level_counts([each.groups for each in statistics if each.groups])
+    shared = np.flatnonzero(np.bincount(np.concatenate(positions)) > 1)
     if len(shared):
-        one, other, *_ = (t.source for t, p in zip(tallies, places, strict=True) if shared[0] in p)
+        pairs = zip(statistics, positions, strict=True)
+        one, other, *_ = (each.source for each, among_all in pairs if shared[0] in among_all)
         raise DataError(
-            f"The {spec.structure} {whole.values[shared[0]]!r} has rows in {one} and in {other}, "
+            f"The {spec.structure} {groups.values[shared[0]]!r} has rows in {one} and in {other}, "
             "but on Dask each must lie within one part. Write the parts so (for a Dask frame, "
             "`shuffle` on the group), give different ones different names, or set "
             "`solve.engine: memory`."
         )
-
-
-def numbered_on(tallies: list[Tally]) -> list[Census]:
-    """The groups of annotated text, whose every file numbers its sentences from one."""
-    found = []
-    before = 0
-    for own in filter(None, (each.groups for each in tallies)):
-        numbers = [before + int(label) for label in own.values]
-        found.append(own._replace(values=[*numbers]))
-        before = max(numbers)
-    return found

@@ -1,4 +1,4 @@
-"""Where each part's rows come from: a file, some rows of one, or a piece of a Dask collection."""
+"""Where a partition's rows come from: a file, rows of one, or a piece of a Dask collection."""
 
 import math
 import os
@@ -15,47 +15,54 @@ from convexlearn.data.pieces import is_in_pieces, pieces_in
 from convexlearn.errors import DataError
 from convexlearn.spec.spec import Spec
 
-# A row group is cut only if its numbers would take more than this share of a worker's memory.
-_LARGEST_SHARE = 1 / 12
+# A row group is cut only if its numbers would take more than this much of a worker's memory.
+_LARGEST_FRACTION = 1 / 12
 
 
 def is_read_by_workers(spec: Spec, data: Any) -> bool:
-    """Whether the workers read it. They would cut a structure's examples apart in one file."""
+    """Return whether the workers read these data, and not this process.
+
+    They do not read a structure from a single file, since they would cut its examples apart.
+    """
     if not isinstance(data, str | os.PathLike):
         return is_lazy(data)
     return is_in_pieces(data, spec.structure is None)
 
 
-def pieces_of(spec: Spec, client: Any, data: Any, has_company: bool) -> list[Any]:
-    """`Piece`s or futures, in the order of the rows."""
+def partition_sources(spec: Spec, client: Any, data: Any, has_lazy_arguments: bool) -> list[Any]:
+    """Return a `FilePiece` or a future for each partition, in the order of the rows.
+
+    `has_lazy_arguments` says that the targets, weights, offsets or groups are Dask collections too.
+    """
     if is_lazy(data):
-        return list(client.compute(row_pieces(data, has_company)))
+        return list(client.compute(row_pieces(data, has_lazy_arguments)))
     workers = client.scheduler_info()["workers"].values()
     limits = [w["memory_limit"] / w["nthreads"] for w in workers if w["memory_limit"]]
-    most_cells = min(limits, default=math.inf) * _LARGEST_SHARE / 8
+    most_cells = min(limits, default=math.inf) * _LARGEST_FRACTION / 8
     # A worker has a working folder of its own.
     pieces = pieces_in(data, spec.structure is None, most_cells)
     return [replace(piece, path=str(Path(piece.path).absolute())) for piece in pieces]
 
 
-def alongside(client: Any, values: Any, sizes: list[int], what: str) -> list[Any]:
-    """A value for each row, such as `y`, cut like rows in parts of these sizes."""
+def cut_like_partitions(client: Any, values: Any, sizes: list[int], name: str) -> list[Any]:
+    """Cut an argument with a value for each row, such as `y`, into partitions of these sizes."""
     if values is None or isinstance(values, str):
         return [values] * len(sizes)
     if is_lazy(values) and (not hasattr(values, "chunks") or math.isnan(values.shape[0])):
-        if len(pieces := row_pieces(values, True)) != len(sizes):
+        pieces = row_pieces(values, True)
+        if len(pieces) != len(sizes):
             raise DataError(
-                f"{what} has {len(pieces):,} partition(s), and the data {len(sizes):,}. Make it a "
+                f"{name} has {len(pieces):,} partition(s), and the data {len(sizes):,}. Make it a "
                 "column of the data, and pass its name."
             )
         return list(client.compute(pieces))
     if isinstance(values, list | tuple):
         values = np.array(values, object)
     if not getattr(values, "shape", ()):
-        raise DataError(f"{what} must be an array or a column's name, beside data in parts.")
+        raise DataError(f"{name} must be an array or a column's name, beside data in parts.")
     if values.shape[0] != sum(sizes):
         raise DataError(
-            f"{what} has {values.shape[0]:,} rows, but the data have {sum(sizes):,}. "
+            f"{name} has {values.shape[0]:,} rows, but the data have {sum(sizes):,}. "
             "Give one value for each row."
         )
     if is_lazy(values):
