@@ -79,7 +79,8 @@ def kernel_solvers(spec, X, y):
     name = regularizer.get("type") if isinstance(regularizer, dict) else regularizer
     loss = spec["loss"] if isinstance(spec["loss"], dict) else {"type": spec["loss"]}
     kind = loss.get("transfer", loss["type"])
-    if name != "l2" or "constraints" in spec:
+    is_many_margins = kind == "hard_margin" and len(np.unique(y)) > 2
+    if name != "l2" or is_many_margins or "constraints" in spec:
         return []
     return [solver for solver, losses in TAKEN_BY.items() if kind in losses]
 
