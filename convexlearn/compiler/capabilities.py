@@ -24,7 +24,7 @@ class Resumable(Protocol):
         """Return whatever one of its solvers offered to `Budget.keep` as named arrays."""
 
     def resume_from(self, arrays: Mapping[str, Array]) -> WarmStart[Any] | Array | None:
-        """Return those as a start, or on a cluster as the coefficients alone.
+        """Return a checkpoint's arrays as a start, or on a cluster as the coefficients alone.
 
         None means that its routes take no start. Raise KeyError or ValueError if they do not fit.
         """
@@ -46,7 +46,7 @@ class HasDuals(Protocol):
     """A family whose duals say how much each row and constraint holds the fit."""
 
     def dual_view(self, outcome: SolveResult) -> DualView | None:
-        """Return None where this task's duals cannot be read."""
+        """Return the terms that the outcome's duals belong to, or None if they cannot be read."""
 
 
 @runtime_checkable

@@ -7,6 +7,8 @@ from convexlearn.problem.terms import Problem
 
 
 class Route(NamedTuple):
+    """The solver that a plan starts with, why it was chosen, and why others were not."""
+
     rewrites: list[str]
     size: dict[str, int] | None
     solver: str

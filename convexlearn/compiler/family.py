@@ -111,7 +111,7 @@ class Family(Task, Plannable[ProblemT, PointT], Searchable[ProblemT, PointT]):
 
     @property
     def has_bound(self) -> bool:
-        """False where nothing can be proved, as under an approximate oracle."""
+        """Whether a lower bound can be proved, which an approximate oracle rules out."""
         return True
 
     # Paths.
@@ -157,11 +157,9 @@ class Family(Task, Plannable[ProblemT, PointT], Searchable[ProblemT, PointT]):
     @property
     def n_rows(self) -> int:
         """The number of rows that take part in the fit."""
-        return (
-            self.training.table.n_rows
-            if self.distributed_rows is None
-            else sum(self.distributed_rows["train"].sizes)
-        )
+        if self.distributed_rows is None:
+            return self.training.table.n_rows
+        return sum(self.distributed_rows["train"].sizes)
 
     def features_of(self, columns: Indices) -> Indices:
         """Return the feature that each of these columns belongs to, with −1 for an intercept."""

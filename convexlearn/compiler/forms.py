@@ -11,7 +11,7 @@ _ROTATION_INVARIANT = "`l2`, `frobenius`, `trace`, `spectral` or `schatten`"
 
 
 def why_no_representer(spec: Spec) -> tuple[str, tuple[str | int, ...]] | None:
-    """Why the weights need not be a combination of the examples, and the key at fault."""
+    """Return why the representer theorem fails, with the key at fault, or None if it holds."""
     if spec.outputs.is_matrix:
         return "a partly observed matrix has no features", ("outputs",)
     for key in ("regularizer", "constraints"):
@@ -22,6 +22,10 @@ def why_no_representer(spec: Spec) -> tuple[str, tuple[str | int, ...]] | None:
 
 
 def require_representer(spec: Spec, what: str) -> None:
+    """Refuse a spec whose weights need not be a combination of the examples.
+
+    `what` names what is refused, such as "kernel form".
+    """
     for index, constraint in enumerate(spec.constraints):
         if isinstance(constraint, OnScores):
             message = (
@@ -29,8 +33,8 @@ def require_representer(spec: Spec, what: str) -> None:
                 "nonlinear model explicit features, such as `expand: nystroem`."
             )
             raise error_in(spec, message, "constraints", index)
-    if (obstacle := why_no_representer(spec)) is not None:
-        reason, key = obstacle
+    if (failure := why_no_representer(spec)) is not None:
+        reason, key = failure
         raise error_in(
             spec,
             f"No {what}: {reason}, so the representer theorem does not hold. Use "
@@ -58,14 +62,17 @@ def check_form(spec: Spec) -> None:
 
 
 def entrywise_strengths(spec: Spec) -> tuple[float, float] | None:
-    """β₁ and β₂, if all that acts on the coefficients is Σ β₁|w| + ½β₂w²."""
-    each = [regularizer.entrywise() for regularizer in spec.regularizer]
-    if spec.constraints or None in each:
+    """Return β₁ and β₂, if all that acts on the coefficients is Σ β₁|w| + ½β₂w²."""
+    strengths = [regularizer.entrywise() for regularizer in spec.regularizer]
+    if spec.constraints or None in strengths:
         return None
-    return sum(pair[0] for pair in each if pair), sum(pair[1] for pair in each if pair)
+    l1 = sum(pair[0] for pair in strengths if pair)
+    l2 = sum(pair[1] for pair in strengths if pair)
+    return l1, l2
 
 
 def selection_of(spec: Spec) -> KernelSelection | None:
+    """Return the penalty that selects among several kernels, if the spec asks for one."""
     if not isinstance(spec.kernel, MultipleKernel):
         return None
     l1, l2 = entrywise_strengths(spec) or (0.0, 0.0)
@@ -79,24 +86,24 @@ def selection_of(spec: Spec) -> KernelSelection | None:
 
 
 def boosting_strengths(spec: Spec) -> tuple[float, float] | None:
-    """β₁ and β₂, where features can be generated on demand."""
+    """Return β₁ and β₂ if the spec's features can be generated on demand, and otherwise None."""
     last_steps = [step for block in spec.features or () for step in block.steps()[-1:]]
-    alone = sum(isinstance(step, BoostedExpansion) for step in last_steps) == 1
-    return (
-        entrywise_strengths(spec) if alone and spec.kernel is None and not spec.has_oracle else None
-    )
+    n_boosted = sum(isinstance(step, BoostedExpansion) for step in last_steps)
+    if n_boosted != 1 or spec.kernel is not None or spec.has_oracle:
+        return None
+    return entrywise_strengths(spec)
 
 
 def prefers_written_stumps(
-    spec: Spec, generator: BoostedExpansion, learner: Learner, n_rows: int
+    spec: Spec, expansion: BoostedExpansion, learner: Learner, n_rows: int
 ) -> bool:
-    """Only with all its columns can a problem be shown infeasible, or without a minimiser."""
+    """Return whether to write out all the weak learners, and not generate them on demand.
+
+    Only with all its columns can a problem be shown infeasible, or without a minimiser.
+    """
     l1, l2 = boosting_strengths(spec) or (0.0, 0.0)
-    if (
-        not learner.is_exact
-        or generator.rounds
-        or spec.solve.named_solver in (GREEDY, COLUMN_GENERATION)
-    ):
+    asks_for_generation = spec.solve.named_solver in (GREEDY, COLUMN_GENERATION)
+    if not learner.is_exact or expansion.rounds or asks_for_generation:
         return False
-    doubtful = spec.loss.is_constraint if l1 else not l2
-    return doubtful and 32.0 * n_rows * learner.count <= spec.solve.memory * 1e9
+    may_lack_solution = spec.loss.is_constraint if l1 else not l2
+    return may_lack_solution and 32.0 * n_rows * learner.count <= spec.solve.memory * 1e9

@@ -28,6 +28,8 @@ from convexlearn.spec.spec import Spec, error_context, error_in
 
 @dataclass(frozen=True)
 class NamedCoefficients:
+    """The coefficients as a penalty sees them: found by the names of features and columns."""
+
     features: Features
     n_outputs: int
     table: Table | None = None
@@ -91,7 +93,10 @@ def formulate_on(
     matrix: Array | SparseMatrix,
     widths: list[int] | None,
 ) -> tuple[Problem, Coordinates]:
-    """On features that the spec does not name. `widths` are those of kernels to select from."""
+    """Return the problem and its coordinates on a matrix of features that have no names.
+
+    `widths` gives the number of features of each kernel, if kernels are to be selected.
+    """
     rows = rows._replace(inputs=rows.inputs._replace(matrix=matrix))
     loss = _loss_terms(spec, schema, rows, loss_weights(spec, schema, rows.y, rows.weight))
     return penalised_problem(
@@ -103,15 +108,15 @@ def loss_only_problem(
     spec: Spec, schema: OutputSchema, rows: EncodedRows
 ) -> tuple[Problem, Coordinates]:
     """Return the problem on no features, in one block, whose variables are the intercepts."""
-    nothing = rows._replace(inputs=rows.inputs._replace(matrix=np.zeros((len(rows.y), 0))))
+    featureless = rows._replace(inputs=rows.inputs._replace(matrix=np.zeros((len(rows.y), 0))))
     weight = loss_weights(spec, schema, rows.y, rows.weight)
-    loss = _loss_terms(spec, schema, nothing, weight, whole=True)
+    loss = _loss_terms(spec, schema, featureless, weight, whole=True)
     check_target_size(loss)
     return assemble(loss, {}, {}, None)
 
 
 def penalties_on_spectrum(spec: Spec, k: int) -> list[Part]:
-    """The regularizers and constraints, on a k × k matrix."""
+    """Return the parts of the regularizers and constraints, acting on a k × k matrix."""
     components = [*spec.regularizer, *spec.constraints]
     return [
         part for component in components for part in component.parts(unnamed_coefficients(k, k))
@@ -119,14 +124,16 @@ def penalties_on_spectrum(spec: Spec, k: int) -> list[Part]:
 
 
 def unnamed_coefficients(width: int, n_outputs: int) -> NamedCoefficients:
+    """Return coefficients whose features are known only by their positions."""
     return NamedCoefficients(Features([Columns(list(map(str, range(width))))]), n_outputs)
 
 
 def _loss_terms(
     spec: Spec, schema: OutputSchema, rows: EncodedRows, weight: Array, whole: bool = False
 ) -> LossTerms:
+    """Return the loss on these rows, for whichever kind of outputs the schema has."""
     loss = spec.loss
-    (matrix, task) = rows.inputs
+    matrix, task = rows.inputs
     y = rows.y
     if schema.kind == "single":
         return loss_terms(loss, matrix, y, weight, rows.offset, spec.intercept, whole)
@@ -154,6 +161,11 @@ def _loss_terms(
 def penalised_problem(
     spec: Spec, loss: LossTerms, coefficients: NamedCoefficients, widths: list[int] | None = None
 ) -> tuple[Problem, Coordinates]:
+    """Return the loss with the spec's regularizers and constraints, and the coordinates.
+
+    Constraints on the scores are not included. If kernels are selected, `widths` gives the number
+    of features of each.
+    """
     deviations = coefficients.features.deviations
     if not len(coefficients.features.names) and (spec.kernel or coefficients.table is None):
         return assemble(loss, {}, {}, None)
@@ -169,7 +181,7 @@ def penalised_problem(
 
 
 def penalty_parts(spec: Spec, key: str, index: int, coefficients: NamedCoefficients) -> list[Part]:
-    """Those of one regularizer or constraint."""
+    """Return the parts of one regularizer or constraint, acting on the fitted coefficients."""
     component = getattr(spec, key)[index]
     features = coefficients.features
     with error_context(spec, key, index):
@@ -177,14 +189,18 @@ def penalty_parts(spec: Spec, key: str, index: int, coefficients: NamedCoefficie
         if not all(len(part.view) and len(part.view.columns) for part in parts):
             raise SpecError("There are too few coefficients for it to act on. Remove it.")
     if key == "regularizer" and (change := features.change_for_regularizers()):
-        runs = [run for part in parts for run in _runs(part, features.are_mixed_for_regularizers)]
-        return [_behind(run, change.matrix) for run in runs]
+        runs = [
+            run
+            for part in parts
+            for run in _cut_into_runs(part, features.are_mixed_for_regularizers)
+        ]
+        return [_through_change(run, change.matrix) for run in runs]
     if getattr(component, "in_own_units", False) and (change := features.change_of_units()):
-        return [_behind(part, change.matrix) for part in parts]
+        return [_through_change(part, change.matrix) for part in parts]
     return parts
 
 
-def _runs(part: Part, is_marked: Mask) -> list[Part]:
+def _cut_into_runs(part: Part, is_marked: Mask) -> list[Part]:
     """Cut a part that treats all entries alike wherever marked features begin or end.
 
     Those outside a working basis then keep their own penalty, and with it their exact zeros.
@@ -201,23 +217,23 @@ def _runs(part: Part, is_marked: Mask) -> list[Part]:
     return [replace(part, view=View(columns, scale)) for columns, scale in pairs]
 
 
-def _behind(part: Part, change: SparseMatrix) -> Part:
-    """The part, on the coefficients that `change` maps to those that it sees."""
+def _through_change(part: Part, change: SparseMatrix) -> Part:
+    """Return the part acting on the coefficients that `change` maps to those that it sees."""
     from scipy import sparse
 
     view = part.view
-    seen = sparse.diags_array(np.ones(len(view.columns)) * view.scale) @ change[view.columns]
-    if view.matrix is None and seen.nnz == len(view.columns):
-        return replace(part, view=View(view.columns, seen.data))
-    seen = sparse.csr_array(seen if view.matrix is None else view.matrix @ seen)
-    used = np.unique(seen.indices)
-    return replace(part, view=View(used, matrix=seen[:, used]))
+    composed = sparse.diags_array(np.ones(len(view.columns)) * view.scale) @ change[view.columns]
+    if view.matrix is None and composed.nnz == len(view.columns):
+        return replace(part, view=View(view.columns, composed.data))
+    composed = sparse.csr_array(composed if view.matrix is None else view.matrix @ composed)
+    used = np.unique(composed.indices)
+    return replace(part, view=View(used, matrix=composed[:, used]))
 
 
 def loss_on_cells(spec: Spec, sample: EncodedRows, weight: Array) -> LossTerms:
     """Return the loss on a matrix's observed cells, as a function of the intercept alone."""
-    nothing = np.zeros((len(sample.y), 0))
-    loss = loss_terms(spec.loss, nothing, sample.y, weight, sample.offset, spec.intercept, True)
+    no_features = np.zeros((len(sample.y), 0))
+    loss = loss_terms(spec.loss, no_features, sample.y, weight, sample.offset, spec.intercept, True)
     check_target_size(loss)
     return loss
 

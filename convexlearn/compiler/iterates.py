@@ -23,30 +23,29 @@ def named_arrays(value: Any, prefix: str = "") -> dict[str, Array]:
         parts = dict(enumerate(value))
     elif isinstance(value, tuple) and hasattr(value, "_asdict"):
         parts = value._asdict()
-    return {
-        k: v
-        for key, part in parts.items()
-        for k, v in named_arrays(part, f"{prefix}{key}/").items()
-    }
+    arrays: dict[str, Array] = {}
+    for key, part in parts.items():
+        arrays |= named_arrays(part, f"{prefix}{key}/")
+    return arrays
 
 
 def floats_in(arrays: Mapping[str, Array], name: str, *shape: int | None) -> Array:
     """Return a finite array of this shape, in which a size of None is any."""
-    found = arrays[name]
-    fits = all(size in (None, own) for size, own in zip(shape, found.shape, strict=True))
-    if not fits or found.dtype.kind not in "fiu" or not np.isfinite(found).all():
+    array = arrays[name]
+    fits = all(size in (None, actual) for size, actual in zip(shape, array.shape, strict=True))
+    if not fits or array.dtype.kind not in "fiu" or not np.isfinite(array).all():
         raise ValueError(name)
-    return np.asarray(found, float)
+    return np.asarray(array, float)
 
 
 def indices_in(
     arrays: Mapping[str, Array], name: str, count: int, length: int | None = None
 ) -> Indices:
     """Return an array of positions below `count`."""
-    found = floats_in(arrays, name, length)
-    if ((found < 0) | (found >= count)).any():
+    positions = floats_in(arrays, name, length)
+    if ((positions < 0) | (positions >= count)).any():
         raise ValueError(name)
-    return found.astype(np.intp)
+    return positions.astype(np.intp)
 
 
 def solution_in(arrays: Mapping[str, Array], problem: Problem, prefix: str = "") -> Solution:

@@ -27,7 +27,10 @@ def with_limits(
     at_origin: Array,
     task: Indices | None,
 ) -> Problem:
-    """`at_origin` has the scores at v = 0, in a column for each of a row's."""
+    """Return the problem with the spec's constraints on the scores added.
+
+    `at_origin` holds the scores at v = 0, with a column for each score of a row.
+    """
     terms: list[Term] = []
     for index, constraint in enumerate(spec.constraints):
         if not isinstance(constraint, OnScores):
@@ -48,31 +51,34 @@ def with_limits(
             weights = [weight]
             if constraint.against_target:
                 _require_identity(spec.loss, schema, constraint.column)
-                absent = np.isnan(targets := y.reshape(len(y), -1))
+                targets = y.reshape(len(y), -1)
+                absent = np.isnan(targets)
                 values = np.where(absent, 0.0, at_origin - targets)
-                weights = list(weight * ~absent.T) if absent.any() else weights
+                if absent.any():
+                    weights = list(weight * ~absent.T)
             sums = [constraint.sums(table, each) for each in weights]
             _check_size(sums[0], problem, at_origin.shape[1] if len(sums) > 1 else 1)
-        found = limited(problem, sums, values, task, bound)
+        limits = limited(problem, sums, values, task, bound)
         size = max(bound, sums[0].spread * problem.blocks[0].size)
-        if len(stuck := found.unreachable(bound, size)):
-            names = list(dict.fromkeys(found.names[j % len(found.names)] for j in stuck))
+        stuck = limits.unreachable(bound, size)
+        if len(stuck):
+            names = list(dict.fromkeys(limits.names[j % len(limits.names)] for j in stuck))
             raise InfeasibleError(
                 f"Infeasible: no coefficient has any effect on {dotted(key)} "
                 f"({constraint.formula()}) for {listing(names)}. Raise its `bound` to "
-                f"{1.001 * np.abs(found.constant[stuck]).max():.4g}, or remove it."
+                f"{1.001 * np.abs(limits.constant[stuck]).max():.4g}, or remove it."
             )
-        terms += limit_terms(found, bound, dotted(key), size)
+        terms += limit_terms(limits, bound, dotted(key), size)
     return replace(problem, penalties=(*problem.penalties, *terms))
 
 
 def scores_at_origin(
     n: int, origin: Entrywise, offset: Entrywise, task: Indices | None = None
 ) -> Array:
-    """In a column for each of a row's scores."""
-    levels = np.atleast_1d(origin)
-    own = levels if task is None else levels[task][:, None]
-    return own + np.broadcast_to(offset, n)[:, None]
+    """Return the scores of n rows at v = 0, with a column for each score of a row."""
+    origins = np.atleast_1d(origin)
+    by_row = origins if task is None else origins[task][:, None]
+    return by_row + np.broadcast_to(offset, n)[:, None]
 
 
 def _check_size(sums: Sums, problem: Problem, copies: int) -> None:
@@ -84,6 +90,7 @@ def _check_size(sums: Sums, problem: Problem, copies: int) -> None:
 
 
 def _require_identity(loss: Loss, schema: OutputSchema, column: str) -> None:
+    """Refuse calibration unless the prediction is the score itself, which makes it convex."""
     probe = np.array([-2.5, 0.0, 0.7, 40.0])
     if loss.variants():
         raise SpecError(

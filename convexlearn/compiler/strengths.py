@@ -36,6 +36,8 @@ class PathStart(NamedTuple):
 
 
 class Scales(NamedTuple):
+    """How the units of the data stretch the path of a regularizer."""
+
     # How many times weaker than usual the strengths have to get.
     spread: float
     # The size of a typical coefficient that moves scores by their own unit, as the regularizer

@@ -1,4 +1,8 @@
-"""A task: a spec with its rows and fitted features, before any problem is posed on them."""
+"""A task: a spec with its rows and fitted features, before any problem is posed on them.
+
+The steps that prepare one are the same for every family: `load_split` reads the rows, and
+`prepare_task` turns them into numbers.
+"""
 
 import time
 from collections.abc import Mapping
@@ -130,9 +134,9 @@ def prepare_task(spec: Spec, data: DataSplit, schema: OutputSchema | None = None
     if schema is None:
         assert kind is not None
         schema = fit_schema(spec, training, kind)
-    featured, inputs = fit_inputs(spec, training, schema, as_stated=as_stated)
-    features = featured.features
-    width = len(features.names) if featured.kernel is None else 0
+    fitted, inputs = fit_inputs(spec, training, schema, as_stated=as_stated)
+    features = fitted.features
+    width = len(features.names) if fitted.kernel is None else 0
     n_test = test.table.n_rows if test else 0
     require_memory(spec, schema.kind, schema.n_outputs, training.table.n_rows, n_test, width)
     if schema.key is not None:
@@ -141,7 +145,7 @@ def prepare_task(spec: Spec, data: DataSplit, schema: OutputSchema | None = None
         schema = replace(schema, layout=[n for n in table.names if table.positional or n in used])
     samples = {"train": encode_rows(spec, schema, training, inputs)}
     if test is not None:
-        test_inputs = inputs_of(features, schema, test.table, featured.kernel)
+        test_inputs = inputs_of(features, schema, test.table, fitted.kernel)
         samples["test"] = encode_rows(spec, schema, test, test_inputs)
     return Task(
         spec=spec,
@@ -152,12 +156,13 @@ def prepare_task(spec: Spec, data: DataSplit, schema: OutputSchema | None = None
         samples=samples,
         warnings=[],
         timings={"features": time.perf_counter() - started},
-        kernel=featured.kernel,
-        learner=featured.learner,
+        kernel=fitted.kernel,
+        learner=fitted.learner,
     )
 
 
 def encode_rows(spec: Spec, schema: OutputSchema, examples: Dataset, inputs: Inputs) -> EncodedRows:
+    """Return the rows as numbers, given their inputs. Without a target, `y` is what is coded."""
     if not examples.targets:
         cells = inputs.matrix if schema.kind == "codes" else np.zeros(len(examples.weight))
         return EncodedRows(inputs, cells, examples.weight, examples.offsets())
@@ -167,12 +172,15 @@ def encode_rows(spec: Spec, schema: OutputSchema, examples: Dataset, inputs: Inp
 
 
 def threaded_shape(schema: OutputSchema, inputs: Inputs) -> tuple[int, int]:
-    """The shape that our threads share. Many outputs are one block, left to those of BLAS."""
+    """Return the shape of the design that our threads divide among them.
+
+    Many outputs are one block, which is left to the threads of BLAS.
+    """
     return getattr(inputs.matrix, "shape", (0, 0)) if schema.kind == "single" else (0, 0)
 
 
 def strata_of(spec: Spec, examples: Dataset, kind: Kind) -> list[Role]:
-    """The columns whose every level must keep some rows in training."""
+    """Return the columns whose every level must keep some rows in training."""
     if kind == "tasks" and examples.key is not None:
         return [examples.key]
     two_sided = kind in ("single", "targets") and is_two_sided(spec, examples.targets[0])
@@ -180,13 +188,16 @@ def strata_of(spec: Spec, examples: Dataset, kind: Kind) -> list[Role]:
 
 
 def _rows_of_matrix(spec: Spec, examples: Dataset) -> Features:
+    """Return the features of a partly observed matrix: one indicator for each of its rows."""
     table = examples.table
     if spec.features is not None:
         raise error_in(spec, "A matrix has only rows and columns. Remove this key.", "features")
     others = [name for name in table.names if name not in examples.taken]
-    if spec.outputs.row is None and len(others) == 1:
-        name = others[0]
-    elif spec.outputs.row is None or (name := table.find(spec.outputs.row)) not in others:
+    if spec.outputs.row is not None:
+        name: str | None = table.find(spec.outputs.row)
+    else:
+        name = others[0] if len(others) == 1 else None
+    if name is None or name not in others:
         message = "Name the column, with no other role, that holds each cell's row."
         raise error_in(spec, message, "outputs", "row")
     width = len(table.names) if table.positional else None
@@ -202,7 +213,7 @@ def fit_inputs(
     spec: Spec,
     examples: Dataset,
     schema: OutputSchema,
-    fitting: FeatureFitter | None = None,
+    fitter: FeatureFitter | None = None,
     as_stated: bool = False,
 ) -> tuple[FittedFeatures, Inputs]:
     """Fit the features, each block in a working basis if it needs one, or else all `as_stated`.
@@ -213,18 +224,18 @@ def fit_inputs(
     if schema.kind == "matrix":
         features = _rows_of_matrix(spec, examples)
         return FittedFeatures(features, None, None, None), inputs_of(features, schema, table)
-    features, matrix, kernel, learner = featured = fit_features(spec, examples, fitting)
+    fitted = fit_features(spec, examples, fitter)
+    features, matrix, kernel, learner = fitted
     with error_context(spec, "kernel"):
         if kernel is not None and kernel.is_linear(features.select):
-            featured = featured._replace(kernel=(kernel := None))
+            kernel = None
+            fitted = fitted._replace(kernel=None)
     if kernel is not None:
-        return featured, Inputs(features.points(table, kernel, matrix), outputs_of(schema, table))
+        return fitted, Inputs(features.points(table, kernel, matrix), outputs_of(schema, table))
     if not as_stated and features.has_expansions:
         from convexlearn.compiler.working_bases import in_working_bases
 
-        featured = in_working_bases(
-            spec, schema, featured, fitting or FeatureFitter(spec, examples)
-        )
+        fitted = in_working_bases(spec, schema, fitted, fitter or FeatureFitter(spec, examples))
     if not features.names and learner is None and not (spec.intercept or spec.structure):
         message = "With no features and no intercept there is nothing to fit."
         raise error_in(spec, message, "features")
@@ -234,4 +245,4 @@ def fit_inputs(
             f"{MOST_COEFFICIENTS:,} coefficients. Use fewer, or for ratings `type: matrix`."
         )
         raise error_in(spec, message, "outputs")
-    return featured, Inputs(featured.matrix, outputs_of(schema, table))
+    return fitted, Inputs(fitted.matrix, outputs_of(schema, table))

@@ -32,9 +32,9 @@ _LIMIT = 1e6
 # The fastest solvers need a norm or a bound on the fitted coefficients, so those stay for longer.
 _LIMIT_FOR_KINKS = 1e8
 # Beyond this, rounding the stated features moves the optimum by more than the usual tolerance.
-_UTMOST = 1e10
+_HARD_LIMIT = 1e10
 # A regularizer keeps a fit from using their differences, but beyond this they look dependent.
-_UTMOST_IF_REGULARIZED = 1e14
+_HARD_LIMIT_IF_REGULARIZED = 1e14
 _TOO_PARALLEL = (
     "Its powers are so nearly parallel that rounding would change the fit, and this problem cannot "
     "have a better basis. Set `standardize: true` on the block, lower the `degree`, or for a "
@@ -48,7 +48,7 @@ _GENERAL_SOLVERS = frozenset(
 )
 
 
-class _Charge(NamedTuple):
+class _StatedPenalty(NamedTuple):
     """One part of a regularizer or constraint on the stated features' coefficients."""
 
     part: PenaltyPart
@@ -57,43 +57,45 @@ class _Charge(NamedTuple):
 
 
 def in_working_bases(
-    spec: Spec, schema: OutputSchema, featured: FittedFeatures, fitting: FeatureFitter
+    spec: Spec, schema: OutputSchema, fitted: FittedFeatures, fitter: FeatureFitter
 ) -> FittedFeatures:
     """Return the features with a working basis for each block that needs one and can have one."""
-    features = featured.features
-    table = fitting.examples.table
+    features = fitted.features
+    table = fitter.examples.table
     if selection_of(spec):
-        return featured
-    charges = cache(partial(_charges, spec, schema, features))
+        return fitted
+    penalties = cache(partial(_stated_penalties, spec, schema, features))
     parts = features.parts.copy()
     for j, (part, span) in enumerate(zip(features.parts, features.spans, strict=True)):
         if not isinstance(part, Expanded):
             continue
-        if anchors := _anchors(part, fitting, _LIMIT):
-            demand = _demand(spec, charges(), span)
+        if anchors := _anchors(part, fitter, _LIMIT):
+            demand = _demand(spec, penalties(), span)
             if demand.penalty == "kinks":
-                anchors = _anchors(part, fitting, _LIMIT_FOR_KINKS)
+                anchors = _anchors(part, fitter, _LIMIT_FOR_KINKS)
             is_mixed = demand.penalty in ("squares", "kinks")
-            if not is_mixed or not _needs_plain_penalties(spec, featured):
-                parts[j] = part = part.in_basis(anchors, demand)
+            if not is_mixed or not _needs_plain_penalties(spec, fitted):
+                part = part.in_basis(anchors, demand)
+                parts[j] = part
         for stated in _left_as_stated(part, bool(anchors)):
-            is_damped = _is_regularized(charges(), span)
-            if _anchors(stated, fitting, _UTMOST_IF_REGULARIZED if is_damped else _UTMOST):
+            is_damped = _is_regularized(penalties(), span)
+            if _anchors(stated, fitter, _HARD_LIMIT_IF_REGULARIZED if is_damped else _HARD_LIMIT):
                 raise error_in(spec, _TOO_PARALLEL, "features", part.block, "expand")
     features = replace(features, parts=parts)
     if not features.has_working_basis:
-        return featured
+        return fitted
     # Where workers hold the rows, the matrix has none.
-    matrix = features.matrix(table) if featured.matrix.shape[0] else featured.matrix
-    return featured._replace(features=features, matrix=matrix)
+    matrix = features.matrix(table) if fitted.matrix.shape[0] else fitted.matrix
+    return fitted._replace(features=features, matrix=matrix)
 
 
-def _anchors(block: Expanded, fitting: FeatureFitter, limit: float) -> list[Any]:
-    """Return one for each input whose powers, in the last step, magnify rounding beyond `limit`."""
-    if not isinstance(last := block.steps[-1], Powers):
+def _anchors(block: Expanded, fitter: FeatureFitter, limit: float) -> list[Any]:
+    """Return an anchor for each input whose last powers magnify rounding beyond `limit`."""
+    last = block.steps[-1]
+    if not isinstance(last, Powers):
         return []
     inputs = replace(block, states=block.states[:-1]).features
-    return last.anchors(block.states[-1], inputs, partial(fitting.last_inputs, block), limit)
+    return last.anchors(block.states[-1], inputs, partial(fitter.last_inputs, block), limit)
 
 
 def _left_as_stated(block: Expanded, wants_basis: bool) -> Iterator[Expanded]:
@@ -106,32 +108,37 @@ def _left_as_stated(block: Expanded, wants_basis: bool) -> Iterator[Expanded]:
         yield replace(block, steps=block.steps[:count], states=block.states[:count])
 
 
-def _charges(spec: Spec, schema: OutputSchema, features: Features) -> list[_Charge]:
-    found = []
+def _stated_penalties(spec: Spec, schema: OutputSchema, features: Features) -> list[_StatedPenalty]:
+    """Return the parts of the regularizers and constraints that see the stated features."""
+    penalties = []
     coefficients = NamedCoefficients(features, schema.n_outputs)
     for index, regularizer in enumerate(spec.regularizer):
         with error_context(spec, "regularizer", index):
             parts = regularizer.parts(coefficients)
-        found += [_Charge(part, True, regularizer.is_rotation_invariant) for part in parts]
+        penalties += [
+            _StatedPenalty(part, True, regularizer.is_rotation_invariant) for part in parts
+        ]
     for index, constraint in enumerate(spec.constraints):
         if constraint.in_own_units and not isinstance(constraint, OnScores):
             with error_context(spec, "constraints", index):
-                found += [_Charge(part, False, False) for part in constraint.parts(coefficients)]
-    return found
+                penalties += [
+                    _StatedPenalty(part, False, False) for part in constraint.parts(coefficients)
+                ]
+    return penalties
 
 
-def _is_regularized(charges: list[_Charge], span: slice) -> bool:
+def _is_regularized(penalties: list[_StatedPenalty], span: slice) -> bool:
     """Return whether regularizers see all the features at `span`."""
-    seen = {j for each in charges if each.is_regularizer for j in each.part.view.columns.tolist()}
+    seen = {j for each in penalties if each.is_regularizer for j in each.part.view.columns.tolist()}
     return seen.issuperset(range(span.start, span.stop))
 
 
-def _demand(spec: Spec, charges: list[_Charge], span: slice) -> Demand:
+def _demand(spec: Spec, penalties: list[_StatedPenalty], span: slice) -> Demand:
     """Return what the problem asks of the block whose features are at `span`."""
     is_seen = np.zeros(span.stop - span.start, bool)
     is_invariant = True
     has_kinks = False
-    for part, _, is_rotation_invariant in charges:
+    for part, _, is_rotation_invariant in penalties:
         view = part.view
         inside = (span.start <= view.columns) & (view.columns < span.stop)
         if not inside.any():
@@ -149,12 +156,12 @@ def _demand(spec: Spec, charges: list[_Charge], span: slice) -> Demand:
     return Demand(spec.intercept, "kinks" if has_kinks else "squares", free)
 
 
-def _needs_plain_penalties(spec: Spec, featured: FittedFeatures) -> bool:
+def _needs_plain_penalties(spec: Spec, fitted: FittedFeatures) -> bool:
     """Return whether the fit, or what follows it, counts on a penalty on each coefficient alone."""
     solver = spec.solve.named_solver
     is_general = solver is None or solver in _GENERAL_SOLVERS or solver.startswith("cvxpy:")
     has_prior = any(isinstance(each, RelativeEntropy) for each in spec.regularizer)
-    has_own_route = spec.loss.is_relaxed or spec.has_oracle or featured.learner is not None
+    has_own_route = spec.loss.is_relaxed or spec.has_oracle or fitted.learner is not None
     return not is_general or has_prior or has_own_route
 
 
@@ -164,10 +171,10 @@ def in_bases_of(model: ModelState, features: Features) -> ModelState:
     They differ if an earlier release fitted it, or if one side read its rows in parts. A model
     whose features are not these, or whose basis does not follow from its anchors, stays as it is.
     """
-    own = model.features
-    if own.names != features.names or own.spans != features.spans or model.machine is not None:
+    saved = model.features
+    if saved.names != features.names or saved.spans != features.spans or model.machine is not None:
         return model
-    for j, (part, other) in enumerate(zip(own.parts, features.parts, strict=True)):
+    for j, (part, other) in enumerate(zip(saved.parts, features.parts, strict=True)):
         if _recipe(part) != _recipe(other) and _are_alike(part, other):
             assert isinstance(part, Expanded)
             model = _moved(model, j, part, part.in_basis(*_recipe(other) or _AS_STATED))
@@ -221,7 +228,7 @@ def _moved(model: ModelState, index: int, old: Expanded, new: Expanded) -> Model
     parts[index] = new
     intercept = moved[-1] if coef.ndim > 1 else float(moved[-1])
     features = replace(model.features, parts=parts)
-    duals = model.duals | _turned_duals(model, span, _rotation(new) @ _rotation(old).T)
+    duals = model.duals | _rotated_duals(model, span, _rotation(new) @ _rotation(old).T)
     return replace(model, features=features, coef=coef, intercept=intercept, duals=duals)
 
 
@@ -234,9 +241,9 @@ def _rotation(part: Expanded) -> SparseMatrix:
     return part.basis["from_stated"][:-1]
 
 
-def _turned_duals(model: ModelState, span: slice, rotation: SparseMatrix) -> dict[str, Array]:
+def _rotated_duals(model: ModelState, span: slice, rotation: SparseMatrix) -> dict[str, Array]:
     """Return the duals of the rotation invariant regularizers on the block at `span`, rotated."""
-    found = {}
+    rotated = {}
     k = model.schema.n_outputs
     for index, regularizer in enumerate(model.spec.regularizer):
         origin = dotted(("regularizer", index))
@@ -245,8 +252,8 @@ def _turned_duals(model: ModelState, span: slice, rotation: SparseMatrix) -> dic
         columns = model.features.select(regularizer.features)
         inside = np.flatnonzero((span.start <= columns) & (columns < span.stop))
         if len(inside) == rotation.shape[0] and len(model.duals[origin]) == len(columns) * k:
-            lines = model.duals[origin].reshape(-1, k).copy()
+            by_feature = model.duals[origin].reshape(-1, k).copy()
             inside = inside[np.argsort(columns[inside])]
-            lines[inside] = rotation @ lines[inside]
-            found[origin] = lines.ravel()
-    return found
+            by_feature[inside] = rotation @ by_feature[inside]
+            rotated[origin] = by_feature.ravel()
+    return rotated

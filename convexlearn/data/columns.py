@@ -1,8 +1,9 @@
 """The typing rules: what one column is, as numbers and as levels.
 
-A column knows nothing of names or lines. It raises `Fault`, and its table adds the place.
+A column knows nothing of names or lines. It raises `ColumnFault`, and its table adds the place.
 """
 
+import math
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -41,11 +42,20 @@ _DECORATION = " \u00a0$€£¥₹%()'=\""
 class Column(Protocol):
     """A whole column. Its type never depends on the rows asked for."""
 
-    def is_numeric(self, warn: Warn) -> bool: ...
-    def numbers(self, rows: RowSelection, warn: Warn) -> Array: ...
-    def levels(self, rows: RowSelection, warn: Warn, as_written: bool) -> Levels: ...
-    def texts(self, rows: RowSelection) -> list[str]: ...
-    def missing(self) -> Mask: ...
+    def is_numeric(self, warn: Warn) -> bool:
+        """Return whether it holds numbers, booleans or dates. Stray words among those raise."""
+
+    def numbers(self, rows: RowSelection, warn: Warn) -> Array:
+        """Return these rows as finite floats."""
+
+    def levels(self, rows: RowSelection, warn: Warn, as_written: bool) -> Levels:
+        """Return these rows as categories. Numerals become numbers unless `as_written`."""
+
+    def texts(self, rows: RowSelection) -> list[str]:
+        """Return these rows as free text."""
+
+    def missing(self) -> Mask:
+        """Return which rows have no value."""
 
 
 class NumberColumn:
@@ -65,9 +75,12 @@ class NumberColumn:
         checked = self._checked(rows)
         # Ordering the rows would take many times as long, as most of them tie.
         ordered = np.sort(checked)
-        values = ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
-        two = len(values) == 2
-        codes = (checked != values[0]).astype(np.intp) if two else np.searchsorted(values, checked)
+        is_new = np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]
+        values = ordered[is_new]
+        if len(values) == 2:
+            codes = (checked != values[0]).astype(np.intp)
+        else:
+            codes = np.searchsorted(values, checked)
         if values.dtype.kind == "f" and values.itemsize != 8:  # A float32 0.1 is the level 0.1.
             values = values.astype(str).astype(np.float64)
         return Levels(values.tolist(), codes)
@@ -104,12 +117,12 @@ class TextCells:
         self._texts = texts
 
     def distinct(self) -> tuple[list[str], Indices]:
-        """The distinct texts, and each row's position among them."""
+        """Return the distinct texts, and each row's position among them."""
         positions = {text: i for i, text in enumerate(dict.fromkeys(self._texts))}
         return list(positions), np.fromiter(map(positions.__getitem__, self._texts), np.intp)
 
     def floats(self, mark: str) -> Array | None:
-        """Every row's number, if all are plain numerals and there is a shortcut to them."""
+        """Return every row's number, if all are plain numerals and there is a shortcut to them."""
         return None
 
     def at(self, row: int) -> str:
@@ -117,43 +130,45 @@ class TextCells:
         return self._texts[row]
 
     def may_contain(self, word: str) -> bool:
-        """Return False if no cell has this lower-case word in it, in any case."""
+        """Return whether any cell may have this lower-case word in it, in any case."""
         return word in "\n".join(self._texts).lower()
 
 
 class _Emptied(TextCells):
     """Cells of which some count as empty, so that they have no say in the column's type."""
 
-    def __init__(self, own: TextCells, rows: Indices) -> None:
-        self._own = own
+    def __init__(self, cells: TextCells, rows: Indices) -> None:
+        self._cells = cells
         self._rows = rows
 
     def distinct(self) -> tuple[list[str], Indices]:
-        texts, codes = self._own.distinct()
+        texts, codes = self._cells.distinct()
         codes = codes.copy()
         codes[self._rows] = texts.index("") if "" in texts else len(texts)
         used, codes = np.unique(codes, return_inverse=True)
         return [texts[i] if i < len(texts) else "" for i in used.tolist()], codes
 
     def floats(self, mark: str) -> Array | None:
-        return self._own.floats(mark)
+        return self._cells.floats(mark)
 
     def at(self, row: int) -> str:
-        return "" if row in self._rows else self._own.at(row)
+        return "" if row in self._rows else self._cells.at(row)
 
     def may_contain(self, word: str) -> bool:
-        return self._own.may_contain(word)
+        return self._cells.may_contain(word)
 
 
 class _Reading(NamedTuple):
-    """Row i holds `texts[codes[i]]`. The other fields have one entry for each text."""
+    """What each distinct text of a column spells. Row i holds `texts[codes[i]]`."""
 
     codes: Indices
     texts: list[str]
+    # These four have an entry for each text. A word is any that is no number and not missing.
     numbers: Array
     missing: Mask
     ambiguous: Mask
     words: Mask
+    # Whether the numbers are spelt as true and false.
     boolean: bool
 
 
@@ -192,7 +207,7 @@ class TextColumn:
         return self._reading.numbers[self._reading.codes]
 
     def count_numerals(self) -> int:
-        """The rows that are meant as numbers, as $12 and 5% are too."""
+        """Return how many rows are meant as numbers, as $12 and 5% are too."""
         read = self._reading
         numeric = ~read.missing & ~read.words
         for i in np.flatnonzero(read.words):
@@ -229,7 +244,8 @@ class TextColumn:
         spellings = {labels[i]: read.texts[i] for i in present.tolist()}
         for i in present.tolist():
             # 1 and 1.0 are one number spelt twice, but 1.1 and 1.10 may be two codes.
-            if (other := spellings[labels[i]]) != read.texts[i] and read.numbers[i] % 1:
+            other = spellings[labels[i]]
+            if other != read.texts[i] and read.numbers[i] % 1:
                 warn(
                     f"has {read.texts[i]!r} and {other!r}, which are one number and so one "
                     "level. To keep them apart, set `data.merge_levels: false`."
@@ -257,27 +273,32 @@ class TextColumn:
 
     @cached_property
     def dates(self) -> WrittenDates | None:
-        if self._measurements is not None or not (read := self._reading).words.any():
+        """The column as dates, if that is what its words are."""
+        if self._measurements is not None or not self._reading.words.any():
             return None
+        read = self._reading
         return WrittenDates.among(read.texts, read.codes, read.words, read.missing, self._notation)
 
     @cached_property
     def decimal_mark(self) -> Literal[".", ",", ""] | None:
-        """The one that its numbers are read with, "" if nothing shows one; None for other text."""
-        how = self._notation
-        mark = how.stated or (how.comma if how.point else None)
+        """The mark that its numbers are read with: "" if nothing shows one, None for other text."""
+        notation = self._notation
         if self._measurements is not None:
-            mark = how.plain_marks()[0]
-        elif (read := self._reading).words.any():
-            return None
+            mark: str | None = notation.plain_marks()[0]
         else:
+            read = self._reading
+            if read.words.any():
+                return None
             for text, number in zip(read.texts, read.numbers, strict=True):
-                if ("." in text or "," in text) and number == number:
+                if ("." in text or "," in text) and not math.isnan(number):
                     return "." if parse(text, ".") == number else ","
-        return "." if mark == "." else "," if mark else ""
+            mark = notation.stated or (notation.comma if notation.point else None)
+        if not mark:
+            return ""
+        return "." if mark == "." else ","
 
     def _labels(self) -> Sequence[Label]:
-        """Each text as a level: a number or boolean where that loses nothing."""
+        """Return each text as a level, which is a number or boolean where that loses nothing."""
         read = self._reading
         numbers = np.where(np.isfinite(read.numbers), read.numbers, 0.0)
         as_text = read.words.any() or read.ambiguous.any() or read.missing.all()
@@ -289,12 +310,20 @@ class TextColumn:
             return numbers.tolist()
         # Long identifiers have more digits than a float holds.
         pairs = zip(read.texts, numbers.tolist(), strict=True)
-        return [int(t if x and t.removeprefix("-").isdecimal() else x) for t, x in pairs]
+        return [
+            int(text if number and text.removeprefix("-").isdecimal() else number)
+            for text, number in pairs
+        ]
 
     @cached_property
     def _measurements(self) -> Array | None:
-        """A shortcut for finite numbers with fractions, which no other rule concerns."""
-        for mark in () if self._notation.absent else self._notation.plain_marks():
+        """Every row's number, if all are finite and some have fractions.
+
+        No other rule concerns such a column, so its distinct texts need not be found.
+        """
+        if self._notation.absent:
+            return None
+        for mark in self._notation.plain_marks():
             values = self._cells.floats(mark)
             if values is not None:
                 usable = np.isfinite(values).all() and (values != np.rint(values)).any()
@@ -308,8 +337,10 @@ class TextColumn:
             texts = ["" if composed(text.strip()) in absent else text for text in texts]
         trimmed = [text.strip() for text in texts]
         numbers, doubtful = parse_all(trimmed, self._notation)
-        for i in np.flatnonzero(np.isin(numbers, values_of(absent))) if absent else ():
-            texts[i], trimmed[i], numbers[i] = "", "", np.nan
+        if absent:
+            for i in np.flatnonzero(np.isin(numbers, values_of(absent))):
+                texts[i] = trimmed[i] = ""
+                numbers[i] = np.nan
         missing, ambiguous = np.zeros((2, len(texts)), dtype=bool)
         ambiguous[doubtful] = True
         unread = np.flatnonzero(np.isnan(numbers))
@@ -332,6 +363,7 @@ class TextColumn:
         return next(filter(_LEADING_ZERO.fullmatch, self._reading.texts), None)
 
     def _fault(self, row: int) -> ColumnFault:
+        """Return the fault that says why this row is no usable number."""
         read = self._reading
         code = read.codes[row]
         text = read.texts[code]
@@ -355,8 +387,10 @@ class TextColumn:
 
 
 class CategoryColumn:
-    """A column that its data frame declares categorical, whatever its values. `order` lists its
-    categories, if the frame says that they are ordered."""
+    """A column that its data frame declares categorical, whatever its values.
+
+    `order` lists its categories, if the frame says that they are ordered.
+    """
 
     def __init__(self, values: Column, order: tuple[Label, ...] | None = None) -> None:
         self._values = values
@@ -418,7 +452,7 @@ class ObjectColumn(TagColumn):
 
 
 def with_meanings(column: Column, order: DateOrder | None, absent: frozenset[str]) -> Column:
-    """With the user's word on the order in dates, and on which values mean missing."""
+    """Return the column with the user's word on the order in dates and on missing values."""
     if isinstance(column, TextColumn):
         notation = column._notation._replace(date_order=order, absent=absent)
         return TextColumn(column._cells, notation, column._from_file)
@@ -440,9 +474,9 @@ def emptied(column: Column, rows: Indices) -> Column:
 
 
 def is_among(values: NDArray[Any], texts: frozenset[str]) -> Mask:
-    """A float32 −99.9 is the number that "-99.9" spells."""
+    """Return which values one of these texts spells. A float32 −99.9 is spelt "-99.9"."""
     numbers = values_of(texts)
     with np.errstate(over="ignore"):
-        return np.isin(
-            values, numbers.astype(values.dtype) if values.dtype.kind == "f" else numbers
-        )
+        if values.dtype.kind == "f":
+            numbers = numbers.astype(values.dtype)
+        return np.isin(values, numbers)

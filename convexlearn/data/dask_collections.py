@@ -1,4 +1,4 @@
-"""Dask's frames, series and arrays, which are recognised without importing Dask."""
+"""The size and the row blocks of Dask's frames, series and arrays, without importing Dask."""
 
 import math
 from typing import Any
@@ -9,17 +9,19 @@ from convexlearn.errors import DataError
 
 
 def bytes_of(data: Any) -> int:
-    """What a collection would take in memory. That of a frame costs a pass over it."""
+    """Return what a collection would take in memory. For a frame, that costs a pass over it."""
     if hasattr(type(data), "chunks"):
-        return int(
-            data.copy().compute_chunk_sizes().nbytes if math.isnan(data.size) else data.nbytes
-        )
+        if math.isnan(data.size):
+            data = data.copy().compute_chunk_sizes()
+        return int(data.nbytes)
     return int(np.sum(data.memory_usage(deep=True).compute()))
 
 
 def row_pieces(data: Any, as_given: bool = False) -> list[Any]:
-    """Delayed values, each with whole rows. Unless a frame stays `as_given`, Dask may read fewer of
-    its columns, and join partitions."""
+    """Return a collection as delayed values, each with whole rows.
+
+    Unless a frame stays `as_given`, Dask may read fewer of its columns, and join partitions.
+    """
     if not hasattr(type(data), "chunks"):
         return list(data.to_delayed(optimize_graph=not as_given))
     if data.ndim not in (1, 2):

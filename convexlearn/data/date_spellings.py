@@ -1,5 +1,6 @@
-"""How dates and times are spelt in text. Each stands for its days since 1970-01-01, in UTC where
-it has a zone.
+"""How dates and times are spelt in text.
+
+Each stands for its days since 1970-01-01, in UTC where it has a zone.
 
 General parsers find a date in nearly anything, such as "3" or "may", and choose an order for each
 value alone. These patterns do neither.
@@ -18,7 +19,9 @@ MICROSECONDS = 86_400_000_000
 
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
 _NAMES = "january february march april may june july august september october november december"
-_MONTHS = {n[:k]: m for m, n in enumerate(_NAMES.split(), 1) for k in (3, 9)} | {"sept": 9}
+_MONTHS = {
+    spelling: month for month, name in enumerate(_NAMES.split(), 1) for spelling in (name[:3], name)
+} | {"sept": 9}
 _LONGEST = 64
 
 
@@ -70,41 +73,48 @@ def _patterns() -> list[tuple[re.Pattern[str], Literal["plain", "numerals", "par
 
 
 def parse_date(text: str) -> ParsedDate | None:
-    """None unless it has the shape of a date, as 2024-02-30 has."""
+    """Return what date a text spells, or None unless it has the shape of one, as 2024-02-30 has."""
     if not 4 < len(text) <= _LONGEST or not re.search("[0-9][0-9]", text):
         return None
     text = " ".join(text.lower().split())
     for pattern, kind in _patterns():
         if not (match := pattern.fullmatch(text)):
             continue
-        found = match.groupdict()
-        year = found.get("year", "1970")
-        time = _microseconds(found)
+        fields = match.groupdict()
+        year = fields.get("year", "1970")
+        time = _microseconds(fields)
         if kind != "numerals":
-            days = _days(year, found.get("month", "1"), found.get("day", "1"), time)
+            days = _days(year, fields.get("month", "1"), fields.get("day", "1"), time)
             return ParsedDate((days,) * len(ORDERS), kind, len(year) == 2)
-        a = found["a"]
-        b = found["b"]
-        each = _days(year, b, a, time), _days(year, a, b, time), _days(a, b, year, time)
-        return ParsedDate(each, kind, len(year) == 2)
+        first = fields["a"]
+        second = fields["b"]
+        day_first = _days(year, second, first, time)
+        month_first = _days(year, first, second, time)
+        year_first = _days(first, second, year, time)
+        return ParsedDate((day_first, month_first, year_first), kind, len(year) == 2)
     return None
 
 
-def _microseconds(found: dict[str, str]) -> int | None:
-    if not found.get("hour"):
+def _microseconds(fields: dict[str, str]) -> int | None:
+    """Return a matched time of day from midnight in UTC, or None if there is no such time."""
+    if not fields.get("hour"):
         return 0
-    keys = ("hour", "minute", "second", "hours", "minutes")
-    hour, minute, second, hours, minutes = (int(found[key] or 0) for key in keys)
-    if hour > (12 if found["half"] else 24 - bool(minute or second)) or max(minute, second) > 59:
+    hour, minute, second = (int(fields[key] or 0) for key in ("hour", "minute", "second"))
+    last_hour = 23 if minute or second else 24
+    if fields["half"]:
+        last_hour = 12
+    if hour > last_hour or max(minute, second) > 59:
         return None
-    if found["half"]:
-        hour = hour % 12 + 12 * (found["half"] == "p")
-    minute -= (60 * hours + minutes) * (-1 if found["sign"] == "-" else 1)
-    fraction = int((found["fraction"] or "")[:6].ljust(6, "0"))
+    if fields["half"]:
+        hour = hour % 12 + (12 if fields["half"] == "p" else 0)
+    zone_minutes = 60 * int(fields["hours"] or 0) + int(fields["minutes"] or 0)
+    minute -= -zone_minutes if fields["sign"] == "-" else zone_minutes
+    fraction = int((fields["fraction"] or "")[:6].ljust(6, "0"))
     return ((60 * hour + minute) * 60 + second) * 10**6 + fraction
 
 
 def _days(year: str, month: str, day: str, time: int | None) -> float:
+    """Return the days since 1970-01-01, or NaN if there is no such date."""
     if time is None or len(year) == 1 or len(day) > 2:
         return math.nan
     number = int(year) if len(year) == 4 else 1969 + (int(year) - 69) % 100
@@ -116,10 +126,14 @@ def _days(year: str, month: str, day: str, time: int | None) -> float:
 
 
 def evident_order(cells: Iterable[str]) -> DateOrder | None:
-    """The order that some of these cells need, if none needs the other."""
-    shown = set[DateOrder]()
+    """Return the order, day or month first, that some of these cells need and none rules out."""
+    needed = set[DateOrder]()
     for cell in cells:
-        if re.match(r"\d\d?[-/]\d\d?[-/]", cell) and (found := parse_date(cell)):
-            fits = [o for o, days in zip(ORDERS[:2], found.days, strict=False) if days == days]
-            shown.update(fits if len(fits) == 1 else ())
-    return shown.pop() if len(shown) == 1 else None
+        date = parse_date(cell) if re.match(r"\d\d?[-/]\d\d?[-/]", cell) else None
+        if date is None:
+            continue
+        readings = zip(ORDERS[:2], date.days, strict=False)
+        possible = [order for order, days in readings if not math.isnan(days)]
+        if len(possible) == 1:
+            needed.add(possible[0])
+    return needed.pop() if len(needed) == 1 else None

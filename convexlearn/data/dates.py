@@ -1,5 +1,6 @@
 """Columns of dates, typed or written, as days since 1970-01-01."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -40,10 +41,10 @@ class DateColumn:
 
     def levels(self, rows: RowSelection, warn: Warn, as_written: bool) -> Levels:
         values, codes = np.unique(self._checked(rows), return_inverse=True)
-        return Levels([*self._spelt(values)], codes)
+        return Levels([*self._as_texts(values)], codes)
 
     def texts(self, rows: RowSelection) -> list[str]:
-        return self._spelt(self._values[rows])
+        return self._as_texts(self._values[rows])
 
     def missing(self) -> Mask:
         return np.isnat(self._values)
@@ -56,7 +57,7 @@ class DateColumn:
         is_marked = np.isin(self._values.astype(np.int64) / MICROSECONDS, days)
         return DateColumn(np.where(is_marked, np.datetime64("NaT"), self._values))
 
-    def _spelt(self, values: NDArray[Any]) -> list[str]:
+    def _as_texts(self, values: NDArray[Any]) -> list[str]:
         texts = map(str, values.tolist())
         return ["" if text == "None" else text.removesuffix(" 00:00:00") for text in texts]
 
@@ -70,48 +71,61 @@ class WrittenDates:
     """A column whose row i holds `texts[codes[i]]`, where most of those are dates."""
 
     def __init__(
-        self, texts: Sequence[str], codes: Indices, missing: Mask, found: list[Any], how: Notation
+        self,
+        texts: Sequence[str],
+        codes: Indices,
+        missing: Mask,
+        parsed: list[Any],
+        notation: Notation,
     ) -> None:
         self._texts = texts
         self._codes = codes
         self._missing = missing
-        self._notation = how
-        nothing = (np.nan,) * len(ORDERS)
-        days = np.array([each.days if each else nothing for each in found]).T
+        self._notation = notation
+        no_days = (np.nan,) * len(ORDERS)
+        days = np.array([date.days if date else no_days for date in parsed]).T
         self._days = dict(zip(ORDERS, days, strict=True))
-        self._numerals = [i for i, each in enumerate(found) if each and each.kind == "numerals"]
-        self._short = next((i for i, e in enumerate(found) if e and e.has_short_year), None)
+        self._numerals = [i for i, date in enumerate(parsed) if date and date.kind == "numerals"]
+        with_short_year = (i for i, date in enumerate(parsed) if date and date.has_short_year)
+        self._first_short_year = next(with_short_year, None)
         self._is_stray = ~missing & np.isnan(days).all(axis=0)
         # The orders in which the most rows are dates. The year goes first only if it must.
         counts = np.bincount(codes, minlength=len(texts))
-        read = {order: counts @ ~np.isnan(days) for order, days in self._days.items()}
-        best = [order for order in ORDERS if read[order] == max(read.values())]
+        n_valid = {order: counts @ ~np.isnan(days) for order, days in self._days.items()}
+        best = [order for order in ORDERS if n_valid[order] == max(n_valid.values())]
         self._possible = [order for order in best if order != "ymd"] or best
 
     @classmethod
     def among(
-        cls, texts: Sequence[str], codes: Indices, words: Mask, missing: Mask, how: Notation
+        cls, texts: Sequence[str], codes: Indices, words: Mask, missing: Mask, notation: Notation
     ) -> "WrittenDates | None":
-        """If half or more of the values are dates. Months and times count only if all are."""
+        """Return the column as dates if half or more of its values are, and otherwise None.
+
+        Months and times count only if all the values are dates.
+        """
         if not any(parse_date(texts[i].strip()) for i in np.flatnonzero(words)[:DATE_PROBES]):
             return None
         missing = missing | np.array([text.strip() == "NaT" for text in texts])
-        found = [parse_date(text.strip()) for text in texts]
-        valid = np.array([bool(e and any(days == days for days in e.days)) for e in found])
-        whole = valid & np.array([bool(each and each.kind != "part") for each in found])
+        parsed = [parse_date(text.strip()) for text in texts]
+        valid = np.array([bool(date and not all(map(math.isnan, date.days))) for date in parsed])
+        whole = valid & np.array([bool(date and date.kind != "part") for date in parsed])
         if (valid | missing).all() or 2 * whole[codes].sum() >= (~missing)[codes].sum():
-            return cls(texts, codes, missing, found, how)
+            return cls(texts, codes, missing, parsed, notation)
         return None
 
     def missing(self) -> Mask:
         return self._missing[self._codes]
 
     def check(self) -> None:
+        """Refuse the first value that is no date in any order."""
         if self._is_stray.any():
             raise self._fault(int(self._is_stray[self._codes].argmax()), None)
 
     def order(self, trained: DateOrder | None = None) -> DateOrder | None:
-        """What the user says, else the column, else training, else the rest of the file."""
+        """Return the order of day, month and year, or None if it is open or does not matter.
+
+        The user's word counts first, then the column, then training, then the rest of the file.
+        """
         if not self._numerals:
             return None
         if self._notation.date_order or len(self._possible) == 1:
@@ -121,6 +135,7 @@ class WrittenDates:
         return trained or ("dmy" if dotted else self._notation.usual_order)
 
     def numbers(self, rows: RowSelection, warn: Warn, trained: DateOrder | None = None) -> Array:
+        """Return these rows as days. `trained` is the order that the column had in training."""
         order = self.order(trained)
         codes = self._codes[rows]
         values = self._days[order or "dmy"][codes]
@@ -138,9 +153,10 @@ class WrittenDates:
                 f"has the {_FIRST[order]} first in its dates, and is read so, although training "
                 f"had the {_FIRST[trained]} first."
             )
-        if self._short is not None:
+        if self._first_short_year is not None:
+            shown = quoted(self._texts[self._first_short_year])
             warn(
-                f"has years of two digits, as in {quoted(self._texts[self._short])}, which are "
+                f"has years of two digits, as in {shown}, which are "
                 "taken to be from 1969 to 2068. If they are not, write all four digits."
             )
         return values

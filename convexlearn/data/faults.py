@@ -29,8 +29,8 @@ class MissingValueFault(ColumnFault):
     """A missing value, perhaps with how it is spelt."""
 
     def __init__(self, row: int, shown: str = "") -> None:
-        spelt = f" ({shown})" if shown else ""
-        super().__init__(row, f"the value is missing{spelt}. Fill it in or remove the row.")
+        spelling = f" ({shown})" if shown else ""
+        super().__init__(row, f"the value is missing{spelling}. Fill it in or remove the row.")
 
 
 class MissingValueError(DataError):
@@ -38,11 +38,11 @@ class MissingValueError(DataError):
 
 
 class NoRowsError(DataError):
-    """None is there, or none counts. Of one part among others, that is no fault."""
+    """The data have no rows, or none that count. Of one part among others, that is no fault."""
 
 
 def for_role(message: str) -> str:
-    """Without the remedies that a target, weight or offset does not have."""
+    """Return the message without the remedies that a target, weight or offset does not have."""
     return message.replace(OR_CATEGORICAL, "")
 
 
@@ -54,9 +54,11 @@ def read_as(encoding: str | None) -> str:
 
 
 def first_row(bad: Mask, rows: RowSelection) -> int:
+    """Return the position in the whole column of the first of these rows that is `bad`."""
     position = int(bad.argmax())
     return position if isinstance(rows, slice) else int(rows[position])
 
 
 def quoted(text: str) -> str:
+    """Return the text in quotes for a message, cut short if it is long."""
     return repr(text if len(text) <= 40 else text[:40] + "…")

@@ -35,16 +35,17 @@ _SEPARATOR_NAMES = {
 
 
 def read_table(path: str | Path | FilePiece, **how: Any) -> Table:
-    """Return a file, or the parts that a folder or a glob stands for, as one table.
+    """Return a file, a piece of one, or the parts that a folder or a glob stands for, as a table.
 
-    The keywords are the fields of `Options`.
+    The keywords are the fields of `ReadOptions`.
     """
     if isinstance(path, FilePiece):
         from convexlearn.data.pieces import read_piece
 
         return read_piece(path, partial(read_table, **how))
     read = partial(read_file, options=_checked(ReadOptions(**how)))
-    if (files := part_files(path)) is None:
+    files = part_files(path)
+    if files is None:
         return read(os.fspath(path))
     from convexlearn.data.joined_table import read_parts
 
@@ -75,25 +76,25 @@ def read_file(source: str, options: ReadOptions) -> Table:
         return read_graph_folder(source, encoding)
     data = read_bytes(source)
     stated = options.kind if options.needs_kind and options.kind != "table" else None
-    found = binary_format(data)
-    if stated and found != stated and (found or stated in BINARY):
-        what = f"is {BINARY[found]}" if found else f"is not {BINARY[stated]}"
+    binary = binary_format(data)
+    if stated and binary != stated and (binary or stated in BINARY):
+        what = f"is {BINARY[binary]}" if binary else f"is not {BINARY[stated]}"
         raise DataError(
             f"{source} {what}, but data.format is {stated}. Correct or remove that key."
         )
-    if found == "xlsx" and is_zipped_table(data):
+    if binary == "xlsx" and is_zipped_table(data):
         raise DataError(
             f"{source} is a zip archive, and only gzip, bzip2 and xz are read. Unpack it first."
         )
-    if found == "xlsx":
+    if binary == "xlsx":
         from convexlearn.data.readers.workbooks import read_workbook
 
         return read_workbook(source, data, options)
-    if found == "parquet":
+    if binary == "parquet":
         from convexlearn.data.readers.parquet import read_parquet
 
         return read_parquet(source, data)
-    if found == "npz":
+    if binary == "npz":
         from convexlearn.data.readers.npz import read_npz
 
         return read_npz(source, data)

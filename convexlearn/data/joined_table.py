@@ -1,4 +1,4 @@
-"""Parts as one table, typed as if they were one file."""
+"""The parts of a folder or a glob as one table, typed as if they were one file."""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
@@ -28,13 +28,14 @@ _ALL = slice(None)
 
 
 def read_parts(source: str, files: Sequence[str], read: Callable[[str], Table]) -> Table:
-    """A part with no rows is passed over."""
+    """Return these files as one table. A part with no rows is passed over."""
     tables = []
     for file in files:
         try:
-            tables.append(table := with_constants(read(file), folder_values(source, file)))
+            table = with_constants(read(file), folder_values(source, file))
         except NoRowsError:
             continue
+        tables.append(table)
         check_joinable(table)
         check_alike(table.source, table.names, tables[0].source, tables[0].names)
     if not tables:
@@ -45,8 +46,9 @@ def read_parts(source: str, files: Sequence[str], read: Callable[[str], Table]) 
 
 
 def with_constants(table: Table, constants: Mapping[str, str]) -> Table:
-    """With a column for each that it lacks, which has that text in every row."""
-    if not (names := [name for name in constants if name not in table.names]):
+    """Return the table with a column for each constant that it lacks, the same in every row."""
+    names = [name for name in constants if name not in table.names]
+    if not names:
         return table
     check_joinable(table)
 
@@ -62,6 +64,8 @@ def with_constants(table: Table, constants: Mapping[str, str]) -> Table:
 
 
 class _Joined(Table):
+    """The rows of several tables in turn, whose messages name the part that a row is in."""
+
     def __init__(self, source: str, tables: list[Table]) -> None:
         first = tables[0]
         ends = ends_of(np.array([table.n_rows for table in tables]))
@@ -96,22 +100,24 @@ class _Joined(Table):
 
 
 def is_corpus(table: Table) -> bool:
+    """Return whether the table was read from annotated text."""
     return table.names[0] == SENTENCE and table.form is None and table.has_a_row_a_line
 
 
 def position_in(table: Table, names: tuple[str, ...], j: int) -> int:
-    """That of the j-th of these columns."""
+    """Return the position in the table of the j-th of these names."""
     return j if table.names == names else table.names.index(names[j])
 
 
 def _counted_on(columns: list[Column]) -> Column:
-    """Annotated text numbers its sentences from one in each file."""
+    """Return the parts' sentence numbers, which start from one in each, as a single count."""
     numbers = [np.array(column.texts(_ALL), np.int64) for column in columns]
     before = np.cumsum([0, *(each.max() for each in numbers)])
     return NumberColumn(np.concatenate([a + b for a, b in zip(numbers, before, strict=False)]))
 
 
 def _joined(columns: list[Column], ends: Indices) -> Column:
+    """Return the parts of a column as one. If their types differ, it is typed from their text."""
     if any(isinstance(column, CategoryColumn) for column in columns):
         orders = [column.order for column in columns if isinstance(column, CategoryColumn)]
         return CategoryColumn(_joined(list(map(undeclared, columns)), ends), common_order(orders))
@@ -134,16 +140,15 @@ def _joined(columns: list[Column], ends: Indices) -> Column:
 
 
 def common_notation(notations: Sequence[Notation]) -> Notation:
-    """That of the first part whose first rows show one."""
-    found = next(
-        (each for each in notations if each.comma), notations[0] if notations else Notation()
-    )
-    orders = (each.usual_order for each in notations if each.usual_order)
-    return found._replace(usual_order=next(orders, None))
+    """Return the notation of the first part whose first rows show one."""
+    fallback = notations[0] if notations else Notation()
+    chosen = next((notation for notation in notations if notation.comma), fallback)
+    orders = (notation.usual_order for notation in notations if notation.usual_order)
+    return chosen._replace(usual_order=next(orders, None))
 
 
 def cells_of(column: Column, notation: Notation) -> TextCells:
-    """As they are written, or would be."""
+    """Return a column's cells as they are written, or would be in this notation."""
     if isinstance(column, TextColumn):
         return column._cells
     texts = column.texts(_ALL)
@@ -167,21 +172,22 @@ class _JoinedCells(TextCells):
     def distinct(self) -> tuple[list[str], Indices]:
         places: dict[str, int] = {}
         codes = [
-            np.array([places.setdefault(text, len(places)) for text in texts], np.intp)[own]
-            for texts, own in (part.distinct() for part in self._parts)
+            np.array([places.setdefault(text, len(places)) for text in texts], np.intp)[part_codes]
+            for texts, part_codes in (part.distinct() for part in self._parts)
         ]
         return list(places), np.concatenate(codes)
 
     def floats(self, mark: str) -> Array | None:
-        found = []
+        by_part = []
         for part in self._parts:
             if (values := part.floats(mark)) is None:
                 return None
-            found.append(values)
-        return np.concatenate(found)
+            by_part.append(values)
+        return np.concatenate(by_part)
 
 
 def check_joinable(table: Table) -> None:
+    """Refuse a part whose columns have no names to be matched by."""
     if table.array_width is not None:
         raise DataError(
             f"{table.source}: parts are matched by the names of their columns, and this format "
@@ -190,14 +196,14 @@ def check_joinable(table: Table) -> None:
 
 
 def check_alike(source: str, names: Sequence[str], first: str, first_names: Sequence[str]) -> None:
-    """Their order is free."""
+    """Refuse a part whose columns are not those of the first part, in any order."""
     if sorted(names) == sorted(first_names):
         return
-    own = set(names)
-    theirs = set(first_names)
-    if lacking := [name for name in first_names if name not in own]:
+    present = set(names)
+    expected = set(first_names)
+    if lacking := [name for name in first_names if name not in present]:
         difference = f"lacks the column {listing(lacking)} of {first}"
-    elif extra := [name for name in names if name not in theirs]:
+    elif extra := [name for name in names if name not in expected]:
         difference = f"has the column {listing(extra)}, which {first} lacks"
     else:
         difference = f"repeats other columns than {first} does"

@@ -17,11 +17,11 @@ _NUMBERED = re.compile(r"label(\d+)")
 
 def rows_by_label(lists: Sequence[str]) -> dict[str, set[int]]:
     """Return the rows that have each label, from texts such as "0,3"."""
-    having: dict[str, set[int]] = {}
+    label_rows: dict[str, set[int]] = {}
     for row, text in enumerate(lists):
         for label in filter(None, text.split(",")):
-            having.setdefault(_plain(label), set()).add(row)
-    return having
+            label_rows.setdefault(_plain(label), set()).add(row)
+    return label_rows
 
 
 def _plain(label: str) -> str:
@@ -38,9 +38,9 @@ def indicator(rows: set[int], n_rows: int) -> Column:
 def with_labels(table: Table, names: Sequence[str]) -> Table:
     """Return the table with a 0/1 column for each of a model's labels, in place of its own."""
     assert table.label_lists is not None
-    having = rows_by_label(table.label_lists)
-    numbers = _numbers_of(names, having, table.source)
-    if unknown := [label for label in having if label not in numbers]:
+    label_rows = rows_by_label(table.label_lists)
+    numbers = _numbers_of(names, label_rows, table.source)
+    if unknown := [label for label in label_rows if label not in numbers]:
         table.warn(
             f"{table.source} has labels not seen in training ({listing(unknown)}). The model "
             "never predicts them, and they are left out of the metrics."
@@ -50,7 +50,7 @@ def with_labels(table: Table, names: Sequence[str]) -> Table:
     def load(j: int) -> Column:
         if j < len(kept):
             return table._load(kept[j])
-        return indicator(having.get(numbers[j - len(kept)], set()), table.n_all_rows)
+        return indicator(label_rows.get(numbers[j - len(kept)], set()), table.n_all_rows)
 
     other = table.renamed([*(table.names[j] for j in kept), *names])
     other._load = load
@@ -62,16 +62,16 @@ def with_labels(table: Table, names: Sequence[str]) -> Table:
     return other
 
 
-def _numbers_of(names: Sequence[str], having: dict[str, set[int]], source: str) -> list[str]:
+def _numbers_of(names: Sequence[str], label_rows: dict[str, set[int]], source: str) -> list[str]:
     """Return each label's number: the one in its name, or else its position."""
-    found = [match[1] for name in names if (match := _NUMBERED.fullmatch(name))]
-    if len(found) == len(names):
-        return list(map(_plain, found))
+    numbers = [match[1] for name in names if (match := _NUMBERED.fullmatch(name))]
+    if len(numbers) == len(names):
+        return list(map(_plain, numbers))
     for first in (0, 1):
         positions = [str(first + j) for j in range(len(names))]
-        if having.keys() <= set(positions):
+        if label_rows.keys() <= set(positions):
             return positions
     raise DataError(
-        f"{source} has the labels {listing(list(having))}, but the model's are {listing(names)}. "
-        f"Number them in that order, from 0 to {len(names) - 1}."
+        f"{source} has the labels {listing(list(label_rows))}, but the model's are "
+        f"{listing(names)}. Number them in that order, from 0 to {len(names) - 1}."
     )

@@ -1,4 +1,9 @@
-"""Levels of a categorical column: how they are spelt, and how two sets of them are matched."""
+"""Levels of a categorical column: how they are spelt, and how two sets of them are matched.
+
+Canonically equivalent Unicode texts, such as é in one code point or in two, are always one level.
+So are those that differ in whether a space may break, which no reader can see. Texts that differ in
+case, width, spacing or a final full stop are one only if the user says so.
+"""
 
 import unicodedata
 from collections.abc import Sequence
@@ -23,28 +28,28 @@ class Levels(NamedTuple):
 
 
 def label_text(label: Label) -> str:
-    """How a level is spelt in names: 3.0 and 3 as "3", True as "True", text unchanged."""
+    """Return how a level is spelt in names: 3.0 and 3 as "3", True as "True", text unchanged."""
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
-def distinct_levels(found: Levels, merges: bool) -> Levels:
-    """Return the levels with each text spelt in one way. See `spellings`."""
-    texts = [label for label in found.values if isinstance(label, str)]
+def distinct_levels(levels: Levels, merges: bool) -> Levels:
+    """Return the levels with each text spelt in one way, as `unified` chooses."""
+    texts = [label for label in levels.values if isinstance(label, str)]
     if not texts or (not merges and "".join(texts).isascii()):
-        return found
+        return levels
     values, positions = unified(texts, merges)
-    return Levels([*values], positions[found.codes])
+    return Levels([*values], positions[levels.codes])
 
 
-def match_levels(found: Sequence[Label], known: Sequence[Label], merges: bool = False) -> Indices:
-    """Return the position in `known` of each found level, or -1.
+def match_levels(levels: Sequence[Label], known: Sequence[Label], merges: bool = False) -> Indices:
+    """Return the position in `known` of each level, or -1.
 
     The same text matches first. Then the same value does ("1" and 1.0, "TRUE" and True, one date
     or one Unicode text in two spellings), provided that only one known level has it. If it
     `merges`, so does a text that differs in case, width or a final full stop.
     """
     by_text = {label_text(label): position for position, label in enumerate(known)}
-    positions = np.array([by_text.get(label_text(label), -1) for label in found], dtype=np.intp)
+    positions = np.array([by_text.get(label_text(label), -1) for label in levels], dtype=np.intp)
     for key_of in (_value, _loose_text) if merges else (_value,):
         unmatched = np.flatnonzero(positions < 0).tolist()
         if not unmatched:
@@ -52,7 +57,7 @@ def match_levels(found: Sequence[Label], known: Sequence[Label], merges: bool = 
         by_key: dict[Label, int] = {}
         for position, key in enumerate(map(key_of, known)):
             by_key[key] = -1 if key in by_key else position
-        positions[unmatched] = [by_key.get(key_of(found[i]), -1) for i in unmatched]
+        positions[unmatched] = [by_key.get(key_of(levels[i]), -1) for i in unmatched]
     return positions
 
 
@@ -67,11 +72,11 @@ def common_order(orders: Sequence[tuple[Label, ...] | None]) -> tuple[Label, ...
         for before, after in pairwise(order):
             graph.add(after, before)
     try:
-        found = tuple(graph.static_order())
+        merged = tuple(graph.static_order())
     except CycleError:
         return None
     stated = {pair for order in filter(None, distinct) for pair in pairwise(order)}
-    return found if stated.issuperset(pairwise(found)) else None
+    return merged if stated.issuperset(pairwise(merged)) else None
 
 
 def magnitude_of(label: Label) -> float | None:
@@ -90,6 +95,7 @@ def _loose_text(label: Label) -> Label:
 
 
 def _value(label: Label) -> Label:
+    """Return a key that is equal for all the spellings of one number, boolean, date or text."""
     if not isinstance(label, str):
         return label
     text = label.strip()
@@ -98,8 +104,9 @@ def _value(label: Label) -> Label:
     number = parse(text, ".")
     if not np.isfinite(number):
         date = parse_date(text)
-        is_date = date is not None and date.kind == "plain" and np.isfinite(date.days[0])
-        return f"\0{date.days[0]!r}" if date and is_date else composed(text)
+        if date is not None and date.kind == "plain" and np.isfinite(date.days[0]):
+            return f"\0{date.days[0]!r}"
+        return composed(text)
     return int(text) if text.removeprefix("-").isdecimal() and len(text) < 400 else number
 
 
@@ -139,10 +146,11 @@ def _oddness(text: str) -> tuple[bool, bool, bool, int, bool, bool, str]:
 
 
 def lookalikes(texts: Sequence[str]) -> list[tuple[str, str]]:
-    """Return the pairs of these distinct texts that `loosely` would merge."""
+    """Return the pairs of these distinct texts that have the same `loose_form`."""
     first: dict[str, str] = {}
     pairs = []
     for text in texts:
-        if (other := first.setdefault(loose_form(text), text)) != text:
+        other = first.setdefault(loose_form(text), text)
+        if other != text:
             pairs.append((other, text))
     return pairs

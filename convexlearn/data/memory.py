@@ -44,7 +44,7 @@ def as_table(data: Any, source: str = "X") -> Table:
 
 
 def from_memory(data: Any, source: str) -> Table:
-    """A table from an array, nested lists, a sparse matrix, a dict or a data frame."""
+    """Return a table from an array, nested lists, a sparse matrix, a dict or a data frame."""
     data = computed(data)
     if isinstance(data, np.ndarray) and data.dtype.names:
         data = {name: data[name] for name in data.dtype.names}
@@ -67,8 +67,9 @@ def from_memory(data: Any, source: str) -> Table:
 
 
 def as_column(values: Any, name: str) -> Table:
-    """A target, weight or offset given apart, as a table with the single column `name`."""
-    if _is_frame(values := computed(values)):
+    """Return a target, weight or offset that was given apart, as a table of the column `name`."""
+    values = computed(values)
+    if _is_frame(values):
         columns = [column for _, column in _frame_columns(values)]
         if len(columns) != 1:
             raise DataError(f"{name} must be one column, not {len(columns)}.")
@@ -82,8 +83,11 @@ def as_column(values: Any, name: str) -> Table:
 
 
 def as_columns(values: Any, name: str) -> Table:
-    """Targets given apart: one column called `name`, or several, named as in a frame or else
-    after `name` and their position."""
+    """Return targets that were given apart as a table.
+
+    One column is called `name`. Several are named as in their frame, or else after `name` and their
+    position.
+    """
     values = computed(values)
     if not (_is_frame(values) or isinstance(values, Mapping) or _is_series(values)):
         values = _array(values.toarray() if _is_sparse(values) else values, name)
@@ -151,6 +155,7 @@ def _from_sparse(data: SparseMatrix, source: str) -> Table:
 
 
 def from_columns(data: Any, source: str) -> Table:
+    """Return a table from a data frame, or from a dict of columns."""
     data = computed(data)
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(data, pandas.DataFrame):  # Wide frames are slow column by column.
@@ -204,9 +209,8 @@ def _column(values: Any) -> Column:
 
 
 def _series_column(native: Any) -> Column:
-    if isinstance(native_dtype := getattr(native, "dtype", None), np.dtype) and (
-        native_dtype.kind in _NUMERIC_KINDS
-    ):
+    native_dtype = getattr(native, "dtype", None)
+    if isinstance(native_dtype, np.dtype) and native_dtype.kind in _NUMERIC_KINDS:
         return NumberColumn(native.to_numpy())
     import narwhals
 
@@ -245,7 +249,7 @@ def _declared_order(native: Any) -> tuple[Label, ...] | None:
 
 
 def _object_column(values: list[Any]) -> Column:
-    """Python objects: numbers if all are, else text."""
+    """Return Python objects as a column: of numbers if all are, and otherwise of text."""
     if set(map(type, values)) != {str}:
         values = [_plain(value, row) for row, value in enumerate(values)]
         if not any(isinstance(value, str) for value in values):
@@ -257,7 +261,7 @@ def _object_column(values: list[Any]) -> Column:
 
 
 def _plain(value: Any, row: int) -> Any:
-    """A Python string or number, or None for a missing value."""
+    """Return the value as a Python string or number, or None if it is missing."""
     if isinstance(value, np.number | np.bool_ | np.str_) and value.dtype.kind != "m":
         value = value.item()
     if isinstance(value, str | int):
@@ -285,7 +289,7 @@ def _plain(value: Any, row: int) -> Any:
 
 
 def objects_table(given: Any, source: str) -> Table:
-    """A table of one column, which holds whatever was given."""
+    """Return a table of one column, which holds whatever objects were given."""
     if (
         isinstance(given, str | Mapping)
         or not hasattr(given, "__iter__")
@@ -297,9 +301,10 @@ def objects_table(given: Any, source: str) -> Table:
 
 
 def is_lazy(data: Any) -> bool:
+    """Return whether this is one of Dask's frames, series or arrays, without importing Dask."""
     return hasattr(type(data), "__dask_graph__") and hasattr(type(data), "to_delayed")
 
 
 def computed(data: Any) -> Any:
-    """A collection as one frame, series or array in memory, and anything else as it is."""
+    """Return a Dask collection as one frame, series or array, and anything else as it is."""
     return data.compute() if is_lazy(data) else data

@@ -49,14 +49,14 @@ class Notation(NamedTuple):
     is_later: bool = False
 
     def plain_marks(self) -> list[str]:
-        """The marks that are decimal marks in a column that has no other punctuation."""
+        """Return the marks that are decimal marks in a column that has no other punctuation."""
         if self.stated:
             return [self.stated]
         return [mark for mark, meant in ((".", self.point), (",", self.comma)) if meant == mark]
 
 
 def parse(text: str, mark: str) -> float:
-    """The number that `text` spells with this decimal mark, or NaN."""
+    """Return the number that `text` spells with this decimal mark, or NaN."""
     if not _PATTERNS[mark].fullmatch(text):
         return math.nan
     try:
@@ -66,27 +66,31 @@ def parse(text: str, mark: str) -> float:
 
 
 def is_number(text: str) -> bool:
-    """Whether `text` spells a number with either decimal mark."""
+    """Return whether `text` spells a number with either decimal mark."""
     return any(pattern.fullmatch(text) for pattern in _PATTERNS.values())
 
 
 def values_of(texts: Iterable[str]) -> Array:
-    """The numbers that a spec's texts spell; NaN for the others."""
+    """Return the numbers that a spec's texts spell, and NaN for the others."""
     return np.array([parse(text, ".") for text in texts])
 
 
 def marks_shown(cells: Iterable[str]) -> set[str]:
-    """The decimal marks of those cells that are numbers with only one of the two."""
-    fitting = ([m for m, pattern in _PATTERNS.items() if pattern.fullmatch(c)] for c in cells)
-    return {marks[0] for marks in fitting if len(marks) == 1}
+    """Return the decimal marks of those cells that are numbers with only one of the two."""
+    return {marks[0] for marks in map(_possible_marks, cells) if len(marks) == 1}
+
+
+def _possible_marks(cell: str) -> list[str]:
+    """Return the decimal marks with which the cell is a number."""
+    return [mark for mark, pattern in _PATTERNS.items() if pattern.fullmatch(cell)]
 
 
 def infer_notation(cells: Iterable[str], separator: str, stated: str | None) -> Notation:
-    """The notation of a file, from a sample of its cells."""
+    """Return the notation of a file, from a sample of its cells."""
     shown = set()
     words = set()
     for cell in cells:
-        marks = [mark for mark, pattern in _PATTERNS.items() if pattern.fullmatch(cell)]
+        marks = _possible_marks(cell)
         if len(marks) == 1:
             shown.add(marks[0])
         elif not marks:
@@ -101,7 +105,7 @@ def infer_notation(cells: Iterable[str], separator: str, stated: str | None) -> 
 
 
 def parse_all(texts: Sequence[str], notation: Notation) -> tuple[Array, list[int]]:
-    """One column's numbers, NaN for other text, and the positions of those that are ambiguous."""
+    """Return one column's numbers, with NaN for other text, and the positions of ambiguous ones."""
     joined = "\0".join(texts)
     for mark in notation.plain_marks():
         if re.fullmatch(rf"[-+0-9eE\0{mark}]*", joined):
@@ -112,8 +116,8 @@ def parse_all(texts: Sequence[str], notation: Notation) -> tuple[Array, list[int
     if notation.stated:
         return np.array([parse(text, notation.stated) for text in texts]), []
     point, comma = (np.array([parse(text, mark) for text in texts]) for mark in ".,")
-    only_point = np.isnan(comma) > np.isnan(point)
-    only_comma = np.isnan(point) > np.isnan(comma)
+    only_point = np.isnan(comma) & ~np.isnan(point)
+    only_comma = np.isnan(point) & ~np.isnan(comma)
     if only_point.any() or only_comma.any():
         return (point if only_point.sum() >= only_comma.sum() else comma), []
     doubtful = np.flatnonzero(~np.isnan(point) & (point != comma)).tolist()

@@ -1,4 +1,4 @@
-"""What a reader is told about a file, beside its bytes."""
+"""What is known about a file beside its bytes: the keys of `data`, and how training's was read."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -18,6 +18,8 @@ UNDIVIDED = ""
 
 
 class Dialect(NamedTuple):
+    """How the training file was written, which a model keeps in order to read later files."""
+
     # A CSV file's separator, or else the file's format.
     form: str
     # The decimal mark of each column of numbers in text, by its folded name; "" if it had none.
@@ -74,7 +76,11 @@ class ReadOptions:
 
 
 def rows_that_count(is_empty: Sequence[bool], policy: EmptyRows) -> Sequence[int]:
-    """Return the positions of the rows that have a value, and of the empty ones that count."""
+    """Return the positions of the rows that have a value, and of the empty ones that count.
+
+    In training, empty rows have nothing to teach. Among rows to predict each needs its prediction,
+    or the later ones would shift up.
+    """
     if policy == "all":
         return range(len(is_empty))
     filled = [i for i, empty in enumerate(is_empty) if not empty]

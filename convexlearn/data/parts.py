@@ -1,4 +1,4 @@
-"""Which files a folder or a glob stands for, and how their columns must agree."""
+"""Which files a folder or a glob stands for, and the warnings that concern them as a whole."""
 
 import glob
 import os
@@ -25,22 +25,25 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
 def part_files(path: str | os.PathLike[str]) -> list[str] | None:
-    """In natural order, so that part 2 is before part 10. None if the path is that of one table."""
+    """Return the files of a folder or a glob, or None if the path is that of one table.
+
+    They are in natural order, so that part 2 is before part 10.
+    """
     source = os.fspath(path)
-    whole = expand_home(source)
+    expanded = expand_home(source)
     if "://" in source or "\0" in source:
         return None
-    if os.path.isdir(whole):  # noqa: PTH112
-        found = None if is_graph_folder(source) else _in_folder(whole)
-    elif os.path.lexists(whole) or not re.search(r"[*?]|\[.+\]", whole):
+    if os.path.isdir(expanded):  # noqa: PTH112
+        files = None if is_graph_folder(source) else _in_folder(expanded)
+    elif os.path.lexists(expanded) or not re.search(r"[*?]|\[.+\]", expanded):
         return None
     else:
-        found = _matching(whole)
-    return found and sorted(found, key=_naturally)
+        files = _matching(expanded)
+    return files and sorted(files, key=_natural_key)
 
 
 def files_among(paths: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
-    """With a folder or a glob as its parts, if it has any."""
+    """Yield these paths, with a folder or a glob replaced by its parts if it has any."""
     for path in paths:
         try:
             yield from part_files(path) or [os.fspath(path)]
@@ -49,9 +52,15 @@ def files_among(paths: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
 
 
 def empty_parts(source: object) -> list[str]:
-    """Return warnings of rows that may be lost: in parts with no bytes, which Spark leaves but so
-    does a failed write, and in a folder's files of other formats."""
-    if not isinstance(source, str | os.PathLike) or not (files := part_files(source)):
+    """Return warnings of rows that may be lost from a folder or a glob.
+
+    They concern parts with no bytes, which Spark leaves but so does a failed write, and a folder's
+    files of other formats.
+    """
+    if not isinstance(source, str | os.PathLike):
+        return []
+    files = part_files(source)
+    if not files:
         return []
     warnings = []
     if empty := [file for file in files if Path(file).is_file() and not Path(file).stat().st_size]:
@@ -59,7 +68,8 @@ def empty_parts(source: object) -> list[str]:
         warnings.append(
             f"{empty[0]} is empty{others}, and is passed over. Check that no rows were lost."
         )
-    if (folder := Path(expand_home(source))).is_dir():
+    folder = Path(expand_home(source))
+    if folder.is_dir():
         shown = (path for path in folder.iterdir() if _is_shown(path) and str(path) not in files)
         if unread := sorted(path.name for path in shown if _OTHER_DATA.search(path.name)):
             warnings.append(
@@ -70,8 +80,10 @@ def empty_parts(source: object) -> list[str]:
 
 
 def _is_shown(path: Path) -> bool:
-    """Return whether it is none of a writer's own records, such as _SUCCESS and part-0.crc. The
-    name of a folder such as _site=a.crc is data, however it begins and ends."""
+    """Return whether it is none of a writer's own records, such as _SUCCESS and part-0.crc.
+
+    The name of a folder such as _site=a.crc is data, however it begins and ends.
+    """
     is_record = path.name.startswith(("_", ".")) or path.name.endswith((".crc", ".checkpoint"))
     if not is_record:
         return True
@@ -80,7 +92,7 @@ def _is_shown(path: Path) -> bool:
 
 
 def _in_folder(folder: str) -> list[str]:
-    """With those of its folders that are named like year=2024."""
+    """Return a folder's parts, with those of its folders that are named like year=2024."""
     try:
         entries = list(filter(_is_shown, Path(folder).iterdir()))
         inner = [entry for entry in entries if entry.is_dir() and _holds_parts(entry)]
@@ -99,11 +111,17 @@ def _in_folder(folder: str) -> list[str]:
 
 
 def folder_values(source: str, file: str) -> dict[str, str]:
-    """The columns in the names of a part's folders, as Hive and Spark write them. A folder that
-    the source itself spells out is the same for all, and gives none."""
-    spelt = Path(expand_home(source)).parts
-    found = (_KEYED.fullmatch(name) for name in Path(file).parent.parts if name not in spelt)
-    return {unquote(m[1]): "" if m[2] == _NO_VALUE else unquote(m[2]) for m in found if m}
+    """Return the columns in the names of a part's folders, as Hive and Spark write them.
+
+    A folder that the source itself spells out is the same for all parts, and gives none.
+    """
+    common = Path(expand_home(source)).parts
+    values = {}
+    for folder in Path(file).parent.parts:
+        if folder not in common and (match := _KEYED.fullmatch(folder)):
+            name, value = match.groups()
+            values[unquote(name)] = "" if value == _NO_VALUE else unquote(value)
+    return values
 
 
 def _is_part(path: Path) -> bool:
@@ -120,6 +138,7 @@ def _holds_parts(folder: Path) -> bool:
 
 
 def _matching(pattern: str) -> list[str]:
+    """Return the files that a glob matches, or else the parts of the folders that it matches."""
     # A folder that exists is meant as it is written, whatever marks its name has.
     base = next((p for p in Path(pattern).parents if os.path.isdir(p)), Path())  # noqa: PTH112
     names = glob.glob(str(Path(pattern).relative_to(base)), root_dir=base, recursive=True)  # noqa: PTH207
@@ -136,20 +155,20 @@ def _matching(pattern: str) -> list[str]:
     return files
 
 
-def _naturally(name: str) -> tuple[list[str | int], str]:
+def _natural_key(name: str) -> tuple[list[str | int], str]:
     pieces = re.split(r"([0-9]+)", name)
     return [int(piece) if j % 2 else piece for j, piece in enumerate(pieces)], name
 
 
 def condensed_warnings(warnings: Iterable[str]) -> list[str]:
-    """Of those that differ only in their place and their figures, the first, with a count."""
+    """Return the first of any warnings that differ only in place and figures, with a count."""
     alike: dict[str, list[str]] = {}
     for warning in dict.fromkeys(warnings):
         # The place ends before the column's name, or else before the cause.
         rest = re.sub(r"^.*?(?=column '|: | follows )", "", warning, count=1)
-        key = re.sub(r"(column '.*?')|\(.*\)|\d[\d,.]*", lambda found: found[1] or "", rest)
+        key = re.sub(r"(column '.*?')|\(.*\)|\d[\d,.]*", lambda match: match[1] or "", rest)
         alike.setdefault(key, []).append(warning)
     return [
-        first + f" The like holds in {len(rest):,} more part(s)." * bool(rest)
+        first + (f" The like holds in {len(rest):,} more part(s)." if rest else "")
         for first, *rest in alike.values()
     ]

@@ -1,4 +1,4 @@
-"""What a tilde at the start of a path means."""
+"""Where data are on disk: a path, or a piece of a file."""
 
 import os
 import time
@@ -27,19 +27,25 @@ class FileStamp(NamedTuple):
 
     @staticmethod
     def of(path: str) -> "FileStamp | None":
-        """Return None for a pipe, and for a file whose reader will say what is wrong with it."""
+        """Return the file's stamp as it is now.
+
+        It is None for a pipe, and for a file whose reader will say what is wrong with it.
+        """
         try:
-            found = Path(path).stat()
+            status = Path(path).stat()
         except OSError:
             return None
         return (
-            FileStamp(found.st_size, found.st_mtime, time.time())
-            if S_ISREG(found.st_mode)
+            FileStamp(status.st_size, status.st_mtime, time.time())
+            if S_ISREG(status.st_mode)
             else None
         )
 
     def holds_for(self, path: str) -> bool:
-        """A worker may have its own copy of the file, which was made earlier at another time."""
+        """Return whether the file is unchanged since it was stamped.
+
+        A worker may have its own copy of the file, which was made earlier at another time.
+        """
         now = FileStamp.of(path)
         if now is None:
             return True
@@ -48,6 +54,8 @@ class FileStamp(NamedTuple):
 
 @dataclass(frozen=True)
 class FilePiece:
+    """A file, or some rows of a Parquet file, that is read apart from the rest of the data."""
+
     path: str
     # Of a Parquet file; None for all of any file.
     rows: tuple[int, int] | None = None

@@ -19,10 +19,11 @@ PART_CELLS = 4_000_000
 
 
 def is_in_pieces(path: str | os.PathLike[str], cuts_files: bool = True) -> bool:
-    """Whether it is a folder or a glob of parts, or else a Parquet file that is worth cutting."""
+    """Return whether it is a folder or a glob of parts, or a Parquet file worth cutting."""
     if part_files(path) is not None:
         return True
-    if not cuts_files or not _is_parquet(whole := expand_home(path)):
+    whole = expand_home(path)
+    if not cuts_files or not _is_parquet(whole):
         return False
     from convexlearn.data.readers.parquet import row_groups
 
@@ -33,7 +34,10 @@ def is_in_pieces(path: str | os.PathLike[str], cuts_files: bool = True) -> bool:
 def pieces_in(
     path: str | os.PathLike[str], cuts_files: bool = True, most_cells: float = math.inf
 ) -> list[FilePiece]:
-    """In the order of the rows. A row group is cut only if it has more than `most_cells`."""
+    """Return the pieces in the order of the rows.
+
+    A row group is cut only if it has more than `most_cells`.
+    """
     pieces = []
     source = os.fspath(path)
     for file in part_files(source) or [expand_home(source)]:
@@ -44,7 +48,7 @@ def pieces_in(
 
 
 def _is_parquet(path: str) -> bool:
-    """Looking into a pipe would use it up."""
+    """Return whether it is a Parquet file. A pipe is not looked into, which would use it up."""
     try:
         if not Path(path).is_file():
             return False
@@ -55,6 +59,7 @@ def _is_parquet(path: str) -> bool:
 
 
 def _ranges(path: str, is_cut: bool, most_cells: float) -> list[tuple[int, int]]:
+    """Return the first and the end row of each piece of a Parquet file."""
     from convexlearn.data.readers.parquet import row_groups
 
     ends, width = row_groups(path)
@@ -63,7 +68,8 @@ def _ranges(path: str, is_cut: bool, most_cells: float) -> list[tuple[int, int]]
     for start, stop in pairwise(ends.tolist()) if is_cut else ():
         if start > cuts[-1] and (stop - cuts[-1]) * width > usual:
             cuts.append(start)
-        if (count := math.ceil((stop - start) * width / most_cells)) > 1:
+        count = math.ceil((stop - start) * width / most_cells)
+        if count > 1:
             cuts += np.linspace(start, stop, count + 1)[1:].astype(int).tolist()
     return list(pairwise(sorted({*cuts, int(ends[-1])})))
 

@@ -13,6 +13,8 @@ SENTENCE = "sentence"
 
 @dataclass(frozen=True, eq=False)
 class Places:
+    """The example that each row is an item of, and its position in that example."""
+
     # Example i is rows[ends[i]:ends[i + 1]], in the order of their coordinates.
     rows: Indices
     ends: Indices
@@ -21,25 +23,24 @@ class Places:
 
     @cached_property
     def example_of(self) -> Indices:
-        """For each row."""
+        """The example that each row belongs to."""
         examples = np.empty(len(self.rows), np.intp)
         examples[self.rows] = np.repeat(np.arange(len(self.ends) - 1), np.diff(self.ends))
         return examples
 
     def find(self, keys: Indices, wanted: Indices) -> Indices:
-        """For each row, the one of its example that has the key that it wants, or −1."""
+        """Return for each row the row of its example whose key it has `wanted`, or −1."""
         stride = int(max(keys.max(), wanted.max())) + 2
         have, need = (self.example_of * stride + each + 1 for each in (keys, wanted))
         order = np.argsort(have, kind="stable")
-        found = order[np.minimum(np.searchsorted(have[order], need), len(order) - 1)]
-        return np.where(have[found] == need, found, -1)
+        nearest = order[np.minimum(np.searchsorted(have[order], need), len(order) - 1)]
+        return np.where(have[nearest] == need, nearest, -1)
 
     def shifted(self, offset: tuple[int, ...]) -> Indices:
-        """For each row, the one that is this far away, or −1."""
+        """Return for each row the row of its example that is at this offset from it, or −1."""
         sides = self.coordinates.max(axis=0) + 1
         moved = self.coordinates + offset
         inside = ((moved >= 0) & (moved < sides)).all(axis=1)
-        keys, wanted = (
-            np.ravel_multi_index(tuple(c.T), sides, "clip") for c in (self.coordinates, moved)
-        )
+        keys = np.ravel_multi_index(tuple(self.coordinates.T), sides, "clip")
+        wanted = np.ravel_multi_index(tuple(moved.T), sides, "clip")
         return self.find(keys, np.where(inside, wanted, -1))

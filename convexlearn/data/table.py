@@ -135,11 +135,11 @@ class Table:
 
     @property
     def is_one_array(self) -> bool:
-        """Then every column is numeric."""
+        """Whether all its columns are one numeric array."""
         return self._block is not None and self._block_width == len(self.names)
 
     def is_in_one_array(self, names: Sequence[str]) -> bool:
-        """Then these columns are numeric."""
+        """Return whether these columns are all in one numeric array."""
         if self._block is None or self.is_one_array:
             return self.is_one_array
         width = self._block_width
@@ -150,25 +150,26 @@ class Table:
         return self._positions.get(name, _REPEATED) in range(self._block_width)
 
     def warn(self, message: str) -> None:
+        """Record a warning, unless it is there already."""
         if message not in self.warnings:
             self.warnings.append(message)
 
     def has(self, name: str) -> bool:
-        """Whether `name` denotes a column."""
+        """Return whether `name` denotes a column."""
         return self._canonical(name) is not None
 
     def find(self, name: str) -> str:
-        """The column's own name: exact, else the only match ignoring case and padding."""
-        found = self._canonical(name)
-        if found is None:
+        """Return a column's name: the exact one, or the only match ignoring case and padding."""
+        exact = self._canonical(name)
+        if exact is None:
             advice = suggest(str(name), self.names) + read_as(self.assumed_encoding)
             raise DataError(f"{self.source} has no column {name!r}. {advice}")
-        if self._positions[found] == _REPEATED:
-            raise DataError(f"{self.source} has more than one column {found!r}. Rename them.")
-        return found
+        if self._positions[exact] == _REPEATED:
+            raise DataError(f"{self.source} has more than one column {exact!r}. Rename them.")
+        return exact
 
     def is_numeric(self, name: str) -> bool:
-        """Whether the whole column holds numbers, booleans or dates. Stray words raise."""
+        """Return whether the whole column holds numbers, booleans or dates. Stray words raise."""
         position = self._position(name)
         if position < self._block_width:
             return True
@@ -192,52 +193,60 @@ class Table:
             return column.order if isinstance(column, CategoryColumn) else None
 
     def numbers(self, name: str, order: DateOrder | None = None) -> Array:
-        """The column as finite floats. It may be a view of the input: do not write to it. Dates
-        are days since 1970, and have this `order` if they do not show their own."""
+        """Return the column as finite floats. It may be a view of the input: do not write to it.
+
+        Dates are days since 1970, and have this `order` if they do not show their own.
+        """
         with self._using(self._position(name)) as (column, warn):
             if order and isinstance(column, TextColumn) and column.dates:
                 return column.dates.numbers(self._rows, warn, order)
             return column.numbers(self._rows, warn)
 
     def dates(self, names: Sequence[str]) -> dict[str, DateOrder | None]:
-        """Those of these columns that hold dates, each with its order if that is settled."""
-        found: dict[str, DateOrder | None] = {}
-        for name in () if self.is_in_one_array(names) else names:
-            if (position := self._position(name)) >= self._block_width:
-                with self._using(position) as (column, _):
-                    if isinstance(column, TextColumn) and column.dates:
-                        found[name] = column.dates.order()
-                    elif isinstance(column, DateColumn) and not column.is_duration:
-                        found[name] = None
-        return found
+        """Return those of these columns that hold dates, each with its order if that is settled."""
+        if self.is_in_one_array(names):
+            return {}
+        orders: dict[str, DateOrder | None] = {}
+        for name in names:
+            position = self._position(name)
+            if position < self._block_width:
+                continue
+            with self._using(position) as (column, _):
+                if isinstance(column, TextColumn) and column.dates:
+                    orders[name] = column.dates.order()
+                elif isinstance(column, DateColumn) and not column.is_duration:
+                    orders[name] = None
+        return orders
 
     def dialect(self, names: Sequence[str]) -> Dialect | None:
-        """How the file is written, with the decimal marks of those of these columns that it has."""
+        """Return how the file is written, with the decimal marks of these columns of it."""
         if self.form is None:
             return None
-        found = Dialect(self.form, {}, len(self.names) if self.is_headerless else None)
+        dialect = Dialect(self.form, {}, len(self.names) if self.is_headerless else None)
         for name in filter(None, map(self._canonical, names)):
-            if (position := self._positions[name]) != _REPEATED:
-                with suppress(DataError), self._using(position) as (column, _):
-                    if isinstance(column, TextColumn) and column.decimal_mark is not None:
-                        found.marks[folded(name)] = column.decimal_mark
-        return found
+            position = self._positions[name]
+            if position == _REPEATED:
+                continue
+            with suppress(DataError), self._using(position) as (column, _):
+                if isinstance(column, TextColumn) and column.decimal_mark is not None:
+                    dialect.marks[folded(name)] = column.decimal_mark
+        return dialect
 
     def levels(self, name: str, as_written: bool = False) -> Levels:
-        """The column as categories. Text that spells numbers is retyped unless `as_written`."""
+        """Return the column as categories. Numerals become numbers unless `as_written`."""
         with self._using(self._position(name)) as (column, warn):
             # Codes such as 1.1 and 1.10 are one number, but two texts.
             keeps_apart = self.meanings.merge_levels is False
             keeps_text = keeps_apart and isinstance(column, TextColumn) and column.has_fractions
-            found = column.levels(self._rows, warn, as_written or keeps_text)
+            levels = column.levels(self._rows, warn, as_written or keeps_text)
         if as_written:
-            return found
-        found = distinct_levels(found, bool(self.meanings.merge_levels))
+            return levels
+        levels = distinct_levels(levels, bool(self.meanings.merge_levels))
         # In annotated text, "The" and "the" are meant to differ.
         if name not in self._compared and (name in self.roles or not isinstance(column, TagColumn)):
             self._compared.add(name)
-            self.compare_levels(name, found.values)
-        return found
+            self.compare_levels(name, levels.values)
+        return levels
 
     def compare_levels(self, name: str, levels: Sequence[Label]) -> None:
         """Warn of levels that may be one, unless the user has said whether they are."""
@@ -253,29 +262,30 @@ class Table:
             )
 
     def texts(self, name: str) -> list[str]:
-        """The column as free text, in which an empty cell is an empty text."""
+        """Return the column as free text, in which an empty cell is an empty text."""
         with self._using(self._position(name)) as (column, _):
             return column.texts(self._rows)
 
     def objects(self) -> list[Any]:
-        """The values of a table whose one column holds Python objects."""
+        """Return the values of a table whose one column holds Python objects."""
         with self._using(0) as (column, _):
             assert isinstance(column, ObjectColumn)
             return [column.values[row] for row in self.positions().tolist()]
 
     def match(self, name: str, known: Sequence[Label]) -> tuple[Indices, list[Label]]:
-        """Each row's position among `known`, or −1, and the levels that are not among them."""
-        found = self.levels(name, as_written=all(isinstance(label, str) for label in known))
-        positions = match_levels(found.values, known, bool(self.meanings.merge_levels))
-        unseen = [found.values[i] for i in np.flatnonzero(positions < 0)]
+        """Return each row's position among `known`, or −1, and the levels that are not there."""
+        levels = self.levels(name, as_written=all(isinstance(label, str) for label in known))
+        positions = match_levels(levels.values, known, bool(self.meanings.merge_levels))
+        unseen = [levels.values[i] for i in np.flatnonzero(positions < 0)]
         if unseen:
             self._check_not_garbled(name, unseen, known)
             self.compare_levels(name, _with_lookalikes(unseen, known))
-        return positions[found.codes], unseen
+        return positions[levels.codes], unseen
 
     def _check_not_garbled(self, name: str, unseen: list[Label], known: Sequence[Label]) -> None:
         """Refuse a level that is one of training's, written in UTF-8 but not read as that."""
-        if (encoding := self.assumed_encoding) is None:
+        encoding = self.assumed_encoding
+        if encoding is None:
             return
         texts = (level for level in known if isinstance(level, str))
         garbled = {text.encode().decode(encoding, "replace").strip(): text for text in texts}
@@ -288,7 +298,7 @@ class Table:
                 )
 
     def missing(self, name: str) -> Mask:
-        """The rows that have no value in the column."""
+        """Return which rows have no value in the column."""
         with self._using(self._position(name)) as (column, _):
             return column.missing()[self._rows]
 
@@ -299,8 +309,11 @@ class Table:
         gaps: bool = False,
         orders: Mapping[str, DateOrder | None] | None = None,
     ) -> Array | SparseMatrix:
-        """These columns as finite floats, but for NaN where they may have `gaps`. It may be the
-        input itself: do not write to it. A sparse one is CSR, unless it may stay `as_stored`."""
+        """Return these columns as finite floats, but for NaN where they may have `gaps`.
+
+        The result may be the input itself: do not write to it. A sparse one is CSR, unless it may
+        stay `as_stored`. `orders` gives the order of any dates that do not show their own.
+        """
         if self.is_in_one_array(names):
             return self._from_block(names, as_stored, gaps)
         is_sparse = self._block is not None and not isinstance(self._block, np.ndarray)
@@ -326,27 +339,38 @@ class Table:
         return values
 
     def _from_block(self, names: Sequence[str], as_stored: bool, gaps: bool) -> Any:
+        """Return columns of the numeric array, with no copy if they are all of it as floats."""
         block: Any = self._block
-        block = block if isinstance(self._rows, slice) else block[self._rows]
-        dense = isinstance(block, np.ndarray)
+        if not isinstance(self._rows, slice):
+            block = block[self._rows]
+        is_dense = isinstance(block, np.ndarray)
         if tuple(names) != self.names[: self._block_width] or not self.has_distinct_names:
             positions = [self._positions.get(name, _REPEATED) for name in names]
             if _REPEATED in positions:
                 positions = [self._position(name) for name in names]
-            block = block[:, positions] if dense else block[:, positions].sorted_indices()
-        block = (block if dense or as_stored else block.tocsr()).astype(np.float64, copy=False)
+            block = block[:, positions] if is_dense else block[:, positions].sorted_indices()
+        if not is_dense and not as_stored:
+            block = block.tocsr()
+        block = block.astype(np.float64, copy=False)
         with np.errstate(over="ignore", invalid="ignore"):
-            total = (block @ np.ones(block.shape[1]) if dense else block.data).sum()
+            total = (block @ np.ones(block.shape[1]) if is_dense else block.data).sum()
         if not math.isfinite(total):  # A bad value, or only an overflow of the sum.
-            rows = block if dense else block.tocsr()
-            values = rows if dense else rows.data
-            if (bad := np.nonzero(np.isinf(values) if gaps else ~np.isfinite(values))[-1]).size:
-                read = self._numbers_or_nan if gaps else self.numbers
-                read(names[bad[0] if dense else rows.indices[bad[0]]], None)
+            self._check_finite(block, names, gaps)
         return block
 
+    def _check_finite(self, block: Any, names: Sequence[str], gaps: bool) -> None:
+        """Read alone the first column that has a bad value, which raises with that one's place."""
+        is_dense = isinstance(block, np.ndarray)
+        by_row = block if is_dense else block.tocsr()
+        values = by_row if is_dense else by_row.data
+        bad = np.nonzero(np.isinf(values) if gaps else ~np.isfinite(values))[-1]
+        if bad.size:
+            column = bad[0] if is_dense else by_row.indices[bad[0]]
+            read = self._numbers_or_nan if gaps else self.numbers
+            read(names[column], None)
+
     def take(self, rows: Indices) -> "Table":
-        """These rows, with the types, warnings and line numbers of the whole table."""
+        """Return these rows, with the types, warnings and line numbers of the whole table."""
         subset = copy.copy(self)
         chosen = self.positions()[rows]
         subset._rows = chosen
@@ -355,11 +379,11 @@ class Table:
         return subset
 
     def positions(self) -> Indices:
-        """Of its rows in the original file or array."""
+        """Return the positions of its rows in the original file or array."""
         return np.arange(self.n_rows) if isinstance(self._rows, slice) else self._rows
 
     def renamed(self, names: Sequence[str]) -> "Table":
-        """The same columns, and the same list of warnings, under other names."""
+        """Return the same columns, with the same list of warnings, under other names."""
         other = copy.copy(self)
         other.names = tuple(names)
         other.positional = False
@@ -369,7 +393,7 @@ class Table:
         return other
 
     def beside(self, other: "Table") -> "Table":
-        """With the columns of another whole table after its own, and with that one's lines."""
+        """Return the table with another whole one's columns after its own, and that one's lines."""
 
         def load(j: int) -> Column:
             return self._load(j) if j < len(self.names) else other._load(j - len(self.names))
@@ -381,7 +405,7 @@ class Table:
         return both
 
     def resized(self, width: int, shift: int) -> "Table":
-        """With its sparse columns moved along by `shift`, and cut or filled up to `width`."""
+        """Return the table with its sparse columns moved by `shift`, cut or filled to `width`."""
         from scipy import sparse
 
         old: Any = self._block
@@ -422,11 +446,11 @@ class Table:
         return other
 
     def where(self, row: int) -> str:
-        """The place of a row in the original file or array, for a message."""
+        """Return the place of a row in the original file or array, for a message."""
         return self._place(row if isinstance(self._rows, slice) else int(self._rows[row]))
 
     def gaps(self) -> list[str]:
-        """A warning if rows and lines of the file stop corresponding, for output by row."""
+        """Return a warning if the file's rows and lines stop corresponding, for output by row."""
         has_lines = self._lines is not None and self.has_a_row_a_line
         steps = np.diff(np.asarray(self._lines)) if has_lines else np.zeros(0)
         if not (steps > 1).any() or (steps.min() > 1 and len(steps) > 1):
@@ -442,6 +466,7 @@ class Table:
         return f"{self.source}, line {self._lines[row]} (row {row + 1})"
 
     def _canonical(self, name: str) -> str | None:
+        """Return the name of the column that `name` denotes, or None."""
         if name in self._positions:
             return name
         key = folded(str(name))
@@ -453,10 +478,10 @@ class Table:
 
     @cached_property
     def _by_folded_name(self) -> dict[str, str | None]:
-        found: dict[str, str | None] = {}
+        names: dict[str, str | None] = {}
         for name in self._positions:
-            found[folded(name)] = None if folded(name) in found else name
-        return found
+            names[folded(name)] = None if folded(name) in names else name
+        return names
 
     def _position(self, name: str) -> int:
         return self._positions[self.find(name)]
@@ -489,6 +514,7 @@ def _with_lookalikes(unseen: list[Label], known: Sequence[Label]) -> list[Label]
 
 
 def _with_gaps(block: Any, marks: frozenset[str]) -> Any:
+    """Return a dense or sparse block with NaN for each value that one of the `marks` spells."""
     if isinstance(block, np.ndarray):
         return np.where(is_among(block, marks), np.nan, block)
     if is_among(np.zeros(1), marks)[0]:

@@ -74,6 +74,8 @@ class ColumnSettings:
 
 @dataclass(frozen=True)
 class Columns:
+    """Fitted columns with no expansion: their levels, fills, baselines and standardisation."""
+
     columns: list[str]
     levels: dict[str, list[Label]] = field(default_factory=dict)
     # Categorical columns whose reference level is the baseline and has no feature.
@@ -109,13 +111,14 @@ class Columns:
         return [f"{column}={label_text(level)}" for level in self.levels[column]]
 
     def _kept(self, column: str) -> list[Label]:
+        """Return the column's levels that have a feature."""
         levels = self.levels[column]
         baseline = self.baseline(column)
         return levels if baseline is None else levels[:baseline] + levels[baseline + 1 :]
 
     @cached_property
     def _starts(self) -> Indices:
-        """Where each column's features begin, and at the end how many there are."""
+        """The position of each column's first feature, and at the end the number of features."""
         widths = [len(self._kept(c)) if c in self.levels else 1 for c in self.columns]
         return np.cumsum([0, *np.add(widths, [c in self.flagged for c in self.columns])])
 
@@ -125,24 +128,24 @@ class Columns:
 
     @cached_property
     def features(self) -> list[Feature]:
-        found = []
-        for c in self.columns:
-            if c in self.levels:
-                found += [
-                    Feature(f"{c}={label_text(level)}", (c,), True) for level in self._kept(c)
-                ]
+        features = []
+        for column in self.columns:
+            sources = (column,)
+            if column in self.levels:
+                names = (f"{column}={label_text(level)}" for level in self._kept(column))
+                features += [Feature(name, sources, True) for name in names]
             else:
-                found.append(Feature(c, (c,)))
-            if c in self.flagged:
-                found.append(Feature(f"missing({c})", (c,), True))
-        return found
+                features.append(Feature(column, sources))
+            if column in self.flagged:
+                features.append(Feature(f"missing({column})", sources, True))
+        return features
 
     @cached_property
     def names(self) -> list[str]:
         return [each.name for each in self.features] if self.has_indicators else self.columns
 
     def matrix(self, table: Table, as_stored: bool = False) -> Array | SparseMatrix:
-        """The features of these rows, in the columns' own units."""
+        """Return the features of these rows, in the columns' own units."""
         if not self.columns:
             return np.zeros((table.n_rows, 0))
         with offering_policies():
@@ -150,13 +153,15 @@ class Columns:
             if not self.has_indicators:
                 return numbers
             ones += [self._levels(table, k) for k, c in enumerate(self.columns) if c in self.levels]
-        nothing = (np.zeros(0, np.intp),) * 2
-        rows, places = map(np.concatenate, zip(nothing, *ones, strict=True))
+        no_ones = (np.zeros(0, np.intp),) * 2
+        rows, places = map(np.concatenate, zip(no_ones, *ones, strict=True))
         n = table.n_rows
         p = len(self.names)
         starts = self._starts[self._numeric]
-        thin = n * p > LEAST_SPARSE_ENTRIES and len(self.columns) < MOST_SPARSE_DENSITY * p
-        if isinstance(numbers, np.ndarray) and not thin:
+        is_mostly_zero = (
+            n * p > LEAST_SPARSE_ENTRIES and len(self.columns) < MOST_SPARSE_DENSITY * p
+        )
+        if isinstance(numbers, np.ndarray) and not is_mostly_zero:
             matrix = np.zeros((n, p))
             matrix[:, starts] = numbers
             matrix[rows, places] = 1.0
@@ -172,15 +177,17 @@ class Columns:
     def _numbers(
         self, table: Table, as_stored: bool
     ) -> tuple[Array | SparseMatrix, list[tuple[Indices, Indices]]]:
-        """The numeric columns, and the row and the feature of each one that marks a gap."""
+        """Return the numeric columns with gaps filled, and the row and feature of each flag."""
         names = [self.columns[k] for k in self._numeric] if self.levels else self.columns
         if not names:
             return np.zeros((table.n_rows, 0)), []
         self._check_dates(table, names)
         numbers = table.matrix(names, as_stored, bool(self.fills), self.dates)
-        if not self.fills or not len((gaps := gaps_in(numbers))[0]):
+        if not self.fills:
             return numbers, []
-        (rows, columns) = gaps
+        rows, columns = gaps_in(numbers)
+        if not len(rows):
+            return numbers, []
         values = np.zeros(len(names))
         for j in np.unique(columns).tolist():
             if names[j] not in self.fills:
@@ -193,13 +200,16 @@ class Columns:
         return filled(numbers, values), [(rows[marked], places)]
 
     def _check_dates(self, table: Table, names: list[str]) -> None:
-        found = table.dates(names)
-        for column in (c for c in found if c not in self.dates):
+        """Refuse a column that holds dates where training had numbers, or the reverse."""
+        with_dates = table.dates(names)
+        if new := [column for column in with_dates if column not in self.dates]:
             raise DataError(
-                f"{table.source}: column {column!r} holds dates, but held numbers in training. "
+                f"{table.source}: column {new[0]!r} holds dates, but held numbers in training. "
                 "Write numbers, or in a workbook format its cells as numbers."
             )
-        for column in (c for c in self.dates if c not in found and not table.missing(c).all()):
+        for column in self.dates:
+            if column in with_dates or table.missing(column).all():
+                continue
             numbers = table.take(np.flatnonzero(~table.missing(column))).numbers(column)
             if table.form is not None or np.abs(numbers).max() > _LAST_DAY:
                 raise DataError(
@@ -213,15 +223,14 @@ class Columns:
             )
 
     def _levels(self, table: Table, k: int) -> tuple[Indices, Indices]:
-        """The row and the feature of every one, for column k."""
+        """Return the row and the feature of every indicator of column k that is one."""
         column = self.columns[k]
-        gaps = np.zeros(0, np.intp)
-        if (
-            column in self.fills
-            and (gap := without_level(table, column, self.levels[column])).any()
-        ):
-            gaps = np.flatnonzero(gap)
-            rest = np.flatnonzero(~gap)
+        is_gap = np.zeros(0, bool)
+        if column in self.fills:
+            is_gap = without_level(table, column, self.levels[column])
+        gaps = np.flatnonzero(is_gap)
+        if len(gaps):
+            rest = np.flatnonzero(~is_gap)
             known = np.full(table.n_rows, int(self.fills[column]))
             unseen = list[Label]()
             if len(rest):
@@ -270,6 +279,7 @@ class Columns:
 
 @contextmanager
 def offering_policies() -> Iterator[None]:
+    """Add the policies for missing values to the remedies of an error about one."""
     try:
         yield
     except MissingValueError as error:
@@ -287,6 +297,7 @@ def _warn_of_filling(table: Table, column: str, rows: Indices, value: str) -> No
 def standardised(
     matrix: Array | SparseMatrix, means: Array | None, deviations: Array | None
 ) -> Array | SparseMatrix:
+    """Return the matrix less its means and over its deviations, where those are given."""
     if deviations is None:
         return matrix
     if isinstance(matrix, np.ndarray):
@@ -294,9 +305,8 @@ def standardised(
     from scipy import sparse
 
     if means is not None:
-        matrix = matrix - sparse.csr_array(np.ones((matrix.shape[0], 1))) @ sparse.csr_array(
-            [means]
-        )
+        ones = sparse.csr_array(np.ones((matrix.shape[0], 1)))
+        matrix = matrix - ones @ sparse.csr_array([means])
     return (matrix @ sparse.diags_array(1 / deviations)).tocsr()
 
 
@@ -308,7 +318,10 @@ def fit_columns(
     centred: bool,
     as_stored: bool = False,
 ) -> tuple[Columns, Array | SparseMatrix]:
-    """The fitted columns, and their matrix on the training rows; if `as_stored`, perhaps CSC."""
+    """Fit the columns, and return them with their matrix on the training rows.
+
+    A sparse matrix may stay CSC if `as_stored`.
+    """
     policies = policies_of(sources)
     with offering_policies():
         levels = {
@@ -345,7 +358,8 @@ def arranged(
     references = {}
     absent = {}
     orders = {}
-    for source, column in ((s, c) for s in sources for c in s.columns if levels.get(c)):
+    categories = ((s, column) for s in sources for column in s.columns if levels.get(column))
+    for source, column in categories:
         order = stated_order(table, column, levels[column], source.levels)
         if order is None:
             order = natural_order(levels[column])
@@ -369,13 +383,13 @@ def arranged(
         fills=fills,
         baselines=frozenset(baselines),
         references=references,
-        absent={column: own for column, own in absent.items() if own},
+        absent={column: neighbours for column, neighbours in absent.items() if neighbours},
         orders=orders,
     )
 
 
 def policies_of(sources: Sequence[ColumnSettings]) -> dict[str, MissingPolicy]:
-    """Of the columns that may have gaps."""
+    """Return the policy of each column that may have gaps."""
     return {c: s.missing for s in sources if s.missing != "error" for c in s.columns}
 
 
@@ -385,18 +399,21 @@ def with_moments(
     moments: Callable[[], Sequence[Array]],
     centred: bool,
 ) -> Columns:
-    """Standardised where the sources ask for it. A constant column is divided by one."""
+    """Return the columns standardised where their settings ask for it.
+
+    A constant column is divided by one.
+    """
     chosen = np.repeat([s.standardize for s in sources], [len(s.columns) for s in sources])
     if fitted.has_indicators:
-        own = chosen[fitted._numeric]
+        chosen_numeric = chosen[fitted._numeric]
         chosen = np.zeros(len(fitted.names), bool)
-        chosen[fitted._starts[fitted._numeric]] = own
+        chosen[fitted._starts[fitted._numeric]] = chosen_numeric
     if not chosen.any():
         return fitted
     means, deviations = moments()
     deviations = np.where(chosen & (deviations > 1e-17 * np.abs(means)), deviations, 1.0)
-    middles = np.where(chosen, means, 0.0) if centred else None
-    return replace(fitted, deviations=deviations, means=middles)
+    shifts = np.where(chosen, means, 0.0) if centred else None
+    return replace(fitted, deviations=deviations, means=shifts)
 
 
 def _levels_of(
@@ -443,7 +460,10 @@ def check_codes(
 
 
 def check_levels(table: Table, column: str, n_levels: int, n_rows: int | None) -> None:
-    """`n_rows` have a value; None where these are only some of the rows."""
+    """Refuse a category with too many levels, and warn of one that looks like an identifier.
+
+    `n_rows` is how many rows have a value, or None where these are only some of the rows.
+    """
     count = f"{table.source}: column {column!r} has {n_levels:,} different values"
     remedy = (
         f"To leave it out, write `features: {{exclude: [{column}]}}`; for free text, use "
@@ -458,7 +478,7 @@ def check_levels(table: Table, column: str, n_levels: int, n_rows: int | None) -
 def _fills(
     fitted: Columns, table: Table, policies: dict[str, MissingPolicy], weight: Array
 ) -> tuple[dict[str, float], dict[str, int]]:
-    """Also how many gaps each column has."""
+    """Return what fills each column's gaps, and how many gaps each has."""
     fills = dict[str, float]()
     n_gaps = dict[str, int]()
     if numeric := [column for column in policies if column not in fitted.levels]:
@@ -468,7 +488,8 @@ def _fills(
         n_gaps |= zip(numeric, counts.tolist(), strict=True)
     for column in filter(policies.__contains__, fitted.levels):
         rows = np.flatnonzero(~table.missing(column))
-        n_gaps[column], fills[column] = table.n_rows - len(rows), -1
+        n_gaps[column] = table.n_rows - len(rows)
+        fills[column] = -1
         if len(rows):
             fills[column] = commonest(table.take(rows).levels(column).codes, weight[rows])
     return fills, n_gaps
@@ -481,6 +502,7 @@ def with_fills(
     fills: dict[str, float],
     n_gaps: dict[str, int],
 ) -> Columns:
+    """Return the columns with these fills, and with an indicator of gaps where one is asked for."""
     if empty := [column for column, count in n_gaps.items() if count == table.n_rows]:
         table.warn(
             f"{table.source}: column {listing(empty)} has no value in any training row, so nothing "
@@ -491,27 +513,31 @@ def with_fills(
     return replace(fitted, fills=fills, flagged=flagged, dropping=dropping)
 
 
-def moments_of(matrix: Array | SparseMatrix, share: Array) -> tuple[Array, Array]:
-    """Weighted means and population standard deviations."""
+def moments_of(matrix: Array | SparseMatrix, weight: Array) -> tuple[Array, Array]:
+    """Return the weighted means and population standard deviations. The weights sum to one."""
     n, p = matrix.shape
-    mean = share @ matrix
+    mean = weight @ matrix
     with np.errstate(over="ignore", invalid="ignore"):
         if isinstance(matrix, np.ndarray):
             moments = np.zeros((2, p))
             step = max(2**17 // p, 1)
             for start in range(0, n, step):
                 centred = matrix[start : start + step] - mean
-                part = share[start : start + step]
-                moments += [part @ centred, part @ centred**2]
+                part_weight = weight[start : start + step]
+                moments += [part_weight @ centred, part_weight @ centred**2]
         else:
             matrix = matrix.tocsr()
-            part = np.repeat(share, np.diff(matrix.indptr))
+            part_weight = np.repeat(weight, np.diff(matrix.indptr))
             column = matrix.indices
             centred = matrix.data - mean[column]
             has_zeros = np.bincount(column, minlength=p) < n
-            absent = has_zeros * (1 - np.bincount(column, part, p))
+            weight_of_zeros = has_zeros * (1 - np.bincount(column, part_weight, p))
             moments = np.array(
-                [np.bincount(column, part * centred**k, p) + absent * (-mean) ** k for k in (1, 2)]
+                [
+                    np.bincount(column, part_weight * centred**k, p)
+                    + weight_of_zeros * (-mean) ** k
+                    for k in (1, 2)
+                ]
             )
         # The first moment is the rounding error of the mean.
         deviation = np.sqrt(np.maximum(moments[1] - moments[0] ** 2, 0.0))

@@ -14,7 +14,7 @@ from convexlearn.arrays import Array, Entrywise, Indices, Mask
 
 @dataclass(frozen=True)
 class Coordinates:
-    """For one output, v is the scaled coefficients and then the intercept."""
+    """The map for one output, whose v is the scaled coefficients and then the intercept."""
 
     centre: Array
     scale: Array
@@ -22,15 +22,19 @@ class Coordinates:
     origin: Entrywise
 
     def places(self) -> Indices:
-        """Where each entry of W is in v: a row for each feature, a column for each output."""
+        """Return where each entry of W is in v, in a matrix of features by outputs."""
         return np.arange(len(self.scale))[:, None]
 
     def to_user(self, v: Array) -> tuple[Array, Entrywise]:
+        """Return the coefficients and the intercept that v stands for."""
         # Adding zero turns −0.0 into 0.0.
         w = v[: len(self.scale)] / self.scale + 0.0
-        return w, float(v[-1] + (self.origin - self.centre @ w)) if self.has_intercept else 0.0
+        if not self.has_intercept:
+            return w, 0.0
+        return w, float(v[-1] + (self.origin - self.centre @ w))
 
     def from_user(self, w: Array, intercept: Entrywise) -> Array:
+        """Return the v that stands for these coefficients and this intercept."""
         v = w * self.scale
         if self.has_intercept:
             return np.append(v, intercept - (self.origin - self.centre @ w))
@@ -39,7 +43,7 @@ class Coordinates:
 
 @dataclass(frozen=True)
 class MatrixCoordinates(Coordinates):
-    """One such vector for each output in turn. `origin` has an entry for each."""
+    """The map for many outputs, with one such vector and one entry of `origin` for each."""
 
     # Where only differences between outputs count: the features that no penalty sees. Their
     # coefficients are reported with sum zero, and so are the intercepts.
@@ -50,26 +54,26 @@ class MatrixCoordinates(Coordinates):
         return super().places() + stride * np.arange(np.size(self.origin))
 
     def to_user(self, v: Array) -> tuple[Array, Array]:
-        lines = v.reshape(np.size(self.origin), len(self.scale) + self.has_intercept)
-        w = (lines[:, : len(self.scale)] / self.scale).T + 0.0
-        intercept = np.zeros(len(lines))
+        by_output = v.reshape(np.size(self.origin), len(self.scale) + self.has_intercept)
+        w = (by_output[:, : len(self.scale)] / self.scale).T + 0.0
+        intercept = np.zeros(len(by_output))
         if self.has_intercept:
-            intercept = lines[:, -1] + (self.origin - self.centre @ w)
+            intercept = by_output[:, -1] + (self.origin - self.centre @ w)
         if self.levelled is not None:
             w[self.levelled] -= w[self.levelled].mean(axis=1, keepdims=True)
             intercept -= intercept.mean()
         return w, intercept
 
     def from_user(self, w: Array, intercept: Entrywise) -> Array:
-        lines = w.T * self.scale
+        by_output = w.T * self.scale
         if self.has_intercept:
-            lines = np.column_stack([lines, intercept - (self.origin - self.centre @ w)])
-        return lines.ravel()
+            by_output = np.column_stack([by_output, intercept - (self.origin - self.centre @ w)])
+        return by_output.ravel()
 
 
 @dataclass(frozen=True)
 class CellCoordinates(Coordinates):
-    """A partly observed matrix, row by row and unscaled, and then its one intercept."""
+    """The map for a partly observed matrix: its cells row by row, unscaled, then one intercept."""
 
     n_columns: int
 
@@ -78,7 +82,8 @@ class CellCoordinates(Coordinates):
 
     def to_user(self, v: Array) -> tuple[Array, float]:
         w = v[: len(v) - self.has_intercept].reshape(-1, self.n_columns) + 0.0
-        return w, float(v[-1] + self.origin) if self.has_intercept else 0.0
+        intercept = float(v[-1] + self.origin) if self.has_intercept else 0.0
+        return w, intercept
 
     def from_user(self, w: Array, intercept: Entrywise) -> Array:
         return np.append(w, intercept - self.origin) if self.has_intercept else w.ravel()

@@ -24,7 +24,7 @@ _MOST_VALUES = 250
 
 
 def rises(features: Features, column: str, table: Table) -> SparseMatrix:
-    """Rows R of length one, such that the curve rises where Rw ≥ 0."""
+    """Return rows R of length one, such that the column's curve rises where Rw ≥ 0."""
     from scipy import sparse
 
     column = features.spelling(column)
@@ -52,10 +52,7 @@ def rises(features: Features, column: str, table: Table) -> SparseMatrix:
     if degree == 1:
         rows = curve[1:] - curve[:-1]
     else:
-        t = np.linspace(0, 1, degree + 1)[:, None]
-        k = np.arange(degree + 1)
-        bernstein = [math.comb(degree, i) for i in k] * t**k * (1 - t) ** (degree - k)
-        steps = np.diff(np.linalg.inv(bernstein), axis=0)
+        steps = _bernstein_steps(degree)
         rows = sparse.kron(sparse.eye_array(len(points) // (degree + 1)), steps) @ curve
     # What is left of a difference between equal values is rounding error.
     floor = 1e-13 * dense(abs(curve).max(axis=0)).ravel()
@@ -65,12 +62,21 @@ def rises(features: Features, column: str, table: Table) -> SparseMatrix:
     rows = rows[np.diff(rows.indptr) > 0]
     rows = sparse.diags_array(1 / np.sqrt(rows.power(2).sum(axis=1))) @ rows
     # Neighbouring cells share the slope at their common end.
-    new = np.append(True, (rows[1:] - rows[:-1]).power(2).sum(axis=1) > 1e-18)[: rows.shape[0]]
-    return rows[new] @ sparse.eye_array(len(features.names), format="csr")[chosen]
+    differs = (rows[1:] - rows[:-1]).power(2).sum(axis=1) > 1e-18
+    is_new = np.append(True, differs)[: rows.shape[0]]
+    return rows[is_new] @ sparse.eye_array(len(features.names), format="csr")[chosen]
+
+
+def _bernstein_steps(degree: int) -> Array:
+    """Return the map from equally spaced values to the differences of Bernstein coefficients."""
+    t = np.linspace(0, 1, degree + 1)[:, None]
+    k = np.arange(degree + 1)
+    bernstein = [math.comb(degree, i) for i in k] * t**k * (1 - t) ** (degree - k)
+    return np.diff(np.linalg.inv(bernstein), axis=0)
 
 
 def monotonicity_note(features: Features, column: str) -> str | None:
-    """How those conditions differ from rising, if they do."""
+    """Return a note on how those conditions differ from a rising curve, or None if they do not."""
     column = features.spelling(column)
     pieces = [_pieces(part, column) for part in features.parts if column in part.columns]
     degrees = [np.inf if each is None else each.degree for each in pieces]
@@ -98,22 +104,25 @@ def _ordered_levels(parts: list[FeaturePart], column: str) -> list[Label]:
 
 
 def _pieces(part: FeaturePart, column: str) -> Pieces | None:
-    """In the column's own units."""
+    """Return the polynomial pieces of a part's curve, in the column's own units, if it has any."""
     encoder = _encoder(part)
     if column in encoder.levels:
         return Pieces(np.zeros(0), 0)
     if isinstance(part, Columns):
         return Pieces(np.zeros(0), 1)
     index = encoder.names.index(column)
-    found = part.steps[0].pieces(part.states[0], index) if len(part.steps) == 1 else None
-    if found is None or encoder.deviations is None:
-        return found
+    pieces = part.steps[0].pieces(part.states[0], index) if len(part.steps) == 1 else None
+    if pieces is None or encoder.deviations is None:
+        return pieces
     mean = 0.0 if encoder.means is None else encoder.means[index]
-    return found._replace(breaks=found.breaks[1:-1] * encoder.deviations[index] + mean)
+    return pieces._replace(breaks=pieces.breaks[1:-1] * encoder.deviations[index] + mean)
 
 
 def _points(values: Array, pieces: list[Pieces | None]) -> tuple[Array, int]:
-    """Where to look at the curve: in runs of degree + 1 on each cell, or at degree one in order."""
+    """Return the points at which to look at the curve, and its degree between them.
+
+    They come in runs of degree + 1 on each cell, or at degree one simply in order.
+    """
     known = [each for each in pieces if each is not None]
     if len(known) == len(pieces) and all(each.degree == 0 for each in known):
         return values, 1
@@ -137,11 +146,11 @@ def _points(values: Array, pieces: list[Pieces | None]) -> tuple[Array, int]:
 
 
 def _curve(part: FeaturePart, column: str, points: Array | list[Label]) -> SparseMatrix:
-    """The part's features of this column at these values of it."""
+    """Return the part's features of this column at these values of it."""
     from scipy import sparse
 
     encoder = _encoder(part)
     filler = {c: [(encoder.levels.get(c) or [0.0])[0]] * len(points) for c in encoder.columns}
     matrix = part.matrix(as_table(filler | {column: points}))
-    own = [j for j, each in enumerate(part.features) if column in each.sources]
-    return sparse.csr_array(matrix[:, own])
+    of_column = [j for j, each in enumerate(part.features) if column in each.sources]
+    return sparse.csr_array(matrix[:, of_column])

@@ -21,18 +21,21 @@ from convexlearn.features.per_output import PerOutput
 _SAMPLE_ROWS = 256
 _NARROW = 128
 # This many numbers stay in cache.
-_PIECE = 2**16
+_CACHED_ENTRIES = 2**16
 
 
 def conditioned(
     matrix: Array | SparseMatrix, blocks: Sequence[slice], has_intercept: bool, origin: float
 ) -> tuple[list[Explicit], Coordinates]:
-    """The design's blocks. A column too large to square gets an infinite scale."""
+    """Return the design's blocks, centred and scaled, and the coordinates that they are in.
+
+    A column too large to square gets an infinite scale.
+    """
     build = _sparse_blocks
     if isinstance(matrix, np.ndarray):
-        (n, p) = matrix.shape
+        n, p = matrix.shape
         by_column = matrix.flags.f_contiguous
-        is_wide = len(blocks) == 1 and p > _NARROW and (by_column or n <= _PIECE // 16)
+        is_wide = len(blocks) == 1 and p > _NARROW and (by_column or n <= _CACHED_ENTRIES // 16)
         build = _wide_block if is_wide else _dense_blocks
     with np.errstate(over="ignore", invalid="ignore"):
         operators, centre, scale = build(matrix, blocks, has_intercept)
@@ -42,7 +45,7 @@ def conditioned(
 
 
 def shrunk_in_place(block: Operator, by: Array) -> Explicit:
-    """A block that `conditioned` made, with its columns divided. The old one is spent."""
+    """Return a block that `conditioned` made, with its columns divided. The old one is spent."""
     if isinstance(block, PerOutput):
         return block.on(shrunk_in_place(block.base, by[: block.p]))
     if isinstance(block, Sparse):
@@ -63,11 +66,11 @@ def shrunk(block: Operator, by: Array) -> Explicit:
         return block.on(shrunk(block.base, by[: block.p]))
     assert isinstance(block, Dense | Sparse)
     if isinstance(block, Sparse):
-        twin: Explicit = Sparse(block.matrix.copy(), block.ones)
+        copy: Explicit = Sparse(block.matrix.copy(), block.ones)
     else:
-        twin = Dense(block.matrix.copy(order="K"))
-    twin.centres = block.centres
-    return shrunk_in_place(twin, by)
+        copy = Dense(block.matrix.copy(order="K"))
+    copy.centres = block.centres
+    return shrunk_in_place(copy, by)
 
 
 def with_scaled_columns(operator: Operator, factors: Array) -> Operator:
@@ -79,7 +82,7 @@ def with_scaled_columns(operator: Operator, factors: Array) -> Operator:
 
 
 def in_coordinates(matrix: Array | SparseMatrix, coordinates: Coordinates) -> Explicit:
-    """Some rows of a design whose centre and scale are settled."""
+    """Return some rows of a design whose centre and scale are settled already."""
     centre = coordinates.centre
     scale = coordinates.scale
     has_intercept = coordinates.has_intercept
@@ -91,7 +94,7 @@ def in_coordinates(matrix: Array | SparseMatrix, coordinates: Coordinates) -> Ex
 
     ones = sparse.csr_array(np.ones((matrix.shape[0], 1)))
     scaled = (matrix - ones @ sparse.csr_array(centre[None, :])) @ sparse.diags_array(1 / scale)
-    whole = sparse.hstack([scaled, ones][: 1 + has_intercept], format="csr")
+    whole = sparse.hstack([scaled, ones] if has_intercept else [scaled], format="csr")
     return _with_centres(Sparse(whole, len(scale) if has_intercept else None), centre / scale)
 
 
@@ -107,45 +110,54 @@ def _centred(source: Array, centre: Array, has_intercept: bool) -> Array:
 
 
 def scale_for(mean_squares: Array) -> Array:
+    """Return the power of two nearest to each root mean square, and one for a column of zeros."""
     return np.exp2(np.round(0.5 * np.log2(np.where(mean_squares == 0, 1.0, mean_squares))))
 
 
 def centre_of(sample: Array) -> Array:
-    """The median. A constant column becomes exactly zero, and one wild value cannot wash out the
-    digits of the others."""
+    """Return each column's median.
+
+    A constant column then becomes exactly zero, and one wild value cannot wash out the digits of
+    the others.
+    """
     return np.sort(sample[: (len(sample) - 1) | 1], axis=0)[(len(sample) - 1) // 2]
 
 
 def _wide_block(
     matrix: Array, blocks: Sequence[slice], has_intercept: bool
 ) -> tuple[list[Explicit], Array, Array]:
-    """A few columns at a time, so that memory is read and written once. Medians would cost more
-    than the rest, so the centre is the mean, kept within the middle of a few values."""
-    (n, p) = matrix.shape
-    step = max(_PIECE // len(matrix), 1)
+    """Return a wide matrix as one block, with its centre and scale.
+
+    It is worked through a few columns at a time, so that memory is read and written once. Medians
+    would cost more than the rest, so the centre is the mean, kept within the middle of a few
+    values.
+    """
+    n, p = matrix.shape
+    step = max(_CACHED_ENTRIES // len(matrix), 1)
     block = np.empty((n, p + has_intercept), order="F")
-    (centre, squares) = np.zeros((2, p))
-    few = np.sort(matrix[:: max(n // 8, 1)], axis=0)
-    share = np.full(n, 1 / n)
-    low = few[(len(few) - 1) // 4]
-    high = few[-1 - (len(few) - 1) // 4]
+    centre, squares = np.zeros((2, p))
+    sample = np.sort(matrix[:: max(n // 8, 1)], axis=0)
+    uniform = np.full(n, 1 / n)
+    low = sample[(len(sample) - 1) // 4]
+    high = sample[-1 - (len(sample) - 1) // 4]
     block[:, p:] = 1.0
     for start in range(0, p, step):
-        some = slice(start, min(start + step, p))
-        piece = block[:, some]
-        piece[:] = matrix[:, some]
+        columns = slice(start, min(start + step, p))
+        piece = block[:, columns]
+        piece[:] = matrix[:, columns]
         if has_intercept:
-            centre[some] = np.minimum(np.maximum(share @ piece, low[some]), high[some])
-            piece -= centre[some]
-        squares[some] = np.vecdot(piece.T, piece.T)
-        if np.any((scale := scale_for(squares[some] / n)) != 1):
+            centre[columns] = np.minimum(np.maximum(uniform @ piece, low[columns]), high[columns])
+            piece -= centre[columns]
+        squares[columns] = np.vecdot(piece.T, piece.T)
+        scale = scale_for(squares[columns] / n)
+        if np.any(scale != 1):
             piece /= scale
     scale = scale_for(squares / n)
     return [_with_norms(Dense(block), squares, scale)], centre, scale
 
 
 def _with_norms(block: Explicit, squares: Array, scale: Array) -> Explicit:
-    """With its column norms filled in, which saves a pass."""
+    """Return the block with its column norms filled in, which saves a pass."""
     ones = np.full(block.shape[1] - len(scale), np.sqrt(block.shape[0]))
     block.column_norms = np.append(np.sqrt(squares) / scale, ones)
     return block
@@ -154,6 +166,7 @@ def _with_norms(block: Explicit, squares: Array, scale: Array) -> Explicit:
 def _dense_blocks(
     matrix: Array, blocks: Sequence[slice], has_intercept: bool
 ) -> tuple[list[Explicit], Array, Array]:
+    """Return a dense matrix in row blocks, with its centre and scale."""
     n, p = matrix.shape
     centre = centre_of(matrix[:: max(n // _SAMPLE_ROWS, 1)]) if has_intercept else np.zeros(p)
 
@@ -172,9 +185,10 @@ def _dense_blocks(
 def _sparse_blocks(
     matrix: SparseMatrix, blocks: Sequence[slice], has_intercept: bool
 ) -> tuple[list[Explicit], Array, Array]:
+    """Return a sparse matrix in row blocks, with its centre and scale."""
     from scipy import sparse
 
-    (n, p) = matrix.shape
+    n, p = matrix.shape
     counts = None
     centre = _far_centres(matrix) if has_intercept else np.zeros(p)
     if centre.any():
@@ -194,17 +208,20 @@ def _sparse_blocks(
         scaled, squares, scale = _scaled_columns(matrix.tocsc(), has_intercept)
         scaled = scaled.asformat(matrix.format)
     scaled.has_canonical_format = True
-    last = p if has_intercept else None
+    ones_column = p if has_intercept else None
     if len(blocks) > 1:
-        return [Sparse(scaled[rows], last) for rows in blocks], centre, scale
-    block = Sparse(scaled, last)
+        return [Sparse(scaled[rows], ones_column) for rows in blocks], centre, scale
+    block = Sparse(scaled, ones_column)
     block.counts = None if counts is None else np.append(counts, n)[: block.shape[1]]
     return [_with_norms(block, squares, scale)], centre, scale
 
 
 def _far_centres(matrix: SparseMatrix) -> Array:
-    """Only a column that is nearly full can lie far from zero, so centring those costs little."""
-    (n, p) = matrix.shape
+    """Return the centres of the columns that lie far from zero, and zero for the others.
+
+    Only a column that is nearly full can lie so far, so centring those costs little.
+    """
+    n, p = matrix.shape
     random = np.random.default_rng(0)
     rows = random.choice(n, min(n, _SAMPLE_ROWS), replace=False)
     centre = np.zeros(p)
@@ -216,15 +233,17 @@ def _far_centres(matrix: SparseMatrix) -> Array:
         full = np.flatnonzero(np.bincount(some.indices, minlength=p) > 0.9 * len(rows))
         sample = some[:, full].toarray()
     middle = centre_of(sample)
-    centre[full] = middle * (np.abs(middle) > 5 * np.sqrt(np.mean((sample - middle) ** 2, axis=0)))
+    spread = np.sqrt(np.mean((sample - middle) ** 2, axis=0))
+    is_far = np.abs(middle) > 5 * spread
+    centre[full] = middle * is_far
     return centre
 
 
 def _scaled_columns(matrix: SparseMatrix, with_ones: bool) -> tuple[SparseMatrix, Array, Array]:
-    """A scaled copy of a CSC matrix, each column's sum of squares, and its scale."""
+    """Return a scaled copy of a CSC matrix, each column's sum of squares, and its scale."""
     from scipy import sparse
 
-    (n, p) = matrix.shape
+    n, p = matrix.shape
     size = matrix.nnz
     counts = np.diff(matrix.indptr)
     index = sparse.get_index_dtype(maxval=size + n)
@@ -235,6 +254,7 @@ def _scaled_columns(matrix: SparseMatrix, with_ones: bool) -> tuple[SparseMatrix
     scale = scale_for(squares / n)
     np.multiply(matrix.data, (1 / scale).repeat(counts), out=values[:size])
     values[size:] = 1.0
-    starts = np.append(matrix.indptr, size + n).astype(index)[: p + 1 + with_ones]
-    rows = np.concatenate([matrix.indices, np.arange(n * with_ones)], dtype=index)
-    return sparse.csc_array((values[: len(rows)], rows, starts), (n, p + with_ones)), squares, scale
+    width = p + 1 if with_ones else p
+    starts = np.append(matrix.indptr, size + n).astype(index)[: width + 1]
+    rows = np.concatenate([matrix.indices, np.arange(n if with_ones else 0)], dtype=index)
+    return sparse.csc_array((values[: len(rows)], rows, starts), (n, width)), squares, scale

@@ -23,6 +23,8 @@ from convexlearn.features.columns import Columns
 
 @dataclass(frozen=True)
 class Expanded:
+    """A block's input columns, its expansions, and what each of those learnt from training."""
+
     inputs: Columns
     # Its position among the spec's blocks, and that one's expansions.
     block: int
@@ -41,43 +43,45 @@ class Expanded:
 
     @cached_property
     def features(self) -> list[Feature]:
-        found = self.inputs.features
+        features = self.inputs.features
         if self.inputs.deviations is not None and not self.is_polynomial:
-            found = [f if f.is_level else f._replace(name=f"std({f.name})") for f in found]
+            features = [f if f.is_level else f._replace(name=f"std({f.name})") for f in features]
         for step, state in zip(self.steps, self.states, strict=False):
-            found = step.features(found, state)
-        return found
+            features = step.features(features, state)
+        return features
 
     @cached_property
     def names(self) -> list[str]:
         return [each.name for each in self.features]
 
     def read(self, table: Table) -> Any:
-        """What the first step takes."""
+        """Return what the first step takes from these rows: texts, or standardised columns."""
         if self.steps[0].takes_text:
             return [read_texts(table, column, self.steps[0].check) for column in self.columns]
         return self.inputs.standardised(self.inputs.matrix(table))
 
     def through(self, X: Any, count: int | None = None, places: Places | None = None) -> Any:
-        """After the first `count` steps; by default all that are fitted."""
+        """Return X after the first `count` steps, or by default after all that are fitted."""
         with np.errstate(over="ignore", invalid="ignore"):
             for step, state in zip(self.steps[:count], self.states, strict=False):
                 X = step.apply_at(X, state, places)
         return X
 
     def matrix(self, table: Table) -> Array | SparseMatrix:
+        """Return the features of these rows."""
         return self.through(self.read(table), places=table.places)
 
     def times(self, X: Any, coef: Array) -> Array:
-        """The features of what was read, times `coef`."""
+        """Return the features of what was read, times `coef`."""
         with np.errstate(over="ignore", invalid="ignore"):
             return self.steps[-1].times(self.through(X, -1), self.states[-1], coef)
 
     def with_state(self, state: State) -> Expanded:
+        """Return the block with one more step fitted."""
         return replace(self, states=[*self.states, state])
 
     def setting_of_next(self, setting: FitContext) -> FitContext:
-        """That of the first step that is not fitted yet."""
+        """Return the context for the first step that is not fitted yet."""
         if not self.features:
             raise SpecError("There is nothing to expand. Name columns that vary.")
         is_last = len(self.states) == len(self.steps) - 1
@@ -87,13 +91,15 @@ class Expanded:
         return replace(setting, inputs=self.features, baselines=baselines)
 
     def fitted(self, X: Any, setting: FitContext, count: int) -> tuple[Expanded, Any]:
-        """With its first `count` steps fitted, and what they make of the training rows. X is
-        what the steps that are fitted already make of them."""
+        """Return the block with its first `count` steps fitted, and their output in training.
+
+        X is the output of the steps that are fitted already.
+        """
         block = self
         for step in self.steps[len(self.states) : count]:
-            its = block.setting_of_next(setting)
+            step_context = block.setting_of_next(setting)
             with np.errstate(over="ignore", invalid="ignore"):
-                block = block.with_state(step.fit(X, its))
+                block = block.with_state(step.fit(X, step_context))
                 X = step.apply_at(X, block.states[-1], setting.places)
             check_finite(X)
         return block, X
@@ -114,7 +120,7 @@ class Expanded:
         return self.demand is not None and self.demand.penalty == "kinks"
 
     def exact_change(self, anchors: list[Any], demand: Demand) -> BasisChange | None:
-        """Return that of a working basis with these anchors, or None if it is too large."""
+        """Return the change to a working basis with these anchors, or None if it is too large."""
         last = self.steps[-1]
         assert isinstance(last, Powers)
         with long_decimals():
@@ -135,22 +141,25 @@ class Expanded:
         return None if self.basis is None else self.basis["to_stated"]
 
     def change_for_regularizers(self) -> SparseMatrix | None:
-        """Return that map, unless the regularizers cannot tell it from the identity."""
+        """Return the map to the stated coefficients, or None if regularizers cannot notice it."""
         is_rotated = self.demand is not None and self.demand.penalty == "invariant"
         return None if is_rotated else self.change_to_stated()
 
     def change_of_units(self, back: bool) -> SparseMatrix | None:
-        """Return the like map to the coefficients that are reported, or the one for the way `back`.
+        """Return the map to the coefficients that are reported, or the one for the way `back`.
 
-        Those of a polynomial of standardised columns are in the columns' own units.
+        Those of a polynomial of standardised columns are in the columns' own units. The last row is
+        what the intercept grows by.
         """
         working = self.basis and self.basis["from_stated" if back else "to_stated"]
         deviations = self.inputs.deviations
         if deviations is None or not self.is_polynomial:
             return working
         means = 0 * deviations if self.inputs.means is None else self.inputs.means
-        gain, shift = (deviations, means) if back else (1 / deviations, -means / deviations)
-        units = substitution(self.states[0], gain, shift)
+        if back:
+            units = substitution(self.states[0], deviations, means)
+        else:
+            units = substitution(self.states[0], 1 / deviations, -means / deviations)
         if working is None:
             return units
         return _one_after_another(units, working) if back else _one_after_another(working, units)
@@ -175,11 +184,13 @@ def reads_own_units(steps: Sequence[Expansion]) -> bool:
 
 
 def check_finite(X: Array | SparseMatrix) -> None:
+    """Refuse features that have overflowed."""
     if not np.isfinite(X if isinstance(X, np.ndarray) else X.data).all():
         raise SpecError("Its features overflow. Set `standardize: true` on the block.")
 
 
 def read_texts(table: Table, column: str, *checks: Callable[[str], None]) -> list[str]:
+    """Return a column's texts, and refuse the first for which a check raises ValueError."""
     texts: Sequence[str] = table.texts(column)
     for text in dict.fromkeys(texts):
         for check in checks:

@@ -20,6 +20,7 @@ class Factors(NamedTuple):
 
     @staticmethod
     def of(matrix: Array) -> Factors:
+        """Return balanced factors of a dense matrix."""
         return Factors(matrix, np.eye(matrix.shape[1])).balanced()
 
     @property
@@ -30,6 +31,7 @@ class Factors(NamedTuple):
         return self.left @ self.right.T
 
     def at(self, rows: Indices, columns: Indices) -> Array:
+        """Return the entries at these pairs of a row and a column."""
         values = np.empty(len(rows))
         step = _CACHE_ENTRIES // max(self.left.shape[1], 1) + 64
         for start in range(0, len(rows), step):
@@ -39,14 +41,14 @@ class Factors(NamedTuple):
         return values
 
     def svd(self) -> tuple[Array, Array, Array]:
-        """U, σ and V, without the singular values that are rounding error."""
-        (left, r_left) = np.linalg.qr(self.left)
-        (right, r_right) = np.linalg.qr(self.right)
+        """Return U, σ and V, without the singular values that are rounding error."""
+        left, r_left = np.linalg.qr(self.left)
+        right, r_right = np.linalg.qr(self.right)
         u, values, vt = np.linalg.svd(r_left @ r_right.T, full_matrices=False)
         kept = values > 1e-15 * values.max(initial=0.0)
         return left @ u[:, kept], values[kept], right @ vt[kept].T
 
     def balanced(self) -> Factors:
-        """U√σ and V√σ, whose mean squared length is the trace norm."""
+        """Return the factors U√σ and V√σ, whose mean squared length is the trace norm."""
         left, values, right = self.svd()
         return Factors(left * np.sqrt(values), right * np.sqrt(values))

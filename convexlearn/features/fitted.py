@@ -35,6 +35,8 @@ class ChangeOfUnits(NamedTuple):
 
 @dataclass(frozen=True)
 class Features:
+    """The fitted blocks of features side by side, with any columns that a kernel reads as text."""
+
     parts: list[FeaturePart]
     # The columns that a kernel reads as text.
     texts: list[str] = field(default_factory=list)
@@ -58,28 +60,32 @@ class Features:
 
     @cached_property
     def spans(self) -> list[slice]:
-        """Where each part's features are."""
+        """The positions of each part's features."""
         ends = np.cumsum([0, *(len(part.names) for part in self.parts)]).tolist()
         return list(map(slice, ends, ends[1:]))
 
     @cached_property
     def sources(self) -> list[tuple[str, ...]]:
+        """For each feature, the columns that it is made from."""
         return [each.sources for part in self.parts for each in part.features]
 
     def _per_feature(self, key: str, default: float) -> Array | None:
+        """Return the parts' "means" or "deviations" in one array, or None if no block has any."""
         encoders = [part if isinstance(part, Columns) else part.inputs for part in self.parts]
         if all(getattr(encoder, key) is None for encoder in encoders):
             return None
-        own = (getattr(part, key, None) for part in self.parts)
-        pairs = zip(self.parts, own, strict=True)
-        return np.concatenate(
-            [np.full(len(p.names), default) if v is None else v for p, v in pairs]
-        )
+        by_part = []
+        for part in self.parts:
+            values = getattr(part, key, None)
+            by_part.append(np.full(len(part.names), default) if values is None else values)
+        return np.concatenate(by_part)
 
     @cached_property
     def deviations(self) -> Array | None:
-        """What each feature is divided by in the regularizers' eyes; None where no block is
-        standardised. An expansion's inputs are standardised before it, so it has ones."""
+        """What each feature is divided by for the regularizers, if any block is standardised.
+
+        An expansion's inputs are standardised before it, so its features have ones.
+        """
         return self._per_feature("deviations", 1.0)
 
     @cached_property
@@ -99,33 +105,36 @@ class Features:
 
     def stated(self, coef: Array, in_own_units: bool = False) -> Array:
         """Return the stated features' coefficients, with the zeros that a penalty's kink makes."""
-        found = coef
+        converted = coef
         for part, span in zip(self.parts, self.spans, strict=True):
             if not isinstance(part, Expanded):
                 continue
             change = part.change_of_units(False) if in_own_units else part.change_to_stated()
             if change is None:
                 continue
-            found = coef.copy() if found is coef else found
+            if converted is coef:
+                converted = coef.copy()
             if part.has_mixed_kinks:
-                found[span] = without_noise(change[:-1], coef[span])
+                converted[span] = without_noise(change[:-1], coef[span])
             else:
-                found[span] = change[:-1] @ coef[span]
-        return found
+                converted[span] = change[:-1] @ coef[span]
+        return converted
 
     def _whole_change(self, of: Callable[[Expanded], SparseMatrix | None]) -> ChangeOfUnits | None:
-        found = [of(part) if isinstance(part, Expanded) else None for part in self.parts]
-        if all(own is None for own in found):
+        """Return the changes of all the blocks as one, or None if no block has any."""
+        changes = [of(part) if isinstance(part, Expanded) else None for part in self.parts]
+        if all(change is None for change in changes):
             return None
         from scipy import sparse
 
         widths = (len(part.names) for part in self.parts)
-        each = [
-            sparse.eye_array(p + 1, p, format="csr") if own is None else own
-            for own, p in zip(found, widths, strict=True)
+        blocks = [
+            sparse.eye_array(p + 1, p, format="csr") if change is None else change
+            for change, p in zip(changes, widths, strict=True)
         ]
-        matrix = sparse.block_diag([own[:-1] for own in each], format="csr")
-        return ChangeOfUnits(matrix, np.concatenate([own[[-1]].toarray()[0] for own in each]))
+        matrix = sparse.block_diag([block[:-1] for block in blocks], format="csr")
+        constant = np.concatenate([block[[-1]].toarray()[0] for block in blocks])
+        return ChangeOfUnits(matrix, constant)
 
     @property
     def has_expansions(self) -> bool:
@@ -151,11 +160,11 @@ class Features:
 
     @cached_property
     def _by_column(self) -> dict[str, list[int]]:
-        found: dict[str, list[int]] = {c: [] for part in self.parts for c in part.columns}
+        positions: dict[str, list[int]] = {c: [] for part in self.parts for c in part.columns}
         for position, sources in enumerate(self.sources):
             for source in sources:
-                found[source].append(position)
-        return found
+                positions[source].append(position)
+        return positions
 
     @cached_property
     def _by_name(self) -> dict[str, int]:
@@ -169,22 +178,22 @@ class Features:
     @cached_property
     def level_encoders(self) -> dict[str, Columns]:
         """What holds the levels of each category whose indicators are among the features."""
-        found: dict[str, Columns] = {}
+        encoders: dict[str, Columns] = {}
         for part in self.parts:
             if isinstance(part, Columns):
-                found |= dict.fromkeys(part.levels, part)
+                encoders |= dict.fromkeys(part.levels, part)
             elif all(step.keeps_levels for step in part.steps):
-                found |= dict.fromkeys(part.inputs.levels, part.inputs)
-        return found
+                encoders |= dict.fromkeys(part.inputs.levels, part.inputs)
+        return encoders
 
     @cached_property
     def level_positions(self) -> dict[str, Indices]:
         """For each of those categories, every level's position among the features."""
         return {
             column: np.array(
-                [self._by_name.get(name, LEFT_OUT) for name in own.level_names(column)], np.intp
+                [self._by_name.get(name, LEFT_OUT) for name in encoder.level_names(column)], np.intp
             )
-            for column, own in self.level_encoders.items()
+            for column, encoder in self.level_encoders.items()
         }
 
     @property
@@ -200,11 +209,11 @@ class Features:
 
     def column_with_baseline(self, name: str) -> str | None:
         """Return the column whose baseline level has this name, if any has."""
-        for column, own in self.level_encoders.items():
-            baseline = own.baseline(column)
+        for column, encoder in self.level_encoders.items():
+            baseline = encoder.baseline(column)
             if baseline is None:
                 continue
-            if name == f"{column}={label_text(own.levels[column][baseline])}":
+            if name == f"{column}={label_text(encoder.levels[column][baseline])}":
                 return column
         return None
 
@@ -217,7 +226,7 @@ class Features:
         return chosen
 
     def spelling(self, name: str) -> str:
-        """The column or feature that the user means."""
+        """Return the exact name of the column or feature that the user means."""
         for spelling in (name, f"x{name}"):
             if spelling in self._by_column or spelling in self._by_name:
                 return spelling
@@ -242,8 +251,11 @@ class Features:
         return [self._by_name[name]]
 
     def select(self, names: Sequence[str] | None, narrow: bool = False) -> Indices:
-        """A column's name stands for all that is made from it, or if `narrow` for the one feature
-        of that name where there is one."""
+        """Return the positions of the named features, or of all if `names` is None.
+
+        A column's name stands for all that is made from it, or if `narrow` for the one feature of
+        that name where there is one.
+        """
         if names is None:
             return np.arange(len(self.names))
         if self.are_columns and all(map(self._by_name.__contains__, names)):
@@ -252,6 +264,7 @@ class Features:
         return np.fromiter(chosen, np.intp)
 
     def by_source(self, chosen: Indices) -> list[Indices]:
+        """Return the chosen positions in groups that are made from the same columns."""
         groups: dict[tuple[str, ...], list[int]] = {}
         for position in np.sort(chosen).tolist():
             groups.setdefault(self.sources[position], []).append(position)
@@ -259,40 +272,44 @@ class Features:
 
     @cached_property
     def by_position(self) -> tuple[str, ...]:
-        """Our names for the columns of an array."""
+        """The names that the columns of an array are taken to have, in order."""
         first = self.first_index or 0
         numbered = (f"x{first + j}" for j in range(self.array_width or 0))
         return tuple(numbered if self.array_width else self.columns)
 
     def aligned(self, table: Table) -> Table:
-        """The table under our names for its columns. Where either side has none, order decides."""
+        """Return the table with its columns named as in training.
+
+        Where either side has no names, the order decides.
+        """
         if not self.columns or (table.array_width is None and self.array_width is None):
             return table
-        ours = self.by_position
+        trained = self.by_position
         if table.first_index is not None:
             table = self._as_wide(table)
         elif self._is_matched_by_name(table):
             return table
         width = table.array_width or len(table.names)
-        if width != len(ours):
+        if width != len(trained):
             raise DataError(
-                f"{table.source} has {width} columns, but the model takes {len(ours)}, "
+                f"{table.source} has {width} columns, but the model takes {len(trained)}, "
                 f"and uses {listing(self.columns)}. Give the same columns, in the same order."
             )
-        if table.names[:width] == ours:
+        if table.names[:width] == trained:
             return table
-        return table.renamed([*ours, *(n + "_" * (n in ours) for n in table.names[width:])])
+        others = (name + "_" if name in trained else name for name in table.names[width:])
+        return table.renamed([*trained, *others])
 
     def _is_matched_by_name(self, table: Table) -> bool:
         has_names = None in (self.array_width, table.array_width) and not table.positional
         return has_names and all(map(table.has, self.columns))
 
     def _as_wide(self, table: Table) -> Table:
-        """A LIBSVM file does not show columns of zeros at either end."""
+        """Return a LIBSVM table at training's width. It shows no zero columns at its ends."""
         width = len(self.by_position)
-        own = table.array_width or 0
+        file_width = table.array_width or 0
         first = table.first_index
-        if (own, first) == (width, self.first_index):
+        if (file_width, first) == (width, self.first_index):
             return table
         shift = int((first, self.first_index) == (1, 0))
         if (first, self.first_index) == (0, 1):
@@ -300,43 +317,45 @@ class Features:
                 f"{table.source} numbers its features from 0, and training's file from 1. Index k "
                 "is taken for training's k + 1."
             )
-        elif first == 1 and self.first_index is None and own < width:
+        elif first == 1 and self.first_index is None and file_width < width:
             table.warn(f"{table.source} has no index 0, so 1 is taken for {self.by_position[0]!r}.")
-        if own + shift > width:
+        if file_width + shift > width:
             if self.array_width is None:
                 return table
-            table.warn(
-                f"{table.source} has {own + shift - width:,} feature(s) after the last of "
+            warning = (
+                f"{table.source} has {file_width + shift - width:,} feature(s) after the last of "
                 "training's. They are ignored."
-                + " Training numbered its features from 0: check that this file does."
-                * shift
             )
+            if shift:
+                warning += " Training numbered its features from 0: check that this file does."
+            table.warn(warning)
         return table.resized(width, shift)
 
     def matrix(self, table: Table) -> Array | SparseMatrix:
-        """The features of these rows."""
+        """Return the features of these rows."""
         table = self.aligned(table)
         return joined([part.matrix(table) for part in self.parts], table.n_rows)
 
     def read(self, table: Table) -> Unexpanded | Array | SparseMatrix:
-        """That matrix, or where it could be large something that multiplies like it."""
+        """Return these rows' features or, if those could be large, what multiplies like them."""
         if table.places or not self.has_expansions:
             return self.matrix(table)
         return Unexpanded(self, [part.read(self.aligned(table)) for part in self.parts])
 
     @cached_property
     def generated(self) -> int | None:
-        """The part that ends in an expansion for boosting."""
+        """The position of the part that ends in an expansion for boosting, if one does."""
         parts = ((j, part) for j, part in enumerate(self.parts) if isinstance(part, Expanded))
         return next((j for j, part in parts if isinstance(part.steps[-1], BoostedExpansion)), None)
 
     def generated_state(self) -> State:
+        """Return the state of the expansion for boosting: the features found so far."""
         part = self.parts[self.generated or 0]
         assert isinstance(part, Expanded)
         return part.states[-1]
 
     def with_generated(self, state: State) -> tuple[Features, int]:
-        """With the features that boosting has found, and where the first of them is."""
+        """Return the features with those that boosting has found, and the position of the first."""
         parts = self.parts.copy()
         j = self.generated
         assert j is not None
@@ -346,16 +365,16 @@ class Features:
         return replace(self, parts=parts), self.spans[j].start
 
     def points(self, table: Table, kernel: Kernel, matrix: Array | None = None) -> Points:
-        """These rows as the kernel sees them. `matrix` is their features, if they are at hand."""
+        """Return these rows as the kernel sees them. `matrix` is their features, if at hand."""
         matrix = self.matrix(table) if matrix is None else matrix
         table = self.aligned(table)
         leaves = [leaf for leaf in kernel.leaves() if leaf.takes_text]
-        texts = {
-            c: read_texts(table, c, *(leaf.check for leaf in leaves if c in (leaf.columns or ())))
-            for c in self.texts
-        }
+        texts = {}
+        for column in self.texts:
+            checks = (leaf.check for leaf in leaves if column in (leaf.columns or ()))
+            texts[column] = read_texts(table, column, *checks)
         if self.composes:
-            texts = {column: list(map(composed, own)) for column, own in texts.items()}
+            texts = {column: list(map(composed, cells)) for column, cells in texts.items()}
         matrix = standardised(matrix, self.means, self.deviations)
         return Points(matrix, texts, table.positions(), self.select, self.deviations)
 
@@ -373,8 +392,10 @@ class Unexpanded:
 
 
 def ends_in_bsplines(steps: Sequence[Expansion]) -> bool:
+    """Return whether the last of these steps gives B-splines, which sum to one."""
     return isinstance(steps[-1], Spline) and steps[-1].basis == "bspline"
 
 
 def joined(matrices: list[Array | SparseMatrix], n_rows: int) -> Array | SparseMatrix:
+    """Return the matrices side by side. A single one is not copied."""
     return matrices[0] if len(matrices) == 1 else side_by_side(matrices or [np.zeros((n_rows, 0))])

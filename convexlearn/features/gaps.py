@@ -12,7 +12,7 @@ MissingPolicy: TypeAlias = Literal["error", "drop", "mean", "median", "indicator
 
 
 def gaps_in(matrix: Array | SparseMatrix) -> tuple[Indices, Indices]:
-    """The row and the column of each."""
+    """Return the row and the column of each gap."""
     if isinstance(matrix, np.ndarray):
         rows, columns = np.nonzero(np.isnan(matrix))
         return rows, columns
@@ -22,7 +22,7 @@ def gaps_in(matrix: Array | SparseMatrix) -> tuple[Indices, Indices]:
 
 
 def filled(matrix: Array | SparseMatrix, values: Array) -> Array | SparseMatrix:
-    """A copy with each column's value in its gaps."""
+    """Return a copy with each column's value in its gaps."""
     if isinstance(matrix, np.ndarray):
         return np.where(np.isnan(matrix), values, matrix)
     rows = matrix.tocsr(copy=True)
@@ -31,47 +31,58 @@ def filled(matrix: Array | SparseMatrix, values: Array) -> Array | SparseMatrix:
 
 
 def centres(matrix: Array | SparseMatrix, weight: Array, by_median: Mask) -> tuple[Array, Indices]:
-    """Each column's mean or median, or zero if it has no values, and how many gaps it has."""
-    (n, p) = matrix.shape
-    (rows, columns) = gaps_in(matrix)
+    """Return each column's mean or median, or zero if it has no values, and its count of gaps."""
+    n, p = matrix.shape
+    rows, columns = gaps_in(matrix)
     counts = np.bincount(columns, minlength=p)
-    share = weight / weight.sum()
+    fraction = weight / weight.sum()
     known = filled(matrix, np.zeros(p)) if len(rows) else matrix
     if isinstance(matrix, np.ndarray):
-        present = share @ ~np.isnan(matrix)
+        present = fraction @ ~np.isnan(matrix)
     else:
-        present = 1 - np.bincount(columns, share[rows], p)
+        present = 1 - np.bincount(columns, fraction[rows], p)
         matrix = matrix.tocsc()
-    found = np.divide(share @ known, present, out=np.zeros(p), where=(counts < n) & (present > 0))
+    values = np.divide(
+        fraction @ known, present, out=np.zeros(p), where=(counts < n) & (present > 0)
+    )
     # Where most values are zero, so is the median.
-    is_open = (counts < n) & (share @ (known != 0) > 0.49 * present) if by_median.any() else False
-    found[by_median] = 0.0
-    for j in np.flatnonzero(by_median & is_open):
+    needs_median = by_median
+    if by_median.any():
+        needs_median = by_median & (counts < n) & (fraction @ (known != 0) > 0.49 * present)
+    values[by_median] = 0.0
+    for j in np.flatnonzero(needs_median):
         x = matrix[:, j] if isinstance(matrix, np.ndarray) else matrix[:, [j]].toarray()[:, 0]
-        found[j] = median(x[~np.isnan(x)], weight[~np.isnan(x)])
+        values[j] = median(x[~np.isnan(x)], weight[~np.isnan(x)])
     # Rounding must not make a constant column vary.
     for j in np.flatnonzero(~by_median & (counts > 0) & (counts < n)):
         x = matrix[:, j] if isinstance(matrix, np.ndarray) else matrix[:, [j]].toarray()
-        found[j] = np.clip(found[j], np.nanmin(x), np.nanmax(x))
-    return found, counts
+        values[j] = np.clip(values[j], np.nanmin(x), np.nanmax(x))
+    return values, counts
 
 
 def median(x: Array, weight: Array) -> float:
-    """That of the rows repeated by their weights: midway where these part in equal halves."""
+    """Return the median of the values repeated by their weights.
+
+    Where the weights part in equal halves, it is midway between the two values.
+    """
     order = np.argsort(x)
-    reached = np.cumsum(weight[order])
-    low, high = x[order[np.searchsorted(reached, reached[-1] * (0.5 + np.array([-1e-12, 1e-12])))]]
+    cumulative = np.cumsum(weight[order])
+    around_half = cumulative[-1] * (0.5 + np.array([-1e-12, 1e-12]))
+    low, high = x[order[np.searchsorted(cumulative, around_half)]]
     return float(low / 2 + high / 2)
 
 
 def commonest(codes: Indices, weight: Array) -> int:
-    """The first of them, if several tie."""
+    """Return the code with the most weight, or the first of them if several tie."""
     totals = np.bincount(codes, weight)
     return int(np.argmax(totals >= totals.max() * (1 - 1e-12)))
 
 
 def without_level(table: Table, column: str, known: list[Label]) -> Mask:
-    """Among words, NA and the like are missing unless training had them as levels."""
+    """Return which rows of a category are missing.
+
+    Among words, NA and the like are missing unless training had them as levels.
+    """
     if not any(isinstance(label, str) for label in known):
         return table.missing(column)
     texts = table.texts(column)
@@ -79,5 +90,5 @@ def without_level(table: Table, column: str, known: list[Label]) -> Mask:
     absent = table.missing(column)
     if not marks and not absent.any():
         return absent
-    own = set(known)
-    return (absent | [text in marks for text in texts]) & [text not in own for text in texts]
+    levels = set(known)
+    return (absent | [text in marks for text in texts]) & [text not in levels for text in texts]

@@ -20,7 +20,7 @@ _LONG_ROW = 10_000
 
 
 class Gram(Pairs):
-    """Where the store is full, the rows used longest ago give way."""
+    """A kernel matrix with a cache of rows, in which those used longest ago give way."""
 
     def __init__(self, pairs: Pairs, diagonal: Array, memory_budget: float) -> None:
         self.pairs = pairs
@@ -35,8 +35,10 @@ class Gram(Pairs):
         self._store: Array | None = None
         self._slot = np.full(n, -1)
         # For each slot, its row and when that was last used.
-        self._holder, self._used = np.full(self.capacity, -1), np.zeros(self.capacity, np.intp)
-        self._filled = self._clock = 0
+        self._holder = np.full(self.capacity, -1)
+        self._used = np.zeros(self.capacity, np.intp)
+        self._filled = 0
+        self._clock = 0
         self._asked = np.zeros(n, np.intp)
 
     def release(self) -> None:
@@ -46,7 +48,7 @@ class Gram(Pairs):
         self._slot[:] = self._holder[:] = -1
 
     def keep(self, rows: Indices) -> None:
-        """Have these rows in the store, as far as they fit."""
+        """Put these rows in the store, as far as they fit."""
         self._clock += 1
         slots = self._slot[rows]
         self._used[slots[slots >= 0]] = self._clock
@@ -67,7 +69,9 @@ class Gram(Pairs):
             store[slots[i], j] = tile
 
         self.pairs.tiles(missing, ALL, put)
-        self._slot[missing], self._holder[slots], self._used[slots] = slots, missing, self._clock
+        self._slot[missing] = slots
+        self._holder[slots] = missing
+        self._used[slots] = self._clock
         self._filled += len(fresh)
 
     def block(self, i: RowIndex, j: RowIndex) -> Array:
@@ -81,25 +85,28 @@ class Gram(Pairs):
     def __matmul__(self, coef: Array) -> Array:
         if not self.capacity:
             return self.pairs @ coef
-        lines = coef.reshape(len(coef), -1)
-        used = np.flatnonzero(lines.any(axis=1))
+        by_row = coef.reshape(len(coef), -1)
+        used = np.flatnonzero(by_row.any(axis=1))
         self._asked[used] += 1
-        times = 2 if len(used) == len(coef) else _TIMES_ASKED if len(coef) >= _LONG_ROW else 1
+        times = _TIMES_ASKED if len(coef) >= _LONG_ROW else 1
+        if len(used) == len(coef):
+            times = 2
         self.keep(used[self._asked[used] >= times] if self.pairs.is_quick else used)
         kept = used[self._slot[used] >= 0]
-        rest = lines.copy()
+        rest = by_row.copy()
         rest[kept] = 0.0
-        product = self._of_kept(self._slot[kept], lines[kept])
-        return (product + self.pairs @ rest if len(kept) < len(used) else product).reshape(
-            coef.shape
-        )
+        product = self._of_kept(self._slot[kept], by_row[kept])
+        if len(kept) < len(used):
+            product = product + self.pairs @ rest
+        return product.reshape(coef.shape)
 
-    def _of_kept(self, slots: Indices, lines: Array) -> Array:
+    def _of_kept(self, slots: Indices, by_row: Array) -> Array:
+        """Return the product with coefficients that are zero but for the rows in these slots."""
         if self._store is None or not len(slots):
-            return np.zeros((self.shape[0], lines.shape[1]))
+            return np.zeros((self.shape[0], by_row.shape[1]))
         store = self._store[: self._filled]
-        weights = np.zeros((lines.shape[1], self._filled))
-        weights[:, slots] = lines.T
+        weights = np.zeros((by_row.shape[1], self._filled))
+        weights[:, slots] = by_row.T
         if 2 * np.count_nonzero(weights) >= self._filled:
             return (weights @ store).T
         from scipy import sparse
@@ -111,18 +118,21 @@ class Gram(Pairs):
 
 
 def singular_values(A: Array, KA: Array, doubt: Callable[[Array], float] = lambda a: 0.0) -> Array:
-    """Those of Φ′A, largest first. Turning A first keeps a zero from becoming the root of a
-    rounding error. The `doubt` about each column a is added to a′Ka."""
+    """Return the singular values of Φ′A, largest first.
+
+    Rotating A first keeps a zero from becoming the root of a rounding error. For each column a,
+    `doubt` gives a bound on the error of a′Ka, which is added to it.
+    """
     if A.shape[1] > 1 and np.isfinite(KA).all():
-        turn = np.linalg.eigh(A.T @ KA + KA.T @ A)[1]
-        A = A @ turn
-        KA = KA @ turn
+        rotation = np.linalg.eigh(A.T @ KA + KA.T @ A)[1]
+        A = A @ rotation
+        KA = KA @ rotation
     squares = np.maximum(np.einsum("ij,ij->j", A, KA), 0.0) + [doubt(a[:, None]) for a in A.T]
     return np.sort(np.sqrt(squares))[::-1]
 
 
 class GramFactor(NamedTuple):
-    """K ≈ LL′."""
+    """A factor L of a kernel matrix, with K ≈ LL′."""
 
     matrix: Array
     # From V to some A with L′A = V.
@@ -132,61 +142,69 @@ class GramFactor(NamedTuple):
 
 
 def factor_bytes(n_rows: int, rank: int = 1) -> int:
-    """What solving on a factor takes. Solvers hold it about four times over."""
+    """Return the memory that solving on a factor takes. Solvers hold it about four times over."""
     return 8 * 4 * n_rows * rank
 
 
 def pivoted_cholesky(gram: Gram, most: int) -> GramFactor:
-    """Of rank at most `most`. Candidates for pivots are taken a batch at a time, drawn in
-    proportion to what is left of the diagonal (Chen, Epperly, Tropp and Webber 2022)."""
+    """Return a Cholesky factor of rank at most `most`.
+
+    Candidates for pivots are taken a batch at a time, drawn in proportion to what is left of the
+    diagonal (Chen, Epperly, Tropp and Webber 2022).
+    """
     from scipy.linalg import lapack, solve_triangular
 
     n = gram.shape[0]
     random = np.random.default_rng(0)
     # On a unit diagonal, rounding error has one size in every row.
     root = np.sqrt(np.maximum(gram.diagonal, 0.0))
-    shrink = 1 / np.where(root > 0, root, np.inf)
+    inverse_root = 1 / np.where(root > 0, root, np.inf)
     floor = 2e-15 * max(np.sqrt(n), 10)
     most = min(most, n)
-    lines = np.empty((most, n))
-    left = (root > 0) * 1.0
+    upper = np.empty((most, n))
+    residual = (root > 0) * 1.0
     pivots = np.zeros(0, np.intp)
-    while len(pivots) < most and len(open_rows := np.flatnonzero(left > floor)):
+    while len(pivots) < most:
+        candidates = np.flatnonzero(residual > floor)
+        if not len(candidates):
+            break
         rank = len(pivots)
         size = n if n <= 600 else min(max(rank, 64), max(_BATCH // n, 32), 512)
         # Small pivots beside large remainders would let errors grow.
-        open_rows = open_rows[left[open_rows] >= (left.max() / 20 if size < n else 0.0)]
-        order = np.argsort(random.exponential(size=len(open_rows)) / left[open_rows])
-        batch = np.sort(open_rows[order[:size]])
-        corner = gram.matrix(batch, batch) * shrink[batch, None] * shrink[batch]
-        corner -= lines[:rank, batch].T @ lines[:rank, batch]
-        least = floor if size == n else max(floor, left.max() / 100)
+        candidates = candidates[residual[candidates] >= (residual.max() / 20 if size < n else 0.0)]
+        order = np.argsort(random.exponential(size=len(candidates)) / residual[candidates])
+        batch = np.sort(candidates[order[:size]])
+        corner = gram.matrix(batch, batch) * inverse_root[batch, None] * inverse_root[batch]
+        corner -= upper[:rank, batch].T @ upper[:rank, batch]
+        least = floor if size == n else max(floor, residual.max() / 100)
         if corner.diagonal().max() <= least:
-            left[batch] = np.minimum(corner.diagonal(), left[batch] / 2)
+            residual[batch] = np.minimum(corner.diagonal(), residual[batch] / 2)
             continue
-        triangle, places, found, _ = lapack.dpstrf(corner, least, lower=True)
-        found = min(found, most - rank)
-        batch = batch[places[:found] - 1]
-        rows = gram.matrix(batch) * shrink[batch, None] * shrink
-        rows -= lines[:rank, batch].T @ lines[:rank]
-        new = solve_triangular(triangle[:found, :found], rows, lower=True, check_finite=False)
-        new[:, pivots], new[:, batch] = 0.0, np.tril(triangle[:found, :found]).T
-        lines[rank : rank + found], pivots = new, np.append(pivots, batch)
-        left -= np.einsum("ij,ij->j", new, new)
-        left[pivots] = 0.0
-    lines = lines[: len(pivots)]
-    lines *= root
+        triangle, places, n_new, _ = lapack.dpstrf(corner, least, lower=True)
+        n_new = min(n_new, most - rank)
+        batch = batch[places[:n_new] - 1]
+        rows = gram.matrix(batch) * inverse_root[batch, None] * inverse_root
+        rows -= upper[:rank, batch].T @ upper[:rank]
+        new = solve_triangular(triangle[:n_new, :n_new], rows, lower=True, check_finite=False)
+        new[:, pivots] = 0.0
+        new[:, batch] = np.tril(triangle[:n_new, :n_new]).T
+        upper[rank : rank + n_new] = new
+        pivots = np.append(pivots, batch)
+        residual -= np.einsum("ij,ij->j", new, new)
+        residual[pivots] = 0.0
+    upper = upper[: len(pivots)]
+    upper *= root
 
     def preimage(V: Array) -> Array:
         A = np.zeros((n, V.shape[1]))
-        A[pivots] = solve_triangular(lines[:, pivots], V, check_finite=False)
+        A[pivots] = solve_triangular(upper[:, pivots], V, check_finite=False)
         return A
 
-    return GramFactor(lines.T, preimage, not (left > floor).any())
+    return GramFactor(upper.T, preimage, not (residual > floor).any())
 
 
 def singular_factor(X: Array) -> GramFactor:
-    """Of XX′, without squaring the condition number."""
+    """Return a factor of XX′ from the SVD of X, which does not square the condition number."""
     left, values, _ = np.linalg.svd(X, full_matrices=False)
     kept = values > 1e-14 * values.max(initial=0.0)
     return GramFactor(

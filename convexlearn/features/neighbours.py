@@ -18,7 +18,7 @@ from convexlearn.features.fitted import LEFT_OUT, Features
 from convexlearn.features.level_order import no_order
 
 
-class _Basis(NamedTuple):
+class _SplineBasis(NamedTuple):
     """The functions of one spline: the first one's position, and whether one before is left out."""
 
     start: int
@@ -42,13 +42,13 @@ def chains(features: Features, names: Sequence[str] | None) -> list[Indices]:
             builder.add_all(features.select([name]))
         else:
             builder.add_named(int(features.select([name])[0]))
-    found = [np.fromiter(chain, np.intp) for chain in builder.chains.values()]
-    if len(found) > 1 and all(len(chain) == 1 for chain in found):
+    runs = [np.fromiter(chain, np.intp) for chain in builder.chains.values()]
+    if len(runs) > 1 and all(len(chain) == 1 for chain in runs):
         raise SpecError(
             "These features have no neighbours, since levels are never fused across columns. To "
             "fuse columns that have two levels each, write them as 0 and 1."
         )
-    return found
+    return runs
 
 
 class _Chains:
@@ -58,7 +58,7 @@ class _Chains:
         self.chains: dict[tuple[str | int, ...], dict[int, None]] = {}
         self._features = features
         self._encoders: dict[str, Columns] = {}
-        self._splines: dict[int, _Basis] = {}
+        self._splines: dict[int, _SplineBasis] = {}
         for part, span in zip(features.parts, features.spans, strict=True):
             encoder = part.inputs if isinstance(part, Expanded) else part
             self._encoders = dict.fromkeys(encoder.levels, encoder) | self._encoders
@@ -121,18 +121,18 @@ class _Chains:
             self.add(("levels", column), position)
 
 
-def _spline_bases(block: Expanded, start: int) -> dict[int, _Basis]:
+def _spline_bases(block: Expanded, start: int) -> dict[int, _SplineBasis]:
     """Return the basis that each of a block's spline functions is in, by the feature's position."""
     step = block.steps[-1]
     if not isinstance(step, Spline):
         return {}
-    found: dict[int, _Basis] = {}
+    bases: dict[int, _SplineBasis] = {}
     for fitted in block.states[-1]["inputs"]:
         if fitted is None:  # A level's indicator.
             start += 1
             continue
         width = len(step.names("", fitted))
-        basis = _Basis(start, step.basis == "bspline" and bool(fitted["first"]))
-        found |= dict.fromkeys(range(start, start + width), basis)
+        basis = _SplineBasis(start, step.basis == "bspline" and bool(fitted["first"]))
+        bases |= dict.fromkeys(range(start, start + width), basis)
         start += width
-    return found
+    return bases

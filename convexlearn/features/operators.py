@@ -1,4 +1,8 @@
-"""Linear maps A from the coefficients: a block of the design, or the view a penalty takes."""
+"""Linear maps A from the coefficients: a block of the design, or the view that a penalty takes.
+
+`Operator` is what solvers may ask of one. `Dense` and `Sparse` hold a matrix and remember their
+latest products, and `Selection` picks and scales entries.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +20,8 @@ CACHE_ENTRIES = 2**17
 
 
 class Operator(ABC):
+    """A linear map A from the coefficients."""
+
     shape: tuple[int, int]
 
     @abstractmethod
@@ -24,30 +30,32 @@ class Operator(ABC):
 
     @abstractmethod
     def adjoint(self, alpha: Array) -> Array:
-        """A'α."""
+        """Return A'α."""
 
     @abstractmethod
     def diagonal(self, d: Entrywise) -> Array:
-        """The diagonal of A'·diag(d)·A."""
+        """Return the diagonal of A'·diag(d)·A."""
 
     @abstractmethod
     def gram(self, d: Entrywise) -> Array:
-        """A'·diag(d)·A, for d ≥ 0."""
+        """Return A'·diag(d)·A, for d ≥ 0."""
 
     @abstractmethod
     def take(self, rows: Indices, columns: Indices) -> Array:
-        """These rows and columns, dense."""
+        """Return these rows and columns as a dense array."""
 
     @abstractmethod
-    def rows(self, kept: Indices) -> Operator: ...
+    def rows(self, kept: Indices) -> Operator:
+        """Return the operator with only these rows."""
 
     @abstractmethod
     def to_sparse(self) -> SparseMatrix:
-        """A as a CSR array."""
+        """Return A as a CSR array."""
 
     @property
     @abstractmethod
-    def row_norms(self) -> Array: ...
+    def row_norms(self) -> Array:
+        """The Euclidean length of each row."""
 
     @property
     @abstractmethod
@@ -79,7 +87,7 @@ class Operator(ABC):
         return np.sqrt(self.diagonal(1.0))
 
     def summands(self, alpha: Array, columns: Indices | None = None) -> Array:
-        """|A|'|α|, which the rounding error of A'α is proportional to; or these entries of it."""
+        """Return |A|'|α|, or these entries of it. The rounding error of A'α grows with it."""
         return self._summands(alpha) if columns is None else self._summands(alpha)[columns]
 
     @abstractmethod
@@ -99,12 +107,13 @@ class Explicit(Operator):
         return self.matrix @ w
 
     def adjoint(self, alpha: Array) -> Array:
-        """The latest is remembered: a solver's last gradient is the certificate's first product."""
+        """Return A'α, and remember it: the certificate starts with a solver's last gradient."""
         if self.n_stored < 10 * len(alpha) or self.n_stored < CACHE_ENTRIES:
             return self._adjoint(alpha)
         latest = self._latest_adjoint
         if latest is None or not np.array_equal(latest[0], alpha):
-            latest = self._latest_adjoint = alpha.copy(), self._adjoint(alpha)
+            latest = alpha.copy(), self._adjoint(alpha)
+            self._latest_adjoint = latest
         return latest[1].copy()
 
     @abstractmethod
@@ -112,27 +121,27 @@ class Explicit(Operator):
 
     @abstractmethod
     def outer(self, e: Array) -> Array:
-        """A·diag(e)·A', for e ≥ 0."""
+        """Return A·diag(e)·A', for e ≥ 0."""
 
     @abstractmethod
     def rows(self, kept: Indices) -> Explicit: ...
 
-    def _few(self, w: Array) -> Indices | None:
-        """The entries that are not zero, if it pays to multiply by those alone."""
+    def _few_nonzeros(self, w: Array) -> Indices | None:
+        """Return the positions of w's nonzero entries, if it pays to multiply by those alone."""
         if self.n_stored < CACHE_ENTRIES or w.ndim > 1:
             return None
         used = np.flatnonzero(w != 0)
         return used if 6 * len(used) < len(w) else None
 
     def columns(self, kept: Indices) -> Array | SparseMatrix:
-        """These distinct columns, as a matrix that is stored column by column."""
+        """Return these distinct columns, as a matrix that is stored column by column."""
         return self.to_sparse().tocsc()[:, kept]
 
     @abstractmethod
     def _gram(self, d: Array | None) -> Array: ...
 
     def gram(self, d: Entrywise) -> Array:
-        """Where few weights differ from the last call's, only their rows are visited."""
+        """Return A'·diag(d)·A. If few weights differ from the last call's, visit just those."""
         if isinstance(d, np.ndarray) and len(d) and d[0] == d[-1] and (d == d[0]).all():
             d = float(d[0])
         if not isinstance(d, np.ndarray):
@@ -158,23 +167,26 @@ class Explicit(Operator):
 
 
 class Dense(Explicit):
+    """An operator held as a dense array."""
+
     def __init__(self, matrix: Array) -> None:
         self.matrix = matrix
         self.shape = matrix.shape[0], matrix.shape[1]
         self._latest_columns: tuple[Indices, Array] | None = None
 
     def _support(self, used: Indices) -> Array:
-        """These columns, remembered: the certificate asks for the same ones twice."""
+        """Return these columns, and remember them: the certificate asks for the same ones twice."""
         latest = self._latest_columns
         if latest is None or not np.array_equal(latest[0], used):
-            latest = self._latest_columns = used, self.columns(used)
+            latest = used, self.columns(used)
+            self._latest_columns = latest
         return latest[1]
 
     def _adjoint(self, alpha: Array) -> Array:
         return alpha @ self.matrix
 
     def apply(self, w: Array) -> Array:
-        if self.matrix.flags.f_contiguous and (used := self._few(w)) is not None:
+        if self.matrix.flags.f_contiguous and (used := self._few_nonzeros(w)) is not None:
             return self._support(used) @ w[used]
         return self.matrix @ w
 
@@ -230,7 +242,7 @@ class Dense(Explicit):
 
 
 def _scaled_gram(matrix: Array, d: Array) -> Array:
-    """M'·diag(d)·M. numpy sends the product of an array with its own transpose to BLAS syrk."""
+    """Return M'·diag(d)·M. numpy sends an array times its own transpose to BLAS syrk."""
     n, p = matrix.shape
     step = max(CACHE_ENTRIES // max(p, 1), 4 * p)
     root = np.sqrt(d)[:, None]
@@ -244,7 +256,10 @@ def _scaled_gram(matrix: Array, d: Array) -> Array:
 
 
 class Selection(Operator):
-    """Entry i is scale[i]·w[columns[i]], with scale > 0. Its Gram matrix is diagonal."""
+    """A map that picks entries: entry i is scale[i]·w[columns[i]], with scale > 0.
+
+    Its Gram matrix is diagonal.
+    """
 
     def __init__(self, columns: Indices, scale: Array, width: int) -> None:
         self.columns = columns
@@ -262,23 +277,25 @@ class Selection(Operator):
 
     @cached_property
     def divisors(self) -> Array:
-        """Dividing a vector's entries by these gives an α whose A'α is that vector, on its
-        columns."""
+        """The numbers by which to divide a vector's entries to get an α with A'α equal to it.
+
+        That holds on the selected columns.
+        """
         return np.bincount(self.columns)[self.columns] * self.scale
 
     def adjoint(self, alpha: Array) -> Array:
         if not isinstance(self.places, slice):
             return np.bincount(self.columns, self.scale * alpha, self.shape[1]).view(np.float64)
-        found = np.empty(self.shape[1])
-        np.multiply(self.scale, alpha, out=found[self.places])
-        found[len(self.columns) :] = 0.0
-        return found
+        product = np.empty(self.shape[1])
+        np.multiply(self.scale, alpha, out=product[self.places])
+        product[len(self.columns) :] = 0.0
+        return product
 
     def summands(self, alpha: Array, columns: Indices | None = None) -> Array:
         if columns is None or not isinstance(self.places, slice):
             return super().summands(alpha, columns)
-        own = np.minimum(columns, len(alpha) - 1)
-        return np.abs(alpha[own]) * self.scale[own] * (own == columns)
+        entries = np.minimum(columns, len(alpha) - 1)
+        return np.abs(alpha[entries]) * self.scale[entries] * (entries == columns)
 
     def diagonal(self, d: Entrywise) -> Array:
         return self.adjoint(self.scale * d)
@@ -311,11 +328,12 @@ class Selection(Operator):
 
 
 def as_operator(matrix: Array | SparseMatrix) -> Explicit:
+    """Return a dense or sparse matrix as an operator."""
     return Dense(matrix) if isinstance(matrix, np.ndarray) else Sparse(matrix)
 
 
 def stacked(operators: Sequence[Operator]) -> Explicit:
-    """One operator with the rows of all of these."""
+    """Return one operator with the rows of all of these."""
     if len(operators) == 1 and isinstance(operators[0], Explicit):
         return operators[0]
     dense = [operator.matrix for operator in operators if isinstance(operator, Dense)]
@@ -327,8 +345,10 @@ def stacked(operators: Sequence[Operator]) -> Explicit:
 
 
 def relocated(operator: Operator, positions: Indices, width: int) -> Operator:
-    """The same map on `width` coefficients, with column k moved to positions[k]. A position of
-    −1 drops the column, which must be empty."""
+    """Return the same map on `width` coefficients, with column k moved to positions[k].
+
+    A position of −1 drops the column, which must be empty.
+    """
     if isinstance(operator, Selection):
         return Selection(positions[operator.columns], operator.scale, width)
     if isinstance(operator, Dense):
@@ -349,28 +369,38 @@ _GATHERINGS_PER_COPY = 8
 
 
 class Sparse(Explicit):
+    """An operator held as a sparse matrix.
+
+    It stays stored as it came, by rows or by columns, and makes the other copy only when a solver
+    needs it. `ones` is a column that is known to hold nothing else.
+    """
+
     def __init__(self, matrix: SparseMatrix, ones: int | None = None) -> None:
-        """`ones` is a column that is known to hold nothing else."""
         self._stored = matrix if matrix.format == "csc" else matrix.tocsr()
         # Some scipy operations sort in place, which would corrupt a matrix that shares this data.
         self._stored.sum_duplicates()
-        self.shape, self.ones, self._transpose = matrix.shape, ones, self._stored.T
+        self.shape = matrix.shape
+        self.ones = ones
+        self._transpose = self._stored.T
         self._by_column = matrix if matrix.format == "csc" else None
         self._by_row = None if matrix.format == "csc" else self._stored
-        self._gatherings = self._spared = 0
+        self._gatherings = 0
+        self._spared = 0
         # How many entries each column has, where that is known.
         self.counts: Indices | None = None
 
     @property
     def matrix(self) -> SparseMatrix:
-        """By rows."""
+        """The matrix stored by rows."""
         if self._by_row is None:
             self._by_row = self._stored.tocsr()
         return self._by_row
 
     def is_worth_rows(self, spared: int) -> bool:
-        """Whether to use `matrix` for a job that would otherwise visit this many entries. The copy
-        is made once such jobs have cost as much as it does."""
+        """Return whether to use `matrix` for a job that would otherwise visit `spared` entries.
+
+        The copy is made once such jobs have cost as much as it does.
+        """
         self._spared += spared
         return self._by_row is not None or self._spared > self.n_stored
 
@@ -378,7 +408,8 @@ class Sparse(Explicit):
         return self._transpose @ alpha
 
     def apply(self, w: Array) -> Array:
-        if (used := self._few(w)) is not None and not len(used):
+        used = self._few_nonzeros(w)
+        if used is not None and not len(used):
             return np.zeros(self.shape[0])
         if used is not None and self._by_column is not None:
             from convexlearn.features import sparse_loops
@@ -398,9 +429,9 @@ class Sparse(Explicit):
 
     @cached_property
     def _magnitudes(self) -> SparseMatrix:
-        return (
-            self._with_values(np.abs(self._stored.data)).T if self._is_signed else self._transpose
-        )
+        if not self._is_signed:
+            return self._transpose
+        return self._with_values(np.abs(self._stored.data)).T
 
     @cached_property
     def _is_signed(self) -> bool:
@@ -428,7 +459,7 @@ class Sparse(Explicit):
         return (self.matrix.multiply(e) @ self._transpose).toarray()
 
     def divided(self, by: Array) -> Sparse:
-        """With its columns divided. This one is spent."""
+        """Return the operator with its columns divided in place. This one is spent."""
         stored = self._stored
         is_by_row = stored.format == "csr"
         stored.data /= by[stored.indices] if is_by_row else by.repeat(np.diff(stored.indptr))

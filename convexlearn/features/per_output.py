@@ -20,8 +20,10 @@ from convexlearn.progress import raise_if_abandoned
 
 
 class PerOutput(Explicit):
-    """Entry e is the score plus[e], less the score minus[e]. Score c·n + i is output c of row i,
-    and without `plus` there is an entry for every score."""
+    """An operator whose entry e is the score plus[e], less the score minus[e].
+
+    Score c·n + i is output c of row i, and without `plus` there is an entry for every score.
+    """
 
     def __init__(
         self, base: Explicit, k: int, plus: Indices | None = None, minus: Indices | None = None
@@ -31,10 +33,11 @@ class PerOutput(Explicit):
         self.plus = plus
         self.minus = minus
         self.n, self.p = base.shape
-        self.shape = k * self.n if plus is None else len(plus), k * self.p
+        n_entries = k * self.n if plus is None else len(plus)
+        self.shape = n_entries, k * self.p
         self.has_differences = minus is not None
         # With few entries for each row, computing every score would be mostly waste.
-        self._thin = 8 * self.shape[0] < k * self.n
+        self._has_few_entries = 8 * self.shape[0] < k * self.n
 
     @property
     def shares_rows(self) -> bool:
@@ -42,16 +45,16 @@ class PerOutput(Explicit):
         return self.has_differences or self.plus is None
 
     def on(self, base: Explicit) -> PerOutput:
-        """The same entries of another design."""
+        """Return the same entries of another design."""
         return PerOutput(base, self.k, self.plus, self.minus)
 
     @cached_property
     def _entries(self) -> tuple[Indices, Indices, Indices]:
         """Each entry's row, its output, and the output it is set against, or −1."""
-        outputs, rows = np.divmod(
-            np.arange(self.shape[0]) if self.plus is None else self.plus, self.n
-        )
-        return rows, outputs, np.full(len(rows), -1) if self.minus is None else self.minus // self.n
+        added = np.arange(self.shape[0]) if self.plus is None else self.plus
+        outputs, rows = np.divmod(added, self.n)
+        against = np.full(len(rows), -1) if self.minus is None else self.minus // self.n
+        return rows, outputs, against
 
     @property
     def outputs(self) -> Indices:
@@ -80,17 +83,18 @@ class PerOutput(Explicit):
         return (matrix @ coefficients.T).T.ravel()
 
     def apply(self, w: Array) -> Array:
-        if self._thin:
+        if self._has_few_entries:
             return self._sparse @ w
         return self.of_scores(self._scores(w))
 
     def of_scores(self, scores: Array) -> Array:
+        """Return the entries, given all the scores."""
         if self.plus is None:
             return scores
         return scores[self.plus] if self.minus is None else scores[self.plus] - scores[self.minus]
 
-    def _spread(self, alpha: Entrywise, sign: float) -> Array:
-        """The entries' numbers on their scores, with `sign` on those that are subtracted."""
+    def _scatter(self, alpha: Entrywise, sign: float) -> Array:
+        """Return the entries' numbers summed on their scores, with `sign` on those subtracted."""
         alpha = np.broadcast_to(alpha, self.shape[0])
         if self.plus is not None:
             on_plus = np.bincount(self.plus, alpha, self.k * self.n).view(np.float64)
@@ -100,23 +104,23 @@ class PerOutput(Explicit):
         return alpha.reshape(self.k, self.n)
 
     def on_scores(self, alpha: Array) -> Array:
-        """The adjoint of `of_scores`, with a line for each output."""
-        return self._spread(alpha, -1.0)
+        """Apply the adjoint of `of_scores`, and return a row for each output."""
+        return self._scatter(alpha, -1.0)
 
     def _adjoint(self, alpha: Array) -> Array:
-        if self._thin:
+        if self._has_few_entries:
             return alpha @ self._sparse
-        return (self._spread(alpha, -1.0) @ self.base.matrix).ravel()
+        return (self._scatter(alpha, -1.0) @ self.base.matrix).ravel()
 
     def _summands(self, alpha: Array) -> Array:
-        if self._thin:
+        if self._has_few_entries:
             return np.abs(alpha) @ abs(self._sparse)
-        return (self._spread(np.abs(alpha), 1.0) @ abs(self.base.matrix)).ravel()
+        return (self._scatter(np.abs(alpha), 1.0) @ abs(self.base.matrix)).ravel()
 
     def diagonal(self, d: Entrywise) -> Array:
-        if self._thin:
+        if self._has_few_entries:
             return np.broadcast_to(d, self.shape[0]) @ self._sparse.power(2)
-        return (self._spread(d, 1.0) @ self.base.matrix**2).ravel()
+        return (self._scatter(d, 1.0) @ self.base.matrix**2).ravel()
 
     @cached_property
     def _groups(self) -> list[tuple[int, int, Indices]]:
@@ -128,26 +132,27 @@ class PerOutput(Explicit):
         return [(int(outputs[g[0]]), int(against[g[0]]), g) for g in groups]
 
     def by_output(self) -> Iterator[tuple[int, Indices, Explicit]]:
-        """Where no entry is a difference: each output, its entries, and their rows."""
+        """Yield each output, its entries, and their rows. No entry may be a difference."""
         for output, _, entries in self._groups:
-            whole = self.plus is None
-            yield output, entries, self.base if whole else self.base.rows(self._entries[0][entries])
+            design = self.base if self.plus is None else self.base.rows(self._entries[0][entries])
+            yield output, entries, design
 
     def blocks(self, d: Entrywise) -> Array:
-        """The k diagonal blocks of the Gram matrix; just one where they are all the same."""
-        if self._thin and not self.has_differences:
+        """Return the k diagonal blocks of the Gram matrix, or just one if they are all the same."""
+        if self._has_few_entries and not self.has_differences:
             d = np.broadcast_to(d, self.shape[0])
             blocks = np.zeros((self.k, self.p, self.p))
             for output, entries, rows in self.by_output():
                 blocks[output] = rows.gram(d[entries])
             return blocks
-        return self.blocks_on_scores(self._spread(d, 1.0))
+        return self.blocks_on_scores(self._scatter(d, 1.0))
 
     def blocks_on_scores(self, weights: Array) -> Array:
+        """Return those blocks for weights on the scores, with a row of weights for each output."""
         if (weights == weights[0]).all():
             uniform = weights[0].min() == weights[0].max()
             return self.base.gram(float(weights[0, 0]) if uniform else weights[0].copy())[None]
-        return np.array([self._gram_of_rows(line) for line in weights])
+        return np.array([self._gram_of_rows(of_output) for of_output in weights])
 
     def _gram_of_rows(self, weights: Array) -> Array:
         rows = np.flatnonzero(weights > 0)
@@ -156,7 +161,7 @@ class PerOutput(Explicit):
         return self.base.rows(rows)._gram(weights[rows]) if len(rows) else np.zeros((self.p,) * 2)
 
     def _assembled(self, parts: Iterator[tuple[int, int, Array]]) -> Array:
-        """Σ (eₐ − e_b)(eₐ − e_b)' ⊗ part, with no e_b where b is −1."""
+        """Return Σ (eₐ − e_b)(eₐ − e_b)' ⊗ part, with no e_b where b is −1."""
         gram = np.zeros((self.k, self.p, self.k, self.p))
         for a, b, part in parts:
             gram[a, :, a] += part
@@ -178,17 +183,18 @@ class PerOutput(Explicit):
         return rows[entries], plus[entries], minus[entries]
 
     def _signs(self, entries: Indices | slice, outputs: Indices) -> Array:
+        """Return the sign, or zero, with which each of these outputs counts in each entry."""
         _, plus, minus = self._of_entries(entries)
         return (plus[:, None] == outputs) * 1.0 - (minus[:, None] == outputs)
 
     def outer(self, e: Array) -> Array:
         outer = np.zeros((self.shape[0],) * 2)
-        for output, line in enumerate(e.reshape(self.k, self.p)):
+        for output, of_output in enumerate(e.reshape(self.k, self.p)):
             signs = self._signs(slice(None), np.array([output]))[:, 0]
             entries = np.flatnonzero(signs)
             rows, places = np.unique(self._entries[0][entries], return_inverse=True)
             if len(rows):
-                part = self.base.rows(rows).outer(line)[np.ix_(places, places)]
+                part = self.base.rows(rows).outer(of_output)[np.ix_(places, places)]
                 outer[np.ix_(entries, entries)] += part * signs[entries] * signs[entries, None]
         return outer
 
@@ -230,8 +236,10 @@ _MOST_TABULATED = 32
 
 
 class Contrasts(PerOutput):
-    """How far each other class outscores a row's reference class. Adding the same coefficients to
-    every class changes nothing. A row's choices are its reference and then the others in order.
+    """The design of classes that compete: how far each other class outscores a row's reference.
+
+    Adding the same coefficients to every class changes nothing. A row's choices are its reference
+    and then the others in order.
 
     Only the references are held. With many classes, a table with a number for every score is made
     only for a solver that asks for one.
@@ -244,7 +252,7 @@ class Contrasts(PerOutput):
         self.n, self.p = base.shape
         self.shape = (k - 1) * self.n, k * self.p
         self.has_differences = True
-        self._thin = False
+        self._has_few_entries = False
 
     @cached_property
     def _is_past_reference(self) -> Mask:
@@ -296,20 +304,20 @@ class Contrasts(PerOutput):
         return others.ravel()
 
     def by_class(self, by_choice: Array) -> Array:
-        """Numbers in the order of each row's choices, put in the order of the classes."""
+        """Reorder numbers from the order of each row's choices to that of the classes."""
         if self.k <= _MOST_TABULATED:
             return by_choice.take(self._sources).reshape(self.k, self.n)
         by_choice = by_choice.reshape(self.k, self.n)
         return self._in_class_order(by_choice[0], by_choice[1:])
 
-    def _in_class_order(self, own: Array, others: Array) -> Array:
+    def _in_class_order(self, of_reference: Array, others: Array) -> Array:
         by_class = np.empty((self.k, self.n))
         by_class[:-1] = others
         np.copyto(by_class[1:], others, where=self._is_past_reference)
-        by_class[self.reference, np.arange(self.n)] = own
+        by_class[self.reference, np.arange(self.n)] = of_reference
         return by_class
 
-    def _spread(self, alpha: Entrywise, sign: float) -> Array:
+    def _scatter(self, alpha: Entrywise, sign: float) -> Array:
         if self.k > _MOST_TABULATED:
             others = np.broadcast_to(alpha, self.shape[0]).reshape(self.k - 1, self.n)
             return self._in_class_order(sign * others.sum(axis=0), others)
@@ -323,8 +331,10 @@ class Contrasts(PerOutput):
         return np.tile(np.sqrt(2) * self.base.row_norms, self.k - 1)
 
     def grams_against(self, d: Array | None) -> Iterator[tuple[int, Array]]:
-        """Yield each class that is a reference, with the weighted Gram matrix of its rows for each
-        of the other classes in order."""
+        """Yield each class that is a reference, with weighted Gram matrices of its rows.
+
+        There is one matrix for each of the other classes, in order.
+        """
         weights = np.broadcast_to(1.0 if d is None else d, self.shape[0]).reshape(-1, self.n)
         for reference in np.unique(self.reference).tolist():
             rows = np.flatnonzero(self.reference == reference)
@@ -347,47 +357,54 @@ class Contrasts(PerOutput):
         return -couplings.transpose(0, 2, 1, 3).reshape(self.shape[1], self.shape[1])
 
     def pairs(self, q: Array, most: int) -> tuple[PerOutput, Array] | None:
-        """Return the pairs of classes that count in `coupled_gram`, as an operator, and their
-        weights. Return None if there are none, or more than `most`."""
-        shares = q / (q.sum(axis=0) + 1e-300)
+        """Return the pairs of classes that count in `coupled_gram`, as an operator with weights.
+
+        Return None if there are none, or more than `most`.
+        """
+        fractions = q / (q.sum(axis=0) + 1e-300)
         leading = np.partition(q, -2, axis=0)[-2:]
-        least = 1e-12 * float((leading[0] * shares.max(axis=0)).max())
+        least = 1e-12 * float((leading[0] * fractions.max(axis=0)).max())
         plus = []
         minus = []
         weights = []
         count = 0
         for first in range(self.k - 1):
-            own = (shares[first] * q[first + 1 :]).ravel()
-            kept = np.flatnonzero(own > least)
-            if (count := count + len(kept)) > most:
+            pair_weights = (fractions[first] * q[first + 1 :]).ravel()
+            kept = np.flatnonzero(pair_weights > least)
+            count += len(kept)
+            if count > most:
                 return None
             plus.append(self._places[first, kept % self.n])
             minus.append(self._places[first + 1 :].ravel()[kept])
-            weights.append(own[kept])
+            weights.append(pair_weights[kept])
         pairs = PerOutput(self.base, self.k, np.concatenate(plus), np.concatenate(minus))
         return (pairs, np.concatenate(weights)) if count else None
 
     def coupled_gram(self, q: Array) -> Array:
-        """The Gram matrix for the weights diag(q) − qq'/Σq on each row's choices. That is a sum
-        over pairs of classes, each of weight qₐq_b/Σq, in which nothing cancels."""
+        """Return the Gram matrix for the weights diag(q) − qq'/Σq on each row's choices.
+
+        That is a sum over pairs of classes, each of weight qₐq_b/Σq, in which nothing cancels.
+        """
         q = self.by_class(q)
-        shares = q / (q.sum(axis=0) + 1e-300)
+        fractions = q / (q.sum(axis=0) + 1e-300)
         if self.k <= _MOST_TABULATED:
             pairs = ((a, b) for a in range(self.k) for b in range(a))
-            return self._assembled((a, b, self._gram_of_rows(q[a] * shares[b])) for a, b in pairs)
+            return self._assembled(
+                (a, b, self._gram_of_rows(q[a] * fractions[b])) for a, b in pairs
+            )
         couplings = np.zeros((self.k, self.k, self.p, self.p))
         for a in range(1, self.k):
             raise_if_abandoned()
-            couplings[a, :a] = couplings[:a, a] = _grams(self.base, q[a] * shares[:a])
+            couplings[a, :a] = couplings[:a, a] = _grams(self.base, q[a] * fractions[:a])
         return self._laplacian(couplings)
 
 
 def _grams(design: Explicit, weights: Array) -> Array:
-    """Return the design's Gram matrix for each line of weights."""
-    (n, p) = design.shape
+    """Return the design's Gram matrix for each row of `weights`."""
+    n, p = design.shape
     count = len(weights)
     if p > count:
-        return np.array([design._gram(line) for line in weights])
+        return np.array([design._gram(row_weights) for row_weights in weights])
     grams = np.zeros((count, p * p))
     step = max(8 * CACHE_ENTRIES // max(p * p, 1), 1)
     for start in range(0, n, step):

@@ -1,5 +1,7 @@
-"""Compiled passes over large sparse matrices, CSR unless they say otherwise, each doing what takes
-scipy several. Importing this loads numba."""
+"""Compiled passes over large sparse matrices, each of which does what takes scipy several.
+
+The matrices are CSR unless a function says otherwise. Importing this module loads numba.
+"""
 
 from typing import Any
 
@@ -11,17 +13,17 @@ from convexlearn.compiled import compiled, unsigned
 
 
 def stored(matrix: SparseMatrix) -> tuple[Array, Any, Any]:
-    """Values, indices and starts, in the one layout that loops are compiled for."""
+    """Return the values, indices and starts, in the one layout that loops are compiled for."""
     parts = matrix.data, unsigned(matrix.indices), unsigned(matrix.indptr)
     values, indices, starts = (part if part.flags.carray else part.copy() for part in parts)
     return values, indices, starts
 
 
 def gram(matrix: SparseMatrix, d: Array) -> Array:
-    """M'·diag(d)·M, for rows whose columns are sorted."""
-    found = np.zeros((matrix.shape[1],) * 2)
-    _add_rows(*stored(matrix), np.array(d), found)
-    return found
+    """Return M'·diag(d)·M, for rows whose columns are sorted."""
+    out = np.zeros((matrix.shape[1],) * 2)
+    _add_rows(*stored(matrix), np.array(d), out)
+    return out
 
 
 @compiled
@@ -39,7 +41,7 @@ def _add_rows(values: Array, columns: Any, starts: Any, d: Array, gram: Array) -
 
 
 def column_sums(matrix: SparseMatrix) -> tuple[Array, Indices]:
-    """Each column's sum of squares, and how many entries it has."""
+    """Return each column's sum of squares, and how many entries it has."""
     sums = np.zeros((matrix.shape[1], 2))
     _add_squares(*stored(matrix)[:2], sums)
     return sums[:, 0], sums[:, 1].astype(np.intp)
@@ -53,8 +55,8 @@ def _add_squares(values: Array, columns: Any, sums: Array) -> None:
 
 
 def scaled(matrix: SparseMatrix, factors: Array, with_ones: bool) -> SparseMatrix:
-    """A copy with its columns multiplied, and perhaps a last column of ones."""
-    (n, p) = matrix.shape
+    """Return a copy with its columns multiplied, and perhaps a last column of ones."""
+    n, p = matrix.shape
     extra = int(with_ones)
     index = sparse.get_index_dtype(maxval=max(matrix.nnz + n, p + 1))
     values = np.empty(matrix.nnz + extra * n)
@@ -71,13 +73,17 @@ def _copy_rows(
     for i in range(len(starts) - 1):
         ahead = np.uint64(i * extra)
         for e in range(starts[i], starts[i + 1]):
-            new[e + ahead], places[e + ahead] = values[e] * factors[columns[e]], columns[e]
+            column = columns[e]
+            new[e + ahead] = values[e] * factors[column]
+            places[e + ahead] = column
         if extra:
-            new[starts[i + 1] + ahead], places[starts[i + 1] + ahead] = 1.0, len(factors)
+            last = starts[i + 1] + ahead
+            new[last] = 1.0
+            places[last] = len(factors)
 
 
 def columns_of(matrix: SparseMatrix, kept: Indices, counts: Indices) -> SparseMatrix:
-    """These distinct columns, as CSC. `counts` is how many entries each has."""
+    """Return these distinct columns, as CSC. `counts` is how many entries each has."""
     index = matrix.indices.dtype
     starts = np.append(0, np.cumsum(counts)).astype(index)
     # For each column, where its next entry goes, counted from one; zero if it is not wanted.
@@ -102,11 +108,13 @@ def _pick(
             count += np.uint64(cursor[columns[e]] != 0)
         for e in hits[:count]:
             place = cursor[columns[e]] - np.uint64(1)
-            new[place], rows[place] = values[e], i
+            new[place] = values[e]
+            rows[place] = i
             cursor[columns[e]] += 1
 
 
 def row_squares(matrix: SparseMatrix) -> Array:
+    """Return each row's sum of squares."""
     values, _, starts = stored(matrix)
     sums = np.zeros(matrix.shape[0])
     _add_row_squares(values, starts, sums)
@@ -123,54 +131,59 @@ def _add_row_squares(values: Array, starts: Any, sums: Array) -> None:
 
 
 def combined(matrix: SparseMatrix, kept: Indices, weights: Array) -> Array:
-    """The weighted sum of these columns of a CSC matrix."""
-    found = np.zeros(matrix.shape[0])
-    _add_columns(*stored(matrix), kept, weights, found)
-    return found
+    """Return the weighted sum of these columns of a CSC matrix."""
+    out = np.zeros(matrix.shape[0])
+    _add_columns(*stored(matrix), kept, weights, out)
+    return out
 
 
 @compiled
 def _add_columns(
-    values: Array, rows: Any, starts: Any, kept: Indices, weights: Array, found: Array
+    values: Array, rows: Any, starts: Any, kept: Indices, weights: Array, out: Array
 ) -> None:
     for place in range(len(kept)):
         weight = weights[place]
         for e in range(starts[kept[place]], starts[kept[place] + 1]):
-            found[rows[e]] += values[e] * weight
+            out[rows[e]] += values[e] * weight
 
 
 def summands(matrix: SparseMatrix, kept: Indices, sizes: Array) -> Array:
-    """|M|'·sizes on these columns of a CSC matrix."""
-    found = np.empty(len(kept))
-    _add_sizes(*stored(matrix), np.array(kept, np.intp), sizes, found)
-    return found
+    """Return |M|'·sizes on these columns of a CSC matrix."""
+    out = np.empty(len(kept))
+    _add_sizes(*stored(matrix), np.array(kept, np.intp), sizes, out)
+    return out
 
 
 @compiled
 def _add_sizes(
-    values: Array, rows: Any, starts: Any, kept: Indices, sizes: Array, found: Array
+    values: Array, rows: Any, starts: Any, kept: Indices, sizes: Array, out: Array
 ) -> None:
     for place in range(len(kept)):
         total = 0.0
         for e in range(starts[kept[place]], starts[kept[place] + 1]):
             total += abs(values[e]) * sizes[rows[e]]
-        found[place] = total
+        out[place] = total
 
 
 def gram_rows(
     part: SparseMatrix, first: int, d: Array, whole: SparseMatrix, features: Indices
 ) -> Array:
-    """The lines of part'·diag(d)·part from `first` on. `part` is CSC, and holds these columns of
-    `whole`, which is CSR: so only the rows that those lines touch are visited."""
-    lines = np.empty((len(features) - first, len(features)))
+    """Return the rows of part'·diag(d)·part from `first` on.
+
+    `part` is CSC, and holds the columns `features` of `whole`, which is CSR. So only the examples
+    that those rows depend on are visited.
+    """
+    product = np.empty((len(features) - first, len(features)))
     sums = np.zeros(whole.shape[1])
     values, rows, starts = stored(part)
-    _fill_lines(values, rows, starts[first:], np.array(d), *stored(whole), features, sums, lines)
-    return lines
+    _fill_gram_rows(
+        values, rows, starts[first:], np.array(d), *stored(whole), features, sums, product
+    )
+    return product
 
 
 @compiled
-def _fill_lines(
+def _fill_gram_rows(
     values: Array,
     rows: Any,
     starts: Any,
@@ -180,9 +193,9 @@ def _fill_lines(
     row_starts: Any,
     features: Indices,
     sums: Array,
-    lines: Array,
+    product: Array,
 ) -> None:
-    for j in range(len(lines)):
+    for j in range(len(product)):
         for e in range(starts[j], starts[j + 1]):
             i = rows[e]
             weighted = d[i] * values[e]
@@ -190,4 +203,6 @@ def _fill_lines(
                 sums[columns[other]] += weighted * by_row[other]
         # The other columns' sums are never read.
         for place in range(len(features)):
-            lines[j, place], sums[features[place]] = sums[features[place]], 0.0
+            feature = features[place]
+            product[j, place] = sums[feature]
+            sums[feature] = 0.0

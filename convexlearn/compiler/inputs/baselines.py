@@ -16,10 +16,11 @@ from convexlearn.spec.spec import Spec
 
 
 class Baselines:
-    """Decides for one column after another, since without an intercept the first keeps all.
+    """The choice of which columns leave a feature out, made for one column after another.
 
-    `unweighted` are the columns whose penalties all have weight zero. `is_of_format_2` asks for
-    the layout of model formats 1 and 2, in which any mention by a regularizer keeps every level.
+    The order matters, since without an intercept the first keeps all. `unweighted` are the columns
+    whose penalties all have weight zero. `is_of_format_2` asks for the layout of model formats 1
+    and 2, in which any mention by a regularizer keeps every level.
     """
 
     def __init__(
@@ -84,15 +85,17 @@ def unweighted_columns(spec: Spec, features: Features) -> frozenset[str]:
             except SpecError:
                 # Compiling the regularizer reports this, or knows further names.
                 return frozenset()
-    found = [
+    unweighted = [
         column
         for column, positions in features.level_positions.items()
         if len(positions) and positions.min() >= 0 and not is_penalised[positions].any()
     ]
     # A list has a place for a level that is left out, but none for a spline's first function.
     if not any(map(_lists_weights, weighted)):
-        found += [c for c in features.with_splines if not is_penalised[features.select([c])].any()]
-    return frozenset(found)
+        unweighted += [
+            c for c in features.with_splines if not is_penalised[features.select([c])].any()
+        ]
+    return frozenset(unweighted)
 
 
 def _lists_weights(regularizer: Regularizer) -> bool:
@@ -100,6 +103,7 @@ def _lists_weights(regularizer: Regularizer) -> bool:
 
 
 def _mentions(names: Iterable[str] | None, column: str) -> bool:
+    """Return whether these names cover the column or a level of it. None covers everything."""
     if names is None:
         return True
     spellings = column.casefold(), column.casefold().removeprefix("x")

@@ -2,39 +2,43 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.errors import listing
 from convexlearn.features.gaps import MissingPolicy
 from convexlearn.kernels.base import Kernel
 from convexlearn.spec.sections import Block
 from convexlearn.spec.spec import Spec, error_in
 
-if TYPE_CHECKING:
-    from convexlearn.compiler.inputs.dataset import Dataset
-
 
 class BlockColumns(NamedTuple):
+    """A spec's blocks of features, with the columns of the data that each one takes."""
+
     blocks: list[Block]
-    # Those of each block.
+    # The columns of each block.
     columns: list[list[str]]
-    # The spec's, with the columns named of each kernel on text, and all of those.
+    # The spec's kernel, in which every kernel on text names its columns.
     kernel: Kernel | None
+    # All the columns that the kernel reads as text.
     texts: list[str]
 
 
 def blocks_of(spec: Spec, examples: Dataset) -> BlockColumns:
+    """Divide the data's columns among the spec's blocks and its kernel."""
     blocks = [Block()] if spec.features is None else spec.features
     columns = _columns(spec, examples, blocks)
-    return BlockColumns(blocks, columns, *_share_with_kernel(spec, examples, blocks, columns))
+    kernel, texts = _assign_to_kernel(spec, examples, blocks, columns)
+    return BlockColumns(blocks, columns, kernel, texts)
 
 
 def policy_of(spec: Spec, block: Block) -> MissingPolicy:
+    """Return what is done about missing values in a block's columns."""
     return block.missing or spec.data.missing or "error"
 
 
 def _columns(spec: Spec, examples: Dataset, blocks: list[Block]) -> list[list[str]]:
-    """Those of each block. A column may be expanded in many, but plain in only one."""
+    """Return the columns of each block. One may be expanded in many, but plain in only one."""
     table = examples.table
     named = [[table.find(name) for name in block.columns or ()] for block in blocks]
     spoken_for = examples.taken.union(*named)
@@ -43,17 +47,13 @@ def _columns(spec: Spec, examples: Dataset, blocks: list[Block]) -> list[list[st
     for index, block in enumerate(blocks):
         left_out = {table.find(name) for name in block.exclude or ()}
         if block.columns is None:
-            named[index], left_out = list(table.names), left_out | spoken_for
+            named[index] = list(table.names)
+            left_out |= spoken_for
         if left_out:
             named[index] = [name for name in named[index] if name not in left_out]
         # Wide data have too many columns to look at one by one for no reason.
-        has_target = not targets.isdisjoint(named[0])
-        if (
-            len(blocks) == 1
-            and block.columns is None
-            and table.has_distinct_names
-            and not has_target
-        ):
+        takes_the_rest = len(blocks) == 1 and block.columns is None
+        if takes_the_rest and table.has_distinct_names and targets.isdisjoint(named[0]):
             break
         seen = set[str]() if block.steps() else plain
         for name in named[index]:
@@ -73,10 +73,13 @@ def _target_names(examples: Dataset) -> set[str]:
     return {t.name for t in examples.targets if t.table.source == examples.table.source}
 
 
-def _share_with_kernel(
+def _assign_to_kernel(
     spec: Spec, examples: Dataset, blocks: list[Block], columns: list[list[str]]
 ) -> tuple[Kernel | None, list[str]]:
-    """Take from `columns` those that the kernel reads as text or has no use for."""
+    """Return the kernel with its text columns named, and a list of those columns.
+
+    They are removed from `columns` in place, and so are the columns that no kernel uses.
+    """
     kernel = spec.kernel
     table = examples.table
     if kernel is None or not kernel.leaves():
@@ -95,8 +98,8 @@ def _share_with_kernel(
             if not block.steps() and name not in wanted and not table.is_numeric(name)
         ]
         if leaf.columns is None and len(names) != 1:
-            found = f"{listing(names)} are all text" if names else "no feature is text"
-            message = f"The {leaf.type} kernel reads text, and {found}. Name its `columns`."
+            cause = f"{listing(names)} are all text" if names else "no feature is text"
+            message = f"The {leaf.type} kernel reads text, and {cause}. Name its `columns`."
             raise error_in(spec, message, "kernel")
         names = list(map(table.find, names))
         if taken := [name for name in names if name in _target_names(examples)]:

@@ -36,6 +36,8 @@ class FitArguments:
 
 @dataclass(frozen=True)
 class Dataset:
+    """A table of rows, with the columns that have a role: targets, weights, offset and groups."""
+
     table: Table
     targets: list[Role]
     weight: Array
@@ -54,7 +56,7 @@ class Dataset:
     is_fold: bool = False
 
     def with_unlabelled(self) -> "tuple[Dataset, Mask]":
-        """These rows and any unlabelled ones, in the data's order, and which of them these are."""
+        """Return these rows and any unlabelled ones in the data's order, and which are labelled."""
         if self.whole is None:
             return self, np.ones(self.table.n_rows, bool)
         whole, unlabelled = self.whole
@@ -62,39 +64,39 @@ class Dataset:
         return replace(whole.take(rows), is_fold=self.is_fold), ~unlabelled[rows]
 
     def times(self) -> Array:
-        """Each row's place in time, which without a column is its place in the data."""
+        """Return each row's place in time, which without a column is its place in the data."""
         return np.arange(float(self.table.n_rows)) if self.by is None else self.by.moments()
 
     def offsets(self) -> Entrywise:
         return 0.0 if self.offset is None else self.offset.numbers()
 
     def dialect(self, features: Sequence[str]) -> Dialect | None:
-        """That of their file, for these columns and those that have a role."""
+        """Return how their file is written, for these columns and those that have a role."""
         return self.table.dialect([*features, *sorted(self.taken)])
 
     def take(self, rows: Indices) -> "Dataset":
-        others = self.offset, self.groups, self.key, self.by
-        offset, groups, key, by = (role and role.take(rows) for role in others)
-        targets = [target.take(rows) for target in self.targets]
-        table = self.table.take(rows)
-        weight = self.weight[rows]
-        return Dataset(
-            table, targets, weight, offset, groups, key, self.taken, by, self.whole, self.is_fold
+        """Return these rows, with all their roles."""
+        return replace(
+            self,
+            table=self.table.take(rows),
+            targets=[target.take(rows) for target in self.targets],
+            weight=self.weight[rows],
+            offset=self.offset and self.offset.take(rows),
+            groups=self.groups and self.groups.take(rows),
+            key=self.key and self.key.take(rows),
+            by=self.by and self.by.take(rows),
         )
 
 
 def with_names(spec: Spec, given: FitArguments) -> tuple[Spec, FitArguments]:
-    """Column names that were passed in the call, moved into the spec so that the model has them."""
+    """Move column names that were passed in the call into the spec, so that the model has them."""
     keys = {"y": ("outputs", "target"), "weight": ("data", "weight"), "offset": ("data", "offset")}
     if spec.has_groups:
         keys["groups"] = "outputs", "group"
     for argument, (section, key) in keys.items():
         name = getattr(given, argument)
-        if (
-            argument == "y"
-            and spec.structure != "custom"
-            and _is_list_of_columns(spec, name, given.data)
-        ):
+        may_list_targets = argument == "y" and spec.structure != "custom"
+        if may_list_targets and _is_list_of_columns(spec, name, given.data):
             name = list(name) if len(name) > 1 else name[0]
         elif not isinstance(name, str):
             continue
@@ -105,7 +107,7 @@ def with_names(spec: Spec, given: FitArguments) -> tuple[Spec, FitArguments]:
 
 
 def _is_list_of_columns(spec: Spec, y: Any, data: Any) -> bool:
-    """As opposed to a list of classes, one for each row."""
+    """Return whether `y` lists the names of columns, and not a class for each row."""
     if not isinstance(y, list | tuple) or not y or not all(isinstance(name, str) for name in y):
         return False
     if len(set(y)) < len(y) or data is None or is_lazy(data):
@@ -115,6 +117,7 @@ def _is_list_of_columns(spec: Spec, y: Any, data: Any) -> bool:
 
 
 def load_training(spec: Spec, given: FitArguments) -> Dataset:
+    """Read the training rows: those that were passed, or else the spec's file."""
     if given.data is None and spec.data.train is None:
         raise error_in(
             spec, "There is no data. Name a file here, or in Python pass it.", "data", "train"
@@ -126,12 +129,12 @@ def load_training(spec: Spec, given: FitArguments) -> Dataset:
 def _opened(spec: Spec, given: FitArguments, **how: Any) -> Table:
     """Return the table without a file's empty rows, unless values passed apart count them."""
     table = open_table(spec, given.data, **how, empty_rows="none")
-    beside = (given.y, given.weight, given.offset, given.groups)
-    if table.form is None or max(map(_length, beside)) <= table.n_rows:
+    n_passed = max(map(_length, (given.y, given.weight, given.offset, given.groups)))
+    if table.form is None or n_passed <= table.n_rows:
         return table
     with suppress(NoRowsError):  # A pipe cannot be read twice.
         whole = open_table(spec, given.data, **how, empty_rows="all")
-        if whole.n_rows == max(map(_length, beside)):
+        if whole.n_rows == n_passed:
             return whole
     return table
 
@@ -145,13 +148,18 @@ def _length(values: Any) -> int:
 
 
 def training_in(spec: Spec, table: Table, given: FitArguments) -> Dataset:
+    """Return the rows of an open table that take part in training, with their roles."""
     method = spec.uncertainty
     if given.groups is None and (group := getattr(method, "group", None)) is not None:
         given = replace(given, groups=group)
-    examples = _examples(spec, table, given, True)
+    examples = _examples(spec, table, given, is_training=True)
     is_split = spec.data.holdout is not None or spec.tune is not None or choices_of(spec)
-    is_used = is_split or (method is not None and method.takes_groups)
-    if given.groups is not None and groups_in(spec, table, given.groups) is None and not is_used:
+    uses_groups = is_split or (method is not None and method.takes_groups)
+    if (
+        given.groups is not None
+        and groups_in(spec, table, given.groups) is None
+        and not uses_groups
+    ):
         message = "`groups` keeps rows together in a holdout or in folds. Set one."
         raise error_in(spec, message, "data", "holdout")
     if spec.tune is not None and spec.tune.by is not None:
@@ -177,17 +185,22 @@ def _drops_incomplete_rows(spec: Spec) -> bool:
 
 
 def dialect_of(spec: Spec, training: Dataset) -> Dialect | None:
-    blocks = [block.columns or training.table.names for block in spec.features or ()]
-    used = training.table.names if spec.features is None else [c for b in blocks for c in b]
+    """Return how the training file is written, for the columns that the spec may use."""
+    all_names = training.table.names
+    if spec.features is None:
+        return training.dialect(all_names)
+    used = [name for block in spec.features for name in block.columns or all_names]
     return training.dialect(used)
 
 
 def load_test(spec: Spec, training: Dataset) -> Dataset | None:
+    """Read the spec's test file, if it names one, in the way that the training file was read."""
     if spec.data.test is None:
         return None
     # A LIBSVM file does not show its own width.
-    own = training.table
-    expected = own.names[: own.array_width] if spec.kernel and own.first_index is not None else ()
+    trained = training.table
+    is_libsvm = trained.first_index is not None
+    expected = trained.names[: trained.array_width] if spec.kernel and is_libsvm else ()
     given = FitArguments(path_in(spec, spec.data.test))
     table = _opened(spec, given, expected=expected, dialect=dialect_of(spec, training))
     if _lacks_target(spec, table):
@@ -203,7 +216,7 @@ def load_labelled(
     stated: Data | None,
     targets: Sequence[str] = (),
 ) -> Dataset:
-    """Rows to score, which need not have the spec's weights."""
+    """Read rows to score a model on, which need not have the spec's weights."""
     table = _opened(spec, given, expected=expected, dialect=dialect, stated=stated)
     if len(targets) < 2 or table.label_lists is None:
         check_has_target(spec, given, table)
@@ -211,11 +224,13 @@ def load_labelled(
 
 
 def check_offset(was_fitted_with_one: bool, has_one: bool) -> None:
+    """Refuse rows that have no offset, if the model was fitted with one."""
     if was_fitted_with_one and not has_one:
         raise DataError("The model was fitted with an offset. Pass `offset=` for these rows.")
 
 
 def check_has_target(spec: Spec, given: FitArguments, table: Table) -> None:
+    """Refuse rows to score if nothing says what their targets are."""
     if given.y is None and _lacks_target(spec, table):
         raise DataError(
             f"{table.source}: the model's spec names no target column. Pass these rows' targets, "
@@ -250,21 +265,18 @@ def _with_targets_in_order(examples: Dataset, names: Sequence[str]) -> Dataset:
         return replace(examples, targets=[by_name[folded(name)] for name in names])
     is_partly_named = any(folded(name) in by_name for name in names)
     if len(examples.targets) != len(names) or is_partly_named:
-        own = [target.name for target in examples.targets]
+        present = [target.name for target in examples.targets]
         raise DataError(
-            f"{examples.targets[0].table.source} has the target(s) {listing(own)}, but the model "
-            f"has {listing(names)}. Give the same ones."
+            f"{examples.targets[0].table.source} has the target(s) {listing(present)}, but the "
+            f"model has {listing(names)}. Give the same ones."
         )
     return examples
 
 
 def _examples(spec: Spec, table: Table, given: FitArguments, is_training: bool = False) -> Dataset:
+    """Give the table's columns their roles, and return the rows that count."""
     outputs = spec.outputs
-    names = list(table.targets) if outputs.target is None else outputs.target
-    if outputs.is_unsupervised:
-        if given.y is not None or outputs.target is not None:
-            raise error_in(spec, "These have no target. Do not pass y.", "outputs", "type")
-        names = []
+    names = _target_names(spec, table, given)
     if is_training and given.y is None and len(listed(names)) > 1:
         # A small file of label lists may stand for more columns than could even be read.
         kind: Kind = "shares" if spec.loss.across_classes == "always" else "targets"
@@ -272,6 +284,55 @@ def _examples(spec: Spec, table: Table, given: FitArguments, is_training: bool =
     summaries = _summaries(spec, table, listed(names) if given.y is None else [])
     if len(summaries):
         table = table.emptied(summaries)
+
+    targets = _targets(spec, table, given, names)
+    weight = role(table, given.weight, spec.data.weight, "weight")
+    offset = role(table, given.offset, spec.data.offset, "offset")
+    structure_groups = groups_in(spec, table, given.groups)
+    groups = structure_groups or role(table, given.groups, None, "groups")
+    taken = _columns_with_roles(spec, table, [*targets, weight, offset, groups])
+    if spec.features is None or any(block.columns is None for block in spec.features):
+        taken |= _copies_of_targets(table, given.y, targets, taken)
+    key = role(table, None, _key(spec, table, taken | {*table.reserved}), "task")
+    if key is not None:
+        if key.name in taken:
+            message = f"The column {key.name!r} has another role already. Name a column of its own."
+            raise error_in(spec, message, "outputs", "column" if outputs.is_matrix else "task")
+        taken.add(key.name)
+    taken.update(table.reserved)
+    if not targets:
+        taken.update(table.targets)
+
+    weights = np.ones(table.n_rows)
+    weights[summaries] = 0.0
+    if weight is not None:
+        rows = np.flatnonzero(weights)
+        weights[rows] = _weights(spec, weight.take(rows) if len(summaries) else weight)
+    examples = Dataset(table, targets, weights, offset, groups, key, frozenset(taken))
+    # A row of weight zero, or with no target, is not there, also for levels, classes and scales.
+    if not targets or (outputs.transductive and is_training):
+        kept = weights > 0
+    elif spec.structure is None:
+        may_transduce = is_training and key is None and spec.kernel is None
+        kept = _has_a_target(targets, weights > 0, may_transduce)
+    else:
+        kept = whole_examples(spec, targets, structure_groups, weight, weights)
+    return examples if kept.all() else examples.take(np.flatnonzero(kept))
+
+
+def _target_names(spec: Spec, table: Table, given: FitArguments) -> str | list[str]:
+    """Return the target columns that the spec names, or else that the file's format does."""
+    outputs = spec.outputs
+    if not outputs.is_unsupervised:
+        return list(table.targets) if outputs.target is None else outputs.target
+    if given.y is not None or outputs.target is not None:
+        raise error_in(spec, "These have no target. Do not pass y.", "outputs", "type")
+    return []
+
+
+def _targets(spec: Spec, table: Table, given: FitArguments, names: str | list[str]) -> list[Role]:
+    """Return the targets that were passed, or else the table's columns of these names."""
+    outputs = spec.outputs
     targets = roles(table, given.y, names, "y", as_objects=spec.structure == "custom")
     if not targets and not outputs.is_unsupervised:
         message = (
@@ -283,36 +344,17 @@ def _examples(spec: Spec, table: Table, given: FitArguments, is_training: bool =
         targets = _as_the_spec_lists(spec, outputs.target, targets, given.y)
     if len(targets) > 1 and spec.loss.class_codes() is not None:
         targets = [replace(target, is_label=True) for target in targets]
-    weight = role(table, given.weight, spec.data.weight, "weight")
-    offset = role(table, given.offset, spec.data.offset, "offset")
-    own_groups = groups_in(spec, table, given.groups)
-    groups = own_groups or role(table, given.groups, None, "groups")
-    named = [*(listed(outputs.target) or ()), spec.data.weight, spec.data.offset]
-    named += [*placing_columns(spec).values(), *["X"] * (spec.structure == "custom")]
+    return targets
+
+
+def _columns_with_roles(spec: Spec, table: Table, assigned: Sequence[Role | None]) -> set[str]:
+    """Return the table's columns that are among `assigned`, or that the spec gives a role."""
+    named = [*(listed(spec.outputs.target) or ()), spec.data.weight, spec.data.offset]
+    named += placing_columns(spec).values()
+    if spec.structure == "custom":
+        named.append("X")
     taken = {table.find(name) for name in named if name is not None and table.has(name)}
-    taken |= {r.name for r in (*targets, weight, offset, groups) if r and r.table is table}
-    if spec.features is None or any(block.columns is None for block in spec.features):
-        taken |= _copies_of_targets(table, given.y, targets, taken)
-    key = role(table, None, _key(spec, table, taken | {*table.reserved}), "task")
-    if key is not None and key.name in taken:
-        message = f"The column {key.name!r} has another role already. Name a column of its own."
-        raise error_in(spec, message, "outputs", "column" if outputs.is_matrix else "task")
-    taken |= {*table.reserved, *([key.name] if key else []), *(() if targets else table.targets)}
-    weights = np.ones(table.n_rows)
-    weights[summaries] = 0.0
-    if weight is not None:
-        rows = np.flatnonzero(weights)
-        weights[rows] = _weights(spec, weight.take(rows) if len(summaries) else weight)
-    examples = Dataset(table, targets, weights, offset, groups, key, frozenset(taken))
-    # A row of weight zero, or with no target, is not there, also for levels, classes and scales.
-    if not targets or (outputs.transductive and is_training):
-        kept = weights > 0
-    elif spec.structure is None:
-        may_join = is_training and key is None and spec.kernel is None
-        kept = _has_a_target(targets, weights > 0, may_join)
-    else:
-        kept = whole_examples(spec, targets, own_groups, weight, weights)
-    return examples if kept.all() else examples.take(np.flatnonzero(kept))
+    return taken | {column.name for column in assigned if column and column.table is table}
 
 
 def _summaries(spec: Spec, table: Table, targets: Sequence[str]) -> Indices:
@@ -326,6 +368,7 @@ def _summaries(spec: Spec, table: Table, targets: Sequence[str]) -> Indices:
 
 
 def _as_the_spec_lists(spec: Spec, names: list[str], targets: list[Role], y: Any) -> list[Role]:
+    """Return the targets that were passed as `y`, in the order and under the spec's `names`."""
     apart = targets[0].table
     if all(map(apart.has, names)):
         return [Role(apart, apart.find(name)) for name in names]
@@ -336,6 +379,7 @@ def _as_the_spec_lists(spec: Spec, names: list[str], targets: list[Role], y: Any
 
 
 def _key(spec: Spec, table: Table, taken: set[str]) -> str | None:
+    """Return the name of the column that says which task, or column of a matrix, a row is in."""
     outputs = spec.outputs
     if spec.structure is not None:
         return None
@@ -348,14 +392,15 @@ def _key(spec: Spec, table: Table, taken: set[str]) -> str | None:
     return others[1]
 
 
-def _has_a_target(targets: list[Role], weighted: Mask, may_join: bool) -> Mask:
+def _has_a_target(targets: list[Role], weighted: Mask, may_transduce: bool) -> Mask:
+    """Return which of the `weighted` rows have a target, and warn that others are left out."""
     missing = weighted & np.all([target.missing() for target in targets], axis=0)
     if not missing.any():
         return weighted
     first = targets[0].fault(int(missing.argmax()), "the target is missing")
     if np.array_equal(missing, weighted):
         raise NoRowsError(f"{first}, as in every row. Fill it in, or name another column.")
-    remedy = " With `outputs.transductive: true` they would take part." * may_join
+    remedy = " With `outputs.transductive: true` they would take part." if may_transduce else ""
     targets[0].table.warnings.append(
         f"{first}. The {missing.sum():,} such row(s) are left out.{remedy}"
     )
@@ -363,7 +408,7 @@ def _has_a_target(targets: list[Role], weighted: Mask, may_join: bool) -> Mask:
 
 
 def _copies_of_targets(table: Table, y: Any, targets: list[Role], taken: set[str]) -> set[str]:
-    """The columns that `y` was taken from by name, as in solve(spec, frame, frame["y"])."""
+    """Return the columns that `y` was taken from by name, as in solve(spec, frame, frame["y"])."""
     names = [getattr(y, "name", None)] if len(targets) == 1 else [each.name for each in targets]
     copies = {name for name in names if isinstance(name, str)}.intersection(table.names) - taken
     if table.positional or not copies:
@@ -376,12 +421,14 @@ def _copies_of_targets(table: Table, y: Any, targets: list[Role], taken: set[str
 
 
 def _weights(spec: Spec, column: Role) -> Array:
+    """Return the column's weights, and refuse any that the loss cannot take."""
     weight = column.numbers()
     if weight.min() < 0:
         row = int(np.argmax(weight < 0))
         raise column.fault(row, f"the weight {weight[row]:g} is negative. Use zero or more.")
-    if (extreme := (weight > LARGEST_VALUE) | ((weight > 0) & (weight < SMALLEST_VALUE))).any():
-        row = int(np.argmax(extreme))
+    is_extreme = (weight > LARGEST_VALUE) | ((weight > 0) & (weight < SMALLEST_VALUE))
+    if is_extreme.any():
+        row = int(np.argmax(is_extreme))
         limits = f"{SMALLEST_VALUE:g} and {LARGEST_VALUE:g}"
         raise column.fault(row, f"the weight is {weight[row]:g}. Use zero, or between {limits}.")
     if not weight.any():

@@ -32,10 +32,12 @@ _CURVES = ("spline", "trigonometric")
 
 
 class FittedFeatures(NamedTuple):
+    """The features that training settled on, and their values on the training rows."""
+
     features: Features
     # On the training rows, without those that the learner supplies.
     matrix: Array | SparseMatrix
-    # The spec's, with the columns named of each kernel on text.
+    # The spec's kernel, in which every kernel on text names its columns.
     kernel: Kernel | None
     learner: Learner | None
 
@@ -55,29 +57,36 @@ class FeatureFitter:
     def plain(
         self, sources: list[ColumnSettings], as_stored: bool
     ) -> tuple[Columns, Array | SparseMatrix]:
+        """Fit columns that have no expansion, and return them with their training matrix."""
         return self._columns(sources, self.has_baseline, as_stored)
 
-    def inputs(self, source: ColumnSettings, baselines: bool) -> tuple[Columns, Any]:
-        """Those of an expansion."""
-        fitted, X = self._columns([source], lambda c: baselines and self.has_baseline(c), False)
+    def inputs(self, settings: ColumnSettings, baselines: bool) -> tuple[Columns, Any]:
+        """Fit the columns that an expansion takes, and return them with their standardised rows."""
+        fitted, X = self._columns([settings], lambda c: baselines and self.has_baseline(c), False)
         return fitted, fitted.standardised(X)
 
     def texts(self, block: Expanded) -> Any:
+        """Return the training texts of a block that expands text."""
         return block.read(self.examples.table)
 
     def expanded(
-        self, block: Expanded, X: Any, setting: FitContext
+        self, block: Expanded, X: Any, context: FitContext
     ) -> tuple[Expanded, Array | SparseMatrix, Learner | None]:
+        """Fit a block's steps on its inputs X, and return it with its training matrix.
+
+        If its last step generates features on demand, the matrix is empty and a learner comes with
+        it.
+        """
         count = len(block.steps)
         last = block.steps[-1]
-        n = len(setting.weight)
-        block, X = block.fitted(X, setting, count - 1)
+        n = len(context.weight)
+        block, X = block.fitted(X, context, count - 1)
         if isinstance(last, BoostedExpansion) and boosting_strengths(self.spec) is not None:
-            learner = last.learner(X, replace(setting, inputs=block.features))
+            learner = last.learner(X, replace(context, inputs=block.features))
             if not prefers_written_stumps(self.spec, last, learner, n):
-                nothing = learner.state(np.zeros(0, np.intp))
-                return block.with_state(nothing), np.zeros((n, 0)), learner
-        return *block.fitted(X, setting, count), None
+                empty_state = learner.state(np.zeros(0, np.intp))
+                return block.with_state(empty_state), np.zeros((n, 0)), learner
+        return *block.fitted(X, context, count), None
 
     def last_inputs(self, block: Expanded, chosen: list[int]) -> list[Array]:
         """Return training values, with the extremes, of some inputs of a block's last step."""
@@ -101,21 +110,22 @@ class FeatureFitter:
 
 
 def fit_features(
-    spec: Spec, examples: Dataset, fitting: FeatureFitter | None = None
+    spec: Spec, examples: Dataset, fitter: FeatureFitter | None = None
 ) -> FittedFeatures:
-    fitting = fitting or FeatureFitter(spec, examples)
-    featured = _fit_blocks(spec, examples, fitting)
+    """Fit every block of features on the training rows."""
+    fitter = fitter or FeatureFitter(spec, examples)
+    fitted_features = _fit_blocks(spec, examples, fitter)
     # `weights` go by the features' names and places, which are known only now.
-    if unweighted := unweighted_columns(spec, featured.features):
-        del featured
-        fitting.start(unweighted)
-        return _fit_blocks(spec, examples, fitting)
-    return featured
+    if unweighted := unweighted_columns(spec, fitted_features.features):
+        del fitted_features
+        fitter.start(unweighted)
+        return _fit_blocks(spec, examples, fitter)
+    return fitted_features
 
 
-def _fit_blocks(spec: Spec, examples: Dataset, fitting: FeatureFitter) -> FittedFeatures:
+def _fit_blocks(spec: Spec, examples: Dataset, fitter: FeatureFitter) -> FittedFeatures:
     table = examples.table
-    (blocks, columns, kernel, texts) = blocks_of(spec, examples)
+    blocks, columns, kernel, texts = blocks_of(spec, examples)
     parts: list[FeaturePart] = []
     matrices = []
     learner = None
@@ -127,104 +137,120 @@ def _fit_blocks(spec: Spec, examples: Dataset, fitting: FeatureFitter) -> Fitted
 
     def add_plain() -> None:
         if plain:
-            add(*fitting.plain(plain, _may_be_by_column(spec, blocks)))
+            add(*fitter.plain(plain, _may_be_by_column(spec, blocks)))
             plain.clear()
 
     for index, (block, names) in enumerate(zip(blocks, columns, strict=True)):
         if not block.steps():
-            plain += [_source(spec, examples, block, names)] * bool(names)
+            settings = _settings_of(spec, examples, block, names)
+            if names:
+                plain.append(settings)
         elif names:
             add_plain()
             with (
                 error_context(spec, "features", index, "expand"),
                 _naming_identifiers(table, names),
             ):
-                part, matrix, its_learner = _fit_block(fitting, block, names, index)
+                part, matrix, block_learner = _fit_block(fitter, block, names, index)
             add(part, matrix)
-            if (width := sum(each.shape[1] for each in matrices)) > MOST_FEATURES:
+            width = sum(each.shape[1] for each in matrices)
+            if width > MOST_FEATURES:
                 message = f"The blocks give {width:,} features, over {MOST_FEATURES:,}. Use fewer."
                 raise error_in(spec, message, "features", index)
-            learner = learner or its_learner
+            learner = learner or block_learner
     add_plain()
     features = Features(
         parts, texts, table.array_width, table.first_index, is_fold=examples.is_fold
     )
     if not features.are_columns and len(set(features.names)) < len(features.names):
-        ((twice, _),) = Counter(features.names).most_common(1)
+        ((repeated, _),) = Counter(features.names).most_common(1)
         raise DataError(
-            f"{table.source}: two features would be named {twice!r}. Leave its column out of one "
-            "of the blocks that give this feature, or rename a column that has this name."
+            f"{table.source}: two features would be named {repeated!r}. Leave its column out of "
+            "one of the blocks that give this feature, or rename a column that has this name."
         )
     return FittedFeatures(features, joined(matrices, table.n_rows), kernel, learner)
 
 
-def _source(spec: Spec, examples: Dataset, block: Block, names: list[str]) -> ColumnSettings:
+def _settings_of(spec: Spec, examples: Dataset, block: Block, names: list[str]) -> ColumnSettings:
+    """Return how a block asks for its columns to be treated."""
     # Whoever asks for a curve of the hours 00 to 23 means them as numbers.
     is_curve = bool(block.columns) and any(step.type in _CURVES for step in block.steps())
     numeric = True if is_curve and block.numeric is None else block.numeric
     policy = policy_of(spec, block)
-    source = ColumnSettings(names, block.standardize, block.is_categorical, policy, numeric)
-    source = replace(source, compared=compared_columns(spec, names), is_fold=examples.is_fold)
+    settings = ColumnSettings(names, block.standardize, block.is_categorical, policy, numeric)
+    settings = replace(settings, compared=compared_columns(spec, names), is_fold=examples.is_fold)
     if block.levels is None and block.reference is None:
-        return source
+        return settings
     # These keys are meant for the block's categories, and if it has none for all its columns.
     try:
-        has_category = any(source.is_category(examples.table, name) for name in names)
+        has_category = any(settings.is_category(examples.table, name) for name in names)
     except DataError:  # Such as 1, 2 and 3+.
         has_category = False
-    categorical = source.categorical or not has_category
-    return replace(source, categorical=categorical, levels=block.levels, reference=block.reference)
+    categorical = settings.categorical or not has_category
+    return replace(
+        settings, categorical=categorical, levels=block.levels, reference=block.reference
+    )
 
 
 @contextmanager
 def _naming_identifiers(table: Table, names: list[str]) -> Iterator[None]:
-    """An error ends the run before any warning is shown, and an identifier is its likely cause."""
+    """Add to a spec error the warning that one of these columns looks like an identifier.
+
+    An error ends the run before any warning is shown, and an identifier is its likely cause.
+    """
     try:
         yield
     except SpecError as error:
-        said = [warning for warning in table.warnings if IDENTIFIER in warning]
-        said = [warning for warning in said if any(f"column {n!r} has" in warning for n in names)]
-        raise SpecError(" ".join([str(error), *said[:1]]), error.key) from None
+        relevant = [warning for warning in table.warnings if IDENTIFIER in warning]
+        relevant = [
+            warning for warning in relevant if any(f"column {n!r} has" in warning for n in names)
+        ]
+        raise SpecError(" ".join([str(error), *relevant[:1]]), error.key) from None
 
 
 def _may_be_by_column(spec: Spec, blocks: list[Block]) -> bool:
-    """Whether a CSC matrix can go to the solvers as it is. Those that select features prefer it."""
+    """Return whether a CSC matrix can go to the solvers as it is.
+
+    Those that select features prefer it.
+    """
     is_linear = spec.kernel is None and not spec.has_oracle and spec.outputs.task is None
     is_plain = not any(block.steps() for block in blocks)
     return is_linear and is_plain and why_no_representer(spec) is not None
 
 
 def _fit_block(
-    fitting: FeatureFitter, block: Block, names: list[str], index: int
+    fitter: FeatureFitter, block: Block, names: list[str], index: int
 ) -> tuple[Expanded, Array | SparseMatrix, Learner | None]:
-    spec = fitting.spec
-    examples = fitting.examples
+    """Fit the block at `index`, which has expansions, on the columns of these names."""
+    spec = fitter.spec
+    examples = fitter.examples
     steps = block.steps()
     if steps[0].takes_text:
-        X = fitting.texts(part := Expanded(Columns(names), index, steps, []))
+        part = Expanded(Columns(names), index, steps, [])
+        X = fitter.texts(part)
     else:
-        source = _source(spec, examples, block, names)
+        settings = _settings_of(spec, examples, block, names)
         if reads_own_units(steps):
-            source = replace(source, standardize=False)
+            settings = replace(settings, standardize=False)
         only_shifts = all(isinstance(step, Window) for step in steps)
         only_shifts &= not examples.table.is_of_format_2
-        inputs, X = fitting.inputs(source, steps[0].keeps_levels or only_shifts)
+        inputs, X = fitter.inputs(settings, steps[0].keeps_levels or only_shifts)
         part = Expanded(inputs, index, steps, [])
     random = np.random.default_rng([spec.seed, index])
-    room = spec.solve.memory * 1e9
+    memory_budget = spec.solve.memory * 1e9
     curves = [name for name in names if name not in part.inputs.levels]
     sums_to_one = bool(curves) and ends_in_bsplines(steps)
     if sums_to_one and len(steps) == 1 and not examples.table.is_of_format_2:
-        baselines = [name for name in curves if fitting.baselines.leaves_out([name], True)]
+        baselines = [name for name in curves if fitter.baselines.leaves_out([name], True)]
     else:
-        baselines = names if fitting.baselines.leaves_out(curves or names, sums_to_one) else []
-    setting = FitContext(
+        baselines = names if fitter.baselines.leaves_out(curves or names, sums_to_one) else []
+    context = FitContext(
         [],
         examples.weight,
         random,
         frozenset(baselines),
-        room,
+        memory_budget,
         examples.table.places,
         is_fold=examples.is_fold,
     )
-    return fitting.expanded(part, X, setting)
+    return fitter.expanded(part, X, context)

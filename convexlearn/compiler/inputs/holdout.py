@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from convexlearn.arrays import Mask
+from convexlearn.arrays import Indices, Mask
 from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.errors import SpecError
 from convexlearn.spec.spec import Spec, error_in
@@ -12,15 +12,19 @@ from convexlearn.spec.tables import Role
 
 
 def split(spec: Spec, examples: Dataset, alike: list[Role]) -> tuple[Dataset, Dataset]:
-    """Hold out a seeded random share of the groups, or else of each level of one column `alike`.
-    Of several, every level keeps a row in training. Where folds follow time, the latest rows are
-    held out."""
+    """Return the rows to train on and those that are held out.
+
+    A seeded random fraction is held out: of the groups, or else of each level of the one column in
+    `alike`. If there are several columns, every level keeps a row in training. Where folds follow
+    time, the latest rows are held out.
+    """
     assert spec.data.holdout is not None
     n = examples.table.n_rows
     units = np.arange(n)
     strata = [np.arange(n)]
     tune = spec.tune
-    if (groups := examples.by if tune and tune.has_groups else examples.groups) is not None:
+    groups = examples.by if tune and tune.has_groups else examples.groups
+    if groups is not None:
         units = groups.levels().codes
         strata = [np.arange(units.max() + 1)]
     elif len(alike) == 1:
@@ -30,18 +34,24 @@ def split(spec: Spec, examples: Dataset, alike: list[Role]) -> tuple[Dataset, Da
     held = [members[mask] for members, mask in zip(strata, masks, strict=True)]
     is_test = np.isin(units, np.concatenate(held))
     if tune and tune.split == "time":
-        moments = examples.times()[np.unique(units, return_index=True)[1]]
-        is_test = (moments > np.quantile(moments, 1 - spec.data.holdout))[units]
-        alike = []
-    for column in alike if len(alike) > 1 else ():
-        rows = np.flatnonzero(~column.missing())
-        codes = column.take(rows).levels().codes if len(rows) else rows
-        for code in np.setdiff1d(codes, codes[~is_test[rows]]):
-            is_test[units == units[rows[np.argmax(codes == code)]]] = False
+        times = examples.times()[np.unique(units, return_index=True)[1]]
+        is_test = (times > np.quantile(times, 1 - spec.data.holdout))[units]
+    elif len(alike) > 1:
+        for column in alike:
+            _keep_every_level(column, units, is_test)
     if not is_test.any():
         what = f"{n:,} rows" if groups is None else f"{len(strata[0]):,} group(s)"
         raise nothing_held_out(spec, what)
     return examples.take(np.flatnonzero(~is_test)), examples.take(np.flatnonzero(is_test))
+
+
+def _keep_every_level(column: Role, units: Indices, is_test: Mask) -> None:
+    """Move a unit back to training, in place, for each level that has no row left there."""
+    rows = np.flatnonzero(~column.missing())
+    codes = column.take(rows).levels().codes if len(rows) else rows
+    for code in np.setdiff1d(codes, codes[~is_test[rows]]):
+        first = rows[np.argmax(codes == code)]
+        is_test[units == units[first]] = False
 
 
 def draw_holdout(spec: Spec, sizes: Iterable[int]) -> list[Mask]:
@@ -63,5 +73,6 @@ def draw_holdout(spec: Spec, sizes: Iterable[int]) -> list[Mask]:
 
 
 def nothing_held_out(spec: Spec, what: str) -> SpecError:
+    """Return the error for a holdout that is too small to have any of `what`."""
     message = f"This share of {what} leaves none to test on. Raise it, or remove it."
     return error_in(spec, message, "data", "holdout")

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from convexlearn.arrays import Mask
 from convexlearn.compiler.inputs.blocks import blocks_of, policy_of
+from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.data import Table
 from convexlearn.data.faults import NoRowsError
 from convexlearn.errors import listing
@@ -16,17 +15,18 @@ from convexlearn.penalties.on_scores import OnScores
 from convexlearn.spec.arrangement import spec_of_edges
 from convexlearn.spec.spec import Spec
 
-if TYPE_CHECKING:
-    from convexlearn.compiler.inputs.dataset import Dataset
-
 
 def complete_rows(spec: Spec, examples: Dataset) -> Dataset:
-    """A structure's example goes as a whole."""
+    """Return the rows that have every feature whose policy is `drop`.
+
+    An example of a structure is left out as a whole.
+    """
     table = examples.table
     columns = _dropping(spec, examples)
     if spec.data.missing == "drop":
         named = [each.column for each in spec.constraints if isinstance(each, OnScores)]
-        named += [spec.tune.by] if spec.tune and spec.tune.by else []
+        if spec.tune and spec.tune.by:
+            named.append(spec.tune.by)
         columns += [table.find(name) for name in named if table.has(name)]
     if spec.outputs.edge_features:
         columns += _dropping(spec_of_edges(spec), examples)
@@ -52,7 +52,7 @@ def complete_rows(spec: Spec, examples: Dataset) -> Dataset:
 
 
 def _dropping(spec: Spec, examples: Dataset) -> list[str]:
-    """In free text, an empty cell is a text like any other."""
+    """Return the columns whose policy is `drop`. In free text, an empty cell is no gap."""
     blocks, columns, *_ = blocks_of(spec, examples)
     return [
         name
@@ -63,12 +63,13 @@ def _dropping(spec: Spec, examples: Dataset) -> list[str]:
 
 
 def _gaps(table: Table, columns: list[str]) -> tuple[Mask, dict[str, int]]:
-    """The rows that have one, and how many are in each column that has one."""
+    """Return which rows have a gap, and how many gaps are in each column that has any."""
     lacking = np.zeros(table.n_rows, bool)
     counts = np.zeros(len(columns), int)
     if columns and table.is_in_one_array(columns):
         rows, places = gaps_in(table.matrix(columns, gaps=True))
-        lacking[rows], counts = True, np.bincount(places)
+        lacking[rows] = True
+        counts = np.bincount(places)
     else:
         for j, missing in enumerate(map(table.missing, columns)):
             lacking = lacking | missing

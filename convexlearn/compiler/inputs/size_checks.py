@@ -1,4 +1,9 @@
-"""Values that floating point cannot work with, and values that look like mistakes."""
+"""Refusing data that are too large or too small: for floating point, or for memory.
+
+With many outputs, every row has a score for every output, and solvers and the certificate each hold
+several numbers for each score and each coefficient. That memory is estimated before any scores are
+formed, and the counts here are measured peaks.
+"""
 
 import numpy as np
 
@@ -20,11 +25,13 @@ _LOPSIDED = 1e5
 
 
 def check_target_size(loss: LossTerms) -> None:
+    """Refuse a target whose spread is beyond what floating point can square."""
     if not SMALLEST_VALUE < loss.score_unit < LARGEST_VALUE:
         raise DataError(f"The spread of the target must be {LIMITS}. Change its units.")
 
 
 def are_usable(coordinates: Coordinates) -> Mask:
+    """Return which columns have a centre and scale that floating point can square."""
     scale = coordinates.scale
     centre = coordinates.centre
     return (scale + np.abs(centre) < LARGEST_VALUE) & (scale > SMALLEST_VALUE)
@@ -34,12 +41,11 @@ def check_sizes(
     loss: LossTerms, matrix: Array | SparseMatrix, names: list[str], table: Table
 ) -> None:
     """Refuse extreme columns, and warn of those that a few wild values dominate."""
-    scale = loss.coordinates.scale
-    centre = loss.coordinates.centre
     usable = are_usable(loss.coordinates)
     # Squares that underflow make a column look empty.
     operators = [getattr(block.operator, "base", block.operator) for block in loss.blocks]
-    if len(vanished := np.flatnonzero(total(a.column_norms for a in operators) == 0)):
+    vanished = np.flatnonzero(total(a.column_norms for a in operators) == 0)
+    if len(vanished):
         sizes = total(a.summands(np.ones(a.shape[0]), vanished) for a in operators)
         usable[vanished] &= sizes == 0
     if not usable.all():
@@ -49,22 +55,31 @@ def check_sizes(
         )
     check_target_size(loss)
     if isinstance(matrix, np.ndarray) and len(matrix) >= 20:
-        # Three rows clear most columns.
-        a = matrix[0]
-        b = matrix[len(matrix) // 2]
-        c = matrix[-1]
-        suspects = np.flatnonzero(scale > 1e-2 * _LOPSIDED * np.minimum(abs(a - b), abs(b - c)))
-        sample = np.sort(matrix[:: max(len(matrix) // 100, 1), suspects], axis=0)
-        spread = sample[-1 - len(sample) // 10] - sample[len(sample) // 10]
-        # An expansion's features may well be lopsided.
-        lopsided = np.flatnonzero((spread > 0) & (scale[suspects] > _LOPSIDED * spread))
-        for s, k in [(s, suspects[s]) for s in lopsided if table.has(names[suspects[s]])][:5]:
-            row = int(np.abs(matrix[:, k] - centre[k]).argmax())
-            if abs(matrix[row, k] - np.median(sample[:, s])) > _LOPSIDED * spread[s]:
-                table.warnings.append(
-                    f"{table.where(row)}, column {names[k]!r}: {matrix[row, k]:g} is far beyond "
-                    "the column's other values. If it stands for a missing value, remove the row."
-                )
+        _warn_of_wild_values(matrix, loss.coordinates, names, table)
+
+
+def _warn_of_wild_values(
+    matrix: Array, coordinates: Coordinates, names: list[str], table: Table
+) -> None:
+    """Warn of the farthest value in each of the first five lopsided columns."""
+    scale = coordinates.scale
+    # Three rows clear most columns.
+    middle = matrix[len(matrix) // 2]
+    least_step = np.minimum(abs(matrix[0] - middle), abs(middle - matrix[-1]))
+    suspects = np.flatnonzero(scale > 1e-2 * _LOPSIDED * least_step)
+    sample = np.sort(matrix[:: max(len(matrix) // 100, 1), suspects], axis=0)
+    spread = sample[-1 - len(sample) // 10] - sample[len(sample) // 10]
+    lopsided = np.flatnonzero((spread > 0) & (scale[suspects] > _LOPSIDED * spread))
+    # An expansion's features may well be lopsided, so only the data's own columns count.
+    in_data = [place for place in lopsided if table.has(names[suspects[place]])]
+    for place in in_data[:5]:
+        k = suspects[place]
+        row = int(np.abs(matrix[:, k] - coordinates.centre[k]).argmax())
+        if abs(matrix[row, k] - np.median(sample[:, place])) > _LOPSIDED * spread[place]:
+            table.warnings.append(
+                f"{table.where(row)}, column {names[k]!r}: {matrix[row, k]:g} is far beyond "
+                "the column's other values. If it stands for a missing value, remove the row."
+            )
 
 
 # Numbers for each training score: of classes that compete, of separate outputs, and of outputs that

@@ -17,36 +17,22 @@ MOST_CLASSES = 2000
 
 
 def kind_of(spec: Spec, examples: Dataset) -> Kind:
+    """Return the kind of outputs that the spec and its target columns call for."""
     if not examples.targets:
         return "codes" if spec.outputs.type == "codes" else "clusters"
     loss = spec.loss
     outputs = spec.outputs
     target = examples.targets[0]
     several = len(examples.targets) > 1
-    joint = loss.across_classes == "always"
+    classes_compete = loss.across_classes == "always"
     if examples.key is not None:
         key = "type" if outputs.is_matrix else "task"
-        if several or joint or loss.variants():
+        if several or classes_compete or loss.variants():
             message = "Each row has one output here. Use one target, and a loss of one score."
             raise error_in(spec, message, "outputs", key)
         return "matrix" if outputs.is_matrix else "tasks"
-    if joint:
-        mistyped = outputs.type == "multilabel" or (outputs.type == "real" and not several)
-        if mistyped or outputs.positive:
-            message = (
-                f"The {loss.type} loss picks one of a row's classes. Use `type: multiclass` with "
-                "no `positive`, or a loss of one score, such as `logistic`."
-            )
-            raise error_in(spec, message, "outputs", "type" if mistyped else "positive")
-        if several and not all(each.is_numeric() for each in examples.targets):
-            message = (
-                f"For the {loss.type} loss, several columns hold each class's share, as numbers. "
-                "Name one column of classes, or for yes-or-no labels use `logistic` or `hinge`."
-            )
-            raise error_in(spec, message, "outputs", "target")
-        if several and loss.class_probabilities(np.zeros((1, 2))) is None:
-            message = f"The {loss.type} loss takes one column of classes. For labels try `hinge`."
-            raise error_in(spec, message, "outputs", "target")
+    if classes_compete:
+        _check_competing_classes(spec, examples.targets)
         return "shares" if several else "classes"
     if outputs.type == "multiclass":
         if several or loss.variants() or loss.class_codes() is None:
@@ -57,18 +43,37 @@ def kind_of(spec: Spec, examples: Dataset) -> Kind:
         return "targets"
     open_choice = outputs.type is None and outputs.positive is None
     takes_many = not loss.classifies or loss.across_classes == "if_many"
-    if (
-        open_choice
-        and takes_many
-        and is_two_sided(spec, target)
-        and len(target.levels().values) > 2
-    ):
+    may_be_classes = open_choice and takes_many and is_two_sided(spec, target)
+    if may_be_classes and len(target.levels().values) > 2:
         return "classes"
     return "single"
 
 
+def _check_competing_classes(spec: Spec, targets: list[Role]) -> None:
+    """Refuse outputs that do not suit a loss which picks one of a row's classes."""
+    loss = spec.loss
+    outputs = spec.outputs
+    several = len(targets) > 1
+    mistyped = outputs.type == "multilabel" or (outputs.type == "real" and not several)
+    if mistyped or outputs.positive:
+        message = (
+            f"The {loss.type} loss picks one of a row's classes. Use `type: multiclass` with "
+            "no `positive`, or a loss of one score, such as `logistic`."
+        )
+        raise error_in(spec, message, "outputs", "type" if mistyped else "positive")
+    if several and not all(target.is_numeric() for target in targets):
+        message = (
+            f"For the {loss.type} loss, several columns hold each class's share, as numbers. "
+            "Name one column of classes, or for yes-or-no labels use `logistic` or `hinge`."
+        )
+        raise error_in(spec, message, "outputs", "target")
+    if several and loss.class_probabilities(np.zeros((1, 2))) is None:
+        message = f"The {loss.type} loss takes one column of classes. For labels try `hinge`."
+        raise error_in(spec, message, "outputs", "target")
+
+
 def is_two_sided(spec: Spec, target: Role) -> bool:
-    """Whether a score's sign is to pick between two classes."""
+    """Return whether a score's sign is to pick between two classes."""
     loss = spec.loss
     outputs = spec.outputs
     if outputs.type == "real" and loss.classifies:
@@ -105,6 +110,7 @@ def _schema_of(spec: Spec, examples: Dataset, kind: Kind) -> OutputSchema:
 
 
 def _present(target: Role) -> tuple[Indices, Role]:
+    """Return the rows in which the target is not missing, and the target on those rows."""
     rows = np.flatnonzero(~target.missing())
     if len(rows) == 0:
         raise target.fault(
@@ -129,6 +135,7 @@ def _many_classes(target: Role) -> list[Label]:
 
 
 def too_many_classes(target: Role, count: int) -> DataError:
+    """Return the error for a target with more different values than classes may have."""
     return DataError(
         f"{target.table.source}, column {target.name!r}: {count:,} different values in "
         f"{target.table.n_rows:,} rows are too many for classes (at most {MOST_CLASSES:,}, and "
@@ -137,7 +144,7 @@ def too_many_classes(target: Role, count: int) -> DataError:
 
 
 def _two_classes(spec: Spec, targets: list[Role]) -> Classes:
-    """Those of the first column that has two. Every column must keep to them."""
+    """Return the classes of the first column that has two. Every column must keep to them."""
     target = next((each for each in targets if len(each.levels().values) > 1), targets[0])
     labels = target.levels().values
     if len(labels) == 1:
@@ -157,6 +164,7 @@ def _two_classes(spec: Spec, targets: list[Role]) -> Classes:
 
 
 def class_named(spec: Spec, name: str, labels: list[Label], key: str) -> int:
+    """Return the position of a class that the spec names under this key of `outputs`."""
     position = int(match_levels([name], labels, bool(spec.data.merge_levels))[0])
     if position < 0:
         advice = suggest(name, map(label_text, labels))
@@ -165,8 +173,10 @@ def class_named(spec: Spec, name: str, labels: list[Label], key: str) -> int:
 
 
 def encode(spec: Spec, targets: list[Role], schema: OutputSchema) -> Array:
-    """One number for each row, or a column for each output: a class's share, or a target, which
-    is NaN where it is missing."""
+    """Return the targets as numbers: one for each row, or a column for each output.
+
+    Such a column holds a class's probability, or a target, which is NaN where it is missing.
+    """
     if schema.kind == "classes":
         target = targets[0]
         positions, unseen = target.table.match(target.name, schema.names)
@@ -177,21 +187,23 @@ def encode(spec: Spec, targets: list[Role], schema: OutputSchema) -> Array:
             )
         return (positions[:, None] == np.arange(schema.n_outputs)) * 1.0
     if schema.kind == "shares":
-        return _shares(targets)
+        return _class_probabilities(targets)
     if schema.kind != "targets":
         return _column(spec, targets[0], schema.two_classes)
     y = np.full((len(targets), targets[0].table.n_rows), np.nan)
-    for line, target in zip(y, targets, strict=True):
-        if len(rows := np.flatnonzero(~target.missing())):
-            present = target if len(rows) == len(line) else target.take(rows)
-            line[rows] = _column(spec, present, schema.two_classes)
+    for values, target in zip(y, targets, strict=True):
+        rows = np.flatnonzero(~target.missing())
+        if len(rows):
+            present = target if len(rows) == len(values) else target.take(rows)
+            values[rows] = _column(spec, present, schema.two_classes)
     return np.repeat(y, schema.n_outputs // len(targets), axis=0).T
 
 
 def _positions(target: Role, known: list[Label]) -> Indices:
+    """Return each row's position among the `known` classes, and refuse any other class."""
     positions, unseen = target.table.match(target.name, known)
     if unseen:
-        (labels, codes) = target.levels()
+        labels, codes = target.levels()
         row = int(positions.argmin())
         remedy = "Write every label with the same two values."
         raise target.fault(
@@ -202,14 +214,15 @@ def _positions(target: Role, known: list[Label]) -> Indices:
     return positions
 
 
-def _shares(targets: list[Role]) -> Array:
-    shares = np.column_stack([target.numbers() for target in targets])
-    if shares.min() < 0:
-        row, column = np.unravel_index(shares.argmin(), shares.shape)
+def _class_probabilities(targets: list[Role]) -> Array:
+    """Return each row's class probabilities, from a column for each class."""
+    probabilities = np.column_stack([target.numbers() for target in targets])
+    if probabilities.min() < 0:
+        row, column = np.unravel_index(probabilities.argmin(), probabilities.shape)
         raise targets[column].fault(int(row), "a class's share is negative. Use zero or more.")
-    sums = shares.sum(axis=1)
+    sums = probabilities.sum(axis=1)
     row = np.abs(sums - 1).argmax()
-    # Shares that were rounded for a file are ordinary.
+    # Probabilities that were rounded for a file are ordinary.
     if abs(sums[row] - 1) > 5e-3 * len(targets):
         raise DataError(
             f"{targets[0].table.where(int(row))}: the classes' shares add up to {sums[row]:g}. "
@@ -220,10 +233,11 @@ def _shares(targets: list[Role]) -> Array:
             f"{targets[0].table.where(int(row))}: the classes' shares add up to {sums[row]:g}. "
             "Every row is divided by its sum."
         )
-    return shares / sums[:, None]
+    return probabilities / sums[:, None]
 
 
 def _column(spec: Spec, target: Role, classes: Classes | None) -> Array:
+    """Return one target as numbers: its own values, or the loss's codes for two classes."""
     if classes is None:
         return _in_range(spec, target)
     negative, positive = spec.loss.class_codes() or (-1.0, 1.0)
@@ -231,6 +245,7 @@ def _column(spec: Spec, target: Role, classes: Classes | None) -> Array:
 
 
 def _in_range(spec: Spec, target: Role) -> Array:
+    """Return a real target, and refuse values outside the loss's range."""
     if not target.is_numeric():
         raise target.fault(0, f"the target is text, but the {spec.loss.type} loss needs numbers.")
     y = target.numbers()
@@ -240,8 +255,10 @@ def _in_range(spec: Spec, target: Role) -> Array:
     if y.min() >= low and y.max() <= high:
         return y
     row = int(np.argmax((y < low) | (y > high)))
-    needed = "above 0" if 0 < low < 1e-300 else f"of at least {low:g}"
-    needed = needed if y[row] < low else f"of at most {high:g}"
+    if y[row] < low:
+        needed = "above 0" if 0 < low < 1e-300 else f"of at least {low:g}"
+    else:
+        needed = f"of at most {high:g}"
     raise target.fault(
         row,
         f"the target is {y[row]:g}, but the {spec.loss.type} loss needs targets {needed}. "

@@ -12,24 +12,29 @@ from convexlearn.spec.spec import Spec, error_in
 
 
 class WeightTotals(NamedTuple):
-    """The weight of some rows, and where classes are weighted that of each, for each label."""
+    """The total weight of some rows and, if classes are weighted, of each class of each label."""
 
     weight: float
     by_class: Any
 
 
 def weight_totals(spec: Spec, schema: OutputSchema, y: Array, weight: Array) -> WeightTotals:
+    """Return the totals that class weights and a mean over the rows are computed from."""
     if spec.outputs.class_weight is None or schema.classes is None:
         return WeightTotals(weight.sum(), 0.0)
     labels = y.T if schema.kind == "targets" else [y]
-    return WeightTotals(weight.sum(), np.array([weight @ _shares(schema, each) for each in labels]))
+    return WeightTotals(
+        weight.sum(), np.array([weight @ _memberships(schema, each) for each in labels])
+    )
 
 
 def loss_weights(
     spec: Spec, schema: OutputSchema, y: Array, weight: Array, whole: WeightTotals | None = None
 ) -> Array:
-    """One for each row; for many labels with class weights, a column for each label. `whole` is
-    of all the rows, where these are a part."""
+    """Return each row's weight in the loss, or with class weights on many labels, one for each.
+
+    If these rows are only a part, `whole` has the totals of all the rows.
+    """
     divisor, totals = whole or weight_totals(spec, schema, y, weight)
     if spec.outputs.class_weight is not None:
         if schema.classes is None or not spec.loss.sums_over_rows:
@@ -37,26 +42,28 @@ def loss_weights(
             raise error_in(spec, message, "outputs", "class_weight")
         if schema.kind == "targets":
             # The divisor stays that of the rows, since each label weighs them differently.
-            each = (
-                _shares(schema, c) @ _factors(spec, schema, t)
-                for c, t in zip(y.T, totals, strict=True)
-            )
-            weight = np.column_stack([weight * factor for factor in each])
+            by_label = [
+                weight * (_memberships(schema, label) @ _class_weights(spec, schema, class_totals))
+                for label, class_totals in zip(y.T, totals, strict=True)
+            ]
+            weight = np.column_stack(by_label)
         else:
-            factors = _factors(spec, schema, totals[0])
-            weight = weight * (_shares(schema, y) @ factors)
+            factors = _class_weights(spec, schema, totals[0])
+            weight = weight * (_memberships(schema, y) @ factors)
             divisor = totals[0] @ factors if whole else weight.sum()
     return weight / divisor if spec.loss.reduction == "mean" else weight
 
 
-def _shares(schema: OutputSchema, y: Array) -> Array:
+def _memberships(schema: OutputSchema, y: Array) -> Array:
+    """Return how much each row belongs to each class, with a column for each class."""
     if schema.two_classes is None:
         return y
     sides = [y <= 0, y > 0]
     return np.array(sides if schema.two_classes.positive else sides[::-1], float).T
 
 
-def _factors(spec: Spec, schema: OutputSchema, totals: Array) -> Array:
+def _class_weights(spec: Spec, schema: OutputSchema, totals: Array) -> Array:
+    """Return each class's weight: as the spec lists them, or balanced by the classes' totals."""
     labels = schema.classes or []
     given = spec.outputs.class_weight
     factors = np.ones(len(labels))

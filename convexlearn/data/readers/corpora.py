@@ -26,17 +26,23 @@ TREE_TOKEN = re.compile(r"[()]|[^\s()]+")
 _TABS = re.compile(" *\t[ \t]*")
 
 # A row's line, whether it starts a sentence, and its cells.
-_Rows: TypeAlias = Iterator[tuple[int, bool, list[str]]]
+_Words: TypeAlias = Iterator[tuple[int, bool, list[str]]]
 
 
 def format_of(source: str, data: bytes, names: Sequence[str]) -> FileFormat:
-    """`names` are columns that a table's header would have."""
-    if (ending := ending_of(source)) in ("csv", "conllu"):
+    """Return whether text that may be annotated is CSV, CoNLL, CoNLL-U or trees.
+
+    `names` are columns that a table's header would have.
+    """
+    ending = ending_of(source)
+    if ending in ("csv", "conllu"):
         return "csv" if ending == "csv" else "conllu"
     lines = data[:20_000].decode(errors="ignore").split("\n")
     lines = [line.strip() for line in lines if line.strip() and not line.startswith(("#", _BANNER))]
-    if not lines or re.match(r"1(-\d+)?(\t[^\t]+){9}$", lines[0]):
-        return "conllu" if lines else "csv"
+    if not lines:
+        return "csv"
+    if re.match(r"1(-\d+)?(\t[^\t]+){9}$", lines[0]):
+        return "conllu"
     if re.match(r"\(\s*\(|\([^\s()]+\s*(\(|$)", lines[0]):
         return "trees"
     cells = {
@@ -47,11 +53,13 @@ def format_of(source: str, data: bytes, names: Sequence[str]) -> FileFormat:
 
 
 def read_corpus(source: str, data: bytes, kind: str, columns: Sequence[str] | None) -> Table:
+    """Return the table in annotated text of this kind. `columns` names those of plain CoNLL."""
     lines = data.decode().split("\n")
     reader = {"conll": _conll, "conllu": _conllu, "trees": _trees}[kind]
-    if not (found := list(reader(source, lines))):
+    words = list(reader(source, lines))
+    if not words:
         raise DataError(f"{source} has no words.")
-    numbers, starts, rows = zip(*found, strict=True)
+    numbers, starts, rows = zip(*words, strict=True)
     width = len(rows[0])
     usual = {"conllu": _CONLLU, "trees": ("word", "tag", "tree")}.get(kind)
     names = usual or columns or ["word", *(f"column{j + 1}" for j in range(1, width))]
@@ -78,7 +86,9 @@ def read_corpus(source: str, data: bytes, kind: str, columns: Sequence[str] | No
     return Table(source, tuple(cells), len(rows), load, lines=np.array(numbers))
 
 
-def _conll(source: str, lines: list[str]) -> _Rows:
+def _conll(source: str, lines: list[str]) -> _Words:
+    """Yield the words of plain CoNLL, in which an empty line ends a sentence."""
+
     def split(line: str) -> list[str]:
         line = line.strip(" \t")
         return _TABS.split(line) if "\t" in line else [cell for cell in line.split(" ") if cell]
@@ -97,8 +107,8 @@ def _conll(source: str, lines: list[str]) -> _Rows:
             starts = False
 
 
-def _conllu(source: str, lines: list[str]) -> _Rows:
-    """Ranges such as 1-2 and empty nodes such as 1.1 are no words."""
+def _conllu(source: str, lines: list[str]) -> _Words:
+    """Yield the words of CoNLL-U. Ranges such as 1-2 and empty nodes such as 1.1 are no words."""
     starts = True
     for number, line in enumerate(lines, 1):
         cells = line.rstrip(" \t").split("\t")
@@ -114,9 +124,12 @@ def _conllu(source: str, lines: list[str]) -> _Rows:
             starts = False
 
 
-def _trees(source: str, lines: list[str]) -> _Rows:
-    """Each word's `tree` is the brackets around it, as in `(S(NP*` and `*))`. Empty elements go,
-    and so do function tags and indices: NP-SBJ-1 is NP."""
+def _trees(source: str, lines: list[str]) -> _Words:
+    """Yield the words of bracketed trees, each with its tag and its `tree`.
+
+    That is the brackets around it, as in `(S(NP*` and `*))`. Empty elements go, and so do function
+    tags and indices: NP-SBJ-1 is NP.
+    """
     words: list[tuple[int, list[str]]] = []
     # For each open bracket: its label, its first word, and its own word if it is a tag's.
     stack: list[tuple[str, int, str | None]] = []
@@ -126,11 +139,9 @@ def _trees(source: str, lines: list[str]) -> _Rows:
         for token in () if line.startswith(_BANNER) else TREE_TOKEN.findall(line):
             label, first, word = stack[-1] if stack else ("", 0, None)
             is_word = token not in "()" and previous != "("
-            if (
-                (not stack and token != "(")
-                or (word and token == "(")
-                or (is_word and previous == ")")
-            ):
+            is_outside = not stack and token != "("
+            lacks_tag = (word and token == "(") or (is_word and previous == ")")
+            if is_outside or lacks_tag:
                 raise DataError(
                     f"{source}, line {number}: {token[:40]!r} is out of place. Give every word a "
                     "tag, and close each tree once, as in (S (NP (NNS dogs)) (VP (VBP bark)))."
@@ -138,14 +149,13 @@ def _trees(source: str, lines: list[str]) -> _Rows:
             if token == "(":
                 opened = opened if stack else number
                 stack.append(("", len(words), None))
+            elif is_word:
+                stack[-1] = (label, first, f"{word} {token}" if word else token)
             elif token != ")":
-                stack[-1] = (
-                    (label, first, f"{word} {token}" if word else token)
-                    if is_word
-                    else (token, first, None)
-                )
+                stack[-1] = (token, first, None)
             elif stack.pop()[2] is not None:
-                words += [(number, [word or "", label, "*"])] * (label != "-NONE-")
+                if label != "-NONE-":
+                    words.append((number, [word or "", label, "*"]))
             elif label and len(words) > first:
                 bare = re.sub(r"(?<=.)[-=].*", "", label.replace("*", ""))
                 words[first][1][2] = f"({bare}{words[first][1][2]}"

@@ -63,9 +63,9 @@ def read_csv(source: str, data: bytes, options: ReadOptions) -> Table:
         j = kept[position]
         return TextColumn(cells[j], notation_for(names[j]), from_file=True)
 
-    own_names = tuple(names[j] for j in kept)
+    kept_names = tuple(names[j] for j in kept)
     is_positional = layout.header.is_positional
-    table = Table(source, own_names, len(lines), load, lines=lines, positional=is_positional)
+    table = Table(source, kept_names, len(lines), load, lines=lines, positional=is_positional)
     table.warnings += warnings
     table.form = form
     table.is_headerless = layout.header.row is None
@@ -96,20 +96,21 @@ def _fits(data: bytes, source: str, separator: str, options: ReadOptions) -> boo
     """Return whether training's separator finds the columns as well as the file's own would."""
     names = {*map(folded, options.expected), *map(folded, options.wanted)}
 
-    def merit(separator: str | None) -> tuple[int, bool]:
+    def score(separator: str | None) -> tuple[int, bool]:
         try:
-            found = find_layout(data, source, separator, options, []).header.names
+            header_names = find_layout(data, source, separator, options, []).header.names
         except DataError:
             return -1, False
-        count = len(names.intersection(map(folded, found)))
-        return count, bool(count) or len(found) > 1
+        count = len(names.intersection(map(folded, header_names)))
+        return count, bool(count) or len(header_names) > 1
 
-    return merit(separator) >= merit(None)
+    return score(separator) >= score(None)
 
 
 def _split(
     data: bytes, layout: CsvLayout, source: str, options: ReadOptions, warnings: list[str]
 ) -> _Body:
+    """Return the cells below the header. A large and regular file is split by pyarrow."""
     header = layout.header
     if len(data) > LARGE_FILE and header.sample:
         from convexlearn.data.readers.large_csv import split_regular
@@ -135,8 +136,10 @@ def _split(
 
 
 def _without_spacing(rows: list[CsvRecord], width: int, options: ReadOptions) -> list[CsvRecord]:
-    """Return the rows that count. A line that lacks even the separators is never one, but a file
-    of one column has none to lack."""
+    """Return the rows that count.
+
+    A line that lacks even the separators is never one, but a file of one column has none to lack.
+    """
     if options.empty_rows == "none":
         return [row for row in rows if not row.is_empty]
     while rows and not rows[-1].cells:

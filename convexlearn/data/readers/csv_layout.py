@@ -29,7 +29,8 @@ def find_layout(
     """Find the separator, unless it is given, the meaning of quotes, and the header."""
     declared = re.match(rb'"?sep=([\t -~])"?[\t ;,]*\n', data, re.IGNORECASE)
     skip = 1 if declared else 0
-    separator = separator or (declared[1].decode() if declared else find_separator(data, options))
+    if not separator:
+        separator = declared[1].decode() if declared else find_separator(data, options)
     stated = _stated_quotes(separator, options)
     quotes = not has_literal_quotes(data, separator) if stated is None else stated
     syntax = CsvSyntax(separator, quotes)

@@ -15,17 +15,21 @@ _LABEL = re.compile(r"((data )?sources?|(foot)?notes?|quelle|fuente|fonte) ?:|©
 
 
 def footer_line(last: Sequence[CsvRecord], sample: Sequence[CsvRecord], width: int) -> int | None:
-    """Where remarks begin among the `last` rows: after an empty line, with no data below."""
-    found = None
+    """Return the line at which remarks begin among the `last` rows, if they do.
+
+    Remarks follow an empty line, and have no data below them.
+    """
+    first_line = None
     for above, row in reversed(list(pairwise(last))):
         if not _is_remark(row, sample, width):
             break
         if row.line > above.last_line + 1 and row.line > sample[0].line:
-            found = row.line
-    return found
+            first_line = row.line
+    return first_line
 
 
 def _is_remark(row: CsvRecord, sample: Sequence[CsvRecord], width: int) -> bool:
+    """Return whether a row is prose that does not belong among the `sample` of the table's rows."""
     first = row.cells[0].strip()
     if not (_PROSE.search(first) or _LABEL.match(first)) or parse_date(first):
         return False
@@ -42,13 +46,14 @@ def _is_remark(row: CsvRecord, sample: Sequence[CsvRecord], width: int) -> bool:
 
 
 def footer_warning(source: str, line: int) -> str:
+    """Return the warning that the text from this line on is skipped."""
     return f"{source}: the text from line {line} on is below the table, and is skipped."
 
 
 def without_footer(
     data: bytes, layout: CsvLayout, source: str, warnings: list[str]
 ) -> tuple[bytes, CsvLayout]:
-    """The same for CSV text, of which only the end is looked at."""
+    """Return CSV text and its layout without any remarks. Only the end is looked at."""
     lines = data[-(1 << 16) :].split(b"\n")[1:-1][-MOST_FOOTER_LINES:]
     sample = layout.header.sample
     if not sample or all(line.strip(b' \t",;|') for line in lines):
@@ -65,9 +70,10 @@ def without_footer(
             row = CsvRecord(number, number, [line.decode()])
         if not row.is_empty:
             last.append(CsvRecord(number, number, row.cells))
-    if (found := footer_line(last, sample, len(layout.header.names))) is None:
+    footer = footer_line(last, sample, len(layout.header.names))
+    if footer is None:
         return data, layout
-    warnings.append(footer_warning(source, found))
-    size = sum(len(line) + 1 for line in lines[found - start :])
-    header = layout.header._replace(sample=[row for row in sample if row.line < found])
+    warnings.append(footer_warning(source, footer))
+    size = sum(len(line) + 1 for line in lines[footer - start :])
+    header = layout.header._replace(sample=[row for row in sample if row.line < footer])
     return data[:-size], layout._replace(header=header)

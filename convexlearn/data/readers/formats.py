@@ -18,6 +18,7 @@ _LIBSVM_START = (
 
 
 def binary_format(data: bytes) -> FileFormat | None:
+    """Return the format that a file's first bytes show, or None if it may be text."""
     if data.startswith(b"PAR1") and (data.endswith(b"PAR1") or data[4:5] == b"\x15"):
         return "parquet"
     if data.startswith(b"\x93NUMPY"):
@@ -39,12 +40,13 @@ def _first_member(archive: bytes) -> bytes:
 
 
 def text_format(source: str, data: bytes) -> FileFormat | None:
-    """JSON Lines or LIBSVM, if it is one of them."""
+    """Return whether the text is JSON Lines or LIBSVM, or None if it is neither."""
     if re.match(rb'\s*(\[\s*)?\{\s*"(?:[^"\\\n]|\\.)*"\s*:', data[:4096]):
         return "jsonl"
     # Rows of zeros have only a label.
     for line in islice(io.BytesIO(data), 100):
-        if not (match := re.match(_LIBSVM_START, b" ".join(line[:400].split()))):
+        match = re.match(_LIBSVM_START, b" ".join(line[:400].split()))
+        if not match:
             break
         if match[1]:
             return "libsvm"

@@ -18,13 +18,17 @@ _NUMBER = re.compile(r"[0-9]{1,9}")
 
 
 def _stems(source: str) -> list[str]:
-    """Hidden files, such as macOS leaves beside each one, do not count."""
+    """Return the paths of the folder's data sets, up to the endings that their files differ in.
+
+    Hidden files, such as macOS leaves beside each one, do not count.
+    """
     folder = Path(expand_home(source))
     paths = [path for ending in _NEEDED for path in folder.glob(f"[!.]*{ending}")]
     return list({re.sub(f"({'|'.join(_NEEDED)})$", "", str(path)) for path in paths})
 
 
 def is_graph_folder(source: str) -> bool:
+    """Return whether this is a folder with exactly one set of graphs."""
     try:
         return Path(expand_home(source)).is_dir() and len(_stems(source)) == 1
     except OSError:
@@ -32,19 +36,20 @@ def is_graph_folder(source: str) -> bool:
 
 
 def read_graph_folder(source: str, encoding: str | None) -> Table:
+    """Return the folder's graphs as a table."""
     stem = _stems(source)[0]
 
     def lines(name: str, count: int | None = None) -> list[str]:
         path = f"{stem}_{name}.txt"
-        found = as_text(read_bytes(path), path, encoding).decode().strip().split("\n")
-        if count is not None and len(found) != count:
+        texts = as_text(read_bytes(path), path, encoding).decode().strip().split("\n")
+        if count is not None and len(texts) != count:
             raise DataError(
-                f"{path} has {len(found):,} lines where {count:,} are needed. Correct it."
+                f"{path} has {len(texts):,} lines where {count:,} are needed. Correct it."
             )
-        return [line.strip() for line in found]
+        return [line.strip() for line in texts]
 
     def numbers(name: str, width: int, most: int | None) -> list[list[int]]:
-        """From zero, where the file counts from one."""
+        """Return a file's rows of numbers counted from zero, where it counts from one."""
         rows = [line.replace(",", " ").split() for line in lines(name)]
         most = most or len(rows)
         for number, row in enumerate(rows, 1):
@@ -57,27 +62,24 @@ def read_graph_folder(source: str, encoding: str | None) -> Table:
                 )
         return [[int(x) - 1 for x in row] for row in rows]
 
-    owners = [owner for (owner,) in numbers("graph_indicator", 1, None)]
+    graph_of = [graph for (graph,) in numbers("graph_indicator", 1, None)]
     labelled = Path(f"{stem}_node_labels.txt").exists()
-    labels = lines("node_labels", len(owners)) if labelled else ["0"] * len(owners)
+    labels = lines("node_labels", len(graph_of)) if labelled else ["0"] * len(graph_of)
     if "" in labels:
         raise DataError(
             f"{stem}_node_labels.txt, line {labels.index('') + 1} is empty. Fill it in."
         )
-    nodes: list[list[str]] = [[] for _ in range(max(owners) + 1)]
+    nodes: list[list[str]] = [[] for _ in range(max(graph_of) + 1)]
     places = []
     edges = [set[tuple[int, int]]() for _ in nodes]
-    for owner, label in zip(owners, labels, strict=True):
-        places.append(len(nodes[owner]))
-        nodes[owner].append(re.sub(r"[\s;]+", "", label) or "0")
-    for number, (a, b) in enumerate(numbers("A", 2, len(owners)), 1):
-        if owners[a] != owners[b]:
+    for graph, label in zip(graph_of, labels, strict=True):
+        places.append(len(nodes[graph]))
+        nodes[graph].append(re.sub(r"[\s;]+", "", label) or "0")
+    for number, (a, b) in enumerate(numbers("A", 2, len(graph_of)), 1):
+        if graph_of[a] != graph_of[b]:
             raise DataError(f"{stem}_A.txt, line {number}: the edge joins two graphs. Remove it.")
-        edges[owners[a]].add((places[min(a, b)], places[max(a, b)]))
-    spelt = (" ".join(f"{a}-{b}" for a, b in sorted(its)) for its in edges)
-    columns = {
-        "graph": [f"{' '.join(own)}; {text}" for own, text in zip(nodes, spelt, strict=True)]
-    }
+        edges[graph_of[a]].add((places[min(a, b)], places[max(a, b)]))
+    columns = {"graph": list(map(_graph_text, nodes, edges))}
     for column, name in (("label", "graph_labels"), ("target", "graph_attributes")):
         if Path(f"{stem}_{name}.txt").exists():
             columns[column] = lines(name, len(nodes))
@@ -88,3 +90,9 @@ def read_graph_folder(source: str, encoding: str | None) -> Table:
         len(nodes),
         lambda j: TextColumn(cells[j], Notation(), from_file=True),
     )
+
+
+def _graph_text(labels: list[str], edges: set[tuple[int, int]]) -> str:
+    """Return a graph as graph kernels read it, such as "C C O; 0-1 1-2"."""
+    pairs = " ".join(f"{a}-{b}" for a, b in sorted(edges))
+    return f"{' '.join(labels)}; {pairs}"

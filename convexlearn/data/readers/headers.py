@@ -133,6 +133,7 @@ def _has_number(row: CsvRecord) -> bool:
 
 
 def _without_header(rows: list[CsvRecord], source: str, options: ReadOptions) -> TableHeader:
+    """Return the names for a file whose first row is said to be data, and refuse if it is not."""
     place = f"{source}, line {rows[0].line}"
     first = [cell.strip() for cell in rows[0].cells]
     if options.header is None and _has_a_name_over_values(first, rows[1:]):
@@ -160,8 +161,10 @@ def _stated_names(width: int, place: str, options: ReadOptions) -> list[str]:
 
 
 def _fitted_names(names: list[str], width: int, place: str, options: ReadOptions) -> list[str]:
-    """Return the names for this many columns. A later file may lack the targets, or have only the
-    columns that it must have."""
+    """Return the names for this many columns.
+
+    A later file may lack the targets, or have only the columns that it must have.
+    """
     choices = [names]
     if options.training_file is not None:
         targets = set(map(folded, options.targets))
@@ -180,6 +183,7 @@ def _fitted_names(names: list[str], width: int, place: str, options: ReadOptions
 def _beside_profiles(
     first: list[str], below: list[CsvRecord]
 ) -> Iterator[tuple[str, ColumnProfile]]:
+    """Yield each cell of the first row with the profile of the column below it."""
     for j, cell in enumerate(first):
         yield cell, ColumnProfile(row.cells[j] for row in below if j < len(row.cells))
 
@@ -217,8 +221,10 @@ def _is_data(first: list[str], below: list[CsvRecord], wanted: Sequence[str]) ->
 
 
 def _are_numbered_names(columns: list[tuple[str, ColumnProfile]], is_likely: bool) -> bool:
-    """Return whether the numbers above these columns count them, as positions, years or
-    wavelengths do. It takes less to show that if they are likely to be names on other grounds."""
+    """Return whether the numbers above these columns count them, as years or wavelengths do.
+
+    It takes less to show that if they are likely to be names on other grounds.
+    """
     names = [parse(cell, ".") for cell, _ in columns]
     steps = [after - before for before, after in pairwise(names)]
     is_monotone = all(step > 0 for step in steps) or all(step < 0 for step in steps)

@@ -1,5 +1,7 @@
-"""JSON Lines, or one JSON list of objects, as a table. A key that a row lacks is a missing value,
-and the key b of an inner object a is the column `a.b`."""
+"""JSON Lines, or one JSON list of objects, as a table.
+
+A key that a row lacks is a missing value, and the key b of an inner object a is the column `a.b`.
+"""
 
 import json
 import re
@@ -30,12 +32,14 @@ class _Pairs(tuple[tuple[str, Any], ...]):
 def read_json_lines(
     source: str, data: bytes, decimal: str | None, training_file: TrainingFile | None = None
 ) -> Table:
+    """Return the table in this text."""
     columns: dict[str, dict[int, Any]] = {}
     lines: list[int] = []
     for row, (line, pairs) in enumerate(_objects(source, data.decode())):
         lines.append(line)
         for name, value in _flattened(pairs):
-            if row in (column := columns.setdefault(name.strip(), {})):
+            column = columns.setdefault(name.strip(), {})
+            if row in column:
                 raise DataError(
                     f"{source}, line {line}: the key {quoted(name)} is there twice. Keep one."
                 )
@@ -43,7 +47,7 @@ def read_json_lines(
     if not columns:
         raise DataError(f"{source} is empty. {_SHAPE}")
     cells = list(columns.values())
-    has_halves = bool(re.search(rb"\\u[dD][89a-fA-F]", data))
+    has_surrogates = bool(re.search(rb"\\u[dD][89a-fA-F]", data))
     first = (column.get(row) for row in range(len(lines)) for column in cells)
     notation = notation_of(first, decimal, is_local=False)
     names = tuple(map(_mended, columns))
@@ -55,9 +59,9 @@ def read_json_lines(
 
     def load(j: int) -> Column:
         values = [None if value == "" else value for value in map(cells[j].get, range(len(lines)))]
-        return column_of(
-            list(map(_mended, values)) if has_halves else values, notation_for(names[j])
-        )
+        if has_surrogates:
+            values = list(map(_mended, values))
+        return column_of(values, notation_for(names[j]))
 
     table = Table(source, names, len(lines), load, lines=np.array(lines))
     table.has_a_row_a_line = False
@@ -66,22 +70,23 @@ def read_json_lines(
 
 
 def _mended(value: Any) -> Any:
-    """JSON can spell half of a character, which no file or terminal could then take."""
+    """Return text without lone surrogates, which JSON can spell but no file or terminal takes."""
     return _SURROGATE.sub("\ufffd", value) if isinstance(value, str) else value
 
 
 def _flattened(pairs: _Pairs) -> Iterator[tuple[str, Any]]:
-    left = list(pairs[::-1])
-    while left:
-        name, value = left.pop()
+    """Yield an object's keys and values in order, with dotted names for those of inner objects."""
+    pending = list(pairs[::-1])
+    while pending:
+        name, value = pending.pop()
         if isinstance(value, _Pairs):
-            left += [(f"{name}.{key}", inner) for key, inner in value[::-1]]
+            pending += [(f"{name}.{key}", inner) for key, inner in value[::-1]]
         else:
             yield name, value
 
 
 def _objects(source: str, text: str) -> Iterator[tuple[int, _Pairs]]:
-    """Each with the line that it starts on."""
+    """Yield each object with the line that it starts on."""
     decode = json.JSONDecoder(object_pairs_hook=_Pairs).raw_decode
     text = text.rstrip()
     at = counted = _past(_SPACE, text, 0)
@@ -94,14 +99,14 @@ def _objects(source: str, text: str) -> Iterator[tuple[int, _Pairs]]:
         line = line + text.count("\n", counted, at)
         counted = at
         try:
-            found, at = decode(text, at)
+            value, at = decode(text, at)
         except (ValueError, RecursionError) as error:
             cause = getattr(error, "msg", "It is nested too deeply, or has too long a number")
             cause = cause.removesuffix(" at").removesuffix(" starting")
             raise DataError(f"{source}, line {line}: not valid JSON. {cause}. {_SHAPE}") from None
-        if not isinstance(found, _Pairs):
+        if not isinstance(value, _Pairs):
             raise DataError(f"{source}, line {line}: this is not a JSON object. {_SHAPE}")
-        yield line, found
+        yield line, value
         at = _past(_COMMA, text, at)
 
 

@@ -51,8 +51,11 @@ def _floats(column: Any, mark: str) -> Array | None:
 def split_regular(
     data: bytes, layout: CsvLayout, skips_empty: bool = True
 ) -> tuple[list[ArrowCells], Indices] | None:
-    """Return the columns and each row's line, if every row is one line with the same number of
-    cells. Unless it `skips_empty` rows, there must be none."""
+    """Return the columns and each row's line, or None if the file is irregular.
+
+    In a regular file, every row is one line with the same number of cells. Unless it `skips_empty`
+    rows, there must be none.
+    """
     first = layout.header.sample[0]
     width = len(layout.header.names)
     separator, quotes = layout.syntax

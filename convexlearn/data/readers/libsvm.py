@@ -42,7 +42,8 @@ def read_libsvm(source: str, data: bytes, options: ReadOptions) -> Table:
     """Return the table in this text."""
     if options.is_kernel:
         data = _UNKNOWN_SERIAL.sub(b"0:0", data)
-    if not (rows := _rows(source, data, options)):
+    rows = _rows(source, data, options)
+    if not rows:
         raise DataError(f"{source} is empty.")
     lines = np.array([row.line for row in rows], np.intp)
     block, first = _matrix(source, tuple(row.pairs for row in rows), lines)
@@ -61,9 +62,10 @@ def read_libsvm(source: str, data: bytes, options: ReadOptions) -> Table:
     keys = tuple(beside)
 
     def load(j: int) -> Column:
-        if isinstance(own := beside[keys[j]], set):
-            return indicator(own, len(lines))
-        return TextColumn(TextCells(own), Notation("."), from_file=True)
+        content = beside[keys[j]]
+        if isinstance(content, set):
+            return indicator(content, len(lines))
+        return TextColumn(TextCells(content), Notation("."), from_file=True)
 
     names = [f"x{j}" for j in range(first, first + block.shape[1])]
     table = from_memory(block, source).renamed(names)
@@ -78,8 +80,11 @@ def read_libsvm(source: str, data: bytes, options: ReadOptions) -> Table:
 
 
 def _rows(source: str, data: bytes, options: ReadOptions) -> list[_Row]:
-    """Return the rows. One with no label and only zeros is a line of nothing but spaces, so where
-    other rows lack a label or list several, such a line is a row too."""
+    """Return the file's rows.
+
+    One with no label and only zeros is a line of nothing but spaces, so where other rows lack a
+    label or list several, such a line is a row too.
+    """
     rows = []
     blanks = []
     for number, line in enumerate(io.BytesIO(data), 1):
@@ -132,7 +137,7 @@ def _by_serial(source: str, kernel: SparseMatrix, lines: Indices) -> Indices:
 
 
 def _matrix(source: str, pairs: tuple[bytes, ...], lines: Indices) -> tuple[SparseMatrix, int]:
-    """With the index of its first column, which is one unless the file has a zero."""
+    """Return the features, and the index of their first column: one, unless the file has a zero."""
     from scipy import sparse
 
     ends = ends_of([each.count(b":") for each in pairs])
@@ -161,10 +166,12 @@ def _matrix(source: str, pairs: tuple[bytes, ...], lines: Indices) -> tuple[Spar
 
 
 def _labels(source: str, labels: tuple[str, ...]) -> dict[str, tuple[str, ...] | set[int]]:
-    """The column's texts, or for each of many labels the rows that have it."""
+    """Return the target columns: one of texts, or for each of many labels the rows that have it."""
     if not any("," in text for text in labels):
         return {"label": labels} if any(labels) else {}
-    having = rows_by_label(labels)
-    if len(having) > _MOST_LABELS:
-        raise DataError(f"{source} has {len(having):,} labels, over {_MOST_LABELS:,}. Use fewer.")
-    return {f"label{k}": having[k] for k in sorted(having, key=lambda k: (len(k), k))}
+    rows_of_label = rows_by_label(labels)
+    if len(rows_of_label) > _MOST_LABELS:
+        raise DataError(
+            f"{source} has {len(rows_of_label):,} labels, over {_MOST_LABELS:,}. Use fewer."
+        )
+    return {f"label{k}": rows_of_label[k] for k in sorted(rows_of_label, key=lambda k: (len(k), k))}

@@ -28,6 +28,7 @@ _MOST_ROWS = 100_000_000
 
 
 def read_npz(source: str, data: bytes) -> Table:
+    """Return the table in an npy or npz file."""
     try:
         loaded = np.load(io.BytesIO(data), allow_pickle=False)
         arrays = {"X": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
@@ -48,6 +49,7 @@ def read_npz(source: str, data: bytes) -> Table:
 
 
 def _sparse(source: str, data: bytes, arrays: dict[str, NDArray[Any]]) -> SparseMatrix | None:
+    """Return the sparse matrix that scipy saved, or None if the arrays only have its keys."""
     from scipy import sparse
 
     if arrays["format"].ndim:
@@ -65,35 +67,39 @@ def _sparse(source: str, data: bytes, arrays: dict[str, NDArray[Any]]) -> Sparse
 
 
 def _features(source: str, arrays: dict[str, NDArray[Any]]) -> str | None:
-    """The key of the matrix of features, if there is one."""
+    """Return the key of the matrix of features, if there is one."""
     keys = [key for key, each in arrays.items() if each.ndim > 1 or each.dtype.names]
     keys = [key for key in keys if key in ("X", "x", "arr_0")] or keys
-    if len(keys := [key for key in keys if key not in _TARGETS]) > 1:
+    keys = [key for key in keys if key not in _TARGETS]
+    if len(keys) > 1:
         raise DataError(f"{source} holds the matrices {listing(keys)}. Call the features X.")
     return keys[0] if keys else None
 
 
 def _table(source: str, matrix: Any, arrays: dict[str, NDArray[Any]]) -> Table:
+    """Return the matrix, if there is one, beside the arrays that have a value for each row."""
     main = None if matrix is None else from_memory(matrix, source)
-    for key in _NAME_LISTS if main else ():
+    for key in _NAME_LISTS:
         if main and key in arrays and arrays[key].shape == (len(main.names),):
             main = main.renamed([str(name) for name in arrays.pop(key).tolist()])
-    lengths = [len(each) for each in arrays.values() if each.ndim in (1, 2)]
+    lengths = [len(array) for array in arrays.values() if array.ndim in (1, 2)]
     if main is None and not lengths:
         raise DataError(f"{source} holds no rows. Save a matrix, or an array for each column.")
     n = main.n_rows if main else max(lengths)
     columns: dict[str, dict[str, NDArray[Any]]] = {}
-    for key, each in arrays.items():
-        if each.ndim in (1, 2) and len(each) == n and each.size:
-            lines = each.reshape(n, -1).T
-            columns[key] = {f"{key}{j}" if len(lines) > 1 else key: c for j, c in enumerate(lines)}
-    named = {name: column for own in columns.values() for name, column in own.items()}
+    for key, array in arrays.items():
+        if array.ndim in (1, 2) and len(array) == n and array.size:
+            by_column = array.reshape(n, -1).T
+            if len(by_column) == 1:
+                columns[key] = {key: by_column[0]}
+            else:
+                columns[key] = {f"{key}{j}": column for j, column in enumerate(by_column)}
+    named = {name: column for of_array in columns.values() for name, column in of_array.items()}
     table = from_columns(named, source) if named or main is None else main
     if main is not None and named:
         table = main.beside(table)
-        table.targets = table.reserved = next(
-            (tuple(columns[k]) for k in _TARGETS if k in columns), ()
-        )
+        table.targets = next((tuple(columns[key]) for key in _TARGETS if key in columns), ())
+        table.reserved = table.targets
     if left_out := [key for key in arrays if key not in columns]:
         table.warnings.append(f"{source}: {listing(left_out)} is left out: it has not {n:,} rows.")
     return table

@@ -20,6 +20,7 @@ _PERIOD_UNITS = {"D": "D", "M": "M", "Q-DEC": "3M", "Y-DEC": "Y", "A-DEC": "Y", 
 
 
 def read_parquet(source: str, data: bytes) -> Table:
+    """Return the table in a whole Parquet file."""
     with _reading(source):
         file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
         frame = _flat(file.read())
@@ -39,10 +40,10 @@ def _index_columns(schema: Any, names: Sequence[str]) -> tuple[str, ...]:
 
 
 def row_groups(path: str) -> tuple[Indices, int]:
-    """Where they begin and end, and how many columns there are."""
+    """Return where the row groups begin and end, and how many columns there are."""
     with _reading(path):
-        facts = pyarrow.parquet.read_metadata(path)
-    return _ends(facts), facts.num_columns
+        metadata = pyarrow.parquet.read_metadata(path)
+    return _ends(metadata), metadata.num_columns
 
 
 class ParquetRows(Table):
@@ -51,30 +52,31 @@ class ParquetRows(Table):
     def __init__(self, path: str, start: int, stop: int) -> None:
         with _reading(path):
             file = pyarrow.parquet.ParquetFile(path, pre_buffer=False)
-            # Each of our columns is one of a field's own.
+            # A field that is a struct has a column for each of its leaves.
             places = [
-                (field.name, j, own)
+                (field.name, j, leaf)
                 for field in file.schema_arrow
-                for j, own in enumerate(_fields(field))
+                for j, leaf in enumerate(_fields(field))
             ]
         ends = _ends(file.metadata)
         self._start = start
         groups = np.flatnonzero((ends[1:] > start) & (ends[:-1] < stop)).tolist()
         # Those that are known to hold numbers, without reading them.
-        self.numeric = {own.name for _, _, own in places if _is_plain(own.type)}
+        self.numeric = {leaf.name for _, _, leaf in places if _is_plain(leaf.type)}
 
         def load(j: int) -> Column:
-            name, position, own = places[j]
+            name, position, leaf = places[j]
             with _reading(path):
                 frame = file.read_row_groups(groups, [name], use_threads=False)
                 frame = _flat(frame.slice(start - ends[groups[0]], stop - start).select([name]))
-            if _is_plain(own.type) and not (values := frame.column(position)).null_count:
+            values = frame.column(position)
+            if _is_plain(leaf.type) and not values.null_count:
                 chunks = [np.from_dlpack(chunk) for chunk in values.chunks if len(chunk)]
                 return NumberColumn(np.concatenate(chunks))
             return from_columns(frame.select([position]), path)._load(0)
 
-        super().__init__(path, tuple(own.name for _, _, own in places), stop - start, load)
-        self._columns = _Forgetful()
+        super().__init__(path, tuple(leaf.name for _, _, leaf in places), stop - start, load)
+        self._columns = _ColumnCache()
         self.reserved = _index_columns(file.schema_arrow, self.names)
 
     def is_known_numeric(self, name: str) -> bool:
@@ -87,8 +89,8 @@ class ParquetRows(Table):
         return super()._place(self._start + row)
 
 
-class _Forgetful(dict[int, Column]):
-    """Of the columns of numbers it keeps the latest, so that a matrix is their only copy."""
+class _ColumnCache(dict[int, Column]):
+    """A cache that keeps only the latest column of numbers, so that a matrix is their only copy."""
 
     def __setitem__(self, position: int, column: Column) -> None:
         if isinstance(column, NumberColumn):
@@ -101,8 +103,8 @@ def _is_plain(kind: Any) -> bool:
     return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind))
 
 
-def _ends(facts: Any) -> Indices:
-    sizes = [facts.row_group(j).num_rows for j in range(facts.num_row_groups)]
+def _ends(metadata: Any) -> Indices:
+    sizes = [metadata.row_group(j).num_rows for j in range(metadata.num_row_groups)]
     return ends_of(np.array(sizes, np.intp))
 
 
@@ -111,6 +113,7 @@ def _fields(field: Any) -> Any:
 
 
 def _flat(frame: Any) -> Any:
+    """Return the frame with a column for each leaf of a struct, and periods as their starts."""
     frame.validate(full=True)
     for j, field in enumerate(frame.schema):
         if (unit := _period_unit(field)) is not None:
@@ -127,9 +130,9 @@ def _period_unit(field: Any) -> str | None:
     """Return numpy's unit for a column of pandas periods, which are stored as counts since 1970."""
     if getattr(field.type, "extension_name", None) == "pandas.period":
         return _PERIOD_UNITS.get(field.type.freq)
-    facts = field.metadata or {}
-    if facts.get(b"ARROW:extension:name") == b"pandas.period":
-        return _PERIOD_UNITS.get(json.loads(facts[b"ARROW:extension:metadata"]).get("freq"))
+    metadata = field.metadata or {}
+    if metadata.get(b"ARROW:extension:name") == b"pandas.period":
+        return _PERIOD_UNITS.get(json.loads(metadata[b"ARROW:extension:metadata"]).get("freq"))
     return None
 
 
@@ -142,6 +145,7 @@ def _period_starts(column: Any, unit: str) -> Any:
 
 @contextmanager
 def _reading(source: str) -> Iterator[None]:
+    """Turn whatever goes wrong in reading into an error that names the file."""
     try:
         yield
     except FileNotFoundError:

@@ -37,9 +37,9 @@ def check_quotes(data: bytes, rows: Sequence[CsvRecord], separator: str, source:
     sample = [row.cells for row in rows[:SAMPLE_ROWS] if len(row.cells) == width]
     profiles = [ColumnProfile(column) for column in zip(*sample, strict=True)]
     for row in spanning:
-        own = lines[row.line - 1 : row.last_line]
-        is_sound = is_well_quoted(b"\n".join(own) + b"\n", separator)
-        if not is_sound or _are_rows(row, own, separator, profiles):
+        row_lines = lines[row.line - 1 : row.last_line]
+        is_sound = is_well_quoted(b"\n".join(row_lines) + b"\n", separator)
+        if not is_sound or _are_rows(row, row_lines, separator, profiles):
             raise DataError(
                 f"{source}, line {row.line}: a quote makes one cell of the text up to line "
                 f"{row.last_line}, but those lines look like rows of their own. If it is one cell, "
@@ -57,16 +57,13 @@ def _are_rows(
     if width < 2 or len(row.cells) != width or any(len(cells) < width for cells in split):
         return False
     opened = next((j for j, cell in enumerate(row.cells) if "\n" in cell), 0)
+    other_profiles = profiles[:opened] + profiles[opened + 1 :]
     is_confirmed = False
     for cells in split:
         # Any further separators are taken to be in the text that has the quote.
         after = cells[len(cells) - (width - opened - 1) :]
-        fits = [
-            _fits(cell.strip(' "'), profile)
-            for cell, profile in zip(
-                cells[:opened] + after, profiles[:opened] + profiles[opened + 1 :], strict=True
-            )
-        ]
+        others = zip(cells[:opened] + after, other_profiles, strict=True)
+        fits = [_fits(cell.strip(' "'), profile) for cell, profile in others]
         if False in fits:
             return False
         is_swallowed = cells is not split[-1 if opened == 0 else 0]

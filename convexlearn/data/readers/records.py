@@ -53,14 +53,14 @@ class UnclosedQuoteError(DataError):
 
 def first_records(data: bytes, syntax: CsvSyntax, source: str, skip: int = 0) -> list[CsvRecord]:
     """Return the first rows that are not empty, after `skip` lines."""
-    found: list[CsvRecord] = []
+    records: list[CsvRecord] = []
     with _cells_of_any_length():
         try:
             filled = (row for row in _records(data, syntax, source, skip) if not row.is_empty)
-            found.extend(islice(filled, SAMPLE_ROWS))
+            records.extend(islice(filled, SAMPLE_ROWS))
         except UnclosedQuoteError as error:
-            raise UnclosedQuoteError(str(error), found) from None
-    return found
+            raise UnclosedQuoteError(str(error), records) from None
+    return records
 
 
 def all_records(data: bytes, syntax: CsvSyntax, source: str, skip: int = 0) -> list[CsvRecord]:

@@ -15,7 +15,7 @@ _SAMPLE_CELLS = 2_000
 
 
 def cell_text(value: Any, mark: str = ".") -> str:
-    """As a CSV file would hold it."""
+    """Return a typed value as a CSV file would hold it."""
     if isinstance(value, datetime.timedelta):
         value = value / datetime.timedelta(days=1)
     if isinstance(value, float):
@@ -25,13 +25,19 @@ def cell_text(value: Any, mark: str = ".") -> str:
 
 
 def notation_of(values: Iterable[Any], decimal: str | None, is_local: bool) -> Notation:
-    """That of the cells that are text. In a file that `is_local`, 1.234 may be a thousand."""
+    """Return the notation of the cells that are text.
+
+    In a file that `is_local`, 1.234 may be a thousand.
+    """
     written = (value.strip() for value in islice(values, _SAMPLE_CELLS) if isinstance(value, str))
     return infer_notation(written, ";" if is_local else "\t", decimal)
 
 
 def column_of(values: Sequence[Any], notation: Notation) -> Column:
-    """Text follows the rules of CSV, and `notation` is for that alone. None is an empty cell."""
+    """Return the column of these values, in which None is an empty cell.
+
+    Text follows the rules of CSV, and `notation` is for that alone.
+    """
     kinds = set(map(type, values)) - {type(None)}
     if kinds & {list, dict}:
         row = next(i for i, value in enumerate(values) if isinstance(value, list | dict))

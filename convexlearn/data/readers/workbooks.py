@@ -25,12 +25,15 @@ from convexlearn.data.table import Table
 from convexlearn.errors import DataError, listing, suggest
 
 # Rows, each with its number.
-_Rows: TypeAlias = list[tuple[int, list[Any]]]
+_NumberedRows: TypeAlias = list[tuple[int, list[Any]]]
 
 
 def read_workbook(source: str, data: bytes, options: ReadOptions) -> Table:
-    """Return the sheet of this name, or else of this position from one. Without either, it is the
-    first of those that show the most of the columns that are wanted."""
+    """Return the table in one sheet of a workbook.
+
+    That is the sheet that the options name, or give the position of from one. Without either, it is
+    the first of those that show the most of the columns that are wanted.
+    """
     sheet = options.sheet
     wanted = [*options.expected, *options.wanted]
     with _reading(source):
@@ -44,9 +47,10 @@ def read_workbook(source: str, data: bytes, options: ReadOptions) -> Table:
     shown = [each.name for each in sheets if each.visible == SheetVisibleEnum.Visible]
     with _reading(source):
         grids = {name: _rows(book, name) for name in ([chosen] if chosen else shown)}
-    if not (grids := {name: rows for name, rows in grids.items() if _filled(rows)}):
+    grids = {name: rows for name, rows in grids.items() if _filled(rows)}
+    if not grids:
         raise DataError(f"{source}{f', sheet {chosen!r},' if chosen else ''} is empty.")
-    chosen = max(grids, key=lambda name: _merit(_filled(grids[name]), wanted))
+    chosen = max(grids, key=lambda name: _score(_filled(grids[name]), wanted))
     if others := [name for name in grids if name != chosen]:
         warnings.append(
             f"{source}: the sheet {chosen!r} is read, and not {listing(others)}. To choose, set "
@@ -69,17 +73,18 @@ def _reading(source: str) -> Iterator[None]:
 
 
 def _named(sheet: str, names: list[str]) -> str | None:
+    """Return the name of the sheet that a name or a position from one denotes, or None."""
     by_position = {str(k): name for k, name in enumerate(names, 1)}
     folded = {name.strip().casefold(): name for name in names}
     return sheet if sheet in names else (by_position | folded).get(sheet.strip().casefold())
 
 
-def _rows(book: CalamineWorkbook, name: str) -> _Rows:
+def _rows(book: CalamineWorkbook, name: str) -> _NumberedRows:
     sheet = book.get_sheet_by_name(name, load_merged_cells=False)
     return list(enumerate(sheet.to_python(skip_empty_area=False) if sheet.height else [], 1))
 
 
-def _filled(rows: _Rows) -> _Rows:
+def _filled(rows: _NumberedRows) -> _NumberedRows:
     return [(line, row) for line, row in rows if not all(map(_is_blank, row))]
 
 
@@ -87,18 +92,18 @@ def _is_blank(value: Any) -> bool:
     return isinstance(value, str) and not value.strip()
 
 
-def _merit(rows: _Rows, wanted: Sequence[str]) -> tuple[int, bool]:
-    """A page of notes has one column."""
+def _score(rows: _NumberedRows, wanted: Sequence[str]) -> tuple[int, bool]:
+    """Return how many wanted columns a sheet shows, and whether it is a table and not notes."""
     top = {cell_text(value).strip().casefold() for _, row in rows[:20] for value in row}
     is_table = sum(sum(not _is_blank(value) for value in row) > 1 for _, row in rows[:20]) > 1
     return len(top & {name.casefold() for name in wanted}), is_table
 
 
-def _records(rows: _Rows) -> list[CsvRecord]:
+def _records(rows: _NumberedRows) -> list[CsvRecord]:
     return [CsvRecord(line, line, list(map(cell_text, row))) for line, row in rows]
 
 
-def _table(source: str, rows: _Rows, options: ReadOptions, warnings: list[str]) -> Table:
+def _table(source: str, rows: _NumberedRows, options: ReadOptions, warnings: list[str]) -> Table:
     header = find_header(_records(_filled(rows)[:SAMPLE_ROWS]), source, options, warnings)
     body = _body(source, rows, header, warnings)
     columns = list(zip(*(row for _, row in body), strict=True))
@@ -121,15 +126,19 @@ def _table(source: str, rows: _Rows, options: ReadOptions, warnings: list[str]) 
         cells = [None if _is_blank(value) else value for value in values]
         return column_of(cells, notation_for(names[kept[j]]))
 
-    own_names = tuple(names[j] for j in kept)
-    table = Table(source, own_names, len(lines), load, lines=lines, positional=header.is_positional)
+    kept_names = tuple(names[j] for j in kept)
+    table = Table(
+        source, kept_names, len(lines), load, lines=lines, positional=header.is_positional
+    )
     table.warnings += warnings
     table.form = "xlsx"
     table.is_headerless = header.row is None
     return table
 
 
-def _body(source: str, rows: _Rows, header: TableHeader, warnings: list[str]) -> _Rows:
+def _body(
+    source: str, rows: _NumberedRows, header: TableHeader, warnings: list[str]
+) -> _NumberedRows:
     """Return the rows between the header and any remarks below the table."""
     if not header.sample:
         raise NoRowsError(f"{source} has a header but no rows.")

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexlearn.arrays import Array
+from convexlearn.arrays import Array, Mask
+from convexlearn.data.table import Table
+from convexlearn.data.totals.arithmetic import as_terms, doubtful_row, file_of_row, has_digits
 
 _EXACT = 1e-9
 _ROUNDED = 1e-2
@@ -50,13 +52,13 @@ def may_be_a_name(label: str) -> bool:
     return bool(_ALSO_A_NAME.fullmatch(label.removesuffix(".")))
 
 
-def is_statistic_of(label: str, own: Array, others: Array) -> bool:
+def is_statistic_of(label: str, row_numbers: Array, others: Array) -> bool:
     """Return whether each of a row's numbers is what its label says of that column of `others`.
 
     A cell with no number is NaN.
     """
     statistic = _named(label)
-    columns = np.flatnonzero(np.isfinite(own))
+    columns = np.flatnonzero(np.isfinite(row_numbers))
     if statistic is None or not len(columns):
         return False
     for j in columns:
@@ -64,6 +66,34 @@ def is_statistic_of(label: str, own: Array, others: Array) -> bool:
         if len(numbers) < 2:
             return False
         with np.errstate(all="ignore"):
-            if not np.isclose(statistic.values(numbers), own[j], statistic.tolerance, 0.0).any():
+            if not np.isclose(
+                statistic.values(numbers), row_numbers[j], statistic.tolerance, 0.0
+            ).any():
                 return False
     return True
+
+
+def statistic_rows(
+    table: Table, numbers: Array, claimed: dict[int, str], totals: list[int], is_ordinary: Mask
+) -> dict[int, str]:
+    """Return those of the `claimed` rows that are statistics. `totals` close their files."""
+
+    def agrees(row: int) -> bool:
+        spans = file_of_row(table, row), slice(None)
+        others = (numbers[span][is_ordinary[span]] for span in spans)
+        return any(is_statistic_of(claimed[row], numbers[row], each) for each in others)
+
+    agreeing = list(filter(agrees, claimed))
+    confirmed = {}
+    for row, label in claimed.items():
+        part = file_of_row(table, row)
+        follows_total = any(part.start <= other < row for other in totals)
+        has_company = any(part.start <= other < part.stop and other != row for other in agreeing)
+        if row not in agreeing:
+            if follows_total and np.isfinite(numbers[row]).any():
+                raise doubtful_row(table, row, f"follows a total, but is not the others' {label!r}")
+        elif follows_total or has_company or not may_be_a_name(label):
+            confirmed[row] = label
+        elif np.count_nonzero(has_digits(as_terms(numbers[row]))) > 1:
+            raise doubtful_row(table, row, f"may only give the others' {label!r}")
+    return confirmed
