@@ -34,7 +34,9 @@ MOST_FREE = 2000
 _NARROW = 5000
 
 
-class _Cut(NamedTuple):
+class _LossCut(NamedTuple):
+    """One affine function of the image that is nowhere above the whole loss."""
+
     slope: Array
     constant: float
     # The size of the numbers that were added up to get its value at w.
@@ -49,26 +51,28 @@ def certify_structured(
     image = problem.image(solution.w)
     excess = 0.0
     cuts = []
-    seen = [term.at(w) for term in problem.penalties]
-    penalty = sum(t.function.value(z) for t, z in zip(problem.penalties, seen, strict=True))
-    penalty += (
-        problem.strength * max(float(w[: problem.n_coupled] @ image[: problem.n_coupled]), 0) / 2
-    )
+    on_penalties = [term.at(w) for term in problem.penalties]
+    penalty = sum(t.function.value(z) for t, z in zip(problem.penalties, on_penalties, strict=True))
+    squared_norm = float(w[: problem.n_coupled] @ image[: problem.n_coupled])
+    penalty += problem.strength * max(squared_norm, 0) / 2
     if problem.kind == "crf":
         loss, slope = problem.tangent(image)
     else:
         assert isinstance(problem, StructuredProblem)
         losses = problem.losses(image)
-        loss, excess = (
-            (0.0, losses.max()) if problem.kind == "hard" else (float(problem.weight @ losses), 0.0)
-        )
-    if not math.isfinite(objective := float(loss + penalty)):
+        if problem.kind == "hard":
+            loss = 0.0
+            excess = losses.max()
+        else:
+            loss = float(problem.weight @ losses)
+    objective = float(loss + penalty)
+    if not math.isfinite(objective):
         nothing = Certificate(
             problem.on_cut(0 * w, 0.0, 1.0).zero_solution(), math.inf, 0.0, math.inf, math.inf
         )
         return Certified(solution, nothing, image)
-    plain = problem.on_cut(np.zeros(len(w)), 0.0, objective or 1.0)
-    denominator = denominator_of(plain, objective)
+    without_loss = problem.on_cut(np.zeros(len(w)), 0.0, objective or 1.0)
+    denominator = denominator_of(without_loss, objective)
     if solution.outputs is not None:
         assert isinstance(problem, StructuredProblem)
         solution, cut = _mixture(problem, solution, image)
@@ -77,22 +81,22 @@ def certify_structured(
         cuts.append(_tangents(problem, image, loss, slope, tolerance * denominator))
     enough = objective - tolerance * denominator
     bounds = [_bound(problem, solution, cut, denominator, enough) for cut in cuts if cut]
-    bound = max([bound_at(plain, w, None), *bounds], key=lambda each: each.value)
-    arguments = [plain.blocks[0].at(w), *seen]
-    gained = gain_of_breaking(plain, arguments, bound.duals)
+    bound = max([bound_at(without_loss, w, None), *bounds], key=lambda each: each.value)
+    arguments = [without_loss.blocks[0].at(w), *on_penalties]
+    gained = gain_of_breaking(without_loss, arguments, bound.duals)
     gained += excess * (0.0 if solution.masses is None else solution.masses.sum())
-    broken = max(violation(plain, w, arguments), float(excess))
-    found = judged(plain, w, objective, denominator, bound, gained, broken)
-    found = replace(found, within_bounds=is_within_bounds(plain, arguments))
+    broken = max(violation(without_loss, w, arguments), float(excess))
+    certificate = judged(without_loss, w, objective, denominator, bound, gained, broken)
+    certificate = replace(certificate, within_bounds=is_within_bounds(without_loss, arguments))
     if not problem.is_exact:
-        found = replace(found, inconsistent=False)
-    return Certified(solution, found, image)
+        certificate = replace(certificate, inconsistent=False)
+    return Certified(solution, certificate, image)
 
 
 def _mixture(
     problem: StructuredProblem, solution: StructuredSolution, image: Array
-) -> tuple[StructuredSolution, _Cut | None]:
-    """The solution with only the outputs that count, and their cut."""
+) -> tuple[StructuredSolution, _LossCut | None]:
+    """Return the solution with only its valid outputs, and the cut that their mixture gives."""
     outputs = solution.outputs
     masses = solution.masses
     structure = problem.structure
@@ -113,24 +117,27 @@ def _mixture(
     balanced = _balanced(problem, cuts, outputs.examples, masses, weight)
     if balanced is None:
         return solution._replace(outputs=outputs, masses=masses), None
-    return solution._replace(outputs=outputs, masses=balanced), _summed(
-        problem, cuts, balanced, image
-    )
+    cut = _summed(problem, cuts, balanced, image)
+    return solution._replace(outputs=outputs, masses=balanced), cut
 
 
-def _summed(problem: SummedProblem, cuts: AffineCuts, masses: Array, image: Array) -> _Cut:
+def _summed(problem: SummedProblem, cuts: AffineCuts, masses: Array, image: Array) -> _LossCut:
+    """Return the sum of these cuts at their masses, with no slope on the unpenalised weights."""
     slope = masses @ cuts.slopes
     # What rounding leaves on the unpenalised weights is charged against the bound.
     constant = masses @ cuts.constants - np.abs(slope[problem.free]) @ np.abs(image[problem.free])
     magnitude = masses @ (np.abs(cuts.constants) + abs(cuts.slopes) @ np.abs(image))
-    return _Cut(np.where(problem.free, 0.0, slope), float(constant), float(magnitude))
+    return _LossCut(np.where(problem.free, 0.0, slope), float(constant), float(magnitude))
 
 
 def _balanced(
     problem: StructuredProblem, cuts: AffineCuts, groups: Indices, masses: Array, weight: Array
 ) -> Array | None:
-    """Nearby masses, of at most each group's weight, with no slope on the unpenalised weights. Each
-    changes in proportion to itself, and so does the weight that its group has left."""
+    """Return nearby masses with no slope on the unpenalised weights, or None on failure.
+
+    They add up to at most each group's weight. Each changes in proportion to itself, and so does
+    the weight that its group has left.
+    """
     from scipy import sparse
 
     if not problem.free.any():
@@ -148,11 +155,10 @@ def _balanced(
         )
         sums = weighted @ slopes
         means = sparse.diags_array(1 / (weight + 1e-300)) @ sums
-        spread = dense(slopes.T @ (sparse.diags_array(masses) @ slopes))
+        second_moment = dense(slopes.T @ (sparse.diags_array(masses) @ slopes))
+        regularised = second_moment * (1 + 1e-13 * np.eye(len(second_moment)))
         try:
-            step = cholesky(spread * (1 + 1e-13 * np.eye(len(spread))) - dense(sums.T @ means))(
-                residual
-            )
+            step = cholesky(regularised - dense(sums.T @ means))(residual)
         except np.linalg.LinAlgError:
             break
         change = (means @ step)[groups] - slopes @ step
@@ -164,14 +170,19 @@ def _balanced(
 
 def _tangents(
     problem: SummedProblem, image: Array, loss: float, slope: Array, allowed: float
-) -> _Cut | None:
-    """The tangent at w. With unpenalised weights, a mixture with those a little way along each."""
+) -> _LossCut | None:
+    """Return the tangent at w as a cut, or None if it cannot be made level where it must be.
+
+    With unpenalised weights it is mixed with the tangents a little way along each of them.
+    """
     from scipy import sparse
     from scipy.optimize import nnls
 
     free = np.flatnonzero(problem.free)
     if not len(free):
-        return _Cut(slope, loss - float(slope @ image), loss + float(np.abs(slope) @ np.abs(image)))
+        return _LossCut(
+            slope, loss - float(slope @ image), loss + float(np.abs(slope) @ np.abs(image))
+        )
     if len(free) > MOST_FREE or 16.0 * len(free) * len(image) > problem.memory_budget:
         return None
     # A step this long lowers a tangent by a small part of what is allowed.
@@ -197,37 +208,45 @@ def _tangents(
 
 
 def _bound(
-    problem: SummedProblem, solution: StructuredSolution, cut: _Cut, size: float, enough: float
+    problem: SummedProblem, solution: StructuredSolution, cut: _LossCut, size: float, enough: float
 ) -> Bound:
+    """Return the lower bound of the problem with this cut for its loss. It stops at `enough`."""
     w = solution.w
     slope = cut.slope.copy()
-    price = 0.0
+    conjugate = 0.0
     if problem.gram is not None:
         G = cut.slope[: problem.n_coupled].reshape(-1, problem.k)
         square = max(float(np.vdot(G, problem.gram @ G)), 0.0) + lost_to_rounding(problem.gram, G)
-        slope[: problem.n_coupled], price = 0.0, square / (2 * problem.strength)
-    master = problem.on_cut(slope, cut.constant - price, size)
-    guesses = [_shared_out(master, w), *([solution.duals] if solution.duals else [])]
+        slope[: problem.n_coupled] = 0.0
+        conjugate = square / (2 * problem.strength)
+    master = problem.on_cut(slope, cut.constant - conjugate, size)
+    guesses = [_guessed_duals(master, w)]
+    if solution.duals:
+        guesses.append(solution.duals)
     best = bound_at(master, w, None)
     for guess in guesses:
         duals = [
             np.ones(1),
             *(t.function.clip(a) for t, a in zip(master.penalties, guess, strict=True)),
         ]
-        exact = (np.abs(master.adjoint(duals)) <= ROUNDING * master.summands(duals)).all()
-        taken = None if exact else absorbed(master, duals, lambda part, its: its)
-        quick = taken[0] if taken else duals if exact else None
+        is_feasible = (np.abs(master.adjoint(duals)) <= ROUNDING * master.summands(duals)).all()
+        quick: list[Array] | None = duals
+        if not is_feasible:
+            corrected = absorbed(master, duals, lambda _, unchanged: unchanged)
+            quick = corrected[0] if corrected else None
         best = max(best, bound_at(master, w, quick), key=lambda each: each.value)
-        if best.value < enough and not exact and (quick is None or master.width <= _NARROW):
+        if best.value < enough and not is_feasible and (quick is None or master.width <= _NARROW):
             repaired = lower_bound(master, w, duals, size, lambda each: each.value >= enough)
             best = max(best, repaired, key=lambda each: each.value)
     return best._replace(magnitude=best.magnitude + cut.magnitude)
 
 
-def _shared_out(master: Problem, w: Array) -> list[Array]:
-    """A guess at the penalties' duals. Smooth ones take their slopes, and the others what is left,
-    but a bound only where it holds."""
-    left = -master.blocks[0].operator.adjoint(np.ones(1))
+def _guessed_duals(master: Problem, w: Array) -> list[Array]:
+    """Return a guess at the penalties' duals.
+
+    Smooth ones take their slopes, and the others what is left, but a bound only where it holds.
+    """
+    residual = -master.blocks[0].operator.adjoint(np.ones(1))
     duals = {}
     for term in sorted(
         master.penalties, key=lambda t: (not t.function.smooth, t.function.is_constraint)
@@ -238,8 +257,9 @@ def _shared_out(master: Problem, w: Array) -> list[Array]:
         if function.smooth:
             alpha = function.derivatives(z)[0]
         else:
-            alpha = function.clip(operator.apply(left) / operator.row_norms**2)
+            alpha = function.clip(operator.apply(residual) / operator.row_norms**2)
         if isinstance(function, Piecewise) and function.is_constraint:
             alpha *= function.confine(z + np.sign(alpha)) == z
-        duals[term], left = alpha, left - operator.adjoint(alpha)
+        duals[term] = alpha
+        residual = residual - operator.adjoint(alpha)
     return [duals[term] for term in master.penalties]

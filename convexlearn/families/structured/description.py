@@ -23,13 +23,13 @@ def rewrites_of(
         steps.append("Factorise K = LL′ to rounding, and solve for V = L′A.")
     if structure.has_program:
         parts, messages, log_outputs = structure.size()
-        written = "margin constraints"
+        per_output = "margin constraints"
         per_part = "inequalities"
         if problem.kind == "crf":
-            written = "terms of the sums"
+            per_output = "terms of the sums"
             per_part = "exponential cones"
         step = (
-            f"Messages turn the {_count(log_outputs)} {written}, one for each output, into "
+            f"Messages turn the {_count(log_outputs)} {per_output}, one for each output, into "
             f"{parts:,} {per_part} on {messages:,} more variables."
         )
         if not isinstance(solver, ThroughMessages):
@@ -56,12 +56,11 @@ def with_structure(usual: Statement, kind: str, n_examples: int, n_shared: int) 
 
 
 def _count(log: float) -> str:
+    """Return a number as text, from its logarithm."""
     exponent = log / math.log(10)
-    return (
-        f"{round(math.exp(log)):,}"
-        if exponent < 9
-        else f"{10 ** (exponent % 1):.1f}e{int(exponent)}"
-    )
+    if exponent < 9:
+        return f"{round(math.exp(log)):,}"
+    return f"{10 ** (exponent % 1):.1f}e{int(exponent)}"
 
 
 def size_with_messages(problem: StructuredProblem) -> dict[str, int]:
@@ -72,9 +71,12 @@ def size_with_messages(problem: StructuredProblem) -> dict[str, int]:
         size = size_of(
             Problem(problem.penalties[:1], problem.penalties[1:], 1.0, 1.0, 1.0, lambda: None)
         )
-    size["variables"] += messages + parts * (problem.kind == "crf")
-    extra = {"crf": 2 * parts + messages, "hard": problem.structure.n_examples}.get(problem.kind, 0)
-    size["constraints"] += parts + extra
+    size["variables"] += messages
+    size["constraints"] += parts
+    if problem.kind == "hard":
+        size["constraints"] += problem.structure.n_examples
     if problem.kind == "crf":
+        size["variables"] += parts
+        size["constraints"] += 2 * parts + messages
         size["exponential_cones"] = size.get("exponential_cones", 0) + parts
     return size | {"digits_in_the_number_of_outputs": int(log_outputs / math.log(10) + 1e-9) + 1}

@@ -12,41 +12,39 @@ from convexlearn.errors import DataError
 
 
 def with_ones(matrix: Array | SparseMatrix, has_intercept: bool) -> Array | SparseMatrix:
+    """Return the matrix with a last column of ones, if there is an intercept."""
     from scipy import sparse
 
     if not has_intercept:
         return matrix
     ones = np.ones((matrix.shape[0], 1))
-    return (
-        np.hstack([matrix, ones])
-        if isinstance(matrix, np.ndarray)
-        else sparse.hstack([matrix, ones], format="csr")
-    )
+    if isinstance(matrix, np.ndarray):
+        return np.hstack([matrix, ones])
+    return sparse.hstack([matrix, ones], format="csr")
 
 
 def centre_of(matrix: Array | SparseMatrix, has_intercept: bool) -> Array:
+    """Return the columns' medians if the matrix is dense and has an intercept, and else zeros."""
     if has_intercept and isinstance(matrix, np.ndarray):
         return np.median(matrix, axis=0)
     return np.zeros(matrix.shape[1])
 
 
 def largest_deviations(matrix: Array | SparseMatrix, centre: Array) -> Array:
-    """Each column's largest distance from its centre."""
+    """Return each column's largest distance from its centre."""
     if not all(matrix.shape):
         return np.zeros(len(centre))
     return dense(abs(matrix - centre if centre.any() else matrix).max(axis=0)).ravel()
 
 
 def scale_for(largest: Array, names: list[str], source: str) -> Array:
-    """The powers of two that bring these largest values to about one."""
-    if len(
-        wild := np.flatnonzero(
-            (largest > LARGEST_VALUE) | ((largest > 0) & (largest < SMALLEST_VALUE))
-        )
-    ):
+    """Return the powers of two that bring these largest values to about one."""
+    is_extreme = (largest > LARGEST_VALUE) | ((largest > 0) & (largest < SMALLEST_VALUE))
+    if is_extreme.any():
+        name = names[is_extreme.argmax()]
         limits = f"between {SMALLEST_VALUE:g} and {LARGEST_VALUE:g}"
         raise DataError(
-            f"{source}, column {names[wild[0]]!r}: its spread must be {limits}. Change its units."
+            f"{source}, column {name!r}: its spread must be {limits}. Change its units."
         )
     return np.exp2(np.round(np.log2(np.where(largest > 0, largest, 1.0))))
 
@@ -54,7 +52,7 @@ def scale_for(largest: Array, names: list[str], source: str) -> Array:
 def conditioned(
     matrix: Array | SparseMatrix, centre: Array, scale: Array, has_intercept: bool
 ) -> Array | SparseMatrix:
-    """The design. A sparse matrix has no centre."""
+    """Return the matrix centred and scaled, with any ones. A sparse one has no centre."""
     from scipy import sparse
 
     if isinstance(matrix, np.ndarray):

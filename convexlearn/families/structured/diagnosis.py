@@ -22,13 +22,13 @@ _MOST_ROUNDS = 200
 
 
 def check_constraints(task: Task, problem: SummedProblem, budget: Budget) -> None:
-    """Raises if it can prove that those on the weights conflict."""
+    """Raise InfeasibleError if the constraints on the weights can be proved to conflict."""
     if task.spec.constraints:
         check_feasible(task, problem.on_cut(np.zeros(problem.width), 0.0, 1.0), budget)
 
 
 def check_margins(task: Task, problem: StructuredProblem, budget: Budget) -> None:
-    """Raises if the hinge loss is proved to stay above zero, whatever the weights."""
+    """Raise InfeasibleError if the hinge loss is proved to stay above zero at any weights."""
     if problem.gram is not None or not problem.structure.is_exact:
         return
     constraints = tuple(term for term in problem.penalties if term.function.is_constraint)
@@ -48,7 +48,7 @@ def check_margins(task: Task, problem: StructuredProblem, budget: Budget) -> Non
 
 
 def has_minimiser(task: CompiledTask, problem: SummedProblem, budget: Budget) -> bool:
-    """Whether one is known to exist. Raises if none does.
+    """Return whether a minimiser is known to exist. Raise UnboundedError if none does.
 
     A log total falls for ever along a direction in which no output outscores a true one, and some
     are outscored. A linear program looks for one, with its constraints from the oracle.
@@ -60,32 +60,38 @@ def has_minimiser(task: CompiledTask, problem: SummedProblem, budget: Budget) ->
         confines = all(np.isinf(side).all() for side in term.function.dual_box())
         if confines or not term.function.is_constraint:
             held |= term.operator.column_norms > 0
-    held[: problem.n_coupled] = held[problem.first_shared + problem.n_shared :] = True
-    if not len(loose := np.flatnonzero(~held)) or len(loose) > MOST_FREE:
-        return not len(loose)
+    held[: problem.n_coupled] = True
+    held[problem.first_shared + problem.n_shared :] = True
+    loose = np.flatnonzero(~held)
+    if not len(loose):
+        return True
+    if len(loose) > MOST_FREE:
+        return False
     from scipy.optimize import linprog
 
-    falling = problem.tangent(np.zeros(problem.width))[1][loose]
+    gradient = problem.tangent(np.zeros(problem.width))[1][loose]
     direction = np.zeros(problem.width)
     rows = np.zeros((0, len(loose)))
     for _ in range(_MOST_ROUNDS):
-        found = linprog(falling, rows, np.zeros(len(rows)), bounds=(-1, 1))
-        if found.x is None or budget.spent:
+        result = linprog(gradient, rows, np.zeros(len(rows)), bounds=(-1, 1))
+        if result.x is None or budget.spent:
             return False
-        if found.fun >= -1e-9 * np.abs(falling).sum():
+        if result.fun >= -1e-9 * np.abs(gradient).sum():
             return True
-        direction[loose] = found.x
-        if not len(broken := problem.outscoring(direction, loose)):
+        direction[loose] = result.x
+        broken = problem.outscoring(direction, loose)
+        if not len(broken):
             break
         rows = np.unique(np.vstack([rows, broken]), axis=0)
     else:
         return False
     if direction[~problem.free].any():
         return False
-    written = task.features.names if problem.gram is None else [""] * problem.gram.shape[0]
-    names = [*written, *["(intercept)"] * task.spec.intercept]
-    lines = np.flatnonzero(np.abs(direction) > 1e-6) // problem.k
-    running = dict.fromkeys(names[j] if j < len(names) else SHARED for j in lines.tolist())
+    names = [*task.features.names] if problem.gram is None else [""] * problem.gram.shape[0]
+    if task.spec.intercept:
+        names.append("(intercept)")
+    weight_rows = np.flatnonzero(np.abs(direction) > 1e-6) // problem.k
+    running = dict.fromkeys(names[j] if j < len(names) else SHARED for j in weight_rows.tolist())
     raise UnboundedError(
         f"The loss keeps falling as the weights of {listing(list(running))} grow, so it has no "
         "minimiser: they rule out wrong outputs, such as a pair of labels that never occurs. Add a "

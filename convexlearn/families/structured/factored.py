@@ -14,12 +14,14 @@ from convexlearn.spec.spec import Spec, error_in
 
 
 class OnFactor(NamedTuple):
+    """The linear problem on a factor, with the way back and any start in its variables."""
+
     problem: StructuredProblem
     postsolve: Callable[[StructuredSolution], StructuredSolution]
     start: StructuredSolution | None
 
     def restore_iterate(self, kept: Any) -> StructuredSolution | None:
-        """Of whatever a solver keeps for a checkpoint; None if it is a subproblem's."""
+        """Return a solver's iterate in the kernel form, or None if it is a subproblem's."""
         if not isinstance(kept, StructuredSolution):
             kept = StructuredSolution(getattr(kept, "w", kept))
         return self.postsolve(kept) if len(kept.w) == self.problem.width else None
@@ -28,14 +30,18 @@ class OnFactor(NamedTuple):
 def on_factor(
     spec: Spec, problem: StructuredProblem, start: StructuredSolution | None = None
 ) -> OnFactor:
-    """Where there is a start there will be more solves, so the factor is kept."""
+    """Return the problem on a factor of its kernel, or refuse with the memory that it would take.
+
+    Where there is a start there will be more solves, so the factor is kept.
+    """
     gram = problem.gram
     k = problem.k
     assert gram is not None
     gram.release()
     n = gram.shape[0]
-    most = int(problem.memory_budget / factor_bytes(n))
-    L, preimage, is_whole = factor = gram.factor() if gram.factor else pivoted_cholesky(gram, most)
+    most_rank = int(problem.memory_budget / factor_bytes(n))
+    factor = gram.factor() if gram.factor else pivoted_cholesky(gram, most_rank)
+    L, preimage, is_whole = factor
     if not is_whole:
         message = (
             f"This route needs a factor of the kernel's {n:,} × {n:,} matrix, of up to "
@@ -43,16 +49,16 @@ def on_factor(
             "`solver: auto`, which needs none; or approximate the kernel by `expand: nystroem`."
         )
         raise error_in(spec, message, "solve", "memory")
-    written = L.shape[1] * k
+    n_on_factor = L.shape[1] * k
     linear = replace(problem, design=with_ones(np.ascontiguousarray(L), spec.intercept), gram=None)
-    linear = replace(with_square(linear, linear.first_shared, written), strength=0.0)
+    linear = replace(with_square(linear, linear.first_shared, n_on_factor), strength=0.0)
 
     def postsolve(solution: StructuredSolution) -> StructuredSolution:
-        A = preimage(solution.w[:written].reshape(-1, k))
-        return solution._replace(w=np.append(A, solution.w[written:]), duals=None)
+        A = preimage(solution.w[:n_on_factor].reshape(-1, k))
+        return solution._replace(w=np.append(A, solution.w[n_on_factor:]), duals=None)
 
     if start is not None:
         gram.factor = lambda: factor
-        (A, rest) = np.split(start.w, [problem.n_coupled])
+        A, rest = np.split(start.w, [problem.n_coupled])
         start = start._replace(w=np.append(L.T @ A.reshape(-1, k), rest), duals=None)
     return OnFactor(linear, postsolve, start)

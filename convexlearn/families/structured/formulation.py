@@ -1,5 +1,4 @@
-"""From a spec and its examples to the structured problem, and between its w and a model's
-weights."""
+"""From a spec and its examples to the structured problem, and between w and a model's weights."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -39,13 +38,13 @@ from convexlearn.spec.structured import LABELLED
 
 # What regularizers call the shared weights.
 SHARED = "(pairs)"
-_OF_MATRICES = ("l21", "trace", "spectral", "schatten", "induced_l1", "induced_linf")
+_MATRIX_NORMS = ("l21", "trace", "spectral", "schatten", "induced_l1", "induced_linf")
 _KINDS: dict[str, LossKind] = {"crf": "crf", "hard_margin": "hard"}
 
 
 @dataclass(frozen=True)
 class StructuredCoordinates(Coordinates):
-    """w is the scaled coefficients line by line, any intercepts, and then the shared weights."""
+    """w is the scaled coefficients row by row, any intercepts, and then the shared weights."""
 
     k: int
     n_shared: int
@@ -57,25 +56,28 @@ class StructuredCoordinates(Coordinates):
         return np.arange(len(self.scale) * self.k).reshape(-1, self.k)
 
     def to_user(self, v: Array) -> tuple[Array, Entrywise]:
-        lines = v.reshape(-1, self.k)
+        rows = v.reshape(-1, self.k)
         p = len(self.scale)
-        W = lines[:p] / self.scale[:, None] + 0.0
-        intercept = lines[p] - self.centre @ W if self.has_intercept else np.zeros(self.k)
-        intercept = intercept - self.is_levelled * intercept.mean()
+        W = rows[:p] / self.scale[:, None] + 0.0
+        intercept = rows[p] - self.centre @ W if self.has_intercept else np.zeros(self.k)
+        if self.is_levelled:
+            intercept = intercept - intercept.mean()
         return (W[:, 0], float(intercept[0])) if self.is_single else (W, intercept)
 
     def shared(self, v: Array) -> Array:
+        """Return the shared weights in v."""
         return v[(len(self.scale) + self.has_intercept) * self.k :][: self.n_shared] + 0.0
 
     def joined(self, w: Array, intercept: Entrywise, shared: Array) -> Array:
+        """Return the variables for a model's coefficients, intercept and shared weights."""
         W = w.reshape(len(self.scale), self.k)
-        level = (intercept + self.centre @ W)[: self.k * self.has_intercept]
-        return np.concatenate(
-            [(W * self.scale[:, None]).ravel(), level, shared, np.zeros(-len(shared) % self.k)]
-        )
+        centred = intercept + self.centre @ W if self.has_intercept else np.zeros(0)
+        padding = np.zeros(-len(shared) % self.k)
+        return np.concatenate([(W * self.scale[:, None]).ravel(), centred, shared, padding])
 
 
 def structure_of(layout: StructureLayout | None, examples: Dataset, rows: EncodedRows) -> Structure:
+    """Return the structure to train on. Plain labels, which have no layout, get the F-measure's."""
     if layout is None:
         return FMeasureSigns(rows.y > 0)
     return layout.structure(examples.table, Truth(examples.targets, rows.y))
@@ -90,7 +92,10 @@ def formulate_structured(
     is_single: bool,
     gram: Gram | None = None,
 ) -> tuple[StructuredProblem, StructuredCoordinates]:
-    """With a kernel, `features` is not used."""
+    """Return the spec's problem on this structure, and its coordinates.
+
+    With a kernel, `features` is not used.
+    """
     from scipy import sparse
 
     n, k = structure.shape
@@ -115,8 +120,8 @@ def formulate_structured(
 def unpenalised(
     spec: Spec, structure: Structure, table: Table, rows: EncodedRows, design: Array | SparseMatrix
 ) -> StructuredProblem:
-    """The sum of the examples' weighted losses."""
-    (n, k) = structure.shape
+    """Return the problem that is the sum of the examples' weighted losses."""
+    n, k = structure.shape
     places = table.places
     if np.ndim(rows.offset) and (k > 1 or not n):
         raise error_in(spec, f"A {spec.structure} takes no offset. Remove it.", "data", "offset")
@@ -144,6 +149,7 @@ def with_spec_penalties(
     features: Features,
     examples: Dataset,
 ) -> StructuredProblem:
+    """Return the problem with the spec's regularizers and constraints in place of its own."""
     if problem.gram is not None:
         return with_square(replace(problem, strength=_strength(spec)), problem.first_shared)
     terms = penalties_of(spec, problem, coordinates, features, examples.table)
@@ -151,6 +157,7 @@ def with_spec_penalties(
 
 
 def _strength(spec: Spec) -> float:
+    """Return the strength of a kernel's `l2`, or refuse any other penalty."""
     l1, l2 = entrywise_strengths(spec) or (0.0, 0.0)
     if l1 or not l2:
         message = (
@@ -164,7 +171,8 @@ def _selection(problem: SummedProblem, columns: Indices) -> Selection:
     return Selection(columns, np.ones(len(columns)), problem.width)
 
 
-def _signs(problem: SummedProblem) -> tuple[Term, ...]:
+def _sign_constraints(problem: SummedProblem) -> tuple[Term, ...]:
+    """Return the bound that keeps associative weights nonnegative, if there are any."""
     if not problem.is_associative:
         return ()
     shared = _selection(problem, np.arange(problem.first_shared, problem.width))
@@ -172,16 +180,17 @@ def _signs(problem: SummedProblem) -> tuple[Term, ...]:
 
 
 def with_square(
-    problem: StructuredProblem, first_shared: int, n_written: int = 0
+    problem: StructuredProblem, first_shared: int, n_on_factor: int = 0
 ) -> StructuredProblem:
-    """A kernel's `l2` on the shared weights, and on this many that a factor has written out."""
-    columns = np.append(np.arange(n_written), np.arange(first_shared, problem.width))
+    """Return the problem with a kernel's `l2` on its shared weights and first `n_on_factor`."""
+    columns = np.append(np.arange(n_on_factor), np.arange(first_shared, problem.width))
     square = Term(
         Piecewise(Piece(softness=1 / problem.strength)),
         _selection(problem, columns),
         origin="regularizer",
     )
-    return replace(problem, penalties=(square,) * bool(len(columns)) + _signs(problem))
+    squares = (square,) if len(columns) else ()
+    return replace(problem, penalties=squares + _sign_constraints(problem))
 
 
 def penalties_of(
@@ -191,23 +200,25 @@ def penalties_of(
     features: Features,
     table: Table | None,
 ) -> tuple[Term, ...]:
-    """The shared weights count as more lines of W, for regularizers and balls."""
+    """Return the terms of the spec's regularizers and constraints.
+
+    The shared weights count as more rows of W, for regularizers and balls.
+    """
     from scipy import sparse
 
     k = problem.k
     p = len(coordinates.scale)
-    n_lines = (problem.width - problem.first_shared) // problem.k
-    numbered = Columns([f"w{j}" for j in range(n_lines)])
-    shared = (
-        numbered
-        if spec.structure == "custom"
-        else Columns([SHARED], {SHARED: list(range(n_lines))}, orders={SHARED: np.arange(n_lines)})
-    )
-    everything = replace(features, parts=[*features.parts, *[shared] * bool(n_lines)])
-    lines = np.append(np.arange(p), p + spec.intercept + np.arange(n_lines))
-    places = lines[:, None] * k + np.arange(k)
-    own_units = np.append(1 / coordinates.scale, np.ones(n_lines))
-    standardised = own_units * (1.0 if everything.deviations is None else everything.deviations)
+    n_shared_rows = (problem.width - problem.first_shared) // problem.k
+    if spec.structure == "custom":
+        shared = Columns([f"w{j}" for j in range(n_shared_rows)])
+    else:
+        levels: dict[str, Any] = {SHARED: list(range(n_shared_rows))}
+        shared = Columns([SHARED], levels, orders={SHARED: np.arange(n_shared_rows)})
+    everything = replace(features, parts=[*features.parts, shared]) if n_shared_rows else features
+    rows = np.append(np.arange(p), p + spec.intercept + np.arange(n_shared_rows))
+    places = rows[:, None] * k + np.arange(k)
+    user_units = np.append(1 / coordinates.scale, np.ones(n_shared_rows))
+    standardised = user_units * (1.0 if everything.deviations is None else everything.deviations)
 
     def term(part: Part, factors: Array, origin: str) -> Term:
         view = part.view
@@ -218,29 +229,28 @@ def penalties_of(
         return Term(part.function, Sparse(mixing @ chosen.to_sparse()), 0.0, origin, part.size)
 
     terms = []
-    for key, factors in (("regularizer", standardised), ("constraints", own_units)):
+    for key, factors in (("regularizer", standardised), ("constraints", user_units)):
         for index, component in enumerate(getattr(spec, key)):
             on_all = (
                 key == "regularizer" or component.type == "norm_ball" or spec.structure == "custom"
             )
-            seen = NamedCoefficients(everything if on_all else features, k, table)
-            parts = penalty_parts(spec, key, index, seen)
+            coefficients = NamedCoefficients(everything if on_all else features, k, table)
+            parts = penalty_parts(spec, key, index, coefficients)
             if any(part.view.columns.max() >= p for part in parts):
-                _check_rows(
-                    spec,
-                    getattr(component, "norm", None) if key == "constraints" else component,
-                    key,
-                    index,
-                )
+                norm = getattr(component, "norm", None) if key == "constraints" else component
+                _check_matrix_norm(spec, norm, key, index)
             terms += [term(part, factors, dotted((key, index))) for part in parts]
-    return (*terms, *_signs(problem))
+    return (*terms, *_sign_constraints(problem))
 
 
-def _check_rows(spec: Spec, norm: Any, key: str, index: int) -> None:
-    """A norm that goes by rows and columns needs shared weights that have a column for each
-    label."""
+def _check_matrix_norm(spec: Spec, norm: Any, key: str, index: int) -> None:
+    """Refuse a norm that goes by rows and columns, on shared weights that are no rows of W.
+
+    They are rows only if they have a column for each label, and are never in an order.
+    """
     by_label = spec.structure in LABELLED and spec.outputs.pairs != "cut"
-    by_place = getattr(norm, "type", None) in (_OF_MATRICES * (not by_label) + ("total_variation",))
+    name = getattr(norm, "type", None)
+    by_place = name == "total_variation" or (name in _MATRIX_NORMS and not by_label)
     if by_place and spec.structure != "custom":
         message = (
             f"For `{norm.type}`, this structure's own weights are no rows of W. List the "

@@ -27,11 +27,13 @@ from convexlearn.solvers.search import WarmStart
 _MOST_STEPS = 20
 # For a smooth loss, whose gradient is known only to about the root of the gap.
 _TOLERANCE = 1e-8
-# A regularizer that adds less than this share to the objective counts as zero.
+# A regularizer that adds less than this fraction to the objective counts as zero.
 _ZERO = 1e-7
 
 
 class _Fit(NamedTuple):
+    """The fit at one strength, and whether the regularizer's argument is other than zero there."""
+
     strength: float
     start: WarmStart[StructuredSolution]
     objective: float
@@ -43,15 +45,15 @@ def structured_lambda_max(task: CompiledTask, index: int, budget: Budget) -> Pat
     problem: SummedProblem = task.problem
     origin = dotted(("regularizer", index))
     options = task.spec.solve
-    own = [term for term in problem.penalties if term.origin == origin]
-    if not own and problem.gram is None:
+    terms = [term for term in problem.penalties if term.origin == origin]
+    if not terms and problem.gram is None:
         return PathStart(0.0)
-    strength, vanishes = _at(
+    strength, vanishes = _threshold_at(
         task, problem, index, np.zeros(problem.width), problem.reference, budget
     )
     is_smooth = problem.kind == "crf"
     compiled_at = task.spec.regularizer[index].strength
-    if not 0 < strength < np.inf or (is_smooth and _is_all_held(problem, own)):
+    if not 0 < strength < np.inf or (is_smooth and _is_null_fit_zero(problem, terms)):
         return PathStart(strength, vanishes)
     if is_smooth:
         options = options.model_copy(update={"tolerance": min(options.tolerance, _TOLERANCE)})
@@ -62,7 +64,7 @@ def structured_lambda_max(task: CompiledTask, index: int, budget: Budget) -> Pat
         assert outcome.start is not None
         w = outcome.start.point.w
         objective = outcome.certificate.objective
-        size = sum(term.function.value(term.at(w)) for term in own) * at / compiled_at
+        size = sum(term.function.value(term.at(w)) for term in terms) * at / compiled_at
         return _Fit(at, outcome.start, objective, vanishes and size > _ZERO * objective)
 
     null = fit(4 * strength, None)
@@ -71,7 +73,8 @@ def structured_lambda_max(task: CompiledTask, index: int, budget: Budget) -> Pat
             null = fit(4 * null.strength, null.start)
     if is_smooth:
         return PathStart(
-            *_at(task, problem, index, null.start.point.w, null.objective, budget), null.start
+            *_threshold_at(task, problem, index, null.start.point.w, null.objective, budget),
+            null.start,
         )
     enough = (1 - NEGLIGIBLE) * null.objective
     for _ in range(_MOST_STEPS):
@@ -82,31 +85,32 @@ def structured_lambda_max(task: CompiledTask, index: int, budget: Budget) -> Pat
     return PathStart(null.strength, vanishes, null.start)
 
 
-def _is_all_held(problem: SummedProblem, own: list[Term]) -> bool:
-    """Whether the null fit is zero."""
+def _is_null_fit_zero(problem: SummedProblem, terms: list[Term]) -> bool:
+    """Return whether these terms hold every weight at zero in the null fit."""
     if problem.gram is not None:
         return not problem.free.any()
-    plain = all(isinstance(term.operator, Selection) for term in own)
-    covered = total(term.operator.column_norms for term in own) > 0
+    plain = all(isinstance(term.operator, Selection) for term in terms)
+    covered = total(term.operator.column_norms for term in terms) > 0
     return plain and bool(covered[: problem.first_shared + problem.n_shared].all())
 
 
-def _at(
+def _threshold_at(
     task: Task, problem: SummedProblem, index: int, w: Array, objective: float, budget: Budget
 ) -> tuple[float, bool]:
-    """The threshold, if w is the null fit."""
+    """Return the strength and whether weights vanish there, taking w for the null fit."""
     with parallel.team():
         g = _gradient(problem, problem.image(w))
     if problem.gram is not None:
         return under_square(float(g @ (problem.image(g) * ~problem.free)), objective), False
     zero = Solution(w, [np.zeros(term.operator.shape[0]) for term in problem.penalties])
-    found = threshold(
+    result = threshold(
         problem.penalties, dotted(("regularizer", index)), zero, g, objective, 1.0, budget
     )
-    return found.factor * task.spec.regularizer[index].strength, found.vanishes
+    return result.factor * task.spec.regularizer[index].strength, result.vanishes
 
 
 def _gradient(problem: SummedProblem, image: Array) -> Array:
+    """Return the loss's gradient in the image, or for a hinge one subgradient."""
     if problem.kind == "crf":
         return problem.tangent(image)[1]
     assert isinstance(problem, StructuredProblem)

@@ -19,6 +19,8 @@ LossKind: TypeAlias = Literal["hinge", "hard", "crf"]
 
 
 class Polytope(NamedTuple):
+    """The polytopes of all the examples, with each part's Δ."""
+
     # B, with a row for each part.
     balance: SparseMatrix
     # With a row for each example: its s, and its true parts.
@@ -28,8 +30,10 @@ class Polytope(NamedTuple):
 
 
 class ThroughOracle(Function):
-    """A structured loss for a solver that needs only one side of it. Its value and its conjugate
-    are the structure's business."""
+    """A structured loss for a solver that needs only one side of it.
+
+    Its value and its conjugate are left to the structure.
+    """
 
     def _elsewhere(self) -> NoReturn:
         raise NotImplementedError(f"{type(self).__name__} leaves this to the structure")
@@ -51,7 +55,10 @@ class ThroughOracle(Function):
 
 
 class LossOverParts(ThroughOracle):
-    """Its dual is each example's weight times the shares of its parts, less the true ones."""
+    """A structured loss that can describe itself in cones.
+
+    Its dual is each example's weight times the shares of its parts, less the true ones.
+    """
 
     def __init__(self, polytope: Polytope, weight: Array, kind: LossKind) -> None:
         self.polytope = polytope
@@ -62,15 +69,15 @@ class LossOverParts(ThroughOracle):
     def describe(self, form: ConicForm, z: Affine) -> None:
         balance, supply, truth, cost = self.polytope
         messages = form.variable(np.ones(balance.shape[1]))
-        above = z - _times(balance, messages)
+        excess = z - _times(balance, messages)
         losses = _times(supply, messages) - _times(truth, z)
         if self.kind == "crf":
-            shares = form.variable(np.ones(len(z)))
+            probabilities = form.variable(np.ones(len(z)))
             heads = balance.indices[balance.data > 0]
-            form.exponential(above, shares)
-            form.nonnegative(1.0 - shares.summed(heads, balance.shape[1]))
+            form.exponential(excess, probabilities)
+            form.nonnegative(1.0 - probabilities.summed(heads, balance.shape[1]))
         else:
-            form.nonnegative(-(above + cost))
+            form.nonnegative(-(excess + cost))
         if self.kind == "hard":
             form.nonnegative(-losses)
         else:

@@ -13,51 +13,52 @@ from convexlearn.memory import shortage
 from convexlearn.problem.terms import Problem, Solution, Term
 
 # Bytes for each part while the program is built and solved.
-_PER_PART = 2000
+_BYTES_PER_PART = 2000
 
 
 def why_no_conic_form(problem: StructuredProblem) -> str | None:
+    """Return why the problem cannot be written as a conic program, or None if it can."""
     if not problem.structure.has_program:
         return "the structure is a Python oracle, which has no conic form"
     parts = problem.structure.size().parts
-    if lack := shortage(_PER_PART * parts):
+    if lack := shortage(_BYTES_PER_PART * parts):
         return f"its conic form would have {parts:,} constraints and take {lack}"
     return None
 
 
 @dataclass(frozen=True)
 class MessageProgram:
+    """The explicit `problem` with message variables, and the `source` that it is written from."""
+
     source: StructuredProblem
     problem: Problem
     polytope: Polytope
     parts: Indices
 
     def postsolve(self, solution: Solution) -> StructuredSolution:
-        """The duals are one mixture of outputs for each example."""
+        """Return a solution of the source, whose duals are one mixture of outputs per example."""
         source = self.source
-        (balance, supply, truth, _) = self.polytope
+        balance, supply, truth, _ = self.polytope
         alpha = solution.duals[0]
         masses = source.weight
         examples = np.arange(len(source.weight))
         if source.kind == "hard":
-            masses = (
-                2 * truth.multiply(np.maximum(-alpha, 0.0)).max(axis=1).toarray().ravel() + 1e-30
-            )
+            on_true_parts = truth.multiply(np.maximum(-alpha, 0.0))
+            masses = 2 * on_true_parts.max(axis=1).toarray().ravel() + 1e-30
         owners = _owners(balance, supply)
         shares = np.maximum(alpha / masses[owners] + np.ones(len(masses)) @ truth, 0.0)
         free = self.problem.blocks[0].operator.to_sparse()[:, np.flatnonzero(source.free)]
         free = free.multiply(masses[owners, None]).tocsr()
-        shares = _met(
-            shares,
-            [balance, free],
-            [np.ones(len(masses)) @ each for each in (supply, truth @ free)],
-        )
+        # The mixture must lie in the polytope, and leave no slope on the unpenalised weights.
+        sums = [np.ones(len(masses)) @ each for each in (supply, truth @ free)]
+        shares = _projected(shares, [balance, free], sums)
         kept = shares > 0
         outputs = StructuredOutputs.of(examples, owners[kept], self.parts[kept], shares[kept])
         return StructuredSolution(solution.w, outputs, masses, solution.duals[1:])
 
 
 def message_program(source: StructuredProblem) -> MessageProgram:
+    """Write a structured problem out, over all the parts that some output can use."""
     structure = source.structure
     parts = source.structure.all_parts()
     parts = parts[np.isfinite(structure.cost(parts))]
@@ -85,28 +86,32 @@ def message_program(source: StructuredProblem) -> MessageProgram:
 def over_parts(
     source: StructuredProblem, polytope: Polytope, slopes: SparseMatrix, shift: Array
 ) -> Problem:
-    """The problem whose parts have these affine scores."""
+    """Return the explicit problem whose parts have these affine scores."""
     loss = Term(LossOverParts(polytope, source.weight, source.kind), Sparse(slopes), shift)
-    each = source.reference if source.kind == "hard" else float(source.weight.mean())
-    return source.with_loss(loss, len(shift) * each)
+    per_part = source.reference if source.kind == "hard" else float(source.weight.mean())
+    return source.with_loss(loss, len(shift) * per_part)
 
 
 def _possible(balance: SparseMatrix, supply: SparseMatrix) -> Indices:
-    """Without the parts of a balance that has no supply and only entries of one sign."""
+    """Return the parts that some output can use.
+
+    An equation with no supply, and entries of only one sign, rules out all its parts.
+    """
     kept = np.ones(balance.shape[0])
     unsupplied = np.ones(supply.shape[0]) @ supply == 0
     giving = 1.0 * (balance > 0)
     taking = 1.0 * (balance < 0)
     either = abs(balance)
-    while (
-        dead := kept * (either @ (unsupplied & ((kept @ giving) * (kept @ taking) == 0))) > 0
-    ).any():
-        kept[dead] = 0.0
-    return np.flatnonzero(kept)
+    while True:
+        is_one_sided = (kept @ giving) * (kept @ taking) == 0
+        ruled_out = kept * (either @ (unsupplied & is_one_sided)) > 0
+        if not ruled_out.any():
+            return np.flatnonzero(kept)
+        kept[ruled_out] = 0.0
 
 
 def _owners(balance: SparseMatrix, supply: SparseMatrix) -> Indices:
-    """Each part's example."""
+    """Return each part's example."""
     from scipy import sparse
     from scipy.sparse.csgraph import connected_components
 
@@ -119,26 +124,29 @@ def _owners(balance: SparseMatrix, supply: SparseMatrix) -> Indices:
     return example[components[n : links.shape[0]]]
 
 
-def _met(shares: Array, matrices: list[SparseMatrix], sums: list[Array]) -> Array:
-    """Nearby shares whose products with the matrices are these sums. Each changes in proportion to
-    itself."""
+def _projected(shares: Array, matrices: list[SparseMatrix], sums: list[Array]) -> Array:
+    """Return nearby shares whose products with the matrices are these sums.
+
+    Each changes in proportion to itself.
+    """
     from scipy import sparse
     from scipy.sparse.linalg import splu
 
     matrix = sparse.hstack(matrices, format="csr")
-    wanted = np.concatenate(sums)
+    required = np.concatenate(sums)
     sizes = np.maximum(np.ones(len(shares)) @ abs(matrix) / 100, 1.0)
     for attempt in range(12):
-        residual = shares @ matrix - wanted
-        if not (worst := np.abs(residual / sizes).max()) > 2e-15:
+        residual = shares @ matrix - required
+        worst = np.abs(residual / sizes).max()
+        if not worst > 2e-15:
             break
         # A share of exactly zero could not move.
-        room = shares + worst * (1e-3 if attempt < 6 else 1.0)
-        normal = matrix.T @ (sparse.diags_array(room) @ matrix)
+        mobility = shares + worst * (1e-3 if attempt < 6 else 1.0)
+        normal = matrix.T @ (sparse.diags_array(mobility) @ matrix)
         scale = sparse.diags_array(1 / np.sqrt(normal.diagonal() + 1e-200))
-        system = sparse.csc_array(scale @ normal @ scale + 1e-13 * sparse.eye_array(len(wanted)))
+        system = sparse.csc_array(scale @ normal @ scale + 1e-13 * sparse.eye_array(len(required)))
         factor = splu(system, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
         shares = np.maximum(
-            shares - room * (matrix @ (scale @ factor.solve(scale @ residual))), 0.0
+            shares - mobility * (matrix @ (scale @ factor.solve(scale @ residual))), 0.0
         )
     return shares

@@ -1,9 +1,9 @@
 """A structured loss with penalties.
 
-w is a matrix with a column for each of the cells' columns, flattened line by line. Its lines are
-the design's columns, with the intercept last, and then the shared weights, filled up with zeros.
-With a kernel the design is the identity, and its lines of w are coefficients per row: the loss sees
-their product with K, which is the *image* of w.
+w is a matrix W with a column for each of the cells' columns, flattened row by row. Its rows are for
+the design's columns, with the intercept last, and then hold the shared weights, padded with zeros.
+With a kernel the design is the identity, and its rows of W are coefficients per training row: the
+loss sees their product with K, which is the *image* of w.
 
 The loss is known through inference. Any output gives a *cut*: an affine function of the image that
 is nowhere above its example's loss.
@@ -33,11 +33,15 @@ from convexlearn.problem.terms import Term
 
 
 class AffineCuts(NamedTuple):
+    """Affine functions of the image, one in each row."""
+
     slopes: SparseMatrix
     constants: Array
 
 
 class StructuredSolution(NamedTuple):
+    """Weights, with a guess at the dual point."""
+
     w: Array
     # The dual point: some outputs, and how much of its example's weight each has. The true output
     # has the rest. A smooth loss needs none, as its tangent at w serves.
@@ -49,6 +53,8 @@ class StructuredSolution(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class StructuredProblem(SummedProblem):
+    """A structured problem whose examples are in memory."""
+
     structure: Structure
     kind: LossKind
     design: Array | SparseMatrix
@@ -91,21 +97,25 @@ class StructuredProblem(SummedProblem):
 
     @cached_property
     def needs(self) -> frozenset[Need] | None:
+        """What its conic form needs beyond a linear program, or None if it has no such form."""
         if not self.structure.has_program:
             return None
-        own: list[Need] = ["exponential"] if self.kind == "crf" else []
-        own += ["quadratic"] if self.gram else []
-        return frozenset(own).union(*(term.function.needs or () for term in self.penalties))
+        needs: set[Need] = set()
+        if self.kind == "crf":
+            needs.add("exponential")
+        if self.gram:
+            needs.add("quadratic")
+        return frozenset(needs).union(*(term.function.needs or () for term in self.penalties))
 
     @cached_property
     def reference(self) -> float:
-        if self.kind == "hard":
-            ones = (
-                np.eye(1, t.operator.shape[0])[0] * t.operator.row_norms for t in self.penalties
-            )
-            found = sum(t.function.value(z) for t, z in zip(self.penalties, ones, strict=True))
-            return found or self.strength / 2 or 1.0
-        return float(self.weight @ self.losses(np.zeros(self.width))) or 1.0
+        if self.kind != "hard":
+            return float(self.weight @ self.losses(np.zeros(self.width))) or 1.0
+        at_unit_weight = sum(
+            term.function.value(np.eye(1, term.operator.shape[0])[0] * term.operator.row_norms)
+            for term in self.penalties
+        )
+        return at_unit_weight or self.strength / 2 or 1.0
 
     def image(self, w: Array) -> Array:
         if self.gram is None:
@@ -114,45 +124,46 @@ class StructuredProblem(SummedProblem):
 
     @cached_property
     def _row_blocks(self) -> list[tuple[slice, Array | SparseMatrix]]:
+        """The design in runs of rows, one for each thread."""
         rows = np.arange(self.design.shape[0])
-        shares = parallel.shares(rows, min(self.design.size * self.k, 1e7))
-        return [(s, self.design[s]) for s in (slice(each[0], each[-1] + 1) for each in shares)]
+        chunks = parallel.shares(rows, min(self.design.size * self.k, 1e7))
+        spans = [slice(chunk[0], chunk[-1] + 1) for chunk in chunks]
+        return [(span, self.design[span]) for span in spans]
 
     def scores(
         self, image: Array, rows: Indices | None = None, design: Array | None = None
     ) -> Array:
-        """z; or only these rows of its cells, from these rows of the design."""
+        """Return the scores z. Given `rows` and their `design`, only those cells are filled in."""
         z = np.empty(self.structure.n_cells + self.structure.n_shared)
-        (cells, shared) = self.structure.split(z)
+        cells, shared = self.structure.split(z)
         W = image[: self.first_shared].reshape(-1, self.k)
         blocks = self._row_blocks if rows is None else [(rows, design)]
         parallel.each(lambda block: cells.__setitem__(block[0], block[1] @ W), blocks)
         if self.offset is not None:
-            cells[slice(None) if rows is None else rows, 0] += self.offset[
-                slice(None) if rows is None else rows
-            ]
+            filled = slice(None) if rows is None else rows
+            cells[filled, 0] += self.offset[filled]
         shared[:] = image[self.first_shared :][: len(shared)]
         return z
 
     def adjoint(self, on_scores: Array) -> Array:
-        """The derivative in the image of a product with z."""
-        (cells, shared) = self.structure.split(on_scores)
-        found = np.zeros(self.width)
+        """Return the gradient in the image of `on_scores`·z."""
+        cells, shared = self.structure.split(on_scores)
+        gradient = np.zeros(self.width)
         if self._row_blocks:
             parts = parallel.each(lambda block: block[1].T @ cells[block[0]], self._row_blocks)
-            found[: self.first_shared] = total(parts).ravel()
-        found[self.first_shared :][: len(shared)] = shared
-        return found
+            gradient[: self.first_shared] = total(parts).ravel()
+        gradient[self.first_shared :][: len(shared)] = shared
+        return gradient
 
     def most_violated(self, z: Array, examples: Indices) -> BestOutputs:
-        """With each one's hinge loss as its value."""
+        """Return each example's most violated output, with its hinge loss as the value."""
         outputs, values = self.structure.best(z, examples, augmented=True)
         return BestOutputs(
             outputs, np.maximum(values - self.structure.true_usage[examples] @ z, 0.0)
         )
 
     def losses(self, image: Array) -> Array:
-        """Of each example."""
+        """Return the loss of each example."""
         z = self.scores(image)
         structure = self.structure
         if self.kind != "crf":
@@ -175,8 +186,15 @@ class StructuredProblem(SummedProblem):
     def usage(self) -> FeatureUsage:
         cells, shared = self.structure.split(self.weight @ abs(self.structure.true_usage))
         squares = (self.design * self.design).T
-        sizes = float(cells.sum()), cells.size, float(self.weight.sum()), len(self.weight)
-        return FeatureUsage(squares @ cells, squares @ np.ones(len(cells)), shared, *sizes)
+        return FeatureUsage(
+            weighted_squares=squares @ cells,
+            squares=squares @ np.ones(len(cells)),
+            shared=shared,
+            total=float(cells.sum()),
+            n_cells=cells.size,
+            weight=float(self.weight.sum()),
+            n_examples=len(self.weight),
+        )
 
     def design_products(self) -> Array:
         return dense(self.design.T @ self.design)
@@ -198,52 +216,57 @@ class StructuredProblem(SummedProblem):
         return sparse.csr_array(self.design)
 
     def of_image(self, usage: SparseMatrix) -> AffineCuts:
-        """The same affine functions of the image that these rows are of z."""
+        """Return linear functions of z, one in each row, as affine functions of the image."""
         from scipy import sparse
 
         structure = self.structure
         k = self.k
         stored = usage.tocoo()
-        own = stored.col < structure.n_cells
-        owners = stored.row[own].astype(np.intp)
-        (rows, columns) = np.divmod(stored.col[own], k)
-        keys, lines = np.unique(owners * k + columns, return_inverse=True)
-        values = stored.data[own]
+        is_cell = stored.col < structure.n_cells
+        owners = stored.row[is_cell].astype(np.intp)
+        rows, columns = np.divmod(stored.col[is_cell], k)
+        keys, key_of = np.unique(owners * k + columns, return_inverse=True)
+        values = stored.data[is_cell]
         height = usage.shape[0]
         product = (
-            sparse.csr_array((values, (lines, rows)), (len(keys), structure.shape[0]))
+            sparse.csr_array((values, (key_of, rows)), (len(keys), structure.shape[0]))
             @ self._sparse_design
         )
         places = product.indices * np.intp(k) + np.repeat(keys % k, np.diff(product.indptr))
         ends = product.indptr[np.searchsorted(keys, k * np.arange(height + 1))]
         on_rows = sparse.csr_array((product.data, places, ends), (height, self.first_shared))
-        shared = stored.data[~own], (stored.row[~own], stored.col[~own] - structure.n_cells)
+        shared = (
+            stored.data[~is_cell],
+            (stored.row[~is_cell], stored.col[~is_cell] - structure.n_cells),
+        )
         on_shared = sparse.csr_array(shared, (height, self.width - self.first_shared))
-        moved = values * (0.0 if self.offset is None else self.offset[rows])
+        from_offset = values * (0.0 if self.offset is None else self.offset[rows])
         return AffineCuts(
             sparse.hstack([on_rows, on_shared], format="csr"),
-            np.bincount(owners, moved, height).astype(float),
+            np.bincount(owners, from_offset, height).astype(float),
         )
 
     def cuts(self, outputs: StructuredOutputs) -> AffineCuts:
+        """Return the cut that each output gives. For a smooth loss its entropy replaces its Δ."""
         structure = self.structure
         count = len(outputs.examples)
         usage = outputs.totals(structure.usage(outputs.parts))
         true = structure.true_usage[outputs.examples]
         slopes, constants = self.of_image(usage.matrix(count, true.shape[1]) - true)
-        own = self._surprises(outputs) if self.kind == "crf" else structure.cost(outputs.parts)
+        costs = self._surprisals(outputs) if self.kind == "crf" else structure.cost(outputs.parts)
         return AffineCuts(
-            slopes, constants + np.bincount(outputs.owners, own * outputs.shares, count)
+            slopes, constants + np.bincount(outputs.owners, costs * outputs.shares, count)
         )
 
-    def _surprises(self, outputs: StructuredOutputs) -> Array:
-        """−log of each part's chance among those that compete with it. Their mean is the
-        entropy."""
+    def _surprisals(self, outputs: StructuredOutputs) -> Array:
+        """Return −log of each part's probability among those that compete with it.
+
+        Their mean is the entropy.
+        """
         balance: SparseEntries = self.structure.balance(outputs.parts)
         heads = np.empty(len(outputs.parts), np.intp)
         heads[balance.rows[balance.values > 0]] = balance.columns[balance.values > 0]
-        rivals = np.unique(
-            outputs.owners * (heads.max(initial=0) + 1) + heads, return_inverse=True
-        )[1]
+        keys = outputs.owners * (heads.max(initial=0) + 1) + heads
+        groups = np.unique(keys, return_inverse=True)[1]
         shares = outputs.shares + 1e-300
-        return np.log(np.bincount(rivals, shares)[rivals] / shares)
+        return np.log(np.bincount(groups, shares)[groups] / shares)

@@ -26,7 +26,8 @@ def duals_to_save(problem: SummedProblem, solution: StructuredSolution) -> dict[
             problem.on_cut(solution.w, 0.0, 1.0), [np.zeros(0), *solution.duals]
         )
     if solution.outputs is not None:
-        saved |= dict(zip(_OUTPUTS, solution.outputs, strict=True)) | {"loss": solution.masses}
+        saved |= dict(zip(_OUTPUTS, solution.outputs, strict=True))
+        saved["loss"] = solution.masses
     return {key: np.asarray(values, float) for key, values in saved.items()}
 
 
@@ -38,9 +39,9 @@ def saved_outputs(model: ModelState, problem: StructuredProblem) -> StructuredOu
     examples, ends, parts = (
         np.clip(np.nan_to_num(each), -1, 2**53).astype(np.intp) for each in numbers
     )
-    if {len(examples), len(ends) - 1} != {len(model.duals["loss"])} or (np.diff(ends) < 0).any():
+    if not len(examples) == len(ends) - 1 == len(model.duals["loss"]):
         return None
-    if ends[0] != 0 or {ends[-1], len(parts)} != {len(shares)}:
+    if ends[0] != 0 or (np.diff(ends) < 0).any() or not ends[-1] == len(parts) == len(shares):
         return None
     structure = problem.structure
     seen = model.structured and model.structured.seen

@@ -76,16 +76,17 @@ class StructuredSearch(Searchable[Any, StructuredSolution]):
     def _on_factor(
         self, solver: StructuredSolver, tolerance: float, budget: Budget
     ) -> Iterator[StructuredSolution]:
+        """Run a solver on a factor of the kernel, and yield its points in the kernel form."""
         assert isinstance(self.problem, StructuredProblem)
         budget.credit(budget.info._replace(form="kernel"))
-        found = None
+        factored = None
         with budget.abandoning():
-            found = on_factor(self.spec, self.problem, solver.start)
-        if found is None:
+            factored = on_factor(self.spec, self.problem, solver.start)
+        if factored is None:
             return
-        solutions = solver.warmed(found.start).solutions(found.problem, tolerance, budget)
-        with budget.keeping(found.restore_iterate):
-            yield from map(found.postsolve, solutions)
+        solutions = solver.warmed(factored.start).solutions(factored.problem, tolerance, budget)
+        with budget.keeping(factored.restore_iterate):
+            yield from map(factored.postsolve, solutions)
 
     def _confined(self, w: Array) -> Array:
         """Move the weights within their bounds, in place."""
@@ -93,7 +94,7 @@ class StructuredSearch(Searchable[Any, StructuredSolution]):
             if term.is_bound:
                 assert isinstance(term.function, Piecewise) and isinstance(term.operator, Selection)
                 w[term.operator.columns] = term.function.confine(term.at(w)) / term.operator.scale
-        # What only fills up the last line is no weight of the model.
+        # What only pads the last row of W is no weight of the model.
         w[self.problem.first_shared + self.problem.n_shared :] = 0.0
         return w
 

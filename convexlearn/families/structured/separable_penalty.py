@@ -1,4 +1,4 @@
-"""Penalties that treat each weight alone, and all those of a line of w alike:
+"""Penalties that treat each weight alone, and all those of a row of W alike:
 
 l1·|w| + ½·l2·w² + the Laplace prior's relative entropy at its rate,    lower ≤ w ≤ upper.
 """
@@ -15,7 +15,7 @@ from convexlearn.penalties.entropy import LaplacePrior
 
 
 class SeparablePenalty(NamedTuple):
-    """Each is a column, with an entry for every line."""
+    """The parameters of such a penalty. Each is a column, with an entry for every row of W."""
 
     l1: Array
     l2: Array
@@ -28,7 +28,7 @@ class SeparablePenalty(NamedTuple):
         return not self.l1.any() and bool(np.isinf(self.lower).all() and np.isinf(self.upper).all())
 
     def smooth_part(self, W: Array) -> tuple[float, Array]:
-        """Its value and its gradient."""
+        """Return the value and the gradient of the square and the relative entropy."""
         slope = self.l2 * W
         value = float(np.vdot(slope, W)) / 2
         if self.rate.any():
@@ -38,34 +38,34 @@ class SeparablePenalty(NamedTuple):
 
 
 def separable_penalty(problem: SummedProblem) -> SeparablePenalty | None:
-    """None if the penalties are not of this kind."""
+    """Return the problem's penalties added up, or None if they are not of this kind."""
     k = problem.k
-    n = problem.width // problem.k
-    l1, l2, rate, lower, upper = np.array([[0.0], [0.0], [0.0], [-np.inf], [np.inf]]).repeat(
-        n, axis=1
-    )
+    n = problem.width // k
+    l1, l2, rate = np.zeros((3, n))
+    lower = np.full(n, -np.inf)
+    upper = np.full(n, np.inf)
     for term in problem.penalties:
         function = term.function
         operator = term.operator
         if not isinstance(operator, Selection):
             return None
         firsts = operator.columns % k == 0
-        lines = operator.columns[firsts] // k
+        rows = operator.columns[firsts] // k
         scale = operator.scale[firsts]
 
-        def own(values: float | Array, firsts: Mask = firsts) -> Array:
+        def by_row(values: float | Array, firsts: Mask = firsts) -> Array:
             return np.broadcast_to(values, len(firsts))[firsts]
 
         if (square := as_quadratic(function)) is not None:
-            np.add.at(l2, lines, scale**2 / own(square.softness))
+            np.add.at(l2, rows, scale**2 / by_row(square.softness))
         elif isinstance(function, Piecewise) and function.is_constraint:
             least, most = function.interval(len(firsts))
-            np.maximum.at(lower, lines, own(least) / scale)
-            np.minimum.at(upper, lines, own(most) / scale)
+            np.maximum.at(lower, rows, by_row(least) / scale)
+            np.minimum.at(upper, rows, by_row(most) / scale)
         elif isinstance(function, Piecewise) and not function.pieces[0].curved:
-            np.add.at(l1, lines, scale * own(function.dual_box()[1]))
-        elif isinstance(getattr(function, "curve", None), LaplacePrior) and not rate[lines].any():
-            rate[lines] = scale * own(vars(function)["y"])
+            np.add.at(l1, rows, scale * by_row(function.dual_box()[1]))
+        elif isinstance(getattr(function, "curve", None), LaplacePrior) and not rate[rows].any():
+            rate[rows] = scale * by_row(vars(function)["y"])
         else:
             return None
     return SeparablePenalty(*(each[:, None] for each in (l1, l2, rate, lower, upper)))

@@ -1,6 +1,10 @@
-"""A structured problem as far as sums over its examples tell. That is all that the solvers and the
-certificate of a smooth loss ask, so the examples may be anywhere."""
+"""A structured problem as far as sums over its examples tell.
 
+That is all that the solvers and the certificate of a smooth loss ask, so the examples may be
+anywhere. `problem.py` says how w is laid out, and what its image is.
+"""
+
+import math
 from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import NamedTuple
@@ -16,8 +20,10 @@ from convexlearn.problem.terms import Problem, Term
 
 
 class FeatureUsage(NamedTuple):
-    """The weighted use U that the true outputs make of the cells, with the design X. Every field
-    adds up over examples."""
+    """The weighted use U that the true outputs make of the cells, with the design X.
+
+    Every field adds up over examples.
+    """
 
     # (X∘X)′U and (X∘X)′1.
     weighted_squares: Array
@@ -32,31 +38,35 @@ class FeatureUsage(NamedTuple):
 
 
 class SummedProblem(ABC):
+    """A structured loss with penalties, whose examples are in memory or on a cluster."""
+
     kind: LossKind
     penalties: tuple[Term, ...]
     # The memory budget, in bytes.
     memory_budget: float
-    # With a kernel, the penalty on its lines is (strength/2)·tr(A′KA).
+    # With a kernel, the penalty on its rows A of W is (strength/2)·tr(A′KA).
     gram: Gram | None = None
     strength: float = 0.0
 
     @property
     @abstractmethod
-    def k(self) -> int: ...
+    def k(self) -> int:
+        """The number of columns of the cells, and of W."""
 
     @property
     @abstractmethod
     def n_columns(self) -> int:
-        """Of the design."""
+        """The number of columns of the design."""
 
     @property
     @abstractmethod
-    def n_shared(self) -> int: ...
+    def n_shared(self) -> int:
+        """The number of shared weights."""
 
     @property
     @abstractmethod
     def is_exact(self) -> bool:
-        """Whether inference is."""
+        """Whether inference is exact."""
 
     @property
     @abstractmethod
@@ -71,35 +81,41 @@ class SummedProblem(ABC):
     @property
     @abstractmethod
     def weight_of_items(self) -> float:
-        """Each example's weight times its length."""
+        """The sum of each example's weight times its length."""
 
     @abstractmethod
     def tangent(self, image: Array) -> tuple[float, Array]:
-        """The smooth loss and its gradient."""
+        """Return the smooth loss and its gradient."""
 
     @abstractmethod
-    def usage(self) -> FeatureUsage: ...
+    def usage(self) -> FeatureUsage:
+        """Return the use that the true outputs make of the features."""
 
     @abstractmethod
     def design_products(self) -> Array:
-        """X′X."""
+        """Return X′X."""
 
     @abstractmethod
     def largest_score(self, image: Array) -> float:
-        """In absolute value."""
+        """Return the largest score in absolute value."""
 
     @abstractmethod
     def outscoring(self, direction: Array, columns: Indices) -> Array:
-        """For outputs that outscore a true one along this direction, their lead's slope on these
-        entries of w. Empty only if there are none."""
+        """Return a row for some outputs that outscore a true one along this direction.
+
+        Each row is the slope of that lead on these entries of w. It is empty only if there are no
+        such outputs.
+        """
 
     @property
     def first_shared(self) -> int:
+        """The position in w of the first shared weight."""
         return self.n_columns * self.k
 
     @property
     def width(self) -> int:
-        return self.first_shared - self.n_shared // -self.k * self.k
+        """The length of w, in which the shared weights are padded to whole rows of W."""
+        return self.first_shared + math.ceil(self.n_shared / self.k) * self.k
 
     @property
     def n_coupled(self) -> int:
@@ -116,22 +132,27 @@ class SummedProblem(ABC):
         return free
 
     def image(self, w: Array) -> Array:
+        """Return what the loss sees of w: w itself, but under a kernel with KA in place of A."""
         return w
 
     def tangents_near(self, image: Array, entries: Indices, steps: Array) -> tuple[Array, Array]:
-        """The tangent's value and gradient after each of these steps, along its entry alone."""
+        """Return the loss and its gradient after each of these steps, along its entry alone."""
         values = np.empty(len(steps))
         slopes = np.empty((len(steps), len(image)))
         for i, (j, step) in enumerate(zip(entries, steps, strict=True)):
-            (point := image.copy())[j] += step
+            point = image.copy()
+            point[j] += step
             values[i], slopes[i] = self.tangent(point)
         return values, slopes
 
     def with_loss(self, loss: Term, size: float) -> Problem:
-        """The usual problem of this loss with our penalties. `size` is its objective's."""
+        """Return the explicit problem of this loss and our penalties, of objective `size`."""
         return Problem((loss,), self.penalties, 1.0, size, self.reference, lambda: None)
 
     def on_cut(self, slope: Array, constant: float, size: float) -> Problem:
-        """One whose optimum is no higher than ours, if the cut is below the whole loss."""
+        """Return the explicit problem with one cut in place of the loss.
+
+        If the cut is below the whole loss, its optimum is no higher than ours.
+        """
         hinge = Piecewise(Piece(0.0, 1.0))
         return self.with_loss(Term(hinge, Dense(slope[None, :]), np.array([constant])), size)

@@ -35,7 +35,7 @@ class Greedy(Solver[Boosting, Ensemble]):
 def _rounds(problem: Boosting, budget: Budget, start: Ensemble | None) -> Iterator[Ensemble]:
     """Yield the ensemble after ever longer runs of rounds."""
     loss_only = problem.loss_only
-    (n, k) = problem.loss_only.shape
+    n, k = problem.loss_only.shape
     written = problem.written.shape[1]
     coef = np.zeros((0, k))
     scores = np.zeros((n, k))

@@ -128,7 +128,7 @@ def _newton_on_face(K: Array, shape: Array, alpha: Array, f: Array, paired: bool
     slopes(shape, alpha, up, down, 0, len(alpha))
     if len(free := np.flatnonzero(up == down)) < 2:
         return
-    (lower, upper, below, above, softness, _) = shape[free].T
+    lower, upper, below, above, softness, _ = shape[free].T
     x = alpha[free]
     lower = np.where((below != above) & (x > 0), 0.0, lower) - x
     upper = np.where((below != above) & (x < 0), 0.0, upper) - x

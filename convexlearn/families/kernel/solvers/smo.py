@@ -98,7 +98,7 @@ def _of_outputs(
     from convexlearn.families.kernel.solvers.box_dual import BoxDual
 
     loss_only = problem.loss_only
-    (n, k) = problem.loss_only.shape
+    n, k = problem.loss_only.shape
     conjugate = loss_only.loss.function.separable_conjugate()
     shift = loss_only.loss.shift
     assert conjugate is not None and problem.strength is not None

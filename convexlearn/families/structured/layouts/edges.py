@@ -49,7 +49,7 @@ def _links(spec: Spec, table: Table, key: str) -> tuple[Indices, Indices]:
     """Each row with each of those that it names."""
     own, other = (Role(table, table.find(placing_columns(spec)[k])) for k in ("id", key))
     assert table.places is not None
-    (names, codes) = own.levels()
+    names, codes = own.levels()
     examples = table.places.example_of.tolist()
     row_of: dict[tuple[int, int], int] = {}
     for row, place in enumerate(zip(examples, codes.tolist(), strict=True)):

@@ -7,8 +7,11 @@ from convexlearn.solvers.base import Solver
 
 
 class StructuredSolver(Solver[Any, StructuredSolution]):
-    """Those that need only sums over the examples take a `SummedProblem`, which may be on a
-    cluster. The others take a `StructuredProblem`."""
+    """A solver of a structured problem.
+
+    Those that need only sums over the examples take a `SummedProblem`, which may be on a cluster.
+    The others take a `StructuredProblem`.
+    """
 
     drawback = "it is expected to be slower"
 

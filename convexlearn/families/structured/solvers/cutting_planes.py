@@ -1,8 +1,8 @@
-"""Cutting planes (Tsochantaridis, Joachims, Hofmann and Altun 2005): add each example's most
-violated constraint, and solve the problem on those that have been found.
+"""Cutting planes: add each example's most violated constraint, and solve over those found.
 
-Where every weight has a square on it, that problem is solved in its dual by the steps of
-`frank_wolfe`. Otherwise it goes to Clarabel, so any regularizers and constraints will do.
+It follows Tsochantaridis, Joachims, Hofmann and Altun (2005). Where every weight has a square on
+it, the restricted problem is solved in its dual by the steps of `frank_wolfe`. Otherwise it goes to
+Clarabel, so any regularizers and constraints will do.
 """
 
 from collections.abc import Iterator
@@ -25,6 +25,7 @@ _IDLE_ROUNDS = 20
 
 
 def _has_squares(problem: StructuredProblem) -> bool:
+    """Return whether Frank-Wolfe takes the problem, with a square on every weight."""
     penalty = separable_penalty(problem)
     if penalty is None or FrankWolfe().why_unsupported(problem) is not None:
         return False
@@ -32,16 +33,16 @@ def _has_squares(problem: StructuredProblem) -> bool:
 
 
 class CuttingPlanes(StructuredSolver):
+    """Solves a structured hinge or hard margin over a growing set of outputs."""
+
     name = "cutting_planes"
     rationale = "few of the constraints matter, and the oracle finds them"
     forms = ("primal", "dual", "kernel")
 
     def why_unsupported(self, problem: StructuredProblem) -> str | None:
-        return (
-            "the loss is smooth, so no few constraints describe it"
-            if problem.kind == "crf"
-            else None
-        )
+        if problem.kind == "crf":
+            return "the loss is smooth, so no few constraints describe it"
+        return None
 
     def takes_kernel(self, problem: StructuredProblem) -> bool:
         return _has_squares(problem)
@@ -53,28 +54,25 @@ class CuttingPlanes(StructuredSolver):
         self, problem: StructuredProblem, tolerance: float, budget: Budget
     ) -> Iterator[StructuredSolution]:
         if _has_squares(problem):
-            yield from (
-                FrankWolfe(thorough=True).warmed(self.start).solutions(problem, tolerance, budget)
-            )
+            in_the_dual = FrankWolfe(thorough=True).warmed(self.start)
+            yield from in_the_dual.solutions(problem, tolerance, budget)
             return
         examples = np.arange(problem.structure.n_examples)
         solution = StructuredSolution(np.zeros(problem.width))
         outputs = problem.structure.truth.take(examples[:0])
-        if (start := self.start) and start.outputs is not None and start.masses is not None:
+        start = self.start
+        if start and start.outputs is not None and start.masses is not None:
             used = np.flatnonzero(start.masses > 1e-7 * start.masses.max(initial=0.0))
             solution = StructuredSolution(start.w)
             outputs = start.outputs.take(used)
         idle = np.zeros(len(outputs.examples), np.intp)
-        known = np.zeros(len(examples))
+        known_losses = np.zeros(len(examples))
         for number in range(_MOST_ROUNDS):
-            found, losses = problem.most_violated(problem.scores(solution.w), examples)
+            violated, losses = problem.most_violated(problem.scores(solution.w), examples)
             penalty = sum(term.function.value(term.at(solution.w)) for term in problem.penalties)
-            gap = (
-                problem.weight
-                @ (losses - known)
-                / max(float(problem.weight @ losses) + penalty, 1e-7 * problem.reference)
-            )
-            new = np.flatnonzero(losses > known + 1e-9 * np.maximum(known, 1.0))
+            size = max(float(problem.weight @ losses) + penalty, 1e-7 * problem.reference)
+            gap = problem.weight @ (losses - known_losses) / size
+            new = np.flatnonzero(losses > known_losses + 1e-9 * np.maximum(known_losses, 1.0))
             budget.report(min(float(gap), 1.0))
             budget.keep(lambda: solution)  # noqa: B023
             if budget.spent or (number and not len(new)):
@@ -82,10 +80,10 @@ class CuttingPlanes(StructuredSolver):
             if number and gap <= tolerance and problem.kind != "hard":
                 yield solution
             kept = np.flatnonzero(idle < _IDLE_ROUNDS)
-            outputs = StructuredOutputs.joined([outputs.take(kept), found.take(new)])
+            outputs = StructuredOutputs.joined([outputs.take(kept), violated.take(new)])
             if (restricted := _restricted(problem, outputs, budget)) is None:
                 break
-            solution, known = restricted
+            solution, known_losses = restricted
             assert solution.masses is not None
             used = solution.masses > 1e-7 * solution.masses.max(initial=0.0)
             idle = np.append(idle[kept] + 1, 0 * new) * ~used
@@ -95,13 +93,16 @@ class CuttingPlanes(StructuredSolver):
 def _restricted(
     problem: StructuredProblem, outputs: StructuredOutputs, budget: Budget
 ) -> tuple[StructuredSolution, Array] | None:
-    """The optimum over these outputs and the true ones, and each example's loss over them."""
+    """Return the optimum over these outputs and the true ones, and each example's loss over them.
+
+    Return None if the solver fails, or the budget is spent.
+    """
     from scipy import sparse
 
     from convexlearn.families.structured.message_program import over_parts
 
     n = problem.structure.n_examples
-    (slopes, constants) = problem.cuts(outputs)
+    slopes, constants = problem.cuts(outputs)
     owners = np.append(outputs.examples, np.arange(n))
     count = len(constants)
     balance = SparseEntries.of((np.arange(count + n), owners, 1.0)).matrix(count + n, n)
@@ -114,11 +115,13 @@ def _restricted(
     rows = sparse.vstack([slopes, sparse.csr_array((n, problem.width))], format="csr")
     master = over_parts(problem, polytope, rows, np.append(constants, np.zeros(n)))
     with budget.nested():
-        found = next(Clarabel().solutions(master, 1e-7, budget), None)
-    if found is None or budget.spent:
+        optimum = next(Clarabel().solutions(master, 1e-7, budget), None)
+    if optimum is None or budget.spent:
         return None
-    np.maximum.at(known := np.zeros(n), outputs.examples, slopes @ found.w + constants)
+    losses = np.zeros(n)
+    if problem.kind != "hard":
+        np.maximum.at(losses, outputs.examples, slopes @ optimum.w + constants)
     solution = StructuredSolution(
-        found.w, outputs, np.maximum(found.duals[0][:count], 0.0), found.duals[1:]
+        optimum.w, outputs, np.maximum(optimum.duals[0][:count], 0.0), optimum.duals[1:]
     )
-    return solution, known * (problem.kind != "hard")
+    return solution, losses

@@ -1,8 +1,8 @@
-"""L-BFGS for a smooth structured loss. With `l1` or bounds each step keeps to one orthant and to
-the box (Andrew and Gao 2007).
+"""L-BFGS for a smooth structured loss.
 
-It works in variables in which a guess at the Hessian is the identity. The two-loop recursion runs
-on the history's inner products, so an iteration reads the history twice.
+With `l1` or bounds each step keeps to one orthant and to the box (Andrew and Gao 2007). It works in
+variables in which a guess at the Hessian is the identity. The two-loop recursion runs on the
+history's inner products, so an iteration reads the history twice.
 """
 
 from collections.abc import Iterator
@@ -22,13 +22,15 @@ _MOST_ITERATIONS = 20_000
 _PATIENCE = 100
 # Up to this many features their correlations are taken out too.
 _MOST_WHITENED = 1000
-# The guess at a score's curvature, as a share of the use that the true outputs make of it.
-_BEND = 0.05
+# The guess at a score's curvature, as a fraction of the use that the true outputs make of it.
+_CURVATURE = 0.05
 # Frequent features that are not whitened stand in for each other, which only the penalty resists.
-_WIDE_BEND = 0.002
+_WIDE_CURVATURE = 0.002
 
 
 class LBFGS(StructuredSolver):
+    """Minimises a CRF's objective under separable penalties, as OWL-QN does."""
+
     name = "lbfgs"
     rationale = "the loss is smooth, and each gradient is one pass of inference"
 
@@ -61,15 +63,19 @@ class LBFGS(StructuredSolver):
                 if earlier - iterate.value <= 1e-6 * tolerance * iterate.value:
                     break
                 earlier = iterate.value
-            budget.report(min(gap := iterate.gap(), 1.0))
+            gap = iterate.gap()
+            budget.report(min(gap, 1.0))
             if gap <= goal:
                 yield StructuredSolution(iterate.W.ravel())
                 goal = gap / (30 if problem.free.any() else 2)
         yield StructuredSolution(iterate.W.ravel())
 
 
-class _Metric:
-    """W = Mx. M scales each entry, after mixing the design's lines where that is allowed."""
+class _Preconditioner:
+    """The change of variables W = Mx.
+
+    M scales each entry, after whitening the design's rows of W where that is allowed.
+    """
 
     def __init__(self, problem: SummedProblem, penalty: SeparablePenalty) -> None:
         k = problem.k
@@ -79,17 +85,24 @@ class _Metric:
         mean = usage.total / max(usage.n_cells, 1)
         # Some of a row's doubt falls on the labels that it does not have.
         spread = 0.5 * mean + 1e-3 * usage.weight / usage.n_examples
-        own = penalty.l2 + penalty.rate**2 / 2 + penalty.l1
-        bend = np.zeros(problem.width)
-        bend[: p * k] = (0.5 * usage.weighted_squares + spread * usage.squares[:, None]).ravel()
-        bend[p * k :][: len(shared)] = 0.5 * shared + 0.5 * shared.mean() if len(shared) else 0.0
+        of_penalty = penalty.l2 + penalty.rate**2 / 2 + penalty.l1
+        curvature = np.zeros(problem.width)
+        curvature[: p * k] = (
+            0.5 * usage.weighted_squares + spread * usage.squares[:, None]
+        ).ravel()
+        if len(shared):
+            curvature[p * k :][: len(shared)] = 0.5 * shared + 0.5 * shared.mean()
         is_wide = penalty.is_smooth and p > _MOST_WHITENED
-        self.bend = (_WIDE_BEND if is_wide else _BEND) * bend.reshape(-1, k) + own
-        self.bend[self.bend == 0] = 1.0
-        self.scale = self.bend**-0.5
+        self.curvature = (_WIDE_CURVATURE if is_wide else _CURVATURE) * curvature.reshape(
+            -1, k
+        ) + of_penalty
+        self.curvature[self.curvature == 0] = 1.0
+        self.scale = self.curvature**-0.5
         self._mixing = np.zeros((0, 0))
         if penalty.is_smooth and 0 < p <= _MOST_WHITENED:
-            gram = problem.design_products() * _BEND * (0.5 * mean + spread) + np.diag(own[:p, 0])
+            gram = problem.design_products() * _CURVATURE * (0.5 * mean + spread) + np.diag(
+                of_penalty[:p, 0]
+            )
             values, vectors = np.linalg.eigh(gram)
             self._mixing = vectors / np.sqrt(np.maximum(values, 1e-12 * values.max() + 1e-300))
             self.scale[:p] = 1.0
@@ -106,43 +119,47 @@ class _Metric:
 
 
 class _History:
-    """The last steps s and changes of the gradient y, in single precision, which a direction can
-    bear."""
+    """The last steps s and changes of the gradient y.
+
+    They are kept in single precision, which a direction can bear.
+    """
 
     def __init__(self, width: int, memory_budget: float) -> None:
         self.size = int(min(max(memory_budget / (16 * width), 3), 10 if width > 100_000 else 30))
-        self._lines = np.zeros((2 * self.size, width), np.float32)
+        self._vectors = np.zeros((2 * self.size, width), np.float32)
         self._products = np.zeros((2 * self.size,) * 2)
-        self.order = list[int]()
-        pieces = parallel.shares(np.arange(width), min(self._lines.size / 4, 1e7))
+        # The slots in use, the oldest first.
+        self.order: list[int] = []
+        pieces = parallel.shares(np.arange(width), min(self._vectors.size / 4, 1e7))
         self._spans = [slice(piece[0], piece[-1] + 1) for piece in pieces]
 
     def forget(self) -> bool:
-        """Whether there was anything to."""
-        had = bool(self.order)
+        """Empty the history, and return whether it held anything."""
+        held_any = bool(self.order)
         self.order = []
-        return had
+        return held_any
 
     def direction(self, g: Array, s: Array | None, y: Array | None) -> Array:
-        """−Hg, once the pair is added."""
+        """Add the pair (s, y) if its curvature is positive, and return −Hg."""
         m = self.size
-        lines = self._lines
+        vectors = self._vectors
         unit = float(np.linalg.norm(g)) or 1.0
-        asked = [(g / unit).astype(np.float32)]
-        if s is not None and y is not None and (bend := float(s @ y)) > 1e-300:
+        new_vectors = [(g / unit).astype(np.float32)]
+        if s is not None and y is not None and (curvature := float(s @ y)) > 1e-300:
             slot = self.order.pop(0) if len(self.order) == m else len(self.order)
             self.order.append(slot)
-            lines[slot], lines[m + slot] = s * bend**-0.5, y * bend**-0.5
-            asked.append(lines[m + slot])
-        some = np.array(asked)
-        found = total(
-            parallel.each(lambda span: some[:, span] @ lines[:, span].T, self._spans)
-        ).astype(float)
-        if len(found) > 1:
-            self._products[m + slot] = self._products[:, m + slot] = found[1]
+            vectors[slot] = s * curvature**-0.5
+            vectors[m + slot] = y * curvature**-0.5
+            new_vectors.append(vectors[m + slot])
+        stacked = np.array(new_vectors)
+        by_span = parallel.each(lambda span: stacked[:, span] @ vectors[:, span].T, self._spans)
+        products = total(by_span).astype(float)
+        if len(products) > 1:
+            self._products[m + slot] = products[1]
+            self._products[:, m + slot] = products[1]
         if not self.order:
             return -g
-        on_g = found[0]
+        on_g = products[0]
         mix = np.zeros(2 * m)
         alphas = np.zeros(m)
         # Only the products of a step with later changes count, and s·y is one.
@@ -154,78 +171,78 @@ class _History:
         for i in self.order:
             mix[i] = alphas[i] - gamma * on_g[m + i] - self._products[m + i] @ mix
         weights = mix.astype(np.float32)
-        return -gamma * g - unit * np.concatenate(
-            parallel.each(lambda span: weights @ lines[:, span], self._spans)
-        )
+        mixed = parallel.each(lambda span: weights @ vectors[:, span], self._spans)
+        return -gamma * g - unit * np.concatenate(mixed)
 
 
 class _Iterate:
+    """The weights W, with the objective's value and the gradient G of its smooth part."""
+
     def __init__(self, problem: SummedProblem, penalty: SeparablePenalty, w: Array) -> None:
         self.problem = problem
         self.penalty = penalty
         self.is_smooth = penalty.is_smooth
-        self.metric = _Metric(problem, penalty)
+        self.preconditioner = _Preconditioner(problem, penalty)
         self.history = _History(problem.width, problem.memory_budget)
-        self.W = np.clip(w.reshape(self.metric.scale.shape), penalty.lower, penalty.upper)
+        self.W = np.clip(w.reshape(self.preconditioner.scale.shape), penalty.lower, penalty.upper)
         self.value, self.G = self._at(self.W)
-        self.steepest, self._g = self._steepest(), self.metric.adjoint(self.G)
+        self.subgradient = self._shortest_subgradient()
+        self._g = self.preconditioner.adjoint(self.G)
         self._pair: tuple[Array | None, Array | None] = None, None
 
     def _at(self, W: Array) -> tuple[float, Array]:
-        """The objective, and the gradient of its smooth part."""
-        (loss, slope) = self.problem.tangent(W.ravel())
-        (value, own) = self.penalty.smooth_part(W)
-        rough = 0.0 if self.is_smooth else float(self.penalty.l1[:, 0] @ np.abs(W).sum(axis=1))
-        own += slope.reshape(W.shape)
-        return loss + value + rough, own
+        """Return the objective, and the gradient of its smooth part."""
+        loss, slope = self.problem.tangent(W.ravel())
+        value, gradient = self.penalty.smooth_part(W)
+        of_l1 = 0.0 if self.is_smooth else float(self.penalty.l1[:, 0] @ np.abs(W).sum(axis=1))
+        gradient += slope.reshape(W.shape)
+        return loss + value + of_l1, gradient
 
-    def _steepest(self) -> Array:
-        """The shortest subgradient."""
+    def _shortest_subgradient(self) -> Array:
+        """Return the shortest subgradient of the objective at W."""
         if self.is_smooth:
             return self.G
         W = self.W
         G = self.G
-        (l1, _, _, lower, upper) = self.penalty
+        l1, _, _, lower, upper = self.penalty
         G = np.where(W == 0, G - np.clip(G, -l1, l1), G + np.copysign(l1, W))
         return G * np.where(G > 0, lower < W, upper > W)
 
     def gap(self) -> float:
-        """An estimate of the certificate's."""
+        """Return an estimate of the certificate's relative gap."""
         l1, l2, rate = (each[:, 0] for each in self.penalty[:3])
         square = l2 + rate**2 / 2
-        squares = np.einsum("ij,ij->i", self.steepest, self.steepest)
-        lacking = squares @ (0.5 / np.where(square > 0, square, self.metric.bend[:, 0]))
+        squares = np.einsum("ij,ij->i", self.subgradient, self.subgradient)
+        gap = squares @ (0.5 / np.where(square > 0, square, self.preconditioner.curvature[:, 0]))
         size = max(self.value, 1e-7 * self.problem.reference)
-        if len(rough := np.flatnonzero((square == 0) & (l1 > 0))):
-            # The dual is shrunk until it fits, which gives up that share of the penalty.
-            over = (np.abs(self.G[rough]) / l1[rough, None]).max() - 1
-            lacking += max(over, 0.0) * float(l1 @ np.abs(self.W).sum(axis=1)) + abs(
-                np.vdot(self.steepest, self.W)
-            )
-        return float(lacking / size)
+        only_l1 = np.flatnonzero((square == 0) & (l1 > 0))
+        if len(only_l1):
+            # The dual is shrunk until it fits, which gives up that fraction of the penalty.
+            overshoot = (np.abs(self.G[only_l1]) / l1[only_l1, None]).max() - 1
+            given_up = max(overshoot, 0.0) * float(l1 @ np.abs(self.W).sum(axis=1))
+            gap += given_up + abs(np.vdot(self.subgradient, self.W))
+        return float(gap / size)
 
     def step(self) -> bool:
-        """False if no step lowers the objective."""
-        g = self._g if self.is_smooth else self.metric.adjoint(self.steepest)
+        """Take one step with a line search. Return False if no step can lower the objective."""
+        g = self._g if self.is_smooth else self.preconditioner.adjoint(self.subgradient)
         x = self.history.direction(g, *self._pair)
         self._pair = (None, None)
-        D = self.metric.times(x)
+        D = self.preconditioner.times(x)
         # Correlated features add up, so a step that has no history behind it can be far too long.
         length = 1.0 if self.history.order else 3 / max(self.problem.largest_score(D.ravel()), 3.0)
         if not self.is_smooth:
             held = self.W == 0 if self.penalty.l1.any() else np.zeros(D.shape, bool)
             held |= (self.penalty.lower == self.W) | (self.penalty.upper == self.W)
-            D *= ~held | (D * self.steepest < 0)
-            side = np.where(self.W == 0, -self.steepest, self.W) * (self.penalty.l1 > 0)
+            D *= ~held | (D * self.subgradient < 0)
+            side = np.where(self.W == 0, -self.subgradient, self.W) * (self.penalty.l1 > 0)
         for _ in range(30):
             W = self.W + length * D
-            if not self.is_smooth:
+            if self.is_smooth:
+                descent = length * float(g @ x)
+            else:
                 W = np.clip(W * (W * side >= 0), self.penalty.lower, self.penalty.upper)
-            descent = (
-                length * float(g @ x)
-                if self.is_smooth
-                else float(np.vdot(self.steepest, W - self.W))
-            )
+                descent = float(np.vdot(self.subgradient, W - self.W))
             if not descent < 0 and self.is_smooth:
                 break
             value, G = self._at(W)
@@ -237,12 +254,24 @@ class _Iterate:
             if descent < 0 and (
                 value <= self.value + 1e-4 * descent or (flat and descent < -1e-28 * value)
             ):
-                s = length * x if self.is_smooth else ((W - self.W) / self.metric.scale).ravel()
-                before = self._g
-                self.W, self.value, self.G, self._g = W, value, G, self.metric.adjoint(G)
-                self.steepest, y = self._steepest(), self._g - before
-                self._pair = s, y if self.is_smooth else y * (s != 0)
+                s = (
+                    length * x
+                    if self.is_smooth
+                    else ((W - self.W) / self.preconditioner.scale).ravel()
+                )
+                self._move_to(W, value, G, s)
                 return True
             best = -descent / (2 * (value - self.value - descent) + 1e-300)
             length *= min(max(best, 0.1), 0.5) if np.isfinite(best) else 0.1
         return self.history.forget()
+
+    def _move_to(self, W: Array, value: float, G: Array, s: Array) -> None:
+        """Accept the step s, and keep it with its change of the gradient for the history."""
+        g = self.preconditioner.adjoint(G)
+        y = g - self._g
+        self._pair = (s, y if self.is_smooth else y * (s != 0))
+        self.W = W
+        self.value = value
+        self.G = G
+        self._g = g
+        self.subgradient = self._shortest_subgradient()

@@ -58,6 +58,7 @@ def why_unsupported(
 
 
 def _order(problem: StructuredProblem, able: Collection[str]) -> list[str]:
+    """Return the solvers' names in the order to try, with any repeats."""
     parts = problem.structure.size().parts if "clarabel" in able else math.inf
     is_small, is_bearable = (
         parts <= most and problem.width <= widest for most, widest in (_SMALL, _BEARABLE)

@@ -17,7 +17,9 @@ from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.proximal_gradient import ProximalGradient
 
 
-class _Tangents(ThroughOracle):
+class _SmoothLoss(ThroughOracle):
+    """The whole loss as one differentiable function of w."""
+
     differentiable = True
 
     def __init__(self, problem: SummedProblem) -> None:
@@ -30,26 +32,31 @@ class _Tangents(ThroughOracle):
         return Local(*self.problem.tangent(z), self._elsewhere)
 
 
-def _as_usual(problem: SummedProblem, size: float) -> Problem:
+def _as_explicit(problem: SummedProblem, size: float) -> Problem:
+    """Return the problem as a sum of terms, whose objective has this size."""
     weights = Selection(np.arange(problem.width), np.ones(problem.width), problem.width)
     return Problem(
-        (Term(_Tangents(problem), weights),), problem.penalties, 1.0, size, size, lambda: None
+        (Term(_SmoothLoss(problem), weights),), problem.penalties, 1.0, size, size, lambda: None
     )
 
 
 class Proximal(StructuredSolver):
+    """Runs the proximal gradient method of linear models on a CRF."""
+
     name = ProximalGradient.name
     rationale = ProximalGradient.rationale
 
     def why_unsupported(self, problem: SummedProblem) -> str | None:
         if problem.kind != "crf":
             return "the loss is not smooth"
-        return ProximalGradient().why_unsupported(_as_usual(problem, 1.0))
+        return ProximalGradient().why_unsupported(_as_explicit(problem, 1.0))
 
     def solutions(
         self, problem: SummedProblem, tolerance: float, budget: Budget
     ) -> Iterator[StructuredSolution]:
-        usual = _as_usual(problem, problem.reference)
-        start = self.start and replace(usual.zero_solution(), w=self.start.w)
-        for solution in ProximalGradient().warmed(start).solutions(usual, 10 * tolerance, budget):
+        explicit = _as_explicit(problem, problem.reference)
+        start = self.start and replace(explicit.zero_solution(), w=self.start.w)
+        for solution in (
+            ProximalGradient().warmed(start).solutions(explicit, 10 * tolerance, budget)
+        ):
             yield StructuredSolution(solution.w, duals=solution.duals[1:])

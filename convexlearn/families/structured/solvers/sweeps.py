@@ -1,8 +1,8 @@
 """The compiled inner loops of `frank_wolfe`, on cached cuts.
 
-Each example spreads its weight over its cuts as masses. With a = Σ mass·slope, the weights are a
-function of −a, entry by entry: the gradient of the penalty's conjugate. With a kernel, the first
-entries of w, which then go label by label, are instead its product with −a.
+Each example spreads its weight over its cuts as masses. With θ = −Σ mass·slope, the weights are a
+function of θ, entry by entry: the gradient of the penalty's conjugate. With a kernel, the first
+entries of w, which then go label by label, are instead its product with θ.
 """
 
 from typing import NamedTuple
@@ -12,18 +12,21 @@ import numpy as np
 from convexlearn.arrays import Array, Indices
 from convexlearn.compiled import compiled, step
 
-# The columns of `WeightState.lines`.
-GIVE, L1, RATE, LOWER, UPPER = range(5)
+# The columns of `WeightState.parameters`. Under a Laplace prior the first is the inverse of its
+# curvature at zero.
+INVERSE_L2, L1, RATE, LOWER, UPPER = range(5)
 
 
 class WeightState(NamedTuple):
-    # −a, plus the pull of any proximal anchor.
-    pull: Array
+    """The weights, the dual sum θ that they follow from, and the loops' workspace."""
+
+    # Any proximal anchor adds itself over its step.
+    theta: Array
     w: Array
-    # A row for each line of w.
-    lines: Array
+    # The penalty's, for each row of W.
+    parameters: Array
     k: int
-    # Over the strength. It is empty where there is none.
+    # Divided by the strength. It is empty where there is none.
     kernel: Array
     # Zero between uses.
     scratch: Array
@@ -31,6 +34,8 @@ class WeightState(NamedTuple):
 
 
 class CutCache(NamedTuple):
+    """The cached cuts of some examples, with their slopes as a CSR matrix."""
+
     # The cuts of example i are ends[i]:ends[i + 1], and the first is its true output's.
     ends: Indices
     indptr: Indices
@@ -44,29 +49,32 @@ class CutCache(NamedTuple):
 
 
 @step
-def _weight(pull: float, lines: Array, line: int) -> float:
-    rate = lines[line, RATE]
+def _weight(theta: float, parameters: Array, row: int) -> float:
+    """Return the weight that one entry of θ gives."""
+    rate = parameters[row, RATE]
     if rate > 0:
-        return 2 * pull / (rate * rate - pull * pull)
-    shrunk = max(pull - lines[line, L1], 0.0) + min(pull + lines[line, L1], 0.0)
-    return min(max(shrunk * lines[line, GIVE], lines[line, LOWER]), lines[line, UPPER])
+        return 2 * theta / (rate * rate - theta * theta)
+    shrunk = max(theta - parameters[row, L1], 0.0) + min(theta + parameters[row, L1], 0.0)
+    return min(
+        max(shrunk * parameters[row, INVERSE_L2], parameters[row, LOWER]), parameters[row, UPPER]
+    )
 
 
 @compiled
-def refresh(s: WeightState, first: int) -> None:
+def refresh(state: WeightState, first: int) -> None:
     """Set the weights from this one on, which no kernel acts on."""
-    for j in range(first, len(s.w)):
-        s.w[j] = _weight(s.pull[j], s.lines, j // s.k)
+    for j in range(first, len(state.w)):
+        state.w[j] = _weight(state.theta[j], state.parameters, j // state.k)
 
 
 @step
 def _gather(
-    c: CutCache, cut: int, amount: float, scratch: Array, touched: Indices, count: int
+    cache: CutCache, cut: int, amount: float, scratch: Array, touched: Indices, count: int
 ) -> int:
-    """Add a multiple of a slope to `scratch`. Returns how many entries are then in use."""
-    indices = c.indices
-    data = c.data
-    for place in range(c.indptr[cut], c.indptr[cut + 1]):
+    """Add a multiple of a slope to `scratch`, and return how many entries are then in use."""
+    indices = cache.indices
+    data = cache.data
+    for place in range(cache.indptr[cut], cache.indptr[cut + 1]):
         j = np.uintp(indices[place])
         touched[count] = j
         count += scratch[j] == 0
@@ -85,48 +93,53 @@ def _dot(indptr: Indices, indices: Indices, data: Array, cut: int, w: Array) -> 
 
 @compiled
 def fill_products(
-    c: CutCache,
-    s: WeightState,
+    cache: CutCache,
+    state: WeightState,
     old: Array,
     old_starts: Indices,
     old_sizes: Indices,
     source: Indices,
 ) -> None:
-    """`source` has each cut's former position within its example, or −1 for a new one, which is
-    last."""
-    m = len(s.kernel)
-    scratch = s.scratch
-    for i in range(len(c.ends) - 1):
-        first = c.ends[i]
-        size = c.ends[i + 1] - c.ends[i]
-        at = c.product_ends[i]
+    """Fill in the inner products of each example's slopes, reusing the `old` ones.
+
+    `source` has each cut's former position within its example, or −1 for a new one, which is last.
+    """
+    m = len(state.kernel)
+    scratch = state.scratch
+    for i in range(len(cache.ends) - 1):
+        first = cache.ends[i]
+        size = cache.ends[i + 1] - cache.ends[i]
+        at = cache.product_ends[i]
         known = size - (source[first + size - 1] < 0)
         for a in range(known):
             for b in range(known):
                 former = old_starts[i] + source[first + a] * old_sizes[i] + source[first + b]
-                c.products[at + a * size + b] = old[former]
+                cache.products[at + a * size + b] = old[former]
         if known == size:
             continue
-        new = slice(c.indptr[first + known], c.indptr[first + size])
-        for j, value in zip(c.indices[new], c.data[new]):  # noqa: B905
-            if j < m * s.k:
+        new = slice(cache.indptr[first + known], cache.indptr[first + size])
+        for j, value in zip(cache.indices[new], cache.data[new]):  # noqa: B905
+            if j < m * state.k:
                 start = j - j % m
-                row = s.kernel[j % m]
+                row = state.kernel[j % m]
                 for t in range(m):
                     scratch[start + t] += value * row[t]
             else:
-                scratch[j] += value * s.lines[j // s.k, GIVE]
+                scratch[j] += value * state.parameters[j // state.k, INVERSE_L2]
         for a in range(size):
-            product = _dot(c.indptr, c.indices, c.data, first + a, scratch)
-            c.products[at + a * size + known] = c.products[at + known * size + a] = product
-        for j in c.indices[new]:
-            for t in range(j - j % m, j - j % m + m) if j < m * s.k else range(j, j + 1):
-                scratch[t] = 0.0
+            product = _dot(cache.indptr, cache.indices, cache.data, first + a, scratch)
+            cache.products[at + a * size + known] = cache.products[at + known * size + a] = product
+        for j in cache.indices[new]:
+            if j < m * state.k:
+                for t in range(j - j % m, j - j % m + m):
+                    scratch[t] = 0.0
+            else:
+                scratch[j] = 0.0
 
 
 @step
-def _trade(products: Array, scores: Array, masses: Array, moved: Array) -> None:
-    """Pairwise steps within one example, from a low cut in use to the highest."""
+def _pairwise_steps(products: Array, scores: Array, masses: Array, moved: Array) -> None:
+    """Move mass within one example, from low cuts in use to the highest."""
     size = len(scores)
     first_slope = 0.0
     for _ in range(4 * size):
@@ -141,95 +154,107 @@ def _trade(products: Array, scores: Array, masses: Array, moved: Array) -> None:
         for j in range(size):
             if masses[j] > 0 and scores[j] < scores[high]:
                 rise = scores[high] - scores[j]
-                bend = max(row[high] + products[j * size + j] - 2 * row[j], 1e-300)
-                amount = min(rise / bend, masses[j])
+                curvature = max(row[high] + products[j * size + j] - 2 * row[j], 1e-300)
+                amount = min(rise / curvature, masses[j])
                 slope = max(slope, rise)
-                gain = amount * (rise - amount * bend / 2)
+                gain = amount * (rise - amount * curvature / 2)
                 if gain > best:
                     low = j
                     best = gain
         first_slope = max(first_slope, slope)
         if low < 0 or slope < 0.1 * first_slope:
             return
-        bend = max(row[high] + products[low * size + low] - 2 * row[low], 1e-300)
-        amount = min((scores[high] - scores[low]) / bend, masses[low])
-        masses[high], masses[low] = masses[high] + amount, masses[low] - amount
-        moved[high], moved[low] = moved[high] + amount, moved[low] - amount
+        curvature = max(row[high] + products[low * size + low] - 2 * row[low], 1e-300)
+        amount = min((scores[high] - scores[low]) / curvature, masses[low])
+        masses[high] += amount
+        masses[low] -= amount
+        moved[high] += amount
+        moved[low] -= amount
         for j in range(size):
             scores[j] -= amount * (row[j] - products[low * size + j])
 
 
 @step
-def _damped(s: WeightState, count: int, slope: float) -> float:
-    """The share of the move in `scratch` that Newton's damped step takes, which stays inside the
-    Laplace prior's barrier."""
-    bend = 1e-300
-    for j in s.touched[:count]:
-        rate = s.lines[j // s.k, RATE] ** 2
-        give = s.lines[j // s.k, GIVE]
+def _damped_fraction(state: WeightState, count: int, slope: float) -> float:
+    """Return the fraction of the move in `scratch` that Newton's damped step takes.
+
+    Such a step stays inside the Laplace prior's barrier.
+    """
+    curvature = 1e-300
+    for j in state.touched[:count]:
+        rate = state.parameters[j // state.k, RATE] ** 2
+        inverse_curvature = state.parameters[j // state.k, INVERSE_L2]
         if rate > 0:
-            give = 2 * (rate + s.pull[j] ** 2) / (rate - s.pull[j] ** 2) ** 2
-        bend += give * s.scratch[j] ** 2
-    return min(max(slope, 0.0) / (bend + abs(slope) * np.sqrt(bend)), 1.0)
+            inverse_curvature = 2 * (rate + state.theta[j] ** 2) / (rate - state.theta[j] ** 2) ** 2
+        curvature += inverse_curvature * state.scratch[j] ** 2
+    return min(max(slope, 0.0) / (curvature + abs(slope) * np.sqrt(curvature)), 1.0)
 
 
 @compiled
 def sweep(
-    c: CutCache, s: WeightState, gaps: Array, least: float, order: Indices, barrier: bool
+    cache: CutCache, state: WeightState, gaps: Array, least: float, order: Indices, barrier: bool
 ) -> None:
-    """Visit these examples, noting each one's gap over its cuts, and improve those above
-    `least`."""
+    """Visit these examples, note each one's gap over its cuts, and improve those above `least`."""
     # Here `np.diff` would take longer to compile than all the rest.
-    m = len(s.kernel)
+    m = len(state.kernel)
     most = 0
     for i in order:
-        most = max(most, c.ends[i + 1] - c.ends[i])
-    pull = s.pull
-    w = s.w
-    scratch = s.scratch
-    touched = s.touched
-    lines = s.lines
-    k = np.uint32(s.k)
+        most = max(most, cache.ends[i + 1] - cache.ends[i])
+    theta = state.theta
+    w = state.w
+    scratch = state.scratch
+    touched = state.touched
+    parameters = state.parameters
+    k = np.uint32(state.k)
     before = np.empty(most)
     scores = np.empty(most)
     moved = np.empty(most)
     for i in order:
-        first = c.ends[i]
-        size = c.ends[i + 1] - c.ends[i]
-        masses = c.masses[first : first + size]
+        first = cache.ends[i]
+        size = cache.ends[i + 1] - cache.ends[i]
+        masses = cache.masses[first : first + size]
         top = 0.0
         mean = 0.0
         weight = 0.0
         for j in range(size):
-            score = c.constants[first + j] + _dot(c.indptr, c.indices, c.data, first + j, w)
-            before[j], scores[j], moved[j] = score, score, 0.0
+            score = cache.constants[first + j] + _dot(
+                cache.indptr, cache.indices, cache.data, first + j, w
+            )
+            before[j] = score
+            scores[j] = score
+            moved[j] = 0.0
             top = max(top, score)
             mean = mean + masses[j] * score
             weight = weight + masses[j]
         gaps[i] = weight * top - mean
         if gaps[i] <= least:
             continue
-        _trade(c.products[c.product_ends[i] : c.product_ends[i + 1]], scores[:size], masses, moved)
+        _pairwise_steps(
+            cache.products[cache.product_ends[i] : cache.product_ends[i + 1]],
+            scores[:size],
+            masses,
+            moved,
+        )
         count = 0
         slope = 0.0
-        share = 1.0
+        fraction = 1.0
         for j in range(size):
             if moved[j]:
-                count = _gather(c, first + j, moved[j], scratch, touched, count)
+                count = _gather(cache, first + j, moved[j], scratch, touched, count)
                 slope = slope + moved[j] * before[j]
         if barrier:
-            share = _damped(s, count, slope)
+            fraction = _damped_fraction(state, count, slope)
             for j in range(size):
-                masses[j] = max(masses[j] - (1 - share) * moved[j], 0.0)
+                masses[j] = max(masses[j] - (1 - fraction) * moved[j], 0.0)
         for place in range(count):
             entry = np.uint32(touched[place])
-            change = share * scratch[entry]
+            change = fraction * scratch[entry]
             scratch[entry] = 0.0
-            pull[entry] -= change
+            theta[entry] -= change
             if entry >= m * k:
-                w[entry] = _weight(pull[entry], lines, entry // k)
+                w[entry] = _weight(theta[entry], parameters, entry // k)
             else:
-                row = s.kernel[entry % m]
+                row = state.kernel[entry % m]
                 label = w[entry - entry % m :]
                 for t in range(m):
                     label[t] -= change * row[t]

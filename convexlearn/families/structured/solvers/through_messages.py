@@ -16,7 +16,7 @@ from convexlearn.solvers.budget import Budget
 
 
 def _stand_in(problem: StructuredProblem) -> Problem:
-    """A problem of one row, with the same needs."""
+    """Return a problem of one row with the same needs, to ask a solver whether it can take it."""
     loss = ThroughOracle()
     loss.needs = problem.needs
     row = Term(loss, Dense(np.zeros((1, problem.width))))
@@ -24,6 +24,8 @@ def _stand_in(problem: StructuredProblem) -> Problem:
 
 
 class ThroughMessages(StructuredSolver):
+    """Writes the program with messages for a conic solver, and goes by that solver's name."""
+
     rationale = "the program with message variables is small"
 
     def __init__(self, solver: ProblemSolver) -> None:

@@ -1,8 +1,8 @@
 """The one interface on which every structured loss and solver is written.
 
 An output is a set of numbered *parts*: labels of items, pairs of labels, links, rules. A part adds
-up some of the scores z, which are the cells of XW, row by row, and then the weights that no row has
-to itself, such as transitions. It also has its share of the cost Δ.
+up some of the scores z, which are the cells of XW, row by row, and then the *shared* weights, which
+belong to no row, such as transitions. It also has its portion of the cost Δ.
 
 As vectors u over the parts, an example's outputs lie in a polytope {u ≥ 0, balance′u = supply}, of
 which they are the vertices unless it is a relaxation. That is the conic description, and also how
@@ -32,21 +32,27 @@ class SparseEntries(NamedTuple):
 
     @staticmethod
     def of(*pieces: tuple[Indices, Indices | int, Any]) -> SparseEntries:
-        each = [np.broadcast_arrays(rows, columns, values) for rows, columns, values in pieces]
-        rows, columns, values = (np.concatenate(column) for column in zip(*each, strict=True))
+        """Join triples of rows, columns and values. Within a triple they are broadcast."""
+        triples = [np.broadcast_arrays(rows, columns, values) for rows, columns, values in pieces]
+        rows, columns, values = (np.concatenate(field) for field in zip(*triples, strict=True))
         return SparseEntries(rows, columns, values.astype(float))
 
     def matrix(self, height: int, width: int) -> SparseMatrix:
+        """Return the entries as a CSR matrix of this shape, with no stored zeros."""
         from scipy import sparse
 
-        found = sparse.csr_array((self.values, (self.rows, self.columns)), shape=(height, width))
-        found.eliminate_zeros()
-        return found
+        matrix = sparse.csr_array((self.values, (self.rows, self.columns)), shape=(height, width))
+        matrix.eliminate_zeros()
+        return matrix
 
 
 class StructuredOutputs(NamedTuple):
-    """Output j, of examples[j], has the parts from ends[j] to ends[j + 1]. Their shares are one,
-    unless it is a mixture or a vertex of a relaxation."""
+    """A list of outputs, each given by its parts.
+
+    Output j, of examples[j], has the parts from ends[j] to ends[j + 1]. `shares` is how much of
+    each part it has: one, unless it is a mixture or a vertex of a relaxation. The fields' names are
+    keys in model files and checkpoints.
+    """
 
     examples: Indices
     ends: Indices
@@ -57,7 +63,7 @@ class StructuredOutputs(NamedTuple):
     def of(
         examples: Indices, owners: Indices, parts: Indices, shares: Entrywise = 1.0
     ) -> StructuredOutputs:
-        """`owners` gives the position of each part's output."""
+        """Gather parts into outputs. `owners` gives the position of each part's output."""
         order = np.argsort(owners, kind="stable")
         ends = ends_of(np.bincount(owners, minlength=len(examples)))
         return StructuredOutputs(
@@ -66,39 +72,46 @@ class StructuredOutputs(NamedTuple):
 
     @staticmethod
     def joined(pieces: Sequence[StructuredOutputs]) -> StructuredOutputs:
+        """Return several lists of outputs as one."""
         examples, _, parts, shares = (np.concatenate(each) for each in zip(*pieces, strict=True))
         ends = ends_of(np.concatenate([np.diff(piece.ends) for piece in pieces]))
         return StructuredOutputs(examples, ends, parts, shares)
 
     @property
     def owners(self) -> Indices:
+        """The position of each part's output."""
         return np.repeat(np.arange(len(self.examples)), np.diff(self.ends))
 
     def take(self, kept: Indices) -> StructuredOutputs:
+        """Return the outputs at these positions."""
         places, ends = runs(self.ends, kept)
         return StructuredOutputs(self.examples[kept], ends, self.parts[places], self.shares[places])
 
     def totals(self, of_parts: SparseEntries) -> SparseEntries:
-        """A row for each output, from a row for each of its parts."""
+        """Return a row for each output: the sum of its parts' rows, weighted by their shares."""
         rows, columns, values = of_parts
         return SparseEntries(self.owners[rows], columns, values * self.shares[rows])
 
 
 class BestOutputs(NamedTuple):
+    """The highest-scoring output of each of some examples."""
+
     outputs: StructuredOutputs
     # Their scores, with Δ if it was asked for. No output of an exact structure has more.
     values: Array
 
 
 class Marginals(NamedTuple):
-    # log Σ exp(score), for each example.
+    """What inference gives under the distribution p(y) ∝ exp(score)."""
+
+    # The log partition function, log Σ exp(score), of each example.
     log_totals: Array
     # The derivative of their weighted sum in the scores.
     expected: Array
 
 
 class StructureSize(NamedTuple):
-    """Of the conic description, and of the program with every output written out."""
+    """The size of the conic description, and the logarithm of the number of outputs."""
 
     parts: int
     balances: int
@@ -106,7 +119,10 @@ class StructureSize(NamedTuple):
 
 
 class Structure(ABC):
-    """Some examples. `truth`, `cost` and the augmented `best` need their true outputs."""
+    """The possible outputs of some examples, with inference over them.
+
+    `truth`, `cost` and the augmented `best` need the examples' true outputs.
+    """
 
     # Its algorithm, in words.
     method: str
@@ -125,7 +141,7 @@ class Structure(ABC):
     is_associative = False
 
     def __init__(self, rows: Indices, ends: Indices, shape: tuple[int, int], n_shared: int) -> None:
-        """Example i has rows[ends[i]:ends[i + 1]] of the cells, which have this `shape`."""
+        """Give example i the rows rows[ends[i]:ends[i + 1]] of the cells, of this `shape`."""
         self.rows = rows
         self.ends = ends
         self.shape = shape
@@ -135,64 +151,76 @@ class Structure(ABC):
 
     @property
     @abstractmethod
-    def truth(self) -> StructuredOutputs: ...
+    def truth(self) -> StructuredOutputs:
+        """The true output of each example."""
 
     @abstractmethod
     def best(self, z: Array, examples: Indices, augmented: bool) -> BestOutputs:
-        """The highest-scoring output of each. It reads only these examples' cells."""
+        """Return each example's highest-scoring output, with Δ in the score if `augmented`.
+
+        It reads only these examples' cells.
+        """
 
     def marginals(self, z: Array, weight: Array) -> Marginals:
+        """Return each example's log total, and the gradient of their weighted sum."""
         raise NotImplementedError(f"{type(self).__name__} has no marginals")
 
     @abstractmethod
     def usage(self, parts: Indices) -> SparseEntries:
-        """A row for each part, whose product with z is its score."""
+        """Return a row for each part, whose product with z is its score."""
 
     @abstractmethod
     def cost(self, parts: Indices) -> Array:
-        """Each part's share of Δ, or −∞ where it is forbidden."""
+        """Return each part's portion of Δ, or −∞ where it is forbidden."""
 
     @abstractmethod
     def balance(self, parts: Indices) -> SparseEntries:
-        """A row for each part."""
+        """Return each part's row of the polytope's equations, balance′u = supply."""
 
     @abstractmethod
     def supply(self) -> SparseEntries:
-        """A row for each example."""
+        """Return each example's right-hand side of those equations, as a row."""
 
     @abstractmethod
     def all_parts(self) -> Indices:
-        """In order."""
+        """Return the numbers of all the parts, in order."""
 
     @abstractmethod
-    def size(self) -> StructureSize: ...
+    def size(self) -> StructureSize:
+        """Count the parts, the balance equations and the outputs."""
 
     @abstractmethod
     def knows(self, parts: Indices) -> Mask:
-        """Which of these numbers are parts."""
+        """Return which of these numbers are parts."""
 
     def split(self, z: Array) -> tuple[Array, Array]:
-        """Views of the cells and of the shared weights."""
+        """Return views of the cells and of the shared weights in z."""
         return z[: self.n_cells].reshape(self.shape), z[self.n_cells :]
 
     @cached_property
     def true_usage(self) -> SparseMatrix:
+        """A row for each example, whose product with z is its true output's score."""
         totals = self.truth.totals(self.usage(self.truth.parts))
         return totals.matrix(self.n_examples, self.n_cells + self.n_shared)
 
     def admits(self, outputs: StructuredOutputs) -> Mask:
-        """Which of these lie in their example's polytope."""
+        """Return which of these outputs lie in their example's polytope."""
         return self._meets(outputs, self.balance(outputs.parts), self.supply())
 
     def _meets(
         self, outputs: StructuredOutputs, balance: SparseEntries, supply: SparseEntries
     ) -> Mask:
+        """Return which outputs satisfy these equations, with no negative or forbidden part."""
         count = len(outputs.examples)
         width = int(balance.columns.max(initial=0)) + 1
         width = max(width, int(supply.columns.max()) + 1)
-        wanted = supply.matrix(self.n_examples, width)[outputs.examples].tocoo()
-        missed = SparseEntries.of(outputs.totals(balance), (wanted.row, wanted.col, -wanted.data))
-        found = missed.matrix(count, width).tocoo()
+        required = supply.matrix(self.n_examples, width)[outputs.examples].tocoo()
+        differences = SparseEntries.of(
+            outputs.totals(balance), (required.row, required.col, -required.data)
+        )
+        residuals = differences.matrix(count, width).tocoo()
         faulty = ~(outputs.shares >= 0) | ~np.isfinite(self.cost(outputs.parts))
-        wrong = np.append(found.row[~(np.abs(found.data) <= _ROUNDING)], outputs.owners[faulty])
+        wrong = np.append(
+            residuals.row[~(np.abs(residuals.data) <= _ROUNDING)], outputs.owners[faulty]
+        )
         return np.bincount(wrong, minlength=count) == 0

@@ -1,4 +1,4 @@
-"""The inference that some graphs allow."""
+"""The choice of inference for labels on graphs."""
 
 import math
 
@@ -18,8 +18,10 @@ def pairwise_structure(
     only_cuts: bool = False,
     prefers_marginals: bool = False,
 ) -> Pairwise:
-    """Exact wherever that is known to be possible. `only_cuts` says that nothing has a score but
-    whether an edge's labels differ."""
+    """Return the labellings of these graphs, with exact inference wherever that is known.
+
+    `only_cuts` says that nothing has a score but whether an edge's labels differ.
+    """
     from convexlearn.families.structured.structures import (
         enumerated,
         forest,
@@ -28,26 +30,24 @@ def pairwise_structure(
         relaxed,
     )
 
-    given = (graphs, rows, labels, gold)
+    arguments = (graphs, rows, labels, gold)
     k = len(labels.slots)
-    small = np.diff(graphs.item_ends).max() * math.log2(k) <= math.log2(enumerated.MOST_LABELLINGS)
-    binary = k == 2 and not (small and prefers_marginals)
-    found: Pairwise
+    most_items = np.diff(graphs.item_ends).max()
+    is_small = most_items * math.log2(k) <= math.log2(enumerated.MOST_LABELLINGS)
+    is_binary = k == 2 and not (is_small and prefers_marginals)
+    is_submodular = is_binary and associative and not (gold and gold.pair_cost)
+    is_max_cut = is_binary and only_cuts and not (gold and gold.item_costs.any())
+    structure: Pairwise
     if graphs.spans.all():
-        found = forest.ForestLabelling(*given)
-    elif binary and associative and not (gold and gold.pair_cost):
-        found = min_cut.MinCutLabelling(*given)
-    elif (
-        binary
-        and only_cuts
-        and not (gold and gold.item_costs.any())
-        and (faces := planar.faces_of(graphs)) is not None
-    ):
-        found = planar.PlanarLabelling(*given)
-        found.faces = faces
+        structure = forest.ForestLabelling(*arguments)
+    elif is_submodular:
+        structure = min_cut.MinCutLabelling(*arguments)
+    elif is_max_cut and (faces := planar.faces_of(graphs)) is not None:
+        structure = planar.PlanarLabelling(*arguments)
+        structure.faces = faces
+    elif is_small:
+        structure = enumerated.EnumeratedLabelling(*arguments)
     else:
-        found = (
-            enumerated.EnumeratedLabelling(*given) if small else relaxed.RelaxedLabelling(*given)
-        )
-    found.is_associative = associative
-    return found
+        structure = relaxed.RelaxedLabelling(*arguments)
+    structure.is_associative = associative
+    return structure

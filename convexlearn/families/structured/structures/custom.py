@@ -1,5 +1,7 @@
-"""A user's own structure, known through a feature map Ψ(x, y) and an oracle. Each output that has
-been seen is one part, and all the weights are shared."""
+"""A user's own structure, known through a feature map Ψ(x, y) and an oracle.
+
+Each output that has been seen is one part, and all the weights are shared.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -21,13 +23,17 @@ from convexlearn.progress import raise_if_abandoned
 
 
 class Callbacks(NamedTuple):
+    """The functions that define a user's structure."""
+
     feature_map: Callable[[Any, Any], Any]
     oracle: Callable[[Any, Array, Any], Any]
     cost: Callable[[Any, Any], float]
     marginals: Callable[[Any, Array], tuple[float, Any]] | None
 
 
-class _Seen(NamedTuple):
+class _SeenOutput(NamedTuple):
+    """An output of one example, with the nonzero entries of its features and its Δ."""
+
     example: int
     output: Any
     places: Indices
@@ -36,6 +42,8 @@ class _Seen(NamedTuple):
 
 
 class CustomStructure(Structure):
+    """A structure whose inference is a user's Python oracle."""
+
     method = "your oracle"
     has_program = False
     is_costly = True
@@ -51,7 +59,7 @@ class CustomStructure(Structure):
         self.caveat = "The certificate takes your oracle's word that its outputs are the best."
         width = dense(calls.feature_map(inputs[0], outputs[0])).size
         super().__init__(np.zeros(0, np.intp), np.zeros(len(inputs) + 1, np.intp), (0, 1), width)
-        self.seen: list[_Seen] = []
+        self.seen: list[_SeenOutput] = []
         self._numbers: dict[tuple[int, bytes, bytes, float], int] = {}
         for example, output in enumerate(outputs):
             if cost := self.seen[self.number(example, output)].cost:
@@ -60,6 +68,7 @@ class CustomStructure(Structure):
                 )
 
     def _vector(self, given: Any, name: str, example: int) -> Array:
+        """Return what the callback `name` gave as a vector, or refuse it."""
         vector = dense(given).astype(float).ravel()
         if len(vector) != self.n_shared or not np.isfinite(vector).all():
             raise SpecError(
@@ -69,16 +78,17 @@ class CustomStructure(Structure):
         return vector
 
     def number(self, example: int, output: Any) -> int:
-        """That of its part."""
+        """Return the number of an output's part, adding one if the output is new."""
         features = self.calls.feature_map(self.inputs[example], output)
-        places = np.flatnonzero(vector := self._vector(features, "feature_map", example))
+        vector = self._vector(features, "feature_map", example)
+        places = np.flatnonzero(vector)
         cost = float(self.calls.cost(self.true_outputs[example], output))
         if not 0 <= cost < np.inf:
             raise SpecError(f"`cost` gave {cost:g} for example {example}. Use zero or more.")
         key = example, places.tobytes(), vector[places].tobytes(), cost
         if key not in self._numbers:
             self._numbers[key] = len(self.seen)
-            self.seen.append(_Seen(example, output, places, vector[places], cost))
+            self.seen.append(_SeenOutput(example, output, places, vector[places], cost))
         return self._numbers[key]
 
     @cached_property
@@ -92,9 +102,8 @@ class CustomStructure(Structure):
             raise_if_abandoned()
             true = self.true_outputs[i] if augmented else None
             parts.append(self.number(i, self.calls.oracle(self.inputs[i], z.copy(), true)))
-        values = [
-            z[s.places] @ s.values + augmented * s.cost for s in map(self.seen.__getitem__, parts)
-        ]
+        seen = [self.seen[part] for part in parts]
+        values = [z[each.places] @ each.values + (each.cost if augmented else 0.0) for each in seen]
         return BestOutputs(
             StructuredOutputs.of(examples, np.arange(len(parts)), np.array(parts)), np.array(values)
         )

@@ -1,5 +1,4 @@
-"""Chains and trees: Viterbi, and forward-backward, by messages from the leaves to the roots and
-back.
+"""Viterbi and forward-backward on chains and trees, by messages from the leaves and back.
 
 Sums are carried as mantissas with their scale in log space, which takes one exponential for each
 score. Where a mantissa could underflow, every entry is carried as a logarithm instead.
@@ -17,12 +16,14 @@ _SMALLEST = 1e-90
 
 
 class ForestLabelling(Pairwise):
+    """Labels on graphs with no loops, where dynamic programming is exact."""
+
     method = "dynamic programming"
     has_marginals = True
 
     def _best(self, batch: Batch) -> BestOutputs:
-        turned = np.ascontiguousarray(batch.tables.transpose(0, 2, 1))
-        y = _viterbi(batch.first, batch.second, batch.kinds, turned, batch.unary.copy())
+        transposed = np.ascontiguousarray(batch.tables.transpose(0, 2, 1))
+        y = _viterbi(batch.first, batch.second, batch.kinds, transposed, batch.unary.copy())
         return self._scored(batch, y)
 
     def _marginals(self, batch: Batch, weight: Array) -> tuple[Array, Array, Array]:
@@ -30,13 +31,17 @@ class ForestLabelling(Pairwise):
         starts = batch.item_ends[:-1]
         weights = np.repeat(weight, np.diff(batch.edge_ends))
         counts = np.zeros(batch.tables.shape)
-        beliefs, logs, fits = _lowered(batch.unary)
-        tables, levels, fit = _lowered(batch.tables.reshape(len(batch.tables), self.k**2))
-        if fits and fit:
+        beliefs, logs, items_fit = _less_row_maxima(batch.unary)
+        tables, table_maxima, tables_fit = _less_row_maxima(
+            batch.tables.reshape(len(batch.tables), self.k**2)
+        )
+        if items_fit and tables_fit:
             tables = np.exp(tables, out=tables).reshape(counts.shape)
-            turned = np.ascontiguousarray(tables.transpose(0, 2, 1))
+            transposed = np.ascontiguousarray(tables.transpose(0, 2, 1))
             np.exp(beliefs, out=beliefs)
-            if _sum_product(*edges, tables, turned, levels, weights, beliefs, logs, counts):
+            if _sum_product(
+                *edges, tables, transposed, table_maxima, weights, beliefs, logs, counts
+            ):
                 return np.add.reduceat(logs, starts), beliefs, counts * tables
         logs = _sum_product_of_logs(*edges, batch.tables, weights, batch.unary, counts)
         return np.add.reduceat(logs, starts), np.exp(batch.unary), counts
@@ -44,13 +49,16 @@ class ForestLabelling(Pairwise):
 
 @compiled
 def _viterbi(
-    first: Indices, second: Indices, kinds: Indices, turned: Array, best: Array
+    first: Indices, second: Indices, kinds: Indices, transposed: Array, best: Array
 ) -> Indices:
-    """`turned` is indexed by the child's label and then the parent's."""
+    """Return the best labels, overwriting the items' scores in `best`.
+
+    `transposed` is indexed by the child's label and then the parent's.
+    """
     n, k = best.shape
     message = np.empty(k)
     for e in range(len(first) - 1, -1, -1):
-        table = turned[kinds[e]]
+        table = transposed[kinds[e]]
         child = second[e]
         for j in range(k):
             message[j] = -np.inf
@@ -69,7 +77,7 @@ def _viterbi(
     for e in range(len(first)):
         top = -np.inf
         for c in range(k):
-            through = turned[kinds[e], c, y[first[e]]] + best[second[e], c]
+            through = transposed[kinds[e], c, y[first[e]]] + best[second[e], c]
             if through > top:
                 top = through
                 y[second[e]] = c
@@ -77,10 +85,10 @@ def _viterbi(
 
 
 @compiled
-def _lowered(scores: Array) -> tuple[Array, Array, bool]:
-    """Each row less its highest, those highest, and whether no exponential will be too small."""
-    lowered = np.empty(scores.shape)
-    tops = np.empty(len(scores))
+def _less_row_maxima(scores: Array) -> tuple[Array, Array, bool]:
+    """Return each row less its maximum, the maxima, and whether no exponential will underflow."""
+    shifted = np.empty(scores.shape)
+    maxima = np.empty(len(scores))
     fits = True
     floor = np.log(_SMALLEST)
     for t in range(len(scores)):
@@ -88,10 +96,11 @@ def _lowered(scores: Array) -> tuple[Array, Array, bool]:
         for c in range(scores.shape[1]):
             top = scores[t, c] if scores[t, c] > top else top
         for c in range(scores.shape[1]):
-            lowered[t, c] = x = scores[t, c] - top
+            x = scores[t, c] - top
+            shifted[t, c] = x
             fits &= (x >= floor) | (x == -np.inf)
-        tops[t] = top
-    return lowered, tops, fits
+        maxima[t] = top
+    return shifted, maxima, fits
 
 
 @compiled
@@ -100,26 +109,31 @@ def _sum_product(
     second: Indices,
     kinds: Indices,
     tables: Array,
-    turned: Array,
-    levels: Array,
+    transposed: Array,
+    table_maxima: Array,
     weights: Array,
     beliefs: Array,
     logs: Array,
     counts: Array,
 ) -> bool:
-    """`beliefs` become the marginals, and `logs` add up to each example's log total. `counts` are
-    still to be multiplied by the tables. False if it met a number too small to go on with."""
-    (n, k) = beliefs.shape
+    """Run forward-backward on mantissas. Return False on a number too small to go on with.
+
+    `beliefs` become the marginals, and `logs` add up to each example's log total. `counts` are
+    still to be multiplied by the tables.
+    """
+    n, k = beliefs.shape
     m = len(first)
     messages = np.empty((m, k))
     is_root = np.ones(n, np.bool_)
     ratio = np.empty(k)
-    adjoint = np.empty(k)
+    weighted = np.empty(k)
     for e in range(m - 1, -1, -1):
         kind = kinds[e]
         parent = first[e]
         child = second[e]
-        is_root[child], total, faint = False, 0.0, False
+        is_root[child] = False
+        total = 0.0
+        underflows = False
         for j in range(k):
             message = 0.0
             for c in range(k):
@@ -131,10 +145,10 @@ def _sum_product(
             return False
         for j in range(k):
             beliefs[parent, j] *= 1 / total
-            faint |= (beliefs[parent, j] > 0) & (beliefs[parent, j] < _SMALLEST)
-        if faint:
+            underflows |= (beliefs[parent, j] > 0) & (beliefs[parent, j] < _SMALLEST)
+        if underflows:
             return False
-        logs[parent] += np.log(total) + levels[kind]
+        logs[parent] += np.log(total) + table_maxima[kind]
     for t in range(n):
         if is_root[t]:
             total = beliefs[t].sum()
@@ -146,14 +160,14 @@ def _sum_product(
         child = second[e]
         for j in range(k):
             ratio[j] = beliefs[parent, j] / (messages[e, j] + 1e-300)
-            adjoint[j] = beliefs[child, j] * weights[e]
+            weighted[j] = beliefs[child, j] * weights[e]
         for j in range(k):
             for c in range(k):
-                counts[kind, j, c] += ratio[j] * adjoint[c]
+                counts[kind, j, c] += ratio[j] * weighted[c]
         for c in range(k):
             total = 0.0
             for j in range(k):
-                total += turned[kind, c, j] * ratio[j]
+                total += transposed[kind, c, j] * ratio[j]
             beliefs[child, c] *= total
     return True
 
@@ -179,9 +193,11 @@ def _sum_product_of_logs(
     beliefs: Array,
     counts: Array,
 ) -> Array:
-    """`beliefs` go from scores to the logarithms of the marginals. Returns each root's log
-    total."""
-    (n, k) = beliefs.shape
+    """Run forward-backward on logarithms, and return each root's log total.
+
+    `beliefs` go from scores to the logarithms of the marginals.
+    """
+    n, k = beliefs.shape
     m = len(first)
     messages = np.empty((m, k))
     is_root = np.ones(n, np.bool_)

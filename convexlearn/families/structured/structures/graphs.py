@@ -12,7 +12,10 @@ from convexlearn.arrays import Indices, Mask, SparseMatrix, dense, ends_of
 
 @dataclass(frozen=True, eq=False)
 class Graphs:
-    """Items and edges are numbered example by example, and two items share at most one edge."""
+    """The graphs of some examples, as one.
+
+    Items and edges are numbered example by example, and two items share at most one edge.
+    """
 
     item_ends: Indices
     first: Indices
@@ -30,7 +33,7 @@ class Graphs:
 
     @cached_property
     def example_of(self) -> Indices:
-        """Of each item."""
+        """The example of each item."""
         return np.repeat(np.arange(len(self.item_ends) - 1), np.diff(self.item_ends))
 
     @cached_property
@@ -45,7 +48,10 @@ class Graphs:
 def graphs_of(
     item_ends: Indices, first: Indices, second: Indices, features: SparseMatrix
 ) -> Graphs:
-    """From directed edges in any order. Those between the same two items are merged."""
+    """Return the graphs of these directed edges, which may be in any order.
+
+    Edges between the same two items are merged.
+    """
     from scipy import sparse
 
     n = int(item_ends[-1])
@@ -55,15 +61,15 @@ def graphs_of(
         nothing = sparse.csr_array(distinct.shape)
         return Graphs(item_ends, first, second, np.ones(len(first), bool), kinds, distinct, nothing)
     rank, parent = _breadth_first(n, first, second)
-    turned = rank[first] > rank[second]
-    early = np.where(turned, second, first)
-    late = np.where(turned, first, second)
+    is_reversed = rank[first] > rank[second]
+    early = np.where(is_reversed, second, first)
+    late = np.where(is_reversed, first, second)
     example = np.searchsorted(item_ends, late, side="right")
     keys, edge = np.unique(
         np.column_stack([example, rank[late], late, early]), axis=0, return_inverse=True
     )
     stored = features.tocoo()
-    places = edge.ravel()[stored.row], stored.col + width * turned[stored.row]
+    places = edge.ravel()[stored.row], stored.col + width * is_reversed[stored.row]
     kinds, both = _distinct_rows(sparse.csr_array((stored.data, places), (len(keys), 2 * width)))
     late, early = keys[:, 2:].T.copy()
     return Graphs(
@@ -72,7 +78,7 @@ def graphs_of(
 
 
 def _breadth_first(n: int, first: Indices, second: Indices) -> tuple[Indices, Indices]:
-    """Each item's turn and parent, in a search from the first item of every component."""
+    """Return each item's rank and parent, in a search from each component's first item."""
     from scipy import sparse
     from scipy.sparse import csgraph
 
@@ -87,12 +93,15 @@ def _breadth_first(n: int, first: Indices, second: Indices) -> tuple[Indices, In
 
 
 def _distinct_rows(matrix: SparseMatrix) -> tuple[Indices, SparseMatrix]:
-    """Equal rows are found by a random projection, and then compared."""
+    """Return each row's position among the distinct rows, and those.
+
+    Equal rows are found by a random projection, and then compared.
+    """
     if not matrix.shape[0] or not matrix.shape[1]:
         return np.zeros(matrix.shape[0], np.intp), matrix[:1]
     sizes = dense(abs(matrix).max(axis=0)).ravel() + 1e-300
-    marks = matrix @ (np.random.default_rng(0).uniform(1, 2, matrix.shape[1]) / sizes)
-    _, firsts, kinds = np.unique(marks, return_index=True, return_inverse=True)
+    projections = matrix @ (np.random.default_rng(0).uniform(1, 2, matrix.shape[1]) / sizes)
+    _, firsts, kinds = np.unique(projections, return_index=True, return_inverse=True)
     if (matrix[firsts][kinds] != matrix).nnz:
         return np.arange(matrix.shape[0]), matrix
     return kinds, matrix[firsts]

@@ -18,6 +18,8 @@ from convexlearn.families.structured.structures.base import (
 
 
 class Matchings(Structure):
+    """The matchings among each example's candidate links."""
+
     method = "the assignment problem"
 
     def __init__(
@@ -28,8 +30,11 @@ class Matchings(Structure):
         linked: Mask | None = None,
         scales: Array | None = None,
     ) -> None:
-        """`sides` names the two ends of each of `rows` within its example, and `linked` says which
-        of them are true. `scales` has a factor on Δ for each example."""
+        """Number the ends of the links.
+
+        `sides` names the two ends of each of `rows` within its example, and `linked` says which
+        links are true. `scales` has a factor on Δ for each example.
+        """
         super().__init__(rows, ends, (len(rows), 1), 0)
         self.n = len(rows)
         self.example_of = np.repeat(np.arange(len(ends) - 1), np.diff(ends))
@@ -41,7 +46,8 @@ class Matchings(Structure):
         self._linked = linked
         self._scales = scales
 
-    def _made(self, examples: Indices, links: Indices) -> StructuredOutputs:
+    def _outputs_with(self, examples: Indices, links: Indices) -> StructuredOutputs:
+        """Return the outputs of these examples in which just these links are made."""
         position = np.full(self.n_examples, -1)
         position[examples] = np.arange(len(examples))
         alone = position[self._owners] >= 0
@@ -54,11 +60,11 @@ class Matchings(Structure):
     @cached_property
     def truth(self) -> StructuredOutputs:
         assert self._linked is not None
-        return self._made(np.arange(self.n_examples), np.flatnonzero(self._linked))
+        return self._outputs_with(np.arange(self.n_examples), np.flatnonzero(self._linked))
 
     @cached_property
     def _costs(self) -> Array:
-        """A link that is missed is charged to whatever its left end does instead."""
+        """Each part's Δ. A link that is missed is charged to whatever its left end does instead."""
         linked = self._linked
         scales = self._scales
         assert linked is not None and scales is not None
@@ -76,11 +82,11 @@ class Matchings(Structure):
         for start, end in zip(self.ends[examples], self.ends[examples + 1], strict=True):
             links = start + np.flatnonzero(gains[start:end] > 0)
             a, b = (np.unique(s[links], return_inverse=True)[1] for s in (self.left, self.right))
-            which = np.full((a.max(initial=-1) + 1, b.max(initial=-1) + 1), -1)
-            which[a, b] = links
-            picked = which[linear_sum_assignment(np.where(which >= 0, -gains[which], 0.0))]
+            link_at = np.full((a.max(initial=-1) + 1, b.max(initial=-1) + 1), -1)
+            link_at[a, b] = links
+            picked = link_at[linear_sum_assignment(np.where(link_at >= 0, -gains[link_at], 0.0))]
             chosen.append(picked[picked >= 0])
-        outputs = self._made(examples, np.concatenate(chosen))
+        outputs = self._outputs_with(examples, np.concatenate(chosen))
         of_parts = np.append(scores, costs[self.n :])[outputs.parts]
         return BestOutputs(outputs, np.add.reduceat(of_parts, outputs.ends[:-1]))
 
@@ -107,7 +113,7 @@ class Matchings(Structure):
         return (parts >= 0) & (parts < self.n + len(self._owners))
 
     def size(self) -> StructureSize:
-        """The count of outputs is from above: each left end takes one of its links, or none."""
+        """Return the size. The outputs are overcounted: each left end has one link or none."""
         choices = np.log1p(np.bincount(self.left, minlength=len(self._owners)))
         logs = np.bincount(self._owners, choices)
         return StructureSize(

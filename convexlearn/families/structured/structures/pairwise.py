@@ -30,6 +30,8 @@ from convexlearn.families.structured.structures.graphs import Graphs
 
 @dataclass(frozen=True)
 class Labels:
+    """The labels of a graph's items: the weights that pairs of them take, and what is forbidden."""
+
     # Which of an edge feature's weights each pair of labels takes, or −1.
     slots: Indices
     # Zero, or −∞ where it is forbidden: for the label of an example's first item, and for a pair.
@@ -70,10 +72,12 @@ class Batch(NamedTuple):
 
 
 class Pairwise(Structure):
+    """The labellings of some graphs, scored on their items and edges."""
+
     def __init__(
         self, graphs: Graphs, rows: Indices, labels: Labels, gold: Gold | None = None
     ) -> None:
-        """`rows` has each item's row of the cells; with switches, each example's."""
+        """Take each item's row of the cells from `rows`; with switches, each example's."""
         self.graphs = graphs
         self.labels = labels
         self._gold = gold
@@ -82,8 +86,12 @@ class Pairwise(Structure):
         n = graphs.n_items
         self.n_item_parts = n * self.k
         self.n_parts = self.n_item_parts + len(graphs.first) * self.k**2
-        ends = np.arange(len(rows) + 1) if labels.are_switches else graphs.item_ends
-        shape = len(rows), n // len(rows) if labels.are_switches else self.k
+        if labels.are_switches:
+            ends = np.arange(len(rows) + 1)
+            shape = (len(rows), n // len(rows))
+        else:
+            ends = graphs.item_ends
+            shape = (len(rows), self.k)
         super().__init__(rows, ends, shape, graphs.forward.shape[1] * self.n_slots)
 
     @property
@@ -92,14 +100,18 @@ class Pairwise(Structure):
         return self._gold
 
     @abstractmethod
-    def _best(self, batch: Batch) -> BestOutputs: ...
+    def _best(self, batch: Batch) -> BestOutputs:
+        """Return the best labelling of each example in the batch."""
 
     def _marginals(self, batch: Batch, weight: Array) -> tuple[Array, Array, Array]:
-        """Each example's log total, each item's probabilities, and the weighted sum of the edges'
-        for each table."""
+        """Return the examples' log totals, the items' marginals, and the edges'.
+
+        Those of the edges are weighted, and added up for each table.
+        """
         raise NotImplementedError(f"{type(self).__name__} has no marginals")
 
     def _tables(self, z: Array) -> Array:
+        """Return the k × k table of scores for each kind of edge."""
         graphs = self.graphs
         slots = self.labels.slots
         weights = self.split(z)[1].reshape(graphs.forward.shape[1], self.n_slots)
@@ -110,11 +122,11 @@ class Pairwise(Structure):
         return np.ascontiguousarray(tables)
 
     def _batch(self, z: Array, tables: Array, examples: Indices, augmented: bool) -> Batch:
+        """Gather these examples' graphs and scores, with Δ added if `augmented`."""
         graphs = self.graphs
-        (items, item_ends), (edges, edge_ends) = (
-            runs(ends, examples) for ends in (graphs.item_ends, graphs.edge_ends)
-        )
-        moved = np.repeat(item_ends[:-1] - graphs.item_ends[examples], np.diff(edge_ends))
+        items, item_ends = runs(graphs.item_ends, examples)
+        edges, edge_ends = runs(graphs.edge_ends, examples)
+        renumbering = np.repeat(item_ends[:-1] - graphs.item_ends[examples], np.diff(edge_ends))
         if self.labels.are_switches:
             unary = np.column_stack([np.zeros(len(items)), z[items]])
         else:
@@ -128,30 +140,32 @@ class Pairwise(Structure):
                 chosen = self.gold.pair_classes[None]
                 tables = tables[kinds] + self._pair_costs(edges[:, None, None], chosen)
                 kinds = np.arange(len(edges))
-        first = graphs.first[edges] + moved
-        second = graphs.second[edges] + moved
+        first = graphs.first[edges] + renumbering
+        second = graphs.second[edges] + renumbering
         return Batch(
             examples, items, edges, item_ends, edge_ends, first, second, unary, kinds, tables
         )
 
     def _pair_costs(self, edges: Indices, chosen: Indices) -> Array:
+        """Return the Δ of giving these edges the chosen classes of pairs."""
         gold = self.gold
         first = self.graphs.first[edges]
         second = self.graphs.second[edges]
         wrong = gold.pair_classes[gold.labels[first], gold.labels[second]] != chosen
         return wrong * gold.pair_cost * gold.scales[self.graphs.example_of[first]]
 
-    def _shares(self, examples: Indices) -> list[Indices]:
-        """One for each thread."""
+    def _chunks(self, examples: Indices) -> list[Indices]:
+        """Divide the examples among the threads."""
         work = np.diff(self.graphs.item_ends)[examples].sum() * self.k**2
         return parallel.shares(examples, math.inf if self.is_costly else work)
 
     def best(self, z: Array, examples: Indices, augmented: bool) -> BestOutputs:
         tables = self._tables(z)
-        found = parallel.each(
-            lambda some: self._best(self._batch(z, tables, some, augmented)), self._shares(examples)
+        by_chunk = parallel.each(
+            lambda chunk: self._best(self._batch(z, tables, chunk, augmented)),
+            self._chunks(examples),
         )
-        outputs, values = zip(*found, strict=True)
+        outputs, values = zip(*by_chunk, strict=True)
         return BestOutputs(StructuredOutputs.joined(outputs), np.concatenate(values))
 
     def marginals(self, z: Array, weight: Array) -> Marginals:
@@ -160,19 +174,19 @@ class Pairwise(Structure):
         expected = np.empty(len(z))
         cells, shared = self.split(expected)
 
-        def of_share(examples: Indices) -> tuple[Array, Array]:
+        def of_chunk(examples: Indices) -> tuple[Array, Array]:
             batch = self._batch(z, tables, examples, False)
-            totals, chances, counts = self._marginals(batch, weight[examples])
+            totals, probabilities, counts = self._marginals(batch, weight[examples])
             if (weight != 1).any():
-                chances *= weight[graphs.example_of[batch.items], None]
+                probabilities *= weight[graphs.example_of[batch.items], None]
             if self.labels.are_switches:
-                expected[batch.items] = chances[:, 1]
+                expected[batch.items] = probabilities[:, 1]
             else:
-                cells[self.rows[batch.items]] = chances
+                cells[self.rows[batch.items]] = probabilities
             return totals, counts
 
         totals, counts = zip(
-            *parallel.each(of_share, self._shares(np.arange(self.n_examples))), strict=True
+            *parallel.each(of_chunk, self._chunks(np.arange(self.n_examples))), strict=True
         )
         by_pair = total(counts).reshape(len(tables), self.k**2)
         shared[:] = 0.0
@@ -185,10 +199,12 @@ class Pairwise(Structure):
         return Marginals(np.concatenate(totals), expected)
 
     def _directions(self) -> list[tuple[SparseMatrix, Indices]]:
+        """Return the edges' features and slots, for each direction that has any features."""
         both = (self.graphs.forward, self.labels.slots), (self.graphs.backward, self.labels.slots.T)
         return [(features, slots) for features, slots in both if features.nnz]
 
     def _labelled(self, batch: Batch, y: Indices) -> StructuredOutputs:
+        """Return the outputs in which the batch's items have the labels y."""
         positions = np.arange(len(batch.examples))
         k = self.k
         owners = [np.repeat(positions, np.diff(e)) for e in (batch.item_ends, batch.edge_ends)]
@@ -198,7 +214,7 @@ class Pairwise(Structure):
         )
 
     def _scored(self, batch: Batch, y: Indices) -> BestOutputs:
-        """From labels that are known to be the best. `unary` must be as it came."""
+        """Return the best outputs with their scores, from their labels. `unary` must be intact."""
         on_items = batch.unary[np.arange(len(y)), y]
         values = np.add.reduceat(on_items, batch.item_ends[:-1])
         owners = np.repeat(np.arange(len(values)), np.diff(batch.edge_ends))
@@ -208,7 +224,7 @@ class Pairwise(Structure):
         )
 
     def labels_in(self, outputs: StructuredOutputs) -> Indices:
-        """Each item's label, or of a fractional output the one with the largest share."""
+        """Return each item's label: of a fractional output, the one with the largest share."""
         shares = np.zeros(self.n_item_parts)
         of_items = outputs.parts < self.n_item_parts
         shares[outputs.parts[of_items]] = outputs.shares[of_items]
@@ -221,11 +237,12 @@ class Pairwise(Structure):
         return self._labelled(self._batch(zero, np.zeros(0), examples, False), self.gold.labels)
 
     def _items_among(self, parts: Indices) -> tuple[Indices, Indices, Indices]:
-        """The positions of such parts, their items and their labels."""
+        """Return the positions of the items' parts, with their items and labels."""
         at = np.flatnonzero(parts < self.n_item_parts)
         return at, *np.divmod(parts[at], self.k)
 
     def _edges_among(self, parts: Indices) -> tuple[Indices, Indices, Indices, Indices]:
+        """Return the positions of the edges' parts, with their edges and two labels."""
         at = np.flatnonzero((parts >= self.n_item_parts) & (parts < self.n_parts))
         edges, pairs = np.divmod(parts[at] - self.n_item_parts, self.k**2)
         return at, edges, *np.divmod(pairs, self.k)
@@ -239,9 +256,11 @@ class Pairwise(Structure):
         at, edges, j, k = self._edges_among(parts)
         for features, slots in self._directions():
             used = np.flatnonzero(slots[j, k] >= 0)
-            its = features[self.graphs.kinds[edges[used]]].tocoo()
-            columns = self.n_cells + its.col * np.intp(self.n_slots) + slots[j, k][used][its.row]
-            pieces.append((at[used][its.row], columns, its.data))
+            entries = features[self.graphs.kinds[edges[used]]].tocoo()
+            columns = (
+                self.n_cells + entries.col * np.intp(self.n_slots) + slots[j, k][used][entries.row]
+            )
+            pieces.append((at[used][entries.row], columns, entries.data))
         return SparseEntries.of(*pieces)
 
     def cost(self, parts: Indices) -> Array:
@@ -257,8 +276,11 @@ class Pairwise(Structure):
 
     @cached_property
     def _sides(self) -> tuple[Indices, Indices, Array]:
-        """The ends of edges, the first ones and then the second: where each item's begin in a list
-        of them by item, that list, and the sign of an item's parts at each."""
+        """The sides of the edges, first ones and then second ones, listed by item.
+
+        It has where each item's sides begin in the list, the list, and the sign of an item's parts
+        at each side.
+        """
         graphs = self.graphs
         items = np.append(graphs.first, graphs.second)
         order = np.argsort(items, kind="stable")
@@ -266,18 +288,18 @@ class Pairwise(Structure):
         return np.searchsorted(items[order], np.arange(graphs.n_items + 1)), order, signs
 
     def balance(self, parts: Indices) -> SparseEntries:
-        """One for each root, at its item's number, and then one for each side and label."""
-        (ends, sides, signs) = self._sides
+        """Return the equations: one for each root, at its item's number, then by side and label."""
+        ends, sides, signs = self._sides
         n = self.graphs.n_items
         m = len(self.graphs.first)
         at, items, y = self._items_among(parts)
         places, item_ends = runs(ends, items)
-        each = np.repeat(np.arange(len(at)), np.diff(item_ends))
+        owners = np.repeat(np.arange(len(at)), np.diff(item_ends))
         roots = self.graphs.is_root[items]
         at_edges, edges, j, k = self._edges_among(parts)
         return SparseEntries.of(
             (at[roots], items[roots], 1.0),
-            (at[each], n + sides[places] * self.k + y[each], signs[sides[places]]),
+            (at[owners], n + sides[places] * self.k + y[owners], signs[sides[places]]),
             (at_edges, n + edges * self.k + j, 1.0),
             (at_edges, n + (m + edges) * self.k + k, -signs[m + edges]),
         )
@@ -287,7 +309,7 @@ class Pairwise(Structure):
         return SparseEntries.of((self.graphs.example_of[roots], roots, 1.0))
 
     def _count(self) -> int:
-        """Of all the parts, with any that a subclass adds."""
+        """Return the number of parts, with any that a subclass adds."""
         return self.n_parts
 
     def all_parts(self) -> Indices:

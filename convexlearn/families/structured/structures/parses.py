@@ -32,6 +32,8 @@ LENGTHS = (2, 3, 4, 5, 6, 8, 11, 16, 24)
 
 
 class Grammar(NamedTuple):
+    """Binary rules over numbered symbols."""
+
     # Rows of (left, right, parent), in order.
     rules: Indices
     # For each symbol, whether it may cover one word, and whether a whole sentence.
@@ -44,8 +46,11 @@ class Grammar(NamedTuple):
 
 
 class Parses(Structure):
-    """A tree is rows of (first word, length, symbol, length of the left child, rule). The last two
-    are zero for one word, and words are numbered as in `rows`."""
+    """The trees that a grammar allows over each of some sentences.
+
+    A tree is rows of (first word, length, symbol, length of the left child, rule). The last two are
+    zero for one word, and words are numbered as in `rows`.
+    """
 
     method = "CKY"
     has_marginals = True
@@ -76,9 +81,11 @@ class Parses(Structure):
         self._length_class = np.searchsorted(LENGTHS, np.arange(self.longest + 1), side="right") - 1
 
     def _phrase(self, first: Indices, length: Indices, symbol: Indices) -> Indices:
+        """Return the numbers of these phrases' parts."""
         return (first * self.longest + length - 1) * self.k + symbol
 
-    def _grown(self, examples: Indices, trees: Indices) -> StructuredOutputs:
+    def _outputs_of(self, examples: Indices, trees: Indices) -> StructuredOutputs:
+        """Return these examples' trees as outputs."""
         first, length, symbol, left, rule = trees.T
         position = np.zeros(self.n_examples, np.intp)
         position[examples] = np.arange(len(examples))
@@ -97,10 +104,10 @@ class Parses(Structure):
     @cached_property
     def truth(self) -> StructuredOutputs:
         assert self._trees is not None
-        return self._grown(np.arange(self.n_examples), self._trees)
+        return self._outputs_of(np.arange(self.n_examples), self._trees)
 
-    def _chart(self, z: Array, scales: Array) -> cky.ChartInputs:
-        (cells, shared) = self.split(z)
+    def _chart_inputs(self, z: Array, scales: Array) -> cky.ChartInputs:
+        cells, shared = self.split(z)
         grammar = self.grammar
         rules, roots, lengths = np.split(shared, [self.n_rules, self.n_rules + self.k])
         by_left = np.searchsorted(grammar.rules[:, 0], np.arange(self.k + 1))
@@ -120,40 +127,44 @@ class Parses(Structure):
         )
 
     def best_trees(self, z: Array, examples: Indices, augmented: bool) -> tuple[Indices, Array]:
-        """A sentence that the grammar cannot cover has no rows, and the value −∞."""
-        setting = self._chart(z, self._scales * augmented)
-        found = parallel.each(
-            lambda some: cky.best(setting, some), parallel.shares(examples, math.inf)
+        """Return these sentences' best trees, and their scores.
+
+        A sentence that the grammar cannot cover has no rows, and the score −∞.
+        """
+        inputs = self._chart_inputs(z, self._scales if augmented else 0 * self._scales)
+        by_chunk = parallel.each(
+            lambda chunk: cky.best(inputs, chunk), parallel.shares(examples, math.inf)
         )
-        trees, values = zip(*found, strict=True)
+        trees, values = zip(*by_chunk, strict=True)
         return np.concatenate(trees), np.concatenate(values)
 
     def best(self, z: Array, examples: Indices, augmented: bool) -> BestOutputs:
         trees, values = self.best_trees(z, examples, augmented)
-        return BestOutputs(self._grown(examples, trees), values)
+        return BestOutputs(self._outputs_of(examples, trees), values)
 
     def marginals(self, z: Array, weight: Array) -> Marginals:
-        setting = self._chart(z, 0 * self._scales)
+        inputs = self._chart_inputs(z, 0 * self._scales)
         expected = np.zeros(len(z))
-        cells = self.split(expected)[0].reshape(setting.cells.shape)
-        shares = parallel.shares(np.arange(self.n_examples), math.inf)
-        found = parallel.each(lambda some: cky.expect(setting, some, weight, cells), shares)
-        totals, counts = zip(*found, strict=True)
+        cells = self.split(expected)[0].reshape(inputs.cells.shape)
+        chunks = parallel.shares(np.arange(self.n_examples), math.inf)
+        by_chunk = parallel.each(lambda chunk: cky.expect(inputs, chunk, weight, cells), chunks)
+        totals, counts = zip(*by_chunk, strict=True)
         expected[self.n_cells :] = sum(counts)
         return Marginals(np.concatenate(totals), expected)
 
     def _phrases(self, parts: Indices) -> tuple[Indices, Indices, Indices, Indices]:
-        """The positions of such parts, and their first words, lengths and symbols."""
+        """Return the phrases' positions among the parts, first words, lengths and symbols."""
         at = np.flatnonzero(parts < self._first_root)
         first, more = np.divmod(parts[at] // self.k, self.longest)
         return at, first, more + 1, parts[at] % self.k
 
     def _roots(self, parts: Indices) -> tuple[Indices, Indices, Indices]:
+        """Return the positions of the roots' parts, with their examples and symbols."""
         at = np.flatnonzero((parts >= self._first_root) & (parts < self._first_rule))
         return at, *np.divmod(parts[at] - self._first_root, self.k)
 
     def _splits(self, parts: Indices) -> tuple[Indices, Indices, Indices, Indices, Indices]:
-        """Likewise, with the left children's lengths and the rules."""
+        """Return the splits' positions, first words, lengths, left children's lengths and rules."""
         at = np.flatnonzero(parts >= self._first_rule)
         splits, rule = np.divmod(parts[at] - self._first_rule, max(self.n_rules, 1))
         first, more = np.divmod(splits // self.longest, self.longest)
@@ -180,7 +191,7 @@ class Parses(Structure):
         )
 
     def cost(self, parts: Indices) -> Array:
-        (at, first, length, symbol) = self._phrases(parts)
+        at, first, length, symbol = self._phrases(parts)
         costs = np.zeros(len(parts))
         costs[at] = (self._true[first, length - 1] != symbol) * self._scales[self.example_of[first]]
         costs[at[(length == 1) & ~self.grammar.leaves[symbol]]] = -np.inf
@@ -189,11 +200,11 @@ class Parses(Structure):
         return costs
 
     def balance(self, parts: Indices) -> SparseEntries:
-        """One for each phrase, one for each phrase's being split, and one for each example."""
+        """Return the equations: one for each phrase, its being split, and each example."""
         at, _, length, _ = self._phrases(parts)
         roots, example, root = self._roots(parts)
         splits, first, whole, left, rule = self._splits(parts)
-        (a, b, parent) = self.grammar.rules[rule].T
+        a, b, parent = self.grammar.rules[rule].T
         n = self._first_root
         return SparseEntries.of(
             (at, parts[at], 1.0),
@@ -210,6 +221,7 @@ class Parses(Structure):
         return SparseEntries.of((examples, 2 * self._first_root + examples, 1.0))
 
     def _fits(self, first: Indices, length: Indices) -> Mask:
+        """Return which of these spans lie within one sentence."""
         inside = np.clip(first, 0, len(self.rows) - 1)
         return (first == inside) & (first + length <= self.ends[self.example_of[inside] + 1])
 
@@ -241,8 +253,8 @@ class Parses(Structure):
         splits = int(((n**3 - n) // 6).sum())
         # With scores of zero the totals count trees. One sentence of each length is enough.
         _, examples, repeats = np.unique(n, return_index=True, return_counts=True)
-        setting = self._chart(np.zeros(self.n_cells + self.n_shared), 0 * self._scales)
-        logs = cky.expect(setting, examples, 0 * self._scales, np.zeros(setting.cells.shape))[0]
+        inputs = self._chart_inputs(np.zeros(self.n_cells + self.n_shared), 0 * self._scales)
+        logs = cky.expect(inputs, examples, 0 * self._scales, np.zeros(inputs.cells.shape))[0]
         return StructureSize(
             (spans + self.n_examples) * self.k + splits * self.n_rules,
             (2 * spans - len(self.rows)) * self.k + self.n_examples,

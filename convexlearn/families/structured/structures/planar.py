@@ -34,7 +34,7 @@ def _network(graphs: Graphs) -> Any:
 
 
 def faces_of(graphs: Graphs) -> Indices | None:
-    """The faces on the two sides of each edge; None if some graph is not planar."""
+    """Return the faces on the two sides of each edge, or None if some graph is not planar."""
     import networkx
 
     is_planar, embedding = networkx.check_planarity(_network(graphs))
@@ -43,13 +43,16 @@ def faces_of(graphs: Graphs) -> Indices | None:
     face: dict[tuple[int, int], int] = {}
     for number, side in enumerate(embedding.edges()):
         if side not in face:
-            embedding.traverse_face(*side, mark_half_edges=(around := set[tuple[int, int]]()))
+            around: set[tuple[int, int]] = set()
+            embedding.traverse_face(*side, mark_half_edges=around)
             face |= dict.fromkeys(around, number)
     edges = zip(graphs.first.tolist(), graphs.second.tolist(), strict=True)
     return np.array([(face[a, b], face[b, a]) for a, b in edges], np.intp).reshape(-1, 2)
 
 
 class _Triangles(NamedTuple):
+    """The triangles of a chordal completion."""
+
     # Each one's three edges. Those that the completion adds are numbered after the graphs' own.
     sides: Indices
     examples: Indices
@@ -57,6 +60,8 @@ class _Triangles(NamedTuple):
 
 
 class PlanarLabelling(Pairwise):
+    """Two labels on planar graphs. `faces` must be set from `faces_of`."""
+
     method = "perfect matching"
     is_costly = True
     faces: Indices
@@ -75,20 +80,21 @@ class PlanarLabelling(Pairwise):
 
     @cached_property
     def _cliques(self) -> list[tuple[int, list[int]]]:
-        """Each item with its neighbours at the time that it is eliminated, the loneliest first."""
+        """Each item with its neighbours when it is eliminated, in order of minimum degree."""
         import heapq
 
-        around = {item: set(others) for item, others in _network(self.graphs).adjacency()}
-        waiting = sorted((len(others), item) for item, others in around.items())
-        found = []
-        while waiting:
-            count, item = heapq.heappop(waiting)
-            if item in around and count == len(around[item]):
-                found.append((item, sorted(others := around.pop(item))))
+        neighbours = {item: set(others) for item, others in _network(self.graphs).adjacency()}
+        heap = sorted((len(others), item) for item, others in neighbours.items())
+        cliques = []
+        while heap:
+            count, item = heapq.heappop(heap)
+            if item in neighbours and count == len(neighbours[item]):
+                others = neighbours.pop(item)
+                cliques.append((item, sorted(others)))
                 for other in others:
-                    around[other] = (around[other] | others) - {other, item}
-                    heapq.heappush(waiting, (len(around[other]), other))
-        return found
+                    neighbours[other] = (neighbours[other] | others) - {other, item}
+                    heapq.heappush(heap, (len(neighbours[other]), other))
+        return cliques
 
     @cached_property
     def _triangles(self) -> _Triangles:
@@ -107,12 +113,16 @@ class PlanarLabelling(Pairwise):
 
     @property
     def _first_balance(self) -> int:
-        """Each triangle has four from here on: one for each side, and one for itself."""
+        """Where the triangles' equations begin. Each has one for each side, and one for itself."""
         return self.graphs.n_items + 4 * len(self.graphs.first)
 
     def balance(self, parts: Indices) -> SparseEntries:
-        """The added parts are each triangle's four ways, and then each added edge's being cut."""
-        (sides, _, added) = self._triangles
+        """Return the equations, with those of the triangles.
+
+        The added parts are each triangle's four ways to be cut, and then each added edge's being
+        cut.
+        """
+        sides, _, added = self._triangles
         base = self._first_balance
         m = len(self.graphs.first)
         first_added = self.n_parts + 4 * len(sides)
@@ -133,11 +143,11 @@ class PlanarLabelling(Pairwise):
 
     def supply(self) -> SparseEntries:
         examples = self._triangles.examples
-        own = self._first_balance + 4 * np.arange(len(examples)) + 3
-        return SparseEntries.of(super().supply(), (examples, own, 1.0))
+        equations = self._first_balance + 4 * np.arange(len(examples)) + 3
+        return SparseEntries.of(super().supply(), (examples, equations, 1.0))
 
     def admits(self, outputs: StructuredOutputs) -> Mask:
-        """A whole labelling needs no triangles."""
+        """Return which outputs lie in their polytope. A whole labelling needs no triangles."""
         if (outputs.shares == 1).all() and (outputs.parts < self.n_parts).all():
             return self._meets(outputs, super().balance(outputs.parts), super().supply())
         return super().admits(outputs)
@@ -154,6 +164,7 @@ class PlanarLabelling(Pairwise):
 
 
 def _best_cut(gains: Array, faces: Indices) -> Mask:
+    """Return the edges of the cut with the highest gain in one graph."""
     import rustworkx
     from scipy import sparse
     from scipy.sparse.csgraph import dijkstra
@@ -164,22 +175,23 @@ def _best_cut(gains: Array, faces: Indices) -> Mask:
     if not len(odd):
         return cut
     # Of the edges between two faces, only the cheapest can be on a path.
-    dearest_first = np.argsort(-np.abs(gains)).tolist()
-    between = dict(zip(map(tuple, faces[dearest_first].tolist()), dearest_first, strict=True))
+    costliest_first = np.argsort(-np.abs(gains)).tolist()
+    between = dict(zip(map(tuple, faces[costliest_first].tolist()), costliest_first, strict=True))
     kept = np.array(list(between.values()))
     size = int(faces.max()) + 1
     lengths = np.abs(gains[kept]) / np.abs(gains).max() + 1e-300
     dual = sparse.csr_matrix((lengths, faces[kept].T), shape=(size, size))
-    apart, before = dijkstra(dual, directed=False, indices=odd, return_predecessors=True)
-    pairs = np.argwhere(np.triu(np.isfinite(apart[:, odd]), 1))
+    distances, predecessors = dijkstra(dual, directed=False, indices=odd, return_predecessors=True)
+    pairs = np.argwhere(np.triu(np.isfinite(distances[:, odd]), 1))
     network = rustworkx.PyGraph()
     network.add_nodes_from(odd.tolist())
-    network.add_edges_from([(a, b, apart[a, odd[b]]) for a, b in pairs.tolist()])
+    network.add_edges_from([(a, b, distances[a, odd[b]]) for a, b in pairs.tolist()])
     # It takes whole numbers, of up to 128 bits.
     matched = rustworkx.max_weight_matching(network, True, lambda d: int((size - d) * 2**60))
     for a, b in matched:
         face = int(odd[b])
         while face != odd[a]:
-            face, last = int(before[a, face]), face
+            last = face
+            face = int(predecessors[a, face])
             cut[between[min(face, last), max(face, last)]] ^= True
     return cut

@@ -25,6 +25,8 @@ _OPTIONS = {
 
 
 class RelaxedLabelling(Pairwise):
+    """Labels on any graphs, with the LP relaxation in place of the best labelling."""
+
     method = "the LP relaxation"
     is_costly = True
     caveat = (
@@ -36,7 +38,7 @@ class RelaxedLabelling(Pairwise):
     def _best(self, batch: Batch) -> BestOutputs:
         k = self.k
         values = np.empty(len(batch.examples))
-        found = []
+        pieces = []
         for i in range(len(values)):
             raise_if_abandoned()
             items, edges = (slice(*ends[i : i + 2]) for ends in (batch.item_ends, batch.edge_ends))
@@ -46,7 +48,7 @@ class RelaxedLabelling(Pairwise):
             tables = batch.tables[batch.kinds[edges]]
             _pass_messages(first, second, unary, tables, _PASSES)
             y = unary.argmax(axis=1)
-            (values[i], left) = _lowered(np.append(unary, tables), len(unary), k)
+            values[i], shortfalls = _less_maxima(np.append(unary, tables), len(unary), k)
             pairs = unary.size + (np.arange(len(first)) * k + y[first]) * k + y[second]
             used = np.append(np.arange(len(y)) * k + y, pairs)
             start = batch.edges[edges][:1].sum()
@@ -55,22 +57,23 @@ class RelaxedLabelling(Pairwise):
                 self.n_item_parts + start * k * k + np.arange(tables.size),
             )
             shares = np.ones(len(used))
-            if left[used].sum() < 1e-13 * left.min():
-                used, shares, below = self._vertex(parts, left, len(unary))
-                values[i] += below
-            found.append((np.full(len(used), i), parts[used], shares))
-        owners, parts, shares = map(np.concatenate, zip(*found, strict=True))
+            if shortfalls[used].sum() < 1e-13 * shortfalls.min():
+                used, shares, loss_of_score = self._vertex(parts, shortfalls, len(unary))
+                values[i] += loss_of_score
+            pieces.append((np.full(len(used), i), parts[used], shares))
+        owners, parts, shares = map(np.concatenate, zip(*pieces, strict=True))
         return BestOutputs(StructuredOutputs.of(batch.examples, owners, parts, shares), values)
 
     def _vertex(self, parts: Indices, scores: Array, n_items: int) -> tuple[Indices, Array, float]:
-        """The positions and shares of the best one's parts, and a bound on its score."""
+        """Return the positions and shares of the best vertex's parts, and a bound on its score."""
         import highspy
 
         balance = self.balance(parts)
         highs = highspy.Highs()
         unit = -float(scores.min())
         rows, columns = np.unique(balance.columns, return_inverse=True)
-        matrix = balance._replace(columns=columns).matrix(n := len(parts), len(rows))
+        n = len(parts)
+        matrix = balance._replace(columns=columns).matrix(n, len(rows))
         supply = np.where(rows < self.graphs.n_items, 1.0, 0.0)
         stored = (matrix.indptr, matrix.indices, matrix.data)
         for name, value in _OPTIONS.items():
@@ -80,32 +83,30 @@ class RelaxedLabelling(Pairwise):
         highs.setOptionValue("threads", HIGHS_THREADS)
         with own_highs_threads():
             highs.run()
-        found = highs.getSolution()
-        u = np.array(found.col_value)
-        prices = -unit * np.array(found.row_dual)
+        solution = highs.getSolution()
+        u = np.array(solution.col_value)
+        multipliers = -unit * np.array(solution.row_dual)
         used = np.flatnonzero(u > 1e-13)
-        # Any prices give a bound, since each item's and each edge's shares add up to one.
-        return (
-            used,
-            u[used],
-            supply @ prices + _lowered(scores - matrix @ prices, n_items, self.k)[0],
-        )
+        # Any multipliers give a bound, since each item's and each edge's shares add up to one.
+        reduced = scores - matrix @ multipliers
+        bound = supply @ multipliers + _less_maxima(reduced, n_items, self.k)[0]
+        return used, u[used], bound
 
 
-def _lowered(scores: Array, n_items: int, k: int) -> tuple[float, Array]:
-    """The sum of each item's and each edge's highest score, and the scores less those."""
-    tables = scores[: n_items * k].reshape(-1, k), scores[n_items * k :].reshape(-1, k * k)
-    tops = np.concatenate([table.max(axis=1) for table in tables])
-    return float(tops.sum()), scores - np.repeat(
-        tops, np.where(np.arange(len(tops)) < n_items, k, k * k)
-    )
+def _less_maxima(scores: Array, n_items: int, k: int) -> tuple[float, Array]:
+    """Return the sum of each item's and each edge's highest score, and the scores less those."""
+    on_items = scores[: n_items * k].reshape(-1, k)
+    on_edges = scores[n_items * k :].reshape(-1, k * k)
+    maxima = np.concatenate([on_items.max(axis=1), on_edges.max(axis=1)])
+    counts = np.where(np.arange(len(maxima)) < n_items, k, k * k)
+    return float(maxima.sum()), scores - np.repeat(maxima, counts)
 
 
 @compiled
 def _pass_messages(
     first: Indices, second: Indices, unary: Array, tables: Array, passes: int
 ) -> None:
-    """Each edge in turn gathers its items' scores, and gives each of them half of its maxima."""
+    """Run MPLP in place: each edge gathers its items' scores, and gives each half its maxima."""
     k = unary.shape[1]
     rows = np.empty(k)
     columns = np.empty(k)
@@ -115,14 +116,18 @@ def _pass_messages(
             a = unary[first[e]]
             b = unary[second[e]]
             table = tables[e]
-            rows[:], columns[:] = -np.inf, -np.inf
+            rows[:] = -np.inf
+            columns[:] = -np.inf
             for j in range(k):
                 for c in range(k):
-                    x = table[j, c] = table[j, c] + a[j] + b[c]
-                    rows[j], columns[c] = max(rows[j], x / 2), max(columns[c], x / 2)
+                    x = table[j, c] + a[j] + b[c]
+                    table[j, c] = x
+                    rows[j] = max(rows[j], x / 2)
+                    columns[c] = max(columns[c], x / 2)
             moved += a.max() + b.max() - 2 * rows.max()
             for j in range(k):
-                a[j], b[j] = rows[j], columns[j]
+                a[j] = rows[j]
+                b[j] = columns[j]
                 for c in range(k):
                     table[j, c] -= rows[j] + columns[c]
         if abs(moved) < 1e-14 * np.abs(unary).max():
