@@ -1,1 +1,6 @@
-"""Boosting: features that a weak learner supplies on demand."""
+"""Boosting: a linear model on features that a weak learner supplies on demand.
+
+Start with `problem.py` and `family.py`. `certificate.py` judges a point over every feature that the
+learner knows, in use or not. `solvers/` has column generation, greedy steps, and under `l2` the
+kernel of all the stumps. The result is an ordinary linear model on the features that were found.
+"""

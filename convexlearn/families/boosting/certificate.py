@@ -23,7 +23,9 @@ _VANISHING = 1e-12
 
 
 def certify_boosting(problem: Boosting, solution: Ensemble, scores: Array) -> Certificate:
-    def price(G: Array, _: float) -> PenaltyConjugate:
+    """Judge any ensemble, whose scores without the intercept are given."""
+
+    def conjugate(G: Array, _: float) -> PenaltyConjugate:
         sizes = np.abs(problem.edges(G))
         if problem.l2:
             return PenaltyConjugate(
@@ -32,11 +34,11 @@ def certify_boosting(problem: Boosting, solution: Ensemble, scores: Array) -> Ce
         if problem.l1:
             return PenaltyConjugate(0.0, max(float(sizes.max(initial=0.0)) / problem.l1, 1.0))
         summands = np.full(sizes.shape, np.abs(G).sum(axis=0))
-        summands[: problem.written.shape[1]] = abs(problem.written).T @ np.abs(G)
+        summands[: problem.n_explicit] = abs(problem.explicit).T @ np.abs(G)
         vanishes = (sizes <= _VANISHING * summands).all()
         return PenaltyConjugate(np.abs(np.vecdot(G.T, scores.T)) if vanishes else math.inf)
 
-    penalty = ImplicitPenalty(problem.penalties(solution.coef), price)
+    penalty = ImplicitPenalty(problem.penalties(solution.coef), conjugate)
     return certify_implicit(
         problem.loss_only, scores, penalty, Solution(solution.w, solution.duals)
     )

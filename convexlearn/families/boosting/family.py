@@ -26,7 +26,7 @@ from convexlearn.families.boosting.solvers.column_generation import ColumnGenera
 from convexlearn.families.boosting.solvers.greedy import Greedy
 from convexlearn.families.boosting.solvers.stump_kernel import (
     OnStumpKernel,
-    in_kernel_form,
+    on_stump_kernel,
     why_no_kernel_form,
 )
 from convexlearn.families.kernel.family import KernelFamily, intercept_is_finite, loss_only_view
@@ -70,10 +70,12 @@ class BoostingFamily(Family[Boosting, Ensemble]):
         rows = task.samples["train"]
         part = task.features.parts[task.features.generated or 0]
         assert isinstance(part, Expanded)
-        written = standardised(rows.inputs.matrix, None, task.features.deviations)
+        explicit = standardised(rows.inputs.matrix, None, task.features.deviations)
         rounds = vars(part.steps[-1])["rounds"]
         loss_only = loss_only_of(spec, task.schema, rows)
-        bare = Boosting(loss_only, written, task.learner, 0.0, 0.0, rounds, spec.solve.memory * 1e9)
+        bare = Boosting(
+            loss_only, explicit, task.learner, 0.0, 0.0, rounds, spec.solve.memory * 1e9
+        )
         problem = _with_spec_strengths(bare, spec)
         return cls(**task.task_fields(), problem=problem, coordinates=loss_only.coordinates)
 
@@ -95,18 +97,19 @@ class BoostingFamily(Family[Boosting, Ensemble]):
         return LinearFamily.on_task(whole)
 
     @cached_property
-    def _kernel(self) -> KernelFamily:
-        return in_kernel_form(self, self.problem)
+    def in_kernel_form(self) -> KernelFamily:
+        """The same task as a kernel problem, where `why_no_kernel_form` has no objection."""
+        return on_stump_kernel(self, self.problem)
 
     def solvers(self) -> list[Solver[Boosting, Ensemble]]:
-        own: list[Solver[Boosting, Ensemble]] = [Greedy(), ColumnGeneration(self)]
+        native: list[Solver[Boosting, Ensemble]] = [Greedy(), ColumnGeneration(self)]
         if reason := why_no_kernel_form(self.problem):
-            return [*own, *(Unavailable(name, reason) for name in KERNEL_SOLVERS)]
-        return [*own, *(OnStumpKernel(self._kernel, [each]) for each in self._kernel.solvers())]
+            return [*native, *(Unavailable(name, reason) for name in KERNEL_SOLVERS)]
+        return [*native, *(OnStumpKernel(self, [each]) for each in self.in_kernel_form.solvers())]
 
     def route_through(self, solver: ProblemSolver) -> Solver[Boosting, Ensemble]:
         if self.spec.solve.form == "kernel" and why_no_kernel_form(self.problem) is None:
-            return OnStumpKernel(self._kernel, [self._kernel.route_through(solver)])
+            return OnStumpKernel(self, [self.in_kernel_form.route_through(solver)])
         return ColumnGeneration(self, solver)
 
     def why_unsupported(self, solver: Solver[Boosting, Ensemble]) -> str | None:
@@ -121,7 +124,7 @@ class BoostingFamily(Family[Boosting, Ensemble]):
         if reason is not None and form == "kernel":
             raise error_in(self.spec, f"{reason.capitalize()}. Use `auto`.", "solve", "form")
         if reason is None and form != "primal":
-            first = OnStumpKernel(self._kernel, automatic_routes(self._kernel))
+            first = OnStumpKernel(self, automatic_routes(self.in_kernel_form))
             return [first, ColumnGeneration(self)] if form == "auto" else [first]
         is_plain = problem.loss_only.loss.function.has_gradient and not (problem.l1 or problem.l2)
         return [Greedy()] if is_plain and form != "dual" else [ColumnGeneration(self)]
@@ -154,11 +157,11 @@ class BoostingFamily(Family[Boosting, Ensemble]):
         if not incumbent.is_proved:
             # Its bound may be for fewer columns than are known by now.
             certificate = incumbent.certify(ensemble).certificate
-        written = problem.written.shape[1]
-        used = np.flatnonzero(ensemble.coef[written:].any(axis=1))
+        n_explicit = problem.n_explicit
+        used = np.flatnonzero(ensemble.coef[n_explicit:].any(axis=1))
         features, place = self.features.with_generated(problem.learner.state(ensemble.chosen[used]))
-        generated = ensemble.coef[written + used]
-        coef = np.insert(ensemble.coef[:written], [place] * len(used), generated, axis=0)
+        generated = ensemble.coef[n_explicit + used]
+        coef = np.insert(ensemble.coef[:n_explicit], [place] * len(used), generated, axis=0)
         if features.deviations is not None:
             coef = coef / features.deviations[:, None]
         return SolveResult(
@@ -184,11 +187,15 @@ class BoostingFamily(Family[Boosting, Ensemble]):
         # The spec's own features, and of the model's only those that boosting found.
         features = self.features.with_generated(state)[0]
         scores = (features.read(self.training.table) @ coef).reshape(loss_only.shape)
-        seen = coef if features.deviations is None else (coef.T * features.deviations).T
+        standardised_coef = (
+            coef if features.deviations is None else (coef.T * features.deviations).T
+        )
         duals = duals_by_term(loss_only.problem, model.duals)
-        ensemble = Ensemble(np.zeros(0, np.intp), seen, loss_only.w_of(model.intercept), duals)
-        found = certify_boosting(self.problem, ensemble, scores)
-        return Recertified(found, self.check_minimiser(Budget()), scores)
+        ensemble = Ensemble(
+            np.zeros(0, np.intp), standardised_coef, loss_only.w_of(model.intercept), duals
+        )
+        certificate = certify_boosting(self.problem, ensemble, scores)
+        return Recertified(certificate, self.check_minimiser(Budget()), scores)
 
     def with_strength(self, index: int, strength: float) -> Self:
         spec = with_strength(self.spec, index, strength)
@@ -210,12 +217,12 @@ class BoostingFamily(Family[Boosting, Ensemble]):
         return PathStart(regularizer.strength * strength / l2)
 
     def scales(self, index: int, vanishes: bool) -> Scales:
-        written = self.problem.written
+        explicit = self.problem.explicit
         # Generated features are ±1.
         deviations = np.ones(1)
-        if written.shape[1]:
-            n = written.shape[0]
-            deviations = np.append(deviations, moments_of(written, np.full(n, 1 / n))[1])
+        if explicit.shape[1]:
+            n = explicit.shape[0]
+            deviations = np.append(deviations, moments_of(explicit, np.full(n, 1 / n))[1])
         sizes = self.problem.loss_only.problem.score_unit / deviations[deviations > 0]
         return scales_from_sizes(self.spec, index, vanishes, sizes)
 
@@ -230,7 +237,7 @@ class BoostingFamily(Family[Boosting, Ensemble]):
 
     def program_size(self) -> dict[str, int] | None:
         problem = self.problem
-        n_features = problem.written.shape[1] + problem.learner.count
+        n_features = problem.n_explicit + problem.learner.count
         return program_size(problem.loss_only.problem, problem.loss_only.shape[1] * n_features)
 
     def checkpoint_arrays(self, iterate: Any) -> dict[str, Array]:
@@ -242,16 +249,16 @@ class BoostingFamily(Family[Boosting, Ensemble]):
         if problem.rounds or not problem.learner.is_exact:
             return None
         n, k = problem.loss_only.shape
-        written = problem.written.shape[1]
+        n_explicit = problem.n_explicit
         if holds_kernel_solution(arrays):
             A, w, duals, *_ = kernel_solution_in(arrays, problem.loss_only)
             every = np.arange(problem.learner.count)
             return WarmStart(Ensemble(every, problem.edges(A), w, duals, A))
-        own = solution_in(arrays, problem.loss_only.problem)
+        of_loss = solution_in(arrays, problem.loss_only.problem)
         chosen = indices_in(arrays, "chosen", problem.learner.count)
-        coef = floats_in(arrays, "coef", written + len(chosen), k)
+        coef = floats_in(arrays, "coef", n_explicit + len(chosen), k)
         per_example = floats_in(arrays, "per_example", n, k) if "per_example" in arrays else None
-        return WarmStart(Ensemble(chosen, coef, own.w, own.duals, per_example))
+        return WarmStart(Ensemble(chosen, coef, of_loss.w, of_loss.duals, per_example))
 
     def dual_view(self, outcome: SolveResult) -> DualView:
         assert outcome.products is not None

@@ -1,6 +1,7 @@
 """Boosting:  minimise  loss(Fv + Hw + b) + Σ β₁|c| + ½β₂c²  over all the coefficients c of both.
 
-F is the features that are written out, and H those that a learner supplies on demand.
+F is the explicit features, and H those that a learner supplies on demand. A feature's *edge* is its
+product with the loss's dual on the scores.
 """
 
 from dataclasses import dataclass, field, replace
@@ -16,23 +17,28 @@ from convexlearn.functions.conic import Need
 
 
 class Ensemble(NamedTuple):
+    """A point of boosting. The fields' names are keys in checkpoints."""
+
     # The learner's features that are in use, in order.
     chosen: Indices
-    # A row for each written feature, and then for each of those.
+    # A row for each explicit feature, and then for each of those.
     coef: Array
+    # The variables of the loss-only problem, and a dual for each of its terms.
     w: Array
     duals: list[Array]
     # Where it was found in the kernel form, the coefficients per example.
     per_example: Array | None = None
-    # Whether the problem on the chosen features is known to have a minimiser.
+    # Without a penalty, whether the problem on the chosen features is known to have a minimiser.
     has_minimiser: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Boosting:
+    """A loss with `l1` and `l2` on the explicit features and on all those of a learner."""
+
     loss_only: LossOnlyProblem
     # Divided by their standard deviations, where they are standardised.
-    written: Array | SparseMatrix
+    explicit: Array | SparseMatrix
     learner: Learner
     l1: float
     l2: float
@@ -43,17 +49,24 @@ class Boosting:
     grams: list[Gram] = field(default_factory=list)
 
     @property
+    def n_explicit(self) -> int:
+        return int(self.explicit.shape[1])
+
+    @property
     def needs(self) -> frozenset[Need] | None:
+        """What its conic form needs beyond a linear program, or None if it has no such form."""
         needs = self.loss_only.problem.needs
         return needs | {"quadratic"} if needs is not None and self.l2 else needs
 
     def at_strengths(self, l1: float, l2: float) -> "Boosting":
+        """Return the problem with these strengths."""
         unit = self.loss_only.problem.score_unit
         loss_only = self.loss_only.sized((l1 + l2 * unit / 2) * unit)
         return replace(self, loss_only=loss_only, l1=l1, l2=l2)
 
     def design(self, chosen: Indices) -> Array | SparseMatrix:
-        return side_by_side([self.written, self.learner.columns(chosen)])
+        """Return the explicit features, and then the chosen ones of the learner."""
+        return side_by_side([self.explicit, self.learner.columns(chosen)])
 
     def scores(self, ensemble: Ensemble) -> Array:
         """Return the training rows' scores without the intercept."""
@@ -62,8 +75,8 @@ class Boosting:
         return self.design(ensemble.chosen) @ ensemble.coef
 
     def edges(self, G: Array) -> Array:
-        """Those of the written features, and then of all that the learner knows."""
-        return np.vstack([self.written.T @ G, self.learner.edges(G)])
+        """Return the edges of the explicit features, and then of all that the learner knows."""
+        return np.vstack([self.explicit.T @ G, self.learner.edges(G)])
 
     def penalties(self, coef: Array) -> Array:
         """Return the penalty on each output's coefficients."""
@@ -72,5 +85,5 @@ class Boosting:
 
     def zero_solution(self) -> Ensemble:
         zero = self.loss_only.problem.zero_solution()
-        coef = np.zeros((self.written.shape[1], self.loss_only.shape[1]))
+        coef = np.zeros((self.n_explicit, self.loss_only.shape[1]))
         return Ensemble(np.zeros(0, np.intp), coef, zero.w, zero.duals)

@@ -26,14 +26,14 @@ def certify_completion(
     left, values, right = factors.svd()
     probabilistic = False
 
-    def price(G: Array, _: float) -> PenaltyConjugate:
+    def conjugate(G: Array, _: float) -> PenaltyConjugate:
         nonlocal probabilistic
         norm = spectral_bound(problem.spread(G[:, 0]), left, right, problem.strength)
         probabilistic = norm.probabilistic
         return PenaltyConjugate(0.0, max(norm.value / problem.strength, 1.0))
 
     scores = factors.at(problem.rows, problem.columns)[:, None]
-    penalty = ImplicitPenalty(problem.strength * float(values.sum()), price)
-    found = certify_implicit(problem.loss_only, scores, penalty, Solution(w, [dual]))
-    point = solution._replace(dual=found.solution.duals[0])
-    return Certified(point, replace(found, is_randomised=probabilistic))
+    penalty = ImplicitPenalty(problem.strength * float(values.sum()), conjugate)
+    certificate = certify_implicit(problem.loss_only, scores, penalty, Solution(w, [dual]))
+    point = solution._replace(dual=certificate.solution.duals[0])
+    return Certified(point, replace(certificate, is_randomised=probabilistic))

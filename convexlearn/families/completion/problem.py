@@ -18,6 +18,8 @@ from convexlearn.problem.terms import Problem
 
 
 class LowRankSolution(NamedTuple):
+    """A point of a completion. The fields' names are keys in checkpoints."""
+
     factors: Factors
     # The intercept, measured from its origin; empty where there is none.
     w: Array
@@ -27,6 +29,8 @@ class LowRankSolution(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Completion:
+    """A smooth loss on the observed cells, at `rows` and `columns`, with the trace norm."""
+
     # The problem in the intercept alone, at W = 0, in one block.
     scalar: Problem
     rows: Indices
@@ -36,6 +40,7 @@ class Completion:
 
     @property
     def needs(self) -> frozenset[Need] | None:
+        """What its conic form needs beyond a linear program, or None if it has no such form."""
         needs = self.scalar.needs
         return None if needs is None else needs | {"semidefinite"}
 
@@ -46,20 +51,21 @@ class Completion:
         return LossOnlyProblem(self.scalar, nothing, (len(self.rows), 1))
 
     def given(self, factors: Factors) -> Problem:
-        """The problem in the intercept alone at this W, without the regularizer."""
+        """Return the problem in the intercept alone at this W, without the regularizer."""
         (block,) = self.scalar.blocks
         shift = block.shift + factors.at(self.rows, self.columns)
         return replace(self.scalar, blocks=(replace(block, shift=shift),))
 
     @cached_property
-    def _layout(self) -> tuple[Indices, Indices, Indices]:
+    def _csr_pattern(self) -> tuple[Indices, Indices, Indices]:
+        """The cells' order in a CSR matrix, with its indices and row pointers."""
         order = np.lexsort((self.columns, self.rows))
         starts = np.append(0, np.cumsum(np.bincount(self.rows, minlength=self.shape[0])))
         return order, self.columns[order], starts
 
     def spread(self, values: Array) -> SparseMatrix:
-        """The matrix with these values in the observed cells. A repeated cell gets their sum."""
+        """Return the matrix with these values in the observed cells, summed where one repeats."""
         from scipy import sparse
 
-        order, columns, starts = self._layout
+        order, columns, starts = self._csr_pattern
         return sparse.csr_array((values[order], columns, starts), self.shape)

@@ -6,7 +6,7 @@ A = G'G is cut into that subspace Q and the rest, and its largest eigenvalue is 
     [[‖Q'AQ‖, ‖rest'AQ‖], [‖rest'AQ‖, ‖rest'A·rest‖]].
 
 Only the last is not computed exactly. After k Lanczos steps from a random start in n dimensions,
-the chance that its estimate is too low by the share ε is at most 1.648·√n·exp(−√ε·(2k − 1))
+the chance that its estimate is too low by the fraction ε is at most 1.648·√n·exp(−√ε·(2k − 1))
 (Kuczyński and Woźniakowski 1992).
 """
 
@@ -21,17 +21,22 @@ FAILURE = 1e-12
 # Up to this side, A is formed and its eigenvalues are computed.
 LARGEST_EXACT = 1000
 # The steps after which the bound is tried. Each try has an equal part of the chance of failure.
-_CHECKPOINTS = (40, 80, 160, 320, 640, 1000, 1500, 2000)
+_TRIES = (40, 80, 160, 320, 640, 1000, 1500, 2000)
 
 
 class SpectralBound(NamedTuple):
+    """An upper bound, which if `probabilistic` fails with a chance of at most `FAILURE`."""
+
     value: float
     probabilistic: bool
 
 
 def spectral_bound(matrix: SparseMatrix, left: Array, right: Array, enough: float) -> SpectralBound:
-    """`left` and `right` are orthonormal guesses at the leading singular vectors. No work is spent
-    on a bound below `enough`."""
+    """Return an upper bound on the matrix's spectral norm.
+
+    `left` and `right` are orthonormal guesses at the leading singular vectors. No work is spent on
+    a bound below `enough`.
+    """
     if matrix.shape[0] < matrix.shape[1]:
         matrix = matrix.T
         right = left
@@ -39,7 +44,8 @@ def spectral_bound(matrix: SparseMatrix, left: Array, right: Array, enough: floa
     if n <= LARGEST_EXACT:
         largest = np.linalg.eigvalsh((matrix.T @ matrix).toarray())[-1]
         return SpectralBound(float(np.sqrt(max(largest, 0.0))), False)
-    inside = across = 0.0
+    inside = 0.0
+    across = 0.0
     if right.size:
         image = matrix.T @ (matrix @ right)
         core = right.T @ image
@@ -50,21 +56,19 @@ def spectral_bound(matrix: SparseMatrix, left: Array, right: Array, enough: floa
 
     lanczos = _Lanczos(matrix, right)
     bound = np.inf
-    logarithm = np.log(1.648 * np.sqrt(n) * len(_CHECKPOINTS) / FAILURE)
-    for steps in _CHECKPOINTS:
+    logarithm = np.log(1.648 * np.sqrt(n) * len(_TRIES) / FAILURE)
+    for steps in _TRIES:
         estimate, exact = lanczos.run(steps)
         bound = joined(estimate / (1 if exact else 1 - (logarithm / (2 * steps - 1)) ** 2))
-        if (
-            exact
-            or bound <= max(enough, (1 + 1e-8) * joined(estimate))
-            or estimate > 1.01 * max(enough**2, inside)
-        ):
+        is_tight = bound <= max(enough, (1 + 1e-8) * joined(estimate))
+        is_hopeless = estimate > 1.01 * max(enough**2, inside)
+        if exact or is_tight or is_hopeless:
             break
     return SpectralBound(bound, True)
 
 
 class _Lanczos:
-    """On G'G outside a subspace, with full reorthogonalisation."""
+    """Lanczos's method on G'G outside a subspace, with full reorthogonalisation."""
 
     def __init__(self, matrix: SparseMatrix, outside: Array) -> None:
         self.matrix = matrix
@@ -74,10 +78,10 @@ class _Lanczos:
         random = np.random.default_rng(zlib.crc32(matrix.data.tobytes()))
         self.next = random.standard_normal(matrix.shape[1])
         self.diagonal: list[float] = []
-        self.beside: list[float] = []
+        self.off_diagonal: list[float] = []
 
     def run(self, steps: int) -> tuple[float, bool]:
-        """The largest Ritz value after this many steps in all, and whether the space ran out."""
+        """Return the largest Ritz value after this many steps in all, and if the space ran out."""
         from scipy.linalg import eigvalsh_tridiagonal
 
         done = self.first + len(self.diagonal)
@@ -88,12 +92,15 @@ class _Lanczos:
             for _ in range(2):
                 self.next -= (self.basis[:row] @ self.next) @ self.basis[:row]
             length = float(np.linalg.norm(self.next))
-            if exact := length <= 1e-13 * before:
+            exact = bool(length <= 1e-13 * before)
+            if exact:
                 break
             self.basis[row] = self.next / length
             image = self.matrix @ self.basis[row]
             self.diagonal.append(float(image @ image))
-            self.beside.append(length)
+            self.off_diagonal.append(length)
             self.next = self.matrix.T @ image
-        values = eigvalsh_tridiagonal(self.diagonal, self.beside[1:]) if self.diagonal else [0.0]
+        values = (
+            eigvalsh_tridiagonal(self.diagonal, self.off_diagonal[1:]) if self.diagonal else [0.0]
+        )
         return float(values[-1]), exact

@@ -24,12 +24,12 @@ from convexlearn.kernels.pairs import Computed, Pairs
 from convexlearn.model.schema import OutputSchema
 from convexlearn.spec.spec import Spec, error_context, error_in
 
-# The share of the memory budget that keeps the kernel's rows. The rest is the solvers'.
+# The fraction of the memory budget that keeps the kernel's rows. The rest is the solvers'.
 CACHE_FRACTION = 0.7
-# Negative eigenvalues up to this share of the largest are the arithmetic's own.
+# Negative eigenvalues up to this fraction of the largest are the arithmetic's own.
 _ARITHMETIC = 1e-13
-# Values that were written with six digits, or as float32, are off by this share of the largest.
-_WRITTEN = 1e-6
+# Values that were written with six digits, or as float32, are off by this fraction of the largest.
+_FILE_PRECISION = 1e-6
 
 
 class FittedKernel(NamedTuple):
@@ -50,7 +50,7 @@ def nonlinear_problem(task: Task, fitted: FittedKernel) -> KernelProblem:
     if len(fitted.grams) > 1:
         return problem
     points = rows.inputs.matrix
-    problem = replace(problem, twins=cache(partial(_twins, fitted.kernel, points)))
+    problem = replace(problem, duplicates=cache(partial(_duplicates, fitted.kernel, points)))
     return replace(problem, unresolved=cache(partial(_unresolved, fitted.kernel, points, problem)))
 
 
@@ -77,8 +77,12 @@ def fit_kernel(spec: Spec, kernel: Kernel, rows: EncodedRows, table: Table) -> F
     return FittedKernel(grams, kernel, kept_space)
 
 
-def _twins(kernel: Kernel, points: Points) -> Indices | None:
-    """Counts, and values that the user supplies, are taken to be the kernel itself."""
+def _duplicates(kernel: Kernel, points: Points) -> Indices | None:
+    """Return a number for each row, which is the same for equal rows.
+
+    Return None for counts, and for values that the user supplies: those are taken to be the kernel
+    itself.
+    """
     if all(leaf.takes_text or not leaf.is_trusted for leaf in kernel.leaves()):
         return None
     numeric = [leaf for leaf in kernel.leaves() if not leaf.takes_text]
@@ -88,20 +92,23 @@ def _twins(kernel: Kernel, points: Points) -> Indices | None:
 
 
 def _unresolved(kernel: Kernel, points: Points, problem: KernelProblem) -> Indices | None:
-    if (twins := problem.twins()) is None:
+    """Return the rows' `duplicates` if rounding hides part of the kernel's rank, or else None."""
+    if (duplicates := problem.duplicates()) is None:
         return None
     rank = pivoted_cholesky(problem.gram, largest_rank(problem)).matrix.shape[1]
-    return twins if rank < min(int(twins.max()) + 1, kernel.dimension(points)) else None
+    return duplicates if rank < min(int(duplicates.max()) + 1, kernel.dimension(points)) else None
 
 
 def kernel_problem(
     spec: Spec, schema: OutputSchema, rows: EncodedRows, grams: list[Gram]
 ) -> KernelProblem:
+    """Return the spec's loss and penalties on these rows, under these kernels."""
     bare = KernelProblem(loss_only_of(spec, schema, rows), grams, [], spec.solve.memory * 1e9)
     return with_spec_penalties(bare, spec)
 
 
 def with_spec_penalties(problem: KernelProblem, spec: Spec) -> KernelProblem:
+    """Return the problem with the spec's penalties and selection in place of its own."""
     loss_only = problem.loss_only
     k = problem.loss_only.shape[1]
     penalties = penalties_on_spectrum(spec, k)
@@ -112,6 +119,7 @@ def with_spec_penalties(problem: KernelProblem, spec: Spec) -> KernelProblem:
 
 
 def _check_leaf(spec: Spec, leaf: Kernel, points: Points, table: Table) -> None:
+    """Refuse a basic kernel whose columns do not suit it."""
     if leaf.takes_text:
         return
     width = points.numbers(leaf.columns).shape[1]
@@ -125,12 +133,14 @@ def _check_leaf(spec: Spec, leaf: Kernel, points: Points, table: Table) -> None:
 
 
 def _check_size(spec: Spec, diagonal: Array, table: Table) -> None:
-    if not (largest := np.abs(diagonal).max()):
+    """Warn of a kernel that is zero, and refuse one whose values are too large or too small."""
+    largest = np.abs(diagonal).max()
+    if not largest:
         table.warnings.append(
             "A kernel is zero on every row, so it learns nothing. Check its columns, or for "
             "strings lower its `length`."
         )
-    if largest and not SMALLEST_VALUE < largest < LARGEST_VALUE:
+    elif not SMALLEST_VALUE < largest < LARGEST_VALUE:
         place = table.where(int(np.nan_to_num(np.abs(diagonal), nan=np.inf).argmax()))
         message = (
             f"Its values reach {largest:.2g} at {place}, and must be between {SMALLEST_VALUE:g} "
@@ -142,16 +152,18 @@ def _check_size(spec: Spec, diagonal: Array, table: Table) -> None:
 def _semidefinite(
     spec: Spec, kernel: Kernel, pairs: Pairs, memory_budget: float, table: Table
 ) -> tuple[Pairs, Array | None]:
-    """Check values that the user supplies. Where they are repaired, also the space that is kept."""
+    """Check that values which the user supplies are positive semidefinite, and return them.
+
+    Where they are repaired, also return the eigenvectors that are kept.
+    """
     n = pairs.shape[0]
     repairs = any(getattr(leaf, "repair", None) for leaf in kernel.leaves())
-    rows = np.unique(
-        np.linspace(0, n - 1, min(max(int(np.sqrt(memory_budget / 32)), 2), n)).astype(np.intp)
-    )
+    n_checked = min(max(int(np.sqrt(memory_budget / 32)), 2), n)
+    rows = np.unique(np.linspace(0, n - 1, n_checked).astype(np.intp))
     K = dense(pairs.matrix(rows, rows))
     largest = float(np.abs(K).max())
     skew = np.abs(K - K.T)
-    if skew.max() > 10 * _WRITTEN * largest:
+    if skew.max() > 10 * _FILE_PRECISION * largest:
         i, j = np.unravel_index(skew.argmax(), skew.shape)
         message = (
             f"Its matrix is not symmetric: it is {K[i, j]:g} between {table.where(rows[i])} and "
@@ -164,26 +176,29 @@ def _semidefinite(
             "which is all that `solve.memory` allows. The certificate assumes that it is."
         )
     else:
-        pairs = _stored(K := (K + K.T) / 2)
+        K = (K + K.T) / 2
+        pairs = _stored(K)
     try:
         np.linalg.cholesky(K + np.eye(len(K)) * (_ARITHMETIC * np.linalg.norm(K) + 1e-300))
         return pairs, None
     except np.linalg.LinAlgError:
         values, vectors = np.linalg.eigh(K)
-    found = f"smallest eigenvalue is {values[0]:.6g}, beside a largest of {values[-1]:.6g}"
-    is_rounding = -values[0] <= 2 * _WRITTEN * np.sqrt(len(K)) * largest
+    eigenvalues = f"smallest eigenvalue is {values[0]:.6g}, beside a largest of {values[-1]:.6g}"
+    is_rounding = -values[0] <= 2 * _FILE_PRECISION * np.sqrt(len(K)) * largest
     remedy = "To set the negative ones to zero, add `repair: clip` to the kernel."
-    if len(rows) < n or isinstance(spec.kernel, MultipleKernel):
-        remedy = "Raise `solve.memory` to repair it." if len(rows) < n else "Repair it beforehand."
+    if len(rows) < n:
+        remedy = "Raise `solve.memory` to repair it."
+    elif isinstance(spec.kernel, MultipleKernel):
+        remedy = "Repair it beforehand."
     elif repairs or is_rounding:
         cause = "`repair: clip` asks" if repairs else "they are within the rounding of its values"
         table.warnings.append(
-            f"The kernel's {found}. The negative ones are set to zero, as {cause}."
+            f"The kernel's {eigenvalues}. The negative ones are set to zero, as {cause}."
         )
         kept = vectors[:, values > 0]
         return _stored(kept * values[values > 0] @ kept.T), kept
     raise error_in(
-        spec, f"Its matrix is not positive semidefinite: the {found}. {remedy}", "kernel"
+        spec, f"Its matrix is not positive semidefinite: the {eigenvalues}. {remedy}", "kernel"
     )
 
 

@@ -39,7 +39,7 @@ class ImplicitPenalty(NamedTuple):
     # For each output, unless the penalties tie them together.
     values: Entrywise
     # Takes the loss's dual on the scores, and the size of the objective.
-    price: Callable[[Array, float], PenaltyConjugate]
+    conjugate: Callable[[Array, float], PenaltyConjugate]
     violation: float = 0.0
 
 
@@ -48,8 +48,10 @@ def certify_implicit(
 ) -> Certificate:
     """Judge a point by its scores without the intercept, and by what its penalties say."""
     problem = loss_only.problem
-    if (limit := far_limit(problem)) is None or not np.isfinite(scores).all():
+    limit = far_limit(problem)
+    if limit is None or not np.isfinite(scores).all():
         return _certify(loss_only, scores, penalty, solution, strict=True)
+    # Far targets would swamp the gap of the other rows, so it must also hold with those pulled in.
     fitted = loss_only.entries(loss_only.loss, scores) + loss_only.loss.operator.apply(solution.w)
     nearer = loss_only.with_problem(pulled_in(problem, limit, [fitted]))
     near = _certify(nearer, scores, penalty, solution, strict=True)
@@ -75,20 +77,18 @@ def _certify(
     duals = None
     if objective > 0 and all(np.isfinite(alpha).all() for alpha in solution.duals):
         duals = feasible_dual(problem, solution.duals, denominator)
-    price = (
-        PenaltyConjugate(math.inf)
-        if duals is None
-        else penalty.price(loss_only.on_scores(duals), denominator)
-    )
+    conjugate = PenaltyConjugate(math.inf)
+    if duals is not None:
+        conjugate = penalty.conjugate(loss_only.on_scores(duals), denominator)
     bound = bound_at(problem, w, None)
     gained = 0.0
-    if duals is not None and price.cost < math.inf:
-        plain = bound_at(problem, w, [alpha / price.shrink for alpha in duals])
-        value = plain.value - price.cost
-        magnitude = plain.magnitude + price.cost
+    if duals is not None and conjugate.cost < math.inf:
+        of_loss = bound_at(problem, w, [alpha / conjugate.shrink for alpha in duals])
+        value = of_loss.value - conjugate.cost
+        magnitude = of_loss.magnitude + conjugate.cost
         # Even where the trivial bound is better, this dual is the one to go on from.
-        bound = plain._replace(value=max(value, bound.value), magnitude=magnitude)
-        gained = price.gained + gain_of_breaking(fitted, arguments, bound.duals)
+        bound = of_loss._replace(value=max(value, bound.value), magnitude=magnitude)
+        gained = conjugate.gained + gain_of_breaking(fitted, arguments, bound.duals)
     broken = max(violation(fitted, w, arguments), penalty.violation)
     certificate = judged(problem, w, objective, denominator, bound, gained, broken)
-    return with_group_gaps(certificate, scale.group_gaps(bound.duals, price.costs))
+    return with_group_gaps(certificate, scale.group_gaps(bound.duals, conjugate.costs))

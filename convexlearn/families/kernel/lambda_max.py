@@ -23,7 +23,7 @@ from convexlearn.solvers.search import WarmStart
 def kernel_lambda_max(
     task: CompiledTask, problem: KernelProblem, index: int, budget: Budget
 ) -> PathStart:
-    """Return it from the diagonal matrix of singular values, which is all that penalties see."""
+    """Return λ_max from the diagonal matrix of singular values, which is all that penalties see."""
     spec = task.spec
     loss_only = problem.loss_only
     k = problem.loss_only.shape[1]
@@ -31,24 +31,24 @@ def kernel_lambda_max(
     G = loss_only.on_scores(null.solution.duals)
     g = np.diag(singular_values(G, problem.gram @ G)).ravel()
     whole = Selection(np.arange(k * k), np.ones(k * k), k * k)
-    seen = unnamed_coefficients(k, k)
+    coefficients = unnamed_coefficients(k, k)
     terms = [
         Term(part.function, whole, origin=str(j))
         for j, regularizer in enumerate(spec.regularizer)
-        for part in regularizer.parts(seen)
+        for part in regularizer.parts(coefficients)
     ]
     zero = Solution(np.zeros(k * k), [np.zeros(k * k)] * len(terms))
-    found = threshold(terms, str(index), zero, g, null.objective, 1.0, budget)
+    result = threshold(terms, str(index), zero, g, null.objective, 1.0, budget)
     start = KernelSolution(np.zeros(loss_only.shape), null.solution.w, null.solution.duals)
     return PathStart(
-        found.factor * spec.regularizer[index].strength, found.vanishes, WarmStart(start)
+        result.factor * spec.regularizer[index].strength, result.vanishes, WarmStart(start)
     )
 
 
 def selection_lambda_max(
     task: CompiledTask, squares_at: Callable[[Array], Array], budget: Budget
 ) -> PathStart:
-    """Return it for a selection: a kernel with a price goes once α′Kα/2β falls short of that.
+    """Return λ_max for a selection: a kernel with a price goes once α′Kα/2β falls short of that.
 
     `squares_at` gives each kernel's α′Kα, for the loss's dual on the scores.
     """

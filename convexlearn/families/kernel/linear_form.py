@@ -25,8 +25,8 @@ from convexlearn.families.kernel.saved_points import (
     kernel_solution_in,
 )
 from convexlearn.families.kernel.solvers.newton import KernelNewton
-from convexlearn.families.kernel.solvers.selection import Routes
 from convexlearn.families.kernel.solvers.smo import SMO
+from convexlearn.families.kernel.solvers.through_kernel_form import ThroughKernelForm
 from convexlearn.families.linear.family import LinearFamily
 from convexlearn.features.columns import standardised
 from convexlearn.features.gram import Gram, singular_factor
@@ -38,7 +38,7 @@ from convexlearn.solvers.base import ProblemSolver, RouteSummary, Solver, Unavai
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.planner import automatic_routes
 from convexlearn.solvers.registry import KERNEL_SOLVERS
-from convexlearn.solvers.search import Incumbent, Searchable, WarmStart, search, start_at
+from convexlearn.solvers.search import Incumbent, Searchable, WarmStart
 from convexlearn.spec.spec import Spec, error_in
 
 # With more rows, one output and `l2`, forming XX′ alone takes as long as the routes on X itself.
@@ -53,6 +53,8 @@ class WithKernelForm(Solution):
 
 
 class _LinearGram(NamedTuple):
+    """The linear kernel, and the features that it is made of."""
+
     gram: Gram
     # The features as the regularizers see them, less `centre`.
     X: Array | SparseMatrix
@@ -141,8 +143,8 @@ class LinearKernelFamily(LinearFamily):
             return False
         if KernelNewton().why_unsupported(problem) is None:
             return True
-        has_room = 32.0 * n * n <= options.memory * 1e9
-        return is_wide and (has_room or SMO().why_unsupported(problem) is None)
+        fits_in_memory = 32.0 * n * n <= options.memory * 1e9
+        return is_wide and (fits_in_memory or SMO().why_unsupported(problem) is None)
 
     def candidates(
         self, solver: Solver[Problem, Solution], incumbent: Incumbent[Solution]
@@ -170,7 +172,7 @@ class LinearKernelFamily(LinearFamily):
 
     def summarise_route(self, solver: Solver[Problem, Solution]) -> RouteSummary:
         if isinstance(solver, InKernelForm):
-            return self.in_kernel_form.summarise_route(solver.routes[0])
+            return solver.summary(self.problem)
         return super().summarise_route(solver)
 
     def checkpoint_arrays(self, iterate: Any) -> dict[str, Array]:
@@ -181,9 +183,11 @@ class LinearKernelFamily(LinearFamily):
     def resume_from(self, arrays: Mapping[str, Array]) -> WarmStart[Solution] | Array | None:
         if not holds_kernel_solution(arrays):
             return super().resume_from(arrays)
-        own = solution_in(arrays, self.problem) if "w" in arrays else self.problem.zero_solution()
+        linear = (
+            solution_in(arrays, self.problem) if "w" in arrays else self.problem.zero_solution()
+        )
         per_example = kernel_solution_in(arrays, self.in_kernel_form.problem.loss_only)
-        return WarmStart(WithKernelForm(own.w, own.duals, per_example))
+        return WarmStart(WithKernelForm(linear.w, linear.duals, per_example))
 
 
 def with_any_kernel(task: Task) -> CompiledTask:
@@ -195,33 +199,18 @@ def with_any_kernel(task: Task) -> CompiledTask:
     return LinearFamily.on_task(task)
 
 
-class InKernelForm(Solver[Problem, Solution]):
-    """Runs routes of the kernel form on a linear model, and goes by the name of the first."""
+class InKernelForm(ThroughKernelForm[Problem, Solution]):
+    """Solves a linear model with K = XX′, and returns its weights W = X′A."""
 
+    task: LinearKernelFamily
     drawback = "the kernel form pays only with more features than rows"
-
-    def __init__(self, task: LinearKernelFamily, routes: Routes) -> None:
-        self.task = task
-        self.routes = routes
-        self.name = routes[0].name
-        self.forms = routes[0].forms
-        self.honours_time_limit = routes[0].honours_time_limit
-
-    def in_form(self, form: str) -> InKernelForm | None:
-        routes = [able for route in self.routes if (able := route.in_form(form))]
-        return InKernelForm(self.task, routes) if routes else None
-
-    def why_unsupported(self, problem: Problem) -> str | None:
-        return self.task.in_kernel_form.why_unsupported(self.routes[0])
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
         task = self.task
         point = self.start.in_kernel_form if isinstance(self.start, WithKernelForm) else None
-        for share in (0.5, 1e-3):
-            start = start_at(point)
-            inner = search(task.in_kernel_form, self.routes, share * tolerance, budget, start)
+        for fraction in (0.5, 1e-3):
+            inner = self.solve_kernel_form(fraction * tolerance, budget, point)
             point = inner.best.point
-            budget.credit(inner.found_by)
             linear = task.as_it_stands(Rewritten(problem), _as_linear(task, point))
             yield WithKernelForm(linear.w, linear.duals, point)
             if not inner.is_proved:
@@ -242,12 +231,13 @@ def _as_linear(task: LinearKernelFamily, solution: KernelSolution) -> Solution:
         intercept = intercept[0]
     duals = duals_by_term(problem, duals_by_origin(kernel.loss_only.problem, solution.duals))
     G = -(X.T @ kernel.loss_only.on_scores(solution.duals))
-    own = [G] * len(kernel.penalties)
+    of_penalties = [G] * len(kernel.penalties)
     if beta := kernel.strength:
         squares = filter(None, (as_quadratic(part.function) for part in kernel.penalties))
-        own = [G / (beta * square.softness) for square in squares]
+        of_penalties = [G / (beta * square.softness) for square in squares]
     elif solution.shares is not None:
         left, values, right = np.linalg.svd(G, full_matrices=False)
-        own = [left * share[: len(values)] @ right for share in solution.shares]
-    duals[len(problem.blocks) : len(problem.blocks) + len(own)] = [each.ravel() for each in own]
+        of_penalties = [left * share[: len(values)] @ right for share in solution.shares]
+    first = len(problem.blocks)
+    duals[first : first + len(of_penalties)] = [alpha.ravel() for alpha in of_penalties]
     return Solution(task.coordinates.from_user(coef, intercept), duals)

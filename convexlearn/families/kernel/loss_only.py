@@ -19,8 +19,11 @@ from convexlearn.spec.spec import Spec
 
 @dataclass(frozen=True, eq=False)
 class LossOnlyProblem:
-    """Scores are a matrix with a column for each output. w holds the intercepts, if there are any,
-    measured from their origin."""
+    """A loss with no features, to which the scores are given.
+
+    Scores are a matrix with a column for each output. w holds the intercepts, if there are any,
+    measured from their origin.
+    """
 
     # On no features, in one block. Its only penalty, if any, keeps the outputs in order.
     problem: Problem
@@ -36,8 +39,10 @@ class LossOnlyProblem:
         return self.problem.width > 0
 
     def sized(self, cheapest: float) -> "LossOnlyProblem":
-        """A loss that is a constraint has no size. The objective's is then the penalty on the
-        cheapest weights that move a score by a unit."""
+        """Return it with a size for the objective, if its loss is a constraint and so has none.
+
+        `cheapest` is the penalty on the cheapest weights that move a score by a unit.
+        """
         if not self.loss.function.is_constraint or not cheapest:
             return self
         return replace(
@@ -45,7 +50,7 @@ class LossOnlyProblem:
         )
 
     def given(self, scores: Array) -> Problem:
-        """The problem in the intercept alone, at these scores."""
+        """Return the problem in the intercept alone, at these scores."""
         loss, *others = (
             replace(term, shift=term.shift + self.entries(term, scores))
             for term in self.problem.terms
@@ -59,25 +64,30 @@ class LossOnlyProblem:
         return term.operator.of_scores(flat) if isinstance(term.operator, PerOutput) else flat
 
     def with_problem(self, problem: Problem) -> "LossOnlyProblem":
-        """Return the skeleton of another loss on the same rows, such as that of fewer outputs."""
+        """Return another loss on the same rows, such as that of fewer outputs."""
         design = problem.per_output
         return replace(self, problem=problem, shape=(self.shape[0], design.k if design else 1))
 
     def on_scores(self, duals: list[Array]) -> Array:
-        """The derivative of Σ α·z in the scores."""
-        pairs = zip((term.operator for term in self.problem.terms), duals, strict=False)
-        return total(a.on_scores(x).T if isinstance(a, PerOutput) else x[:, None] for a, x in pairs)
+        """Return the derivative of Σ α·z in the scores, for the duals of its first terms."""
+        operators = (term.operator for term in self.problem.terms)
+        return total(
+            operator.on_scores(alpha).T if isinstance(operator, PerOutput) else alpha[:, None]
+            for operator, alpha in zip(operators, duals, strict=False)
+        )
 
     def dual_of(self, on_scores: Array) -> Array:
-        """The loss's dual that gives this."""
+        """Return the loss's dual that has this derivative in the scores."""
         design = self.problem.per_output
         flat = on_scores.T.ravel()
         return flat if design is None or design.plus is None else flat[design.plus]
 
     def intercept(self, w: Array) -> Entrywise:
+        """Return the intercept that w stands for."""
         return self.coordinates.to_user(w)[1]
 
     def w_of(self, intercept: Entrywise) -> Array:
+        """Return the variables that stand for this intercept."""
         return np.atleast_1d(intercept - self.coordinates.origin)[: self.problem.width]
 
 

@@ -24,9 +24,12 @@ from convexlearn.penalties.selection import KernelSelection
 
 
 class KernelSolution(NamedTuple):
+    """A point of the kernel form. The fields' names are keys in checkpoints."""
+
+    # A, with a row for each example.
     coef: Array
+    # The variables of the loss-only problem, and a dual for each of its terms.
     w: Array
-    # One for each term of the skeleton.
     duals: list[Array]
     # Where there are several penalties, how they share the singular values of Φ′α: a row for each.
     shares: Array | None = None
@@ -36,6 +39,8 @@ class KernelSolution(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class KernelProblem:
+    """A loss on the scores KA + b, with penalties on the singular values of the weights."""
+
     loss_only: LossOnlyProblem
     # One, unless there is a selection among them.
     grams: list[Gram]
@@ -47,10 +52,11 @@ class KernelProblem:
     # which is the same for equal rows.
     unresolved: Callable[[], Indices | None] = lambda: None
     # For each row, a number that it shares with the rows that are equal to it, where that is known.
-    twins: Callable[[], Indices | None] = lambda: None
+    duplicates: Callable[[], Indices | None] = lambda: None
 
     @property
     def gram(self) -> Gram:
+        """The kernel's matrix, where there is only one."""
         (only,) = self.grams
         return only
 
@@ -64,6 +70,7 @@ class KernelProblem:
 
     @cached_property
     def needs(self) -> frozenset[Need] | None:
+        """What its conic form needs beyond a linear program, or None if it has no such form."""
         parts = self.penalties
         if self.selection is not None:
             parts = self.selection.parts([2] * len(self.grams), 1)
@@ -71,7 +78,7 @@ class KernelProblem:
         return None if needs is None else needs.union(*(p.function.needs or () for p in parts))
 
     def mixed(self, mix: Array) -> KernelProblem:
-        """The problem for one kernel, the sum at these weights."""
+        """Return the problem for one kernel, the sum of all at these weights."""
         used = [(gram, mu) for gram, mu in zip(self.grams, mix.tolist(), strict=True) if mu > 0]
         n = self.loss_only.shape[0]
         diagonal = sum((mu * gram.diagonal for gram, mu in used), np.zeros(n))

@@ -22,13 +22,13 @@ def holds_kernel_solution(arrays: Mapping[str, Array]) -> bool:
 
 
 def kernel_solution_in(arrays: Mapping[str, Array], loss_only: LossOnlyProblem) -> KernelSolution:
-    """Return that point, for a problem with this loss."""
+    """Return a checkpoint's point of the kernel form, for a problem with this loss."""
 
     def optional(name: str, *shape: int | None) -> Array | None:
         key = KERNEL_PREFIX + name
         return floats_in(arrays, key, *shape) if key in arrays else None
 
     coef = floats_in(arrays, f"{KERNEL_PREFIX}coef", *loss_only.shape)
-    own = solution_in(arrays, loss_only.problem, KERNEL_PREFIX)
+    of_loss = solution_in(arrays, loss_only.problem, KERNEL_PREFIX)
     shares = optional("shares", None, loss_only.shape[1])
-    return KernelSolution(coef, own.w, own.duals, shares, optional("mix", None))
+    return KernelSolution(coef, of_loss.w, of_loss.duals, shares, optional("mix", None))

@@ -12,7 +12,7 @@ _SPECTRUM_ROWS = 200
 # A fall by this factor between neighbouring eigenvalues leaves a level stretch in a path.
 _GAP = 1e3
 
-# Eigenvalues below this share of the trace are rounding error.
+# Eigenvalues below this fraction of the trace are rounding error.
 _ROUNDING = 1e-14
 
 

@@ -41,15 +41,18 @@ def linear_lambda_max(task: ExplicitTask, index: int, budget: Budget) -> PathSta
 
 
 def _by_its_size(task: Task, problem: Problem, index: int) -> PathStart:
-    """Where nothing is known of the null fit: the strength at which the loss is negligible beside
-    how much the regularizer changes among coefficients of their natural size."""
+    """Return a large strength where nothing is known of the null fit.
+
+    It makes the loss negligible beside how much the regularizer changes among coefficients of their
+    natural size.
+    """
     origin = dotted(("regularizer", index))
     random = np.random.default_rng(0)
-    own = [term for term in problem.penalties if term.origin == origin]
+    terms = [term for term in problem.penalties if term.origin == origin]
     points = problem.score_unit * random.normal(size=(4, problem.width))
     values = np.array(
         [
-            [sum(term.function.value(term.at(share * w)) for term in own) for share in (1.0, 0.1)]
+            [sum(term.function.value(term.at(scale * w)) for term in terms) for scale in (1.0, 0.1)]
             for w in (*points, *np.abs(points))
         ]
     )
@@ -59,15 +62,18 @@ def _by_its_size(task: Task, problem: Problem, index: int) -> PathStart:
 
 
 def _away_from_zero(task: ExplicitTask, problem: Problem, index: int, budget: Budget) -> PathStart:
-    """Where constraints forbid zero: the strength at which the rest of the objective is negligible
-    beside the regularizer, at the fit for the spec's own strength."""
+    """Return a large strength where constraints forbid zero.
+
+    It makes the rest of the objective negligible beside the regularizer, at the fit for the spec's
+    own strength.
+    """
     outcome = task.solve(budget)
     origin = dotted(("regularizer", index))
     w = outcome.certificate.solution.w
     regularizers = problem.penalties
     others = (term for term in problem.terms if term.origin != origin)
-    own = sum(t.function.value(t.at(w)) for t in regularizers if t.origin == origin)
+    penalty = sum(t.function.value(t.at(w)) for t in regularizers if t.origin == origin)
     rest = sum(summed(lambda t: t.function.value(t.at(w)), t) for t in others)
     rest = rest if problem.loss.is_constraint else max(rest, problem.reference)
-    factor = rest / (NEGLIGIBLE * own) if own else 0.0
+    factor = rest / (NEGLIGIBLE * penalty) if penalty else 0.0
     return PathStart(factor * task.spec.regularizer[index].strength, start=outcome.start)

@@ -32,6 +32,8 @@ _BEARABLE = 1e-7
 
 
 class NullFit(NamedTuple):
+    """A null fit, with its objective and the solver that found it."""
+
     # Of the whole problem. Only the duals of the loss and of terms that were kept mean anything.
     solution: Solution
     objective: float
@@ -39,28 +41,27 @@ class NullFit(NamedTuple):
 
 
 def null_fit(task: ExplicitTask, origin: str, budget: Budget) -> NullFit | None:
-    """None if the constraints admit none."""
+    """Return the fit with the terms of this origin held at zero, or None if there is none."""
     problem = task.problem
-    own = [term for term in problem.penalties if term.origin == origin]
+    terms = [term for term in problem.penalties if term.origin == origin]
     whole = replace(
         problem,
         penalties=tuple(
-            replace(term, function=Piecewise(equal_to(0.0))) if term in own else term
+            replace(term, function=Piecewise(equal_to(0.0))) if term in terms else term
             for term in problem.penalties
         ),
     )
-    kept = np.all([term.operator.column_norms == 0 for term in own], axis=0)
-    simple = not problem.is_distributed and all(
-        isinstance(term.operator, Selection) for term in own
-    )
-    narrow = (_without_columns(problem, kept) if simple else None) or _Narrow(whole)
+    kept = np.all([term.operator.column_norms == 0 for term in terms], axis=0)
+    restricted = _Restricted(whole)
+    if not problem.is_distributed and all(isinstance(t.operator, Selection) for t in terms):
+        restricted = _without_columns(problem, kept) or restricted
 
     def diagnose() -> None:
         is_attained(task, problem, problem.zero_solution().duals, budget)
-        check_feasible(task, narrow.problem, budget)
+        check_feasible(task, restricted.problem, budget)
 
     try:
-        solution, found_by = _solved(problem, narrow, budget, diagnose)
+        solution, found_by = _solved(problem, restricted, budget, diagnose)
     except InfeasibleError:
         return None
     arguments = problem.arguments(solution.w)
@@ -70,14 +71,16 @@ def null_fit(task: ExplicitTask, origin: str, budget: Budget) -> NullFit | None:
 
 
 def constant_fit(task: CompiledTask, problem: Problem, budget: Budget) -> NullFit:
-    """That of a problem in the intercepts alone, whose loss is no constraint."""
+    """Return the optimum of a problem in the intercepts alone, whose loss is no constraint."""
     is_attained(task, problem, problem.zero_solution().duals, budget)
-    narrow = None if problem.width else _without_columns(problem, np.zeros(0, bool))
-    solution, found_by = _solved(problem, narrow or _Narrow(problem), budget, lambda: None)
+    restricted = None if problem.width else _without_columns(problem, np.zeros(0, bool))
+    solution, found_by = _solved(problem, restricted or _Restricted(problem), budget, lambda: None)
     return NullFit(solution, problem.value(problem.arguments(solution.w)), found_by)
 
 
-class _Narrow(NamedTuple):
+class _Restricted(NamedTuple):
+    """The problem whose optimum is the null fit."""
+
     problem: Problem
     # If it has only some columns: which, and the term and rows that each of its terms comes from.
     columns: Indices | None = None
@@ -85,27 +88,28 @@ class _Narrow(NamedTuple):
 
 
 def _solved(
-    problem: Problem, narrow: _Narrow, budget: Budget, diagnose: Callable[[], None]
+    problem: Problem, restricted: _Restricted, budget: Budget, diagnose: Callable[[], None]
 ) -> tuple[Solution, SolverInfo]:
-    space = BareProblem(narrow.problem)
-    routes = preferred_solvers(narrow.problem)
+    """Solve the restricted problem, and return its point in the variables of the whole."""
+    space = BareProblem(restricted.problem)
+    routes = preferred_solvers(restricted.problem)
     incumbent = search(space, routes[:1], _TOLERANCE, budget)
     if not budget.spent and not incumbent.best.certificate.proves(_BEARABLE):
         diagnose()
         so_far = WarmStart(incumbent.best.point, incumbent.found_by)
         incumbent = search(space, routes[1:], _BEARABLE, budget, so_far)
-    found = incumbent.best.point
-    if narrow.columns is None:
-        return found, incumbent.found_by
+    point = incumbent.best.point
+    if restricted.columns is None:
+        return point, incumbent.found_by
     wide = problem.zero_solution()
-    wide.w[narrow.columns] = found.w[: len(narrow.columns)]
-    for (j, rows), alpha in zip(narrow.places, found.duals, strict=True):
+    wide.w[restricted.columns] = point.w[: len(restricted.columns)]
+    for (j, rows), alpha in zip(restricted.places, point.duals, strict=True):
         wide.duals[j][rows] = alpha
     return wide, incumbent.found_by
 
 
-def _without_columns(problem: Problem, kept: Mask) -> _Narrow | None:
-    """None if some term cannot do without the others."""
+def _without_columns(problem: Problem, kept: Mask) -> _Restricted | None:
+    """Return the problem on the kept columns, or None if some term cannot do without the others."""
     columns = np.flatnonzero(kept)
     blocks = tuple(replace(b, operator=_on_columns(b.operator, columns)) for b in problem.blocks)
     width = blocks[0].operator.shape[1]
@@ -129,10 +133,11 @@ def _without_columns(problem: Problem, kept: Mask) -> _Narrow | None:
             places.append((j, slice(None)))
         moved = relocated(operator, positions, width)
         penalties.append(replace(term, function=function, operator=moved))
-    return _Narrow(replace(problem, blocks=blocks, penalties=tuple(penalties)), columns, places)
+    return _Restricted(replace(problem, blocks=blocks, penalties=tuple(penalties)), columns, places)
 
 
 def _on_columns(operator: Operator, columns: Indices) -> Explicit:
+    """Return a block's operator on these columns alone."""
     if isinstance(operator, PerOutput):
         return operator.on(_on_columns(operator.base, columns[columns < operator.p]))
     assert isinstance(operator, Explicit)

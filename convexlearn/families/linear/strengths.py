@@ -56,14 +56,16 @@ def at_strength(base: ExplicitTask, latest: Problem, index: int, spec: Spec) -> 
         return problem if problem.is_distributed else None
     functions = [times(t.function, factor) for t in problem.penalties if t.origin == origin]
     if None in functions:
-        seen = NamedCoefficients(base.features, base.schema.n_outputs, base.training.table)
-        functions = [part.function for part in penalty_parts(spec, "regularizer", index, seen)]
-    found = with_penalties(latest, with_functions(problem.penalties, origin, functions))
+        coefficients = NamedCoefficients(base.features, base.schema.n_outputs, base.training.table)
+        functions = [
+            part.function for part in penalty_parts(spec, "regularizer", index, coefficients)
+        ]
+    restated = with_penalties(latest, with_functions(problem.penalties, origin, functions))
     if problem.is_distributed:
-        return found
-    needs_shrinking = factor > _DRIFT and initial_scale(found).max() >= _DRIFT
+        return restated
+    needs_shrinking = factor > _DRIFT and initial_scale(restated).max() >= _DRIFT
     is_too_shrunk = factor < 1 / _DRIFT and _has_shrunk_columns(problem)
-    return None if needs_shrinking or is_too_shrunk else found
+    return None if needs_shrinking or is_too_shrunk else restated
 
 
 def with_functions(
@@ -75,7 +77,7 @@ def with_functions(
 
 
 def _has_shrunk_columns(problem: Problem) -> bool:
-    """Whether some are far below the root mean square of one that they would otherwise have."""
+    """Return whether some columns are scaled far below their usual root mean square of one."""
     design = problem.per_output
     operators = [block.operator for block in problem.blocks] if design is None else [design.base]
     squares = sum(operator.column_norms**2 for operator in operators)

@@ -47,7 +47,7 @@ class ColumnGeneration(Adapter[Boosting, Ensemble]):
     def solutions(self, problem: Boosting, tolerance: float, budget: Budget) -> Iterator[Ensemble]:
         loss_only = problem.loss_only
         learner = problem.learner
-        written = problem.written.shape[1]
+        n_explicit = problem.n_explicit
         prices = list(_PRICES) if loss_only.loss.function.is_constraint else []
         ensemble = self.start if self.start and self.start.per_example is None else None
         chosen = ensemble.chosen if ensemble else np.zeros(0, np.intp)
@@ -80,7 +80,7 @@ class ColumnGeneration(Adapter[Boosting, Ensemble]):
             new = np.argsort(-excess)[: min(count, np.count_nonzero(excess))]
             if len(new) and objective < lowest and learner.is_exact:
                 is_weak = edges.max(axis=1, initial=0.0)[chosen] < 0.9 * problem.l1
-                chosen = chosen[ensemble.coef[written:].any(axis=1) | ~is_weak]
+                chosen = chosen[ensemble.coef[n_explicit:].any(axis=1) | ~is_weak]
                 lowest = objective * (1 - 1e-9)
             if not len(new):
                 if not prices:
@@ -111,7 +111,7 @@ class ColumnGeneration(Adapter[Boosting, Ensemble]):
         With too few columns a constraint could not be met, so breaking it has a `price` instead.
         """
         loss_only = problem.loss_only
-        written = problem.written.shape[1]
+        n_explicit = problem.n_explicit
         names = self.task.features.names
         design = problem.design(chosen)
         linear = on_design(
@@ -120,7 +120,7 @@ class ColumnGeneration(Adapter[Boosting, Ensemble]):
             design
             if design.shape[1] or loss_only.has_intercept
             else np.zeros((design.shape[0], 1)),
-            lambda j: names[j] if j < written else f"boosted feature {j - written + 1}",
+            lambda j: names[j] if j < n_explicit else f"boosted feature {j - n_explicit + 1}",
         )
         if price is not None:
             unit = loss_only.problem.score_unit
@@ -136,19 +136,22 @@ class ColumnGeneration(Adapter[Boosting, Ensemble]):
             inner = search(linear, routes, tolerance / 10, budget, start, is_penalised)
         point, certificate, _ = inner.best
         coef, intercept = linear.coordinates.to_user(point.w)
-        coef = coef.reshape(-1, loss_only.shape[1])[: written + len(chosen)]
+        coef = coef.reshape(-1, loss_only.shape[1])[: n_explicit + len(chosen)]
         duals = duals_by_term(loss_only.problem, duals_by_origin(linear.problem, point.duals))
-        found = Ensemble(chosen, coef, loss_only.w_of(intercept), duals, None, inner.has_minimiser)
-        return found, certificate.objective
+        # Under a penalty the search took a minimiser for granted. The family's own check decides.
+        has_minimiser = inner.has_minimiser and not is_penalised
+        ensemble = Ensemble(chosen, coef, loss_only.w_of(intercept), duals, None, has_minimiser)
+        return ensemble, certificate.objective
 
 
 def _carried(task: ExplicitTask, problem: Boosting, earlier: Ensemble, chosen: Indices) -> Solution:
     """Return an ensemble as a point of the task on these columns."""
     loss_only = problem.loss_only
-    written = problem.written.shape[1]
+    n_explicit = problem.n_explicit
     _, here, there = np.intersect1d(chosen, earlier.chosen, return_indices=True)
-    coef = np.zeros((written + len(chosen), loss_only.shape[1]))
-    coef[:written], coef[written + here] = earlier.coef[:written], earlier.coef[written + there]
+    coef = np.zeros((n_explicit + len(chosen), loss_only.shape[1]))
+    coef[:n_explicit] = earlier.coef[:n_explicit]
+    coef[n_explicit + here] = earlier.coef[n_explicit + there]
     coef = coef[:, 0] if task.schema.kind == "single" else coef
     duals = duals_by_term(task.problem, duals_by_origin(loss_only.problem, earlier.duals))
     return Solution(task.coordinates.from_user(coef, loss_only.intercept(earlier.w)), duals)

@@ -5,7 +5,10 @@ from convexlearn.solvers.base import Solver
 
 
 class KernelSolver(Solver[KernelProblem, KernelSolution]):
-    """With `l2` the coefficients are the dual over −β, so it serves both forms."""
+    """A solver that works on the kernel itself, under `l2`.
+
+    There the coefficients are the dual over −β, so it serves both forms.
+    """
 
     def why_unsupported(self, problem: KernelProblem) -> str | None:
         if problem.strength is None:

@@ -12,8 +12,8 @@ from convexlearn.certificate.gap import Certified
 from convexlearn.compiler.task import Task
 from convexlearn.families.kernel.problem import KernelProblem, KernelSolution
 from convexlearn.families.kernel.search import BareKernel
-from convexlearn.families.kernel.solvers import level_cuts as levels
 from convexlearn.families.kernel.solvers.base import KernelSolver
+from convexlearn.families.kernel.solvers.level_cuts import RATIONALE, LevelCuts
 from convexlearn.families.kernel.solvers.preferences import single_kernel_routes
 from convexlearn.families.kernel.solvers.through_factor import ThroughFactor
 from convexlearn.solvers.base import RouteSummary, Solver
@@ -57,13 +57,16 @@ class LevelMethod(Solver[KernelProblem, KernelSolution]):
     The fits are made by `inner`, or else by the preferred routes for one kernel.
     """
 
-    rationale = levels.RATIONALE
-    forms = ("kernel", "dual")
+    rationale = RATIONALE
+    forms: tuple[str, ...] = ("kernel", "dual")
 
     def __init__(self, task: Task, inner: KernelSolver | None = None) -> None:
         self.task = task
         self.inner = inner
         self.name = LEVEL_METHOD if inner is None else inner.name
+        if inner is None:
+            # Under `form: primal` its fits go through a factor.
+            self.forms = (*self.forms, "primal")
 
     def why_unsupported(self, problem: KernelProblem) -> str | None:
         return None if self.inner is None else self.inner.why_unsupported(problem)
@@ -90,10 +93,11 @@ class LevelMethod(Solver[KernelProblem, KernelSolution]):
         yield incumbent.best.point
 
     def _close_gap(self, problem: KernelProblem, incumbent: Incumbent[KernelSolution]) -> None:
+        """Take steps of the level method, until the incumbent is final or progress stalls."""
         budget = incumbent.budget
         selection = problem.selection
         assert selection is not None
-        cuts = levels.LevelCuts(selection.price is None)
+        cuts = LevelCuts(selection.price is None)
         price = selection.price or 0.0
         start = self.start
         mix: Array | None = selection.weights(np.full(len(problem.grams), 1e100))
@@ -116,8 +120,8 @@ class LevelMethod(Solver[KernelProblem, KernelSolution]):
             if not incumbent.is_final and np.isfinite(best.objective):
                 assert point.mix is not None
                 distance = best.objective - best.lower_bound
-                mix, shares = cuts.propose(point.mix, best.objective, distance)
-                averaged = [shares @ np.array(each) for each in zip(*duals, strict=True)]
+                mix, weights = cuts.propose(point.mix, best.objective, distance)
+                averaged = [weights @ np.array(each) for each in zip(*duals, strict=True)]
                 incumbent.update(point._replace(duals=averaged))
             gap = incumbent.best.certificate.gap
             if gap < gap_to_halve / 2:
@@ -168,13 +172,14 @@ class JointProgram(ThroughFactor):
     ) -> Iterator[KernelSolution]:
         assert problem.selection is not None
         _store_kernels(problem, budget)
-        if budget.spent or (found := self.factor_of(problem, _WIDEST_RESERVE)) is None:
+        on_factors = None if budget.spent else self.factor_of(problem, _WIDEST_RESERVE)
+        if on_factors is None:
             return
-        for share in (0.1, 1e-3):
-            joint = self.solve_linear(found, share * tolerance, budget)
-            mix = problem.selection.weights(found.lengths(joint.best.point))
+        for fraction in (0.1, 1e-3):
+            joint = self.solve_linear(on_factors, fraction * tolerance, budget)
+            mix = problem.selection.weights(on_factors.lengths(joint.best.point))
             # One vector of coefficients must serve all the kernels. A fit at this mix gives it.
             fit = _fit_at(problem.mixed(mix), self._routes_for, tolerance / 4, budget)
-            yield fit.point._replace(mix=mix, duals=found.duals(joint.best.point))
+            yield fit.point._replace(mix=mix, duals=on_factors.duals(joint.best.point))
             if budget.spent or not joint.is_proved:
                 return

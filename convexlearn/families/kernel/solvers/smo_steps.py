@@ -1,4 +1,8 @@
-"""The compiled inner loops of `smo`, on the kernel's block for a working set."""
+"""The compiled inner loops of `smo`, on the kernel's block for a working set.
+
+Each variable has a cost of its own, beside the kernel's quadratic. `costs` has a row for each: the
+fields of `SeparableConjugate`, which are lower, upper, below, above, softness and barrier.
+"""
 
 import numpy as np
 
@@ -10,9 +14,9 @@ BLOCKED = 1e300
 
 
 @compiled
-def _own(shape: Array, i: int, x: float, rising: bool) -> tuple[float, float, float]:
-    """The slope and curvature of variable i's own cost at x, and how far it can go that way."""
-    lower, upper, below, above, softness, barrier = shape[i]
+def _separable_cost(costs: Array, i: int, x: float, rising: bool) -> tuple[float, float, float]:
+    """Return the slope and curvature of variable i's cost at x, and its slack in one direction."""
+    lower, upper, below, above, softness, barrier = costs[i]
     positive = x >= 0 if rising else x > 0
     slope = (above if positive else below) + softness * x
     curvature = softness
@@ -20,48 +24,54 @@ def _own(shape: Array, i: int, x: float, rising: bool) -> tuple[float, float, fl
         left = max(upper - lower - abs(x), 1e-300)
         slope += barrier / left if upper > 0 else -barrier / left
         curvature += barrier / left**2
-    room = upper - x if rising else x - lower
+    slack = upper - x if rising else x - lower
     if below != above and positive != rising:
-        room = abs(x)
-    return slope, curvature, room
+        slack = abs(x)
+    return slope, curvature, slack
 
 
 @compiled
-def slopes(shape: Array, alpha: Array, up: Array, down: Array, first: int, last: int) -> None:
+def slopes(costs: Array, alpha: Array, up: Array, down: Array, first: int, last: int) -> None:
     """Set the slopes of their own costs for raising and for lowering these variables."""
     for i in range(first, last):
-        slope, _, room = _own(shape, i, alpha[i], True)
-        up[i] = slope if room > 0 else BLOCKED
-        slope, _, room = _own(shape, i, alpha[i], False)
-        down[i] = slope if room > 0 else -BLOCKED
+        slope, _, slack = _separable_cost(costs, i, alpha[i], True)
+        up[i] = slope if slack > 0 else BLOCKED
+        slope, _, slack = _separable_cost(costs, i, alpha[i], False)
+        down[i] = slope if slack > 0 else -BLOCKED
 
 
 @compiled
-def _length(shape: Array, alpha: Array, i: int, j: int, pull: float, bend: float) -> float:
-    """The best t in raising variable i and lowering j by it, where −1 stands for neither. `pull`
-    and `bend` are the slope and curvature of the kernel's part."""
+def _step_length(
+    costs: Array, alpha: Array, i: int, j: int, kernel_slope: float, kernel_curvature: float
+) -> float:
+    """Return the best t for raising variable i and lowering j by it, where −1 is neither."""
     low = 0.0
     high = BLOCKED
     t = 0.0
     exact = True
     for attempt in range(50):
-        slope = pull + bend * t
-        curvature = bend
+        slope = kernel_slope + kernel_curvature * t
+        curvature = kernel_curvature
         for index, sign in ((i, 1.0), (j, -1.0)):
             if index >= 0:
-                own = _own(shape, index, alpha[index] + sign * t, sign > 0)
-                slope = slope + sign * own[0]
-                curvature = curvature + own[1]
+                cost = _separable_cost(costs, index, alpha[index] + sign * t, sign > 0)
+                slope = slope + sign * cost[0]
+                curvature = curvature + cost[1]
                 if attempt == 0:
-                    high = min(high, own[2])
-                    exact = exact and shape[index, 5] == 0
+                    high = min(high, cost[2])
+                    exact = exact and costs[index, 5] == 0
         step = -slope / curvature
         if exact or abs(step) <= 1e-4 * t:
             return min(t + step, high)
-        low, high = (t, high) if slope < 0 else (low, t)
+        if slope < 0:
+            low = t
+        else:
+            high = t
         if t + step < high and t + step > low:
             t += step
-        elif attempt == 0 and _falls_to_the_end(shape, alpha, i, j, pull + bend * high, high):
+        elif attempt == 0 and _falls_to_the_end(
+            costs, alpha, i, j, kernel_slope + kernel_curvature * high, high
+        ):
             return high
         else:
             t = (low + high) / 2
@@ -69,35 +79,45 @@ def _length(shape: Array, alpha: Array, i: int, j: int, pull: float, bend: float
 
 
 @compiled
-def _falls_to_the_end(shape: Array, alpha: Array, i: int, j: int, pull: float, t: float) -> bool:
-    rising = _own(shape, i, alpha[i] + t, False)[0] if i >= 0 else 0.0
-    return pull + rising - (_own(shape, j, alpha[j] - t, True)[0] if j >= 0 else 0.0) <= 0
+def _falls_to_the_end(
+    costs: Array, alpha: Array, i: int, j: int, kernel_slope: float, t: float
+) -> bool:
+    """Return whether the objective is still falling at the end t of the step."""
+    rising = _separable_cost(costs, i, alpha[i] + t, False)[0] if i >= 0 else 0.0
+    return (
+        kernel_slope
+        + rising
+        - (_separable_cost(costs, j, alpha[j] - t, True)[0] if j >= 0 else 0.0)
+        <= 0
+    )
 
 
 @compiled
-def _move(shape: Array, alpha: Array, i: int, t: float) -> None:
-    """A step that uses up the room lands on the bound exactly."""
-    room = _own(shape, i, alpha[i], t > 0)[2]
-    crossing = shape[i, 2] != shape[i, 3] and alpha[i] * t < 0
-    end = 0.0 if crossing else shape[i, 1 if t > 0 else 0]
-    alpha[i] = end if abs(t) >= room else alpha[i] + t
+def _move(costs: Array, alpha: Array, i: int, t: float) -> None:
+    """Add t to variable i. A step that uses up the slack lands on the bound exactly."""
+    slack = _separable_cost(costs, i, alpha[i], t > 0)[2]
+    crossing = costs[i, 2] != costs[i, 3] and alpha[i] * t < 0
+    end = 0.0 if crossing else costs[i, 1 if t > 0 else 0]
+    alpha[i] = end if abs(t) >= slack else alpha[i] + t
 
 
 @compiled
 def descend(
-    K: Array, shape: Array, alpha: Array, f: Array, paired: bool, goal: float, most: int
+    K: Array, costs: Array, alpha: Array, f: Array, paired: bool, goal: float, most: int
 ) -> tuple[int, float]:
-    """Steps on ½α′Kα + Σ own costs, keeping f = Kα + a constant, until no variable or pair has a
-    slope over `goal`. Pairs keep Σα, and are chosen by second-order gain (Fan, Chen and Lin 2005).
-    Returns the steps taken and the steepest slope left."""
+    """Take steps on ½α′Kα + Σ costs, until no variable or pair has a slope over `goal`.
+
+    It keeps f = Kα + a constant. Pairs keep Σα, and are chosen by second-order gain (Fan, Chen and
+    Lin 2005). Return the number of steps taken and the steepest slope left.
+    """
     m = len(alpha)
     up = np.empty(m)
     down = np.empty(m)
     gains = np.empty(m)
-    slopes(shape, alpha, up, down, 0, m)
-    own = np.diag(K).copy()
-    floor = 1e-13 * own.max() + 1e-300
-    stiff = own + shape[:, 4]
+    slopes(costs, alpha, up, down, 0, m)
+    diagonal = np.diag(K).copy()
+    floor = 1e-13 * diagonal.max() + 1e-300
+    curvatures = diagonal + costs[:, 4]
     steepest = np.inf
     for step in range(most):
         i = 0
@@ -113,15 +133,15 @@ def descend(
         if steepest <= goal:
             return step, steepest
         row = K[i]
-        own_i = stiff[i]
+        curvature_i = curvatures[i]
         if paired:
             for t in range(m):
                 slope = max(f[t] + down[t] - least, 0.0)
-                gains[t] = slope * slope / max(own_i + stiff[t] - 2 * row[t], floor)
+                gains[t] = slope * slope / max(curvature_i + curvatures[t] - 2 * row[t], floor)
         else:
             for t in range(m):
                 slope = max(max(f[t] + down[t], -f[t] - up[t]), 0.0)
-                gains[t] = slope * slope / max(stiff[t], floor)
+                gains[t] = slope * slope / max(curvatures[t], floor)
         j = 0
         best = -1.0
         for t in range(m):
@@ -129,20 +149,21 @@ def descend(
                 j = t
                 best = gains[t]
         if paired:
-            bend = max(own[i] + own[j] - 2 * row[j], floor)
-            rise = fall = _length(shape, alpha, i, j, f[i] - f[j], bend)
+            kernel_curvature = max(diagonal[i] + diagonal[j] - 2 * row[j], floor)
+            rise = _step_length(costs, alpha, i, j, f[i] - f[j], kernel_curvature)
+            fall = rise
         elif f[j] + up[j] < 0:
             i = j
-            rise = _length(shape, alpha, j, -1, f[j], max(own[j], floor))
+            rise = _step_length(costs, alpha, j, -1, f[j], max(diagonal[j], floor))
             fall = 0.0
         else:
             i = j
             rise = 0.0
-            fall = _length(shape, alpha, -1, j, -f[j], max(own[j], floor))
+            fall = _step_length(costs, alpha, -1, j, -f[j], max(diagonal[j], floor))
         for index, change in ((i, rise), (j, -fall)):
             if change != 0:
-                _move(shape, alpha, index, change)
-                slopes(shape, alpha, up, down, index, index + 1)
+                _move(costs, alpha, index, change)
+                slopes(costs, alpha, up, down, index, index + 1)
         first = K[i]
         second = K[j]
         for t in range(m):
@@ -151,10 +172,13 @@ def descend(
 
 
 @compiled
-def trade(K: Array, u: Array, r: Array, goal: float, most: int) -> int:
-    """For the multiclass hinge. Row i spreads its weight over the classes as u[:, i], and r holds
-    their scores with costs. In passes over the rows, weight goes from a row's lowest class in use
-    to its highest, where they differ by much. Returns the steps taken."""
+def descend_on_simplices(K: Array, u: Array, r: Array, goal: float, most: int) -> int:
+    """Take steps on the dual of the multiclass hinge, and return their number.
+
+    Row i spreads its weight over the classes as u[:, i], and r holds their scores with costs. In
+    passes over the rows, weight goes from a row's lowest class in use to its highest, where they
+    differ by much.
+    """
     k, m = u.shape
     level = np.inf
     steps = 0
@@ -172,7 +196,8 @@ def trade(K: Array, u: Array, r: Array, goal: float, most: int) -> int:
             steepest = max(steepest, slope)
             if slope > level:
                 moved = min(slope / (2 * K[i, i] + 1e-300), u[low, i])
-                u[high, i], u[low, i] = u[high, i] + moved, u[low, i] - moved
+                u[high, i] += moved
+                u[low, i] -= moved
                 row = K[i]
                 falling = r[high]
                 rising = r[low]
@@ -184,5 +209,5 @@ def trade(K: Array, u: Array, r: Array, goal: float, most: int) -> int:
         if steepest <= goal:
             break
         level = max(steepest / 4, goal)
-        steps = steps + 1
+        steps += 1
     return steps

@@ -41,14 +41,16 @@ class ThroughFactor(Adapter[KernelProblem, KernelSolution]):
         widths = None if problem.selection is None else [2] * len(problem.grams)
         return why_unsupported_on_design(self.inner, self.task, 2 * len(problem.grams), widths)
 
-    def factor_of(self, problem: KernelProblem, most: int) -> Factored | None:
-        """Return the linear model, or None if the route is optional and the rank is over `most`."""
+    def factor_of(self, problem: KernelProblem, most_rank: int) -> Factored | None:
+        """Return the linear model, or None if the route is optional and the rank is too high."""
         # Where there is a start there will be more solves, so the factor is kept.
         keep = self.start is not None
-        is_turned = self.inner is not None and self.inner.needs_even_columns
+        is_rotated = self.inner is not None and self.inner.needs_even_columns
         if self.is_optional:
-            return factored(self.task, problem, min(most, largest_rank(problem)), keep, is_turned)
-        return required_factors(self.task, problem, keep, is_turned)
+            return factored(
+                self.task, problem, min(most_rank, largest_rank(problem)), keep, is_rotated
+            )
+        return required_factors(self.task, problem, keep, is_rotated)
 
     def summary(self, problem: KernelProblem) -> RouteSummary:
         linear = required_factors(self.task, problem).task
@@ -60,47 +62,47 @@ class ThroughFactor(Adapter[KernelProblem, KernelSolution]):
         return summary._replace(rewrites=steps + summary.rewrites, form="kernel")
 
     def solve_linear(
-        self, found: Factored, tolerance: float, budget: Budget, start: Solution | None = None
+        self, on_factor: Factored, tolerance: float, budget: Budget, start: Solution | None = None
     ) -> Incumbent[Solution]:
         """Search the linear model, and credit what finds its best point."""
-        routes = inner_routes(self, found.task)
+        routes = inner_routes(self, on_factor.task)
         # The kernel's own family has settled whether a minimiser exists.
-        inner = search(found.task, routes, tolerance, budget, start_at(start), True)
+        inner = search(on_factor.task, routes, tolerance, budget, start_at(start), True)
         budget.credit(inner.found_by._replace(form="kernel"))
         return inner
 
     def solutions(
         self, problem: KernelProblem, tolerance: float, budget: Budget
     ) -> Iterator[KernelSolution]:
-        found = None
+        on_factor = None
         with budget.abandoning():
-            found = self.factor_of(problem, LARGEST_FACTOR // problem.loss_only.shape[1])
-        if found is None:
+            on_factor = self.factor_of(problem, LARGEST_FACTOR // problem.loss_only.shape[1])
+        if on_factor is None:
             return
-        start = self.start and found.lowered(self.start)
-        for share in (0.1, 1e-4):
+        start = self.start and on_factor.lowered(self.start)
+        for fraction in (0.1, 1e-4):
             try:
-                with budget.keeping(partial(_lifted, found)):
-                    inner = self.solve_linear(found, share * tolerance, budget, start)
+                with budget.keeping(partial(_lifted, on_factor)):
+                    inner = self.solve_linear(on_factor, fraction * tolerance, budget, start)
             except InfeasibleError:
                 if _has_ball(problem) or problem.unresolved() is None:
                     raise
                 # What the factor cannot fit, directions that rounding hides from it might.
-                self._check_twins(problem, budget)
+                self._check_duplicates(problem, budget)
                 return
-            yield from found.lifted(inner.best.point)
+            yield from on_factor.lifted(inner.best.point)
             if not budget.spent and not inner.best.certificate.feasible:
                 # In the factor, rounding may have told equal rows apart.
-                self._check_twins(problem, budget)
+                self._check_duplicates(problem, budget)
             if budget.spent or not inner.is_proved:
                 return
 
-    def _check_twins(self, problem: KernelProblem, budget: Budget) -> None:
+    def _check_duplicates(self, problem: KernelProblem, budget: Budget) -> None:
         """Raise if the loss cannot be met even with a score of its own for each distinct row."""
         from scipy import sparse
 
-        if not _has_ball(problem) and (twins := problem.twins()) is not None:
-            each_alone = sparse.eye_array(twins.max() + 1, format="csr")[twins]
+        if not _has_ball(problem) and (duplicates := problem.duplicates()) is not None:
+            each_alone = sparse.eye_array(duplicates.max() + 1, format="csr")[duplicates]
             linear = on_design(self.task, each_alone, str)
             check_feasible(linear, linear.problem, budget)
 
@@ -109,9 +111,9 @@ def _has_ball(problem: KernelProblem) -> bool:
     return any(part.function.is_constraint for part in problem.penalties)
 
 
-def _lifted(found: Factored, solution: Solution) -> KernelSolution | None:
+def _lifted(on_factor: Factored, solution: Solution) -> KernelSolution | None:
     """Return an iterate as coefficients per example, or None if it is a subproblem's."""
-    own = found.task.problem.zero_solution()
-    if [a.shape for a in (solution.w, *solution.duals)] != [a.shape for a in (own.w, *own.duals)]:
+    zero = on_factor.task.problem.zero_solution()
+    if [a.shape for a in (solution.w, *solution.duals)] != [a.shape for a in (zero.w, *zero.duals)]:
         return None
-    return list(found.lifted(solution))[-1]
+    return list(on_factor.lifted(solution))[-1]

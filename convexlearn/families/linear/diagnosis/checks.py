@@ -18,7 +18,7 @@ def check_solvable(task: ExplicitTask, budget: Budget) -> None:
 
 
 def has_minimiser(task: ExplicitTask, best: Certificate | None, budget: Budget) -> bool:
-    """Whether one is known to exist. Raises UnboundedError if none does."""
+    """Return whether a minimiser is known to exist. Raise UnboundedError if none does."""
     if budget.spent and not (best and best.proves(task.spec.solve.tolerance)):
         # The status is `limit` either way.
         return False

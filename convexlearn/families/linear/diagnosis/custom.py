@@ -31,7 +31,7 @@ _SLACK = 1e-7
 
 
 def check_program(task: ExplicitTask, budget: Budget) -> None:
-    """Raises if it can show that the problem is infeasible, or its objective has no lower bound."""
+    """Raise if the problem can be shown to be infeasible, or its objective unbounded below."""
     problem = task.problem
     confining = (t for t in problem.terms if t.function.is_constraint or _is_custom(t))
     origins = list(dict.fromkeys(term.origin for term in confining))
@@ -47,19 +47,21 @@ def check_program(task: ExplicitTask, budget: Budget) -> None:
         answer = _run(program, budget)
         if answer.claim == "unbounded" and answer.ray is not None:
             fall = -float(program.q @ answer.ray)
-            if fall > _SLACK * np.abs(program.q) @ np.abs(answer.ray) and _recedes(
-                program, answer.ray
-            ):
-                raise _endless(task, answer.ray[: problem.width])
+            is_real = fall > _SLACK * np.abs(program.q) @ np.abs(answer.ray)
+            if is_real and _recedes(program, answer.ray):
+                raise _no_minimiser_error(task, answer.ray[: problem.width])
 
 
 def check_minimiser(task: ExplicitTask, best: Certificate, budget: Budget) -> bool:
-    """Raises if the objective falls for ever without reaching its infimum. False if that could not
-    be settled. What leaves the custom terms' arguments as they are is the usual check's to find."""
+    """Raise if the objective falls for ever without reaching its infimum.
+
+    Return whether that could be settled. What leaves the custom terms' arguments as they are is the
+    usual check's to find.
+    """
     problem = task.problem
     w = best.solution.w
     if best.feasible and _falls_along(problem, w, abs(best.gap) <= 1e-3):
-        raise _endless(task, w)
+        raise _no_minimiser_error(task, w)
     if problem.loss.attains_minimum or not any(map(_is_custom, problem.penalties)):
         return True
     sides = [1.0 * free_side(block) for block in problem.blocks]
@@ -80,7 +82,7 @@ def check_minimiser(task: ExplicitTask, best: Certificate, budget: Budget) -> bo
     if max(np.abs(block.operator.apply(direction)).max() for block in problem.blocks) < 1e-3:
         return True
     if _recedes(program, answer.x) and program.q @ answer.x <= _SLACK:
-        raise _endless(task, direction)
+        raise _no_minimiser_error(task, direction)
     return False
 
 
@@ -94,7 +96,7 @@ def _run(program: ConicProgram, budget: Budget) -> Answer:
 
 
 def _is_feasible(problem: Problem, origins: list[str], budget: Budget) -> bool | None:
-    """Whether these terms can all be finite at once. None if that stays open."""
+    """Return whether these terms can all be finite at once, or None if that stays open."""
     nothing = (Term(Piecewise(Piece(-1.0, 1.0)), Dense(np.zeros((1, problem.width)))),)
     part = replace(
         problem,
@@ -109,15 +111,16 @@ def _is_feasible(problem: Problem, origins: list[str], budget: Budget) -> bool |
     y = answer.ray.copy()
     for cone, rows, sizes, exponent in _cones(program):
         y[rows] = into_dual_cone(cone, y[rows], np.array(sizes), exponent)
-    left = np.abs(program.A.T @ y).max()
+    residual = np.abs(program.A.T @ y).max()
     shortfall = -float(program.b @ y)
     is_real = shortfall > 1e-10 * np.abs(program.b) @ np.abs(y)
-    return False if is_real and left <= 10 * _SLACK * shortfall else None
+    return False if is_real and residual <= 10 * _SLACK * shortfall else None
 
 
 def _cones(program: ConicProgram) -> list[tuple[Cone, slice, list[int], float]]:
+    """Return each kind of cone in the program, with its rows, sizes and any exponent."""
     k = program.cones
-    found = []
+    cones = []
     first = 0
     kinds: list[tuple[Cone, list[int], float]] = [
         ("zero", [1] * k.zero, 0.0),
@@ -129,35 +132,40 @@ def _cones(program: ConicProgram) -> list[tuple[Cone, slice, list[int], float]]:
     kinds += [("power", [3], exponent) for exponent in k.power]
     for cone, sizes, exponent in kinds:
         if sizes:
-            found.append((cone, slice(first, first := first + sum(sizes)), sizes, exponent))
-    return found
+            end = first + sum(sizes)
+            cones.append((cone, slice(first, end), sizes, exponent))
+            first = end
+    return cones
 
 
 def _recedes(program: ConicProgram, direction: Array) -> bool:
-    """Whether any multiple of it can be added to a feasible point, with no square growing."""
+    """Return whether a feasible point can go along it for ever, with no square growing."""
     slack = -(program.A @ direction)
     most = _SLACK * np.abs(direction).max()
     for cone, rows, sizes, exponent in _cones(program):
-        own = slack[rows]
+        in_cone = slack[rows]
         if cone == "zero":
-            miss = own
+            miss = in_cone
         elif cone == "exponential":
-            x, y, z = own.reshape(-1, 3).T
+            x, y, z = in_cone.reshape(-1, 3).T
             y = np.maximum(y, 0.0) + most / 2
             z = np.maximum(z, 0.0) + most / 2
-            miss = np.append(np.maximum(x - y * np.log(z / y), 0.0), np.minimum(own[1::3], 0.0))
-            miss = np.append(miss, np.minimum(own[2::3], 0.0))
+            miss = np.append(np.maximum(x - y * np.log(z / y), 0.0), np.minimum(in_cone[1::3], 0.0))
+            miss = np.append(miss, np.minimum(in_cone[2::3], 0.0))
         else:
             # The others are their own duals, a power cone once it is stretched.
-            own = own * [exponent, 1 - exponent, 1] if cone == "power" else own
-            miss = own - into_dual_cone(cone, own, np.array(sizes), exponent)
+            in_cone = in_cone * [exponent, 1 - exponent, 1] if cone == "power" else in_cone
+            miss = in_cone - into_dual_cone(cone, in_cone, np.array(sizes), exponent)
         if np.abs(miss).max() > most:
             return False
     return bool(np.all(np.abs(direction[program.P.diagonal() > 0]) <= most))
 
 
 def _directions(program: ConicProgram, gain: Array) -> ConicProgram:
-    """The most gain among the directions, up to one in each coefficient, that cost nothing."""
+    """Return the program for the most gain among directions that cost nothing.
+
+    They go up to one in each coefficient.
+    """
     n = len(program.q)
     width = len(gain)
     k = program.cones
@@ -179,13 +187,16 @@ def _directions(program: ConicProgram, gain: Array) -> ConicProgram:
 
 
 def _falls_along(problem: Problem, w: Array, is_nearly_optimal: bool) -> bool:
-    """Whether growing all the coefficients together helps, however far they go. Near the infimum
-    what is left to gain is soon lost to rounding."""
+    """Return whether growing all the coefficients together helps, however far they go.
+
+    Near the infimum what is left to gain is soon lost to rounding.
+    """
     if problem.needs is not None and problem.needs <= {"quadratic"}:
         return False
     values: list[float] = []
     for factor in (1.0, 1.1, 1.2, 2.0, 1e1, 1e3, 1e6, 1e12, 1e50):
-        values.append(problem.value(arguments := problem.arguments(factor * w)))
+        arguments = problem.arguments(factor * w)
+        values.append(problem.value(arguments))
         steps = np.diff(values)
         if not (np.all(steps[:2] < 0) and np.all(steps <= 0)):
             return False
@@ -194,7 +205,8 @@ def _falls_along(problem: Problem, w: Array, is_nearly_optimal: bool) -> bool:
     return is_nearly_optimal or values[-1] < values[-2]
 
 
-def _endless(task: ExplicitTask, direction: Array) -> UnboundedError:
+def _no_minimiser_error(task: ExplicitTask, direction: Array) -> UnboundedError:
+    """Return the error that names the columns which grow along this direction."""
     sizes = np.abs(direction)
     order = np.argsort(-sizes, kind="stable")
     names = task.names_of(order[sizes[order] > 1e-4 * sizes.max()])
@@ -206,11 +218,12 @@ def _endless(task: ExplicitTask, direction: Array) -> UnboundedError:
 
 
 def _conflict(task: ExplicitTask, origins: list[str]) -> str:
+    """Return the message that names the terms which cannot hold together."""
     spec = task.spec
     texts = {"loss": f"the loss ({spec.loss.formula()})", ORDERING: "the order of the quantiles"}
     for key in ("regularizer", "constraints"):
         for index, each in enumerate(getattr(spec, key)):
-            domain = "the domain of " * (key == "regularizer")
+            domain = "the domain of " if key == "regularizer" else ""
             texts[dotted((key, index))] = f"{domain}{dotted((key, index))} ({each.formula()})"
     if not spec.loss.is_constraint:
         texts["loss"] = f"the domain of {texts['loss']}"

@@ -25,6 +25,7 @@ _MOST_PENALISED = 200
 
 
 def _pinned(term: Term, w: Array, alpha: Array) -> Mask:
+    """Return which entries of a penalty's argument cannot move without raising the objective."""
     function = term.function
     z = term.at(w)
     if isinstance(function, OfNorm):
@@ -43,8 +44,9 @@ def _pinned(term: Term, w: Array, alpha: Array) -> Mask:
 
 
 def unidentified(problem: Problem, solution: Solution) -> Indices:
+    """Return the columns whose coefficients can change with no change in the objective."""
     loose = np.ones(problem.width, bool)
-    rows = [block.operator for block in problem.blocks]
+    operators = [block.operator for block in problem.blocks]
     shared = designs(problem.blocks)
     duals = solution.duals[len(problem.blocks) :]
     for term, alpha in zip(problem.penalties, duals, strict=True):
@@ -56,71 +58,81 @@ def unidentified(problem: Problem, solution: Solution) -> Indices:
             loose &= (operator.column_norms == 0) | (term.origin == ORDERING)
         elif len(pinned):
             unit_rows = operator.to_sparse()[pinned].multiply(1 / operator.row_norms[pinned, None])
-            rows.append(Sparse(unit_rows))
+            operators.append(Sparse(unit_rows))
     if (design := problem.per_output) is None:
         penalised = loose & ~problem.free_columns
-        n_rows = sum(each.shape[0] for each in rows)
+        n_rows = sum(each.shape[0] for each in operators)
         if (
             penalised.sum() > _MOST_PENALISED
             and loose.sum() <= n_rows
             and not problem.is_distributed
         ):
-            loose &= ~penalised | _has_twin(rows, loose)
-        return _dependent(rows, np.flatnonzero(loose))
-    lines = loose.reshape(design.k, design.p)
+            loose &= ~penalised | _has_multiple(operators, loose)
+        return _dependent(operators, np.flatnonzero(loose))
+    by_output = loose.reshape(design.k, design.p)
     if design.shares_rows:
         # Classes share their rows. That all of them may shift together is no ambiguity.
-        lines = np.atleast_2d(lines.all(axis=0)) if design.has_differences else lines
-        distinct = {line.tobytes(): line for line in lines}.values()
-        found = [_dependent(shared, np.flatnonzero(line)) for line in distinct]
+        by_output = np.atleast_2d(by_output.all(axis=0)) if design.has_differences else by_output
+        distinct = {is_loose.tobytes(): is_loose for is_loose in by_output}.values()
+        dependent = [_dependent(shared, np.flatnonzero(is_loose)) for is_loose in distinct]
     else:
-        found = [_dependent([own], np.flatnonzero(lines[c])) for c, _, own in design.by_output()]
-    return np.unique(np.concatenate(found))
+        dependent = [
+            _dependent([operator], np.flatnonzero(by_output[c]))
+            for c, _, operator in design.by_output()
+        ]
+    return np.unique(np.concatenate(dependent))
 
 
-def _has_twin(rows: list[Operator], among: Mask) -> Mask:
-    """Two random combinations of the rows have one ratio in columns that are proportional."""
+def _has_multiple(operators: list[Operator], among: Mask) -> Mask:
+    """Return which of these columns are proportional to another of them.
+
+    Two random combinations of the rows have one ratio in such columns.
+    """
     random = np.random.default_rng(0)
     columns = np.flatnonzero(among)
-    parts = [each.columns(columns) for each in rows if isinstance(each, Explicit)]
+    parts = [each.columns(columns) for each in operators if isinstance(each, Explicit)]
     first, second = total((random.random((2, part.shape[0])) - 0.5) @ part for part in parts)
     angles = np.arctan2(first, second) % np.pi
     order = np.argsort(angles)
     ties = np.diff(angles[order]) < 1e-11
-    found = np.zeros(len(among), bool)
-    found[columns[order[np.append(ties, False) | np.append(False, ties)]]] = True
-    return found
+    has_multiple = np.zeros(len(among), bool)
+    has_multiple[columns[order[np.append(ties, False) | np.append(False, ties)]]] = True
+    return has_multiple
 
 
-def _dependent(rows: list[Operator], columns: Indices) -> Indices:
-    n_rows = sum(operator.shape[0] for operator in rows)
+def _dependent(operators: list[Operator], columns: Indices) -> Indices:
+    """Return those of the columns that take part in a linear dependence among them."""
+    n_rows = sum(operator.shape[0] for operator in operators)
     if len(columns) * min(len(columns), n_rows) > LARGEST_FACTOR**2:
         # Too large to factorise; more columns than rows settles it all the same.
         return columns if len(columns) > n_rows else columns[:0]
-    if narrowed := len(columns) > _FEW and not isinstance(rows[0], DistributedOperator):
-        rows, columns = _suspects(rows, columns)
+    narrowed = len(columns) > _FEW and not isinstance(operators[0], DistributedOperator)
+    if narrowed:
+        operators, columns = _suspects(operators, columns)
         if not len(columns):
             return columns
-    seen = row_space(rows, np.arange(len(columns)) if narrowed else columns)
+    seen = row_space(operators, np.arange(len(columns)) if narrowed else columns)
     if seen is None:
         return columns[:0]
     return columns[1 - np.sum(seen[1] ** 2, axis=0) > 1e-9]
 
 
-def _suspects(rows: list[Operator], columns: Indices) -> tuple[list[Operator], Indices]:
-    """The columns that their Gram matrix shows to be nearly dependent, and the rows on these
-    alone."""
+def _suspects(operators: list[Operator], columns: Indices) -> tuple[list[Operator], Indices]:
+    """Return the operators on the nearly dependent columns alone, and those columns.
+
+    Their Gram matrix shows which they are.
+    """
     from scipy.linalg import lapack, solve_triangular
 
     def on(kept: Indices) -> list[Explicit]:
         return [
             as_operator(operator.columns(kept))
-            for operator in rows
+            for operator in operators
             if isinstance(operator, Explicit)
         ]
 
-    if 2 * len(columns) > rows[0].shape[1] and rows[0].shape[1] <= LARGEST_FACTOR:
-        matrix = gram(rows, [1.0] * len(rows))[np.ix_(columns, columns)]
+    if 2 * len(columns) > operators[0].shape[1] and operators[0].shape[1] <= LARGEST_FACTOR:
+        matrix = gram(operators, [1.0] * len(operators))[np.ix_(columns, columns)]
     else:
         matrix = total(part.gram(1.0) for part in on(columns))
     if is_healthy(matrix):

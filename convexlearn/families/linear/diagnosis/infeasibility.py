@@ -26,7 +26,7 @@ from convexlearn.solvers.search import search
 
 
 def check_feasible(task: Task, problem: Problem, budget: Budget) -> None:
-    """Raises if it can prove that no coefficients meet the constraints."""
+    """Raise InfeasibleError if it can be proved that no coefficients meet the constraints."""
     origins = list(dict.fromkeys(t.origin for t in problem.terms if t.function.is_constraint))
     # Every output has the same constraints, so equal outputs meet them and are in order.
     origins = [origin for origin in origins if origin != ORDERING]
@@ -42,7 +42,7 @@ def check_feasible(task: Task, problem: Problem, budget: Budget) -> None:
 
 
 def softened(problem: Problem, term: Term, price: float = 1.0) -> Term:
-    """A linear constraint as its violation, at this price for each unit of its own size."""
+    """Return a linear constraint as its violation, at this price for each unit of its size."""
     if not isinstance(term.function, Piecewise):
         return term
     pieces = (replace(p, lower=0.0 if p.sides else -1.0, upper=1.0) for p in term.function.pieces)
@@ -51,12 +51,13 @@ def softened(problem: Problem, term: Term, price: float = 1.0) -> Term:
 
 
 def _bounds_cross(problem: Problem, origins: list[str]) -> bool:
-    """Bounds hold exactly, so they conflict however little they overlap by."""
+    """Return whether bounds conflict. They hold exactly, so the least overlap counts."""
     box = stated_box(tuple(t for t in problem.penalties if t.origin in origins), problem.width)
     return bool((box.lower > box.upper).any())
 
 
 def _conflict(problem: Problem, origins: list[str], budget: Budget) -> Certificate | None:
+    """Return a proof that the constraints of these origins conflict, or None if there is none."""
     if not origins:
         return None
     if _bounds_cross(problem, origins):
@@ -73,22 +74,27 @@ def _conflict(problem: Problem, origins: list[str], budget: Budget) -> Certifica
         return None
     space = BareProblem(replace(elastic, objective_unit=at_zero, reference=at_zero))
     with budget.nested():
-        found = search(space, preferred_solvers(elastic)[:2], 1e-4, budget).best.certificate
+        certificate = search(space, preferred_solvers(elastic)[:2], 1e-4, budget).best.certificate
     # Each entry may be off by its tolerance, and together they must be off by more.
-    pairs = zip(elastic.terms, found.solution.duals, strict=True)
+    pairs = zip(elastic.terms, certificate.solution.duals, strict=True)
     allowed = 1e-9 * max(sum(term.size * np.abs(alpha).sum() for term, alpha in pairs), 1.0)
-    return found if found.lower_bound > allowed and not found.inconsistent else None
+    return (
+        certificate if certificate.lower_bound > allowed and not certificate.inconsistent else None
+    )
 
 
 def _conflicting_levels(problem: Problem, origin: str, proof: Certificate) -> list[str]:
-    """From a proof that this constraint alone cannot hold, the most involved first."""
+    """Return the levels in a proof that this constraint cannot hold, the most involved first."""
     limited = next(t.limited for t in problem.terms if isinstance(t, Limit) and t.origin == origin)
-    pull = np.abs(proof.solution.duals[1:]).sum(axis=0)
-    order = np.argsort(-pull, kind="stable")[: np.count_nonzero(pull > 1e-3 * pull.max())]
+    dual_sizes = np.abs(proof.solution.duals[1:]).sum(axis=0)
+    order = np.argsort(-dual_sizes, kind="stable")[
+        : np.count_nonzero(dual_sizes > 1e-3 * dual_sizes.max())
+    ]
     return list(dict.fromkeys(limited.names[j % len(limited.names)] for j in limited.kept[order]))
 
 
 def _explanation(task: Task, problem: Problem, origins: list[str], proof: Certificate) -> str:
+    """Return the message that names the constraints or rows in conflict, and a remedy."""
     keys = {dotted(("constraints", k)): each for k, each in enumerate(task.spec.constraints)}
     named = [f"{key} ({each.formula()})" for key, each in keys.items() if key in origins]
     if "loss" not in origins:
@@ -102,8 +108,8 @@ def _explanation(task: Task, problem: Problem, origins: list[str], proof: Certif
         if len(named) == 1:
             return f"Infeasible: no coefficients satisfy {named[0]}. Loosen or remove it."
         return f"Infeasible: {' and '.join(named)} cannot hold together. Loosen or remove one."
-    pull = np.abs(np.concatenate(proof.solution.duals[: len(problem.blocks)]))
-    rows = np.flatnonzero(pull > 1e-6 * pull.max())
+    dual_sizes = np.abs(np.concatenate(proof.solution.duals[: len(problem.blocks)]))
+    rows = np.flatnonzero(dual_sizes > 1e-6 * dual_sizes.max())
     if design := problem.per_output:
         rows = np.unique((rows if design.plus is None else design.plus[rows]) % design.n)
     table = task.training.table
@@ -116,7 +122,8 @@ def _explanation(task: Task, problem: Problem, origins: list[str], proof: Certif
     else:
         cause = "no coefficients fit every row exactly"
         remedy = "`squared` or `absolute`"
-    within += " to within the rounding of the kernel's values" * (task.kernel is not None)
+    if task.kernel is not None:
+        within += " to within the rounding of the kernel's values"
     return (
         f"Infeasible: {cause}{within}, as the {task.spec.loss.type} loss demands. The conflict is "
         f"in {table.source}, {', '.join(places)}{more}. Use {remedy}, which allows errors."

@@ -27,7 +27,7 @@ class _Undecided(Exception):
 
 
 def is_attained(task: CompiledTask, problem: Problem, duals: list[Array], budget: Budget) -> bool:
-    """Whether a minimiser is known to exist. Raises UnboundedError if none does."""
+    """Return whether a minimiser is known to exist. Raise UnboundedError if none does."""
     if surely_attained(problem, duals):
         return True
     is_intercept = task.features_of(np.arange(problem.width)) < 0
@@ -61,6 +61,10 @@ def is_attained(task: CompiledTask, problem: Problem, duals: list[Array], budget
 
 
 def _free_direction(problem: Problem, is_intercept: Mask, budget: Budget) -> Array | None:
+    """Return a direction along which the loss falls for ever, or None if there is none.
+
+    Raise `_Undecided` if that cannot be settled.
+    """
     from scipy import sparse
     from scipy.optimize import linprog
 
@@ -68,10 +72,13 @@ def _free_direction(problem: Problem, is_intercept: Mask, budget: Budget) -> Arr
     terms = problem.terms
     n_blocks = len(problem.blocks)
     most = _rows_in_a_round(problem, len(columns)) // n_blocks + 1
-    gains = each_summed(lambda own: own.operator.adjoint(1.0 * free_side(own)), problem.blocks)
+    gains = each_summed(
+        lambda block: block.operator.adjoint(1.0 * free_side(block)), problem.blocks
+    )
     gain = total(gains)[columns] / problem.n_rows
     cost = np.where(is_intercept[columns], 1e-3, 1.0)
-    included = [np.arange(t.operator.shape[0] * (j >= n_blocks)) for j, t in enumerate(terms)]
+    included = [np.arange(0) for _ in problem.blocks]
+    included += [np.arange(term.operator.shape[0]) for term in problem.penalties]
     # Rows of Gd ≤ 0, beginning with the demand that rows gain one on average.
     limits = [sparse.csr_array(-gain[None, :])]
 
@@ -95,13 +102,14 @@ def _free_direction(problem: Problem, is_intercept: Mask, budget: Budget) -> Arr
         direction[np.abs(direction) < 1e-12 * np.abs(direction).max()] = 0.0
         grew = False
         for j, term in enumerate(terms):
-            search = partial(_most_harmed, direction, columns, included[j], most)
-            found = summed(search, term, add=partial(_worse, most))
-            if np.isinf(found.harm).any():
+            search = partial(_most_violated, direction, columns, included[j], most)
+            broken = summed(search, term, add=partial(_worst_of, most))
+            if np.isinf(broken.violation).any():
                 raise _Undecided
-            if len(found.harm):
-                include(found.rows, found.norms, found.sides)
-                included[j], grew = np.append(included[j], found.places), True
+            if len(broken.violation):
+                include(broken.rows, broken.norms, broken.sides)
+                included[j] = np.append(included[j], broken.places)
+                grew = True
         if not grew:
             return direction
     raise _Undecided
@@ -114,48 +122,52 @@ def _rows_in_a_round(problem: Problem, width: int) -> int:
     return max(min(4 * width, affordable), 200)
 
 
-class _Harmed(NamedTuple):
-    """Rows that a direction breaks. The harm is infinite where one should have been heeded."""
+class _ViolatedRows(NamedTuple):
+    """Rows that a direction breaks. The violation is infinite if the program had the row."""
 
-    harm: Array
+    violation: Array
     places: Indices
     rows: SparseMatrix
     norms: Array
     sides: Array
 
 
-def _most_harmed(
+def _most_violated(
     direction: Array, columns: Indices, included: Indices, most: int, term: Term
-) -> _Harmed:
+) -> _ViolatedRows:
+    """Return up to `most` rows of a term that the direction breaks, the worst first."""
     operator = term.operator
     side = free_side(term)
     change = operator.apply(direction)
-    own = places(term)
-    harm = np.where(side == 0, np.abs(change), -side * change)
-    harmed = np.flatnonzero(harm > 0)
-    # Harm within the rounding of a row's own sum is none. Rows that the program already has are
-    # looked at first, and then the worst.
-    is_heeded = np.isin(own[harmed], included)
-    order = harmed[np.lexsort((-harm[harmed], ~is_heeded))]
+    numbers = places(term)
+    violation = np.where(side == 0, np.abs(change), -side * change)
+    violated = np.flatnonzero(violation > 0)
+    # A violation within the rounding of a row's own sum is none. Rows that the program already has
+    # are looked at first, and then the worst.
+    is_included = np.isin(numbers[violated], included)
+    order = violated[np.lexsort((-violation[violated], ~is_included))]
     rows = np.zeros(0, np.intp)
     for start in range(0, len(order), most):
         some = order[start : start + most]
         sizes = abs(operator.rows(some).to_sparse()) @ np.abs(direction)
-        rows = np.append(rows, some[harm[some] > 1e-9 * sizes])
+        rows = np.append(rows, some[violation[some] > 1e-9 * sizes])
         if len(rows) >= most:
             break
     rows = rows[:most]
-    harm = np.where(np.isin(own[rows], included), np.inf, harm[rows])
+    violation = np.where(np.isin(numbers[rows], included), np.inf, violation[rows])
     taken = operator.rows(rows)
-    return _Harmed(harm, own[rows], taken.to_sparse()[:, columns], taken.row_norms, side[rows])
+    return _ViolatedRows(
+        violation, numbers[rows], taken.to_sparse()[:, columns], taken.row_norms, side[rows]
+    )
 
 
-def _worse(most: int, *found: _Harmed) -> _Harmed:
+def _worst_of(most: int, *pieces: _ViolatedRows) -> _ViolatedRows:
+    """Return the `most` violated rows among those of several parts of the data."""
     from scipy import sparse
 
-    both = _Harmed._make(
+    both = _ViolatedRows._make(
         np.concatenate(parts) if isinstance(parts[0], np.ndarray) else sparse.vstack(parts, "csr")
-        for parts in zip(*found, strict=True)
+        for parts in zip(*pieces, strict=True)
     )
-    kept = np.argsort(-both.harm)[:most]
-    return _Harmed._make(each[kept] for each in both)
+    kept = np.argsort(-both.violation)[:most]
+    return _ViolatedRows._make(each[kept] for each in both)

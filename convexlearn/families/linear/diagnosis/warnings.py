@@ -20,9 +20,10 @@ def unresolved_warnings(task: ExplicitTask, best: Certificate) -> list[str]:
 def identification_warnings(task: ExplicitTask, best: Certificate) -> list[str]:
     """Return a warning that names the coefficients which the optimum leaves open, if any."""
     # Cells that nobody observed are what a completion is for.
-    if task.schema.kind == "matrix" or not len(
-        columns := unidentified(task.problem, best.solution)
-    ):
+    if task.schema.kind == "matrix":
+        return []
+    columns = unidentified(task.problem, best.solution)
+    if not len(columns):
         return []
     rows = "some task's rows" if task.schema.kind == "tasks" else "these rows"
     return [
