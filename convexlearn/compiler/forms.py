@@ -1,11 +1,16 @@
 """Which other forms a spec allows, from the spec alone."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from convexlearn.expansions.base import BoostedExpansion, Learner
-from convexlearn.kernels.combined import MultipleKernel
 from convexlearn.penalties.on_scores import OnScores
-from convexlearn.penalties.selection import KernelSelection
 from convexlearn.solvers.registry import COLUMN_GENERATION, GREEDY, KERNEL_SOLVERS
 from convexlearn.spec.spec import Spec, error_in
+
+if TYPE_CHECKING:
+    from convexlearn.penalties.selection import KernelSelection
 
 _ROTATION_INVARIANT = "`l2`, `frobenius`, `trace`, `spectral` or `schatten`"
 
@@ -73,7 +78,7 @@ def entrywise_strengths(spec: Spec) -> tuple[float, float] | None:
 
 def selection_of(spec: Spec) -> KernelSelection | None:
     """Return the penalty that selects among several kernels, if the spec asks for one."""
-    if not isinstance(spec.kernel, MultipleKernel):
+    if spec.kernel is None or not spec.kernel.learns_weights:
         return None
     l1, l2 = entrywise_strengths(spec) or (0.0, 0.0)
     if l1 or not l2:
@@ -82,7 +87,7 @@ def selection_of(spec: Spec) -> KernelSelection | None:
             "regularizer or constraint. Write `regularizer: l2`."
         )
         raise error_in(spec, message, "kernel")
-    return KernelSelection(l2, spec.kernel.selection)
+    return spec.kernel.selection_penalty(l2)
 
 
 def boosting_strengths(spec: Spec) -> tuple[float, float] | None:

@@ -13,7 +13,6 @@ from convexlearn.compiler.task import Task, threaded_shape
 from convexlearn.functions.conic import program_class
 from convexlearn.model.result import Result
 from convexlearn.model.state import ModelState
-from convexlearn.penalties.monotone import Monotone
 from convexlearn.solvers.budget import Budget
 
 
@@ -86,7 +85,7 @@ def with_caveats(task: CompiledTask, outcome: SolveResult) -> SolveResult:
 
 def _notes_on_curves(task: Task) -> list[str]:
     """Return a note for each `monotone` constraint that is not imposed exactly."""
-    columns = [each.column for each in task.spec.constraints if isinstance(each, Monotone)]
+    columns = [name for each in task.spec.constraints for name in each.monotone_columns()]
     if not columns:
         return []
     from convexlearn.features.curves import monotonicity_note

@@ -100,8 +100,22 @@ class Expansion(Component):
     keeps_levels: ClassVar[bool] = False
     # Whether it only asks for its columns to be read as categories.
     is_one_hot: ClassVar[bool] = False
+    # Whether it only passes on its inputs, from each row and from the row's neighbours.
+    only_shifts: ClassVar[bool] = False
+    # Whether its features are monomials of its inputs.
+    is_polynomial: ClassVar[bool] = False
     # What fitting takes from the training rows. All but the rows themselves add up over parts.
     learns: ClassVar[Literal["shape", "moments", "quantiles", "counts", "rows"]] = "rows"
+
+    @property
+    def needs_own_units(self) -> bool:
+        """Whether it takes its inputs in their own units, even from a standardised block."""
+        return False
+
+    @property
+    def is_bspline(self) -> bool:
+        """Whether its features are B-splines, which for each input sum to one."""
+        return False
 
     @abstractmethod
     def fit(self, X: Any, context: FitContext) -> State:

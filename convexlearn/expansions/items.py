@@ -94,6 +94,7 @@ class Window(Expansion):
     type: Literal["window"] = "window"
     size: Annotated[Count, Field(ge=1, le=50)] = 1
     positional = ("size",)
+    only_shifts = True
     learns = "shape"
 
     def _offsets(self, state: State) -> list[tuple[int, ...]]:

@@ -39,6 +39,7 @@ class Polynomial(Powers):
     interactions: bool = True
     positional = ("degree",)
     keeps_levels = True
+    is_polynomial = True
     learns = "shape"
 
     def fit(self, X: Any, context: FitContext) -> State:

@@ -87,6 +87,10 @@ class Trigonometric(_Univariate):
     positional = ("period", "harmonics")
     learns = "shape"
 
+    @property
+    def needs_own_units(self) -> bool:
+        return self.in_units is None
+
     @classmethod
     def other_meaning_of_list(cls, key: str, given: Mapping[str, Any]) -> str | None:
         return "For several periods at once, write a block for each." if key == "period" else None
@@ -126,6 +130,10 @@ class Spline(_Univariate, Powers):
     in_units: Literal["standardized"] | None = None
     positional = ("knots", "basis")
     learns = "quantiles"
+
+    @property
+    def is_bspline(self) -> bool:
+        return self.basis == "bspline"
 
     def quantile_levels(self, columns: Iterable[tuple[Array, Array]] = ()) -> Array:
         """Return the levels of the quantiles that decide the knots, in order.

@@ -14,12 +14,15 @@ from convexlearn.compiler.forms import (
 )
 from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.task import DataSplit, Task
-from convexlearn.spec.latent import is_semidefinite
 from convexlearn.spec.spec import Spec
 
 
 def _is_kmeans(spec: Spec) -> bool:
-    return spec.outputs.type == "clusters" and is_semidefinite(spec)
+    if spec.outputs.type != "clusters":
+        return False
+    from convexlearn.spec.latent import is_semidefinite
+
+    return is_semidefinite(spec)
 
 
 def _has_kernel_form(spec: Spec) -> bool:

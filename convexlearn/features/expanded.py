@@ -14,9 +14,6 @@ from convexlearn.data import Table
 from convexlearn.data.places import Places
 from convexlearn.errors import DataError, SpecError
 from convexlearn.expansions.base import Expansion, Feature, FitContext, Powers, State
-from convexlearn.expansions.items import Window
-from convexlearn.expansions.polynomial import Polynomial, substitution
-from convexlearn.expansions.univariate import Trigonometric
 from convexlearn.expansions.working_basis import BasisChange, Demand, long_decimals
 from convexlearn.features.columns import Columns
 
@@ -39,7 +36,7 @@ class Expanded:
     @property
     def is_polynomial(self) -> bool:
         """Whether it can be written in the columns' own units, however they are standardised."""
-        return len(self.steps) == 1 and isinstance(self.steps[0], Polynomial)
+        return len(self.steps) == 1 and self.steps[0].is_polynomial
 
     @cached_property
     def features(self) -> list[Feature]:
@@ -155,6 +152,8 @@ class Expanded:
         deviations = self.inputs.deviations
         if deviations is None or not self.is_polynomial:
             return working
+        from convexlearn.expansions.polynomial import substitution
+
         means = 0 * deviations if self.inputs.means is None else self.inputs.means
         if back:
             units = substitution(self.states[0], deviations, means)
@@ -179,8 +178,8 @@ def reads_own_units(steps: Sequence[Expansion]) -> bool:
     Waves with a period in the column's own unit are the same at any scale, and standardising
     would only shift their phase and round their arguments. A window merely passes values on.
     """
-    first = next((step for step in steps if not isinstance(step, Window)), None)
-    return isinstance(first, Trigonometric) and first.in_units is None
+    first = next((step for step in steps if not step.only_shifts), None)
+    return first is not None and first.needs_own_units
 
 
 def check_finite(X: Array | SparseMatrix) -> None:

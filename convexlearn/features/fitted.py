@@ -15,7 +15,6 @@ from convexlearn.data import Table, label_text
 from convexlearn.data.labels import composed
 from convexlearn.errors import DataError, SpecError, listing, suggest
 from convexlearn.expansions.base import BoostedExpansion, Expansion, State
-from convexlearn.expansions.univariate import Spline
 from convexlearn.expansions.working_basis import without_noise
 from convexlearn.features.columns import Columns, standardised
 from convexlearn.features.expanded import Expanded, read_texts
@@ -393,7 +392,7 @@ class Unexpanded:
 
 def ends_in_bsplines(steps: Sequence[Expansion]) -> bool:
     """Return whether the last of these steps gives B-splines, which sum to one."""
-    return isinstance(steps[-1], Spline) and steps[-1].basis == "bspline"
+    return steps[-1].is_bspline
 
 
 def joined(matrices: list[Array | SparseMatrix], n_rows: int) -> Array | SparseMatrix:

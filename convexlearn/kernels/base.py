@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field
@@ -17,6 +17,9 @@ from convexlearn.components.values import Names, Positive
 from convexlearn.errors import SpecError
 from convexlearn.kernels import KERNELS
 from convexlearn.kernels.pairs import Inner, Pairs, ScaledPairs, Sum
+
+if TYPE_CHECKING:
+    from convexlearn.penalties.selection import KernelSelection
 
 
 @dataclass(frozen=True)
@@ -126,6 +129,10 @@ class Kernel(Component):
     def fitted(self, points: Points, weight: Array) -> Self:
         """Return this leaf with the parameters filled in whose defaults depend on the data."""
         return self
+
+    def selection_penalty(self, strength: float) -> KernelSelection:
+        """Return what `l2` at this strength becomes, for a kernel that `learns_weights`."""
+        raise NotImplementedError(f"{self.type} has no weights to learn")
 
     def check(self, text: str) -> None:
         """Raise ValueError, with cause and remedy, if a kernel on text cannot take this cell."""

@@ -11,6 +11,7 @@ from convexlearn.arrays import Array, Indices
 from convexlearn.components.values import NonNegative, invalid
 from convexlearn.kernels.base import AnyKernel, Kernel, Points
 from convexlearn.kernels.pairs import Pairs, Sum, product
+from convexlearn.penalties.selection import KernelSelection
 
 Kernels = Annotated[list[AnyKernel], Field(min_length=1)]
 
@@ -112,6 +113,9 @@ class MultipleKernel(_Combination):
 
     def is_linear(self, select: Callable[[Sequence[str] | None], Indices]) -> bool:
         return self.per_feature
+
+    def selection_penalty(self, strength: float) -> KernelSelection:
+        return KernelSelection(strength, self.selection)
 
     def to_dict(self) -> dict[str, Any]:
         keys = self.model_dump(exclude_none=True, exclude={"kernels"})

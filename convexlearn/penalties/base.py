@@ -110,6 +110,10 @@ class Constraint(OnCoefficients):
     # If it is linear: what its shadow prices call the number on a "lower", "upper" or "equal" side.
     numbers: ClassVar[Mapping[str, str]] = {}
 
+    def monotone_columns(self) -> list[str]:
+        """Return the columns whose fitted curves it keeps monotone."""
+        return []
+
 
 class Regularizer(OnCoefficients, Summand):
     """A penalty on the coefficients, standardised where their block says so."""

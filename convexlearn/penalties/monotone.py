@@ -24,6 +24,9 @@ class Monotone(Constraint):
     def covered(self) -> list[str] | None:
         return [self.column]
 
+    def monotone_columns(self) -> list[str]:
+        return [self.column]
+
     @property
     def sees_shifts(self) -> bool:
         return False

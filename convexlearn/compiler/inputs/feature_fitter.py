@@ -20,7 +20,6 @@ from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.data import Table
 from convexlearn.errors import DataError, SpecError
 from convexlearn.expansions.base import MOST_FEATURES, BoostedExpansion, FitContext, Learner
-from convexlearn.expansions.items import Window
 from convexlearn.features.columns import IDENTIFIER, Columns, ColumnSettings, fit_columns
 from convexlearn.features.expanded import Expanded, reads_own_units
 from convexlearn.features.fitted import FeaturePart, Features, ends_in_bsplines, joined
@@ -232,7 +231,7 @@ def _fit_block(
         settings = _settings_of(spec, examples, block, names)
         if reads_own_units(steps):
             settings = replace(settings, standardize=False)
-        only_shifts = all(isinstance(step, Window) for step in steps)
+        only_shifts = all(step.only_shifts for step in steps)
         only_shifts &= not examples.table.is_of_format_2
         inputs, X = fitter.inputs(settings, steps[0].keeps_levels or only_shifts)
         part = Expanded(inputs, index, steps, [])
