@@ -8,17 +8,20 @@ from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.outcome import SolveResult
 from convexlearn.model.duals import Duals, ExampleDuals, InactiveSet, ShadowPrice
 from convexlearn.model.state import ModelState
-from convexlearn.sensitivity.examples import pulls_of, settled
-from convexlearn.sensitivity.inactive import unused_of
+from convexlearn.sensitivity.examples import cleaned_loss_duals, example_duals
+from convexlearn.sensitivity.inactive import inactive_set
 from convexlearn.sensitivity.prices import kernel_prices, linear_prices, ordering_prices
-from convexlearn.sensitivity.term_duals import side_of
-from convexlearn.sensitivity.uniqueness import doubtful
+from convexlearn.sensitivity.term_duals import term_dual
+from convexlearn.sensitivity.uniqueness import uniqueness_by_key
 
 
 def with_duals(
     task: CompiledTask, outcome: SolveResult, record: ModelState, scores: Array
 ) -> ModelState:
-    """`scores` are the training rows'."""
+    """Return the model with `result.duals`, if it is optimal and its family has duals to read.
+
+    `scores` are those of the training rows.
+    """
     if record.result.status != "optimal" or not isinstance(task, HasDuals):
         return record
     if (view := task.dual_view(outcome)) is None:
@@ -28,34 +31,35 @@ def with_duals(
     objective = record.result.objective
     is_explicit = task.explicit is not None
     pairs = zip(terms, solution.duals[len(problem.blocks) :], strict=True)
-    sides = [side_of(problem, t, t.at(solution.w), alpha, objective) for t, alpha in pairs]
-    found = settled(task, problem, outcome.duals["loss"], scores)
-    doubts = doubtful(problem, found.held, sides) if is_explicit else None
+    term_duals = [term_dual(problem, t, t.at(solution.w), alpha, objective) for t, alpha in pairs]
+    loss_duals = cleaned_loss_duals(task, problem, outcome.duals["loss"], scores)
+    uniqueness = uniqueness_by_key(problem, loss_duals.at_kink, term_duals) if is_explicit else None
 
     def unique(origin: str) -> bool | None:
         if origin == "loss" and problem.loss.has_gradient:
             return True
-        return None if doubts is None else doubts.get(origin, True)
+        return None if uniqueness is None else uniqueness.get(origin, True)
 
-    examples, arrays = pulls_of(
-        task, problem.per_output, found, outcome.duals["loss"], scores, unique("loss")
+    examples, arrays = example_duals(
+        task, problem.per_output, loss_duals, outcome.duals["loss"], scores, unique("loss")
     )
     prices = list[ShadowPrice]()
-    unused = None
+    inactive = None
     if is_explicit:
-        prices = list(linear_prices(task, sides, solution.w, unique))
-        unused, shares = unused_of(task, sides, unique)
+        prices = list(linear_prices(task, term_duals, solution.w, unique))
+        inactive, shares = inactive_set(task, term_duals, unique)
         arrays |= shares
     elif spectrum is not None:
         prices = kernel_prices(task, *spectrum, objective)
-    prices += ordering_prices(sides, unique)
-    duals = Duals(examples, prices, unused, _notes(examples, prices, unused))
+    prices += ordering_prices(term_duals, unique)
+    duals = Duals(examples, prices, inactive, _notes(examples, prices, inactive))
     return replace(record, duals=record.duals | arrays, result=replace(record.result, duals=duals))
 
 
 def _notes(
-    examples: ExampleDuals, prices: list[ShadowPrice], unused: InactiveSet | None
+    examples: ExampleDuals, prices: list[ShadowPrice], inactive: InactiveSet | None
 ) -> list[str]:
+    """Return a sentence for each part whose figures may not be unique."""
     notes = []
     if examples.unique is False and examples.pulling:
         notes.append(
@@ -67,7 +71,7 @@ def _notes(
             f"The price of {' and '.join(keys)} may not be unique, since something else holds the "
             "same coefficients. Tightening costs at least this much, and loosening gains at most."
         )
-    if unused is not None and unused.unique is False:
+    if inactive is not None and inactive.unique is False:
         notes.append(
             "The shares may not be unique. A feature stays out above its strength, but may need "
             "a lower one to enter."

@@ -29,131 +29,147 @@ _MOST_NAMED = 4
 class _Selector(NamedTuple):
     """A sum of norms of single coefficients."""
 
-    side: TermDual
+    dual: TermDual
     operator: Selection
-    # Those of its groups; None where each entry is alone.
+    # The sizes of its groups; None where each entry is alone.
     sizes: Indices | None
     # What it charges for a unit, and whether that is its strength.
     level: float
     is_fixed: bool
 
 
-def _selector(side: TermDual) -> _Selector | None:
-    function = side.term.function
-    operator = side.term.operator
+def _selector(dual: TermDual) -> _Selector | None:
+    """Return the term as a norm that can set coefficients to zero, or None if it is none."""
+    function = dual.term.function
+    operator = dual.term.operator
     if not isinstance(operator, Selection):
         return None
     if isinstance(function, Piecewise) and function.radius:
-        return _Selector(side, operator, None, function.radius, True)
+        return _Selector(dual, operator, None, function.radius, True)
     if not isinstance(function, OfNorm) or not isinstance(function.norm, SumNorm | GroupNorm):
         return None
     sizes = getattr(function.norm, "sizes", None)
     strength = float(function.dual_box()[1])
     is_fixed = bool(np.isfinite(strength))
-    level = strength if is_fixed else function.norm.dual(side.alpha)
+    level = strength if is_fixed else function.norm.dual(dual.alpha)
     # One Euclidean norm of everything selects nothing, until it sets it all to zero.
-    selects = sizes is None or len(sizes) > 1 or (is_fixed and not side.z.any())
-    return _Selector(side, operator, sizes, level, is_fixed) if selects and level > 0 else None
+    selects = sizes is None or len(sizes) > 1 or (is_fixed and not dual.z.any())
+    return _Selector(dual, operator, sizes, level, is_fixed) if selects and level > 0 else None
 
 
-def unused_of(
-    task: CompiledTask, sides: list[TermDual], unique: Callable[[str], bool | None]
+def inactive_set(
+    task: CompiledTask, term_duals: list[TermDual], unique: Callable[[str], bool | None]
 ) -> tuple[InactiveSet | None, dict[str, Array]]:
-    """With the array of every feature's share."""
-    selectors = [found for side in sides if (found := _selector(side))]
+    """Return the inactive features nearest to entering, and an array of every feature's ratio.
+
+    The ratio, which results call `share`, is the dual norm of g over the strength.
+    """
+    selectors = [selector for selector in map(_selector, term_duals) if selector]
     if not selectors:
         return None, {}
-    bounds = [side for side in sides if side.term.is_bound]
-    squares = [side for side in sides if as_quadratic(side.term.function)]
-    known = [*(each.side for each in selectors), *bounds, *squares]
-    on_own = (side for side in known if isinstance(side.term.operator, Selection))
-    gain = total(side.term.operator.adjoint(side.alpha) for side in on_own)
+    bounds = [dual for dual in term_duals if dual.term.is_bound]
+    squares = [dual for dual in term_duals if as_quadratic(dual.term.function)]
+    known = [*(each.dual for each in selectors), *bounds, *squares]
+    on_singles = (dual for dual in known if isinstance(dual.term.operator, Selection))
+    gain = total(dual.term.operator.adjoint(dual.alpha) for dual in on_singles)
     owners = task.features_of(np.arange(len(gain)))
     k = task.schema.n_outputs
-    shares = np.ones(len(task.features.names))
+    ratios = np.ones(len(task.features.names))
     covered = np.zeros(len(task.features.names), bool)
     count = 0
     leading = list[InactiveFeature]()
     checks = list[bool | None]()
     grouped = [each.operator.columns for each in selectors if each.sizes is not None]
     memberships = np.bincount(np.concatenate([np.zeros(0, np.intp), *grouped]))
-    # A feature that waits in a group is not listed again on its own.
+    # A feature that is inactive in a group is not listed again on its own.
     for selector in sorted(selectors, key=lambda each: each.sizes is None):
-        side = selector.side
+        dual = selector.dual
         operator = selector.operator
         sizes = selector.sizes
         features = owners[operator.columns[::k]]
         is_overlapping = sizes is not None and memberships[operator.columns].max() > 1
-        alpha = side.alpha
+        alpha = dual.alpha
         if not is_overlapping:
             alpha = _unopposed(gain, selector, selectors, bounds)[operator.places] / operator.scale
         if sizes is None:
-            lines = None
-            need = _by_line(np.abs(alpha), k)
-            waits = (_by_line(np.abs(side.z), k) == 0) & ~covered[features]
+            group_sizes = None
+            dual_norms = _largest_by_feature(np.abs(alpha), k)
+            is_inactive = (_largest_by_feature(np.abs(dual.z), k) == 0) & ~covered[features]
         else:
-            lines = sizes // k
+            group_sizes = sizes // k
             starts = np.cumsum(sizes) - sizes
-            need = np.sqrt(np.add.reduceat(alpha**2, starts))
-            waits = np.add.reduceat(np.abs(side.z), starts) == 0
-        share = np.minimum(need / selector.level, 1.0) * (need > 1e-12 * selector.level)
-        of_feature, out = (x if lines is None else np.repeat(x, lines) for x in (share, waits))
-        np.minimum.at(shares, features[out], of_feature[out])
-        covered[features[out]] = True
-        count += int(np.count_nonzero(waits))
-        checks.append(False if is_overlapping else unique(side.term.origin))
-        strength = _strength(task, side.term.origin) if selector.is_fixed else None
-        ends = None if lines is None else np.cumsum(lines)
-        for j in top_k((share + 1e-300) * waits, _LEADING).tolist():
-            own = features[j : j + 1] if ends is None else features[ends[j - 1] * (j > 0) : ends[j]]
+            dual_norms = np.sqrt(np.add.reduceat(alpha**2, starts))
+            is_inactive = np.add.reduceat(np.abs(dual.z), starts) == 0
+        ratio = np.minimum(dual_norms / selector.level, 1.0) * (dual_norms > 1e-12 * selector.level)
+        of_feature = ratio if group_sizes is None else np.repeat(ratio, group_sizes)
+        is_out = is_inactive if group_sizes is None else np.repeat(is_inactive, group_sizes)
+        np.minimum.at(ratios, features[is_out], of_feature[is_out])
+        covered[features[is_out]] = True
+        count += int(np.count_nonzero(is_inactive))
+        checks.append(False if is_overlapping else unique(dual.term.origin))
+        strength = _strength(task, dual.term.origin) if selector.is_fixed else None
+        ends = None if group_sizes is None else np.cumsum(group_sizes)
+        for j in top_k((ratio + 1e-300) * is_inactive, _LEADING).tolist():
+            if ends is None:
+                members = features[j : j + 1]
+            else:
+                start = ends[j - 1] if j else 0
+                members = features[start : ends[j]]
             slope = None
-            if len(own) == 1 and k == 1:
-                slope = float(gain[own[0]] * task.coordinates.scale[own[0]])
-            part = float(share[j])
-            enters_at = None if strength is None else part * strength
+            if len(members) == 1 and k == 1:
+                slope = float(gain[members[0]] * task.coordinates.scale[members[0]])
+            fraction = float(ratio[j])
+            enters_at = None if strength is None else fraction * strength
             leading.append(
-                InactiveFeature(_name(task, own), side.term.origin, part, enters_at, slope)
+                InactiveFeature(_name(task, members), dual.term.origin, fraction, enters_at, slope)
             )
     # A term written in CVXPY may have a kink of its own at zero.
-    checks += [False for side in sides if isinstance(side.term.function, CvxpyFunction)]
+    checks += [False for dual in term_duals if isinstance(dual.term.function, CvxpyFunction)]
     leading.sort(key=lambda each: -each.share)
-    is_unique = False if False in checks else None if None in checks else True
-    return InactiveSet(count, leading[:_LEADING], is_unique if count else True), {SHARES: shares}
+    is_unique: bool | None = True
+    if count and False in checks:
+        is_unique = False
+    elif count and None in checks:
+        is_unique = None
+    return InactiveSet(count, leading[:_LEADING], is_unique), {SHARES: ratios}
 
 
-def _by_line(sizes: Array, k: int) -> Array:
-    """A feature enters when any output takes it."""
+def _largest_by_feature(sizes: Array, k: int) -> Array:
+    """Return each feature's largest size, since it enters when any output takes it."""
     return sizes if k == 1 else sizes.reshape(-1, k).max(axis=1)
 
 
 def _unopposed(
-    gain: Array, own: _Selector, selectors: list[_Selector], bounds: list[TermDual]
+    gain: Array, selector: _Selector, selectors: list[_Selector], bounds: list[TermDual]
 ) -> Array:
-    """What is left of each coefficient's gain for `own` to hold."""
-    for side in bounds:
-        assert isinstance(side.term.operator, Selection)
-        columns = side.term.operator.columns
-        moved = side.term.function.excess(side.z + 1e-100 * np.sign(gain[columns]))
+    """Return what the bounds and the other norms leave of each coefficient's gain for this norm."""
+    for dual in bounds:
+        assert isinstance(dual.term.operator, Selection)
+        columns = dual.term.operator.columns
+        excess = dual.term.function.excess(dual.z + 1e-100 * np.sign(gain[columns]))
         gain = gain.copy()
-        gain[columns[moved > 0]] = 0.0
+        gain[columns[excess > 0]] = 0.0
     for other in selectors:
-        if other is not own and other.sizes is None:
+        if other is not selector and other.sizes is None:
             charge = other.operator.adjoint(np.full(other.operator.shape[0], other.level))
             gain = np.sign(gain) * np.maximum(np.abs(gain) - charge, 0.0)
     return gain
 
 
 def _strength(task: CompiledTask, origin: str) -> float | None:
+    """Return the strength of the regularizer at this key, if it is one."""
     regularizers = enumerate(task.spec.regularizer)
     return next((r.strength for j, r in regularizers if dotted(("regularizer", j)) == origin), None)
 
 
 def _name(task: CompiledTask, group: Indices) -> str:
-    """Its one feature, or the column that they all come from, or the first few."""
+    """Return a group's name: its one feature, the column that all come from, or the first few."""
     features = task.features
     if len(group) > 1 and len(sources := {features.sources[j] for j in group}) == 1:
         (source,) = sources
         if len(source) == 1 and len(features.select(source)) == len(group):
             return source[0]
-    more = f" and {len(group) - _MOST_NAMED:,} more" * (len(group) > _MOST_NAMED)
-    return ", ".join(features.names[j] for j in group[:_MOST_NAMED]) + more
+    names = ", ".join(features.names[j] for j in group[:_MOST_NAMED])
+    if len(group) > _MOST_NAMED:
+        return f"{names} and {len(group) - _MOST_NAMED:,} more"
+    return names

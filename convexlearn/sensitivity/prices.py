@@ -28,47 +28,56 @@ Unique = Callable[[str], bool | None]
 
 
 def linear_prices(
-    task: CompiledTask, sides: list[TermDual], w: Array, unique: Unique
+    task: CompiledTask, term_duals: list[TermDual], w: Array, unique: Unique
 ) -> Iterator[ShadowPrice]:
+    """Yield the shadow prices of a linear model's constraints."""
     for index, constraint in enumerate(task.spec.constraints):
         key = dotted(("constraints", index))
-        own = [side for side in sides if side.term.origin == key]
+        duals = [dual for dual in term_duals if dual.term.origin == key]
         if isinstance(constraint, OnScores):
-            found = [("bound", *_of_limit(task, constraint, own, w))]
+            priced = [("bound", *_of_limit(task, constraint, duals, w))]
         elif isinstance(constraint, NormBall):
-            found = [("radius", *_of_ball(task, constraint, own[0]))]
-        elif constraint.numbers and all(isinstance(s.term.function, Piecewise) for s in own):
-            found = [_of_linear(task, constraint, side) for side in own]
+            priced = [("radius", *_of_ball(task, constraint, duals[0]))]
+        elif constraint.numbers and all(
+            isinstance(each.term.function, Piecewise) for each in duals
+        ):
+            priced = [_of_linear(task, constraint, dual) for dual in duals]
         else:
-            binds = any(side.alpha.any() for side in own)
+            binds = any(dual.alpha.any() for dual in duals)
             yield ShadowPrice(key, constraint.formula(), "", binds, None, 1, int(binds), [], None)
             continue
-        for parameter, prices, entries in found:
+        for parameter, prices, entries in priced:
             yield _price(key, constraint.formula(), parameter, prices, entries, unique(key))
 
 
-def ordering_prices(sides: list[TermDual], unique: Unique) -> list[ShadowPrice]:
+def ordering_prices(term_duals: list[TermDual], unique: Unique) -> list[ShadowPrice]:
+    """Return the price of keeping quantiles from crossing, if the problem does that."""
     formula = "no quantile is above the next"
-    own = (side for side in sides if side.term.origin == ORDERING)
-    return [_price(ORDERING, formula, "overlap", -side.alpha, [], unique(ORDERING)) for side in own]
+    duals = (dual for dual in term_duals if dual.term.origin == ORDERING)
+    return [
+        _price(ORDERING, formula, "overlap", -dual.alpha, [], unique(ORDERING)) for dual in duals
+    ]
 
 
 def kernel_prices(
     task: CompiledTask, spectrum: Array, work: float, objective: float
 ) -> list[ShadowPrice]:
-    """Those of balls on a kernel's weights W, which have these singular values. `work` is Σ α′W
-    over all penalties, which the scores' pulls balance. A ball's part is its price times radius."""
+    """Return the prices of norm balls on a kernel's weights W, which have these singular values.
+
+    `work` is Σ α′W over all penalties, which the loss's duals balance. A ball's part of it is its
+    price times its radius.
+    """
     spec = task.spec
     z = np.diag(spectrum).ravel()
-    seen = unnamed_coefficients(len(spectrum), len(spectrum))
+    coefficients = unnamed_coefficients(len(spectrum), len(spectrum))
     # Each regularizer is linear or quadratic along the ray of W, so this difference is exact.
-    parts = (part for each in spec.regularizer for part in each.parts(seen))
+    parts = (part for each in spec.regularizer for part in each.parts(coefficients))
     work -= sum(part.function.value(2 * z) / 2 for part in parts)
     balls = {j: each for j, each in enumerate(spec.constraints) if isinstance(each, NormBall)}
-    lengths = {j: ball.length(seen).value(z) for j, ball in balls.items()}
+    lengths = {j: ball.length(coefficients).value(z) for j, ball in balls.items()}
     slacks = {j: 1 - lengths[j] / ball.radius if ball.radius else 0.0 for j, ball in balls.items()}
     tight = [j for j in balls if slacks[j] < 1e-4 and (work > 1e-5 * objective or not z.any())]
-    found = []
+    prices = []
     for j, ball in balls.items():
         price = None
         binds = j in tight
@@ -77,26 +86,29 @@ def kernel_prices(
         entries = [] if price is None else [Entry("norm", lengths[j], price)]
         key = dotted(("constraints", j))
         formula = ball.formula()
-        found.append(
+        prices.append(
             ShadowPrice(key, formula, "radius", binds, price, 1, int(binds), entries, None)
         )
-    return found
+    return prices
 
 
 def _price(
-    key: str, formula: str, parameter: str, prices: Array, some: list[Entry], unique: bool | None
+    key: str, formula: str, parameter: str, prices: Array, leading: list[Entry], unique: bool | None
 ) -> ShadowPrice:
+    """Return the record of one parameter, from the prices of the entries that it limits."""
     binding = int(np.count_nonzero(prices))
     price = float(prices.sum()) + 0.0
     return ShadowPrice(
-        key, formula, parameter, binding > 0, price, len(prices), binding, some, unique
+        key, formula, parameter, binding > 0, price, len(prices), binding, leading, unique
     )
 
 
-def _entries(name: Callable[[int], str], values: Array, prices: Array, all_: bool) -> list[Entry]:
-    """Those that bind, and if `all_` then the largest others."""
+def _entries(
+    name: Callable[[int], str], values: Array, prices: Array, with_slack: bool
+) -> list[Entry]:
+    """Return the entries that bind, and `with_slack` also the largest of the others."""
     chosen = top_k(np.abs(prices), _LEADING)
-    if all_:
+    if with_slack:
         others = top_k((np.abs(values) + 1e-300) * (prices == 0), _LEADING)
         chosen = np.append(chosen, others)[:_LEADING]
     return [Entry(name(j), float(values[j]), float(prices[j]) + 0.0) for j in chosen.tolist()]
@@ -107,54 +119,59 @@ def _for_output(task: CompiledTask, name: str, output: int, n_outputs: int) -> s
 
 
 def _of_limit(
-    task: CompiledTask, constraint: OnScores, sides: list[TermDual], w: Array
+    task: CompiledTask, constraint: OnScores, term_duals: list[TermDual], w: Array
 ) -> tuple[Array, list[Entry]]:
-    if not sides:
+    """Return the prices and the leading entries of a constraint on the scores."""
+    if not term_duals:
         return np.zeros(0), []
-    term = sides[0].term
+    term = term_duals[0].term
     assert isinstance(term, Limit)
     names, operator, constant, kept, balanced = term.limited
     alpha = np.zeros(len(constant))
-    alpha[kept] = sum(side.alpha for side in sides)
-    lines = alpha.reshape(-1, len(names))
+    alpha[kept] = sum(dual.alpha for dual in term_duals)
+    by_output = alpha.reshape(-1, len(names))
     if balanced and constraint.bound == 0:
         # Any number may be added to all of these duals. The bound's derivative is at the least.
-        lines = lines - np.sort(lines, axis=1)[:, [len(names) // 2]]
+        by_output = by_output - np.sort(by_output, axis=1)[:, [len(names) // 2]]
 
     def name(j: int) -> str:
-        return _for_output(task, names[j % len(names)], j // len(names), len(lines))
+        return _for_output(task, names[j % len(names)], j // len(names), len(by_output))
 
-    prices = -np.abs(lines).ravel()
+    prices = -np.abs(by_output).ravel()
     return prices, _entries(name, operator.apply(w) + constant, prices, True)
 
 
-def _of_ball(task: CompiledTask, ball: NormBall, side: TermDual) -> tuple[Array, list[Entry]]:
+def _of_ball(task: CompiledTask, ball: NormBall, dual: TermDual) -> tuple[Array, list[Entry]]:
+    """Return the price of a norm ball's radius, and its one entry."""
     norm = ball.length(NamedCoefficients(task.features, task.schema.n_outputs))
-    price = -norm.dual(side.alpha) + 0.0
-    return np.array([price]), [Entry("norm", norm.value(side.z), price)]
+    price = -norm.dual(dual.alpha) + 0.0
+    return np.array([price]), [Entry("norm", norm.value(dual.z), price)]
 
 
 def _of_linear(
-    task: CompiledTask, constraint: Constraint, side: TermDual
+    task: CompiledTask, constraint: Constraint, dual: TermDual
 ) -> tuple[str, Array, list[Entry]]:
-    term = side.term
+    """Return the parameter's name, the prices and the leading entries of a linear constraint."""
+    term = dual.term
     k = task.schema.n_outputs
     features = task.features
     assert isinstance(term.function, Piecewise)
     piece = term.function.pieces[0]
-    n_lines = len(side.z) // k
+    n_entries = len(dual.z) // k
     relation = "equal" if not piece.sides else "upper" if np.all(piece.sign > 0) else "lower"
     named = features.select(getattr(constraint, "features", []))
 
     def name(j: int) -> str:
         # Behind a matrix, the outputs take turns.
-        line, output = (
-            divmod(j, k) if isinstance(term.operator, Selection) else divmod(j, n_lines)[::-1]
-        )
-        own = "sum" if n_lines == 1 else f"step {line + 1}"
-        return _for_output(
-            task, features.names[named[line]] if len(named) == n_lines else own, output, k
-        )
+        if isinstance(term.operator, Selection):
+            entry, output = divmod(j, k)
+        else:
+            output, entry = divmod(j, n_entries)
+        if len(named) == n_entries:
+            label = features.names[named[entry]]
+        else:
+            label = "sum" if n_entries == 1 else f"step {entry + 1}"
+        return _for_output(task, label, output, k)
 
-    entries = _entries(name, side.z, -side.alpha, n_lines == 1)
-    return constraint.numbers[relation], -side.alpha, entries
+    entries = _entries(name, dual.z, -dual.alpha, n_entries == 1)
+    return constraint.numbers[relation], -dual.alpha, entries

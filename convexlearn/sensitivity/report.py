@@ -22,77 +22,68 @@ def duals_html(record: ModelState) -> Html:
     return joined([tag("div", *cells, class_="grid"), *map(note, duals.notes)])
 
 
-def _examples(pulls: ExampleDuals) -> Html:
-    said = "A row's pull is how fast the loss would fall if its score rose. "
-    if pulls.pulling == pulls.rows:
-        said += f"All {counted(pulls.rows, 'training row')} pull on the fit."
+def _examples(examples: ExampleDuals) -> Html:
+    text = "A row's pull is how fast the loss would fall if its score rose. "
+    if examples.pulling == examples.rows:
+        text += f"All {counted(examples.rows, 'training row')} pull on the fit."
     else:
-        said += f"{pulls.pulling:,} of the {pulls.rows:,} training rows pull on the fit."
-    if pulls.pinned:
-        said += f" Pinned, on the margin or on the fit itself: {pulls.pinned:,}."
-    if pulls.capped:
-        said += f" Capped at the most that the loss allows, as outliers are: {pulls.capped:,}."
-    pinned = [each for each in pulls.leading if each.role == "pinned"]
-    others = [each for each in pulls.leading if each.role != "pinned"]
+        text += f"{examples.pulling:,} of the {examples.rows:,} training rows pull on the fit."
+    if examples.pinned:
+        text += f" Pinned, on the margin or on the fit itself: {examples.pinned:,}."
+    if examples.capped:
+        text += f" Capped at the most that the loss allows, as outliers are: {examples.capped:,}."
+    pinned = [each for each in examples.leading if each.role == "pinned"]
+    others = [each for each in examples.leading if each.role != "pinned"]
     pinned = pinned[: max(_MOST_ROWS - len(others), _MOST_ROWS // 2)]
     shown = pinned + others[: _MOST_ROWS - len(pinned)]
     has_residual = any(each.residual is not None for each in shown)
 
     def row(each: Example) -> list[str]:
         place = explained(each.place.rpartition(", ")[2], each.output or "")
-        figures = [each.pull, each.score, *[each.residual] * has_residual]
+        figures: list[float | None] = [each.pull, each.score]
+        if has_residual:
+            figures.append(each.residual)
         return [place, each.role, *map(number, figures)]
 
-    heading = ["Leading rows", "Role", "Pull", "Score", *["Residual"] * has_residual]
+    heading = ["Leading rows", "Role", "Pull", "Score"]
+    if has_residual:
+        heading.append("Residual")
     listed = table(heading, map(row, shown)) if shown else ""
-    return joined([tag("h3", "Rows"), tag("p", said), listed])
+    return joined([tag("h3", "Rows"), tag("p", text), listed])
 
 
 def _prices(prices: list[ShadowPrice]) -> Html:
     def row(each: ShadowPrice) -> list[str]:
         entries = [f"{e.name}: {number(e.price)}" for e in each.leading[:_MOST_ENTRIES] if e.price]
         detail = "; ".join(entries) if each.entries > 1 else ""
-        binds = (
-            "no"
-            if not each.binds
-            else "yes"
-            if each.entries == 1
-            else f"{each.binding:,} of {each.entries:,}"
-        )
+        binds = "yes" if each.binds else "no"
+        if each.binds and each.entries != 1:
+            binds = f"{each.binding:,} of {each.entries:,}"
         name = explained(formula(each.formula[:300]), detail)
         return [name, each.parameter, binds, number(each.price)]
 
-    said = (
+    text = (
         "A shadow price is how fast the best objective changes as that number of a constraint "
         "rises. A constraint that does not bind costs nothing."
     )
     shown = sorted(prices, key=lambda each: not each.binds)[:_MOST_CONSTRAINTS]
-    rest = f"And {len(prices) - len(shown):,} more." * (len(shown) < len(prices))
+    rest = f"And {len(prices) - len(shown):,} more." if len(shown) < len(prices) else ""
     listed = table(["Constraint", "Number", "Binds", "Shadow price"], map(row, shown))
-    return joined([tag("h3", "Constraints"), tag("p", said), listed, note(rest)])
+    return joined([tag("h3", "Constraints"), tag("p", text), listed, note(rest)])
 
 
 def _unused(unused: InactiveSet) -> Html:
     shown = unused.leading[:_MOST_ROWS]
     has_strength = any(each.enters_at is not None for each in shown)
-    rows = (
-        [
-            each.name,
-            f"{each.share:.0%}",
-            *[number(each.enters_at)] * has_strength,
-            bar(min(each.share, 1.0), signed=False),
-        ]
-        for each in shown
-    )
-    said = (
+    rows = []
+    for each in shown:
+        strength = [number(each.enters_at)] if has_strength else []
+        gauge = bar(min(each.share, 1.0), signed=False)
+        rows.append([each.name, f"{each.share:.0%}", *strength, gauge])
+    text = (
         f"Features or groups that are held at zero: {unused.count:,}. One enters the model once "
         "its gain reaches 100% of what it would be charged"
     )
-    said += ", which is when its own strength falls to the figure shown." if has_strength else "."
-    heading = [
-        "Nearest to entering",
-        "Gain",
-        *["Enters at"] * has_strength,
-        "",
-    ]
-    return joined([tag("h3", "Unused features"), tag("p", said), table(heading, rows)])
+    text += ", which is when its own strength falls to the figure shown." if has_strength else "."
+    heading = ["Nearest to entering", "Gain", *(["Enters at"] if has_strength else []), ""]
+    return joined([tag("h3", "Unused features"), tag("p", text), table(heading, rows)])

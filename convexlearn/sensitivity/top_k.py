@@ -8,7 +8,8 @@ _SAMPLED = 64
 
 
 def top_k(sizes: Array, count: int) -> Indices:
-    """The positions of the largest positive ones, in falling order; of equals, the earlier."""
+    """Return the positions of the largest positive sizes, falling, with ties by position."""
+    # The k-th largest of a sample is a floor, which spares sorting them all.
     floor = 0.0
     sample = sizes[::_SAMPLED]
     if len(sample) > count:

@@ -32,7 +32,10 @@ _FEW = 200
 
 
 class Components(NamedTuple):
-    """Sorted by unit. Where a unit has copies, these describe one of them."""
+    """The orthogonal components of units, sorted by unit.
+
+    Where a unit has copies, these describe one of them.
+    """
 
     features: Array
     leverages: Array
@@ -47,21 +50,23 @@ class Components(NamedTuple):
 
     @property
     def starts(self) -> Indices:
-        """Where each unit begins."""
+        """The position at which each unit begins."""
         return np.flatnonzero(np.diff(self.units, prepend=-1))
 
     def by_unit(self, values: Array) -> Array:
-        """Return the sums of each unit's lines."""
+        """Return the sums over each unit's components."""
         starts = self.starts
         return values if len(starts) == len(values) else np.add.reduceat(values, starts)
 
 
 class Sandwich(NamedTuple):
+    """The bias-reduced covariance, with its degrees of freedom."""
+
     # The covariance of the whitened coefficients.
     covariance: Array
     freedom: Satterthwaite
     model: WorkingModel
-    # That of the most influential component.
+    # The leverage of the most influential component.
     highest_leverage: float
 
     @property
@@ -83,7 +88,7 @@ def _joined(parts: Iterable[Components]) -> Components:
 
 
 def _components(linear: Linearisation, model: WorkingModel, entries: slice) -> Components:
-    """Return those of a batch. Outputs that do not compete are decomposed one by one."""
+    """Return the components of a batch. Outputs that do not compete are decomposed one by one."""
     features = linear.whitened(entries)
     units = linear.units[entries]
     outputs = linear.outputs[entries]
@@ -97,18 +102,21 @@ def _components(linear: Linearisation, model: WorkingModel, entries: slice) -> C
     if linear.probabilities is None:
         is_start |= np.diff(outputs, prepend=-1) != 0
     if is_start.all():
-        whole = variances + shifts**2
-        return Components(features, row_squares(features), residuals, whole, units, copies)
+        total_variances = variances + shifts**2
+        return Components(
+            features, row_squares(features), residuals, total_variances, units, copies
+        )
     starts = np.flatnonzero(is_start)
     sizes = np.diff(starts, append=len(units))
     parts = []
     for size in np.unique(sizes).tolist():
         members = starts[sizes == size, None] + np.arange(size)
         left, lengths, right = np.linalg.svd(features[members], full_matrices=False)
-        own = np.einsum("bec,be->bc", left**2, variances[members])
-        for output in np.unique(outputs[members]).tolist() if linear.has_groups else ():
-            shared = shifts[members] * (outputs[members] == output)
-            own += np.einsum("bec,be->bc", left, shared) ** 2
+        component_variances = np.einsum("bec,be->bc", left**2, variances[members])
+        if linear.has_groups:
+            for output in np.unique(outputs[members]).tolist():
+                shared = shifts[members] * (outputs[members] == output)
+                component_variances += np.einsum("bec,be->bc", left, shared) ** 2
         blocks, kept = np.nonzero(lengths > 1e-7)
         firsts = members[blocks, 0]
         parts.append(
@@ -116,7 +124,7 @@ def _components(linear: Linearisation, model: WorkingModel, entries: slice) -> C
                 lengths[blocks, kept, None] * right[blocks, kept],
                 lengths[blocks, kept] ** 2,
                 np.einsum("bec,be->bc", left, residuals[members])[blocks, kept],
-                own[blocks, kept],
+                component_variances[blocks, kept],
                 units[firsts],
                 copies[firsts],
             )
@@ -127,7 +135,7 @@ def _components(linear: Linearisation, model: WorkingModel, entries: slice) -> C
 def _passes(
     linear: Linearisation, model: WorkingModel
 ) -> tuple[Callable[[], Iterable[Components]], bool]:
-    """Return what yields all the components, and whether it does so in one piece."""
+    """Return a function that yields all the components, and whether it does so in one piece."""
 
     def anew() -> Iterable[Components]:
         return (_components(linear, model, entries) for entries in linear.batches())
@@ -143,49 +151,54 @@ def _weighted_gram(features: Array, weight: Array) -> Array:
     return scaled.T @ scaled
 
 
-def _adjustments(own: Components, expected: Array) -> Array:
+def _adjustments(components: Components, expected: Array) -> Array:
     """Return the factors that give each residual its error's variance. `expected` is S."""
-    left = own.variances * (1 - 2 * own.leverages)
-    left += np.einsum("ij,ij->i", own.features @ expected, own.features)
-    left = np.maximum(left, own.variances * (1 - own.leverages) ** 2) + 1e-300
-    return np.where(own.is_fitted_exactly, 0.0, np.sqrt(own.variances / left))
+    remaining = components.variances * (1 - 2 * components.leverages)
+    remaining += np.einsum("ij,ij->i", components.features @ expected, components.features)
+    remaining = (
+        np.maximum(remaining, components.variances * (1 - components.leverages) ** 2) + 1e-300
+    )
+    return np.where(components.is_fitted_exactly, 0.0, np.sqrt(components.variances / remaining))
 
 
-def _correlations(own: Components, expected: Array, contrasts: Array) -> Array:
+def _correlations(components: Components, expected: Array, contrasts: Array) -> Array:
     """Return, for each contrast, the sum of squared covariances between different units' terms."""
     from scipy import sparse
 
-    starts = own.starts
-    adjustments = _adjustments(own, expected)
-    ends = np.append(starts, len(own.units))
-    partners = own.features @ expected / 2 - own.variances[:, None] * own.features
-    found = []
+    starts = components.starts
+    adjustments = _adjustments(components, expected)
+    ends = np.append(starts, len(components.units))
+    partners = (
+        components.features @ expected / 2 - components.variances[:, None] * components.features
+    )
+    sums = []
     for contrast in contrasts.T:
-        influence = own.features @ contrast
-        sizes = own.by_unit(own.copies * own.variances * influence**2)
+        influence = components.features @ contrast
+        sizes = components.by_unit(components.copies * components.variances * influence**2)
         leading = np.argsort(-sizes, kind="stable")[:_FEW]
-        terms = sparse.csr_array((influence * adjustments, np.arange(len(influence)), ends))[
-            leading
-        ]
-        halves = (terms @ own.features) @ (terms @ partners).T
+        adjusted = influence * adjustments
+        terms = sparse.csr_array((adjusted, np.arange(len(influence)), ends))[leading]
+        halves = (terms @ components.features) @ (terms @ partners).T
         squares = (halves + halves.T) ** 2
-        copies = own.copies[starts[leading]]
-        found.append(max(copies @ squares @ copies - copies @ squares.diagonal(), 0.0))
-    return np.array(found)
+        copies = components.copies[starts[leading]]
+        sums.append(max(copies @ squares @ copies - copies @ squares.diagonal(), 0.0))
+    return np.array(sums)
 
 
 def bias_reduced(linear: Linearisation, has_prior: bool = False) -> Sandwich:
-    """Return the sandwich. A prior adds its own variance, which is known."""
+    """Return the bias-reduced sandwich. A prior adds its own variance, which is known."""
     model = working_model(linear)
     passes, is_whole = _passes(linear, model)
     expected, concentration, information = np.zeros((3, linear.rank, linear.rank))
     highest = 0.0
-    for own in passes():
-        expected += _weighted_gram(own.features, own.copies * own.variances)
-        concentration += _weighted_gram(own.features, own.copies * own.leverages)
+    for components in passes():
+        expected += _weighted_gram(components.features, components.copies * components.variances)
+        concentration += _weighted_gram(
+            components.features, components.copies * components.leverages
+        )
         if has_prior:
-            information += _weighted_gram(own.features, own.copies)
-        highest = max(highest, float(own.leverages.max(initial=0.0)))
+            information += _weighted_gram(components.features, components.copies)
+        highest = max(highest, float(components.leverages.max(initial=0.0)))
     covariance = np.eye(linear.rank) - information if has_prior else np.zeros(expected.shape)
     expected += covariance
     # These directions part what a few units inform from what many do.
@@ -196,19 +209,23 @@ def bias_reduced(linear: Linearisation, has_prior: bool = False) -> Sandwich:
     contrasts = contrasts / np.sqrt(np.where(means > 0, means, 1.0))
     # Half the variance of each contrast's estimated variance, whose mean is now one.
     scatter, borrowed = np.zeros((2, contrasts.shape[1]))
-    for own in passes():
-        copies = own.copies[own.starts]
-        adjusted = _adjustments(own, expected) * own.residuals
-        covariance += _weighted_gram(own.by_unit(adjusted[:, None] * own.features), copies)
-        terms = own.variances[:, None] * (own.features @ contrasts) ** 2
-        if (exact := own.is_fitted_exactly).any():
-            covariance += _weighted_gram(own.features[exact], (own.copies * own.variances)[exact])
-            borrowed += own.copies[exact] @ terms[exact]
+    for components in passes():
+        copies = components.copies[components.starts]
+        adjusted = _adjustments(components, expected) * components.residuals
+        covariance += _weighted_gram(
+            components.by_unit(adjusted[:, None] * components.features), copies
+        )
+        terms = components.variances[:, None] * (components.features @ contrasts) ** 2
+        if (exact := components.is_fitted_exactly).any():
+            covariance += _weighted_gram(
+                components.features[exact], (components.copies * components.variances)[exact]
+            )
+            borrowed += components.copies[exact] @ terms[exact]
             terms[exact] = 0.0
-        scatter += copies @ own.by_unit(terms) ** 2
+        scatter += copies @ components.by_unit(terms) ** 2
     is_few = scatter > 1 / _FEW
     if is_whole:
-        scatter[is_few] += _correlations(own, expected, contrasts[:, is_few])
+        scatter[is_few] += _correlations(components, expected, contrasts[:, is_few])
     else:
         # This is exact for the mean of some units.
         scatter[is_few] /= np.maximum(1 - scatter[is_few], 1e-9)
@@ -220,6 +237,7 @@ def bias_reduced(linear: Linearisation, has_prior: bool = False) -> Sandwich:
 
 
 def _most_freedom(linear: Linearisation, model: WorkingModel, has_prior: bool) -> float:
+    """Return the upper limit on any contrast's degrees of freedom."""
     if linear.has_groups:
         return max(len(np.unique(linear.units)) - 1.0, 1.0)
     return float(linear.copies.sum() if has_prior else model.freedom.max())

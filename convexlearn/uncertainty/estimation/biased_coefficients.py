@@ -26,20 +26,23 @@ from convexlearn.uncertainty.prediction.coefficients import names_of
 
 # A posterior keeps its limits up to a bias of this many standard errors, where 90% covers 86%.
 _LARGEST_POSTERIOR_BIAS = 0.5
-# Where a larger share of the coefficients is biased, the rest may look unbiased by chance.
-_LARGEST_SHARE = 1 / 3
+# Where a larger fraction of the coefficients is biased, the rest may look unbiased by chance.
+_LARGEST_FRACTION = 1 / 3
 _STILL_HOLDS = (
     "`std` and the intervals of the mean show only how the fit varies. Those of outcomes hold."
 )
 
 
 class Withheld(NamedTuple):
+    """The coefficients whose limits are withheld, with the warnings that say why."""
+
     # Places in a move.
     places: list[int]
     warnings: list[str]
 
 
 def is_regularized(task: CompiledTask) -> bool:
+    """Return whether some regularizer has a strength above zero."""
     return any(each.strength for each in task.spec.regularizer)
 
 
@@ -52,7 +55,7 @@ def _shrunken(linear: Linearisation) -> Mask:
         step += influence.sum(axis=0)
         variance += (1 / linear.copies[entries]) @ influence**2
     is_shrunken = step**2 > NEGLIGIBLE_BIAS**2 * variance
-    return is_shrunken | (is_shrunken.mean() > _LARGEST_SHARE)
+    return is_shrunken | (is_shrunken.mean() > _LARGEST_FRACTION)
 
 
 def withheld(

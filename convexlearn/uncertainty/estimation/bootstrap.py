@@ -46,11 +46,11 @@ from convexlearn.uncertainty.prediction.figures import Uncertainty
 _LEAST_FITS = 10
 # Below this leverage, a resample loses all the rows of a direction less than once in 20,000.
 _HIGH_LEVERAGE = 0.1
-# The share of its weight that a left-out row then keeps, to settle what the others do not.
+# The fraction of its weight that a left-out row then keeps, to settle what the others do not.
 _TRACE = 1e-3
 
 
-class _Design(NamedTuple):
+class _DesignSummary(NamedTuple):
     """What the rows' features and weights say about how well the fit is known."""
 
     linear: Linearisation
@@ -58,31 +58,40 @@ class _Design(NamedTuple):
 
     @property
     def is_fragile(self) -> bool:
+        """Whether a resample may lose all the rows that inform some direction."""
         return self.sandwich.highest_leverage > _HIGH_LEVERAGE
 
 
-def _design_of(task: CompiledTask, record: ModelState) -> _Design | None:
-    """Return None where the features are not written out, or a penalty settles much of the fit."""
+def _design_of(task: CompiledTask, record: ModelState) -> _DesignSummary | None:
+    """Return the linearised fit and its sandwich.
+
+    The result is None where the features are not written out, or a penalty settles much of the fit.
+    """
     explicit = on_few_features(task)
     if explicit is None or has_custom(explicit.problem) or not task.spec.loss.sums_over_rows:
         return None
     linear = linearised(local_objective(task, record))
     rank = linear.rank / scores_in_a_row(record)
-    is_penalised = is_regularized(task)
-    if not 0 < rank <= (copies_of(task).sum() / 2 if is_penalised else copies_of(task).sum() - 1):
+    n_observations = copies_of(task).sum()
+    max_rank = n_observations / 2 if is_regularized(task) else n_observations - 1
+    if not 0 < rank <= max_rank:
         return None
-    return _Design(linear, bias_reduced(linear))
+    return _DesignSummary(linear, bias_reduced(linear))
 
 
 def _freedom_of_units(task: CompiledTask) -> float:
     """Return the effective number of rows or groups, less one."""
     if (groups := task.training.groups) is None:
         return max(float(counts_of(task).sum()) - 1, 1.0)
-    shares = np.bincount(groups.levels().codes, task.training.weight / task.training.weight.sum())
-    return max(1 / float(shares @ shares) - 1, 1.0)
+    fractions = np.bincount(
+        groups.levels().codes, task.training.weight / task.training.weight.sum()
+    )
+    return max(1 / float(fractions @ fractions) - 1, 1.0)
 
 
-def _lacking(design: _Design, moves: Array, random: np.random.Generator) -> Array | None:
+def _missing_variation(
+    design: _DesignSummary, moves: Array, random: np.random.Generator
+) -> Array | None:
     """Return Gaussian moves that bring these up to the sandwich's variance, if there is one."""
     objective = design.linear.objective
     if objective.problem.penalties or not objective.problem.loss.has_gradient:
@@ -100,7 +109,7 @@ def _lacking(design: _Design, moves: Array, random: np.random.Generator) -> Arra
     return random.normal(size=drawn.shape) @ root @ basis
 
 
-def _resampled(task: CompiledTask, random: np.random.Generator) -> Array:
+def _resampling_factors(task: CompiledTask, random: np.random.Generator) -> Array:
     """Return the factor on each row's weight. Every task keeps its number of rows.
 
     One group fewer is drawn than there are, which makes the variance of a mean unbiased (Rao and
@@ -116,14 +125,20 @@ def _resampled(task: CompiledTask, random: np.random.Generator) -> Array:
         return np.asarray(times * scale, float)
     output = task.samples["train"].inputs.output
     factors = np.empty(len(counts))
-    for rows in [slice(None)] if output is None else (output == c for c in np.unique(output)):
-        own = counts[rows]
-        factors[rows] = random.multinomial(max(round(own.sum()), 1), own / own.sum()) / own
+    strata = [slice(None)] if output is None else (output == c for c in np.unique(output))
+    for rows in strata:
+        copies = counts[rows]
+        factors[rows] = (
+            random.multinomial(max(round(copies.sum()), 1), copies / copies.sum()) / copies
+        )
     return factors
 
 
 def _on_rows(task: CompiledTask, factors: Array) -> CompiledTask:
-    """Rows repeat only where the loss takes no weights."""
+    """Return the task with these factors on its rows' weights.
+
+    Rows are repeated only where the loss takes no weights.
+    """
     (matrix, output), y, weight, offset = task.samples["train"]
     if task.spec.loss.sums_over_rows:
         rows = np.flatnonzero(factors)
@@ -143,6 +158,8 @@ def _on_rows(task: CompiledTask, factors: Array) -> CompiledTask:
 
 
 class _Refits:
+    """The fits to resamples so far, with their failures and their out-of-bag scores."""
+
     def __init__(
         self, task: CompiledTask, record: ModelState, budget: Budget, trace: float
     ) -> None:
@@ -150,17 +167,19 @@ class _Refits:
         self.task = task
         self.budget = budget
         self.rows = task.samples["train"]
-        self.lines: list[Array] = []
+        self.coefficients: list[Array] = []
         self.failures: list[str] = []
         assert isinstance(task, Resamplable)
         self.design, coef = task.design_and_coefficients(record)
         self.centre = np.append(record.intercept, coef)
         # The columns without a penalty that were constant in some resample.
-        self.emptied: set[int] = set()
+        self.constant_columns: set[int] = set()
         # Each row's scores, summed over the fits that left it out.
-        self.sums, self.times = np.zeros(self.rows.y.shape), np.zeros(len(self.rows.y))
+        self.sums = np.zeros(self.rows.y.shape)
+        self.times = np.zeros(len(self.rows.y))
 
     def add(self, factors: Array) -> None:
+        """Fit the resample that has these factors on the rows' weights."""
         whole = self.task
         k = self.task.schema.n_outputs
         try:
@@ -170,8 +189,10 @@ class _Refits:
         except (DataError, InfeasibleError, UnboundedError) as error:
             self.failures.append(str(error))
             return
-        if (status := verdict(outcome, whole.spec.solve, self.budget))[0] != "optimal":
-            self.failures += status[1][:1] * (not self.budget.spent)
+        status, reasons = verdict(outcome, whole.spec.solve, self.budget)
+        if status != "optimal":
+            if not self.budget.spent:
+                self.failures += reasons[:1]
             return
         coef = np.asarray(outcome.coef)
         if outcome.machine is not None:
@@ -182,37 +203,43 @@ class _Refits:
         elif task.explicit is not None:
             problem = task.explicit.problem
             norms = sum(block.operator.column_norms for block in problem.blocks)
-            self.emptied.update(np.flatnonzero(problem.free_columns & (norms == 0)).tolist())
-        self.lines.append(np.append(outcome.intercept, coef))
+            self.constant_columns.update(
+                np.flatnonzero(problem.free_columns & (norms == 0)).tolist()
+            )
+        self.coefficients.append(np.append(outcome.intercept, coef))
         inputs = self.rows.inputs._replace(matrix=self.design)
-        left = factors == 0
+        is_left_out = factors == 0
         scores = scores_of(whole.schema, inputs, coef, outcome.intercept, self.rows.offset)
-        self.sums[left] += scores[left]
-        self.times += left
+        self.sums[is_left_out] += scores[is_left_out]
+        self.times += is_left_out
 
     def held_out_scores(self, record: ModelState) -> Array:
-        """The fit's own, on a row that every resample had."""
-        own = record.scores_at(self.rows.inputs, self.rows.offset)
-        return np.where(self.times > 0, self.sums.T / self.times, own.T).T
+        """Return each row's out-of-bag scores, or the fit's own if every resample had the row."""
+        fitted = record.scores_at(self.rows.inputs, self.rows.offset)
+        return np.where(self.times > 0, self.sums.T / self.times, fitted.T).T
 
     def warnings(self) -> list[str]:
-        found = []
+        """Return the warnings about resamples that failed, or that left a column constant."""
+        warnings = []
         if self.failures:
-            found.append(
+            warnings.append(
                 f"{len(self.failures):,} resample(s) could not be fitted and are left out, so the "
                 f"intervals may be too narrow. The first: {self.failures[0]}"
             )
-        if self.emptied:
-            names = listing(self.task.names_of(np.array(sorted(self.emptied))))
-            found.append(
+        if self.constant_columns:
+            names = listing(self.task.names_of(np.array(sorted(self.constant_columns))))
+            warnings.append(
                 f"In some resamples {names} did not vary, and got the coefficient zero. Their "
                 "intervals are not to be trusted. Merge rare levels, or add a regularizer."
             )
-        return found
+        return warnings
 
 
-def _lone_unit_warnings(design: _Design) -> list[str]:
-    """A regularizer that lets a coefficient go when its one row is left out does show it vary."""
+def _lone_unit_warnings(design: _DesignSummary) -> list[str]:
+    """Return a warning that one unit sets some coefficients, unless there is a regularizer.
+
+    A regularizer that lets a coefficient go when its one row is left out does show it vary.
+    """
     if is_regularized(design.linear.objective.task):
         return []
     unit = "group" if design.linear.has_groups else "row"
@@ -225,11 +252,13 @@ def _lone_unit_warnings(design: _Design) -> list[str]:
 def bootstrap(
     task: CompiledTask, record: ModelState, figures: Uncertainty, budget: Budget
 ) -> UncertaintyResult | None:
+    """Return the distribution of refits on resamples, or None if the budget allows too few."""
     method = task.spec.uncertainty
     groups = task.training.groups
     basis = None
     assert isinstance(method, Bootstrap)
-    if (copies_of(task).sum() if groups is None else len(groups.levels().values)) < 2:
+    n_units = copies_of(task).sum() if groups is None else len(groups.levels().values)
+    if n_units < 2:
         raise refusal(task, "One row, or one group, cannot be resampled. Give more.")
     design = _design_of(task, record)
     is_fragile = design is not None and design.is_fragile
@@ -241,50 +270,50 @@ def bootstrap(
         message = f"They would take {needed:,.3g} GB. Use fewer, or raise `solve.memory`."
         raise refusal(task, message, "resamples")
     budget.begin("bootstrap")
-    while len(refits.lines) + len(refits.failures) < method.resamples and not budget.spent:
-        refits.add(_resampled(task, random))
+    while len(refits.coefficients) + len(refits.failures) < method.resamples and not budget.spent:
+        refits.add(_resampling_factors(task, random))
         budget.report(None)
-        if len(refits.failures) > max(len(refits.lines), _LEAST_FITS - 1):
+        if len(refits.failures) > max(len(refits.coefficients), _LEAST_FITS - 1):
             raise refusal(
                 task,
                 "Most resamples cannot be fitted. Add a regularizer, or use `conformal`. The "
                 f"first: {refits.failures[0]}",
             )
-    if len(refits.lines) < _LEAST_FITS:
+    if len(refits.coefficients) < _LEAST_FITS:
         return None
-    if (own := record.machine) is not None:
+    if (fitted := record.machine) is not None:
         points = task.samples["train"].inputs.matrix
         basis = KernelBasis(
-            KernelExpansion.of(own.kernel, points, np.arange(len(points)), None, np.zeros(0))
+            KernelExpansion.of(fitted.kernel, points, np.arange(len(points)), None, np.zeros(0))
         )
-    moves = np.array(refits.lines) - refits.centre
-    lacking = _lacking(design, moves, random) if design and is_fragile else None
+    moves = np.array(refits.coefficients) - refits.centre
+    extra_moves = _missing_variation(design, moves, random) if design and is_fragile else None
     freedom = (
         np.array([_freedom_of_units(task)]) if design is None else design.sandwich.model.freedom
     )
-    if design is None or lacking is None:
+    if design is None or extra_moves is None:
         outcomes = observed_outcomes(task, refits.held_out_scores(record), np.ones(1), freedom)
     else:
-        moves += lacking
-        stretch = design.sandwich.model.stretch
-        outcomes = observed_outcomes(task, training_scores(task, record), stretch, freedom)
+        moves += extra_moves
+        inflation = design.sandwich.model.inflation
+        outcomes = observed_outcomes(task, training_scores(task, record), inflation, freedom)
     by_score = np.resize(freedom, scores_in_a_row(record)).tolist()
     draws = SampledPosterior.of(record, refits.centre, moves, 1, basis)
     draws = replace(draws, freedom=by_score if design is None else design.sandwich.freedom)
     biased = withheld(task, record, design)
     draws = replace(draws, unbounded=tuple(biased.places))
     warnings = refits.warnings() + biased.warnings
-    if design and lacking is None and design.sandwich.has_lone_unit:
+    if design and extra_moves is None and design.sandwich.has_lone_unit:
         warnings += _lone_unit_warnings(design)
     notes = [f"Percentiles of refits on resampled {'rows' if groups is None else 'groups'}."]
     if is_regularized(task):
         notes.append("They show how the fit varies, and not the regularizer's bias.")
-    if lacking is not None:
+    if extra_moves is not None:
         notes.append("Few of those inform some coefficients, so the refits are spread out further.")
     if outcomes.laws:
         notes.append("New outcomes are taken to scatter as the residuals do.")
-    figures = replace(figures, resamples=len(refits.lines), notes=notes)
-    is_complete = len(refits.lines) + len(refits.failures) == method.resamples
+    figures = replace(figures, resamples=len(refits.coefficients), notes=notes)
+    is_complete = len(refits.coefficients) + len(refits.failures) == method.resamples
     return UncertaintyResult(
         PredictiveDistribution(draws, outcomes), figures, warnings, is_complete
     )

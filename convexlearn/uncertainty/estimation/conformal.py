@@ -1,4 +1,4 @@
-"""`conformal`: keeping rows out of the fit, and ranking how strange the model finds them."""
+"""`conformal`: keeping rows out of the fit, and ranking their nonconformity scores."""
 
 from dataclasses import replace
 
@@ -33,39 +33,42 @@ from convexlearn.uncertainty.prediction.figures import Uncertainty
 
 
 def units_of(task: CompiledTask, examples: Dataset) -> Indices:
-    """For each row, the group or example that it is in, or else a number of its own."""
+    """Return, for each row, the group or example that it is in, or else a number of its own."""
     tune = task.spec.tune
     groups = examples.by if tune and tune.has_groups else examples.groups
     return np.arange(examples.table.n_rows) if groups is None else groups.levels().codes
 
 
 def split_calibration_rows(task: CompiledTask) -> tuple[CompiledTask, Dataset | None]:
-    """The task on the rows to fit, and the others. They are drawn as a holdout is."""
+    """Return the task on the rows to fit, and the calibration rows, drawn as a holdout is."""
     spec = task.spec
     method = task.spec.uncertainty
     examples = task.training
     if not isinstance(method, Conformal):
         return task, None
-    alike = examples.targets if has_sets(task.schema) and spec.structure is None else []
-    alike = [examples.key] if task.schema.kind == "tasks" and examples.key else alike
+    strata = examples.targets if has_sets(task.schema) and spec.structure is None else []
+    strata = [examples.key] if task.schema.kind == "tasks" and examples.key else strata
     data = spec.data.model_copy(update={"holdout": method.calibration})
     try:
-        kept, apart = split(spec.model_copy(update={"data": data}), examples, alike)
+        kept, calibration = split(spec.model_copy(update={"data": data}), examples, strata)
     except SpecError:
         raise _too_few(task, method, 0, np.ones(1)) from None
-    units = units_of(task, apart)
+    units = units_of(task, calibration)
     is_whole = method.joint or spec.structure == "parse"
     ranking = calibration_scores(
-        np.zeros(len(units)), populations(task, apart.weight), units, is_whole
+        np.zeros(len(units)), populations(task, calibration.weight), units, is_whole
     )
     if np.isinf(ranking.threshold(method.level)):
-        raise _too_few(task, method, len(np.unique(units)), apart.weight)
-    own = recompiled(task, spec, kept, task.test)
-    warnings = list(dict.fromkeys([*task.warnings, *own.warnings]))
-    return replace(own, warnings=warnings, timings=task.timings, tuning=task.tuning), apart
+        raise _too_few(task, method, len(np.unique(units)), calibration.weight)
+    smaller = recompiled(task, spec, kept, task.test)
+    warnings = list(dict.fromkeys([*task.warnings, *smaller.warnings]))
+    return replace(
+        smaller, warnings=warnings, timings=task.timings, tuning=task.tuning
+    ), calibration
 
 
 def _too_few(task: CompiledTask, method: Conformal, count: int, weight: Array) -> SpecError:
+    """Return the refusal for a calibration set of so many units, with these weights."""
     needed = int(np.ceil(method.level / (1 - method.level) - 1e-9))
     is_grouped = units_of(task, task.training).max() + 1 < task.training.table.n_rows
     message = (
@@ -83,14 +86,19 @@ def _too_few(task: CompiledTask, method: Conformal, count: int, weight: Array) -
 def calibration_scores(
     nonconformity: Array, weights: list[Array], units: Indices, joint: bool
 ) -> CalibrationScores:
-    """Return the ranking whose thresholds are high enough under each of these weightings."""
-    each = [_ranking(nonconformity, weight, units, joint) for weight in weights]
-    return CalibrationScores(each[0].values, np.min([own.shares for own in each], axis=0))
+    """Return the ranked scores, with thresholds high enough under each of these weightings."""
+    weighted = [_ranking(nonconformity, weight, units, joint) for weight in weights]
+    return CalibrationScores(
+        weighted[0].values, np.min([each.fractions for each in weighted], axis=0)
+    )
 
 
 def _ranking(nonconformity: Array, weight: Array, units: Indices, joint: bool) -> CalibrationScores:
-    """A new unit counts as one more that is infinitely strange. Where units differ in weight, its
-    weight is that of the unit of a random row."""
+    """Return the scores in rising order, with their cumulative weights.
+
+    A new unit counts as one more whose score is infinite. Where units differ in weight, its weight
+    is that of the unit of a random row.
+    """
     seen = ~np.isnan(nonconformity)
     nonconformity = nonconformity[seen]
     weight = weight[seen]
@@ -99,54 +107,63 @@ def _ranking(nonconformity: Array, weight: Array, units: Indices, joint: bool) -
     if joint:
         worst = np.full(len(masses), -np.inf)
         np.maximum.at(worst, units, nonconformity)
-        nonconformity, weight = worst, (masses := masses / np.bincount(units))
+        masses = masses / np.bincount(units)
+        nonconformity = worst
+        weight = masses
     order = np.argsort(nonconformity, kind="stable")[: np.isfinite(nonconformity).sum()]
-    whole = masses.sum() + masses @ masses / (masses.sum() or 1.0)
-    return CalibrationScores(nonconformity[order], np.cumsum(weight[order]) / whole)
+    total_weight = masses.sum() + masses @ masses / (masses.sum() or 1.0)
+    return CalibrationScores(nonconformity[order], np.cumsum(weight[order]) / total_weight)
 
 
 def _misses(record: ModelState, scores: Array, y: Array) -> Array:
+    """Return the nonconformity of real targets: how far each is outside its band, in its units."""
     (low, high, unit) = band_of(record, scores)
     y = targets_of(record, y)
     return np.maximum(low - y, y - high) / unit
 
 
 def calibrated(
-    task: CompiledTask, record: ModelState, figures: Uncertainty, apart: Dataset
+    task: CompiledTask, record: ModelState, figures: Uncertainty, calibration: Dataset
 ) -> UncertaintyResult:
+    """Return the conformal predictor that the calibration rows give this model."""
     spec = task.spec
     method = task.spec.uncertainty
     assert isinstance(method, Conformal)
     if spec.structure is not None:
         from convexlearn.families.structured.examples import in_order
 
-        apart = in_order(spec, apart)
-    known = len(apart.table.warnings)
-    rows = encode_rows(spec, record.schema, apart, record.inputs(apart.table))
+        calibration = in_order(spec, calibration)
+    n_old_warnings = len(calibration.table.warnings)
+    rows = encode_rows(spec, record.schema, calibration, record.inputs(calibration.table))
     scores = record.scores_at(rows.inputs, rows.offset)
     weight = rows.weight
     if distance := distance_of(record):
-        found, weight = distances_of(record, apart, rows.y, scores)
-        found = found[:, None]
+        nonconformity, weight = distances_of(record, calibration, rows.y, scores)
+        nonconformity = nonconformity[:, None]
         scales = np.ones(1)
         weight = rows.weight if method.joint else weight
     elif has_sets(record.schema):
-        each = class_nonconformity(record, apart.table, scores)
-        found = np.where(truth_by_label(record, rows.y), each, np.inf).min(axis=2)
-        found[np.isnan(rows.y).reshape(len(found), -1)[:, : found.shape[1]]] = np.nan
-        scales = np.ones(found.shape[1])
+        each = class_nonconformity(record, calibration.table, scores)
+        nonconformity = np.where(truth_by_label(record, rows.y), each, np.inf).min(axis=2)
+        nonconformity[
+            np.isnan(rows.y).reshape(len(nonconformity), -1)[:, : nonconformity.shape[1]]
+        ] = np.nan
+        scales = np.ones(nonconformity.shape[1])
     else:
-        found = _misses(record, scores, rows.y)
-        scales = np.ones(found.shape[1])
+        nonconformity = _misses(record, scores, rows.y)
+        scales = np.ones(nonconformity.shape[1])
         if method.joint and len(scales) > 1:
-            own = np.abs(_misses(record, training_scores(task, record), task.samples["train"].y))
-            scales = np.where((typical := np.nanmean(own, axis=0)) > 0, typical, 1.0)
-    lines = [np.fmax.reduce(found / scales, axis=1)] if method.joint else found.T
-    units = units_of(task, apart)
+            in_training = np.abs(
+                _misses(record, training_scores(task, record), task.samples["train"].y)
+            )
+            typical = np.nanmean(in_training, axis=0)
+            scales = np.where(typical > 0, typical, 1.0)
+    columns = [np.fmax.reduce(nonconformity / scales, axis=1)] if method.joint else nonconformity.T
+    units = units_of(task, calibration)
     weights = [each * (weight / rows.weight) for each in populations(task, rows.weight)]
-    rankings = [calibration_scores(line, weights, units, method.joint) for line in lines]
+    rankings = [calibration_scores(column, weights, units, method.joint) for column in columns]
     fitted = task.training.table.n_rows
-    count = apart.table.n_rows
+    count = calibration.table.n_rows
     notes = [
         f"The fit and its certificate are for {fitted:,} of the {fitted + count:,} training rows.",
         "The others calibrate it. Coverage holds on average over rows like those"
@@ -155,12 +172,11 @@ def calibrated(
     if distance:
         figures = replace(figures, radius=finite(rankings[0].threshold(method.level)))
         notes.append(f"The set is all outputs within `radius` of the predicted one, by {distance}.")
-    endless = (
-        "Some intervals are endless, or sets hold every class: too few calibration rows have that "
-        "target, or a class that the fit has seen. Raise `calibration`, or lower `level`."
-    )
-    warnings = [endless] * any(np.isinf(own.threshold(method.level)) for own in rankings)
+    warnings = calibration.table.warnings[n_old_warnings:]
+    if any(np.isinf(ranking.threshold(method.level)) for ranking in rankings):
+        warnings.append(
+            "Some intervals are endless, or sets hold every class: too few calibration rows have "
+            "that target, or a class that the fit has seen. Raise `calibration`, or lower `level`."
+        )
     figures = replace(figures, notes=notes, fitted_rows=fitted, calibration_rows=count)
-    return UncertaintyResult(
-        ConformalPredictor(rankings, scales), figures, [*apart.table.warnings[known:], *warnings]
-    )
+    return UncertaintyResult(ConformalPredictor(rankings, scales), figures, warnings)

@@ -25,7 +25,7 @@ _MOST_REFITTED_ROWS = 40_000
 
 
 def _fold_count(task: CompiledTask, degrees: DegreesOfFreedom | None) -> int:
-    """Return so many that a fold leaves out about a tenth of the residual degrees of freedom."""
+    """Return so many folds that each omits about a tenth of the residual degrees of freedom."""
     rows = task.training.table.n_rows
     if degrees is None:
         wanted = 10 if rows <= 1000 else _LEAST_FOLDS
@@ -36,10 +36,10 @@ def _fold_count(task: CompiledTask, degrees: DegreesOfFreedom | None) -> int:
 
 
 def held_out_scores(
-    task: CompiledTask, own: Array, degrees: DegreesOfFreedom | None, budget: Budget
+    task: CompiledTask, fitted_scores: Array, degrees: DegreesOfFreedom | None, budget: Budget
 ) -> Array:
     """Return each row's scores by a fit that left it out, or NaN where that fit failed."""
-    scores = np.full(own.shape, np.nan)
+    scores = np.full(fitted_scores.shape, np.nan)
     tune = task.spec.tune or Tune(folds=_fold_count(task, degrees))
     budget.begin("cross-validation")
     for fold in make_folds(task, tune)[1]:
@@ -56,9 +56,9 @@ def held_out_scores(
             continue
         if budget.spent and not np.isnan(scores).all():
             break
-        found = fit.scores_at(part.samples["test"].inputs, part.samples["test"].offset)
+        test_scores = fit.scores_at(part.samples["test"].inputs, part.samples["test"].offset)
         # A fold that lacks a class has other outputs.
-        if found.shape[1:] == own.shape[1:]:
-            scores[fold.test] = found
+        if test_scores.shape[1:] == fitted_scores.shape[1:]:
+            scores[fold.test] = test_scores
         budget.report(None)
     return scores

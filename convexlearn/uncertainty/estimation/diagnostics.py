@@ -1,5 +1,8 @@
-"""Rank-normalised split R-hat, and the effective sample size in the bulk and the tails (Vehtari,
-Gelman, Simpson, Carpenter and Bürkner 2021). Draws have a line for each chain."""
+"""Convergence diagnostics for Markov chains, whose draws have a row for each chain.
+
+They are the rank-normalised split R-hat, and the effective sample size in the bulk and the tails
+(Vehtari, Gelman, Simpson, Carpenter and Bürkner 2021).
+"""
 
 import math
 from typing import NamedTuple
@@ -10,23 +13,26 @@ from convexlearn.arrays import Array
 
 
 class Mixing(NamedTuple):
+    """How well the chains of one quantity have mixed."""
+
     r_hat: float
     ess_bulk: float
     ess_tail: float
 
 
 def mixing(draws: Array) -> Mixing:
-    """NaN where they never moved."""
+    """Return the diagnostics of one quantity's draws, which are NaN if those never moved."""
     halves = _split(draws)
     ranked = _normal_scores(halves)
     folded = _normal_scores(np.abs(halves - np.median(halves)))
-    tails = (_effective(1.0 * (halves <= end)) for end in np.quantile(draws, [0.05, 0.95]))
+    tails = (_effective_size(1.0 * (halves <= end)) for end in np.quantile(draws, [0.05, 0.95]))
     with np.errstate(all="ignore"):
         r_hat = np.max([_r_hat(ranked), _r_hat(folded)])
-        return Mixing(float(r_hat), _effective(ranked), float(np.min(list(tails))))
+        return Mixing(float(r_hat), _effective_size(ranked), float(np.min(list(tails))))
 
 
 def _split(draws: Array) -> Array:
+    """Return each chain's two halves as chains of their own."""
     half = draws.shape[1] // 2
     return np.vstack([draws[:, :half], draws[:, -half:]])
 
@@ -45,8 +51,11 @@ def _r_hat(draws: Array) -> float:
     return float(np.sqrt((n - 1) / n + draws.mean(axis=1).var(ddof=1) / within))
 
 
-def _effective(draws: Array) -> float:
-    """Autocorrelations are summed in pairs, while those are positive and falling (Geyer 1992)."""
+def _effective_size(draws: Array) -> float:
+    """Return the effective sample size.
+
+    Autocorrelations are summed in pairs, while those are positive and falling (Geyer 1992).
+    """
     n = draws.shape[1]
     means = draws.mean(axis=1)
     power = np.abs(np.fft.rfft(draws - means[:, None], 2 * n)) ** 2

@@ -21,7 +21,7 @@ from convexlearn.uncertainty.estimation.linearisation import (
 )
 from convexlearn.uncertainty.estimation.local_objective import LocalObjective
 from convexlearn.uncertainty.estimation.result import refusal
-from convexlearn.uncertainty.estimation.weights import family_of
+from convexlearn.uncertainty.estimation.weights import likelihood_of
 from convexlearn.uncertainty.prediction.coefficient_posterior import in_own_units
 
 # A bias of this many standard errors takes the coverage of a 90% interval to 88%.
@@ -39,15 +39,16 @@ _DIFFERENCE = 1e-3
 def can_be_biased(objective: LocalObjective) -> bool:
     """Return whether the loss is a smooth one that inflates the fit where features are many."""
     loss = objective.task.spec.loss
-    family = objective.task.spec.loss.likelihood()
-    if not objective.problem.loss.has_gradient or isinstance(family, Gaussian):
+    likelihood = objective.task.spec.loss.likelihood()
+    if not objective.problem.loss.has_gradient or isinstance(likelihood, Gaussian):
         return False
     return is_glm(objective) or loss.classifies
 
 
 def is_glm(objective: LocalObjective) -> bool:
-    family = objective.task.spec.loss.likelihood()
-    return family is not None and family.is_exponential
+    """Return whether the loss is that of an exponential family."""
+    likelihood = objective.task.spec.loss.likelihood()
+    return likelihood is not None and likelihood.is_exponential
 
 
 def dispersions_of(linear: Linearisation, covariance: Array) -> Array:
@@ -64,11 +65,11 @@ def _curvature_slopes(linear: Linearisation, step: float) -> Array:
     def curvature(change: float) -> Array:
         blocks = objective.problem.blocks
         design = objective.problem.per_output
-        found = []
+        by_block = []
         for block in blocks:
             local = block.function.local(block.at(objective.mode) + change)
-            found.append(np.broadcast_to(vars(local.curvature())["diagonal"], local.slope.shape))
-        values = np.concatenate(found)
+            by_block.append(np.broadcast_to(vars(local.curvature())["diagonal"], local.slope.shape))
+        values = np.concatenate(by_block)
         by_output = values[None] if design is None else design.on_scores(values)
         return by_output[linear.outputs, linear.rows]
 
@@ -82,17 +83,18 @@ def _adjustments(linear: Linearisation, dispersions: Array) -> Array:
         # Whitened features are centred over the classes, which supplies the softmax's other term.
         return variances / (2 * linear.loading)
     if is_glm(linear.objective):
-        is_canonical = family_of(linear.objective.task).is_canonical
+        is_canonical = likelihood_of(linear.objective.task).is_canonical
         # The only link that is not canonical is the gamma's logarithm, for which μ″ = μ′.
         skew = _curvature_slopes(linear, _DIFFERENCE) if is_canonical else 1.0
         return variances * skew / (2 * linear.loading)
     # A margin loss's curvature depends on the class, and may jump, so the difference is a wide one.
     skew = _curvature_slopes(linear, 0.5)
-    own_pull = linear.leverages / linear.copies * linear.residuals
-    return variances * skew / (2 * linear.loading) - own_pull
+    self_influence = linear.leverages / linear.copies * linear.residuals
+    return variances * skew / (2 * linear.loading) - self_influence
 
 
 def _summed(linear: Linearisation, values: Array) -> Array:
+    """Return the sum of the entries' whitened features, each times its value."""
     return total(values[entries] @ linear.whitened(entries) for entries in linear.batches())
 
 
@@ -126,7 +128,7 @@ def is_biased(linear: Linearisation, covariance: Array, limit: float = NEGLIGIBL
 def firth_estimate(
     linear: Linearisation, covariance: Array, budget: Budget
 ) -> LocalObjective | None:
-    """Return the landscape around Firth's estimate, or None if the budget ends first."""
+    """Return the objective around Firth's estimate, or None if the budget ends first."""
     objective = linear.objective
     rank = linear.rank
     if not is_glm(objective):
@@ -136,9 +138,8 @@ def firth_estimate(
             f"known for the {objective.task.spec.loss.type} loss, so intervals would miss. Use the "
             "loss `logistic`, or fewer features.",
         )
-    if not family_of(objective.task).is_canonical and linear.copies.sum() < _GAMMA_ROWS * (
-        rank - 1
-    ):
+    has_few_rows = linear.copies.sum() < _GAMMA_ROWS * (rank - 1)
+    if has_few_rows and not likelihood_of(objective.task).is_canonical:
         raise refusal(
             objective.task,
             f"With under {_GAMMA_ROWS} rows for each feature, a gamma's intervals would be too "
@@ -158,8 +159,8 @@ def firth_estimate(
         has_turned = move @ derivatives_of(objective).information @ last_move < 0
         damping = damping / 2 if has_turned else min(1.25 * damping, 1.0)
         # Near separation the curvature is tiny, and a whole step would leap past zero.
-        reach = max(_largest_score(objective) / 3, 1.0)
-        last_move = move * min(damping, reach / _largest_change(linear, step))
+        max_change = max(_largest_score(objective) / 3, 1.0)
+        last_move = move * min(damping, max_change / _largest_change(linear, step))
         objective = replace(objective, mode=objective.mode + last_move)
         linear = linearised(objective)
         if linear.rank < rank:

@@ -44,7 +44,7 @@ from convexlearn.uncertainty.estimation.result import (
     refusal,
     training_scores,
 )
-from convexlearn.uncertainty.estimation.search_space import parameters_of
+from convexlearn.uncertainty.estimation.search_space import searchable_parameters
 from convexlearn.uncertainty.estimation.weights import is_survey
 from convexlearn.uncertainty.prediction.coefficient_posterior import Posterior
 from convexlearn.uncertainty.prediction.distribution import PredictiveDistribution
@@ -64,49 +64,55 @@ def _method(task: CompiledTask) -> GaussianProcess:
     return task.spec.uncertainty
 
 
-def choose(task: CompiledTask, budget: Budget) -> tuple[dict[str, float], list[str]]:
+def choose_hyperparameters(
+    task: CompiledTask, budget: Budget
+) -> tuple[dict[str, float], list[str]]:
     """Return by key the parameters of the highest marginal likelihood found, and any notes."""
     method = _method(task)
     names = {"regularizer": "strength", "kernel": "kernel"}
-    start = {k: v for k, v in parameters_of(task).items() if names[str(k[0])] in method.searched}
+    start = {
+        k: v for k, v in searchable_parameters(task).items() if names[str(k[0])] in method.searched
+    }
     if not start:
         return {}, []
     explicit = on_few_features(task)
     evidence = OnKernel(task, task.kernel) if explicit is None else OnFeatures(explicit)
     noise = None if "noise" in method.searched else np.array([method.noise])
-    found = search(evidence, start, noise, budget)
+    best = search(evidence, start, noise, budget)
     notes = [
         f"The marginal likelihood still rises where the search leaves {dotted(key)}, at "
-        f"{found.values[key]:.3g}, as it does when the targets are free of noise or are only noise."
-        for key in found.at_limit
+        f"{best.values[key]:.3g}, as it does when the targets are free of noise or are only noise."
+        for key in best.at_limit
     ]
-    return {dotted(key): value for key, value in found.values.items()}, notes
+    return {dotted(key): value for key, value in best.values.items()}, notes
 
 
-def _parts(task: CompiledTask, evidence: MarginalLikelihood) -> EvidenceTerms:
+def _terms(task: CompiledTask, evidence: MarginalLikelihood) -> EvidenceTerms:
+    """Return the marginal likelihood's terms at the spec's values, and refuse a singular one."""
     try:
-        return evidence.parts({})
+        return evidence.terms({})
     except np.linalg.LinAlgError:
         message = "The posterior is singular to rounding error. Raise the regularizer's strength."
         raise refusal(task, message) from None
 
 
 def _likeliest_noise(
-    task: CompiledTask, evidence: MarginalLikelihood, parts: EvidenceTerms
+    task: CompiledTask, evidence: MarginalLikelihood, terms: EvidenceTerms
 ) -> Noise:
-    values = require_scatter(task, evidence.likeliest_noise(parts), parts.freedom)
-    return Noise(values, evidence.pooled(parts.freedom).tolist())
+    values = require_scatter(task, evidence.likeliest_noise(terms), terms.freedom)
+    return Noise(values, evidence.pooled(terms.freedom).tolist())
 
 
 def _settled_noise(
-    task: CompiledTask, record: ModelState, evidence: MarginalLikelihood, parts: EvidenceTerms
+    task: CompiledTask, record: ModelState, evidence: MarginalLikelihood, terms: EvidenceTerms
 ) -> Noise | None:
+    """Return the noise that the search or the spec settles, or None if it must be estimated."""
     if "noise" in _method(task).searched:
-        return _likeliest_noise(task, evidence, parts)
+        return _likeliest_noise(task, evidence, terms)
     return stated_noise(task, record)
 
 
-def _residual_noise(task: CompiledTask, evidence: OnKernel, parts: EvidenceTerms) -> Noise:
+def _residual_noise(task: CompiledTask, evidence: OnKernel, terms: EvidenceTerms) -> Noise:
     """Return the noise from the residuals α/weight, which M = P/weight makes of the targets."""
     squares, used, used_squared = np.empty((3, len(evidence.y)))
     for fit in evidence.fits:
@@ -119,7 +125,7 @@ def _residual_noise(task: CompiledTask, evidence: OnKernel, parts: EvidenceTerms
         used_squared[fit.outputs] = np.vdot(hat, hat)
     degrees = DegreesOfFreedom(*map(evidence.pooled, (evidence.counts, used, used_squared)))
     if (freedom := degrees.residual_freedom(task)).min() < LEAST_FREEDOM:
-        return _likeliest_noise(task, evidence, parts)
+        return _likeliest_noise(task, evidence, terms)
     return with_freedom(task, evidence.pooled(squares) / freedom, degrees)
 
 
@@ -133,36 +139,37 @@ def _on_features(task: CompiledTask, record: ModelState) -> tuple[Posterior, Noi
     prior = prior_curvature(objective)
     determined_root(objective, objective.information(False) + prior, "the posterior is improper")
     evidence = OnFeatures(objective.task)
-    parts = _parts(task, evidence)
-    noise = _settled_noise(task, record, evidence, parts) or noise_of(task, record, objective)
+    terms = _terms(task, evidence)
+    noise = _settled_noise(task, record, evidence, terms) or noise_of(task, record, objective)
     shift = objective.parameters((evidence.mean.ravel() - objective.mode)[None])[0]
     posterior = replace(posterior_at_mode(objective, noise), shift=shift)
-    return posterior, noise, evidence.cost(parts, noise.values)
+    return posterior, noise, evidence.cost(terms, noise.values)
 
 
 def _on_kernel(task: CompiledTask, record: ModelState) -> tuple[Posterior, Noise, float]:
-    """Return the same in kernel form."""
-    own = record.machine
-    evidence = OnKernel(task, own.mixed if own else None)
-    parts = _parts(task, evidence)
-    noise = _settled_noise(task, record, evidence, parts) or _residual_noise(task, evidence, parts)
-    kernel, mix = (own.kernel, own.weights) if own else (evidence.kernel, None)
+    """Return the posterior in kernel form, the noise and the negative log marginal likelihood."""
+    fitted = record.machine
+    evidence = OnKernel(task, fitted.mixed if fitted else None)
+    terms = _terms(task, evidence)
+    noise = _settled_noise(task, record, evidence, terms) or _residual_noise(task, evidence, terms)
+    kernel, mix = (fitted.kernel, fitted.weights) if fitted else (evidence.kernel, None)
     rows = np.arange(len(evidence.points))
     machine = KernelExpansion.of(kernel, evidence.points, rows, mix, np.zeros(0))
     prior = evidence.strength({}), task.spec.intercept, noise.values.tolist()
     posterior = ProcessPosterior(machine, evidence.weight, evidence.y, *prior, noise.freedom)
     vars(posterior)["parts"] = evidence.fits
-    return posterior, noise, evidence.cost(parts, noise.values)
+    return posterior, noise, evidence.cost(terms, noise.values)
 
 
 def gaussian_process(
     task: CompiledTask, record: ModelState, figures: Uncertainty, budget: Budget
 ) -> UncertaintyResult:
+    """Return the exact posterior, on the features where they are few and else in kernel form."""
     is_stretched = is_survey(task) and can_be_stretched(task)
     form = _on_features if on_few_features(task) or is_stretched else _on_kernel
     posterior, noise, cost = form(task, record)
-    said = "The posterior is exact, given the noise, the strength and any kernel."
-    notes = [STRETCHED if is_stretched else said, *figures.notes]
+    exactness = "The posterior is exact, given the noise, the strength and any kernel."
+    notes = [STRETCHED if is_stretched else exactness, *figures.notes]
     figures = replace(figures, notes=notes, log_marginal_likelihood=finite(-cost))
     uncertainty_model = PredictiveDistribution(posterior, predictor="average")
     return of_likelihood(task, uncertainty_model, noise, training_scores(task, record), figures)

@@ -1,4 +1,4 @@
-"""Hamiltonian Monte Carlo with a dense metric, trajectories of random length, and walls.
+"""Hamiltonian Monte Carlo with a dense metric, trajectories of random length, and reflections.
 
 The posterior is log-concave and its mode is known, so in the coordinates u of d = Ru it is close to
 a standard normal, which a quarter turn, of time π/2, takes to an independent point. Warm-up refines
@@ -21,11 +21,13 @@ _MOST_STEPS = 128
 _MOST_BOUNCES = 2000
 # An error in the energy beyond this is a divergence.
 _DIVERGED = 1000.0
-# The shares of the warm-up at which the metric is renewed.
+# The fractions of the warm-up at which the metric is renewed.
 _WINDOWS = (0.15, 0.4, 0.75)
 
 
 class Run(NamedTuple):
+    """The draws of all chains, with how often proposals were accepted and diverged."""
+
     # Changes of the mode, by chain and draw.
     draws: Array
     acceptance: float
@@ -39,55 +41,61 @@ class _Point(NamedTuple):
 
 
 class _Sampler:
+    """The transition kernel, whose step and metric all chains have in common."""
+
     def __init__(self, density: Density, random: np.random.Generator) -> None:
         self.density = density
         self.random = random
         self.step = min(1.0, 1.2 * max(density.root.shape[1], 1) ** -0.25)
-        self.use(density.root)
+        self.set_metric(density.root)
 
-    def use(self, root: Array) -> None:
-        self.root, self.boundaries = root, self.density.boundaries @ root
+    def set_metric(self, root: Array) -> None:
+        self.root = root
+        self.boundaries = self.density.boundaries @ root
 
     def point(self, u: Array) -> _Point:
         d = self.root @ u
         return _Point(u, self.density.value(d), self.density.gradient(d) @ self.root)
 
     def start(self) -> _Point:
-        """Twice as far out as a typical draw, so that chains which have not mixed differ."""
+        """Return a start twice as far out as a typical draw, so that unmixed chains differ."""
         density = self.density
         u: Array = np.zeros(self.root.shape[1])
         if density.balls:
             inner = np.asarray(np.linalg.lstsq(self.root, 0.02 * density.inward())[0], float)
-            u = inner if (self.boundaries @ inner <= density.room + 1e-12).all() else u
+            u = inner if (self.boundaries @ inner <= density.slack + 1e-12).all() else u
         p = self.random.normal(size=len(u))
         least = density.value(self.root @ u)
         for time in 2.0 ** -np.arange(-1, 30):
             moved = self._drift(u, p, time)
-            if moved is not None and density.outward(d := self.root @ moved[0]) is None:  # noqa: SIM102
-                if density.value(d) < least + 10 * len(u) + 10:
-                    return self.point(moved[0])
+            if moved is None:
+                continue
+            d = self.root @ moved[0]
+            if density.outward(d) is None and density.value(d) < least + 10 * len(u) + 10:
+                return self.point(moved[0])
         return self.point(u)
 
     def _drift(self, u: Array, p: Array, time: float) -> tuple[Array, Array] | None:
+        """Return the position and momentum after this time, or None after too many bounces."""
         if not len(self.boundaries):
             return u + time * p, p
         for _ in range(_MOST_BOUNCES):
             rates = self.boundaries @ p
-            times = np.where(
-                rates > 0, np.maximum(self.density.room - self.boundaries @ u, 0) / rates, np.inf
-            )
-            if not times[first := times.argmin()] < time:
+            slack = np.maximum(self.density.slack - self.boundaries @ u, 0)
+            times = np.where(rates > 0, slack / rates, np.inf)
+            first = times.argmin()
+            if not times[first] < time:
                 return u + time * p, p
             u = u + times[first] * p
-            p = _mirrored(p, self.boundaries[first])
+            p = _reflected(p, self.boundaries[first])
             time = time - times[first]
         return None
 
     def advance(self, start: _Point) -> tuple[_Point, float]:
-        """The next point, and the error in the energy of the one proposed."""
+        """Return the next point, and the error in the energy of the one proposed."""
         density = self.density
         root = self.root
-        (jitter, turn, luck) = self.random.random(3)
+        (jitter, turn, uniform) = self.random.random(3)
         step = self.step * (0.7 + 0.6 * jitter)
         u = start.u
         gradient = start.gradient
@@ -95,36 +103,40 @@ class _Sampler:
         p = self.random.normal(size=len(u))
         energy = start.value + float(p @ p) / 2
         p = p - step / 2 * gradient
-        for left in range(count - 1, -1, -1):
+        for steps_left in range(count - 1, -1, -1):
             if (moved := self._drift(u, p, step)) is None:
                 return start, _DIVERGED
             (u, p) = moved
             d = root @ moved[0]
             if density.balls and (normal := density.outward(d)) is not None:
-                if not left:
+                if not steps_left:
                     return start, _DIVERGED
-                p = _mirrored(p, normal @ root)
+                p = _reflected(p, normal @ root)
                 continue
             gradient = density.gradient(d) @ root
-            p = p - (step if left else step / 2) * gradient
+            p = p - (step if steps_left else step / 2) * gradient
             if not math.isfinite(p @ p):
                 return start, math.inf
         value = density.value(d)
         error = value + float(p @ p) / 2 - energy
         error = math.inf if math.isnan(error) else error
-        return _Point(u, value, gradient) if error < -math.log1p(-luck) else start, error
+        is_accepted = error < -math.log1p(-uniform)
+        return (_Point(u, value, gradient) if is_accepted else start), error
 
 
-def _mirrored(p: Array, normal: Array) -> Array:
+def _reflected(p: Array, normal: Array) -> Array:
     return p - 2 * (p @ normal) / (normal @ normal) * normal
 
 
-def _chance(error: float) -> float:
+def _acceptance_probability(error: float) -> float:
     return math.exp(-max(error, 0.0))
 
 
 def _covariance_root(window: Array) -> Array | None:
-    """From draws by time and chain. Correlations count as far as the window's halves agree."""
+    """Return a root of the covariance of draws by time and chain, or None if one never moved.
+
+    Correlations count as far as the window's halves agree.
+    """
     flat = window.reshape(-1, window.shape[2])
     if not (scale := flat.std(axis=0)).all():
         return None
@@ -136,8 +148,9 @@ def _covariance_root(window: Array) -> Array | None:
     return scale[:, None] * np.linalg.cholesky(np.eye(len(scale)) + trust * both)
 
 
-def _warm(sampler: _Sampler, points: list[_Point], length: int, budget: Budget) -> list[_Point]:
-    ends = [int(share * length) for share in _WINDOWS]
+def _warm_up(sampler: _Sampler, points: list[_Point], length: int, budget: Budget) -> list[_Point]:
+    """Adapt the sampler's step and metric, and return where the chains then are."""
+    ends = [int(fraction * length) for fraction in _WINDOWS]
     window = []
     steps = []
     for time in range(1, length + 1):
@@ -145,11 +158,11 @@ def _warm(sampler: _Sampler, points: list[_Point], length: int, budget: Budget) 
             break
         points, errors = map(list, zip(*map(sampler.advance, points), strict=True))
         window.append([point.u for point in points])
-        miss = sum(map(_chance, errors)) / len(errors) - _ACCEPTANCE
+        miss = sum(map(_acceptance_probability, errors)) / len(errors) - _ACCEPTANCE
         sampler.step = min(sampler.step * math.exp(miss / math.sqrt(len(window))), 1.5)
         steps.append(sampler.step)
         if time in ends and (change := _covariance_root(np.array(window))) is not None:
-            sampler.use(sampler.root @ change)
+            sampler.set_metric(sampler.root @ change)
             points = [
                 sampler.point(np.linalg.solve(change, point.u).astype(float)) for point in points
             ]
@@ -162,16 +175,16 @@ def _warm(sampler: _Sampler, points: list[_Point], length: int, budget: Budget) 
 def sample(
     density: Density, chains: int, warmup: int, draws: int, seed: int, budget: Budget
 ) -> Run:
-    """The chains go side by side, so all are as long when the budget is spent."""
+    """Warm up and draw. The chains go side by side, so all are as long when the budget is spent."""
     sampler = _Sampler(density, np.random.default_rng([seed, 2]))
-    points = _warm(sampler, [sampler.start() for _ in range(chains)], warmup, budget)
-    found = np.empty((draws, chains, sampler.root.shape[1]))
+    points = _warm_up(sampler, [sampler.start() for _ in range(chains)], warmup, budget)
+    positions = np.empty((draws, chains, sampler.root.shape[1]))
     errors = list[float]()
     while len(errors) < draws * chains and not budget.spent:
-        points, own = map(list, zip(*map(sampler.advance, points), strict=True))
-        found[len(errors) // chains] = [point.u for point in points]
-        errors += own
+        points, new_errors = map(list, zip(*map(sampler.advance, points), strict=True))
+        positions[len(errors) // chains] = [point.u for point in points]
+        errors += new_errors
         budget.report(None)
-    acceptance = sum(map(_chance, errors)) / max(len(errors), 1)
-    kept = found[: len(errors) // chains].swapaxes(0, 1) @ sampler.root.T
+    acceptance = sum(map(_acceptance_probability, errors)) / max(len(errors), 1)
+    kept = positions[: len(errors) // chains].swapaxes(0, 1) @ sampler.root.T
     return Run(kept, acceptance, sum(error > _DIVERGED for error in errors))

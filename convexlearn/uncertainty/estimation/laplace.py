@@ -1,4 +1,4 @@
-"""The Gaussian around the fit, of covariance noise·H⁻¹ with H the objective's curvature."""
+"""`laplace`: the Gaussian around the fit, of covariance noise·H⁻¹ with H the curvature."""
 
 from dataclasses import replace
 
@@ -24,7 +24,7 @@ from convexlearn.uncertainty.estimation.misspecification import (
 from convexlearn.uncertainty.estimation.noise import Noise, noise_of
 from convexlearn.uncertainty.estimation.outcome_laws import likelihood_outcomes
 from convexlearn.uncertainty.estimation.result import UncertaintyResult, refusal, training_scores
-from convexlearn.uncertainty.estimation.weights import family_of
+from convexlearn.uncertainty.estimation.weights import likelihood_of
 from convexlearn.uncertainty.prediction.coefficient_posterior import GaussianPosterior, KernelBasis
 from convexlearn.uncertainty.prediction.distribution import PredictiveDistribution
 from convexlearn.uncertainty.prediction.empirical_law import EmpiricalLaw
@@ -33,6 +33,7 @@ from convexlearn.uncertainty.prediction.student import Satterthwaite
 
 
 def undetermined(objective: LocalObjective, flat: Array, consequence: str) -> Exception:
+    """Return the refusal for coefficients that can move along the `flat` directions at no cost."""
     sizes = np.abs(flat).max(axis=1)
     names = listing(objective.task.names_of(np.flatnonzero(sizes > 1e-6 * sizes.max())))
     takes_penalty = getattr(objective.task.spec.uncertainty, "type", "") != "standard_errors"
@@ -54,10 +55,11 @@ def determined_root(objective: LocalObjective, curvature: Array, consequence: st
 
 def temperatures(objective: LocalObjective, noise: Noise) -> Array:
     """Return, for each output, what the objective is divided by in the posterior."""
-    return np.resize(noise.values, objective.task.schema.n_outputs) * objective.objective_scale
+    return np.resize(noise.values, objective.task.schema.n_outputs) * objective.loss_scale
 
 
 def basis_at(objective: LocalObjective, noise: Noise) -> KernelBasis | None:
+    """Return any kernel features, with their prior variance at this noise."""
     if objective.basis is None or objective.basis.prior is None:
         return objective.basis
     return replace(objective.basis, prior=objective.basis.prior * temperatures(objective, noise))
@@ -65,13 +67,13 @@ def basis_at(objective: LocalObjective, noise: Noise) -> KernelBasis | None:
 
 def prior_curvature(objective: LocalObjective) -> Array:
     """Return the regularizers' curvature at the mode."""
-    found = np.zeros((objective.problem.width,) * 2)
+    curvature = np.zeros((objective.problem.width,) * 2)
     for term in objective.problem.penalties:
         if not term.function.is_constraint:
-            found += gram_of(
+            curvature += gram_of(
                 term.operator, term.function.local(term.at(objective.mode)).curvature()
             )
-    return found
+    return curvature
 
 
 def posterior_at_mode(
@@ -80,17 +82,22 @@ def posterior_at_mode(
     """Return the Gaussian at the mode, stretched if its likelihood is known to be wrong."""
     prior = prior_curvature(objective)
     is_posterior = getattr(objective.task.spec.uncertainty, "type", "") != "standard_errors"
-    so = "the posterior is improper" if is_posterior else "they have no standard errors"
-    warmth = np.sqrt(temperatures(objective, noise))[objective.outputs]
-    lines = determined_root(objective, objective.information(is_expected) + prior, so).T * warmth
+    consequence = "the posterior is improper" if is_posterior else "they have no standard errors"
+    root_temperature = np.sqrt(temperatures(objective, noise))[objective.outputs]
+    moves = (
+        determined_root(objective, objective.information(is_expected) + prior, consequence).T
+        * root_temperature
+    )
     freedom: list[float] | Satterthwaite | None = noise.freedom
     if is_posterior and is_misspecified(objective, noise):
         stretch = stretch_of(
-            objective, temperatures(objective, noise), prior / warmth / warmth[:, None]
+            objective,
+            temperatures(objective, noise),
+            prior / root_temperature / root_temperature[:, None],
         )
-        lines = lines @ stretch.matrix
+        moves = moves @ stretch.matrix
         freedom = stretch.freedom
-    factor = objective.parameters(lines)
+    factor = objective.parameters(moves)
     return GaussianPosterior(factor, np.zeros(factor.shape[1]), basis_at(objective, noise), freedom)
 
 
@@ -101,8 +108,8 @@ def of_likelihood(
     scores: Array,
     figures: Uncertainty,
 ) -> UncertaintyResult:
-    """Return the finding, with outcomes around these scores of the training rows."""
-    is_shown = family_of(task).has_noise or noise.is_dispersion
+    """Return the result, with outcomes around these scores of the training rows."""
+    is_shown = likelihood_of(task).has_noise or noise.is_dispersion
     notes = [*figures.notes, *noise.notes]
     outcomes = likelihood_outcomes(task, scores, noise)
     if any(isinstance(law, EmpiricalLaw) for law in outcomes.laws):
@@ -114,6 +121,7 @@ def of_likelihood(
 def laplace(
     task: CompiledTask, record: ModelState, figures: Uncertainty, budget: Budget
 ) -> UncertaintyResult:
+    """Return Laplace's approximation to the posterior."""
     objective = local_objective(task, record)
     noise = noise_of(task, record, objective)
     posterior = posterior_at_mode(objective, noise)
@@ -125,5 +133,5 @@ def laplace(
     if is_misspecified(objective, noise):
         notes.append(STRETCHED)
     scores = training_scores(task, record)
-    found = of_likelihood(task, uncertainty_model, noise, scores, replace(figures, notes=notes))
-    return found._replace(warnings=biased.warnings)
+    result = of_likelihood(task, uncertainty_model, noise, scores, replace(figures, notes=notes))
+    return result._replace(warnings=biased.warnings)

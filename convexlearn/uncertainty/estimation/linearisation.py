@@ -29,7 +29,7 @@ _BATCH = 2_000_000
 
 
 class Derivatives(NamedTuple):
-    """The loss's, with a line for each output and a column for each row."""
+    """The loss's derivatives, with a row for each output and a column for each row of data."""
 
     slope: Array
     # Fisher's, or for a loss that has none, in proportion to the weights. Where classes compete,
@@ -42,11 +42,12 @@ class Derivatives(NamedTuple):
 
 
 def derivatives_of(objective: LocalObjective) -> Derivatives:
+    """Return the loss's slopes and curvatures at the minimiser."""
     task = objective.task
     design = objective.problem.per_output
     blocks = objective.problem.blocks
     rows = task.samples["train"]
-    family = task.spec.loss.likelihood()
+    likelihood = task.spec.loss.likelihood()
     weight = np.atleast_2d(loss_weights(task.spec, task.schema, rows.y, rows.weight).T)
     is_smooth = objective.problem.loss.has_gradient
     slope = np.concatenate(objective.slopes())
@@ -54,19 +55,20 @@ def derivatives_of(objective: LocalObjective) -> Derivatives:
         weight = np.broadcast_to(weight, (design.k, design.n))
         among = AmongChoices(weight / design.k)
         if is_smooth:
-            own = blocks[0].function.local(blocks[0].at(objective.mode)).curvature()
-            assert isinstance(own, AmongChoices)
-            among = own
+            at_mode = blocks[0].function.local(blocks[0].at(objective.mode)).curvature()
+            assert isinstance(at_mode, AmongChoices)
+            among = at_mode
         information = gram_of(design, among)
         return Derivatives(design.on_scores(slope), design.by_class(among.q), weight, information)
 
     def by_output(values: Array) -> Array:
         return values[None] if design is None else design.on_scores(values)
 
-    slope, weight = by_output(slope), weight * by_output(np.ones(len(slope)))
-    if family is not None and family.is_exponential:
+    weight = weight * by_output(np.ones(len(slope)))
+    slope = by_output(slope)
+    if likelihood is not None and likelihood.is_exponential:
         curvature = by_output(
-            _diagonal(objective.curvatures(is_expected=not family.is_canonical), objective)
+            _diagonal(objective.curvatures(is_expected=not likelihood.is_canonical), objective)
         )
     elif is_smooth and task.spec.loss.classifies:
         curvature = by_output(_diagonal(objective.curvatures(is_expected=False), objective))
@@ -78,16 +80,19 @@ def derivatives_of(objective: LocalObjective) -> Derivatives:
 
 
 def _diagonal(curvatures: list[Curvature], objective: LocalObjective) -> Array:
-    found = []
+    by_block = []
     for curvature, block in zip(curvatures, objective.problem.blocks, strict=True):
         assert isinstance(curvature, Diagonal)
-        found.append(np.broadcast_to(curvature.diagonal, block.operator.shape[0]))
-    return np.concatenate(found)
+        by_block.append(np.broadcast_to(curvature.diagonal, block.operator.shape[0]))
+    return np.concatenate(by_block)
 
 
 @dataclass(frozen=True)
 class Linearisation:
-    """Arrays have an item for each entry. Entries are sorted by unit, and then by output."""
+    """The whitened features and residuals of a fit.
+
+    Arrays have an item for each entry. Entries are sorted by unit, and then by output.
+    """
 
     objective: LocalObjective
     root: Array
@@ -116,7 +121,7 @@ class Linearisation:
 
     @cached_property
     def pools(self) -> Indices:
-        """Entries of one pool have one scale: each of several targets has its own."""
+        """The pool of each entry. A pool has one scale, and each of several targets has its own."""
         is_apart = self.objective.task.schema.kind == "targets"
         return self.outputs if is_apart else np.zeros(len(self.rows), np.intp)
 
@@ -142,16 +147,16 @@ class Linearisation:
         roots = self.root.reshape(-1, self._matrix.shape[1], self.rank)
         if len(roots) == 1:
             return self.loading[entries, None] * (self._matrix[rows] @ roots[0])
-        found = np.empty((len(rows), self.rank))
+        features = np.empty((len(rows), self.rank))
         for output in np.unique(outputs).tolist():
-            own = np.flatnonzero(outputs == output)
-            found[own] = self._matrix[rows[own]] @ roots[output]
+            members = np.flatnonzero(outputs == output)
+            features[members] = self._matrix[rows[members]] @ roots[output]
         if self.probabilities is not None:
             distinct, places = np.unique(rows, return_inverse=True)
             matrix = self._matrix[distinct]
             pairs = zip(self.probabilities[:, distinct], roots, strict=True)
-            found -= total(chance[:, None] * (matrix @ root) for chance, root in pairs)[places]
-        return self.loading[entries, None] * found
+            features -= total(chance[:, None] * (matrix @ root) for chance, root in pairs)[places]
+        return self.loading[entries, None] * features
 
     @cached_property
     def leverages(self) -> Array:
@@ -160,10 +165,10 @@ class Linearisation:
     @cached_property
     def residual_freedom(self) -> Array:
         """What each entry adds to the residual degrees of freedom."""
-        whole = self.copies
+        observations = self.copies
         if self.probabilities is not None:
-            whole = whole * (1 - self.probabilities[self.outputs, self.rows])
-        return np.maximum(whole - self.leverages, 0.0)
+            observations = observations * (1 - self.probabilities[self.outputs, self.rows])
+        return np.maximum(observations - self.leverages, 0.0)
 
 
 def linearised(
@@ -175,8 +180,10 @@ def linearised(
     """
     slope, curvature, weight, information = derivatives_of(objective)
     if temperatures is not None:
-        if not ((family := objective.task.spec.loss.likelihood()) and family.is_exponential):
-            noise = temperatures / objective.objective_scale
+        if not (
+            (likelihood := objective.task.spec.loss.likelihood()) and likelihood.is_exponential
+        ):
+            noise = temperatures / objective.loss_scale
             curvature = curvature / noise[:, None]
             information = information / noise[objective.outputs, None]
         slope = slope / temperatures[:, None]
@@ -195,10 +202,10 @@ def linearised(
         outputs = outputs[order]
         units = units[order]
     # A row that is fitted beyond doubt may have no curvature at all.
-    own = weight[outputs, rows]
-    least = 1e-12 * own * (curvature.sum(axis=1) / weight.sum(axis=1))[outputs] + 1e-300
+    entry_weight = weight[outputs, rows]
+    least = 1e-12 * entry_weight * (curvature.sum(axis=1) / weight.sum(axis=1))[outputs] + 1e-300
     loading = np.sqrt(np.maximum(curvature[outputs, rows], least))
     residuals = slope[outputs, rows] / loading
     return Linearisation(
-        objective, root, rows, outputs, units, loading, residuals, own, probabilities
+        objective, root, rows, outputs, units, loading, residuals, entry_weight, probabilities
     )

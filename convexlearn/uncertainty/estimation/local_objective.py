@@ -19,18 +19,20 @@ from convexlearn.functions.piecewise import Piecewise, as_quadratic
 from convexlearn.model.state import ModelState
 from convexlearn.problem.hessian import gram_of
 from convexlearn.problem.terms import Problem, Term
-from convexlearn.uncertainty.estimation.weights import objective_scale
+from convexlearn.uncertainty.estimation.weights import loss_scale
 from convexlearn.uncertainty.prediction.coefficient_posterior import KernelBasis
 
 # The most coefficients that a covariance is formed for.
 MOST_COEFFICIENTS = 3000
 
-# On a unit diagonal, an eigenvalue below this share of the largest is rounding error.
+# On a unit diagonal, an eigenvalue below this fraction of the largest is rounding error.
 _FLAT = 1e-13
 
 
 @dataclass(frozen=True)
 class LocalObjective:
+    """The objective of a fitted model, with its derivatives at the minimiser `mode`."""
+
     # With a kernel, on the features of `basis`.
     task: CompiledTask
     record: ModelState
@@ -43,8 +45,9 @@ class LocalObjective:
     idle_directions: Array | None
 
     @cached_property
-    def objective_scale(self) -> float:
-        return objective_scale(self.task)
+    def loss_scale(self) -> float:
+        """The objective's loss over the sum of the rows' losses at their likelihood weights."""
+        return loss_scale(self.task)
 
     @cached_property
     def outputs(self) -> Indices:
@@ -54,22 +57,27 @@ class LocalObjective:
 
     @cached_property
     def directions(self) -> Array | None:
-        """Orthonormal columns that keep every equation, and leave out shifts of all classes
-        together. None where every direction does."""
+        """Orthonormal columns that span the directions in which the coefficients may vary.
+
+        They keep every equation, and leave out shifts of all classes together. None stands for all
+        directions.
+        """
         width = self.problem.width
         rows = [dense(t.operator.to_sparse()) for t in self.problem.penalties if is_equation(t)]
         if isinstance(design := self.problem.per_output, Contrasts):
-            rows.append(np.tile(np.eye(design.p)[self.problem.free_columns[: design.p]], design.k))
+            is_free = self.problem.free_columns[: design.p]
+            rows.append(np.tile(np.eye(design.p)[is_free], design.k))
         if self.idle_directions is not None:
             rows.append(self.idle_directions)
-        if not len(equations := np.vstack([np.zeros((0, width)), *rows])):
+        equations = np.vstack([np.zeros((0, width)), *rows])
+        if not len(equations):
             return None
         from scipy.linalg import null_space
 
         return null_space(equations / np.linalg.norm(equations, axis=1, keepdims=True))
 
-    def parameters(self, lines: Array, are_changes: bool = True) -> Array:
-        """From lines in the solvers' coordinates to the model's, laid out as moves."""
+    def parameters(self, vectors: Array, are_changes: bool = True) -> Array:
+        """Return vectors of the problem's variables as coefficients, laid out as moves."""
         coordinates = self.task.coordinates
         if are_changes:
             coordinates = replace(coordinates, origin=0 * coordinates.origin)
@@ -79,7 +87,7 @@ class LocalObjective:
             coef, intercept = coordinates.to_user(v)
             return np.concatenate([np.ravel(intercept), coef.ravel(), shared(v)])
 
-        return np.array([one(v) for v in [self.mode, *lines]])[1:]
+        return np.array([one(v) for v in [self.mode, *vectors]])[1:]
 
     def slopes(self) -> list[Array]:
         """Return each block's slopes. Those of a loss with kinks are its certified duals."""
@@ -89,12 +97,15 @@ class LocalObjective:
         return duals_by_term(self.problem, self.record.duals)[: len(blocks)]
 
     def curvatures(self, is_expected: bool) -> list[Curvature]:
-        """Return each block's. Where it depends on y, Fisher's is that at a perfect fit."""
-        found = []
+        """Return each block's curvature.
+
+        Where that depends on y, Fisher's expected curvature is the one at a perfect fit.
+        """
+        curvatures = []
         for block in self.problem.blocks:
             z = np.zeros(block.operator.shape[0]) if is_expected else block.at(self.mode)
-            found.append(block.function.local(z).curvature())
-        return found
+            curvatures.append(block.function.local(z).curvature())
+        return curvatures
 
     def information(self, is_expected: bool) -> Array:
         """Return the loss's curvature, as a matrix over the coefficients."""
@@ -107,7 +118,7 @@ class LocalObjective:
             return design.gram(design.of_scores(weight.ravel()))
         ends = np.cumsum([block.operator.shape[0] for block in self.problem.blocks])
         pairs = zip(self.problem.blocks, np.split(weight[0], ends[:-1]), strict=True)
-        return total(block.operator.gram(own) for block, own in pairs)
+        return total(block.operator.gram(part) for block, part in pairs)
 
 
 def inverse_root(objective: LocalObjective, curvature: Array) -> tuple[Array, Array]:
@@ -123,12 +134,14 @@ def inverse_root(objective: LocalObjective, curvature: Array) -> tuple[Array, Ar
 
 
 def is_equation(term: Term) -> bool:
+    """Return whether the term is a linear equality constraint."""
     function = term.function
     is_hard = isinstance(function, Piecewise) and function.is_constraint
     return is_hard and all(piece.sides == 0 for piece in vars(function)["pieces"])
 
 
 def is_twice_differentiable(function: Function) -> bool:
+    """Return whether the function has a second derivative everywhere."""
     if isinstance(function, Piecewise):
         return as_quadratic(function) is not None
     curve = getattr(function, "curve", None)
@@ -136,7 +149,7 @@ def is_twice_differentiable(function: Function) -> bool:
 
 
 def entry_outputs(operator: Operator, outputs: Indices) -> Indices:
-    """Which output each of its entries sees."""
+    """Return the output that each of the operator's entries belongs to."""
     if isinstance(operator, Selection):
         return outputs[operator.columns]
     assert isinstance(operator, PerOutput)

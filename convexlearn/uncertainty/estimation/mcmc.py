@@ -29,7 +29,7 @@ from convexlearn.uncertainty.estimation.result import (
     refusal,
     training_scores,
 )
-from convexlearn.uncertainty.estimation.weights import family_of
+from convexlearn.uncertainty.estimation.weights import likelihood_of
 from convexlearn.uncertainty.prediction.coefficient_posterior import SampledPosterior
 from convexlearn.uncertainty.prediction.distribution import PredictiveDistribution
 from convexlearn.uncertainty.prediction.figures import Sampling, Uncertainty
@@ -44,8 +44,9 @@ _SIZE = 100
 def mcmc(
     task: CompiledTask, record: ModelState, figures: Uncertainty, budget: Budget
 ) -> UncertaintyResult | None:
+    """Return draws from the posterior, or None if the budget allows too few."""
     method = task.spec.uncertainty
-    family = family_of(task)
+    likelihood = likelihood_of(task)
     assert isinstance(method, MCMC)
     objective = local_objective(task, record, MOST_SAMPLED)
     if (
@@ -55,10 +56,10 @@ def mcmc(
         raise refusal(task, message, "draws")
     noise = noise_of(task, record, objective)
     if np.ptp(noise.values) and not separates_outputs(objective):
-        said = "The penalties join the targets, so they share one noise."
+        note = "The penalties join the targets, so they share one noise."
         shared = np.full(len(noise.values), noise.values.mean())
-        noise = noise._replace(values=shared, notes=(*noise.notes, said))
-    notes = [f"The likelihood is {family.name}, and predictions average over the draws."]
+        noise = noise._replace(values=shared, notes=(*noise.notes, note))
+    notes = [f"The likelihood is {likelihood.name}, and predictions average over the draws."]
     density = _density(objective, noise)
     if not density.root.size:
         raise refusal(task, "The constraints fix every coefficient. Use `predictive`.")
@@ -88,40 +89,33 @@ def mcmc(
     draws = replace(draws, freedom=noise.freedom if stretch is None else stretch.freedom)
     biased = withheld_under_flat_prior(objective, temperatures(objective, noise))
     draws = replace(draws, unbounded=tuple(biased.places))
-    guess = np.abs(objective.parameters(density.root.T)).max(axis=0)
-    # An equation, or the lack of an intercept, leaves an entry nothing but rounding errors.
-    varies = guess > 1e-13 * np.maximum(np.abs(centre), guess.max() * 1e-3)
-    lines = zip(draws.values.T.reshape(len(centre), method.chains, -1), varies, strict=True)
-    each = [mixing(line) if is_free else None for line, is_free in lines]
-    table = np.array([own for own in each if own]).T
+    diagnostics = _mixing_of_coefficients(objective, density, draws)
+    table = np.array([each for each in diagnostics if each]).T
     worst = Mixing(table[0].max(), table[1].min(), table[2].min())
     r_hat, bulk, tail = map(finite, worst)
-    run_figures = method.chains, length, r_hat, bulk, tail, run.acceptance, run.divergences
-    figures = replace(figures, sampling=Sampling(*run_figures), notes=notes)
+    sampling = Sampling(method.chains, length, r_hat, bulk, tail, run.acceptance, run.divergences)
+    figures = replace(figures, sampling=sampling, notes=notes)
     uncertainty_model = PredictiveDistribution(draws, predictor="average")
-    figures = replace(
-        figures,
-        coefficients=estimates_of(
-            replace(record, uncertainty_model=uncertainty_model), figures, each
-        ),
-    )
-    found = of_likelihood(task, uncertainty_model, noise, training_scores(task, record), figures)
+    sampled = replace(record, uncertainty_model=uncertainty_model)
+    figures = replace(figures, coefficients=estimates_of(sampled, figures, diagnostics))
+    result = of_likelihood(task, uncertainty_model, noise, training_scores(task, record), figures)
     if held_out is not None:
         uncertainty_model = replace(
             uncertainty_model, outcomes=observed_outcomes(task, held_out, np.ones(1), None)
         )
-        notes = [*found.figures.notes, "New outcomes scatter as cross-validated residuals do."]
-        found = UncertaintyResult(uncertainty_model, replace(found.figures, notes=notes))
-    warnings = _doubts(worst, method.chains, run.divergences) + biased.warnings
-    return found._replace(warnings=warnings, is_complete=length == method.draws)
+        notes = [*result.figures.notes, "New outcomes scatter as cross-validated residuals do."]
+        result = UncertaintyResult(uncertainty_model, replace(result.figures, notes=notes))
+    warnings = _convergence_warnings(worst, method.chains, run.divergences) + biased.warnings
+    return result._replace(warnings=warnings, is_complete=length == method.draws)
 
 
 def _density(objective: LocalObjective, noise: Noise) -> Density:
-    of_loss = loss_curvature(objective, family_of(objective.task), noise.values)
+    of_loss = loss_curvature(objective, likelihood_of(objective.task), noise.values)
     return Density(objective, temperatures(objective, noise), of_loss)
 
 
-def _doubts(worst: Mixing, chains: int, divergences: int) -> list[str]:
+def _convergence_warnings(worst: Mixing, chains: int, divergences: int) -> list[str]:
+    """Return a warning that names each diagnostic which is past its limit, if any is."""
     size = np.min(worst[1:])
     faults = []
     if np.isnan(worst).any():
@@ -132,7 +126,19 @@ def _doubts(worst: Mixing, chains: int, divergences: int) -> list[str]:
         faults.append(f"the effective sample size falls to {size:,.0f}, below {_SIZE * chains:,}")
     if divergences:
         faults.append(f"{divergences:,} trajectories diverged")
+    if not faults:
+        return []
     remedy = "Raise `draws` and `warmup`, or strengthen the regularizer."
-    return [f"The draws may not represent the posterior: {'; '.join(faults)}. {remedy}"] * bool(
-        faults
-    )
+    return [f"The draws may not represent the posterior: {'; '.join(faults)}. {remedy}"]
+
+
+def _mixing_of_coefficients(
+    objective: LocalObjective, density: Density, draws: SampledPosterior
+) -> list[Mixing | None]:
+    """Return the diagnostics of each entry of a move, or None for one that cannot vary."""
+    guess = np.abs(objective.parameters(density.root.T)).max(axis=0)
+    # An equation, or the lack of an intercept, leaves an entry nothing but rounding errors.
+    varies = guess > 1e-13 * np.maximum(np.abs(draws.centre), guess.max() * 1e-3)
+    by_chain = draws.values.T.reshape(len(draws.centre), draws.chains, -1)
+    pairs = zip(by_chain, varies, strict=True)
+    return [mixing(chains) if is_free else None for chains, is_free in pairs]

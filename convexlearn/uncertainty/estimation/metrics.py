@@ -1,6 +1,4 @@
-"""The metrics that a belief adds or changes: coverage, and those of averaged predictions."""
-
-from typing import Any
+"""The metrics that uncertainty adds or changes: coverage, and those of averaged predictions."""
 
 import numpy as np
 
@@ -19,22 +17,22 @@ from convexlearn.uncertainty.prediction.conformal import ConformalPredictor, tar
 MOST_COVERED = 5000
 
 
-def covered(record: ModelState, found: Forecast, y: Array) -> tuple[Mask, Mask] | None:
-    """By row and target: whether the outcome is within what was forecast, and is known."""
-    if found.sets is not None:
-        hits = np.asarray((found.sets & truth_by_label(record, y)).any(axis=2))
+def covered(record: ModelState, forecast: Forecast, y: Array) -> tuple[Mask, Mask] | None:
+    """Return, by row and target, whether the outcome is within the forecast, and is known."""
+    if forecast.sets is not None:
+        hits = np.asarray((forecast.sets & truth_by_label(record, y)).any(axis=2))
         return hits, ~np.isnan(y.reshape(len(y), -1)[:, : hits.shape[1]])
-    if found.outcome is None or found.outcome.lower is None:
+    if forecast.outcome is None or forecast.outcome.lower is None:
         return None
     y = targets_of(record, y)
-    lower, upper = (np.asarray(each).reshape(y.shape) for each in found.outcome[1:])
+    lower, upper = (np.asarray(each).reshape(y.shape) for each in forecast.outcome[1:])
     return (lower <= y) & (y <= upper), ~np.isnan(y)
 
 
 def distances_of(
     record: ModelState, examples: Dataset, y: Array, scores: Array
 ) -> tuple[Array, Array]:
-    """By row: its example's distance from the prediction, and its share of that one's weight."""
+    """Return, by row, its example's distance from the prediction and its part of that weight."""
     assert record.structured is not None
     table = without_warnings(examples.table)
     truth = Truth(examples.targets, y)
@@ -46,6 +44,7 @@ def distances_of(
 
 
 def uncertainty_metrics(record: ModelState, examples: Dataset, y: Array) -> dict[str, float | None]:
+    """Return the metrics that the model's uncertainty adds or changes on these rows."""
     uncertainty_model = record.uncertainty_model
     figures = record.result.uncertainty
     if uncertainty_model is None or figures is None:
@@ -54,7 +53,7 @@ def uncertainty_metrics(record: ModelState, examples: Dataset, y: Array) -> dict
     weight = examples.weight
     n = len(examples.weight)
     scores = record.scores_at(record.inputs(table), examples.offsets())
-    found = (
+    metrics = (
         _of_predictions(record, examples, y, scores)
         if uncertainty_model.changes_predictions
         else {}
@@ -72,39 +71,41 @@ def uncertainty_metrics(record: ModelState, examples: Dataset, y: Array) -> dict
     forecast = uncertainty_model.forecast(record, table, scores, figures.level)
     if forecast.radius is not None:
         distances, weight = distances_of(record, examples, y, scores)
-        both: Any = (distances <= forecast.radius)[:, None], np.ones((n, 1), bool)
-    elif (both := covered(record, forecast, y)) is None:
-        return found
-    hits, known = both
-    more = {"coverage": weight @ hits.sum(axis=1) / (weight @ known.sum(axis=1))}
+        hits = (distances <= forecast.radius)[:, None]
+        known = np.ones((n, 1), bool)
+    elif (coverage := covered(record, forecast, y)) is not None:
+        hits, known = coverage
+    else:
+        return metrics
+    of_coverage = {"coverage": weight @ hits.sum(axis=1) / (weight @ known.sum(axis=1))}
     if getattr(record.spec.uncertainty, "joint", False):
         units = np.arange(n) if examples.groups is None else examples.groups.levels().codes
         is_whole = np.bincount(units, (known & ~hits).any(axis=1)) == 0
-        shares = np.bincount(units, weight) / np.bincount(units)
-        more["joint_coverage"] = np.average(is_whole, weights=shares)
+        unit_weights = np.bincount(units, weight) / np.bincount(units)
+        of_coverage["joint_coverage"] = np.average(is_whole, weights=unit_weights)
     if forecast.sets is not None:
-        more["set_size"] = np.average(forecast.sets.sum(axis=2).mean(axis=1), weights=weight)
-    return found | defined(more)
+        of_coverage["set_size"] = np.average(forecast.sets.sum(axis=2).mean(axis=1), weights=weight)
+    return metrics | defined(of_coverage)
 
 
 def _of_predictions(
     record: ModelState, examples: Dataset, y: Array, scores: Array
 ) -> dict[str, float | None]:
-    """Through the scores that would give them."""
+    """Return the usual metrics of the changed predictions, through scores that would give them."""
     schema = record.schema
     weight = examples.weight
     table = without_warnings(examples.table)
-    found = record.decode(table, scores)
+    decoded = record.decode(table, scores)
     if record.structured is not None:
         truth = Truth(examples.targets, y)
-        return defined(record.structured.layout.measure(table, truth, found, weight))
-    if found.chances is None:
-        return measure(Squared(), schema, found.predictions, y, weight)
-    logs = np.log(np.maximum(found.chances, 1e-300))
+        return defined(record.structured.layout.measure(table, truth, decoded, weight))
+    if decoded.chances is None:
+        return measure(Squared(), schema, decoded.predictions, y, weight)
+    logs = np.log(np.maximum(decoded.chances, 1e-300))
     if (two := schema.two_classes) is None:
         return measure(Softmax(), schema, logs, y, weight)
     if schema.kind == "targets":
-        odds = logs - np.log(np.maximum(1 - found.chances, 1e-300))
+        odds = logs - np.log(np.maximum(1 - decoded.chances, 1e-300))
     else:
         odds = logs[:, two.positive] - logs[:, 1 - two.positive]
     return measure(Logistic(), schema, odds, y, weight)

@@ -23,7 +23,9 @@ STRETCHED = (
 
 
 class Stretch(NamedTuple):
-    # A change of the mode, as a line, is multiplied by this.
+    """The linear map that takes a posterior's covariance to the sandwich."""
+
+    # A change of the mode, as a row vector, is multiplied by this.
     matrix: Array
     freedom: Satterthwaite
     # The most that any coefficient's variance grows by.
@@ -31,6 +33,7 @@ class Stretch(NamedTuple):
 
 
 def is_misspecified(objective: LocalObjective, noise: Noise) -> bool:
+    """Return whether overdispersion or sampling weights show the likelihood to be wrong."""
     is_structured = objective.task.spec.loss.is_structured
     return (noise.is_dispersion or is_survey(objective.task)) and not is_structured
 

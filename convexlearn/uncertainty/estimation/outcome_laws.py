@@ -14,12 +14,12 @@ from convexlearn.uncertainty.estimation.result import by_target, refusal
 from convexlearn.uncertainty.estimation.weights import (
     are_equal,
     copies_of,
-    family_of,
     fixes_likelihood,
     has_discrete_targets,
+    kind_of_weights,
+    likelihood_of,
     likelihood_weights,
     populations,
-    reading_of,
 )
 from convexlearn.uncertainty.prediction.empirical_law import CHANCES, EmpiricalLaw, spread_of
 from convexlearn.uncertainty.prediction.outcomes import Outcomes
@@ -40,18 +40,21 @@ class _Target(NamedTuple):
     weight: Array
     copies: Array
     # How much wider new rows scatter than these residuals.
-    stretch: float
+    inflation: float
 
 
-def _targets(task: CompiledTask, scores: Array, stretch: Array) -> list[_Target]:
-    found = []
+def _targets(task: CompiledTask, scores: Array, inflation: Array) -> list[_Target]:
+    """Return the rows of each target, and refuse a target that has none."""
+    targets = []
     rows = by_target(task, scores, np.arange(len(scores), dtype=float))
-    for (y, z, places), factor in zip(rows, np.resize(stretch, len(rows)).tolist(), strict=True):
+    for (y, z, places), factor in zip(rows, np.resize(inflation, len(rows)).tolist(), strict=True):
         if not len(y):
             raise refusal(task, "A target has too few rows to show how it scatters. Add more.")
-        own = places.astype(np.intp)
-        found.append(_Target(y, z, task.training.weight[own], copies_of(task)[own], factor))
-    return found
+        indices = places.astype(np.intp)
+        targets.append(
+            _Target(y, z, task.training.weight[indices], copies_of(task)[indices], factor)
+        )
+    return targets
 
 
 def _quantiles(values: Array, weight: Array, copies: Array) -> Array:
@@ -67,17 +70,17 @@ def _quantiles(values: Array, weight: Array, copies: Array) -> Array:
 
 def _excess(task: CompiledTask, target: _Target, weight: Array) -> float:
     """Return the κ for which the variance of counts is most nearly proportional to μ + κμ²."""
-    if not isinstance(family := family_of(task), PoissonLaw):
+    if not isinstance(likelihood := likelihood_of(task), PoissonLaw):
         return 0.0
-    mean = family.mean(target.scores)
+    mean = likelihood.mean(target.scores)
     squares = (target.y - mean) ** 2 + 1e-300
-    share = weight / weight.sum()
+    fractions = weight / weight.sum()
 
     def cost(excess: float) -> float:
         variances = mean * (1 + excess * mean)
-        return float(share @ np.log(variances) + np.log(share @ (squares / variances)))
+        return float(fractions @ np.log(variances) + np.log(fractions @ (squares / variances)))
 
-    return float(min(_EXCESSES / (share @ mean), key=cost))
+    return float(min(_EXCESSES / (fractions @ mean), key=cost))
 
 
 def _covers(task: CompiledTask, law: Law, target: _Target) -> bool:
@@ -89,13 +92,13 @@ def _covers(task: CompiledTask, law: Law, target: _Target) -> bool:
     from scipy.special import betainc
 
     below = law.cdf(target.y, target.scores) < _TAIL
-    before = target.y - 1 if isinstance(law, PoissonLaw) else target.y
-    above = law.cdf(before, target.scores) > 1 - _TAIL
+    just_below = target.y - 1 if isinstance(law, PoissonLaw) else target.y
+    above = law.cdf(just_below, target.scores) > 1 - _TAIL
     for weight in populations(task, target.weight):
-        share = weight / weight.sum()
-        count = 1 / float(share @ (share / target.copies))
-        misses = count * max(share @ below, share @ above)
-        is_short = share @ (below | above) > 2 * _TAIL
+        fractions = weight / weight.sum()
+        count = 1 / float(fractions @ (fractions / target.copies))
+        misses = count * max(fractions @ below, fractions @ above)
+        is_short = fractions @ (below | above) > 2 * _TAIL
         if is_short and betainc(misses, count - misses + 1, _TAIL) < _SIGNIFICANCE:
             return False
     return True
@@ -107,8 +110,8 @@ def _from_residuals(task: CompiledTask, target: _Target) -> Law:
     weights = populations(task, target.weight)
     excess = _excess(task, target, weights[-1])
     errors = target.y - loss.mean(target.scores)
-    errors *= target.stretch / spread_of(loss, target.scores, excess)
-    is_whole = isinstance(family_of(task), PoissonLaw) and has_discrete_targets(task)
+    errors *= target.inflation / spread_of(loss, target.scores, excess)
+    is_whole = isinstance(likelihood_of(task), PoissonLaw) and has_discrete_targets(task)
     if is_whole:
         noise = max(float(np.average(errors**2, weights=each)) for each in weights)
         law = NegativeBinomial(max(noise, 1e-300), excess)
@@ -127,7 +130,7 @@ def _at_unit_weight(task: CompiledTask, target: _Target) -> Law:
     # The excess is judged on residuals as they would be at the weight one.
     errors = (target.y - mean) * np.sqrt(target.weight)
     excess = _excess(task, target._replace(y=mean + errors), ones)
-    errors *= target.stretch / spread_of(loss, target.scores, excess)
+    errors *= target.inflation / spread_of(loss, target.scores, excess)
     return EmpiricalLaw(loss=loss, residuals=_quantiles(errors, ones, ones), excess=excess)
 
 
@@ -136,18 +139,18 @@ def _has_real_outcomes(task: CompiledTask) -> bool:
 
 
 def observed_outcomes(
-    task: CompiledTask, scores: Array, stretch: Array, freedom: Array | None
+    task: CompiledTask, scores: Array, inflation: Array, freedom: Array | None
 ) -> Outcomes:
     """Return outcomes that scatter as the residuals of these scores do, whatever the likelihood.
 
-    `stretch` and `freedom` have an item for each target, or one for all.
+    `inflation` and `freedom` have an item for each target, or one for all.
     """
     if not _has_real_outcomes(task):
         return Outcomes()
-    targets = _targets(task, scores, stretch)
+    targets = _targets(task, scores, inflation)
     laws = tuple(_from_residuals(task, each) for each in targets)
     unit_laws: tuple[Law, ...] = ()
-    if reading_of(task) == "precision":
+    if kind_of_weights(task) == "precision":
         unit_laws = tuple(_at_unit_weight(task, each) for each in targets)
     by_target = None if freedom is None else np.resize(freedom, len(laws)).tolist()
     return Outcomes(laws, unit_laws, by_target)
@@ -155,29 +158,31 @@ def observed_outcomes(
 
 def likelihood_outcomes(task: CompiledTask, scores: Array, noise: Noise) -> Outcomes:
     """Return outcomes of the likelihood's family, or overdispersed ones where it has no noise."""
-    family = family_of(task)
-    if not _has_real_outcomes(task) or not isinstance(family, Law):
+    likelihood = likelihood_of(task)
+    if not _has_real_outcomes(task) or not isinstance(likelihood, Law):
         return Outcomes()
     if noise.is_dispersion:
         freedom = None if noise.freedom is None else np.array(noise.freedom)
-        return observed_outcomes(task, scores, noise.stretch, freedom)
-    laws = tuple(map(family.at, noise.values.tolist()))
-    targets = _targets(task, scores, noise.stretch)
+        return observed_outcomes(task, scores, noise.inflation, freedom)
+    laws = tuple(map(likelihood.at, noise.values.tolist()))
+    targets = _targets(task, scores, noise.inflation)
     unit_laws: tuple[Law, ...] = ()
-    if reading_of(task) == "precision":
-        is_gaussian = isinstance(family, Gaussian)
+    if kind_of_weights(task) == "precision":
+        is_gaussian = isinstance(likelihood, Gaussian)
         unit_laws = laws if is_gaussian else tuple(_at_unit_weight(task, each) for each in targets)
-    is_as_estimated = reading_of(task) in ("sampling", "frequency")
-    if family.has_noise and not is_as_estimated and not fixes_likelihood(task):
+    is_as_estimated = kind_of_weights(task) in ("sampling", "frequency")
+    if likelihood.has_noise and not is_as_estimated and not fixes_likelihood(task):
         laws = tuple(_for_new_rows(task, *pair) for pair in zip(laws, targets, strict=True))
     if not fixes_likelihood(task):
-        laws = tuple(
-            _from_residuals(task, each)
-            if _is_in_doubt(law, noise) and not _covers(task, law, each)
-            else law
-            for law, each in zip(laws, targets, strict=True)
-        )
+        laws = tuple(_checked(task, *pair, noise) for pair in zip(laws, targets, strict=True))
     return Outcomes(laws, unit_laws, noise.freedom)
+
+
+def _checked(task: CompiledTask, law: Law, target: _Target, noise: Noise) -> Law:
+    """Return the law, or that of the residuals if its shape is in doubt and it does not cover."""
+    if _is_in_doubt(law, noise) and not _covers(task, law, target):
+        return _from_residuals(task, target)
+    return law
 
 
 def _is_in_doubt(law: Law, noise: Noise) -> bool:
@@ -200,7 +205,7 @@ def _for_new_rows(task: CompiledTask, law: Law, target: _Target) -> Law:
         return law.estimate(target.y, target.scores, weight, float(weight.sum()))
 
     # A precision's noise is that of a row of weight one.
-    scale = likelihood_weights(task).mean() if reading_of(task) == "precision" else 1.0
+    scale = likelihood_weights(task).mean() if kind_of_weights(task) == "precision" else 1.0
     weight = target.weight * scale / target.weight.mean()
     fitted = law.estimate(target.y, target.scores, weight, len(weight))
     widest = max(map(noise_under, populations(task, target.weight)))

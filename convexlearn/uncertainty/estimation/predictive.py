@@ -26,12 +26,12 @@ from convexlearn.uncertainty.estimation.noise import (
     Noise,
     counts_by_target,
     degrees_of_freedom,
-    estimated,
+    estimated_noise,
     stated_noise,
     with_freedom,
 )
 from convexlearn.uncertainty.estimation.result import UncertaintyResult, refusal, training_scores
-from convexlearn.uncertainty.estimation.weights import family_of, populations
+from convexlearn.uncertainty.estimation.weights import likelihood_of, populations
 from convexlearn.uncertainty.prediction.base import chances_by_label, has_sets, truth_by_label
 from convexlearn.uncertainty.prediction.conformal import CalibrationScores
 from convexlearn.uncertainty.prediction.distribution import (
@@ -40,27 +40,28 @@ from convexlearn.uncertainty.prediction.distribution import (
 )
 from convexlearn.uncertainty.prediction.figures import Uncertainty
 
-# A fit that uses at most this share of the degrees of freedom costs a 90% interval one point.
-_NEGLIGIBLE_SHARE = 0.05
+# A fit that uses at most this fraction of the degrees of freedom costs a 90% interval one point.
+_NEGLIGIBLE_FRACTION = 0.05
 
 
 def predictive(
     task: CompiledTask, record: ModelState, figures: Uncertainty, budget: Budget
 ) -> UncertaintyResult:
-    family = family_of(task)
+    """Return the likelihood's distribution of an outcome around the fit."""
+    likelihood = likelihood_of(task)
     scores = training_scores(task, record)
     if task.schema.classes is not None:
         uncertainty_model = PredictiveDistribution(
             ranking=_ranking_of_classes(task, record, scores, budget)
         )
-        notes = [f"Outcomes are {family.name}."]
+        notes = [f"Outcomes are {likelihood.name}."]
         if uncertainty_model.ranking is not None:
             notes.append("Sets hold as many classes as cross-validation shows that they need.")
         return UncertaintyResult(uncertainty_model, replace(figures, notes=notes))
     if (noise := stated_noise(task, record)) is None:
-        degrees = _usage(task, record, scores)
+        degrees = _used_freedom(task, record, scores)
         if degrees is not None and _is_small(degrees):
-            values = estimated(task, scores, degrees.residual_freedom(task))
+            values = estimated_noise(task, scores, degrees.residual_freedom(task))
             noise = with_freedom(task, values, degrees)
             noise = noise._replace(freedom=None) if degrees.counts.min() >= 100 else noise
         else:
@@ -69,12 +70,12 @@ def predictive(
     uncertainty_model = PredictiveDistribution(
         predictor=getattr(task.spec.uncertainty, "predictor", None)
     )
-    notes = [] if noise.is_dispersion else [f"The likelihood is {family.name}."]
+    notes = [] if noise.is_dispersion else [f"The likelihood is {likelihood.name}."]
     return of_likelihood(task, uncertainty_model, noise, scores, replace(figures, notes=notes))
 
 
-def _usage(task: CompiledTask, record: ModelState, scores: Array) -> DegreesOfFreedom | None:
-    """Return None where the objective's curvature is not at hand."""
+def _used_freedom(task: CompiledTask, record: ModelState, scores: Array) -> DegreesOfFreedom | None:
+    """Return the degrees of freedom that the fit uses, or None if its curvature is not at hand."""
     explicit = on_few_features(task)
     if explicit is None or task.schema.kind == "matrix" or has_custom(explicit.problem):
         return None
@@ -82,20 +83,21 @@ def _usage(task: CompiledTask, record: ModelState, scores: Array) -> DegreesOfFr
 
 
 def _is_small(degrees: DegreesOfFreedom) -> bool:
-    return bool((degrees.used <= _NEGLIGIBLE_SHARE * degrees.counts).all())
+    return bool((degrees.used <= _NEGLIGIBLE_FRACTION * degrees.counts).all())
 
 
 def _held_out_noise(task: CompiledTask, scores: Array, degrees: DegreesOfFreedom | None) -> Noise:
+    """Return the noise that the residuals of these cross-validated scores show."""
     counts = counts_by_target(task, scores)
     if not counts.all():
         message = "No fold of cross-validation could be fitted. Give `noise`, or use more rows."
         raise refusal(task, message)
     nothing = np.zeros(len(counts))
     noise = with_freedom(
-        task, estimated(task, scores, counts), DegreesOfFreedom(counts, nothing, nothing)
+        task, estimated_noise(task, scores, counts), DegreesOfFreedom(counts, nothing, nothing)
     )
-    said = "The scatter is that of cross-validated residuals, which include the fit's own error."
-    notes = (said, *noise.notes) if noise.is_dispersion else (said,)
+    note = "The scatter is that of cross-validated residuals, which include the fit's own error."
+    notes = (note, *noise.notes) if noise.is_dispersion else (note,)
     noise = noise._replace(notes=notes, is_held_out=True)
     if degrees is None or noise.freedom is None or task.explicit is None:
         return noise
@@ -115,7 +117,7 @@ def _ranking_of_classes(
         return None
     counts = counts_by_target(task, scores)
     explicit = task.explicit
-    if explicit is not None and explicit.problem.width <= _NEGLIGIBLE_SHARE * counts.sum():
+    if explicit is not None and explicit.problem.width <= _NEGLIGIBLE_FRACTION * counts.sum():
         return None
     held_out = held_out_scores(task, scores, None, budget)
     rows = np.flatnonzero(~np.isnan(held_out).reshape(len(scores), -1).any(axis=1))

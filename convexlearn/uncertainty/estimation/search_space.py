@@ -1,7 +1,7 @@
 """The parameters that a marginal likelihood chooses, and the values that the data make plausible.
 
-Each parameter gets a *ladder* of values in the data's own units. Those of a kernel's lengths run
-from the distance between neighbouring rows to that across all of them.
+Each parameter gets a grid of values in the data's own units. Those of a kernel's lengths run from
+the distance between neighbouring rows to that across all of them.
 """
 
 from collections.abc import Iterator
@@ -28,14 +28,16 @@ from convexlearn.spec.yaml_text import Key
 
 Values = dict[Key, float]
 _KERNEL_PARAMETERS = ("gamma", "length_scale", "period", "coef0")
-# The lengths of a ladder are about this factor apart.
-_RUNG = 1.6
-_MOST_RUNGS = 30
+# The lengths of a grid are about this factor apart.
+_GRID_RATIO = 1.6
+_MOST_GRID_POINTS = 30
 # So many of the periodogram's peaks are tried as periods.
 _PEAKS = 3
 
 
 class Parameter(NamedTuple):
+    """A number of a kernel that the search may change."""
+
     key: Key
     value: float
     # The kernel that it belongs to.
@@ -43,7 +45,7 @@ class Parameter(NamedTuple):
 
 
 def kernel_parameters(kernel: Kernel, at: Key = ("kernel",)) -> Iterator[Parameter]:
-    """Yield the kernel's. The strength stands for the scale of a sum's first part."""
+    """Yield the kernel's parameters. The strength stands for the scale of a sum's first part."""
     for name in _KERNEL_PARAMETERS:
         if value := getattr(kernel, name, 0):
             yield Parameter((*at, name), value, kernel)
@@ -53,53 +55,55 @@ def kernel_parameters(kernel: Kernel, at: Key = ("kernel",)) -> Iterator[Paramet
         yield from kernel_parameters(part, (*at, "kernels", index))
 
 
-def parameters_of(task: CompiledTask) -> Values:
-    """Return all that a search may choose, as they stand."""
-    found: Values = {
+def searchable_parameters(task: CompiledTask) -> Values:
+    """Return every parameter that a search may choose, at its value in the spec."""
+    values: Values = {
         ("regularizer", index, "strength"): each.strength
         for index, each in enumerate(task.spec.regularizer)
         if each.strength
     }
     if task.kernel is not None:
-        found |= {each.key: each.value for each in kernel_parameters(task.kernel)}
-    return found
+        values |= {each.key: each.value for each in kernel_parameters(task.kernel)}
+    return values
 
 
 def at_chosen(task: CompiledTask, chosen: dict[str, float]) -> CompiledTask:
     """Return the task at the values that a search chose, by their dotted keys."""
-    keys = parameters_of(task) if chosen else {}
-    if not (values := {key: chosen[dotted(key)] for key in keys if dotted(key) in chosen}):
+    keys = searchable_parameters(task) if chosen else {}
+    values = {key: chosen[dotted(key)] for key in keys if dotted(key) in chosen}
+    if not values:
         return task
-    own = recompiled(task, settled(task.spec, values), task.training, task.test)
-    return replace(own, warnings=task.warnings, timings=task.timings, tuning=task.tuning)
+    changed = recompiled(task, settled(task.spec, values), task.training, task.test)
+    return replace(changed, warnings=task.warnings, timings=task.timings, tuning=task.tuning)
 
 
 def kernel_at(kernel: Kernel, values: Values) -> Kernel:
-    own = {key[1:]: value for key, value in values.items() if key[0] == "kernel"}
-    return settled(kernel, own) if own else kernel
+    """Return the kernel with those of the values that belong to it."""
+    of_kernel = {key[1:]: value for key, value in values.items() if key[0] == "kernel"}
+    return settled(kernel, of_kernel) if of_kernel else kernel
 
 
 def balanced_scales(kernel: Kernel, points: Points) -> Values:
     """Return the scales at which each part of a sum has the prior variance of its first."""
-    found: Values = {}
+    scales: Values = {}
     for key, scale, owner in kernel_parameters(kernel):
         if key[-1] == "scale":
             assert isinstance(owner, SumKernel)
-            first, own = (owner.kernels[j].diagonal(points).mean() for j in (0, int(key[-2])))
-            found[key] = float(scale * first / own) if first > 0 and own > 0 else scale
-    return found
+            first, variance = (owner.kernels[j].diagonal(points).mean() for j in (0, int(key[-2])))
+            scales[key] = float(scale * first / variance) if first > 0 and variance > 0 else scale
+    return scales
 
 
-def ladders_of(kernel: Kernel, points: Points) -> dict[Key, Array]:
-    """Return those of the parameters that set how fast the kernel varies, from smooth to rough."""
-    found = {}
+def length_grids(kernel: Kernel, points: Points) -> dict[Key, Array]:
+    """Return a grid for each parameter that sets how fast the kernel varies, smoothest first."""
+    grids = {}
     for key, _, leaf in kernel_parameters(kernel):
-        if key[-1] in ("gamma", "length_scale") and len(ladder := _ladder(leaf, points)):
-            found[key] = ladder
-    return found
+        if key[-1] in ("gamma", "length_scale") and len(grid := _grid(leaf, points)):
+            grids[key] = grid
+    return grids
 
 
-def _ladder(leaf: Kernel, points: Points) -> Array:
+def _grid(leaf: Kernel, points: Points) -> Array:
     if isinstance(leaf, PeriodicKernel):
         return np.geomspace(4, 0.1, 5)
     matrix = points.numbers(leaf.columns)
@@ -112,8 +116,8 @@ def _ladder(leaf: Kernel, points: Points) -> Array:
         return np.zeros(0)
     nearest = np.median(np.where(distances > 0, distances, np.inf).min(axis=1))
     farthest = 2 * np.median(distances.max(axis=1))
-    rungs = np.clip(np.log(farthest / nearest) / np.log(_RUNG) + 1, 4, _MOST_RUNGS)
-    lengths = np.geomspace(farthest, nearest / 2, round(rungs))
+    n_points = np.clip(np.log(farthest / nearest) / np.log(_GRID_RATIO) + 1, 4, _MOST_GRID_POINTS)
+    lengths = np.geomspace(farthest, nearest / 2, round(n_points))
     if isinstance(leaf, MaternKernel):
         return lengths
     return 1 / lengths if isinstance(leaf, LaplacianKernel) else 1 / lengths**2
@@ -122,14 +126,14 @@ def _ladder(leaf: Kernel, points: Points) -> Array:
 def likely_periods(leaf: PeriodicKernel, points: Points, residuals: Array) -> Array:
     """Return the periods at the highest peaks of a periodogram, and twice and three times each.
 
-    `residuals` has a line for each output. A peak may be a harmonic of the true period.
+    `residuals` has a row for each output. A peak may be a harmonic of the true period.
     """
     from scipy.signal import lombscargle
 
     columns = dense(points.numbers(leaf.columns))
     if leaf.in_units is None:
         columns = columns * points.deviations_of(leaf.columns)
-    found = []
+    candidates = []
     for column in columns.T:
         if len(distinct := np.unique(column)) < 4:
             continue
@@ -137,13 +141,13 @@ def likely_periods(leaf: PeriodicKernel, points: Points, residuals: Array) -> Ar
         cycles = min(np.ptp(distinct) / np.median(np.diff(distinct)) / 2, 2 * len(column))
         frequencies = np.arange(1, cycles + 1, 0.125) / np.ptp(distinct)
         powers = np.zeros(len(frequencies))
-        for line in residuals:
-            if line.std() > 0:
-                standard = (line - line.mean()) / line.std()
+        for residual in residuals:
+            if residual.std() > 0:
+                standard = (residual - residual.mean()) / residual.std()
                 powers += lombscargle(column - distinct[0], standard, 2 * np.pi * frequencies)
         peaks = troughs(-powers)[:_PEAKS]
-        found += list(zip(-powers[peaks], 1 / frequencies[peaks], strict=True))
-    return np.outer([period for _, period in sorted(found)[:_PEAKS]], [1, 2, 3]).ravel()
+        candidates += list(zip(-powers[peaks], 1 / frequencies[peaks], strict=True))
+    return np.outer([period for _, period in sorted(candidates)[:_PEAKS]], [1, 2, 3]).ravel()
 
 
 def troughs(values: Array) -> list[int]:

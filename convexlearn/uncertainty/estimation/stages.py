@@ -13,7 +13,10 @@ from convexlearn.solvers.budget import Budget
 from convexlearn.spec.uncertainty import GaussianProcess
 from convexlearn.uncertainty.estimation.bootstrap import bootstrap
 from convexlearn.uncertainty.estimation.conformal import calibrated, split_calibration_rows
-from convexlearn.uncertainty.estimation.gaussian_process import choose, gaussian_process
+from convexlearn.uncertainty.estimation.gaussian_process import (
+    choose_hyperparameters,
+    gaussian_process,
+)
 from convexlearn.uncertainty.estimation.laplace import laplace
 from convexlearn.uncertainty.estimation.mcmc import mcmc
 from convexlearn.uncertainty.estimation.metrics import uncertainty_metrics
@@ -21,7 +24,7 @@ from convexlearn.uncertainty.estimation.predictive import predictive
 from convexlearn.uncertainty.estimation.result import (
     UncertaintyResult,
     estimates_of,
-    with_weights_told,
+    with_weight_note,
 )
 from convexlearn.uncertainty.estimation.search_space import at_chosen
 from convexlearn.uncertainty.estimation.standard_errors import standard_errors
@@ -43,7 +46,7 @@ class UncertaintyStages:
         self._figures = Uncertainty(self._method.type, self._method.level)
         self._is_complete = True
         require_suitable(task, self._method)
-        self.on_fitted_rows, self._apart = split_calibration_rows(task)
+        self.on_fitted_rows, self._calibration_rows = split_calibration_rows(task)
 
     def choose_parameters(self, task: CompiledTask) -> CompiledTask:
         """Return the task at the values that any marginal likelihood chooses."""
@@ -55,14 +58,14 @@ class UncertaintyStages:
             return task
         budget = _budget(task, self._started, 0.5, self._listener)
         with solve_conditions(None, budget, self._keep_after):
-            chosen, notes = choose(task, budget)
+            chosen, notes = choose_hyperparameters(task, budget)
         self._is_complete = not budget.spent
         self._figures = replace(self._figures, chosen=chosen, notes=notes)
         task = at_chosen(task, chosen)
         warnings = task.warnings.copy()
         if budget.spent:
             warnings.append(
-                f"{_stop(budget)}: the search for the marginal likelihood is unfinished."
+                f"{_cause_of_stop(budget)}: the search for the marginal likelihood is unfinished."
             )
         timings = task.timings | {"tune": clock.now() - self._started}
         return replace(task, warnings=warnings, timings=timings)
@@ -73,18 +76,19 @@ class UncertaintyStages:
         budget = _budget(task, self._started, 1.0, self._listener)
         # The time that the fit took counts, or an early Ctrl-C would lose it.
         with solve_conditions(None, budget, self._keep_after - (solved - self._started)):
-            record = _measured(task, record, self._figures, self._apart, budget)
+            record = _with_uncertainty(task, record, self._figures, self._calibration_rows, budget)
         timings = record.result.timings | {"uncertainty": clock.now() - solved}
         status = record.result.status if self._is_complete else "limit"
         return replace(record, result=replace(record.result, timings=timings, status=status))
 
 
-def _budget(task: CompiledTask, started: float, share: float, listener: Listener) -> Budget:
+def _budget(task: CompiledTask, started: float, fraction: float, listener: Listener) -> Budget:
+    """Return a budget of this fraction of what is left of the time limit."""
     limit = task.spec.solve.time_limit
-    return Budget(limit and share * (limit - (clock.now() - started)), listener)
+    return Budget(limit and fraction * (limit - (clock.now() - started)), listener)
 
 
-def _stop(budget: Budget) -> str:
+def _cause_of_stop(budget: Budget) -> str:
     return "Interrupted" if budget.interrupted else "Stopped at the time limit"
 
 
@@ -110,44 +114,48 @@ def estimate_at_fit(
     return _METHODS[method.type](task, record, Uncertainty(method.type, method.level), budget)
 
 
-def _found(
+def _estimate(
     task: CompiledTask,
     record: ModelState,
     figures: Uncertainty,
-    apart: Dataset | None,
+    calibration_rows: Dataset | None,
     budget: Budget,
 ) -> UncertaintyResult | None:
-    """Calibration is valid for any model. All else rests on a fit that was not cut short."""
-    if apart is not None:
-        return with_weights_told(task, calibrated(task, record, figures, apart))
+    """Run the method, and return None if it has no result.
+
+    Calibration is valid for any model. All else rests on a fit that was not cut short.
+    """
+    if calibration_rows is not None:
+        return with_weight_note(task, calibrated(task, record, figures, calibration_rows))
     result = record.result
     if result.status == "limit" and not (result.gap or 0.0) <= result.tolerance:
         return None
-    found = _METHODS[figures.method](task, record, figures, budget)
-    return found and with_weights_told(task, found)
+    estimate = _METHODS[figures.method](task, record, figures, budget)
+    return estimate and with_weight_note(task, estimate)
 
 
-def _measured(
+def _with_uncertainty(
     task: CompiledTask,
     record: ModelState,
     figures: Uncertainty,
-    apart: Dataset | None,
+    calibration_rows: Dataset | None,
     budget: Budget,
 ) -> ModelState:
+    """Return the model with the method's result, its warnings and its metrics."""
     result = record.result
     method = figures.method
-    if (found := _found(task, record, figures, apart, budget)) is None:
-        said = f"The fit ended before `{method}` had a result, so the model has no uncertainty."
+    if (estimate := _estimate(task, record, figures, calibration_rows, budget)) is None:
+        warning = f"The fit ended before `{method}` had a result, so the model has no uncertainty."
         return replace(
-            record, result=replace(result, status="limit", warnings=[*result.warnings, said])
+            record, result=replace(result, status="limit", warnings=[*result.warnings, warning])
         )
-    record = replace(record, uncertainty_model=found.uncertainty_model)
-    figures = found.figures
+    record = replace(record, uncertainty_model=estimate.uncertainty_model)
+    figures = estimate.figures
     figures = replace(figures, coefficients=figures.coefficients or estimates_of(record, figures))
-    warnings = [*result.warnings, *found.warnings]
-    if not found.is_complete:
-        warnings.append(f"{_stop(budget)}: `{method}` keeps what it had so far.")
-    status = result.status if found.is_complete else "limit"
+    warnings = [*result.warnings, *estimate.warnings]
+    if not estimate.is_complete:
+        warnings.append(f"{_cause_of_stop(budget)}: `{method}` keeps what it had so far.")
+    status = result.status if estimate.is_complete else "limit"
     result = replace(result, uncertainty=figures, status=status, warnings=warnings)
     record = replace(record, result=result)
     samples = {"train": task.training, "test": task.test}

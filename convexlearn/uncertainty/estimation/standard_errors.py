@@ -41,7 +41,7 @@ from convexlearn.uncertainty.estimation.result import (
     refusal,
     training_scores,
 )
-from convexlearn.uncertainty.estimation.weights import copies_of, family_of, is_survey
+from convexlearn.uncertainty.estimation.weights import copies_of, is_survey, likelihood_of
 from convexlearn.uncertainty.prediction.base import scores_in_a_row
 from convexlearn.uncertainty.prediction.coefficient_posterior import GaussianPosterior, in_own_units
 from convexlearn.uncertainty.prediction.distribution import PredictiveDistribution
@@ -60,6 +60,7 @@ _SIGNIFICANCE = 0.025
 def standard_errors(
     task: CompiledTask, record: ModelState, figures: Uncertainty, budget: Budget
 ) -> UncertaintyResult | None:
+    """Return the covariance that the spec names or the data call for, or None if time runs out."""
     method = task.spec.uncertainty
     objective = local_objective(task, record)
     assert isinstance(method, StandardErrors)
@@ -75,14 +76,14 @@ def standard_errors(
 def _likelihood_stands(objective: LocalObjective, record: ModelState) -> bool:
     """Return whether nothing in the spec or the residuals speaks against the classical formula."""
     task = objective.task
-    family = objective.task.spec.loss.likelihood()
-    if family is None or not family.is_exponential or task.spec.outputs.class_weight:
+    likelihood = objective.task.spec.loss.likelihood()
+    if likelihood is None or not likelihood.is_exponential or task.spec.outputs.class_weight:
         return False
     if has_groups(task) or is_survey(task):
         return False
     if task.schema.kind == "classes" and task.spec.loss.across_classes == "never":
         return False
-    if not family.has_noise:
+    if not likelihood.has_noise:
         return stated_noise(task, record) is not None
     return task.schema.classes is None and not _is_uneven(linearised(objective), record)
 
@@ -96,8 +97,8 @@ def _is_uneven(linear: Linearisation, record: ModelState) -> bool:
     from scipy.special import chdtrc
 
     contrasts = in_own_units(record, linear.objective.parameters(linear.root.T))
-    left = linear.residual_freedom
-    freedom = np.bincount(linear.pools, left)
+    entry_freedom = linear.residual_freedom
+    freedom = np.bincount(linear.pools, entry_freedom)
     noise = np.bincount(linear.pools, linear.residuals**2) / np.maximum(freedom, 1e-9)
     if not noise.all() or freedom.min() < 1:
         return False
@@ -106,8 +107,8 @@ def _is_uneven(linear: Linearisation, record: ModelState) -> bool:
     for entries in linear.batches():
         influence = (linear.whitened(entries) @ contrasts) ** 2 / linear.copies[entries, None]
         seen += squares[entries] @ influence
-        expected += left[entries] @ influence
-        scatter += left[entries] @ influence**2
+        expected += entry_freedom[entries] @ influence
+        scatter += entry_freedom[entries] @ influence**2
     tested = expected > 1e-150
     # The ratio varies less than the sandwich alone, since both rest on the same residuals.
     variance = scatter[tested] / expected[tested] ** 2 - 1 / freedom.max()
@@ -124,6 +125,7 @@ def _shift(objective: LocalObjective, centre: LocalObjective) -> Array:
 def _classical_centre(
     objective: LocalObjective, noise: Noise, budget: Budget
 ) -> LocalObjective | None:
+    """Return the objective around the fit, or around Firth's estimate if the fit is biased."""
     if not can_be_biased(objective):
         return objective
     linear = linearised(objective)
@@ -140,20 +142,21 @@ def _classical(
     budget: Budget,
     is_named: bool,
 ) -> UncertaintyResult | None:
+    """Return the covariance noise·H⁻¹. Where the spec names it, nothing is corrected."""
     task = objective.task
-    family = family_of(objective.task)
+    likelihood = likelihood_of(objective.task)
     noise = noise_of(task, record, objective)
     # The textbook formula takes a gamma's dispersion as known.
-    if is_named and not isinstance(family, Gaussian):
+    if is_named and not isinstance(likelihood, Gaussian):
         noise = noise._replace(freedom=None)
-    posterior = posterior_at_mode(objective, noise, is_expected=not family.is_canonical)
-    said = f"These standard errors hold if rows are independent, and outcomes {family.name}."
-    notes = [said]
+    posterior = posterior_at_mode(objective, noise, is_expected=not likelihood.is_canonical)
+    note = f"These standard errors hold if rows are independent, and outcomes {likelihood.name}."
+    notes = [note]
     centre = objective if is_named else _classical_centre(objective, noise, budget)
     if centre is None:
         return None
     if centre is not objective:
-        posterior = posterior_at_mode(centre, noise, is_expected=not family.is_canonical)
+        posterior = posterior_at_mode(centre, noise, is_expected=not likelihood.is_canonical)
         posterior = replace(posterior, shift=_shift(objective, centre))
         notes.append(_CORRECTED)
     figures = replace(figures, covariance="classical", notes=notes)
@@ -166,11 +169,11 @@ def _residual_freedom(objective: LocalObjective, record: ModelState, rank: int) 
     """Return the observations less the coefficients, and refuse too few rows or groups."""
     task = objective.task
     groups = objective.task.training.groups
-    if (left := float(copies_of(task).sum()) - rank / scores_in_a_row(record)) < 1:
+    if (freedom := float(copies_of(task).sum()) - rank / scores_in_a_row(record)) < 1:
         raise refusal(task, "There are no more rows than coefficients. Use fewer features.")
     if groups is not None and len(groups.levels().values) < 2:
         raise refusal(task, "All the rows are in one group. Name a column with more.", "group")
-    return left
+    return freedom
 
 
 def sandwich_factor(linear: Linearisation, sandwich: Sandwich, bread: Array) -> Array:
@@ -183,6 +186,7 @@ def sandwich_factor(linear: Linearisation, sandwich: Sandwich, bread: Array) -> 
 def _bias_reduced(
     objective: LocalObjective, record: ModelState, figures: Uncertainty, budget: Budget
 ) -> UncertaintyResult | None:
+    """Return the bias-reduced sandwich, or None if the budget ends before Firth's estimate."""
     task = objective.task
     bread = determined_root(objective, objective.information(False), _NO_ERRORS)
     _residual_freedom(objective, record, bread.shape[1])
@@ -199,7 +203,9 @@ def _bias_reduced(
         sandwich = bias_reduced(linear)
     factor = sandwich_factor(linear, sandwich, bread)
     posterior = GaussianPosterior(factor, _shift(objective, centre), freedom=sandwich.freedom)
-    outcomes = observed_outcomes(task, training_scores(task, record), model.stretch, model.freedom)
+    outcomes = observed_outcomes(
+        task, training_scores(task, record), model.inflation, model.freedom
+    )
     units = "rows"
     if task.training.groups is not None:
         units = f"groups, of which there are {len(task.training.groups.levels().values):,}"
@@ -223,19 +229,20 @@ def _bias_reduced(
 def _plain_sandwich(
     objective: LocalObjective, record: ModelState, figures: Uncertainty
 ) -> UncertaintyResult:
+    """Return the textbook sandwich: HC0, or with groups CR1."""
     task = objective.task
     root = determined_root(objective, objective.information(False), _NO_ERRORS)
     count = float(copies_of(task).sum())
-    left = _residual_freedom(objective, record, root.shape[1])
+    freedom = _residual_freedom(objective, record, root.shape[1])
     meat = _meat(objective)
     notes = ["The sandwich (HC0) holds for many independent rows."]
     if task.training.groups is not None:
         groups = len(task.training.groups.levels().values)
-        meat *= groups / (groups - 1) * (count - 1) / left
+        meat *= groups / (groups - 1) * (count - 1) / freedom
         notes = [f"The sandwich holds for many independent groups, of which there are {groups:,}."]
     factor = objective.parameters(symmetric_root(root.T @ meat @ root) @ root.T)
-    stretch = np.sqrt([count / left])
-    outcomes = observed_outcomes(task, training_scores(task, record), stretch, None)
+    inflation = np.sqrt([count / freedom])
+    outcomes = observed_outcomes(task, training_scores(task, record), inflation, None)
     if outcomes.laws:
         notes.append(_AS_RESIDUALS)
     uncertainty_model = PredictiveDistribution(
@@ -247,6 +254,7 @@ def _plain_sandwich(
 
 
 def _meat(objective: LocalObjective) -> Array:
+    """Return Σ gg′ over the gradients g of the rows, or of the groups."""
     from scipy import sparse
 
     groups = objective.task.training.groups
@@ -258,19 +266,22 @@ def _meat(objective: LocalObjective) -> Array:
     first = 0
     for block in objective.problem.blocks:
         slope = block.function.local(block.at(objective.mode)).slope
-        lines = slope[None] if design is None else design.on_scores(slope)
+        slopes = slope[None] if design is None else design.on_scores(slope)
         X = vars(design.base if design else block.operator)["matrix"]
-        own = np.arange(lines.shape[1])
+        rows = np.arange(slopes.shape[1])
         if codes is None:
-            lines = lines / np.sqrt(counts[first + own])
-            units = own
-            height = len(own)
+            slopes = slopes / np.sqrt(counts[first + rows])
+            units = rows
+            height = len(rows)
         else:
-            units = codes[first + own]
+            units = codes[first + rows]
             height = int(codes.max()) + 1
-        parts = [sparse.csr_array((line, (units, own)), (height, len(own))) @ X for line in lines]
+        parts = [
+            sparse.csr_array((of_output, (units, rows)), (height, len(rows))) @ X
+            for of_output in slopes
+        ]
         gradients = side_by_side(parts)
-        first = first + len(own)
+        first = first + len(rows)
         if codes is None:
             squares.append(dense(gradients.T @ gradients))
         else:

@@ -26,19 +26,24 @@ from convexlearn.uncertainty.estimation.local_objective import (
     is_twice_differentiable,
     on_few_features,
 )
-from convexlearn.uncertainty.estimation.marginal_likelihood import observed
+from convexlearn.uncertainty.estimation.marginal_likelihood import by_observed_output
 from convexlearn.uncertainty.estimation.mcmc import MOST_SAMPLED
 from convexlearn.uncertainty.estimation.result import has_groups, refusal
-from convexlearn.uncertainty.estimation.weights import family_of, fixes_likelihood, reading_of
+from convexlearn.uncertainty.estimation.weights import (
+    fixes_likelihood,
+    kind_of_weights,
+    likelihood_of,
+)
 from convexlearn.uncertainty.prediction.gaussian_process import ProcessPosterior
 
 
 def require_suitable(task: CompiledTask, method: Method) -> None:
+    """Raise a SpecError that says why, if the method does not suit the task."""
     if task.spec.outputs.latent:
         raise refusal(task, "This model predicts no outcome from a score. Remove this key.")
     if (reason := _obstacle(task, method)) is not None:
         raise refusal(task, f"`{method.type}` {reason}.")
-    if reading_of(task) is None and _needs_reading(task, method):
+    if kind_of_weights(task) is None and _needs_kind_of_weights(task, method):
         raise refusal(
             task,
             f"This use of `{method.type}` depends on what the rows' weights mean. "
@@ -48,7 +53,7 @@ def require_suitable(task: CompiledTask, method: Method) -> None:
         )
 
 
-def _needs_reading(task: CompiledTask, method: Method) -> bool:
+def _needs_kind_of_weights(task: CompiledTask, method: Method) -> bool:
     """Return whether the result rests on the likelihood, with no residuals to correct it."""
     if fixes_likelihood(task):
         return True
@@ -65,7 +70,7 @@ def _obstacle(task: CompiledTask, method: Method) -> str | None:
     if isinstance(method, StandardErrors) and not is_sandwich and has_groups(task):
         return "has no classical formula for rows in groups. Remove `covariance` and `noise`"
     needs_likelihood = not is_sandwich and not isinstance(method, Bootstrap)
-    if needs_likelihood and (reason := _obstacle_to_likelihood(task, method, family_of(task))):
+    if needs_likelihood and (reason := _obstacle_to_likelihood(task, method, likelihood_of(task))):
         return reason
     if isinstance(method, Predictive):
         return None
@@ -107,10 +112,12 @@ def _obstacle_to_width(problem: Problem, method: Method) -> str | None:
     )
 
 
-def _obstacle_to_likelihood(task: CompiledTask, method: Method, family: Likelihood) -> str | None:
+def _obstacle_to_likelihood(
+    task: CompiledTask, method: Method, likelihood: Likelihood
+) -> str | None:
     schema = task.schema
     loss = task.spec.loss
-    if schema.classes is not None and not family.of_classes:
+    if schema.classes is not None and not likelihood.of_classes:
         return (
             f"needs a likelihood, and the {loss.type} loss is none for classes. Use `logistic` or "
             "`softmax`, or else `conformal`"
@@ -119,7 +126,7 @@ def _obstacle_to_likelihood(task: CompiledTask, method: Method, family: Likeliho
         is_each_alone = schema.kind == "classes" and loss.across_classes == "never"
         reason = "needs one likelihood for all of a row's classes. Use the loss `softmax`"
         return reason if is_each_alone and not loss.is_structured else None
-    if schema.classes is None and not isinstance(family, Law):
+    if schema.classes is None and not isinstance(likelihood, Law):
         return "cannot tell the distribution that your transfer stands for. Use `conformal`"
     if schema.classes is not None and method.predictor not in (None, "mode"):
         return "predicts a class by its mode, and `p_` columns hold the mean. Remove `predictor`"
@@ -146,7 +153,9 @@ def _obstacle_to_process(task: CompiledTask, method: GaussianProcess) -> str | N
     if _learns_kernel(task) and set(method.searched) - {"noise"}:
         return "cannot `optimize` a kernel whose weights the fit learns. Use `type: sum`"
     copies = 3 if method.searched else 1.5
-    needed = copies * ProcessPosterior.bytes_for(observed(task, task.training.weight)) / 1e9
+    needed = (
+        copies * ProcessPosterior.bytes_for(by_observed_output(task, task.training.weight)) / 1e9
+    )
     if needed > task.spec.solve.memory:
         return (
             f"needs {needed:,.3g} GB for {task.training.table.n_rows:,} rows. Raise "
@@ -158,14 +167,15 @@ def _obstacle_to_process(task: CompiledTask, method: GaussianProcess) -> str | N
 def _obstacle_to_curvature(problem: Problem, method: Method) -> str | None:
     if has_custom(problem):
         return "needs derivatives, which a term written in CVXPY lacks. Use `bootstrap`"
-    others = [term for term in problem.penalties if not is_equation(term)]
+    terms = [term for term in problem.penalties if not is_equation(term)]
     if isinstance(method, Laplace):
-        for term in [*problem.blocks[:1], *others]:
+        for term in [*problem.blocks[:1], *terms]:
             if not is_twice_differentiable(term.function):
                 return f"needs second derivatives, which `{term.origin}` lacks. Use `mcmc`"
     if isinstance(method, StandardErrors):
         if not problem.loss.has_gradient:
             return "needs a smooth loss that is a sum over rows. Use `bootstrap`"
-        if others:
-            return f"does not hold under an inequality, as `{others[0].origin}` is. Use `bootstrap`"
+        if terms:
+            inequality = terms[0].origin
+            return f"does not hold under an inequality, as `{inequality}` is. Use `bootstrap`"
     return None

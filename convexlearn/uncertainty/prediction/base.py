@@ -1,4 +1,4 @@
-"""What a model keeps in order to say how sure it is."""
+"""The uncertainty that a model keeps, and the forecasts that it makes."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 
 class Interval(NamedTuple):
+    """A standard deviation and two limits, each of which may be unknown."""
+
     std: Array | None
     lower: Array | None = None
     upper: Array | None = None
@@ -27,7 +29,10 @@ class Interval(NamedTuple):
 
 @dataclass(frozen=True)
 class Forecast:
-    """Its arrays have a row for each row of data, and a column for each of `names`, if any."""
+    """What is expected of some rows.
+
+    Its arrays have a row for each row of data, and a column for each of `names`, if any.
+    """
 
     names: list[str]
     # Of a new outcome.
@@ -42,50 +47,55 @@ class Forecast:
 
 
 class UncertaintyModel(ABC):
+    """The part of a fitted model that gives intervals, sets and predictive distributions."""
+
     # What is unknown about the coefficients, if it says so.
     posterior: Posterior | None = None
 
     @abstractmethod
     def state(self) -> dict[str, Any]:
-        """Plain data and arrays, for the model file."""
+        """Return plain data and arrays, for the model file."""
 
     @abstractmethod
-    def forecast(
-        self, record: ModelState, table: Table, scores: Array, level: float
-    ) -> Forecast: ...
+    def forecast(self, record: ModelState, table: Table, scores: Array, level: float) -> Forecast:
+        """Return the intervals or sets at this level, for rows that the fit gives these scores."""
 
     def at_precisions(self, weight: Array) -> UncertaintyModel | None:
-        """Return the belief about rows of these weights, or None if it makes no use of them."""
+        """Return a copy for rows of these weights, or None if it makes no use of them."""
         return None
 
     @property
     def changes_predictions(self) -> bool:
+        """Whether its predictions differ from those of the fitted coefficients."""
         return False
 
     def decoded(self, record: ModelState, table: Table, scores: Array, plain: Decoded) -> Decoded:
-        """The predictions, given those of the fitted coefficients alone."""
+        """Return the predictions, given those of the fitted coefficients alone."""
         return plain
 
 
 def without_warnings(table: Table, rows: Indices | None = None) -> Table:
-    """To read again, without repeating its warnings."""
+    """Return the table, or some of its rows, to be read again without repeating its warnings."""
     again = copy.copy(table) if rows is None else table.take(rows)
     again.warnings = []
     return again
 
 
 def distance_of(record: ModelState) -> str | None:
-    """In words, where a set is all outputs near the predicted one."""
+    """Return the name of the distance, where a set is all outputs near the predicted one."""
     return record.structured.layout.distance if record.structured else None
 
 
 def has_sets(schema: OutputSchema) -> bool:
+    """Return whether the outputs are classes, so that a forecast is a set of them."""
     return schema.classes is not None and schema.kind != "shares"
 
 
 def by_label(record: ModelState, values: Array, opposite: Array) -> Array:
-    """By row, label and class, from a number for each score. Where a score decides between two
-    classes, the negative one gets the `opposite`."""
+    """Return a number for each score, laid out by row, label and class.
+
+    Where a score decides between two classes, the negative one gets the `opposite`.
+    """
     if (two := record.schema.two_classes) is None:
         return values[:, None, :]
     sides = [each.reshape(len(values), -1) for each in (opposite, values)]
@@ -93,14 +103,19 @@ def by_label(record: ModelState, values: Array, opposite: Array) -> Array:
 
 
 def chances_by_label(record: ModelState, chances: Array) -> Array:
+    """Return class probabilities by row, label and class."""
     is_many = record.schema.kind == "targets"
     return by_label(record, chances, 1 - chances) if is_many else chances[:, None, :]
 
 
 def truth_by_label(record: ModelState, y: Array) -> Mask:
-    """A label that is missing, or a class that training did not have, is true nowhere."""
+    """Return whether each class is the true one, by row, label and class.
+
+    A label that is missing, or a class that training did not have, is true nowhere.
+    """
     return by_label(record, (y > 0).astype(float), (y <= 0).astype(float)) > 0
 
 
 def scores_in_a_row(record: ModelState) -> int:
+    """Return how many scores each row has."""
     return record.schema.n_outputs if record.schema.key is None else 1

@@ -1,4 +1,6 @@
-"""What is unknown about the coefficients, and so about the scores.
+"""The posterior of the coefficients, and so of the scores.
+
+The sampling distributions of `standard_errors` and `bootstrap` are held in the same classes.
 
 A *move* is a change of all the coefficients, as one vector: the k intercepts, then k numbers for
 each feature, then a structure's own weights.
@@ -19,7 +21,12 @@ from convexlearn.model.kernel_expansion import KernelExpansion
 from convexlearn.model.packing import machine_as_data
 from convexlearn.uncertainty.prediction.base import Interval, scores_in_a_row
 from convexlearn.uncertainty.prediction.scores import NODES, GaussianScores, SampledScores
-from convexlearn.uncertainty.prediction.student import Freedom, Satterthwaite, central, multiples
+from convexlearn.uncertainty.prediction.student import (
+    Freedom,
+    Satterthwaite,
+    central_interval,
+    critical_value,
+)
 
 if TYPE_CHECKING:
     from convexlearn.model.state import ModelState
@@ -29,16 +36,19 @@ _JOINT_DRAWS = 2000
 
 
 class Posterior(ABC):
+    """A distribution of models, which gives each row's scores a distribution."""
+
     @abstractmethod
-    def cloud(self, record: ModelState, table: Table, scores: Array) -> SampledScores:
-        """`scores` are the fit's, with a column for each of a row's."""
+    def score_distribution(self, record: ModelState, table: Table, scores: Array) -> SampledScores:
+        """Return the distribution of these rows' scores, given the fit's by row and score."""
 
     @abstractmethod
     def size(self, record: ModelState) -> int:
-        """About how many numbers that takes for each row."""
+        """Return about how many numbers that distribution takes for each row."""
 
     @abstractmethod
-    def state(self) -> dict[str, Any]: ...
+    def state(self) -> dict[str, Any]:
+        """Return plain data and arrays, for the model file."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +65,7 @@ class KernelBasis:
         return len(self.machine.support) if self.whitening is None else self.whitening.shape[1]
 
     def of(self, record: ModelState, table: Table) -> tuple[Array, Array | None]:
-        """These rows' features, and what they leave of k(x, x)."""
+        """Return these rows' features, and what they leave of k(x, x)."""
         points = record.inputs(table).matrix
         values = self.machine.pairs(points).matrix()
         if self.whitening is None:
@@ -64,55 +74,58 @@ class KernelBasis:
         return features, np.maximum(self.machine.mixed.diagonal(points) - row_squares(features), 0)
 
     def state(self) -> dict[str, Any]:
-        own = {"whitening": self.whitening, "prior": self.prior}
-        return {"machine": machine_as_data(self.machine), **own}
+        arrays = {"whitening": self.whitening, "prior": self.prior}
+        return {"machine": machine_as_data(self.machine), **arrays}
 
 
 def parameters_of(record: ModelState) -> Array:
-    """A linear model's, laid out like a move."""
+    """Return a linear model's coefficients, laid out like a move."""
     shared = record.structured.shared if record.structured else np.zeros(0)
     return np.concatenate([np.ravel(record.intercept), record.dense_coef().ravel(), shared])
 
 
 def in_own_units(record: ModelState, moves: Array) -> Array:
+    """Return moves in the columns' own units, from those of the features as they were fitted."""
     if record.machine is not None or (change := record.features.change_of_units()) is None:
         return moves
     k = record.schema.n_outputs
     p = len(record.features.names)
     moves = moves.copy()
     for c in range(k):
-        own = moves[:, k + c : k + p * k : k]
-        moves[:, c] += own @ change.constant
-        own[:] = (change.matrix @ own.T).T
+        weights = moves[:, k + c : k + p * k : k]
+        moves[:, c] += weights @ change.constant
+        weights[:] = (change.matrix @ weights.T).T
     return moves
 
 
-def moved(
+def score_changes(
     record: ModelState, table: Table, moves: Array, basis: KernelBasis | None
 ) -> tuple[Array, Array | None]:
-    """The change of the scores by row, score and move; and the variance that they leave out."""
+    """Return the change of the scores by row, score and move, and the variance that moves omit."""
     k = record.schema.n_outputs
     count = len(moves)
     width = len(record.features.names) if basis is None else basis.width
-    lines = np.ascontiguousarray(moves[:, : (width + 1) * k].T).reshape(width + 1, k, count)
+    by_feature = np.ascontiguousarray(moves[:, : (width + 1) * k].T).reshape(width + 1, k, count)
     inputs = record.inputs(table)
-    design, left = (inputs.matrix, None) if basis is None else basis.of(record, table)
-    prior = (
-        None if not basis or basis.prior is None or left is None else left[:, None] * basis.prior
-    )
+    design, remainder = (inputs.matrix, None) if basis is None else basis.of(record, table)
+    prior = None
+    if basis is not None and basis.prior is not None and remainder is not None:
+        prior = remainder[:, None] * basis.prior
     if inputs.output is None:
-        products = design @ lines[1:].reshape(width, k * count)
-        return products.reshape(-1, k, count) + lines[0], prior
-    found = np.empty((table.n_rows, 1, count))
+        products = design @ by_feature[1:].reshape(width, k * count)
+        return products.reshape(-1, k, count) + by_feature[0], prior
+    changes = np.empty((table.n_rows, 1, count))
     for task in np.unique(inputs.output).tolist():
         rows = np.flatnonzero(inputs.output == task)
-        own = lines.mean(axis=1) if task < 0 else lines[:, task]
+        of_task = by_feature.mean(axis=1) if task < 0 else by_feature[:, task]
         part = design[rows] if basis else record.inputs(table.take(rows)).matrix
-        found[rows, 0] = part @ own[1:] + own[0]
-    return found, None if prior is None else prior[:, :1]
+        changes[rows, 0] = part @ of_task[1:] + of_task[0]
+    return changes, None if prior is None else prior[:, :1]
 
 
 class CoefficientPosterior(Posterior):
+    """A distribution of moves from the fitted coefficients."""
+
     basis: KernelBasis | None
     # For Student's intervals: the degrees of freedom of each of a row's scores, or by direction.
     freedom: list[float] | Satterthwaite | None
@@ -121,25 +134,31 @@ class CoefficientPosterior(Posterior):
 
     @property
     @abstractmethod
-    def mean_move(self) -> Array: ...
+    def mean_move(self) -> Array:
+        """The move from the fit to the posterior's mean."""
 
     @abstractmethod
-    def some(self, count: int) -> Array:
-        """About so many moves that are drawn from it, always the same."""
+    def draw_moves(self, count: int) -> Array:
+        """Return about so many moves that are drawn from it, always the same ones."""
 
     @abstractmethod
     def summary(self, record: ModelState, level: float) -> tuple[Array, Interval]:
-        """The mean and the interval of every coefficient, in its own units."""
+        """Return the mean and the interval of every coefficient, in its own units."""
 
     @abstractmethod
-    def covariance(self, record: ModelState) -> Array: ...
+    def covariance(self, record: ModelState) -> Array:
+        """Return the covariance of the coefficients, in their own units."""
 
     def _sampled(
         self, record: ModelState, table: Table, scores: Array, moves: Array
     ) -> SampledScores:
-        changes, left = moved(record, table, moves, self.basis)
-        if left is not None:
-            changes = changes + np.sqrt(left)[..., None] * _normals(len(moves), left.shape[1]).T
+        changes, omitted_variance = score_changes(record, table, moves, self.basis)
+        if omitted_variance is not None:
+            changes = (
+                changes
+                + np.sqrt(omitted_variance)[..., None]
+                * _normals(len(moves), omitted_variance.shape[1]).T
+            )
         return SampledScores(scores[..., None] + changes, self._freedom_of_scores(record, table))
 
     def freedom_of_coefficients(self, count: int) -> Freedom:
@@ -151,7 +170,9 @@ class CoefficientPosterior(Posterior):
     def _freedom_of_scores(self, record: ModelState, table: Table) -> Freedom:
         if not isinstance(self.freedom, Satterthwaite):
             return self.freedom
-        return self.freedom.of_scores(moved(record, table, self.freedom.directions, self.basis)[0])
+        return self.freedom.of_scores(
+            score_changes(record, table, self.freedom.directions, self.basis)[0]
+        )
 
     def _interval(self, std: Array, lower: Array, upper: Array) -> Interval:
         is_unbounded = np.isin(np.arange(len(std)), self.unbounded)
@@ -169,7 +190,7 @@ class CoefficientPosterior(Posterior):
 
 
 def _normals(count: int, width: int, seed: int = 0) -> Array:
-    """In opposite pairs, and of variance one."""
+    """Return normal draws in opposite pairs, scaled to a variance of exactly one."""
     half = np.random.default_rng([seed, width]).normal(size=(-(-count // 2), width))
     half /= np.sqrt(np.mean(half**2, axis=0))
     return np.vstack([half, -half])[:count]
@@ -177,7 +198,7 @@ def _normals(count: int, width: int, seed: int = 0) -> Array:
 
 @dataclass(frozen=True)
 class GaussianPosterior(CoefficientPosterior):
-    """A Gaussian: the fit plus `shift`, plus each line of `factor` times a standard normal."""
+    """A Gaussian: the fit plus `shift`, plus each row of `factor` times a standard normal."""
 
     factor: Array
     shift: Array
@@ -189,30 +210,32 @@ class GaussianPosterior(CoefficientPosterior):
     def mean_move(self) -> Array:
         return self.shift
 
-    def some(self, count: int) -> Array:
+    def draw_moves(self, count: int) -> Array:
         return self.shift + _normals(count, len(self.factor), seed=1) @ self.factor
 
     @cached_property
     def _joint(self) -> Array:
-        return self.some(_JOINT_DRAWS)
+        return self.draw_moves(_JOINT_DRAWS)
 
     def size(self, record: ModelState) -> int:
-        own = _JOINT_DRAWS if record.schema.kind in ("classes", "shares") else NODES
-        return scores_in_a_row(record) * max(len(self.factor), own)
+        n_nodes = _JOINT_DRAWS if record.schema.kind in ("classes", "shares") else NODES
+        return scores_in_a_row(record) * max(len(self.factor), n_nodes)
 
-    def cloud(self, record: ModelState, table: Table, scores: Array) -> SampledScores:
+    def score_distribution(self, record: ModelState, table: Table, scores: Array) -> SampledScores:
         if record.schema.kind in ("classes", "shares"):
             return self._sampled(record, table, scores, self._joint)
-        changes, left = moved(record, table, np.vstack([self.shift, self.factor]), self.basis)
-        variance = np.sum(changes[..., 1:] ** 2, axis=2) + (0.0 if left is None else left)
+        changes, omitted = score_changes(
+            record, table, np.vstack([self.shift, self.factor]), self.basis
+        )
+        variance = np.sum(changes[..., 1:] ** 2, axis=2) + (0.0 if omitted is None else omitted)
         freedom = self._freedom_of_scores(record, table)
         return GaussianScores(scores + changes[..., 0], np.sqrt(variance), freedom)
 
     def summary(self, record: ModelState, level: float) -> tuple[Array, Interval]:
         mean = in_own_units(record, (parameters_of(record) + self.shift)[None])[0]
         std = np.linalg.norm(in_own_units(record, self.factor), axis=0)
-        reach = std * multiples(level, self.freedom_of_coefficients(len(std)))
-        return mean, self._interval(std, mean - reach, mean + reach)
+        half_width = std * critical_value(level, self.freedom_of_coefficients(len(std)))
+        return mean, self._interval(std, mean - half_width, mean + half_width)
 
     def covariance(self, record: ModelState) -> Array:
         factor = in_own_units(record, self.factor)
@@ -228,8 +251,11 @@ class GaussianPosterior(CoefficientPosterior):
 
 @dataclass(frozen=True)
 class SampledPosterior(CoefficientPosterior):
-    """A line for each draw, chain after chain. `values` are in the columns' own units, and `fitted`
-    in the fit's, where `centre` is the fit itself."""
+    """Draws of the coefficients, with a row for each, chain after chain.
+
+    `values` are in the columns' own units, and `fitted` in the fit's, where `centre` is the fit
+    itself.
+    """
 
     values: Array
     fitted: Array
@@ -243,6 +269,7 @@ class SampledPosterior(CoefficientPosterior):
     def of(
         record: ModelState, centre: Array, moves: Array, chains: int, basis: KernelBasis | None
     ) -> SampledPosterior:
+        """Return the draws that these moves from the `centre` lead to."""
         fitted = centre + moves
         return SampledPosterior(in_own_units(record, fitted), fitted, centre, chains, basis)
 
@@ -254,7 +281,7 @@ class SampledPosterior(CoefficientPosterior):
     def mean_move(self) -> Array:
         return self._moves.mean(axis=0)
 
-    def some(self, count: int) -> Array:
+    def draw_moves(self, count: int) -> Array:
         return self._moves[:: max(len(self.values) // count, 1)]
 
     def size(self, record: ModelState) -> int:
@@ -262,13 +289,15 @@ class SampledPosterior(CoefficientPosterior):
             scores_in_a_row(record) * len(self.values), self.basis.width if self.basis else 0
         )
 
-    def cloud(self, record: ModelState, table: Table, scores: Array) -> SampledScores:
+    def score_distribution(self, record: ModelState, table: Table, scores: Array) -> SampledScores:
         return self._sampled(record, table, scores, self._moves)
 
     def summary(self, record: ModelState, level: float) -> tuple[Array, Interval]:
         mean = self.values.mean(axis=0)
         std = self.values.std(axis=0, ddof=1)
-        lower, upper = central(self.values.T, level, self.freedom_of_coefficients(len(std)))
+        lower, upper = central_interval(
+            self.values.T, level, self.freedom_of_coefficients(len(std))
+        )
         return mean, self._interval(std, lower, upper)
 
     def covariance(self, record: ModelState) -> Array:
@@ -276,5 +305,10 @@ class SampledPosterior(CoefficientPosterior):
 
     def state(self) -> dict[str, Any]:
         fitted = None if self.fitted is self.values else self.fitted
-        own = {"draws": self.values, "fitted": fitted, "centre": self.centre, "chains": self.chains}
-        return {"kind": "draws", **own} | self._shared_state()
+        draws = {
+            "draws": self.values,
+            "fitted": fitted,
+            "centre": self.centre,
+            "chains": self.chains,
+        }
+        return {"kind": "draws", **draws} | self._shared_state()

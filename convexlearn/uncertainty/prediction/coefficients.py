@@ -8,7 +8,10 @@ INTERCEPT = "(intercept)"
 
 
 def coefficient_posterior_of(record: ModelState) -> CoefficientPosterior | None:
-    """A kernel's coefficients mean nothing one by one."""
+    """Return the posterior of the model's named coefficients, if it has one.
+
+    A kernel's coefficients mean nothing one by one.
+    """
     posterior = record.uncertainty_model.posterior if record.uncertainty_model else None
     return (
         posterior
@@ -17,8 +20,8 @@ def coefficient_posterior_of(record: ModelState) -> CoefficientPosterior | None:
     )
 
 
-def apart(record: ModelState, values: Array) -> dict[str, Array]:
-    """The last axis, cut into the shapes that the model has."""
+def split_parameters(record: ModelState, values: Array) -> dict[str, Array]:
+    """Return the last axis of these moves, cut into the shapes that the model has."""
     k = record.schema.n_outputs
     lead = values.shape[:-1]
     end = values.shape[-1] - (len(record.structured.shared) if record.structured else 0)
@@ -32,12 +35,12 @@ def apart(record: ModelState, values: Array) -> dict[str, Array]:
 
 
 def names_of(record: ModelState) -> list[tuple[str, str | None]]:
-    """A linear model's, each with its output if there are several."""
+    """Return the name of each entry of a linear model's move, with its output if it has several."""
     texts = record.schema.texts
     outputs: list[str | None] = [*texts] or [None]
-    found = [(name, output) for name in (INTERCEPT, *record.features.names) for output in outputs]
+    names = [(name, output) for name in (INTERCEPT, *record.features.names) for output in outputs]
     for name, weights in record.structured.named().items() if record.structured else ():
         pairs: list[list[str | None]] = [[None], [*texts]]
         pairs.append([f"{first} → {second}" for first in texts for second in texts])
-        found += [(name, output) for output in pairs[getattr(weights, "ndim", 0)]]
-    return found
+        names += [(name, output) for output in pairs[getattr(weights, "ndim", 0)]]
+    return names

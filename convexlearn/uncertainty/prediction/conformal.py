@@ -1,7 +1,9 @@
-"""Split conformal prediction: all outcomes that are no stranger than a share of the calibration
-rows' own.
+"""Split conformal prediction.
 
-| Outcome | Strangeness |
+A set holds every outcome whose nonconformity score is at most a quantile of the calibration
+rows' scores.
+
+| Outcome | Nonconformity score |
 |---|---|
 | a number | its distance from the prediction, over the likelihood's spread there |
 | under several quantiles | how far it is outside the outermost (Romano, Patterson, Candès 2019) |
@@ -36,19 +38,22 @@ if TYPE_CHECKING:
 
 
 class CalibrationScores(NamedTuple):
-    """The calibration rows' strangeness in rising order, and the share of all rows that are no
-    stranger. A new row counts among all, so the shares stay below one."""
+    """The calibration rows' nonconformity scores in rising order, with their cumulative weights.
+
+    A new row counts among all the rows, so the fractions stay below one.
+    """
 
     values: Array
-    shares: Array
+    fractions: Array
 
     def threshold(self, level: float) -> float:
-        place = int(np.searchsorted(self.shares, level - 1e-12))
+        """Return the score that covers this level, which is infinite if the rows are too few."""
+        place = int(np.searchsorted(self.fractions, level - 1e-12))
         return float(self.values[place]) if place < len(self.values) else np.inf
 
 
 class Band(NamedTuple):
-    """By row and target: what is widened, and by multiples of what."""
+    """By row and target, the range that is widened, and the unit that it is widened in."""
 
     low: Array
     high: Array
@@ -56,6 +61,7 @@ class Band(NamedTuple):
 
 
 def band_of(record: ModelState, scores: Array) -> Band:
+    """Return the range of each row's predictions, which is a point unless there are quantiles."""
     loss = record.spec.loss
     z = scores.reshape(len(scores), -1)
     predicted = record.predictions(scores).reshape(len(z), -1, len(loss.variants()) or 1)
@@ -64,27 +70,29 @@ def band_of(record: ModelState, scores: Array) -> Band:
 
 
 def targets_of(record: ModelState, y: Array) -> Array:
-    """By row and target, where several quantiles repeat each."""
+    """Return the targets by row and target, without the copies that several quantiles make."""
     return y.reshape(len(y), -1)[:, :: len(record.spec.loss.variants()) or 1]
 
 
 def class_nonconformity(record: ModelState, table: Table, scores: Array) -> Array:
-    """By row, label and class."""
-    found = record.decode(without_warnings(table), scores)
+    """Return the nonconformity score of every class, by row, label and class."""
+    decoded = record.decode(without_warnings(table), scores)
     schema = record.schema
-    if found.chances is not None and (record.structured or schema.two_classes is None):
-        return 1 - chances_by_label(record, found.chances)
+    if decoded.chances is not None and (record.structured or schema.two_classes is None):
+        return 1 - chances_by_label(record, decoded.chances)
     z = by_label(record, scores, -scores)
     second, best = np.moveaxis(np.sort(z, axis=2)[..., -2:, None], 2, 0)
     behind = np.where(z == best, second, best) - z
     if record.structured is None:
         return behind
-    decoded = found.predictions.reshape(len(z), -1, 1) == np.array(schema.classes)
-    return np.arctan(behind) / np.pi + ~decoded
+    is_decoded = decoded.predictions.reshape(len(z), -1, 1) == np.array(schema.classes)
+    return np.arctan(behind) / np.pi + ~is_decoded
 
 
 @dataclass(frozen=True)
 class ConformalPredictor(UncertaintyModel):
+    """Intervals and sets from the nonconformity scores of calibration rows."""
+
     # One for each target or label, or one for all.
     rankings: list[CalibrationScores]
     # Each target's typical strangeness in training, which makes them comparable.

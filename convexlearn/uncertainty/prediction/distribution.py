@@ -1,4 +1,4 @@
-"""A predictive distribution: the scores' spread, if any, and then an outcome given its score."""
+"""A predictive distribution: any posterior of the scores, and then an outcome given its score."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from convexlearn.uncertainty.prediction.base import (
 from convexlearn.uncertainty.prediction.coefficient_posterior import (
     CoefficientPosterior,
     Posterior,
-    moved,
+    score_changes,
 )
 from convexlearn.uncertainty.prediction.conformal import CalibrationScores
 from convexlearn.uncertainty.prediction.outcomes import Outcomes, stated_precisions
@@ -41,9 +41,11 @@ _STRUCTURED_DRAWS = 50
 
 @dataclass(frozen=True)
 class PredictiveDistribution(UncertaintyModel):
+    """The distribution of a new row's outcome, under every method but `conformal`."""
+
     posterior: Posterior | None = None
     outcomes: Outcomes = field(default_factory=Outcomes)
-    # "average" over the spread, a method of the laws, or None for the fit's own prediction.
+    # "average" over the posterior, a method of the laws, or None for the fit's own prediction.
     predictor: str | None = None
     # For rows that the fit had not seen, the chance that it gave to classes likelier than the true.
     ranking: CalibrationScores | None = None
@@ -66,7 +68,10 @@ class PredictiveDistribution(UncertaintyModel):
     def at_precisions(self, weight: Array) -> UncertaintyModel | None:
         return replace(self, precisions=weight) if self.outcomes.unit_laws else None
 
-    def _clouds(self, record: ModelState, table: Table, scores: Array) -> Iterator[SampledScores]:
+    def _score_distributions(
+        self, record: ModelState, table: Table, scores: Array
+    ) -> Iterator[SampledScores]:
+        """Yield the distribution of the scores, for a batch of rows at a time."""
         scores = scores.reshape(len(scores), -1)
         if self.posterior is None:
             yield SampledScores(scores[..., None])
@@ -77,22 +82,26 @@ class PredictiveDistribution(UncertaintyModel):
         else:
             step = max(_AT_ONCE // self.posterior.size(record), 16)
             for rows in np.split(np.arange(len(scores)), range(step, len(scores), step)):
-                yield self.posterior.cloud(record, without_warnings(table, rows), scores[rows])
+                yield self.posterior.score_distribution(
+                    record, without_warnings(table, rows), scores[rows]
+                )
 
     def _passes(
         self, record: ModelState, table: Table, scores: Array, at_mean: bool = False
     ) -> Iterator[Any]:
-        """A structure's inference, under each of some draws or under their mean."""
+        """Yield a structure's inference under each of some draws, or under their mean."""
         assert isinstance(self.posterior, CoefficientPosterior) and record.structured is not None
         moves = (
-            self.posterior.mean_move[None] if at_mean else self.posterior.some(_STRUCTURED_DRAWS)
+            self.posterior.mean_move[None]
+            if at_mean
+            else self.posterior.draw_moves(_STRUCTURED_DRAWS)
         )
         table = without_warnings(table)
         shared = record.structured.shared
-        changes = moved(record, table, moves, None)[0]
+        changes = score_changes(record, table, moves, None)[0]
         for j, move in enumerate(moves):
-            own = record.structured._replace(shared=shared + move[len(move) - len(shared) :])
-            yield own.decode(table, scores + changes[..., j])
+            varied = record.structured._replace(shared=shared + move[len(move) - len(shared) :])
+            yield varied.decode(table, scores + changes[..., j])
 
     def decoded(self, record: ModelState, table: Table, scores: Array, plain: Decoded) -> Decoded:
         if self.predictor is None:
@@ -104,9 +113,11 @@ class PredictiveDistribution(UncertaintyModel):
             each = [getattr(law, self.predictor)(z) for law, z in pairs]
             return Decoded(np.transpose(each).reshape(scores.shape))
         transfer = _transfer(record)
-        clouds = self._clouds(record, table, scores)
+        batches = self._score_distributions(record, table, scores)
         with np.errstate(all="ignore"):
-            mean = np.vstack([cloud.moments(transfer)[0] for cloud in clouds]).reshape(scores.shape)
+            mean = np.vstack([batch.moments(transfer)[0] for batch in batches]).reshape(
+                scores.shape
+            )
         if record.structured is not None:
             return Decoded(next(self._passes(record, table, scores, True)).predictions, mean)
         if (two := schema.two_classes) is None:
@@ -117,7 +128,7 @@ class PredictiveDistribution(UncertaintyModel):
         return Decoded(record.predictions(mean - 0.5), chances)
 
     def forecast(self, record: ModelState, table: Table, scores: Array, level: float) -> Forecast:
-        found = Forecast(record.schema.texts if scores.ndim == 2 else [])
+        forecast = Forecast(record.schema.texts if scores.ndim == 2 else [])
         transfer = _transfer(record)
         possible = _possible_means(record)
         precisions = self._precisions_of(record, table)
@@ -125,27 +136,28 @@ class PredictiveDistribution(UncertaintyModel):
         outcomes = []
         first = 0
         with np.errstate(all="ignore"):
-            for cloud in self._clouds(record, table, scores):
+            for batch in self._score_distributions(record, table, scores):
                 if self.posterior is not None:
-                    limits = np.clip(cloud.between(transfer, level), *possible)
-                    means.append([cloud.moments(transfer)[1], *limits])
+                    limits = np.clip(batch.interval(transfer, level), *possible)
+                    means.append([batch.moments(transfer)[1], *limits])
                 if self.outcomes.laws:
-                    own = precisions[first : first + cloud.n_rows]
-                    outcomes.append(self.outcomes.summary(record.spec.loss, cloud, level, own))
-                first += cloud.n_rows
+                    of_batch = precisions[first : first + batch.n_rows]
+                    outcomes.append(self.outcomes.summary(record.spec.loss, batch, level, of_batch))
+                first += batch.n_rows
 
         def joined(parts: list[Any]) -> Interval | None:
-            whole = np.concatenate(parts, axis=1).reshape(3, *scores.shape) if parts else None
-            return None if whole is None else Interval(*whole)
+            if not parts:
+                return None
+            return Interval(*np.concatenate(parts, axis=1).reshape(3, *scores.shape))
 
-        found = replace(found, outcome=joined(outcomes), mean=joined(means))
+        forecast = replace(forecast, outcome=joined(outcomes), mean=joined(means))
         if record.schema.classes is not None:
             chances = record.decode(without_warnings(table), scores).chances
-            return _with_classes(found, record, chances, level, self.ranking)
+            return _with_classes(forecast, record, chances, level, self.ranking)
         if self.posterior is not None:
-            return found
+            return forecast
         entropy = self.outcomes.entropy(scores.reshape(len(scores), -1), precisions)
-        return replace(found, entropy=entropy.reshape(scores.shape))
+        return replace(forecast, entropy=entropy.reshape(scores.shape))
 
     def _precisions_of(self, record: ModelState, table: Table) -> Array:
         """Return each row's weight, or zero where it is unknown or is no precision."""
@@ -157,6 +169,7 @@ class PredictiveDistribution(UncertaintyModel):
 
 
 def _possible_means(record: ModelState) -> tuple[float, float]:
+    """Return the range that a mean, or a class's probability, must lie in."""
     if record.schema.classes is None:
         return record.spec.loss.target_range()
     has_chances = record.spec.loss.likelihood() is not None and record.spec.loss.classifies
@@ -164,7 +177,7 @@ def _possible_means(record: ModelState) -> tuple[float, float]:
 
 
 def _transfer(record: ModelState) -> Callable[[Array], Array]:
-    """From a cloud's scores to means or probabilities; to themselves where there are none."""
+    """Return the map from scores to means or probabilities, or the identity if there are none."""
     if record.structured is not None:
         return lambda chances: chances
     if record.schema.classes is None:
@@ -173,6 +186,7 @@ def _transfer(record: ModelState) -> Callable[[Array], Array]:
 
 
 def _chances(record: ModelState, z: Array) -> Array:
+    """Return the class probabilities for scores by row, score and node."""
     if record.schema.two_classes is not None:
         return z if (odds := record.spec.loss.log_odds(z)) is None else sigmoid(odds)
     chances = record.probabilities(z.transpose(0, 2, 1).reshape(-1, z.shape[1]))
@@ -180,26 +194,27 @@ def _chances(record: ModelState, z: Array) -> Array:
 
 
 def _with_classes(
-    found: Forecast,
+    forecast: Forecast,
     record: ModelState,
     chances: Array | None,
     level: float,
     ranking: CalibrationScores | None,
 ) -> Forecast:
+    """Return the forecast with the entropy and the sets of these class probabilities."""
     if chances is None:
-        return found
+        return forecast
     p = chances_by_label(record, chances)
     schema = record.schema
     entropy = -xlogx(p).sum(axis=2) + 0.0
-    found = replace(
-        found,
+    forecast = replace(
+        forecast,
         entropy=entropy if schema.kind == "targets" else entropy[:, 0],
         sets=_likeliest(p, level, ranking) if has_sets(record.schema) else None,
     )
-    if found.mean is not None:
-        return found
-    own = chances if found.names else chances[:, 0]
-    return replace(found, outcome=Interval(np.sqrt(np.maximum(own * (1 - own), 0.0))))
+    if forecast.mean is not None:
+        return forecast
+    of_class = chances if forecast.names else chances[:, 0]
+    return replace(forecast, outcome=Interval(np.sqrt(np.maximum(of_class * (1 - of_class), 0.0))))
 
 
 def chance_of_likelier(p: Array) -> Array:
@@ -210,8 +225,10 @@ def chance_of_likelier(p: Array) -> Array:
 
 
 def _likeliest(p: Array, level: float, ranking: CalibrationScores | None) -> Mask:
-    """Return the fewest classes whose chances reach the level, and more where rows that the fit
-    had not seen needed more."""
+    """Return the fewest classes whose probabilities reach the level.
+
+    There are more where rows that the fit had not seen needed more.
+    """
     likelier = chance_of_likelier(p)
     if ranking is None:
         return likelier < level

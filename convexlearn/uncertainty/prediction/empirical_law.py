@@ -24,6 +24,8 @@ def spread_of(loss: Loss, z: Array, excess: float = 0.0) -> Array:
 
 @dataclass(frozen=True)
 class EmpiricalLaw(Law):
+    """The distribution of an outcome, as its mean plus a scaled residual of the training rows."""
+
     loss: Loss = field(kw_only=True)
     # Evenly spaced quantiles of the residuals, each divided by its row's spread.
     residuals: Array = field(kw_only=True)

@@ -27,8 +27,11 @@ if TYPE_CHECKING:
 
 
 class ConditionedProcess:
-    """On the rows of positive weight, for all the outputs that have these weights. `prior` is K/β,
-    and y has a line for each of `outputs`. Raises LinAlgError if C is singular to rounding."""
+    """The process given the rows of positive weight, for all the outputs that have these weights.
+
+    `prior` is K/β, and y has a row for each of `outputs`. LinAlgError is raised if C is singular to
+    rounding.
+    """
 
     def __init__(
         self, prior: Array, weight: Array, y: Array, outputs: list[int], has_intercept: bool
@@ -37,13 +40,16 @@ class ConditionedProcess:
 
         self.rows = np.flatnonzero(weight)
         self.outputs = outputs
-        self.weight, y, n = weight[self.rows], y[:, self.rows].T, len(self.rows)
+        self.weight = weight[self.rows]
+        y = y[:, self.rows].T
+        n = len(self.rows)
         C = prior[np.ix_(self.rows, self.rows)]
         C.flat[:: n + 1] += 1 / self.weight
         self.root = cholesky(C.T, lower=True, overwrite_a=True, check_finite=False)
-        self.ones = cho_solve((self.root, True), np.ones(n)) * has_intercept
+        # C⁻¹1 and 1′C⁻¹1, at values that make the intercept zero where there is none.
+        self.ones = cho_solve((self.root, True), np.ones(n)) if has_intercept else np.zeros(n)
         self.mass = float(self.ones.sum()) if has_intercept else np.inf
-        level = y.mean(axis=0) * has_intercept
+        level = y.mean(axis=0) if has_intercept else np.zeros(y.shape[1])
         self.intercept = level + self.ones @ (y - level) / self.mass
         self.alpha = cho_solve((self.root, True), y - self.intercept)
         # Twice the least objective, and the logarithm of the determinant in the evidence.
@@ -52,7 +58,7 @@ class ConditionedProcess:
         self.log_volume += np.log(self.mass) if has_intercept else 0.0
 
     def precision(self) -> Array:
-        """P, with alpha = Py."""
+        """Return P, with alpha = Py."""
         from scipy.linalg import lapack
 
         lower = np.tril(lapack.dpotri(self.root, lower=True)[0])
@@ -60,46 +66,51 @@ class ConditionedProcess:
         lower -= np.outer(self.ones, self.ones / self.mass)
         return lower
 
-    def at(self, prior: Array, own: Array) -> tuple[Array, Array]:
-        """The means and the variance, from new rows' k/β and κ/β."""
+    def at(self, prior: Array, diagonal: Array) -> tuple[Array, Array]:
+        """Return the means and the variance of new rows, from their k/β and κ/β."""
         from scipy.linalg import solve_triangular
 
         prior = prior[:, self.rows]
         explained = solve_triangular(self.root, prior.T, lower=True, check_finite=False)
-        variance = own - np.sum(explained**2, axis=0) + (1 - prior @ self.ones) ** 2 / self.mass
+        variance = (
+            diagonal - np.sum(explained**2, axis=0) + (1 - prior @ self.ones) ** 2 / self.mass
+        )
         return prior @ self.alpha + self.intercept, np.maximum(variance, 0.0)
 
 
-def conditioned(
+def condition_on_rows(
     prior: Array, weight: Array, y: Array, has_intercept: bool
 ) -> list[ConditionedProcess]:
-    """`weight` and y have a line for each output."""
+    """Return a process for each pattern of weights. The arrays have a row for each output."""
     alike: dict[bytes, list[int]] = {}
-    for output, line in enumerate(weight):
-        alike.setdefault(line.tobytes(), []).append(output)
+    for output, of_output in enumerate(weight):
+        alike.setdefault(of_output.tobytes(), []).append(output)
     return [
-        ConditionedProcess(prior, weight[its[0]], y[its], its, has_intercept)
-        for its in alike.values()
+        ConditionedProcess(prior, weight[outputs[0]], y[outputs], outputs, has_intercept)
+        for outputs in alike.values()
     ]
 
 
 @dataclass(frozen=True)
 class ProcessPosterior(Posterior):
-    """It keeps all the training rows, and factorises their matrix when first asked."""
+    """The posterior of a Gaussian process.
+
+    It keeps all the training rows, and factorises their matrix when it is first used.
+    """
 
     machine: KernelExpansion
-    # A line for each output. Where the weight is zero, the row has no such target.
+    # A row for each output. Where the weight is zero, the row has no such target.
     weight: Array
     y: Array
     strength: float
     has_intercept: bool
     noise: list[float]
-    # Those of the noise, where it is an estimate.
+    # The degrees of freedom of the noise, where it is an estimate.
     freedom: list[float] | None = None
 
     @staticmethod
     def bytes_for(weight: Array) -> float:
-        """The kernel's matrix, and a factor for each pattern of observed rows."""
+        """Return the size of the kernel's matrix, with a factor for each pattern of weights."""
         sides = [weight.shape[1], *np.count_nonzero(np.unique(weight, axis=0), axis=1)]
         return 8.0 * float(np.sum(np.square(sides, dtype=float)))
 
@@ -107,19 +118,19 @@ class ProcessPosterior(Posterior):
     def parts(self) -> list[ConditionedProcess]:
         prior = self.machine.pairs(self.machine.support).matrix()
         prior /= self.strength
-        return conditioned(prior, self.weight, self.y, self.has_intercept)
+        return condition_on_rows(prior, self.weight, self.y, self.has_intercept)
 
     def size(self, record: ModelState) -> int:
         return max(self.y.shape)
 
-    def cloud(self, record: ModelState, table: Table, scores: Array) -> SampledScores:
+    def score_distribution(self, record: ModelState, table: Table, scores: Array) -> SampledScores:
         points, task = inputs_of(record.features, record.schema, table, self.machine.kernel)
         prior = self.machine.pairs(points).matrix() / self.strength
-        own = self.machine.mixed.diagonal(points) / self.strength
+        diagonal = self.machine.mixed.diagonal(points) / self.strength
         mean, variance = np.empty((2, table.n_rows, len(self.y)))
         for part in self.parts:
-            mean[:, part.outputs], its = part.at(prior, own)
-            variance[:, part.outputs] = its[:, None]
+            mean[:, part.outputs], of_part = part.at(prior, diagonal)
+            variance[:, part.outputs] = of_part[:, None]
         if task is not None:
             # A task that training did not have is the mean of all, and goes last.
             places = (np.arange(len(task))[:, None], task[:, None])
@@ -130,6 +141,6 @@ class ProcessPosterior(Posterior):
         return GaussianScores(mean + offset, np.sqrt(variance * self.noise), self.freedom)
 
     def state(self) -> dict[str, Any]:
-        own = {"weight": self.weight, "y": self.y, "strength": self.strength, "noise": self.noise}
-        own["freedom"] = self.freedom
-        return {"kind": "process", "machine": machine_as_data(self.machine), **own}
+        data = {"weight": self.weight, "y": self.y, "strength": self.strength, "noise": self.noise}
+        data["freedom"] = self.freedom
+        return {"kind": "process", "machine": machine_as_data(self.machine), **data}

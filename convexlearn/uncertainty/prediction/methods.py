@@ -11,7 +11,10 @@ from convexlearn.errors import SpecError
 from convexlearn.model.state import ModelState
 from convexlearn.uncertainty.prediction.base import Forecast, Interval, distance_of
 from convexlearn.uncertainty.prediction.coefficient_posterior import SampledPosterior
-from convexlearn.uncertainty.prediction.coefficients import apart, coefficient_posterior_of
+from convexlearn.uncertainty.prediction.coefficients import (
+    coefficient_posterior_of,
+    split_parameters,
+)
 from convexlearn.uncertainty.prediction.outcomes import stated_precisions
 from convexlearn.uncertainty.prediction.posterior import coefficient_deviations, score_deviations
 
@@ -140,7 +143,7 @@ class UncertaintyMethods:
         if (posterior := coefficient_posterior_of(self._record)) is None:
             return None
         found = posterior.summary(self._record, self._level(level))[1]
-        return [apart(self._record, np.asarray(each))[part][()] for each in found]
+        return [split_parameters(self._record, np.asarray(each))[part][()] for each in found]
 
     @property
     def coef_std(self) -> Array | None:
@@ -174,7 +177,7 @@ class UncertaintyMethods:
             posterior := record.uncertainty_model.posterior, SampledPosterior
         ):
             return None
-        found = apart(
+        found = split_parameters(
             record, posterior.values.reshape(posterior.chains, -1, posterior.values.shape[1])
         )
         if not record.spec.intercept:

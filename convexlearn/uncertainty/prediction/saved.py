@@ -80,13 +80,13 @@ def _calibrated(record: ModelState, state: dict[str, Any]) -> UncertaintyModel:
 
 def _law(record: ModelState, saved: Any) -> Law:
     loss = record.spec.loss
-    family = loss.likelihood()
+    likelihood = loss.likelihood()
     if isinstance(saved, np.ndarray):
         return EmpiricalLaw(loss=loss, residuals=_shaped(saved, RESIDUALS))
     if not isinstance(saved, dict):
-        assert isinstance(family, Law)
-        return family.at(checked(Positive, saved))
-    _require(isinstance(family, PoissonLaw))
+        assert isinstance(likelihood, Law)
+        return likelihood.at(checked(Positive, saved))
+    _require(isinstance(likelihood, PoissonLaw))
     excess = checked(NonNegative, saved["excess"])
     if "residuals" in saved:
         residuals = _shaped(saved["residuals"], RESIDUALS)

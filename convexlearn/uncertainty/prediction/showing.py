@@ -12,7 +12,10 @@ from convexlearn.model.numerals import number
 from convexlearn.model.state import ModelState
 from convexlearn.printable import printable
 from convexlearn.uncertainty.prediction.base import Forecast, Interval
-from convexlearn.uncertainty.prediction.coefficients import apart, coefficient_posterior_of
+from convexlearn.uncertainty.prediction.coefficients import (
+    coefficient_posterior_of,
+    split_parameters,
+)
 from convexlearn.uncertainty.prediction.figures import Estimate, Uncertainty
 from convexlearn.uncertainty.prediction.posterior import score_deviations
 
@@ -161,7 +164,7 @@ def uncertainty_as_json(record: ModelState) -> dict[str, Any]:
     """Keys beside those of the result."""
     if (posterior := coefficient_posterior_of(record)) is None:
         return {}
-    std = apart(record, np.asarray(posterior.summary(record, 0.5)[1].std))
+    std = split_parameters(record, np.asarray(posterior.summary(record, 0.5)[1].std))
     return {
         "coefficient_std": dict(zip(record.features.names, std["coef"].tolist(), strict=True)),
         "intercept_std": std["intercept"].tolist(),

@@ -17,20 +17,20 @@ class Satterthwaite:
 
     # For each entry of a move, in the columns' own units.
     of_coefficients: Array
-    # Independent moves of about equal variance, with a line for each.
+    # Independent moves of about equal variance, with a row for each.
     directions: Array
     of_directions: Array
 
     def of_scores(self, changes: Array) -> Array:
-        """Return those of scores that change so much along each direction, on the last axis.
+        """Return the degrees of freedom of scores that change so along each direction (last axis).
 
-        They are the directions' harmonic mean, by their shares of the score's variance.
+        They are the directions' harmonic mean, weighted by their parts of the score's variance.
         """
         squares = changes**2 + 1e-300
         return squares.sum(axis=-1) / (squares @ (1 / self.of_directions))
 
 
-def multiples(level: float, freedom: Freedom) -> Array:
+def critical_value(level: float, freedom: Freedom) -> Array:
     """Return how many standard deviations half an interval spans."""
     from scipy.special import ndtri, stdtrit
 
@@ -38,7 +38,7 @@ def multiples(level: float, freedom: Freedom) -> Array:
     return np.atleast_1d(ndtri(chance) if freedom is None else stdtrit(freedom, chance))
 
 
-def central(draws: Array, level: float, freedom: Freedom = None) -> Array:
+def central_interval(draws: Array, level: float, freedom: Freedom = None) -> Array:
     """Return the limits between which one more draw falls with this chance.
 
     The draws lie along the last axis. With degrees of freedom the percentiles move outwards, to
@@ -52,9 +52,9 @@ def central(draws: Array, level: float, freedom: Freedom = None) -> Array:
 
     ordered = np.sort(draws, axis=-1)
     count = ordered.shape[-1]
-    reach = np.broadcast_to(multiples(level, freedom), ordered.shape[:-1])
-    resolved = np.clip(ndtr(-reach), 1 / (count + 1), 0.5 - 1e-9)
-    stretch = reach / -ndtri(resolved)
+    half_width = np.broadcast_to(critical_value(level, freedom), ordered.shape[:-1])
+    resolved = np.clip(ndtr(-half_width), 1 / (count + 1), 0.5 - 1e-9)
+    extrapolation = half_width / -ndtri(resolved)
     place = np.maximum(resolved * (count + 1) - 1, 0.0)
     outer = np.floor(place).astype(np.intp)
     median = np.median(ordered, axis=-1)
@@ -63,5 +63,5 @@ def central(draws: Array, level: float, freedom: Freedom = None) -> Array:
         ends = np.take_along_axis(side, np.stack([outer, outer + 1], axis=-1), axis=-1)
         limit = ends[..., 0] + (place - outer) * (ends[..., 1] - ends[..., 0])
         is_piled = ends[..., 0] == ends[..., 1]
-        limits.append(np.where(is_piled, limit, median + stretch * (limit - median)))
+        limits.append(np.where(is_piled, limit, median + extrapolation * (limit - median)))
     return np.array(limits)
