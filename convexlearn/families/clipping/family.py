@@ -18,20 +18,21 @@ from convexlearn.compiler.outcome import SolveResult
 from convexlearn.compiler.strengths import PathStart, with_strength
 from convexlearn.compiler.task import DataSplit, Task, prepare_task
 from convexlearn.families.clipping import messages
-from convexlearn.families.clipping.certificate import certify_clipped
+from convexlearn.families.clipping.certificate import certify_clipped, least_inside
 from convexlearn.families.clipping.formulation.checks import check_relaxable
 from convexlearn.families.clipping.formulation.design import ScaledDesign, factor_of, linear_design
 from convexlearn.families.clipping.formulation.intercept import (
-    InterceptRange,
     central_rows,
     least_outside,
-    posed,
     range_for,
+    relaxation_of,
 )
+from convexlearn.families.clipping.formulation.objective import ClippedObjective
 from convexlearn.families.clipping.outliers import KEPT, LOSSES, by_row
-from convexlearn.families.clipping.problem import ClippedRelaxation
-from convexlearn.families.clipping.solvers.conic_form import Lifted, needs_of
-from convexlearn.families.clipping.solvers.rounding import Alternation, ClippedObjective
+from convexlearn.families.clipping.problem import ClippedRelaxation, InterceptRange
+from convexlearn.families.clipping.saved_proof import SavedProof, as_saved
+from convexlearn.families.clipping.solvers.conic_form import LiftedObjective, needs_of
+from convexlearn.families.clipping.solvers.rounding import Alternation, base_task_on
 from convexlearn.families.clipping.solvers.routes import (
     MOST_IN_RESERVE,
     MomentNewton,
@@ -39,10 +40,9 @@ from convexlearn.families.clipping.solvers.routes import (
     RelaxedPoint,
     obstacle_to_cones,
     products_in,
-    sparing,
+    reserving_time,
 )
-from convexlearn.families.clipping.solvers.slices import least_inside, sliced
-from convexlearn.families.clipping.witness import Witness, as_saved
+from convexlearn.families.clipping.solvers.slices import sliced
 from convexlearn.families.kernel.formulation import fit_kernel
 from convexlearn.families.kernel.support import has_support_among
 from convexlearn.families.linear.family import LinearFamily, on_variables
@@ -63,7 +63,9 @@ from convexlearn.spec.spec import Spec, error_in
 _ROUNDED_SLICES = 3
 
 
-class _Prepared(NamedTuple):
+class _LocalFits(NamedTuple):
+    """What is known before the relaxation is solved: local fits, and the range that they give."""
+
     problem: ClippedRelaxation
     alternation: Alternation
     central: Mask
@@ -71,48 +73,54 @@ class _Prepared(NamedTuple):
     seconds_to_round: float = 0.0
 
 
-def _prepared(rows: ClippedObjective, design: ScaledDesign, budget: Budget) -> _Prepared:
-    """The intercept's range rests on a model, which comes from starts that draw nothing."""
-    alternation = Alternation(rows, budget)
-    central = central_rows(design.matrix, rows.weight)
+def _local_fits(clipped: ClippedObjective, design: ScaledDesign, budget: Budget) -> _LocalFits:
+    """Search locally, and pose the relaxation on the intercept's range that the best fit gives.
+
+    The search uses only starts that draw nothing at random.
+    """
+    alternation = Alternation(clipped, budget)
+    central = central_rows(design.matrix, clipped.weight)
     alternation.improve(alternation.first_starts(central))
-    known = min(alternation.best.scored, rows.constant, key=lambda each: each.objective)
-    problem = posed(rows, design.matrix, central, None, known.objective)
+    known = min(alternation.best.scored, clipped.constant, key=lambda each: each.objective)
+    problem = relaxation_of(clipped, design.matrix, central, None, known.objective)
     limits = None
-    if rows.task.spec.intercept:
-        limits = range_for(rows, design.matrix, central, known, problem.size(known.objective))
-        problem = posed(rows, design.matrix, central, limits, known.objective)
-    return _Prepared(problem, alternation, central, limits)
+    if clipped.task.spec.intercept:
+        limits = range_for(clipped, design.matrix, central, known, problem.size(known.objective))
+        problem = relaxation_of(clipped, design.matrix, central, limits, known.objective)
+    return _LocalFits(problem, alternation, central, limits)
 
 
-def _floor(rows: ClippedObjective, kept: Mask, refit: Certificate) -> float:
-    """A model either pays the cap for some row, or costs no less than the fit to all rows."""
-    return min(rows.least_cap, refit.lower_bound) if kept.all() else 0.0
+def _floor(clipped: ClippedObjective, kept: Mask, refit: Certificate) -> float:
+    """Return a lower bound from a refit, which is zero unless that keeps all the rows.
+
+    A model either pays the cap for some row, or costs no less than the fit to all rows.
+    """
+    return min(clipped.least_cap, refit.lower_bound) if kept.all() else 0.0
 
 
 def _bound(
-    rows: ClippedObjective,
+    clipped: ClippedObjective,
     problem: ClippedRelaxation,
-    witness: Witness,
+    proof: SavedProof,
     whole: Certificate,
     objective: float,
 ) -> float:
-    """On the clipped objective of any model, given that of one."""
-    inside = least_inside(problem, witness.limits, witness.slices, objective)
-    outside = least_outside(rows, problem, witness.limits)
+    """Return a lower bound on the clipped objective of any model, given that of one."""
+    inside = least_inside(problem, proof.limits, proof.slices, objective)
+    outside = least_outside(clipped, problem, proof.limits)
     return min(max(whole.lower_bound, inside), outside, objective)
 
 
-def _outline(rows: ClippedObjective, design: ScaledDesign) -> ClippedRelaxation:
-    """A problem of the right shape, with no fit."""
-    limits = InterceptRange(0.0, 1.0, 0.0, 1.0) if rows.task.spec.intercept else None
-    return posed(rows, design.matrix, rows.weight > 0, limits, 1.0)
+def _outline(clipped: ClippedObjective, design: ScaledDesign) -> ClippedRelaxation:
+    """Return a relaxation of the right shape, which needs no fit."""
+    limits = InterceptRange(0.0, 1.0, 0.0, 1.0) if clipped.task.spec.intercept else None
+    return relaxation_of(clipped, design.matrix, clipped.weight > 0, limits, 1.0)
 
 
-def _design_of(rows: ClippedObjective, factor: ScaledDesign | None) -> ScaledDesign:
+def _design_of(clipped: ClippedObjective, factor: ScaledDesign | None) -> ScaledDesign:
     if factor is None:
-        return linear_design(rows.task)
-    return factor.over(math.sqrt(rows.strengths[0]))
+        return linear_design(clipped.task)
+    return factor.over(math.sqrt(clipped.strengths[0]))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -123,13 +131,13 @@ class ClippingFamily(Family[ClippedRelaxation, RelaxedPoint]):
     the right shape.
     """
 
-    rows: ClippedObjective
+    clipped: ClippedObjective
     design: ScaledDesign
     # The kernel on the training rows, and its factor, which serve at every strength.
     gram: Gram | None
     factor: ScaledDesign | None
     # The local fits, while it is being solved.
-    prepared: _Prepared | None = None
+    local_fits: _LocalFits | None = None
 
     @classmethod
     def compile(cls, spec: Spec, data: DataSplit) -> CompiledTask:
@@ -149,15 +157,15 @@ class ClippingFamily(Family[ClippedRelaxation, RelaxedPoint]):
 
     @classmethod
     def _on(cls, task: Task, gram: Gram | None, factor: ScaledDesign | None) -> Self:
-        rows = ClippedObjective(task, gram)
+        clipped = ClippedObjective(task, gram)
         with np.errstate(all="ignore"):
-            design = _design_of(rows, factor)
-            problem = _outline(rows, design)
+            design = _design_of(clipped, factor)
+            problem = _outline(clipped, design)
         return cls(
             **task.task_fields(),
             problem=problem,
             coordinates=Coordinates(np.zeros(0), np.zeros(0), False, 0.0),
-            rows=rows,
+            clipped=clipped,
             design=design,
             gram=gram,
             factor=factor,
@@ -168,23 +176,23 @@ class ClippingFamily(Family[ClippedRelaxation, RelaxedPoint]):
         return needs_of(self.problem.rows.function)
 
     def as_problem(self) -> ExplicitTask:
-        rows = self.rows
+        clipped = self.clipped
         has_intercept = self.spec.intercept
         if self.needs is None:
             message = "A loss that is given by Python functions has no conic form."
             raise error_in(self.spec, message, "loss")
-        width = len(rows.strengths) if self.gram is None else self.design.matrix.shape[1]
-        if reason := obstacle_to_cones(len(rows.weight), width + has_intercept):
+        width = len(clipped.strengths) if self.gram is None else self.design.matrix.shape[1]
+        if reason := obstacle_to_cones(len(clipped.weight), width + has_intercept):
             message = f"The relaxation cannot be written out: {reason}. Use fewer rows or features."
             raise error_in(self.spec, message, "loss")
         design = linear_design(self, written_out=True) if self.gram is None else self.design
         with np.errstate(all="ignore"):
-            problem, _, central, limits, _ = _prepared(rows, design, Budget())
-        lifted = Lifted(problem)
-        root = np.sqrt(rows.strengths) * np.ones(width)
-        centre: Array = np.average(design.matrix[central], axis=0, weights=rows.weight[central])
+            problem, _, central, limits, _ = _local_fits(clipped, design, Budget())
+        lifted = LiftedObjective(problem)
+        root = np.sqrt(clipped.strengths) * np.ones(width)
+        centre: Array = np.average(design.matrix[central], axis=0, weights=clipped.weight[central])
         scale = root * lifted.unit / lifted.sizes[:width]
-        origin = rows.origin + (limits.middle if limits else 0.0)
+        origin = clipped.origin + (limits.middle if limits else 0.0)
         coordinates = Coordinates(centre * root * has_intercept, scale, has_intercept, origin)
         task = self
         if self.gram is not None:
@@ -208,25 +216,30 @@ class ClippingFamily(Family[ClippedRelaxation, RelaxedPoint]):
     def solve(
         self, budget: Budget, start: WarmStart[RelaxedPoint] | None = None, is_on_path: bool = False
     ) -> SolveResult:
+        """Search locally, solve the relaxation, and round it."""
         routes = plan(self).routes
         budget.begin("alternation")
         started = clock.now()
-        prepared = _prepared(self.rows, self.design, budget)
+        local_fits = _local_fits(self.clipped, self.design, budget)
         # Rounding has about twice as many starts as there were so far.
-        prepared = prepared._replace(seconds_to_round=2 * (clock.now() - started))
-        relaxed = replace(self, problem=prepared.problem, prepared=prepared)
+        local_fits = local_fits._replace(seconds_to_round=2 * (clock.now() - started))
+        relaxed = replace(self, problem=local_fits.problem, local_fits=local_fits)
         # The best constant may be optimal as it is.
         constant = WarmStart(relaxed._constant(), SolverInfo(routes[0].name))
-        with sparing(budget, prepared.seconds_to_round):
-            incumbent = search(relaxed, routes, self.spec.solve.tolerance, budget, constant)
-            budget.limit = "Stopped at the time limit" if budget.spent else ""
-        return relaxed.outcome(incumbent, routes)
+        with reserving_time(budget, local_fits.seconds_to_round):
+            # One step can take seconds, so none is begun without time for it.
+            in_time = [] if budget.spent else routes
+            incumbent = search(relaxed, in_time, self.spec.solve.tolerance, budget, constant)
+            was_stopped = budget.spent
+        outcome = relaxed.outcome(incumbent, routes)
+        return replace(outcome, limit="Stopped at the time limit") if was_stopped else outcome
 
     def _constant(self) -> RelaxedPoint:
-        assert self.prepared is not None
-        limits = self.prepared.limits
-        moments, dual = self.problem.nothing()
-        level = self.rows.constant.scores[0] - (limits.middle if limits else 0.0)
+        """Return the best constant model as a point of the relaxation."""
+        assert self.local_fits is not None
+        limits = self.local_fits.limits
+        moments, dual = self.problem.zero_point()
+        level = self.clipped.constant.scores[0] - (limits.middle if limits else 0.0)
         moments.mean[self.problem.n_features :] = level
         return RelaxedPoint(moments, dual)
 
@@ -238,7 +251,10 @@ class ClippingFamily(Family[ClippedRelaxation, RelaxedPoint]):
         return Certified(point, certify_clipped(self.problem, moments, point.dual))
 
     def with_duals_of(self, point: RelaxedPoint, other: RelaxedPoint) -> RelaxedPoint:
-        return point._replace(dual=other.dual)
+        # A parabola is held by its slope at the mean score, and the two points' scores differ.
+        change = self.problem.X @ (point.moments.mean - other.moments.mean)
+        slope = other.dual.slope - other.dual.concavity * change
+        return point._replace(dual=other.dual._replace(slope=slope))
 
     def fallback(self, incumbent: Incumbent[RelaxedPoint]) -> RelaxedPoint | None:
         return self._constant() if incumbent.leader is None else None
@@ -249,16 +265,16 @@ class ClippingFamily(Family[ClippedRelaxation, RelaxedPoint]):
         routes: Sequence[Solver[ClippedRelaxation, RelaxedPoint]],
     ) -> SolveResult:
         """Round the relaxation to a fit of the kept rows, and bound the clipped objective."""
-        assert self.prepared is not None
-        rows = self.rows
+        assert self.local_fits is not None
+        clipped = self.clipped
         budget = incumbent.budget
-        limit = budget.limit
-        problem, alternation, central, limits, seconds_to_round = self.prepared
+
+        problem, alternation, central, limits, seconds_to_round = self.local_fits
         (point, dual), certificate, _ = incumbent.best
         alternation.improve(alternation.roundings(problem, point, self.spec.seed))
         known = alternation.best
-        least = max(certificate.lower_bound, _floor(rows, known.kept, known.outcome.certificate))
-        with sparing(budget, seconds_to_round):
+        least = max(certificate.lower_bound, _floor(clipped, known.kept, known.outcome.certificate))
+        with reserving_time(budget, seconds_to_round):
             slices = sliced(problem, limits, least, known.scored.objective, budget)
         alternation.improve(
             kept
@@ -266,15 +282,15 @@ class ClippingFamily(Family[ClippedRelaxation, RelaxedPoint]):
             for kept in alternation.roundings(each.of(problem), each.point, None)
         )
         best = alternation.settled()
-        witness = Witness(point, dual, central, limits, slices)
+        proof = SavedProof(point, dual, central, limits, slices)
         rounded = best.scored.objective
-        floor = min(_floor(rows, best.kept, best.outcome.certificate), rounded)
-        bound = max(_bound(rows, problem, witness, certificate, rounded), floor)
+        floor = min(_floor(clipped, best.kept, best.outcome.certificate), rounded)
+        bound = max(_bound(clipped, problem, proof, certificate, rounded), floor)
         gap = (rounded - bound) / problem.size(rounded)
         rho = problem.envelope(point).kept
-        arrays = witness.arrays(self.design)
-        arrays |= by_row(self.training.table, best.kept, rho, rows.losses(best.scored.scores))
-        cautions = messages.cautions(rows, best)
+        arrays = proof.arrays(self.design)
+        arrays |= by_row(self.training.table, best.kept, rho, clipped.losses(best.scored.scores))
+        cautions = messages.cautions(clipped, best)
         if not best.is_proved:
             refit_gap = best.outcome.certificate.gap
             certificate = replace(certificate, gap=max(certificate.gap, refit_gap))
@@ -288,8 +304,7 @@ class ClippingFamily(Family[ClippedRelaxation, RelaxedPoint]):
             found_by=incumbent.found_by._replace(form=form),
             certify_seconds=incumbent.certify_seconds,
             caveats=cautions,
-            doubts=cautions + messages.doubts(rows, best) + best.outcome.doubts,
-            limit=limit,
+            doubts=cautions + messages.doubts(clipped, best) + best.outcome.doubts,
             notes=[messages.NOTE],
             products=None,
             start=None,
@@ -297,48 +312,56 @@ class ClippingFamily(Family[ClippedRelaxation, RelaxedPoint]):
         )
 
     def recertify(self, model: ModelState) -> Recertified:
-        """The model must be the fit to its kept rows, and reach the objective that it claims."""
-        rows = self.rows
+        """Certify the saved relaxation, and check the model against what it claims.
+
+        The model must be the fit to its kept rows, and reach the rounded objective.
+        """
+        clipped = self.clipped
         design = self.design
         table = self.training.table
         claimed = model.result.relaxation
         flags = model.duals.get(KEPT, np.zeros(0))
-        witness = Witness.of(model.duals, design, self.spec.intercept)
-        if witness is None or claimed is None or len(flags) != table.n_all_rows:
-            return Recertified(certify_clipped(self.problem, *self.problem.nothing()), False)
-        problem = posed(rows, design.matrix, witness.central, witness.limits, claimed.rounded)
-        found = certify_clipped(problem, witness.point, witness.dual)
-        if (refit := _proof_of_refit(model, rows, kept := flags[table.positions()] > 0)) is None:
-            return Recertified(found, False)
-        scored = rows.of_model(model.dense_coef(), float(model.intercept), model.machine)
-        own = model.scores_at(model.inputs(table), 0.0) - rows.origin
+        proof = SavedProof.of(model.duals, design, self.spec.intercept)
+        if proof is None or claimed is None or len(flags) != table.n_all_rows:
+            return Recertified(certify_clipped(self.problem, *self.problem.zero_point()), False)
+        problem = relaxation_of(
+            clipped, design.matrix, proof.central, proof.limits, claimed.rounded
+        )
+        certificate = certify_clipped(problem, proof.point, proof.dual)
+        kept = flags[table.positions()] > 0
+        refit = _proof_of_refit(model, clipped, kept)
+        if refit is None:
+            return Recertified(certificate, False)
+        scored = clipped.of_model(model.dense_coef(), float(model.intercept), model.machine)
+        model_scores = model.scores_at(model.inputs(table), 0.0) - clipped.origin
         slack = max(self.spec.solve.tolerance, 1e-9) * problem.size(scored.objective)
-        bound = _bound(rows, problem, witness, found, scored.objective)
-        bound = max(bound, _floor(rows, kept, refit))
+        bound = _bound(clipped, problem, proof, certificate, scored.objective)
+        bound = max(bound, _floor(clipped, kept, refit))
         gap = (claimed.rounded - claimed.bound) / problem.size(claimed.rounded)
-        losses = np.minimum(model.duals.get(LOSSES, flags), rows.loss.cap)
-        costs = rows.loss.clipped(rows.shift + scored.scores)
+        losses = np.minimum(model.duals.get(LOSSES, flags), clipped.loss.cap)
+        costs = clipped.loss.clipped(clipped.shift + scored.scores)
         holds = bool(
-            np.abs(own - scored.scores).max() <= 1e-5 * np.abs(own + rows.origin).max()
+            np.abs(model_scores - scored.scores).max()
+            <= 1e-5 * np.abs(model_scores + clipped.origin).max()
             and abs(scored.objective - claimed.rounded) <= slack
-            and max(claimed.bound, found.lower_bound) <= bound + slack
+            and max(claimed.bound, certificate.lower_bound) <= bound + slack
             and abs(gap - claimed.gap) <= 1e-6
             and len(losses) == len(flags)
-            and rows.weight @ np.abs(losses[table.positions()] - costs) <= slack
+            and clipped.weight @ np.abs(losses[table.positions()] - costs) <= slack
         )
-        return Recertified(found, holds)
+        return Recertified(certificate, holds)
 
     def with_strength(self, index: int, strength: float) -> Self:
         spec = with_strength(self.spec, index, strength)
         return self._on(replace(self.without_problem(), spec=spec), self.gram, self.factor)
 
     def lambda_max(self, index: int, budget: Budget) -> PathStart:
-        plain = self.rows.on(np.arange(self.training.table.n_rows))
+        plain = base_task_on(self.clipped, np.arange(self.training.table.n_rows))
         return PathStart(plain.lambda_max(index, budget).strength)
 
     def describe(self, usual: Statement) -> Statement:
-        said = "and the program is the semidefinite relaxation of this"
-        return usual._replace(notation=[*usual.notation, said])
+        remark = "and the program is the semidefinite relaxation of this"
+        return usual._replace(notation=[*usual.notation, remark])
 
     def summarise_route(self, solver: Solver[ClippedRelaxation, RelaxedPoint]) -> RouteSummary:
         summary = solver.summary(self.problem)
@@ -352,12 +375,12 @@ class ClippingFamily(Family[ClippedRelaxation, RelaxedPoint]):
         return messages.relaxation_size(self.problem)
 
 
-def _proof_of_refit(model: ModelState, rows: ClippedObjective, kept: Mask) -> Certificate | None:
+def _proof_of_refit(model: ModelState, clipped: ClippedObjective, kept: Mask) -> Certificate | None:
     """Return the proof that the model is optimal for the base loss on these rows, if it is."""
     if not kept.any():
         return None
-    task = rows.on(np.flatnonzero(kept))
+    task = base_task_on(clipped, np.flatnonzero(kept))
     if model.machine is not None and not has_support_among(task, model):
         return None
-    found = task.recertify(model).certificate
-    return found if found.proves(task.spec.solve.tolerance) else None
+    certificate = task.recertify(model).certificate
+    return certificate if certificate.proves(task.spec.solve.tolerance) else None

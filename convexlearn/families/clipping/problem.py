@@ -6,7 +6,7 @@ variance. That has the optimum of the relaxation M ⪰ ρρ′, diag M = ρ in t
 matrix whose side is the number of features.
 
 A free b could have any variance, which makes every φ zero. So it is confined, by
-b² ≤ room + growth·‖w‖², to a region that holds a best model.
+b² ≤ constant + growth·‖w‖², to a region that holds a best model.
 """
 
 from dataclasses import dataclass
@@ -19,28 +19,35 @@ from convexlearn.functions.rowwise import Envelope, Rowwise
 
 
 class InterceptRegion(NamedTuple):
-    room: float
+    """The constraint b² ≤ constant + growth·‖w‖²."""
+
+    constant: float
     growth: float
 
 
 class ParameterMoments(NamedTuple):
-    """θ has this mean, and the covariance spread·spread′."""
+    """A primal point: θ has this mean, and the covariance factor·factor′."""
 
     mean: Array
-    spread: Array
+    factor: Array
 
 
 class Minorants(NamedTuple):
-    """A dual point. Under each row's weighted loss lies a parabola with this slope at the mean
-    score, and curvature −bend. `price` is twice the multiplier of the region."""
+    """A dual point: a concave parabola under each row's weighted loss.
+
+    It has this slope at the row's mean score, and the curvature −concavity. `price` is twice the
+    multiplier of the region.
+    """
 
     slope: Array
-    bend: Array
+    concavity: Array
     price: float
 
 
 @dataclass(frozen=True, eq=False)
 class ClippedRelaxation:
+    """The relaxation on some rows, whose capped losses are `rows`."""
+
     rows: Rowwise
     weight: Array
     shift: Array
@@ -57,35 +64,61 @@ class ClippedRelaxation:
 
     @property
     def n_features(self) -> int:
-        return self.width - (self.region is not None)
+        return self.width if self.region is None else self.width - 1
 
     def size(self, objective: float) -> float:
-        """What the gap is relative to."""
+        """Return what the gap is relative to, at this objective."""
         return max(objective, 1e-6 * self.reference)
 
     def envelope(self, point: ParameterMoments) -> Envelope:
+        """Return each row's φ, at the mean and variance of its score."""
         return self.rows.envelope(
-            self.shift + self.X @ point.mean, row_squares(self.X @ point.spread)
+            self.shift + self.X @ point.mean, row_squares(self.X @ point.factor)
         )
 
     def squares(self, point: ParameterMoments) -> tuple[float, float]:
-        """The expectations of ‖w‖² and of b²."""
-        each = point.mean**2 + row_squares(point.spread)
+        """Return the expectations of ‖w‖² and of b²."""
+        each = point.mean**2 + row_squares(point.factor)
         p = self.n_features
         return float(each[:p].sum()), float(each[p:].sum())
 
     def value(self, point: ParameterMoments) -> float:
+        """Return the relaxation's objective."""
         return float(self.weight @ self.envelope(point).value) + self.squares(point)[0] / 2
 
     def confined(self, point: ParameterMoments) -> ParameterMoments:
-        """With b shrunk into its region."""
+        """Return the point with b shrunk into its region."""
         of_w, of_b = self.squares(point)
-        if self.region is None or of_b <= (most := self.region.room + self.region.growth * of_w):
+        if self.region is None:
             return point
-        factors = np.append(np.ones(self.n_features), np.sqrt(most / of_b))
-        return ParameterMoments(point.mean * factors, point.spread * factors[:, None])
+        limit = self.region.constant + self.region.growth * of_w
+        if of_b <= limit:
+            return point
+        factors = np.append(np.ones(self.n_features), np.sqrt(limit / of_b))
+        return ParameterMoments(point.mean * factors, point.factor * factors[:, None])
 
-    def nothing(self) -> tuple[ParameterMoments, Minorants]:
+    def zero_point(self) -> tuple[ParameterMoments, Minorants]:
+        """Return θ = 0 with no variance, and a dual point of zeros."""
         n = len(self.weight)
         point = ParameterMoments(np.zeros(self.width), np.zeros((self.width, 0)))
         return point, Minorants(np.zeros(n), np.zeros(n), 0.0)
+
+
+class InterceptRange(NamedTuple):
+    """The constraint |b − middle| ≤ half + radius·‖w‖."""
+
+    middle: float
+    half: float
+    radius: float
+    # The ‖w‖ at which the region touches the range. It holds the range at any other.
+    length: float
+
+    def region(self) -> InterceptRegion:
+        """Return a quadratic region that holds the range."""
+        width = self.half + self.radius * self.length
+        return InterceptRegion(width * self.half, width * self.radius / self.length)
+
+
+def newton_system_size(n: int, width: int) -> int:
+    """Return the side of the system that each Newton step solves, for n rows."""
+    return min(n, (width + 1) * (width + 2) // 2)

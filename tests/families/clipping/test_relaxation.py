@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.metrics.pairwise import rbf_kernel
 
 import convexlearn as cl
-from convexlearn.families.clipping.formulation.intercept import InterceptRange
+from convexlearn.families.clipping.problem import InterceptRange
 from convexlearn.losses import LOSSES as REGISTERED
 from tests.support.clipping_cases import (
     LOSSES,

@@ -8,7 +8,7 @@ import numpy as np
 from convexlearn.arrays import Array, dense, row_squares
 from convexlearn.compiler.formulation import NamedCoefficients, penalty_parts, unnamed_coefficients
 from convexlearn.compiler.task import Task
-from convexlearn.families.clipping.solvers.moment_newton import unknowns
+from convexlearn.families.clipping.problem import newton_system_size
 from convexlearn.features.columns import standardised
 from convexlearn.features.gram import Gram, pivoted_cholesky
 from convexlearn.functions.piecewise import as_quadratic
@@ -25,17 +25,20 @@ _NEEDS_L2 = "Relaxed clipping needs `l2` on every feature"
 
 
 def strengths_of(task: Task) -> Array:
-    """β for each coefficient in its own units, or the one β of a kernel."""
+    """Return β for each coefficient in its own units, or the one β of a kernel.
+
+    Refuse any regularizers that do not add up to `l2` on every feature.
+    """
     spec = task.spec
     is_linear = task.kernel is None
-    seen = (
-        NamedCoefficients(task.features, 1, task.training.table)
-        if is_linear
-        else unnamed_coefficients(1, 1)
-    )
-    strengths = np.zeros(len(seen.features.names))
-    for index in range(len(spec.regularizer) * bool(len(strengths))):
-        for part in penalty_parts(spec, "regularizer", index, seen):
+    if is_linear:
+        coefficients = NamedCoefficients(task.features, 1, task.training.table)
+    else:
+        coefficients = unnamed_coefficients(1, 1)
+    strengths = np.zeros(len(coefficients.features.names))
+    n_regularizers = len(spec.regularizer) if len(strengths) else 0
+    for index in range(n_regularizers):
+        for part in penalty_parts(spec, "regularizer", index, coefficients):
             piece = as_quadratic(part.function)
             view = part.view
             if piece is None or view.matrix is not None or np.any(piece.kink):
@@ -46,7 +49,7 @@ def strengths_of(task: Task) -> Array:
                 raise error_in(spec, message, "regularizer", index)
             np.add.at(strengths, view.columns, view.scale**2 / piece.softness)
     if not strengths.all():
-        free = seen.features.names[int(strengths.argmin())]
+        free = coefficients.features.names[int(strengths.argmin())]
         remedy = "Add `regularizer: l2`, or `+ cl.L2()` in Python."
         if spec.regularizer:
             remedy = f"Cover {free!r} too." if strengths.any() else "Give it a positive `strength`."
@@ -60,9 +63,10 @@ def strengths_of(task: Task) -> Array:
 
 
 def check_size(task: Task, width: int) -> None:
+    """Refuse a relaxation whose Newton steps would take too long, or too much memory."""
     n = task.training.table.n_rows
     spec = task.spec
-    if unknowns(n, width + 1) > MOST_UNKNOWNS:
+    if newton_system_size(n, width + 1) > MOST_UNKNOWNS:
         what = f"{width:,} features" if task.kernel is None else "a kernel of higher rank"
         message = (
             f"Relaxed clipping takes up to {MOST_UNKNOWNS:,} rows, or any number with up to "
@@ -76,27 +80,33 @@ def check_size(task: Task, width: int) -> None:
 
 
 class ScaledDesign(NamedTuple):
+    """The features under which the penalty is ½‖w‖², or a factor of their kernel."""
+
     matrix: Array
     # For a factor of a kernel, whose columns are arbitrary: from its weights to ones for each row.
     preimage: Callable[[Array], Array] | None = None
 
     def saved(self, weights: Array) -> Array:
+        """Return weights as the model file keeps them, which for a factor is by row."""
         return weights if self.preimage is None else self.preimage(weights)
 
     def restored(self, saved: Array) -> Array:
+        """Return the weights that `saved` stands for."""
         return saved if self.preimage is None else self.matrix.T @ saved
 
     @property
     def saved_length(self) -> int:
-        return self.matrix.shape[self.preimage is None]
+        return self.matrix.shape[1] if self.preimage is None else self.matrix.shape[0]
 
     def over(self, factor: float) -> "ScaledDesign":
+        """Return a kernel's factor divided by this number."""
         preimage = self.preimage
         assert preimage is not None
         return ScaledDesign(self.matrix / factor, lambda weights: preimage(weights) * factor)
 
 
 def factor_of(task: Task, gram: Gram) -> ScaledDesign:
+    """Return L with K = LL′ to rounding, and refuse a rank that is too high."""
     n = gram.shape[0]
     factor = pivoted_cholesky(gram, n if n <= MOST_UNKNOWNS else MOST_FEATURES + 1)
     check_size(task, factor.matrix.shape[1])
@@ -104,7 +114,10 @@ def factor_of(task: Task, gram: Gram) -> ScaledDesign:
 
 
 def linear_design(task: Task, written_out: bool = False) -> ScaledDesign:
-    """More features than rows give way to a factor of their kernel, unless `written_out`."""
+    """Return the scaled features of a linear model.
+
+    More features than rows give way to a factor of their kernel, unless `written_out`.
+    """
     X = standardised(task.samples["train"].inputs.matrix, None, np.sqrt(strengths_of(task)))
     if written_out or (X.shape[1] <= X.shape[0] and task.spec.solve.form != "kernel"):
         return ScaledDesign(dense(X))

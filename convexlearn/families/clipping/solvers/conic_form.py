@@ -25,6 +25,7 @@ _ONLY_CONES = "the relaxation has a certificate of its own"
 
 
 def needs_of(loss: Function) -> frozenset[Need] | None:
+    """Return the cones that the relaxation of this loss needs, or None if it has no conic form."""
     return None if loss.needs is None else loss.needs - {"quadratic"} | {*_OWN_NEEDS}
 
 
@@ -32,23 +33,23 @@ _OWN_NEEDS: tuple[Need, ...] = ("second_order", "semidefinite")
 
 
 def _times(matrix: Array, x: Affine) -> Affine:
-    """For an x whose entries are one variable each, in order."""
+    """Return matrix·x, for an x whose entries are one variable each, in order."""
     rows, columns = np.nonzero(matrix)
     values = matrix[rows, columns] * x.values[columns]
     return Affine(rows, x.columns[columns], values, np.zeros(len(matrix)))
 
 
-def _over(form: ConicForm, x: Affine, share: Affine, unit: Array) -> Affine:
-    """An expression that is at least x²/share."""
+def _over(form: ConicForm, x: Affine, divisor: Affine, unit: Array) -> Affine:
+    """Return an expression that is at least x²/divisor."""
     bound = form.variable(unit)
     n = len(unit)
-    pairs = (bound - share * unit).placed(2 * np.arange(n), 2 * n)
+    pairs = (bound - divisor * unit).placed(2 * np.arange(n), 2 * n)
     pairs += (2.0 * x).placed(2 * np.arange(n) + 1, 2 * n)
-    form.second_order(bound + share * unit, pairs, np.full(n, 2))
+    form.second_order(bound + divisor * unit, pairs, np.full(n, 2))
     return bound * unit
 
 
-class Lifted(Function):
+class LiftedObjective(Function):
     """The whole objective, as a function of θ/sizes that only describes itself."""
 
     def __init__(self, problem: ClippedRelaxation) -> None:
@@ -61,11 +62,11 @@ class Lifted(Function):
         square = problem.size(problem.ceiling)
         self.sizes = np.full(problem.width, np.sqrt(square / max(problem.n_features, 1)))
         if problem.region is not None:
-            self.sizes[-1] = np.sqrt(problem.region.room + problem.region.growth * square)
+            self.sizes[-1] = np.sqrt(problem.region.constant + problem.region.growth * square)
         self.unit = float(self.sizes[-1]) if problem.region else 1.0
 
     def as_problem(self) -> Problem:
-        """Its coefficients are θ·unit/sizes."""
+        """Return it as a problem whose coefficients are θ·unit/sizes."""
         width = self.problem.width
         problem = self.problem
         term = Term(self, Selection(np.arange(width), np.ones(width), width))
@@ -90,56 +91,59 @@ class Lifted(Function):
         form.add_linear(squares * (is_weight / 2))
 
         unit = np.full(n, rows.unit)
-        reach = np.maximum(np.linalg.norm(X, axis=1), rows.unit)
-        zeta = form.variable(reach)
-        tau = form.variable(reach**2)
+        score_size = np.maximum(np.linalg.norm(X, axis=1), rows.unit)
+        zeta = form.variable(score_size)
+        tau = form.variable(score_size**2)
         ones = np.ones(n, np.intp)
         second = X[:, i] * X[:, j] * np.where(i == j, 1.0, 2.0)
         named = [form.member("zero", zeta - _times(X, theta), ones)]
         named.append(form.member("zero", tau - _times(second, T), ones))
         if (region := problem.region) is not None:
-            slack = (squares * np.where(is_weight, region.growth, -1.0)).sum() + region.room
+            slack = (squares * np.where(is_weight, region.growth, -1.0)).sum() + region.constant
             named.append(form.member("nonnegative", slack, ones[:1]))
         rho = form.variable(np.ones(n))
         a = self._perspective(form, rho, unit) - rho * problem.shift
         form.add_linear((1.0 - rho) * (weight * rows.cap))
-        form.nonnegative(tau - _over(form, a, rho, reach) - _over(form, zeta - a, 1.0 - rho, reach))
+        form.nonnegative(
+            tau - _over(form, a, rho, score_size) - _over(form, zeta - a, 1.0 - rho, score_size)
+        )
         form.read_multipliers = lambda values, multipliers: np.concatenate(
             [values[T.columns], *(multipliers[place] for place in named)]
         )
 
     def _perspective(self, form: ConicForm, rho: Affine, unit: Array) -> Affine:
         """Add Σ weight·ρ·ℓ(u/ρ) to the objective, and return u."""
-        own = ConicForm(unit, form.available - {"quadratic"})
+        of_loss = ConicForm(unit, form.available - {"quadratic"})
         n = len(unit)
         first = form.n_variables
-        self.problem.rows.function.describe(own, own.argument)
-        form.variable(np.ones(own.n_variables))
+        self.problem.rows.function.describe(of_loss, of_loss.argument)
+        form.variable(np.ones(of_loss.n_variables))
 
         def homogeneous(x: Affine) -> Affine:
             # Each row's entries are together.
             varying = replace(x, columns=x.columns + first, constant=np.zeros(len(x)))
             return varying + rho.take(np.arange(len(x)) * n // len(x)) * x.constant
 
-        for each in own.memberships:
+        for each in of_loss.memberships:
             form.member(each.cone, homogeneous(each.expression), each.sizes, each.exponent)
-        for cost in own.linear:
+        for cost in of_loss.linear:
             form.add_linear(homogeneous(cost) * self.problem.weight)
-        return homogeneous(own.argument)
+        return homogeneous(of_loss.argument)
 
     def read(self, solution: Solution) -> tuple[ParameterMoments, Minorants]:
+        """Return the primal and dual points that a conic solver's solution stands for."""
         problem = self.problem
         multipliers = cone_multipliers_of(solution)
         if multipliers is None or not np.isfinite(multipliers).all():
-            return problem.nothing()
+            return problem.zero_point()
         n, q = problem.X.shape
         theta = solution.w / self.unit
         entries, on_mean, on_square, price = np.split(
             multipliers, np.cumsum([q * (q + 1) // 2, n, n])
         )
         values, vectors = np.linalg.eigh(entries[packed(q)] - np.outer(theta, theta))
-        spread = self.sizes[:, None] * vectors * np.sqrt(np.maximum(values, 0.0))
-        point = ParameterMoments(theta * self.sizes, spread)
+        factor = self.sizes[:, None] * vectors * np.sqrt(np.maximum(values, 0.0))
+        point = ParameterMoments(theta * self.sizes, factor)
         slope = on_mean + 2 * on_square * (problem.X @ point.mean)
         return point, Minorants(slope, -2 * on_square, 2 * float(price.sum()))
 

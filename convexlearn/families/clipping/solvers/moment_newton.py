@@ -13,7 +13,12 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise
-from convexlearn.families.clipping.problem import ClippedRelaxation, Minorants, ParameterMoments
+from convexlearn.families.clipping.problem import (
+    ClippedRelaxation,
+    Minorants,
+    ParameterMoments,
+    newton_system_size,
+)
 from convexlearn.solvers.budget import Budget
 
 NAME = "moment_newton"
@@ -23,14 +28,9 @@ _MOST_STEPS = 300
 _CUT = 0.2
 _GENTLE_CUT = 0.5
 _LARGE_SIDE = 300
-# The share of the way to the cone's boundary that a step may go.
-_REACH = 0.8
+# The fraction of the way to the cone's boundary that a step may go.
+_TO_BOUNDARY = 0.8
 _BATCH = 2**22
-
-
-def unknowns(n: int, width: int) -> int:
-    """The side of the system that each step solves."""
-    return min(n, (width + 1) * (width + 2) // 2)
 
 
 def _symmetric(matrix: Array) -> Array:
@@ -38,29 +38,32 @@ def _symmetric(matrix: Array) -> Array:
 
 
 def _inverse(Y: Array, g0: Array, along: Array, across: Array) -> Callable[[Array], Array]:
-    """That of I + B′B on symmetric matrices, where (BΔ)ᵢ = yᵢ′Δ(acrossᵢ·yᵢ + alongᵢ·g₀)."""
+    """Return a function that inverts I + B′B on symmetric matrices.
+
+    Here (BΔ)ᵢ = yᵢ′Δ(acrossᵢ·yᵢ + alongᵢ·g₀).
+    """
     used = (along != 0) | (across != 0)
     Y = Y[used]
     along = along[used]
     across = across[used]
     (n, side) = Y.shape
     N = across[:, None] * Y + along[:, None] * g0
-    if unknowns(n, side - 1) < n:
+    if newton_system_size(n, side - 1) < n:
         i, j = np.triu_indices(side)
         stretch = np.where(i == j, 1.0, math.sqrt(2))
         system = np.eye(len(i))
         batch = max(_BATCH // len(i), 1)
         for first in range(0, n, batch):
             y = Y[first : first + batch]
-            own = N[first : first + batch]
-            B = (y[:, i] * own[:, j] + y[:, j] * own[:, i]) * (stretch / 2)
+            normals = N[first : first + batch]
+            B = (y[:, i] * normals[:, j] + y[:, j] * normals[:, i]) * (stretch / 2)
             system += B.T @ B
         solve = _solver(system)
 
         def on_entries(R: Array) -> Array:
-            found = np.empty_like(R)
-            found[i, j] = found[j, i] = solve(R[i, j] * stretch) / stretch
-            return found
+            result = np.empty_like(R)
+            result[i, j] = result[j, i] = solve(R[i, j] * stretch) / stretch
+            return result
 
         return on_entries
     YY = Y @ Y.T
@@ -70,18 +73,19 @@ def _inverse(Y: Array, g0: Array, along: Array, across: Array) -> Callable[[Arra
 
     def on_rows(R: Array) -> Array:
         # The second pass takes back what cancellation lost in the first.
-        found = R
-        pulls = np.zeros(n)
+        result = R
+        multipliers = np.zeros(n)
         for _ in range(2):
-            more = solve(np.einsum("ij,ij->i", Y @ found, N) - pulls)
-            found = found - _symmetric((Y.T * more) @ N)
-            pulls = pulls + more
-        return found
+            more = solve(np.einsum("ij,ij->i", Y @ result, N) - multipliers)
+            result = result - _symmetric((Y.T * more) @ N)
+            multipliers = multipliers + more
+        return result
 
     return on_rows
 
 
 def _solver(system: Array) -> Callable[[Array], Array]:
+    """Return a function that solves this positive definite system, which is overwritten."""
     from scipy.linalg import cho_factor, cho_solve
 
     if not len(system):
@@ -91,7 +95,7 @@ def _solver(system: Array) -> Callable[[Array], Array]:
     return lambda right: cho_solve(factor, right, check_finite=False)
 
 
-class _Model:
+class _QuadraticModel:
     """The quadratic model at one iterate, in the moments of θ less its mean."""
 
     def __init__(self, problem: ClippedRelaxation, G: Array, d: Array) -> None:
@@ -105,18 +109,22 @@ class _Model:
         centred = G[1:] - np.outer(mean, g0)
         self.point = ParameterMoments(mean, centred * np.sqrt(d))
         self.Y = problem.X @ centred
-        self.m, self.v = problem.shift + problem.X @ mean, self.Y**2 @ d
-        self.rows = rows = problem.rows.envelope(self.m, self.v)
+        # The mean and the variance of each row's score.
+        self.m = problem.shift + problem.X @ mean
+        self.v = self.Y**2 @ d
+        rows = problem.rows.envelope(self.m, self.v)
+        self.rows = rows
         self.loss = float(weight @ rows.value)
         self.value = self.loss + problem.squares(self.point)[0] / 2
 
         def of_squares(part: slice) -> Array:
-            lines = centred[part]
-            return lines.T @ lines + _symmetric(np.outer(g0, 2 * mean[part] @ lines))
+            block = centred[part]
+            return block.T @ block + _symmetric(np.outer(g0, 2 * mean[part] @ block))
 
-        self.of_w, bent = of_squares(slice(p)), np.sqrt(weight * rows.curvature)[:, None] * self.Y
+        self.of_w = of_squares(slice(p))
+        scaled = np.sqrt(weight * rows.curvature)[:, None] * self.Y
         self.gradient = _symmetric(np.outer(g0, (weight * rows.slope) @ self.Y))
-        self.gradient += (self.of_w - bent.T @ bent) / 2
+        self.gradient += (self.of_w - scaled.T @ scaled) / 2
         # The normals of Z₀₀ = 1 and of the region's boundary, on which an optimum lies.
         normals = [np.outer(g0, g0)]
         if problem.region is not None:
@@ -128,7 +136,7 @@ class _Model:
         self._solved = np.array([self._inverse(each) for each in self.normals])
 
     def step(self, mu: float, correction: Entrywise = 0.0) -> tuple[Array, float, float]:
-        """Newton's step, the fall that it promises at first order, and the region's price."""
+        """Return Newton's step, the decrease that it promises, and the region's price."""
         right = np.diag(mu / self.d) - self.gradient - correction
         flat = self.normals.reshape(len(self.normals), -1)
         # Most of the right side lies along the normals, and would drown the rest.
@@ -137,39 +145,42 @@ class _Model:
         free = self._inverse(right)
         more = np.linalg.solve(flat @ self._solved.reshape(flat.shape).T, flat @ free.ravel())
         step = free - np.tensordot(more, self._solved, 1)
-        fall = float(np.vdot(step, right + correction))
-        return step, fall, 2 * float(((taken + more) / self.lengths)[-1])
+        decrease = float(np.vdot(step, right + correction))
+        return step, decrease, 2 * float(((taken + more) / self.lengths)[-1])
 
-    def corrected(self, step: Array, fall: float, mu: float) -> tuple[Array, Array, float]:
-        """Both steps and the fall, with Mehrotra's correction if a boundary is in the way."""
+    def corrected(self, step: Array, decrease: float, mu: float) -> tuple[Array, Array, float]:
+        """Return the primal and dual steps and the decrease.
+
+        They have Mehrotra's correction if a boundary is in the way.
+        """
         d = self.d
         dual_step = np.diag(mu / d - d) - step
-        reach = min(_longest(_shares(each, d)) for each in (step, dual_step))
-        if reach < 1:
-            correction = 2 * reach * _symmetric(step @ dual_step) / (d[:, None] + d)
-            other, its_fall, _ = self.step(mu, correction)
-            if its_fall > fall / 5:
-                return other, dual_step + step - other - correction, its_fall
-        return step, dual_step, fall
+        max_length = min(_longest(_relative_eigenvalues(each, d)) for each in (step, dual_step))
+        if max_length < 1:
+            correction = 2 * max_length * _symmetric(step @ dual_step) / (d[:, None] + d)
+            other, corrected_decrease, _ = self.step(mu, correction)
+            if corrected_decrease > decrease / 5:
+                return other, dual_step + step - other - correction, corrected_decrease
+        return step, dual_step, decrease
 
     def moves(self, step: Array) -> tuple[Array, Array]:
-        """What it adds to the two moments of each score."""
+        """Return what a step adds to the two moments of each score."""
         moved = self.Y @ step
         return moved @ self.g0, np.einsum("ij,ij->i", moved, self.Y)
 
     def dual(self, step: Array, price: float) -> Minorants:
-        """The gradient that the model expects after the step."""
+        """Return the gradient that the model expects after the step, as a dual point."""
         rows = self.rows
         weight = self.problem.weight
         moves = self.moves(step)
         change = rows.along * moves[0] + rows.across * moves[1]
         slope = rows.slope + rows.along * change
-        bend = rows.curvature - 2 * rows.across * change
-        return Minorants(weight * slope, weight * bend, price)
+        concavity = rows.curvature - 2 * rows.across * change
+        return Minorants(weight * slope, weight * concavity, price)
 
-    def length(self, step: Array, mu: float, fall: float) -> float:
-        """By backtracking; zero if nothing is gained."""
-        values = _shares(step, self.d)
+    def length(self, step: Array, mu: float, decrease: float) -> float:
+        """Return a step length by backtracking, or zero if nothing is gained."""
+        values = _relative_eigenvalues(step, self.d)
         length = _longest(values)
         (dm, dv) = self.moves(step)
         of_w = float(np.vdot(self.of_w, step)) / 2
@@ -177,37 +188,39 @@ class _Model:
             v = self.v + length * dv - (length * dm) ** 2
             loss = self.problem.weight @ self.problem.rows.envelope(self.m + length * dm, v).value
             change = loss - self.loss + length * of_w - mu * np.log1p(length * values).sum()
-            if change <= 1e-13 * self.value - 0.1 * length * fall:
+            if change <= 1e-13 * self.value - 0.1 * length * decrease:
                 return length
             length /= 2
         return 0.0
 
 
-def _shares(step: Array, d: Array) -> Array:
-    """The eigenvalues of a step relative to the point that it starts from."""
+def _relative_eigenvalues(step: Array, d: Array) -> Array:
+    """Return the eigenvalues of a step relative to the point that it starts from."""
     return np.asarray(np.linalg.eigvalsh(step / np.sqrt(np.outer(d, d))), float)
 
 
 def _longest(values: Array) -> float:
-    return _REACH / max(-float(values[0]), _REACH)
+    """Return the longest step, up to one, that these relative eigenvalues allow."""
+    return _TO_BOUNDARY / max(-float(values[0]), _TO_BOUNDARY)
 
 
 def _start(problem: ClippedRelaxation) -> tuple[Array, Array, float]:
-    """G, d and μ at θ = 0, on the region's boundary."""
+    """Return G, d and μ at θ = 0, on the region's boundary."""
     p = problem.n_features
     size = problem.size(problem.ceiling)
     diagonal = [1.0, *[size / max(p, 1)] * p]
     if problem.region is not None:
-        diagonal.append(problem.region.room + problem.region.growth * size * bool(p))
+        squared_length = size if p else 0.0
+        diagonal.append(problem.region.constant + problem.region.growth * squared_length)
     mu = size / len(diagonal)
     return np.diag(np.sqrt(diagonal)) / mu**0.25, np.full(len(diagonal), math.sqrt(mu)), mu
 
 
 def _moved(G: Array, d: Array, step: Array, dual_step: Array, mu: float) -> tuple[Array, Array]:
-    """The scaling after the primal step, and as much of the dual one as is possible."""
-    reach = _longest(_shares(dual_step, d))
+    """Return the scaling after the primal step, and as much of the dual one as is possible."""
+    max_length = _longest(_relative_eigenvalues(dual_step, d))
     L = np.linalg.cholesky(np.diag(d) + step)
-    squares, turn = np.linalg.eigh(L.T @ (np.diag(d) + reach * dual_step) @ L)
+    squares, turn = np.linalg.eigh(L.T @ (np.diag(d) + max_length * dual_step) @ L)
     # Any positive d describes the same Z. Keeping it near √μ keeps Λ near the central path.
     new = np.sqrt(np.clip(squares, 1e-3 * mu, 1e3 * mu))
     return G @ (L @ turn) / np.sqrt(new), new
@@ -216,7 +229,7 @@ def _moved(G: Array, d: Array, step: Array, dual_step: Array, mu: float) -> tupl
 def solutions(
     problem: ClippedRelaxation, tolerance: float, budget: Budget
 ) -> Iterator[tuple[ParameterMoments, Minorants]]:
-    """Ever more accurate ones, from about the tolerance on. The latest iterate comes last."""
+    """Yield ever more accurate points, from about the tolerance on. The latest comes last."""
     G, d, mu = _start(problem)
     latest = None
     side = len(d)
@@ -225,24 +238,29 @@ def solutions(
     for _ in range(_MOST_STEPS):
         try:
             rows = problem.rows.softened(mu * side / float(problem.weight.sum()))
-            model = _Model(replace(problem, rows=rows), G, d)
-            step, fall, price = model.step(mu)
+            model = _QuadraticModel(replace(problem, rows=rows), G, d)
+            step, decrease, price = model.step(mu)
             size = problem.size(model.value)
             latest = (model.point, model.dual(step, price))
-            budget.report(gap := (mu * side + abs(fall)) / size)
+            gap = (mu * side + abs(decrease)) / size
+            budget.report(gap)
             if gap <= tolerance:
                 yield latest
                 latest = None
             if budget.spent or not gap > max(1e-4 * tolerance, 1e-14):
                 break
             # Leaving the central path early ends in tiny steps where Z is large.
-            if fall <= mu * side / 10 and np.abs(_shares(step, d)).max() < 1:
-                cut = max(0.6 * cut, _CUT) if since_cut == 1 else gentlest if since_cut > 2 else cut
+            if decrease <= mu * side / 10 and np.abs(_relative_eigenvalues(step, d)).max() < 1:
+                if since_cut == 1:
+                    cut = max(0.6 * cut, _CUT)
+                elif since_cut > 2:
+                    cut = gentlest
                 mu = mu * cut
                 since_cut = 0
-                step, fall, _ = model.step(mu)
-            step, dual_step, fall = model.corrected(step, fall, mu)
-            if not (length := model.length(step, mu, fall)) or budget.spent:
+                step, decrease, _ = model.step(mu)
+            step, dual_step, decrease = model.corrected(step, decrease, mu)
+            length = model.length(step, mu, decrease)
+            if not length or budget.spent:
                 break
             G, d = _moved(G, d, length * step, dual_step, mu)
             since_cut += 1

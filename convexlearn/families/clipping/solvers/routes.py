@@ -8,7 +8,7 @@ import numpy as np
 
 from convexlearn.families.clipping.problem import ClippedRelaxation, Minorants, ParameterMoments
 from convexlearn.families.clipping.solvers import moment_newton
-from convexlearn.families.clipping.solvers.conic_form import Lifted
+from convexlearn.families.clipping.solvers.conic_form import LiftedObjective
 from convexlearn.solvers.base import Adapter, ProblemSolver, Solver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.registry import MOMENT_NEWTON
@@ -51,7 +51,7 @@ class OnCones(Adapter[ClippedRelaxation, RelaxedPoint]):
         if self.inner.is_native:
             return "it has no semidefinite cones, though it may fit the kept rows"
         too_large = obstacle_to_cones(*problem.X.shape)
-        return too_large or self.inner.why_unsupported(Lifted(problem).as_problem())
+        return too_large or self.inner.why_unsupported(LiftedObjective(problem).as_problem())
 
     def rewrites(self, problem: ClippedRelaxation) -> list[str]:
         return ["Lower to a conic program."]
@@ -59,17 +59,19 @@ class OnCones(Adapter[ClippedRelaxation, RelaxedPoint]):
     def solutions(
         self, problem: ClippedRelaxation, tolerance: float, budget: Budget
     ) -> Iterator[RelaxedPoint]:
-        lifted = Lifted(problem)
+        lifted = LiftedObjective(problem)
         for solution in self.inner.solutions(lifted.as_problem(), tolerance, budget):
             moments, dual = lifted.read(solution)
             yield RelaxedPoint(_narrowed(problem, moments, tolerance), dual)
 
 
 def products_in(n: int, width: int) -> int:
+    """Return how many products of pairs of features the conic form holds."""
     return n * width * (width + 1) // 2
 
 
 def obstacle_to_cones(n: int, width: int) -> str | None:
+    """Return why the conic form is too large to write, or None if it is not."""
     if (count := products_in(n, width)) <= MOST_PRODUCTS:
         return None
     return (
@@ -79,8 +81,8 @@ def obstacle_to_cones(n: int, width: int) -> str | None:
 
 
 @contextmanager
-def sparing(budget: Budget, seconds: float) -> Iterator[None]:
-    """The time limit comes so much sooner within, but by at most a quarter of what is left."""
+def reserving_time(budget: Budget, seconds: float) -> Iterator[None]:
+    """Bring the time limit forward within the block, by at most a quarter of what is left."""
     seconds = min(seconds, max(budget.seconds_left, 0.0) / 4)
     if (limit := budget.time_limit) is not None:
         budget.time_limit = limit - seconds
@@ -93,20 +95,23 @@ def sparing(budget: Budget, seconds: float) -> Iterator[None]:
 def _narrowed(
     problem: ClippedRelaxation, point: ParameterMoments, tolerance: float
 ) -> ParameterMoments:
-    """With as few columns of spread as cost next to nothing. An optimum has few."""
-    if problem.width <= 32 or not np.isfinite(point.spread).all():
+    """Return the point with as few columns in its factor as cost next to nothing.
+
+    An optimum has few.
+    """
+    if problem.width <= 32 or not np.isfinite(point.factor).all():
         return point
     p = problem.n_features
     value = problem.value(point)
     # b counts as the weights that would let it be so large.
     sizes = np.sqrt(np.repeat(problem.squares(point), [p, problem.width - p]))
-    lines = point.spread / sizes[:, None]
-    if not np.isfinite(lines).all():
+    scaled = point.factor / sizes[:, None]
+    if not np.isfinite(scaled).all():
         return point
-    spread = point.spread @ np.linalg.eigh(lines.T @ lines)[1][:, ::-1]
+    factor = point.factor @ np.linalg.eigh(scaled.T @ scaled)[1][:, ::-1]
     rank = 4
     while rank < problem.width:
-        narrow = problem.confined(ParameterMoments(point.mean, spread[:, :rank]))
+        narrow = problem.confined(ParameterMoments(point.mean, factor[:, :rank]))
         if problem.value(narrow) <= value + tolerance * problem.size(value) / 20:
             return narrow
         rank *= 2

@@ -39,7 +39,7 @@ class LatentFamily(Family[ProblemT, PointT]):
     @property
     @abstractmethod
     def side(self) -> int:
-        """That of the largest matrix in its program."""
+        """The side of the largest matrix in its program."""
 
     @abstractmethod
     def write_out(self) -> ExplicitTask:
@@ -47,7 +47,7 @@ class LatentFamily(Family[ProblemT, PointT]):
 
     @abstractmethod
     def read(self, solution: Solution) -> PointT:
-        """Return a solution of that as a point of its own problem."""
+        """Return a solution of the written-out program as a point of its own problem."""
 
     @cached_property
     def program(self) -> ExplicitTask:

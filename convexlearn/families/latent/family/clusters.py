@@ -33,13 +33,13 @@ _NOTE = "The certificate is that of the convex relaxation, from which the cluste
 _SMOOTHING = 0.1
 
 
-class Reached(NamedTuple):
+class ClusterCheck(NamedTuple):
     """What a saved model is worth on the data, from its proof and its labels."""
 
     certificate: Certificate
     # The hard objective.
     rounded: float
-    # Those that it should give the rows.
+    # The scores that it should give the rows.
     scores: Array
 
 
@@ -49,7 +49,7 @@ class Divergences(NamedTuple):
     matrix: Array
     # Each row as a centre; with a kernel, its k(x, x).
     centres: Any
-    # The share of the way to the mean that centres were moved, to keep divergences finite.
+    # The fraction of the way to the mean that centres were moved, to keep divergences finite.
     smoothing: float
     # Where a kernel's negative eigenvalues were set to zero, the eigenvectors that are left.
     kept_space: Array | None
@@ -67,7 +67,7 @@ def divergences_of(task: Task) -> tuple[Task, Divergences]:
         (gram,), kernel, kept_space = fit_kernel(spec, task.kernel, rows, task.training.table)
         task = replace(task, kernel=kernel)
         centres = gram.diagonal
-        apart = np.maximum((centres + centres[:, None]) / 2 - gram.pairs.matrix(), 0.0)
+        matrix = np.maximum((centres + centres[:, None]) / 2 - gram.pairs.matrix(), 0.0)
     else:
         cells = centres = rows.inputs.matrix
         if not is_squared(spec.loss) and touches_edge(spec.loss, cells):
@@ -77,13 +77,13 @@ def divergences_of(task: Task) -> tuple[Task, Divergences]:
             centres = (1 - smoothing) * cells + smoothing * mean
         if not is_squared(spec.loss):
             centres = scores_for(spec.loss, centres)
-        apart = divergences(spec.loss, cells, centres)
-    excess = apart - apart.diagonal()[:, None]
+        matrix = divergences(spec.loss, cells, centres)
+    excess = matrix - matrix.diagonal()[:, None]
     distinct = np.sum(~np.tril(np.abs(excess) <= 1e-14 * excess.max(), -1).any(axis=1))
     if (spec.outputs.count or 1) > distinct:
-        some = f"are only {distinct:,} different rows" if len(apart) > 1 else "is only one sample"
+        some = f"are only {distinct:,} different rows" if len(matrix) > 1 else "is only one sample"
         raise error_in(spec, f"There {some}. Ask for no more clusters.", "outputs", "count")
-    return task, Divergences(apart, centres, smoothing, kept_space)
+    return task, Divergences(matrix, centres, smoothing, kept_space)
 
 
 def weights_of_rows(task: Task) -> Array:
@@ -93,7 +93,7 @@ def weights_of_rows(task: Task) -> Array:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Clustering(LatentFamily[ProblemT, PointT]):
+class ClusteringFamily(LatentFamily[ProblemT, PointT]):
     """A convex relaxation of clustering, from which the clusters are rounded."""
 
     # Each row as a centre; with a kernel, its k(x, x).
@@ -121,62 +121,67 @@ class Clustering(LatentFamily[ProblemT, PointT]):
         self.with_strength(index, 1.0)
 
     @abstractmethod
-    def reached(self, model: ModelState, own: Clusters) -> Reached:
-        """For a model that has a label for each row, and as many clusters as the spec asks."""
+    def check_clusters(self, model: ModelState, clusters: Clusters) -> ClusterCheck:
+        """Judge a model that has a label for each row, and as many clusters as the spec asks."""
 
     def recertify(self, model: ModelState) -> Recertified:
-        own = model.latent
-        said = model.result.relaxation
-        assert isinstance(own, Clusters)
+        clusters = model.latent
+        claimed = model.result.relaxation
+        assert isinstance(clusters, Clusters)
         table = self.training.table
         count = self.spec.outputs.count
-        if len(own.labels) != self.side or count not in (None, model.schema.n_outputs):
+        if len(clusters.labels) != self.side or count not in (None, model.schema.n_outputs):
             return Recertified(FAILED, False)
-        found, rounded, expected = self.reached(model, own)
+        certificate, rounded, expected = self.check_clusters(model, clusters)
         scores = model.scores_at(model.inputs(table), 0.0)
-        T = own.temperature or 1.0
+        T = clusters.temperature or 1.0
         halves = np.zeros(1) if self.kernel is None else self.centres[:, None] / (2 * T)
         scale = max(rounded, FLOOR * self.reference) or 1.0
         # It predicts by the clusters that were judged, and gives each row its own.
-        room = 1e-5 * (np.abs(expected).max() or 1.0) + 1e-12 * np.abs(halves).max()
-        predicts = np.abs(scores - halves - expected).max() <= room and np.all(
-            expected[np.arange(self.side), own.labels] >= expected.max(axis=1) - room
+        slack = 1e-5 * (np.abs(expected).max() or 1.0) + 1e-12 * np.abs(halves).max()
+        predicts = np.abs(scores - halves - expected).max() <= slack and np.all(
+            expected[np.arange(self.side), clusters.labels] >= expected.max(axis=1) - slack
         )
         is_honest = (
-            said is not None
-            and abs(rounded - said.rounded) <= 1e-6 * scale
-            and said.bound - found.lower_bound <= 1e-6 * scale
-            and said.gap >= (rounded - found.lower_bound) / scale - 2e-6
+            claimed is not None
+            and abs(rounded - claimed.rounded) <= 1e-6 * scale
+            and claimed.bound - certificate.lower_bound <= 1e-6 * scale
+            and claimed.gap >= (rounded - certificate.lower_bound) / scale - 2e-6
         )
-        return Recertified(found, bool(predicts and is_honest))
+        return Recertified(certificate, bool(predicts and is_honest))
 
     def _outcome(
         self,
         incumbent: Incumbent[PointT],
         proof: dict[str, Array],
-        own: Clusters,
+        clusters: Clusters,
         mixtures: Array,
         lengths: Array,
-        hard: tuple[str, float],
+        objective_name: str,
+        rounded: float,
     ) -> SolveResult:
-        """The centres are these `mixtures` of the rows. Under a kernel they have these squared
-        `lengths`."""
+        """Return the model whose centres are these `mixtures` of the rows.
+
+        Under a kernel the centres have these squared `lengths`. `rounded` is the clustering's value
+        of the objective that is relaxed.
+        """
         coef = np.zeros(0)
         intercept = np.zeros(0)
         machine = None
         if self.kernel is None:
-            own = replace(own, centres=np.ascontiguousarray(dense(self.centres.T @ mixtures).T))
+            clusters = replace(
+                clusters, centres=np.ascontiguousarray(dense(self.centres.T @ mixtures).T)
+            )
         else:
             if (kept := self.kept_space) is not None:
                 mixtures = kept @ (kept.T @ mixtures)
             support = np.flatnonzero(mixtures.any(axis=1))
-            T = own.temperature or 1.0
+            T = clusters.temperature or 1.0
             points = self.samples["train"].inputs.matrix
             machine = KernelExpansion.of(self.kernel, points, support, None, np.zeros(0))
             coef = mixtures[support] / T
-            intercept = own.log_shares - lengths / (2 * T)
-        (of, rounded) = hard
-        bound = min(incumbent.best.certificate.lower_bound, hard[1])
+            intercept = clusters.log_shares - lengths / (2 * T)
+        bound = min(incumbent.best.certificate.lower_bound, rounded)
         scale = max(rounded, FLOOR * self.reference) or 1.0
         return SolveResult(
             incumbent.best.certificate,
@@ -188,18 +193,19 @@ class Clustering(LatentFamily[ProblemT, PointT]):
             incumbent.certify_seconds,
             notes=[_NOTE, *self.defaults()],
             machine=machine,
-            relaxation=Relaxation(of, bound, rounded, (rounded - bound) / scale),
-            latent=own,
+            relaxation=Relaxation(objective_name, bound, rounded, (rounded - bound) / scale),
+            latent=clusters,
             schema=OutputSchema("clusters", list(range(mixtures.shape[1]))),
         )
 
     def _distance(self) -> str:
+        """Return the divergence in words, for `explain`."""
         if self.kernel is not None:
             return f"d = ½k(x, x) + ½k(x′, x′) − k(x, x′), with k = {self.kernel.formula()}"
         return f"d is the sum over the columns of {self.spec.loss.formula()}"
 
 
 def by_size(labels: Indices, weight: Array, count: int) -> Indices:
-    """The clusters from the heaviest down, and equals by their first row."""
+    """Return the clusters from the heaviest down, and equals by their first row."""
     firsts = (labels[:, None] == np.arange(count)).argmax(axis=0)
     return np.lexsort((firsts, -np.round(np.bincount(labels, weight / weight.sum(), count), 12)))

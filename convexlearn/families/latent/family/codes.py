@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Self
 
 import numpy as np
@@ -21,9 +22,10 @@ from convexlearn.families.latent.family.base import LatentFamily
 from convexlearn.families.latent.formulation.codes import CodedColumns, formulate_codes
 from convexlearn.families.latent.formulation.rows import prepare_latent
 from convexlearn.families.latent.predictor.codes import Codes, has_l1_codes
-from convexlearn.families.latent.problem.joint_loss import JointLoss, ScaledLoss
-from convexlearn.families.latent.problem.reconstruction import Coded, Reconstruction
+from convexlearn.families.latent.problem.cell_losses import JointLoss, ScaledLoss
+from convexlearn.families.latent.problem.reconstruction import CodesPoint, Reconstruction
 from convexlearn.families.latent.solvers import splitting
+from convexlearn.families.latent.solvers.routes import CodesSplitting
 from convexlearn.families.linear.family import on_variables
 from convexlearn.features.columns import Columns
 from convexlearn.features.coordinates import MatrixCoordinates
@@ -32,10 +34,8 @@ from convexlearn.functions.conic import Need
 from convexlearn.model.schema import OutputSchema
 from convexlearn.model.state import ModelState
 from convexlearn.problem.terms import Solution
-from convexlearn.rewrite.outliers import STRETCHES
-from convexlearn.solvers.base import RouteSummary, Solver
+from convexlearn.solvers.base import Solver
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.registry import SPLITTING
 from convexlearn.solvers.search import Incumbent, WarmStart
 from convexlearn.spec.latent import loss_on_features
 from convexlearn.spec.spec import Spec
@@ -47,43 +47,8 @@ DEGENERATE = (
 )
 
 
-class Splitting(Solver[Reconstruction, Coded]):
-    """Douglas–Rachford splitting between the loss and the norm."""
-
-    name = SPLITTING
-
-    def __init__(self, memory: float) -> None:
-        # Half of `solve.memory`, in bytes, is for extrapolation.
-        self.room = memory * 5e8
-
-    def summary(self, problem: Reconstruction) -> RouteSummary:
-        norm = "the rows' lengths" if problem.by_rows else "the trace norm"
-        steps = [
-            f"Write Z for codes·dictionary. Over all dictionaries, the codes' norm becomes {norm}.",
-            "Recover the dictionary and the codes from Z.",
-        ]
-        rationale = "the loss and the norm each have a quick prox"
-        if splitting.curvature_of(problem):
-            rationale = "the loss is a sum of squares on every cell, so one thresholding solves it"
-        return RouteSummary(steps, self.name, "primal", rationale)
-
-    def solutions(
-        self, problem: Reconstruction, tolerance: float, budget: Budget
-    ) -> Iterator[Coded]:
-        # Any far cells are pulled in first.
-        for stretch in STRETCHES:
-            nearer = problem.pulled_in(np.zeros(problem.shape), stretch)
-            if nearer is problem:
-                break
-            for point in splitting.solutions(nearer, budget, self.room, self.start):
-                yield point
-                if certify_codes(nearer, point).proves(tolerance / 10):
-                    break
-        yield from splitting.solutions(problem, budget, self.room, self.start)
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
-class CodesFamily(LatentFamily[Reconstruction, Coded]):
+class CodesFamily(LatentFamily[Reconstruction, CodesPoint]):
     """A reconstruction of the features, and in a transduction of the labels beside them."""
 
     columns: CodedColumns
@@ -108,7 +73,9 @@ class CodesFamily(LatentFamily[Reconstruction, Coded]):
 
     @property
     def label_scale(self) -> float:
-        return last.factor if isinstance(last := self.problem.parts[-1], ScaledLoss) else 1.0
+        """What the matrix multiplies the labels' scores by."""
+        last = self.problem.parts[-1]
+        return last.factor if isinstance(last, ScaledLoss) else 1.0
 
     @property
     def n_rows(self) -> int:
@@ -126,7 +93,7 @@ class CodesFamily(LatentFamily[Reconstruction, Coded]):
             schema=OutputSchema("targets", list(self.columns.names)),
         )
 
-    def read(self, solution: Solution) -> Coded:
+    def read(self, solution: Solution) -> CodesPoint:
         from convexlearn.families.latent.problem.programs import on_scores
 
         problem = self.problem
@@ -134,31 +101,36 @@ class CodesFamily(LatentFamily[Reconstruction, Coded]):
         matrix = solution.w.reshape(p, -1).T
         pairs = zip(problem.parts, solution.duals, strict=False)
         dual = np.hstack([(on_scores(part)[0].T @ alpha).reshape(n, -1) for part, alpha in pairs])
-        level = matrix[n:].sum(axis=0)
-        scores = matrix[:n] + level
+        bias = matrix[n:].sum(axis=0)
+        scores = matrix[:n] + bias
         # One step of the native route makes small singular values zero.
         rho = splitting.natural_step(problem)
         pushed = scores - dual / (rho * problem.weight[:, None])
         threshold = problem.strength / rho
-        stepped = splitting.as_coded(*splitting.shrunk(problem, pushed, threshold, level), dual)
+        stepped = splitting.as_point(*splitting.norm_prox(problem, pushed, threshold, bias), dual)
         if certify_codes(problem, stepped).proves(self.spec.solve.tolerance):
             return stepped
-        return splitting.as_coded(*splitting.shrunk(problem, scores, 1e-9 * threshold, level), dual)
+        return splitting.as_point(
+            *splitting.norm_prox(problem, scores, 1e-9 * threshold, bias), dual
+        )
 
-    def solvers(self) -> list[Solver[Reconstruction, Coded]]:
-        return [Splitting(self.spec.solve.memory)]
+    def solvers(self) -> list[Solver[Reconstruction, CodesPoint]]:
+        return [CodesSplitting(self.spec.solve.memory)]
 
-    def why_unsupported(self, solver: Solver[Reconstruction, Coded]) -> str | None:
+    def why_unsupported(self, solver: Solver[Reconstruction, CodesPoint]) -> str | None:
         if self.spec.solve.form == "kernel":
             return "codes have no kernel form"
         return solver.why_unsupported(self.problem)
 
-    def _runaways(self) -> list[str]:
-        found = np.concatenate([part.runaway() for part in self.problem.parts])
-        return [self.columns.names[j] for j in np.flatnonzero(found & self.problem.has_intercept)]
+    def _unbounded_columns(self) -> list[str]:
+        """Return the names of the columns whose intercept would grow without bound."""
+        is_unbounded = np.concatenate([part.unbounded_columns() for part in self.problem.parts])
+        return [
+            self.columns.names[j] for j in np.flatnonzero(is_unbounded & self.problem.has_intercept)
+        ]
 
     def check_minimiser(self, budget: Budget) -> bool:
-        if names := self._runaways():
+        if names := self._unbounded_columns():
             raise UnboundedError(
                 f"No minimiser exists: every value of {listing(names)} is at the edge of what the "
                 "loss can predict, so its intercept grows without bound. Leave it out with "
@@ -167,39 +139,40 @@ class CodesFamily(LatentFamily[Reconstruction, Coded]):
         return True
 
     def certify(
-        self, point: Coded, tolerance: float, seconds: float = math.inf
-    ) -> Certified[Coded]:
+        self, point: CodesPoint, tolerance: float, seconds: float = math.inf
+    ) -> Certified[CodesPoint]:
         return Certified(point, certify_codes(self.problem, point))
 
-    def with_duals_of(self, point: Coded, other: Coded) -> Coded:
+    def with_duals_of(self, point: CodesPoint, other: CodesPoint) -> CodesPoint:
         return point._replace(dual=other.dual)
 
-    def fallback(self, incumbent: Incumbent[Coded]) -> Coded | None:
-        return self._nothing() if incumbent.leader is None else None
+    def fallback(self, incumbent: Incumbent[CodesPoint]) -> CodesPoint | None:
+        return self._zero_point() if incumbent.leader is None else None
 
     def outcome(
-        self, incumbent: Incumbent[Coded], routes: Sequence[Solver[Reconstruction, Coded]]
+        self, incumbent: Incumbent[CodesPoint], routes: Sequence[Solver[Reconstruction, CodesPoint]]
     ) -> SolveResult:
         point, certificate, _ = incumbent.best
-        own = self._as_codes(point)
-        count = self.spec.outputs.count or max(len(own.dictionary), 1)
+        codes = self._as_codes(point)
+        count = self.spec.outputs.count or max(len(codes.dictionary), 1)
         schema = OutputSchema("codes", [f"code_{k + 1}" for k in range(count)])
         return SolveResult(
             certificate,
             True,
             np.zeros(0),
-            own.intercept,
+            codes.intercept,
             {"loss": point.dual.ravel()},
             incumbent.found_by,
             incumbent.certify_seconds,
             [] if self.is_on_path else self._caveats(point, count),
             notes=self.defaults(),
             start=WarmStart(point),
-            latent=own,
+            latent=codes,
             schema=schema if self.schema.kind == "codes" else None,
         )
 
-    def _caveats(self, point: Coded, count: int) -> list[str]:
+    def _caveats(self, point: CodesPoint, count: int) -> list[str]:
+        """Return a warning if the strength leaves too few atoms, or fits every cell exactly."""
         problem = self.problem
         atoms = len(point.dictionary)
         if atoms < count:
@@ -208,106 +181,125 @@ class CodesFamily(LatentFamily[Reconstruction, Coded]):
                 f"At this strength {atoms} atom(s) are in use, so {zero}. "
                 "Lower `regularizer.strength`."
             ]
-        nearer = problem.pulled_in(point.codes @ point.dictionary + point.level)
+        nearer = problem.pulled_in(point.codes @ point.dictionary + point.bias)
         (part, span) = next(nearer.spans())
         n = problem.shape[0]
         if problem.by_rows or part.function.has_gradient or 2 * atoms <= min(n, span.stop):
             return []
-        scores = point.codes @ point.dictionary[:, span] + point.level[span]
+        scores = point.codes @ point.dictionary[:, span] + point.bias[span]
         usual = max(problem.shape) ** 0.5 / self.columns.divisor
-        said = (
+        if not part.value(scores) <= 1e-4 * part.value(0 * scores):
+            return []
+        return [
             "At this strength the features are reconstructed exactly, so no cell is set aside as "
             f"an error. Raise `regularizer.strength`: {usual:.2g} is usual for the absolute loss."
-        )
-        return [said] * (part.value(scores) <= 1e-4 * part.value(0 * scores))
+        ]
 
     def defaults(self) -> list[str]:
         spec = self.spec
-        found = []
+        notes = []
         if "regularizer" not in spec.model_fields_set:
-            found.append("`regularizer` is `trace`, at strength 1.")
+            notes.append("`regularizer` is `trace`, at strength 1.")
         if self.columns.label_weight is not None and spec.outputs.label_weight is None:
-            found.append(
+            notes.append(
                 f"`outputs.label_weight` is {self.columns.label_weight:.4g}, so that all the "
                 "labels weigh as much as all the features."
             )
         if self.columns.label_weight is not None and spec.outputs.label_scale is None:
-            found.append(
+            notes.append(
                 f"`outputs.label_scale` is {self.label_scale:.4g}. At 1, the norm would see the "
                 "labels' scores as they are."
             )
-        return found
+        return notes
 
-    def _nothing(self) -> Coded:
+    def _zero_point(self) -> CodesPoint:
         n, p = self.problem.shape
-        return Coded(np.zeros((n, 0)), np.zeros((0, p)), np.zeros(p), np.zeros((n, p)))
+        return CodesPoint(np.zeros((n, 0)), np.zeros((0, p)), np.zeros(p), np.zeros((n, p)))
 
-    def _as_codes(self, point: Coded) -> Codes:
+    def _as_codes(self, point: CodesPoint) -> Codes:
+        """Return the point as the model keeps it."""
         problem = self.problem
-        (codes, atoms, level, _) = point
+        (codes, atoms, bias, _) = point
         spectrum = problem.sizes(codes)
         if problem.by_rows:
             spectrum = np.asarray(np.linalg.svdvals(problem.root * codes @ atoms), float)
             spectrum = spectrum[spectrum > 1e-12 * spectrum.max()]
-        intercept = problem.origin + level
+        intercept = problem.origin + bias
         for part, span in problem.spans():
             if isinstance(part.inner if isinstance(part, ScaledLoss) else part, JointLoss):
                 intercept[span] -= intercept[span].mean()
-        learnt = codes, atoms, intercept, spectrum, problem.strength * self.columns.divisor
-        labels = self.columns.scale, self.columns.label_weight, self.label_scale
-        return Codes(self.columns.rows, self.columns.offset, *learnt, self.columns.gappy, *labels)
+        columns = self.columns
+        return Codes(
+            rows=columns.rows,
+            offset=columns.offset,
+            codes=codes,
+            dictionary=atoms,
+            intercept=intercept,
+            spectrum=spectrum,
+            strength=problem.strength * columns.divisor,
+            gappy=columns.gappy,
+            scale=columns.scale,
+            label_weight=columns.label_weight,
+            label_scale=self.label_scale,
+        )
 
     def recertify(self, model: ModelState) -> Recertified:
         problem = self.problem
-        own = model.latent
-        assert isinstance(own, Codes)
-        if len(own.codes) != problem.shape[0]:
-            return Recertified(certify_codes(problem, self._nothing()), False)
-        saved = model.duals.get("loss", np.zeros(0))
+        saved = model.latent
+        assert isinstance(saved, Codes)
+        if len(saved.codes) != problem.shape[0]:
+            return Recertified(certify_codes(problem, self._zero_point()), False)
+        flat = model.duals.get("loss", np.zeros(0))
         zero = np.zeros(problem.shape)
-        dual = saved.reshape(zero.shape) if saved.size == zero.size else zero
-        level = own.intercept - problem.origin
-        point = Coded(own.codes, own.dictionary, level, dual)
-        found = certify_codes(problem, point)
-        if not found.proves(self.spec.solve.tolerance):
-            return Recertified(found, False)
+        dual = flat.reshape(zero.shape) if flat.size == zero.size else zero
+        bias = saved.intercept - problem.origin
+        point = CodesPoint(saved.codes, saved.dictionary, bias, dual)
+        certificate = certify_codes(problem, point)
+        if not certificate.proves(self.spec.solve.tolerance):
+            return Recertified(certificate, False)
         # New rows are coded by these, and read by the model's own features.
-        ours = self._as_codes(point)
+        expected = self._as_codes(point)
         table = self.training.table
         pairs = [
-            (own.spectrum, ours.spectrum),
-            (np.append(own.scale, own.strength), np.append(ours.scale, ours.strength)),
-            (np.linalg.norm(own.dictionary, axis=1), np.ones(len(own.dictionary))),
-            (own.offset, ours.offset),
+            (saved.spectrum, expected.spectrum),
+            (np.append(saved.scale, saved.strength), np.append(expected.scale, expected.strength)),
+            (np.linalg.norm(saved.dictionary, axis=1), np.ones(len(saved.dictionary))),
+            (saved.offset, expected.offset),
             (model.inputs(table).matrix, self.samples["train"].inputs.matrix),
         ]
         agrees = all(a.shape == b.shape and np.allclose(a, b, 1e-6, 1e-12, True) for a, b in pairs)
         is_same = loss_on_features(model.spec) == loss_on_features(self.spec)
         is_same &= has_l1_codes(model.spec) == problem.by_rows
-        return Recertified(found, agrees and is_same and not self._runaways())
+        return Recertified(certificate, agrees and is_same and not self._unbounded_columns())
 
     def describe(self, usual: Statement) -> Statement:
         spec = self.spec
         problem = self.problem
-        weighted = bool((problem.weight != 1).any())
+        is_weighted = bool((problem.weight != 1).any())
         loss = loss_on_features(spec)
-        each = "weightᵢ·" * weighted
-        total = f"Σᵢ{'ⱼ' * (loss.across_classes != 'always')} {each}{loss.formula()}"
+        each = "weightᵢ·" if is_weighted else ""
+        indices = "ᵢ" if loss.across_classes == "always" else "ᵢⱼ"
+        total = f"Σ{indices} {each}{loss.formula()}"
         notation = ["z = Z + b" if spec.intercept else "z = Z", "Z = codes·dictionary"]
-        notation[0] += " + offset" * bool(self.training.offset)
+        if self.training.offset:
+            notation[0] += " + offset"
         if self.columns.label_weight is not None:
             total += f" + {self.columns.label_weight:g}·Σᵢₖ {each}{spec.loss.formula()}"
             notation.append("the first sum is over the features, and the second over the labels")
             notation.append(f"the labels' scores are z/{self.label_scale:.4g}")
-            is_scaled = not np.allclose(self.columns.scale * self.label_scale, 1)
-            notation += ["targets are standardised"] * is_scaled
+            if not np.allclose(self.columns.scale * self.label_scale, 1):
+                notation.append("targets are standardised")
         notation += ["y is the cell's value", "missing cells are left out"]
-        notation += ["r = z − y"] * ("r = z − y" in usual.notation or not loss.classifies)
-        notation += ["m = y·z"] * (loss.classifies or "m = y·z" in usual.notation)
-        total = (
-            f"(1/{self.columns.divisor:g})·({total})" if spec.loss.reduction == "mean" else total
-        )
-        norm = f"Σᵢ {each}‖Zᵢ‖₂" if problem.by_rows else f"‖{'√weight·' * weighted}Z‖_trace"
+        if not loss.classifies or "r = z − y" in usual.notation:
+            notation.append("r = z − y")
+        if loss.classifies or "m = y·z" in usual.notation:
+            notation.append("m = y·z")
+        if spec.loss.reduction == "mean":
+            total = f"(1/{self.columns.divisor:g})·({total})"
+        if problem.by_rows:
+            norm = f"Σᵢ {each}‖Zᵢ‖₂"
+        else:
+            norm = "‖√weight·Z‖_trace" if is_weighted else "‖Z‖_trace"
         return Statement(f"{total} + {problem.strength:g}·{norm}", [], notation)
 
     def with_strength(self, index: int, strength: float) -> Self:
@@ -318,11 +310,9 @@ class CodesFamily(LatentFamily[Reconstruction, Coded]):
     def lambda_max(self, index: int, budget: Budget) -> PathStart:
         """Return the dual norm of the loss's slope at the best intercepts."""
         problem = replace(self.problem, strength=1e100)
-        point = self._nothing()
+        point = self._zero_point()
         with budget.nested():
-            for _, point in zip(
-                range(100), splitting.solutions(problem, budget, 1e8), strict=False
-            ):
+            for point in islice(splitting.solutions(problem, budget, 1e8), 100):
                 if budget.spent or certify_codes(problem, point).proves(1e-9):
                     break
         return PathStart(problem.dual_norm(point.dual) * (1 + 1e-4), True, WarmStart(point))

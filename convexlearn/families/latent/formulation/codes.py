@@ -11,8 +11,7 @@ from convexlearn.compiler.task import EncodedRows, Task
 from convexlearn.errors import DataError
 from convexlearn.families.latent.formulation.rows import LatentRows
 from convexlearn.families.latent.predictor.codes import has_l1_codes
-from convexlearn.families.latent.problem.cell_losses import CellLoss
-from convexlearn.families.latent.problem.joint_loss import ScaledLoss, cell_loss
+from convexlearn.families.latent.problem.cell_losses import CellLoss, ScaledLoss, cell_loss
 from convexlearn.families.latent.problem.reconstruction import Reconstruction
 from convexlearn.losses.base import ResidualLoss
 from convexlearn.model.schema import OutputSchema
@@ -52,10 +51,10 @@ def formulate_codes(task: Task, everyone: LatentRows) -> tuple[Reconstruction, C
     if (spec.outputs.count or 0) > cells.shape[1] and not has_l1_codes(spec):
         message = f"{cells.shape[1]:,} features give at most as many codes. Ask for fewer."
         raise error_in(spec, message, "outputs", "count")
-    shares = weight[:, None] / divisor
-    own_offset = rows.offsets() if labels is None else 0.0
-    parts = [cell_loss(loss_on_features(spec), cells, shares, own_offset, spec.intercept)]
-    if not parts[0].seen.any() or not parts[0].unit > SMALLEST_VALUE:
+    cell_weights = weight[:, None] / divisor
+    feature_offset = rows.offsets() if labels is None else 0.0
+    parts = [cell_loss(loss_on_features(spec), cells, cell_weights, feature_offset, spec.intercept)]
+    if not parts[0].observed.any() or not parts[0].unit > SMALLEST_VALUE:
         raise DataError(
             f"{rows.table.source}: the features are all missing, or spread over less than "
             f"{SMALLEST_VALUE:g}. Fill them in, or change their units."
@@ -64,13 +63,15 @@ def formulate_codes(task: Task, everyone: LatentRows) -> tuple[Reconstruction, C
     scale = np.zeros(0)
     label_weight = None
     if labels is not None:
-        known = float(weight @ parts[0].seen.sum(axis=1))
+        known = float(weight @ parts[0].observed.sum(axis=1))
         is_scaled = features.deviations is not None
         part, scale, label_weight = _labels(
             spec, schema, *labels, offset, known, divisor, is_scaled
         )
-        share = float(labels[0].weight.sum() / weight.sum())
-        factor = spec.outputs.label_scale or _LIGHT * share**0.5 * parts[0].unit / part.unit
+        labelled_fraction = float(labels[0].weight.sum() / weight.sum())
+        factor = (
+            spec.outputs.label_scale or _LIGHT * labelled_fraction**0.5 * parts[0].unit / part.unit
+        )
         part = ScaledLoss(part, factor)
         scale = scale / factor
         parts = [*parts, part]
@@ -91,8 +92,10 @@ def _labels(
     divisor: float,
     is_scaled: bool,
 ) -> tuple[CellLoss, Array, float]:
-    """The loss on the labels, what each output is divided by, and a label's weight. By default the
-    labels together weigh as much as the `known` cells of the features."""
+    """Return the loss on the labels, what each output is divided by, and a label's weight.
+
+    By default the labels together weigh as much as the `known` cells of the features.
+    """
     loss = spec.loss
     k = schema.n_outputs
     y = rows.y.reshape(len(rows.y), -1)
@@ -107,11 +110,12 @@ def _labels(
         scale = np.sqrt(rows.weight @ np.nan_to_num(y - means) ** 2 / counts)
         scale = np.where(scale > 1e-14 * np.abs(means), scale, 1.0)
     summed = spec.model_copy(update={"loss": loss.model_copy(update={"reduction": "sum"})})
-    own = loss_weights(summed, schema, rows.y, rows.weight).reshape(len(y), -1)
+    row_weights = loss_weights(summed, schema, rows.y, rows.weight).reshape(len(y), -1)
     cells = np.full((len(offset), k), np.nan)
-    weight = np.ones((len(offset), own.shape[1]))
+    weight = np.ones((len(offset), row_weights.shape[1]))
     # A missing label of a labelled row may have a weight of zero, which no function takes.
-    cells[is_labelled], weight[is_labelled] = y / scale, np.where(own > 0, own, 1.0)
+    weight[is_labelled] = np.where(row_weights > 0, row_weights, 1.0)
+    cells[is_labelled] = y / scale
     weight *= label_weight / divisor
     with error_context(spec, "loss"):
         part = cell_loss(loss, cells, weight, offset[:, None] / scale, spec.intercept, schema.names)

@@ -27,7 +27,7 @@ MOST_RELAXED_ROWS = 2_000
 MOST_EXEMPLAR_ROWS = 5_000
 MOST_L1_ROWS = 2_000
 _BYTES_A_CELL = 100
-# The share of a fold's cells that are hidden from its codes, and then score them.
+# The fraction of a fold's cells that are hidden from its codes, and then score them.
 _HIDDEN = 0.25
 
 
@@ -42,7 +42,10 @@ class LatentRows(NamedTuple):
 
 
 def prepare_latent(spec: Spec, data: DataSplit) -> tuple[Task, LatentRows]:
-    """Fit the features on all the rows. The task has only those with any labels that it needs."""
+    """Fit the features on all the rows, and return the task and the cells.
+
+    A transduction's task has only the labelled rows.
+    """
     started = time.perf_counter()
     kind, training, test, _ = data
     assert kind is not None
@@ -59,8 +62,8 @@ def prepare_latent(spec: Spec, data: DataSplit) -> tuple[Task, LatentRows]:
         return cells_in(spec, features, examples.table, gappy, matrix)
 
     cells = inputs(everyone, matrix)
-    own = cells if everyone is training else cells[is_labelled]
-    samples = {"train": encode_rows(spec, schema, training, Inputs(own))}
+    training_cells = cells if everyone is training else cells[is_labelled]
+    samples = {"train": encode_rows(spec, schema, training, Inputs(training_cells))}
     if test is not None:
         samples["test"] = encode_rows(spec, schema, test, Inputs(inputs(test)))
         if kind == "codes" and training.is_fold:
@@ -80,18 +83,19 @@ def prepare_latent(spec: Spec, data: DataSplit) -> tuple[Task, LatentRows]:
 
 
 def _check_rows(spec: Spec, examples: Dataset) -> None:
+    """Refuse too many rows, and the keys that these outputs cannot take."""
     if spec.outputs.type == "clusters" and is_semidefinite(spec):
-        most = MOST_RELAXED_ROWS
+        limit = MOST_RELAXED_ROWS
         remedy = f"`method: exemplars` takes {MOST_EXEMPLAR_ROWS:,}. Or fit"
     elif spec.outputs.type == "clusters":
-        most = MOST_EXEMPLAR_ROWS
+        limit = MOST_EXEMPLAR_ROWS
         remedy = "Fit"
     else:
-        most = MOST_L1_ROWS if has_l1_codes(spec) else examples.table.n_rows
+        limit = MOST_L1_ROWS if has_l1_codes(spec) else examples.table.n_rows
         remedy = "Use `regularizer: trace`, or fit"
-    if (n := examples.table.n_rows) > most:
+    if (n := examples.table.n_rows) > limit:
         message = (
-            f"This holds a number for each pair of rows, and takes at most {most:,} rows, not "
+            f"This holds a number for each pair of rows, and takes at most {limit:,} rows, not "
             f"{n:,}. {remedy} a sample, as with `data.holdout`, and predict the rest."
         )
         raise error_in(spec, message, "outputs")
@@ -105,25 +109,32 @@ def _check_rows(spec: Spec, examples: Dataset) -> None:
 def _features(
     spec: Spec, examples: Dataset
 ) -> tuple[Features, Array | SparseMatrix, Kernel | None, list[str]]:
-    """Also the columns whose gaps are left out of the loss, as the spec has no rule for them."""
+    """Return the fitted features, their matrix, any nonlinear kernel, and the columns with gaps.
+
+    Those are the columns whose gaps are left out of the loss, as the spec has no rule for them.
+    """
     has_gaps = spec.outputs.type != "clusters" and spec.data.missing is None
     gappy = list[str]()
     # Under a regularizer, every level of a category is a feature.
-    seen = spec.model_copy(update={"regularizer": [Trace()]})
+    for_features = spec.model_copy(update={"regularizer": [Trace()]})
     if has_gaps:
         blocks, columns, *_ = blocks_of(spec, examples)
         for block, names in zip(blocks, columns, strict=True):
-            gappy += names * (not block.missing and not any(s.takes_text for s in block.steps()))
-        seen = seen.model_copy(update={"data": spec.data.model_copy(update={"missing": "mean"})})
-    features, matrix, kernel, _ = fit_features(seen, examples)
+            if not block.missing and not any(step.takes_text for step in block.steps()):
+                gappy += names
+        for_features = for_features.model_copy(
+            update={"data": spec.data.model_copy(update={"missing": "mean"})}
+        )
+    features, matrix, kernel, _ = fit_features(for_features, examples)
     with error_context(spec, "kernel"):
         kernel = None if kernel is None or kernel.is_linear(features.select) else kernel
     (n, p) = matrix.shape
     loss = loss_on_features(spec)
     if not p and kernel is None:
         raise error_in(spec, "There are no features to learn from. Name some.", "features")
-    is_held = spec.outputs.type == "clusters" and is_squared(loss)
-    if not is_held and n * p > (most := spec.solve.memory * 1e9 / _BYTES_A_CELL):
+    may_stay_sparse = spec.outputs.type == "clusters" and is_squared(loss)
+    most = spec.solve.memory * 1e9 / _BYTES_A_CELL
+    if not may_stay_sparse and n * p > most:
         message = f"{n:,} × {p:,} cells are over the {most:,.0f} that fit. Raise it, or use fewer."
         raise error_in(spec, message, "solve", "memory")
     if features.deviations is None:
@@ -137,17 +148,21 @@ def _features(
 
 
 def _without_fills(features: Features, present: Array) -> Features:
-    """Filling gaps with the mean has shrunk each variance to this share of itself."""
+    """Return the features with the deviations of the values that are present.
+
+    Filling gaps with the mean has shrunk each variance to the `present` fraction of itself.
+    """
     parts = features.parts.copy()
     for j, (part, span) in enumerate(zip(parts, features.spans, strict=True)):
         if isinstance(part, Columns) and part.deviations is not None:
             is_scaled = (part.deviations != 1) & (present[span] > 0)
-            shares = np.where(is_scaled, present[span], 1.0)
-            parts[j] = replace(part, deviations=part.deviations / np.sqrt(shares))
+            fractions = np.where(is_scaled, present[span], 1.0)
+            parts[j] = replace(part, deviations=part.deviations / np.sqrt(fractions))
     return replace(features, parts=parts)
 
 
 def _partly_hidden(spec: Spec, rows: EncodedRows) -> EncodedRows:
+    """Return a fold's rows with some cells hidden from the inputs, which become the targets."""
     if spec.loss.across_classes == "always":
         message = "Tuning hides single cells, and this loss takes whole rows. Give plain values."
         raise error_in(spec, message, "loss")

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, Indices
-from convexlearn.families.latent.problem.cell_losses import CellLoss, SeparableLoss
+from convexlearn.families.latent.problem.cell_losses import CellLoss, SeparableLoss, cell_loss
 from convexlearn.families.latent.problem.divergences import values_of
-from convexlearn.families.latent.problem.joint_loss import cell_loss
 from convexlearn.families.latent.solvers.coding import ridge_codes, sparse_code
 from convexlearn.losses.base import Loss
 from convexlearn.model.schema import OutputSchema

@@ -20,7 +20,7 @@ def ordinary_spread(divergences: Array, weight: Array) -> float:
     return float(weight @ np.minimum(distances, FAR * typical_size(distances))) or np.inf
 
 
-class Affinity(NamedTuple):
+class KMeansPoint(NamedTuple):
     """Z = factor·factor′ + ridge·I, and the multipliers of Z ≥ 0."""
 
     factor: Array
@@ -28,6 +28,7 @@ class Affinity(NamedTuple):
     dual: Array
 
     def matrix(self) -> Array:
+        """Return Z."""
         whole = self.factor @ self.factor.T
         whole.flat[:: len(whole) + 1] += self.ridge
         return whole
@@ -48,10 +49,12 @@ class KMeans:
 
     @cached_property
     def u(self) -> Array:
+        """The unit vector √(w/Σw), which every feasible Z leaves as it is."""
         return np.sqrt(self.weight / self.weight.sum())
 
     @cached_property
     def cost(self) -> Array:
+        """The matrix C of the objective ⟨C, Z⟩."""
         return np.outer(self.u, self.u * (self.weight.sum() / 2)) * self.divergences
 
     @cached_property
@@ -60,34 +63,39 @@ class KMeans:
         return float(self.u @ self.cost @ self.u)
 
     @cached_property
-    def ordinary(self) -> float:
-        """The same without what wild rows add, so that those cannot hide the other clusters."""
+    def robust_reference(self) -> float:
+        """`reference` without what wild rows add, so that those cannot hide the other clusters."""
         return min(self.reference, ordinary_spread(self.divergences, self.weight))
 
     @cached_property
     def pulled_in(self) -> "KMeans | None":
-        """The problem with wild rows only so far from the others that joining them does not pay,
-        or None if there are none. No cost is higher there, so its lower bounds hold here."""
-        if self.reference <= WELL_BEYOND * self.ordinary:
+        """The problem with its wild rows brought nearer, or None if there are none.
+
+        They stay just so far from the others that joining them does not pay. No cost is higher
+        there, so its lower bounds hold here.
+        """
+        if self.reference <= WELL_BEYOND * self.robust_reference:
             return None
-        far = WELL_BEYOND * self.ordinary / np.minimum.outer(self.weight, self.weight)
+        far = WELL_BEYOND * self.robust_reference / np.minimum.outer(self.weight, self.weight)
         return replace(self, divergences=np.minimum(self.divergences, far))
 
     def members(self, labels: Indices) -> Array:
-        """Each row's share of each cluster."""
-        held = (labels[:, None] == np.arange(self.count)) * self.weight[:, None]
-        return held / np.maximum(held.sum(axis=0), 1e-300)
+        """Return each row's fraction of each cluster's weight."""
+        weights = (labels[:, None] == np.arange(self.count)) * self.weight[:, None]
+        return weights / np.maximum(weights.sum(axis=0), 1e-300)
 
     def to_centres(self, labels: Indices) -> Array:
-        """From each row to each cluster's mean."""
-        mean = self.divergences @ (members := self.members(labels))
+        """Return the divergence from each row to each cluster's mean."""
+        members = self.members(labels)
+        mean = self.divergences @ members
         return mean - np.sum(members * mean, axis=0) / 2
 
     def value(self, labels: Indices) -> float:
+        """Return the k-means objective of a clustering."""
         return float(self.weight @ self.to_centres(labels)[np.arange(len(labels)), labels])
 
     def across(self, matrix: Array) -> Array:
-        """A symmetric matrix on the space orthogonal to u, with u sent below its spectrum."""
+        """Return a symmetric matrix on the space orthogonal to u, with u below its spectrum."""
         image = matrix @ self.u
         depth = 2 * float(np.linalg.norm(matrix)) or 1.0
         half = np.outer(self.u, image - (self.u @ image - depth) / 2 * self.u)
@@ -96,7 +104,7 @@ class KMeans:
 
 @dataclass(frozen=True, eq=False)
 class Exemplars:
-    """That of Lashkari and Golland (2007), over shares q of the rows as exemplars:
+    """The relaxation of Lashkari and Golland (2007), over the rows' mixing weights q.
 
         minimise −T Σᵢ wᵢ·log Σⱼ qⱼ·exp(−dᵢⱼ/T).
 
@@ -109,10 +117,11 @@ class Exemplars:
 
     @cached_property
     def nearest(self) -> Array:
+        """Each row's least divergence from any exemplar."""
         return self.divergences.min(axis=1)
 
     @cached_property
-    def likeness(self) -> Array:
+    def similarity(self) -> Array:
         """exp(−d/T), with each row scaled to a largest of one."""
         logs = (self.nearest[:, None] - self.divergences) / self.temperature
         # Smaller ones change no digit, and their products would be slow subnormal numbers.
@@ -124,10 +133,13 @@ class Exemplars:
         return float(np.min(self.weight @ self.divergences))
 
     @cached_property
-    def ordinary(self) -> float:
-        """The same without what wild rows add, so that those cannot hide the other clusters."""
+    def robust_reference(self) -> float:
+        """`reference` without what wild rows add, so that those cannot hide the other clusters."""
         return min(self.reference, ordinary_spread(self.divergences, self.weight))
 
-    def value(self, exemplars: Indices, shares: Array, labels: Indices) -> float:
-        own = self.divergences[np.arange(len(labels)), exemplars[labels]]
-        return float(self.weight @ (own - self.temperature * np.log(shares[labels])))
+    def value(self, exemplars: Indices, mixing_weights: Array, labels: Indices) -> float:
+        """Return the cost of giving each row the exemplar of its cluster."""
+        to_exemplar = self.divergences[np.arange(len(labels)), exemplars[labels]]
+        return float(
+            self.weight @ (to_exemplar - self.temperature * np.log(mixing_weights[labels]))
+        )

@@ -1,11 +1,15 @@
-"""The same problems as plain sums of terms, for the conic solvers and for export."""
+"""The reconstruction and both clusterings as sums of terms, for conic solvers and for export."""
 
 import numpy as np
 
 from convexlearn.arrays import Array, Entrywise, SparseMatrix
-from convexlearn.families.latent.problem.cell_losses import CellLoss, SeparableLoss
+from convexlearn.families.latent.problem.cell_losses import (
+    CellLoss,
+    JointLoss,
+    ScaledLoss,
+    SeparableLoss,
+)
 from convexlearn.families.latent.problem.clustering import Exemplars, KMeans
-from convexlearn.families.latent.problem.joint_loss import JointLoss, ScaledLoss
 from convexlearn.families.latent.problem.reconstruction import Reconstruction
 from convexlearn.features.operators import Dense, Selection, Sparse
 from convexlearn.functions import of_norm
@@ -20,24 +24,27 @@ from convexlearn.problem.terms import Problem, Term
 
 
 def on_scores(part: CellLoss) -> tuple[SparseMatrix, Array, Function]:
-    """The part as a function of matrix·scores + shift, with its scores row by row."""
+    """Return a matrix, a shift and a function f, with the loss f(matrix·scores + shift).
+
+    The scores are flattened row by row.
+    """
     from scipy import sparse
 
     if isinstance(part, ScaledLoss):
         matrix, shift, function = on_scores(part.inner)
         return matrix / part.factor, shift, function
-    cells = sparse.eye_array(part.seen.size, format="csr")
+    cells = sparse.eye_array(part.observed.size, format="csr")
     if isinstance(part, JointLoss):
-        places = part.rows * part.seen.shape[1] + part.order
+        places = part.rows * part.observed.shape[1] + part.order
         references = np.broadcast_to(places[0], places[1:].shape)
         matrix = cells[places[1:].ravel()] - cells[references.ravel()]
-        return matrix, part.argument(np.zeros(part.seen.shape)), part.function
+        return matrix, part.argument(np.zeros(part.observed.shape)), part.function
     assert isinstance(part, SeparableLoss)
-    return cells[np.flatnonzero(part.seen)], part.shift[part.seen], part.of_seen()
+    return cells[np.flatnonzero(part.observed)], part.shift[part.observed], part.on_observed()
 
 
 def of_reconstruction(problem: Reconstruction) -> Problem:
-    """w holds each column of Z in turn, followed by its intercept."""
+    """Return the explicit form, whose w holds each column of Z in turn, and then its intercept."""
     from scipy import sparse
 
     (n, p) = problem.shape
@@ -54,8 +61,8 @@ def of_reconstruction(problem: Reconstruction) -> Problem:
         blocks.append(Term(function, Sparse(matrix @ scores), shift))
     norm = group_norm([p] * n) if problem.by_rows else schatten_norm((n, p), 1)
     scale = np.repeat(problem.weight if problem.by_rows else problem.root, p)
-    seen = Selection(places.ravel(), scale, width)
-    penalty = Term(of_norm.scaled(norm, problem.strength), seen, origin="regularizer[0]")
+    of_z = Selection(places.ravel(), scale, width)
+    penalty = Term(of_norm.scaled(norm, problem.strength), of_z, origin="regularizer[0]")
     size = problem.reference
     return Problem(tuple(blocks), (penalty,), problem.parts[0].unit, size, size, lambda: size)
 
@@ -87,7 +94,10 @@ class _OverSemidefinite(Function):
 
 
 def of_kmeans(problem: KMeans) -> Problem:
-    """w is the lower triangle of Z, row by row. The first penalty is Z ≥ 0."""
+    """Return the explicit form, whose w is the lower triangle of Z, row by row.
+
+    Its first penalty is Z ≥ 0.
+    """
     from scipy import sparse
 
     u = problem.u
@@ -123,16 +133,17 @@ class _Surprise(Curve):
         return -np.inf, 0.0
 
     def epigraph(self, form: ConicForm, z: Affine, y: Array) -> Affine:
-        form.nonnegative(bound := form.variable(np.ones(len(y))))
+        bound = form.variable(np.ones(len(y)))
+        form.nonnegative(bound)
         form.exponential(-bound, z)
         return bound
 
 
 def of_exemplars(problem: Exemplars) -> Problem:
-    """w is the shares."""
+    """Return the explicit form, whose w is the mixing weights."""
     n = len(problem.weight)
     weight = problem.temperature * problem.weight
-    block = Term(CurveSum(_Surprise(), np.zeros(n), weight), Dense(problem.likeness))
+    block = Term(CurveSum(_Surprise(), np.zeros(n), weight), Dense(problem.similarity))
     penalties = (
         Term(Piecewise(at_least(0.0)), Selection(np.arange(n), np.ones(n), n)),
         Term(Piecewise(equal_to(1.0)), Dense(np.ones((1, n)))),

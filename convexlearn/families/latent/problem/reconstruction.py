@@ -19,18 +19,22 @@ from convexlearn.families.latent.problem.cell_losses import CellLoss
 from convexlearn.functions.conic import Need
 
 
-class Coded(NamedTuple):
+class CodesPoint(NamedTuple):
+    """A factorisation of Z with its intercepts, and a guess at the loss's dual."""
+
     # A row for each example, and a column for each atom.
     codes: Array
     # A row for each atom.
     dictionary: Array
     # The intercepts, measured from their origin.
-    level: Array
+    bias: Array
     dual: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Reconstruction:
+    """The problem of codes and of transduction."""
+
     # Side by side: the features, and then any labels.
     parts: tuple[CellLoss, ...]
     weight: Array
@@ -42,8 +46,8 @@ class Reconstruction:
     @property
     def needs(self) -> frozenset[Need] | None:
         each = [part.function.needs for part in self.parts]
-        own = frozenset[Need]({"second_order" if self.by_rows else "semidefinite"})
-        return None if None in each else own.union(*filter(None, each))
+        of_norm = frozenset[Need]({"second_order" if self.by_rows else "semidefinite"})
+        return None if None in each else of_norm.union(*filter(None, each))
 
     @cached_property
     def origin(self) -> Array:
@@ -59,9 +63,11 @@ class Reconstruction:
         return np.sqrt(self.weight)[:, None]
 
     def spans(self) -> Iterator[tuple[CellLoss, slice]]:
+        """Yield each part of the loss with its columns."""
         first = 0
         for part in self.parts:
-            yield part, slice(first, first := first + len(part.origin))
+            yield part, slice(first, first + len(part.origin))
+            first += len(part.origin)
 
     def loss(self, scores: Array) -> float:
         return sum(part.value(scores[:, span]) for part, span in self.spans())
@@ -78,13 +84,16 @@ class Reconstruction:
         return self.loss(zero) or self.loss(zero + self.parts[0].unit) or 1.0
 
     def sizes(self, codes: Array) -> Array:
-        """The norm of each atom's codes."""
+        """Return the norm of each atom's codes."""
         return self.weight @ np.abs(codes) if self.by_rows else np.sqrt(self.weight @ codes**2)
 
     def dual_norm(self, alpha: Array) -> float:
+        """Return the dual of the penalty's norm at α."""
         if self.by_rows:
             return float(np.max(np.sqrt(row_squares(alpha)) / self.weight))
-        if not (top := float(np.abs(alpha := alpha / self.root).max())):
+        alpha = alpha / self.root
+        top = float(np.abs(alpha).max())
+        if not top:
             return 0.0
         tall = (alpha if len(alpha) >= alpha.shape[1] else alpha.T) / top
         return top * float(np.sqrt(np.linalg.eigvalsh(tall.T @ tall)[-1]))

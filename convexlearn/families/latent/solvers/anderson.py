@@ -6,7 +6,10 @@ from convexlearn.arrays import Array
 
 
 class Anderson:
-    """An extrapolated point that lengthens the residual is dropped for the plain step."""
+    """The recent steps of an iteration, from which the next point is extrapolated.
+
+    An extrapolated point that lengthens the residual is dropped for the plain step.
+    """
 
     def __init__(self, size: int, memory: int) -> None:
         # Single precision will do for differences, which only steer.
@@ -15,12 +18,14 @@ class Anderson:
         self.forget()
 
     def forget(self) -> None:
+        """Drop the history, as when the iteration itself has changed."""
         self._count = 0
         self._length = np.inf
         self._scale = 0.0
         self._last: tuple[Array, np.ndarray] | None = None
 
     def after(self, x: Array, residual: Array) -> Array:
+        """Return the iterate after x, given f(x)."""
         plain = x + residual
         length = float(np.linalg.norm(residual))
         memory = len(self._gram)
@@ -32,7 +37,9 @@ class Anderson:
             return plain
         self._scale = self._scale or 1 / length
         small = np.multiply(residual.ravel(), self._scale, dtype=np.float64).astype(np.float32)
-        last, self._last, self._length = self._last, (plain, small), min(length, self._length)
+        last = self._last
+        self._last = (plain, small)
+        self._length = min(length, self._length)
         if last is None:
             return plain
         slot = self._count % memory
@@ -45,5 +52,7 @@ class Anderson:
         self._gram[slot, :used] = self._gram[:used, slot] = changes @ changes[slot]
         gram = self._gram[:used, :used]
         ridge = np.diag(1e-6 * gram.diagonal() + 1e-10 * (length * self._scale) ** 2)
-        shares = np.linalg.solve(gram + ridge, changes @ small).astype(np.float32)
-        return plain - np.divide(shares @ moves, self._scale, dtype=np.float64).reshape(x.shape)
+        coefficients = np.linalg.solve(gram + ridge, changes @ small).astype(np.float32)
+        return plain - np.divide(coefficients @ moves, self._scale, dtype=np.float64).reshape(
+            x.shape
+        )

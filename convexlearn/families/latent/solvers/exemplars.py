@@ -1,4 +1,4 @@
-"""The shares of the exemplars: an interior-point method on a working set of them.
+"""The mixing weights of the exemplars: an interior-point method on a working set of them.
 
 With s = w/Σw, the least of Σq − Σ sᵢ·log (Lq)ᵢ over q ≥ 0 has Σq = 1.
 """
@@ -16,23 +16,28 @@ _MOST_ROUNDS = 60
 
 
 def solutions(problem: Exemplars, budget: Budget, seed: int) -> Iterator[Array]:
-    L = problem.likeness
+    """Yield the mixing weights on each working set, until no other row would gain by entering."""
+    L = problem.similarity
     s = problem.weight / problem.weight.sum()
     chosen = np.random.default_rng(seed).permutation(len(s))[:_FIRST]
     chosen = np.union1d(chosen, L[L[:, chosen].max(axis=1) < 1e-4].argmax(axis=1))
     for _ in range(_MOST_ROUNDS):
-        shares = np.zeros(len(s))
-        shares[chosen] = _on_columns(L[:, chosen], s, budget)
-        yield (shares := shares / shares.sum())
-        wanted = (s / (L @ shares)) @ L
-        fresh = np.setdiff1d(np.flatnonzero(wanted > 1 + 1e-12), chosen)
-        if not len(fresh):
+        mixing_weights = np.zeros(len(s))
+        mixing_weights[chosen] = _on_columns(L[:, chosen], s, budget)
+        mixing_weights = mixing_weights / mixing_weights.sum()
+        yield mixing_weights
+        gains = (s / (L @ mixing_weights)) @ L
+        entering = np.setdiff1d(np.flatnonzero(gains > 1 + 1e-12), chosen)
+        if not len(entering):
             return
-        fresh = fresh[np.argsort(-wanted[fresh])[: max(_FIRST, np.count_nonzero(shares))]]
-        chosen = np.union1d(chosen[wanted[chosen] > 0.99], fresh)
+        entering = entering[
+            np.argsort(-gains[entering])[: max(_FIRST, np.count_nonzero(mixing_weights))]
+        ]
+        chosen = np.union1d(chosen[gains[chosen] > 0.99], entering)
 
 
 def _on_columns(L: Array, s: Array, budget: Budget) -> Array:
+    """Return the best mixing weights of these exemplars alone."""
     q = np.full(L.shape[1], 1 / L.shape[1])
     slack = np.ones(L.shape[1])
     for _ in range(20):
@@ -49,11 +54,11 @@ def _on_columns(L: Array, s: Array, budget: Budget) -> Array:
         hessian = rows.T @ rows
         hessian.flat[:: len(q) + 1] += slack / q + 1e-14 * hessian.diagonal()
         step = np.linalg.solve(hessian, mu / q - gradient)
-        other = (mu - slack * step) / q - slack
+        slack_step = (mu - slack * step) / q - slack
         # The mixture is under a logarithm, whose parabola holds only so far.
         falls = -np.min(step / q) / 0.995, -np.min(L @ step / mixture) / 0.7
         length = 1 / float(max(*falls, 1.0))
         q = q + length * step
-        slack = slack + other / max(-np.min(other / slack) / 0.995, 1.0)
+        slack = slack + slack_step / max(-np.min(slack_step / slack) / 0.995, 1.0)
         budget.iterations += 1
     return q if budget.spent else q * (q > 1e-3 * slack * s.min())
