@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexlearn.arrays import Array
-from convexlearn.compiler.capabilities import Resamplable
+from convexlearn.compiler.capabilities import HasCurvature, Resamplable
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.outcome import verdict
 from convexlearn.compiler.task import EncodedRows
@@ -67,7 +67,7 @@ def _design_of(task: CompiledTask, record: ModelState) -> _DesignSummary | None:
 
     The result is None where the features are not written out, or a penalty settles much of the fit.
     """
-    explicit = on_few_features(task)
+    explicit = on_few_features(task) if isinstance(task, HasCurvature) else None
     if explicit is None or has_custom(explicit.problem) or not task.spec.loss.sums_over_rows:
         return None
     linear = linearised(local_objective(task, record))

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from convexlearn.arrays import Array
+from convexlearn.compiler.capabilities import HasCurvature
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.model.state import ModelState
 from convexlearn.problem.custom import has_custom
@@ -76,7 +77,7 @@ def predictive(
 
 def _used_freedom(task: CompiledTask, record: ModelState, scores: Array) -> DegreesOfFreedom | None:
     """Return the degrees of freedom that the fit uses, or None if its curvature is not at hand."""
-    explicit = on_few_features(task)
+    explicit = on_few_features(task) if isinstance(task, HasCurvature) else None
     if explicit is None or task.schema.kind == "matrix" or has_custom(explicit.problem):
         return None
     return degrees_of_freedom(task, scores, local_objective(task, record))

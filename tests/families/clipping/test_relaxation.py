@@ -8,8 +8,12 @@ from scipy import sparse
 from sklearn.metrics.pairwise import rbf_kernel
 
 import convexlearn as cl
+from convexlearn.compiler.inputs.dataset import FitArguments
 from convexlearn.families.clipping.problem import InterceptRange
+from convexlearn.families.clipping.solvers.routes import MomentNewton, RelaxedPoint
 from convexlearn.losses import LOSSES as REGISTERED
+from convexlearn.pipeline import compile_task
+from convexlearn.solvers.budget import Budget
 from tests.support.clipping_cases import (
     LOSSES,
     clipped_objective,
@@ -175,3 +179,17 @@ def test_more_features_than_rows_go_through_their_kernel():
 def test_two_thousand_rows():
     X, y = planted(n=2_000, p=25)
     assert np.flatnonzero(solved(spec_for(cap=2), X, y).outlier_weights == 0).max() == 399
+
+
+def test_a_bound_holds_as_well_when_it_is_joined_to_another_point():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(30, 2))
+    y = X @ [1.0, -1.0] + random.normal(size=30) / 4
+    loss = {"type": "relaxed_clipping", "base": "squared", "cap": 1}
+    spec = cl.Spec.model_validate({"loss": loss, "regularizer": "l2", "intercept": False})
+    task = compile_task(spec, FitArguments(X, y))
+    solved_point = next(MomentNewton().solutions(task.problem, 1e-4, Budget()))
+    bound = task.certify(solved_point, 1e-4).certificate.lower_bound
+    joined = task.with_duals_of(RelaxedPoint(*task.problem.zero_point()), solved_point)
+    assert bound > 0
+    assert task.certify(joined, 1e-4).certificate.lower_bound == pytest.approx(bound, rel=1e-2)

@@ -74,7 +74,7 @@ class LatentFamily(Family[ProblemT, PointT]):
         return WrittenOut(self, solver)
 
     def preferred_routes(self, is_on_path: bool) -> list[Solver[ProblemT, PointT]]:
-        routes = super().preferred_routes(is_on_path)
+        routes = list(super().preferred_routes(is_on_path))
         if routes and self.side <= _LARGEST_RESERVE and self.needs is not None:
             routes.append(WrittenOut(self, SOLVERS["clarabel"]))
         return routes
