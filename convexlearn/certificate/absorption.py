@@ -20,6 +20,7 @@ _MOST_DENSIFIED = 20_000_000
 
 
 def _absorbs(term: Term) -> bool:
+    """Return whether a penalty is on single coefficients, with duals of either sign."""
     lower, upper = term.function.dual_box()
     two_sided = bool(np.all(lower < 0) and np.all(upper > 0))
     return two_sided and isinstance(term.operator, Selection)
@@ -37,18 +38,20 @@ def absorbed(
     duals: list[Array],
     repair: Callable[[Problem, list[Array]], list[Array] | None],
 ) -> tuple[list[Array], Array] | None:
-    """`duals` lie in their domains, and `repair` makes a small problem's feasible. Returns the new
-    duals, and what rounding leaves of Σ Aⱼ'αⱼ."""
+    """Return feasible duals and what rounding leaves of Σ Aⱼ'αⱼ, or None if this way fails.
+
+    `duals` lie in their domains, and `repair` makes a small problem's feasible.
+    """
     n_blocks = len(problem.blocks)
     free = np.flatnonzero(problem.free_columns)
-    takers = [j for j in range(n_blocks, len(duals)) if _absorbs(problem.terms[j])]
+    absorbers = [j for j in range(n_blocks, len(duals)) if _absorbs(problem.terms[j])]
     # A square takes anything at a cost of second order, so squares go first.
-    takers.sort(key=lambda j: not problem.terms[j].function.smooth)
+    absorbers.sort(key=lambda j: not problem.terms[j].function.smooth)
     covered = problem.free_columns.copy()
     k = problem.per_output.k if problem.per_output else 1
-    for j in takers:
+    for j in absorbers:
         covered |= problem.terms[j].operator.column_norms > 0
-    if not covered.all() or not takers or problem.n_rows * len(free) > k * k * _MOST_DENSIFIED:
+    if not covered.all() or not absorbers or problem.n_rows * len(free) > k * k * _MOST_DENSIFIED:
         return None
     duals = list(duals)
     if len(free):
@@ -62,16 +65,16 @@ def absorbed(
     )
 
     def left_over() -> Array:
-        own = zip(problem.penalties, duals[n_blocks:], strict=True)
-        return sum((term.operator.adjoint(alpha) for term, alpha in own), of_loss)
+        pairs = zip(problem.penalties, duals[n_blocks:], strict=True)
+        return sum((term.operator.adjoint(alpha) for term, alpha in pairs), of_loss)
 
     residual = left_over()
-    for j in takers:
+    for j in absorbers:
         operator = problem.terms[j].operator
         assert isinstance(operator, Selection)
         duals[j] = duals[j] - residual[operator.places] / operator.divisors
         residual[operator.places] = 0.0
-    overshoot = max(problem.terms[j].function.overshoot(duals[j]) for j in takers)
+    overshoot = max(problem.terms[j].function.overshoot(duals[j]) for j in absorbers)
     if overshoot == 1:
         return duals, left_over()
     return [alpha / overshoot for alpha in duals], left_over() / overshoot

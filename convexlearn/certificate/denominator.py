@@ -52,6 +52,7 @@ def changeable_parts(problem: Problem, groups: Groups, objectives: Array, losses
 
 
 def _narrowed(objective: Array, changeable: Array) -> Array:
+    """Return the objective, reduced towards the part that the coefficients can change."""
     least = np.minimum(LEAST_FRACTION * objective, _MOST_SLACK * changeable)
     return np.clip(_SLACK * changeable, least, objective)
 

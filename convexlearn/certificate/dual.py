@@ -2,9 +2,9 @@
 
 For any α with each αⱼ in the domain of fⱼ* and Σ Aⱼ'αⱼ = 0, the optimum is at least
 Σ (αⱼ'shiftⱼ − fⱼ*(αⱼ)). A solver's duals miss both conditions slightly. They are clipped into the
-domains, and what is left of the sum is cancelled by the smallest correction, each entry weighted
-by its room. An entry pushed over a side away from zero is brought back by shrinking all of α,
-which keeps the sum at zero. If that fails there is always α = 0, since no function is negative.
+domains, and what is left of the sum is cancelled by the smallest correction, each entry weighted by
+its slack. An entry pushed over a side away from zero is brought back by shrinking all of α, which
+keeps the sum at zero. If that fails there is always α = 0, since no function is negative.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -26,14 +26,16 @@ from convexlearn.remote import each_held, each_summed, held, summed
 # Σ Aⱼ'αⱼ counts as zero when each entry is this small beside the size of its summands: α is then
 # exactly feasible for centred data in which each value is off by at most that fraction.
 ROUNDING = 1e-13
-# Round by round, the share of the objective that the correction may give up to gain room.
-_SHARES = (1e-9, 1e-9, 1e-8, 1e-7, 1e-5, 1e-2, 1.0, 1e3)
+# Round by round, the fraction of the objective that the correction may give up for slack.
+_FRACTIONS = (1e-9, 1e-9, 1e-8, 1e-7, 1e-5, 1e-2, 1.0, 1e3)
 # Up to this width, and this size of n·p², the correction on all columns costs next to nothing.
 _WIDEST_CHEAP = 150
 _MOST_CHEAP = 2e7
 
 
 class Bound(NamedTuple):
+    """A lower bound on the optimum, with the feasible dual that proves it."""
+
     value: float
     duals: list[Array]
     # The size of the numbers that were added up to get the value.
@@ -49,18 +51,22 @@ def lower_bound(
     weak: Sequence[WeakDirections] = (),
     deadline: float = np.inf,
 ) -> Bound:
-    """Return a bound from any guess at the duals. `objective` sets the scale, and a cheap bound
-    that `is_enough` is not improved on. A dear repair that would pass the deadline is left out."""
+    """Return a bound from any guess at the duals.
+
+    `objective` sets the scale, and a cheap bound that `is_enough` is not improved on. A dear repair
+    that would pass the deadline is left out.
+    """
     best = bound_at(problem, w, None)
     if clock.now() > deadline and problem.n_rows > _MOST_CHEAP:
         # Even one pass over so many duals would overrun the limit.
         return best
     if any(summed(_count_not_finite, alpha) for alpha in duals):
         return best
-    for found in _repairs(problem, _clipped(problem, duals), objective, weak, deadline):
-        if found is None:
+    for repaired in _repairs(problem, _clipped(problem, duals), objective, weak, deadline):
+        if repaired is None:
             continue
-        if is_enough(bound := bound_at(problem, w, *found)):
+        bound = bound_at(problem, w, *repaired)
+        if is_enough(bound):
             return bound
         best = max(best, bound, key=lambda each: each.value)
     return best
@@ -78,12 +84,12 @@ def _repairs(
         yield _on_first_block(problem, duals, objective)
     is_dear = problem.width > _WIDEST_CHEAP or problem.n_rows * problem.width**2 > _MOST_CHEAP
     if is_dear and not problem.is_distributed:
-        yield absorbed(problem, duals, lambda part, its: feasible_dual(part, its, objective))
+        yield absorbed(problem, duals, lambda part, guess: feasible_dual(part, guess, objective))
     latest_start = deadline - seconds_to_solve(problem) if is_dear else np.inf
-    found = None
+    repaired = None
     with abandoned_once(lambda: clock.now() > latest_start):
-        found = _feasible(problem, duals, objective, weak=weak)
-    yield found
+        repaired = _feasible(problem, duals, objective, weak=weak)
+    yield repaired
 
 
 def bound_at(
@@ -93,7 +99,7 @@ def bound_at(
     residual: Array | None = None,
     sizes: Array | None = None,
 ) -> Bound:
-    """The bound from a feasible dual, or the trivial one if that is better."""
+    """Return the bound from a feasible dual, or the trivial one if that is better."""
     trivial = Bound(problem.constant, problem.zero_solution().duals, 0.0)
     if duals is None:
         return trivial
@@ -113,11 +119,13 @@ def bound_at(
 
 
 def feasible_dual(problem: Problem, duals: list[Array], objective: float) -> list[Array] | None:
-    found = _feasible(problem, _clipped(problem, duals), objective)
-    return found and found[0]
+    """Return a feasible dual near these, or None if none is found."""
+    repaired = _feasible(problem, _clipped(problem, duals), objective)
+    return repaired and repaired[0]
 
 
 def _dual_value(term: Term, alpha: Array) -> tuple[float, float]:
+    """Return α'shift − f*(α), and the size of the numbers that it adds up."""
     products = alpha * term.shift if np.ndim(term.shift) or term.shift else np.zeros(0)
     conjugate = term.function.conjugate(alpha)
     return products.sum() - conjugate, np.abs(products).sum() + abs(conjugate)
@@ -138,17 +146,20 @@ def _count_not_finite(alpha: Array) -> int:
 def _on_first_block(
     problem: Problem, duals: list[Array], objective: float
 ) -> tuple[list[Array], Array, Array] | None:
-    """The same as `_feasible`, with the other blocks' duals left as they are."""
-    if isinstance(whole := problem.blocks[0], DistributedTerm):
+    """Return what `_feasible` does, with the duals of all but the first block left alone."""
+    whole = problem.blocks[0]
+    if isinstance(whole, DistributedTerm):
         return _on_first_held_block(problem, whole, duals, objective)
     n = len(problem.blocks)
     rest = total(parallel.each(lambda b, a: b.operator.adjoint(a), problem.blocks[1:], duals[1:n]))
     part = replace(problem, blocks=problem.blocks[:1])
-    own = [duals[0], *duals[n:]]
-    if (found := _feasible(part, own, objective, rest)) is None:
+    part_duals = [duals[0], *duals[n:]]
+    repaired = _feasible(part, part_duals, objective, rest)
+    if repaired is None:
         return None
+    (of_first, *of_penalties), residual, sizes = repaired
     # Sizes serve only to tell rounding from a fault, so an estimate will do.
-    return [found[0][0], *duals[1:n], *found[0][1:]], found[1], n * found[2]
+    return [of_first, *duals[1:n], *of_penalties], residual, n * sizes
 
 
 def _on_first_held_block(
@@ -156,11 +167,13 @@ def _on_first_held_block(
 ) -> tuple[list[Array], Array, Array] | None:
     first = replace(whole, operator=whole.operator.first)
     rest = summed(lambda b, a: b.operator.adjoint(a) * bool(b.start), whole, duals[0])
-    own = [held(lambda _, alpha: alpha, first, duals[0]), *duals[1:]]
-    if (found := _feasible(replace(problem, blocks=(first,)), own, objective, rest)) is None:
+    part_duals = [held(lambda _, alpha: alpha, first, duals[0]), *duals[1:]]
+    repaired = _feasible(replace(problem, blocks=(first,)), part_duals, objective, rest)
+    if repaired is None:
         return None
-    alpha = held(lambda old, new: old if new is None else new, duals[0], found[0][0])
-    return [alpha, *found[0][1:]], found[1], problem.n_blocks * found[2]
+    (of_first, *of_penalties), residual, sizes = repaired
+    alpha = held(lambda old, new: old if new is None else new, duals[0], of_first)
+    return [alpha, *of_penalties], residual, problem.n_blocks * sizes
 
 
 def _feasible(
@@ -170,14 +183,22 @@ def _feasible(
     rest: Array | None = None,
     weak: Sequence[WeakDirections] = (),
 ) -> tuple[list[Array], Array, Array] | None:
-    """A feasible dual near `duals`, what is left of its sum, and the size of the summands. `rest`
-    is a further part of that sum, and asks for a quick try."""
-    # Conjugate gradients need the well-conditioned systems that generous room gives.
-    shares = _SHARES[-2:] * 3 if space_of(problem) == "iterative" else _SHARES
-    for share in (*shares[: None if rest is None else 1], None):
+    """Return a feasible dual near `duals`, what is left of its sum, and the summands' size.
+
+    `rest` is a further part of that sum, and asks for a quick try. Return None if all tries fail.
+    """
+    # Conjugate gradients need the well-conditioned systems that generous slack gives.
+    fractions: Sequence[float] = (
+        _FRACTIONS[-2:] * 3 if space_of(problem) == "iterative" else _FRACTIONS
+    )
+    if rest is not None:
+        fractions = fractions[:1]
+    # The last round only checks the last correction.
+    for fraction in (*fractions, None):
         residual = problem.adjoint(duals)
         sizes = problem.summands(duals)
-        residual = residual if rest is None else residual + rest
+        if rest is not None:
+            residual = residual + rest
         if np.all(np.abs(residual) <= ROUNDING * sizes):
             return duals, residual, sizes
         if any(len(each.null) for each in weak):
@@ -188,14 +209,14 @@ def _feasible(
         if rest is None and np.abs(residual).max() <= ROUNDING * sizes.max():
             # A column whose summands are all rounding errors passes once they are zeros.
             flushed = each_held(lambda a: a * (np.abs(a) > 1e-14 * np.abs(a).max()), duals)
-            left = problem.adjoint(flushed)
-            its_sizes = problem.summands(flushed)
-            if np.all(np.abs(left) <= ROUNDING * its_sizes):
-                return flushed, left, its_sizes
+            flushed_residual = problem.adjoint(flushed)
+            flushed_sizes = problem.summands(flushed)
+            if np.all(np.abs(flushed_residual) <= ROUNDING * flushed_sizes):
+                return flushed, flushed_residual, flushed_sizes
+        if fraction is None:
+            break
         try:
-            duals = (
-                duals if share is None else _corrected(problem, duals, residual, share, objective)
-            )
+            duals = _corrected(problem, duals, residual, fraction, objective)
         except np.linalg.LinAlgError:
             break
     return None
@@ -210,12 +231,14 @@ def _without_null(residual: Array, weak: Sequence[WeakDirections]) -> Array:
 
 
 def _corrected(
-    problem: Problem, duals: list[Array], residual: Array, share: float, objective: float
+    problem: Problem, duals: list[Array], residual: Array, fraction: float, objective: float
 ) -> list[Array]:
+    """Return the duals after the least weighted change that cancels the residual."""
+
     def mobility(term: Term, alpha: Array, units: tuple[Entrywise, Entrywise]) -> Array:
         unit, dual_unit = units
-        room = term.function.room(alpha, share, objective)
-        return np.clip(room, 0.0, np.maximum(dual_unit, np.abs(alpha))) / unit
+        slack = term.function.slack(alpha, fraction, objective)
+        return np.clip(slack, 0.0, np.maximum(dual_unit, np.abs(alpha))) / unit
 
     raise_if_abandoned()
     weights = each_held(mobility, problem.terms, duals, problem.units)
@@ -230,6 +253,6 @@ def _corrected(
     overshoot = max(
         each_summed(lambda t, a: t.function.overshoot(a), problem.terms, moved, add=max)
     )
-    if 1 < overshoot <= 1 + 10 * share:
+    if 1 < overshoot <= 1 + 10 * fraction:
         moved = each_held(lambda alpha: alpha / overshoot, moved)
     return _clipped(problem, moved)

@@ -25,14 +25,14 @@ _MOST_NUMBERS = 50_000_000
 
 
 def free_side(term: Term) -> np.ndarray:
-    """For each entry: +1 if it can grow for ever at no cost, −1 if it can fall, else 0."""
+    """Return for each entry +1 if it can grow for ever at no cost, −1 if it can fall, else 0."""
     lower, upper = term.function.dual_box()
     side = np.equal(upper, 0).astype(np.int8) - np.equal(lower, 0)
     return np.broadcast_to(side, term.operator.shape[0])
 
 
 def movable_columns(problem: Problem) -> Indices:
-    """The coefficients that no penalty of their own keeps finite."""
+    """Return the coefficients that no penalty of their own keeps finite."""
     rises, falls = np.ones((2, problem.width), bool)
     for term in problem.penalties:
         if isinstance(term.operator, Selection):
@@ -47,7 +47,7 @@ def movable_columns(problem: Problem) -> Indices:
 
 
 def surely_attained(problem: Problem, duals: list[Array]) -> bool:
-    """True where the feasible dual `duals` proves that a minimiser exists."""
+    """Return whether the feasible dual `duals` proves that a minimiser exists."""
     if problem.loss.attains_minimum:
         return True
     columns = movable_columns(problem)
@@ -71,9 +71,9 @@ def surely_attained(problem: Problem, duals: list[Array]) -> bool:
         operators.append(term.operator)
         weights.append(held(_weights, term, alpha, firm))
     if len(operators) == 1 and isinstance(design := operators[0], PerOutput):
-        found = _is_definite_by_output(design, weights[0], columns, noise)
-        if found is not None:
-            return found
+        is_definite = _is_definite_by_output(design, weights[0], columns, noise)
+        if is_definite is not None:
+            return is_definite
     if len(columns) > LARGEST_FACTOR:
         return False
     if isinstance(design := operators[0], DistributedOperator):
@@ -101,6 +101,7 @@ def _most_summands(term: Term, alpha: Array) -> Array:
 
 
 def _weights(term: Term, alpha: Array, firm: Entrywise) -> Array:
+    """Return α², capped at `firm`², which is also the weight of entries with no free side."""
     weights = np.abs(alpha)
     np.minimum(weights, firm, out=weights)
     np.copyto(weights, firm, where=free_side(term) == 0)
@@ -110,17 +111,20 @@ def _weights(term: Term, alpha: Array, firm: Entrywise) -> Array:
 def _is_definite_by_output(
     design: PerOutput, weights: Array, columns: Indices, noise: float
 ) -> bool | None:
-    """Answer from Gram matrices of the movable features alone, at the cost of a pass over the
-    scores. Return None where the outputs are so few that a factorisation is affordable."""
-    outputs, own = np.divmod(columns, design.p)
-    features, own = np.unique(own, return_inverse=True)
+    """Return `_is_definite` from the Gram matrices of the movable features alone.
+
+    That costs a pass over the scores. Return None where the outputs are so few that a factorisation
+    is affordable.
+    """
+    outputs, in_output = np.divmod(columns, design.p)
+    features, in_output = np.unique(in_output, return_inverse=True)
     if design.k <= _FEW_OUTPUTS and len(columns) <= LARGEST_FACTOR:
         return None
     if len(features) * max(design.n, design.k * len(features)) > _MOST_NUMBERS:
         return None
     narrow = design.on(Dense(np.asfortranarray(design.base.take(np.arange(design.n), features))))
     if design.has_differences and narrow.shape[1] <= LARGEST_FACTOR:
-        places = outputs * len(features) + own
+        places = outputs * len(features) + in_output
         return _stands_clear(narrow.gram(weights)[np.ix_(places, places)], noise)
     if not design.has_differences:
         blocks = np.broadcast_to(narrow.blocks(weights), (design.k, narrow.p, narrow.p))
@@ -129,13 +133,15 @@ def _is_definite_by_output(
     else:
         return None
     starts = np.flatnonzero(np.diff(outputs, prepend=-1))
-    groups = zip(outputs[starts], np.split(own, starts[1:]), strict=True)
-    return all(_stands_clear(blocks[output][np.ix_(its, its)], noise) for output, its in groups)
+    groups = zip(outputs[starts], np.split(in_output, starts[1:]), strict=True)
+    return all(_stands_clear(blocks[output][np.ix_(kept, kept)], noise) for output, kept in groups)
 
 
 def _against_first_class(design: Contrasts, weights: Array) -> Array:
-    """Return each class's Gram matrix from its contrasts with the first, which stays where it is.
-    These are some of the rows, so what they show to be definite, all the rows do."""
+    """Return each class's Gram matrix from its contrasts with the first, which stays put.
+
+    These are some of the rows, so what they show to be definite, all the rows do.
+    """
     blocks = np.zeros((design.k, design.p, design.p))
     for reference, grams in design.grams_against(weights):
         if reference == 0:
@@ -148,6 +154,7 @@ def _against_first_class(design: Contrasts, weights: Array) -> Array:
 def _is_definite(
     operators: list[Operator], weights: list[Array], columns: Indices, noise: float
 ) -> bool:
+    """Return whether the weighted Gram matrix of these columns is definite beyond the noise."""
     width = operators[0].shape[1]
     are_few = 8 * len(columns) <= width or len(columns) == 1 or width > LARGEST_FACTOR
     if are_few and not isinstance(operators[0], DistributedOperator):

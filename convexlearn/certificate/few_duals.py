@@ -25,22 +25,25 @@ MOST_KEPT = 1_000_000
 # Under these keys a model keeps them.
 PLACES = "loss.places"
 VALUES = "loss.values"
-# A dual is kept if it is off the slope by this share of its natural size: at a kink, on a curve.
+# A dual is kept if it is off the slope by this fraction of its natural size: at a kink, on a curve.
 _AT_KINK = 1e-6
 _ON_CURVE = 1e-3
 
 
 def exceptions(problem: Problem, w: Array, alpha: Any) -> tuple[Array, Array]:
-    """The places, among all entries row by row, and the values of the duals worth keeping."""
-    share = _ON_CURVE if problem.loss.has_gradient else _AT_KINK
-    step = partial(_exceptions, w, share * float(np.max(problem.units[0][1])))
+    """Return the places and the values of the duals that are too far off the slope to drop.
+
+    The places are among all entries, row by row.
+    """
+    fraction = _ON_CURVE if problem.loss.has_gradient else _AT_KINK
+    step = partial(_exceptions, w, fraction * float(np.max(problem.units[0][1])))
     places, values, _ = summed(step, problem.blocks[0], alpha, add=_furthest)
     order = np.argsort(places)
     return places[order], values[order]
 
 
 def can_be_rebuilt(problem: Problem) -> bool:
-    """In memory, for a model that was fitted over parts."""
+    """Return whether `rebuilt` can give the dual of this problem's loss in memory."""
     loss = problem.loss
     has_slope = loss.has_gradient or isinstance(loss, Piecewise | Highest)
     is_regular = problem.per_output is None or isinstance(problem.per_output, Contrasts)
@@ -48,7 +51,7 @@ def can_be_rebuilt(problem: Problem) -> bool:
 
 
 def rebuilt(problem: Problem, w: Array, saved: Mapping[str, Array]) -> list[Array]:
-    """The dual that `exceptions` was given, nearly, block by block."""
+    """Return nearly the dual that `exceptions` was given, block by block."""
     places, values = (np.ravel(saved.get(key, np.zeros(0))) for key in (PLACES, VALUES))
     if len(saved.get("loss", ())) == problem.n_rows and not problem.loss.has_gradient:
         # The model was fitted in memory, and has a dual for every row.
@@ -68,6 +71,7 @@ def _per_row(problem: Problem) -> int:
 
 
 def _slope(block: WorkerBlock, w: Array) -> Array:
+    """Return a subgradient of a block's loss at w."""
     function = block.function
     z = block.at(w)
     if function.has_gradient:
@@ -81,12 +85,14 @@ def _slope(block: WorkerBlock, w: Array) -> Array:
 
 
 def _exceptions(w: Array, least: float, block: WorkerBlock, alpha: Array) -> Array:
+    """Return the places, values and distances of the duals more than `least` off the slope."""
     distance = np.abs(alpha - _slope(block, w))
     kept = np.flatnonzero(distance > least)
     return np.array([distributed_terms.places(block)[kept], alpha[kept], distance[kept]])
 
 
 def _furthest(first: Array, second: Array) -> Array:
+    """Merge two blocks' exceptions, keeping those furthest off the slope."""
     both = np.hstack([first, second])
     if both.shape[1] <= MOST_KEPT:
         return both
@@ -95,8 +101,8 @@ def _furthest(first: Array, second: Array) -> Array:
 
 def _rebuilt(w: Array, places: Array, values: Array, block: WorkerBlock) -> Array:
     alpha = _slope(block, w)
-    own = distributed_terms.places(block)
+    of_block = distributed_terms.places(block)
     if len(places):
-        nearest = np.minimum(np.searchsorted(places, own), len(places) - 1)
-        alpha = np.where(places[nearest] == own, values[nearest], alpha)
+        nearest = np.minimum(np.searchsorted(places, of_block), len(places) - 1)
+        alpha = np.where(places[nearest] == of_block, values[nearest], alpha)
     return alpha

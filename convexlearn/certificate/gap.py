@@ -46,6 +46,8 @@ _OBJECTIVE_ROUNDING = 1e-15
 
 @dataclass(frozen=True)
 class Certificate:
+    """How far a point is from optimal and from feasible."""
+
     # The point that was judged, with the feasible dual behind `lower_bound`.
     solution: Solution
     objective: float
@@ -69,6 +71,7 @@ class Certificate:
         return self.violation <= LARGEST_VIOLATION and self.within_bounds
 
     def proves(self, tolerance: float) -> bool:
+        """Return whether the point is feasible, and optimal to this tolerance."""
         return abs(self.gap) <= tolerance and self.feasible and not self.inconsistent
 
     def lagging(self, tolerance: float) -> Mask | bool:
@@ -95,8 +98,11 @@ class _Effort(NamedTuple):
 
 
 class GapScale:
-    """One point's objective, and what its gap is measured against. `penalty` is the value of
-    penalties that are not among the terms, with an entry for each output unless they tie them."""
+    """One point's objective, and what its gap is measured against.
+
+    `penalty` is the value of penalties that are not among the terms, with an entry for each output
+    unless they tie them.
+    """
 
     def __init__(
         self,
@@ -128,8 +134,10 @@ class GapScale:
             self._denominators = changeable_parts(problem, groups, self._objectives, parts[0])
 
     def group_gaps(self, duals: list[Array], costs: Entrywise = 0.0) -> Array | None:
-        """Return each independent group's gap for a feasible dual. `costs` are what else is to be
-        taken off each output's bound."""
+        """Return each independent group's gap for a feasible dual.
+
+        `costs` are what else is to be taken off each output's bound.
+        """
         if (groups := self.groups) is None:
             return None
         bounds = total(
@@ -150,8 +158,11 @@ class GapScale:
 def certify(
     problem: Problem, solution: Solution, tolerance: float = 0.0, seconds: float = math.inf
 ) -> Certificate:
-    """Judge any point and any guess at its duals. Nothing about either is trusted. The tolerance
-    only says when a cheap bound is good enough, and `seconds` how long a better one may take."""
+    """Judge any point and any guess at its duals. Nothing about either is trusted.
+
+    The tolerance only says when a cheap bound is good enough, and `seconds` how long a better one
+    may take.
+    """
     effort = _Effort(tolerance, clock.now() + seconds)
     if (limit := far_limit(problem)) is None or not np.isfinite(solution.w).all():
         return _certify(problem, solution, effort, strict=True)
@@ -161,8 +172,10 @@ def certify(
 
 
 def stricter(stated: Certificate, near: Certificate) -> Certificate:
-    """Return the certificate of the problem as stated, held also to the gap and the violation of
-    the same point with the far targets pulled in."""
+    """Return the certificate of the problem as stated, held to that of a nearer one too.
+
+    `near` judges the same point with the far targets pulled in.
+    """
     return replace(
         stated,
         gap=max(stated.gap, near.gap, key=abs),
@@ -196,19 +209,20 @@ def _certify(
         is_enough = partial(scale.is_closed_by, tolerance=effort.tolerance)
         bound = lower_bound(problem, w, duals, scale.denominator, is_enough, weak, effort.deadline)
     hidden = hidden_gain(problem, weak, bound.duals) if weak else NOTHING_HIDDEN
-    if lost := float(np.sum(hidden.by_output)):
+    lost = float(np.sum(hidden.by_output))
+    if lost:
         bound = bound._replace(value=max(bound.value - lost, floor))
     broken = violation(problem, w, arguments)
     # What breaking a custom constraint gains is not known.
     gained = math.inf if is_custom and broken else gain_of_breaking(problem, arguments, bound.duals)
-    found = judged(problem, w, scale.objective, scale.denominator, bound, gained, broken)
+    certificate = judged(problem, w, scale.objective, scale.denominator, bound, gained, broken)
     if is_custom and scale.groups is not None:
         gaps: Array | None = _gaps_apart(problem, scale.groups, solution, effort)
     else:
         gaps = scale.group_gaps(bound.duals, hidden.by_output)
-    found = with_group_gaps(found, gaps)
+    certificate = with_group_gaps(certificate, gaps)
     return replace(
-        found,
+        certificate,
         solution=with_cone_multipliers(w, bound.duals, cone_multipliers_of(solution)),
         within_bounds=is_within_bounds(problem, arguments),
         unresolved=_unresolved(hidden, effort.tolerance * scale.denominator),
@@ -246,8 +260,10 @@ def judged(
     gained: float = 0.0,
     broken: float = 0.0,
 ) -> Certificate:
-    """Return the gap between an objective and a bound. `broken` is the point's violation, and
-    `gained` what that may have taken off the objective."""
+    """Return the certificate of a point with this objective and this bound.
+
+    `broken` is the point's violation, and `gained` what that may have taken off the objective.
+    """
     rounding = 1e-12 * (abs(objective) + bound.magnitude)
     lower = bound.value
     surplus = bound.value - objective

@@ -18,23 +18,23 @@ NOTE = (
     "A term is written in CVXPY, so the lower bound rests on the conic program's own residuals, "
     "which are charged against it. Its dual point is not exactly feasible."
 )
-# As a share of the objective.
+# The charge may be at most this fraction of the objective.
 _LARGEST_CHARGE = 1e-2
 
 
 def bound_from_residuals(
     problem: Problem, solution: Solution, arguments: list[Array], size: float
 ) -> Bound:
-    """`size` is that of the objective."""
-    described = [t.function for t in problem.terms if isinstance(t.function, CvxpyFunction)]
-    floor = Bound(problem.constant + sum(each.floor for each in described), solution.duals, 0.0)
-    witness = cone_multipliers_of(solution)
-    ends = np.cumsum([each.witness_size for each in described])
-    if witness is None or len(witness) != ends[-1]:
+    """Return the bound that a conic solver's duals give. `size` is that of the objective."""
+    custom = [t.function for t in problem.terms if isinstance(t.function, CvxpyFunction)]
+    floor = Bound(problem.constant + sum(each.floor for each in custom), solution.duals, 0.0)
+    multipliers = cone_multipliers_of(solution)
+    ends = np.cumsum([each.n_multipliers for each in custom])
+    if multipliers is None or len(multipliers) != ends[-1]:
         return floor
-    if not all(np.isfinite(part).all() for part in (witness, *solution.duals)):
+    if not all(np.isfinite(part).all() for part in (multipliers, *solution.duals)):
         return floor
-    witnesses = iter(np.split(witness, ends[:-1]))
+    of_each_term = iter(np.split(multipliers, ends[:-1]))
     duals = []
     value = problem.constant
     magnitude = 0.0
@@ -43,8 +43,8 @@ def bound_from_residuals(
     for term, z, alpha, (unit, _) in pairs:
         if isinstance(function := term.function, CvxpyFunction):
             units = np.broadcast_to(unit, len(z))
-            conjugate, its_charge = function.witnessed(z, alpha, next(witnesses), units)
-            charge += its_charge
+            conjugate, term_charge = function.conjugate_bound(z, alpha, next(of_each_term), units)
+            charge += term_charge
         else:
             alpha = function.clip(alpha)
             conjugate = function.conjugate(alpha)

@@ -47,8 +47,9 @@ def is_within_bounds(problem: Problem, arguments: list[Array]) -> bool:
 
 
 def _of_term(problem: Problem, term: Term, w: Array, z: Array) -> float:
+    """Return how far one constraint is broken, relative to its scale."""
     if isinstance(term.function, CvxpyFunction):
-        return term.function.breach(z, problem.score_unit * term.operator.row_norms)
+        return term.function.relative_violation(z, problem.score_unit * term.operator.row_norms)
     excess = term.function.excess(z)
     if not excess.any():
         return 0.0
@@ -75,9 +76,9 @@ def _scale_of_coefficients(problem: Problem, term: Term, w: Array) -> Entrywise:
     summands = np.abs(values * w[columns])
     sums = np.bincount(rows, summands, operator.shape[0]) + term.size
     cap = _RUN_OFF * max(term.size, problem.score_unit * float(operator.row_norms.min()))
-    own = np.maximum(term.size or _LEAST_SCALE * dearest, min(summands.max(), cap))
+    scale = np.maximum(term.size or _LEAST_SCALE * dearest, min(summands.max(), cap))
     if not term.function.separable:
-        own = own.min()
+        scale = scale.min()
         dearest = dearest.min()
         sums = sums.max()
-    return np.minimum(own, np.maximum(dearest, _ROUNDING / LARGEST_VIOLATION * sums))
+    return np.minimum(scale, np.maximum(dearest, _ROUNDING / LARGEST_VIOLATION * sums))

@@ -1,7 +1,9 @@
-"""What the rounding of a dual may hide where columns are nearly dependent.
+"""The directions in which coefficients can move very far while the objective hardly changes.
 
-With ρ = Σ Aⱼ'αⱼ, the optimum w* is at least the dual's value plus ρ'w*. Along a direction that the
-data hardly see, w* may be so large that this counts although ρ is only rounding error.
+With ρ = Σ Aⱼ'αⱼ, the optimum w* is at least the dual's value plus ρ'w*. A dual is feasible only to
+rounding, and along a direction that the data hardly see, w* may be so large that this rounding
+hides a large gain. A direction that the data see no more than their own rounding does counts as
+zero.
 """
 
 from typing import NamedTuple
@@ -39,8 +41,8 @@ class WeakDirections(NamedTuple):
     columns: Indices
     vectors: Array
     # How far the optimum may lie along each, from any point with a comparable objective.
-    reaches: Array
-    # Those that count as zero.
+    radii: Array
+    # The directions that count as zero.
     null: Array
 
 
@@ -49,8 +51,8 @@ def weak_directions(problem: Problem) -> list[WeakDirections]:
     operators = designs(problem.blocks)
     n = sum(operator.shape[0] for operator in operators)
     p = operators[0].shape[1]
-    reaches = _own_reaches(problem)[:p]
-    columns = np.flatnonzero(reaches > _HELD * problem.score_unit)
+    radii = _coefficient_radii(problem)[:p]
+    columns = np.flatnonzero(radii > _HELD * problem.score_unit)
     if len(columns) > 1 and operators[0].n_stored < operators[0].shape[0] * p:
         columns = _worth_examining(operators, columns, n)
     if len(columns) < 2 or min(len(columns), n) > LARGEST_FACTOR:
@@ -60,28 +62,31 @@ def weak_directions(problem: Problem) -> list[WeakDirections]:
         by_design = [(range(problem.width // p), operators)]
     else:
         by_design = [(range(c, c + 1), [rows]) for c, _, rows in design.by_output()]
-    found = []
+    directions = []
     for outputs, rows in by_design:
-        if (weak := _of_design(problem, rows, columns, reaches[columns])) is not None:
-            found += [weak._replace(columns=columns + output * p) for output in outputs]
-    return found
+        weak = _of_design(problem, rows, columns, radii[columns])
+        if weak is not None:
+            directions += [weak._replace(columns=columns + output * p) for output in outputs]
+    return directions
 
 
-def _own_reaches(problem: Problem) -> Array:
+def _coefficient_radii(problem: Problem) -> Array:
     """Return how large each coefficient can get under its own penalties and the constraints."""
-    reaches = np.full(problem.width, np.inf)
+    radii = np.full(problem.width, np.inf)
     for term in problem.penalties:
         if term.function.is_constraint:
-            reaches = np.minimum(reaches, implied_box(problem).radius)
+            radii = np.minimum(radii, implied_box(problem).radius)
         elif isinstance(term.operator, Selection):
-            own = affordable(term, problem.objective_unit) / term.operator.scale
-            reaches[term.operator.places] = np.minimum(reaches[term.operator.places], own)
-    return reaches
+            affordable_sizes = affordable(term, problem.objective_unit) / term.operator.scale
+            radii[term.operator.places] = np.minimum(radii[term.operator.places], affordable_sizes)
+    return radii
 
 
 def _worth_examining(operators: list[Operator], columns: Indices, n: int) -> Indices:
-    """Of a large sparse design, return the columns that are mostly filled. Indicators and counts
-    depend on each other exactly or not at all."""
+    """Return the columns of a large sparse design that are mostly filled.
+
+    Indicators and counts depend on each other exactly or not at all.
+    """
     if n * len(columns) <= _MOST_DENSIFIED:
         return columns
     counts = total(each_summed(_count_nonzeros, operators))
@@ -93,25 +98,29 @@ def _count_nonzeros(operator: Operator) -> Array:
 
 
 def _of_design(
-    problem: Problem, rows: list[Operator], columns: Indices, own_reaches: Array
+    problem: Problem, rows: list[Operator], columns: Indices, coefficient_radii: Array
 ) -> WeakDirections | None:
-    if (found := spectrum.singular_directions(rows, columns)) is None:
+    """Return the weak directions of one output's rows, or None if there are none."""
+    svd = spectrum.singular_directions(rows, columns)
+    if svd is None:
         return None
     length = problem.score_unit * np.sqrt(sum(operator.shape[0] for operator in rows))
-    is_null = found.values <= found.rounding
-    real = found.vectors[~is_null]
-    values = found.values[~is_null] / length
-    reaches = 1 / np.hypot(values, _stiffness(problem, columns, own_reaches, real))
-    if np.any(length / reaches < _CLEAR_GAP * found.rounding[~is_null]):
+    is_null = svd.values <= svd.rounding
+    real = svd.vectors[~is_null]
+    values = svd.values[~is_null] / length
+    radii = 1 / np.hypot(values, _stiffness(problem, columns, coefficient_radii, real))
+    if np.any(length / radii < _CLEAR_GAP * svd.rounding[~is_null]):
         with np.errstate(divide="ignore"):
-            beyond = 1 / _stiffness(problem, columns, own_reaches, found.vectors[is_null])
-        return WeakDirections(columns, found.vectors, np.append(reaches, beyond), real[:0])
-    return WeakDirections(columns, real, reaches, found.vectors[is_null])
+            null_radii = 1 / _stiffness(problem, columns, coefficient_radii, svd.vectors[is_null])
+        return WeakDirections(columns, svd.vectors, np.append(radii, null_radii), real[:0])
+    return WeakDirections(columns, real, radii, svd.vectors[is_null])
 
 
-def _stiffness(problem: Problem, columns: Indices, own_reaches: Array, vectors: Array) -> Array:
+def _stiffness(
+    problem: Problem, columns: Indices, coefficient_radii: Array, vectors: Array
+) -> Array:
     """Return for each direction the inverse of the step that the penalties can afford."""
-    stiffness = np.linalg.norm(vectors / own_reaches, axis=1)
+    stiffness = np.linalg.norm(vectors / coefficient_radii, axis=1)
     for term in problem.penalties:
         size = affordable(term, problem.objective_unit)
         if np.isfinite(size) and not isinstance(term.operator, Selection):
@@ -121,6 +130,8 @@ def _stiffness(problem: Problem, columns: Indices, own_reaches: Array, vectors: 
 
 
 class HiddenGain(NamedTuple):
+    """How far the optimum may lie below a dual's value, because of the weak directions."""
+
     by_output: Entrywise
     # The part that is due to the arithmetic alone, and so would remain with any dual.
     unavoidable: float
@@ -143,11 +154,11 @@ def hidden_gain(problem: Problem, weak: list[WeakDirections], duals: list[Array]
         errors = SUM_ERROR * (np.abs(each.vectors) @ sizes[each.columns])
         if not errors.any():
             continue
-        reaches = np.where(errors > 0, each.reaches, 0.0)
+        radii = np.where(errors > 0, each.radii, 0.0)
         output = each.columns[0] * len(by_output) // problem.width
-        by_output[output] = reaches @ (np.abs(each.vectors @ residual[each.columns]) + errors)
-        if reaches @ errors > unavoidable:
-            unavoidable = float(reaches @ errors)
-            worst = np.abs(each.vectors[np.argmax(reaches * errors)])
+        by_output[output] = radii @ (np.abs(each.vectors @ residual[each.columns]) + errors)
+        if radii @ errors > unavoidable:
+            unavoidable = float(radii @ errors)
+            worst = np.abs(each.vectors[np.argmax(radii * errors)])
             columns = each.columns[worst >= _INVOLVED * worst.max()]
     return HiddenGain(by_output, unavoidable, columns)

@@ -23,12 +23,13 @@ class Affine:
 
     @staticmethod
     def of_variables(first: int, unit: Array) -> Affine:
-        """Consecutive variables from number `first`, each multiplied by its unit."""
+        """Return consecutive variables from number `first`, each multiplied by its unit."""
         rows = np.arange(len(unit))
         return Affine(rows, rows + first, unit, np.zeros(len(unit)))
 
     @staticmethod
     def of_constants(constant: Array) -> Affine:
+        """Return expressions that hold no variable."""
         none = np.zeros(0, np.intp)
         return Affine(none, none, np.zeros(0), constant)
 
@@ -65,17 +66,18 @@ class Affine:
         return -self + other
 
     def sum(self) -> Affine:
+        """Return the sum of the entries, as a vector of length one."""
         return replace(
             self, rows=np.zeros_like(self.rows), constant=self.constant.sum(keepdims=True)
         )
 
     def summed(self, into: Indices, size: int) -> Affine:
-        """A vector of `size` entries, to whose entry into[i] entry i is added."""
+        """Return a vector of `size` entries, to whose entry into[i] entry i is added."""
         constant = np.bincount(into, self.constant, size).view(np.float64)
         return replace(self, rows=into[self.rows], constant=constant)
 
     def take(self, entries: Indices) -> Affine:
-        """These entries, which may repeat."""
+        """Return these entries, which may repeat."""
         counts = np.bincount(self.rows, minlength=len(self))
         taken = counts[entries]
         rows = np.repeat(np.arange(len(entries)), taken)
@@ -84,17 +86,17 @@ class Affine:
         return Affine(rows, self.columns[source], self.values[source], self.constant[entries])
 
     def placed(self, positions: Indices, size: int) -> Affine:
-        """A vector of `size` entries that holds these at `positions` and zeros elsewhere."""
+        """Return a vector of `size` entries that holds these at `positions` and zeros elsewhere."""
         constant = np.zeros(size)
         constant[positions] = self.constant
         return replace(self, rows=positions[self.rows], constant=constant)
 
     def magnitude(self) -> Array:
-        """Each entry's largest coefficient: its size when the variables are of size one."""
+        """Return each entry's largest coefficient: its size when the variables are of size one."""
         largest = np.zeros(len(self))
         np.maximum.at(largest, self.rows, np.abs(self.values))
         return largest
 
     def _repeated(self, size: int) -> Affine:
-        """A single expression broadcast to `size` entries."""
+        """Return a single expression broadcast to `size` entries."""
         return self if len(self) == size else self.take(np.zeros(size, np.intp))

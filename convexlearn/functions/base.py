@@ -17,8 +17,11 @@ from convexlearn.functions.curvature import Diagonal, Local
 
 
 class Face(NamedTuple):
-    """How f looks near a solution: entries `held` at a kink, which lies `at` some value, and on
-    the other entries its slope and curvature. These two are None where entries are coupled."""
+    """How f looks near a solution.
+
+    The entries `held` are at a kink, which lies `at` some value, and the others have a slope and a
+    curvature. These two are None where entries are coupled.
+    """
 
     held: Mask
     at: Array
@@ -27,8 +30,11 @@ class Face(NamedTuple):
 
 
 class SeparableConjugate(NamedTuple):
-    """f*(α) = Σ slope·α + ½·softness·α² − barrier·log(1 − |α|/(upper − lower)) on a box, where the
-    slope is `below` for α < 0 and `above` for α > 0."""
+    """A conjugate that is a sum over entries, on a box.
+
+    f*(α) = Σ slope·α + ½·softness·α² − barrier·log(1 − |α|/(upper − lower)), where the slope is
+    `below` for α < 0 and `above` for α > 0.
+    """
 
     lower: Entrywise
     upper: Entrywise
@@ -39,7 +45,7 @@ class SeparableConjugate(NamedTuple):
 
 
 class Function(ABC):
-    """The defaults describe a function whose conjugate lives on the box `dual_box()`."""
+    """A convex function of a vector. By default its conjugate's domain is `dual_box()`."""
 
     # What the conic description needs beyond a linear program; None where there is no description.
     needs: frozenset[Need] | None
@@ -49,7 +55,7 @@ class Function(ABC):
     smooth: bool = False
     # Has `local` although its entries are coupled.
     differentiable: bool = False
-    # That of the power cones in its description, if it has any.
+    # The exponent of the power cones in its description, if it has any.
     exponent: float | None = None
     # The sides of the semidefinite cones in its description.
     cone_sides: Sequence[int] = ()
@@ -62,16 +68,18 @@ class Function(ABC):
 
     @abstractmethod
     def value(self, z: Array) -> float:
-        """f(z), leaving out any constraint."""
+        """Return f(z), leaving out any constraint."""
 
     @abstractmethod
     def conjugate(self, alpha: Array) -> float:
-        """f*(α) = sup α'z − f(z), for α inside the domain."""
+        """Return f*(α) = sup α'z − f(z), for α inside the domain."""
 
     @abstractmethod
     def dual_box(self) -> tuple[Entrywise, Entrywise]:
-        """The smallest box around the conjugate's domain. A side is 0 exactly where z can run
-        off in that direction at no cost."""
+        """Return the smallest box around the conjugate's domain.
+
+        A side is 0 exactly where z can run off in that direction at no cost.
+        """
 
     @abstractmethod
     def describe(self, form: ConicForm, z: Affine) -> None:
@@ -79,8 +87,11 @@ class Function(ABC):
 
     @abstractmethod
     def face(self, z: Array, alpha: Array, ratio: Entrywise) -> Face:
-        """The face that a nearly optimal pair lies on. `ratio` is the natural size of α over
-        that of z, which weighs the two sides of each complementarity condition."""
+        """Return the face that a nearly optimal pair lies on.
+
+        `ratio` is the natural size of α over that of z, which weighs the two sides of each
+        complementarity condition.
+        """
 
     def values(self, z: Array) -> Array:
         """Return the summands of f(z): one for each entry, for each row of classes, or in all."""
@@ -95,11 +106,11 @@ class Function(ABC):
         raise NotImplementedError(f"{type(self).__name__} is not separable")
 
     def separable_conjugate(self) -> SeparableConjugate | None:
-        """The conjugate, if it has this shape."""
+        """Return the conjugate's parameters, or None if it does not have this shape."""
         return None
 
     def derivatives(self, z: Array) -> tuple[Array, Array]:
-        """Each entry's slope and curvature."""
+        """Return each entry's slope and curvature."""
         raise NotImplementedError(f"{type(self).__name__} is not smooth")
 
     @property
@@ -107,32 +118,38 @@ class Function(ABC):
         return self.smooth or self.differentiable
 
     def local(self, z: Array) -> Local:
-        """Value, slope and curvature, for a function that has a gradient."""
+        """Return the value, slope and curvature of a function that has a gradient."""
         slope, curvature = self.derivatives(z)
         return Local(self.value(z), slope, lambda: Diagonal(curvature))
 
     def envelope(self, v: Array, sigma: Entrywise) -> Local:
-        """The same of the Moreau envelope, min over z of f(z) + ½σ‖z − v‖², for any other
-        function. The minimiser, or prox, is v − slope/σ. Coupled entries take one σ for all."""
+        """Return `local` of the Moreau envelope, min over z of f(z) + ½σ‖z − v‖².
+
+        That is for a function with no gradient. The minimiser, or prox, is v − slope/σ. Coupled
+        entries take one σ for all.
+        """
         raise NotImplementedError(f"{type(self).__name__} has no prox")
 
     def excess(self, z: Array) -> Array:
-        """How far z breaks the constraint: one number for each entry, or one for all."""
+        """Return how far z breaks the constraint: one number for each entry, or one for all."""
         raise NotImplementedError(f"{type(self).__name__} is not a constraint")
 
     def clip(self, alpha: Array) -> Array:
-        """A nearby point of the conjugate's domain."""
+        """Return a nearby point of the conjugate's domain."""
         lower, upper = self.dual_box()
         return np.clip(alpha, lower, upper)
 
     def overshoot(self, alpha: Array) -> float:
-        """What α must be divided by to enter the domain, as far as dividing can help."""
+        """Return what α must be divided by to enter the domain, as far as dividing can help."""
         inside = self.clip(alpha)
         moved = (inside != alpha) & (inside != 0)
         return float(np.max(alpha[moved] / inside[moved], initial=1.0))
 
-    def room(self, alpha: Array, share: float, objective: float) -> Array:
-        """How far each entry of α can move while the lower bound loses about `share` of the
-        objective. A side of the domain away from zero gives a little, as shrinking undoes that."""
+    def slack(self, alpha: Array, fraction: float, objective: float) -> Array:
+        """Return how far each entry of α can move for about this fraction of the objective.
+
+        That fraction is what the lower bound loses. A side of the domain away from zero gives a
+        little, as shrinking undoes that.
+        """
         lower, upper = self.dual_box()
-        return np.minimum(alpha - (1 + share) * lower, (1 + share) * upper - alpha)
+        return np.minimum(alpha - (1 + fraction) * lower, (1 + fraction) * upper - alpha)

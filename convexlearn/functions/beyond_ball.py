@@ -14,7 +14,7 @@ from convexlearn.functions.piecewise import Piece, Piecewise
 
 
 def beyond_ball(sizes: list[int], radius: float, strength: float) -> Function:
-    """For consecutive groups of these sizes; in piecewise form where there is one."""
+    """Return the function for consecutive groups of these sizes, piecewise if it can be."""
     if max(sizes) > 1:
         return _BeyondBall(sizes, radius, strength)
     return Piecewise(*(Piece(0.0, np.inf, 1 / strength, radius, sign) for sign in (1.0, -1.0)))
@@ -40,10 +40,12 @@ class _BeyondBall(Function):
         lengths = np.maximum(np.sqrt(self._dots(z, z)), self.radius)
         beyond = lengths - self.radius
         gain = self.strength * np.repeat(beyond / lengths, self.sizes)
-        bend = self.strength * (beyond > 0) * self.radius / lengths**3
+        radial_curvature = self.strength * (beyond > 0) * self.radius / lengths**3
 
         def times(dz: Array) -> Array:
-            return gain * dz + z * np.repeat(bend * self._dots(z, dz), self.sizes, axis=-1)
+            return gain * dz + z * np.repeat(
+                radial_curvature * self._dots(z, dz), self.sizes, axis=-1
+            )
 
         value = self.strength * float(beyond @ beyond) / 2
         return Local(value, gain * z, lambda: General(times, gain))
@@ -55,8 +57,8 @@ class _BeyondBall(Function):
     def dual_box(self) -> tuple[Entrywise, Entrywise]:
         return -np.inf, np.inf
 
-    def room(self, alpha: Array, share: float, objective: float) -> Array:
-        return np.full(len(alpha), share * objective / (self.radius * len(alpha)))
+    def slack(self, alpha: Array, fraction: float, objective: float) -> Array:
+        return np.full(len(alpha), fraction * objective / (self.radius * len(alpha)))
 
     def face(self, z: Array, alpha: Array, ratio: Entrywise) -> Face:
         return Face(np.zeros(len(z), bool), np.zeros_like(z))

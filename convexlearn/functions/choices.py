@@ -2,7 +2,7 @@
 
 The first choice of a row is its reference, and z holds how far each of the other k − 1 outscores
 it, choice by choice. That leaves no direction in which a function is flat, so the domain of its
-conjugate has an interior: with c the row's weight and t its target shares,
+conjugate has an interior: with c the row's weight and t its target fractions,
 
     α/c + t ≥ 0 for the other choices,      Σα/c ≤ t of the reference.
 """
@@ -39,18 +39,21 @@ def all_on_reference(k: int, n: int) -> Array:
 
 
 class _OfChoices(Function):
+    """What the functions of choices share: the targets, and the domain of the conjugate."""
+
     def __init__(self, targets: Array, weight: Entrywise) -> None:
         self.targets = targets
         self.weight = weight
         self.shape = len(targets) - 1, targets.shape[1]
         self._cap = weight * targets[0]
-        self._has_shares = bool(targets[1:].any())
-        self._floor: Entrywise = -weight * targets[1:] if self._has_shares else 0.0
+        self._has_soft_targets = bool(targets[1:].any())
+        self._floor: Entrywise = -weight * targets[1:] if self._has_soft_targets else 0.0
 
     def _for_each_entry(self, values: Entrywise) -> Array:
         return np.broadcast_to(values, self.shape).reshape(-1)
 
     def with_reference(self, z: Array) -> Array:
+        """Return the scores with a row for each choice, the reference's being zero."""
         whole = np.zeros(self.targets.shape)
         whole[1:] = z.reshape(self.shape)
         return whole
@@ -63,10 +66,10 @@ class _OfChoices(Function):
         above /= np.maximum(above.sum(axis=0) / self._cap, 1.0)
         return above.ravel()
 
-    def room(self, alpha: Array, share: float, objective: float) -> Array:
+    def slack(self, alpha: Array, fraction: float, objective: float) -> Array:
         each = alpha.reshape(self.shape)
-        left = (1 + share) * self._cap - each.sum(axis=0)
-        above = each - (1 + share) * self._floor
+        left = (1 + fraction) * self._cap - each.sum(axis=0)
+        above = each - (1 + fraction) * self._floor
         return np.minimum(above, left, out=above).ravel()
 
     def face(self, z: Array, alpha: Array, ratio: Entrywise) -> Face:
@@ -85,7 +88,7 @@ class LogSumExp(_OfChoices):
 
     def __init__(self, targets: Array, weight: Entrywise, divergence: bool = False) -> None:
         super().__init__(targets, weight)
-        has_entropy = divergence and self._has_shares
+        has_entropy = divergence and self._has_soft_targets
         self.constant = float(np.sum(weight * xlogx(targets))) if has_entropy else 0.0
         self.largest_curvature = float(np.max(weight)) / 2
 
@@ -102,7 +105,7 @@ class LogSumExp(_OfChoices):
     def values(self, z: Array) -> Array:
         def cross_entropies(scores: Array, rows: slice) -> Array:
             logs = _exponentials(scores)[0]
-            if not self._has_shares:
+            if not self._has_soft_targets:
                 return logs
             return logs - (self.targets[1:, rows] * scores).sum(axis=0)
 
@@ -114,7 +117,7 @@ class LogSumExp(_OfChoices):
         q *= self.weight / sums
         value = float(np.sum(self.weight * logs)) + self.constant
         slope = q[1:]
-        if self._has_shares:
+        if self._has_soft_targets:
             value += float(np.vdot(self._floor, scores))
             slope = slope + self._floor
         return Local(value, slope.ravel(), lambda: AmongChoices(q))
@@ -122,9 +125,9 @@ class LogSumExp(_OfChoices):
     def conjugate(self, alpha: Array) -> float:
         weight = np.broadcast_to(self.weight, self.shape[1])
 
-        def entropies(own: Array, rows: slice) -> Array:
-            others = own / weight[rows]
-            if self._has_shares:
+        def entropies(duals: Array, rows: slice) -> Array:
+            others = duals / weight[rows]
+            if self._has_soft_targets:
                 others += self.targets[1:, rows]
             np.maximum(others, 0.0, out=others)
             taken = np.minimum(others.sum(axis=0), 1 - 1e-16)
@@ -135,9 +138,9 @@ class LogSumExp(_OfChoices):
     def describe(self, form: ConicForm, z: Affine) -> None:
         n = self.shape[1]
         bound = form.variable(np.ones(n))
-        shares = form.variable(np.ones(len(z)))
-        form.exponential(z - self._per_choice(bound), shares)
-        form.exponential(-bound, 1.0 - shares.summed(np.arange(len(z)) % n, n))
+        probabilities = form.variable(np.ones(len(z)))
+        form.exponential(z - self._per_choice(bound), probabilities)
+        form.exponential(-bound, 1.0 - probabilities.summed(np.arange(len(z)) % n, n))
         form.add_linear(bound * self.weight + self.constant / n)
         form.add_linear(z * self._for_each_entry(self._floor))
 
@@ -159,7 +162,7 @@ class Highest(_OfChoices):
     needs = frozenset()
 
     def __init__(self, costs: Array, weight: Entrywise) -> None:
-        """`costs` has a line for each choice; the first is zero."""
+        """Keep the `costs`, which have a row for each choice, the first of them zero."""
         super().__init__(all_on_reference(*costs.shape), weight)
         self.costs = costs
 

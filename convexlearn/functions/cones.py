@@ -7,7 +7,7 @@ from convexlearn.functions.conic import Cone, packed, side_of
 
 
 def into_dual_cone(cone: Cone, y: Array, sizes: Indices, exponent: float = 0.0) -> Array:
-    """A nearby point, which is y itself if that is inside."""
+    """Return a point of the dual cone near y, which is y itself if that is inside."""
     if cone == "zero":
         return y
     if cone == "nonnegative":
@@ -20,7 +20,7 @@ def into_dual_cone(cone: Cone, y: Array, sizes: Indices, exponent: float = 0.0) 
         y[heads] = np.maximum(y[heads], np.sqrt(np.add.reduceat(squares, heads)))
         return y
     if cone == "semidefinite":
-        return np.concatenate([_semidefinite(own) for own in np.split(y, np.cumsum(sizes)[:-1])])
+        return np.concatenate([_semidefinite(part) for part in np.split(y, np.cumsum(sizes)[:-1])])
     u, v, w = y.reshape(-1, 3).T
     if cone == "power":
         u = np.maximum(u, 0.0)
@@ -37,9 +37,11 @@ def into_dual_cone(cone: Cone, y: Array, sizes: Indices, exponent: float = 0.0) 
 
 
 def _semidefinite(y: Array) -> Array:
-    places = packed(side := side_of(len(y)))
+    """Return the nearest semidefinite matrix to a packed one, packed."""
+    side = side_of(len(y))
+    places = packed(side)
     stretch = np.where(np.eye(side), 1.0, np.sqrt(2))
     values, vectors = np.linalg.eigh(y[places] / stretch)
-    found = np.empty_like(y)
-    found[places] = vectors * np.maximum(values, 0.0) @ vectors.T * stretch
-    return found
+    projected = np.empty_like(y)
+    projected[places] = vectors * np.maximum(values, 0.0) @ vectors.T * stretch
+    return projected

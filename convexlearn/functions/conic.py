@@ -37,26 +37,27 @@ _LARGEST_DENOMINATOR = 2**14
 
 
 def program_class(needs: frozenset[Need] | None) -> str | None:
+    """Return the narrowest class of program, such as "QP", that has these needs."""
     if needs is None:
         return None
     return next((name for need, name in reversed(PROGRAM_CLASSES.items()) if need in needs), "LP")
 
 
 def as_fraction(exponent: float) -> Fraction | None:
-    """The small fraction that `exponent` is, to rounding, if there is one."""
+    """Return the small fraction that `exponent` is, to rounding, if there is one."""
     fraction = Fraction(exponent).limit_denominator(_LARGEST_DENOMINATOR)
     return fraction if abs(fraction - exponent) <= 1e-15 else None
 
 
 def packed(side: int) -> Indices:
-    """Where each entry of a symmetric matrix is in its packed form: 11, 12, 22, 13, 23, 33, …"""
+    """Return where each entry of a symmetric matrix is in its packed form: 11, 12, 22, 13, …"""
     row, column = np.indices((side, side))
     larger = np.maximum(row, column)
     return larger * (larger + 1) // 2 + np.minimum(row, column)
 
 
 def side_of(size: int) -> int:
-    """The side of a symmetric matrix whose packed form has this many entries."""
+    """Return the side of a symmetric matrix whose packed form has this many entries."""
     return math.isqrt(2 * size)
 
 
@@ -82,12 +83,12 @@ class ConicForm:
         self.memberships: list[Membership] = []
         self.linear: list[Affine] = []
         self.squares: list[Affine] = []
-        # For a function that needs one: its witness, from the values of the variables and each
-        # membership's multipliers before scaling.
+        # For a function that keeps its cone multipliers: how to read them from the values of the
+        # variables and each membership's multipliers before scaling.
         self.read_multipliers: Callable[[Array, list[Array]], Array] | None = None
 
     def variable(self, unit: Array) -> Affine:
-        """New variables of about the sizes in `unit`."""
+        """Return new variables of about the sizes in `unit`."""
         self.n_variables += len(unit)
         return Affine.of_variables(self.n_variables - len(unit), unit)
 
@@ -106,13 +107,15 @@ class ConicForm:
         self.add_linear(t * (0.5 * weight * unit))
 
     def zero(self, x: Affine) -> None:
+        """Require x = 0."""
         self.member("zero", x, np.ones(len(x), np.intp))
 
     def nonnegative(self, x: Affine) -> None:
+        """Require x ≥ 0."""
         self.member("nonnegative", x, np.ones(len(x), np.intp))
 
     def second_order(self, t: Affine, x: Affine, sizes: Indices) -> None:
-        """‖x_g‖₂ ≤ t_g for consecutive groups g of x with these sizes."""
+        """Require ‖x_g‖₂ ≤ t_g for consecutive groups g of x with these sizes."""
         groups = np.arange(len(sizes))
         heads = np.cumsum(sizes) - sizes + groups
         tails = np.arange(len(x)) + np.repeat(groups, sizes) + 1
@@ -120,17 +123,17 @@ class ConicForm:
         self.member("second_order", t.placed(heads, total) + x.placed(tails, total), sizes + 1)
 
     def semidefinite(self, x: Affine) -> None:
-        """The symmetric matrix whose packed form is x has no negative eigenvalue."""
+        """Require the symmetric matrix whose packed form is x to be semidefinite."""
         stretch = np.full(len(x), math.sqrt(2))
         stretch[packed(side_of(len(x))).diagonal()] = 1.0
         self.member("semidefinite", x * stretch, np.array([len(x)]))
 
     def exponential(self, x: Affine, bound: Affine) -> None:
-        """exp(x) ≤ bound."""
+        """Require exp(x) ≤ bound."""
         self._add_triples("exponential", x, Affine.of_constants(np.ones(len(x))), bound)
 
     def power(self, x: Affine, y: Affine, z: Affine, exponent: float) -> None:
-        """|z| ≤ x^exponent · y^(1 − exponent)."""
+        """Require |z| ≤ x^exponent · y^(1 − exponent)."""
         if "power" in self.available:
             self._add_triples("power", x, y, z, exponent)
             return
@@ -157,7 +160,7 @@ class ConicForm:
         self.nonnegative(mean(leaves) - w)
 
     def _geometric_mean(self, x: Affine, y: Affine, z: Affine) -> None:
-        """z² ≤ xy, with x and y nonnegative."""
+        """Require z² ≤ xy, with x and y nonnegative."""
         self._add_triples("second_order", x + y, x - y, 2.0 * z)
 
     def _add_triples(
@@ -169,7 +172,7 @@ class ConicForm:
         self.member(cone, woven, np.full(len(x), 3), exponent)
 
     def member(self, cone: Cone, x: Affine, sizes: Indices, exponent: float = 0.0) -> int:
-        """Consecutive entries of x lie in cones of these sizes. Returns the membership's place."""
+        """Put consecutive entries of x in cones of these sizes. Return the membership's place."""
         size = np.maximum.reduceat(x.magnitude(), np.cumsum(sizes) - sizes)
         scale = np.repeat(1 / np.where(size > 0, size, 1.0), sizes)
         self.memberships.append(Membership(cone, x * scale, sizes, exponent, scale))

@@ -13,6 +13,8 @@ Product: TypeAlias = Callable[[Array], Array]
 
 @dataclass(frozen=True)
 class Diagonal:
+    """The curvature of a sum over entries."""
+
     diagonal: Entrywise
 
     def times(self, dz: Array) -> Array:
@@ -23,28 +25,30 @@ class Diagonal:
 class AmongChoices:
     """diag(q) − qq'/Σq in each row of the data, without its first choice, whose entry is fixed.
 
-    q has a line for each choice and a column for each row.
+    q has a row for each choice and a column for each example.
     """
 
     q: Array
 
     @cached_property
-    def shares(self) -> Array:
+    def probabilities(self) -> Array:
         return self.q / (self.q.sum(axis=0) + 1e-300)
 
-    def own(self) -> Array:
-        """The diagonal, with the first choice."""
-        own = self.q * (1 - self.shares)
-        own[0] = self.shares[0] * self.q[1:].sum(axis=0)
-        return own
+    def diagonal_with_reference(self) -> Array:
+        """Return the diagonal, including the first choice's."""
+        diagonal = self.q * (1 - self.probabilities)
+        diagonal[0] = self.probabilities[0] * self.q[1:].sum(axis=0)
+        return diagonal
 
     def times(self, dz: Array) -> Array:
         change = dz.reshape(len(self.q) - 1, -1)
-        return (self.q[1:] * (change - (self.shares[1:] * change).sum(axis=0))).ravel()
+        return (self.q[1:] * (change - (self.probabilities[1:] * change).sum(axis=0))).ravel()
 
 
 @dataclass(frozen=True)
 class General:
+    """A curvature that is known only by its products."""
+
     times: Product
     # Not the exact diagonal: only a stand-in for the matrix, to precondition with.
     diagonal: Entrywise

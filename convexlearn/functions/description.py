@@ -22,7 +22,7 @@ from convexlearn.functions.conic import Cone
 _FARTHEST = 60
 
 
-class Rows(NamedTuple):
+class ConeRows(NamedTuple):
     """Rows of M that lie in cones of one kind, with these sizes."""
 
     cone: Cone
@@ -32,6 +32,8 @@ class Rows(NamedTuple):
 
 
 class Scaling(NamedTuple):
+    """The variables' natural sizes, and the program's cones as a solver should see them."""
+
     units: Array
     # M and h after a map of K onto itself, which brings the entries of each mean to one size.
     M: SparseMatrix
@@ -53,17 +55,19 @@ class _Slots(NamedTuple):
     exponent: Array
     is_exponential: Mask
     # For each row: ½ where it is 2z, and otherwise one.
-    share: Array
+    factor: Array
 
 
 @dataclass(frozen=True)
 class Description:
+    """The conic program of one function."""
+
     D: Array
     q: Array
     c: float
     M: SparseMatrix
     h: Array
-    cones: list[Rows]
+    cones: list[ConeRows]
 
     @cached_property
     def _slots(self) -> _Slots:
@@ -72,34 +76,36 @@ class Description:
         m = len(self.h)
         exponents = [np.zeros(0)]
         exponential = [np.zeros(0, bool)]
-        share = np.ones(m)
+        factor = np.ones(m)
         slot = np.zeros(m, np.intp)
         mixed = np.zeros(0, np.intp)
         count = 0
         for cone, rows, sizes, exponent in self.cones:
             starts = np.cumsum(sizes) - sizes
-            own = np.full(len(sizes), exponent)
+            of_cones = np.full(len(sizes), exponent)
             if cone == "second_order":
                 wide = np.flatnonzero(sizes > 2)
                 first = self.M[rows[starts[wide]]]
                 second = self.M[rows[starts[wide] + 1]]
                 means = wide[abs(first + second).multiply(abs(first - second)).sum(axis=1) == 0]
-                own[means], mixed = 0.5, rows[starts[means]]
+                of_cones[means] = 0.5
+                mixed = rows[starts[means]]
             number = np.repeat(np.arange(len(sizes)), sizes)
             place = np.minimum(np.arange(len(rows)) - starts[number], 2)
-            slot[rows] = 3 * (count + number) + place * (own[number] > 0)
-            share[rows[(slot[rows] % 3 == 2) & (cone == "second_order")]] = 0.5
+            slot[rows] = 3 * (count + number) + place * (of_cones[number] > 0)
+            factor[rows[(slot[rows] % 3 == 2) & (cone == "second_order")]] = 0.5
             count += len(sizes)
-            exponents.append(own)
+            exponents.append(of_cones)
             exponential.append(np.full(len(sizes), cone == "exponential"))
         diagonal = np.ones(m)
         half = np.ones(m)
-        diagonal[mixed + 1], half[mixed], half[mixed + 1] = -1.0, 0.5, 0.5
+        diagonal[mixed + 1] = -1.0
+        half[mixed] = half[mixed + 1] = 0.5
         across = sparse.csr_array((np.ones(len(mixed)), (mixed, mixed + 1)), shape=(m, m))
         together = sparse.csr_array(sparse.diags_array(diagonal) + across + across.T)
         apart = sparse.diags_array(half) @ together
         kinds = np.concatenate(exponents), np.concatenate(exponential)
-        return _Slots(apart, together, slot, *kinds, share)
+        return _Slots(apart, together, slot, *kinds, factor)
 
     def into_dual_cones(self, y: Array) -> Array:
         """Move the multipliers y into the dual of K, in place, and return them."""
@@ -108,27 +114,28 @@ class Description:
         return y
 
     def scaling(self, of_z: Array) -> Scaling:
+        """Return the sizes of all variables, given those of z, and the cones scaled to suit."""
         from scipy import sparse
 
-        own = self._slots
-        spread = _Spread(self, self._slots, of_z)
+        slots = self._slots
+        propagation = _SizePropagation(self, self._slots, of_z)
         for _ in range(_FARTHEST):
-            if spread.units.all() or not (spread.step() or spread.through_cycles()):
+            if propagation.units.all() or not (propagation.step() or propagation.through_cycles()):
                 break
-        spread.units[spread.units == 0] = 1.0
-        sizes = spread.sizes()
-        p = own.exponent
+        propagation.units[propagation.units == 0] = 1.0
+        sizes = propagation.sizes()
+        p = slots.exponent
         a, b = (np.where((p > 0) & (side > 0), side, 1.0) for side in sizes.T[:2])
-        each = np.column_stack([a, b, a**p * b ** (1 - p)]).ravel()[own.slot]
+        each = np.column_stack([a, b, a**p * b ** (1 - p)]).ravel()[slots.slot]
         # Mixing a with b before they are of one size would lose the smaller.
-        to_kept = sparse.diags_array(1 / each) @ own.together
-        M, h = (to_kept.T @ (own.apart @ part) for part in (self.M, self.h))
-        from_kept = own.apart @ sparse.diags_array(each)
-        return Scaling(spread.units, sparse.csr_array(M), h, to_kept, from_kept)
+        to_kept = sparse.diags_array(1 / each) @ slots.together
+        M, h = (to_kept.T @ (slots.apart @ part) for part in (self.M, self.h))
+        from_kept = slots.apart @ sparse.diags_array(each)
+        return Scaling(propagation.units, sparse.csr_array(M), h, to_kept, from_kept)
 
 
-class _Spread:
-    """`units` is zero for a variable that has not been reached."""
+class _SizePropagation:
+    """The sizes as they spread from z. `units` is zero for a variable not yet reached."""
 
     def __init__(self, description: Description, slots: _Slots, of_z: Array) -> None:
         M = slots.apart @ description.M
@@ -137,29 +144,31 @@ class _Spread:
         p = slots.exponent
         self.slot = slots.slot[M.row]
         self.column = M.col
-        self.weight = np.abs(M.data) * slots.share[M.row]
+        self.weight = np.abs(M.data) * slots.factor[M.row]
         self.units = np.append(of_z, np.zeros(len(description.q) - len(of_z)))
         self.is_mean = p > 0
         self.is_exponential = slots.is_exponential
         # In a mean, the logarithms of the sizes times these add up to zero.
         self.powers = np.column_stack([p, 1 - p, -np.ones(len(p))])
         self.constants = np.zeros(3 * len(p))
-        np.maximum.at(self.constants, slots.slot, np.abs(slots.apart @ description.h) * slots.share)
+        np.maximum.at(
+            self.constants, slots.slot, np.abs(slots.apart @ description.h) * slots.factor
+        )
         self.constants *= np.repeat(self.is_mean, 3)
 
     def sizes(self) -> Array:
-        """Those of each cone's slots, from what has been reached."""
+        """Return the sizes of each cone's slots, from the variables that have been reached."""
         sizes = self.constants.copy()
         np.maximum.at(sizes, self.slot, self.weight * self.units[self.column])
         return sizes.reshape(-1, 3)
 
     def _open(self) -> Mask:
-        """The slots that hold a variable that has not been reached."""
+        """Return the slots that hold a variable that has not been reached."""
         unknown = self.slot[self.units[self.column] == 0]
         return np.bincount(unknown, minlength=len(self.constants)).reshape(-1, 3) > 0
 
     def step(self) -> bool:
-        """Whether it reached another variable."""
+        """Carry the sizes through one more cone, and return whether that reached a variable."""
         sizes = self.sizes()
         is_open = self._open()
         logs = np.log(np.where(is_open | (sizes == 0), 1.0, sizes))
@@ -169,14 +178,17 @@ class _Spread:
         sizes[settled] = np.exp(np.clip(-rest / self.powers[settled], -230, 230))
         # An exponent is of size one in any units.
         sizes[self.is_exponential] = np.sign(sizes[self.is_exponential])
-        found = np.zeros(len(self.units))
-        np.maximum.at(found, self.column, sizes.ravel()[self.slot] / self.weight)
-        new = (self.units == 0) & (found > 0)
-        self.units[new] = found[new]
+        implied = np.zeros(len(self.units))
+        np.maximum.at(implied, self.column, sizes.ravel()[self.slot] / self.weight)
+        new = (self.units == 0) & (implied > 0)
+        self.units[new] = implied[new]
         return bool(new.any())
 
     def through_cycles(self) -> bool:
-        """A power that is a fraction is a tree of means, whose sizes depend on each other."""
+        """Solve for sizes that depend on each other, and return whether there were any.
+
+        A power that is a fraction is a tree of means, which has such sizes.
+        """
         from scipy import sparse
         from scipy.sparse.linalg import lsqr
 

@@ -24,34 +24,41 @@ class Reduced(NamedTuple):
 
 
 class Norm(ABC):
+    """A norm, with its dual norm, its prox and its conic description."""
+
     needs: frozenset[Need] = frozenset()
     cone_sides: Sequence[int] = ()
     exponent: float | None = None
 
     @abstractmethod
-    def value(self, z: Array) -> float: ...
+    def value(self, z: Array) -> float:
+        """Return ‖z‖."""
 
     @abstractmethod
     def dual_parts(self, alpha: Array) -> Array:
-        """For each entry, the dual norm of its group alone."""
+        """Return for each entry the dual norm of its group alone."""
 
     @abstractmethod
     def epigraph(self, form: ConicForm, z: Affine) -> Affine:
-        """One expression whose least value under the cones added to `form` is ‖z‖."""
+        """Return one expression whose least value under the cones added to `form` is ‖z‖."""
 
     def dual(self, alpha: Array) -> float:
+        """Return the dual norm of α."""
         return float(self.dual_parts(alpha).max())
 
     def reduce(self, z: Array) -> Reduced:
+        """Return the norm of z as a simpler norm, which has `shrink`, of some magnitudes."""
         return Reduced(self, z, lambda shrunk: shrunk)
 
     def shrink(self, z: Array, t: float) -> Shrunk:
-        """The prox of t‖·‖. A norm has either this or its own `reduce`."""
+        """Return the prox of t‖·‖. A norm has either this or its own `reduce`."""
         raise NotImplementedError(f"{type(self).__name__} must be reduced first")
 
     def simplified(self, z: Array, pushed: Array, level: float) -> Array | None:
-        """For a norm whose kinks are not at zero entries: z without the parts in which `pushed`,
-        a dual moved towards z, stays below `level`."""
+        """Return z without the parts in which `pushed`, a dual moved towards z, is below `level`.
+
+        Only a norm whose kinks are not at zero entries has this. The others return None.
+        """
         return None
 
 
@@ -107,15 +114,15 @@ class LargestSum(Norm):
         return np.where(self.shrink(pushed, level).x == 0, 0.0, z) if level > 0 else None
 
     def epigraph(self, form: ConicForm, z: Affine) -> Affine:
-        lines = np.indices(self.shape)[1 - self.axis].ravel()
-        sums = _above(form, z, z.magnitude()).summed(lines, self.shape[1 - self.axis])
+        sum_of_entry = np.indices(self.shape)[1 - self.axis].ravel()
+        sums = _above(form, z, z.magnitude()).summed(sum_of_entry, self.shape[1 - self.axis])
         t = form.variable(typical(sums.magnitude()))
         form.nonnegative(t - sums)
         return t
 
 
 def largest_sum(shape: tuple[int, int], axis: int) -> Norm:
-    """As the simplest norm that it equals."""
+    """Return `LargestSum` as the simplest norm that it equals."""
     if shape[1 - axis] <= 1:
         return SumNorm()
     return MaxNorm() if shape[axis] == 1 else LargestSum(shape, axis)
@@ -162,16 +169,17 @@ class GroupNorm(Norm):
 
 
 def group_norm(sizes: list[int]) -> Norm:
-    """Σ‖z_g‖₂ as the simplest norm that it equals."""
+    """Return Σ‖z_g‖₂ as the simplest norm that it equals."""
     return SumNorm() if max(sizes, default=0) <= 1 else GroupNorm(np.array(sizes))
 
 
 def typical(sizes: Array) -> Array:
-    """One size to stand for many: their geometric mean, as an array of length one."""
+    """Return one size to stand for many: their geometric mean, as an array of length one."""
     return np.exp(np.log(sizes).mean(keepdims=True))
 
 
 def _above(form: ConicForm, z: Affine, unit: Array) -> Affine:
+    """Return new variables that are at least |z|."""
     t = form.variable(unit)
     form.nonnegative(t - z)
     form.nonnegative(t + z)

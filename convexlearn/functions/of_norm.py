@@ -35,7 +35,7 @@ class OfNorm(Function):
         self.cone_sides = norm.cone_sides
         self.exponent = norm.exponent
         # The radius of the conjugate's domain: β for β‖z‖, otherwise infinite.
-        self._reach = float(outer.pieces[0].upper)
+        self._dual_radius = float(outer.pieces[0].upper)
 
     def value(self, z: Array) -> float:
         return self.outer.value(np.array([self.norm.value(z)]))
@@ -47,15 +47,15 @@ class OfNorm(Function):
         return self.outer.conjugate(np.array([self.norm.dual(alpha)]))
 
     def dual_box(self) -> tuple[Entrywise, Entrywise]:
-        return -self._reach, self._reach
+        return -self._dual_radius, self._dual_radius
 
     def clip(self, alpha: Array) -> Array:
-        return alpha / np.maximum(self.norm.dual_parts(alpha) / self._reach, 1.0)
+        return alpha / np.maximum(self.norm.dual_parts(alpha) / self._dual_radius, 1.0)
 
-    def room(self, alpha: Array, share: float, objective: float) -> Array:
-        # Below the largest group there is free room. Raising the largest by a fraction costs
+    def slack(self, alpha: Array, fraction: float, objective: float) -> Array:
+        # Below the largest group an entry can move freely. Raising the largest by a fraction costs
         # that fraction of about α'z, which the objective bounds.
-        return (1 + share) * self._level(alpha) - self.norm.dual_parts(alpha)
+        return (1 + fraction) * self._level(alpha) - self.norm.dual_parts(alpha)
 
     def face(self, z: Array, alpha: Array, ratio: Entrywise) -> Face:
         pushed = alpha + float(np.min(ratio)) * z
@@ -65,11 +65,11 @@ class OfNorm(Function):
         return Face(vanishing, np.zeros_like(z))
 
     def local(self, z: Array) -> Local:
-        """Of β‖z‖₂ alone, with the curvature of the parabola that touches it from above."""
+        """Return β‖z‖₂, which alone has this, with the curvature of the parabola above it."""
         assert is_length(self)
         length = self.norm.value(z)
-        bend = self._reach / max(length, 1e-150)
-        return Local(self._reach * length, bend * z, lambda: Diagonal(bend))
+        curvature = self._dual_radius / max(length, 1e-150)
+        return Local(self._dual_radius * length, curvature * z, lambda: Diagonal(curvature))
 
     def envelope(self, v: Array, sigma: Entrywise) -> Local:
         gauge, magnitudes, lift = self.norm.reduce(v)
@@ -87,13 +87,16 @@ class OfNorm(Function):
         return Local(value, slope, curvature)
 
     def _prox(self, gauge: Norm, z: Array, sigma: float) -> Shrunk:
-        """Each use of a norm shrinks by some t. A square or a ball ties t to the result's length,
-        ‖x‖ = radius + softness·σ·t, which takes a term of rank one from the Jacobian."""
-        if math.isfinite(self._reach):
-            return gauge.shrink(z, self._reach / sigma)
+        """Return the prox of g(‖·‖)/σ, for a norm that has been reduced.
+
+        Each use of a norm shrinks by some t. A square or a ball ties t to the result's length, ‖x‖
+        = radius + softness·σ·t, which takes a term of rank one from the Jacobian.
+        """
+        if math.isfinite(self._dual_radius):
+            return gauge.shrink(z, self._dual_radius / sigma)
         piece = self.outer.pieces[0]
         radius = float(piece.kink)
-        give = float(piece.softness) * sigma
+        compliance = float(piece.softness) * sigma
         if gauge.value(z) <= radius:
             return shrinkage.entrywise(z, 1.0 if radius else 0.0)
 
@@ -101,20 +104,20 @@ class OfNorm(Function):
             shrunk = gauge.shrink(z, t)
             normal = (z - shrunk.x) / t
             moved = shrunk.jacobian(normal)
-            slope = max(float(normal @ moved) + give, 1e-300)
-            excess = gauge.value(shrunk.x) - radius - give * t
+            slope = max(float(normal @ moved) + compliance, 1e-300)
+            excess = gauge.value(shrunk.x) - radius - compliance * t
             return excess, -slope, shrunk.plus_outer(moved, -1 / slope)
 
         return shrinkage.falling_root(measure, gauge.dual(z))
 
     def _level(self, alpha: Array) -> float:
-        """The dual norm that a group must reach before its entries leave zero."""
-        return self._reach if math.isfinite(self._reach) else self.norm.dual(alpha)
+        """Return the dual norm that a group must reach before its entries leave zero."""
+        return self._dual_radius if math.isfinite(self._dual_radius) else self.norm.dual(alpha)
 
     def describe(self, form: ConicForm, z: Affine) -> None:
         length = self.norm.epigraph(form, z)
-        if math.isfinite(self._reach):
-            form.add_linear(length * self._reach)
+        if math.isfinite(self._dual_radius):
+            form.add_linear(length * self._dual_radius)
         elif self.is_constraint:
             self.outer.describe(form, length)
         else:
@@ -124,24 +127,27 @@ class OfNorm(Function):
 
 
 def is_length(function: Function) -> bool:
-    """Whether it is β‖z‖₂, which is smooth except at zero."""
+    """Return whether a function is β‖z‖₂, which is smooth except at zero."""
     if not isinstance(function, OfNorm) or not isinstance(function.norm, GroupNorm):
         return False
     return len(function.norm.sizes) == 1 and function.outer.pieces[0].sides == 2
 
 
 def scaled(norm: Norm, strength: float) -> Function:
+    """Return strength·‖z‖."""
     absolute = Piecewise(Piece(-strength, strength))
     return absolute if isinstance(norm, SumNorm) else OfNorm(norm, absolute)
 
 
 def squared(norm: Norm, strength: float, size: int) -> Function:
+    """Return (strength/2)·‖z‖², for a z of `size` entries."""
     square = Piecewise(Piece(softness=1 / strength))
     euclidean = size == 1 or (isinstance(norm, GroupNorm) and len(norm.sizes) == 1)
     return square if euclidean else OfNorm(norm, square)
 
 
 def ball(norm: Norm, radius: float) -> Function:
+    """Return the constraint ‖z‖ ≤ radius."""
     if radius == 0:
         return Piecewise(equal_to(0.0))
     if isinstance(norm, MaxNorm):

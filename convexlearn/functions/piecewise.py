@@ -36,7 +36,7 @@ def _first(values: Entrywise) -> float:
 
 @dataclass(frozen=True)
 class Piece:
-    """Its interval is finite, [0, ∞) or the whole line, and of one kind for every entry."""
+    """One piece. Its interval is finite, [0, ∞) or everything, and of one kind for every entry."""
 
     lower: Entrywise = -math.inf
     upper: Entrywise = math.inf
@@ -55,9 +55,11 @@ class Piece:
 
     @property
     def hard(self) -> bool:
+        """Whether it is a constraint."""
         return self.sides < 2 and not self.curved
 
     def times(self, weight: Entrywise) -> Piece:
+        """Return the piece multiplied by a weight."""
         return replace(
             self,
             lower=self.lower * weight if self.sides == 2 else self.lower,
@@ -66,6 +68,7 @@ class Piece:
         )
 
     def rows(self, kept: Indices) -> Piece:
+        """Return the piece for these entries alone."""
         parameters = self.lower, self.upper, self.softness, self.kink, self.sign
         return Piece(*(x[kept] if isinstance(x, np.ndarray) else x for x in parameters))
 
@@ -73,9 +76,11 @@ class Piece:
         return self.sign * z - self.kink
 
     def clip(self, u: Array) -> Array:
+        """Return the nearest point of the dual's interval."""
         return np.minimum(np.maximum(u, self.lower), self.upper) if self.sides else u
 
     def value(self, r: Array) -> float:
+        """Return the sum over the entries at these residuals, leaving out a constraint."""
         if self.curved:
             u = self.clip(r / self.softness)
             return float(u @ (r - 0.5 * self.softness * u))
@@ -90,6 +95,8 @@ class Piece:
 
 
 class Piecewise(Function):
+    """A sum of one or two pieces, each entry perhaps with a weight."""
+
     separable = True
 
     def __init__(self, *pieces: Piece, weight: Entrywise | None = None) -> None:
@@ -118,7 +125,7 @@ class Piecewise(Function):
 
     @cached_property
     def radius(self) -> float | None:
-        """β, if it is β‖z‖₁."""
+        """β if the function is β‖z‖₁, and otherwise None."""
         p = self.pieces[0]
         if len(self.pieces) > 1 or p.sides < 2 or p.curved or np.ndim(p.upper) or np.any(p.kink):
             return None
@@ -166,21 +173,21 @@ class Piecewise(Function):
         return np.max([np.maximum(r, 0) if p.sides else np.abs(r) for p, r in residuals], axis=0)
 
     def confine(self, z: Array) -> Array:
-        """The nearest point that meets this constraint exactly."""
+        """Return the nearest point that meets this constraint exactly."""
         for p in self.pieces:
             z = np.where((p.residual(z) > 0) | (p.sides == 0), p.sign * p.kink, z)
         return z
 
     def interval(self, n: int) -> tuple[Array, Array]:
-        """The least and the greatest that this constraint allows each of n entries."""
+        """Return the least and the greatest that this constraint allows each of n entries."""
         return self.confine(np.full(n, -np.inf)), self.confine(np.full(n, np.inf))
 
-    def room(self, alpha: Array, share: float, objective: float) -> Array:
-        room = super().room(alpha, share, objective)
+    def slack(self, alpha: Array, fraction: float, objective: float) -> Array:
+        slack = super().slack(alpha, fraction, objective)
         if self.smooth:
-            return np.minimum(room, np.sqrt(share * objective / self.pieces[0].softness))
+            return np.minimum(slack, np.sqrt(fraction * objective / self.pieces[0].softness))
         # Between two pieces α = 0 is a corner of the conjugate, and leaving it has a cost.
-        return np.minimum(room, np.abs(alpha)) if len(self.pieces) > 1 else room
+        return np.minimum(slack, np.abs(alpha)) if len(self.pieces) > 1 else slack
 
     def face(self, z: Array, alpha: Array, ratio: Entrywise) -> Face:
         held = np.zeros(len(z), bool)
@@ -219,19 +226,22 @@ class Piecewise(Function):
 
 
 def as_quadratic(function: Function) -> Piece | None:
-    """The one piece of a function that is a weighted sum of squares."""
+    """Return the one piece of a function that is a weighted sum of squares, or else None."""
     if isinstance(function, Piecewise) and function.smooth and function.pieces[0].sides == 0:
         return function.pieces[0]
     return None
 
 
 def at_most(bound: float) -> Piece:
+    """Return the constraint z ≤ bound."""
     return Piece(lower=0.0, kink=bound)
 
 
 def at_least(bound: float) -> Piece:
+    """Return the constraint z ≥ bound."""
     return Piece(lower=0.0, kink=-bound, sign=-1.0)
 
 
 def equal_to(value: float) -> Piece:
+    """Return the constraint z = value."""
     return Piece(kink=value)

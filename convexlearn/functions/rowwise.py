@@ -30,6 +30,11 @@ def _slope(piece: Piece, r: Array, softer: Entrywise = 0.0) -> Array:
     return np.where(r > 0, piece.upper, piece.lower)
 
 
+def _piece_values(piece: Piece, r: Array) -> Array:
+    u = _slope(piece, r)
+    return u * (r - piece.softness * u / 2)
+
+
 class Tangent(NamedTuple):
     """A line below ℓ that touches it at m + step, and its `height` at m."""
 
@@ -41,8 +46,8 @@ class Tangent(NamedTuple):
 
 
 class Envelope(NamedTuple):
-    """φ, with its gradient (slope, −bend/2) in the moments of z − m. Its Hessian in them is aa′,
-    with a = (along, across)."""
+    """φ, with its gradient (slope, −curvature/2) in the moments of z − m. Its Hessian in them is
+    aa′, with a = (along, across)."""
 
     value: Array
     kept: Array
@@ -53,25 +58,27 @@ class Envelope(NamedTuple):
 
 
 class Rowwise:
+    """The loss ℓ of each of n rows, and the cap at which it is clipped."""
+
     def __init__(self, function: Function, n: int, cap: float) -> None:
-        """`function` has weights of one."""
+        """Keep a `function` whose weights are all one."""
         assert isinstance(function, Piecewise | CurveSum)
         self.function = function
         self.n = n
         self.cap = cap
 
     def values(self, z: Array) -> Array:
-        """ℓ, which is infinite where it overflows."""
+        """Return each row's ℓ, which is infinite where it overflows."""
         f = self.function
         with np.errstate(all="ignore"):
             if isinstance(f, CurveSum):
                 values = f.curve.value(z, f.y)
             else:
-                pairs = ((p, p.residual(z)) for p in f.pieces)
-                values = total((u := _slope(p, r)) * (r - p.softness * u / 2) for p, r in pairs)
+                values = total(_piece_values(p, p.residual(z)) for p in f.pieces)
         return np.where(np.isnan(values), np.inf, np.maximum(values, 0.0))
 
     def clipped(self, z: Array) -> Array:
+        """Return min(cap, ℓ) for each row."""
         return np.minimum(self.values(z), self.cap)
 
     @cached_property
@@ -80,7 +87,9 @@ class Rowwise:
         f = self.function
         z = np.zeros(self.n)
         for _ in range(10 * _MOST_STEPS):
-            if not (high := (values := self.values(z)) > self.cap / 2).any():
+            values = self.values(z)
+            high = values > self.cap / 2
+            if not high.any():
                 break
             if isinstance(f, CurveSum):
                 slope = f.derivatives(z)[0]
@@ -92,8 +101,8 @@ class Rowwise:
 
     @cached_property
     def ends(self) -> tuple[Array, Array]:
-        """Each row is clipped at these two scores and beyond. They may be infinite."""
-        found = []
+        """The two scores at and beyond which each row is clipped. They may be infinite."""
+        ends = []
         for sign, steepest in zip((-1.0, 1.0), self.function.dual_box(), strict=True):
             near = np.full(self.n, -500.0)
             far = np.full(self.n, 500.0)
@@ -102,8 +111,8 @@ class Rowwise:
                 is_kept = self.values(self.inside + sign * np.exp2(middle)) < self.cap
                 near = np.where(is_kept, middle, near)
                 far = np.where(is_kept, far, middle)
-            found.append(self.inside + sign * np.where(steepest == 0, np.inf, np.exp2(far)))
-        return found[0], found[1]
+            ends.append(self.inside + sign * np.where(steepest == 0, np.inf, np.exp2(far)))
+        return ends[0], ends[1]
 
     @cached_property
     def unit(self) -> float:
@@ -111,32 +120,38 @@ class Rowwise:
         return float(min(np.abs(end - self.inside).min() for end in self.ends))
 
     def softened(self, softness: float) -> Rowwise:
-        """With each kink rounded off from below, by at most softness/2."""
-        if not isinstance(f := self.function, Piecewise) or f.smooth:
+        """Return it with each kink rounded off from below, by at most softness/2."""
+        f = self.function
+        if not isinstance(f, Piecewise) or f.smooth:
             return self
         pieces = (p if p.curved else replace(p, softness=softness) for p in f.pieces)
         twin = Rowwise(Piecewise(*pieces), self.n, self.cap)
         vars(twin).update(inside=self.inside, ends=self.ends, unit=self.unit)
         return twin
 
-    def tangent(self, m: Array, pull: Entrywise, bend: Array, guess: Entrywise = 0.0) -> Tangent:
-        """At the d that minimises ℓ(m + d) − pull·d + bend·d²/2, if the row is kept there."""
+    def tangent(
+        self, m: Array, tilt: Entrywise, stiffness: Array, guess: Entrywise = 0.0
+    ) -> Tangent:
+        """Return the tangent at the d that minimises ℓ(m + d) − tilt·d + stiffness·d²/2.
+
+        That holds where the row is kept at m + d.
+        """
         f = self.function
         if isinstance(f, CurveSum):
-            return self._on_curve(f, m, pull, bend, guess)
+            return self._on_curve(f, m, tilt, stiffness, guess)
         slope, height, curvature = np.zeros((3, self.n))
         for p in f.pieces:
-            free = p.residual(m + pull / bend) / (p.softness + 1 / bend)
+            free = p.residual(m + tilt / stiffness) / (p.softness + 1 / stiffness)
             u = p.clip(free)
             slope += p.sign * u
             height += u * (p.residual(m) - p.softness * u / 2)
-            curvature += (u == free) / (p.softness + 1 / bend)
-        return Tangent((pull - slope) / bend, slope, height, curvature)
+            curvature += (u == free) / (p.softness + 1 / stiffness)
+        return Tangent((tilt - slope) / stiffness, slope, height, curvature)
 
     def _on_curve(
-        self, f: CurveSum, m: Array, pull: Entrywise, bend: Array, guess: Entrywise
+        self, f: CurveSum, m: Array, tilt: Entrywise, stiffness: Array, guess: Entrywise
     ) -> Tangent:
-        """Newton's method, with bisection where it leaves its bracket or swings."""
+        """Find the tangent by Newton's method, bisecting where it leaves its bracket or swings."""
         z = np.clip(m + guess, *self.ends)
         last = np.zeros(self.n)
         low = np.full(self.n, -np.inf)
@@ -144,11 +159,11 @@ class Rowwise:
         for _ in range(_MOST_STEPS):
             at = z
             slope, curvature = f.derivatives(z)
-            excess = slope - pull + bend * (z - m)
-            reach = z - 2 * excess / bend
-            low = np.where(excess > 0, np.maximum(low, reach), z)
-            high = np.where(excess > 0, z, np.minimum(high, reach))
-            new = z - excess / (curvature + bend)
+            excess = slope - tilt + stiffness * (z - m)
+            farthest = z - 2 * excess / stiffness
+            low = np.where(excess > 0, np.maximum(low, farthest), z)
+            high = np.where(excess > 0, z, np.minimum(high, farthest))
+            new = z - excess / (curvature + stiffness)
             tiny = 1e-13 * (np.abs(z) + self.unit)
             swings = (excess * last < 0) & (2 * np.abs(excess) > np.abs(last))
             trusted = ((low < new) & (new < high) & ~swings) | (np.abs(new - z) <= tiny)
@@ -156,28 +171,37 @@ class Rowwise:
             last = excess
             if not (np.abs(z - at) > tiny).any():
                 break
-        step = np.where(bend > curvature, (pull - slope) / bend, at - m)
-        softened = bend - bend**2 / (curvature + bend)
-        softened = np.where(bend > curvature, curvature / (1 + curvature / bend), softened)
+        step = np.where(stiffness > curvature, (tilt - slope) / stiffness, at - m)
+        softened = stiffness - stiffness**2 / (curvature + stiffness)
+        softened = np.where(
+            stiffness > curvature, curvature / (1 + curvature / stiffness), softened
+        )
         return Tangent(step, slope, self.values(at) - slope * (at - m), softened)
 
     def envelope(self, m: Array, v: Array) -> Envelope:
-        """By Dinkelbach's steps on κ = cap − φ: the best d is a prox step of length v/2κ."""
+        """Return φ(m, v), by Dinkelbach's steps on κ = cap − φ.
+
+        The best d is a prox step of length v/2κ.
+        """
         cap = self.cap
         v = np.maximum(v, (1e-11 * self.unit) ** 2)
         d = (np.clip(m, *self.ends) + self.inside) / 2 - m
         kappa = v * (cap - self.values(m + d)) / (v + d * d)
-        d = np.where((own := cap - self.values(m)) > kappa, 0.0, d)
-        kappa = np.maximum(kappa, own)
+        at_mean = cap - self.values(m)
+        d = np.where(at_mean > kappa, 0.0, d)
+        kappa = np.maximum(kappa, at_mean)
         for _ in range(_MOST_STEPS):
-            bend = 2 * kappa / v
-            d, alpha, _, curvature = self.tangent(m, 0.0, bend, d)
+            stiffness = 2 * kappa / v
+            d, alpha, _, curvature = self.tangent(m, 0.0, stiffness, d)
             rho = v / (v + d * d)
             loss = self.values(m + d)
-            if not ((better := rho * (cap - loss)) > kappa * (1 + 1e-13)).any():
+            better = rho * (cap - loss)
+            if not (better > kappa * (1 + 1e-13)).any():
                 break
             kappa = np.maximum(kappa, better)
         value = np.minimum(cap * d * d / (v + d * d) + rho * loss, cap)
         h = rho * alpha**2 / (2 * kappa)
-        root = np.sqrt(curvature + h * np.maximum(1 - curvature / bend, 0.0)) * rho / (2 * kappa)
+        root = (
+            np.sqrt(curvature + h * np.maximum(1 - curvature / stiffness, 0.0)) * rho / (2 * kappa)
+        )
         return Envelope(value, rho, rho * alpha, h, -root * (2 * kappa + alpha * d), root * alpha)

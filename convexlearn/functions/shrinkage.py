@@ -12,13 +12,15 @@ T = TypeVar("T")
 
 
 class Shrunk(NamedTuple):
+    """A prox x, with its Jacobian in z."""
+
     x: Array
     jacobian: Product
     # The Jacobian's diagonal, leaving out its terms of low rank.
     diagonal: Entrywise
 
     def plus_outer(self, vector: Array, factor: float) -> "Shrunk":
-        """With factor·vector·vector' added to the Jacobian."""
+        """Return it with factor·vector·vector' added to the Jacobian."""
 
         def jacobian(dz: Array) -> Array:
             return self.jacobian(dz) + factor * (dz @ vector)[..., None] * vector
@@ -27,33 +29,40 @@ class Shrunk(NamedTuple):
 
 
 def entrywise(x: Array, diagonal: Entrywise) -> Shrunk:
+    """Return a prox whose Jacobian is diagonal."""
     return Shrunk(x, lambda dz: diagonal * dz, diagonal)
 
 
 def falling_root(measure: Callable[[float], tuple[float, float, T]], highest: float) -> T:
-    """What `measure` gives where its first result, whose slope is the second, falls through zero
-    in (0, highest). Newton's method, kept inside a bracket."""
+    """Return the third result of `measure` where its first falls through zero.
+
+    The second is the first's slope, and the root is in (0, highest). It is found by Newton's
+    method, kept inside a bracket.
+    """
     low = 0.0
     high = highest
     t = highest / 2
     for _ in range(200):
-        value, slope, found = measure(t)
+        value, slope, result = measure(t)
         low, high = (t, high) if value > 0 else (low, t)
         step = -value / slope if slope < 0 else np.inf
         if value == 0 or min(abs(step), high - low) <= 1e-15 * highest:
             break
         t = t + step if low < t + step < high else (low + high) / 2
-    return found
+    return result
 
 
 def of_sum(z: Array, t: float) -> Shrunk:
+    """Return the prox of t‖·‖₁, which is soft thresholding."""
     kept = np.abs(z) > t
     return entrywise(kept * (z - np.copysign(t, z)), kept.astype(float))
 
 
 def of_largest_sum(z: Array, t: float, shape: tuple[int, int], axis: int) -> Shrunk:
-    """For the largest of the absolute sums along `axis`. The lines above some common level are
-    soft-thresholded down to it, by amounts that add up to t."""
+    """Return the prox of t times the largest of the absolute sums along `axis`.
+
+    The sums above some common level are soft-thresholded down to it, by amounts that add up to t.
+    """
     sizes = np.abs(z.reshape(shape))
     if sizes.max(axis=axis).sum() <= t:
         return entrywise(np.zeros_like(z), 0.0)
@@ -84,7 +93,10 @@ def of_largest_sum(z: Array, t: float, shape: tuple[int, int], axis: int) -> Shr
 
 
 def of_power(z: Array, t: float, p: float) -> Shrunk:
-    """For the p-norm of z ≥ 0. With N = ‖x‖, a = x/N and u = a^(p − 1):  N·a + t·u = z."""
+    """Return the prox of t times the p-norm, for z ≥ 0.
+
+    With N = ‖x‖, a = x/N and u = a^(p − 1), it solves N·a + t·u = z.
+    """
     if power_norm(z, p / (p - 1)) <= t:
         return entrywise(np.zeros_like(z), 0.0)
     e = max(p - 1, 1 / (p - 1))
@@ -98,9 +110,9 @@ def of_power(z: Array, t: float, p: float) -> Shrunk:
             s = s - step
             if np.all(step <= 1e-15 * s):
                 break
-        bend = curved * e * s ** (e - 1)
+        curved_slope = curved * e * s ** (e - 1)
         a, u = (s, s**e) if p >= 2 else (s**e, s)
-        diagonal = (linear if p >= 2 else bend) / (linear + bend)
+        diagonal = (linear if p >= 2 else curved_slope) / (linear + curved_slope)
         mass = float(a @ u)
         slope = -p * float((a * u) @ diagonal) / (length * mass)
         return float(np.log(mass)), slope, (length, a, u, diagonal)
@@ -111,5 +123,6 @@ def of_power(z: Array, t: float, p: float) -> Shrunk:
 
 
 def power_norm(z: Array, p: float) -> float:
+    """Return the p-norm of z, without overflow."""
     largest = float(np.abs(z).max())
     return largest * float(np.sum(np.abs(z / largest) ** p) ** (1 / p)) if largest else 0.0

@@ -17,34 +17,37 @@ class Curve(ABC):
     attains_minimum = False
     twice_differentiable = True
     largest_curvature = np.inf
-    # That of the power cones in its description, if it has any.
+    # The exponent of the power cones in its description, if it has any.
     exponent: float | None = None
 
     @abstractmethod
-    def value(self, z: Array, y: Array) -> Array: ...
+    def value(self, z: Array, y: Array) -> Array:
+        """Return ℓ(z, y) for each entry."""
 
     @abstractmethod
     def derivatives(self, z: Array, y: Array) -> tuple[Array, Array]:
-        """Slope and curvature in z."""
+        """Return the slope and the curvature in z."""
 
     @abstractmethod
     def conjugate(self, a: Array, y: Array) -> Array:
-        """ℓ*(a, y), finite on the whole of `slopes(y)`."""
+        """Return ℓ*(a, y), which is finite on the whole of `slopes(y)`."""
 
     @abstractmethod
     def slopes(self, y: Array) -> tuple[Entrywise, Entrywise]:
-        """The interval that the slope lies in."""
+        """Return the interval that the slope lies in."""
 
     @abstractmethod
     def epigraph(self, form: ConicForm, z: Affine, y: Array) -> Affine:
-        """An expression whose least value under the cones added to `form` is ℓ(z, y)."""
+        """Return an expression whose least value under the cones added to `form` is ℓ(z, y)."""
 
     def separable_conjugate(self, y: Array) -> SeparableConjugate | None:
-        """For a weight of one, if it has this shape."""
+        """Return the conjugate's parameters at a weight of one, if it has that shape."""
         return None
 
 
 class CurveSum(Function):
+    """The weighted sum of a curve over the targets y."""
+
     separable = True
     smooth = True
 
@@ -88,7 +91,7 @@ class CurveSum(Function):
     def separable_conjugate(self) -> SeparableConjugate | None:
         if (plain := self.curve.separable_conjugate(self.y)) is None:
             return None
-        (lower, upper) = self.dual_box()
+        lower, upper = self.dual_box()
         c = self.weight
         return SeparableConjugate(lower, upper, *plain[2:4], plain.softness / c, plain.barrier * c)
 
@@ -100,16 +103,17 @@ class CurveSum(Function):
 
 
 def xlogx(x: Array) -> Array:
-    """x·log x, with 0·log 0 = 0."""
+    """Return x·log x, with 0·log 0 = 0."""
     return x * np.log(np.where(x > 0, x, 1.0))
 
 
 def log_total(weight: Array, x: Entrywise) -> float:
-    """log Σ weight·eˣ, without overflow."""
+    """Return log Σ weight·eˣ, without overflow."""
     highest = float(np.max(x))
     return highest + float(np.log(np.sum(weight * np.exp(x - highest))))
 
 
 def sigmoid(z: Array) -> Array:
+    """Return 1/(1 + e⁻ᶻ), without overflow."""
     small = np.exp(-np.abs(z))
     return np.where(z >= 0, 1.0, small) / (1 + small)

@@ -23,10 +23,10 @@ from convexlearn.functions.shrinkage import Shrunk
 
 
 def schatten_norm(shape: tuple[int, int], p: float) -> Norm:
-    """As the simplest norm that it equals."""
+    """Return the Schatten p-norm as the simplest norm that it equals."""
     if p == 2 or min(shape) <= 1:
         return group_norm([shape[0] * shape[1]])
-    return Schatten(shape, p)
+    return SchattenNorm(shape, p)
 
 
 class _PowerNorm(Norm):
@@ -52,11 +52,19 @@ class _PowerNorm(Norm):
         return t
 
 
-class Schatten(Norm):
+def _vector_norm(p: float) -> Norm:
+    if p == 1:
+        return SumNorm()
+    return MaxNorm() if p == math.inf else _PowerNorm(p)
+
+
+class SchattenNorm(Norm):
+    """The p-norm of the singular values of a matrix of this shape."""
+
     def __init__(self, shape: tuple[int, int], p: float) -> None:
         self.shape = shape
         self.p = p
-        self.gauge = SumNorm() if p == 1 else MaxNorm() if p == math.inf else _PowerNorm(p)
+        self.gauge = _vector_norm(p)
         self.needs = frozenset({"semidefinite"})
         self.cone_sides = [sum(shape)]
         if isinstance(self.gauge, _PowerNorm):
@@ -109,8 +117,11 @@ class Schatten(Norm):
     def _jacobian(
         self, left: Array, values: Array, right: Array, small: Shrunk, kept: Array
     ) -> Callable[[Array], Array]:
-        """In the singular bases, the symmetric and the skew part of a change are each scaled
-        entry by entry, by divided differences (Lewis and Sendov 2005)."""
+        """Return the product with the prox's Jacobian.
+
+        In the singular bases, the symmetric and the skew part of a change are each scaled entry by
+        entry, by divided differences (Lewis and Sendov 2005).
+        """
         scalings: list[Array] = []
         diagonal = np.arange(len(values))
 
@@ -124,11 +135,11 @@ class Schatten(Norm):
             if not scalings:
                 symmetric, skew = (np.clip(quotients(sign), 0, 1) for sign in (-1.0, 1.0))
                 scalings.extend([(symmetric + skew) / 2, (symmetric - skew) / 2])
-            turned = self._tall(dz) @ right.T
-            core = left.T @ turned
+            rotated = self._tall(dz) @ right.T
+            core = left.T @ rotated
             moved = scalings[0] * core + scalings[1] * core.swapaxes(-1, -2)
             moved[..., diagonal, diagonal] = small.jacobian(core[..., diagonal, diagonal])
-            return self._flat((left @ (moved - core * kept) + turned * kept) @ right)
+            return self._flat((left @ (moved - core * kept) + rotated * kept) @ right)
 
         return jacobian
 
@@ -171,7 +182,7 @@ def _trace(matrix: Affine, side: int) -> Affine:
 
 
 def _eigenvalue_norm(form: ConicForm, matrix: Affine, side: int, order: float) -> Affine:
-    """A bound on that norm of the eigenvalues of a semidefinite matrix."""
+    """Return a bound on the norm of this order of a semidefinite matrix's eigenvalues."""
     if order == 1:
         return _trace(matrix, side)
     unit = typical(matrix.magnitude())

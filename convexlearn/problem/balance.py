@@ -30,8 +30,10 @@ _MOST_HALVINGS = 100
 
 
 def initial_scale(problem: Problem) -> Array:
-    """Return `further_scale` as the ordinary rows and the smallest output call for it. A column
-    that is left too large can still be shrunk for one attempt, but none is ever enlarged."""
+    """Return `further_scale` as the ordinary rows and the smallest output call for it.
+
+    A column that is left too large can still be shrunk for one attempt, but none is ever enlarged.
+    """
     if (limit := far_limit(problem)) is not None:
         problem = pulled_in(problem, limit, [0.0] * len(problem.blocks))
     factors = further_scale(problem)
@@ -47,23 +49,27 @@ def initial_scale(problem: Problem) -> Array:
 
 
 def further_scale(problem: Problem, w: Array | None = None) -> Array:
-    """Return for each column the power of two by which it should be smaller than it is. A point
-    `w` near the solution shows how far the linear constraints let the coefficients go."""
-    overreach = np.ones(problem.width)
+    """Return for each column the power of two by which it should be smaller than it is.
+
+    A point `w` near the solution shows how far the linear constraints let the coefficients go.
+    """
+    oversize = np.ones(problem.width)
     for term in problem.penalties:
-        reach = problem.score_unit * term.operator.column_norms
-        overreach = np.maximum(overreach, reach / affordable(term, problem.objective_unit))
+        natural_size = problem.score_unit * term.operator.column_norms
+        oversize = np.maximum(oversize, natural_size / affordable(term, problem.objective_unit))
     if any(term.function.is_constraint for term in problem.penalties):
-        overreach = np.maximum(overreach, problem.score_unit / _constrained_sizes(problem, w))
+        oversize = np.maximum(oversize, problem.score_unit / _constrained_sizes(problem, w))
     if (design := problem.per_output) is not None:
-        overreach = np.tile(overreach.reshape(design.k, -1).min(axis=0), design.k)
-    halvings = np.minimum(np.floor(np.log2(overreach)), _MOST_HALVINGS)
-    return np.where(overreach < _LEAST_FACTOR, 1.0, np.exp2(halvings))
+        oversize = np.tile(oversize.reshape(design.k, -1).min(axis=0), design.k)
+    halvings = np.minimum(np.floor(np.log2(oversize)), _MOST_HALVINGS)
+    return np.where(oversize < _LEAST_FACTOR, 1.0, np.exp2(halvings))
 
 
 def _constrained_sizes(problem: Problem, w: Array | None) -> Array:
-    """Return how large the constraints let each coefficient get. One that they hold near zero gets
-    the size at which it counts as much as the others in its sums."""
+    """Return how large the constraints let each coefficient get.
+
+    One that they hold near zero gets the size at which it counts as much as the others in its sums.
+    """
     in_sums = np.full(problem.width, np.inf)
     for term in linear_constraints(problem):
         rows, columns, values = nonzeros_of(term.operator)

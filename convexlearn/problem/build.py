@@ -23,6 +23,8 @@ from convexlearn.problem.terms import OutputScales, Problem, Term
 
 
 class LossTerms(NamedTuple):
+    """The loss as terms, with the coordinates that they are in and their natural sizes."""
+
     blocks: tuple[Term, ...]
     coordinates: Coordinates
     score_unit: float
@@ -35,7 +37,10 @@ class LossTerms(NamedTuple):
 
 
 def target_size(loss: Loss, y: Array, unit: float) -> float:
-    """A violation of 1e-8 of this must leave room for the rounding of large targets."""
+    """Return what a violated constraint on the scores is measured against.
+
+    A violation of 1e-8 of it must allow for the rounding of large targets.
+    """
     return max(unit, 1e-6 * float(np.abs(loss.anchor(y)).max()))
 
 
@@ -48,7 +53,7 @@ def loss_terms(
     has_intercept: bool,
     whole: bool = False,
 ) -> LossTerms:
-    """For one output; in row blocks, unless the loss or the caller needs it `whole`."""
+    """Return the loss of one output, in row blocks unless it or the caller needs it `whole`."""
     n, p = matrix.shape
     rows = parallel.row_blocks(n, p) if loss.sums_over_rows and not whole else [slice(0, n)]
     centre = loss.centre(y, weight, offset)
@@ -56,11 +61,11 @@ def loss_terms(
     operators, coordinates = conditioned(matrix, rows, has_intercept, origin)
     shift = np.broadcast_to((origin - loss.anchor(y)) + offset, n)
     unit = loss.unit(shift, y)
-    equal = weight.min() == weight.max()
+    is_uniform = weight.min() == weight.max()
     size = target_size(loss, y, unit)
     terms = tuple(
         Term(
-            loss.function(y[block], float(weight[0]) if equal else weight[block]),
+            loss.function(y[block], float(weight[0]) if is_uniform else weight[block]),
             operator,
             shift[block].copy(),
             size=size,
@@ -78,7 +83,7 @@ def assemble(
     constraints: Mapping[str, list[Part]],
     deviations: Array | None,
 ) -> tuple[Problem, Coordinates]:
-    """The problem, which takes over the blocks, and the coordinates that it ends up in."""
+    """Return the problem, which takes over the blocks, and the coordinates that it ends up in."""
     blocks, coordinates, score_unit, good_score, best_constant, ordering, output_scales = loss
     design = blocks[0].operator.prototype
 
@@ -88,8 +93,8 @@ def assemble(
         return tuple(
             Term(part.function, _operator(part, factor, places, design), 0.0, origin, part.size)
             for parts, factor in ((regularizers, standardised), (constraints, 1 / scale))
-            for origin, its_parts in parts.items()
-            for part in its_parts
+            for origin, origin_parts in parts.items()
+            for part in origin_parts
         )
 
     places = coordinates.places()
@@ -117,20 +122,20 @@ def _shrunk(block: Operator, by: Array) -> Operator:
 
 
 def levelled(problem: Problem, coordinates: Coordinates) -> Coordinates:
-    """Where classes compete, with the features marked that may all be shifted together."""
+    """Return the coordinates, marking the features whose classes may all be shifted together."""
     if isinstance(problem.per_output, Contrasts) and isinstance(coordinates, MatrixCoordinates):
         return replace(coordinates, levelled=problem.free_columns[coordinates.places()[:, 0]])
     return coordinates
 
 
 def selected(view: View, scale: Array, places: Indices, width: int) -> Selection:
-    """The entries of scale ⊙ v that a view sees, before it mixes them, line by line."""
+    """Return the entries of scale ⊙ v that a view sees before it mixes them, feature by feature."""
     factors = np.repeat(view.scale * scale[view.columns], places.shape[1])
     return Selection(places[view.columns].ravel(), factors, width)
 
 
 def _operator(part: Part, scale: Array, places: Indices, design: Operator) -> Operator:
-    """The map from v to a view of scale ⊙ v, for every output."""
+    """Return the map from v to a view of scale ⊙ v, for every output."""
     view = part.view
     k = places.shape[1]
     width = design.shape[1]
@@ -140,9 +145,9 @@ def _operator(part: Part, scale: Array, places: Indices, design: Operator) -> Op
     if isinstance(design, PerOutput):
         base = _mixed(view.matrix, Selection(view.columns, factors, design.p))
         by_row = np.arange(k * len(view)).reshape(k, -1).T.ravel()
-        alike = isinstance(getattr(part.function, "norm", None), SumNorm | None)
-        alike = alike and not isinstance(part.function, CvxpyFunction)
-        return PerOutput(base, k, None if alike else by_row)
+        is_order_free = isinstance(getattr(part.function, "norm", None), SumNorm | None)
+        is_order_free = is_order_free and not isinstance(part.function, CvxpyFunction)
+        return PerOutput(base, k, None if is_order_free else by_row)
     parts = [
         _mixed(view.matrix, Selection(each[view.columns], factors, width)) for each in places.T
     ]
@@ -150,6 +155,7 @@ def _operator(part: Part, scale: Array, places: Indices, design: Operator) -> Op
 
 
 def _mixed(matrix: Array | SparseMatrix, selection: Selection) -> Explicit:
+    """Return the product of a matrix and a selection."""
     if isinstance(matrix, np.ndarray):
         return Dense(np.array([selection.adjoint(row) for row in matrix]))
     return Sparse(matrix @ selection.to_sparse())

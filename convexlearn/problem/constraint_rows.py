@@ -35,6 +35,7 @@ class Box(NamedTuple):
 
 
 def nonzeros_of(operator: Operator) -> Nonzeros:
+    """Return the nonzero entries of an operator, with their places."""
     if isinstance(operator, Selection):
         return Nonzeros(np.arange(operator.shape[0]), operator.columns, operator.scale)
     if isinstance(operator, Dense):
@@ -86,8 +87,10 @@ def stated_box(terms: tuple[Term, ...], width: int) -> Box:
 
 @memoised
 def implied_box(problem: Problem) -> Box:
-    """Return a box around the feasible set, up to rounding. It tells how large coefficients can
-    get, and nothing is proved from it."""
+    """Return a box around the feasible set, up to rounding.
+
+    It tells how large coefficients can get, and nothing is proved from it.
+    """
     box = stated_box(problem.penalties, problem.width)
     for term in problem.penalties:
         is_ball = isinstance(term.function, OfNorm) and term.function.is_constraint

@@ -1,4 +1,4 @@
-"""Problems that have terms written in CVXPY, whose duals mean nothing without a witness."""
+"""Problems that have terms written in CVXPY, whose duals mean nothing without cone multipliers."""
 
 from dataclasses import dataclass
 
@@ -6,30 +6,35 @@ from convexlearn.arrays import Array
 from convexlearn.functions.cvxpy_function import CvxpyFunction
 from convexlearn.problem.terms import Problem, Solution
 
-# The key under which a model keeps it, beside the duals.
+# The key under which a model keeps the multipliers, beside the duals.
 CONE_MULTIPLIERS = "witness"
 
 
 @dataclass(frozen=True)
 class ConicSolution(Solution):
-    # That of each described term in turn. No rewrite changes it.
-    witness: Array
+    """A solution with the cone multipliers that bound its custom terms' conjugates."""
+
+    # Those of each `CvxpyFunction` in turn. No rewrite changes them.
+    multipliers: Array
 
 
 def has_custom(problem: Problem) -> bool:
+    """Return whether some term is written in CVXPY."""
     return any(isinstance(term.function, CvxpyFunction) for term in problem.terms)
 
 
 def has_negative(problem: Problem) -> bool:
-    """Whether some term is not known to be nonnegative."""
+    """Return whether some term is not known to be nonnegative."""
     return any(
         isinstance(t.function, CvxpyFunction) and t.function.floor < 0 for t in problem.terms
     )
 
 
 def cone_multipliers_of(solution: Solution) -> Array | None:
-    return solution.witness if isinstance(solution, ConicSolution) else None
+    """Return a solution's cone multipliers, if it has any."""
+    return solution.multipliers if isinstance(solution, ConicSolution) else None
 
 
-def with_cone_multipliers(w: Array, duals: list[Array], witness: Array | None) -> Solution:
-    return Solution(w, duals) if witness is None else ConicSolution(w, duals, witness)
+def with_cone_multipliers(w: Array, duals: list[Array], multipliers: Array | None) -> Solution:
+    """Return a solution that carries these multipliers, if there are any."""
+    return Solution(w, duals) if multipliers is None else ConicSolution(w, duals, multipliers)

@@ -19,21 +19,23 @@ from convexlearn.remote import Remote, held, summed
 
 
 class DistributedOperator(Operator):
+    """The operators of all the workers' blocks, stacked. Products run where the rows are."""
+
     def __init__(self, terms: Remote, prototype: Operator) -> None:
-        """`prototype` is the operator of a few rows, which shows what kind it is."""
+        """Ask the workers for its size. `prototype`, of a few rows, shows what kind it is."""
         self.terms = terms
-        self._specimen = prototype
+        self._prototype = prototype
         n_rows, width, self._n_stored, self.n_blocks = summed(_sizes, terms)
         self.shape = n_rows, width // self.n_blocks
 
     @cached_property
     def remote(self) -> Remote:
-        found: Remote = held(attrgetter("operator"), self.terms)
-        return found
+        result: Remote = held(attrgetter("operator"), self.terms)
+        return result
 
     @cached_property
     def first(self) -> "DistributedOperator":
-        """Of the first block alone."""
+        """The operator of the first block alone."""
         terms = held(lambda term: None if term.start else term, self.terms)
         return DistributedOperator(terms, self.prototype)
 
@@ -47,7 +49,7 @@ class DistributedOperator(Operator):
 
     @property
     def prototype(self) -> Operator:
-        return self._specimen
+        return self._prototype
 
     def apply(self, w: Array) -> Any:
         return held(lambda term, w: term.operator.apply(w), self.terms, w)
@@ -68,7 +70,7 @@ class DistributedOperator(Operator):
         return self._sum("summands", alpha)
 
     def shrunk(self, by: Array) -> "DistributedOperator":
-        """With its columns divided. This one is spent."""
+        """Return it with its columns divided. This one must not be used again."""
         self.terms.update(lambda term: replace(term, operator=shrunk(term.operator, by)))
         return DistributedOperator(self.terms, self.prototype)
 
@@ -95,13 +97,16 @@ def _sizes(term: Term) -> tuple[int, int, int, int]:
 
 
 def _of_operator(method: str, term: Term, *arguments: Any) -> Array:
-    found: Array = getattr(term.operator, method)(*arguments)
-    return found
+    result: Array = getattr(term.operator, method)(*arguments)
+    return result
 
 
 @dataclass(frozen=True, eq=False)
 class DistributedTerm(Term):
-    """Its `function` is that of a few rows, and only shows what the loss is capable of."""
+    """The loss on all the workers' blocks.
+
+    Its `function` is that of a few rows, and only shows what the loss is capable of.
+    """
 
     operator: DistributedOperator
 
@@ -113,7 +118,7 @@ class DistributedTerm(Term):
         return held(Term.at, self, w)
 
     def of(self, terms: Remote, prototype: Operator | None = None) -> "DistributedTerm":
-        """That of other blocks, which were made from its own."""
+        """Return the term of other blocks, which were made from its own."""
         return replace(
             self, operator=DistributedOperator(terms, prototype or self.operator.prototype)
         )
@@ -121,14 +126,14 @@ class DistributedTerm(Term):
 
 @dataclass(frozen=True, eq=False)
 class WorkerBlock(Term):
-    """Some of those rows, as their worker has them."""
+    """One block of the loss's rows, as its worker has it."""
 
     # The place of its first row among all the rows.
     start: int = 0
 
 
 def places(term: Term) -> Indices:
-    """Of its entries among all the loss's, row by row, wherever blocks are cut."""
+    """Return the places of a term's entries among all the loss's, wherever blocks are cut."""
     if not isinstance(term, WorkerBlock):
         return np.arange(term.operator.shape[0])
     operator = term.operator
@@ -138,7 +143,7 @@ def places(term: Term) -> Indices:
 
 
 def designs(blocks: tuple[Term, ...]) -> list[Operator]:
-    """The blocks of the one design that all outputs share."""
+    """Return the blocks of the one design that all outputs share."""
     first = blocks[0].operator
     if isinstance(first, DistributedOperator) or (
         isinstance(first, PerOutput) and len(blocks) == 1

@@ -21,10 +21,10 @@ from convexlearn.remote import each_held, each_summed, summed
 FAR = 1e3
 # Pulling in gains too little unless some residual is this many times farther still.
 WELL_BEYOND = 10
-# So many residuals, and this share of them, make a group of ordinary ones among far ones.
+# So many residuals, and this fraction of them, make a group of ordinary ones among far ones.
 _LEAST_ORDINARY = 5
-_LEAST_ORDINARY_SHARE = 0.02
-# A residual below this share of the median one is the rounding of a tie.
+_LEAST_ORDINARY_FRACTION = 0.02
+# A residual below this fraction of the median one is the rounding of a tie.
 _ROUNDING = 1e-14
 
 
@@ -41,7 +41,7 @@ def ordinary_size(values: Array) -> float:
     Those are the ones below the lowest wide gap in size, unless only a handful lie below it.
     """
     sizes = np.abs(values[values != 0])
-    least = max(_LEAST_ORDINARY, int(_LEAST_ORDINARY_SHARE * len(sizes)))
+    least = max(_LEAST_ORDINARY, int(_LEAST_ORDINARY_FRACTION * len(sizes)))
     median = typical_size(sizes)
     if np.count_nonzero(sizes < median / (FAR * WELL_BEYOND)) < least:
         return median
@@ -51,13 +51,16 @@ def ordinary_size(values: Array) -> float:
 
 
 def has_linear_tails(function: object) -> bool:
+    """Return whether a function is linear far out on both sides."""
     return isinstance(function, Piecewise) and all(p.sides == 2 for p in function.pieces)
 
 
 def far_limit_of(function: Piecewise, residuals: Array) -> float:
     """Return the size beyond which a residual is both far and in the loss's linear part."""
-    bends = (np.abs(p.kink) + p.softness * (p.upper - p.lower) for p in function.pieces)
-    return max(FAR * ordinary_size(residuals), *(2 * float(np.max(bend)) for bend in bends))
+    curved_widths = (np.abs(p.kink) + p.softness * (p.upper - p.lower) for p in function.pieces)
+    return max(
+        FAR * ordinary_size(residuals), *(2 * float(np.max(width)) for width in curved_widths)
+    )
 
 
 @memoised
@@ -82,6 +85,7 @@ def far_limit(problem: Problem) -> Entrywise | None:
 
 
 def _limit_and_largest(blocks: Sequence[Term]) -> Array:
+    """Return the limit for these blocks together, and their largest residual."""
     function = blocks[0].function
     shift = np.hstack([block.shift for block in blocks])
     assert isinstance(function, Piecewise)
@@ -89,8 +93,10 @@ def _limit_and_largest(blocks: Sequence[Term]) -> Array:
 
 
 def pulled_in(problem: Problem, limit: Entrywise, scores: Sequence[Entrywise]) -> Problem:
-    """Return the problem whose targets are at most `limit` away from these scores, block by block.
-    Its natural sizes are those of the new targets."""
+    """Return the problem whose targets are at most `limit` away from these scores.
+
+    The scores are given block by block. Its natural sizes are those of the new targets.
+    """
     blocks = tuple(each_held(partial(_pulled_block, limit), problem.blocks, scores))
     loss, length = map(sum, zip(*each_summed(_loss_and_length, blocks), strict=True))
     if isinstance(whole := problem.blocks[0], DistributedTerm):
@@ -113,10 +119,11 @@ def pulled_in(problem: Problem, limit: Entrywise, scores: Sequence[Entrywise]) -
 
 def _pulled_block(limit: Entrywise, block: Term, scores: Entrywise) -> Term:
     # A fit that has gone out among the far targets has no digits for residuals near the limit.
-    for own in np.unique(limit) if np.ndim(scores) else ():
-        is_own = np.broadcast_to(limit == own, np.shape(scores))
-        if (reach := typical_size(np.asarray(scores)[is_own])) > own:
-            limit = np.where(is_own, FAR * reach, limit)
+    for value in np.unique(limit) if np.ndim(scores) else ():
+        has_value = np.broadcast_to(limit == value, np.shape(scores))
+        score_size = typical_size(np.asarray(scores)[has_value])
+        if score_size > value:
+            limit = np.where(has_value, FAR * score_size, limit)
     return replace(block, shift=np.clip(block.shift, -limit - scores, limit - scores))
 
 

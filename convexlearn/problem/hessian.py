@@ -41,12 +41,12 @@ _VISIT = 40.0
 
 def _diagonal(curvature: Curvature) -> Entrywise:
     if isinstance(curvature, AmongChoices):
-        return curvature.own()[1:].ravel()
+        return curvature.diagonal_with_reference()[1:].ravel()
     return curvature.diagonal
 
 
 def gram_of(operator: Operator, curvature: Curvature) -> Array:
-    """A'HA."""
+    """Return A'HA."""
     if isinstance(curvature, Diagonal):
         return operator.gram(curvature.diagonal)
     if isinstance(curvature, AmongChoices):
@@ -60,10 +60,10 @@ class NewtonSystems:
     """Solves one problem's systems in turn, each with what it has learnt from the last."""
 
     def __init__(self, problem: Problem, steady: bool = False) -> None:
-        """If the curvature is `steady`, a preconditioner is kept for as long as it serves well."""
+        """Begin with no factor. If the curvature is `steady`, good preconditioners are kept."""
         self.problem = problem
         self._steady = steady
-        self._kept: Solve | None = None
+        self._kept_preconditioner: Solve | None = None
         self._factor: Solve | None = None
         # How many more systems to factorise without trying an old factor, and how many next time.
         self._direct_steps = 0
@@ -72,24 +72,28 @@ class NewtonSystems:
     def solve(
         self, curvatures: Sequence[Curvature], ridge: float, r: Array, accuracy: float
     ) -> Array:
-        """x, with a residual within `accuracy` of r in the preconditioner's norm."""
-        worth = self._products_per_factorisation(curvatures)
-        if worth > 12 and self._direct_steps == 0:
-            precondition = self._factor or self._kept or self._preconditioner(curvatures, ridge)
-            most = int(min(worth, _MOST_PRODUCTS))
+        """Return x, with a residual within `accuracy` of r in the preconditioner's norm."""
+        break_even = self._products_per_factorisation(curvatures)
+        if break_even > 12 and self._direct_steps == 0:
+            precondition = (
+                self._factor or self._kept_preconditioner or self._preconditioner(curvatures, ridge)
+            )
+            most = int(min(break_even, _MOST_PRODUCTS))
             times = partial(self._times, curvatures, ridge)
             x, products, has_converged = conjugate_gradients(times, precondition, r, accuracy, most)
             serves_well = has_converged and products <= _FEW_PRODUCTS
-            self._kept = precondition if self._steady and serves_well else None
-            if has_converged or worth > _MOST_PRODUCTS:
+            self._kept_preconditioner = precondition if self._steady and serves_well else None
+            if has_converged or break_even > _MOST_PRODUCTS:
                 self._backoff = 1
                 return x
-            self._direct_steps, self._backoff = self._backoff, 2 * self._backoff
+            self._direct_steps = self._backoff
+            self._backoff *= 2
         self._direct_steps = max(self._direct_steps - 1, 0)
         self._factor = self._factorised(curvatures, ridge)
         return self._factor(r)
 
     def _products_per_factorisation(self, curvatures: Sequence[Curvature]) -> float:
+        """Return how many products cost as much as a factorisation, or ∞ if none would fit."""
         problem = self.problem
         design = self.problem.per_output
         k = design.k if design else 1
@@ -134,35 +138,39 @@ class NewtonSystems:
         return cholesky(matrix)
 
     def _preconditioner(self, curvatures: Sequence[Curvature], ridge: float) -> Solve:
+        """Return a solve with a cheap approximation of the system."""
         problem = self.problem
         design = self.problem.per_output
         pairs = list(zip(problem.terms, curvatures, strict=True))
         n_blocks = len(problem.blocks)
-        own = sum(
+        of_penalties = sum(
             (t.operator.diagonal(_diagonal(c)) for t, c in pairs[n_blocks:]),
             np.full(problem.width, ridge),
         )
-        if (wide := self._few_rows(curvatures[0])) is not None:
-            return through_rows(*wide, own)
+        wide = self._few_rows(curvatures[0])
+        if wide is not None:
+            return through_rows(*wide, of_penalties)
         if design is None:
-            diagonal = own + total(t.operator.diagonal(_diagonal(c)) for t, c in pairs[:n_blocks])
+            diagonal = of_penalties + total(
+                t.operator.diagonal(_diagonal(c)) for t, c in pairs[:n_blocks]
+            )
             return lambda r: r / diagonal
-        solve = _for_each_output(design, curvatures[0], own)
+        solve = _for_each_output(design, curvatures[0], of_penalties)
         if not isinstance(design, Contrasts):
             return solve
-        # The loss does not see what all classes share, so only the penalties resist it.
-        shared = own.reshape(design.k, -1).mean(axis=0)
+        # The loss does not see what all classes have in common, so only the penalties resist it.
+        shared = of_penalties.reshape(design.k, -1).mean(axis=0)
 
         def split(r: Array) -> Array:
-            lines = r.reshape(design.k, -1)
-            mean = lines.mean(axis=0)
-            x = solve((lines - mean).ravel()).reshape(lines.shape)
+            rows = r.reshape(design.k, -1)
+            mean = rows.mean(axis=0)
+            x = solve((rows - mean).ravel()).reshape(rows.shape)
             return (x + (mean / shared - x.mean(axis=0))).ravel()
 
         return split
 
     def _few_rows(self, curvature: Curvature) -> tuple[Explicit, Array] | None:
-        """The rows in which the loss bends and their weights, if they are few beside the width."""
+        """Return the rows with curvature and their weights, if they are few beside the width."""
         problem = self.problem
         operator = self.problem.blocks[0].operator
         design = problem.per_output
@@ -188,12 +196,12 @@ def _hessian_product(direction: Array, operator: Operator, curvature: Curvature)
     return operator.adjoint(curvature.times(operator.apply(direction)))
 
 
-def _for_each_output(design: PerOutput, curvature: Curvature, own: Array) -> Solve:
-    """The inverse of each output's own block, or of its diagonal where the blocks are large."""
+def _for_each_output(design: PerOutput, curvature: Curvature, of_penalties: Array) -> Solve:
+    """Return a solve with each output's own block, or its diagonal where blocks are large."""
     weights = None
     if isinstance(curvature, AmongChoices):
         assert isinstance(design, Contrasts)
-        weights = design.by_class(curvature.own())
+        weights = design.by_class(curvature.diagonal_with_reference())
     if design.p <= min(_WIDEST_BLOCK, design.n) and (
         isinstance(design.base, Dense) or design.p < 64
     ):
@@ -202,9 +210,9 @@ def _for_each_output(design: PerOutput, curvature: Curvature, own: Array) -> Sol
             if weights is None
             else design.blocks_on_scores(weights)
         )
-        return by_output(blocks, own)
+        return by_output(blocks, of_penalties)
     if weights is None:
-        diagonal = own + design.diagonal(_diagonal(curvature))
+        diagonal = of_penalties + design.diagonal(_diagonal(curvature))
     else:
-        diagonal = own + np.concatenate([design.base.diagonal(line) for line in weights])
+        diagonal = of_penalties + np.concatenate([design.base.diagonal(row) for row in weights])
     return lambda r: r / diagonal

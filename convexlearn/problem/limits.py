@@ -33,21 +33,26 @@ class Limited(NamedTuple):
     balanced: bool
 
     def unreachable(self, bound: float, size: float) -> Indices:
-        """Those beyond the bound that no coefficient moves."""
+        """Return the sums beyond the bound that no coefficient moves."""
         beyond = np.abs(self.constant) > bound + 1e-9 * size
         return np.flatnonzero(beyond & (self.operator.row_norms == 0))
 
 
 @dataclass(frozen=True, eq=False)
 class Limit(Term):
+    """A term of such a constraint, which remembers the sums that it limits."""
+
     limited: Limited = field(kw_only=True)
 
 
 def limited(
     problem: Problem, sums: Sequence[Sums], at_origin: Array, task: Indices | None, bound: float
 ) -> Limited:
-    """`at_origin` has the values that are summed at v = 0, in a column for each of a row's scores.
-    `sums` has one for all columns, or one for each. `task` says which output is each row's."""
+    """Return the sums as an affine function of the problem's variables.
+
+    `at_origin` has the values that are summed at v = 0, in a column for each of a row's scores.
+    `sums` has one for all columns, or one for each. `task` says which output is each row's.
+    """
     design = problem.per_output
     first = sums[0]
     operator: Explicit
@@ -60,8 +65,8 @@ def limited(
     else:
         base = Dense(np.vstack([_summed(each, [design.base]) for each in sums]))
         entries = np.arange(base.shape[0])
-        own = entries // len(first.names) * len(entries) + entries
-        operator = PerOutput(base, design.k, own if len(sums) > 1 else None)
+        places = entries // len(first.names) * len(entries) + entries
+        operator = PerOutput(base, design.k, places if len(sums) > 1 else None)
     columns = np.split(at_origin, len(sums), axis=1)
     constant = np.hstack([s.of(values) for s, values in zip(sums, columns, strict=True)]).T.ravel()
     needed = (operator.row_norms > 0).reshape(-1, len(first.names))
@@ -80,16 +85,18 @@ def _summed(sums: Sums, blocks: list[Any]) -> Array:
 
 
 def _cleared(rows: Array, sums: Sums, column_norms: Array) -> Array:
+    """Return the rows with exact zeros where only rounding error is left."""
     return np.where(np.abs(rows) <= _ROUNDING * np.outer(sums.lengths(), column_norms), 0.0, rows)
 
 
-def limit_terms(found: Limited, bound: float, origin: str, size: float) -> list[Term]:
-    if not len(found.kept):
+def limit_terms(sums: Limited, bound: float, origin: str, size: float) -> list[Term]:
+    """Return the terms that keep the sums within the bound: an equation, or two inequalities."""
+    if not len(sums.kept):
         return []
-    constant = found.constant[found.kept]
-    is_whole = len(found.kept) == len(found.constant)
-    operator = found.operator if is_whole else found.operator.rows(found.kept)
+    constant = sums.constant[sums.kept]
+    is_whole = len(sums.kept) == len(sums.constant)
+    operator = sums.operator if is_whole else sums.operator.rows(sums.kept)
     pieces = [Piece(kink=-constant)]
     if bound > 0:
         pieces = [Piece(0.0, kink=bound - sign * constant, sign=sign) for sign in (-1.0, 1.0)]
-    return [Limit(Piecewise(p), operator, 0.0, origin, size, limited=found) for p in pieces]
+    return [Limit(Piecewise(p), operator, 0.0, origin, size, limited=sums) for p in pieces]

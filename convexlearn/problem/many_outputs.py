@@ -40,6 +40,7 @@ def _design(
 
 
 def uniform(weight: Array) -> Entrywise:
+    """Return the weights as one number if they are all equal."""
     return float(weight[0]) if weight.min() == weight.max() else weight
 
 
@@ -50,7 +51,7 @@ def separate_outputs(
     offset: Entrywise,
     has_intercept: bool,
 ) -> LossTerms:
-    """A scalar loss, summed over outputs. Its variants, such as quantiles, take turns."""
+    """Return a scalar loss, summed over outputs. Its variants, such as quantiles, take turns."""
     n = matrix.shape[0]
     k = len(outputs)
     variants = list(loss.variants().values()) or [loss]
@@ -102,21 +103,23 @@ def _output_scales(
     loss: Loss, outputs: Sequence[OutputTargets], shift: Array, constants: Array
 ) -> OutputScales:
     shifts = np.split(shift, np.cumsum([len(each.y) for each in outputs])[:-1])
-    units = [loss.unit(own, each.y) for own, each in zip(shifts, outputs, strict=True)]
+    units = [
+        loss.unit(output_shift, each.y) for output_shift, each in zip(shifts, outputs, strict=True)
+    ]
     sizes = [target_size(loss, each.y, unit) for each, unit in zip(outputs, units, strict=True)]
     return OutputScales(np.array(units), np.array(sizes), constants)
 
 
 def among_classes(
-    loss: Loss, shares: Array, labels: list[Label], weight: Array
+    loss: Loss, fractions: Array, labels: list[Label], weight: Array
 ) -> tuple[Function, Indices]:
     """Return the loss, and each row's reference class."""
-    (n, k) = shares.shape
-    reference = shares.argmax(axis=1)
-    if np.count_nonzero(shares) == n and (shares[np.arange(n), reference] == 1).all():
+    n, k = fractions.shape
+    reference = fractions.argmax(axis=1)
+    if np.count_nonzero(fractions) == n and (fractions[np.arange(n), reference] == 1).all():
         targets = all_on_reference(k, n)
     else:
-        targets = shares[np.arange(n), choices_around(reference, k)]
+        targets = fractions[np.arange(n), choices_around(reference, k)]
     return loss.joint_function(ClassTargets(targets, reference, labels), uniform(weight)), reference
 
 
@@ -131,18 +134,18 @@ def constant_contrasts(reference: Indices, constants: Array) -> Array:
 def competing_classes(
     loss: Loss,
     matrix: Array | SparseMatrix,
-    shares: Array,
+    fractions: Array,
     labels: list[Label],
     weight: Array,
     has_intercept: bool,
 ) -> LossTerms:
-    """A loss on each row's classes together. `shares` has a column for each class."""
-    function, reference = among_classes(loss, shares, labels, weight)
+    """Return a loss on each row's classes together. `fractions` has a column for each class."""
+    function, reference = among_classes(loss, fractions, labels, weight)
     contrasts = partial(constant_contrasts, reference)
-    best, *others = loss.class_constants(weight @ shares)
+    best, *others = loss.class_constants(weight @ fractions)
     if others:
         best = min(best, *others, key=lambda c: function.value(contrasts(c)))
-    # A class with no share at all would start the solvers at minus infinity.
+    # A class with no weight at all would start the solvers at minus infinity.
     best = np.maximum(best, best.max() - 30)
     base, coordinates = _design(matrix, has_intercept, best * has_intercept)
     operator = Contrasts(base, len(labels), reference)
@@ -156,7 +159,8 @@ def competing_classes(
 def cells(
     scalar: Problem, loss: LossTerms, rows: Indices, columns: Indices, shape: tuple[int, int]
 ) -> LossTerms:
-    """`scalar`, a problem in the intercept alone, with a coefficient for every cell."""
+    """Return the loss of `scalar`, a problem in the intercept alone, with a coefficient per
+    cell."""
     from scipy import sparse
 
     (block,) = scalar.blocks

@@ -32,10 +32,12 @@ _OPERATIONS_PER_SECOND = 3e10
 
 
 def keeps_outputs_apart(operator: Operator) -> bool:
+    """Return whether each row of an operator sees only one of many outputs."""
     return isinstance(operator, PerOutput) and not operator.has_differences
 
 
 def space_of(problem: Problem) -> Space:
+    """Return the space in which the problem's system is cheapest to solve."""
     if problem.is_distributed:
         return "columns"
     operators = [term.operator for term in problem.coupling_terms]
@@ -43,18 +45,20 @@ def space_of(problem: Problem) -> Space:
     columns = problem.width
     space: Space = "columns" if columns <= max(1.5 * rows, 64) else "rows"
     size = columns if space == "columns" else rows
-    room = max(LARGEST_FACTOR**2, 2 * sum(o.n_stored for o in operators))
-    fits = size**2 <= room
+    most_numbers = max(LARGEST_FACTOR**2, 2 * sum(o.n_stored for o in operators))
+    fits = size**2 <= most_numbers
     if (design := problem.per_output) and all(map(keeps_outputs_apart, operators)):
         cheaper = design.k * design.p**3 <= size**3
-        if design.k * design.p**2 <= 2 * room and (cheaper or not fits):
+        if design.k * design.p**2 <= 2 * most_numbers and (cheaper or not fits):
             return "outputs"
     return space if fits else "iterative"
 
 
 def seconds_to_solve(problem: Problem) -> float:
-    """Return about how long it takes to form and factorise the system. Conjugate gradients count
-    as nothing, since they can be given up after any step."""
+    """Return about how long it takes to form and factorise the system.
+
+    Conjugate gradients count as nothing, since they can be given up after any step.
+    """
     space = space_of(problem)
     if space == "iterative":
         return 0.0
@@ -73,9 +77,11 @@ def seconds_to_solve(problem: Problem) -> float:
     return operations / _OPERATIONS_PER_SECOND
 
 
-def share(space: Space, operator: Operator, d: Entrywise) -> Array:
-    """What one term contributes, computed where its rows are: a diagonal, a Gram matrix, or
-    where rows are not summed out, the weights themselves."""
+def contribution(space: Space, operator: Operator, d: Entrywise) -> Array:
+    """Return what one term adds to the system, computed where its rows are.
+
+    That is a diagonal, a Gram matrix, or where rows are not summed out, the weights themselves.
+    """
     if isinstance(operator, Selection):
         return operator.diagonal(d)
     if space == "outputs":
@@ -85,11 +91,12 @@ def share(space: Space, operator: Operator, d: Entrywise) -> Array:
 
 
 def factorise(
-    problem: Problem, space: Space, shares: Sequence[Array], ridge: Entrywise = 0.0
+    problem: Problem, space: Space, contributions: Sequence[Array], ridge: Entrywise = 0.0
 ) -> Solve:
+    """Return a solver of the system that has each term's `contribution`, plus a ridge."""
     diagonal = np.zeros(problem.width) + ridge
     coupled = []
-    for term, part in zip(problem.terms, shares, strict=True):
+    for term, part in zip(problem.terms, contributions, strict=True):
         if isinstance(term.operator, Selection):
             diagonal += part
         else:
@@ -105,27 +112,33 @@ def factorise(
 def normal_equations(
     problem: Problem, weights: Sequence[Entrywise], ridge: Entrywise = 0.0
 ) -> Solve:
+    """Return a solver of the system with these weights Dⱼ, plus a ridge."""
     space = space_of(problem)
-    shares = parallel.each(lambda term, d: share(space, term.operator, d), problem.terms, weights)
-    return factorise(problem, space, shares, ridge)
+    contributions = parallel.each(
+        lambda term, d: contribution(space, term.operator, d), problem.terms, weights
+    )
+    return factorise(problem, space, contributions, ridge)
 
 
 def by_output(blocks: Array, diagonal: Array) -> Solve:
-    """Solves with a block for each output, or one that all share, plus a diagonal."""
-    lines = diagonal.reshape(-1, blocks.shape[1])
-    if len(blocks) == 1 and (lines == lines[0]).all():
-        shared = cholesky(blocks[0] + np.diag(lines[0]))
-        return lambda r: shared(r.reshape(lines.shape).T).T.ravel()
-    each = np.broadcast_to(blocks, (len(lines), *blocks.shape[1:]))
-    solves = [cholesky(block + np.diag(line)) for block, line in zip(each, lines, strict=True)]
+    """Return a solver with a block for each output, or one for all, plus a diagonal."""
+    diagonals = diagonal.reshape(-1, blocks.shape[1])
+    if len(blocks) == 1 and (diagonals == diagonals[0]).all():
+        shared = cholesky(blocks[0] + np.diag(diagonals[0]))
+        return lambda r: shared(r.reshape(diagonals.shape).T).T.ravel()
+    each = np.broadcast_to(blocks, (len(diagonals), *blocks.shape[1:]))
+    solves = [cholesky(block + np.diag(row)) for block, row in zip(each, diagonals, strict=True)]
     return lambda r: np.concatenate(
-        [f(x) for f, x in zip(solves, r.reshape(lines.shape), strict=True)]
+        [f(x) for f, x in zip(solves, r.reshape(diagonals.shape), strict=True)]
     )
 
 
 def cholesky(matrix: Array) -> Solve:
-    """Solves with a semidefinite matrix. A rounding error is added to its scaled diagonal, which
-    keeps steps along a null space short and does not move what a Newton iteration converges to."""
+    """Return a solver with a semidefinite matrix.
+
+    A rounding error is added to its scaled diagonal, which keeps steps along a null space short and
+    does not move what a Newton iteration converges to.
+    """
     size = len(matrix)
     diagonal = matrix.diagonal()
     scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
@@ -148,10 +161,10 @@ def cholesky(matrix: Array) -> Solve:
 
 
 def through_rows(rows: Explicit, d: Array, e: Array) -> Solve:
-    """(E + B'DB)x = r by the Woodbury identity.
+    """Return a solver of (E + B'DB)x = r by the Woodbury identity.
 
-    That divides by E, so the columns where E is weak beside B'DB (the intercept, the features
-    that l1 keeps) stay out of it and are solved for in a small Schur complement.
+    That divides by E, so the columns where E is weak beside B'DB (the intercept, the features that
+    l1 keeps) stay out of it and are solved for in a small Schur complement.
     """
     m = rows.shape[0]
     root = np.sqrt(d)
@@ -166,13 +179,13 @@ def through_rows(rows: Explicit, d: Array, e: Array) -> Solve:
     inverse[weak] = 0.0
     solve_rows = cholesky(np.eye(m) + rows.outer(inverse) * root * root[:, None])
     border = rows.take(np.arange(m), weak) * root[:, None]
-    carried = solve_rows(border)
-    solve_weak = cholesky(np.diag(e[weak]) + border.T @ carried)
+    solved_border = solve_rows(border)
+    solve_weak = cholesky(np.diag(e[weak]) + border.T @ solved_border)
 
     def once(r: Array) -> Array:
         y = solve_rows(root * rows.apply(inverse * r))
         x_weak = solve_weak(r[weak] - border.T @ y)
-        x = inverse * (r - rows.adjoint(root * (y + carried @ x_weak)))
+        x = inverse * (r - rows.adjoint(root * (y + solved_border @ x_weak)))
         x[weak] = x_weak
         return x
 

@@ -41,7 +41,7 @@ class Groups(NamedTuple):
         return [chosen & (levels == level) for level in np.unique(levels[chosen])]
 
     def to_solve_apart(self, chosen: Mask) -> list[Mask]:
-        """Return the sets in which to solve the chosen groups, none of which holds all groups."""
+        """Return the sets in which to solve the chosen groups, none of which holds them all."""
         sets = self.of_like_size(chosen)
         return list(np.eye(len(chosen), dtype=bool)) if sets[0].all() else sets
 
@@ -92,7 +92,7 @@ class Subproblem:
         entries = (np.flatnonzero(chosen[owners]) for owners in groups.of_entries)
         self._entries = {j: kept for j, kept in enumerate(entries) if len(kept)}
         loss, *penalties = (self._term(whole.terms[j], kept) for j, kept in self._entries.items())
-        self._written_loss = whole.loss if isinstance(whole.loss, CostByOutput) else None
+        self._custom_loss = whole.loss if isinstance(whole.loss, CostByOutput) else None
         scales = OutputScales(*(each[self.outputs] for each in scales))
         reference = float(groups.references[chosen].sum())
         self.problem = Problem(
@@ -119,13 +119,13 @@ class Subproblem:
     def taken_from(self, whole: Solution) -> Solution:
         """Return its part of a solution of the whole problem."""
         duals = [whole.duals[j][kept] for j, kept in self._entries.items()]
-        witness = cone_multipliers_of(whole)
-        if witness is None or (loss := self._written_loss) is None:
+        multipliers = cone_multipliers_of(whole)
+        if multipliers is None or (loss := self._custom_loss) is None:
             return Solution(whole.w[self._columns], duals)
-        if len(witness) != loss.witness_size:
-            witness = np.zeros(loss.witness_size)
-        places = loss.witness_places(self._entries[0])
-        return with_cone_multipliers(whole.w[self._columns], duals, witness[places])
+        if len(multipliers) != loss.n_multipliers:
+            multipliers = np.zeros(loss.n_multipliers)
+        places = loss.multiplier_places(self._entries[0])
+        return with_cone_multipliers(whole.w[self._columns], duals, multipliers[places])
 
     def put_into(self, whole: Solution, part: Solution) -> Solution:
         """Return a solution of the whole problem with its part replaced."""
@@ -133,10 +133,11 @@ class Subproblem:
         merged.w[self._columns] = part.w
         for (j, kept), alpha in zip(self._entries.items(), part.duals, strict=True):
             merged.duals[j][kept] = alpha
-        if (loss := self._written_loss) is None:
+        if (loss := self._custom_loss) is None:
             return merged
         earlier = cone_multipliers_of(whole)
-        witness = np.zeros(loss.witness_size) if earlier is None else earlier.copy()
-        if (its_witness := cone_multipliers_of(part)) is not None:
-            witness[loss.witness_places(self._entries[0])] = its_witness
-        return with_cone_multipliers(merged.w, merged.duals, witness)
+        multipliers = np.zeros(loss.n_multipliers) if earlier is None else earlier.copy()
+        of_part = cone_multipliers_of(part)
+        if of_part is not None:
+            multipliers[loss.multiplier_places(self._entries[0])] = of_part
+        return with_cone_multipliers(merged.w, merged.duals, multipliers)

@@ -10,7 +10,7 @@ from convexlearn.remote import summed
 
 
 def _constant_loss(blocks: tuple[Term, ...], score: Entrywise) -> float:
-    """The loss when `score` is added to the origin's score in every row."""
+    """Return the loss when `score` is added to the origin's score in every row."""
     return sum(summed(_loss_at, block, score) for block in blocks)
 
 
@@ -20,8 +20,11 @@ def _loss_at(block: Term, score: Entrywise) -> float:
 
 
 def _usable_loss(blocks: tuple[Term, ...], score: Entrywise) -> float | None:
-    """The size of that loss, unless it is infinite or no more than a rounding error in the score
-    causes. Only a loss written in CVXPY can be negative."""
+    """Return the size of the loss at a constant score, or None if it is no use as a scale.
+
+    It is none if it is infinite, or no more than a rounding error in the score causes. Only a loss
+    written in CVXPY can be negative.
+    """
     loss = abs(_constant_loss(blocks, score))
     error = 1e-14 * np.abs(score) + 1e-8 * blocks[0].size
     nearby = max(abs(_constant_loss(blocks, score + step)) for step in (error, -error))
@@ -31,7 +34,7 @@ def _usable_loss(blocks: tuple[Term, ...], score: Entrywise) -> float | None:
 def sizes(
     blocks: tuple[Term, ...], penalties: tuple[Term, ...], unit: float, good_score: Entrywise
 ) -> tuple[float, float]:
-    """The objective's natural size, and a bound on s that also stands in for it.
+    """Return the objective's natural size, and a bound on s that also stands in for it.
 
     These are the loss at the origin and at a good constant score, or where that is zero, one score
     unit away. Where the loss is a constraint they are the penalties on coefficients that each move
@@ -41,7 +44,8 @@ def sizes(
     usable = [loss for score in scores if (loss := _usable_loss(blocks, score))]
     if usable:
         return usable[0], min(usable)
-    if 0 < (away := abs(_constant_loss(blocks, unit))) < math.inf:
+    away = abs(_constant_loss(blocks, unit))
+    if 0 < away < math.inf:
         return away, away
     on_all = on_cheapest = 0.0
     for term in penalties:
@@ -52,8 +56,11 @@ def sizes(
 
 
 def output_references(problem: Problem) -> Array:
-    """Return the same bound on s for each output. Where that is zero or infinite, the problem's own
-    stands in, made smaller for an output in smaller units."""
+    """Return a bound on s, the best constant's loss, for each output.
+
+    Where that is zero or infinite, the problem's own stands in, made smaller for an output in
+    smaller units.
+    """
     (block,) = problem.blocks
     design = problem.per_output
     scales = problem.output_scales
@@ -74,16 +81,19 @@ def output_references(problem: Problem) -> Array:
 
 
 def best_constant_loss(blocks: tuple[Term, ...], unit: float) -> float | None:
-    """s, by golden-section search; None where it is zero or infinite."""
+    """Return s by golden-section search, or None where it is zero or infinite."""
 
     def loss(score: float) -> float:
         return _constant_loss(blocks, score)
 
-    reach = unit
-    while min(loss(reach), loss(-reach)) < min(loss(reach / 2), loss(-reach / 2)) and reach < 1e150:
-        reach *= 2
-    low = -reach
-    high = reach
+    radius = unit
+    while (
+        min(loss(radius), loss(-radius)) < min(loss(radius / 2), loss(-radius / 2))
+        and radius < 1e150
+    ):
+        radius *= 2
+    low = -radius
+    high = radius
     golden = (3 - math.sqrt(5)) / 2
     best = 0.0
     least = loss(0.0)

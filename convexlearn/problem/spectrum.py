@@ -21,13 +21,16 @@ _HEALTHY = 1e-7
 
 
 def gram(operators: Sequence[Operator], weights: Sequence[Entrywise]) -> Array:
+    """Return Σ Aⱼ'DⱼAⱼ for these operators and weights."""
     parts = parallel.each(lambda operator, d: operator.gram(d), operators, weights)
     return total(parts)
 
 
 def is_healthy(matrix: Array, squares: Array | None = None) -> bool:
-    """Whether a Gram matrix is safely positive definite, whatever its columns' lengths. Where it is
-    of some rows only, `squares` are the whole columns' squared lengths."""
+    """Return whether a Gram matrix is safely positive definite, whatever its columns' lengths.
+
+    Where it is of some rows only, `squares` are the whole columns' squared lengths.
+    """
     try:
         np.linalg.cholesky(
             matrix - np.diag(_HEALTHY * (matrix.diagonal() if squares is None else squares))
@@ -38,15 +41,17 @@ def is_healthy(matrix: Array, squares: Array | None = None) -> bool:
 
 
 def some_rows(operator: Operator) -> Indices | None:
-    """Of a tall operator, enough rows to see every direction, most likely. What they show to be
-    positive definite, all the rows do."""
+    """Return enough rows of a tall operator to see every direction, most likely.
+
+    What they show to be positive definite, all the rows do. Return None if it is not tall.
+    """
     n, p = operator.shape
     step = n // (10 * p + 100)
     return np.arange(0, n, step) if step >= 4 and isinstance(operator, Dense | Sparse) else None
 
 
 def gram_of_some(operator: Operator, weights: Entrywise) -> Array | None:
-    """That of `some_rows`, or of the first block that workers hold."""
+    """Return the Gram matrix of `some_rows`, or of the first block that workers hold."""
     if isinstance(operator, DistributedOperator):
         return operator.first.gram(weights) if operator.n_blocks > 1 else None
     if (few := some_rows(operator)) is None:
@@ -60,7 +65,7 @@ def triangle(
     columns: Indices,
     extra: Sequence[Array] | None = None,
 ) -> Array:
-    """R of the QR factorisation of √weights·[A[:, columns], extra], a few rows at a time."""
+    """Return R of the QR factorisation of √weights·[A[:, columns], extra], a few rows at a time."""
     width = len(columns) + (0 if extra is None else extra[0][0].size)
     step = max(4096, 4 * width)
 
@@ -99,17 +104,20 @@ def singular_directions(operators: Sequence[Operator], columns: Indices) -> Spec
     key = np.append(columns, len(operators)).tobytes()
     if key not in known:
         known[key] = None if _are_independent(operators, columns) else _spectrum(operators, columns)
-    found: Spectrum | None = known[key]
-    return found
+    spectrum: Spectrum | None = known[key]
+    return spectrum
 
 
 def row_space(operators: Sequence[Operator], columns: Indices) -> tuple[Array, Array] | None:
-    """Return the singular values of A[:, columns] that a fit can use, and their right singular
-    vectors as rows. Return None where the columns are comfortably independent."""
-    if (found := singular_directions(operators, columns)) is None:
+    """Return the singular values of A[:, columns] that a fit can use, and their vectors.
+
+    Those are the right singular vectors, as rows. Return None where the columns are comfortably
+    independent.
+    """
+    if (spectrum := singular_directions(operators, columns)) is None:
         return None
-    seen = found.values > np.maximum(found.rounding, NULL * found.values[0])
-    return found.values[seen], found.vectors[seen]
+    seen = spectrum.values > np.maximum(spectrum.rounding, NULL * spectrum.values[0])
+    return spectrum.values[seen], spectrum.vectors[seen]
 
 
 def _are_independent(operators: Sequence[Operator], columns: Indices) -> bool:
@@ -130,6 +138,7 @@ def _are_independent(operators: Sequence[Operator], columns: Indices) -> bool:
 
 
 def _spectrum(operators: Sequence[Operator], columns: Indices) -> Spectrum | None:
+    """Return the spectrum from a QR factorisation, or None if it shows independence."""
     factor = triangle(operators, [1.0] * len(operators), columns)
     _, values, vectors = np.linalg.svd(factor, full_matrices=False)
     if len(values) == len(columns) and values[-1] ** 2 > _HEALTHY * values[0] ** 2:
@@ -142,8 +151,8 @@ def _spectrum(operators: Sequence[Operator], columns: Indices) -> Spectrum | Non
     is_doubtful = values < NULL * values[0]
     strong = vectors[~is_doubtful] / values[~is_doubtful, None]
     for i in np.flatnonzero(is_doubtful & (values > rounding)):
-        pull = _image(operators, columns, vectors[i])[1]
-        vectors[i] -= (strong @ pull) @ strong
+        normal_product = _image(operators, columns, vectors[i])[1]
+        vectors[i] -= (strong @ normal_product) @ strong
         values[i] = _image(operators, columns, vectors[i])[0]
     return Spectrum(values, vectors, rounding)
 
@@ -157,5 +166,5 @@ def _image(operators: Sequence[Operator], columns: Indices, vector: Array) -> tu
         image = operator.apply(direction)
         return float(image @ image), operator.adjoint(image)
 
-    squares, pulls = zip(*each_summed(products, operators), strict=True)
-    return float(np.sqrt(sum(squares))), total(pulls)[columns]
+    squares, normal_products = zip(*each_summed(products, operators), strict=True)
+    return float(np.sqrt(sum(squares))), total(normal_products)[columns]

@@ -30,6 +30,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Term:
+    """One summand of the objective: function(operator·w + shift)."""
+
     function: Function
     operator: Operator
     shift: Entrywise = 0.0
@@ -39,6 +41,7 @@ class Term:
     size: float = 0.0
 
     def at(self, w: Array) -> Array:
+        """Return the function's argument at w."""
         z = self.operator.apply(w)
         if isinstance(self.shift, np.ndarray) or self.shift:
             z += self.shift
@@ -64,6 +67,8 @@ class OutputScales(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Problem:
+    """The minimisation of a sum of terms, with the natural sizes that tolerances refer to."""
+
     # The loss, in row blocks.
     blocks: tuple[Term, ...]
     # Regularizers and constraints.
@@ -81,7 +86,7 @@ class Problem:
     memo: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False, repr=False)
 
     def size(self, objective: float) -> float:
-        """What a solver measures its error against: a little stricter than the certificate."""
+        """Return what a solver measures its error against: a little below the certificate's."""
         return max(abs(objective), 1e-7 * self.reference)
 
     @cached_property
@@ -98,7 +103,7 @@ class Problem:
 
     @property
     def n_blocks(self) -> int:
-        """Counting each that workers hold."""
+        """The number of the loss's blocks, counting each that workers hold."""
         return sum(getattr(block.operator, "n_blocks", 1) for block in self.blocks)
 
     @property
@@ -130,7 +135,7 @@ class Problem:
 
     @cached_property
     def free_columns(self) -> Mask:
-        """Those that only the loss sees, in every output."""
+        """The coefficients that only the loss sees, in every output."""
         free = np.ones(self.width, bool)
         for term in self.penalties:
             free &= term.operator.column_norms == 0
@@ -140,11 +145,12 @@ class Problem:
 
     @cached_property
     def coupling_terms(self) -> list[Term]:
-        """Those whose rows mix coefficients."""
+        """The terms whose rows mix coefficients."""
         return [term for term in self.terms if not isinstance(term.operator, Selection)]
 
     @cached_property
     def coupling_rows(self) -> Explicit:
+        """The operators of the coupling terms, stacked."""
         return stacked([term.operator for term in self.coupling_terms])
 
     @cached_property
@@ -162,10 +168,11 @@ class Problem:
         return sizes
 
     def arguments(self, w: Array) -> list[Array]:
+        """Return each term's argument at w."""
         return parallel.each(lambda term: term.at(w), self.terms)
 
     def value(self, arguments: list[Array]) -> float:
-        """The objective, leaving out constraints."""
+        """Return the objective, leaving out constraints."""
         return self.constant + sum(self.values(arguments))
 
     def values(self, arguments: list[Array]) -> list[float]:
@@ -173,7 +180,7 @@ class Problem:
         return [summed(_value, term, z) for term, z in zip(self.terms, arguments, strict=True)]
 
     def adjoint(self, duals: list[Array]) -> Array:
-        """Σ Aⱼ'αⱼ, which is zero for a feasible dual."""
+        """Return Σ Aⱼ'αⱼ, which is zero for a feasible dual."""
         parts = parallel.each(lambda term, alpha: term.operator.adjoint(alpha), self.terms, duals)
         return total(parts)
 
@@ -185,19 +192,22 @@ class Problem:
         return total(parts)
 
     def zero_solution(self) -> Solution:
+        """Return the point at zero, with zero duals."""
         return Solution(np.zeros(self.width), [held(_zeros, term) for term in self.terms])
 
 
 def memoised(function: Callable[[Problem], T]) -> Callable[[Problem], T]:
-    """Compute a property once for each problem. The points of a path share the result, so it must
-    not depend on the regularizers' strengths."""
+    """Compute a property once for each problem.
+
+    The points of a path share the result, so it must not depend on the regularizers' strengths.
+    """
 
     @wraps(function)
     def remembering(problem: Problem) -> T:
         if remembering not in problem.memo:
             problem.memo[remembering] = function(problem)
-        found: T = problem.memo[remembering]
-        return found
+        result: T = problem.memo[remembering]
+        return result
 
     return remembering
 
@@ -212,6 +222,8 @@ def _zeros(term: Term) -> Array:
 
 @dataclass(frozen=True)
 class Solution:
+    """A point w, with a guess at the dual α of each term."""
+
     w: Array
     duals: list[Array]
 

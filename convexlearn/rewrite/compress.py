@@ -22,7 +22,7 @@ from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 
 
 def squares_of(term: Term) -> tuple[Entrywise, Array]:
-    """c and b of a term that is ½ Σ cᵢ(aᵢ'w − bᵢ)²."""
+    """Return c and b of a term that is ½ Σ cᵢ(aᵢ'w − bᵢ)²."""
     piece = as_quadratic(term.function)
     assert piece is not None
     target = np.broadcast_to(piece.sign * piece.kink - term.shift, term.operator.shape[0])
@@ -32,7 +32,7 @@ def squares_of(term: Term) -> tuple[Entrywise, Array]:
 def triangle_of(
     operators: Sequence[Operator], weights: Sequence[Entrywise], targets: Sequence[Array]
 ) -> tuple[Array, Array, float]:
-    """R, t and twice the constant. b may have a line for each output, as t then has."""
+    """Return R, t and twice the constant. b may have a row for each output, as t then has."""
     p = operators[0].shape[1]
     gram = spectrum.gram(operators, weights)
     if spectrum.is_healthy(gram):
@@ -46,28 +46,32 @@ def triangle_of(
     return joint[:p, :p], target, float(np.sum(joint[p:, p:] ** 2))
 
 
-def from_sums(hessian: Array, gradient: Array, mass: float, w: Array) -> tuple[Term, float]:
-    """Squares with this Hessian, and this gradient at w, and their value there. `mass` is the sum
-    of the rows' weights. A direction that the rows do not see keeps a trace of curvature, so that
-    w stays where it is along it."""
+def from_sums(hessian: Array, gradient: Array, total_weight: float, w: Array) -> tuple[Term, float]:
+    """Return squares with this Hessian and this gradient at w, and their value there.
+
+    `total_weight` is the sum of the rows' weights. A direction that the rows do not see keeps a
+    trace of curvature, so that w stays where it is along it.
+    """
     diagonal = hessian.diagonal()
-    length = np.sqrt(np.where(diagonal > 0, diagonal, mass))
+    length = np.sqrt(np.where(diagonal > 0, diagonal, total_weight))
     values, vectors = np.linalg.eigh(hessian / length / length[:, None])
     least = 1e-15 * max(values[-1], 1.0)
     roots = np.sqrt(np.maximum(values, 10 * least))
-    pull = (values > 3 * least) * ((gradient / length) @ vectors) / roots
+    residual = (values > 3 * least) * ((gradient / length) @ vectors) / roots
     factor = roots[:, None] * vectors.T * length
-    root = np.sqrt(mass / len(w))
+    root = np.sqrt(total_weight / len(w))
     square = Piecewise(Piece(softness=1 / root**2))
-    return Term(square, Dense(factor / root), (pull - factor @ w) / root), float(pull @ pull) / 2
+    return Term(square, Dense(factor / root), (residual - factor @ w) / root), float(
+        residual @ residual
+    ) / 2
 
 
 def _per_output(design: PerOutput, c: Entrywise, b: Array) -> tuple[Array, Array, float]:
-    """One triangle where all outputs weigh the rows alike, and otherwise one below another."""
+    """Return `triangle_of` once if all outputs weigh the rows alike, or else stacked for each."""
     if design.plus is None:
-        lines = c.reshape(design.k, -1) if isinstance(c, np.ndarray) else np.array([c])
-        if (lines == lines[0]).all():
-            return triangle_of([design.base], [lines[0]], [b.reshape(design.k, -1)])
+        by_output = c.reshape(design.k, -1) if isinstance(c, np.ndarray) else np.array([c])
+        if (by_output == by_output[0]).all():
+            return triangle_of([design.base], [by_output[0]], [b.reshape(design.k, -1)])
     factors, targets, left_overs = zip(
         *(
             triangle_of([rows], [c[entries] if isinstance(c, np.ndarray) else c], [b[entries]])
@@ -79,6 +83,7 @@ def _per_output(design: PerOutput, c: Entrywise, b: Array) -> tuple[Array, Array
 
 
 def _is_tall(problem: Problem) -> bool:
+    """Return whether there are so many rows that a triangle is smaller."""
     if (design := problem.per_output) is None:
         return problem.n_rows > problem.width + 1 and space_of(problem) == "columns"
     fewest = design.n
@@ -88,6 +93,7 @@ def _is_tall(problem: Problem) -> bool:
 
 
 def compress(problem: Problem) -> Rewritten | None:
+    """Return a tall least-squares problem on a triangle, or None for any other problem."""
     p = problem.width
     design = problem.per_output
     if problem.is_distributed or not as_quadratic(problem.loss) or not _is_tall(problem):
@@ -99,15 +105,15 @@ def compress(problem: Problem) -> Rewritten | None:
     else:
         factor, target, left_over = _per_output(design, weights[0], targets[0])
     # Rows are brought to the size of data rows, which the problem's units assume.
-    mass = sum(
+    total_weight = sum(
         float(np.sum(np.broadcast_to(c, len(b)))) for c, b in zip(weights, targets, strict=True)
     )
-    root = np.sqrt(mass / p)
+    root = np.sqrt(total_weight / p)
     square = Piecewise(Piece(softness=1 / root**2))
     operator: Explicit = Dense(factor / root)
     if design is not None:
-        own = np.arange(p) // design.p * p + np.arange(p)
-        operator = PerOutput(operator, design.k, None if len(factor) == design.p else own)
+        places = np.arange(p) // design.p * p + np.arange(p)
+        operator = PerOutput(operator, design.k, None if len(factor) == design.p else places)
     block = Term(square, operator, -target.ravel() / root)
 
     def postsolve(solution: Solution) -> Solution:

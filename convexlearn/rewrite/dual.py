@@ -21,7 +21,7 @@ _FROM_DUAL_EXPONENTIAL = np.array([[1.0, -1, 0], [-1, 0, 0], [0, 0, 1]])
 
 
 def _into_own_cones(cones: Cones, rows: int) -> SparseMatrix:
-    """The map that takes K's dual onto K, leaving out the duals of equations, which are free."""
+    """Return the map of K's dual onto K, without the duals of equations, which are free."""
     self_dual = rows - cones.zero - 3 * (cones.exponential + len(cones.power))
     exponents = np.array(cones.power)
     stretches = np.column_stack([1 / exponents, 1 / (1 - exponents), np.ones(len(exponents))])
@@ -34,7 +34,8 @@ def _into_own_cones(cones: Cones, rows: int) -> SparseMatrix:
 
 
 def dual_of(program: ConicProgram) -> ConicProgram:
-    (rows, columns) = program.A.shape
+    """Return the dual of a program, whose answers map back to the same problem's solutions."""
+    rows, columns = program.A.shape
     roots = np.sqrt(program.P.diagonal())
     curved = sparse.diags_array(roots, format="csc")[:, np.flatnonzero(roots)]
     memberships = -_into_own_cones(program.cones, rows)

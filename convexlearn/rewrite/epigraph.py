@@ -18,10 +18,12 @@ from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 
 
 def is_of_maximum(function: Function) -> bool:
+    """Return whether a function depends only on the largest absolute entry."""
     return isinstance(function, OfNorm) and isinstance(function.norm, MaxNorm)
 
 
 def lift_maxima(problem: Problem) -> Rewritten | None:
+    """Return the problem with a variable for each such maximum, or None if it has none."""
     width = problem.width + sum(is_of_maximum(term.function) for term in problem.terms)
     if width == problem.width:
         return None
@@ -59,12 +61,12 @@ def lift_maxima(problem: Problem) -> Rewritten | None:
         lifted = [j for j, term in enumerate(problem.terms) if is_of_maximum(term.function)]
         maxima = [np.abs(problem.terms[j].at(w)).max() for j in lifted]
         units = [term.operator.row_norms.item() for term in outer_terms]
-        own = [
+        inner = [
             term.function.clip(duals[j]) if j in lifted else duals[j]
             for term, j in zip(terms, sources, strict=True)
         ]
         outer = [np.abs(duals[j]).sum(keepdims=True) for j in lifted]
-        return Solution(np.append(w, np.divide(maxima, units)), own + outer)
+        return Solution(np.append(w, np.divide(maxima, units)), inner + outer)
 
     blocks = tuple(terms[:n_blocks])
     penalties = (*terms[n_blocks:], *outer_terms)
@@ -77,7 +79,7 @@ def lift_maxima(problem: Problem) -> Rewritten | None:
 
 
 def _with_column(operator: Operator, column: int, value: float) -> Operator:
-    """The operator with its empty `column` filled with `value`."""
+    """Return the operator with its empty `column` filled with `value`."""
     if isinstance(operator, Dense):
         matrix = operator.matrix.copy(order="F")
         matrix[:, column] = value

@@ -15,12 +15,12 @@ def _cone_entries(problem: Problem) -> list[int]:
 
 
 def dense_blocks(problem: Problem) -> float:
-    """The bytes in one triangle of a dense matrix on the entries of each semidefinite cone."""
+    """Return the bytes in a triangle of a dense matrix on each semidefinite cone's entries."""
     return sum(4.0 * entries**2 for entries in _cone_entries(problem))
 
 
 def too_large(problem: Problem, factorises_cones: bool = False) -> str | None:
-    """Why the conic form would not fit in memory, or None if it would."""
+    """Return why the conic form would not fit in memory, or None if it would."""
     rows = sum(term.operator.shape[0] for term in problem.terms) + sum(_cone_entries(problem))
     nonzeros = sum(term.operator.n_nonzero for term in problem.terms)
     blocks = dense_blocks(problem) if factorises_cones else 0.0

@@ -24,9 +24,12 @@ from convexlearn.problem.terms import Problem, Solution, Term
 
 @dataclass(frozen=True)
 class Cones:
-    """K, in row order. Exponential cones are (x, y, z) with y·exp(x/y) ≤ z; power cones are
-    (x, y, z) with |z| ≤ x^exponent·y^(1 − exponent). A semidefinite cone is given by its side,
-    and holds the upper triangle by columns, with the entries off the diagonal times √2."""
+    """The cone K, in row order.
+
+    Exponential cones are (x, y, z) with y·exp(x/y) ≤ z; power cones are (x, y, z) with |z| ≤
+    x^exponent·y^(1 − exponent). A semidefinite cone is given by its side, and holds the upper
+    triangle by columns, with the entries off the diagonal times √2.
+    """
 
     zero: int
     nonnegative: int
@@ -38,8 +41,11 @@ class Cones:
 
 @dataclass(frozen=True)
 class ConicProgram:
-    """The problem's objective is objective_scale·(½x'Px + q'x + constant). P is diagonal.
-    Duals y lie in the dual cone and satisfy Px + q + A'y = 0."""
+    """A problem in the standard form that conic solvers take.
+
+    The problem's objective is objective_scale·(½x'Px + q'x + constant). P is diagonal. Duals y lie
+    in the dual cone and satisfy Px + q + A'y = 0.
+    """
 
     P: SparseMatrix
     q: Array
@@ -58,10 +64,11 @@ class ConicProgram:
     )
 
     def row_lower_bounds(self) -> Array:
-        """l such that a linear or quadratic program's constraints read l ≤ Ax ≤ b."""
+        """Return l such that a linear or quadratic program's constraints read l ≤ Ax ≤ b."""
         return np.where(np.arange(len(self.b)) < self.cones.zero, self.b, -np.inf)
 
     def solution(self, x: Array, y: Array) -> Solution:
+        """Return the solution of the problem that a solver's x and y stand for."""
         problem = self._problem
         x, y = self._as_primal(x, y) if self._as_primal else (x, y)
         w = problem.score_unit * x[: problem.width]
@@ -69,14 +76,17 @@ class ConicProgram:
         ends = np.cumsum([len(part.b) for part in self._parts])
         lasts = problem.width + np.cumsum([len(part.cost_t) for part in self._parts])
         duals = []
-        witnesses = []
-        for part, its_y, last in zip(self._parts, np.split(y, ends[:-1]), lasts, strict=True):
-            duals.append(part.dual(w, its_y))
-            witnesses += part.witnesses(x[last - len(part.cost_t) : last], its_y)
-        return with_cone_multipliers(w, duals, np.concatenate(witnesses) if witnesses else None)
+        cone_multipliers = []
+        for part, part_y, last in zip(self._parts, np.split(y, ends[:-1]), lasts, strict=True):
+            duals.append(part.dual(w, part_y))
+            cone_multipliers += part.cone_multipliers(x[last - len(part.cost_t) : last], part_y)
+        return with_cone_multipliers(
+            w, duals, np.concatenate(cone_multipliers) if cone_multipliers else None
+        )
 
 
 def _describe(term: Term, unit: Array, available: frozenset[Need]) -> ConicForm:
+    """Return the conic description of a term's function."""
     form = ConicForm(unit, available)
     term.function.describe(form, form.argument)
     m = len(unit)
@@ -93,7 +103,7 @@ def _describe(term: Term, unit: Array, available: frozenset[Need]) -> ConicForm:
 
 
 def _rows(memberships: list[Membership], n_variables: int) -> tuple[SparseMatrix, Array]:
-    """M and c of the stacked expressions Mx + c."""
+    """Return M and c of the stacked expressions Mx + c."""
     parts = [
         sparse.csr_array((e.values, (e.rows, e.columns)), shape=(len(e), n_variables))
         for e in (membership.expression for membership in memberships)
@@ -103,7 +113,7 @@ def _rows(memberships: list[Membership], n_variables: int) -> tuple[SparseMatrix
 
 
 class _Lowered:
-    """One term's share of the program, on w/score_unit and on its own variables t."""
+    """One term's part of the program, on w/score_unit and on its own variables t."""
 
     def __init__(
         self, term: Term, unit: Array, score_unit: float, available: frozenset[Need]
@@ -113,7 +123,7 @@ class _Lowered:
         self.term = term
         self.unit = unit
         self.memberships = form.memberships
-        self._witness = form.read_multipliers
+        self._read_multipliers = form.read_multipliers
         curvature = np.zeros(form.n_variables)
         cost = np.zeros(form.n_variables)
         self.constant = 0.0
@@ -148,20 +158,23 @@ class _Lowered:
         self.constant += float(shift @ (self.cost_z + self.curvature_z * shift / 2))
 
     def dual(self, w: Array, y: Array) -> Array:
+        """Return the function's dual, which is the Lagrangian's derivative in z."""
         z = self.term.at(w) / self.unit
         return (self.curvature_z * z + self.cost_z - self.on_z.T @ y) / self.unit
 
-    def witnesses(self, t: Array, y: Array) -> list[Array]:
-        """One if its function needs it, and otherwise none."""
-        if self._witness is None:
+    def cone_multipliers(self, t: Array, y: Array) -> list[Array]:
+        """Return its cone multipliers in a list, which is empty unless its function needs them."""
+        if self._read_multipliers is None:
             return []
         ends = np.cumsum([len(each.scale) for each in self.memberships], dtype=int)
-        own = [m.scale * its for m, its in zip(self.memberships, np.split(y, ends), strict=False)]
-        return [self._witness(np.append(np.zeros(len(self.unit)), t), own)]
+        unscaled = [
+            m.scale * part for m, part in zip(self.memberships, np.split(y, ends), strict=False)
+        ]
+        return [self._read_multipliers(np.append(np.zeros(len(self.unit)), t), unscaled)]
 
 
 def lower(problem: Problem, available: frozenset[Need] = ALL_NEEDS) -> ConicProgram:
-    """The conic program, with anything outside `available` written in second-order cones."""
+    """Return the conic program, with anything outside `available` written in second-order cones."""
     parts = [
         _Lowered(term, np.broadcast_to(unit, term.operator.shape[0]), problem.score_unit, available)
         for term, (unit, _) in zip(problem.terms, problem.units, strict=True)
@@ -186,28 +199,33 @@ def lower(problem: Problem, available: frozenset[Need] = ALL_NEEDS) -> ConicProg
 
 
 def _matrix(parts: list[_Lowered], rows: Indices, width: int) -> SparseMatrix:
-    """A, with its rows in this order. Signs and order go into the small factor, since each copy of
-    the data costs about as much as the product."""
-    own = sum(len(part.cost_t) for part in parts)
+    """Return A, with its rows in this order.
+
+    Signs and order go into the small factor, since each copy of the data costs about as much as the
+    product.
+    """
+    n_auxiliary = sum(len(part.cost_t) for part in parts)
     blocks = [part.on_scores for part in parts], [part.on_t for part in parts]
     small = sparse.hstack([sparse.block_diag(each, format="csr") for each in blocks], format="csr")
     maps = [sparse.csr_array(part.term.operator.to_sparse()) for part in parts]
-    maps.append(sparse.eye_array(own, width + own, k=width, format="csr"))
-    wide = [_compact(each, width + own) for each in maps]
+    maps.append(sparse.eye_array(n_auxiliary, width + n_auxiliary, k=width, format="csr"))
+    wide = [_compact(each, width + n_auxiliary) for each in maps]
     product = _compact(-small[rows], small.shape[1]) @ sparse.vstack(wide, format="csr")
     return sparse.csc_matrix(product.tocsc())
 
 
 def _compact(matrix: SparseMatrix, width: int) -> SparseMatrix:
-    """The same rows at this width, with short indices if they do. One long index would make all
-    the others long."""
+    """Return the same rows at this width, with short indices if they do.
+
+    One long index would make all the others long.
+    """
     index = sparse.get_index_dtype(maxval=max(width, matrix.nnz))
     indices, starts = (each.astype(index, copy=False) for each in (matrix.indices, matrix.indptr))
     return sparse.csr_array((matrix.data, indices, starts), shape=(matrix.shape[0], width))
 
 
 def size_of(problem: Problem) -> dict[str, int]:
-    """The program's variables, constraint rows and nonlinear cones, without building it."""
+    """Count the program's variables, constraint rows and nonlinear cones, without building it."""
     size = Counter(variables=problem.width, constraints=0)
     for term, (unit, _) in zip(problem.terms, problem.units, strict=True):
         m = term.operator.shape[0]

@@ -19,6 +19,7 @@ _MOST_DENSIFIED = 2_000_000
 
 
 def orthogonalise(problem: Problem) -> Rewritten | None:
+    """Return the problem on an orthogonal basis, or None if that is needless or too large."""
     operators = designs(problem.blocks)
     n = sum(operator.shape[0] for operator in operators)
     p = operators[0].shape[1]
@@ -46,25 +47,26 @@ def orthogonalise(problem: Problem) -> Rewritten | None:
         if isinstance(block, DistributedTerm):
             prototype = in_new_basis(Term(block.function, block.operator.prototype))
             return block.of(held(in_new_basis, block), prototype.operator)
-        own = block.operator
+        original = block.operator
         (operator,) = designs((block,))
         rows = np.arange(operator.shape[0])
         matrix = np.empty((len(rows), width), order="F")
         matrix[:, : len(kept)] = operator.take(rows, kept)
         matrix[:, len(kept) :] = operator.take(rows, free) @ basis
-        changed = own.on(Dense(matrix)) if isinstance(own, PerOutput) else Dense(matrix)
+        changed = original.on(Dense(matrix)) if isinstance(original, PerOutput) else Dense(matrix)
         return replace(block, operator=changed)
 
     def postsolve(solution: Solution) -> Solution:
         w = np.empty((k, p))
-        found = solution.w.reshape(k, width)
-        w[:, kept], w[:, free] = found[:, : len(kept)], found[:, len(kept) :] @ basis.T
+        in_basis = solution.w.reshape(k, width)
+        w[:, kept] = in_basis[:, : len(kept)]
+        w[:, free] = in_basis[:, len(kept) :] @ basis.T
         return Solution(w.ravel(), solution.duals)
 
     def map_start(solution: Solution) -> Solution:
         w = solution.w.reshape(k, p)
-        found = np.hstack([w[:, kept], w[:, free] @ vectors.T * (values / np.sqrt(n))])
-        return Solution(found.ravel(), solution.duals)
+        in_basis = np.hstack([w[:, kept], w[:, free] @ vectors.T * (values / np.sqrt(n))])
+        return Solution(in_basis.ravel(), solution.duals)
 
     penalties = (
         replace(t, operator=relocated(t.operator, positions.ravel(), k * width))

@@ -10,8 +10,10 @@ STRETCHES = (1.0, FAR, FAR**2)
 
 
 def with_outliers_pulled_in(problem: Problem) -> Iterator[Rewritten]:
-    """Yield the problem with its far targets ever less pulled in, and last as it is. All have the
-    same variables and duals, and the certificate tells whether a guess held."""
+    """Yield the problem with its far targets ever less pulled in, and last as it is.
+
+    All have the same variables and duals, and the certificate tells whether a guess held.
+    """
     if (limit := far_limit(problem)) is not None:
         step = "Pull in far outliers, whose side of the fit is clear."
         for stretch in STRETCHES:

@@ -11,7 +11,7 @@ import numpy as np
 
 from convexlearn.arrays import Array
 from convexlearn.features.design import with_scaled_columns
-from convexlearn.functions.cvxpy_function import CvxpyFunction, share_in_use
+from convexlearn.functions.cvxpy_function import CvxpyFunction, fraction_in_use
 from convexlearn.problem.balance import further_scale
 from convexlearn.problem.terms import Problem, Rewritten, Solution
 
@@ -48,6 +48,6 @@ def _score_unit(problem: Problem, w: Array) -> float:
     """Return the size of a change in score that matters near this point."""
     arguments = problem.blocks[0].at(w)
     if isinstance(problem.loss, CvxpyFunction):
-        return share_in_use(arguments, problem.score_unit) * problem.score_unit
+        return fraction_in_use(arguments, problem.score_unit) * problem.score_unit
     typical = float(np.abs(arguments).mean())
     return typical if typical > _TOLERABLE * problem.score_unit else problem.score_unit

@@ -49,8 +49,8 @@ class ExplicitSearch(Searchable[Problem, Solution]):
     def certify(
         self, point: Solution, tolerance: float, seconds: float = math.inf
     ) -> Certified[Solution]:
-        found = certify(self.problem, point, tolerance, seconds)
-        return Certified(replace(point, duals=found.solution.duals), found)
+        certificate = certify(self.problem, point, tolerance, seconds)
+        return Certified(replace(point, duals=certificate.solution.duals), certificate)
 
     def with_duals_of(self, point: Solution, other: Solution) -> Solution:
         return replace(other, w=point.w)
@@ -76,15 +76,15 @@ class ExplicitSearch(Searchable[Problem, Solution]):
         groups = independent_groups(self.problem)
         is_solved_whole = groups is None or groups.are_of_like_size
         for attempt in self._attempts(incumbent) if is_solved_whole else ():
-            own = solver.rewrite(attempt.problem)
-            warmed = solver.warmed(start and own.map_start(attempt.map_start(start)))
+            rewritten = solver.rewrite(attempt.problem)
+            warmed = solver.warmed(start and rewritten.map_start(attempt.map_start(start)))
             start = None
-            with budget.keeping(attempt.then(lambda _: own).postsolve):  # noqa: B023
-                for solution in warmed.solutions(own.problem, incumbent.tolerance, budget):
+            with budget.keeping(attempt.then(lambda _: rewritten).postsolve):  # noqa: B023
+                for solution in warmed.solutions(rewritten.problem, incumbent.tolerance, budget):
                     skip_polish = budget.spent or not solver.needs_polish
-                    witness = cone_multipliers_of(solution)
+                    multipliers = cone_multipliers_of(solution)
                     yield from self._restored(
-                        attempt, own.postsolve(solution), skip_polish, witness
+                        attempt, rewritten.postsolve(solution), skip_polish, multipliers
                     )
                     if budget.spent:
                         return
@@ -110,12 +110,16 @@ class ExplicitSearch(Searchable[Problem, Solution]):
             yield prepared.then(lambda _: resized)  # noqa: B023
 
     def _restored(
-        self, form: Rewritten, solution: Solution, skip_polish: bool, witness: Array | None = None
+        self,
+        form: Rewritten,
+        solution: Solution,
+        skip_polish: bool,
+        multipliers: Array | None = None,
     ) -> Iterator[Solution]:
         """Yield a solution of a rewritten form as points of the problem, polished ones first."""
         for candidate in polished(form.problem, solution, skip_polish):
             restored = form.postsolve(candidate)
-            yield with_cone_multipliers(self.as_returned(restored.w), restored.duals, witness)
+            yield with_cone_multipliers(self.as_returned(restored.w), restored.duals, multipliers)
 
     def _output_by_output(
         self,
@@ -146,6 +150,6 @@ class ExplicitSearch(Searchable[Problem, Solution]):
 
 @dataclass(frozen=True, eq=False)
 class BareProblem(ExplicitSearch):
-    """An explicit problem that belongs to no task, such as a null fit or one output's share."""
+    """An explicit problem that belongs to no task, such as a null fit or one output's part."""
 
     problem: Problem

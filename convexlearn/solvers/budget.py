@@ -12,8 +12,8 @@ from convexlearn import clock
 from convexlearn.arrays import Array
 from convexlearn.progress import Progress, abandoned_once
 
-# The certificate of the last point may run past the limit by this share of it, or these seconds.
-_OVERTIME_SHARE = 0.1
+# The certificate of the last point may run past the limit by this fraction of it, or these seconds.
+_OVERTIME_FRACTION = 0.1
 _LEAST_OVERTIME = 1.0
 
 
@@ -26,7 +26,10 @@ class SolverInfo(NamedTuple):
 
 
 class Budget:
-    """Solvers look at `spent` between iterations and then hand over what they have."""
+    """The time that a solve may take, and the count of what it has done.
+
+    Solvers look at `spent` between iterations and then hand over what they have.
+    """
 
     def __init__(
         self, time_limit: float | None = None, listener: Callable[[Progress], None] | None = None
@@ -51,12 +54,12 @@ class Budget:
         self._start = clock.now()
         self._wall_start = time.perf_counter()
         self._nested = False
-        self._whole: Budget | None = None
+        self._parent: Budget | None = None
 
     def beside(self) -> "Budget":
-        """For a fit that may run on another thread. It is spent when this one is."""
+        """Return a budget for a fit that may run on another thread, spent when this one is."""
         other = Budget(None if self.time_limit is None else self.seconds_left)
-        other._whole = self
+        other._parent = self
         return other
 
     @property
@@ -73,9 +76,11 @@ class Budget:
     @property
     def seconds_to_certify(self) -> float:
         """How long a certificate that starts now may spend on improving its bound."""
-        if (self._whole or self).interrupted:
+        if (self._parent or self).interrupted:
             return _LEAST_OVERTIME
-        return self.seconds_left + max(_OVERTIME_SHARE * (self.time_limit or 0.0), _LEAST_OVERTIME)
+        return self.seconds_left + max(
+            _OVERTIME_FRACTION * (self.time_limit or 0.0), _LEAST_OVERTIME
+        )
 
     def forfeit(self) -> None:
         """Give up the time that is left, because it is too short to use."""
@@ -83,7 +88,7 @@ class Budget:
 
     @property
     def spent(self) -> bool:
-        return (self._whole or self).interrupted or self.seconds_left <= 0
+        return (self._parent or self).interrupted or self.seconds_left <= 0
 
     @property
     def info(self) -> SolverInfo:
@@ -111,12 +116,12 @@ class Budget:
             self._listener(Progress(self.solver, self.iterations, gap))
 
     def takes_up(self) -> bool:
-        """Whether the start in hand is a checkpoint's. Only the first to ask is told so."""
+        """Return whether the start in hand is a checkpoint's. Only the first to ask is told so."""
         if self._nested:
             return False
-        found = self.is_resuming
+        was_resuming = self.is_resuming
         self.is_resuming = False
-        return found
+        return was_resuming
 
     def keep(self, make: Callable[[], Any]) -> None:
         """Offer the iterate for a checkpoint. `make` is called only when one is due."""
@@ -144,15 +149,18 @@ class Budget:
             self._nested = outer
 
     def abandoning(self) -> AbstractContextManager[None]:
-        """Once the budget is spent, the work within is dropped at its next checkpoint."""
+        """Return a context whose work is dropped at `raise_if_abandoned` once this is spent."""
         return abandoned_once(lambda: self.spent)
 
     @contextmanager
     def catching_interrupts(self, after: float) -> Iterator[None]:
-        """The first Ctrl-C spends the budget. A second raises as usual, and so does one before
-        `after` seconds. A program that handles the signal itself is left alone."""
-        in_charge = threading.current_thread() is threading.main_thread()
-        if not in_charge or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        """Let the first Ctrl-C spend the budget.
+
+        A second raises as usual, and so does one before `after` seconds. A program that handles the
+        signal itself is left alone.
+        """
+        is_main_thread = threading.current_thread() is threading.main_thread()
+        if not is_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
             yield
             return
 

@@ -112,9 +112,11 @@ def inner_routes(
 
 def catalogue(task: Plannable[ProblemT, PointT]) -> dict[str, Solver[ProblemT, PointT]]:
     """Return every built-in route to this problem, by the name that a spec gives it."""
-    own = {solver.name: solver for solver in task.solvers()}
-    general = {name: task.route_through(each) for name, each in SOLVERS.items() if name not in own}
-    return own | general
+    of_family = {solver.name: solver for solver in task.solvers()}
+    general = {
+        name: task.route_through(each) for name, each in SOLVERS.items() if name not in of_family
+    }
+    return of_family | general
 
 
 def passed_over(
@@ -131,9 +133,9 @@ def passed_over(
 
 
 def _route_named(task: Plannable[ProblemT, PointT], name: str) -> Solver[ProblemT, PointT]:
-    own = {solver.name: solver for solver in task.solvers()}
-    if name in own:
-        return own[name]
+    of_family = {solver.name: solver for solver in task.solvers()}
+    if name in of_family:
+        return of_family[name]
     if name in SOLVERS:
         return task.route_through(SOLVERS[name])
     if name in SPECIALISED:
@@ -145,7 +147,15 @@ def _route_named(task: Plannable[ProblemT, PointT], name: str) -> Solver[Problem
         return task.route_through(Bridge(written.partition(":")[2]))
     if plugin := plugged(name):
         return task.route_through(plugin)
-    valid = ["auto", "native", *own, *SOLVER_PLUGINS.names(), *SOLVERS, *SPECIALISED, "cvxpy:NAME"]
+    valid = [
+        "auto",
+        "native",
+        *of_family,
+        *SOLVER_PLUGINS.names(),
+        *SOLVERS,
+        *SPECIALISED,
+        "cvxpy:NAME",
+    ]
     message = f"Unknown solver {written!r}. {suggest(written, list(dict.fromkeys(valid)))}"
     raise error_in(task.spec, message, "solve", "solver")
 

@@ -115,32 +115,32 @@ class Incumbent(Generic[PointT]):
     def certify(self, point: PointT) -> Certified[PointT]:
         """Judge a point, without keeping it."""
         started = time.perf_counter()
-        found = self._space.certify(point, self.tolerance, self.budget.seconds_to_certify)
+        certified = self._space.certify(point, self.tolerance, self.budget.seconds_to_certify)
         self.certify_seconds += time.perf_counter() - started
-        return found
+        return certified
 
     def update(self, point: PointT) -> Certified[PointT]:
         """Judge a point, and keep it or its bound if that is the best so far."""
-        found = self.certify(point)
-        if self._best_bound is None or _lower_bound(found) > _lower_bound(self._best_bound):
-            self._best_bound = found
-        is_proof = found.certificate.proves(self.tolerance)
-        if self.leader is None or is_proof or _rank(found) < _rank(self.leader):
-            self.leader = found
+        certified = self.certify(point)
+        if self._best_bound is None or _lower_bound(certified) > _lower_bound(self._best_bound):
+            self._best_bound = certified
+        is_proof = certified.certificate.proves(self.tolerance)
+        if self.leader is None or is_proof or _rank(certified) < _rank(self.leader):
+            self.leader = certified
             self.found_by = self.budget.info
         if not self.is_proved and _lower_bound(self.leader) < _lower_bound(self._best_bound):
             joined = self._space.with_duals_of(self.leader.point, self._best_bound.point)
             if joined is not None:
                 self.leader = self._best_bound = self.certify(joined)
-        return found
+        return certified
 
 
-def _lower_bound(found: Certified[Any]) -> float:
-    return found.certificate.lower_bound
+def _lower_bound(certified: Certified[Any]) -> float:
+    return certified.certificate.lower_bound
 
 
-def _rank(found: Certified[Any]) -> tuple[float, float]:
-    certificate = found.certificate
+def _rank(certified: Certified[Any]) -> tuple[float, float]:
+    certificate = certified.certificate
     return (0.0 if certificate.feasible else certificate.violation), certificate.objective
 
 

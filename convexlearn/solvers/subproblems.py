@@ -1,4 +1,4 @@
-"""Solving a part of a problem, for solvers that work through such parts."""
+"""Solving a subproblem, for the solvers that work through a sequence of them."""
 
 import math
 from collections.abc import Generator, Sequence
@@ -24,7 +24,7 @@ def first_able(problem: Problem, names: Sequence[str] = GENERAL_SOLVERS) -> Prob
 
 
 @dataclass(frozen=True, eq=False)
-class _Part(Searchable[Problem, Solution]):
+class _Subproblem(Searchable[Problem, Solution]):
     """A solver's own subproblem. No claim will rest on it, so its plain gap is enough."""
 
     problem: Problem
@@ -33,8 +33,8 @@ class _Part(Searchable[Problem, Solution]):
     def certify(
         self, point: Solution, tolerance: float, seconds: float = math.inf
     ) -> Certified[Solution]:
-        found = certify_subproblem(self.problem, point, tolerance)
-        return Certified(found.solution, found)
+        certificate = certify_subproblem(self.problem, point, tolerance)
+        return Certified(certificate.solution, certificate)
 
     def with_duals_of(self, point: Solution, other: Solution) -> Solution:
         return replace(other, w=point.w)
@@ -48,36 +48,38 @@ class _Part(Searchable[Problem, Solution]):
         assert isinstance(solver, ProblemSolver)
         prepared = self.prepared
         budget = incumbent.budget
-        own = solver.rewrite(prepared.problem)
-        warmed = solver.warmed(solver.start and own.map_start(prepared.map_start(solver.start)))
-        for solution in warmed.solutions(own.problem, incumbent.tolerance, budget):
+        rewritten = solver.rewrite(prepared.problem)
+        warmed = solver.warmed(
+            solver.start and rewritten.map_start(prepared.map_start(solver.start))
+        )
+        for solution in warmed.solutions(rewritten.problem, incumbent.tolerance, budget):
             skip_polish = budget.spent or not solver.needs_polish
-            polished = candidates(prepared.problem, own.postsolve(solution), skip_polish)
+            polished = candidates(prepared.problem, rewritten.postsolve(solution), skip_polish)
             yield from map(prepared.postsolve, polished)
             if budget.spent:
                 return
 
 
-def solve_part(
+def solve_subproblem(
     problem: Problem, start: Solution | None, tolerance: float, budget: Budget
 ) -> Certificate | None:
     """Return the best polished point of the first able solver, or None if it offers nothing."""
-    part = _Part(problem, prepare(problem))
-    solver = first_able(part.prepared.problem)
+    space = _Subproblem(problem, prepare(problem))
+    solver = first_able(space.prepared.problem)
     with budget.nested():
-        found = search(part, [solver], tolerance, budget, start_at(start)).leader
-    return found and found.certificate
+        best = search(space, [solver], tolerance, budget, start_at(start)).leader
+    return best and best.certificate
 
 
 def solve_roughly(
     problem: Problem, start: Solution | None, accuracy: float, budget: Budget
 ) -> Solution | None:
-    """To about this gap, with no polish and no proof."""
+    """Return a point with about this gap, unpolished and unproved, or None if there is none."""
     solver = first_able(problem)
     rewritten = solver.rewrite(problem)
     solver = solver.warmed(start and rewritten.map_start(start))
     with budget.nested():
-        found = next(
+        solution = next(
             solver.solutions(rewritten.problem, solver.tolerance_for(accuracy), budget), None
         )
-    return found and rewritten.postsolve(found)
+    return solution and rewritten.postsolve(solution)

@@ -236,12 +236,12 @@ def test_compiled_sparse_passes_equal_scipys(intercept, monkeypatch):
     ids=label,
 )
 def test_a_subsample_changes_nothing(loss, band, monkeypatch):
-    sizes, solve = [], subsample.solve_part
+    sizes, solve = [], subsample.solve_subproblem
     monkeypatch.setattr(subsample, "_BAND", band)
     monkeypatch.setattr(parallel, "_BLOCK_ROWS", 4000)
     monkeypatch.setattr(
         subsample,
-        "solve_part",
+        "solve_subproblem",
         lambda s, part, *rest: sizes.append(part.n_rows) or solve(s, part, *rest),
     )
     X, y = data_for(loss, n=12_000, p=5)

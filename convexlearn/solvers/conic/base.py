@@ -47,13 +47,15 @@ class Answer(NamedTuple):
     x: Array | None = None
     y: Array | None = None
     iterations: int = 0
-    # That of a simplex method, in the solver's own terms.
+    # The basis of a simplex method, in the solver's own terms.
     basis: Any = None
     # Behind a claim of infeasible or unbounded, the y or x that shows it.
     ray: Array | None = None
 
 
 class Effort(NamedTuple):
+    """How hard one attempt at a program should try."""
+
     accuracy: float
     # How many attempts came before, none of which was certified.
     attempt: int = 0
@@ -62,6 +64,8 @@ class Effort(NamedTuple):
 
 
 class ConicSolver(ProblemSolver):
+    """An outside solver, which gets the problem lowered to a conic program."""
+
     # The module that must be installed.
     library: str
     # What it handles beyond linear programs.
@@ -74,29 +78,31 @@ class ConicSolver(ProblemSolver):
     forms: tuple[str, ...] = ("primal", "dual")
     # Its last answer, if it keeps one. A `start` lacks the program's own variables, so a solver
     # that is given one begins there instead.
-    _kept: list[Answer] | None = None
+    _last_answer: list[Answer] | None = None
 
     def remembering(self) -> Self:
-        """A twin for a row of problems that differ in a strength alone."""
+        """Return a copy that keeps its last answer, for problems that differ in a strength."""
         twin = copy.copy(self)
-        twin._kept = []
+        twin._last_answer = []
         return twin
 
     def _earlier(self, program: ConicProgram) -> Answer | None:
-        last = self._kept[0] if self._kept and self.start is not None else None
+        """Return the last answer, if a warm start is wanted and it fits this program."""
+        last = self._last_answer[0] if self._last_answer and self.start is not None else None
         if last is None or last.x is None or last.y is None:
             return None
         return last if (len(last.y), len(last.x)) == program.A.shape else None
 
     @abstractmethod
-    def run(self, program: ConicProgram, effort: Effort, budget: Budget) -> Answer: ...
+    def run(self, program: ConicProgram, effort: Effort, budget: Budget) -> Answer:
+        """Make one attempt at the program."""
 
     @property
     def _on_dual(self) -> bool:
         return self.forms[0] == "dual"
 
     def _rewritten_needs(self, problem: Problem) -> frozenset[Need]:
-        """The needs that it lacks and that second-order cones can stand in for."""
+        """Return the needs that it lacks and that second-order cones can stand in for."""
         lacking = (problem.needs or frozenset()) - self.handles
         if "second_order" not in self.handles:
             return frozenset()
@@ -116,9 +122,8 @@ class ConicSolver(ProblemSolver):
     def rewrite(self, problem: Problem) -> Rewritten:
         rewritten = super().rewrite(problem)
         steps = ["Lower to a conic program."]
-        steps += [
-            "Take its dual, in which each function gives way to its conjugate."
-        ] * self._on_dual
+        if self._on_dual:
+            steps.append("Take its dual, in which each function gives way to its conjugate.")
         steps += [
             f"Write the {_IN_WORDS[need]} with second-order cones, for {self.name}."
             for need in sorted(self._rewritten_needs(problem))
@@ -130,7 +135,8 @@ class ConicSolver(ProblemSolver):
         from convexlearn.rewrite.lowering import lower
 
         program = lower(problem, self.handles)
-        program = dual_of(program) if self._on_dual else program
+        if self._on_dual:
+            program = dual_of(program)
         previous = self._earlier(program)
         for attempt, accuracy in enumerate(self.accuracies):
             if budget.spent:
@@ -146,6 +152,6 @@ class ConicSolver(ProblemSolver):
                 return
             if answer.x is not None and answer.y is not None and np.isfinite(answer.x).all():
                 previous = answer
-                if self._kept is not None:
-                    self._kept[:] = [answer]
+                if self._last_answer is not None:
+                    self._last_answer[:] = [answer]
                 yield program.solution(answer.x, answer.y)

@@ -53,55 +53,62 @@ _WAS_INTERRUPTED: dict[str, Callable[[Any], bool]] = {
 
 
 def write_in_cvxpy(program: ConicProgram, x: Any) -> tuple[Any, list[tuple[Any, Any]]]:
-    """The objective ½x'Px + q'x of the expression x, and each constraint with the rows it holds:
-    a list of rows, for cones of one size a matrix with a column for each cone, or the row of each
-    entry of a semidefinite matrix."""
+    """Return the objective ½x'Px + q'x of the expression x, and the constraints.
+
+    Each constraint comes with the rows that it holds: a list of rows, for cones of one size a
+    matrix with a column for each cone, or the row of each entry of a semidefinite matrix.
+    """
     import cvxpy as cp
 
-    k = program.cones
+    cones = program.cones
     A = program.A.tocsr()
     curvature = program.P.diagonal()
     objective = program.q @ x
-    if len(curved := np.flatnonzero(curvature)):
+    curved = np.flatnonzero(curvature)
+    if len(curved):
         objective += cp.sum_squares(cp.multiply(np.sqrt(curvature[curved] / 2), x[curved]))
 
     def slack(rows: Any) -> Any:
         return program.b[rows] - A[rows] @ x
 
     constraints: list[tuple[Any, Any]] = []
-    equalities, inequalities = np.split(np.arange(k.zero + k.nonnegative), [k.zero])
-    if k.zero:
+    equalities, inequalities = np.split(np.arange(cones.zero + cones.nonnegative), [cones.zero])
+    if cones.zero:
         constraints.append((A[equalities] @ x == program.b[equalities], equalities))
-    if k.nonnegative:
+    if cones.nonnegative:
         constraints.append((slack(inequalities) >= 0, inequalities))
-    triangles = [side * (side + 1) // 2 for side in k.semidefinite]
-    sizes = np.array(k.second_order + triangles + [3] * (k.exponential + len(k.power)), int)
-    starts = k.zero + k.nonnegative + np.cumsum(sizes) - sizes
-    counts = [len(k.second_order), len(triangles), k.exponential]
+    triangles = [side * (side + 1) // 2 for side in cones.semidefinite]
+    sizes = np.array(
+        cones.second_order + triangles + [3] * (cones.exponential + len(cones.power)), int
+    )
+    starts = cones.zero + cones.nonnegative + np.cumsum(sizes) - sizes
+    counts = [len(cones.second_order), len(triangles), cones.exponential]
     second, semidefinite, exponential, power = np.split(starts, np.cumsum(counts))
-    for start, side in zip(semidefinite, k.semidefinite, strict=True):
+    for start, side in zip(semidefinite, cones.semidefinite, strict=True):
         rows = start + packed(side)
         square = cp.reshape(slack(rows.ravel()), rows.shape, order="C")
         constraints.append((cp.multiply(1 / _stretch(side), square) >> 0, rows))
-    for size in sorted(set(k.second_order)):
-        rows = second[np.array(k.second_order) == size] + np.arange(size)[:, None]
+    for size in sorted(set(cones.second_order)):
+        rows = second[np.array(cones.second_order) == size] + np.arange(size)[:, None]
         tails = cp.reshape(slack(rows[1:].ravel()), rows[1:].shape, order="C")
         constraints.append((cp.SOC(slack(rows[0]), tails), rows))
-    if k.exponential:
+    if cones.exponential:
         rows = exponential + np.arange(3)[:, None]
         constraints.append((cp.ExpCone(*map(slack, rows)), rows))
-    if k.power:
+    if cones.power:
         rows = power + np.arange(3)[:, None]
-        constraints.append((cp.PowCone3D(*map(slack, rows), np.array(k.power)), rows))
+        constraints.append((cp.PowCone3D(*map(slack, rows), np.array(cones.power)), rows))
     return objective, constraints
 
 
 def _stretch(side: int) -> Array:
-    """What each entry of a symmetric matrix is multiplied by in its cone."""
+    """Return what each entry of a symmetric matrix is multiplied by in its cone."""
     return np.where(np.eye(side), 1.0, np.sqrt(2))
 
 
 class Bridge(ConicSolver):
+    """Any solver that CVXPY knows, which a spec names as `cvxpy:NAME`."""
+
     library = "cvxpy"
 
     def __init__(self, target: str) -> None:
@@ -168,14 +175,16 @@ class Bridge(ConicSolver):
             y[rows] = _stacked(constraint.dual_value, rows.shape)
             if isinstance(constraint, cp.PSD):
                 y[rows] *= _stretch(len(rows))
-        claim = problem.status == cp.OPTIMAL
+        is_optimal = problem.status == cp.OPTIMAL
         return Answer(
-            "solved" if claim else "stopped", x.value, y, problem.solver_stats.num_iters or 0
+            "solved" if is_optimal else "stopped", x.value, y, problem.solver_stats.num_iters or 0
         )
 
     def _result_of(self, solve: Callable[[], Any]) -> Any:
-        """Return the solver's own result, or None if Ctrl-C stopped it, and leave the process's
-        threads and signal handler as they were."""
+        """Return the solver's own result, or None if Ctrl-C stopped it.
+
+        The process's threads and signal handler are left as they were.
+        """
         if self.target == "HIGHS":
             with own_highs_threads():
                 return solve()
@@ -188,7 +197,7 @@ class Bridge(ConicSolver):
 
 
 def _stacked(dual: Any, shape: tuple[int, ...]) -> Array:
-    """A constraint's dual in the layout of its rows; zero from a solver that gives none."""
+    """Return a constraint's dual in the layout of its rows, or zero if the solver gives none."""
     parts = dual if isinstance(dual, list) else [dual]
     if any(part is None for part in parts):
         return np.zeros(shape)

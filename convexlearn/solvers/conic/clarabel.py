@@ -19,6 +19,8 @@ CLARABEL_THREADS = 1
 
 
 class Clarabel(ConicSolver):
+    """The adapter for Clarabel, which later attempts give shorter steps."""
+
     name = library = "clarabel"
     handles = ALL_NEEDS
     accuracies = (1e-9, 1e-11, 1e-13)
@@ -26,14 +28,14 @@ class Clarabel(ConicSolver):
     def run(self, program: ConicProgram, effort: Effort, budget: Budget) -> Answer:
         import clarabel
 
-        k = program.cones
-        cones = [
-            clarabel.ZeroConeT(k.zero),
-            clarabel.NonnegativeConeT(k.nonnegative),
-            *map(clarabel.SecondOrderConeT, k.second_order),
-            *map(clarabel.PSDTriangleConeT, k.semidefinite),
-            *(clarabel.ExponentialConeT() for _ in range(k.exponential)),
-            *map(clarabel.PowerConeT, k.power),
+        cones = program.cones
+        clarabel_cones = [
+            clarabel.ZeroConeT(cones.zero),
+            clarabel.NonnegativeConeT(cones.nonnegative),
+            *map(clarabel.SecondOrderConeT, cones.second_order),
+            *map(clarabel.PSDTriangleConeT, cones.semidefinite),
+            *(clarabel.ExponentialConeT() for _ in range(cones.exponential)),
+            *map(clarabel.PowerConeT, cones.power),
         ]
         settings = clarabel.DefaultSettings()
         settings.verbose = False
@@ -42,7 +44,9 @@ class Clarabel(ConicSolver):
         settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = effort.accuracy
         # Long steps are the usual reason for an attempt to stall.
         settings.max_step_fraction = (0.99, 0.9, 0.7)[effort.attempt]
-        solver = clarabel.DefaultSolver(program.P, program.q, program.A, program.b, cones, settings)
+        solver = clarabel.DefaultSolver(
+            program.P, program.q, program.A, program.b, clarabel_cones, settings
+        )
 
         # An exception raised in here would be lost, so Ctrl-C arrives through the budget.
         def should_stop(info: Any) -> bool:

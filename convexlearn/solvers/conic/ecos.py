@@ -20,6 +20,8 @@ ECOS_INTERRUPTED = -4
 
 
 class ECOS(ConicSolver):
+    """The adapter for ECOS."""
+
     name = library = "ecos"
     handles = ALL_NEEDS - {"quadratic", "power", "semidefinite"}
     accuracies = (1e-9, 1e-11, 1e-13)
@@ -39,22 +41,23 @@ class ECOS(ConicSolver):
 
 
 def _run(program: ConicProgram, accuracy: float, iterations: int) -> Answer:
+    """Run ECOS for at most this many iterations."""
     import ecos
 
-    k = program.cones
+    cones = program.cones
     n_rows = len(program.b)
     # Its exponential cone has the last two entries the other way round.
     order = np.arange(n_rows)
-    middles = np.arange(n_rows - 3 * k.exponential + 1, n_rows, 3)
+    middles = np.arange(n_rows - 3 * cones.exponential + 1, n_rows, 3)
     order[middles], order[middles + 1] = middles + 1, middles
-    inequalities = order[k.zero :]
+    inequalities = order[cones.zero :]
     with lending_ctrl_c() as loan:
         result = ecos.solve(
             program.q,
             program.A[inequalities],
             program.b[inequalities],
-            {"l": k.nonnegative, "q": k.second_order, "e": k.exponential},
-            *((program.A[: k.zero], program.b[: k.zero]) if k.zero else ()),
+            {"l": cones.nonnegative, "q": cones.second_order, "e": cones.exponential},
+            *((program.A[: cones.zero], program.b[: cones.zero]) if cones.zero else ()),
             abstol=accuracy,
             reltol=accuracy,
             feastol=accuracy,
@@ -66,5 +69,7 @@ def _run(program: ConicProgram, accuracy: float, iterations: int) -> Answer:
     if flag in (1, 2, 11, 12):
         return Answer("infeasible" if flag in (1, 11) else "unbounded")
     y = np.concatenate([result["y"], result["z"]])[order]
-    claim: Claim = "solved" if flag == 0 else "interrupted" if loan.was_interrupted else "stopped"
+    claim: Claim = "solved" if flag == 0 else "stopped"
+    if loan.was_interrupted:
+        claim = "interrupted"
     return Answer(claim, result["x"], y, result["info"]["iter"])

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class HiGHS(ConicSolver):
+    """The adapter for HiGHS, which can start from the last simplex basis."""
+
     name = "highs"
     library = "highspy"
     handles = frozenset({"quadratic"})
@@ -22,18 +24,20 @@ class HiGHS(ConicSolver):
     needs_even_columns = True
 
     def run(self, program: ConicProgram, effort: Effort, budget: Budget) -> Answer:
-        """Its active-set method often fails on only one of a program and its dual, so every second
-        attempt is on the dual."""
+        """Make one attempt, every second one on the dual.
+
+        Its active-set method often fails on only one of a program and its dual.
+        """
         from convexlearn.rewrite.dual import dual_of
 
         if effort.attempt % 2 == 0:
             return self._run(program, effort, budget)
         if not program.P.nnz:
             return Answer("failed")
-        found = self._run(dual_of(program), effort, budget)
-        if found.x is None or found.y is None:
+        on_dual = self._run(dual_of(program), effort, budget)
+        if on_dual.x is None or on_dual.y is None:
             return Answer("failed")
-        return found._replace(x=-found.y[: len(program.q)], y=found.x[: len(program.b)])
+        return on_dual._replace(x=-on_dual.y[: len(program.q)], y=on_dual.x[: len(program.b)])
 
     def _run(self, program: ConicProgram, effort: Effort, budget: Budget) -> Answer:
         import highspy
@@ -70,26 +74,27 @@ class HiGHS(ConicSolver):
         with own_highs_threads():
             highs.run()
         status = highs.getModelStatus().name
-        found = highs.getSolution()
+        solution = highs.getSolution()
         info = highs.getInfo()
         if status in ("kInfeasible", "kUnboundedOrInfeasible", "kUnbounded"):
             return Answer("unbounded" if status == "kUnbounded" else "infeasible")
-        if not found.value_valid:
+        if not solution.value_valid:
             return Answer("failed")
         iterations = max(info.simplex_iteration_count, info.qp_iteration_count, 0)
         claim: Claim = "solved" if status == "kOptimal" else "stopped"
         basis = None if program.P.nnz else highs.getBasis()
-        x = np.array(found.col_value)
-        y = -np.array(found.row_dual)
+        x = np.array(solution.col_value)
+        y = -np.array(solution.row_dual)
         return Answer(claim, x, y, iterations, basis)
 
 
 def _model(program: ConicProgram) -> Any:
+    """Return the program as a `HighsModel`."""
     import highspy
 
     model = highspy.HighsModel()
     lp = model.lp_
-    (n_rows, n_columns) = program.A.shape
+    n_rows, n_columns = program.A.shape
     lp.num_row_ = n_rows
     lp.num_col_ = n_columns
     lp.col_cost_ = program.q

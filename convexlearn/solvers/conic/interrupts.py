@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-# Room for any platform's `struct sigaction`, which is saved and restored whole.
+# Enough for any platform's `struct sigaction`, which is saved and restored whole.
 _ACTION_BYTES = 512
 
 
@@ -27,6 +27,8 @@ class Loan:
 
 
 class _Lender:
+    """Saves the program's handler before the first of overlapping solves, and restores it."""
+
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._open_loans = 0
@@ -35,8 +37,11 @@ class _Lender:
 
     @contextmanager
     def lent(self) -> Iterator[Loan]:
-        """Run a solver that takes over Ctrl-C. Afterwards the program's handler is back, and gets
-        the signal that the solver swallowed, if any."""
+        """Run a solver that takes over Ctrl-C.
+
+        Afterwards the program's handler is back, and gets the signal that the solver swallowed, if
+        any.
+        """
         loan = Loan()
         with self._lock:
             if not self._open_loans:

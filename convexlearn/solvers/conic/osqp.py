@@ -23,6 +23,8 @@ OSQP_INTERRUPTED = 10
 
 
 class OSQP(ConicSolver):
+    """The adapter for OSQP, which starts each attempt where the last one ended."""
+
     name = library = "osqp"
     handles = frozenset({"quadratic"})
     accuracies = (1e-6, 1e-8, 1e-10, 1e-12)

@@ -45,10 +45,12 @@ class Solver(ABC):
     def solve(
         self, program: Program, accuracy: float, seconds: float
     ) -> tuple[Array, Array] | None:
-        """x, and y in the dual cone with Px + q + A'y = 0; None if it found none."""
+        """Return x, and y in the dual cone with Px + q + A'y = 0, or None if it found none."""
 
 
 class Plugged(ConicSolver):
+    """The adapter for a plug-in's `Solver`."""
+
     library = "convexlearn"
     accuracies = (1e-8, 1e-10, 1e-12)
     factorises_cones = False
@@ -63,13 +65,15 @@ class Plugged(ConicSolver):
 
     def run(self, program: ConicProgram, effort: Effort, budget: Budget) -> Answer:
         # Copies, since later attempts use the program again.
-        own = Program(
+        copied = Program(
             program.P.copy(), program.q.copy(), program.A.copy(), program.b.copy(), program.cones
         )
         with plugin_errors("solver", self.name):
-            if (found := self._solver.solve(own, effort.accuracy, budget.seconds_allowed)) is None:
+            pair = self._solver.solve(copied, effort.accuracy, budget.seconds_allowed)
+            if pair is None:
                 return Answer("failed")
-            x, y = (np.array(each, float) for each in found)
-            if (x.shape, y.shape) != (wanted := (program.q.shape, program.b.shape)):
+            x, y = (np.array(each, float) for each in pair)
+            wanted = program.q.shape, program.b.shape
+            if (x.shape, y.shape) != wanted:
                 raise ValueError(f"x and y have the shapes {(x.shape, y.shape)}, not {wanted}")
         return Answer("stopped", x, y)

@@ -18,6 +18,8 @@ SCS_INTERRUPTED = -5
 
 
 class SCS(ConicSolver):
+    """The adapter for SCS, which starts each attempt where the last one ended."""
+
     name = library = "scs"
     handles = ALL_NEEDS
     factorises_cones = False
@@ -26,27 +28,27 @@ class SCS(ConicSolver):
     def run(self, program: ConicProgram, effort: Effort, budget: Budget) -> Answer:
         import scs
 
-        k = program.cones
+        cones = program.cones
         # It packs a semidefinite matrix by rows of the upper triangle, where we go by columns.
         order = np.arange(len(program.b))
-        first = k.zero + k.nonnegative + sum(k.second_order)
-        for side in k.semidefinite:
+        first = cones.zero + cones.nonnegative + sum(cones.second_order)
+        for side in cones.semidefinite:
             by_rows = packed(side)[np.triu_indices(side)]
             order[first : first + len(by_rows)] = first + by_rows
             first += len(by_rows)
-        A = program.A[order] if k.semidefinite else program.A
+        A = program.A[order] if cones.semidefinite else program.A
         b = program.b[order]
         # SCS listens for Ctrl-C while it factorises, too.
         with lending_ctrl_c() as loan:
             solver = scs.SCS(
                 {"P": program.P, "A": A, "b": b, "c": program.q},
                 {
-                    "z": k.zero,
-                    "l": k.nonnegative,
-                    "q": k.second_order,
-                    "s": k.semidefinite,
-                    "ep": k.exponential,
-                    "p": k.power,
+                    "z": cones.zero,
+                    "l": cones.nonnegative,
+                    "q": cones.second_order,
+                    "s": cones.semidefinite,
+                    "ep": cones.exponential,
+                    "p": cones.power,
                 },
                 eps_abs=effort.accuracy,
                 eps_rel=effort.accuracy,

@@ -34,28 +34,30 @@ _MOST_MAGNIFIED = 1e6
 
 
 class AugmentedLagrangian(ProblemSolver):
+    """The proximal method of multipliers, which takes any problem."""
+
     name = "augmented_lagrangian"
     # The method of multipliers is the proximal point method on the dual.
     forms = ("primal", "dual")
     rationale = "every term has a prox, so Newton steps on their envelopes need no cones"
 
-    def why_unsupported(self, problem: Problem) -> str | None:
-        return None
-
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
         iterate = _Iterate(problem, self.start or problem.zero_solution())
         goal = 0.05 * tolerance
-        least = np.inf
-        waited = 0
+        least_gap = np.inf
+        idle_rounds = 0
         for _ in range(_MOST_ROUNDS):
             gap = iterate.round(goal, budget)
-            least, waited = (gap, 0) if gap < 0.9 * least else (least, waited + 1)
-            if budget.spent or waited > _PATIENCE or not 1e-15 < gap < np.inf:
+            idle_rounds += 1
+            if gap < 0.9 * least_gap:
+                least_gap = gap
+                idle_rounds = 0
+            if budget.spent or idle_rounds > _PATIENCE or not 1e-15 < gap < np.inf:
                 break
             if gap <= goal:
                 goal = gap / 10
                 yield iterate.solution
-            elif waited % 3 == 1 and gap < 1e3 * goal:
+            elif idle_rounds % 3 == 1 and gap < 1e3 * goal:
                 # The estimate errs on the safe side, and may have met its own rounding error.
                 yield iterate.solution
         yield iterate.solution
@@ -68,28 +70,31 @@ class _TermState:
         self.function = function = term.function
         lower, upper = function.dual_box()
         # The size of its duals over that of its argument.
-        self.natural: Entrywise = np.minimum(dual_unit, upper - lower) / unit
-        self.exact = function.has_gradient
+        self.natural_sigma: Entrywise = np.minimum(dual_unit, upper - lower) / unit
+        self.is_smooth = function.has_gradient
         if not isinstance(function, Piecewise):
-            self.natural = typical(np.atleast_1d(self.natural)).item()
-        elif self.exact and function.pieces[0].sides:
+            self.natural_sigma = typical(np.atleast_1d(self.natural_sigma)).item()
+        elif self.is_smooth and function.pieces[0].sides:
             # A Huber loss with a small δ has all but a kink.
-            self.exact = bool(np.all(function.pieces[0].softness * self.natural > 0.03))
+            self.is_smooth = bool(np.all(function.pieces[0].softness * self.natural_sigma > 0.03))
 
     def begin(self, z: Array, alpha: Array, stiffness: float) -> None:
-        sizes = float(np.abs(alpha).max()), float(np.abs(self.natural * z).max())
+        """Set the duals and σ for a round that starts at z."""
+        sizes = float(np.abs(alpha).max()), float(np.abs(self.natural_sigma * z).max())
         most = _MOST_MAGNIFIED * (sizes[0] / sizes[1] if all(sizes) else 1.0)
-        self.alpha, self.sigma = alpha, min(stiffness, max(most, 1e-3)) * self.natural
-        self.push = alpha / self.sigma
+        self.alpha = alpha
+        self.sigma = min(stiffness, max(most, 1e-3)) * self.natural_sigma
+        self.offset = alpha / self.sigma
 
     def local(self, z: Array) -> Local:
-        if self.exact:
+        """Return the term's smooth stand-in at z."""
+        if self.is_smooth:
             return self.function.local(z)
-        return self.function.envelope(z + self.push, self.sigma)
+        return self.function.envelope(z + self.offset, self.sigma)
 
-    def standing(self, z: Array, local: Local) -> tuple[float, float]:
-        """Its value, and about how much of that is due to z being off its prox."""
-        if self.exact:
+    def value_and_error(self, z: Array, local: Local) -> tuple[float, float]:
+        """Return its value, and about how much of that is due to z being off its prox."""
+        if self.is_smooth:
             return local.value, 0.0
         value = self.function.value(z)
         alpha = local.slope
@@ -100,6 +105,8 @@ class _TermState:
 
 
 class _Iterate:
+    """The point and duals between rounds, and how stiff each term has become."""
+
     def __init__(self, problem: Problem, start: Solution) -> None:
         self.problem = problem
         self.solution = start
@@ -110,42 +117,53 @@ class _Iterate:
         self.stiffness = np.full(len(self.states) + 1, _WARM_STIFFNESS if start.w.any() else 1.0)
 
     def round(self, goal: float, budget: Budget) -> float:
-        """One update of the duals. Returns an estimate of the gap."""
+        """Update the duals once, and return an estimate of the gap."""
         problem = self.problem
         w = self.solution.w
         arguments = self.problem.arguments(self.solution.w)
         for j, state in enumerate(self.states):
             state.begin(arguments[j], self.solution.duals[j], float(self.stiffness[j]))
-        pull = 1e-4 * problem.objective_unit / problem.n_rows / problem.score_unit**2
-        objective = Smoothed(problem, [s.local for s in self.states], w, pull / self.stiffness[-1])
+        proximal_weight = 1e-4 * problem.objective_unit / problem.n_rows / problem.score_unit**2
+        objective = Smoothed(
+            problem, [s.local for s in self.states], w, proximal_weight / self.stiffness[-1]
+        )
         point = objective.at(w, arguments)
         steps = 0
         while True:
             gradient = objective.gradient(point)
             values, errors = zip(
-                *map(_TermState.standing, self.states, point.arguments, point.locals), strict=True
+                *map(_TermState.value_and_error, self.states, point.arguments, point.locals),
+                strict=True,
             )
             size = problem.size(sum(values) + problem.constant)
-            reach = max(float(np.linalg.norm(point.w)), problem.score_unit)
-            errors += (objective.pull * float(np.linalg.norm(point.w - w)) * reach,)
-            unsolved = float(np.linalg.norm(gradient)) * reach
+            radius = max(float(np.linalg.norm(point.w)), problem.score_unit)
+            errors += (objective.proximal_weight * float(np.linalg.norm(point.w - w)) * radius,)
+            unsolved = float(np.linalg.norm(gradient)) * radius
             gap = (sum(errors) + unsolved) / size
             if steps:
                 budget.report(gap)
                 budget.keep(partial(Solution, point.w, point.slopes))
             allowed = max(min(sum(errors), size), 0.5 * goal * size)
-            enough = unsolved <= allowed and (steps > 0 or gap <= goal)
-            if enough or steps == _MOST_STEPS or budget.spent:
+            is_solved = unsolved <= allowed and (steps > 0 or gap <= goal)
+            if is_solved or steps == _MOST_STEPS or budget.spent:
                 break
             steps += 1
-            if (found := objective.step(point, gradient, self.systems, 0.05)) is None:
+            next_point = objective.step(point, gradient, self.systems, 0.05)
+            if next_point is None:
                 break
-            point = found
-        if enough:
-            growth = 8 if steps <= 3 else 4 if steps <= 8 else 2 if steps <= 20 else 1.2
-            self.stiffness[np.array(errors) >= 0.1 * max(errors)] *= growth
+            point = next_point
+        if is_solved:
+            self.stiffness[np.array(errors) >= 0.1 * max(errors)] *= _growth(steps)
         else:
             self.stiffness *= 0.3
         self.stiffness = np.minimum(self.stiffness, _STIFFEST)
         self.solution = Solution(point.w, point.slopes)
         return gap
+
+
+def _growth(newton_steps: int) -> float:
+    """Return the factor by which σ may grow after a round that took this many steps."""
+    for most_steps, factor in ((3, 8), (8, 4), (20, 2)):
+        if newton_steps <= most_steps:
+            return factor
+    return 1.2

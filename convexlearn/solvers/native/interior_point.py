@@ -2,7 +2,7 @@
 
 Each term eliminates its own per-entry variables (see `complementarity`), so an iteration is one
 weighted Gram matrix, one Cholesky factorisation of size min(n, p), and four products with the data.
-On tall data, later iterations visit only the rows that are still near a kink (see `settling`).
+On tall data, later iterations visit only the rows that are still near a kink (see `settled_rows`).
 Where workers hold the rows, one remote state stands for all of their blocks (see `remote`).
 """
 
@@ -26,8 +26,8 @@ from convexlearn.remote import added, each_summed, held, summed
 from convexlearn.rewrite.epigraph import is_of_maximum, lift_maxima
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.native.complementarity import Move, Standing, TermState
-from convexlearn.solvers.native.settled_rows import Settled, settle, undecided
+from convexlearn.solvers.native.complementarity import Move, OptimalitySums, TermState
+from convexlearn.solvers.native.settled_rows import SettledRows, settle, undecided
 from convexlearn.solvers.native.simplex_state import SimplexState
 
 _MOST_ITERATIONS = 400
@@ -36,7 +36,7 @@ _PATIENCE = 25
 _TIGHTEST = 1e-15
 # It aims this far within the tolerance, so that the polish can tell which entries are at a kink.
 _MARGIN = 1e-4
-# Rows are set aside when the data hold this many numbers and at most this share must be kept.
+# Rows are set aside when the data hold this many numbers and at most this fraction is kept.
 _LEAST_TO_SETTLE = 100_000
 _MOST_KEPT = 0.3
 _LEAST_KEPT = 0.06
@@ -47,6 +47,8 @@ T = TypeVar("T")
 
 
 class InteriorPoint(ProblemSolver):
+    """The primal-dual interior-point method, for linear and quadratic programs."""
+
     name = "interior_point"
     # It iterates on both at once.
     forms = ("primal", "dual")
@@ -56,11 +58,10 @@ class InteriorPoint(ProblemSolver):
         for term in problem.terms:
             if not (isinstance(term.function, Piecewise | Highest) or is_of_maximum(term.function)):
                 return f"`{term.origin}` is not piecewise linear-quadratic entry by entry"
-        if isinstance(problem.loss, Highest) and any(
-            is_of_maximum(t.function) for t in problem.terms
-        ):
+        has_maximum = any(is_of_maximum(term.function) for term in problem.terms)
+        if isinstance(problem.loss, Highest) and has_maximum:
             return "it does not join the multiclass hinge with a largest absolute value"
-        if problem.is_distributed and any(is_of_maximum(t.function) for t in problem.terms):
+        if problem.is_distributed and has_maximum:
             return "it does not take a largest absolute value on rows that workers hold"
         if _space(problem) == "iterative":
             return f"it would factorise a dense matrix over {LARGEST_FACTOR:,} wide"
@@ -73,7 +74,7 @@ class InteriorPoint(ProblemSolver):
         return accuracy / _MARGIN
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
-        iterate = _Iterate(problem, start=self.start, is_own=budget.takes_up())
+        iterate = _Iterate(problem, start=self.start, is_resumed=budget.takes_up())
         goal = tolerance * _MARGIN
         is_warm = self.start is not None
         # Constraints can force the solution far beyond its natural size, and from a start that is
@@ -89,7 +90,7 @@ class InteriorPoint(ProblemSolver):
                     iterate = _Iterate(problem)
                     is_warm = False
                 elif may_restart and iterate.gap() > tolerance:
-                    iterate = _Iterate(problem, reach=1e4)
+                    iterate = _Iterate(problem, inflation=1e4)
                     may_restart = False
                 else:
                     break
@@ -120,6 +121,7 @@ def _state(term: Term, units: tuple[Entrywise, Entrywise], space: Space) -> Any:
 
 
 def _combined(*moves: Move) -> Move:
+    """Return the effect of one direction on several terms together."""
     primal, dual, *products = zip(*moves, strict=True)
     return Move(max(primal), max(dual), *map(sum, products))
 
@@ -132,26 +134,33 @@ def _is_large(n_stored: int) -> bool:
     return n_stored >= parallel.LEAST_THREADED_ENTRIES // 2
 
 
-class _Count(NamedTuple):
+class _TermSize(NamedTuple):
     rows: int
     stored: int
     products: int
 
 
-def _counted(state: Any) -> tuple[_Count, Standing]:
+def _size_and_sums(state: Any) -> tuple[_TermSize, OptimalitySums]:
     operator = state.term.operator
-    return _Count(operator.shape[0], operator.n_stored, state.n_products), state.standing()
+    return _TermSize(
+        operator.shape[0], operator.n_stored, state.n_products
+    ), state.optimality_sums()
 
 
 class _Iterate:
+    """The point w and every term's state, perhaps on only the rows that are still undecided."""
+
     def __init__(
         self,
         problem: Problem,
-        reach: float = 1.0,
+        inflation: float = 1.0,
         start: Solution | None = None,
-        is_own: bool = False,
+        is_resumed: bool = False,
     ) -> None:
-        """`is_own` says that `start` is an iterate of this problem, and not of a neighbour."""
+        """Begin at a least-squares fit, or else near `start`.
+
+        `is_resumed` says that `start` is an iterate of this problem, and not of a neighbour.
+        """
         self.problem = problem
         self.space = _space(problem)
         self.n_blocks = len(problem.blocks)
@@ -161,101 +170,116 @@ class _Iterate:
         self.n_products = max(sum(self._each(attrgetter("n_products"))), 1)
         # The iterate that this one was narrowed from, the rows set aside, and their linear loss.
         self.wider: _Iterate | None = None
-        self.settled: list[Settled] = []
+        self.settled: list[SettledRows] = []
         self.slope = np.zeros(problem.width)
         self.constant = problem.constant
         self.caution = 5.0
 
         if start is None or isinstance(problem.loss, Highest):
             self.w: Array = self._least_squares() if start is None else start.w
-            spreads = self._each(methodcaller("spread", self.w))
-            mu = max(sum(spreads), 1e-3 * problem.objective_unit) / self.n_products
+            natural_products = self._each(methodcaller("natural_products", self.w))
+            mu = max(sum(natural_products), 1e-3 * problem.objective_unit) / self.n_products
             for state in self.states:
-                held(methodcaller("start", mu * reach**2, reach), state)
+                held(methodcaller("start", mu * inflation**2, inflation), state)
         else:
             self.w = w = start.w
-            misfits = self._each(lambda s, a: s.misfit(w, a), self.states, start.duals)
+            gaps = self._each(lambda s, a: s.complementarity_gap(w, a), self.states, start.duals)
             size = problem.size(problem.value(problem.arguments(self.w)))
             unmet = np.abs(problem.adjoint(start.duals)) @ (np.abs(self.w) + np.abs(self.w).mean())
             # Starting too near the boundary costs more iterations than starting too far.
-            error = sum(misfits) + unmet
-            mu = (max(error, 1e-7 * size) if is_own else 10 * error + 0.03 * size) / self.n_products
+            error = sum(gaps) + unmet
+            products = max(error, 1e-7 * size) if is_resumed else 10 * error + 0.03 * size
+            mu = products / self.n_products
             self._each_held(lambda s, alpha: s.resume(alpha, mu), self.states, start.duals)
         self._count()
-        # A step of length a removes the share a of what the linear equations still miss.
-        self.infeasibility = max(self.standing.products, problem.objective_unit)
+        # A step of length a removes the fraction a of what the linear equations still miss.
+        self.infeasibility = max(self.optimality_sums.products, problem.objective_unit)
         self._least_error = np.inf
-        self._waited = 0
+        self._idle_steps = 0
 
     def _least_squares(self) -> Array:
-        made = each_summed(methodcaller("least_squares"), self.states)
-        shares, forces = zip(*made, strict=True)
-        return -factorise(self.problem, self.space, shares)(total(forces))
+        systems = each_summed(methodcaller("least_squares"), self.states)
+        matrices, right_sides = zip(*systems, strict=True)
+        return -factorise(self.problem, self.space, matrices)(total(right_sides))
 
     def _count(self) -> None:
-        self.counts, standings = zip(*(summed(_counted, s) for s in self.states), strict=True)
+        self.counts, sums = zip(*(summed(_size_and_sums, s) for s in self.states), strict=True)
         self.n_products = max(sum(count.products for count in self.counts), 1)
         self._is_large = _is_large(self.counts[0].stored)
-        self._take_stock(standings)
+        self._add_up(sums)
 
-    def _take_stock(self, standings: Sequence[Standing]) -> None:
-        self.standing = Standing(*map(sum, zip(*standings, strict=True)))
+    def _add_up(self, sums: Sequence[OptimalitySums]) -> None:
+        self.optimality_sums = OptimalitySums(*map(sum, zip(*sums, strict=True)))
 
     def _size(self) -> float:
-        """What the gap is relative to."""
-        return self.problem.size(self.standing.value + self.constant + float(self.slope @ self.w))
+        """Return what the gap is relative to."""
+        return self.problem.size(
+            self.optimality_sums.value + self.constant + float(self.slope @ self.w)
+        )
 
     def _error(self) -> float:
-        return self.standing.products + self.standing.equality_error + self.infeasibility
+        return (
+            self.optimality_sums.products + self.optimality_sums.equality_error + self.infeasibility
+        )
 
     def gap(self) -> float:
+        """Return an estimate of the relative gap."""
         return self._error() / self._size()
 
     def solution(self) -> Solution:
+        """Return the point, with duals for all the rows."""
         duals = [held(methodcaller("dual"), state) for state in self.states]
         level = self
         while level.wider is not None:
-            duals[: self.n_blocks] = map(partial(held, Settled.full_dual), level.settled, duals)
+            duals[: self.n_blocks] = map(partial(held, SettledRows.full_dual), level.settled, duals)
             level = level.wider
         return Solution(self.w, duals)
 
     def step(self) -> bool:
-        """One iteration. False where it has stalled or the arithmetic has broken down, as happens
-        when the problem is infeasible; the iterate is then unchanged."""
-        if self._waited > (_PATIENCE if self.wider is None else _PATIENCE // 5):
+        """Take one predictor-corrector step, and return whether that was possible.
+
+        It is not where the method has stalled or the arithmetic has broken down, as happens when
+        the problem is infeasible. The iterate is then unchanged.
+        """
+        if self._idle_steps > (_PATIENCE if self.wider is None else _PATIENCE // 5):
             return False
-        products = self.standing.products
+        products = self.optimality_sums.products
         rigidity = np.float64(_RIGIDITY * max(self._size(), products))
         linearise = methodcaller("linearise", rigidity)
-        shares, forces = zip(*self._each(linearise), strict=True)
+        matrices, right_sides = zip(*self._each(linearise), strict=True)
         try:
-            solve = factorise(self.problem, self.space, shares)
+            solve = factorise(self.problem, self.space, matrices)
         except np.linalg.LinAlgError:
             return False
-        dw = -solve(sum(forces, self.slope))
+        dw = -solve(sum(right_sides, self.slope))
         move = self._follow(dw)
         if products > 0:
             primal, dual = self._lengths(move, 1.0)
-            left = products + dual * move.by_dual + primal * (move.by_primal + dual * move.by_both)
-            target = min(max(left / products, 0.0), 1.0) ** 3 * products / self.n_products
+            predicted = (
+                products + dual * move.by_dual + primal * (move.by_primal + dual * move.by_both)
+            )
+            target = min(max(predicted / products, 0.0), 1.0) ** 3 * products / self.n_products
             dw = -solve(sum(self._each(methodcaller("correct", target)), self.slope))
             move = self._follow(dw)
         if not np.isfinite(dw @ dw + sum(move)):
             return False
         primal, dual = self._lengths(move, 0.9995)
         self.w = self.w + primal * dw
-        self._take_stock(self._each(methodcaller("advance", primal, dual)))
+        self._add_up(self._each(methodcaller("advance", primal, dual)))
         improved = self.infeasibility > 1e-6 * self._size() and min(primal, dual) > 0.02
         self.infeasibility *= 1 - min(primal, dual)
         improved = improved or self._error() < 0.99 * self._least_error
-        self._waited = 0 if improved else self._waited + 1
-        self._least_error = self._error() if improved else self._least_error
+        if improved:
+            self._idle_steps = 0
+            self._least_error = self._error()
+        else:
+            self._idle_steps += 1
         return True
 
     def _each(
         self, step: Callable[..., T], *arguments: Sequence[Any], add: Callable[..., Any] = added
     ) -> list[T]:
-        """A step that returns sums; by default on the states."""
+        """Return the sums that a step gives for each term, by default on the states."""
         if self.problem.is_distributed:
             step = partial(summed, step, add=add)
         return self._map(step, *arguments or (self.states,))
@@ -264,61 +288,66 @@ class _Iterate:
         return self._map(partial(held, step), *arguments)
 
     def _map(self, step: Callable[..., T], *arguments: Sequence[Any]) -> list[T]:
-        """Once most rows are set aside, threads are not worth it."""
+        """Map a step over the terms, on threads only while many rows are left."""
         return parallel.each(step, *arguments) if self._is_large else list(map(step, *arguments))
 
     def _follow(self, dw: Array) -> Move:
         return _combined(*self._each(partial(_followed, dw), add=_combined))
 
     def _lengths(self, move: Move, fraction: float) -> tuple[float, float]:
-        """Step lengths that go this fraction of the way to the boundary. Only in a linear program
-        may the primal's and the dual's differ."""
+        """Return the step lengths that go this fraction of the way to the boundary.
+
+        Only in a linear program may the primal's and the dual's differ.
+        """
         primal = fraction / max(move.primal_blocking, fraction)
         dual = fraction / max(move.dual_blocking, fraction)
         return (min(primal, dual), min(primal, dual)) if self.problem.needs else (primal, dual)
 
     def narrowed(self) -> _Iterate:
-        """An iterate on the undecided rows alone, if they are few; else this one."""
+        """Return an iterate on the undecided rows alone if they are few, or else this one."""
         blocks = self.states[: self.n_blocks]
         n_rows = sum(count.rows for count in self.counts[: self.n_blocks])
-        tall = n_rows >= 40 * len(self.w) and n_rows * len(self.w) >= _LEAST_TO_SETTLE
-        if not tall or not self.counts[0].products or isinstance(self.problem.loss, Highest):
+        is_tall = n_rows >= 40 * len(self.w) and n_rows * len(self.w) >= _LEAST_TO_SETTLE
+        if not is_tall or not self.counts[0].products or isinstance(self.problem.loss, Highest):
             return self
         masks = self._each_held(partial(undecided, caution=self.caution), blocks)
-        share = sum(summed(np.count_nonzero, mask) for mask in masks) / n_rows
-        if share > _MOST_KEPT:
+        fraction = sum(summed(np.count_nonzero, mask) for mask in masks) / n_rows
+        if fraction > _MOST_KEPT:
             return self
-        if 0 < share < _LEAST_KEPT:
+        if 0 < fraction < _LEAST_KEPT:
             # Keeping fewer would save little, and a wrong guess costs a step on all the rows.
-            caution = self.caution * min(_LEAST_KEPT / share, 10)
+            caution = self.caution * min(_LEAST_KEPT / fraction, 10)
             masks = self._each_held(partial(undecided, caution=caution), blocks)
         narrow = copy.copy(self)
         pairs = self._each_held(settle, blocks, masks)
-        kept, narrow.settled = ([held(itemgetter(k), pair) for pair in pairs] for k in (0, 1))
+        kept = [held(itemgetter(0), pair) for pair in pairs]
+        narrow.settled = [held(itemgetter(1), pair) for pair in pairs]
         narrow.states = kept + [state.copy() for state in self.states[self.n_blocks :]]
-        slopes, constants = zip(*self._each(Settled.line, narrow.settled), strict=True)
+        slopes, constants = zip(*self._each(SettledRows.linear_loss, narrow.settled), strict=True)
         narrow.slope = sum(slopes, self.slope)
         narrow.constant = sum(constants, self.constant)
         narrow.wider = self
         narrow.infeasibility = self._error()
         narrow._least_error = np.inf
-        narrow._waited = 0
+        narrow._idle_steps = 0
         narrow._count()
         return narrow
 
     def abandoned(self) -> _Iterate:
-        """The iterate that this one was narrowed from, which will now keep more rows."""
+        """Return the iterate that this one was narrowed from, set to keep more rows."""
         assert self.wider is not None
         self.wider.caution *= 3
         return self.wider
 
     def validated(self, gap: float) -> _Iterate:
-        """This iterate if the rows set aside are still on their sides, to within this gap;
-        else the last one before any that are not were set aside."""
+        """Return this iterate if the rows set aside are on their sides, to within this gap.
+
+        Otherwise return the last one from before any row that has crossed was set aside.
+        """
         valid = self
         level = self
         while level.wider is not None:
-            shortfalls = level.wider._each(partial(Settled.shortfall, w=self.w), level.settled)
+            shortfalls = level.wider._each(partial(SettledRows.shortfall, w=self.w), level.settled)
             if sum(shortfalls) > gap * self._size():
                 valid = level.abandoned()
             level = level.wider

@@ -19,6 +19,8 @@ from convexlearn.solvers.budget import Budget
 
 
 class LeastSquares(ProblemSolver):
+    """One factorisation, followed by iterative refinement."""
+
     name = "least_squares"
     rationale = "every term is a sum of squares, so one factorisation solves it"
 
@@ -35,7 +37,8 @@ class LeastSquares(ProblemSolver):
         w, solve = _first_answer(problem)
         for _ in range(4):
             budget.report(None)
-            yield Solution(w, slopes := _slopes(problem, w))
+            slopes = _slopes(problem, w)
+            yield Solution(w, slopes)
             if budget.spent:
                 return
             w = w - solve(problem.adjoint(slopes))
@@ -47,7 +50,7 @@ def _slopes(problem: Problem, w: Array) -> list[Array]:
 
 
 def _first_answer(problem: Problem) -> tuple[Array, Solve]:
-    """The minimiser, and a solve with the Hessian for refining it."""
+    """Return the minimiser, and a solve with the Hessian for refining it."""
     operators = [term.operator for term in problem.terms]
     weights, targets = zip(*map(squares_of, problem.terms), strict=True)
     if space_of(problem) != "columns":

@@ -32,17 +32,19 @@ from convexlearn.solvers.subproblems import GENERAL_SOLVERS, first_able
 _MOST_ITERATIONS = 400
 _TIGHTEST = 1e-16
 _LEAST_DAMPING = 1e-7
-# A row keeps its last curvature until that is off by this share, so that near the end the Gram
+# A row keeps its last curvature until that is off by this fraction, so that near the end the Gram
 # matrix needs only a few rows' changes.
 _STALE = 1e-3
 
 
 class Newton(ProblemSolver):
+    """Proximal Newton, with another solver for each quadratic model."""
+
     name = "newton"
     rationale = "the loss is smooth, so a few weighted least-squares steps reach the optimum"
 
     def inner(self, problem: Problem) -> ProblemSolver:
-        """The solver for the quadratic models of this problem."""
+        """Return the solver for the quadratic models of this problem."""
         square = Piecewise(Piece(softness=1.0))
         blocks = tuple(replace(block, function=square) for block in problem.blocks)
         if problem.is_distributed:
@@ -50,11 +52,12 @@ class Newton(ProblemSolver):
         return first_able(replace(problem, blocks=blocks), ("least_squares", *GENERAL_SOLVERS))
 
     def why_unsupported(self, problem: Problem) -> str | None:
-        if not (
-            problem.loss.smooth or (problem.is_distributed and isinstance(problem.loss, LogSumExp))
-        ):
-            return "the loss is not smooth" + " entry by entry" * problem.loss.differentiable
-        return None
+        loss = problem.loss
+        if loss.smooth or (problem.is_distributed and isinstance(loss, LogSumExp)):
+            return None
+        if loss.differentiable:
+            return "the loss is not smooth entry by entry"
+        return "the loss is not smooth"
 
     def rewrite(self, problem: Problem) -> Rewritten:
         inner = self.inner(problem).name
@@ -88,38 +91,41 @@ class _BlockState:
         self.z = np.broadcast_to(term.shift, term.operator.shape[0]) if w is None else term.at(w)
         self.curvature = np.zeros(len(self.z))
 
-    def model(self, damping: float, least: float, sloped: bool) -> tuple[Term, float]:
-        """½h(z − z₀ + g/h)², and its value at z₀."""
+    def model(self, damping: float, least_curvature: float, has_slope: bool) -> tuple[Term, float]:
+        """Return the quadratic model ½h(z − z₀ + g/h)², and its value at z₀."""
         slope, curvature = self.term.function.derivatives(self.z)
         # Levenberg's damping, row by row: no row asks to move further than 1/damping.
-        curvature = np.maximum(curvature, np.abs(slope) * damping + least)
+        curvature = np.maximum(curvature, np.abs(slope) * damping + least_curvature)
         close = np.abs(curvature - self.curvature) <= _STALE * curvature
         self.curvature = np.where(close, self.curvature, curvature)
         softness = 1 / self.curvature
-        self.slope = slope if sloped else np.zeros_like(slope)
-        pull = self.slope * softness
-        square = Piecewise(Piece(softness=softness, kink=self.z - pull))
-        return replace(self.term, function=square), float(self.slope @ pull) / 2
+        self.slope = slope if has_slope else np.zeros_like(slope)
+        newton_step = self.slope * softness
+        square = Piecewise(Piece(softness=softness, kink=self.z - newton_step))
+        return replace(self.term, function=square), float(self.slope @ newton_step) / 2
 
-    def sums(self, damping: float, least: float, sloped: bool) -> tuple[Array, Array, float]:
-        """That model's Hessian, its gradient at z₀, and the sum of its weights."""
-        self.model(damping, least, sloped)
+    def sums(
+        self, damping: float, least_curvature: float, has_slope: bool
+    ) -> tuple[Array, Array, float]:
+        """Return that model's Hessian, its gradient at z₀, and the sum of its weights."""
+        self.model(damping, least_curvature, has_slope)
         operator = self.term.operator
         return operator.gram(self.curvature), operator.adjoint(self.slope), self.curvature.sum()
 
-    def bent(self, dz: Array) -> Array:
+    def curvature_times(self, dz: Array) -> Array:
         return self.curvature * dz
 
     def dual(self, w: Array) -> Array:
-        """The model's slope at w."""
-        return self.slope + self.bent(self.term.at(w) - self.z)
+        """Return the model's slope at w."""
+        return self.slope + self.curvature_times(self.term.at(w) - self.z)
 
-    def aim(self, w: Array) -> float:
+    def set_target(self, w: Array) -> float:
         """Make w the end of the step, and return the change in the model."""
         self.dz = self.term.at(w) - self.z
-        return float(self.dz @ (self.slope + 0.5 * self.bent(self.dz)))
+        return float(self.dz @ (self.slope + 0.5 * self.curvature_times(self.dz)))
 
     def value(self, length: float) -> float:
+        """Return the loss after this fraction of the step, which `accept` then takes."""
         self.trial = self.z + length * self.dz
         return self.term.function.value(self.trial)
 
@@ -128,23 +134,31 @@ class _BlockState:
 
 
 class _ChoicesState(_BlockState):
-    """For softmax, whose curvature couples the entries of each row."""
+    """The state of a block under softmax, whose curvature couples each row's entries."""
 
-    def sums(self, damping: float, least: float, sloped: bool) -> tuple[Array, Array, float]:
+    def sums(
+        self, damping: float, least_curvature: float, has_slope: bool
+    ) -> tuple[Array, Array, float]:
         local = self.term.function.local(self.z)
         operator = self.term.operator
         among = local.curvature()
         assert isinstance(among, AmongChoices)
         steepest = np.abs(local.slope).reshape(len(among.q) - 1, -1).max(axis=0)
-        self.among = AmongChoices(np.maximum(among.q, steepest * damping + least))
-        self.slope = local.slope * sloped
-        return gram_of(operator, self.among), operator.adjoint(self.slope), self.among.own().sum()
+        self.among = AmongChoices(np.maximum(among.q, steepest * damping + least_curvature))
+        self.slope = local.slope * has_slope
+        return (
+            gram_of(operator, self.among),
+            operator.adjoint(self.slope),
+            self.among.diagonal_with_reference().sum(),
+        )
 
-    def bent(self, dz: Array) -> Array:
+    def curvature_times(self, dz: Array) -> Array:
         return self.among.times(dz)
 
 
 class _Iterate:
+    """The point, its loss and the damping, between Newton steps."""
+
     def __init__(
         self, problem: Problem, inner: ProblemSolver, budget: Budget, start: Solution | None
     ) -> None:
@@ -184,64 +198,72 @@ class _Iterate:
         return max(self.loss + self._penalty(self.solution.w), self.floor)
 
     def become_feasible(self) -> bool:
-        """A model with no slope leads to the nearest point that meets the constraints."""
+        """Move to a point that meets the constraints, and return whether there is one.
+
+        A model with no slope leads to the nearest.
+        """
         if self._violation(self.solution.w) == 0:
             return bool(np.isfinite(self.loss))
-        nearest = self._proposal(1e-6, sloped=False)
+        nearest = self._proposal(1e-6, has_slope=False)
         if nearest is None or not self._violation(nearest.w) < 1e-4:
             return False
-        self._sum(methodcaller("aim", nearest.w))
+        self._sum(methodcaller("set_target", nearest.w))
         self.solution = nearest
         self.loss = self._sum(methodcaller("value", 1.0))
         self._accept()
         return bool(np.isfinite(self.loss))
 
-    def _proposal(self, tolerance: float, sloped: bool = True) -> Solution | None:
-        """The minimiser of the quadratic model."""
+    def _proposal(self, tolerance: float, has_slope: bool = True) -> Solution | None:
+        """Return the minimiser of the quadratic model, or None if none is found."""
         problem = self.problem
         unit = self.problem.score_unit
-        size = self._size()
-        size = size if sloped else problem.objective_unit
+        size = self._size() if has_slope else problem.objective_unit
         # Rounded to a power of two, so that it does not change every row's curvature every time.
-        floor = (self.damping**4 if sloped else 1.0) * size / (problem.n_rows * unit**2)
-        least = 2.0 ** np.round(np.log2(floor))
-        settings = self.damping / unit, least, sloped
+        floor = (self.damping**4 if has_slope else 1.0) * size / (problem.n_rows * unit**2)
+        least_curvature = 2.0 ** np.round(np.log2(floor))
+        settings = self.damping / unit, least_curvature, has_slope
         if problem.is_distributed:
-            hessian, gradient, mass = summed(methodcaller("sums", *settings), self.states[0])
+            hessian, gradient, total_weight = summed(
+                methodcaller("sums", *settings), self.states[0]
+            )
             if not np.isfinite(hessian).all():
                 return None
-            made = [from_sums(hessian, gradient, mass, self.solution.w)]
+            models = [from_sums(hessian, gradient, total_weight, self.solution.w)]
         else:
-            made = parallel.each(methodcaller("model", *settings), self.states)
-        blocks, here = zip(*made, strict=True)
-        model = replace(problem, blocks=blocks, constant=self.loss - sum(here), objective_unit=size)
+            models = parallel.each(methodcaller("model", *settings), self.states)
+        blocks, model_values = zip(*models, strict=True)
+        model = replace(
+            problem, blocks=blocks, constant=self.loss - sum(model_values), objective_unit=size
+        )
         rewritten = self.inner.rewrite(model)
         with self.budget.nested():
             solutions = self.inner.solutions(rewritten.problem, tolerance, self.budget)
-            found = next(solutions, None)
-        if found is None or self.budget.spent:
+            minimiser = next(solutions, None)
+        if minimiser is None or self.budget.spent:
             return None
-        found = rewritten.postsolve(found)
+        minimiser = rewritten.postsolve(minimiser)
         if problem.is_distributed:
-            found.duals[0] = held(methodcaller("dual", found.w), self.states[0])
-        return found
+            minimiser.duals[0] = held(methodcaller("dual", minimiser.w), self.states[0])
+        return minimiser
 
     def step(self, goal: float) -> float | None:
-        """One step. Returns the share of the objective that the model promised to remove, or None
-        if no more can be done."""
+        """Take one step, and return the fraction of the objective that it promised to remove.
+
+        Return None if no more can be done.
+        """
         proposal = self._proposal(max(100 * goal, 1e-10))
         if proposal is None or self.damping > 1e6:
             return None
         w = self.solution.w
         size = self._size()
         value = self.loss + self._penalty(w)
-        change = sum(each_summed(methodcaller("aim", proposal.w), self.states))
+        change = sum(each_summed(methodcaller("set_target", proposal.w), self.states))
         promised = self._penalty(w) - self._penalty(proposal.w) - change
         if not promised > -1e-8 * size:
             # The model was too ill-conditioned for the inner solver. Damping cures that.
             self.damping *= 100
             return 1.0
-        # Backtrack until the objective falls by a share of what was promised.
+        # Backtrack until the objective falls by a fraction of what was promised.
         length = 1.0
         trial = proposal.w
         for _ in range(60):

@@ -19,12 +19,14 @@ _MOST_ITERATIONS = 300
 
 
 class NewtonCG(ProblemSolver):
+    """Truncated Newton, whose systems are solved more accurately as the gains shrink."""
+
     name = "newton_cg"
     rationale = "every term is smooth, so Newton steps need only products with the data"
 
     def why_unsupported(self, problem: Problem) -> str | None:
-        rough = (term.origin for term in problem.terms if not term.function.has_gradient)
-        return next((f"`{origin}` is not smooth" for origin in rough), None)
+        nonsmooth = (term.origin for term in problem.terms if not term.function.has_gradient)
+        return next((f"`{origin}` is not smooth" for origin in nonsmooth), None)
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
         start = np.zeros(problem.width) if self.start is None else self.start.w
@@ -43,13 +45,13 @@ class NewtonCG(ProblemSolver):
             ridge = 1e-4 * float(np.linalg.norm(gradient)) / problem.score_unit
             ridge += 1e-13 * size / problem.score_unit**2
             accuracy = min(max(gain**0.25, 0.02), 0.3)
-            found = None
+            next_point = None
             with budget.abandoning():
-                found = objective.step(point, gradient, systems, accuracy, ridge)
-            if found is None:
+                next_point = objective.step(point, gradient, systems, accuracy, ridge)
+            if next_point is None:
                 break
-            point = found
-            gain = abs(value - objective.value(found)) / size
+            point = next_point
+            gain = abs(value - objective.value(next_point)) / size
             budget.report(gain)
             budget.keep(partial(Solution, point.w, point.slopes))
             if gain <= goal:

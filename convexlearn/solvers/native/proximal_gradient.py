@@ -23,11 +23,13 @@ _WINDOW = 50
 
 
 class ProximalGradient(ProblemSolver):
+    """FISTA in a diagonal metric."""
+
     name = "proximal_gradient"
     rationale = "the loss is smooth and the penalties have a prox, so steps are cheap"
 
     def __init__(self, patience: int | None = None) -> None:
-        """With `patience`, it gives way once it would need more iterations than that."""
+        """Set it to give way once it would need more than `patience` iterations."""
         self.patience = patience
 
     def why_unsupported(self, problem: Problem) -> str | None:
@@ -70,27 +72,34 @@ class ProximalGradient(ProblemSolver):
 
 
 class _Iterate:
+    """The point, and the extrapolated point `ahead` from which the next step is taken."""
+
     def __init__(self, problem: Problem, w: Array) -> None:
         self.problem = problem
         self.smooth = [term for term in problem.terms if term.function.has_gradient]
-        self.rough = [term for term in problem.terms if not term.function.has_gradient]
+        self.nonsmooth = [term for term in problem.terms if not term.function.has_gradient]
         self.w = w
         self.z = [term.at(self.w) for term in self.smooth]
-        self.ahead, self.z_ahead, self.momentum = self.w, self.z, 1.0
-        self.duals = {term: np.zeros(term.operator.shape[0]) for term in self.rough}
-        bend = problem.objective_unit / problem.n_rows / problem.score_unit**2
-        self.metric = bend * total(block.operator.diagonal(1.0) for block in problem.blocks)
+        self.ahead = self.w
+        self.z_ahead = self.z
+        self.momentum = 1.0
+        self.duals = {term: np.zeros(term.operator.shape[0]) for term in self.nonsmooth}
+        row_curvature = problem.objective_unit / problem.n_rows / problem.score_unit**2
+        self.metric = row_curvature * total(
+            block.operator.diagonal(1.0) for block in problem.blocks
+        )
         for term, z in zip(self.smooth, self.z, strict=True):
             if term in problem.penalties:
                 curvature = term.function.local(z).curvature()
                 assert not isinstance(curvature, AmongChoices)
                 self.metric += term.operator.diagonal(curvature.diagonal)
         self.metric = np.maximum(self.metric, 1e-6 * self.metric.max() + 1e-300)
-        self.sigmas = [self._sigma(term) for term in self.rough]
-        self.partials = [PartialProx.suiting(term.function) for term in self.rough]
+        self.sigmas = [self._sigma(term) for term in self.nonsmooth]
+        self.partials = [PartialProx.suiting(term.function) for term in self.nonsmooth]
         self.lipschitz = 1.0
 
     def _sigma(self, term: Term) -> Entrywise:
+        """Return the metric in a term's argument, made even where its prox needs that."""
         assert isinstance(term.operator, Selection)
         columns = term.operator.columns
         squares = term.operator.scale**2
@@ -101,26 +110,28 @@ class _Iterate:
         return sigma
 
     def _prox(self, w: Array) -> tuple[Array, float]:
-        """It overwrites w. Also returns Σ α'z, which is about the penalties' value."""
+        """Overwrite w with its prox. Return it with Σ α'z, which is about the penalties' value."""
         penalty = 0.0
-        for term, sigma, partial in zip(self.rough, self.sigmas, self.partials, strict=True):
+        for term, sigma, partial in zip(self.nonsmooth, self.sigmas, self.partials, strict=True):
             assert isinstance(term.operator, Selection)
             v = term.at(w)
-            stiff = self.lipschitz * sigma
+            stiffness = self.lipschitz * sigma
             if partial is None:
-                self.duals[term] = alpha = term.function.envelope(v, stiff).slope
+                self.duals[term] = alpha = term.function.envelope(v, stiffness).slope
             else:
-                self.duals[term] = alpha = stiff * (v - partial(v, float(stiff)))
-            w[term.operator.columns] = (z := v - alpha / stiff) / term.operator.scale
-            penalty += 0.0 if term.function.is_constraint else float(alpha @ z)
+                self.duals[term] = alpha = stiffness * (v - partial(v, float(stiffness)))
+            z = v - alpha / stiffness
+            w[term.operator.columns] = z / term.operator.scale
+            if not term.function.is_constraint:
+                penalty += float(alpha @ z)
         return w, penalty
 
     def step(self) -> float | None:
-        """One iteration. Returns an estimate of the gap, or None if no step lowers the loss."""
-        here = [t.function.local(z) for t, z in zip(self.smooth, self.z_ahead, strict=True)]
-        value = sum(local.value for local in here)
+        """Take one step, and return an estimate of the gap, or None if none lowers the loss."""
+        locals_ahead = [t.function.local(z) for t, z in zip(self.smooth, self.z_ahead, strict=True)]
+        value = sum(local.value for local in locals_ahead)
         gradient = total(
-            t.operator.adjoint(g.slope) for t, g in zip(self.smooth, here, strict=True)
+            t.operator.adjoint(g.slope) for t, g in zip(self.smooth, locals_ahead, strict=True)
         )
         if not np.isfinite(gradient).all():
             return None
@@ -128,31 +139,37 @@ class _Iterate:
             w, penalty = self._prox(self.ahead - gradient / (self.lipschitz * self.metric))
             step = w - self.ahead
             z = [term.at(w) for term in self.smooth]
-            pull = self.lipschitz * self.metric * step
+            scaled_step = self.lipschitz * self.metric * step
             loss = sum(t.function.value(x) for t, x in zip(self.smooth, z, strict=True))
-            bound = float(pull @ step) / 2
-            bend = loss - value - float(gradient @ step)
+            bound = float(scaled_step @ step) / 2
+            remainder = loss - value - float(gradient @ step)
             if bound < 1e-11 * value:
                 # Values have lost their digits, and slopes have not.
-                pairs = zip(self.smooth, z, self.z_ahead, here, strict=True)
-                turns = ((t.function.local(x).slope - g.slope) @ (x - y) for t, x, y, g in pairs)
-                bend = float(sum(turns)) / 2
-            if bend <= bound:
+                pairs = zip(self.smooth, z, self.z_ahead, locals_ahead, strict=True)
+                curvatures = (
+                    (t.function.local(x).slope - g.slope) @ (x - y) for t, x, y, g in pairs
+                )
+                remainder = float(sum(curvatures)) / 2
+            if remainder <= bound:
                 break
             self.lipschitz *= 2
         else:
             return None
-        self.lipschitz *= 0.8 if bend < 0.4 * bound else 1.0
-        earlier = 1.0 if pull @ (w - self.w) < 0 else self.momentum
+        if remainder < 0.4 * bound:
+            self.lipschitz *= 0.8
+        # The momentum restarts where the step turns against it.
+        earlier = 1.0 if scaled_step @ (w - self.w) < 0 else self.momentum
         self.momentum = (1 + np.sqrt(1 + 4 * earlier**2)) / 2
-        map_start = (earlier - 1) / self.momentum
-        self.ahead = w + map_start * (w - self.w)
-        self.z_ahead = [new + map_start * (new - old) for new, old in zip(z, self.z, strict=True)]
+        extrapolation = (earlier - 1) / self.momentum
+        self.ahead = w + extrapolation * (w - self.w)
+        self.z_ahead = [
+            new + extrapolation * (new - old) for new, old in zip(z, self.z, strict=True)
+        ]
         self.w = w
         self.z = z
-        reach = max(float(np.linalg.norm(w)), self.problem.score_unit)
+        radius = max(float(np.linalg.norm(w)), self.problem.score_unit)
         size = self.problem.size(loss + penalty + self.problem.constant)
-        return float(np.linalg.norm(pull)) * reach / size
+        return float(np.linalg.norm(scaled_step)) * radius / size
 
     def solution(self) -> Solution:
         slopes = {t: t.function.local(z).slope for t, z in zip(self.smooth, self.z, strict=True)}

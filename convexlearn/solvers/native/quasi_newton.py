@@ -28,6 +28,8 @@ _PATIENCE = 60
 
 
 class QuasiNewton(ProblemSolver):
+    """L-BFGS, preconditioned by the Hessian of a sample."""
+
     name = "quasi_newton"
     rationale = (
         "every term is smooth, and a rough Hessian with L-BFGS needs few passes over the data"
@@ -38,8 +40,8 @@ class QuasiNewton(ProblemSolver):
             return "there is more than one output"
         if problem.width > min(problem.n_rows, _WIDEST):
             return f"there are more coefficients than rows, or over {_WIDEST:,}"
-        rough = (term.origin for term in problem.terms if not term.function.smooth)
-        return next((f"`{origin}` is not smooth entry by entry" for origin in rough), None)
+        nonsmooth = (term.origin for term in problem.terms if not term.function.smooth)
+        return next((f"`{origin}` is not smooth entry by entry" for origin in nonsmooth), None)
 
     def rewrite(self, problem: Problem) -> Rewritten:
         return Rewritten(problem)
@@ -47,12 +49,18 @@ class QuasiNewton(ProblemSolver):
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
         iterate = _Iterate(problem, np.zeros(problem.width) if self.start is None else self.start.w)
         goal = tolerance
-        mark = np.inf
-        waited = 0
-        while not budget.spent and waited < _PATIENCE and (gap := iterate.step(goal)) is not None:
+        gap_to_beat = np.inf
+        idle_steps = 0
+        while not budget.spent and idle_steps < _PATIENCE:
+            gap = iterate.step(goal)
+            if gap is None:
+                break
             budget.report(gap)
             budget.keep(iterate.solution)
-            mark, waited = (gap, 0) if gap < mark / 10 else (mark, waited + 1)
+            idle_steps += 1
+            if gap < gap_to_beat / 10:
+                gap_to_beat = gap
+                idle_steps = 0
             if gap <= goal:
                 if gap < 1e-17:
                     break
@@ -61,8 +69,8 @@ class QuasiNewton(ProblemSolver):
         yield iterate.solution()
 
 
-class _Visit(NamedTuple):
-    """Of one term at one point."""
+class _Evaluation(NamedTuple):
+    """What one pass over a term's rows gives at one point."""
 
     slope: Array
     curvature: Callable[[], Any]
@@ -70,27 +78,32 @@ class _Visit(NamedTuple):
     sums: tuple[float, Array]
 
 
-def _visit(w: Array, term: Term) -> _Visit:
+def _evaluate(w: Array, term: Term) -> _Evaluation:
     local = term.function.local(term.at(w))
-    return _Visit(local.slope, local.curvature, (local.value, term.operator.adjoint(local.slope)))
+    return _Evaluation(
+        local.slope, local.curvature, (local.value, term.operator.adjoint(local.slope))
+    )
 
 
 def _sample(stride: int, block: Term) -> Operator:
     return block.operator.rows(np.arange(0, block.operator.shape[0], stride))
 
 
-def _share(
+def _hessian_part(
     stride: int,
     term: Term,
     sample: Operator | None,
-    visit: _Visit,
+    evaluation: _Evaluation,
     floor: tuple[float, float] | None,
 ) -> Array:
-    """Of the Hessian. The loss's curvature is at least its slope times floor[0], plus floor[1]."""
+    """Return a term's part of the Hessian, from the sample of its rows if there is one.
+
+    The loss's curvature is at least its slope times floor[0], plus floor[1].
+    """
     whole = term.operator
-    h = visit.curvature().diagonal
+    h = evaluation.curvature().diagonal
     if floor is not None:
-        h = np.maximum(h, np.abs(visit.slope) * floor[0] + floor[1])
+        h = np.maximum(h, np.abs(evaluation.slope) * floor[0] + floor[1])
     if sample is None:
         return whole.gram(h)
     gram = stride * sample.gram(h[::stride])
@@ -100,6 +113,8 @@ def _share(
 
 
 class _Iterate:
+    """The point and its gradient, the sampled Hessian, and the steps that correct it."""
+
     def __init__(self, problem: Problem, w: Array) -> None:
         self.problem = problem
         self.stride = max(problem.n_rows // (_ROWS_PER_COLUMN * problem.width), 1) | 1
@@ -110,12 +125,14 @@ class _Iterate:
         self.history = LbfgsHistory(_MEMORY)
         self.gain = 1.0
         self.damping = 1e-6
-        self._arrive(w)
+        self._move_to(w)
 
-    def _arrive(self, w: Array) -> None:
-        visits = each_held(partial(_visit, w), self.problem.terms)
-        values, parts = zip(*(summed(attrgetter("sums"), each) for each in visits), strict=True)
-        self.visits = visits
+    def _move_to(self, w: Array) -> None:
+        evaluations = each_held(partial(_evaluate, w), self.problem.terms)
+        values, parts = zip(
+            *(summed(attrgetter("sums"), each) for each in evaluations), strict=True
+        )
+        self.evaluations = evaluations
         self.w = w
         self.gradient = total(parts)
         self.value = sum(values)
@@ -125,11 +142,13 @@ class _Iterate:
         n = len(self.problem.blocks)
         least = self.damping**2 * problem.size(self.value) / problem.n_rows / problem.score_unit**2
         floors = [(self.damping / problem.score_unit, least)] * n + [None] * len(problem.penalties)
-        share = partial(_share, self.stride)
-        return cholesky(total(each_summed(share, problem.terms, self.samples, self.visits, floors)))
+        hessian_part = partial(_hessian_part, self.stride)
+        return cholesky(
+            total(each_summed(hessian_part, problem.terms, self.samples, self.evaluations, floors))
+        )
 
     def step(self, goal: float) -> float | None:
-        """Move, unless the gap is within the goal. Returns the gap, or None where it is stuck."""
+        """Move, unless the gap is within the goal. Return the gap, or None where it is stuck."""
         problem = self.problem
         size = self.problem.size(self.value + self.problem.constant)
         try:
@@ -153,7 +172,7 @@ class _Iterate:
         value = self.value
         gradient = self.gradient
         for _ in range(40):
-            self._arrive(w + length * direction)
+            self._move_to(w + length * direction)
             excess = self.value - value + length * promised
             if excess <= 0.999 * length * promised + 1e-14 * value:
                 break
@@ -167,4 +186,4 @@ class _Iterate:
         return cost / size
 
     def solution(self) -> Solution:
-        return Solution(self.w, [held(attrgetter("slope"), each) for each in self.visits])
+        return Solution(self.w, [held(attrgetter("slope"), each) for each in self.evaluations])

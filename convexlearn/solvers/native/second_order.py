@@ -16,7 +16,9 @@ from convexlearn.problem.hessian import NewtonSystems
 from convexlearn.problem.terms import Problem
 
 
-class Point(NamedTuple):
+class EvaluatedPoint(NamedTuple):
+    """A point w, with each term's argument and its value, slope and curvature there."""
+
     w: Array
     arguments: list[Array]
     locals: list[Local]
@@ -27,66 +29,79 @@ class Point(NamedTuple):
 
 
 class Smoothed:
-    """Σ gⱼ(Aⱼw + shiftⱼ) + ½·pull·‖w − anchor‖², with each gⱼ given by its `Local`."""
+    """The objective Σ gⱼ(Aⱼw + shiftⱼ) + ½·proximal_weight·‖w − anchor‖².
+
+    Each gⱼ is given by a function that returns its `Local`.
+    """
 
     def __init__(
         self,
         problem: Problem,
         parts: Sequence[Callable[[Array], Local]],
         anchor: Array,
-        pull: float,
+        proximal_weight: float,
     ) -> None:
         self.problem = problem
         self.parts = parts
         self.anchor = anchor
-        self.pull = pull
+        self.proximal_weight = proximal_weight
 
-    def at(self, w: Array, arguments: list[Array] | None = None) -> Point:
+    def at(self, w: Array, arguments: list[Array] | None = None) -> EvaluatedPoint:
+        """Evaluate every term at w, whose arguments may be known already."""
         arguments = arguments or self.problem.arguments(w)
-        return Point(w, arguments, parallel.each(lambda g, z: g(z), self.parts, arguments))
+        return EvaluatedPoint(w, arguments, parallel.each(lambda g, z: g(z), self.parts, arguments))
 
-    def value(self, point: Point) -> float:
+    def value(self, point: EvaluatedPoint) -> float:
         away = point.w - self.anchor
-        return sum(local.value for local in point.locals) + self.pull * float(away @ away) / 2
+        return (
+            sum(local.value for local in point.locals)
+            + self.proximal_weight * float(away @ away) / 2
+        )
 
-    def gradient(self, point: Point) -> Array:
-        return self.problem.adjoint(point.slopes) + self.pull * (point.w - self.anchor)
+    def gradient(self, point: EvaluatedPoint) -> Array:
+        return self.problem.adjoint(point.slopes) + self.proximal_weight * (point.w - self.anchor)
 
     def step(
         self,
-        point: Point,
+        point: EvaluatedPoint,
         gradient: Array,
         systems: NewtonSystems,
         accuracy: float,
         ridge: float = 0.0,
-    ) -> Point | None:
-        """The next point, or None if no lower one can be found."""
+    ) -> EvaluatedPoint | None:
+        """Return the point after a Newton step, or None if no lower one can be found."""
         curvatures = [local.curvature() for local in point.locals]
         try:
-            dw = -systems.solve(curvatures, self.pull + ridge, gradient, accuracy)
-            return self._search(point, dw, float(gradient @ dw))
+            dw = -systems.solve(curvatures, self.proximal_weight + ridge, gradient, accuracy)
+            return self._line_search(point, dw, float(gradient @ dw))
         except np.linalg.LinAlgError:
             return None
 
-    def _search(self, start: Point, dw: Array, descent: float) -> Point | None:
-        """A step at whose end most of the descent is gone. Slopes decide, since near the optimum
-        they keep digits that values have lost."""
+    def _line_search(
+        self, start: EvaluatedPoint, dw: Array, descent: float
+    ) -> EvaluatedPoint | None:
+        """Return a point along dw at which most of the descent is gone.
+
+        Slopes decide, since near the optimum they keep digits that values have lost.
+        """
         if not descent < 0:
             return None
         changes = parallel.each(lambda term: term.operator.apply(dw), self.problem.terms)
         value = self.value(start)
         rounding = 1e-13 * sum(abs(local.value) for local in start.locals)
-        (low, low_slope) = (0.0, descent)
-        (high, high_slope) = (np.inf, np.inf)
+        low = 0.0
+        low_slope = descent
+        high = high_slope = np.inf
         length = 1.0
         best = None
         for _ in range(50):
             moved = [z + length * dz for z, dz in zip(start.arguments, changes, strict=True)]
             point = self.at(start.w + length * dw, moved)
             slope = sum(float(g @ dz) for g, dz in zip(point.slopes, changes, strict=True))
-            slope += self.pull * float((point.w - self.anchor) @ dw)
+            slope += self.proximal_weight * float((point.w - self.anchor) @ dw)
             if slope <= 0 or self.value(point) <= value + 1e-3 * length * descent + rounding:
-                best = point if slope <= 0 or best is None else best
+                if slope <= 0 or best is None:
+                    best = point
                 if abs(slope) <= -0.25 * descent:
                     return point
             if slope <= 0:
@@ -102,6 +117,6 @@ class Smoothed:
             elif low > 0.9 * high:
                 break
             else:
-                share = min(max(low_slope / (low_slope - high_slope), 0.1), 0.7)
-                length = low + (high - low) * (max(share, 0.3) if low else share)
+                fraction = min(max(low_slope / (low_slope - high_slope), 0.1), 0.7)
+                length = low + (high - low) * (max(fraction, 0.3) if low else fraction)
         return best

@@ -1,9 +1,9 @@
 """Setting aside the rows whose side of the kink is already clear (Portnoy and Koenker 1997).
 
 Beyond its kink a row's loss is linear and its dual sits at an end of its interval. Once a row is
-several times further from the kink than the last step moved it, it is replaced by that line, and
-the interior-point method goes on with the rest. A line never exceeds the loss, so if the rows are
-still on their sides at the end, the answer is the full problem's.
+several times further from the kink than the last step moved it, it is replaced by that linear
+function, and the interior-point method goes on with the rest. Such a function never exceeds the
+loss, so if the rows are still on their sides at the end, the answer is the full problem's.
 """
 
 import copy
@@ -18,7 +18,7 @@ from convexlearn.solvers.native.complementarity import PieceState, TermState
 
 
 def undecided(state: TermState, caution: float) -> Mask:
-    """The rows that `caution` times the last step could still carry over a kink."""
+    """Return the rows that `caution` times the last step could still carry over a kink."""
     unclear = np.zeros(state.term.operator.shape[0], bool)
     for piece in state.pieces:
         typical = np.sqrt(piece.dr @ piece.dr / len(piece.dr))
@@ -28,14 +28,14 @@ def undecided(state: TermState, caution: float) -> Mask:
 
 
 def _end(state: PieceState) -> Array:
-    """The end of its interval that each dual is heading for."""
+    """Return the end of its interval that each dual is heading for."""
     if state.piece.sides == 1:
         return np.zeros_like(state.u)
     return np.where(state.S[0] > state.S[1], state.piece.lower, state.piece.upper)
 
 
 @dataclass(frozen=True)
-class Settled:
+class SettledRows:
     """One block's rows that were set aside."""
 
     whole: TermState
@@ -43,14 +43,14 @@ class Settled:
     # Their duals, and zero for the kept rows.
     dual: Array
 
-    def line(self) -> tuple[Array, float]:
-        """The slope in w and the constant of the function that stands in for them."""
+    def linear_loss(self) -> tuple[Array, float]:
+        """Return the slope in w and the constant of the function that stands in for them."""
         term = self.whole.term
         constant = float(np.sum(self.dual * term.shift)) - term.function.conjugate(self.dual)
         return term.operator.adjoint(self.dual), constant
 
     def shortfall(self, w: Array) -> float:
-        """How far that line is below their true loss at w; infinite if a constraint is broken."""
+        """Return how far that is below their true loss at w, or ∞ if a constraint breaks."""
         term = self.whole.term
         z = term.at(w)
         gap = -float(self.dual @ z) + term.function.conjugate(self.dual)
@@ -61,13 +61,14 @@ class Settled:
         return gap
 
     def full_dual(self, of_kept: Array) -> Array:
+        """Return the dual of all the rows, given that of the kept ones."""
         dual = self.dual.copy()
         dual[self.kept] = of_kept
         return dual
 
 
-def settle(state: TermState, keep: Mask) -> tuple[TermState, Settled]:
-    """The state of the kept rows, and the record of the others. `state` is left as it was."""
+def settle(state: TermState, keep: Mask) -> tuple[TermState, SettledRows]:
+    """Return the state of the kept rows and the record of the others, leaving `state` as it was."""
     # A block keeps at least one row, so that its sums and extremes are defined.
     keep = np.append(True, keep[1:])
     term = state.term
@@ -82,4 +83,4 @@ def settle(state: TermState, keep: Mask) -> tuple[TermState, Settled]:
         operator=term.operator.rows(kept),
         shift=np.asarray(term.shift)[kept],
     )
-    return narrowed, Settled(state, kept, dual)
+    return narrowed, SettledRows(state, kept, dual)

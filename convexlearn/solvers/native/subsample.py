@@ -2,7 +2,7 @@
 is then clear, solve on the rest, and check all rows at the end (see `rewrite/row_subsets.py`).
 
 A fit to m rows misplaces row i's score by about its leverage, √(aᵢ'G⁻¹aᵢ) with G the sample's Gram
-matrix. So the rows kept are those nearest a kink in units of their leverage: a share of about
+matrix. So the rows kept are those nearest a kink in units of their leverage: a fraction of about
 √(p/m).
 """
 
@@ -21,11 +21,11 @@ from convexlearn.rewrite.row_subsets import SetAside, distance_to_kink, sample
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.registry import SOLVERS
-from convexlearn.solvers.subproblems import first_able, solve_part, solve_roughly
+from convexlearn.solvers.subproblems import first_able, solve_roughly, solve_subproblem
 
 _LEAST_ROWS_PER_COLUMN = 20
 _MOST_ROUNDS = 12
-# The share of rows kept, in units of √(p/m).
+# The fraction of rows kept, in units of √(p/m).
 _BAND = 3.0
 # Workers send a sample of at most this many numbers, and this many distances to choose a band by.
 _MOST_SENT = 4_000_000
@@ -33,6 +33,8 @@ _DISTANCES = 20_011
 
 
 class Subsample(ProblemSolver):
+    """The preprocessing method of Portnoy and Koenker, around a general solver."""
+
     name = "subsample"
     rationale = (
         "the data are tall, so a sample shows on which side of its kink nearly every row lies"
@@ -62,7 +64,8 @@ class Subsample(ProblemSolver):
         n = problem.n_rows
         p = problem.width
         size = int(min(0.6 * (n * n * p) ** (1 / 3), n / 3))
-        size = min(size, _MOST_SENT // p) if problem.is_distributed else size
+        if problem.is_distributed:
+            size = min(size, _MOST_SENT // p)
         pilot = sample(problem, size)
         # The sample's fit need only be well within its sampling error.
         guess = self.start or solve_roughly(pilot, None, 0.03 * p / size, budget)
@@ -72,35 +75,40 @@ class Subsample(ProblemSolver):
         solution = self.start
         z = each_held(lambda block: block.at(w), problem.blocks)
         leverage = _leverages(problem, pilot)
-        share = _BAND * (p / size) ** 0.5
-        near = _nearest(problem, z, leverage, share)
+        fraction = _BAND * (p / size) ** 0.5
+        near = _nearest(problem, z, leverage, fraction)
         goal = 0.5 * tolerance
         for _ in range(_MOST_ROUNDS):
             part = SetAside(problem, z, near)
             start = solution and part.map_start(solution)
-            if (found := solve_part(part.problem, start, goal, budget)) is None:
+            certificate = solve_subproblem(part.problem, start, goal, budget)
+            if certificate is None:
                 return
-            solution, scores, strayed = part.postsolve(found.solution)
-            count = sum(summed(np.count_nonzero, mask) for mask in strayed)
-            budget.report(None if count else found.gap)
+            solution, scores, strayed = part.postsolve(certificate.solution)
+            n_strayed = sum(summed(np.count_nonzero, mask) for mask in strayed)
+            budget.report(None if n_strayed else certificate.gap)
             budget.keep(lambda: solution)  # noqa: B023
-            if budget.spent or not count:
+            if budget.spent or not n_strayed:
                 yield solution
-                if budget.spent or not found.proves(goal):
+                if budget.spent or not certificate.proves(goal):
                     return
                 goal /= 100
-            elif count > 0.1 * share * n:
+            elif n_strayed > 0.1 * fraction * n:
                 # The fit ran off, so it tells nothing.
-                share = 2 * share
+                fraction = 2 * fraction
                 solution = self.start
-                near = each_held(np.logical_or, near, _nearest(problem, z, leverage, share))
+                near = each_held(np.logical_or, near, _nearest(problem, z, leverage, fraction))
             else:
-                closer = _nearest(problem, z := scores, leverage, share / 2)
+                z = scores
+                closer = _nearest(problem, z, leverage, fraction / 2)
                 near = each_held(lambda a, b, c: a | b | c, near, strayed, closer)
 
 
 def _leverages(problem: Problem, pilot: Problem) -> list[Array]:
-    """Very large for a row that reaches where the sample does not, as a rare category does."""
+    """Return each row's leverage under the sample's Gram matrix.
+
+    It is very large for a row that reaches where the sample does not, as a rare category does.
+    """
     gram = spectrum.gram([block.operator for block in pilot.blocks], [1.0] * len(pilot.blocks))
     values, vectors = np.linalg.eigh(gram)
     whiten = vectors / np.sqrt(np.maximum(values, 1e-12 * values[-1]) + 1e-300)
@@ -117,10 +125,17 @@ def _leverages(problem: Problem, pilot: Problem) -> list[Array]:
     return each_held(lengths, problem.blocks)
 
 
-def _nearest(problem: Problem, z: list[Array], leverage: list[Array], share: float) -> list[Mask]:
-    far = each_held(lambda b, own, h: distance_to_kink(b, own) / h, problem.blocks, z, leverage)
+def _nearest(
+    problem: Problem, z: list[Array], leverage: list[Array], fraction: float
+) -> list[Mask]:
+    """Return about this fraction of the rows: those nearest a kink, for their leverage."""
+    distances = each_held(
+        lambda b, scores, h: distance_to_kink(b, scores) / h, problem.blocks, z, leverage
+    )
     stride = max(problem.n_rows // _DISTANCES, 1) | 1
-    some = np.concatenate([summed(lambda d: d[::stride], each, add=np.append) for each in far])
-    place = min(int(share * len(some)), len(some) - 1)
-    limit = np.partition(some, place)[place]
-    return [held(lambda d: (d <= limit) | (d == d.min()), each) for each in far]
+    sampled = np.concatenate(
+        [summed(lambda d: d[::stride], each, add=np.append) for each in distances]
+    )
+    place = min(int(fraction * len(sampled)), len(sampled) - 1)
+    limit = np.partition(sampled, place)[place]
+    return [held(lambda d: (d <= limit) | (d == d.min()), each) for each in distances]

@@ -1,7 +1,7 @@
 """Column generation: any loss with `Groupwise` penalties that set coefficients to zero.
 
-Another solver fits a few features. Its duals show which of the others would leave zero, and the
-most eager of them join, until there are none.
+Another solver fits a few features. Its duals show which of the others would leave zero, and those
+that violate their optimality conditions most join, until there are none.
 """
 
 from collections.abc import Iterator
@@ -17,15 +17,17 @@ from convexlearn.problem.groupwise import Groupwise, groupwise, penalty_duals
 from convexlearn.problem.terms import Problem, Rewritten, Solution, Term
 from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
-from convexlearn.solvers.subproblems import solve_part, solve_roughly
+from convexlearn.solvers.subproblems import solve_roughly, solve_subproblem
 
 _MOST_ROUNDS = 100
 _FIRST_SIZE = 100
-# Rounds are solved roughly until no feature that is left out is pulled harder than this.
+# Rounds are solved roughly until no feature that is left out has a larger `entry_score` than this.
 _NEARLY = 0.02
 
 
 class WorkingSet(ProblemSolver):
+    """Column generation around a general solver."""
+
     name = "working_set"
     rationale = (
         "the penalty sets most of many coefficients to zero, so a few columns at a time suffice"
@@ -46,21 +48,25 @@ class WorkingSet(ProblemSolver):
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
         iterate = _Iterate(problem, self.start)
         goal = 0.3 * tolerance
-        beyond = 1.0 if self.start is None else 0.1
+        worst_outside = 1.0 if self.start is None else 0.1
         for _ in range(_MOST_ROUNDS):
-            part, start = iterate.next_part()
+            subproblem, start = iterate.next_subproblem()
             proved = None
-            if beyond > _NEARLY:
-                found = solve_roughly(part, start, 0.01 * min(beyond, 0.1), budget)
+            if worst_outside > _NEARLY:
+                solution = solve_roughly(subproblem, start, 0.01 * min(worst_outside, 0.1), budget)
             else:
-                proved = solve_part(part, start, goal, budget)
-                found = None if proved is None else proved.solution
-            if found is None:
+                proved = solve_subproblem(subproblem, start, goal, budget)
+                solution = None if proved is None else proved.solution
+            if solution is None:
                 return
-            beyond = iterate.adopt(found, is_exact=proved is not None)
-            budget.report(beyond / (1 + beyond) if proved is None else beyond + proved.gap)
+            worst_outside = iterate.adopt(solution, is_exact=proved is not None)
+            budget.report(
+                worst_outside / (1 + worst_outside)
+                if proved is None
+                else worst_outside + proved.gap
+            )
             budget.keep(iterate.solution)
-            if budget.spent or (proved is not None and beyond <= goal):
+            if budget.spent or (proved is not None and worst_outside <= goal):
                 yield iterate.solution()
                 if budget.spent or proved is None or not proved.proves(goal):
                     return
@@ -68,6 +74,8 @@ class WorkingSet(ProblemSolver):
 
 
 class _Iterate:
+    """The coefficients of all the features, and which of them are in the working set."""
+
     def __init__(self, problem: Problem, start: Solution | None) -> None:
         penalty = groupwise(problem)
         assert isinstance(penalty, Groupwise)
@@ -87,37 +95,41 @@ class _Iterate:
             self._price(start.duals[: len(problem.blocks)])
 
     def _price(self, duals: list[Array]) -> None:
+        """Score every feature by how far these duals violate its optimality condition."""
         parts = parallel.each(
             lambda b, alpha: b.operator.adjoint(alpha), self.problem.blocks, duals
         )
-        self.duals, self.G = duals, total(parts).reshape(self.W.shape)
-        self.pull = self.penalty.pull(self.G, self.level)
+        self.duals = duals
+        self.G = total(parts).reshape(self.W.shape)
+        self.entry_scores = self.penalty.entry_scores(self.G, self.level)
 
-    def next_part(self) -> tuple[Problem, Solution | None]:
-        """The problem on the next set of features, and where to start on it."""
-        idle = self.chosen & ~self.used & (self.pull < -0.2) & (self.dropped < 2)
+    def next_subproblem(self) -> tuple[Problem, Solution | None]:
+        """Return the problem on the next set of features, and where to start on it."""
+        idle = self.chosen & ~self.used & (self.entry_scores < -0.2) & (self.dropped < 2)
         self.dropped += idle
-        outside = np.where(self.chosen & ~idle, -np.inf, self.pull)
-        eager = int(np.sum(outside > 0))
-        wanted = min(max(int(self.used.sum()), _FIRST_SIZE), 3 * eager + 10, len(outside))
+        outside = np.where(self.chosen & ~idle, -np.inf, self.entry_scores)
+        n_violators = int(np.sum(outside > 0))
+        wanted = min(max(int(self.used.sum()), _FIRST_SIZE), 3 * n_violators + 10, len(outside))
         self.chosen = outside >= np.partition(outside, -wanted)[-wanted]
         self.chosen |= outside == -np.inf
         self.features = features = self.penalty.in_runs(np.flatnonzero(self.chosen))
-        part = _on_features(self.problem, self.penalty, features)
+        subproblem = _on_features(self.problem, self.penalty, features)
         w = self.W[:, features].ravel()
-        duals = self.duals + penalty_duals(part, w, self.G[:, features].ravel())
-        return part, Solution(w, duals) if self.is_warm else None
+        duals = self.duals + penalty_duals(subproblem, w, self.G[:, features].ravel())
+        return subproblem, Solution(w, duals) if self.is_warm else None
 
-    def adopt(self, found: Solution, is_exact: bool) -> float:
-        """Returns the hardest pull on a feature that was left out."""
+    def adopt(self, solution: Solution, is_exact: bool) -> float:
+        """Take over a subproblem's solution, and return the highest score left outside it."""
         self.W = np.zeros(self.W.shape)
         self.is_warm = True
-        self.W[:, self.features] = found.w.reshape(len(self.W), -1)
-        self._price(found.duals[: len(self.problem.blocks)])
+        self.W[:, self.features] = solution.w.reshape(len(self.W), -1)
+        self._price(solution.duals[: len(self.problem.blocks)])
         # Without a polish, only the duals tell which coefficients are zero.
-        in_use = self.penalty.support(self.W) if is_exact else self.chosen & (self.pull > -0.02)
+        in_use = (
+            self.penalty.support(self.W) if is_exact else self.chosen & (self.entry_scores > -0.02)
+        )
         self.used = self.always | in_use
-        return float(np.max(self.pull, where=~self.chosen, initial=0.0))
+        return float(np.max(self.entry_scores, where=~self.chosen, initial=0.0))
 
     def solution(self) -> Solution:
         w = self.W.ravel()
@@ -125,7 +137,7 @@ class _Iterate:
 
 
 def _some_slope(block: Term, unit: float) -> Array:
-    """Near a subgradient of the loss, where all coefficients are zero."""
+    """Return about a subgradient of the loss, where all coefficients are zero."""
     z = np.array(np.broadcast_to(block.shift, block.operator.shape[0]))
     function = block.function
     if function.has_gradient:
@@ -135,6 +147,8 @@ def _some_slope(block: Term, unit: float) -> Array:
 
 
 def _on_features(problem: Problem, penalty: Groupwise, features: Indices) -> Problem:
+    """Return the problem on these features alone."""
+
     def narrowed(block: Term) -> Term:
         operator = block.operator
         if isinstance(operator, PerOutput):

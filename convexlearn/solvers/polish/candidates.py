@@ -14,25 +14,29 @@ from convexlearn.solvers.polish.confinement import confined
 from convexlearn.solvers.polish.face import on_face
 
 _MOST_GUESSES = 3
-# Under a custom term, coefficients below these shares of their natural size are tried at zero.
-_FAINT = 1e-6, 1e-9
+# Under a custom term, coefficients below these fractions of their natural size are tried at zero.
+_NEGLIGIBLE = 1e-6, 1e-9
 
 
 def candidates(
     problem: Problem, solution: Solution, skip_polish: bool = False
 ) -> Iterator[Solution]:
-    """Polished points, best first, and last the solution itself. All meet their bounds exactly."""
-    for w in _without_faint(problem, solution.w):
+    """Yield polished points, best first, and last the solution. All meet their bounds exactly."""
+    for w in _without_negligible(problem, solution.w):
         yield from _plain_candidates(problem, Solution(w, solution.duals), skip_polish)
 
 
-def _without_faint(problem: Problem, w: Array) -> Iterator[Array]:
-    """A custom term shows no kinks or bounds, but most have them at zero. Last comes w itself."""
+def _without_negligible(problem: Problem, w: Array) -> Iterator[Array]:
+    """Yield w with its negligible entries under custom terms at zero, and last w itself.
+
+    A custom term shows no kinks or bounds, but most have them at zero.
+    """
     custom = [term for term in problem.penalties if isinstance(term.function, CvxpyFunction)]
-    for share in _FAINT if custom else ():
+    for fraction in _NEGLIGIBLE if custom else ():
         covered = np.any([term.operator.column_norms > 0 for term in custom], axis=0)
-        if (faint := covered & (np.abs(w) < share * problem.score_unit)).any():
-            yield np.where(faint, 0.0, w)
+        is_negligible = covered & (np.abs(w) < fraction * problem.score_unit)
+        if is_negligible.any():
+            yield np.where(is_negligible, 0.0, w)
     yield w
 
 
@@ -47,19 +51,20 @@ def _plain_candidates(
 
 
 def _polished(problem: Problem, solution: Solution) -> Iterator[Solution]:
-    first = found = _faces(problem, solution)
+    """Yield the minimiser on each face that is guessed in turn."""
+    first = faces = _faces(problem, solution)
     latest = None if problem.is_distributed else solution
     # Each result shows which entries were guessed wrongly, as in an active-set method.
     for _ in range(_MOST_GUESSES):
         latest = latest and on_face(
-            problem, latest, [f._replace(held=f.held.copy()) for f in found]
+            problem, latest, [f._replace(held=f.held.copy()) for f in faces]
         )
         if latest is None:
             break
         yield latest
-        guessed = found
-        found = _faces(problem, latest)
-        if all(np.array_equal(a.held, b.held) for a, b in zip(guessed, found, strict=True)):
+        guessed = faces
+        faces = _faces(problem, latest)
+        if all(np.array_equal(a.held, b.held) for a, b in zip(guessed, faces, strict=True)):
             break
     # Failing that, give the coefficients their exact zeros and let the rows be.
     n_blocks = len(problem.blocks)
@@ -70,16 +75,17 @@ def _polished(problem: Problem, solution: Solution) -> Iterator[Solution]:
 
 
 def _faces(problem: Problem, solution: Solution) -> list[Face]:
-    described = zip(
+    """Return the face of each term that a solution seems to lie on."""
+    by_term = zip(
         problem.terms, problem.arguments(solution.w), solution.duals, problem.units, strict=True
     )
-    found = []
-    for term, z, alpha, (unit, dual_unit) in described:
+    faces = []
+    for term, z, alpha, (unit, dual_unit) in by_term:
         if isinstance(term, DistributedTerm):
-            found.append(Face(np.zeros(0, bool), np.zeros(0)))
+            faces.append(Face(np.zeros(0, bool), np.zeros(0)))
             continue
         lower, upper = term.function.dual_box()
         if np.all(np.isfinite(upper - lower)):
             dual_unit = (upper - lower) / 2
-        found.append(term.function.face(z, alpha, dual_unit / unit))
-    return found
+        faces.append(term.function.face(z, alpha, dual_unit / unit))
+    return faces

@@ -46,8 +46,11 @@ def confined(problem: Problem, w: Array) -> Array:
 
 
 def _shortest_step(rows: Array, misses: Array, movable: Mask, down: Array, up: Array) -> Array:
-    """Return the shortest step that makes up the misses, and moves no coefficient that is at a
-    bound outwards. `down` and `up` are the distances to the bounds."""
+    """Return the shortest step that makes up the misses and leaves no bound.
+
+    `down` and `up` are the distances to the bounds. A coefficient that is at one does not move
+    outwards.
+    """
     step = np.zeros(len(movable))
     while movable.any():
         lengths = np.linalg.norm(rows[:, movable], axis=1)
@@ -68,6 +71,7 @@ def _without_traces(w: Array, step: Array) -> Array:
 
 
 def _in_balls(problem: Problem, w: Array) -> Array:
+    """Return a copy of w that is scaled into each norm ball."""
     w = w.copy()
     for term in problem.penalties:
         if isinstance(term.function, OfNorm) and term.function.is_constraint:

@@ -1,4 +1,4 @@
-"""Solving exactly on one face."""
+"""Solving exactly on one face, and in a linear program sliding along it to a vertex."""
 
 import numpy as np
 
@@ -17,13 +17,16 @@ _WIDEST_FOR_MANY = 300
 _MOST_SLIDES = 30
 
 
-def on_face(problem: Problem, solution: Solution, found: list[Face]) -> Solution | None:
-    """The minimiser with the held entries at their kinks. Where the terms give no model of the
-    rest, or it is too wide, just the nearest such point. None if too many rows are held."""
+def on_face(problem: Problem, solution: Solution, faces: list[Face]) -> Solution | None:
+    """Return the minimiser with the held entries at their kinks, or None if too many are held.
+
+    Where the terms give no model of the rest, or it is too wide, return just the nearest such
+    point.
+    """
     w = solution.w.copy()
     moving = np.ones(problem.width, bool)
     held: dict[int, Indices] = {}
-    for index, (term, face) in enumerate(zip(problem.terms, found, strict=True)):
+    for index, (term, face) in enumerate(zip(problem.terms, faces, strict=True)):
         if isinstance(term.operator, Selection):
             columns = term.operator.columns[face.held]
             w[columns] = (face.at / term.operator.scale)[face.held]
@@ -43,26 +46,26 @@ def on_face(problem: Problem, solution: Solution, found: list[Face]) -> Solution
         widest = max(_WIDEST_FOR_MANY, design.p)
         if min(n_held, len(columns)) > widest:
             return None
-    narrow = len(columns) <= min(widest, LARGEST_FACTOR)
-    modelled = narrow and all(face.slope is not None for face in found)
-    rows = _HeldRows(problem, held, columns, with_null_space=modelled)
-    w[columns] += rows.step_to([(found[j].at - problem.terms[j].at(w))[k] for j, k in held.items()])
-    if not modelled:
+    is_narrow = len(columns) <= min(widest, LARGEST_FACTOR)
+    is_modelled = is_narrow and all(face.slope is not None for face in faces)
+    rows = _HeldRows(problem, held, columns, with_null_space=is_modelled)
+    w[columns] += rows.step_to([(faces[j].at - problem.terms[j].at(w))[k] for j, k in held.items()])
+    if not is_modelled:
         return Solution(w, solution.duals)
 
     if len(rows.null_space):
-        gradient = problem.adjoint(_slopes(problem, w - solution.w, found))[columns]
+        gradient = problem.adjoint(_slopes(problem, w - solution.w, faces))[columns]
         if problem.needs == frozenset():
-            w = slide_to_vertex(problem, w, columns, rows.null_space, found, gradient)
+            w = slide_to_vertex(problem, w, columns, rows.null_space, faces, gradient)
         else:
-            w[columns] += _newton_step(problem, columns, rows.null_space, found, gradient)
-    guesses = zip(found, solution.duals, _slopes(problem, w - solution.w, found), strict=True)
+            w[columns] += _newton_step(problem, columns, rows.null_space, faces, gradient)
+    guesses = zip(faces, solution.duals, _slopes(problem, w - solution.w, faces), strict=True)
     duals = [np.where(face.held, alpha, slope) for face, alpha, slope in guesses]
     # The held rows' duals take up what is left on the moving columns, the held columns' the rest.
     changes = rows.duals_for(problem.adjoint(duals)[columns])
     for (j, k), change in zip(held.items(), changes, strict=False):
         duals[j][k] -= change
-    return Solution(w, _balance_held_columns(problem, duals, found))
+    return Solution(w, _balance_held_columns(problem, duals, faces))
 
 
 class _HeldRows:
@@ -84,30 +87,30 @@ class _HeldRows:
         self._ends = np.cumsum([len(part) for part in parts], dtype=int)
 
     def step_to(self, misses: list[Array]) -> Array:
-        """The shortest x with Bx = misses."""
+        """Return the shortest x with Bx = misses."""
         return np.concatenate([np.zeros(0), *misses]) @ self._left @ self._right
 
     def duals_for(self, residual: Array) -> list[Array]:
-        """The shortest α with B'α = residual, term by term."""
+        """Return the shortest α with B'α = residual, term by term."""
         return np.split(self._left @ (self._right @ residual), self._ends[:-1])
 
 
-def _slopes(problem: Problem, step: Array, found: list[Face]) -> list[Array]:
-    """Each entry's slope after `step`, by the model of the face."""
+def _slopes(problem: Problem, step: Array, faces: list[Face]) -> list[Array]:
+    """Return each entry's slope after `step`, by the model of the face."""
     slopes = []
-    for term, face in zip(problem.terms, found, strict=True):
+    for term, face in zip(problem.terms, faces, strict=True):
         assert face.slope is not None and face.curvature is not None
-        bend = face.curvature * term.operator.apply(step) if face.curvature.any() else 0.0
-        slopes.append(np.where(face.held, 0.0, face.slope + bend))
+        change = face.curvature * term.operator.apply(step) if face.curvature.any() else 0.0
+        slopes.append(np.where(face.held, 0.0, face.slope + change))
     return slopes
 
 
 def _newton_step(
-    problem: Problem, columns: Indices, along: Array, found: list[Face], gradient: Array
+    problem: Problem, columns: Indices, basis: Array, faces: list[Face], gradient: Array
 ) -> Array:
-    """The step within the rows of `along` that minimises the quadratic model."""
+    """Return the step in the span of the rows of `basis` that minimises the quadratic model."""
     hessian = np.zeros((len(columns), len(columns)))
-    for term, face in zip(problem.terms, found, strict=True):
+    for term, face in zip(problem.terms, faces, strict=True):
         operator = term.operator
         curvature = face.curvature
         if curvature is None or not curvature.any():
@@ -119,15 +122,16 @@ def _newton_step(
         else:
             factor = spectrum.triangle([operator], [curvature], columns)
             hessian += factor.T @ factor
-    reduced = along @ hessian @ along.T
+    reduced = basis @ hessian @ basis.T
     scale = 1 / np.sqrt(np.maximum(reduced.diagonal(), 1e-14 * hessian.diagonal().max()) + 1e-300)
     inverse = np.linalg.pinv(reduced * scale * scale[:, None], rcond=1e-13, hermitian=True)
-    return -(scale * (inverse @ (scale * (along @ gradient)))) @ along
+    return -(scale * (inverse @ (scale * (basis @ gradient)))) @ basis
 
 
-def _balance_held_columns(problem: Problem, duals: list[Array], found: list[Face]) -> list[Array]:
+def _balance_held_columns(problem: Problem, duals: list[Array], faces: list[Face]) -> list[Array]:
+    """Let the held coefficients' duals cancel Σ Aⱼ'αⱼ, as far as their domains allow."""
     residual = problem.adjoint(duals)
-    for index, (term, face) in enumerate(zip(problem.terms, found, strict=True)):
+    for index, (term, face) in enumerate(zip(problem.terms, faces, strict=True)):
         operator = term.operator
         if isinstance(operator, Selection) and face.held.any():
             wanted = duals[index] - face.held * residual[operator.columns] / operator.scale
@@ -138,36 +142,36 @@ def _balance_held_columns(problem: Problem, duals: list[Array], found: list[Face
 
 
 def slide_to_vertex(
-    problem: Problem, w: Array, columns: Indices, along: Array, found: list[Face], gradient: Array
+    problem: Problem, w: Array, columns: Indices, basis: Array, faces: list[Face], gradient: Array
 ) -> Array:
     """Move downhill, or level, to the next kink and hold that too, until no freedom is left."""
-    if len(along) > _MOST_SLIDES or all(term.function.is_constraint for term in problem.terms):
+    if len(basis) > _MOST_SLIDES or all(term.function.is_constraint for term in problem.terms):
         return w
-    while len(along):
+    while len(basis):
         direction = np.zeros(problem.width)
-        direction[columns] = along[0] if along[0] @ gradient <= 0 else -along[0]
-        hit = _next_kink(problem, w, direction, found)
+        direction[columns] = basis[0] if basis[0] @ gradient <= 0 else -basis[0]
+        hit = _next_kink(problem, w, direction, faces)
         if hit is None:
-            along = along[1:]
+            basis = basis[1:]
             continue
         length, index, entry, at = hit
         w = w + length * direction
         operator = problem.terms[index].operator
-        found[index].held[entry] = True
-        normal = along @ operator.take(np.array([entry]), columns)[0]
-        along = np.linalg.svd(normal[None, :])[2][1:] @ along
+        faces[index].held[entry] = True
+        normal = basis @ operator.take(np.array([entry]), columns)[0]
+        basis = np.linalg.svd(normal[None, :])[2][1:] @ basis
         if isinstance(operator, Selection):
             w[operator.columns[entry]] = at / operator.scale[entry]
-            along[:, columns == operator.columns[entry]] = 0.0
+            basis[:, columns == operator.columns[entry]] = 0.0
     return w
 
 
 def _next_kink(
-    problem: Problem, w: Array, direction: Array, found: list[Face]
+    problem: Problem, w: Array, direction: Array, faces: list[Face]
 ) -> tuple[float, int, int, float] | None:
-    """The step to the first kink ahead, its term, its entry and its place."""
+    """Return the step to the first kink ahead, with its term, its entry and its place."""
     hits = []
-    for index, (term, face) in enumerate(zip(problem.terms, found, strict=True)):
+    for index, (term, face) in enumerate(zip(problem.terms, faces, strict=True)):
         assert isinstance(term.function, Piecewise)
         z = term.at(w)
         dz = term.operator.apply(direction)

@@ -2,8 +2,8 @@
 
 A round takes the gradient in all features, which gives the duality gap. Features that the gap
 proves to be zero are dropped (Ndiaye, Fercoq, Gramfort and Salmon 2017). Those that are in use, and
-those pulled hardest away from zero, form the working set, on which Newton steps minimise quadratic
-models of the loss (see `quadratic_model`).
+those that violate their optimality conditions most, form the working set, on which Newton steps
+minimise quadratic models of the loss (see `quadratic_model`).
 """
 
 from collections.abc import Iterator
@@ -26,14 +26,14 @@ from convexlearn.solvers.base import ProblemSolver
 from convexlearn.solvers.budget import Budget
 from convexlearn.solvers.native.coordinate.quadratic_model import (
     WIDEST_GRAM,
-    Model,
+    QuadraticModel,
     Work,
     prefers_gram,
 )
 from convexlearn.solvers.native.coordinate.working_columns import (
-    TurnedColumns,
+    RotatedColumns,
     WorkingColumns,
-    can_turn,
+    can_rotate,
 )
 
 _MOST_ROUNDS = 200
@@ -41,14 +41,14 @@ _MOST_STEPS = 12
 # It gives up after this many rounds in which neither the gap nor the objective improves.
 _PATIENCE = 5
 _FIRST_SIZE = 100
-# Screening takes effect once it leaves at most this share of the features.
+# Screening takes effect once it leaves at most this fraction of the features.
 _MOST_SURVIVING = 0.25
 _LEAST_DAMPING = 1e-6
 # With fewer numbers than this in the data, more digits than were asked for cost next to nothing.
 _LEAST_COSTLY = 20_000
 
 
-class _Ending(NamedTuple):
+class _FinalState(NamedTuple):
     """Where a solve ended. None of it depends on the penalties, so it serves the next strength."""
 
     columns: WorkingColumns
@@ -58,10 +58,12 @@ class _Ending(NamedTuple):
     G: Array
 
 
-_endings: WeakKeyDictionary[Term, _Ending] = WeakKeyDictionary()
+_final_states: WeakKeyDictionary[Term, _FinalState] = WeakKeyDictionary()
 
 
 class CoordinateDescent(ProblemSolver):
+    """Coordinate descent on a working set, within proximal Newton steps."""
+
     name = "coordinate_descent"
     rationale = (
         "the loss is smooth and the penalty sets coefficients to zero, so few features matter"
@@ -69,7 +71,7 @@ class CoordinateDescent(ProblemSolver):
     needs_polish = False
 
     def __init__(self, visits: float = np.inf) -> None:
-        """It gives way once it has made this many visits to an entry. With none it only pivots."""
+        """Set it to give way after this many visits to an entry. With none it only pivots."""
         self._visits = visits
 
     def why_unsupported(self, problem: Problem) -> str | None:
@@ -81,9 +83,9 @@ class CoordinateDescent(ProblemSolver):
     def rewrite(self, problem: Problem) -> Rewritten:
         design = problem.per_output.base if problem.per_output else problem.blocks[0].operator
         is_narrow = isinstance(design, Dense) and design.shape[1] <= _FIRST_SIZE
-        return (
-            super().rewrite(problem) if is_narrow and problem.n_rows > 2000 else Rewritten(problem)
-        )
+        if is_narrow and problem.n_rows > 2000:
+            return super().rewrite(problem)
+        return Rewritten(problem)
 
     def solutions(self, problem: Problem, tolerance: float, budget: Budget) -> Iterator[Solution]:
         work = Work(self._visits, budget)
@@ -91,21 +93,24 @@ class CoordinateDescent(ProblemSolver):
         goal = 0.5 * tolerance
         if sum(block.operator.n_stored for block in problem.blocks) < _LEAST_COSTLY:
             goal *= 1e-4
-        least = np.inf
-        lowest = np.inf
-        waited = 0
+        least_gap = np.inf
+        least_objective = np.inf
+        idle_rounds = 0
         for _ in range(_MOST_ROUNDS):
             gap = iterate.round(goal)
             budget.report(gap)
             budget.keep(iterate.solution)
-            improved = gap < 0.7 * least or iterate.size < (1 - 0.1 * min(gap, 1e-3)) * lowest
-            least = min(gap, least)
-            lowest = min(iterate.size, lowest)
-            waited = 0 if improved else waited + 1
+            improved = (
+                gap < 0.7 * least_gap or iterate.size < (1 - 0.1 * min(gap, 1e-3)) * least_objective
+            )
+            least_gap = min(gap, least_gap)
+            least_objective = min(iterate.size, least_objective)
+            idle_rounds = 0 if improved else idle_rounds + 1
             # A residual's length has a kink at zero, which steps on parabolas only creep towards.
-            if is_length(problem.loss) and np.count_nonzero(iterate.W) > 0.9 * problem.n_rows:
-                waited += (_PATIENCE + 1) * (gap > goal)
-            if work.is_spent or waited > _PATIENCE or not 1e-15 < gap < np.inf:
+            may_creep = is_length(problem.loss) and gap > goal
+            if may_creep and np.count_nonzero(iterate.W) > 0.9 * problem.n_rows:
+                break
+            if work.is_spent or idle_rounds > _PATIENCE or not 1e-15 < gap < np.inf:
                 break
             if gap <= goal:
                 goal = gap / 30
@@ -114,12 +119,17 @@ class CoordinateDescent(ProblemSolver):
 
 
 def _is_same(old: Array, new: Array, unit: float) -> bool:
-    """Handing a point to the user and back rounds its intercepts, which are last."""
+    """Return whether two points are equal but for the rounding of their intercepts.
+
+    The intercepts are last, and handing a point to the user and back rounds them.
+    """
     is_near = np.abs(old[:, -1] - new[:, -1]).max() <= 1e-13 * unit
     return bool(is_near) and np.array_equal(old[:, :-1], new[:, :-1])
 
 
 class _Iterate:
+    """The coefficients W, their scores z and gradient G, and the working set."""
+
     def __init__(self, problem: Problem, start: Solution | None, work: Work) -> None:
         self.problem = problem
         self.work = work
@@ -133,51 +143,56 @@ class _Iterate:
         self.is_coupled = isinstance(self.outputs, Contrasts)
         self.is_quadratic = as_quadratic(problem.loss) is not None
         # Whether the rows' curvatures change only by a common factor.
-        self.is_fixed = self.is_quadratic or is_length(problem.loss)
+        self.has_fixed_curvature = self.is_quadratic or is_length(problem.loss)
         self.damping = _LEAST_DAMPING
-        self.crawled = False
+        self.has_stalled = False
         # The last column, which is the intercept's if there is one, is minimised out if it is free.
         self.has_free = bool(problem.free_columns[p - 1]) and not self.is_coupled
         w = np.zeros(problem.width) if start is None else start.w
         W = w.reshape(-1, p)
         self.W = np.clip(W, penalty.lower, penalty.upper) if penalty.has_bounds else W.copy()
         self.is_warm = start is not None
-        ending = _endings.pop(problem.blocks[0], None)
-        if ending and not (self.is_warm and (ending.columns.free is not None) == self.has_free):
-            ending = None
-        self.columns = ending.columns if ending else self._new_columns()
-        # Those that screening has left, and their columns; None for all.
-        self.alive: WorkingColumns | None = None
-        if ending and _is_same(ending.W, self.W, problem.score_unit):
-            self.z = ending.z
-            self.locals = ending.locals
-            self.G = ending.G
+        final = _final_states.pop(problem.blocks[0], None)
+        if final and not (self.is_warm and (final.columns.free is not None) == self.has_free):
+            final = None
+        self.columns = final.columns if final else self._new_columns()
+        # The features that screening has left, and their columns; None for all.
+        self.survivors: WorkingColumns | None = None
+        if final and _is_same(final.W, self.W, problem.score_unit):
+            self.z = final.z
+            self.locals = final.locals
+            self.G = final.G
             self.loss = sum(local.value for local in self.locals)
         else:
-            self._arrive(parallel.each(lambda block: block.at(self.W.ravel()), problem.blocks))
+            self._set_scores(parallel.each(lambda block: block.at(self.W.ravel()), problem.blocks))
             self.G = self._gradient()
         self.size = problem.size(self.loss + problem.constant)
         self.lengths = reduce(np.hypot, (design.column_norms for design in self.designs))
         self.level = self._levels()
-        self.pull = penalty.pull(self.G, self.level)
+        self.entry_scores = penalty.entry_scores(self.G, self.level)
         # The gap for each unit of the largest violation.
         self.sensitivity = 1.0
         # The set grows faster where a round is dear beside the sweeps that more columns would cost.
         is_dense = isinstance(self.designs[0], Dense)
         n = self.columns.n_rows
         self.growth = 0.3 if is_dense and len(self.W) == 1 and not penalty.has_groups else 1.5
-        share = min(max(500 / n / len(self.W), 1.0), 3.0) if is_dense else 5.0
-        self.least_growth = int(_FIRST_SIZE * share * (1 + penalty.has_groups * (len(self.W) == 1)))
+        multiple = min(max(500 / n / len(self.W), 1.0), 3.0) if is_dense else 5.0
+        if penalty.has_groups and len(self.W) == 1:
+            multiple *= 2
+        self.least_growth = int(_FIRST_SIZE * multiple)
 
     def _levels(self) -> Array:
-        """The gradient sizes that violations are measured against."""
+        """Return the gradient sizes that violations are measured against."""
         level = self.penalty.threshold.copy()
         problem = self.problem
-        lengths = self.lengths[unheld := np.flatnonzero(level == 0)]
+        no_threshold = np.flatnonzero(level == 0)
+        lengths = self.lengths[no_threshold]
         typical = self.size / problem.score_unit / np.sqrt(problem.n_rows)
-        if len(unheld) < len(level) and (held := self.lengths.sum() - lengths.sum()) > 0:
-            typical = min(level.sum() / held, typical)
-        level[unheld] = typical * np.where(lengths > 0, lengths, 1.0)
+        if len(no_threshold) < len(level):
+            of_the_others = self.lengths.sum() - lengths.sum()
+            if of_the_others > 0:
+                typical = min(level.sum() / of_the_others, typical)
+        level[no_threshold] = typical * np.where(lengths > 0, lengths, 1.0)
         return level
 
     def _new_columns(self) -> WorkingColumns:
@@ -185,24 +200,28 @@ class _Iterate:
         last = np.array([self.W.shape[1] - 1])
         if self.has_free:
             free = [design.take(np.arange(design.shape[0]), last)[:, 0] for design in self.designs]
-        if can_turn(self.designs, self.penalty):
-            return TurnedColumns(self.designs, free, self.penalty)
+        if can_rotate(self.designs, self.penalty):
+            return RotatedColumns(self.designs, free, self.penalty)
         return WorkingColumns(self.designs, free)
 
-    def _arrive(self, z: list[Array]) -> None:
+    def _set_scores(self, z: list[Array]) -> None:
         self.z = z
-        self.locals = parallel.each(lambda b, own: b.function.local(own), self.problem.blocks, z)
+        self.locals = parallel.each(
+            lambda b, scores: b.function.local(scores), self.problem.blocks, z
+        )
         self.loss = sum(local.value for local in self.locals)
 
     def _slopes(self) -> list[Array]:
-        """In the scores, with a line for each output."""
+        """Return the loss's slopes in the scores, block by block, with a row for each output."""
         if self.outputs:
             return [self.outputs.on_scores(self.locals[0].slope)]
         return [local.slope[None] for local in self.locals]
 
     def _curvature(self, local: Local) -> Array:
-        """The same of the curvatures. Levenberg's damping keeps any row from asking to move further
-        than 1/damping."""
+        """Return one block's curvatures in the scores, with a row for each output.
+
+        Levenberg's damping keeps any example from asking to move further than 1/damping.
+        """
         curvature = local.curvature()
         problem = self.problem
         if isinstance(curvature, AmongChoices):
@@ -210,18 +229,18 @@ class _Iterate:
             q = curvature.q
             return self.outputs.by_class(q + self.damping**2 * q.sum(axis=0))
         h = np.broadcast_to(curvature.diagonal, len(local.slope))
-        if not self.is_fixed:
+        if not self.has_fixed_curvature:
             least = self.damping**2 * self.size / (problem.n_rows * problem.score_unit**2)
             h = np.maximum(h, np.abs(local.slope) * (self.damping / problem.score_unit) + least)
         if not self.outputs:
             return h[None]
-        lines = self.outputs.on_scores(h)
-        return lines[:1] if (lines == lines[0]).all() else lines
+        by_output = self.outputs.on_scores(h)
+        return by_output[:1] if (by_output == by_output[0]).all() else by_output
 
     def _gradient(self) -> Array:
-        if self.alive is not None:
+        if self.survivors is not None:
             G = np.zeros(self.W.shape)
-            G[:, self.alive.features] = self.alive.adjoint(self._slopes())
+            G[:, self.survivors.features] = self.survivors.adjoint(self._slopes())
             return G
         parts = parallel.each(
             lambda block, local: block.operator.adjoint(local.slope),
@@ -231,60 +250,64 @@ class _Iterate:
         return total(parts).reshape(self.W.shape)
 
     def _in_groups(self, features: Indices) -> Indices:
-        """Without the free column, and with each group in one run."""
+        """Return these features without the free column, and with each group in one run."""
         return self.penalty.in_runs(features[features < self.W.shape[1] - self.has_free])
 
     def _choose(self) -> float:
-        """Renew the working set. Returns the hardest pull on a feature that is left out."""
+        """Renew the working set, and return the highest entry score that is left out."""
         columns = self.columns
         used = self.penalty.support(self.W)
         n_used = int(np.count_nonzero(used))
-        pull = np.where(used, -np.inf, self.pull)
-        idle = (pull[columns.features] < -0.03) & ~used[columns.features]
+        scores = np.where(used, -np.inf, self.entry_scores)
+        idle = (scores[columns.features] < -0.03) & ~used[columns.features]
         if np.count_nonzero(idle) > 0.15 * n_used + 30:
             columns.keep(np.flatnonzero(~idle))
-        pull[columns.features] = -np.inf
-        pull[len(pull) - self.has_free :] = -np.inf
+        scores[columns.features] = -np.inf
+        scores[len(scores) - self.has_free :] = -np.inf
         wanted = max(int(n_used * self.growth), self.least_growth)
-        wanted = min(wanted, 2 * int(np.count_nonzero(pull > 0)) + _FIRST_SIZE // 5)
-        near = np.flatnonzero(pull > -0.1)
+        wanted = min(wanted, 2 * int(np.count_nonzero(scores > 0)) + _FIRST_SIZE // 5)
+        near = np.flatnonzero(scores > -0.1)
         left_out = 0.0
         if len(near) > wanted:
             left_out = float(
-                np.partition(pull[near], len(near) - wanted - 1)[len(near) - wanted - 1]
+                np.partition(scores[near], len(near) - wanted - 1)[len(near) - wanted - 1]
             )
-            # The hardest pulled are taken even where they tie with all the rest.
-            ties = wanted and left_out == pull.max()
-            near = near[pull[near] >= left_out] if ties else near[pull[near] > left_out]
+            # The highest scores are taken even where they tie with all the rest.
+            ties = wanted and left_out == scores.max()
+            near = near[scores[near] >= left_out] if ties else near[scores[near] > left_out]
         used[near] = True
         used[columns.features] = False
         columns.extend(self._in_groups(np.flatnonzero(used)))
         return max(left_out, 0.0)
 
     def round(self, goal: float) -> float:
-        """Solve on a working set. Returns the gap."""
+        """Solve on a working set, and return the gap."""
         left_out = self._choose()
-        self._solve(max(0.2 * left_out, 0.3 * goal / self.sensitivity), float(self.pull.max()))
+        self._solve(
+            max(0.2 * left_out, 0.3 * goal / self.sensitivity), float(self.entry_scores.max())
+        )
         self.G = self._gradient()
-        self.pull = self.penalty.pull(self.G, self.level)
-        outside = self.pull.copy()
+        self.entry_scores = self.penalty.entry_scores(self.G, self.level)
+        outside = self.entry_scores.copy()
         outside[self.columns.features] = outside[len(outside) - self.has_free :] = 0.0
-        if (hardest := float(outside.max())) > 0.05 and not self.work.is_spent:
+        highest = float(outside.max())
+        if highest > 0.05 and not self.work.is_spent:
             # The gap is about this, and too wide to screen by.
-            return max(hardest / (1 + hardest), 2 * goal)
+            return max(highest / (1 + highest), 2 * goal)
         gap = self._gap()
         if gap > goal * self.size:
             self._screen(gap)
         return gap / self.size
 
     def _solve(self, goal: float, outside: float) -> None:
-        """Newton steps, until the working set's violations are within goal·level."""
+        """Take Newton steps until the working set's violations are within goal·level."""
         columns = self.columns
         features = self.columns.features
         penalty = self.penalty.on(columns.penalised_as)
         level = self.level[columns.penalised_as]
-        # With features still to be found, more digits would be wasted.
-        goal = max(goal, 1e-3 * outside * (not self.is_quadratic))
+        if not self.is_quadratic:
+            # With features still to be found, more digits would be wasted.
+            goal = max(goal, 1e-3 * outside)
         for step in range(_MOST_STEPS):
             X = columns.inward(self.W[:, features])
             slopes = self._slopes()
@@ -293,64 +316,76 @@ class _Iterate:
             if step and (worst <= goal or self.work.is_spent):
                 return
             h = [self._curvature(local) for local in self.locals]
-            by_gram = prefers_gram(columns, len(X), self.is_fixed)
-            by_gram |= self.crawled and len(features) <= WIDEST_GRAM
-            model = Model(
-                *(columns, slopes, gradient, h),
+            by_gram = prefers_gram(columns, len(X), self.has_fixed_curvature)
+            by_gram |= self.has_stalled and len(features) <= WIDEST_GRAM
+            model = QuadraticModel(
+                columns,
+                slopes,
+                gradient,
+                h,
                 is_coupled=self.is_coupled,
-                is_fixed=self.is_fixed,
+                has_fixed_curvature=self.has_fixed_curvature,
                 by_gram=len(h[0]) == 1 and by_gram,
             )
-            aim = goal if self.is_quadratic else max(goal / 2, min(0.05, worst) * worst)
-            found, on_free = model.minimise(penalty, level, X, aim, self.size, self.work)
+            model_goal = goal if self.is_quadratic else max(goal / 2, min(0.05, worst) * worst)
+            minimiser, on_free = model.minimise(penalty, level, X, model_goal, self.size, self.work)
             is_further = is_length(self.problem.loss) and self._overshoot(
-                penalty, X, found, on_free
+                penalty, X, minimiser, on_free
             )
-            if not is_further and not self._advance(penalty, X, found, on_free):
+            if not is_further and not self._advance(penalty, X, minimiser, on_free):
                 columns.overlaps[:] = 0.0
                 return
-            if model.crawled:
+            if model.has_stalled:
                 columns.overlaps[:] = 0.0
-            if model.crawled and not self.crawled:
-                self.crawled = True
-            elif self.is_quadratic or model.crawled:
+            if model.has_stalled and not self.has_stalled:
+                self.has_stalled = True
+            elif self.is_quadratic or model.has_stalled:
                 return
 
     def _change(self, step: Array, on_free: Array) -> list[Array]:
-        dz = [lines.ravel() for lines in self.columns.scores(step, on_free)]
+        """Return how a step changes the loss's arguments, block by block."""
+        dz = [by_output.ravel() for by_output in self.columns.scores(step, on_free)]
         return [self.outputs.of_scores(dz[0])] if self.outputs else dz
 
-    def _overshoot(self, penalty: Groupwise, X: Array, found: Array, on_free: Array) -> bool:
-        """A length bends less than its parabola along the residual, so the step is stretched."""
+    def _overshoot(self, penalty: Groupwise, X: Array, minimiser: Array, on_free: Array) -> bool:
+        """Try a longer step, and return whether it was taken.
+
+        Along the residual, a length has less curvature than its parabola.
+        """
         (z,) = self.z
-        (dz,) = self._change(found - X, on_free)
+        (dz,) = self._change(minimiser - X, on_free)
         stretch = 1 / max(1 - float(z @ dz) ** 2 / float(z @ z * (dz @ dz) + 1e-300), 0.1)
-        further = X + stretch * (found - X)
-        further = np.clip(further * (further * found > 0), penalty.lower, penalty.upper)
+        further = X + stretch * (minimiser - X)
+        further = np.clip(further * (further * minimiser > 0), penalty.lower, penalty.upper)
         loss = self.problem.loss
         beyond = z + self._change(further - X, stretch * on_free)[0]
-        if loss.value(beyond) + penalty.value(further) >= loss.value(z + dz) + penalty.value(found):
+        if loss.value(beyond) + penalty.value(further) >= loss.value(z + dz) + penalty.value(
+            minimiser
+        ):
             return False
         return self._advance(penalty, X, further, stretch * on_free)
 
-    def _advance(self, penalty: Groupwise, X: Array, found: Array, on_free: Array) -> bool:
-        """Backtrack until the objective falls by a share of what the slope promises."""
-        dz = self._change(found - X, on_free)
+    def _advance(self, penalty: Groupwise, X: Array, minimiser: Array, on_free: Array) -> bool:
+        """Backtrack until the objective falls by a fraction of what the slope promises.
+
+        Return whether it did.
+        """
+        dz = self._change(minimiser - X, on_free)
         z = self.z
         locals_ = self.locals
         loss = self.loss
         before = penalty.value(X)
-        promised = before - penalty.value(found)
+        promised = before - penalty.value(minimiser)
         promised -= sum(float(local.slope @ d) for local, d in zip(locals_, dz, strict=True))
         length = 1.0
-        trial = found
+        trial = minimiser
         for _ in range(50):
-            self._arrive([own + length * d for own, d in zip(z, dz, strict=True)])
+            self._set_scores([scores + length * d for scores, d in zip(z, dz, strict=True)])
             value = self.loss + penalty.value(trial)
             if value <= loss + before - 0.01 * length * promised + 1e-13 * (loss + before):
                 break
             length /= 2
-            trial = X + length * (found - X)
+            trial = X + length * (minimiser - X)
         else:
             self.z = z
             self.locals = locals_
@@ -367,9 +402,9 @@ class _Iterate:
         return True
 
     def _gap(self) -> float:
-        """At the loss's slopes, shrunk by θ into the penalties' dual domain."""
+        """Return the gap at the loss's slopes, shrunk by θ into the penalties' dual domain."""
         problem = self.problem
-        near = self.pull > 0
+        near = self.entry_scores > 0
         near[self.columns.features] = True
         features = self._in_groups(np.flatnonzero(near))
         if self.has_free:
@@ -381,40 +416,48 @@ class _Iterate:
         relative = np.sqrt(
             penalty.over_groups(np.sum((violation / self.level[features]) ** 2, axis=0))
         )
-        soft = penalty.l2 > 0
-        theta = 1 / (1 + np.max(relative, where=~soft, initial=0.0))
+        has_ridge = penalty.l2 > 0
+        theta = 1 / (1 + np.max(relative, where=~has_ridge, initial=0.0))
         off = violation + (1 - theta) * np.abs(G)
-        gap = float(np.sum(np.where(soft, off**2 / (2 * penalty.l2), off * np.abs(X))))
+        gap = float(np.sum(np.where(has_ridge, off**2 / (2 * penalty.l2), off * np.abs(X))))
         for block, local, z in zip(problem.blocks, self.locals, self.z, strict=True):
             alpha = theta * local.slope
             gap += max(local.value + block.function.conjugate(alpha) - float(alpha @ z), 0.0)
         # The certificate must cancel what is left where no penalty can take it up.
-        unheld = ~soft & (penalty.threshold == 0)
-        gap += self.size * float(np.max(relative, where=unheld, initial=0.0)) ** 2
-        if 0 < (worst := relative.max(initial=0.0)) < 1e-3:
+        no_threshold = ~has_ridge & (penalty.threshold == 0)
+        gap += self.size * float(np.max(relative, where=no_threshold, initial=0.0)) ** 2
+        worst = relative.max(initial=0.0)
+        if 0 < worst < 1e-3:
             self.sensitivity = max(gap / self.size / worst, 1e-3)
         return gap
 
     def _screen(self, gap: float) -> None:
-        """The optimal dual is within √(2·gap·curvature) of the one that gave the gap."""
+        """Drop the features that the gap proves to be zero.
+
+        The optimal dual is within √(2·gap·curvature) of the one that gave the gap.
+        """
         curvature = max(block.function.largest_curvature for block in self.problem.blocks)
-        if self.alive is not None or curvature == np.inf or self.W.shape[1] < 10 * _FIRST_SIZE:
+        if self.survivors is not None or curvature == np.inf or self.W.shape[1] < 10 * _FIRST_SIZE:
             return
-        reach = np.sqrt(self.penalty.over_groups((self.lengths / self.level) ** 2))
-        alive = self.pull + np.sqrt(2 * gap * curvature) * reach >= 0
-        alive[self.columns.features] = True
-        if self.lengths[alive].size <= _MOST_SURVIVING * len(alive) and self.columns.is_dense:
-            self.alive = WorkingColumns(self.designs, None)
-            self.alive.extend(np.flatnonzero(alive | (self.penalty.threshold == 0)))
+        group_norms = np.sqrt(self.penalty.over_groups((self.lengths / self.level) ** 2))
+        survivors = self.entry_scores + np.sqrt(2 * gap * curvature) * group_norms >= 0
+        survivors[self.columns.features] = True
+        if (
+            self.lengths[survivors].size <= _MOST_SURVIVING * len(survivors)
+            and self.columns.is_dense
+        ):
+            self.survivors = WorkingColumns(self.designs, None)
+            self.survivors.extend(np.flatnonzero(survivors | (self.penalty.threshold == 0)))
 
     def solution(self) -> Solution:
-        if self.alive is not None:
-            self.alive = None
+        """Return the point with its duals, and keep what the next strength can use."""
+        if self.survivors is not None:
+            self.survivors = None
             self.G = self._gradient()
-            self.pull = self.penalty.pull(self.G, self.level)
+            self.entry_scores = self.penalty.entry_scores(self.G, self.level)
         w = self.W.flatten()
         if self.is_warm:
-            ending = _Ending(self.columns, w.reshape(self.W.shape), self.z, self.locals, self.G)
-            _endings[self.problem.blocks[0]] = ending
+            final = _FinalState(self.columns, w.reshape(self.W.shape), self.z, self.locals, self.G)
+            _final_states[self.problem.blocks[0]] = final
         duals = penalty_duals(self.problem, w, self.G.ravel())
         return Solution(w, [local.slope for local in self.locals] + duals)

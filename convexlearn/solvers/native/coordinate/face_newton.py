@@ -18,68 +18,75 @@ _BATCH = 24
 
 
 def newton_point(
-    penalty: Groupwise, gram: Array, less: Array, X: Array, slope: Array, entering: bool
+    penalty: Groupwise, gram: Array, downdate: Array, X: Array, slope: Array, entering: bool
 ) -> Array | None:
-    """For the least subgradient `slope`, and the Hessian gram − less·less' in each output. An entry
-    that reaches zero or a bound on the way stays there. If `entering`, those that the slope pulls
-    off zero or a bound move too. None where there is no step."""
+    """Return the point after a Newton step on the face, or None if there is no step.
+
+    `slope` is the least subgradient, and the Hessian in each output is gram − downdate·downdate'.
+    An entry that reaches zero or a bound on the way stays there. If `entering`, those that the
+    slope drives off zero or a bound move too.
+    """
     smooth = (penalty.l1 == 0) & (penalty.support(X) | (penalty.weight == 0))
     moving = ((X != 0) | smooth) & (penalty.lower < X) & (penalty.upper > X)
     if entering:
         moving |= slope != 0
     if not moving.any():
         return None
-    found = X.copy()
+    moved = X.copy()
     k = len(X)
+    # Only groups tie the outputs together.
+    spans = [slice(k)] if penalty.has_groups else [slice(c, c + 1) for c in range(k)]
     try:
-        for lines in [slice(k)] if penalty.has_groups else map(slice, range(k), range(1, k + 1)):
-            if (face := moving[lines]).any():
-                found[lines][face] = _on_face(penalty, gram, less, X[lines], slope[lines], face)
+        for span in spans:
+            face = moving[span]
+            if face.any():
+                moved[span][face] = _on_face(penalty, gram, downdate, X[span], slope[span], face)
     except np.linalg.LinAlgError:
         return None
-    return found
+    return moved
 
 
 def _on_face(
-    penalty: Groupwise, gram: Array, less: Array, X: Array, slope: Array, moving: Mask
+    penalty: Groupwise, gram: Array, downdate: Array, X: Array, slope: Array, moving: Mask
 ) -> Array:
+    """Return the new values of the `moving` entries of X."""
     outputs, face = np.nonzero(moving)
     hessian = gram[face].take(face, axis=1)
-    less = less[face]
-    here = X[moving]
+    downdate = downdate[face]
+    x = X[moving]
     extra = penalty.l2[face] + 1e-11 * hessian.diagonal() + 1e-300
     if len(X) > 1:
-        hessian = (hessian - less[:, None] * less) * (outputs[:, None] == outputs)
-        less = 0 * less
+        hessian = (hessian - downdate[:, None] * downdate) * (outputs[:, None] == outputs)
+        downdate = 0 * downdate
     hessian.flat[:: len(face) + 1] += extra
     if penalty.has_groups:
-        _add_groups(hessian, penalty, penalty.lengths(X)[face], here, face)
+        _add_groups(hessian, penalty, penalty.lengths(X)[face], x, face)
     slope = slope[moving]
     low = penalty.lower[face]
     high = penalty.upper[face]
-    side = np.where(here == 0, -slope, here) * penalty.l1[face]
+    side = np.where(x == 0, -slope, x) * penalty.l1[face]
     low = np.where(side > 0, np.maximum(low, 0.0), low)
     high = np.where(side < 0, np.minimum(high, 0.0), high)
-    with _solver(hessian, less) as solve:
-        return _within_box(solve, slope, here, low, high)
+    with _solver(hessian, downdate) as solve:
+        return _within_box(solve, slope, x, low, high)
 
 
 @contextmanager
-def _solver(matrix: Array, less: Array) -> Iterator[Solve]:
-    """Solves for each line of its argument."""
+def _solver(matrix: Array, downdate: Array) -> Iterator[Solve]:
+    """Yield a solver with matrix − downdate·downdate', for each row of its argument."""
     if len(matrix) <= SMALL_FACE:
-        inverse = np.linalg.inv(matrix - less[:, None] * less)
-        yield lambda lines: lines @ inverse.T
+        inverse = np.linalg.inv(matrix - downdate[:, None] * downdate)
+        yield lambda rows: rows @ inverse.T
         return
     from scipy.linalg import blas, lapack
 
-    def solve(lines: Array) -> Array:
-        if lines.ndim == 2:
-            return lapack.dpotrs(factor, lines.T, lower=True)[0].T
-        return blas.dtrsv(factor, blas.dtrsv(factor, lines, lower=True), lower=True, trans=1)
+    def solve(rows: Array) -> Array:
+        if rows.ndim == 2:
+            return lapack.dpotrs(factor, rows.T, lower=True)[0].T
+        return blas.dtrsv(factor, blas.dtrsv(factor, rows, lower=True), lower=True, trans=1)
 
     with parallel.one_blas_thread():
-        matrix = blas.dsyr(-1.0, less, lower=True, a=matrix.T, overwrite_a=True)
+        matrix = blas.dsyr(-1.0, downdate, lower=True, a=matrix.T, overwrite_a=True)
         factor, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True, clean=False)
         if failed:
             raise np.linalg.LinAlgError("the Hessian is not positive definite")
@@ -89,19 +96,22 @@ def _solver(matrix: Array, less: Array) -> Iterator[Solve]:
 def _add_groups(
     hessian: Array, penalty: Groupwise, lengths: Array, x: Array, face: Indices
 ) -> None:
+    """Add the curvature of the groups' norms to the Hessian."""
     lengths[lengths == 0] = 1.0
     squares = penalty.weight[face] ** 2
-    leader = penalty.leader[face]
+    group_head = penalty.group_head[face]
     radial = squares * x / lengths**1.5
-    a, b = np.nonzero(leader[:, None] == leader)
+    a, b = np.nonzero(group_head[:, None] == group_head)
     hessian[a, b] += (a == b) * (squares / lengths)[a] - radial[a] * radial[b]
 
 
 def _within_box(solve: Solve, slope: Array, x: Array, low: Array, high: Array) -> Array:
-    """Towards the minimiser of the quadratic, holding each entry at the side that it meets.
-    Holding one takes a term of rank one from the inverse."""
+    """Move x towards the minimiser of the quadratic, holding each entry at the side that it meets.
+
+    Holding one takes a term of rank one from the inverse.
+    """
     step = -solve(slope)
-    taken = np.empty((_MOST_HELD, len(x)))
+    downdates = np.empty((_MOST_HELD, len(x)))
     moving = np.ones(len(x))
     inverse: dict[int, Array] = {}
     for count in range(_MOST_HELD):
@@ -112,16 +122,17 @@ def _within_box(solve: Solve, slope: Array, x: Array, low: Array, high: Array) -
             x = x + step
             break
         if j not in inverse:
-            soon = [e for e in np.argsort(lengths).tolist()[: 2 * _BATCH] if e not in inverse]
-            soon = list(dict.fromkeys([j] + [e for e in soon if lengths[e] < 1]))[:_BATCH]
-            units = 1.0 * (np.arange(len(x)) == np.array(soon)[:, None])
-            inverse |= zip(soon, solve(units), strict=True)
+            upcoming = [e for e in np.argsort(lengths).tolist()[: 2 * _BATCH] if e not in inverse]
+            upcoming = list(dict.fromkeys([j] + [e for e in upcoming if lengths[e] < 1]))[:_BATCH]
+            units = 1.0 * (np.arange(len(x)) == np.array(upcoming)[:, None])
+            inverse |= zip(upcoming, solve(units), strict=True)
         x = x + lengths[j] * step
         step = (1 - lengths[j]) * step
-        x[j], moving[j] = side[j], 0.0
-        column = inverse[j] - taken[:count, j] @ taken[:count]
+        x[j] = side[j]
+        moving[j] = 0.0
+        column = inverse[j] - downdates[:count, j] @ downdates[:count]
         if not column[j] > 0:
             break
         step = moving * (step - column * (step[j] / column[j]))
-        taken[count] = column / np.sqrt(column[j])
+        downdates[count] = column / np.sqrt(column[j])
     return np.clip(x, low, high)

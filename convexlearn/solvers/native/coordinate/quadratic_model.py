@@ -21,10 +21,10 @@ from convexlearn.solvers.native.coordinate.sweep_state import (
     DENSE,
     GRAM,
     SPARSE,
-    Penalty,
     Quadratic,
+    SweepPenalty,
 )
-from convexlearn.solvers.native.coordinate.working_columns import TurnedColumns, WorkingColumns
+from convexlearn.solvers.native.coordinate.working_columns import RotatedColumns, WorkingColumns
 
 WIDEST_GRAM = 4000
 # The most visits before the clock is looked at, and for one model.
@@ -37,11 +37,13 @@ _MODEL_COST = 1e6
 
 
 def _sweep_cost(columns: WorkingColumns, by_gram: bool) -> float:
+    """Return the cost of one sweep for one output."""
     m = len(columns.features)
     return 60 * m + (m * m if by_gram else columns.n_stored * (1.7 if columns.is_dense else 6))
 
 
 def _gram_cost(columns: WorkingColumns) -> float:
+    """Return the cost of forming the Gram matrix."""
     products = columns.n_stored**2 / columns.n_rows
     if columns.is_dense:
         return products / 8
@@ -49,7 +51,7 @@ def _gram_cost(columns: WorkingColumns) -> float:
 
 
 def _newton_cost(penalty: Groupwise, X: Array) -> float:
-    """Only groups tie the outputs together."""
+    """Return the cost of a Newton step on the face. Only groups tie the outputs together."""
     sizes = np.count_nonzero(X.reshape(1, -1) if penalty.has_groups else X, axis=1)
     if sizes.max() > WIDEST_GRAM:
         return math.inf
@@ -60,27 +62,33 @@ def _newton_cost(penalty: Groupwise, X: Array) -> float:
 class Work:
     """The visits that are left before another route would have been faster."""
 
-    left: float
+    visits_left: float
     budget: Budget
 
     @property
     def is_spent(self) -> bool:
-        return self.left < 0 or self.budget.spent
+        return self.visits_left < 0 or self.budget.spent
 
 
-def prefers_gram(columns: WorkingColumns, k: int, is_fixed: bool) -> bool:
-    """Whether a Gram matrix for k outputs pays for itself. A fixed one serves later models too."""
+def prefers_gram(columns: WorkingColumns, k: int, has_fixed_curvature: bool) -> bool:
+    """Return whether a Gram matrix for k outputs pays for itself.
+
+    While the curvature is fixed, it serves later models too.
+    """
     m = len(columns.features)
-    sweeps = k * (200 if is_fixed else 25)
+    sweeps = k * (200 if has_fixed_curvature else 25)
     saved = sweeps * (_sweep_cost(columns, False) - _sweep_cost(columns, True))
-    missing = 1 - (columns.in_gram / max(m, 1)) ** 2 * is_fixed
+    missing = 1 - (columns.in_gram / max(m, 1)) ** 2 if has_fixed_curvature else 1.0
     is_small = m <= SMALL_FACE and columns.n_stored < LEAST_COMPILED
     return is_small or (m <= WIDEST_GRAM and missing * _gram_cost(columns) < saved)
 
 
-class Model:
-    """Its slope in the scores is `slopes`, and its curvature `h`; both are given block by block,
-    with a line for each output. `gradient` is the slope in X."""
+class QuadraticModel:
+    """A quadratic in the working set's coefficients X, with any free column minimised out.
+
+    Its slope in the scores is `slopes`, and its curvature `h`. Both are given block by block, with
+    a row for each output. `gradient` is the slope in X.
+    """
 
     def __init__(
         self,
@@ -90,24 +98,24 @@ class Model:
         h: Sequence[Array],
         *,
         is_coupled: bool,
-        is_fixed: bool,
+        has_fixed_curvature: bool,
         by_gram: bool,
     ) -> None:
-        lines = len(h[0])
+        n_curvatures = len(h[0])
         m = len(columns.features)
         parts = columns.parts
-        centre = np.zeros((lines, m))
-        mass = np.ones(lines)
+        centre = np.zeros((n_curvatures, m))
+        free_curvature = np.ones(n_curvatures)
         T = np.zeros(len(gradient))
         if columns.free is not None:
-            centre, mass = columns.centres(h, is_fixed)
+            centre, free_curvature = columns.centres(h, has_fixed_curvature)
             T = total(map(np.matmul, slopes, columns.free))
         self.gram = None
         rows = np.zeros(0, np.uint32)
         weights = np.zeros((0, 0))
         coupling = 1 / (h[0].sum(axis=0) + 1e-300) if is_coupled else np.zeros(0)
         if by_gram:
-            self.gram = columns.gram(h, is_fixed)
+            self.gram = columns.gram(h, has_fixed_curvature)
             kind = GRAM
             values = self.gram.ravel()
             starts = np.arange(m) * len(self.gram)
@@ -115,8 +123,10 @@ class Model:
             R = np.array(gradient, order="C")
         else:
             weights, R = (np.array(np.hstack(each), order="C") for each in (h, slopes))
-            own = weights * np.maximum(1 - weights * coupling, 1e-9) if is_coupled else weights
-            squares = columns.squares(own)
+            diagonal_weights = (
+                weights * np.maximum(1 - weights * coupling, 1e-9) if is_coupled else weights
+            )
+            squares = columns.squares(diagonal_weights)
             if columns.is_dense:
                 matrix = parts[0].T if len(parts) == 1 else np.hstack([part.T for part in parts])
                 kind = DENSE
@@ -131,35 +141,52 @@ class Model:
                 starts = matrix.indptr.astype(np.intp)
                 rows = matrix.indices.astype(np.int32, copy=False).view(np.uint32)
         # A column that is a multiple of the free one has no curvature but rounding error.
-        diagonal = np.maximum(squares - centre**2 * mass[:, None], 1e-12 * squares + 1e-300)
-        # Set where sweeps gave up, because they were too slow.
+        diagonal = np.maximum(
+            squares - centre**2 * free_curvature[:, None], 1e-12 * squares + 1e-300
+        )
         self.columns = columns
-        self.crawled = False
-        is_turned = isinstance(columns, TurnedColumns) and is_fixed
-        self.is_orthogonal = is_turned and all(d.min() == d.max() == h[0][0, 0] for d in h)
+        # Set where sweeps gave up, because they were too slow.
+        self.has_stalled = False
+        is_rotated = isinstance(columns, RotatedColumns) and has_fixed_curvature
+        self.is_orthogonal = is_rotated and all(d.min() == d.max() == h[0][0, 0] for d in h)
         self.q = Quadratic(
-            *(kind, values, rows, starts, weights, coupling, np.ascontiguousarray(diagonal)),
-            *(centre, mass, R, T, np.zeros(len(coupling))),
+            kind=kind,
+            values=values,
+            rows=rows,
+            starts=starts,
+            h=weights,
+            coupling=coupling,
+            diagonal=np.ascontiguousarray(diagonal),
+            centre=centre,
+            free_curvature=free_curvature,
+            R=R,
+            T=T,
+            M=np.zeros(len(coupling)),
         )
 
     def minimise(
         self, penalty: Groupwise, level: Array, X: Array, goal: float, size: float, work: Work
     ) -> tuple[Array, Array]:
-        """From X, until violations are within goal·level. Returns the new X, and the step in the
-        free column. `size` is that of the objective."""
+        """Descend from X until the violations are within goal·level.
+
+        Return the new X, and the step in the free column. `size` is that of the objective.
+        """
         X = np.array(X, order="C")
         is_small = self.gram is not None and len(X) == 1 and X.size <= SMALL_FACE
         if not (is_small and not penalty.has_groups and self._pivot(penalty, level, X, goal)):
-            work.left -= _MODEL_COST
+            work.visits_left -= _MODEL_COST
             if not work.is_spent:
                 self._sweep(penalty, level, X, goal, size, work)
-        return X, -self.q.T / self.q.mass
+        return X, -self.q.T / self.q.free_curvature
 
     def _gradient(self) -> Array:
         return self.q.R - self.q.centre * self.q.T[:, None]
 
     def _pivot(self, penalty: Groupwise, level: Array, X: Array, goal: float) -> bool:
-        """Newton steps alone, as in an active-set method. A small model then needs no numba."""
+        """Take Newton steps alone, as an active-set method does, and return whether that solved it.
+
+        A small model then needs no numba.
+        """
         for _ in range(_MOST_PIVOTS):
             slope = penalty.violation(X, self._gradient())
             if np.all(np.abs(slope) <= goal * level):
@@ -171,73 +198,85 @@ class Model:
     def _sweep(
         self, penalty: Groupwise, level: Array, X: Array, goal: float, size: float, work: Work
     ) -> None:
+        """Move X by cycles of coordinate steps, with Newton steps where those are cheaper."""
         from convexlearn.solvers.native.coordinate.sweeps import descend
 
         m = X.shape[1]
-        ends = np.append(np.flatnonzero(penalty.leader == np.arange(m)), m)
-        pen = Penalty(
+        ends = np.append(np.flatnonzero(penalty.group_head == np.arange(m)), m)
+        sweep_penalty = SweepPenalty(
             penalty.l1, penalty.l2, penalty.lower, penalty.upper, penalty.weight, ends, level
         )
         overlaps = self.columns.overlaps[ends[:-1]]
         nudge = 1e-3 * size**0.5
         if self.is_orthogonal:
             overlaps[:] = 1.0
-        cycle = _SWEEPS_PER_CYCLE * len(X) * _sweep_cost(self.columns, self.gram is not None) + 1
+        cycle_cost = (
+            _SWEEPS_PER_CYCLE * len(X) * _sweep_cost(self.columns, self.gram is not None) + 1
+        )
         visited = 0.0
         cycles = 1
         before = math.inf
         least = math.inf
-        waited = 0
+        idle_checks = 0
         rate = 2.0
-        while (left := descend(self.q, pen, X, overlaps, goal, cycles, nudge)) > goal:
-            visited += cycles * cycle
-            work.left -= cycles * cycle
-            least, waited = (left, 0) if left < 0.7 * least else (least, waited + 1)
-            if work.is_spent or visited > _MOST_VISITS or waited > 8:
-                self.crawled = True
+        while (
+            violation := descend(self.q, sweep_penalty, X, overlaps, goal, cycles, nudge)
+        ) > goal:
+            visited += cycles * cycle_cost
+            work.visits_left -= cycles * cycle_cost
+            idle_checks += 1
+            if violation < 0.7 * least:
+                least = violation
+                idle_checks = 0
+            if work.is_spent or visited > _MOST_VISITS or idle_checks > 8:
+                self.has_stalled = True
                 break
             # What the rest would cost at the latest rate, or until one is known at a good one.
-            rate = math.log(before / left) / cycles if before < math.inf else rate
-            ahead = cycle * math.log(left / goal) / max(rate, 1e-3)
-            newton = _newton_cost(penalty, X) if len(self.q.centre) == 1 else math.inf
+            if before < math.inf:
+                rate = math.log(before / violation) / cycles
+            cost_ahead = cycle_cost * math.log(violation / goal) / max(rate, 1e-3)
+            newton_cost = _newton_cost(penalty, X) if len(self.q.centre) == 1 else math.inf
             if self.gram is None and m <= WIDEST_GRAM:
-                self.crawled = min(6 * visited, ahead) > _gram_cost(self.columns) + 3 * newton
-                if self.crawled:
+                self.has_stalled = (
+                    min(6 * visited, cost_ahead) > _gram_cost(self.columns) + 3 * newton_cost
+                )
+                if self.has_stalled:
                     break
-            cycles = min(2 * cycles, int(_STRETCH // cycle) + 1)
-            before = left
-            if self.gram is not None and max(ahead, visited) > 1.5 * newton:
-                work.left -= newton
+            cycles = min(2 * cycles, int(_STRETCH // cycle_cost) + 1)
+            before = violation
+            if self.gram is not None and max(cost_ahead, visited) > 1.5 * newton_cost:
+                work.visits_left -= newton_cost
                 is_whole = self._newton_step(penalty, X, penalty.violation(X, self._gradient()))
-                cycles = 1 if is_whole else cycles
+                if is_whole:
+                    cycles = 1
                 before = math.inf
         self.columns.overlaps[ends[:-1]] = overlaps
 
     def _newton_step(
         self, penalty: Groupwise, X: Array, slope: Array, entering: bool = False
     ) -> bool:
-        """Move X, as far as that helps. Returns whether that was all the way."""
+        """Move X along a Newton step as far as helps, and return whether that was all the way."""
         assert self.gram is not None
         q = self.q
         gram = self.gram[: X.shape[1], : X.shape[1]]
         gradient = self._gradient()
         centre = q.centre[0]
-        mass = q.mass[0]
-        aim = newton_point(penalty, gram, centre * np.sqrt(mass), X, slope, entering)
-        if aim is None:
+        free_curvature = q.free_curvature[0]
+        target = newton_point(penalty, gram, centre * np.sqrt(free_curvature), X, slope, entering)
+        if target is None:
             return False
-        step = aim - X
-        pushed = step @ gram
+        step = target - X
+        gradient_change = step @ gram
         along = step @ centre
         before = penalty.value(X)
-        rise = np.vdot(gradient, step)
-        bend = np.vdot(pushed, step) - mass * (along @ along)
+        derivative = np.vdot(gradient, step)
+        curvature = np.vdot(gradient_change, step) - free_curvature * (along @ along)
         for length in (1.0, 0.5, 0.25, 0.1, 0.01):
-            trial = aim if length == 1 else X + length * step
-            change = length * rise + length**2 * bend / 2 + penalty.value(trial) - before
+            trial = target if length == 1 else X + length * step
+            change = length * derivative + length**2 * curvature / 2 + penalty.value(trial) - before
             if change <= 1e-15 * before:
                 X[:] = trial
-                q.R[:] += length * pushed
-                q.T[:] += length * along * mass
+                q.R[:] += length * gradient_change
+                q.T[:] += length * along * free_curvature
                 return length == 1
         return False

@@ -1,5 +1,5 @@
 """What the sweeps of `coordinate_descent` work on: a quadratic plus `Groupwise` penalties in X,
-which has a line for each output.
+which has a row for each output.
 
 The quadratic is known through a state R that is affine in X: given a Gram matrix R is the gradient,
 and given columns it is each row's slope. One free column is minimised out, which takes centre·T
@@ -14,7 +14,7 @@ GRAM, DENSE, SPARSE = range(3)
 
 
 class Quadratic(NamedTuple):
-    """Those with a line for each output may have one line for all."""
+    """The quadratic and its state. An array with a row for each output may have one for all."""
 
     kind: int
     # Column j is values[starts[j]:], in the rows `rows[starts[j]:starts[j + 1]]` if it is sparse.
@@ -26,15 +26,18 @@ class Quadratic(NamedTuple):
     h: Array
     coupling: Array
     diagonal: Array
+    # The columns' regressions on the free one, and that one's own curvature.
     centre: Array
-    mass: Array
+    free_curvature: Array
     R: Array
     T: Array
     # For competing classes, the mean change in each row's scores.
     M: Array
 
 
-class Penalty(NamedTuple):
+class SweepPenalty(NamedTuple):
+    """A `Groupwise` penalty as the plain arrays that compiled code takes."""
+
     l1: Array
     l2: Array
     lower: Array

@@ -15,7 +15,10 @@ _LARGEST_GROUP = 100
 
 
 class WorkingColumns:
-    """`parts` holds them for each block of rows. `free` is one more column, to be minimised out."""
+    """The columns of the features in a working set.
+
+    `parts` holds them for each block of rows. `free` is one more column, to be minimised out.
+    """
 
     def __init__(self, designs: Sequence[Explicit], free: list[Array] | None) -> None:
         self.designs = designs
@@ -34,13 +37,13 @@ class WorkingColumns:
 
     @classmethod
     def whole(cls, designs: Sequence[Explicit]) -> "WorkingColumns":
-        """All the columns as they are stored: for their Gram matrix, not for sweeps on them."""
-        found = cls(designs, None)
+        """Return all the columns as they are stored: for their Gram matrix, not for sweeps."""
+        columns = cls(designs, None)
         width = designs[0].shape[1]
-        found.features = np.arange(width)
-        found.overlaps = np.zeros(width)
-        found.parts = [design.matrix for design in designs]
-        return found
+        columns.features = np.arange(width)
+        columns.overlaps = np.zeros(width)
+        columns.parts = [design.matrix for design in designs]
+        return columns
 
     @property
     def parts(self) -> list[Any]:
@@ -53,8 +56,9 @@ class WorkingColumns:
         self._squared = None
 
     def keep(self, places: Indices) -> None:
-        """Drop all but these, which are in order."""
-        self.features, self.overlaps = self.features[places], self.overlaps[places]
+        """Drop all but the columns at these places, which are in order."""
+        self.features = self.features[places]
+        self.overlaps = self.overlaps[places]
         self.parts = [part[:, places] for part in self.parts]
         self._centres = self._centres[:, places[places < self._centres.shape[1]]]
         known = places[places < self.in_gram]
@@ -62,9 +66,10 @@ class WorkingColumns:
         self.in_gram = len(known)
 
     def extend(self, features: Indices) -> None:
+        """Add these features' columns at the end."""
         if len(features) or not self.parts:
             new = self._gathered(features)
-            self.parts = list(map(_beside, self.parts, new)) if len(self.features) else new
+            self.parts = list(map(_appended, self.parts, new)) if len(self.features) else new
         self.features = np.append(self.features, features)
         self.overlaps = np.append(self.overlaps, np.zeros(len(features)))
 
@@ -72,14 +77,15 @@ class WorkingColumns:
         return parallel.each(lambda design: design.columns(features), self.designs)
 
     def inward(self, X: Array) -> Array:
-        """The features' coefficients as those of `parts`, which a subclass may mix."""
+        """Return the features' coefficients as those of `parts`, which a subclass may mix."""
         return X
 
     def outward(self, Y: Array) -> Array:
+        """Return the coefficients of `parts` as those of the features."""
         return Y
 
     def slopes(self, G: Array) -> Array:
-        """As `inward`, for a gradient."""
+        """Return a gradient in the features' coefficients as one in those of `parts`."""
         return G
 
     @property
@@ -99,32 +105,38 @@ class WorkingColumns:
         return isinstance(self.parts[0], np.ndarray)
 
     def scores(self, X: Array, on_free: Array) -> list[Array]:
-        """With a line for each output, as are the arguments."""
-        found = parallel.each(lambda part: (part @ X.T).T, self.parts)
+        """Return each block's scores, which like the arguments have a row for each output."""
+        products = parallel.each(lambda part: (part @ X.T).T, self.parts)
         if self.free is None:
-            return found
-        return [z + on_free[:, None] * v for z, v in zip(found, self.free, strict=True)]
+            return products
+        return [z + on_free[:, None] * v for z, v in zip(products, self.free, strict=True)]
 
-    def adjoint(self, lines: Sequence[Array]) -> Array:
-        return total(parallel.each(lambda part, each: (part @ each.T).T, self._transposes, lines))
+    def adjoint(self, by_output: Sequence[Array]) -> Array:
+        """Return the columns' products with each output's row, added up over the blocks."""
+        return total(
+            parallel.each(lambda part, each: (part @ each.T).T, self._transposes, by_output)
+        )
 
-    def centres(self, h: Sequence[Array], is_fixed: bool) -> tuple[Array, Array]:
-        """For each line of weights: the columns' regressions on the free one, and its own sum of
-        squares. While h is fixed but for a factor, only those of new columns are computed."""
+    def centres(self, h: Sequence[Array], has_fixed_curvature: bool) -> tuple[Array, Array]:
+        """Return the columns' regressions on the free one, and its own sum of squares.
+
+        There are some for each row of weights h. While h is fixed but for a factor, only those of
+        new columns are computed.
+        """
         assert self.free is not None
         weighted = [d * v for d, v in zip(h, self.free, strict=True)]
-        mass = total(map(np.matmul, weighted, self.free)) + 1e-300
-        known = self._centres.shape[1] * is_fixed
+        free_curvature = total(map(np.matmul, weighted, self.free)) + 1e-300
+        known = self._centres.shape[1] if has_fixed_curvature else 0
         m = len(self.features)
         if 2 * known <= m:
-            self._centres = np.ascontiguousarray(self.adjoint(weighted) / mass[:, None])
+            self._centres = np.ascontiguousarray(self.adjoint(weighted) / free_curvature[:, None])
         elif known < m:
             new = total(d @ part[:, known:] for d, part in zip(weighted, self.parts, strict=True))
-            self._centres = np.hstack([self._centres, new / mass[:, None]])
-        return np.ascontiguousarray(self._centres), mass
+            self._centres = np.hstack([self._centres, new / free_curvature[:, None]])
+        return np.ascontiguousarray(self._centres), free_curvature
 
     def squares(self, weights: Array) -> Array:
-        """Each column's sum of squares, for each line of weights on all the rows."""
+        """Return each column's sum of squares, for each row of weights on all the examples."""
         if weights.min() == weights.max():
             return weights[:, :1] * self._plain_squares()
         if self._squared is None:
@@ -133,36 +145,40 @@ class WorkingColumns:
         pairs = zip(self._squared, np.split(weights, ends, axis=1), strict=True)
         return total((part @ each.T).T for part, each in pairs)
 
-    def gram(self, h: Sequence[Array], is_fixed: bool) -> Array:
-        """In the corner of a square that may be larger. While the rows' weights h are fixed but for
-        a factor, only the lines of new columns are computed."""
+    def gram(self, h: Sequence[Array], has_fixed_curvature: bool) -> Array:
+        """Return the Gram matrix, in the corner of a square that may be larger.
+
+        While the examples' weights h are fixed but for a factor, only the rows of new columns are
+        computed.
+        """
         m = len(self.features)
-        known = self.in_gram * is_fixed
+        known = self.in_gram if has_fixed_curvature else 0
         if known and h[0][0, 0] != self._weight and min(h[0][0, 0], self._weight) > 0:
             self._gram[:known, :known] *= h[0][0, 0] / self._weight
         self._weight = h[0][0, 0]
 
-        def new_lines(design: Explicit, part: Any, d: Array) -> Array:
+        def new_rows(design: Explicit, part: Any, d: Array) -> Array:
             if isinstance(part, np.ndarray):
                 return (part[:, known:].T * d) @ part
             from convexlearn.features import sparse_loops
 
             return sparse_loops.gram_rows(part, known, d[0], design.matrix, self.features)
 
-        if 2 * known < m or (known < m and not self._has_cheap_lines(known)):
+        if 2 * known < m or (known < m and not self._has_cheap_rows(known)):
             self._gram = np.ascontiguousarray(total(parallel.each(_gram, self.parts, h)))
         elif known < m:
             if len(self._gram) < m:
                 old = self._gram
                 self._gram = np.empty((m + m // 2,) * 2)
                 self._gram[:known, :known] = old[:known, :known]
-            new = total(parallel.each(new_lines, self.designs, self.parts, h))
-            self._gram[known:m, :m], self._gram[:m, known:m] = new, new.T
+            new = total(parallel.each(new_rows, self.designs, self.parts, h))
+            self._gram[known:m, :m] = new
+            self._gram[:m, known:m] = new.T
         self.in_gram = m
         return self._gram
 
-    def _has_cheap_lines(self, known: int) -> bool:
-        """Whether adding the other lines to a sparse Gram matrix beats computing it anew."""
+    def _has_cheap_rows(self, known: int) -> bool:
+        """Return whether adding rows to a sparse Gram matrix beats computing it anew."""
         return all(
             not isinstance(design, Sparse)
             or (
@@ -174,8 +190,11 @@ class WorkingColumns:
         )
 
 
-def _beside(old: Any, new: Any) -> Any:
-    """Dense columns grow into spare room, so that a few more do not cost a copy of all."""
+def _appended(old: Any, new: Any) -> Any:
+    """Return the old columns followed by the new.
+
+    Dense columns grow into a spare buffer, so that a few more do not cost a copy of all.
+    """
     if not isinstance(old, np.ndarray):
         values = np.append(old.data, new.data)
         rows = np.append(old.indices, new.indices)
@@ -184,12 +203,12 @@ def _beside(old: Any, new: Any) -> Any:
         return type(old)((values, rows, starts), (old.shape[0], len(starts) - 1))
     n, known = old.shape
     m = old.shape[1] + new.shape[1]
-    room = old.base
-    if room is None or room.shape[1] < m or room.strides != (8, 8 * n) or len(room) != n:
-        room = np.empty((n, 2 * m), order="F")
-        room[:, :known] = old
-    room[:, known:m] = new
-    return room[:, :m]
+    buffer = old.base
+    if buffer is None or buffer.shape[1] < m or buffer.strides != (8, 8 * n) or len(buffer) != n:
+        buffer = np.empty((n, 2 * m), order="F")
+        buffer[:, :known] = old
+    buffer[:, known:m] = new
+    return buffer[:, :m]
 
 
 def _squared(part: Any) -> Any:
@@ -200,82 +219,97 @@ def _gram(part: Any, h: Array) -> Array:
     return as_operator(part).gram(h[0])
 
 
-def can_turn(designs: Sequence[Explicit], penalty: Groupwise) -> bool:
-    """Sparse columns would fill in, and `l1` would see the turn."""
+def can_rotate(designs: Sequence[Explicit], penalty: Groupwise) -> bool:
+    """Return whether the groups' columns can be rotated.
+
+    Sparse columns would fill in, and `l1` would see the rotation.
+    """
     if not penalty.has_groups or not isinstance(designs[0], Dense):
         return False
     grouped = np.flatnonzero(penalty.weight)
-    leader = penalty.leader[grouped]
-    ridge = penalty.l2[grouped] * (penalty.weight[leader] / penalty.weight[grouped]) ** 2
-    is_even = np.allclose(ridge, penalty.l2[leader], rtol=1e-13, atol=0)
-    largest = np.bincount(leader).max(initial=0)
+    group_head = penalty.group_head[grouped]
+    ridge = penalty.l2[grouped] * (penalty.weight[group_head] / penalty.weight[grouped]) ** 2
+    is_even = np.allclose(ridge, penalty.l2[group_head], rtol=1e-13, atol=0)
+    largest = np.bincount(group_head).max(initial=0)
     return bool(1 < largest <= _LARGEST_GROUP and is_even and not penalty.l1[grouped].any())
 
 
-class TurnedColumns(WorkingColumns):
-    """It is extended and cut by whole groups, each listed without a break."""
+class RotatedColumns(WorkingColumns):
+    """A working set in which each group's columns are rotated to be orthogonal.
+
+    A Euclidean norm does not see the rotation, and a step on one group then minimises over it
+    exactly. For a group with weights w, of which the first is w₀, the coefficients are x = (w₀/w) ⊙
+    Qy, where Q has the eigenvectors of the group's Gram matrix. The penalty is then w₀‖y‖.
+
+    It is extended and cut by whole groups, each listed without a break.
+    """
 
     def __init__(
         self, designs: Sequence[Explicit], free: list[Array] | None, penalty: Groupwise
     ) -> None:
         super().__init__(designs, free)
-        self._leader = penalty.leader
+        self._group_head = penalty.group_head
         grouped = penalty.weight > 0
         self._ratio = np.ones(len(grouped))
-        self._ratio[grouped] = penalty.weight[penalty.leader[grouped]] / penalty.weight[grouped]
-        # For each column, its lines of Q and of Q', padded with zeros.
-        self._turns = np.zeros((2, 0, np.bincount(penalty.leader).max()))
+        self._ratio[grouped] = penalty.weight[penalty.group_head[grouped]] / penalty.weight[grouped]
+        # For each column, its rows of Q and of Q', padded with zeros.
+        self._rotations = np.zeros((2, 0, np.bincount(penalty.group_head).max()))
 
     def keep(self, places: Indices) -> None:
         super().keep(places)
-        self._turns = self._turns[:, places]
+        self._rotations = self._rotations[:, places]
 
-    def _firsts(self, features: Indices) -> Indices:
-        return np.flatnonzero(np.diff(self._leader[features], prepend=-1))
+    def _group_starts(self, features: Indices) -> Indices:
+        """Return the place of each group's first feature."""
+        return np.flatnonzero(np.diff(self._group_head[features], prepend=-1))
 
     def _gathered(self, features: Indices) -> list[Array]:
-        lines = [part.T for part in super()._gathered(features)]
-        firsts = self._firsts(features)
-        turns = np.zeros((2, len(features), self._turns.shape[2]))
-        sizes = np.diff(firsts, append=len(features))
+        transposes = [part.T for part in super()._gathered(features)]
+        starts = self._group_starts(features)
+        rotations = np.zeros((2, len(features), self._rotations.shape[2]))
+        sizes = np.diff(starts, append=len(features))
         for size in np.unique(sizes).tolist():
-            places = firsts[sizes == size, None] + np.arange(size)
+            places = starts[sizes == size, None] + np.arange(size)
             is_all = places.size == len(features)
             ratio = self._ratio[features[places], None]
-            groups = [each.reshape(*places.shape, -1) if is_all else each[places] for each in lines]
+            groups = [
+                each.reshape(*places.shape, -1) if is_all else each[places] for each in transposes
+            ]
             gram = total(group @ group.mT for group in groups)
             if self.free is not None:
                 along = total(map(np.matmul, groups, self.free))[:, :, None]
                 gram -= along * along.mT / (total(v @ v for v in self.free) + 1e-300)
             Q = np.linalg.eigh(ratio * gram * ratio.mT)[1]
-            turns[0, places, :size], turns[1, places, :size] = Q, Q.mT
+            rotations[0, places, :size] = Q
+            rotations[1, places, :size] = Q.mT
             for j, group in enumerate(groups):
-                turned = (ratio * Q).mT @ group
+                rotated = (ratio * Q).mT @ group
                 if is_all:
-                    lines[j] = turned.reshape(len(features), -1)
+                    transposes[j] = rotated.reshape(len(features), -1)
                 else:
-                    lines[j][places] = turned
-        self._turns = np.concatenate([self._turns, turns], axis=1)
-        return [each.T for each in lines]
+                    transposes[j][places] = rotated
+        self._rotations = np.concatenate([self._rotations, rotations], axis=1)
+        return [each.T for each in transposes]
 
-    def _mixed(self, turns: Array, X: Array) -> Array:
-        firsts = self._firsts(self.features)
+    def _mixed(self, rotations: Array, X: Array) -> Array:
+        """Return X with each group's entries multiplied by its matrix."""
+        starts = self._group_starts(self.features)
         m = len(self.features)
-        mates = firsts.repeat(np.diff(firsts, append=m))[:, None] + np.arange(turns.shape[1])
-        return np.vecdot(X[:, np.minimum(mates, m - 1)], turns)
+        mates = starts.repeat(np.diff(starts, append=m))[:, None] + np.arange(rotations.shape[1])
+        return np.vecdot(X[:, np.minimum(mates, m - 1)], rotations)
 
     def inward(self, X: Array) -> Array:
-        return self._mixed(self._turns[1], X / self._ratio[self.features])
+        return self._mixed(self._rotations[1], X / self._ratio[self.features])
 
     def outward(self, Y: Array) -> Array:
-        return self._ratio[self.features] * self._mixed(self._turns[0], Y)
+        return self._ratio[self.features] * self._mixed(self._rotations[0], Y)
 
     def slopes(self, G: Array) -> Array:
-        return self._mixed(self._turns[1], G * self._ratio[self.features])
+        return self._mixed(self._rotations[1], G * self._ratio[self.features])
 
     @property
     def penalised_as(self) -> Indices:
-        return self._leader[self.features]
+        return self._group_head[self.features]
 
     def _plain_squares(self) -> Array:
         return total(np.vecdot(part.T, part.T) for part in self.parts)

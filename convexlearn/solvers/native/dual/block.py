@@ -29,6 +29,8 @@ _PATIENCE = 12
 
 
 class DualBlock(ProblemSolver):
+    """Dual ascent for the multiclass hinge, on all of one row's classes at a time."""
+
     name = "dual_block"
     forms = ("dual",)
     rationale = "the dual splits into one small simplex for each row, and few rows stay in play"
@@ -46,6 +48,8 @@ class DualBlock(ProblemSolver):
 
 
 class _Iterate:
+    """The duals u and the scaled coefficients W that they imply."""
+
     def __init__(self, problem: Problem, start: Solution | None) -> None:
         design = problem.per_output
         loss = problem.loss
@@ -58,9 +62,11 @@ class _Iterate:
         )[: design.p]
         self.free = strength == 0
         lengths = design.base.diagonal(1.0)
-        reach = float(np.sum(lengths[~self.free] / strength[~self.free]))
+        penalised_length = float(np.sum(lengths[~self.free] / strength[~self.free]))
         # Together the free columns weigh a fraction of the others in each row's length.
-        strength[self.free] = lengths[self.free] * self.free.sum() / (0.5 * reach + 1e-300)
+        strength[self.free] = (
+            lengths[self.free] * self.free.sum() / (0.5 * penalised_length + 1e-300)
+        )
         self.scale = 1 / np.sqrt(np.where(strength > 0, strength, 1.0))
         if isinstance(design.base, Dense):
             self.X = np.multiply(design.base.matrix, self.scale, order="C")
@@ -83,9 +89,10 @@ class _Iterate:
             self.W = np.ascontiguousarray((self.X.T @ (self.truth - self.u)).T)
             self.anchor = (start.w.reshape(design.k, -1) / self.scale)[:, self.free]
             self.W[:, self.free] += self.anchor
-        self._take_stock()
+        self._evaluate()
 
-    def _take_stock(self) -> None:
+    def _evaluate(self) -> None:
+        """Compute all scores, and from them the gap and each row's classes in use."""
         # Classes along the first axis, where numpy reduces fastest.
         self.r = (self.X @ self.W.T + self.costs).T.copy()
         weights = self.u.T
@@ -97,18 +104,18 @@ class _Iterate:
         self.worst = float(np.max(highest - self.lowest_used))
 
     def round(self, number: int, goal: float) -> float:
-        """Sweeps over a working set. Returns the gap."""
-        from convexlearn.solvers.native.dual.block_sweeps import Rows, sweep
+        """Sweep over a working set, and return the gap."""
+        from convexlearn.solvers.native.dual.block_sweeps import ClassRows, sweep
 
         in_play = self.r >= self.lowest_used - min(self.worst, 0.1 * self.costs.max())
-        aim = max(0.1 * self.shortfall, 0.3 * goal * self.size)
-        data = Rows(*self.stored, self.squares, self.costs)
-        sweep(data, self.u, self.W, in_play.T, aim, _PASSES * self.design.n, number)
-        self._take_stock()
+        sweep_goal = max(0.1 * self.shortfall, 0.3 * goal * self.size)
+        data = ClassRows(*self.stored, self.squares, self.costs)
+        sweep(data, self.u, self.W, in_play.T, sweep_goal, _PASSES * self.design.n, number)
+        self._evaluate()
         # This is what the free columns' dual constraints are missed by.
         drift = self.W[:, self.free] - self.anchor
         missed = float(np.linalg.norm(drift) * np.linalg.norm(self.W[:, self.free]))
-        self.found = self.W * self.scale
+        self.coefficients = self.W * self.scale
         self.anchor = self.W[:, self.free]
         self.W[:, self.free] += drift
         return (self.shortfall + missed) / self.size
@@ -117,7 +124,7 @@ class _Iterate:
         return False
 
     def solution(self) -> Solution:
-        w = self.found.ravel()
+        w = self.coefficients.ravel()
         design = self.design
         others = choices_around(design.reference, design.k)[1:]
         alpha = self.u[np.arange(design.n), others].ravel()

@@ -28,6 +28,8 @@ _PATIENCE = 40
 
 
 class DualCoordinate(ProblemSolver):
+    """Dual ascent on one row's variable at a time."""
+
     name = "dual_coordinate"
     forms = ("dual",)
     rationale = (
@@ -36,7 +38,7 @@ class DualCoordinate(ProblemSolver):
     needs_polish = False
 
     def __init__(self, passes: float = np.inf) -> None:
-        """It gives way once it would need more than this many passes over the data."""
+        """Set it to give way once it would need more than this many passes over the data."""
         self._passes = passes
 
     def why_unsupported(self, problem: Problem) -> str | None:
@@ -61,6 +63,8 @@ class DualCoordinate(ProblemSolver):
 
 
 class _Iterate:
+    """The duals α, the scaled coefficients that they imply, and the rows still in play."""
+
     def __init__(self, problem: Problem, start: Solution | None, most_passes: float) -> None:
         from convexlearn.features import sparse_loops
         from convexlearn.solvers.native.dual import coordinate_sweeps as sweeps
@@ -73,10 +77,12 @@ class _Iterate:
         self.most_passes = most_passes
         strength = penalty.l2.copy()
         lengths = design.column_norms**2
-        loose = strength == 0
-        reach = float(np.sum(lengths[~loose] / strength[~loose]))
+        is_anchored = strength == 0
+        penalised_length = float(np.sum(lengths[~is_anchored] / strength[~is_anchored]))
         # Together the anchored columns weigh a fraction of the others in each row's length.
-        strength[loose] = lengths[loose] * loose.sum() / (0.05 * reach + 1e-300)
+        strength[is_anchored] = (
+            lengths[is_anchored] * is_anchored.sum() / (0.05 * penalised_length + 1e-300)
+        )
         self.scale = 1 / np.sqrt(np.where(strength > 0, strength, 1.0))
         n, p = design.shape
         stored: Any
@@ -93,18 +99,19 @@ class _Iterate:
         table[:, sweeps.SQUARE] = squares + (1e-12 * squares.mean() + 1e-300)
         self.ends = np.cumsum([block.operator.shape[0] for block in problem.blocks])[:-1]
         for block, part in zip(problem.blocks, np.split(table, self.ends), strict=True):
-            shape = block.function.separable_conjugate()
-            assert shape is not None
-            part[:, sweeps.LOWER], part[:, sweeps.UPPER] = shape.lower, shape.upper
-            part[:, sweeps.BELOW] = shape.below - block.shift
-            part[:, sweeps.ABOVE] = shape.above - block.shift
-            part[:, sweeps.SOFTNESS] = shape.softness
+            conjugate = block.function.separable_conjugate()
+            assert conjugate is not None
+            part[:, sweeps.LOWER] = conjugate.lower
+            part[:, sweeps.UPPER] = conjugate.upper
+            part[:, sweeps.BELOW] = conjugate.below - block.shift
+            part[:, sweeps.ABOVE] = conjugate.above - block.shift
+            part[:, sweeps.SOFTNESS] = conjugate.softness
         # Copies that numpy can run through quickly.
         self.conjugate = table[:, sweeps.LOWER : sweeps.ALPHA].T.copy()
-        self.rows = sweeps.Rows._make([*stored, table])
+        self.rows = sweeps.DualRows._make([*stored, table])
         self.alpha = table[:, sweeps.ALPHA]
         v = np.zeros(p)
-        anchored = np.flatnonzero(loose)
+        anchored = np.flatnonzero(is_anchored)
         if start is not None:
             self.alpha[:] = np.concatenate(start.duals[: len(problem.blocks)])
             v[anchored] = (start.w / self.scale)[anchored]
@@ -113,7 +120,7 @@ class _Iterate:
             v -= self.alpha @ self.A
         shrinks = bool(penalty.l1.any()) or penalty.has_bounds
         box = penalty.lower / self.scale, penalty.upper / self.scale
-        self.c = sweeps.Coefficients(
+        self.primal = sweeps.PrimalState(
             v, v.copy() if shrinks else v, shrinks, penalty.l1 * self.scale, *box, anchored, anchor
         )
         self.active = np.arange(n)
@@ -122,63 +129,68 @@ class _Iterate:
         self.size = self.shortfall = problem.objective_unit
 
     def round(self, number: int, goal: float) -> float:
-        """Sweeps over the rows in play. Returns the gap."""
+        """Sweep over the rows in play, and return the gap."""
         from convexlearn.solvers.native.dual.coordinate_sweeps import ascend
 
-        aim = max(
-            0.03 * self.shortfall, 0.5 * goal * self.size * (not self.problem.loss.is_constraint)
-        )
+        enough = 0.0 if self.problem.loss.is_constraint else 0.5 * goal * self.size
+        sweep_goal = max(0.03 * self.shortfall, enough)
         n = len(self.alpha)
-        left = ascend(self.rows, self.c, self.active, self.margin, aim, float(_PASSES * n), number)
-        self.passes += _PASSES + 1 - left / n
-        return self._take_stock()
+        visits_left = ascend(
+            self.rows, self.primal, self.active, self.margin, sweep_goal, float(_PASSES * n), number
+        )
+        self.passes += _PASSES + 1 - visits_left / n
+        return self._evaluate()
 
-    def _take_stock(self) -> float:
+    def _evaluate(self) -> float:
+        """Compute all scores, choose the rows in play, and return the gap."""
         problem = self.problem
-        c = self.c
+        primal = self.primal
         alpha = self.alpha.copy()
-        products = self.A @ c.w
-        self.w = np.clip(c.w * self.scale, self.penalty.lower, self.penalty.upper)
+        products = self.A @ primal.w
+        self.w = np.clip(primal.w * self.scale, self.penalty.lower, self.penalty.upper)
         value = self.penalty.value(self.w[None])
         self.shortfall = 0.0
-        broken = 0.0
-        own = np.split(products, self.ends), np.split(alpha, self.ends)
-        for block, z, its in zip(problem.blocks, *own, strict=True):
+        violation = 0.0
+        by_block = np.split(products, self.ends), np.split(alpha, self.ends)
+        for block, z, block_alpha in zip(problem.blocks, *by_block, strict=True):
             function = block.function
             z = z + block.shift
-            value += (loss := function.value(z))
-            self.shortfall += abs(loss + function.conjugate(its) - float(its @ z))
+            loss = function.value(z)
+            value += loss
+            self.shortfall += abs(loss + function.conjugate(block_alpha) - float(block_alpha @ z))
             if function.is_constraint:
                 excess = function.excess(z)
-                self.shortfall += float(excess @ np.abs(its))
-                broken = max(broken, float(excess.max()) / block.size)
+                self.shortfall += float(excess @ np.abs(block_alpha))
+                violation = max(violation, float(excess.max()) / block.size)
         self.size = problem.size(value + problem.constant)
         # Which way each dual is pushed, and how far a resting one is from moving.
         lower, upper, below, above, softness = self.conjugate
         free = products - softness * alpha
         up = free - np.where(alpha < 0, below, above)
         down = np.where(alpha > 0, above, below) - free
-        push = np.maximum(
+        ascent = np.maximum(
             np.where(alpha < upper, up, -np.inf), np.where(alpha > lower, down, -np.inf)
         )
-        self.margin = max(float(push.max()), 0.0)
-        self.active = np.flatnonzero(push >= -self.margin)
+        self.margin = max(float(ascent.max()), 0.0)
+        self.active = np.flatnonzero(ascent >= -self.margin)
         # This is what the anchored columns' dual constraints are missed by.
-        drift = c.w[c.anchored] - c.anchor
-        missed = np.linalg.norm(drift) * (np.linalg.norm(c.w[c.anchored]) + np.linalg.norm(drift))
+        drift = primal.w[primal.anchored] - primal.anchor
+        missed = np.linalg.norm(drift) * (
+            np.linalg.norm(primal.w[primal.anchored]) + np.linalg.norm(drift)
+        )
         # Constraints must hold a hundred times more closely than the usual tolerance.
-        return max((self.shortfall + float(missed)) / self.size, 100 * broken)
+        return max((self.shortfall + float(missed)) / self.size, 100 * violation)
 
     def is_too_slow(self, gap: float, goal: float) -> bool:
-        """The gap falls about evenly in the logarithm, from about one."""
+        """Extrapolate the gap, which falls about evenly in the logarithm from about one."""
         if self.passes <= self.most_passes / 5:
             return False
         done = max(np.log(min(gap, 0.5)) / np.log(goal), 1e-9)
         return bool(self.passes / done > 2 * self.most_passes)
 
     def solution(self) -> Solution:
-        c = self.c
-        gradient = -c.v
-        gradient[c.anchored] += c.anchor
+        primal = self.primal
+        gradient = -primal.v
+        gradient[primal.anchored] += primal.anchor
         duals: list[Array] = np.split(self.alpha.copy(), self.ends)
         return Solution(self.w, duals + penalty_duals(self.problem, self.w, gradient / self.scale))

@@ -10,11 +10,11 @@ import numpy as np
 from convexlearn.arrays import Array, Indices
 from convexlearn.compiled import compiled, prefetch, step
 
-# The columns of `Rows.table`. The conjugate is as in `SeparableConjugate`.
+# The columns of `DualRows.table`. The conjugate is as in `SeparableConjugate`.
 SQUARE, LOWER, UPPER, BELOW, ABOVE, SOFTNESS, ALPHA, LAST = range(8)
 
 
-class Rows(NamedTuple):
+class DualRows(NamedTuple):
     """The data, row by row as in CSR. Dense rows have no `columns`."""
 
     values: Array
@@ -25,8 +25,8 @@ class Rows(NamedTuple):
     table: Array
 
 
-class Coefficients(NamedTuple):
-    """Without `l1` or bounds, `shrinks` is false and w is v."""
+class PrimalState(NamedTuple):
+    """The coefficients w, as the prox of v. Without `l1` or bounds, w is v itself."""
 
     v: Array
     w: Array
@@ -34,29 +34,34 @@ class Coefficients(NamedTuple):
     l1: Array
     lower: Array
     upper: Array
-    # The columns whose square is only a pull towards an anchor, and where that is.
+    # The columns whose square is only a proximal term around an anchor, and where that is.
     anchored: Indices
     anchor: Array
 
 
 @step
-def _prox(c: Coefficients, j: int) -> float:
-    return min(max(c.v[j] - min(max(c.v[j], -c.l1[j]), c.l1[j]), c.lower[j]), c.upper[j])
+def _prox(primal: PrimalState, j: int) -> float:
+    return min(
+        max(primal.v[j] - min(max(primal.v[j], -primal.l1[j]), primal.l1[j]), primal.lower[j]),
+        primal.upper[j],
+    )
 
 
 @step
-def _visit(data: Rows, c: Coefficients, rows: Indices, margin: float) -> tuple[float, ...]:
-    """One step on each row. Those that rest further than `margin` from moving are dropped from the
-    list. Returns how many are left, their gap, the largest violation, and whether the pass went on
-    in the direction of the last (positive) or turned against it."""
+def _visit(data: DualRows, primal: PrimalState, rows: Indices, margin: float) -> tuple[float, ...]:
+    """Take one step on each row, and drop those that rest further than `margin` from moving.
+
+    Return how many rows are left, their gap, the largest violation, and whether the pass went on in
+    the direction of the last (positive) or turned against it.
+    """
     values = data.values
     columns = data.columns
     table = data.table
-    w = c.w
+    w = primal.w
     count = 0
     gap = 0.0
     worst = 0.0
-    turn = 0.0
+    agreement = 0.0
     for place, i in enumerate(rows):
         # Rows come in random order, which the processor cannot foresee.
         soon = rows[min(place + 3, len(rows) - 1)]
@@ -85,11 +90,11 @@ def _visit(data: Rows, c: Coefficients, rows: Indices, margin: float) -> tuple[f
         upper = table[i, UPPER]
         below = table[i, BELOW]
         above = table[i, ABOVE]
-        aim = z + square * alpha
-        free = (aim - min(max(aim, below), above)) / (square + softness)
+        target = z + square * alpha
+        free = (target - min(max(target, below), above)) / (square + softness)
         new = min(max(free, lower), upper)
         if new == alpha:
-            slack = max(abs(free - new) * (square + softness), min(aim - below, above - aim))
+            slack = max(abs(free - new) * (square + softness), min(target - below, above - target))
             if slack > margin and new == table[i, LAST]:
                 continue
         else:
@@ -97,65 +102,73 @@ def _visit(data: Rows, c: Coefficients, rows: Indices, margin: float) -> tuple[f
             violation = abs(change) * (square + softness)
             worst = max(worst, violation)
             # How far the dual would go if the score stayed where it is.
-            way = min(upper - alpha if change > 0 else alpha - lower, violation / softness)
-            gap += violation * (way if way < np.inf else abs(new))
-            turn += square * change * (new - table[i, LAST])
+            distance = min(upper - alpha if change > 0 else alpha - lower, violation / softness)
+            gap += violation * (distance if distance < np.inf else abs(new))
+            agreement += square * change * (new - table[i, LAST])
             table[i, ALPHA] = new
             if len(columns):
                 for e in range(first, last):
-                    c.v[columns[e]] -= change * values[e]
-                for e in range(first, last if c.shrinks else first):
-                    w[columns[e]] = _prox(c, columns[e])
+                    primal.v[columns[e]] -= change * values[e]
+                for e in range(first, last if primal.shrinks else first):
+                    w[columns[e]] = _prox(primal, columns[e])
             else:
                 for j in range(len(row)):
-                    c.v[j] -= change * row[j]
-                for j in range(len(row) if c.shrinks else 0):
-                    w[j] = _prox(c, j)
+                    primal.v[j] -= change * row[j]
+                for j in range(len(row) if primal.shrinks else 0):
+                    w[j] = _prox(primal, j)
         rows[count] = i
         count += 1
-    return float(count), gap, worst, turn
+    return float(count), gap, worst, agreement
 
 
 @compiled
 def ascend(
-    data: Rows, c: Coefficients, rows: Indices, margin: float, goal: float, visits: float, seed: int
+    data: DualRows,
+    primal: PrimalState,
+    rows: Indices,
+    margin: float,
+    goal: float,
+    visits: float,
+    seed: int,
 ) -> float:
-    """Passes over the rows in random order, until their gap is below `goal` or `visits` run out.
+    """Pass over the rows in random order, until their gap is below `goal` or `visits` run out.
 
     Between passes α and v carry on in the direction of the last one, with Nesterov's weights, until
-    a pass turns against it; and the anchors move to where their coefficients are. Returns the
-    visits that are left.
+    a pass turns against it; and the anchors move to where their coefficients are. Return the visits
+    that are left.
     """
     table = data.table
-    last_v = c.v.copy()
+    last_v = primal.v.copy()
     state = np.uint64(2 * seed + 88172645463325253)
     age = 0
     for i in rows:
         table[i, LAST] = table[i, ALPHA]
     while visits > 0 and len(rows):
-        visits -= len(rows) + 10 + len(c.v) * len(table) / (8 * len(data.values) + 1)
+        visits -= len(rows) + 10 + len(primal.v) * len(table) / (8 * len(data.values) + 1)
         for place in range(len(rows)):
             state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
             other = ((state >> np.uint64(32)) * np.uint64(place + 1)) >> np.uint64(32)
             rows[place], rows[other] = rows[other], rows[place]
-        for a, j in enumerate(c.anchored):
-            drift = c.w[j] - c.anchor[a]
-            c.anchor[a] += drift
-            c.v[j] += drift
+        for a, j in enumerate(primal.anchored):
+            drift = primal.w[j] - primal.anchor[a]
+            primal.anchor[a] += drift
+            primal.v[j] += drift
             last_v[j] += drift
-        weight = max(age - 3, 0) / (age + 2.0)
+        momentum = max(age - 3, 0) / (age + 2.0)
         for i in rows:
             now = table[i, ALPHA]
-            table[i, ALPHA], table[i, LAST] = now + weight * (now - table[i, LAST]), now
-        for j in range(len(c.v)):
-            now = c.v[j]
-            c.v[j], last_v[j] = now + weight * (now - last_v[j]), now
-        for j in range(len(c.v) if c.shrinks else 0):
-            c.w[j] = _prox(c, j)
-        count, gap, worst, turn = _visit(data, c, rows, margin)
+            table[i, ALPHA] = now + momentum * (now - table[i, LAST])
+            table[i, LAST] = now
+        for j in range(len(primal.v)):
+            now = primal.v[j]
+            primal.v[j] = now + momentum * (now - last_v[j])
+            last_v[j] = now
+        for j in range(len(primal.v) if primal.shrinks else 0):
+            primal.w[j] = _prox(primal, j)
+        count, gap, worst, agreement = _visit(data, primal, rows, margin)
         if gap <= goal:
             break
         rows = rows[: int(count)]
         margin = 0.1 * worst
-        age = 0 if turn < 0 else age + 1
+        age = 0 if agreement < 0 else age + 1
     return visits

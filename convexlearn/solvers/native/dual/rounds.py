@@ -12,25 +12,32 @@ _MOST_ROUNDS = 2000
 
 
 class Ascent(Protocol):
+    """A dual method's iterate, which improves one round at a time."""
+
     def round(self, number: int, goal: float) -> float:
-        """Returns the gap."""
+        """Make one round of sweeps, and return the gap."""
 
     def is_too_slow(self, gap: float, goal: float) -> bool:
-        """Whether to give way to another solver."""
+        """Return whether to give way to another solver."""
 
     def solution(self) -> Solution: ...
 
 
 def in_rounds(ascent: Ascent, goal: float, patience: int, budget: Budget) -> Iterator[Solution]:
-    """It ends after `patience` rounds that fail to halve the gap."""
-    mark = np.inf
-    marked = 0
+    """Yield a solution whenever the gap meets a goal, which then tightens.
+
+    It ends after `patience` rounds that fail to halve the gap.
+    """
+    gap_to_beat = np.inf
+    last_halved = 0
     for number in range(_MOST_ROUNDS):
         gap = ascent.round(number, goal)
-        mark, marked = (gap, number) if gap < mark / 2 else (mark, marked)
+        if gap < gap_to_beat / 2:
+            gap_to_beat = gap
+            last_halved = number
         budget.report(gap)
         budget.keep(ascent.solution)
-        if budget.spent or not 1e-15 < gap < np.inf or number > marked + patience:
+        if budget.spent or not 1e-15 < gap < np.inf or number > last_halved + patience:
             break
         if gap <= goal:
             goal = gap / 10
