@@ -84,7 +84,7 @@ class DistributedChains(SummedFamily):
         return Unavailable(solver.name, f"on Dask {_ONLY_SUMS}")
 
     def preferred_routes(self, is_on_path: bool) -> list[Solver[Any, StructuredSolution]]:
-        return super().preferred_routes(is_on_path)[:1]
+        return list(super().preferred_routes(is_on_path))[:1]
 
     def recertify(self, model: ModelState) -> Recertified:
         return self.recertify_with(model, None)._replace(products=None)

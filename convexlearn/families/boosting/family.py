@@ -124,7 +124,7 @@ class BoostingFamily(Family[Boosting, Ensemble]):
         if reason is not None and form == "kernel":
             raise error_in(self.spec, f"{reason.capitalize()}. Use `auto`.", "solve", "form")
         if reason is None and form != "primal":
-            first = OnStumpKernel(self, automatic_routes(self.in_kernel_form))
+            first = OnStumpKernel(self, list(automatic_routes(self.in_kernel_form)))
             return [first, ColumnGeneration(self)] if form == "auto" else [first]
         is_plain = problem.loss_only.loss.function.has_gradient and not (problem.l1 or problem.l2)
         return [Greedy()] if is_plain and form != "dual" else [ColumnGeneration(self)]

@@ -119,7 +119,7 @@ class LinearKernelFamily(LinearFamily):
             raise error_in(self.spec, message, "solve", "form")
         if self._why_no_kernel_form or not (is_required or self._is_cheaper(is_on_path)):
             return super().preferred_routes(is_on_path)
-        first = InKernelForm(self, automatic_routes(self.in_kernel_form))
+        first = InKernelForm(self, list(automatic_routes(self.in_kernel_form)))
         return [first] if is_required else [first, *super().preferred_routes(is_on_path)]
 
     def _is_cheaper(self, is_on_path: bool) -> bool:
