@@ -144,7 +144,7 @@ def test_screening_drops_only_features_that_end_at_zero(loss, monkeypatch):
 
     def watched(self, gap):
         screen(self, gap)
-        survivors.extend([] if self.alive is None else [self.alive.features])
+        survivors.extend([] if self.survivors is None else [self.survivors.features])
 
     monkeypatch.setattr(coordinate_descent._Iterate, "_screen", watched)
     monkeypatch.setattr(coordinate_descent, "_FIRST_SIZE", 1)
@@ -242,7 +242,7 @@ def test_a_subsample_changes_nothing(loss, band, monkeypatch):
     monkeypatch.setattr(
         subsample,
         "solve_subproblem",
-        lambda s, part, *rest: sizes.append(part.n_rows) or solve(s, part, *rest),
+        lambda part, *rest: sizes.append(part.n_rows) or solve(part, *rest),
     )
     X, y = data_for(loss, n=12_000, p=5)
     # A rare category, which the sample will miss.
