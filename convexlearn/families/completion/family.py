@@ -138,12 +138,14 @@ class CompletionFamily(Family[Completion, LowRankSolution]):
         if len(dual) != len(self.problem.rows):
             dual = np.zeros(len(self.problem.rows))
         w = self.coordinates.from_user(np.zeros(0), model.intercept)
-        found = certify_completion(self.problem, LowRankSolution(factors, w, dual)).certificate
+        certificate = certify_completion(
+            self.problem, LowRankSolution(factors, w, dual)
+        ).certificate
         try:
-            holds = is_attained(self, self.problem.scalar, found.solution.duals, Budget())
+            holds = is_attained(self, self.problem.scalar, certificate.solution.duals, Budget())
         except UnboundedError:
             holds = False
-        return Recertified(found, holds)
+        return Recertified(certificate, holds)
 
     def with_strength(self, index: int, strength: float) -> Self:
         spec = with_strength(self.spec, index, strength)
@@ -190,6 +192,7 @@ def _what_factors_need(spec: Spec, scalar: Problem, shape: tuple[int, int]) -> s
 
 
 def _require_few_cells(spec: Spec, shape: tuple[int, int], why_not_factors: str, *key: str) -> None:
+    """Refuse a matrix that has too many cells to be held one by one."""
     cells = shape[0] * shape[1]
     if cells > MOST_DENSE_CELLS:
         message = (

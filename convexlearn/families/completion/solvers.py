@@ -29,11 +29,12 @@ _MEMORY = 8
 
 
 class _Point(NamedTuple):
-    """x is U, V and the intercept in one vector."""
+    """The factored objective at x, which is U, V and the intercept in one vector."""
 
     x: Array
     value: float
     gradient: Array
+    # Of the loss, in each observed cell.
     slope: Array
     curvature: Array
 
@@ -64,6 +65,7 @@ class LowRank(Solver[Completion, LowRankSolution]):
 def _rounds(
     problem: Completion, tolerance: float, budget: Budget, seed: int, start: LowRankSolution | None
 ) -> Iterator[LowRankSolution]:
+    """Alternate the two steps, and yield each point whose estimated gap meets the goal."""
     iterate = _Iterate(problem, budget, seed)
     goal = 0.3 * tolerance
     accuracy = 1e-2
@@ -87,6 +89,8 @@ def _rounds(
 
 
 class _Iterate:
+    """The factors at their current rank."""
+
     def __init__(self, problem: Completion, budget: Budget, seed: int) -> None:
         self.problem = problem
         self.budget = budget
@@ -102,7 +106,7 @@ class _Iterate:
         self.rank = left.shape[1]
         self.point = self._at(np.concatenate([left.ravel(), right.ravel(), start.w]))
 
-    def _parts(self, x: Array) -> tuple[Factors, Array]:
+    def _unpacked(self, x: Array) -> tuple[Factors, Array]:
         m, n = self.problem.shape
         r = self.rank
         factors = Factors(x[: m * r].reshape(m, r), x[m * r : (m + n) * r].reshape(n, r))
@@ -110,41 +114,45 @@ class _Iterate:
 
     def _at(self, x: Array) -> _Point:
         problem = self.problem
-        factors, w = self._parts(x)
+        factors, w = self._unpacked(x)
         (block,) = problem.given(factors).blocks
         z = np.asarray(block.shift) + w.sum()
         slope, curvature = block.function.derivatives(z)
-        pull = problem.spread(slope)
-        own = x[: len(x) - len(w)]
-        parts = (pull @ factors.right).ravel(), (pull.T @ factors.left).ravel()
+        G = problem.spread(slope)
+        entries = x[: len(x) - len(w)]
+        parts = (G @ factors.right).ravel(), (G.T @ factors.left).ravel()
         gradient = np.concatenate([*parts, np.full(len(w), slope.sum())])
-        gradient[: len(own)] += problem.strength * own
-        value = block.function.value(z) + problem.strength * float(own @ own) / 2
+        gradient[: len(entries)] += problem.strength * entries
+        value = block.function.value(z) + problem.strength * float(entries @ entries) / 2
         return _Point(x, value, gradient, slope, curvature)
 
     def solution(self) -> LowRankSolution:
-        factors, w = self._parts(self.point.x)
+        factors, w = self._unpacked(self.point.x)
         return LowRankSolution(factors.balanced(), w, self.point.slope)
 
-    def _bends(self) -> Array:
-        """Each cell's curvature, kept away from zero."""
+    def _cell_curvatures(self) -> Array:
+        """Return each cell's curvature, kept away from zero."""
         scalar = self.problem.scalar
         curvature = self.point.curvature
         natural = np.abs(self.point.slope).mean() / scalar.score_unit
         return np.maximum(curvature, 0.3 * curvature.mean() + 1e-3 * natural + 1e-300)
 
     def descend(self, accuracy: float) -> float:
-        """L-BFGS, scaled by the Hessian's diagonal. Returns the gradient's share of the gap."""
-        (left, right), w = self._parts(self.point.x)
-        bends = self.problem.spread(self._bends())
-        diagonal = np.concatenate([(bends @ right**2).ravel(), (bends.T @ left**2).ravel()])
-        diagonal = np.append(diagonal + self.problem.strength, np.full(len(w), bends.data.sum()))
+        """Run L-BFGS, scaled by the Hessian's diagonal. Return the gradient's part of the gap."""
+        (left, right), w = self._unpacked(self.point.x)
+        curvatures = self.problem.spread(self._cell_curvatures())
+        diagonal = np.concatenate(
+            [(curvatures @ right**2).ravel(), (curvatures.T @ left**2).ravel()]
+        )
+        diagonal = np.append(
+            diagonal + self.problem.strength, np.full(len(w), curvatures.data.sum())
+        )
         history = LbfgsHistory(_MEMORY)
         for _ in range(_MOST_STEPS):
             if self._error() <= accuracy or self.budget.spent:
                 break
             old = self.point
-            if not self._search(-history.solve_from_diagonal(old.gradient, diagonal)):
+            if not self._line_search(-history.solve_from_diagonal(old.gradient, diagonal)):
                 break
             history.add(self.point.x - old.x, self.point.gradient - old.gradient)
             self.budget.report(
@@ -154,61 +162,64 @@ class _Iterate:
         return self._error()
 
     def _error(self) -> float:
-        """How far the gradient can put the dual's spectral norm above the strength, and the
-        intercept's share."""
+        """Return the part of the relative gap that the gradient accounts for.
+
+        That is how far it can put the dual's spectral norm above the strength, and the intercept's
+        part.
+        """
         problem = self.problem
-        left, right = self._parts(self.point.x)[0]
-        (on_left, on_right), on_intercept = self._parts(self.point.gradient)
+        left, right = self._unpacked(self.point.x)[0]
+        (on_left, on_right), on_intercept = self._unpacked(self.point.gradient)
         size = problem.scalar.size(self.point.value)
         error = float(np.abs(on_intercept).sum()) * problem.scalar.score_unit / size
         if self.rank:
             lengths = np.sqrt(np.sum(left**2, axis=0) + np.sum(right**2, axis=0)) + 1e-300
             misses = np.sqrt(np.sum(on_left**2, axis=0) + np.sum(on_right**2, axis=0))
-            error += float(np.max(misses / lengths)) / problem.strength * self._penalty_share()
+            error += float(np.max(misses / lengths)) / problem.strength * self._penalty_fraction()
         return error
 
-    def _penalty_share(self) -> float:
-        own = self.point.x[: len(self.point.x) - self.problem.scalar.width]
-        return (
-            self.problem.strength
-            * float(own @ own)
-            / 2
-            / self.problem.scalar.size(self.point.value)
-        )
+    def _penalty_fraction(self) -> float:
+        """Return the penalty as a fraction of the objective."""
+        entries = self.point.x[: len(self.point.x) - self.problem.scalar.width]
+        penalty = self.problem.strength * float(entries @ entries) / 2
+        return penalty / self.problem.scalar.size(self.point.value)
 
-    def _search(self, direction: Array) -> bool:
+    def _line_search(self, direction: Array) -> bool:
+        """Backtrack along a direction, and return whether a step was taken."""
         start = self.point
         length = 1.0
         descent = float(start.gradient @ direction)
-        for _ in range(30 if descent < 0 else 0):
+        if not descent < 0:
+            return False
+        for _ in range(30):
             trial = self._at(start.x + length * direction)
             # Near the optimum values have lost their digits, and slopes have not.
-            level = (
+            is_flat = (
                 trial.value <= start.value * (1 + 1e-13) and trial.gradient @ direction < -descent
             )
-            if level or trial.value <= start.value + 1e-4 * length * descent:
+            if is_flat or trial.value <= start.value + 1e-4 * length * descent:
                 self.point = trial
                 return True
             length *= 0.3
         return False
 
     def change_rank(self) -> float:
-        """A proximal gradient step. Returns the share of the gap due to missing directions."""
+        """Take a proximal gradient step. Return the part of the gap due to missing directions."""
         problem = self.problem
-        factors, w = self._parts(self.point.x)
+        factors, w = self._unpacked(self.point.x)
         start = self.point
         rank = self.rank
-        pull = problem.spread(self.point.slope)
+        G = problem.spread(self.point.slope)
         u, values, v = factors.svd()
-        extra_u, extra, extra_v = self._leading_beyond(pull, u, v)
+        extra_u, extra, extra_v = self._leading_beyond(G, u, v)
         excess = max(float(extra.max(initial=0.0)) / problem.strength - 1, 0.0)
-        self.gap = min(excess, 1.0) * max(self._penalty_share(), min(excess, 1.0))
+        self.gap = min(excess, 1.0) * max(self._penalty_fraction(), min(excess, 1.0))
         # Each direction moves by its own Newton step, which is long where few cells are seen.
-        bends = problem.spread(self._bends())
+        curvatures = problem.spread(self._cell_curvatures())
         u = np.hstack([u, extra_u])
         v = np.hstack([v, extra_v])
-        forces = -np.sum(u * (pull @ v), axis=0) - problem.strength
-        steps = forces / (np.sum(u**2 * (bends @ v**2), axis=0) + 1e-300)
+        descents = -np.sum(u * (G @ v), axis=0) - problem.strength
+        steps = descents / (np.sum(u**2 * (curvatures @ v**2), axis=0) + 1e-300)
         values = np.append(values, np.zeros(len(extra)))
         for _ in range(12):
             moved = values + steps
@@ -224,27 +235,29 @@ class _Iterate:
         self.rank = rank
         return self.gap
 
-    def _leading_beyond(self, pull: SparseMatrix, u: Array, v: Array) -> tuple[Array, Array, Array]:
-        """The leading singular triplets of −pull outside the spans of u and v, from a block
-        Krylov space."""
-        room = min(self.problem.shape) - v.shape[1]
-        count = min(max(v.shape[1] // 2, 8), room)
+    def _leading_beyond(self, G: SparseMatrix, u: Array, v: Array) -> tuple[Array, Array, Array]:
+        """Return the leading singular triplets of −G outside the spans of u and v.
+
+        They come from a block Krylov space.
+        """
+        n_free = min(self.problem.shape) - v.shape[1]
+        count = min(max(v.shape[1] // 2, 8), n_free)
         fresh = self.random.standard_normal((len(v), count))
         block = np.hstack([self.spare[:, : max(count - 2, 0)], fresh])[:, :count]
         blocks = [v]
 
         def image(x: Array) -> Array:
-            y = pull @ x
+            y = G @ x
             return y - u @ (u.T @ y)
 
-        for taken in range(0, min(6 * count, room), max(count, 1)):
-            block = block[:, : room - taken]
+        for taken in range(0, min(6 * count, n_free), max(count, 1)):
+            block = block[:, : n_free - taken]
             for _ in range(2):
                 for earlier in blocks:
                     block = block - earlier @ (earlier.T @ block)
                 block = np.linalg.qr(block)[0]
             blocks.append(block)
-            block = pull.T @ image(block)
+            block = G.T @ image(block)
         basis = np.hstack([v[:, :0], *blocks[1:]])
         left, values, right = np.linalg.svd(image(basis), full_matrices=False)
         self.spare = basis @ right[:count].T

@@ -76,8 +76,8 @@ class KernelFamily(Family[KernelProblem, KernelSolution], KernelSearch):
         """Pose a task whose kernel is nonlinear."""
         assert task.kernel is not None
         fitted = fit_kernel(task.spec, task.kernel, task.samples["train"], task.training.table)
-        found = cls.on_problem(task, nonlinear_problem(task, fitted))
-        return replace(found, kernel=fitted.kernel, kept_space=fitted.kept_space)
+        posed = cls.on_problem(task, nonlinear_problem(task, fitted))
+        return replace(posed, kernel=fitted.kernel, kept_space=fitted.kept_space)
 
     @classmethod
     def on_problem(cls, task: Task, problem: KernelProblem) -> Self:
@@ -104,10 +104,10 @@ class KernelFamily(Family[KernelProblem, KernelSolution], KernelSearch):
         return required_factors(self, self.problem).task
 
     def solvers(self) -> Routes:
-        own = [SMO(), KernelNewton()]
+        native = [SMO(), KernelNewton()]
         if self.problem.selection is None:
-            return [*own]
-        return [LevelMethod(self), *(LevelMethod(self, inner) for inner in own)]
+            return [*native]
+        return [LevelMethod(self), *(LevelMethod(self, inner) for inner in native)]
 
     def route_through(self, solver: ProblemSolver) -> Solver[KernelProblem, KernelSolution]:
         adapter = ThroughFactor if self.problem.selection is None else JointProgram
@@ -193,10 +193,12 @@ class KernelFamily(Family[KernelProblem, KernelSolution], KernelSearch):
         shares = shares.reshape(-1, k) if shares is not None and len(shares) % k == 0 else None
         duals = duals_by_term(loss_only.problem, model.duals)
         w = loss_only.w_of(model.intercept)
-        found = certify_kernel(
+        certified = certify_kernel(
             problem, KernelSolution(on_all_rows(self, model), w, duals, shares, mix)
         )
-        return Recertified(found.certificate, self.check_minimiser(Budget()), found.products)
+        return Recertified(
+            certified.certificate, self.check_minimiser(Budget()), certified.products
+        )
 
     def with_strength(self, index: int, strength: float) -> Self:
         spec = with_strength(self.spec, index, strength)

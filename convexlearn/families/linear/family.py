@@ -60,7 +60,7 @@ from convexlearn.solvers.registry import KERNEL_SOLVERS
 from convexlearn.solvers.search import Incumbent, WarmStart
 from convexlearn.spec.spec import Spec
 
-# A scaled coefficient below this share of the scores' unit is rounding error.
+# A scaled coefficient below this fraction of the scores' unit is rounding error.
 _ROUNDING = 1e-14
 
 
@@ -118,8 +118,8 @@ class LinearFamily(Family[Problem, Solution], ExplicitSearch):
         return self
 
     def solvers(self) -> list[Solver[Problem, Solution]]:
-        obstacle = why_no_representer(self.spec)
-        reason = f"there is no kernel form, as {obstacle[0]}" if obstacle else "it needs `l2`"
+        objection = why_no_representer(self.spec)
+        reason = f"there is no kernel form, as {objection[0]}" if objection else "it needs `l2`"
         return [Unavailable(name, reason) for name in KERNEL_SOLVERS]
 
     def route_through(self, solver: ProblemSolver) -> Solver[Problem, Solution]:
@@ -220,17 +220,17 @@ class LinearFamily(Family[Problem, Solution], ExplicitSearch):
         if PLACES in model.duals and can_be_rebuilt(problem):
             # The model was fitted on a cluster, and keeps the duals of only a few rows.
             duals[: len(problem.blocks)] = rebuilt(problem, w, model.duals)
-        found = certify(
+        certificate = certify(
             problem, with_cone_multipliers(w, duals, model.duals.get(CONE_MULTIPLIERS)), tolerance
         )
         products = None
         if self.schema.kind != "matrix":
             products = self.samples["train"].inputs.matrix @ model.coef
         try:
-            holds = found.proves(tolerance) and has_minimiser(self, found, Budget())
+            holds = certificate.proves(tolerance) and has_minimiser(self, certificate, Budget())
         except UnboundedError:
             holds = False
-        return Recertified(found, holds, products)
+        return Recertified(certificate, holds, products)
 
     def with_strength(self, index: int, strength: float) -> Self:
         base = self._path_base[1] if self._path_base and self._path_base[0] == index else self
@@ -247,11 +247,13 @@ class LinearFamily(Family[Problem, Solution], ExplicitSearch):
     def lambda_max(self, index: int, budget: Budget) -> PathStart:
         from convexlearn.families.linear.lambda_max import linear_lambda_max
 
-        found = linear_lambda_max(self, index, budget)
-        if found.start is None or isinstance(found.start, LinearStart):
-            return found
-        start = LinearStart(found.start.point, found.start.found_by, coordinates=self.coordinates)
-        return found._replace(start=start)
+        path_start = linear_lambda_max(self, index, budget)
+        if path_start.start is None or isinstance(path_start.start, LinearStart):
+            return path_start
+        start = LinearStart(
+            path_start.start.point, path_start.start.found_by, coordinates=self.coordinates
+        )
+        return path_start._replace(start=start)
 
     def scales(self, index: int, vanishes: bool) -> Scales:
         problem = self.problem
@@ -260,8 +262,8 @@ class LinearFamily(Family[Problem, Solution], ExplicitSearch):
         seen = (lengths > 0) & (charges > 0)
         rows = problem.n_rows if problem.per_output is None else problem.per_output.base.shape[0]
         sizes = problem.score_unit * np.sqrt(rows) * charges[seen] / lengths[seen]
-        found = scales_from_sizes(self.spec, index, vanishes, sizes)
-        return found._replace(spread=found.spread * spread_of_price(self.spec, problem))
+        scales = scales_from_sizes(self.spec, index, vanishes, sizes)
+        return scales._replace(spread=scales.spread * spread_of_price(self.spec, problem))
 
     @property
     def rows_per_coefficient(self) -> float:

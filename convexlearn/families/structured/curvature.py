@@ -2,16 +2,14 @@
 
 import numpy as np
 
-from convexlearn.arrays import Array, Entrywise
+from convexlearn.arrays import Array
 from convexlearn.compiler.capabilities import CurvatureTerms, LocalForm
 from convexlearn.compiler.family import CompiledTask
 from convexlearn.compiler.outcome import duals_by_term
 from convexlearn.families.structured.formulation import StructuredCoordinates
+from convexlearn.families.structured.loss_over_parts import ThroughOracle
 from convexlearn.families.structured.problem import StructuredProblem
 from convexlearn.features.operators import Selection
-from convexlearn.functions.affine import Affine
-from convexlearn.functions.base import Face, Function
-from convexlearn.functions.conic import ConicForm
 from convexlearn.functions.curvature import General, Local
 from convexlearn.model.state import ModelState
 from convexlearn.problem.terms import Problem, Term
@@ -19,7 +17,7 @@ from convexlearn.problem.terms import Problem, Term
 _STEP = 1e-6
 
 
-class _LogPartition(Function):
+class _LogPartition(ThroughOracle):
     """The loss, of which only the value and the gradient are known.
 
     Its curvature is a difference of gradients.
@@ -42,18 +40,6 @@ class _LogPartition(Function):
             return (slopes - slope) / _STEP
 
         return Local(value, slope, lambda: General(times, 1.0))
-
-    def conjugate(self, alpha: Array) -> float:
-        raise NotImplementedError
-
-    def dual_box(self) -> tuple[Entrywise, Entrywise]:
-        raise NotImplementedError
-
-    def describe(self, form: ConicForm, z: Affine) -> None:
-        raise NotImplementedError
-
-    def face(self, z: Array, alpha: Array, ratio: Entrywise) -> Face:
-        raise NotImplementedError
 
 
 def curvature_terms(task: CompiledTask, problem: StructuredProblem) -> CurvatureTerms:
@@ -86,7 +72,7 @@ def _intercepts(task: CompiledTask, problem: StructuredProblem) -> slice:
 
 
 def _idle_directions(task: CompiledTask, problem: StructuredProblem) -> Array:
-    """Return the entries that only pad the last row of w, and a common shift of the intercepts."""
+    """Return the entries that only pad the last row of W, and a common shift of the intercepts."""
     assert isinstance(task.coordinates, StructuredCoordinates)
     first = problem.first_shared + problem.structure.n_shared
     padding = np.eye(problem.width - first, problem.width, first)

@@ -1,4 +1,4 @@
-"""The steps of compiling that a structure adds."""
+"""Putting the rows of a structure's examples in order, and fitting a layout to them."""
 
 from dataclasses import replace
 
@@ -14,10 +14,12 @@ from convexlearn.spec.spec import Spec
 
 
 def in_order(spec: Spec, examples: Dataset) -> Dataset:
+    """Return the rows with their places: the example that each is in, and where in it."""
     return replace(examples, table=arranged(spec, examples.table, examples.groups))
 
 
 def fit_layout(spec: Spec, examples: Dataset) -> StructureLayout:
+    """Return the spec's layout, with its labels, grammar or edge features taken from these rows."""
     if spec.structure == "parse":
         from convexlearn.families.structured.layouts.parsed import Parsed
 

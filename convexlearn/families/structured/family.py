@@ -157,12 +157,12 @@ class SummedFamily(Family[Any, StructuredSolution], StructuredSearch):
         duals = duals_by_term(problem.on_cut(w, 0.0, 1.0), model.duals)[1:]
         point = StructuredSolution(w, outputs, model.duals.get("loss"), duals)
         with parallel.team():
-            _, found, image = certify_structured(problem, point, self.spec.solve.tolerance)
+            _, certificate, image = certify_structured(problem, point, self.spec.solve.tolerance)
             try:
                 holds = problem.is_exact and diagnosis.has_minimiser(self, problem, Budget())
             except UnboundedError:
                 holds = False
-        return Recertified(found, holds, image)
+        return Recertified(certificate, holds, image)
 
     def lambda_max(self, index: int, budget: Budget) -> PathStart:
         from convexlearn.families.structured.lambda_max import structured_lambda_max
@@ -269,10 +269,12 @@ class StructuredFamily(SummedFamily):
         return replace(outcome, notes=notes, structured=structured)
 
     def recertify(self, model: ModelState) -> Recertified:
-        found = self.recertify_with(model, saved_outputs(model, self.problem))
-        if model.machine is not None and found.products is not None:
-            return found._replace(products=found.products[: self.problem.n_coupled])
-        return found._replace(products=self.samples["train"].inputs.matrix @ model.dense_coef())
+        recertified = self.recertify_with(model, saved_outputs(model, self.problem))
+        if model.machine is not None and recertified.products is not None:
+            return recertified._replace(products=recertified.products[: self.problem.n_coupled])
+        return recertified._replace(
+            products=self.samples["train"].inputs.matrix @ model.dense_coef()
+        )
 
     def with_strength(self, index: int, strength: float) -> Self:
         spec = with_strength(self.spec, index, strength)

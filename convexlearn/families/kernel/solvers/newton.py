@@ -34,6 +34,8 @@ _CHEAP = 1.5e9
 
 
 class KernelNewton(KernelSolver):
+    """Takes damped Newton steps on the coefficients per example."""
+
     name = "kernel_newton"
     forms = ("kernel", "dual")
     rationale = "the loss is smooth, so a few linear systems in the kernel reach the optimum"
@@ -69,17 +71,21 @@ class KernelNewton(KernelSolver):
 
 
 class _Iterate:
+    """The coefficients A, with their product KA and the intercepts b."""
+
     def __init__(self, problem: KernelProblem, start: KernelSolution, budget: Budget) -> None:
         assert problem.strength is not None
         self.loss_only = problem.loss_only
         self.beta = problem.strength
         self.gram = problem.gram
-        self.A, self.KA = start.coef, self.gram @ start.coef
+        self.A = start.coef
+        self.KA = self.gram @ start.coef
         self.b = start.w if self.loss_only.has_intercept else np.zeros(self.A.shape[1])
-        self.systems = _Systems(problem, budget)
+        self.systems = _NewtonSystems(problem, budget)
         self.damping = 1e-6
 
     def _entries(self, KA: Array, b: Array) -> Array:
+        """Return the loss's argument at these scores and intercepts."""
         return np.asarray(self.loss_only.given(KA + b).blocks[0].shift)
 
     def _value(self, A: Array, KA: Array, b: Array) -> float:
@@ -89,14 +95,14 @@ class _Iterate:
         )
 
     def solutions(self) -> Iterator[KernelSolution]:
-        """Both duals tend to the same one, but either may be much nearer."""
+        """Yield the point with each of two duals. Both converge, but either may lead by far."""
         w = self.b[: self.loss_only.problem.width]
         yield KernelSolution(self.A, w, [self.loss_only.dual_of(-self.beta * self.A)])
         slope = self.loss_only.loss.function.local(self._entries(self.KA, self.b)).slope
         yield KernelSolution(self.A, w, [slope])
 
     def _curvatures(self, curvature: Curvature, slope: Array) -> tuple[Array, bool]:
-        """On the scores, and whether a row's classes are coupled."""
+        """Return the curvature on the scores, and whether a row's classes are coupled."""
         design = self.loss_only.problem.per_output
         if isinstance(curvature, AmongChoices):
             assert isinstance(design, Contrasts)
@@ -106,16 +112,19 @@ class _Iterate:
         return self.loss_only.on_scores([np.maximum(curvature.diagonal, least)]), False
 
     def step(self, accuracy: float) -> float:
-        """Returns the share of the objective that it removed."""
+        """Take one step with a line search, and return the fraction of the objective removed."""
         loss_only = self.loss_only
         beta = self.beta
         A = self.A
         local = loss_only.loss.function.local(self._entries(self.KA, self.b))
         g = loss_only.on_scores([local.slope])
         D, coupled = self._curvatures(local.curvature(), local.slope)
-        own = float(self.gram.diagonal.mean())
-        natural = 1e-6 * loss_only.problem.objective_unit / loss_only.problem.score_unit**2
-        rho = 1e3 * (own + beta / max(D.sum(axis=0).min(), natural)) * loss_only.has_intercept
+        # The square of the constant feature that stands for the intercept.
+        rho = 0.0
+        if loss_only.has_intercept:
+            mean_diagonal = float(self.gram.diagonal.mean())
+            natural = 1e-6 * loss_only.problem.objective_unit / loss_only.problem.score_unit**2
+            rho = 1e3 * (mean_diagonal + beta / max(D.sum(axis=0).min(), natural))
         dA = self.systems.step(D, coupled, rho, g + beta * A, rho * A.sum(axis=0), accuracy)
         dKA = self.gram @ dA
         db = rho * (A + dA).sum(axis=0)
@@ -128,15 +137,18 @@ class _Iterate:
             reached = self._value(*trial)
             if reached <= value + 0.1 * length * min(descent, 0.0) + 1e-11 * size:
                 self.A, self.KA, self.b = trial
-                factor = 0.1 if length == 1 else 1 / length if length < 0.2 else 1.0
-                self.damping = min(max(self.damping * factor, 1e-9), 1.0)
+                if length == 1:
+                    self.damping *= 0.1
+                elif length < 0.2:
+                    self.damping /= length
+                self.damping = min(max(self.damping, 1e-9), 1.0)
                 return max(abs(value - reached), -descent / 2) / size
             length /= 2
         self.damping *= 100
         return 0.0
 
 
-class _Systems:
+class _NewtonSystems:
     """Solves for the step, and keeps what serves again."""
 
     def __init__(self, problem: KernelProblem, budget: Budget) -> None:
@@ -145,9 +157,11 @@ class _Systems:
         self.beta = problem.strength
         self.budget = budget
         n = self.gram.shape[0]
-        self._room = 0.1 * problem.memory_budget / 8
-        # The factor has a line for each row, and each output has a square matrix of its own.
-        fitting = min(self._room / n, (self._room / problem.loss_only.shape[1]) ** 0.5)
+        self._most_entries = 0.1 * problem.memory_budget / 8
+        # The factor has a row for each example, and each output has a square matrix of its own.
+        fitting = min(
+            self._most_entries / n, (self._most_entries / problem.loss_only.shape[1]) ** 0.5
+        )
         self._most_rank = max(min(int(fitting), n), 1)
         self._rank = min(int(6 * n**0.5), self._most_rank)
         self._factor: Array | None = None
@@ -156,29 +170,28 @@ class _Systems:
     def step(
         self, D: Array, coupled: bool, rho: float, e: Array, lead: Array, accuracy: float
     ) -> Array:
-        """d of (βI + SS′(K + ρ))·d = −e − SS′·lead."""
+        """Return the d that solves (βI + SS′(K + ρ))·d = −e − SS′·lead."""
         root = np.sqrt(D)
         beta = self.beta
         unit = root / np.sqrt(D.sum(axis=1, keepdims=True) + 1e-300)
 
-        def level(u: Array) -> Array:
+        def projected(u: Array) -> Array:
             return u - unit * np.sum(unit * u, axis=1, keepdims=True) if coupled else u
 
-        def seen(d: Array) -> Array:
-            return level(root * (self.gram @ d + rho * d.sum(axis=0)))
+        def weighted_scores(d: Array) -> Array:
+            return projected(root * (self.gram @ d + rho * d.sum(axis=0)))
 
         # Where the curvature hardly counts, dividing by its root would only swamp the other rows.
         rest = np.where(D * (self.gram.diagonal[:, None] + 1e-3 * rho) <= 1e-6 * beta, e, 0.0)
         if coupled:
             rest[np.arange(len(D)), D.argmax(axis=1)] -= rest.sum(axis=1) - e.sum(axis=1)
-        right = seen(rest / beta) - level(
-            (e - rest) / np.where(root > 0, root, np.inf) + root * lead
-        )
+        t = (e - rest) / np.where(root > 0, root, np.inf) + root * lead
+        right = weighted_scores(rest / beta) - projected(t)
         inverse = self._preconditioner(D, rho)
         # The preconditioner's norm ignores the large part that the constant feature adds.
         u, _, converged = conjugate_gradients(
-            lambda u: beta * u + seen(root * u),
-            lambda r: level(inverse(r)),
+            lambda u: beta * u + weighted_scores(root * u),
+            lambda r: projected(inverse(r)),
             right,
             accuracy,
             _MOST_PRODUCTS,
@@ -191,22 +204,23 @@ class _Systems:
         return root * u - rest / beta
 
     def _preconditioner(self, D: Array, rho: float) -> Solve:
-        """For each output alone."""
+        """Return an approximate solve of the system, which treats each output alone."""
         if self._kept is None or self._kept[1] != rho or not np.array_equal(self._kept[0], D):
-            lines = D.T[:1] if (D[:, :1] == D).all() else D.T
-            sizes = np.count_nonzero(lines, axis=1).astype(float)
-            fits = np.sum(sizes**2) <= self._room and not (
+            by_output = D.T[:1] if (D[:, :1] == D).all() else D.T
+            sizes = np.count_nonzero(by_output, axis=1).astype(float)
+            fits = np.sum(sizes**2) <= self._most_entries and not (
                 self.gram.is_explicit and sizes.max() > 600
             )
             exact = fits and (np.sum(sizes**3) / 3 <= _CHEAP or 3 * self._rank > sizes.max())
             if exact:
-                solve = _by_column([self._exact(line, rho) for line in lines])
+                solve = _by_column([self._exact(d, rho) for d in by_output])
             else:
-                solve = self._nystroem(lines.T, rho)
+                solve = self._nystroem(by_output.T, rho)
             self._kept = D, rho, solve
         return self._kept[2]
 
     def _exact(self, d: Array, rho: float) -> Solve:
+        """Return the solve for one output whose curvatures are d, by a Cholesky factor."""
         rows = np.flatnonzero(d)
         self.gram.keep(rows)
         matrix = self.gram.matrix(rows, rows if len(rows) < len(d) else slice(None))
@@ -225,7 +239,7 @@ class _Systems:
         return solve
 
     def _nystroem(self, D: Array, rho: float) -> Solve:
-        """By the Woodbury identity, with what the factor misses of K's diagonal."""
+        """Return a solve by the Woodbury identity, with what the factor misses of K's diagonal."""
         if self._factor is None:
             self._factor = pivoted_cholesky(self.gram, self._rank).matrix
         L = self._factor
@@ -252,7 +266,7 @@ class _Systems:
 
 
 def _by_column(solves: list[Solve]) -> Solve:
-    """One for each column, or one for all."""
+    """Return a solve of matrices, from one for each column or one for all."""
     if len(solves) == 1:
         return solves[0]
     return lambda r: np.hstack([each(r[:, [c]]) for c, each in enumerate(solves)])

@@ -1,1 +1,4 @@
-"""From the rows of a table to a structure, and from its best outputs back to rows."""
+"""Layouts: how a table's rows become structures, and their outputs become rows again.
+
+`base.py` has the interface, and `choice.py` picks the layout that a spec calls for.
+"""

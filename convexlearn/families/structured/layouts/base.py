@@ -16,12 +16,16 @@ from convexlearn.spec.tables import Role
 
 
 class Truth(NamedTuple):
+    """The true outputs of a table's rows."""
+
     targets: list[Role]
     # As numbers: a column for each class, or signs.
     y: Array
 
 
 class Decoded(NamedTuple):
+    """The predictions of a structured model, row by row."""
+
     # One for each row, or a row of them for many labels.
     predictions: np.ndarray
     # Under `crf`: for each row, those of the classes or labels.
@@ -29,6 +33,12 @@ class Decoded(NamedTuple):
 
 
 class StructureLayout(ABC):
+    """Turns a table's rows into a structure, and its best outputs into predictions.
+
+    The methods take the scores as `cells`, with a row for each of the table's, and `shared`
+    weights.
+    """
+
     # Where rows have no classes: in words, what `distances` measures.
     distance: str | None = None
 
@@ -38,25 +48,28 @@ class StructureLayout(ABC):
 
     @abstractmethod
     def structure(self, table: Table, truth: Truth | None = None) -> Structure:
-        """With the truth, one to train on."""
+        """Return the structure of these rows. With the truth, it is one to train on."""
 
     @abstractmethod
-    def decode(self, table: Table, cells: Array, shared: Array) -> Decoded: ...
+    def decode(self, table: Table, cells: Array, shared: Array) -> Decoded:
+        """Return the best output of each example, and under `crf` the marginals."""
 
     def predictions(self, table: Table, cells: Array, shared: Array) -> np.ndarray:
-        """Those of `decode`, where they cost less alone."""
+        """Return the predictions of `decode`. A subclass may find them alone more cheaply."""
         return self.decode(table, cells, shared).predictions
 
     def chances(self, table: Table, cells: Array, shared: Array) -> Array | None:
-        """Likewise."""
+        """Return the marginals of `decode`. A subclass may find them alone more cheaply."""
         return self.decode(table, cells, shared).chances
 
     @abstractmethod
-    def measure(self, table: Table, truth: Truth, found: Decoded, weight: Array) -> dict[str, Any]:
-        """`weight` has one for each row."""
+    def measure(
+        self, table: Table, truth: Truth, decoded: Decoded, weight: Array
+    ) -> dict[str, Any]:
+        """Return the metrics of these predictions by name. `weight` has one for each row."""
 
-    def distances(self, table: Table, truth: Truth, found: Decoded) -> Array:
-        """For each row, how far its example's predicted output is from the true one."""
+    def distances(self, table: Table, truth: Truth, decoded: Decoded) -> Array:
+        """Return, for each row, how far its example's predicted output is from the true one."""
         raise NotImplementedError(f"{type(self).__name__} has no distance")
 
     @property
@@ -64,36 +77,38 @@ class StructureLayout(ABC):
         return 0
 
     def named(self, shared: Array) -> dict[str, Any]:
-        """The shared weights, as numbers or arrays by name."""
+        """Return the shared weights, as numbers or arrays by name."""
         return {}
 
     def state(self) -> dict[str, Any]:
-        """What it has fitted, as plain data."""
+        """Return what it has fitted, as plain data."""
         return {}
 
     def _scales(self, lengths: Any) -> Array:
-        """The factor on each example's Δ."""
+        """Return the factor on each example's Δ."""
         return 1 / lengths if getattr(self.spec.loss, "normalize", False) else np.ones(len(lengths))
 
 
 def accuracies(table: Table, right: Mask, weight: Array) -> dict[str, Any]:
-    """Over items, and over whole examples. `right` may have several items in a row."""
+    """Return the accuracy over items and over whole examples. `right` may have several in a row."""
     right = right.reshape(len(weight), -1)
     whole = np.asarray(right.all(axis=1))
     places = table.places
-    found = {"accuracy": np.average(right.mean(axis=1), weights=weight)}
+    metrics = {"accuracy": np.average(right.mean(axis=1), weights=weight)}
     if places is not None:
         whole = np.logical_and.reduceat(whole[places.rows], places.ends[:-1])
         weight = weight[places.rows[places.ends[:-1]]]
-    return found | {"example_accuracy": np.average(whole, weights=weight)}
+    return metrics | {"example_accuracy": np.average(whole, weights=weight)}
 
 
-def f1(true: dict[Any, float], found: dict[Any, float]) -> float:
-    """Of two sets, each with its members' weights."""
-    both = sum(true.values()) + sum(found.values())
-    return 2 * sum(true[key] for key in true.keys() & found.keys()) / both if both else np.nan
+def f1(true: dict[Any, float], predicted: dict[Any, float]) -> float:
+    """Return the F₁ of two sets, each given with its members' weights."""
+    both = sum(true.values()) + sum(predicted.values())
+    return 2 * sum(true[key] for key in true.keys() & predicted.keys()) / both if both else np.nan
 
 
-def f1_of_signs(true: Mask, found: Mask, weight: Array) -> float:
-    hits, both = (np.sum(weight * each.T) for each in (true & found, 1 * true + found))
+def f1_of_signs(true: Mask, predicted: Mask, weight: Array) -> float:
+    """Return the F₁ of the entries that are positive, with a weight for each row."""
+    hits = np.sum(weight * (true & predicted).T)
+    both = np.sum(weight * (true.astype(int) + predicted).T)
     return float(2 * hits / both) if both else np.nan

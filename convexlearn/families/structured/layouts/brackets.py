@@ -18,6 +18,8 @@ _REMEDY = (
 
 
 class Node(NamedTuple):
+    """A phrase of a binary tree."""
+
     # Counted within its sentence.
     first: int
     length: int
@@ -25,31 +27,38 @@ class Node(NamedTuple):
     children: tuple["Node", ...] = ()
 
     def nodes(self) -> Iterator["Node"]:
+        """Yield this node and all those below it."""
         waiting = [self]
         while waiting:
-            yield (node := waiting.pop())
+            node = waiting.pop()
+            yield node
             waiting += node.children
 
 
 def name_of(symbol: Symbol) -> str:
-    return "(word)" if not symbol else f"…{symbol[1]}" if not symbol[0] else "+".join(symbol)
+    """Return a symbol as text."""
+    if not symbol:
+        return "(word)"
+    return "+".join(symbol) if symbol[0] else f"…{symbol[1]}"
 
 
 def labels_of(symbol: Symbol) -> Symbol:
+    """Return the labels of the real phrases that a symbol stands for."""
     return symbol if symbol and symbol[0] else ()
 
 
 def tree_of(target: Role, texts: list[str], rows: list[int]) -> Node:
-    """The binary tree of the sentence on these rows."""
+    """Return the binary tree of the sentence on these rows, or refuse its brackets."""
     stack: list[tuple[str, list[Node]]] = [("", [])]
     for position, row in enumerate(rows):
-        if not (found := _BRACKETS.fullmatch(texts[row].replace(" ", ""))):
+        match = _BRACKETS.fullmatch(texts[row].replace(" ", ""))
+        if not match:
             raise target.fault(row, f"{texts[row][:40]!r} is no part of a tree. {_REMEDY}")
-        stack += [(label, []) for label in found[1].split("(")[1:]]
+        stack += [(label, []) for label in match[1].split("(")[1:]]
         stack[-1][1].append(Node(position, 1, ()))
-        if len(found[2]) >= len(stack):
+        if len(match[2]) >= len(stack):
             raise target.fault(row, f"a bracket closes that was never opened. {_REMEDY}")
-        for _ in found[2]:
+        for _ in match[2]:
             label, children = stack.pop()
             stack[-1][1].append(_phrase(label, children))
     ends = "the sentence ends here, and"
@@ -63,14 +72,15 @@ def tree_of(target: Role, texts: list[str], rows: list[int]) -> Node:
 
 
 def _phrase(label: str, children: list[Node]) -> Node:
+    """Return a phrase with these children as a binary tree that branches to the right."""
     node = children[-1]
     for child in children[-2::-1]:
         node = Node(child.first, child.length + node.length, ("", label), (child, node))
     return node._replace(symbol=(label, *labels_of(node.symbol)))
 
 
-def written(phrases: list[tuple[int, int, Symbol]], size: int) -> list[str]:
-    """Each word's brackets, from (first word, length, symbol) with the outer phrases first."""
+def brackets_of(phrases: list[tuple[int, int, Symbol]], size: int) -> list[str]:
+    """Return each word's brackets, from (first word, length, symbol) with outer phrases first."""
     opening = [""] * size
     closing = [""] * size
     for first, length, symbol in phrases:

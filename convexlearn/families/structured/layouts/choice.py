@@ -14,7 +14,7 @@ from convexlearn.spec.spec import Spec
 
 
 def layout_for(spec: Spec, schema: OutputSchema, on_edges: Features | None) -> StructureLayout:
-    """Any but that of a parse, which has a head of its own."""
+    """Return the layout of any structure but a parse, which makes its own schema."""
     if spec.structure == "custom":
         return Supplied(spec)
     simple = {"matching": Linked, "multilabel": Multilabel}.get(spec.structure or "")
@@ -22,6 +22,7 @@ def layout_for(spec: Spec, schema: OutputSchema, on_edges: Features | None) -> S
 
 
 def layout_from(spec: Spec, schema: OutputSchema, state: dict[str, Any]) -> StructureLayout:
+    """Return the layout that a model file holds. Raise if its state is malformed."""
     if spec.structure == "parse":
         from convexlearn.families.structured.layouts.parsed import Parsed
 

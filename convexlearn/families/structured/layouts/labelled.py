@@ -36,12 +36,15 @@ _COPIES = 6
 
 
 class _OnGraphs(StructureLayout):
+    """What the layouts share whose outputs are labels on the items of graphs."""
+
     @abstractmethod
     def structure(self, table: Table, truth: Truth | None = None) -> Pairwise: ...
 
     def _structure(
         self, graphs: Graphs, rows: Indices, labels: Labels, y: Indices | None, names: list[Label]
     ) -> Pairwise:
+        """Return the labellings of these graphs, with the true labels y if they are given."""
         spec = self.spec
         k = len(names)
         gold = None
@@ -49,14 +52,15 @@ class _OnGraphs(StructureLayout):
         is_cut = spec.outputs.pairs == "cut"
         if y is not None:
             with error_context(spec, "loss"):
-                costs = cost_matrix(getattr(spec.loss, "costs", None), names) * (
-                    mistakes != "pairs"
-                )
+                costs = cost_matrix(getattr(spec.loss, "costs", None), names)
+            if mistakes == "pairs":
+                costs = np.zeros_like(costs)
             classes = labels.slots if is_cut else np.arange(k * k).reshape(k, k)
             scales = self._scales(np.diff(graphs.item_ends))
             gold = Gold(y, costs, float(mistakes != "items"), classes, scales)
         tables = len(graphs.first) if gold and gold.pair_cost else graphs.forward.shape[0]
-        if (needed := 8e-9 * _COPIES * tables * k * k) > spec.solve.memory:
+        needed = 8e-9 * _COPIES * tables * k * k
+        if needed > spec.solve.memory:
             message = (
                 f"{tables:,} edges with scores of their own for {k} × {k} labels take "
                 f"{needed:,.3g} GB. Raise this, or use `edge_features` with fewer different values."
@@ -64,33 +68,37 @@ class _OnGraphs(StructureLayout):
             raise error_in(spec, message, "solve", "memory")
         smooth = spec.loss.type == "crf"
         associative = spec.outputs.pairs == "associative"
-        found = pairwise_structure(graphs, rows, labels, gold, associative, self._only_cuts, smooth)
-        if smooth and y is not None and not found.has_marginals:
+        structure = pairwise_structure(
+            graphs, rows, labels, gold, associative, self._only_cuts, smooth
+        )
+        if smooth and y is not None and not structure.has_marginals:
             message = (
                 "On graphs with loops the sum over all labellings is intractable (#P-hard), and "
                 "these have too many to list. Use `structured_hinge`."
             )
             raise error_in(spec, message, "loss")
-        return found
+        return structure
 
     @property
     def _only_cuts(self) -> bool:
+        """Whether nothing has a score but whether an edge's labels differ."""
         spec = self.spec
         return spec.outputs.pairs == "cut" and spec.features == [] and not spec.intercept
 
     @abstractmethod
     def _by_row(self, table: Table, y: Indices) -> np.ndarray:
-        """The predictions, from each item's label."""
+        """Return the table's predictions, from each item's label."""
 
     def decode(self, table: Table, cells: Array, shared: Array) -> Decoded:
-        posed = table, self.structure(table), np.append(cells, shared)
-        return Decoded(self._best(*posed), self._chances(*posed))
+        structure = self.structure(table)
+        z = np.append(cells, shared)
+        return Decoded(self._best(table, structure, z), self._marginals(table, structure, z))
 
     def predictions(self, table: Table, cells: Array, shared: Array) -> np.ndarray:
         return self._best(table, self.structure(table), np.append(cells, shared))
 
     def chances(self, table: Table, cells: Array, shared: Array) -> Array | None:
-        return self._chances(table, self.structure(table), np.append(cells, shared))
+        return self._marginals(table, self.structure(table), np.append(cells, shared))
 
     def _best(self, table: Table, structure: Pairwise, z: Array) -> np.ndarray:
         outputs, values = structure.best(z, np.arange(structure.n_examples), augmented=False)
@@ -102,7 +110,7 @@ class _OnGraphs(StructureLayout):
             )
         return self._by_row(table, structure.labels_in(outputs))
 
-    def _chances(self, table: Table, structure: Pairwise, z: Array) -> Array | None:
+    def _marginals(self, table: Table, structure: Pairwise, z: Array) -> Array | None:
         if self.spec.loss.type != "crf" or not structure.has_marginals:
             return None
         with np.errstate(invalid="ignore"):
@@ -114,6 +122,8 @@ class _OnGraphs(StructureLayout):
 
 
 class Labelled(_OnGraphs):
+    """The layout of sequences, trees, graphs and grids, in which each row is one item."""
+
     def __init__(self, spec: Spec, schema: OutputSchema, on_edges: Features | None) -> None:
         super().__init__(spec, schema)
         self.on_edges = on_edges
@@ -166,11 +176,16 @@ class Labelled(_OnGraphs):
     def _check_allowed(
         self, truth: Truth, y: Indices, starts: Indices, first: Indices, second: Indices
     ) -> None:
+        """Refuse true labels that `outputs.forbid` rules out."""
         names = self.schema.texts
         remedy = "which `outputs.forbid` forbids. Correct it, or allow that."
-        for row in starts[np.isinf(self._labels.starts[y[starts]])][:1].tolist():
+        bad_starts = starts[np.isinf(self._labels.starts[y[starts]])]
+        if len(bad_starts):
+            row = int(bad_starts[0])
             raise truth.targets[0].fault(row, f"{names[y[row]]!r} starts a sequence, {remedy}")
-        for e in np.flatnonzero(np.isinf(self._labels.pairs[y[first], y[second]]))[:1].tolist():
+        bad_edges = np.flatnonzero(np.isinf(self._labels.pairs[y[first], y[second]]))
+        if len(bad_edges):
+            e = bad_edges[0]
             order = f"{names[y[second[e]]]!r} follows {names[y[first[e]]]!r}"
             raise truth.targets[0].fault(int(second[e]), f"{order}, {remedy}")
 
@@ -178,27 +193,29 @@ class Labelled(_OnGraphs):
         assert table.places is not None
         return np.array(self.schema.names)[y[np.argsort(table.places.rows)]]
 
-    def measure(self, table: Table, truth: Truth, found: Decoded, weight: Array) -> dict[str, Any]:
+    def measure(
+        self, table: Table, truth: Truth, decoded: Decoded, weight: Array
+    ) -> dict[str, Any]:
         places = table.places
         names = self.schema.names
         true = truth.y.argmax(axis=1)
         assert places is not None
         seen = truth.y.any(axis=1)
-        right = (found.predictions == np.array(names)[true]) & seen
+        right = (decoded.predictions == np.array(names)[true]) & seen
         if self._only_cuts and len(names) == 2:
             # Such a model cannot tell a labelling from its opposite.
             right ^= (np.bincount(places.example_of, right - 0.5) < 0)[places.example_of] & seen
         metrics = accuracies(table, right, weight)
         if tags.are_bio(names):
             target = truth.targets[0]
-            both = (np.array(target.table.texts(target.name)), found.predictions)
+            both = (np.array(target.table.texts(target.name)), decoded.predictions)
             spans = (
                 tags.spans(each[places.rows].tolist(), places.ends, weight[places.rows])
                 for each in both
             )
             metrics["span_f1"] = f1(*spans)
-        if found.chances is not None:
-            chances = found.chances[np.arange(len(true)), true] * seen
+        if decoded.chances is not None:
+            chances = decoded.chances[np.arange(len(true)), true] * seen
             metrics["log_loss"] = -np.average(np.log(chances), weights=weight)
         return metrics
 
@@ -213,20 +230,25 @@ class Labelled(_OnGraphs):
 
 
 class Multilabel(_OnGraphs):
-    """Each label is an item that is on or off. A pair has one weight, for being on together."""
+    """The layout of a row's many labels, each an item that is on or off.
+
+    A pair has one weight, for being on together.
+    """
 
     @cached_property
     def _pairs(self) -> Indices:
+        """The pairs of labels that have a weight, one in each row."""
         names = self.schema.texts
         outputs = self.spec.outputs
-        if outputs.edges is None or outputs.pairs == "none":
-            pairs = list(combinations(range(len(names)), 2)) * (outputs.pairs != "none")
-            return np.array(pairs, np.intp).reshape(-1, 2)
+        if outputs.pairs == "none":
+            return np.zeros((0, 2), np.intp)
+        if outputs.edges is None:
+            return np.array(list(combinations(range(len(names)), 2)), np.intp).reshape(-1, 2)
         for a, b in outputs.edges:
-            for name in [name for name in (a, b) if name not in names or a == b]:
-                message = (
-                    f"An edge joins two targets, unlike {a!r} and {b!r}. {suggest(name, names)}"
-                )
+            faulty = [name for name in (a, b) if name not in names or a == b]
+            if faulty:
+                hint = suggest(faulty[0], names)
+                message = f"An edge joins two targets, unlike {a!r} and {b!r}. {hint}"
                 raise error_in(self.spec, message, "outputs", "edges")
         listed = np.array([sorted(map(names.index, edge)) for edge in outputs.edges], np.intp)
         return np.unique(listed.reshape(-1, 2), axis=0)
@@ -236,6 +258,7 @@ class Multilabel(_OnGraphs):
         return len(self._pairs)
 
     def _sides(self) -> list[Label]:
+        """Return the values that stand for off and on."""
         assert self.schema.two_classes is not None
         return list(self.schema.two_classes.negative_and_positive())
 
@@ -246,23 +269,25 @@ class Multilabel(_OnGraphs):
         k = self.schema.n_outputs
         m = len(self._pairs)
         first, second = (k * np.arange(n)[:, None, None] + self._pairs).reshape(-1, 2).T
-        own = sparse.eye_array(m, format="csr")[np.tile(np.arange(m), n)]
+        features = sparse.eye_array(m, format="csr")[np.tile(np.arange(m), n)]
         labels = Labels(
             np.array([[-1, -1], [-1, 0]]), np.zeros(2), np.zeros((2, 2)), are_switches=True
         )
         y = None if truth is None else (truth.y.ravel() > 0).astype(np.intp)
-        graphs = graphs_of(k * np.arange(n + 1), first, second, own)
+        graphs = graphs_of(k * np.arange(n + 1), first, second, features)
         return self._structure(graphs, np.arange(n), labels, y, self._sides())
 
     def _by_row(self, table: Table, y: Indices) -> np.ndarray:
         return np.array(self._sides())[y.reshape(table.n_rows, -1)]
 
-    def measure(self, table: Table, truth: Truth, found: Decoded, weight: Array) -> dict[str, Any]:
+    def measure(
+        self, table: Table, truth: Truth, decoded: Decoded, weight: Array
+    ) -> dict[str, Any]:
         true = truth.y > 0
-        on = found.predictions == self._sides()[1]
+        on = decoded.predictions == self._sides()[1]
         metrics = accuracies(table, true == on, weight) | {"f1": f1_of_signs(true, on, weight)}
-        if found.chances is not None:
-            logs = np.log(np.where(true, found.chances, 1 - found.chances))
+        if decoded.chances is not None:
+            logs = np.log(np.where(true, decoded.chances, 1 - decoded.chances))
             metrics["log_loss"] = -np.average(logs.mean(axis=1), weights=weight)
         return metrics
 

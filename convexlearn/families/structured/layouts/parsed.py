@@ -20,10 +20,10 @@ from convexlearn.families.structured.layouts.base import (
 from convexlearn.families.structured.layouts.brackets import (
     Node,
     Symbol,
+    brackets_of,
     labels_of,
     name_of,
     tree_of,
-    written,
 )
 from convexlearn.families.structured.structures.parses import LENGTHS, ROLES, Grammar, Parses
 from convexlearn.model.schema import OutputSchema
@@ -34,6 +34,7 @@ LONGEST = 200
 
 
 def _trees(table: Table, target: Role, texts: list[str] | None = None) -> list[Node]:
+    """Return each sentence's tree, from these brackets or else the target's."""
     assert table.places is not None
     texts = texts or target.table.texts(target.name)
     rows = table.places.rows.tolist()
@@ -45,7 +46,7 @@ def _brackets(target: Role) -> list[str]:
 
 
 def _phrases(tree: Node) -> list[tuple[int, int, str, int]]:
-    """Each with its place, its label, and how often that is repeated above it."""
+    """Return each phrase's first word, length and label, and how often that label is above it."""
     return [
         (node.first, node.length, label, node.symbol[:depth].count(label))
         for node in tree.nodes()
@@ -54,6 +55,8 @@ def _phrases(tree: Node) -> list[tuple[int, int, str, int]]:
 
 
 class Parsed(StructureLayout):
+    """The layout of parses, in which a row is a word and its prediction the brackets around it."""
+
     distance = "one less the F1 of a sentence's phrases"
 
     def __init__(self, spec: Spec, symbols: list[Symbol], grammar: Grammar) -> None:
@@ -64,6 +67,7 @@ class Parsed(StructureLayout):
 
     @staticmethod
     def fitted(spec: Spec, table: Table, target: Role) -> Parsed:
+        """Return the layout whose grammar has the rules of these trees."""
         trees = _trees(table, target)
         nodes = [node for tree in trees for node in tree.nodes()]
         symbols = sorted({node.symbol for node in nodes})
@@ -82,6 +86,7 @@ class Parsed(StructureLayout):
 
     @staticmethod
     def restored(spec: Spec, state: dict[str, Any]) -> Parsed:
+        """Return the layout that `state` describes. Raise if that is no grammar."""
         symbols = [tuple(map(str, each)) for each in state["symbols"]]
         rules = state["rules"]
         leaves, roots = (
@@ -108,35 +113,36 @@ class Parsed(StructureLayout):
     def structure(self, table: Table, truth: Truth | None = None) -> Parses:
         places = table.places
         assert places is not None
-        if (lengths := np.diff(places.ends)).max() > LONGEST:
+        lengths = np.diff(places.ends)
+        if lengths.max() > LONGEST:
             raise DataError(
                 f"{table.where(places.rows[places.ends[lengths.argmax()]])}: this sentence has "
                 f"{lengths.max():,} words, and at most {LONGEST} are parsed. Split it, or in "
                 "training set `data.longest`."
             )
-        trees = (
-            None if truth is None else self._numbered(_trees(table, truth.targets[0]), places.ends)
-        )
+        trees = None
+        if truth is not None:
+            trees = self._numbered(_trees(table, truth.targets[0]), places.ends)
         return Parses(places.rows, places.ends, self.grammar, trees, self._scales(lengths))
 
     def _numbered(self, trees: list[Node], ends: Indices) -> Indices:
+        """Return the trees as the rows of numbers that `Parses` takes."""
         number = {symbol: j for j, symbol in enumerate(self.symbols)}
         rules = {tuple(rule): r for r, rule in enumerate(self.grammar.rules.tolist())}
 
         def split(node: Node) -> tuple[int, int]:
             if not node.children:
                 return 0, 0
-            return node.children[0].length, rules[
-                tuple(number[n.symbol] for n in (*node.children, node))
-            ]
+            rule = tuple(number[n.symbol] for n in (*node.children, node))
+            return node.children[0].length, rules[rule]
 
-        each = (
+        nodes = (
             (start, node)
             for start, tree in zip(ends.tolist(), trees, strict=False)
             for node in tree.nodes()
         )
         return np.array(
-            [(start + n.first, n.length, number[n.symbol], *split(n)) for start, n in each]
+            [(start + n.first, n.length, number[n.symbol], *split(n)) for start, n in nodes]
         )
 
     def decode(self, table: Table, cells: Array, shared: Array) -> Decoded:
@@ -145,26 +151,29 @@ class Parsed(StructureLayout):
         ends = structure.ends
         trees, values = structure.best_trees(np.append(cells, shared), examples, augmented=False)
         phrases = [(first, length, self.symbols[k]) for first, length, k in trees[:, :3].tolist()]
-        if len(lost := np.flatnonzero(~np.isfinite(values))):
+        unparsed = np.flatnonzero(~np.isfinite(values))
+        if len(unparsed):
             table.warnings.append(
-                f"{table.where(structure.rows[ends[lost[0]]])}: the grammar has no tree of this "
-                f"length. The {len(lost):,} such sentence(s) get one phrase, called X."
+                f"{table.where(structure.rows[ends[unparsed[0]]])}: the grammar has no tree of this "
+                f"length. The {len(unparsed):,} such sentence(s) get one phrase, called X."
             )
-            phrases += [(ends[i], ends[i + 1] - ends[i], ("X",)) for i in lost]
-        return Decoded(np.array(written(phrases, table.n_rows))[np.argsort(structure.rows)])
+            phrases += [(ends[i], ends[i + 1] - ends[i], ("X",)) for i in unparsed]
+        return Decoded(np.array(brackets_of(phrases, table.n_rows))[np.argsort(structure.rows)])
 
-    def distances(self, table: Table, truth: Truth, found: Decoded) -> Array:
+    def distances(self, table: Table, truth: Truth, decoded: Decoded) -> Array:
         target = truth.targets[0]
         places = table.places
         assert places is not None
-        true, made = (
+        true, predicted = (
             [dict.fromkeys(_phrases(tree), 1.0) for tree in _trees(table, target, column)]
-            for column in (_brackets(target), found.predictions.tolist())
+            for column in (_brackets(target), decoded.predictions.tolist())
         )
-        each = np.nan_to_num(1 - np.array(list(map(f1, true, made))))
-        return np.repeat(each, np.diff(places.ends))[np.argsort(places.rows)]
+        by_sentence = np.nan_to_num(1 - np.array(list(map(f1, true, predicted))))
+        return np.repeat(by_sentence, np.diff(places.ends))[np.argsort(places.rows)]
 
-    def measure(self, table: Table, truth: Truth, found: Decoded, weight: Array) -> dict[str, Any]:
+    def measure(
+        self, table: Table, truth: Truth, decoded: Decoded, weight: Array
+    ) -> dict[str, Any]:
         target = truth.targets[0]
         places = table.places
         assert places is not None
@@ -176,10 +185,9 @@ class Parsed(StructureLayout):
             )
             return {(row, each): weight[row] for row, tree in trees for each in _phrases(tree)}
 
-        span_f1 = f1(phrases(texts), phrases(found.predictions.tolist()))
-        return accuracies(table, found.predictions == np.array(texts), weight) | {
-            "span_f1": span_f1
-        }
+        span_f1 = f1(phrases(texts), phrases(decoded.predictions.tolist()))
+        metrics = accuracies(table, decoded.predictions == np.array(texts), weight)
+        return metrics | {"span_f1": span_f1}
 
     def named(self, shared: Array) -> dict[str, Any]:
         symbols = list(map(name_of, self.symbols))

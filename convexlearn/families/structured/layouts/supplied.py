@@ -13,12 +13,14 @@ from convexlearn.spec.spec import Spec, error_in
 
 
 class Supplied(StructureLayout):
+    """The layout of a user's own structure, in which each row is one example."""
+
     distance = "the structure's `cost`"
 
     def __init__(self, spec: Spec, width: int = 0) -> None:
         super().__init__(spec, OutputSchema())
         assert spec.outputs.structure is not None
-        self.own = spec.outputs.structure
+        self.definition = spec.outputs.structure
         self.width = width
 
     @property
@@ -30,27 +32,33 @@ class Supplied(StructureLayout):
 
     def structure(self, table: Table, truth: Truth | None = None) -> CustomStructure:
         assert truth is not None
-        own = self.own
-        if self.spec.loss.type == "crf" and own.marginals is None:
+        definition = self.definition
+        if self.spec.loss.type == "crf" and definition.marginals is None:
             message = (
                 "`crf` needs the structure's `marginals`. Give them, or use `structured_hinge`."
             )
             raise error_in(self.spec, message, "loss")
-        calls = Callbacks(own.feature_map, own.oracle, own.cost, own.marginals)
-        found = CustomStructure(calls, table.objects(), truth.targets[0].table.objects(), own.exact)
-        self.width = found.n_shared
-        return found
+        calls = Callbacks(
+            definition.feature_map, definition.oracle, definition.cost, definition.marginals
+        )
+        structure = CustomStructure(
+            calls, table.objects(), truth.targets[0].table.objects(), definition.exact
+        )
+        self.width = structure.n_shared
+        return structure
 
     def decode(self, table: Table, cells: Array, shared: Array) -> Decoded:
-        found = (self.own.oracle(x, shared.copy(), None) for x in table.objects())
-        return Decoded(np.fromiter(found, object, table.n_rows))
+        outputs = (self.definition.oracle(x, shared.copy(), None) for x in table.objects())
+        return Decoded(np.fromiter(outputs, object, table.n_rows))
 
-    def distances(self, table: Table, truth: Truth, found: Decoded) -> Array:
+    def distances(self, table: Table, truth: Truth, decoded: Decoded) -> Array:
         true = truth.targets[0].table.objects()
-        return np.array(list(map(self.own.cost, true, found.predictions)), float)
+        return np.array(list(map(self.definition.cost, true, decoded.predictions)), float)
 
-    def measure(self, table: Table, truth: Truth, found: Decoded, weight: Array) -> dict[str, Any]:
-        costs = self.distances(table, truth, found)
+    def measure(
+        self, table: Table, truth: Truth, decoded: Decoded, weight: Array
+    ) -> dict[str, Any]:
+        costs = self.distances(table, truth, decoded)
         return {
             "accuracy": np.average(costs == 0, weights=weight),
             "cost": np.average(costs, weights=weight),

@@ -13,47 +13,57 @@ _TAG = re.compile(r"O|[BI]([-_].+)?")
 
 
 def are_bio(labels: list[Label]) -> bool:
+    """Return whether the labels are O, B-… and I-…."""
     texts = list(map(label_text, labels))
     return all(map(_TAG.fullmatch, texts)) and any(text[0] == "B" for text in texts)
 
 
 def spans(tags: list[str], starts: Indices, weight: Array) -> dict[tuple[int, int, str], float]:
-    """As CoNLL's scorer finds them: an I that continues nothing begins a span too."""
-    found = {}
+    """Return the weight of each span, by its start, end and type.
+
+    They are found as CoNLL's scorer finds them: an I that continues nothing begins a span too.
+    """
+    weights = {}
     first = -1
-    fresh = set(starts.tolist())
+    sentence_starts = set(starts.tolist())
     for t, tag in enumerate([*tags, "O"]):
-        continues = first >= 0 and tag[:1] == "I" and tag[2:] == tags[first][2:] and t not in fresh
+        continues = (
+            first >= 0
+            and tag[:1] == "I"
+            and tag[2:] == tags[first][2:]
+            and t not in sentence_starts
+        )
         if first >= 0 and not continues:
-            found[first, t, tags[first][2:]] = float(weight[first])
+            weights[first, t, tags[first][2:]] = float(weight[first])
         if not continues:
             first = t if tag[:1] in ("B", "I") else -1
-    return found
+    return weights
 
 
 def forbidden(spec: Spec, labels: list[Label]) -> tuple[Array, Array]:
-    """−∞ for each start and transition that is, and zero for the others."""
+    """Return scores for the first label and for the transitions: −∞ if forbidden, and else zero."""
     k = len(labels)
-    asked = spec.outputs.forbid
+    forbid = spec.outputs.forbid
     texts = list(map(label_text, labels))
     starts = np.zeros(k)
     pairs = np.zeros((k, k))
 
     def position(name: str) -> int:
-        if (found := int(match_levels([name], labels)[0])) < 0:
+        index = int(match_levels([name], labels)[0])
+        if index < 0:
             message = f"There is no such label as {name!r} in training. {suggest(name, texts)}"
             raise error_in(spec, message, "outputs", "forbid")
-        return found
+        return index
 
-    if asked == "bio":
+    if forbid == "bio":
         if not are_bio(labels):
             message = f"The labels {listing(texts)} are not O, B-… and I-…. List what to forbid."
             raise error_in(spec, message, "outputs", "forbid")
         for j in [j for j, text in enumerate(texts) if text[0] == "I"]:
             starts[j] = -np.inf
             pairs[[text == "O" or text[2:] != texts[j][2:] for text in texts], j] = -np.inf
-    elif asked is not None:
-        starts[list(map(position, asked.starts))] = -np.inf
-        for before, after in asked.transitions:
+    elif forbid is not None:
+        starts[list(map(position, forbid.starts))] = -np.inf
+        for before, after in forbid.transitions:
             pairs[position(before), position(after)] = -np.inf
     return starts, pairs
