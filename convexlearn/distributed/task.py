@@ -5,7 +5,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.inputs.dataset import Dataset, FitArguments, dialect_of, load_test
+from convexlearn.compiler.inputs.dataset import (
+    Dataset,
+    FitArguments,
+    dialect_of,
+    in_order,
+    load_test,
+)
 from convexlearn.compiler.inputs.targets import fit_schema, kind_of
 from convexlearn.compiler.task import (
     EncodedRows,
@@ -35,7 +41,6 @@ from convexlearn.distributed.rows.features import DistributedFeatureFitter
 from convexlearn.distributed.rows.holdout import split_holdout
 from convexlearn.distributed.rows.metadata import collect_metadata
 from convexlearn.distributed.rows.sources import is_read_by_workers
-from convexlearn.families.structured.examples import in_order
 from convexlearn.features.expanded import Expanded, check_finite
 from convexlearn.features.fitted import Features
 from convexlearn.model.schema import OutputSchema

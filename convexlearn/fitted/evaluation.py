@@ -9,6 +9,7 @@ from convexlearn.compiler.inputs.dataset import (
     Dataset,
     FitArguments,
     check_offset,
+    in_order,
     load_labelled,
 )
 from convexlearn.compiler.task import encode_rows
@@ -34,8 +35,6 @@ def evaluate_in_memory(
     examples = load_labelled(spec, given, columns, record.dialect, stated, _targets_of(record))
     check_offset(record.has_offset, examples.offset is not None)
     if spec.structure is not None:
-        from convexlearn.families.structured.examples import in_order
-
         examples = in_order(spec, examples)
     rows = encode_rows(spec, record.schema, examples, record.inputs(examples.table))
     with np.errstate(all="ignore"):

@@ -16,7 +16,7 @@ from convexlearn.data.memory import is_lazy
 from convexlearn.data.options import Dialect, folded
 from convexlearn.errors import DataError, listing
 from convexlearn.model.schema import Kind
-from convexlearn.spec.arrangement import groups_in, placing_columns, whole_examples
+from convexlearn.spec.arrangement import arranged, groups_in, placing_columns, whole_examples
 from convexlearn.spec.sections import Data
 from convexlearn.spec.spec import Spec, error_in, path_in
 from convexlearn.spec.tables import Role, open_table, role, roles
@@ -440,3 +440,8 @@ def _weights(spec: Spec, column: Role) -> Array:
             f"the {spec.loss.type} loss is no sum over rows, so it takes no weights but 0 and 1.",
         )
     return weight
+
+
+def in_order(spec: Spec, examples: Dataset) -> Dataset:
+    """Return the rows with their places: the example that each is in, and where in it."""
+    return replace(examples, table=arranged(spec, examples.table, examples.groups))

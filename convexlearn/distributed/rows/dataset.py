@@ -12,7 +12,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from convexlearn.compiler.inputs.dataset import Dataset, FitArguments, labelled, training_in
+from convexlearn.compiler.inputs.dataset import (
+    Dataset,
+    FitArguments,
+    in_order,
+    labelled,
+    training_in,
+)
 from convexlearn.components.values import listed
 from convexlearn.data import Table, as_table
 from convexlearn.data.faults import NoRowsError
@@ -32,7 +38,6 @@ from convexlearn.distributed.rows.column_types import (
 )
 from convexlearn.distributed.rows.sources import cut_like_partitions, partition_sources
 from convexlearn.errors import DataError
-from convexlearn.families.structured.examples import in_order
 from convexlearn.spec.arrangement import placing_columns
 from convexlearn.spec.sections import Data
 from convexlearn.spec.spec import Spec

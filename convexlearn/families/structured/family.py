@@ -13,6 +13,7 @@ from convexlearn.arrays import Array
 from convexlearn.compiler.capabilities import CurvatureTerms, LocalForm
 from convexlearn.compiler.description import Statement
 from convexlearn.compiler.family import CompiledTask, ExplicitTask, Family, Recertified
+from convexlearn.compiler.inputs.dataset import in_order
 from convexlearn.compiler.iterates import named_arrays
 from convexlearn.compiler.outcome import SolveResult, duals_by_term
 from convexlearn.compiler.strengths import (
@@ -36,7 +37,6 @@ from convexlearn.families.structured.description import (
     size_with_messages,
     with_structure,
 )
-from convexlearn.families.structured.examples import fit_layout, in_order
 from convexlearn.families.structured.factored import on_factor
 from convexlearn.families.structured.formulation import (
     StructuredCoordinates,
@@ -45,6 +45,7 @@ from convexlearn.families.structured.formulation import (
     with_spec_penalties,
 )
 from convexlearn.families.structured.layouts.base import StructureLayout
+from convexlearn.families.structured.layouts.training import fit_layout
 from convexlearn.families.structured.message_program import message_program, why_no_conic_form
 from convexlearn.families.structured.problem import StructuredProblem, StructuredSolution
 from convexlearn.families.structured.saved_points import (

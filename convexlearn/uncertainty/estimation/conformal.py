@@ -6,7 +6,7 @@ import numpy as np
 
 from convexlearn.arrays import Array, Indices
 from convexlearn.compiler.family import CompiledTask
-from convexlearn.compiler.inputs.dataset import Dataset
+from convexlearn.compiler.inputs.dataset import Dataset, in_order
 from convexlearn.compiler.inputs.holdout import split
 from convexlearn.compiler.task import encode_rows
 from convexlearn.errors import SpecError
@@ -130,8 +130,6 @@ def calibrated(
     method = task.spec.uncertainty
     assert isinstance(method, Conformal)
     if spec.structure is not None:
-        from convexlearn.families.structured.examples import in_order
-
         calibration = in_order(spec, calibration)
     n_old_warnings = len(calibration.table.warnings)
     rows = encode_rows(spec, record.schema, calibration, record.inputs(calibration.table))

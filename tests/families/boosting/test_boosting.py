@@ -140,3 +140,12 @@ def test_a_weak_learner_of_ones_own(tmp_path):
     with pytest.raises(cl.ModelFileError, match="cannot hold a method"):
         fit({**spec, "features": {"expand": tree}}, X, y).save(tmp_path / "other.zip")
     assert not (tmp_path / "other.zip").exists()
+
+
+def test_an_unsettled_intercept_is_not_called_optimal(monkeypatch):
+    monkeypatch.setattr(
+        "convexlearn.families.boosting.family.intercept_is_finite", lambda *_: False
+    )
+    X, y = data_for({"type": "logistic"}, n=24, p=4)
+    model = cl.solve({"loss": "logistic", "regularizer": L1, **STUMPS}, X, y)
+    assert model.result.gap < 1e-6 and model.result.status == "inaccurate"

@@ -317,3 +317,13 @@ def test_a_useless_kernel_gets_a_weight_of_exactly_zero():
     model = fit(spec, X, np.sin(2 * X[:, 1]))
     assert model.result.solver == "level_method"
     assert list(model.kernel_weights > 0) == [False, True, False]
+
+
+def test_the_level_method_takes_the_primal_form():
+    X = np.random.default_rng(0).normal(size=(20, 2))
+    kernels = [{"type": "rbf", "gamma": gamma} for gamma in (0.1, 2.0)]
+    spec = {"loss": "squared", "regularizer": "l2", "kernel": cl.MultipleKernel(kernels)}
+    y = np.sin(2 * X[:, 1])
+    joint = fit(spec, X, y, solver="clarabel")
+    by_levels = fit(spec, X, y, solver="level_method", form="primal")
+    assert_reaches(by_levels, joint.result.objective, "level_method")

@@ -153,9 +153,10 @@ class Parsed(StructureLayout):
         phrases = [(first, length, self.symbols[k]) for first, length, k in trees[:, :3].tolist()]
         unparsed = np.flatnonzero(~np.isfinite(values))
         if len(unparsed):
+            place = table.where(structure.rows[ends[unparsed[0]]])
             table.warnings.append(
-                f"{table.where(structure.rows[ends[unparsed[0]]])}: the grammar has no tree of this "
-                f"length. The {len(unparsed):,} such sentence(s) get one phrase, called X."
+                f"{place}: the grammar has no tree of this length. The {len(unparsed):,} such "
+                "sentence(s) get one phrase, called X."
             )
             phrases += [(ends[i], ends[i + 1] - ends[i], ("X",)) for i in unparsed]
         return Decoded(np.array(brackets_of(phrases, table.n_rows))[np.argsort(structure.rows)])

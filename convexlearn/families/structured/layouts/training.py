@@ -1,6 +1,4 @@
-"""Putting the rows of a structure's examples in order, and fitting a layout to them."""
-
-from dataclasses import replace
+"""The layout that the training rows call for: their labels, grammar or edge features."""
 
 from convexlearn.compiler.inputs.dataset import Dataset
 from convexlearn.compiler.inputs.feature_fitter import fit_features
@@ -9,13 +7,8 @@ from convexlearn.families.structured.layouts.base import StructureLayout
 from convexlearn.families.structured.layouts.choice import layout_for
 from convexlearn.features.fitted import Features
 from convexlearn.model.schema import Kind, OutputSchema
-from convexlearn.spec.arrangement import arranged, spec_of_edges
+from convexlearn.spec.arrangement import spec_of_edges
 from convexlearn.spec.spec import Spec
-
-
-def in_order(spec: Spec, examples: Dataset) -> Dataset:
-    """Return the rows with their places: the example that each is in, and where in it."""
-    return replace(examples, table=arranged(spec, examples.table, examples.groups))
 
 
 def fit_layout(spec: Spec, examples: Dataset) -> StructureLayout:
