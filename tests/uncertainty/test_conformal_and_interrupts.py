@@ -92,7 +92,7 @@ def test_ctrl_c_after_a_long_fit_keeps_the_resamples_so_far(monkeypatch):
 
     def interrupting(self, factors):
         add(self, factors)
-        if len(self.lines) == 12:
+        if len(self.coefficients) == 12:
             signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr(bootstrap._Refits, "add", interrupting)
